@@ -1,0 +1,104 @@
+# `make` builds the two libraries. README.md lists the other targets. A folder of tests/ adds its
+# own in a targets.mk.
+
+BUILD ?= build
+CFLAGS ?= -O2 -g
+CARGO ?= cargo
+MAKEFLAGS += --no-builtin-rules --no-print-directory
+JOBS ?= $(shell nproc)
+
+WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla \
+            -Wformat=2 -Wwrite-strings
+# Results depend on -ffp-contract=off: see src/kernels/simd/vector.h.
+BASE_FLAGS := -std=c11 -D_GNU_SOURCE -Iinclude -Isrc -fPIC -fno-semantic-interposition \
+              -ffunction-sections -fdata-sections -ffp-contract=off -fno-math-errno -pthread
+COMPILE = $(CC) $(BASE_FLAGS) $(WARNINGS) $(CFLAGS) $(CPPFLAGS) -MMD -MP
+LIBS := -pthread -lm
+
+MACHINE := $(shell $(CC) -dumpmachine)
+TARGETS := portable $(if $(filter x86_64-%,$(MACHINE)),avx2)
+FLAGS_avx2 := -mavx2 -mfma -mf16c
+KERNEL_FLAGS := -O3 -fno-trapping-math
+
+SOURCES := $(filter-out src/tool/%,$(wildcard src/*/*.c))
+BY_ISA := $(wildcard src/kernels/by_isa/*.c)
+BY_WIDTH := $(wildcard src/kernels/by_width/*.c)
+OBJECTS := $(SOURCES:%.c=$(BUILD)/obj/%.o) $(foreach target,$(TARGETS), \
+           $(patsubst %.c,$(BUILD)/obj/%_$(target)_32.o,$(BY_ISA) $(BY_WIDTH)) \
+           $(BY_WIDTH:%.c=$(BUILD)/obj/%_$(target)_64.o))
+
+.PHONY: all libraries setup test test-c check-archive lint format clean
+all:
+	@$(MAKE) -j$(JOBS) libraries
+
+libraries: $(BUILD)/libtenlane.a $(BUILD)/libtenlane.so
+
+# An archive knows its members by file name alone, so `q` appends where `r` would replace.
+$(BUILD)/libtenlane.a: $(OBJECTS)
+	@rm -f $@
+	@$(AR) qcs $@ $(filter %.o,$^)
+
+$(BUILD)/exports.map: $(wildcard include/tenlane/*.h) tests/build/exports.sh
+	@mkdir -p $(@D)
+	@tests/build/exports.sh $(filter %.h,$^) > $@
+
+$(BUILD)/libtenlane.so: $(BUILD)/libtenlane.a $(BUILD)/exports.map
+	$(CC) $(CFLAGS) $(LDFLAGS) -shared -o $@ -Wl,--version-script=$(BUILD)/exports.map \
+	    -Wl,--whole-archive $< -Wl,--no-whole-archive $(LIBS)
+
+$(BUILD)/obj/%.o: %.c
+	@mkdir -p $(@D)
+	@echo "  CC $<"
+	@$(COMPILE) -c $< -o $@
+
+define kernel_rule
+$(BUILD)/obj/%_$(1)_$(2).o: %.c
+	@mkdir -p $$(@D)
+	@echo "  CC $$< ($(1), $(2)-bit)"
+	@$$(COMPILE) $(KERNEL_FLAGS) $(FLAGS_$(1)) -DTL_TARGET=$(1) -DTL_WIDTH=$(2) -c $$< -o $$@
+endef
+$(foreach target,$(TARGETS),$(foreach width,32 64,$(eval $(call kernel_rule,$(target),$(width)))))
+
+# The Criterion suites: all in one program, or one file alone as in `make build/tests/ops/matmul`.
+SUITES := $(wildcard $(patsubst %,tests/%/*.c,os kernels core tensor ops shm io tool problems))
+SUPPORT := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/support/*.c))
+LINK_TEST = mkdir -p $(@D) && $(CC) $(CFLAGS) $(LDFLAGS) $(TEST_LDFLAGS) -o $@ \
+            $(filter %.o,$^) $(BUILD)/libtenlane.a -lcriterion $(LIBS)
+
+$(BUILD)/obj/tests/%.o: BASE_FLAGS += -Itests
+
+$(BUILD)/tests/criterion: $(SUITES:%.c=$(BUILD)/obj/%.o) $(SUPPORT) $(BUILD)/libtenlane.a
+	@$(LINK_TEST)
+
+$(SUITES:%.c=$(BUILD)/%): $(BUILD)/%: $(BUILD)/obj/%.o $(SUPPORT) $(BUILD)/libtenlane.a
+	@$(LINK_TEST)
+
+# What a targets.mk can add to: the programs that the suites run, and the parts of `make test`.
+TEST_PROGRAMS := $(BUILD)/tests/criterion
+TEST_TARGETS := check-archive test-c
+include $(wildcard tests/*/targets.mk ffi/targets.mk rust-example/targets.mk)
+
+setup:
+	@tests/build/setup.sh
+
+test:
+	@set -e; for target in $(TEST_TARGETS); do $(MAKE) $$target; done
+
+test-c:
+	@$(MAKE) -j$(JOBS) $(TEST_PROGRAMS)
+	$(BUILD)/tests/criterion
+
+check-archive: all
+	tests/build/check-archive.sh $(BUILD)/libtenlane.a
+
+lint:
+	@tests/build/lint.sh
+
+format:
+	@tests/build/lint.sh --fix
+
+clean:
+	rm -rf $(BUILD)
+
+.DELETE_ON_ERROR:
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -1,0 +1,12 @@
+/* Tenlane: CPU tensor kernels and named shared memory, with no hidden global state. */
+#ifndef TENLANE_H
+#define TENLANE_H
+
+#include "tenlane/base.h"
+#include "tenlane/context.h"
+#include "tenlane/copy.h"
+#include "tenlane/runtime.h"
+#include "tenlane/tensor.h"
+#include "tenlane/view.h"
+
+#endif

@@ -1,0 +1,45 @@
+/* Filling, copying and casting. */
+#ifndef TENLANE_COPY_H
+#define TENLANE_COPY_H
+
+#include "tensor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/**
+ * Sets every element to `value`. An integer dtype drops the fraction, and a value that is then out
+ * of its range is an error.
+ */
+tl_status tl_fill(tl_context *ctx, double value, tl_tensor *dst);
+
+/** Sets every element to `value`. A value out of an integer dtype's range is an error. */
+tl_status tl_fill_int(tl_context *ctx, int64_t value, tl_tensor *dst);
+
+/**
+ * Copies `src` to `dst`, broadcasting to its shape and casting to its dtype.
+ *
+ * Floats round to the nearest, ties to even. A float becomes an integer by dropping its fraction,
+ * NaN becomes 0, and i32 and i64 saturate. Every other narrowing to an integer wraps. All but zero
+ * is true.
+ */
+tl_status tl_copy(tl_context *ctx, const tl_tensor *src, tl_tensor *dst);
+
+/** A copy of `x` in `dtype`, by the rules of `tl_copy`. A new result keeps the layout of `x`. */
+tl_status tl_cast(tl_context *ctx, const tl_tensor *x, tl_dtype dtype, tl_tensor **result);
+
+/** A row-major copy of `x`. */
+tl_status tl_contiguous(tl_context *ctx, const tl_tensor *x, tl_tensor **out);
+
+/**
+ * A copy of `x`, of shape `[N, C, ...]`, whose channels are next to each other in memory. The shape
+ * stays. Convolution and pooling are fastest on this layout.
+ */
+tl_status tl_channels_last(tl_context *ctx, const tl_tensor *x, tl_tensor **out);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

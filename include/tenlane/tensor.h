@@ -1,0 +1,96 @@
+/* Tensors: making them, looking at them and letting them go. */
+#ifndef TENLANE_TENSOR_H
+#define TENLANE_TENSOR_H
+
+#include "context.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/**
+ * A dtype, a shape and strides over counted storage. A tensor belongs to no context, and any
+ * thread may use or destroy it.
+ *
+ * A parameter named `out` receives a new handle, or NULL on failure. One named `result` is in and
+ * out: if `*result` is NULL the operation allocates it, and otherwise it writes into that tensor,
+ * which must have the right shape and dtype and may overlap the inputs.
+ */
+typedef struct tl_tensor tl_tensor;
+
+/** The most axes in a tensor. */
+#define TL_MAX_RANK 8
+
+/** Borrow flag: the library must not write to the memory. */
+#define TL_BORROW_READ_ONLY 1
+
+/** Says that borrowed memory is no longer used. It runs on the thread that ends the last use. */
+typedef void (*tl_release_fn)(void *user);
+
+/** Options for `tl_tensor_borrow`. Zero is each field's default. */
+typedef struct tl_borrow_options {
+    /** `sizeof(tl_borrow_options)`. */
+    size_t size;
+    /** One stride for each axis, in elements, of either sign. The default is row-major. */
+    const int64_t *strides;
+    /** Called once, when the tensor and all its views are destroyed. */
+    tl_release_fn release;
+    /** Passed to `release`. */
+    void *user;
+    /** A combination of the `TL_BORROW_` flags. */
+    uint64_t flags;
+} tl_borrow_options;
+
+/** Creates a row-major tensor of zeros. `shape` may be NULL when `rank` is 0. */
+tl_status tl_tensor_zeros(tl_context *ctx, tl_dtype dtype, const int64_t *shape, size_t rank,
+                          tl_tensor **out);
+
+/** Creates a row-major tensor from a copy of `data`, whose `bytes` must be the tensor's size. */
+tl_status tl_tensor_from_data(tl_context *ctx, tl_dtype dtype, const int64_t *shape, size_t rank,
+                              const void *data, size_t bytes, tl_tensor **out);
+
+/**
+ * Creates a tensor over the caller's memory, with no copy. `data` is the first element, and must
+ * be aligned for `dtype`. On failure the release callback is not called.
+ */
+tl_status tl_tensor_borrow(tl_context *ctx, tl_dtype dtype, const int64_t *shape, size_t rank,
+                           void *data, const tl_borrow_options *options, tl_tensor **out);
+
+/** Copies the elements in row-major order to `data`, whose `bytes` must be the tensor's size. */
+tl_status tl_tensor_to_data(tl_context *ctx, const tl_tensor *x, void *data, size_t bytes);
+
+/** Destroys the handle. The storage goes with the last handle on it. */
+void tl_tensor_destroy(tl_tensor *tensor);
+
+/** The dtype, or 0 for NULL. */
+tl_dtype tl_tensor_dtype(const tl_tensor *tensor);
+
+/** The number of axes. */
+size_t tl_tensor_rank(const tl_tensor *tensor);
+
+/** The size of each axis. The array lives as the handle does. */
+const int64_t *tl_tensor_shape(const tl_tensor *tensor);
+
+/** The stride of each axis, in elements. The array lives as the handle does. */
+const int64_t *tl_tensor_strides(const tl_tensor *tensor);
+
+/** The number of elements. */
+int64_t tl_tensor_count(const tl_tensor *tensor);
+
+/** Whether the elements lie in row-major order with no gaps. */
+bool tl_tensor_is_contiguous(const tl_tensor *tensor);
+
+/** Whether operations refuse the tensor as a destination. */
+bool tl_tensor_is_read_only(const tl_tensor *tensor);
+
+/** The first element. It is aligned for the dtype, and not NULL even if the tensor is empty. */
+const void *tl_tensor_data(const tl_tensor *tensor);
+
+/** The first element, for writing, or NULL if the tensor is read-only. */
+void *tl_tensor_data_mut(tl_tensor *tensor);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,67 @@
+/* Failing with a message. Messages are formatted by printf rules, less the floating conversions,
+ * which follow the locale. Control characters and bad UTF-8 in the outcome are escaped. */
+#ifndef TL_CORE_ERROR_H
+#define TL_CORE_ERROR_H
+
+#include "tenlane/context.h"
+
+#include <inttypes.h>
+
+/* Returns from the calling function unless `call` gives TL_OK. */
+#define TL_TRY(call)               \
+    do {                           \
+        tl_status tried_ = (call); \
+        if (tried_ != TL_OK) {     \
+            return tried_;         \
+        }                          \
+    } while (0)
+
+/* Each sets the context's message to "<operation>: <text>" and evaluates to the status. They are
+ * macros so that compilers and analysers see that the status is not TL_OK. `tl_fail_os` takes its
+ * status from the errno, and appends what that means. */
+#define tl_fail(ctx, status, ...) (tl_report(ctx, status, 0, __VA_ARGS__), (tl_status)(status))
+#define tl_fail_os(ctx, os_error, ...) \
+    tl_failure(tl_report(ctx, tl_status_of_errno(os_error), os_error, __VA_ARGS__))
+
+/* Returns a failure from the calling function unless `condition` holds. */
+#define TL_REQUIRE(ctx, condition, status, ...)       \
+    do {                                              \
+        if (!(condition)) {                           \
+            return tl_fail(ctx, status, __VA_ARGS__); \
+        }                                             \
+    } while (0)
+
+#define TL_REQUIRE_POINTER(ctx, pointer) \
+    TL_REQUIRE(ctx, (pointer) != NULL, TL_ERR_ARGUMENT, "%s is NULL", #pointer)
+
+static inline tl_status tl_failure(tl_status status) {
+    return status != TL_OK ? status : TL_ERR_IO;
+}
+
+/* Both return `status`. A nonzero `os_error` is recorded and described. `error` may be NULL. */
+tl_status tl_report(tl_context *ctx, tl_status status, int os_error, const char *format, ...)
+    __attribute__((format(printf, 4, 5), cold));
+tl_status tl_report_to(tl_error *error, const char *operation, tl_status status, int os_error,
+                       const char *format, ...) __attribute__((format(printf, 5, 6), cold));
+
+tl_status tl_status_of_errno(int os_error);
+
+/* A piece of a message, used within one expression: tl_fail(..., "%s", tl_quote(name).text). */
+typedef struct tl_text {
+    char text[200];
+} tl_text;
+
+/* A user's name or path in double quotes. The middle of a long one is left out, so that the rest
+ * of the message survives. */
+tl_text tl_quote(const char *text);
+
+/* Such as "[2, 3]". */
+tl_text tl_shape_text(const int64_t *shape, size_t rank);
+
+/* Copies as much of `text` as fits, with control characters and bad UTF-8 as \xNN. */
+void tl_escape(const char *text, char *escaped, size_t capacity);
+
+/* The length of the well-formed UTF-8 character that starts `text`, or 0 if there is none. */
+size_t tl_utf8_length(const char *text, size_t available);
+
+#endif

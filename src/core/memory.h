@@ -1,0 +1,53 @@
+/* All heap memory comes in blocks, aligned to TL_ALIGNMENT, from a context's heap. A block keeps
+ * its heap and runtime alive, and may be released on any thread, after the context. */
+#ifndef TL_CORE_MEMORY_H
+#define TL_CORE_MEMORY_H
+
+#include "core/error.h"
+#include "core/runtime.h"
+
+enum { TL_ALIGNMENT = 64 };
+
+typedef enum { TL_LIVE_CONTEXTS, TL_LIVE_TENSORS, TL_LIVE_OBJECTS, TL_LIVE_KINDS } tl_live_kind;
+
+/* An uninitialised block. On failure it sets the context's message and returns NULL, and the
+ * caller returns TL_ERR_MEMORY: TL_TRY(tl_allocated(block)). */
+void *tl_allocate(tl_context *ctx, size_t bytes);
+
+/* NULL is allowed. */
+void tl_release(void *block);
+
+static inline tl_status tl_allocated(const void *block) {
+    return block != NULL ? TL_OK : TL_ERR_MEMORY;
+}
+
+/* The same for a handle: the block is zeroed, and counts as a live object. */
+void *tl_object_allocate(tl_context *ctx, size_t bytes);
+void tl_object_release(void *block);
+
+tl_runtime *tl_runtime_of(const void *block);
+void tl_count_live(const void *block, tl_live_kind kind, int change);
+
+/* Size arithmetic that sticks at SIZE_MAX, which no allocation grants. */
+static inline size_t tl_size_product(size_t a, size_t b) {
+    size_t product;
+    return __builtin_mul_overflow(a, b, &product) ? SIZE_MAX : product;
+}
+
+static inline size_t tl_size_sum(size_t a, size_t b) {
+    return a + b < a ? SIZE_MAX : a + b;
+}
+
+static inline size_t tl_size_aligned(size_t bytes) {
+    return tl_size_sum(bytes, -bytes % TL_ALIGNMENT);
+}
+
+/* For the context and the runtime alone. */
+tl_heap *tl_heap_open(tl_runtime *runtime, size_t cache_limit);
+void tl_heap_close(tl_heap *heap);
+void *tl_heap_allocate(tl_heap *heap, size_t bytes);
+void tl_heap_empty_cache(tl_heap *heap);
+void tl_heaps_count(const tl_runtime *runtime, tl_live_counts *counts);
+void tl_heaps_free(tl_runtime *runtime);
+
+#endif

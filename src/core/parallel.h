@@ -1,0 +1,32 @@
+/* The parallel loop. */
+#ifndef TL_CORE_PARALLEL_H
+#define TL_CORE_PARALLEL_H
+
+#include "core/context.h"
+
+/* Does items `begin` to `end - 1`. `thread` is below the context's thread count, and no two tasks
+ * that run at once share it. A task must not allocate, fail or start another loop. */
+typedef void tl_task_fn(const void *job, size_t begin, size_t end, uint32_t thread);
+
+/* Does `count` items of roughly `item_cycles` CPU cycles each, on the caller alone if that is
+ * little work. Where the ranges break depends on the thread count, so an item's result must not. */
+void tl_parallel(tl_context *ctx, size_t count, double item_cycles, tl_task_fn *task,
+                 const void *job);
+
+/* A separate piece of scratch for each thread. */
+typedef struct tl_thread_scratch {
+    char *base;
+    size_t stride;
+} tl_thread_scratch;
+
+tl_status tl_scratch_per_thread(tl_context *ctx, size_t bytes, tl_thread_scratch *scratch);
+
+static inline void *tl_scratch_of(tl_thread_scratch scratch, uint32_t thread) {
+    return scratch.base + scratch.stride * thread;
+}
+
+/* For the context alone. Replaces the pool, or on failure keeps the old one. */
+tl_status tl_pool_replace(tl_context *ctx, uint32_t threads, const tl_cpu_set *cpus);
+void tl_pool_stop(tl_context *ctx);
+
+#endif

@@ -1,0 +1,36 @@
+/* The inside of a runtime. All but the atomics is fixed at creation. */
+#ifndef TL_CORE_RUNTIME_H
+#define TL_CORE_RUNTIME_H
+
+#include "os/process.h"
+#include "tenlane/runtime.h"
+
+typedef struct tl_heap tl_heap;
+
+struct tl_runtime {
+    tl_allocate_fn allocate;
+    tl_deallocate_fn deallocate;
+    void *user;
+    uint64_t memory_limit;
+    tl_isa isa;
+    bool use_blis;
+    tl_fork_watch fork_watch;
+
+    atomic_size_t holders;  /* the user's handle, and each heap in use */
+    _Atomic uint64_t bytes; /* in blocks, cached or not */
+    _Atomic uint64_t peak_bytes;
+    _Atomic(tl_heap *) heaps; /* only grows, so it can be walked with no lock */
+
+    char kernels[64];
+    char shared_namespace[TL_MAX_NAMESPACE + 1];
+    char shared_directory[1024];
+};
+
+void tl_runtime_retain(tl_runtime *runtime);
+
+/* Identifies the calling process. A handle notes it when made, to know later if it is inherited. */
+static inline uint64_t tl_process_number(tl_runtime *runtime) {
+    return tl_os_process_number(&runtime->fork_watch);
+}
+
+#endif

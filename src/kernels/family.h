@@ -1,0 +1,68 @@
+/* Kernels come in families. A family is a struct of function pointers, declared in a header in this
+ * folder, and filled in by one source file that the build compiles several times:
+ *
+ *   by_isa/    once for each instruction set;
+ *   by_width/  once for each instruction set and each of 32-bit and 64-bit lanes.
+ *
+ * The header says     typedef struct tl_norm_kernels { ... } tl_norm_kernels;
+ *                     TL_FAMILY_BY_WIDTH(tl_norm_kernels)
+ * the source says     TL_DEFINE_BY_WIDTH(tl_norm_kernels) = { ... };
+ * and an operation    tl_norm_kernels_for(ctx->isa, x->dtype)->softmax(...);
+ *
+ * No table lists the families, so a static link takes only those that the program uses. */
+#ifndef TL_KERNELS_FAMILY_H
+#define TL_KERNELS_FAMILY_H
+
+#include "tenlane/runtime.h"
+
+#if defined(__x86_64__)
+#define TL_FOR_ISA(isa, stem) ((isa) == TL_ISA_AVX2 ? &stem##_avx2 : &stem##_portable)
+#else
+#define TL_FOR_ISA(isa, stem) ((void)(isa), &stem##_portable)
+#endif
+#define TL_EACH_ISA(stem) stem##_portable, stem##_avx2
+
+#define TL_FAMILY_BY_ISA(family)                           \
+    extern const family TL_EACH_ISA(family);               \
+    static inline const family *family##_for(tl_isa isa) { \
+        return TL_FOR_ISA(isa, family);                    \
+    }
+
+/* f64 and i64 get the 64-bit kernels, and every other dtype the 32-bit ones. */
+#define TL_FAMILY_BY_WIDTH(family)                                                \
+    extern const family TL_EACH_ISA(family##_32), TL_EACH_ISA(family##_64);       \
+    static inline const family *family##_for(tl_isa isa, tl_dtype dtype) {        \
+        return dtype == TL_F64 || dtype == TL_I64 ? TL_FOR_ISA(isa, family##_64)  \
+                                                  : TL_FOR_ISA(isa, family##_32); \
+    }
+
+/* The build sets TL_TARGET to the instruction set's name and TL_WIDTH to 32 or 64. */
+#define TL_JOIN_NOW(a, b) a##_##b
+#define TL_JOIN(a, b) TL_JOIN_NOW(a, b)
+#define TL_DEFINE_BY_ISA(family) const family TL_JOIN(family, TL_TARGET)
+#define TL_DEFINE_BY_WIDTH(family) const family TL_JOIN(TL_JOIN(family, TL_WIDTH), TL_TARGET)
+
+enum { TL_DTYPE_END = TL_BOOL + 1, TL_MAX_OPERANDS = 5 };
+
+/* An elementwise kernel. Each operand is `count` adjacent elements, and one that is written may be
+ * the same memory as one that is read. `position` is that of the first element in the walk. */
+typedef void tl_map_kernel(size_t count, void *const *operands, const void *parameters,
+                           int64_t position);
+
+static inline size_t tl_min_size(size_t a, size_t b) {
+    return a < b ? a : b;
+}
+
+static inline size_t tl_max_size(size_t a, size_t b) {
+    return a > b ? a : b;
+}
+
+static inline size_t tl_divide_up(size_t a, size_t b) {
+    return a / b + (a % b != 0);
+}
+
+static inline size_t tl_round_up(size_t a, size_t multiple) {
+    return tl_divide_up(a, multiple) * multiple;
+}
+
+#endif

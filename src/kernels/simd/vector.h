@@ -1,0 +1,149 @@
+/* The vector layer, for sources in by_isa/ and by_width/. Vectors are the compiler's own vector
+ * types, so + - * / & | ^ << >> and comparisons work on them, also with a scalar on one side. A
+ * comparison gives a `vint` mask, and a cast between vector types keeps the bits.
+ *
+ * The build turns contraction off, so only v_fma fuses. Do a loop's tail with v_load_part and
+ * v_store_part and the same arithmetic as its body: an element's bits then do not depend on where
+ * a run starts or ends. */
+#ifndef TL_KERNELS_SIMD_VECTOR_H
+#define TL_KERNELS_SIMD_VECTOR_H
+
+#include "kernels/family.h"
+
+#include <string.h>
+
+#define TL_INLINE static inline __attribute__((always_inline))
+#define TL_UNROLL _Pragma("GCC unroll 16")
+
+#if defined(__AVX2__)
+#define TL_VECTOR_BYTES 32
+#else
+#define TL_VECTOR_BYTES 16
+#endif
+
+#if TL_WIDTH == 64
+typedef double real;
+typedef int64_t integer;
+typedef uint64_t uinteger;
+#else
+typedef float real;
+typedef int32_t integer;
+typedef uint32_t uinteger;
+#endif
+
+typedef real vreal __attribute__((vector_size(TL_VECTOR_BYTES)));
+typedef integer vint __attribute__((vector_size(TL_VECTOR_BYTES)));
+typedef uinteger vuint __attribute__((vector_size(TL_VECTOR_BYTES)));
+
+#define LANES ((size_t)TL_VECTOR_BYTES / sizeof(real))
+
+/* Loads and stores need no alignment and may alias anything. */
+TL_INLINE vreal v_load(const void *from) {
+    vreal v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+TL_INLINE void v_store(void *to, vreal v) {
+    memcpy(to, &v, sizeof v);
+}
+
+/* 0, 1, 2 and so on. */
+TL_INLINE vint v_lane_numbers(void) {
+    vint numbers = {0};
+    TL_UNROLL
+    for (size_t lane = 0; lane < LANES; lane++) {
+        numbers[lane] = (integer)lane;
+    }
+    return numbers;
+}
+
+/* A mask of the first `count` lanes. */
+TL_INLINE vint v_first(size_t count) {
+    return v_lane_numbers() < (integer)count;
+}
+
+/* Each instruction set supplies:
+ *   v_splat(x)                   x in every lane
+ *   v_fma(a, b, c)               a * b + c, rounded once where the set can
+ *   v_select(mask, a, b)         a where the mask is set, otherwise b
+ *   v_min(a, b), v_max(a, b)     a < b ? a : b and a > b ? a : b, so b if either is NaN
+ *   v_sqrt, v_round, v_floor, v_ceil   v_round takes ties to even
+ *   v_any(mask)                  whether any lane is set
+ *   v_load_part(from, count)     the first `count` <= LANES lanes, and zero in the rest
+ *   v_store_part(to, v, count)   neither touches memory past those lanes
+ *   v_transpose(rows)            transposes LANES vectors in place */
+#if defined(__AVX2__)
+#include "kernels/simd/avx2.h"
+#else
+#include "kernels/simd/portable.h"
+#endif
+
+TL_INLINE vreal v_zero(void) {
+    return (vreal){0};
+}
+
+TL_INLINE vreal v_abs(vreal x) {
+    return (vreal)((vint)x & ~(vint)v_splat((real)-0.0));
+}
+
+TL_INLINE vreal v_copy_sign(vreal magnitude, vreal sign) {
+    return (vreal)((vint)v_abs(magnitude) | ((vint)sign & (vint)v_splat((real)-0.0)));
+}
+
+TL_INLINE vint v_is_nan(vreal x) {
+    return x != x; /* NOLINT(misc-redundant-expression): true for NaN alone */
+}
+
+/* The minimum and maximum that give NaN if either is NaN. */
+TL_INLINE vreal v_min_nan(vreal a, vreal b) {
+    return v_select(v_is_nan(a), a, v_min(a, b));
+}
+
+TL_INLINE vreal v_max_nan(vreal a, vreal b) {
+    return v_select(v_is_nan(a), a, v_max(a, b));
+}
+
+/* As v_load_part, with `fill` in the other lanes. */
+TL_INLINE vreal v_load_or(const void *from, size_t count, real fill) {
+    return v_select(v_first(count), v_load_part(from, count), v_splat(fill));
+}
+
+/* A whole vector if `count` >= LANES, and otherwise that many lanes. */
+TL_INLINE vreal v_load_up_to(const void *from, size_t count) {
+    return count >= LANES ? v_load(from) : v_load_part(from, count);
+}
+
+TL_INLINE void v_store_up_to(void *to, vreal v, size_t count) {
+    if (count >= LANES) {
+        v_store(to, v);
+    } else {
+        v_store_part(to, v, count);
+    }
+}
+
+/* The sum of the lanes, by halves. */
+TL_INLINE real v_sum(vreal v) {
+    real lanes[LANES];
+    v_store(lanes, v);
+    TL_UNROLL
+    for (size_t half = LANES / 2; half > 0; half /= 2) {
+        TL_UNROLL
+        for (size_t lane = 0; lane < half; lane++) {
+            lanes[lane] += lanes[lane + half];
+        }
+    }
+    return lanes[0];
+}
+
+/* The largest lane, or NaN if any is. */
+TL_INLINE real v_largest(vreal v) {
+    real largest = v[0];
+    TL_UNROLL
+    for (size_t lane = 1; lane < LANES; lane++) {
+        largest = v[lane] > largest ? v[lane] : largest;
+    }
+    return v_any(v_is_nan(v)) ? (real)__builtin_nan("") : largest;
+}
+
+#endif

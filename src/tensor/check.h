@@ -1,0 +1,80 @@
+/* The checks that operations start with. `name` is the parameter's, for the message. */
+#ifndef TL_TENSOR_CHECK_H
+#define TL_TENSOR_CHECK_H
+
+#include "tensor/tensor.h"
+
+/* A set of dtypes. */
+typedef uint32_t tl_dtypes;
+#define TL_ONLY(dtype) ((tl_dtypes)1 << (dtype))
+#define TL_FLOATS (TL_ONLY(TL_F32) | TL_ONLY(TL_F64) | TL_ONLY(TL_F16) | TL_ONLY(TL_BF16))
+#define TL_INTEGERS \
+    (TL_ONLY(TL_I8) | TL_ONLY(TL_I16) | TL_ONLY(TL_I32) | TL_ONLY(TL_I64) | TL_ONLY(TL_U8))
+#define TL_NUMBERS (TL_FLOATS | TL_INTEGERS)
+#define TL_ALL_DTYPES (TL_NUMBERS | TL_ONLY(TL_BOOL))
+
+static inline bool tl_is_float(tl_dtype dtype) {
+    return (TL_FLOATS & TL_ONLY(dtype)) != 0;
+}
+
+/* The dtype that arithmetic on `dtype` is done in: f32, f64, i32 or i64. */
+static inline tl_dtype tl_compute_dtype(tl_dtype dtype) {
+    if (dtype == TL_F64 || dtype == TL_I64) {
+        return dtype;
+    }
+    return tl_is_float(dtype) ? TL_F32 : TL_I32;
+}
+
+tl_status tl_check_dtype(tl_context *ctx, const char *name, tl_dtype dtype, tl_dtypes allowed);
+
+/* Checks that `x` is there and of an allowed dtype, and notes it as an input of this call, so that
+ * tl_result can see a destination overlap it. Every tensor that a call reads goes through here. */
+static inline tl_status tl_check_input(tl_context *ctx, const char *name, const tl_tensor *x,
+                                       tl_dtypes allowed) {
+    TL_REQUIRE(ctx, x != NULL, TL_ERR_ARGUMENT, "%s is NULL", name);
+    if (ctx->input_count < TL_NOTED_INPUTS) {
+        ctx->inputs[ctx->input_count] = x;
+    }
+    ctx->input_count++;
+    return (allowed & TL_ONLY(x->dtype)) ? TL_OK : tl_check_dtype(ctx, name, x->dtype, allowed);
+}
+
+/* The same for an input that must have the dtype of `first`, an earlier one. */
+static inline tl_status tl_check_matching(tl_context *ctx, const char *name, const tl_tensor *x,
+                                          const tl_tensor *first) {
+    TL_TRY(tl_check_input(ctx, name, x, TL_ALL_DTYPES));
+    TL_REQUIRE(ctx, x->dtype == first->dtype, TL_ERR_DTYPE,
+               "dtypes differ: %s is %s, expected %s; cast one of them", name,
+               tl_dtype_name(x->dtype), tl_dtype_name(first->dtype));
+    return TL_OK;
+}
+
+/* Checks that `dst` is there, of an allowed dtype, writable and does not overlap itself. */
+static inline tl_status tl_check_destination(tl_context *ctx, const char *name,
+                                             const tl_tensor *dst, tl_dtypes allowed) {
+    TL_REQUIRE(ctx, dst != NULL, TL_ERR_ARGUMENT, "%s is NULL", name);
+    TL_REQUIRE(ctx, !dst->read_only, TL_ERR_READ_ONLY, "%s is read-only", name);
+    TL_REQUIRE(ctx, !tl_may_overlap_itself(dst), TL_ERR_ARGUMENT,
+               "%s overlaps itself: shape %s, strides %s", name, tl_shape_of(dst).text,
+               tl_shape_text(dst->strides, dst->rank).text);
+    return tl_check_dtype(ctx, name, dst->dtype, allowed);
+}
+
+tl_status tl_check_rank(tl_context *ctx, const char *name, const tl_tensor *x, size_t least,
+                        size_t most);
+tl_status tl_check_shape(tl_context *ctx, const char *name, const tl_tensor *x,
+                         const int64_t *shape, size_t rank);
+tl_status tl_check_broadcasts_to(tl_context *ctx, const char *name, const tl_tensor *x,
+                                 const int64_t *shape, size_t rank);
+
+bool tl_has_shape(const tl_tensor *x, const int64_t *shape, size_t rank);
+
+/* Turns an axis that may count from the end into one below `rank`. As in PyTorch, rank 0 accepts 0
+ * and -1, which give axis 0: look at a scalar through tl_unsqueezed. */
+tl_status tl_resolve_axis(tl_context *ctx, size_t rank, int32_t axis, size_t *resolved);
+
+/* Grows `shape`, which has room for TL_MAX_RANK sizes, to what it and `other` broadcast to. */
+tl_status tl_broadcast_shapes(tl_context *ctx, int64_t *shape, size_t *rank, const int64_t *other,
+                              size_t other_rank);
+
+#endif

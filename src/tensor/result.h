@@ -1,0 +1,43 @@
+/* An operation's results and temporaries. All of them are settled when the call ends, so an
+ * operation can return at any point with nothing to clean up. */
+#ifndef TL_TENSOR_RESULT_H
+#define TL_TENSOR_RESULT_H
+
+#include "tensor/check.h"
+
+typedef struct tl_result_spec {
+    tl_dtype dtype;
+    const int64_t *shape;
+    size_t rank;
+    /* A new result takes the axis order of `like` if that has its rank, or else `new_layout`. */
+    const tl_tensor *like;
+    tl_layout new_layout;
+    /* What the operation can write: zero for `dtype`, and for any strides. */
+    tl_dtype work_dtype;
+    tl_layout work_layout;
+    /* The operation is right when the destination is, element for element, one of its inputs. */
+    bool in_place;
+    /* For messages, where a call has several results. The default is "result". */
+    const char *name;
+} tl_result_spec;
+
+/* Gives in `*y` the tensor to write. That is the caller's `*result`, checked against the spec, or a
+ * new tensor, which reaches `*result` if the call succeeds. Where the destination overlaps a noted
+ * input or is not what the operation can write, `*y` is an uninitialised stand-in that is copied
+ * there if the call succeeds. Check every input first. */
+tl_status tl_result(tl_context *ctx, tl_tensor **result, const tl_result_spec *spec, tl_tensor **y);
+
+/* An uninitialised row-major tensor that lasts until the call ends. */
+tl_status tl_temporary(tl_context *ctx, tl_dtype dtype, const int64_t *shape, size_t rank,
+                       tl_tensor **out);
+
+/* Destroys `tensor` when the call ends, or now on failure. */
+tl_status tl_destroy_later(tl_context *ctx, tl_tensor *tensor);
+
+/* Replaces `*x` by a temporary copy in this dtype and layout. */
+tl_status tl_snapshot(tl_context *ctx, const tl_tensor **x, tl_dtype dtype, tl_layout layout);
+
+/* The same, unless `*x` is already so, or is NULL. */
+tl_status tl_arrange(tl_context *ctx, const tl_tensor **x, tl_dtype dtype, tl_layout layout);
+
+#endif
