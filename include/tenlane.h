@@ -2,11 +2,16 @@
 #ifndef TENLANE_H
 #define TENLANE_H
 
+#include "tenlane/allclose.h"
 #include "tenlane/base.h"
 #include "tenlane/context.h"
 #include "tenlane/copy.h"
+#include "tenlane/create.h"
+#include "tenlane/elementwise.h"
+#include "tenlane/random.h"
 #include "tenlane/runtime.h"
 #include "tenlane/tensor.h"
+#include "tenlane/update.h"
 #include "tenlane/view.h"
 
 #endif
