@@ -4,10 +4,12 @@
 
 #include "tenlane/allclose.h"
 #include "tenlane/base.h"
+#include "tenlane/bundle.h"
 #include "tenlane/context.h"
 #include "tenlane/copy.h"
 #include "tenlane/create.h"
 #include "tenlane/elementwise.h"
+#include "tenlane/files.h"
 #include "tenlane/random.h"
 #include "tenlane/runtime.h"
 #include "tenlane/tensor.h"

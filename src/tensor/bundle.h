@@ -1,0 +1,42 @@
+/* The inside of a bundle, and the ways to build one inside a call. The public functions that take
+ * no context, such as tl_bundle_count and tl_bundle_name, may be used there too. */
+#ifndef TL_TENSOR_BUNDLE_H
+#define TL_TENSOR_BUNDLE_H
+
+#include "tenlane/bundle.h"
+#include "tensor/names.h"
+#include "tensor/tensor.h"
+
+struct tl_bundle {
+    tl_names tensors;  /* each value is a read-only, row-major handle */
+    tl_names metadata; /* each value is text */
+    tl_names skipped;  /* each value says why */
+};
+
+/* A new, empty bundle that is destroyed if the call fails. */
+tl_status tl_bundle_new(tl_context *ctx, tl_bundle **bundle);
+
+/* Adds a read-only handle equal to the row-major `view`, with no copy, whether or not its storage
+ * is frozen. The name is copied, and must be UTF-8 and new. */
+tl_status tl_bundle_insert(tl_context *ctx, tl_bundle *bundle, const char *name,
+                           const tl_tensor *view);
+
+/* The work of tl_bundle_set_metadata. */
+tl_status tl_bundle_put_metadata(tl_context *ctx, tl_bundle *bundle, const char *key,
+                                 const char *value);
+
+/* Notes a tensor that could not be loaded. Asking for it gives `status`, and `reason` after its
+ * name. */
+tl_status tl_bundle_skip(tl_context *ctx, tl_bundle *bundle, const char *name, tl_status status,
+                         const char *reason);
+
+/* `index` is below the count. The handle is the bundle's. */
+static inline const tl_tensor *tl_bundle_tensor(const tl_bundle *bundle, size_t index) {
+    return bundle->tensors.entries[index].value;
+}
+
+static inline const char *tl_bundle_metadata_value(const tl_bundle *bundle, size_t index) {
+    return bundle->metadata.entries[index].value;
+}
+
+#endif
