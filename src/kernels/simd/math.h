@@ -1,0 +1,258 @@
+/* Exponentials, logarithms, activations and circular functions on vectors of either width. They
+ * keep NaN and give subnormal results, and no lane's result depends on another lane.
+ * docs/accuracy.md has their errors. */
+#ifndef TL_KERNELS_SIMD_MATH_H
+#define TL_KERNELS_SIMD_MATH_H
+
+#include "kernels/simd/coefficients.h"
+
+#define BY_WIDTH(for_32, for_64) ((real)(TL_WIDTH == 64 ? (for_64) : (for_32)))
+
+enum {
+    FRACTION_BITS = TL_WIDTH == 64 ? 52 : 23,
+    EXPONENT_BIAS = TL_WIDTH == 64 ? 1023 : 127,
+};
+
+/* Adding this rounds a number to an integer, which the sum then has in its lowest bits. */
+#define ROUNDER BY_WIDTH(0x1.8p23, 0x1.8p52)
+#define REAL_INFINITY ((real)__builtin_inf())
+#define LN2 0.69314718055994530942
+#define SQRT2 1.41421356237309504880
+
+/* The polynomial with these coefficients, each times `scale`, which costs nothing if constant. */
+#define v_scaled_polynomial(x, coefficients, scale) \
+    v_horner(x, coefficients, sizeof(coefficients) / sizeof(real), scale)
+#define v_polynomial(x, coefficients) v_scaled_polynomial(x, coefficients, 1)
+
+TL_INLINE vreal v_horner(vreal x, const real *coefficients, size_t count, real scale) {
+    vreal sum = v_splat(coefficients[count - 1] * scale);
+    TL_UNROLL
+    for (size_t i = count - 1; i > 0; i--) {
+        sum = v_fma(sum, x, v_splat(coefficients[i - 1] * scale));
+    }
+    return sum;
+}
+
+/* Keeps NaN. */
+TL_INLINE vreal v_clamp(vreal x, real low, real high) {
+    return v_min(v_splat(high), v_max(v_splat(low), x));
+}
+
+/* What rounding `a * b` leaves out. */
+TL_INLINE vreal v_product_error(vreal a, vreal b) {
+#if defined(__AVX2__)
+    return v_fma(a, b, -(a * b));
+#else
+    /* Dekker's way: products of halves are exact. */
+    const uinteger upper = ~(uinteger)0 << (FRACTION_BITS + 2) / 2;
+    vreal a_high = (vreal)((vuint)a & upper), a_low = a - a_high;
+    vreal b_high = (vreal)((vuint)b & upper), b_low = b - b_high;
+    return a_high * b_high - a * b + a_high * b_low + a_low * b_high + a_low * b_low;
+#endif
+}
+
+/* A power of two, from the biased exponent in the lowest bits of `bits`. */
+TL_INLINE vreal v_from_exponent(vuint bits) {
+    return (vreal)(bits << FRACTION_BITS);
+}
+
+/* x = n ln 2 + r, with n whole and |r| at most about ln 2 / 2. */
+typedef struct exp_argument {
+    vreal n;
+    vreal r;
+    vuint exponent; /* has n + bias in its lowest bits */
+} exp_argument;
+
+TL_INLINE exp_argument v_exp_argument(vreal x, int bias) {
+    vreal rounder = v_splat(ROUNDER + (real)bias);
+    vreal sum = v_fma(x, v_splat((real)(1 / LN2)), rounder);
+    vreal n = sum - rounder;
+    vreal r = v_fma(n, v_splat(-LN2_PARTS[1]), v_fma(n, v_splat(-LN2_PARTS[0]), x));
+    return (exp_argument){n, r, (vuint)sum};
+}
+
+/* exp(r) * scale for a reduced argument. */
+TL_INLINE vreal v_exp_reduced(vreal r, real scale) {
+    vreal rest = v_scaled_polynomial(r, EXP_REST, scale);
+    return v_fma(v_fma(rest, r, v_splat(scale)), r, v_splat(scale));
+}
+
+/* Past this, exp has overflowed or is zero. */
+#define EXP_LIMIT BY_WIDTH(105, 750)
+
+/* x * 2^n, where `exponent` has n + 2 * EXPONENT_BIAS. Two factors reach both ends of the range. */
+TL_INLINE vreal v_scale(vreal x, vuint exponent) {
+    vuint half = exponent >> 1;
+    return x * v_from_exponent(half) * v_from_exponent(exponent - half);
+}
+
+TL_INLINE vreal v_exp(vreal x) {
+    exp_argument argument = v_exp_argument(v_clamp(x, -EXP_LIMIT, EXP_LIMIT), 2 * EXPONENT_BIAS);
+    return v_scale(v_exp_reduced(argument.r, 1), argument.exponent);
+}
+
+/* A number up to 1 as `power * rest`, where the power of two is 2^LIFT too large and the rest as
+ * much too small. Neither is subnormal, so a factor can go in before the one rounding to that. */
+typedef struct lifted {
+    vreal power, rest;
+} lifted;
+
+enum { LIFT = 80 };
+#define UNLIFT ((real)0x1p-80)
+/* Here the power's exponent field reaches zero, which makes it 0. */
+#define LIFTED_LOWEST ((real)(-(EXPONENT_BIAS + LIFT) * LN2))
+
+TL_INLINE lifted v_exp_lifted(vreal x) {
+    exp_argument argument = v_exp_argument(v_max(v_splat(LIFTED_LOWEST), x), EXPONENT_BIAS + LIFT);
+    return (lifted){v_from_exponent(argument.exponent), v_exp_reduced(argument.r, UNLIFT)};
+}
+
+/* The cheaper v_exp for x <= 0, minus infinity and NaN. */
+TL_INLINE vreal v_exp_negative(vreal x) {
+    lifted e = v_exp_lifted(x);
+    return e.power * e.rest;
+}
+
+/* x = 2^k * m with sqrt(1/2) <= m < sqrt(2), for a finite x > 0. */
+typedef struct log_argument {
+    vreal k, m;
+} log_argument;
+
+TL_INLINE log_argument v_log_argument(vreal x) {
+    vint subnormal = x < BY_WIDTH(0x1p-126, 0x1p-1022);
+    vuint lowest = (vuint)v_splat((real)(SQRT2 / 2)), rounder = (vuint)v_splat(ROUNDER);
+    vuint bits = (vuint)v_select(subnormal, x * (real)0x1p64, x) + ((vuint)v_splat(1) - lowest);
+    vreal bias = v_select(subnormal, v_splat(ROUNDER + EXPONENT_BIAS + 64),
+                          v_splat(ROUNDER + EXPONENT_BIAS));
+    return (log_argument){(vreal)(bits >> FRACTION_BITS | rounder) - bias,
+                          (vreal)((bits & (((uinteger)1 << FRACTION_BITS) - 1)) + lowest)};
+}
+
+/* log(2^k * (1 + f)), from log(1 + f) = 2 atanh(s) and 2s = f - s f. */
+TL_INLINE vreal v_log_reduced(vreal k, vreal f) {
+    vreal s = f / (2 + f), z = s * s;
+    vreal rest = v_fma(s, v_fma(z, v_polynomial(z, LOG_REST), -f), k * LN2_PARTS[1]);
+    return v_fma(k, v_splat(LN2_PARTS[0]), f + rest);
+}
+
+/* `logarithm` where x is finite and positive, and what log(x) is elsewhere. */
+TL_INLINE vreal v_log_specials(vreal x, vreal logarithm) {
+    /* A mask's set bits are a NaN. */
+    vreal special = v_select(x == 0, v_splat(-REAL_INFINITY), (vreal)((vint)x | (x < 0)));
+    return v_select((x > 0) & (x < REAL_INFINITY), logarithm, special);
+}
+
+TL_INLINE vreal v_log(vreal x) {
+    log_argument argument = v_log_argument(x);
+    return v_log_specials(x, v_log_reduced(argument.k, argument.m - 1));
+}
+
+/* As e / (e + 2), less its sign, with e = exp(-2|x|) - 1, which stays accurate near 0. */
+TL_INLINE vreal v_tanh(vreal x) {
+    vreal twice = v_max(v_splat(BY_WIDTH(-20, -40)), v_abs(x) * -2);
+    exp_argument argument = v_exp_argument(twice, EXPONENT_BIAS);
+    /* One part of ln 2 will do, since its error shrinks with the power. */
+    vreal r = v_fma(argument.n, v_splat((real)-LN2), twice);
+    vreal power = v_from_exponent(argument.exponent), scaled = power * r;
+    vreal e = v_fma(v_polynomial(r, EXP_REST), scaled * r, scaled) + (power - 1);
+    return v_copy_sign(e / (e + 2), x);
+}
+
+TL_INLINE vreal v_sigmoid(vreal x) {
+    vreal e = v_exp_negative(-v_abs(x));
+    return v_select(x < 0, e, v_splat(1)) / (1 + e);
+}
+
+/* x * sigmoid(gate), where the two have one sign. */
+TL_INLINE vreal v_gated(vreal x, vreal gate) {
+    lifted e = v_exp_lifted(-v_abs(gate));
+    return v_select(x < 0, x * e.power * e.rest, x) / v_fma(e.power, e.rest, v_splat(1));
+}
+
+TL_INLINE vreal v_silu(vreal x) {
+    return v_gated(x, x);
+}
+
+TL_INLINE vreal v_gelu_tanh(vreal x) {
+    const double slope = 1.59576912160573071176; /* 2 sqrt(2 / pi) */
+    return v_gated(x, x * v_fma(x * x, v_splat((real)(slope * 0.044715)), v_splat((real)slope)));
+}
+
+/* max(x, 0) + log(1 + exp(-|x|)). */
+TL_INLINE vreal v_softplus(vreal x) {
+    vreal e = v_exp_negative(-v_abs(x));
+    vint halved = e > (real)(SQRT2 - 1);
+    vreal k = v_select(halved, v_splat(1), v_zero()), f = v_select(halved, (e - 1) / 2, e);
+    return v_select(x > 20, x, v_max(v_zero(), x) + v_log_reduced(k, f));
+}
+
+/* Past this, the normal distribution's tail is 0 even when lifted. */
+#define TAIL_LIMIT BY_WIDTH(16.94, 39.1)
+
+/* The normal distribution's mass above a >= 0: exp(-a^2 / 2) times a rational function. */
+TL_INLINE lifted v_normal_tail(vreal a) {
+    a = v_min(v_splat(TAIL_LIMIT), a);
+    vreal half = a * (real)-0.5;
+    exp_argument argument = v_exp_argument(a * half, EXPONENT_BIAS + LIFT);
+    vreal e = v_exp_reduced(argument.r + v_product_error(a, half), UNLIFT);
+    vreal ratio = v_polynomial(a, TAIL_NUMERATOR) / v_polynomial(a, TAIL_DENOMINATOR);
+    return (lifted){v_from_exponent(argument.exponent), e * ratio};
+}
+
+TL_INLINE vreal v_erf(vreal x) {
+    vreal size = v_abs(x);
+    lifted tail = v_normal_tail(size * (real)SQRT2);
+    vreal near = v_fma(size, v_polynomial(x * x, ERF_REST), size);
+    return v_copy_sign(v_select(size < 1, near, v_fma(tail.power * -2, tail.rest, v_splat(1))), x);
+}
+
+TL_INLINE vreal v_gelu(vreal x) {
+    lifted tail = v_normal_tail(v_abs(x));
+    vreal part = v_min(v_splat(TAIL_LIMIT), x) * tail.power * tail.rest;
+    return v_select(x > 0, x - part, part);
+}
+
+TL_INLINE vreal v_hard_sigmoid(vreal x) {
+    return v_clamp(x + 3, 0, 6) / 6;
+}
+
+TL_INLINE vreal v_hard_swish(vreal x) {
+    return x * v_hard_sigmoid(x);
+}
+
+/* sin(x + quarters * pi / 2). Past the limit, the multiples of the parts of pi / 2 would not be
+ * exact, so those lanes go to the C library. */
+TL_INLINE vreal v_sine_ahead(vreal x, unsigned quarters) {
+    vreal sum = v_fma(x, v_splat((real)0.63661977236758134308), v_splat(ROUNDER));
+    vreal n = sum - ROUNDER, r = x;
+    TL_UNROLL
+    for (size_t i = 0; i < sizeof HALF_PI_PARTS / sizeof(real); i++) {
+        r = v_fma(n, v_splat(-HALF_PI_PARTS[i]), r);
+    }
+    vreal z = r * r;
+    vreal sine = v_fma(r * z, v_polynomial(z, SIN_REST), r);
+    vreal cosine = v_fma(z, v_polynomial(z, COS_REST), v_splat(1));
+    vuint quadrant = (vuint)sum + quarters;
+    vreal y = v_select(-(vint)(quadrant & 1), cosine, sine);
+    y = (vreal)((vuint)y ^ quadrant >> 1 << (TL_WIDTH - 1));
+
+    vint large = v_abs(x) > BY_WIDTH(12800, 1600000);
+    if (__builtin_expect(v_any(large), 0)) {
+        for (size_t lane = 0; lane < LANES; lane++) {
+            if (large[lane]) {
+                y[lane] = (real)(quarters == 0 ? __builtin_sin(x[lane]) : __builtin_cos(x[lane]));
+            }
+        }
+    }
+    return y;
+}
+
+TL_INLINE vreal v_sin(vreal x) {
+    return v_select(x == 0, x, v_sine_ahead(x, 0)); /* keeps the sign of zero */
+}
+
+TL_INLINE vreal v_cos(vreal x) {
+    return v_sine_ahead(x, 1);
+}
+
+#endif
