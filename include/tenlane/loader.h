@@ -1,0 +1,116 @@
+/* A data loader: batches in order, collated by any number of workers into shared slots. */
+#ifndef TENLANE_LOADER_H
+#define TENLANE_LOADER_H
+
+#include "shared.h"
+#include "slot.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/**
+ * The consumer's side of a loader. One thread at a time may use it, and only in the process that
+ * created it. The batches are the same bits for any number of workers.
+ */
+typedef struct tl_loader tl_loader;
+
+/** A worker's side of a loader. One thread at a time may use it. */
+typedef struct tl_worker tl_worker;
+
+/**
+ * Writes sample `index` into the tensors of `sample`, which hold old data until then.
+ *
+ * `ctx` is the worker's context. It is free for any call, and is seeded from the loader's seed,
+ * `epoch` and `index` alone. `sample` is borrowed, and every tensor taken from it must be destroyed
+ * before returning. Any status but `TL_OK` fails the batch, with `error->message` as the cause, or
+ * the last error of `ctx` if that is left empty.
+ */
+typedef tl_status (*tl_sample_fn)(void *user, tl_context *ctx, uint64_t epoch, int64_t index,
+                                  tl_slot *sample, tl_error *error);
+
+/** Loader flag: visit the samples in an order that depends on the seed and the epoch. */
+#define TL_LOADER_SHUFFLE 1
+/** Loader flag: leave out an epoch's last batch if it is not full. */
+#define TL_LOADER_DROP_LAST 2
+/** Loader flag: give every rank as many samples, by repeating the first few of the epoch. */
+#define TL_LOADER_PAD_SHARDS 4
+
+/** Options for `tl_loader_create`. Zero is each field's default. */
+typedef struct tl_loader_options {
+    /** `sizeof(tl_loader_options)`. */
+    size_t size;
+    /** Decides the shuffling and the samples' random numbers. All ranks use the same. */
+    uint64_t seed;
+    /** With no workers, loads samples inside `tl_loader_next`. With workers it must be NULL. */
+    tl_sample_fn load;
+    /** Passed to `load`. */
+    void *user;
+    /** The number of workers that the caller will start. More may join later. */
+    uint32_t workers;
+    /** A combination of the `TL_LOADER_` flags. */
+    uint32_t flags;
+    /** This loader takes positions `rank`, `rank + world_size` and so on of each epoch's order. */
+    uint32_t rank;
+    /** The number of loaders that share the dataset. The default is one. */
+    uint32_t world_size;
+    /** The most batches that are loaded ahead. The default is two for each worker. */
+    uint32_t prefetch;
+    /** The most batches that the consumer holds at once. The default is two. */
+    uint32_t held;
+    /** How many workers may die in one sample before its batch fails. The default is three. */
+    uint32_t attempts;
+    /** Must be zero. */
+    uint32_t reserved;
+} tl_loader_options;
+
+/**
+ * Creates a loader over samples 0 to `samples - 1`. `fields` describe one sample, and a batch's
+ * tensors have one more axis in front. It starts no worker: each opens the loader by `name`.
+ */
+tl_status tl_loader_create(tl_context *ctx, const char *name, const tl_field *fields,
+                           size_t field_count, int64_t samples, uint32_t batch_size,
+                           const tl_loader_options *options, tl_loader **out);
+
+/** Destroys the handle, which ends the workers' runs. Its batches stay valid. */
+void tl_loader_destroy(tl_loader *loader);
+
+/** The number of batches in each epoch. */
+int64_t tl_loader_batch_count(const tl_loader *loader);
+
+/** Starts an epoch from its first batch. What is left of the last one is dropped. */
+tl_status tl_loader_start_epoch(tl_context *ctx, tl_loader *loader, uint64_t epoch);
+
+/**
+ * Waits for the epoch's next batch, or fails with `TL_ERR_CLOSED` after the last.
+ *
+ * `TL_ERR_WORKER_FAILED` names a sample that gave an error or kept killing its workers. Its batch
+ * is skipped, and the next call goes on. After `TL_ERR_TIMEOUT`, `TL_ERR_PEER_DIED` (every worker
+ * is gone) or `TL_ERR_LIMIT` (the caller holds too many batches) the batch is still to come. A
+ * killed worker's batch goes to another, with no error.
+ */
+tl_status tl_loader_next(tl_context *ctx, tl_loader *loader, int64_t timeout_ns, tl_slot **out);
+
+/**
+ * Opens a loader as one of its workers. Do this before slow work such as reading a dataset: the
+ * consumer waits for a worker that has joined, and learns of its death.
+ */
+tl_status tl_worker_open(tl_context *ctx, const char *name, const tl_shared_options *options,
+                         tl_worker **out);
+
+/** Destroys the handle, and leaves the loader. */
+void tl_worker_destroy(tl_worker *worker);
+
+/**
+ * Loads batches, epoch after epoch, and returns `TL_OK` once the loader is destroyed. Fails with
+ * `TL_ERR_PEER_DIED` if the consumer dies, and with `TL_ERR_TIMEOUT` after `timeout_ns` with
+ * nothing to do. The generator of `ctx` is left as it was found.
+ */
+tl_status tl_worker_run(tl_context *ctx, tl_worker *worker, tl_sample_fn load, void *user,
+                        int64_t timeout_ns);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

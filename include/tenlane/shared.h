@@ -1,0 +1,87 @@
+/* Named shared memory: tensors and bundles that other threads and processes open by name. */
+#ifndef TENLANE_SHARED_H
+#define TENLANE_SHARED_H
+
+#include "bundle.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** The most bytes in a segment's name. A name is any UTF-8 text but the empty one, never a path. */
+#define TL_MAX_SHARED_NAME 255
+
+/** The most parties of a barrier, producers or consumers of a queue, and workers of a loader. */
+#define TL_MAX_PARTICIPANTS 1024
+
+/** Shared flag, for creating: keep the segment when its last holder is gone, until unlinked. */
+#define TL_SHARED_PERSISTENT 1
+/** Shared flag, for tensors: map the elements so that this handle cannot write them. */
+#define TL_SHARED_READ_ONLY 2
+/**
+ * Shared flag, for creating: if the name is taken, open that segment in place of failing with
+ * `TL_ERR_EXISTS`. It must be of the kind, dtypes, shapes and capacity asked for, and it keeps its
+ * contents. Of any number of racing callers, exactly one creates.
+ */
+#define TL_SHARED_OR_OPEN 4
+
+/** Options for creating or opening anything that is shared. Zero is each field's default. */
+typedef struct tl_shared_options {
+    /** `sizeof(tl_shared_options)`. */
+    size_t size;
+    /** A combination of the `TL_SHARED_` flags. */
+    uint64_t flags;
+    /** For opening: how long to wait for the name to appear. Negative is for ever. */
+    int64_t timeout_ns;
+    /** If not NULL, receives on success whether this call created the segment. */
+    bool *created;
+} tl_shared_options;
+
+/**
+ * Creates a row-major tensor of zeros in a new segment, under `name` in the runtime's namespace.
+ *
+ * Each handle that was created or opened is a holder, together with its views. The name and the
+ * memory last until the last holder is destroyed or dies. A handle inherited over `fork` keeps the
+ * memory but not the name. Fails with `TL_ERR_EXISTS` if the name is taken, and with
+ * `TL_ERR_NO_SPACE` if the directory is full even after this user's stale segments are removed.
+ */
+tl_status tl_shared_create(tl_context *ctx, const char *name, tl_dtype dtype, const int64_t *shape,
+                           size_t rank, const tl_shared_options *options, tl_tensor **out);
+
+/** As `tl_shared_create`, with a copy of `x`. The name appears only once the copy is complete. */
+tl_status tl_shared_create_from(tl_context *ctx, const char *name, const tl_tensor *x,
+                                const tl_shared_options *options, tl_tensor **out);
+
+/**
+ * Opens a shared tensor, whose dtype and shape come from the segment. Fails with
+ * `TL_ERR_NOT_FOUND`, or with `TL_ERR_TIMEOUT` if it was asked to wait, and with `TL_ERR_FORMAT`
+ * if the name is of another kind of segment. So does every other function that opens by name.
+ */
+tl_status tl_shared_open(tl_context *ctx, const char *name, const tl_shared_options *options,
+                         tl_tensor **out);
+
+/**
+ * Removes a name of any kind at once, so that it can be created again. Those who hold the segment
+ * go on using it, and its memory goes with the last of them. Fails with `TL_ERR_NOT_FOUND`.
+ */
+tl_status tl_shared_unlink(tl_context *ctx, const char *name);
+
+/**
+ * Copies a bundle's tensors and metadata into one new segment, and gives that as
+ * `tl_bundle_open` would. The name appears only once the copy is complete.
+ */
+tl_status tl_bundle_share(tl_context *ctx, const char *name, const tl_bundle *bundle,
+                          const tl_shared_options *options, tl_bundle **out);
+
+/**
+ * Opens a shared bundle with no copy. Its tensors are mapped read-only, aligned to 64 bytes, and
+ * never change. The bundle and the tensors that came from it are one holder.
+ */
+tl_status tl_bundle_open(tl_context *ctx, const char *name, const tl_shared_options *options,
+                         tl_bundle **out);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,61 @@
+/* Slots: sets of named tensors in shared memory that one holder at a time uses in place. */
+#ifndef TENLANE_SLOT_H
+#define TENLANE_SLOT_H
+
+#include "tensor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** The most slots in a queue or loader. */
+#define TL_MAX_SLOTS 4096
+
+/** Describes one tensor of a slot or segment. */
+typedef struct tl_field {
+    /** The tensor's name, in UTF-8. */
+    const char *name;
+    /** The type of its elements. */
+    tl_dtype dtype;
+    /** The number of its axes. */
+    uint32_t rank;
+    /** The size of each of the first `rank` axes. */
+    int64_t shape[TL_MAX_RANK];
+} tl_field;
+
+/**
+ * A message of a queue, or a batch or sample of a loader. It is its holder's alone for as long as
+ * the handle or any tensor that came from it lives. That does not hold for a copy inherited over
+ * `fork`, which the parent may give back at any time. One thread at a time may use a slot.
+ */
+typedef struct tl_slot tl_slot;
+
+/**
+ * Destroys the handle. The slot goes back once its tensors are destroyed too. One that was
+ * reserved and never committed sends nothing.
+ */
+void tl_slot_destroy(tl_slot *slot);
+
+/** A writable, row-major handle on a field, with no copy. Fails with `TL_ERR_NOT_FOUND`. */
+tl_status tl_slot_get(tl_context *ctx, const tl_slot *slot, const char *name, tl_tensor **out);
+
+/** The number of fields. */
+size_t tl_slot_field_count(const tl_slot *slot);
+
+/**
+ * Field `index` as its queue or loader was created, or NULL past the end. It lives as the slot
+ * does.
+ */
+const tl_field *tl_slot_field(const tl_slot *slot, size_t index);
+
+/** The number of samples in a loader's batch, which is the size of its tensors' first axis. */
+size_t tl_slot_sample_count(const tl_slot *slot);
+
+/** The dataset index of each sample in a loader's batch. The array lives as the slot does. */
+const int64_t *tl_slot_indices(const tl_slot *slot);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
