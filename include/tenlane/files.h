@@ -41,7 +41,8 @@ typedef struct tl_save_options {
 
 /**
  * Reads a safetensors file, or every shard that an index file such as
- * `model.safetensors.index.json` names. The contents decide which it is.
+ * `model.safetensors.index.json` names. The contents decide which it is. A directory stands for
+ * the `model.safetensors` in it, or else for that index file.
  *
  * A tensor that Tenlane cannot hold is skipped, and the rest are loaded: see
  * `tl_bundle_skipped_count`. A file that is damaged or of another kind gives `TL_ERR_FORMAT`, and

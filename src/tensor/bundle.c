@@ -56,9 +56,8 @@ static tl_status check_text(tl_context *ctx, const char *what, const char *text)
 
 static tl_status check_new_name(tl_context *ctx, const tl_bundle *bundle, const char *name) {
     TL_TRY(check_text(ctx, "name", name));
-    TL_REQUIRE(ctx,
-               !tl_names_find(&bundle->tensors, name) && !tl_names_find(&bundle->skipped, name),
-               TL_ERR_EXISTS, "the bundle already has a tensor named %s", tl_quote(name).text);
+    TL_REQUIRE(ctx, !tl_bundle_has_name(bundle, name), TL_ERR_EXISTS,
+               "the bundle already has a tensor named %s", tl_quote(name).text);
     return TL_OK;
 }
 

@@ -30,6 +30,11 @@ tl_status tl_bundle_put_metadata(tl_context *ctx, tl_bundle *bundle, const char 
 tl_status tl_bundle_skip(tl_context *ctx, tl_bundle *bundle, const char *name, tl_status status,
                          const char *reason);
 
+/* Whether a tensor has this name, loaded or skipped. */
+static inline bool tl_bundle_has_name(const tl_bundle *bundle, const char *name) {
+    return tl_names_find(&bundle->tensors, name) || tl_names_find(&bundle->skipped, name);
+}
+
 /* `index` is below the count. The handle is the bundle's. */
 static inline const tl_tensor *tl_bundle_tensor(const tl_bundle *bundle, size_t index) {
     return bundle->tensors.entries[index].value;

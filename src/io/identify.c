@@ -1,0 +1,134 @@
+/* The kinds of file that people take for tensors, and what to say about each. */
+#include "io/identify.h"
+
+#include "io/json.h"
+
+#include <string.h>
+
+#define STARTS_WITH(source, magic) \
+    ((source)->head_bytes >= sizeof(magic) - 1 && !memcmp((source)->head, magic, sizeof(magic) - 1))
+
+static bool mentions(const tl_source *source, const char *text) {
+    return memmem(source->head, source->head_bytes, text, strlen(text)) != NULL;
+}
+
+static const char *skip_space(const char *text) {
+    return text + strspn(text, " \t\r\n");
+}
+
+/* Where the file's first word would be if it were text. */
+static const char *first_word(const tl_source *source) {
+    return skip_space(source->head + tl_byte_order_mark(source->head));
+}
+
+static bool is_text(const tl_source *source) {
+    for (size_t index = 0; index < source->head_bytes; index++) {
+        unsigned char byte = (unsigned char)source->head[index];
+        if (byte < ' ' && byte != '\t' && byte != '\r' && byte != '\n') {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* The format has no magic number. It starts with the header's length, whose low bytes can spell any
+ * other format's, and then with JSON. */
+bool tl_is_safetensors(const tl_source *source) {
+    if (source->head_bytes <= 8 || is_text(source)) {
+        return false;
+    }
+    const char *header = skip_space(source->head + 8);
+    if (*header != '{') {
+        return header == source->head + source->head_bytes;
+    }
+    const char *key = skip_space(header + 1);
+    return *key == '"' || *key == '}' || (source->head[6] == 0 && source->head[7] == 0);
+}
+
+bool tl_is_json_object(const tl_source *source) {
+    return is_text(source) && *first_word(source) == '{';
+}
+
+bool tl_is_npy(const tl_source *source) {
+    return STARTS_WITH(source, TL_NPY_MAGIC);
+}
+
+static bool is_zeros(const tl_source *source) {
+    return source->head[0] == 0 && !memcmp(source->head, source->head + 1, source->head_bytes);
+}
+
+#define CONVERT "convert it with torch.load and safetensors.torch.save_file"
+
+static const char *kind_of_zip(const tl_source *source) {
+    if (mentions(source, ".npy")) {
+        return "a NumPy .npz archive; unzip it to get its .npy files";
+    }
+    if (mentions(source, ".pkl") || mentions(source, "/data/") || mentions(source, "/version")) {
+        return "a PyTorch pickle checkpoint; " CONVERT;
+    }
+    return "a zip archive; unzip it first";
+}
+
+static const char *kind_of(const tl_source *source) {
+    const char *head = source->head;
+    if (source->head_bytes == 0) {
+        return "empty, as after a download that failed";
+    }
+    if (tl_is_npy(source)) {
+        return "a NumPy .npy file, which holds one tensor and no names; use npy_load";
+    }
+    if (tl_is_safetensors(source)) {
+        return "a safetensors file; load it as a bundle";
+    }
+    if (STARTS_WITH(source, "PK\3\4")) {
+        return kind_of_zip(source);
+    }
+    if (head[0] == '\x80' && head[1] >= 2 && head[1] <= 5 && source->head_bytes > 8) {
+        return "a Python pickle, such as an old PyTorch checkpoint; " CONVERT;
+    }
+    if (STARTS_WITH(source, "GGUF")) {
+        return "a GGUF model; get the model's safetensors file";
+    }
+    if (STARTS_WITH(source, "\x89HDF")) {
+        return "an HDF5 file, such as a Keras model; get the model's safetensors file";
+    }
+    if (STARTS_WITH(source, "\x1f\x8b\x08")) {
+        return "compressed with gzip; unpack it first";
+    }
+    if (STARTS_WITH(source, "\xff\xfe") || STARTS_WITH(source, "\xfe\xff")) {
+        return "UTF-16 text; if it is an index file, save it as UTF-8";
+    }
+    if (head[0] == 0x08 && head[1] > 0 && head[1] < 32 && head[2] == 0x12) {
+        return "an ONNX model, it seems; get the model's safetensors file";
+    }
+    if (is_text(source) && mentions(source, "git-lfs") && mentions(source, "oid sha256:")) {
+        return "a Git LFS pointer that stands for one; fetch the real file with `git lfs pull`";
+    }
+    if (is_text(source) && *first_word(source) == '<') {
+        return "an HTML or XML page, such as a server's error or sign-in page; download it again "
+               "from the file's own address";
+    }
+    if (source->head_bytes <= 8 && !(is_text(source) && head[0] != TL_NPY_MAGIC[0])) {
+        return "cut off after its first few bytes, as by a download that did not finish";
+    }
+    if (is_zeros(source)) {
+        return "all zeros at its start, as after a download that did not finish";
+    }
+    return NULL;
+}
+
+tl_status tl_refuse_file(tl_context *ctx, const tl_source *source, const char *wanted) {
+    const char *kind = kind_of(source);
+    if (kind != NULL) {
+        return tl_fail_source(ctx, source, "is not %s: it is %s", wanted, kind);
+    }
+    if (is_text(source)) {
+        const char *text = first_word(source);
+        size_t line = strcspn(text, "\r\n");
+        return tl_fail_source(ctx, source, "is not %s: it is text that starts \"%.*s\"", wanted,
+                              line < 80 ? (int)line : 80, text);
+    }
+    const unsigned char *head = (const unsigned char *)source->head;
+    return tl_fail_source(ctx, source, "is not %s: it starts with the bytes %02x %02x %02x %02x",
+                          wanted, head[0], head[1], head[2], head[3]);
+}

@@ -1,0 +1,160 @@
+/* Loading a bundle from one safetensors file, from the shards that an index names, or from the
+ * directory that holds either. */
+#include "io/identify.h"
+#include "io/json.h"
+#include "io/safetensors.h"
+
+/* The `weight_map` of an index, and how far loading has come. */
+typedef struct shard_index {
+    tl_names tensors; /* each value is the name of the tensor's shard, as `shards` holds it */
+    tl_names shards;
+    const char *current_shard;
+    tl_bundle *bundle;
+} shard_index;
+
+/* The first `length` bytes of `directory`, a slash if it lacks one, and `name`. */
+static tl_status join(tl_context *ctx, const char *directory, size_t length, const char *name,
+                      const char **path) {
+    size_t slash = length != 0 && directory[length - 1] != '/', name_bytes = strlen(name) + 1;
+    char *joined = tl_scratch(ctx, length + slash + name_bytes);
+    TL_TRY(tl_allocated(joined));
+    memcpy(joined, directory, length);
+    joined[length] = '/';
+    memcpy(joined + length + slash, name, name_bytes);
+    *path = joined;
+    return TL_OK;
+}
+
+/* An index comes from the network, and must not reach the user's other files. */
+static bool stays_inside(const char *name) {
+    return name[0] != '\0' && name[0] != '/' && strncmp(name, "../", 3) != 0 &&
+           strstr(name, "/../") == NULL;
+}
+
+static tl_status read_weight_map(tl_json *json, shard_index *index) {
+    tl_context *ctx = json->ctx;
+    TL_TRY(tl_json_object(json));
+    for (;;) {
+        const char *name, *shard;
+        TL_TRY(tl_json_member(json, &name));
+        if (name == NULL) {
+            return TL_OK;
+        }
+        TL_TRY(tl_json_string(json, &shard));
+        if (!stays_inside(shard)) {
+            return tl_fail_source(ctx, json->source, "names a shard outside its directory: %s",
+                                  tl_quote(shard).text);
+        }
+        if (tl_names_find(&index->tensors, name) != NULL) {
+            return tl_fail_source(ctx, json->source, "is damaged: it lists %s twice",
+                                  tl_quote(name).text);
+        }
+        if (tl_names_find(&index->shards, shard) == NULL) {
+            TL_TRY(tl_names_add(ctx, &index->shards, shard, NULL));
+        }
+        TL_TRY(
+            tl_names_add(ctx, &index->tensors, name, tl_names_find(&index->shards, shard)->name));
+    }
+}
+
+static tl_status read_index(tl_context *ctx, const tl_source *source, shard_index *index) {
+    tl_json json;
+    TL_TRY(tl_json_open(ctx, source, 0, source->file.size, &json));
+    TL_TRY(tl_json_object(&json));
+    bool has_map = false;
+    for (;;) {
+        const char *key;
+        TL_TRY(tl_json_member(&json, &key));
+        if (key == NULL) {
+            break;
+        }
+        bool is_map = strcmp(key, "weight_map") == 0;
+        TL_TRY(is_map ? read_weight_map(&json, index) : tl_json_skip(&json));
+        has_map |= is_map;
+    }
+    TL_TRY(tl_json_finish(&json));
+    if (!has_map) {
+        return tl_fail_source(
+            ctx, source,
+            "is not a safetensors file or an index of them: it is JSON with no "
+            "weight_map, such as a config or a server's error, and starts `%.60s`",
+            source->head + tl_byte_order_mark(source->head));
+    }
+    return TL_OK;
+}
+
+/* Where shards repeat a name, the index decides between them. */
+static bool belongs_to_shard(const void *user, const char *name) {
+    const shard_index *index = user;
+    const tl_named *listed = tl_names_find(&index->tensors, name);
+    return listed != NULL ? listed->value == index->current_shard
+                          : !tl_bundle_has_name(index->bundle, name);
+}
+
+static tl_status read_shard(tl_context *ctx, tl_source *source, void *user) {
+    shard_index *index = user;
+    return tl_read_safetensors(ctx, source, belongs_to_shard, index, index->bundle);
+}
+
+static tl_status read_shards(tl_context *ctx, const tl_source *source, shard_index *index) {
+    TL_TRY(read_index(ctx, source, index));
+    const char *slash = strrchr(source->path, '/');
+    size_t directory_length = slash != NULL ? (size_t)(slash - source->path) + 1 : 0;
+    for (size_t shard = 0; shard < index->shards.count; shard++) {
+        const char *path;
+        index->current_shard = index->shards.entries[shard].name;
+        TL_TRY(join(ctx, source->path, directory_length, index->current_shard, &path));
+        TL_TRY(tl_read_file(ctx, path, source->map, read_shard, index));
+    }
+    for (size_t tensor = 0; tensor < index->tensors.count; tensor++) {
+        const tl_named *listed = &index->tensors.entries[tensor];
+        if (!tl_bundle_has_name(index->bundle, listed->name)) {
+            return tl_fail_source(ctx, source, "lists %s under %s, which does not have it",
+                                  tl_quote(listed->name).text, tl_quote(listed->value).text);
+        }
+    }
+    return TL_OK;
+}
+
+static tl_status read_any(tl_context *ctx, tl_source *source, void *bundle) {
+    if (!tl_is_json_object(source)) {
+        return tl_read_safetensors(ctx, source, NULL, NULL, bundle);
+    }
+    shard_index index = {.bundle = bundle};
+    tl_status status = read_shards(ctx, source, &index);
+    tl_names_free(&index.tensors, NULL);
+    tl_names_free(&index.shards, NULL);
+    return status;
+}
+
+static tl_status find_in_directory(tl_context *ctx, const char *directory, const char **path) {
+    static const char names[][32] = {"model.safetensors", "model.safetensors.index.json"};
+    for (size_t choice = 0; choice < 2; choice++) {
+        TL_TRY(join(ctx, directory, strlen(directory), names[choice], path));
+        if (tl_os_exists(*path)) {
+            return TL_OK;
+        }
+    }
+    return tl_fail(ctx, TL_ERR_NOT_FOUND, "the directory %s has neither %s nor %s",
+                   tl_quote(directory).text, names[0], names[1]);
+}
+
+static tl_status load(tl_context *ctx, const char *path, const tl_load_options *options,
+                      tl_bundle **out) {
+    TL_REQUIRE_POINTER(ctx, path);
+    bool map;
+    TL_TRY(tl_read_load_options(ctx, options, &map));
+    if (tl_os_is_directory(path)) {
+        TL_TRY(find_in_directory(ctx, path, &path));
+    }
+    tl_bundle *bundle;
+    TL_TRY(tl_bundle_new(ctx, &bundle));
+    TL_TRY(tl_read_file(ctx, path, map, read_any, bundle));
+    *out = bundle;
+    return TL_OK;
+}
+
+tl_status tl_bundle_load(tl_context *ctx, const char *path, const tl_load_options *options,
+                         tl_bundle **out) {
+    return TL_CALL_OUT(ctx, "bundle_load", out, load(ctx, path, options, out));
+}

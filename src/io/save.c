@@ -1,0 +1,111 @@
+/* Saving a bundle as safetensors. The header lists the tensors in the bundle's order. The data has
+ * the widest dtypes first, which aligns every tensor for mapping. */
+#include "io/safetensors.h"
+#include "io/sink.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { WIDEST = 8, LENGTH_BYTES = sizeof(uint64_t) };
+
+typedef struct saved_bundle {
+    const tl_bundle *bundle;
+    uint64_t header_bytes;
+} saved_bundle;
+
+static void write_string(tl_sink *sink, const char *text) {
+    tl_sink_text(sink, "\"");
+    for (; *text != '\0'; text++) {
+        if (*text == '"' || *text == '\\' || (unsigned char)*text < ' ') {
+            char escape[8];
+            snprintf(escape, sizeof escape, *text < ' ' ? "\\u%04x" : "\\%c", (unsigned char)*text);
+            tl_sink_text(sink, escape);
+        } else {
+            tl_sink_bytes(sink, text, 1);
+        }
+    }
+    tl_sink_text(sink, "\"");
+}
+
+static void write_metadata(tl_sink *sink, const tl_bundle *bundle) {
+    tl_sink_text(sink, "\"" TL_METADATA_KEY "\":{");
+    for (size_t index = 0; index < tl_bundle_metadata_count(bundle); index++) {
+        tl_sink_text(sink, index != 0 ? "," : "");
+        write_string(sink, tl_bundle_metadata_key(bundle, index));
+        tl_sink_text(sink, ":");
+        write_string(sink, tl_bundle_metadata_value(bundle, index));
+    }
+    tl_sink_text(sink, "}");
+}
+
+static void write_entry(tl_sink *sink, const char *name, const tl_tensor *x, int64_t *offset) {
+    int64_t offsets[] = {*offset, *offset + (int64_t)tl_bytes(x)};
+    *offset = offsets[1];
+    write_string(sink, name);
+    tl_sink_text(sink, ":{\"dtype\":");
+    write_string(sink, tl_safetensors_dtype(x->dtype));
+    tl_sink_text(sink, ",\"shape\":[");
+    tl_sink_sizes(sink, x->shape, x->rank, ",");
+    tl_sink_text(sink, "],\"data_offsets\":[");
+    tl_sink_sizes(sink, offsets, 2, ",");
+    tl_sink_text(sink, "]}");
+}
+
+static void write_header(tl_sink *sink, const tl_bundle *bundle) {
+    int64_t offsets[WIDEST + 1] = {0}; /* where the next tensor of each element size goes */
+    for (size_t index = 0; index < tl_bundle_count(bundle); index++) {
+        const tl_tensor *x = tl_bundle_tensor(bundle, index);
+        for (size_t size = tl_element_size(x->dtype) / 2; size != 0; size /= 2) {
+            offsets[size] += (int64_t)tl_bytes(x);
+        }
+    }
+    bool has_metadata = tl_bundle_metadata_count(bundle) != 0;
+    tl_sink_text(sink, "{");
+    if (has_metadata) {
+        write_metadata(sink, bundle);
+    }
+    for (size_t index = 0; index < tl_bundle_count(bundle); index++) {
+        const tl_tensor *x = tl_bundle_tensor(bundle, index);
+        tl_sink_text(sink, index != 0 || has_metadata ? "," : "");
+        write_entry(sink, tl_bundle_name(bundle, index), x, &offsets[tl_element_size(x->dtype)]);
+    }
+    tl_sink_text(sink, "}");
+}
+
+static void write_bundle(tl_sink *sink, const void *user) {
+    const saved_bundle *saved = user;
+    tl_sink_bytes(sink, &saved->header_bytes, LENGTH_BYTES);
+    write_header(sink, saved->bundle);
+    tl_sink_pad(sink, LENGTH_BYTES + saved->header_bytes);
+    for (size_t size = WIDEST; size != 0; size /= 2) {
+        for (size_t index = 0; index < tl_bundle_count(saved->bundle); index++) {
+            const tl_tensor *x = tl_bundle_tensor(saved->bundle, index);
+            if (tl_element_size(x->dtype) == size) {
+                tl_sink_bytes(sink, x->data, tl_bytes(x));
+            }
+        }
+    }
+}
+
+static tl_status save(tl_context *ctx, const tl_bundle *bundle, const char *path,
+                      const tl_save_options *options) {
+    TL_REQUIRE_POINTER(ctx, bundle);
+    TL_REQUIRE(ctx, tl_bundle_skipped_count(bundle) == 0, TL_ERR_UNSUPPORTED,
+               "the file would lack %s, which was skipped at loading; to save the other tensors, "
+               "add them to a new bundle",
+               tl_quote(tl_bundle_skipped_name(bundle, 0)).text);
+    TL_REQUIRE(ctx, !tl_bundle_contains(bundle, TL_METADATA_KEY), TL_ERR_ARGUMENT,
+               "safetensors reserves the name %s", TL_METADATA_KEY);
+    tl_sink counter = {0};
+    write_header(&counter, bundle);
+    saved_bundle saved = {bundle, tl_size_aligned(LENGTH_BYTES + counter.written) - LENGTH_BYTES};
+    TL_REQUIRE(ctx, saved.header_bytes <= TL_MAX_HEADER_BYTES, TL_ERR_LIMIT,
+               "the header would have %" PRIu64 " bytes, and TL_MAX_HEADER_BYTES is %d",
+               saved.header_bytes, TL_MAX_HEADER_BYTES);
+    return tl_write_file(ctx, path, options, write_bundle, &saved);
+}
+
+tl_status tl_bundle_save(tl_context *ctx, const tl_bundle *bundle, const char *path,
+                         const tl_save_options *options) {
+    return TL_CALL(ctx, "bundle_save", save(ctx, bundle, path, options));
+}

@@ -1,0 +1,84 @@
+/* Writing a file so that no one ever sees half of it. */
+#include "io/sink.h"
+
+#include "core/options.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { BUFFER_BYTES = 64 << 10 };
+
+static void write_through(tl_sink *sink, const void *data, size_t bytes) {
+    if (sink->error == 0) {
+        sink->error = tl_os_draft_write(sink->draft, data, bytes);
+    }
+}
+
+static void flush(tl_sink *sink) {
+    write_through(sink, sink->buffer, sink->buffered);
+    sink->buffered = 0;
+}
+
+void tl_sink_bytes(tl_sink *sink, const void *data, size_t bytes) {
+    sink->written += bytes;
+    if (sink->draft == NULL) {
+        return;
+    }
+    if (bytes > BUFFER_BYTES - sink->buffered) {
+        flush(sink);
+    }
+    if (bytes > BUFFER_BYTES) {
+        write_through(sink, data, bytes);
+    } else {
+        memcpy(sink->buffer + sink->buffered, data, bytes);
+        sink->buffered += bytes;
+    }
+}
+
+void tl_sink_text(tl_sink *sink, const char *text) {
+    tl_sink_bytes(sink, text, strlen(text));
+}
+
+void tl_sink_number(tl_sink *sink, uint64_t number) {
+    char digits[24];
+    snprintf(digits, sizeof digits, "%" PRIu64, number);
+    tl_sink_text(sink, digits);
+}
+
+void tl_sink_sizes(tl_sink *sink, const int64_t *sizes, size_t count, const char *separator) {
+    for (size_t index = 0; index < count; index++) {
+        tl_sink_text(sink, index != 0 ? separator : "");
+        tl_sink_number(sink, (uint64_t)sizes[index]);
+    }
+}
+
+void tl_sink_pad(tl_sink *sink, uint64_t position) {
+    while (sink->written < position) {
+        tl_sink_text(sink, " ");
+    }
+}
+
+tl_status tl_write_file(tl_context *ctx, const char *path, const tl_save_options *options,
+                        tl_writer_fn *write, const void *user) {
+    TL_REQUIRE_POINTER(ctx, path);
+    TL_REQUIRE(ctx, path[0] != '\0', TL_ERR_ARGUMENT, "path is empty");
+    tl_save_options own;
+    TL_TRY(TL_READ_OPTIONS(ctx, options, &own, flags));
+    TL_TRY(tl_check_flags(ctx, own.flags, TL_SAVE_EXCLUSIVE));
+    tl_draft draft;
+    tl_sink sink = {.draft = &draft, .buffer = tl_scratch(ctx, BUFFER_BYTES)};
+    TL_TRY(tl_allocated(sink.buffer));
+
+    sink.error = tl_os_draft_open(path, (own.flags & TL_SAVE_EXCLUSIVE) != 0, &draft);
+    if (sink.error == 0) {
+        write(&sink, user);
+        flush(&sink);
+    }
+    int error = sink.error != 0 ? sink.error : tl_os_draft_publish(&draft);
+    tl_os_draft_close(&draft);
+    TL_REQUIRE(ctx, error != EISDIR && error != ESPIPE, TL_ERR_ARGUMENT,
+               "%s is a %s, not a regular file", tl_quote(path).text,
+               error == EISDIR ? "directory" : "pipe or device");
+    return error == 0 ? TL_OK : tl_fail_os(ctx, error, "cannot write %s", tl_quote(path).text);
+}

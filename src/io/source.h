@@ -1,0 +1,40 @@
+/* A file that is being loaded: what kind it is, and its bytes as text or as tensors. */
+#ifndef TL_IO_SOURCE_H
+#define TL_IO_SOURCE_H
+
+#include "os/file.h"
+#include "tenlane/files.h"
+#include "tensor/tensor.h"
+
+typedef struct tl_source {
+    const char *path;
+    tl_file file;
+    bool map;
+    tl_tensor *mapping; /* the whole file as bytes, once a tensor has needed it */
+    size_t head_bytes;
+    char head[512]; /* how the file starts, and then zeros */
+} tl_source;
+
+/* Fails with TL_ERR_FORMAT and a message that starts with the path. */
+#define tl_fail_source(ctx, source, format, ...) \
+    tl_fail(ctx, TL_ERR_FORMAT, "%s " format, tl_quote((source)->path).text, __VA_ARGS__)
+
+/* Checks the options, which may be NULL, and says whether they ask for mapping. */
+tl_status tl_read_load_options(tl_context *ctx, const tl_load_options *options, bool *map);
+
+/* Has `read` read the file at `path`, which is open only meanwhile. */
+typedef tl_status tl_reader_fn(tl_context *ctx, tl_source *source, void *user);
+tl_status tl_read_file(tl_context *ctx, const char *path, bool map, tl_reader_fn *read, void *user);
+
+/* Fails, calling the file cut off, unless it has this many bytes. */
+tl_status tl_source_needs(tl_context *ctx, const tl_source *source, uint64_t bytes);
+
+/* A header, which lasts until the call ends and is followed by a NUL. */
+tl_status tl_source_header(tl_context *ctx, const tl_source *source, uint64_t offset,
+                           uint64_t bytes, char **text);
+
+/* The gapless tensor that starts at `offset`. It is frozen if the source is to be mapped. */
+tl_status tl_source_tensor(tl_context *ctx, tl_source *source, const tl_tensor *description,
+                           uint64_t offset, bool big_endian, tl_tensor **out);
+
+#endif
