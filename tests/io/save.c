@@ -1,5 +1,6 @@
 /* Saving bundles, and what saving leaves behind when it cannot finish. */
 #include "support/files.h"
+#include "support/process.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -7,7 +8,6 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 static tl_bundle *bundle_of(int64_t bytes) {
@@ -75,20 +75,17 @@ FILE_TEST(save, a_failed_write_leaves_the_old_file_alone) {
     cr_assert_eq(count_files("."), 1);
 }
 
-/* The file size limit's signal ends the child in the middle of the data. */
+/* The file size limit's signal ends the process in the middle of the data. */
+static void die_while_saving(void *bundle) {
+    signal(SIGXFSZ, SIG_DFL);
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){1 << 19, 1 << 19});
+    tl_bundle_save(ctx, bundle, "f", NULL);
+}
+
 FILE_TEST(save, a_killed_process_leaves_the_old_file_alone) {
     assert_ok(tl_bundle_save(ctx, bundle_of(1), "f", NULL));
-    tl_bundle *large = bundle_of(1 << 20);
-    pid_t child = fork();
-    if (child == 0) {
-        signal(SIGXFSZ, SIG_DFL);
-        setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-        setrlimit(RLIMIT_FSIZE, &(struct rlimit){1 << 19, 1 << 19});
-        _exit((int)tl_bundle_save(ctx, large, "f", NULL));
-    }
-    int status = 0;
-    cr_assert(child > 0 && waitpid(child, &status, 0) == child);
-    cr_assert(WIFSIGNALED(status) && WTERMSIG(status) == SIGXFSZ);
+    cr_assert_eq(run_child(die_while_saving, bundle_of(1 << 20)), CHILD_SIGNALLED + SIGXFSZ);
     cr_assert_eq(size_in("f"), 1);
 
     int nameless = open(".", O_TMPFILE | O_WRONLY, 0600);
