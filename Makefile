@@ -27,7 +27,15 @@ OBJECTS := $(SOURCES:%.c=$(BUILD)/obj/%.o) $(foreach target,$(TARGETS), \
            $(patsubst %.c,$(BUILD)/obj/%_$(target)_32.o,$(BY_ISA) $(BY_WIDTH)) \
            $(BY_WIDTH:%.c=$(BUILD)/obj/%_$(target)_64.o))
 
-.PHONY: all libraries setup test test-c check-archive lint format clean
+# TENLANE_BLIS=require fails where there is no BLIS, and TENLANE_BLIS=off does not look.
+BLIS_INCLUDE := $(if $(filter off,$(TENLANE_BLIS)),, \
+                  $(shell CC='$(CC)' tests/build/blis.sh --find 2>/dev/null))
+ifneq ($(strip $(BLIS_INCLUDE))$(filter require,$(TENLANE_BLIS)),)
+OBJECTS += $(BUILD)/obj/blis_kernels.o
+BLIS_FLAGS := -DTL_HAVE_BLIS -isystem $(BLIS_INCLUDE)
+endif
+
+.PHONY: all libraries setup test test-c check-archive lint format clean FORCE
 all:
 	@$(MAKE) -j$(JOBS) libraries
 
@@ -50,6 +58,17 @@ $(BUILD)/obj/%.o: %.c
 	@mkdir -p $(@D)
 	@echo "  CC $<"
 	@$(COMPILE) -c $< -o $@
+
+# This file changes when the choice of BLIS does, so that a build follows an installation.
+$(BUILD)/obj/blis_choice: FORCE
+	@mkdir -p $(@D)
+	@echo '$(BLIS_FLAGS)' | cmp -s - $@ || echo '$(BLIS_FLAGS)' > $@
+
+$(BUILD)/obj/blis_kernels.o: $(BUILD)/obj/blis_choice tests/build/blis.sh
+	@CC='$(CC)' tests/build/blis.sh $(@D) > /dev/null
+
+$(BUILD)/obj/src/kernels/blis.o: BASE_FLAGS += $(BLIS_FLAGS)
+$(BUILD)/obj/src/kernels/blis.o: $(BUILD)/obj/blis_choice $(filter %/blis_kernels.o,$(OBJECTS))
 
 define kernel_rule
 $(BUILD)/obj/%_$(1)_$(2).o: %.c
@@ -82,7 +101,7 @@ setup:
 	@tests/build/setup.sh
 
 test:
-	@set -e; for target in $(TEST_TARGETS); do $(MAKE) $$target; done
+	@set -e; for target in $(TEST_TARGETS); do $(MAKE) TENLANE_BLIS=require $$target; done
 
 test-c:
 	@$(MAKE) -j$(JOBS) $(TEST_PROGRAMS)
@@ -96,6 +115,10 @@ lint:
 
 format:
 	@tests/build/lint.sh --fix
+
+# For scripts that need the flags above.
+print-%:
+	@echo '$($*)'
 
 clean:
 	rm -rf $(BUILD)

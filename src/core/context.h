@@ -26,6 +26,7 @@ typedef struct tl_cleanup {
     tl_cleanup_fn *run;
     void *first, *second;
     struct tl_cleanup *next;
+    bool allocated;
 } tl_cleanup;
 
 enum { TL_INLINE_CLEANUPS = 16, TL_NOTED_INPUTS = 16 };

@@ -29,4 +29,9 @@ static inline void *tl_scratch_of(tl_thread_scratch scratch, uint32_t thread) {
 tl_status tl_pool_replace(tl_context *ctx, uint32_t threads, const tl_cpu_set *cpus);
 void tl_pool_stop(tl_context *ctx);
 
+static inline tl_status tl_fail_unusable_cpus(tl_context *ctx, int os_error) {
+    return tl_failure(
+        tl_report(ctx, TL_ERR_ARGUMENT, os_error, "this process may use none of the listed CPUs"));
+}
+
 #endif

@@ -8,7 +8,7 @@
 typedef void tl_cast_kernel(size_t count, const void *from, void *to);
 
 typedef struct tl_copy_kernels {
-    tl_cast_kernel *cast[TL_DTYPE_END][TL_DTYPE_END]; /* [from][to]; NULL where they are equal */
+    tl_cast_kernel *cast[TL_DTYPE_END][TL_DTYPE_END]; /* [from][to] */
 
     /* Copies `count` elements of `size` bytes. Strides are in bytes, and `from`'s may be zero. */
     void (*strided)(size_t count, size_t size, const void *from, int64_t from_stride, void *to,

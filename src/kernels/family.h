@@ -49,6 +49,13 @@ enum { TL_DTYPE_END = TL_BOOL + 1, TL_MAX_OPERANDS = 5 };
 typedef void tl_map_kernel(size_t count, void *const *operands, const void *parameters,
                            int64_t position);
 
+static inline size_t tl_element_size(tl_dtype dtype) {
+    static const uint8_t sizes[TL_DTYPE_END] = {
+        [TL_F32] = 4, [TL_F64] = 8, [TL_F16] = 2, [TL_BF16] = 2, [TL_I8] = 1,
+        [TL_I16] = 2, [TL_I32] = 4, [TL_I64] = 8, [TL_U8] = 1,   [TL_BOOL] = 1};
+    return sizes[dtype];
+}
+
 static inline size_t tl_min_size(size_t a, size_t b) {
     return a < b ? a : b;
 }

@@ -60,12 +60,24 @@ static inline tl_status tl_check_destination(tl_context *ctx, const char *name,
     return tl_check_dtype(ctx, name, dst->dtype, allowed);
 }
 
+/* Checks that a caller's `shape` can be read, and that `rank` is within the limit. */
+static inline tl_status tl_check_shape_argument(tl_context *ctx, const int64_t *shape,
+                                                size_t rank) {
+    TL_REQUIRE(ctx, rank <= TL_MAX_RANK, TL_ERR_LIMIT, "rank %zu is past the limit of %d", rank,
+               TL_MAX_RANK);
+    TL_REQUIRE(ctx, shape != NULL || rank == 0, TL_ERR_ARGUMENT, "shape is NULL");
+    return TL_OK;
+}
+
 tl_status tl_check_rank(tl_context *ctx, const char *name, const tl_tensor *x, size_t least,
                         size_t most);
 tl_status tl_check_shape(tl_context *ctx, const char *name, const tl_tensor *x,
                          const int64_t *shape, size_t rank);
 tl_status tl_check_broadcasts_to(tl_context *ctx, const char *name, const tl_tensor *x,
                                  const int64_t *shape, size_t rank);
+
+/* Checks that `value`, less its fraction, is in the range of `dtype` if that is an integer one. */
+tl_status tl_check_value(tl_context *ctx, const char *name, double value, tl_dtype dtype);
 
 bool tl_has_shape(const tl_tensor *x, const int64_t *shape, size_t rank);
 

@@ -34,6 +34,10 @@ tl_status tl_temporary(tl_context *ctx, tl_dtype dtype, const int64_t *shape, si
 /* Destroys `tensor` when the call ends, or now on failure. */
 tl_status tl_destroy_later(tl_context *ctx, tl_tensor *tensor);
 
+/* A new, writable copy of `x` in this dtype and layout. TL_LAYOUT_ANY keeps its axis order. */
+tl_status tl_duplicate(tl_context *ctx, const tl_tensor *x, tl_dtype dtype, tl_layout layout,
+                       tl_tensor **out);
+
 /* Replaces `*x` by a temporary copy in this dtype and layout. */
 tl_status tl_snapshot(tl_context *ctx, const tl_tensor **x, tl_dtype dtype, tl_layout layout);
 

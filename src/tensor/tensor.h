@@ -3,7 +3,11 @@
 #define TL_TENSOR_TENSOR_H
 
 #include "core/context.h"
+#include "kernels/family.h"
 #include "tenlane/tensor.h"
+
+/* A tensor has at most 2^56 elements, so no count, stride or offset in bytes overflows. */
+enum { TL_COUNT_BITS = 56 };
 
 /* Memory that something other than the heap owns. */
 typedef struct tl_foreign_memory {
@@ -38,7 +42,7 @@ struct tl_storage {
 
 /* The order of the axes in memory. */
 typedef enum {
-    TL_LAYOUT_ANY,           /* any strides; row-major where a tensor has to be made */
+    TL_LAYOUT_ANY,           /* any strides */
     TL_LAYOUT_ROW_MAJOR,     /* no gaps */
     TL_LAYOUT_CHANNELS_LAST, /* no gaps, and axis 1 is innermost */
 } tl_layout;
@@ -53,13 +57,6 @@ static inline int64_t tl_shape_count(const int64_t *shape, size_t rank) {
 
 static inline int64_t tl_count(const tl_tensor *x) {
     return tl_shape_count(x->shape, x->rank);
-}
-
-static inline size_t tl_element_size(tl_dtype dtype) {
-    static const uint8_t sizes[] = {
-        [TL_F32] = 4, [TL_F64] = 8, [TL_F16] = 2, [TL_BF16] = 2, [TL_I8] = 1,
-        [TL_I16] = 2, [TL_I32] = 4, [TL_I64] = 8, [TL_U8] = 1,   [TL_BOOL] = 1};
-    return sizes[dtype];
 }
 
 static inline size_t tl_bytes(const tl_tensor *x) {
@@ -80,6 +77,9 @@ void tl_set_layout(tl_tensor *x, tl_layout layout);
 void tl_set_layout_like(tl_tensor *x, const tl_tensor *like);
 
 bool tl_has_layout(const tl_tensor *x, tl_layout layout);
+
+/* The axes of `x` from the innermost in memory to the outermost. */
+void tl_memory_order(const tl_tensor *x, size_t order[TL_MAX_RANK]);
 
 /* The layout that an image operation's new result takes from its input `x`. */
 tl_layout tl_image_layout(const tl_tensor *x);

@@ -25,6 +25,11 @@ extern tl_context *ctx;
 void fixture_open(void);
 void fixture_close(void);
 
+tl_live_counts live_counts(const tl_runtime *of);
+
+/* Destroys a runtime, and fails the test if anything of it is still alive. */
+void destroy_unleaked(tl_runtime *finished);
+
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
 /* Each stands for two arguments: an array and its length. */

@@ -1,0 +1,212 @@
+/* The thread pool behind the parallel loop.
+ *
+ * A loop is cut into tasks, which threads claim from one word, so a worker that is asleep or
+ * descheduled delays no one. The caller claims from the front and the workers from the back: a
+ * thread then meets the same items in loop after loop, while they are still in its cache. */
+#include "core/parallel.h"
+
+#include "kernels/family.h"
+#include "os/futex.h"
+#include "os/thread.h"
+
+#include <errno.h>
+#include <stdalign.h>
+#include <string.h>
+
+/* Waking a sleeper takes 10 to 40 microseconds, so spinning for longer gains little. */
+enum { SPIN_NS = 50000, TASKS_PER_THREAD = 8 };
+
+typedef struct tl_pool tl_pool;
+
+typedef struct worker {
+    tl_pool *pool;
+    pthread_t handle;
+    uint32_t thread;
+} worker;
+
+struct tl_pool {
+    uint64_t process;
+    uint32_t worker_count;
+
+    /* The loop. A thread reads it only while it holds an unfinished task, which the caller waits
+     * for, so a late thread never sees it change. */
+    alignas(TL_ALIGNMENT) tl_task_fn *task;
+    const void *job;
+    size_t count, task_count;
+    uint64_t float_mode;
+
+    /* These are sequentially consistent. Each side of a sleep first says that it sleeps, or that
+     * there is news, and then looks at what the other said, so no wake-up is lost. */
+    _Atomic uint64_t unclaimed; /* the first such task, and in the upper half one past the last */
+    _Atomic uint32_t unfinished;
+    _Atomic uint32_t announcements;
+    _Atomic uint32_t sleepers;
+    atomic_bool caller_sleeps, stopping;
+
+    alignas(TL_ALIGNMENT) worker workers[];
+};
+
+/* If the word has come round to the same value in a later loop, the claim is a good one there. */
+static bool claim(tl_pool *pool, bool from_front, size_t *task) {
+    uint64_t range = atomic_load(&pool->unclaimed);
+    uint64_t change = from_front ? 1 : -((uint64_t)1 << 32);
+    while ((uint32_t)range != range >> 32) {
+        if (atomic_compare_exchange_weak(&pool->unclaimed, &range, range + change)) {
+            *task = from_front ? (uint32_t)range : (range >> 32) - 1;
+            return true;
+        }
+    }
+    return false;
+}
+
+static size_t first_item(const tl_pool *pool, size_t task) {
+    return task * (pool->count / pool->task_count) +
+           task * (pool->count % pool->task_count) / pool->task_count;
+}
+
+static void run_tasks(tl_pool *pool, uint32_t thread) {
+    uint32_t done = 0;
+    for (size_t task = 0; claim(pool, thread == 0, &task); done++) {
+        if (thread != 0 && done == 0) {
+            tl_os_set_float_mode(pool->float_mode);
+        }
+        pool->task(pool->job, first_item(pool, task), first_item(pool, task + 1), thread);
+    }
+    if (done != 0 && atomic_fetch_sub(&pool->unfinished, done) == done &&
+        atomic_load(&pool->caller_sleeps)) {
+        tl_os_futex_wake(&pool->unfinished, 1, TL_FUTEX_PRIVATE);
+    }
+}
+
+static void *work(void *argument) {
+    const worker *self = argument;
+    tl_pool *pool = self->pool;
+    for (;;) {
+        uint32_t seen = atomic_load(&pool->announcements);
+        if (atomic_load(&pool->stopping)) {
+            return NULL;
+        }
+        run_tasks(pool, self->thread);
+        if (!tl_os_spin_while(&pool->announcements, seen, SPIN_NS)) {
+            atomic_fetch_add(&pool->sleepers, 1);
+            tl_os_futex_wait(&pool->announcements, seen, -1, TL_FUTEX_PRIVATE);
+            atomic_fetch_sub(&pool->sleepers, 1);
+        }
+    }
+}
+
+static void announce(tl_pool *pool, int32_t workers_wanted) {
+    atomic_fetch_add(&pool->announcements, 1);
+    if (atomic_load(&pool->sleepers) != 0) {
+        tl_os_futex_wake(&pool->announcements, workers_wanted, TL_FUTEX_PRIVATE);
+    }
+}
+
+static void wait_for_workers(tl_pool *pool) {
+    for (uint32_t left = 0; (left = atomic_load(&pool->unfinished)) != 0;) {
+        if (!tl_os_spin_while(&pool->unfinished, left, SPIN_NS)) {
+            atomic_store(&pool->caller_sleeps, true);
+            tl_os_futex_wait(&pool->unfinished, left, -1, TL_FUTEX_PRIVATE);
+            atomic_store(&pool->caller_sleeps, false);
+        }
+    }
+}
+
+/* An inherited pool has no threads, and its handles may name new ones, so they are left alone. */
+static void destroy_pool(tl_pool *pool) {
+    if (pool != NULL && pool->process == tl_process_number(tl_runtime_of(pool))) {
+        atomic_store(&pool->stopping, true);
+        announce(pool, INT32_MAX);
+        for (uint32_t i = 0; i < pool->worker_count; i++) {
+            tl_os_thread_join(pool->workers[i].handle);
+        }
+    }
+    tl_release(pool);
+}
+
+static tl_status create_pool(tl_context *ctx, uint32_t threads, const tl_cpu_set *cpus,
+                             tl_pool **out) {
+    tl_pool *pool = tl_allocate(ctx, sizeof *pool + (threads - 1) * sizeof(worker));
+    TL_TRY(tl_allocated(pool));
+    memset(pool, 0, sizeof *pool);
+    pool->process = tl_process_number(ctx->runtime);
+    cpus = tl_cpu_set_count(cpus) != 0 ? cpus : NULL;
+    for (uint32_t thread = 1; thread < threads; thread++) {
+        worker *next = &pool->workers[pool->worker_count];
+        *next = (worker){.pool = pool, .thread = thread};
+        int os_error = tl_os_thread_start(&next->handle, work, next, cpus);
+        if (os_error != 0) {
+            destroy_pool(pool);
+            return os_error == EINVAL && cpus != NULL
+                       ? tl_fail_unusable_cpus(ctx, os_error)
+                       : tl_fail_os(ctx, os_error, "cannot start thread %" PRIu32 " of %" PRIu32,
+                                    thread + 1, threads);
+        }
+        pool->worker_count++;
+    }
+    *out = pool;
+    return TL_OK;
+}
+
+/* The context lets go of a pool before that is freed, so a child forked in between frees none
+ * twice. */
+static void install(tl_context *ctx, tl_pool *pool) {
+    tl_pool *old = ctx->pool;
+    ctx->pool = pool;
+    destroy_pool(old);
+}
+
+tl_status tl_pool_replace(tl_context *ctx, uint32_t threads, const tl_cpu_set *cpus) {
+    tl_pool *pool = NULL;
+    if (threads > 1) {
+        TL_TRY(create_pool(ctx, threads, cpus, &pool));
+    }
+    install(ctx, pool);
+    ctx->threads = threads;
+    return TL_OK;
+}
+
+void tl_pool_stop(tl_context *ctx) {
+    install(ctx, NULL);
+}
+
+/* A forked child starts its own workers here. If it cannot, this loop runs on the caller alone. */
+static bool has_workers(tl_context *ctx) {
+    return ctx->pool->process == tl_process_number(ctx->runtime) ||
+           tl_pool_replace(ctx, ctx->threads, &ctx->cpus) == TL_OK;
+}
+
+void tl_parallel(tl_context *ctx, size_t count, double item_cycles, tl_task_fn *task,
+                 const void *job) {
+    size_t task_count = 1;
+    if (ctx->threads > 1) {
+        double worthwhile = (double)count * item_cycles / ctx->task_cycles;
+        task_count = tl_min_size(count, (size_t)ctx->threads * TASKS_PER_THREAD);
+        task_count = worthwhile < (double)task_count ? (size_t)worthwhile : task_count;
+        task_count -=
+            task_count > ctx->threads && task_count < count ? task_count % ctx->threads : 0;
+    }
+    if (task_count <= 1 || !has_workers(ctx)) {
+        if (count != 0) {
+            task(job, 0, count, 0);
+        }
+        return;
+    }
+    tl_pool *pool = ctx->pool;
+    pool->task = task;
+    pool->job = job;
+    pool->count = count;
+    pool->task_count = task_count;
+    pool->float_mode = tl_os_float_mode();
+    atomic_store(&pool->unfinished, (uint32_t)task_count);
+    atomic_store(&pool->unclaimed, (uint64_t)task_count << 32);
+    announce(pool, (int32_t)task_count - 1);
+    run_tasks(pool, 0);
+    wait_for_workers(pool);
+}
+
+tl_status tl_scratch_per_thread(tl_context *ctx, size_t bytes, tl_thread_scratch *scratch) {
+    scratch->stride = tl_size_aligned(bytes);
+    scratch->base = tl_scratch(ctx, tl_size_product(scratch->stride, ctx->threads));
+    return tl_allocated(scratch->base);
+}

@@ -1,0 +1,149 @@
+/* Creating, describing and destroying runtimes. */
+#include "core/runtime.h"
+
+#include "core/memory.h"
+#include "core/options.h"
+#include "kernels/blis.h"
+#include "os/allocator.h"
+#include "os/cpu.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define FAIL(status, os_error, ...) \
+    tl_failure(tl_report_to(error, "runtime_create", status, os_error, __VA_ARGS__))
+
+static tl_status check_options(const tl_runtime_options *options, tl_error *error) {
+    if ((options->allocate == NULL) != (options->deallocate == NULL)) {
+        return FAIL(TL_ERR_ARGUMENT, 0, "set both allocate and deallocate, or neither");
+    }
+    if (options->max_isa > TL_ISA_AVX2) {
+        return FAIL(TL_ERR_ARGUMENT, 0, "unknown max_isa: %" PRIu32, options->max_isa);
+    }
+    if (options->flags & ~(uint32_t)(TL_RUNTIME_PRIVATE_NAMESPACE | TL_RUNTIME_NO_BLIS)) {
+        return FAIL(TL_ERR_ARGUMENT, 0, "unknown flags: 0x%" PRIx32, options->flags);
+    }
+    if ((options->flags & TL_RUNTIME_PRIVATE_NAMESPACE) && options->shared_namespace != NULL) {
+        return FAIL(TL_ERR_ARGUMENT, 0, "a private namespace cannot also be given a name");
+    }
+    if (options->shared_directory != NULL && options->shared_directory[0] == '\0') {
+        return FAIL(TL_ERR_ARGUMENT, 0, "shared_directory is empty");
+    }
+    return TL_OK;
+}
+
+static tl_status copy_text(const char *name, const char *text, char *copy, size_t capacity,
+                           tl_error *error) {
+    size_t length = strlen(text);
+    if (length >= capacity) {
+        return FAIL(TL_ERR_LIMIT, 0, "%s has %zu bytes, and the limit is %zu", name, length,
+                    capacity - 1);
+    }
+    memcpy(copy, text, length + 1);
+    return TL_OK;
+}
+
+static tl_status choose_names(tl_runtime *runtime, const tl_runtime_options *options,
+                              tl_error *error) {
+    const char *directory = options->shared_directory ? options->shared_directory : "/dev/shm";
+    TL_TRY(copy_text("shared_directory", directory, runtime->shared_directory,
+                     sizeof runtime->shared_directory, error));
+    if (options->flags & TL_RUNTIME_PRIVATE_NAMESPACE) {
+        uint64_t random[2];
+        int os_error = tl_os_entropy(random, sizeof random);
+        if (os_error != 0) {
+            return FAIL(tl_status_of_errno(os_error), os_error, "no entropy for a namespace");
+        }
+        snprintf(runtime->shared_namespace, sizeof runtime->shared_namespace,
+                 "%016" PRIx64 "%08" PRIx32, random[0], (uint32_t)random[1]);
+    } else if (options->shared_namespace != NULL) {
+        TL_TRY(copy_text("shared_namespace", options->shared_namespace, runtime->shared_namespace,
+                         sizeof runtime->shared_namespace, error));
+    }
+    return TL_OK;
+}
+
+static void choose_kernels(tl_runtime *runtime, const tl_runtime_options *options) {
+    tl_isa best = tl_os_best_isa();
+    runtime->isa =
+        options->max_isa != TL_ISA_BEST && options->max_isa < best ? options->max_isa : best;
+    const tl_blis_kernel *blis = tl_blis_kernel_for(runtime->isa, TL_F32);
+    runtime->use_blis = blis != NULL && !(options->flags & TL_RUNTIME_NO_BLIS);
+    snprintf(runtime->kernels, sizeof runtime->kernels, "%s, %s%s",
+             runtime->isa == TL_ISA_AVX2 ? "avx2+fma" : "portable",
+             runtime->use_blis ? "BLIS " : "no BLIS", runtime->use_blis ? blis->name : "");
+}
+
+tl_status tl_runtime_create(const tl_runtime_options *options, tl_error *error, tl_runtime **out) {
+    if (out == NULL) {
+        return FAIL(TL_ERR_ARGUMENT, 0, "out is NULL");
+    }
+    *out = NULL;
+    tl_runtime_options own;
+    const char *problem =
+        tl_copy_options(options, &own, sizeof own, TL_SIZE_THROUGH(&own, shared_namespace));
+    if (problem != NULL) {
+        return FAIL(TL_ERR_ARGUMENT, 0, "%s", problem);
+    }
+    TL_TRY(check_options(&own, error));
+
+    tl_runtime settings = {
+        .allocate = own.allocate ? own.allocate : tl_os_allocate,
+        .deallocate = own.deallocate ? own.deallocate : tl_os_deallocate,
+        .user = own.user,
+        .memory_limit = own.memory_limit ? own.memory_limit : UINT64_MAX,
+        .holders = 1,
+    };
+    TL_TRY(choose_names(&settings, &own, error));
+    choose_kernels(&settings, &own);
+
+    tl_runtime *runtime = settings.allocate(own.user, sizeof *runtime, TL_ALIGNMENT);
+    if (runtime == NULL) {
+        return FAIL(TL_ERR_MEMORY, 0, "the allocator refused %zu bytes", sizeof *runtime);
+    }
+    memcpy(runtime, &settings, sizeof settings);
+    tl_os_fork_watch_open(&runtime->fork_watch);
+    if (error != NULL) {
+        *error = (tl_error){0};
+    }
+    *out = runtime;
+    return TL_OK;
+}
+
+void tl_runtime_retain(tl_runtime *runtime) {
+    atomic_fetch_add(&runtime->holders, 1);
+}
+
+void tl_runtime_destroy(tl_runtime *runtime) {
+    if (runtime != NULL && atomic_fetch_sub(&runtime->holders, 1) == 1) {
+        tl_heaps_free(runtime);
+        tl_os_fork_watch_close(&runtime->fork_watch);
+        runtime->deallocate(runtime->user, runtime, sizeof *runtime, TL_ALIGNMENT);
+    }
+}
+
+tl_status tl_runtime_live_counts(const tl_runtime *runtime, tl_live_counts *counts) {
+    if (runtime == NULL || counts == NULL || counts->size < TL_SIZE_THROUGH(counts, peak_bytes)) {
+        return TL_ERR_ARGUMENT;
+    }
+    tl_live_counts own = {.size = counts->size};
+    tl_heaps_count(runtime, &own);
+    memcpy(counts, &own, tl_min_size(own.size, sizeof own));
+    return TL_OK;
+}
+
+tl_isa tl_runtime_isa(const tl_runtime *runtime) {
+    return runtime != NULL ? runtime->isa : TL_ISA_BEST;
+}
+
+const char *tl_runtime_kernels(const tl_runtime *runtime) {
+    return runtime != NULL ? runtime->kernels : "";
+}
+
+const char *tl_runtime_shared_directory(const tl_runtime *runtime) {
+    return runtime != NULL ? runtime->shared_directory : "";
+}
+
+const char *tl_runtime_shared_namespace(const tl_runtime *runtime) {
+    return runtime != NULL ? runtime->shared_namespace : "";
+}

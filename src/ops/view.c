@@ -1,0 +1,203 @@
+/* The public views: check the arguments, then make a handle. */
+#include "tenlane/view.h"
+
+#include "tensor/result.h"
+#include "tensor/view.h"
+
+static tl_status publish(tl_context *ctx, tl_tensor view, tl_tensor **out) {
+    return tl_tensor_handle(ctx, &view, out);
+}
+
+static tl_status alias(tl_context *ctx, const tl_tensor *x, bool read_only, tl_tensor **out) {
+    TL_REQUIRE_POINTER(ctx, x);
+    tl_tensor view = *x;
+    view.read_only |= read_only;
+    return publish(ctx, view, out);
+}
+
+/* Describes `shape` with its -1, if it has one, worked out from the elements of `x`. */
+static tl_status complete_shape(tl_context *ctx, const tl_tensor *x, const int64_t *shape,
+                                size_t rank, tl_tensor *target) {
+    TL_TRY(tl_check_shape_argument(ctx, shape, rank));
+    int64_t sizes[TL_MAX_RANK] = {0};
+    size_t unknown = rank;
+    for (size_t axis = 0; axis < rank; axis++) {
+        TL_REQUIRE(ctx, shape[axis] != -1 || unknown == rank, TL_ERR_SHAPE,
+                   "more than one size is -1: %s", tl_shape_text(shape, rank).text);
+        unknown = shape[axis] == -1 ? axis : unknown;
+        sizes[axis] = shape[axis] == -1 ? 1 : shape[axis];
+    }
+    TL_TRY(tl_describe(ctx, x->dtype, sizes, rank, target));
+    int64_t known = tl_count(target);
+    if (unknown != rank) {
+        TL_REQUIRE(ctx, known != 0, TL_ERR_SHAPE, "-1 could be any size in %s",
+                   tl_shape_text(shape, rank).text);
+        target->shape[unknown] = tl_count(x) / known;
+    }
+    TL_REQUIRE(ctx, tl_count(target) == tl_count(x), TL_ERR_SHAPE,
+               "the %" PRId64 " elements of %s do not fit %s", tl_count(x), tl_shape_of(x).text,
+               tl_shape_text(shape, rank).text);
+    return TL_OK;
+}
+
+static tl_status reshape(tl_context *ctx, const tl_tensor *x, const int64_t *shape, size_t rank,
+                         bool may_copy, tl_tensor **out) {
+    TL_REQUIRE_POINTER(ctx, x);
+    tl_tensor target;
+    TL_TRY(complete_shape(ctx, x, shape, rank, &target));
+    tl_tensor view;
+    if (tl_reshaped(x, target.shape, rank, &view)) {
+        return publish(ctx, view, out);
+    }
+    TL_REQUIRE(ctx, may_copy, TL_ERR_SHAPE,
+               "shape %s with strides %s cannot be seen as %s without a copy: use reshape",
+               tl_shape_of(x).text, tl_shape_text(x->strides, x->rank).text,
+               tl_shape_of(&target).text);
+    TL_TRY(tl_duplicate(ctx, x, x->dtype, TL_LAYOUT_ROW_MAJOR, out));
+    tl_reshaped(*out, target.shape, rank, *out);
+    return TL_OK;
+}
+
+static tl_status transpose(tl_context *ctx, const tl_tensor *x, int32_t axis_a, int32_t axis_b,
+                           tl_tensor **out) {
+    TL_REQUIRE_POINTER(ctx, x);
+    size_t a;
+    size_t b;
+    TL_TRY(tl_resolve_axis(ctx, x->rank, axis_a, &a));
+    TL_TRY(tl_resolve_axis(ctx, x->rank, axis_b, &b));
+    return publish(ctx, tl_transposed(x, a, b), out);
+}
+
+static tl_status permute(tl_context *ctx, const tl_tensor *x, const int32_t *axes,
+                         size_t axis_count, tl_tensor **out) {
+    TL_REQUIRE_POINTER(ctx, x);
+    TL_REQUIRE(ctx, axis_count == x->rank, TL_ERR_SHAPE, "%zu axes were given for shape %s",
+               axis_count, tl_shape_of(x).text);
+    TL_REQUIRE(ctx, axes != NULL || axis_count == 0, TL_ERR_ARGUMENT, "axes is NULL");
+    tl_tensor view = *x;
+    bool used[TL_MAX_RANK] = {0};
+    for (size_t i = 0; i < axis_count; i++) {
+        size_t axis;
+        TL_TRY(tl_resolve_axis(ctx, x->rank, axes[i], &axis));
+        TL_REQUIRE(ctx, !used[axis], TL_ERR_SHAPE, "axis %zu is given twice", axis);
+        used[axis] = true;
+        view.shape[i] = x->shape[axis];
+        view.strides[i] = x->strides[axis];
+    }
+    return publish(ctx, view, out);
+}
+
+static tl_status resolve_real_axis(tl_context *ctx, const tl_tensor *x, int32_t axis,
+                                   size_t *resolved) {
+    TL_REQUIRE_POINTER(ctx, x);
+    TL_TRY(tl_check_rank(ctx, "x", x, 1, TL_MAX_RANK));
+    return tl_resolve_axis(ctx, x->rank, axis, resolved);
+}
+
+static int64_t clamp_bound(int64_t bound, int64_t size) {
+    bound += bound < 0 ? size : 0;
+    return bound < 0 ? 0 : bound > size ? size : bound;
+}
+
+static tl_status slice(tl_context *ctx, const tl_tensor *x, int32_t axis, int64_t start,
+                       int64_t stop, int64_t step, tl_tensor **out) {
+    size_t along;
+    TL_TRY(resolve_real_axis(ctx, x, axis, &along));
+    TL_REQUIRE(ctx, step > 0, TL_ERR_ARGUMENT, "step is %" PRId64 ", and must be positive", step);
+    start = clamp_bound(start, x->shape[along]);
+    stop = clamp_bound(stop, x->shape[along]);
+    int64_t count = stop > start ? (stop - start - 1) / step + 1 : 0;
+    return publish(ctx, tl_sliced(x, along, start, count, step), out);
+}
+
+static tl_status select_index(tl_context *ctx, const tl_tensor *x, int32_t axis, int64_t index,
+                              tl_tensor **out) {
+    size_t along;
+    TL_TRY(resolve_real_axis(ctx, x, axis, &along));
+    int64_t size = x->shape[along];
+    TL_REQUIRE(ctx, index >= -size && index < size, TL_ERR_INDEX,
+               "index %" PRId64 " is out of range for axis %zu of %s", index, along,
+               tl_shape_of(x).text);
+    return publish(ctx, tl_selected(x, along, index < 0 ? index + size : index), out);
+}
+
+static tl_status squeeze(tl_context *ctx, const tl_tensor *x, int32_t axis, tl_tensor **out) {
+    TL_REQUIRE_POINTER(ctx, x);
+    size_t along;
+    TL_TRY(tl_resolve_axis(ctx, x->rank, axis, &along));
+    return publish(ctx, x->rank != 0 && x->shape[along] == 1 ? tl_selected(x, along, 0) : *x, out);
+}
+
+static tl_status unsqueeze(tl_context *ctx, const tl_tensor *x, int32_t axis, tl_tensor **out) {
+    TL_REQUIRE_POINTER(ctx, x);
+    size_t along;
+    TL_TRY(tl_check_shape_argument(ctx, x->shape, x->rank + 1));
+    TL_TRY(tl_resolve_axis(ctx, x->rank + 1, axis, &along));
+    return publish(ctx, tl_unsqueezed(x, along), out);
+}
+
+static tl_status broadcast(tl_context *ctx, const tl_tensor *x, const int64_t *shape, size_t rank,
+                           tl_tensor **out) {
+    TL_REQUIRE_POINTER(ctx, x);
+    TL_TRY(tl_check_shape_argument(ctx, shape, rank));
+    int64_t sizes[TL_MAX_RANK] = {0};
+    for (size_t axis = 0; axis < rank; axis++) {
+        size_t back = rank - axis;
+        sizes[axis] = shape[axis] == -1 && back <= x->rank ? x->shape[x->rank - back] : shape[axis];
+    }
+    tl_tensor target;
+    TL_TRY(tl_describe(ctx, x->dtype, sizes, rank, &target));
+    TL_TRY(tl_check_broadcasts_to(ctx, "x", x, sizes, rank));
+    return publish(ctx, tl_broadcast_to(x, sizes, rank), out);
+}
+
+tl_status tl_tensor_alias(tl_context *ctx, const tl_tensor *x, tl_tensor **out) {
+    return TL_CALL_OUT(ctx, "alias", out, alias(ctx, x, false, out));
+}
+
+tl_status tl_tensor_read_only(tl_context *ctx, const tl_tensor *x, tl_tensor **out) {
+    return TL_CALL_OUT(ctx, "read_only", out, alias(ctx, x, true, out));
+}
+
+tl_status tl_tensor_view(tl_context *ctx, const tl_tensor *x, const int64_t *shape, size_t rank,
+                         tl_tensor **out) {
+    return TL_CALL_OUT(ctx, "view", out, reshape(ctx, x, shape, rank, false, out));
+}
+
+tl_status tl_tensor_reshape(tl_context *ctx, const tl_tensor *x, const int64_t *shape, size_t rank,
+                            tl_tensor **out) {
+    return TL_CALL_OUT(ctx, "reshape", out, reshape(ctx, x, shape, rank, true, out));
+}
+
+tl_status tl_tensor_transpose(tl_context *ctx, const tl_tensor *x, int32_t axis_a, int32_t axis_b,
+                              tl_tensor **out) {
+    return TL_CALL_OUT(ctx, "transpose", out, transpose(ctx, x, axis_a, axis_b, out));
+}
+
+tl_status tl_tensor_permute(tl_context *ctx, const tl_tensor *x, const int32_t *axes,
+                            size_t axis_count, tl_tensor **out) {
+    return TL_CALL_OUT(ctx, "permute", out, permute(ctx, x, axes, axis_count, out));
+}
+
+tl_status tl_tensor_slice(tl_context *ctx, const tl_tensor *x, int32_t axis, int64_t start,
+                          int64_t stop, int64_t step, tl_tensor **out) {
+    return TL_CALL_OUT(ctx, "slice", out, slice(ctx, x, axis, start, stop, step, out));
+}
+
+tl_status tl_tensor_select(tl_context *ctx, const tl_tensor *x, int32_t axis, int64_t index,
+                           tl_tensor **out) {
+    return TL_CALL_OUT(ctx, "select", out, select_index(ctx, x, axis, index, out));
+}
+
+tl_status tl_tensor_squeeze(tl_context *ctx, const tl_tensor *x, int32_t axis, tl_tensor **out) {
+    return TL_CALL_OUT(ctx, "squeeze", out, squeeze(ctx, x, axis, out));
+}
+
+tl_status tl_tensor_unsqueeze(tl_context *ctx, const tl_tensor *x, int32_t axis, tl_tensor **out) {
+    return TL_CALL_OUT(ctx, "unsqueeze", out, unsqueeze(ctx, x, axis, out));
+}
+
+tl_status tl_tensor_broadcast(tl_context *ctx, const tl_tensor *x, const int64_t *shape,
+                              size_t rank, tl_tensor **out) {
+    return TL_CALL_OUT(ctx, "broadcast", out, broadcast(ctx, x, shape, rank, out));
+}

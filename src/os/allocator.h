@@ -1,0 +1,10 @@
+/* The allocator hooks that a runtime has unless it is given others. */
+#ifndef TL_OS_ALLOCATOR_H
+#define TL_OS_ALLOCATOR_H
+
+#include <stddef.h>
+
+void *tl_os_allocate(void *user, size_t size, size_t alignment);
+void tl_os_deallocate(void *user, void *memory, size_t size, size_t alignment);
+
+#endif

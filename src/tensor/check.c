@@ -1,0 +1,100 @@
+/* The checks that operations start with. */
+#include "tensor/check.h"
+
+#include <stdio.h>
+
+tl_status tl_check_dtype(tl_context *ctx, const char *name, tl_dtype dtype, tl_dtypes allowed) {
+    TL_REQUIRE(ctx, dtype != 0 && dtype < TL_DTYPE_END, TL_ERR_DTYPE, "unknown dtype: %" PRIu32,
+               dtype);
+    if (allowed & TL_ONLY(dtype)) {
+        return TL_OK;
+    }
+    tl_text list = {""};
+    size_t used = 0;
+    for (tl_dtype each = 1; each < TL_DTYPE_END; each++) {
+        if (allowed & TL_ONLY(each)) {
+            allowed &= ~TL_ONLY(each);
+            const char *before = used == 0 ? "" : allowed != 0 ? ", " : " or ";
+            used += (size_t)snprintf(list.text + used, sizeof list.text - used, "%s%s", before,
+                                     tl_dtype_name(each));
+        }
+    }
+    return tl_fail(ctx, TL_ERR_DTYPE, "%s is %s, which is not supported: expected %s", name,
+                   tl_dtype_name(dtype), list.text);
+}
+
+tl_status tl_check_rank(tl_context *ctx, const char *name, const tl_tensor *x, size_t least,
+                        size_t most) {
+    if (x->rank >= least && x->rank <= most) {
+        return TL_OK;
+    }
+    const char *bound = least == most ? "" : x->rank < least ? "at least " : "at most ";
+    return tl_fail(ctx, TL_ERR_SHAPE, "%s has shape %s, expected rank %s%zu", name,
+                   tl_shape_of(x).text, bound, x->rank < least ? least : most);
+}
+
+bool tl_has_shape(const tl_tensor *x, const int64_t *shape, size_t rank) {
+    bool same = x->rank == rank;
+    for (size_t axis = 0; same && axis < rank; axis++) {
+        same = x->shape[axis] == shape[axis];
+    }
+    return same;
+}
+
+tl_status tl_check_shape(tl_context *ctx, const char *name, const tl_tensor *x,
+                         const int64_t *shape, size_t rank) {
+    TL_REQUIRE(ctx, tl_has_shape(x, shape, rank), TL_ERR_SHAPE, "%s has shape %s, expected %s",
+               name, tl_shape_of(x).text, tl_shape_text(shape, rank).text);
+    return TL_OK;
+}
+
+tl_status tl_check_broadcasts_to(tl_context *ctx, const char *name, const tl_tensor *x,
+                                 const int64_t *shape, size_t rank) {
+    bool fits = x->rank <= rank;
+    for (size_t back = 1; fits && back <= x->rank; back++) {
+        fits = x->shape[x->rank - back] == 1 || x->shape[x->rank - back] == shape[rank - back];
+    }
+    TL_REQUIRE(ctx, fits, TL_ERR_SHAPE, "%s has shape %s, which does not broadcast to %s", name,
+               tl_shape_of(x).text, tl_shape_text(shape, rank).text);
+    return TL_OK;
+}
+
+tl_status tl_resolve_axis(tl_context *ctx, size_t rank, int32_t axis, size_t *resolved) {
+    int32_t count = rank != 0 ? (int32_t)rank : 1;
+    TL_REQUIRE(ctx, axis >= -count && axis < count, TL_ERR_SHAPE,
+               "axis %" PRId32 " is out of range: expected %" PRId32 " to %" PRId32, axis, -count,
+               count - 1);
+    *resolved = (size_t)(axis < 0 ? axis + count : axis);
+    return TL_OK;
+}
+
+tl_status tl_broadcast_shapes(tl_context *ctx, int64_t *shape, size_t *rank, const int64_t *other,
+                              size_t other_rank) {
+    size_t both_rank = tl_max_size(*rank, other_rank);
+    int64_t both[TL_MAX_RANK] = {0};
+    for (size_t back = 1; back <= both_rank; back++) {
+        int64_t a = back <= *rank ? shape[*rank - back] : 1;
+        int64_t b = back <= other_rank ? other[other_rank - back] : 1;
+        TL_REQUIRE(ctx, a == b || a == 1 || b == 1, TL_ERR_SHAPE,
+                   "shapes do not broadcast: %s and %s", tl_shape_text(shape, *rank).text,
+                   tl_shape_text(other, other_rank).text);
+        both[both_rank - back] = a == 1 ? b : a;
+    }
+    for (size_t axis = 0; axis < both_rank; axis++) {
+        shape[axis] = both[axis];
+    }
+    *rank = both_rank;
+    return TL_OK;
+}
+
+tl_status tl_check_value(tl_context *ctx, const char *name, double value, tl_dtype dtype) {
+    if (!(TL_INTEGERS & TL_ONLY(dtype))) {
+        return TL_OK;
+    }
+    int64_t most = dtype == TL_U8 ? UINT8_MAX : INT64_MAX >> (64 - 8 * tl_element_size(dtype));
+    int64_t least = dtype == TL_U8 ? 0 : -most - 1;
+    TL_REQUIRE(ctx, value - (double)least > -1 && value < (double)most + 1, TL_ERR_ARGUMENT,
+               "%s does not fit %s, which holds %" PRId64 " to %" PRId64, name,
+               tl_dtype_name(dtype), least, most);
+    return TL_OK;
+}

@@ -1,0 +1,142 @@
+/* Copying elements between any strides and dtypes. */
+#include "tensor/copy.h"
+
+#include "core/parallel.h"
+#include "kernels/copy.h"
+#include "tensor/iterator.h"
+#include "tensor/view.h"
+
+/* In elements. A transposed tile of both tensors stays in the first-level cache. */
+enum { ITEM = 64, STAGE = 256, TILE_SIDE = 64, TILE_AREA = 2048 };
+enum { DST, SRC };
+
+void tl_copy_run(tl_isa isa, size_t count, const void *from, tl_dtype from_dtype,
+                 int64_t from_stride, void *to, tl_dtype to_dtype, int64_t to_stride) {
+    const tl_copy_kernels *kernels = tl_copy_kernels_for(isa);
+    size_t from_size = tl_element_size(from_dtype);
+    size_t to_size = tl_element_size(to_dtype);
+    if (from_dtype == to_dtype) {
+        kernels->strided(count, to_size, from, from_stride, to, to_stride);
+        return;
+    }
+    tl_cast_kernel *cast = kernels->cast[from_dtype][to_dtype];
+    double gathered[STAGE];
+    double converted[STAGE];
+    if (from_stride == 0 && count != 0) {
+        cast(1, from, converted);
+        kernels->strided(count, to_size, converted, 0, to, to_stride);
+        return;
+    }
+    bool gathers = from_stride != (int64_t)from_size;
+    bool scatters = to_stride != (int64_t)to_size;
+    size_t step = gathers || scatters ? STAGE : count;
+    for (size_t done = 0; done < count; done += step) {
+        size_t part = tl_min_size(count - done, step);
+        const char *source = (const char *)from + (int64_t)done * from_stride;
+        char *target = (char *)to + (int64_t)done * to_stride;
+        if (gathers) {
+            kernels->strided(part, from_size, source, from_stride, gathered, (int64_t)from_size);
+        }
+        cast(part, gathers ? (const void *)gathered : source,
+             scatters ? (void *)converted : target);
+        if (scatters) {
+            kernels->strided(part, to_size, converted, (int64_t)to_size, target, to_stride);
+        }
+    }
+}
+
+typedef struct copy_job {
+    tl_isa isa;
+    tl_dtype from, to;
+    tl_iterator iterator;
+    /* For a transposition: the axis that is adjacent in the source, and the walk over tiles. */
+    size_t across;
+    int64_t tile_rows, tile_columns;
+    tl_iterator tiles;
+} copy_job;
+
+static void copy_runs(const void *argument, size_t begin, size_t end, uint32_t thread) {
+    (void)thread;
+    const copy_job *job = argument;
+    const tl_iterator *iterator = &job->iterator;
+    size_t left = tl_min_size(end * ITEM, (size_t)iterator->count) - begin * ITEM;
+    tl_cursor cursor;
+    tl_cursor_seek(&cursor, iterator, (int64_t)(begin * ITEM));
+    while (left > 0) {
+        size_t run = tl_min_size(left, (size_t)tl_cursor_run(&cursor, iterator));
+        tl_copy_run(job->isa, run, cursor.data[SRC], job->from, iterator->strides[SRC][0],
+                    cursor.data[DST], job->to, iterator->strides[DST][0]);
+        tl_cursor_advance(&cursor, iterator, (int64_t)run);
+        left -= run;
+    }
+}
+
+static void copy_tiles(const void *argument, size_t begin, size_t end, uint32_t thread) {
+    (void)thread;
+    const copy_job *job = argument;
+    const tl_iterator *whole = &job->iterator;
+    int64_t size = (int64_t)tl_element_size(job->to);
+    tl_cursor cursor;
+    tl_cursor_seek(&cursor, &job->tiles, (int64_t)begin);
+    for (size_t tile = begin; tile < end; tile++) {
+        int64_t rows = whole->shape[0] - cursor.index[0] * job->tile_rows;
+        int64_t columns = whole->shape[job->across] - cursor.index[job->across] * job->tile_columns;
+        tl_transpose_kernels_for(job->isa, job->to)
+            ->transpose(tl_min_size((size_t)rows, (size_t)job->tile_rows),
+                        tl_min_size((size_t)columns, (size_t)job->tile_columns), cursor.data[SRC],
+                        whole->strides[SRC][0] / size, cursor.data[DST],
+                        whole->strides[DST][job->across] / size);
+        tl_cursor_advance(&cursor, &job->tiles, 1);
+    }
+}
+
+static void step_by_tiles(tl_iterator *tiles, size_t axis, int64_t side) {
+    tiles->count /= tiles->shape[axis];
+    tiles->shape[axis] = (tiles->shape[axis] + side - 1) / side;
+    tiles->count *= tiles->shape[axis];
+    tiles->strides[DST][axis] *= side;
+    tiles->strides[SRC][axis] *= side;
+}
+
+/* Plans tiles if the two tensors are adjacent along different axes. */
+static bool plan_transposition(copy_job *job) {
+    const tl_iterator *whole = &job->iterator;
+    int64_t size = (int64_t)tl_element_size(job->to);
+    if (job->from != job->to || size < 4 || whole->strides[DST][0] != size ||
+        whole->strides[SRC][0] == size || whole->strides[SRC][0] == 0) {
+        return false;
+    }
+    for (size_t axis = 1; axis < whole->rank; axis++) {
+        if (whole->strides[SRC][axis] == size) {
+            job->across = axis;
+            job->tile_rows = whole->shape[0] < TILE_SIDE ? whole->shape[0] : TILE_SIDE;
+            job->tile_columns = TILE_AREA / job->tile_rows / 16 * 16;
+            job->tiles = *whole;
+            step_by_tiles(&job->tiles, 0, job->tile_rows);
+            step_by_tiles(&job->tiles, axis, job->tile_columns);
+            return true;
+        }
+    }
+    return false;
+}
+
+void tl_copy_elements(tl_context *ctx, const tl_tensor *src, const tl_tensor *dst) {
+    copy_job job;
+    job.isa = ctx->isa;
+    job.from = src->dtype;
+    job.to = dst->dtype;
+    tl_iterator_init(&job.iterator, (const tl_tensor *[]){dst, src}, 2, TL_ORDER_MEMORY);
+    size_t count = (size_t)job.iterator.count;
+    if (count != 0 && plan_transposition(&job)) {
+        size_t tiles = (size_t)job.tiles.count;
+        tl_parallel(ctx, tiles, (double)count / (double)tiles, copy_tiles, &job);
+    } else {
+        double cycles = job.iterator.rank > 1 ? 0.5 : 0.06 * (double)tl_element_size(job.to);
+        tl_parallel(ctx, tl_divide_up(count, ITEM), ITEM * cycles, copy_runs, &job);
+    }
+}
+
+void tl_fill_elements(tl_context *ctx, double value, const tl_tensor *dst) {
+    tl_tensor scalar = tl_over(&value, TL_F64, NULL, 0);
+    tl_copy_elements(ctx, &scalar, dst);
+}

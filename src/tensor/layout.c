@@ -1,0 +1,136 @@
+/* Strides: laying a tensor out, recognising a layout, and finding overlap. */
+#include "tensor/tensor.h"
+
+#include <stdlib.h>
+
+/* The axis that is `place` steps from the innermost. */
+static size_t axis_at(size_t rank, tl_layout layout, size_t place) {
+    if (layout != TL_LAYOUT_CHANNELS_LAST || rank < 3 || place == rank - 1) {
+        return rank - 1 - place;
+    }
+    return place == 0 ? 1 : rank - place;
+}
+
+static int64_t at_least_one(int64_t size) {
+    return size > 1 ? size : 1;
+}
+
+void tl_set_layout(tl_tensor *x, tl_layout layout) {
+    int64_t stride = 1;
+    for (size_t place = 0; place < x->rank; place++) {
+        size_t axis = axis_at(x->rank, layout, place);
+        x->strides[axis] = stride;
+        stride *= at_least_one(x->shape[axis]);
+    }
+}
+
+bool tl_has_layout(const tl_tensor *x, tl_layout layout) {
+    int64_t stride = 1;
+    for (size_t place = 0; layout != TL_LAYOUT_ANY && place < x->rank; place++) {
+        size_t axis = axis_at(x->rank, layout, place);
+        if (x->shape[axis] != 1 && x->strides[axis] != stride) {
+            return tl_count(x) == 0;
+        }
+        stride *= x->shape[axis];
+    }
+    return true;
+}
+
+/* Of two axes with one stride, that of size 1 is inside the other. */
+static bool lies_inside(const tl_tensor *x, size_t a, size_t b) {
+    int64_t stride_a = llabs(x->strides[a]);
+    int64_t stride_b = llabs(x->strides[b]);
+    return stride_a != stride_b ? stride_a < stride_b : x->shape[a] < x->shape[b];
+}
+
+void tl_memory_order(const tl_tensor *x, size_t order[TL_MAX_RANK]) {
+    for (size_t place = 0; place < x->rank; place++) {
+        order[place] = x->rank - 1 - place;
+    }
+    /* A broadcast axis says nothing about the order, so it keeps its place. */
+    for (size_t i = 0; i < x->rank; i++) {
+        for (size_t j = i + 1; j < x->rank && x->strides[order[i]] != 0; j++) {
+            if (x->strides[order[j]] != 0 && lies_inside(x, order[j], order[i])) {
+                size_t outer = order[i];
+                order[i] = order[j];
+                order[j] = outer;
+            }
+        }
+    }
+}
+
+void tl_set_layout_like(tl_tensor *x, const tl_tensor *like) {
+    size_t order[TL_MAX_RANK] = {0};
+    tl_memory_order(like, order);
+    int64_t stride = 1;
+    for (size_t place = 0; place < x->rank; place++) {
+        x->strides[order[place]] = stride;
+        stride *= at_least_one(x->shape[order[place]]);
+    }
+}
+
+tl_layout tl_image_layout(const tl_tensor *x) {
+    if (x->rank < 3 || x->strides[1] == 0) {
+        return TL_LAYOUT_ROW_MAJOR;
+    }
+    bool has_pixels = false;
+    for (size_t axis = 2; axis < x->rank; axis++) {
+        if (x->shape[axis] > 1 && !lies_inside(x, 1, axis)) {
+            return TL_LAYOUT_ROW_MAJOR;
+        }
+        has_pixels |= x->shape[axis] > 1;
+    }
+    return has_pixels ? TL_LAYOUT_CHANNELS_LAST : TL_LAYOUT_ROW_MAJOR;
+}
+
+typedef struct extent {
+    int64_t begin, end;
+} extent;
+
+/* In bytes from `origin`. */
+static extent extent_of(const tl_tensor *x, const char *origin) {
+    int64_t size = (int64_t)tl_element_size(x->dtype);
+    int64_t first = (int64_t)((uintptr_t)x->data - (uintptr_t)origin);
+    extent bytes = {first, first + size};
+    for (size_t axis = 0; axis < x->rank; axis++) {
+        int64_t reach = (x->shape[axis] - 1) * x->strides[axis] * size;
+        *(reach < 0 ? &bytes.begin : &bytes.end) += reach;
+    }
+    return bytes;
+}
+
+static bool share_a_file(const tl_tensor *a, const tl_tensor *b) {
+    return a->storage != NULL && b->storage != NULL && a->storage->foreign.inode != 0 &&
+           a->storage->foreign.inode == b->storage->foreign.inode &&
+           a->storage->foreign.device == b->storage->foreign.device;
+}
+
+bool tl_may_overlap(const tl_tensor *a, const tl_tensor *b) {
+    if (tl_count(a) == 0 || tl_count(b) == 0) {
+        return false;
+    }
+    bool by_offset = share_a_file(a, b);
+    extent of_a = extent_of(a, by_offset ? a->storage->foreign.file_start : NULL);
+    extent of_b = extent_of(b, by_offset ? b->storage->foreign.file_start : NULL);
+    return of_a.begin < of_b.end && of_b.begin < of_a.end;
+}
+
+/* No overlap if each axis steps over all that the axes inside it reach. Every view of a tensor that
+ * passes does too. */
+bool tl_may_overlap_itself(const tl_tensor *x) {
+    if (tl_has_layout(x, TL_LAYOUT_ROW_MAJOR)) {
+        return false;
+    }
+    size_t order[TL_MAX_RANK];
+    tl_memory_order(x, order);
+    int64_t reach = 0;
+    for (size_t place = 0; place < x->rank; place++) {
+        int64_t size = x->shape[order[place]];
+        int64_t stride = llabs(x->strides[order[place]]);
+        if (size > 1 && stride <= reach) {
+            return true;
+        }
+        reach += (size - 1) * stride;
+    }
+    return false;
+}

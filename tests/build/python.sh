@@ -1,0 +1,23 @@
+#!/bin/sh
+# Prints the path of a Python that has PyTorch's CPU build and the other peers, which it first
+# installs under build/ from conda-forge. TENLANE_PYTHON names another to use instead.
+set -eu
+if [ -n "${TENLANE_PYTHON:-}" ]; then
+    echo "$TENLANE_PYTHON"
+    exit
+fi
+prefix=$(cd "$(dirname "$0")/../.." && pwd)/build/peers
+packages="python=3.11 pip pytorch-cpu torchvision timm transformers safetensors onnx onnxruntime
+    scikit-learn scikit-image pillow"
+
+if [ "$(cat "$prefix/packages" 2>/dev/null)" != "$packages" ]; then
+    installer=$(command -v micromamba || command -v mamba || command -v conda) || {
+        echo "This needs micromamba, mamba or conda. Or set TENLANE_PYTHON to a Python with:" >&2
+        echo "    $packages" >&2
+        exit 1
+    }
+    [ -d "$prefix/conda-meta" ] && action=install || action=create
+    "$installer" $action -y -q -p "$prefix" --override-channels -c conda-forge $packages >&2
+    echo "$packages" > "$prefix/packages"
+fi
+echo "$prefix/bin/python"
