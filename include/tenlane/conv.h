@@ -1,0 +1,94 @@
+/* The prepared convolution layer. */
+#ifndef TENLANE_CONV_H
+#define TENLANE_CONV_H
+
+#include "activation.h"
+#include "tensor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/**
+ * `torch.nn.Conv1d`, `Conv2d`, `ConvTranspose1d` or `ConvTranspose2d` with packed weights. It never
+ * changes, so any threads may use it at once.
+ */
+typedef struct tl_conv tl_conv;
+
+/** Convolution flag: the transposed convolution. */
+#define TL_CONV_TRANSPOSED 1
+
+/**
+ * Options for `tl_conv_create`. Zero is each field's default. Each pair is height, then width; a
+ * 1-D convolution uses the first of the two.
+ */
+typedef struct tl_conv_options {
+    /** `sizeof(tl_conv_options)`. */
+    size_t size;
+    /** The default is 1. */
+    int64_t stride[2];
+    /** The default is 1. */
+    int64_t dilation[2];
+    /** Zeros added at the top and left. A transposed convolution crops its result by as much. */
+    int64_t padding_before[2];
+    /** The same at the bottom and right. PyTorch's `padding` is both of these. */
+    int64_t padding_after[2];
+    /** Added to a transposed convolution's result at the bottom and right. */
+    int64_t output_padding[2];
+    /** The channels are split into this many separate convolutions. The default is 1. */
+    int64_t groups;
+    /** Applied last. */
+    tl_activation activation;
+    /** A combination of the `TL_CONV_` flags. */
+    uint32_t flags;
+    /** For `TL_ACTIVATION_LEAKY_RELU`. The default is 0.01. */
+    double negative_slope;
+    /** The running mean, `[outputs]`, of a batch norm that follows and is to be folded in. */
+    const tl_tensor *norm_mean;
+    /** That norm's running variance. Set it with `norm_mean`, or neither. */
+    const tl_tensor *norm_variance;
+    /** That norm's weight. The default is ones. */
+    const tl_tensor *norm_weight;
+    /** That norm's bias. The default is zeros. */
+    const tl_tensor *norm_bias;
+    /** That norm's epsilon, which is positive. The default is 1e-5. */
+    double norm_eps;
+} tl_conv_options;
+
+/**
+ * Packs a copy of `weight`, `[outputs, inputs / groups, height, width]`, and of `bias`, `[outputs]`
+ * or NULL. A weight of rank 3 makes a 1-D convolution. A transposed convolution's weight starts
+ * with `[inputs, outputs / groups]`. Any floating dtype is taken, and held as f32.
+ */
+tl_status tl_conv_create(tl_context *ctx, const tl_tensor *weight, const tl_tensor *bias,
+                         const tl_conv_options *options, tl_conv **out);
+
+/**
+ * `activation(norm(convolution(x) + bias) + residual)`. `x` is f32, of shape `[N, C, H, W]` or
+ * `[N, C, L]`, or the same without `N`. `residual` is NULL or broadcasts to the result. A new
+ * result is channels-last if `x` is, which is the fast layout.
+ */
+tl_status tl_conv_forward(tl_context *ctx, const tl_conv *layer, const tl_tensor *x,
+                          const tl_tensor *residual, tl_tensor **result);
+
+/**
+ * The whole layer, options included, as a read-only u8 vector that shares the layer's memory. Put
+ * it in a bundle, and other processes can open the layer with no copy and no packing.
+ */
+tl_status tl_conv_packed(tl_context *ctx, const tl_conv *layer, tl_tensor **out);
+
+/**
+ * Opens what `tl_conv_packed` gave. A tensor from a bundle is used in place, and any other is
+ * copied. Fails with `TL_ERR_VERSION` if it was packed by another release or for another
+ * instruction set, and with `TL_ERR_FORMAT` if it is not such a layer.
+ */
+tl_status tl_conv_from_packed(tl_context *ctx, const tl_tensor *packed, tl_conv **out);
+
+/** Destroys the layer. No call may be using it. */
+void tl_conv_destroy(tl_conv *layer);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

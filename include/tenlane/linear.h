@@ -1,0 +1,62 @@
+/* The prepared linear layer. */
+#ifndef TENLANE_LINEAR_H
+#define TENLANE_LINEAR_H
+
+#include "activation.h"
+#include "tensor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** `torch.nn.Linear` with packed weights. It never changes, so any threads may use it at once. */
+typedef struct tl_linear tl_linear;
+
+/** Options for `tl_linear_create`. Zero is each field's default. */
+typedef struct tl_linear_options {
+    /** `sizeof(tl_linear_options)`. */
+    size_t size;
+    /** Applied last. */
+    tl_activation activation;
+    /** Must be zero: no flag is defined. */
+    uint32_t flags;
+    /** For `TL_ACTIVATION_LEAKY_RELU`. The default is 0.01. */
+    double negative_slope;
+} tl_linear_options;
+
+/**
+ * Packs a copy of `weight`, `[outputs, inputs]`, and of `bias`, `[outputs]` or NULL. With f64
+ * weights the layer works on f64. With f32, f16 or bf16 weights it holds and computes f32, and
+ * works on any of those three.
+ */
+tl_status tl_linear_create(tl_context *ctx, const tl_tensor *weight, const tl_tensor *bias,
+                           const tl_linear_options *options, tl_linear **out);
+
+/**
+ * `activation(x * weight^T + bias + residual)`, from `[..., inputs]` to `[..., outputs]`.
+ * `residual` is NULL or broadcasts to the result. A row gives the same bits in any batch.
+ */
+tl_status tl_linear_forward(tl_context *ctx, const tl_linear *layer, const tl_tensor *x,
+                            const tl_tensor *residual, tl_tensor **result);
+
+/**
+ * The whole layer, options included, as a read-only u8 vector that shares the layer's memory. Put
+ * it in a bundle, and other processes can open the layer with no copy and no packing.
+ */
+tl_status tl_linear_packed(tl_context *ctx, const tl_linear *layer, tl_tensor **out);
+
+/**
+ * Opens what `tl_linear_packed` gave. A tensor from a bundle is used in place, and any other is
+ * copied. Fails with `TL_ERR_VERSION` if it was packed by another release or for another
+ * instruction set, and with `TL_ERR_FORMAT` if it is not such a layer.
+ */
+tl_status tl_linear_from_packed(tl_context *ctx, const tl_tensor *packed, tl_linear **out);
+
+/** Destroys the layer. No call may be using it. */
+void tl_linear_destroy(tl_linear *layer);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
