@@ -220,6 +220,12 @@ TL_INLINE vreal v_hard_swish(vreal x) {
     return x * v_hard_sigmoid(x);
 }
 
+/* sin(r + n pi / 2), from the sine and cosine of r and the lowest two bits of n. */
+TL_INLINE vreal v_in_quadrant(vreal sine, vreal cosine, vuint n) {
+    vreal y = v_select(-(vint)(n & 1), cosine, sine);
+    return (vreal)((vuint)y ^ n >> 1 << (TL_WIDTH - 1));
+}
+
 /* sin(x + quarters * pi / 2). Past the limit, the multiples of the parts of pi / 2 would not be
  * exact, so those lanes go to the C library. */
 TL_INLINE vreal v_sine_ahead(vreal x, unsigned quarters) {
@@ -232,9 +238,7 @@ TL_INLINE vreal v_sine_ahead(vreal x, unsigned quarters) {
     vreal z = r * r;
     vreal sine = v_fma(r * z, v_polynomial(z, SIN_REST), r);
     vreal cosine = v_fma(z, v_polynomial(z, COS_REST), v_splat(1));
-    vuint quadrant = (vuint)sum + quarters;
-    vreal y = v_select(-(vint)(quadrant & 1), cosine, sine);
-    y = (vreal)((vuint)y ^ quadrant >> 1 << (TL_WIDTH - 1));
+    vreal y = v_in_quadrant(sine, cosine, (vuint)sum + quarters);
 
     vint large = v_abs(x) > BY_WIDTH(12800, 1600000);
     if (__builtin_expect(v_any(large), 0)) {

@@ -1,0 +1,73 @@
+/* The arithmetic of SGD, Adam and gradient scaling. */
+#include "kernels/update.h"
+#include "kernels/simd/loop.h"
+
+/* No decay adds nothing, even to an infinite parameter's gradient. */
+TL_INLINE vreal v_with_decay(vreal gradient, vreal parameter, real decay) {
+    return decay != 0 ? v_fma(parameter, v_splat(decay), gradient) : gradient;
+}
+
+MAP_KERNEL(sgd) {
+    const tl_sgd_factors factors = *(const tl_sgd_factors *)parameters;
+    real *values = operands[0], *velocities = factors.momentum != 0 ? operands[2] : NULL;
+    const real *gradients = operands[1];
+    vreal momentum = v_splat((real)factors.momentum), rate = v_splat((real)-factors.rate);
+    for (size_t i = 0; i < count; i += LANES) {
+        size_t left = count - i;
+        vreal value = v_load_up_to(values + i, left);
+        vreal change =
+            v_with_decay(v_load_up_to(gradients + i, left), value, (real)factors.weight_decay);
+        if (velocities != NULL) {
+            vreal velocity = v_fma(v_load_up_to(velocities + i, left), momentum, change);
+            v_store_up_to(velocities + i, velocity, left);
+            change = factors.nesterov ? v_fma(velocity, momentum, change) : velocity;
+        }
+        v_store_up_to(values + i, v_fma(change, rate, value), left);
+    }
+}
+
+MAP_KERNEL(adam) {
+    const tl_adam_factors factors = *(const tl_adam_factors *)parameters;
+    real *values = operands[0], *firsts = operands[2], *seconds = operands[3];
+    const real *gradients = operands[1];
+    for (size_t i = 0; i < count; i += LANES) {
+        size_t left = count - i;
+        vreal value = v_load_up_to(values + i, left);
+        vreal gradient =
+            v_with_decay(v_load_up_to(gradients + i, left), value, (real)factors.weight_decay);
+        vreal first = v_fma(gradient, v_splat((real)(1 - factors.beta1)),
+                            v_load_up_to(firsts + i, left) * (real)factors.beta1);
+        vreal second = v_fma(gradient * (real)(1 - factors.beta2), gradient,
+                             v_load_up_to(seconds + i, left) * (real)factors.beta2);
+        vreal root = v_sqrt(second) * (real)factors.root_scale + (real)factors.eps;
+        value = v_fma(first / root, v_splat((real)-factors.rate), value * (real)factors.kept);
+        v_store_up_to(firsts + i, first, left);
+        v_store_up_to(seconds + i, second, left);
+        v_store_up_to(values + i, value, left);
+    }
+}
+
+MAP_KERNEL(scale) {
+    real *values = operands[0], factor = (real)(*(const double *)parameters);
+    for (size_t i = 0; i < count; i += LANES) {
+        v_store_up_to(values + i, v_load_up_to(values + i, count - i) * factor, count - i);
+    }
+}
+
+/* In f64, where the square of an f32 cannot overflow. The compiler vectorises it. */
+static double sum_of_squares(size_t count, const void *from) {
+    enum { SUMS = 16 };
+    const real *x = from;
+    double sums[SUMS] = {0}, total = 0;
+    for (; count >= SUMS; count -= SUMS, x += SUMS) {
+        for (size_t i = 0; i < SUMS; i++) {
+            sums[i] += (double)x[i] * x[i];
+        }
+    }
+    for (size_t i = 0; i < SUMS; i++) {
+        total += sums[i] + (i < count ? (double)x[i] * x[i] : 0);
+    }
+    return total;
+}
+
+TL_DEFINE_BY_WIDTH(tl_update_kernels) = {sgd, adam, scale, sum_of_squares};

@@ -1,0 +1,33 @@
+/* Kernels for tl_map that only read, and report to a tl_findings that their tasks share. */
+#ifndef TL_KERNELS_SEARCH_H
+#define TL_KERNELS_SEARCH_H
+
+#include "kernels/family.h"
+
+#include <stdatomic.h>
+
+/* Sums, maxima and minima of integers, so the order of the tasks does not matter. */
+typedef struct tl_findings {
+    _Atomic int64_t count; /* of offending elements */
+    _Atomic int64_t worst; /* the highest badness */
+    _Atomic int64_t first; /* the lowest position with that badness */
+} tl_findings;
+
+/* A pair's badness is the bits of its difference, with the sign bit set if the pair is close. */
+typedef struct tl_search {
+    tl_findings *findings;
+    double rtol, atol;
+    bool equal_nan;
+    bool locate; /* the second pass, which sets `first` from `worst` */
+} tl_search;
+
+typedef struct tl_search_kernels {
+    tl_map_kernel *zeros;           /* counts i64 elements that are zero */
+    tl_map_kernel *not_probability; /* counts f64 elements that are not from 0 to 1 */
+    tl_map_kernel *apart_floats;    /* compares two f64 operands */
+    tl_map_kernel *apart_integers;  /* compares two i64 operands */
+} tl_search_kernels;
+
+TL_FAMILY_BY_ISA(tl_search_kernels)
+
+#endif

@@ -1,0 +1,230 @@
+/* Optimiser steps and gradient clipping, in place. */
+#include "tenlane/update.h"
+
+#include "core/options.h"
+#include "core/parallel.h"
+#include "kernels/update.h"
+#include "tensor/copy.h"
+#include "tensor/map.h"
+#include "tensor/result.h"
+
+#include <math.h>
+#include <stdio.h>
+
+static tl_status check_setting(tl_context *ctx, const char *name, double value) {
+    TL_REQUIRE(ctx, isfinite(value) && value >= 0, TL_ERR_ARGUMENT,
+               "%s must be finite, and 0 or more", name);
+    return TL_OK;
+}
+
+/* Adds a tensor that the step reads and writes. If it may overlap an earlier operand, as columns of
+ * one matrix seem to, the step works on a copy that is written back at the end. */
+static tl_status add_state(tl_context *ctx, tl_map_job *job, const char *name, tl_tensor *state,
+                           const tl_tensor *parameter) {
+    TL_REQUIRE(ctx, state != NULL, TL_ERR_ARGUMENT, "%s is NULL", name);
+    tl_result_spec spec = {.dtype = parameter->dtype,
+                           .shape = parameter->shape,
+                           .rank = parameter->rank,
+                           .name = name};
+    tl_tensor *y;
+    TL_TRY(tl_result(ctx, &state, &spec, &y));
+    if (y != state) {
+        for (size_t i = 0; i < job->operand_count; i++) {
+            TL_REQUIRE(ctx, job->operands[i].tensor->data != state->data, TL_ERR_ARGUMENT,
+                       "%s is the same memory as another tensor of the step", name);
+        }
+        tl_copy_elements(ctx, state, y);
+    }
+    job->operands[job->operand_count++] =
+        (tl_map_operand){y, job->operands[0].dtype, TL_READ_WRITE};
+    return tl_check_input(ctx, name, state, TL_FLOATS);
+}
+
+static tl_status start_job(tl_context *ctx, tl_map_job *job, tl_tensor *parameter,
+                           const tl_tensor *gradient) {
+    TL_TRY(tl_check_destination(ctx, "parameter", parameter, TL_FLOATS));
+    TL_TRY(tl_check_input(ctx, "parameter", parameter, TL_FLOATS));
+    TL_TRY(tl_check_matching(ctx, "gradient", gradient, parameter));
+    TL_TRY(tl_check_shape(ctx, "gradient", gradient, parameter->shape, parameter->rank));
+    if (tl_may_overlap(gradient, parameter)) {
+        TL_TRY(tl_snapshot(ctx, &gradient, gradient->dtype, TL_LAYOUT_ANY));
+    }
+    tl_dtype work = tl_compute_dtype(parameter->dtype);
+    job->operand_count = 2;
+    job->operands[0] = (tl_map_operand){parameter, work, TL_READ_WRITE};
+    job->operands[1] = (tl_map_operand){gradient, work, TL_READ};
+    return TL_OK;
+}
+
+static tl_status sgd(tl_context *ctx, tl_tensor *parameter, const tl_tensor *gradient,
+                     tl_tensor *velocity, double learning_rate, const tl_sgd_options *given) {
+    tl_sgd_options options;
+    TL_TRY(TL_READ_OPTIONS(ctx, given, &options, flags));
+    TL_TRY(tl_check_flags(ctx, options.flags, TL_SGD_NESTEROV));
+    TL_TRY(check_setting(ctx, "learning_rate", learning_rate));
+    TL_TRY(check_setting(ctx, "momentum", options.momentum));
+    TL_TRY(check_setting(ctx, "weight_decay", options.weight_decay));
+    tl_sgd_factors factors = {learning_rate, options.momentum, options.weight_decay,
+                              (options.flags & TL_SGD_NESTEROV) != 0};
+    TL_REQUIRE(ctx, !factors.nesterov || factors.momentum > 0, TL_ERR_ARGUMENT,
+               "TL_SGD_NESTEROV needs a momentum");
+
+    tl_map_job job = {.parameters = &factors, .element_cycles = 0.6};
+    TL_TRY(start_job(ctx, &job, parameter, gradient));
+    if (factors.momentum != 0) {
+        TL_TRY(add_state(ctx, &job, "velocity", velocity, parameter));
+    }
+    job.kernel = tl_update_kernels_for(ctx->isa, parameter->dtype)->sgd;
+    tl_map(ctx, &job);
+    return TL_OK;
+}
+
+static tl_status read_adam_options(tl_context *ctx, const tl_adam_options *given,
+                                   tl_adam_options *options) {
+    TL_TRY(TL_READ_OPTIONS(ctx, given, options, flags));
+    TL_TRY(tl_check_flags(ctx, options->flags, TL_ADAM_DECOUPLED | TL_ADAM_NO_DEFAULTS));
+    if (!(options->flags & TL_ADAM_NO_DEFAULTS)) {
+        options->beta1 = options->beta1 != 0 ? options->beta1 : 0.9;
+        options->beta2 = options->beta2 != 0 ? options->beta2 : 0.999;
+        options->eps = options->eps != 0 ? options->eps : 1e-8;
+    }
+    TL_REQUIRE(ctx, options->beta1 >= 0 && options->beta1 < 1, TL_ERR_ARGUMENT,
+               "beta1 must be 0 or more, and below 1");
+    TL_REQUIRE(ctx, options->beta2 >= 0 && options->beta2 < 1, TL_ERR_ARGUMENT,
+               "beta2 must be 0 or more, and below 1");
+    TL_TRY(check_setting(ctx, "eps", options->eps));
+    return check_setting(ctx, "weight_decay", options->weight_decay);
+}
+
+/* Advances the count and gives its new value. Relaxed is enough: it publishes nothing else. */
+static tl_status take_step_number(tl_context *ctx, const tl_tensor *step, int64_t *number) {
+    _Atomic int64_t *count = (_Atomic int64_t *)step->data;
+    int64_t seen = atomic_load_explicit(count, memory_order_relaxed);
+    do {
+        TL_REQUIRE(ctx, seen >= 0 && seen < INT64_MAX, TL_ERR_ARGUMENT,
+                   "step holds %" PRId64 ", which no step can follow", seen);
+    } while (!atomic_compare_exchange_weak_explicit(count, &seen, seen + 1, memory_order_relaxed,
+                                                    memory_order_relaxed));
+    *number = seen + 1;
+    return TL_OK;
+}
+
+static tl_status adam(tl_context *ctx, tl_tensor *parameter, const tl_tensor *gradient,
+                      tl_tensor *first_moment, tl_tensor *second_moment, tl_tensor *step,
+                      double learning_rate, const tl_adam_options *given) {
+    tl_adam_options options;
+    TL_TRY(read_adam_options(ctx, given, &options));
+    TL_TRY(check_setting(ctx, "learning_rate", learning_rate));
+    tl_map_job job = {.element_cycles = 1.5};
+    TL_TRY(start_job(ctx, &job, parameter, gradient));
+    TL_TRY(add_state(ctx, &job, "first_moment", first_moment, parameter));
+    TL_TRY(add_state(ctx, &job, "second_moment", second_moment, parameter));
+    TL_TRY(tl_check_destination(ctx, "step", step, TL_ONLY(TL_I64)));
+    TL_REQUIRE(ctx, tl_count(step) == 1, TL_ERR_SHAPE, "step has shape %s, expected one element",
+               tl_shape_of(step).text);
+
+    int64_t number;
+    TL_TRY(take_step_number(ctx, step, &number));
+    bool decoupled = (options.flags & TL_ADAM_DECOUPLED) != 0;
+    job.kernel = tl_update_kernels_for(ctx->isa, parameter->dtype)->adam;
+    job.parameters = &(tl_adam_factors){
+        .beta1 = options.beta1,
+        .beta2 = options.beta2,
+        .eps = options.eps,
+        .weight_decay = decoupled ? 0 : options.weight_decay,
+        .kept = decoupled ? 1 - learning_rate * options.weight_decay : 1,
+        .rate = learning_rate / (1 - pow(options.beta1, (double)number)),
+        .root_scale = 1 / sqrt(1 - pow(options.beta2, (double)number)),
+    };
+    tl_map(ctx, &job);
+    return TL_OK;
+}
+
+/* The squares are summed in chunks of a fixed size, so the thread count does not matter. */
+enum { CHUNK = 1024 };
+
+typedef struct squares_job {
+    tl_isa isa;
+    tl_dtype dtype;
+    tl_iterator iterator;
+    double *sums;
+} squares_job;
+
+static void sum_chunks(const void *argument, size_t begin, size_t end, uint32_t thread) {
+    (void)thread;
+    const squares_job *job = argument;
+    const tl_iterator *iterator = &job->iterator;
+    double buffer[CHUNK];
+    tl_cursor cursor;
+    tl_cursor_seek(&cursor, iterator, (int64_t)(begin * CHUNK));
+    for (size_t chunk = begin; chunk < end; chunk++) {
+        size_t count = tl_min_size(CHUNK, (size_t)iterator->count - chunk * CHUNK);
+        for (size_t done = 0, run; done < count; done += run) {
+            run = tl_min_size(count - done, (size_t)tl_cursor_run(&cursor, iterator));
+            tl_copy_run(job->isa, run, cursor.data[0], job->dtype, iterator->strides[0][0],
+                        buffer + done, TL_F64, sizeof(double));
+            tl_cursor_advance(&cursor, iterator, (int64_t)run);
+        }
+        job->sums[chunk] = tl_update_kernels_for(job->isa, TL_F64)->sum_of_squares(count, buffer);
+    }
+}
+
+static tl_status add_squares(tl_context *ctx, const tl_tensor *x, double *total) {
+    size_t chunks = tl_divide_up((size_t)tl_count(x), CHUNK);
+    squares_job job = {.isa = ctx->isa, .dtype = x->dtype};
+    job.sums = tl_allocate(ctx, chunks * sizeof(double));
+    TL_TRY(tl_allocated(job.sums));
+    tl_iterator_init(&job.iterator, &x, 1, TL_ORDER_MEMORY);
+    tl_parallel(ctx, chunks, CHUNK * 0.6, sum_chunks, &job);
+    for (size_t chunk = 0; chunk < chunks; chunk++) {
+        *total += job.sums[chunk];
+    }
+    tl_release(job.sums);
+    return TL_OK;
+}
+
+static tl_status clip(tl_context *ctx, tl_tensor *const *gradients, size_t count, double max_norm,
+                      double *norm) {
+    TL_REQUIRE(ctx, gradients != NULL || count == 0, TL_ERR_ARGUMENT, "gradients is NULL");
+    TL_REQUIRE(ctx, max_norm >= 0, TL_ERR_ARGUMENT, "max_norm must be 0 or more");
+    double squares = 0;
+    for (size_t i = 0; i < count; i++) {
+        char name[40];
+        snprintf(name, sizeof name, "gradients[%zu]", i);
+        TL_TRY(tl_check_destination(ctx, name, gradients[i], TL_FLOATS));
+        TL_TRY(add_squares(ctx, gradients[i], &squares));
+    }
+
+    double factor = max_norm / (sqrt(squares) + 1e-6);
+    for (size_t i = 0; i < count && !(factor >= 1); i++) {
+        tl_dtype work = tl_compute_dtype(gradients[i]->dtype);
+        tl_map(ctx, &(tl_map_job){.kernel = tl_update_kernels_for(ctx->isa, work)->scale,
+                                  .parameters = &factor,
+                                  .element_cycles = 0.3,
+                                  .operand_count = 1,
+                                  .operands = {{gradients[i], work, TL_READ_WRITE}}});
+    }
+    if (norm != NULL) {
+        *norm = sqrt(squares);
+    }
+    return TL_OK;
+}
+
+tl_status tl_sgd_step(tl_context *ctx, tl_tensor *parameter, const tl_tensor *gradient,
+                      tl_tensor *velocity, double learning_rate, const tl_sgd_options *options) {
+    return TL_CALL(ctx, "sgd_step",
+                   sgd(ctx, parameter, gradient, velocity, learning_rate, options));
+}
+
+tl_status tl_adam_step(tl_context *ctx, tl_tensor *parameter, const tl_tensor *gradient,
+                       tl_tensor *first_moment, tl_tensor *second_moment, tl_tensor *step,
+                       double learning_rate, const tl_adam_options *options) {
+    return TL_CALL(
+        ctx, "adam_step",
+        adam(ctx, parameter, gradient, first_moment, second_moment, step, learning_rate, options));
+}
+
+tl_status tl_clip_gradient_norm(tl_context *ctx, tl_tensor *const *gradients, size_t count,
+                                double max_norm, double *norm) {
+    return TL_CALL(ctx, "clip_gradient_norm", clip(ctx, gradients, count, max_norm, norm));
+}
