@@ -24,7 +24,7 @@ static const char *first_word(const tl_source *source) {
 static bool is_text(const tl_source *source) {
     for (size_t index = 0; index < source->head_bytes; index++) {
         unsigned char byte = (unsigned char)source->head[index];
-        if (byte < ' ' && byte != '\t' && byte != '\r' && byte != '\n') {
+        if ((byte < ' ' && byte != '\t' && byte != '\r' && byte != '\n') || byte >= 0xfe) {
             return false;
         }
     }

@@ -9,12 +9,6 @@
 #define ONE_BYTE "{'dtype':'U8','shape':[1],'data_offsets':[0,1]}"
 #define FOR_BOTH_WAYS(flags) for (uint64_t flags = 0; (flags) <= TL_LOAD_MAP; (flags)++)
 
-static tl_live_counts live(void) {
-    tl_live_counts counts = {.size = sizeof counts};
-    cr_assert_eq(tl_runtime_live_counts(runtime, &counts), TL_OK);
-    return counts;
-}
-
 FILE_TEST(safetensors, reads_every_dtype_at_every_alignment) {
     static const struct {
         const char *name, *bytes;
@@ -116,9 +110,9 @@ FILE_TEST(safetensors, mapping_takes_no_heap_and_outlasts_the_file) {
     assert_ok(tl_bundle_save(ctx, saved, "f", NULL));
     drop_bundles();
 
-    uint64_t before = live().bytes;
+    uint64_t before = live_counts(runtime).bytes;
     tl_tensor *mapped = RESULT(tl_bundle_get, loaded_bundle("f", TL_LOAD_MAP), "x");
-    cr_assert_lt(live().bytes - before, 1 << 16);
+    cr_assert_lt(live_counts(runtime).bytes - before, 1 << 16);
     drop_bundles();
     assert_ok(tl_bundle_save(ctx, new_bundle(), "f", NULL));
     assert_same_bits(mapped, x);
@@ -204,7 +198,7 @@ FILE_TEST(safetensors, claims_of_terabytes_allocate_nothing) {
         "f", "{'x':{'dtype':'F32','shape':[1000000,1000000],'data_offsets':[0,4000000000000]}}",
         BYTES("abcd"));
     assert_refused("f", TL_ERR_FORMAT, "cut off");
-    cr_assert_lt(live().peak_bytes, 1 << 20);
+    cr_assert_lt(live_counts(runtime).peak_bytes, 1 << 20);
 }
 
 FILE_TEST(safetensors, nesting_stops_at_the_limit) {
