@@ -1,0 +1,235 @@
+/* Folds, along rows and across them.
+ *
+ * Both ways keep one order. Element `i` belongs to slot `i % SLOTS`. In each band of BAND elements,
+ * a slot's few are folded by themselves and then merged into the slot. At the end the slots are
+ * merged by halves. */
+#include "kernels/fold.h"
+
+#include "kernels/simd/math.h"
+
+#define CHAINS ((size_t)4)
+#define SLOTS (CHAINS * LANES)
+#define BAND (4 * SLOTS)
+#define COLUMNS ((size_t)256) /* rows that an across kernel takes at once */
+#define INTEGER_MAX ((integer)((uinteger)-1 >> 1))
+
+enum { X, RESULT, CENTRE };
+
+/* Integers travel as the bits of a vreal. */
+TL_INLINE vreal splat_integer(integer x) {
+    return (vreal)((vint){0} + x);
+}
+
+TL_INLINE vreal identity(tl_fold_op op) {
+    switch (tl_fold_of_parts(op)) {
+    case TL_FOLD_PRODUCT:
+        return v_splat(1);
+    case TL_FOLD_MIN:
+    case TL_FOLD_MIN_MAGNITUDE:
+        return v_splat(REAL_INFINITY);
+    case TL_FOLD_MAX:
+        return v_splat(-REAL_INFINITY);
+    case TL_FOLD_INTEGER_PRODUCT:
+        return splat_integer(1);
+    case TL_FOLD_INTEGER_MIN:
+        return splat_integer(INTEGER_MAX);
+    case TL_FOLD_INTEGER_MAX:
+        return splat_integer(-INTEGER_MAX - 1);
+    default:
+        return v_zero();
+    }
+}
+
+TL_INLINE vreal merge(tl_fold_op op, vreal a, vreal b) {
+    switch (tl_fold_of_parts(op)) {
+    case TL_FOLD_PRODUCT:
+        return a * b;
+    case TL_FOLD_MIN:
+        return v_min_nan(b, a);
+    case TL_FOLD_MAX:
+        return v_max_nan(b, a);
+    case TL_FOLD_MIN_MAGNITUDE:
+        return v_min(b, a);
+    case TL_FOLD_INTEGER_SUM:
+        return (vreal)((vuint)a + (vuint)b);
+    case TL_FOLD_INTEGER_PRODUCT:
+        return (vreal)((vuint)a * (vuint)b);
+    case TL_FOLD_INTEGER_MIN:
+        return v_select((vint)b < (vint)a, b, a);
+    case TL_FOLD_INTEGER_MAX:
+        return v_select((vint)b > (vint)a, b, a);
+    default:
+        return a + b;
+    }
+}
+
+/* What an element adds to the fold. */
+TL_INLINE vreal term(tl_fold_op op, vreal x, vreal centre, vint position) {
+    switch (op) {
+    case TL_FOLD_SUM:
+        return x - centre;
+    case TL_FOLD_SQUARES:
+        return (x - centre) * (x - centre);
+    case TL_FOLD_EXPONENTIALS:
+        return v_exp_negative(x - centre);
+    case TL_FOLD_MAGNITUDES:
+        return v_abs(x);
+    case TL_FOLD_MIN_MAGNITUDE:
+        return v_min(v_abs(x), identity(op));
+    case TL_FOLD_FIND:
+        return v_select((x == centre) | v_is_nan(x), (vreal)position, identity(op));
+    case TL_FOLD_INTEGER_FIND:
+        return v_select((vint)x == (vint)centre, (vreal)position, identity(op));
+    default:
+        return x;
+    }
+}
+
+TL_INLINE void store_results(tl_fold_op op, const tl_rows *rows, const int64_t *not_found,
+                             size_t row, vreal results, size_t count) {
+    void *to = tl_row_element(rows, RESULT, row, 0);
+    if (!tl_fold_finds(op)) {
+        v_store_up_to(to, results, count);
+        return;
+    }
+    for (size_t lane = 0; lane < tl_min_size(count, LANES); lane++) {
+        integer found = ((vint)results)[lane];
+        ((int64_t *)to)[lane] = found == INTEGER_MAX ? *not_found : (int64_t)rows->start + found;
+    }
+}
+
+/* Leaves the outcome in the first lane. */
+TL_INLINE vreal merge_lanes(tl_fold_op op, vreal v) {
+    TL_UNROLL
+    for (size_t half = LANES / 2; half > 0; half /= 2) {
+        vreal other = v;
+        TL_UNROLL
+        for (size_t lane = 0; lane < LANES; lane++) {
+            other[lane] = v[lane ^ half];
+        }
+        v = merge(op, v, other);
+    }
+    return v;
+}
+
+TL_INLINE vreal fold_row(tl_fold_op op, const real *x, size_t length, vreal centre) {
+    vreal slots[CHAINS] = {identity(op), identity(op), identity(op), identity(op)};
+    for (size_t i = 0; i < length;) {
+        vreal band[CHAINS] = {identity(op), identity(op), identity(op), identity(op)};
+        size_t end = tl_min_size(i + BAND, length);
+        for (; i + SLOTS <= end; i += SLOTS) {
+            TL_UNROLL
+            for (size_t chain = 0; chain < CHAINS; chain++) {
+                size_t at = i + chain * LANES;
+                vreal next = term(op, v_load(x + at), centre, v_lane_numbers() + (integer)at);
+                band[chain] = merge(op, band[chain], next);
+            }
+        }
+        TL_UNROLL
+        for (size_t chain = 0; chain < CHAINS; chain++) {
+            if (i < end) {
+                size_t count = tl_min_size(end - i, LANES);
+                vreal next =
+                    term(op, v_load_part(x + i, count), centre, v_lane_numbers() + (integer)i);
+                band[chain] = merge(op, band[chain], v_select(v_first(count), next, identity(op)));
+                i += count;
+            }
+            slots[chain] = merge(op, slots[chain], band[chain]);
+        }
+    }
+    return merge_lanes(op, merge(op, merge(op, slots[0], slots[2]), merge(op, slots[1], slots[3])));
+}
+
+TL_INLINE void fold_along(tl_fold_op op, const tl_rows *rows, const int64_t *not_found) {
+    for (size_t row = 0; row < rows->count; row++) {
+        integer centre = 0;
+        if (rows->operands[CENTRE].data != NULL) {
+            memcpy(&centre, tl_row(rows, CENTRE, row), sizeof centre);
+        }
+        vreal result = fold_row(op, tl_row(rows, X, row), rows->length, splat_integer(centre));
+        store_results(op, rows, not_found, row, result, 1);
+    }
+}
+
+/* Folds `count` adjacent rows, at most COLUMNS, from `first`. Each lane is a row. */
+TL_INLINE void fold_columns(tl_fold_op op, const tl_rows *rows, const int64_t *not_found,
+                            size_t first, size_t count) {
+    vreal slots[SLOTS * COLUMNS / LANES], centres[COLUMNS / LANES];
+    const size_t length = rows->length, vectors = tl_divide_up(count, LANES);
+    const size_t live = tl_min_size(tl_max_size(length, 1), SLOTS);
+    const real *centre = tl_row(rows, CENTRE, first);
+    const char *x = tl_row(rows, X, first);
+    const int64_t step = rows->operands[X].step;
+    for (size_t v = 0; v < vectors; v++) {
+        centres[v] = centre ? v_load_up_to(centre + v * LANES, count - v * LANES) : v_zero();
+    }
+    for (size_t band = 0; band == 0 || band < length; band += BAND) {
+        size_t end = tl_min_size(band + BAND, length);
+        for (size_t slot = 0; slot < live; slot++) {
+            for (size_t v = 0; v < vectors; v++) {
+                vreal part = identity(op), *own = &slots[slot * vectors + v];
+                for (size_t i = band + slot; i < end; i += SLOTS) {
+                    const char *from = x + (int64_t)i * step + v * sizeof(vreal);
+                    vreal next = v_load_up_to(from, count - v * LANES);
+                    part = merge(op, part, term(op, next, centres[v], (vint){0} + (integer)i));
+                }
+                *own = band == 0 ? part : merge(op, *own, part);
+            }
+        }
+    }
+    for (size_t half = SLOTS / 2, left = live; half > 0; half /= 2) {
+        for (size_t i = half * vectors; i < left * vectors; i++) {
+            slots[i - half * vectors] = merge(op, slots[i - half * vectors], slots[i]);
+        }
+        left = tl_min_size(left, half);
+    }
+    for (size_t v = 0; v < vectors; v++) {
+        store_results(op, rows, not_found, first + v * LANES, slots[v], count - v * LANES);
+    }
+}
+
+#define DEFINE_FOLD(op, along, across)                                                           \
+    static void along(const tl_rows *rows, const void *not_found) {                              \
+        fold_along(op, rows, not_found);                                                         \
+    }                                                                                            \
+    static void across(const tl_rows *rows, const void *not_found) {                             \
+        for (size_t first = 0; first < rows->count; first += COLUMNS) {                          \
+            fold_columns(op, rows, not_found, first, tl_min_size(rows->count - first, COLUMNS)); \
+        }                                                                                        \
+    }
+
+DEFINE_FOLD(TL_FOLD_SUM, sum, sum_across)
+DEFINE_FOLD(TL_FOLD_SQUARES, squares, squares_across)
+DEFINE_FOLD(TL_FOLD_EXPONENTIALS, exponentials, exponentials_across)
+DEFINE_FOLD(TL_FOLD_MAGNITUDES, magnitudes, magnitudes_across)
+DEFINE_FOLD(TL_FOLD_PRODUCT, product, product_across)
+DEFINE_FOLD(TL_FOLD_MIN, minimum, minimum_across)
+DEFINE_FOLD(TL_FOLD_MAX, maximum, maximum_across)
+DEFINE_FOLD(TL_FOLD_MIN_MAGNITUDE, min_magnitude, min_magnitude_across)
+DEFINE_FOLD(TL_FOLD_FIND, find, find_across)
+DEFINE_FOLD(TL_FOLD_INTEGER_MIN, integer_minimum, integer_minimum_across)
+DEFINE_FOLD(TL_FOLD_INTEGER_MAX, integer_maximum, integer_maximum_across)
+DEFINE_FOLD(TL_FOLD_INTEGER_FIND, integer_find, integer_find_across)
+#if TL_WIDTH == 64
+DEFINE_FOLD(TL_FOLD_INTEGER_SUM, integer_sum, integer_sum_across)
+DEFINE_FOLD(TL_FOLD_INTEGER_PRODUCT, integer_product, integer_product_across)
+#endif
+
+TL_DEFINE_BY_WIDTH(tl_fold_kernels) = {{
+    [TL_FOLD_SUM] = {sum, sum_across},
+    [TL_FOLD_SQUARES] = {squares, squares_across},
+    [TL_FOLD_EXPONENTIALS] = {exponentials, exponentials_across},
+    [TL_FOLD_MAGNITUDES] = {magnitudes, magnitudes_across},
+    [TL_FOLD_PRODUCT] = {product, product_across},
+    [TL_FOLD_MIN] = {minimum, minimum_across},
+    [TL_FOLD_MAX] = {maximum, maximum_across},
+    [TL_FOLD_MIN_MAGNITUDE] = {min_magnitude, min_magnitude_across},
+    [TL_FOLD_FIND] = {find, find_across},
+    [TL_FOLD_INTEGER_MIN] = {integer_minimum, integer_minimum_across},
+    [TL_FOLD_INTEGER_MAX] = {integer_maximum, integer_maximum_across},
+    [TL_FOLD_INTEGER_FIND] = {integer_find, integer_find_across},
+#if TL_WIDTH == 64
+    [TL_FOLD_INTEGER_SUM] = {integer_sum, integer_sum_across},
+    [TL_FOLD_INTEGER_PRODUCT] = {integer_product, integer_product_across},
+#endif
+}};

@@ -1,0 +1,51 @@
+/* Kernels that fold each row into one value. */
+#ifndef TL_KERNELS_FOLD_H
+#define TL_KERNELS_FOLD_H
+
+#include "kernels/rows.h"
+
+/* `centre` is a value that comes with each row, or zero. */
+typedef enum {
+    TL_FOLD_SUM,          /* of x - centre */
+    TL_FOLD_SQUARES,      /* the sum of (x - centre)^2 */
+    TL_FOLD_EXPONENTIALS, /* the sum of exp(x - centre), where no x is above the centre */
+    TL_FOLD_MAGNITUDES,   /* the sum of |x| */
+    TL_FOLD_PRODUCT,
+    TL_FOLD_MIN,
+    TL_FOLD_MAX,
+    TL_FOLD_MIN_MAGNITUDE, /* passes over NaN */
+    TL_FOLD_FIND,          /* the i64 position of the first x that is the centre, or NaN */
+    TL_FOLD_INTEGER_SUM,   /* for i64 alone, as is the product */
+    TL_FOLD_INTEGER_PRODUCT,
+    TL_FOLD_INTEGER_MIN,
+    TL_FOLD_INTEGER_MAX,
+    TL_FOLD_INTEGER_FIND,
+    TL_FOLD_END,
+} tl_fold_op;
+
+static inline bool tl_fold_finds(tl_fold_op op) {
+    return op == TL_FOLD_FIND || op == TL_FOLD_INTEGER_FIND;
+}
+
+/* The fold that combines the results of `op` on the parts of a row. */
+static inline tl_fold_op tl_fold_of_parts(tl_fold_op op) {
+    if (op == TL_FOLD_SQUARES || op == TL_FOLD_EXPONENTIALS || op == TL_FOLD_MAGNITUDES) {
+        return TL_FOLD_SUM;
+    }
+    return tl_fold_finds(op) ? TL_FOLD_INTEGER_MIN : op;
+}
+
+/* The most elements in a row that a fold kernel is given. */
+enum { TL_FOLD_LENGTH = 2048 };
+
+typedef struct tl_fold_kernels {
+    /* Operands: x, the result, the centre. The parameter is the int64_t for a failed search. The
+     * two kernels of a pair give the same bits. */
+    struct {
+        tl_row_kernel *along, *across;
+    } fold[TL_FOLD_END];
+} tl_fold_kernels;
+
+TL_FAMILY_BY_WIDTH(tl_fold_kernels)
+
+#endif

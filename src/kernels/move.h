@@ -1,0 +1,27 @@
+/* Row kernels that only fetch and store, and so are the same for every instruction set. */
+#ifndef TL_KERNELS_MOVE_H
+#define TL_KERNELS_MOVE_H
+
+#include "kernels/rows.h"
+
+typedef struct tl_gather_parameters {
+    size_t size;        /* of an element */
+    int64_t index_step; /* the bytes in x from one index to the next */
+} tl_gather_parameters;
+
+/* Operands, with any strides: the result, x at index 0, valid i64 indices. */
+tl_row_kernel tl_gather_rows;
+
+/* Operands, with any strides: the source, valid i64 indices, the row to add to. The parameter is
+ * their tl_dtype: f32, f64, i32 or i64. */
+tl_row_kernel tl_scatter_add_rows;
+
+typedef struct tl_triangle_parameters {
+    size_t size; /* of an element */
+    bool lower;
+} tl_triangle_parameters;
+
+/* Operands: x, the result, and the i64 number of columns left of the edge, at most the length. */
+tl_row_kernel tl_triangle_rows;
+
+#endif

@@ -1,0 +1,33 @@
+/* Kernels for softmax and the normalisation layers. A result may be the same memory as `x`. */
+#ifndef TL_KERNELS_NORMALIZE_H
+#define TL_KERNELS_NORMALIZE_H
+
+#include "kernels/rows.h"
+
+typedef struct tl_norm_parameters {
+    double eps;
+    const void *weight, *bias; /* each as long as a row, or NULL */
+    double channel_length;     /* for `group_factors`: the elements behind each channel's moments */
+} tl_norm_parameters;
+
+/* All take tl_norm_parameters. */
+typedef struct tl_normalize_kernels {
+    /* Operands: x, the result. */
+    tl_row_kernel *softmax, *log_softmax, *layer_norm, *rms_norm, *l2_normalize;
+
+    /* Operands: x, the result, centre, scale, shift. Gives (x - centre) * scale + shift. The rows
+     * of the last three are as long as that of x, or all have one element. The shift may be absent.
+     */
+    tl_row_kernel *affine;
+
+    /* Operands: variance, scale, weight. The weight may be absent. */
+    tl_row_kernel *batch_factors;
+
+    /* A row is a group's channels. Operands: their centres, sums of squares and sums of offsets,
+     * weight, bias. The sums become scale and shift. The last two may be absent. */
+    tl_row_kernel *group_factors;
+} tl_normalize_kernels;
+
+TL_FAMILY_BY_WIDTH(tl_normalize_kernels)
+
+#endif

@@ -1,0 +1,35 @@
+/* What a row kernel is given: the same few rows of each of its operands. */
+#ifndef TL_KERNELS_ROWS_H
+#define TL_KERNELS_ROWS_H
+
+#include "kernels/family.h"
+
+/* Element `i` of row `r` is `r * stride + i * step` bytes from `data`. */
+typedef struct tl_row_operand {
+    char *data; /* NULL for an absent operand */
+    int64_t stride;
+    int64_t step; /* zero where a row is one element */
+} tl_row_operand;
+
+typedef struct tl_rows {
+    size_t count;
+    size_t length; /* of the first operand's rows */
+    size_t start;  /* where these elements begin in the whole row, if that was cut into pieces */
+    void *scratch;
+    tl_row_operand operands[TL_MAX_OPERANDS];
+} tl_rows;
+
+typedef void tl_row_kernel(const tl_rows *rows, const void *parameters);
+
+/* The start of a row, or NULL for an absent operand. */
+static inline void *tl_row(const tl_rows *rows, size_t operand, size_t row) {
+    const tl_row_operand *own = &rows->operands[operand];
+    return own->data == NULL ? NULL : own->data + (int64_t)row * own->stride;
+}
+
+static inline void *tl_row_element(const tl_rows *rows, size_t operand, size_t row, size_t index) {
+    const tl_row_operand *own = &rows->operands[operand];
+    return own->data + (int64_t)row * own->stride + (int64_t)index * own->step;
+}
+
+#endif
