@@ -1,0 +1,1 @@
+../../../tests/build/blis.sh

@@ -1,0 +1,210 @@
+//! The context: one thread's lane, with its own workers, generator and cache.
+
+use std::ffi::CStr;
+use std::mem::ManuallyDrop;
+use std::ptr::{self, NonNull};
+
+use crate::ffi::{narrow, set_flag};
+use crate::{Error, Result, Runtime, sys};
+
+/// A thread count: as many as the CPU list or affinity mask and the cgroup CPU quota allow.
+pub const AUTO_THREADS: usize = usize::MAX;
+
+/// One thread's lane. Every operation is a method of a context, and contexts share no state.
+///
+/// A context may move to another thread, but two threads cannot share one:
+///
+/// ```compile_fail,E0277
+/// let ctx = tenlane::Context::new().unwrap();
+/// std::thread::scope(|scope| {
+///     scope.spawn(|| ctx.threads());
+/// });
+/// ```
+#[derive(Debug)]
+pub struct Context {
+    raw: NonNull<sys::tl_context>,
+    runtime: ManuallyDrop<Runtime>,
+}
+
+// SAFETY: a C context may move between threads.
+unsafe impl Send for Context {}
+
+arguments! {
+    |ctx: &Context| -> *mut sys::tl_context { ctx.as_raw() }
+}
+
+impl Context {
+    /// A context of one thread, on a new default runtime. [`Runtime::context`] has the settings.
+    pub fn new() -> Result<Self> {
+        Runtime::new()?.context().build()
+    }
+
+    /// The runtime that the context came from.
+    pub fn runtime(&self) -> &Runtime {
+        &self.runtime
+    }
+
+    /// The number of threads that compute, the caller included.
+    pub fn threads(&self) -> usize {
+        c!(tl_context_threads(self)) as usize
+    }
+
+    /// Sets the thread count, or [`AUTO_THREADS`]. On failure the context keeps the old one.
+    pub fn set_threads(&self, threads: usize) -> Result<()> {
+        call!(self, tl_context_set_threads(thread_count(threads)))
+    }
+
+    /// The CPUs that the context's workers are bound to, ascending, or none if it has no list.
+    pub fn cpus(&self) -> Vec<usize> {
+        let mut cpus = vec![0; sys::TL_MAX_CPUS as usize];
+        // SAFETY: the call writes no more than the capacity that it is given.
+        let count = unsafe { sys::tl_context_cpus(self.as_raw(), cpus.as_mut_ptr(), cpus.len()) };
+        cpus.iter().take(count).map(|&cpu| cpu as usize).collect()
+    }
+
+    /// Binds the context's workers, and no other thread, to these CPUs. An empty list gives them
+    /// the calling thread's CPUs again. On failure the context keeps the old list.
+    pub fn set_cpus(&self, cpus: &[usize]) -> Result<()> {
+        let cpus = cpu_list(cpus);
+        call!(self, tl_context_set_cpus(..cpus))
+    }
+
+    /// Binds the calling thread to these CPUs. The binding outlasts the context.
+    pub fn pin_calling_thread(&self, cpus: &[usize]) -> Result<()> {
+        let cpus = cpu_list(cpus);
+        call!(self, tl_pin_calling_thread(..cpus))
+    }
+
+    /// Binds the calling thread to the context's CPUs, if it has a list.
+    pub(crate) fn pin_beside_workers(&self) -> Result<()> {
+        let cpus = self.cpus();
+        if cpus.is_empty() { Ok(()) } else { self.pin_calling_thread(&cpus) }
+    }
+
+    /// Restarts the generator at the beginning of sequence `stream` of `seed`.
+    pub fn seed(&self, seed: u64, stream: u64) -> Result<()> {
+        call!(self, tl_context_seed(seed, stream))
+    }
+
+    /// Returns the buffers that the context keeps for reuse to the allocator.
+    pub fn empty_cache(&self) -> Result<()> {
+        call!(self, tl_context_empty_cache())
+    }
+
+    /// Turns the status of a C call that was just made in this context into a `Result`.
+    pub fn check(&self, status: sys::tl_status) -> Result<()> {
+        if status == sys::TL_OK { Ok(()) } else { Err(self.last_error(status)) }
+    }
+
+    #[cold]
+    fn last_error(&self, status: sys::tl_status) -> Error {
+        if status == sys::TL_ERR_BUSY {
+            return Error::from_status(status, "another thread is inside the context".into(), 0);
+        }
+        // SAFETY: the text is never null, and it is copied before the context's next call.
+        let message = unsafe { CStr::from_ptr(sys::tl_context_error(self.as_raw())) };
+        let message = message.to_string_lossy().into_owned();
+        Error::from_status(status, message, c!(tl_context_os_error(self)))
+    }
+
+    /// The C handle, which stays this value's.
+    pub fn as_raw(&self) -> *mut sys::tl_context {
+        self.raw.as_ptr()
+    }
+
+    /// The C handle, which the caller must then destroy.
+    pub fn into_raw(self) -> *mut sys::tl_context {
+        ManuallyDrop::new(self).as_raw()
+    }
+
+    /// Takes over a C handle. To borrow one, wrap the result in [`ManuallyDrop`].
+    ///
+    /// # Safety
+    /// `raw` is a live handle, which nothing else destroys or uses on another thread.
+    pub unsafe fn from_raw(raw: *mut sys::tl_context) -> Self {
+        let raw = NonNull::new(raw).expect("the handle is null");
+        // SAFETY: the context keeps its runtime alive, and this copy of it is never dropped.
+        let runtime = unsafe { Runtime::from_raw(sys::tl_context_runtime(raw.as_ptr())) };
+        Self { raw, runtime: ManuallyDrop::new(runtime) }
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: this value is the handle's only owner, so no thread is inside it.
+        unsafe { sys::tl_context_destroy(self.as_raw()) }
+    }
+}
+
+fn thread_count(threads: usize) -> u32 {
+    if threads == AUTO_THREADS { sys::TL_THREADS_AUTO } else { narrow(threads) }
+}
+
+fn cpu_list(cpus: &[usize]) -> Vec<u32> {
+    cpus.iter().copied().map(narrow).collect()
+}
+
+impl Runtime {
+    /// Starts to describe a context of this runtime.
+    pub fn context(&self) -> ContextBuilder<'_> {
+        ContextBuilder { runtime: self, options: Default::default(), cpus: Vec::new() }
+    }
+}
+
+/// The settings of a new context, from [`Runtime::context`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ContextBuilder<'r> {
+    runtime: &'r Runtime,
+    options: sys::tl_context_options,
+    cpus: Vec<u32>,
+}
+
+impl ContextBuilder<'_> {
+    /// The threads that compute, the caller included, or [`AUTO_THREADS`]. The default is one,
+    /// which starts none.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.options.threads = thread_count(threads);
+        self
+    }
+
+    /// The CPUs that the workers may run on. The default is those of the calling thread.
+    pub fn cpus(mut self, cpus: &[usize]) -> Self {
+        self.cpus = cpu_list(cpus);
+        self
+    }
+
+    /// The generator's seed. The default comes from the system's entropy.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.options.seed = seed;
+        self.options.flags |= sys::TL_CONTEXT_SEEDED;
+        self
+    }
+
+    /// Picks one of the seed's independent sequences. Needs a seed.
+    pub fn stream(mut self, stream: u64) -> Self {
+        self.options.stream = stream;
+        self
+    }
+
+    /// The most bytes of freed buffers to keep for reuse. The default is 128 MiB.
+    pub fn cache_limit(mut self, bytes: usize) -> Self {
+        self.options.cache_limit = bytes as u64;
+        set_flag(&mut self.options.flags, sys::TL_CONTEXT_NO_CACHE, bytes == 0);
+        self
+    }
+
+    /// Creates the context and starts its workers.
+    pub fn build(&self) -> Result<Context> {
+        let (cpus, cpu_count) = (self.cpus.as_ptr(), self.cpus.len());
+        let options = sys::tl_context_options { cpus, cpu_count, ..self.options };
+        let (mut report, mut raw) = (sys::tl_error::default(), ptr::null_mut());
+        // SAFETY: threads may share a runtime, the call copies the list, and the new handle is ours.
+        unsafe {
+            match sys::tl_context_create(self.runtime.as_raw(), &options, &mut report, &mut raw) {
+                sys::TL_OK => Ok(Context::from_raw(raw)),
+                _ => Err(Error::from_report(&report)),
+            }
+        }
+    }
+}

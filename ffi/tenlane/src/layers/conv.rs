@@ -1,0 +1,94 @@
+//! The prepared convolution layer.
+
+use std::marker::PhantomData;
+
+use crate::ffi::Argument;
+use crate::{Activation, Context, Pair, Result, Tensor, TensorRef, sys};
+
+handles!(tl_conv => tl_conv_destroy);
+
+layer! {
+    /// `torch.nn.Conv1d`, `Conv2d` and their transposes:
+    /// `activation(norm(convolution(x) + bias) + residual)`.
+    ///
+    /// `weight` is `[outputs, inputs / groups, height, width]`, or has rank 3 for a 1-D convolution.
+    /// A transposed one's starts with `[inputs, outputs / groups]`. `x` is f32, of shape
+    /// `[N, C, H, W]` or `[N, C, L]`, or the same without `N`. A new result is
+    /// [channels-last](Context::channels_last) if `x` is, which is the fast layout.
+    ///
+    /// ```
+    /// # use tenlane::*;
+    /// # let ctx = Context::new()?;
+    /// let weight = ctx.full(DType::F32, &[1, 1, 3, 3], 1)?;
+    /// let conv = Conv::with_options(&ctx, &weight, None, &ConvOptions::new().stride(2).padding(1))?;
+    /// let y = conv.forward(&ctx, &ctx.full(DType::F32, &[1, 1, 4, 4], 1)?)?;
+    /// assert_eq!(ctx.to_vec::<f32>(&y)?, [4.0, 6.0, 6.0, 9.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    Conv(tl_conv): tl_conv_packed, tl_conv_from_packed
+}
+
+impl Conv {
+    affine_methods!(ConvOptions<'_>, tl_conv_create, tl_conv_forward);
+}
+
+/// The settings of a [`Conv`] layer. It borrows the tensors of a batch norm.
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct ConvOptions<'a>(sys::tl_conv_options, PhantomData<&'a TensorRef>);
+
+arguments! {
+    |options: &ConvOptions<'_>| -> *const sys::tl_conv_options { &options.0 }
+}
+
+impl<'a> ConvOptions<'a> {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    setters! {
+        0 {
+            /// The default is 1.
+            stride: impl Pair,
+            /// The default is 1.
+            dilation: impl Pair,
+            /// Zeros added at the top and left. A transposed convolution crops by as much.
+            padding_before: impl Pair,
+            /// The same at the bottom and right.
+            padding_after: impl Pair,
+            /// Added to a transposed convolution's result at the bottom and right.
+            output_padding: impl Pair,
+            /// The channels are split into this many separate convolutions. The default is 1.
+            groups: usize,
+            /// Applied last. The default is none.
+            activation: Activation,
+            /// For [`Activation::LeakyRelu`]. The default is 0.01.
+            negative_slope: f64,
+        }
+        flags {
+            /// Whether this is the transposed convolution.
+            transposed = TL_CONV_TRANSPOSED,
+        }
+    }
+
+    /// PyTorch's `padding`: the same before and after.
+    pub fn padding(self, padding: impl Pair) -> Self {
+        self.padding_before(padding).padding_after(padding)
+    }
+
+    /// Folds in the batch norm that follows, whose arguments are those of
+    /// [`Context::batch_norm`]. `eps` is positive.
+    pub fn batch_norm(
+        mut self,
+        mean: &'a TensorRef,
+        variance: &'a TensorRef,
+        weight: Option<&'a TensorRef>,
+        bias: Option<&'a TensorRef>,
+        eps: f64,
+    ) -> Self {
+        (self.0.norm_mean, self.0.norm_variance) = (mean.to_c(), variance.to_c());
+        (self.0.norm_weight, self.0.norm_bias, self.0.norm_eps) = (weight.to_c(), bias.to_c(), eps);
+        self
+    }
+}

@@ -1,0 +1,39 @@
+//! The prepared linear layer.
+
+use crate::{Activation, Context, Result, Tensor, TensorRef};
+
+handles!(tl_linear => tl_linear_destroy);
+
+layer! {
+    /// `torch.nn.Linear`: `activation(x * weight^T + bias + residual)`, from `[..., inputs]` to
+    /// `[..., outputs]`. A row gives the same bits in any batch.
+    ///
+    /// `weight` is `[outputs, inputs]` and `bias` is `[outputs]`. With f64 weights the layer works
+    /// on f64. With f32, f16 or bf16 weights it computes in f32, and works on any of those three.
+    ///
+    /// ```
+    /// # use tenlane::*;
+    /// # let ctx = Context::new()?;
+    /// let weight = ctx.tensor(&[2, 2], &[1.0f32, 1.0, 1.0, -1.0])?;
+    /// let options = LinearOptions::new().activation(Activation::Relu);
+    /// let layer = Linear::with_options(&ctx, &weight, None, &options)?;
+    /// let y = layer.forward(&ctx, &ctx.tensor(&[2], &[2.0f32, 3.0])?)?;
+    /// assert_eq!(y.as_slice::<f32>()?, [5.0, 0.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    Linear(tl_linear): tl_linear_packed, tl_linear_from_packed
+}
+
+impl Linear {
+    affine_methods!(LinearOptions, tl_linear_create, tl_linear_forward);
+}
+
+options! {
+    /// The settings of a [`Linear`] layer.
+    LinearOptions(tl_linear_options) {
+        /// Applied last. The default is none.
+        activation: Activation,
+        /// For [`Activation::LeakyRelu`]. The default is 0.01.
+        negative_slope: f64,
+    }
+}

@@ -1,0 +1,148 @@
+//! Prepared recurrent layers.
+
+use crate::ffi::{Owned, c_text};
+use crate::ops::Destination;
+use crate::{Bundle, Context, Result, Tensor, TensorRef, sys};
+
+handles!(tl_rnn => tl_rnn_destroy);
+
+options! {
+    /// The settings of an [`Lstm`] or a [`Gru`].
+    RnnOptions(tl_rnn_options) {}
+    flags {
+        /// Whether each layer also runs backwards, with the two outputs put side by side.
+        bidirectional = TL_RNN_BIDIRECTIONAL,
+        /// Whether `x` and the result are `[batch, steps, ...]`. The states are not affected.
+        batch_first = TL_RNN_BATCH_FIRST,
+    }
+}
+
+/// The weights of one direction of one layer, under PyTorch's names, in any floating dtype.
+#[derive(Clone, Copy, Debug)]
+pub struct RnnWeights<'a> {
+    /// `[gates * hidden, inputs]`.
+    pub weight_ih: &'a TensorRef,
+    /// `[gates * hidden, hidden]`.
+    pub weight_hh: &'a TensorRef,
+    /// `[gates * hidden]`.
+    pub bias_ih: Option<&'a TensorRef>,
+    /// `[gates * hidden]`.
+    pub bias_hh: Option<&'a TensorRef>,
+}
+
+/// What a recurrent layer carries from step to step, each `[layers * directions, batch, hidden]`.
+/// `None`, the default, stands for zeros.
+#[derive(Debug, Default)]
+pub struct RnnState {
+    /// The hidden state.
+    pub hidden: Option<Tensor>,
+    /// The cell state, which only an LSTM has.
+    pub cell: Option<Tensor>,
+}
+
+macro_rules! recurrent {
+    ($(#[$meta:meta])* $name:ident = $cell:ident) => {
+        layer! {
+            $(#[$meta])*
+            ///
+            /// It takes f32 `x`, `[steps, batch, inputs]`, and gives the last layer's output at each
+            /// step, `[steps, batch, directions * hidden]`. A single sequence may leave out the
+            /// batch axis everywhere.
+            $name(tl_rnn): tl_rnn_packed, tl_rnn_from_packed
+        }
+
+        impl $name {
+            /// Packs a copy of the weights of each layer and, within it, each direction.
+            pub fn new(ctx: &Context, weights: &[RnnWeights], options: &RnnOptions) -> Result<Self> {
+                let tensors: Vec<_> = (weights.iter())
+                    .flat_map(|w| [Some(w.weight_ih), Some(w.weight_hh), w.bias_ih, w.bias_hh])
+                    .collect();
+                create!(ctx, tl_rnn_create(sys::$cell, ..tensors, options)).map(Self)
+            }
+
+            /// The same from a PyTorch checkpoint, where the weights are named `prefix` (such as
+            /// `lstm.`) and then `weight_ih_l0` and so on. The names tell how many layers there
+            /// are, and whether they are bidirectional.
+            pub fn from_bundle(
+                ctx: &Context,
+                bundle: &Bundle,
+                prefix: &str,
+                options: &RnnOptions,
+            ) -> Result<Self> {
+                let prefix = c_text(prefix)?;
+                create!(ctx, tl_rnn_from_bundle(sys::$cell, bundle, &prefix, options)).map(Self)
+            }
+
+            /// Runs whole sequences from a state of zeros.
+            pub fn forward(&self, ctx: &Context, x: &TensorRef) -> Result<Tensor> {
+                self.forward_with(ctx, x, None, &mut RnnState::default())
+            }
+
+            /// Runs from `state`, and leaves the last state there, for the next piece of a stream.
+            ///
+            /// `lengths`, `[batch]` of an integer dtype, has each sequence's steps. Later steps do
+            /// not reach the results, and their output is zero.
+            pub fn forward_with(
+                &self,
+                ctx: &Context,
+                x: &TensorRef,
+                lengths: Option<&TensorRef>,
+                state: &mut RnnState,
+            ) -> Result<Tensor> {
+                let mut result = None;
+                run(ctx, (&self.0, sys::$cell), x, lengths, state, &mut result)?;
+                Ok(Tensor::new($crate::ffi::made(result)))
+            }
+
+            /// [`forward_with`](Self::forward_with), into `dst`.
+            pub fn forward_into(
+                &self,
+                ctx: &Context,
+                x: &TensorRef,
+                lengths: Option<&TensorRef>,
+                state: &mut RnnState,
+                dst: &mut TensorRef,
+            ) -> Result<()> {
+                run(ctx, (&self.0, sys::$cell), x, lengths, state, &mut Destination::new(dst))
+            }
+        }
+    };
+}
+
+recurrent! {
+    /// `torch.nn.LSTM`. Its 4 gates are input, forget, cell and output.
+    Lstm = TL_CELL_LSTM
+}
+
+recurrent! {
+    /// `torch.nn.GRU`. Its 3 gates are reset, update and new.
+    Gru = TL_CELL_GRU
+}
+
+fn run(
+    ctx: &Context,
+    (layer, kind): (&Owned<sys::tl_rnn>, sys::tl_rnn_cell),
+    x: &TensorRef,
+    lengths: Option<&TensorRef>,
+    state: &mut RnnState,
+    result: impl crate::ffi::Argument<C = *mut *mut sys::tl_tensor>,
+) -> Result<()> {
+    let (first_hidden, first_cell) = (state.hidden.as_deref(), state.cell.as_deref());
+    let (mut hidden, mut cell) = (None, None);
+    let cell_result = (kind == sys::TL_CELL_LSTM).then_some(&mut cell);
+    call!(
+        ctx,
+        tl_rnn_forward(
+            layer,
+            x,
+            lengths,
+            first_hidden,
+            first_cell,
+            result,
+            &mut hidden,
+            cell_result
+        )
+    )?;
+    *state = RnnState { hidden: hidden.map(Tensor::new), cell: cell.map(Tensor::new) };
+    Ok(())
+}

@@ -1,0 +1,57 @@
+//! Fast CPU tensor kernels and named shared memory, with no hidden global state.
+//!
+//! ```
+//! use tenlane::{DType, Runtime, assert_close};
+//!
+//! let ctx = Runtime::new()?.context().threads(2).seed(7).build()?;
+//! let logits = ctx.random_normal(DType::F32, &[4, 10], 0.0, 1.0)?;
+//! let probabilities = ctx.softmax(&logits, -1)?;
+//! assert_close!(ctx.sum(&probabilities, &[-1], false)?, ctx.full(DType::F32, &[4], 1)?);
+//! # Ok::<(), tenlane::Error>(())
+//! ```
+//!
+//! | to | start at |
+//! |---|---|
+//! | set up threads, CPUs, seeds and memory | [`Runtime`], [`ContextBuilder`] |
+//! | compute | [`Context`], whose methods are the operations |
+//! | run layers | [`Linear`], [`Conv`], [`Lstm`], [`Gru`] |
+//! | own, borrow and view elements | [`TensorRef`], [`Viewable`] |
+//! | load and share weights | [`Bundle`], [`Context::load_bundle`], [`Context::share_bundle`] |
+//! | share memory by name | [`SharedTensor`], [`Atomic`], [`Mutex`], [`Queue`], [`Board`] |
+//! | run processes | [`worker`], [`Loader`] |
+//!
+//! An operation `op` returns a new tensor. `op_into` writes to a destination, which must have the
+//! right shape and dtype, and `op_assign` writes over the first operand. Shapes, defaults and
+//! results are PyTorch's. Operands share a dtype, and a negative axis counts from the end.
+
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+compile_error!("Tenlane runs on 64-bit Linux");
+
+#[macro_use]
+mod ffi;
+#[macro_use]
+mod ops;
+
+mod bundle;
+mod context;
+mod dtype;
+mod error;
+mod files;
+mod layers;
+mod runtime;
+mod shared;
+mod tensor;
+pub mod worker;
+
+pub use bundle::*;
+pub use context::*;
+pub use dtype::*;
+pub use error::*;
+pub use files::*;
+pub use layers::*;
+pub use ops::*;
+pub use runtime::*;
+pub use shared::*;
+/// The C API.
+pub use tenlane_sys as sys;
+pub use tensor::*;

@@ -1,0 +1,40 @@
+//! Filling, copying and casting.
+
+use crate::{Context, DType, Result, Scalar, Tensor, TensorRef};
+
+/// Filling, copying and casting.
+impl Context {
+    /// Sets every element to `value`. An integer dtype drops the fraction, and a value that is then
+    /// out of its range is an error.
+    pub fn fill(&self, value: impl Into<Scalar>, dst: &mut TensorRef) -> Result<()> {
+        match value.into() {
+            Scalar::Float(value) => call!(self, tl_fill(value, dst)),
+            Scalar::Int(value) => call!(self, tl_fill_int(value, dst)),
+        }
+    }
+
+    /// Copies `src` to `dst`, broadcasting to its shape and casting to its dtype.
+    ///
+    /// Floats round to the nearest, ties to even. A float becomes an integer by dropping its
+    /// fraction, NaN becomes 0, and i32 and i64 saturate. Every other narrowing to an integer wraps.
+    /// All but zero is true.
+    pub fn copy(&self, src: &TensorRef, dst: &mut TensorRef) -> Result<()> {
+        call!(self, tl_copy(src, dst))
+    }
+
+    /// A copy of `x` in `dtype`, by the rules of [`copy`](Self::copy). It keeps the layout of `x`.
+    pub fn cast(&self, x: &TensorRef, dtype: DType) -> Result<Tensor> {
+        create!(self, tl_cast(x, dtype)).map(Tensor::new)
+    }
+
+    /// A row-major copy of `x`.
+    pub fn contiguous(&self, x: &TensorRef) -> Result<Tensor> {
+        create!(self, tl_contiguous(x)).map(Tensor::new)
+    }
+
+    /// A copy of `x`, of shape `[N, C, ...]`, whose channels are next to each other in memory. The
+    /// shape stays. Convolution and pooling are fastest on this layout.
+    pub fn channels_last(&self, x: &TensorRef) -> Result<Tensor> {
+        create!(self, tl_channels_last(x)).map(Tensor::new)
+    }
+}

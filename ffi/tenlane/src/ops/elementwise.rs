@@ -1,0 +1,280 @@
+//! Operations on each element, with broadcasting.
+
+use self::sealed::Value;
+use super::Destination;
+use crate::{Context, DType, Error, ErrorKind, Result, Scalar, Tensor, TensorRef, View, sys};
+
+/// An operand of an elementwise operation: a reference to a tensor, or a number.
+///
+/// Tensors are broadcast together and must share a dtype. A number takes the dtype of the tensor
+/// beside it, and a fraction beside an integer tensor is an error.
+///
+/// ```
+/// # use tenlane::*;
+/// # let ctx = Context::new()?;
+/// let mut x = ctx.tensor(&[3], &[1.0f32, 2.0, 4.0])?;
+/// assert_eq!(ctx.divide(1, &x)?.as_slice::<f32>()?, [1.0, 0.5, 0.25]);
+/// ctx.multiply_assign(&mut x, 0.5)?;
+/// let floored = ctx.where_(&ctx.less(&x, 1)?, 0, &x)?;
+/// assert_eq!(floored.as_slice::<f32>()?, [0.0, 1.0, 2.0]);
+/// # Ok::<(), Error>(())
+/// ```
+pub trait Operand: sealed::Operand {}
+
+mod sealed {
+    #[derive(Debug)]
+    pub enum Value<'a> {
+        Tensor(&'a crate::TensorRef),
+        Number(crate::Scalar),
+    }
+
+    pub trait Operand {
+        fn value(&self) -> Value<'_>;
+    }
+}
+
+impl<T: AsRef<TensorRef> + ?Sized> Operand for &T {}
+impl<T: AsRef<TensorRef> + ?Sized> sealed::Operand for &T {
+    fn value(&self) -> Value<'_> {
+        Value::Tensor((**self).as_ref())
+    }
+}
+
+macro_rules! numbers {
+    ($($type:ty),*) => {$(
+        impl Operand for $type {}
+        impl sealed::Operand for $type {
+            fn value(&self) -> Value<'_> {
+                Value::Number((*self).into())
+            }
+        }
+    )*};
+}
+
+numbers!(f32, f64, i8, i16, i32, i64, u8, u16, u32, usize, bool, Scalar);
+
+impl Context {
+    /// The operand as a tensor. A number takes `dtype`.
+    fn operand<'a>(&self, operand: &'a dyn sealed::Operand, dtype: DType) -> Result<View<'a>> {
+        match operand.value() {
+            Value::Tensor(tensor) => Ok(tensor.view()),
+            Value::Number(Scalar::Float(value)) if !dtype.is_floating() && value.fract() != 0.0 => {
+                let message = format!("the operand {value} is not a value of {dtype}; cast first");
+                Err(Error::new(ErrorKind::DType, message))
+            }
+            Value::Number(number) => Ok(self.full(dtype, &[], number)?.into_view()),
+        }
+    }
+
+    /// Both operands as tensors. Two numbers become f32 or i64, as in PyTorch.
+    fn operands<'a>(&self, both: [&'a dyn sealed::Operand; 2]) -> Result<[View<'a>; 2]> {
+        let dtype = match both.map(sealed::Operand::value) {
+            [Value::Tensor(tensor), _] | [_, Value::Tensor(tensor)] => tensor.dtype(),
+            [Value::Number(Scalar::Int(_)), Value::Number(Scalar::Int(_))] => DType::I64,
+            _ => DType::F32,
+        };
+        Ok([self.operand(both[0], dtype)?, self.operand(both[1], dtype)?])
+    }
+}
+
+macro_rules! unary {
+    ($($(#[$doc:meta])* $($name:ident),+ = $op:ident;)*) => {
+        operations! { $($(#[$doc])* fn $($name),+(x: &TensorRef) = tl_unary(sys::$op, x);)* }
+    };
+}
+
+macro_rules! binary {
+    ($($(#[$doc:meta])* $name:ident, $into:ident $(, $assign:ident)? = $op:ident;)*) => {$(
+        $(#[$doc])*
+        pub fn $name(&self, a: impl Operand, b: impl Operand) -> Result<Tensor> {
+            let [a, b] = self.operands([&a, &b])?;
+            create!(self, tl_binary(sys::$op, &*a, &*b)).map(Tensor::new)
+        }
+
+        #[doc = see!($name, "into `dst`")]
+        pub fn $into(&self, a: impl Operand, b: impl Operand, dst: &mut TensorRef) -> Result<()> {
+            let [a, b] = self.operands([&a, &b])?;
+            call!(self, tl_binary(sys::$op, &*a, &*b, &mut Destination::new(dst)))
+        }
+
+        $(
+            #[doc = see!($name, "in place")]
+            pub fn $assign(&self, a: &mut TensorRef, b: impl Operand) -> Result<()> {
+                let (mut dst, b) = (Destination::new(a), self.operand(&b, a.dtype())?);
+                call!(self, tl_binary(sys::$op, &*a, &*b, &mut dst))
+            }
+        )?
+    )*};
+}
+
+/// Functions of each element. They take the floating dtypes, and others where they say so. A new
+/// result keeps the layout of `x`.
+impl Context {
+    unary! {
+        /// `-x`. Integers too, wrapping.
+        negate, negate_into, negate_assign = TL_UNARY_NEGATE;
+        /// The magnitude. Integers too, wrapping.
+        abs, abs_into, abs_assign = TL_UNARY_ABS;
+        /// -1, 0 or 1, and 0 for NaN. Integers too.
+        sign, sign_into, sign_assign = TL_UNARY_SIGN;
+        /// Rounds down. Integers too.
+        floor, floor_into, floor_assign = TL_UNARY_FLOOR;
+        /// Rounds up. Integers too.
+        ceil, ceil_into, ceil_assign = TL_UNARY_CEIL;
+        /// Rounds to the nearest whole number, ties to even. Integers too.
+        round, round_into, round_assign = TL_UNARY_ROUND;
+        /// `1 / x`.
+        reciprocal, reciprocal_into, reciprocal_assign = TL_UNARY_RECIPROCAL;
+        /// The square root.
+        sqrt, sqrt_into, sqrt_assign = TL_UNARY_SQRT;
+        /// `1 / sqrt(x)`.
+        rsqrt, rsqrt_into, rsqrt_assign = TL_UNARY_RSQRT;
+        /// `e` to the power `x`.
+        exp, exp_into, exp_assign = TL_UNARY_EXP;
+        /// The natural logarithm.
+        log, log_into, log_assign = TL_UNARY_LOG;
+        /// The sine of an angle in radians.
+        sin, sin_into, sin_assign = TL_UNARY_SIN;
+        /// The cosine of an angle in radians.
+        cos, cos_into, cos_assign = TL_UNARY_COS;
+        /// The error function.
+        erf, erf_into, erf_assign = TL_UNARY_ERF;
+        /// The hyperbolic tangent.
+        tanh, tanh_into, tanh_assign = TL_UNARY_TANH;
+        /// `1 / (1 + exp(-x))`.
+        sigmoid, sigmoid_into, sigmoid_assign = TL_UNARY_SIGMOID;
+        /// `log(1 + exp(x))`, and `x` itself above 20.
+        softplus, softplus_into, softplus_assign = TL_UNARY_SOFTPLUS;
+        /// `max(x, 0)`, keeping NaN. Integers too.
+        relu, relu_into, relu_assign = TL_UNARY_RELU;
+        /// `min(max(x, 0), 6)`, keeping NaN. Integers too.
+        relu6, relu6_into, relu6_assign = TL_UNARY_RELU6;
+        /// `x * (1 + erf(x / sqrt(2))) / 2`.
+        gelu, gelu_into, gelu_assign = TL_UNARY_GELU;
+        /// `x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2`.
+        gelu_tanh, gelu_tanh_into, gelu_tanh_assign = TL_UNARY_GELU_TANH;
+        /// `x * sigmoid(x)`.
+        silu, silu_into, silu_assign = TL_UNARY_SILU;
+        /// `relu6(x + 3) / 6`.
+        hard_sigmoid, hard_sigmoid_into, hard_sigmoid_assign = TL_UNARY_HARD_SIGMOID;
+        /// `x * relu6(x + 3) / 6`.
+        hard_swish, hard_swish_into, hard_swish_assign = TL_UNARY_HARD_SWISH;
+        /// Whether `x` is NaN. Takes every dtype and gives bool.
+        is_nan, is_nan_into = TL_UNARY_IS_NAN;
+        /// Whether `x` is zero. Takes every dtype and gives bool.
+        not, not_into, not_assign = TL_UNARY_NOT;
+    }
+
+    operations! {
+        /// `x` where it is positive, and `x * slope` elsewhere.
+        fn leaky_relu, leaky_relu_into, leaky_relu_assign(x: &TensorRef, slope: f64)
+            = tl_leaky_relu(x, slope);
+    }
+}
+
+/// Functions of each pair of elements: see [`Operand`]. They take the floating and integer dtypes,
+/// and bool where they say so. Integer arithmetic wraps, and integer division by zero is an error.
+impl Context {
+    binary! {
+        /// `a + b`.
+        add, add_into, add_assign = TL_BINARY_ADD;
+        /// `a - b`.
+        subtract, subtract_into, subtract_assign = TL_BINARY_SUBTRACT;
+        /// `a * b`.
+        multiply, multiply_into, multiply_assign = TL_BINARY_MULTIPLY;
+        /// `a / b`. An integer quotient is rounded towards zero.
+        divide, divide_into, divide_assign = TL_BINARY_DIVIDE;
+        /// `a / b` rounded down, as Python's `//`.
+        floor_divide, floor_divide_into, floor_divide_assign = TL_BINARY_FLOOR_DIVIDE;
+        /// What [`floor_divide`](Self::floor_divide) leaves over, which has the sign of `b`,
+        /// as Python's `%`.
+        remainder, remainder_into, remainder_assign = TL_BINARY_REMAINDER;
+        /// `a` to the power `b`. A negative power of an integer other than 1 and -1 is 0.
+        power, power_into, power_assign = TL_BINARY_POWER;
+        /// The smaller, or NaN if either is. Bool too.
+        minimum, minimum_into, minimum_assign = TL_BINARY_MIN;
+        /// The larger, or NaN if either is. Bool too.
+        maximum, maximum_into, maximum_assign = TL_BINARY_MAX;
+        /// `a == b`. Takes every dtype and gives bool.
+        equal, equal_into = TL_BINARY_EQUAL;
+        /// `a != b`, which is true for NaN. Takes every dtype and gives bool.
+        not_equal, not_equal_into = TL_BINARY_NOT_EQUAL;
+        /// `a < b`. Takes every dtype and gives bool.
+        less, less_into = TL_BINARY_LESS;
+        /// `a <= b`. Takes every dtype and gives bool.
+        less_equal, less_equal_into = TL_BINARY_LESS_EQUAL;
+        /// `a > b`. Takes every dtype and gives bool.
+        greater, greater_into = TL_BINARY_GREATER;
+        /// `a >= b`. Takes every dtype and gives bool.
+        greater_equal, greater_equal_into = TL_BINARY_GREATER_EQUAL;
+        /// Whether both are nonzero. Takes every dtype and gives bool.
+        and, and_into, and_assign = TL_BINARY_AND;
+        /// Whether either is nonzero. Takes every dtype and gives bool.
+        or, or_into, or_assign = TL_BINARY_OR;
+        /// Whether just one is nonzero. Takes every dtype and gives bool.
+        xor, xor_into, xor_assign = TL_BINARY_XOR;
+    }
+
+    /// Takes `a` where the bool `condition` is true, and `b` elsewhere.
+    #[doc(alias = "where")]
+    pub fn where_(
+        &self,
+        condition: &TensorRef,
+        a: impl Operand,
+        b: impl Operand,
+    ) -> Result<Tensor> {
+        let [a, b] = self.operands([&a, &b])?;
+        create!(self, tl_where(condition, &*a, &*b)).map(Tensor::new)
+    }
+
+    #[doc = see!(where_, "into `dst`")]
+    pub fn where_into(
+        &self,
+        condition: &TensorRef,
+        a: impl Operand,
+        b: impl Operand,
+        dst: &mut TensorRef,
+    ) -> Result<()> {
+        let [a, b] = self.operands([&a, &b])?;
+        call!(self, tl_where(condition, &*a, &*b, &mut Destination::new(dst)))
+    }
+
+    /// `min(max(x, low), high)`, or NaN if any of them is. For one bound alone, use
+    /// [`maximum`](Self::maximum) or [`minimum`](Self::minimum).
+    pub fn clamp(&self, x: &TensorRef, low: impl Operand, high: impl Operand) -> Result<Tensor> {
+        let (low, high) = (self.operand(&low, x.dtype())?, self.operand(&high, x.dtype())?);
+        create!(self, tl_clamp(x, &*low, &*high)).map(Tensor::new)
+    }
+
+    #[doc = see!(clamp, "into `dst`")]
+    pub fn clamp_into(
+        &self,
+        x: &TensorRef,
+        low: impl Operand,
+        high: impl Operand,
+        dst: &mut TensorRef,
+    ) -> Result<()> {
+        self.clamp_to(x, [&low, &high], Destination::new(dst))
+    }
+
+    #[doc = see!(clamp, "in place")]
+    pub fn clamp_assign(
+        &self,
+        x: &mut TensorRef,
+        low: impl Operand,
+        high: impl Operand,
+    ) -> Result<()> {
+        let dst = Destination::new(x);
+        self.clamp_to(x, [&low, &high], dst)
+    }
+
+    fn clamp_to(
+        &self,
+        x: &TensorRef,
+        bounds: [&dyn sealed::Operand; 2],
+        mut dst: Destination,
+    ) -> Result<()> {
+        let [low, high] = bounds.map(|bound| self.operand(bound, x.dtype()));
+        call!(self, tl_clamp(x, &*low?, &*high?, &mut dst))
+    }
+}

@@ -1,0 +1,55 @@
+//! Pooling, and the pairs of sizes that it shares with convolution.
+
+use crate::{Context, TensorRef};
+
+/// A setting for height and width: `[height, width]`, or one number for both. A 1-D operation
+/// uses the first.
+pub trait Pair: Copy + crate::ffi::Setting<[i64; 2]> {}
+
+impl Pair for usize {}
+impl Pair for [usize; 2] {}
+
+options! {
+    /// The settings of [`Context::max_pool`] and [`Context::average_pool`].
+    PoolingOptions(tl_pooling_options) {
+        /// The default is the window's size.
+        stride: impl Pair,
+        /// Added on both sides. At most half the window.
+        padding: impl Pair,
+        /// For the maximum only. The default is 1.
+        dilation: impl Pair,
+    }
+    flags {
+        /// Whether to keep a last window that reaches past the padded input.
+        ceil_mode = TL_POOLING_CEIL,
+        /// Whether to leave the padding out of an average's divisor.
+        exclude_padding = TL_POOLING_EXCLUDE_PADDING,
+    }
+}
+
+/// Pooling of floats over the last one or two axes of `[N, C, L]` or `[N, C, H, W]`, or the same
+/// without `N`. A new result is channels-last if `x` is.
+impl Context {
+    operations! {
+        /// `max_pool1d` or `max_pool2d`, for a `window` of one or two sizes. Padding never wins, and
+        /// NaN always does.
+        ///
+        /// ```
+        /// # use tenlane::*;
+        /// # let ctx = Context::new()?;
+        /// let x = ctx.tensor(&[1, 3], &[-3.0f32, -2.0, -1.0])?;
+        /// let y = ctx.max_pool(&x, &[3], &PoolingOptions::new().stride(2).padding(1))?;
+        /// assert_eq!(ctx.to_vec::<f32>(&y)?, [-2.0, -1.0]);
+        /// # Ok::<(), Error>(())
+        /// ```
+        fn max_pool, max_pool_into(x: &TensorRef, window: &[usize], options: &PoolingOptions)
+            = tl_max_pool(x, ..window, options);
+        /// `avg_pool1d` or `avg_pool2d`, for a `window` of one or two sizes.
+        fn average_pool, average_pool_into(
+            x: &TensorRef, window: &[usize], options: &PoolingOptions
+        ) = tl_average_pool(x, ..window, options);
+        /// `adaptive_avg_pool1d` or `adaptive_avg_pool2d`: the last axes get these `sizes`.
+        fn adaptive_average_pool, adaptive_average_pool_into(x: &TensorRef, sizes: &[usize])
+            = tl_adaptive_average_pool(x, ..sizes);
+    }
+}

@@ -1,0 +1,80 @@
+//! Random numbers from the context's generator.
+
+use crate::{Context, DType, Result, Tensor, TensorRef};
+
+options! {
+    /// Which classes [`Context::random_categorical`] may draw. The default is all.
+    CategoricalOptions(tl_categorical_options) {
+        /// Keeps this many of the likeliest classes, the first of equals. Zero keeps all.
+        top_k: usize,
+        /// Then keeps the fewest of the likeliest classes that hold this share, up to 1, of the
+        /// probability that is left.
+        top_p: f64,
+    }
+}
+
+/// Declares fillers, each with a form that makes its own tensor.
+macro_rules! distributions {
+    ($($(#[$doc:meta])* fn $name:ident, $into:ident($($parameter:ident: $type:ty),*)
+        = $function:ident;)*) => {$(
+        $(#[$doc])*
+        pub fn $name(&self, dtype: DType, shape: &[usize], $($parameter: $type),*) -> Result<Tensor> {
+            let mut x = self.zeros(dtype, shape)?;
+            self.$into($($parameter,)* &mut x).map(|()| x)
+        }
+
+        #[doc = see!($name, "into `dst`")]
+        pub fn $into(&self, $($parameter: $type,)* dst: &mut TensorRef) -> Result<()> {
+            call!(self, $function($($parameter,)* dst))
+        }
+    )*};
+}
+
+/// Random numbers. For one seed and stream, the values are the same for any thread count, strides,
+/// instruction set and release. A failed call draws nothing.
+impl Context {
+    distributions! {
+        /// Floating numbers spread evenly from `low` up to, and never equal to, `high`.
+        ///
+        /// ```
+        /// # use tenlane::*;
+        /// let draw = |threads| {
+        ///     let ctx = Runtime::new()?.context().threads(threads).seed(7).build()?;
+        ///     ctx.to_vec::<f32>(&ctx.random_uniform(DType::F32, &[100, 1000], -1.0, 1.0)?)
+        /// };
+        /// assert!(draw(1)? == draw(3)?);
+        /// # Ok::<(), Error>(())
+        /// ```
+        fn random_uniform, random_uniform_into(low: f64, high: f64) = tl_random_uniform;
+        /// Normal floating numbers of this mean and standard deviation.
+        fn random_normal, random_normal_into(mean: f64, deviation: f64) = tl_random_normal;
+        /// Equally likely integers from `low` to `high - 1`, in any dtype that holds them exactly.
+        fn random_integer, random_integer_into(low: i64, high: i64) = tl_random_integer;
+        /// Ones with this probability, and otherwise zeros, in any dtype.
+        fn random_bernoulli, random_bernoulli_into(probability: f64) = tl_random_bernoulli;
+        /// As [`random_bernoulli`](Self::random_bernoulli), with floating `probabilities` that are
+        /// broadcast to the shape.
+        fn random_bernoulli_each, random_bernoulli_each_into(probabilities: &TensorRef)
+            = tl_random_bernoulli_each;
+    }
+
+    /// The i64 vector of 0 to `count - 1`, every order being equally likely.
+    pub fn random_permutation(&self, count: usize) -> Result<Tensor> {
+        let mut x = self.zeros(DType::I64, &[count])?;
+        self.random_permutation_into(&mut x).map(|()| x)
+    }
+
+    #[doc = see!(random_permutation, "into a vector of any integer dtype")]
+    pub fn random_permutation_into(&self, dst: &mut TensorRef) -> Result<()> {
+        call!(self, tl_random_permutation(dst))
+    }
+
+    operations! {
+        /// Draws a class for each row of `logits`, of shape `[..., classes]`, with the
+        /// probabilities `softmax(logits / temperature)`. The result is i64, of shape `[...]`.
+        /// Temperature 0 takes the first largest logit.
+        fn random_categorical, random_categorical_into(
+            logits: &TensorRef, temperature: f64, options: &CategoricalOptions
+        ) = tl_random_categorical(logits, temperature, options);
+    }
+}

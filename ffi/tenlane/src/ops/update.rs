@@ -1,0 +1,130 @@
+//! Optimiser steps, in place.
+
+use std::ops::DerefMut;
+
+use crate::{Context, DType, Result, Tensor, TensorRef, sys};
+
+options! {
+    /// The settings of [`Context::sgd_step`].
+    SgdOptions(tl_sgd_options) {
+        /// The share of the velocity that each step keeps. The default is none.
+        momentum: f64,
+        /// This multiple of the parameter is added to the gradient. The default is none.
+        weight_decay: f64,
+    }
+    flags {
+        /// Whether to use Nesterov's momentum.
+        nesterov = TL_SGD_NESTEROV,
+    }
+}
+
+options! {
+    /// The settings of [`Context::adam_step`].
+    AdamOptions(tl_adam_options) {
+        /// This multiple of the parameter is added to the gradient. The default is none.
+        weight_decay: f64,
+    }
+    flags {
+        /// Whether the decay shrinks the parameter itself, as in AdamW.
+        decoupled = TL_ADAM_DECOUPLED,
+    }
+}
+
+impl AdamOptions {
+    /// The shares of the two moments that each step keeps. The defaults are 0.9 and 0.999.
+    pub fn betas(self, beta1: f64, beta2: f64) -> Self {
+        Self(sys::tl_adam_options { beta1, beta2, ..self.spelled_out() })
+    }
+
+    /// Added to the denominator. The default is 1e-8.
+    pub fn eps(self, eps: f64) -> Self {
+        Self(sys::tl_adam_options { eps, ..self.spelled_out() })
+    }
+
+    /// The same settings, in the form where zero means zero.
+    fn spelled_out(self) -> sys::tl_adam_options {
+        let flags = self.0.flags | u64::from(sys::TL_ADAM_NO_DEFAULTS);
+        if flags == self.0.flags {
+            return self.0;
+        }
+        sys::tl_adam_options { beta1: 0.9, beta2: 0.999, eps: 1e-8, flags, ..self.0 }
+    }
+}
+
+/// What Adam keeps for one parameter. It starts as zeros. Workers that train one parameter
+/// together build it from three [`SharedTensor`](crate::SharedTensor)s.
+#[derive(Clone, Debug)]
+pub struct AdamState<T = Tensor> {
+    /// The running mean of the gradient, in the parameter's shape and dtype.
+    pub first_moment: T,
+    /// The running mean of its square, in the same.
+    pub second_moment: T,
+    /// One i64 element that counts the steps. It is advanced atomically.
+    pub step: T,
+}
+
+impl AdamState {
+    /// The state of a parameter that has taken no step.
+    pub fn new(ctx: &Context, parameter: &TensorRef) -> Result<Self> {
+        let moment = || ctx.zeros(parameter.dtype(), parameter.shape());
+        let step = ctx.zeros(DType::I64, &[])?;
+        Ok(Self { first_moment: moment()?, second_moment: moment()?, step })
+    }
+}
+
+/// Optimiser steps. Workers that step one shared parameter at the same moment can overwrite each
+/// other's changes to an element, unless they hold a lock.
+impl Context {
+    /// One step of `torch.optim.SGD`. `velocity` starts as zeros, and only momentum needs it.
+    pub fn sgd_step(
+        &self,
+        parameter: &mut TensorRef,
+        gradient: &TensorRef,
+        velocity: Option<&mut TensorRef>,
+        learning_rate: f64,
+        options: &SgdOptions,
+    ) -> Result<()> {
+        call!(self, tl_sgd_step(parameter, gradient, velocity, learning_rate, options))
+    }
+
+    /// One step of `torch.optim.Adam` or `AdamW`.
+    ///
+    /// ```
+    /// # use tenlane::*;
+    /// # let ctx = Context::new()?;
+    /// let mut weight = ctx.zeros(DType::F32, &[3])?;
+    /// let mut state = AdamState::new(&ctx, &weight)?;
+    /// let gradient = ctx.tensor(&[3], &[1.0f32, -4.0, 0.0])?;
+    /// ctx.adam_step(&mut weight, &gradient, &mut state, 0.1, &AdamOptions::new())?;
+    /// assert_close!(weight, ctx.tensor(&[3], &[-0.1f32, 0.1, 0.0])?);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn adam_step<T: DerefMut<Target = TensorRef>>(
+        &self,
+        parameter: &mut TensorRef,
+        gradient: &TensorRef,
+        state: &mut AdamState<T>,
+        learning_rate: f64,
+        options: &AdamOptions,
+    ) -> Result<()> {
+        let (first, second) = (&mut *state.first_moment, &mut *state.second_moment);
+        let step = &mut *state.step;
+        call!(self, tl_adam_step(parameter, gradient, first, second, step, learning_rate, options))
+    }
+
+    /// Scales the gradients by one factor, so that the L2 norm of all their elements together is at
+    /// most `max_norm`. Returns the norm from before.
+    pub fn clip_gradient_norm(
+        &self,
+        gradients: &mut [&mut TensorRef],
+        max_norm: f64,
+    ) -> Result<f64> {
+        let raw: Vec<_> = gradients.iter_mut().map(|gradient| gradient.as_raw_mut()).collect();
+        let mut norm = 0.0;
+        // SAFETY: the handles are borrowed for writing until the call returns.
+        self.check(unsafe {
+            sys::tl_clip_gradient_norm(self.as_raw(), raw.as_ptr(), raw.len(), max_norm, &mut norm)
+        })?;
+        Ok(norm)
+    }
+}

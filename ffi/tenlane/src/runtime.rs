@@ -1,0 +1,234 @@
+//! The runtime: the settings and accounts that a group of contexts shares.
+
+use std::alloc::{GlobalAlloc, Layout};
+use std::ffi::{CStr, OsStr, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{fmt, ptr};
+
+use crate::ffi::{Owned, c_path, c_text, rust_text, set_flag};
+use crate::{Error, Result, sys};
+
+codes! {
+    /// An instruction set that kernels are compiled for.
+    Isa {
+        /// Kernels that run on every CPU of the architecture.
+        Portable = TL_ISA_PORTABLE,
+        /// x86-64 with AVX2, FMA and F16C.
+        Avx2 = TL_ISA_AVX2,
+    }
+}
+
+handles!(tl_runtime => tl_runtime_destroy);
+
+/// Holds the allocator, the memory limit, the choice of kernels and the shared-memory namespace.
+///
+/// Any number of threads may use one runtime, and any number of runtimes may coexist. What came
+/// from a runtime keeps it alive, so it may be dropped first.
+///
+/// ```
+/// let ctx = tenlane::Runtime::new()?.context().threads(2).seed(7).build()?;
+/// assert_eq!(ctx.threads(), 2);
+/// # Ok::<(), tenlane::Error>(())
+/// ```
+pub struct Runtime(pub(crate) Owned<sys::tl_runtime>);
+
+impl Runtime {
+    /// A runtime with the defaults. It sees the names of every other such runtime of this user.
+    pub fn new() -> Result<Self> {
+        Self::builder().build()
+    }
+
+    /// A runtime with a fresh namespace, which only its own workers share. Tests that run in
+    /// parallel can then all use the same names.
+    pub fn isolated() -> Result<Self> {
+        Self::builder().isolated(true).build()
+    }
+
+    /// Starts to describe a runtime.
+    pub fn builder() -> RuntimeBuilder {
+        RuntimeBuilder::default()
+    }
+
+    /// The instruction set that the runtime chose.
+    pub fn isa(&self) -> Isa {
+        Isa::from_raw(c!(tl_runtime_isa(&self.0))).expect("every instruction set has a variant")
+    }
+
+    /// Describes the kernels in use, such as `avx2+fma, BLIS haswell`.
+    pub fn kernels(&self) -> &str {
+        // SAFETY: the text lives as the runtime does.
+        unsafe { rust_text(sys::tl_runtime_kernels(self.as_raw())) }.unwrap_or_default()
+    }
+
+    /// The directory that holds the runtime's shared segments.
+    pub fn shared_directory(&self) -> &Path {
+        // SAFETY: the text is never null, and lives as the runtime does.
+        let path = unsafe { CStr::from_ptr(sys::tl_runtime_shared_directory(self.as_raw())) };
+        Path::new(OsStr::from_bytes(path.to_bytes()))
+    }
+
+    /// The namespace of the runtime's shared names.
+    pub fn namespace(&self) -> &str {
+        // SAFETY: the text lives as the runtime does.
+        unsafe { rust_text(sys::tl_runtime_shared_namespace(self.as_raw())) }.unwrap_or_default()
+    }
+
+    /// What the runtime has alive. The counts are exact when no other thread is using it.
+    pub fn live_counts(&self) -> LiveCounts {
+        let mut counts = sys::tl_live_counts::default();
+        // SAFETY: the handle is live, and `counts` states its own size.
+        unsafe { sys::tl_runtime_live_counts(self.as_raw(), &mut counts) };
+        let sys::tl_live_counts {
+            contexts, tensors, objects, bytes, cached_bytes, peak_bytes, ..
+        } = counts;
+        LiveCounts { contexts, tensors, objects, bytes, cached_bytes, peak_bytes }
+    }
+
+    /// The C handle, which stays this value's.
+    pub fn as_raw(&self) -> *mut sys::tl_runtime {
+        self.0.0.as_ptr()
+    }
+
+    /// The C handle, which the caller must then destroy.
+    pub fn into_raw(self) -> *mut sys::tl_runtime {
+        self.0.into_raw()
+    }
+
+    /// Takes over a C handle.
+    ///
+    /// # Safety
+    /// `raw` is a live handle that nothing else destroys.
+    pub unsafe fn from_raw(raw: *mut sys::tl_runtime) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { Owned::from_raw(raw) })
+    }
+}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runtime")
+            .field("kernels", &self.kernels())
+            .field("namespace", &self.namespace())
+            .finish_non_exhaustive()
+    }
+}
+
+/// What a runtime has alive, from [`Runtime::live_counts`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LiveCounts {
+    /// Contexts.
+    pub contexts: u64,
+    /// Tensor handles, views included.
+    pub tensors: u64,
+    /// All other handles, such as layers and bundles, and open segments and files.
+    pub objects: u64,
+    /// Heap bytes in use.
+    pub bytes: u64,
+    /// Heap bytes that contexts keep for reuse. They count towards the memory limit.
+    pub cached_bytes: u64,
+    /// The most that `bytes` and `cached_bytes` have come to together.
+    pub peak_bytes: u64,
+}
+
+/// The settings of a new runtime, from [`Runtime::builder`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct RuntimeBuilder {
+    options: sys::tl_runtime_options,
+    directory: Option<PathBuf>,
+    namespace: Option<String>,
+}
+
+impl RuntimeBuilder {
+    /// The most heap bytes to hold, caches included and mappings not. The default is no limit.
+    pub fn memory_limit(mut self, bytes: usize) -> Self {
+        self.options.memory_limit = bytes.max(1) as u64;
+        self
+    }
+
+    /// The newest instruction set that kernels may use. The default is the CPU's best.
+    pub fn max_isa(mut self, isa: Isa) -> Self {
+        self.options.max_isa = isa as u32;
+        self
+    }
+
+    /// Whether matrix products may run on BLIS's microkernels, where the build has them. The
+    /// default is yes.
+    pub fn blis(mut self, blis: bool) -> Self {
+        set_flag(&mut self.options.flags, sys::TL_RUNTIME_NO_BLIS, !blis);
+        self
+    }
+
+    /// The directory that holds shared segments. The default is `/dev/shm`.
+    pub fn shared_directory(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.directory = Some(directory.into());
+        self
+    }
+
+    /// Only runtimes of one namespace see each other's names. The default is the empty one.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.namespace = Some(namespace.into());
+        self
+    }
+
+    /// Whether to take a fresh namespace, as [`Runtime::isolated`] does.
+    pub fn isolated(mut self, isolated: bool) -> Self {
+        set_flag(&mut self.options.flags, sys::TL_RUNTIME_PRIVATE_NAMESPACE, isolated);
+        self
+    }
+
+    /// Supplies all of the runtime's heap memory. The default is the C library's allocator.
+    pub fn allocator<A: GlobalAlloc + Sync>(mut self, allocator: &'static A) -> Self {
+        self.options.allocate = Some(allocate::<A>);
+        self.options.deallocate = Some(deallocate::<A>);
+        self.options.user = ptr::from_ref(allocator).cast_mut().cast();
+        self
+    }
+
+    /// Creates the runtime.
+    pub fn build(&self) -> Result<Runtime> {
+        let directory = self.directory.as_ref().map(c_path).transpose()?;
+        let namespace = self.namespace.as_ref().map(c_text).transpose()?;
+        let options = sys::tl_runtime_options {
+            shared_directory: directory.as_deref().map_or(ptr::null(), CStr::as_ptr),
+            shared_namespace: namespace.as_deref().map_or(ptr::null(), CStr::as_ptr),
+            ..self.options
+        };
+        let (mut report, mut raw) = (sys::tl_error::default(), ptr::null_mut());
+        // SAFETY: the call copies the texts, the allocator is static, and the new handle is ours.
+        unsafe {
+            match sys::tl_runtime_create(&options, &mut report, &mut raw) {
+                sys::TL_OK => Ok(Runtime::from_raw(raw)),
+                _ => Err(Error::from_report(&report)),
+            }
+        }
+    }
+}
+
+// An allocator may not unwind, and if one does, these functions abort before it reaches C.
+unsafe extern "C" fn allocate<A: GlobalAlloc>(
+    user: *mut c_void,
+    size: usize,
+    alignment: usize,
+) -> *mut c_void {
+    match Layout::from_size_align(size.max(1), alignment) {
+        // SAFETY: `user` is the `&'static A` that came with this function, and the size is not 0.
+        Ok(layout) => unsafe { (*user.cast::<A>()).alloc(layout).cast() },
+        Err(_) => ptr::null_mut(),
+    }
+}
+
+unsafe extern "C" fn deallocate<A: GlobalAlloc>(
+    user: *mut c_void,
+    memory: *mut c_void,
+    size: usize,
+    alignment: usize,
+) {
+    // SAFETY: the library passes back what `allocate` gave, with the same size and alignment.
+    unsafe {
+        let layout = Layout::from_size_align_unchecked(size.max(1), alignment);
+        (*user.cast::<A>()).dealloc(memory.cast(), layout);
+    }
+}

@@ -1,0 +1,90 @@
+//! Datasets, and how a loader's workers call them.
+
+use std::ffi::{c_char, c_void};
+use std::mem::ManuallyDrop;
+use std::ptr;
+
+use super::{Field, SharedName, Slot};
+use crate::ffi::Owned;
+use crate::worker::caught;
+use crate::{Context, Result, sys};
+
+/// Any error. `?` makes one of every error type, and `into` of a text.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Numbered samples of the same fields, for a [`Loader`](crate::Loader).
+pub trait Dataset: Send + Sync + 'static {
+    /// The number of samples.
+    fn count(&self) -> usize;
+
+    /// The tensors of one sample. A batch's have one more axis in front.
+    fn fields(&self) -> Vec<Field>;
+
+    /// Writes sample `index` into `sample`, which lies in the batch and holds old data until then.
+    ///
+    /// `ctx` is the worker's own, and is seeded from the loader's seed, `epoch` and `index` alone.
+    /// An error or a panic fails the batch, and reaches the consumer with its message and `index`.
+    fn load(
+        &self,
+        ctx: &Context,
+        epoch: u64,
+        index: usize,
+        sample: &mut Slot,
+    ) -> Result<(), BoxError>;
+}
+
+/// What C's callback loads from: a dataset, or the reason why there is none.
+pub(crate) type Source = Result<Box<dyn Dataset>, String>;
+
+/// The callback of every loader. `user` is a [`Source`].
+pub(super) unsafe extern "C" fn load_sample(
+    user: *mut c_void,
+    ctx: *mut sys::tl_context,
+    epoch: u64,
+    index: i64,
+    sample: *mut sys::tl_slot,
+    error: *mut sys::tl_error,
+) -> sys::tl_status {
+    // SAFETY: `user` outlives the call that calls back. The context and the sample are lent until
+    // this returns, and the dataset gets references that last no longer.
+    let outcome = caught(|| unsafe {
+        let dataset = (*user.cast::<Source>()).as_ref().map_err(String::as_str)?;
+        let ctx = ManuallyDrop::new(Context::from_raw(ctx));
+        let mut entries = Slot::entries(&ctx, sample)?;
+        dataset.load(&ctx, epoch, index as usize, Slot::new_mut(&mut entries))
+    });
+    let Err(cause) = outcome else { return sys::TL_OK };
+    // SAFETY: the report is lent until this returns.
+    write_text(&cause, unsafe { &mut (*error).message });
+    sys::TL_ERR_WORKER_FAILED
+}
+
+/// Writes as many whole characters as fit, and a NUL.
+fn write_text(text: &str, array: &mut [c_char]) {
+    let text = text.replace('\0', "\\0");
+    let end = (0..array.len()).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
+    for (place, byte) in array.iter_mut().zip(text[..end].bytes().chain([0])) {
+        *place = byte as c_char;
+    }
+}
+
+handles!(tl_worker => tl_worker_destroy);
+
+/// A worker's side of a loader.
+#[derive(Debug)]
+pub struct LoaderWorker(Owned<sys::tl_worker>);
+
+impl LoaderWorker {
+    /// From here on, the consumer waits for this worker and learns of its death.
+    pub(crate) fn join(ctx: &Context, loader: &str) -> Result<Self> {
+        let name = SharedName::new(loader);
+        create!(ctx, tl_worker_open(&name.text()?, &name)).map(Self)
+    }
+
+    /// Loads batches until the loader is dropped or its process dies.
+    pub(crate) fn run(self, ctx: &Context, source: &Source) -> Result<()> {
+        let (worker, user) = (self.0.0.as_ptr(), ptr::from_ref(source).cast_mut().cast());
+        // SAFETY: the worker is ours, and the source outlives the call.
+        ctx.check(unsafe { sys::tl_worker_run(ctx.as_raw(), worker, Some(load_sample), user, -1) })
+    }
+}

@@ -1,0 +1,295 @@
+//! A data loader: batches in order, collated by any number of workers into shared slots.
+
+use std::fmt::{self, Display};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::{process, ptr, slice};
+
+use super::dataset::{LoaderWorker, Source, load_sample};
+use super::slot::{HeldSlot, RawFields, held_slot};
+use super::{Dataset, Timeout, nanoseconds};
+use crate::ffi::{Argument, Owned, c_text, narrow, wide};
+use crate::worker::Worker;
+use crate::{Context, Error, ErrorKind, Result, Runtime, sys};
+
+handles!(tl_loader => tl_loader_destroy);
+
+/// Batches of a [`Dataset`], in order. They are the same bits for any number of workers, be they
+/// threads or processes. A killed worker's batch goes to another.
+///
+/// ```
+/// # use tenlane::*;
+/// struct Squares;
+///
+/// impl Dataset for Squares {
+///     fn count(&self) -> usize {
+///         5
+///     }
+///     fn fields(&self) -> Vec<Field> {
+///         vec![Field::new("square", DType::I64, &[])]
+///     }
+///     fn load(&self, ctx: &Context, _: u64, index: usize, sample: &mut Slot) -> Result<(), BoxError> {
+///         Ok(ctx.fill(index * index, &mut sample.get_mut("square")?)?)
+///     }
+/// }
+///
+/// let mut loader = Runtime::isolated()?.loader(2).workers(2).on_threads(Squares)?;
+/// let mut squares = Vec::new();
+/// for batch in loader.epoch(0) {
+///     squares.push(batch?.slice::<i64>("square")?.to_vec());
+/// }
+/// assert_eq!(squares, [vec![0, 1], vec![4, 9], vec![16]]);
+/// # Ok::<(), Error>(())
+/// ```
+pub struct Loader {
+    // Destroying the handle ends the workers' runs, so it comes before the crew that waits for them.
+    handle: Owned<sys::tl_loader>,
+    crew: Crew,
+    timeout: i64,
+}
+
+/// All that loads for a loader.
+struct Crew {
+    ctx: Context,
+    name: String,
+    /// Loads where there are no workers. It also keeps alive what worker processes open by name.
+    source: Arc<Source>,
+    threads: Vec<JoinHandle<Result<()>>>,
+    processes: Vec<Worker>,
+}
+
+impl Drop for Crew {
+    fn drop(&mut self) {
+        // A process that ends by itself closes its segments. One that is stuck gets killed.
+        let deadline = Instant::now() + Duration::from_secs(2);
+        for mut process in self.processes.drain(..) {
+            process.wait(deadline.saturating_duration_since(Instant::now()));
+        }
+        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+        // The name is already gone, unless its last holder was killed.
+        let _ = self.ctx.unlink(&self.name);
+    }
+}
+
+impl Loader {
+    /// The batches of an epoch, whose number decides the shuffling and the samples' random numbers.
+    /// What was left of the last epoch is dropped.
+    pub fn epoch(&mut self, epoch: u64) -> Epoch<'_> {
+        let started = call!(&self.crew.ctx, tl_loader_start_epoch(&mut self.handle, epoch));
+        Epoch { loader: Some(self), not_started: started.err() }
+    }
+
+    /// The number of batches in each epoch.
+    pub fn batch_count(&self) -> usize {
+        c!(tl_loader_batch_count(&self.handle)) as usize
+    }
+
+    /// The ids of the worker processes that were started.
+    pub fn process_ids(&self) -> Vec<u32> {
+        self.crew.processes.iter().map(Worker::id).collect()
+    }
+
+    fn next(&mut self) -> Result<Batch> {
+        let ctx = &self.crew.ctx;
+        HeldSlot::new(ctx, create!(ctx, tl_loader_next(&mut self.handle, self.timeout))?).map(Batch)
+    }
+}
+
+impl fmt::Debug for Loader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Loader").field("name", &self.crew.name).finish_non_exhaustive()
+    }
+}
+
+/// The batches of one epoch, from [`Loader::epoch`].
+///
+/// [`WorkerFailed`](ErrorKind::WorkerFailed) takes the place of a batch whose sample gave an error,
+/// panicked or kept killing its workers. After a [`Timeout`](ErrorKind::Timeout) the batch is still
+/// to come. Any other error, such as the loss of every worker, is the last item.
+#[derive(Debug)]
+#[must_use]
+pub struct Epoch<'a> {
+    loader: Option<&'a mut Loader>,
+    not_started: Option<Error>,
+}
+
+impl Iterator for Epoch<'_> {
+    type Item = Result<Batch>;
+
+    fn next(&mut self) -> Option<Result<Batch>> {
+        let loader = self.loader.as_mut()?;
+        let item = self.not_started.take().map_or_else(|| loader.next(), Err);
+        match item.as_ref().map_err(Error::kind) {
+            Ok(_) | Err(ErrorKind::WorkerFailed | ErrorKind::Timeout) => Some(item),
+            Err(kind) => {
+                self.loader = None;
+                (kind != ErrorKind::Closed).then_some(item)
+            }
+        }
+    }
+}
+
+held_slot! {
+    /// A loader's [`Slot`](crate::Slot) of samples. Dropping it lets a worker fill it again.
+    Batch
+}
+
+impl Batch {
+    /// The dataset index of each sample.
+    pub fn indices(&self) -> &[usize] {
+        let slot = &self.0.handle;
+        let (first, count) = (c!(tl_slot_indices(slot)), c!(tl_slot_sample_count(slot)));
+        // SAFETY: the array lives as the slot does, and its 64-bit indices are not negative.
+        unsafe { slice::from_raw_parts(first.cast(), count) }
+    }
+}
+
+impl Runtime {
+    /// Starts to describe a loader of batches of this many samples.
+    pub fn loader(&self, batch_size: usize) -> LoaderBuilder<'_> {
+        let (options, cpus) = Default::default();
+        LoaderBuilder { runtime: self, batch_size, options, threads: 1, cpus, timeout: -1 }
+    }
+}
+
+/// The settings of a new loader, from [`Runtime::loader`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct LoaderBuilder<'r> {
+    runtime: &'r Runtime,
+    batch_size: usize,
+    options: sys::tl_loader_options,
+    threads: usize,
+    cpus: Vec<Vec<usize>>,
+    timeout: i64,
+}
+
+impl LoaderBuilder<'_> {
+    setters! {
+        options {
+            /// The number of workers. With the default, none, the consumer's own thread loads.
+            workers: usize,
+            /// Decides the shuffling and the samples' random numbers. The default is 0.
+            seed: u64,
+            /// The most batches that are loaded ahead. The default is two for each worker.
+            prefetch: usize,
+            /// The most batches that the consumer holds at once. The default is two.
+            held: usize,
+            /// How many workers may die in one sample before its batch fails. The default is three.
+            attempts: usize,
+        }
+        flags {
+            /// Whether to visit the samples in an order that depends on the seed and the epoch.
+            shuffle = TL_LOADER_SHUFFLE,
+            /// Whether to leave out an epoch's last batch if it is not full.
+            drop_last = TL_LOADER_DROP_LAST,
+            /// Whether to give every rank as many samples, by repeating the first few of the epoch.
+            pad_shards = TL_LOADER_PAD_SHARDS,
+        }
+    }
+
+    /// Takes positions `rank`, `rank + world_size` and so on of each epoch's order. All ranks must
+    /// use the same seed.
+    pub fn shard(mut self, rank: usize, world_size: usize) -> Self {
+        (self.options.rank, self.options.world_size) = (narrow(rank), narrow(world_size));
+        self
+    }
+
+    /// The thread count of each worker's context. The default is one.
+    pub fn worker_threads(mut self, threads: usize) -> Self {
+        self.threads = threads;
+        self
+    }
+
+    /// Binds each worker to one of these lists of CPUs, taking them in turn.
+    pub fn worker_cpus(mut self, lists: &[&[usize]]) -> Self {
+        self.cpus = lists.iter().map(|&cpus| cpus.into()).collect();
+        self
+    }
+
+    /// How long to wait for each batch. The default is for as long as a worker lives.
+    pub fn timeout(mut self, timeout: impl Timeout) -> Self {
+        self.timeout = nanoseconds(timeout);
+        self
+    }
+
+    /// Creates the loader, with workers that are threads and share `dataset`.
+    pub fn on_threads(&self, dataset: impl Dataset) -> Result<Loader> {
+        let mut loader = self.create(self.consumer_context()?, dataset)?;
+        for cpus in self.cpus_of_each_worker() {
+            let ctx = self.runtime.context().threads(self.threads).cpus(cpus).build()?;
+            let worker = LoaderWorker::join(&ctx, &loader.crew.name)?;
+            let source = loader.crew.source.clone();
+            loader.crew.threads.push(thread::Builder::new().name("loader".into()).spawn(
+                move || match ctx.pin_beside_workers() {
+                    Ok(()) => worker.run(&ctx, &source),
+                    Err(error) => worker.run(&ctx, &Err(error.to_string())),
+                },
+            )?);
+        }
+        Ok(loader)
+    }
+
+    /// Creates the loader, with workers that are processes. This process and each worker call
+    /// `constructor` with `args`, and the program must [`serve`](crate::worker::serve) it.
+    pub fn on_processes<F, D, E>(&self, constructor: F, args: impl AsRef<[u8]>) -> Result<Loader>
+    where
+        F: Fn(&Context, &[u8]) -> Result<D, E>,
+        D: Dataset,
+        E: Display,
+    {
+        let ctx = self.consumer_context()?;
+        let failed = |error| Error::new(ErrorKind::WorkerFailed, format!("dataset: {error:#}"));
+        let dataset = constructor(&ctx, args.as_ref()).map_err(failed)?;
+        let mut loader = self.create(ctx, dataset)?;
+        let worker = self.runtime.worker(constructor).args(args).threads(self.threads);
+        let worker = worker.for_loader(&loader.crew.name);
+        for cpus in self.cpus_of_each_worker() {
+            loader.crew.processes.push(worker.clone().cpus(cpus).spawn()?);
+        }
+        Ok(loader)
+    }
+
+    fn cpus_of_each_worker(&self) -> impl Iterator<Item = &[usize]> {
+        let lists = self.cpus.iter().map(Vec::as_slice).cycle().chain(std::iter::repeat(&[][..]));
+        lists.take(self.options.workers as usize)
+    }
+
+    fn consumer_context(&self) -> Result<Context> {
+        let threads = if self.options.workers == 0 { self.threads } else { 1 };
+        self.runtime.context().threads(threads).build()
+    }
+
+    fn create(&self, ctx: Context, dataset: impl Dataset) -> Result<Loader> {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
+        let name = format!("loader-{}-{:x}-{now:x}", process::id(), ctx.as_raw().addr());
+        let (fields, samples) = (dataset.fields(), wide(dataset.count()));
+        let source = Arc::new(Source::Ok(Box::new(dataset)));
+        let mut options = self.options;
+        if options.workers == 0 {
+            options.load = Some(load_sample);
+            options.user = Arc::as_ptr(&source).cast_mut().cast();
+        }
+        let (text, raw, size) = (c_text(&name)?, RawFields::new(&fields)?, narrow(self.batch_size));
+        let mut handle = ptr::null_mut();
+        // SAFETY: the crew keeps the source until after the handle is destroyed, which is ours.
+        let handle = unsafe {
+            let (text, raw, count) = (text.as_ptr(), (&raw).to_c(), fields.len());
+            let out = &mut handle;
+            ctx.check(sys::tl_loader_create(
+                ctx.as_raw(),
+                text,
+                raw,
+                count,
+                samples,
+                size,
+                &options,
+                out,
+            ))?;
+            Owned::from_raw(handle)
+        };
+        let crew = Crew { ctx, name, source, threads: Vec::new(), processes: Vec::new() };
+        Ok(Loader { handle, crew, timeout: self.timeout })
+    }
+}

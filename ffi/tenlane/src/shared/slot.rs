@@ -1,0 +1,227 @@
+//! Slots: sets of named tensors in shared memory that one holder at a time uses in place.
+
+use std::ffi::CString;
+use std::ops::{Deref, DerefMut};
+use std::{fmt, ptr};
+
+use crate::ffi::{Owned, c_text, narrow, rust_text, wide};
+use crate::{
+    Context, DType, Error, ErrorKind, MAX_RANK, Number, Result, Tensor, View, ViewMut, sys,
+};
+
+handles!(tl_slot => tl_slot_destroy);
+
+/// Describes one tensor of a queue's message, a dataset's sample or a segment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Field {
+    /// The tensor's name.
+    pub name: String,
+    /// The type of its elements.
+    pub dtype: DType,
+    /// The size of each axis.
+    pub shape: Vec<usize>,
+}
+
+impl Field {
+    /// Describes a tensor.
+    pub fn new(name: impl Into<String>, dtype: DType, shape: &[usize]) -> Self {
+        Self { name: name.into(), dtype, shape: shape.into() }
+    }
+
+    /// `None` for a dtype that this release lacks.
+    ///
+    /// # Safety
+    /// The name is null or a live C string.
+    pub(super) unsafe fn from_raw(raw: &sys::tl_field) -> Option<Self> {
+        // SAFETY: the caller's promise.
+        let name = unsafe { rust_text(raw.name) }.unwrap_or_default().into();
+        let shape = raw.shape.iter().take(raw.rank as usize).map(|&size| size as usize).collect();
+        Some(Self { name, dtype: DType::from_raw(raw.dtype)?, shape })
+    }
+}
+
+/// Fields as C takes them, with the names that they point at.
+pub(super) struct RawFields {
+    fields: Vec<sys::tl_field>,
+    _names: Vec<CString>,
+}
+
+arguments! {
+    |raw: &RawFields| -> *const sys::tl_field { raw.fields.as_ptr() }
+}
+
+impl RawFields {
+    pub(super) fn new(fields: &[Field]) -> Result<Self> {
+        let names = fields.iter().map(|field| c_text(&field.name)).collect::<Result<Vec<_>>>()?;
+        let raw = |(field, name): (&Field, &CString)| sys::tl_field {
+            name: name.as_ptr(),
+            dtype: field.dtype as u32,
+            rank: narrow(field.shape.len()),
+            shape: std::array::from_fn::<_, MAX_RANK, _>(|axis| {
+                field.shape.get(axis).copied().map_or(0, wide)
+            }),
+        };
+        Ok(Self { fields: fields.iter().zip(&names).map(raw).collect(), _names: names })
+    }
+}
+
+/// The named tensors of a message, batch or sample. They lie in shared memory, which the holder
+/// has to itself, so they do give slices. They cannot outlive it:
+///
+/// ```compile_fail,E0505
+/// # fn late(ctx: &tenlane::Context, mut reservation: tenlane::Reservation) {
+/// let values = reservation.slice_mut::<f32>("values").unwrap();
+/// reservation.commit(ctx).unwrap();
+/// values[0] = 1.0;
+/// # }
+/// ```
+// Being unsized, the type cannot be swapped out from under the handle that holds the memory.
+#[repr(transparent)]
+pub struct Slot([Entry]);
+
+pub(super) struct Entry {
+    name: String,
+    /// Lent out only for as long as the `Slot` is borrowed.
+    tensor: ViewMut<'static>,
+}
+
+impl Slot {
+    /// The tensors of `slot`. They hold no reference to it, so that one whose borrow has ended but
+    /// which has not been dropped yet does not stand in the way of a commit.
+    ///
+    /// # Safety
+    /// `slot` is live and the caller's alone for as long as the entries are used.
+    pub(super) unsafe fn entries(ctx: &Context, slot: *const sys::tl_slot) -> Result<Vec<Entry>> {
+        // SAFETY: the slot is live, and so are its fields and the memory of its row-major tensors.
+        let entry = |index| unsafe {
+            let name = (*sys::tl_slot_field(slot, index)).name;
+            let mut held = ptr::null_mut();
+            ctx.check(sys::tl_slot_get(ctx.as_raw(), slot, name, &mut held))?;
+            let mut held = Tensor::from_raw(held);
+            let data = held.as_mut_ptr();
+            let loose = ctx.wrap(held.dtype(), held.shape(), data, &Default::default())?;
+            let name = rust_text(name).unwrap_or_default().into();
+            Ok(Entry { name, tensor: ViewMut::new(loose, false) })
+        };
+        // SAFETY: the slot is live.
+        (0..unsafe { sys::tl_slot_field_count(slot) }).map(entry).collect()
+    }
+
+    fn new(entries: &[Entry]) -> &Self {
+        // SAFETY: the type is a transparent wrapper of the slice.
+        unsafe { &*(ptr::from_ref(entries) as *const Self) }
+    }
+
+    pub(super) fn new_mut(entries: &mut [Entry]) -> &mut Self {
+        // SAFETY: the type is a transparent wrapper of the slice.
+        unsafe { &mut *(ptr::from_mut(entries) as *mut Self) }
+    }
+
+    fn find(&self, name: &str) -> Result<usize> {
+        self.names().position(|field| field == name).ok_or_else(|| {
+            let names: Vec<_> = self.names().collect();
+            Error::new(ErrorKind::NotFound, format!("no field is named {name:?}, only {names:?}"))
+        })
+    }
+
+    /// The names of the fields.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|entry| entry.name.as_str())
+    }
+
+    /// A field, for reading.
+    pub fn get(&self, name: &str) -> Result<View<'_>> {
+        Ok(self.0[self.find(name)?].tensor.view())
+    }
+
+    /// A field, for writing.
+    pub fn get_mut(&mut self, name: &str) -> Result<ViewMut<'_>> {
+        Ok(self.0[self.find(name)?].tensor.view_mut())
+    }
+
+    /// Several different fields, for writing at the same time.
+    pub fn get_disjoint_mut<const N: usize>(
+        &mut self,
+        names: [&str; N],
+    ) -> Result<[ViewMut<'_>; N]> {
+        let places = names.iter().map(|name| self.find(name)).collect::<Result<Vec<_>>>()?;
+        let mut all: Vec<_> =
+            self.0.iter_mut().map(|entry| Some(entry.tensor.view_mut())).collect();
+        let taken: Vec<_> = places.into_iter().filter_map(|place| all[place].take()).collect();
+        let repeated =
+            |_| Error::new(ErrorKind::Argument, format!("{names:?} names a field twice"));
+        taken.try_into().map_err(repeated)
+    }
+
+    /// A field's elements. `T` must be its dtype.
+    pub fn slice<T: Number>(&self, name: &str) -> Result<&[T]> {
+        self.0[self.find(name)?].tensor.as_slice()
+    }
+
+    /// A field's elements, for writing. `T` must be its dtype.
+    pub fn slice_mut<T: Number>(&mut self, name: &str) -> Result<&mut [T]> {
+        self.0[self.find(name)?].tensor.as_mut_slice()
+    }
+}
+
+impl fmt::Debug for Slot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.0.iter().map(|entry| (&entry.name, &entry.tensor))).finish()
+    }
+}
+
+/// A slot and its tensors, which go back together.
+pub(super) struct HeldSlot {
+    entries: Vec<Entry>,
+    pub(super) handle: Owned<sys::tl_slot>,
+}
+
+impl HeldSlot {
+    pub(super) fn new(ctx: &Context, handle: Owned<sys::tl_slot>) -> Result<Self> {
+        // SAFETY: the entries are kept beside the handle, and are reached only through it.
+        Ok(Self { entries: unsafe { Slot::entries(ctx, handle.0.as_ptr()) }?, handle })
+    }
+}
+
+impl Deref for HeldSlot {
+    type Target = Slot;
+    fn deref(&self) -> &Slot {
+        Slot::new(&self.entries)
+    }
+}
+
+impl DerefMut for HeldSlot {
+    fn deref_mut(&mut self) -> &mut Slot {
+        Slot::new_mut(&mut self.entries)
+    }
+}
+
+/// Declares a wrapper of a [`HeldSlot`] that dereferences to its [`Slot`].
+macro_rules! held_slot {
+    ($(#[$meta:meta])* $name:ident) => {
+        $(#[$meta])*
+        pub struct $name($crate::shared::slot::HeldSlot);
+
+        impl std::ops::Deref for $name {
+            type Target = $crate::Slot;
+            fn deref(&self) -> &$crate::Slot {
+                &self.0
+            }
+        }
+
+        impl std::ops::DerefMut for $name {
+            fn deref_mut(&mut self) -> &mut $crate::Slot {
+                &mut self.0
+            }
+        }
+
+        impl std::fmt::Debug for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_tuple(stringify!($name)).field(&&*self.0).finish()
+            }
+        }
+    };
+}
+
+pub(super) use held_slot;

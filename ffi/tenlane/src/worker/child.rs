@@ -1,0 +1,92 @@
+//! The worker's side: finding the function, calling it and reporting back.
+
+use std::ffi::c_int;
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Write};
+use std::net::Shutdown;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+use std::{process, thread};
+
+use super::sealed::Value;
+use super::wire::{self, Request};
+use super::{Output, caught, name_of};
+use crate::shared::LoaderWorker;
+use crate::{Context, Error, ErrorKind, Result};
+
+/// How long a worker outlives its parent, so that it can notice and close its segments.
+const ORPHAN_GRACE: Duration = Duration::from_secs(2);
+
+/// If this process was started as a worker for `function`, runs it and exits. Otherwise returns.
+///
+/// Call it at the top of `main`, once for each function, before reading arguments or printing.
+pub fn serve<F, T, E>(function: F)
+where
+    F: Fn(&Context, &[u8]) -> Result<T, E>,
+    T: Output,
+    E: Display,
+{
+    if wire::wanted_function().as_deref() == Some(name_of::<F>()) {
+        let served = run(&|ctx, args| caught(|| function(ctx, args).map(T::into_value)));
+        process::exit(served.is_err().into());
+    }
+}
+
+type Function<'a> = dyn Fn(&Context, &[u8]) -> Result<Value, String> + 'a;
+
+fn run(function: &Function<'_>) -> io::Result<()> {
+    let mut socket = take_socket()?;
+    socket.write_all(wire::HELLO)?;
+    let outcome = call(function, &mut socket);
+    io::stdout().flush()?;
+    socket.write_all(&wire::encode_outcome(outcome.as_deref()))?;
+    socket.shutdown(Shutdown::Write)
+}
+
+/// Everything that the worker holds is dropped before this returns, and so before the parent hears.
+fn call(function: &Function<'_>, socket: &mut UnixStream) -> Result<Vec<u8>> {
+    let (ctx, loader, args) = Request::decode(socket)?;
+    end_with_parent(socket.try_clone()?)?;
+    ctx.pin_beside_workers()?;
+    let loader = (!loader.is_empty()).then(|| LoaderWorker::join(&ctx, &loader)).transpose()?;
+    socket.write_all(&wire::encode_outcome(Ok(&[])))?;
+
+    match (function(&ctx, &args), loader) {
+        (Ok(Value::Reply(reply)), _) => Ok(reply),
+        (Ok(Value::Dataset(_)), None) => {
+            Err(Error::new(ErrorKind::Argument, "it gave a dataset, which only a loader can use"))
+        }
+        (Err(cause), None) => Err(Error::new(ErrorKind::WorkerFailed, cause)),
+        (Ok(Value::Dataset(dataset)), Some(worker)) => {
+            worker.run(&ctx, &Ok(dataset)).map(|()| vec![])
+        }
+        (Err(cause), Some(worker)) => worker.run(&ctx, &Err(cause)).map(|()| vec![]),
+    }
+}
+
+/// Takes the socket from standard output, and gives the process its real output and no input.
+fn take_socket() -> io::Result<UnixStream> {
+    unsafe extern "C" {
+        fn dup2(from: c_int, to: c_int) -> c_int;
+    }
+    io::stdout().flush()?;
+    let socket = io::stdout().as_fd().try_clone_to_owned()?;
+    let nothing = File::open("/dev/null")?;
+    // SAFETY: the standard streams stay open, and no owned descriptor is replaced.
+    if unsafe { dup2(0, 1) < 0 || dup2(nothing.as_raw_fd(), 0) < 0 } {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(socket.into())
+}
+
+/// The parent sends nothing more, so the socket's end is the parent's.
+fn end_with_parent(mut socket: UnixStream) -> io::Result<()> {
+    let watch = move || {
+        let _ = io::copy(&mut socket, &mut io::sink());
+        thread::sleep(ORPHAN_GRACE);
+        process::exit(1);
+    };
+    thread::Builder::new().name("parent watch".into()).spawn(watch).map(drop)
+}

@@ -1,0 +1,116 @@
+//! Runs a function in another process.
+//!
+//! Safe code never forks. A worker is the current program run again, which calls a named `fn` with
+//! a context in the parent's namespace and with the bytes that the parent gave. The program lists
+//! those functions: with [`serve`] at the top of `main`, or with [`test_workers!`] among its tests.
+//!
+//! ```standalone_crate
+//! use tenlane::{Context, Result, Runtime, worker};
+//!
+//! fn take_ticket(ctx: &Context, args: &[u8]) -> Result<String> {
+//!     let tickets = ctx.open_shared("tickets")?;
+//!     let ticket = ctx.atomic::<i64>(&tickets, 0).fetch_add(1)?;
+//!     Ok(format!("{} took {ticket}", String::from_utf8_lossy(args)))
+//! }
+//!
+//! fn main() -> Result<()> {
+//!     worker::serve(take_ticket);
+//!
+//!     let ctx = Runtime::isolated()?.context().build()?;
+//!     let _tickets = ctx.share("tickets", &ctx.tensor(&[], &[6i64])?)?;
+//!     let worker = ctx.runtime().worker(take_ticket).args("first").spawn()?;
+//!     assert_eq!(worker.join()?, b"first took 6");
+//!     Ok(())
+//! }
+//! ```
+//!
+//! [`test_workers!`]: crate::test_workers
+
+mod child;
+mod parent;
+mod wire;
+
+use std::any::type_name;
+use std::fmt::Display;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+pub use child::serve;
+pub use parent::{Worker, WorkerBuilder};
+
+use crate::Dataset;
+
+/// What a worker's function may give: `()`, or bytes or text for [`Worker::join`]. A function that
+/// gives a [`Dataset`] is a constructor for [`on_processes`](crate::LoaderBuilder::on_processes).
+pub trait Output: sealed::Output {}
+
+mod sealed {
+    #[allow(missing_debug_implementations)]
+    pub enum Value {
+        Reply(Vec<u8>),
+        Dataset(Box<dyn crate::Dataset>),
+    }
+
+    pub trait Output {
+        fn into_value(self) -> Value;
+    }
+}
+
+macro_rules! replies {
+    ($($type:ty: $bytes:expr),*) => {$(
+        impl Output for $type {}
+        impl sealed::Output for $type {
+            fn into_value(self) -> sealed::Value {
+                sealed::Value::Reply($bytes(self))
+            }
+        }
+    )*};
+}
+
+replies!((): |()| Vec::new(), Vec<u8>: Vec::from, String: String::into_bytes);
+
+impl<D: Dataset> Output for D {}
+impl<D: Dataset> sealed::Output for D {
+    fn into_value(self) -> sealed::Value {
+        sealed::Value::Dataset(Box::new(self))
+    }
+}
+
+/// Lists the functions that the tests of this binary run in [workers](crate::worker).
+///
+/// A test binary's `main` is the harness's, so a worker gets in through a test of its own, which
+/// this declares and which ordinary runs ignore. It works under `cargo test` and `cargo nextest`.
+/// Each module may have one list.
+///
+/// ```
+/// fn count_threads(ctx: &tenlane::Context, _: &[u8]) -> tenlane::Result<String> {
+///     Ok(ctx.threads().to_string())
+/// }
+///
+/// tenlane::test_workers!(count_threads);
+/// ```
+#[macro_export]
+macro_rules! test_workers {
+    ($($function:path),+ $(,)?) => {
+        #[test]
+        #[ignore = "not a test: worker processes start here"]
+        fn tenlane_worker_entry() {
+            $($crate::worker::serve($function);)+
+        }
+    };
+}
+
+/// The name by which parent and worker agree on a function. Both are the same binary.
+fn name_of<F>() -> &'static str {
+    const { assert!(size_of::<F>() == 0, "a worker runs a named `fn`, not a pointer or closure") };
+    type_name::<F>()
+}
+
+/// Runs users' code, and gives its error or its panic as text.
+pub(crate) fn caught<T, E: Display>(work: impl FnOnce() -> Result<T, E>) -> Result<T, String> {
+    let work = AssertUnwindSafe(|| work().map_err(|error| format!("{error:#}")));
+    catch_unwind(work).unwrap_or_else(|payload| {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(payload.downcast_ref::<&str>().copied());
+        Err(format!("panicked: {}", text.unwrap_or("with a value that is not text")))
+    })
+}

@@ -1,0 +1,200 @@
+//! The parent's side: starting a worker, and waiting for it or killing it.
+
+use std::fmt::Display;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use super::wire::{self, Request};
+use super::{Output, name_of};
+use crate::{Context, Error, ErrorKind, Result, Runtime, Timeout};
+
+/// How long a new process may take to find its function.
+const START_LIMIT: Duration = Duration::from_secs(120);
+
+const ADVICE: &str = "call `tenlane::worker::serve` with it at the top of `main`, \
+                      or in a test binary list it in `tenlane::test_workers!`";
+
+impl Runtime {
+    /// Starts to describe a [worker process](crate::worker) that runs `function`, a named `fn`.
+    ///
+    /// The worker's runtime has this one's namespace, shared directory and kernels.
+    pub fn worker<F, T, E>(&self, _function: F) -> WorkerBuilder<'_>
+    where
+        F: Fn(&Context, &[u8]) -> Result<T, E>,
+        T: Output,
+        E: Display,
+    {
+        WorkerBuilder { runtime: self, function: name_of::<F>(), request: Request::default() }
+    }
+}
+
+/// The settings of a new worker, from [`Runtime::worker`]. One builder can start many.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct WorkerBuilder<'r> {
+    runtime: &'r Runtime,
+    function: &'static str,
+    request: Request,
+}
+
+impl WorkerBuilder<'_> {
+    /// The bytes that the function gets, of any length. The default is none.
+    pub fn args(mut self, args: impl AsRef<[u8]>) -> Self {
+        self.request.args = args.as_ref().into();
+        self
+    }
+
+    /// The thread count of the function's context. The default is one.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.request.threads = threads;
+        self
+    }
+
+    /// Binds the function's thread and its context's workers to these CPUs.
+    pub fn cpus(mut self, cpus: &[usize]) -> Self {
+        self.request.cpus = cpus.into();
+        self
+    }
+
+    /// Seeds the function's context. Give each worker a stream of its own, or they all draw the
+    /// same numbers. The default is fresh entropy for each.
+    pub fn seed(mut self, seed: u64, stream: u64) -> Self {
+        self.request.seed = Some([seed, stream]);
+        self
+    }
+
+    pub(crate) fn for_loader(mut self, name: &str) -> Self {
+        self.request.loader = name.into();
+        self
+    }
+
+    /// Starts the worker, and returns when it is about to call the function. It is an error, of the
+    /// kind [`NotFound`](ErrorKind::NotFound), if the program never gets there.
+    pub fn spawn(&self) -> Result<Worker> {
+        let function = self.function;
+        if let Some(wanted) = wire::wanted_function() {
+            // Going on would run the program again and again.
+            let message = format!("this process was started to run {wanted}: {ADVICE}");
+            return Err(Error::new(ErrorKind::NotFound, message));
+        }
+        if function.ends_with("{{closure}}") {
+            let message = format!("a worker runs a named `fn`, and {function} is a closure");
+            return Err(Error::new(ErrorKind::Argument, message));
+        }
+        let mut worker = Worker::start(function)?;
+        if worker.receive(Some(START_LIMIT), |heard| heard.ends_with(wire::HELLO)) != Heard::Enough
+        {
+            let message = format!("worker {function} never reached its function: {ADVICE}");
+            return Err(Error::new(ErrorKind::NotFound, message));
+        }
+        worker.received.clear();
+        worker.socket.set_read_timeout(None)?;
+        let sent = worker.socket.write_all(&self.request.encode(self.runtime));
+        let ready = sent.and_then(|()| wire::decode_outcome(&mut worker.socket));
+        worker.conclude(ready).map(|_| worker)
+    }
+}
+
+/// A running [worker process](crate::worker). Dropping it kills the process, and the process ends
+/// by itself if its parent dies.
+#[derive(Debug)]
+#[must_use = "the worker is killed when this is dropped"]
+pub struct Worker {
+    function: &'static str,
+    child: Child,
+    socket: UnixStream,
+    received: Vec<u8>,
+}
+
+impl Worker {
+    fn start(function: &'static str) -> io::Result<Self> {
+        // Where the file has been replaced, as by a new build, the link still leads to the old one.
+        let program = std::env::current_exe().ok().filter(|path| path.exists());
+        let (socket, theirs) = UnixStream::pair()?;
+        let child = Command::new(program.unwrap_or_else(|| "/proc/self/exe".into()))
+            .args(wire::arguments(function, theirs.as_fd())?)
+            .stdin(io::stdout().as_fd().try_clone_to_owned()?)
+            .stdout(OwnedFd::from(theirs))
+            .spawn()?;
+        Ok(Self { function, child, socket, received: Vec::new() })
+    }
+
+    /// The process id.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Whether the function has ended or the process has died.
+    pub fn is_finished(&mut self) -> bool {
+        self.wait(Duration::ZERO)
+    }
+
+    /// Waits until the worker [is finished](Self::is_finished), and says whether it is.
+    pub fn wait(&mut self, timeout: impl Timeout) -> bool {
+        self.receive(timeout.into(), |_| false) == Heard::End
+    }
+
+    /// Waits for the worker, and gives the bytes that its function returned.
+    ///
+    /// An error or a panic in the function gives [`WorkerFailed`](ErrorKind::WorkerFailed) with its
+    /// message. A process that exited or was killed first gives [`PeerDied`](ErrorKind::PeerDied).
+    pub fn join(mut self) -> Result<Vec<u8>> {
+        self.wait(crate::FOREVER);
+        let outcome = wire::decode_outcome(&mut self.received.as_slice());
+        self.child.wait()?;
+        self.conclude(outcome)
+    }
+
+    /// Kills the process with `SIGKILL`, and waits until it is gone.
+    pub fn kill(&mut self) -> Result<()> {
+        self.child.kill()?;
+        self.child.wait()?;
+        Ok(())
+    }
+
+    /// Collects what the worker sends, until that is `enough`.
+    fn receive(&mut self, timeout: Option<Duration>, enough: impl Fn(&[u8]) -> bool) -> Heard {
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let mut buffer = [0; 16 << 10];
+        while !enough(&self.received) {
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            let count = (self.socket.set_nonblocking(left == Some(Duration::ZERO)))
+                .and_then(|()| self.socket.set_read_timeout(left.filter(|left| !left.is_zero())))
+                .and_then(|()| self.socket.read(&mut buffer));
+            match count.map_err(|error| error.kind()) {
+                Ok(count @ 1..) => self.received.extend(&buffer[..count]),
+                Err(io::ErrorKind::Interrupted) => {}
+                Err(io::ErrorKind::WouldBlock) => return Heard::Nothing,
+                _ => return Heard::End,
+            }
+        }
+        Heard::Enough
+    }
+
+    /// Names the worker in its error, or says how it died.
+    fn conclude(&mut self, outcome: io::Result<Result<Vec<u8>>>) -> Result<Vec<u8>> {
+        let (kind, cause) = match outcome {
+            Ok(Ok(reply)) => return Ok(reply),
+            Ok(Err(error)) => (error.kind(), error.to_string()),
+            Err(_) => (ErrorKind::PeerDied, format!("ended early, with {}", self.child.wait()?)),
+        };
+        Err(Error::new(kind, format!("worker {}: {cause}", self.function)))
+    }
+}
+
+#[derive(PartialEq)]
+enum Heard {
+    Enough,
+    /// Nothing more in the time allowed.
+    Nothing,
+    End,
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let _ = self.kill();
+    }
+}

@@ -1,0 +1,134 @@
+//! What a parent and its worker say to each other.
+//!
+//! The worker starts with a socket as its standard output, so that a test harness's banner goes
+//! there, and with the parent's standard output as its input. When it finds its function it moves
+//! both to their places and sends [`HELLO`]. The parent sends a [`Request`]. The worker answers with
+//! one outcome when it is ready to call the function, and with another when that has returned.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::MetadataExt;
+
+use crate::{Context, Error, ErrorKind, Isa, Result, Runtime, sys};
+
+pub const HELLO: &[u8] = b"\0tenlane worker\0";
+
+/// To a test harness these select the entry of `test_workers!`. A `main` never gets to parse them.
+const HARNESS_ARGUMENTS: [&str; 4] =
+    ["--ignored", "--nocapture", "--test-threads=1", "tenlane_worker_entry"];
+
+/// The arguments of a worker that is to run `function` and has `socket` as its output.
+pub fn arguments(function: &str, socket: BorrowedFd<'_>) -> io::Result<Vec<String>> {
+    let mut arguments = Vec::from(HARNESS_ARGUMENTS.map(String::from));
+    arguments.push(format!("{function}@{}", inode(socket)?));
+    Ok(arguments)
+}
+
+/// The function that this process was started to run, if it is a worker and has not found it yet.
+pub fn wanted_function() -> Option<String> {
+    let mut arguments = std::env::args_os().skip(1);
+    HARNESS_ARGUMENTS.iter().try_for_each(|ours| (arguments.next()? == **ours).then_some(()))?;
+    let last = arguments.next()?.into_string().ok()?;
+    let (function, socket) = last.rsplit_once('@')?;
+    (socket.parse() == Ok(inode(io::stdout().as_fd()).ok()?)).then(|| function.into())
+}
+
+fn inode(descriptor: BorrowedFd<'_>) -> io::Result<u64> {
+    Ok(File::from(descriptor.try_clone_to_owned()?).metadata()?.ino())
+}
+
+/// A message is a sequence of numbers, and of byte strings that each follow their length.
+#[derive(Default)]
+struct Writer(Vec<u8>);
+
+impl Writer {
+    fn numbers(mut self, numbers: impl IntoIterator<Item = u64>) -> Self {
+        self.0.extend(numbers.into_iter().flat_map(u64::to_ne_bytes));
+        self
+    }
+
+    fn bytes(mut self, bytes: impl AsRef<[u8]>) -> Self {
+        self = self.numbers([bytes.as_ref().len() as u64]);
+        self.0.extend(bytes.as_ref());
+        self
+    }
+}
+
+fn read_number(from: &mut impl Read) -> io::Result<u64> {
+    let mut bytes = [0; 8];
+    from.read_exact(&mut bytes).map(|()| u64::from_ne_bytes(bytes))
+}
+
+fn read_bytes(from: &mut impl Read) -> io::Result<Vec<u8>> {
+    let (length, mut bytes) = (read_number(from)?, Vec::new());
+    let whole = from.take(length).read_to_end(&mut bytes)? as u64 == length;
+    if whole { Ok(bytes) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+}
+
+fn read_text(from: &mut impl Read) -> io::Result<String> {
+    Ok(String::from_utf8_lossy(&read_bytes(from)?).into_owned())
+}
+
+/// How a worker is to call its function.
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub args: Vec<u8>,
+    pub threads: usize,
+    pub cpus: Vec<usize>,
+    pub seed: Option<[u64; 2]>,
+    /// The loader that the function's dataset is for, or nothing.
+    pub loader: String,
+}
+
+impl Request {
+    /// With the runtime's names and kernels, so that the worker computes the parent's bits.
+    pub fn encode(&self, runtime: &Runtime) -> Vec<u8> {
+        let writer = Writer::default()
+            .bytes(runtime.shared_directory().as_os_str().as_bytes())
+            .bytes(runtime.namespace())
+            .numbers([runtime.isa() as u64, runtime.kernels().contains("BLIS").into()])
+            .numbers([self.threads as u64, self.cpus.len() as u64])
+            .numbers(self.cpus.iter().map(|&cpu| cpu as u64))
+            .numbers([self.seed.is_some().into()])
+            .numbers(self.seed.into_iter().flatten());
+        writer.bytes(&self.loader).bytes(&self.args).0
+    }
+
+    /// The context that the request describes, the loader's name and the function's arguments.
+    pub fn decode(from: &mut impl Read) -> Result<(Context, String, Vec<u8>)> {
+        let runtime = Runtime::builder()
+            .shared_directory(OsString::from_vec(read_bytes(from)?))
+            .namespace(read_text(from)?)
+            .max_isa(Isa::from_raw(read_number(from)? as u32).unwrap_or(Isa::Portable))
+            .blis(read_number(from)? != 0);
+        let threads = read_number(from)? as usize;
+        let cpus = (0..read_number(from)?).map(|_| Ok(read_number(from)? as usize));
+        let cpus = cpus.collect::<io::Result<Vec<_>>>()?;
+        let seeded = read_number(from)? != 0;
+        let seed = if seeded { Some((read_number(from)?, read_number(from)?)) } else { None };
+        let (loader, args) = (read_text(from)?, read_bytes(from)?);
+
+        let ctx = runtime.build()?.context().threads(threads).cpus(&cpus).build()?;
+        seed.map(|(seed, stream)| ctx.seed(seed, stream)).transpose()?;
+        Ok((ctx, loader, args))
+    }
+}
+
+pub fn encode_outcome(outcome: Result<&[u8], &Error>) -> Vec<u8> {
+    let (status, bytes) = match outcome {
+        Ok(reply) => (sys::TL_OK, reply),
+        Err(error) => (error.kind() as u32, error.message().as_bytes()),
+    };
+    Writer::default().numbers([status.into()]).bytes(bytes).0
+}
+
+/// The outer error means that the worker did not get to say all of it.
+pub fn decode_outcome(from: &mut impl Read) -> io::Result<Result<Vec<u8>>> {
+    Ok(match ErrorKind::from_raw(read_number(from)? as u32) {
+        None => Ok(read_bytes(from)?),
+        Some(kind) => Err(Error::new(kind, read_text(from)?)),
+    })
+}
