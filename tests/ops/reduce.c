@@ -270,7 +270,8 @@ TEST(reduce, error_does_not_grow_with_length) {
     tl_tensor *tenth = tensor_of(TL_F32, SCALAR, VALUES(0.1));
     tl_tensor *x = RESULT(tl_tensor_broadcast, tenth, SHAPE(20000000));
     assert_close(RESULT(tl_reduce_all, TL_REDUCE_MEAN, x), tenth, 4e-7, 0);
-    x = RESULT(tl_contiguous, RESULT(tl_tensor_broadcast, tenth, SHAPE(1000000, 2)));
+    x = RESULT(tl_tensor_broadcast, tenth, SHAPE(1000000, 2));
+    x = RESULT(tl_contiguous, x);
     assert_close(RESULT(tl_reduce, TL_REDUCE_MEAN, x, AXES(0), false),
                  RESULT(tl_tensor_broadcast, tenth, SHAPE(2)), 4e-7, 0);
     cr_assert_float_eq(element(RESULT(tl_cumulative_sum, x, 0), 1999999), 1e5, 0.01);

@@ -41,6 +41,7 @@ tl_tensor *column_major(const tl_tensor *x) {
     size_t rank = tl_tensor_rank(x);
     int32_t reversed[TL_MAX_RANK];
     list_axes(~0U, rank, reversed);
-    tl_tensor *copy = RESULT(tl_contiguous, RESULT(tl_tensor_permute, x, reversed, rank));
+    tl_tensor *turned = RESULT(tl_tensor_permute, x, reversed, rank);
+    tl_tensor *copy = RESULT(tl_contiguous, turned);
     return RESULT(tl_tensor_permute, copy, reversed, rank);
 }

@@ -10,7 +10,8 @@
 #define CHAINS ((size_t)4)
 #define SLOTS (CHAINS * LANES)
 #define BAND (4 * SLOTS)
-#define COLUMNS ((size_t)256) /* rows that an across kernel takes at once */
+#define COLUMNS ((size_t)256)          /* rows that an across kernel takes at once */
+#define ROLLED _Pragma("GCC unroll 1") /* to keep the many instances small */
 #define INTEGER_MAX ((integer)((uinteger)-1 >> 1))
 
 enum { X, RESULT, CENTRE };
@@ -86,15 +87,16 @@ TL_INLINE vreal term(tl_fold_op op, vreal x, vreal centre, vint position) {
 }
 
 TL_INLINE void store_results(tl_fold_op op, const tl_rows *rows, const int64_t *not_found,
-                             size_t row, vreal results, size_t count) {
+                             size_t row, const vreal *results, size_t count) {
     void *to = tl_row_element(rows, RESULT, row, 0);
     if (!tl_fold_finds(op)) {
-        v_store_up_to(to, results, count);
+        memcpy(to, results, count * sizeof(real));
         return;
     }
-    for (size_t lane = 0; lane < tl_min_size(count, LANES); lane++) {
-        integer found = ((vint)results)[lane];
-        ((int64_t *)to)[lane] = found == INTEGER_MAX ? *not_found : (int64_t)rows->start + found;
+    for (size_t i = 0; i < count; i++) {
+        integer found;
+        memcpy(&found, (const real *)results + i, sizeof found);
+        ((int64_t *)to)[i] = found == INTEGER_MAX ? *not_found : (int64_t)rows->start + found;
     }
 }
 
@@ -117,6 +119,7 @@ TL_INLINE vreal fold_row(tl_fold_op op, const real *x, size_t length, vreal cent
     for (size_t i = 0; i < length;) {
         vreal band[CHAINS] = {identity(op), identity(op), identity(op), identity(op)};
         size_t end = tl_min_size(i + BAND, length);
+        ROLLED
         for (; i + SLOTS <= end; i += SLOTS) {
             TL_UNROLL
             for (size_t chain = 0; chain < CHAINS; chain++) {
@@ -125,15 +128,22 @@ TL_INLINE vreal fold_row(tl_fold_op op, const real *x, size_t length, vreal cent
                 band[chain] = merge(op, band[chain], next);
             }
         }
+        if (i < end) {
+            /* The chains take turns in the first place, so that one copy of the code serves. */
+            ROLLED
+            for (size_t chain = 0; chain < CHAINS; chain++, i += LANES) {
+                vreal own = band[0];
+                if (i < end) {
+                    size_t count = tl_min_size(end - i, LANES);
+                    vreal next =
+                        term(op, v_load_part(x + i, count), centre, v_lane_numbers() + (integer)i);
+                    own = merge(op, own, v_select(v_first(count), next, identity(op)));
+                }
+                band[0] = band[1], band[1] = band[2], band[2] = band[3], band[3] = own;
+            }
+        }
         TL_UNROLL
         for (size_t chain = 0; chain < CHAINS; chain++) {
-            if (i < end) {
-                size_t count = tl_min_size(end - i, LANES);
-                vreal next =
-                    term(op, v_load_part(x + i, count), centre, v_lane_numbers() + (integer)i);
-                band[chain] = merge(op, band[chain], v_select(v_first(count), next, identity(op)));
-                i += count;
-            }
             slots[chain] = merge(op, slots[chain], band[chain]);
         }
     }
@@ -147,27 +157,28 @@ TL_INLINE void fold_along(tl_fold_op op, const tl_rows *rows, const int64_t *not
             memcpy(&centre, tl_row(rows, CENTRE, row), sizeof centre);
         }
         vreal result = fold_row(op, tl_row(rows, X, row), rows->length, splat_integer(centre));
-        store_results(op, rows, not_found, row, result, 1);
+        store_results(op, rows, not_found, row, &result, 1);
     }
 }
 
 /* Folds `count` adjacent rows, at most COLUMNS, from `first`. Each lane is a row. */
 TL_INLINE void fold_columns(tl_fold_op op, const tl_rows *rows, const int64_t *not_found,
                             size_t first, size_t count) {
-    vreal slots[SLOTS * COLUMNS / LANES], centres[COLUMNS / LANES];
+    vreal slots[SLOTS * COLUMNS / LANES], centres[COLUMNS / LANES] = {{0}};
     const size_t length = rows->length, vectors = tl_divide_up(count, LANES);
     const size_t live = tl_min_size(tl_max_size(length, 1), SLOTS);
     const real *centre = tl_row(rows, CENTRE, first);
     const char *x = tl_row(rows, X, first);
     const int64_t step = rows->operands[X].step;
-    for (size_t v = 0; v < vectors; v++) {
-        centres[v] = centre ? v_load_up_to(centre + v * LANES, count - v * LANES) : v_zero();
+    if (centre != NULL) {
+        memcpy(centres, centre, count * sizeof *centre);
     }
     for (size_t band = 0; band == 0 || band < length; band += BAND) {
         size_t end = tl_min_size(band + BAND, length);
         for (size_t slot = 0; slot < live; slot++) {
             for (size_t v = 0; v < vectors; v++) {
                 vreal part = identity(op), *own = &slots[slot * vectors + v];
+                ROLLED
                 for (size_t i = band + slot; i < end; i += SLOTS) {
                     const char *from = x + (int64_t)i * step + v * sizeof(vreal);
                     vreal next = v_load_up_to(from, count - v * LANES);
@@ -177,15 +188,14 @@ TL_INLINE void fold_columns(tl_fold_op op, const tl_rows *rows, const int64_t *n
             }
         }
     }
+    ROLLED
     for (size_t half = SLOTS / 2, left = live; half > 0; half /= 2) {
         for (size_t i = half * vectors; i < left * vectors; i++) {
             slots[i - half * vectors] = merge(op, slots[i - half * vectors], slots[i]);
         }
         left = tl_min_size(left, half);
     }
-    for (size_t v = 0; v < vectors; v++) {
-        store_results(op, rows, not_found, first + v * LANES, slots[v], count - v * LANES);
-    }
+    store_results(op, rows, not_found, first, slots, count);
 }
 
 #define DEFINE_FOLD(op, along, across)                                                           \
