@@ -20,6 +20,7 @@ void tl_bundle_destroy(tl_bundle *bundle) {
         tl_names_free(&bundle->tensors, destroy_tensor);
         tl_names_free(&bundle->metadata, tl_release);
         tl_names_free(&bundle->skipped, tl_release);
+        tl_tensor_destroy(bundle->anchor);
         tl_object_release(bundle);
     }
 }
@@ -43,7 +44,7 @@ tl_status tl_bundle_create(tl_context *ctx, tl_bundle **out) {
     return TL_CALL_OUT(ctx, "bundle_create", out, tl_bundle_new(ctx, out));
 }
 
-static tl_status check_text(tl_context *ctx, const char *what, const char *text) {
+tl_status tl_check_utf8(tl_context *ctx, const char *what, const char *text) {
     TL_REQUIRE(ctx, text != NULL, TL_ERR_ARGUMENT, "%s is NULL", what);
     for (size_t done = 0, bytes = strlen(text); done < bytes;) {
         size_t length = tl_utf8_length(text + done, bytes - done);
@@ -55,7 +56,7 @@ static tl_status check_text(tl_context *ctx, const char *what, const char *text)
 }
 
 static tl_status check_new_name(tl_context *ctx, const tl_bundle *bundle, const char *name) {
-    TL_TRY(check_text(ctx, "name", name));
+    TL_TRY(tl_check_utf8(ctx, "name", name));
     TL_REQUIRE(ctx, !tl_bundle_has_name(bundle, name), TL_ERR_EXISTS,
                "the bundle already has a tensor named %s", tl_quote(name).text);
     return TL_OK;
@@ -112,8 +113,8 @@ tl_status tl_bundle_skip(tl_context *ctx, tl_bundle *bundle, const char *name, t
 tl_status tl_bundle_put_metadata(tl_context *ctx, tl_bundle *bundle, const char *key,
                                  const char *value) {
     TL_REQUIRE_POINTER(ctx, bundle);
-    TL_TRY(check_text(ctx, "key", key));
-    TL_TRY(check_text(ctx, "value", value));
+    TL_TRY(tl_check_utf8(ctx, "key", key));
+    TL_TRY(tl_check_utf8(ctx, "value", value));
     char *copy = tl_copy_text(ctx, value);
     TL_TRY(tl_allocated(copy));
     tl_named *entry = tl_names_find(&bundle->metadata, key);

@@ -1,0 +1,251 @@
+/* Files that back shared memory. */
+#include "os/shared_file.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
+
+enum { ACCESS = O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, OWNER_ONLY = 0600 };
+
+static int error_of(int result) {
+    return result < 0 ? errno : 0;
+}
+
+static int close_on_error(tl_shared_file *file, int error) {
+    if (error != 0) {
+        tl_os_shared_close(file);
+    }
+    return error;
+}
+
+static int open_file(const char *path, int flags, tl_shared_file *file) {
+    *file = (tl_shared_file){.descriptor = -1};
+    do {
+        file->descriptor = open(path, ACCESS | flags, OWNER_ONLY);
+    } while (file->descriptor < 0 && errno == EINTR);
+    struct stat status;
+    if (file->descriptor < 0 || fstat(file->descriptor, &status) != 0) {
+        return close_on_error(file, errno);
+    }
+    *file = (tl_shared_file){file->descriptor, status.st_dev, status.st_ino, status.st_size};
+    if (!S_ISREG(status.st_mode)) {
+        return close_on_error(file, EBADF);
+    }
+    return close_on_error(file, status.st_uid == geteuid() ? 0 : EPERM);
+}
+
+int tl_os_shared_open(const char *path, tl_shared_file *file) {
+    int error = open_file(path, O_NOFOLLOW, file);
+    return error == ELOOP || error == EISDIR || error == ENXIO ? EBADF : error;
+}
+
+typedef struct proc_path {
+    char text[48];
+} proc_path;
+
+/* /proc/self/fd is empty once the main thread has ended, so this goes by the calling thread. */
+static proc_path proc_path_of(const tl_shared_file *file) {
+    proc_path path;
+    snprintf(path.text, sizeof path.text, "/proc/thread-self/fd/%d", file->descriptor);
+    return path;
+}
+
+int tl_os_shared_reopen(const tl_shared_file *file, const char *path, tl_shared_file *again) {
+    int error = open_file(proc_path_of(file).text, 0, again);
+    if (error == ENOENT) {
+        error = tl_os_shared_open(path, again);
+    }
+    if (error == 0 && (again->device != file->device || again->inode != file->inode)) {
+        error = ENOENT;
+    }
+    return close_on_error(again, error);
+}
+
+static int create_file(const char *path, int flags, tl_shared_file *file) {
+    int error = open_file(path, flags, file);
+    /* The umask may have taken the owner's own rights. */
+    return error != 0 ? error
+                      : close_on_error(file, error_of(fchmod(file->descriptor, OWNER_ONLY)));
+}
+
+int tl_os_shared_create_unnamed(const char *directory, tl_shared_file *file) {
+    int error = create_file(directory, O_TMPFILE, file);
+    struct stat status;
+    if (error == EISDIR || (error == 0 && stat(proc_path_of(file).text, &status) != 0)) {
+        error = EOPNOTSUPP;
+    }
+    return close_on_error(file, error);
+}
+
+int tl_os_shared_create(const char *path, tl_shared_file *file) {
+    return create_file(path, O_CREAT | O_EXCL | O_NOFOLLOW, file);
+}
+
+int tl_os_shared_link(const tl_shared_file *file, const char *old_path, const char *path) {
+    if (old_path != NULL) {
+        return error_of(link(old_path, path));
+    }
+    return error_of(linkat(AT_FDCWD, proc_path_of(file).text, AT_FDCWD, path, AT_SYMLINK_FOLLOW));
+}
+
+int tl_os_shared_unlink(const char *path) {
+    return error_of(unlink(path));
+}
+
+bool tl_os_shared_is_at(const tl_shared_file *file, const char *path) {
+    struct stat status;
+    return lstat(path, &status) == 0 && status.st_dev == file->device &&
+           status.st_ino == file->inode;
+}
+
+void tl_os_shared_close(tl_shared_file *file) {
+    if (file->descriptor >= 0) {
+        close(file->descriptor);
+        file->descriptor = -1;
+    }
+}
+
+int tl_os_shared_reserve(tl_shared_file *file, uint64_t bytes) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur) {
+        return EFBIG; /* trying would raise SIGXFSZ */
+    }
+    if (bytes > tl_os_shared_room(file)) {
+        return ENOSPC; /* trying would first fill the directory for everyone */
+    }
+    /* On older kernels a signal undoes the whole call, so one that is too long may never end. */
+    const uint64_t chunk = 2 << 20;
+    while (file->bytes < bytes) {
+        uint64_t step = bytes - file->bytes < chunk ? bytes - file->bytes : chunk;
+        int error = posix_fallocate(file->descriptor, (off_t)file->bytes, (off_t)step);
+        if (error == 0) {
+            file->bytes += step;
+        } else if (error != EINTR) {
+            return error;
+        }
+    }
+    return 0;
+}
+
+uint64_t tl_os_shared_room(const tl_shared_file *file) {
+    struct statvfs status;
+    uint64_t room;
+    if (fstatvfs(file->descriptor, &status) != 0 || status.f_blocks == 0 ||
+        __builtin_mul_overflow(status.f_bavail, status.f_frsize, &room)) {
+        return UINT64_MAX;
+    }
+    return room;
+}
+
+int tl_os_shared_read(const tl_shared_file *file, uint64_t offset, void *buffer, size_t bytes) {
+    for (size_t done = 0; done < bytes;) {
+        ssize_t got =
+            pread(file->descriptor, (char *)buffer + done, bytes - done, (off_t)(offset + done));
+        if (got > 0) {
+            done += (size_t)got;
+        } else if (got == 0 || errno != EINTR) {
+            return got == 0 ? EIO : errno;
+        }
+    }
+    return 0;
+}
+
+static int map_file(const tl_shared_file *file, size_t bytes, int protection, void **address) {
+    void *mapped = mmap(NULL, bytes, protection, MAP_SHARED, file->descriptor, 0);
+    *address = mapped != MAP_FAILED ? mapped : NULL;
+    return mapped != MAP_FAILED ? 0 : errno;
+}
+
+int tl_os_shared_map(const tl_shared_file *file, size_t bytes, void **address) {
+    return map_file(file, bytes, PROT_READ | PROT_WRITE, address);
+}
+
+int tl_os_shared_anchor(const tl_shared_file *file, void **address) {
+    int error = map_file(file, 1, PROT_NONE, address);
+    if (error == 0 && madvise(*address, 1, MADV_DONTFORK) != 0) {
+        error = errno;
+        munmap(*address, 1);
+    }
+    return error;
+}
+
+void tl_os_shared_unmap(void *address, size_t bytes) {
+    munmap(address, bytes);
+}
+
+int tl_os_shared_protect(void *address, size_t start, size_t bytes) {
+    start += -start % getauxval(AT_PAGESZ);
+    return start < bytes ? error_of(mprotect((char *)address + start, bytes - start, PROT_READ))
+                         : 0;
+}
+
+void tl_os_shared_populate(void *address, size_t bytes) {
+    madvise(address, bytes, MADV_POPULATE_WRITE);
+}
+
+static struct flock one_byte(uint64_t byte, tl_byte_lock lock) {
+    const short types[] = {
+        [TL_UNLOCKED] = F_UNLCK, [TL_READ_LOCKED] = F_RDLCK, [TL_WRITE_LOCKED] = F_WRLCK};
+    return (struct flock){
+        .l_type = types[lock], .l_whence = SEEK_SET, .l_start = (off_t)byte, .l_len = 1};
+}
+
+int tl_os_lock_byte(const tl_shared_file *file, uint64_t byte, tl_byte_lock lock) {
+    struct flock range = one_byte(byte, lock);
+    int error = error_of(fcntl(file->descriptor, F_OFD_SETLK, &range));
+    return error == EACCES || error == EINTR ? EAGAIN : error;
+}
+
+int tl_os_byte_lock(const tl_shared_file *file, uint64_t byte, tl_byte_lock *lock) {
+    struct flock range = one_byte(byte, TL_WRITE_LOCKED);
+    int error = error_of(fcntl(file->descriptor, F_OFD_GETLK, &range));
+    *lock = range.l_type == F_UNLCK   ? TL_UNLOCKED
+            : range.l_type == F_RDLCK ? TL_READ_LOCKED
+                                      : TL_WRITE_LOCKED;
+    return error;
+}
+
+/* opendir would allocate behind the runtime's hooks. */
+int tl_os_each_name(const char *directory, bool (*visit)(void *user, const char *name),
+                    void *user) {
+    int descriptor = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (descriptor < 0) {
+        return errno;
+    }
+    _Alignas(struct dirent64) char entries[4096];
+    long bytes = 0;
+    bool more = true;
+    while (more && (bytes = syscall(SYS_getdents64, descriptor, entries, sizeof entries)) > 0) {
+        for (long at = 0; more && at < bytes; at += ((struct dirent64 *)(entries + at))->d_reclen) {
+            more = visit(user, entries + at + offsetof(struct dirent64, d_name));
+        }
+    }
+    int error = bytes < 0 ? errno : 0;
+    close(descriptor);
+    return error;
+}
+
+uint32_t tl_os_user_id(void) {
+    return geteuid();
+}
+
+uint32_t tl_os_process_id(void) {
+    return (uint32_t)getpid();
+}
+
+int64_t tl_os_calendar_seconds(void) {
+    return time(NULL);
+}

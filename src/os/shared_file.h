@@ -1,0 +1,67 @@
+/* Files that back shared memory: naming, sizing, mapping and byte locks. The locks belong to the
+ * open file description, so they last while a descriptor or a mapping of it does. */
+#ifndef TL_OS_SHARED_FILE_H
+#define TL_OS_SHARED_FILE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct tl_shared_file {
+    int descriptor; /* negative when closed */
+    uint64_t device, inode, bytes;
+} tl_shared_file;
+
+/* Gives EPERM for another user's file, and EBADF for a link or whatever else is not regular. */
+int tl_os_shared_open(const char *path, tl_shared_file *file);
+
+/* A new description of the same file. `path` is tried only where there is no /proc. */
+int tl_os_shared_reopen(const tl_shared_file *file, const char *path, tl_shared_file *again);
+
+/* An empty file with no name, or EOPNOTSUPP where it could not be given one later. */
+int tl_os_shared_create_unnamed(const char *directory, tl_shared_file *file);
+int tl_os_shared_create(const char *path, tl_shared_file *file);
+
+/* Gives the file the name `path`. `old_path` is the name that it has, or NULL. */
+int tl_os_shared_link(const tl_shared_file *file, const char *old_path, const char *path);
+int tl_os_shared_unlink(const char *path);
+bool tl_os_shared_is_at(const tl_shared_file *file, const char *path);
+void tl_os_shared_close(tl_shared_file *file);
+
+/* Sets aside room for the whole file, so that no access to it can fault for want of space. */
+int tl_os_shared_reserve(tl_shared_file *file, uint64_t bytes);
+
+/* The bytes free on the file's file system, or UINT64_MAX if it does not say. */
+uint64_t tl_os_shared_room(const tl_shared_file *file);
+
+/* Gives EIO if the file ends first. */
+int tl_os_shared_read(const tl_shared_file *file, uint64_t offset, void *buffer, size_t bytes);
+
+int tl_os_shared_map(const tl_shared_file *file, size_t bytes, void **address);
+
+/* A one-byte mapping that keeps the description's locks, and that forked children do not get. */
+int tl_os_shared_anchor(const tl_shared_file *file, void **address);
+void tl_os_shared_unmap(void *address, size_t bytes);
+
+/* Makes the pages of a mapping read-only, from the first that starts at or after `start`. */
+int tl_os_shared_protect(void *address, size_t start, size_t bytes);
+
+/* Faults pages in at once, where the kernel can. `address` starts a page. */
+void tl_os_shared_populate(void *address, size_t bytes);
+
+typedef enum { TL_UNLOCKED, TL_READ_LOCKED, TL_WRITE_LOCKED } tl_byte_lock;
+
+/* Never waits: gives EAGAIN if another description's lock is in the way. */
+int tl_os_lock_byte(const tl_shared_file *file, uint64_t byte, tl_byte_lock lock);
+
+/* The lock that some other description has on the byte. */
+int tl_os_byte_lock(const tl_shared_file *file, uint64_t byte, tl_byte_lock *lock);
+
+/* Calls `visit` with each name in a directory, until it returns false. */
+int tl_os_each_name(const char *directory, bool (*visit)(void *user, const char *name), void *user);
+
+uint32_t tl_os_user_id(void);
+uint32_t tl_os_process_id(void);
+int64_t tl_os_calendar_seconds(void);
+
+#endif

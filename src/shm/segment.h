@@ -1,0 +1,54 @@
+/* A mapped segment: creating it, opening it and letting it go. */
+#ifndef TL_SHM_SEGMENT_H
+#define TL_SHM_SEGMENT_H
+
+#include "shm/name.h"
+#include "shm/plan.h"
+
+/* One holder. A mutex, semaphore, barrier, queue or board handle is a pointer to one of these. */
+typedef struct tl_segment {
+    atomic_size_t references;
+    tl_runtime *runtime;
+    char *base;
+    void *control;
+    _Atomic(struct tl_member *) member; /* see member.h */
+    _Atomic int64_t next_patrol;        /* see wait.h */
+    tl_plan plan;
+    tl_shared_file file;
+    uint64_t counted_by; /* the process that added itself to the header's holders, or zero */
+    uint64_t flags;      /* of the options */
+    bool is_draft, created;
+    char name[TL_MAX_SHARED_NAME + 1];
+    tl_path path; /* empty while it has none */
+} tl_segment;
+
+/* Writes a new segment's first contents, before anyone can open it. */
+typedef tl_status tl_fill_fn(tl_context *ctx, tl_segment *segment, const void *user);
+
+/* What either gives lasts until the call ends, unless it is retained. `fill` may be NULL. */
+tl_status tl_segment_create(tl_context *ctx, const char *name, const tl_contents *contents,
+                            tl_fill_fn *fill, const void *user, const tl_shared_options *options,
+                            tl_segment **segment);
+tl_status tl_segment_open(tl_context *ctx, const char *name, tl_segment_kind kind,
+                          const tl_shared_options *options, tl_segment **segment);
+
+/* Another holder of the same segment, as long as that has its name. */
+tl_status tl_segment_open_again(tl_context *ctx, const tl_segment *held, tl_segment **segment);
+
+/* The body of a public function that gives a segment as its handle, `*out`. `work` sets `segment`.
+ */
+#define TL_GIVE_SEGMENT(out, work)           \
+    do {                                     \
+        tl_segment *segment;                 \
+        TL_TRY(work);                        \
+        *(out) = tl_segment_retain(segment); \
+        return TL_OK;                        \
+    } while (0)
+
+/* Returns its argument. */
+void *tl_segment_retain(tl_segment *segment);
+
+/* A tl_release_fn. NULL is allowed. */
+void tl_segment_release(void *segment);
+
+#endif
