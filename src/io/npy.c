@@ -94,7 +94,7 @@ static bool take_header(char **at, header *found) {
             return false;
         }
     }
-    return found->descr != NULL && found->has_order && found->has_shape;
+    return true;
 }
 
 static tl_status read_dtype(tl_context *ctx, const tl_source *source, const char *descr,
@@ -119,7 +119,7 @@ static tl_status describe(tl_context *ctx, const tl_source *source, char *text, 
     if (found.descr != NULL) { /* first, because the parser stops at a structured dtype */
         TL_TRY(read_dtype(ctx, source, found.descr, &dtype));
     }
-    if (!whole) {
+    if (!whole || found.descr == NULL || !found.has_order || !found.has_shape) {
         return tl_fail_source(ctx, source,
                               "is damaged: its header should be a dictionary of descr, "
                               "fortran_order and shape, and goes wrong at `%.24s`",

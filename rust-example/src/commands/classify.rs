@@ -1,0 +1,199 @@
+//! `classify`: worker processes label photos with one shared, prepared copy of a ResNet.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::io::{Write, stdout};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+use rust_example::hub::Source;
+use rust_example::labels;
+use rust_example::models::{Weights, resnet::ResNet};
+use rust_example::photo::Preprocessing;
+use serde_json::Value;
+use tenlane::worker::Worker;
+use tenlane::{Bundle, Context, DType, Runtime, SharedTensor};
+
+use super::printable;
+use super::team::{self, Counter};
+
+/// timm's configs name no ImageNet classes, and this one does.
+const IMAGENET_LABELS: &str = "microsoft/resnet-50";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// JPEG or PNG files
+    #[arg(required = true, value_name = "PHOTO")]
+    photos: Vec<PathBuf>,
+    /// A ResNet: a Hugging Face name, a directory or a safetensors file
+    #[arg(long, default_value = "timm/resnet18.a1_in1k")]
+    model: PathBuf,
+    /// The classes' names: a file with one on each line, a JSON file or a Hugging Face name
+    /// [default: the model's own, or ImageNet's]
+    #[arg(long)]
+    labels: Option<PathBuf>,
+    /// Labels to print for each photo
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    top: u32,
+    #[command(flatten)]
+    team: team::Arguments,
+}
+
+/// What the workers find, with a row for each photo. It outlasts a worker that dies.
+struct Answers {
+    classes: SharedTensor,
+    probabilities: SharedTensor,
+    /// Zero until the photo's turn is over, and then `LABELLED` or `FAILED`.
+    states: SharedTensor,
+}
+
+const LABELLED: i32 = 1;
+const FAILED: i32 = 2;
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let runtime = Runtime::isolated()?;
+    let ctx = runtime.context().build()?;
+    let source = Source::new(&arguments.model)?;
+    let config = source.config()?;
+    let (_model, classes) = share_model(&ctx, &source, &config)?;
+    let labels = load_labels(arguments.labels.as_deref(), &config, classes)?;
+
+    let count = arguments.photos.len();
+    let shape = [count, classes.min(arguments.top as usize)];
+    let _next = Counter::create(&ctx, "next photo")?;
+    let answers = Answers {
+        classes: ctx.create_shared("classes", DType::I64, &shape)?,
+        probabilities: ctx.create_shared("probabilities", DType::F32, &shape)?,
+        states: ctx.create_shared("states", DType::I32, &[count])?,
+    };
+    let problems = run_workers(&ctx, arguments, &answers)?;
+
+    let mut out = stdout().lock();
+    let mut failures = 0;
+    for (index, state) in ctx.to_vec::<i32>(&answers.states)?.into_iter().enumerate() {
+        let photo = printable(&arguments.photos[index].to_string_lossy()).replace('\n', "\\n");
+        if state != LABELLED {
+            let problem = problems.get(&index).map_or("its worker died", String::as_str);
+            eprintln!("error: {photo}: {}", printable(problem));
+            failures += 1;
+            continue;
+        }
+        writeln!(out, "{photo}")?;
+        let classes = ctx.to_vec::<i64>(&ctx.select(&answers.classes, 0, index)?)?;
+        let probabilities = ctx.to_vec::<f32>(&ctx.select(&answers.probabilities, 0, index)?)?;
+        for (class, probability) in classes.into_iter().zip(probabilities) {
+            writeln!(out, "{:7.2}%  {}", 100.0 * probability, printable(&labels[class as usize]))?;
+        }
+    }
+    ensure!(failures == 0, "{failures} of {count} photos could not be classified");
+    Ok(())
+}
+
+/// Gives the shared bundle and the number of classes.
+fn share_model(ctx: &Context, source: &Source, config: &Value) -> Result<(Bundle, usize)> {
+    let architecture = config["architecture"].as_str().unwrap_or("resnet18");
+    let depth =
+        architecture.trim_start_matches("wide_").trim_end_matches("_2").strip_prefix("resnet");
+    ensure!(
+        depth.is_some_and(|depth| depth.parse::<u32>().is_ok()),
+        "the model is a {architecture:?}, and this command runs plain ResNets such as resnet18"
+    );
+    Preprocessing::new(config)?;
+    let checkpoint = ctx.load_bundle(source.weights()?)?;
+    let mut weights = Weights::new(ctx, &checkpoint)?;
+    ResNet::new(&mut weights)
+        .context("the weights are not those of a timm or torchvision ResNet")?;
+    let mut prepared = weights.into_prepared();
+    prepared.set_metadata(ctx, "config", &config.to_string())?;
+    Ok((ctx.share_bundle("model", &prepared)?, checkpoint.get("fc.weight")?.shape()[0]))
+}
+
+fn load_labels(given: Option<&Path>, config: &Value, classes: usize) -> Result<Vec<String>> {
+    let numbers = || (0..classes).map(|class| format!("class {class}")).collect();
+    let labels = match (given, labels::from_json(config)) {
+        (Some(name), _) => labels::load(name)?,
+        (None, Some(own)) => own,
+        (None, None) if classes != 1000 => numbers(),
+        (None, None) => labels::load(Path::new(IMAGENET_LABELS)).unwrap_or_else(|error| {
+            eprintln!("warning: printing class numbers, for want of --labels: {error:#}");
+            numbers()
+        }),
+    };
+    ensure!(labels.len() == classes, "there are {} labels for {classes} classes", labels.len());
+    Ok(labels)
+}
+
+/// Gives what went wrong with each photo that failed, by its index.
+fn run_workers(
+    ctx: &Context,
+    arguments: &Arguments,
+    answers: &Answers,
+) -> Result<HashMap<usize, String>> {
+    let paths: Vec<_> = arguments.photos.iter().map(|path| path.as_os_str().as_bytes()).collect();
+    let ready = ctx.create_shared("ready", DType::I64, &[])?;
+    let worker = ctx.runtime().worker(work).args(paths.join(&0));
+    let mut workers = arguments.team.spawn(worker, paths.len())?;
+    let mut names = vec!["model", "next photo", "classes", "probabilities", "states", "ready"];
+
+    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} photos, {eta} left")?;
+    let bar = ProgressBar::new(paths.len() as u64).with_style(style);
+    while !workers.iter_mut().all(Worker::is_finished) {
+        // Memory with no name goes with its last holder, so an interrupted run leaves nothing.
+        if ctx.atomic::<i64>(&ready, 0).load()? == workers.len() as i64 {
+            names.drain(..).try_for_each(|name| ctx.unlink(name))?;
+        }
+        let states = ctx.to_vec::<i32>(&answers.states)?;
+        bar.set_position(states.iter().filter(|&&state| state != 0).count() as u64);
+        sleep(Duration::from_millis(20));
+    }
+    bar.finish_and_clear();
+
+    let mut problems = HashMap::new();
+    for worker in workers {
+        match worker.join() {
+            Ok(reply) => problems.extend(serde_json::from_slice::<Vec<(usize, String)>>(&reply)?),
+            Err(error) => eprintln!("error: {}", printable(error.message())),
+        }
+    }
+    Ok(problems)
+}
+
+/// A worker process. It takes paths with NULs between them, and replies with its problems as JSON.
+pub fn work(ctx: &Context, paths: &[u8]) -> Result<Vec<u8>> {
+    let paths: Vec<_> = paths.split(|&byte| byte == 0).map(OsStr::from_bytes).collect();
+    let shared = ctx.open_bundle("model")?;
+    let model = ResNet::new(&mut Weights::new(ctx, &shared)?)?;
+    let config = serde_json::from_str(shared.metadata("config").unwrap_or_default())?;
+    let preprocessing = Preprocessing::new(&config)?;
+    let next = Counter::open(ctx, "next photo")?;
+    let answers = Answers {
+        classes: ctx.open_shared("classes")?,
+        probabilities: ctx.open_shared("probabilities")?,
+        states: ctx.open_shared("states")?,
+    };
+    ctx.atomic::<i64>(&ctx.open_shared("ready")?, 0).fetch_add(1)?;
+
+    let label = |index: usize| -> Result<()> {
+        let logits = model.forward(ctx, &preprocessing.load(ctx, Path::new(paths[index]))?)?;
+        let top = answers.classes.shape()[1];
+        let (probabilities, classes) =
+            ctx.top_k(&ctx.softmax(&ctx.select(logits, 0, 0)?, 0)?, top, 0, true)?;
+        ctx.copy(&classes, &mut ctx.select(&answers.classes, 0, index)?)?;
+        Ok(ctx.copy(&probabilities, &mut ctx.select(&answers.probabilities, 0, index)?)?)
+    };
+    let mut problems = Vec::new();
+    while let Some(index) = next.take(ctx, paths.len())? {
+        let outcome = label(index);
+        ctx.atomic(&answers.states, index).store(if outcome.is_ok() {
+            LABELLED
+        } else {
+            FAILED
+        })?;
+        problems.extend(outcome.err().map(|error| (index, format!("{error:#}"))));
+    }
+    Ok(serde_json::to_vec(&problems)?)
+}

@@ -1,0 +1,78 @@
+//! `embed`: ranks the lines of a text file against a query.
+
+use std::io::{self, Read, Write, stdout};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+use rust_example::{hub::Source, text::Embedder};
+
+use super::{Threads, printable};
+
+const BATCH: usize = 16;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// What to look for
+    query: String,
+    /// A text file, or - for standard input
+    file: PathBuf,
+    /// Lines to print
+    #[arg(long, default_value_t = 10)]
+    top: usize,
+    /// A BERT model for mean pooling: a Hugging Face name or a directory
+    #[arg(long, default_value = "sentence-transformers/all-MiniLM-L6-v2")]
+    model: PathBuf,
+    #[command(flatten)]
+    threads: Threads,
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let file = &arguments.file;
+    let text = read_text(file).with_context(|| format!("cannot read {file:?}"))?;
+    let mut lines: Vec<_> =
+        (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()).collect();
+    ensure!(!lines.is_empty(), "{file:?} has no text");
+    lines.sort_by_key(|(_, line)| line.len());
+
+    let ctx = arguments.threads.context()?;
+    let embedder = Embedder::load(&ctx, &Source::new(&arguments.model)?)?;
+    let query = ctx.select(embedder.embed(&ctx, &[&arguments.query])?, 0, 0)?;
+    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} lines, {eta} left")?;
+    let bar = ProgressBar::new(lines.len() as u64).with_style(style);
+    let mut ranked = Vec::new();
+    for batch in lines.chunks(BATCH) {
+        let sentences: Vec<_> = batch.iter().map(|&(_, line)| line).collect();
+        let cosines = ctx.matmul(&embedder.embed(&ctx, &sentences)?, &query)?;
+        ranked.extend(ctx.to_vec::<f32>(&cosines)?.into_iter().zip(batch));
+        bar.inc(batch.len() as u64);
+    }
+    bar.finish_and_clear();
+
+    ranked.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
+    let mut out = stdout().lock();
+    for (cosine, (number, line)) in ranked.into_iter().take(arguments.top) {
+        writeln!(out, "{cosine:6.3}  {number}: {}", printable(line))?;
+    }
+    Ok(())
+}
+
+/// Reads UTF-8, or UTF-16 that starts with a byte order mark.
+fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    match path.to_str() {
+        Some("-") => io::stdin().read_to_end(&mut bytes)?,
+        _ => std::fs::File::open(path)?.read_to_end(&mut bytes)?,
+    };
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let units: Vec<_> = bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect();
+        String::from_utf16(&units)
+    };
+    let text = match bytes[..] {
+        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes).context("it is not UTF-8; convert it with iconv")?,
+    };
+    ensure!(!text.contains('\0'), "it is not UTF-8 text: it has NUL bytes");
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}

@@ -1,0 +1,70 @@
+//! One file for each command, and what they share.
+
+#[cfg(feature = "classify")]
+pub mod classify;
+pub mod demo;
+#[cfg(feature = "text")]
+pub mod embed;
+#[cfg(feature = "text")]
+pub mod generate;
+mod team;
+#[cfg(feature = "vad")]
+pub mod vad;
+
+/// Where a command's feature is off, declares a module that says how to get it.
+macro_rules! needs_feature {
+    ($command:ident, $feature:literal) => {
+        #[cfg(not(feature = $feature))]
+        pub mod $command {
+            #[derive(clap::Args)]
+            #[command(disable_help_flag = true)]
+            pub struct Arguments {
+                #[arg(allow_hyphen_values = true)]
+                _ignored: Vec<std::ffi::OsString>,
+            }
+
+            pub fn run(_: &Arguments) -> anyhow::Result<()> {
+                anyhow::bail!(
+                    "this build lacks `{}`. Run `make example` and use build/rust-example, or \
+                     give cargo `--features {}`",
+                    stringify!($command),
+                    $feature
+                )
+            }
+        }
+    };
+}
+needs_feature!(classify, "classify");
+needs_feature!(embed, "text");
+needs_feature!(generate, "text");
+needs_feature!(vad, "vad");
+
+/// `text` with the characters that a terminal would obey escaped, but for tabs and line ends.
+pub fn printable(text: &str) -> String {
+    let mut escaped = String::new();
+    for character in text.chars() {
+        if character.is_control() && !matches!(character, '\t' | '\n') {
+            escaped.extend(character.escape_default());
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
+}
+
+/// The option of the commands that run in one process.
+#[cfg(any(feature = "text", feature = "vad"))]
+#[derive(clap::Args)]
+struct Threads {
+    /// Threads that compute [default: one for each CPU]
+    #[arg(long)]
+    threads: Option<std::num::NonZero<usize>>,
+}
+
+#[cfg(any(feature = "text", feature = "vad"))]
+impl Threads {
+    fn context(&self) -> tenlane::Result<tenlane::Context> {
+        let threads = self.threads.map_or(tenlane::AUTO_THREADS, usize::from);
+        tenlane::Runtime::new()?.context().threads(threads).build()
+    }
+}

@@ -1,0 +1,16 @@
+//! Real models on Tenlane, and the reading of their inputs. The `rust-example` program runs them.
+#![warn(missing_docs)]
+#![forbid(unsafe_code)]
+
+pub mod models;
+
+#[cfg(feature = "vad")]
+pub mod audio;
+#[cfg(feature = "hub")]
+pub mod hub;
+#[cfg(feature = "classify")]
+pub mod labels;
+#[cfg(feature = "classify")]
+pub mod photo;
+#[cfg(feature = "text")]
+pub mod text;

@@ -1,0 +1,53 @@
+//! The command line.
+#![forbid(unsafe_code)]
+
+mod commands;
+
+use std::io::{self, ErrorKind};
+use std::process::ExitCode;
+
+use clap::Parser;
+use commands::{classify, demo, embed, generate, printable, vad};
+
+/// Real models on Tenlane.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Read handwritten digits, in worker processes that share one copy of the weights
+    Demo(demo::Arguments),
+    /// Say what is in JPEG or PNG photos, with ResNet-18
+    Classify(classify::Arguments),
+    /// Rank the lines of a text file by how near their meaning is to a query, with MiniLM
+    Embed(embed::Arguments),
+    /// Continue a text, with DistilGPT2
+    Generate(generate::Arguments),
+    /// Find the speech in a WAV file, with Silero VAD
+    Vad(vad::Arguments),
+}
+
+fn main() -> ExitCode {
+    tenlane::worker::serve(demo::work);
+    #[cfg(feature = "classify")]
+    tenlane::worker::serve(classify::work);
+
+    let outcome = match Command::parse() {
+        Command::Demo(arguments) => demo::run(&arguments),
+        Command::Classify(arguments) => classify::run(&arguments),
+        Command::Embed(arguments) => embed::run(&arguments),
+        Command::Generate(arguments) => generate::run(&arguments),
+        Command::Vad(arguments) => vad::run(&arguments),
+    };
+    match outcome {
+        Err(error) if !is_closed_pipe(&error) => {
+            eprintln!("error: {}", printable(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+/// Whether a reader such as `head` has seen enough.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let cause = error.chain().next().and_then(|cause| cause.downcast_ref::<io::Error>());
+    cause.is_some_and(|cause| cause.kind() == ErrorKind::BrokenPipe)
+}

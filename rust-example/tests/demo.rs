@@ -1,0 +1,61 @@
+//! The demo, run as a user runs it, and its model against PyTorch's stored answers.
+
+use std::path::Path;
+use std::process::{Command, Output};
+
+use rust_example::models::{Weights, digits::Digits};
+use tenlane::{Context, assert_close};
+
+fn run(arguments: &[&str]) -> Output {
+    Command::new(env!("CARGO_BIN_EXE_rust-example")).args(arguments).output().unwrap()
+}
+
+/// The whole numbers on the line that starts with `heading`.
+fn numbers(text: &str, heading: &str) -> Vec<usize> {
+    let line = text.lines().find(|line| line.starts_with(heading)).expect(heading);
+    line.split([' ', '(']).filter_map(|word| word.parse().ok()).collect()
+}
+
+#[test]
+fn workers_read_each_batch_once_and_agree_with_pytorch() {
+    let output = run(&["demo", "--workers", "3", "--threads", "2", "--passes", "5"]);
+    let text = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success(), "{text}{}", String::from_utf8_lossy(&output.stderr));
+
+    let [right, count] = numbers(&text, "accuracy")[..] else { panic!("{text}") };
+    assert!(count == 540 && 100 * right >= 95 * count, "{text}");
+    assert_eq!(numbers(&text, "PyTorch"), [540, 540]);
+    let [workers, ref batches @ ..] = numbers(&text, "workers")[..] else { panic!("{text}") };
+    assert_eq!((workers, batches.iter().sum()), (3, 5 * count.div_ceil(64)));
+}
+
+#[test]
+fn the_prepared_model_gives_the_checkpoints_logits() -> tenlane::Result<()> {
+    let ctx = Context::new()?;
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("digits");
+    let held_out = ctx.load_bundle(folder.join("held-out.safetensors"))?;
+    let checkpoint = ctx.load_bundle(folder.join("model.safetensors"))?;
+
+    let mut weights = Weights::new(&ctx, &checkpoint)?;
+    let logits = Digits::new(&mut weights)?.forward(&ctx, &held_out.get("images")?)?;
+    assert_close!(logits, held_out.get("pytorch_logits")?, atol = 1e-4);
+
+    let prepared = Digits::new(&mut Weights::new(&ctx, &weights.into_prepared())?)?;
+    assert_close!(
+        prepared.forward(&ctx, &held_out.get("images")?)?,
+        logits,
+        rtol = 0.0,
+        atol = 0.0
+    );
+    Ok(())
+}
+
+#[test]
+#[cfg(not(feature = "classify"))]
+fn a_command_that_was_left_out_says_how_to_get_it() {
+    for arguments in [&["classify", "--top", "3", "cat.jpg"][..], &["classify", "--help"]] {
+        let output = run(arguments);
+        assert!(!output.status.success());
+        assert!(String::from_utf8_lossy(&output.stderr).contains("make example"));
+    }
+}
