@@ -9,6 +9,8 @@ typedef struct tl_sequence {
     uint64_t seed, stream, counter;
 } tl_sequence;
 
+__extension__ typedef unsigned __int128 tl_uint128;
+
 enum { TL_BLOCK_BYTES = 16, TL_BLOCK_BATCH = 8 };
 
 typedef struct tl_philox_kernels {

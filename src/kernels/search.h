@@ -18,14 +18,14 @@ typedef struct tl_search {
     tl_findings *findings;
     double rtol, atol;
     bool equal_nan;
-    bool locate; /* the second pass, which sets `first` from `worst` */
+    bool integers; /* the pairs are i64, and not f64 */
 } tl_search;
 
 typedef struct tl_search_kernels {
     tl_map_kernel *zeros;           /* counts i64 elements that are zero */
     tl_map_kernel *not_probability; /* counts f64 elements that are not from 0 to 1 */
-    tl_map_kernel *apart_floats;    /* compares two f64 operands */
-    tl_map_kernel *apart_integers;  /* compares two i64 operands */
+    tl_map_kernel *compare;         /* counts pairs that are not close, and sets `worst` */
+    tl_map_kernel *locate;          /* then sets `first` */
 } tl_search_kernels;
 
 TL_FAMILY_BY_ISA(tl_search_kernels)

@@ -46,7 +46,8 @@ static tl_status allclose(tl_context *ctx, const tl_tensor *actual, const tl_ten
     tl_dtype work = actual->dtype == TL_I64 ? TL_I64 : TL_F64;
     tl_findings findings = {.worst = INT64_MIN, .first = INT64_MAX};
     search.findings = &findings;
-    tl_map_job job = {.kernel = work == TL_I64 ? kernels->apart_integers : kernels->apart_floats,
+    search.integers = work == TL_I64;
+    tl_map_job job = {.kernel = kernels->compare,
                       .parameters = &search,
                       .element_cycles = 2,
                       .operand_count = 2,
@@ -57,7 +58,7 @@ static tl_status allclose(tl_context *ctx, const tl_tensor *actual, const tl_ten
                              .different = findings.count,
                              .worst_index = -1};
     if (report->count > 0) {
-        search.locate = true;
+        job.kernel = kernels->locate;
         job.order = TL_ORDER_LOGICAL;
         tl_map(ctx, &job);
         describe_worst(ctx, &both, expected, &findings, report);

@@ -140,7 +140,9 @@ static tl_status adam(tl_context *ctx, tl_tensor *parameter, const tl_tensor *gr
     return TL_OK;
 }
 
-/* The squares are summed in chunks of a fixed size, so the thread count does not matter. */
+/* The squares are summed in f64, where those of f32 cannot overflow, and in chunks of a fixed size,
+ * so the thread count does not matter. A fold would hold each tensor's buffers until the call ends.
+ */
 enum { CHUNK = 1024 };
 
 typedef struct squares_job {
@@ -154,7 +156,9 @@ static void sum_chunks(const void *argument, size_t begin, size_t end, uint32_t 
     (void)thread;
     const squares_job *job = argument;
     const tl_iterator *iterator = &job->iterator;
-    double buffer[CHUNK];
+    tl_dtype work = tl_compute_dtype(job->dtype);
+    size_t size = tl_element_size(work);
+    _Alignas(TL_ALIGNMENT) char buffer[CHUNK * sizeof(double)];
     tl_cursor cursor;
     tl_cursor_seek(&cursor, iterator, (int64_t)(begin * CHUNK));
     for (size_t chunk = begin; chunk < end; chunk++) {
@@ -162,10 +166,10 @@ static void sum_chunks(const void *argument, size_t begin, size_t end, uint32_t 
         for (size_t done = 0, run; done < count; done += run) {
             run = tl_min_size(count - done, (size_t)tl_cursor_run(&cursor, iterator));
             tl_copy_run(job->isa, run, cursor.data[0], job->dtype, iterator->strides[0][0],
-                        buffer + done, TL_F64, sizeof(double));
+                        buffer + done * size, work, (int64_t)size);
             tl_cursor_advance(&cursor, iterator, (int64_t)run);
         }
-        job->sums[chunk] = tl_update_kernels_for(job->isa, TL_F64)->sum_of_squares(count, buffer);
+        job->sums[chunk] = tl_update_kernels_for(job->isa, work)->sum_of_squares(count, buffer);
     }
 }
 

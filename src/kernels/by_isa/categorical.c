@@ -1,8 +1,8 @@
 /* Choosing a class from a row of logits. Weights are integers, so their sums are exact in any order
- * and one unbiased integer picks among them. Any change to the arithmetic changes the choices. */
+ * and one draw picks among them. Any change to the arithmetic changes the choices. */
 #include "kernels/random.h"
 
-#include <float.h>
+#include <math.h>
 #include <string.h>
 
 /* exp(x) for x <= 0, to about 2^-50, and 2^-1023 or less below -709. The compiler vectorises it. */
@@ -91,17 +91,17 @@ static void keep_likeliest(const tl_categories *row, uint64_t wanted, bool by_we
 
 static int64_t choose(const tl_categories *row, const tl_sequence *sequence, uint64_t index) {
     size_t best = 0;
-    double largest = row->logits[0];
+    double largest = -INFINITY;
     for (size_t i = 0; i < row->count; i++) {
         if (!(row->logits[i] <= largest)) {
             best = i;
             largest = row->logits[i];
-            if (!(largest <= DBL_MAX)) {
+            if (!(largest < INFINITY)) {
                 return -1;
             }
         }
     }
-    if (largest < -DBL_MAX) {
+    if (largest == -INFINITY) {
         return -1;
     }
     if (row->temperature == 0) {
@@ -117,8 +117,11 @@ static int64_t choose(const tl_categories *row, const tl_sequence *sequence, uin
         keep_likeliest(row, wanted > 0 ? wanted : 1, true);
     }
 
-    uint64_t point;
-    TL_JOIN(tl_philox_kernels, TL_TARGET).below(sequence, index, 1, total_weight(row), 0, &point);
+    /* With no redraw, logits that differ a little nearly always give the same class. The price is
+     * an error of 2^-64 in a class's probability. */
+    uint64_t draws[2 * TL_BLOCK_BATCH];
+    TL_JOIN(tl_philox_kernels, TL_TARGET).blocks(sequence, index / 2, 1, draws);
+    uint64_t point = (uint64_t)((tl_uint128)draws[index % 2] * total_weight(row) >> 64);
     size_t chosen = 0;
     for (; point >= row->weights[chosen]; chosen++) {
         point -= row->weights[chosen];

@@ -8,7 +8,6 @@
 
 /* Each lane works on one block and has a word in its lower half. The upper half is ignored. */
 typedef uint64_t vwide __attribute__((vector_size(TL_VECTOR_BYTES)));
-__extension__ typedef unsigned __int128 uint128;
 
 enum { WIDE_LANES = TL_VECTOR_BYTES / 8, VECTORS = 2, ROUNDS = 10, BUFFER_DRAWS = 256 };
 
@@ -83,11 +82,11 @@ static void blocks(const tl_sequence *sequence, uint64_t first, size_t count, vo
  * values that would favour some results. Attempt `a` takes the same draw 2^56 a blocks ahead, where
  * no generator gets to, so other elements' draws stay where they are. */
 static uint64_t redraw(const tl_sequence *sequence, uint64_t index, uint64_t bound,
-                       uint128 product) {
+                       tl_uint128 product) {
     for (uint64_t attempt = 1; (uint64_t)product < -bound % bound; attempt++) {
         uint64_t draws[2 * TL_BLOCK_BATCH];
         blocks(sequence, index / 2 + (attempt << 56), 1, draws);
-        product = (uint128)draws[index % 2] * bound;
+        product = (tl_uint128)draws[index % 2] * bound;
     }
     return (uint64_t)(product >> 64);
 }
@@ -99,7 +98,7 @@ static void below(const tl_sequence *sequence, uint64_t first, size_t count, uin
         size_t skip = (first + done) % 2, end = tl_min_size(BUFFER_DRAWS, skip + count - done);
         blocks(sequence, (first + done) / 2, tl_blocks_for(end, 8), draws);
         for (size_t i = skip; i < end; i++, done++, bound += growth) {
-            uint128 product = (uint128)draws[i] * bound;
+            tl_uint128 product = (tl_uint128)draws[i] * bound;
             to[done] = (uint64_t)product >= bound ? (uint64_t)(product >> 64)
                                                   : redraw(sequence, first + done, bound, product);
         }

@@ -1,5 +1,10 @@
-/* Searching for bad elements and for pairs that differ. The compiler vectorises the loops. Relaxed
- * atomics are enough, because the findings are read after the parallel loop has ended. */
+/* Searching for bad elements and for pairs that differ. Relaxed atomics are enough, because the
+ * findings are read after the parallel loop has ended. */
+
+/* Every dtype is searched in 64-bit lanes. */
+#undef TL_WIDTH
+#define TL_WIDTH 64
+
 #include "kernels/search.h"
 #include "kernels/simd/loop.h"
 
@@ -37,50 +42,62 @@ MAP_KERNEL(not_probability) {
     add_count(parameters, found);
 }
 
-TL_INLINE int64_t badness(const tl_search *search, double difference, double expected) {
-    bool close = (difference == 0) | ((difference < INFINITY) &
-                                      (difference <= search->atol + search->rtol * fabs(expected)));
-    int64_t bits;
-    difference = close ? -difference : difference;
-    memcpy(&bits, &difference, sizeof bits);
-    return bits;
+TL_INLINE vint v_badness(const tl_search *search, vreal difference, vreal expected) {
+    vint close =
+        (difference == 0) |
+        ((difference < INFINITY) & (difference <= search->atol + search->rtol * v_abs(expected)));
+    return (vint)difference | (close & INT64_MIN);
 }
 
-TL_INLINE int64_t float_badness(const tl_search *search, double a, double b) {
-    bool same = (a == b) | (search->equal_nan & isunordered(a, a) & isunordered(b, b));
-    double difference = fabs(a - b);
-    difference = difference < INFINITY ? difference : INFINITY;
-    return badness(search, same ? 0 : difference, b);
+TL_INLINE vint v_float_badness(const tl_search *search, vreal a, vreal b) {
+    vint same = (a == b) | (v_is_nan(a) & v_is_nan(b) & -(int64_t)search->equal_nan);
+    vreal difference = v_min(v_abs(a - b), v_splat(INFINITY));
+    return v_badness(search, v_select(same, v_zero(), difference), b);
 }
 
-TL_INLINE int64_t integer_badness(const tl_search *search, int64_t a, int64_t b) {
-    uint64_t difference = a > b ? (uint64_t)a - (uint64_t)b : (uint64_t)b - (uint64_t)a;
-    return badness(search, (double)difference, (double)b);
+TL_INLINE vint v_integer_badness(const tl_search *search, vint a, vint b) {
+    vuint difference = (vuint)v_max_int(a, b) - (vuint)v_min_int(a, b);
+    return v_badness(search, __builtin_convertvector(difference, vreal),
+                     __builtin_convertvector(b, vreal));
 }
 
-#define APART_KERNEL(name, type, badness_of)                                    \
-    MAP_KERNEL(name) {                                                          \
-        const tl_search search = *(const tl_search *)parameters;                \
-        const type *a = operands[0], *b = operands[1];                          \
-        int64_t found = 0, worst = INT64_MIN;                                   \
-        for (size_t i = 0; i < count; i++) {                                    \
-            int64_t bad = badness_of(&search, a[i], b[i]);                      \
-            found += bad >= 0;                                                  \
-            worst = bad > worst ? bad : worst;                                  \
-        }                                                                       \
-        if (!search.locate) {                                                   \
-            add_count(&search, found);                                          \
-            improve(&search.findings->worst, worst, true);                      \
-        } else if (worst == search.findings->worst) {                           \
-            size_t i = 0;                                                       \
-            while (i + 1 < count && badness_of(&search, a[i], b[i]) != worst) { \
-                i++;                                                            \
-            }                                                                   \
-            improve(&search.findings->first, position + (int64_t)i, false);     \
-        }                                                                       \
+/* Lanes past the end hold two zeros, which have the lowest badness. */
+TL_INLINE vint v_badness_at(const tl_search *search, void *const *operands, size_t i,
+                            size_t count) {
+    vreal a = v_load_up_to((const real *)operands[0] + i, count - i);
+    vreal b = v_load_up_to((const real *)operands[1] + i, count - i);
+    return search->integers ? v_integer_badness(search, (vint)a, (vint)b)
+                            : v_float_badness(search, a, b);
+}
+
+MAP_KERNEL(compare) {
+    const tl_search search = *(const tl_search *)parameters;
+    vint found = {0}, worst = found + INT64_MIN;
+    for (size_t i = 0; i < count; i += LANES) {
+        vint badness = v_badness_at(&search, operands, i, count);
+        found -= badness >= 0;
+        worst = v_max_int(worst, badness);
     }
+    for (size_t lane = 0; lane < LANES; lane++) {
+        add_count(&search, found[lane]);
+        improve(&search.findings->worst, worst[lane], true);
+    }
+}
 
-APART_KERNEL(apart_floats, double, float_badness)
-APART_KERNEL(apart_integers, int64_t, integer_badness)
+MAP_KERNEL(locate) {
+    const tl_search search = *(const tl_search *)parameters;
+    int64_t worst = atomic_load_explicit(&search.findings->worst, memory_order_relaxed);
+    for (size_t i = 0; i < count; i += LANES) {
+        vint hits = v_badness_at(&search, operands, i, count) == worst;
+        if (v_any(hits)) {
+            size_t lane = 0;
+            while (!hits[lane]) {
+                lane++;
+            }
+            improve(&search.findings->first, position + (int64_t)(i + lane), false);
+            return;
+        }
+    }
+}
 
-TL_DEFINE_BY_ISA(tl_search_kernels) = {zeros, not_probability, apart_floats, apart_integers};
+TL_DEFINE_BY_ISA(tl_search_kernels) = {zeros, not_probability, compare, locate};

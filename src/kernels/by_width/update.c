@@ -54,7 +54,7 @@ MAP_KERNEL(scale) {
     }
 }
 
-/* In f64, where the square of an f32 cannot overflow. The compiler vectorises it. */
+/* The compiler vectorises this. */
 static double sum_of_squares(size_t count, const void *from) {
     enum { SUMS = 16 };
     const real *x = from;

@@ -6,6 +6,10 @@
 
 #include "kernels/simd/coefficients.h"
 
+#include <math.h>
+
+/* The C library's function of this width. */
+#define LIBM(name) _Generic((real)0, float : name##f, double : (name))
 #define BY_WIDTH(for_32, for_64) ((real)(TL_WIDTH == 64 ? (for_64) : (for_32)))
 
 enum {
@@ -33,21 +37,25 @@ TL_INLINE vreal v_horner(vreal x, const real *coefficients, size_t count, real s
     return sum;
 }
 
+TL_INLINE vreal v_minus_abs(vreal x) {
+    return (vreal)((vint)x | (vint)v_splat((real)-0.0));
+}
+
 /* Keeps NaN. */
 TL_INLINE vreal v_clamp(vreal x, real low, real high) {
     return v_min(v_splat(high), v_max(v_splat(low), x));
 }
 
-/* What rounding `a * b` leaves out. */
-TL_INLINE vreal v_product_error(vreal a, vreal b) {
+/* a * b - c without rounding the product, for a `c` that is near it. */
+TL_INLINE vreal v_product_less(vreal a, vreal b, vreal c) {
 #if defined(__AVX2__)
-    return v_fma(a, b, -(a * b));
+    return v_fma(a, b, -c);
 #else
     /* Dekker's way: products of halves are exact. */
     const uinteger upper = ~(uinteger)0 << (FRACTION_BITS + 2) / 2;
     vreal a_high = (vreal)((vuint)a & upper), a_low = a - a_high;
     vreal b_high = (vreal)((vuint)b & upper), b_low = b - b_high;
-    return a_high * b_high - a * b + a_high * b_low + a_low * b_high + a_low * b_low;
+    return a_high * b_high - c + a_high * b_low + a_low * b_high + a_low * b_low;
 #endif
 }
 
@@ -159,13 +167,13 @@ TL_INLINE vreal v_tanh(vreal x) {
 }
 
 TL_INLINE vreal v_sigmoid(vreal x) {
-    vreal e = v_exp_negative(-v_abs(x));
+    vreal e = v_exp_negative(v_minus_abs(x));
     return v_select(x < 0, e, v_splat(1)) / (1 + e);
 }
 
 /* x * sigmoid(gate), where the two have one sign. */
 TL_INLINE vreal v_gated(vreal x, vreal gate) {
-    lifted e = v_exp_lifted(-v_abs(gate));
+    lifted e = v_exp_lifted(v_minus_abs(gate));
     return v_select(x < 0, x * e.power * e.rest, x) / v_fma(e.power, e.rest, v_splat(1));
 }
 
@@ -180,7 +188,7 @@ TL_INLINE vreal v_gelu_tanh(vreal x) {
 
 /* max(x, 0) + log(1 + exp(-|x|)). */
 TL_INLINE vreal v_softplus(vreal x) {
-    vreal e = v_exp_negative(-v_abs(x));
+    vreal e = v_exp_negative(v_minus_abs(x));
     vint halved = e > (real)(SQRT2 - 1);
     vreal k = v_select(halved, v_splat(1), v_zero()), f = v_select(halved, (e - 1) / 2, e);
     return v_select(x > 20, x, v_max(v_zero(), x) + v_log_reduced(k, f));
@@ -194,7 +202,9 @@ TL_INLINE lifted v_normal_tail(vreal a) {
     a = v_min(v_splat(TAIL_LIMIT), a);
     vreal half = a * (real)-0.5;
     exp_argument argument = v_exp_argument(a * half, EXPONENT_BIAS + LIFT);
-    vreal e = v_exp_reduced(argument.r + v_product_error(a, half), UNLIFT);
+    /* Rounding the square would cost a^2 / 2 ULP, so it is taken again, exactly. */
+    vreal r = v_product_less(a, half, argument.n * LN2_PARTS[0]);
+    vreal e = v_exp_reduced(v_fma(argument.n, v_splat(-LN2_PARTS[1]), r), UNLIFT);
     vreal ratio = v_polynomial(a, TAIL_NUMERATOR) / v_polynomial(a, TAIL_DENOMINATOR);
     return (lifted){v_from_exponent(argument.exponent), e * ratio};
 }
@@ -242,10 +252,9 @@ TL_INLINE vreal v_sine_ahead(vreal x, unsigned quarters) {
 
     vint large = v_abs(x) > BY_WIDTH(12800, 1600000);
     if (__builtin_expect(v_any(large), 0)) {
+        real (*wave)(real) = quarters == 0 ? LIBM(sin) : LIBM(cos);
         for (size_t lane = 0; lane < LANES; lane++) {
-            if (large[lane]) {
-                y[lane] = (real)(quarters == 0 ? __builtin_sin(x[lane]) : __builtin_cos(x[lane]));
-            }
+            y[lane] = large[lane] ? wave(x[lane]) : y[lane];
         }
     }
     return y;

@@ -17,7 +17,7 @@ TL_INLINE vpair v_exact_sum(vreal a, vreal b) {
 }
 
 TL_INLINE vpair v_exact_product(vreal a, vreal b) {
-    return (vpair){a * b, v_product_error(a, b)};
+    return (vpair){a * b, v_product_less(a, b, a * b)};
 }
 
 TL_INLINE vpair v_pair_product(vpair a, vpair b) {
@@ -91,7 +91,7 @@ TL_INLINE vreal v_fmod(vreal a, vreal b) {
     if (__builtin_expect(v_any(hard), 0)) {
         for (size_t lane = 0; lane < LANES; lane++) {
             if (hard[lane]) {
-                y[lane] = (real)__builtin_fmod(a[lane], b[lane]);
+                y[lane] = LIBM(fmod)(a[lane], b[lane]);
             }
         }
     }
