@@ -1,0 +1,101 @@
+"""Matrix products and the linear layer, and what the prepared layers share."""
+
+from typing import Any
+
+import torch.nn.functional as F
+from case import Call, Case, Result, case
+from elementwise import UNARY, own_error
+from expect import BF16, F16, F32, F64, FLOATS, NUMBERS, Expected, near, wide
+from headers import CONSTANTS
+from torch import Tensor
+
+ACTIVATIONS = [name for name in CONSTANTS if name.startswith("TL_ACTIVATION_")]
+
+
+def factors(c: Case, dtype: Any) -> tuple[Tensor, Tensor]:
+    m, n, k = c.size(c.pick(4, 160)), c.size(c.pick(4, 160, 160)), c.size(c.pick(40, 700))
+    batch = [c.size(3) for _ in range(c.pick(0, 0, 1, 1, 2, 3))]
+    left = c.pick(*[[*c.part_of(batch), m, k]] * 5, [k])
+    right = c.pick(*[[*c.part_of(batch), k, n]] * 5, [k])
+    a = c.tensor(dtype, c.unless_spoiled(left, []))
+    return a, c.operand(dtype, right, "special")
+
+
+@case
+def matmul(c: Case) -> Any:
+    a, b = factors(c, c.dtype(NUMBERS))
+    c.call("tl_matmul", a, b, Result())
+    if a.dtype not in FLOATS:
+        return (a.long() @ b.long()).to(a.dtype)
+    y = wide(a) @ wide(b)
+    return near(y, a.dtype, c.sums(a.shape[-1]) * (wide(a).abs() @ wide(b).abs()))
+
+
+@case
+def gemm(c: Case) -> Any:
+    a, b = factors(c, c.dtype(FLOATS))
+    alpha, beta = c.pick(1, 1, -0.3, 2.5), c.pick(0, 1, 1, -0.7)
+    c.call("tl_gemm", alpha, a, b, 0, None, Result())
+    product, size = wide(a) @ wide(b), abs(alpha) * (wide(a).abs() @ wide(b).abs())
+    added = c.operand(a.dtype, c.part_of(product.shape), "special") if c.chance(0.9) else None
+    c.call("tl_gemm", alpha, a, b, beta, added, Result())
+    c.refuse(added is None and beta != 0, "c is NULL")
+    rest = 0 if added is None else wide(added).expand(product.shape)
+    rest = beta * rest if beta != 0 else 0
+    return near(alpha * product + rest, a.dtype, (1 + c.sums(a.shape[-1])) * (size + abs(rest)))
+
+
+def activation_options(c: Case) -> dict[str, Any]:
+    options: dict[str, Any] = {"activation": c.pick(*ACTIVATIONS)} if c.chance(0.6) else {}
+    if "LEAKY" in options.get("activation", "") and c.chance(0.7):
+        options["negative_slope"] = c.pick(0.2, -0.5)
+    return options
+
+
+def activated(options: dict[str, Any], x: Tensor, dtype: Any, error: Tensor) -> Expected:
+    name = options.get("activation", "none").removeprefix("TL_ACTIVATION_").lower()
+    if name == "none":
+        return near(x, dtype, error)
+    if name == "leaky_relu":
+        y = F.leaky_relu(x, options.get("negative_slope", 0.01))
+        return near(y, dtype, error + y.abs())
+    y = UNARY[name][0](x)
+    # No activation is steeper than hard-swish.
+    return near(y, dtype, 1.5 * error + own_error(name, x, y))
+
+
+def prepared(c: Case, kind: str, layer: Call) -> Call:
+    """The layer as it was made, or after a round trip through its packed form."""
+    return (
+        Call(f"tl_{kind}_from_packed", Call(f"tl_{kind}_packed", layer)) if c.chance(0.3) else layer
+    )
+
+
+def residual_for(c: Case, dtype: Any, y: Tensor) -> tuple[Tensor | None, Any]:
+    """A residual or none, and its term in the result."""
+    if c.chance(0.6):
+        return None, 0
+    residual = c.operand(dtype, c.part_of(y.shape), "special")
+    fits = residual.dim() <= y.dim() and all(
+        size in (1, full) for size, full in zip(residual.shape[::-1], y.shape[::-1], strict=False)
+    )
+    c.refuse(not fits, "the residual does not broadcast to the result")
+    return residual, wide(residual) if fits else 0
+
+
+@case
+def linear(c: Case) -> Any:
+    inputs, outputs = c.size(c.pick(40, 700)), c.size(150)
+    weight = c.tensor(c.dtype(FLOATS), [outputs, inputs], "finite", c.pick(1, 0.1))
+    bias = c.loose(weight.dtype, [outputs]) if c.chance(0.7) else None
+    dtype = c.dtype([F64] if weight.dtype == F64 else [F32, F16, BF16])
+    rows = [c.size(c.pick(3, 12)) for _ in range(c.between(0, 2))] + [c.size(20)] * c.chance(0.7)
+    x, options = c.loose(dtype, [*rows, inputs], "special"), activation_options(c)
+    layer = prepared(c, "linear", Call("tl_linear_create", weight, bias, options or None))
+    c.call("tl_linear_forward", layer, x, None, Result())
+    c.refuse(bias is not None and bias.shape != (outputs,), "the bias is not [outputs]")
+    y = F.linear(wide(x), wide(weight), wide(bias))
+    size = F.linear(*(None if part is None else wide(part).abs() for part in (x, weight, bias)))
+    residual, term = residual_for(c, dtype, y)
+    c.call("tl_linear_forward", layer, x, residual, Result())
+    return activated(options, y + term, dtype, c.sums(inputs + 2) * (size + abs(term)))

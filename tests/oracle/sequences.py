@@ -1,0 +1,194 @@
+"""Recurrent layers, attention and rotary embedding."""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from case import NAN, Bundle, Call, Case, Result, Text, Updated, case, cases
+from expect import BOOL, F32, F64, FLOATS, INTEGERS, near, wide
+from products import prepared
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+
+def recurrent_layer(c: Case, module: Any) -> Call:
+    """Gives `module` random weights, of the size that PyTorch starts them at."""
+    dtype, weights = c.dtype(FLOATS), {}
+    for name, parameter in module.named_parameters():
+        weights[name] = c.tensor(
+            dtype, parameter.shape, "finite", (3 * parameter.shape[-1]) ** -0.5
+        )
+        parameter.copy_(weights[name])
+    if c.spoils():
+        name = c.pick(*(name for name in weights if name != "weight_ih_l0"))
+        c.substitute(
+            weights[name],
+            torch.zeros(c.spoiled_shape(weights[name].shape), dtype=dtype),
+            "a weight's shape is wrong",
+        )
+    cell, from_bundle = f"TL_CELL_{module.mode}", c.chance(0.3)
+    both_ways = module.bidirectional and not from_bundle
+    flags = c.flags(TL_RNN_BIDIRECTIONAL=both_ways, TL_RNN_BATCH_FIRST=module.batch_first)
+    options = None if flags == "0" else {"flags": flags}
+    if from_bundle:
+        bundle = Bundle({f"rnn.{name}": x for name, x in weights.items()})
+        return prepared(c, "rnn", Call("tl_rnn_from_bundle", cell, bundle, Text("rnn."), options))
+    suffixes = [name.removeprefix("weight_ih") for name in weights if "weight_ih" in name]
+    stems = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+    listed = [weights.get(stem + suffix) for suffix in suffixes for stem in stems]
+    return prepared(c, "rnn", Call("tl_rnn_create", cell, listed, options))
+
+
+@cases({"lstm": (torch.nn.LSTM, 2), "gru": (torch.nn.GRU, 1)})
+def recurrent(c: Case, kind: Any, state_count: int) -> Any:
+    inputs, hidden, layers = c.size(50, 1), c.size(70, 1), c.pick(1, 1, 2, 3)
+    steps, batch = c.size(12, 1), c.pick([c.size(20)], [c.size(20)], [1], [])
+    settings = {name: c.chance(0.5) for name in ("bias", "batch_first", "bidirectional")}
+    module = kind(inputs, hidden, layers, dtype=F64, **settings)
+    layer = recurrent_layer(c, module)
+    is_batch_first = module.batch_first and batch
+    x = c.tensor(
+        c.dtype([F32]),
+        [*batch, steps, inputs] if is_batch_first else [steps, *batch, inputs],
+        "finite",
+    )
+    x = c.unless_spoiled(x, x[..., 1:], x[None, None])
+    shape = [layers * (1 + module.bidirectional), *batch, hidden]
+    states = [
+        c.operand(F32, shape, scale=0.5) if c.chance(0.5) else None for _ in range(state_count)
+    ]
+    lengths = (
+        c.integers(batch, 1, steps).to(c.pick(*INTEGERS))
+        if batch and batch[0] and x.dim() == 3 and c.chance(0.5)
+        else None
+    )
+    if lengths is not None:
+        is_past = torch.arange(steps)[:, None] >= lengths
+        x = x.masked_fill(
+            (is_past.T if is_batch_first else is_past)[..., None],
+            c.pick(0, NAN) if x.dtype == F32 else 0,
+        )
+        if c.spoils():
+            c.substitute(
+                lengths, lengths.long() + c.pick(steps, -steps - 1), "a length is out of range"
+            )
+    if c.is_special and x.dtype == F32 and x.numel():
+        x = x.contiguous()
+        x.view(-1)[c.between(0, x.numel() - 1)] = NAN
+    results = [Result(), *(c.maybe(Result()) for _ in states)]
+    absent = [None] * (2 - state_count)
+    c.call("tl_rnn_forward", layer, x, lengths, *states, *absent, *results, *absent)
+
+    first = [torch.zeros(shape, dtype=F64) if state is None else wide(state) for state in states]
+    start = first if state_count == 2 else first[0]
+    if lengths is None:
+        y, last = module(wide(x), start)
+    else:
+        c.refuse(x.shape[-1] != inputs, "the features do not fit")
+        y, last = module(
+            pack_padded_sequence(wide(x), lengths.long(), module.batch_first, False), start
+        )
+        y = pad_packed_sequence(y, module.batch_first, total_length=steps)[0]
+    outputs = [y, *(last if state_count == 2 else [last])]
+    # A gate's terms come to about the root of their number. Such weights damp the errors of earlier
+    # steps, and each layer adds its own.
+    terms = max(inputs, 2 * hidden) + hidden
+    error = layers * (c.sums(terms) + math.sqrt(terms))
+    wanted = [y for y, result in zip(outputs, results, strict=True) if result]
+    return [near(y, F32, error * (0.5 + y.abs())) for y in wanted]
+
+
+@cases({"attention": False, "attention_cached": True})
+def attention(c: Case, is_cached: bool) -> Any:
+    dtype, batch = c.dtype(FLOATS), [c.size(2) for _ in range(c.pick(0, 1, 1, 2))]
+    groups, queries, keys = c.size(3, 1), c.size(c.pick(2, 90, 90)), c.size(c.pick(30, 600))
+    heads, features, width = groups * c.pick(1, 1, 2, 3), c.size(80, 1), c.size(80)
+    position = keys - min(keys, c.pick(queries, queries, c.size(9))) if is_cached else 0
+    query = c.tensor(dtype, [*batch, heads, queries, features], "finite", c.pick(1, 1, 8))
+    shared = batch if is_cached else c.part_of(batch)
+    key = c.operand(dtype, [*shared, groups, keys - position, features])
+    value = c.operand(dtype, [*shared, groups, keys - position, width])
+    scores = [*batch, heads, queries, keys]
+    mask = c.loose(c.pick(BOOL, dtype), c.part_of(scores)) if c.chance(0.6) else None
+    if mask is not None and mask.dtype in FLOATS and c.chance(0.5):
+        mask = mask.masked_fill(c.uniform(mask.shape) < c.pick(0.3, 0.9), -math.inf)
+    is_causal, scale = c.chance(0.5), c.pick(None, None, 1, 0.05, 0, -0.3)
+    flags = c.flags(TL_ATTENTION_CAUSAL=is_causal, TL_ATTENTION_SCALED=scale is not None)
+    options = ({} if scale is None else {"scale": scale}) | (
+        {} if flags == "0" else {"flags": flags}
+    )
+    result, written = Result("like", [query]), []
+    if is_cached:
+        capacity = keys + c.unless_spoiled(c.pick(0, 1, 9), -min(keys, 1))
+        caches = [
+            c.tensor(dtype, [*batch, groups, capacity, size], "finite").contiguous()
+            for size in (features, width)
+        ]
+        for cache in caches:
+            cache[..., position:, :] = NAN if dtype in FLOATS else 0
+        c.call(
+            "tl_attention_cached",
+            query,
+            key,
+            value,
+            *map(Updated, caches),
+            position,
+            mask,
+            options or None,
+            result,
+        )
+        c.refuse(capacity < keys, "the caches have no room")
+        written = [
+            cache.slice_scatter(new, -2, position, keys)
+            for cache, new in zip(caches, (key, value), strict=True)
+        ]
+        key, value = (cache[..., :keys, :] for cache in written)
+    else:
+        c.call("tl_attention", query, key, value, mask, options or None, result)
+
+    # PyTorch takes either a mask or `is_causal`, and has no position, so all go into one mask.
+    q, k, v = map(wide, (query, key, value))
+    k, v = (x.repeat_interleave(heads // x.shape[-3], -3) for x in (k, v))
+    added = torch.zeros_like(q @ k.mT)
+    if mask is not None:
+        added += torch.where(mask, 0, -math.inf) if mask.dtype == BOOL else mask
+    if is_causal:
+        added = added.masked_fill(torch.ones_like(added, dtype=BOOL).triu(position + 1), -math.inf)
+    c.refuse(k.shape[-2] != v.shape[-2], "keys and values differ in number")
+    y, size = (F.scaled_dot_product_attention(q, k, x, added, scale=scale) for x in (v, v.abs()))
+    # An error in a score is a relative one in its weight, and in the sum of the weights.
+    products = (q.abs() @ k.abs().mT) * abs(features**-0.5 if scale is None else scale)
+    score_error = c.sums(features) * products + added.abs().nan_to_num(0, 0, 0)
+    error = F.pad(score_error, [0, 1]).amax(-1, keepdim=True) + 2 + c.sums(keys)
+    return [*written, near(y, dtype, error * size)]
+
+
+@case
+def rotary(c: Case) -> Any:
+    pairs = c.size(40, 1)
+    leading = [c.size(5) for _ in range(c.between(0, 2))] + [c.size(20)]
+    x = c.tensor(c.dtype(FLOATS), [*leading, 2 * pairs + c.unless_spoiled(c.pick(0, 0, 1, 9), -1)])
+    shape = [*c.part_of(leading), pairs]
+    cosines, sines = c.tensor(x.dtype, shape, "finite"), c.operand(x.dtype, shape)
+    is_interleaved = c.chance(0.5)
+    kind = "TL_ROTARY_INTERLEAVED" if is_interleaved else "TL_ROTARY_HALVES"
+    c.call("tl_rotary", x, cosines, sines, kind, Result())
+    c.refuse(sines.shape[-1] != pairs, "the tables differ in their pairs")
+    cos, sin = (wide(table).expand(*leading, pairs) for table in (cosines, sines))
+    first = torch.arange(pairs) * (2 if is_interleaved else 1)
+    second = first + (1 if is_interleaved else pairs)
+    a, b = wide(x).index_select(-1, first), wide(x).index_select(-1, second)
+    y, size = wide(x).clone(), torch.zeros(x.shape, dtype=F64)
+    y[..., first], size[..., first] = a * cos - b * sin, (a * cos).abs() + (b * sin).abs()
+    y[..., second], size[..., second] = b * cos + a * sin, (b * cos).abs() + (a * sin).abs()
+    return near(y, x.dtype, size)
+
+
+@case
+def rotary_tables(c: Case) -> Any:
+    dtype, positions, pairs = c.dtype(FLOATS), c.unless_spoiled(c.size(300), -1), c.size(64, 1)
+    base = c.pick(1e4, 5e5, 2.5)
+    c.call("tl_rotary_tables", dtype, positions, pairs, base, Result(), Result())
+    angles = torch.outer(torch.arange(positions), base ** (-torch.arange(pairs, dtype=F64) / pairs))
+    error = 1 + angles * (1 + math.log(base))
+    return [near(y, dtype, error, computed_in=F64) for y in (angles.cos(), angles.sin())]

@@ -1,0 +1,120 @@
+"""Optimiser steps and gradient clipping."""
+
+import math
+from typing import Any
+
+import torch
+from case import Case, Data, Updated, case, cases
+from expect import F32, F64, FLOATS, near, wide
+from torch import Tensor
+
+
+def stepped(
+    kind: Any, x: Tensor, gradient: Tensor, state: dict[str, Tensor], **settings: Any
+) -> Tensor:
+    """Takes one step from `state`, which it updates."""
+    y = wide(x).clone(memory_format=torch.contiguous_format)
+    y.grad = wide(gradient).clone(memory_format=torch.contiguous_format)
+    optimiser = kind([y], foreach=False, **settings)
+    optimiser.state[y] = state
+    optimiser.step()
+    return y
+
+
+def learning_rate(c: Case) -> float:
+    return c.unless_spoiled(c.pick(0.1, 1e-3, 0), -0.1)
+
+
+def state_of(c: Case, x: Tensor) -> Tensor:
+    state = c.operand(x.dtype, x.shape)
+    c.refuse(state.shape != x.shape, "the shapes differ")
+    return state
+
+
+@case
+def sgd(c: Case) -> Any:
+    x = c.tensor(c.dtype(FLOATS), c.shape())
+    gradient = x if c.chance(0.05) else c.operand(x.dtype, x.shape, "special")
+    rate, momentum, decay = learning_rate(c), c.pick(0, 0.9, 0.5), c.pick(0, 0.1)
+    is_nesterov = c.unless_spoiled(momentum > 0 and c.chance(0.5), True)
+    velocity = state_of(c, x) if momentum else None
+    options = {
+        "momentum": momentum,
+        "weight_decay": decay,
+        "flags": c.flags(TL_SGD_NESTEROV=is_nesterov),
+    }
+    c.call(
+        "tl_sgd_step",
+        Updated(x),
+        gradient,
+        None if velocity is None else Updated(velocity),
+        rate,
+        options,
+    )
+    state = {} if velocity is None else {"momentum_buffer": wide(velocity).clone()}
+    settings = {"lr": rate, "momentum": momentum, "weight_decay": decay, "nesterov": is_nesterov}
+    y = stepped(torch.optim.SGD, x, gradient, state, **settings)
+    size = (
+        wide(gradient).abs()
+        + (decay and decay * wide(x).abs())
+        + (0 if velocity is None else wide(velocity).abs())
+    )
+    outputs = [near(y, x.dtype, wide(x).abs() + 5 * rate * size)]
+    return outputs + [near(buffer, x.dtype, 2 * size) for buffer in state.values()]
+
+
+@cases({"adam": torch.optim.Adam, "adamw": torch.optim.AdamW})
+def adam(c: Case, kind: Any) -> Any:
+    x = c.tensor(c.dtype(FLOATS), c.shape(), "finite")
+    gradient, first = c.operand(x.dtype, x.shape, "special"), state_of(c, x)
+    second, step = (
+        wide(c.tensor(x.dtype, x.shape, "finite")).square().to(x.dtype),
+        c.pick(0, 1, 7, 5000),
+    )
+    if step == 0 and not c.refusal:
+        first, second = torch.zeros_like(x), torch.zeros_like(x)
+    rate, decay, options = learning_rate(c), c.pick(0, 0.1), dict[str, Any]()
+    if c.chance(0.6):
+        options = {
+            "beta1": c.unless_spoiled(c.pick(0.8, 0.0), 1.0),
+            "beta2": c.pick(0.95, 0.0),
+            "eps": c.pick(1e-3, 1e-12),
+        }
+    flags = c.flags(TL_ADAM_DECOUPLED=c.name == "adamw", TL_ADAM_NO_DEFAULTS=0 in options.values())
+    counter = torch.tensor(c.pick(step, [step]))
+    tensors = (Updated(x), gradient, Updated(first), Updated(second), Updated(counter))
+    c.call("tl_adam_step", *tensors, rate, options | {"weight_decay": decay, "flags": flags})
+
+    beta1, beta2, eps = (options or {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8}).values()
+    m, v = wide(first).clone(), wide(second).clone()
+    state = {"step": torch.tensor(float(step)), "exp_avg": m, "exp_avg_sq": v}
+    y = stepped(
+        kind, x, gradient, state, lr=rate, betas=(beta1, beta2), eps=eps, weight_decay=decay
+    )
+    # With a low beta1, PyTorch's interpolation makes NaN of an infinite gradient.
+    m = torch.where(gradient.isinf(), wide(gradient), m)
+    size = wide(gradient).abs() + (c.name == "adam") * decay * wide(x).abs()
+    m_error = 2 * (wide(first).abs() + size)
+    v_error = 2 * v + 3 * (1 - beta2) * size**2
+    denominator = (v / (1 - beta2 ** (step + 1))).sqrt() + eps
+    move_error = (m_error + m.abs() * (3 + (v_error / v / 2).nan_to_num(0))) / denominator
+    y_error = 1.5 * wide(x).abs() + rate / (1 - beta1 ** (step + 1)) * move_error
+    errors = ((y, y_error), (m, m_error), (v, v_error))
+    return [*(near(truth, x.dtype, error) for truth, error in errors), counter + 1]
+
+
+@case
+def clip_gradient_norm(c: Case) -> Any:
+    gradients = [c.tensor(c.dtype(FLOATS), c.shape()) for _ in range(c.pick(0, 1, 2, 3, 5))]
+    most, wants_norm = c.pick(0.5, 10, 1e4, 0, math.inf), c.chance(0.7)
+    norm = Data(Updated(torch.zeros((), dtype=F64))) if wants_norm else None
+    c.call("tl_clip_gradient_norm", [*map(Updated, gradients)], most, norm)
+    parameters = [torch.zeros(x.shape, dtype=F64) for x in gradients]
+    for parameter, x in zip(parameters, gradients, strict=True):
+        parameter.grad = wide(x).clone(memory_format=torch.contiguous_format)
+    total = torch.nn.utils.clip_grad_norm_(parameters, most, foreach=False).double()
+    coarsest = F64 if all(x.dtype == F64 for x in gradients) else F32
+    error = c.sums(sum(x.numel() for x in gradients)) / 2 + 1
+    pairs = zip(parameters, gradients, strict=True)
+    outputs = [near(p.grad, x.dtype, error * p.grad.abs(), coarsest) for p, x in pairs]
+    return outputs + [near(total, F64, error * total, coarsest)] * wants_norm
