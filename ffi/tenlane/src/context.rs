@@ -56,7 +56,7 @@ impl Context {
 
     /// The CPUs that the context's workers are bound to, ascending, or none if it has no list.
     pub fn cpus(&self) -> Vec<usize> {
-        let mut cpus = vec![0; sys::TL_MAX_CPUS as usize];
+        let mut cpus = vec![0; crate::limits::MAX_CPUS];
         // SAFETY: the call writes no more than the capacity that it is given.
         let count = unsafe { sys::tl_context_cpus(self.as_raw(), cpus.as_mut_ptr(), cpus.len()) };
         cpus.iter().take(count).map(|&cpu| cpu as usize).collect()

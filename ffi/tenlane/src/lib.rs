@@ -38,6 +38,7 @@ mod dtype;
 mod error;
 mod files;
 mod layers;
+pub mod limits;
 mod runtime;
 mod shared;
 mod tensor;
@@ -55,3 +56,13 @@ pub use shared::*;
 /// The C API.
 pub use tenlane_sys as sys;
 pub use tensor::*;
+
+/// The version of the C library, such as `0.1.0`.
+pub fn version() -> &'static str {
+    // SAFETY: the text is static.
+    unsafe { ffi::rust_text(sys::tl_version()) }.unwrap_or_default()
+}
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Manual;

@@ -61,6 +61,11 @@ impl Runtime {
         unsafe { rust_text(sys::tl_runtime_kernels(self.as_raw())) }.unwrap_or_default()
     }
 
+    /// Whether matrix products run on BLIS's microkernels.
+    pub fn uses_blis(&self) -> bool {
+        self.kernels().contains(", BLIS")
+    }
+
     /// The directory that holds the runtime's shared segments.
     pub fn shared_directory(&self) -> &Path {
         // SAFETY: the text is never null, and lives as the runtime does.

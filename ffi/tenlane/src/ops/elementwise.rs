@@ -7,7 +7,7 @@ use crate::{Context, DType, Error, ErrorKind, Result, Scalar, Tensor, TensorRef,
 /// An operand of an elementwise operation: a reference to a tensor, or a number.
 ///
 /// Tensors are broadcast together and must share a dtype. A number takes the dtype of the tensor
-/// beside it, and a fraction beside an integer tensor is an error.
+/// beside it. A floating dtype rounds it, and any other must hold it exactly.
 ///
 /// ```
 /// # use tenlane::*;
@@ -56,13 +56,22 @@ numbers!(f32, f64, i8, i16, i32, i64, u8, u16, u32, usize, bool, Scalar);
 impl Context {
     /// The operand as a tensor. A number takes `dtype`.
     fn operand<'a>(&self, operand: &'a dyn sealed::Operand, dtype: DType) -> Result<View<'a>> {
-        match operand.value() {
-            Value::Tensor(tensor) => Ok(tensor.view()),
-            Value::Number(Scalar::Float(value)) if !dtype.is_floating() && value.fract() != 0.0 => {
+        let number = match operand.value() {
+            Value::Tensor(tensor) => return Ok(tensor.view()),
+            Value::Number(number) => number,
+        };
+        let value = number.to_f64();
+        let loses = match dtype {
+            DType::Bool => value != 0.0 && value != 1.0,
+            _ => !dtype.is_floating() && value.fract() != 0.0,
+        };
+        match self.full(dtype, &[], number) {
+            Ok(tensor) if !loses => Ok(tensor.into_view()),
+            Err(error) if error.kind() != ErrorKind::Argument => Err(error),
+            _ => {
                 let message = format!("the operand {value} is not a value of {dtype}; cast first");
                 Err(Error::new(ErrorKind::DType, message))
             }
-            Value::Number(number) => Ok(self.full(dtype, &[], number)?.into_view()),
         }
     }
 

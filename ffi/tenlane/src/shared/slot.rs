@@ -5,9 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::{fmt, ptr};
 
 use crate::ffi::{Owned, c_text, narrow, rust_text, wide};
-use crate::{
-    Context, DType, Error, ErrorKind, MAX_RANK, Number, Result, Tensor, View, ViewMut, sys,
-};
+use crate::{Context, DType, Error, ErrorKind, Number, Result, Tensor, View, ViewMut, sys};
 
 handles!(tl_slot => tl_slot_destroy);
 
@@ -58,9 +56,7 @@ impl RawFields {
             name: name.as_ptr(),
             dtype: field.dtype as u32,
             rank: narrow(field.shape.len()),
-            shape: std::array::from_fn::<_, MAX_RANK, _>(|axis| {
-                field.shape.get(axis).copied().map_or(0, wide)
-            }),
+            shape: std::array::from_fn(|axis| field.shape.get(axis).copied().map_or(0, wide)),
         };
         Ok(Self { fields: fields.iter().zip(&names).map(raw).collect(), _names: names })
     }

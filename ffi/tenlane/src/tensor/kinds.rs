@@ -193,6 +193,9 @@ macro_rules! each {
     ([$($type:ty),*] impl $items:tt) => { $(impl $type $items)* };
 }
 
+#[cfg(feature = "ndarray")]
+pub(super) use each;
+
 macro_rules! readable {
     ($($type:ty),*) => {$(
         impl Deref for $type {

@@ -1,5 +1,7 @@
 //! Tensors. [`TensorRef`] is what they all have in common, and `kinds` says who may do what.
 
+#[cfg(feature = "ndarray")]
+mod array;
 mod data;
 mod kinds;
 mod print;
@@ -14,9 +16,6 @@ pub use view::{INFER, Position, Viewable};
 
 use crate::ffi::{Argument, Item};
 use crate::{DType, Element, Error, ErrorKind, Number, Result, sys};
-
-/// The most axes in a tensor.
-pub const MAX_RANK: usize = sys::TL_MAX_RANK as usize;
 
 handles!(tl_tensor => tl_tensor_destroy);
 

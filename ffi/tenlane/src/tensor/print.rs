@@ -20,7 +20,9 @@ const PRECISION: usize = 8;
 /// ```
 impl Display for TensorRef {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(&render(self, f.precision(), "", ""))
+        let alone = self.rank() == 0 && self.dtype().is_floating() && f.precision().is_none();
+        let text = alone.then(|| lone_float(self).ok()).flatten();
+        f.write_str(&text.unwrap_or_else(|| render(self, f.precision(), "", "")))
     }
 }
 
@@ -140,36 +142,45 @@ fn float_words(values: &[f64], dtype: DType, precision: usize) -> Vec<String> {
     let most = magnitudes.fold(0.0, f64::max);
     let scientific = most >= 1e8 || least < 1e-4 || most / least > 1000.0;
 
-    // The whole part, the fraction and the exponent of each finite number.
-    let split = |value: f64| {
+    let text = |value: f64, digits: usize| match scientific {
+        true => format!("{value:.digits$e}"),
+        false => format!("{value:.digits$}"),
+    };
+    let needed = |value: f64| {
         let short = shortest(value, dtype);
-        let text = if scientific { format!("{short:e}") } else { short.to_string() };
-        let digits = text.split(['.', 'e']).nth(1).filter(|_| text.contains('.'));
-        let text = match digits {
-            Some(digits) if digits.len() > precision && scientific => {
-                format!("{value:.precision$e}")
-            }
-            Some(digits) if digits.len() > precision => format!("{value:.precision$}"),
-            _ => text,
-        };
-        let (number, exponent) = text.split_once('e').unwrap_or((&text, "0"));
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        let exponent = exponent.parse::<i32>().unwrap_or_default();
-        (whole.to_owned(), fraction.trim_end_matches('0').to_owned(), exponent)
+        let enough = (0..precision).find(|&digits| text(short, digits).parse() == Ok(short));
+        let rounded = text(value, enough.unwrap_or(precision));
+        let fraction = rounded.split('e').next().and_then(|number| number.split_once('.'));
+        fraction.map_or(0, |(_, fraction)| fraction.trim_end_matches('0').len())
     };
-    let parts: Vec<_> =
-        values.iter().map(|&value| value.is_finite().then(|| split(value))).collect();
-    let digits = parts.iter().flatten().map(|part| part.1.len()).max().unwrap_or(0);
-    let exponent_width = if parts.iter().flatten().any(|part| part.2.abs() > 99) { 4 } else { 3 };
+    let digits = values.iter().copied().map(needed).max().unwrap_or(0);
+    let exponent_width = if most >= 1e100 || least < 1e-99 { 3 } else { 2 };
 
-    let word = |(value, part): (&f64, _)| match part {
-        None => value.to_string().to_lowercase(),
-        Some((whole, fraction, exponent)) if scientific => {
-            format!("{whole}.{fraction:0<digits$}e{exponent:+0exponent_width$}")
+    let word = |&value: &f64| {
+        let own = if scientific { digits } else { needed(value) };
+        let (text, point) = (text(value, own), if own == 0 { "." } else { "" });
+        match text.split_once('e') {
+            _ if !value.is_finite() => text.to_lowercase(),
+            Some((number, power)) => format!("{number}{point}{}", exponent(power, exponent_width)),
+            None => format!("{text}{point}{}", " ".repeat(digits - own)),
         }
-        Some((whole, fraction, _)) => format!("{whole}.{fraction:<digits$}"),
     };
-    values.iter().zip(parts).map(word).collect()
+    values.iter().map(word).collect()
+}
+
+fn exponent(power: &str, width: usize) -> String {
+    let (sign, digits) = power.strip_prefix('-').map_or(('+', power), |digits| ('-', digits));
+    format!("e{sign}{digits:0>width$}")
+}
+
+/// A number alone, as Python prints it.
+fn lone_float(x: &TensorRef) -> Result<String> {
+    let ctx = Context::new()?;
+    let text = format!("{:?}", shortest(ctx.item(&ctx.cast(x, DType::F64)?)?, x.dtype()));
+    Ok(match text.split_once('e') {
+        Some((number, power)) => format!("{number}{}", exponent(power, 2)),
+        None => text.to_lowercase(),
+    })
 }
 
 /// The decimal of fewest digits that is nearer to `value` than to any other number of `dtype`.

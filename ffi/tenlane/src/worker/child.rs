@@ -21,7 +21,19 @@ const ORPHAN_GRACE: Duration = Duration::from_secs(2);
 
 /// If this process was started as a worker for `function`, runs it and exits. Otherwise returns.
 ///
-/// Call it at the top of `main`, once for each function, before reading arguments or printing.
+/// Call it at the top of `main`, once for each function, before reading arguments or printing. A
+/// program that forgets to gets an error, and does not start itself again and again:
+///
+/// ```standalone_crate
+/// # use tenlane::*;
+/// fn work(_: &Context, _: &[u8]) -> Result<()> {
+///     Ok(())
+/// }
+///
+/// let error = Runtime::new()?.worker(work).spawn().unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::NotFound);
+/// # Ok::<(), Error>(())
+/// ```
 pub fn serve<F, T, E>(function: F)
 where
     F: Fn(&Context, &[u8]) -> Result<T, E>,

@@ -89,7 +89,7 @@ impl Request {
         let writer = Writer::default()
             .bytes(runtime.shared_directory().as_os_str().as_bytes())
             .bytes(runtime.namespace())
-            .numbers([runtime.isa() as u64, runtime.kernels().contains("BLIS").into()])
+            .numbers([runtime.isa() as u64, runtime.uses_blis().into()])
             .numbers([self.threads as u64, self.cpus.len() as u64])
             .numbers(self.cpus.iter().map(|&cpu| cpu as u64))
             .numbers([self.seed.is_some().into()])
