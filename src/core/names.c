@@ -1,4 +1,5 @@
-/* The names and sizes behind the codes of base.h. */
+/* The names and sizes behind the public codes. */
+#include "core/runtime.h"
 #include "kernels/family.h"
 
 #define TEXT_NOW(number) #number
@@ -44,6 +45,12 @@ const char *tl_dtype_name(tl_dtype dtype) {
         [TL_I64] = "i64",   [TL_U8] = "u8",   [TL_BOOL] = "bool",
     };
     return names[dtype < TL_DTYPE_END ? dtype : 0];
+}
+
+const char *tl_isa_name(tl_isa isa) {
+    static const char names[][16] = {
+        "unknown", [TL_ISA_PORTABLE] = "portable", [TL_ISA_AVX2] = "avx2+fma"};
+    return names[isa < sizeof names / sizeof names[0] ? isa : 0];
 }
 
 size_t tl_dtype_size(tl_dtype dtype) {

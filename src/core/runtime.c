@@ -69,8 +69,7 @@ static void choose_kernels(tl_runtime *runtime, const tl_runtime_options *option
         options->max_isa != TL_ISA_BEST && options->max_isa < best ? options->max_isa : best;
     const tl_blis_kernel *blis = tl_blis_kernel_for(runtime->isa, TL_F32);
     runtime->use_blis = blis != NULL && !(options->flags & TL_RUNTIME_NO_BLIS);
-    snprintf(runtime->kernels, sizeof runtime->kernels, "%s, %s%s",
-             runtime->isa == TL_ISA_AVX2 ? "avx2+fma" : "portable",
+    snprintf(runtime->kernels, sizeof runtime->kernels, "%s, %s%s", tl_isa_name(runtime->isa),
              runtime->use_blis ? "BLIS " : "no BLIS", runtime->use_blis ? blis->name : "");
 }
 

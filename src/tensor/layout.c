@@ -25,8 +25,9 @@ void tl_set_layout(tl_tensor *x, tl_layout layout) {
 }
 
 bool tl_has_layout(const tl_tensor *x, tl_layout layout) {
+    size_t fixed = layout == TL_LAYOUT_ANY ? 0 : layout == TL_LAYOUT_ADJACENT_ROWS ? 1 : x->rank;
     int64_t stride = 1;
-    for (size_t place = 0; layout != TL_LAYOUT_ANY && place < x->rank; place++) {
+    for (size_t place = 0; place < fixed && place < x->rank; place++) {
         size_t axis = axis_at(x->rank, layout, place);
         if (x->shape[axis] != 1 && x->strides[axis] != stride) {
             return tl_count(x) == 0;

@@ -43,6 +43,7 @@ struct tl_storage {
 /* The order of the axes in memory. */
 typedef enum {
     TL_LAYOUT_ANY,           /* any strides */
+    TL_LAYOUT_ADJACENT_ROWS, /* the last axis has stride 1; row-major where a tensor is made */
     TL_LAYOUT_ROW_MAJOR,     /* no gaps */
     TL_LAYOUT_CHANNELS_LAST, /* no gaps, and axis 1 is innermost */
 } tl_layout;

@@ -1,0 +1,82 @@
+/* The running softmax of attention, and the rotation of rotary embedding. */
+#include "kernels/attention.h"
+
+#include "kernels/simd/math.h"
+
+/* Scales and masks the scores in place, and returns the largest that is not NaN. */
+static real mask_scores(const tl_scores *s) {
+    real *values = s->values;
+    const real *mask = s->mask;
+    const vreal hidden = v_splat(-REAL_INFINITY);
+    vreal largest = hidden;
+    for (size_t j = 0; j < s->visible; j += LANES) {
+        vreal score = v_load(values + j) * (real)s->scale;
+        if (mask != NULL) {
+            score = s->mask_is_bool ? v_select(v_load(mask + j) != 0, score, hidden)
+                                    : score + v_load(mask + j);
+        }
+        if (s->visible - j < LANES) {
+            score = v_select(v_first(s->visible - j), score, hidden);
+        }
+        largest = v_max(score, largest);
+        v_store(values + j, score);
+    }
+    return v_largest(largest);
+}
+
+static void scale_sums(real *sums, size_t size, real factor) {
+    for (size_t j = 0; j < size; j += LANES) {
+        v_store_up_to(sums + j, v_load_up_to(sums + j, size - j) * factor, size - j);
+    }
+}
+
+static void weigh(const tl_scores *s, tl_running_softmax *softmax, void *sums, size_t size) {
+    real *values = s->values;
+    real before = (real)softmax->largest;
+    real largest = mask_scores(s);
+    largest = largest > before ? largest : before;
+    /* While every key is hidden, each weight is exp(-inf - 0). A NaN score makes the total NaN. */
+    real shift = largest == -REAL_INFINITY ? 0 : largest;
+    vreal total = v_zero();
+    size_t j = 0;
+    for (; j < s->visible; j += LANES) {
+        vreal weight = v_exp_negative(v_load(values + j) - shift);
+        total += weight;
+        v_store(values + j, weight);
+    }
+    for (; j < s->count; j += LANES) {
+        v_store(values + j, v_zero());
+    }
+    if (sums != NULL && largest != before) {
+        real factor = v_exp_negative(v_splat(before - shift))[0];
+        softmax->total *= factor;
+        scale_sums(sums, size, factor);
+    }
+    softmax->largest = largest;
+    softmax->total += v_sum(total);
+}
+
+static void conclude(const tl_running_softmax *softmax, void *sums, size_t size) {
+    if (softmax->total == 0) {
+        memset(sums, 0, size * sizeof(real));
+    } else {
+        scale_sums(sums, size, (real)(1 / softmax->total));
+    }
+}
+
+static void rotate(size_t count, void *const *operands, const void *parameters, int64_t position) {
+    (void)position;
+    real sign = (real) * (const double *)parameters;
+    real *y = operands[0];
+    const real *own = operands[1], *partner = operands[2], *cosine = operands[3],
+               *sine = operands[4];
+    for (size_t i = 0; i < count; i += LANES) {
+        size_t left = count - i;
+        vreal across = v_load_up_to(partner + i, left) * v_load_up_to(sine + i, left) * sign;
+        v_store_up_to(y + i,
+                      v_fma(v_load_up_to(own + i, left), v_load_up_to(cosine + i, left), across),
+                      left);
+    }
+}
+
+TL_DEFINE_BY_WIDTH(tl_attention_kernels) = {.weigh = weigh, .conclude = conclude, .rotate = rotate};

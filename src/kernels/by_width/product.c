@@ -1,0 +1,281 @@
+/* The matrix product on a left side that is read where it lies, with a fused epilogue.
+ *
+ * A tile of the result stays in registers while one block of its sums is done. A tile is up to six
+ * rows of one panel. A product of three rows or fewer takes several panels at once, because eight
+ * independent sums are needed to keep the multipliers busy. */
+#include "kernels/product.h"
+
+#include "kernels/simd/finish.h"
+
+enum { PANEL_VECTORS = 2, MOST_VECTORS = 8 };
+#define PANEL (PANEL_VECTORS * LANES)
+
+/* In bytes: what can stay in the first-level cache, and in the second, as other data streams by. */
+enum { FIRST_LEVEL = 20 << 10, SECOND_LEVEL = 128 << 10 };
+
+/* One block of the sums, over a range of columns. */
+typedef struct block {
+    const tl_product *p;
+    size_t tap, taps; /* the runs, and the elements of each */
+    size_t start, k;
+    bool adds, finishes;
+    size_t column, column_end;
+    const real *b; /* at the first term and `column` */
+    int64_t b_row, b_panel;
+    /* Fetched during the sums, so that the next block does not wait for memory. */
+    uintptr_t ahead;
+    int64_t ahead_step;
+} block;
+
+static void store_ragged(const block *s, size_t row, size_t rows, size_t column,
+                         const vreal *sums) {
+    const tl_product *p = s->p;
+    for (size_t i = 0; i < rows; i++) {
+        real *c = (real *)p->c + (int64_t)(row + i) * p->c_row;
+        for (size_t j = column, v = 0; j < p->n; j += LANES, v++) {
+            vreal sum = sums[i * PANEL_VECTORS + v];
+            sum = s->adds ? sum + v_load_up_to(c + j, p->n - j) : sum;
+            sum = s->finishes ? v_finish(&p->epilogue, sum, row + i, j, p->n - j) : sum;
+            v_store_up_to(c + j, sum, p->n - j);
+        }
+    }
+}
+
+#define EACH_SUM(i, v) \
+    TL_UNROLL for (size_t i = 0; i < rows; i++) TL_UNROLL for (size_t v = 0; v < vectors; v++)
+
+TL_INLINE void add_rows(vreal *sums, size_t rows, size_t vectors, const real *from,
+                        int64_t stride) {
+    EACH_SUM(i, v) {
+        sums[i * vectors + v] += v_load(from + (int64_t)i * stride + v * LANES);
+    }
+}
+
+/* As v_finish, with each test made once for the tile. */
+TL_INLINE void store_whole(const block *s, size_t row, size_t rows, size_t column, size_t vectors,
+                           vreal *sums) {
+    const tl_epilogue *epilogue = &s->p->epilogue;
+    int64_t c_row = s->p->c_row;
+    real *c = (real *)s->p->c + (int64_t)row * c_row + column;
+    if (s->adds) {
+        add_rows(sums, rows, vectors, c, c_row);
+    }
+    if (s->finishes && epilogue->bias != NULL) {
+        add_rows(sums, rows, vectors, (const real *)epilogue->bias + column, 0);
+    }
+    if (s->finishes && epilogue->residual != NULL) {
+        int64_t stride = epilogue->residual_row;
+        add_rows(sums, rows, vectors,
+                 (const real *)epilogue->residual + (int64_t)row * stride + column, stride);
+    }
+    if (s->finishes && epilogue->clamps) {
+        EACH_SUM(i, v) {
+            sums[i * vectors + v] = v_rectify(sums[i * vectors + v], epilogue->ceiling);
+        }
+    }
+    EACH_SUM(i, v) {
+        v_store(c + (int64_t)i * c_row + v * LANES, sums[i * vectors + v]);
+    }
+}
+
+TL_INLINE void add_term(vreal *sums, size_t rows, size_t vectors, const real *const *a, int64_t at,
+                        const real *b, int64_t b_panel) {
+    /* The shorter side is held in registers, and the longer one passes through a single one. */
+    vreal held[TL_TILE_ROWS];
+    if (rows < vectors) {
+        TL_UNROLL
+        for (size_t i = 0; i < rows; i++) {
+            held[i] = v_splat(a[i][at]);
+        }
+        TL_UNROLL
+        for (size_t v = 0; v < vectors; v++) {
+            vreal term =
+                v_load(b + (int64_t)(v / PANEL_VECTORS) * b_panel + v % PANEL_VECTORS * LANES);
+            TL_UNROLL
+            for (size_t i = 0; i < rows; i++) {
+                sums[i * vectors + v] = v_fma(held[i], term, sums[i * vectors + v]);
+            }
+        }
+        return;
+    }
+    TL_UNROLL
+    for (size_t v = 0; v < vectors; v++) {
+        held[v] = v_load(b + v * LANES);
+    }
+    EACH_SUM(i, v) {
+        sums[i * vectors + v] = v_fma(v_splat(a[i][at]), held[v], sums[i * vectors + v]);
+    }
+}
+
+TL_INLINE void tiles(const block *s, size_t row, size_t rows, size_t vectors) {
+    const tl_product *p = s->p;
+    const size_t panels = vectors / PANEL_VECTORS;
+    const int64_t a_step = p->a_step, b_row = s->b_row, b_panel = s->b_panel;
+    const int64_t ahead_step = s->ahead_step;
+    const real *first_b = s->b;
+    for (size_t column = s->column; column < s->column_end; column += vectors * LANES) {
+        vreal sums[TL_TILE_ROWS * PANEL_VECTORS];
+        EACH_SUM(i, v) {
+            sums[i * vectors + v] = v_zero();
+        }
+        const real *b = first_b;
+        uintptr_t ahead = s->ahead;
+        for (size_t tap = s->tap; tap < s->tap + s->taps; tap++) {
+            const real *a[TL_TILE_ROWS];
+            TL_UNROLL
+            for (size_t i = 0; i < rows; i++) {
+                a[i] = p->runs != NULL ? (const real *)p->runs[tap * p->m + row + i] + p->run_offset
+                                       : (const real *)p->a + (int64_t)(row + i) * p->a_row;
+            }
+            int64_t at = (int64_t)s->start * a_step;
+            for (size_t left = s->k; left > 0; left--, at += a_step, b += b_row) {
+                if (panels == 1) {
+                    __builtin_prefetch((const void *)ahead, 0,
+                                       2); /* NOLINT(performance-no-int-to-ptr) */
+                    ahead += (uintptr_t)ahead_step;
+                }
+                add_term(sums, rows, vectors, a, at, b, b_panel);
+            }
+        }
+        if (panels > 1 || column + PANEL <= p->n) {
+            store_whole(s, row, rows, column, vectors, sums);
+        } else {
+            vreal spilled[TL_TILE_ROWS * PANEL_VECTORS];
+            EACH_SUM(i, v) {
+                spilled[i * vectors + v] = sums[i * vectors + v];
+            }
+            store_ragged(s, row, rows, column, spilled);
+        }
+        first_b += (int64_t)panels * b_panel;
+    }
+}
+
+typedef void tiles_fn(const block *s, size_t row);
+
+#define TILES(name, rows, vectors)                 \
+    static void name(const block *s, size_t row) { \
+        tiles(s, row, rows, vectors);              \
+    }
+
+TILES(tiles_1, 1, 2)
+TILES(tiles_2, 2, 2)
+TILES(tiles_3, 3, 2)
+TILES(tiles_4, 4, 2)
+TILES(tiles_5, 5, 2)
+TILES(tiles_6, 6, 2)
+TILES(wide_tiles_1, 1, 8)
+TILES(wide_tiles_2, 2, 4)
+TILES(wide_tiles_3, 3, 4)
+
+/* The rows are shared evenly among the tiles, so that none has too few to be fast. */
+static void all_rows(block *s, size_t tile_count) {
+    static tiles_fn *const by_rows[] = {NULL, tiles_1, tiles_2, tiles_3, tiles_4, tiles_5, tiles_6};
+    size_t missing = tile_count * TL_TILE_ROWS - s->p->m;
+    size_t rows = TL_TILE_ROWS;
+    for (; missing >= tile_count; missing -= tile_count) {
+        rows--;
+    }
+    for (size_t tile = 0, row = 0; tile < tile_count; tile++) {
+        size_t own = tile < missing ? rows - 1 : rows;
+        by_rows[own](s, row);
+        row += own;
+        s->ahead += s->p->packed ? (uintptr_t)s->ahead_step * s->taps * s->k : 0;
+    }
+}
+
+/* The last panel of a plain matrix is copied, because a tile loads whole vectors. */
+static __attribute__((noinline)) void ragged_plain_panel(block *s, size_t tile_count) {
+    vreal copy[TL_SUM_BLOCK * PANEL_VECTORS];
+    size_t columns = s->p->n - s->column;
+    for (size_t term = 0; term < s->k; term++) {
+        const real *row = s->b + (int64_t)term * s->b_row;
+        copy[2 * term] = v_load_up_to(row, columns);
+        copy[2 * term + 1] = columns > LANES ? v_load_part(row + LANES, columns - LANES) : v_zero();
+    }
+    s->b = (const real *)copy;
+    s->b_row = (int64_t)PANEL;
+    all_rows(s, tile_count);
+    s->b = NULL;
+    s->b_row = s->p->b_row;
+}
+
+/* Does the block of the sums that `s` names, for the columns from `column` to `end`. */
+static void do_columns(block *s, size_t column, size_t end, uintptr_t after) {
+    static tiles_fn *const wide[] = {NULL, wide_tiles_1, wide_tiles_2, wide_tiles_3};
+    const tl_product *p = s->p;
+    const real *b = (const real *)p->b + (int64_t)(s->tap * p->k + s->start) * s->b_row;
+    size_t tile_count = tl_divide_up(p->m, TL_TILE_ROWS);
+    size_t whole_end = p->packed ? end : end - (end - column) % PANEL;
+    /* Where the whole block fits the cache, go along the rows of the result. */
+    bool fits = s->taps * s->k * p->n * sizeof(real) <= FIRST_LEVEL;
+    while (column < end) {
+        size_t width = p->m > 3 ? 0 : (p->m == 1 ? MOST_VECTORS : MOST_VECTORS / 2) * LANES;
+        s->column = column;
+        s->b = b + (int64_t)(column / PANEL) * s->b_panel;
+        if (width != 0 && end - column >= width) {
+            s->column_end = end - (end - column) % width;
+            wide[p->m](s, 0);
+        } else if (column < whole_end) {
+            s->column_end = fits ? whole_end : column + PANEL;
+            s->ahead = s->column_end < end ? (uintptr_t)(s->b + s->b_panel) : after;
+            all_rows(s, tile_count);
+        } else {
+            s->column_end = end;
+            ragged_plain_panel(s, tile_count);
+        }
+        column = s->column_end;
+    }
+}
+
+/* Does every block of the sums for some columns. A block is whole runs, or a part of one. */
+static void do_sums(block *s, size_t column, size_t end) {
+    const tl_product *p = s->p;
+    size_t taps = p->runs != NULL ? p->taps : 1;
+    size_t block_k = tl_sum_block(p->k);
+    size_t block_taps = taps == 1 ? 1 : TL_SUM_BLOCK / tl_max_size(p->k, 1) + (p->k > TL_SUM_BLOCK);
+    uintptr_t first = (uintptr_t)((const real *)p->b + (int64_t)(column / PANEL) * s->b_panel);
+    s->tap = s->start = 0;
+    s->adds = p->accumulates;
+    do {
+        s->taps = tl_min_size(block_taps, taps - s->tap);
+        s->k = tl_min_size(block_k, p->k - s->start);
+        bool ends_run = s->start + s->k == p->k;
+        size_t next_tap = ends_run ? s->tap + s->taps : s->tap;
+        size_t next_start = ends_run ? 0 : s->start + s->k;
+        s->finishes = next_tap == taps;
+        int64_t next = s->finishes ? (int64_t)tl_divide_up(end - column, PANEL) * s->b_panel
+                                   : (int64_t)(next_tap * p->k + next_start) * s->b_row;
+        do_columns(s, column, end, first + (uintptr_t)next * sizeof(real));
+        s->tap = next_tap;
+        s->start = next_start;
+        s->adds = true;
+    } while (!s->finishes);
+}
+
+static void multiply(const tl_product *p) {
+    if (p->m == 0) {
+        return;
+    }
+    size_t terms = p->runs != NULL ? p->taps * p->k : p->k;
+    block s = {.p = p, .b_row = p->b_row, .b_panel = (int64_t)PANEL};
+    s.ahead_step = p->b_row * (int64_t)sizeof(real);
+    if (p->packed) {
+        s.b_row = (int64_t)PANEL;
+        s.b_panel = (int64_t)(terms * PANEL);
+        s.ahead_step =
+            (int64_t)tl_divide_up(PANEL * sizeof(real), tl_divide_up(p->m, TL_TILE_ROWS));
+    }
+    /* While the left side stays in the cache, packed weights are best read straight through. */
+    size_t width = p->n;
+    if (p->packed && terms > TL_SUM_BLOCK && p->m * terms * sizeof(real) <= SECOND_LEVEL) {
+        width = p->m > 3 ? PANEL : MOST_VECTORS * LANES;
+    }
+    for (size_t column = 0; column < p->n; column += width) {
+        do_sums(&s, column, tl_min_size(column + width, p->n));
+    }
+    if (p->epilogue.activate != NULL) {
+        p->epilogue.activate(p->m, p->n, p->c, p->c_row, p->epilogue.slope);
+    }
+}
+
+TL_DEFINE_BY_WIDTH(tl_product_kernels) = {.panel = PANEL, .multiply = multiply};

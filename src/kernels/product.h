@@ -1,0 +1,64 @@
+/* The kernels behind matrix products, linear layers, convolution, recurrence and attention. All
+ * strides are in elements. */
+#ifndef TL_KERNELS_PRODUCT_H
+#define TL_KERNELS_PRODUCT_H
+
+#include "kernels/epilogue.h"
+
+enum { TL_TILE_ROWS = 6, TL_SUM_BLOCK = 256 };
+
+/* A sum of `k` terms is done in equal blocks of this many, which are then added in order. */
+static inline size_t tl_sum_block(size_t k) {
+    return k <= TL_SUM_BLOCK ? k : tl_divide_up(k, tl_divide_up(k, TL_SUM_BLOCK));
+}
+
+/* c = epilogue(a * b), for an `m` x `k` matrix and a `k` x `n` one. The order of each sum depends
+ * on `k` and `taps` alone. `c` overlaps nothing. */
+typedef struct tl_product {
+    size_t m, n, k;
+
+    const void *a;
+    int64_t a_row, a_step;
+    /* For convolution, in place of `a`: row i is made of `taps` runs of `k` elements, and run t
+     * starts `run_offset` elements after runs[t * m + i]. `b` then has `taps * k` rows. */
+    const void *const *runs;
+    size_t taps, run_offset;
+
+    /* The columns of `b` come in panels, within which they are adjacent. A packed `b` has its last
+     * panel filled with zeros, and any other is a plain row-major matrix. */
+    const void *b;
+    int64_t b_row;
+    bool packed;
+
+    void *c;
+    int64_t c_row;
+    bool accumulates; /* adds the product to what `c` holds */
+    tl_epilogue epilogue;
+} tl_product;
+
+typedef struct tl_product_kernels {
+    size_t panel; /* the columns in one */
+    void (*multiply)(const tl_product *product);
+} tl_product_kernels;
+
+TL_FAMILY_BY_WIDTH(tl_product_kernels)
+
+typedef struct tl_matrix_kernels {
+    /* Packs `count` lines of `k` elements into panels of `width` lines, each of which is `k` groups
+     * of `width` elements. The last is filled with zeros. */
+    void (*pack)(size_t width, size_t count, size_t k, const void *from, int64_t line_stride,
+                 int64_t step, void *to);
+
+    /* c[j] = a . b[j] for `n` rows of `b`. The `k` elements of `a` and of each row are adjacent. */
+    void (*dots)(size_t n, size_t k, const void *a, const void *b, int64_t b_row, void *c);
+
+    /* The product on integers, which wrap. `b` is row-major, and there are no runs or epilogue. */
+    void (*multiply_integers)(const tl_product *product);
+
+    /* operands[0] = factors[0] * operands[0] + factors[1] * operands[1], on two doubles. */
+    tl_map_kernel *combine;
+} tl_matrix_kernels;
+
+TL_FAMILY_BY_WIDTH(tl_matrix_kernels)
+
+#endif

@@ -1,0 +1,29 @@
+/* Kernels that slide a window over a channels-last image, one channel at a time in each lane:
+ * pooling and depthwise convolution. All strides are in elements. */
+#ifndef TL_KERNELS_SPAN_H
+#define TL_KERNELS_SPAN_H
+
+#include "kernels/epilogue.h"
+
+/* Output pixels side by side, whose windows have the same taps inside the image. */
+typedef struct tl_span {
+    size_t pixels, channels;
+    size_t rows, columns;             /* of those taps; either may be zero */
+    const void *x;                    /* the first pixel's first such tap */
+    int64_t x_pixel, x_row, x_column; /* to the next pixel's window, and between taps */
+    void *y;
+    int64_t y_pixel;
+} tl_span;
+
+typedef struct tl_span_kernels {
+    void (*maximum)(const tl_span *span);
+    void (*average)(const tl_span *span, double divisor);
+    /* `weights` is at the first tap inside the image, and has one element for each channel at each
+     * tap. The epilogue's rows are the pixels. */
+    void (*depthwise)(const tl_span *span, const void *weights, size_t weight_row,
+                      const tl_epilogue *epilogue);
+} tl_span_kernels;
+
+TL_FAMILY_BY_WIDTH(tl_span_kernels)
+
+#endif

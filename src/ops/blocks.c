@@ -1,0 +1,78 @@
+/* Cutting the result of a product into blocks. */
+#include "ops/blocks.h"
+
+static size_t even_side(size_t length, size_t parts, size_t unit) {
+    return parts <= 1 ? length : tl_round_up(tl_divide_up(length, parts), unit);
+}
+
+/* With few rows the time goes into loading the right side, not into arithmetic. */
+static double product_cycles(size_t m, size_t n, size_t k) {
+    return (double)(m + 2) * (double)n * (double)(k + 8) / 16;
+}
+
+tl_blocks tl_cut_product(const tl_context *ctx, size_t copies, size_t m, size_t n, size_t k,
+                         tl_block_limits limits) {
+    tl_blocks blocks = {.m = m, .n = n};
+    if (m == 0 || n == 0 || copies == 0) {
+        return blocks;
+    }
+    size_t down = m <= limits.rows ? 1 : tl_divide_up(m, limits.rows);
+    size_t across = n <= limits.columns ? 1 : tl_divide_up(n, limits.columns);
+    if (ctx->threads > 1) {
+        double worthwhile = (double)copies * product_cycles(m, n, k) / ctx->task_cycles;
+        size_t wanted = ctx->threads * limits.per_thread;
+        wanted = worthwhile < (double)wanted ? (size_t)worthwhile : wanted;
+        wanted -= wanted > ctx->threads ? wanted % ctx->threads : 0;
+        /* Halving the longer side of a block costs the least in operands read twice. */
+        while (copies * down * across < wanted) {
+            bool rows_split = m / down >= 2 * TL_TILE_ROWS;
+            bool columns_split = n / across >= 2 * limits.column_unit;
+            if (rows_split && (m / down >= n / across || !columns_split)) {
+                down += tl_min_size(down, tl_divide_up(wanted, copies * across) - down);
+            } else if (columns_split) {
+                across += tl_min_size(across, tl_divide_up(wanted, copies * down) - across);
+            } else {
+                break;
+            }
+        }
+    }
+    blocks.rows = even_side(m, down, TL_TILE_ROWS);
+    blocks.columns = even_side(n, across, limits.column_unit);
+    blocks.down = down == 1 ? 1 : tl_divide_up(m, blocks.rows);
+    blocks.across = across == 1 ? 1 : tl_divide_up(n, blocks.columns);
+    blocks.cycles = product_cycles(blocks.rows, blocks.columns, k);
+    return blocks;
+}
+
+typedef struct packed_job {
+    const tl_product_kernels *kernels;
+    const tl_product *whole;
+    size_t size;
+    tl_blocks blocks;
+} packed_job;
+
+static void multiply_blocks(const void *argument, size_t begin, size_t end, uint32_t thread) {
+    (void)thread;
+    const packed_job *job = argument;
+    const tl_product *whole = job->whole;
+    int64_t size = (int64_t)job->size;
+    for (size_t index = begin; index < end; index++) {
+        tl_block block = tl_block_at(&job->blocks, index);
+        tl_product part = *whole;
+        part.m = block.rows;
+        part.n = block.columns;
+        part.a = (const char *)whole->a + (int64_t)block.row * whole->a_row * size;
+        part.b = (const char *)whole->b + block.column * whole->k * job->size;
+        part.c =
+            (char *)whole->c + ((int64_t)block.row * whole->c_row + (int64_t)block.column) * size;
+        part.epilogue = tl_epilogue_at(whole->epilogue, block.row, block.column, job->size);
+        job->kernels->multiply(&part);
+    }
+}
+
+void tl_multiply_packed(tl_context *ctx, tl_isa isa, tl_dtype dtype, const tl_product *product) {
+    packed_job job = {tl_product_kernels_for(isa, dtype), product, tl_element_size(dtype), {0}};
+    job.blocks = tl_cut_product(ctx, 1, product->m, product->n, product->k,
+                                tl_packed_limits(product->m, job.kernels->panel));
+    tl_parallel(ctx, job.blocks.down * job.blocks.across, job.blocks.cycles, multiply_blocks, &job);
+}

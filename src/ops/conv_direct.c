@@ -1,0 +1,176 @@
+/* Convolution as a matrix product whose left side is never built: each row is a list of pointers
+ * to the input pixels under one window. The weights are one packed matrix for each group. */
+#include "ops/blocks.h"
+#include "ops/conv.h"
+#include "ops/layer.h"
+#include "tensor/view.h"
+
+#include <string.h>
+
+static size_t terms_of(const tl_conv_shape *shape) {
+    return tl_size_product((size_t)(shape->window.size[0] * shape->window.size[1]),
+                           shape->inputs / shape->groups);
+}
+
+static size_t group_bytes(const tl_conv_shape *shape) {
+    return tl_packed_bytes(shape->isa, TL_F32, shape->outputs / shape->groups, terms_of(shape));
+}
+
+static size_t weight_bytes(const tl_conv_shape *shape) {
+    return tl_size_product(group_bytes(shape), shape->groups);
+}
+
+static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tensor *weight,
+                      float *packed) {
+    TL_TRY(tl_arrange(ctx, &weight, TL_F32, TL_LAYOUT_CHANNELS_LAST));
+    size_t outputs = shape->outputs / shape->groups;
+    size_t terms = terms_of(shape);
+    for (size_t group = 0; group < shape->groups; group++) {
+        tl_tensor matrix = tl_over((float *)weight->data + group * outputs * terms, TL_F32,
+                                   (int64_t[]){(int64_t)outputs, (int64_t)terms}, 2);
+        tl_pack_weights(ctx, &matrix, (char *)packed + group * group_bytes(shape));
+    }
+    return TL_OK;
+}
+
+/* The pointers, and a copy of each joined run that is partly padding. A narrower window of the same
+ * layer may not join its taps, so there is room for a pointer to each. */
+static size_t scratch_bytes(const tl_conv_shape *shape) {
+    size_t row = (size_t)(shape->window.size[0] * shape->window.size[1]) * sizeof(void *);
+    row += tl_conv_joins_taps(shape) ? terms_of(shape) * sizeof(float) : 0;
+    return row * TL_BLOCK_ROWS;
+}
+
+typedef struct job {
+    const tl_conv_pass *pass;
+    tl_product whole;
+    tl_blocks blocks;
+    bool joins;
+} job;
+
+static const float *joined_run(const tl_conv_pass *pass, const float *line, int64_t left,
+                               float **spare) {
+    int64_t channels = pass->x.shape[TL_C];
+    int64_t width = pass->shape.window.size[1];
+    int64_t first = left < 0 ? -left : 0;
+    int64_t end = pass->x.shape[TL_W] - left < width ? pass->x.shape[TL_W] - left : width;
+    if (first == 0 && end == width) {
+        return line + left * channels;
+    }
+    if (end <= first) {
+        return pass->zeros;
+    }
+    float *run = memset(*spare, 0, (size_t)(width * channels) * sizeof(float));
+    memcpy(run + first * channels, line + (left + first) * channels,
+           (size_t)((end - first) * channels) * sizeof(float));
+    *spare += width * channels;
+    return run;
+}
+
+static void point_at_window(const job *j, const float *image, int64_t top, int64_t left,
+                            const void **runs, size_t step, float **spare) {
+    const tl_tensor *x = &j->pass->x;
+    const tl_window *window = &j->pass->shape.window;
+    for (int64_t i = 0, row = top; i < window->size[0]; i++, row += window->dilation[0]) {
+        bool inside = row >= 0 && row < x->shape[TL_H];
+        const float *line = image + (inside ? row * x->strides[TL_H] : 0);
+        if (j->joins) {
+            *runs = inside ? joined_run(j->pass, line, left, spare) : j->pass->zeros;
+            runs += step;
+            continue;
+        }
+        for (int64_t t = 0, column = left; t < window->size[1];
+             t++, column += window->dilation[1]) {
+            *runs = inside && column >= 0 && column < x->shape[TL_W]
+                        ? line + column * x->strides[TL_W]
+                        : j->pass->zeros;
+            runs += step;
+        }
+    }
+}
+
+static void point_at_windows(const job *j, tl_block block, const void **runs) {
+    const tl_conv_pass *pass = j->pass;
+    const tl_window *window = &pass->shape.window;
+    float *spare = (float *)(runs + block.rows * j->whole.taps);
+    int64_t line = (int64_t)block.row / pass->y.shape[TL_W];
+    int64_t column = (int64_t)block.row % pass->y.shape[TL_W];
+    int64_t image = line / pass->y.shape[TL_H];
+    int64_t row = line % pass->y.shape[TL_H];
+    for (size_t pixel = 0; pixel < block.rows; pixel++) {
+        point_at_window(j, (const float *)pass->x.data + image * pass->x.strides[TL_N],
+                        row * window->stride[0] - window->before[0],
+                        column * window->stride[1] - window->before[1], runs + pixel, block.rows,
+                        &spare);
+        if (++column == pass->y.shape[TL_W]) {
+            column = 0;
+            if (++row == pass->y.shape[TL_H]) {
+                row = 0;
+                image++;
+            }
+        }
+    }
+}
+
+static void convolve_blocks(const void *argument, size_t begin, size_t end, uint32_t thread) {
+    const job *j = argument;
+    const tl_conv_shape *shape = &j->pass->shape;
+    const void **runs = tl_scratch_of(j->pass->scratch, thread);
+    size_t group_floats = group_bytes(shape) / sizeof(float);
+    for (size_t index = begin; index < end; index++) {
+        tl_block block = tl_block_at(&j->blocks, index);
+        point_at_windows(j, block, runs);
+        tl_product part = j->whole;
+        part.m = block.rows;
+        part.n = block.columns;
+        part.runs = runs;
+        for (size_t group = 0; group < shape->groups; group++) {
+            size_t channel = group * j->whole.n + block.column;
+            part.run_offset = group * part.k;
+            part.b = j->pass->weights + group * group_floats + block.column * part.taps * part.k;
+            part.c = (float *)j->whole.c + (int64_t)block.row * part.c_row + channel;
+            part.epilogue = tl_epilogue_at(j->whole.epilogue, block.row, channel, sizeof(float));
+            tl_product_kernels_for(shape->isa, TL_F32)->multiply(&part);
+        }
+    }
+}
+
+static bool is_pointwise(const tl_conv_pass *pass) {
+    const tl_window *window = &pass->shape.window;
+    bool same = pass->shape.groups == 1;
+    for (size_t axis = 0; axis < 2; axis++) {
+        same = same && window->size[axis] == 1 && window->stride[axis] == 1 &&
+               window->before[axis] == 0 &&
+               pass->x.shape[TL_H + axis] == pass->y.shape[TL_H + axis];
+    }
+    return same;
+}
+
+static void run(tl_context *ctx, const tl_conv_pass *pass) {
+    const tl_conv_shape *shape = &pass->shape;
+    job j = {.pass = pass, .joins = tl_conv_joins_taps(shape)};
+    size_t joined = j.joins ? (size_t)shape->window.size[1] : 1;
+    j.whole = (tl_product){
+        .m = (size_t)(tl_count(&pass->y) / pass->y.shape[TL_C]),
+        .n = shape->outputs / shape->groups,
+        .k = shape->inputs / shape->groups * joined,
+        .a = pass->x.data,
+        .a_step = 1,
+        .taps = (size_t)(shape->window.size[0] * shape->window.size[1]) / joined,
+        .b = pass->weights,
+        .packed = true,
+        .c = pass->y.data,
+        .epilogue = pass->epilogue,
+    };
+    tl_pixel_stride(&pass->y, &j.whole.c_row);
+    if (is_pointwise(pass) && tl_pixel_stride(&pass->x, &j.whole.a_row)) {
+        tl_multiply_packed(ctx, shape->isa, TL_F32, &j.whole);
+        return;
+    }
+    size_t panel = tl_product_kernels_for(shape->isa, TL_F32)->panel;
+    j.blocks = tl_cut_product(ctx, 1, j.whole.m, j.whole.n, terms_of(shape) * shape->groups,
+                              tl_packed_limits(j.whole.m, panel));
+    tl_parallel(ctx, j.blocks.down * j.blocks.across, j.blocks.cycles, convolve_blocks, &j);
+}
+
+const tl_conv_method tl_conv_direct = {weight_bytes, pack, scratch_bytes, run};
