@@ -107,6 +107,7 @@ def broadcast(c: Case) -> Any:
     x = c.loose(c.dtype(), c.part_of(shape))
     shape = [-1 if c.chance(0.1) else size for size in shape]
     c.call("tl_tensor_broadcast", x, shape, Result("broadcast", [x]))
+    c.refuse(-1 in shape[: len(shape) - x.dim()], "a new axis has no size to keep")
     return x.expand(shape)
 
 
