@@ -76,7 +76,9 @@ static void check(tl_binary_op op, const tl_tensor *a, const tl_tensor *b, const
     double rtol[TL_BOOL + 1] = {0, ulps * FLT_EPSILON, ulps * DBL_EPSILON, 4.9e-4, 3.91e-3};
     double atol[TL_BOOL + 1] = {0, ulps * FLT_TRUE_MIN, ulps * DBL_TRUE_MIN, 3e-8};
     assert_everywhere(compute, (&(binary_case){op, a, b}), expected, rtol[dtype], atol[dtype]);
-    cr_assert_eq(tl_tensor_dtype(RESULT(tl_binary, op, a, b)), dtype);
+    tl_tensor *unsplit = RESULT(tl_binary, op, a, b);
+    cr_assert_eq(tl_tensor_dtype(unsplit), dtype);
+    assert_close(unsplit, expected, rtol[dtype], atol[dtype]);
 }
 
 TEST(binary, matches_its_definition_in_every_dtype) {

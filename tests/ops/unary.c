@@ -33,7 +33,9 @@ static void check(tl_unary_op op, const tl_tensor *x) {
                                              3.91e-3};
     static const double atol[TL_BOOL + 1] = {0, 3e-45, 1e-323, 3e-8};
     assert_everywhere(compute, (&(unary_case){op, x}), expected, rtol[dtype], atol[dtype]);
-    cr_assert_eq(tl_tensor_dtype(RESULT(tl_unary, op, x)), dtype);
+    tl_tensor *unsplit = RESULT(tl_unary, op, x);
+    cr_assert_eq(tl_tensor_dtype(unsplit), dtype);
+    assert_close(unsplit, expected, rtol[dtype], atol[dtype]);
 }
 
 TEST(unary, matches_its_definition_in_every_dtype) {
