@@ -72,7 +72,10 @@ tl_status tl_loader_create(tl_context *ctx, const char *name, const tl_field *fi
                            size_t field_count, int64_t samples, uint32_t batch_size,
                            const tl_loader_options *options, tl_loader **out);
 
-/** Destroys the handle, which ends the workers' runs. Its batches stay valid. */
+/**
+ * Destroys the handle, which ends the workers' runs and frees the name. Its batches stay valid. A
+ * worker that starts too late gets `TL_ERR_NOT_FOUND` from `tl_worker_open`.
+ */
 void tl_loader_destroy(tl_loader *loader);
 
 /** The number of batches in each epoch. */

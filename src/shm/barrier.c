@@ -35,19 +35,39 @@ void tl_barrier_destroy(tl_barrier *barrier) {
     tl_segment_release(barrier);
 }
 
+/* Gives false if a reset has come since the state was `found`, and with it the news of a death. */
+static bool break_barrier(tl_barrier_control *control, uint64_t found) {
+    for (uint64_t state = found; ((state ^ found) & RESETS) == 0;) {
+        if (atomic_compare_exchange_strong(&control->state, &state, state | BROKEN)) {
+            tl_ring(&control->moved);
+            return true;
+        }
+    }
+    return false;
+}
+
+static void break_if_a_party_is_gone(const tl_segment *barrier) {
+    tl_barrier_control *control = barrier->control;
+    uint64_t found;
+    do {
+        found = atomic_load(&control->state);
+    } while (tl_take_census(barrier, &control->parties, UINT64_MAX).dead > 0 &&
+             !break_barrier(control, found));
+}
+
+/* A newcomer looks for the dead, or it could be counted beside the party that it replaces. */
 static tl_status join(tl_context *ctx, tl_segment *barrier) {
     TL_REQUIRE_POINTER(ctx, barrier);
-    tl_barrier_control *control = barrier->control;
-    return tl_join(ctx, barrier, &control->parties, 0, "parties", false);
+    const tl_member *member = tl_own_member(barrier);
+    if (member == NULL || !atomic_load(&member->joined[0])) {
+        break_if_a_party_is_gone(barrier);
+    }
+    return tl_join(ctx, barrier, &((tl_barrier_control *)barrier->control)->parties, 0, "parties",
+                   false);
 }
 
 tl_status tl_barrier_join(tl_context *ctx, tl_barrier *barrier) {
     return TL_CALL(ctx, "barrier_join", join(ctx, (tl_segment *)barrier));
-}
-
-static bool has_lost_a_party(const tl_segment *barrier) {
-    tl_barrier_control *control = barrier->control;
-    return tl_take_census(barrier, &control->parties, UINT64_MAX).dead > 0;
 }
 
 typedef struct arrival {
@@ -69,18 +89,12 @@ static tl_status judge(tl_context *ctx, const arrival *job, uint64_t state) {
 static tl_status try_to_pass(tl_context *ctx, void *argument, bool patrol) {
     const arrival *job = argument;
     tl_barrier_control *control = job->barrier->control;
-    uint64_t state = atomic_load(&control->state);
-    tl_status status = judge(ctx, job, state);
-    bool lost = status == TL_AGAIN && patrol && has_lost_a_party(job->barrier);
-    /* The swap fails if the round has passed or a reset has come since the census. */
-    while (lost && status == TL_AGAIN) {
-        if (atomic_compare_exchange_strong(&control->state, &state, state | BROKEN)) {
-            state |= BROKEN;
-            tl_ring(&control->moved);
-        }
-        status = judge(ctx, job, state);
+    tl_status status = judge(ctx, job, atomic_load(&control->state));
+    if (status != TL_AGAIN || !patrol) {
+        return status;
     }
-    return status;
+    break_if_a_party_is_gone(job->barrier);
+    return judge(ctx, job, atomic_load(&control->state));
 }
 
 /* Stops waiting after a timeout, unless the round has ended just now. */
@@ -122,21 +136,29 @@ tl_status tl_barrier_wait(tl_context *ctx, tl_barrier *barrier, int64_t timeout_
     return TL_CALL(ctx, "barrier_wait", meet(ctx, (tl_segment *)barrier, timeout_ns, leader));
 }
 
-/* It breaks the barrier before it forgets anyone, so dying half way leaves it broken. */
+/* The barrier is broken before a party is forgotten, so dying half way hides no death. */
+static void forget_if_gone(const tl_segment *barrier, tl_word *seat) {
+    tl_barrier_control *control = barrier->control;
+    uint64_t found, party;
+    do {
+        found = atomic_load(&control->state);
+        party = atomic_load(seat);
+        if (party == 0 || !tl_is_dead(barrier, tl_number_in(party))) {
+            return;
+        }
+    } while (!break_barrier(control, found));
+    atomic_compare_exchange_strong(seat, &party, 0);
+}
+
 static tl_status reset(tl_context *ctx, const tl_segment *barrier) {
     TL_REQUIRE_POINTER(ctx, barrier);
     tl_barrier_control *control = barrier->control;
-    uint64_t found = atomic_load(&control->state), state = found;
-    if ((found & BROKEN) == 0 && !has_lost_a_party(barrier)) {
-        return TL_OK;
+    for (size_t index = 0; index < TL_MAX_PARTICIPANTS; index++) {
+        forget_if_gone(barrier, &control->parties.seats[index]);
     }
-    /* Each step gives way to another caller who has reset it meanwhile. */
-    while (((state ^ found) & RESETS) == 0 &&
-           !atomic_compare_exchange_strong(&control->state, &state, state | BROKEN)) {
-    }
-    if (((state ^ found) & RESETS) == 0) {
-        tl_reap(barrier, control->parties.seats, TL_MAX_PARTICIPANTS);
-        state |= BROKEN; /* nothing but a reset changes a broken state */
+    /* Nothing but a reset changes a broken state, so if this fails, another has done it. */
+    uint64_t state = atomic_load(&control->state);
+    if (state & BROKEN) {
         atomic_compare_exchange_strong(&control->state, &state,
                                        state / ROUND * ROUND + ((state + RESET) & RESETS));
         tl_ring(&control->moved);

@@ -104,6 +104,7 @@ void tl_loader_destroy(tl_loader *loader) {
     if (!is_inherited(loader)) {
         atomic_store(&loader->control->consumer, 0);
         tl_ring(&loader->control->wanted);
+        tl_segment_drop_name(loader->own.segment);
     }
     tl_segment_release(loader->own.segment);
     tl_object_release(loader);

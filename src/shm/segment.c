@@ -56,16 +56,19 @@ void tl_segment_release(void *pointer) {
     tl_object_release(segment);
 }
 
+void tl_segment_drop_name(const tl_segment *segment) {
+    tl_shared_file file;
+    if (tl_os_shared_open(segment->path.text, &file) == 0 && file.inode == segment->file.inode) {
+        tl_remove_name(&file, &segment->path);
+    }
+    tl_os_shared_close(&file);
+}
+
 static void end_call(tl_context *ctx, tl_status status, void *pointer, void *unused) {
     (void)ctx, (void)unused;
     tl_segment *segment = pointer;
-    tl_found found;
-    if (status != TL_OK && segment->created && (segment->flags & TL_SHARED_PERSISTENT) &&
-        tl_find(&segment->path, &found) == 0) {
-        if (found.file.inode == segment->file.inode) {
-            tl_remove_name(&found.file, &segment->path);
-        }
-        tl_os_shared_close(&found.file);
+    if (status != TL_OK && segment->created && (segment->flags & TL_SHARED_PERSISTENT)) {
+        tl_segment_drop_name(segment);
     }
     tl_segment_release(segment);
 }

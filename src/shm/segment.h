@@ -45,6 +45,9 @@ tl_status tl_segment_open_again(tl_context *ctx, const tl_segment *held, tl_segm
         return TL_OK;                        \
     } while (0)
 
+/* Unlinks the segment, unless that has been or is being done. */
+void tl_segment_drop_name(const tl_segment *segment);
+
 /* Returns its argument. */
 void *tl_segment_retain(tl_segment *segment);
 

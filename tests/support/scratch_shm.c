@@ -38,7 +38,7 @@ void await_asleep(pid_t id) {
         CHECK(file != NULL && fgets(line, sizeof line, file) != NULL &&
               now_ns() - start < PATIENCE);
         fclose(file);
-        if (strstr(line, ") S ") != NULL) {
+        if (strchr("STZ", strrchr(line, ')')[2]) != NULL) {
             return;
         }
     }

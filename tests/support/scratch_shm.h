@@ -27,7 +27,7 @@ pid_t parked_child(child_fn *body, void *user);
 /* The same, and then kills it. */
 void kill_when_parked(child_fn *body, void *user);
 
-/* Waits until a process or thread is asleep in the kernel. */
+/* Waits until a child is asleep in the kernel, has stopped or has ended. */
 void await_asleep(pid_t id);
 
 #endif

@@ -1,0 +1,314 @@
+/* The mutex, the semaphore and the barrier. */
+#include "support/scratch_shm.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/resource.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+static tl_mutex *mutex;
+static tl_semaphore *semaphore;
+static tl_barrier *barrier;
+
+static void run_children(int count, child_fn *body, void *user) {
+    pid_t children[8];
+    for (int index = 0; index < count; index++) {
+        children[index] = fork_child(body, user);
+    }
+    for (int index = 0; index < count; index++) {
+        cr_assert_eq(finish_child(children[index]), 0);
+    }
+}
+
+static void count_under_lock(void *tensor, int number) {
+    tl_context *own = context_beside(ctx);
+    for (int round = 0; round < 2000; round++) {
+        tl_guard *guard;
+        bool holder_died;
+        CHECK_OK(own, tl_mutex_lock(own, mutex, PATIENCE, &holder_died, &guard));
+        int64_t count = stamp_of_tensor(tensor);
+        if (round % 500 == number) {
+            sleep_ns(MILLISECONDS);
+        }
+        stamp_tensor(tensor, count + 1);
+        CHECK(!holder_died);
+        tl_guard_destroy(guard);
+    }
+    tl_context_destroy(own);
+}
+
+static void count_on_threads(void *tensor) {
+    run_threads(2, count_under_lock, tensor);
+}
+
+SHM_TEST(mutex, excludes_threads_and_children_that_share_a_handle) {
+    tl_tensor *x = keep(new_counters(ctx, "x", 8));
+    assert_ok(tl_shared_mutex(ctx, RESULT(tl_tensor_select, x, 0, 3), &mutex));
+    count_on_threads(x);
+    run_children(3, count_on_threads, x);
+    cr_assert_eq(stamp_of_tensor(x), 4 * 2 * 2000);
+    tl_mutex_destroy(mutex);
+}
+
+static void lock_and_park(void *unused) {
+    (void)unused;
+    tl_guard *guard;
+    CHECK_OK(ctx, tl_mutex_open(ctx, "m", NULL, &mutex));
+    CHECK_OK(ctx, tl_mutex_lock(ctx, mutex, 0, NULL, &guard));
+    park();
+}
+
+static void lock_after_a_death(void *unused) {
+    (void)unused;
+    tl_guard *guard;
+    bool holder_died;
+    CHECK_OK(ctx, tl_mutex_lock(ctx, mutex, -1, &holder_died, &guard));
+    CHECK(holder_died);
+    tl_guard_destroy(guard);
+}
+
+SHM_TEST(mutex, the_next_locker_alone_is_told_of_a_death_even_of_a_zombie) {
+    tl_guard *guard;
+    bool holder_died;
+    assert_ok(tl_mutex_create(ctx, "m", NULL, &mutex));
+    pid_t holder = parked_child(lock_and_park, NULL), waiter = fork_child(lock_after_a_death, NULL);
+    assert_status(tl_mutex_lock(ctx, mutex, 30 * MILLISECONDS, NULL, &guard), TL_ERR_TIMEOUT,
+                  "the lock on \"m\"");
+    kill(holder, SIGKILL);
+    cr_assert_eq(finish_child(waiter), 0);
+    finish_child(holder);
+    assert_ok(tl_mutex_lock(ctx, mutex, 0, &holder_died, &guard));
+    cr_assert(!holder_died);
+    tl_mutex_destroy(mutex);
+    tl_guard_destroy(guard);
+}
+
+static void linger(void *release) {
+    /* It outlives its parent, so it is not started with fork_child, and ends by itself. */
+    for (int64_t start = now_ns(); !*(atomic_bool *)release && now_ns() - start < PATIENCE;) {
+        sleep_ns(MILLISECONDS);
+    }
+    _exit(0);
+}
+
+static void lock_fork_and_park(void *release) {
+    tl_guard *guard;
+    CHECK_OK(ctx, tl_mutex_lock(ctx, mutex, 0, NULL, &guard));
+    if (fork() == 0) {
+        linger(release);
+    }
+    park();
+}
+
+SHM_TEST(mutex, a_dead_holder_is_not_kept_alive_by_its_child) {
+    atomic_bool *release = memory_shared_with_children(sizeof *release);
+    assert_ok(tl_mutex_create(ctx, "m", NULL, &mutex));
+    kill_when_parked(lock_fork_and_park, release);
+    tl_guard *guard;
+    bool holder_died;
+    tl_status status = tl_mutex_lock(ctx, mutex, 0, &holder_died, &guard);
+    *release = true;
+    cr_assert(status == TL_OK && holder_died);
+    tl_guard_destroy(guard);
+    tl_mutex_destroy(mutex);
+}
+
+static void destroy_inherited_guard(void *guard) {
+    tl_guard *own;
+    tl_guard_destroy(guard);
+    CHECK_STATUS(ctx, tl_mutex_lock(ctx, mutex, 0, NULL, &own), TL_ERR_TIMEOUT);
+    tl_mutex_destroy(mutex);
+}
+
+SHM_TEST(mutex, a_child_does_not_release_an_inherited_guard) {
+    tl_guard *guard, *second;
+    assert_ok(tl_mutex_create(ctx, "m", NULL, &mutex));
+    assert_ok(tl_mutex_lock(ctx, mutex, 0, NULL, &guard));
+    run_children(1, destroy_inherited_guard, guard);
+    assert_status(tl_mutex_lock(ctx, mutex, 0, NULL, &second), TL_ERR_TIMEOUT, "");
+    cr_assert_eq(count_segments(ctx), 1);
+    tl_guard_destroy(guard);
+    tl_mutex_destroy(mutex);
+}
+
+SHM_TEST(mutex, a_tensor_has_one_only_while_it_is_shared_and_named) {
+    tl_tensor *x = keep(new_counters(ctx, "x", 1));
+    tl_mutex *late;
+    tl_guard *guard;
+    assert_status(tl_shared_mutex(ctx, zeros(TL_I64, SHAPE(1)), &late), TL_ERR_ARGUMENT,
+                  "not a shared");
+    assert_ok(tl_shared_mutex(ctx, x, &mutex));
+    assert_ok(tl_shared_unlink(ctx, "x"));
+    keep(new_counters(ctx, "x", 1));
+    assert_status(tl_shared_mutex(ctx, x, &late), TL_ERR_NOT_FOUND, "lost its name");
+    assert_ok(tl_mutex_lock(ctx, mutex, 0, NULL, &guard));
+    tl_guard_destroy(guard);
+    tl_mutex_destroy(mutex);
+}
+
+static void ignore(int signal) {
+    (void)signal;
+}
+
+SHM_TEST(waiting, sleeps_and_carries_on_after_signals) {
+    assert_ok(tl_semaphore_create(ctx, "s", 0, 1, NULL, &semaphore));
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = ignore}, NULL);
+    setitimer(ITIMER_REAL, &(struct itimerval){{0, 20000}, {0, 20000}}, NULL);
+    struct rusage before, after;
+    getrusage(RUSAGE_THREAD, &before);
+    int64_t start = now_ns();
+    assert_status(tl_semaphore_wait(ctx, semaphore, 300 * MILLISECONDS), TL_ERR_TIMEOUT,
+                  "a permit of \"s\"");
+    cr_assert_geq(now_ns() - start, 300 * MILLISECONDS);
+    getrusage(RUSAGE_THREAD, &after);
+    setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
+    long sleeps = after.ru_nvcsw - before.ru_nvcsw;
+    cr_assert(sleeps >= 1 && sleeps < 100, "slept %ld times", sleeps);
+    tl_semaphore_destroy(semaphore);
+}
+
+static uint32_t available(void) {
+    uint32_t permits;
+    assert_ok(tl_semaphore_available(ctx, semaphore, &permits));
+    return permits;
+}
+
+SHM_TEST(semaphore, counts_guards_and_posts_against_its_limit) {
+    tl_guard *guard, *second;
+    assert_status(tl_semaphore_create(ctx, "s", 3, 2, NULL, &semaphore), TL_ERR_ARGUMENT,
+                  "3 permits");
+    assert_status(tl_semaphore_create(ctx, "s", 0, TL_MAX_PERMITS + 1, NULL, &semaphore),
+                  TL_ERR_LIMIT, "65536");
+    assert_ok(tl_semaphore_create(ctx, "s", 1, 2, NULL, &semaphore));
+    assert_ok(tl_semaphore_acquire(ctx, semaphore, 0, &guard));
+    assert_status(tl_semaphore_acquire(ctx, semaphore, 0, &second), TL_ERR_TIMEOUT, "");
+    assert_ok(tl_semaphore_post(ctx, semaphore));
+    assert_status(tl_semaphore_post(ctx, semaphore), TL_ERR_LIMIT, "2 permits");
+    cr_assert_eq(available(), 1);
+    assert_ok(tl_semaphore_wait(ctx, semaphore, 0));
+    tl_guard_destroy(guard);
+    cr_assert_eq(available(), 1);
+    tl_semaphore_destroy(semaphore);
+}
+
+static void take_permits_and_park(void *unused) {
+    (void)unused;
+    tl_guard *guard;
+    CHECK_OK(ctx, tl_semaphore_open(ctx, "s", NULL, &semaphore));
+    CHECK_OK(ctx, tl_semaphore_acquire(ctx, semaphore, 0, &guard));
+    CHECK_OK(ctx, tl_semaphore_acquire(ctx, semaphore, 0, &guard));
+    CHECK_OK(ctx, tl_semaphore_wait(ctx, semaphore, 0));
+    park();
+}
+
+SHM_TEST(semaphore, guards_of_the_dead_come_back_and_used_permits_do_not) {
+    assert_ok(tl_semaphore_create(ctx, "s", 3, 3, NULL, &semaphore));
+    pid_t holder = parked_child(take_permits_and_park, NULL);
+    cr_assert_eq(available(), 0);
+    kill_child(holder);
+    assert_ok(tl_semaphore_wait(ctx, semaphore, PATIENCE));
+    cr_assert_eq(available(), 1);
+    tl_semaphore_destroy(semaphore);
+}
+
+static void take_and_post(void *unused) {
+    (void)unused;
+    for (int round = 0; round < 50000; round++) {
+        CHECK_OK(ctx, tl_semaphore_wait(ctx, semaphore, PATIENCE));
+        CHECK_OK(ctx, tl_semaphore_post(ctx, semaphore));
+    }
+}
+
+SHM_TEST(semaphore, racing_posts_that_fit_are_never_refused) {
+    assert_ok(tl_semaphore_create(ctx, "s", 3, 3, NULL, &semaphore));
+    run_children(4, take_and_post, NULL);
+    cr_assert_eq(available(), 3);
+    tl_semaphore_destroy(semaphore);
+}
+
+enum { PARTIES = 4, ROUNDS = 200 };
+
+static void meet_often(void *counters) {
+    atomic_int *arrivals = counters, *leaders = arrivals + 1;
+    for (int round = 1; round <= ROUNDS; round++) {
+        bool leader;
+        ++*arrivals;
+        CHECK_OK(ctx, tl_barrier_wait(ctx, barrier, PATIENCE, &leader));
+        CHECK(*arrivals >= round * PARTIES && *arrivals < (round + 1) * PARTIES);
+        *leaders += leader;
+    }
+}
+
+SHM_TEST(barrier, opens_when_all_have_come_and_names_one_leader) {
+    atomic_int *counters = memory_shared_with_children(2 * sizeof *counters);
+    assert_status(tl_barrier_create(ctx, "b", 0, NULL, &barrier), TL_ERR_ARGUMENT, "parties");
+    assert_ok(tl_barrier_create(ctx, "b", PARTIES, NULL, &barrier));
+    run_children(PARTIES, meet_often, counters);
+    cr_assert_eq(counters[1], ROUNDS);
+    tl_barrier_destroy(barrier);
+}
+
+SHM_TEST(barrier, a_wait_that_timed_out_no_longer_counts) {
+    assert_ok(tl_barrier_create(ctx, "b", 2, NULL, &barrier));
+    assert_status(tl_barrier_wait(ctx, barrier, MILLISECONDS, NULL), TL_ERR_TIMEOUT,
+                  "other parties");
+    assert_status(tl_barrier_wait(ctx, barrier, 0, NULL), TL_ERR_TIMEOUT, "other parties");
+    tl_barrier_destroy(barrier);
+}
+
+static void join_and_park(void *unused) {
+    (void)unused;
+    CHECK_OK(ctx, tl_barrier_open(ctx, "b", NULL, &barrier));
+    CHECK_OK(ctx, tl_barrier_join(ctx, barrier));
+    park();
+}
+
+static void meet_once(void *unused) {
+    (void)unused;
+    CHECK_OK(ctx, tl_barrier_wait(ctx, barrier, -1, NULL));
+    tl_barrier_destroy(barrier);
+}
+
+SHM_TEST(barrier, reports_a_party_that_died_or_left_until_it_is_reset) {
+    assert_ok(tl_barrier_create(ctx, "b", 2, NULL, &barrier));
+    assert_ok(tl_barrier_join(ctx, barrier));
+    kill_when_parked(join_and_park, NULL);
+    assert_status(tl_barrier_wait(ctx, barrier, -1, NULL), TL_ERR_PEER_DIED, "a party of \"b\"");
+    assert_status(tl_barrier_wait(ctx, barrier, -1, NULL), TL_ERR_PEER_DIED, "");
+    assert_ok(tl_barrier_reset(ctx, barrier));
+    pid_t replacement = fork_child(meet_once, NULL);
+    assert_ok(tl_barrier_wait(ctx, barrier, PATIENCE, NULL));
+    cr_assert_eq(finish_child(replacement), 0);
+    assert_status(tl_barrier_wait(ctx, barrier, -1, NULL), TL_ERR_PEER_DIED, "");
+    tl_barrier_destroy(barrier);
+}
+
+SHM_TEST(barrier, a_newcomer_is_not_counted_beside_one_that_died_waiting) {
+    assert_ok(tl_barrier_create(ctx, "b", 2, NULL, &barrier));
+    pid_t waiter = fork_child(meet_once, NULL);
+    await_asleep(waiter);
+    kill_child(waiter);
+    assert_status(tl_barrier_wait(ctx, barrier, 0, NULL), TL_ERR_PEER_DIED, "");
+    tl_barrier_destroy(barrier);
+}
+
+static void step_adam(void *tensors) {
+    tl_tensor **state = tensors;
+    tl_guard *guard;
+    CHECK_OK(ctx, tl_shared_mutex(ctx, state[0], &mutex));
+    CHECK_OK(ctx, tl_mutex_lock(ctx, mutex, PATIENCE, NULL, &guard));
+    CHECK_OK(ctx, tl_adam_step(ctx, state[0], state[1], state[2], state[3], state[4], 0.1, NULL));
+    tl_guard_destroy(guard);
+}
+
+SHM_TEST(mutex, two_workers_step_adam_on_shared_state) {
+    tl_tensor *state[] = {RESULT(tl_shared_create, "parameter", TL_F64, SHAPE(1), NULL),
+                          tensor_of(TL_F64, SHAPE(1), VALUES(1)),
+                          RESULT(tl_shared_create, "mean", TL_F64, SHAPE(1), NULL),
+                          RESULT(tl_shared_create, "square", TL_F64, SHAPE(1), NULL),
+                          keep(new_counters(ctx, "step", 1))};
+    run_children(2, step_adam, state);
+    assert_values(state[4], SHAPE(1), VALUES(2));
+    assert_close(state[0], tensor_of(TL_F64, SHAPE(1), VALUES(-0.2)), 0, 1e-8);
+}
