@@ -1,0 +1,256 @@
+/* tenlane-shm: looks after shared segments from the command line. */
+#include "tenlane.h"
+#include "tool/print.h"
+
+#include <getopt.h>
+#include <limits.h>
+#include <string.h>
+
+enum { FAILED = 1, MISUSED = 2 };
+
+static const char usage[] =
+    "Usage: tenlane-shm [OPTION]... COMMAND [ARGUMENT]...\n"
+    "Looks after this user's Tenlane shared-memory segments.\n"
+    "\n"
+    "Commands:\n"
+    "  ls                list segments: live, stale (all holders died) or persistent\n"
+    "  show NAME         describe a segment and each of its tensors\n"
+    "  rm NAME...        remove names; processes that hold a segment keep its memory\n"
+    "  sweep             remove the stale segments, and list them\n"
+    "  load FILE NAME    copy a safetensors file into a new persistent bundle\n"
+    "  save NAME FILE    write a bundle, a tensor or a board's latest version as safetensors\n"
+    "\n"
+    "Options:\n"
+    "  --directory PATH  where the segments are (default: /dev/shm)\n"
+    "  --namespace TEXT  the namespace (default: all for ls and sweep, otherwise the empty one)\n"
+    "  --json            print JSON\n"
+    "  --force           let save replace a file\n"
+    "  --help            print this\n"
+    "  --version         print the version\n"
+    "  --                take the rest as arguments, even if they start with -\n";
+
+typedef struct invocation {
+    tl_context *ctx;
+    tl_runtime_options runtime;
+    bool json, force, help, version;
+    char **words; /* the command, then its arguments */
+    int word_count;
+} invocation;
+
+static int complain(const char *problem, const char *word) {
+    fprintf(stderr, "tenlane-shm: %s", problem);
+    print_escaped(stderr, word);
+    fputs("\nTry tenlane-shm --help.\n", stderr);
+    return MISUSED;
+}
+
+/* The library has escaped its message. */
+static int report(const invocation *call, tl_status status) {
+    if (status != TL_OK) {
+        fprintf(stderr, "tenlane-shm: %s\n", tl_context_error(call->ctx));
+    }
+    return status == TL_OK ? 0 : FAILED;
+}
+
+typedef tl_status survey_fn(tl_context *ctx, uint64_t flags, tl_listing **out);
+
+static int survey(const invocation *call, survey_fn *function) {
+    tl_listing *listing;
+    uint64_t flags = call->runtime.shared_namespace == NULL ? TL_ALL_NAMESPACES : 0;
+    tl_status status = function(call->ctx, flags, &listing);
+    if (status == TL_OK) {
+        print_listing(listing, call->json);
+    }
+    tl_listing_destroy(listing);
+    return report(call, status);
+}
+
+static int list(const invocation *call) {
+    return survey(call, tl_shared_list);
+}
+
+static int sweep(const invocation *call) {
+    return survey(call, tl_shared_sweep);
+}
+
+static tl_status describe(const invocation *call, const char *name) {
+    tl_listing *listing;
+    tl_status status = tl_shared_inspect(call->ctx, name, &listing);
+    if (status == TL_OK) {
+        print_segment(tl_listing_get(listing, 0), call->json);
+    }
+    tl_listing_destroy(listing);
+    return status;
+}
+
+static int show(const invocation *call) {
+    return report(call, describe(call, call->words[1]));
+}
+
+static int remove_names(const invocation *call) {
+    int outcome = 0, removed = 0;
+    fputs(call->json ? "[" : "", stdout);
+    for (int index = 1; index < call->word_count; index++) {
+        if (report(call, tl_shared_unlink(call->ctx, call->words[index])) != 0) {
+            outcome = FAILED;
+        } else if (call->json) {
+            fputs(removed++ > 0 ? ", " : "", stdout);
+            print_json_text(call->words[index]);
+        }
+    }
+    fputs(call->json ? "]\n" : "", stdout);
+    return outcome;
+}
+
+static int load(const invocation *call) {
+    const char *path = call->words[1], *name = call->words[2];
+    tl_load_options mapped = {.size = sizeof mapped, .flags = TL_LOAD_MAP};
+    tl_shared_options persistent = {.size = sizeof persistent, .flags = TL_SHARED_PERSISTENT};
+    tl_bundle *loaded, *shared = NULL;
+    tl_status status = tl_bundle_load(call->ctx, path, &mapped, &loaded);
+    if (status == TL_OK) {
+        status = tl_bundle_share(call->ctx, name, loaded, &persistent, &shared);
+    }
+    if (status == TL_OK && call->json) {
+        status = describe(call, name);
+    }
+    tl_bundle_destroy(loaded);
+    tl_bundle_destroy(shared);
+    return report(call, status);
+}
+
+/* `*bundle` is to be destroyed even on failure. */
+static tl_status open_as_bundle(tl_context *ctx, const tl_segment_info *segment,
+                                tl_bundle **bundle) {
+    tl_tensor *tensor = NULL;
+    tl_board *board = NULL;
+    tl_status status;
+    if (segment->kind == TL_SEGMENT_TENSOR) {
+        status = tl_shared_open(ctx, segment->name, NULL, &tensor);
+        status = status != TL_OK ? status : tl_bundle_create(ctx, bundle);
+        status = status != TL_OK ? status : tl_bundle_add(ctx, *bundle, segment->name, tensor);
+    } else if (segment->kind == TL_SEGMENT_BOARD) {
+        status = tl_board_open(ctx, segment->name, NULL, &board);
+        status = status != TL_OK ? status : tl_board_read(ctx, board, 0, 0, NULL, bundle);
+    } else {
+        status = tl_bundle_open(ctx, segment->name, NULL, bundle);
+    }
+    tl_tensor_destroy(tensor);
+    tl_board_destroy(board);
+    return status;
+}
+
+static int save(const invocation *call) {
+    tl_save_options options = {.size = sizeof options,
+                               .flags = call->force ? 0 : TL_SAVE_EXCLUSIVE};
+    tl_listing *listing;
+    tl_bundle *bundle = NULL;
+    tl_status status = tl_shared_inspect(call->ctx, call->words[1], &listing);
+    if (status == TL_OK) {
+        status = open_as_bundle(call->ctx, tl_listing_get(listing, 0), &bundle);
+    }
+    if (status == TL_OK) {
+        status = tl_bundle_save(call->ctx, bundle, call->words[2], &options);
+    }
+    if (status == TL_OK && call->json) {
+        print_segment(tl_listing_get(listing, 0), true);
+    }
+    tl_bundle_destroy(bundle);
+    tl_listing_destroy(listing);
+    int outcome = report(call, status);
+    fputs(status == TL_ERR_EXISTS ? "Use --force to replace it.\n" : "", stderr);
+    return outcome;
+}
+
+typedef struct command {
+    const char *name, *arguments;
+    int least, most;
+    int (*run)(const invocation *call);
+} command;
+
+static const command commands[] = {
+    {"ls", "no arguments", 0, 0, list},          {"show", "NAME", 1, 1, show},
+    {"rm", "NAME...", 1, INT_MAX, remove_names}, {"sweep", "no arguments", 0, 0, sweep},
+    {"load", "FILE NAME", 2, 2, load},           {"save", "NAME FILE", 2, 2, save},
+};
+
+static int run(invocation *call, const command *chosen) {
+    if (call->word_count - 1 < chosen->least || call->word_count - 1 > chosen->most) {
+        return complain("this command takes ", chosen->arguments);
+    }
+    tl_error error;
+    tl_runtime *runtime;
+    int outcome = FAILED;
+    if (tl_runtime_create(&call->runtime, &error, &runtime) == TL_OK &&
+        tl_context_create(runtime, NULL, &error, &call->ctx) == TL_OK) {
+        outcome = chosen->run(call);
+    } else {
+        fprintf(stderr, "tenlane-shm: %s\n", error.message);
+    }
+    tl_context_destroy(call->ctx);
+    tl_runtime_destroy(runtime);
+    return outcome;
+}
+
+/* The leading colon keeps getopt_long from printing an unknown option unescaped. */
+static int parse(invocation *call, int count, char **arguments) {
+    static const struct option options[] = {{"directory", required_argument, NULL, 'd'},
+                                            {"namespace", required_argument, NULL, 'n'},
+                                            {"json", no_argument, NULL, 'j'},
+                                            {"force", no_argument, NULL, 'f'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {"version", no_argument, NULL, 'v'},
+                                            {0}};
+    int letter;
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): there is one thread
+    while ((letter = getopt_long(count, arguments, ":h", options, NULL)) != -1) {
+        if (letter == ':') {
+            return complain("a value must follow ", arguments[optind - 1]);
+        }
+        if (letter == '?') {
+            bool is_long = optopt == 0 || strncmp(arguments[optind - 1], "--", 2) == 0;
+            return complain("unknown option ",
+                            is_long ? arguments[optind - 1] : (char[]){'-', (char)optopt, 0});
+        }
+        call->runtime.shared_directory = letter == 'd' ? optarg : call->runtime.shared_directory;
+        call->runtime.shared_namespace = letter == 'n' ? optarg : call->runtime.shared_namespace;
+        call->json |= letter == 'j';
+        call->force |= letter == 'f';
+        call->help |= letter == 'h';
+        call->version |= letter == 'v';
+    }
+    call->words = arguments + optind;
+    call->word_count = count - optind;
+    return 0;
+}
+
+static int dispatch(invocation *call) {
+    if (call->help) {
+        fputs(usage, stdout);
+        return 0;
+    }
+    if (call->version) {
+        printf("tenlane-shm %s\n", tl_version());
+        return 0;
+    }
+    if (call->word_count == 0) {
+        return complain("a command is missing", "");
+    }
+    for (size_t index = 0; index < sizeof commands / sizeof *commands; index++) {
+        if (strcmp(call->words[0], commands[index].name) == 0) {
+            return run(call, &commands[index]);
+        }
+    }
+    return complain("unknown command ", call->words[0]);
+}
+
+int main(int count, char **arguments) {
+    invocation call = {.runtime.size = sizeof call.runtime};
+    int outcome = parse(&call, count, arguments);
+    outcome = outcome != 0 ? outcome : dispatch(&call);
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        perror("tenlane-shm: cannot write the output");
+        return FAILED;
+    }
+    return outcome;
+}

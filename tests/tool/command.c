@@ -1,0 +1,133 @@
+/* The tenlane-shm command, run as a user would. */
+#include "support/scratch_shm.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+static char output[8192];
+
+#define TOOL(...) run_tool((const char *[]){__VA_ARGS__, NULL})
+#define IN_TEST "--namespace", "test"
+
+static int run_tool(const char *const *words) {
+    const char *arguments[16] = {built_program("tenlane-shm"), "--directory", SEGMENTS};
+    for (size_t index = 0; words[index] != NULL; index++) {
+        arguments[3 + index] = words[index];
+    }
+    int file = open("output", O_RDWR | O_CREAT | O_TRUNC, 0600);
+    int status = finish_child(spawn_child(arguments, file));
+    ssize_t length = pread(file, output, sizeof output - 1, 0);
+    cr_assert_geq(length, 0);
+    output[length] = '\0';
+    close(file);
+    return status;
+}
+
+#define assert_output(text) cr_assert(strstr(output, text) != NULL, "the output is:\n%s", output)
+
+static void create_and_park(void *unused) {
+    (void)unused;
+    new_counters(context_in(SEGMENTS, "gone"), "left", 1);
+    park();
+}
+
+SHM_TEST(tool, ls_shows_every_namespace_and_sweep_removes_only_the_stale) {
+    RESULT(tl_shared_create, "live", TL_F32, SHAPE(512, 1024), NULL);
+    RESULT(tl_shared_create, "kept", TL_U8, SCALAR, SHARED_OPTIONS(.flags = TL_SHARED_PERSISTENT));
+    kill_when_parked(create_and_park, NULL);
+    cr_assert_eq(TOOL("ls"), 0);
+    cr_assert_str_eq(output, "NAMESPACE  NAME  KIND    STATE       SIZE     CONTENTS\n"
+                             "gone       left  tensor  stale       4.1 KiB  i64 [1]\n"
+                             "test       kept  tensor  persistent  4.1 KiB  u8 []\n"
+                             "test       live  tensor  live        2.0 MiB  f32 [512, 1024]\n");
+    cr_assert_eq(TOOL("sweep", "--json", IN_TEST), 0);
+    cr_assert_str_eq(output, "[]\n");
+    cr_assert_eq(TOOL("sweep"), 0);
+    assert_output("left");
+    cr_assert_eq(count_files(SEGMENTS), 2);
+    cr_assert_eq(TOOL("rm", "--json", IN_TEST, "missing", "kept"), 1);
+    assert_output("no segment is named \"missing\"");
+    assert_output("[\"kept\"]");
+    cr_assert_eq(count_files(SEGMENTS), 1);
+}
+
+SHM_TEST(tool, names_are_printed_escaped) {
+    const char *name = "-\x1b[2J\"\\\n\xc2\x9bé";
+    tl_queue *queue;
+    assert_ok(tl_queue_create(ctx, name, &(tl_field){"\a", TL_F16, 2, {3, 4}}, 1, 5, NULL, &queue));
+    cr_assert_eq(TOOL("ls"), 0);
+    assert_output("-\\x1b[2J");
+    assert_output("5 x 1 tensor\n");
+    cr_assert_eq(TOOL(IN_TEST, "show", "--", name), 0);
+    assert_output("  \\x07  f16 [3, 4]\n");
+    cr_assert(strpbrk(output, "\x1b\a\x9b") == NULL, "%s", output);
+    cr_assert_eq(TOOL(IN_TEST, "--json", "show", "--", name), 0);
+    assert_output("{\"name\": \"-\\u001b[2J\\\"\\\\\\u000a\\u009bé\", \"namespace\": \"test\"");
+    assert_output("\"kind\": \"queue\", \"state\": \"live\"");
+    assert_output(
+        "\"tensors\": [{\"name\": \"\\u0007\", \"dtype\": \"f16\", \"shape\": [3, 4]}]}\n");
+    cr_assert_eq(TOOL("\x1b"), 2);
+    assert_output("unknown command \\x1b");
+    cr_assert_eq(TOOL("--\x1b"), 2);
+    assert_output("unknown option --\\x1b");
+    tl_queue_destroy(queue);
+}
+
+SHM_TEST(tool, load_and_save_go_between_a_file_and_a_persistent_bundle) {
+    tl_bundle *bundle = stamped_bundle(ctx, 5), *opened;
+    assert_ok(tl_bundle_set_metadata(ctx, bundle, "epoch", "3"));
+    assert_ok(tl_bundle_save(ctx, bundle, "in.safetensors", NULL));
+    tl_bundle_destroy(bundle);
+    cr_assert_eq(TOOL("load", "in.safetensors", "model", IN_TEST), 0, "%s", output);
+    assert_ok(tl_bundle_open(ctx, "model", NULL, &opened));
+    cr_assert_eq(stamp_of_bundle(ctx, opened), 5);
+    tl_bundle_destroy(opened);
+    cr_assert_eq(TOOL("load", "in.safetensors", "model", IN_TEST), 1);
+    assert_output("already exists");
+
+    write_file("out.safetensors", BYTES("precious"));
+    cr_assert_eq(TOOL("save", "model", "out.safetensors", IN_TEST), 1);
+    assert_output("--force");
+    cr_assert_eq(TOOL("save", "model", "out.safetensors", "--force", IN_TEST), 0);
+    tl_bundle *saved = loaded_bundle("out.safetensors", 0);
+    cr_assert_eq(stamp_of_bundle(ctx, saved), 5);
+    cr_assert_str_eq(tl_bundle_metadata(saved, "epoch"), "3");
+    cr_assert_eq(TOOL("rm", "model", IN_TEST), 0);
+}
+
+SHM_TEST(tool, save_takes_a_tensor_or_a_board_and_nothing_else) {
+    stamp_tensor(keep(new_counters(ctx, "x", 3)), 4);
+    cr_assert_eq(TOOL("save", "x", "x.safetensors", IN_TEST), 0);
+    assert_values(RESULT(tl_bundle_get, loaded_bundle("x.safetensors", 0), "x"), SHAPE(3),
+                  VALUES(4, 4, 4));
+    tl_bundle *first = stamped_bundle(ctx, 1);
+    tl_board *board;
+    tl_mutex *mutex;
+    assert_ok(tl_board_create(ctx, "board", first, 1, 1, NULL, &board));
+    assert_ok(publish_stamp(ctx, board, 2, NULL));
+    cr_assert_eq(TOOL("save", "board", "board.safetensors", IN_TEST), 0);
+    cr_assert_eq(stamp_of_bundle(ctx, loaded_bundle("board.safetensors", 0)), 2);
+    assert_ok(tl_mutex_create(ctx, "mutex", NULL, &mutex));
+    cr_assert_eq(TOOL("save", "mutex", "mutex.safetensors", IN_TEST), 1);
+    assert_output("kind mutex");
+    tl_mutex_destroy(mutex);
+    tl_board_destroy(board);
+    tl_bundle_destroy(first);
+}
+
+SHM_TEST(tool, misuse_is_explained) {
+    cr_assert_eq(TOOL("--help"), 0);
+    assert_output("load FILE NAME");
+    cr_assert_eq(TOOL("--version"), 0);
+    assert_output(tl_version());
+    cr_assert_eq(TOOL("--json"), 2);
+    assert_output("a command is missing");
+    cr_assert_eq(TOOL("load", "only-one"), 2);
+    assert_output("takes FILE NAME");
+    cr_assert_eq(TOOL("ls", "--namespace"), 2);
+    assert_output("a value must follow --namespace");
+    cr_assert_eq(TOOL("ls", "--directory", "missing"), 1);
+    assert_output("\"missing\"");
+}
