@@ -1,11 +1,26 @@
-# The Rust crates' part of the build.
-FFI_CARGO = cd ffi && TENLANE_BLIS=require $(CARGO)
+# The Rust crates. docs/rust.md describes these targets.
+FFI := --locked --manifest-path ffi/Cargo.toml
+TEST_FFI = TENLANE_BLIS=require $(CARGO) test $(FFI) --all-features
 BINDINGS := ffi/tenlane-sys/src/bindings.rs
-GENERATE = $(CARGO) run --quiet --locked --manifest-path ffi/Cargo.toml -p tenlane-generate -- \
-           include/tenlane.h
 
-.PHONY: bindings
-bindings:
-	@mkdir -p $(BUILD)
-	$(GENERATE) > $(BUILD)/bindings.rs
-	@cmp -s $(BUILD)/bindings.rs $(BINDINGS) || cp $(BUILD)/bindings.rs $(BINDINGS)
+.PHONY: bindings check-rust test-rust test-same-bits
+TEST_TARGETS += check-rust test-rust test-same-bits
+
+$(BUILD)/bindings.rs: FORCE
+	@mkdir -p $(@D)
+	@$(CARGO) run --quiet $(FFI) -p tenlane-generate -- include/tenlane.h > $@
+
+bindings: $(BUILD)/bindings.rs
+	cmp -s $< $(BINDINGS) || cp $< $(BINDINGS)
+
+# `cc` sets the include paths, the optimisation level, -fPIC and the sections by itself.
+check-rust: $(BUILD)/bindings.rs
+	@ffi/check.sh $< $(filter-out -I% -O% -fPIC %-sections,$(BASE_FLAGS) $(KERNEL_FLAGS)) \
+	    $(foreach target,$(TARGETS),'"$(target)"' $(FLAGS_$(target)))
+	RUSTDOCFLAGS=-Dwarnings TENLANE_BLIS=require $(CARGO) doc --quiet $(FFI) --all-features --no-deps
+
+test-rust:
+	$(TEST_FFI)
+
+test-same-bits:
+	ffi/same-bits.sh 50 env $(TEST_FFI)

@@ -69,6 +69,7 @@ pub const TL_SHARED_PERSISTENT: u32 = 1;
 pub const TL_SHARED_READ_ONLY: u32 = 2;
 pub const TL_SHARED_OR_OPEN: u32 = 4;
 pub const TL_CONV_TRANSPOSED: u32 = 1;
+pub const TL_CONV_NO_WINOGRAD: u32 = 2;
 pub const TL_UNARY_NEGATE: u32 = 1;
 pub const TL_UNARY_ABS: u32 = 2;
 pub const TL_UNARY_SIGN: u32 = 3;

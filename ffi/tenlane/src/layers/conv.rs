@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use crate::ffi::Argument;
+use crate::ffi::{Argument, set_flag};
 use crate::{Activation, Context, Pair, Result, Tensor, TensorRef, sys};
 
 handles!(tl_conv => tl_conv_destroy);
@@ -75,6 +75,13 @@ impl<'a> ConvOptions<'a> {
     /// PyTorch's `padding`: the same before and after.
     pub fn padding(self, padding: impl Pair) -> Self {
         self.padding_before(padding).padding_after(padding)
+    }
+
+    /// Whether a 3×3 convolution may use Winograd's method. The default is yes. It is faster, but
+    /// packs up to four times the weights, rounds more, and spreads a NaN over a tile.
+    pub fn winograd(mut self, winograd: bool) -> Self {
+        set_flag(&mut self.0.flags, sys::TL_CONV_NO_WINOGRAD, !winograd);
+        self
     }
 
     /// Folds in the batch norm that follows, whose arguments are those of

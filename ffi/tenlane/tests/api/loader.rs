@@ -1,0 +1,209 @@
+//! The loader, with no workers, with threads and with processes.
+
+use tenlane::*;
+
+use crate::{PATIENCE, assert_fails, die, isolated};
+
+test_workers!(tickets, noise);
+
+/// Three samples, each the next value of a shared counter.
+struct Tickets(SharedTensor);
+
+fn tickets(ctx: &Context, _: &[u8]) -> Result<Tickets> {
+    ctx.open_shared("counter").map(Tickets)
+}
+
+impl Dataset for Tickets {
+    fn count(&self) -> usize {
+        3
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        vec![Field::new("ticket", DType::I64, &[])]
+    }
+
+    fn load(&self, ctx: &Context, _: u64, _: usize, sample: &mut Slot) -> Result<(), BoxError> {
+        sample.slice_mut("ticket")?[0] = ctx.atomic::<i64>(&self.0, 0).fetch_add(1)? + 1;
+        Ok(())
+    }
+}
+
+/// Every way to run a dataset: no workers, two threads and two processes.
+fn each_way<D: Dataset>(
+    ctx: &Context,
+    builder: LoaderBuilder,
+    constructor: impl Fn(&Context, &[u8]) -> Result<D> + Copy,
+    args: &str,
+    mut check: impl FnMut(Loader) -> Result<()>,
+) -> Result<()> {
+    let builder = builder.timeout(PATIENCE);
+    check(builder.on_processes(constructor, args)?)?;
+    let builder = builder.workers(2);
+    check(builder.on_threads(constructor(ctx, args.as_bytes())?)?)?;
+    check(builder.on_processes(constructor, args)?)
+}
+
+#[test]
+fn three_samples_over_four_epochs_take_7_to_18_once_each() -> Result<()> {
+    let ctx = isolated();
+    let counter = ctx.share("counter", &ctx.tensor(&[], &[6i64])?)?;
+    each_way(&ctx, ctx.runtime().loader(1), tickets, "", |mut loader| {
+        let mut taken = Vec::new();
+        for epoch in 0..4 {
+            for batch in loader.epoch(epoch) {
+                taken.extend_from_slice(batch?.slice::<i64>("ticket")?);
+            }
+        }
+        taken.sort_unstable();
+        assert_eq!(taken, Vec::from_iter(7..=18));
+        assert_eq!(ctx.atomic::<i64>(&counter, 0).exchange(6)?, 18);
+        Ok(())
+    })?;
+    assert_eq!(ctx.list_shared(Namespaces::Own)?.len(), 1);
+    Ok(())
+}
+
+/// Ten samples of random numbers. The text says what goes wrong in sample 5.
+struct Noise(String);
+
+fn noise(ctx: &Context, fault: &[u8]) -> Result<Noise> {
+    if fault == b"workers cannot start" && ctx.threads() == 2 {
+        return Err(Error::new(ErrorKind::NotFound, "no disk here"));
+    }
+    Ok(Noise(String::from_utf8_lossy(fault).into()))
+}
+
+impl Dataset for Noise {
+    fn count(&self) -> usize {
+        10
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        vec![Field::new("noise", DType::F32, &[3]), Field::new("facts", DType::I64, &[3])]
+    }
+
+    fn load(
+        &self,
+        ctx: &Context,
+        epoch: u64,
+        index: usize,
+        sample: &mut Slot,
+    ) -> Result<(), BoxError> {
+        match (index, self.0.as_str()) {
+            (5, "error") => return Err(format!("bad\0pixel {}", "é".repeat(400)).into()),
+            (5, "panic") => std::panic::resume_unwind(Box::new(String::from("bad pixel"))),
+            (5, "die") => die(),
+            (5, "die once")
+                if ctx.atomic::<i32>(&ctx.open_shared("deaths")?, 0).fetch_add(1)? == 0 =>
+            {
+                die()
+            }
+            _ => {}
+        }
+        sample.slice_mut("facts")?.copy_from_slice(&[
+            index as i64,
+            epoch as i64,
+            ctx.threads() as i64,
+        ]);
+        Ok(ctx.random_normal_into(0.0, 1.0, &mut sample.get_mut("noise")?)?)
+    }
+}
+
+/// The indices of each batch.
+fn indices(loader: &mut Loader, epoch: u64) -> Vec<Result<Vec<usize>>> {
+    loader.epoch(epoch).map(|batch| Ok(batch?.indices().to_vec())).collect()
+}
+
+#[test]
+fn batches_are_the_same_bits_for_any_workers() -> Result<()> {
+    let (ctx, mut runs) = (isolated(), Vec::new());
+    let builder = ctx.runtime().loader(4).shuffle(true).seed(3).worker_threads(2);
+    each_way(&ctx, builder, noise, "", |mut loader| {
+        loader.epoch(0).next().unwrap()?;
+        let (mut order, mut bytes) = (Vec::new(), Vec::new());
+        for batch in loader.epoch(7) {
+            let batch = batch?;
+            let facts = batch.indices().iter().flat_map(|&index| [index as i64, 7, 2]);
+            assert_eq!(batch.slice::<i64>("facts")?, Vec::from_iter(facts));
+            order.extend_from_slice(batch.indices());
+            bytes.extend(ctx.to_bytes(&batch.get("noise")?)?);
+        }
+        assert!(
+            !order.is_sorted() && order.iter().sum::<usize>() == 45 && loader.batch_count() == 3
+        );
+        runs.push((order, bytes));
+        Ok(())
+    })?;
+    assert!(runs[0] == runs[1] && runs[0] == runs[2]);
+    Ok(())
+}
+
+#[test]
+fn shards_and_the_last_batch_follow_the_options() -> Result<()> {
+    let runtime = Runtime::isolated()?;
+    let batches = |builder: LoaderBuilder| -> Result<Vec<_>> {
+        indices(&mut builder.on_threads(Noise(String::new()))?, 0).into_iter().collect()
+    };
+    let shard = runtime.loader(2).shard(1, 3);
+    assert_eq!(batches(shard.clone())?, [vec![1, 4], vec![7]]);
+    assert_eq!(batches(shard.clone().drop_last(true))?, [vec![1, 4]]);
+    assert_eq!(batches(shard.pad_shards(true))?, [vec![1, 4], vec![7, 0]]);
+    Ok(())
+}
+
+#[test]
+fn an_error_or_a_panic_fails_its_batch_with_the_message_and_index() -> Result<()> {
+    let ctx = isolated();
+    for (fault, words) in [("error", "pixel ééé"), ("panic", "panicked: bad pixel")] {
+        each_way(&ctx, ctx.runtime().loader(4), noise, fault, |mut loader| {
+            let [first, failed, last] = indices(&mut loader, 0).try_into().unwrap();
+            assert_fails(failed.clone(), ErrorKind::WorkerFailed, words);
+            assert_fails(failed, ErrorKind::WorkerFailed, "sample 5");
+            assert_eq!([first?, last?], [vec![0, 1, 2, 3], vec![8, 9]]);
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_constructor_that_fails_in_the_workers_says_why() -> Result<()> {
+    let runtime = Runtime::isolated()?;
+    let builder = runtime.loader(4).workers(2).worker_threads(2);
+    let mut loader = builder.on_processes(noise, "workers cannot start")?;
+    assert_fails(loader.epoch(0).next().unwrap(), ErrorKind::WorkerFailed, "no disk here");
+    Ok(())
+}
+
+#[test]
+fn a_killed_workers_batch_goes_to_another() -> Result<()> {
+    let ctx = isolated();
+    let deaths = ctx.create_shared("deaths", DType::I32, &[])?;
+    let mut loader =
+        ctx.runtime().loader(2).workers(2).timeout(PATIENCE).on_processes(noise, "die once")?;
+    let batches = indices(&mut loader, 0).into_iter().collect::<Result<Vec<_>>>()?;
+    assert_eq!((batches.concat(), ctx.item::<i32>(&deaths)?), (Vec::from_iter(0..10), 2));
+    Ok(())
+}
+
+#[test]
+fn the_loss_of_every_worker_ends_the_epoch_and_leaves_nothing() -> Result<()> {
+    let ctx = isolated();
+    let mut loader =
+        ctx.runtime().loader(5).workers(2).timeout(PATIENCE).on_processes(noise, "die")?;
+    assert_fails(indices(&mut loader, 0).pop().unwrap(), ErrorKind::PeerDied, "");
+    drop(loader);
+    assert_eq!(ctx.list_shared(Namespaces::Own)?, []);
+    Ok(())
+}
+
+#[test]
+fn holding_too_many_batches_is_an_error_and_not_a_hang() -> Result<()> {
+    let mut loader =
+        Runtime::isolated()?.loader(1).workers(1).held(3).on_threads(Noise(String::new()))?;
+    let mut batches: Vec<_> = loader.epoch(0).collect();
+    assert_fails(batches.pop().unwrap(), ErrorKind::Limit, "3");
+    drop(loader);
+    assert_eq!(batches.pop().unwrap()?.slice::<i64>("facts")?, [2, 0, 1]);
+    Ok(())
+}

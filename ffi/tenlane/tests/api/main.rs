@@ -1,0 +1,66 @@
+//! The safe crate, used as a dependent would. The C suites test the arithmetic; these test that
+//! each method reaches it with the right arguments, and what the crate adds of its own.
+
+mod bundles;
+mod layers;
+mod loader;
+mod operations;
+mod printing;
+mod runtime;
+mod shared;
+mod tensors;
+mod workers;
+
+use std::fmt::Debug;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tenlane::{Context, ErrorKind, Result, Runtime, Tensor, TensorRef};
+
+/// Long enough for any wait that should succeed, on a loaded machine.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+fn isolated() -> Context {
+    Runtime::isolated().unwrap().context().build().unwrap()
+}
+
+fn floats(ctx: &Context, shape: &[usize], values: &[f32]) -> Tensor {
+    ctx.tensor(shape, values).unwrap()
+}
+
+/// The elements of a tensor of any dtype.
+fn values(ctx: &Context, x: &TensorRef) -> Vec<f64> {
+    ctx.to_vec(&ctx.cast(x, tenlane::DType::F64).unwrap()).unwrap()
+}
+
+#[track_caller]
+fn assert_fails<T: Debug>(result: Result<T>, kind: ErrorKind, words: &str) {
+    let error = result.unwrap_err();
+    assert_eq!(error.kind(), kind, "{error}");
+    assert!(error.message().contains(words), "{error}");
+}
+
+/// A directory that goes with this value.
+struct Scratch(PathBuf);
+
+impl Scratch {
+    fn new() -> Self {
+        let unique = Runtime::isolated().unwrap().namespace().to_owned();
+        let path = std::env::temp_dir().join(format!("tenlane-test-{unique}"));
+        std::fs::create_dir(&path).unwrap();
+        Self(path)
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        std::fs::remove_dir_all(&self.0).unwrap();
+    }
+}
+
+/// Dies as a killed process does, with no destructor run.
+fn die() -> ! {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::raise(libc::SIGKILL) };
+    unreachable!()
+}

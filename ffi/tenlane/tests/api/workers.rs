@@ -1,0 +1,118 @@
+//! Worker processes, started from inside the test harness.
+
+use std::time::{Duration, Instant};
+
+use tenlane::*;
+
+use crate::{PATIENCE, Scratch, assert_fails, die, isolated};
+
+test_workers!(reverse, misbehave, describe, sleep, start_sleeper);
+
+fn reverse(_: &Context, args: &[u8]) -> Result<Vec<u8>> {
+    Ok(args.iter().rev().copied().collect())
+}
+
+#[test]
+fn any_bytes_go_there_and_back() -> Result<()> {
+    let (runtime, bytes) = (Runtime::new()?, (0..3_000_000).map(|i| i as u8).collect::<Vec<_>>());
+    let mut worker = runtime.worker(reverse).args(&bytes).spawn()?;
+    while !worker.is_finished() {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    assert!(worker.join()?.into_iter().eq(bytes.into_iter().rev()));
+    Ok(())
+}
+
+fn misbehave(ctx: &Context, how: &[u8]) -> Result<()> {
+    match how {
+        b"fail" => ctx.open_shared("absent").map(drop),
+        b"panic" => std::panic::resume_unwind(Box::new("out of ideas")),
+        b"exit" => std::process::exit(0),
+        _ => die(),
+    }
+}
+
+#[test]
+fn every_way_to_go_wrong_reaches_the_parent() -> Result<()> {
+    let runtime = Runtime::isolated()?;
+    let run = |how| runtime.worker(misbehave).args(how).spawn()?.join();
+    assert_fails(run("fail"), ErrorKind::WorkerFailed, "absent");
+    assert_fails(run("panic"), ErrorKind::WorkerFailed, "misbehave: panicked: out of ideas");
+    assert_fails(run("exit"), ErrorKind::PeerDied, "exit status: 0");
+    assert_fails(run("die"), ErrorKind::PeerDied, "SIGKILL");
+    assert_fails(runtime.worker(misbehave).threads(5000).spawn(), ErrorKind::Limit, "1024");
+    Ok(())
+}
+
+#[test]
+fn a_function_that_is_never_reached_is_an_error() -> Result<()> {
+    fn unlisted(_: &Context, _: &[u8]) -> Result<()> {
+        Ok(())
+    }
+    let runtime = Runtime::new()?;
+    assert_fails(runtime.worker(unlisted).spawn(), ErrorKind::NotFound, "test_workers!");
+    assert_fails(
+        runtime.worker(|ctx, _| unlisted(ctx, &[])).spawn(),
+        ErrorKind::Argument,
+        "closure",
+    );
+    Ok(())
+}
+
+fn describe(ctx: &Context, _: &[u8]) -> Result<String> {
+    let runtime = ctx.runtime();
+    Ok(format!("{runtime:?} in {:?}", runtime.shared_directory()))
+}
+
+#[test]
+fn a_worker_has_its_parents_names_and_kernels() -> Result<()> {
+    let scratch = Scratch::new();
+    let builder = Runtime::builder().isolated(true).shared_directory(&scratch.0);
+    for builder in [builder.clone(), builder.clone().blis(false), builder.max_isa(Isa::Portable)] {
+        let ctx = builder.build()?.context().build()?;
+        assert_eq!(
+            ctx.runtime().worker(describe).spawn()?.join()?,
+            describe(&ctx, &[])?.as_bytes()
+        );
+    }
+    Ok(())
+}
+
+fn sleep(_: &Context, _: &[u8]) -> Result<()> {
+    std::thread::sleep(2 * PATIENCE);
+    Ok(())
+}
+
+fn is_running(id: impl std::fmt::Display) -> bool {
+    std::fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+#[test]
+fn dropping_or_killing_ends_the_process() -> Result<()> {
+    let runtime = Runtime::new()?;
+    let (mut killed, dropped) = (runtime.worker(sleep).spawn()?, runtime.worker(sleep).spawn()?);
+    let id = dropped.id();
+    assert!(is_running(id) && !killed.wait(Duration::from_millis(10)));
+    drop(dropped);
+    killed.kill()?;
+    assert!(!is_running(id) && killed.is_finished());
+    assert_fails(killed.join(), ErrorKind::PeerDied, "SIGKILL");
+    Ok(())
+}
+
+fn start_sleeper(ctx: &Context, _: &[u8]) -> Result<String> {
+    let orphan = std::mem::ManuallyDrop::new(ctx.runtime().worker(sleep).spawn()?);
+    Ok(orphan.id().to_string())
+}
+
+#[test]
+fn a_workers_own_worker_ends_with_it() -> Result<()> {
+    let orphan =
+        String::from_utf8(isolated().runtime().worker(start_sleeper).spawn()?.join()?).unwrap();
+    let start = Instant::now();
+    while is_running(&orphan) {
+        assert!(start.elapsed() < PATIENCE, "process {orphan} is still running");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    Ok(())
+}
