@@ -35,12 +35,10 @@ static inline tl_fold_op tl_fold_of_parts(tl_fold_op op) {
     return tl_fold_finds(op) ? TL_FOLD_INTEGER_MIN : op;
 }
 
-/* The most elements in a row that a fold kernel is given. */
-enum { TL_FOLD_LENGTH = 2048 };
-
 typedef struct tl_fold_kernels {
-    /* Operands: x, the result, the centre. The parameter is the int64_t for a failed search. The
-     * two kernels of a pair give the same bits. */
+    /* Operands: x, the result, the centre. Rows are short, as sums are not blocked further. The
+     * parameter is the int64_t for a failed search. The two kernels of a pair give the same bits.
+     */
     struct {
         tl_row_kernel *along, *across;
     } fold[TL_FOLD_END];

@@ -1,7 +1,6 @@
-/* Gathering, scattering and masking. */
+/* Gathering and masking. */
 #include "kernels/move.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #define SPECIALISED static inline __attribute__((always_inline))
@@ -34,46 +33,6 @@ void tl_gather_rows(const tl_rows *rows, const void *parameters) {
         gather(rows, 4, own->index_step);
     } else {
         gather(rows, 8, own->index_step);
-    }
-}
-
-SPECIALISED void add_element(tl_dtype dtype, void *to, const void *from) {
-    if (dtype == TL_F32) {
-        *(float *)to += *(const float *)from;
-    } else if (dtype == TL_F64) {
-        *(double *)to += *(const double *)from;
-    } else if (dtype == TL_I32) {
-        *(uint32_t *)to += *(const uint32_t *)from;
-    } else {
-        *(uint64_t *)to += *(const uint64_t *)from;
-    }
-}
-
-/* Each row has its own destination, so it does not matter to the sums which loop is the inner. */
-SPECIALISED void scatter_add(const tl_rows *rows, tl_dtype dtype) {
-    const tl_rows own = *rows;
-    const bool across =
-        own.count > 1 && llabs(own.operands[0].stride) < llabs(own.operands[0].step);
-    for (size_t outer = 0; outer < (across ? own.length : own.count); outer++) {
-        for (size_t inner = 0; inner < (across ? own.count : own.length); inner++) {
-            size_t row = across ? inner : outer, i = across ? outer : inner;
-            int64_t index = *(const int64_t *)tl_row_element(&own, 1, row, i);
-            add_element(dtype, tl_row_element(&own, 2, row, (size_t)index),
-                        tl_row_element(&own, 0, row, i));
-        }
-    }
-}
-
-void tl_scatter_add_rows(const tl_rows *rows, const void *parameters) {
-    tl_dtype dtype = *(const tl_dtype *)parameters;
-    if (dtype == TL_F32) {
-        scatter_add(rows, TL_F32);
-    } else if (dtype == TL_F64) {
-        scatter_add(rows, TL_F64);
-    } else if (dtype == TL_I32) {
-        scatter_add(rows, TL_I32);
-    } else {
-        scatter_add(rows, TL_I64);
     }
 }
 

@@ -12,10 +12,6 @@ typedef struct tl_gather_parameters {
 /* Operands, with any strides: the result, x at index 0, valid i64 indices. */
 tl_row_kernel tl_gather_rows;
 
-/* Operands, with any strides: the source, valid i64 indices, the row to add to. The parameter is
- * their tl_dtype: f32, f64, i32 or i64. */
-tl_row_kernel tl_scatter_add_rows;
-
 typedef struct tl_triangle_parameters {
     size_t size; /* of an element */
     bool lower;

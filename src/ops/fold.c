@@ -9,6 +9,9 @@
  * It can then follow the memory of a permuted tensor, and partial results are few. */
 enum { LONG_ROW = 128 };
 
+/* Elements in a piece. One that is cast is shorter, so that many fit side by side in a buffer. */
+enum { PIECE = 2048, CAST_PIECE = 512 };
+
 static tl_axes first_stage_axes(const tl_tensor *x, tl_axes axes) {
     tl_axes taken = 0;
     for (size_t axis = x->rank; axis-- > 0 && tl_count_along(x, taken) < LONG_ROW;) {
@@ -40,8 +43,9 @@ tl_status tl_fold_into(tl_context *ctx, const tl_folding *folding, tl_fold_op op
 
     tl_tensor *parts = NULL;
     int64_t length = tl_count_along(x, axes);
-    if (tl_count(x) > 0 && (length < count || length > TL_FOLD_LENGTH)) {
-        size_t pieces = tl_divide_up((size_t)length, TL_FOLD_LENGTH);
+    size_t piece_length = x->dtype == folding->dtype ? PIECE : CAST_PIECE;
+    if (tl_count(x) > 0 && (length < count || (size_t)length > piece_length)) {
+        size_t pieces = tl_divide_up((size_t)length, piece_length);
         TL_TRY(new_results(ctx, x, axes, pieces, dtype, &parts));
     }
     /* Even if another process changes the elements under a search, it gives a valid position. */
@@ -53,7 +57,7 @@ tl_status tl_fold_into(tl_context *ctx, const tl_folding *folding, tl_fold_op op
         .parameters = &not_found,
         .element_cycles = op == TL_FOLD_EXPONENTIALS ? 1.2 : 0.3,
         .axes = axes,
-        .piece_length = TL_FOLD_LENGTH,
+        .piece_length = piece_length,
         .operands = {{x, folding->dtype, TL_READ},
                      {parts != NULL ? parts : y, dtype, TL_WRITE},
                      {centre, folding->dtype, TL_READ}},

@@ -2,6 +2,7 @@
 #include "tenlane/index.h"
 
 #include "kernels/move.h"
+#include "kernels/scatter.h"
 #include "ops/index.h"
 #include "tensor/copy.h"
 #include "tensor/result.h"
@@ -194,9 +195,9 @@ static tl_status scatter_add(tl_context *ctx, const tl_tensor *x, int32_t given_
         tl_copy_elements(ctx, x, y);
     }
     /* This needs no buffers, so it cannot fail after the copy. */
+    const tl_scatter_kernels *kernels = tl_scatter_kernels_for(ctx->isa, dtype);
     tl_row_job job = {
-        .kernel = tl_scatter_add_rows,
-        .parameters = &dtype,
+        .kernel = tl_is_float(dtype) ? kernels->add : kernels->add_integers,
         .element_cycles = 3,
         .axes = tl_only_axis(axis),
         .operands = {{from, TL_AS_IT_LIES, TL_READ},

@@ -86,7 +86,7 @@ TEST(sort, is_stable_with_nan_largest_at_every_edge) {
 }
 
 TEST(top_k, gives_the_start_of_the_sorted_row) {
-    static const int64_t ks[] = {0, 1, 2, 5, 16, 17, 50, 283, 284, 599, 600};
+    static const int64_t ks[] = {0, 1, 2, 5, 16, 64, 65, 100, 283, 284, 599, 600};
     for (tl_dtype dtype = TL_F32; dtype <= TL_BOOL; dtype++) {
         for (size_t i = 0; i < COUNT_OF(ks); i++) {
             tl_tensor *x =
@@ -94,12 +94,12 @@ TEST(top_k, gives_the_start_of_the_sorted_row) {
             check((ordering){x, 0, ks[i], (i + dtype) % 2});
         }
     }
-    for (int largest = 0; largest < 2; largest++) {
+    for (int way = 0; way < 4; way++) {
         tl_tensor *rising = zeros(TL_F32, SHAPE(999));
         for (int64_t i = 0; i < 999; i++) {
             set_element(rising, i, floor((double)i / 3));
         }
-        check((ordering){rising, 0, 10, largest});
+        check((ordering){rising, 0, way < 2 ? 10 : 70, way % 2});
     }
 }
 

@@ -170,21 +170,35 @@ TL_INLINE void fold_columns(tl_fold_op op, const tl_rows *rows, const int64_t *n
     const real *centre = tl_row(rows, CENTRE, first);
     const char *x = tl_row(rows, X, first);
     const int64_t step = rows->operands[X].step;
+    /* Only these earn a second, unrolled loop for whole bands and vectors. */
+    const bool common = op == TL_FOLD_SUM || op == TL_FOLD_SQUARES || op == TL_FOLD_MAX;
     if (centre != NULL) {
         memcpy(centres, centre, count * sizeof *centre);
     }
     for (size_t band = 0; band == 0 || band < length; band += BAND) {
         size_t end = tl_min_size(band + BAND, length);
+        size_t whole = common && end == band + BAND ? count / LANES : 0;
         for (size_t slot = 0; slot < live; slot++) {
-            for (size_t v = 0; v < vectors; v++) {
-                vreal part = identity(op), *own = &slots[slot * vectors + v];
+            vreal *own = &slots[slot * vectors];
+            for (size_t v = 0; v < whole; v++) {
+                vreal part = identity(op);
+                TL_UNROLL
+                for (size_t turn = 0; turn < BAND / SLOTS; turn++) {
+                    size_t i = band + slot + turn * SLOTS;
+                    vreal next = v_load(x + (int64_t)i * step + v * sizeof(vreal));
+                    part = merge(op, part, term(op, next, centres[v], (vint){0} + (integer)i));
+                }
+                own[v] = band == 0 ? part : merge(op, own[v], part);
+            }
+            for (size_t v = whole; v < vectors; v++) {
+                vreal part = identity(op);
                 ROLLED
                 for (size_t i = band + slot; i < end; i += SLOTS) {
                     const char *from = x + (int64_t)i * step + v * sizeof(vreal);
                     vreal next = v_load_up_to(from, count - v * LANES);
                     part = merge(op, part, term(op, next, centres[v], (vint){0} + (integer)i));
                 }
-                *own = band == 0 ? part : merge(op, *own, part);
+                own[v] = band == 0 ? part : merge(op, own[v], part);
             }
         }
     }

@@ -12,7 +12,9 @@
 
 enum { X, Y };
 
-typedef enum { OFFSETS, EXPONENTIALS, STORED_EXPONENTIALS } summing;
+/* OFFSETS_BEFORE_WRITING also fetches the result's row, while the arithmetic keeps the core busy.
+ */
+typedef enum { OFFSETS, OFFSETS_BEFORE_WRITING, EXPONENTIALS, STORED_EXPONENTIALS } summing;
 
 /* Of x - centre, or of its exponential. */
 typedef struct sums {
@@ -45,6 +47,9 @@ TL_INLINE sums sum_row(summing kind, const real *x, real *y, size_t length, real
             TL_UNROLL
             for (size_t chain = 0; chain < CHAINS; chain++) {
                 size_t at = i + chain * LANES;
+                if (kind == OFFSETS_BEFORE_WRITING && chain * sizeof(vreal) % 64 == 0) {
+                    __builtin_prefetch(y + at, 1);
+                }
                 add_terms(kind, x + at, y + at, LANES, centre, &plain[chain], &squares[chain]);
             }
         }
@@ -96,11 +101,11 @@ TL_INLINE void map_vector(const mapping *map, const real *x, real *y, size_t i, 
 
 TL_INLINE void map_row(mapping map, const real *x, real *y, size_t length) {
     size_t i = 0;
-    for (; i + 2 * LANES <= length; i += 2 * LANES) {
+#pragma GCC unroll 2
+    for (; i + LANES <= length; i += LANES) {
         map_vector(&map, x, y, i, LANES);
-        map_vector(&map, x, y, i + LANES, LANES);
     }
-    for (; i < length; i += LANES) {
+    if (i < length) {
         map_vector(&map, x, y, i, length - i);
     }
 }
@@ -147,18 +152,35 @@ static inline double inverse_deviation(double variance, double eps) {
     return 1 / __builtin_sqrt((variance < 0 ? 0 : variance) + eps);
 }
 
+/* Out of line, so that its many sums have the registers to themselves. */
+static __attribute__((noinline)) sums moments_of(const real *x, real *y, size_t length,
+                                                 real centre) {
+    return sum_row(OFFSETS_BEFORE_WRITING, x, y, length, centre);
+}
+
 static void layer_norm(const tl_rows *rows, const void *parameters) {
     const tl_norm_parameters *norm = parameters;
     const size_t length = rows->length;
-    for (size_t row = 0; row < rows->count; row++) {
-        const real *x = tl_row_element(rows, X, row, 0);
-        real *y = tl_row_element(rows, Y, row, 0);
-        real centre = (real)(sum_row(OFFSETS, x, y, length, 0).plain / (double)length);
-        sums about = sum_row(OFFSETS, x, y, length, centre);
-        double offset = about.plain / (double)length;
-        double variance = about.squares / (double)length - offset * offset;
-        real scale = (real)inverse_deviation(variance, norm->eps);
-        map_row((mapping){centre, (real)offset, scale, norm->weight, norm->bias}, x, y, length);
+    for (size_t first = 0; first < rows->count; first += GROUP) {
+        size_t count = tl_min_size(rows->count - first, GROUP);
+        const real *x[GROUP];
+        real *y[GROUP], centre[GROUP], offset[GROUP], scale[GROUP];
+        for (size_t r = 0; r < count; r++) {
+            x[r] = tl_row_element(rows, X, first + r, 0);
+            y[r] = tl_row_element(rows, Y, first + r, 0);
+            centre[r] = (real)(sum_row(OFFSETS, x[r], y[r], length, 0).plain / (double)length);
+        }
+        for (size_t r = 0; r < count; r++) {
+            sums about = moments_of(x[r], y[r], length, centre[r]);
+            double mean = about.plain / (double)length;
+            offset[r] = (real)mean;
+            scale[r] =
+                (real)inverse_deviation(about.squares / (double)length - mean * mean, norm->eps);
+        }
+        for (size_t r = 0; r < count; r++) {
+            map_row((mapping){centre[r], offset[r], scale[r], norm->weight, norm->bias}, x[r], y[r],
+                    length);
+        }
     }
 }
 
@@ -168,7 +190,7 @@ static void rms_norm(const tl_rows *rows, const void *parameters) {
     for (size_t row = 0; row < rows->count; row++) {
         const real *x = tl_row_element(rows, X, row, 0);
         real *y = tl_row_element(rows, Y, row, 0);
-        double mean_square = sum_row(OFFSETS, x, y, length, 0).squares / (double)length;
+        double mean_square = moments_of(x, y, length, 0).squares / (double)length;
         real scale = (real)inverse_deviation(mean_square, norm->eps);
         map_row((mapping){.scale = scale, .weight = norm->weight}, x, y, length);
     }
@@ -180,7 +202,7 @@ static void l2_normalize(const tl_rows *rows, const void *parameters) {
     for (size_t row = 0; row < rows->count; row++) {
         const real *x = tl_row_element(rows, X, row, 0);
         real *y = tl_row_element(rows, Y, row, 0);
-        double size = __builtin_sqrt(sum_row(OFFSETS, x, y, length, 0).squares);
+        double size = __builtin_sqrt(moments_of(x, y, length, 0).squares);
         real divisor = (real)(size < norm->eps ? norm->eps : size);
         for (size_t i = 0; i < length; i += LANES) {
             v_store_up_to(y + i, v_load_up_to(x + i, length - i) / divisor, length - i);

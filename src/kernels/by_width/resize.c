@@ -7,25 +7,33 @@
 TL_INLINE vreal blend(const real *x, size_t stride, const tl_taps *taps, size_t lanes) {
     const real *weights = taps->weights;
     vreal sum = v_zero();
+    x += taps->first * stride;
+    if (taps->count == 2) {
+        sum = v_fma(v_load_up_to(x, lanes), v_splat(weights[0]), sum);
+        return v_fma(v_load_up_to(x + stride, lanes), v_splat(weights[1]), sum);
+    }
     for (size_t tap = 0; tap < taps->count; tap++) {
-        vreal next = v_load_up_to(x + (taps->first + tap) * stride, lanes);
-        sum = v_fma(next, v_splat(weights[tap]), sum);
+        sum = v_fma(v_load_up_to(x + tap * stride, lanes), v_splat(weights[tap]), sum);
     }
     return sum;
 }
 
-TL_INLINE void blend_run(const real *x, size_t count, const tl_taps *taps, real *y) {
-    for (size_t i = 0; i < count; i += LANES) {
-        v_store_up_to(y + i, blend(x + i, count, taps, count - i), count - i);
+TL_INLINE void blend_run(const real *x, size_t count, tl_taps taps, real *y) {
+    size_t i = 0;
+    for (; i + LANES <= count; i += LANES) {
+        v_store(y + i, blend(x + i, count, &taps, LANES));
+    }
+    if (i < count) {
+        v_store_part(y + i, blend(x + i, count, &taps, count - i), count - i);
     }
 }
 
 static void resample_channels(const tl_resize_band *band) {
     real *y = band->y;
     for (size_t row = 0; row < band->rows; row++) {
-        blend_run(band->x, band->x_width * band->channels, &band->vertical[row], band->scratch);
+        blend_run(band->x, band->x_width * band->channels, band->vertical[row], band->scratch);
         for (size_t column = 0; column < band->y_width; column++, y += band->channels) {
-            blend_run(band->scratch, band->channels, &band->horizontal[column], y);
+            blend_run(band->scratch, band->channels, band->horizontal[column], y);
         }
     }
 }

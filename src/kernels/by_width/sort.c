@@ -1,6 +1,6 @@
-/* Sorting and top-k as one method. Elements are collected as keyed entries. Whenever there are too
- * many, they are sorted and the wanted few are kept, and from then on whole vectors of elements
- * that cannot beat the last of those are passed over. A full sort never has too many.
+/* Sorting and top-k as one method. Elements become keyed entries, of which the best are kept. Once
+ * there are enough, whole vectors of elements that cannot beat the last are passed over. A few are
+ * kept in order by insertion. Many are collected, and sorted whenever there is no more room.
  *
  * Only the entries are compared, so a row that changes meanwhile cannot upset the sort. */
 #include "kernels/sort.h"
@@ -22,15 +22,12 @@ TL_INLINE vint keys_of(vreal x, const tl_sort_parameters *sort) {
     return sort->descending ? ~keys : keys;
 }
 
-static void insertion_sort(tl_sort_entry *entries, size_t count) {
-    for (size_t i = 1; i < count; i++) {
-        tl_sort_entry entry = entries[i];
-        size_t place = i;
-        for (; place > 0 && entry.key < entries[place - 1].key; place--) {
-            entries[place] = entries[place - 1];
-        }
-        entries[place] = entry;
+/* Puts `entry` in order among those before `place`, after its equals. */
+TL_INLINE void insert(tl_sort_entry *entries, size_t place, tl_sort_entry entry) {
+    for (; place > 0 && entry.key < entries[place - 1].key; place--) {
+        entries[place] = entries[place - 1];
     }
+    entries[place] = entry;
 }
 
 /* A byte at a time from the lowest, but for those that all keys share. */
@@ -65,39 +62,41 @@ static void radix_sort(tl_sort_entry *entries, tl_sort_entry *spare, size_t coun
     }
 }
 
-static void sort_entries(tl_sort_entry *entries, tl_sort_entry *spare, size_t count) {
-    if (count <= INSERTION_LIMIT) {
-        insertion_sort(entries, count);
-    } else {
-        radix_sort(entries, spare, count);
-    }
-}
-
 /* Leaves the wanted entries, in order, at the start of `entries`. */
 static void select_entries(const real *x, size_t length, tl_sort_parameters sort,
                            tl_sort_entry *entries) {
     const size_t capacity = tl_sort_capacity(length, sort.wanted);
+    const bool few = sort.wanted <= INSERTION_LIMIT;
+    const tl_sort_entry *last = &entries[sort.wanted - 1];
     size_t held = 0;
-    bool limited = false;
-    integer limit = 0;
+    bool enough = false; /* the entries up to `last` are in order */
     for (size_t i = 0; i < length; i += LANES) {
         vint keys = keys_of(v_load_up_to(x + i, length - i), &sort);
-        if (limited && !v_any(keys < limit)) {
+        if (enough && !v_any(keys < (integer)(last->key ^ SIGN_BIT))) {
             continue;
         }
         size_t lanes = tl_min_size(length - i, LANES);
-        if (held + lanes > capacity) {
-            sort_entries(entries, entries + capacity, held);
+        if (!few && held + lanes > capacity) {
+            radix_sort(entries, entries + capacity, held);
             held = sort.wanted;
-            limit = (integer)(entries[held - 1].key ^ SIGN_BIT);
-            limited = true;
+            enough = true;
         }
         for (size_t lane = 0; lane < lanes; lane++) {
-            entries[held] = (tl_sort_entry){(uinteger)keys[lane] ^ SIGN_BIT, (int64_t)(i + lane)};
-            held += !limited || keys[lane] < limit;
+            tl_sort_entry entry = {(uinteger)keys[lane] ^ SIGN_BIT, (int64_t)(i + lane)};
+            bool better = !enough || entry.key < last->key;
+            if (!few) {
+                entries[held] = entry;
+                held += better;
+            } else if (better) {
+                held += !enough;
+                insert(entries, held - 1, entry);
+                enough = held == sort.wanted;
+            }
         }
     }
-    sort_entries(entries, entries + capacity, held);
+    if (!few) {
+        radix_sort(entries, entries + capacity, held);
+    }
 }
 
 static void sort_rows(const tl_rows *rows, const void *parameters) {

@@ -1,0 +1,14 @@
+/* Kernels that add elements to a row at given positions, in order. */
+#ifndef TL_KERNELS_SCATTER_H
+#define TL_KERNELS_SCATTER_H
+
+#include "kernels/rows.h"
+
+typedef struct tl_scatter_kernels {
+    /* Operands, with any strides: the source, valid i64 indices, the row to add to. */
+    tl_row_kernel *add, *add_integers;
+} tl_scatter_kernels;
+
+TL_FAMILY_BY_WIDTH(tl_scatter_kernels)
+
+#endif
