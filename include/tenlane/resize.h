@@ -32,6 +32,8 @@ typedef struct tl_resize_options {
     /**
      * PyTorch's `scale_factor` for the height: output pixels for each input pixel, used to place
      * the samples unless corners are aligned. The default is the ratio of the two heights.
+     * `TL_RESIZE_NEAREST` ignores it where the height stays or doubles, and bilinear where it
+     * stays.
      */
     double height_scale;
     /** The same for the width. */
@@ -41,6 +43,8 @@ typedef struct tl_resize_options {
 /**
  * `F.interpolate`: resizes `x` from `[N, C, H, W]` to `[N, C, height, width]`. Both heights and
  * both widths are positive. A new result is channels-last if `x` is. `options` may be NULL.
+ *
+ * Positions are worked out in f32, except for bilinear resizing of f64.
  */
 tl_status tl_resize(tl_context *ctx, tl_resize_mode mode, const tl_tensor *x, int64_t height,
                     int64_t width, const tl_resize_options *options, tl_tensor **result);

@@ -8,7 +8,7 @@
 typedef uint32_t tl_axes;
 
 static inline tl_axes tl_only_axis(size_t axis) {
-    return (tl_axes)1 << axis;
+    return axis <= TL_MAX_RANK ? (tl_axes)1 << axis : 0;
 }
 
 /* The axes from `first` up to, and without, `end`. */

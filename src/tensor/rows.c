@@ -210,7 +210,7 @@ static size_t plan_operands(walk *w) {
 }
 
 static size_t count_items(const walk *w) {
-    size_t runs = (size_t)(w->outer.count / w->outer.shape[0]);
+    size_t runs = (size_t)tl_shape_count(w->outer.shape + 1, w->outer.rank - 1);
     return runs * tl_divide_up((size_t)w->outer.shape[0], w->tile) * w->pieces;
 }
 
@@ -235,7 +235,7 @@ static void plan_tiles(walk *w, uint32_t threads) {
         size_t most = tl_max_size(BUFFER_BYTES / widest, 1);
         w->tile = tl_min_size(w->tile, most > unit ? most - most % unit : most);
     }
-    w->tile = tl_min_size(w->tile, run);
+    w->tile = tl_max_size(tl_min_size(w->tile, run), 1);
     w->tiles_per_run = tl_divide_up(run, w->tile);
 }
 

@@ -36,7 +36,7 @@ static void shares(const resizing *r, int64_t from, int64_t to, int64_t i, doubl
 static tl_tensor *expected_of(const resizing *r) {
     const int64_t *shape = tl_tensor_shape(r->x), area = shape[2] * shape[3];
     tl_tensor *expected = zeros(TL_F64, SHAPE(shape[0], shape[1], r->height, r->width));
-    double *x = values_of(r->x), down[32], along[32];
+    double *x = values_of(r->x), down[32] = {0}, along[32] = {0};
     for (int64_t i = 0; i < tl_tensor_count(expected); i++) {
         shares(r, shape[2], r->height, i / r->width % r->height, down);
         shares(r, shape[3], r->width, i % r->width, along);
@@ -53,7 +53,8 @@ static tl_tensor *expected_of(const resizing *r) {
 TEST(resize, matches_the_definitions_in_every_layout) {
     /* Channels, the two heights and the two widths. */
     static const int64_t sizes[][5] = {{1, 1, 3, 1, 9},  {3, 5, 16, 7, 8},  {9, 17, 4, 9, 2},
-                                       {2, 8, 33, 8, 8}, {8, 3, 1, 25, 16}, {17, 2, 4, 16, 17}};
+                                       {2, 8, 33, 8, 8}, {8, 3, 1, 25, 16}, {17, 2, 4, 16, 17},
+                                       {2, 4, 9, 25, 1}};
     static const resizing ways[] = {
         {.mode = TL_RESIZE_NEAREST},
         {.mode = TL_RESIZE_NEAREST_EXACT},
@@ -93,6 +94,9 @@ TEST(resize, places_samples_by_a_given_scale) {
                   VALUES(5, 25));
     assert_values(RESULT(tl_resize, TL_RESIZE_BILINEAR, x, 1, 2, NULL), SHAPE(1, 1, 1, 2),
                   VALUES(7.5, 32.5));
+    tl_resize_options more = {sizeof more, .width_scale = 2.1};
+    assert_values(RESULT(tl_resize, TL_RESIZE_NEAREST, x, 1, 10, &more), SHAPE(1, 1, 1, 10),
+                  VALUES(0, 0, 10, 10, 20, 20, 30, 30, 40, 40));
     static const double extremes[] = {1e-320, 1e-30, 1e300};
     for (size_t i = 0; i < 3 * COUNT_OF(extremes); i++) {
         tl_resize_options options = {sizeof options, i % 3 == 2 ? TL_RESIZE_ANTIALIAS : 0,
