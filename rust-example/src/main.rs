@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
 use clap::Parser;
-use commands::{classify, demo, embed, generate, printable, vad};
+use commands::{cartpole, classify, demo, embed, generate, printable, vad};
 
 /// Real models on Tenlane.
 #[derive(Parser)]
@@ -23,10 +23,13 @@ enum Command {
     Generate(generate::Arguments),
     /// Find the speech in a WAV file, with Silero VAD
     Vad(vad::Arguments),
+    /// Learn to balance a pole, with actor processes that may be killed at any time
+    Cartpole(cartpole::Arguments),
 }
 
 fn main() -> ExitCode {
     tenlane::worker::serve(demo::work);
+    tenlane::worker::serve(cartpole::act);
     #[cfg(feature = "classify")]
     tenlane::worker::serve(classify::work);
 
@@ -36,6 +39,7 @@ fn main() -> ExitCode {
         Command::Embed(arguments) => embed::run(&arguments),
         Command::Generate(arguments) => generate::run(&arguments),
         Command::Vad(arguments) => vad::run(&arguments),
+        Command::Cartpole(arguments) => cartpole::run(&arguments),
     };
     match outcome {
         Err(error) if !is_closed_pipe(&error) => {

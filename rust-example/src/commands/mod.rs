@@ -1,5 +1,6 @@
 //! One file for each command, and what they share.
 
+pub mod cartpole;
 #[cfg(feature = "classify")]
 pub mod classify;
 pub mod demo;

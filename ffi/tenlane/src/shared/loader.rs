@@ -67,8 +67,6 @@ impl Drop for Crew {
             process.wait(deadline.saturating_duration_since(Instant::now()));
         }
         self.threads.drain(..).for_each(|thread| drop(thread.join()));
-        // The name is already gone, unless its last holder was killed.
-        let _ = self.ctx.unlink(&self.name);
     }
 }
 
