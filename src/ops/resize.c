@@ -39,10 +39,6 @@ static int64_t pixel_at(double position, int64_t most) {
 }
 
 static int64_t nearest_pixel(const sampling *s, int64_t i, tl_resize_mode mode) {
-    /* As in PyTorch, a given scale does not count where the size stays or doubles. */
-    if (mode == TL_RESIZE_NEAREST && (s->to == s->from || s->to == 2 * s->from)) {
-        return i / (s->to / s->from);
-    }
     double position = (double)i + (mode == TL_RESIZE_NEAREST_EXACT ? 0.5 : 0);
     return pixel_at(rounded(s, position * s->ratio), s->from - 1);
 }

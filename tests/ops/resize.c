@@ -96,7 +96,7 @@ TEST(resize, places_samples_by_a_given_scale) {
                   VALUES(7.5, 32.5));
     tl_resize_options more = {sizeof more, .width_scale = 2.1};
     assert_values(RESULT(tl_resize, TL_RESIZE_NEAREST, x, 1, 10, &more), SHAPE(1, 1, 1, 10),
-                  VALUES(0, 0, 10, 10, 20, 20, 30, 30, 40, 40));
+                  VALUES(0, 0, 0, 10, 10, 20, 20, 30, 30, 40));
     static const double extremes[] = {1e-320, 1e-30, 1e300};
     for (size_t i = 0; i < 3 * COUNT_OF(extremes); i++) {
         tl_resize_options options = {sizeof options, i % 3 == 2 ? TL_RESIZE_ANTIALIAS : 0,
