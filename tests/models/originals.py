@@ -100,7 +100,7 @@ def gpt2(_: Path) -> Answers:
 
 
 def recording(path: Path) -> torch.Tensor:
-    """Writes pieces of speech.wav, which eSpeak NG spoke, between pauses and over a little noise."""
+    """Writes pieces of speech.wav, which eSpeak NG spoke, between pauses and over faint noise."""
     with wave.open(str(Path(__file__).with_name("speech.wav"))) as file:
         speech = torch.frombuffer(bytearray(file.readframes(file.getnframes())), dtype=torch.int16)
     pieces = []

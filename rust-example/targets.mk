@@ -1,0 +1,26 @@
+# The example program. docs/examples.md describes these targets.
+EXAMPLE := --release --locked --manifest-path rust-example/Cargo.toml
+SILERO := build/models/silero_vad
+
+.PHONY: demo example silero-vad test-example models
+TEST_TARGETS += test-example
+
+demo:
+	$(CARGO) run $(EXAMPLE) -- demo
+
+test-example:
+	$(CARGO) test $(EXAMPLE)
+
+# Copied, because the next build without the features replaces Cargo's own file.
+example:
+	$(CARGO) build $(EXAMPLE) --features full
+	install -D "$${CARGO_TARGET_DIR:-build/cargo}/release/rust-example" build/rust-example
+
+silero-vad: $(SILERO)
+
+$(SILERO):
+	python3 -m pip install --quiet --no-deps --no-compile --target $(@D) silero-vad==6.3
+
+models: $(SILERO)
+	"$$(tests/build/python.sh)" tests/models/originals.py build/models
+	$(CARGO) test $(EXAMPLE) --features full --no-fail-fast -- --include-ignored --nocapture
