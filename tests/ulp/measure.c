@@ -188,10 +188,11 @@ static bool print_row(const math_function *function) {
 int main(int count, char **arguments) {
     open_tables();
     printf("| function |");
-    for (size_t column = 0; column < 2 * table_count; column++) {
-        const char *kernels = tl_runtime_kernels(tables[column % table_count].runtime);
-        printf(" %s, %.*s |", column < table_count ? "f32" : "f64", (int)strcspn(kernels, ","),
-               kernels);
+    for (int width = 32; width <= 64; width *= 2) {
+        for (size_t t = 0; t < table_count; t++) {
+            const char *kernels = tl_runtime_kernels(tables[t].runtime);
+            printf(" f%d, %.*s |", width, (int)strcspn(kernels, ","), kernels);
+        }
     }
     puts("");
     size_t measured = 0, within = 0;
