@@ -123,7 +123,7 @@ int tl_os_shared_reserve(tl_shared_file *file, uint64_t bytes) {
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur) {
         return EFBIG; /* trying would raise SIGXFSZ */
     }
-    if (bytes > tl_os_shared_room(file)) {
+    if (bytes - file->bytes > tl_os_shared_room(file)) {
         return ENOSPC; /* trying would first fill the directory for everyone */
     }
     /* On older kernels a signal undoes the whole call, so one that is too long may never end. */

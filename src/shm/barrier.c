@@ -12,7 +12,7 @@
 static tl_status create(tl_context *ctx, const char *name, uint32_t parties,
                         const tl_shared_options *options, tl_barrier **out) {
     tl_contents contents = {.kind = TL_SEGMENT_BARRIER, .capacity = parties};
-    TL_GIVE_SEGMENT(out, tl_segment_create(ctx, name, &contents, NULL, NULL, options, &segment));
+    return tl_create_handle(ctx, name, &contents, NULL, NULL, options, out);
 }
 
 tl_status tl_barrier_create(tl_context *ctx, const char *name, uint32_t parties,
@@ -20,14 +20,10 @@ tl_status tl_barrier_create(tl_context *ctx, const char *name, uint32_t parties,
     return TL_CALL_OUT(ctx, "barrier_create", out, create(ctx, name, parties, options, out));
 }
 
-static tl_status open_barrier(tl_context *ctx, const char *name, const tl_shared_options *options,
-                              tl_barrier **out) {
-    TL_GIVE_SEGMENT(out, tl_segment_open(ctx, name, TL_SEGMENT_BARRIER, options, &segment));
-}
-
 tl_status tl_barrier_open(tl_context *ctx, const char *name, const tl_shared_options *options,
                           tl_barrier **out) {
-    return TL_CALL_OUT(ctx, "barrier_open", out, open_barrier(ctx, name, options, out));
+    return TL_CALL_OUT(ctx, "barrier_open", out,
+                       tl_open_handle(ctx, name, TL_SEGMENT_BARRIER, options, out));
 }
 
 /* The token ends and stays on the roster, just as if the process had died. */

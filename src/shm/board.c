@@ -37,8 +37,7 @@ static tl_status create(tl_context *ctx, const char *name, const tl_bundle *firs
                         uint32_t writers, const tl_shared_options *options, tl_board **out) {
     tl_contents contents = {.kind = TL_SEGMENT_BOARD, .capacity = readers, .extent = writers};
     TL_TRY(tl_contents_of_bundle(ctx, first, &contents));
-    TL_GIVE_SEGMENT(out, tl_segment_create(ctx, name, &contents, write_first_version, first,
-                                           options, &segment));
+    return tl_create_handle(ctx, name, &contents, write_first_version, first, options, out);
 }
 
 tl_status tl_board_create(tl_context *ctx, const char *name, const tl_bundle *first,
@@ -48,14 +47,10 @@ tl_status tl_board_create(tl_context *ctx, const char *name, const tl_bundle *fi
                        create(ctx, name, first, readers, writers, options, out));
 }
 
-static tl_status open_board(tl_context *ctx, const char *name, const tl_shared_options *options,
-                            tl_board **out) {
-    TL_GIVE_SEGMENT(out, tl_segment_open(ctx, name, TL_SEGMENT_BOARD, options, &segment));
-}
-
 tl_status tl_board_open(tl_context *ctx, const char *name, const tl_shared_options *options,
                         tl_board **out) {
-    return TL_CALL_OUT(ctx, "board_open", out, open_board(ctx, name, options, out));
+    return TL_CALL_OUT(ctx, "board_open", out,
+                       tl_open_handle(ctx, name, TL_SEGMENT_BOARD, options, out));
 }
 
 void tl_board_destroy(tl_board *board) {

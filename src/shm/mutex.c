@@ -6,7 +6,7 @@
 static tl_status create(tl_context *ctx, const char *name, const tl_shared_options *options,
                         tl_mutex **out) {
     tl_contents contents = {.kind = TL_SEGMENT_MUTEX};
-    TL_GIVE_SEGMENT(out, tl_segment_create(ctx, name, &contents, NULL, NULL, options, &segment));
+    return tl_create_handle(ctx, name, &contents, NULL, NULL, options, out);
 }
 
 tl_status tl_mutex_create(tl_context *ctx, const char *name, const tl_shared_options *options,
@@ -14,14 +14,10 @@ tl_status tl_mutex_create(tl_context *ctx, const char *name, const tl_shared_opt
     return TL_CALL_OUT(ctx, "mutex_create", out, create(ctx, name, options, out));
 }
 
-static tl_status open_mutex(tl_context *ctx, const char *name, const tl_shared_options *options,
-                            tl_mutex **out) {
-    TL_GIVE_SEGMENT(out, tl_segment_open(ctx, name, TL_SEGMENT_MUTEX, options, &segment));
-}
-
 tl_status tl_mutex_open(tl_context *ctx, const char *name, const tl_shared_options *options,
                         tl_mutex **out) {
-    return TL_CALL_OUT(ctx, "mutex_open", out, open_mutex(ctx, name, options, out));
+    return TL_CALL_OUT(ctx, "mutex_open", out,
+                       tl_open_handle(ctx, name, TL_SEGMENT_MUTEX, options, out));
 }
 
 /* A tensor keeps no descriptor, which tokens need, so its segment is opened again. */
@@ -31,7 +27,10 @@ static tl_status open_mutex_of(tl_context *ctx, const tl_tensor *tensor, tl_mute
     const tl_segment *held = memory->release == tl_segment_release ? memory->user : NULL;
     TL_REQUIRE(ctx, held != NULL && held->plan.contents.kind == TL_SEGMENT_TENSOR, TL_ERR_ARGUMENT,
                "tensor is not a shared tensor or a view of one");
-    TL_GIVE_SEGMENT(out, tl_segment_open_again(ctx, held, &segment));
+    tl_segment *segment;
+    TL_TRY(tl_segment_open_again(ctx, held, &segment));
+    *out = tl_segment_retain(segment);
+    return TL_OK;
 }
 
 tl_status tl_shared_mutex(tl_context *ctx, const tl_tensor *tensor, tl_mutex **out) {

@@ -24,7 +24,7 @@ static tl_status create(tl_context *ctx, const char *name, const tl_field *field
                         tl_queue **out) {
     tl_contents contents = {.kind = TL_SEGMENT_QUEUE, .capacity = slots};
     TL_TRY(tl_contents_of_fields(ctx, fields, field_count, &contents));
-    TL_GIVE_SEGMENT(out, tl_segment_create(ctx, name, &contents, NULL, NULL, options, &segment));
+    return tl_create_handle(ctx, name, &contents, NULL, NULL, options, out);
 }
 
 tl_status tl_queue_create(tl_context *ctx, const char *name, const tl_field *fields,
@@ -34,14 +34,10 @@ tl_status tl_queue_create(tl_context *ctx, const char *name, const tl_field *fie
                        create(ctx, name, fields, field_count, slots, options, out));
 }
 
-static tl_status open_queue(tl_context *ctx, const char *name, const tl_shared_options *options,
-                            tl_queue **out) {
-    TL_GIVE_SEGMENT(out, tl_segment_open(ctx, name, TL_SEGMENT_QUEUE, options, &segment));
-}
-
 tl_status tl_queue_open(tl_context *ctx, const char *name, const tl_shared_options *options,
                         tl_queue **out) {
-    return TL_CALL_OUT(ctx, "queue_open", out, open_queue(ctx, name, options, out));
+    return TL_CALL_OUT(ctx, "queue_open", out,
+                       tl_open_handle(ctx, name, TL_SEGMENT_QUEUE, options, out));
 }
 
 void tl_queue_destroy(tl_queue *queue) {

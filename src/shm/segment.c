@@ -1,20 +1,19 @@
-/* A segment is built with no name, and linked once it is whole and its creator holds it. So no one
- * sees half of one, and a creator that dies early leaves nothing. */
+/* Becoming a holder of a segment, and ceasing to be one. */
 #include "shm/segment.h"
 
 #include "core/options.h"
-#include "core/parallel.h"
+#include "shm/holder.h"
 #include "shm/member.h"
 #include "shm/probe.h"
-#include "shm/wait.h"
 
 #include <errno.h>
 #include <string.h>
 
-/* How long to wait for another process to finish removing a name, which takes microseconds. */
-#define STEP_PATIENCE_NS INT64_C(10000000000)
+enum { NAME_POLL_NS = 10000000 };
 
-enum { NAME_POLL_NS = 10000000, POPULATE_BYTES = 1 << 20 };
+tl_backoff tl_backoff_for_a_step(void) {
+    return tl_backoff_for(INT64_C(10000000000), NAME_POLL_NS);
+}
 
 static tl_header *header_of(const tl_segment *segment) {
     return (tl_header *)segment->base;
@@ -73,7 +72,7 @@ static void end_call(tl_context *ctx, tl_status status, void *pointer, void *unu
     tl_segment_release(segment);
 }
 
-static tl_status new_segment(tl_context *ctx, const char *name, uint64_t flags, tl_segment **out) {
+tl_status tl_segment_new(tl_context *ctx, const char *name, uint64_t flags, tl_segment **out) {
     tl_segment *segment = tl_object_allocate(ctx, sizeof *segment);
     TL_TRY(tl_allocated(segment));
     atomic_init(&segment->references, 1);
@@ -85,7 +84,7 @@ static tl_status new_segment(tl_context *ctx, const char *name, uint64_t flags, 
     return tl_defer(ctx, end_call, segment, NULL);
 }
 
-static tl_status map(tl_context *ctx, tl_segment *segment) {
+tl_status tl_segment_map(tl_context *ctx, tl_segment *segment) {
     void *base;
     int error = tl_os_shared_map(&segment->file, segment->plan.bytes, &base);
     if (error != 0) {
@@ -121,7 +120,7 @@ static tl_status hold(tl_context *ctx, tl_segment *segment, const tl_path *path,
     if (!tl_os_shared_is_at(&segment->file, path->text)) {
         return TL_AGAIN;
     }
-    TL_TRY(map(ctx, segment));
+    TL_TRY(tl_segment_map(ctx, segment));
     uint64_t holders = atomic_load(&header_of(segment)->holders);
     do {
         if (holders == 0 && !persistent) {
@@ -133,7 +132,6 @@ static tl_status hold(tl_context *ctx, tl_segment *segment, const tl_path *path,
     return TL_OK;
 }
 
-/* Kind zero only asks whether the name is taken. Sets no message for TL_ERR_NOT_FOUND. */
 static tl_status try_to_attach(tl_context *ctx, tl_segment *segment, const tl_path *path,
                                tl_segment_kind kind) {
     tl_found found;
@@ -153,9 +151,9 @@ static tl_status try_to_attach(tl_context *ctx, tl_segment *segment, const tl_pa
     return hold(ctx, segment, path, found.header.flags & TL_SHARED_PERSISTENT);
 }
 
-static tl_status attach(tl_context *ctx, tl_segment *segment, const tl_path *path,
-                        tl_segment_kind kind) {
-    tl_backoff backoff = tl_backoff_for(STEP_PATIENCE_NS, NAME_POLL_NS);
+tl_status tl_segment_attach(tl_context *ctx, tl_segment *segment, const tl_path *path,
+                            tl_segment_kind kind) {
+    tl_backoff backoff = tl_backoff_for_a_step();
     do {
         tl_status status = try_to_attach(ctx, segment, path, kind);
         if (status == TL_OK) {
@@ -172,8 +170,8 @@ static tl_status attach(tl_context *ctx, tl_segment *segment, const tl_path *pat
     return tl_fail_to_find(ctx, segment->name, EAGAIN);
 }
 
-static tl_status read_options(tl_context *ctx, const tl_shared_options *given, tl_segment_kind kind,
-                              bool creating, tl_shared_options *options) {
+tl_status tl_read_shared_options(tl_context *ctx, const tl_shared_options *given,
+                                 tl_segment_kind kind, bool creating, tl_shared_options *options) {
     TL_TRY(TL_READ_OPTIONS(ctx, given, options, created));
     const uint64_t for_creating = TL_SHARED_PERSISTENT | TL_SHARED_OR_OPEN;
     TL_TRY(tl_check_flags(ctx, options->flags, for_creating | TL_SHARED_READ_ONLY));
@@ -186,7 +184,7 @@ static tl_status read_options(tl_context *ctx, const tl_shared_options *given, t
     return TL_OK;
 }
 
-static tl_status give(tl_segment *segment, const tl_shared_options *options, tl_segment **out) {
+tl_status tl_segment_give(tl_segment *segment, const tl_shared_options *options, tl_segment **out) {
     if (options->created != NULL) {
         *options->created = segment->created;
     }
@@ -199,14 +197,14 @@ tl_status tl_segment_open(tl_context *ctx, const char *name, tl_segment_kind kin
     tl_shared_options options;
     tl_path path;
     tl_segment *segment;
-    TL_TRY(read_options(ctx, given, kind, false, &options));
+    TL_TRY(tl_read_shared_options(ctx, given, kind, false, &options));
     TL_TRY(tl_segment_path(ctx, name, &path));
-    TL_TRY(new_segment(ctx, name, options.flags, &segment));
+    TL_TRY(tl_segment_new(ctx, name, options.flags, &segment));
     tl_backoff backoff = tl_backoff_for(options.timeout_ns, NAME_POLL_NS);
     do {
-        tl_status status = attach(ctx, segment, &path, kind);
+        tl_status status = tl_segment_attach(ctx, segment, &path, kind);
         if (status != TL_ERR_NOT_FOUND) {
-            return status == TL_OK ? give(segment, &options, out) : status;
+            return status == TL_OK ? tl_segment_give(segment, &options, out) : status;
         }
     } while (tl_back_off(&backoff));
     TL_REQUIRE(ctx, options.timeout_ns == 0, TL_ERR_TIMEOUT,
@@ -216,9 +214,9 @@ tl_status tl_segment_open(tl_context *ctx, const char *name, tl_segment_kind kin
 }
 
 tl_status tl_segment_open_again(tl_context *ctx, const tl_segment *held, tl_segment **out) {
-    TL_TRY(new_segment(ctx, held->name, 0, out));
+    TL_TRY(tl_segment_new(ctx, held->name, 0, out));
     tl_status status = tl_os_shared_is_at(&held->file, held->path.text)
-                           ? attach(ctx, *out, &held->path, held->plan.contents.kind)
+                           ? tl_segment_attach(ctx, *out, &held->path, held->plan.contents.kind)
                            : TL_ERR_NOT_FOUND;
     TL_REQUIRE(
         ctx, status == TL_OK ? (*out)->file.inode == held->file.inode : status != TL_ERR_NOT_FOUND,
@@ -226,134 +224,10 @@ tl_status tl_segment_open_again(tl_context *ctx, const tl_segment *held, tl_segm
     return status;
 }
 
-/* A sweep may take a draft before it is locked, which gives EAGAIN. */
-static int create_draft(tl_segment *segment) {
-    uint64_t random;
-    int error = tl_os_entropy(&random, sizeof random);
-    tl_os_shared_close(&segment->file);
-    if (error == 0) {
-        tl_draft_path(segment->runtime, random, &segment->path);
-        segment->is_draft = true;
-        error = tl_os_shared_create(segment->path.text, &segment->file);
-    }
-    error = error != 0 ? error : tl_os_lock_byte(&segment->file, TL_HOLDERS_BYTE, TL_READ_LOCKED);
-    return error != 0 || tl_os_shared_is_at(&segment->file, segment->path.text) ? error : EAGAIN;
-}
-
-static int create_file(tl_segment *segment) {
-    int error = tl_os_shared_create_unnamed(segment->runtime->shared_directory, &segment->file);
-    if (error != EOPNOTSUPP) {
-        return error != 0 ? error
-                          : tl_os_lock_byte(&segment->file, TL_HOLDERS_BYTE, TL_READ_LOCKED);
-    }
-    tl_backoff backoff = tl_backoff_for(STEP_PATIENCE_NS, NAME_POLL_NS);
-    do {
-        error = create_draft(segment);
-    } while (error == EAGAIN && tl_back_off(&backoff));
-    return error;
-}
-
-static int reserve(tl_segment *segment) {
-    int error = segment->file.descriptor < 0 ? create_file(segment) : 0;
-    return error != 0 ? error : tl_os_shared_reserve(&segment->file, segment->plan.bytes);
-}
-
-static tl_status make_file(tl_context *ctx, tl_segment *segment) {
-    const char *directory = ctx->runtime->shared_directory;
-    int error = reserve(segment);
-    if (error == ENOSPC || error == EDQUOT) {
-        tl_each_segment_path(ctx->runtime, true, tl_sweep_path, NULL);
-        error = reserve(segment);
-    }
-    if (error == ENOSPC && segment->file.descriptor >= 0) {
-        return tl_fail_os(ctx, error, "%s needs %zu bytes, and %s has %" PRIu64 " free",
-                          tl_quote(segment->name).text, segment->plan.bytes,
-                          tl_quote(directory).text,
-                          tl_os_shared_room(&segment->file) + segment->file.bytes);
-    }
-    if (error != 0) {
-        return tl_fail_os(ctx, error, "cannot create %s, of %zu bytes, in %s",
-                          tl_quote(segment->name).text, segment->plan.bytes,
-                          tl_quote(directory).text);
-    }
-    return map(ctx, segment);
-}
-
-static void populate(const void *job, size_t begin, size_t end, uint32_t thread) {
-    (void)thread;
-    const tl_segment *segment = job;
-    tl_os_shared_populate(segment->base + begin * POPULATE_BYTES, (end - begin) * POPULATE_BYTES);
-}
-
-static tl_status build(tl_context *ctx, tl_segment *segment, const tl_header *header) {
-    TL_TRY(make_file(ctx, segment));
-    tl_parallel(ctx, segment->plan.bytes / POPULATE_BYTES, POPULATE_BYTES, populate, segment);
-    memcpy(segment->base, header, sizeof *header);
-    memcpy(segment->base + sizeof *header, segment->plan.table, segment->plan.table_bytes);
-    segment->counted_by = tl_process_number(ctx->runtime);
-    return TL_OK;
-}
-
-static int publish(tl_segment *segment, const tl_path *path) {
-    const char *draft = segment->is_draft ? segment->path.text : NULL;
-    int error = tl_os_shared_link(&segment->file, draft, path->text);
-    if (error == 0) {
-        if (draft != NULL) {
-            tl_os_shared_unlink(draft);
-        }
-        segment->is_draft = false;
-        segment->created = true;
-        segment->path = *path;
-    }
-    return error;
-}
-
-tl_status tl_segment_create(tl_context *ctx, const char *name, const tl_contents *contents,
-                            tl_fill_fn *fill, const void *user, const tl_shared_options *given,
-                            tl_segment **out) {
-    tl_shared_options options;
-    tl_path path;
-    tl_segment *fresh, *existing;
-    TL_TRY(read_options(ctx, given, contents->kind, true, &options));
-    TL_TRY(tl_segment_path(ctx, name, &path));
-    TL_TRY(new_segment(ctx, name, options.flags, &fresh));
-    TL_TRY(new_segment(ctx, name, options.flags, &existing));
-    tl_header header = {.magic = TL_SEGMENT_MAGIC,
-                        .version = TL_SEGMENT_VERSION,
-                        .flags = options.flags & TL_SHARED_PERSISTENT,
-                        .holders = 1,
-                        .created_at = tl_os_calendar_seconds(),
-                        .creator = tl_os_process_id()};
-    memcpy(header.name, fresh->name, sizeof header.name);
-    memcpy(header.shared_namespace, ctx->runtime->shared_namespace,
-           strlen(ctx->runtime->shared_namespace));
-    TL_TRY(tl_plan_new(ctx, contents, &header, &fresh->plan));
-
-    /* A turn is repeated only if another process has created the name meanwhile. */
-    int error = EEXIST;
-    while (error == EEXIST) {
-        bool or_open = options.flags & TL_SHARED_OR_OPEN;
-        tl_status status = attach(ctx, existing, &path, or_open ? contents->kind : 0);
-        if (status != TL_ERR_NOT_FOUND) {
-            TL_TRY(status);
-            TL_TRY(tl_check_same_contents(ctx, name, &existing->plan.contents, contents));
-            return give(existing, &options, out);
-        }
-        if (fresh->base == NULL) {
-            TL_TRY(build(ctx, fresh, &header));
-            TL_TRY(fill != NULL ? fill(ctx, fresh, user) : TL_OK);
-        }
-        error = publish(fresh, &path);
-    }
-    return error == 0 ? give(fresh, &options, out)
-                      : tl_fail_os(ctx, error, "cannot name %s in %s", tl_quote(name).text,
-                                   tl_quote(ctx->runtime->shared_directory).text);
-}
-
 static tl_status unlink_name(tl_context *ctx, const char *name) {
     tl_path path;
     TL_TRY(tl_segment_path(ctx, name, &path));
-    tl_backoff backoff = tl_backoff_for(STEP_PATIENCE_NS, NAME_POLL_NS);
+    tl_backoff backoff = tl_backoff_for_a_step();
     int error;
     do {
         tl_shared_file file;

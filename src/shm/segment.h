@@ -27,23 +27,20 @@ typedef tl_status tl_fill_fn(tl_context *ctx, tl_segment *segment, const void *u
 
 /* What either gives lasts until the call ends, unless it is retained. `fill` may be NULL. */
 tl_status tl_segment_create(tl_context *ctx, const char *name, const tl_contents *contents,
-                            tl_fill_fn *fill, const void *user, const tl_shared_options *options,
-                            tl_segment **segment);
+                            tl_fill_fn *fill, const void *user, const tl_shared_options *given,
+                            tl_segment **out);
 tl_status tl_segment_open(tl_context *ctx, const char *name, tl_segment_kind kind,
-                          const tl_shared_options *options, tl_segment **segment);
+                          const tl_shared_options *given, tl_segment **out);
+
+/* The same for a kind whose public handle is the segment. `out` is the address of that handle. */
+tl_status tl_create_handle(tl_context *ctx, const char *name, const tl_contents *contents,
+                           tl_fill_fn *fill, const void *user, const tl_shared_options *options,
+                           void *out);
+tl_status tl_open_handle(tl_context *ctx, const char *name, tl_segment_kind kind,
+                         const tl_shared_options *options, void *out);
 
 /* Another holder of the same segment, as long as that has its name. */
-tl_status tl_segment_open_again(tl_context *ctx, const tl_segment *held, tl_segment **segment);
-
-/* The body of a public function that gives a segment as its handle, `*out`. `work` sets `segment`.
- */
-#define TL_GIVE_SEGMENT(out, work)           \
-    do {                                     \
-        tl_segment *segment;                 \
-        TL_TRY(work);                        \
-        *(out) = tl_segment_retain(segment); \
-        return TL_OK;                        \
-    } while (0)
+tl_status tl_segment_open_again(tl_context *ctx, const tl_segment *held, tl_segment **out);
 
 /* Unlinks the segment, unless that has been or is being done. */
 void tl_segment_drop_name(const tl_segment *segment);
@@ -52,6 +49,6 @@ void tl_segment_drop_name(const tl_segment *segment);
 void *tl_segment_retain(tl_segment *segment);
 
 /* A tl_release_fn. NULL is allowed. */
-void tl_segment_release(void *segment);
+void tl_segment_release(void *pointer);
 
 #endif

@@ -18,8 +18,7 @@ static tl_status create(tl_context *ctx, const char *name, uint32_t permits, uin
     TL_REQUIRE(ctx, permits <= limit, TL_ERR_ARGUMENT,
                "%" PRIu32 " permits are more than the limit of %" PRIu32, permits, limit);
     tl_contents contents = {.kind = TL_SEGMENT_SEMAPHORE, .capacity = limit};
-    TL_GIVE_SEGMENT(out, tl_segment_create(ctx, name, &contents, post_first_permits, &permits,
-                                           options, &segment));
+    return tl_create_handle(ctx, name, &contents, post_first_permits, &permits, options, out);
 }
 
 tl_status tl_semaphore_create(tl_context *ctx, const char *name, uint32_t permits, uint32_t limit,
@@ -28,14 +27,10 @@ tl_status tl_semaphore_create(tl_context *ctx, const char *name, uint32_t permit
                        create(ctx, name, permits, limit, options, out));
 }
 
-static tl_status open_semaphore(tl_context *ctx, const char *name, const tl_shared_options *options,
-                                tl_semaphore **out) {
-    TL_GIVE_SEGMENT(out, tl_segment_open(ctx, name, TL_SEGMENT_SEMAPHORE, options, &segment));
-}
-
 tl_status tl_semaphore_open(tl_context *ctx, const char *name, const tl_shared_options *options,
                             tl_semaphore **out) {
-    return TL_CALL_OUT(ctx, "semaphore_open", out, open_semaphore(ctx, name, options, out));
+    return TL_CALL_OUT(ctx, "semaphore_open", out,
+                       tl_open_handle(ctx, name, TL_SEGMENT_SEMAPHORE, options, out));
 }
 
 void tl_semaphore_destroy(tl_semaphore *semaphore) {

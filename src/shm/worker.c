@@ -179,7 +179,7 @@ static tl_status start_run(tl_context *ctx, const tl_worker *worker, tl_sample_f
 tl_status tl_worker_run(tl_context *ctx, tl_worker *worker, tl_sample_fn load, void *user,
                         int64_t timeout_ns) {
     tl_status status = TL_CALL(ctx, "worker_run", start_run(ctx, worker, load));
-    while (status == TL_OK) {
+    while (worker != NULL && status == TL_OK) {
         status = tl_load_batch(ctx, "worker_run", worker, load, user, timeout_ns);
     }
     return status == TL_ERR_CLOSED ? TL_CALL(ctx, "worker_run", TL_OK) : status;

@@ -115,6 +115,26 @@ SHM_TEST(segment_format, queue) {
     tl_queue_destroy(queue);
 }
 
+SHM_TEST(segment_format, tickets_wrap_and_one_taken_during_a_search_is_passed_over) {
+    tl_queue *queue;
+    int64_t stamp;
+    assert_ok(tl_queue_create(ctx, "q", stamped_fields, STAMPED_FIELDS, 4, NULL, &queue));
+    path = segment_path(ctx, "q");
+    uint64_t first = (UINT64_C(1) << 48) - 2;
+    poke(STAMPED_CONTROL, 8, first);
+    for (int64_t sent = 0; sent < 4; sent++) {
+        assert_ok(send_stamp(ctx, queue, 0, sent));
+    }
+    poke(STAMPED_CONTROL, 8,
+         first + 3); /* as a consumer would have read it before the last commit */
+    for (int64_t expected = 0; expected < 3; expected++) {
+        assert_ok(receive_stamp(ctx, queue, 0, &stamp));
+        cr_assert_eq(stamp, expected);
+    }
+    assert_status(receive_stamp(ctx, queue, 0, &stamp), TL_ERR_TIMEOUT, "");
+    tl_queue_destroy(queue);
+}
+
 SHM_TEST(segment_format, loader) {
     enum { RECORDS = STAMPED_CONTROL + 8256 };
     tl_loader *loader;
@@ -129,6 +149,22 @@ SHM_TEST(segment_format, loader) {
     assert_stored(RECORDS + 448, 8, WORD(1, 5));
     assert_stored(RECORDS + 448 + 8, 8, 4);
     cr_assert_eq(file_size(), 12288 + 4 * (64 + 128));
+    tl_loader_destroy(loader);
+}
+
+/* The indices were worked out from the page's formulas, in Python. */
+SHM_TEST(segment_format, shuffled_order) {
+    tl_loader *loader;
+    tl_slot *batch;
+    tl_loader_options options = {
+        .size = sizeof options, .seed = 5, .load = load_stamped, .flags = TL_LOADER_SHUFFLE};
+    assert_ok(tl_loader_create(ctx, "l", stamped_fields, STAMPED_FIELDS, INT64_C(1000000000000), 3,
+                               &options, &loader));
+    assert_ok(tl_loader_start_epoch(ctx, loader, 3));
+    assert_ok(tl_loader_next(ctx, loader, 0, &batch));
+    const int64_t expected[] = {555859276826, 623393060900, 273601086412};
+    cr_assert_arr_eq(tl_slot_indices(batch), expected, sizeof expected);
+    tl_slot_destroy(batch);
     tl_loader_destroy(loader);
 }
 

@@ -349,6 +349,51 @@ SHM_TEST(steps, board_with_a_stopped_writer_or_reader) {
     assert_survives(3, new_board, read_once, check_board_after_overtaking);
 }
 
+static void do_nothing(void *unused) {
+    (void)unused;
+    begin_steps();
+    park();
+}
+
+static void use_each_structure(const tl_bundle *weights) {
+    tl_guard *guard;
+    CHECK_OK(ctx, tl_mutex_lock(ctx, mutex, -1, NULL, &guard));
+    tl_guard_destroy(guard);
+    CHECK_OK(ctx, tl_semaphore_acquire(ctx, semaphore, -1, &guard));
+    tl_guard_destroy(guard);
+    CHECK_OK(ctx, send_stamp(ctx, queue, -1, 1));
+    CHECK_OK(ctx, receive_stamp(ctx, queue, -1, &(int64_t){0}));
+    CHECK_OK(ctx, tl_board_publish(ctx, board, weights, NULL));
+}
+
+static void use_each_structure_twice(void *unused) {
+    (void)unused;
+    tl_bundle *weights = stamped_bundle(ctx, VICTIM);
+    use_each_structure(weights);
+    begin_steps();
+    use_each_structure(weights);
+    park();
+}
+
+static void let_finish(pid_t victim) {
+    cr_assert_eq(resume_victim(victim), 0);
+}
+
+SHM_TEST(steps, operations_that_need_not_wait_make_no_system_call) {
+    board_writers = 1;
+    new_locked_tensor();
+    new_semaphore();
+    new_queue();
+    new_board();
+    cr_assert_eq(stop_at_each_step((stepping){nothing, use_each_structure_twice, let_finish}),
+                 stop_at_each_step((stepping){nothing, do_nothing, let_finish}));
+    tl_tensor_destroy(tensor);
+    tl_mutex_destroy(mutex);
+    tl_semaphore_destroy(semaphore);
+    tl_queue_destroy(queue);
+    tl_board_destroy(board);
+}
+
 static const char *new_loader(void) {
     tl_loader_options options = {.size = sizeof options, .workers = 1};
     assert_ok(tl_loader_create(ctx, "l", stamped_fields, STAMPED_FIELDS, 1, 1, &options, &loader));
