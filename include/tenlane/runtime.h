@@ -96,6 +96,9 @@ tl_status tl_runtime_live_counts(const tl_runtime *runtime, tl_live_counts *coun
 /** The instruction set that the runtime chose. */
 tl_isa tl_runtime_isa(const tl_runtime *runtime);
 
+/** Whether large matrix products run on BLIS's microkernels. */
+bool tl_runtime_uses_blis(const tl_runtime *runtime);
+
 /** Describes the kernels in use, such as `avx2+fma, BLIS haswell`. Lives as the runtime does. */
 const char *tl_runtime_kernels(const tl_runtime *runtime);
 

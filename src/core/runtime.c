@@ -135,6 +135,10 @@ tl_isa tl_runtime_isa(const tl_runtime *runtime) {
     return runtime != NULL ? runtime->isa : TL_ISA_BEST;
 }
 
+bool tl_runtime_uses_blis(const tl_runtime *runtime) {
+    return runtime != NULL && runtime->use_blis;
+}
+
 const char *tl_runtime_kernels(const tl_runtime *runtime) {
     return runtime != NULL ? runtime->kernels : "";
 }

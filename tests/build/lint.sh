@@ -3,6 +3,7 @@
 # With --fix it only reformats them.
 set -uo pipefail
 cd "$(dirname "$0")/../.." || exit
+export TENLANE_BLIS=require # as the tests have it, so that cargo builds the C once
 fix=false
 if [ "${1:-}" = --fix ]; then
     fix=true

@@ -49,12 +49,15 @@ void drop_kept(void);
 tl_tensor **slot(void);
 
 /* The tensor that `function(ctx, ..., &y)` gives, kept: `RESULT(tl_matmul, a, b)`. */
-#define RESULT(function, ...)                          \
-    __extension__({                                    \
-        tl_tensor *made_ = NULL;                       \
-        assert_ok(function(ctx, __VA_ARGS__, &made_)); \
-        keep(made_);                                   \
+#define RESULT(function, ...) RESULT_IN(TEST_JOIN(made_, __COUNTER__), function, __VA_ARGS__)
+#define RESULT_IN(made, function, ...)                  \
+    __extension__({                                     \
+        tl_tensor *(made) = NULL;                       \
+        assert_ok(function(ctx, __VA_ARGS__, &(made))); \
+        keep(made);                                     \
     })
+#define TEST_JOIN(a, b) TEST_JOIN_NOW(a, b)
+#define TEST_JOIN_NOW(a, b) a##b
 
 /* Zeroed memory that is kept, and ends at a page that cannot be touched. */
 void *guarded_memory(size_t bytes);

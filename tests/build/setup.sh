@@ -1,0 +1,58 @@
+#!/usr/bin/env bash
+# Installs what building, testing and linting need and this machine lacks. On a system without
+# apt-get it says what to install.
+set -euo pipefail
+here=$(dirname "$0")
+packages=() descriptions=()
+
+# need PACKAGE DESCRIPTION COMMAND...: the package is missing if the command fails.
+need() {
+    local package=$1 description=$2
+    shift 2
+    if ! "$@" > /dev/null 2>&1; then
+        packages+=("$package")
+        descriptions+=("$description")
+    fi
+}
+
+links() {
+    printf '#include <%s>\nint main(void) { return 0; }\n' "$1" |
+        ${CC:-cc} -x c -o /dev/null - "${@:2}"
+}
+
+has_libclang() {
+    [ -n "${LIBCLANG_PATH:-}" ] || compgen -G '/usr/lib/llvm-*/lib/libclang.so' ||
+        compgen -G '/usr/lib*/libclang.so*'
+}
+
+need build-essential "a C compiler and binutils" links stdio.h
+need git "git" command -v git
+need libblis-serial-dev "BLIS 0.9 or later as a static archive (or set BLIS_DIR)" "$here/blis.sh" --find
+need libcriterion-dev "Criterion" links criterion/criterion.h -lcriterion
+need libclang-dev "libclang, for bindgen" has_libclang
+need clang "clang" command -v clang
+need clang-format "clang-format" command -v clang-format
+need clang-tidy "clang-tidy" command -v clang-tidy
+need python3-venv "Python 3.11 or later with venv, for the linters" python3 -c 'import ensurepip, venv'
+
+if [ ${#packages[@]} -ne 0 ]; then
+    if ! command -v apt-get > /dev/null; then
+        echo "Install these with your system's package manager, then run this again:" >&2
+        printf '    %s\n' "${descriptions[@]}" >&2
+        exit 1
+    fi
+    as_root=()
+    [ "$(id -u)" -eq 0 ] || as_root=(sudo)
+    echo "Installing ${packages[*]}"
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${packages[@]}"
+fi
+
+if ! command -v cargo > /dev/null; then
+    echo "Rust is missing. Install it with rustup, then run this again." >&2
+    exit 1
+fi
+if ! { cargo fmt --version && cargo clippy --version; } > /dev/null 2>&1; then
+    rustup component add rustfmt clippy || echo "make lint needs rustfmt and clippy." >&2
+fi

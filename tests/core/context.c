@@ -1,0 +1,209 @@
+/* Contexts: threads, the parallel loop, the buffer cache and messages. */
+#include "core/parallel.h"
+#include "support/process.h"
+#include "support/support.h"
+
+#include <errno.h>
+#include <fenv.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <string.h>
+
+typedef struct tally {
+    _Atomic uint8_t *visits;
+    atomic_int inside[7], clashes;
+} tally;
+
+static void visit(const void *job, size_t begin, size_t end, uint32_t thread) {
+    tally *t = (tally *)job;
+    t->clashes += t->inside[thread]++ != 0;
+    for (size_t i = begin; i < end; i++) {
+        t->visits[i]++;
+    }
+    t->inside[thread]--;
+}
+
+TEST(parallel, does_each_item_once_and_gives_no_two_tasks_one_thread_number) {
+    _Atomic uint8_t visits[200];
+    tally t = {.visits = visits};
+    size_t wrong = 0;
+    for (size_t round = 0; round < 6000; round++) {
+        size_t count = round % 200;
+        assert_ok(tl_context_set_threads(ctx, 1 + (uint32_t)(round / 1000 + 1) % 7));
+        memset((void *)visits, 0, sizeof visits);
+        tl_parallel(ctx, count, 1e9, visit, &t);
+        for (size_t i = 0; i < COUNT_OF(visits); i++) {
+            wrong += visits[i] != (i < count);
+        }
+    }
+    cr_assert(wrong == 0 && t.clashes == 0);
+}
+
+typedef struct sighting {
+    atomic_bool seen;
+    bool blocks_signals;
+    int rounding;
+    cpu_set_t cpus;
+} sighting;
+
+/* The caller holds its task until a worker has taken the other. */
+static void look_at_worker(const void *job, size_t begin, size_t end, uint32_t thread) {
+    (void)begin, (void)end;
+    sighting *s = (sighting *)job;
+    if (thread != 0 && !s->seen) {
+        sigset_t mask;
+        volatile float one = 1;
+        pthread_sigmask(SIG_SETMASK, NULL, &mask);
+        s->blocks_signals = sigismember(&mask, SIGINT) && sigismember(&mask, SIGUSR1);
+        s->rounding = one + 0x1p-30F > 1 ? FE_UPWARD : FE_TONEAREST;
+        sched_getaffinity(0, sizeof s->cpus, &s->cpus);
+        s->seen = true;
+    }
+    for (int64_t start = now_ns(); !s->seen && now_ns() - start < PATIENCE;) {
+        sleep_ns(MILLISECONDS);
+    }
+}
+
+TEST(parallel, workers_block_signals_and_round_as_the_caller_does) {
+    assert_ok(tl_context_set_threads(ctx, 2));
+    for (int round = 0; round < 2; round++) {
+        sighting s = {0};
+        int rounding = round == 0 ? FE_UPWARD : FE_TONEAREST;
+        fesetround(rounding);
+        tl_parallel(ctx, 2, 1e9, look_at_worker, &s);
+        cr_assert(s.seen && s.blocks_signals && s.rounding == rounding);
+    }
+}
+
+static void assert_worker_bound(void *cpu) {
+    sighting s = {0};
+    tl_parallel(ctx, 2, 1e9, look_at_worker, &s);
+    CHECK(s.seen && CPU_COUNT(&s.cpus) == 1 && CPU_ISSET(*(uint32_t *)cpu, &s.cpus));
+}
+
+TEST(context, its_cpus_bind_its_workers_alone_also_after_a_fork) {
+    cpu_set_t before;
+    cpu_set_t after;
+    uint32_t cpu = (uint32_t)sched_getcpu();
+    uint32_t listed[2];
+    sched_getaffinity(0, sizeof before, &before);
+    assert_ok(tl_context_set_threads(ctx, 2));
+    assert_ok(tl_context_set_cpus(ctx, &cpu, 1));
+    assert_status(tl_context_set_cpus(ctx, ARRAY(uint32_t, TL_MAX_CPUS - 1)), TL_ERR_ARGUMENT,
+                  "none of the listed CPUs");
+    cr_assert_eq(tl_context_os_error(ctx), EINVAL);
+    assert_status(tl_context_set_cpus(ctx, ARRAY(uint32_t, TL_MAX_CPUS)), TL_ERR_LIMIT, "limit");
+    cr_assert(tl_context_cpus(ctx, listed, 2) == 1 && listed[0] == cpu);
+    assert_worker_bound(&cpu);
+    cr_assert_eq(run_child(assert_worker_bound, &cpu), 0);
+    sched_getaffinity(0, sizeof after, &after);
+    cr_assert(CPU_EQUAL(&before, &after));
+}
+
+TEST(context, automatic_threads_follow_the_affinity_mask) {
+    uint32_t cpu = (uint32_t)sched_getcpu();
+    assert_ok(tl_context_set_threads(ctx, 3));
+    assert_status(tl_context_set_threads(ctx, 0), TL_ERR_ARGUMENT, "threads is 0");
+    assert_status(tl_context_set_threads(ctx, 1025), TL_ERR_LIMIT, "limit of 1024");
+    cr_assert_eq(tl_context_threads(ctx), 3);
+    assert_ok(tl_pin_calling_thread(ctx, &cpu, 1));
+    assert_ok(tl_context_set_threads(ctx, TL_THREADS_AUTO));
+    cr_assert_eq(tl_context_threads(ctx), 1);
+}
+
+TEST(context, a_seed_without_its_flag_is_an_error) {
+    tl_error error;
+    tl_context *made;
+    cr_assert_eq(tl_context_create(runtime,
+                                   &(tl_context_options){sizeof(tl_context_options), .seed = 7},
+                                   &error, &made),
+                 TL_ERR_ARGUMENT);
+    cr_assert(made == NULL && strstr(error.message, "TL_CONTEXT_SEEDED") != NULL);
+}
+
+TEST(context, a_second_caller_is_refused_and_sets_no_message) {
+    tl_tensor *x = zeros(TL_F32, SCALAR);
+    tl_tensor *out = x;
+    cr_assert(tl_enter(ctx, "held"));
+    cr_assert_eq(tl_tensor_alias(ctx, x, &out), TL_ERR_BUSY);
+    cr_assert(out == NULL && *tl_context_error(ctx) == '\0');
+    tl_leave(ctx, TL_OK);
+    cr_assert_eq(tl_fill(NULL, 1, x), TL_ERR_ARGUMENT);
+    assert_status(tl_tensor_alias(ctx, x, NULL), TL_ERR_ARGUMENT, "alias: out is NULL");
+    assert_ok(tl_fill(ctx, 1, x));
+    cr_assert_str_empty(tl_context_error(ctx));
+}
+
+TEST(context, its_cache_is_reused_bounded_and_can_be_emptied) {
+    tl_context *small;
+    assert_ok(tl_context_create(
+        runtime, &(tl_context_options){sizeof(tl_context_options), .cache_limit = 100000}, NULL,
+        &small));
+    for (int64_t size = 0; size < 150000; size += 997) {
+        tl_tensor *tensors[3];
+        for (size_t i = 0; i < COUNT_OF(tensors); i++) {
+            assert_ok(tl_tensor_zeros(small, TL_U8, &size, 1, &tensors[i]));
+        }
+        for (size_t i = 0; i < COUNT_OF(tensors); i++) {
+            tl_tensor_destroy(tensors[i]);
+        }
+        uint64_t cached = live_counts(runtime).cached_bytes;
+        cr_assert(cached <= 100000 && (size > 80000 || cached >= (uint64_t)size));
+    }
+    tl_context_destroy(small);
+
+    const void *first = tl_tensor_data(RESULT(tl_tensor_zeros, TL_F32, SHAPE(5000)));
+    drop_kept();
+    cr_assert_eq(tl_tensor_data(RESULT(tl_tensor_zeros, TL_F32, SHAPE(4990))), first);
+    drop_kept();
+    assert_ok(tl_context_empty_cache(ctx));
+    cr_assert_eq(live_counts(runtime).cached_bytes, 0);
+}
+
+enum { HANDED_OVER = 50000 };
+
+static void *destroy_all(void *argument) {
+    _Atomic(tl_tensor *) *mailbox = argument;
+    for (size_t i = 0; i < HANDED_OVER; i++) {
+        while (mailbox[i] == NULL) {
+            sched_yield();
+        }
+        CHECK(element(mailbox[i], 0) == (double)i);
+        tl_tensor_destroy(mailbox[i]);
+    }
+    return NULL;
+}
+
+TEST(context, another_thread_destroys_its_tensors_during_and_after_its_life) {
+    _Atomic(tl_tensor *) *mailbox = guarded_memory(HANDED_OVER * sizeof *mailbox);
+    tl_context *maker;
+    pthread_t thread;
+    assert_ok(tl_context_create(runtime, NULL, NULL, &maker));
+    cr_assert_eq(pthread_create(&thread, NULL, destroy_all, (void *)mailbox), 0);
+    for (int64_t i = 0; i < HANDED_OVER; i++) {
+        tl_tensor *x;
+        assert_ok(tl_tensor_from_data(maker, TL_I64, SCALAR, &i, sizeof i, &x));
+        mailbox[i] = x;
+    }
+    tl_context_destroy(maker);
+    pthread_join(thread, NULL);
+    cr_assert_eq(live_counts(runtime).tensors, 0);
+}
+
+TEST(errors, text_is_escaped_and_a_long_name_leaves_room_for_the_cause) {
+    char name[3001] = "";
+    for (size_t i = 0; i < 3000; i += 3) {
+        memcpy(name + i, "\xE2\x82\xAC", 4);
+    }
+    tl_error error;
+    tl_report_to(&error, "open", TL_ERR_IO, ENOENT, "%s %s",
+                 tl_quote("\x1b[2J\n\xFF\xC3\xA9\xC2\x9B").text, tl_quote(name).text);
+    cr_assert_not_null(
+        strstr(error.message, "open: \"\\x1b[2J\\x0a\\xff\xC3\xA9\\xc2\\x9b\" \"\xE2\x82\xAC"),
+        "%s", error.message);
+    cr_assert_not_null(strstr(error.message, "\xE2\x82\xAC...\xE2\x82\xAC"));
+    cr_assert_not_null(strstr(error.message, "\": no such file or directory (os error 2)"));
+    cr_assert_str_eq(tl_status_name(TL_ERR_UNSUPPORTED), "TL_ERR_UNSUPPORTED");
+    cr_assert_str_eq(tl_status_name(1000), "unknown");
+}

@@ -1,0 +1,206 @@
+/* Runtimes: options, allocator hooks, the memory limit and live counts. */
+#include "support/support.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define OPTIONS(...) (&(tl_runtime_options){.size = sizeof(tl_runtime_options), __VA_ARGS__})
+
+enum { MIB = 1 << 20 };
+
+typedef struct ledger {
+    size_t calls, bytes;
+    size_t allowed; /* the calls that succeed */
+} ledger;
+
+static void *counted_allocate(void *user, size_t size, size_t alignment) {
+    ledger *book = user;
+    void *memory = NULL;
+    if (book->calls++ >= book->allowed || posix_memalign(&memory, alignment, size) != 0) {
+        return NULL;
+    }
+    book->bytes += size;
+    return memory;
+}
+
+static void counted_deallocate(void *user, void *memory, size_t size, size_t alignment) {
+    (void)alignment;
+    ((ledger *)user)->bytes -= size;
+    free(memory);
+}
+
+static tl_context *context_of(tl_runtime *owner) {
+    tl_context *context;
+    assert_ok(tl_context_create(owner, NULL, NULL, &context));
+    return context;
+}
+
+static void assert_refused(const tl_runtime_options *options, tl_status status, const char *text) {
+    tl_error error;
+    tl_runtime *made = runtime;
+    cr_assert_eq(tl_runtime_create(options, &error, &made), status);
+    cr_assert(made == NULL && error.status == status);
+    cr_assert_not_null(strstr(error.message, text), "%s", error.message);
+}
+
+TEST(runtime, the_tests_run_on_blis_where_it_has_kernels) {
+    bool has_kernels = tl_runtime_isa(runtime) != TL_ISA_PORTABLE;
+    cr_assert_eq(tl_runtime_uses_blis(runtime), has_kernels, "%s", tl_runtime_kernels(runtime));
+    tl_runtime *plain;
+    assert_ok(tl_runtime_create(OPTIONS(.max_isa = TL_ISA_PORTABLE), NULL, &plain));
+    cr_assert_str_eq(tl_runtime_kernels(plain), "portable, no BLIS");
+    cr_assert_str_eq(tl_runtime_shared_directory(plain), "/dev/shm");
+    cr_assert_str_eq(tl_runtime_shared_namespace(plain), "");
+    destroy_unleaked(plain);
+}
+
+TEST(runtime, names_what_is_wrong_with_its_options) {
+    assert_refused(&(tl_runtime_options){.memory_limit = 1}, TL_ERR_ARGUMENT, "options.size");
+    assert_refused(OPTIONS(.allocate = counted_allocate), TL_ERR_ARGUMENT,
+                   "both allocate and deallocate");
+    assert_refused(OPTIONS(.max_isa = 77), TL_ERR_ARGUMENT, "max_isa");
+    assert_refused(OPTIONS(.flags = 64), TL_ERR_ARGUMENT, "flags");
+    assert_refused(OPTIONS(.shared_directory = ""), TL_ERR_ARGUMENT, "empty");
+    assert_refused(OPTIONS(.flags = TL_RUNTIME_PRIVATE_NAMESPACE, .shared_namespace = "a"),
+                   TL_ERR_ARGUMENT, "private");
+    assert_refused(OPTIONS(.shared_namespace = "123456789012345678901234567890123"), TL_ERR_LIMIT,
+                   "the limit is 32");
+}
+
+TEST(runtime, takes_longer_options_only_if_their_tail_is_zero) {
+    struct {
+        tl_runtime_options known;
+        uint64_t newer;
+    } longer = {.known.size = sizeof longer};
+    tl_runtime *made;
+    assert_ok(tl_runtime_create(&longer.known, NULL, &made));
+    tl_runtime_destroy(made);
+    longer.newer = 1;
+    assert_refused(&longer.known, TL_ERR_ARGUMENT, "this release does not have");
+}
+
+TEST(runtime, handles_can_be_destroyed_in_any_order) {
+    for (int order = 0; order < 24; order++) {
+        ledger book = {.allowed = SIZE_MAX};
+        tl_runtime *owner;
+        tl_tensor *tensors[2];
+        assert_ok(tl_runtime_create(
+            OPTIONS(.allocate = counted_allocate, .deallocate = counted_deallocate, .user = &book),
+            NULL, &owner));
+        tl_context *context = context_of(owner);
+        assert_ok(tl_tensor_zeros(context, TL_F32, SHAPE(1000), &tensors[0]));
+        assert_ok(tl_tensor_alias(context, tensors[0], &tensors[1]));
+        int left[] = {0, 1, 2, 3};
+        for (int count = 4, choices = order; count > 0; choices /= count--) {
+            int next = left[choices % count];
+            left[choices % count] = left[count - 1];
+            cr_assert_gt(book.bytes, 0);
+            next == 2   ? tl_context_destroy(context)
+            : next == 3 ? tl_runtime_destroy(owner)
+                        : tl_tensor_destroy(tensors[next]);
+        }
+        cr_assert_eq(book.bytes, 0);
+    }
+}
+
+/* Something of everything: threads, views, a stand-in, scratch and a layer. */
+static tl_status busy_work(tl_runtime *owner) {
+    tl_context *context = NULL;
+    tl_tensor *t[3] = {0};
+    tl_conv *conv = NULL;
+    tl_status status = tl_context_create(
+        owner, &(tl_context_options){sizeof(tl_context_options), 2}, NULL, &context);
+    status = status ? status : tl_tensor_zeros(context, TL_F32, SHAPE(16, 16, 3, 3), &t[0]);
+    status = status ? status : tl_tensor_transpose(context, t[0], 2, 3, &t[1]);
+    status = status ? status : tl_matmul(context, t[0], t[1], &t[0]);
+    status = status ? status : tl_conv_create(context, t[1], NULL, NULL, &conv);
+    status = status ? status : tl_conv_forward(context, conv, t[0], NULL, &t[2]);
+    cr_assert_eq(t[2] != NULL, status == TL_OK);
+    tl_conv_destroy(conv);
+    for (size_t i = 0; i < COUNT_OF(t); i++) {
+        tl_tensor_destroy(t[i]);
+    }
+    tl_context_destroy(context);
+    return status;
+}
+
+TEST(runtime, a_refused_allocation_is_an_error_and_leaks_nothing) {
+    size_t allowed = 0;
+    for (tl_status status = TL_ERR_MEMORY; status != TL_OK; allowed++) {
+        ledger book = {.allowed = allowed};
+        tl_runtime *owner;
+        status = tl_runtime_create(
+            OPTIONS(.allocate = counted_allocate, .deallocate = counted_deallocate, .user = &book),
+            NULL, &owner);
+        status = status != TL_OK ? status : busy_work(owner);
+        tl_runtime_destroy(owner);
+        cr_assert(book.bytes == 0 && (status == TL_OK || status == TL_ERR_MEMORY));
+    }
+    cr_assert_gt(allowed, 8);
+}
+
+TEST(runtime, the_limit_holds_and_every_cache_is_emptied_before_a_refusal) {
+    tl_runtime *owner;
+    tl_tensor *tensor;
+    assert_ok(tl_runtime_create(OPTIONS(.memory_limit = 4 * MIB + 65536), NULL, &owner));
+    tl_context *first = context_of(owner);
+    tl_context *second = context_of(owner);
+    assert_ok(tl_tensor_zeros(first, TL_U8, SHAPE(3 * MIB), &tensor));
+    cr_assert_eq(tl_tensor_zeros(second, TL_U8, SHAPE(2 * MIB), slot()), TL_ERR_MEMORY);
+    cr_assert_not_null(strstr(tl_context_error(second), "memory limit"));
+    tl_tensor_destroy(tensor);
+    cr_assert_geq(live_counts(owner).cached_bytes, 3 * MIB);
+    assert_ok(tl_tensor_zeros(second, TL_U8, SHAPE(4 * MIB), &tensor));
+    cr_assert_leq(live_counts(owner).peak_bytes, 4 * MIB + 65536);
+    tl_tensor_destroy(tensor);
+    tl_context_destroy(first);
+    tl_context_destroy(second);
+    destroy_unleaked(owner);
+}
+
+TEST(runtime, counts_what_is_alive) {
+    uint64_t before = live_counts(runtime).bytes;
+    tl_tensor *x = RESULT(tl_tensor_zeros, TL_F32, SHAPE(100, 100));
+    tl_linear *layer;
+    RESULT(tl_tensor_alias, x);
+    tl_live_counts counts = live_counts(runtime);
+    cr_assert(counts.contexts == 1 && counts.tensors == 2 && counts.objects == 0);
+    cr_assert_geq(counts.bytes, before + 40000);
+    assert_ok(tl_linear_create(ctx, x, NULL, NULL, &layer));
+    cr_assert_eq(live_counts(runtime).objects, 1);
+    tl_linear_destroy(layer);
+    drop_kept();
+    cr_assert_eq(live_counts(runtime).bytes, before);
+    cr_assert_eq(tl_runtime_live_counts(runtime, &(tl_live_counts){0}), TL_ERR_ARGUMENT);
+}
+
+static void *start_and_stop(void *failures) {
+    for (int round = 0; round < 1000; round++) {
+        tl_runtime *owner = NULL;
+        tl_context *context = NULL;
+        tl_tensor *x = NULL;
+        bool worked = tl_runtime_create(NULL, NULL, &owner) == TL_OK &&
+                      tl_context_create(owner, NULL, NULL, &context) == TL_OK &&
+                      tl_tensor_zeros(context, TL_F32, SHAPE(2, 2), &x) == TL_OK &&
+                      tl_fill(context, 3, x) == TL_OK && tl_matmul(context, x, x, &x) == TL_OK &&
+                      element(x, 3) == 18;
+        *(int *)failures += !worked;
+        tl_runtime_destroy(owner);
+        tl_context_destroy(context);
+        tl_tensor_destroy(x);
+    }
+    return NULL;
+}
+
+TEST(runtime, sixteen_threads_start_and_stop_their_own_at_once) {
+    pthread_t threads[16];
+    int failures[16] = {0};
+    for (size_t i = 0; i < COUNT_OF(threads); i++) {
+        cr_assert_eq(pthread_create(&threads[i], NULL, start_and_stop, &failures[i]), 0);
+    }
+    for (size_t i = 0; i < COUNT_OF(threads); i++) {
+        pthread_join(threads[i], NULL);
+        cr_assert_eq(failures[i], 0);
+    }
+}

@@ -1,0 +1,189 @@
+/* Attention and rotary embedding, against their definitions in f64. */
+#include "support/support.h"
+
+#include <math.h>
+
+typedef struct problem {
+    const tl_tensor *query, *key, *value, *mask;
+    tl_attention_options options;
+} problem;
+
+static tl_status attend(tl_context *context, const void *user, tl_tensor **result) {
+    const problem *p = user;
+    return tl_attention(context, p->query, p->key, p->value, p->mask, &p->options, result);
+}
+
+/* For tensors of rank 4. A mask is `[L, S]` or `[1, S]`. */
+static tl_tensor *reference(const problem *p) {
+    const int64_t *q = tl_tensor_shape(p->query);
+    const int64_t *v = tl_tensor_shape(p->value);
+    const double *queries = values_of(p->query), *keys = values_of(p->key),
+                 *values = values_of(p->value);
+    double scale =
+        p->options.flags & TL_ATTENTION_SCALED ? p->options.scale : 1 / sqrt((double)q[3]);
+    tl_tensor *y = zeros(TL_F64, SHAPE(q[0], q[1], q[2], v[3]));
+    for (int64_t row = 0; row < q[0] * q[1] * q[2]; row++) {
+        double *sums = element_address(y, row * v[3]);
+        int64_t first_key = row / q[2] / (q[1] / v[1]) * v[2];
+        double total = 0;
+        for (int64_t j = 0;
+             j < v[2] && (j <= row % q[2] || !(p->options.flags & TL_ATTENTION_CAUSAL)); j++) {
+            double score = 0;
+            for (int64_t e = 0; e < q[3]; e++) {
+                score += queries[row * q[3] + e] * keys[(first_key + j) * q[3] + e];
+            }
+            double weight = exp(score * scale);
+            if (p->mask != NULL) {
+                double mask = element(p->mask, (row % q[2] * v[2] + j) % tl_tensor_count(p->mask));
+                weight *= tl_tensor_dtype(p->mask) == TL_BOOL ? mask : exp(mask);
+            }
+            total += weight;
+            for (int64_t e = 0; e < v[3]; e++) {
+                sums[e] += weight * values[(first_key + j) * v[3] + e];
+            }
+        }
+        for (int64_t e = 0; e < v[3] && total != 0; e++) {
+            sums[e] /= total;
+        }
+    }
+    return y;
+}
+
+TEST(attention, matches_its_definition_around_every_block_edge) {
+    static const int64_t queries[] = {1, 2, 4, 5, 13, 67, 133, 270};
+    static const int64_t keys[] = {0, 1, 7, 8, 17, 255, 256, 257, 530};
+    uint64_t seed = 1;
+    for (uint64_t i = 0; i < COUNT_OF(queries) * COUNT_OF(keys); i++) {
+        tl_dtype dtype = pick(&seed, 3) == 0 ? TL_F64 : TL_F32;
+        int64_t length = queries[i % COUNT_OF(queries)];
+        int64_t count = keys[i / COUNT_OF(queries)];
+        int64_t batch = length > 100 ? 1 : 1 + (int64_t)pick(&seed, 2);
+        int64_t groups = length > 100 ? 1 : 1 + (int64_t)pick(&seed, 2);
+        int64_t size = 1 + (int64_t)pick(&seed, 34);
+        problem p = {
+            random_tensor(dtype, SHAPE(batch, groups * (1 + (int64_t)pick(&seed, 2)), length, size),
+                          i),
+            random_tensor(dtype, SHAPE(batch, groups, count, size), i + 1),
+            random_tensor(dtype, SHAPE(batch, groups, count, 1 + (int64_t)pick(&seed, 34)), i + 2),
+            NULL,
+            {.size = sizeof p.options, .flags = pick(&seed, 4)}};
+        p.options.scale = p.options.flags & TL_ATTENTION_SCALED ? -0.5 : 0;
+        if (pick(&seed, 3) != 0) {
+            p.mask = scrambled(random_tensor(pick(&seed, 2) ? TL_BOOL : dtype,
+                                             SHAPE(pick(&seed, 2) ? length : 1, count), i),
+                               i);
+        }
+        if (pick(&seed, 3) == 0) {
+            p = (problem){scrambled(p.query, i), scrambled(p.key, i + 1), scrambled(p.value, i + 2),
+                          p.mask, p.options};
+        }
+        assert_everywhere(attend, &p, reference(&p), 0, dtype == TL_F32 ? 0x1p-20 : 0x1p-48);
+        drop_kept();
+    }
+}
+
+TEST(attention, a_query_that_sees_no_key_gives_zeros_and_nan_is_kept) {
+    tl_tensor *value = tensor_of(TL_F32, SHAPE(2, 1), VALUES(2, 4));
+    problem p = {tensor_of(TL_F32, SHAPE(3, 1), VALUES(1000, 0, NAN)),
+                 value,
+                 value,
+                 tensor_of(TL_F32, SHAPE(3, 2), VALUES(0, 0, -INFINITY, -INFINITY, 0, 0)),
+                 {.size = sizeof p.options}};
+    assert_everywhere(attend, &p, tensor_of(TL_F32, SHAPE(3, 1), VALUES(4, 0, NAN)), 0, 0);
+}
+
+TEST(attention, takes_memory_linear_in_the_length) {
+    tl_tensor *x = random_tensor(TL_F32, SHAPE(4096, 4), 1);
+    RESULT(tl_attention, x, x, x, NULL, NULL);
+    cr_assert_lt(live_counts(runtime).peak_bytes, 1 << 20, "all the scores would take 64 MiB");
+}
+
+TEST(attention, decoding_with_a_cache_equals_the_whole_sequence) {
+    static const int64_t cuts[] = {0, 7, 8, 9, 12};
+    for (tl_dtype dtype = TL_F32; dtype <= TL_F16; dtype++) {
+        problem p = {random_tensor(dtype, SHAPE(2, 4, 12, 8), 1),
+                     random_tensor(dtype, SHAPE(2, 2, 12, 8), 2),
+                     random_tensor(dtype, SHAPE(2, 2, 12, 5), 3),
+                     NULL,
+                     {.size = sizeof p.options, .flags = TL_ATTENTION_CAUSAL}};
+        tl_tensor *keys = scrambled(zeros(dtype, SHAPE(2, 2, 12, 8)), dtype);
+        tl_tensor *values = zeros(dtype, SHAPE(2, 2, 12, 5));
+        tl_tensor *y = zeros(dtype, SHAPE(2, 4, 12, 5));
+        tl_tensor *part[4];
+        for (size_t i = 0; i + 1 < COUNT_OF(cuts); i++) {
+            for (size_t j = 0; j < 4; j++) {
+                part[j] =
+                    RESULT(tl_tensor_slice, ((const tl_tensor *[]){p.query, p.key, p.value, y})[j],
+                           2, cuts[i], cuts[i + 1], 1);
+            }
+            assert_ok(tl_attention_cached(ctx, part[0], part[1], part[2], keys, values, cuts[i],
+                                          NULL, &p.options, &part[3]));
+        }
+        assert_close(y, reference(&p), 0, dtype == TL_F16 ? 0x1p-11 : 0x1p-20);
+        assert_status(tl_attention_cached(ctx, part[0], part[1], part[2], keys, values, 10, NULL,
+                                          NULL, slot()),
+                      TL_ERR_LIMIT, "key_cache holds 12 positions, too few for 3 more after 10");
+        assert_status(
+            tl_attention_cached(ctx, part[0], part[1], part[2], keys, values, 0, NULL, NULL, &y),
+            TL_ERR_SHAPE, "result");
+        assert_same_bits(keys, p.key);
+        assert_same_bits(values, p.value);
+    }
+}
+
+TEST(attention, a_new_result_keeps_the_axis_order_of_the_query) {
+    tl_tensor *x = RESULT(tl_tensor_transpose, random_tensor(TL_F32, SHAPE(1, 5, 2, 4), 1), 1, 2);
+    cr_assert(tl_tensor_is_contiguous(
+        RESULT(tl_tensor_transpose, RESULT(tl_attention, x, x, x, NULL, NULL), 1, 2)));
+}
+
+TEST(attention, names_what_is_wrong) {
+    tl_tensor *x = zeros(TL_F32, SHAPE(4, 2, 8));
+    tl_tensor *three = zeros(TL_F32, SHAPE(3, 2, 8));
+    assert_status(tl_attention(ctx, x, three, three, NULL, NULL, slot()), TL_ERR_SHAPE,
+                  "4 query heads do not split among the 3");
+    assert_status(tl_attention(ctx, x, zeros(TL_F32, SHAPE(2, 7)), x, NULL, NULL, slot()),
+                  TL_ERR_SHAPE, "feature sizes");
+    assert_status(tl_attention(ctx, x, x, zeros(TL_F32, SHAPE(3, 8)), NULL, NULL, slot()),
+                  TL_ERR_SHAPE, "different lengths");
+    assert_status(tl_attention(ctx, x, x, x, zeros(TL_I64, SHAPE(2)), NULL, slot()), TL_ERR_DTYPE,
+                  "expected f32 or bool");
+    assert_status(tl_attention(ctx, x, x, x, zeros(TL_BOOL, SHAPE(3)), NULL, slot()), TL_ERR_SHAPE,
+                  "does not broadcast to [4, 2, 2]");
+}
+
+typedef struct turn {
+    const tl_tensor *x;
+    int64_t count;
+    tl_rotary_pairs pairs;
+} turn;
+
+static tl_status rotate(tl_context *context, const void *user, tl_tensor **result) {
+    const turn *t = user;
+    tl_tensor **cosines = slot();
+    tl_tensor **sines = slot();
+    assert_ok(tl_rotary_tables(context, TL_F32, tl_tensor_shape(t->x)[1], t->count, 10000, cosines,
+                               sines));
+    return tl_rotary(context, t->x, *cosines, *sines, t->pairs, result);
+}
+
+TEST(rotary, turns_each_pair_by_its_angle_and_copies_the_rest) {
+    for (int64_t i = 0; i < 40; i++) {
+        turn t = {random_tensor(TL_F32, SHAPE(2, 9, 38), (uint64_t)i), i / 2,
+                  (tl_rotary_pairs)(i % 2)};
+        tl_tensor *expected = tensor_of(TL_F64, SHAPE(2, 9, 38), values_of(t.x), 2 * 9 * 38);
+        for (int64_t row = 0; row < 2 * 9; row++) {
+            for (int64_t pair = 0; pair < t.count; pair++) {
+                double angle = (double)(row % 9) / pow(10000, (double)pair / (double)t.count);
+                int64_t first = row * 38 + (t.pairs == TL_ROTARY_HALVES ? pair : 2 * pair);
+                int64_t second = first + (t.pairs == TL_ROTARY_HALVES ? t.count : 1);
+                set_element(expected, first,
+                            element(t.x, first) * cos(angle) - element(t.x, second) * sin(angle));
+                set_element(expected, second,
+                            element(t.x, second) * cos(angle) + element(t.x, first) * sin(angle));
+            }
+        }
+        assert_everywhere(rotate, &t, expected, 0, 0x1p-22);
+        drop_kept();
+    }
+}

@@ -1,0 +1,182 @@
+/* The prepared linear layer, and through it the packed form that all layers share. */
+#include "support/activation.h"
+#include "support/support.h"
+
+typedef struct problem {
+    const tl_tensor *weight, *bias, *x, *residual;
+    tl_linear_options options;
+} problem;
+
+static tl_status forward(tl_context *context, const void *user, tl_tensor **result) {
+    const problem *p = user;
+    tl_linear *layer;
+    tl_status status = tl_linear_create(context, p->weight, p->bias, &p->options, &layer);
+    status =
+        status != TL_OK ? status : tl_linear_forward(context, layer, p->x, p->residual, result);
+    tl_linear_destroy(layer);
+    return status;
+}
+
+static tl_tensor *reference(const problem *p, int64_t m, int64_t n, int64_t k) {
+    const double *x = values_of(p->x);
+    const double *weight = values_of(p->weight);
+    tl_tensor *y = zeros(TL_F64, SHAPE(m, n));
+    for (int64_t i = 0; i < m * n; i++) {
+        double sum = p->bias != NULL ? element(p->bias, i % n) : 0;
+        for (int64_t term = 0; term < k; term++) {
+            sum += x[i / n * k + term] * weight[i % n * k + term];
+        }
+        sum += p->residual != NULL ? element(p->residual, i % tl_tensor_count(p->residual)) : 0;
+        set_element(y, i, activated(p->options.activation, sum));
+    }
+    return y;
+}
+
+TEST(linear, matches_plain_loops_with_every_epilogue) {
+    static const int64_t rows[] = {1, 2, 3, 4, 6, 7, 13, 150};
+    static const int64_t outputs[] = {1, 7, 8, 15, 16, 17, 33, 64, 65, 97, 270};
+    static const int64_t inputs[] = {0, 1, 9, 64, 257, 600};
+    uint64_t seed = 1;
+    for (size_t i = 0; i < COUNT_OF(rows) * COUNT_OF(outputs) * 2; i++) {
+        int64_t m = rows[i % COUNT_OF(rows)];
+        int64_t n = outputs[i / COUNT_OF(rows) % COUNT_OF(outputs)];
+        int64_t k = inputs[pick(&seed, COUNT_OF(inputs))];
+        tl_dtype dtype = pick(&seed, 3) == 0 ? TL_F64 : TL_F32;
+        problem p = {
+            random_tensor(dtype, SHAPE(n, k), i),
+            pick(&seed, 2) ? random_tensor(dtype, SHAPE(n), i + 1) : NULL,
+            random_tensor(dtype, SHAPE(m, k), i + 2),
+            NULL,
+            {.size = sizeof p.options, .activation = (tl_activation)pick(&seed, ACTIVATION_COUNT)}};
+        if (pick(&seed, 2)) {
+            p.residual = random_tensor(dtype, SHAPE(pick(&seed, 2) ? m : 1, n), i + 3);
+        }
+        if (pick(&seed, 3) == 0) {
+            p.weight = scrambled(p.weight, i);
+            p.x = scrambled(p.x, i + 1);
+            p.residual = p.residual != NULL ? scrambled(p.residual, i + 2) : NULL;
+        }
+        double epsilon = dtype == TL_F32 ? 0x1p-23 : 0x1p-52;
+        assert_everywhere(forward, &p, reference(&p, m, n, k), 4 * epsilon,
+                          epsilon * (4 + (double)k / 4));
+        drop_kept();
+    }
+}
+
+TEST(linear, a_row_has_the_same_bits_in_any_batch) {
+    problem p = {random_tensor(TL_F32, SHAPE(147, 700), 1), random_tensor(TL_F32, SHAPE(147), 2),
+                 .options.size = sizeof p.options};
+    tl_tensor *x = random_tensor(TL_F32, SHAPE(200, 700), 3);
+    p.x = x;
+    tl_tensor *all = RESULT(forward, &p);
+    for (int64_t rows = 1; rows <= 14; rows++) {
+        p.x = RESULT(tl_tensor_slice, x, 0, 5, 5 + rows, 1);
+        assert_same_bits(RESULT(forward, &p), RESULT(tl_tensor_slice, all, 0, 5, 5 + rows, 1));
+    }
+}
+
+TEST(linear, a_relu_keeps_nan_in_every_lane) {
+    for (int64_t lane = 0; lane < 19; lane++) {
+        tl_tensor *bias = zeros(TL_F32, SHAPE(19));
+        set_element(bias, lane, NAN);
+        problem p = {zeros(TL_F32, SHAPE(19, 1)),
+                     bias,
+                     zeros(TL_F32, SHAPE(1)),
+                     NULL,
+                     {.size = sizeof p.options,
+                      .activation = lane % 2 ? TL_ACTIVATION_RELU : TL_ACTIVATION_RELU6}};
+        assert_everywhere(forward, &p, bias, 0, 0);
+    }
+}
+
+TEST(linear, takes_halves_and_adds_into_its_residual) {
+    tl_tensor *x = tensor_of(TL_F16, SHAPE(2, 1, 2), VALUES(1, 2, 3, 4));
+    problem p = {tensor_of(TL_BF16, SHAPE(2, 2), VALUES(1, 1, 1, -1)), NULL, x, x,
+                 .options.size = sizeof p.options};
+    assert_ok(forward(ctx, &p, &x));
+    assert_values(x, SHAPE(2, 1, 2), VALUES(4, 1, 10, 3));
+}
+
+TEST(linear, names_what_is_wrong) {
+    problem p = {zeros(TL_F32, SHAPE(2, 3)), NULL, zeros(TL_F32, SHAPE(4)),
+                 .options.size = sizeof p.options};
+    assert_status(forward(ctx, &p, slot()), TL_ERR_SHAPE,
+                  "x has shape [4], and the layer takes 3 inputs");
+    p.x = zeros(TL_F64, SHAPE(3));
+    assert_status(forward(ctx, &p, slot()), TL_ERR_DTYPE, "x is f64");
+    p.options.activation = 99;
+    assert_status(forward(ctx, &p, slot()), TL_ERR_ARGUMENT, "unknown activation: 99");
+    p.bias = zeros(TL_F32, SHAPE(3));
+    assert_status(forward(ctx, &p, slot()), TL_ERR_SHAPE, "bias has shape [3], expected [2]");
+}
+
+static tl_tensor *packed_doubler(tl_context *context) {
+    tl_linear *layer;
+    tl_tensor **packed = slot();
+    assert_ok(
+        tl_linear_create(context, tensor_of(TL_F32, SHAPE(1, 1), VALUES(2)), NULL, NULL, &layer));
+    assert_ok(tl_linear_packed(context, layer, packed));
+    tl_linear_destroy(layer);
+    return *packed;
+}
+
+static void assert_doubles(tl_linear *layer) {
+    assert_values(RESULT(tl_linear_forward, layer, tensor_of(TL_F32, SHAPE(1), VALUES(21)), NULL),
+                  SHAPE(1), VALUES(42));
+    tl_linear_destroy(layer);
+}
+
+TEST(packed, reopens_frozen_weights_in_place_and_copies_others) {
+    tl_tensor *packed = packed_doubler(ctx);
+    tl_linear *layer;
+    cr_assert(tl_tensor_is_read_only(packed));
+    assert_ok(tl_linear_from_packed(ctx, packed, &layer));
+    cr_assert_eq(tl_tensor_data(RESULT(tl_linear_packed, layer)), tl_tensor_data(packed));
+    assert_doubles(layer);
+
+    tl_tensor *writable = scrambled(packed, 1);
+    assert_ok(tl_linear_from_packed(ctx, RESULT(tl_tensor_read_only, writable), &layer));
+    assert_ok(tl_fill(ctx, 0, writable));
+    assert_doubles(layer);
+}
+
+TEST(packed, refuses_another_release_instruction_set_or_kind) {
+    enum { RELEASE = 8, INSTRUCTION_SET = 40, INPUTS = 64, DTYPE = 80 };
+    static const struct {
+        int64_t offset;
+        tl_status status;
+        const char *text;
+    } changes[] = {{0, TL_ERR_FORMAT, "not a packed layer"},
+                   {RELEASE, TL_ERR_VERSION, "packed by release 64."},
+                   {INSTRUCTION_SET, TL_ERR_VERSION, "instruction set"},
+                   {INPUTS, TL_ERR_FORMAT, "its settings need"},
+                   {DTYPE, TL_ERR_FORMAT, "damaged"}};
+    tl_tensor *packed = packed_doubler(ctx);
+    tl_linear *layer;
+    for (size_t i = 0; i < COUNT_OF(changes); i++) {
+        tl_tensor *changed = RESULT(tl_contiguous, packed);
+        set_element(changed, changes[i].offset, 64);
+        assert_status(tl_linear_from_packed(ctx, changed, &layer), changes[i].status,
+                      changes[i].text);
+        cr_assert_null(layer);
+    }
+    tl_conv *conv;
+    assert_status(tl_conv_from_packed(ctx, packed, &conv), TL_ERR_FORMAT,
+                  "a packed linear layer, expected convolution");
+    assert_status(tl_linear_from_packed(ctx, zeros(TL_F32, SHAPE(300)), &layer), TL_ERR_FORMAT,
+                  "f32 [300]");
+}
+
+TEST(packed, a_layer_keeps_its_own_kernels_in_another_runtime) {
+    tl_runtime *portable;
+    tl_context *other;
+    tl_linear *layer;
+    assert_ok(tl_runtime_create(
+        &(tl_runtime_options){.size = sizeof(tl_runtime_options), .max_isa = TL_ISA_PORTABLE}, NULL,
+        &portable));
+    assert_ok(tl_context_create(portable, NULL, NULL, &other));
+    assert_ok(tl_linear_from_packed(other, packed_doubler(other), &layer));
+    tl_context_destroy(other);
+    tl_runtime_destroy(portable);
+    assert_doubles(layer);
+}

@@ -1,0 +1,153 @@
+/* matmul and gemm, against plain loops in f64. */
+#include "support/support.h"
+
+#include <math.h>
+
+typedef struct pair {
+    const tl_tensor *a, *b;
+} pair;
+
+static tl_status multiply(tl_context *context, const void *user, tl_tensor **result) {
+    const pair *operands = user;
+    return tl_matmul(context, operands->a, operands->b, result);
+}
+
+/* Each operand has `batch` matrices or one. */
+static tl_tensor *reference(pair in, int64_t batch, int64_t m, int64_t n, int64_t k) {
+    const double *a = values_of(in.a);
+    const double *b = values_of(in.b);
+    int64_t a_step = tl_tensor_count(in.a) == m * k ? 0 : m * k;
+    int64_t b_step = tl_tensor_count(in.b) == k * n ? 0 : k * n;
+    tl_tensor *c = zeros(TL_F64, SHAPE(batch, m, n));
+    double *sums = tl_tensor_data_mut(c);
+    for (int64_t row = 0; row < batch * m; row++) {
+        for (int64_t term = 0; term < k; term++) {
+            for (int64_t j = 0; j < n; j++) {
+                sums[row * n + j] +=
+                    a[row / m * a_step + row % m * k + term] * b[row / m * b_step + term * n + j];
+            }
+        }
+    }
+    return c;
+}
+
+static tl_tensor *stored_transposed(const tl_tensor *x) {
+    tl_tensor *copy = RESULT(tl_contiguous, RESULT(tl_tensor_transpose, x, -1, -2));
+    return RESULT(tl_tensor_transpose, copy, -1, -2);
+}
+
+static void check_product(tl_dtype dtype, int64_t m, int64_t n, int64_t k, uint64_t *seed) {
+    int64_t batch = m * n * k < 20000 ? 1 + (int64_t)pick(seed, 3) : 1;
+    pair in = {random_tensor(dtype, SHAPE(batch, m, k), pick(seed, 1000)),
+               random_tensor(dtype, SHAPE(pick(seed, 2) ? batch : 1, k, n), pick(seed, 1000))};
+    tl_tensor *expected = reference(in, batch, m, n, k);
+    const tl_tensor **operands[] = {&in.a, &in.b};
+    for (size_t i = 0; i < 2; i++) {
+        uint64_t form = pick(seed, 4);
+        *operands[i] = form == 0   ? stored_transposed(*operands[i])
+                       : form == 1 ? scrambled(*operands[i], *seed)
+                                   : *operands[i];
+    }
+    /* The usual probabilistic bound: sqrt(k) roundings of the sum of the terms' sizes. */
+    double rounding = dtype == TL_F32 ? 0x1p-24 : dtype == TL_F64 ? 0x1p-53 : 0;
+    assert_everywhere(multiply, &in, expected, 0, rounding * sqrt((double)k) * (2 + (double)k / 4));
+
+    /* On a grid of 1/64 no sum is rounded at all. */
+    for (size_t i = 0; i < 2; i++) {
+        for (int64_t j = 0; j < tl_tensor_count(*operands[i]); j++) {
+            set_element((tl_tensor *)*operands[i], j, round(element(*operands[i], j) * 64) / 64);
+        }
+    }
+    assert_everywhere(multiply, &in, reference(in, batch, m, n, k), 0, 0);
+    drop_kept();
+}
+
+TEST(matmul, matches_plain_loops_around_every_tile_edge) {
+    static const int64_t rows[] = {1, 2, 3, 4, 5, 6, 7, 11, 12, 13, 19};
+    static const int64_t columns[] = {1, 3, 4, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 83};
+    static const int64_t terms[] = {0, 1, 2, 7, 8, 9, 16, 33, 255, 256, 257, 515};
+    static const tl_dtype dtypes[] = {TL_F32, TL_F32, TL_F64, TL_I32, TL_I64};
+    uint64_t seed = 1;
+    for (size_t i = 0; i < COUNT_OF(rows) * COUNT_OF(columns) * 3; i++) {
+        check_product(dtypes[pick(&seed, COUNT_OF(dtypes))], rows[i % COUNT_OF(rows)],
+                      columns[i / COUNT_OF(rows) % COUNT_OF(columns)],
+                      terms[pick(&seed, COUNT_OF(terms))], &seed);
+    }
+}
+
+TEST(matmul, matches_plain_loops_on_products_large_enough_for_blis) {
+    static const int64_t sizes[][3] = {{128, 128, 129},  {149, 131, 257}, {290, 145, 130},
+                                       {131, 1030, 128}, {2, 700, 300},   {700, 1, 2100}};
+    uint64_t seed = 2;
+    for (size_t i = 0; i < 2 * COUNT_OF(sizes); i++) {
+        check_product(i % 2 ? TL_F64 : TL_F32, sizes[i / 2][0], sizes[i / 2][1], sizes[i / 2][2],
+                      &seed);
+    }
+}
+
+TEST(matmul, drops_the_axes_of_vectors_and_broadcasts_batches) {
+    tl_tensor *vector = tensor_of(TL_F32, SHAPE(2), VALUES(1, 2));
+    tl_tensor *matrices = tensor_of(TL_F32, SHAPE(2, 1, 2, 2), VALUES(1, 2, 3, 4, 5, 6, 7, 8));
+    tl_tensor *columns = tensor_of(TL_F32, SHAPE(3, 2, 1), VALUES(1, 0, 0, 1, 1, 1));
+    assert_values(RESULT(tl_matmul, vector, vector), SCALAR, VALUES(5));
+    assert_values(RESULT(tl_matmul, matrices, vector), SHAPE(2, 1, 2), VALUES(5, 11, 17, 23));
+    assert_values(RESULT(tl_matmul, vector, matrices), SHAPE(2, 1, 2), VALUES(7, 10, 19, 22));
+    assert_values(RESULT(tl_matmul, matrices, columns), SHAPE(2, 3, 2, 1),
+                  VALUES(1, 3, 2, 4, 3, 7, 5, 7, 6, 8, 11, 15));
+}
+
+TEST(matmul, integers_wrap_and_halves_sum_in_f32) {
+    tl_tensor *bytes = tensor_of(TL_I8, SHAPE(2), VALUES(100, 3));
+    assert_values(RESULT(tl_matmul, bytes, bytes), SCALAR, VALUES(10009 % 256));
+    tl_tensor *ones =
+        RESULT(tl_tensor_broadcast, tensor_of(TL_BF16, SCALAR, VALUES(1)), SHAPE(4096));
+    assert_values(RESULT(tl_matmul, ones, ones), SCALAR, VALUES(4096));
+}
+
+TEST(matmul, a_long_sum_does_not_stall) {
+    tl_tensor *ones =
+        RESULT(tl_tensor_broadcast, tensor_of(TL_F32, SCALAR, VALUES(1)), SHAPE(1 << 25));
+    assert_values(RESULT(tl_matmul, ones, ones), SCALAR, VALUES(1 << 25));
+}
+
+TEST(matmul, writes_into_an_operand_or_a_strided_view) {
+    tl_tensor *a = random_tensor(TL_F32, SHAPE(20, 20), 1);
+    tl_tensor *expected = RESULT(tl_matmul, a, a);
+    tl_tensor *strided = scrambled(a, 3);
+    assert_ok(tl_matmul(ctx, a, a, &strided));
+    assert_same_bits(strided, expected);
+    assert_ok(tl_matmul(ctx, a, a, &a));
+    assert_same_bits(a, expected);
+}
+
+TEST(matmul, names_what_is_wrong) {
+    tl_tensor *a = zeros(TL_F32, SHAPE(2, 3));
+    assert_status(tl_matmul(ctx, a, zeros(TL_F32, SHAPE(4, 2)), slot()), TL_ERR_SHAPE,
+                  "matmul: inner sizes differ: [2, 3] x [4, 2]");
+    assert_status(
+        tl_matmul(ctx, zeros(TL_F32, SHAPE(2, 1, 1)), zeros(TL_F32, SHAPE(3, 1, 1)), slot()),
+        TL_ERR_SHAPE, "do not broadcast");
+    assert_status(tl_matmul(ctx, a, zeros(TL_F64, SHAPE(3)), slot()), TL_ERR_DTYPE,
+                  "b is f64, expected f32");
+    assert_status(tl_matmul(ctx, zeros(TL_BOOL, SHAPE(3)), a, slot()), TL_ERR_DTYPE, "a is bool");
+    assert_status(tl_matmul(ctx, a, zeros(TL_F32, SCALAR), slot()), TL_ERR_SHAPE,
+                  "rank at least 1");
+    assert_status(tl_matmul(ctx, a, NULL, slot()), TL_ERR_ARGUMENT, "b is NULL");
+}
+
+TEST(gemm, scales_and_adds_in_place) {
+    tl_tensor *a = tensor_of(TL_F32, SHAPE(2, 2), VALUES(1, 2, 3, 4));
+    tl_tensor *row = tensor_of(TL_F32, SHAPE(2), VALUES(10, 20));
+    assert_values(RESULT(tl_gemm, 2, a, a, -1, row), SHAPE(2, 2), VALUES(4, 0, 20, 24));
+    tl_tensor *c = tensor_of(TL_F32, SHAPE(2, 2), VALUES(2, 4, 6, 8));
+    assert_ok(tl_gemm(ctx, 1, a, a, 0.5, c, &c));
+    assert_values(c, SHAPE(2, 2), VALUES(8, 12, 18, 26));
+}
+
+TEST(gemm, ignores_c_when_beta_is_zero) {
+    tl_tensor *a = tensor_of(TL_F64, SHAPE(1, 1), VALUES(3));
+    assert_values(RESULT(tl_gemm, 2, a, a, 0, tensor_of(TL_F64, SCALAR, VALUES(NAN))), SHAPE(1, 1),
+                  VALUES(18));
+    assert_values(RESULT(tl_gemm, 2, a, a, 0, NULL), SHAPE(1, 1), VALUES(18));
+    assert_status(tl_gemm(ctx, 1, a, a, 1, NULL, slot()), TL_ERR_ARGUMENT, "c is NULL");
+}

@@ -1,0 +1,245 @@
+/* The LSTM and the GRU, against their equations in f64. */
+#include "support/support.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { MOST_PASSES = 6, MOST_HIDDEN = 70, OUTPUT = 0, HIDDEN = 1, CELL = 2 };
+
+typedef struct problem {
+    tl_rnn_cell cell;
+    int64_t layers, directions, steps, batch, inputs, hidden;
+    bool batch_first;
+    const tl_tensor *weights[4 * MOST_PASSES];
+    const tl_tensor *x, *lengths, *first[3];
+    size_t wanted; /* which of the three results */
+} problem;
+
+static tl_status prepare(tl_context *context, const problem *p, tl_rnn **layer) {
+    tl_rnn_options options = {sizeof options, (p->directions == 2 ? TL_RNN_BIDIRECTIONAL : 0) |
+                                                  (p->batch_first ? TL_RNN_BATCH_FIRST : 0)};
+    return tl_rnn_create(context, p->cell, p->weights, (size_t)(4 * p->layers * p->directions),
+                         &options, layer);
+}
+
+static tl_status forward(tl_context *context, const void *user, tl_tensor **result) {
+    const problem *p = user;
+    tl_rnn *layer;
+    tl_tensor **results[] = {slot(), NULL, NULL};
+    results[p->wanted] = result;
+    tl_status status = prepare(context, p, &layer);
+    if (status == TL_OK) {
+        status = tl_rnn_forward(context, layer, p->x, p->lengths, p->first[HIDDEN], p->first[CELL],
+                                results[OUTPUT], results[HIDDEN], results[CELL]);
+    }
+    tl_rnn_destroy(layer);
+    return status;
+}
+
+static void make_weights(problem *p, bool biases) {
+    int64_t rows = (p->cell == TL_CELL_LSTM ? 4 : 3) * p->hidden;
+    for (int64_t i = 0; i < 4 * p->layers * p->directions; i++) {
+        int64_t terms = i % 4 == 1              ? p->hidden
+                        : i / 4 < p->directions ? p->inputs
+                                                : p->directions * p->hidden;
+        tl_tensor *weight =
+            random_tensor(TL_F32, (int64_t[]){rows, terms}, i % 4 < 2 ? 2 : 1, (uint64_t)i);
+        for (int64_t j = 0; j < tl_tensor_count(weight); j++) {
+            set_element(weight, j, element(weight, j) / sqrt((double)p->hidden));
+        }
+        p->weights[i] = i % 4 < 2 || biases ? scrambled(weight, (uint64_t)i) : NULL;
+    }
+}
+
+static double sigmoid(double x) {
+    return 1 / (1 + exp(-x));
+}
+
+static void step(const problem *p, double *const weights[4], const double *x, int64_t inputs,
+                 double *hidden, double *cell) {
+    int64_t size = p->hidden;
+    double sums[2][4 * MOST_HIDDEN] = {{0}};
+    for (int64_t i = 0; i < (p->cell == TL_CELL_LSTM ? 4 : 3) * size; i++) {
+        for (size_t side = 0; side < 2; side++) {
+            int64_t terms = side == 0 ? inputs : size;
+            sums[side][i] = weights[2 + side] != NULL ? weights[2 + side][i] : 0;
+            for (int64_t j = 0; j < terms; j++) {
+                sums[side][i] += weights[side][i * terms + j] * (side == 0 ? x : hidden)[j];
+            }
+        }
+    }
+    for (int64_t i = 0; i < size; i++) {
+        double first = sigmoid(sums[0][i] + sums[1][i]);
+        double second = sigmoid(sums[0][size + i] + sums[1][size + i]);
+        if (p->cell == TL_CELL_LSTM) {
+            cell[i] =
+                second * cell[i] + first * tanh(sums[0][2 * size + i] + sums[1][2 * size + i]);
+            hidden[i] = sigmoid(sums[0][3 * size + i] + sums[1][3 * size + i]) * tanh(cell[i]);
+        } else {
+            hidden[i] = (1 - second) * tanh(sums[0][2 * size + i] + first * sums[1][2 * size + i]) +
+                        second * hidden[i];
+        }
+    }
+}
+
+static tl_tensor *reference(const problem *p) {
+    tl_tensor *results[3] = {0};
+    for (size_t i = HIDDEN; i <= CELL; i++) {
+        results[i] = zeros(TL_F64, SHAPE(p->layers * p->directions, p->batch, p->hidden));
+        for (int64_t j = 0; p->first[i] != NULL && j < tl_tensor_count(results[i]); j++) {
+            set_element(results[i], j, element(p->first[i], j));
+        }
+    }
+    const double *x = values_of(p->x);
+    int64_t inputs = p->inputs;
+    int64_t outputs = p->directions * p->hidden;
+    for (int64_t layer = 0; layer < p->layers; layer++) {
+        results[OUTPUT] =
+            zeros(TL_F64, SHAPE(tl_tensor_shape(p->x)[0], tl_tensor_shape(p->x)[1], outputs));
+        double *y = tl_tensor_data_mut(results[OUTPUT]);
+        for (int64_t i = 0; i < p->directions * p->batch; i++) {
+            int64_t backwards = i / p->batch;
+            int64_t sequence = i % p->batch;
+            int64_t pass = layer * p->directions + backwards;
+            double *weights[4];
+            for (int64_t j = 0; j < 4; j++) {
+                weights[j] =
+                    p->weights[4 * pass + j] != NULL ? values_of(p->weights[4 * pass + j]) : NULL;
+            }
+            double *hidden =
+                element_address(results[HIDDEN], (pass * p->batch + sequence) * p->hidden);
+            double *cell = element_address(results[CELL], (pass * p->batch + sequence) * p->hidden);
+            int64_t length = p->lengths != NULL ? (int64_t)element(p->lengths, sequence) : p->steps;
+            for (int64_t done = 0; done < length; done++) {
+                int64_t time = backwards ? length - 1 - done : done;
+                int64_t row =
+                    p->batch_first ? sequence * p->steps + time : time * p->batch + sequence;
+                step(p, weights, x + row * inputs, inputs, hidden, cell);
+                memcpy(y + row * outputs + backwards * p->hidden, hidden,
+                       (size_t)p->hidden * sizeof *hidden);
+            }
+        }
+        x = y;
+        inputs = outputs;
+    }
+    return results[p->wanted];
+}
+
+TEST(rnn, matches_its_equations_with_every_option) {
+    static const int64_t hidden[] = {1, 7, 8, 9, 16, 17, 33, MOST_HIDDEN};
+    static const int64_t batches[] = {1, 2, 3, 5, 13, 150};
+    uint64_t seed = 1;
+    for (uint64_t i = 0; i < 96; i++) {
+        problem p = {.cell = pick(&seed, 2) ? TL_CELL_LSTM : TL_CELL_GRU,
+                     .layers = 1 + (int64_t)pick(&seed, 3),
+                     .directions = 1 + (int64_t)pick(&seed, 2),
+                     .batch = batches[i / 8 % COUNT_OF(batches)],
+                     .inputs = 1 + (int64_t)pick(&seed, 20),
+                     .hidden = hidden[i % 8],
+                     .batch_first = pick(&seed, 2)};
+        p.hidden = p.batch > 100 ? 1 + p.hidden % 18 : p.hidden;
+        p.steps = (int64_t)pick(&seed, p.batch == 13 ? 26 : 5);
+        p.wanted = pick(&seed, 2)                             ? OUTPUT
+                   : p.cell == TL_CELL_LSTM && pick(&seed, 2) ? CELL
+                                                              : HIDDEN;
+        make_weights(&p, pick(&seed, 4) != 0);
+        p.x = random_tensor(
+            TL_F32,
+            SHAPE(p.batch_first ? p.batch : p.steps, p.batch_first ? p.steps : p.batch, p.inputs),
+            i);
+        for (size_t state = HIDDEN;
+             state <= (p.cell == TL_CELL_LSTM ? CELL : HIDDEN) && pick(&seed, 3); state++) {
+            p.first[state] = scrambled(
+                random_tensor(TL_F32, SHAPE(p.layers * p.directions, p.batch, p.hidden), seed), i);
+        }
+        if (pick(&seed, 2)) {
+            tl_tensor *lengths = zeros(TL_I32, SHAPE(p.batch));
+            for (int64_t j = 0; j < p.batch; j++) {
+                set_element(lengths, j, (double)pick(&seed, (uint64_t)p.steps + 1));
+            }
+            p.lengths = lengths;
+        }
+        assert_everywhere(forward, &p, reference(&p), 1e-6, 1e-6);
+        drop_kept();
+    }
+}
+
+static problem small_lstm(int64_t directions) {
+    problem p = {TL_CELL_LSTM, .layers = 2, .directions = directions, .inputs = 1, .hidden = 3};
+    make_weights(&p, true);
+    p.x = tensor_of(TL_F32, SHAPE(2, 1), VALUES(1, 2));
+    return p;
+}
+
+TEST(rnn, steps_past_a_length_reach_nothing) {
+    problem exact = small_lstm(2);
+    problem padded = exact;
+    padded.x = tensor_of(TL_F32, SHAPE(3, 1), VALUES(1, 2, NAN));
+    padded.lengths = tensor_of(TL_I64, SHAPE(1), VALUES(2));
+    tl_tensor *output = RESULT(forward, &padded);
+    assert_same_bits(RESULT(tl_tensor_slice, output, 0, 0, 2, 1), RESULT(forward, &exact));
+    assert_values(RESULT(tl_tensor_select, output, 0, 2), SHAPE(6), VALUES(0, 0, 0, 0, 0, 0));
+    for (exact.wanted = HIDDEN; exact.wanted <= CELL; exact.wanted++) {
+        padded.wanted = exact.wanted;
+        assert_same_bits(RESULT(forward, &padded), RESULT(forward, &exact));
+    }
+}
+
+TEST(rnn, streaming_in_place_equals_one_call) {
+    problem p = small_lstm(1);
+    tl_tensor *whole = RESULT(forward, &p);
+    tl_tensor *hidden = zeros(TL_F32, SHAPE(2, 3));
+    tl_tensor *cell = zeros(TL_F32, SHAPE(2, 3));
+    tl_rnn *layer;
+    assert_ok(prepare(ctx, &p, &layer));
+    for (int64_t time = 0; time < 2; time++) {
+        tl_tensor **output = slot();
+        assert_ok(tl_rnn_forward(ctx, layer, RESULT(tl_tensor_slice, p.x, 0, time, time + 1, 1),
+                                 NULL, hidden, cell, output, &hidden, &cell));
+        assert_same_bits(*output, RESULT(tl_tensor_slice, whole, 0, time, time + 1, 1));
+    }
+    tl_rnn_destroy(layer);
+}
+
+TEST(rnn, finds_its_weights_in_a_checkpoint_and_reopens_packed) {
+    static const char *const parts[] = {"weight_ih", "weight_hh", "bias_ih", "bias_hh"};
+    problem p = small_lstm(2);
+    tl_bundle *bundle;
+    tl_rnn *layer;
+    assert_ok(tl_bundle_create(ctx, &bundle));
+    for (int i = 0; i < 16; i++) {
+        char name[64];
+        snprintf(name, sizeof name, "lstm.%s_l%d%s", parts[i % 4], i / 8,
+                 i / 4 % 2 ? "_reverse" : "");
+        if (i == 15) {
+            assert_status(tl_rnn_from_bundle(ctx, TL_CELL_LSTM, bundle, "lstm.", NULL, &layer),
+                          TL_ERR_NOT_FOUND, "\"lstm.bias_hh_l1_reverse\"");
+        }
+        assert_ok(tl_bundle_add(ctx, bundle, name, p.weights[i]));
+    }
+    assert_status(tl_rnn_from_bundle(ctx, TL_CELL_GRU, bundle, "lstm.", NULL, &layer), TL_ERR_SHAPE,
+                  "weight_hh_l0 has shape [12, 3], expected [9, 3]");
+    assert_ok(tl_rnn_from_bundle(ctx, TL_CELL_LSTM, bundle, "lstm.", NULL, &layer));
+    tl_bundle_destroy(bundle);
+    tl_tensor *packed = RESULT(tl_rnn_packed, layer);
+    tl_rnn_destroy(layer);
+    assert_ok(tl_rnn_from_packed(ctx, packed, &layer));
+    tl_tensor **output = slot();
+    assert_ok(tl_rnn_forward(ctx, layer, p.x, NULL, NULL, NULL, output, NULL, NULL));
+    tl_rnn_destroy(layer);
+    assert_same_bits(*output, RESULT(forward, &p));
+}
+
+TEST(rnn, names_what_is_wrong) {
+    problem p = small_lstm(1);
+    p.first[CELL] = zeros(TL_F32, SHAPE(1, 3));
+    assert_status(forward(ctx, &p, slot()), TL_ERR_SHAPE, "cell has shape [1, 3], expected [2, 3]");
+    p.lengths = tensor_of(TL_I64, SHAPE(1), VALUES(3));
+    assert_status(forward(ctx, &p, slot()), TL_ERR_INDEX, "length 3 of sequence 0");
+    p.x = zeros(TL_F32, SHAPE(2, 5));
+    assert_status(forward(ctx, &p, slot()), TL_ERR_SHAPE, "takes 1 inputs");
+    p.weights[4] = p.weights[0];
+    assert_status(forward(ctx, &p, slot()), TL_ERR_SHAPE,
+                  "weight_ih_l1 has shape [12, 1], expected [12, 3]");
+}
