@@ -23,6 +23,7 @@
 #include "tenlane/move.h"
 #include "tenlane/normalize.h"
 #include "tenlane/pooling.h"
+#include "tenlane/profile.h"
 #include "tenlane/queue.h"
 #include "tenlane/random.h"
 #include "tenlane/reduce.h"

@@ -20,9 +20,9 @@ tl_status tl_fill_int(tl_context *ctx, int64_t value, tl_tensor *dst);
 /**
  * Copies `src` to `dst`, broadcasting to its shape and casting to its dtype.
  *
- * Floats round to the nearest, ties to even. A float becomes an integer by dropping its fraction,
- * NaN becomes 0, and i32 and i64 saturate. Every other narrowing to an integer wraps. All but zero
- * is true.
+ * Floats round to the nearest, ties to even, and reach f16 and bf16 through f32. A float becomes an
+ * i32 or i64 by dropping its fraction and saturating, with NaN as 0, and reaches a narrower integer
+ * through i64. Integers wrap. All but zero is true.
  */
 tl_status tl_copy(tl_context *ctx, const tl_tensor *src, tl_tensor *dst);
 

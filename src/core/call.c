@@ -16,6 +16,9 @@ tl_status tl_leave(tl_context *ctx, tl_status status) {
     if (status == TL_OK) {
         ctx->error.os_error = 0;
         ctx->error.message[0] = '\0';
+        if (ctx->profile != NULL) {
+            tl_profile_call(ctx);
+        }
     }
     atomic_store_explicit(&ctx->busy, false, memory_order_release);
     return status;

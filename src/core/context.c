@@ -154,6 +154,7 @@ void tl_context_destroy(tl_context *ctx) {
     }
     tl_heap *heap = ctx->heap;
     tl_pool_stop(ctx);
+    tl_release(ctx->profile);
     tl_count_live(ctx, TL_LIVE_CONTEXTS, -1);
     tl_release(ctx);
     tl_heap_close(heap);

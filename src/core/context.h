@@ -6,6 +6,7 @@
 #include "core/memory.h"
 #include "core/runtime.h"
 #include "os/cpu.h"
+#include "os/futex.h"
 
 /* The body of a public function. `work` is evaluated once the context is entered:
  *     return TL_CALL(ctx, "softmax", softmax(ctx, x, axis, result));
@@ -47,9 +48,12 @@ struct tl_context {
     double task_cycles; /* the least work worth a task; tests lower it to split small jobs */
     struct tl_pool *pool;
     tl_generator generator;
+    struct tl_profile *profile; /* NULL unless the context is being profiled */
 
     /* The call in progress. */
-    const char *operation;
+    const char *operation; /* static text */
+    int64_t started_ns;    /* set only for a profile */
+    double flops;          /* an operation that is made of products notes their size here */
     tl_cleanup *cleanups;
     size_t cleanup_count;
     size_t input_count; /* may pass TL_NOTED_INPUTS; see tl_check_input */
@@ -66,6 +70,10 @@ static inline bool tl_enter(tl_context *ctx, const char *operation) {
         return false;
     }
     ctx->operation = operation;
+    if (ctx->profile != NULL) {
+        ctx->started_ns = tl_os_now_ns();
+        ctx->flops = 0;
+    }
     return true;
 }
 
@@ -75,6 +83,9 @@ static inline tl_status tl_refusal(const tl_context *ctx) {
 
 /* Runs the cleanups, newest first, and returns `status`. Success clears the message. */
 tl_status tl_leave(tl_context *ctx, tl_status status);
+
+/* Adds the call that is ending to the profile. */
+void tl_profile_call(tl_context *ctx);
 
 /* Has `run` called when the call ends. If that cannot be arranged, it calls `run` now with
  * TL_ERR_MEMORY and returns that, so the caller never cleans up itself. */

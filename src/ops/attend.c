@@ -157,6 +157,8 @@ void tl_attend(tl_context *ctx, const tl_attend_job *job) {
     p.blocks = tl_divide_up(p.queries, p.block_rows);
     double cycles = (double)(p.block_rows + 3) * (double)p.keys *
                     (double)(p.query_size + p.value_size + 32) / 16;
-    tl_parallel(ctx, (size_t)tl_shape_count(job->y.shape, rank - 2) * p.blocks, cycles,
-                attend_blocks, &p);
+    size_t heads = (size_t)tl_shape_count(job->y.shape, rank - 2);
+    ctx->flops =
+        2.0 * (double)(heads * p.queries) * (double)p.keys * (double)(p.query_size + p.value_size);
+    tl_parallel(ctx, heads * p.blocks, cycles, attend_blocks, &p);
 }

@@ -328,6 +328,9 @@ static tl_status convolve(tl_context *ctx, const tl_conv *layer, const tl_tensor
                          .epilogue =
                              tl_epilogue_for(layer->base.isa, TL_F32, is->activation, is->slope)};
     pass.epilogue.bias = layer->base.weights;
+    ctx->flops = 2.0 * (double)(is->window.size[0] * is->window.size[1]) / (double)is->groups *
+                 (is->flags & TL_CONV_TRANSPOSED ? (double)tl_count(x) * (double)is->outputs
+                                                 : (double)tl_count(y) * (double)is->inputs);
     tl_conv_stage stage;
     if (!(is->flags & TL_CONV_TRANSPOSED)) {
         TL_TRY(tl_conv_stage_open(ctx, p.method, &p.largest, x, y, residual, false, &stage));

@@ -101,28 +101,10 @@ static tl_status add_operands(tl_context *ctx, tl_map_job *job, const tl_tensor 
     return TL_OK;
 }
 
-/* Planning a walk costs more than a small job does, so row-major operands go straight in. */
-static void run(tl_context *ctx, const tl_map_job *job) {
-    void *operands[TL_MAX_OPERANDS];
-    int64_t count = tl_count(job->operands[0].tensor);
-    bool direct = (double)count * job->element_cycles < ctx->task_cycles;
-    for (size_t i = 0; direct && i < job->operand_count; i++) {
-        const tl_tensor *x = job->operands[i].tensor;
-        direct = x->dtype == job->operands[i].dtype && tl_count(x) == count &&
-                 tl_has_layout(x, TL_LAYOUT_ROW_MAJOR);
-        operands[i] = x->data;
-    }
-    if (direct) {
-        job->kernel((size_t)count, operands, job->parameters, 0);
-    } else {
-        tl_map(ctx, job);
-    }
-}
-
 static tl_status apply(tl_context *ctx, tl_map_job *job, const tl_tensor *const *inputs,
                        size_t count, tl_dtype work, tl_dtype dtype, tl_tensor **result) {
     TL_TRY(add_operands(ctx, job, inputs, count, work, dtype, result));
-    run(ctx, job);
+    tl_map(ctx, job);
     return TL_OK;
 }
 
@@ -184,7 +166,7 @@ static tl_status binary(tl_context *ctx, tl_binary_op op, const tl_tensor *a, co
                    TL_ERR_ARGUMENT, "integer division by zero");
         job.element_cycles = 8;
     }
-    run(ctx, &job);
+    tl_map(ctx, &job);
     return TL_OK;
 }
 

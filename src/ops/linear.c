@@ -123,6 +123,7 @@ static tl_status forward(tl_context *ctx, const tl_linear *layer, const tl_tenso
         product.epilogue.residual = matrix.data;
         product.epilogue.residual_row = matrix.strides[0];
     }
+    ctx->flops = 2.0 * (double)tl_count(y) * (double)is->inputs;
     tl_multiply_packed(ctx, layer->base.isa, is->dtype, &product);
     return TL_OK;
 }

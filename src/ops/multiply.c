@@ -198,6 +198,7 @@ tl_status tl_multiply(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c) {
     a.rank = b.rank = c.rank -= 2;
     tl_iterator_init(&j.batch, (const tl_tensor *[]){&c, &a, &b}, 3, TL_ORDER_LOGICAL);
     size_t copies = (size_t)j.batch.count;
+    ctx->flops = 2.0 * (double)copies * (double)m * (double)n * (double)k;
     tl_block_limits limits = tl_packed_limits(m, j.product->panel);
     if (j.method == by_packing) {
         limits = (tl_block_limits){SIZE_MAX, m > PACKED_ROWS ? PACKED_COLUMNS : 128,

@@ -179,6 +179,8 @@ static tl_status run(tl_context *ctx, sequence *s, const tl_tensor *x, const tl_
         size_t turn = (is->layers - 1 - number / directions) % 2;
         const char *input = number < directions ? x->data : outputs[1 - turn].data;
         pass = tl_rnn_pass_at(s->layer->base.isa, is, number, pass.end);
+        ctx->flops += 2.0 * (double)(s->steps * s->batch) * (double)(pass.gates * is->hidden) *
+                      (double)(pass.terms[0] + pass.terms[1]);
         move_states(ctx, s, number, true);
         run_pass(ctx, s, &pass, number % directions != 0, (const float *)input,
                  (float *)outputs[turn].data);

@@ -107,7 +107,7 @@ static passage passage_of(const plan *p, size_t i) {
     return adjacent ? IN_PLACE : repeated ? REPEATED : BUFFERED;
 }
 
-void tl_map(tl_context *ctx, const tl_map_job *job) {
+static __attribute__((noinline)) void walk(tl_context *ctx, const tl_map_job *job) {
     const tl_tensor *tensors[TL_MAX_OPERANDS] = {0};
     for (size_t i = 0; i < job->operand_count; i++) {
         tensors[i] = job->operands[i].tensor;
@@ -125,4 +125,22 @@ void tl_map(tl_context *ctx, const tl_map_job *job) {
         cycles += p.passages[i] == BUFFERED ? 0.5 : 0;
     }
     tl_parallel(ctx, tl_divide_up((size_t)p.iterator.count, ITEM), ITEM * cycles, map_items, &p);
+}
+
+/* Planning a walk costs more than a small job does, so row-major operands go straight in. */
+void tl_map(tl_context *ctx, const tl_map_job *job) {
+    void *operands[TL_MAX_OPERANDS];
+    int64_t count = tl_count(job->operands[0].tensor);
+    bool direct = (double)count * job->element_cycles < ctx->task_cycles;
+    for (size_t i = 0; direct && i < job->operand_count; i++) {
+        const tl_tensor *x = job->operands[i].tensor;
+        direct = x->dtype == job->operands[i].dtype && tl_count(x) == count &&
+                 tl_has_layout(x, TL_LAYOUT_ROW_MAJOR);
+        operands[i] = x->data;
+    }
+    if (direct) {
+        job->kernel((size_t)count, operands, job->parameters, 0);
+    } else {
+        walk(ctx, job);
+    }
 }

@@ -60,11 +60,17 @@ static tl_status allocate_like(tl_context *ctx, const tl_tensor *model, tl_dtype
     return tl_tensor_allocate(ctx, &description, out);
 }
 
+/* The stride of an axis of size 1 means little, and must not decide where a longer one goes. */
+static bool lends_order(const tl_tensor *like, const tl_tensor *y) {
+    return like != NULL && like->rank == y->rank && y->rank > 1 &&
+           (tl_has_shape(like, y->shape, y->rank) || !tl_has_layout(like, TL_LAYOUT_ROW_MAJOR));
+}
+
 static tl_status new_result(tl_context *ctx, tl_tensor **result, const tl_result_spec *spec,
                             tl_tensor **y) {
     tl_tensor description;
     TL_TRY(tl_describe(ctx, spec->dtype, spec->shape, spec->rank, &description));
-    if (spec->rank > 1 && spec->like != NULL && spec->like->rank == spec->rank) {
+    if (lends_order(spec->like, &description)) {
         tl_set_layout_like(&description, spec->like);
     } else if (spec->new_layout != TL_LAYOUT_ANY) {
         tl_set_layout(&description, spec->new_layout);

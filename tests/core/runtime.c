@@ -110,7 +110,7 @@ static tl_status busy_work(tl_runtime *owner) {
     tl_tensor *t[3] = {0};
     tl_conv *conv = NULL;
     tl_status status = tl_context_create(
-        owner, &(tl_context_options){sizeof(tl_context_options), 2}, NULL, &context);
+        owner, &(tl_context_options){sizeof(tl_context_options), .threads = 2}, NULL, &context);
     status = status ? status : tl_tensor_zeros(context, TL_F32, SHAPE(16, 16, 3, 3), &t[0]);
     status = status ? status : tl_tensor_transpose(context, t[0], 2, 3, &t[1]);
     status = status ? status : tl_matmul(context, t[0], t[1], &t[0]);

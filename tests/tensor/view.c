@@ -119,6 +119,12 @@ TEST(view, reshape_copies_only_where_no_view_exists) {
     cr_assert(views > 100 && views < 540);
 }
 
+TEST(view, row_major_operands_broadcast_to_a_row_major_result) {
+    tl_tensor *column = RESULT(tl_tensor_transpose, counting(SHAPE(1, 3)), 0, 1);
+    cr_assert(
+        tl_tensor_is_contiguous(RESULT(tl_binary, TL_BINARY_ADD, column, counting(SHAPE(1, 4)))));
+}
+
 TEST(view, read_only_and_self_overlapping_destinations_are_refused) {
     tl_tensor *x = counting(SHAPE(4));
     assert_status(tl_fill(ctx, 1, RESULT(tl_tensor_broadcast, x, SHAPE(4))), TL_ERR_READ_ONLY,

@@ -1,0 +1,76 @@
+/* The profiler: a table of operations, kept in order of their time. */
+#include "tenlane/profile.h"
+
+#include "core/context.h"
+#include "core/options.h"
+
+#include <string.h>
+
+/* More than the library has operations. */
+enum { MOST_ENTRIES = 512 };
+
+typedef struct tl_profile {
+    size_t count;
+    tl_profile_entry entries[MOST_ENTRIES];
+} tl_profile;
+
+void tl_profile_call(tl_context *ctx) {
+    tl_profile *profile = ctx->profile;
+    int64_t now = tl_os_now_ns();
+    size_t i = 0;
+    while (i < profile->count && strcmp(profile->entries[i].operation, ctx->operation) != 0) {
+        i++;
+    }
+    if (i == MOST_ENTRIES || ctx->started_ns == 0) {
+        return;
+    }
+    tl_profile_entry entry = {.operation = ctx->operation};
+    if (i < profile->count) {
+        entry = profile->entries[i];
+    } else {
+        profile->count++;
+    }
+    entry.calls++;
+    entry.nanoseconds += (uint64_t)(now - ctx->started_ns);
+    entry.flops += ctx->flops;
+    for (; i > 0 && profile->entries[i - 1].nanoseconds < entry.nanoseconds; i--) {
+        profile->entries[i] = profile->entries[i - 1];
+    }
+    profile->entries[i] = entry;
+}
+
+static tl_status start(tl_context *ctx) {
+    if (ctx->profile == NULL) {
+        ctx->profile = tl_allocate(ctx, sizeof *ctx->profile);
+        TL_TRY(tl_allocated(ctx->profile));
+    }
+    ctx->profile->count = 0;
+    ctx->started_ns = 0; /* this call is no part of it */
+    return TL_OK;
+}
+
+static tl_status stop(tl_context *ctx) {
+    tl_profile *profile = ctx->profile;
+    ctx->profile = NULL;
+    tl_release(profile);
+    return TL_OK;
+}
+
+tl_status tl_profile_start(tl_context *ctx) {
+    return TL_CALL(ctx, "profile_start", start(ctx));
+}
+
+tl_status tl_profile_stop(tl_context *ctx) {
+    return TL_CALL(ctx, "profile_stop", stop(ctx));
+}
+
+bool tl_profile_get(const tl_context *ctx, size_t index, tl_profile_entry *entry) {
+    if (ctx == NULL || ctx->profile == NULL || index >= ctx->profile->count || entry == NULL ||
+        entry->size < TL_SIZE_THROUGH(entry, flops)) {
+        return false;
+    }
+    tl_profile_entry own = ctx->profile->entries[index];
+    own.size = entry->size;
+    memcpy(entry, &own, own.size < sizeof own ? own.size : sizeof own);
+    return true;
+}
