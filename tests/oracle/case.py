@@ -55,7 +55,7 @@ class Text:
 
 @dataclass
 class Bundle:
-    tensors: dict[str, Tensor]
+    tensors: dict[str, Any]
 
 
 class Call:
@@ -105,7 +105,7 @@ class Case:
     def __post_init__(self) -> None:
         self.random = random.Random(str(self))
         self.numbers = np.random.RandomState(self.random.getrandbits(32))
-        self.scale = self.pick(0.03, 0.1, 0.3, 1.0)
+        self.scale = self.pick(*[0.03, 0.1, 0.3, 1.0] * 8, 2.0)
         self.is_special = self.chance(0.3)
         self.may_repeat = self.chance(0.15)
         self.may_be_empty = self.chance(0.12)

@@ -257,7 +257,7 @@ class Trial:
             case Bundle(tensors):
                 bundle = self.convert(parameter, Call("tl_bundle_create"))
                 for name, x in tensors.items():
-                    self.invoke("tl_bundle_add", bundle, name.encode(), self.borrow(id(x)))
+                    self.call(Call("tl_bundle_add", bundle, Text(name), x))
                 return bundle
         return value
 

@@ -138,6 +138,7 @@ def arange(c: Case, is_whole: bool) -> Any:
         y = torch.arange(start, stop, step, dtype=F64)
         return near(y, dtype, abs(start) + y.abs(), computed_in=F64)
     c.refuse(any(bound % 1 for bound in (start, stop, step)), "the bounds are not whole")
+    c.refuse((stop - start) * step < 0, "the step leads away from the stop")
     y = torch.arange(int(start), int(stop), int(step))
     c.refuse(dtype in INTEGERS and (y.to(dtype) != y).any(), "out of the dtype's range")
     return y.to(dtype)

@@ -13,6 +13,11 @@ from torch import Tensor
 EXACT, EQUAL = "exact", "equal"
 
 
+def with_tail(function: Any, power: int) -> Any:
+    """Far below zero the result is `x ** power * exp(x)`, which PyTorch rounds to zero early."""
+    return lambda x: torch.where(x < -40, x**power * (x / 2).exp() * (x / 2).exp(), function(x))
+
+
 def hard_swish(x: Tensor) -> Tensor:
     """PyTorch's product overflows for the largest numbers, where the result is `x`."""
     return torch.where(x > 1e300, x, F.hardswish(x))
@@ -41,13 +46,13 @@ UNARY: dict[str, Any] = {
     "cos": (torch.cos, FLOATS, 2),
     "erf": (torch.erf, FLOATS, 2),
     "tanh": (torch.tanh, FLOATS, 2),
-    "sigmoid": (torch.sigmoid, FLOATS, 2),
+    "sigmoid": (with_tail(torch.sigmoid, 0), FLOATS, 2),
     "softplus": (F.softplus, FLOATS, 2),
     "relu": (torch.relu, NUMBERS, EQUAL),
     "relu6": (F.relu6, NUMBERS, EQUAL),
     "gelu": (F.gelu, FLOATS, 3),
     "gelu_tanh": (partial(F.gelu, approximate="tanh"), FLOATS, 3),
-    "silu": (F.silu, FLOATS, 3),
+    "silu": (with_tail(F.silu, 1), FLOATS, 3),
     "hard_sigmoid": (F.hardsigmoid, FLOATS, 1.5),
     "hard_swish": (hard_swish, FLOATS, 2),
     "is_nan": (torch.isnan, DTYPES, EXACT),

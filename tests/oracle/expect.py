@@ -25,6 +25,10 @@ def wide(x: Tensor | None) -> Any:
     return None if x is None else x.double()
 
 
+def magnitude(x: Tensor | None) -> Any:
+    return None if x is None else x.double().abs()
+
+
 @dataclass
 class Expected:
     """Exactly `value`, the sign of zero too. With bounds, anything between them. With a test,

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from case import Call, Case, Result, cases
-from expect import DTYPES, F32, F64, FLOATS, equal, near, wide
+from expect import DTYPES, F32, FLOATS, equal, magnitude, near, wide
 from products import activated, activation_options, prepared, residual_for
 from torch import Tensor
 
@@ -20,56 +20,74 @@ def chosen_options(c: Case, defaults: dict[str, Any], **values: Any) -> dict[str
     return {k: x for k, x in values.items() if x != defaults.get(k) or c.chance(0.2)}
 
 
-def convolved(x: Tensor, weight: Tensor, bias: Any, options: dict[str, Any]) -> Tensor:
+def convolved(x: Tensor, weight: Tensor, bias: Any, geometry: dict[str, Any]) -> Tensor:
     rank = weight.dim() - 2
-    common = {name: options[name] for name in ("stride", "dilation", "groups")}
-    sides = [*zip(options["padding_before"], options["padding_after"], strict=True)][::-1]
-    padding = [amount for pair in sides for amount in pair]
-    if options["flags"] == "0":
-        return getattr(F, f"conv{rank}d")(F.pad(x, padding), weight, bias, **common)
+    common = {name: geometry[name] for name in ("stride", "dilation", "groups")}
+    sides = [*zip(geometry["padding_before"], geometry["padding_after"], strict=True)][::-1]
+    if "TRANSPOSED" not in geometry["flags"]:
+        padded = F.pad(x, [amount for pair in sides for amount in pair])
+        return getattr(F, f"conv{rank}d")(padded, weight, bias, **common)
     # PyTorch crops both sides alike, so it crops what they share.
     shared = [min(pair) for pair in sides[::-1]]
-    common.update(padding=shared, output_padding=options["output_padding"])
+    common.update(padding=shared, output_padding=geometry["output_padding"])
     y = getattr(F, f"conv_transpose{rank}d")(x, weight, bias, **common)
     return F.pad(y, [min(pair) - amount for pair in sides for amount in pair])
 
 
-@cases(
-    {
-        "conv1d": (1, False),
-        "conv2d": (2, False),
-        "depthwise_conv2d": (2, False),
-        "conv_transpose1d": (1, True),
-        "conv_transpose2d": (2, True),
-    }
-)
+def norm_options(c: Case, dtype: Any, channels: int) -> dict[str, Any]:
+    names = ["mean", "variance", *["weight"] * c.chance(0.7), *["bias"] * c.chance(0.7)]
+    options = {f"norm_{name}": c.tensor(dtype, [channels], "finite") for name in names}
+    options["norm_variance"] = (wide(options["norm_variance"]).abs() + 0.1).to(dtype)
+    return options | c.pick({}, {"norm_eps": 0.01})
+
+
+def normalised(options: dict[str, Any], rank: int, y: Tensor, size: Tensor) -> tuple[Any, Any]:
+    mean, variance, weight, bias = (
+        wide(options.get(f"norm_{name}", torch.tensor(absent))).reshape(-1, *[1] * rank)
+        for name, absent in (("mean", 0), ("variance", 1), ("weight", 1), ("bias", 0))
+    )
+    scale = weight / (variance + options.get("norm_eps", 1e-5)).sqrt()
+    return (y - mean) * scale + bias, (size + mean.abs()) * scale.abs() + bias.abs()
+
+
+# The rank, and whether it is transposed.
+CONVOLUTIONS = {
+    "conv1d": (1, False),
+    "conv2d": (2, False),
+    "depthwise_conv2d": (2, False),
+    "winograd_conv2d": (2, False),
+    "conv_transpose1d": (1, True),
+    "conv_transpose2d": (2, True),
+}
+
+
+@cases(CONVOLUTIONS)
 def convolution(c: Case, rank: int, is_transposed: bool) -> Any:
     def each(*choices: int) -> list[int]:
-        return (
-            [c.pick(*choices)] * rank if c.chance(0.6) else [c.pick(*choices) for _ in range(rank)]
-        )
+        return c.pick([c.pick(*choices)] * rank, [c.pick(*choices) for _ in range(rank)])
 
     groups, inputs, outputs = c.pick(1, 1, 1, 2, 3), c.size(48, 1), c.size(72, 1)
+    window = each(1, 1, 2, 3, 3, 3, 5, 7)
+    stride, dilation = each(1, 1, 1, 2, 2, 3), each(1, 1, 1, 2, 3)
     if "depthwise" in c.name or c.chance(0.1):
         groups, inputs, outputs = c.size(70, 1), 1, c.pick(1, 1, 1, 2)
-    window, stride, dilation = (
-        each(1, 1, 2, 3, 3, 3, 5, 7),
-        each(1, 1, 1, 2, 2, 3),
-        each(1, 1, 1, 2, 3),
-    )
+    if "winograd" in c.name:
+        least = 193 if c.chance(0.15) else 16
+        groups, inputs, outputs = 1, least + c.size(50), least + c.size(60)
+        window, stride, dilation = [3, 3], [1, 1], [1, 1]
+    is_direct = c.chance(0.2)
+    suits_winograd = [window, stride, dilation, groups] == [[3, 3], [1, 1], [1, 1], 1]
+    is_winograd = suits_winograd and min(inputs, outputs) >= 16 and not (is_direct or is_transposed)
     before = each(0, 0, 1, 1, 2, 3)
     after = c.pick(before, before, each(0, 1, 2, 4))
-    extra = [
-        c.between(0, max(pair) - 1) * is_transposed for pair in zip(stride, dilation, strict=True)
-    ]
-    sizes = []
+    extra, sizes = [], []
     for axis in range(rank):
+        extra.append(c.between(0, max(stride[axis], dilation[axis]) - 1) * is_transposed)
         reach = dilation[axis] * (window[axis] - 1) + 1 - before[axis] - after[axis]
-        least = 1 - reach // stride[axis] if is_transposed else reach
-        sizes.append(max(c.unless_spoiled(least, 1), 1) - 1 + c.size(100 if rank == 1 else 20, 1))
-    x = c.loose(
-        c.dtype([F32]), [*c.pick([1], [c.size(3)], [2], []), groups * inputs, *sizes], "special"
-    )
+        least = c.unless_spoiled(1 - reach // stride[axis] if is_transposed else reach, 1)
+        sizes.append(max(least, 1) - 1 + c.size(100 if rank == 1 else 20, 1))
+    shape = [*c.pick([1], [c.size(3)], [2], []), groups * inputs, *sizes]
+    x = c.loose(c.dtype([F32]), shape, "finite" if is_winograd else "special")
     channels = [groups * inputs, outputs] if is_transposed else [groups * outputs, inputs]
     weight = c.tensor(c.dtype(FLOATS), [*channels, *window], "finite", c.pick(1, 0.1))
     bias = c.loose(weight.dtype, [groups * outputs]) if c.chance(0.7) else None
@@ -80,33 +98,24 @@ def convolution(c: Case, rank: int, is_transposed: bool) -> Any:
         "padding_after": after,
         "output_padding": c.unless_spoiled(extra, [3 * is_transposed] * rank),
         "groups": c.unless_spoiled(groups, groups + 1, -1),
-        "flags": c.flags(TL_CONV_TRANSPOSED=is_transposed),
+        "flags": c.flags(TL_CONV_TRANSPOSED=is_transposed, TL_CONV_NO_WINOGRAD=is_direct),
     }
     defaults: dict[str, Any] = dict.fromkeys(geometry, [0] * rank)
     defaults.update(stride=[1] * rank, dilation=[1] * rank, groups=1, flags="0")
     options = chosen_options(c, defaults, **geometry) | activation_options(c)
-    if c.chance(0.3):
-        names = ["mean", "variance", *["weight"] * c.chance(0.7), *["bias"] * c.chance(0.7)]
-        options |= {
-            f"norm_{name}": c.tensor(weight.dtype, [groups * outputs], "finite") for name in names
-        }
-        options["norm_variance"] = (wide(options["norm_variance"]).abs() + 0.1).to(weight.dtype)
-        options |= c.pick({}, {"norm_eps": 0.01})
+    options |= norm_options(c, weight.dtype, groups * outputs) if c.chance(0.3) else {}
     layer = prepared(c, "conv", Call("tl_conv_create", weight, bias, options or None))
     c.call("tl_conv_forward", layer, x, None, image_result(x, rank))
 
     y = convolved(wide(x), wide(weight), wide(bias), geometry)
-    size = convolved(
-        wide(x).abs(), wide(weight).abs(), None if bias is None else wide(bias).abs(), geometry
-    )
     c.refuse(0 in y.shape[-rank:], "the result has no pixels")
+    size = convolved(magnitude(x), magnitude(weight), magnitude(bias), geometry)
+    if is_winograd:
+        # Every pixel of a tile meets every weight, even where the window sees only padding.
+        pixel = magnitude(x).mean((-2, -1), keepdim=True)
+        size = size + F.conv2d(pixel, magnitude(weight).sum((2, 3), keepdim=True))
     if "norm_mean" in options:
-        mean, variance, scale, shift = (
-            wide(options.get(f"norm_{name}", torch.tensor(absent))).reshape(-1, *[1] * rank)
-            for name, absent in (("mean", 0), ("variance", 1), ("weight", 1), ("bias", 0))
-        )
-        scale = scale / (variance + options.get("norm_eps", 1e-5)).sqrt()
-        y, size = (y - mean) * scale + shift, (size + mean.abs()) * scale.abs() + shift.abs()
+        y, size = normalised(options, rank, y, size)
     residual, term = residual_for(c, F32, y)
     c.call("tl_conv_forward", layer, x, residual, image_result(x, rank))
     error = (1 + c.sums(inputs * math.prod(window) + 2)) * (size + abs(term))
@@ -141,7 +150,7 @@ def pooling(c: Case, kind: str, rank: int) -> Any:
         return equal(pool(wide(x), window, stride, padding, dilation, is_ceil)[0].to(x.dtype))
     pool = getattr(F, f"avg_pool{rank}d")
     y, size = (
-        pool(z, window, stride, padding, is_ceil, not excludes) for z in (wide(x), wide(x).abs())
+        pool(z, window, stride, padding, is_ceil, not excludes) for z in (wide(x), magnitude(x))
     )
     return near(y, x.dtype, c.sums(math.prod(window) + 1) * size)
 
@@ -155,7 +164,7 @@ def adaptive_pooling(c: Case, rank: int) -> Any:
     pool = getattr(F, f"adaptive_avg_pool{rank}d")
     y = pool(wide(x), sizes)
     terms = math.prod(x.shape[-1 - i] // max(sizes[-1 - i], 1) + 2 for i in range(rank))
-    return near(y, x.dtype, c.sums(terms) * pool(wide(x).abs(), sizes))
+    return near(y, x.dtype, c.sums(terms) * pool(magnitude(x), sizes))
 
 
 @cases({f"resize_{mode}": mode for mode in ("nearest", "nearest_exact", "bilinear")})
@@ -187,11 +196,11 @@ def resize(c: Case, mode: str) -> Any:
         y = F.interpolate(wide(x), **{way: amounts}, **settings)
         if antialiases and sizes[1] == 1:  # where PyTorch gives every row the first one's weights
             y = F.interpolate(wide(x).mT, **{way: amounts[::-1]}, **settings).mT
-        return near(y, x.dtype, (2 + sum(old)) * wide(x).abs().amax((2, 3), keepdim=True))
+        return near(y, x.dtype, (2 + sum(old)) * magnitude(x).amax((2, 3), keepdim=True))
     # PyTorch lacks most dtypes, and its 2-D kernel for small images ignores some scales that its
-    # other kernels follow. So it resizes each axis's positions.
+    # other kernels follow. So it resizes each axis's positions, as it would an f32 image.
     for axis in (0, 1):
-        positions = torch.arange(old[axis], dtype=F64 if x.dtype == F64 else F32)[None, None]
+        positions = torch.arange(old[axis], dtype=F32)[None, None]
         picked = F.interpolate(positions, **{way: amounts[axis]}, **settings)
         x = x.index_select(axis - 2, picked[0, 0].long())
     return x

@@ -132,7 +132,7 @@ def has_layout(layout: str, y: Placed, models: list[Placed]) -> bool:
     if layout == "like":
         theirs, ours = models[0].order(), y.order()
         same = [axis for axis in ours if axis in theirs] == [a for a in theirs if a in ours]
-        return same or 0 in models[0].shape
+        return same or 0 in models[0].shape or len(y.shape) != len(models[0].shape)
     all_row_major = all(x.is_row_major() and 0 not in x.shape for x in models)
     if layout == "image":
         if all(x.is_channels_last() for x in models):

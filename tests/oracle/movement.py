@@ -52,7 +52,9 @@ def pad(c: Case, mode: str) -> Any:
     # PyTorch has these modes for some ranks and dtypes, so it pads each axis's positions.
     for back in range(len(padding) // 2):
         positions = torch.arange(x.shape[-1 - back], dtype=torch.float64)[None]
-        if any(pair := padding[2 * back : 2 * back + 2]) or value:
+        if inside.shape[-1 - back] == 0 and not value:  # all is cropped, which PyTorch refuses
+            x = x.narrow(-1 - back, 0, 0)
+        elif any(pair := padding[2 * back : 2 * back + 2]) or value:
             x = x.index_select(-1 - back, F.pad(positions, pair, mode, value)[0].long())
     return x
 

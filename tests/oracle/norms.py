@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from case import Case, Result, case, cases, like
-from expect import FLOATS, near, wide
+from expect import FLOATS, magnitude, near, wide
 from torch import Tensor
 
 
@@ -107,7 +107,7 @@ def batch_norm(c: Case) -> Any:
     if x.numel() == 0:  # PyTorch fails on no channels
         return x
     y = F.batch_norm(*map(wide, (x, mean, variance, weight, bias)), eps=eps)
-    size = F.batch_norm(wide(x).abs(), -wide(mean).abs(), wide(variance), eps=eps)
+    size = F.batch_norm(magnitude(x), -magnitude(mean), wide(variance), eps=eps)
     size = size * size_of(weight, 1, x.dim() - 2) + size_of(bias, 0, x.dim() - 2)
     return near(y, x.dtype, 2.5 * size)
 

@@ -3,9 +3,9 @@
 from typing import Any
 
 import torch.nn.functional as F
-from case import Call, Case, Result, case
+from case import Bundle, Call, Case, Result, Text, case
 from elementwise import UNARY, own_error
-from expect import BF16, F16, F32, F64, FLOATS, NUMBERS, Expected, near, wide
+from expect import BF16, F16, F32, F64, FLOATS, NUMBERS, Expected, magnitude, near, wide
 from headers import CONSTANTS
 from torch import Tensor
 
@@ -28,7 +28,7 @@ def matmul(c: Case) -> Any:
     if a.dtype not in FLOATS:
         return (a.long() @ b.long()).to(a.dtype)
     y = wide(a) @ wide(b)
-    return near(y, a.dtype, c.sums(a.shape[-1]) * (wide(a).abs() @ wide(b).abs()))
+    return near(y, a.dtype, c.sums(a.shape[-1]) * (magnitude(a) @ magnitude(b)))
 
 
 @case
@@ -36,7 +36,7 @@ def gemm(c: Case) -> Any:
     a, b = factors(c, c.dtype(FLOATS))
     alpha, beta = c.pick(1, 1, -0.3, 2.5), c.pick(0, 1, 1, -0.7)
     c.call("tl_gemm", alpha, a, b, 0, None, Result())
-    product, size = wide(a) @ wide(b), abs(alpha) * (wide(a).abs() @ wide(b).abs())
+    product, size = wide(a) @ wide(b), abs(alpha) * (magnitude(a) @ magnitude(b))
     added = c.operand(a.dtype, c.part_of(product.shape), "special") if c.chance(0.9) else None
     c.call("tl_gemm", alpha, a, b, beta, added, Result())
     c.refuse(added is None and beta != 0, "c is NULL")
@@ -65,10 +65,10 @@ def activated(options: dict[str, Any], x: Tensor, dtype: Any, error: Tensor) -> 
 
 
 def prepared(c: Case, kind: str, layer: Call) -> Call:
-    """The layer as it was made, or after a round trip through its packed form."""
-    return (
-        Call(f"tl_{kind}_from_packed", Call(f"tl_{kind}_packed", layer)) if c.chance(0.3) else layer
-    )
+    """The layer as it was made, or reopened from its packed form, which may lie in a bundle."""
+    packed = Call(f"tl_{kind}_packed", layer)
+    packed = c.pick(packed, Call("tl_bundle_get", Bundle({"layer": packed}), Text("layer")))
+    return Call(f"tl_{kind}_from_packed", packed) if c.chance(0.3) else layer
 
 
 def residual_for(c: Case, dtype: Any, y: Tensor) -> tuple[Tensor | None, Any]:
@@ -95,7 +95,7 @@ def linear(c: Case) -> Any:
     c.call("tl_linear_forward", layer, x, None, Result())
     c.refuse(bias is not None and bias.shape != (outputs,), "the bias is not [outputs]")
     y = F.linear(wide(x), wide(weight), wide(bias))
-    size = F.linear(*(None if part is None else wide(part).abs() for part in (x, weight, bias)))
+    size = F.linear(*(magnitude(part) for part in (x, weight, bias)))
     residual, term = residual_for(c, dtype, y)
     c.call("tl_linear_forward", layer, x, residual, Result())
     return activated(options, y + term, dtype, c.sums(inputs + 2) * (size + abs(term)))

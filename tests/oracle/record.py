@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 from case import Bundle, Call, Case, Data, Result, Text, Updated, walk
-from expect import BF16, DTYPE_CODES, F32, Expected
+from expect import BF16, BOOL, DTYPE_CODES, F32, Expected
 from headers import STRUCTS, Declaration
 from safetensors.torch import save
 from torch import Tensor
 
-SEEDS, CANDIDATES, DTYPES_EACH, MOST_ELEMENTS = 600, 20, 3, 400
+SEEDS, DTYPES_EACH = 600, 3
 
 
 class Source:
@@ -115,7 +115,7 @@ def tensors_of(c: Case) -> dict[str, Tensor]:
     return tensors
 
 
-def small_cases(name: str) -> Iterator[tuple[Case, Any]]:
+def small_cases(name: str, most_elements: int) -> Iterator[tuple[Case, Any]]:
     """The cases that can be recorded, each with its main dtype."""
     for c in (Case(name, seed) for seed in range(SEEDS)):
         if c.refusal or any(expected.test for expected in c.expected):
@@ -123,13 +123,14 @@ def small_cases(name: str) -> Iterator[tuple[Case, Any]]:
         every = [*Source(c).inputs.values(), *(expected.value for expected in c.expected)]
         counts = [x.numel() for x in every] or [0]
         is_plain = all(c.strides.get(id(x), [*x.stride()]) == [*x.stride()] for x in every)
-        if is_plain and min(counts) > 0 and max(counts) > 8 and sum(counts) <= MOST_ELEMENTS:
-            yield c, every[0].dtype
+        if is_plain and min(counts) > 0 and max(counts) > 8 and sum(counts) <= most_elements:
+            yield c, next((x.dtype for x in every if x.dtype != BOOL), BOOL)
 
 
 def chosen(name: str) -> Iterator[Case]:
     """A few cases of different dtypes, f32 first, and each that uses a new constant or option."""
-    candidates = sorted(islice(small_cases(name), CANDIDATES), key=lambda pair: pair[1] != F32)
+    candidates = [*islice(small_cases(name, 400), 20)] or [*islice(small_cases(name, 5000), 3)]
+    candidates.sort(key=lambda pair: pair[1] != F32)
     seen: set[str] = set()
     dtypes: set[Any] = set()
     for c, dtype in candidates:

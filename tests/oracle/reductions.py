@@ -10,14 +10,14 @@ from expect import BOOL, DTYPES, F64, FLOATS, U8, equal, near
 from torch import Tensor
 
 
-def magnitude(rows: Tensor, y: Tensor) -> Tensor:
+def own_size(rows: Tensor, y: Tensor) -> Tensor:
     return y.abs()
 
 
 # PyTorch's function, the dtypes, and for floats what the error of a sum is relative to.
 REDUCTIONS: dict[str, Any] = {
     "sum": (torch.sum, DTYPES, lambda rows, y: rows.abs().sum(-1)),
-    "product": (torch.prod, DTYPES, magnitude),
+    "product": (torch.prod, DTYPES, own_size),
     "mean": (torch.mean, FLOATS, lambda rows, y: rows.abs().mean(-1)),
     "reduce_min": (torch.amin, DTYPES, None),
     "reduce_max": (torch.amax, DTYPES, None),
@@ -25,8 +25,8 @@ REDUCTIONS: dict[str, Any] = {
     "argmax": (torch.argmax, DTYPES, None),
     "any": (torch.any, DTYPES, None),
     "all": (torch.all, DTYPES, None),
-    "l1_norm": (partial(torch.linalg.vector_norm, ord=1), FLOATS, magnitude),
-    "l2_norm": (torch.linalg.vector_norm, FLOATS, magnitude),
+    "l1_norm": (partial(torch.linalg.vector_norm, ord=1), FLOATS, own_size),
+    "l2_norm": (torch.linalg.vector_norm, FLOATS, own_size),
     "log_sum_exp": (torch.logsumexp, FLOATS, lambda rows, y: 1 + y.abs() / rows.shape[-1] ** 0.5),
 }
 

@@ -1,13 +1,16 @@
 """Recurrent layers, attention and rotary embedding."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from case import NAN, Bundle, Call, Case, Result, Text, Updated, case, cases
-from expect import BOOL, F32, F64, FLOATS, INTEGERS, near, wide
+from case import NAN, Bundle, Call, Case, Result, Text, Updated, case, cases, like
+from expect import BOOL, F32, F64, FLOATS, INTEGERS, Expected, near, wide
 from products import prepared
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 
@@ -15,17 +18,12 @@ def recurrent_layer(c: Case, module: Any) -> Call:
     """Gives `module` random weights, of the size that PyTorch starts them at."""
     dtype, weights = c.dtype(FLOATS), {}
     for name, parameter in module.named_parameters():
-        weights[name] = c.tensor(
-            dtype, parameter.shape, "finite", (3 * parameter.shape[-1]) ** -0.5
-        )
+        scale = (3 * parameter.shape[-1]) ** -0.5
+        weights[name] = c.tensor(dtype, parameter.shape, "finite", scale)
         parameter.copy_(weights[name])
     if c.spoils():
-        name = c.pick(*(name for name in weights if name != "weight_ih_l0"))
-        c.substitute(
-            weights[name],
-            torch.zeros(c.spoiled_shape(weights[name].shape), dtype=dtype),
-            "a weight's shape is wrong",
-        )
+        x = c.pick(*[*weights.values()][1:])
+        c.substitute(x, x.new_zeros(c.spoiled_shape(x.shape)), "a weight's shape is wrong")
     cell, from_bundle = f"TL_CELL_{module.mode}", c.chance(0.3)
     both_ways = module.bidirectional and not from_bundle
     flags = c.flags(TL_RNN_BIDIRECTIONAL=both_ways, TL_RNN_BATCH_FIRST=module.batch_first)
@@ -39,6 +37,14 @@ def recurrent_layer(c: Case, module: Any) -> Call:
     return prepared(c, "rnn", Call("tl_rnn_create", cell, listed, options))
 
 
+def sprinkled(c: Case, x: Tensor) -> Tensor:
+    """In some cases with one NaN, which must reach all that depends on it and nothing else."""
+    if c.is_special and x.dtype in FLOATS and x.numel():
+        x = x.contiguous()
+        x.view(-1)[c.between(0, x.numel() - 1)] = NAN
+    return x
+
+
 @cases({"lstm": (torch.nn.LSTM, 2), "gru": (torch.nn.GRU, 1)})
 def recurrent(c: Case, kind: Any, state_count: int) -> Any:
     inputs, hidden, layers = c.size(50, 1), c.size(70, 1), c.pick(1, 1, 2, 3)
@@ -46,48 +52,29 @@ def recurrent(c: Case, kind: Any, state_count: int) -> Any:
     settings = {name: c.chance(0.5) for name in ("bias", "batch_first", "bidirectional")}
     module = kind(inputs, hidden, layers, dtype=F64, **settings)
     layer = recurrent_layer(c, module)
-    is_batch_first = module.batch_first and batch
-    x = c.tensor(
-        c.dtype([F32]),
-        [*batch, steps, inputs] if is_batch_first else [steps, *batch, inputs],
-        "finite",
-    )
-    x = c.unless_spoiled(x, x[..., 1:], x[None, None])
-    shape = [layers * (1 + module.bidirectional), *batch, hidden]
-    states = [
-        c.operand(F32, shape, scale=0.5) if c.chance(0.5) else None for _ in range(state_count)
-    ]
-    lengths = (
-        c.integers(batch, 1, steps).to(c.pick(*INTEGERS))
-        if batch and batch[0] and x.dim() == 3 and c.chance(0.5)
-        else None
-    )
-    if lengths is not None:
-        is_past = torch.arange(steps)[:, None] >= lengths
-        x = x.masked_fill(
-            (is_past.T if is_batch_first else is_past)[..., None],
-            c.pick(0, NAN) if x.dtype == F32 else 0,
-        )
+    x, lengths = sprinkled(c, c.tensor(F32, [steps, *batch, inputs], "finite")), None
+    if batch and batch[0] and c.chance(0.5):
+        lengths = c.integers(batch, 1, steps).to(c.pick(*INTEGERS))
+        x = x.masked_fill((torch.arange(steps)[:, None] >= lengths)[..., None], NAN)
         if c.spoils():
-            c.substitute(
-                lengths, lengths.long() + c.pick(steps, -steps - 1), "a length is out of range"
-            )
-    if c.is_special and x.dtype == F32 and x.numel():
-        x = x.contiguous()
-        x.view(-1)[c.between(0, x.numel() - 1)] = NAN
+            c.substitute(lengths, lengths + c.pick(steps, -steps - 1), "a length is out of range")
+    x = x.transpose(0, 1) if module.batch_first and batch else x
+    if c.spoils():
+        c.substitute(x, c.pick(x[..., 1:], x[None, None], x.double()), "x does not fit")
+    shape = [layers * (1 + module.bidirectional), *batch, hidden]
+    states = [c.operand(F32, shape) if c.chance(0.5) else None for _ in range(state_count)]
     results = [Result(), *(c.maybe(Result()) for _ in states)]
     absent = [None] * (2 - state_count)
     c.call("tl_rnn_forward", layer, x, lengths, *states, *absent, *results, *absent)
 
     first = [torch.zeros(shape, dtype=F64) if state is None else wide(state) for state in states]
+    c.refuse(any([*state.shape] != shape for state in first), "a state does not fit")
     start = first if state_count == 2 else first[0]
     if lengths is None:
         y, last = module(wide(x), start)
     else:
-        c.refuse(x.shape[-1] != inputs, "the features do not fit")
-        y, last = module(
-            pack_padded_sequence(wide(x), lengths.long(), module.batch_first, False), start
-        )
+        packed = pack_padded_sequence(wide(x), lengths.long(), module.batch_first, False)
+        y, last = module(packed, start)
         y = pad_packed_sequence(y, module.batch_first, total_length=steps)[0]
     outputs = [y, *(last if state_count == 2 else [last])]
     # A gate's terms come to about the root of their number. Such weights damp the errors of earlier
@@ -98,69 +85,73 @@ def recurrent(c: Case, kind: Any, state_count: int) -> Any:
     return [near(y, F32, error * (0.5 + y.abs())) for y in wanted]
 
 
-@cases({"attention": False, "attention_cached": True})
-def attention(c: Case, is_cached: bool) -> Any:
-    dtype, batch = c.dtype(FLOATS), [c.size(2) for _ in range(c.pick(0, 1, 1, 2))]
-    groups, queries, keys = c.size(3, 1), c.size(c.pick(2, 90, 90)), c.size(c.pick(30, 600))
-    heads, features, width = groups * c.pick(1, 1, 2, 3), c.size(80, 1), c.size(80)
-    position = keys - min(keys, c.pick(queries, queries, c.size(9))) if is_cached else 0
-    query = c.tensor(dtype, [*batch, heads, queries, features], "finite", c.pick(1, 1, 8))
-    shared = batch if is_cached else c.part_of(batch)
-    key = c.operand(dtype, [*shared, groups, keys - position, features])
-    value = c.operand(dtype, [*shared, groups, keys - position, width])
-    scores = [*batch, heads, queries, keys]
-    mask = c.loose(c.pick(BOOL, dtype), c.part_of(scores)) if c.chance(0.6) else None
-    if mask is not None and mask.dtype in FLOATS and c.chance(0.5):
-        mask = mask.masked_fill(c.uniform(mask.shape) < c.pick(0.3, 0.9), -math.inf)
-    is_causal, scale = c.chance(0.5), c.pick(None, None, 1, 0.05, 0, -0.3)
-    flags = c.flags(TL_ATTENTION_CAUSAL=is_causal, TL_ATTENTION_SCALED=scale is not None)
-    options = ({} if scale is None else {"scale": scale}) | (
-        {} if flags == "0" else {"flags": flags}
-    )
-    result, written = Result("like", [query]), []
-    if is_cached:
-        capacity = keys + c.unless_spoiled(c.pick(0, 1, 9), -min(keys, 1))
-        caches = [
-            c.tensor(dtype, [*batch, groups, capacity, size], "finite").contiguous()
-            for size in (features, width)
-        ]
-        for cache in caches:
-            cache[..., position:, :] = NAN if dtype in FLOATS else 0
-        c.call(
-            "tl_attention_cached",
-            query,
-            key,
-            value,
-            *map(Updated, caches),
-            position,
-            mask,
-            options or None,
-            result,
-        )
-        c.refuse(capacity < keys, "the caches have no room")
-        written = [
-            cache.slice_scatter(new, -2, position, keys)
-            for cache, new in zip(caches, (key, value), strict=True)
-        ]
-        key, value = (cache[..., :keys, :] for cache in written)
-    else:
-        c.call("tl_attention", query, key, value, mask, options or None, result)
-
-    # PyTorch takes either a mask or `is_causal`, and has no position, so all go into one mask.
-    q, k, v = map(wide, (query, key, value))
-    k, v = (x.repeat_interleave(heads // x.shape[-3], -3) for x in (k, v))
-    added = torch.zeros_like(q @ k.mT)
+def attended(
+    c: Case, operands: list[Tensor], mask: Any, is_causal: bool, scale: Any, position: int
+) -> Expected:
+    q, k, v = map(wide, operands)
+    c.refuse(k.shape[-2] != v.shape[-2], "keys and values differ in number")
+    # PyTorch does not broadcast or check empty operands.
+    leading = torch.broadcast_shapes(k.shape[:-2], v.shape[:-2])
+    k, v = (x.expand(*leading, -1, -1) for x in (k, v))
+    repeated = k
+    if leading:
+        heads = q.shape[-3] if q.dim() > 2 else 1
+        c.refuse(heads % leading[-1], "the heads do not split into groups")
+        repeated = k.repeat_interleave(heads // leading[-1], -3)
+    products = (q.abs() @ repeated.abs().mT) * abs(q.shape[-1] ** -0.5 if scale is None else scale)
+    q, added = q.expand(*products.shape[:-1], -1), torch.zeros_like(products)
     if mask is not None:
         added += torch.where(mask, 0, -math.inf) if mask.dtype == BOOL else mask
     if is_causal:
         added = added.masked_fill(torch.ones_like(added, dtype=BOOL).triu(position + 1), -math.inf)
-    c.refuse(k.shape[-2] != v.shape[-2], "keys and values differ in number")
-    y, size = (F.scaled_dot_product_attention(q, k, x, added, scale=scale) for x in (v, v.abs()))
+    # PyTorch takes either a mask or `is_causal`, and has no position.
+    masking = {"is_causal": is_causal} if mask is None and position == 0 else {"attn_mask": added}
+    attend = partial(F.scaled_dot_product_attention, scale=scale, enable_gqa=k.dim() > 2, **masking)
+    with sdpa_kernel(SDPBackend.MATH):
+        y, size = attend(q, k, v), attend(q, k, v.abs())
     # An error in a score is a relative one in its weight, and in the sum of the weights.
-    products = (q.abs() @ k.abs().mT) * abs(features**-0.5 if scale is None else scale)
-    score_error = c.sums(features) * products + added.abs().nan_to_num(0, 0, 0)
-    error = F.pad(score_error, [0, 1]).amax(-1, keepdim=True) + 2 + c.sums(keys)
-    return [*written, near(y, dtype, error * size)]
+    score_error = c.sums(q.shape[-1]) * products + added.abs().nan_to_num(0, 0, 0)
+    error = F.pad(score_error, [0, 1]).amax(-1, keepdim=True) + 2 + c.sums(k.shape[-2])
+    return near(y, operands[0].dtype, error * size)
+
+
+@cases({"attention": False, "attention_cached": True})
+def attention(c: Case, is_cached: bool) -> Any:
+    dtype, batch = c.dtype(FLOATS), [c.size(2) for _ in range(c.pick(0, 1, 1, 2))]
+    queries, keys = c.size(c.pick(2, 90, 90)), c.size(c.pick(30, 600))
+    features, width = c.size(80, 1), c.size(80)
+    groups = [c.size(3, 1)] if batch or c.chance(0.7) else []
+    heads = [count * c.pick(1, 1, 2, 3) for count in groups]
+    position = keys - min(keys, c.pick(queries, queries, c.size(9))) if is_cached else 0
+    own, shared = c.pick((batch, c.part_of(batch)), (c.part_of(batch), batch))
+    shared = batch if is_cached else shared
+    query = c.tensor(dtype, [*own, *heads, queries, features], "finite", c.pick(1, 1, 8))
+    key = c.operand(dtype, [*shared, *groups, keys - position, features])
+    value = c.operand(dtype, [*shared, *groups, keys - position, width])
+    scores = [*batch, *heads, queries, keys]
+    mask = c.loose(c.pick(BOOL, dtype), c.part_of(scores)) if c.chance(0.6) else None
+    if mask is not None and mask.dtype in FLOATS and c.chance(0.5):
+        mask = mask.masked_fill(c.uniform(mask.shape) < c.pick(0.3, 0.9), -math.inf)
+    query = query if mask is not None else sprinkled(c, query)
+    is_causal, scale = c.chance(0.5), c.pick(None, None, 1, 0.05, 0, -0.3)
+    flags = c.flags(TL_ATTENTION_CAUSAL=is_causal, TL_ATTENTION_SCALED=scale is not None)
+    options = {"flags": flags} | ({} if scale is None else {"scale": scale})
+    operands, rest = [query, key, value], (mask, None if flags == "0" else options, like(query))
+    if not is_cached:
+        c.call("tl_attention", *operands, *rest)
+        return attended(c, operands, mask, is_causal, scale, 0)
+    capacity = keys + c.unless_spoiled(c.pick(0, 1, 9), -min(keys, 1))
+    shapes = [[*batch, *groups, capacity, size] for size in (features, width)]
+    caches = [c.tensor(dtype, shape, "finite").contiguous() for shape in shapes]
+    for cache in caches:
+        cache[..., position:, :] = NAN if dtype in FLOATS else 0
+    c.call("tl_attention_cached", *operands, *map(Updated, caches), position, *rest)
+    c.refuse(capacity < keys, "the caches have no room")
+    caches = [
+        caches[i].slice_scatter(new, -2, position, keys) for i, new in enumerate(operands[1:])
+    ]
+    operands[1:] = [cache[..., :keys, :] for cache in caches]
+    return [*caches, attended(c, operands, mask, is_causal, scale, position)]
 
 
 @case

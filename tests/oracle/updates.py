@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from case import Case, Data, Updated, case, cases
-from expect import F32, F64, FLOATS, near, wide
+from expect import F32, F64, FLOATS, magnitude, near, wide
 from torch import Tensor
 
 
@@ -55,11 +55,11 @@ def sgd(c: Case) -> Any:
     settings = {"lr": rate, "momentum": momentum, "weight_decay": decay, "nesterov": is_nesterov}
     y = stepped(torch.optim.SGD, x, gradient, state, **settings)
     size = (
-        wide(gradient).abs()
-        + (decay and decay * wide(x).abs())
-        + (0 if velocity is None else wide(velocity).abs())
+        magnitude(gradient)
+        + (decay and decay * magnitude(x))
+        + (0 if velocity is None else magnitude(velocity))
     )
-    outputs = [near(y, x.dtype, wide(x).abs() + 5 * rate * size)]
+    outputs = [near(y, x.dtype, magnitude(x) + 5 * rate * size)]
     return outputs + [near(buffer, x.dtype, 2 * size) for buffer in state.values()]
 
 
@@ -93,12 +93,12 @@ def adam(c: Case, kind: Any) -> Any:
     )
     # With a low beta1, PyTorch's interpolation makes NaN of an infinite gradient.
     m = torch.where(gradient.isinf(), wide(gradient), m)
-    size = wide(gradient).abs() + (c.name == "adam") * decay * wide(x).abs()
-    m_error = 2 * (wide(first).abs() + size)
+    size = magnitude(gradient) + (c.name == "adam") * decay * magnitude(x)
+    m_error = 2 * (magnitude(first) + size)
     v_error = 2 * v + 3 * (1 - beta2) * size**2
     denominator = (v / (1 - beta2 ** (step + 1))).sqrt() + eps
     move_error = (m_error + m.abs() * (3 + (v_error / v / 2).nan_to_num(0))) / denominator
-    y_error = 1.5 * wide(x).abs() + rate / (1 - beta1 ** (step + 1)) * move_error
+    y_error = 1.5 * magnitude(x) + rate / (1 - beta1 ** (step + 1)) * move_error
     errors = ((y, y_error), (m, m_error), (v, v_error))
     return [*(near(truth, x.dtype, error) for truth, error in errors), counter + 1]
 
