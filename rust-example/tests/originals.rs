@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use rust_example::audio::read_mono;
 use rust_example::hub::Source;
+use rust_example::labels;
 use rust_example::models::silero::{self, Silero};
 use rust_example::models::{Weights, gpt2::Gpt2, mobilenet::MobileNetV2, resnet::ResNet};
 use rust_example::photo::Preprocessing;
@@ -67,7 +68,9 @@ fn resnet18_gives_timms_logits() -> Result<()> {
     let (images, logits) = (original.get("images")?, original.get("logits")?);
     check(&ctx, "ResNet-18, row-major", &model.forward(&ctx, &images)?, &logits, 1e-3)?;
     let images = ctx.channels_last(&images)?;
-    check(&ctx, "ResNet-18, channels-last", &model.forward(&ctx, &images)?, &logits, 1e-3)
+    check(&ctx, "ResNet-18, channels-last", &model.forward(&ctx, &images)?, &logits, 1e-3)?;
+    let model = ResNet::new(&mut Weights::new(&ctx, &checkpoint)?.winograd(false))?;
+    check(&ctx, "ResNet-18, no Winograd", &model.forward(&ctx, &images)?, &logits, 1e-3)
 }
 
 /// Decoders and resizers round differently, so this is in levels of an 8-bit pixel. A crop that is
@@ -94,10 +97,15 @@ fn classify_labels_the_good_photos_among_bad_ones() -> Result<()> {
     let (succeeded, out, errors) = run(&[&["classify", "--workers", "3"][..], &photos].concat())?;
     let lines: Vec<_> = out.lines().collect();
     assert_eq!(lines.len(), 3 * 6, "{out}{errors}");
-    let expected = [("coffee.png", "espresso"), ("flower.jpg", "daisy"), ("chelsea.png", "cat")];
-    for (answer, (photo, label)) in lines.chunks(6).zip(expected) {
-        assert!(answer[0] == photo && answer[1..3].concat().contains(label), "{out}");
+    let (ctx, original) = start("resnet")?;
+    let names: Vec<String> = from_str(texts(&original))?;
+    let classes = ctx.to_vec::<i64>(&ctx.argmax(&original.get("logits")?, &[1], false)?)?;
+    let labels = labels::load(Path::new("microsoft/resnet-50"))?;
+    for (answer, photo) in lines.chunks(6).zip(["coffee.png", "flower.jpg", "chelsea.png"]) {
+        let timms = classes[names.iter().position(|name| name == photo).unwrap()];
+        assert!(answer[0] == photo && answer[1].ends_with(&labels[timms as usize]), "{out}");
     }
+    assert!(lines[1].ends_with("espresso") && lines[13].ends_with("cat"), "{out}");
     assert!(!succeeded && errors.contains("2 of 5 photos"), "{errors}");
     assert!(errors.contains("missing.png: No such file"), "{errors}");
     assert!(errors.contains("recording.wav: it is not a JPEG or PNG"), "{errors}");

@@ -16,7 +16,7 @@ use rust_example::models::{Weights, resnet::ResNet};
 use rust_example::photo::Preprocessing;
 use serde_json::Value;
 use tenlane::worker::Worker;
-use tenlane::{Bundle, Context, DType, Runtime, SharedTensor};
+use tenlane::{Bundle, Context, DType, ErrorKind, Runtime, SharedTensor};
 
 use super::printable;
 use super::team::{self, Counter};
@@ -104,12 +104,20 @@ fn share_model(ctx: &Context, source: &Source, config: &Value) -> Result<(Bundle
     );
     Preprocessing::new(config)?;
     let checkpoint = ctx.load_bundle(source.weights()?)?;
-    let mut weights = Weights::new(ctx, &checkpoint)?;
-    ResNet::new(&mut weights)
-        .context("the weights are not those of a timm or torchvision ResNet")?;
-    let mut prepared = weights.into_prepared();
-    prepared.set_metadata(ctx, "config", &config.to_string())?;
-    Ok((ctx.share_bundle("model", &prepared)?, checkpoint.get("fc.weight")?.shape()[0]))
+    let share = |winograd: bool| {
+        let mut weights = Weights::new(ctx, &checkpoint)?.winograd(winograd);
+        ResNet::new(&mut weights)?;
+        let mut prepared = weights.into_prepared();
+        prepared.set_metadata(ctx, "config", &config.to_string())?;
+        ctx.share_bundle("model", &prepared)
+    };
+    let shared = match share(true) {
+        // A Docker container has 64 MB of shared memory, and ResNet-18 fits only in this way.
+        Err(error) if error.kind() == ErrorKind::NoSpace => share(false),
+        outcome => outcome,
+    };
+    let shared = shared.context("cannot set the model up as a ResNet of timm or torchvision")?;
+    Ok((shared, checkpoint.get("fc.weight")?.shape()[0]))
 }
 
 fn load_labels(given: Option<&Path>, config: &Value, classes: usize) -> Result<Vec<String>> {

@@ -11,6 +11,7 @@ pub struct Weights<'a> {
     ctx: &'a Context,
     source: &'a Bundle,
     prepared: Bundle,
+    winograd: bool,
 }
 
 /// A layer that can be kept in a bundle.
@@ -37,7 +38,13 @@ layers!(Linear, Conv, Lstm);
 impl<'a> Weights<'a> {
     /// `source` is a checkpoint, or came from [`Self::into_prepared`].
     pub fn new(ctx: &'a Context, source: &'a Bundle) -> Result<Self> {
-        Ok(Self { ctx, source, prepared: Bundle::new(ctx)? })
+        Ok(Self { ctx, source, prepared: Bundle::new(ctx)?, winograd: true })
+    }
+
+    /// Without Winograd's method, convolutions are slower and their packed weights smaller.
+    #[must_use]
+    pub fn winograd(self, winograd: bool) -> Self {
+        Self { winograd, ..self }
     }
 
     /// All that the model took, ready to be shared.
@@ -74,6 +81,7 @@ impl<'a> Weights<'a> {
     }
 
     pub(super) fn conv(&mut self, name: &str, options: ConvOptions) -> Result<Conv> {
+        let options = options.winograd(self.winograd);
         self.layer(name, |ctx, source| {
             let (weight, bias) = weight_and_bias(source, name)?;
             Conv::with_options(ctx, &weight, bias.as_deref(), &options)
@@ -87,6 +95,7 @@ impl<'a> Weights<'a> {
         norm: &str,
         options: ConvOptions,
     ) -> Result<Conv> {
+        let options = options.winograd(self.winograd);
         self.layer(name, |ctx, source| {
             let (weight, bias) = weight_and_bias(source, name)?;
             let part = |part: &str| source.get(&format!("{norm}.{part}"));
