@@ -15,15 +15,20 @@ typedef struct tl_span {
     int64_t y_pixel;
 } tl_span;
 
-typedef struct tl_span_kernels {
+typedef struct tl_pooling_kernels {
     void (*maximum)(const tl_span *span);
     void (*average)(const tl_span *span, double divisor);
+} tl_pooling_kernels;
+
+TL_FAMILY_BY_WIDTH(tl_pooling_kernels)
+
+typedef struct tl_depthwise_kernels {
     /* `weights` is at the first tap inside the image, and has one element for each channel at each
      * tap. The epilogue's rows are the pixels. */
-    void (*depthwise)(const tl_span *span, const void *weights, size_t weight_row,
-                      const tl_epilogue *epilogue);
-} tl_span_kernels;
+    void (*convolve)(const tl_span *span, const float *weights, size_t weight_row,
+                     const tl_epilogue *epilogue);
+} tl_depthwise_kernels;
 
-TL_FAMILY_BY_WIDTH(tl_span_kernels)
+TL_FAMILY_BY_ISA(tl_depthwise_kernels)
 
 #endif

@@ -28,10 +28,10 @@ static void convolve_span(const void *job, const tl_span *span, const tl_span_pl
     const tl_conv_pass *pass = job;
     size_t row = (size_t)pass->shape.window.size[1] * span->channels;
     tl_epilogue epilogue = tl_epilogue_at(pass->epilogue, place->pixel, 0, sizeof(float));
-    tl_span_kernels_for(pass->shape.isa, TL_F32)
-        ->depthwise(span,
-                    pass->weights + place->first_row * row + place->first_column * span->channels,
-                    row, &epilogue);
+    tl_depthwise_kernels_for(pass->shape.isa)
+        ->convolve(span,
+                   pass->weights + place->first_row * row + place->first_column * span->channels,
+                   row, &epilogue);
 }
 
 static void run(tl_context *ctx, const tl_conv_pass *pass) {

@@ -67,46 +67,43 @@ static const float *joined_run(const tl_conv_pass *pass, const float *line, int6
     return run;
 }
 
-static void point_at_window(const job *j, const float *image, int64_t top, int64_t left,
-                            const void **runs, size_t step, float **spare) {
-    const tl_tensor *x = &j->pass->x;
-    const tl_window *window = &j->pass->shape.window;
-    for (int64_t i = 0, row = top; i < window->size[0]; i++, row += window->dilation[0]) {
-        bool inside = row >= 0 && row < x->shape[TL_H];
-        const float *line = image + (inside ? row * x->strides[TL_H] : 0);
-        if (j->joins) {
-            *runs = inside ? joined_run(j->pass, line, left, spare) : j->pass->zeros;
-            runs += step;
-            continue;
-        }
-        for (int64_t t = 0, column = left; t < window->size[1];
-             t++, column += window->dilation[1]) {
-            *runs = inside && column >= 0 && column < x->shape[TL_W]
-                        ? line + column * x->strides[TL_W]
-                        : j->pass->zeros;
-            runs += step;
+/* Points `count` runs at one tap of the windows of adjacent outputs, the first of which has it at
+ * `column` of `line`. Nearly all are inside the image, so that is tested first. */
+static void point_at_tap(const job *j, const float *line, int64_t column, size_t count,
+                         const void **runs, float **spare) {
+    const tl_conv_pass *pass = j->pass;
+    int64_t stride = pass->shape.window.stride[1];
+    int64_t pixel = j->joins ? pass->x.shape[TL_C] : pass->x.strides[TL_W];
+    int64_t last = pass->x.shape[TL_W] - (j->joins ? pass->shape.window.size[1] : 1);
+    uint64_t inside = line != NULL && last >= 0 ? (uint64_t)last + 1 : 0;
+    for (size_t i = 0; i < count; i++, column += stride) {
+        if ((uint64_t)column < inside) {
+            runs[i] = line + column * pixel;
+        } else {
+            runs[i] =
+                line != NULL && j->joins ? joined_run(pass, line, column, spare) : pass->zeros;
         }
     }
 }
 
 static void point_at_windows(const job *j, tl_block block, const void **runs) {
-    const tl_conv_pass *pass = j->pass;
-    const tl_window *window = &pass->shape.window;
+    const tl_tensor *x = &j->pass->x;
+    const int64_t *y_shape = j->pass->y.shape;
+    const tl_window *window = &j->pass->shape.window;
     float *spare = (float *)(runs + block.rows * j->whole.taps);
-    int64_t line = (int64_t)block.row / pass->y.shape[TL_W];
-    int64_t column = (int64_t)block.row % pass->y.shape[TL_W];
-    int64_t image = line / pass->y.shape[TL_H];
-    int64_t row = line % pass->y.shape[TL_H];
-    for (size_t pixel = 0; pixel < block.rows; pixel++) {
-        point_at_window(j, (const float *)pass->x.data + image * pass->x.strides[TL_N],
-                        row * window->stride[0] - window->before[0],
-                        column * window->stride[1] - window->before[1], runs + pixel, block.rows,
-                        &spare);
-        if (++column == pass->y.shape[TL_W]) {
-            column = 0;
-            if (++row == pass->y.shape[TL_H]) {
-                row = 0;
-                image++;
+    for (size_t done = 0, count = 0; done < block.rows; done += count) {
+        int64_t y_line = (int64_t)(block.row + done) / y_shape[TL_W];
+        int64_t y_column = (int64_t)(block.row + done) % y_shape[TL_W];
+        const float *image = (const float *)x->data + y_line / y_shape[TL_H] * x->strides[TL_N];
+        int64_t row = y_line % y_shape[TL_H] * window->stride[0] - window->before[0];
+        int64_t left = y_column * window->stride[1] - window->before[1];
+        const void **tap = runs + done;
+        count = tl_min_size(block.rows - done, (size_t)(y_shape[TL_W] - y_column));
+        for (int64_t i = 0; i < window->size[0]; i++, row += window->dilation[0]) {
+            const float *line =
+                row >= 0 && row < x->shape[TL_H] ? image + row * x->strides[TL_H] : NULL;
+            for (int64_t t = 0; t < (j->joins ? 1 : window->size[1]); t++, tap += block.rows) {
+                point_at_tap(j, line, left + t * window->dilation[1], count, tap, &spare);
             }
         }
     }

@@ -7,7 +7,7 @@
 #include "tensor/copy.h"
 
 typedef struct pooling {
-    const tl_span_kernels *kernels;
+    const tl_pooling_kernels *kernels;
     tl_window window;
     bool counts_padding;
     /* As channels-last images of the dtype that is computed in, and the caller's result. */
@@ -30,7 +30,7 @@ static tl_status prepare(tl_context *ctx, const tl_tensor *x, size_t rank, const
                          tl_tensor **result, pooling *p) {
     tl_dtype work = tl_compute_dtype(x->dtype);
     tl_tensor *y;
-    p->kernels = tl_span_kernels_for(ctx->isa, work);
+    p->kernels = tl_pooling_kernels_for(ctx->isa, work);
     p->x = tl_as_image(x, rank);
     TL_TRY(tl_image_result(ctx, x, rank, (int64_t[]){p->x.shape[TL_C], sizes[0], sizes[1]},
                            (tl_result_spec){.work_dtype = work}, result, &y));

@@ -7,7 +7,6 @@
 
 #define A 0.625
 #define B 1.5
-#define EACH(index, count) TL_UNROLL for (size_t index = 0; index < (count); index++)
 
 TL_INLINE vreal plus_times(vreal x, double factor, vreal y) {
     return v_fma(v_splat((float)factor), y, x);

@@ -41,120 +41,120 @@ static void store_ragged(const block *s, size_t row, size_t rows, size_t column,
     }
 }
 
-#define EACH_SUM(i, v) \
-    TL_UNROLL for (size_t i = 0; i < rows; i++) TL_UNROLL for (size_t v = 0; v < vectors; v++)
-
-TL_INLINE void add_rows(vreal *sums, size_t rows, size_t vectors, const real *from,
-                        int64_t stride) {
-    EACH_SUM(i, v) {
-        sums[i * vectors + v] += v_load(from + (int64_t)i * stride + v * LANES);
-    }
-}
-
-/* As v_finish, with each test made once for the tile. */
 TL_INLINE void store_whole(const block *s, size_t row, size_t rows, size_t column, size_t vectors,
                            vreal *sums) {
-    const tl_epilogue *epilogue = &s->p->epilogue;
-    int64_t c_row = s->p->c_row;
-    real *c = (real *)s->p->c + (int64_t)row * c_row + column;
+    real *c = (real *)s->p->c + (int64_t)row * s->p->c_row + column;
     if (s->adds) {
-        add_rows(sums, rows, vectors, c, c_row);
+        v_add_tile(sums, rows, vectors, c, s->p->c_row);
     }
-    if (s->finishes && epilogue->bias != NULL) {
-        add_rows(sums, rows, vectors, (const real *)epilogue->bias + column, 0);
+    if (s->finishes) {
+        v_finish_tile(&s->p->epilogue, sums, rows, vectors, row, column);
     }
-    if (s->finishes && epilogue->residual != NULL) {
-        int64_t stride = epilogue->residual_row;
-        add_rows(sums, rows, vectors,
-                 (const real *)epilogue->residual + (int64_t)row * stride + column, stride);
-    }
-    if (s->finishes && epilogue->clamps) {
-        EACH_SUM(i, v) {
-            sums[i * vectors + v] = v_rectify(sums[i * vectors + v], epilogue->ceiling);
-        }
-    }
-    EACH_SUM(i, v) {
-        v_store(c + (int64_t)i * c_row + v * LANES, sums[i * vectors + v]);
-    }
+    v_store_tile(sums, rows, vectors, c, s->p->c_row);
 }
 
-TL_INLINE void add_term(vreal *sums, size_t rows, size_t vectors, const real *const *a, int64_t at,
+/* `at` is in bytes. */
+TL_INLINE void add_term(vreal *sums, size_t rows, size_t vectors, const char *const *a, int64_t at,
                         const real *b, int64_t b_panel) {
     /* The shorter side is held in registers, and the longer one passes through a single one. */
     vreal held[TL_TILE_ROWS];
     if (rows < vectors) {
-        TL_UNROLL
-        for (size_t i = 0; i < rows; i++) {
-            held[i] = v_splat(a[i][at]);
+        EACH(i, rows) {
+            held[i] = v_splat(*(const real *)(a[i] + at));
         }
-        TL_UNROLL
-        for (size_t v = 0; v < vectors; v++) {
+        EACH(v, vectors) {
             vreal term =
                 v_load(b + (int64_t)(v / PANEL_VECTORS) * b_panel + v % PANEL_VECTORS * LANES);
-            TL_UNROLL
-            for (size_t i = 0; i < rows; i++) {
+            EACH(i, rows) {
                 sums[i * vectors + v] = v_fma(held[i], term, sums[i * vectors + v]);
             }
         }
         return;
     }
-    TL_UNROLL
-    for (size_t v = 0; v < vectors; v++) {
+    EACH(v, vectors) {
         held[v] = v_load(b + v * LANES);
     }
     EACH_SUM(i, v) {
-        sums[i * vectors + v] = v_fma(v_splat(a[i][at]), held[v], sums[i * vectors + v]);
+        sums[i * vectors + v] =
+            v_fma(v_splat(*(const real *)(a[i] + at)), held[v], sums[i * vectors + v]);
     }
 }
 
-TL_INLINE void tiles(const block *s, size_t row, size_t rows, size_t vectors) {
+/* The address may be past the end of `b`, where a pointer may not. */
+TL_INLINE void fetch(uintptr_t address) {
+    __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+TL_INLINE void sum_tile(const block *s, size_t row, size_t rows, size_t vectors, const real *b,
+                        uintptr_t *ahead, vreal *sums) {
     const tl_product *p = s->p;
-    const size_t panels = vectors / PANEL_VECTORS;
-    const int64_t a_step = p->a_step, b_row = s->b_row, b_panel = s->b_panel;
-    const int64_t ahead_step = s->ahead_step;
-    const real *first_b = s->b;
-    for (size_t column = s->column; column < s->column_end; column += vectors * LANES) {
-        vreal sums[TL_TILE_ROWS * PANEL_VECTORS];
-        EACH_SUM(i, v) {
-            sums[i * vectors + v] = v_zero();
-        }
-        const real *b = first_b;
-        uintptr_t ahead = s->ahead;
-        for (size_t tap = s->tap; tap < s->tap + s->taps; tap++) {
-            const real *a[TL_TILE_ROWS];
-            TL_UNROLL
-            for (size_t i = 0; i < rows; i++) {
-                a[i] = p->runs != NULL ? (const real *)p->runs[tap * p->m + row + i] + p->run_offset
-                                       : (const real *)p->a + (int64_t)(row + i) * p->a_row;
+    const int64_t a_step = p->a_step * (int64_t)sizeof(real);
+    EACH_SUM(i, v) {
+        sums[i * vectors + v] = v_zero();
+    }
+    for (size_t tap = s->tap; tap < s->tap + s->taps; tap++) {
+        const char *a[TL_TILE_ROWS];
+        int64_t at = (int64_t)s->start * a_step;
+        if (p->runs != NULL) {
+            at += (int64_t)(p->run_offset * sizeof(real));
+            EACH(i, rows) {
+                a[i] = p->runs[tap * p->m + row + i];
             }
-            int64_t at = (int64_t)s->start * a_step;
-            for (size_t left = s->k; left > 0; left--, at += a_step, b += b_row) {
-                if (panels == 1) {
-                    __builtin_prefetch((const void *)ahead, 0,
-                                       2); /* NOLINT(performance-no-int-to-ptr) */
-                    ahead += (uintptr_t)ahead_step;
-                }
-                add_term(sums, rows, vectors, a, at, b, b_panel);
-            }
-        }
-        if (panels > 1 || column + PANEL <= p->n) {
-            store_whole(s, row, rows, column, vectors, sums);
         } else {
-            vreal spilled[TL_TILE_ROWS * PANEL_VECTORS];
-            EACH_SUM(i, v) {
-                spilled[i * vectors + v] = sums[i * vectors + v];
+            EACH(i, rows) {
+                a[i] = (const char *)((const real *)p->a + (int64_t)(row + i) * p->a_row);
             }
-            store_ragged(s, row, rows, column, spilled);
         }
-        first_b += (int64_t)panels * b_panel;
+        size_t left = s->k;
+        for (; left >= 2; left -= 2) {
+            if (vectors <= PANEL_VECTORS) {
+                fetch(*ahead);
+                *ahead += (uintptr_t)s->ahead_step;
+            }
+            EACH(half, 2) {
+                /* Hides the offset, or the compiler would step each row's pointer in its place. */
+                __asm__("" : "+r"(at));
+                add_term(sums, rows, vectors, a, at, b, s->b_panel);
+                at += a_step;
+                b += s->b_row;
+            }
+        }
+        if (left != 0) {
+            add_term(sums, rows, vectors, a, at, b, s->b_panel);
+            b += s->b_row;
+        }
     }
 }
 
-typedef void tiles_fn(const block *s, size_t row);
+/* `count` tiles down from `row`, and across the block's columns. */
+TL_INLINE void tiles(block *s, size_t row, size_t count, size_t rows, size_t vectors) {
+    uintptr_t ahead = s->ahead;
+    for (; count > 0; count--, row += rows) {
+        const real *b = s->b;
+        for (size_t column = s->column; column < s->column_end; column += vectors * LANES) {
+            vreal sums[TL_TILE_ROWS * PANEL_VECTORS];
+            sum_tile(s, row, rows, vectors, b, &ahead, sums);
+            if (vectors > PANEL_VECTORS || column + vectors * LANES <= s->p->n) {
+                store_whole(s, row, rows, column, vectors, sums);
+            } else {
+                vreal spilled[TL_TILE_ROWS * PANEL_VECTORS];
+                EACH_SUM(i, v) {
+                    spilled[i * PANEL_VECTORS + v] = sums[i * vectors + v];
+                }
+                store_ragged(s, row, rows, column, spilled);
+            }
+            b += (int64_t)(vectors / PANEL_VECTORS) * s->b_panel;
+            ahead = s->p->packed ? ahead : s->ahead;
+        }
+    }
+    s->ahead = ahead;
+}
 
-#define TILES(name, rows, vectors)                 \
-    static void name(const block *s, size_t row) { \
-        tiles(s, row, rows, vectors);              \
+typedef void tiles_fn(block *s, size_t row, size_t count);
+
+#define TILES(name, rows, vectors)                         \
+    static void name(block *s, size_t row, size_t count) { \
+        tiles(s, row, count, rows, vectors);               \
     }
 
 TILES(tiles_1, 1, 2)
@@ -163,23 +163,26 @@ TILES(tiles_3, 3, 2)
 TILES(tiles_4, 4, 2)
 TILES(tiles_5, 5, 2)
 TILES(tiles_6, 6, 2)
+TILES(narrow_tiles_5, 5, 1)
+TILES(narrow_tiles_6, 6, 1)
 TILES(wide_tiles_1, 1, 8)
 TILES(wide_tiles_2, 2, 4)
 TILES(wide_tiles_3, 3, 4)
 
 /* The rows are shared evenly among the tiles, so that none has too few to be fast. */
 static void all_rows(block *s, size_t tile_count) {
-    static tiles_fn *const by_rows[] = {NULL, tiles_1, tiles_2, tiles_3, tiles_4, tiles_5, tiles_6};
-    size_t missing = tile_count * TL_TILE_ROWS - s->p->m;
+    static tiles_fn *const by_rows[][TL_TILE_ROWS + 1] = {
+        {NULL, tiles_1, tiles_2, tiles_3, tiles_4, tiles_5, tiles_6},
+        {NULL, tiles_1, tiles_2, tiles_3, tiles_4, narrow_tiles_5, narrow_tiles_6}};
+    bool narrow = s->p->n - s->column <= LANES;
+    size_t shorter = tile_count * TL_TILE_ROWS - s->p->m;
     size_t rows = TL_TILE_ROWS;
-    for (; missing >= tile_count; missing -= tile_count) {
+    for (; shorter >= tile_count; shorter -= tile_count) {
         rows--;
     }
-    for (size_t tile = 0, row = 0; tile < tile_count; tile++) {
-        size_t own = tile < missing ? rows - 1 : rows;
-        by_rows[own](s, row);
-        row += own;
-        s->ahead += s->p->packed ? (uintptr_t)s->ahead_step * s->taps * s->k : 0;
+    by_rows[narrow][rows](s, 0, tile_count - shorter);
+    if (shorter != 0) {
+        by_rows[narrow][rows - 1](s, (tile_count - shorter) * rows, shorter);
     }
 }
 
@@ -214,13 +217,18 @@ static void do_columns(block *s, size_t column, size_t end, uintptr_t after) {
         s->b = b + (int64_t)(column / PANEL) * s->b_panel;
         if (width != 0 && end - column >= width) {
             s->column_end = end - (end - column) % width;
-            wide[p->m](s, 0);
+            wide[p->m](s, 0, 1);
         } else if (column < whole_end) {
-            s->column_end = fits ? whole_end : column + PANEL;
+            /* A last panel that is half empty is left to the narrow tiles. */
+            size_t last = (whole_end - 1) / PANEL * PANEL;
+            s->column_end = !fits || column == last     ? tl_min_size(column + PANEL, end)
+                            : whole_end - last <= LANES ? last
+                                                        : whole_end;
             s->ahead = s->column_end < end ? (uintptr_t)(s->b + s->b_panel) : after;
             all_rows(s, tile_count);
         } else {
             s->column_end = end;
+            s->ahead = after;
             ragged_plain_panel(s, tile_count);
         }
         column = s->column_end;
@@ -258,12 +266,12 @@ static void multiply(const tl_product *p) {
     }
     size_t terms = p->runs != NULL ? p->taps * p->k : p->k;
     block s = {.p = p, .b_row = p->b_row, .b_panel = (int64_t)PANEL};
-    s.ahead_step = p->b_row * (int64_t)sizeof(real);
+    s.ahead_step = 2 * p->b_row * (int64_t)sizeof(real);
     if (p->packed) {
         s.b_row = (int64_t)PANEL;
         s.b_panel = (int64_t)(terms * PANEL);
         s.ahead_step =
-            (int64_t)tl_divide_up(PANEL * sizeof(real), tl_divide_up(p->m, TL_TILE_ROWS));
+            (int64_t)tl_divide_up(2 * PANEL * sizeof(real), tl_divide_up(p->m, TL_TILE_ROWS));
     }
     /* While the left side stays in the cache, packed weights are best read straight through. */
     size_t width = p->n;
