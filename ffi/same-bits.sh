@@ -12,7 +12,8 @@ for threads in 1 16; do
             exit 1
         }
         bits=$(grep '^bits ' <<<"$output" | sort)
-        if ! diff <(echo "${first:=$bits}") <(echo "$bits") >&2; then
+        first=${first:-$bits}
+        if ! diff <(echo "$first") <(echo "$bits") >&2; then
             echo "Run $run with $threads test threads gave other bits than the first." >&2
             exit 1
         fi

@@ -21,10 +21,9 @@ fn main() {
 
     let mut base = cc::Build::new();
     base.includes([root.join("include"), root.join("src")]).flags(FLAGS.split_whitespace());
-    base.opt_level(2).warnings(false);
-    base.debug(
-        env::var("DEBUG").is_ok_and(|debug| debug == "true") && variable("PROFILE") == "release",
-    );
+    // Debug information is slow to build, so it is only for those who ask for it in a release.
+    let debug = variable("PROFILE") == "release" && variable("DEBUG") == "true";
+    base.opt_level(2).debug(debug).warnings(false);
 
     let mut library = base.clone();
     for folder in entries(&root.join("src")).filter(|folder| !folder.ends_with("tool")) {

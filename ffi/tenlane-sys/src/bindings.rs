@@ -1093,7 +1093,9 @@ pub struct tl_resize_options {
     /// A combination of the `TL_RESIZE_` flags.
     pub flags: u64,
     /** PyTorch's `scale_factor` for the height: output pixels for each input pixel, used to place
- the samples unless corners are aligned. The default is the ratio of the two heights.*/
+ the samples unless corners are aligned. The default is the ratio of the two heights.
+ `TL_RESIZE_NEAREST` ignores it where the height stays or doubles, and bilinear where it
+ stays.*/
     pub height_scale: f64,
     /// The same for the width.
     pub width_scale: f64,
@@ -2094,7 +2096,8 @@ unsafe extern "C" {
         options: *const tl_loader_options,
         out: *mut *mut tl_loader,
     ) -> tl_status;
-    /// Destroys the handle, which ends the workers' runs. Its batches stay valid.
+    /** Destroys the handle, which ends the workers' runs and frees the name. Its batches stay valid. A
+ worker that starts too late gets `TL_ERR_NOT_FOUND` from `tl_worker_open`.*/
     pub fn tl_loader_destroy(loader: *mut tl_loader);
     /// The number of batches in each epoch.
     pub fn tl_loader_batch_count(loader: *const tl_loader) -> i64;
@@ -2490,7 +2493,9 @@ unsafe extern "C" {
         result: *mut *mut tl_tensor,
     ) -> tl_status;
     /** `F.interpolate`: resizes `x` from `[N, C, H, W]` to `[N, C, height, width]`. Both heights and
- both widths are positive. A new result is channels-last if `x` is. `options` may be NULL.*/
+ both widths are positive. A new result is channels-last if `x` is. `options` may be NULL.
+
+ Positions are worked out in f32, except for bilinear resizing of f64.*/
     pub fn tl_resize(
         ctx: *mut tl_context,
         mode: tl_resize_mode,

@@ -2,9 +2,9 @@
 
 use tenlane::*;
 
-use crate::{PATIENCE, assert_fails, die, isolated};
+use crate::{PATIENCE, assert_ends, assert_fails, die, isolated};
 
-test_workers!(tickets, noise);
+test_workers!(tickets, noise, abandon_loader);
 
 /// Three samples, each the next value of a shared counter.
 struct Tickets(SharedTensor);
@@ -98,6 +98,7 @@ impl Dataset for Noise {
             {
                 die()
             }
+            (_, "bound") => assert!(ctx.cpus().len() == 1 && ctx.cpus() == allowed_cpus()),
             _ => {}
         }
         sample.slice_mut("facts")?.copy_from_slice(&[
@@ -205,5 +206,52 @@ fn holding_too_many_batches_is_an_error_and_not_a_hang() -> Result<()> {
     assert_fails(batches.pop().unwrap(), ErrorKind::Limit, "3");
     drop(loader);
     assert_eq!(batches.pop().unwrap()?.slice::<i64>("facts")?, [2, 0, 1]);
+    Ok(())
+}
+
+#[test]
+fn a_sample_that_keeps_killing_workers_fails_only_its_batch() -> Result<()> {
+    let runtime = Runtime::isolated()?;
+    let mut loader = runtime.loader(4).workers(3).attempts(2).on_processes(noise, "die")?;
+    let [first, failed, last] = indices(&mut loader, 0).try_into().unwrap();
+    assert_fails(failed, ErrorKind::WorkerFailed, "sample 5");
+    assert_eq!([first?, last?], [vec![0, 1, 2, 3], vec![8, 9]]);
+    Ok(())
+}
+
+fn abandon_loader(ctx: &Context, _: &[u8]) -> Result<String> {
+    let loader = ctx.runtime().loader(1).workers(1).on_processes(noise, "")?;
+    Ok(std::mem::ManuallyDrop::new(loader).process_ids()[0].to_string())
+}
+
+#[test]
+fn workers_end_when_the_consumer_is_gone() -> Result<()> {
+    let ctx = isolated();
+    let orphan = ctx.runtime().worker(abandon_loader).spawn()?.join()?;
+    assert_ends(&String::from_utf8(orphan).unwrap());
+    ctx.sweep_shared(Namespaces::Own)?;
+    assert_eq!(ctx.list_shared(Namespaces::Own)?, []);
+    Ok(())
+}
+
+/// The CPUs that the calling thread may run on.
+fn allowed_cpus() -> Vec<usize> {
+    // SAFETY: zeros are an empty set, and the calls get its size and numbers within it.
+    unsafe {
+        let mut set = std::mem::zeroed::<libc::cpu_set_t>();
+        assert_eq!(libc::sched_getaffinity(0, size_of_val(&set), &mut set), 0);
+        (0..8 * size_of_val(&set)).filter(|&cpu| libc::CPU_ISSET(cpu, &set)).collect()
+    }
+}
+
+#[test]
+fn workers_are_bound_to_their_cpus_and_the_consumer_is_not() -> Result<()> {
+    let (runtime, before) = (Runtime::isolated()?, allowed_cpus());
+    let builder = runtime.loader(1).workers(2).worker_cpus(&[&before[..1]]);
+    for loader in [builder.on_threads(Noise("bound".into())), builder.on_processes(noise, "bound")]
+    {
+        assert_eq!(indices(&mut loader?, 0).into_iter().collect::<Result<Vec<_>>>()?.len(), 10);
+    }
+    assert_eq!(allowed_cpus(), before);
     Ok(())
 }

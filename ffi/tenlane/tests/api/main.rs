@@ -13,7 +13,7 @@ mod workers;
 
 use std::fmt::Debug;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tenlane::{Context, ErrorKind, Result, Runtime, Tensor, TensorRef};
 
@@ -55,6 +55,18 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         std::fs::remove_dir_all(&self.0).unwrap();
+    }
+}
+
+fn is_running(id: impl std::fmt::Display) -> bool {
+    std::fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+fn assert_ends(id: &str) {
+    let start = Instant::now();
+    while is_running(id) {
+        assert!(start.elapsed() < PATIENCE, "process {id} is still running");
+        std::thread::sleep(Duration::from_millis(20));
     }
 }
 

@@ -1,10 +1,10 @@
 //! Worker processes, started from inside the test harness.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tenlane::*;
 
-use crate::{PATIENCE, Scratch, assert_fails, die, isolated};
+use crate::{PATIENCE, Scratch, assert_ends, assert_fails, die, is_running, isolated};
 
 test_workers!(reverse, misbehave, describe, sleep, start_sleeper);
 
@@ -83,10 +83,6 @@ fn sleep(_: &Context, _: &[u8]) -> Result<()> {
     Ok(())
 }
 
-fn is_running(id: impl std::fmt::Display) -> bool {
-    std::fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
-}
-
 #[test]
 fn dropping_or_killing_ends_the_process() -> Result<()> {
     let runtime = Runtime::new()?;
@@ -109,10 +105,6 @@ fn start_sleeper(ctx: &Context, _: &[u8]) -> Result<String> {
 fn a_workers_own_worker_ends_with_it() -> Result<()> {
     let orphan =
         String::from_utf8(isolated().runtime().worker(start_sleeper).spawn()?.join()?).unwrap();
-    let start = Instant::now();
-    while is_running(&orphan) {
-        assert!(start.elapsed() < PATIENCE, "process {orphan} is still running");
-        std::thread::sleep(Duration::from_millis(20));
-    }
+    assert_ends(&orphan);
     Ok(())
 }
