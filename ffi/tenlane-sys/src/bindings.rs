@@ -986,6 +986,44 @@ const _: () = {
         "Offset of field: tl_pooling_options::flags",
     ][::core::mem::offset_of!(tl_pooling_options, flags) - 56usize];
 };
+/// What a context has spent on one operation.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_profile_entry {
+    /// `sizeof(tl_profile_entry)`, set by the caller.
+    pub size: usize,
+    /// The operation's name, as its error messages start. The text is static.
+    pub operation: *const ::core::ffi::c_char,
+    /// The calls that succeeded.
+    pub calls: u64,
+    /// Their time, from entering to returning.
+    pub nanoseconds: u64,
+    /** Their multiplications and additions, as the plain method would do them, for matrix products,
+ linear layers, convolution, recurrence and attention. It is 0 for other operations.*/
+    pub flops: f64,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of tl_profile_entry"][::core::mem::size_of::<tl_profile_entry>() - 40usize];
+    [
+        "Alignment of tl_profile_entry",
+    ][::core::mem::align_of::<tl_profile_entry>() - 8usize];
+    [
+        "Offset of field: tl_profile_entry::size",
+    ][::core::mem::offset_of!(tl_profile_entry, size) - 0usize];
+    [
+        "Offset of field: tl_profile_entry::operation",
+    ][::core::mem::offset_of!(tl_profile_entry, operation) - 8usize];
+    [
+        "Offset of field: tl_profile_entry::calls",
+    ][::core::mem::offset_of!(tl_profile_entry, calls) - 16usize];
+    [
+        "Offset of field: tl_profile_entry::nanoseconds",
+    ][::core::mem::offset_of!(tl_profile_entry, nanoseconds) - 24usize];
+    [
+        "Offset of field: tl_profile_entry::flops",
+    ][::core::mem::offset_of!(tl_profile_entry, flops) - 32usize];
+};
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct tl_queue {
@@ -1094,8 +1132,7 @@ pub struct tl_resize_options {
     pub flags: u64,
     /** PyTorch's `scale_factor` for the height: output pixels for each input pixel, used to place
  the samples unless corners are aligned. The default is the ratio of the two heights.
- `TL_RESIZE_NEAREST` ignores it where the height stays or doubles, and bilinear where it
- stays.*/
+ Bilinear resizing ignores it where the height stays.*/
     pub height_scale: f64,
     /// The same for the width.
     pub width_scale: f64,
@@ -1263,6 +1300,8 @@ unsafe extern "C" {
     ) -> tl_status;
     /// The instruction set that the runtime chose.
     pub fn tl_runtime_isa(runtime: *const tl_runtime) -> tl_isa;
+    /// Whether large matrix products run on BLIS's microkernels.
+    pub fn tl_runtime_uses_blis(runtime: *const tl_runtime) -> bool;
     /// Describes the kernels in use, such as `avx2+fma, BLIS haswell`. Lives as the runtime does.
     pub fn tl_runtime_kernels(runtime: *const tl_runtime) -> *const ::core::ffi::c_char;
     /// The directory that holds the runtime's shared segments. Lives as the runtime does.
@@ -1802,9 +1841,9 @@ unsafe extern "C" {
     ) -> tl_status;
     /** Copies `src` to `dst`, broadcasting to its shape and casting to its dtype.
 
- Floats round to the nearest, ties to even. A float becomes an integer by dropping its fraction,
- NaN becomes 0, and i32 and i64 saturate. Every other narrowing to an integer wraps. All but zero
- is true.*/
+ Floats round to the nearest, ties to even, and reach f16 and bf16 through f32. A float becomes an
+ i32 or i64 by dropping its fraction and saturating, with NaN as 0, and reaches a narrower integer
+ through i64. Integers wrap. All but zero is true.*/
     pub fn tl_copy(
         ctx: *mut tl_context,
         src: *const tl_tensor,
@@ -2322,6 +2361,17 @@ unsafe extern "C" {
         size_count: usize,
         result: *mut *mut tl_tensor,
     ) -> tl_status;
+    /// Starts an empty profile. Each later call in the context then reads the clock twice.
+    pub fn tl_profile_start(ctx: *mut tl_context) -> tl_status;
+    /// Stops profiling, and discards the profile.
+    pub fn tl_profile_stop(ctx: *mut tl_context) -> tl_status;
+    /** Fills in `entry` for the operation that has taken the most time but `index`. Returns false if
+ there is none, or if `entry->size` is too small. No other thread may be inside the context.*/
+    pub fn tl_profile_get(
+        ctx: *const tl_context,
+        index: usize,
+        entry: *mut tl_profile_entry,
+    ) -> bool;
     /// Creates an empty queue. Names and holders are as for `tl_shared_create`.
     pub fn tl_queue_create(
         ctx: *mut tl_context,
@@ -2834,6 +2884,7 @@ default_sets_size! {
     tl_linear_options
     tl_loader_options
     tl_pooling_options
+    tl_profile_entry
     tl_queue_counts
     tl_categorical_options
     tl_resize_options

@@ -39,6 +39,7 @@ mod error;
 mod files;
 mod layers;
 pub mod limits;
+mod profile;
 mod runtime;
 mod shared;
 mod tensor;
@@ -51,6 +52,7 @@ pub use error::*;
 pub use files::*;
 pub use layers::*;
 pub use ops::*;
+pub use profile::*;
 pub use runtime::*;
 pub use shared::*;
 /// The C API.

@@ -63,7 +63,7 @@ impl Runtime {
 
     /// Whether matrix products run on BLIS's microkernels.
     pub fn uses_blis(&self) -> bool {
-        self.kernels().contains(", BLIS")
+        c!(tl_runtime_uses_blis(&self.0))
     }
 
     /// The directory that holds the runtime's shared segments.

@@ -135,6 +135,22 @@ fn the_cache_can_be_emptied_or_turned_off() -> Result<()> {
 }
 
 #[test]
+fn a_profile_has_a_row_for_each_operation_until_it_is_stopped() -> Result<()> {
+    let ctx = Context::new()?;
+    let a = ctx.zeros(DType::F32, &[8, 8])?;
+    ctx.start_profile()?;
+    ctx.softmax(&ctx.matmul(&ctx.matmul(&a, &a)?, &a)?, 0)?;
+    let table = ctx.profile().to_string();
+    let mut rows: Vec<Vec<_>> = table.lines().map(|row| row.split_whitespace().collect()).collect();
+    rows.sort();
+    let summary: Vec<_> = rows.iter().map(|row| (row[0], row[1], row.len())).collect();
+    assert_eq!(summary, [("matmul", "2", 5), ("operation", "calls", 5), ("softmax", "1", 4)]);
+    ctx.stop_profile()?;
+    assert_eq!(ctx.profile().entries(), []);
+    Ok(())
+}
+
+#[test]
 fn raw_handles_go_to_c_and_come_back() -> Result<()> {
     let ctx = Context::new()?;
     let (x, ctx) = (ctx.zeros(DType::I64, &[2])?.into_raw(), ctx.into_raw());
