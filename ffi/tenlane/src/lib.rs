@@ -68,3 +68,7 @@ pub fn version() -> &'static str {
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Manual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../front-page.md")]
+struct FrontPage;
