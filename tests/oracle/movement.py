@@ -77,7 +77,7 @@ def index_select(c: Case) -> Any:
     axis = c.axis(x.dim())
     shape = c.unless_spoiled(c.pick([c.size(20) if x.dim() else 1], []), [2, 2], [2])
     indices = c.indices(shape, size_along(x, axis))
-    c.call("tl_index_select", x, axis, indices, Result())
+    c.call("tl_index_select", x, axis, indices, Result("image", [x]) if x.dim() > 3 else Result())
     return x.index_select(axis, indices.long())
 
 
