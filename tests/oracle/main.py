@@ -26,7 +26,7 @@ FAMILIES = sorted(
 # Every function, constant and option of the headers needs a case that passes, or a reason here.
 SHARING = "shared memory, which PyTorch has no counterpart of: see tests/shm"
 WITHOUT_CASES = {
-    "base.h runtime.h context.h": "no arithmetic: see tests/core",
+    "base.h runtime.h context.h profile.h": "no arithmetic: see tests/core",
     "bundle.h files.h": "containers and files: see tests/io",
     "shared.h atomic.h sync.h slot.h queue.h loader.h board.h housekeeping.h": SHARING,
     "TL_MAX_RANK TL_MAX_RNN_LAYERS": "limits",
