@@ -23,6 +23,10 @@ static tl_header *header_of(const tl_segment *segment) {
 static void detach(tl_segment *segment) {
     if (segment->counted_by == tl_process_number(segment->runtime)) {
         atomic_fetch_sub(&header_of(segment)->holders, 1);
+        /* Closing would leave the lock with any child that has a copy of the descriptor. */
+        if (segment->file.descriptor >= 0) {
+            tl_os_lock_byte(&segment->file, TL_HOLDERS_BYTE, TL_UNLOCKED);
+        }
     }
     if (segment->base != NULL) {
         tl_os_shared_unmap(segment->base, segment->plan.bytes);

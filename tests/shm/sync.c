@@ -147,6 +147,20 @@ SHM_TEST(mutex, a_tensor_has_one_only_while_it_is_shared_and_named) {
     tl_mutex_destroy(mutex);
 }
 
+static void stay(void *unused) {
+    (void)unused;
+    park();
+}
+
+SHM_TEST(mutex, the_last_holder_removes_it_though_one_was_killed_and_a_child_has_its_descriptor) {
+    assert_ok(tl_mutex_create(ctx, "m", NULL, &mutex));
+    kill_when_parked(lock_and_park, NULL);
+    pid_t child = parked_child(stay, NULL);
+    tl_mutex_destroy(mutex);
+    cr_assert_eq(count_files(SEGMENTS), 0);
+    kill_child(child);
+}
+
 static void ignore(int signal) {
     (void)signal;
 }
