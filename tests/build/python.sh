@@ -1,14 +1,14 @@
 #!/bin/sh
 # Prints the path of a Python that has PyTorch's CPU build and the other peers, which it first
 # installs under build/ from conda-forge. TENLANE_PYTHON names another to use instead.
-set -eu
+set -euf
 if [ -n "${TENLANE_PYTHON:-}" ]; then
     echo "$TENLANE_PYTHON"
     exit
 fi
 prefix=$(cd "$(dirname "$0")/../.." && pwd)/build/peers
 packages="python=3.11 pip pytorch-cpu torchvision timm transformers safetensors onnx onnxruntime
-    scikit-learn scikit-image pillow"
+    scikit-learn scikit-image pillow matplotlib-base onednn blis onnxruntime-cpp=*=*cpu"
 
 if [ "$(cat "$prefix/packages" 2>/dev/null)" != "$packages" ]; then
     installer=$(command -v micromamba || command -v mamba || command -v conda) || {

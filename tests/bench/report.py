@@ -1,0 +1,99 @@
+"""Markdown tables of the records, and the chart."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+Record = dict[str, Any]
+Columns = dict[str, Callable[[Record], str]]
+
+NAMES = {"onnxruntime": "ONNX Runtime", "pytorch": "PyTorch", "onednn": "oneDNN", "blis": "BLIS"}
+
+
+def duration(seconds: float) -> str:
+    for unit, scale in (("ns", 1e9), ("µs", 1e6), ("ms", 1e3)):
+        if seconds * scale < 999.5:
+            return f"{seconds * scale:.3g} {unit}"
+    return f"{seconds:.3g} s"
+
+
+def rate(resource: str, per_second: float) -> str:
+    return f"{per_second / 1e9:.0f} " + ("GFLOP/s" if resource == "fma" else f"GB/s {resource}")
+
+
+def with_spread(key: str) -> Callable[[Record], str]:
+    return lambda r: f"{r[key]:.2f} ({r['spread'][0]:.2f}–{r['spread'][1]:.2f})"
+
+
+def field(key: str, style: Callable[[Any], str] = str) -> Callable[[Record], str]:
+    return lambda record: style(record[key])
+
+
+def peer(record: Record, name: str) -> str:
+    return f"{NAMES.get(name, name)} {duration(record['peers'][name])}"
+
+
+def other_peers(record: Record) -> str:
+    names = sorted(record["peers"], key=record["peers"].get)
+    return ", ".join(peer(record, name) for name in names if name != record["fastest"])
+
+
+def share(record: Record) -> str:
+    limit = record["limit"]
+    return f"{limit['share']:.0%} of {rate(limit['resource'], limit['per_second'])}"
+
+
+CASE: Columns = {"case": field("case", "`{}`".format)}
+MET: Columns = {"met": field("met", lambda met: "yes" if met else "**no**")}
+RACE: Columns = CASE | {
+    "threads": field("threads"),
+    "Tenlane": field("seconds", duration),
+    "fastest peer": lambda record: peer(record, record["fastest"]),
+    "speed-up (quartiles)": with_spread("speedup"),
+}
+ROWS: Columns = (
+    RACE | {"aim": field("aim")} | MET | {"share of limit": share, "other peers": other_peers}
+)
+
+
+def table(title: str, columns: Columns, records: Iterable[Record]) -> list[Record]:
+    """Prints each record as it comes."""
+    print(f"\n### {title}\n\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}", flush=True)
+    kept = []
+    for record in records:
+        print(f"| {' | '.join(cell(record) for cell in columns.values())} |", flush=True)
+        kept.append(record)
+    return kept
+
+
+def chart(records: list[Record], path: Path) -> None:
+    """Bars that start at 1, on a logarithmic scale, so that a loss points the other way."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "tenlane", "font.size": 9})
+    names = list(dict.fromkeys(record["case"] for record in records))
+    figure = Figure(figsize=(7.5, 1.1 + 0.34 * len(names)), layout="constrained")
+    axes = figure.subplots()
+    for threads, offset, colour in ((1, -0.2, "#1f5fa8"), (2, 0.2, "#e8973a")):
+        rows = [record for record in records if record["threads"] == threads]
+        places = [names.index(record["case"]) + offset for record in rows]
+        lengths = [record["speedup"] - 1 for record in rows]
+        label = "1 thread" if threads == 1 else "2 threads"
+        axes.barh(places, lengths, 0.38, left=1, color=colour, label=label)
+        for place, record in zip(places, rows, strict=True):
+            text = f" {record['speedup']:.2f}× {NAMES.get(record['fastest'], record['fastest'])}"
+            axes.text(max(record["speedup"], 1), place, text, va="center", fontsize=7.5)
+    speedups = [record["speedup"] for record in records]
+    axes.set_xscale("log")
+    ticks = [0.1, 0.2, 0.5, 1, 1.5, 2, 3, 5, 10, 20, 50, 100]
+    axes.set_xticks(ticks, [f"{tick}×" for tick in ticks])
+    axes.minorticks_off()
+    axes.set_xlim(0.9 * min(1, *speedups), 2 * max(1, *speedups))
+    axes.set_yticks(range(len(names)), names)
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.set_xlabel("Tenlane's speed-up over the fastest peer, in f32")
+    figure.legend(loc="outside upper right", ncols=2, frameon=False)
+    figure.savefig(path, metadata={"Date": None})

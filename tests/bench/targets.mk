@@ -1,0 +1,54 @@
+# `make bench` times Tenlane beside its peers, and `make bench CASE=name` runs only the named rows or
+# measurements. tests/bench/main.py lists them.
+.PHONY: bench
+BENCH := $(BUILD)/bench
+BENCH_CARGO = $(CARGO) build --quiet --release --locked --manifest-path tests/bench/Cargo.toml
+
+bench: all
+	@python=$$(tests/build/python.sh) && \
+	    $(MAKE) -j$(JOBS) bench-servers PEERS="$$("$$python" -c 'import sys; print(sys.prefix)')" && \
+	    "$$python" tests/bench/main.py --build $(BENCH) $(WITHOUT:%=--without %) $(BENCH_FLAGS) \
+	        $(CASE)
+
+.PHONY: bench-servers bench-tenlane
+bench-servers: bench-tenlane $(addprefix $(BENCH)/bin/,onnxruntime onednn blis limits pipe) \
+               $(if $(findstring candle,$(WITHOUT)),,$(BENCH)/bin/candle)
+
+# Linking the archive that make has built spares compiling all the C again after a change.
+BENCH_LINK = target.$(shell rustc -vV | sed -n 's/^host: //p').tenlane
+bench-tenlane: $(BENCH)/archive-seen
+	@$(BENCH_CARGO) -p bench-tenlane --target-dir $(BENCH)/tenlane \
+	    --config '$(BENCH_LINK).rustc-link-lib=["static:-bundle=tenlane"]' \
+	    --config '$(BENCH_LINK).rustc-link-search=["native=$(abspath $(BUILD))"]'
+	@ln -sf ../tenlane/release/bench-tenlane $(BENCH)/bin/tenlane
+
+# Cargo does not see the archive change, so it is made to link again.
+$(BENCH)/archive-seen: $(BUILD)/libtenlane.a
+	@mkdir -p $(BENCH)/bin
+	@rm -rf $(BENCH)/tenlane/release/.fingerprint/bench-tenlane-*
+	@touch $@
+
+# candle chooses its vector code when it is compiled.
+$(BENCH)/bin/candle: $(wildcard tests/bench/candle/src/* tests/bench/protocol/src/*)
+	@echo "  CARGO candle"
+	@RUSTFLAGS='-C target-cpu=native' $(BENCH_CARGO) -p bench-candle --target-dir $(BENCH)/candle
+	@install -D $(BENCH)/candle/release/bench-candle $@
+
+# The Python package may hold a newer ONNX Runtime than the package with the headers.
+ONNXRUNTIME = $(lastword $(wildcard $(PEERS)/lib/python3*/site-packages/onnxruntime/capi/libonnxruntime.so.*))
+PEER_LIBS_onnxruntime = $(ONNXRUNTIME) -Wl,-rpath,$(abspath $(BENCH)/bin)
+PEER_LIBS_onednn = $(PEERS)/lib/libdnnl.so
+PEER_LIBS_blis = $(PEERS)/lib/libblis.so
+PEER_LIBS_limits = -O3 -march=native -ffp-contract=fast -fopenmp
+
+$(BENCH)/bin/onnxruntime $(BENCH)/bin/onednn $(BENCH)/bin/blis $(BENCH)/bin/limits: \
+    $(BENCH)/bin/%: tests/bench/peers/%.c
+$(BENCH)/bin/pipe: tests/bench/pipe.c
+$(addprefix $(BENCH)/bin/,onnxruntime onednn blis limits pipe): \
+    tests/bench/server.c tests/bench/server.h | $(BUILD)/libtenlane.a
+	@mkdir -p $(@D)
+	@echo "  CC $(@F) server"
+	@$(if $(filter onnxruntime,$(@F)),ln -sf $(ONNXRUNTIME) $(@D)/libonnxruntime.so.1)
+	@$(CC) -std=c11 -D_GNU_SOURCE -Iinclude -idirafter $(PEERS)/include $(WARNINGS) -O2 -o $@ \
+	    $(filter %.c,$^) $(BUILD)/libtenlane.a $(PEER_LIBS_$(@F)) $(LIBS) \
+	    -Wl,--allow-shlib-undefined,--disable-new-dtags,-rpath,$(PEERS)/lib

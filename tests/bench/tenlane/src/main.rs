@@ -1,0 +1,97 @@
+//! Tenlane as a contestant, through the safe crate. `server.py` describes the protocol.
+#![forbid(unsafe_code)]
+
+mod processes;
+mod work;
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+use anyhow::{Result, bail};
+use bench_protocol::Request;
+use rust_example::models::{Weights, gpt2::Gpt2};
+use tenlane::{Bundle, Context, DType, Runtime, Tensor, TensorRef, worker};
+use work::Work;
+
+fn main() -> Result<()> {
+    worker::serve(processes::echo);
+    worker::serve(processes::open_images);
+
+    let request = Request::from_arguments()?;
+    let ctx = &Runtime::isolated()?.context().threads(request.threads).seed(1).build()?;
+    let inputs = ctx.load_bundle(request.file("inputs"))?;
+    let weights = ctx.load_bundle(request.file("weights"))?;
+    let elements = |y: &TensorRef| Ok(ctx.to_vec(y)?);
+    match request.kind.as_str() {
+        "loader" => processes::loader(ctx, &request),
+        "queue" => processes::queue(ctx, &request, &inputs.get("x")?),
+        "gpt2" => decode(ctx, &request, &inputs, &weights),
+        "shared-copy" => {
+            let x = inputs.get("x")?;
+            request.serve(|| Ok(ctx.share("copy", &x)?), |y| elements(&y))
+        }
+        "random" => {
+            let y = std::cell::RefCell::new(ctx.zeros(DType::F32, &request.settings)?);
+            let fill = || Ok(ctx.random_uniform_into(0.0, 1.0, &mut y.borrow_mut())?);
+            request.serve(fill, |()| elements(&y.borrow()))
+        }
+        _ => {
+            let work = work::prepare(ctx, &request, &inputs, &weights)?;
+            match request.variant.as_str() {
+                "plain" => request.serve(|| Ok(work(ctx)?), |y| elements(&y)),
+                "memory" => request.serve(|| peak_bytes(&work), |bytes| Ok(vec![bytes as f32])),
+                _ => crowd(ctx, &request, &work),
+            }
+        }
+    }
+}
+
+/// The last token of `text`, again and again, with the others in the cache.
+fn decode(ctx: &Context, request: &Request, inputs: &Bundle, weights: &Bundle) -> Result<()> {
+    let model = Gpt2::new(&mut Weights::new(ctx, weights)?)?;
+    let text = ctx.to_vec::<i64>(&inputs.get("text")?)?;
+    let (past, token) = text.split_at(text.len() - 1);
+    let mut cache = model.cache(ctx, text.len())?;
+    model.forward(ctx, past, &mut cache)?;
+    let step = || {
+        cache.length = past.len();
+        Ok(model.forward(ctx, token, &mut cache)?)
+    };
+    request.serve(step, |logits| Ok(ctx.to_vec(&logits)?))
+}
+
+/// The most that one call holds at once, its result included, in a runtime that holds nothing else.
+fn peak_bytes(work: &Work) -> Result<u64> {
+    let ctx = Context::new()?;
+    work(&ctx)?;
+    Ok(ctx.runtime().live_counts().peak_bytes)
+}
+
+/// The variant `CONTEXTS,CALLS`: so many contexts, each on a thread of its own, share the calls.
+fn crowd(ctx: &Context, request: &Request, work: &Work) -> Result<()> {
+    let Some((contexts, calls)) = request.variant.split_once(',') else {
+        bail!("no variant is named {:?}", request.variant);
+    };
+    let calls: usize = calls.parse()?;
+    let new_context = |_| ctx.runtime().context().threads(request.threads).build();
+    let mut contexts =
+        (0..contexts.parse::<usize>()?).map(new_context).collect::<Result<Vec<_>, _>>()?;
+    let run = || {
+        let claimed = AtomicUsize::new(0);
+        let take_turns = |ctx: &mut Context| -> Result<Option<Tensor>> {
+            let mut last = None;
+            // The count orders nothing else.
+            while claimed.fetch_add(1, Ordering::Relaxed) < calls {
+                last = Some(work(ctx)?);
+            }
+            Ok(last)
+        };
+        thread::scope(|scope| {
+            let threads: Vec<_> =
+                contexts.iter_mut().map(|ctx| scope.spawn(|| take_turns(ctx))).collect();
+            let results = threads.into_iter().map(|thread| thread.join().expect("no panic"));
+            Ok(results.collect::<Result<Vec<_>>>()?.into_iter().flatten().next())
+        })
+    };
+    request.serve(run, |y| Ok(ctx.to_vec(&y.expect("there is at least one call"))?))
+}

@@ -1,0 +1,89 @@
+//! The kinds of case that keep no state, so that any number of contexts can run one at once.
+
+use anyhow::{Result, bail};
+use bench_protocol::Request;
+use rust_example::models::{Weights, minilm::MiniLm, mobilenet::MobileNetV2, resnet::ResNet};
+use tenlane::{
+    Activation, AttentionOptions, Bundle, Context, Conv, ConvOptions, Linear, LinearOptions, Lstm,
+    PoolingOptions, RnnOptions, Tensor,
+};
+
+/// One call, which makes a new result.
+pub type Work = Box<dyn Fn(&Context) -> tenlane::Result<Tensor> + Sync>;
+
+pub fn prepare(
+    ctx: &Context,
+    request: &Request,
+    inputs: &Bundle,
+    weights: &Bundle,
+) -> Result<Work> {
+    let x = inputs.get("x")?;
+    let affine = |prefix: &str| -> Result<_> {
+        Ok((weights.get(&format!("{prefix}weight"))?, weights.get(&format!("{prefix}bias"))?))
+    };
+    let linear = |prefix: &str, activation| -> Result<_> {
+        let ((weight, bias), options) = (affine(prefix)?, LinearOptions::new());
+        Ok(Linear::with_options(ctx, &weight, Some(&bias), &options.activation(activation))?)
+    };
+    Ok(match request.kind.as_str() {
+        "resnet" => {
+            let (model, x) =
+                (ResNet::new(&mut Weights::new(ctx, weights)?)?, ctx.channels_last(&x)?);
+            Box::new(move |ctx| model.forward(ctx, &x))
+        }
+        "mobilenet" => {
+            let model = MobileNetV2::new(&mut Weights::new(ctx, weights)?)?;
+            let x = ctx.channels_last(&x)?;
+            Box::new(move |ctx| model.forward(ctx, &x))
+        }
+        "minilm" => {
+            let model = MiniLm::new(&mut Weights::new(ctx, weights)?, 12)?;
+            Box::new(move |ctx| model.forward(ctx, &x, None))
+        }
+        "lstm" => {
+            let layer = Lstm::from_bundle(ctx, weights, "", &RnnOptions::new())?;
+            Box::new(move |ctx| layer.forward(ctx, &x))
+        }
+        "mlp" => {
+            let (first, second) =
+                (linear("0.", Activation::Tanh)?, linear("1.", Activation::Tanh)?);
+            let last = linear("2.", Activation::None)?;
+            Box::new(move |ctx| last.forward(ctx, &second.forward(ctx, &first.forward(ctx, &x)?)?))
+        }
+        "linear" => {
+            let layer = linear("", Activation::None)?;
+            Box::new(move |ctx| layer.forward(ctx, &x))
+        }
+        "conv" => {
+            let [stride, padding, groups] = request.settings[..].try_into()?;
+            let options = ConvOptions::new().stride(stride).padding(padding).groups(groups);
+            let ((weight, bias), x) = (affine("")?, ctx.channels_last(&x)?);
+            let layer = Conv::with_options(ctx, &weight, Some(&bias), &options)?;
+            Box::new(move |ctx| layer.forward(ctx, &x))
+        }
+        "matmul" => {
+            let y = inputs.get("y")?;
+            Box::new(move |ctx| ctx.matmul(&x, &y))
+        }
+        "add" => {
+            let y = inputs.get("y")?;
+            Box::new(move |ctx| ctx.add(&x, &y))
+        }
+        "layer-norm" => {
+            let (weight, bias) = affine("")?;
+            Box::new(move |ctx| ctx.layer_norm(&x, Some(&weight), Some(&bias), 1, 1e-5))
+        }
+        "max-pool" => {
+            let (x, options) = (ctx.channels_last(&x)?, PoolingOptions::new().stride(2).padding(1));
+            Box::new(move |ctx| ctx.max_pool(&x, &[3, 3], &options))
+        }
+        "attention" => {
+            Box::new(move |ctx| ctx.attention(&x, &x, &x, None, &AttentionOptions::new()))
+        }
+        "softmax" => Box::new(move |ctx| ctx.softmax(&x, -1)),
+        "gelu" => Box::new(move |ctx| ctx.gelu(&x)),
+        "sum" => Box::new(move |ctx| ctx.sum(&x, &[0, 1], false)),
+        "transpose" => Box::new(move |ctx| ctx.contiguous(&ctx.transpose(&x, 0, 1)?)),
+        other => bail!("no kind of case is named {other:?}"),
+    })
+}
