@@ -30,6 +30,14 @@ fn workers_read_each_batch_once_and_agree_with_pytorch() {
 }
 
 #[test]
+fn a_profile_is_printed_only_when_asked_for() {
+    let arguments = ["demo", "--workers", "1", "--passes", "1", "--profile"];
+    assert_eq!(run(&arguments[..5]).stderr, b"");
+    let profile = String::from_utf8(run(&arguments).stderr).unwrap();
+    assert_eq!(numbers(&profile, "conv_forward")[0], 2 * 540usize.div_ceil(64), "{profile}");
+}
+
+#[test]
 fn the_prepared_model_gives_the_checkpoints_logits() -> tenlane::Result<()> {
     let ctx = Context::new()?;
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("digits");

@@ -143,8 +143,8 @@ fn run_workers(
 ) -> Result<HashMap<usize, String>> {
     let paths: Vec<_> = arguments.photos.iter().map(|path| path.as_os_str().as_bytes()).collect();
     let ready = ctx.create_shared("ready", DType::I64, &[])?;
-    let worker = ctx.runtime().worker(work).args(paths.join(&0));
-    let mut workers = arguments.team.spawn(worker, paths.len())?;
+    let worker = ctx.runtime().worker(work);
+    let mut workers = arguments.team.spawn(worker, &paths.join(&0), paths.len())?;
     let mut names = vec!["model", "next photo", "classes", "probabilities", "states", "ready"];
 
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} photos, {eta} left")?;
@@ -170,8 +170,13 @@ fn run_workers(
     Ok(problems)
 }
 
-/// A worker process. It takes paths with NULs between them, and replies with its problems as JSON.
-pub fn work(ctx: &Context, paths: &[u8]) -> Result<Vec<u8>> {
+/// A worker process.
+pub fn work(ctx: &Context, args: &[u8]) -> Result<Vec<u8>> {
+    team::take_job(ctx, args, label_photos)
+}
+
+/// Takes paths with NULs between them, and replies with its problems as JSON.
+fn label_photos(ctx: &Context, paths: &[u8]) -> Result<Vec<u8>> {
     let paths: Vec<_> = paths.split(|&byte| byte == 0).map(OsStr::from_bytes).collect();
     let shared = ctx.open_bundle("model")?;
     let model = ResNet::new(&mut Weights::new(ctx, &shared)?)?;

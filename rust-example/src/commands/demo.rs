@@ -40,8 +40,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 
     let start = Instant::now();
     let passes = arguments.passes as usize;
-    let worker = runtime.worker(work).args(passes.to_string());
-    let workers = arguments.team.spawn(worker, passes * count.div_ceil(BATCH))?;
+    let (job, pieces) = (passes.to_string(), passes * count.div_ceil(BATCH));
+    let workers = arguments.team.spawn(runtime.worker(work), job.as_bytes(), pieces)?;
     let batches = (workers.into_iter())
         .map(|worker| Ok(String::from_utf8(worker.join()?)?))
         .collect::<Result<Vec<_>>>()?;
@@ -60,8 +60,13 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     Ok(writeln!(out, "digits      {}", held_out.metadata("credit").unwrap_or_default())?)
 }
 
-/// A worker process. It replies with the number of batches that it took.
-pub fn work(ctx: &Context, passes: &[u8]) -> Result<String> {
+/// A worker process.
+pub fn work(ctx: &Context, args: &[u8]) -> Result<String> {
+    team::take_job(ctx, args, read_digits)
+}
+
+/// Replies with the number of batches that it took.
+fn read_digits(ctx: &Context, passes: &[u8]) -> Result<String> {
     let passes: usize = std::str::from_utf8(passes)?.parse()?;
     let model = Digits::new(&mut Weights::new(ctx, &ctx.open_bundle("model")?)?)?;
     let images = ctx.open_bundle("digits")?.get("images")?;

@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use rust_example::{hub::Source, text::Embedder};
 
-use super::{Threads, printable};
+use super::{Compute, printable, profiled};
 
 const BATCH: usize = 16;
 
@@ -24,7 +24,7 @@ pub struct Arguments {
     #[arg(long, default_value = "sentence-transformers/all-MiniLM-L6-v2")]
     model: PathBuf,
     #[command(flatten)]
-    threads: Threads,
+    compute: Compute,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
@@ -35,19 +35,22 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     ensure!(!lines.is_empty(), "{file:?} has no text");
     lines.sort_by_key(|(_, line)| line.len());
 
-    let ctx = arguments.threads.context()?;
+    let ctx = arguments.compute.context()?;
     let embedder = Embedder::load(&ctx, &Source::new(&arguments.model)?)?;
     let query = ctx.select(embedder.embed(&ctx, &[&arguments.query])?, 0, 0)?;
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} lines, {eta} left")?;
     let bar = ProgressBar::new(lines.len() as u64).with_style(style);
     let mut ranked = Vec::new();
-    for batch in lines.chunks(BATCH) {
-        let sentences: Vec<_> = batch.iter().map(|&(_, line)| line).collect();
-        let cosines = ctx.matmul(&embedder.embed(&ctx, &sentences)?, &query)?;
-        ranked.extend(ctx.to_vec::<f32>(&cosines)?.into_iter().zip(batch));
-        bar.inc(batch.len() as u64);
-    }
-    bar.finish_and_clear();
+    profiled(&ctx, arguments.compute.profile, "embed", || {
+        for batch in lines.chunks(BATCH) {
+            let sentences: Vec<_> = batch.iter().map(|&(_, line)| line).collect();
+            let cosines = ctx.matmul(&embedder.embed(&ctx, &sentences)?, &query)?;
+            ranked.extend(ctx.to_vec::<f32>(&cosines)?.into_iter().zip(batch));
+            bar.inc(batch.len() as u64);
+        }
+        bar.finish_and_clear();
+        Ok(())
+    })?;
 
     ranked.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
     let mut out = stdout().lock();

@@ -9,7 +9,7 @@ use rust_example::hub::Source;
 use rust_example::text::{Generator, Sampling};
 use tenlane::CategoricalOptions;
 
-use super::{Threads, printable};
+use super::{Compute, printable, profiled};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -34,11 +34,11 @@ pub struct Arguments {
     #[arg(long, default_value = "distilbert/distilgpt2")]
     model: PathBuf,
     #[command(flatten)]
-    threads: Threads,
+    compute: Compute,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let ctx = arguments.threads.context()?;
+    let ctx = arguments.compute.context()?;
     if let Some(seed) = arguments.seed {
         ctx.seed(seed, 0)?;
     }
@@ -54,9 +54,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         Ok(out.flush()?)
     };
     let start = Instant::now();
-    let tokens =
-        generator.generate(&ctx, &arguments.prompt, arguments.tokens, &sampling, &mut show)?;
-    show("\n")?;
+    let tokens = profiled(&ctx, arguments.compute.profile, "generate", || {
+        let tokens =
+            generator.generate(&ctx, &arguments.prompt, arguments.tokens, &sampling, &mut show)?;
+        show("\n").map(|()| tokens)
+    })?;
     let speed = tokens.len() as f64 / start.elapsed().as_secs_f64();
     eprintln!("({} tokens, {speed:.1} a second)", tokens.len());
     Ok(())

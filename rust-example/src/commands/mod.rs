@@ -40,6 +40,24 @@ needs_feature!(embed, "text");
 needs_feature!(generate, "text");
 needs_feature!(vad, "vad");
 
+/// Does `work`. If `wanted`, then prints where its time went to standard error, under `title`.
+fn profiled<T>(
+    ctx: &tenlane::Context,
+    wanted: bool,
+    title: &str,
+    work: impl FnOnce() -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    if !wanted {
+        return work();
+    }
+    ctx.start_profile()?;
+    let outcome = work()?;
+    // In one piece, since several workers may print at once.
+    let report = format!("\nprofile of {title}\n{}\n", ctx.profile());
+    eprint!("{report}");
+    Ok(outcome)
+}
+
 /// `text` with the characters that a terminal would obey escaped, but for tabs and line ends.
 pub fn printable(text: &str) -> String {
     let mut escaped = String::new();
@@ -53,17 +71,20 @@ pub fn printable(text: &str) -> String {
     escaped
 }
 
-/// The option of the commands that run in one process.
+/// The options of the commands that run in one process.
 #[cfg(any(feature = "text", feature = "vad"))]
 #[derive(clap::Args)]
-struct Threads {
+struct Compute {
     /// Threads that compute [default: one for each CPU]
     #[arg(long)]
     threads: Option<std::num::NonZero<usize>>,
+    /// Print the time in each operation to standard error
+    #[arg(long)]
+    profile: bool,
 }
 
 #[cfg(any(feature = "text", feature = "vad"))]
-impl Threads {
+impl Compute {
     fn context(&self) -> tenlane::Result<tenlane::Context> {
         let threads = self.threads.map_or(tenlane::AUTO_THREADS, usize::from);
         tenlane::Runtime::new()?.context().threads(threads).build()

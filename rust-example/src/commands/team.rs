@@ -3,7 +3,7 @@
 use std::num::NonZero;
 use std::thread::available_parallelism;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use tenlane::worker::{Worker, WorkerBuilder};
 use tenlane::{Context, DType, SharedTensor};
 
@@ -15,17 +15,31 @@ pub struct Arguments {
     /// Threads in each worker
     #[arg(long, default_value = "1")]
     threads: NonZero<usize>,
+    /// Have each worker print its time in each operation to standard error
+    #[arg(long)]
+    profile: bool,
 }
 
 impl Arguments {
-    /// Starts the workers, but no more than there are `pieces` of work.
-    pub fn spawn(&self, worker: WorkerBuilder, pieces: usize) -> Result<Vec<Worker>> {
+    /// Starts the workers, but no more than there are `pieces` of work. Each gets `job`, by way of
+    /// [`take_job`].
+    pub fn spawn(&self, worker: WorkerBuilder, job: &[u8], pieces: usize) -> Result<Vec<Worker>> {
         let threads = self.threads.get();
         let cpus = available_parallelism().map_or(1, NonZero::get);
         let count = self.workers.map_or(cpus.div_ceil(threads), NonZero::get).min(pieces);
-        let worker = worker.threads(threads);
+        let worker = worker.threads(threads).args([&[self.profile.into()], job].concat());
         (0..count).map(|_| Ok(worker.spawn()?)).collect()
     }
+}
+
+/// In a worker: does `work` on the job that its `args` hold.
+pub fn take_job<T>(
+    ctx: &Context,
+    args: &[u8],
+    work: fn(&Context, &[u8]) -> Result<T>,
+) -> Result<T> {
+    let (&profile, job) = args.split_first().context("the worker has no job")?;
+    super::profiled(ctx, profile != 0, &format!("worker {}", std::process::id()), || work(ctx, job))
 }
 
 /// A number in shared memory that gives each of its values to one taker.

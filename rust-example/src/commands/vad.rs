@@ -8,7 +8,7 @@ use rust_example::audio::read_mono;
 use rust_example::models::Weights;
 use rust_example::models::silero::{RATE, Silero, segments};
 
-use super::Threads;
+use super::{Compute, profiled};
 
 /// Where `make silero-vad` puts the weights.
 const FETCHED: &str = "../build/models/silero_vad/data/silero_vad_16k.safetensors";
@@ -25,7 +25,7 @@ pub struct Arguments {
     #[arg(long)]
     model: Option<PathBuf>,
     #[command(flatten)]
-    threads: Threads,
+    compute: Compute,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
@@ -35,11 +35,13 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         arguments.model.is_some() || fetched.exists(),
         "the weights are missing: run `make silero-vad`, or name them with --model"
     );
-    let ctx = arguments.threads.context()?;
+    let ctx = arguments.compute.context()?;
     let checkpoint = ctx.load_bundle(arguments.model.as_ref().unwrap_or(&fetched))?;
     let model = Silero::new(&mut Weights::new(&ctx, &checkpoint)?)?;
     let samples = read_mono(&arguments.file, RATE as u32)?;
-    let found = segments(&model.probabilities(&ctx, &samples)?, arguments.threshold, samples.len());
+    let listen = || Ok(model.probabilities(&ctx, &samples)?);
+    let probabilities = profiled(&ctx, arguments.compute.profile, "vad", listen)?;
+    let found = segments(&probabilities, arguments.threshold, samples.len());
 
     let seconds = |samples: usize| samples as f64 / RATE as f64;
     let mut out = stdout().lock();
