@@ -240,7 +240,9 @@ static tl_status forward(tl_context *ctx, const tl_rnn *layer, const tl_tensor *
             TL_TRY(tl_check_shape(ctx, names[i], first[i], state_shape, x->rank));
             s.first[i] = *first[i];
         }
+        TL_TRY(tl_check_distinct(ctx, "result", result, names[2 + i], last[i]));
     }
+    TL_TRY(tl_check_distinct(ctx, names[2 + HIDDEN], last[HIDDEN], names[2 + CELL], last[CELL]));
 
     tl_tensor *y;
     int64_t shape[] = {x->shape[0], x->shape[1], 0};

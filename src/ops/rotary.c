@@ -78,6 +78,7 @@ static tl_status rotary_tables(tl_context *ctx, tl_dtype dtype, const int64_t sh
                                tl_tensor **cosines, tl_tensor **sines) {
     TL_TRY(tl_check_dtype(ctx, "dtype", dtype, TL_FLOATS));
     TL_REQUIRE(ctx, base > 0, TL_ERR_ARGUMENT, "base must be positive");
+    TL_TRY(tl_check_distinct(ctx, "cosines", cosines, "sines", sines));
     tl_result_spec spec = {.dtype = dtype,
                            .shape = shape,
                            .rank = 2,

@@ -103,6 +103,17 @@ tl_status tl_result(tl_context *ctx, tl_tensor **result, const tl_result_spec *s
     return tl_defer(ctx, copy_back, *y, destination);
 }
 
+tl_status tl_check_distinct(tl_context *ctx, const char *a_name, tl_tensor *const *a,
+                            const char *b_name, tl_tensor *const *b) {
+    if (a == NULL || b == NULL) {
+        return TL_OK;
+    }
+    bool same =
+        *a != NULL && *b != NULL ? (*a)->data == (*b)->data && tl_may_overlap(*a, *b) : a == b;
+    TL_REQUIRE(ctx, !same, TL_ERR_ARGUMENT, "%s and %s are the same tensor", a_name, b_name);
+    return TL_OK;
+}
+
 tl_status tl_destroy_later(tl_context *ctx, tl_tensor *tensor) {
     return tl_defer(ctx, destroy, tensor, NULL);
 }

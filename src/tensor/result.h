@@ -27,6 +27,11 @@ typedef struct tl_result_spec {
  * there if the call succeeds. Check every input first. */
 tl_status tl_result(tl_context *ctx, tl_tensor **result, const tl_result_spec *spec, tl_tensor **y);
 
+/* For a call with several results, any of which may be NULL: fails if two are one variable, or
+ * start at one element. Tensors that only interleave, as columns of one matrix do, pass. */
+tl_status tl_check_distinct(tl_context *ctx, const char *a_name, tl_tensor *const *a,
+                            const char *b_name, tl_tensor *const *b);
+
 /* An uninitialised row-major tensor that lasts until the call ends. */
 tl_status tl_temporary(tl_context *ctx, tl_dtype dtype, const int64_t *shape, size_t rank,
                        tl_tensor **out);

@@ -187,3 +187,12 @@ TEST(rotary, turns_each_pair_by_its_angle_and_copies_the_rest) {
         drop_kept();
     }
 }
+
+TEST(rotary, its_two_tables_cannot_be_one_tensor) {
+    tl_tensor *fresh = NULL, *table = zeros(TL_F32, SHAPE(2, 3)), *again = table;
+    assert_status(tl_rotary_tables(ctx, TL_F32, 2, 3, 100, &fresh, &fresh), TL_ERR_ARGUMENT,
+                  "cosines and sines are the same tensor");
+    assert_status(tl_rotary_tables(ctx, TL_F32, 2, 3, 100, &table, &again), TL_ERR_ARGUMENT,
+                  "cosines and sines are the same tensor");
+    cr_assert_null(fresh);
+}

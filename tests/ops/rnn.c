@@ -231,6 +231,28 @@ TEST(rnn, finds_its_weights_in_a_checkpoint_and_reopens_packed) {
     assert_same_bits(*output, RESULT(forward, &p));
 }
 
+TEST(rnn, two_results_cannot_be_one_tensor_but_may_interleave) {
+    problem p = small_lstm(1);
+    tl_rnn *layer;
+    assert_ok(prepare(ctx, &p, &layer));
+    tl_tensor *both = zeros(TL_F32, SHAPE(2, 6)), *fresh = NULL;
+    tl_tensor *hidden = RESULT(tl_tensor_slice, both, 1, 0, 3, 1), *again = hidden;
+    tl_tensor *cell = RESULT(tl_tensor_slice, both, 1, 3, 6, 1);
+    assert_status(tl_rnn_forward(ctx, layer, p.x, NULL, NULL, NULL, slot(), &fresh, &fresh),
+                  TL_ERR_ARGUMENT, "hidden_result and cell_result are the same tensor");
+    assert_status(tl_rnn_forward(ctx, layer, p.x, NULL, NULL, NULL, &fresh, NULL, &fresh),
+                  TL_ERR_ARGUMENT, "result and cell_result are the same tensor");
+    assert_status(tl_rnn_forward(ctx, layer, p.x, NULL, NULL, NULL, &hidden, &again, NULL),
+                  TL_ERR_ARGUMENT, "result and hidden_result are the same tensor");
+    cr_assert_null(fresh);
+    assert_ok(tl_rnn_forward(ctx, layer, p.x, NULL, NULL, NULL, slot(), &hidden, &cell));
+    tl_rnn_destroy(layer);
+    p.wanted = HIDDEN;
+    assert_same_bits(hidden, RESULT(forward, &p));
+    p.wanted = CELL;
+    assert_same_bits(cell, RESULT(forward, &p));
+}
+
 TEST(rnn, names_what_is_wrong) {
     problem p = small_lstm(1);
     p.first[CELL] = zeros(TL_F32, SHAPE(1, 3));
