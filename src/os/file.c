@@ -101,7 +101,8 @@ static int check_replaceable(const tl_draft *draft, const struct stat *old) {
 }
 
 /* A file with no name vanishes if the process is killed. It is named later through /proc, so a
- * system without either gets a named file from the start. */
+ * system without either gets a named file from the start. /proc/self/fd would not do: it is empty
+ * once the main thread has ended. */
 static int create_draft(tl_draft *draft, mode_t mode) {
     uint64_t unique;
     int error = tl_os_entropy(&unique, sizeof unique);
@@ -109,7 +110,7 @@ static int create_draft(tl_draft *draft, mode_t mode) {
         return error;
     }
     snprintf(draft->temporary, sizeof draft->temporary, ".tenlane-%016" PRIx64 ".tmp", unique);
-    if (tl_os_is_directory("/proc/self/fd")) {
+    if (tl_os_is_directory("/proc/thread-self/fd")) {
         draft->descriptor = openat(draft->directory, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
     }
     if (draft->descriptor < 0) {
@@ -174,8 +175,8 @@ int tl_os_draft_publish(tl_draft *draft) {
         return errno;
     }
     if (!draft->linked) {
-        char self[32];
-        snprintf(self, sizeof self, "/proc/self/fd/%d", draft->descriptor);
+        char self[48];
+        snprintf(self, sizeof self, "/proc/thread-self/fd/%d", draft->descriptor);
         if (linkat(AT_FDCWD, self, draft->directory, draft->temporary, AT_SYMLINK_FOLLOW) != 0) {
             return errno;
         }

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -91,6 +92,25 @@ FILE_TEST(save, a_killed_process_leaves_the_old_file_alone) {
     int nameless = open(".", O_TMPFILE | O_WRONLY, 0600);
     cr_assert_eq(count_files("."), nameless >= 0 ? 1 : 2);
     close(nameless);
+}
+
+static void *save_once_alone(void *bundle) {
+    /* The process's own entries in /proc go with its main thread. */
+    while (access("/proc/self/cwd", F_OK) == 0) {
+        sleep_ns(MILLISECONDS);
+    }
+    _exit(tl_bundle_save(ctx, bundle, "f", NULL) != TL_OK);
+}
+
+static void leave_saving_to_a_thread(void *bundle) {
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, save_once_alone, bundle) == 0);
+    pthread_exit(NULL);
+}
+
+FILE_TEST(save, works_after_the_main_thread_has_ended) {
+    cr_assert_eq(run_child(leave_saving_to_a_thread, bundle_of(3)), 0);
+    cr_assert_eq(size_in("f"), 3);
 }
 
 FILE_TEST(save, exclusive_replaces_nothing) {
