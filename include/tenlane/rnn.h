@@ -80,9 +80,10 @@ tl_status tl_rnn_packed(tl_context *ctx, const tl_rnn *layer, tl_tensor **out);
 /**
  * Opens what `tl_rnn_packed` gave. A tensor from a bundle is used in place, and any other is
  * copied. Fails with `TL_ERR_VERSION` if it was packed by another release or for another
- * instruction set, and with `TL_ERR_FORMAT` if it is not such a layer.
+ * instruction set, and with `TL_ERR_FORMAT` if it is not a layer of this `cell`.
  */
-tl_status tl_rnn_from_packed(tl_context *ctx, const tl_tensor *packed, tl_rnn **out);
+tl_status tl_rnn_from_packed(tl_context *ctx, tl_rnn_cell cell, const tl_tensor *packed,
+                             tl_rnn **out);
 
 /** Destroys the layer. No call may be using it. */
 void tl_rnn_destroy(tl_rnn *layer);

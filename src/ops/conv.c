@@ -388,7 +388,8 @@ tl_status tl_conv_packed(tl_context *ctx, const tl_conv *layer, tl_tensor **out)
 }
 
 tl_status tl_conv_from_packed(tl_context *ctx, const tl_tensor *packed, tl_conv **out) {
-    return TL_CALL_OUT(ctx, "conv_from_packed", out, tl_layer_from_packed(ctx, &kind, packed, out));
+    return TL_CALL_OUT(ctx, "conv_from_packed", out,
+                       tl_layer_from_packed(ctx, &kind, packed, out, NULL));
 }
 
 void tl_conv_destroy(tl_conv *layer) {

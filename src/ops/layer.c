@@ -90,7 +90,7 @@ static tl_status check_header(tl_context *ctx, const tl_layer_kind *kind, header
 }
 
 tl_status tl_layer_from_packed(tl_context *ctx, const tl_layer_kind *kind, const tl_tensor *packed,
-                               void *out) {
+                               void *out, tl_layer **opened) {
     TL_REQUIRE_POINTER(ctx, packed);
     TL_REQUIRE(ctx,
                packed->dtype == TL_U8 && packed->rank == 1 && packed->shape[0] >= WEIGHTS_OFFSET,
@@ -121,6 +121,9 @@ tl_status tl_layer_from_packed(tl_context *ctx, const tl_layer_kind *kind, const
         tl_freeze(layer->packed);
     }
     layer->weights = layer->packed->data + WEIGHTS_OFFSET;
+    if (opened != NULL) {
+        *opened = layer;
+    }
     return TL_OK;
 }
 

@@ -26,8 +26,9 @@ typedef struct tl_layer_kind {
 tl_status tl_layer_new(tl_context *ctx, const tl_layer_kind *kind, const void *settings, void *out,
                        tl_layer **layer);
 
+/* The same over packed weights. `opened` may be NULL. */
 tl_status tl_layer_from_packed(tl_context *ctx, const tl_layer_kind *kind, const tl_tensor *packed,
-                               void *out);
+                               void *out, tl_layer **opened);
 tl_status tl_layer_packed(tl_context *ctx, const tl_layer *layer, tl_tensor **out);
 void tl_layer_destroy(tl_layer *layer);
 

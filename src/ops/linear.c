@@ -145,7 +145,7 @@ tl_status tl_linear_packed(tl_context *ctx, const tl_linear *layer, tl_tensor **
 
 tl_status tl_linear_from_packed(tl_context *ctx, const tl_tensor *packed, tl_linear **out) {
     return TL_CALL_OUT(ctx, "linear_from_packed", out,
-                       tl_layer_from_packed(ctx, &kind, packed, out));
+                       tl_layer_from_packed(ctx, &kind, packed, out, NULL));
 }
 
 void tl_linear_destroy(tl_linear *layer) {

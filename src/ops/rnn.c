@@ -180,6 +180,21 @@ static tl_status from_bundle(tl_context *ctx, tl_rnn_cell cell, const tl_bundle 
     }
 }
 
+static const char *cell_name(tl_rnn_cell cell) {
+    return cell == TL_CELL_LSTM ? "LSTM" : "GRU";
+}
+
+static tl_status from_packed(tl_context *ctx, tl_rnn_cell cell, const tl_tensor *packed,
+                             tl_rnn **out) {
+    tl_layer *layer;
+    TL_TRY(check_kind(ctx, cell, 0, 1));
+    TL_TRY(tl_layer_from_packed(ctx, &kind, packed, out, &layer));
+    tl_rnn_cell found = ((const tl_rnn *)layer)->is.cell;
+    TL_REQUIRE(ctx, found == cell, TL_ERR_FORMAT, "the tensor is a packed %s layer, expected %s",
+               cell_name(found), cell_name(cell));
+    return TL_OK;
+}
+
 tl_status tl_rnn_create(tl_context *ctx, tl_rnn_cell cell, const tl_tensor *const *weights,
                         size_t weight_count, const tl_rnn_options *options, tl_rnn **out) {
     return TL_CALL_OUT(ctx, "rnn_create", out,
@@ -196,8 +211,9 @@ tl_status tl_rnn_packed(tl_context *ctx, const tl_rnn *layer, tl_tensor **out) {
     return TL_CALL_OUT(ctx, "rnn_packed", out, tl_layer_packed(ctx, (const tl_layer *)layer, out));
 }
 
-tl_status tl_rnn_from_packed(tl_context *ctx, const tl_tensor *packed, tl_rnn **out) {
-    return TL_CALL_OUT(ctx, "rnn_from_packed", out, tl_layer_from_packed(ctx, &kind, packed, out));
+tl_status tl_rnn_from_packed(tl_context *ctx, tl_rnn_cell cell, const tl_tensor *packed,
+                             tl_rnn **out) {
+    return TL_CALL_OUT(ctx, "rnn_from_packed", out, from_packed(ctx, cell, packed, out));
 }
 
 void tl_rnn_destroy(tl_rnn *layer) {

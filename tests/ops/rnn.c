@@ -224,7 +224,10 @@ TEST(rnn, finds_its_weights_in_a_checkpoint_and_reopens_packed) {
     tl_bundle_destroy(bundle);
     tl_tensor *packed = RESULT(tl_rnn_packed, layer);
     tl_rnn_destroy(layer);
-    assert_ok(tl_rnn_from_packed(ctx, packed, &layer));
+    assert_status(tl_rnn_from_packed(ctx, TL_CELL_GRU, packed, &layer), TL_ERR_FORMAT,
+                  "a packed LSTM layer, expected GRU");
+    cr_assert_null(layer);
+    assert_ok(tl_rnn_from_packed(ctx, TL_CELL_LSTM, packed, &layer));
     tl_tensor **output = slot();
     assert_ok(tl_rnn_forward(ctx, layer, p.x, NULL, NULL, NULL, output, NULL, NULL));
     tl_rnn_destroy(layer);

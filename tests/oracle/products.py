@@ -64,11 +64,11 @@ def activated(options: dict[str, Any], x: Tensor, dtype: Any, error: Tensor) -> 
     return near(y, dtype, 1.5 * error + own_error(name, x, y))
 
 
-def prepared(c: Case, kind: str, layer: Call) -> Call:
+def prepared(c: Case, kind: str, layer: Call, *leading: str) -> Call:
     """The layer as it was made, or reopened from its packed form, which may lie in a bundle."""
     packed = Call(f"tl_{kind}_packed", layer)
     packed = c.pick(packed, Call("tl_bundle_get", Bundle({"layer": packed}), Text("layer")))
-    return Call(f"tl_{kind}_from_packed", packed) if c.chance(0.3) else layer
+    return Call(f"tl_{kind}_from_packed", *leading, packed) if c.chance(0.3) else layer
 
 
 def residual_for(c: Case, dtype: Any, y: Tensor) -> tuple[Tensor | None, Any]:

@@ -30,11 +30,12 @@ def recurrent_layer(c: Case, module: Any) -> Call:
     options = None if flags == "0" else {"flags": flags}
     if from_bundle:
         bundle = Bundle({f"rnn.{name}": x for name, x in weights.items()})
-        return prepared(c, "rnn", Call("tl_rnn_from_bundle", cell, bundle, Text("rnn."), options))
+        layer = Call("tl_rnn_from_bundle", cell, bundle, Text("rnn."), options)
+        return prepared(c, "rnn", layer, cell)
     suffixes = [name.removeprefix("weight_ih") for name in weights if "weight_ih" in name]
     stems = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
     listed = [weights.get(stem + suffix) for suffix in suffixes for stem in stems]
-    return prepared(c, "rnn", Call("tl_rnn_create", cell, listed, options))
+    return prepared(c, "rnn", Call("tl_rnn_create", cell, listed, options), cell)
 
 
 def sprinkled(c: Case, x: Tensor) -> Tensor:

@@ -2607,9 +2607,10 @@ unsafe extern "C" {
     ) -> tl_status;
     /** Opens what `tl_rnn_packed` gave. A tensor from a bundle is used in place, and any other is
  copied. Fails with `TL_ERR_VERSION` if it was packed by another release or for another
- instruction set, and with `TL_ERR_FORMAT` if it is not such a layer.*/
+ instruction set, and with `TL_ERR_FORMAT` if it is not a layer of this `cell`.*/
     pub fn tl_rnn_from_packed(
         ctx: *mut tl_context,
+        cell: tl_rnn_cell,
         packed: *const tl_tensor,
         out: *mut *mut tl_rnn,
     ) -> tl_status;

@@ -2,7 +2,10 @@
 
 /// Declares a layer over a C handle, with the methods that store and reopen its packed weights.
 macro_rules! layer {
-    ($(#[$meta:meta])* $name:ident($raw:ident): $packed:ident, $from_packed:ident) => {
+    (
+        $(#[$meta:meta])*
+        $name:ident($raw:ident): $packed:ident, $from_packed:ident $(($cell:expr))?
+    ) => {
         $(#[$meta])*
         #[derive(Debug)]
         pub struct $name($crate::ffi::Owned<$crate::sys::$raw>);
@@ -18,7 +21,7 @@ macro_rules! layer {
             /// and any other is copied. Weights that were packed by another release or for another
             /// instruction set give [`Version`](crate::ErrorKind::Version).
             pub fn from_packed(ctx: &Context, packed: &TensorRef) -> Result<Self> {
-                create!(ctx, $from_packed(packed)).map(Self)
+                create!(ctx, $from_packed($($cell,)? packed)).map(Self)
             }
         }
     };

@@ -48,7 +48,7 @@ macro_rules! recurrent {
             /// It takes f32 `x`, `[steps, batch, inputs]`, and gives the last layer's output at each
             /// step, `[steps, batch, directions * hidden]`. A single sequence may leave out the
             /// batch axis everywhere.
-            $name(tl_rnn): tl_rnn_packed, tl_rnn_from_packed
+            $name(tl_rnn): tl_rnn_packed, tl_rnn_from_packed(sys::$cell)
         }
 
         impl $name {

@@ -156,3 +156,13 @@ fn a_gru_takes_directions_and_lengths() -> Result<()> {
     assert!(state.cell.is_none());
     Ok(())
 }
+
+#[test]
+fn a_packed_lstm_does_not_open_as_a_gru() -> Result<()> {
+    let ctx = isolated();
+    let lstm = Lstm::from_bundle(&ctx, &unit_weights(&ctx, 4)?, "rnn.", &RnnOptions::new())?;
+    let (packed, x) = (lstm.packed(&ctx)?, floats(&ctx, &[2, 1], &[1.0, -2.0]));
+    assert_eq!(Gru::from_packed(&ctx, &packed).unwrap_err().kind(), ErrorKind::Format);
+    assert_close!(Lstm::from_packed(&ctx, &packed)?.forward(&ctx, &x)?, lstm.forward(&ctx, &x)?);
+    Ok(())
+}
