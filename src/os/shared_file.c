@@ -14,8 +14,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#ifndef MADV_POPULATE_WRITE
-#define MADV_POPULATE_WRITE 23
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
 #endif
 
 enum { ACCESS = O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, OWNER_ONLY = 0600 };
@@ -118,7 +118,22 @@ void tl_os_shared_close(tl_shared_file *file) {
     }
 }
 
-int tl_os_shared_reserve(tl_shared_file *file, uint64_t bytes) {
+/* Lengthens the file towards `end`, by `data` or else by zeros. On older kernels a signal undoes
+ * the whole of a fallocate, so one that is too long may never end. */
+static int extend(tl_shared_file *file, uint64_t end, const char *data) {
+    const uint64_t chunk = 2 << 20;
+    uint64_t step = end - file->bytes < chunk ? end - file->bytes : chunk;
+    if (data == NULL) {
+        int error = posix_fallocate(file->descriptor, (off_t)file->bytes, (off_t)step);
+        file->bytes += error == 0 ? step : 0;
+        return error;
+    }
+    ssize_t written = pwrite(file->descriptor, data, step, (off_t)file->bytes);
+    file->bytes += written > 0 ? (uint64_t)written : 0;
+    return written < 0 ? errno : written == 0 ? EIO : 0;
+}
+
+int tl_os_shared_reserve(tl_shared_file *file, uint64_t bytes, tl_file_piece known) {
     struct rlimit limit;
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur) {
         return EFBIG; /* trying would raise SIGXFSZ */
@@ -126,18 +141,18 @@ int tl_os_shared_reserve(tl_shared_file *file, uint64_t bytes) {
     if (bytes - file->bytes > tl_os_shared_room(file)) {
         return ENOSPC; /* trying would first fill the directory for everyone */
     }
-    /* On older kernels a signal undoes the whole call, so one that is too long may never end. */
-    const uint64_t chunk = 2 << 20;
-    while (file->bytes < bytes) {
-        uint64_t step = bytes - file->bytes < chunk ? bytes - file->bytes : chunk;
-        int error = posix_fallocate(file->descriptor, (off_t)file->bytes, (off_t)step);
-        if (error == 0) {
-            file->bytes += step;
-        } else if (error != EINTR) {
-            return error;
+    int error = 0;
+    while (file->bytes < bytes && (error == 0 || error == EINTR)) {
+        if (file->bytes < known.offset) {
+            error = extend(file, known.offset, NULL);
+        } else if (file->bytes < known.offset + known.bytes) {
+            error =
+                extend(file, known.offset + known.bytes, known.data + (file->bytes - known.offset));
+        } else {
+            error = extend(file, bytes, NULL);
         }
     }
-    return 0;
+    return error;
 }
 
 uint64_t tl_os_shared_room(const tl_shared_file *file) {
@@ -193,7 +208,7 @@ int tl_os_shared_protect(void *address, size_t start, size_t bytes) {
 }
 
 void tl_os_shared_populate(void *address, size_t bytes) {
-    madvise(address, bytes, MADV_POPULATE_WRITE);
+    madvise(address, bytes, MADV_POPULATE_READ);
 }
 
 static struct flock one_byte(uint64_t byte, tl_byte_lock lock) {

@@ -28,8 +28,14 @@ int tl_os_shared_unlink(const char *path);
 bool tl_os_shared_is_at(const tl_shared_file *file, const char *path);
 void tl_os_shared_close(tl_shared_file *file);
 
-/* Sets aside room for the whole file, so that no access to it can fault for want of space. */
-int tl_os_shared_reserve(tl_shared_file *file, uint64_t bytes);
+typedef struct tl_file_piece {
+    uint64_t offset, bytes;
+    const char *data;
+} tl_file_piece;
+
+/* Sets aside room for the whole file, so that no access to it can fault for want of space. It is
+ * zeros but for `known`, which may be empty. Writing that now spares clearing its pages first. */
+int tl_os_shared_reserve(tl_shared_file *file, uint64_t bytes, tl_file_piece known);
 
 /* The bytes free on the file's file system, or UINT64_MAX if it does not say. */
 uint64_t tl_os_shared_room(const tl_shared_file *file);

@@ -36,17 +36,17 @@ static int create_file(tl_segment *segment) {
     return error;
 }
 
-static int reserve(tl_segment *segment) {
+static int reserve(tl_segment *segment, tl_file_piece known) {
     int error = segment->file.descriptor < 0 ? create_file(segment) : 0;
-    return error != 0 ? error : tl_os_shared_reserve(&segment->file, segment->plan.bytes);
+    return error != 0 ? error : tl_os_shared_reserve(&segment->file, segment->plan.bytes, known);
 }
 
-static tl_status make_file(tl_context *ctx, tl_segment *segment) {
+static tl_status make_file(tl_context *ctx, tl_segment *segment, tl_file_piece known) {
     const char *directory = ctx->runtime->shared_directory;
-    int error = reserve(segment);
+    int error = reserve(segment, known);
     if (error == ENOSPC || error == EDQUOT) {
         tl_each_segment_path(ctx->runtime, true, tl_sweep_path, NULL);
-        error = reserve(segment);
+        error = reserve(segment, known);
     }
     if (error == ENOSPC && segment->file.descriptor >= 0) {
         return tl_fail_os(ctx, error, "%s needs %zu bytes, and %s has %" PRIu64 " free",
@@ -68,8 +68,17 @@ static void populate(const void *job, size_t begin, size_t end, uint32_t thread)
     tl_os_shared_populate(segment->base + begin * POPULATE_BYTES, (end - begin) * POPULATE_BYTES);
 }
 
-static tl_status build(tl_context *ctx, tl_segment *segment, const tl_header *header) {
-    TL_TRY(make_file(ctx, segment));
+static tl_status build(tl_context *ctx, tl_segment *segment, const tl_header *header,
+                       const void *elements) {
+    tl_file_piece known = {0};
+    if (elements != NULL) {
+        const tl_field *field = &segment->plan.contents.fields[0];
+        known = (tl_file_piece){segment->plan.data_offset + segment->plan.field_offsets[0],
+                                (size_t)tl_shape_count(field->shape, field->rank) *
+                                    tl_element_size(field->dtype),
+                                elements};
+    }
+    TL_TRY(make_file(ctx, segment, known));
     tl_parallel(ctx, segment->plan.bytes / POPULATE_BYTES, POPULATE_BYTES, populate, segment);
     memcpy(segment->base, header, sizeof *header);
     memcpy(segment->base + sizeof *header, segment->plan.table, segment->plan.table_bytes);
@@ -123,7 +132,7 @@ tl_status tl_segment_create(tl_context *ctx, const char *name, const tl_contents
             return tl_segment_give(existing, &options, out);
         }
         if (fresh->base == NULL) {
-            TL_TRY(build(ctx, fresh, &header));
+            TL_TRY(build(ctx, fresh, &header, contents->elements));
             TL_TRY(fill != NULL ? fill(ctx, fresh, user) : TL_OK);
         }
         error = publish(fresh, &path);

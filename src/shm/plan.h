@@ -14,6 +14,7 @@ typedef struct tl_contents {
     size_t field_count;
     const char *const *metadata; /* a key, its value, the next key */
     size_t metadata_count;
+    const void *elements; /* for creating: NULL, or what the only field starts as, row-major */
 } tl_contents;
 
 /* A frame is one copy of all the fields: a slot, or one of a board's buffers. */

@@ -16,6 +16,10 @@ static tl_status create_like(tl_context *ctx, const char *name, const tl_tensor 
                              tl_fill_fn *fill, const tl_shared_options *options, tl_tensor **out) {
     tl_field field = tl_field_like("", x);
     tl_contents contents = {.kind = TL_SEGMENT_TENSOR, .fields = &field, .field_count = 1};
+    if (fill != NULL && tl_has_layout(x, TL_LAYOUT_ROW_MAJOR)) {
+        contents.elements = x->data;
+        fill = NULL;
+    }
     tl_segment *segment;
     TL_TRY(tl_segment_create(ctx, name, &contents, fill, x, options, &segment));
     return as_tensor(ctx, segment, out);
