@@ -24,7 +24,7 @@ TL_FAMILY_BY_WIDTH(tl_pooling_kernels)
 
 typedef struct tl_depthwise_kernels {
     /* `weights` is at the first tap inside the image, and has one element for each channel at each
-     * tap. The epilogue's rows are the pixels. */
+     * tap. The epilogue has a bias, and its rows are the pixels. */
     void (*convolve)(const tl_span *span, const float *weights, size_t weight_row,
                      const tl_epilogue *epilogue);
 } tl_depthwise_kernels;

@@ -1,9 +1,9 @@
-/* Depthwise convolution over a span of channels-last pixels. A tile is a few pixels, its rows, by a
- * few vectors of channels. Every tile adds its taps in the same order. */
+/* Depthwise convolution over a span of channels-last pixels. Every way here adds the taps in the
+ * same order, a column at a time. */
 #include "kernels/simd/finish.h"
 #include "kernels/span.h"
 
-enum { TILE_PIXELS = 4, TILE_SUMS = 8 };
+enum { TILE_SUMS = 8, TILE_PIXELS = 4 };
 
 typedef struct job {
     tl_span span;
@@ -12,57 +12,29 @@ typedef struct job {
     tl_epilogue epilogue;
 } job;
 
-/* One row of taps. `lanes` is less than LANES only for the last channels. */
-TL_INLINE void add_taps(const tl_span *s, const float *x, const float *weights, size_t rows,
-                        size_t vectors, size_t lanes, vreal *sums) {
-    for (size_t left = s->columns; left > 0; left--, x += s->x_column, weights += s->channels) {
-        EACH(v, vectors) {
-            vreal weight = v_load_up_to(weights + v * LANES, lanes);
-            EACH(i, rows) {
-                vreal value = v_load_up_to(x + (int64_t)i * s->x_pixel + v * LANES, lanes);
-                sums[i * vectors + v] = v_fma(value, weight, sums[i * vectors + v]);
-            }
-        }
-    }
-}
-
-/* The same for three taps, where windows are `step` taps apart: an input is then loaded once for
- * all the windows that hold it. */
-TL_INLINE void add_three_taps(const tl_span *s, const float *x, const float *weights, size_t step,
-                              size_t rows, size_t vectors, vreal *sums) {
-    EACH(v, vectors) {
-        vreal taps[3];
-        EACH(tap, 3) {
-            taps[tap] = v_load(weights + tap * s->channels + v * LANES);
-        }
-        EACH(input, (rows - 1) * step + 3) {
-            vreal value = v_load(x + (int64_t)input * s->x_column + v * LANES);
-            EACH(i, rows) {
-                if (input >= i * step && input - i * step < 3) {
-                    sums[i * vectors + v] =
-                        v_fma(value, taps[input - i * step], sums[i * vectors + v]);
-                }
-            }
-        }
-    }
-}
-
-/* `step` is 0 for a window that add_three_taps does not fit. */
-TL_INLINE void tile(const job *j, size_t step, size_t pixel, size_t rows, size_t channel,
-                    size_t vectors, size_t lanes) {
+/* A few pixels, the tile's rows, by a few vectors of channels. `lanes` is less than LANES only for
+ * the last channels. */
+TL_INLINE void tile(const job *j, size_t pixel, size_t rows, size_t channel, size_t vectors,
+                    size_t lanes) {
     const tl_span *s = &j->span;
-    const float *x = (const float *)s->x + (int64_t)pixel * s->x_pixel + channel;
-    const float *weights = j->weights + channel;
+    const float *top = (const float *)s->x + (int64_t)pixel * s->x_pixel + channel;
     float *y = (float *)s->y + (int64_t)pixel * s->y_pixel + channel;
     vreal sums[TILE_SUMS];
     EACH_SUM(i, v) {
         sums[i * vectors + v] = v_zero();
     }
-    for (size_t left = s->rows; left > 0; left--, x += s->x_row, weights += j->weight_row) {
-        if (step != 0) {
-            add_three_taps(s, x, weights, step, rows, vectors, sums);
-        } else {
-            add_taps(s, x, weights, rows, vectors, lanes, sums);
+    for (size_t column = 0; column < s->columns; column++, top += s->x_column) {
+        const float *x = top;
+        const float *weights = j->weights + column * s->channels + channel;
+        for (size_t left = s->rows; left > 0; left--, x += s->x_row, weights += j->weight_row) {
+            TL_OPAQUE(x);
+            EACH(v, vectors) {
+                vreal weight = v_load_up_to(weights + v * LANES, lanes);
+                EACH(i, rows) {
+                    vreal value = v_load_up_to(x + (int64_t)i * s->x_pixel + v * LANES, lanes);
+                    sums[i * vectors + v] = v_fma(value, weight, sums[i * vectors + v]);
+                }
+            }
         }
     }
     if (vectors > 1) {
@@ -76,39 +48,105 @@ TL_INLINE void tile(const job *j, size_t step, size_t pixel, size_t rows, size_t
     }
 }
 
-TL_INLINE void all_channels(const job *j, size_t step, size_t pixel, size_t rows, size_t vectors) {
+TL_INLINE void tiles(const job *j, size_t pixel, size_t rows, size_t channel, size_t vectors) {
     size_t channels = j->span.channels;
-    size_t c = 0;
-    for (; c + vectors * LANES <= channels; c += vectors * LANES) {
-        tile(j, step, pixel, rows, c, vectors, LANES);
+    for (; channel + vectors * LANES <= channels; channel += vectors * LANES) {
+        tile(j, pixel, rows, channel, vectors, LANES);
     }
-    for (; c < channels; c += LANES) {
-        tile(j, 0, pixel, rows, c, 1, channels - c);
+    for (; channel < channels; channel += LANES) {
+        tile(j, pixel, rows, channel, 1, channels - channel);
     }
 }
 
-/* Returns the pixels done. A last tile goes back over some, where that beats doing the rest singly.
- */
-TL_INLINE size_t whole_tiles(const job *j, size_t step) {
-    size_t pixels = j->span.pixels;
-    size_t done = 0;
-    while (pixels >= TILE_PIXELS && pixels - done >= TILE_PIXELS / 2) {
-        done = tl_min_size(done + TILE_PIXELS, pixels);
-        all_channels(j, step, done - TILE_PIXELS, TILE_PIXELS, TILE_SUMS / TILE_PIXELS);
+/* Any window, for the channels from `channel` on. */
+static __attribute__((noinline)) void by_tiles(const job *whole, size_t channel) {
+    const job j = *whole; /* so that the compiler knows that no store changes it */
+    size_t pixel = 0;
+    for (; pixel + TILE_PIXELS <= j.span.pixels; pixel += TILE_PIXELS) {
+        tiles(&j, pixel, TILE_PIXELS, channel, TILE_SUMS / TILE_PIXELS);
     }
-    return done;
+    for (; pixel < j.span.pixels; pixel++) {
+        tiles(&j, pixel, 1, channel, 4);
+    }
+}
+
+/* Adds the column of inputs at `*x` to the three windows that hold it, as the first, second and
+ * third column of their taps, and steps on. Sums that no one reads cost nothing. */
+TL_INLINE void add_column(const tl_span *s, size_t rows, const vreal weights[9], const float **x,
+                          vreal sums[3]) {
+    TL_OPAQUE(*x);
+    sums[2] = sums[1];
+    sums[1] = sums[0];
+    sums[0] = v_zero();
+    EACH(row, rows) {
+        vreal value = v_load(*x + (int64_t)row * s->x_row);
+        EACH(column, 3) {
+            sums[column] = v_fma(value, weights[row * 3 + column], sums[column]);
+        }
+    }
+    *x += s->x_column;
+}
+
+/* A window of three columns and of two or three rows slides along one vector of channels, `step`
+ * taps at a time. Its weights stay in registers, and each input is loaded once. */
+TL_INLINE void slide(const job *j, size_t rows, size_t step, size_t channel) {
+    const tl_span s = j->span;
+    const float *x = (const float *)s.x + channel;
+    float *y = (float *)s.y + channel;
+    vreal bias = v_load((const float *)j->epilogue.bias + channel);
+    vreal low = v_splat(j->epilogue.clamps ? 0 : -__builtin_inff());
+    vreal high = v_splat(j->epilogue.ceiling);
+    vreal weights[9];
+    EACH(tap, rows * 3) {
+        weights[tap] =
+            v_load(j->weights + tap / 3 * j->weight_row + tap % 3 * s.channels + channel);
+    }
+    vreal sums[3] = {{0}};
+    EACH(column, 3 - step) {
+        add_column(&s, rows, weights, &x, sums);
+    }
+    /* The channels share out fetching the next row's inputs and outputs, in order of address. */
+    uintptr_t next_x =
+        (uintptr_t)s.x + (rows * (size_t)s.x_row + channel * s.pixels * step) * sizeof(float);
+    uintptr_t next_y =
+        (uintptr_t)s.y + (s.pixels * (size_t)s.y_pixel + channel * s.pixels) * sizeof(float);
+    for (size_t left = s.pixels; left > 0; left--, y += s.y_pixel) {
+        tl_fetch(next_y);
+        next_y += sizeof(vreal);
+        next_x += step * sizeof(vreal);
+        EACH(column, step) {
+            tl_fetch(next_x + column * (size_t)s.x_row * sizeof(float));
+            add_column(&s, rows, weights, &x, sums);
+        }
+        v_store(y, v_min(high, v_max(low, sums[2] + bias)));
+    }
+}
+
+/* Returns the channels done. */
+static size_t by_sliding(const job *j) {
+    const tl_span *s = &j->span;
+    bool by_one = s->x_pixel == s->x_column;
+    if (s->columns != 3 || s->rows < 2 || s->rows > 3 || s->pixels < 3 ||
+        j->epilogue.residual != NULL || !(by_one || s->x_pixel == 2 * s->x_column)) {
+        return 0;
+    }
+    size_t channel = 0;
+    for (; channel + LANES <= s->channels; channel += LANES) {
+        if (s->rows == 3) {
+            by_one ? slide(j, 3, 1, channel) : slide(j, 3, 2, channel);
+        } else {
+            by_one ? slide(j, 2, 1, channel) : slide(j, 2, 2, channel);
+        }
+    }
+    return channel;
 }
 
 static void convolve(const tl_span *span, const float *weights, size_t weight_row,
                      const tl_epilogue *epilogue) {
-    /* A copy, so that the compiler knows that no store changes it. */
     const job j = {*span, weights, weight_row, *epilogue};
-    bool three = span->columns == 3;
-    size_t pixel = three && span->x_pixel == span->x_column       ? whole_tiles(&j, 1)
-                   : three && span->x_pixel == 2 * span->x_column ? whole_tiles(&j, 2)
-                                                                  : whole_tiles(&j, 0);
-    for (; pixel < span->pixels; pixel++) {
-        all_channels(&j, 0, pixel, 1, 4);
+    size_t done = by_sliding(&j);
+    if (done < span->channels) {
+        by_tiles(&j, done);
     }
     if (epilogue->activate != NULL) {
         epilogue->activate(span->pixels, span->channels, span->y, span->y_pixel, epilogue->slope);

@@ -31,16 +31,23 @@ TL_INLINE void mix(vwide words[4], const vwide key[2]) {
     words[3] = first;
 }
 
+/* The even lanes of `a` and `b` in turn, or the odd ones, which is one instruction everywhere. */
+#if TL_VECTOR_BYTES == 16
+#define v_interleave(a, b, odd) ((vwide){(a)[odd], (b)[odd]})
+#elif TL_VECTOR_BYTES == 32
+#define v_interleave(a, b, odd) ((vwide){(a)[odd], (b)[odd], (a)[2 + (odd)], (b)[2 + (odd)]})
+#else
+#define v_interleave(a, b, odd)                                                                  \
+    ((vwide){(a)[odd], (b)[odd], (a)[2 + (odd)], (b)[2 + (odd)], (a)[4 + (odd)], (b)[4 + (odd)], \
+             (a)[6 + (odd)], (b)[6 + (odd)]})
+#endif
+
+/* The even lanes have the first half of the blocks. */
 TL_INLINE void store_blocks(char *to, const vwide words[4]) {
     vwide front = (words[0] & UINT32_MAX) | words[1] << 32;
     vwide back = (words[2] & UINT32_MAX) | words[3] << 32;
-    vwide halves[2] = {front, back};
-    TL_UNROLL
-    for (size_t i = 0; i < (size_t)2 * WIDE_LANES; i++) {
-        halves[i / WIDE_LANES][i % WIDE_LANES] = i % 2 == 0 ? front[i / 2] : back[i / 2];
-    }
-    v_store(to, (vreal)halves[0]);
-    v_store(to + sizeof(vwide), (vreal)halves[1]);
+    v_store(to, (vreal)v_interleave(front, back, 0));
+    v_store(to + sizeof(vwide), (vreal)v_interleave(front, back, 1));
 }
 
 static void blocks(const tl_sequence *sequence, uint64_t first, size_t count, void *to) {
@@ -50,7 +57,7 @@ static void blocks(const tl_sequence *sequence, uint64_t first, size_t count, vo
         keys[round][1] = (vwide){0} + ((sequence->seed >> 32) + round * 0xBB67AE85);
     }
     for (size_t lane = 0; lane < WIDE_LANES; lane++) {
-        counters[lane] = sequence->counter + first + lane;
+        counters[lane] = sequence->counter + first + lane / 2 + lane % 2 * (WIDE_LANES / 2);
     }
     vwide stream = (vwide){0} + sequence->stream;
 

@@ -25,6 +25,7 @@ typedef struct block {
     /* Fetched during the sums, so that the next block does not wait for memory. */
     uintptr_t ahead;
     int64_t ahead_step;
+    bool fetches_c; /* short sums of many rows would wait on writing them */
 } block;
 
 static void store_ragged(const block *s, size_t row, size_t rows, size_t column,
@@ -80,11 +81,6 @@ TL_INLINE void add_term(vreal *sums, size_t rows, size_t vectors, const char *co
     }
 }
 
-/* The address may be past the end of `b`, where a pointer may not. */
-TL_INLINE void fetch(uintptr_t address) {
-    __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
-}
-
 TL_INLINE void sum_tile(const block *s, size_t row, size_t rows, size_t vectors, const real *b,
                         uintptr_t *ahead, vreal *sums) {
     const tl_product *p = s->p;
@@ -108,12 +104,11 @@ TL_INLINE void sum_tile(const block *s, size_t row, size_t rows, size_t vectors,
         size_t left = s->k;
         for (; left >= 2; left -= 2) {
             if (vectors <= PANEL_VECTORS) {
-                fetch(*ahead);
+                tl_fetch(*ahead);
                 *ahead += (uintptr_t)s->ahead_step;
             }
             EACH(half, 2) {
-                /* Hides the offset, or the compiler would step each row's pointer in its place. */
-                __asm__("" : "+r"(at));
+                TL_OPAQUE(at);
                 add_term(sums, rows, vectors, a, at, b, s->b_panel);
                 at += a_step;
                 b += s->b_row;
@@ -133,6 +128,12 @@ TL_INLINE void tiles(block *s, size_t row, size_t count, size_t rows, size_t vec
         const real *b = s->b;
         for (size_t column = s->column; column < s->column_end; column += vectors * LANES) {
             vreal sums[TL_TILE_ROWS * PANEL_VECTORS];
+            if (s->fetches_c) {
+                EACH(i, rows) {
+                    int64_t below = (int64_t)(row + rows + i) * s->p->c_row + (int64_t)column;
+                    tl_fetch((uintptr_t)s->p->c + (uintptr_t)below * sizeof(real));
+                }
+            }
             sum_tile(s, row, rows, vectors, b, &ahead, sums);
             if (vectors > PANEL_VECTORS || column + vectors * LANES <= s->p->n) {
                 store_whole(s, row, rows, column, vectors, sums);
@@ -268,6 +269,7 @@ static void multiply(const tl_product *p) {
     block s = {.p = p, .b_row = p->b_row, .b_panel = (int64_t)PANEL};
     s.ahead_step = 2 * p->b_row * (int64_t)sizeof(real);
     if (p->packed) {
+        s.fetches_c = terms <= 64 && p->m >= 64;
         s.b_row = (int64_t)PANEL;
         s.b_panel = (int64_t)(terms * PANEL);
         s.ahead_step =
