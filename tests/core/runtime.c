@@ -1,7 +1,6 @@
 /* Runtimes: options, allocator hooks, the memory limit and live counts. */
 #include "support/support.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -173,34 +172,4 @@ TEST(runtime, counts_what_is_alive) {
     drop_kept();
     cr_assert_eq(live_counts(runtime).bytes, before);
     cr_assert_eq(tl_runtime_live_counts(runtime, &(tl_live_counts){0}), TL_ERR_ARGUMENT);
-}
-
-static void *start_and_stop(void *failures) {
-    for (int round = 0; round < 1000; round++) {
-        tl_runtime *owner = NULL;
-        tl_context *context = NULL;
-        tl_tensor *x = NULL;
-        bool worked = tl_runtime_create(NULL, NULL, &owner) == TL_OK &&
-                      tl_context_create(owner, NULL, NULL, &context) == TL_OK &&
-                      tl_tensor_zeros(context, TL_F32, SHAPE(2, 2), &x) == TL_OK &&
-                      tl_fill(context, 3, x) == TL_OK && tl_matmul(context, x, x, &x) == TL_OK &&
-                      element(x, 3) == 18;
-        *(int *)failures += !worked;
-        tl_runtime_destroy(owner);
-        tl_context_destroy(context);
-        tl_tensor_destroy(x);
-    }
-    return NULL;
-}
-
-TEST(runtime, sixteen_threads_start_and_stop_their_own_at_once) {
-    pthread_t threads[16];
-    int failures[16] = {0};
-    for (size_t i = 0; i < COUNT_OF(threads); i++) {
-        cr_assert_eq(pthread_create(&threads[i], NULL, start_and_stop, &failures[i]), 0);
-    }
-    for (size_t i = 0; i < COUNT_OF(threads); i++) {
-        pthread_join(threads[i], NULL);
-        cr_assert_eq(failures[i], 0);
-    }
 }

@@ -183,6 +183,10 @@ Test(problem_4, a_one_thread_context_starts_no_thread) {
     cr_assert_eq(run_child(work_on_one_thread, NULL), 0);
 }
 
+Test(runtime, sixteen_threads_start_and_stop_their_own_at_once) {
+    threads_start_and_stop_runtimes_at_once();
+}
+
 Test(sharing, threads_share_every_structure) {
     threads_share_every_structure();
 }

@@ -12,6 +12,7 @@ int main(int count, char **arguments) {
     }
     results_do_not_depend_on_other_threads();
     isolated_runtimes_see_only_their_own_weights();
+    threads_start_and_stop_runtimes_at_once();
     threads_keep_their_own_settings();
     threads_share_every_structure();
     return 0;

@@ -128,6 +128,27 @@ void isolated_runtimes_see_only_their_own_weights(void) {
     run_together(share_own_weights);
 }
 
+static void start_and_stop(void *all, int number) {
+    pthread_barrier_wait(all);
+    for (int round = 0; round < 1000; round++) {
+        tl_runtime *owner = NULL;
+        tl_context *context = NULL;
+        tl_tensor *x = NULL;
+        CHECK(tl_runtime_create(NULL, NULL, &owner) == TL_OK);
+        CHECK(tl_context_create(owner, NULL, NULL, &context) == TL_OK);
+        CHECK_OK(context, tl_tensor_full(context, TL_F32, SIZES(2, 2), number, &x));
+        CHECK_OK(context, tl_matmul(context, x, x, &x));
+        CHECK(((const float *)tl_tensor_data(x))[3] == (float)(2 * number * number));
+        tl_runtime_destroy(owner);
+        tl_context_destroy(context);
+        tl_tensor_destroy(x);
+    }
+}
+
+void threads_start_and_stop_runtimes_at_once(void) {
+    run_together(start_and_stop);
+}
+
 static uint32_t allowed_cpu(const cpu_set_t *allowed, int number) {
     int skipped = number % CPU_COUNT(allowed);
     uint32_t cpu = 0;
