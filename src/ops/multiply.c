@@ -80,7 +80,8 @@ static void blis_rows(const job *j, const tl_product *p, void *packed_a) {
 static void by_packing(const job *j, const tl_product *p, void *scratch) {
     size_t width = j->blis != NULL ? j->blis->nr : j->product->panel;
     size_t block_k = tl_sum_block(p->k);
-    size_t block_m = tl_round_up(tl_divide_up(p->m, tl_divide_up(p->m, PACKED_ROWS)), TL_TILE_ROWS);
+    size_t block_m = tl_round_up(tl_divide_up(p->m, tl_divide_up(p->m, PACKED_ROWS)),
+                                 j->blis != NULL ? j->blis->mr : TL_TILE_ROWS);
     tl_product part = *p;
     part.b = scratch;
     part.packed = true;
@@ -202,7 +203,7 @@ tl_status tl_multiply(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c) {
     tl_block_limits limits = tl_packed_limits(m, j.product->panel);
     if (j.method == by_packing) {
         limits = (tl_block_limits){SIZE_MAX, m > PACKED_ROWS ? PACKED_COLUMNS : 128,
-                                   j.product->panel, 1};
+                                   j.blis != NULL ? j.blis->nr : j.product->panel, 1};
     }
     j.blocks = tl_cut_product(ctx, copies, m, n, k, limits);
     j.scratch.base = NULL;
