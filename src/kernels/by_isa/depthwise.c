@@ -6,17 +6,17 @@
 enum { TILE_SUMS = 8, TILE_PIXELS = 4 };
 
 typedef struct job {
-    tl_span span;
+    const tl_span *span;
     const float *weights;
     size_t weight_row;
-    tl_epilogue epilogue;
+    const tl_epilogue *epilogue;
 } job;
 
 /* A few pixels, the tile's rows, by a few vectors of channels. `lanes` is less than LANES only for
  * the last channels. */
 TL_INLINE void tile(const job *j, size_t pixel, size_t rows, size_t channel, size_t vectors,
                     size_t lanes) {
-    const tl_span *s = &j->span;
+    const tl_span *s = j->span;
     const float *top = (const float *)s->x + (int64_t)pixel * s->x_pixel + channel;
     float *y = (float *)s->y + (int64_t)pixel * s->y_pixel + channel;
     vreal sums[TILE_SUMS];
@@ -38,35 +38,39 @@ TL_INLINE void tile(const job *j, size_t pixel, size_t rows, size_t channel, siz
         }
     }
     if (vectors > 1) {
-        v_finish_tile(&j->epilogue, sums, rows, vectors, pixel, channel);
+        v_finish_tile(j->epilogue, sums, rows, vectors, pixel, channel);
         v_store_tile(sums, rows, vectors, y, s->y_pixel);
         return;
     }
     EACH(i, rows) {
         v_store_up_to(y + (int64_t)i * s->y_pixel,
-                      v_finish(&j->epilogue, sums[i], pixel + i, channel, lanes), lanes);
+                      v_finish(j->epilogue, sums[i], pixel + i, channel, lanes), lanes);
     }
 }
 
-TL_INLINE void tiles(const job *j, size_t pixel, size_t rows, size_t channel, size_t vectors) {
-    size_t channels = j->span.channels;
-    for (; channel + vectors * LANES <= channels; channel += vectors * LANES) {
-        tile(j, pixel, rows, channel, vectors, LANES);
-    }
-    for (; channel < channels; channel += LANES) {
-        tile(j, pixel, rows, channel, 1, channels - channel);
+/* The last tile goes back over some channels, where there are enough to fill it. */
+TL_INLINE void tiles(const job *j, size_t pixel, size_t rows, size_t vectors) {
+    size_t channels = j->span->channels;
+    for (size_t channel = 0; channel < channels; channel += vectors * LANES) {
+        if (vectors > 1) {
+            tile(j, pixel, rows, tl_min_size(channel, channels - vectors * LANES), vectors, LANES);
+        } else {
+            tile(j, pixel, rows, channel, 1, channels - channel);
+        }
     }
 }
 
-/* Any window, for the channels from `channel` on. */
-static __attribute__((noinline)) void by_tiles(const job *whole, size_t channel) {
-    const job j = *whole; /* so that the compiler knows that no store changes it */
+/* For any window. */
+static __attribute__((noinline)) void by_tiles(const job *j) {
+    size_t vectors = j->span->channels / LANES;
     size_t pixel = 0;
-    for (; pixel + TILE_PIXELS <= j.span.pixels; pixel += TILE_PIXELS) {
-        tiles(&j, pixel, TILE_PIXELS, channel, TILE_SUMS / TILE_PIXELS);
+    for (; pixel + TILE_PIXELS <= j->span->pixels; pixel += TILE_PIXELS) {
+        vectors >= 2 ? tiles(j, pixel, TILE_PIXELS, 2) : tiles(j, pixel, TILE_PIXELS, 1);
     }
-    for (; pixel < j.span.pixels; pixel++) {
-        tiles(&j, pixel, 1, channel, 4);
+    for (; pixel < j->span->pixels; pixel++) {
+        vectors >= 4   ? tiles(j, pixel, 1, 4)
+        : vectors >= 2 ? tiles(j, pixel, 1, 2)
+                       : tiles(j, pixel, 1, 1);
     }
 }
 
@@ -90,12 +94,12 @@ TL_INLINE void add_column(const tl_span *s, size_t rows, const vreal weights[9],
 /* A window of three columns and of two or three rows slides along one vector of channels, `step`
  * taps at a time. Its weights stay in registers, and each input is loaded once. */
 TL_INLINE void slide(const job *j, size_t rows, size_t step, size_t channel) {
-    const tl_span s = j->span;
+    const tl_span s = *j->span;
     const float *x = (const float *)s.x + channel;
     float *y = (float *)s.y + channel;
-    vreal bias = v_load((const float *)j->epilogue.bias + channel);
-    vreal low = v_splat(j->epilogue.clamps ? 0 : -__builtin_inff());
-    vreal high = v_splat(j->epilogue.ceiling);
+    vreal bias = v_load((const float *)j->epilogue->bias + channel);
+    vreal low = v_splat(j->epilogue->clamps ? 0 : -__builtin_inff());
+    vreal high = v_splat(j->epilogue->ceiling);
     vreal weights[9];
     EACH(tap, rows * 3) {
         weights[tap] =
@@ -122,31 +126,31 @@ TL_INLINE void slide(const job *j, size_t rows, size_t step, size_t channel) {
     }
 }
 
-/* Returns the channels done. */
-static size_t by_sliding(const job *j) {
-    const tl_span *s = &j->span;
+static bool can_slide(const tl_span *s) {
+    return s->columns == 3 && (s->rows == 2 || s->rows == 3) && s->pixels >= 3 &&
+           s->channels >= LANES && (s->x_pixel == s->x_column || s->x_pixel == 2 * s->x_column);
+}
+
+static void by_sliding(const job *j) {
+    const tl_span *s = j->span;
     bool by_one = s->x_pixel == s->x_column;
-    if (s->columns != 3 || s->rows < 2 || s->rows > 3 || s->pixels < 3 ||
-        j->epilogue.residual != NULL || !(by_one || s->x_pixel == 2 * s->x_column)) {
-        return 0;
-    }
-    size_t channel = 0;
-    for (; channel + LANES <= s->channels; channel += LANES) {
+    for (size_t start = 0; start < s->channels; start += LANES) {
+        size_t channel = tl_min_size(start, s->channels - LANES);
         if (s->rows == 3) {
             by_one ? slide(j, 3, 1, channel) : slide(j, 3, 2, channel);
         } else {
             by_one ? slide(j, 2, 1, channel) : slide(j, 2, 2, channel);
         }
     }
-    return channel;
 }
 
 static void convolve(const tl_span *span, const float *weights, size_t weight_row,
                      const tl_epilogue *epilogue) {
-    const job j = {*span, weights, weight_row, *epilogue};
-    size_t done = by_sliding(&j);
-    if (done < span->channels) {
-        by_tiles(&j, done);
+    const job j = {span, weights, weight_row, epilogue};
+    if (can_slide(span) && epilogue->residual == NULL) {
+        by_sliding(&j);
+    } else {
+        by_tiles(&j);
     }
     if (epilogue->activate != NULL) {
         epilogue->activate(span->pixels, span->channels, span->y, span->y_pixel, epilogue->slope);

@@ -28,17 +28,31 @@ typedef struct block {
     bool fetches_c; /* short sums of many rows would wait on writing them */
 } block;
 
+/* One vector of each row, which has `lanes` columns that are in use. */
+TL_INLINE void store_vectors(const block *s, size_t row, size_t rows, size_t column, size_t lanes,
+                             const vreal *sums) {
+    const tl_product *p = s->p;
+    const int64_t c_row = p->c_row;
+    const tl_epilogue epilogue = s->finishes ? p->epilogue : (tl_epilogue){0};
+    const bool adds = s->adds;
+    real *c = (real *)p->c + (int64_t)row * c_row + column;
+    for (size_t i = 0; i < rows; i++, c += c_row) {
+        vreal sum = sums[i * PANEL_VECTORS];
+        sum = adds ? sum + v_load_up_to(c, lanes) : sum;
+        v_store_up_to(c, v_finish(&epilogue, sum, row + i, column, lanes), lanes);
+    }
+}
+
 static void store_ragged(const block *s, size_t row, size_t rows, size_t column,
                          const vreal *sums) {
-    const tl_product *p = s->p;
-    for (size_t i = 0; i < rows; i++) {
-        real *c = (real *)p->c + (int64_t)(row + i) * p->c_row;
-        for (size_t j = column, v = 0; j < p->n; j += LANES, v++) {
-            vreal sum = sums[i * PANEL_VECTORS + v];
-            sum = s->adds ? sum + v_load_up_to(c + j, p->n - j) : sum;
-            sum = s->finishes ? v_finish(&p->epilogue, sum, row + i, j, p->n - j) : sum;
-            v_store_up_to(c + j, sum, p->n - j);
-        }
+    size_t lanes = s->p->n - column;
+    if (lanes >= LANES) {
+        store_vectors(s, row, rows, column, LANES, sums++);
+        column += LANES;
+        lanes -= LANES;
+    }
+    if (lanes != 0 && lanes < LANES) {
+        store_vectors(s, row, rows, column, lanes, sums);
     }
 }
 
