@@ -50,7 +50,8 @@ def contexts(bench: Bench) -> Iterator[Record]:
     for name, calls in (("resnet18", 16), ("minilm", 16), ("lstm-b1", 128), ("linear", 192)):
         case = ROWS[name][0]
         entries = [bench.alone(case, 1, f"2,{calls}"), bench.alone(case, 2, f"8,{calls}")]
-        kept, spread = ratio(*bench.compare(entries, Pace(7, 0.1)))
+        few, many = bench.compare(entries, Pace(7, 0.1))
+        kept, spread = ratio(few, many)
         yield {"case": name, "kept": kept, "spread": spread, "met": kept >= 0.85}
 
 

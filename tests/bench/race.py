@@ -33,8 +33,9 @@ def check(server: Server, result: np.ndarray, reference: np.ndarray) -> None:
     if result.size != reference.size or result.size == 0:
         raise SystemExit(f"{server} gives {result.size} elements, and not {reference.size}")
     if server.entry.case.kind == "random":
-        counts = np.bincount((result[::7] * 16).astype(np.int64), minlength=16)[:16]
-        if result.min() < 0 or result.max() > 1 or counts.max() > 1.02 * counts.min():
+        sample = result[:: 1 + result.size // 10**6]
+        counts, expected = np.histogram(sample, 16, (0, 1))[0], sample.size / 16
+        if result.min() < 0 or result.max() > 1 or max(abs(counts - expected)) > 5 * expected**0.5:
             raise SystemExit(f"{server} is not uniform between 0 and 1")
     elif not np.array_equal(result, reference):
         error = np.abs(result - reference).max() / np.abs(reference).max()
