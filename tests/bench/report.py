@@ -89,7 +89,7 @@ def chart(records: list[Record], path: Path) -> None:
     ticks = [0.1, 0.2, 0.5, 1, 1.5, 2, 3, 5, 10, 20, 50, 100]
     axes.set_xticks(ticks, [f"{tick}×" for tick in ticks])
     axes.minorticks_off()
-    axes.set_xlim(0.9 * min(1, *speedups), 2 * max(1, *speedups))
+    axes.set_xlim(0.9 * min(1, *speedups), 3 * max(1, *speedups))
     axes.set_yticks(range(len(names)), names)
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.axvline(1, color="black", linewidth=0.8)
