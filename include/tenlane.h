@@ -13,6 +13,7 @@
 #include "tenlane/conv.h"
 #include "tenlane/copy.h"
 #include "tenlane/create.h"
+#include "tenlane/dlpack.h"
 #include "tenlane/elementwise.h"
 #include "tenlane/files.h"
 #include "tenlane/housekeeping.h"

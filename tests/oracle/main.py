@@ -28,6 +28,7 @@ SHARING = "shared memory, which PyTorch has no counterpart of: see tests/shm"
 WITHOUT_CASES = {
     "base.h runtime.h context.h profile.h": "no arithmetic: see tests/core",
     "bundle.h files.h": "containers and files: see tests/io",
+    "dlpack.h": "no arithmetic: see tests/package/pytorch.py",
     "shared.h atomic.h sync.h slot.h queue.h loader.h board.h housekeeping.h": SHARING,
     "TL_MAX_RANK TL_MAX_RNN_LAYERS": "limits",
     "TL_BORROW_READ_ONLY tl_borrow_options.strides tl_borrow_options.flags": "every case has them",

@@ -644,6 +644,16 @@ const _: () = {
         "Offset of field: tl_conv_options::norm_eps",
     ][::core::mem::offset_of!(tl_conv_options, norm_eps) - 144usize];
 };
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct DLManagedTensorVersioned {
+    _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct DLManagedTensor {
+    _unused: [u8; 0],
+}
 /// An operation of `tl_unary`. It takes the floating dtypes, and others where its comment says so.
 pub type tl_unary_op = u32;
 /** An operation of `tl_binary`. It takes the floating and integer dtypes, and bool where its comment
@@ -1913,6 +1923,36 @@ unsafe extern "C" {
         dtype: tl_dtype,
         rows: i64,
         columns: i64,
+        out: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** Describes the elements of `x`, and keeps its storage alive until the receiver calls the deleter,
+ once, on any thread. A read-only tensor is flagged as such.*/
+    pub fn tl_dlpack_export(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        out: *mut *mut DLManagedTensorVersioned,
+    ) -> tl_status;
+    /// As `tl_dlpack_export`. Fails with `TL_ERR_READ_ONLY` if `x` is read-only.
+    pub fn tl_dlpack_export_legacy(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        out: *mut *mut DLManagedTensor,
+    ) -> tl_status;
+    /** Creates a tensor over the elements of `managed`, which it takes over: the deleter runs when the
+ tensor and all its views are destroyed. On failure `managed` stays the caller's to delete.
+
+ Fails with `TL_ERR_VERSION` for a major version other than 1, with `TL_ERR_UNSUPPORTED` for
+ memory that is not the CPU's, with `TL_ERR_DTYPE` for a dtype that Tenlane lacks, and otherwise
+ as `tl_tensor_borrow` does.*/
+    pub fn tl_dlpack_import(
+        ctx: *mut tl_context,
+        managed: *mut DLManagedTensorVersioned,
+        out: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /// As `tl_dlpack_import`. The tensor is writable.
+    pub fn tl_dlpack_import_legacy(
+        ctx: *mut tl_context,
+        managed: *mut DLManagedTensor,
         out: *mut *mut tl_tensor,
     ) -> tl_status;
     /// Applies `op` to each element. A new result keeps the layout of `x`.

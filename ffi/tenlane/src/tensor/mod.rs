@@ -3,6 +3,7 @@
 #[cfg(feature = "ndarray")]
 mod array;
 mod data;
+mod dlpack;
 mod kinds;
 mod print;
 mod view;
@@ -11,6 +12,7 @@ use std::borrow::Cow;
 use std::ptr::{self, NonNull};
 use std::slice;
 
+pub use dlpack::Exportable;
 pub use kinds::{SharedTensor, Tensor, View, ViewMut};
 pub use view::{INFER, Position, Viewable};
 

@@ -2,6 +2,7 @@
 //! each method reaches it with the right arguments, and what the crate adds of its own.
 
 mod bundles;
+mod dlpack;
 mod layers;
 mod loader;
 mod operations;

@@ -1,0 +1,46 @@
+/* DLPack: lending tensors to other libraries and borrowing theirs, with no copy. */
+#ifndef TENLANE_DLPACK_H
+#define TENLANE_DLPACK_H
+
+#include "tensor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/**
+ * A tensor of DLPack 1.x, with its deleter. It is the type that DLPack's own header defines, which
+ * may be included before or after this one. Passing a tensor along needs no such header.
+ */
+typedef struct DLManagedTensorVersioned DLManagedTensorVersioned;
+
+/** The same from before DLPack 1.0. It has no version, and cannot say that it is read-only. */
+typedef struct DLManagedTensor DLManagedTensor;
+
+/**
+ * Describes the elements of `x`, and keeps its storage alive until the receiver calls the deleter,
+ * once, on any thread. A read-only tensor is flagged as such.
+ */
+tl_status tl_dlpack_export(tl_context *ctx, const tl_tensor *x, DLManagedTensorVersioned **out);
+
+/** As `tl_dlpack_export`. Fails with `TL_ERR_READ_ONLY` if `x` is read-only. */
+tl_status tl_dlpack_export_legacy(tl_context *ctx, const tl_tensor *x, DLManagedTensor **out);
+
+/**
+ * Creates a tensor over the elements of `managed`, which it takes over: the deleter runs when the
+ * tensor and all its views are destroyed. On failure `managed` stays the caller's to delete.
+ *
+ * Fails with `TL_ERR_VERSION` for a major version other than 1, with `TL_ERR_UNSUPPORTED` for
+ * memory that is not the CPU's, with `TL_ERR_DTYPE` for a dtype that Tenlane lacks, and otherwise
+ * as `tl_tensor_borrow` does.
+ */
+tl_status tl_dlpack_import(tl_context *ctx, DLManagedTensorVersioned *managed, tl_tensor **out);
+
+/** As `tl_dlpack_import`. The tensor is writable. */
+tl_status tl_dlpack_import_legacy(tl_context *ctx, DLManagedTensor *managed, tl_tensor **out);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,156 @@
+/* Tensors to and from DLPack's structs. */
+#include "tensor/dlpack.h"
+
+#include "tensor/borrow.h"
+
+/* With an element's size, this names the dtype. */
+static uint8_t code_of(tl_dtype dtype) {
+    static const uint8_t codes[TL_DTYPE_END] = {
+        [TL_F32] = TL_DLPACK_FLOAT,   [TL_F64] = TL_DLPACK_FLOAT, [TL_F16] = TL_DLPACK_FLOAT,
+        [TL_BF16] = TL_DLPACK_BFLOAT, [TL_I8] = TL_DLPACK_INT,    [TL_I16] = TL_DLPACK_INT,
+        [TL_I32] = TL_DLPACK_INT,     [TL_I64] = TL_DLPACK_INT,   [TL_U8] = TL_DLPACK_UINT,
+        [TL_BOOL] = TL_DLPACK_BOOL,
+    };
+    return codes[dtype];
+}
+
+static uint8_t bits_of(tl_dtype dtype) {
+    return (uint8_t)(8 * tl_element_size(dtype));
+}
+
+/* The shape and strides are those inside `x`, which must therefore outlive the description. */
+static tl_dlpack_tensor described(tl_tensor *x) {
+    return (tl_dlpack_tensor){
+        .data = tl_count(x) != 0 ? x->data : NULL,
+        .device = {.device_type = TL_DLPACK_CPU},
+        .ndim = (int32_t)x->rank,
+        .dtype = {.code = code_of(x->dtype), .bits = bits_of(x->dtype), .lanes = 1},
+        .shape = x->shape,
+        .strides = x->strides,
+    };
+}
+
+/* An export is a block for the struct, and a handle of its own. */
+static tl_status new_export(tl_context *ctx, const tl_tensor *x, size_t bytes, void **block,
+                            tl_tensor **handle) {
+    *block = tl_object_allocate(ctx, bytes);
+    TL_TRY(tl_allocated(*block));
+    tl_status status = tl_tensor_handle(ctx, x, handle);
+    if (status != TL_OK) {
+        tl_object_release(*block);
+    }
+    return status;
+}
+
+static void delete_export(DLManagedTensorVersioned *self) {
+    tl_tensor_destroy(self->manager_ctx);
+    tl_object_release(self);
+}
+
+static void delete_legacy_export(DLManagedTensor *self) {
+    tl_tensor_destroy(self->manager_ctx);
+    tl_object_release(self);
+}
+
+static tl_status export_versioned(tl_context *ctx, const tl_tensor *x,
+                                  DLManagedTensorVersioned **out) {
+    TL_REQUIRE_POINTER(ctx, x);
+    void *block;
+    tl_tensor *handle;
+    TL_TRY(new_export(ctx, x, sizeof **out, &block, &handle));
+    *out = block;
+    **out = (DLManagedTensorVersioned){
+        .version = {.major = TL_DLPACK_MAJOR},
+        .manager_ctx = handle,
+        .deleter = delete_export,
+        .flags = x->read_only ? TL_DLPACK_READ_ONLY : 0,
+        .dl_tensor = described(handle),
+    };
+    return TL_OK;
+}
+
+static tl_status export_legacy(tl_context *ctx, const tl_tensor *x, DLManagedTensor **out) {
+    TL_REQUIRE_POINTER(ctx, x);
+    TL_REQUIRE(ctx, !x->read_only, TL_ERR_READ_ONLY,
+               "x is read-only, which only the versioned struct can say");
+    void *block;
+    tl_tensor *handle;
+    TL_TRY(new_export(ctx, x, sizeof **out, &block, &handle));
+    *out = block;
+    **out = (DLManagedTensor){described(handle), handle, delete_legacy_export};
+    return TL_OK;
+}
+
+static tl_dtype dtype_of(const tl_dlpack_tensor *x) {
+    for (tl_dtype dtype = 1; dtype < TL_DTYPE_END; dtype++) {
+        if (x->dtype.code == code_of(dtype) && x->dtype.bits == bits_of(dtype)) {
+            return x->dtype.lanes == 1 ? dtype : 0;
+        }
+    }
+    return 0;
+}
+
+static tl_status import(tl_context *ctx, const tl_dlpack_tensor *x, tl_release_fn release,
+                        void *managed, uint64_t flags, tl_tensor **out) {
+    int32_t device = x->device.device_type;
+    bool on_host =
+        device == TL_DLPACK_CPU || device == TL_DLPACK_CUDA_HOST || device == TL_DLPACK_ROCM_HOST;
+    TL_REQUIRE(ctx, on_host, TL_ERR_UNSUPPORTED,
+               "the tensor is on device type %" PRId32 "; move it to the CPU", device);
+    tl_dtype dtype = dtype_of(x);
+    TL_REQUIRE(ctx, dtype != 0, TL_ERR_DTYPE, "no dtype has type code %d, %d bits and %d lanes",
+               x->dtype.code, x->dtype.bits, x->dtype.lanes);
+    TL_REQUIRE(ctx, x->ndim >= 0, TL_ERR_SHAPE, "the rank is negative: %" PRId32, x->ndim);
+    TL_REQUIRE(ctx, x->byte_offset <= PTRDIFF_MAX, TL_ERR_ARGUMENT,
+               "byte_offset is past the end of memory: %" PRIu64, x->byte_offset);
+
+    void *data = x->data != NULL ? (char *)x->data + x->byte_offset : NULL;
+    tl_borrow_options options = {sizeof options, x->strides, release, managed, flags};
+    return tl_borrow(ctx, dtype, x->shape, (size_t)x->ndim, data, &options, out);
+}
+
+static void release_import(void *user) {
+    DLManagedTensorVersioned *managed = user;
+    if (managed->deleter != NULL) {
+        managed->deleter(managed);
+    }
+}
+
+static void release_legacy_import(void *user) {
+    DLManagedTensor *managed = user;
+    if (managed->deleter != NULL) {
+        managed->deleter(managed);
+    }
+}
+
+static tl_status import_versioned(tl_context *ctx, DLManagedTensorVersioned *managed,
+                                  tl_tensor **out) {
+    TL_REQUIRE_POINTER(ctx, managed);
+    /* Another major version has another layout, so nothing more may be read. */
+    TL_REQUIRE(ctx, managed->version.major == TL_DLPACK_MAJOR, TL_ERR_VERSION,
+               "the tensor is of DLPack %" PRIu32 ".%" PRIu32 ", and only %d.x can be read",
+               managed->version.major, managed->version.minor, TL_DLPACK_MAJOR);
+    uint64_t flags = (managed->flags & TL_DLPACK_READ_ONLY) != 0 ? TL_BORROW_READ_ONLY : 0;
+    return import(ctx, &managed->dl_tensor, release_import, managed, flags, out);
+}
+
+static tl_status import_legacy(tl_context *ctx, DLManagedTensor *managed, tl_tensor **out) {
+    TL_REQUIRE_POINTER(ctx, managed);
+    return import(ctx, &managed->dl_tensor, release_legacy_import, managed, 0, out);
+}
+
+tl_status tl_dlpack_export(tl_context *ctx, const tl_tensor *x, DLManagedTensorVersioned **out) {
+    return TL_CALL_OUT(ctx, "dlpack_export", out, export_versioned(ctx, x, out));
+}
+
+tl_status tl_dlpack_export_legacy(tl_context *ctx, const tl_tensor *x, DLManagedTensor **out) {
+    return TL_CALL_OUT(ctx, "dlpack_export_legacy", out, export_legacy(ctx, x, out));
+}
+
+tl_status tl_dlpack_import(tl_context *ctx, DLManagedTensorVersioned *managed, tl_tensor **out) {
+    return TL_CALL_OUT(ctx, "dlpack_import", out, import_versioned(ctx, managed, out));
+}
+
+tl_status tl_dlpack_import_legacy(tl_context *ctx, DLManagedTensor *managed, tl_tensor **out) {
+    return TL_CALL_OUT(ctx, "dlpack_import_legacy", out, import_legacy(ctx, managed, out));
+}
