@@ -8,8 +8,8 @@
 
 enum { DEFAULT_CACHE_LIMIT = 128 << 20 };
 
-/* About 7 microseconds: several times the cost of handing a task to a worker that is awake. */
-enum { TASK_CYCLES = 20000 };
+/* About 4 microseconds: several times the cost of handing a task to a worker that is awake. */
+enum { TASK_CYCLES = 12000 };
 
 static tl_status read_cpus(tl_context *ctx, const uint32_t *cpus, size_t count, tl_cpu_set *set) {
     TL_REQUIRE(ctx, cpus != NULL || count == 0, TL_ERR_ARGUMENT, "cpus is NULL");

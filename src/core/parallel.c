@@ -14,7 +14,7 @@
 #include <string.h>
 
 /* Waking a sleeper takes 10 to 40 microseconds, so spinning for longer gains little. */
-enum { SPIN_NS = 50000, TASKS_PER_THREAD = 8 };
+enum { SPIN_NS = 50000, TASKS_PER_THREAD = 16 };
 
 typedef struct tl_pool tl_pool;
 

@@ -7,7 +7,7 @@ static size_t even_side(size_t length, size_t parts, size_t unit) {
 
 /* With few rows the time goes into loading the right side, not into arithmetic. */
 static double product_cycles(size_t m, size_t n, size_t k) {
-    return (double)(m + 2) * (double)n * (double)(k + 8) / 16;
+    return (double)(m + 2) * (double)tl_round_up(n, 8) * (double)(k + 12) / 15;
 }
 
 tl_blocks tl_cut_product(const tl_context *ctx, size_t copies, size_t m, size_t n, size_t k,
@@ -21,6 +21,10 @@ tl_blocks tl_cut_product(const tl_context *ctx, size_t copies, size_t m, size_t 
     if (ctx->threads > 1) {
         double worthwhile = (double)copies * product_cycles(m, n, k) / ctx->task_cycles;
         size_t wanted = ctx->threads * limits.per_thread;
+        /* Beyond one for each thread, blocks only even out the load, and should be larger. */
+        if (worthwhile > ctx->threads) {
+            worthwhile = ctx->threads + (worthwhile - ctx->threads) / 4;
+        }
         wanted = worthwhile < (double)wanted ? (size_t)worthwhile : wanted;
         wanted -= wanted > ctx->threads ? wanted % ctx->threads : 0;
         /* Halving the longer side of a block costs the least in operands read twice. */

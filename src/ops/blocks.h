@@ -42,7 +42,7 @@ enum { TL_BLOCK_ROWS = 24 * TL_TILE_ROWS };
 
 /* The limits that suit packed weights. */
 static inline tl_block_limits tl_packed_limits(size_t m, size_t panel) {
-    return (tl_block_limits){TL_BLOCK_ROWS, m > 3 ? 256 : 4096, m > 3 ? panel : 4 * panel, 4};
+    return (tl_block_limits){TL_BLOCK_ROWS, m > 3 ? 256 : 4096, m > 3 ? panel : 4 * panel, 8};
 }
 
 /* Runs a product whose `a` is a plain matrix and whose `b` is packed, on the context's threads. */
