@@ -37,6 +37,14 @@ bool tl_patrol_is_due(tl_segment *segment, int64_t now) {
     return true;
 }
 
+/* Where spinning keeps failing, the other side is slow or needs this very core. So it is then tried
+ * only now and again. Relaxed, because the count is a hint. */
+static bool is_worth_spinning(tl_segment *segment) {
+    uint32_t waits = atomic_load_explicit(&segment->unanswered_waits, memory_order_relaxed);
+    atomic_store_explicit(&segment->unanswered_waits, waits + 1, memory_order_relaxed);
+    return waits < 4 || waits % 16 == 0;
+}
+
 tl_status tl_wait(tl_context *ctx, tl_segment *segment, tl_bell *bell, int64_t timeout_ns,
                   const char *what, tl_attempt_fn *attempt, void *job) {
     /* The bell is read before each attempt, so a change that the attempt missed has moved it. */
@@ -46,11 +54,13 @@ tl_status tl_wait(tl_context *ctx, tl_segment *segment, tl_bell *bell, int64_t t
         return status;
     }
     int64_t now = tl_os_now_ns(), deadline = deadline_after(now, timeout_ns);
-    int64_t spin_end = least(now + TL_SPIN_NS, deadline);
+    int64_t spin_end = least(now + (is_worth_spinning(segment) ? TL_SPIN_NS : 0), deadline);
     int64_t interval = PATROL_NS, patrol_time = least(now + interval, deadline);
     do {
         if (now < spin_end) {
-            tl_os_spin_while(bell, seen, spin_end - now);
+            if (tl_os_spin_while(bell, seen, spin_end - now)) {
+                atomic_store_explicit(&segment->unanswered_waits, 0, memory_order_relaxed);
+            }
         } else if (now < patrol_time) {
             sleep_on(bell, seen, patrol_time - now);
         }
