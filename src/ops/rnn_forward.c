@@ -1,5 +1,6 @@
 /* Running a recurrent layer. The input's share of the gates is one large product for many steps,
- * and only the hidden state's share is done step by step. */
+ * and only the hidden state's share is done step by step, unless the batch is large enough to
+ * split. */
 #include "kernels/cell.h"
 #include "ops/blocks.h"
 #include "ops/rnn.h"
@@ -16,54 +17,81 @@ typedef struct sequence {
     const int64_t *lengths;      /* may be NULL */
     tl_tensor first[2], last[2]; /* a state that is not given, or not wanted, has no data */
 
-    size_t chunk_steps;
-    float *from_input; /* for one chunk of steps */
-    size_t state_row;  /* the hidden size, padded to whole panels */
-    float *hidden, *next_hidden, *cell;
-    tl_thread_scratch from_hidden;
+    size_t chunk_steps; /* 0 where each thread takes its own sequences through all the steps */
+    float *from_input;  /* for one chunk of steps */
+    size_t state_row;   /* the hidden size, padded to whole panels */
+    float *hidden[2];   /* steps read one and write the other in turn */
+    float *cell;
+    tl_thread_scratch gates; /* one panel's sums from the hidden state, and from the input */
 } sequence;
 
-typedef struct step {
+/* One layer in one direction. `x` and `y` are row-major `[steps, batch, ...]`. */
+typedef struct sweep {
     const sequence *s;
     const tl_rnn_pass *pass;
+    bool backwards;
+    const float *x;
+    float *y;
     tl_blocks blocks;
-    size_t time;
-    const float *from_input;
-    float *output;
-    size_t output_row;
-} step;
+    size_t done;             /* the steps before this one */
+    const float *from_input; /* for this step, or NULL if it is still to be worked out */
+} sweep;
 
-static void step_panel(const step *job, size_t first_row, size_t rows, size_t column,
-                       float *from_hidden) {
+/* The sums of the gates from `column` on, from the input (side 0) or the hidden state. */
+static tl_product gate_sums(const sweep *job, size_t side, const float *a, size_t rows,
+                            size_t column, size_t columns, float *sums) {
+    const tl_rnn_pass *pass = job->pass;
+    const char *weights = job->s->layer->base.weights;
+    return (tl_product){.m = rows,
+                        .n = columns,
+                        .k = pass->terms[side],
+                        .a = a,
+                        .a_row = (int64_t)(side == 0 ? pass->terms[0] : job->s->state_row),
+                        .a_step = 1,
+                        .b = (const float *)(weights + pass->matrix[side]) +
+                             column * pass->terms[side],
+                        .packed = true,
+                        .c = sums,
+                        .c_row = (int64_t)columns,
+                        .epilogue.bias = (const float *)(weights + pass->bias[side]) + column};
+}
+
+static void step_panel(const sweep *job, tl_block block, size_t column, float *gates) {
     const sequence *s = job->s;
     const tl_rnn_pass *pass = job->pass;
-    const tl_layer *base = &s->layer->base;
-    const tl_cell_kernels *cells = tl_cell_kernels_for(base->isa);
+    const tl_product_kernels *products = tl_product_kernels_for(s->layer->base.isa, TL_F32);
+    const tl_cell_kernels *cells = tl_cell_kernels_for(s->layer->base.isa);
+    size_t time = job->backwards ? s->steps - 1 - job->done : job->done;
     size_t width = pass->gates * pass->panel;
     size_t unit = column / pass->gates;
-    tl_product_kernels_for(base->isa, TL_F32)
-        ->multiply(
-            &(tl_product){.m = rows,
-                          .n = width,
-                          .k = pass->terms[1],
-                          .a = s->hidden + first_row * s->state_row,
-                          .a_row = (int64_t)s->state_row,
-                          .a_step = 1,
-                          .b = (float *)(base->weights + pass->matrix[1]) + column * pass->terms[1],
-                          .packed = true,
-                          .c = from_hidden,
-                          .c_row = (int64_t)width,
-                          .epilogue.bias = (float *)(base->weights + pass->bias[1]) + column});
-    for (size_t row = first_row; row < first_row + rows; row++, from_hidden += width) {
+    size_t output_row = tl_rnn_directions(&s->layer->is) * pass->terms[1];
+    float *output =
+        job->y + time * s->batch * output_row + (job->backwards ? pass->terms[1] : 0) + unit;
+    const float *hidden = s->hidden[job->done % 2];
+
+    float *from_input = gates + block.rows * width;
+    if (job->from_input == NULL) {
+        const float *x = job->x + (time * s->batch + block.row) * pass->terms[0];
+        tl_product product = gate_sums(job, 0, x, block.rows, column, width, from_input);
+        products->multiply(&product);
+    }
+    tl_product product =
+        gate_sums(job, 1, hidden + block.row * s->state_row, block.rows, column, width, gates);
+    products->multiply(&product);
+
+    for (size_t i = 0, row = block.row; i < block.rows; i++, row++) {
         size_t state = row * s->state_row + unit;
-        tl_cell_step cell = {tl_min_size(pass->panel, pass->terms[1] - unit),
-                             job->from_input + row * pass->columns + column,
-                             from_hidden,
-                             s->hidden + state,
-                             s->next_hidden + state,
-                             s->cell + state,
-                             job->output + row * job->output_row + unit};
-        if (s->lengths != NULL && (int64_t)job->time >= s->lengths[row]) {
+        tl_cell_step cell = {
+            .units = tl_min_size(pass->panel, pass->terms[1] - unit),
+            .from_input = job->from_input != NULL ? job->from_input + row * pass->columns + column
+                                                  : from_input + i * width,
+            .from_hidden = gates + i * width,
+            .hidden = hidden + state,
+            .next_hidden = s->hidden[1 - job->done % 2] + state,
+            .cell = s->cell + state,
+            .output = output + row * output_row,
+        };
+        if (s->lengths != NULL && (int64_t)time >= s->lengths[row]) {
             memcpy(cell.next_hidden, cell.hidden, cell.units * sizeof(float));
             memset(cell.output, 0, cell.units * sizeof(float));
         } else {
@@ -73,18 +101,63 @@ static void step_panel(const step *job, size_t first_row, size_t rows, size_t co
 }
 
 /* Every other step goes backwards, so it starts on the weights that are still in the cache. */
-static void step_blocks(const void *argument, size_t begin, size_t end, uint32_t thread) {
-    const step *job = argument;
+static void step_block(const sweep *job, tl_block block, uint32_t thread) {
     size_t width = job->pass->gates * job->pass->panel;
+    for (size_t done = 0; done < block.columns; done += width) {
+        size_t column = block.column + (job->done % 2 == 0 ? done : block.columns - width - done);
+        step_panel(job, block, column, tl_scratch_of(job->s->gates, thread));
+    }
+}
+
+static void step_blocks(const void *argument, size_t begin, size_t end, uint32_t thread) {
+    const sweep *job = argument;
     for (size_t index = begin; index < end; index++) {
-        tl_block block = tl_block_at(&job->blocks, index);
-        for (size_t done = 0; done < block.columns; done += width) {
-            size_t column =
-                block.column + (job->time % 2 == 0 ? done : block.columns - width - done);
-            step_panel(job, block.row, block.rows, column,
-                       tl_scratch_of(job->s->from_hidden, thread));
+        step_block(job, tl_block_at(&job->blocks, index), thread);
+    }
+}
+
+/* The threads share each step, by its hidden units. */
+static void sweep_together(tl_context *ctx, sweep *job) {
+    const sequence *s = job->s;
+    const tl_rnn_pass *pass = job->pass;
+    job->blocks =
+        tl_cut_product(ctx, 1, s->batch, pass->columns, pass->terms[1],
+                       (tl_block_limits){TL_BLOCK_ROWS, SIZE_MAX, pass->gates * pass->panel,
+                                         s->batch > 3 ? 4 : 1});
+    while (job->done < s->steps) {
+        size_t count = tl_min_size(s->chunk_steps, s->steps - job->done);
+        size_t first = job->backwards ? s->steps - job->done - count : job->done;
+        tl_product product = gate_sums(job, 0, job->x + first * s->batch * pass->terms[0],
+                                       count * s->batch, 0, pass->columns, s->from_input);
+        tl_multiply_packed(ctx, s->layer->base.isa, TL_F32, &product);
+        for (size_t i = 0; i < count; i++, job->done++) {
+            job->from_input =
+                s->from_input + (job->backwards ? count - 1 - i : i) * s->batch * pass->columns;
+            tl_parallel(ctx, job->blocks.down * job->blocks.across, job->blocks.cycles, step_blocks,
+                        job);
         }
     }
+}
+
+static void sweep_sequences(const void *argument, size_t begin, size_t end, uint32_t thread) {
+    sweep job = *(const sweep *)argument;
+    for (size_t index = begin; index < end; index++) {
+        size_t first = index * job.s->batch / job.blocks.down;
+        tl_block block = {first, (index + 1) * job.s->batch / job.blocks.down - first, 0,
+                          job.pass->columns};
+        for (job.done = 0; job.done < job.s->steps; job.done++) {
+            step_block(&job, block, thread);
+        }
+    }
+}
+
+/* Each thread has sequences of its own, so none waits for another or reads what it wrote. */
+static void sweep_apart(tl_context *ctx, sweep *job) {
+    const sequence *s = job->s;
+    job->blocks.down = tl_round_up(tl_divide_up(s->batch, TL_BLOCK_ROWS), ctx->threads);
+    double terms = (double)(job->pass->terms[0] + job->pass->terms[1] + 64);
+    double cycles = (double)(s->steps * s->batch) * (double)job->pass->columns * terms / 16;
+    tl_parallel(ctx, job->blocks.down, cycles / (double)job->blocks.down, sweep_sequences, job);
 }
 
 static tl_tensor state_view(const sequence *s, const float *state) {
@@ -97,51 +170,14 @@ static tl_tensor state_view(const sequence *s, const float *state) {
 static void move_states(tl_context *ctx, const sequence *s, size_t number, bool inwards) {
     for (size_t i = HIDDEN; i <= CELL; i++) {
         const tl_tensor *outer = inwards ? &s->first[i] : &s->last[i];
-        tl_tensor own = state_view(s, i == HIDDEN ? s->hidden : s->cell);
+        tl_tensor own =
+            state_view(s, i == HIDDEN ? s->hidden[inwards ? 0 : s->steps % 2] : s->cell);
         if (inwards) {
             memset(own.data, 0, s->batch * s->state_row * sizeof(float));
         }
         if (outer->data != NULL) {
             tl_tensor theirs = tl_selected(outer, 0, (int64_t)number);
             tl_copy_elements(ctx, inwards ? &theirs : &own, inwards ? &own : &theirs);
-        }
-    }
-}
-
-/* `x` and `y` are row-major `[steps, batch, ...]`. */
-static void run_pass(tl_context *ctx, sequence *s, const tl_rnn_pass *pass, bool backwards,
-                     const float *x, float *y) {
-    const tl_layer *base = &s->layer->base;
-    step job = {
-        .s = s, .pass = pass, .output_row = tl_rnn_directions(&s->layer->is) * pass->terms[1]};
-    job.blocks = tl_cut_product(ctx, 1, s->batch, pass->columns, pass->terms[1],
-                                (tl_block_limits){TL_BLOCK_ROWS, SIZE_MAX,
-                                                  pass->gates * pass->panel, s->batch > 3 ? 4 : 1});
-    for (size_t done = 0; done < s->steps; done += s->chunk_steps) {
-        size_t count = tl_min_size(s->chunk_steps, s->steps - done);
-        size_t first = backwards ? s->steps - done - count : done;
-        tl_multiply_packed(ctx, base->isa, TL_F32,
-                           &(tl_product){.m = count * s->batch,
-                                         .n = pass->columns,
-                                         .k = pass->terms[0],
-                                         .a = x + first * s->batch * pass->terms[0],
-                                         .a_row = (int64_t)pass->terms[0],
-                                         .a_step = 1,
-                                         .b = base->weights + pass->matrix[0],
-                                         .packed = true,
-                                         .c = s->from_input,
-                                         .c_row = (int64_t)pass->columns,
-                                         .epilogue.bias = base->weights + pass->bias[0]});
-        for (size_t i = 0; i < count; i++) {
-            job.time = backwards ? first + count - 1 - i : first + i;
-            job.from_input = s->from_input + (job.time - first) * s->batch * pass->columns;
-            job.output =
-                y + job.time * s->batch * job.output_row + (backwards ? pass->terms[1] : 0);
-            tl_parallel(ctx, job.blocks.down * job.blocks.across, job.blocks.cycles, step_blocks,
-                        &job);
-            float *next = s->next_hidden;
-            s->next_hidden = s->hidden;
-            s->hidden = next;
         }
     }
 }
@@ -157,15 +193,17 @@ static tl_status run(tl_context *ctx, sequence *s, const tl_tensor *x, const tl_
     size_t directions = tl_rnn_directions(is);
     tl_rnn_pass pass = tl_rnn_pass_at(s->layer->base.isa, is, 0, 0);
     s->state_row = pass.columns / pass.gates;
-    s->chunk_steps = tl_min_size(tl_max_size(TL_BLOCK_ROWS / s->batch, 1), s->steps);
+    /* Apart, each thread reads all the weights at each step, which takes enough rows to pay for. */
+    bool apart = ctx->threads > 1 && s->batch >= 2 * TL_TILE_ROWS * ctx->threads;
+    s->chunk_steps = apart ? 0 : tl_min_size(tl_max_size(TL_BLOCK_ROWS / s->batch, 1), s->steps);
     TL_TRY(tl_arrange(ctx, &x, TL_F32, TL_LAYOUT_ROW_MAJOR));
     TL_TRY(floats(ctx, s->chunk_steps * s->batch, pass.columns, &s->from_input));
-    TL_TRY(floats(ctx, 3 * s->batch, s->state_row, &s->hidden));
-    s->next_hidden = s->hidden + s->batch * s->state_row;
-    s->cell = s->next_hidden + s->batch * s->state_row;
-    memset(s->next_hidden, 0, s->batch * s->state_row * sizeof(float));
-    TL_TRY(tl_scratch_per_thread(ctx, TL_BLOCK_ROWS * pass.gates * pass.panel * sizeof(float),
-                                 &s->from_hidden));
+    TL_TRY(floats(ctx, 3 * s->batch, s->state_row, &s->hidden[0]));
+    s->hidden[1] = s->hidden[0] + s->batch * s->state_row;
+    s->cell = s->hidden[1] + s->batch * s->state_row;
+    memset(s->hidden[1], 0, s->batch * s->state_row * sizeof(float));
+    TL_TRY(tl_scratch_per_thread(ctx, 2 * TL_BLOCK_ROWS * pass.gates * pass.panel * sizeof(float),
+                                 &s->gates));
     /* Layers write to these in turn, so that the last writes the first. */
     tl_tensor outputs[2] = {*y, *y};
     for (size_t i = tl_has_layout(y, TL_LAYOUT_ROW_MAJOR); i < tl_min_size(is->layers, 2); i++) {
@@ -182,8 +220,13 @@ static tl_status run(tl_context *ctx, sequence *s, const tl_tensor *x, const tl_
         ctx->flops += 2.0 * (double)(s->steps * s->batch) * (double)(pass.gates * is->hidden) *
                       (double)(pass.terms[0] + pass.terms[1]);
         move_states(ctx, s, number, true);
-        run_pass(ctx, s, &pass, number % directions != 0, (const float *)input,
-                 (float *)outputs[turn].data);
+        sweep job = {s,
+                     &pass,
+                     number % directions != 0,
+                     (const float *)input,
+                     (float *)outputs[turn].data,
+                     .done = 0};
+        (apart ? sweep_apart : sweep_together)(ctx, &job);
         move_states(ctx, s, number, false);
     }
     if (outputs[0].data != y->data) {
