@@ -1,5 +1,6 @@
 /* Convolution as a matrix product whose left side is never built: each row is a list of pointers
  * to the input pixels under one window. The weights are one packed matrix for each group. */
+#include "kernels/thin.h"
 #include "ops/blocks.h"
 #include "ops/conv.h"
 #include "ops/layer.h"
@@ -12,6 +13,15 @@ static size_t terms_of(const tl_conv_shape *shape) {
                            shape->inputs / shape->groups);
 }
 
+/* Such a layer's weights are plain rows. Its sums must be long enough to pay for adding up the
+ * lanes, and short enough to need no blocks. */
+static bool is_thin(const tl_conv_shape *shape) {
+    return shape->outputs / shape->groups <= TL_THIN_COLUMNS &&
+           shape->inputs / shape->groups >= 8 && terms_of(shape) >= 32 &&
+           terms_of(shape) <= 16 * TL_SUM_BLOCK;
+}
+
+/* Plain rows take less room than a panel. */
 static size_t group_bytes(const tl_conv_shape *shape) {
     return tl_packed_bytes(shape->isa, TL_F32, shape->outputs / shape->groups, terms_of(shape));
 }
@@ -28,7 +38,12 @@ static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tens
     for (size_t group = 0; group < shape->groups; group++) {
         tl_tensor matrix = tl_over((float *)weight->data + group * outputs * terms, TL_F32,
                                    (int64_t[]){(int64_t)outputs, (int64_t)terms}, 2);
-        tl_pack_weights(ctx, &matrix, (char *)packed + group * group_bytes(shape));
+        char *target = (char *)packed + group * group_bytes(shape);
+        if (is_thin(shape)) {
+            memcpy(target, matrix.data, tl_bytes(&matrix));
+        } else {
+            tl_pack_weights(ctx, &matrix, target);
+        }
     }
     return TL_OK;
 }
@@ -43,6 +58,7 @@ static size_t scratch_bytes(const tl_conv_shape *shape) {
 
 typedef struct job {
     const tl_conv_pass *pass;
+    void (*multiply)(const tl_product *product);
     tl_product whole;
     tl_blocks blocks;
     bool joins;
@@ -127,7 +143,7 @@ static void convolve_blocks(const void *argument, size_t begin, size_t end, uint
             part.b = j->pass->weights + group * group_floats + block.column * part.taps * part.k;
             part.c = (float *)j->whole.c + (int64_t)block.row * part.c_row + channel;
             part.epilogue = tl_epilogue_at(j->whole.epilogue, block.row, channel, sizeof(float));
-            tl_product_kernels_for(shape->isa, TL_F32)->multiply(&part);
+            j->multiply(&part);
         }
     }
 }
@@ -160,13 +176,14 @@ static void run(tl_context *ctx, const tl_conv_pass *pass) {
         .epilogue = pass->epilogue,
     };
     tl_pixel_stride(&pass->y, &j.whole.c_row);
-    if (is_pointwise(pass) && tl_pixel_stride(&pass->x, &j.whole.a_row)) {
+    if (!is_thin(shape) && is_pointwise(pass) && tl_pixel_stride(&pass->x, &j.whole.a_row)) {
         tl_multiply_packed(ctx, shape->isa, TL_F32, &j.whole);
         return;
     }
-    size_t panel = tl_product_kernels_for(shape->isa, TL_F32)->panel;
-    j.blocks = tl_cut_product(ctx, 1, j.whole.m, j.whole.n, terms_of(shape) * shape->groups,
-                              tl_packed_limits(j.whole.m, panel));
+    const tl_product_kernels *kernels = tl_product_kernels_for(shape->isa, TL_F32);
+    j.multiply = is_thin(shape) ? tl_thin_kernels_for(shape->isa)->multiply : kernels->multiply;
+    j.blocks = tl_cut_product(ctx, 1, j.whole.m, j.whole.n, (terms_of(shape) + 12) * shape->groups,
+                              tl_packed_limits(j.whole.m, kernels->panel));
     tl_parallel(ctx, j.blocks.down * j.blocks.across, j.blocks.cycles, convolve_blocks, &j);
 }
 

@@ -180,6 +180,18 @@ TEST(conv, long_sums_and_pointwise_windows_match_the_definition) {
     check_convolution(padded(5, 0), (int64_t[]){1, 2, 1, 400}, 5, (int64_t[]){1, 300}, 24, &seed);
 }
 
+TEST(conv, few_outputs_in_a_group_match_the_definition) {
+    uint64_t seed = 6;
+    for (int64_t i = 0; i < 48; i++) {
+        tl_conv_options options = padded(i % 2, i % 5 == 0 ? TL_CONV_TRANSPOSED : 0);
+        options.groups = 1 + i % 3;
+        options.stride[1] = 1 + i % 7 / 5;
+        int64_t x[] = {1, options.groups * (8 + i / 2), 3, 2 + from_1_to(9, &seed)};
+        check_convolution(options, x, options.groups * (1 + i / 3 % 4),
+                          (int64_t[]){from_1_to(3, &seed), from_1_to(3, &seed)}, 16, &seed);
+    }
+}
+
 TEST(conv, images_done_in_parts_match_the_definition) {
     static const int64_t images[][4] = {{1, 40, 70, 61}, {1, 40, 7, 1100}, {9, 40, 17, 18}};
     uint64_t seed = 5;

@@ -101,15 +101,7 @@ TL_INLINE vreal dot_block(const real *a, const real *const *rows, size_t start, 
             sums[j] = v_fma(term, v_load_part(rows[j] + at, end - at), sums[j]);
         }
     }
-    v_transpose(sums);
-    TL_UNROLL
-    for (size_t half = LANES / 2; half > 0; half /= 2) {
-        TL_UNROLL
-        for (size_t j = 0; j < half; j++) {
-            sums[j] += sums[j + half];
-        }
-    }
-    return sums[0];
+    return v_sum_each(sums);
 }
 
 static void dots(size_t n, size_t k, const void *a, const void *b, int64_t b_row, void *c) {

@@ -136,6 +136,19 @@ TL_INLINE real v_sum(vreal v) {
     return lanes[0];
 }
 
+/* Lane i is the sum of the lanes of `sums[i]`, which are spoiled. */
+TL_INLINE vreal v_sum_each(vreal sums[LANES]) {
+    v_transpose(sums);
+    TL_UNROLL
+    for (size_t half = LANES / 2; half > 0; half /= 2) {
+        TL_UNROLL
+        for (size_t j = 0; j < half; j++) {
+            sums[j] += sums[j + half];
+        }
+    }
+    return sums[0];
+}
+
 /* The largest lane, or NaN if any is. */
 TL_INLINE real v_largest(vreal v) {
     real largest = v[0];
