@@ -19,34 +19,22 @@ typedef struct rule {
 } rule;
 
 static rule rule_of(tl_reduce_op op) {
-    switch (op) {
-    case TL_REDUCE_SUM:
-        return (rule){"sum", TL_ALL_DTYPES, TL_FOLD_SUM, TL_FOLD_INTEGER_SUM};
-    case TL_REDUCE_PRODUCT:
-        return (rule){"product", TL_ALL_DTYPES, TL_FOLD_PRODUCT, TL_FOLD_INTEGER_PRODUCT};
-    case TL_REDUCE_MEAN:
-        return (rule){"mean", TL_FLOATS, .float_fold = TL_FOLD_SUM};
-    case TL_REDUCE_MIN:
-        return (rule){"min", TL_ALL_DTYPES, TL_FOLD_MIN, TL_FOLD_INTEGER_MIN};
-    case TL_REDUCE_MAX:
-        return (rule){"max", TL_ALL_DTYPES, TL_FOLD_MAX, TL_FOLD_INTEGER_MAX};
-    case TL_REDUCE_ARGMIN:
-        return (rule){"argmin", TL_ALL_DTYPES, TL_FOLD_MIN, TL_FOLD_INTEGER_MIN};
-    case TL_REDUCE_ARGMAX:
-        return (rule){"argmax", TL_ALL_DTYPES, TL_FOLD_MAX, TL_FOLD_INTEGER_MAX};
-    case TL_REDUCE_ANY:
-        return (rule){"any", TL_ALL_DTYPES, .float_fold = TL_FOLD_MAGNITUDES};
-    case TL_REDUCE_ALL:
-        return (rule){"all", TL_ALL_DTYPES, .float_fold = TL_FOLD_MIN_MAGNITUDE};
-    case TL_REDUCE_L1_NORM:
-        return (rule){"l1_norm", TL_FLOATS, .float_fold = TL_FOLD_MAGNITUDES};
-    case TL_REDUCE_L2_NORM:
-        return (rule){"l2_norm", TL_FLOATS, .float_fold = TL_FOLD_SQUARES};
-    case TL_REDUCE_LOG_SUM_EXP:
-        return (rule){"log_sum_exp", TL_FLOATS, .float_fold = TL_FOLD_MAX};
-    default:
-        return (rule){.name = "reduce"};
-    }
+    static const rule rules[] = {
+        [TL_REDUCE_SUM] = {"sum", TL_ALL_DTYPES, TL_FOLD_SUM, TL_FOLD_INTEGER_SUM},
+        [TL_REDUCE_PRODUCT] = {"product", TL_ALL_DTYPES, TL_FOLD_PRODUCT, TL_FOLD_INTEGER_PRODUCT},
+        [TL_REDUCE_MEAN] = {"mean", TL_FLOATS, .float_fold = TL_FOLD_SUM},
+        [TL_REDUCE_MIN] = {"min", TL_ALL_DTYPES, TL_FOLD_MIN, TL_FOLD_INTEGER_MIN},
+        [TL_REDUCE_MAX] = {"max", TL_ALL_DTYPES, TL_FOLD_MAX, TL_FOLD_INTEGER_MAX},
+        [TL_REDUCE_ARGMIN] = {"argmin", TL_ALL_DTYPES, TL_FOLD_MIN, TL_FOLD_INTEGER_MIN},
+        [TL_REDUCE_ARGMAX] = {"argmax", TL_ALL_DTYPES, TL_FOLD_MAX, TL_FOLD_INTEGER_MAX},
+        [TL_REDUCE_ANY] = {"any", TL_ALL_DTYPES, .float_fold = TL_FOLD_MAGNITUDES},
+        [TL_REDUCE_ALL] = {"all", TL_ALL_DTYPES, .float_fold = TL_FOLD_MIN_MAGNITUDE},
+        [TL_REDUCE_L1_NORM] = {"l1_norm", TL_FLOATS, .float_fold = TL_FOLD_MAGNITUDES},
+        [TL_REDUCE_L2_NORM] = {"l2_norm", TL_FLOATS, .float_fold = TL_FOLD_SQUARES},
+        [TL_REDUCE_LOG_SUM_EXP] = {"log_sum_exp", TL_FLOATS, .float_fold = TL_FOLD_MAX},
+    };
+    bool known = op < sizeof rules / sizeof rules[0] && rules[op].name != NULL;
+    return known ? rules[op] : (rule){.name = "reduce"};
 }
 
 static tl_status check_request(tl_context *ctx, const request *asked, tl_dtypes dtypes,
