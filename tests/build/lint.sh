@@ -29,29 +29,46 @@ run() {
     "$@" || failed=1
 }
 
-# Prints a line of arguments for each way that the build compiles each source.
+# Prints a line for each way that the build compiles each source: how deep to look, and arguments.
+# A kernel gets the slow checks on its portable form, and the other instruction sets' headers get
+# them through one small kernel.
 compilations() {
-    local file target width
+    local file target width depth small=src/kernels/by_width/transpose.c
+    local arm_headers=/usr/aarch64-linux-gnu/include
+    local -A target_flags
+    for target in $(make -s print-TARGETS); do
+        target_flags[$target]=$(make -s "print-FLAGS_$target")
+    done
     for file in "${c_files[@]}"; do
         case $file in
         src/kernels/by_*.c)
-            for target in $(make -s print-TARGETS); do
-                for width in 32 $([[ $file == */by_width/* ]] && echo 64); do
-                    echo "$file -DTL_TARGET=$target -DTL_WIDTH=$width" $(make -s "print-FLAGS_$target")
+            for width in 32 $([[ $file == */by_width/* ]] && echo 64); do
+                for target in "${!target_flags[@]}"; do
+                    depth=syntax
+                    [ "$target" != portable ] && [ "$file" != $small ] || depth=all
+                    echo $depth "$file -DTL_TARGET=$target -DTL_WIDTH=$width" ${target_flags[$target]}
                 done
+                if [ "$file" = $small ] && [ -d $arm_headers ]; then
+                    echo tidy "$file -DTL_TARGET=neon -DTL_WIDTH=$width" \
+                        --target=aarch64-linux-gnu -isystem $arm_headers
+                fi
             done
             ;;
-        src/kernels/blis.c) echo "$file" $(make -s print-BLIS_FLAGS) ;;
-        *.c) echo "$file" ;;
+        src/kernels/blis.c) echo all "$file" $(make -s print-BLIS_FLAGS) ;;
+        *.c) echo all "$file" ;;
         esac
     done
 }
 
 check_c_source() {
-    local file=$1
-    shift
-    gcc $flags -O2 -Werror "$@" -S -o /dev/null "$file" &&
-        clang $flags -Werror "$@" -fsyntax-only "$file" &&
+    local depth=$1 file=$2
+    shift 2
+    case $depth in
+    all) gcc $flags -O2 -Werror "$@" -S -o /dev/null "$file" || return ;;
+    syntax) gcc $flags -Werror "$@" -fsyntax-only "$file" || return ;;
+    esac
+    clang $flags -Werror "$@" -fsyntax-only "$file" || return
+    [ "$depth" = syntax ] ||
         clang-tidy --quiet "$file" -- $flags "$@" 2> >(grep -v 'warnings\? generated' >&2)
 }
 
