@@ -16,8 +16,15 @@ COMPILE = $(CC) $(BASE_FLAGS) $(WARNINGS) $(CFLAGS) $(CPPFLAGS) -MMD -MP
 LIBS := -pthread -lm
 
 MACHINE := $(shell $(CC) -dumpmachine)
-TARGETS := portable $(if $(filter x86_64-%,$(MACHINE)),avx2)
+ifneq ($(filter aarch64-%,$(MACHINE)),)
+TARGETS := portable neon
+# Outlined atomics would bring in a global and a constructor from the compiler's library.
+BASE_FLAGS += -mno-outline-atomics
+else
+TARGETS := portable avx2 avx512
+endif
 FLAGS_avx2 := -mavx2 -mfma -mf16c
+FLAGS_avx512 := -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mf16c
 KERNEL_FLAGS := -O3 -fno-trapping-math
 
 SOURCES := $(filter-out src/tool/%,$(wildcard src/*/*.c))
@@ -29,7 +36,7 @@ OBJECTS := $(SOURCES:%.c=$(BUILD)/obj/%.o) $(foreach target,$(TARGETS), \
 
 # TENLANE_BLIS=require fails where there is no BLIS, and TENLANE_BLIS=off does not look.
 BLIS_INCLUDE := $(if $(filter off,$(TENLANE_BLIS)),, \
-                  $(shell CC='$(CC)' tests/build/blis.sh --find 2>/dev/null))
+                  $(shell CC='$(CC)' BLIS_DIR='$(BLIS_DIR)' tests/build/blis.sh --find 2>/dev/null))
 ifneq ($(strip $(BLIS_INCLUDE))$(filter require,$(TENLANE_BLIS)),)
 OBJECTS += $(BUILD)/obj/blis_kernels.o
 BLIS_FLAGS := -DTL_HAVE_BLIS -isystem $(BLIS_INCLUDE)
@@ -39,7 +46,11 @@ endif
 all:
 	@$(MAKE) -j$(JOBS) libraries
 
-libraries: $(BUILD)/libtenlane.a $(BUILD)/libtenlane.so
+libraries: $(BUILD)/libtenlane.a $(BUILD)/libtenlane.so $(if $(BLIS_FLAGS),$(BUILD)/LICENSE.BLIS)
+
+$(BUILD)/LICENSE.BLIS: docs/LICENSE.BLIS
+	@mkdir -p $(@D)
+	@cp $< $@
 
 # An archive knows its members by file name alone, so `q` appends where `r` would replace.
 $(BUILD)/libtenlane.a: $(OBJECTS)
@@ -67,7 +78,8 @@ $(BUILD)/obj/blis_choice: FORCE
 $(BUILD)/obj/blis_kernels.o: $(BUILD)/obj/blis_choice tests/build/blis.sh
 	@CC='$(CC)' tests/build/blis.sh $(@D) > /dev/null
 
-$(BUILD)/obj/src/kernels/blis.o: BASE_FLAGS += $(BLIS_FLAGS)
+# Unoptimised, gcc emits blis.h's unused static functions, which call the rest of BLIS.
+$(BUILD)/obj/src/kernels/blis.o: COMPILE += $(BLIS_FLAGS) -O2
 $(BUILD)/obj/src/kernels/blis.o: $(BUILD)/obj/blis_choice $(filter %/blis_kernels.o,$(OBJECTS))
 
 define kernel_rule

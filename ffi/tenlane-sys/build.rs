@@ -10,8 +10,12 @@ const FLAGS: &str = "-std=c11 -D_GNU_SOURCE -fno-semantic-interposition -ffp-con
 const KERNEL_FLAGS: &str = "-fno-trapping-math";
 
 /// Each instruction set, with the architecture that has it and its flags.
-const TARGETS: &[(&str, Option<&str>, &str)] =
-    &[("portable", None, ""), ("avx2", Some("x86_64"), "-mavx2 -mfma -mf16c")];
+const TARGETS: &[(&str, Option<&str>, &str)] = &[
+    ("portable", None, ""),
+    ("avx2", Some("x86_64"), "-mavx2 -mfma -mf16c"),
+    ("avx512", Some("x86_64"), "-mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mf16c"),
+    ("neon", Some("aarch64"), ""),
+];
 
 fn main() {
     let root = Path::new(&variable("CARGO_MANIFEST_DIR")).join("c");
@@ -24,6 +28,11 @@ fn main() {
     // Debug information is slow to build, so it is only for those who ask for it in a release.
     let debug = variable("PROFILE") == "release" && variable("DEBUG") == "true";
     base.opt_level(2).debug(debug).warnings(false);
+    let architecture = variable("CARGO_CFG_TARGET_ARCH");
+    if architecture == "aarch64" {
+        // Outlined atomics would bring in a global and a constructor from the compiler's library.
+        base.flag("-mno-outline-atomics");
+    }
 
     let mut library = base.clone();
     for folder in entries(&root.join("src")).filter(|folder| !folder.ends_with("tool")) {
@@ -34,7 +43,6 @@ fn main() {
         library.object(out.join("blis_kernels.o"));
     }
 
-    let architecture = variable("CARGO_CFG_TARGET_ARCH");
     for &(target, only_on, flags) in TARGETS {
         if only_on.is_some_and(|only_on| only_on != architecture) {
             continue;

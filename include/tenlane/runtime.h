@@ -17,12 +17,16 @@ typedef struct tl_runtime tl_runtime;
 /** An instruction set that kernels are compiled for. */
 typedef uint32_t tl_isa;
 
-/** The best instruction set that both the build and the CPU have. */
+/** The best instruction set that the CPU has, of those that need not be asked for. */
 #define TL_ISA_BEST 0
 /** Kernels that run on every CPU of the architecture. */
 #define TL_ISA_PORTABLE 1
 /** x86-64 with AVX2, FMA and F16C. */
 #define TL_ISA_AVX2 2
+/** x86-64 with AVX-512 F, DQ, BW and VL. A runtime takes it only when `max_isa` asks for it. */
+#define TL_ISA_AVX512 3
+/** AArch64 with NEON. */
+#define TL_ISA_NEON 4
 
 /** Runtime flag: take a fresh shared-memory namespace that no other runtime has. */
 #define TL_RUNTIME_PRIVATE_NAMESPACE 1
@@ -53,7 +57,7 @@ typedef struct tl_runtime_options {
     void *user;
     /** The most heap bytes to hold, caches included and mappings not. The default is no limit. */
     uint64_t memory_limit;
-    /** The newest instruction set that kernels may use. */
+    /** The newest instruction set that kernels may use. Another architecture's means portable. */
     tl_isa max_isa;
     /** A combination of the `TL_RUNTIME_` flags. */
     uint32_t flags;

@@ -49,7 +49,12 @@ const char *tl_dtype_name(tl_dtype dtype) {
 
 const char *tl_isa_name(tl_isa isa) {
     static const char names[][16] = {
-        "unknown", [TL_ISA_PORTABLE] = "portable", [TL_ISA_AVX2] = "avx2+fma"};
+        "unknown",
+        [TL_ISA_PORTABLE] = "portable",
+        [TL_ISA_AVX2] = "avx2+fma",
+        [TL_ISA_AVX512] = "avx512",
+        [TL_ISA_NEON] = "neon",
+    };
     return names[isa < sizeof names / sizeof names[0] ? isa : 0];
 }
 

@@ -3,32 +3,48 @@
  * static archive and gives them our prefix, so that a program's own BLIS cannot collide. */
 #include "kernels/blis.h"
 
-#if defined(TL_HAVE_BLIS) && defined(__x86_64__)
+#if defined(TL_HAVE_BLIS)
 
 #define bli_sgemm_haswell_asm_6x16 tl_bli_sgemm_haswell_asm_6x16
 #define bli_dgemm_haswell_asm_6x8 tl_bli_dgemm_haswell_asm_6x8
+#define bli_sgemm_armv8a_asm_8x12 tl_bli_sgemm_armv8a_asm_8x12
+#define bli_dgemm_armv8a_asm_6x8 tl_bli_dgemm_armv8a_asm_6x8
 #undef _POSIX_C_SOURCE /* blis.h defines it again */
 #include <blis.h>
 
 /* Alpha is 1 and beta is 0 or 1: with other values, edge tiles and full tiles round differently.
- * The kernels use the next panels' addresses only to prefetch, and never read the context. */
-#define DEFINE_MULTIPLY(name, type, microkernel)                                                  \
+ * The kernels use the next panels' addresses only to prefetch, and never read the context.
+ *
+ * Our results are row-major. A kernel that stores columns would go through a copy for each tile, so
+ * it is `turned`: it is given the transposed product, which also swaps its mr and nr. */
+#define DEFINE_MULTIPLY(name, type, microkernel, turned)                                          \
     static void name(size_t m, size_t n, size_t k, const void *a, const void *b, bool accumulate, \
                      void *c, int64_t row_stride, int64_t column_stride) {                        \
         type alpha = 1;                                                                           \
         type beta = accumulate;                                                                   \
-        auxinfo_t hints = {.a_next = (void *)a, .b_next = (void *)b};                             \
-        microkernel((dim_t)m, (dim_t)n, (dim_t)k, &alpha, (void *)a, (void *)b, &beta, c,         \
-                    row_stride, column_stride, &hints, NULL);                                     \
+        void *left = (void *)((turned) ? b : a), *right = (void *)((turned) ? a : b);             \
+        auxinfo_t hints = {.a_next = left, .b_next = right};                                      \
+        microkernel((dim_t)((turned) ? n : m), (dim_t)((turned) ? m : n), (dim_t)k, &alpha, left, \
+                    right, &beta, c, (turned) ? column_stride : row_stride,                       \
+                    (turned) ? row_stride : column_stride, &hints, NULL);                         \
     }
 
-DEFINE_MULTIPLY(haswell_f32, float, bli_sgemm_haswell_asm_6x16)
-DEFINE_MULTIPLY(haswell_f64, double, bli_dgemm_haswell_asm_6x8)
+#if defined(__x86_64__)
+DEFINE_MULTIPLY(haswell_f32, float, bli_sgemm_haswell_asm_6x16, false)
+DEFINE_MULTIPLY(haswell_f64, double, bli_dgemm_haswell_asm_6x8, false)
+static const tl_isa KERNELS_ISA = TL_ISA_AVX2;
+static const tl_blis_kernel KERNELS[] = {{"haswell", 6, 16, haswell_f32},
+                                         {"haswell", 6, 8, haswell_f64}};
+#else
+DEFINE_MULTIPLY(armv8a_f32, float, bli_sgemm_armv8a_asm_8x12, true)
+DEFINE_MULTIPLY(armv8a_f64, double, bli_dgemm_armv8a_asm_6x8, true)
+static const tl_isa KERNELS_ISA = TL_ISA_NEON;
+static const tl_blis_kernel KERNELS[] = {{"armv8a", 12, 8, armv8a_f32},
+                                         {"armv8a", 8, 6, armv8a_f64}};
+#endif
 
 const tl_blis_kernel *tl_blis_kernel_for(tl_isa isa, tl_dtype dtype) {
-    static const tl_blis_kernel haswell[] = {{"haswell", 6, 16, haswell_f32},
-                                             {"haswell", 6, 8, haswell_f64}};
-    return isa == TL_ISA_AVX2 ? &haswell[dtype == TL_F64] : NULL;
+    return isa == KERNELS_ISA ? &KERNELS[dtype == TL_F64] : NULL;
 }
 
 #else

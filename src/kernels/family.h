@@ -16,11 +16,15 @@
 #include "tenlane/runtime.h"
 
 #if defined(__x86_64__)
-#define TL_FOR_ISA(isa, stem) ((isa) == TL_ISA_AVX2 ? &stem##_avx2 : &stem##_portable)
+#define TL_EACH_ISA(stem) stem##_portable, stem##_avx2, stem##_avx512
+#define TL_FOR_ISA(isa, stem)                  \
+    ((isa) == TL_ISA_AVX2     ? &stem##_avx2   \
+     : (isa) == TL_ISA_AVX512 ? &stem##_avx512 \
+                              : &stem##_portable)
 #else
-#define TL_FOR_ISA(isa, stem) ((void)(isa), &stem##_portable)
+#define TL_EACH_ISA(stem) stem##_portable, stem##_neon
+#define TL_FOR_ISA(isa, stem) ((isa) == TL_ISA_NEON ? &stem##_neon : &stem##_portable)
 #endif
-#define TL_EACH_ISA(stem) stem##_portable, stem##_avx2
 
 #define TL_FAMILY_BY_ISA(family)                           \
     extern const family TL_EACH_ISA(family);               \

@@ -11,10 +11,10 @@ typedef struct tl_sequence {
 
 __extension__ typedef unsigned __int128 tl_uint128;
 
-enum { TL_BLOCK_BYTES = 16, TL_BLOCK_BATCH = 8 };
+enum { TL_BLOCK_BYTES = 16, TL_BLOCK_BATCH = 16 };
 
 typedef struct tl_philox_kernels {
-    /* Writes the blocks from number `first` on: `count` of them, rounded up to a whole batch. */
+    /* Writes the blocks from number `first` on: `count` of them, and maybe the rest of a batch. */
     void (*blocks)(const tl_sequence *sequence, uint64_t first, size_t count, void *to);
 
     /* Draws `first` to `first + count - 1`, each an equally likely integer below its bound. The

@@ -28,17 +28,20 @@ int tl_os_set_affinity(const tl_cpu_set *set) {
 
 tl_isa tl_os_best_isa(void) {
     const unsigned needed = bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C;
-    const unsigned sse_and_avx_state = 0x6;
-    unsigned a = 0, b = 0, c = 0, d = 0;
+    const unsigned avx512 = bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL;
+    /* The registers that the system must save: XMM and YMM, and then the masks and all of ZMM. */
+    const unsigned avx_state = 0x06, avx512_state = 0xE0;
+    unsigned a = 0, b = 0, c = 0, d = 0, saved = 0;
     if (!__get_cpuid(1, &a, &b, &c, &d) || (c & needed) != needed) {
         return TL_ISA_PORTABLE;
     }
-    __asm__ volatile("xgetbv" : "=a"(a), "=d"(d) : "c"(0));
-    if ((a & sse_and_avx_state) != sse_and_avx_state) {
+    __asm__ volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
+    if ((saved & avx_state) != avx_state || !__get_cpuid_count(7, 0, &a, &b, &c, &d) ||
+        !(b & bit_AVX2)) {
         return TL_ISA_PORTABLE;
     }
-    return __get_cpuid_count(7, 0, &a, &b, &c, &d) && (b & bit_AVX2) ? TL_ISA_AVX2
-                                                                     : TL_ISA_PORTABLE;
+    bool has_avx512 = (b & avx512) == avx512 && (saved & avx512_state) == avx512_state;
+    return has_avx512 ? TL_ISA_AVX512 : TL_ISA_AVX2;
 }
 
 /* The low six bits of MXCSR record exceptions, and are not settings. */
@@ -52,8 +55,9 @@ void tl_os_set_float_mode(uint64_t mode) {
 
 #elif defined(__aarch64__)
 
+/* The Linux ABI for AArch64 passes floats in NEON's registers, so every CPU has it. */
 tl_isa tl_os_best_isa(void) {
-    return TL_ISA_PORTABLE;
+    return TL_ISA_NEON;
 }
 
 uint64_t tl_os_float_mode(void) {

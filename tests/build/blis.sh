@@ -13,6 +13,7 @@ fail() {
 machine=$($CC -dumpmachine)
 case $machine in
 x86_64-*) kernels="bli_sgemm_haswell_asm_6x16 bli_dgemm_haswell_asm_6x8" ;;
+aarch64-*) kernels="bli_sgemm_armv8a_asm_8x12 bli_dgemm_armv8a_asm_6x8" ;;
 *) fail "Tenlane uses no BLIS microkernels on $machine" ;;
 esac
 triplet=${machine%%-*}-linux-gnu

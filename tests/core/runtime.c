@@ -54,6 +54,32 @@ TEST(runtime, the_tests_run_on_blis_where_it_has_kernels) {
     destroy_unleaked(plain);
 }
 
+static tl_isa isa_under(tl_isa cap) {
+    tl_runtime *capped;
+    assert_ok(tl_runtime_create(OPTIONS(.max_isa = cap), NULL, &capped));
+    tl_isa isa = tl_runtime_isa(capped);
+    destroy_unleaked(capped);
+    return isa;
+}
+
+TEST(runtime, takes_what_the_cpu_has_and_avx512_only_when_asked) {
+#if defined(__x86_64__)
+    bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+                  __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+    tl_isa usual = avx2 ? TL_ISA_AVX2 : TL_ISA_PORTABLE;
+    cr_assert_eq(isa_under(TL_ISA_BEST), usual);
+    cr_assert_eq(isa_under(TL_ISA_AVX2), usual);
+    cr_assert_eq(isa_under(TL_ISA_AVX512), avx512 ? TL_ISA_AVX512 : usual);
+    cr_assert_eq(isa_under(TL_ISA_NEON), TL_ISA_PORTABLE);
+#else
+    cr_assert_eq(isa_under(TL_ISA_BEST), TL_ISA_NEON);
+    cr_assert_eq(isa_under(TL_ISA_NEON), TL_ISA_NEON);
+    cr_assert_eq(isa_under(TL_ISA_AVX2), TL_ISA_PORTABLE);
+    cr_assert_eq(isa_under(TL_ISA_AVX512), TL_ISA_PORTABLE);
+#endif
+}
+
 TEST(runtime, names_what_is_wrong_with_its_options) {
     assert_refused(&(tl_runtime_options){.memory_limit = 1}, TL_ERR_ARGUMENT, "options.size");
     assert_refused(OPTIONS(.allocate = counted_allocate), TL_ERR_ARGUMENT,

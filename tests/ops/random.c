@@ -28,7 +28,7 @@ TEST(random, philox_gives_the_published_answers) {
             generator g = {at.seed, at.stream, at.counter};
             cr_assert_eq(reference_draw(g, word, 32), answers[i].words[word]);
         }
-        for (tl_isa isa = TL_ISA_PORTABLE; isa <= tl_runtime_isa(runtime); isa++) {
+        for (tl_isa isa = TL_ISA_PORTABLE; isa != TL_ISA_BEST; isa = next_isa(isa)) {
             for (uint64_t lane = 0; lane < TL_BLOCK_BATCH; lane++) {
                 uint32_t blocks[TL_BLOCK_BATCH][4];
                 tl_philox_kernels_for(isa)->blocks(&at, -lane, TL_BLOCK_BATCH, blocks);

@@ -150,7 +150,7 @@ TEST(unary, integers_wrap) {
 }
 
 TEST(unary, stays_within_its_stated_ulp_on_every_table) {
-    for (tl_isa isa = TL_ISA_PORTABLE; isa <= tl_runtime_isa(runtime); isa++) {
+    for (tl_isa isa = TL_ISA_PORTABLE; isa != TL_ISA_BEST; isa = next_isa(isa)) {
         tl_runtime *capped;
         tl_context *context;
         tl_runtime_options options = {.size = sizeof options, .max_isa = isa};

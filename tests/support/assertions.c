@@ -1,6 +1,7 @@
 /* Assertions on statuses and tensors. They call Criterion only to fail, since each of its
  * assertions is a message to the runner. */
 #include "core/context.h"
+#include "os/cpu.h"
 #include "support/support.h"
 
 #include <math.h>
@@ -76,41 +77,57 @@ void check_same_bits(const tl_tensor *a, const tl_tensor *b, const char *file, i
 }
 
 static const uint32_t thread_counts[] = {1, 2, 3, 7};
-static const tl_runtime_options tables[] = {
-    {.size = sizeof tables[0], .max_isa = TL_ISA_PORTABLE},
-    {.size = sizeof tables[0], .max_isa = TL_ISA_AVX2, .flags = TL_RUNTIME_NO_BLIS},
-    {.size = sizeof tables[0]},
-};
-static tl_runtime *runtimes[COUNT_OF(tables)];
-static tl_context *contexts[COUNT_OF(tables)][COUNT_OF(thread_counts)];
+enum { MOST_TABLES = 4 };
+static size_t table_count;
+static tl_runtime *runtimes[MOST_TABLES];
+static tl_context *contexts[MOST_TABLES][COUNT_OF(thread_counts)];
+
+tl_isa next_isa(tl_isa isa) {
+    tl_isa best = tl_os_best_isa();
+    if (isa == best) {
+        return TL_ISA_BEST;
+    }
+    return best == TL_ISA_NEON ? best : isa + 1;
+}
+
+static const tl_runtime *open_table(tl_isa isa, uint32_t flags) {
+    size_t table = table_count++;
+    tl_runtime_options choice = {.size = sizeof choice, .max_isa = isa, .flags = flags};
+    cr_assert_lt(table, MOST_TABLES);
+    assert_ok(tl_runtime_create(&choice, NULL, &runtimes[table]));
+    cr_assert_eq(tl_runtime_isa(runtimes[table]), isa);
+    for (size_t i = 0; i < COUNT_OF(thread_counts); i++) {
+        tl_context_options options = {.size = sizeof options, .threads = thread_counts[i]};
+        assert_ok(tl_context_create(runtimes[table], &options, NULL, &contexts[table][i]));
+        contexts[table][i]->task_cycles = 1e-3;
+    }
+    return runtimes[table];
+}
 
 static void open_everywhere(void) {
-    for (size_t table = 0; table < COUNT_OF(tables); table++) {
-        assert_ok(tl_runtime_create(&tables[table], NULL, &runtimes[table]));
-        for (size_t i = 0; i < COUNT_OF(thread_counts); i++) {
-            tl_context_options options = {.size = sizeof options, .threads = thread_counts[i]};
-            assert_ok(tl_context_create(runtimes[table], &options, NULL, &contexts[table][i]));
-            contexts[table][i]->task_cycles = 1e-3;
+    for (tl_isa isa = TL_ISA_PORTABLE; isa != TL_ISA_BEST; isa = next_isa(isa)) {
+        if (tl_runtime_uses_blis(open_table(isa, 0))) {
+            open_table(isa, TL_RUNTIME_NO_BLIS);
         }
     }
 }
 
 void close_everywhere(void) {
-    for (size_t table = 0; table < COUNT_OF(tables) && runtimes[table] != NULL; table++) {
+    for (size_t table = 0; table < table_count; table++) {
         for (size_t i = 0; i < COUNT_OF(thread_counts); i++) {
             tl_context_destroy(contexts[table][i]);
         }
         destroy_unleaked(runtimes[table]);
-        runtimes[table] = NULL;
     }
+    table_count = 0;
 }
 
 void check_everywhere(compute_fn *compute, const void *user, const tl_tensor *expected, double rtol,
                       double atol, const char *file, int line) {
-    if (runtimes[0] == NULL) {
+    if (table_count == 0) {
         open_everywhere();
     }
-    for (size_t table = 0; table < COUNT_OF(tables); table++) {
+    for (size_t table = 0; table < table_count; table++) {
         const tl_tensor *first = NULL;
         for (size_t i = 0; i < COUNT_OF(thread_counts); i++) {
             tl_context *context = contexts[table][i];

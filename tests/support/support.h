@@ -30,6 +30,9 @@ tl_live_counts live_counts(const tl_runtime *of);
 /* Destroys a runtime, and fails the test if anything of it is still alive. */
 void destroy_unleaked(tl_runtime *finished);
 
+/* The next instruction set that this CPU has, from the portable one up, and then TL_ISA_BEST. */
+tl_isa next_isa(tl_isa isa);
+
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
 /* Each stands for two arguments: an array and its length. */

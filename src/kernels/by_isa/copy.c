@@ -95,10 +95,14 @@ CASTS_FROM(truth, uint8_t, TRUTH, AS_IS, AS_IS)
 /* The two casts that half-precision models spend their time in have instructions of their own. */
 static void widen_f16(size_t count, const void *from, void *to) {
     size_t i = 0;
-#if defined(__F16C__)
+#if TL_TARGET_ISA == TL_ISA_AVX2 || TL_TARGET_ISA == TL_ISA_AVX512
     for (; i + 8 <= count; i += 8) {
         __m128i halves = _mm_loadu_si128((const void *)((const uint16_t *)from + i));
         _mm256_storeu_ps((float *)to + i, _mm256_cvtph_ps(halves));
+    }
+#elif TL_TARGET_ISA == TL_ISA_NEON
+    for (; i + 4 <= count; i += 4) {
+        v_store((float *)to + i, vcvt_f32_f16((float16x4_t)vld1_u16((const uint16_t *)from + i)));
     }
 #endif
     f16_to_f32(count - i, (const uint16_t *)from + i, (float *)to + i);
@@ -106,11 +110,15 @@ static void widen_f16(size_t count, const void *from, void *to) {
 
 static void narrow_to_f16(size_t count, const void *from, void *to) {
     size_t i = 0;
-#if defined(__F16C__)
+#if TL_TARGET_ISA == TL_ISA_AVX2 || TL_TARGET_ISA == TL_ISA_AVX512
     for (; i + 8 <= count; i += 8) {
         __m256 floats = _mm256_loadu_ps((const float *)from + i);
         _mm_storeu_si128((void *)((uint16_t *)to + i),
                          _mm256_cvtps_ph(floats, _MM_FROUND_TO_NEAREST_INT));
+    }
+#elif TL_TARGET_ISA == TL_ISA_NEON
+    for (; i + 4 <= count; i += 4) {
+        vst1_u16((uint16_t *)to + i, (uint16x4_t)vcvt_f16_f32(v_load((const float *)from + i)));
     }
 #endif
     f32_to_f16(count - i, (const float *)from + i, (uint16_t *)to + i);

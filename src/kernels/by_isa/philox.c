@@ -3,18 +3,23 @@
 #include "kernels/simd/vector.h"
 
 #if defined(__SSE2__)
-#include <immintrin.h>
+#include <emmintrin.h>
 #endif
 
 /* Each lane works on one block and has a word in its lower half. The upper half is ignored. */
 typedef uint64_t vwide __attribute__((vector_size(TL_VECTOR_BYTES)));
 
 enum { WIDE_LANES = TL_VECTOR_BYTES / 8, VECTORS = 2, ROUNDS = 10, BUFFER_DRAWS = 256 };
+_Static_assert(TL_BLOCK_BATCH % (VECTORS * WIDE_LANES) == 0, "a batch is whole passes");
 
 TL_INLINE vwide v_word_product(vwide words, uint32_t factor) {
     vwide factors = (vwide){0} + factor;
-#if defined(__AVX2__)
+#if TL_TARGET_ISA == TL_ISA_AVX512
+    return (vwide)_mm512_mul_epu32((__m512i)words, (__m512i)factors);
+#elif TL_TARGET_ISA == TL_ISA_AVX2
     return (vwide)_mm256_mul_epu32((__m256i)words, (__m256i)factors);
+#elif TL_TARGET_ISA == TL_ISA_NEON
+    return (vwide)vmull_u32(vmovn_u64(words), vmovn_u64(factors));
 #elif defined(__SSE2__)
     return (vwide)_mm_mul_epu32((__m128i)words, (__m128i)factors);
 #else

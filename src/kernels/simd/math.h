@@ -48,7 +48,7 @@ TL_INLINE vreal v_clamp(vreal x, real low, real high) {
 
 /* a * b - c without rounding the product, for a `c` that is near it. */
 TL_INLINE vreal v_product_less(vreal a, vreal b, vreal c) {
-#if defined(__AVX2__)
+#if TL_TARGET_ISA != TL_ISA_PORTABLE
     return v_fma(a, b, -c);
 #else
     /* Dekker's way: products of halves are exact. */

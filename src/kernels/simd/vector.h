@@ -15,7 +15,17 @@
 #define TL_INLINE static inline __attribute__((always_inline))
 #define TL_UNROLL _Pragma("GCC unroll 16")
 
-#if defined(__AVX2__)
+/* The build names the target. The compiler's own macros would not do: NEON is always there, and a
+ * user's flags may turn on more than the target has. */
+#define TL_ISA_OF_portable TL_ISA_PORTABLE
+#define TL_ISA_OF_avx2 TL_ISA_AVX2
+#define TL_ISA_OF_avx512 TL_ISA_AVX512
+#define TL_ISA_OF_neon TL_ISA_NEON
+#define TL_TARGET_ISA TL_JOIN(TL_ISA_OF, TL_TARGET)
+
+#if TL_TARGET_ISA == TL_ISA_AVX512
+#define TL_VECTOR_BYTES 64
+#elif TL_TARGET_ISA == TL_ISA_AVX2
 #define TL_VECTOR_BYTES 32
 #else
 #define TL_VECTOR_BYTES 16
@@ -65,7 +75,7 @@ TL_INLINE vint v_first(size_t count) {
 
 /* Each instruction set supplies:
  *   v_splat(x)                   x in every lane
- *   v_fma(a, b, c)               a * b + c, rounded once where the set can
+ *   v_fma(a, b, c)               a * b + c, rounded once on all but the portable set
  *   v_select(mask, a, b)         a where the mask is set, otherwise b
  *   v_min(a, b), v_max(a, b)     a < b ? a : b and a > b ? a : b, so b if either is NaN
  *   v_sqrt, v_round, v_floor, v_ceil   v_round takes ties to even
@@ -73,8 +83,12 @@ TL_INLINE vint v_first(size_t count) {
  *   v_load_part(from, count)     the first `count` <= LANES lanes, and zero in the rest
  *   v_store_part(to, v, count)   neither touches memory past those lanes
  *   v_transpose(rows)            transposes LANES vectors in place */
-#if defined(__AVX2__)
+#if TL_TARGET_ISA == TL_ISA_AVX512
+#include "kernels/simd/avx512.h"
+#elif TL_TARGET_ISA == TL_ISA_AVX2
 #include "kernels/simd/avx2.h"
+#elif TL_TARGET_ISA == TL_ISA_NEON
+#include "kernels/simd/neon.h"
 #else
 #include "kernels/simd/portable.h"
 #endif

@@ -1,0 +1,84 @@
+/* The vector layer's primitives on AVX-512. Only vector.h includes this, and lists them. */
+#ifndef TL_KERNELS_SIMD_AVX512_H
+#define TL_KERNELS_SIMD_AVX512_H
+
+#include <immintrin.h>
+
+#if TL_WIDTH == 64
+#define AVX(name) _mm512_##name##_pd
+#else
+#define AVX(name) _mm512_##name##_ps
+#endif
+
+TL_INLINE vreal v_splat(real x) {
+    return AVX(set1)(x);
+}
+
+TL_INLINE vreal v_fma(vreal a, vreal b, vreal c) {
+    return AVX(fmadd)(a, b, c);
+}
+
+/* The compiler makes one instruction of this, whether the mask is in a vector or a mask register.
+ */
+TL_INLINE vreal v_select(vint mask, vreal a, vreal b) {
+    return (vreal)((mask & (vint)a) | (~mask & (vint)b));
+}
+
+TL_INLINE vreal v_min(vreal a, vreal b) {
+    return AVX(min)(a, b);
+}
+
+TL_INLINE vreal v_max(vreal a, vreal b) {
+    return AVX(max)(a, b);
+}
+
+TL_INLINE vreal v_sqrt(vreal x) {
+    return AVX(sqrt)(x);
+}
+
+TL_INLINE vreal v_round(vreal x) {
+    return AVX(roundscale)(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+
+TL_INLINE vreal v_floor(vreal x) {
+    return AVX(roundscale)(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+}
+
+TL_INLINE vreal v_ceil(vreal x) {
+    return AVX(roundscale)(x, _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC);
+}
+
+TL_INLINE bool v_any(vint mask) {
+    return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask) != 0;
+}
+
+TL_INLINE vreal v_load_part(const void *from, size_t count) {
+    return AVX(maskz_loadu)((1U << count) - 1, from);
+}
+
+TL_INLINE void v_store_part(void *to, vreal v, size_t count) {
+    AVX(mask_storeu)(to, (1U << count) - 1, v);
+}
+
+/* Interleaving the first half of the rows with the second, log2(LANES) times, transposes them. */
+TL_INLINE void v_transpose(vreal rows[LANES]) {
+    const vint front = (v_lane_numbers() >> 1) + (v_lane_numbers() & 1) * (integer)LANES;
+    const vint back = front + (integer)(LANES / 2);
+    TL_UNROLL
+    for (size_t span = 1; span < LANES; span *= 2) {
+        vreal mixed[LANES];
+        TL_UNROLL
+        for (size_t i = 0; i < LANES / 2; i++) {
+            mixed[2 * i] = AVX(permutex2var)(rows[i], (__m512i)front, rows[i + LANES / 2]);
+            mixed[2 * i + 1] = AVX(permutex2var)(rows[i], (__m512i)back, rows[i + LANES / 2]);
+        }
+        TL_UNROLL
+        for (size_t i = 0; i < LANES; i++) {
+            rows[i] = mixed[i];
+        }
+    }
+}
+
+#undef AVX
+
+#endif

@@ -1,0 +1,47 @@
+/* The main function under the stand-in for Criterion. With no argument it lists the tests, and with
+ * a test's title it runs that one. */
+#include "criterion/criterion.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <unistd.h>
+
+static standin_test *tests;
+
+void standin_register(standin_test *test) {
+    test->next = tests;
+    tests = test;
+}
+
+void standin_fail(const char *file, int line, const char *condition, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    fprintf(stderr, "%s:%d: %s", file, line, condition);
+    vfprintf(stderr, format, arguments);
+    fputc('\n', stderr);
+    va_end(arguments);
+    _exit(1);
+}
+
+static void run(const standin_test *test) {
+    if (test->init != NULL) {
+        test->init();
+    }
+    test->body();
+    if (test->fini != NULL) {
+        test->fini();
+    }
+}
+
+int main(int count, char **arguments) {
+    for (const standin_test *test = tests; test != NULL; test = test->next) {
+        if (count == 1) {
+            puts(test->title);
+        } else if (strcmp(test->title, arguments[1]) == 0) {
+            run(test);
+            return 0;
+        }
+    }
+    cr_assert_eq(count, 1, "no test is called %s", arguments[1]);
+    return 0;
+}

@@ -1,0 +1,41 @@
+/* Put before each kernel source, this gives it AVX-512's intrinsics on a CPU with AVX2. */
+#ifndef TESTS_EMULATED_SIMDE_H
+#define TESTS_EMULATED_SIMDE_H
+
+#include <immintrin.h>
+#include <string.h>
+
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512/fmadd.h>
+#include <simde/x86/avx512/max.h>
+#include <simde/x86/avx512/min.h>
+#include <simde/x86/avx512/mul.h>
+#include <simde/x86/avx512/permutex2var.h>
+#include <simde/x86/avx512/roundscale.h>
+#include <simde/x86/avx512/set1.h>
+#include <simde/x86/avx512/sqrt.h>
+#include <simde/x86/avx512/test.h>
+
+/* SIMDe 0.7 has no masked loads or stores. Like the instructions, these touch only the lanes that
+ * the mask has, so the tests' guard pages still catch a wrong one. */
+static __attribute__((noinline, unused)) void copy_lanes(void *to, const void *from, unsigned mask,
+                                                         size_t size) {
+    for (size_t lane = 0; lane < 64 / size; lane++) {
+        if (mask >> lane & 1) {
+            memcpy((char *)to + lane * size, (const char *)from + lane * size, size);
+        }
+    }
+}
+
+#define MASKED_LOAD(type, size, mask, from)    \
+    __extension__({                            \
+        type loaded = {0};                     \
+        copy_lanes(&loaded, from, mask, size); \
+        loaded;                                \
+    })
+#define _mm512_maskz_loadu_ps(mask, from) MASKED_LOAD(simde__m512, 4, mask, from)
+#define _mm512_maskz_loadu_pd(mask, from) MASKED_LOAD(simde__m512d, 8, mask, from)
+#define _mm512_mask_storeu_ps(to, mask, v) copy_lanes(to, (simde__m512[]){v}, mask, 4)
+#define _mm512_mask_storeu_pd(to, mask, v) copy_lanes(to, (simde__m512d[]){v}, mask, 8)
+
+#endif
