@@ -2,7 +2,7 @@
 #ifndef TL_KERNELS_SIMD_AVX2_H
 #define TL_KERNELS_SIMD_AVX2_H
 
-#include <immintrin.h>
+#include "kernels/simd/x86.h"
 
 #if TL_WIDTH == 64
 #define AVX(name) _mm256_##name##_pd

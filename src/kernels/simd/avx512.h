@@ -2,13 +2,14 @@
 #ifndef TL_KERNELS_SIMD_AVX512_H
 #define TL_KERNELS_SIMD_AVX512_H
 
-#include <immintrin.h>
+#include "kernels/simd/x86.h"
 
 #if TL_WIDTH == 64
 #define AVX(name) _mm512_##name##_pd
 #else
 #define AVX(name) _mm512_##name##_ps
 #endif
+#define ROUND(x, way) AVX(roundscale)(x, ((way) | _MM_FROUND_NO_EXC))
 
 TL_INLINE vreal v_splat(real x) {
     return AVX(set1)(x);
@@ -37,15 +38,15 @@ TL_INLINE vreal v_sqrt(vreal x) {
 }
 
 TL_INLINE vreal v_round(vreal x) {
-    return AVX(roundscale)(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+    return ROUND(x, _MM_FROUND_TO_NEAREST_INT);
 }
 
 TL_INLINE vreal v_floor(vreal x) {
-    return AVX(roundscale)(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+    return ROUND(x, _MM_FROUND_TO_NEG_INF);
 }
 
 TL_INLINE vreal v_ceil(vreal x) {
-    return AVX(roundscale)(x, _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC);
+    return ROUND(x, _MM_FROUND_TO_POS_INF);
 }
 
 TL_INLINE bool v_any(vint mask) {
@@ -80,5 +81,6 @@ TL_INLINE void v_transpose(vreal rows[LANES]) {
 }
 
 #undef AVX
+#undef ROUND
 
 #endif
