@@ -20,6 +20,7 @@ for file; do
     case $file in
     *.c | *.h) c_files+=("$file") ;;
     *.py) python_files+=("$file") ;;
+    tests/bench/*.rs) manifests+=(tests/bench/Cargo.toml) ;;
     *.rs) manifests+=("${file%%/*}/Cargo.toml") ;;
     esac
 done
@@ -55,6 +56,7 @@ compilations() {
             done
             ;;
         src/kernels/blis.c) echo all "$file" $(make -s print-BLIS_FLAGS) ;;
+        tests/bench/peers/*) ;; # their headers come with the peers, which only `make bench` installs
         *.c) echo all "$file" ;;
         esac
     done
@@ -90,7 +92,10 @@ lint_rust() {
         return
     fi
     run cargo fmt --all --check --manifest-path "$1"
-    run cargo clippy --quiet --workspace --all-targets --all-features --manifest-path "$1" -- -D warnings
+    local left_out=()
+    [ "$1" != tests/bench/Cargo.toml ] || left_out=(--exclude bench-candle) # minutes to build
+    run cargo clippy --quiet --workspace "${left_out[@]}" --all-targets --all-features \
+        --manifest-path "$1" -- -D warnings
 }
 
 lint_python() {
