@@ -49,6 +49,8 @@ pub const TL_ACTIVATION_HARD_SWISH: u32 = 10;
 pub const TL_ISA_BEST: u32 = 0;
 pub const TL_ISA_PORTABLE: u32 = 1;
 pub const TL_ISA_AVX2: u32 = 2;
+pub const TL_ISA_AVX512: u32 = 3;
+pub const TL_ISA_NEON: u32 = 4;
 pub const TL_RUNTIME_PRIVATE_NAMESPACE: u32 = 1;
 pub const TL_RUNTIME_NO_BLIS: u32 = 2;
 pub const TL_MAX_NAMESPACE: u32 = 32;
@@ -237,7 +239,7 @@ pub struct tl_runtime_options {
     pub user: *mut ::core::ffi::c_void,
     /// The most heap bytes to hold, caches included and mappings not. The default is no limit.
     pub memory_limit: u64,
-    /// The newest instruction set that kernels may use.
+    /// The newest instruction set that kernels may use. Another architecture's means portable.
     pub max_isa: tl_isa,
     /// A combination of the `TL_RUNTIME_` flags.
     pub flags: u32,
