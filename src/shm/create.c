@@ -129,6 +129,9 @@ tl_status tl_segment_create(tl_context *ctx, const char *name, const tl_contents
         if (status != TL_ERR_NOT_FOUND) {
             TL_TRY(status);
             TL_TRY(tl_check_same_contents(ctx, name, &existing->plan.contents, contents));
+            uint32_t flags = ((const tl_header *)existing->base)->flags;
+            TL_REQUIRE(ctx, (options.flags & ~flags & TL_SHARED_PERSISTENT) == 0, TL_ERR_EXISTS,
+                       "%s already exists, and is not persistent", tl_quote(name).text);
             return tl_segment_give(existing, &options, out);
         }
         if (fresh->base == NULL) {

@@ -207,6 +207,10 @@ SHM_TEST(shared, open_or_create_keeps_the_contents_and_refuses_another_shape) {
                   "shape [2], not [3]");
     assert_status(tl_shared_create(ctx, "x", TL_I32, SHAPE(2), either, slot()), TL_ERR_DTYPE,
                   "f32, not i32");
+    assert_status(
+        tl_shared_create(ctx, "x", TL_F32, SHAPE(2),
+                         SHARED_OPTIONS(.flags = TL_SHARED_OR_OPEN | TL_SHARED_PERSISTENT), slot()),
+        TL_ERR_EXISTS, "is not persistent");
     tl_mutex *mutex;
     assert_status(tl_mutex_create(ctx, "x", either, &mutex), TL_ERR_FORMAT,
                   "kind tensor, not mutex");
