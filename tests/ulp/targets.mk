@@ -9,3 +9,8 @@ $(BUILD)/tests/ulp/measure: $(BUILD)/obj/tests/ulp/measure.o $(BUILD)/obj/tests/
                             $(BUILD)/libtenlane.a
 	@mkdir -p $(@D)
 	@$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
+
+.PHONY: convolution-error
+convolution-error: $(BUILD)/obj/tests/ulp/convolution.o $(BUILD)/libtenlane.a
+	@$(CC) $(CFLAGS) $(LDFLAGS) -o $(BUILD)/$@ $^ $(LIBS)
+	@$(BUILD)/$@
