@@ -35,6 +35,11 @@ class Entry:
         return [str(word) for word in (*start, self.variant, output, *self.settings)]
 
 
+def remove_openmp_mark(pid: int) -> None:
+    """LLVM's OpenMP removes this file only when its process exits in the ordinary way."""
+    Path(f"/dev/shm/__KMP_REGISTERED_LIB_{pid}_{os.getuid()}").unlink(missing_ok=True)
+
+
 def become(entry: Entry, build: Path, output: Path) -> None:
     if entry.program == "pytorch":
         libc = ctypes.CDLL(None)
@@ -98,11 +103,14 @@ class Server:
         return max(self.answer(), 1e-9) / calls
 
     def close(self) -> None:
-        """Tenlane ends by itself, so that it removes its segments. No peer's have names."""
+        """Tenlane ends by itself, so that it removes its segments. A peer is killed."""
+        workers = Path(f"/proc/{self.pid}/task/{self.pid}/children")
+        pids = [self.pid, *map(int, workers.read_text().split() if workers.exists() else [])]
         os.close(self.input)
         self.answers.close()
-        if self.entry.program == "tenlane":
-            os.kill(-os.getpgid(self.pid), signal.SIGCONT)
-        elif os.getpgid(self.pid) == self.pid:
-            os.killpg(self.pid, signal.SIGKILL)
+        if os.getpgid(self.pid) == self.pid:
+            ending = signal.SIGCONT if self.entry.program == "tenlane" else signal.SIGKILL
+            os.killpg(self.pid, ending)
         os.waitpid(self.pid, 0)
+        for pid in pids:
+            remove_openmp_mark(pid)
