@@ -39,11 +39,12 @@ impl Silero {
             encoder,
             lstm: weights.layer("lstm_cell", |ctx, source| {
                 let get = |part: &str| source.get(&format!("lstm_cell.{part}"));
+                let (bias_ih, bias_hh) = (get("bias_ih")?, get("bias_hh")?);
                 let parts = RnnWeights {
                     weight_ih: &get("weight_ih")?,
                     weight_hh: &get("weight_hh")?,
-                    bias_ih: Some(&get("bias_ih")?),
-                    bias_hh: Some(&get("bias_hh")?),
+                    bias_ih: Some(&bias_ih),
+                    bias_hh: Some(&bias_hh),
                 };
                 Lstm::new(ctx, &[parts], &RnnOptions::new())
             })?,
