@@ -1,5 +1,8 @@
 //! Compiles the C library as the Makefile does: the same sources, flags and kernel variants.
 
+#[cfg(feature = "bindgen")]
+mod generate;
+
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -22,6 +25,12 @@ fn main() {
     let out = PathBuf::from(variable("OUT_DIR"));
     println!("cargo::rerun-if-changed={}", root.display());
     println!("cargo::metadata=include={}", root.join("include").display());
+
+    #[cfg(feature = "bindgen")]
+    {
+        let bindings = generate::bindings(&root.join("include/tenlane.h")).expect("bindgen runs");
+        std::fs::write(out.join("bindings.rs"), bindings).expect("OUT_DIR is writable");
+    }
 
     let mut base = cc::Build::new();
     base.includes([root.join("include"), root.join("src")]).flags(FLAGS.split_whitespace());

@@ -26,4 +26,7 @@ impl Default for tl_error {
     }
 }
 
+#[cfg(not(feature = "bindgen"))]
 include!("bindings.rs");
+#[cfg(feature = "bindgen")]
+include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
