@@ -42,6 +42,7 @@ compilations() {
     done
     for file in "${c_files[@]}"; do
         case $file in
+        tests/package/*.c) ;; # `make package-test` has their headers, and compiles them with -Werror
         src/kernels/by_*.c)
             for width in 32 $([[ $file == */by_width/* ]] && echo 64); do
                 for target in "${!target_flags[@]}"; do

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what building, testing and linting need and this machine lacks. On a system without
-# apt-get it says what to install.
+# apt-get it says what to install. With --package it adds what `make package-test` needs.
 set -euo pipefail
 here=$(dirname "$0")
 packages=() descriptions=()
@@ -35,6 +35,16 @@ need clang-format "clang-format" command -v clang-format
 need clang-tidy "clang-tidy" command -v clang-tidy
 need python3-venv "Python 3.11 or later with venv, for the linters" python3 -c 'import ensurepip, venv'
 
+if [ "${1:-}" = --package ]; then
+    need g++ "g++" command -v g++
+    need pkg-config "pkg-config" command -v pkg-config
+    need ccache "ccache" command -v ccache
+    need bindgen "the bindgen command" command -v "${BINDGEN:-bindgen}"
+    need cbindgen "cbindgen" command -v "${CBINDGEN:-cbindgen}"
+    need mpich "MPICH" command -v mpiexec.mpich
+    need libmpich-dev "MPICH's headers" eval "echo '#include <mpi.h>' | mpicc.mpich -E -x c -"
+fi
+
 if [ ${#packages[@]} -ne 0 ]; then
     if ! command -v apt-get > /dev/null; then
         echo "Install these with your system's package manager, then run this again:" >&2
@@ -55,4 +65,8 @@ if ! command -v cargo > /dev/null; then
 fi
 if ! { cargo fmt --version && cargo clippy --version; } > /dev/null 2>&1; then
     rustup component add rustfmt clippy || echo "make lint needs rustfmt and clippy." >&2
+fi
+if [ "${1:-}" = --package ] && ! cargo nextest --version > /dev/null 2>&1; then
+    echo "make package-test needs cargo-nextest: cargo install --locked cargo-nextest" >&2
+    exit 1
 fi

@@ -1,0 +1,3 @@
+//! A dependent of Tenlane's.
+
+pub mod models;
