@@ -143,7 +143,10 @@ static tl_status binary(tl_context *ctx, tl_binary_op op, const tl_tensor *a, co
 
     const tl_tensor *inputs[] = {a, b};
     tl_dtype work = tl_compute_dtype(a->dtype);
-    tl_map_job job = {.element_cycles = BINARY[op].cycles};
+    tl_map_job job; /* not cleared, which would take a tenth of a small call */
+    job.parameters = NULL;
+    job.element_cycles = BINARY[op].cycles;
+    job.order = TL_ORDER_MEMORY;
     if (op == TL_BINARY_AND || op == TL_BINARY_OR || op == TL_BINARY_XOR) {
         const tl_logic_kernels *logic = tl_logic_kernels_for(ctx->isa);
         job.kernel = op == TL_BINARY_AND  ? logic->both

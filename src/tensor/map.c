@@ -131,14 +131,14 @@ static __attribute__((noinline)) void walk(tl_context *ctx, const tl_map_job *jo
 void tl_map(tl_context *ctx, const tl_map_job *job) {
     void *operands[TL_MAX_OPERANDS];
     int64_t count = tl_count(job->operands[0].tensor);
-    bool direct = (double)count * job->element_cycles < ctx->task_cycles;
+    bool direct = true;
     for (size_t i = 0; direct && i < job->operand_count; i++) {
         const tl_tensor *x = job->operands[i].tensor;
         direct = x->dtype == job->operands[i].dtype && tl_count(x) == count &&
                  tl_has_layout(x, TL_LAYOUT_ROW_MAJOR);
         operands[i] = x->data;
     }
-    if (direct) {
+    if (direct && (ctx->threads == 1 || (double)count * job->element_cycles < ctx->task_cycles)) {
         job->kernel((size_t)count, operands, job->parameters, 0);
     } else {
         walk(ctx, job);

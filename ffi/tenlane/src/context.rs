@@ -92,6 +92,7 @@ impl Context {
     }
 
     /// Turns the status of a C call that was just made in this context into a `Result`.
+    #[inline]
     pub fn check(&self, status: sys::tl_status) -> Result<()> {
         if status == sys::TL_OK { Ok(()) } else { Err(self.last_error(status)) }
     }

@@ -35,6 +35,7 @@ mod sealed {
 
 impl<T: AsRef<TensorRef> + ?Sized> Operand for &T {}
 impl<T: AsRef<TensorRef> + ?Sized> sealed::Operand for &T {
+    #[inline]
     fn value(&self) -> Value<'_> {
         Value::Tensor((**self).as_ref())
     }
@@ -84,6 +85,21 @@ impl Context {
         };
         Ok([self.operand(both[0], dtype)?, self.operand(both[1], dtype)?])
     }
+
+    /// Calls `operation` on both operands. For two tensors this compiles to the call alone.
+    #[inline]
+    fn on_operands<R>(
+        &self,
+        a: impl Operand,
+        b: impl Operand,
+        operation: impl FnOnce(&TensorRef, &TensorRef) -> Result<R>,
+    ) -> Result<R> {
+        if let (Value::Tensor(a), Value::Tensor(b)) = (a.value(), b.value()) {
+            return operation(a, b);
+        }
+        let [a, b] = self.operands([&a, &b])?;
+        operation(&a, &b)
+    }
 }
 
 macro_rules! unary {
@@ -96,14 +112,13 @@ macro_rules! binary {
     ($($(#[$doc:meta])* $name:ident, $into:ident $(, $assign:ident)? = $op:ident;)*) => {$(
         $(#[$doc])*
         pub fn $name(&self, a: impl Operand, b: impl Operand) -> Result<Tensor> {
-            let [a, b] = self.operands([&a, &b])?;
-            create!(self, tl_binary(sys::$op, &*a, &*b)).map(Tensor::new)
+            self.on_operands(a, b, |a, b| create!(self, tl_binary(sys::$op, a, b)).map(Tensor::new))
         }
 
         #[doc = see!($name, "into `dst`")]
         pub fn $into(&self, a: impl Operand, b: impl Operand, dst: &mut TensorRef) -> Result<()> {
-            let [a, b] = self.operands([&a, &b])?;
-            call!(self, tl_binary(sys::$op, &*a, &*b, &mut Destination::new(dst)))
+            let mut dst = Destination::new(dst);
+            self.on_operands(a, b, |a, b| call!(self, tl_binary(sys::$op, a, b, &mut dst)))
         }
 
         $(
