@@ -95,7 +95,11 @@ lint_rust() {
     run cargo fmt --all --check --manifest-path "$1"
     local left_out=()
     [ "$1" != tests/bench/Cargo.toml ] || left_out=(--exclude bench-candle) # minutes to build
-    run cargo clippy --quiet --workspace "${left_out[@]}" --all-targets --all-features \
+    # Nothing is linked, so the crates' users need not compile the C library again.
+    local no_c=()
+    [ "$1" = ffi/Cargo.toml ] ||
+        no_c=(--config "target.$(rustc -vV | sed -n 's/^host: //p').tenlane.rustc-link-lib=[]")
+    run cargo clippy --quiet "${no_c[@]}" --workspace "${left_out[@]}" --all-targets --all-features \
         --manifest-path "$1" -- -D warnings
 }
 
