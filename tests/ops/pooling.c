@@ -88,7 +88,7 @@ TEST(pooling, matches_plain_loops_for_any_geometry) {
             shape[2 + axis] = output_size(&p, axis);
         }
         tl_tensor *expected = zeros(TL_F64, shape, 4);
-        for (int64_t j = 0; j < tl_tensor_count(expected); j++) {
+        for (int64_t j = 0; shape[2] != 0 && shape[3] != 0 && j < tl_tensor_count(expected); j++) {
             set_element(expected, j,
                         pool_one(&p, j / (shape[2] * shape[3]),
                                  (int64_t[]){j / shape[3] % shape[2], j % shape[3]}));

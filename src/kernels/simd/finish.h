@@ -5,7 +5,7 @@
 #include "kernels/epilogue.h"
 #include "kernels/simd/vector.h"
 
-#define EACH(index, count) TL_UNROLL for (size_t index = 0; index < (count); index++)
+#define EACH(index, count) TL_UNROLL for (size_t index = 0; (index) < (count); (index)++)
 
 /* Hides how a loop changes an address or offset. The compiler would otherwise step a pointer of its
  * own for each load that is based on it, and run out of registers. */
