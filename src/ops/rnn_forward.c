@@ -100,11 +100,14 @@ static void step_panel(const sweep *job, tl_block block, size_t column, float *g
     }
 }
 
-/* Every other step goes backwards, so it starts on the weights that are still in the cache. */
+/* With few rows, the time goes into reading the weights. Every other step then goes backwards, so
+ * that it starts on those that are still in the cache. */
 static void step_block(const sweep *job, tl_block block, uint32_t thread) {
     size_t width = job->pass->gates * job->pass->panel;
     for (size_t done = 0; done < block.columns; done += width) {
-        size_t column = block.column + (job->done % 2 == 0 ? done : block.columns - width - done);
+        size_t column =
+            block.column +
+            (job->done % 2 == 0 || block.rows > 3 ? done : block.columns - width - done);
         step_panel(job, block, column, tl_scratch_of(job->s->gates, thread));
     }
 }
