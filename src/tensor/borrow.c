@@ -10,7 +10,7 @@ static tl_status take_strides(tl_context *ctx, const int64_t *strides, tl_tensor
         /* Where there is no second position the stride is never used, and may be anything. */
         if (x->shape[axis] > 1 && tl_count(x) != 0) {
             span = tl_size_sum(span, tl_size_product(step, (size_t)x->shape[axis]));
-        } else if (step > (size_t)1 << TL_COUNT_BITS || tl_count(x) == 0) {
+        } else if (step > INT32_MAX || tl_count(x) == 0) {
             continue;
         }
         x->strides[axis] = strides[axis];

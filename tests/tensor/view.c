@@ -68,6 +68,13 @@ TEST(tensor, borrowed_memory_is_released_once_after_its_last_view) {
                   "strides");
 }
 
+TEST(tensor, a_huge_stride_that_is_never_used_is_dropped) {
+    tl_borrow_options options = {.size = sizeof options,
+                                 .strides = (int64_t[]){-(INT64_C(1) << 56), 1}};
+    tl_tensor *x = RESULT(tl_tensor_borrow, TL_F32, SHAPE(1, 2), guarded_memory(8), &options);
+    cr_assert_eq(tl_tensor_strides(x)[0], 2);
+}
+
 TEST(view, each_kind_picks_the_right_elements) {
     tl_tensor *x = counting(SHAPE(2, 1, 3));
     assert_values(RESULT(tl_tensor_permute, x, AXES(-1, 0, 1)), SHAPE(3, 2, 1),
