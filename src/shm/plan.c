@@ -111,7 +111,7 @@ static tl_status parse_table(tl_context *ctx, const tl_header *header, tl_plan *
     tl_field *fields = (tl_field *)(plan->field_offsets + count);
     const char **metadata = (const char **)(fields + count);
     plan->contents = (tl_contents){header->kind, header->capacity, header->extent, fields,
-                                   count,        metadata,         texts / 2, NULL};
+                                   count,        metadata,         texts / 2,      NULL};
 
     const tl_stored_field *stored = (const tl_stored_field *)plan->table;
     size_t at = count * sizeof *stored;
