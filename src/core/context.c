@@ -16,7 +16,8 @@ static tl_status read_cpus(tl_context *ctx, const uint32_t *cpus, size_t count, 
     *set = (tl_cpu_set){0};
     for (size_t i = 0; i < count; i++) {
         TL_REQUIRE(ctx, cpus[i] < TL_MAX_CPUS, TL_ERR_LIMIT,
-                   "CPU %" PRIu32 " is past the limit of %d", cpus[i], TL_MAX_CPUS - 1);
+                   "CPU %" PRIu32 " is not below the limit of %d (TL_MAX_CPUS)", cpus[i],
+                   TL_MAX_CPUS);
         set->words[cpus[i] / 64] |= (uint64_t)1 << cpus[i] % 64;
     }
     return TL_OK;
@@ -38,7 +39,8 @@ static tl_status set_threads(tl_context *ctx, uint32_t threads) {
     TL_REQUIRE(ctx, threads != 0, TL_ERR_ARGUMENT,
                "threads is 0: give 1 or more, or TL_THREADS_AUTO");
     TL_REQUIRE(ctx, threads <= TL_MAX_THREADS, TL_ERR_LIMIT,
-               "%" PRIu32 " threads are past the limit of %d", threads, TL_MAX_THREADS);
+               "%" PRIu32 " threads are past the limit of %d (TL_MAX_THREADS)", threads,
+               TL_MAX_THREADS);
     return threads == ctx->threads ? TL_OK : tl_pool_replace(ctx, threads, &ctx->cpus);
 }
 

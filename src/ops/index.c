@@ -113,7 +113,7 @@ static tl_status embedding(tl_context *ctx, const tl_tensor *table, const tl_ten
     TL_TRY(tl_check_input(ctx, "table", table, TL_ALL_DTYPES));
     TL_TRY(tl_check_input(ctx, "indices", indices, TL_INTEGERS));
     TL_TRY(tl_check_rank(ctx, "table", table, 2, 2));
-    TL_TRY(tl_check_rank(ctx, "indices", indices, 0, TL_MAX_RANK - 1));
+    TL_TRY(tl_check_shape_argument(ctx, indices->shape, indices->rank + 1));
     size_t last = indices->rank;
     tl_tensor shaped = *indices, checked, *y;
     shaped.shape[last] = table->shape[1];

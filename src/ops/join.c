@@ -70,7 +70,7 @@ tl_status tl_concatenate(tl_context *ctx, const tl_tensor *const *tensors, size_
 static tl_status stack(tl_context *ctx, const tl_tensor *const *tensors, size_t count,
                        int32_t given_axis, tl_tensor **result) {
     TL_TRY(check_list(ctx, tensors, count));
-    TL_TRY(tl_check_rank(ctx, "tensors[0]", tensors[0], 0, TL_MAX_RANK - 1));
+    TL_TRY(tl_check_shape_argument(ctx, tensors[0]->shape, tensors[0]->rank + 1));
     size_t axis;
     TL_TRY(tl_resolve_axis(ctx, tensors[0]->rank + 1, given_axis, &axis));
     for (size_t i = 1; i < count; i++) {

@@ -33,7 +33,7 @@ typedef struct tl_header {
     uint32_t version;
     uint32_t flags; /* TL_SHARED_PERSISTENT */
     _Atomic uint64_t holders;
-    char shared_namespace[40];
+    char shared_namespace[104];
     char name[TL_MAX_SHARED_NAME + 1];
 
     _Atomic uint64_t tokens; /* handed out so far */

@@ -40,13 +40,13 @@ static tl_status read_options(tl_context *ctx, const tl_loader_options *given,
     if (options->workers == 0) {
         options->prefetch = 0;
     } else {
-        TL_TRY(tl_check_count(ctx, "workers", options->workers, TL_MAX_PARTICIPANTS));
+        TL_TRY(TL_CHECK_COUNT(ctx, "workers", options->workers, TL_MAX_PARTICIPANTS));
         options->prefetch = options->prefetch != 0 ? options->prefetch : 2 * options->workers;
     }
     options->world_size = options->world_size != 0 ? options->world_size : 1;
     options->held = options->held != 0 ? options->held : 2;
     options->attempts = options->attempts != 0 ? options->attempts : 3;
-    return tl_check_count(ctx, "prefetch + held", (uint64_t)options->prefetch + options->held,
+    return TL_CHECK_COUNT(ctx, "prefetch + held", (uint64_t)options->prefetch + options->held,
                           TL_MAX_SLOTS);
 }
 

@@ -109,7 +109,7 @@ tl_status tl_join(tl_context *ctx, tl_segment *segment, tl_roster *roster, size_
     if (tl_take_seat(segment, roster->seats, TL_MAX_PARTICIPANTS, tl_word_of(member->token, 0)) ==
         NULL) {
         atomic_store(&member->joined[number], false);
-        return tl_fail(ctx, TL_ERR_LIMIT, "%s has %d %s, which is the limit",
+        return tl_fail(ctx, TL_ERR_LIMIT, "%s has %d %s, which is the limit (TL_MAX_PARTICIPANTS)",
                        tl_quote(segment->name).text, TL_MAX_PARTICIPANTS, who);
     }
     atomic_fetch_add(&roster->joined, 1);

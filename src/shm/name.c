@@ -10,6 +10,10 @@
 
 enum { FILE_NAME_LENGTH = 255, HASH_LENGTH = 17 };
 
+_Static_assert(sizeof "tenlane.4294967295.." + 3 * TL_MAX_NAMESPACE + HASH_LENGTH <=
+                   FILE_NAME_LENGTH,
+               "cutting a file name short must leave its namespace whole");
+
 /* Room for a namespace and a name with every byte escaped. */
 typedef struct file_name {
     char text[32 + 3 * (TL_MAX_NAMESPACE + TL_MAX_SHARED_NAME)];
@@ -61,7 +65,8 @@ tl_status tl_segment_path(tl_context *ctx, const char *name, tl_path *path) {
     TL_TRY(tl_check_utf8(ctx, "name", name));
     TL_REQUIRE(ctx, name[0] != '\0', TL_ERR_ARGUMENT, "name is empty");
     TL_REQUIRE(ctx, strlen(name) <= TL_MAX_SHARED_NAME, TL_ERR_LIMIT,
-               "name has %zu bytes, and the limit is %d", strlen(name), TL_MAX_SHARED_NAME);
+               "name has %zu bytes, and the limit is %d (TL_MAX_SHARED_NAME)", strlen(name),
+               TL_MAX_SHARED_NAME);
     file_name file = namespace_prefix(ctx->runtime);
     append(&file, name, "_-.");
     if (file.length > FILE_NAME_LENGTH) {

@@ -5,10 +5,11 @@
 
 #include <string.h>
 
-tl_status tl_check_count(tl_context *ctx, const char *what, uint64_t value, uint64_t most) {
+tl_status tl_check_count(tl_context *ctx, const char *what, uint64_t value, uint64_t most,
+                         const char *constant) {
     TL_REQUIRE(ctx, value != 0, TL_ERR_ARGUMENT, "%s must be at least 1", what);
-    TL_REQUIRE(ctx, value <= most, TL_ERR_LIMIT, "%s is %" PRIu64 ", and the limit is %" PRIu64,
-               what, value, most);
+    TL_REQUIRE(ctx, value <= most, TL_ERR_LIMIT,
+               "%s is %" PRIu64 ", and the limit is %" PRIu64 " (%s)", what, value, most, constant);
     return TL_OK;
 }
 
@@ -26,7 +27,9 @@ static tl_status measure_kind(tl_context *ctx, const tl_contents *contents, size
     case TL_SEGMENT_TENSOR:
         *frames = 1;
         *control = sizeof(tl_mutex_control);
-        return tl_check_count(ctx, "the number of tensors", contents->field_count, 1);
+        TL_REQUIRE(ctx, contents->field_count == 1, TL_ERR_FORMAT,
+                   "the number of tensors is not 1");
+        return TL_OK;
     case TL_SEGMENT_BUNDLE:
         *frames = 1;
         return TL_OK;
@@ -35,24 +38,24 @@ static tl_status measure_kind(tl_context *ctx, const tl_contents *contents, size
         return TL_OK;
     case TL_SEGMENT_SEMAPHORE:
         *control = sizeof(tl_semaphore_control) + capacity * sizeof(tl_word);
-        return tl_check_count(ctx, "limit", capacity, TL_MAX_PERMITS);
+        return TL_CHECK_COUNT(ctx, "limit", capacity, TL_MAX_PERMITS);
     case TL_SEGMENT_BARRIER:
         *control = sizeof(tl_barrier_control);
-        return tl_check_count(ctx, "parties", capacity, TL_MAX_PARTICIPANTS);
+        return TL_CHECK_COUNT(ctx, "parties", capacity, TL_MAX_PARTICIPANTS);
     case TL_SEGMENT_QUEUE:
         *frames = capacity;
         *control = sizeof(tl_queue_control) + capacity * (sizeof(tl_word) + TL_NOTE_BYTES);
-        return tl_check_count(ctx, "slots", capacity, TL_MAX_SLOTS);
+        return TL_CHECK_COUNT(ctx, "slots", capacity, TL_MAX_SLOTS);
     case TL_SEGMENT_LOADER:
         *frames = capacity;
         *control = sizeof(tl_loader_control) + capacity * sizeof(tl_batch_record);
-        TL_TRY(tl_check_count(ctx, "batch_size", contents->extent, UINT32_MAX));
-        return tl_check_count(ctx, "prefetch + held", capacity, TL_MAX_SLOTS);
+        TL_TRY(TL_CHECK_COUNT(ctx, "batch_size", contents->extent, UINT32_MAX));
+        return TL_CHECK_COUNT(ctx, "prefetch + held", capacity, TL_MAX_SLOTS);
     case TL_SEGMENT_BOARD:
         *frames = capacity + contents->extent + 1;
         *control = sizeof(tl_board_control) + (2 * *frames - 1) * sizeof(tl_word);
-        TL_TRY(tl_check_count(ctx, "readers", capacity, TL_MAX_PARTICIPANTS));
-        return tl_check_count(ctx, "writers", contents->extent, TL_MAX_PARTICIPANTS);
+        TL_TRY(TL_CHECK_COUNT(ctx, "readers", capacity, TL_MAX_PARTICIPANTS));
+        return TL_CHECK_COUNT(ctx, "writers", contents->extent, TL_MAX_PARTICIPANTS);
     default:
         return tl_fail(ctx, TL_ERR_FORMAT, "there is no kind %" PRIu32, contents->kind);
     }

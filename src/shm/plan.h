@@ -40,8 +40,10 @@ void tl_plan_free(tl_plan *plan);
 tl_status tl_check_same_contents(tl_context *ctx, const char *name, const tl_contents *found,
                                  const tl_contents *wanted);
 
-/* Fails unless `1 <= value <= most`. */
-tl_status tl_check_count(tl_context *ctx, const char *what, uint64_t value, uint64_t most);
+/* Fails unless `1 <= value <= most`, which is a constant that the message names. */
+#define TL_CHECK_COUNT(ctx, what, value, most) tl_check_count(ctx, what, value, most, #most)
+tl_status tl_check_count(tl_context *ctx, const char *what, uint64_t value, uint64_t most,
+                         const char *constant);
 
 tl_field tl_field_like(const char *name, const tl_tensor *x);
 

@@ -89,8 +89,6 @@ TEST(runtime, names_what_is_wrong_with_its_options) {
     assert_refused(OPTIONS(.shared_directory = ""), TL_ERR_ARGUMENT, "empty");
     assert_refused(OPTIONS(.flags = TL_RUNTIME_PRIVATE_NAMESPACE, .shared_namespace = "a"),
                    TL_ERR_ARGUMENT, "private");
-    assert_refused(OPTIONS(.shared_namespace = "123456789012345678901234567890123"), TL_ERR_LIMIT,
-                   "the limit is 32");
 }
 
 TEST(runtime, takes_longer_options_only_if_their_tail_is_zero) {

@@ -44,19 +44,19 @@ SHM_TEST(segment_format, tensor) {
     assert_stored(8, 8, 1);
     assert_stored(16, 8, 2);
     cr_assert_arr_eq(&(uint64_t){peek(24, 8)}, "test", 5);
-    cr_assert_arr_eq(&(uint64_t){peek(64, 8)}, "a/b", 4);
-    assert_stored(336, 4, getpid());
-    assert_stored(340, 4, 1);
-    assert_stored(352, 8, 1);
-    assert_stored(360, 8, 1);
-    assert_stored(384, 8, 6 | UINT64_C(2) << 32);
-    assert_stored(400, 8, 3);
+    cr_assert_arr_eq(&(uint64_t){peek(128, 8)}, "a/b", 4);
+    assert_stored(400, 4, getpid());
+    assert_stored(404, 4, 1);
+    assert_stored(416, 8, 1);
+    assert_stored(424, 8, 1);
+    assert_stored(448, 8, 6 | UINT64_C(2) << 32);
+    assert_stored(464, 8, 3);
     assert_stored(4096, 6, 0x000300020001);
     cr_assert_eq(file_size(), 4096 + 64);
 }
 
 SHM_TEST(segment_format, mutex_semaphore_and_barrier) {
-    enum { CONTROL = 384 };
+    enum { CONTROL = 448 };
     tl_mutex *mutex;
     tl_semaphore *semaphore;
     tl_barrier *barrier;
@@ -64,7 +64,7 @@ SHM_TEST(segment_format, mutex_semaphore_and_barrier) {
     assert_ok(tl_mutex_create(ctx, "m", NULL, &mutex));
     assert_ok(tl_mutex_lock(ctx, mutex, 0, NULL, &guard));
     path = segment_path(ctx, "m");
-    assert_stored(320, 8, 1);
+    assert_stored(384, 8, 1);
     assert_stored(CONTROL, 8, WORD(1, 0));
     tl_guard_destroy(guard);
     assert_stored(CONTROL + 8, 4, 2);
@@ -74,7 +74,7 @@ SHM_TEST(segment_format, mutex_semaphore_and_barrier) {
     assert_ok(tl_semaphore_acquire(ctx, semaphore, 0, &guard));
     assert_ok(tl_semaphore_post(ctx, semaphore));
     path = segment_path(ctx, "s");
-    assert_stored(344, 4, 3);
+    assert_stored(408, 4, 3);
     assert_stored(CONTROL + 8, 8, WORD(1, 1));
     assert_stored(CONTROL + 16, 8, 3);
     tl_guard_destroy(guard);
@@ -91,7 +91,7 @@ SHM_TEST(segment_format, mutex_semaphore_and_barrier) {
 }
 
 /* Where the control block starts after the two stamped fields, and the size of their frame. */
-enum { STAMPED_CONTROL = 576, STAMPED_FRAME = 128 };
+enum { STAMPED_CONTROL = 640, STAMPED_FRAME = 128 };
 
 SHM_TEST(segment_format, queue) {
     enum { SLOTS = STAMPED_CONTROL + 16576, DATA = 20480 };
@@ -142,7 +142,7 @@ SHM_TEST(segment_format, loader) {
     assert_ok(tl_loader_create(ctx, "l", stamped_fields, STAMPED_FIELDS, 10, 2, &options, &loader));
     assert_ok(tl_loader_start_epoch(ctx, loader, 4));
     path = segment_path(ctx, "l");
-    assert_stored(344, 8, 4 | UINT64_C(2) << 32);
+    assert_stored(408, 8, 4 | UINT64_C(2) << 32);
     assert_stored(STAMPED_CONTROL, 8, 10);
     assert_stored(STAMPED_CONTROL + 8, 8, 9);
     assert_stored(STAMPED_CONTROL + 32, 8, 1);
@@ -199,12 +199,12 @@ SHM_TEST(segment_damage, is_named_and_the_segment_can_be_removed) {
         uint64_t value;
         const char *text;
     } cases[] = {
-        {0, 1, 'X', "not a segment"},     {64, 1, 'y', "holds the segment \"y\""},
-        {340, 4, 99, "kind unknown"},     {352, 4, UINT32_MAX, "table does not fit"},
-        {352, 4, 0, "number of tensors"}, {360, 8, UINT64_MAX, "table does not fit"},
-        {360, 8, 0, "cut off"},           {384, 4, 77, "dtype"},
-        {388, 4, 9, "damaged"},           {392, 8, UINT64_MAX, "damaged"},
-        {392, 8, 1 << 20, "should have"},
+        {0, 1, 'X', "not a segment"},     {128, 1, 'y', "holds the segment \"y\""},
+        {404, 4, 99, "kind unknown"},     {416, 4, UINT32_MAX, "table does not fit"},
+        {416, 4, 0, "number of tensors"}, {424, 8, UINT64_MAX, "table does not fit"},
+        {424, 8, 0, "cut off"},           {448, 4, 77, "dtype"},
+        {452, 4, 9, "damaged"},           {456, 8, UINT64_MAX, "damaged"},
+        {456, 8, 1 << 20, "should have"},
     };
     for (size_t index = 0; index < COUNT_OF(cases); index++) {
         create_persistent();
@@ -256,7 +256,7 @@ SHM_TEST(segment_damage, any_byte_of_a_bundles_description_gives_an_error_or_ten
     assert_ok(tl_bundle_share(ctx, "b", source, NULL, &shared));
     path = segment_path(ctx, "b");
     int refused = 0;
-    for (off_t offset = 340; offset < STAMPED_CONTROL; offset++) {
+    for (off_t offset = 404; offset < STAMPED_CONTROL; offset++) {
         uint64_t original = peek(offset, 1);
         for (int bit = 0; bit < 8; bit++) {
             poke(offset, 1, original ^ 1U << bit);

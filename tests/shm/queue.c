@@ -228,7 +228,7 @@ SHM_TEST(queue, bad_fields_and_sizes_are_refused) {
     assert_status(tl_queue_create(ctx, "q", fields, count, slots, NULL, &queue), status, text)
     assert_create(twins, 2, 1, TL_ERR_ARGUMENT, "two fields are named \"a\"");
     assert_create(twins, 1, 0, TL_ERR_ARGUMENT, "slots must be at least 1");
-    assert_create(twins, 1, TL_MAX_SLOTS + 1, TL_ERR_LIMIT, "the limit is 4096");
+    assert_create(twins, 1, TL_MAX_SLOTS + 1, TL_ERR_LIMIT, "TL_MAX_SLOTS");
     assert_create(NULL, 1, 1, TL_ERR_ARGUMENT, "fields is NULL");
     assert_create((&(tl_field){NULL, TL_F32, 0, {0}}), 1, 1, TL_ERR_ARGUMENT, "name is NULL");
     assert_create((&(tl_field){"a", 99, 0, {0}}), 1, 1, TL_ERR_DTYPE, "99");
