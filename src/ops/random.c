@@ -3,7 +3,6 @@
 
 #include "kernels/random.h"
 #include "ops/exact.h"
-#include "ops/permutation.h"
 #include "ops/search.h"
 #include "tensor/copy.h"
 #include "tensor/result.h"
@@ -149,11 +148,6 @@ static void shuffle(tl_isa isa, const tl_sequence *sequence, size_t count, int64
             *place = (int64_t)i;
         }
     }
-}
-
-void tl_permutation(uint64_t seed, uint64_t stream, uint64_t counter, size_t count,
-                    int64_t *indices) {
-    shuffle(TL_ISA_PORTABLE, &(tl_sequence){seed, stream, counter}, count, indices);
 }
 
 static tl_status permutation(tl_context *ctx, tl_tensor *dst) {

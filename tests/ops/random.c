@@ -1,7 +1,6 @@
 /* Random fills against docs/random.md, bit for bit. A failure here means that seeds have changed
  * their meaning. */
 #include "kernels/philox.h"
-#include "ops/permutation.h"
 #include "support/philox.h"
 #include "support/support.h"
 
@@ -236,9 +235,6 @@ TEST(random, a_permutation_is_the_documented_shuffle) {
         }
         assert_everywhere(compute_permutation, zeros(TL_I64, &count, 1), expected, 0, 0);
         assert_everywhere(compute_permutation, zeros(TL_I16, &count, 1), expected, 0, 0);
-        tl_tensor *direct = zeros(TL_I64, &count, 1);
-        tl_permutation(42, 0, 0, (size_t)count, tl_tensor_data_mut(direct));
-        assert_same_bits(direct, expected);
     }
 }
 
