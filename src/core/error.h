@@ -3,7 +3,7 @@
 #ifndef TL_CORE_ERROR_H
 #define TL_CORE_ERROR_H
 
-#include "tenlane/context.h"
+#include "core/text.h"
 
 #include <inttypes.h>
 
@@ -45,23 +45,5 @@ tl_status tl_report_to(tl_error *error, const char *operation, tl_status status,
                        const char *format, ...) __attribute__((format(printf, 5, 6), cold));
 
 tl_status tl_status_of_errno(int os_error);
-
-/* A piece of a message, used within one expression: tl_fail(..., "%s", tl_quote(name).text). */
-typedef struct tl_text {
-    char text[200];
-} tl_text;
-
-/* A user's name or path in double quotes. The middle of a long one is left out, so that the rest
- * of the message survives. */
-tl_text tl_quote(const char *text);
-
-/* Such as "[2, 3]". */
-tl_text tl_shape_text(const int64_t *shape, size_t rank);
-
-/* Copies as much of `text` as fits, with control characters and bad UTF-8 as \xNN. */
-void tl_escape(const char *text, char *escaped, size_t capacity);
-
-/* The length of the well-formed UTF-8 character that starts `text`, or 0 if there is none. */
-size_t tl_utf8_length(const char *text, size_t available);
 
 #endif

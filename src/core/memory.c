@@ -3,7 +3,10 @@
  * A cache is one lock-free list for each class of size. Any thread pushes, and a thread that wants
  * blocks exchanges the whole list, so no one follows a link that another may free, and a fork can
  * inherit no held lock. A heap lasts as long as its runtime and is used again by later contexts,
- * which lets any thread empty every cache before an allocation is refused. */
+ * which lets any thread empty every cache before an allocation is refused.
+ *
+ * The atomics are sequentially consistent. A block passes between threads through a list, and a
+ * heap through `holders` and `taken`, so those need at least release and acquire. */
 #include "core/memory.h"
 
 #include "core/context.h"
@@ -17,8 +20,7 @@
 #define ASAN_UNPOISON_MEMORY_REGION(address, size) ((void)0)
 #endif
 
-/* Eight classes for each doubling from 2^9 to 2^40 bytes, so rounding up wastes an eighth at most.
- */
+/* Eight classes for each doubling from 2^9 to 2^40 bytes: rounding up wastes an eighth at most. */
 enum { CLASS_BITS = 3, FIRST_POWER = 9, LAST_POWER = 40 };
 enum { CLASSES = (LAST_POWER - FIRST_POWER + 1) << CLASS_BITS, UNCACHED = CLASSES };
 

@@ -3,6 +3,7 @@
 #ifndef TL_CORE_MEMORY_H
 #define TL_CORE_MEMORY_H
 
+#include "core/arithmetic.h"
 #include "core/error.h"
 #include "core/runtime.h"
 
@@ -27,16 +28,6 @@ void tl_object_release(void *block);
 
 tl_runtime *tl_runtime_of(const void *block);
 void tl_count_live(const void *block, tl_live_kind kind, int change);
-
-/* Size arithmetic that sticks at SIZE_MAX, which no allocation grants. */
-static inline size_t tl_size_product(size_t a, size_t b) {
-    size_t product;
-    return __builtin_mul_overflow(a, b, &product) ? SIZE_MAX : product;
-}
-
-static inline size_t tl_size_sum(size_t a, size_t b) {
-    return a + b < a ? SIZE_MAX : a + b;
-}
 
 static inline size_t tl_size_aligned(size_t bytes) {
     return tl_size_sum(bytes, -bytes % TL_ALIGNMENT);

@@ -1,6 +1,8 @@
 /* Reading an options struct that may come from an older or a newer release. */
 #include "core/options.h"
 
+#include "core/arithmetic.h"
+
 #include <string.h>
 
 /* No release will have options this large, so such a size was never set. */
@@ -20,7 +22,7 @@ const char *tl_copy_options(const void *given, void *own, size_t own_size, size_
             return "the options set a field that this release does not have";
         }
     }
-    memcpy(own, given, size < own_size ? size : own_size);
+    memcpy(own, given, tl_min_size(size, own_size));
     return NULL;
 }
 

@@ -71,6 +71,6 @@ bool tl_profile_get(const tl_context *ctx, size_t index, tl_profile_entry *entry
     }
     tl_profile_entry own = ctx->profile->entries[index];
     own.size = entry->size;
-    memcpy(entry, &own, own.size < sizeof own ? own.size : sizeof own);
+    memcpy(entry, &own, tl_min_size(own.size, sizeof own));
     return true;
 }

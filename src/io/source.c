@@ -33,8 +33,7 @@ tl_status tl_read_file(tl_context *ctx, const char *path, bool map, tl_reader_fn
     if (error != 0) {
         return tl_fail_os(ctx, error, "cannot open %s", tl_quote(path).text);
     }
-    size_t room = sizeof source.head - 1;
-    source.head_bytes = source.file.size < room ? source.file.size : room;
+    source.head_bytes = tl_min_size(source.file.size, sizeof source.head - 1);
     tl_status status = read_bytes(ctx, &source, 0, source.head, source.head_bytes);
     if (status == TL_OK) {
         status = read(ctx, &source, user);

@@ -102,7 +102,7 @@ static tl_status identity(tl_context *ctx, tl_dtype dtype, int64_t rows, int64_t
     tl_fill_elements(ctx, 0, *out);
     tl_tensor diagonal = **out;
     diagonal.rank = 1;
-    diagonal.shape[0] = rows < columns ? rows : columns;
+    diagonal.shape[0] = tl_min_int(rows, columns);
     diagonal.strides[0] = columns + 1;
     tl_fill_elements(ctx, 1, &diagonal);
     return TL_OK;
@@ -110,28 +110,26 @@ static tl_status identity(tl_context *ctx, tl_dtype dtype, int64_t rows, int64_t
 
 tl_status tl_tensor_full(tl_context *ctx, tl_dtype dtype, const int64_t *shape, size_t rank,
                          double value, tl_tensor **out) {
-    return TL_CALL_OUT(ctx, "tensor_full", out,
-                       full(ctx, dtype, shape, rank, &value, TL_F64, value, out));
+    return TL_CALL_OUT(ctx, "full", out, full(ctx, dtype, shape, rank, &value, TL_F64, value, out));
 }
 
 tl_status tl_tensor_full_int(tl_context *ctx, tl_dtype dtype, const int64_t *shape, size_t rank,
                              int64_t value, tl_tensor **out) {
-    return TL_CALL_OUT(ctx, "tensor_full_int", out,
+    return TL_CALL_OUT(ctx, "full_int", out,
                        full(ctx, dtype, shape, rank, &value, TL_I64, (double)value, out));
 }
 
 tl_status tl_tensor_arange(tl_context *ctx, tl_dtype dtype, double start, double stop, double step,
                            tl_tensor **out) {
-    return TL_CALL_OUT(ctx, "tensor_arange", out, arange(ctx, dtype, start, stop, step, out));
+    return TL_CALL_OUT(ctx, "arange", out, arange(ctx, dtype, start, stop, step, out));
 }
 
 tl_status tl_tensor_arange_int(tl_context *ctx, tl_dtype dtype, int64_t start, int64_t stop,
                                int64_t step, tl_tensor **out) {
-    return TL_CALL_OUT(ctx, "tensor_arange_int", out,
-                       arange_int(ctx, dtype, start, stop, step, out));
+    return TL_CALL_OUT(ctx, "arange_int", out, arange_int(ctx, dtype, start, stop, step, out));
 }
 
 tl_status tl_tensor_identity(tl_context *ctx, tl_dtype dtype, int64_t rows, int64_t columns,
                              tl_tensor **out) {
-    return TL_CALL_OUT(ctx, "tensor_identity", out, identity(ctx, dtype, rows, columns, out));
+    return TL_CALL_OUT(ctx, "identity", out, identity(ctx, dtype, rows, columns, out));
 }

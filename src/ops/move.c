@@ -7,10 +7,6 @@
 #include "tensor/rows.h"
 #include "tensor/view.h"
 
-static int64_t clamped(int64_t value, int64_t low, int64_t high) {
-    return value < low ? low : value > high ? high : value;
-}
-
 static tl_status flip(tl_context *ctx, const tl_tensor *x, const int32_t *given_axes,
                       size_t axis_count, tl_tensor **result) {
     TL_TRY(tl_check_input(ctx, "x", x, TL_ALL_DTYPES));
@@ -47,7 +43,7 @@ static void pad_from(tl_context *ctx, const padding_plan *plan, size_t axis, con
         return;
     }
     int64_t size = x->shape[axis], before = plan->before[axis], end = y->shape[axis];
-    int64_t bounds[] = {0, clamped(before, 0, end), clamped(before + size, 0, end), end};
+    int64_t bounds[] = {0, tl_clamp_int(before, 0, end), tl_clamp_int(before + size, 0, end), end};
     for (size_t part = 0; part < 3; part++) {
         int64_t count = bounds[part + 1] - bounds[part], start = bounds[part] - before, step = 1;
         if (count == 0) {
@@ -71,9 +67,9 @@ static void pad_from(tl_context *ctx, const padding_plan *plan, size_t axis, con
 /* Changes `*size` to the padded one. */
 static tl_status pad_size(tl_context *ctx, tl_pad_mode mode, size_t axis, int64_t before,
                           int64_t after, int64_t *size) {
-    int64_t most = before > after ? before : after, left = *size;
-    left += clamped(before, -left - 1, 0);
-    left += clamped(after, -*size - 1, 0);
+    int64_t most = tl_max_int(before, after), left = *size;
+    left += tl_clamp_int(before, -left - 1, 0);
+    left += tl_clamp_int(after, -*size - 1, 0);
     TL_REQUIRE(ctx, left >= 0, TL_ERR_SHAPE,
                "padding (%" PRId64 ", %" PRId64 ") crops more than the size %" PRId64
                " of axis %zu",
@@ -135,9 +131,9 @@ static tl_status triangle(tl_context *ctx, const tl_tensor *x, int64_t diagonal,
     int64_t rows = x->shape[last - 1], columns = x->shape[last];
     tl_tensor shaped = tl_collapsed(x, ~tl_only_axis(last - 1));
     TL_TRY(tl_temporary(ctx, TL_I64, shaped.shape, shaped.rank, &edges));
-    int64_t first_edge = clamped(diagonal, -rows, columns) + lower;
+    int64_t first_edge = tl_clamp_int(diagonal, -rows, columns) + lower;
     for (int64_t row = 0; row < rows; row++) {
-        ((int64_t *)edges->data)[row] = clamped(first_edge + row, 0, columns);
+        ((int64_t *)edges->data)[row] = tl_clamp_int(first_edge + row, 0, columns);
     }
     tl_row_job job = {
         .kernel = tl_triangle_rows,

@@ -87,7 +87,7 @@ static void take_maximum(const void *job, const tl_span *span, const tl_span_pla
 static double padded_taps(const pooling *p, size_t axis, int64_t output) {
     int64_t room =
         p->x.shape[TL_H + axis] + 2 * p->window.before[axis] - output * p->window.stride[axis];
-    return (double)(room < p->window.size[axis] ? room : p->window.size[axis]);
+    return (double)tl_min_int(room, p->window.size[axis]);
 }
 
 static void take_average(const void *job, const tl_span *span, const tl_span_place *place) {

@@ -1,6 +1,7 @@
 /* The public views: check the arguments, then make a handle. */
 #include "tenlane/view.h"
 
+#include "tensor/axes.h"
 #include "tensor/result.h"
 #include "tensor/view.h"
 
@@ -73,14 +74,12 @@ static tl_status permute(tl_context *ctx, const tl_tensor *x, const int32_t *axe
     TL_REQUIRE_POINTER(ctx, x);
     TL_REQUIRE(ctx, axis_count == x->rank, TL_ERR_SHAPE, "%zu axes were given for shape %s",
                axis_count, tl_shape_of(x).text);
-    TL_REQUIRE(ctx, axes != NULL || axis_count == 0, TL_ERR_ARGUMENT, "axes is NULL");
+    tl_axes all;
+    TL_TRY(tl_resolve_axes(ctx, x->rank, axes, axis_count, &all));
     tl_tensor view = *x;
-    bool used[TL_MAX_RANK] = {0};
     for (size_t i = 0; i < axis_count; i++) {
         size_t axis;
         TL_TRY(tl_resolve_axis(ctx, x->rank, axes[i], &axis));
-        TL_REQUIRE(ctx, !used[axis], TL_ERR_SHAPE, "axis %zu is given twice", axis);
-        used[axis] = true;
         view.shape[i] = x->shape[axis];
         view.strides[i] = x->strides[axis];
     }
@@ -95,8 +94,7 @@ static tl_status resolve_real_axis(tl_context *ctx, const tl_tensor *x, int32_t 
 }
 
 static int64_t clamp_bound(int64_t bound, int64_t size) {
-    bound += bound < 0 ? size : 0;
-    return bound < 0 ? 0 : bound > size ? size : bound;
+    return tl_clamp_int(bound < 0 ? bound + size : bound, 0, size);
 }
 
 static tl_status slice(tl_context *ctx, const tl_tensor *x, int32_t axis, int64_t start,

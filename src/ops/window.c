@@ -92,13 +92,12 @@ static void walk_items(const void *argument, size_t begin, size_t end, uint32_t 
         int64_t image = line / y->shape[TL_H];
         int64_t row = line % y->shape[TL_H];
         int64_t column = (int64_t)(item % w->items_per_row) * ITEM_PIXELS;
-        int64_t stop =
-            column + ITEM_PIXELS < y->shape[TL_W] ? column + ITEM_PIXELS : y->shape[TL_W];
+        int64_t stop = tl_min_int(column + ITEM_PIXELS, y->shape[TL_W]);
         taps down = taps_inside(window, 0, row, x->shape[TL_H]);
         for (; column < stop; column += (int64_t)span.pixels) {
             taps across = taps_inside(window, 1, column, x->shape[TL_W]);
             bool whole = across.count != 0 && across.count == (size_t)window->size[1];
-            span.pixels = whole ? (size_t)((inside_end < stop ? inside_end : stop) - column) : 1;
+            span.pixels = whole ? (size_t)(tl_min_int(inside_end, stop) - column) : 1;
             span.rows = down.count;
             span.columns = across.count;
             span.x = x->data + (image * x->strides[TL_N] + down.position * x->strides[TL_H] +

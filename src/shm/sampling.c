@@ -29,8 +29,7 @@ tl_status tl_sampler_init(tl_context *ctx, tl_sampler *sampler, tl_sampling sett
 }
 
 size_t tl_batch_size(const tl_sampler *sampler, uint64_t batch) {
-    uint64_t left = sampler->shard_size - batch * sampler->batch_size;
-    return left < sampler->batch_size ? left : sampler->batch_size;
+    return tl_min_size(sampler->shard_size - batch * sampler->batch_size, sampler->batch_size);
 }
 
 /* SplitMix64's output function. */

@@ -2,7 +2,7 @@
 #include "shm/slot.h"
 
 #include "shm/frame.h"
-#include "tensor/bundle.h"
+#include "tensor/names.h"
 #include "tensor/view.h"
 
 #include <string.h>
@@ -112,7 +112,7 @@ tl_status tl_contents_of_fields(tl_context *ctx, const tl_field *fields, size_t 
 void tl_write_note(char *note, const char *text) {
     size_t length = strnlen(text, TL_NOTE_LENGTH);
     /* Cut between characters. */
-    for (int step = 0; step < 3 && length > 0 && (text[length] & 0xc0) == 0x80; step++) {
+    for (int step = 0; step < 3 && length > 0 && tl_continues_character(text[length]); step++) {
         length--;
     }
     memcpy(note, text, length);

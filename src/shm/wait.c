@@ -5,10 +5,6 @@
 
 enum { SLEEPING = 1, RING = 2, FIRST_PAUSE_NS = 100000, PATROL_NS = 10000000 };
 
-static int64_t least(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
 static int64_t deadline_after(int64_t now, int64_t timeout_ns) {
     return timeout_ns < 0 || timeout_ns > INT64_MAX - now ? INT64_MAX : now + timeout_ns;
 }
@@ -54,8 +50,8 @@ tl_status tl_wait(tl_context *ctx, tl_segment *segment, tl_bell *bell, int64_t t
         return status;
     }
     int64_t now = tl_os_now_ns(), deadline = deadline_after(now, timeout_ns);
-    int64_t spin_end = least(now + (is_worth_spinning(segment) ? TL_SPIN_NS : 0), deadline);
-    int64_t interval = PATROL_NS, patrol_time = least(now + interval, deadline);
+    int64_t spin_end = tl_min_int(now + (is_worth_spinning(segment) ? TL_SPIN_NS : 0), deadline);
+    int64_t interval = PATROL_NS, patrol_time = tl_min_int(now + interval, deadline);
     do {
         if (now < spin_end) {
             if (tl_os_spin_while(bell, seen, spin_end - now)) {
@@ -68,8 +64,8 @@ tl_status tl_wait(tl_context *ctx, tl_segment *segment, tl_bell *bell, int64_t t
         bool patrol = now >= spin_end && tl_patrol_is_due(segment, now);
         if (now >= patrol_time) {
             patrol = true;
-            interval = least(2 * interval, TL_LONGEST_SLEEP_NS);
-            patrol_time = least(now + interval, deadline);
+            interval = tl_min_int(2 * interval, TL_LONGEST_SLEEP_NS);
+            patrol_time = tl_min_int(now + interval, deadline);
         }
         seen = atomic_load(bell);
         status = attempt(ctx, job, patrol);
@@ -89,8 +85,8 @@ bool tl_back_off_while(tl_backoff *backoff, const _Atomic uint32_t *word, uint32
     if (left <= 0) {
         return false;
     }
-    tl_os_futex_wait(word, seen, least(backoff->pause, left), TL_FUTEX_SHARED);
-    backoff->pause = least(2 * backoff->pause, backoff->longest_pause);
+    tl_os_futex_wait(word, seen, tl_min_int(backoff->pause, left), TL_FUTEX_SHARED);
+    backoff->pause = tl_min_int(2 * backoff->pause, backoff->longest_pause);
     return true;
 }
 

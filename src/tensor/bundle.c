@@ -44,17 +44,6 @@ tl_status tl_bundle_create(tl_context *ctx, tl_bundle **out) {
     return TL_CALL_OUT(ctx, "bundle_create", out, tl_bundle_new(ctx, out));
 }
 
-tl_status tl_check_utf8(tl_context *ctx, const char *what, const char *text) {
-    TL_REQUIRE(ctx, text != NULL, TL_ERR_ARGUMENT, "%s is NULL", what);
-    for (size_t done = 0, bytes = strlen(text); done < bytes;) {
-        size_t length = tl_utf8_length(text + done, bytes - done);
-        TL_REQUIRE(ctx, length != 0, TL_ERR_ARGUMENT, "%s is not UTF-8: %s", what,
-                   tl_quote(text).text);
-        done += length;
-    }
-    return TL_OK;
-}
-
 static tl_status check_new_name(tl_context *ctx, const tl_bundle *bundle, const char *name) {
     TL_TRY(tl_check_utf8(ctx, "name", name));
     TL_REQUIRE(ctx, !tl_bundle_has_name(bundle, name), TL_ERR_EXISTS,

@@ -14,9 +14,6 @@ struct tl_bundle {
     tl_tensor *anchor; /* keeps the memory that the bundle is a view of, even if it is empty */
 };
 
-/* Fails unless `text` is there and is UTF-8. */
-tl_status tl_check_utf8(tl_context *ctx, const char *what, const char *text);
-
 /* A new, empty bundle that is destroyed if the call fails. */
 tl_status tl_bundle_new(tl_context *ctx, tl_bundle **bundle);
 

@@ -109,7 +109,7 @@ static bool plan_transposition(copy_job *job) {
     for (size_t axis = 1; axis < whole->rank; axis++) {
         if (whole->strides[SRC][axis] == size) {
             job->across = axis;
-            job->tile_rows = whole->shape[0] < TILE_SIDE ? whole->shape[0] : TILE_SIDE;
+            job->tile_rows = tl_min_int(whole->shape[0], TILE_SIDE);
             job->tile_columns = TILE_AREA / job->tile_rows / 16 * 16;
             job->tiles = *whole;
             step_by_tiles(&job->tiles, 0, job->tile_rows);

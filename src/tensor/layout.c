@@ -11,16 +11,12 @@ static size_t axis_at(size_t rank, tl_layout layout, size_t place) {
     return place == 0 ? 1 : rank - place;
 }
 
-static int64_t at_least_one(int64_t size) {
-    return size > 1 ? size : 1;
-}
-
 void tl_set_layout(tl_tensor *x, tl_layout layout) {
     int64_t stride = 1;
     for (size_t place = 0; place < x->rank; place++) {
         size_t axis = axis_at(x->rank, layout, place);
         x->strides[axis] = stride;
-        stride *= at_least_one(x->shape[axis]);
+        stride *= tl_max_int(x->shape[axis], 1);
     }
 }
 
@@ -66,7 +62,7 @@ void tl_set_layout_like(tl_tensor *x, const tl_tensor *like) {
     int64_t stride = 1;
     for (size_t place = 0; place < x->rank; place++) {
         x->strides[order[place]] = stride;
-        stride *= at_least_one(x->shape[order[place]]);
+        stride *= tl_max_int(x->shape[order[place]], 1);
     }
 }
 

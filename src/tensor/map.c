@@ -30,8 +30,7 @@ static void transfer(const plan *p, size_t i, tl_cursor cursor, int64_t count, c
     int64_t size = (int64_t)tl_element_size(operand->dtype);
     int64_t stride = p->iterator.strides[i][0];
     while (count > 0) {
-        int64_t run = tl_cursor_run(&cursor, &p->iterator);
-        run = run < count ? run : count;
+        int64_t run = tl_min_int(tl_cursor_run(&cursor, &p->iterator), count);
         if (direction == TL_READ) {
             tl_copy_run(p->isa, (size_t)run, cursor.data[i], operand->tensor->dtype, stride, buffer,
                         operand->dtype, size);

@@ -30,8 +30,10 @@ void print_json_text(const char *text) {
         if (length == 0) {
             fputs("\\ufffd", stdout);
             length = 1;
-        } else if (at[0] < ' ' || at[0] == 0x7f || (at[0] == 0xc2 && at[1] < 0xa0)) {
-            printf("\\u%04x", at[length - 1]);
+        } else if (tl_is_control(text, length)) {
+            /* Those of three bytes all lie between U+2000 and U+2FFF. */
+            printf("\\u%04x",
+                   length < 3 ? at[length - 1] : 0x2000U | (at[1] & 0x3FU) << 6 | (at[2] & 0x3FU));
         } else {
             printf("%s%.*s", at[0] == '"' || at[0] == '\\' ? "\\" : "", (int)length, text);
         }
@@ -127,7 +129,7 @@ static cell cell_at(const tl_listing *listing, size_t row, size_t column) {
 static int characters_in(const char *text) {
     int count = 0;
     for (; *text != '\0'; text++) {
-        count += (*text & 0xc0) != 0x80;
+        count += !tl_continues_character(*text);
     }
     return count;
 }
