@@ -178,6 +178,9 @@ static int run(invocation *call, const command *chosen) {
     if (call->word_count - 1 < chosen->least || call->word_count - 1 > chosen->most) {
         return complain("this command takes ", chosen->arguments);
     }
+    if (call->force && chosen->run != save) {
+        return complain("--force is not an option of ", chosen->name);
+    }
     tl_error error;
     tl_runtime *runtime;
     int outcome = FAILED;
@@ -201,9 +204,9 @@ static int parse(invocation *call, int count, char **arguments) {
                                             {"help", no_argument, NULL, 'h'},
                                             {"version", no_argument, NULL, 'v'},
                                             {0}};
-    int letter;
+    int letter, found = -1;
     // NOLINTNEXTLINE(concurrency-mt-unsafe): there is one thread
-    while ((letter = getopt_long(count, arguments, ":h", options, NULL)) != -1) {
+    while ((letter = getopt_long(count, arguments, ":h", options, &found)) != -1) {
         if (letter == ':') {
             return complain("a value must follow ", arguments[optind - 1]);
         }
@@ -212,6 +215,12 @@ static int parse(invocation *call, int count, char **arguments) {
             return complain("unknown option ",
                             is_long ? arguments[optind - 1] : (char[]){'-', (char)optopt, 0});
         }
+        /* A later option could make an abbreviation ambiguous, so none is taken. */
+        const char *word = arguments[optind - (optarg == arguments[optind - 1] ? 2 : 1)];
+        if (found >= 0 && strcspn(word + 2, "=") != strlen(options[found].name)) {
+            return complain("unknown option ", word);
+        }
+        found = -1;
         call->runtime.shared_directory = letter == 'd' ? optarg : call->runtime.shared_directory;
         call->runtime.shared_namespace = letter == 'n' ? optarg : call->runtime.shared_namespace;
         call->json |= letter == 'j';

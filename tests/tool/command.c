@@ -128,6 +128,13 @@ SHM_TEST(tool, misuse_is_explained) {
     assert_output("takes FILE NAME");
     cr_assert_eq(TOOL("ls", "--namespace"), 2);
     assert_output("a value must follow --namespace");
+    cr_assert_eq(TOOL("ls", "--name", "test"), 2);
+    assert_output("unknown option --name");
+    cr_assert_eq(TOOL("ls", "--namespace=test", "--js"), 2);
+    assert_output("unknown option --js");
+    cr_assert_eq(TOOL("rm", "--force", "name"), 2);
+    assert_output("not an option of rm");
+    cr_assert_eq(TOOL("--json", "-h"), 0);
     cr_assert_eq(TOOL("ls", "--directory", "missing"), 1);
     assert_output("\"missing\"");
 }
