@@ -11,9 +11,9 @@ extern "C" {
 #endif
 
 /** The major version of these headers. */
-#define TL_VERSION_MAJOR 0
+#define TL_VERSION_MAJOR 1
 /** The minor version of these headers. */
-#define TL_VERSION_MINOR 1
+#define TL_VERSION_MINOR 0
 /** The patch version of these headers. */
 #define TL_VERSION_PATCH 0
 
@@ -99,7 +99,7 @@ typedef uint32_t tl_dtype;
 /** One byte: zero is false and anything else is true. */
 #define TL_BOOL 10
 
-/** The version of the linked library, such as `0.1.0`. The text is static. */
+/** The version of the linked library, such as `1.0.0`. The text is static. */
 const char *tl_version(void);
 
 /** The name of a status, such as `TL_ERR_SHAPE`, or `unknown`. The text is static. */

@@ -80,7 +80,8 @@ tl_status tl_conv_forward(tl_context *ctx, const tl_conv *layer, const tl_tensor
 
 /**
  * The whole layer, options included, as a read-only u8 vector that shares the layer's memory. Put
- * it in a bundle, and other processes can open the layer with no copy and no packing.
+ * it in a bundle, and other processes can open the layer with no copy and no packing. Only this
+ * release can use it, so files and persistent segments refuse it with `TL_ERR_UNSUPPORTED`.
  */
 tl_status tl_conv_packed(tl_context *ctx, const tl_conv *layer, tl_tensor **out);
 

@@ -41,7 +41,8 @@ tl_status tl_linear_forward(tl_context *ctx, const tl_linear *layer, const tl_te
 
 /**
  * The whole layer, options included, as a read-only u8 vector that shares the layer's memory. Put
- * it in a bundle, and other processes can open the layer with no copy and no packing.
+ * it in a bundle, and other processes can open the layer with no copy and no packing. Only this
+ * release can use it, so files and persistent segments refuse it with `TL_ERR_UNSUPPORTED`.
  */
 tl_status tl_linear_packed(tl_context *ctx, const tl_linear *layer, tl_tensor **out);
 

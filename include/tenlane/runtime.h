@@ -34,7 +34,7 @@ typedef uint32_t tl_isa;
 #define TL_RUNTIME_NO_BLIS 2
 
 /** The most bytes in the name of a shared-memory namespace. */
-#define TL_MAX_NAMESPACE 32
+#define TL_MAX_NAMESPACE 64
 
 /**
  * Returns `size` bytes at a multiple of `alignment`, or NULL. It is called from every thread that

@@ -9,9 +9,9 @@ extern "C" {
 #endif
 
 /** The most slots in a queue or loader. */
-#define TL_MAX_SLOTS 4096
+#define TL_MAX_SLOTS 65536
 
-/** Describes one tensor of a slot or segment. */
+/** Describes one tensor of a slot or segment. It comes in arrays, so it never grows. */
 typedef struct tl_field {
     /** The tensor's name, in UTF-8. */
     const char *name;

@@ -23,6 +23,11 @@ typedef struct tl_sgd_options {
     double weight_decay;
     /** A combination of the `TL_SGD_` flags. */
     uint64_t flags;
+    /**
+     * The share of the gradient, up to 1, that is left out of the velocity. The default is none.
+     * PyTorch leaves nothing out of a parameter's first step, so give that step no dampening.
+     */
+    double dampening;
 } tl_sgd_options;
 
 /**

@@ -2,6 +2,7 @@
  * dictionary, and the data. */
 #include "io/identify.h"
 #include "io/sink.h"
+#include "ops/packed.h"
 #include "tensor/result.h"
 
 #include <string.h>
@@ -203,6 +204,7 @@ static tl_status save(tl_context *ctx, const tl_tensor *x, const char *path,
     TL_TRY(tl_check_input(ctx, "x", x, TL_ALL_DTYPES));
     TL_REQUIRE(ctx, x->dtype != TL_BF16, TL_ERR_DTYPE,
                "NumPy has no bf16; cast x to f32, or save it in a bundle");
+    TL_TRY(tl_check_storable(ctx, "x", x));
     TL_TRY(tl_arrange(ctx, &x, x->dtype, TL_LAYOUT_ROW_MAJOR));
     return tl_write_file(ctx, path, options, write_npy, x);
 }

@@ -2,6 +2,7 @@
  * the widest dtypes first, which aligns every tensor for mapping. */
 #include "io/safetensors.h"
 #include "io/sink.h"
+#include "ops/packed.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -89,13 +90,10 @@ static void write_bundle(tl_sink *sink, const void *user) {
 
 static tl_status save(tl_context *ctx, const tl_bundle *bundle, const char *path,
                       const tl_save_options *options) {
-    TL_REQUIRE_POINTER(ctx, bundle);
-    TL_REQUIRE(ctx, tl_bundle_skipped_count(bundle) == 0, TL_ERR_UNSUPPORTED,
-               "the file would lack %s, which was skipped at loading; to save the other tensors, "
-               "add them to a new bundle",
-               tl_quote(tl_bundle_skipped_name(bundle, 0)).text);
+    TL_TRY(tl_check_bundle_whole(ctx, bundle));
     TL_REQUIRE(ctx, !tl_bundle_contains(bundle, TL_METADATA_KEY), TL_ERR_ARGUMENT,
                "safetensors reserves the name %s", TL_METADATA_KEY);
+    TL_TRY(tl_check_bundle_storable(ctx, bundle));
     tl_sink counter = {0};
     write_header(&counter, bundle);
     saved_bundle saved = {bundle, tl_size_aligned(LENGTH_BYTES + counter.written) - LENGTH_BYTES};

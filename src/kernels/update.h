@@ -6,7 +6,7 @@
 
 /* There is a velocity operand unless the momentum is zero. */
 typedef struct tl_sgd_factors {
-    double rate, momentum, weight_decay;
+    double rate, momentum, dampening, weight_decay;
     bool nesterov;
 } tl_sgd_factors;
 

@@ -2,6 +2,7 @@
 #include "ops/layer.h"
 
 #include "core/parallel.h"
+#include "ops/packed.h"
 #include "tensor/copy.h"
 #include "tensor/view.h"
 
@@ -21,7 +22,7 @@ typedef struct header {
 
 static header header_for(const tl_context *ctx, const tl_layer_kind *kind) {
     header own = {
-        .magic = "TLLAYER",
+        .magic = TL_LAYER_MAGIC,
         .release = {TL_VERSION_MAJOR, TL_VERSION_MINOR, TL_VERSION_PATCH, LAYOUT_REVISION},
         .isa = ctx->isa};
     memcpy(own.kind, kind->name, sizeof own.kind);

@@ -59,15 +59,17 @@ static tl_status start_job(tl_context *ctx, tl_map_job *job, tl_tensor *paramete
 static tl_status sgd(tl_context *ctx, tl_tensor *parameter, const tl_tensor *gradient,
                      tl_tensor *velocity, double learning_rate, const tl_sgd_options *given) {
     tl_sgd_options options;
-    TL_TRY(TL_READ_OPTIONS(ctx, given, &options, flags));
+    TL_TRY(TL_READ_OPTIONS(ctx, given, &options, dampening));
     TL_TRY(tl_check_flags(ctx, options.flags, TL_SGD_NESTEROV));
     TL_TRY(check_setting(ctx, "learning_rate", learning_rate));
     TL_TRY(check_setting(ctx, "momentum", options.momentum));
     TL_TRY(check_setting(ctx, "weight_decay", options.weight_decay));
-    tl_sgd_factors factors = {learning_rate, options.momentum, options.weight_decay,
-                              (options.flags & TL_SGD_NESTEROV) != 0};
-    TL_REQUIRE(ctx, !factors.nesterov || factors.momentum > 0, TL_ERR_ARGUMENT,
-               "TL_SGD_NESTEROV needs a momentum");
+    TL_REQUIRE(ctx, options.dampening >= 0 && options.dampening <= 1, TL_ERR_ARGUMENT,
+               "dampening must be from 0 to 1");
+    tl_sgd_factors factors = {learning_rate, options.momentum, options.dampening,
+                              options.weight_decay, (options.flags & TL_SGD_NESTEROV) != 0};
+    TL_REQUIRE(ctx, !factors.nesterov || (factors.momentum > 0 && factors.dampening == 0),
+               TL_ERR_ARGUMENT, "TL_SGD_NESTEROV needs a momentum and no dampening");
 
     tl_map_job job = {.parameters = &factors, .element_cycles = 0.6};
     TL_TRY(start_job(ctx, &job, parameter, gradient));

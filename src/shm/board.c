@@ -28,6 +28,7 @@ static parts parts_of(const tl_segment *board) {
 }
 
 static tl_status write_first_version(tl_context *ctx, tl_segment *board, const void *bundle) {
+    TL_TRY(tl_check_may_hold(ctx, board, bundle));
     tl_copy_to_frame(ctx, bundle, board, 0);
     atomic_store(&parts_of(board).control->current, tl_word_of(1, 0));
     return TL_OK;
@@ -133,6 +134,7 @@ static tl_status publish(tl_context *ctx, tl_segment *board, const tl_bundle *bu
     TL_REQUIRE_POINTER(ctx, board);
     TL_REQUIRE_POINTER(ctx, bundle);
     TL_TRY(check_fits(ctx, board, bundle));
+    TL_TRY(tl_check_may_hold(ctx, board, bundle));
     tl_member *member;
     TL_TRY(tl_member_of(ctx, board, &member));
     parts words = parts_of(board);

@@ -1,6 +1,7 @@
 /* Tensors over the frames of a segment. */
 #include "shm/frame.h"
 
+#include "ops/packed.h"
 #include "tensor/bundle.h"
 #include "tensor/copy.h"
 #include "tensor/result.h"
@@ -42,11 +43,7 @@ tl_tensor tl_field_view(const tl_segment *segment, size_t frame, size_t field,
 }
 
 tl_status tl_contents_of_bundle(tl_context *ctx, const tl_bundle *bundle, tl_contents *contents) {
-    TL_REQUIRE_POINTER(ctx, bundle);
-    TL_REQUIRE(ctx, tl_bundle_skipped_count(bundle) == 0, TL_ERR_DTYPE,
-               "the bundle lacks tensor %s, which was skipped at loading; add the others to a new "
-               "bundle to share them",
-               tl_quote(tl_bundle_skipped_name(bundle, 0)).text);
+    TL_TRY(tl_check_bundle_whole(ctx, bundle));
     size_t count = tl_bundle_count(bundle), keys = tl_bundle_metadata_count(bundle);
     tl_field *fields = tl_scratch(ctx, count * sizeof *fields + 2 * keys * sizeof(char *));
     TL_TRY(tl_allocated(fields));
@@ -64,6 +61,10 @@ tl_status tl_contents_of_bundle(tl_context *ctx, const tl_bundle *bundle, tl_con
     contents->metadata = metadata;
     contents->metadata_count = keys;
     return TL_OK;
+}
+
+tl_status tl_check_may_hold(tl_context *ctx, const tl_segment *segment, const tl_bundle *bundle) {
+    return tl_is_persistent(segment) ? tl_check_bundle_storable(ctx, bundle) : TL_OK;
 }
 
 void tl_copy_to_frame(tl_context *ctx, const tl_bundle *bundle, const tl_segment *segment,

@@ -29,4 +29,12 @@ void tl_copy_to_frame(tl_context *ctx, const tl_bundle *bundle, const tl_segment
 tl_status tl_frame_as_bundle(tl_context *ctx, const tl_segment *segment, size_t frame,
                              tl_storage *storage, tl_bundle **out);
 
+/* Whether the segment stays until it is unlinked. */
+static inline bool tl_is_persistent(const tl_segment *segment) {
+    return ((const tl_header *)segment->base)->flags & TL_SHARED_PERSISTENT;
+}
+
+/* Fails if the segment is persistent, and `bundle` has something that must not be stored. */
+tl_status tl_check_may_hold(tl_context *ctx, const tl_segment *segment, const tl_bundle *bundle);
+
 #endif

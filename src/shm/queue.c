@@ -2,6 +2,7 @@
  * leave half moved. Order comes from a ticket that each commit takes. */
 #include "tenlane/queue.h"
 
+#include "core/options.h"
 #include "shm/member.h"
 #include "shm/slot.h"
 #include "shm/wait.h"
@@ -255,7 +256,7 @@ tl_status tl_queue_close(tl_context *ctx, tl_queue *queue) {
 static tl_status count(tl_context *ctx, const tl_segment *queue, tl_queue_counts *counts) {
     TL_REQUIRE_POINTER(ctx, queue);
     TL_REQUIRE_POINTER(ctx, counts);
-    TL_REQUIRE(ctx, counts->size >= sizeof *counts, TL_ERR_ARGUMENT,
+    TL_REQUIRE(ctx, counts->size >= TL_SIZE_THROUGH(counts, lost), TL_ERR_ARGUMENT,
                "counts->size is %zu: set it to sizeof(tl_queue_counts)", counts->size);
     tl_queue_control *control = queue->control;
     free_slots_of_the_dead(queue);

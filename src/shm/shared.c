@@ -1,4 +1,5 @@
 /* Named shared tensors and bundles. */
+#include "ops/packed.h"
 #include "shm/frame.h"
 #include "tensor/check.h"
 #include "tensor/copy.h"
@@ -16,7 +17,7 @@ static tl_status create_like(tl_context *ctx, const char *name, const tl_tensor 
                              tl_fill_fn *fill, const tl_shared_options *options, tl_tensor **out) {
     tl_field field = tl_field_like("", x);
     tl_contents contents = {.kind = TL_SEGMENT_TENSOR, .fields = &field, .field_count = 1};
-    if (fill != NULL && tl_has_layout(x, TL_LAYOUT_ROW_MAJOR)) {
+    if (fill != NULL && tl_has_layout(x, TL_LAYOUT_ROW_MAJOR) && !tl_is_packed_layer(x)) {
         contents.elements = x->data;
         fill = NULL;
     }
@@ -39,6 +40,7 @@ tl_status tl_shared_create(tl_context *ctx, const char *name, tl_dtype dtype, co
 }
 
 static tl_status copy_tensor(tl_context *ctx, tl_segment *segment, const void *x) {
+    TL_TRY(tl_is_persistent(segment) ? tl_check_storable(ctx, "x", x) : TL_OK);
     tl_tensor view = tl_field_view(segment, 0, 0, NULL);
     tl_copy_elements(ctx, x, &view);
     return TL_OK;
@@ -75,6 +77,7 @@ static tl_status as_bundle(tl_context *ctx, tl_segment *segment, tl_bundle **out
 }
 
 static tl_status copy_bundle(tl_context *ctx, tl_segment *segment, const void *bundle) {
+    TL_TRY(tl_check_may_hold(ctx, segment, bundle));
     tl_copy_to_frame(ctx, bundle, segment, 0);
     return TL_OK;
 }

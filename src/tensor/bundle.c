@@ -194,3 +194,12 @@ const char *tl_bundle_metadata_key(const tl_bundle *bundle, size_t index) {
 const char *tl_bundle_skipped_name(const tl_bundle *bundle, size_t index) {
     return index < tl_bundle_skipped_count(bundle) ? bundle->skipped.entries[index].name : NULL;
 }
+
+tl_status tl_check_bundle_whole(tl_context *ctx, const tl_bundle *bundle) {
+    TL_REQUIRE_POINTER(ctx, bundle);
+    TL_REQUIRE(ctx, tl_bundle_skipped_count(bundle) == 0, TL_ERR_UNSUPPORTED,
+               "the copy would lack %s, which was skipped at loading: add the other tensors to a "
+               "new bundle",
+               tl_quote(tl_bundle_skipped_name(bundle, 0)).text);
+    return TL_OK;
+}

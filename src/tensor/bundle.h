@@ -31,6 +31,9 @@ tl_status tl_bundle_put_metadata(tl_context *ctx, tl_bundle *bundle, const char 
 tl_status tl_bundle_skip(tl_context *ctx, tl_bundle *bundle, const char *name, tl_status status,
                          const char *reason);
 
+/* Fails if `bundle` is NULL or has skipped tensors, which a copy of it would silently lack. */
+tl_status tl_check_bundle_whole(tl_context *ctx, const tl_bundle *bundle);
+
 /* Whether a tensor has this name, loaded or skipped. */
 static inline bool tl_bundle_has_name(const tl_bundle *bundle, const char *name) {
     return tl_names_find(&bundle->tensors, name) || tl_names_find(&bundle->skipped, name);

@@ -100,6 +100,9 @@ FILE_TEST(safetensors, skips_only_what_it_cannot_hold) {
     assert_status(tl_bundle_get(ctx, bundle, "q", slot()), TL_ERR_DTYPE, "F8_E4M3");
     assert_status(tl_bundle_get(ctx, bundle, "deep", slot()), TL_ERR_LIMIT, "9 axes");
     assert_status(tl_bundle_save(ctx, bundle, "f", NULL), TL_ERR_UNSUPPORTED, "would lack \"q\"");
+    tl_bundle *shared;
+    assert_status(tl_bundle_share(ctx, "f", bundle, NULL, &shared), TL_ERR_UNSUPPORTED,
+                  "would lack \"q\"");
 }
 
 FILE_TEST(safetensors, mapping_takes_no_heap_and_outlasts_the_file) {

@@ -32,7 +32,7 @@ static double reference_sgd(const training *t, int64_t index) {
     double p = element(t->start, index), velocity = 0;
     for (size_t i = 0; i < STEPS; i++) {
         double g = element(t->gradients[i], index) + t->sgd.weight_decay * p;
-        velocity = t->sgd.momentum * velocity + g;
+        velocity = t->sgd.momentum * velocity + (1 - t->sgd.dampening) * g;
         p -= 0.1 * (t->sgd.flags & TL_SGD_NESTEROV ? g + t->sgd.momentum * velocity : velocity);
     }
     return p;
@@ -81,9 +81,10 @@ static void check(training t, tl_dtype dtype, const int64_t *shape, size_t rank)
 TEST(update, sgd_and_adam_follow_their_algorithms) {
     const size_t sgd = sizeof(tl_sgd_options), adam = sizeof(tl_adam_options);
     const training trainings[] = {
-        {.sgd = {sgd, 0, 0, 0}},
-        {.sgd = {sgd, 0.9, 0.05, 0}},
-        {.sgd = {sgd, 0.8, 0, TL_SGD_NESTEROV}},
+        {.sgd = {sgd, 0, 0, 0, 0}},
+        {.sgd = {sgd, 0.9, 0.05, 0, 0}},
+        {.sgd = {sgd, 0.9, 0.05, 0, 0.25}},
+        {.sgd = {sgd, 0.8, 0, TL_SGD_NESTEROV, 0}},
         {.adam = {adam, 0, 0, 0, 0, 0}},
         {.adam = {adam, 0, 0, 0, 0.2, TL_ADAM_DECOUPLED}},
         {.adam = {adam, 0.5, 0.8, 0.01, 0.2, 0}},
@@ -151,6 +152,11 @@ TEST(update, a_refused_step_changes_nothing) {
     tl_sgd_options sgd = {.size = sizeof sgd, .flags = TL_SGD_NESTEROV};
     assert_status(tl_sgd_step(ctx, p, g, m, 1, &sgd), TL_ERR_ARGUMENT, "needs a momentum");
     sgd.momentum = 0.9;
+    sgd.dampening = 1.5;
+    assert_status(tl_sgd_step(ctx, p, g, m, 1, &sgd), TL_ERR_ARGUMENT, "from 0 to 1");
+    sgd.dampening = 0.5;
+    assert_status(tl_sgd_step(ctx, p, g, m, 1, &sgd), TL_ERR_ARGUMENT, "no dampening");
+    sgd.dampening = 0;
     assert_status(tl_sgd_step(ctx, p, g, NULL, 1, &sgd), TL_ERR_ARGUMENT, "velocity is NULL");
     assert_status(tl_sgd_step(ctx, p, g, m, NAN, &sgd), TL_ERR_ARGUMENT, "learning_rate");
     assert_status(tl_sgd_step(ctx, p, wide, m, 1, &sgd), TL_ERR_DTYPE, "gradient");

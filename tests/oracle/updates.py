@@ -38,8 +38,10 @@ def sgd(c: Case) -> Any:
     rate, momentum, decay = learning_rate(c), c.pick(0, 0.9, 0.5), c.pick(0, 0.1)
     is_nesterov = c.unless_spoiled(momentum > 0 and c.chance(0.5), True)
     velocity = state_of(c, x) if momentum else None
+    dampening = 0 if is_nesterov else c.pick(0, 0.25)
     options = {
         "momentum": momentum,
+        "dampening": dampening,
         "weight_decay": decay,
         "flags": c.flags(TL_SGD_NESTEROV=is_nesterov),
     }
@@ -53,7 +55,7 @@ def sgd(c: Case) -> Any:
     )
     state = {} if velocity is None else {"momentum_buffer": wide(velocity).clone()}
     settings = {"lr": rate, "momentum": momentum, "weight_decay": decay, "nesterov": is_nesterov}
-    y = stepped(torch.optim.SGD, x, gradient, state, **settings)
+    y = stepped(torch.optim.SGD, x, gradient, state, dampening=dampening, **settings)
     size = (
         magnitude(gradient)
         + (decay and decay * magnitude(x))

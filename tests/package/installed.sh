@@ -27,7 +27,7 @@ test_install() {
     sed -n '/^```c$/,/^```$/ { /^```$/q; /^```/!p }' "$root/docs/c.md" > square.c
     with_flags "" cc "${strict[@]}" -o shared square.c
     with_flags --static cc "${strict[@]}" -static -o static square.c
-    [[ $(readelf -d shared) == *'[libtenlane.so.0]'* ]] || fail "the example lacks the soname"
+    [[ $(readelf -d shared) == *'[libtenlane.so.1]'* ]] || fail "the example lacks the soname"
     same "the example's output" 22 "$(./shared)"
     rm -r "$prefix"
     same "the static example's output" 22 "$(./static)"

@@ -18,7 +18,8 @@ MAP_KERNEL(sgd) {
         vreal change =
             v_with_decay(v_load_up_to(gradients + i, left), value, (real)factors.weight_decay);
         if (velocities != NULL) {
-            vreal velocity = v_fma(v_load_up_to(velocities + i, left), momentum, change);
+            vreal velocity = v_fma(v_load_up_to(velocities + i, left), momentum,
+                                   change * (real)(1 - factors.dampening));
             v_store_up_to(velocities + i, velocity, left);
             change = factors.nesterov ? v_fma(velocity, momentum, change) : velocity;
         }
