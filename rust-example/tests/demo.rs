@@ -67,3 +67,15 @@ fn a_command_that_was_left_out_says_how_to_get_it() {
         assert!(String::from_utf8_lossy(&output.stderr).contains("make example"));
     }
 }
+
+#[test]
+fn a_tensor_that_the_model_does_not_take_is_reported() -> tenlane::Result<()> {
+    let ctx = Context::new()?;
+    let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("digits/model.safetensors");
+    let mut checkpoint = ctx.load_bundle(file)?;
+    checkpoint.add(&ctx, "se.fc1.weight", &ctx.tensor(&[1], &[1.0f32])?)?;
+    let mut weights = Weights::new(&ctx, &checkpoint)?;
+    Digits::new(&mut weights)?;
+    assert_eq!(Vec::from_iter(weights.unused()), ["se.fc1.weight"]);
+    Ok(())
+}

@@ -93,6 +93,7 @@ impl Element for bool {
 
 /// One number, with no dtype yet. Rust's numbers and `bool` convert to it, integers exactly.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Scalar {
     /// A floating-point number.
     Float(f64),

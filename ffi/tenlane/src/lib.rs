@@ -59,7 +59,7 @@ pub use shared::*;
 pub use tenlane_sys as sys;
 pub use tensor::*;
 
-/// The version of the C library, such as `0.1.0`.
+/// The version of the C library, such as `1.0.0`.
 pub fn version() -> &'static str {
     // SAFETY: the text is static.
     unsafe { ffi::rust_text(sys::tl_version()) }.unwrap_or_default()

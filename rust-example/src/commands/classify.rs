@@ -107,6 +107,10 @@ fn share_model(ctx: &Context, source: &Source, config: &Value) -> Result<(Bundle
     let share = |winograd: bool| {
         let mut weights = Weights::new(ctx, &checkpoint)?.winograd(winograd);
         ResNet::new(&mut weights)?;
+        if let Some(name) = weights.unused().next() {
+            let message = format!("it has {name:?}, which a plain ResNet does not");
+            return Err(tenlane::Error::new(ErrorKind::Format, message));
+        }
         let mut prepared = weights.into_prepared();
         prepared.set_metadata(ctx, "config", &config.to_string())?;
         ctx.share_bundle("model", &prepared)

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use tenlane::{
-    Activation, Context, Conv, ConvOptions, INFER, Lstm, PadMode, Result, RnnOptions, RnnState,
-    RnnWeights, Tensor, TensorRef,
+    Activation, Context, Conv, ConvOptions, INFER, Lstm, PadMode, Result, RnnState, RnnWeights,
+    Tensor, TensorRef,
 };
 
 use super::Weights;
@@ -39,14 +39,9 @@ impl Silero {
             encoder,
             lstm: weights.layer("lstm_cell", |ctx, source| {
                 let get = |part: &str| source.get(&format!("lstm_cell.{part}"));
+                let (ih, hh) = (get("weight_ih")?, get("weight_hh")?);
                 let (bias_ih, bias_hh) = (get("bias_ih")?, get("bias_hh")?);
-                let parts = RnnWeights {
-                    weight_ih: &get("weight_ih")?,
-                    weight_hh: &get("weight_hh")?,
-                    bias_ih: Some(&bias_ih),
-                    bias_hh: Some(&bias_hh),
-                };
-                Lstm::new(ctx, &[parts], &RnnOptions::new())
+                Lstm::new(ctx, &[RnnWeights::new(&ih, &hh, Some(&bias_ih), Some(&bias_hh))])
             })?,
             output: weights
                 .conv("final_conv", ConvOptions::new().activation(Activation::Sigmoid))?,

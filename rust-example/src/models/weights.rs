@@ -1,5 +1,7 @@
 //! Making layers from a bundle, which is either a PyTorch checkpoint or an already prepared model.
 
+use std::collections::HashSet;
+
 use tenlane::{
     Activation, Bundle, Context, Conv, ConvOptions, DType, Linear, LinearOptions, Lstm, Result,
     Tensor, TensorRef, View,
@@ -11,6 +13,8 @@ pub struct Weights<'a> {
     ctx: &'a Context,
     source: &'a Bundle,
     prepared: Bundle,
+    /// The names of the modules and lone tensors that the model has asked for.
+    taken: HashSet<String>,
     winograd: bool,
 }
 
@@ -38,7 +42,7 @@ layers!(Linear, Conv, Lstm);
 impl<'a> Weights<'a> {
     /// `source` is a checkpoint, or came from [`Self::into_prepared`].
     pub fn new(ctx: &'a Context, source: &'a Bundle) -> Result<Self> {
-        Ok(Self { ctx, source, prepared: Bundle::new(ctx)?, winograd: true })
+        Ok(Self { ctx, source, prepared: Bundle::new(ctx)?, taken: HashSet::new(), winograd: true })
     }
 
     /// Without Winograd's method, convolutions are slower and their packed weights smaller.
@@ -52,6 +56,15 @@ impl<'a> Weights<'a> {
         self.prepared
     }
 
+    /// The source's tensors that are in no module which the model took. If there are any, the
+    /// checkpoint is of another architecture.
+    pub fn unused(&self) -> impl Iterator<Item = &str> {
+        self.source.names().filter(|name| {
+            let module = name.rsplit_once('.').map_or(*name, |(module, _)| module);
+            !self.taken.contains(module) && !self.taken.contains(*name)
+        })
+    }
+
     pub(super) fn has_layer(&self, name: &str) -> bool {
         ["weight", "packed"].iter().any(|part| self.source.contains(&format!("{name}.{part}")))
     }
@@ -62,6 +75,7 @@ impl<'a> Weights<'a> {
         name: &str,
         make: impl FnOnce(&Context, &Bundle) -> Result<L>,
     ) -> Result<L> {
+        self.taken.insert(name.into());
         let name = format!("{name}.packed");
         let layer = if self.source.contains(&name) {
             L::open(self.ctx, &self.source.get(&name)?)?
@@ -96,6 +110,7 @@ impl<'a> Weights<'a> {
         options: ConvOptions,
     ) -> Result<Conv> {
         let options = options.winograd(self.winograd);
+        self.taken.insert(norm.into());
         self.layer(name, |ctx, source| {
             let (weight, bias) = weight_and_bias(source, name)?;
             let part = |part: &str| source.get(&format!("{norm}.{part}"));
@@ -108,6 +123,7 @@ impl<'a> Weights<'a> {
 
     /// A tensor that is used as it is, in f32.
     pub(super) fn tensor(&mut self, name: &str) -> Result<View<'static>> {
+        self.taken.insert(name.into());
         let tensor = self.source.get(name)?;
         match tensor.dtype() {
             DType::F32 => self.prepared.add(self.ctx, name, &tensor)?,

@@ -12,7 +12,8 @@ macro_rules! layer {
 
         impl $name {
             /// The whole layer, options included, as a u8 vector that shares the layer's memory.
-            /// Put it in a bundle, and other processes can open the layer with no copy.
+            /// Put it in a bundle, and other processes can open the layer with no copy. Only this
+            /// release can use it, so files and persistent segments refuse it.
             pub fn packed(&self, ctx: &Context) -> Result<$crate::View<'static>> {
                 Ok($crate::View::new(create!(ctx, $packed(&self.0))?, false))
             }

@@ -19,6 +19,7 @@ options! {
 
 /// The weights of one direction of one layer, under PyTorch's names, in any floating dtype.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct RnnWeights<'a> {
     /// `[gates * hidden, inputs]`.
     pub weight_ih: &'a TensorRef,
@@ -30,14 +31,34 @@ pub struct RnnWeights<'a> {
     pub bias_hh: Option<&'a TensorRef>,
 }
 
+impl<'a> RnnWeights<'a> {
+    /// The weights in PyTorch's order.
+    pub fn new(
+        weight_ih: &'a TensorRef,
+        weight_hh: &'a TensorRef,
+        bias_ih: Option<&'a TensorRef>,
+        bias_hh: Option<&'a TensorRef>,
+    ) -> Self {
+        Self { weight_ih, weight_hh, bias_ih, bias_hh }
+    }
+}
+
 /// What a recurrent layer carries from step to step, each `[layers * directions, batch, hidden]`.
 /// `None`, the default, stands for zeros.
 #[derive(Debug, Default)]
+#[non_exhaustive]
 pub struct RnnState {
     /// The hidden state.
     pub hidden: Option<Tensor>,
     /// The cell state, which only an LSTM has.
     pub cell: Option<Tensor>,
+}
+
+impl RnnState {
+    /// A state to start from. A GRU takes no `cell`.
+    pub fn new(hidden: Tensor, cell: Option<Tensor>) -> Self {
+        Self { hidden: Some(hidden), cell }
+    }
 }
 
 macro_rules! recurrent {
@@ -52,8 +73,17 @@ macro_rules! recurrent {
         }
 
         impl $name {
+            /// Packs a copy of the weights of each layer, with the default options.
+            pub fn new(ctx: &Context, weights: &[RnnWeights]) -> Result<Self> {
+                Self::with_options(ctx, weights, &RnnOptions::new())
+            }
+
             /// Packs a copy of the weights of each layer and, within it, each direction.
-            pub fn new(ctx: &Context, weights: &[RnnWeights], options: &RnnOptions) -> Result<Self> {
+            pub fn with_options(
+                ctx: &Context,
+                weights: &[RnnWeights],
+                options: &RnnOptions,
+            ) -> Result<Self> {
                 let tensors: Vec<_> = (weights.iter())
                     .flat_map(|w| [Some(w.weight_ih), Some(w.weight_hh), w.bias_ih, w.bias_hh])
                     .collect();

@@ -28,6 +28,7 @@ impl Context {
     }
 
     /// A row-major copy of `x`.
+    #[doc(alias = "clone")]
     pub fn contiguous(&self, x: &TensorRef) -> Result<Tensor> {
         create!(self, tl_contiguous(x)).map(Tensor::new)
     }

@@ -68,6 +68,10 @@ impl Context {
         /// let x = ctx.tensor(&[3], &[1, 2, 3])?;
         /// let longer = ctx.concatenate(&[&x, &ctx.slice(&x, 0, ..2)?], 0)?;
         /// assert_eq!(longer.as_slice::<i32>()?, [1, 2, 3, 1, 2]);
+        ///
+        /// let steps: Vec<Tensor> = vec![x, longer];
+        /// let all = ctx.concatenate(&Vec::from_iter(steps.iter().map(Tensor::as_ref)), 0)?;
+        /// assert_eq!(all.shape(), [8]);
         /// # Ok::<(), Error>(())
         /// ```
         fn concatenate, concatenate_into(tensors: &[&TensorRef], axis: i32)

@@ -11,6 +11,9 @@ options! {
         momentum: f64,
         /// This multiple of the parameter is added to the gradient. The default is none.
         weight_decay: f64,
+        /// The share of the gradient that is left out of the velocity. The default is none. PyTorch
+        /// leaves nothing out of a parameter's first step, so give that step no dampening.
+        dampening: f64,
     }
     flags {
         /// Whether to use Nesterov's momentum.
@@ -54,6 +57,7 @@ impl AdamOptions {
 /// What Adam keeps for one parameter. It starts as zeros. Workers that train one parameter
 /// together build it from three [`SharedTensor`](crate::SharedTensor)s.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct AdamState<T = Tensor> {
     /// The running mean of the gradient, in the parameter's shape and dtype.
     pub first_moment: T,
@@ -61,6 +65,13 @@ pub struct AdamState<T = Tensor> {
     pub second_moment: T,
     /// One i64 element that counts the steps. It is advanced atomically.
     pub step: T,
+}
+
+impl<T> AdamState<T> {
+    /// A state of tensors that exist, such as shared or saved ones.
+    pub fn from_parts(first_moment: T, second_moment: T, step: T) -> Self {
+        Self { first_moment, second_moment, step }
+    }
 }
 
 impl AdamState {

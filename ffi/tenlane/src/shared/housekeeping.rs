@@ -46,6 +46,7 @@ display_by_name!(SegmentKind = tl_segment_kind_name, SegmentState = tl_segment_s
 
 /// Whose segments housekeeping covers. They are always this user's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Namespaces {
     /// Those of the runtime's namespace.
     Own,

@@ -49,6 +49,8 @@ pub struct Loader {
     timeout: i64,
 }
 
+type Starter = Box<dyn Fn(&Runtime) -> Result<Worker> + Send>;
+
 /// All that loads for a loader.
 struct Crew {
     ctx: Context,
@@ -56,14 +58,28 @@ struct Crew {
     /// Loads where there are no workers. It also keeps alive what worker processes open by name.
     source: Arc<Source>,
     threads: Vec<JoinHandle<Result<()>>>,
-    processes: Vec<Worker>,
+    processes: Vec<(Worker, Starter)>,
+    replacements: usize,
+}
+
+impl Crew {
+    /// Starts a process in place of each that has ended, or of `all`, while replacements last.
+    fn replace_dead(&mut self, all: bool) -> Result<()> {
+        for (process, start) in &mut self.processes {
+            if self.replacements > 0 && (all || process.is_finished()) {
+                self.replacements -= 1;
+                *process = start(self.ctx.runtime())?;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Drop for Crew {
     fn drop(&mut self) {
         // A process that ends by itself closes its segments. One that is stuck gets killed.
         let deadline = Instant::now() + Duration::from_secs(2);
-        for mut process in self.processes.drain(..) {
+        for (mut process, _) in self.processes.drain(..) {
             process.wait(deadline.saturating_duration_since(Instant::now()));
         }
         self.threads.drain(..).for_each(|thread| drop(thread.join()));
@@ -83,14 +99,22 @@ impl Loader {
         c!(tl_loader_batch_count(&self.handle)) as usize
     }
 
-    /// The ids of the worker processes that were started.
+    /// The ids of the worker processes. A dead one is listed until it is replaced.
     pub fn process_ids(&self) -> Vec<u32> {
-        self.crew.processes.iter().map(Worker::id).collect()
+        self.crew.processes.iter().map(|(process, _)| process.id()).collect()
     }
 
     fn next(&mut self) -> Result<Batch> {
-        let ctx = &self.crew.ctx;
-        HeldSlot::new(ctx, create!(ctx, tl_loader_next(&mut self.handle, self.timeout))?).map(Batch)
+        self.crew.replace_dead(false)?;
+        loop {
+            let ctx = &self.crew.ctx;
+            match create!(ctx, tl_loader_next(&mut self.handle, self.timeout)) {
+                Err(error) if error.kind() == ErrorKind::PeerDied && self.crew.replacements > 0 => {
+                    self.crew.replace_dead(true)?;
+                }
+                slot => return HeldSlot::new(ctx, slot?).map(Batch),
+            }
+        }
     }
 }
 
@@ -146,8 +170,16 @@ impl Batch {
 impl Runtime {
     /// Starts to describe a loader of batches of this many samples.
     pub fn loader(&self, batch_size: usize) -> LoaderBuilder<'_> {
-        let (options, cpus) = Default::default();
-        LoaderBuilder { runtime: self, batch_size, options, threads: 1, cpus, timeout: -1 }
+        let (options, cpus, replacements) = Default::default();
+        LoaderBuilder {
+            runtime: self,
+            batch_size,
+            options,
+            threads: 1,
+            cpus,
+            replacements,
+            timeout: -1,
+        }
     }
 }
 
@@ -160,6 +192,7 @@ pub struct LoaderBuilder<'r> {
     options: sys::tl_loader_options,
     threads: usize,
     cpus: Vec<Vec<usize>>,
+    replacements: usize,
     timeout: i64,
 }
 
@@ -206,6 +239,12 @@ impl LoaderBuilder<'_> {
         self
     }
 
+    /// How many worker processes, in all, to start in place of dead ones. The default is none.
+    pub fn replacements(mut self, replacements: usize) -> Self {
+        self.replacements = replacements;
+        self
+    }
+
     /// How long to wait for each batch. The default is for as long as a worker lives.
     pub fn timeout(mut self, timeout: impl Timeout) -> Self {
         self.timeout = nanoseconds(timeout);
@@ -244,7 +283,9 @@ impl LoaderBuilder<'_> {
         let worker = self.runtime.worker(constructor).args(args).threads(self.threads);
         let worker = worker.for_loader(&loader.crew.name);
         for cpus in self.cpus_of_each_worker() {
-            loader.crew.processes.push(worker.clone().cpus(cpus).spawn()?);
+            let start = worker.clone().cpus(cpus).into_starter();
+            loader.crew.processes.push((start(self.runtime)?, Box::new(start)));
+            loader.crew.replacements = self.replacements;
         }
         Ok(loader)
     }
@@ -287,7 +328,8 @@ impl LoaderBuilder<'_> {
             ))?;
             Owned::from_raw(handle)
         };
-        let crew = Crew { ctx, name, source, threads: Vec::new(), processes: Vec::new() };
+        let crew =
+            Crew { ctx, name, source, threads: Vec::new(), processes: Vec::new(), replacements: 0 };
         Ok(Loader { handle, crew, timeout: self.timeout })
     }
 }

@@ -15,25 +15,32 @@ use crate::{Context, Result, SharedTensor, Tensor, View, sys};
 /// let data = [1.0f32, 2.0];
 /// ctx.export_dlpack(ctx.borrow(&[2], &data).unwrap());
 /// ```
-pub trait Exportable {
-    /// A handle that allows what the receiver may do.
-    #[doc(hidden)]
-    fn hand_over(self, ctx: &Context) -> Result<OwnedTensor>;
+pub trait Exportable: sealed::Exportable {}
+
+impl Exportable for Tensor {}
+impl Exportable for SharedTensor {}
+impl Exportable for View<'static> {}
+
+mod sealed {
+    pub trait Exportable {
+        /// A handle that allows what the receiver may do.
+        fn hand_over(self, ctx: &crate::Context) -> crate::Result<super::OwnedTensor>;
+    }
 }
 
-impl Exportable for Tensor {
+impl sealed::Exportable for Tensor {
     fn hand_over(self, ctx: &Context) -> Result<OwnedTensor> {
         create!(ctx, tl_tensor_alias(&*self))
     }
 }
 
-impl Exportable for SharedTensor {
+impl sealed::Exportable for SharedTensor {
     fn hand_over(self, ctx: &Context) -> Result<OwnedTensor> {
         create!(ctx, tl_tensor_alias(&*self))
     }
 }
 
-impl Exportable for View<'static> {
+impl sealed::Exportable for View<'static> {
     fn hand_over(self, ctx: &Context) -> Result<OwnedTensor> {
         create!(ctx, tl_tensor_read_only(&*self))
     }

@@ -71,6 +71,12 @@ impl WorkerBuilder<'_> {
         self
     }
 
+    /// [`spawn`](Self::spawn), for a holder that cannot keep the runtime borrowed.
+    pub(crate) fn into_starter(self) -> impl Fn(&Runtime) -> Result<Worker> + use<> {
+        let Self { function, request, .. } = self;
+        move |runtime| WorkerBuilder { runtime, function, request: request.clone() }.spawn()
+    }
+
     /// Starts the worker, and returns when it is about to call the function. It is an error, of the
     /// kind [`NotFound`](ErrorKind::NotFound), if the program never gets there.
     pub fn spawn(&self) -> Result<Worker> {

@@ -144,12 +144,12 @@ fn a_gru_takes_directions_and_lengths() -> Result<()> {
     let bundle = unit_weights(&ctx, 3)?;
     let [ih, hh, bias] = ["weight_ih", "weight_hh", "bias_ih"]
         .map(|name| bundle.get(&format!("rnn.{name}_l0")).unwrap());
-    let weights =
-        RnnWeights { weight_ih: &ih, weight_hh: &hh, bias_ih: Some(&bias), bias_hh: None };
-    let gru =
-        Gru::new(&ctx, &[weights; 2], &RnnOptions::new().bidirectional(true).batch_first(true))?;
+    let weights = RnnWeights::new(&ih, &hh, Some(&bias), None);
+    let options = RnnOptions::new().bidirectional(true).batch_first(true);
+    let gru = Gru::with_options(&ctx, &[weights; 2], &options)?;
     let (x, lengths) = (floats(&ctx, &[1, 2, 1], &[1.0, f32::NAN]), ctx.tensor(&[1], &[1])?);
-    let (mut state, mut y) = (RnnState::default(), ctx.full(DType::F32, &[1, 2, 2], 9)?);
+    let mut state = RnnState::new(ctx.zeros(DType::F32, &[2, 1, 1])?, None);
+    let mut y = ctx.full(DType::F32, &[1, 2, 2], 9)?;
     gru.forward_into(&ctx, &x, Some(&lengths), &mut state, &mut y)?;
     let hidden = (1.0 - sigmoid(0.75)) * 0.75f32.tanh();
     assert_close!(y, floats(&ctx, &[1, 2, 2], &[hidden, hidden, 0.0, 0.0]));

@@ -199,6 +199,18 @@ fn the_loss_of_every_worker_ends_the_epoch_and_leaves_nothing() -> Result<()> {
 }
 
 #[test]
+fn dead_workers_are_replaced_while_replacements_last() -> Result<()> {
+    let runtime = Runtime::isolated()?;
+    let builder = runtime.loader(4).workers(1).attempts(2).replacements(3).timeout(PATIENCE);
+    let mut loader = builder.on_processes(noise, "die")?;
+    let [first, failed, last] = indices(&mut loader, 0).try_into().unwrap();
+    assert_fails(failed, ErrorKind::WorkerFailed, "sample 5");
+    assert_eq!([first?, last?], [vec![0, 1, 2, 3], vec![8, 9]]);
+    assert_fails(indices(&mut loader, 1).pop().unwrap(), ErrorKind::PeerDied, "");
+    Ok(())
+}
+
+#[test]
 fn holding_too_many_batches_is_an_error_and_not_a_hang() -> Result<()> {
     let mut loader =
         Runtime::isolated()?.loader(1).workers(1).held(3).on_threads(Noise(String::new()))?;

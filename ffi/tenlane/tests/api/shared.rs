@@ -250,7 +250,7 @@ fn readers_never_see_versions_mixed_and_a_tensor_pins_its_own() -> Result<()> {
 fn step_adam(ctx: &Context, _: &[u8]) -> Result<()> {
     let [weight, first, second, step] =
         ["weight", "m", "v", "step"].map(|name| ctx.open_shared(name));
-    let mut state = AdamState { first_moment: first?, second_moment: second?, step: step? };
+    let mut state = AdamState::from_parts(first?, second?, step?);
     let (mut weight, gradient) = (weight?.lock(ctx, PATIENCE)?, floats(ctx, &[1], &[1.0]));
     ctx.adam_step(&mut weight, &gradient, &mut state, 0.1, &AdamOptions::new())
 }

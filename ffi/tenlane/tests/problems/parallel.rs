@@ -33,8 +33,8 @@ fn convolution(ctx: &Context) -> Result<Tensor> {
 fn lstm(ctx: &Context) -> Result<Tensor> {
     let (x, ih, hh) =
         (random(ctx, &[12, 16, 48])?, random(ctx, &[384, 48])?, random(ctx, &[384, 96])?);
-    let weights = RnnWeights { weight_ih: &ih, weight_hh: &hh, bias_ih: None, bias_hh: None };
-    let y = Lstm::new(ctx, &[weights], &RnnOptions::new())?.forward(ctx, &x)?;
+    let weights = RnnWeights::new(&ih, &hh, None, None);
+    let y = Lstm::new(ctx, &[weights])?.forward(ctx, &x)?;
     let gates = ctx.matmul(&ctx.select(&x, 0, 0)?, &ctx.transpose(&ih, 0, 1)?)?;
     let [input, _, cell, output] = ctx.chunks(&gates, 1)?;
     let cell = ctx.multiply(&ctx.sigmoid(&input)?, &ctx.tanh(&cell)?)?;
