@@ -86,7 +86,7 @@ define kernel_rule
 $(BUILD)/obj/%_$(1)_$(2).o: %.c
 	@mkdir -p $$(@D)
 	@echo "  CC $$< ($(1), $(2)-bit)"
-	@$$(COMPILE) $(KERNEL_FLAGS) $(FLAGS_$(1)) -DTL_TARGET=$(1) -DTL_WIDTH=$(2) -c $$< -o $$@
+	@$$(COMPILE) $$(KERNEL_FLAGS) $(FLAGS_$(1)) -DTL_TARGET=$(1) -DTL_WIDTH=$(2) -c $$< -o $$@
 endef
 $(foreach target,$(TARGETS),$(foreach width,32 64,$(eval $(call kernel_rule,$(target),$(width)))))
 

@@ -13,7 +13,11 @@
 
 #include <string.h>
 
-#if defined(__SANITIZE_ADDRESS__)
+/* gcc tells of AddressSanitizer with a macro, and clang with a feature. */
+#ifndef __has_feature
+#define __has_feature(feature) 0 /* NOLINT(bugprone-reserved-identifier) */
+#endif
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 #include <sanitizer/asan_interface.h>
 #else
 #define ASAN_POISON_MEMORY_REGION(address, size) ((void)0)
