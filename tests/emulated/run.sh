@@ -33,16 +33,6 @@ fetch_blis() {
     rm -r "$state"
 }
 
-# run_tests DESCRIPTION COMMAND...
-run_tests() {
-    local description=$1 titles
-    shift
-    titles=$("$@" | grep -E -- "$ONLY" | sort) || fail "No test matches '$ONLY'."
-    xargs -P "$JOBS" -I '{}' sh -c 'timeout 1800 "$@" "$0" || { echo "FAILED: $0" >&2; exit 1; }' \
-        '{}' "$@" <<< "$titles" || fail "Tests failed $description."
-    echo "$(wc -l <<< "$titles") tests passed $description."
-}
-
 [ "$1" = aarch64 ] || [ "$(uname -m)" = x86_64 ] || fail "This target needs an x86-64 machine."
 programs=$build/tests/emulated
 case $1 in
@@ -57,12 +47,12 @@ avx512)
             fail "SIMDe is missing (Debian: apt-get install libsimde-dev)"
     fi
     $MAKE -j"$JOBS" "$programs/$program"
-    run_tests "on AVX-512, $way" "$programs/$program"
+    tests/standin/run.sh "on AVX-512, $way" "$programs/$program"
     ;;
 no-avx)
     need qemu-x86_64 qemu-user
     $MAKE -j"$JOBS" TENLANE_BLIS=require "$programs/suites"
-    run_tests "on an emulated x86-64 without AVX" qemu-x86_64 -cpu qemu64 "$programs/suites"
+    tests/standin/run.sh "on an emulated x86-64 without AVX" qemu-x86_64 -cpu qemu64 "$programs/suites"
     ;;
 aarch64)
     compiler=aarch64-linux-gnu-gcc
@@ -78,6 +68,7 @@ aarch64)
         LDFLAGS=-static TENLANE_BLIS=require "$build/tests/emulated/suites"
     CC=$compiler tests/build/check-archive.sh "$build/libtenlane.a"
     # This model has ARMv8.0 and nothing later.
-    run_tests "on an emulated AArch64" qemu-aarch64 -cpu cortex-a53 "$build/tests/emulated/suites"
+    tests/standin/run.sh "on an emulated AArch64" \
+        qemu-aarch64 -cpu cortex-a53 "$build/tests/emulated/suites"
     ;;
 esac

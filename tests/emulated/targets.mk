@@ -5,15 +5,8 @@ test-avx512 test-aarch64 test-no-avx:
 	@MAKE='$(MAKE)' JOBS=$(JOBS) ONLY='$(ONLY)' tests/emulated/run.sh $(@:test-%=%) $(BUILD)
 
 EMULATED := $(BUILD)/tests/emulated
-STANDIN := $(patsubst %.c,$(BUILD)/obj/standin/%.o,tests/emulated/runner.c \
+STANDIN := $(patsubst %.c,$(BUILD)/obj/standin/%.o,tests/standin/runner.c \
              $(wildcard tests/kernels/*.c tests/tensor/*.c tests/ops/*.c))
-LINK_STANDIN = mkdir -p $(@D) && $(CC) $(CFLAGS) $(LDFLAGS) $(TEST_LDFLAGS) -o $@ \
-               $(filter %.o,$^) $(filter %.a,$^) $(LIBS)
-
-$(BUILD)/obj/standin/%.o: %.c
-	@mkdir -p $(@D)
-	@echo "  CC $< (stand-in)"
-	@$(COMPILE) -Itests -Itests/emulated -c $< -o $@
 
 # As an archive, so that only the helpers that these suites use are linked.
 $(EMULATED)/support.a: $(SUPPORT:$(BUILD)/obj/%=$(BUILD)/obj/standin/%)

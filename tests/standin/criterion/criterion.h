@@ -1,7 +1,8 @@
 /* A stand-in for the few macros of Criterion that the suites use. Criterion runs each test by
- * executing its own program again, which leaves the emulator. runner.c has the rest. */
-#ifndef TESTS_EMULATED_CRITERION_H
-#define TESTS_EMULATED_CRITERION_H
+ * executing its own program again, which leaves an emulator, and its runner does not start under
+ * ThreadSanitizer. runner.c has the rest. */
+#ifndef TESTS_STANDIN_CRITERION_H
+#define TESTS_STANDIN_CRITERION_H
 
 #include <math.h>
 #include <stddef.h>
@@ -19,6 +20,8 @@ void standin_register(standin_test *test);
 /* `format` is the test's message, after a space that keeps it from being empty. */
 __attribute__((noreturn, format(printf, 4, 5))) void
 standin_fail(const char *file, int line, const char *condition, const char *format, ...);
+
+__attribute__((noreturn)) void cr_skip_test(const char *reason);
 
 #define Test(...) STANDIN_TEST(__VA_ARGS__, .next = NULL)
 #define STANDIN_TEST(suite, name, ...)                                                     \

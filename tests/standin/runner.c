@@ -6,11 +6,31 @@
 #include <stdio.h>
 #include <unistd.h>
 
+/* run.sh knows this status. */
+enum { SKIPPED = 77 };
+
 static standin_test *tests;
+static const standin_test *running;
+static pid_t running_in;
 
 void standin_register(standin_test *test) {
     test->next = tests;
     tests = test;
+}
+
+/* Runs the test's `fini` once, and not in a child of the test. */
+static void finish(void) {
+    const standin_test *test = running;
+    running = NULL;
+    if (test != NULL && test->fini != NULL && getpid() == running_in) {
+        test->fini();
+    }
+}
+
+void cr_skip_test(const char *reason) {
+    fprintf(stderr, "%s\n", reason);
+    finish();
+    _exit(SKIPPED);
 }
 
 void standin_fail(const char *file, int line, const char *condition, const char *format, ...) {
@@ -20,6 +40,7 @@ void standin_fail(const char *file, int line, const char *condition, const char 
     vfprintf(stderr, format, arguments);
     fputc('\n', stderr);
     va_end(arguments);
+    finish();
     _exit(1);
 }
 
@@ -27,10 +48,10 @@ static void run(const standin_test *test) {
     if (test->init != NULL) {
         test->init();
     }
+    running = test;
+    running_in = getpid();
     test->body();
-    if (test->fini != NULL) {
-        test->fini();
-    }
+    finish();
 }
 
 int main(int count, char **arguments) {
