@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::path::Path;
+use std::{fs, io};
 
 pub fn bindings(header: &Path) -> Result<String, Box<dyn Error>> {
     let bindings = bindgen::builder()
@@ -15,8 +16,29 @@ pub fn bindings(header: &Path) -> Result<String, Box<dyn Error>> {
         .formatter(bindgen::Formatter::Prettyplease)
         .generate()?
         .to_string();
+    let bindings = with_dropped_comments(bindings, &header.with_extension(""))?;
     let sized = structs_that_start_with_size(&bindings).collect::<Vec<_>>().join("\n    ");
     Ok(format!("{bindings}default_sets_size! {{\n    {sized}\n}}\n"))
+}
+
+/// bindgen drops the comments of constants and of opaque types, so they are read from the headers.
+fn with_dropped_comments(mut bindings: String, headers: &Path) -> io::Result<String> {
+    for entry in headers.read_dir()? {
+        let text = fs::read_to_string(entry?.path())?;
+        for (comment, code) in text.split("/**").skip(1).filter_map(|rest| rest.split_once("*/\n"))
+        {
+            let item = match Vec::from_iter(code.split_whitespace().take(4))[..] {
+                ["#define", name, ..] => format!("pub const {name}:"),
+                ["typedef", "struct", name, next] if next != "{" => format!("pub struct {name} {{"),
+                _ => continue,
+            };
+            let lines = comment.trim().lines().map(|line| line.trim().trim_start_matches('*'));
+            let lines =
+                lines.map(|line| format!("/// {}", line.trim()).trim_end().to_owned() + "\n");
+            bindings = bindings.replacen(&item, &(String::from_iter(lines) + &item), 1);
+        }
+    }
+    Ok(bindings)
 }
 
 fn structs_that_start_with_size(bindings: &str) -> impl Iterator<Item = &str> {

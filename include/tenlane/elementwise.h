@@ -114,7 +114,8 @@ tl_status tl_unary(tl_context *ctx, tl_unary_op op, const tl_tensor *x, tl_tenso
 
 /**
  * Applies `op` to each pair of elements of `a` and `b`, which share a dtype and are broadcast
- * together. A scalar is a tensor of rank 0. Integer division by zero is `TL_ERR_ARGUMENT`.
+ * together. A scalar is a tensor of rank 0. An f16 or bf16 `a` can also be multiplied, divided or
+ * floor-divided by an f32 scalar. Integer division by zero is `TL_ERR_ARGUMENT`.
  */
 tl_status tl_binary(tl_context *ctx, tl_binary_op op, const tl_tensor *a, const tl_tensor *b,
                     tl_tensor **result);

@@ -133,13 +133,19 @@ static tl_status unary(tl_context *ctx, tl_unary_op op, const tl_tensor *x, tl_t
     return apply(ctx, &job, inputs, 1, work, x->dtype, result);
 }
 
+/* Whether `b` is a factor or divisor that is not to be rounded to the half precision of `a`. */
+static bool scales_in_f32(tl_binary_op op, const tl_tensor *a, const tl_tensor *b) {
+    return (a->dtype == TL_F16 || a->dtype == TL_BF16) && op >= TL_BINARY_MULTIPLY &&
+           op <= TL_BINARY_FLOOR_DIVIDE && b != NULL && b->dtype == TL_F32 && b->rank == 0;
+}
+
 static tl_status binary(tl_context *ctx, tl_binary_op op, const tl_tensor *a, const tl_tensor *b,
                         tl_tensor **result) {
     TL_REQUIRE(ctx, op > 0 && op < sizeof BINARY / sizeof *BINARY, TL_ERR_ARGUMENT,
                "there is no operation %" PRIu32, op);
     ctx->operation = BINARY[op].name;
     TL_TRY(tl_check_input(ctx, "a", a, BINARY[op].dtypes));
-    TL_TRY(tl_check_matching(ctx, "b", b, a));
+    TL_TRY(tl_check_matching(ctx, "b", b, scales_in_f32(op, a, b) ? b : a));
 
     const tl_tensor *inputs[] = {a, b};
     tl_dtype work = tl_compute_dtype(a->dtype);

@@ -247,6 +247,20 @@ TEST(binary, a_new_result_has_the_layout_of_the_full_operand) {
     cr_assert_arr_eq(tl_tensor_strides(y), tl_tensor_strides(x), 4 * sizeof(int64_t));
 }
 
+/* The expected values are PyTorch's. Each differs where the scalar is first rounded to f16. */
+TEST(binary, half_precision_is_scaled_by_an_f32_scalar) {
+    tl_tensor *x = tensor_of(TL_F16, SHAPE(2), VALUES(3, 7));
+    tl_tensor *tenth = tensor_of(TL_F32, SCALAR, VALUES(0.1));
+    tl_tensor *product = RESULT(tl_binary, TL_BINARY_MULTIPLY, x, tenth);
+    cr_assert_eq(tl_tensor_dtype(product), TL_F16);
+    assert_values(product, SHAPE(2), VALUES(0.300048828125, 0.7001953125));
+    assert_values(RESULT(tl_binary, TL_BINARY_FLOOR_DIVIDE, x, tenth), SHAPE(2), VALUES(29, 69));
+    assert_status(tl_binary(ctx, TL_BINARY_ADD, x, tenth, slot()), TL_ERR_DTYPE, "f32");
+    assert_status(tl_binary(ctx, TL_BINARY_MULTIPLY, tenth, x, slot()), TL_ERR_DTYPE, "f16");
+    assert_status(tl_binary(ctx, TL_BINARY_MULTIPLY, x, zeros(TL_F32, SHAPE(2)), slot()),
+                  TL_ERR_DTYPE, "f32");
+}
+
 TEST(binary, refuses_bad_arguments) {
     tl_tensor *a = zeros(TL_F32, SHAPE(2, 3)), *row = zeros(TL_F32, SHAPE(3));
     assert_status(tl_binary(ctx, 0, a, a, slot()), TL_ERR_ARGUMENT, "no operation 0");

@@ -6,8 +6,7 @@
 //! Structs that start with `size` grow from release to release. Build them from `Default`, which
 //! sets `size` and leaves every other field at its default.
 #![no_std]
-// bindgen drops the comments of constants and of opaque types. The headers have them.
-#![allow(missing_docs, non_camel_case_types)]
+#![allow(non_camel_case_types)]
 
 macro_rules! default_sets_size {
     ($($name:ident)*) => {$(

@@ -7,7 +7,8 @@ use crate::{Context, DType, Error, ErrorKind, Result, Scalar, Tensor, TensorRef,
 /// An operand of an elementwise operation: a reference to a tensor, or a number.
 ///
 /// Tensors are broadcast together and must share a dtype. A number takes the dtype of the tensor
-/// beside it. A floating dtype rounds it, and any other must hold it exactly.
+/// beside it. A floating dtype rounds it, and any other must hold it exactly. As in PyTorch, a
+/// factor or divisor of f16 or bf16 is rounded only to f32.
 ///
 /// ```
 /// # use tenlane::*;
@@ -19,16 +20,17 @@ use crate::{Context, DType, Error, ErrorKind, Result, Scalar, Tensor, TensorRef,
 /// assert_eq!(floored.as_slice::<f32>()?, [0.0, 1.0, 2.0]);
 /// # Ok::<(), Error>(())
 /// ```
+#[expect(private_bounds, reason = "sealed")]
 pub trait Operand: sealed::Operand {}
 
 mod sealed {
     #[derive(Debug)]
-    pub enum Value<'a> {
+    pub(crate) enum Value<'a> {
         Tensor(&'a crate::TensorRef),
         Number(crate::Scalar),
     }
 
-    pub trait Operand {
+    pub(crate) trait Operand {
         fn value(&self) -> Value<'_>;
     }
 }
@@ -86,10 +88,30 @@ impl Context {
         Ok([self.operand(both[0], dtype)?, self.operand(both[1], dtype)?])
     }
 
-    /// Calls `operation` on both operands. For two tensors this compiles to the call alone.
+    /// The operands of the binary operation `op`, of which one at least is a number.
+    fn binary_operands<'a>(
+        &self,
+        op: sys::tl_binary_op,
+        both: [&'a dyn sealed::Operand; 2],
+    ) -> Result<[View<'a>; 2]> {
+        use Value::{Number, Tensor};
+        use sys::{TL_BINARY_DIVIDE, TL_BINARY_FLOOR_DIVIDE, TL_BINARY_MULTIPLY};
+        match (op, both.map(sealed::Operand::value)) {
+            (TL_BINARY_MULTIPLY, [Number(n), Tensor(x)] | [Tensor(x), Number(n)])
+            | (TL_BINARY_DIVIDE | TL_BINARY_FLOOR_DIVIDE, [Tensor(x), Number(n)])
+                if matches!(x.dtype(), DType::F16 | DType::BF16) =>
+            {
+                Ok([x.view(), self.full(DType::F32, &[], n)?.into_view()])
+            }
+            _ => self.operands(both),
+        }
+    }
+
+    /// Calls `operation` on the operands of `op`. For two tensors this compiles to the call alone.
     #[inline]
     fn on_operands<R>(
         &self,
+        op: sys::tl_binary_op,
         a: impl Operand,
         b: impl Operand,
         operation: impl FnOnce(&TensorRef, &TensorRef) -> Result<R>,
@@ -97,7 +119,7 @@ impl Context {
         if let (Value::Tensor(a), Value::Tensor(b)) = (a.value(), b.value()) {
             return operation(a, b);
         }
-        let [a, b] = self.operands([&a, &b])?;
+        let [a, b] = self.binary_operands(op, [&a, &b])?;
         operation(&a, &b)
     }
 }
@@ -112,20 +134,26 @@ macro_rules! binary {
     ($($(#[$doc:meta])* $name:ident, $into:ident $(, $assign:ident)? = $op:ident;)*) => {$(
         $(#[$doc])*
         pub fn $name(&self, a: impl Operand, b: impl Operand) -> Result<Tensor> {
-            self.on_operands(a, b, |a, b| create!(self, tl_binary(sys::$op, a, b)).map(Tensor::new))
+            self.on_operands(sys::$op, a, b, |a, b| {
+                create!(self, tl_binary(sys::$op, a, b)).map(Tensor::new)
+            })
         }
 
         #[doc = see!($name, "into `dst`")]
         pub fn $into(&self, a: impl Operand, b: impl Operand, dst: &mut TensorRef) -> Result<()> {
             let mut dst = Destination::new(dst);
-            self.on_operands(a, b, |a, b| call!(self, tl_binary(sys::$op, a, b, &mut dst)))
+            self.on_operands(sys::$op, a, b, |a, b| {
+                call!(self, tl_binary(sys::$op, a, b, &mut dst))
+            })
         }
 
         $(
             #[doc = see!($name, "in place")]
             pub fn $assign(&self, a: &mut TensorRef, b: impl Operand) -> Result<()> {
-                let (mut dst, b) = (Destination::new(a), self.operand(&b, a.dtype())?);
-                call!(self, tl_binary(sys::$op, &*a, &*b, &mut dst))
+                let mut dst = Destination::new(a);
+                self.on_operands(sys::$op, &*a, b, |a, b| {
+                    call!(self, tl_binary(sys::$op, a, b, &mut dst))
+                })
             }
         )?
     )*};

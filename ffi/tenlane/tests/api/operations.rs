@@ -112,6 +112,25 @@ fn a_number_takes_the_tensors_dtype_or_is_refused() -> Result<()> {
     Ok(())
 }
 
+/// The expected values are PyTorch's.
+#[test]
+fn half_precision_rounds_a_number_unless_it_is_a_factor_or_divisor() -> Result<()> {
+    let ctx = isolated();
+    let half = |dtype, values: &[f32]| ctx.cast(&floats(&ctx, &[values.len()], values), dtype);
+    let read = |result: Result<Tensor>| values(&ctx, &result.unwrap());
+    let mut x = half(DType::F16, &[3.0, 7.0])?;
+    let product = [0.300048828125, 0.7001953125];
+    assert_eq!([read(ctx.multiply(&x, 0.1)), read(ctx.multiply(0.1, &x))], [product; 2]);
+    assert_eq!(read(ctx.multiply(&half(DType::F16, &[0.001953125])?, 70_000)), [136.75]);
+    assert_eq!(read(ctx.divide(&x, 0.3)), [10.0, 23.328125]);
+    assert_eq!(read(ctx.floor_divide(&half(DType::BF16, &[3.0, 7.0])?, 1.0001)), [2.0, 6.0]);
+    assert_eq!(read(ctx.divide(0.1, &x)), [0.0333251953125, 0.0142822265625]);
+    assert_eq!(read(ctx.equal(&half(DType::F16, &[0.1])?, 0.1)), [1.0]);
+    ctx.multiply_assign(&mut x, 0.1)?;
+    assert_eq!(values(&ctx, &x), product);
+    Ok(())
+}
+
 #[test]
 fn into_and_assign_write_where_they_are_told() -> Result<()> {
     let ctx = isolated();
