@@ -29,6 +29,9 @@ complain "These no longer belong in ffi/unwrapped.txt:" \
 complain "The safe crate may have no global state:" \
     "$(grep -P "thread_local!|(?<!')\bstatic\b" <<<"$code" || true)"
 
+complain "rustdoc does not check why an example fails. Move these to tenlane/tests/refused.rs:" \
+    "$(grep -rn compile_fail tenlane/src ../docs || true)"
+
 complain "ffi/tenlane-sys/build.rs lacks flags that the Makefile has:" \
     "$(for flag; do grep -qF -- "$flag" tenlane-sys/build.rs || echo "$flag"; done)"
 exit $failed

@@ -3,8 +3,8 @@ FFI := --locked --manifest-path ffi/Cargo.toml
 TEST_FFI = TENLANE_BLIS=require $(CARGO) test $(FFI) --all-features
 BINDINGS := ffi/tenlane-sys/src/bindings.rs
 
-.PHONY: bindings check-rust test-rust test-same-bits
-TEST_TARGETS += check-rust test-rust test-same-bits
+.PHONY: bindings check-rust test-rust test-same-bits soundness
+TEST_TARGETS += check-rust test-rust test-same-bits soundness
 
 $(BUILD)/bindings.rs: FORCE
 	@mkdir -p $(@D)
@@ -21,6 +21,11 @@ check-rust: $(BUILD)/bindings.rs
 
 test-rust:
 	$(TEST_FFI)
+
+soundness:
+	$(TEST_FFI) --quiet --test refused
+	TENLANE_BLIS=require ffi/refused.sh $(CARGO) rustc $(FFI) --all-features
+	$(TEST_FFI) --quiet --test api soundness::
 
 test-same-bits:
 	ffi/same-bits.sh 50 env $(TEST_FFI)

@@ -50,8 +50,9 @@ impl Bundle {
     /// Nothing may write the tensors of `handle`.
     pub(crate) fn wrap(ctx: &Context, handle: Owned<sys::tl_bundle>) -> Result<Self> {
         let mut bundle = Self { handle, tensors: HashMap::new() };
-        let entry = |name: &str| Ok((name.to_owned(), bundle.fetch(ctx, name)?));
-        bundle.tensors = bundle.names().map(entry).collect::<Result<_>>()?;
+        bundle.tensors = ctx.insist(|ctx| {
+            bundle.names().map(|name| Ok((name.to_owned(), bundle.fetch(ctx, name)?))).collect()
+        })?;
         Ok(bundle)
     }
 
@@ -62,7 +63,7 @@ impl Bundle {
     /// Adds a copy of `x` under a new name. A tensor from another bundle needs no copy.
     pub fn add(&mut self, ctx: &Context, name: &str, x: &TensorRef) -> Result<()> {
         call!(ctx, tl_bundle_add(&mut self.handle, &c_text(name)?, x))?;
-        self.tensors.insert(name.to_owned(), self.fetch(ctx, name)?);
+        self.tensors.insert(name.to_owned(), ctx.insist(|ctx| self.fetch(ctx, name))?);
         Ok(())
     }
 

@@ -5,21 +5,14 @@ use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 
 use crate::ffi::{narrow, set_flag};
-use crate::{Error, Result, Runtime, sys};
+use crate::{Error, ErrorKind, Result, Runtime, sys};
 
 /// A thread count: as many as the CPU list or affinity mask and the cgroup CPU quota allow.
 pub const AUTO_THREADS: usize = usize::MAX;
 
 /// One thread's lane. Every operation is a method of a context, and contexts share no state.
 ///
-/// A context may move to another thread, but two threads cannot share one:
-///
-/// ```compile_fail,E0277
-/// let ctx = tenlane::Context::new().unwrap();
-/// std::thread::scope(|scope| {
-///     scope.spawn(|| ctx.threads());
-/// });
-/// ```
+/// A context may move to another thread, but two threads cannot share one.
 #[derive(Debug)]
 pub struct Context {
     raw: NonNull<sys::tl_context>,
@@ -95,6 +88,16 @@ impl Context {
     #[inline]
     pub fn check(&self, status: sys::tl_status) -> Result<()> {
         if status == sys::TL_OK { Ok(()) } else { Err(self.last_error(status)) }
+    }
+
+    /// Makes the handles that must follow a step that cannot be undone, such as popping a message.
+    /// If the runtime refuses their few bytes, the C library's allocator supplies them.
+    #[inline]
+    pub(crate) fn insist<T>(&self, make: impl Fn(&Self) -> Result<T>) -> Result<T> {
+        make(self).or_else(|error| match error.kind() {
+            ErrorKind::Memory => Self::new().and_then(|spare| make(&spare)).or(Err(error)),
+            _ => Err(error),
+        })
     }
 
     #[cold]

@@ -43,6 +43,7 @@ impl DType {
 display_by_name!(DType = tl_dtype_name);
 
 /// A Rust type that stands for a dtype: a [`Number`], or `bool`.
+#[expect(private_bounds, reason = "sealed")]
 pub trait Element: sealed::Element {
     /// The dtype.
     const DTYPE: DType;
@@ -54,7 +55,7 @@ pub trait Element: sealed::Element {
 pub trait Number: Element {}
 
 mod sealed {
-    pub trait Element: Copy + Send + Sync + 'static {
+    pub(crate) trait Element: Copy + Send + Sync + 'static {
         /// A type of the same size for which any bits are a value.
         type Stored: Copy + Default;
         fn from_stored(stored: Self::Stored) -> Self;

@@ -142,7 +142,7 @@ macro_rules! setters {
 }
 
 /// A Rust value for a field of type `C` in an options struct.
-pub trait Setting<C> {
+pub(crate) trait Setting<C> {
     fn to_field(self) -> C;
 }
 

@@ -153,6 +153,9 @@ pub struct RuntimeBuilder {
 
 impl RuntimeBuilder {
     /// The most heap bytes to hold, caches included and mappings not. The default is no limit.
+    ///
+    /// Where it would refuse the handles on a slot or bundle that a call already has, those come
+    /// from the C library's allocator, so that nothing is lost.
     pub fn memory_limit(mut self, bytes: usize) -> Self {
         self.options.memory_limit = bytes.max(1) as u64;
         self

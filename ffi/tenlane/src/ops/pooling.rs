@@ -4,6 +4,7 @@ use crate::{Context, TensorRef};
 
 /// A setting for height and width: `[height, width]`, or one number for both. A 1-D operation
 /// uses the first.
+#[expect(private_bounds, reason = "sealed")]
 pub trait Pair: Copy + crate::ffi::Setting<[i64; 2]> {}
 
 impl Pair for usize {}

@@ -27,10 +27,11 @@ pub struct Atomic<'a, T> {
 }
 
 /// A type that has atomic operations: `i32`, `i64`, `f32` or `f64`.
+#[expect(private_bounds, reason = "sealed")]
 pub trait AtomicValue: Number + sealed::Value {}
 
 mod sealed {
-    pub trait Value {
+    pub(crate) trait Value {
         fn to_i64(self) -> i64;
         fn to_f64(self) -> f64;
         fn from_i64(value: i64) -> Self;

@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
-use std::{process, ptr, slice};
+use std::{mem, process, ptr, slice};
 
 use super::dataset::{LoaderWorker, Source, load_sample};
 use super::slot::{HeldSlot, RawFields, held_slot};
@@ -91,7 +91,7 @@ impl Loader {
     /// What was left of the last epoch is dropped.
     pub fn epoch(&mut self, epoch: u64) -> Epoch<'_> {
         let started = call!(&self.crew.ctx, tl_loader_start_epoch(&mut self.handle, epoch));
-        Epoch { loader: Some(self), not_started: started.err() }
+        Epoch { loader: Some(self), not_started: started.err(), starved: false }
     }
 
     /// The number of batches in each epoch.
@@ -128,12 +128,15 @@ impl fmt::Debug for Loader {
 ///
 /// [`WorkerFailed`](ErrorKind::WorkerFailed) takes the place of a batch whose sample gave an error,
 /// panicked or kept killing its workers. After a [`Timeout`](ErrorKind::Timeout) the batch is still
-/// to come. Any other error, such as the loss of every worker, is the last item.
+/// to come, as it is after a lack of [`Memory`](ErrorKind::Memory) unless that comes twice running.
+/// Any other error, such as the loss of every worker, is the last item.
 #[derive(Debug)]
 #[must_use]
 pub struct Epoch<'a> {
     loader: Option<&'a mut Loader>,
     not_started: Option<Error>,
+    /// The last item was a lack of memory.
+    starved: bool,
 }
 
 impl Iterator for Epoch<'_> {
@@ -142,7 +145,10 @@ impl Iterator for Epoch<'_> {
     fn next(&mut self) -> Option<Result<Batch>> {
         let loader = self.loader.as_mut()?;
         let item = self.not_started.take().map_or_else(|| loader.next(), Err);
-        match item.as_ref().map_err(Error::kind) {
+        let kind = item.as_ref().map_err(Error::kind);
+        let was_starved = mem::replace(&mut self.starved, matches!(kind, Err(ErrorKind::Memory)));
+        match kind {
+            Err(ErrorKind::Memory) if !was_starved => Some(item),
             Ok(_) | Err(ErrorKind::WorkerFailed | ErrorKind::Timeout) => Some(item),
             Err(kind) => {
                 self.loader = None;

@@ -63,15 +63,7 @@ impl RawFields {
 }
 
 /// The named tensors of a message, batch or sample. They lie in shared memory, which the holder
-/// has to itself, so they do give slices. They cannot outlive it:
-///
-/// ```compile_fail,E0505
-/// # fn late(ctx: &tenlane::Context, mut reservation: tenlane::Reservation) {
-/// let values = reservation.slice_mut::<f32>("values").unwrap();
-/// reservation.commit(ctx).unwrap();
-/// values[0] = 1.0;
-/// # }
-/// ```
+/// has to itself, so they do give slices. They cannot outlive it.
 // Being unsized, the type cannot be swapped out from under the handle that holds the memory.
 #[repr(transparent)]
 pub struct Slot([Entry]);
@@ -90,7 +82,7 @@ impl Slot {
     /// `slot` is live and the caller's alone for as long as the entries are used.
     pub(super) unsafe fn entries(ctx: &Context, slot: *const sys::tl_slot) -> Result<Vec<Entry>> {
         // SAFETY: the slot is live, and so are its fields and the memory of its row-major tensors.
-        let entry = |index| unsafe {
+        let entry = |ctx: &Context, index| unsafe {
             let name = (*sys::tl_slot_field(slot, index)).name;
             let mut held = ptr::null_mut();
             ctx.check(sys::tl_slot_get(ctx.as_raw(), slot, name, &mut held))?;
@@ -101,7 +93,8 @@ impl Slot {
             Ok(Entry { name, tensor: ViewMut::new(loose, false) })
         };
         // SAFETY: the slot is live.
-        (0..unsafe { sys::tl_slot_field_count(slot) }).map(entry).collect()
+        let count = unsafe { sys::tl_slot_field_count(slot) };
+        ctx.insist(|ctx| (0..count).map(|index| entry(ctx, index)).collect())
     }
 
     fn new(entries: &[Entry]) -> &Self {

@@ -51,13 +51,7 @@ impl Mutex {
 }
 
 /// A locked [`SharedTensor`], which is read and written through this guard. It gives no slice,
-/// since those who do not lock can still write the memory:
-///
-/// ```compile_fail,E0599
-/// fn peek<'a>(guard: &'a tenlane::TensorGuard) -> &'a [f32] {
-///     guard.as_slice::<f32>().unwrap()
-/// }
-/// ```
+/// since those who do not lock can still write the memory.
 #[derive(Debug)]
 #[must_use = "the tensor is unlocked when it is dropped"]
 pub struct TensorGuard {

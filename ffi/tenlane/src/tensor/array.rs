@@ -1,7 +1,7 @@
 //! Views to and from `ndarray`, with no copy.
 
+use ndarray::{ArrayBase, RawData, ShapeBuilder, StrideShape};
 use ndarray::{ArrayView, ArrayViewD, ArrayViewMut, ArrayViewMutD, Axis, Dimension, IxDyn};
-use ndarray::{RawArrayViewMut, ShapeBuilder};
 
 use super::kinds::{OwnedTensor, each};
 use crate::{Context, Element, Number, Result, Tensor, TensorRef, View, ViewMut, sys};
@@ -46,16 +46,20 @@ impl Context {
     }
 }
 
-/// The elements of `x`, whose first is at `first`. `ndarray` makes a view from its lowest address.
-fn raw_array<T>(x: &TensorRef, first: *mut T) -> RawArrayViewMut<T, IxDyn> {
-    let strides =
-        if x.count() == 0 { &[0; crate::limits::MAX_RANK][..x.rank()] } else { x.strides() };
+/// The elements of `x` as the view that `make` gives. `ndarray` makes one from its lowest address,
+/// so `make` gets the offset of that from the first element.
+fn array_of<S: RawData>(
+    x: &TensorRef,
+    make: impl FnOnce(StrideShape<IxDyn>, isize) -> ArrayBase<S, IxDyn>,
+) -> ArrayBase<S, IxDyn> {
+    let (shape, strides) = (x.shape(), x.strides());
+    if x.count() == 0 {
+        return make(IxDyn(shape).into(), 0);
+    }
     let backwards = || (0..x.rank()).filter(|&axis| strides[axis] < 0);
-    let lowest = backwards().map(|axis| strides[axis] * (x.shape()[axis] as isize - 1)).sum();
+    let lowest = backwards().map(|axis| strides[axis] * (shape[axis] as isize - 1)).sum();
     let steps: Vec<_> = strides.iter().map(|stride| stride.unsigned_abs()).collect();
-    let layout = IxDyn(x.shape()).strides(IxDyn(&steps));
-    // SAFETY: these are the tensor's own elements, which lie in one allocation.
-    let mut array = unsafe { RawArrayViewMut::from_shape_ptr(layout, first.offset(lowest)) };
+    let mut array = make(IxDyn(shape).strides(IxDyn(&steps)), lowest);
     backwards().for_each(|axis| array.invert_axis(Axis(axis)));
     array
 }
@@ -65,8 +69,12 @@ each!([Tensor, View<'_>, ViewMut<'_>] impl {
     /// [`SharedTensor`](crate::SharedTensor).
     pub fn as_array<T: Number>(&self) -> Result<ArrayViewD<'_, T>> {
         self.check_referable::<T>("as_array")?;
-        // SAFETY: the elements are not shared, so this borrow keeps them from being written.
-        Ok(unsafe { raw_array(self, self.as_ptr().cast_mut().cast()).deref_into_view() })
+        let first = self.as_ptr().cast::<T>();
+        // SAFETY: these are the tensor's own elements, which lie in one allocation. They are not
+        // shared, so this borrow keeps them from being written.
+        Ok(array_of(self, |layout, lowest| unsafe {
+            ArrayView::from_shape_ptr(layout, first.offset(lowest))
+        }))
     }
 });
 
@@ -74,8 +82,10 @@ each!([Tensor, ViewMut<'_>] impl {
     /// The elements as a writable `ndarray` view, on the terms of [`as_array`](Self::as_array).
     pub fn as_array_mut<T: Number>(&mut self) -> Result<ArrayViewMutD<'_, T>> {
         self.check_referable::<T>("as_array_mut")?;
-        let first = self.writable("as_array_mut")?;
-        // SAFETY: the elements are not shared, so only this borrow reaches them, each in one way.
-        Ok(unsafe { raw_array(self, first).deref_into_view_mut() })
+        let first = self.writable::<T>("as_array_mut")?;
+        // SAFETY: as in `as_array`, and only this borrow reaches the elements, each in one way.
+        Ok(array_of(self, |layout, lowest| unsafe {
+            ArrayViewMut::from_shape_ptr(layout, first.offset(lowest))
+        }))
     }
 });

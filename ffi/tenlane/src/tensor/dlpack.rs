@@ -9,12 +9,7 @@ use crate::{Context, Result, SharedTensor, Tensor, View, sys};
 
 /// A tensor whose elements no borrow ends, so that another library may keep them: a [`Tensor`], a
 /// [`SharedTensor`], or a `View<'static>`, which is exported as read-only.
-///
-/// ```compile_fail,E0597
-/// # let ctx = tenlane::Context::new().unwrap();
-/// let data = [1.0f32, 2.0];
-/// ctx.export_dlpack(ctx.borrow(&[2], &data).unwrap());
-/// ```
+#[expect(private_bounds, reason = "sealed")]
 pub trait Exportable: sealed::Exportable {}
 
 impl Exportable for Tensor {}
@@ -22,7 +17,7 @@ impl Exportable for SharedTensor {}
 impl Exportable for View<'static> {}
 
 mod sealed {
-    pub trait Exportable {
+    pub(crate) trait Exportable {
         /// A handle that allows what the receiver may do.
         fn hand_over(self, ctx: &crate::Context) -> crate::Result<super::OwnedTensor>;
     }

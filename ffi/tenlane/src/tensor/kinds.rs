@@ -22,33 +22,7 @@ pub struct Tensor {
 /// Elements that are borrowed for reading. A `View<'static>` keeps its elements alive itself, as
 /// one from a [`Bundle`](crate::Bundle) does.
 ///
-/// A view cannot outlive its data:
-///
-/// ```compile_fail,E0505
-/// # let ctx = tenlane::Context::new().unwrap();
-/// let data = vec![1.0f32, 2.0];
-/// let view = ctx.borrow(&[2], &data).unwrap();
-/// drop(data);
-/// println!("{view}");
-/// ```
-///
-/// It cannot be written:
-///
-/// ```compile_fail,E0596
-/// # let ctx = tenlane::Context::new().unwrap();
-/// let x = ctx.tensor(&[2], &[1, 2]).unwrap();
-/// ctx.fill(0, &mut ctx.select(&x, 0, 0).unwrap());
-/// ```
-///
-/// Nor can its source be, while it is in use:
-///
-/// ```compile_fail,E0502
-/// # let ctx = tenlane::Context::new().unwrap();
-/// let mut x = ctx.tensor(&[2], &[1, 2]).unwrap();
-/// let first = ctx.select(&x, 0, 0).unwrap();
-/// ctx.fill(0, &mut x);
-/// println!("{first}");
-/// ```
+/// A view cannot outlive its data or be written, and nor can its source be while it is in use.
 #[derive(Clone)]
 pub struct View<'a> {
     handle: Handle,
@@ -56,15 +30,7 @@ pub struct View<'a> {
     borrow: PhantomData<&'a ()>,
 }
 
-/// Elements that are borrowed for writing. No other view of them can be in use:
-///
-/// ```compile_fail,E0499
-/// # let ctx = tenlane::Context::new().unwrap();
-/// let mut x = ctx.tensor(&[2], &[1, 2]).unwrap();
-/// let mut first = ctx.select(&mut x, 0, 0).unwrap();
-/// let mut again = ctx.select(&mut x, 0, 0).unwrap();
-/// ctx.fill(0, &mut first);
-/// ```
+/// Elements that are borrowed for writing. No other view of them can be in use.
 pub struct ViewMut<'a> {
     handle: Handle,
     _owner: Option<OwnedTensor>,
@@ -74,13 +40,7 @@ pub struct ViewMut<'a> {
 /// A tensor in named shared memory, which anyone who knows the name may write.
 ///
 /// Kernels, copies and atomics reach its elements. Racing on them gives unspecified values and
-/// nothing worse. A clone is a second handle on the same memory. It gives no slice:
-///
-/// ```compile_fail,E0599
-/// fn peek(x: &tenlane::SharedTensor) -> &[f32] {
-///     x.as_slice::<f32>().unwrap()
-/// }
-/// ```
+/// nothing worse. A clone is a second handle on the same memory. It gives no slice.
 #[derive(Clone)]
 pub struct SharedTensor {
     handle: Handle,
@@ -106,7 +66,8 @@ impl Tensor {
     /// Takes over a C handle.
     ///
     /// # Safety
-    /// `raw` is a live handle that nothing else destroys, and nothing else reaches its elements.
+    /// `raw` is a live handle that nothing else destroys. Its elements live as long as its
+    /// storage, nothing else reaches them, and no two of its positions are one element.
     pub unsafe fn from_raw(raw: *mut sys::tl_tensor) -> Self {
         // SAFETY: the caller's promise.
         Self::new(unsafe { Owned::from_raw(raw) })
@@ -139,7 +100,8 @@ impl ViewMut<'_> {
     /// Borrows a C handle.
     ///
     /// # Safety
-    /// For the view's lifetime, `raw` and its elements are live and nothing else reaches them.
+    /// For the view's lifetime, `raw` and its elements are live and nothing else reaches them. No
+    /// two of its positions are one element.
     pub unsafe fn from_raw(raw: *mut sys::tl_tensor) -> Self {
         let raw = NonNull::new(raw).expect("the handle is null");
         Self { handle: Handle { raw, shared: false }, _owner: None, borrow: PhantomData }

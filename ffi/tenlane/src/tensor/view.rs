@@ -30,6 +30,7 @@ pub const INFER: usize = usize::MAX;
 /// assert_eq!(ctx.to_vec::<i32>(&column)?, [3, 9, 9]);
 /// # Ok::<(), Error>(())
 /// ```
+#[expect(private_bounds, reason = "sealed")]
 pub trait Viewable:
     sealed::Source<<Self as Viewable>::Output, <Self as Viewable>::ReadOnly>
 {
@@ -40,13 +41,14 @@ pub trait Viewable:
 }
 
 /// An integer that names a position along an axis. A negative one counts from the end.
+#[expect(private_bounds, reason = "sealed")]
 pub trait Position: sealed::Position {}
 
 mod sealed {
     use super::{OwnedTensor, TensorRef};
 
-    /// Other crates cannot make or name an `OwnedTensor`, so they cannot call these.
-    pub trait Source<Output, ReadOnly> {
+    /// `wrap` trusts its handle. The methods of a `pub` trait could be called through a bound.
+    pub(crate) trait Source<Output, ReadOnly> {
         /// Writing to a view is meant to reach the source, so a copy will not do.
         const WRITES_THROUGH: bool;
         fn tensor(&self) -> &TensorRef;
@@ -54,7 +56,7 @@ mod sealed {
         fn wrap_read_only(&self, view: OwnedTensor) -> ReadOnly;
     }
 
-    pub trait Position: Copy {
+    pub(crate) trait Position: Copy {
         fn to_i64(self) -> i64;
     }
 }

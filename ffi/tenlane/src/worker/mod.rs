@@ -41,16 +41,16 @@ use crate::Dataset;
 
 /// What a worker's function may give: `()`, or bytes or text for [`Worker::join`]. A function that
 /// gives a [`Dataset`] is a constructor for [`on_processes`](crate::LoaderBuilder::on_processes).
+#[expect(private_bounds, reason = "sealed")]
 pub trait Output: sealed::Output {}
 
 mod sealed {
-    #[allow(missing_debug_implementations)]
-    pub enum Value {
+    pub(crate) enum Value {
         Reply(Vec<u8>),
         Dataset(Box<dyn crate::Dataset>),
     }
 
-    pub trait Output {
+    pub(crate) trait Output {
         fn into_value(self) -> Value;
     }
 }
@@ -111,6 +111,9 @@ pub(crate) fn caught<T, E: Display>(work: impl FnOnce() -> Result<T, E>) -> Resu
     catch_unwind(work).unwrap_or_else(|payload| {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let text = text.or(payload.downcast_ref::<&str>().copied());
-        Err(format!("panicked: {}", text.unwrap_or("with a value that is not text")))
+        let cause = format!("panicked: {}", text.unwrap_or("with a value that is not text"));
+        // The value's destructor is users' code too, and so would be that of its own panic.
+        std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(payload))));
+        Err(cause)
     })
 }

@@ -9,6 +9,7 @@ mod operations;
 mod printing;
 mod runtime;
 mod shared;
+mod soundness;
 mod tensors;
 mod workers;
 
