@@ -21,6 +21,7 @@ for file; do
     *.c | *.h) c_files+=("$file") ;;
     *.py) python_files+=("$file") ;;
     tests/bench/*.rs) manifests+=(tests/bench/Cargo.toml) ;;
+    tests/stress/*.rs) manifests+=(tests/stress/Cargo.toml) ;;
     *.rs) manifests+=("${file%%/*}/Cargo.toml") ;;
     esac
 done

@@ -1,0 +1,145 @@
+//! Forks while other threads do chores. Each child multiplies matrices on two threads, and then
+//! does a chore of its own.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{io, mem, ptr, slice, thread};
+
+use tenlane::*;
+
+use crate::chores::{CHORES, PATIENCE, World, pick};
+use crate::count_entries;
+
+const BUSY_THREADS: u64 = 3;
+const SIDE: usize = 256;
+const INNER: usize = 32;
+
+pub fn run(world: &World, forks: u64) -> Result<()> {
+    let (mut ctx, stop) = (world.context(0)?, AtomicBool::new(false));
+    let mut product = Product::new(&ctx)?;
+    let alone = world.runtime.context().build()?;
+    for _ in 0..5 {
+        assert!(!product.is_helped(&alone)?, "page faults cannot tell one thread from two here");
+    }
+    product.compute_until_helped(&ctx)?;
+    let finished = ctx.create_shared("finished", DType::I64, &[])?;
+
+    let keep_busy = |stream| -> Result<u64> {
+        let (ctx, mut chores) = (world.context(stream)?, 0);
+        while !stop.load(Relaxed) {
+            do_any_chore(world, &ctx)?;
+            chores += 1;
+        }
+        Ok(chores)
+    };
+    let chores: u64 = thread::scope(|scope| {
+        let spawn = |stream| scope.spawn(move || keep_busy(stream).unwrap());
+        let threads = Vec::from_iter((1..=BUSY_THREADS).map(spawn));
+        for number in 0..forks {
+            in_child(number, || {
+                assert_eq!(count_entries("/proc/self/task"), 1);
+                if number % 2 == 1 {
+                    ctx = world.context(0)?;
+                }
+                product.compute_until_helped(&ctx)?;
+                assert_eq!(count_entries("/proc/self/task"), 2);
+                ctx.seed(world.seed, BUSY_THREADS + 1 + number)?;
+                do_any_chore(world, &ctx)?;
+                ctx.atomic::<i64>(&finished, 0).fetch_add(1).map(drop)
+            });
+        }
+        stop.store(true, Relaxed);
+        threads.into_iter().map(|thread| thread.join().unwrap()).sum()
+    });
+    assert_eq!(ctx.item::<i64>(&finished)? as u64, forks);
+    product.compute_until_helped(&ctx)?;
+    println!(
+        "{forks} children each computed on two threads, while the parent did {chores} chores."
+    );
+    Ok(())
+}
+
+fn do_any_chore(world: &World, ctx: &Context) -> Result<()> {
+    CHORES[pick(ctx, CHORES.len())? - 1](world, ctx)
+}
+
+fn in_child(number: u64, work: impl FnOnce() -> Result<()>) {
+    let mut status = 0;
+    // SAFETY: the child uses the library, the C allocator and new threads, which are all safe after
+    // a fork, and leaves by `_exit`.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            libc::alarm(PATIENCE.as_secs() as u32);
+            work().unwrap();
+            libc::_exit(0);
+        }
+        let waited = child > 0 && libc::waitpid(child, &mut status, 0) == child;
+        assert!(waited, "{}", io::Error::last_os_error());
+    }
+    assert_ne!(status, libc::SIGALRM, "child {number} hung, or its second thread never worked");
+    assert_eq!(status, 0, "child {number} failed");
+}
+
+/// A matrix product that shows who computed it. Its destination is untouched pages, each of which
+/// faults in the first thread to write it, so a caller with fewer faults than pages had help.
+struct Product {
+    a: Tensor,
+    b: Tensor,
+    expected: Vec<u8>,
+    pages: &'static mut [f32],
+}
+
+impl Product {
+    fn new(ctx: &Context) -> Result<Self> {
+        let a = ctx.random_integer(DType::F32, &[SIDE, INNER], 1, 10)?;
+        let b = ctx.random_integer(DType::F32, &[INNER, SIDE], 1, 10)?;
+        let (left, right) = (a.as_slice::<f32>()?, b.as_slice::<f32>()?);
+        let element = |at: usize| -> f32 {
+            (0..INNER).map(|k| left[at / SIDE * INNER + k] * right[k * SIDE + at % SIDE]).sum()
+        };
+        let expected = Vec::from_iter((0..SIDE * SIDE).map(element).flat_map(f32::to_ne_bytes));
+        // SAFETY: the mapping is new, has the slice's size, and is never unmapped.
+        let pages = unsafe {
+            let (access, kind) =
+                (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+            let start = libc::mmap(ptr::null_mut(), expected.len(), access, kind, -1, 0);
+            assert_ne!(start, libc::MAP_FAILED);
+            libc::madvise(start, expected.len(), libc::MADV_NOHUGEPAGE);
+            slice::from_raw_parts_mut(start.cast(), SIDE * SIDE)
+        };
+        Ok(Self { a, b, expected, pages })
+    }
+
+    fn is_helped(&mut self, ctx: &Context) -> Result<bool> {
+        let bytes = self.expected.len();
+        // SAFETY: the first call only zeroes what `pages` borrows, and the second has no conditions.
+        let page_size = unsafe {
+            assert_eq!(
+                libc::madvise(self.pages.as_mut_ptr().cast(), bytes, libc::MADV_DONTNEED),
+                0
+            );
+            libc::sysconf(libc::_SC_PAGESIZE)
+        };
+        let mut result = ctx.borrow_mut(&[SIDE, SIDE], self.pages)?;
+        let before = own_page_faults();
+        ctx.matmul_into(&self.a, &self.b, &mut result)?;
+        let faults = own_page_faults() - before;
+        assert!(ctx.to_bytes(&result)? == self.expected, "the product is wrong");
+        Ok(faults < bytes as i64 / page_size)
+    }
+
+    /// Tasks go to whichever thread is free, so on a busy machine the caller may do a whole product.
+    fn compute_until_helped(&mut self, ctx: &Context) -> Result<()> {
+        while !self.is_helped(ctx)? {}
+        Ok(())
+    }
+}
+
+fn own_page_faults() -> i64 {
+    // SAFETY: the struct is all numbers, and the call fills it in.
+    unsafe {
+        let mut usage = mem::zeroed::<libc::rusage>();
+        assert_eq!(libc::getrusage(libc::RUSAGE_THREAD, &mut usage), 0);
+        usage.ru_minflt + usage.ru_majflt
+    }
+}

@@ -1,0 +1,47 @@
+//! The chores that start worker processes.
+
+use tenlane::*;
+
+use crate::chores::{Chore, Numbers, PATIENCE, World, drain, pick, uniform};
+
+pub const CHORES: [Chore; 3] = [workers, killed_workers, loaders];
+
+pub fn serve() {
+    worker::serve(double);
+    worker::serve(hold);
+    worker::serve(numbers);
+}
+
+fn double(ctx: &Context, name: &[u8]) -> Result<()> {
+    ctx.multiply_assign(&mut ctx.open_shared(&String::from_utf8_lossy(name))?, 2)
+}
+
+fn workers(world: &World, ctx: &Context) -> Result<()> {
+    let (name, value) = (world.fresh_name(), pick(ctx, 99)?);
+    let x = ctx.share(&name, &ctx.full(DType::I32, &[1000], value)?)?;
+    world.runtime.worker(double).args(&name).threads(2).spawn()?.join()?;
+    assert_eq!(uniform(ctx, &x)?, 2 * value);
+    Ok(())
+}
+
+fn hold(ctx: &Context, name: &[u8]) -> Result<()> {
+    let held = ctx.create_shared(&String::from_utf8_lossy(name), DType::I32, &[1])?;
+    ctx.atomic::<i32>(&held, 0).wait(0, FOREVER).map(drop)
+}
+
+fn killed_workers(world: &World, ctx: &Context) -> Result<()> {
+    let name = world.fresh_name();
+    let mut worker = world.runtime.worker(hold).args(&name).spawn()?;
+    drop(ctx.open_shared(SharedName::new(&name).wait(PATIENCE))?);
+    worker.kill()?;
+    ctx.sweep_shared(Namespaces::Own).map(drop)
+}
+
+fn numbers(_: &Context, _: &[u8]) -> Result<Numbers> {
+    Ok(Numbers)
+}
+
+fn loaders(world: &World, ctx: &Context) -> Result<()> {
+    let builder = world.runtime.loader(1).workers(pick(ctx, 2)?).timeout(PATIENCE);
+    drain(ctx, builder.on_processes(numbers, "")?)
+}
