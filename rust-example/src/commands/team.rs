@@ -8,6 +8,7 @@ use tenlane::worker::{Worker, WorkerBuilder};
 use tenlane::{Context, DType, SharedTensor};
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Arguments {
     /// Worker processes [default: one for each CPU]
     #[arg(long)]
