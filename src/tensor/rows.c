@@ -3,8 +3,7 @@
 #include "tensor/rows.h"
 
 #include "core/parallel.h"
-#include "kernels/copy.h"
-#include "tensor/copy.h"
+#include "tensor/block.h"
 
 #include <stdlib.h>
 
@@ -13,7 +12,6 @@ enum {
     WIDE_TILE = 256,           /* adjacent rows to take at once, so that memory is read in runs */
     LINE_TILE = 16,            /* the fewest that use a whole cache line */
     BUFFER_BYTES = 256 * 1024, /* for each operand, unless one row needs more */
-    SHORT_ROW = 16,
 };
 
 typedef struct operand_plan {
@@ -34,73 +32,60 @@ typedef struct walk {
     tl_thread_scratch scratch;
 } walk;
 
-/* One side of a copy. */
-typedef struct block {
-    tl_row_operand at;
-    tl_dtype dtype;
-} block;
-
-static block turned(block side) {
-    return (block){{side.at.data, side.at.step, side.at.stride}, side.dtype};
-}
-
-static void copy_block(tl_isa isa, size_t count, size_t length, block from, block to) {
-    bool shorter_way =
-        length < SHORT_ROW || count < SHORT_ROW
-            ? length < count
-            : llabs(from.at.stride) + llabs(to.at.stride) < llabs(from.at.step) + llabs(to.at.step);
-    int64_t size = (int64_t)tl_element_size(from.dtype);
-    bool transposable = from.dtype == to.dtype && size >= 4 && count > 1 && length > 1;
-    if (transposable ? from.at.stride == size : shorter_way) {
-        size_t old_count = count;
-        count = length;
-        length = old_count;
-        from = turned(from);
-        to = turned(to);
-    }
-    if (transposable && from.at.step == size && to.at.stride == size) {
-        tl_transpose_kernels_for(isa, from.dtype)
-            ->transpose(count, length, from.at.data, from.at.stride / size, to.at.data,
-                        to.at.step / size);
-        return;
-    }
-    if (from.at.stride == from.at.step * (int64_t)length &&
-        to.at.stride == to.at.step * (int64_t)length) {
-        length *= count;
-        count = 1;
-    }
-    for (int64_t row = 0; row < (int64_t)count; row++) {
-        tl_copy_run(isa, length, from.at.data + row * from.at.stride, from.dtype, from.at.step,
-                    to.at.data + row * to.at.stride, to.dtype, to.at.step);
-    }
-}
-
 static size_t piece_length(const operand_plan *plan, size_t piece) {
     return tl_min_size(plan->length, (size_t)plan->row.count - piece * plan->advance);
 }
 
-/* Fills or empties the buffers of the operands that have this access. */
+static void move_block(const walk *w, size_t i, tl_access access, size_t count, size_t length,
+                       tl_row_operand in_tensor, tl_row_operand in_buffer) {
+    const tl_map_operand *operand = &w->job->operands[i];
+    tl_block own = {in_tensor, operand->tensor->dtype}, buffer = {in_buffer, operand->dtype};
+    tl_copy_block(w->isa, count, length, access == TL_READ ? own : buffer,
+                  access == TL_READ ? buffer : own);
+}
+
+/* Fills or empties the buffer of operand `i`. A row that spans several axes is a series of runs.
+ * Each copy takes one run of every row or, if those are more, several runs of one row. */
+static void move_buffer(const walk *w, size_t i, tl_access access, const tl_rows *rows,
+                        const tl_cursor *tile, size_t piece) {
+    const tl_iterator *row = &w->plans[i].row;
+    const int64_t stride = w->outer.strides[i][0], step = row->strides[0][0];
+    tl_row_operand buffer = rows->operands[i];
+    size_t position = piece * w->plans[i].advance;
+    tl_cursor cursor;
+    tl_cursor_seek(&cursor, row, (int64_t)position);
+    for (size_t end = position + piece_length(&w->plans[i], piece); position < end;) {
+        char *own = tile->data[i] + (cursor.data[0] - row->data[0]);
+        size_t run = tl_min_size(end - position, (size_t)tl_cursor_run(&cursor, row));
+        size_t runs =
+            row->rank > 1 && cursor.index[0] == 0
+                ? tl_min_size((end - position) / run, (size_t)(row->shape[1] - cursor.index[1]))
+                : 1;
+        if (runs <= rows->count) {
+            runs = 1;
+            move_block(w, i, access, rows->count, run, (tl_row_operand){own, stride, step}, buffer);
+        }
+        for (int64_t each = 0; runs > 1 && each < (int64_t)rows->count; each++) {
+            move_block(w, i, access, runs, run,
+                       (tl_row_operand){own + each * stride, row->strides[0][1], step},
+                       (tl_row_operand){buffer.data + each * buffer.stride,
+                                        (int64_t)run * buffer.step, buffer.step});
+        }
+        buffer.data += (int64_t)(runs * run) * buffer.step;
+        position += runs * run;
+        if (runs == 1) {
+            tl_cursor_advance(&cursor, row, (int64_t)run);
+        } else if (position < end) {
+            tl_cursor_seek(&cursor, row, (int64_t)position);
+        }
+    }
+}
+
 static void move_buffers(const walk *w, const tl_rows *rows, const tl_cursor *tile, size_t piece,
                          tl_access access) {
     for (size_t i = 0; i < w->operand_count; i++) {
-        const operand_plan *plan = &w->plans[i];
-        const tl_map_operand *operand = &w->job->operands[i];
-        if (!plan->buffered || !(operand->access & access)) {
-            continue;
-        }
-        block buffer = {rows->operands[i], operand->dtype};
-        tl_cursor cursor;
-        tl_cursor_seek(&cursor, &plan->row, (int64_t)(piece * plan->advance));
-        for (size_t left = piece_length(plan, piece); left > 0;) {
-            size_t run = tl_min_size(left, (size_t)tl_cursor_run(&cursor, &plan->row));
-            block own = {{tile->data[i] + (cursor.data[0] - plan->row.data[0]),
-                          w->outer.strides[i][0], plan->row.strides[0][0]},
-                         operand->tensor->dtype};
-            copy_block(w->isa, rows->count, run, access == TL_READ ? own : buffer,
-                       access == TL_READ ? buffer : own);
-            buffer.at.data += (int64_t)run * buffer.at.step;
-            tl_cursor_advance(&cursor, &plan->row, (int64_t)run);
-            left -= run;
+        if (w->plans[i].buffered && (w->job->operands[i].access & access)) {
+            move_buffer(w, i, access, rows, tile, piece);
         }
     }
 }
@@ -219,7 +204,7 @@ static void plan_tiles(walk *w, uint32_t threads) {
     size_t run = (size_t)w->outer.shape[0];
     int64_t stride = llabs(w->outer.strides[0][0]);
     bool interleaved = run > 1 && stride != 0 && stride < llabs(row->strides[0][0]);
-    w->across = w->job->across != NULL && (interleaved || (run > 1 && row->count < SHORT_ROW));
+    w->across = w->job->across != NULL && (interleaved || (run > 1 && row->count < TL_SHORT_ROW));
     size_t widest = plan_operands(w);
 
     w->tile = tl_divide_up(TILE_ELEMENTS, tl_max_size(w->plans[0].length, 1));

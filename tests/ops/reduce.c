@@ -149,6 +149,18 @@ TEST(reduce, matches_the_reference_around_every_vector_and_block_edge) {
     }
 }
 
+/* A seed of 1 puts the column-major layout on every table. */
+TEST(reduce, follows_its_order_through_few_columns_and_short_runs) {
+    static const tl_reduce_op ops[] = {TL_REDUCE_SUM, TL_REDUCE_MAX, VARIANCE};
+    for (size_t i = 0; i < COUNT_OF(ops); i++) {
+        check(ops[i], TL_F32, SHAPE(3, 2400), 2, 1);
+        check(ops[i], TL_F32, SHAPE(15, 256), 2, 1);
+        check(ops[i], TL_F64, SHAPE(3, 700), 2, 1);
+        check(ops[i], TL_F32, SHAPE(900, 3), 3, 1);
+        check(ops[i], i == 0 ? TL_F16 : TL_F32, SHAPE(2, 50, 7, 7), 14, 1);
+    }
+}
+
 TEST(reduce, works_on_every_dtype_over_any_axes) {
     uint64_t seed = 0, state = 1;
     for (tl_reduce_op op = TL_REDUCE_SUM; op <= DEVIATION; op++) {

@@ -161,6 +161,36 @@ TL_INLINE void fold_along(tl_fold_op op, const tl_rows *rows, const int64_t *not
     }
 }
 
+/* Folds the whole bands of fewer than LANES rows that have no gap between them, such as the
+ * channels of an image. Their slots then have no gap either, so every lane has work. Returns the
+ * elements of each row that it has done. */
+TL_INLINE size_t fold_few_columns(tl_fold_op op, const real *x, size_t length, size_t count,
+                                  vreal centre, vreal slots[SLOTS]) {
+    vreal merged[CHAINS * LANES];
+    real centres[SLOTS * LANES];
+    for (size_t slot = 0; slot < SLOTS; slot++) {
+        v_store(centres + slot * count, centre);
+        merged[slot] = identity(op);
+    }
+    size_t band = 0;
+    for (; band + BAND <= length; band += BAND) {
+        ROLLED
+        for (size_t v = 0; v < CHAINS * count; v++) {
+            vreal part = identity(op);
+            TL_UNROLL
+            for (size_t turn = 0; turn < BAND / SLOTS; turn++) {
+                vreal next = v_load(x + (band + turn * SLOTS) * count + v * LANES);
+                part = merge(op, part, term(op, next, v_load(centres + v * LANES), (vint){0}));
+            }
+            merged[v] = merge(op, merged[v], part);
+        }
+    }
+    for (size_t slot = 0; slot < SLOTS; slot++) {
+        slots[slot] = v_load((const real *)merged + slot * count);
+    }
+    return band;
+}
+
 /* Folds `count` adjacent rows, at most COLUMNS, from `first`. Each lane is a row. */
 TL_INLINE void fold_columns(tl_fold_op op, const tl_rows *rows, const int64_t *not_found,
                             size_t first, size_t count) {
@@ -170,12 +200,16 @@ TL_INLINE void fold_columns(tl_fold_op op, const tl_rows *rows, const int64_t *n
     const real *centre = tl_row(rows, CENTRE, first);
     const char *x = tl_row(rows, X, first);
     const int64_t step = rows->operands[X].step;
-    /* Only these earn a second, unrolled loop for whole bands and vectors. */
+    /* Only these earn further, unrolled loops for whole bands and vectors. */
     const bool common = op == TL_FOLD_SUM || op == TL_FOLD_SQUARES || op == TL_FOLD_MAX;
     if (centre != NULL) {
         memcpy(centres, centre, count * sizeof *centre);
     }
-    for (size_t band = 0; band == 0 || band < length; band += BAND) {
+    size_t band = 0;
+    if (common && count < LANES && length >= BAND && step == (int64_t)(count * sizeof(real))) {
+        band = fold_few_columns(op, (const real *)x, length, count, centres[0], slots);
+    }
+    for (; band == 0 || band < length; band += BAND) {
         size_t end = tl_min_size(band + BAND, length);
         size_t whole = common && end == band + BAND ? count / LANES : 0;
         for (size_t slot = 0; slot < live; slot++) {

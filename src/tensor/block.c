@@ -1,0 +1,56 @@
+/* Copying a small matrix: as one run, as a transposition, or else row by row or column by column.
+ */
+#include "tensor/block.h"
+
+#include "kernels/copy.h"
+#include "tensor/copy.h"
+
+#include <stdlib.h>
+
+/* With fewer rows or columns, a transposition leaves nearly all of each square empty. */
+enum { LEAST_TRANSPOSED = 4 };
+
+static tl_block turned(tl_block side) {
+    return (tl_block){{side.at.data, side.at.step, side.at.stride}, side.dtype};
+}
+
+static void copy_rows(tl_isa isa, size_t count, size_t length, tl_block from, tl_block to) {
+    for (int64_t row = 0; row < (int64_t)count; row++) {
+        tl_copy_run(isa, length, from.at.data + row * from.at.stride, from.dtype, from.at.step,
+                    to.at.data + row * to.at.stride, to.dtype, to.at.step);
+    }
+}
+
+/* Copies with one call of a kernel, if the strides allow that. */
+static bool copy_at_once(tl_isa isa, size_t count, size_t length, tl_block from, tl_block to) {
+    if (from.at.stride == from.at.step * (int64_t)length &&
+        to.at.stride == to.at.step * (int64_t)length) {
+        copy_rows(isa, 1, count * length, from, to);
+        return true;
+    }
+    int64_t size = (int64_t)tl_element_size(from.dtype);
+    if (from.dtype != to.dtype || size < 4 || tl_min_size(count, length) < LEAST_TRANSPOSED ||
+        from.at.step != size || to.at.stride != size) {
+        return false;
+    }
+    tl_transpose_kernels_for(isa, from.dtype)
+        ->transpose(count, length, from.at.data, from.at.stride / size, to.at.data,
+                    to.at.step / size);
+    return true;
+}
+
+void tl_copy_block(tl_isa isa, size_t count, size_t length, tl_block from, tl_block to) {
+    if (copy_at_once(isa, count, length, from, to) ||
+        copy_at_once(isa, length, count, turned(from), turned(to))) {
+        return;
+    }
+    bool by_columns =
+        tl_min_size(count, length) < TL_SHORT_ROW
+            ? length < count
+            : llabs(from.at.stride) + llabs(to.at.stride) < llabs(from.at.step) + llabs(to.at.step);
+    if (by_columns) {
+        copy_rows(isa, length, count, turned(from), turned(to));
+    } else {
+        copy_rows(isa, count, length, from, to);
+    }
+}

@@ -1,0 +1,19 @@
+/* Copying a small matrix between any strides and dtypes, on the calling thread. */
+#ifndef TL_TENSOR_BLOCK_H
+#define TL_TENSOR_BLOCK_H
+
+#include "kernels/rows.h"
+
+/* Below this many elements, a call for each row costs more than the row does. */
+enum { TL_SHORT_ROW = 16 };
+
+/* One side of a copy. */
+typedef struct tl_block {
+    tl_row_operand at;
+    tl_dtype dtype;
+} tl_block;
+
+/* Copies and casts `count` rows of `length` elements. The two sides do not overlap. */
+void tl_copy_block(tl_isa isa, size_t count, size_t length, tl_block from, tl_block to);
+
+#endif
