@@ -1,38 +1,48 @@
 /* Gathering and masking. */
 #include "kernels/move.h"
 
+#include "kernels/index.h"
+
 #include <string.h>
 
 #define SPECIALISED static inline __attribute__((always_inline))
 
-SPECIALISED void gather(const tl_rows *rows, size_t size, int64_t index_step) {
+SPECIALISED void gather(const tl_rows *rows, tl_gather_parameters own, int64_t size) {
     const tl_row_operand y = rows->operands[0], x = rows->operands[1], indices = rows->operands[2];
     const int64_t count = (int64_t)rows->count, length = (int64_t)rows->length;
-    const bool whole_rows = indices.step == 0 && x.step == (int64_t)size && y.step == x.step;
+    const bool whole_rows = indices.step == 0 && x.step == size && y.step == size;
+    const bool adjacent =
+        indices.step == sizeof(int64_t) && x.step == 0 && y.step == size && own.index_step == size;
     for (int64_t row = 0; row < count; row++) {
-        char *to = y.data + row * y.stride;
-        const char *from = x.data + row * x.stride, *index = indices.data + row * indices.stride;
+        char *to = y.data + row * y.stride, *from = x.data + row * x.stride;
+        char *index = indices.data + row * indices.stride;
         if (whole_rows) {
-            memcpy(to, from + *(const int64_t *)index * index_step, (size_t)length * size);
-            continue;
-        }
-        for (int64_t i = 0; i < length; i++) {
-            int64_t offset = *(const int64_t *)(index + i * indices.step) * index_step;
-            memcpy(to + i * y.step, from + i * x.step + offset, size);
+            memcpy(to, from + tl_index_at(index, own.last_index) * own.index_step,
+                   (size_t)(length * size));
+        } else if (adjacent) {
+            _Pragma("GCC unroll 4") for (int64_t i = 0; i < length; i++) {
+                int64_t at = tl_index_at(index + i * (int64_t)sizeof at, own.last_index);
+                memcpy(to + i * size, from + at * size, (size_t)size);
+            }
+        } else {
+            for (int64_t i = 0; i < length; i++) {
+                int64_t at = tl_index_at(index + i * indices.step, own.last_index);
+                memcpy(to + i * y.step, from + i * x.step + at * own.index_step, (size_t)size);
+            }
         }
     }
 }
 
 void tl_gather_rows(const tl_rows *rows, const void *parameters) {
-    const tl_gather_parameters *own = parameters;
-    if (own->size == 1) {
-        gather(rows, 1, own->index_step);
-    } else if (own->size == 2) {
-        gather(rows, 2, own->index_step);
-    } else if (own->size == 4) {
-        gather(rows, 4, own->index_step);
+    const tl_gather_parameters own = *(const tl_gather_parameters *)parameters;
+    if (own.size == 1) {
+        gather(rows, own, 1);
+    } else if (own.size == 2) {
+        gather(rows, own, 2);
+    } else if (own.size == 4) {
+        gather(rows, own, 4);
     } else {
-        gather(rows, 8, own->index_step);
+        gather(rows, own, 8);
     }
 }
 

@@ -7,9 +7,10 @@
 typedef struct tl_gather_parameters {
     size_t size;        /* of an element */
     int64_t index_step; /* the bytes in x from one index to the next */
+    uint64_t last_index;
 } tl_gather_parameters;
 
-/* Operands, with any strides: the result, x at index 0, valid i64 indices. */
+/* Operands, with any strides: the result, x at index 0, i64 indices. */
 tl_row_kernel tl_gather_rows;
 
 typedef struct tl_triangle_parameters {

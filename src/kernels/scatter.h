@@ -5,7 +5,8 @@
 #include "kernels/rows.h"
 
 typedef struct tl_scatter_kernels {
-    /* Operands, with any strides: the source, valid i64 indices, the row to add to. */
+    /* Operands, with any strides: the source, i64 indices, the row to add to. The parameter is
+     * the last index, as a uint64_t. */
     tl_row_kernel *add, *add_integers;
 } tl_scatter_kernels;
 

@@ -4,6 +4,7 @@
 #include "kernels/move.h"
 #include "kernels/scatter.h"
 #include "ops/index.h"
+#include "ops/search.h"
 #include "tensor/copy.h"
 #include "tensor/result.h"
 #include "tensor/rows.h"
@@ -15,25 +16,25 @@ static tl_tensor at_least_1d(const tl_tensor *x) {
     return x->rank > 0 ? *x : tl_unsqueezed(x, 0);
 }
 
-/* Gives a checked i64 copy of `indices`, because another process may be writing the original. Axes
- * along which they merely repeat stay so. */
-static tl_status private_indices(tl_context *ctx, const tl_tensor *indices, int64_t size,
-                                 tl_tensor *checked) {
+/* Gives `indices` as i64, checked against `size`. Axes along which they merely repeat stay so. If
+ * another process writes them from now on, the kernels still stay on the axis. */
+static tl_status check_indices(tl_context *ctx, const tl_tensor *indices, int64_t size,
+                               tl_tensor *checked) {
     tl_axes repeated = 0;
     for (size_t axis = 0; axis < indices->rank; axis++) {
         repeated |=
             indices->strides[axis] == 0 && indices->shape[axis] > 1 ? tl_only_axis(axis) : 0;
     }
     tl_tensor distinct = tl_collapsed(indices, repeated);
-    const tl_tensor *copy = &distinct;
-    TL_TRY(tl_snapshot(ctx, &copy, TL_I64, TL_LAYOUT_ROW_MAJOR));
-    const int64_t *values = (const int64_t *)copy->data;
-    for (int64_t i = 0, count = tl_count(copy); i < count; i++) {
-        TL_REQUIRE(ctx, values[i] >= 0 && values[i] < size, TL_ERR_INDEX,
-                   "index %" PRId64 " is out of range for an axis of size %" PRId64, values[i],
-                   size);
-    }
-    *checked = tl_broadcast_to(copy, indices->shape, indices->rank);
+    const tl_tensor *wide = &distinct;
+    TL_TRY(tl_arrange(ctx, &wide, TL_I64, TL_LAYOUT_ANY));
+    tl_findings findings = {.worst = INT64_MIN};
+    tl_search_tensor(ctx, tl_search_kernels_for(ctx->isa)->not_index,
+                     &(tl_search){.findings = &findings, .size = size}, wide, TL_I64);
+    TL_REQUIRE(ctx, findings.count == 0, TL_ERR_INDEX,
+               "index %" PRId64 " is out of range for an axis of size %" PRId64,
+               (int64_t)findings.worst, size);
+    *checked = tl_broadcast_to(wide, indices->shape, indices->rank);
     return TL_OK;
 }
 
@@ -50,7 +51,7 @@ static tl_axes innermost_axis(const tl_tensor *x) {
 }
 
 tl_status tl_gather_elements(tl_context *ctx, const tl_tensor *x, tl_axes axes,
-                             const tl_tensor *indices, int64_t index_stride, const tl_tensor *y) {
+                             const tl_tensor *indices, tl_choices choices, const tl_tensor *y) {
     tl_tensor origins = *x, all_indices = tl_broadcast_to(indices, y->shape, y->rank);
     for (size_t axis = 0; axis < y->rank; axis++) {
         origins.shape[axis] = y->shape[axis];
@@ -59,7 +60,7 @@ tl_status tl_gather_elements(tl_context *ctx, const tl_tensor *x, tl_axes axes,
     size_t size = tl_element_size(x->dtype);
     tl_row_job job = {
         .kernel = tl_gather_rows,
-        .parameters = &(tl_gather_parameters){size, index_stride * (int64_t)size},
+        .parameters = &(tl_gather_parameters){size, choices.stride * (int64_t)size, choices.last},
         .element_cycles = 1,
         .axes = innermost_axis(y),
         .piece_length = 16384,
@@ -71,8 +72,8 @@ tl_status tl_gather_elements(tl_context *ctx, const tl_tensor *x, tl_axes axes,
 }
 
 /* The stride of an axis of one element, or none, can be anything. */
-static int64_t stride_along(const tl_tensor *x, size_t axis) {
-    return x->shape[axis] > 1 ? x->strides[axis] : 0;
+static tl_choices choices_along(const tl_tensor *x, size_t axis) {
+    return (tl_choices){x->shape[axis] > 1 ? x->strides[axis] : 0, (uint64_t)x->shape[axis] - 1};
 }
 
 static tl_status check_operands(tl_context *ctx, const tl_tensor *x, int32_t given_axis,
@@ -91,7 +92,7 @@ static tl_status index_select(tl_context *ctx, const tl_tensor *x, int32_t given
                "a scalar takes one index, and indices has shape %s", tl_shape_of(indices).text);
     tl_tensor from = at_least_1d(x), shaped = from, checked, *y;
     shaped.shape[axis] = tl_count(indices);
-    TL_TRY(private_indices(ctx, indices, from.shape[axis], &checked));
+    TL_TRY(check_indices(ctx, indices, from.shape[axis], &checked));
     tl_layout layout = x->rank >= 4 ? tl_image_layout(x) : TL_LAYOUT_ROW_MAJOR;
     TL_TRY(tl_result(ctx, result,
                      &(tl_result_spec){x->dtype, shaped.shape, x->rank, .new_layout = layout}, &y));
@@ -99,7 +100,7 @@ static tl_status index_select(tl_context *ctx, const tl_tensor *x, int32_t given
         checked = tl_unsqueezed(&checked, checked.rank);
     }
     tl_tensor to = at_least_1d(y);
-    return tl_gather_elements(ctx, &from, tl_only_axis(axis), &checked, stride_along(&from, axis),
+    return tl_gather_elements(ctx, &from, tl_only_axis(axis), &checked, choices_along(&from, axis),
                               &to);
 }
 
@@ -117,13 +118,13 @@ static tl_status embedding(tl_context *ctx, const tl_tensor *table, const tl_ten
     size_t last = indices->rank;
     tl_tensor shaped = *indices, checked, *y;
     shaped.shape[last] = table->shape[1];
-    TL_TRY(private_indices(ctx, indices, table->shape[0], &checked));
+    TL_TRY(check_indices(ctx, indices, table->shape[0], &checked));
     TL_TRY(tl_result(ctx, result, &(tl_result_spec){table->dtype, shaped.shape, .rank = last + 1},
                      &y));
     tl_tensor from = *table, column = tl_unsqueezed(&checked, last);
     from.rank = y->rank;
     from.strides[last] = table->strides[1];
-    return tl_gather_elements(ctx, &from, tl_axis_range(0, last), &column, stride_along(table, 0),
+    return tl_gather_elements(ctx, &from, tl_axis_range(0, last), &column, choices_along(table, 0),
                               y);
 }
 
@@ -157,11 +158,11 @@ static tl_status gather(tl_context *ctx, const tl_tensor *x, int32_t given_axis,
     tl_tensor from, checked, *y;
     TL_TRY(check_operands(ctx, x, given_axis, indices, &axis));
     TL_TRY(covered_part(ctx, "x", x, indices, tl_only_axis(axis), &from));
-    TL_TRY(private_indices(ctx, indices, from.shape[axis], &checked));
+    TL_TRY(check_indices(ctx, indices, from.shape[axis], &checked));
     TL_TRY(tl_result(ctx, result,
                      &(tl_result_spec){x->dtype, indices->shape, .rank = indices->rank}, &y));
     tl_tensor to = at_least_1d(y);
-    return tl_gather_elements(ctx, &from, tl_only_axis(axis), &checked, stride_along(&from, axis),
+    return tl_gather_elements(ctx, &from, tl_only_axis(axis), &checked, choices_along(&from, axis),
                               &to);
 }
 
@@ -179,13 +180,16 @@ static tl_status scatter_add(tl_context *ctx, const tl_tensor *x, int32_t given_
     TL_TRY(tl_check_matching(ctx, "source", source, x));
     TL_TRY(covered_part(ctx, "x", x, indices, tl_only_axis(axis), &to));
     TL_TRY(covered_part(ctx, "source", source, indices, 0, &part));
-    TL_TRY(private_indices(ctx, indices, to.shape[axis], &checked));
+    TL_TRY(check_indices(ctx, indices, to.shape[axis], &checked));
     checked = at_least_1d(&checked);
 
     tl_dtype dtype = tl_compute_dtype(x->dtype);
     tl_result_spec spec = {x->dtype, x->shape, x->rank, x, .work_dtype = dtype, .in_place = true};
     TL_TRY(tl_result(ctx, result, &spec, &y));
-    const tl_tensor *from = &part;
+    const tl_tensor *from = &part, *places = &checked;
+    if (tl_may_overlap(places, y)) {
+        TL_TRY(tl_snapshot(ctx, &places, TL_I64, TL_LAYOUT_ANY));
+    }
     if (from->dtype != dtype || tl_may_overlap(from, y)) {
         TL_TRY(tl_snapshot(ctx, &from, dtype, TL_LAYOUT_ROW_MAJOR));
     }
@@ -198,10 +202,11 @@ static tl_status scatter_add(tl_context *ctx, const tl_tensor *x, int32_t given_
     const tl_scatter_kernels *kernels = tl_scatter_kernels_for(ctx->isa, dtype);
     tl_row_job job = {
         .kernel = tl_is_float(dtype) ? kernels->add : kernels->add_integers,
+        .parameters = &(uint64_t){choices_along(&to, axis).last},
         .element_cycles = 3,
         .axes = tl_only_axis(axis),
         .operands = {{from, TL_AS_IT_LIES, TL_READ},
-                     {&checked, TL_AS_IT_LIES, TL_READ},
+                     {places, TL_AS_IT_LIES, TL_READ},
                      {&to, TL_AS_IT_LIES, TL_READ_WRITE}},
     };
     return tl_for_each_row(ctx, &job);

@@ -4,10 +4,16 @@
 
 #include "tensor/axes.h"
 
-/* Sets each element of `y` to the one of `x` that is at the same position off `axes`, and
- * `index * index_stride` elements on from position 0 of `axes`. `x` has the rank of `y`. The
- * indices are valid, private, i64 and broadcast to `y`. */
+/* What indices choose among: places `stride` elements apart, up to number `last`. */
+typedef struct tl_choices {
+    int64_t stride;
+    uint64_t last;
+} tl_choices;
+
+/* Sets each element of `y` to the one of `x` that is at the same position off `axes`, and at the
+ * chosen place from position 0 of `axes`. `x` has the rank of `y`. The indices are i64, and
+ * broadcast to `y`. */
 tl_status tl_gather_elements(tl_context *ctx, const tl_tensor *x, tl_axes axes,
-                             const tl_tensor *indices, int64_t index_stride, const tl_tensor *y);
+                             const tl_tensor *indices, tl_choices choices, const tl_tensor *y);
 
 #endif

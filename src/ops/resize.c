@@ -59,7 +59,8 @@ static tl_status resize_nearest(tl_context *ctx, tl_resize_mode mode, const tl_t
             offsets[row * width + column] = start + offsets[column];
         }
     }
-    return tl_gather_elements(ctx, x, tl_axis_range(2, 4), table, 1, y);
+    /* An offset may be negative, and no one else can change it, so none is held back. */
+    return tl_gather_elements(ctx, x, tl_axis_range(2, 4), table, (tl_choices){1, UINT64_MAX}, y);
 }
 
 static void set_weight(const sampling *s, void *weights, size_t tap, double weight) {

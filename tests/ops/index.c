@@ -1,4 +1,5 @@
 /* Index-select, embedding, gather and scatter-add, against loops over coordinates. */
+#include "ops/index.h"
 #include "support/axes.h"
 #include "support/process.h"
 
@@ -170,11 +171,14 @@ TEST(index, stays_in_bounds_while_another_process_writes_the_indices) {
     void *memory = memory_shared_with_children(RACED * sizeof(int64_t));
     tl_tensor *raced = RESULT(tl_tensor_borrow, TL_I64, SHAPE(RACED), memory, NULL);
     tl_tensor *x = tensor_of(TL_F32, SHAPE(2), VALUES(5, 5));
-    tl_tensor *y = zeros(TL_F32, SHAPE(RACED)), **order = slot(), **largest = slot();
+    tl_tensor *y = zeros(TL_F32, SHAPE(RACED)), **sums = slot(), **order = slot(),
+              **largest = slot();
     pid_t writer = fork_child(keep_writing, memory);
     for (int round = 0; round < 300; round++) {
         tl_status status = tl_gather(ctx, x, 0, raced, &y);
         cr_assert(status == TL_ERR_INDEX || (status == TL_OK && element(y, round) == 5));
+        status = tl_scatter_add(ctx, x, 0, raced, y, sums);
+        cr_assert(status == TL_ERR_INDEX || status == TL_OK);
         assert_ok(tl_reduce_all(ctx, TL_REDUCE_ARGMAX, raced, largest));
         cr_assert(element(*largest, 0) >= 0 && element(*largest, 0) < RACED);
         assert_ok(tl_sort(ctx, raced, 0, round % 2, NULL, order));
@@ -187,6 +191,13 @@ TEST(index, stays_in_bounds_while_another_process_writes_the_indices) {
     cr_assert_eq(kill_child(writer), CHILD_SIGNALLED + SIGKILL);
 }
 
+TEST(index, one_that_goes_bad_after_the_check_reads_position_zero) {
+    tl_tensor *x = tensor_of(TL_F32, SHAPE(3), VALUES(5, 6, 7)), *y = zeros(TL_F32, SHAPE(4));
+    tl_tensor *indices = tensor_of(TL_I64, SHAPE(4), VALUES(2, 3, -1, 0x1p40));
+    assert_ok(tl_gather_elements(ctx, x, 1, indices, (tl_choices){1, 2}, y));
+    assert_values(y, SHAPE(4), VALUES(7, 5, 5, 5));
+}
+
 TEST(index, can_write_over_any_input) {
     tl_tensor *x = tensor_of(TL_I64, SHAPE(3), VALUES(1, 2, 0));
     assert_ok(tl_gather(ctx, x, 0, x, &x));
@@ -194,6 +205,9 @@ TEST(index, can_write_over_any_input) {
     assert_ok(tl_scatter_add(ctx, x, 0, x, x, &x));
     assert_values(x, SHAPE(3), VALUES(2, 1, 3));
     tl_tensor *base = tensor_of(TL_I64, SHAPE(3), VALUES(10, 20, 30));
+    tl_tensor *places = tensor_of(TL_I64, SHAPE(3), VALUES(2, 2, 1));
+    assert_ok(tl_scatter_add(ctx, base, 0, places, base, &places));
+    assert_values(places, SHAPE(3), VALUES(10, 50, 60));
     assert_ok(tl_scatter_add(ctx, base, 0, tensor_of(TL_U8, SHAPE(3), VALUES(1, 2, 2)), x, &x));
     assert_values(x, SHAPE(3), VALUES(10, 22, 34));
 }

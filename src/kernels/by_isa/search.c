@@ -42,6 +42,23 @@ MAP_KERNEL(not_probability) {
     add_count(parameters, found);
 }
 
+/* A bad index is rare, so a first pass only asks whether there is one, from the sign bits. */
+MAP_KERNEL(not_index) {
+    const tl_search *search = parameters;
+    const int64_t *x = operands[0], size = search->size;
+    uint64_t signs = 0;
+    for (size_t i = 0; i < count; i++) {
+        signs |= (uint64_t)x[i] | ((uint64_t)size - 1 - (uint64_t)x[i]);
+    }
+    for (size_t i = 0; signs > INT64_MAX && i < count; i++) {
+        int64_t index = x[i];
+        if (index < 0 || index >= size) {
+            add_count(search, 1);
+            improve(&search->findings->worst, index, true);
+        }
+    }
+}
+
 TL_INLINE vint v_badness(const tl_search *search, vreal difference, vreal expected) {
     vint close =
         (difference == 0) |
@@ -100,4 +117,4 @@ MAP_KERNEL(locate) {
     }
 }
 
-TL_DEFINE_BY_ISA(tl_search_kernels) = {zeros, not_probability, compare, locate};
+TL_DEFINE_BY_ISA(tl_search_kernels) = {zeros, not_probability, not_index, compare, locate};
