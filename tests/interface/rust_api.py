@@ -122,7 +122,7 @@ def cargo(command: str, *options: str) -> str:
         *shlex.split(os.environ.get("CARGO", "cargo")),
         *(command, "--quiet", "--locked", "--manifest-path", "ffi/Cargo.toml", "-p", "tenlane"),
         *("--features", "half,ndarray", "--config", f"target.{host}.tenlane.rustc-link-lib=[]"),
-        *options,
+        *("--message-format=json-render-diagnostics", *options),
     )
 
 
@@ -136,12 +136,12 @@ def artifacts(messages: str) -> dict[str, Path]:
 
 
 def compare(recorded: list[str], _: Path) -> Findings:
-    pages = artifacts(cargo("doc", "--no-deps", "--message-format=json"))["tenlane"].parent
+    pages = artifacts(cargo("doc", "--no-deps"))["tenlane"].parent
     known = {key(line) for line in recorded}
     listed = rustdoc.public_lines(pages)
     lines = recorded + (added := [line for line in listed if key(line) not in known])
 
-    crates = artifacts(cargo("check", "--message-format=json"))
+    crates = artifacts(cargo("check"))
     with tempfile.TemporaryDirectory() as scratch:
         compiler = ["rustc", "-", "--edition=2024", "--crate-type=lib", "--emit=metadata"]
         compiler += ["--cap-lints=allow", "--error-format=short", f"--out-dir={scratch}"]

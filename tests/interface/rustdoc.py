@@ -5,8 +5,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-PRELUDE = """AsRef Box Clone Copy Default Drop Eq Fn FnMut FnOnce From Into Iterator Option
-    PartialEq Send Sized String Sync Unpin Vec""".split()
+PRELUDE = re.compile(
+    "AsRef|Box|Clone|Copy|Default|Drop|Eq|Fn|From|Into|Iterator|Option|PartialEq|Send|Sized|String"
+    "|Sync|Unpin|Vec"
+)
 AUTO_TRAITS = ("Send", "Sync", "Unpin", "UnwindSafe", "RefUnwindSafe")
 # No program can depend on these.
 UNPROMISED = re.compile(r"\b(Drop|StructuralPartialEq) for")
@@ -16,7 +18,7 @@ PROMISED_SECTIONS = ("implementations", "trait-implementations", "implementors",
 def linked_name(link: re.Match[str]) -> str:
     """The path by which another crate names what a link points to."""
     title = re.search(r'title="(?:struct|enum|trait|type) (\w+)::([\w:]+)"', link[1])
-    if title is None or "associatedtype" in link[1] or link[2] in PRELUDE:
+    if title is None or "associatedtype" in link[1] or PRELUDE.fullmatch(link[2]):
         return link[2]
     crate, path = title.groups()
     if crate in ("core", "alloc", "std"):
