@@ -54,7 +54,7 @@ SHM_TEST(tool, ls_shows_every_namespace_and_sweep_removes_only_the_stale) {
 }
 
 SHM_TEST(tool, names_are_printed_escaped) {
-    const char *name = "-\x1b[2J\"\\\n\xc2\x9bé";
+    const char *name = "-\x1b[2J\"\\\n\xc2\x9bé\xe2\x80\xa8";
     tl_queue *queue;
     assert_ok(tl_queue_create(ctx, name, &(tl_field){"\a", TL_F16, 2, {3, 4}}, 1, 5, NULL, &queue));
     cr_assert_eq(TOOL("ls"), 0);
@@ -64,7 +64,8 @@ SHM_TEST(tool, names_are_printed_escaped) {
     assert_output("  \\x07  f16 [3, 4]\n");
     cr_assert(strpbrk(output, "\x1b\a\x9b") == NULL, "%s", output);
     cr_assert_eq(TOOL(IN_TEST, "--json", "show", "--", name), 0);
-    assert_output("{\"name\": \"-\\u001b[2J\\\"\\\\\\u000a\\u009bé\", \"namespace\": \"test\"");
+    assert_output(
+        "{\"name\": \"-\\u001b[2J\\\"\\\\\\u000a\\u009bé\\u2028\", \"namespace\": \"test\"");
     assert_output("\"kind\": \"queue\", \"state\": \"live\"");
     assert_output(
         "\"tensors\": [{\"name\": \"\\u0007\", \"dtype\": \"f16\", \"shape\": [3, 4]}]}\n");
