@@ -27,7 +27,7 @@ FAMILIES = sorted(
 SHARING = "shared memory, which PyTorch has no counterpart of: see tests/shm"
 WITHOUT_CASES = {
     "base.h runtime.h context.h profile.h": "no arithmetic: see tests/core",
-    "bundle.h files.h": "containers and files: see tests/io",
+    "bundle.h files.h": "containers and files: see tests/io and files.py",
     "dlpack.h": "no arithmetic: see tests/package/pytorch.py",
     "shared.h atomic.h sync.h slot.h queue.h loader.h board.h housekeeping.h": SHARING,
     "TL_MAX_RANK TL_MAX_RNN_LAYERS": "limits",

@@ -1,14 +1,17 @@
 # `make oracle` compares every operation with PyTorch. ONLY picks families, operations or cases, as
 # in ONLY='layers softmax sort:17'. `make oracle-record` rewrites what tests/ops/pytorch.c replays.
-.PHONY: oracle oracle-record
+.PHONY: oracle oracle-files oracle-record
 ORACLE = python=$$(tests/build/python.sh) && "$$python" tests/oracle/main.py --build $(BUILD)
 
 $(BUILD)/tests/oracle-split.so: $(BUILD)/obj/tests/oracle/split.o
 	@mkdir -p $(@D)
 	@$(CC) $(CFLAGS) $(LDFLAGS) -shared -o $@ $<
 
-oracle: all $(BUILD)/tests/oracle-split.so
+oracle: all $(BUILD)/tests/oracle-split.so $(if $(ONLY),,oracle-files)
 	@$(ORACLE) $(if $(CASES),--cases $(CASES)) $(ONLY)
+
+oracle-files: all
+	@python=$$(tests/build/python.sh) && "$$python" tests/oracle/files.py $(BUILD)/libtenlane.so
 
 oracle-record:
 	@$(ORACLE) --record tests/data

@@ -1,36 +1,30 @@
 """Checks that Tenlane reads what Python's libraries write, and that they read what it writes.
 
-Usage: interchange.py LIBTENLANE_SO
+Usage: files.py LIBTENLANE_SO
 """
 
-import ctypes
 import itertools
 import os
 import sys
 import tempfile
 import unittest
-from ctypes import POINTER, byref, c_char_p, c_int64, c_size_t, c_void_p
+from ctypes import byref, c_int64, c_void_p
 from pathlib import Path
 
 import numpy as np
 import torch
+from check import DTYPE_OF_CODE, array, struct
+from expect import DTYPE_CODES, DTYPES
+from headers import CONSTANTS, Library
 from huggingface_hub import save_torch_state_dict
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-# In the order of their codes, which start at 1.
-DTYPES = [
-    *(torch.float32, torch.float64, torch.float16, torch.bfloat16),
-    *(torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8, torch.bool),
-]
 SHAPES = [(), (0,), (2, 0, 3), (7,), (3, 5), (2, 1, 3, 1, 2, 1, 2, 3)]
 METADATA = {"format": "pt", 'é"\\\n': "重\t😀", "": ""}
-READ, MAP = ((ctypes.c_uint64 * 2)(16, flags) for flags in (0, 1))
+READ, MAP = (byref(struct("tl_load_options", flags=f)) for f in (0, CONSTANTS["TL_LOAD_MAP"]))
 
-library = ctypes.CDLL(str(Path(sys.argv.pop(1)).resolve()))
-for text_function in ("context_error", "bundle_name", "bundle_metadata", "bundle_metadata_key"):
-    getattr(library, f"tl_{text_function}").restype = c_char_p
-library.tl_tensor_shape.restype = POINTER(c_int64)
+library = Library(Path(sys.argv.pop(1)))
 runtime, context = c_void_p(), c_void_p()
 library.tl_runtime_create(None, None, byref(runtime))
 library.tl_context_create(runtime, None, None, byref(context))
@@ -49,27 +43,27 @@ def create(function: str, *arguments: object) -> c_void_p:
 
 
 def to_tenlane(x: torch.Tensor) -> c_void_p:
-    shape = (c_int64 * x.dim())(*x.shape), c_size_t(x.dim())
-    data = c_void_p(x.data_ptr()), c_size_t(x.nbytes)
-    return create("tensor_from_data", DTYPES.index(x.dtype) + 1, *shape, *data)
+    dtype, shape = CONSTANTS[DTYPE_CODES[x.dtype]], array(c_int64, x.shape)
+    return create("tensor_from_data", dtype, shape, x.dim(), x.data_ptr(), x.nbytes)
 
 
 def from_tenlane(handle: c_void_p) -> torch.Tensor:
-    shape = library.tl_tensor_shape(handle)[: library.tl_tensor_rank(handle)]
-    x = torch.empty(shape, dtype=DTYPES[library.tl_tensor_dtype(handle) - 1])
-    call("tensor_to_data", handle, c_void_p(x.data_ptr()), c_size_t(x.nbytes))
+    sizes = c_int64 * library.tl_tensor_rank(handle)
+    shape = [*sizes.from_address(library.tl_tensor_shape(handle))]
+    x = torch.empty(shape, dtype=DTYPE_OF_CODE[library.tl_tensor_dtype(handle)])
+    call("tensor_to_data", handle, x.data_ptr(), x.nbytes)
     return x
 
 
 def tensors_of(bundle: c_void_p) -> dict[str, torch.Tensor]:
     count = library.tl_bundle_count(bundle)
-    names = (library.tl_bundle_name(bundle, c_size_t(index)) for index in range(count))
+    names = (library.tl_bundle_name(bundle, index) for index in range(count))
     return {name.decode(): from_tenlane(create("bundle_get", bundle, name)) for name in names}
 
 
 def metadata_of(bundle: c_void_p) -> dict[str, str]:
     count = library.tl_bundle_metadata_count(bundle)
-    keys = (library.tl_bundle_metadata_key(bundle, c_size_t(index)) for index in range(count))
+    keys = (library.tl_bundle_metadata_key(bundle, index) for index in range(count))
     return {key.decode(): library.tl_bundle_metadata(bundle, key).decode() for key in keys}
 
 
@@ -121,9 +115,9 @@ class Interchange(unittest.TestCase):
     def test_reads_npy(self) -> None:
         cases = itertools.product(self.arrays, (1, 2, 3), ("<", ">"), ("C", "F"), (READ, MAP))
         for index, (x, version, byte_order, order, options) in enumerate(cases):
-            array = x.numpy().astype(x.numpy().dtype.newbyteorder(byte_order), order=order)
+            stored = x.numpy().astype(x.numpy().dtype.newbyteorder(byte_order), order=order)
             with Path(str(index)).open("wb") as file:
-                np.lib.format.write_array(file, array, (version, 0))
+                np.lib.format.write_array(file, stored, (version, 0))
             assert_same(from_tenlane(create("npy_load", str(index), options)), x)
 
     def test_writes_npy(self) -> None:

@@ -1,3 +1,0 @@
-.PHONY: interchange
-interchange: all
-	"$$(tests/build/python.sh)" tests/io/interchange.py $(BUILD)/libtenlane.so
