@@ -101,8 +101,9 @@ static tl_status import(tl_context *ctx, const tl_dlpack_tensor *x, tl_release_f
     TL_REQUIRE(ctx, dtype != 0, TL_ERR_DTYPE, "no dtype has type code %d, %d bits and %d lanes",
                x->dtype.code, x->dtype.bits, x->dtype.lanes);
     TL_REQUIRE(ctx, x->ndim >= 0, TL_ERR_SHAPE, "the rank is negative: %" PRId32, x->ndim);
-    TL_REQUIRE(ctx, x->byte_offset <= PTRDIFF_MAX, TL_ERR_ARGUMENT,
-               "byte_offset is past the end of memory: %" PRIu64, x->byte_offset);
+    TL_REQUIRE(ctx,
+               x->byte_offset <= PTRDIFF_MAX && x->byte_offset <= UINTPTR_MAX - (uintptr_t)x->data,
+               TL_ERR_ARGUMENT, "byte_offset is past the end of memory: %" PRIu64, x->byte_offset);
 
     void *data = x->data != NULL ? (char *)x->data + x->byte_offset : NULL;
     tl_borrow_options options = {sizeof options, x->strides, release, managed, flags};

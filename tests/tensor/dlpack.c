@@ -4,6 +4,7 @@
 #include "support/support.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static void count_deletion(DLManagedTensorVersioned *self) {
     ++*(int *)self->manager_ctx;
@@ -156,6 +157,14 @@ TEST(dlpack, a_bad_struct_gets_its_cause_and_stays_the_callers) {
     assert_refused_with(byte_offset = UINT64_MAX - 3, TL_ERR_ARGUMENT, "byte_offset");
     assert_status(tl_dlpack_import(ctx, NULL, slot()), TL_ERR_ARGUMENT, "managed is NULL");
     assert_status(tl_dlpack_import_legacy(ctx, NULL, slot()), TL_ERR_ARGUMENT, "managed is NULL");
+}
+
+TEST(dlpack, an_offset_cannot_wrap_round_to_an_address) {
+    DLManagedTensorVersioned managed = foreign(NULL);
+    uintptr_t offset = (uintptr_t)1 << 62, before = (uintptr_t)managed.dl_tensor.data - offset;
+    memcpy(&managed.dl_tensor.data, &before, sizeof before);
+    managed.dl_tensor.byte_offset = offset;
+    assert_status(tl_dlpack_import(ctx, &managed, slot()), TL_ERR_ARGUMENT, "byte_offset");
 }
 
 TEST(dlpack, another_major_version_is_not_read_past_its_number) {
