@@ -1,0 +1,28 @@
+# libFuzzer on the library, as docs/checks.md describes. `make fuzz` gives each target, or each that
+# ONLY names, SECONDS_EACH of CPU time. `make fuzz-short` runs each a fixed number of times.
+SECONDS_EACH ?= 600
+FUZZ_TARGETS := $(or $(ONLY),safetensors index npy dlpack segment api)
+FUZZ_OBJECTS = $(patsubst %,$(BUILD)/obj/tests/fuzz/%.o,$(1))
+FUZZ_SCRIPT := $(patsubst tests/fuzz/%.c,%,$(wildcard tests/fuzz/script/*.c))
+FUZZERS := $(patsubst %,$(BUILD)/tests/fuzz/%,safetensors index npy dlpack segment api)
+
+# The targets' own arithmetic is not under test, and checking it would double their build.
+$(BUILD)/obj/tests/fuzz/%.o: COMPILE += -fno-sanitize=undefined
+
+$(BUILD)/tests/fuzz/safetensors $(BUILD)/tests/fuzz/index: $(call FUZZ_OBJECTS,checkpoint)
+$(BUILD)/tests/fuzz/dlpack: $(call FUZZ_OBJECTS,choices)
+$(BUILD)/tests/fuzz/segment $(BUILD)/tests/fuzz/api: $(call FUZZ_OBJECTS,choices $(FUZZ_SCRIPT))
+$(FUZZERS): LIBS += -fsanitize=fuzzer
+$(FUZZERS) $(BUILD)/tests/fuzz/seeds: $(BUILD)/%: $(BUILD)/obj/%.o \
+                                      $(call FUZZ_OBJECTS,fuzz digest) $(BUILD)/libtenlane.a
+	@mkdir -p $(@D) && $(CC) $(CFLAGS) $(LDFLAGS) -o $@ $(filter %.o,$^) $(filter %.a,$^) $(LIBS)
+
+.PHONY: fuzzers fuzz fuzz-short
+fuzzers:
+	@+$(ASAN_MAKE) $(patsubst %,$(ASAN)/tests/fuzz/%,seeds $(FUZZ_TARGETS))
+
+fuzz: fuzzers
+	@tests/fuzz/run.sh $(ASAN)/tests/fuzz $(BUILD)/fuzz $(SECONDS_EACH) $(FUZZ_TARGETS)
+
+fuzz-short: fuzzers
+	@tests/fuzz/run.sh $(ASAN)/tests/fuzz $(BUILD)/fuzz short $(FUZZ_TARGETS)
