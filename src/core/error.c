@@ -8,7 +8,7 @@
 typedef struct known_errno {
     int number;
     tl_status status;
-    char meaning[40];
+    char meaning[56];
 } known_errno;
 
 /* strerror would follow the locale. */
@@ -23,9 +23,9 @@ static const known_errno *look_up(int os_error) {
         {ENOMEM, TL_ERR_MEMORY, "out of memory"},
         {ENOSPC, TL_ERR_NO_SPACE, "no space left on the device"},
         {EDQUOT, TL_ERR_NO_SPACE, "disk quota exceeded"},
-        {EMFILE, TL_ERR_LIMIT, "too many open files"},
+        {EMFILE, TL_ERR_LIMIT, "too many open files: see ulimit -n"},
         {ENFILE, TL_ERR_LIMIT, "too many open files in the system"},
-        {EFBIG, TL_ERR_LIMIT, "file too large"},
+        {EFBIG, TL_ERR_LIMIT, "file too large for ulimit -f or the file system"},
         {ENAMETOOLONG, TL_ERR_LIMIT, "name too long"},
         {EAGAIN, TL_ERR_LIMIT, "resource temporarily unavailable"},
         {ENOSYS, TL_ERR_UNSUPPORTED, "not implemented by the system"},
@@ -33,6 +33,7 @@ static const known_errno *look_up(int os_error) {
         {EISDIR, TL_ERR_IO, "it is a directory"},
         {ELOOP, TL_ERR_IO, "a symbolic link is in the way"},
         {EINVAL, TL_ERR_IO, "invalid argument"},
+        {ENOLCK, TL_ERR_IO, "no file locks are available"},
         {EIO, TL_ERR_IO, "input or output error"},
         {0, TL_ERR_IO, "system call failed"},
     };

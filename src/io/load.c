@@ -4,6 +4,8 @@
 #include "io/json.h"
 #include "io/safetensors.h"
 
+#include <errno.h>
+
 /* The `weight_map` of an index, and how far loading has come. */
 typedef struct shard_index {
     tl_names tensors; /* each value is the name of the tensor's shard, as `shards` holds it */
@@ -131,8 +133,11 @@ static tl_status find_in_directory(tl_context *ctx, const char *directory, const
     static const char names[][32] = {"model.safetensors", "model.safetensors.index.json"};
     for (size_t choice = 0; choice < 2; choice++) {
         TL_TRY(join(ctx, directory, strlen(directory), names[choice], path));
-        if (tl_os_exists(*path)) {
-            return TL_OK;
+        bool unused;
+        int error = tl_os_look_at(*path, &unused);
+        if (error != ENOENT) {
+            return error == 0 ? TL_OK
+                              : tl_fail_os(ctx, error, "cannot open %s", tl_quote(*path).text);
         }
     }
     return tl_fail(ctx, TL_ERR_NOT_FOUND, "the directory %s has neither %s nor %s",
@@ -144,7 +149,12 @@ static tl_status load(tl_context *ctx, const char *path, const tl_load_options *
     TL_REQUIRE_POINTER(ctx, path);
     bool map;
     TL_TRY(tl_read_load_options(ctx, options, &map));
-    if (tl_os_is_directory(path)) {
+    bool is_directory;
+    int error = tl_os_look_at(path, &is_directory);
+    if (error != 0) {
+        return tl_fail_os(ctx, error, "cannot open %s", tl_quote(path).text);
+    }
+    if (is_directory) {
         TL_TRY(find_in_directory(ctx, path, &path));
     }
     tl_bundle *bundle;

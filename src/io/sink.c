@@ -66,6 +66,12 @@ tl_status tl_write_file(tl_context *ctx, const char *path, const tl_save_options
     tl_save_options own;
     TL_TRY(TL_READ_OPTIONS(ctx, options, &own, flags));
     TL_TRY(tl_check_flags(ctx, own.flags, TL_SAVE_EXCLUSIVE));
+    tl_sink counter = {0};
+    write(&counter, user);
+    if (tl_os_check_file_size(counter.written) != 0) {
+        return tl_fail_os(ctx, EFBIG, "cannot write the %" PRIu64 " bytes of %s", counter.written,
+                          tl_quote(path).text);
+    }
     tl_draft draft;
     tl_sink sink = {.draft = &draft, .buffer = tl_scratch(ctx, BUFFER_BYTES)};
     TL_TRY(tl_allocated(sink.buffer));

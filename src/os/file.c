@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -62,13 +63,16 @@ void tl_os_file_unmap(char *start, size_t bytes) {
     munmap(start, bytes);
 }
 
-bool tl_os_is_directory(const char *path) {
+int tl_os_look_at(const char *path, bool *is_directory) {
     struct stat status;
-    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+    int error = stat(path, &status) != 0 ? errno : 0;
+    *is_directory = error == 0 && S_ISDIR(status.st_mode);
+    return error;
 }
 
-bool tl_os_exists(const char *path) {
-    return access(path, F_OK) == 0;
+int tl_os_check_file_size(uint64_t bytes) {
+    struct rlimit limit;
+    return getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur ? EFBIG : 0;
 }
 
 static int open_parent(const char *path, tl_draft *draft) {
@@ -81,7 +85,7 @@ static int open_parent(const char *path, tl_draft *draft) {
     }
     memcpy(parent, path, length);
     memcpy(parent + length, ".", sizeof ".");
-    draft->directory = open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    draft->directory = TEMP_FAILURE_RETRY(open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC));
     if (draft->directory < 0) {
         return errno;
     }
@@ -110,8 +114,10 @@ static int create_draft(tl_draft *draft, mode_t mode) {
         return error;
     }
     snprintf(draft->temporary, sizeof draft->temporary, ".tenlane-%016" PRIx64 ".tmp", unique);
-    if (tl_os_is_directory("/proc/thread-self/fd")) {
-        draft->descriptor = openat(draft->directory, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
+    bool has_proc;
+    if (tl_os_look_at("/proc/thread-self/fd", &has_proc) == 0 && has_proc) {
+        draft->descriptor = TEMP_FAILURE_RETRY(
+            openat(draft->directory, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode));
     }
     if (draft->descriptor < 0) {
         draft->descriptor = TEMP_FAILURE_RETRY(openat(
@@ -184,9 +190,10 @@ int tl_os_draft_publish(tl_draft *draft) {
     }
     int error = rename_draft(draft);
     /* The file is in place whether or not the directory can be read, and so synced. */
-    int listing = error == 0 ? openat(draft->directory, ".", O_RDONLY | O_CLOEXEC) : -1;
+    int listing =
+        error == 0 ? TEMP_FAILURE_RETRY(openat(draft->directory, ".", O_RDONLY | O_CLOEXEC)) : -1;
     if (listing >= 0) {
-        fsync(listing);
+        TEMP_FAILURE_RETRY(fsync(listing));
         close(listing);
     }
     return error;

@@ -23,8 +23,11 @@ int tl_os_file_read(const tl_file *file, uint64_t offset, void *buffer, size_t b
 int tl_os_file_map(const tl_file *file, char **start);
 void tl_os_file_unmap(char *start, size_t bytes);
 
-bool tl_os_is_directory(const char *path);
-bool tl_os_exists(const char *path);
+/* Gives ENOENT if nothing is at `path`. */
+int tl_os_look_at(const char *path, bool *is_directory);
+
+/* Gives EFBIG if the process may not make a file of this size. Trying would raise SIGXFSZ. */
+int tl_os_check_file_size(uint64_t bytes);
 
 /* A file that is being written, and that no one sees under its name until it is complete. */
 typedef struct tl_draft {

@@ -1,13 +1,14 @@
 /* Files that back shared memory. */
 #include "os/shared_file.h"
 
+#include "os/file.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
@@ -105,10 +106,12 @@ int tl_os_shared_unlink(const char *path) {
     return error_of(unlink(path));
 }
 
-bool tl_os_shared_is_at(const tl_shared_file *file, const char *path) {
+int tl_os_shared_check_name(const tl_shared_file *file, const char *path) {
     struct stat status;
-    return lstat(path, &status) == 0 && status.st_dev == file->device &&
-           status.st_ino == file->inode;
+    if (lstat(path, &status) != 0) {
+        return errno;
+    }
+    return status.st_dev == file->device && status.st_ino == file->inode ? 0 : ENOENT;
 }
 
 void tl_os_shared_close(tl_shared_file *file) {
@@ -134,14 +137,10 @@ static int extend(tl_shared_file *file, uint64_t end, const char *data) {
 }
 
 int tl_os_shared_reserve(tl_shared_file *file, uint64_t bytes, tl_file_piece known) {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur) {
-        return EFBIG; /* trying would raise SIGXFSZ */
-    }
-    if (bytes - file->bytes > tl_os_shared_room(file)) {
+    int error = tl_os_check_file_size(bytes);
+    if (error == 0 && bytes - file->bytes > tl_os_shared_room(file)) {
         return ENOSPC; /* trying would first fill the directory for everyone */
     }
-    int error = 0;
     while (file->bytes < bytes && (error == 0 || error == EINTR)) {
         if (file->bytes < known.offset) {
             error = extend(file, known.offset, NULL);
@@ -166,16 +165,7 @@ uint64_t tl_os_shared_room(const tl_shared_file *file) {
 }
 
 int tl_os_shared_read(const tl_shared_file *file, uint64_t offset, void *buffer, size_t bytes) {
-    for (size_t done = 0; done < bytes;) {
-        ssize_t got =
-            pread(file->descriptor, (char *)buffer + done, bytes - done, (off_t)(offset + done));
-        if (got > 0) {
-            done += (size_t)got;
-        } else if (got == 0 || errno != EINTR) {
-            return got == 0 ? EIO : errno;
-        }
-    }
-    return 0;
+    return tl_os_file_read(&(tl_file){.descriptor = file->descriptor}, offset, buffer, bytes);
 }
 
 static int map_file(const tl_shared_file *file, size_t bytes, int protection, void **address) {
@@ -236,7 +226,7 @@ int tl_os_byte_lock(const tl_shared_file *file, uint64_t byte, tl_byte_lock *loc
 /* opendir would allocate behind the runtime's hooks. */
 int tl_os_each_name(const char *directory, bool (*visit)(void *user, const char *name),
                     void *user) {
-    int descriptor = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int descriptor = TEMP_FAILURE_RETRY(open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     if (descriptor < 0) {
         return errno;
     }

@@ -25,8 +25,10 @@ int tl_os_shared_create(const char *path, tl_shared_file *file);
 /* Gives the file the name `path`. `old_path` is the name that it has, or NULL. */
 int tl_os_shared_link(const tl_shared_file *file, const char *old_path, const char *path);
 int tl_os_shared_unlink(const char *path);
-bool tl_os_shared_is_at(const tl_shared_file *file, const char *path);
 void tl_os_shared_close(tl_shared_file *file);
+
+/* Gives ENOENT if `path` names another file, or none. */
+int tl_os_shared_check_name(const tl_shared_file *file, const char *path);
 
 typedef struct tl_file_piece {
     uint64_t offset, bytes;
@@ -40,7 +42,7 @@ int tl_os_shared_reserve(tl_shared_file *file, uint64_t bytes, tl_file_piece kno
 /* The bytes free on the file's file system, or UINT64_MAX if it does not say. */
 uint64_t tl_os_shared_room(const tl_shared_file *file);
 
-/* Gives EIO if the file ends first. */
+/* Gives ENODATA if the file ends first. */
 int tl_os_shared_read(const tl_shared_file *file, uint64_t offset, void *buffer, size_t bytes);
 
 int tl_os_shared_map(const tl_shared_file *file, size_t bytes, void **address);

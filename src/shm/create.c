@@ -20,7 +20,11 @@ static int create_draft(tl_segment *segment) {
         error = tl_os_shared_create(segment->path.text, &segment->file);
     }
     error = error != 0 ? error : tl_os_lock_byte(&segment->file, TL_HOLDERS_BYTE, TL_READ_LOCKED);
-    return error != 0 || tl_os_shared_is_at(&segment->file, segment->path.text) ? error : EAGAIN;
+    if (error != 0) {
+        return error;
+    }
+    error = tl_os_shared_check_name(&segment->file, segment->path.text);
+    return error == ENOENT ? EAGAIN : error;
 }
 
 static int create_file(tl_segment *segment) {
@@ -132,7 +136,7 @@ tl_status tl_segment_create(tl_context *ctx, const char *name, const tl_contents
             uint32_t flags = ((const tl_header *)existing->base)->flags;
             TL_REQUIRE(ctx, (options.flags & ~flags & TL_SHARED_PERSISTENT) == 0, TL_ERR_EXISTS,
                        "%s already exists, and is not persistent", tl_quote(name).text);
-            return tl_segment_give(existing, &options, out);
+            return tl_segment_give(ctx, existing, &options, out);
         }
         if (fresh->base == NULL) {
             TL_TRY(build(ctx, fresh, &header, contents->elements));
@@ -140,7 +144,7 @@ tl_status tl_segment_create(tl_context *ctx, const char *name, const tl_contents
         }
         error = publish(fresh, &path);
     }
-    return error == 0 ? tl_segment_give(fresh, &options, out)
+    return error == 0 ? tl_segment_give(ctx, fresh, &options, out)
                       : tl_fail_os(ctx, error, "cannot name %s in %s", tl_quote(name).text,
                                    tl_quote(ctx->runtime->shared_directory).text);
 }

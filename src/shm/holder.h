@@ -19,7 +19,8 @@ tl_status tl_segment_attach(tl_context *ctx, tl_segment *segment, const tl_path 
                             tl_segment_kind kind);
 
 /* Sets `*out`, and the options' `created`. */
-tl_status tl_segment_give(tl_segment *segment, const tl_shared_options *options, tl_segment **out);
+tl_status tl_segment_give(tl_context *ctx, tl_segment *segment, const tl_shared_options *options,
+                          tl_segment **out);
 
 /* For waiting until another process has removed a name, which takes it microseconds. */
 tl_backoff tl_backoff_for_a_step(void);

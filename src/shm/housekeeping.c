@@ -119,12 +119,16 @@ typedef struct survey {
 } survey;
 
 static tl_status survey_segment(survey *job, const tl_found *found, const tl_path *path) {
-    tl_segment_state state = tl_state_of(found);
+    tl_segment_state state;
+    int error = tl_state_of(found, &state);
+    if (error != 0) {
+        return tl_fail_os(job->ctx, error, "cannot tell who holds %s", tl_quote(path->text).text);
+    }
     if (job->sweeping && state != TL_SEGMENT_STALE) {
         return TL_OK;
     }
     TL_TRY(describe(job->ctx, job->listing, found, path, state));
-    int error = job->sweeping ? tl_probe(found, path) : ENOENT;
+    error = job->sweeping ? tl_probe(found, path) : ENOENT;
     if (error == 0 || error == EAGAIN) {
         drop_last(job->listing); /* it was opened since, or another is removing it */
     } else if (error != ENOENT) {
@@ -201,7 +205,7 @@ static tl_status inspect(tl_context *ctx, const char *name, tl_listing **out) {
     }
     tl_status status = tl_check_magic(ctx, name, &found);
     if (status == TL_OK) {
-        status = describe(ctx, listing, &found, &path, tl_state_of(&found));
+        status = survey_segment(&(survey){.ctx = ctx, .listing = listing}, &found, &path);
     }
     tl_os_shared_close(&found.file);
     TL_TRY(status);

@@ -3,6 +3,7 @@
 
 #include "tensor/bundle.h"
 
+#include <errno.h>
 #include <string.h>
 
 tl_status tl_check_count(tl_context *ctx, const char *what, uint64_t value, uint64_t most,
@@ -182,8 +183,11 @@ static tl_status read_plan(tl_context *ctx, const tl_shared_file *file, const tl
                TL_ERR_FORMAT, "its table does not fit in it");
     plan->table = tl_allocate(ctx, plan->table_bytes);
     TL_TRY(tl_allocated(plan->table));
-    TL_REQUIRE(ctx, tl_os_shared_read(file, sizeof *header, plan->table, plan->table_bytes) == 0,
-               TL_ERR_FORMAT, "its table cannot be read");
+    int error = tl_os_shared_read(file, sizeof *header, plan->table, plan->table_bytes);
+    TL_REQUIRE(ctx, error != ENODATA, TL_ERR_FORMAT, "it became shorter while it was being read");
+    if (error != 0) {
+        return tl_fail_os(ctx, error, "cannot read %s", tl_quote(header->name).text);
+    }
     TL_TRY(parse_table(ctx, header, plan));
     TL_REQUIRE(ctx, plan->bytes == file->bytes, TL_ERR_FORMAT,
                "it has %" PRIu64 " bytes and should have %zu", file->bytes, plan->bytes);
@@ -193,7 +197,7 @@ static tl_status read_plan(tl_context *ctx, const tl_shared_file *file, const tl
 tl_status tl_plan_read(tl_context *ctx, const tl_shared_file *file, const tl_header *header,
                        tl_plan *plan) {
     tl_status status = read_plan(ctx, file, header, plan);
-    if (status == TL_OK || status == TL_ERR_MEMORY) {
+    if (status == TL_OK || status == TL_ERR_MEMORY || ctx->error.os_error != 0) {
         return status;
     }
     tl_error cause = ctx->error;

@@ -10,11 +10,15 @@ int tl_find(const tl_path *path, tl_found *found) {
     memset(found, 0, sizeof *found);
     int error = tl_os_shared_open(path->text, &found->file);
     tl_header *header = &found->header;
-    found->has_magic = error == 0 &&
-                       tl_os_shared_read(&found->file, 0, header, sizeof *header) == 0 &&
-                       memcmp(header->magic, TL_SEGMENT_MAGIC, sizeof header->magic) == 0;
+    error = error != 0 ? error : tl_os_shared_read(&found->file, 0, header, sizeof *header);
+    found->has_magic =
+        error == 0 && memcmp(header->magic, TL_SEGMENT_MAGIC, sizeof header->magic) == 0;
     header->name[TL_MAX_SHARED_NAME] = '\0';
     header->shared_namespace[TL_MAX_NAMESPACE] = '\0';
+    if (error == 0 || error == ENODATA) {
+        return 0;
+    }
+    tl_os_shared_close(&found->file);
     return error;
 }
 
@@ -52,26 +56,32 @@ static bool is_mortal(const tl_found *found) {
            (found->header.flags & TL_SHARED_PERSISTENT) == 0;
 }
 
-/* Reading the file is not atomic, so a zero in the copy is confirmed. Zero is final. */
-static bool counts_no_holder(const tl_found *found) {
-    void *header = NULL;
-    if (found->header.holders != 0 ||
-        tl_os_shared_map(&found->file, sizeof(tl_header), &header) != 0) {
-        return false;
+/* Sets `*dead` if the header counts no holder. Reading the file is not atomic, so a zero in the
+ * copy is confirmed. Zero is final. */
+static int check_count(const tl_found *found, bool *dead) {
+    if (found->header.holders != 0) {
+        return 0;
     }
-    bool none = atomic_load(&((tl_header *)header)->holders) == 0;
-    tl_os_shared_unmap(header, sizeof(tl_header));
-    return none;
+    void *header;
+    int error = tl_os_shared_map(&found->file, sizeof(tl_header), &header);
+    if (error == 0) {
+        *dead = atomic_load(&((tl_header *)header)->holders) == 0;
+        tl_os_shared_unmap(header, sizeof(tl_header));
+    }
+    return error;
 }
 
-tl_segment_state tl_state_of(const tl_found *found) {
+int tl_state_of(const tl_found *found, tl_segment_state *state) {
+    *state = found->header.flags & TL_SHARED_PERSISTENT ? TL_SEGMENT_PERSISTENT : TL_SEGMENT_LIVE;
     if (!is_mortal(found)) {
-        return found->header.flags & TL_SHARED_PERSISTENT ? TL_SEGMENT_PERSISTENT : TL_SEGMENT_LIVE;
+        return 0;
     }
     tl_byte_lock lock;
-    bool locked =
-        tl_os_byte_lock(&found->file, TL_HOLDERS_BYTE, &lock) != 0 || lock == TL_READ_LOCKED;
-    return locked && !counts_no_holder(found) ? TL_SEGMENT_LIVE : TL_SEGMENT_STALE;
+    int error = tl_os_byte_lock(&found->file, TL_HOLDERS_BYTE, &lock);
+    bool dead = lock != TL_READ_LOCKED;
+    error = error != 0 || dead ? error : check_count(found, &dead);
+    *state = dead ? TL_SEGMENT_STALE : TL_SEGMENT_LIVE;
+    return error;
 }
 
 /* Only the holder of the lock unlinks this file, so the name cannot change after the check. Locks
@@ -79,7 +89,8 @@ tl_segment_state tl_state_of(const tl_found *found) {
 int tl_remove_name(const tl_shared_file *file, const tl_path *path) {
     int error = tl_os_lock_byte(file, TL_REMOVAL_BYTE, TL_WRITE_LOCKED);
     if (error == 0) {
-        error = tl_os_shared_is_at(file, path->text) ? tl_os_shared_unlink(path->text) : ENOENT;
+        error = tl_os_shared_check_name(file, path->text);
+        error = error != 0 ? error : tl_os_shared_unlink(path->text);
         tl_os_lock_byte(file, TL_REMOVAL_BYTE, TL_UNLOCKED);
     }
     return error;
@@ -88,14 +99,21 @@ int tl_remove_name(const tl_shared_file *file, const tl_path *path) {
 /* The write lock proves that there is no holder, and keeps new ones out until the name is gone. */
 static int probe(const tl_found *found, const tl_path *path, bool trust_count) {
     const tl_shared_file *file = &found->file;
-    if (tl_os_lock_byte(file, TL_HOLDERS_BYTE, TL_WRITE_LOCKED) == 0 ||
-        (trust_count && counts_no_holder(found))) {
-        int error = tl_remove_name(file, path);
+    int error = tl_os_lock_byte(file, TL_HOLDERS_BYTE, TL_WRITE_LOCKED);
+    bool dead = error == 0;
+    if (error == EAGAIN) {
+        error = trust_count ? check_count(found, &dead) : 0;
+    }
+    if (error != 0) {
+        return error;
+    }
+    if (dead) {
+        error = tl_remove_name(file, path);
         tl_os_lock_byte(file, TL_HOLDERS_BYTE, TL_UNLOCKED);
         return error == 0 ? ENOENT : error;
     }
     tl_byte_lock lock;
-    int error = tl_os_byte_lock(file, TL_HOLDERS_BYTE, &lock);
+    error = tl_os_byte_lock(file, TL_HOLDERS_BYTE, &lock);
     return error != 0 || lock == TL_READ_LOCKED ? error : EAGAIN;
 }
 

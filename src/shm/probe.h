@@ -14,6 +14,7 @@ typedef struct tl_found {
     bool has_magic;
 } tl_found;
 
+/* On failure the file is closed. */
 int tl_find(const tl_path *path, tl_found *found);
 
 /* The failure for an errno from this file. */
@@ -22,7 +23,7 @@ tl_status tl_fail_to_find(tl_context *ctx, const char *name, int error);
 tl_status tl_check_magic(tl_context *ctx, const char *name, const tl_found *found);
 
 /* Looks and changes nothing. */
-tl_segment_state tl_state_of(const tl_found *found);
+int tl_state_of(const tl_found *found, tl_segment_state *state);
 
 /* Gives 0 if the segment lives. If it is dead, removes it and gives ENOENT. */
 int tl_probe(const tl_found *found, const tl_path *path);

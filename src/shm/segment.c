@@ -59,9 +59,12 @@ void tl_segment_release(void *pointer) {
     tl_object_release(segment);
 }
 
+/* A description that no child shares is the better one to lock, if a descriptor is to be had. */
 void tl_segment_drop_name(const tl_segment *segment) {
     tl_shared_file file;
-    if (tl_os_shared_open(segment->path.text, &file) == 0 && file.inode == segment->file.inode) {
+    if (tl_os_shared_open(segment->path.text, &file) != 0) {
+        tl_remove_name(&segment->file, &segment->path);
+    } else if (file.inode == segment->file.inode) {
         tl_remove_name(&file, &segment->path);
     }
     tl_os_shared_close(&file);
@@ -118,11 +121,10 @@ static tl_status check_header(tl_context *ctx, const char *name, const tl_found 
 /* Becomes a holder of a segment that was just seen alive, or gives TL_AGAIN if it died since. */
 static tl_status hold(tl_context *ctx, tl_segment *segment, const tl_path *path, bool persistent) {
     int error = tl_os_lock_byte(&segment->file, TL_HOLDERS_BYTE, TL_READ_LOCKED);
+    error = error != 0 ? error : tl_os_shared_check_name(&segment->file, path->text);
     if (error != 0) {
-        return error == EAGAIN ? TL_AGAIN : tl_fail_to_find(ctx, segment->name, error);
-    }
-    if (!tl_os_shared_is_at(&segment->file, path->text)) {
-        return TL_AGAIN;
+        return error == EAGAIN || error == ENOENT ? TL_AGAIN
+                                                  : tl_fail_to_find(ctx, segment->name, error);
     }
     TL_TRY(tl_segment_map(ctx, segment));
     uint64_t holders = atomic_load(&header_of(segment)->holders);
@@ -188,12 +190,18 @@ tl_status tl_read_shared_options(tl_context *ctx, const tl_shared_options *given
     return TL_OK;
 }
 
-tl_status tl_segment_give(tl_segment *segment, const tl_shared_options *options, tl_segment **out) {
-    if (options->created != NULL) {
-        *options->created = segment->created;
+static void tell_if_created(tl_context *ctx, tl_status status, void *segment, void *created) {
+    (void)ctx;
+    if (status == TL_OK) {
+        *(bool *)created = ((const tl_segment *)segment)->created;
     }
+}
+
+tl_status tl_segment_give(tl_context *ctx, tl_segment *segment, const tl_shared_options *options,
+                          tl_segment **out) {
     *out = segment;
-    return TL_OK;
+    return options->created != NULL ? tl_defer(ctx, tell_if_created, segment, options->created)
+                                    : TL_OK;
 }
 
 tl_status tl_segment_open(tl_context *ctx, const char *name, tl_segment_kind kind,
@@ -208,7 +216,7 @@ tl_status tl_segment_open(tl_context *ctx, const char *name, tl_segment_kind kin
     do {
         tl_status status = tl_segment_attach(ctx, segment, &path, kind);
         if (status != TL_ERR_NOT_FOUND) {
-            return status == TL_OK ? tl_segment_give(segment, &options, out) : status;
+            return status == TL_OK ? tl_segment_give(ctx, segment, &options, out) : status;
         }
     } while (tl_back_off(&backoff));
     TL_REQUIRE(ctx, options.timeout_ns == 0, TL_ERR_TIMEOUT,
@@ -219,7 +227,11 @@ tl_status tl_segment_open(tl_context *ctx, const char *name, tl_segment_kind kin
 
 tl_status tl_segment_open_again(tl_context *ctx, const tl_segment *held, tl_segment **out) {
     TL_TRY(tl_segment_new(ctx, held->name, 0, out));
-    tl_status status = tl_os_shared_is_at(&held->file, held->path.text)
+    int error = tl_os_shared_check_name(&held->file, held->path.text);
+    if (error != 0 && error != ENOENT) {
+        return tl_fail_to_find(ctx, held->name, error);
+    }
+    tl_status status = error == 0
                            ? tl_segment_attach(ctx, *out, &held->path, held->plan.contents.kind)
                            : TL_ERR_NOT_FOUND;
     TL_REQUIRE(

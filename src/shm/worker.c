@@ -23,9 +23,14 @@ static tl_status open_worker(tl_context *ctx, const char *name, const tl_shared_
         TL_ERR_FORMAT, "segment %s is damaged: its settings are out of range", tl_quote(name).text);
     TL_REQUIRE(ctx, sampler.settings.workers != 0, TL_ERR_ARGUMENT,
                "%s was created with no workers", tl_quote(name).text);
-    TL_TRY(join(ctx, segment));
     tl_worker *worker = tl_object_allocate(ctx, sizeof *worker);
     TL_TRY(tl_allocated(worker));
+    /* Joining comes last, since one that joins and then fails would count as a death. */
+    tl_status status = join(ctx, segment);
+    if (status != TL_OK) {
+        tl_object_release(worker);
+        return status;
+    }
     *worker = (tl_worker){tl_segment_retain(segment), sampler};
     *out = worker;
     return TL_OK;
