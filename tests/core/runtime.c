@@ -8,24 +8,16 @@
 
 enum { MIB = 1 << 20 };
 
-typedef struct ledger {
-    size_t calls, bytes;
-    size_t allowed; /* the calls that succeed */
-} ledger;
-
+/* `user` counts the bytes. */
 static void *counted_allocate(void *user, size_t size, size_t alignment) {
-    ledger *book = user;
     void *memory = NULL;
-    if (book->calls++ >= book->allowed || posix_memalign(&memory, alignment, size) != 0) {
-        return NULL;
-    }
-    book->bytes += size;
+    *(size_t *)user += posix_memalign(&memory, alignment, size) == 0 ? size : 0;
     return memory;
 }
 
 static void counted_deallocate(void *user, void *memory, size_t size, size_t alignment) {
     (void)alignment;
-    ((ledger *)user)->bytes -= size;
+    *(size_t *)user -= size;
     free(memory);
 }
 
@@ -105,11 +97,11 @@ TEST(runtime, takes_longer_options_only_if_their_tail_is_zero) {
 
 TEST(runtime, handles_can_be_destroyed_in_any_order) {
     for (int order = 0; order < 24; order++) {
-        ledger book = {.allowed = SIZE_MAX};
+        size_t bytes = 0;
         tl_runtime *owner;
         tl_tensor *tensors[2];
         assert_ok(tl_runtime_create(
-            OPTIONS(.allocate = counted_allocate, .deallocate = counted_deallocate, .user = &book),
+            OPTIONS(.allocate = counted_allocate, .deallocate = counted_deallocate, .user = &bytes),
             NULL, &owner));
         tl_context *context = context_of(owner);
         assert_ok(tl_tensor_zeros(context, TL_F32, SHAPE(1000), &tensors[0]));
@@ -118,49 +110,13 @@ TEST(runtime, handles_can_be_destroyed_in_any_order) {
         for (int count = 4, choices = order; count > 0; choices /= count--) {
             int next = left[choices % count];
             left[choices % count] = left[count - 1];
-            cr_assert_gt(book.bytes, 0);
+            cr_assert_gt(bytes, 0);
             next == 2   ? tl_context_destroy(context)
             : next == 3 ? tl_runtime_destroy(owner)
                         : tl_tensor_destroy(tensors[next]);
         }
-        cr_assert_eq(book.bytes, 0);
+        cr_assert_eq(bytes, 0);
     }
-}
-
-/* Something of everything: threads, views, a stand-in, scratch and a layer. */
-static tl_status busy_work(tl_runtime *owner) {
-    tl_context *context = NULL;
-    tl_tensor *t[3] = {0};
-    tl_conv *conv = NULL;
-    tl_status status = tl_context_create(
-        owner, &(tl_context_options){sizeof(tl_context_options), .threads = 2}, NULL, &context);
-    status = status ? status : tl_tensor_zeros(context, TL_F32, SHAPE(16, 16, 3, 3), &t[0]);
-    status = status ? status : tl_tensor_transpose(context, t[0], 2, 3, &t[1]);
-    status = status ? status : tl_matmul(context, t[0], t[1], &t[0]);
-    status = status ? status : tl_conv_create(context, t[1], NULL, NULL, &conv);
-    status = status ? status : tl_conv_forward(context, conv, t[0], NULL, &t[2]);
-    cr_assert_eq(t[2] != NULL, status == TL_OK);
-    tl_conv_destroy(conv);
-    for (size_t i = 0; i < COUNT_OF(t); i++) {
-        tl_tensor_destroy(t[i]);
-    }
-    tl_context_destroy(context);
-    return status;
-}
-
-TEST(runtime, a_refused_allocation_is_an_error_and_leaks_nothing) {
-    size_t allowed = 0;
-    for (tl_status status = TL_ERR_MEMORY; status != TL_OK; allowed++) {
-        ledger book = {.allowed = allowed};
-        tl_runtime *owner;
-        status = tl_runtime_create(
-            OPTIONS(.allocate = counted_allocate, .deallocate = counted_deallocate, .user = &book),
-            NULL, &owner);
-        status = status != TL_OK ? status : busy_work(owner);
-        tl_runtime_destroy(owner);
-        cr_assert(book.bytes == 0 && (status == TL_OK || status == TL_ERR_MEMORY));
-    }
-    cr_assert_gt(allowed, 8);
 }
 
 TEST(runtime, the_limit_holds_and_every_cache_is_emptied_before_a_refusal) {

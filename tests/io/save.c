@@ -1,13 +1,10 @@
 /* Saving bundles, and what saving leaves behind when it cannot finish. */
 #include "support/files.h"
-#include "support/process.h"
+#include "support/steps.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
-#include <signal.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -62,35 +59,41 @@ FILE_TEST(save, keeps_tensors_metadata_and_order) {
     }
 }
 
-FILE_TEST(save, a_failed_write_leaves_the_old_file_alone) {
-    assert_ok(tl_bundle_save(ctx, bundle_of(1), "f", NULL));
-    tl_bundle *large = bundle_of(1 << 20);
-    struct rlimit old;
-    cr_assert(getrlimit(RLIMIT_FSIZE, &old) == 0 && signal(SIGXFSZ, SIG_IGN) != SIG_ERR);
-    cr_assert_eq(setrlimit(RLIMIT_FSIZE, &(struct rlimit){1 << 19, old.rlim_max}), 0);
-    tl_status status = tl_bundle_save(ctx, large, "f", NULL);
-    cr_assert_eq(setrlimit(RLIMIT_FSIZE, &old), 0);
-    cr_assert_neq(status, TL_OK);
-    cr_assert_eq(tl_context_os_error(ctx), EFBIG);
-    cr_assert_eq(size_in("f"), 1);
-    cr_assert_eq(count_files("."), 1);
+static tl_bundle *old_contents, *new_contents;
+static int replaced, kept;
+
+static const char *save_the_old(void) {
+    assert_ok(tl_bundle_save(ctx, old_contents, "f", NULL));
+    return NULL;
 }
 
-/* The file size limit's signal ends the process in the middle of the data. */
-static void die_while_saving(void *bundle) {
-    signal(SIGXFSZ, SIG_DFL);
-    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-    setrlimit(RLIMIT_FSIZE, &(struct rlimit){1 << 19, 1 << 19});
-    tl_bundle_save(ctx, bundle, "f", NULL);
+static void save_the_new(void *unused) {
+    (void)unused;
+    begin_steps();
+    CHECK(tl_bundle_save(ctx, new_contents, "f", NULL) == TL_OK);
+    park();
 }
 
-FILE_TEST(save, a_killed_process_leaves_the_old_file_alone) {
-    assert_ok(tl_bundle_save(ctx, bundle_of(1), "f", NULL));
-    cr_assert_eq(run_child(die_while_saving, bundle_of(1 << 20)), CHILD_SIGNALLED + SIGXFSZ);
-    cr_assert_eq(size_in("f"), 1);
+static void kill_and_load(pid_t victim) {
+    kill_child(victim);
+    tl_bundle *found;
+    assert_ok(tl_bundle_load(ctx, "f", NULL, &found));
+    int64_t size = tl_tensor_count(RESULT(tl_bundle_get, found, "x"));
+    tl_bundle_destroy(found);
+    cr_assert(size == 1 || size == 100000);
+    replaced += size != 1;
+    kept += size == 1;
+}
 
+FILE_TEST(save, a_process_killed_at_any_system_call_leaves_the_old_file_or_the_new) {
+    old_contents = bundle_of(1);
+    new_contents = bundle_of(100000);
+    int steps = stop_at_each_step((stepping){save_the_old, save_the_new, kill_and_load});
+    cr_assert(kept > 10 && replaced > 0);
+
+    /* A file with no name has a temporary one only from one system call's return to the next's. */
     int nameless = open(".", O_TMPFILE | O_WRONLY, 0600);
-    cr_assert_eq(count_files("."), nameless >= 0 ? 1 : 2);
+    cr_assert_leq((int)count_files(".") - 1, nameless >= 0 ? 2 : steps);
     close(nameless);
 }
 

@@ -1,12 +1,9 @@
-/* Listing and sweeping, and directories that are full or lack something. */
+/* Listing and sweeping, and directories that lack something. */
+#include "support/mounts.h"
 #include "support/scratch_shm.h"
 
-#include <fcntl.h>
-#include <sched.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mount.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 static void create_and_park(void *shared_namespace) {
@@ -72,71 +69,8 @@ SHM_TEST(housekeeping, a_long_listing_is_complete_and_sorted) {
     tl_listing_destroy(listing);
 }
 
-enum { NO_NAMESPACES = 77 };
-
-static void write_setting(const char *path, const char *text) {
-    int file = open(path, O_WRONLY);
-    if (file < 0 || write(file, text, strlen(text)) < 0) {
-        _exit(NO_NAMESPACES);
-    }
-    close(file);
-}
-
-/* Mounts a tmpfs that only this child and its own children see. */
-static void mount_privately(const char *path, const char *options) {
-    char user[32], group[32];
-    snprintf(user, sizeof user, "0 %d 1", geteuid());
-    snprintf(group, sizeof group, "0 %d 1", getegid());
-    if (unshare(CLONE_NEWUSER | CLONE_NEWNS) != 0) {
-        _exit(NO_NAMESPACES);
-    }
-    write_setting("/proc/self/setgroups", "deny");
-    write_setting("/proc/self/uid_map", user);
-    write_setting("/proc/self/gid_map", group);
-    if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) != 0 ||
-        mount("tmpfs", path, "tmpfs", 0, options) != 0) {
-        _exit(NO_NAMESPACES);
-    }
-}
-
-static void run_in_namespace(child_fn *body) {
-    int status = run_child(body, NULL);
-    if (status == NO_NAMESPACES) {
-        cr_skip_test("this system allows no private mounts");
-    }
-    cr_assert_eq(status, 0);
-}
-
-static void fill_and_park(void *unused) {
-    (void)unused;
-    new_counters(context_in(SEGMENTS, "other"), "large", 100000);
-    park();
-}
-
-static void run_out_of_space(void *unused) {
-    (void)unused;
-    mount_privately(SEGMENTS, "size=1m");
-    tl_tensor *x;
-    CHECK_STATUS(ctx, tl_shared_create(ctx, "x", TL_U8, SHAPE(2 << 20), NULL, &x), TL_ERR_NO_SPACE);
-    CHECK(strstr(tl_context_error(ctx), "needs 2101248 bytes, and \"segments\" has 1048576 free") !=
-          NULL);
-    CHECK(count_files(SEGMENTS) == 0);
-
-    pid_t holder = fork_child(fill_and_park, NULL);
-    CHECK(await_parked(holder));
-    CHECK_STATUS(ctx, tl_shared_create(ctx, "x", TL_I64, SHAPE(100000), NULL, &x), TL_ERR_NO_SPACE);
-    kill_child(holder);
-    stamp_tensor(new_counters(ctx, "x", 100000), 1);
-    CHECK(count_files(SEGMENTS) == 1);
-}
-
-SHM_TEST(housekeeping, a_full_directory_is_swept_and_then_an_error) {
-    run_in_namespace(run_out_of_space);
-}
-
 static void work_without_proc(void *unused) {
     (void)unused;
-    mount_privately("/proc", NULL);
     tl_loader *loader;
     tl_slot *batch;
     tl_loader_options options = {.size = sizeof options, .load = load_stamped};
@@ -151,7 +85,9 @@ static void work_without_proc(void *unused) {
 }
 
 SHM_TEST(housekeeping, segments_are_built_under_a_draft_name_where_there_is_no_proc) {
-    run_in_namespace(work_without_proc);
+    if (!run_on_private_tmpfs("/proc", NULL, work_without_proc)) {
+        cr_skip_test("no mount namespace");
+    }
 }
 
 SHM_TEST(housekeeping, an_abandoned_draft_is_swept) {
@@ -164,16 +100,7 @@ SHM_TEST(housekeeping, an_abandoned_draft_is_swept) {
     cr_assert_eq(count_files(SEGMENTS), 0);
 }
 
-static void pass_the_file_size_limit(void *unused) {
-    (void)unused;
-    tl_tensor *x;
-    CHECK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){1 << 20, 1 << 20}) == 0);
-    CHECK(tl_shared_create(ctx, "x", TL_U8, SHAPE(2 << 20), NULL, &x) != TL_OK);
-    CHECK(strstr(tl_context_error(ctx), "2101248 bytes") != NULL);
-}
-
-SHM_TEST(housekeeping, what_cannot_be_created_is_an_error_and_no_signal) {
-    cr_assert_eq(run_child(pass_the_file_size_limit, NULL), 0);
+SHM_TEST(housekeeping, what_cannot_be_created_is_an_error) {
     assert_status(tl_shared_create(ctx, "x", TL_U8, SHAPE(INT64_C(1) << 55), NULL, slot()),
                   TL_ERR_NO_SPACE, "\"segments\" has");
     tl_context *lost = context_in("missing", "");

@@ -1,0 +1,57 @@
+/* The arguments that a script gives its calls. Each is watched from then on: a call that fails must
+ * change none, and one that succeeds must leave them all as it does with no fault. */
+#ifndef TESTS_FAULTS_WATCH_H
+#define TESTS_FAULTS_WATCH_H
+
+#include "support/scratch_shm.h"
+
+/* A tensor of floats in [0, 1), or of integers that are 0 or 1. `X` has the way's own dtype. */
+#define T(dtype, ...) watch_tensor(dtype, SHAPE(__VA_ARGS__))
+#define X(...) T(0, __VA_ARGS__)
+
+/* An `out` parameter, with or without a variable to receive the handle. The script's end destroys
+ * it, unless DROP has. */
+#define OUT(variable) (watch_out(KIND_OF(variable), &(variable)), &(variable))
+#define NEW(type) ((__typeof__(type) **)watch_out(KIND_OF((type *)NULL), NULL))
+
+/* The same for a handle that the script must destroy, and whose contents may differ. */
+#define UNREAD(variable) (watch_out(KIND_unread, &(variable)), &(variable))
+
+/* A `result` parameter: NULL or a destination, as the way has it. */
+#define Y watch_result()
+
+/* A pointer to a number, or to a struct whose `size` is set. */
+#define VALUE(type) ((type *)watch_value(0))
+#define SIZED(type) ((type *)watch_value(sizeof(type)))
+
+/* clang-format off */
+#define HANDLES(each)                                                                          \
+    each(runtime) each(context) each(tensor) each(bundle) each(linear) each(conv) each(rnn)    \
+    each(mutex) each(guard) each(semaphore) each(barrier) each(queue) each(slot) each(loader)  \
+    each(worker) each(board) each(listing)
+#define KIND_NAME(name) KIND_##name,
+#define KIND_CHOICE(name) , tl_##name *: KIND_##name
+#define KIND_OF(handle) _Generic((handle) HANDLES(KIND_CHOICE))
+typedef enum { HANDLES(KIND_NAME) KIND_unread, KIND_value } watched_kind;
+/* clang-format on */
+
+tl_tensor *watch_tensor(tl_dtype dtype, const int64_t *shape, size_t rank);
+void *watch_out(watched_kind kind, void *variable);
+tl_tensor **watch_result(void);
+void *watch_value(size_t size);
+
+/* The rest is for script.c. With `destinations`, each Y has the shape that it last came out with.
+ */
+void start_watching(tl_dtype floats, bool scramble, bool destinations);
+void note_before_call(void);
+
+/* After a call that failed: says what it changed, or gives NULL, and forgets its arguments. */
+const char *note_failure(void);
+
+/* After a call that succeeded: gives a digest of all that is watched, and of the files. */
+uint64_t note_success(void);
+
+void destroy_watched(const void *handle);
+void destroy_all_watched(void);
+
+#endif

@@ -1,0 +1,11 @@
+/* File systems that only a child process sees. */
+#ifndef TESTS_SUPPORT_MOUNTS_H
+#define TESTS_SUPPORT_MOUNTS_H
+
+#include "support/process.h"
+
+/* Runs `body` in a child that has a tmpfs with these options at `path`, and fails unless it exits
+ * with 0. Where the system allows no mount namespace, it says so and returns false. */
+bool run_on_private_tmpfs(const char *path, const char *options, child_fn *body);
+
+#endif
