@@ -14,3 +14,7 @@ pub mod labels;
 pub mod photo;
 #[cfg(feature = "text")]
 pub mod text;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/examples.md")]
+struct Manual;
