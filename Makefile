@@ -91,7 +91,7 @@ endef
 $(foreach target,$(TARGETS),$(foreach width,32 64,$(eval $(call kernel_rule,$(target),$(width)))))
 
 # The Criterion suites: all in one program, or one file alone as in `make build/tests/ops/matmul`.
-SUITES := $(wildcard $(patsubst %,tests/%/*.c,os kernels core tensor ops shm io tool interface problems))
+SUITES := $(wildcard $(patsubst %,tests/%/*.c,os kernels core tensor ops shm io tool limits interface problems))
 SUPPORT := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/support/*.c))
 LINK_TEST = mkdir -p $(@D) && $(CC) $(CFLAGS) $(LDFLAGS) $(TEST_LDFLAGS) -o $@ \
             $(filter %.o,$^) $(BUILD)/libtenlane.a -lcriterion $(LIBS)

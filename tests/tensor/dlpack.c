@@ -2,8 +2,6 @@
 #include "tensor/dlpack.h"
 
 #include "support/support.h"
-
-#include <stdlib.h>
 #include <string.h>
 
 static void count_deletion(DLManagedTensorVersioned *self) {
@@ -179,40 +177,4 @@ TEST(dlpack, an_export_needs_both_its_arguments) {
     assert_status(tl_dlpack_export(ctx, NULL, &managed), TL_ERR_ARGUMENT, "x is NULL");
     assert_status(tl_dlpack_export_legacy(ctx, NULL, &legacy), TL_ERR_ARGUMENT, "x is NULL");
     assert_status(tl_dlpack_export(ctx, zeros(TL_F32, SCALAR), NULL), TL_ERR_ARGUMENT, "out");
-}
-
-static void *allocate_while_allowed(void *user, size_t size, size_t alignment) {
-    return (*(int *)user)-- > 0 ? aligned_alloc(alignment, (size + alignment - 1) & -alignment)
-                                : NULL;
-}
-
-static void deallocate(void *user, void *memory, size_t size, size_t alignment) {
-    (void)user, (void)size, (void)alignment;
-    free(memory);
-}
-
-TEST(dlpack, running_out_of_memory_leaks_and_deletes_nothing) {
-    int allowed = 100;
-    int deletions = 0;
-    tl_runtime_options hooks = {.size = sizeof hooks,
-                                .allocate = allocate_while_allowed,
-                                .deallocate = deallocate,
-                                .user = &allowed};
-    tl_context_options uncached = {.size = sizeof uncached, .flags = TL_CONTEXT_NO_CACHE};
-    tl_runtime *limited;
-    tl_context *poor;
-    cr_assert_eq(tl_runtime_create(&hooks, NULL, &limited), TL_OK);
-    cr_assert_eq(tl_context_create(limited, &uncached, NULL, &poor), TL_OK);
-
-    DLManagedTensorVersioned *exported;
-    for (int allocations = 0; allocations < 2; allocations++) {
-        allowed = allocations;
-        cr_assert_eq(tl_dlpack_export(poor, zeros(TL_F32, SHAPE(2)), &exported), TL_ERR_MEMORY);
-        cr_assert_null(exported);
-    }
-    DLManagedTensorVersioned managed = foreign(&deletions);
-    cr_assert_eq(tl_dlpack_import(poor, &managed, slot()), TL_ERR_MEMORY);
-    cr_assert_eq(deletions, 0);
-    tl_context_destroy(poor);
-    destroy_unleaked(limited);
 }

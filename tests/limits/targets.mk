@@ -1,0 +1,21 @@
+# `make test-growth` counts the work that bundles of 1,000 and 100,000 tensors take. The objects that
+# count their basic blocks come before the library, and so take the place of its own.
+GROWTH := $(BUILD)/tests/limits/growth
+COUNTING := $(patsubst %.c,$(BUILD)/obj/counting/%.o,$(wildcard src/io/*.c) \
+              $(addprefix src/,core/call.c core/memory.c tensor/bundle.c tensor/names.c \
+                               shm/create.c shm/frame.c shm/plan.c shm/shared.c))
+
+$(BUILD)/obj/counting/%.o: %.c
+	@mkdir -p $(@D)
+	@echo "  CC $< (counting)"
+	@$(COMPILE) -O1 -g0 -fsanitize-coverage=trace-pc -c $< -o $@
+
+$(GROWTH): $(BUILD)/obj/tests/limits/growth/main.o $(COUNTING) $(PLAIN_SUPPORT) $(BUILD)/libtenlane.a
+	@$(LINK_PLAIN)
+
+.PHONY: test-growth
+TEST_TARGETS += test-growth
+test-growth: $(GROWTH)
+	@rm -rf $<-files && mkdir $<-files
+	$< $<-files
+	@rm -r $<-files
