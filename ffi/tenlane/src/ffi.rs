@@ -73,7 +73,10 @@ macro_rules! codes {
         impl $name {
             /// The variant for a constant of the C API.
             pub fn from_raw(code: u32) -> Option<Self> {
-                [$(Self::$variant),*].into_iter().find(|&variant| variant as u32 == code)
+                match code {
+                    $($crate::sys::$code => Some(Self::$variant),)*
+                    _ => None,
+                }
             }
         }
 

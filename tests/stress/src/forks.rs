@@ -69,14 +69,20 @@ fn in_child(number: u64, work: impl FnOnce() -> Result<()>) {
     unsafe {
         let child = libc::fork();
         if child == 0 {
-            libc::alarm(PATIENCE.as_secs() as u32);
             work().unwrap();
             libc::_exit(0);
         }
-        let waited = child > 0 && libc::waitpid(child, &mut status, 0) == child;
-        assert!(waited, "{}", io::Error::last_os_error());
+        assert!(child > 0, "{}", io::Error::last_os_error());
+        // An alarm in the child would not do: it may hang with its signals blocked.
+        let fd = libc::syscall(libc::SYS_pidfd_open, child, 0) as i32;
+        let mut end = libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
+        if fd < 0 || libc::poll(&mut end, 1, PATIENCE.as_millis() as i32) != 1 {
+            libc::kill(child, libc::SIGKILL);
+        }
+        assert!(libc::close(fd) == 0, "cannot watch a child: this needs Linux 5.3");
+        assert_eq!(libc::waitpid(child, &mut status, 0), child);
     }
-    assert_ne!(status, libc::SIGALRM, "child {number} hung, or its second thread never worked");
+    assert_ne!(status, libc::SIGKILL, "child {number} hung, or its second thread never worked");
     assert_eq!(status, 0, "child {number} failed");
 }
 
