@@ -55,6 +55,7 @@ SHM_TEST(faults, tensors) {
     EACH(tl_tensor_zeros, TL_F32, SHAPE(2, 3), NEW(tl_tensor));
     EACH(tl_tensor_from_data, TL_F32, SHAPE(2, 3), data, sizeof data, NEW(tl_tensor));
     EACH(tl_tensor_to_data, T(TL_F32, 2, 3), VALUE(float), sizeof data);
+    EACH(tl_tensor_to_data, T(TL_F32, 2, 3), VALUE(char) + 1, sizeof data); /* misaligned */
     EACH(tl_tensor_full, TL_F16, SHAPE(2, 3), 0.5, NEW(tl_tensor));
     EACH(tl_tensor_full_int, TL_I8, SHAPE(2, 3), 5, NEW(tl_tensor));
     EACH(tl_tensor_arange, TL_F32, 0, 1, 0.25, NEW(tl_tensor));
