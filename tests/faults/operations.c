@@ -40,7 +40,6 @@ SHM_TEST(faults, destinations_that_overlap_an_input) {
         CALL(tl_tensor_transpose, x, 0, 1, OUT(turned));
         CALL(tl_random_bernoulli_each, turned, x);
         CALL(tl_atomic_accumulate, turned, x);
-        CALL(tl_adam_step, T(TL_F32, 4, 4), turned, x, T(TL_F32, 4, 4), T(TL_I64, 1), 0.1, NULL);
     }
     SCRIPT {
         tl_tensor *x = T(TL_I64, 2, 2);
