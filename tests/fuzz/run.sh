@@ -25,7 +25,7 @@ fuzz() {
     esac
     if [ "$length" = short ]; then
         corpus=$seeds.found
-        options+=(-seed=1 "-runs=$runs" -entropic_scale_per_exec_time=0)
+        options+=(-seed=1 "-runs=$runs" -entropic=0)
     else
         ulimit -S -t "$length"
     fi

@@ -80,7 +80,7 @@ static void npy_seeds(tl_context *ctx) {
     PUT("{u'descr': '>f4', 'fortran_order': True, 'shape': (2L, 3L)}");
 }
 
-/* For the targets that read choices, none of them rare. The first byte picks a kernel table and
+/* For the targets that read choices. Half have no rare ones. The first byte picks a kernel table and
  * the second a call, and all pairs occur. */
 static void choice_seeds(tl_context *ctx) {
     enum { BYTES = 160, TABLES = 4, CALLS = 128 };
@@ -88,7 +88,7 @@ static void choice_seeds(tl_context *ctx) {
     REQUIRE_OK(ctx, tl_tensor_zeros(ctx, TL_U8, &(int64_t){BYTES}, 1, &choices));
     uint8_t *bytes = tl_tensor_data_mut(choices);
     for (unsigned seed = 0; seed < TABLES * CALLS; seed++) {
-        REQUIRE_OK(ctx, tl_random_integer(ctx, 0, 192, choices));
+        REQUIRE_OK(ctx, tl_random_integer(ctx, 0, seed < TABLES * CALLS / 2 ? 216 : 256, choices));
         bytes[0] += seed % TABLES - bytes[0] % TABLES;
         bytes[1] = seed / TABLES;
         put(bytes, BYTES);
