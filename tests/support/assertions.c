@@ -92,12 +92,18 @@ tl_isa next_isa(tl_isa isa) {
 
 static const tl_runtime *open_table(tl_isa isa, uint32_t flags) {
     size_t table = table_count++;
-    tl_runtime_options choice = {.size = sizeof choice, .max_isa = isa, .flags = flags};
+    tl_runtime_options choice = {.size = sizeof choice,
+                                 .max_isa = isa,
+                                 .flags = flags,
+                                 .allocate = allocate_guarded,
+                                 .deallocate = deallocate_guarded};
     cr_assert_lt(table, MOST_TABLES);
     assert_ok(tl_runtime_create(&choice, NULL, &runtimes[table]));
     cr_assert_eq(tl_runtime_isa(runtimes[table]), isa);
     for (size_t i = 0; i < COUNT_OF(thread_counts); i++) {
         tl_context_options options = {.size = sizeof options, .threads = thread_counts[i]};
+        /* A cache rounds sizes up, and one thread's scratch is followed by the next one's. */
+        options.flags = options.threads == 1 ? TL_CONTEXT_NO_CACHE : 0;
         assert_ok(tl_context_create(runtimes[table], &options, NULL, &contexts[table][i]));
         contexts[table][i]->task_cycles = 1e-3;
     }
@@ -122,6 +128,23 @@ void close_everywhere(void) {
     table_count = 0;
 }
 
+/* A destination with the strides of `model`, unless that has gaps or runs backwards. */
+static tl_tensor *guarded_like(const tl_tensor *model, guard_side side) {
+    const int64_t *shape = tl_tensor_shape(model), *strides = tl_tensor_strides(model);
+    int64_t last = 0;
+    bool forwards = true;
+    for (size_t axis = 0; axis < tl_tensor_rank(model); axis++) {
+        last += (shape[axis] - 1) * strides[axis];
+        forwards = forwards && strides[axis] >= 0;
+    }
+    bool dense = forwards && last == tl_tensor_count(model) - 1;
+    tl_dtype dtype = tl_tensor_dtype(model);
+    size_t bytes = (size_t)tl_tensor_count(model) * tl_dtype_size(dtype);
+    tl_borrow_options options = {.size = sizeof options, .strides = dense ? strides : NULL};
+    return RESULT(tl_tensor_borrow, dtype, shape, tl_tensor_rank(model),
+                  memset(memory_guarded_on(side, bytes), 0xFF, bytes), &options);
+}
+
 void check_everywhere(compute_fn *compute, const void *user, const tl_tensor *expected, double rtol,
                       double atol, const char *file, int line) {
     if (table_count == 0) {
@@ -134,15 +157,19 @@ void check_everywhere(compute_fn *compute, const void *user, const tl_tensor *ex
             snprintf(setting, sizeof setting, "(%s; %u threads) ",
                      tl_runtime_kernels(runtimes[table]), thread_counts[i]);
             assert_ok(tl_context_seed(context, 42, 0));
-            tl_tensor **result = slot();
-            if (compute(context, user, result) != TL_OK) {
+            tl_tensor *given = i == 1   ? guarded_like(first, GUARD_AFTER)
+                               : i == 2 ? guarded_like(first, GUARD_BEFORE)
+                                        : NULL;
+            tl_tensor *result = given;
+            if (compute(context, user, &result) != TL_OK) {
                 FAIL("%s", tl_context_error(context));
             }
+            keep(result != given ? result : NULL);
             if (first == NULL) {
-                check_close(*result, expected, rtol, atol, file, line);
-                first = *result;
+                check_close(result, expected, rtol, atol, file, line);
+                first = result;
             } else {
-                check_same_bits(*result, first, file, line);
+                check_same_bits(result, first, file, line);
             }
         }
     }

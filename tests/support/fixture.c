@@ -2,8 +2,6 @@
 #include "support/support.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 tl_runtime *runtime;
 tl_context *ctx;
@@ -11,8 +9,8 @@ tl_context *ctx;
 typedef struct kept {
     struct kept *next;
     tl_tensor *tensor;
-    void *mapping;
-    size_t mapped_bytes;
+    void *memory;
+    size_t bytes;
 } kept;
 
 static kept *all_kept;
@@ -35,18 +33,14 @@ tl_tensor *keep(tl_tensor *tensor) {
     return *slot() = tensor;
 }
 
-void *guarded_memory(size_t bytes) {
-    size_t page = (size_t)sysconf(_SC_PAGESIZE);
-    size_t usable = (bytes + page - 1) / page * page;
+void *memory_guarded_on(guard_side side, size_t bytes) {
     kept *entry = add_kept();
-    entry->mapped_bytes = usable + page;
-    entry->mapping =
-        mmap(NULL, entry->mapped_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    char *end = (char *)entry->mapping + usable;
-    if (entry->mapping == MAP_FAILED || mprotect(end, page, PROT_NONE) != 0) {
-        abort();
-    }
-    return end - bytes;
+    entry->bytes = bytes;
+    return entry->memory = map_guarded(bytes, 1, side);
+}
+
+void *guarded_memory(size_t bytes) {
+    return memory_guarded_on(usual_guard_side(), bytes);
 }
 
 void drop_kept(void) {
@@ -54,8 +48,8 @@ void drop_kept(void) {
         kept *entry = all_kept;
         all_kept = entry->next;
         tl_tensor_destroy(entry->tensor);
-        if (entry->mapping != NULL) {
-            munmap(entry->mapping, entry->mapped_bytes);
+        if (entry->memory != NULL) {
+            unmap_guarded(entry->memory, entry->bytes);
         }
         free(entry);
     }

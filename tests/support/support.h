@@ -3,6 +3,7 @@
 #ifndef TESTS_SUPPORT_H
 #define TESTS_SUPPORT_H
 
+#include "support/guard.h"
 #include "tenlane.h"
 
 #include <criterion/criterion.h>
@@ -62,7 +63,8 @@ tl_tensor **slot(void);
 #define TEST_JOIN(a, b) TEST_JOIN_NOW(a, b)
 #define TEST_JOIN_NOW(a, b) a##b
 
-/* Zeroed memory that is kept, and ends at a page that cannot be touched. */
+/* Zeroed memory that is kept, with a guard page on the given side or on the usual one. */
+void *memory_guarded_on(guard_side side, size_t bytes);
 void *guarded_memory(size_t bytes);
 
 /* Row-major tensors in guarded memory, kept. Values must be exact in a 16-bit float dtype. Random
@@ -103,7 +105,8 @@ double *values_of(const tl_tensor *x);
 
 /* Runs `compute` on every kernel table, with and without BLIS, at 1, 2, 3 and 7 threads that split
  * even the smallest job. Each result must be close to `expected`, and a table must give the same
- * bits at every thread count. The contexts have seed 42, stream 0. */
+ * bits at every thread count. The contexts have seed 42, stream 0. `*result` is NULL or a guarded
+ * destination, which `compute` may replace. What the library allocates is guarded too. */
 typedef tl_status compute_fn(tl_context *context, const void *user, tl_tensor **result);
 #define assert_everywhere(compute, user, expected, rtol, atol) \
     check_everywhere(compute, user, expected, rtol, atol, __FILE__, __LINE__)
