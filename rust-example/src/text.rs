@@ -1,22 +1,30 @@
 //! The text models together with their tokenizers.
 
 use anyhow::{Context as _, Result, anyhow, ensure};
+use serde_json::{Value, json};
 use tenlane::{CategoricalOptions, Context, Tensor};
 use tokenizers::{PaddingParams, Tokenizer, TruncationParams};
 
 use crate::hub::Source;
-use crate::models::{Weights, gpt2::Gpt2, minilm::MiniLm};
+use crate::models::{
+    Weights,
+    gpt2::{Gpt2, HEAD_WIDTH},
+    minilm::MiniLm,
+};
 
 fn load_tokenizer(source: &Source) -> Result<Tokenizer> {
     let path = source.file("tokenizer.json")?;
     Tokenizer::from_file(&path).map_err(|error| anyhow!("cannot read {path:?}: {error}"))
 }
 
-/// The model's config, which must be of this `model_type` if it has one.
-fn load_config(source: &Source, wanted: &str) -> Result<serde_json::Value> {
+/// The model's config. Those of `settings` that it has must be as given there, since a model that
+/// differs in them has the same weights' shapes and would run, with wrong results.
+fn load_config(source: &Source, settings: &Value) -> Result<Value> {
     let config = source.config()?;
-    let found = config["model_type"].as_str().unwrap_or(wanted);
-    ensure!(found == wanted, "the model's type is {found:?}, and this command runs {wanted:?}");
+    for (key, wanted) in settings.as_object().into_iter().flatten() {
+        let found = config.get(key).unwrap_or(wanted);
+        ensure!(found == wanted, "the model's {key} is {found}, and this command runs {wanted}");
+    }
     Ok(config)
 }
 
@@ -32,7 +40,12 @@ impl Embedder {
 
     /// Loads a BERT model that was trained for mean pooling.
     pub fn load(ctx: &Context, source: &Source) -> Result<Self> {
-        let heads = load_config(source, "bert")?["num_attention_heads"].as_u64();
+        let settings = json!({
+            "model_type": "bert",
+            "hidden_act": "gelu",
+            "position_embedding_type": "absolute",
+        });
+        let heads = load_config(source, &settings)?["num_attention_heads"].as_u64();
         let heads = heads.context("the model needs a config.json with num_attention_heads")?;
         let mut tokenizer = load_tokenizer(source)?;
         let truncation = TruncationParams { max_length: Self::MAX_TOKENS, ..Default::default() };
@@ -75,7 +88,19 @@ pub struct Sampling {
 impl Generator {
     /// Loads a GPT-2 model.
     pub fn load(ctx: &Context, source: &Source) -> Result<Self> {
-        load_config(source, "gpt2")?;
+        let settings = json!({
+            "model_type": "gpt2",
+            "activation_function": "gelu_new",
+            "scale_attn_by_inverse_layer_idx": false,
+            "scale_attn_weights": true,
+        });
+        let config = load_config(source, &settings)?;
+        if let (Some(width), Some(heads)) = (config["n_embd"].as_u64(), config["n_head"].as_u64()) {
+            ensure!(
+                width.checked_div(heads) == Some(HEAD_WIDTH as u64),
+                "the model has {heads} heads in {width} features, and this command runs heads of {HEAD_WIDTH}"
+            );
+        }
         let tokenizer = load_tokenizer(source)?;
         let end = tokenizer.token_to_id("<|endoftext|>").context("the tokenizer is not GPT-2's")?;
         let checkpoint = ctx.load_bundle(source.weights()?)?;

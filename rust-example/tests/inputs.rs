@@ -13,6 +13,7 @@ use image::codecs::jpeg::JpegEncoder;
 use image::{ImageBuffer, ImageEncoder, Luma, LumaA, Rgb, RgbImage, Rgba};
 use rust_example::hub::Source;
 use rust_example::photo::{Preprocessing, decode};
+use rust_example::text::{Embedder, Generator};
 use rust_example::{audio::read_mono, labels};
 use serde_json::json;
 use tenlane::Context;
@@ -147,6 +148,21 @@ fn recordings_of_any_format_give_the_same_tone() -> Result<()> {
     }
     let whole = fs::read(scratch("tone.wav"))?;
     assert!(message(read_mono(&file_with("cut.wav", &whole[..999]), 16_000)).contains("cut off"));
+    Ok(())
+}
+
+#[test]
+fn a_text_model_that_would_run_wrongly_is_refused() -> Result<()> {
+    let (ctx, folder) = (Context::new()?, scratch("variant"));
+    fs::create_dir_all(&folder)?;
+    let with = |config: serde_json::Value| {
+        fs::write(folder.join("config.json"), config.to_string()).unwrap();
+        Source::Local(folder.clone())
+    };
+    let narrow = message(Generator::load(&ctx, &with(json!({"n_embd": 256, "n_head": 8}))));
+    assert!(narrow.contains("8 heads in 256 features"), "{narrow}");
+    let relu = message(Embedder::load(&ctx, &with(json!({"hidden_act": "relu"}))));
+    assert!(relu.contains("hidden_act is \"relu\""), "{relu}");
     Ok(())
 }
 

@@ -9,7 +9,8 @@ use super::weights::weight_and_bias;
 use super::{LayerNorm, Weights};
 
 const EPS: f64 = 1e-5;
-const HEAD_WIDTH: usize = 64;
+/// The features of an attention head, in every size of GPT-2.
+pub const HEAD_WIDTH: usize = 64;
 
 /// GPT-2 of any size: the weights tell which.
 pub struct Gpt2 {
