@@ -47,7 +47,8 @@ impl Context {
 
         /// Attention for decoding. `key_cache`, `[..., G, capacity, E]`, and `value_cache`,
         /// `[..., G, capacity, V]`, hold `position` earlier keys and values. The call writes `key`
-        /// and `value` after those, and attends to them all. The first query is at `position`.
+        /// and `value` after those, and attends to them all. The first query is at `position`,
+        /// and the last axis of `mask` covers `position` keys and the new ones.
         fn attention_cached, attention_cached_into(
             query: &TensorRef, key: &TensorRef, value: &TensorRef, key_cache: &mut TensorRef,
             value_cache: &mut TensorRef, position: usize, mask: Option<&TensorRef>,
