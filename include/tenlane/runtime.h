@@ -23,7 +23,7 @@ typedef uint32_t tl_isa;
 #define TL_ISA_PORTABLE 1
 /** x86-64 with AVX2, FMA and F16C. */
 #define TL_ISA_AVX2 2
-/** x86-64 with AVX-512 F, DQ, BW and VL. A runtime takes it only when `max_isa` asks for it. */
+/** x86-64 with AVX-512 F, DQ, BW and VL. */
 #define TL_ISA_AVX512 3
 /** AArch64 with NEON. */
 #define TL_ISA_NEON 4

@@ -63,11 +63,10 @@ static tl_status choose_names(tl_runtime *runtime, const tl_runtime_options *opt
     return TL_OK;
 }
 
-/* AVX-512 has to be asked for, because its table has not been run on a CPU that has it. */
 static tl_isa choose_isa(tl_isa cap) {
     tl_isa best = tl_os_best_isa();
     if (cap == TL_ISA_BEST) {
-        return best == TL_ISA_AVX512 ? TL_ISA_AVX2 : best;
+        return best;
     }
     if ((cap == TL_ISA_NEON) != (best == TL_ISA_NEON)) {
         return TL_ISA_PORTABLE;

@@ -7,6 +7,8 @@
 
 #define bli_sgemm_haswell_asm_6x16 tl_bli_sgemm_haswell_asm_6x16
 #define bli_dgemm_haswell_asm_6x8 tl_bli_dgemm_haswell_asm_6x8
+#define bli_sgemm_skx_asm_32x12_l2 tl_bli_sgemm_skx_asm_32x12_l2
+#define bli_dgemm_skx_asm_16x14 tl_bli_dgemm_skx_asm_16x14
 #define bli_sgemm_armv8a_asm_8x12 tl_bli_sgemm_armv8a_asm_8x12
 #define bli_dgemm_armv8a_asm_6x8 tl_bli_dgemm_armv8a_asm_6x8
 #undef _POSIX_C_SOURCE /* blis.h defines it again */
@@ -32,19 +34,20 @@
 #if defined(__x86_64__)
 DEFINE_MULTIPLY(haswell_f32, float, bli_sgemm_haswell_asm_6x16, false)
 DEFINE_MULTIPLY(haswell_f64, double, bli_dgemm_haswell_asm_6x8, false)
-static const tl_isa KERNELS_ISA = TL_ISA_AVX2;
-static const tl_blis_kernel KERNELS[] = {{"haswell", 6, 16, haswell_f32},
-                                         {"haswell", 6, 8, haswell_f64}};
+DEFINE_MULTIPLY(skx_f32, float, bli_sgemm_skx_asm_32x12_l2, true)
+DEFINE_MULTIPLY(skx_f64, double, bli_dgemm_skx_asm_16x14, true)
+static const tl_blis_kernel KERNELS[][2] = {
+    [TL_ISA_AVX2] = {{"haswell", 6, 16, haswell_f32}, {"haswell", 6, 8, haswell_f64}},
+    [TL_ISA_AVX512] = {{"skx", 12, 32, skx_f32}, {"skx", 14, 16, skx_f64}}};
 #else
 DEFINE_MULTIPLY(armv8a_f32, float, bli_sgemm_armv8a_asm_8x12, true)
 DEFINE_MULTIPLY(armv8a_f64, double, bli_dgemm_armv8a_asm_6x8, true)
-static const tl_isa KERNELS_ISA = TL_ISA_NEON;
-static const tl_blis_kernel KERNELS[] = {{"armv8a", 12, 8, armv8a_f32},
-                                         {"armv8a", 8, 6, armv8a_f64}};
+static const tl_blis_kernel KERNELS[][2] = {
+    [TL_ISA_NEON] = {{"armv8a", 12, 8, armv8a_f32}, {"armv8a", 8, 6, armv8a_f64}}};
 #endif
 
 const tl_blis_kernel *tl_blis_kernel_for(tl_isa isa, tl_dtype dtype) {
-    return isa == KERNELS_ISA ? &KERNELS[dtype == TL_F64] : NULL;
+    return isa != TL_ISA_PORTABLE ? &KERNELS[isa][dtype == TL_F64] : NULL;
 }
 
 #else

@@ -12,7 +12,8 @@ fail() {
 
 machine=$($CC -dumpmachine)
 case $machine in
-x86_64-*) kernels="bli_sgemm_haswell_asm_6x16 bli_dgemm_haswell_asm_6x8" ;;
+x86_64-*) kernels="bli_sgemm_haswell_asm_6x16 bli_dgemm_haswell_asm_6x8
+    bli_sgemm_skx_asm_32x12_l2 bli_dgemm_skx_asm_16x14" ;;
 aarch64-*) kernels="bli_sgemm_armv8a_asm_8x12 bli_dgemm_armv8a_asm_6x8" ;;
 *) fail "Tenlane uses no BLIS microkernels on $machine" ;;
 esac

@@ -54,13 +54,13 @@ static tl_isa isa_under(tl_isa cap) {
     return isa;
 }
 
-TEST(runtime, takes_what_the_cpu_has_and_avx512_only_when_asked) {
+TEST(runtime, takes_the_best_that_the_cpu_has_and_the_cap_allows) {
 #if defined(__x86_64__)
     bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
     bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
                   __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
     tl_isa usual = avx2 ? TL_ISA_AVX2 : TL_ISA_PORTABLE;
-    cr_assert_eq(isa_under(TL_ISA_BEST), usual);
+    cr_assert_eq(isa_under(TL_ISA_BEST), avx512 ? TL_ISA_AVX512 : usual);
     cr_assert_eq(isa_under(TL_ISA_AVX2), usual);
     cr_assert_eq(isa_under(TL_ISA_AVX512), avx512 ? TL_ISA_AVX512 : usual);
     cr_assert_eq(isa_under(TL_ISA_NEON), TL_ISA_PORTABLE);

@@ -77,7 +77,7 @@ void check_same_bits(const tl_tensor *a, const tl_tensor *b, const char *file, i
 }
 
 static const uint32_t thread_counts[] = {1, 2, 3, 7};
-enum { MOST_TABLES = 4 };
+enum { MOST_TABLES = 5 };
 static size_t table_count;
 static tl_runtime *runtimes[MOST_TABLES];
 static tl_context *contexts[MOST_TABLES][COUNT_OF(thread_counts)];

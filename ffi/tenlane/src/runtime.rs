@@ -16,8 +16,7 @@ codes! {
         Portable = TL_ISA_PORTABLE,
         /// x86-64 with AVX2, FMA and F16C.
         Avx2 = TL_ISA_AVX2,
-        /// x86-64 with AVX-512 F, DQ, BW and VL. A runtime takes it only when
-        /// [`RuntimeBuilder::max_isa`] asks for it.
+        /// x86-64 with AVX-512 F, DQ, BW and VL.
         Avx512 = TL_ISA_AVX512,
         /// AArch64 with NEON.
         Neon = TL_ISA_NEON,
@@ -161,8 +160,8 @@ impl RuntimeBuilder {
         self
     }
 
-    /// The newest instruction set that kernels may use. The default is the CPU's best, short of
-    /// [`Isa::Avx512`]. A set of another architecture allows only the portable kernels.
+    /// The newest instruction set that kernels may use. The default is the CPU's best. A set of
+    /// another architecture allows only the portable kernels.
     pub fn max_isa(mut self, isa: Isa) -> Self {
         self.options.max_isa = isa as u32;
         self
