@@ -113,7 +113,7 @@ static tl_context *new_context(tl_runtime *runtime, const tl_context_options *op
     ctx->isa = runtime->isa;
     ctx->threads = 1;
     ctx->task_cycles = TASK_CYCLES;
-    tl_count_live(ctx, TL_LIVE_CONTEXTS, 1);
+    tl_count_made(ctx, TL_LIVE_CONTEXTS);
     return ctx;
 }
 
@@ -157,7 +157,7 @@ void tl_context_destroy(tl_context *ctx) {
     tl_heap *heap = ctx->heap;
     tl_pool_stop(ctx);
     tl_release(ctx->profile);
-    tl_count_live(ctx, TL_LIVE_CONTEXTS, -1);
+    tl_count_destroyed(ctx, TL_LIVE_CONTEXTS);
     tl_release(ctx);
     tl_heap_close(heap);
 }

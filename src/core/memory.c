@@ -36,16 +36,41 @@ typedef struct header {
     struct header *next;
 } header;
 
+/* A count in two parts, so that the context, which alone allocates, needs no locked instruction. */
+typedef struct tally {
+    _Atomic int64_t own, shared;
+} tally;
+
+/* The context holds its heap this many times, and passes one hold to each block that it gives. */
+#define CONTEXT_HOLDS (INT64_C(1) << 62)
+
 struct tl_heap {
     tl_runtime *runtime;
     tl_heap *next;
     atomic_bool taken;
-    atomic_size_t holders; /* the context, and each block that is not in the cache */
+    _Atomic int64_t holds; /* of the context, and of each block that is not in the cache */
+    _Atomic int64_t holds_passed;
     atomic_size_t cache_limit;
-    atomic_size_t cached_bytes;
-    _Atomic int64_t live[TL_LIVE_KINDS];
+    tally cached_bytes, live[TL_LIVE_KINDS];
     _Atomic(header *) cache[CLASSES];
 };
+
+/* No other thread writes the count. Release, so that whoever sees it sees what led to it. */
+static void add_own(_Atomic int64_t *count, int64_t change) {
+    atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + change,
+                          memory_order_release);
+}
+
+/* Here and for the live counts, what is taken away is read first, so the sum is never too low. */
+static size_t cached_bytes(const tl_heap *heap) {
+    int64_t reused = atomic_load(&heap->cached_bytes.own);
+    return (size_t)(reused + atomic_load(&heap->cached_bytes.shared));
+}
+
+static uint64_t live_count(const tl_heap *heap, tl_live_kind kind) {
+    int64_t destroyed = atomic_load(&heap->live[kind].shared);
+    return (uint64_t)(destroyed + atomic_load(&heap->live[kind].own));
+}
 
 static header *header_of(const void *block) {
     return (header *)((const char *)block - TL_ALIGNMENT);
@@ -108,7 +133,7 @@ static header *take_from_cache(tl_heap *heap, size_t size_class) {
         push(list, pushed);
         pushed = next;
     }
-    atomic_fetch_sub(&heap->cached_bytes, block->bytes);
+    add_own(&heap->cached_bytes.own, -(int64_t)block->bytes);
     return block;
 }
 
@@ -116,9 +141,10 @@ static bool give_to_cache(tl_heap *heap, header *block) {
     if (block->size_class == UNCACHED) {
         return false;
     }
-    size_t cached = atomic_fetch_add(&heap->cached_bytes, block->bytes) + block->bytes;
-    if (cached > atomic_load(&heap->cache_limit)) {
-        atomic_fetch_sub(&heap->cached_bytes, block->bytes);
+    int64_t bytes = (int64_t)block->bytes, reused = atomic_load(&heap->cached_bytes.own);
+    int64_t cached = reused + atomic_fetch_add(&heap->cached_bytes.shared, bytes) + bytes;
+    if ((size_t)cached > atomic_load(&heap->cache_limit)) {
+        atomic_fetch_sub(&heap->cached_bytes.shared, bytes);
         return false;
     }
     ASAN_POISON_MEMORY_REGION((char *)block + TL_ALIGNMENT, block->bytes - TL_ALIGNMENT);
@@ -127,11 +153,10 @@ static bool give_to_cache(tl_heap *heap, header *block) {
 }
 
 void tl_heap_empty_cache(tl_heap *heap) {
-    for (size_t i = 0; i < CLASSES && atomic_load(&heap->cached_bytes) != 0; i++) {
+    for (size_t i = 0; i < CLASSES && cached_bytes(heap) != 0; i++) {
         for (header *block = atomic_exchange(&heap->cache[i], NULL); block != NULL;) {
             header *next = block->next;
-            size_t bytes = block->bytes;
-            atomic_fetch_sub(&heap->cached_bytes, bytes);
+            atomic_fetch_sub(&heap->cached_bytes.shared, (int64_t)block->bytes);
             give_to_allocator(heap->runtime, block);
             block = next;
         }
@@ -149,7 +174,7 @@ static header *take_reusable(tl_heap *heap, size_t bytes) {
         return block;
     }
     /* A full cache that misses holds the sizes of some earlier work. */
-    if (atomic_load(&heap->cached_bytes) + bytes > limit) {
+    if (cached_bytes(heap) + bytes > limit) {
         tl_heap_empty_cache(heap);
     }
     return take_from_allocator(heap, bytes, size_class);
@@ -172,12 +197,12 @@ void *tl_heap_allocate(tl_heap *heap, size_t bytes) {
     }
     ASAN_POISON_MEMORY_REGION((char *)block + bytes, block->bytes - bytes);
     ASAN_UNPOISON_MEMORY_REGION(block, bytes);
-    atomic_fetch_add(&heap->holders, 1);
+    add_own(&heap->holds_passed, 1);
     return (char *)block + TL_ALIGNMENT;
 }
 
-static void drop_holder(tl_heap *heap) {
-    if (atomic_fetch_sub(&heap->holders, 1) == 1) {
+static void drop_holds(tl_heap *heap, int64_t count) {
+    if (atomic_fetch_sub(&heap->holds, count) == count) {
         tl_runtime *runtime = heap->runtime;
         tl_heap_empty_cache(heap); /* of blocks that raced with tl_heap_close */
         atomic_store(&heap->taken, false);
@@ -211,21 +236,21 @@ void tl_release(void *block) {
     if (!give_to_cache(heap, header_of(block))) {
         give_to_allocator(heap->runtime, header_of(block));
     }
-    drop_holder(heap);
+    drop_holds(heap, 1);
 }
 
 void *tl_object_allocate(tl_context *ctx, size_t bytes) {
     void *block = tl_allocate(ctx, bytes);
     if (block != NULL) {
         memset(block, 0, bytes);
-        tl_count_live(block, TL_LIVE_OBJECTS, 1);
+        tl_count_made(block, TL_LIVE_OBJECTS);
     }
     return block;
 }
 
 void tl_object_release(void *block) {
     if (block != NULL) {
-        tl_count_live(block, TL_LIVE_OBJECTS, -1);
+        tl_count_destroyed(block, TL_LIVE_OBJECTS);
         tl_release(block);
     }
 }
@@ -234,8 +259,12 @@ tl_runtime *tl_runtime_of(const void *block) {
     return header_of(block)->heap->runtime;
 }
 
-void tl_count_live(const void *block, tl_live_kind kind, int change) {
-    atomic_fetch_add(&header_of(block)->heap->live[kind], change);
+void tl_count_made(const void *block, tl_live_kind kind) {
+    add_own(&header_of(block)->heap->live[kind].own, 1);
+}
+
+void tl_count_destroyed(const void *block, tl_live_kind kind) {
+    atomic_fetch_sub(&header_of(block)->heap->live[kind].shared, 1);
 }
 
 tl_heap *tl_heap_open(tl_runtime *runtime, size_t cache_limit) {
@@ -255,7 +284,8 @@ tl_heap *tl_heap_open(tl_runtime *runtime, size_t cache_limit) {
         while (!atomic_compare_exchange_weak(&runtime->heaps, &heap->next, heap)) {
         }
     }
-    atomic_store(&heap->holders, 1);
+    atomic_store(&heap->holds, CONTEXT_HOLDS);
+    atomic_store(&heap->holds_passed, 0);
     atomic_store(&heap->cache_limit, cache_limit);
     tl_runtime_retain(runtime);
     return heap;
@@ -264,15 +294,15 @@ tl_heap *tl_heap_open(tl_runtime *runtime, size_t cache_limit) {
 void tl_heap_close(tl_heap *heap) {
     atomic_store(&heap->cache_limit, 0);
     tl_heap_empty_cache(heap);
-    drop_holder(heap);
+    drop_holds(heap, CONTEXT_HOLDS - atomic_load(&heap->holds_passed));
 }
 
 void tl_heaps_count(const tl_runtime *runtime, tl_live_counts *counts) {
     for (tl_heap *heap = atomic_load(&runtime->heaps); heap != NULL; heap = heap->next) {
-        counts->contexts += (uint64_t)atomic_load(&heap->live[TL_LIVE_CONTEXTS]);
-        counts->tensors += (uint64_t)atomic_load(&heap->live[TL_LIVE_TENSORS]);
-        counts->objects += (uint64_t)atomic_load(&heap->live[TL_LIVE_OBJECTS]);
-        counts->cached_bytes += atomic_load(&heap->cached_bytes);
+        counts->contexts += live_count(heap, TL_LIVE_CONTEXTS);
+        counts->tensors += live_count(heap, TL_LIVE_TENSORS);
+        counts->objects += live_count(heap, TL_LIVE_OBJECTS);
+        counts->cached_bytes += cached_bytes(heap);
     }
     uint64_t all = atomic_load(&runtime->bytes);
     counts->bytes = all > counts->cached_bytes ? all - counts->cached_bytes : 0;

@@ -27,7 +27,10 @@ void *tl_object_allocate(tl_context *ctx, size_t bytes);
 void tl_object_release(void *block);
 
 tl_runtime *tl_runtime_of(const void *block);
-void tl_count_live(const void *block, tl_live_kind kind, int change);
+
+/* The first is for the call that allocated the block, and the second for any thread. */
+void tl_count_made(const void *block, tl_live_kind kind);
+void tl_count_destroyed(const void *block, tl_live_kind kind);
 
 static inline size_t tl_size_aligned(size_t bytes) {
     return tl_size_sum(bytes, -bytes % TL_ALIGNMENT);

@@ -39,7 +39,7 @@ static tl_status new_storage(tl_context *ctx, const tl_tensor *description, size
     storage->first = *description;
     storage->first.storage = storage;
     storage->first.data = (char *)storage + tl_size_aligned(sizeof *storage);
-    tl_count_live(storage, TL_LIVE_TENSORS, 1);
+    tl_count_made(storage, TL_LIVE_TENSORS);
     *out = &storage->first;
     return TL_OK;
 }
@@ -73,7 +73,7 @@ tl_status tl_tensor_handle(tl_context *ctx, const tl_tensor *view, tl_tensor **o
     *handle = *view;
     /* Relaxed, because the caller's own handle keeps the count above zero. */
     atomic_fetch_add_explicit(&view->storage->holders, 1, memory_order_relaxed);
-    tl_count_live(handle, TL_LIVE_TENSORS, 1);
+    tl_count_made(handle, TL_LIVE_TENSORS);
     *out = handle;
     return TL_OK;
 }
@@ -84,13 +84,15 @@ void tl_tensor_destroy(tl_tensor *tensor) {
     }
     tl_storage *storage = tensor->storage;
     if (tensor == &storage->first) {
-        tl_count_live(storage, TL_LIVE_TENSORS, -1);
+        tl_count_destroyed(storage, TL_LIVE_TENSORS);
     } else {
-        tl_count_live(tensor, TL_LIVE_TENSORS, -1);
+        tl_count_destroyed(tensor, TL_LIVE_TENSORS);
         tl_release(tensor);
     }
-    /* Every holder's accesses are ordered before the last one frees the memory. */
-    if (atomic_fetch_sub_explicit(&storage->holders, 1, memory_order_acq_rel) == 1) {
+    /* Every holder's accesses are ordered before the last one frees the memory. A sole holder has
+     * no one to race with. */
+    if (atomic_load_explicit(&storage->holders, memory_order_acquire) == 1 ||
+        atomic_fetch_sub_explicit(&storage->holders, 1, memory_order_acq_rel) == 1) {
         if (storage->foreign.release != NULL) {
             storage->foreign.release(storage->foreign.user);
         }
