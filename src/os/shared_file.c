@@ -18,7 +18,11 @@
 #ifndef MADV_POPULATE_READ
 #define MADV_POPULATE_READ 22
 #endif
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
 
+enum { HUGE_PAGE = 2 << 20 };
 enum { ACCESS = O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, OWNER_ONLY = 0600 };
 
 static int error_of(int result) {
@@ -124,7 +128,7 @@ void tl_os_shared_close(tl_shared_file *file) {
 /* Lengthens the file towards `end`, by `data` or else by zeros. On older kernels a signal undoes
  * the whole of a fallocate, so one that is too long may never end. */
 static int extend(tl_shared_file *file, uint64_t end, const char *data) {
-    const uint64_t chunk = 2 << 20;
+    uint64_t chunk = HUGE_PAGE - file->bytes % HUGE_PAGE;
     uint64_t step = end - file->bytes < chunk ? end - file->bytes : chunk;
     if (data == NULL) {
         int error = posix_fallocate(file->descriptor, (off_t)file->bytes, (off_t)step);
@@ -136,12 +140,25 @@ static int extend(tl_shared_file *file, uint64_t end, const char *data) {
     return written < 0 ? errno : written == 0 ? EIO : 0;
 }
 
+/* Asks for the next stretch of the file, which is mapped at `base`, as one huge page. Making,
+ * mapping and freeing that costs a fraction of what its small pages would. Linux 6.1 and later
+ * grant it on a tmpfs whose huge pages are not denied, once the stretch has a page in it. */
+static bool take_huge_page(const tl_shared_file *file, char *base) {
+    return posix_fallocate(file->descriptor, (off_t)file->bytes + HUGE_PAGE - 1, 1) == 0 &&
+           madvise(base + file->bytes, HUGE_PAGE, MADV_COLLAPSE) == 0;
+}
+
 int tl_os_shared_reserve(tl_shared_file *file, uint64_t bytes, tl_file_piece known) {
     int error = tl_os_check_file_size(bytes);
     if (error == 0 && bytes - file->bytes > tl_os_shared_room(file)) {
         return ENOSPC; /* trying would first fill the directory for everyone */
     }
+    void *base = NULL;
+    bool huge = error == 0 && bytes >= HUGE_PAGE && tl_os_shared_map(file, bytes, &base) == 0;
     while (file->bytes < bytes && (error == 0 || error == EINTR)) {
+        if (huge && file->bytes % HUGE_PAGE == 0 && bytes - file->bytes >= HUGE_PAGE) {
+            huge = take_huge_page(file, base);
+        }
         if (file->bytes < known.offset) {
             error = extend(file, known.offset, NULL);
         } else if (file->bytes < known.offset + known.bytes) {
@@ -150,6 +167,9 @@ int tl_os_shared_reserve(tl_shared_file *file, uint64_t bytes, tl_file_piece kno
         } else {
             error = extend(file, bytes, NULL);
         }
+    }
+    if (base != NULL) {
+        munmap(base, bytes);
     }
     return error;
 }
@@ -168,17 +188,40 @@ int tl_os_shared_read(const tl_shared_file *file, uint64_t offset, void *buffer,
     return tl_os_file_read(&(tl_file){.descriptor = file->descriptor}, offset, buffer, bytes);
 }
 
+/* Over what the caller has mapped at `*address`, unless that is NULL. */
 static int map_file(const tl_shared_file *file, size_t bytes, int protection, void **address) {
-    void *mapped = mmap(NULL, bytes, protection, MAP_SHARED, file->descriptor, 0);
+    int flags = MAP_SHARED | (*address != NULL ? MAP_FIXED : 0);
+    void *mapped = mmap(*address, bytes, protection, flags, file->descriptor, 0);
     *address = mapped != MAP_FAILED ? mapped : NULL;
     return mapped != MAP_FAILED ? 0 : errno;
 }
 
+/* Address space for `bytes`, from a multiple of the huge page size, or NULL. */
+static char *aligned_space(size_t bytes) {
+    bytes += -bytes % getauxval(AT_PAGESZ);
+    char *space = mmap(NULL, bytes + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (space == MAP_FAILED) {
+        return NULL;
+    }
+    size_t before = -(uintptr_t)space % HUGE_PAGE;
+    if (before != 0) {
+        munmap(space, before);
+    }
+    munmap(space + before + bytes, HUGE_PAGE - before);
+    return space + before;
+}
+
 int tl_os_shared_map(const tl_shared_file *file, size_t bytes, void **address) {
-    return map_file(file, bytes, PROT_READ | PROT_WRITE, address);
+    void *space = *address = bytes >= HUGE_PAGE ? aligned_space(bytes) : NULL;
+    int error = map_file(file, bytes, PROT_READ | PROT_WRITE, address);
+    if (error != 0 && space != NULL) {
+        munmap(space, bytes);
+    }
+    return error;
 }
 
 int tl_os_shared_anchor(const tl_shared_file *file, void **address) {
+    *address = NULL;
     int error = map_file(file, 1, PROT_NONE, address);
     if (error == 0 && madvise(*address, 1, MADV_DONTFORK) != 0) {
         error = errno;

@@ -27,6 +27,14 @@ SHM_TEST(shared, every_dtype_and_shape_comes_back_by_name) {
     }
 }
 
+SHM_TEST(shared, a_tensor_over_several_huge_pages_comes_back_whole) {
+    tl_tensor *x = random_tensor(TL_I32, SHAPE((5 << 18) + 3), 1);
+    RESULT(tl_shared_create_from, "x", x, NULL);
+    assert_same_bits(RESULT(tl_shared_open, "x", NULL), x);
+    assert_same_bits(RESULT(tl_shared_create, "blank", TL_I32, SHAPE(5 << 18), NULL),
+                     zeros(TL_I32, SHAPE(5 << 18)));
+}
+
 SHM_TEST(shared, a_name_lasts_until_its_last_view_goes) {
     tl_tensor *creator = new_counters(ctx, "x", 4), *opener = open_tensor(ctx, "x"), *view;
     assert_status(tl_shared_create(ctx, "x", TL_I64, SHAPE(4), NULL, slot()), TL_ERR_EXISTS,
