@@ -18,10 +18,10 @@ typedef struct tl_conv tl_conv;
 /** Convolution flag: the transposed convolution. */
 #define TL_CONV_TRANSPOSED 1
 /**
- * Convolution flag: never use Winograd's method, which is otherwise taken for a 3x3 window of
- * stride and dilation 1 with one group and 16 or more channels on each side. It is two to three
- * times as fast, but has a few times the rounding error, makes the packed weights up to four times
- * as large, and spreads an infinity or NaN in `x` over a whole tile of up to 4x4 outputs.
+ * Convolution flag: never use Winograd's method, which may otherwise be taken for a 3x3 window of
+ * stride and dilation 1 with one group. It is two to three times as fast, but has a few times the
+ * rounding error, makes the packed weights up to four times as large, and spreads an infinity or
+ * NaN in `x` over a whole tile of up to 4x4 outputs.
  */
 #define TL_CONV_NO_WINOGRAD 2
 

@@ -6,8 +6,9 @@
 #include "kernels/family.h"
 
 typedef struct tl_cell_step {
-    size_t units;                          /* at most a panel; only `output` is not padded to one */
-    const float *from_input, *from_hidden; /* the gates' two sums, each with its bias */
+    size_t units; /* at most a panel; only `output` is not padded to one */
+    /* The gates' two sums, each with its bias. An LSTM has the first added to the second. */
+    const float *from_input, *from_hidden;
     const float *hidden;
     float *next_hidden;
     float *cell; /* updated in place */

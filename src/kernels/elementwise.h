@@ -12,7 +12,6 @@ typedef struct tl_kernel_pair {
 
 typedef struct tl_unary_kernels {
     tl_kernel_pair by_op[TL_UNARY_HARD_SWISH + 1];
-    tl_map_kernel *leaky_relu; /* its parameter is the slope, a double */
 } tl_unary_kernels;
 
 TL_FAMILY_BY_WIDTH(tl_unary_kernels)

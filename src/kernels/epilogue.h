@@ -7,12 +7,9 @@
 
 enum { TL_ACTIVATION_END = TL_ACTIVATION_HARD_SWISH + 1 };
 
-/* Works in place on `rows` runs of `count` elements, `row_stride` elements apart. */
-typedef void tl_activate_kernel(size_t rows, size_t count, void *x, int64_t row_stride,
-                                double slope);
-
 typedef struct tl_activation_kernels {
-    tl_activate_kernel *activate[TL_ACTIVATION_END]; /* NULL where a clamp does it */
+    /* NULL where a clamp does it. The parameter is the slope, a double. */
+    tl_map_kernel *activate[TL_ACTIVATION_END];
 } tl_activation_kernels;
 
 TL_FAMILY_BY_WIDTH(tl_activation_kernels)
@@ -25,7 +22,7 @@ typedef struct tl_epilogue {
     int64_t residual_row;
     bool clamps; /* to between 0 and `ceiling`, while the sums are still in registers */
     float ceiling;
-    tl_activate_kernel *activate;
+    tl_map_kernel *activate;
     double slope;
 } tl_epilogue;
 
@@ -37,6 +34,16 @@ static inline tl_epilogue tl_epilogue_for(tl_isa isa, tl_dtype dtype, tl_activat
         .activate = tl_activation_kernels_for(isa, dtype)->activate[activation],
         .slope = slope,
     };
+}
+
+/* The last step, in place on `rows` runs of `count` elements, `row_stride` elements apart. */
+static inline void tl_activate(const tl_epilogue *epilogue, size_t rows, size_t count, void *x,
+                               int64_t row_stride, size_t element_size) {
+    size_t together = row_stride == (int64_t)count ? rows : 1;
+    for (size_t row = 0; epilogue->activate != NULL && row < rows; row += together) {
+        void *run = (char *)x + (int64_t)row * row_stride * (int64_t)element_size;
+        epilogue->activate(together * count, (void *[]){run, run}, &epilogue->slope, 0);
+    }
 }
 
 /* The epilogue of the part of a result that starts at this row and column. */

@@ -8,12 +8,12 @@
 enum { TL_TILE_ROWS = 6, TL_SUM_BLOCK = 256 };
 
 /* A sum of `k` terms is done in equal blocks of this many, which are then added in order. */
-static inline size_t tl_sum_block(size_t k) {
-    return k <= TL_SUM_BLOCK ? k : tl_divide_up(k, tl_divide_up(k, TL_SUM_BLOCK));
+static inline size_t tl_even_block(size_t k, size_t most) {
+    return k <= most ? k : tl_divide_up(k, tl_divide_up(k, most));
 }
 
 /* c = epilogue(a * b), for an `m` x `k` matrix and a `k` x `n` one. The order of each sum depends
- * on `k` and `taps` alone. `c` overlaps nothing. */
+ * on `k`, `taps` and `short_blocks` alone. `c` overlaps nothing. */
 typedef struct tl_product {
     size_t m, n, k;
 
@@ -23,12 +23,14 @@ typedef struct tl_product {
      * starts `run_offset` elements after runs[t * m + i]. `b` then has `taps * k` rows. */
     const void *const *runs;
     size_t taps, run_offset;
+    const void *padding; /* a run of zeros that need not be multiplied, or NULL */
 
     /* The columns of `b` come in panels, within which they are adjacent. A packed `b` has its last
      * panel filled with zeros, and any other is a plain row-major matrix. */
     const void *b;
     int64_t b_row;
     bool packed;
+    bool short_blocks; /* so that a plain `b` stays in the first-level cache from tile to tile */
 
     void *c;
     int64_t c_row;
@@ -36,9 +38,19 @@ typedef struct tl_product {
     tl_epilogue epilogue;
 } tl_product;
 
+typedef void tl_multiply_kernel(const tl_product *product);
+
+static inline bool tl_all_padding(const tl_product *p, const void *const *runs, size_t count) {
+    bool all = runs[0] == p->padding;
+    for (size_t i = 1; __builtin_expect(all, 0) && i < count; i++) {
+        all = runs[i] == p->padding;
+    }
+    return all;
+}
+
 typedef struct tl_product_kernels {
     size_t panel; /* the columns in one */
-    void (*multiply)(const tl_product *product);
+    tl_multiply_kernel *multiply;
 } tl_product_kernels;
 
 TL_FAMILY_BY_WIDTH(tl_product_kernels)
@@ -53,7 +65,7 @@ typedef struct tl_matrix_kernels {
     void (*dots)(size_t n, size_t k, const void *a, const void *b, int64_t b_row, void *c);
 
     /* The product on integers, which wrap. `b` is row-major, and there are no runs or epilogue. */
-    void (*multiply_integers)(const tl_product *product);
+    tl_multiply_kernel *multiply_integers;
 
     /* operands[0] = factors[0] * operands[0] + factors[1] * operands[1], on two doubles. */
     tl_map_kernel *combine;

@@ -22,11 +22,25 @@ typedef struct tl_pooling_kernels {
 
 TL_FAMILY_BY_WIDTH(tl_pooling_kernels)
 
+/* `weights` is at the first tap that the span has, and has one element for each channel at each
+ * tap. The epilogue has a bias, and its rows are the pixels. */
+typedef struct tl_depthwise_job {
+    const tl_span *span;
+    const float *weights;
+    size_t weight_row;
+    tl_epilogue epilogue;
+} tl_depthwise_job;
+
+/* For a span that has every column of its windows, in the image or not. Its `x` is at the first of
+ * the image's `width` columns, and its first tap is over column `left`. There is no residual. */
+typedef void tl_sliding_kernel(const tl_depthwise_job *job, int64_t left, int64_t width);
+
+enum { TL_MOST_SLIDING_COLUMNS = 7, TL_MOST_SLIDING_STRIDE = 2 };
+
 typedef struct tl_depthwise_kernels {
-    /* `weights` is at the first tap inside the image, and has one element for each channel at each
-     * tap. The epilogue has a bias, and its rows are the pixels. */
-    void (*convolve)(const tl_span *span, const float *weights, size_t weight_row,
-                     const tl_epilogue *epilogue);
+    void (*convolve)(const tl_depthwise_job *job);
+    /* By the window's width and stride, where it has no dilation. Many are NULL. */
+    tl_sliding_kernel *slide[TL_MOST_SLIDING_COLUMNS + 1][TL_MOST_SLIDING_STRIDE + 1];
 } tl_depthwise_kernels;
 
 TL_FAMILY_BY_ISA(tl_depthwise_kernels)

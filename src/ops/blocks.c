@@ -48,8 +48,17 @@ tl_blocks tl_cut_product(const tl_context *ctx, size_t copies, size_t m, size_t 
     return blocks;
 }
 
+bool tl_is_thin(tl_isa isa, tl_dtype dtype, size_t n, size_t k, size_t taps) {
+    size_t lanes = tl_thin_kernels_for(isa)->most_columns;
+    if (dtype != TL_F32 || n == 0 || n > lanes || k < 2 || tl_size_product(k, taps) < 8) {
+        return false;
+    }
+    /* The usual tile has one vector for each term, and waits on its sums for a quarter as long. */
+    return tl_divide_up(k, TL_QUAD) * tl_divide_up(n * TL_QUAD, lanes) <= k + k / 4;
+}
+
 typedef struct packed_job {
-    const tl_product_kernels *kernels;
+    tl_multiply_kernel *multiply;
     const tl_product *whole;
     size_t size;
     tl_blocks blocks;
@@ -70,13 +79,16 @@ static void multiply_blocks(const void *argument, size_t begin, size_t end, uint
         part.c =
             (char *)whole->c + ((int64_t)block.row * whole->c_row + (int64_t)block.column) * size;
         part.epilogue = tl_epilogue_at(whole->epilogue, block.row, block.column, job->size);
-        job->kernels->multiply(&part);
+        job->multiply(&part);
     }
 }
 
 void tl_multiply_packed(tl_context *ctx, tl_isa isa, tl_dtype dtype, const tl_product *product) {
-    packed_job job = {tl_product_kernels_for(isa, dtype), product, tl_element_size(dtype), {0}};
-    job.blocks = tl_cut_product(ctx, 1, product->m, product->n, product->k,
-                                tl_packed_limits(product->m, job.kernels->panel));
+    packed_job job = {.multiply = tl_packed_kernel(isa, dtype, product->n, product->k, 1),
+                      .whole = product,
+                      .size = tl_element_size(dtype)};
+    job.blocks =
+        tl_cut_product(ctx, 1, product->m, product->n, product->k,
+                       tl_packed_limits(product->m, tl_product_kernels_for(isa, dtype)->panel));
     tl_parallel(ctx, job.blocks.down * job.blocks.across, job.blocks.cycles, multiply_blocks, &job);
 }

@@ -4,7 +4,7 @@
 #define TL_OPS_BLOCKS_H
 
 #include "core/parallel.h"
-#include "kernels/product.h"
+#include "kernels/thin.h"
 
 typedef struct tl_blocks {
     size_t m, n;
@@ -45,7 +45,18 @@ static inline tl_block_limits tl_packed_limits(size_t m, size_t panel) {
     return (tl_block_limits){TL_BLOCK_ROWS, m > 3 ? 256 : 4096, m > 3 ? panel : 4 * panel, 8};
 }
 
-/* Runs a product whose `a` is a plain matrix and whose `b` is packed, on the context's threads. */
+/* Whether the thin kernel is the quicker one for `n` columns, and sums over `taps` runs of `k`
+ * terms. Its weights then take no more room than a panel would. */
+bool tl_is_thin(tl_isa isa, tl_dtype dtype, size_t n, size_t k, size_t taps);
+
+static inline tl_multiply_kernel *tl_packed_kernel(tl_isa isa, tl_dtype dtype, size_t n, size_t k,
+                                                   size_t taps) {
+    return tl_is_thin(isa, dtype, n, k, taps) ? tl_thin_kernels_for(isa)->multiply
+                                              : tl_product_kernels_for(isa, dtype)->multiply;
+}
+
+/* Runs a product whose `a` is a plain matrix and whose `b` is packed for that kernel, on the
+ * context's threads. */
 void tl_multiply_packed(tl_context *ctx, tl_isa isa, tl_dtype dtype, const tl_product *product);
 
 #endif

@@ -62,8 +62,9 @@ tl_status tl_conv_stage_open(tl_context *ctx, const tl_conv_method *method,
                              const tl_conv_shape *shape, const tl_tensor *x, const tl_tensor *y,
                              const tl_tensor *residual, bool buffers_result, tl_conv_stage *stage);
 
-/* The pass has its shape, weights, images and epilogue set, but for the epilogue's residual. */
-void tl_conv_stage_run(tl_context *ctx, const tl_conv_stage *stage, const tl_conv_pass *whole,
+/* The pass has its shape, weights, images and epilogue set, but for the epilogue's residual.
+ * The rest of it may be written. */
+void tl_conv_stage_run(tl_context *ctx, const tl_conv_stage *stage, tl_conv_pass *whole,
                        const tl_tensor *residual);
 
 #endif

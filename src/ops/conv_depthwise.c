@@ -24,18 +24,33 @@ static size_t scratch_bytes(const tl_conv_shape *shape) {
     return 0;
 }
 
-static void convolve_span(const void *job, const tl_span *span, const tl_span_place *place) {
-    const tl_conv_pass *pass = job;
+/* NULL where there is no such kernel. A residual is rare, and left to the general one. */
+static tl_sliding_kernel *sliding_kernel(const tl_conv_pass *pass) {
+    const tl_window *window = &pass->shape.window;
+    bool suits = window->size[1] <= TL_MOST_SLIDING_COLUMNS && window->dilation[1] == 1 &&
+                 window->stride[1] <= TL_MOST_SLIDING_STRIDE && pass->epilogue.residual == NULL;
+    return suits ? tl_depthwise_kernels_for(pass->shape.isa)
+                       ->slide[window->size[1]][window->stride[1]]
+                 : NULL;
+}
+
+static void convolve_span(const void *argument, const tl_span *span, const tl_span_place *place) {
+    const tl_conv_pass *pass = argument;
     size_t row = (size_t)pass->shape.window.size[1] * span->channels;
-    tl_epilogue epilogue = tl_epilogue_at(pass->epilogue, place->pixel, 0, sizeof(float));
-    tl_depthwise_kernels_for(pass->shape.isa)
-        ->convolve(span,
-                   pass->weights + place->first_row * row + place->first_column * span->channels,
-                   row, &epilogue);
+    tl_depthwise_job job = {
+        span, pass->weights + place->first_row * row + place->first_column * span->channels, row,
+        tl_epilogue_at(pass->epilogue, place->pixel, 0, sizeof(float))};
+    tl_sliding_kernel *slide = sliding_kernel(pass);
+    if (slide != NULL) {
+        slide(&job, place->left, pass->x.shape[TL_W]);
+    } else {
+        tl_depthwise_kernels_for(pass->shape.isa)->convolve(&job);
+    }
 }
 
 static void run(tl_context *ctx, const tl_conv_pass *pass) {
-    tl_for_each_span(ctx, &pass->x, &pass->y, &pass->shape.window, convolve_span, pass);
+    tl_for_each_span(ctx, &pass->x, &pass->y, &pass->shape.window, sliding_kernel(pass) != NULL,
+                     convolve_span, pass);
 }
 
 const tl_conv_method tl_conv_depthwise = {weight_bytes, pack, scratch_bytes, run};

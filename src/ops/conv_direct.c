@@ -1,33 +1,35 @@
 /* Convolution as a matrix product whose left side is never built: each row is a list of pointers
- * to the input pixels under one window. The weights are one packed matrix for each group. */
-#include "kernels/thin.h"
+ * to the input pixels under one window. The weights are a flag, and one packed matrix for each
+ * group.
+ *
+ * Taps in the padding are passed over where they fill a tile, and tiles depend on the thread count.
+ * So the flag forbids that if any weight is infinite or NaN, which a zero would not cancel. */
 #include "ops/blocks.h"
 #include "ops/conv.h"
 #include "ops/layer.h"
 #include "tensor/view.h"
 
+#include <math.h>
 #include <string.h>
+
+enum { FLAG_FLOATS = TL_ALIGNMENT / sizeof(float) };
 
 static size_t terms_of(const tl_conv_shape *shape) {
     return tl_size_product((size_t)(shape->window.size[0] * shape->window.size[1]),
                            shape->inputs / shape->groups);
 }
 
-/* Such a layer's weights are plain rows. Its sums must be long enough to pay for adding up the
- * lanes, and short enough to need no blocks. */
-static bool is_thin(const tl_conv_shape *shape) {
-    return shape->outputs / shape->groups <= TL_THIN_COLUMNS &&
-           shape->inputs / shape->groups >= 8 && terms_of(shape) >= 32 &&
-           terms_of(shape) <= 16 * TL_SUM_BLOCK;
+static size_t runs_of(const tl_conv_shape *shape) {
+    return (size_t)(shape->window.size[0] *
+                    (tl_conv_joins_taps(shape) ? 1 : shape->window.size[1]));
 }
 
-/* Plain rows take less room than a panel. */
 static size_t group_bytes(const tl_conv_shape *shape) {
     return tl_packed_bytes(shape->isa, TL_F32, shape->outputs / shape->groups, terms_of(shape));
 }
 
 static size_t weight_bytes(const tl_conv_shape *shape) {
-    return tl_size_product(group_bytes(shape), shape->groups);
+    return tl_size_sum(TL_ALIGNMENT, tl_size_product(group_bytes(shape), shape->groups));
 }
 
 static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tensor *weight,
@@ -38,13 +40,14 @@ static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tens
     for (size_t group = 0; group < shape->groups; group++) {
         tl_tensor matrix = tl_over((float *)weight->data + group * outputs * terms, TL_F32,
                                    (int64_t[]){(int64_t)outputs, (int64_t)terms}, 2);
-        char *target = (char *)packed + group * group_bytes(shape);
-        if (is_thin(shape)) {
-            memcpy(target, matrix.data, tl_bytes(&matrix));
-        } else {
-            tl_pack_weights(ctx, &matrix, target);
-        }
+        tl_pack_for_kernel(ctx, &matrix, runs_of(shape),
+                           (char *)(packed + FLAG_FLOATS) + group * group_bytes(shape));
     }
+    bool finite = true;
+    for (size_t i = 0; i < shape->outputs * terms; i++) {
+        finite &= isfinite(((const float *)weight->data)[i]) != 0;
+    }
+    packed[0] = finite;
     return TL_OK;
 }
 
@@ -58,7 +61,7 @@ static size_t scratch_bytes(const tl_conv_shape *shape) {
 
 typedef struct job {
     const tl_conv_pass *pass;
-    void (*multiply)(const tl_product *product);
+    tl_multiply_kernel *multiply;
     tl_product whole;
     tl_blocks blocks;
     bool joins;
@@ -84,7 +87,7 @@ static const float *joined_run(const tl_conv_pass *pass, const float *line, int6
 }
 
 /* Points `count` runs at one tap of the windows of adjacent outputs, the first of which has it at
- * `column` of `line`. Nearly all are inside the image, so that is tested first. */
+ * `column` of `line`. */
 static void point_at_tap(const job *j, const float *line, int64_t column, size_t count,
                          const void **runs, float **spare) {
     const tl_conv_pass *pass = j->pass;
@@ -92,12 +95,21 @@ static void point_at_tap(const job *j, const float *line, int64_t column, size_t
     int64_t pixel = j->joins ? pass->x.shape[TL_C] : pass->x.strides[TL_W];
     int64_t last = pass->x.shape[TL_W] - (j->joins ? pass->shape.window.size[1] : 1);
     uint64_t inside = line != NULL && last >= 0 ? (uint64_t)last + 1 : 0;
-    for (size_t i = 0; i < count; i++, column += stride) {
-        if ((uint64_t)column < inside) {
-            runs[i] = line + column * pixel;
-        } else {
-            runs[i] =
+    for (size_t i = 0; i < count;) {
+        if ((uint64_t)column >= inside) {
+            runs[i++] =
                 line != NULL && j->joins ? joined_run(pass, line, column, spare) : pass->zeros;
+            column += stride;
+            continue;
+        }
+        size_t reach = (size_t)(stride == 1 ? last - column : (last - column) / stride) + 1;
+        size_t end = i + tl_min_size(reach, count - i);
+        uintptr_t run = (uintptr_t)(line + column * pixel);
+        uintptr_t step = (uintptr_t)stride * (uintptr_t)pixel * sizeof(float);
+        column += (int64_t)(end - i) * stride;
+#pragma GCC unroll 4
+        for (; i < end; i++, run += step) {
+            runs[i] = (const void *)run; /* NOLINT(performance-no-int-to-ptr): may wrap unused */
         }
     }
 }
@@ -140,7 +152,8 @@ static void convolve_blocks(const void *argument, size_t begin, size_t end, uint
         for (size_t group = 0; group < shape->groups; group++) {
             size_t channel = group * j->whole.n + block.column;
             part.run_offset = group * part.k;
-            part.b = j->pass->weights + group * group_floats + block.column * part.taps * part.k;
+            part.b = (const float *)j->whole.b + group * group_floats +
+                     block.column * part.taps * part.k;
             part.c = (float *)j->whole.c + (int64_t)block.row * part.c_row + channel;
             part.epilogue = tl_epilogue_at(j->whole.epilogue, block.row, channel, sizeof(float));
             j->multiply(&part);
@@ -169,19 +182,20 @@ static void run(tl_context *ctx, const tl_conv_pass *pass) {
         .k = shape->inputs / shape->groups * joined,
         .a = pass->x.data,
         .a_step = 1,
-        .taps = (size_t)(shape->window.size[0] * shape->window.size[1]) / joined,
-        .b = pass->weights,
+        .taps = runs_of(shape),
+        .padding = pass->weights[0] != 0 ? pass->zeros : NULL,
+        .b = pass->weights + FLAG_FLOATS,
         .packed = true,
         .c = pass->y.data,
         .epilogue = pass->epilogue,
     };
     tl_pixel_stride(&pass->y, &j.whole.c_row);
-    if (!is_thin(shape) && is_pointwise(pass) && tl_pixel_stride(&pass->x, &j.whole.a_row)) {
+    if (is_pointwise(pass) && tl_pixel_stride(&pass->x, &j.whole.a_row)) {
         tl_multiply_packed(ctx, shape->isa, TL_F32, &j.whole);
         return;
     }
     const tl_product_kernels *kernels = tl_product_kernels_for(shape->isa, TL_F32);
-    j.multiply = is_thin(shape) ? tl_thin_kernels_for(shape->isa)->multiply : kernels->multiply;
+    j.multiply = tl_packed_kernel(shape->isa, TL_F32, j.whole.n, j.whole.k, j.whole.taps);
     j.blocks = tl_cut_product(ctx, 1, j.whole.m, j.whole.n, (terms_of(shape) + 12) * shape->groups,
                               tl_packed_limits(j.whole.m, kernels->panel));
     tl_parallel(ctx, j.blocks.down * j.blocks.across, j.blocks.cycles, convolve_blocks, &j);

@@ -25,19 +25,15 @@ bool tl_pixel_stride(const tl_tensor *image, int64_t *stride) {
     return image->strides[TL_C] == 1 || image->shape[TL_C] == 1;
 }
 
-static int64_t least_of(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
 static int64_t within(int64_t position, int64_t length) {
-    return position < 0 ? 0 : least_of(position, length);
+    return position < 0 ? 0 : tl_min_int(position, length);
 }
 
 /* A part is at least as long as the window, or most of what it copies would be its border. */
 static int64_t part_side(const tl_window *window, size_t axis, int64_t wanted, int64_t length) {
     int64_t border = tl_window_reach(window, axis) / window->stride[axis];
-    return least_of((int64_t)tl_round_up((size_t)(wanted > border ? wanted : border + 1), TILE),
-                    length);
+    return tl_min_int((int64_t)tl_round_up((size_t)(wanted > border ? wanted : border + 1), TILE),
+                      length);
 }
 
 static void size_parts(const tl_conv_shape *shape, const tl_tensor *y, tl_conv_stage *stage) {
@@ -50,7 +46,7 @@ static void size_parts(const tl_conv_shape *shape, const tl_tensor *y, tl_conv_s
     if (stage->rows * stage->columns > 2 * pixels) {
         stage->columns = part_side(window, 1, pixels / stage->rows, y->shape[TL_W]);
     }
-    stage->images = least_of(pixels / (stage->rows * stage->columns) + 1, y->shape[TL_N]);
+    stage->images = tl_min_int(pixels / (stage->rows * stage->columns) + 1, y->shape[TL_N]);
     if (stage->rows < y->shape[TL_H] || stage->columns < y->shape[TL_W]) {
         stage->images = 1;
     }
@@ -93,11 +89,17 @@ tl_status tl_conv_stage_open(tl_context *ctx, const tl_conv_method *method,
     TL_TRY(buffer(ctx, buffers_residual || (residual != NULL && cuts_rows), pixels, shape->outputs,
                   &stage->residual));
 
-    float *zeros;
-    int64_t zero_pixels = joins ? window->size[1] : 1;
-    TL_TRY(buffer(ctx, true, zero_pixels, shape->inputs, &zeros));
-    stage->zeros = memset(zeros, 0, (size_t)zero_pixels * shape->inputs * sizeof(float));
-    return tl_scratch_per_thread(ctx, method->scratch_bytes(shape), &stage->scratch);
+    /* One block holds the zeros and then each thread's scratch. */
+    size_t zero_pixels = joins ? (size_t)window->size[1] : 1;
+    size_t zero_bytes =
+        tl_size_aligned(tl_size_product(zero_pixels, shape->inputs * sizeof(float)));
+    stage->scratch.stride = tl_size_aligned(method->scratch_bytes(shape));
+    char *block = tl_scratch(
+        ctx, tl_size_sum(zero_bytes, tl_size_product(stage->scratch.stride, ctx->threads)));
+    TL_TRY(tl_allocated(block));
+    stage->zeros = memset(block, 0, zero_bytes);
+    stage->scratch.base = block + zero_bytes;
+    return TL_OK;
 }
 
 static tl_tensor part_of(const tl_tensor *image, const int64_t start[4], const int64_t shape[4]) {
@@ -123,12 +125,23 @@ static tl_tensor brought_in(tl_context *ctx, tl_tensor part, float *memory) {
     return image;
 }
 
+static void run_pass(tl_context *ctx, const tl_conv_stage *stage, tl_conv_pass *pass,
+                     const tl_tensor *residual) {
+    if (residual != NULL) {
+        pass->epilogue.residual = residual->data;
+        tl_pixel_stride(residual, &pass->epilogue.residual_row);
+    }
+    pass->zeros = stage->zeros;
+    pass->scratch = stage->scratch;
+    stage->method->run(ctx, pass);
+}
+
 static void run_part(tl_context *ctx, const tl_conv_stage *stage, const tl_conv_pass *whole,
                      const tl_tensor *residual, const int64_t start[4]) {
     const int64_t *all = whole->y.shape;
-    int64_t shape[4] = {least_of(stage->images, all[TL_N] - start[TL_N]), 0,
-                        least_of(stage->rows, all[TL_H] - start[TL_H]),
-                        least_of(stage->columns, all[TL_W] - start[TL_W])};
+    int64_t shape[4] = {tl_min_int(stage->images, all[TL_N] - start[TL_N]), 0,
+                        tl_min_int(stage->rows, all[TL_H] - start[TL_H]),
+                        tl_min_int(stage->columns, all[TL_W] - start[TL_W])};
     int64_t x_start[4] = {start[TL_N]};
     int64_t x_shape[4] = {shape[TL_N]};
     tl_conv_pass pass = *whole;
@@ -141,24 +154,25 @@ static void run_part(tl_context *ctx, const tl_conv_stage *stage, const tl_conv_
         window->before[i] = x_start[axis] - first;
     }
     pass.x = brought_in(ctx, part_of(&whole->x, x_start, x_shape), stage->x);
+    tl_tensor added;
     if (residual != NULL) {
-        tl_tensor added = brought_in(ctx, part_of(residual, start, shape), stage->residual);
-        pass.epilogue.residual = added.data;
-        tl_pixel_stride(&added, &pass.epilogue.residual_row);
+        added = brought_in(ctx, part_of(residual, start, shape), stage->residual);
     }
     tl_tensor y = part_of(&whole->y, start, shape);
     pass.y = in_buffer(&y, stage->y);
-    pass.zeros = stage->zeros;
-    pass.scratch = stage->scratch;
-    stage->method->run(ctx, &pass);
+    run_pass(ctx, stage, &pass, residual != NULL ? &added : NULL);
     if (stage->y != NULL) {
         tl_copy_elements(ctx, &pass.y, &y);
     }
 }
 
-void tl_conv_stage_run(tl_context *ctx, const tl_conv_stage *stage, const tl_conv_pass *whole,
+void tl_conv_stage_run(tl_context *ctx, const tl_conv_stage *stage, tl_conv_pass *whole,
                        const tl_tensor *residual) {
     const int64_t *all = whole->y.shape;
+    if (stage->x == NULL && stage->y == NULL && stage->residual == NULL) {
+        run_pass(ctx, stage, whole, residual);
+        return;
+    }
     for (int64_t image = 0; image < all[TL_N]; image += stage->images) {
         for (int64_t row = 0; row < all[TL_H]; row += stage->rows) {
             for (int64_t column = 0; column < all[TL_W]; column += stage->columns) {

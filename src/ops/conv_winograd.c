@@ -14,7 +14,7 @@ enum { CHUNK = 32, GAP = TL_ALIGNMENT / sizeof(float) };
 
 bool tl_winograd_suits(const tl_conv_shape *shape) {
     const tl_window *window = &shape->window;
-    bool suits = shape->groups == 1 && shape->inputs >= 16 && shape->outputs >= 16;
+    bool suits = shape->groups == 1 && shape->inputs >= 16 && shape->outputs >= 8;
     for (size_t axis = 0; axis < 2; axis++) {
         suits = suits && window->size[axis] == 3 && window->stride[axis] == 1 &&
                 window->dilation[axis] == 1;
@@ -105,7 +105,10 @@ static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tens
 /* The tiles in a block: enough to be worth reading the weights for, and otherwise few enough that
  * their transforms stay in the second-level cache. */
 static size_t most_tiles(const tl_conv_shape *shape) {
-    return transform_of(shape)->side == 4 ? 4 * TL_TILE_ROWS : 9 * TL_TILE_ROWS;
+    if (transform_of(shape)->side == 2) {
+        return 9 * TL_TILE_ROWS;
+    }
+    return TL_TILE_ROWS * (shape->inputs <= 192 ? 4 : shape->inputs <= 288 ? 2 : 1);
 }
 
 static size_t input_row(const tl_conv_shape *shape) {
@@ -192,7 +195,7 @@ static void convolve_items(const void *argument, size_t begin, size_t end, uint3
         const tl_product_kernels *kernels = tl_product_kernels_for(shape->isa, TL_F32);
         size_t channels = tl_min_size(CHUNK, shape->outputs - chunk * CHUNK);
         tl_product product = {.m = count,
-                              .n = tl_round_up(channels, kernels->panel),
+                              .n = tl_round_up(channels, kernels->panel / 2),
                               .k = shape->inputs,
                               .a_row = (int64_t)row,
                               .a_step = 1,
@@ -201,7 +204,7 @@ static void convolve_items(const void *argument, size_t begin, size_t end, uint3
         const float *weights = j->pass->weights + matrix_offset(shape, chunk, 0);
         for (size_t point = 0; point < points; point++) {
             product.a = inputs + point * input_stride;
-            product.b = weights + point * product.n * product.k;
+            product.b = weights + point * tl_round_up(channels, kernels->panel) * product.k;
             product.c = products + point * product_stride;
             kernels->multiply(&product);
         }

@@ -1,5 +1,6 @@
 /* Operations on each element: checking and broadcasting the operands, and choosing the kernel. */
 #include "kernels/elementwise.h"
+#include "kernels/epilogue.h"
 #include "ops/search.h"
 #include "tensor/result.h"
 
@@ -101,6 +102,18 @@ static tl_status add_operands(tl_context *ctx, tl_map_job *job, const tl_tensor 
     return TL_OK;
 }
 
+/* Whether `x` is small, and has just the strides that a new row-major tensor would. */
+static bool is_small_and_plain(const tl_tensor *x, const tl_tensor *like, size_t *count) {
+    enum { SMALL = 1024 };
+    bool plain = x->rank == like->rank && x->dtype == like->dtype;
+    int64_t elements = 1;
+    for (size_t axis = x->rank; plain && axis-- > 0; elements *= x->shape[axis]) {
+        plain = x->shape[axis] == like->shape[axis] && x->strides[axis] == elements;
+    }
+    *count = (size_t)elements;
+    return plain && elements > 0 && elements <= SMALL;
+}
+
 static tl_status apply(tl_context *ctx, tl_map_job *job, const tl_tensor *const *inputs,
                        size_t count, tl_dtype work, tl_dtype dtype, tl_tensor **result) {
     TL_TRY(add_operands(ctx, job, inputs, count, work, dtype, result));
@@ -110,6 +123,20 @@ static tl_status apply(tl_context *ctx, tl_map_job *job, const tl_tensor *const 
 
 static tl_map_kernel *binary_kernel(const tl_context *ctx, tl_binary_op op, tl_dtype dtype) {
     return kernel_for(tl_binary_kernels_for(ctx->isa, dtype)->by_op[op], dtype);
+}
+
+static tl_map_kernel *unary_kernel(const tl_context *ctx, tl_unary_op op, tl_dtype work) {
+    static const uint8_t activations[TL_UNARY_HARD_SWISH + 1] = {
+        [TL_UNARY_TANH] = TL_ACTIVATION_TANH,
+        [TL_UNARY_SIGMOID] = TL_ACTIVATION_SIGMOID,
+        [TL_UNARY_GELU] = TL_ACTIVATION_GELU,
+        [TL_UNARY_GELU_TANH] = TL_ACTIVATION_GELU_TANH,
+        [TL_UNARY_SILU] = TL_ACTIVATION_SILU,
+        [TL_UNARY_HARD_SIGMOID] = TL_ACTIVATION_HARD_SIGMOID,
+        [TL_UNARY_HARD_SWISH] = TL_ACTIVATION_HARD_SWISH};
+    return activations[op] != TL_ACTIVATION_NONE
+               ? tl_activation_kernels_for(ctx->isa, work)->activate[activations[op]]
+               : kernel_for(tl_unary_kernels_for(ctx->isa, work)->by_op[op], work);
 }
 
 static tl_status unary(tl_context *ctx, tl_unary_op op, const tl_tensor *x, tl_tensor **result) {
@@ -129,7 +156,7 @@ static tl_status unary(tl_context *ctx, tl_unary_op op, const tl_tensor *x, tl_t
         job.kernel = binary_kernel(ctx, TL_BINARY_NOT_EQUAL, work);
         return apply(ctx, &job, inputs, 2, work, GIVES_BOOL, result);
     }
-    job.kernel = kernel_for(tl_unary_kernels_for(ctx->isa, work)->by_op[op], work);
+    job.kernel = unary_kernel(ctx, op, work);
     return apply(ctx, &job, inputs, 1, work, x->dtype, result);
 }
 
@@ -163,6 +190,14 @@ static tl_status binary(tl_context *ctx, tl_binary_op op, const tl_tensor *a, co
     bool mirrored = op == TL_BINARY_GREATER || op == TL_BINARY_GREATER_EQUAL;
     job.kernel = binary_kernel(ctx, mirrored ? op - TL_BINARY_GREATER + TL_BINARY_LESS : op, work);
     tl_dtype dtype = op >= TL_BINARY_EQUAL && op <= TL_BINARY_GREATER_EQUAL ? GIVES_BOOL : a->dtype;
+    /* The general way would take most of a small call's time. */
+    size_t count = 0;
+    if (dtype == work && tl_is_float(work) && result != NULL && *result == NULL &&
+        is_small_and_plain(a, a, &count) && is_small_and_plain(b, a, &count)) {
+        TL_TRY(tl_tensor_allocate(ctx, a, result));
+        job.kernel(count, (void *[]){(*result)->data, a->data, b->data}, NULL, 0);
+        return TL_OK;
+    }
     TL_TRY(add_operands(ctx, &job, inputs, 2, work, dtype, result));
     if (mirrored) {
         job.operands[1].tensor = b;
@@ -215,9 +250,10 @@ static tl_status clamp(tl_context *ctx, const tl_tensor *x, const tl_tensor *low
 
 static tl_status leaky_relu(tl_context *ctx, const tl_tensor *x, double slope, tl_tensor **result) {
     TL_TRY(tl_check_input(ctx, "x", x, TL_FLOATS));
-    tl_map_job job = {.kernel = tl_unary_kernels_for(ctx->isa, x->dtype)->leaky_relu,
-                      .parameters = &slope,
-                      .element_cycles = 0.3};
+    tl_map_job job = {
+        .kernel = tl_activation_kernels_for(ctx->isa, x->dtype)->activate[TL_ACTIVATION_LEAKY_RELU],
+        .parameters = &slope,
+        .element_cycles = 0.3};
     return apply(ctx, &job, &x, 1, tl_compute_dtype(x->dtype), x->dtype, result);
 }
 

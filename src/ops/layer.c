@@ -2,6 +2,7 @@
 #include "ops/layer.h"
 
 #include "core/parallel.h"
+#include "ops/blocks.h"
 #include "ops/packed.h"
 #include "tensor/copy.h"
 #include "tensor/view.h"
@@ -177,4 +178,17 @@ void tl_pack_weights(tl_context *ctx, const tl_tensor *weight, void *packed) {
                    tl_product_kernels_for(ctx->isa, weight->dtype)->panel, packed};
     tl_parallel(ctx, tl_divide_up((size_t)weight->shape[0], job.panel),
                 (double)job.panel * (double)weight->shape[1], pack_panels, &job);
+}
+
+void tl_pack_for_kernel(tl_context *ctx, const tl_tensor *weight, size_t taps, void *packed) {
+    size_t n = (size_t)weight->shape[0], k = (size_t)weight->shape[1] / taps;
+    if (!tl_is_thin(ctx->isa, weight->dtype, n, k, taps)) {
+        tl_pack_weights(ctx, weight, packed);
+        return;
+    }
+    for (size_t tap = 0; tap < taps; tap++) {
+        packed = tl_thin_kernels_for(ctx->isa)->pack(
+            n, k, (const float *)weight->data + (int64_t)(tap * k) * weight->strides[1],
+            weight->strides[0], weight->strides[1], packed);
+    }
 }

@@ -7,11 +7,13 @@
 #include "tensor/iterator.h"
 #include "tensor/view.h"
 
+#include <string.h>
+
 enum { C, A, B };
 
 /* The rows of `a` and the columns of `b` that are packed at once: one block of the sums over them
  * fills about a third of the second-level cache, and a slice of the third. */
-enum { PACKED_ROWS = TL_BLOCK_ROWS, PACKED_COLUMNS = 1024 };
+enum { PACKED_ROWS = TL_BLOCK_ROWS, PACKED_COLUMNS = 1024, THIN_TERMS = 2048 };
 
 typedef struct job job;
 typedef void method_fn(const job *j, const tl_product *block, void *scratch);
@@ -20,6 +22,7 @@ struct job {
     method_fn *method;
     const tl_product_kernels *product;
     const tl_matrix_kernels *matrix;
+    const tl_thin_kernels *thin;
     const tl_blis_kernel *blis;
     size_t size; /* of an element */
     tl_product whole;
@@ -57,9 +60,23 @@ static void by_dots(const job *j, const tl_product *p, void *scratch) {
     }
 }
 
+static void by_thin(const job *j, const tl_product *p, void *scratch) {
+    size_t block_k = tl_round_up(tl_even_block(p->k, THIN_TERMS), TL_QUAD);
+    tl_product part = *p;
+    part.b = scratch;
+    for (size_t start = 0; start < p->k; start += block_k) {
+        part.k = tl_min_size(block_k, p->k - start);
+        part.a = at(j, p->a, 0, 0, start, 1);
+        part.accumulates = start != 0;
+        j->thin->pack(p->n, part.k, at(j, p->b, start, p->b_row, 0, 0), j->b_step, p->b_row,
+                      scratch);
+        j->thin->multiply(&part);
+    }
+}
+
 static size_t packed_b_bytes(const job *j, size_t width) {
     size_t columns = tl_round_up(j->blocks.columns, width) + width;
-    return tl_size_aligned(columns * tl_sum_block(j->whole.k) * j->size);
+    return tl_size_aligned(columns * tl_even_block(j->whole.k, TL_SUM_BLOCK) * j->size);
 }
 
 /* The rows of `p`, against one packed block of the sums, on BLIS's microkernel. */
@@ -77,9 +94,25 @@ static void blis_rows(const job *j, const tl_product *p, void *packed_a) {
     }
 }
 
+/* Rows that are a multiple of a large power of two apart fall in a few of a cache's sets. */
+static bool rows_apart_by(const job *j, int64_t row_stride, int64_t bytes) {
+    return row_stride * (int64_t)j->size % bytes == 0;
+}
+
+/* The same on Tenlane's kernel, from a copy of the rows that spreads them over the cache. */
+static void copied_rows(const job *j, tl_product p, char *copy) {
+    size_t bytes = p.k * j->size, stride = tl_size_aligned(bytes) | TL_ALIGNMENT;
+    for (size_t row = 0; row < p.m; row++) {
+        memcpy(copy + row * stride, at(j, p.a, row, p.a_row, 0, 0), bytes);
+    }
+    p.a = copy;
+    p.a_row = (int64_t)(stride / j->size);
+    j->product->multiply(&p);
+}
+
 static void by_packing(const job *j, const tl_product *p, void *scratch) {
     size_t width = j->blis != NULL ? j->blis->nr : j->product->panel;
-    size_t block_k = tl_sum_block(p->k);
+    size_t block_k = tl_even_block(p->k, TL_SUM_BLOCK);
     size_t block_m = tl_round_up(tl_divide_up(p->m, tl_divide_up(p->m, PACKED_ROWS)),
                                  j->blis != NULL ? j->blis->mr : TL_TILE_ROWS);
     tl_product part = *p;
@@ -94,8 +127,11 @@ static void by_packing(const job *j, const tl_product *p, void *scratch) {
             part.m = tl_min_size(block_m, p->m - row);
             part.a = at(j, p->a, row, p->a_row, start, p->a_step);
             part.c = at(j, p->c, row, p->c_row, 0, 0);
+            char *spare = (char *)scratch + packed_b_bytes(j, width);
             if (j->blis != NULL) {
-                blis_rows(j, &part, (char *)scratch + packed_b_bytes(j, width));
+                blis_rows(j, &part, spare);
+            } else if (p->a_step == 1 && rows_apart_by(j, p->a_row, 8 << 10) && p->n >= 512) {
+                copied_rows(j, part, spare);
             } else {
                 j->product->multiply(&part);
             }
@@ -158,7 +194,7 @@ static void turn_column(tl_tensor *a, tl_tensor *b, tl_tensor *c) {
 }
 
 /* Packing pays when each element of `b` is used by many rows, and lies far from the last. */
-static method_fn *choose_method(const job *j, tl_dtype dtype) {
+static method_fn *choose_method(const job *j, tl_isa isa, tl_dtype dtype) {
     const tl_product *p = &j->whole;
     if (!tl_is_float(dtype)) {
         return by_integers;
@@ -166,7 +202,12 @@ static method_fn *choose_method(const job *j, tl_dtype dtype) {
     if (p->a_step == 1 && p->b_row == 1 && p->m <= 4 && p->k >= j->product->panel) {
         return by_dots;
     }
-    bool small = p->n * p->k * j->size <= 64 << 10 || p->m <= 2 * TL_TILE_ROWS;
+    if (p->a_step == 1 && p->m >= 4 * TL_TILE_ROWS && tl_is_thin(isa, dtype, p->n, p->k, 1)) {
+        return by_thin;
+    }
+    /* The narrower tiles lose what they fetch ahead of rows that collide in the cache. */
+    bool collides = rows_apart_by(j, p->b_row, 1 << 10) && j->product->panel * j->size < 128;
+    bool small = p->n * p->k * j->size <= 64 << 10 || p->m <= (collides ? 2 * TL_TILE_ROWS : 256);
     return p->k == 0 || (j->b_step == 1 && small) ? unpacked : by_packing;
 }
 
@@ -182,6 +223,7 @@ tl_status tl_multiply(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c) {
     job j;
     j.product = tl_product_kernels_for(ctx->isa, c.dtype);
     j.matrix = tl_matrix_kernels_for(ctx->isa, c.dtype);
+    j.thin = tl_thin_kernels_for(ctx->isa);
     j.size = tl_element_size(c.dtype);
     j.whole = (tl_product){.m = m,
                            .n = n,
@@ -191,9 +233,12 @@ tl_status tl_multiply(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c) {
                            .b_row = stride_of(&b, 2),
                            .c_row = stride_of(&c, 2)};
     j.b_step = stride_of(&b, 1);
-    j.method = choose_method(&j, c.dtype);
-    /* BLIS needs `a` packed too, which pays only where that is used for many columns. */
-    bool general = j.method == by_packing && m >= 128 && n >= 128 && k >= 128;
+    j.method = choose_method(&j, ctx->isa, c.dtype);
+    j.whole.short_blocks = j.method == unpacked && m > TL_TILE_ROWS && n > j.product->panel;
+    /* BLIS needs `a` packed too, which pays only where that is used for many columns. With AVX-512,
+     * it pays only if `a` is also large and transposed. */
+    bool general = j.method == by_packing && m >= 128 && n >= 128 && k >= 128 &&
+                   (ctx->isa != TL_ISA_AVX512 || (j.whole.a_step != 1 && m >= 512));
     j.blis = general && ctx->runtime->use_blis ? tl_blis_kernel_for(ctx->isa, c.dtype) : NULL;
 
     a.rank = b.rank = c.rank -= 2;
@@ -205,12 +250,20 @@ tl_status tl_multiply(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c) {
         limits = (tl_block_limits){SIZE_MAX, m > PACKED_ROWS ? PACKED_COLUMNS : 128,
                                    j.blis != NULL ? j.blis->nr : j.product->panel, 1};
     }
+    if (j.method == by_thin) {
+        limits = (tl_block_limits){SIZE_MAX, SIZE_MAX, j.product->panel, 2};
+    }
     j.blocks = tl_cut_product(ctx, copies, m, n, k, limits);
     j.scratch.base = NULL;
     if (j.method == by_packing) {
         size_t bytes = packed_b_bytes(&j, j.blis != NULL ? j.blis->nr : j.product->panel);
-        bytes += j.blis != NULL ? (PACKED_ROWS + 2 * j.blis->mr) * TL_SUM_BLOCK * j.size : 0;
+        bytes += (PACKED_ROWS + 2 * (j.blis != NULL ? j.blis->mr : 0)) *
+                 (TL_SUM_BLOCK * j.size + TL_ALIGNMENT);
         TL_TRY(tl_scratch_per_thread(ctx, bytes, &j.scratch));
+    }
+    if (j.method == by_thin) {
+        size_t terms = tl_round_up(tl_min_size(k, THIN_TERMS), TL_QUAD);
+        TL_TRY(tl_scratch_per_thread(ctx, terms * j.thin->most_columns * j.size, &j.scratch));
     }
     tl_parallel(ctx, copies * j.blocks.down * j.blocks.across, j.blocks.cycles, multiply_blocks,
                 &j);

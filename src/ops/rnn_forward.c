@@ -69,22 +69,30 @@ static void step_panel(const sweep *job, tl_block block, size_t column, float *g
         job->y + time * s->batch * output_row + (job->backwards ? pass->terms[1] : 0) + unit;
     const float *hidden = s->hidden[job->done % 2];
 
-    float *from_input = gates + block.rows * width;
-    if (job->from_input == NULL) {
+    const float *from_input = gates + block.rows * width;
+    size_t input_row = width;
+    if (job->from_input != NULL) {
+        input_row = pass->columns;
+        from_input = job->from_input + block.row * input_row + column;
+    } else {
         const float *x = job->x + (time * s->batch + block.row) * pass->terms[0];
-        tl_product product = gate_sums(job, 0, x, block.rows, column, width, from_input);
+        tl_product product =
+            gate_sums(job, 0, x, block.rows, column, width, gates + block.rows * width);
         products->multiply(&product);
     }
     tl_product product =
         gate_sums(job, 1, hidden + block.row * s->state_row, block.rows, column, width, gates);
+    if (s->layer->is.cell == TL_CELL_LSTM) {
+        product.epilogue.residual = from_input;
+        product.epilogue.residual_row = (int64_t)input_row;
+    }
     products->multiply(&product);
 
     for (size_t i = 0, row = block.row; i < block.rows; i++, row++) {
         size_t state = row * s->state_row + unit;
         tl_cell_step cell = {
             .units = tl_min_size(pass->panel, pass->terms[1] - unit),
-            .from_input = job->from_input != NULL ? job->from_input + row * pass->columns + column
-                                                  : from_input + i * width,
+            .from_input = from_input + i * input_row,
             .from_hidden = gates + i * width,
             .hidden = hidden + state,
             .next_hidden = s->hidden[1 - job->done % 2] + state,

@@ -38,13 +38,16 @@ typedef struct tl_span_place {
     size_t pixel;                   /* the first one's number, over the whole batch */
     int64_t row, column;            /* of that pixel */
     size_t first_row, first_column; /* the first tap inside the image */
+    int64_t left;                   /* the image's column under the first tap, inside it or not */
 } tl_span_place;
 
 typedef void tl_span_fn(const void *job, const tl_span *span, const tl_span_place *place);
 
 /* Calls `visit` on spans that cover `y`, on the context's threads. Both images have adjacent
- * channels. */
+ * channels. With `crosses_edges`, a span is not cut where its windows leave the image's sides. Its
+ * `x` is then at the image's first column, and it has all the window's columns. */
 void tl_for_each_span(tl_context *ctx, const tl_tensor *x, const tl_tensor *y,
-                      const tl_window *window, tl_span_fn *visit, const void *job);
+                      const tl_window *window, bool crosses_edges, tl_span_fn *visit,
+                      const void *job);
 
 #endif

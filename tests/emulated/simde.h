@@ -6,6 +6,9 @@
 #include <string.h>
 
 #define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512/blend.h>
+#include <simde/x86/avx512/broadcast.h>
+#include <simde/x86/avx512/cmp.h>
 #include <simde/x86/avx512/fmadd.h>
 #include <simde/x86/avx512/max.h>
 #include <simde/x86/avx512/min.h>

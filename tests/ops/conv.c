@@ -161,8 +161,9 @@ static tl_conv_options padded(int64_t padding, uint32_t flags) {
 
 TEST(conv, winograd_matches_the_definition_with_both_tiles) {
     static const int64_t cases[][5] = {
-        {1, 16, 1, 1, 16},  {2, 17, 5, 7, 33},   {1, 24, 23, 21, 71},  {3, 32, 8, 4, 16},
-        {1, 64, 3, 10, 50}, {1, 270, 5, 6, 141}, {2, 200, 11, 12, 193}};
+        {1, 16, 1, 1, 16},     {2, 17, 5, 7, 33},  {1, 24, 23, 21, 71},
+        {3, 32, 8, 4, 16},     {1, 64, 3, 10, 50}, {1, 270, 5, 6, 141},
+        {2, 200, 11, 12, 193}, {1, 16, 6, 9, 8},   {2, 300, 9, 14, 13}};
     uint64_t seed = 3;
     for (size_t i = 0; i < 2 * COUNT_OF(cases); i++) {
         check_convolution(padded(i % 2 ? 1 : (int64_t)pick(&seed, 4), 0), cases[i / 2],
@@ -182,13 +183,52 @@ TEST(conv, long_sums_and_pointwise_windows_match_the_definition) {
 
 TEST(conv, few_outputs_in_a_group_match_the_definition) {
     uint64_t seed = 6;
-    for (int64_t i = 0; i < 48; i++) {
+    for (int64_t i = 0; i < 68; i++) {
         tl_conv_options options = padded(i % 2, i % 5 == 0 ? TL_CONV_TRANSPOSED : 0);
+        options.flags |= TL_CONV_NO_WINOGRAD;
         options.groups = 1 + i % 3;
         options.stride[1] = 1 + i % 7 / 5;
-        int64_t x[] = {1, options.groups * (8 + i / 2), 3, 2 + from_1_to(9, &seed)};
-        check_convolution(options, x, options.groups * (1 + i / 3 % 4),
+        int64_t x[] = {1, options.groups * (2 + i / 2), 3, 2 + from_1_to(19, &seed)};
+        check_convolution(options, x, options.groups * (1 + i % 17),
                           (int64_t[]){from_1_to(3, &seed), from_1_to(3, &seed)}, 16, &seed);
+    }
+    check_convolution(padded(2, 0), (int64_t[]){1, 130, 3, 11}, 6, (int64_t[]){5, 5}, 16, &seed);
+    check_convolution(padded(1, 0), (int64_t[]){1, 1030, 2, 5}, 3, (int64_t[]){2, 2}, 16, &seed);
+}
+
+TEST(conv, depthwise_windows_slide_over_both_edges) {
+    static const int64_t channels[] = {2, 4, 7, 8, 9, 16, 17, 40};
+    static const int64_t widths[] = {1, 2, 7, 8, 9, 16, 17, 35, 530};
+    uint64_t seed = 7;
+    for (int64_t i = 0; i < 6 * (int64_t)COUNT_OF(widths) * 2; i++) {
+        int64_t taps[] = {from_1_to(4, &seed), 3 + i % 3 * 2};
+        tl_conv_options options = padded(1, 0);
+        options.groups = channels[pick(&seed, COUNT_OF(channels))];
+        options.stride[1] = 1 + i / 3 % 2;
+        options.padding_before[1] = (int64_t)pick(&seed, 10);
+        options.padding_after[1] = (int64_t)pick(&seed, 10);
+        int64_t x[] = {1, options.groups, 3, widths[i / 6 % (int64_t)COUNT_OF(widths)]};
+        check_convolution(options, x, options.groups, taps, 16, &seed);
+    }
+}
+
+/* Whole tiles of padding are passed over, and tiles depend on the thread count. */
+TEST(conv, an_infinite_weight_over_padding_gives_nan_at_any_thread_count) {
+    for (int64_t outputs = 4; outputs <= 40; outputs += 36) {
+        tl_tensor *weight = zeros(TL_F32, SHAPE(outputs, 20, 3, 1));
+        tl_tensor *x = zeros(TL_F32, SHAPE(1, 20, 2, 29));
+        tl_tensor *expected = zeros(TL_F32, SHAPE(1, outputs, 2, 29));
+        set_element(weight, 0, INFINITY);
+        assert_ok(tl_fill(ctx, 1, x));
+        for (int64_t pixel = 0; pixel < 2 * 29; pixel++) {
+            set_element(expected, pixel, pixel < 29 ? NAN : INFINITY);
+        }
+        problem p = {weight,
+                     NULL,
+                     x,
+                     NULL,
+                     {.size = sizeof p.options, .padding_before = {1}, .padding_after = {1}}};
+        assert_everywhere(forward, &p, expected, 0, 0);
     }
 }
 

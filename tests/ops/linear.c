@@ -34,8 +34,8 @@ static tl_tensor *reference(const problem *p, int64_t m, int64_t n, int64_t k) {
 
 TEST(linear, matches_plain_loops_with_every_epilogue) {
     static const int64_t rows[] = {1, 2, 3, 4, 6, 7, 13, 150};
-    static const int64_t outputs[] = {1, 7, 8, 15, 16, 17, 33, 64, 65, 97, 270};
-    static const int64_t inputs[] = {0, 1, 9, 64, 257, 600};
+    static const int64_t outputs[] = {1, 3, 7, 8, 11, 15, 16, 17, 33, 64, 65, 80, 97, 270};
+    static const int64_t inputs[] = {0, 1, 9, 64, 257, 600, 1031};
     uint64_t seed = 1;
     for (size_t i = 0; i < COUNT_OF(rows) * COUNT_OF(outputs) * 2; i++) {
         int64_t m = rows[i % COUNT_OF(rows)];
@@ -64,14 +64,17 @@ TEST(linear, matches_plain_loops_with_every_epilogue) {
 }
 
 TEST(linear, a_row_has_the_same_bits_in_any_batch) {
-    problem p = {random_tensor(TL_F32, SHAPE(147, 700), 1), random_tensor(TL_F32, SHAPE(147), 2),
-                 .options.size = sizeof p.options};
-    tl_tensor *x = random_tensor(TL_F32, SHAPE(200, 700), 3);
-    p.x = x;
-    tl_tensor *all = RESULT(forward, &p);
-    for (int64_t rows = 1; rows <= 14; rows++) {
-        p.x = RESULT(tl_tensor_slice, x, 0, 5, 5 + rows, 1);
-        assert_same_bits(RESULT(forward, &p), RESULT(tl_tensor_slice, all, 0, 5, 5 + rows, 1));
+    static const int64_t outputs[] = {2, 6, 11, 16, 147};
+    tl_tensor *x = random_tensor(TL_F32, SHAPE(200, 1101), 3);
+    for (size_t i = 0; i < COUNT_OF(outputs); i++) {
+        problem p = {random_tensor(TL_F32, SHAPE(outputs[i], 1101), 1),
+                     random_tensor(TL_F32, SHAPE(outputs[i]), 2), x,
+                     .options.size = sizeof p.options};
+        tl_tensor *all = RESULT(forward, &p);
+        for (int64_t rows = 1; rows <= 14; rows++) {
+            p.x = RESULT(tl_tensor_slice, x, 0, 5, 5 + rows, 1);
+            assert_same_bits(RESULT(forward, &p), RESULT(tl_tensor_slice, all, 0, 5, 5 + rows, 1));
+        }
     }
 }
 

@@ -63,8 +63,9 @@ static void check_product(tl_dtype dtype, int64_t m, int64_t n, int64_t k, uint6
 }
 
 TEST(matmul, matches_plain_loops_around_every_tile_edge) {
-    static const int64_t rows[] = {1, 2, 3, 4, 5, 6, 7, 11, 12, 13, 19};
-    static const int64_t columns[] = {1, 3, 4, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 83};
+    static const int64_t rows[] = {1, 2, 3, 4, 5, 6, 7, 11, 12, 13, 19, 27};
+    static const int64_t columns[] = {1,  3,  4,  7,  8,  9,  15, 16, 17,
+                                      31, 32, 33, 63, 64, 65, 75, 83, 120};
     static const int64_t terms[] = {0, 1, 2, 7, 8, 9, 16, 33, 255, 256, 257, 515};
     static const tl_dtype dtypes[] = {TL_F32, TL_F32, TL_F64, TL_I32, TL_I64};
     uint64_t seed = 1;
@@ -77,12 +78,32 @@ TEST(matmul, matches_plain_loops_around_every_tile_edge) {
 
 TEST(matmul, matches_plain_loops_on_products_large_enough_for_blis) {
     static const int64_t sizes[][3] = {{128, 128, 129},  {149, 131, 257}, {290, 145, 130},
-                                       {131, 1030, 128}, {2, 700, 300},   {700, 1, 2100}};
+                                       {131, 1030, 128}, {2, 700, 300},   {700, 1, 2100},
+                                       {259, 131, 257},  {25, 7, 4099}};
     uint64_t seed = 2;
     for (size_t i = 0; i < 2 * COUNT_OF(sizes); i++) {
         check_product(i % 2 ? TL_F64 : TL_F32, sizes[i / 2][0], sizes[i / 2][1], sizes[i / 2][2],
                       &seed);
     }
+}
+
+/* A left side like these is copied or packed first. Each of its rows picks one of `b`. */
+TEST(matmul, rows_that_collide_in_the_cache_or_are_transposed_match_plain_loops) {
+    enum { M = 515, K = 129, N = 513 };
+    tl_tensor *a = RESULT(tl_tensor_slice, zeros(TL_F32, SHAPE(M, 2048)), 1, 0, K, 1);
+    tl_tensor *b = zeros(TL_F32, SHAPE(K, N));
+    tl_tensor *expected = zeros(TL_F32, SHAPE(M, N));
+    for (int64_t i = 0; i < (int64_t)K * N; i++) {
+        set_element(b, i, (double)(i % 1021));
+    }
+    for (int64_t row = 0; row < M; row++) {
+        set_element(a, row * K + row % K, (double)row);
+        for (int64_t j = 0; j < N; j++) {
+            set_element(expected, row * N + j, (double)row * element(b, row % K * N + j));
+        }
+    }
+    assert_everywhere(multiply, (&(pair){a, b}), expected, 0, 0);
+    assert_everywhere(multiply, (&(pair){stored_transposed(a), b}), expected, 0, 0);
 }
 
 TEST(matmul, drops_the_axes_of_vectors_and_broadcasts_batches) {

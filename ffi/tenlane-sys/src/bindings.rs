@@ -98,7 +98,7 @@ pub const TL_ISA_BEST: u32 = 0;
 pub const TL_ISA_PORTABLE: u32 = 1;
 /// x86-64 with AVX2, FMA and F16C.
 pub const TL_ISA_AVX2: u32 = 2;
-/// x86-64 with AVX-512 F, DQ, BW and VL. A runtime takes it only when `max_isa` asks for it.
+/// x86-64 with AVX-512 F, DQ, BW and VL.
 pub const TL_ISA_AVX512: u32 = 3;
 /// AArch64 with NEON.
 pub const TL_ISA_NEON: u32 = 4;
@@ -144,10 +144,10 @@ pub const TL_SHARED_READ_ONLY: u32 = 2;
 pub const TL_SHARED_OR_OPEN: u32 = 4;
 /// Convolution flag: the transposed convolution.
 pub const TL_CONV_TRANSPOSED: u32 = 1;
-/// Convolution flag: never use Winograd's method, which is otherwise taken for a 3x3 window of
-/// stride and dilation 1 with one group and 16 or more channels on each side. It is two to three
-/// times as fast, but has a few times the rounding error, makes the packed weights up to four times
-/// as large, and spreads an infinity or NaN in `x` over a whole tile of up to 4x4 outputs.
+/// Convolution flag: never use Winograd's method, which may otherwise be taken for a 3x3 window of
+/// stride and dilation 1 with one group. It is two to three times as fast, but has a few times the
+/// rounding error, makes the packed weights up to four times as large, and spreads an infinity or
+/// NaN in `x` over a whole tile of up to 4x4 outputs.
 pub const TL_CONV_NO_WINOGRAD: u32 = 2;
 /// `-x`. Integers too, wrapping.
 pub const TL_UNARY_NEGATE: u32 = 1;

@@ -3,8 +3,6 @@
 
 #include "kernels/simd/math.h"
 
-#define PANEL (2 * LANES)
-
 TL_INLINE vreal gate(const tl_cell_step *s, size_t number, size_t unit) {
     return v_load(s->from_input + number * PANEL + unit) +
            v_load(s->from_hidden + number * PANEL + unit);
@@ -15,12 +13,18 @@ TL_INLINE void give(const tl_cell_step *s, size_t unit, vreal hidden) {
     v_store_up_to(s->output + unit, hidden, s->units - unit);
 }
 
+/* In two passes, each of which has short enough chains of steps to overlap with the next vector. */
 static void lstm(const tl_cell_step *s) {
-    for (size_t unit = 0; unit < s->units; unit += LANES) {
-        vreal admitted = v_sigmoid(gate(s, 0, unit)) * v_tanh(gate(s, 2, unit));
-        vreal cell = v_fma(v_sigmoid(gate(s, 1, unit)), v_load(s->cell + unit), admitted);
-        v_store(s->cell + unit, cell);
-        give(s, unit, v_sigmoid(gate(s, 3, unit)) * v_tanh(cell));
+    const float *gates = s->from_hidden;
+    float *cells = s->cell;
+    const size_t units = s->units;
+    for (size_t unit = 0; unit < units; unit += LANES) {
+        vreal admitted = v_sigmoid(v_load(gates + unit)) * v_tanh(v_load(gates + 2 * PANEL + unit));
+        vreal kept = v_sigmoid(v_load(gates + PANEL + unit));
+        v_store(cells + unit, v_fma(kept, v_load(cells + unit), admitted));
+    }
+    for (size_t unit = 0; unit < units; unit += LANES) {
+        give(s, unit, v_sigmoid(v_load(gates + 3 * PANEL + unit)) * v_tanh(v_load(cells + unit)));
     }
 }
 

@@ -1,71 +1,203 @@
-/* The product with very few columns. Its vectors lie along the sums, and a tile has as many sums as
- * a vector has lanes, so that one transposition adds them all up. */
+/* The product with at most a vector's worth of columns. Four terms of a row are repeated across a
+ * vector, so each column has four running sums, which are added up at the end. */
 #include "kernels/thin.h"
 
 #include "kernels/simd/finish.h"
 
-#define ROWS (LANES / TL_THIN_COLUMNS)
+#define COLUMNS (LANES / TL_QUAD) /* in one vector */
+enum { MOST_ROWS = 8, MOST_SUMS = 24, BLOCK = TL_QUAD * TL_SUM_BLOCK };
 
-TL_INLINE void add_terms(const float *const *a, const float *const *b, size_t at, size_t lanes,
-                         vreal *sums) {
+static float *pack(size_t n, size_t k, const float *from, int64_t column_stride, int64_t step,
+                   float *to) {
+    const size_t vectors = tl_divide_up(n, COLUMNS);
+    const vint lane = v_lane_numbers();
+    for (size_t term = 0; term < k; term += TL_QUAD) {
+        vreal rows[TL_QUAD];
+        EACH(t, TL_QUAD) {
+            const float *row = from + (int64_t)tl_min_size(term + t, k - 1) * step;
+            size_t count = term + t < k ? n : 0;
+            rows[t] = v_load_part(row, column_stride == 1 ? count : 0);
+            for (size_t j = 0; column_stride != 1 && j < count; j++) {
+                rows[t][j] = row[(int64_t)j * column_stride];
+            }
+        }
+        vint source = (lane >> 2) + (lane & 1) * (integer)LANES;
+        for (size_t v = 0; v < vectors; v++, to += LANES, source += (integer)COLUMNS) {
+            v_store(to, v_select((lane & 2) == 0, v_pick(rows[0], rows[1], source),
+                                 v_pick(rows[2], rows[3], source)));
+        }
+    }
+    return to;
+}
+
+TL_INLINE void add_quad(vreal *sums, size_t rows, size_t vectors, const float *const *a, size_t at,
+                        size_t terms, const float *b) {
+    vreal left[MOST_ROWS], right[TL_QUAD];
+    const size_t longer = tl_max_size(rows, vectors), shorter = tl_min_size(rows, vectors);
     TL_OPAQUE(at);
-    EACH(j, TL_THIN_COLUMNS) {
-        vreal weights = v_load_up_to(b[j] + at, lanes);
-        EACH(i, ROWS) {
-            vreal *sum = &sums[i * TL_THIN_COLUMNS + j];
-            *sum = v_fma(v_load_up_to(a[i] + at, lanes), weights, *sum);
-        }
-    }
-}
-
-/* Rows and columns past the end repeat the last one. */
-TL_INLINE vreal sum_tile(const tl_product *p, size_t row) {
-    vreal sums[LANES];
-    const float *b[TL_THIN_COLUMNS];
-    EACH(i, LANES) {
-        sums[i] = v_zero();
-    }
-    EACH(j, TL_THIN_COLUMNS) {
-        b[j] = (const float *)p->b + tl_min_size(j, p->n - 1) * p->taps * p->k;
-    }
-    for (size_t tap = 0; tap < p->taps; tap++) {
-        const float *a[ROWS];
-        EACH(i, ROWS) {
-            a[i] =
-                (const float *)p->runs[tap * p->m + tl_min_size(row + i, p->m - 1)] + p->run_offset;
-        }
-        size_t at = 0;
-        for (; at + LANES <= p->k; at += LANES) {
-            add_terms(a, b, at, LANES, sums);
-        }
-        if (at < p->k) {
-            add_terms(a, b, at, p->k - at, sums);
-        }
-        EACH(j, TL_THIN_COLUMNS) {
-            b[j] += p->k;
-        }
-    }
-    return v_sum_each(sums);
-}
-
-static void multiply(const tl_product *product) {
-    const tl_product p = *product; /* so that the compiler knows that no store changes it */
-    for (size_t row = 0; row < p.m; row += ROWS) {
-        vreal totals = sum_tile(&p, row);
-        EACH(i, ROWS) {
-            vreal own = totals;
-            EACH(j, TL_THIN_COLUMNS) {
-                own[j] = totals[i * TL_THIN_COLUMNS + j];
+    EACH(outer, longer) {
+        EACH(inner, shorter) {
+            size_t i = rows < vectors ? inner : outer, v = rows < vectors ? outer : inner;
+            if (i == 0) {
+                right[v] = v_load(b + v * LANES);
             }
-            if (row + i < p.m) {
-                v_store_part((float *)p.c + (int64_t)(row + i) * p.c_row,
-                             v_finish(&p.epilogue, own, row + i, 0, p.n), p.n);
+            if (v == 0) {
+                left[i] = v_repeat_quad(a[i] + at, terms);
+            }
+            sums[i * vectors + v] = v_fma(left[i], right[v], sums[i * vectors + v]);
+        }
+    }
+}
+
+/* The sums of neighbouring lanes of `a`, and then of `b`. */
+TL_INLINE vreal add_pairs(vreal a, vreal b) {
+    return v_pick(a, b, v_lane_numbers() * 2) + v_pick(a, b, v_lane_numbers() * 2 + 1);
+}
+
+/* Adds `k` terms from `start` of each of `taps` runs. Rows past the end repeat the last one. */
+TL_INLINE void add_runs(const tl_product *p, size_t row, size_t rows, size_t vectors, size_t tap,
+                        size_t taps, size_t start, size_t k, const float **b, vreal *sums) {
+    for (size_t end = tap + taps; tap < end; tap++) {
+        TL_OPAQUE(row);
+        const size_t last = p->m - 1 - row;
+        const float *a[MOST_ROWS];
+        size_t at = start;
+        if (p->runs == NULL) {
+            EACH(i, rows) {
+                a[i] = i == 0 ? (const float *)p->a + (int64_t)row * p->a_row
+                              : a[i - (i != 0)] + (i <= last ? p->a_row : 0);
+                TL_OPAQUE(a[i]);
+            }
+        } else {
+            const void *const *runs = p->runs + tap * p->m + row;
+            TL_OPAQUE(runs);
+            at += p->run_offset;
+            if (__builtin_expect(last + 1 < rows, 0)) {
+                EACH(i, rows) {
+                    a[i] = runs[tl_min_size(i, last)];
+                }
+            } else if (tl_all_padding(p, runs, rows)) {
+                *b += tl_divide_up(k, TL_QUAD) * vectors * LANES;
+                continue;
+            } else {
+                EACH(i, rows) {
+                    a[i] = runs[i];
+                }
             }
         }
-    }
-    if (p.epilogue.activate != NULL) {
-        p.epilogue.activate(p.m, p.n, p.c, p.c_row, p.epilogue.slope);
+        for (size_t left = k / TL_QUAD; left > 0; left--, at += TL_QUAD, *b += vectors * LANES) {
+            add_quad(sums, rows, vectors, a, at, TL_QUAD, *b);
+        }
+        if (k % TL_QUAD != 0) {
+            add_quad(sums, rows, vectors, a, at, k % TL_QUAD, *b);
+            *b += vectors * LANES;
+        }
     }
 }
 
-TL_DEFINE_BY_ISA(tl_thin_kernels) = {.multiply = multiply};
+/* Gives a vector for each row. A block of the sums is `block_taps` whole runs, or a part of one. */
+TL_INLINE void sum_tile(const tl_product *p, size_t row, size_t rows, size_t vectors,
+                        size_t block_taps, vreal *by_row) {
+    const size_t taps = p->runs != NULL ? p->taps : 1, count = (rows * vectors + 3) / 4;
+    const float *b = p->b;
+    vreal totals[MOST_SUMS / 4]; /* the rows follow each other, with no gaps */
+    EACH(t, count) {
+        totals[t] = v_zero();
+    }
+    for (size_t tap = 0, start = 0; tap < taps;) {
+        size_t k = tl_min_size(p->k - start, BLOCK);
+        vreal sums[MOST_SUMS];
+        EACH(t, count) {
+            sums[4 * t] = sums[4 * t + 1] = sums[4 * t + 2] = sums[4 * t + 3] = v_zero();
+        }
+        add_runs(p, row, rows, vectors, tap, tl_min_size(block_taps, taps - tap), start, k, &b,
+                 sums);
+        EACH(t, count) {
+            totals[t] += add_pairs(add_pairs(sums[4 * t], sums[4 * t + 1]),
+                                   add_pairs(sums[4 * t + 2], sums[4 * t + 3]));
+        }
+        start = start + k < p->k ? start + k : 0;
+        tap += start == 0 ? block_taps : 0;
+    }
+    EACH(i, rows) {
+        const size_t first = i * vectors * COLUMNS, t = first / LANES;
+        by_row[i] = v_pick(totals[t], totals[tl_min_size(t + 1, count - 1)],
+                           v_lane_numbers() + (integer)(first % LANES));
+    }
+}
+
+TL_INLINE float *finish_rows(const tl_product *p, size_t row, size_t rows, vreal *sums) {
+    float *c = (float *)p->c + (int64_t)row * p->c_row;
+    if (p->accumulates) {
+        v_add_tile(sums, rows, 1, p->n, c, p->c_row);
+    }
+    v_finish_tile(&p->epilogue, sums, rows, 1, p->n, row, 0);
+    return c;
+}
+
+/* Parts of vectors are slow to store. Where the rows have no gaps, a whole vector will do, as long
+ * as the rows after it write over its excess. */
+TL_INLINE void store_rows(const tl_product *p, size_t row, size_t rows, size_t vectors,
+                          vreal *sums) {
+    const size_t n = p->n, least = (vectors - 1) * COLUMNS + 1;
+    const int64_t c_row = p->c_row;
+    float *c = finish_rows(p, row, rows, sums);
+    EACH(i, rows) {
+        TL_OPAQUE(c);
+        if ((rows - i) * least >= LANES && c_row == (int64_t)n) {
+            v_store(c, sums[i]);
+        } else {
+            v_store_up_to(c, sums[i], n);
+        }
+        c += i + 1 < rows ? c_row : 0;
+    }
+}
+
+static __attribute__((noinline)) void store_each(const tl_product *p, size_t row, size_t rows,
+                                                 vreal *sums) {
+    for (size_t i = 0; i < rows; i++) {
+        float *c = finish_rows(p, row + i, 1, &sums[i]);
+        v_store_up_to(c, sums[i], p->n);
+    }
+}
+
+TL_INLINE void tile(const tl_product *p, size_t row, size_t rows, size_t vectors,
+                    size_t block_taps) {
+    vreal sums[MOST_ROWS];
+    sum_tile(p, row, rows, vectors, block_taps, sums);
+    if (rows > 2 && row + rows <= p->m) {
+        store_rows(p, row, rows, vectors, sums);
+    } else {
+        vreal spilled[MOST_ROWS];
+        EACH(i, rows) {
+            spilled[i] = sums[i];
+        }
+        store_each(p, row, tl_min_size(rows, p->m - row), spilled);
+    }
+}
+
+/* A tile of two rows is as quick as one of one, which would wait on its sums. */
+#define TILES(name, rows, vectors)                                 \
+    static void name(const tl_product *p) {                        \
+        size_t block_taps = tl_max_size(BLOCK / p->k, 1), row = 0; \
+        for (; row + 2 < p->m; row += (rows)) {                    \
+            tile(p, row, rows, vectors, block_taps);               \
+        }                                                          \
+        if (row < p->m) {                                          \
+            tile(p, row, 2, vectors, block_taps);                  \
+        }                                                          \
+    }
+
+#define MANY_REGISTERS (TL_TARGET_ISA == TL_ISA_AVX512)
+TILES(tiles_1, 8, 1)
+TILES(tiles_2, MANY_REGISTERS ? 8 : 6, 2)
+TILES(tiles_3, MANY_REGISTERS ? 6 : 4, 3)
+TILES(tiles_4, MANY_REGISTERS ? 6 : 3, 4)
+
+static void multiply(const tl_product *p) {
+    static tl_multiply_kernel *const by_vectors[] = {tiles_1, tiles_2, tiles_3, tiles_4};
+    by_vectors[(p->n - 1) / COLUMNS](p);
+    tl_activate(&p->epilogue, p->m, p->n, p->c, p->c_row, sizeof(real));
+}
+
+TL_DEFINE_BY_ISA(tl_thin_kernels) = {.most_columns = LANES, .pack = pack, .multiply = multiply};

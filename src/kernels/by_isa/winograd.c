@@ -125,9 +125,9 @@ TL_INLINE void output(size_t side, const float *points, size_t point_stride, siz
         output_vector(side, points, point_stride, channel, channels - channel, &tile, &epilogue);
     }
     for (size_t row = 0; epilogue.activate != NULL && row < tile.rows; row++) {
-        epilogue.activate(tile.columns, channels,
-                          tile.y + (int64_t)(row * tile.width) * tile.y_pixel, tile.y_pixel,
-                          epilogue.slope);
+        tl_activate(&epilogue, tile.columns, channels,
+                    tile.y + (int64_t)(row * tile.width) * tile.y_pixel, tile.y_pixel,
+                    sizeof(real));
     }
 }
 

@@ -1,27 +1,21 @@
-/* The activations that layers apply in place to a block of their result. */
+/* The activations that layers can fuse. They are apart from the other unary kernels, so that a
+ * program that has only layers links only these. */
 #include "kernels/epilogue.h"
+#include "kernels/simd/loop.h"
 #include "kernels/simd/math.h"
 
-#define ACTIVATION(name, value)                                                                  \
-    static void name(size_t rows, size_t count, void *block, int64_t row_stride, double slope) { \
-        (void)slope;                                                                             \
-        for (size_t i = 0; i < rows; i++) {                                                      \
-            real *row = (real *)block + (int64_t)i * row_stride;                                 \
-            for (size_t j = 0; j < count; j += LANES) {                                          \
-                vreal x = v_load_up_to(row + j, count - j);                                      \
-                v_store_up_to(row + j, value, count - j);                                        \
-            }                                                                                    \
-        }                                                                                        \
-    }
+MAP_KERNEL(leaky_relu) {
+    real slope = (real)(*(const double *)parameters);
+    MAP_VECTORS(vreal, 1, v_select(a > 0, a, (slope * a)));
+}
 
-ACTIVATION(leaky_relu, v_select(x > 0, x, (real)slope *x))
-ACTIVATION(gelu, v_gelu(x))
-ACTIVATION(gelu_tanh, v_gelu_tanh(x))
-ACTIVATION(silu, v_silu(x))
-ACTIVATION(hyperbolic_tangent, v_tanh(x))
-ACTIVATION(sigmoid, v_sigmoid(x))
-ACTIVATION(hard_sigmoid, v_hard_sigmoid(x))
-ACTIVATION(hard_swish, v_hard_swish(x))
+VECTOR_KERNEL(gelu, vreal, 1, v_gelu(a))
+VECTOR_KERNEL(gelu_tanh, vreal, 1, v_gelu_tanh(a))
+VECTOR_KERNEL(silu, vreal, 1, v_silu(a))
+VECTOR_KERNEL(hyperbolic_tangent, vreal, 1, v_tanh(a))
+VECTOR_KERNEL(sigmoid, vreal, 1, v_sigmoid(a))
+VECTOR_KERNEL(hard_sigmoid, vreal, 1, v_hard_sigmoid(a))
+VECTOR_KERNEL(hard_swish, vreal, 1, v_hard_swish(a))
 
 TL_DEFINE_BY_WIDTH(tl_activation_kernels) = {{
     [TL_ACTIVATION_LEAKY_RELU] = leaky_relu,

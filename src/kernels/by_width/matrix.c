@@ -74,8 +74,8 @@ TL_INLINE void pack_as(size_t width, size_t count, size_t k, const real *from, i
 
 static void pack(size_t width, size_t count, size_t k, const void *from, int64_t line_stride,
                  int64_t step, void *to) {
-    if (width == 2 * LANES) {
-        pack_as(2 * LANES, count, k, from, line_stride, step, to);
+    if (width == PANEL) {
+        pack_as(PANEL, count, k, from, line_stride, step, to);
     } else if (width == TL_TILE_ROWS) {
         pack_as(TL_TILE_ROWS, count, k, from, line_stride, step, to);
     } else {

@@ -1,6 +1,7 @@
 /* Softmax and the normalisation layers, a row at a time. */
 #include "kernels/normalize.h"
 
+#include "kernels/simd/finish.h"
 #include "kernels/simd/math.h"
 
 #define CHAINS ((size_t)4)
@@ -11,6 +12,9 @@
 #define GROUP ((size_t)4)
 
 enum { X, Y };
+
+/* In bytes. The exponentials keep the core busy while the rows after them are fetched. */
+enum { AHEAD = 4096 };
 
 /* OFFSETS_BEFORE_WRITING also fetches the result's row, while the arithmetic keeps the core busy.
  */
@@ -49,6 +53,10 @@ TL_INLINE sums sum_row(summing kind, const real *x, real *y, size_t length, real
                 size_t at = i + chain * LANES;
                 if (kind == OFFSETS_BEFORE_WRITING && chain * sizeof(vreal) % 64 == 0) {
                     __builtin_prefetch(y + at, 1);
+                }
+                if (kind >= EXPONENTIALS && chain * sizeof(vreal) % 64 == 0) {
+                    tl_fetch((uintptr_t)(x + at) + AHEAD);
+                    tl_fetch((uintptr_t)(y + at) + AHEAD);
                 }
                 add_terms(kind, x + at, y + at, LANES, centre, &plain[chain], &squares[chain]);
             }

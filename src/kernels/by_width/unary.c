@@ -1,4 +1,4 @@
-/* The kernels of tl_unary and tl_leaky_relu. */
+/* The kernels of tl_unary, but for those in activation.c. */
 #include "kernels/elementwise.h"
 #include "kernels/simd/loop.h"
 #include "kernels/simd/math.h"
@@ -20,16 +20,9 @@ FLOATS(log, v_log(a))
 FLOATS(sin, v_sin(a))
 FLOATS(cos, v_cos(a))
 FLOATS(erf, v_erf(a))
-FLOATS(tanh, v_tanh(a))
-FLOATS(sigmoid, v_sigmoid(a))
 FLOATS(softplus, v_softplus(a))
 FLOATS(relu, v_max(v_zero(), a))
 FLOATS(relu6, v_clamp(a, 0, 6))
-FLOATS(gelu, v_gelu(a))
-FLOATS(gelu_tanh, v_gelu_tanh(a))
-FLOATS(silu, v_silu(a))
-FLOATS(hard_sigmoid, v_hard_sigmoid(a))
-FLOATS(hard_swish, v_hard_swish(a))
 
 INTEGERS(same, a)
 INTEGERS(negate, -(vuint)a)
@@ -37,11 +30,6 @@ INTEGERS(abs, v_select_int(a < 0, (vint)(-(vuint)a), a))
 INTEGERS(sign, (a < 0) - (a > 0))
 INTEGERS(relu, (a > 0) & a)
 INTEGERS(relu6, v_min_int((a > 0) & a, (vint){0} + 6))
-
-MAP_KERNEL(leaky_relu) {
-    real slope = (real)(*(const double *)parameters);
-    MAP_VECTORS(vreal, 1, v_select(a > 0, a, (slope * a)));
-}
 
 TL_DEFINE_BY_WIDTH(tl_unary_kernels) = {
     .by_op[TL_UNARY_NEGATE] = {negate_floats, negate_integers},
@@ -58,15 +46,7 @@ TL_DEFINE_BY_WIDTH(tl_unary_kernels) = {
     .by_op[TL_UNARY_SIN] = {sin_floats, NULL},
     .by_op[TL_UNARY_COS] = {cos_floats, NULL},
     .by_op[TL_UNARY_ERF] = {erf_floats, NULL},
-    .by_op[TL_UNARY_TANH] = {tanh_floats, NULL},
-    .by_op[TL_UNARY_SIGMOID] = {sigmoid_floats, NULL},
     .by_op[TL_UNARY_SOFTPLUS] = {softplus_floats, NULL},
     .by_op[TL_UNARY_RELU] = {relu_floats, relu_integers},
     .by_op[TL_UNARY_RELU6] = {relu6_floats, relu6_integers},
-    .by_op[TL_UNARY_GELU] = {gelu_floats, NULL},
-    .by_op[TL_UNARY_GELU_TANH] = {gelu_tanh_floats, NULL},
-    .by_op[TL_UNARY_SILU] = {silu_floats, NULL},
-    .by_op[TL_UNARY_HARD_SIGMOID] = {hard_sigmoid_floats, NULL},
-    .by_op[TL_UNARY_HARD_SWISH] = {hard_swish_floats, NULL},
-    .leaky_relu = leaky_relu,
 };

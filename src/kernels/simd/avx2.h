@@ -78,6 +78,14 @@ TL_INLINE void v_store_part(void *to, vreal v, size_t count) {
     }
 }
 
+TL_INLINE vreal v_repeat_quad(const float *from, size_t count) {
+    if (count == 4) {
+        return (vreal)_mm256_broadcast_ps((const void *)from);
+    }
+    __m128 quad = _mm_maskload_ps(from, _mm256_castsi256_si128((__m256i)v_first(count)));
+    return (vreal)_mm256_set_m128(quad, quad);
+}
+
 TL_INLINE void v_transpose(vreal rows[LANES]) {
     /* Transpose within each 128-bit half, then exchange the halves. */
     vreal pairs[LANES];

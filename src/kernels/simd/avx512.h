@@ -6,8 +6,10 @@
 
 #if TL_WIDTH == 64
 #define AVX(name) _mm512_##name##_pd
+#define COMPARE _mm512_cmp_pd_mask
 #else
 #define AVX(name) _mm512_##name##_ps
+#define COMPARE _mm512_cmp_ps_mask
 #endif
 #define ROUND(x, way) AVX(roundscale)(x, ((way) | _MM_FROUND_NO_EXC))
 
@@ -19,10 +21,12 @@ TL_INLINE vreal v_fma(vreal a, vreal b, vreal c) {
     return AVX(fmadd)(a, b, c);
 }
 
-/* The compiler makes one instruction of this, whether the mask is in a vector or a mask register.
- */
 TL_INLINE vreal v_select(vint mask, vreal a, vreal b) {
     return (vreal)((mask & (vint)a) | (~mask & (vint)b));
+}
+
+TL_INLINE vreal v_select_less(vreal x, vreal y, vreal a, vreal b) {
+    return AVX(mask_blend)(COMPARE(x, y, _CMP_LT_OQ), b, a);
 }
 
 TL_INLINE vreal v_min(vreal a, vreal b) {
@@ -61,6 +65,13 @@ TL_INLINE void v_store_part(void *to, vreal v, size_t count) {
     AVX(mask_storeu)(to, (1U << count) - 1, v);
 }
 
+TL_INLINE vreal v_repeat_quad(const float *from, size_t count) {
+    __m128 quad = count == 4 ? _mm_loadu_ps(from)
+                             : _mm_maskload_ps(from, _mm_cmpgt_epi32(_mm_set1_epi32((int)count),
+                                                                     _mm_setr_epi32(0, 1, 2, 3)));
+    return (vreal)_mm512_broadcast_f32x4(quad);
+}
+
 /* Interleaving the first half of the rows with the second, log2(LANES) times, transposes them. */
 TL_INLINE void v_transpose(vreal rows[LANES]) {
     const vint front = (v_lane_numbers() >> 1) + (v_lane_numbers() & 1) * (integer)LANES;
@@ -81,6 +92,7 @@ TL_INLINE void v_transpose(vreal rows[LANES]) {
 }
 
 #undef AVX
+#undef COMPARE
 #undef ROUND
 
 #endif

@@ -9,7 +9,7 @@
 
 /* Hides how a loop changes an address or offset. The compiler would otherwise step a pointer of its
  * own for each load that is based on it, and run out of registers. */
-#define TL_OPAQUE(variable) __asm__("" : "+r"(variable))
+#define TL_OPAQUE(variable) __asm__ volatile("" : "+r"(variable))
 
 /* Asks for a line in the second-level cache. Unlike a pointer, the address may be anywhere. */
 TL_INLINE void tl_fetch(uintptr_t address) {
@@ -37,29 +37,53 @@ TL_INLINE vreal v_finish(const tl_epilogue *epilogue, vreal sums, size_t row, si
     return epilogue->clamps ? v_rectify(sums, epilogue->ceiling) : sums;
 }
 
-TL_INLINE void v_add_tile(vreal *sums, size_t rows, size_t vectors, const real *from,
+/* Vector `v` of a tile's row, whose last vector has `lanes` lanes in use. */
+TL_INLINE vreal v_load_in_row(const real *row, size_t v, size_t vectors, size_t lanes) {
+    bool whole = v + 1 < vectors || (__builtin_constant_p(lanes) && lanes == LANES);
+    return whole ? v_load(row) : v_load_part(row, lanes);
+}
+
+TL_INLINE void v_add_tile(vreal *sums, size_t rows, size_t vectors, size_t lanes, const real *from,
                           int64_t stride) {
-    EACH_SUM(i, v) {
-        sums[i * vectors + v] += v_load(from + (int64_t)i * stride + v * LANES);
+    EACH(i, rows) {
+        TL_OPAQUE(from);
+        EACH(v, vectors) {
+            sums[i * vectors + v] += v_load_in_row(from + v * LANES, v, vectors, lanes);
+        }
+        from += i + 1 < rows ? stride : 0;
     }
 }
 
-TL_INLINE void v_store_tile(const vreal *sums, size_t rows, size_t vectors, real *to,
+TL_INLINE void v_store_tile(const vreal *sums, size_t rows, size_t vectors, size_t lanes, real *to,
                             int64_t stride) {
-    EACH_SUM(i, v) {
-        v_store(to + (int64_t)i * stride + v * LANES, sums[i * vectors + v]);
+    EACH(i, rows) {
+        TL_OPAQUE(to);
+        EACH(v, vectors) {
+            if (v + 1 < vectors || (__builtin_constant_p(lanes) && lanes == LANES)) {
+                v_store(to + v * LANES, sums[i * vectors + v]);
+            } else {
+                v_store_part(to + v * LANES, sums[i * vectors + v], lanes);
+            }
+        }
+        to += i + 1 < rows ? stride : 0;
     }
 }
 
 /* As v_finish, with each test made once for the tile. */
 TL_INLINE void v_finish_tile(const tl_epilogue *epilogue, vreal *sums, size_t rows, size_t vectors,
-                             size_t row, size_t column) {
+                             size_t lanes, size_t row, size_t column) {
     if (epilogue->bias != NULL) {
-        v_add_tile(sums, rows, vectors, (const real *)epilogue->bias + column, 0);
+        EACH(v, vectors) {
+            const real *from = (const real *)epilogue->bias + column + v * LANES;
+            vreal bias = v_load_in_row(from, v, vectors, lanes);
+            EACH(i, rows) {
+                sums[i * vectors + v] += bias;
+            }
+        }
     }
     if (epilogue->residual != NULL) {
         int64_t stride = epilogue->residual_row;
-        v_add_tile(sums, rows, vectors,
+        v_add_tile(sums, rows, vectors, lanes,
                    (const real *)epilogue->residual + (int64_t)row * stride + column, stride);
     }
     if (epilogue->clamps) {

@@ -10,28 +10,43 @@
                      __attribute__((unused)) const void *parameters, \
                      __attribute__((unused)) int64_t position)
 
+/* A run of whole vectors of each operand. A tail is made one by a copy. */
+typedef struct map_run {
+    size_t count;
+    real *at[4];
+} map_run;
+
+TL_INLINE map_run map_run_at(void *const *operands, size_t inputs, size_t done, size_t left,
+                             vreal copies[4]) {
+    map_run run = {.count = left < LANES ? LANES : left - left % LANES};
+    TL_UNROLL
+    for (size_t k = 0; k <= inputs; k++) {
+        run.at[k] = (real *)operands[k] + done;
+        if (left < LANES) {
+            copies[k] = k == 0 ? v_zero() : v_load_part(run.at[k], left);
+            run.at[k] = (real *)&copies[k];
+        }
+    }
+    return run;
+}
+
 /* Sets operand 0 to `expression`, which sees the `inputs` others as the vectors a, b and c of
- * `type`. One loop does the body and the tail, so a long expression is compiled once. */
-#define MAP_VECTORS(type, inputs, expression)                                                 \
-    do {                                                                                      \
-        real *to = operands[0];                                                               \
-        const real *from[] = {operands[1], operands[(inputs) > 1 ? 2 : 1], operands[inputs]}; \
-        for (size_t i = 0; i < count; i += LANES) {                                           \
-            vreal in[3];                                                                      \
-            bool whole = __builtin_expect(i + LANES <= count, 1);                             \
-            for (size_t k = 0; k < (inputs); k++) {                                           \
-                in[k] = whole ? v_load(from[k] + i) : v_load_part(from[k] + i, count - i);    \
-            }                                                                                 \
-            __attribute__((unused)) type a = (type)in[0], b = (type)in[(inputs) > 1],         \
-                                         c = (type)in[(inputs)-1];                            \
-            vreal y = (vreal)(expression);                                                    \
-            if (!whole) {                                                                     \
-                v_store_part(to + i, y, count - i);                                           \
-                break;                                                                        \
-            }                                                                                 \
-            v_store(to + i, y);                                                               \
-        }                                                                                     \
-    } while (0)
+ * `type`. One loop does the body and then the tail, so a long expression is compiled once. */
+#define MAP_VECTORS(type, inputs, expression)                                                \
+    for (size_t done = 0; done < count;) {                                                   \
+        vreal copies[4];                                                                     \
+        const map_run run = map_run_at(operands, inputs, done, count - done, copies);        \
+        for (size_t i = 0; i < run.count; i += LANES) {                                      \
+            __attribute__((unused)) type a = (type)v_load(run.at[1] + i),                    \
+                                         b = (type)v_load(run.at[(inputs) > 1 ? 2 : 1] + i), \
+                                         c = (type)v_load(run.at[inputs] + i);               \
+            v_store(run.at[0] + i, (vreal)(expression));                                     \
+        }                                                                                    \
+        if (count - done < LANES) {                                                          \
+            v_store_part((real *)operands[0] + done, copies[0], count - done);               \
+        }                                                                                    \
+        done += run.count;                                                                   \
+    }
 
 #define VECTOR_KERNEL(name, type, inputs, expression) \
     MAP_KERNEL(name) {                                \

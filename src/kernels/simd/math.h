@@ -25,13 +25,19 @@ enum {
 
 /* The polynomial with these coefficients, each times `scale`, which costs nothing if constant. */
 #define v_scaled_polynomial(x, coefficients, scale) \
-    v_horner(x, coefficients, sizeof(coefficients) / sizeof(real), scale)
+    v_horner(x, coefficients, sizeof(coefficients) / sizeof(real), scale, 1)
 #define v_polynomial(x, coefficients) v_scaled_polynomial(x, coefficients, 1)
 
-TL_INLINE vreal v_horner(vreal x, const real *coefficients, size_t count, real scale) {
+/* At `x` times `unit`, which is a constant power of two. */
+TL_INLINE vreal v_horner(vreal x, const real *coefficients, size_t count, real scale, real unit) {
+    TL_UNROLL
+    for (size_t i = 1; i < count; i++) {
+        scale *= unit;
+    }
     vreal sum = v_splat(coefficients[count - 1] * scale);
     TL_UNROLL
     for (size_t i = count - 1; i > 0; i--) {
+        scale /= unit;
         sum = v_fma(sum, x, v_splat(coefficients[i - 1] * scale));
     }
     return sum;
@@ -168,13 +174,13 @@ TL_INLINE vreal v_tanh(vreal x) {
 
 TL_INLINE vreal v_sigmoid(vreal x) {
     vreal e = v_exp_negative(v_minus_abs(x));
-    return v_select(x < 0, e, v_splat(1)) / (1 + e);
+    return v_select_less(x, v_zero(), e, v_splat(1)) / (1 + e);
 }
 
 /* x * sigmoid(gate), where the two have one sign. */
 TL_INLINE vreal v_gated(vreal x, vreal gate) {
     lifted e = v_exp_lifted(v_minus_abs(gate));
-    return v_select(x < 0, x * e.power * e.rest, x) / v_fma(e.power, e.rest, v_splat(1));
+    return v_select_less(x, v_zero(), x * e.power * e.rest, x) / v_fma(e.power, e.rest, v_splat(1));
 }
 
 TL_INLINE vreal v_silu(vreal x) {
@@ -200,13 +206,15 @@ TL_INLINE vreal v_softplus(vreal x) {
 /* The normal distribution's mass above a >= 0: exp(-a^2 / 2) times a rational function. */
 TL_INLINE lifted v_normal_tail(vreal a) {
     a = v_min(v_splat(TAIL_LIMIT), a);
-    vreal half = a * (real)-0.5;
-    exp_argument argument = v_exp_argument(a * half, EXPONENT_BIAS + LIFT);
-    /* Rounding the square would cost a^2 / 2 ULP, so it is taken again, exactly. */
-    vreal r = v_product_less(a, half, argument.n * LN2_PARTS[0]);
-    vreal e = v_exp_reduced(v_fma(argument.n, v_splat(-LN2_PARTS[1]), r), UNLIFT);
+    vreal rounder = v_splat(ROUNDER + (real)(EXPONENT_BIAS + LIFT));
+    vreal sum = v_fma(a * a, v_splat((real)(-0.5 / LN2)), rounder), n = sum - rounder;
+    /* Rounding the square would cost a^2 / 2 ULP, so it is taken again, exactly. This is -2 times
+     * the reduced argument, which the coefficients make up for. */
+    vreal s = v_fma(n, v_splat(2 * LN2_PARTS[1]), v_product_less(a, a, n * (-2 * LN2_PARTS[0])));
+    vreal rest = v_horner(s, EXP_REST, sizeof EXP_REST / sizeof(real), UNLIFT / 4, (real)-0.5);
+    vreal e = v_fma(v_fma(rest, s, v_splat(UNLIFT / -2)), s, v_splat(UNLIFT));
     vreal ratio = v_polynomial(a, TAIL_NUMERATOR) / v_polynomial(a, TAIL_DENOMINATOR);
-    return (lifted){v_from_exponent(argument.exponent), e * ratio};
+    return (lifted){v_from_exponent((vuint)sum), e * ratio};
 }
 
 TL_INLINE vreal v_erf(vreal x) {
@@ -219,7 +227,7 @@ TL_INLINE vreal v_erf(vreal x) {
 TL_INLINE vreal v_gelu(vreal x) {
     lifted tail = v_normal_tail(v_abs(x));
     vreal part = v_min(v_splat(TAIL_LIMIT), x) * tail.power * tail.rest;
-    return v_select(x > 0, x - part, part);
+    return v_select_less(v_zero(), x, x - part, part);
 }
 
 TL_INLINE vreal v_hard_sigmoid(vreal x) {

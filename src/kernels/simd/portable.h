@@ -66,6 +66,10 @@ TL_INLINE vreal v_load_part(const void *from, size_t count) {
     return v;
 }
 
+TL_INLINE vreal v_repeat_quad(const float *from, size_t count) {
+    return count == 4 ? v_load(from) : v_load_part(from, count);
+}
+
 TL_INLINE void v_store_part(void *to, vreal v, size_t count) {
     TL_UNROLL
     for (size_t lane = 0; lane < LANES; lane++) {

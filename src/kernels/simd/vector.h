@@ -13,7 +13,7 @@
 #include <string.h>
 
 #define TL_INLINE static inline __attribute__((always_inline))
-#define TL_UNROLL _Pragma("GCC unroll 16")
+#define TL_UNROLL _Pragma("GCC unroll 32")
 
 /* The build names the target. The compiler's own macros would not do: NEON is always there, and a
  * user's flags may turn on more than the target has. */
@@ -31,6 +31,9 @@
 #define TL_VECTOR_BYTES 16
 #endif
 
+/* Whether a part of a vector is loaded and stored as cheaply as a whole one. */
+enum { TL_CHEAP_PARTS = TL_TARGET_ISA == TL_ISA_AVX512 };
+
 #if TL_WIDTH == 64
 typedef double real;
 typedef int64_t integer;
@@ -46,6 +49,9 @@ typedef integer vint __attribute__((vector_size(TL_VECTOR_BYTES)));
 typedef uinteger vuint __attribute__((vector_size(TL_VECTOR_BYTES)));
 
 #define LANES ((size_t)TL_VECTOR_BYTES / sizeof(real))
+/* The columns of a packed matrix that lie side by side. */
+enum { PANEL_VECTORS = 2 };
+#define PANEL (PANEL_VECTORS * LANES)
 
 /* Loads and stores need no alignment and may alias anything. */
 TL_INLINE vreal v_load(const void *from) {
@@ -82,6 +88,7 @@ TL_INLINE vint v_first(size_t count) {
  *   v_any(mask)                  whether any lane is set
  *   v_load_part(from, count)     the first `count` <= LANES lanes, and zero in the rest
  *   v_store_part(to, v, count)   neither touches memory past those lanes
+ *   v_repeat_quad(from, count)   `count` <= 4 floats and then zeros, in every four lanes
  *   v_transpose(rows)            transposes LANES vectors in place */
 #if TL_TARGET_ISA == TL_ISA_AVX512
 #include "kernels/simd/avx512.h"
@@ -91,6 +98,13 @@ TL_INLINE vint v_first(size_t count) {
 #include "kernels/simd/neon.h"
 #else
 #include "kernels/simd/portable.h"
+#endif
+
+/* Where masks have registers of their own, the set has a quicker form of this. */
+#if TL_TARGET_ISA != TL_ISA_AVX512
+TL_INLINE vreal v_select_less(vreal x, vreal y, vreal a, vreal b) {
+    return v_select(x < y, a, b);
+}
 #endif
 
 TL_INLINE vreal v_zero(void) {
@@ -136,18 +150,33 @@ TL_INLINE void v_store_up_to(void *to, vreal v, size_t count) {
     }
 }
 
+/* Lane i is lane `sources[i]` of the lanes of `a` followed by those of `b`. */
+TL_INLINE vreal v_pick(vreal a, vreal b, vint sources) {
+#if defined(__clang__)
+    vreal picked = a;
+    TL_UNROLL
+    for (size_t lane = 0; lane < LANES; lane++) {
+        size_t source = (size_t)sources[lane];
+        picked[lane] = (source < LANES ? a : b)[source % LANES];
+    }
+    return picked;
+#else
+    return __builtin_shuffle(a, b, sources);
+#endif
+}
+
+/* Each lane exchanged with the one `distance` away, a power of two. */
+TL_INLINE vreal v_exchange(vreal v, size_t distance) {
+    return v_pick(v, v, v_lane_numbers() ^ (integer)distance);
+}
+
 /* The sum of the lanes, by halves. */
 TL_INLINE real v_sum(vreal v) {
-    real lanes[LANES];
-    v_store(lanes, v);
     TL_UNROLL
     for (size_t half = LANES / 2; half > 0; half /= 2) {
-        TL_UNROLL
-        for (size_t lane = 0; lane < half; lane++) {
-            lanes[lane] += lanes[lane + half];
-        }
+        v += v_exchange(v, half);
     }
-    return lanes[0];
+    return v[0];
 }
 
 /* Lane i is the sum of the lanes of `sums[i]`, which are spoiled. */
@@ -163,14 +192,13 @@ TL_INLINE vreal v_sum_each(vreal sums[LANES]) {
     return sums[0];
 }
 
-/* The largest lane, or NaN if any is. */
+/* The largest lane, where none is NaN. */
 TL_INLINE real v_largest(vreal v) {
-    real largest = v[0];
     TL_UNROLL
-    for (size_t lane = 1; lane < LANES; lane++) {
-        largest = v[lane] > largest ? v[lane] : largest;
+    for (size_t half = LANES / 2; half > 0; half /= 2) {
+        v = v_max(v, v_exchange(v, half));
     }
-    return v_any(v_is_nan(v)) ? (real)__builtin_nan("") : largest;
+    return v[0];
 }
 
 #endif
