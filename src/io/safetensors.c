@@ -1,6 +1,7 @@
 /* Reading one safetensors file. The whole header is checked before any tensor is allocated. */
 #include "io/safetensors.h"
 
+#include "core/heap_sort.h"
 #include "io/identify.h"
 #include "io/json.h"
 
@@ -138,50 +139,29 @@ static tl_status read_header(tl_json *json, header *found, tl_bundle *bundle) {
     }
 }
 
-static bool precedes(const span *a, const span *b) {
+static bool lies_before(const void *first, const void *second) {
+    const span *a = first, *b = second;
     return a->begin != b->begin ? a->begin < b->begin : a->end < b->end;
-}
-
-/* Puts `moving` where it belongs in the heap under `root`, whose own place is free. */
-static void sift_down(span *spans, size_t count, size_t root, span moving) {
-    for (size_t child; (child = 2 * root + 1) < count; root = child) {
-        child += child + 1 < count && precedes(&spans[child], &spans[child + 1]);
-        if (!precedes(&moving, &spans[child])) {
-            break;
-        }
-        spans[root] = spans[child];
-    }
-    spans[root] = moving;
-}
-
-static void heap_sort(span *spans, size_t count) {
-    for (size_t root = count / 2; root-- > 0;) {
-        sift_down(spans, count, root, spans[root]);
-    }
-    while (count-- > 1) {
-        span last = spans[count];
-        spans[count] = spans[0];
-        sift_down(spans, count, 0, last);
-    }
 }
 
 /* The tensors must cover the data exactly, so a file cannot ask for more memory than its size. */
 static tl_status check_coverage(tl_context *ctx, const tl_source *source, const header *found,
                                 uint64_t data_start) {
-    span *spans = tl_scratch(ctx, found->count * sizeof *spans);
+    void **spans = tl_scratch(ctx, found->count * sizeof *spans);
     TL_TRY(tl_allocated(spans));
     for (size_t index = 0; index < found->count; index++) {
-        spans[index] = found->entries[index].span;
+        spans[index] = &found->entries[index].span;
     }
-    heap_sort(spans, found->count);
+    tl_heap_sort(spans, found->count, lies_before);
     int64_t covered = 0;
     for (size_t index = 0; index < found->count; index++) {
-        if (spans[index].begin != covered) {
+        const span *next = spans[index];
+        if (next->begin != covered) {
             return tl_fail_source(
-                ctx, source, "is damaged: the data of %s %s", tl_quote(spans[index].name).text,
-                spans[index].begin < covered ? "overlaps another tensor's" : "comes after a gap");
+                ctx, source, "is damaged: the data of %s %s", tl_quote(next->name).text,
+                next->begin < covered ? "overlaps another tensor's" : "comes after a gap");
         }
-        covered = spans[index].end;
+        covered = next->end;
     }
     uint64_t size = data_start + (uint64_t)covered;
     if (source->file.size > size) {

@@ -40,16 +40,12 @@ void tl_sink_text(tl_sink *sink, const char *text) {
     tl_sink_bytes(sink, text, strlen(text));
 }
 
-void tl_sink_number(tl_sink *sink, uint64_t number) {
-    char digits[24];
-    snprintf(digits, sizeof digits, "%" PRIu64, number);
-    tl_sink_text(sink, digits);
-}
-
 void tl_sink_sizes(tl_sink *sink, const int64_t *sizes, size_t count, const char *separator) {
     for (size_t index = 0; index < count; index++) {
+        char digits[24];
+        snprintf(digits, sizeof digits, "%" PRId64, sizes[index]);
         tl_sink_text(sink, index != 0 ? separator : "");
-        tl_sink_number(sink, (uint64_t)sizes[index]);
+        tl_sink_text(sink, digits);
     }
 }
 

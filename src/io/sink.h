@@ -17,7 +17,6 @@ typedef struct tl_sink {
 
 void tl_sink_bytes(tl_sink *sink, const void *data, size_t bytes);
 void tl_sink_text(tl_sink *sink, const char *text);
-void tl_sink_number(tl_sink *sink, uint64_t number);
 
 /* Such as "2, 3". */
 void tl_sink_sizes(tl_sink *sink, const int64_t *sizes, size_t count, const char *separator);

@@ -1,4 +1,5 @@
 /* Listing, inspecting and sweeping segments. They are read as files, and never held. */
+#include "core/heap_sort.h"
 #include "core/options.h"
 #include "shm/plan.h"
 #include "shm/probe.h"
@@ -14,7 +15,7 @@ typedef struct entry {
 } entry;
 
 struct tl_listing {
-    entry **entries;
+    void **entries; /* each is an entry */
     size_t count, capacity;
 };
 
@@ -50,7 +51,7 @@ size_t tl_listing_count(const tl_listing *listing) {
 }
 
 const tl_segment_info *tl_listing_get(const tl_listing *listing, size_t index) {
-    return index < tl_listing_count(listing) ? &listing->entries[index]->info : NULL;
+    return index < tl_listing_count(listing) ? &((entry *)listing->entries[index])->info : NULL;
 }
 
 static void destroy_on_failure(tl_context *ctx, tl_status status, void *listing, void *unused) {
@@ -69,7 +70,7 @@ static tl_status new_listing(tl_context *ctx, tl_listing **listing) {
 static tl_status append(tl_context *ctx, tl_listing *listing, entry **added) {
     if (listing->count == listing->capacity) {
         size_t capacity = 2 * listing->capacity + 16;
-        entry **grown = tl_allocate(ctx, capacity * sizeof *grown);
+        void **grown = tl_allocate(ctx, capacity * sizeof *grown);
         TL_TRY(tl_allocated(grown));
         for (size_t index = 0; index < listing->count; index++) {
             grown[index] = listing->entries[index];
@@ -154,19 +155,8 @@ static bool survey_path(void *user, const tl_path *path, bool is_draft) {
     return job->status == TL_OK;
 }
 
-/* Shell's sort. */
-static void sort(entry **entries, size_t count) {
-    for (size_t gap = count / 2; gap > 0; gap = gap == 2 ? 1 : gap * 5 / 11) {
-        for (size_t index = gap; index < count; index++) {
-            entry *moved = entries[index];
-            size_t place = index;
-            for (; place >= gap && strcmp(entries[place - gap]->file, moved->file) > 0;
-                 place -= gap) {
-                entries[place] = entries[place - gap];
-            }
-            entries[place] = moved;
-        }
-    }
+static bool is_listed_before(const void *a, const void *b) {
+    return strcmp(((const entry *)a)->file, ((const entry *)b)->file) < 0;
 }
 
 static tl_status survey_directory(tl_context *ctx, uint64_t flags, bool sweeping,
@@ -180,7 +170,7 @@ static tl_status survey_directory(tl_context *ctx, uint64_t flags, bool sweeping
         return tl_fail_os(ctx, error, "cannot list %s",
                           tl_quote(ctx->runtime->shared_directory).text);
     }
-    sort(job.listing->entries, job.listing->count);
+    tl_heap_sort(job.listing->entries, job.listing->count, is_listed_before);
     *out = job.listing;
     return TL_OK;
 }
