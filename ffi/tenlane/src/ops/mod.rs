@@ -65,20 +65,25 @@ mod close;
 mod copy;
 mod create;
 mod elementwise;
+mod index;
 mod matmul;
 mod movement;
 mod normalize;
+mod operand;
 mod pooling;
 mod random;
 mod reduce;
+mod resize;
+mod sort;
 mod update;
 
 pub use attention::{AttentionOptions, RotaryPairs};
 pub use close::{__assert_close, Closeness, Tolerance};
-pub use elementwise::Operand;
-pub use movement::{PadMode, ResizeMode, ResizeOptions};
+pub use movement::PadMode;
+pub use operand::Operand;
 pub use pooling::{Pair, PoolingOptions};
 pub use random::CategoricalOptions;
+pub use resize::{ResizeMode, ResizeOptions};
 pub use update::{AdamOptions, AdamState, SgdOptions};
 
 /// A `result` that already exists. It holds no borrow, so that it can also be an input: use it
