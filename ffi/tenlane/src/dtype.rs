@@ -1,7 +1,5 @@
 //! The types of elements, and the Rust types that stand for them.
 
-use crate::ffi::wide;
-
 codes! {
     /// The type of a tensor's elements.
     DType {
@@ -92,7 +90,8 @@ impl Element for bool {
     const DTYPE: DType = DType::Bool;
 }
 
-/// One number, with no dtype yet. Rust's numbers and `bool` convert to it, integers exactly.
+/// One number, with no dtype yet. Rust's numbers and `bool` convert to it, integers exactly if
+/// an i64 holds them.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Scalar {
@@ -126,6 +125,6 @@ scalars!(Int: i8, i16, i32, i64, u8, u16, u32, bool);
 
 impl From<usize> for Scalar {
     fn from(value: usize) -> Self {
-        Self::Int(wide(value))
+        value.try_into().map_or(Self::Float(value as f64), Self::Int)
     }
 }

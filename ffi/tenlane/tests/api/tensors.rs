@@ -193,3 +193,11 @@ fn ndarray_views_go_both_ways_with_no_copy() -> Result<()> {
     assert_fails(ctx.share("y", &y)?.view().as_array::<i32>(), ErrorKind::Argument, "shared");
     Ok(())
 }
+
+#[test]
+fn a_count_past_i64_is_not_taken_for_a_smaller_one() -> Result<()> {
+    let ctx = isolated();
+    assert_eq!(ctx.item::<f64>(&ctx.full(DType::F64, &[], usize::MAX)?)?, 2f64.powi(64));
+    assert_eq!(ctx.full(DType::I64, &[], usize::MAX).unwrap_err().kind(), ErrorKind::Argument);
+    Ok(())
+}
