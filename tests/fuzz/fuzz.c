@@ -13,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/time.h>
+#include <time.h>
 #include <unistd.h>
 
 // NOLINTBEGIN(concurrency-mt-unsafe): only the main thread comes here
@@ -25,14 +26,25 @@ void broken(const char *promise, const char *detail, const char *file, int line)
     abort();
 }
 
-/* The end of `ulimit -t` becomes the signal that has libFuzzer finish in good order. */
-static void on_signal(int number) {
-    raise(number == SIGXCPU ? SIGUSR1 : SIGABRT);
+static void give_up(int signal_number) {
+    (void)signal_number;
+    abort();
 }
 
+/* libFuzzer's own limits go by the clock on the wall, which says little on a busy machine. SIGUSR1
+ * has it finish in good order. */
 int LLVMFuzzerInitialize(int *count, char ***arguments) {
     (void)count, (void)arguments;
-    REQUIRE(signal(SIGXCPU, on_signal) != SIG_ERR && signal(SIGVTALRM, on_signal) != SIG_ERR);
+    REQUIRE(signal(SIGVTALRM, give_up) != SIG_ERR);
+    const char *seconds = getenv("CPU_SECONDS");
+    if (seconds != NULL) {
+        struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGUSR1};
+        struct itimerspec limit = {.it_value.tv_sec = strtol(seconds, NULL, 10)};
+        timer_t timer;
+        REQUIRE(limit.it_value.tv_sec > 0);
+        REQUIRE(timer_create(CLOCK_PROCESS_CPUTIME_ID, &event, &timer) == 0);
+        REQUIRE(timer_settime(timer, 0, &limit, NULL) == 0);
+    }
     return 0;
 }
 
@@ -161,7 +173,7 @@ tl_status checked(const tl_context *ctx, tl_status status) {
     const char *message = tl_context_error(ctx);
     REQUIRE(strcmp(tl_status_name(status), "unknown") != 0);
     if (status == TL_OK) {
-        REQUIRE(message[0] == '\0');
+        REQUIRE(message[0] == '\0' && tl_context_os_error(ctx) == 0);
         return status;
     }
     const char *cause = strstr(message, ": ");

@@ -15,7 +15,7 @@ export UBSAN_OPTIONS=print_stacktrace=1
 
 fuzz() {
     local target=$1 seeds=$scratch/$1 corpus=$kept/corpus/$1 runs
-    local options=(-timeout=900 -print_final_stats=1 -print_funcs=0 -reload=0
+    local options=(-timeout=900 -report_slow_units=900 -print_final_stats=1 -print_funcs=0 -reload=0
         -entropic_scale_per_exec_time=1 "-artifact_prefix=$kept/$target-")
     case $target in
     safetensors | index) runs=8000 options+=("-dict=$here/json.dict" -max_len=4096) ;;
@@ -27,7 +27,7 @@ fuzz() {
         corpus=$seeds.found
         options+=(-seed=1 "-runs=$runs" -entropic=0)
     else
-        ulimit -S -t "$length"
+        export CPU_SECONDS=$length
     fi
     mkdir -p "$seeds" "$corpus" && "$programs/seeds" "$target" "$seeds" &&
         "$programs/$target" "${options[@]}" "$corpus" "$seeds"

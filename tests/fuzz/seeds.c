@@ -80,8 +80,8 @@ static void npy_seeds(tl_context *ctx) {
     PUT("{u'descr': '>f4', 'fortran_order': True, 'shape': (2L, 3L)}");
 }
 
-/* For the targets that read choices. Half have no rare ones. The first byte picks a kernel table and
- * the second a call, and all pairs occur. */
+/* For the targets that read choices. Half have no rare ones. The first byte picks a kernel table
+ * and the second a call, and all pairs occur. */
 static void choice_seeds(tl_context *ctx) {
     enum { BYTES = 160, TABLES = 4, CALLS = 128 };
     tl_tensor *choices;

@@ -58,6 +58,10 @@ static void runtime(void) {
         tl_tensor_destroy(*block);
         tl_tensor_zeros(context, TL_F32, &(int64_t){1 << choose(12)}, 1, block);
     }
+    REQUIRE(made == NULL || (tl_runtime_isa(made) != TL_ISA_BEST &&
+                             strlen(tl_runtime_shared_namespace(made)) <= TL_MAX_NAMESPACE &&
+                             strlen(tl_runtime_shared_directory(made)) != 0));
+    REQUIRE(made != NULL || !tl_runtime_uses_blis(made));
     tl_runtime_live_counts(made, TO_FILL(tl_live_counts));
     tl_runtime_destroy(made);
     tl_tensor_destroy(blocks[0]);

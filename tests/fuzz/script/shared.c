@@ -86,6 +86,7 @@ static void read_listing(const tl_listing *listing) {
         REQUIRE(index == 0 || strcmp(tl_listing_get(listing, index - 1)->file, info->file) < 0);
         REQUIRE(strlen(info->name) <= TL_MAX_SHARED_NAME && info->kind <= TL_SEGMENT_BOARD);
         REQUIRE(strlen(info->shared_namespace) <= TL_MAX_NAMESPACE);
+        REQUIRE(strcmp(tl_segment_state_name(info->state), "unknown") != 0);
         for (size_t field = 0; field < info->field_count; field++) {
             const tl_field *each = &info->fields[field];
             REQUIRE(is_utf8(each->name) && tl_dtype_size(each->dtype) && each->rank <= TL_MAX_RANK);
