@@ -47,7 +47,7 @@ static void choose_strides(form f, unsigned style, int64_t *strides) {
     }
     if (kind == ODD && f.rank != 0 && style >> 3 & 1) {
         size_t axis = next_random(&state) % f.rank;
-        strides[axis] = f.shape[axis] == 1 && style >> 4 & 1 ? -INT32_MAX : style >> 5 & 1;
+        strides[axis] = f.shape[axis] == 1 && style >> 4 & 1 ? -INT32_MAX : (style & 32) != 0;
     }
 }
 

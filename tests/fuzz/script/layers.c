@@ -185,7 +185,7 @@ static void rnn(void) {
     int64_t rows = (cell == TL_CELL_LSTM ? 4 : 3) * hidden;
     tl_dtype dtype = float_dtype();
     bool biased = choose(4) != 3;
-    const tl_tensor *weights[16];
+    const tl_tensor *weights[16] = {0};
     for (size_t pass = 0; pass < passes; pass++) {
         int64_t terms = pass < directions ? inputs : (int64_t)directions * hidden;
         weights[4 * pass] = operand(FORM(dtype, rows, terms));

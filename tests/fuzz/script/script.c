@@ -106,15 +106,14 @@ bool step(tl_status status) {
 }
 
 void *sized(const void *options) {
-    size_t size = *(const size_t *)options, bytes = size;
+    size_t size = *(const size_t *)options;
     if (!rarely()) {
         return exact_copy(options, size);
     }
     const size_t sizes[] = {0, size - 8, size - 1, size + 1, size + 8, 4096, 4097, SIZE_MAX};
     size_t claimed = CHOOSE_FROM(sizes);
-    bytes = claimed < sizeof claimed || claimed > 4096 ? sizeof claimed : claimed;
-    char *copy = memcpy(buffer_of(claimed > 4096 ? size : bytes), options,
-                        claimed > 4096 || size < bytes ? size : bytes);
+    size_t bytes = claimed > 4096 ? size : claimed < sizeof claimed ? sizeof claimed : claimed;
+    char *copy = memcpy(buffer_of(bytes), options, size < bytes ? size : bytes);
     memcpy(copy, &claimed, sizeof claimed);
     if (bytes > size) {
         copy[bytes - 1] = (char)choose(2);
@@ -149,7 +148,7 @@ static void run_once(call_fn *function, bool again) {
     call.again = again;
     call.repeatable = true;
     call.other_rounding = false;
-    ctx = rarely() && rarely() ? NULL : lane;
+    ctx = rarely() && choose(32) == 31 ? NULL : lane;
     function();
     REQUIRE(call.out_count == 0 && call.results_settled == call.result_count);
     drop_operands();

@@ -9,7 +9,8 @@ static const tl_field *any_fields(size_t *count) {
     tl_field *fields = buffer_of(*count * sizeof *fields);
     for (size_t index = 0; index < *count; index++) {
         form f = twisted(choose_form(any_dtype(), 0, 2));
-        fields[index] = (tl_field){text_like(names[index]), f.dtype, (uint32_t)f.rank, {0}};
+        fields[index] =
+            (tl_field){text_like(names[index % COUNT_OF(names)]), f.dtype, (uint32_t)f.rank, {0}};
         memcpy(fields[index].shape, f.shape, sizeof fields->shape);
     }
     return OR_NULL(fields);
