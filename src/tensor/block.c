@@ -10,11 +10,11 @@
 /* With fewer rows or columns, a transposition leaves nearly all of each square empty. */
 enum { LEAST_TRANSPOSED = 4 };
 
-static tl_block turned(tl_block side) {
-    return (tl_block){{side.at.data, side.at.step, side.at.stride}, side.dtype};
+static tl_copy_side turned(tl_copy_side side) {
+    return (tl_copy_side){{side.at.data, side.at.step, side.at.stride}, side.dtype};
 }
 
-static void copy_rows(tl_isa isa, size_t count, size_t length, tl_block from, tl_block to) {
+static void copy_rows(tl_isa isa, size_t count, size_t length, tl_copy_side from, tl_copy_side to) {
     for (int64_t row = 0; row < (int64_t)count; row++) {
         tl_copy_run(isa, length, from.at.data + row * from.at.stride, from.dtype, from.at.step,
                     to.at.data + row * to.at.stride, to.dtype, to.at.step);
@@ -22,7 +22,8 @@ static void copy_rows(tl_isa isa, size_t count, size_t length, tl_block from, tl
 }
 
 /* Copies with one call of a kernel, if the strides allow that. */
-static bool copy_at_once(tl_isa isa, size_t count, size_t length, tl_block from, tl_block to) {
+static bool copy_at_once(tl_isa isa, size_t count, size_t length, tl_copy_side from,
+                         tl_copy_side to) {
     if (from.at.stride == from.at.step * (int64_t)length &&
         to.at.stride == to.at.step * (int64_t)length) {
         copy_rows(isa, 1, count * length, from, to);
@@ -39,7 +40,7 @@ static bool copy_at_once(tl_isa isa, size_t count, size_t length, tl_block from,
     return true;
 }
 
-void tl_copy_block(tl_isa isa, size_t count, size_t length, tl_block from, tl_block to) {
+void tl_copy_block(tl_isa isa, size_t count, size_t length, tl_copy_side from, tl_copy_side to) {
     if (copy_at_once(isa, count, length, from, to) ||
         copy_at_once(isa, length, count, turned(from), turned(to))) {
         return;

@@ -7,13 +7,12 @@
 /* Below this many elements, a call for each row costs more than the row does. */
 enum { TL_SHORT_ROW = 16 };
 
-/* One side of a copy. */
-typedef struct tl_block {
+typedef struct tl_copy_side {
     tl_row_operand at;
     tl_dtype dtype;
-} tl_block;
+} tl_copy_side;
 
 /* Copies and casts `count` rows of `length` elements. The two sides do not overlap. */
-void tl_copy_block(tl_isa isa, size_t count, size_t length, tl_block from, tl_block to);
+void tl_copy_block(tl_isa isa, size_t count, size_t length, tl_copy_side from, tl_copy_side to);
 
 #endif

@@ -39,7 +39,7 @@ static size_t piece_length(const operand_plan *plan, size_t piece) {
 static void move_block(const walk *w, size_t i, tl_access access, size_t count, size_t length,
                        tl_row_operand in_tensor, tl_row_operand in_buffer) {
     const tl_map_operand *operand = &w->job->operands[i];
-    tl_block own = {in_tensor, operand->tensor->dtype}, buffer = {in_buffer, operand->dtype};
+    tl_copy_side own = {in_tensor, operand->tensor->dtype}, buffer = {in_buffer, operand->dtype};
     tl_copy_block(w->isa, count, length, access == TL_READ ? own : buffer,
                   access == TL_READ ? buffer : own);
 }
