@@ -6,7 +6,7 @@
  * which lets any thread empty every cache before an allocation is refused.
  *
  * The atomics are sequentially consistent. A block passes between threads through a list, and a
- * heap through `holders` and `taken`, so those need at least release and acquire. */
+ * heap through `holds` and `taken`, so those need at least release and acquire. */
 #include "core/memory.h"
 
 #include "core/context.h"

@@ -4,6 +4,8 @@
 
 #include <stddef.h>
 
+enum { TL_HUGE_PAGE = 2 << 20 };
+
 void *tl_os_allocate(void *user, size_t size, size_t alignment);
 void tl_os_deallocate(void *user, void *memory, size_t size, size_t alignment);
 

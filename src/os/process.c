@@ -1,9 +1,10 @@
-/* Telling a process from its forked children, and the system's entropy. */
+/* Who this process is, how it differs from its forked children, the date, and entropy. */
 #include "os/process.h"
 
 #include <errno.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <time.h>
 #include <unistd.h>
 
 /* qemu-user accepts MADV_WIPEONFORK and ignores it. It gives itself away by accepting this too. */
@@ -54,4 +55,16 @@ int tl_os_entropy(void *buffer, size_t bytes) {
         done += got > 0 ? (size_t)got : 0;
     }
     return 0;
+}
+
+uint32_t tl_os_user_id(void) {
+    return geteuid();
+}
+
+uint32_t tl_os_process_id(void) {
+    return (uint32_t)getpid();
+}
+
+int64_t tl_os_calendar_seconds(void) {
+    return time(NULL);
 }

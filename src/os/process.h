@@ -1,5 +1,5 @@
-/* Telling a process from its forked children, and the system's entropy. Functions in this folder
- * that return `int` return 0 or an errno. */
+/* Who this process is, how it differs from its forked children, the date, and entropy. Functions in
+ * this folder that return `int` return 0 or an errno. */
 #ifndef TL_OS_PROCESS_H
 #define TL_OS_PROCESS_H
 
@@ -19,5 +19,9 @@ void tl_os_fork_watch_close(tl_fork_watch *watch);
 uint64_t tl_os_process_number(tl_fork_watch *watch);
 
 int tl_os_entropy(void *buffer, size_t bytes);
+
+uint32_t tl_os_user_id(void);
+uint32_t tl_os_process_id(void);
+int64_t tl_os_calendar_seconds(void);
 
 #endif

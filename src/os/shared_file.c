@@ -1,6 +1,7 @@
 /* Files that back shared memory. */
 #include "os/shared_file.h"
 
+#include "os/allocator.h"
 #include "os/file.h"
 
 #include <dirent.h>
@@ -12,7 +13,6 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
 #ifndef MADV_POPULATE_READ
@@ -22,7 +22,6 @@
 #define MADV_COLLAPSE 25
 #endif
 
-enum { HUGE_PAGE = 2 << 20 };
 enum { ACCESS = O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, OWNER_ONLY = 0600 };
 
 static int error_of(int result) {
@@ -128,7 +127,7 @@ void tl_os_shared_close(tl_shared_file *file) {
 /* Lengthens the file towards `end`, by `data` or else by zeros. On older kernels a signal undoes
  * the whole of a fallocate, so one that is too long may never end. */
 static int extend(tl_shared_file *file, uint64_t end, const char *data) {
-    uint64_t chunk = HUGE_PAGE - file->bytes % HUGE_PAGE;
+    uint64_t chunk = TL_HUGE_PAGE - file->bytes % TL_HUGE_PAGE;
     uint64_t step = end - file->bytes < chunk ? end - file->bytes : chunk;
     if (data == NULL) {
         int error = posix_fallocate(file->descriptor, (off_t)file->bytes, (off_t)step);
@@ -144,8 +143,8 @@ static int extend(tl_shared_file *file, uint64_t end, const char *data) {
  * mapping and freeing that costs a fraction of what its small pages would. Linux 6.1 and later
  * grant it on a tmpfs whose huge pages are not denied, once the stretch has a page in it. */
 static bool take_huge_page(const tl_shared_file *file, char *base) {
-    return posix_fallocate(file->descriptor, (off_t)file->bytes + HUGE_PAGE - 1, 1) == 0 &&
-           madvise(base + file->bytes, HUGE_PAGE, MADV_COLLAPSE) == 0;
+    return posix_fallocate(file->descriptor, (off_t)file->bytes + TL_HUGE_PAGE - 1, 1) == 0 &&
+           madvise(base + file->bytes, TL_HUGE_PAGE, MADV_COLLAPSE) == 0;
 }
 
 int tl_os_shared_reserve(tl_shared_file *file, uint64_t bytes, tl_file_piece known) {
@@ -154,9 +153,9 @@ int tl_os_shared_reserve(tl_shared_file *file, uint64_t bytes, tl_file_piece kno
         return ENOSPC; /* trying would first fill the directory for everyone */
     }
     void *base = NULL;
-    bool huge = error == 0 && bytes >= HUGE_PAGE && tl_os_shared_map(file, bytes, &base) == 0;
+    bool huge = error == 0 && bytes >= TL_HUGE_PAGE && tl_os_shared_map(file, bytes, &base) == 0;
     while (file->bytes < bytes && (error == 0 || error == EINTR)) {
-        if (huge && file->bytes % HUGE_PAGE == 0 && bytes - file->bytes >= HUGE_PAGE) {
+        if (huge && file->bytes % TL_HUGE_PAGE == 0 && bytes - file->bytes >= TL_HUGE_PAGE) {
             huge = take_huge_page(file, base);
         }
         if (file->bytes < known.offset) {
@@ -199,20 +198,20 @@ static int map_file(const tl_shared_file *file, size_t bytes, int protection, vo
 /* Address space for `bytes`, from a multiple of the huge page size, or NULL. */
 static char *aligned_space(size_t bytes) {
     bytes += -bytes % getauxval(AT_PAGESZ);
-    char *space = mmap(NULL, bytes + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *space = mmap(NULL, bytes + TL_HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (space == MAP_FAILED) {
         return NULL;
     }
-    size_t before = -(uintptr_t)space % HUGE_PAGE;
+    size_t before = -(uintptr_t)space % TL_HUGE_PAGE;
     if (before != 0) {
         munmap(space, before);
     }
-    munmap(space + before + bytes, HUGE_PAGE - before);
+    munmap(space + before + bytes, TL_HUGE_PAGE - before);
     return space + before;
 }
 
 int tl_os_shared_map(const tl_shared_file *file, size_t bytes, void **address) {
-    void *space = *address = bytes >= HUGE_PAGE ? aligned_space(bytes) : NULL;
+    void *space = *address = bytes >= TL_HUGE_PAGE ? aligned_space(bytes) : NULL;
     int error = map_file(file, bytes, PROT_READ | PROT_WRITE, address);
     if (error != 0 && space != NULL) {
         munmap(space, bytes);
@@ -284,16 +283,4 @@ int tl_os_each_name(const char *directory, bool (*visit)(void *user, const char 
     int error = bytes < 0 ? errno : 0;
     close(descriptor);
     return error;
-}
-
-uint32_t tl_os_user_id(void) {
-    return geteuid();
-}
-
-uint32_t tl_os_process_id(void) {
-    return (uint32_t)getpid();
-}
-
-int64_t tl_os_calendar_seconds(void) {
-    return time(NULL);
 }

@@ -68,8 +68,4 @@ int tl_os_byte_lock(const tl_shared_file *file, uint64_t byte, tl_byte_lock *loc
 /* Calls `visit` with each name in a directory, until it returns false. */
 int tl_os_each_name(const char *directory, bool (*visit)(void *user, const char *name), void *user);
 
-uint32_t tl_os_user_id(void);
-uint32_t tl_os_process_id(void);
-int64_t tl_os_calendar_seconds(void);
-
 #endif
