@@ -13,6 +13,8 @@ use serde_json::Value;
 use ureq::Agent;
 use ureq::tls::{RootCerts, TlsConfig};
 
+use crate::input::read_json;
+
 /// Where a model's files are.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Source {
@@ -54,15 +56,13 @@ impl Source {
     /// The model's `config.json`, or null for local weights that have none beside them.
     pub fn config(&self) -> Result<Value> {
         let path = self.file("config.json")?;
-        if path.exists() { read_json(&path) } else { Ok(Value::Null) }
+        if !path.exists() {
+            return Ok(Value::Null);
+        }
+        let config = read_json(&path)?;
+        ensure!(config.is_object(), "{path:?} is not a JSON object");
+        Ok(config)
     }
-}
-
-/// Parses a JSON file.
-pub fn read_json(path: &Path) -> Result<Value> {
-    let text = fs::read_to_string(path).with_context(|| format!("cannot read {path:?}"))?;
-    serde_json::from_str(text.trim_start_matches('\u{feff}'))
-        .with_context(|| format!("{path:?} is not JSON"))
 }
 
 fn is_repository(name: &str) -> bool {

@@ -1,39 +1,47 @@
 //! The names of a classifier's classes.
 
-use std::fs;
 use std::path::Path;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, bail};
 use serde_json::Value;
 
-use crate::hub::{Source, read_json};
+use crate::hub::Source;
+use crate::input::{read_json, read_text};
 
 /// Reads a text file with a label on each line, a JSON file, or a model's `config.json`.
 pub fn load(name: &Path) -> Result<Vec<String>> {
     let json = match Source::new(name)? {
         Source::Local(path) if path.is_file() && !is_json(&path) => {
-            let text =
-                fs::read_to_string(&path).with_context(|| format!("cannot read {path:?}"))?;
-            let lines = text.trim_start_matches('\u{feff}').trim_end().lines();
-            return Ok(lines.map(|line| line.trim().to_owned()).collect());
+            let text = read_text(&path)?;
+            return Ok(text.trim_end().lines().map(|line| line.trim().to_owned()).collect());
         }
         Source::Local(path) if path.is_file() => read_json(&path)?,
         source => source.config()?,
     };
-    from_json(&json).with_context(|| format!("{name:?} has no list of labels"))
+    let labels = from_config(&json).transpose().unwrap_or_else(|| from_list(&json));
+    labels.with_context(|| format!("{name:?} has no list of labels"))
 }
 
 fn is_json(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
 }
 
-/// Takes a list, a map from class numbers, or a config of transformers or timm that holds either.
-pub fn from_json(json: &Value) -> Option<Vec<String>> {
-    let labels = json.get("id2label").or(json.get("label_names")).unwrap_or(json);
-    let text = |label: &Value| label.as_str().map(str::to_owned);
-    match labels {
-        Value::Array(list) => list.iter().map(text).collect(),
-        Value::Object(map) => (0..map.len()).map(|i| text(map.get(&i.to_string())?)).collect(),
-        _ => None,
-    }
+/// The labels in a config of transformers or timm, if it has any.
+pub fn from_config(config: &Value) -> Result<Option<Vec<String>>> {
+    let labels = [&config["id2label"], &config["label_names"]];
+    labels.into_iter().find(|labels| !labels.is_null()).map(from_list).transpose()
+}
+
+/// Takes a list, or a map from class numbers. Keras gives each class as an id and then a name.
+fn from_list(json: &Value) -> Result<Vec<String>> {
+    let labels: Vec<_> = match json {
+        Value::Array(list) => list.iter().collect(),
+        Value::Object(map) => (0..map.len()).map(|class| &json[class.to_string()]).collect(),
+        _ => bail!("the labels are not a list, or a map from class numbers"),
+    };
+    let text = |(class, label): (usize, &Value)| {
+        let name = label.as_str().or(label[1].as_str());
+        name.map(str::to_owned).with_context(|| format!("class {class} has no label that is text"))
+    };
+    labels.into_iter().enumerate().map(text).collect()
 }

@@ -8,6 +8,8 @@ pub mod models;
 pub mod audio;
 #[cfg(feature = "hub")]
 pub mod hub;
+#[cfg(feature = "hub")]
+pub mod input;
 #[cfg(feature = "classify")]
 pub mod labels;
 #[cfg(feature = "classify")]

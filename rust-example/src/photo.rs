@@ -8,6 +8,8 @@ use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Rgb, RgbImage}
 use serde_json::Value;
 use tenlane::{Context, DType, Tensor};
 
+use crate::input::{setting, whole_number};
+
 /// How a model wants its photos.
 #[derive(Clone, Debug)]
 pub struct Preprocessing {
@@ -23,25 +25,29 @@ impl Preprocessing {
     pub fn new(config: &Value) -> Result<Self> {
         let config = config.get("pretrained_cfg").unwrap_or(config);
         let triple = |key: &str, default: [f32; 3]| {
-            [0, 1, 2].map(|i| config[key][i].as_f64().map_or(default[i], |value| value as f32))
+            let read = |value: &Value| serde_json::from_value(value.clone()).ok();
+            setting(config, key, "three numbers", read).map(|found| found.unwrap_or(default))
         };
-        let side = config["input_size"][1].as_u64().unwrap_or(224);
-        let crop_fraction = config["crop_pct"].as_f64().unwrap_or(0.95);
+        let square =
+            |size: &Value| whole_number(&size[1]).filter(|&h| whole_number(&size[2]) == Some(h));
+        let side = setting(config, "input_size", "`[3, side, side]`", square)?.unwrap_or(224);
+        let crop_fraction = setting(config, "crop_pct", "a number", Value::as_f64)?.unwrap_or(0.95);
+        let filter = setting(config, "interpolation", "text", Value::as_str)?.unwrap_or("bicubic");
         ensure!((1..=4096).contains(&side), "the config's input_size {side} is not from 1 to 4096");
         ensure!(
             (0.25..=1.0).contains(&crop_fraction),
             "the config's crop_pct is not from 0.25 to 1"
         );
         Ok(Self {
-            side: side as u32,
+            side,
             crop_fraction,
-            filter: match config["interpolation"].as_str().unwrap_or("bicubic") {
+            filter: match filter {
                 "bicubic" => FilterType::CatmullRom,
                 "bilinear" => FilterType::Triangle,
                 other => bail!("the config's interpolation {other:?} is not bicubic or bilinear"),
             },
-            mean: triple("mean", [0.485, 0.456, 0.406]),
-            deviation: triple("std", [0.229, 0.224, 0.225]),
+            mean: triple("mean", [0.485, 0.456, 0.406])?,
+            deviation: triple("std", [0.229, 0.224, 0.225])?,
         })
     }
 

@@ -6,6 +6,7 @@ use tenlane::{CategoricalOptions, Context, Tensor};
 use tokenizers::{PaddingParams, Tokenizer, TruncationParams};
 
 use crate::hub::Source;
+use crate::input::{read_text, setting, whole_number};
 use crate::models::{
     Weights,
     gpt2::{Gpt2, HEAD_WIDTH},
@@ -14,7 +15,7 @@ use crate::models::{
 
 fn load_tokenizer(source: &Source) -> Result<Tokenizer> {
     let path = source.file("tokenizer.json")?;
-    Tokenizer::from_file(&path).map_err(|error| anyhow!("cannot read {path:?}: {error}"))
+    read_text(&path)?.parse().map_err(|error| anyhow!("cannot read {path:?}: {error}"))
 }
 
 /// The model's config. Those of `settings` that it has must be as given there, since a model that
@@ -26,6 +27,10 @@ fn load_config(source: &Source, settings: &Value) -> Result<Value> {
         ensure!(found == wanted, "the model's {key} is {found}, and this command runs {wanted}");
     }
     Ok(config)
+}
+
+fn count(config: &Value, key: &str) -> Result<Option<usize>> {
+    setting(config, key, "a whole number", |value| Some(whole_number(value)? as usize))
 }
 
 /// Turns sentences into vectors whose dot product says how alike their meanings are.
@@ -45,14 +50,14 @@ impl Embedder {
             "hidden_act": "gelu",
             "position_embedding_type": "absolute",
         });
-        let heads = load_config(source, &settings)?["num_attention_heads"].as_u64();
+        let heads = count(&load_config(source, &settings)?, "num_attention_heads")?;
         let heads = heads.context("the model needs a config.json with num_attention_heads")?;
         let mut tokenizer = load_tokenizer(source)?;
         let truncation = TruncationParams { max_length: Self::MAX_TOKENS, ..Default::default() };
         tokenizer.with_padding(Some(PaddingParams::default()));
         tokenizer.with_truncation(Some(truncation)).map_err(anyhow::Error::from_boxed)?;
         let checkpoint = ctx.load_bundle(source.weights()?)?;
-        let model = MiniLm::new(&mut Weights::new(ctx, &checkpoint)?, heads as usize)?;
+        let model = MiniLm::new(&mut Weights::new(ctx, &checkpoint)?, heads)?;
         Ok(Self { model, tokenizer })
     }
 
@@ -95,9 +100,9 @@ impl Generator {
             "scale_attn_weights": true,
         });
         let config = load_config(source, &settings)?;
-        if let (Some(width), Some(heads)) = (config["n_embd"].as_u64(), config["n_head"].as_u64()) {
+        if let (Some(width), Some(heads)) = (count(&config, "n_embd")?, count(&config, "n_head")?) {
             ensure!(
-                width.checked_div(heads) == Some(HEAD_WIDTH as u64),
+                width.checked_div(heads) == Some(HEAD_WIDTH),
                 "the model has {heads} heads in {width} features, and this command runs heads of {HEAD_WIDTH}"
             );
         }

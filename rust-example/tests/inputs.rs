@@ -12,6 +12,7 @@ use hound::{SampleFormat, WavSpec, WavWriter};
 use image::codecs::jpeg::JpegEncoder;
 use image::{ImageBuffer, ImageEncoder, Luma, LumaA, Rgb, RgbImage, Rgba};
 use rust_example::hub::Source;
+use rust_example::input::read_json;
 use rust_example::photo::{Preprocessing, decode};
 use rust_example::text::{Embedder, Generator};
 use rust_example::{audio::read_mono, labels};
@@ -73,7 +74,7 @@ fn grey_deep_and_transparent_photos_become_rgb() -> Result<()> {
 #[test]
 fn photos_of_any_proportions_give_a_normalised_square() -> Result<()> {
     let ctx = Context::new()?;
-    let config = json!({"input_size": [3, 32, 32], "mean": [0.5, 0.5, 0], "std": [0.5, 0.25, 1]});
+    let config = json!({"input_size": [3, 32.0, 32], "mean": [0.5, 0.5, 0], "std": [0.5, 0.25, 1]});
     for (width, height) in [(1, 1), (60_000, 1), (2, 9_000), (33, 47)] {
         RgbImage::from_pixel(width, height, Rgb([255, 0, 255])).save(scratch("strip.png"))?;
         let x = Preprocessing::new(&config)?.load(&ctx, &scratch("strip.png"))?;
@@ -97,13 +98,47 @@ fn a_bad_photo_is_refused_with_the_cause() -> Result<()> {
 fn labels_come_from_text_or_json() -> Result<()> {
     for (name, text) in [
         ("labels.txt", "\u{feff}cat\r\ndog \r\n\r\n"),
+        ("old-mac.txt", "cat\rdog\r"),
+        ("keras.json", r#"{"0": ["n02123045", "cat"], "1": ["n02085620", "dog"]}"#),
         ("list.json", r#"["cat", "dog"]"#),
         ("transformers.json", r#"{"id2label": {"1": "dog", "0": "cat"}}"#),
         ("timm.json", r#"{"label_names": ["cat", "dog"]}"#),
     ] {
         assert_eq!(labels::load(&file_with(name, text))?, ["cat", "dog"]);
     }
-    assert!(message(labels::load(&file_with("gap.json", r#"{"1": "dog"}"#))).contains("no list"));
+    assert_eq!(labels::load(&file_with("wide.txt", utf16("cat\r\ncafé")))?, ["cat", "café"]);
+    let gap = message(labels::load(&file_with("gap.json", r#"{"1": "dog"}"#)));
+    assert!(gap.contains("class 0 has no label"), "{gap}");
+    assert!(message(labels::from_config(&json!({"id2label": {"0": 7}}))).contains("class 0"));
+    Ok(())
+}
+
+/// As Windows PowerShell's `>` writes it.
+fn utf16(text: &str) -> Vec<u8> {
+    format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
+#[test]
+fn json_is_read_as_python_and_windows_write_it() -> Result<()> {
+    let text = r#"{"a": [NaN, -Infinity], "\"NaN": "\\", "c": Infinity}"#;
+    let expected = json!({"a": ["NaN", "-Infinity"], "\"NaN": "\\", "c": "Infinity"});
+    assert_eq!(read_json(&file_with("python.json", utf16(text)))?, expected);
+    Ok(())
+}
+
+#[test]
+fn a_setting_of_the_wrong_type_is_not_replaced_by_the_default() -> Result<()> {
+    for (key, value) in [
+        ("crop_pct", json!("0.875")),
+        ("input_size", json!(256)),
+        ("input_size", json!([3, 256, 128])),
+        ("input_size", json!([3, 32.5, 32.5])),
+        ("mean", json!([0.5])),
+        ("interpolation", json!(2)),
+    ] {
+        let error = message(Preprocessing::new(&json!({ key: value })));
+        assert!(error.contains(&format!("{key} is {value}")), "{error}");
+    }
     Ok(())
 }
 

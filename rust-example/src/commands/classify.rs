@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use rust_example::hub::Source;
+use rust_example::input::setting;
 use rust_example::labels;
 use rust_example::models::{Weights, resnet::ResNet};
 use rust_example::photo::Preprocessing;
@@ -95,7 +96,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 
 /// Gives the shared bundle and the number of classes.
 fn share_model(ctx: &Context, source: &Source, config: &Value) -> Result<(Bundle, usize)> {
-    let architecture = config["architecture"].as_str().unwrap_or("resnet18");
+    let architecture =
+        setting(config, "architecture", "text", Value::as_str)?.unwrap_or("resnet18");
     let depth =
         architecture.trim_start_matches("wide_").trim_end_matches("_2").strip_prefix("resnet");
     ensure!(
@@ -126,11 +128,12 @@ fn share_model(ctx: &Context, source: &Source, config: &Value) -> Result<(Bundle
 
 fn load_labels(given: Option<&Path>, config: &Value, classes: usize) -> Result<Vec<String>> {
     let numbers = || (0..classes).map(|class| format!("class {class}")).collect();
-    let labels = match (given, labels::from_json(config)) {
-        (Some(name), _) => labels::load(name)?,
-        (None, Some(own)) => own,
-        (None, None) if classes != 1000 => numbers(),
-        (None, None) => labels::load(Path::new(IMAGENET_LABELS)).unwrap_or_else(|error| {
+    let found =
+        given.map_or_else(|| labels::from_config(config), |name| labels::load(name).map(Some));
+    let labels = match found? {
+        Some(labels) => labels,
+        None if classes != 1000 => numbers(),
+        None => labels::load(Path::new(IMAGENET_LABELS)).unwrap_or_else(|error| {
             eprintln!("warning: printing class numbers, for want of --labels: {error:#}");
             numbers()
         }),

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
+use rust_example::input::{decode_text, read_text};
 use rust_example::{hub::Source, text::Embedder};
 
 use super::{Compute, printable, profiled};
@@ -29,7 +30,7 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let file = &arguments.file;
-    let text = read_text(file).with_context(|| format!("cannot read {file:?}"))?;
+    let text = read_file_or_input(file)?;
     let mut lines: Vec<_> =
         (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()).collect();
     ensure!(!lines.is_empty(), "{file:?} has no text");
@@ -60,22 +61,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-/// Reads UTF-8, or UTF-16 that starts with a byte order mark.
-fn read_text(path: &Path) -> Result<String> {
+fn read_file_or_input(path: &Path) -> Result<String> {
+    if path != Path::new("-") {
+        return read_text(path);
+    }
     let mut bytes = Vec::new();
-    match path.to_str() {
-        Some("-") => io::stdin().read_to_end(&mut bytes)?,
-        _ => std::fs::File::open(path)?.read_to_end(&mut bytes)?,
-    };
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect();
-        String::from_utf16(&units)
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes).context("it is not UTF-8; convert it with iconv")?,
-    };
-    ensure!(!text.contains('\0'), "it is not UTF-8 text: it has NUL bytes");
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    io::stdin().read_to_end(&mut bytes)?;
+    decode_text(bytes).context("cannot read the standard input")
 }
