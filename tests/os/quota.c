@@ -1,21 +1,15 @@
 /* The cgroup CPU quota, read from made-up /proc and /sys trees. */
 #include "os/cpu.h"
-#include "support/support.h"
+#include "support/files.h"
 
-#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk) {
-    (void)status, (void)type, (void)walk;
-    return remove(path);
-}
-
 /* `files` is a path and then its text, for each file. */
 static uint32_t quota_with(const char *const *files, size_t count) {
-    char root[] = "/tmp/tenlane-quota-XXXXXX";
+    char root[] = "root-XXXXXX";
     cr_assert_not_null(mkdtemp(root));
     for (size_t i = 0; i < count; i += 2) {
         char path[256];
@@ -25,17 +19,14 @@ static uint32_t quota_with(const char *const *files, size_t count) {
             *slash = '\0';
             mkdir(path, 0700);
         }
-        FILE *file = fopen(path, "w");
-        cr_assert(file != NULL && fputs(files[i + 1], file) >= 0 && fclose(file) == 0);
+        write_file(path, files[i + 1], strlen(files[i + 1]));
     }
-    uint32_t quota = tl_os_cpu_quota(root);
-    nftw(root, remove_entry, 8, FTW_DEPTH); /* NOLINT(concurrency-mt-unsafe): only with FTW_CHDIR */
-    return quota;
+    return tl_os_cpu_quota(root);
 }
 
 typedef const char *text;
 
-Test(quota, is_the_least_of_a_group_and_its_ancestors_rounded_up) {
+FILE_TEST(quota, is_the_least_of_a_group_and_its_ancestors_rounded_up) {
     cr_assert_eq(quota_with(ARRAY(text, "proc/self/cgroup", "0::/\n", "sys/fs/cgroup/cpu.max",
                                   "200000 100000\n")),
                  2);
@@ -46,7 +37,7 @@ Test(quota, is_the_least_of_a_group_and_its_ancestors_rounded_up) {
         3);
 }
 
-Test(quota, is_found_in_a_container_on_the_older_hierarchy) {
+FILE_TEST(quota, is_found_in_a_container_on_the_older_hierarchy) {
     cr_assert_eq(
         quota_with(ARRAY(text, "proc/self/cgroup", "3:cpuset:/\n2:cpu,cpuacct:/docker/abc\n",
                          "sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000\n",
@@ -54,7 +45,7 @@ Test(quota, is_found_in_a_container_on_the_older_hierarchy) {
         1);
 }
 
-Test(quota, is_unlimited_without_one) {
+FILE_TEST(quota, is_unlimited_without_one) {
     cr_assert_eq(quota_with(NULL, 0), UINT32_MAX);
     cr_assert_eq(quota_with(ARRAY(text, "proc/self/cgroup", "1:cpu:/\n",
                                   "sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n",
