@@ -14,13 +14,14 @@ if [ $# -eq 0 ]; then
     set -- "${files[@]}"
 fi
 
-c_files=() python_files=() manifests=()
+c_files=() python_files=() manifests=() outside_crates=()
 for file; do
     [ -f "$file" ] && [ ! -L "$file" ] || continue
     case $file in
     *.c | *.h) c_files+=("$file") ;;
     *.py) python_files+=("$file") ;;
     tests/bench/*.rs) manifests+=(tests/bench/Cargo.toml) ;;
+    tests/package/*/*.rs) outside_crates+=("$(cut -d / -f 3 <<< "$file")") ;;
     tests/stress/*.rs) manifests+=(tests/stress/Cargo.toml) ;;
     *.rs) manifests+=("${file%%/*}/Cargo.toml") ;;
     esac
@@ -104,6 +105,18 @@ lint_rust() {
         --manifest-path "$1" -- -D warnings
 }
 
+# Completes a crate of tests/package as crates.sh does, but from hard links, which --fix writes to.
+lint_outside_crate() {
+    local crate=build/lint-crates/$1
+    rm -rf "$crate/src" "$crate/tests"
+    mkdir -p "$crate"
+    cp -rl "tests/package/$1/"*/ "$crate"
+    [ "$1" != outside ] || cp -rl rust-example/src/models "$crate/src"
+    printf '[dependencies]\ntenlane.path = "../../../ffi/tenlane"\n' |
+        cat "tests/package/$1/Cargo.toml" - > "$crate/Cargo.toml"
+    lint_rust "$crate/Cargo.toml"
+}
+
 lint_python() {
     local tools=build/lint file sources=()
     if [ ! -x $tools/bin/mypy ]; then
@@ -129,6 +142,9 @@ lint_python() {
 [ ${#c_files[@]} -eq 0 ] || lint_c
 for manifest in $(printf '%s\n' "${manifests[@]}" | sort -u); do
     [ ! -f "$manifest" ] || lint_rust "$manifest"
+done
+for crate in $(printf '%s\n' "${outside_crates[@]}" | sort -u); do
+    lint_outside_crate "$crate"
 done
 [ ${#python_files[@]} -eq 0 ] || lint_python
 exit $failed

@@ -20,6 +20,10 @@ links() {
         ${CC:-cc} -x c -o /dev/null - "${@:2}"
 }
 
+has_sanitizers() {
+    CC=clang links stdio.h -fsanitize=address
+}
+
 has_libclang() {
     [ -n "${LIBCLANG_PATH:-}" ] || compgen -G '/usr/lib/llvm-*/lib/libclang.so' ||
         compgen -G '/usr/lib*/libclang.so*'
@@ -31,6 +35,8 @@ need libblis-serial-dev "BLIS 0.9 or later as a static archive (or set BLIS_DIR)
 need libcriterion-dev "Criterion" links criterion/criterion.h -lcriterion
 need libclang-dev "libclang, for bindgen" has_libclang
 need clang "clang" command -v clang
+need libclang-rt-dev "clang's sanitizers and libFuzzer" has_sanitizers
+need llvm "llvm-cov and llvm-symbolizer" command -v "$(clang -print-prog-name=llvm-cov 2> /dev/null)"
 need clang-format "clang-format" command -v clang-format
 need clang-tidy "clang-tidy" command -v clang-tidy
 need python3-venv "Python 3.11 or later with venv, for the linters" python3 -c 'import ensurepip, venv'
