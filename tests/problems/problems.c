@@ -170,13 +170,14 @@ TEST(problem_4, worker_processes_leave_the_parents_settings_and_numbers_alone) {
 
 static void work_on_one_thread(void *unused) {
     (void)unused;
+    size_t threads = thread_count(); /* ThreadSanitizer has one of its own */
     tl_context *own = context_in(NULL, NULL);
     tl_tensor *x, *product = NULL;
     CHECK_OK(own, tl_shared_create(own, "x", TL_F32, SHAPE(600, 600), NULL, &x));
     CHECK_OK(own, tl_random_uniform(own, 0, 1, x));
     CHECK_OK(own, tl_matmul(own, x, x, &product));
     tl_tensor_destroy(x);
-    CHECK(thread_count() == 1);
+    CHECK(thread_count() == threads);
 }
 
 Test(problem_4, a_one_thread_context_starts_no_thread) {

@@ -7,7 +7,6 @@
 
 enum { COUNT = 64 };
 
-/* Enough for an ordinary test to pass, were it not for the sanitizer. */
 static void negate(tl_context *context, const tl_tensor *x, tl_tensor *y) {
     CHECK_OK(context, tl_unary(context, TL_UNARY_NEGATE, x, &y));
 }
@@ -50,6 +49,23 @@ TEST(planted, use_of_a_cached_block) {
 Test(planted, undefined_behaviour) {
     volatile int largest = INT_MAX;
     largest = largest + 1;
+}
+
+/* A product large enough for BLIS, into memory that is short of one element on that side. */
+static void multiply_at_a_guard(guard_side side) {
+    float *memory = memory_guarded_on(side, (144 * 144 - 1) * sizeof *memory);
+    tl_tensor *x = zeros(TL_F32, SHAPE(144, 144));
+    tl_tensor *y = RESULT(tl_tensor_borrow, TL_F32, SHAPE(144, 144),
+                          side == GUARD_BEFORE ? memory - 1 : memory, NULL);
+    assert_ok(tl_matmul(ctx, x, x, &y));
+}
+
+TEST(planted, write_at_a_guard_after) {
+    multiply_at_a_guard(GUARD_AFTER);
+}
+
+TEST(planted, write_at_a_guard_before) {
+    multiply_at_a_guard(GUARD_BEFORE);
 }
 
 typedef struct racers {

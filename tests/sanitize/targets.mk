@@ -9,20 +9,29 @@ TSAN_MAKE = $(MAKE) -j$(JOBS) BUILD=$(TSAN) SANITIZER=thread TENLANE_BLIS=requir
 # ThreadSanitizer sees no access wider than 16 bytes, so these kernels come from the plain build.
 WIDE_KERNELS := $(foreach target,avx2 avx512,$(filter %_$(target)_32.o %_$(target)_64.o,$(OBJECTS)))
 
-.PHONY: sanitize sanitize-address sanitize-thread asan-library
+LEAST_COVERAGE := 90
+SANITIZE = JOBS=$(JOBS) ONLY='$(ONLY)' tests/sanitize/run.sh
+
+.PHONY: sanitize sanitize-short coverage asan-programs tsan-programs \
+        sanitize-address sanitize-thread sanitize-address-short sanitize-thread-short
 sanitize: sanitize-address sanitize-thread
+sanitize-short: sanitize-address-short sanitize-thread-short
 
-asan-library:
-	@+$(ASAN_MAKE) $(ASAN)/libtenlane.a
+asan-programs:
+	@+$(ASAN_MAKE) $(ASAN)/tests/sanitized $(ASAN)/tests/sanitized-faults
 
-sanitize-address:
-	@+$(ASAN_MAKE) $(ASAN)/tests/sanitized
-	@JOBS=$(JOBS) ONLY='$(ONLY)' tests/sanitize/run.sh address $(ASAN)
-
-sanitize-thread:
+tsan-programs:
 	@$(if $(WIDE_KERNELS),$(MAKE) -s -j$(JOBS) $(WIDE_KERNELS))
 	@+$(TSAN_MAKE) $(TSAN)/tests/sanitized
-	@JOBS=$(JOBS) ONLY='$(ONLY)' tests/sanitize/run.sh thread $(TSAN)
+
+sanitize-address sanitize-address-short: asan-programs
+	@$(SANITIZE) $(ASAN) $(subst -, ,$(@:sanitize-%=%))
+
+sanitize-thread sanitize-thread-short: tsan-programs
+	@$(SANITIZE) $(TSAN) $(subst -, ,$(@:sanitize-%=%))
+
+coverage: sanitize-address-short
+	@tests/sanitize/coverage.sh $(ASAN) $(LEAST_COVERAGE)
 
 ifdef SANITIZER
 override CC := clang
@@ -31,10 +40,14 @@ override CFLAGS := -O1 -gline-tables-only -fno-omit-frame-pointer
 KERNEL_FLAGS := -Dalways_inline=noinline '-D_Pragma(text)=' -Wno-builtin-macro-redefined
 
 $(BUILD)/obj/standin/%.o: COMPILE += -Wno-gnu-zero-variadic-macro-arguments
-$(BUILD)/tests/sanitized: $(patsubst %.c,$(BUILD)/obj/standin/%.o,tests/standin/runner.c \
-                            tests/sanitize/planted.c tests/problems/plain/scenarios.c $(SUITES)) \
-                          $(SUPPORT:$(BUILD)/obj/%=$(BUILD)/obj/standin/%) $(BUILD)/libtenlane.a \
+SANITIZED_OBJECTS = $(patsubst %.c,$(BUILD)/obj/standin/%.o,tests/standin/runner.c $(1) \
+                      $(wildcard tests/support/*.c))
+$(BUILD)/tests/sanitized: $(call SANITIZED_OBJECTS,tests/sanitize/planted.c \
+                            tests/problems/plain/scenarios.c $(SUITES)) \
                           | $(BUILD)/tenlane-shm $(BUILD)/tests/problems/scenario
+$(BUILD)/tests/sanitized-faults: $(call SANITIZED_OBJECTS,$(wildcard tests/faults/*.c))
+$(BUILD)/tests/sanitized-faults: private TEST_LDFLAGS += $(WRAPPED:%=-Wl,--wrap=%)
+$(BUILD)/tests/sanitized $(BUILD)/tests/sanitized-faults: $(BUILD)/libtenlane.a
 	@$(LINK_STANDIN)
 endif
 

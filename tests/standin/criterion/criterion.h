@@ -40,6 +40,7 @@ __attribute__((noreturn)) void cr_skip_test(const char *reason);
 #define cr_assert_fail(...) standin_fail(__FILE__, __LINE__, "", " " __VA_ARGS__)
 #define cr_assert_not(condition, ...) cr_assert(!(condition), __VA_ARGS__)
 #define cr_assert_null(pointer, ...) cr_assert((pointer) == NULL, __VA_ARGS__)
+#define cr_expect_null cr_assert_null
 #define cr_assert_not_null(pointer, ...) cr_assert((pointer) != NULL, __VA_ARGS__)
 #define cr_assert_eq(a, b, ...) cr_assert((a) == (b), __VA_ARGS__)
 #define cr_assert_neq(a, b, ...) cr_assert((a) != (b), __VA_ARGS__)
