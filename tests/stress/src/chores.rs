@@ -16,7 +16,7 @@ pub const CHORES: [Chore; 9] =
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// More than the threads and children that do chores at once.
-const PLACES: usize = 8;
+const PLACES: usize = 16;
 
 /// What all chores share, for the whole run.
 pub struct World<'r> {

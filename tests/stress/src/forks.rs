@@ -1,6 +1,7 @@
 //! Forks while other threads do chores. Each child multiplies matrices on two threads, and then
 //! does a chore of its own.
 
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{io, mem, ptr, slice, thread};
 
@@ -10,6 +11,7 @@ use crate::chores::{CHORES, PATIENCE, World, pick};
 use crate::count_entries;
 
 const BUSY_THREADS: u64 = 3;
+const CHILDREN_AT_ONCE: usize = 8;
 const SIDE: usize = 256;
 const INNER: usize = 32;
 
@@ -34,8 +36,9 @@ pub fn run(world: &World, forks: u64) -> Result<()> {
     let chores: u64 = thread::scope(|scope| {
         let spawn = |stream| scope.spawn(move || keep_busy(stream).unwrap());
         let threads = Vec::from_iter((1..=BUSY_THREADS).map(spawn));
+        let mut children = VecDeque::new();
         for number in 0..forks {
-            in_child(number, || {
+            children.push_back(Child::fork(number, || {
                 assert_eq!(count_entries("/proc/self/task"), 1);
                 if number % 2 == 1 {
                     ctx = world.context(0)?;
@@ -45,8 +48,15 @@ pub fn run(world: &World, forks: u64) -> Result<()> {
                 ctx.seed(world.seed, BUSY_THREADS + 1 + number)?;
                 do_any_chore(world, &ctx)?;
                 ctx.atomic::<i64>(&finished, 0).fetch_add(1).map(drop)
-            });
+            }));
+            if children.len() == CHILDREN_AT_ONCE {
+                children.drain(..1).for_each(Child::await_success);
+            }
+            if number % 1000 == 999 {
+                println!("{} of {forks}", number + 1);
+            }
         }
+        children.into_iter().for_each(Child::await_success);
         stop.store(true, Relaxed);
         threads.into_iter().map(|thread| thread.join().unwrap()).sum()
     });
@@ -62,28 +72,42 @@ fn do_any_chore(world: &World, ctx: &Context) -> Result<()> {
     CHORES[pick(ctx, CHORES.len())? - 1](world, ctx)
 }
 
-fn in_child(number: u64, work: impl FnOnce() -> Result<()>) {
-    let mut status = 0;
-    // SAFETY: the child uses the library, the C allocator and new threads, which are all safe after
-    // a fork, and leaves by `_exit`.
-    unsafe {
-        let child = libc::fork();
-        if child == 0 {
-            work().unwrap();
-            libc::_exit(0);
+/// A forked child, which is killed if its parent ends first.
+struct Child {
+    number: u64,
+    id: libc::pid_t,
+}
+
+impl Child {
+    fn fork(number: u64, work: impl FnOnce() -> Result<()>) -> Self {
+        // SAFETY: the child uses the library, the C allocator and new threads, which are all safe
+        // after a fork, and leaves by `_exit`.
+        unsafe {
+            let id = libc::fork();
+            if id == 0 {
+                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+                work().unwrap();
+                libc::_exit(0);
+            }
+            assert!(id > 0, "{}", io::Error::last_os_error());
+            Self { number, id }
         }
-        assert!(child > 0, "{}", io::Error::last_os_error());
-        // An alarm in the child would not do: it may hang with its signals blocked.
-        let fd = libc::syscall(libc::SYS_pidfd_open, child, 0) as i32;
-        let mut end = libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
-        if fd < 0 || libc::poll(&mut end, 1, PATIENCE.as_millis() as i32) != 1 {
-            libc::kill(child, libc::SIGKILL);
-        }
-        assert!(libc::close(fd) == 0, "cannot watch a child: this needs Linux 5.3");
-        assert_eq!(libc::waitpid(child, &mut status, 0), child);
     }
-    assert_ne!(status, libc::SIGKILL, "child {number} hung, or its second thread never worked");
-    assert_eq!(status, 0, "child {number} failed");
+
+    /// The deadline is the parent's, because a child may hang with its signals blocked.
+    fn await_success(self) {
+        let (Self { number, id }, mut status) = (self, 0);
+        // SAFETY: the pointers are to locals, and the descriptor is opened and closed here.
+        unsafe {
+            let fd = libc::syscall(libc::SYS_pidfd_open, id, 0) as i32;
+            assert!(fd >= 0, "cannot watch a child: {}", io::Error::last_os_error());
+            let mut end = libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
+            let ended = libc::poll(&mut end, 1, PATIENCE.as_millis() as i32) == 1;
+            assert!(ended, "child {number} hung, or its second thread never worked");
+            assert_eq!([libc::close(fd), libc::waitpid(id, &mut status, 0)], [0, id]);
+        }
+        assert_eq!(status, 0, "child {number} failed");
+    }
 }
 
 /// A matrix product that shows who computed it. Its destination is untouched pages, each of which
