@@ -187,36 +187,27 @@ int tl_os_shared_read(const tl_shared_file *file, uint64_t offset, void *buffer,
     return tl_os_file_read(&(tl_file){.descriptor = file->descriptor}, offset, buffer, bytes);
 }
 
-/* Over what the caller has mapped at `*address`, unless that is NULL. */
+/* `*address` is a hint, or NULL. */
 static int map_file(const tl_shared_file *file, size_t bytes, int protection, void **address) {
-    int flags = MAP_SHARED | (*address != NULL ? MAP_FIXED : 0);
-    void *mapped = mmap(*address, bytes, protection, flags, file->descriptor, 0);
+    void *mapped = mmap(*address, bytes, protection, MAP_SHARED, file->descriptor, 0);
     *address = mapped != MAP_FAILED ? mapped : NULL;
     return mapped != MAP_FAILED ? 0 : errno;
 }
 
-/* Address space for `bytes`, from a multiple of the huge page size, or NULL. */
-static char *aligned_space(size_t bytes) {
-    bytes += -bytes % getauxval(AT_PAGESZ);
+/* A multiple of the huge page size from which `bytes` were free just now, or NULL. */
+static void *aligned_space(size_t bytes) {
     char *space = mmap(NULL, bytes + TL_HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (space == MAP_FAILED) {
         return NULL;
     }
-    size_t before = -(uintptr_t)space % TL_HUGE_PAGE;
-    if (before != 0) {
-        munmap(space, before);
-    }
-    munmap(space + before + bytes, TL_HUGE_PAGE - before);
-    return space + before;
+    char *aligned = space + -(uintptr_t)space % TL_HUGE_PAGE;
+    munmap(space, bytes + TL_HUGE_PAGE);
+    return aligned;
 }
 
 int tl_os_shared_map(const tl_shared_file *file, size_t bytes, void **address) {
-    void *space = *address = bytes >= TL_HUGE_PAGE ? aligned_space(bytes) : NULL;
-    int error = map_file(file, bytes, PROT_READ | PROT_WRITE, address);
-    if (error != 0 && space != NULL) {
-        munmap(space, bytes);
-    }
-    return error;
+    *address = bytes >= TL_HUGE_PAGE ? aligned_space(bytes) : NULL;
+    return map_file(file, bytes, PROT_READ | PROT_WRITE, address);
 }
 
 int tl_os_shared_anchor(const tl_shared_file *file, void **address) {

@@ -141,20 +141,15 @@ WRAP(int, pthread_join, pthread_t thread, void **result) {
     return __real_pthread_join(thread, result);
 }
 
-static int64_t in_whole_pages(size_t bytes) {
-    return (int64_t)(bytes + -bytes % (size_t)getpagesize());
-}
-
-/* A fixed mapping takes the place of one that is already counted. */
 WRAP(void *, mmap, void *at, size_t bytes, int protection, int flags, int file, off_t offset) {
     void *mapped =
         strikes("mmap") ? MAP_FAILED : __real_mmap(at, bytes, protection, flags, file, offset);
-    mapped_bytes += mapped != MAP_FAILED && !(flags & MAP_FIXED) ? in_whole_pages(bytes) : 0;
+    mapped_bytes += mapped != MAP_FAILED ? (int64_t)bytes : 0;
     return mapped;
 }
 
 WRAP(int, munmap, void *at, size_t bytes) {
-    mapped_bytes -= in_whole_pages(bytes);
+    mapped_bytes -= (int64_t)bytes;
     return __real_munmap(at, bytes);
 }
 
