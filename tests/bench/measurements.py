@@ -39,7 +39,8 @@ def threads(bench: Bench) -> Iterable[Record]:
     cases += [Case("lstm", (20, batch, width)) for batch in (1, 8) for width in (32, 128, 256, 512)]
     records = []
     for case in cases:
-        one, two = bench.compare([bench.alone(case, 1), bench.alone(case, 2)], Pace(9, 0.004))
+        entries = [bench.alone(case, 1), bench.alone(case, 2)]
+        one, two = bench.compare(entries, Pace(21, 0.002, same_core=True))
         slowdown, spread = ratio(two, one)
         record: Record = {"case": str(case), "seconds": median(one.times), "spread": spread}
         records.append(record | {"slowdown": slowdown, "met": slowdown <= 1.05})
@@ -102,7 +103,9 @@ def growth(bench: Bench) -> Iterator[Record]:
     ):
         sizes = [size * (10 if index == axis else 1) for index, size in enumerate(small.sizes)]
         both = [Case(small.kind, tuple(sizes)), small]
-        timed = bench.compare([bench.alone(case, 1) for case in both], Pace(5, 0.05))
+        timed = bench.compare(
+            [bench.alone(case, 1) for case in both], Pace(9, 0.05, same_core=True)
+        )
         time, spread = ratio(timed[0], timed[1])
         with bench.started([bench.alone(case, 1, "memory") for case in both]) as servers:
             peaks = [int(server.result()[0]) for server in servers]

@@ -1,9 +1,10 @@
 """Checks that contestants agree, and times them in alternating rounds."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median, quantiles
 from typing import Any
@@ -22,11 +23,15 @@ Record = dict[str, Any]
 @dataclass(frozen=True)
 class Pace:
     """A turn lasts about `seconds`. A peer that a trial finds `hopeless` times slower than the
-    fastest peer sits the rounds out, and its time is the trial's best."""
+    fastest peer sits the rounds out, and its time is the trial's best.
+
+    On a shared host one core can be half as fast as another for seconds on end. With `same_core`,
+    the calling threads of a round all run on one core, and the rounds take the cores in turn."""
 
     rounds: int
     seconds: float
     hopeless: float = 2
+    same_core: bool = False
 
 
 def check(server: Server, result: np.ndarray, reference: np.ndarray) -> None:
@@ -58,8 +63,11 @@ def turn(server: Server, pace: Pace) -> float:
 def time_rounds(servers: list[Server], pace: Pace) -> None:
     for server in servers:
         server.times.clear()
+    cores = sorted(os.sched_getaffinity(0))
     for index in range(pace.rounds):
         for server in servers[:: -1 if index % 2 else 1]:
+            if pace.same_core:
+                os.sched_setaffinity(server.pid, {cores[index // 2 % len(cores)]})
             server.times.append(turn(server, pace))
 
 
@@ -119,6 +127,7 @@ class Bench:
             for variant in variants.split()
             if program not in self.without
         ]
+        pace = replace(pace, same_core=threads == 1 and case.kind not in ("loader", "queue"))
         resource, amount = case.limit
         if with_limit:
             cores = case.sizes[0] if case.kind == "loader" else threads

@@ -9,6 +9,12 @@ static dim_t m, n, k;
 static inc_t b_row_stride, b_column_stride;
 
 void prepare(const request *asked) {
+#ifdef __x86_64__
+    /* BLIS goes by the CPU's model, and gives one that it does not know its slowest kernels. */
+    if (__builtin_cpu_supports("avx512vl")) {
+        setenv("BLIS_ARCH_TYPE", "skx", 0);
+    }
+#endif
     bli_thread_set_num_threads(asked->threads);
     bool is_linear = same(asked->kind, "linear");
     a = read_tensor(asked, "inputs", "x");
