@@ -1,6 +1,6 @@
 //! MobileNetV2, with the names that torchvision gives its weights.
 
-use tenlane::{Activation, Context, Conv, ConvOptions, Linear, Result, Tensor, TensorRef};
+use tenlane::{Activation, Context, Conv, ConvOptions, DType, Linear, Result, Tensor, TensorRef};
 
 use super::Weights;
 
@@ -14,6 +14,9 @@ const STAGES: [[usize; 4]; 7] = [
     [6, 160, 3, 2],
     [6, 320, 1, 1],
 ];
+
+/// The channels that reach the classifier.
+const FEATURES: usize = 1280;
 
 /// MobileNetV2 at width 1.
 pub struct MobileNetV2 {
@@ -65,11 +68,23 @@ impl MobileNetV2 {
 
     /// The `[N, classes]` logits of `[N, 3, H, W]` images, which are best channels-last.
     pub fn forward(&self, ctx: &Context, images: &TensorRef) -> Result<Tensor> {
-        let mut x = self.stem.forward(ctx, images)?;
+        // One image at a time, because a batch of its wide layers would not stay in the cache.
+        let [count, _, _, _] = images.sizes()?;
+        let mut features = ctx.zeros(DType::F32, &[count, FEATURES])?;
+        for index in 0..count {
+            let map = self.features(ctx, &ctx.slice(images, 0, index..index + 1)?)?;
+            let mut row = ctx.slice(&mut features, 0, index..index + 1)?;
+            ctx.mean_into(&map, &[2, 3], false, &mut row)?;
+        }
+        self.classifier.forward(ctx, &features)
+    }
+
+    fn features(&self, ctx: &Context, image: &TensorRef) -> Result<Tensor> {
+        let mut x = self.stem.forward(ctx, image)?;
         for block in &self.blocks {
             x = block.forward(ctx, &x)?;
         }
-        self.classifier.forward(ctx, &ctx.mean(&self.head.forward(ctx, &x)?, &[2, 3], false)?)
+        self.head.forward(ctx, &x)
     }
 }
 
