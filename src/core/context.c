@@ -112,7 +112,8 @@ static tl_context *new_context(tl_runtime *runtime, const tl_context_options *op
     ctx->heap = heap;
     ctx->isa = runtime->isa;
     ctx->threads = 1;
-    ctx->task_cycles = TASK_CYCLES;
+    /* Operations count their cycles for vectors of 256 bits. */
+    ctx->task_cycles = runtime->isa == TL_ISA_AVX512 ? 2 * TASK_CYCLES : TASK_CYCLES;
     tl_count_made(ctx, TL_LIVE_CONTEXTS);
     return ctx;
 }

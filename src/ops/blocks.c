@@ -53,8 +53,9 @@ bool tl_is_thin(tl_isa isa, tl_dtype dtype, size_t n, size_t k, size_t taps) {
     if (dtype != TL_F32 || n == 0 || n > lanes || k < 2 || tl_size_product(k, taps) < 8) {
         return false;
     }
-    /* The usual tile has one vector for each term, and waits on its sums for a quarter as long. */
-    return tl_divide_up(k, TL_QUAD) * tl_divide_up(n * TL_QUAD, lanes) <= k + k / 4;
+    /* The usual tile has one vector for each term, but waits on its sums unless they are short. */
+    size_t work = tl_divide_up(k, TL_QUAD) * tl_divide_up(n * TL_QUAD, lanes);
+    return taps == 1 && k <= 64 ? work < k : work <= k + k / 4;
 }
 
 typedef struct packed_job {

@@ -42,7 +42,8 @@ enum { TL_BLOCK_ROWS = 24 * TL_TILE_ROWS };
 
 /* The limits that suit packed weights. */
 static inline tl_block_limits tl_packed_limits(size_t m, size_t panel) {
-    return (tl_block_limits){TL_BLOCK_ROWS, m > 3 ? 256 : 4096, m > 3 ? panel : 4 * panel, 8};
+    return (tl_block_limits){TL_BLOCK_ROWS, m > 3 ? 256 : 4096,
+                             m > 3 ? panel : (m == 1 ? 4 : 2) * panel, 8};
 }
 
 /* Whether the thin kernel is the quicker one for `n` columns, and sums over `taps` runs of `k`

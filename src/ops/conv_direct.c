@@ -40,8 +40,8 @@ static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tens
     for (size_t group = 0; group < shape->groups; group++) {
         tl_tensor matrix = tl_over((float *)weight->data + group * outputs * terms, TL_F32,
                                    (int64_t[]){(int64_t)outputs, (int64_t)terms}, 2);
-        tl_pack_for_kernel(ctx, &matrix, runs_of(shape),
-                           (char *)(packed + FLAG_FLOATS) + group * group_bytes(shape));
+        tl_pack_weights(ctx, &matrix, runs_of(shape),
+                        (char *)(packed + FLAG_FLOATS) + group * group_bytes(shape));
     }
     bool finite = true;
     for (size_t i = 0; i < shape->outputs * terms; i++) {

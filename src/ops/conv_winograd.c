@@ -12,6 +12,8 @@
  * each other's cache sets. */
 enum { CHUNK = 32, GAP = TL_ALIGNMENT / sizeof(float) };
 
+enum { CACHED_BYTES = 2 << 20 }; /* smaller images are mostly in the second-level cache */
+
 bool tl_winograd_suits(const tl_conv_shape *shape) {
     const tl_window *window = &shape->window;
     bool suits = shape->groups == 1 && shape->inputs >= 16 && shape->outputs >= 8;
@@ -127,6 +129,7 @@ typedef struct job {
     size_t down, across, tiles; /* of an image, and of the batch */
     size_t blocks, chunks;
     int64_t y_pixel;
+    bool fetches;
 } job;
 
 typedef struct place {
@@ -172,6 +175,42 @@ static void transform_output(const job *j, size_t tile, size_t channel, size_t c
     j->transform->output(points, point_stride, channels, &outputs, &epilogue);
 }
 
+/* Fetches `channels` of each pixel of a square whose corner is at `at`, as far as the image goes.
+ */
+static void fetch_square(const tl_tensor *image, place at, int64_t side, size_t channel,
+                         size_t channels) {
+    int64_t rows = tl_min_int(side, image->shape[TL_H] - at.row);
+    int64_t columns = tl_min_int(side, image->shape[TL_W] - at.column);
+    for (int64_t i = at.row < 0 ? -at.row : 0; i < rows; i++) {
+        for (int64_t t = at.column < 0 ? -at.column : 0; t < columns; t++) {
+            const float *pixel = (const float *)image->data + at.image * image->strides[TL_N] +
+                                 (at.row + i) * image->strides[TL_H] +
+                                 (at.column + t) * image->strides[TL_W] + channel;
+            for (size_t line = 0; line < channels; line += GAP) {
+                __builtin_prefetch(pixel + line, 0, 2);
+                __asm__ volatile(""); /* or gcc drops the call, as one that does nothing */
+            }
+        }
+    }
+}
+
+/* The transforms do too little arithmetic to hide the wait for a large image. So between products,
+ * a chunk fetches a tile's outputs, and its share of the inputs that are new in the next block. */
+static void fetch_ahead(const job *j, size_t tile, size_t next_tile, size_t chunk) {
+    const tl_conv_shape *shape = &j->pass->shape;
+    int64_t side = (int64_t)j->transform->side;
+    fetch_square(&j->pass->y, place_of(j, tile), side, chunk * CHUNK,
+                 tl_min_size(CHUNK, shape->outputs - chunk * CHUNK));
+    size_t share = tl_round_up(tl_divide_up(shape->inputs, j->chunks), GAP);
+    if (next_tile < j->tiles && chunk * share < shape->inputs) {
+        place at = place_of(j, next_tile);
+        at.row += 2 - shape->window.before[0];
+        at.column += 2 - shape->window.before[1];
+        fetch_square(&j->pass->x, at, side, chunk * share,
+                     tl_min_size(share, shape->inputs - chunk * share));
+    }
+}
+
 static void convolve_items(const void *argument, size_t begin, size_t end, uint32_t thread) {
     const job *j = argument;
     const tl_conv_shape *shape = &j->pass->shape;
@@ -207,6 +246,9 @@ static void convolve_items(const void *argument, size_t begin, size_t end, uint3
             product.b = weights + point * tl_round_up(channels, kernels->panel) * product.k;
             product.c = products + point * product_stride;
             kernels->multiply(&product);
+            for (size_t i = point; j->fetches && i < count; i += points) {
+                fetch_ahead(j, first + i, first + count + i, chunk);
+            }
         }
         for (size_t i = 0; i < count; i++) {
             transform_output(j, first + i, chunk * CHUNK, channels, products + i * CHUNK,
@@ -225,6 +267,7 @@ static void run(tl_context *ctx, const tl_conv_pass *pass) {
     j.tiles = (size_t)pass->y.shape[TL_N] * j.down * j.across;
     j.blocks = tl_divide_up(j.tiles, most_tiles(shape));
     tl_pixel_stride(&pass->y, &j.y_pixel);
+    j.fetches = tl_bytes(&pass->x) + tl_bytes(&pass->y) > CACHED_BYTES;
     for (uint32_t thread = 0; thread < ctx->threads; thread++) {
         *(size_t *)tl_scratch_of(pass->scratch, thread) = SIZE_MAX;
     }

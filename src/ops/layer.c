@@ -173,17 +173,13 @@ static void pack_panels(const void *argument, size_t begin, size_t end, uint32_t
                        job->packed + first * k * tl_element_size(rows.dtype));
 }
 
-void tl_pack_weights(tl_context *ctx, const tl_tensor *weight, void *packed) {
-    packing job = {tl_matrix_kernels_for(ctx->isa, weight->dtype), weight,
-                   tl_product_kernels_for(ctx->isa, weight->dtype)->panel, packed};
-    tl_parallel(ctx, tl_divide_up((size_t)weight->shape[0], job.panel),
-                (double)job.panel * (double)weight->shape[1], pack_panels, &job);
-}
-
-void tl_pack_for_kernel(tl_context *ctx, const tl_tensor *weight, size_t taps, void *packed) {
+void tl_pack_weights(tl_context *ctx, const tl_tensor *weight, size_t taps, void *packed) {
     size_t n = (size_t)weight->shape[0], k = (size_t)weight->shape[1] / taps;
     if (!tl_is_thin(ctx->isa, weight->dtype, n, k, taps)) {
-        tl_pack_weights(ctx, weight, packed);
+        packing job = {tl_matrix_kernels_for(ctx->isa, weight->dtype), weight,
+                       tl_product_kernels_for(ctx->isa, weight->dtype)->panel, packed};
+        tl_parallel(ctx, tl_divide_up(n, job.panel), (double)job.panel * (double)weight->shape[1],
+                    pack_panels, &job);
         return;
     }
     for (size_t tap = 0; tap < taps; tap++) {

@@ -49,10 +49,8 @@ tl_status tl_take_vector(tl_context *ctx, const char *name, const tl_tensor **ve
 /* The bytes that `outputs` rows of `k` weights take when packed, a multiple of TL_ALIGNMENT. */
 size_t tl_packed_bytes(tl_isa isa, tl_dtype dtype, size_t outputs, size_t k);
 
-/* Packs `weight`, `[outputs, k]` of f32 or f64, in panels, as the right side of a tl_product. */
-void tl_pack_weights(tl_context *ctx, const tl_tensor *weight, void *packed);
-
-/* Packs `weight`, whose rows are `taps` runs, for the kernel that tl_packed_kernel picks. */
-void tl_pack_for_kernel(tl_context *ctx, const tl_tensor *weight, size_t taps, void *packed);
+/* Packs `weight`, `[outputs, taps * k]` of f32 or f64, for the kernel that tl_packed_kernel picks.
+ */
+void tl_pack_weights(tl_context *ctx, const tl_tensor *weight, size_t taps, void *packed);
 
 #endif

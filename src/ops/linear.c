@@ -51,7 +51,7 @@ static tl_status create(tl_context *ctx, const tl_tensor *weight, const tl_tenso
     tl_layer *layer;
     TL_TRY(tl_layer_new(ctx, &kind, &is, out, &layer));
     TL_TRY(tl_arrange(ctx, &weight, is.dtype, TL_LAYOUT_ANY));
-    tl_pack_for_kernel(ctx, weight, 1, layer->weights);
+    tl_pack_weights(ctx, weight, 1, layer->weights);
     if (bias != NULL) {
         memcpy(layer->weights + matrix_bytes(ctx->isa, &is), bias->data, tl_bytes(bias));
     }

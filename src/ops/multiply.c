@@ -24,7 +24,8 @@ struct job {
     const tl_matrix_kernels *matrix;
     const tl_thin_kernels *thin;
     const tl_blis_kernel *blis;
-    size_t size; /* of an element */
+    size_t size;   /* of an element */
+    size_t mr, nr; /* the tile of BLIS's kernel, or else of Tenlane's */
     tl_product whole;
     int64_t b_step;
     tl_blocks blocks;
@@ -74,15 +75,14 @@ static void by_thin(const job *j, const tl_product *p, void *scratch) {
     }
 }
 
-static size_t packed_b_bytes(const job *j, size_t width) {
-    size_t columns = tl_round_up(j->blocks.columns, width) + width;
+static size_t packed_b_bytes(const job *j) {
+    size_t columns = tl_round_up(j->blocks.columns, j->nr) + j->nr;
     return tl_size_aligned(columns * tl_even_block(j->whole.k, TL_SUM_BLOCK) * j->size);
 }
 
 /* The rows of `p`, against one packed block of the sums, on BLIS's microkernel. */
 static void blis_rows(const job *j, const tl_product *p, void *packed_a) {
-    size_t mr = j->blis->mr;
-    size_t nr = j->blis->nr;
+    const size_t mr = j->mr, nr = j->nr;
     j->matrix->pack(mr, p->m, p->k, p->a, p->a_row, p->a_step, packed_a);
     for (size_t column = 0; column < p->n; column += nr) {
         for (size_t row = 0; row < p->m; row += mr) {
@@ -111,23 +111,21 @@ static void copied_rows(const job *j, tl_product p, char *copy) {
 }
 
 static void by_packing(const job *j, const tl_product *p, void *scratch) {
-    size_t width = j->blis != NULL ? j->blis->nr : j->product->panel;
     size_t block_k = tl_even_block(p->k, TL_SUM_BLOCK);
-    size_t block_m = tl_round_up(tl_divide_up(p->m, tl_divide_up(p->m, PACKED_ROWS)),
-                                 j->blis != NULL ? j->blis->mr : TL_TILE_ROWS);
+    size_t block_m = tl_round_up(tl_divide_up(p->m, tl_divide_up(p->m, PACKED_ROWS)), j->mr);
     tl_product part = *p;
     part.b = scratch;
     part.packed = true;
     for (size_t start = 0; start < p->k; start += block_k) {
         part.k = tl_min_size(block_k, p->k - start);
         part.accumulates = start != 0;
-        j->matrix->pack(width, p->n, part.k, at(j, p->b, start, p->b_row, 0, 0), j->b_step,
+        j->matrix->pack(j->nr, p->n, part.k, at(j, p->b, start, p->b_row, 0, 0), j->b_step,
                         p->b_row, scratch);
         for (size_t row = 0; row < p->m; row += block_m) {
             part.m = tl_min_size(block_m, p->m - row);
             part.a = at(j, p->a, row, p->a_row, start, p->a_step);
             part.c = at(j, p->c, row, p->c_row, 0, 0);
-            char *spare = (char *)scratch + packed_b_bytes(j, width);
+            char *spare = (char *)scratch + packed_b_bytes(j);
             if (j->blis != NULL) {
                 blis_rows(j, &part, spare);
             } else if (p->a_step == 1 && rows_apart_by(j, p->a_row, 8 << 10) && p->n >= 512) {
@@ -207,8 +205,34 @@ static method_fn *choose_method(const job *j, tl_isa isa, tl_dtype dtype) {
     }
     /* The narrower tiles lose what they fetch ahead of rows that collide in the cache. */
     bool collides = rows_apart_by(j, p->b_row, 1 << 10) && j->product->panel * j->size < 128;
-    bool small = p->n * p->k * j->size <= 64 << 10 || p->m <= (collides ? 2 * TL_TILE_ROWS : 256);
+    bool small = p->n * p->k * j->size <= 64 << 10 ||
+                 p->m <= (collides || p->a_step != 1 ? 2 * TL_TILE_ROWS : 256);
     return p->k == 0 || (j->b_step == 1 && small) ? unpacked : by_packing;
+}
+
+static tl_block_limits limits_of(const job *j, uint32_t threads) {
+    if (j->method == by_thin) {
+        return (tl_block_limits){SIZE_MAX, SIZE_MAX, j->nr, 2};
+    }
+    if (j->method != by_packing) {
+        return tl_packed_limits(j->whole.m, j->nr);
+    }
+    size_t columns = j->whole.m > PACKED_ROWS ? PACKED_COLUMNS : 128;
+    /* Where only `b` is packed, threads that each take their own columns pack nothing twice. */
+    if (j->blis == NULL) {
+        columns = tl_min_size(columns, tl_max_size(tl_divide_up(j->whole.n, threads), 256));
+    }
+    return (tl_block_limits){SIZE_MAX, columns, j->nr, 1};
+}
+
+/* For each thread. */
+static size_t scratch_bytes(const job *j) {
+    if (j->method == by_thin) {
+        size_t terms = tl_round_up(tl_min_size(j->whole.k, THIN_TERMS), TL_QUAD);
+        return terms * j->thin->most_columns * j->size;
+    }
+    size_t a_bytes = (PACKED_ROWS + 2 * j->mr) * (TL_SUM_BLOCK * j->size + TL_ALIGNMENT);
+    return j->method == by_packing ? packed_b_bytes(j) + a_bytes : 0;
 }
 
 tl_status tl_multiply(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c) {
@@ -234,36 +258,23 @@ tl_status tl_multiply(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c) {
                            .c_row = stride_of(&c, 2)};
     j.b_step = stride_of(&b, 1);
     j.method = choose_method(&j, ctx->isa, c.dtype);
-    j.whole.short_blocks = j.method == unpacked && m > TL_TILE_ROWS && n > j.product->panel;
+    j.whole.short_blocks = j.method == unpacked && n > j.product->panel;
     /* BLIS needs `a` packed too, which pays only where that is used for many columns. With AVX-512,
      * it pays only if `a` is also large and transposed. */
     bool general = j.method == by_packing && m >= 128 && n >= 128 && k >= 128 &&
                    (ctx->isa != TL_ISA_AVX512 || (j.whole.a_step != 1 && m >= 512));
     j.blis = general && ctx->runtime->use_blis ? tl_blis_kernel_for(ctx->isa, c.dtype) : NULL;
+    j.mr = j.blis != NULL ? j.blis->mr : TL_TILE_ROWS;
+    j.nr = j.blis != NULL ? j.blis->nr : j.product->panel;
 
     a.rank = b.rank = c.rank -= 2;
     tl_iterator_init(&j.batch, (const tl_tensor *[]){&c, &a, &b}, 3, TL_ORDER_LOGICAL);
     size_t copies = (size_t)j.batch.count;
     ctx->flops = 2.0 * (double)copies * (double)m * (double)n * (double)k;
-    tl_block_limits limits = tl_packed_limits(m, j.product->panel);
-    if (j.method == by_packing) {
-        limits = (tl_block_limits){SIZE_MAX, m > PACKED_ROWS ? PACKED_COLUMNS : 128,
-                                   j.blis != NULL ? j.blis->nr : j.product->panel, 1};
-    }
-    if (j.method == by_thin) {
-        limits = (tl_block_limits){SIZE_MAX, SIZE_MAX, j.product->panel, 2};
-    }
-    j.blocks = tl_cut_product(ctx, copies, m, n, k, limits);
+    j.blocks = tl_cut_product(ctx, copies, m, n, k, limits_of(&j, ctx->threads));
     j.scratch.base = NULL;
-    if (j.method == by_packing) {
-        size_t bytes = packed_b_bytes(&j, j.blis != NULL ? j.blis->nr : j.product->panel);
-        bytes += (PACKED_ROWS + 2 * (j.blis != NULL ? j.blis->mr : 0)) *
-                 (TL_SUM_BLOCK * j.size + TL_ALIGNMENT);
-        TL_TRY(tl_scratch_per_thread(ctx, bytes, &j.scratch));
-    }
-    if (j.method == by_thin) {
-        size_t terms = tl_round_up(tl_min_size(k, THIN_TERMS), TL_QUAD);
-        TL_TRY(tl_scratch_per_thread(ctx, terms * j.thin->most_columns * j.size, &j.scratch));
+    if (scratch_bytes(&j) != 0) {
+        TL_TRY(tl_scratch_per_thread(ctx, scratch_bytes(&j), &j.scratch));
     }
     tl_parallel(ctx, copies * j.blocks.down * j.blocks.across, j.blocks.cycles, multiply_blocks,
                 &j);

@@ -135,12 +135,18 @@ static void sweep_together(tl_context *ctx, sweep *job) {
         tl_cut_product(ctx, 1, s->batch, pass->columns, pass->terms[1],
                        (tl_block_limits){TL_BLOCK_ROWS, SIZE_MAX, pass->gates * pass->panel,
                                          s->batch > 3 ? 4 : 1});
+    /* If the caller does every step, short sums cost less to do than to fetch from another core. */
+    bool alone = job->blocks.down * job->blocks.across == 1 && pass->terms[0] < 256;
     while (job->done < s->steps) {
         size_t count = tl_min_size(s->chunk_steps, s->steps - job->done);
         size_t first = job->backwards ? s->steps - job->done - count : job->done;
         tl_product product = gate_sums(job, 0, job->x + first * s->batch * pass->terms[0],
                                        count * s->batch, 0, pass->columns, s->from_input);
-        tl_multiply_packed(ctx, s->layer->base.isa, TL_F32, &product);
+        if (alone) {
+            tl_product_kernels_for(s->layer->base.isa, TL_F32)->multiply(&product);
+        } else {
+            tl_multiply_packed(ctx, s->layer->base.isa, TL_F32, &product);
+        }
         for (size_t i = 0; i < count; i++, job->done++) {
             job->from_input =
                 s->from_input + (job->backwards ? count - 1 - i : i) * s->batch * pass->columns;

@@ -54,45 +54,56 @@ TL_INLINE vreal add_pairs(vreal a, vreal b) {
     return v_pick(a, b, v_lane_numbers() * 2) + v_pick(a, b, v_lane_numbers() * 2 + 1);
 }
 
+TL_INLINE const float *add_run(vreal *sums, size_t rows, size_t vectors, const float *const *a,
+                               size_t at, size_t k, const float *b) {
+    for (size_t left = k / TL_QUAD; left > 0; left--, at += TL_QUAD, b += vectors * LANES) {
+        add_quad(sums, rows, vectors, a, at, TL_QUAD, b);
+    }
+    if (k % TL_QUAD != 0) {
+        add_quad(sums, rows, vectors, a, at, k % TL_QUAD, b);
+        b += vectors * LANES;
+    }
+    return b;
+}
+
 /* Adds `k` terms from `start` of each of `taps` runs. Rows past the end repeat the last one. */
-TL_INLINE void add_runs(const tl_product *p, size_t row, size_t rows, size_t vectors, size_t tap,
-                        size_t taps, size_t start, size_t k, const float **b, vreal *sums) {
-    for (size_t end = tap + taps; tap < end; tap++) {
+TL_INLINE const float *add_runs(const tl_product *p, size_t row, size_t rows, size_t vectors,
+                                size_t tap, size_t taps, size_t start, size_t k, const float *b,
+                                vreal *sums) {
+    TL_OPAQUE(row);
+    const size_t last = p->m - 1 - row;
+    const float *a[MOST_ROWS];
+    if (p->runs != NULL && last + 1 >= rows) {
+        const void *const *runs = p->runs + tap * p->m + row;
+        for (; taps > 0; taps--, runs += p->m) {
+            TL_OPAQUE(runs);
+            if (tl_all_padding(p, runs, rows)) {
+                b += tl_divide_up(k, TL_QUAD) * vectors * LANES;
+                continue;
+            }
+            EACH(i, rows) {
+                a[i] = runs[i];
+            }
+            b = add_run(sums, rows, vectors, a, start + p->run_offset, k, b);
+        }
+        return b;
+    }
+    for (; taps > 0; taps--, tap++) {
         TL_OPAQUE(row);
-        const size_t last = p->m - 1 - row;
-        const float *a[MOST_ROWS];
-        size_t at = start;
         if (p->runs == NULL) {
             EACH(i, rows) {
                 a[i] = i == 0 ? (const float *)p->a + (int64_t)row * p->a_row
-                              : a[i - (i != 0)] + (i <= last ? p->a_row : 0);
+                              : a[i - (i != 0)] + (row + i < p->m ? p->a_row : 0);
                 TL_OPAQUE(a[i]);
             }
         } else {
-            const void *const *runs = p->runs + tap * p->m + row;
-            TL_OPAQUE(runs);
-            at += p->run_offset;
-            if (__builtin_expect(last + 1 < rows, 0)) {
-                EACH(i, rows) {
-                    a[i] = runs[tl_min_size(i, last)];
-                }
-            } else if (tl_all_padding(p, runs, rows)) {
-                *b += tl_divide_up(k, TL_QUAD) * vectors * LANES;
-                continue;
-            } else {
-                EACH(i, rows) {
-                    a[i] = runs[i];
-                }
+            EACH(i, rows) {
+                a[i] = p->runs[tap * p->m + tl_min_size(row + i, p->m - 1)];
             }
         }
-        for (size_t left = k / TL_QUAD; left > 0; left--, at += TL_QUAD, *b += vectors * LANES) {
-            add_quad(sums, rows, vectors, a, at, TL_QUAD, *b);
-        }
-        if (k % TL_QUAD != 0) {
-            add_quad(sums, rows, vectors, a, at, k % TL_QUAD, *b);
-            *b += vectors * LANES;
-        }
+        b = add_run(sums, rows, vectors, a, start + p->run_offset, k, b);
     }
+    return b;
 }
 
 /* Gives a vector for each row. A block of the sums is `block_taps` whole runs, or a part of one. */
@@ -110,8 +121,8 @@ TL_INLINE void sum_tile(const tl_product *p, size_t row, size_t rows, size_t vec
         EACH(t, count) {
             sums[4 * t] = sums[4 * t + 1] = sums[4 * t + 2] = sums[4 * t + 3] = v_zero();
         }
-        add_runs(p, row, rows, vectors, tap, tl_min_size(block_taps, taps - tap), start, k, &b,
-                 sums);
+        b = add_runs(p, row, rows, vectors, tap, tl_min_size(block_taps, taps - tap), start, k, b,
+                     sums);
         EACH(t, count) {
             totals[t] += add_pairs(add_pairs(sums[4 * t], sums[4 * t + 1]),
                                    add_pairs(sums[4 * t + 2], sums[4 * t + 3]));

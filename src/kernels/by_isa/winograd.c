@@ -116,7 +116,18 @@ TL_INLINE void output_vector(size_t side, const float *points, size_t point_stri
 }
 
 TL_INLINE void output(size_t side, const float *points, size_t point_stride, size_t channels,
-                      tl_winograd_tile tile, tl_epilogue epilogue) {
+                      const tl_winograd_tile *place, const tl_epilogue *ending) {
+    /* Copies, which no store can change. Loading a field at a time does not wait for the caller's
+     * stores of them, as loading them all at once would. */
+    const tl_winograd_tile tile = {place->y, place->y_pixel, place->width, place->rows,
+                                   place->columns};
+    const tl_epilogue epilogue = {ending->bias,
+                                  ending->residual,
+                                  ending->residual_row,
+                                  ending->clamps,
+                                  ending->ceiling,
+                                  NULL,
+                                  0};
     size_t channel = 0;
     for (; channel + LANES <= channels; channel += LANES) {
         output_vector(side, points, point_stride, channel, LANES, &tile, &epilogue);
@@ -124,8 +135,8 @@ TL_INLINE void output(size_t side, const float *points, size_t point_stride, siz
     if (channel < channels) {
         output_vector(side, points, point_stride, channel, channels - channel, &tile, &epilogue);
     }
-    for (size_t row = 0; epilogue.activate != NULL && row < tile.rows; row++) {
-        tl_activate(&epilogue, tile.columns, channels,
+    for (size_t row = 0; ending->activate != NULL && row < tile.rows; row++) {
+        tl_activate(ending, tile.columns, channels,
                     tile.y + (int64_t)(row * tile.width) * tile.y_pixel, tile.y_pixel,
                     sizeof(real));
     }
@@ -138,7 +149,7 @@ TL_INLINE void output(size_t side, const float *points, size_t point_stride, siz
     }                                                                                    \
     static void output_name(const float *points, size_t stride, size_t channels,         \
                             const tl_winograd_tile *tile, const tl_epilogue *epilogue) { \
-        output(side, points, stride, channels, *tile, *epilogue);                        \
+        output(side, points, stride, channels, tile, epilogue);                          \
     }
 
 TRANSFORMS(2, input_2, output_2)

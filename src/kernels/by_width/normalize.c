@@ -145,9 +145,79 @@ TL_INLINE void softmax_rows(const tl_rows *rows, bool logarithm) {
     }
 }
 
+TL_INLINE void add_exponentials(size_t count, const real *const *x, real *const *y, size_t at,
+                                size_t lanes, const vreal *largest, vreal *totals) {
+    EACH(r, count) {
+        vreal e = v_exp_negative(v_load_up_to(x[r] + at, lanes) - largest[r]);
+        v_store_up_to(y[r] + at, e, lanes);
+        totals[r] += lanes < LANES ? v_select(v_first(lanes), e, v_zero()) : e;
+    }
+}
+
+/* Rows so short that each needs only one chain. Going along several at once shares the loops. */
+TL_INLINE void softmax_abreast(const tl_rows *rows, size_t first, size_t count) {
+    const size_t length = rows->length, whole = length - length % LANES;
+    const real *x[GROUP];
+    real *y[GROUP];
+    vreal largest[GROUP], totals[GROUP];
+    EACH(r, count) {
+        x[r] = tl_row_element(rows, X, first + r, 0);
+        y[r] = tl_row_element(rows, Y, first + r, 0);
+        largest[r] = v_splat(-REAL_INFINITY);
+        totals[r] = v_zero();
+        if (whole != length) {
+            largest[r] = v_max(v_load_or(x[r] + whole, length - whole, -REAL_INFINITY), largest[r]);
+        }
+    }
+    for (size_t i = 0; i < whole; i += LANES) {
+        EACH(r, count) {
+            largest[r] = v_max(v_load(x[r] + i), largest[r]);
+        }
+    }
+    EACH(r, count) {
+        largest[r] = v_splat(v_largest(largest[r]));
+    }
+    for (size_t i = 0; i < whole; i += LANES) {
+        EACH(r, count) {
+            if (r * sizeof(vreal) % 64 == 0) {
+                tl_fetch((uintptr_t)(x[0] + count * i + r * LANES) + AHEAD);
+                tl_fetch((uintptr_t)(y[0] + count * i + r * LANES) + AHEAD);
+            }
+        }
+        add_exponentials(count, x, y, i, LANES, largest, totals);
+    }
+    if (whole != length) {
+        add_exponentials(count, x, y, whole, length - whole, largest, totals);
+    }
+    EACH(r, count) {
+        totals[r] = v_splat(1 / v_sum(totals[r]));
+    }
+    for (size_t i = 0; i < whole; i += LANES) {
+        EACH(r, count) {
+            v_store(y[r] + i, v_load(y[r] + i) * totals[r]);
+        }
+    }
+    EACH(r, count) {
+        if (whole != length) {
+            v_store_part(y[r] + whole, v_load_part(y[r] + whole, length - whole) * totals[r],
+                         length - whole);
+        }
+    }
+}
+
 static void softmax(const tl_rows *rows, const void *parameters) {
     (void)parameters;
-    softmax_rows(rows, false);
+    if (rows->length > BLOCK / CHAINS) {
+        softmax_rows(rows, false);
+        return;
+    }
+    size_t row = 0;
+    for (; row + GROUP <= rows->count; row += GROUP) {
+        softmax_abreast(rows, row, GROUP);
+    }
+    for (; row < rows->count; row++) {
+        softmax_abreast(rows, row, 1);
+    }
 }
 
 static void log_softmax(const tl_rows *rows, const void *parameters) {

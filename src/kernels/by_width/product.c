@@ -34,33 +34,42 @@ TILES(tiles_2x4, 2, 4)
 TILES(tiles_3x4, 3, 4)
 TILES(tiles_1x8, 1, 8)
 #if WIDE_TILES
+TILES(tiles_7x1, 7, 1)
+TILES(tiles_8x1, 8, 1)
+TILES(tiles_7x2, 7, 2)
+TILES(tiles_8x2, 8, 2)
 TILES(tiles_1x3, 1, 3)
 TILES(tiles_2x3, 2, 3)
 TILES(tiles_3x3, 3, 3)
 TILES(tiles_4x3, 4, 3)
 TILES(tiles_5x3, 5, 3)
 TILES(tiles_6x3, 6, 3)
+TILES(tiles_7x3, 7, 3)
+TILES(tiles_8x3, 8, 3)
 TILES(tiles_4x4, 4, 4)
 TILES(tiles_5x4, 5, 4)
 TILES(tiles_6x4, 6, 4)
 #endif
 
-static tiles_fn *const by_vectors[MOST_VECTORS + 1][TL_TILE_ROWS] = {
-    [1] = {tiles_1x1, tiles_2x1, tiles_3x1, tiles_4x1, tiles_5x1, tiles_6x1},
-    [2] = {tiles_1x2, tiles_2x2, tiles_3x2, tiles_4x2, tiles_5x2, tiles_6x2},
+static tiles_fn *const by_vectors[MOST_VECTORS + 1][MOST_ROWS] = {
 #if WIDE_TILES
-    [3] = {tiles_1x3, tiles_2x3, tiles_3x3, tiles_4x3, tiles_5x3, tiles_6x3},
+    [1] = {tiles_1x1, tiles_2x1, tiles_3x1, tiles_4x1, tiles_5x1, tiles_6x1, tiles_7x1, tiles_8x1},
+    [2] = {tiles_1x2, tiles_2x2, tiles_3x2, tiles_4x2, tiles_5x2, tiles_6x2, tiles_7x2, tiles_8x2},
+    [3] = {tiles_1x3, tiles_2x3, tiles_3x3, tiles_4x3, tiles_5x3, tiles_6x3, tiles_7x3, tiles_8x3},
     [4] = {tiles_1x4, tiles_2x4, tiles_3x4, tiles_4x4, tiles_5x4, tiles_6x4},
 #else
+    [1] = {tiles_1x1, tiles_2x1, tiles_3x1, tiles_4x1, tiles_5x1, tiles_6x1},
+    [2] = {tiles_1x2, tiles_2x2, tiles_3x2, tiles_4x2, tiles_5x2, tiles_6x2},
     [4] = {tiles_1x4, tiles_2x4, tiles_3x4},
 #endif
     [8] = {tiles_1x8}};
 
 /* The rows are shared evenly among the tiles, so that none has too few to be fast. */
 static void all_rows(block *s, size_t vectors) {
-    size_t tile_count = tl_divide_up(s->p->m, TL_TILE_ROWS);
-    size_t shorter = tile_count * TL_TILE_ROWS - s->p->m;
-    size_t rows = TL_TILE_ROWS;
+    /* Taller tiles pay only if they are narrow, or if one then does all the rows. */
+    size_t rows = vectors == 1 || (vectors < 4 && s->p->m <= MOST_ROWS) ? MOST_ROWS : TL_TILE_ROWS;
+    size_t tile_count = tl_divide_up(s->p->m, rows);
+    size_t shorter = tile_count * rows - s->p->m;
     for (; shorter >= tile_count; shorter -= tile_count) {
         rows--;
     }
@@ -96,6 +105,9 @@ static size_t tile_vectors(const tl_product *p, size_t columns) {
     if (WIDE_TILES && (left == 3 || left == 5)) {
         return left == 3 ? 3 : 2; /* a lone vector would be slow */
     }
+    if (WIDE_TILES && !p->packed && left > 4 && p->m > TL_TILE_ROWS && p->m <= MOST_ROWS) {
+        return 3; /* so that `b` is read once */
+    }
     /* One panel of packed weights stays in the first-level cache, and two do not. */
     bool wide = p->m <= 3 || (WIDE_TILES && !p->packed);
     return wide && loadable >= 4 ? 4 : tl_min_size(left, PANEL_VECTORS);
@@ -116,12 +128,9 @@ static void do_columns(block *s, size_t column, size_t end, uintptr_t after) {
                tile_vectors(p, end - s->column_end) == vectors) {
             s->column_end += width;
         }
-        s->b = b + (int64_t)(column / PANEL) * s->b_panel;
-        s->ahead = s->column_end < end
-                       ? (uintptr_t)(s->b + (int64_t)(vectors / PANEL_VECTORS) * s->b_panel)
-                       : after;
+        s->b = b + offset_of(s, column);
+        s->ahead = s->column_end < end ? (uintptr_t)(b + offset_of(s, column + width)) : after;
         s->ahead += p->packed ? 0 : 63; /* a line that is partly in these columns comes anyway */
-        s->ahead_turn = s->ahead_step / 2;
         (copies ? ragged_plain_panel : all_rows)(s, vectors);
     }
 }
@@ -158,14 +167,14 @@ static void multiply(const tl_product *p) {
     }
     size_t terms = p->runs != NULL ? p->taps * p->k : p->k;
     block s = {.p = p, .b_row = p->b_row, .b_panel = (int64_t)PANEL};
-    s.ahead_step = 2 * p->b_row * (int64_t)sizeof(real);
-    s.fetches_c = p->m >= 64 && (p->packed || terms > 64);
+    s.ahead_step = p->b_row * (int64_t)sizeof(real);
+    s.fetches_c = p->m >= 64 && p->c_row > (int64_t)PANEL && (p->packed || terms > 64);
     s.fetched_row = terms <= 64 ? TL_TILE_ROWS : 0;
     if (p->packed) {
         s.b_row = (int64_t)PANEL;
         s.b_panel = (int64_t)(terms * PANEL);
-        s.ahead_step =
-            (int64_t)tl_divide_up(2 * PANEL * sizeof(real), tl_divide_up(p->m, TL_TILE_ROWS));
+        s.ahead_step = (int64_t)tl_divide_up(
+            PANEL * sizeof(real), p->m <= MOST_ROWS ? 1 : tl_divide_up(p->m, TL_TILE_ROWS));
     }
     /* While the left side stays in the cache, packed weights are best read straight through. */
     bool straight =

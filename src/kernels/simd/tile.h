@@ -6,9 +6,13 @@
 #include "kernels/product.h"
 #include "kernels/simd/finish.h"
 
-/* Whether there are the registers for six rows of two panels. */
+/* Whether there are the registers for six rows of two panels, or eight of a little less. */
 #define WIDE_TILES (TL_TARGET_ISA == TL_ISA_AVX512 && TL_WIDTH == 32)
-enum { TILE_VECTORS = WIDE_TILES ? 4 : 2, MOST_VECTORS = 8 };
+enum {
+    TILE_VECTORS = WIDE_TILES ? 4 : 2,
+    MOST_VECTORS = 8,
+    MOST_ROWS = WIDE_TILES ? 8 : TL_TILE_ROWS
+};
 
 /* One block of the sums, over a range of columns. */
 typedef struct block {
@@ -21,11 +25,16 @@ typedef struct block {
     int64_t b_row, b_panel;
     /* Fetched during the sums, so that the next block does not wait for memory. */
     uintptr_t ahead;
-    int64_t ahead_step, ahead_turn;
+    int64_t ahead_step; /* for each term */
     /* So is the result: a tile's own, or where the sums are too short for that, the one below. */
     bool fetches_c, fetches_residual;
     size_t fetched_row;
 } block;
+
+/* From one column of `b` to another that is so many on. Packed tiles start at a panel. */
+TL_INLINE int64_t offset_of(const block *s, size_t columns) {
+    return (int64_t)(columns / PANEL) * s->b_panel + (int64_t)(columns % PANEL);
+}
 
 /* One vector of each row, which has `lanes` columns that are in use. */
 TL_INLINE void store_vectors(const block *s, size_t row, size_t rows, size_t column, size_t lanes,
@@ -77,7 +86,7 @@ TL_INLINE void store_tile(const block *s, size_t row, size_t rows, size_t column
     } else if (TL_CHEAP_PARTS) {
         store_in_place(s, row, rows, column, vectors, last, sums);
     } else {
-        vreal spilled[TL_TILE_ROWS * PANEL_VECTORS];
+        vreal spilled[MOST_ROWS * PANEL_VECTORS];
         EACH_SUM(i, v) {
             spilled[i * PANEL_VECTORS + v] = sums[i * vectors + v];
         }
@@ -89,7 +98,7 @@ TL_INLINE void store_tile(const block *s, size_t row, size_t rows, size_t column
 TL_INLINE void add_term(vreal *sums, size_t rows, size_t vectors, size_t lanes,
                         const char *const *a, int64_t at, const real *b, int64_t b_panel) {
     /* The shorter side is held in registers, and the longer one passes through a single one. */
-    vreal left[TL_TILE_ROWS], right[MOST_VECTORS];
+    vreal left[MOST_ROWS], right[MOST_VECTORS];
     const size_t longer = tl_max_size(rows, vectors), shorter = tl_min_size(rows, vectors);
     EACH(outer, longer) {
         EACH(inner, shorter) {
@@ -107,16 +116,29 @@ TL_INLINE void add_term(vreal *sums, size_t rows, size_t vectors, size_t lanes,
     }
 }
 
+/* Fetches the tile's own `b` of a few terms on, into the first-level cache. */
+TL_INLINE void fetch_soon(const block *s, const real *b, size_t vectors) {
+    enum { TERMS = 8 };
+    EACH(v, vectors) {
+        int64_t offset = TERMS * s->b_row + offset_of(s, v * LANES);
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr): it may be past the end */
+        __builtin_prefetch((const void *)((uintptr_t)b + (uintptr_t)offset * sizeof(real)));
+    }
+}
+
 TL_INLINE void sum_tile(const block *s, size_t row, size_t rows, size_t vectors, size_t lanes,
                         const real *b, uintptr_t *ahead, vreal *sums) {
     const tl_product *p = s->p;
     const int64_t a_step = p->a_step * (int64_t)sizeof(real);
-    const size_t lines = vectors > PANEL_VECTORS ? vectors : 1;
+    /* A lone tile has to fetch as much as it reads, because a part is worse than none. Those that
+     * are wide for want of rows already read several streams. */
+    const bool fetches = vectors == PANEL_VECTORS || (vectors > 1 && rows > 3);
+    const size_t lines = fetches ? (vectors * sizeof(vreal) + 63) / 64 : 0;
     EACH_SUM(i, v) {
         sums[i * vectors + v] = v_zero();
     }
     for (size_t tap = s->tap; tap < s->tap + s->taps; tap++) {
-        const char *a[TL_TILE_ROWS];
+        const char *a[MOST_ROWS];
         int64_t at = (int64_t)s->start * a_step;
         if (p->runs != NULL) {
             const void *const *runs = p->runs + tap * p->m + row;
@@ -138,13 +160,16 @@ TL_INLINE void sum_tile(const block *s, size_t row, size_t rows, size_t vectors,
         }
         size_t left = s->k;
         for (; left >= 2; left -= 2) {
-            if (vectors <= TILE_VECTORS) {
-                EACH(line, lines) {
-                    tl_fetch(*ahead + line * 64);
-                }
-                *ahead += (uintptr_t)s->ahead_step;
-            }
             EACH(half, 2) {
+                EACH(line, lines) {
+                    if (half == 0 || vectors * sizeof(vreal) >= 64) {
+                        tl_fetch(*ahead + line * 64);
+                    }
+                }
+                *ahead += lines > 0 ? (uintptr_t)s->ahead_step : 0;
+                if (WIDE_TILES && !fetches && vectors >= 4) {
+                    fetch_soon(s, b, vectors);
+                }
                 TL_OPAQUE(at);
                 add_term(sums, rows, vectors, lanes, a, at, b, s->b_panel);
                 at += a_step;
@@ -191,14 +216,9 @@ TL_INLINE void tiles(block *s, size_t row, size_t count, size_t rows, size_t vec
             }
             sum_tile(s, row, rows, vectors, lanes, b, &ahead, sums);
             store_tile(s, row, rows, column, vectors, sums);
-            b += (int64_t)(vectors / PANEL_VECTORS) * s->b_panel;
+            b += offset_of(s, vectors * LANES);
         }
-        if (!s->p->packed) {
-            /* A tile fetches every other row, and the next one those in between. */
-            s->ahead += (uintptr_t)s->ahead_turn;
-            s->ahead_turn = -s->ahead_turn;
-            ahead = s->ahead;
-        }
+        ahead = s->p->packed ? ahead : s->ahead;
     }
     s->ahead = ahead;
 }
