@@ -148,7 +148,9 @@ fn files(world: &World, ctx: &Context) -> Result<()> {
 
 fn segments(world: &World, ctx: &Context) -> Result<()> {
     let ([name, other], value) = ([world.fresh_name(), world.fresh_name()], pick(ctx, 5000)?);
-    let x = ctx.full(DType::I32, &[value], value)?;
+    // A segment of 2 MiB or more is mapped in another way, for huge pages.
+    let count = value + if pick(ctx, 16)? == 1 { 1 << 18 } else { 0 };
+    let x = ctx.full(DType::F64, &[count], value)?;
     drop(ctx.share(SharedName::new(&name).persistent(), &x)?);
     assert_eq!(uniform(ctx, &ctx.open_shared(&name)?.lock(ctx, PATIENCE)?)?, value);
     assert_eq!(Mutex::open(ctx, &name).unwrap_err().kind(), ErrorKind::Format);
