@@ -68,8 +68,14 @@ static tl_status consumer_status(const tl_segment *segment, bool patrol) {
     return dead ? TL_ERR_PEER_DIED : TL_OK;
 }
 
-static tl_status check_consumer(tl_context *ctx, const tl_segment *segment, bool patrol) {
+/* TL_ERR_CLOSED needs no message, since it ends a worker's run well. A loader with no workers is
+ * its own consumer, and to its caller that status would mean that the epoch is complete. */
+static tl_status check_consumer(tl_context *ctx, const tl_worker *worker, bool patrol) {
+    const tl_segment *segment = worker->segment;
     tl_status status = consumer_status(segment, patrol);
+    TL_REQUIRE(ctx, status == TL_OK || worker->sampler.settings.workers != 0, TL_ERR_FORMAT,
+               "segment %s is damaged: it no longer names its consumer",
+               tl_quote(segment->name).text);
     TL_REQUIRE(ctx, status != TL_ERR_PEER_DIED, status, "the consumer of %s has died",
                tl_quote(segment->name).text);
     return status;
@@ -94,7 +100,7 @@ static tl_status try_to_claim(tl_context *ctx, void *argument, bool patrol) {
     assignment *job = argument;
     const tl_segment *segment = job->worker->segment;
     tl_loader_control *control = segment->control;
-    TL_TRY(check_consumer(ctx, segment, patrol));
+    TL_TRY(check_consumer(ctx, job->worker, patrol));
     uint64_t wanted, mine = tl_word_of(job->sample->guard.token, TL_SLOT_WRITING);
     while ((wanted = find_wanted(job->worker, &job->sample->frame)) != 0) {
         job->batch = tl_number_in(wanted);
@@ -161,7 +167,7 @@ static uint32_t fill(tl_context *ctx, const assignment *job, tl_sample_fn load, 
 
 static tl_status finish(tl_context *ctx, const assignment *job, bool gave_up) {
     ctx->generator = job->generator;
-    return check_consumer(ctx, job->worker->segment, gave_up);
+    return check_consumer(ctx, job->worker, gave_up);
 }
 
 tl_status tl_load_batch(tl_context *ctx, const char *operation, const tl_worker *worker,

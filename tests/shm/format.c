@@ -220,6 +220,22 @@ SHM_TEST(segment_damage, is_named_and_the_segment_can_be_removed) {
     assert_ok(tl_shared_unlink(ctx, "x"));
 }
 
+SHM_TEST(segment_damage, a_loader_that_lost_its_consumer_does_not_end_the_epoch) {
+    tl_loader *loader;
+    tl_slot *batch;
+    tl_loader_options options = {.size = sizeof options, .load = load_stamped};
+    assert_ok(tl_loader_create(ctx, "l", stamped_fields, STAMPED_FIELDS, 10, 2, &options, &loader));
+    assert_ok(tl_loader_start_epoch(ctx, loader, 0));
+    path = segment_path(ctx, "l");
+    poke(STAMPED_CONTROL + 32, 8, 0);
+    assert_status(tl_loader_next(ctx, loader, 0, &batch), TL_ERR_FORMAT, "is damaged");
+    poke(STAMPED_CONTROL + 32, 8, 1);
+    assert_ok(tl_loader_next(ctx, loader, 0, &batch));
+    cr_assert_eq(tl_slot_indices(batch)[0], 0);
+    tl_slot_destroy(batch);
+    tl_loader_destroy(loader);
+}
+
 SHM_TEST(segment_damage, another_version_is_refused_and_left_alone) {
     create_persistent();
     poke(8, 8, 2); /* version 2, and not persistent */
