@@ -66,9 +66,9 @@ static void fill_up(void) {
 
 static void work_when_full(void *unused) {
     (void)unused;
-    enum { SLOTS = 100 };
+    enum { SLOTS = 100, PAST_A_HUGE_PAGE = 300000 };
     tl_queue *queue;
-    tl_tensor *untouched = new_counters(ctx, "untouched", 10000);
+    tl_tensor *untouched = new_counters(ctx, "untouched", PAST_A_HUGE_PAGE);
     CHECK_OK(ctx, tl_queue_create(ctx, "q", FIELDS, SLOTS, NULL, &queue));
     CHECK_OK(ctx, tl_bundle_save(ctx, stamped_bundle(ctx, 1), SAVED, NULL));
     fill_up();
@@ -82,15 +82,15 @@ static void work_when_full(void *unused) {
         CHECK_OK(ctx, send_stamp(ctx, queue, 0, stamp));
     }
     tl_tensor_destroy(untouched);
-    stamp_tensor(new_counters(ctx, "next", 10000), 1);
+    stamp_tensor(new_counters(ctx, "next", PAST_A_HUGE_PAGE), 1);
 }
 
 SHM_TEST(exhaustion, a_full_tmpfs_refuses_what_is_new_and_spares_what_is_there) {
-    run_on_tmpfs("size=1m", work_when_full);
+    run_on_tmpfs("size=4m", work_when_full);
 }
 
 SHM_TEST(exhaustion, so_does_a_tmpfs_with_no_inodes_left) {
-    run_on_tmpfs("size=1m,nr_inodes=8", work_when_full);
+    run_on_tmpfs("size=4m,nr_inodes=8", work_when_full);
 }
 
 static void fill_and_park(void *unused) {

@@ -21,6 +21,13 @@ SHM_TEST(faults, shared_tensors) {
     }
 }
 
+SHM_TEST(faults, a_segment_of_more_than_a_huge_page) {
+    tl_tensor *large;
+    assert_ok(tl_tensor_full(ctx, TL_F32, SHAPE(530000), 1, &large));
+    EACH(tl_shared_create_from, "x", large, NULL, NEW(tl_tensor));
+    tl_tensor_destroy(large);
+}
+
 SHM_TEST(faults, shared_bundles) {
     tl_bundle *bundle = stamped_bundle(ctx, 1);
     assert_ok(tl_bundle_set_metadata(ctx, bundle, "key", "value"));

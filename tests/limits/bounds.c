@@ -11,11 +11,11 @@
 #define FIELDS stamped_fields, STAMPED_FIELDS
 
 /* `call` gives `status` when `n` is `most`, and when it is one more a limit that `text` names. */
-#define assert_limit_with(status, most, text, call)                            \
-    for (int64_t n = (most); n <= (int64_t)(most) + 1; n++) {                  \
-        bool past = n > (int64_t)(most);                                       \
-        assert_status(call, past ? TL_ERR_LIMIT : (status), past ? text : ""); \
-    }                                                                          \
+#define assert_limit_with(status, most, text, call)                              \
+    for (int64_t n = (most); n <= (int64_t)(most) + 1; n++) {                    \
+        bool past = n > (int64_t)(most);                                         \
+        assert_status(call, past ? TL_ERR_LIMIT : (status), past ? (text) : ""); \
+    }                                                                            \
     (void)0
 
 #define assert_limit(most, text, call) assert_limit_with(TL_OK, most, text, call)
@@ -211,6 +211,28 @@ SHM_TEST(limits, capacities_of_shared_structures) {
                     &(tl_field){"x", TL_U8, n, {0}}, 1, 1, NULL);
     assert_limit_of(loader, TL_MAX_RANK - 1, "none for the batch", tl_loader_create, "x",
                     &(tl_field){"x", TL_U8, n, {0}}, 1, 1, 1, LOADER(.workers = 1));
+}
+
+/* A slot is a multiple of 64 bytes, and 32 of them start after eight pages. */
+SHM_TEST(limits, bytes_of_a_segment) {
+    tl_queue *queue;
+    assert_limit_with(
+        TL_ERR_NO_SPACE, ((INT64_C(1) << 60) - 8 * 4096) / 32 - 64, "2^60 bytes",
+        tl_queue_create(ctx, "x", &(tl_field){"x", TL_U8, 1, {n}}, 1, 32, NULL, &queue));
+}
+
+SHM_TEST(limits, an_errors_text_is_cut_short) {
+    tl_queue *queue;
+    tl_slot *held;
+    assert_ok(tl_queue_create(ctx, "q", FIELDS, 1, NULL, &queue));
+    for (int64_t length = 400; length <= 401; length++) {
+        assert_ok(tl_queue_reserve(ctx, queue, 0, &held));
+        assert_ok(tl_slot_commit_error(ctx, held, repeated('x', length)));
+        tl_slot_destroy(held);
+        assert_status(tl_queue_pop(ctx, queue, 0, &held), TL_ERR_WORKER_FAILED, "x");
+        cr_assert_str_eq(strchr(tl_context_error(ctx), 'x'), repeated('x', 400));
+    }
+    tl_queue_destroy(queue);
 }
 
 SHM_TEST(limits, participants_that_join) {
