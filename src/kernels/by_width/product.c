@@ -67,12 +67,11 @@ static tiles_fn *const by_vectors[MOST_VECTORS + 1][MOST_ROWS] = {
 /* The rows are shared evenly among the tiles, so that none has too few to be fast. */
 static void all_rows(block *s, size_t vectors) {
     /* Taller tiles pay only if they are narrow, or if one then does all the rows. */
-    size_t rows = vectors == 1 || (vectors < 4 && s->p->m <= MOST_ROWS) ? MOST_ROWS : TL_TILE_ROWS;
-    size_t tile_count = tl_divide_up(s->p->m, rows);
-    size_t shorter = tile_count * rows - s->p->m;
-    for (; shorter >= tile_count; shorter -= tile_count) {
-        rows--;
-    }
+    const size_t m = s->p->m;
+    bool tall = vectors == 1 || (vectors < 4 && m <= MOST_ROWS);
+    size_t tile_count = tall ? tl_divide_up(m, MOST_ROWS) : tl_divide_up(m, TL_TILE_ROWS);
+    size_t rows = tile_count <= 1 ? m : tl_divide_up(m, tile_count);
+    size_t shorter = tile_count * rows - m;
     by_vectors[vectors][rows - 1](s, 0, tile_count - shorter);
     if (shorter != 0) {
         by_vectors[vectors][rows - 2](s, (tile_count - shorter) * rows, shorter);
