@@ -6,7 +6,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { NS_PER_SECOND = 1000000000, PAUSES_PER_CLOCK_READING = 32 };
+enum { NS_PER_SECOND = 1000000000, PAUSES_PER_CLOCK_READING = 32, YIELD_AFTER_NS = 4000 };
 
 static int operation(int plain, tl_futex_scope scope) {
     return scope == TL_FUTEX_PRIVATE ? plain | FUTEX_PRIVATE_FLAG : plain;
@@ -44,6 +44,10 @@ bool tl_os_spin_while(const _Atomic uint32_t *word, uint32_t expected, int64_t d
         deadline = deadline != 0 ? deadline : now + duration_ns;
         if (now >= deadline) {
             return false;
+        }
+        /* The thread that is waited for, or some other, may be waiting for this core. */
+        if (now >= deadline - duration_ns + YIELD_AFTER_NS) {
+            syscall(SYS_sched_yield);
         }
     }
 }
