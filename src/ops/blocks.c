@@ -27,6 +27,11 @@ tl_blocks tl_cut_product(const tl_context *ctx, size_t copies, size_t m, size_t 
         }
         wanted = worthwhile < (double)wanted ? (size_t)worthwhile : wanted;
         wanted -= wanted > ctx->threads ? wanted % ctx->threads : 0;
+        /* The cache may ask for more than that, and a few should still share out evenly. */
+        size_t needed = copies * down * across;
+        if (wanted >= ctx->threads && needed > wanted && needed < 4 * (size_t)ctx->threads) {
+            wanted = tl_round_up(needed, ctx->threads);
+        }
         /* Halving the longer side of a block costs the least in operands read twice. */
         while (copies * down * across < wanted) {
             bool rows_split = m / down >= 2 * TL_TILE_ROWS;

@@ -258,7 +258,7 @@ tl_status tl_multiply(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c) {
                            .c_row = stride_of(&c, 2)};
     j.b_step = stride_of(&b, 1);
     j.method = choose_method(&j, ctx->isa, c.dtype);
-    j.whole.short_blocks = j.method == unpacked && n > j.product->panel;
+    j.whole.short_blocks = j.method == unpacked && m > 3 && n > j.product->panel;
     /* BLIS needs `a` packed too, which pays only where that is used for many columns. With AVX-512,
      * it pays only if `a` is also large and transposed. */
     bool general = j.method == by_packing && m >= 128 && n >= 128 && k >= 128 &&
