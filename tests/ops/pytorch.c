@@ -15,7 +15,7 @@ static tl_bundle *recorded;
 static const char *name;
 static bool scrambles;
 static tl_tensor *outputs[MOST_OUTPUTS];
-static bool is_kept[MOST_OUTPUTS];
+static const tl_tensor *kept_outputs[MOST_OUTPUTS]; /* those that the call did not make */
 
 /* The case's tensor of this kind and number, or NULL. */
 static tl_tensor *find(const char *kind, int number) {
@@ -24,23 +24,34 @@ static tl_tensor *find(const char *kind, int number) {
     return tl_bundle_contains(recorded, key) ? RESULT(tl_bundle_get, recorded, key) : NULL;
 }
 
+static tl_tensor *zeros_like(const tl_tensor *x) {
+    return zeros(tl_tensor_dtype(x), tl_tensor_shape(x), tl_tensor_rank(x));
+}
+
 /* What the recorded calls are written with. */
 
 static tl_tensor *plain(int number) {
-    return RESULT(tl_contiguous, find("input", number));
+    const tl_tensor *x = find("input", number);
+    tl_tensor *guarded = zeros_like(x);
+    assert_ok(tl_copy(ctx, x, guarded));
+    return guarded;
 }
 
 static tl_tensor *input(int number) {
     return scrambles ? scrambled(find("input", number), (uint64_t)number + 1) : plain(number);
 }
 
-static tl_tensor **output(int number) {
-    return &outputs[number];
+static tl_tensor *updated(int number, tl_tensor *x) {
+    kept_outputs[number] = x;
+    return outputs[number] = x;
 }
 
-static tl_tensor *updated(int number, tl_tensor *x) {
-    is_kept[number] = true;
-    return outputs[number] = x;
+/* Plain inputs get a guarded destination, which a call that makes a new handle ignores. */
+static tl_tensor **output(int number) {
+    if (!scrambles && outputs[number] == NULL) {
+        updated(number, zeros_like(find("output", number)));
+    }
+    return &outputs[number];
 }
 
 static void require_ok(const tl_context *context, tl_status status) {
@@ -96,9 +107,8 @@ static tl_status replay(tl_context *context, const void *number, tl_tensor **res
     tl_status status = tl_contiguous(context, outputs[0], result);
     for (int i = 0; i < MOST_OUTPUTS && find("output", i) != NULL; i++) {
         check_output(context, i);
-        tl_tensor_destroy(is_kept[i] ? NULL : outputs[i]);
-        outputs[i] = NULL;
-        is_kept[i] = false;
+        tl_tensor_destroy(outputs[i] != kept_outputs[i] ? outputs[i] : NULL);
+        updated(i, NULL);
     }
     return status;
 }

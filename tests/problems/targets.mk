@@ -1,5 +1,5 @@
 # The scenarios of plain/ are linked into the suite, and into a program of their own, which the suite
-# spawns and which ThreadSanitizer can run. The two variables are from tests/chaos/targets.mk.
+# spawns. The two variables are from tests/chaos/targets.mk.
 SCENARIOS := $(BUILD)/obj/tests/problems/plain/scenarios.o
 
 $(BUILD)/tests/problems/scenario: $(BUILD)/obj/tests/problems/plain/main.o $(SCENARIOS) \

@@ -46,9 +46,14 @@ TEST(planted, use_of_a_cached_block) {
     negate(ctx, x, x);
 }
 
-Test(planted, undefined_behaviour) {
+static void overflow_an_integer(void *unused) {
+    (void)unused;
     volatile int largest = INT_MAX;
     largest = largest + 1;
+}
+
+Test(planted, undefined_behaviour) {
+    run_child(overflow_an_integer, NULL);
 }
 
 /* A product large enough for BLIS, into memory that is short of one element on that side. */

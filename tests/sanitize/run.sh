@@ -29,9 +29,9 @@ run() {
         "${unrandomised[@]}" "$build/tests/$1" || status=1
     for report in "$reports"/*; do
         [ -f "$report" ] || continue
-        cat "$report" >&2
+        # Some tests ask for more memory than there is, and that malloc said no is not a finding.
+        ! grep -v '^==[0-9]*==WARNING: .*Sanitizer failed to allocate 0x' "$report" >&2 || status=1
         rm "$report"
-        status=1
     done
     return $status
 }
