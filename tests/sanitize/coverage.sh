@@ -11,33 +11,34 @@ llvm() {
 }
 
 llvm_cov() {
-    llvm cov "$@" -instr-profile="$counts" "$build/tests/sanitized" \
-        -object="$build/tests/sanitized-faults" -object="$build/tenlane-shm" src
+    llvm cov "$1" -instr-profile="$counts" "$build/tests/sanitized" \
+        -object="$build/tests/sanitized-faults" -object="$build/tenlane-shm" "${@:2}"
 }
 
 llvm profdata merge -o "$counts" "$build"/counts/*.profraw
-llvm_cov show -show-instantiations=false > "$build/coverage.txt"
+llvm_cov show -show-instantiations=false src > "$build/coverage.txt"
 
-# A line or branch has run if it has in any kernel table. A source that no program links has no
-# record, and is an error.
-llvm_cov export -format=lcov | tee "$build/coverage.info" |
-    awk -F '[:,]' -v least="$least" -v sources="$(find src -name '*.c')" '
+# A file has several records if ccache took objects from another checkout. One that no program links
+# has none, which is an error, and so has a kernel that is all macros.
+llvm_cov export -format=lcov -ignore-filename-regex=include/tenlane/ | tee "$build/coverage.info" |
+    awk -F '[:,]' -v least="$least" -v sources="$(find src -maxdepth 2 -name '*.c')" '
     function share(part, whole) { return whole ? sprintf("%.1f%%", 100 * part / whole) : "-" }
     function row(name, f) {
-        printf "%-36s %6d %6d %7s %9s\n", name, lines[f], lines[f] - ran[f],
-            share(ran[f], lines[f]), share(taken[f], branches[f])
+        return sprintf("%-36s %6d %6d %7s %9s", name, lines[f], lines[f] - ran[f],
+            share(ran[f], lines[f]), share(taken[f], branches[f]))
     }
-    function count(all, some, times) {
-        all[file]++; all[""]++
-        if (times + 0 > 0) { some[file]++; some[""]++ }
-    }
-    BEGIN { printf "%-36s %6s %6s %7s %9s\n", "file", "lines", "missed", "ran", "branches" }
+    function add(counts) { counts[file]++; counts[""]++ }
     $1 == "SF" { file = $0; sub(/.*\/src\//, "src/", file) }
-    $1 == "DA" { count(lines, ran, $3) }
-    $1 == "BRDA" { count(branches, taken, $5) }
-    $1 == "end_of_record" { row(file, file) }
+    $1 == "DA" && !seen[file, $2]++ { add(lines) }
+    $1 == "DA" && $3 > 0 && !reached[file, $2]++ { add(ran) }
+    $1 == "BRDA" { add(branches) }
+    $1 == "BRDA" && $5 + 0 > 0 { add(taken) }
     END {
-        row("all", "")
+        printf "%-36s %6s %6s %7s %9s\n", "file", "lines", "missed", "ran", "branches"
+        fflush()
+        for (file in lines) { if (file != "") print row(file, file) | "sort" }
+        close("sort")
+        print row("all", "")
         for (i = split(sources, source, "\n"); i > 0; i--) {
             if (!(source[i] in lines)) { print "No test links " source[i] "."; failed = 1 }
         }
