@@ -78,6 +78,7 @@ static void npy_seeds(tl_context *ctx) {
         }
     }
     PUT("{u'descr': '>f4', 'fortran_order': True, 'shape': (2L, 3L)}");
+    PUT("{'descr': '|u1', 'fortran_order': False, 'shape': (1, 1, 1, 1, 1, 1, 1, 1, 2)}");
 }
 
 /* For the targets that read choices. Half have no rare ones. The first byte picks a kernel table

@@ -12,6 +12,8 @@ $(BUILD)/obj/tests/fuzz/%.o: COMPILE += -fno-sanitize=undefined
 $(BUILD)/tests/fuzz/safetensors $(BUILD)/tests/fuzz/index: $(call FUZZ_OBJECTS,checkpoint)
 $(BUILD)/tests/fuzz/dlpack: $(call FUZZ_OBJECTS,choices)
 $(BUILD)/tests/fuzz/segment $(BUILD)/tests/fuzz/api: $(call FUZZ_OBJECTS,choices $(FUZZ_SCRIPT))
+$(BUILD)/tests/fuzz/segment $(BUILD)/tests/fuzz/api: \
+    LIBS += -Wl,--wrap=tl_os_shared_map,--wrap=tl_os_shared_unmap
 $(FUZZERS): LIBS += -fsanitize=fuzzer
 $(FUZZERS) $(BUILD)/tests/fuzz/seeds: $(BUILD)/%: $(BUILD)/obj/%.o \
                                       $(call FUZZ_OBJECTS,fuzz digest) $(BUILD)/libtenlane.a

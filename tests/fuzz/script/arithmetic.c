@@ -116,11 +116,14 @@ static void product(void) {
                 : tl_matmul(ctx, a, b, result()));
 }
 
-/* Large in all three sizes, as the packed method needs. */
+/* The sizes that the other methods need: few columns, packing, and BLIS. */
 static void large_product(void) {
     allow_other_rounding();
     tl_dtype dtype = float_dtype();
-    int64_t m = 20 + choose(100), k = 20 + choose(250), n = 20 + choose(100);
+    unsigned kind = choose(8);
+    int64_t m = kind == 7 ? 128 + choose(30) : 20 + choose(80);
+    int64_t k = kind == 7 ? 128 + choose(30) : 20 + choose(250);
+    int64_t n = kind == 7 ? 128 + choose(30) : kind >= 4 ? 20 + choose(80) : 1 + choose(16);
     step(tl_matmul(ctx, operand(FORM(dtype, m, k)), operand(FORM(dtype, k, n)), result()));
 }
 
