@@ -83,6 +83,21 @@ TEST(runtime, names_what_is_wrong_with_its_options) {
                    TL_ERR_ARGUMENT, "private");
 }
 
+TEST(runtime, it_and_a_context_need_their_arguments) {
+    tl_error error;
+    tl_context *made = ctx;
+    cr_assert_eq(tl_runtime_create(NULL, &error, NULL), TL_ERR_ARGUMENT);
+    cr_assert_str_eq(error.message, "runtime_create: out is NULL");
+    cr_assert_eq(tl_context_create(runtime, NULL, &error, NULL), TL_ERR_ARGUMENT);
+    cr_assert_str_eq(error.message, "context_create: out is NULL");
+    cr_assert_eq(tl_context_create(NULL, NULL, &error, &made), TL_ERR_ARGUMENT);
+    cr_assert_str_eq(error.message, "context_create: runtime is NULL");
+    cr_assert_null(made);
+    cr_assert_eq(tl_context_create(runtime, &(tl_context_options){0}, &error, &made),
+                 TL_ERR_ARGUMENT);
+    cr_assert_not_null(strstr(error.message, "options.size"));
+}
+
 TEST(runtime, takes_longer_options_only_if_their_tail_is_zero) {
     struct {
         tl_runtime_options known;

@@ -100,6 +100,8 @@ FILE_TEST(npy, says_what_is_wrong) {
         {HEADER("'<f4'", "(1 1)"), TL_ERR_FORMAT, "damaged"},
         {HEADER("'<f4'", "(), 'more': 1"), TL_ERR_FORMAT, "damaged"},
         {"{'descr': '<f4', 'shape': ()}", TL_ERR_FORMAT, "damaged"},
+        {HEADER("'<f4'", "1"), TL_ERR_FORMAT, "wrong at `1}"},
+        {"{descr: '<f4'}", TL_ERR_FORMAT, "wrong at `descr"},
         {"{'descr': '<f4", TL_ERR_FORMAT, "damaged"},
         {"", TL_ERR_FORMAT, "damaged"},
     };

@@ -160,6 +160,17 @@ TEST(binary, a_power_that_the_dtype_holds_is_exact) {
     }
 }
 
+TEST(binary, squares_are_rounded_once) {
+    for (tl_dtype dtype = TL_F32; dtype <= TL_F64; dtype++) {
+        tl_tensor *a = random_tensor(dtype, SHAPE(100), 1), *expected = zeros(dtype, SHAPE(100));
+        for (int64_t i = 0; i < 100; i++) {
+            set_element(expected, i, element(a, i) * element(a, i));
+        }
+        binary_case square = {TL_BINARY_POWER, a, tensor_of(dtype, SCALAR, VALUES(2))};
+        assert_everywhere(compute, &square, expected, 0, 0);
+    }
+}
+
 TEST(binary, a_remainder_is_exact_beside_whole_quotients) {
     for (tl_dtype dtype = TL_F32; dtype <= TL_F64; dtype++) {
         tl_tensor *a = zeros(dtype, SHAPE(4000)), *b = random_tensor(dtype, SHAPE(4000), 1);

@@ -6,7 +6,8 @@ set -euo pipefail
 here=$(dirname "$0")
 build=$(realpath "$1") kind=$2
 left_out='^planted/'
-[ "${3:-}" != short ] || left_out+="|^($(paste -sd '|' "$here/slow.txt"))\$"
+[ "${3:-}" != short ] ||
+    left_out+=$(sed -En "s/^(both|$kind) +(.*)/|^\2\$/p" "$here/slow.txt" | tr -d '\n')
 
 # Reports go to files, so one counts even if its process is expected to fail, or is killed.
 reports=$(mktemp -d)

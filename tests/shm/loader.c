@@ -289,6 +289,21 @@ SHM_TEST(loader, an_error_names_its_sample_and_costs_only_its_batch) {
     }
 }
 
+/* The message is 399 bytes and then a character of three. */
+static tl_status fail_at_length(void *user, tl_context *context, uint64_t epoch, int64_t index,
+                                tl_slot *sample, tl_error *error) {
+    (void)user, (void)context, (void)epoch, (void)index, (void)sample;
+    snprintf(error->message, sizeof error->message, "%399s€", "last");
+    return TL_ERR_FORMAT;
+}
+
+SHM_TEST(loader, a_long_error_is_cut_between_characters) {
+    start(fail_at_length, 2, 2, OPTIONS(.workers = 1));
+    assert_next(TL_ERR_WORKER_FAILED, "last");
+    cr_assert_str_eq(strstr(tl_context_error(ctx), "last"), "last");
+    stop();
+}
+
 static atomic_int *deaths_left;
 
 static tl_status load_fatally(void *user, tl_context *context, uint64_t epoch, int64_t index,

@@ -53,6 +53,40 @@ SHM_TEST(tool, ls_shows_every_namespace_and_sweep_removes_only_the_stale) {
     cr_assert_eq(count_files(SEGMENTS), 1);
 }
 
+SHM_TEST(tool, ls_says_what_each_kind_holds) {
+    tl_bundle *own = stamped_bundle(ctx, 1), *bundle;
+    tl_barrier *barrier;
+    tl_mutex *mutex;
+    tl_semaphore *semaphore;
+    assert_ok(tl_bundle_share(ctx, "a", own, NULL, &bundle));
+    assert_ok(tl_barrier_create(ctx, "b", 3, NULL, &barrier));
+    assert_ok(tl_mutex_create(ctx, "c", NULL, &mutex));
+    assert_ok(tl_semaphore_create(ctx, "d", 1, 5, NULL, &semaphore));
+    cr_assert_eq(TOOL("ls"), 0);
+    assert_output(" tensors\ntest       b ");
+    assert_output("  parties 3\ntest       c ");
+    assert_output("  -\ntest       d ");
+    assert_output("  limit 5\n");
+    cr_assert_eq(TOOL("ls", "--json"), 0);
+    assert_output("[{\"name\": \"a\", ");
+    assert_output("\"tensors\": []},\n {\"name\": \"d\", ");
+    assert_output("\"tensors\": []}]\n");
+    tl_semaphore_destroy(semaphore);
+    tl_mutex_destroy(mutex);
+    tl_barrier_destroy(barrier);
+    tl_bundle_destroy(bundle);
+    tl_bundle_destroy(own);
+}
+
+SHM_TEST(tool, output_that_cannot_be_written_is_an_error) {
+    int full = open("/dev/full", O_WRONLY);
+    cr_assert_geq(full, 0);
+    const char *arguments[] = {
+        built_program("tenlane-shm"), "--directory", SEGMENTS, "ls", "--json", NULL};
+    cr_assert_eq(finish_child(spawn_child(arguments, full)), 1);
+    close(full);
+}
+
 SHM_TEST(tool, names_are_printed_escaped) {
     const char *name = "-\x1b[2J\"\\\n\xc2\x9bé\xe2\x80\xa8";
     tl_queue *queue;
@@ -81,7 +115,8 @@ SHM_TEST(tool, load_and_save_go_between_a_file_and_a_persistent_bundle) {
     assert_ok(tl_bundle_set_metadata(ctx, bundle, "epoch", "3"));
     assert_ok(tl_bundle_save(ctx, bundle, "in.safetensors", NULL));
     tl_bundle_destroy(bundle);
-    cr_assert_eq(TOOL("load", "in.safetensors", "model", IN_TEST), 0, "%s", output);
+    cr_assert_eq(TOOL("load", "in.safetensors", "model", "--json", IN_TEST), 0, "%s", output);
+    assert_output("\"kind\": \"bundle\", \"state\": \"persistent\"");
     assert_ok(tl_bundle_open(ctx, "model", NULL, &opened));
     cr_assert_eq(stamp_of_bundle(ctx, opened), 5);
     tl_bundle_destroy(opened);
@@ -91,7 +126,8 @@ SHM_TEST(tool, load_and_save_go_between_a_file_and_a_persistent_bundle) {
     write_file("out.safetensors", BYTES("precious"));
     cr_assert_eq(TOOL("save", "model", "out.safetensors", IN_TEST), 1);
     assert_output("--force");
-    cr_assert_eq(TOOL("save", "model", "out.safetensors", "--force", IN_TEST), 0);
+    cr_assert_eq(TOOL("save", "model", "out.safetensors", "--force", "--json", IN_TEST), 0);
+    assert_output("{\"name\": \"model\", ");
     tl_bundle *saved = loaded_bundle("out.safetensors", 0);
     cr_assert_eq(stamp_of_bundle(ctx, saved), 5);
     cr_assert_str_eq(tl_bundle_metadata(saved, "epoch"), "3");
@@ -136,6 +172,8 @@ SHM_TEST(tool, misuse_is_explained) {
     cr_assert_eq(TOOL("rm", "--force", "name"), 2);
     assert_output("not an option of rm");
     cr_assert_eq(TOOL("--json", "-h"), 0);
+    cr_assert_eq(TOOL("ls", "--directory", ""), 1);
+    assert_output("empty");
     cr_assert_eq(TOOL("ls", "--directory", "missing"), 1);
     assert_output("\"missing\"");
 }
