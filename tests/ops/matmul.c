@@ -87,6 +87,16 @@ TEST(matmul, matches_plain_loops_on_products_large_enough_for_blis) {
     }
 }
 
+/* The terms are small integers, so the sums are exact. */
+TEST(matmul, long_sums_for_few_columns_match_plain_loops) {
+    enum { M = 25, K = 4099 };
+    for (int64_t n = 2; n <= 7; n += 5) {
+        pair in = {RESULT(tl_cast, random_tensor(TL_I8, SHAPE(1, M, K), 1), TL_F32),
+                   RESULT(tl_cast, random_tensor(TL_I8, SHAPE(1, K, n), 2), TL_F32)};
+        assert_everywhere(multiply, &in, reference(in, 1, M, n, K), 0, 0);
+    }
+}
+
 /* A left side like these is copied or packed first. Each of its rows picks one of `b`. */
 TEST(matmul, rows_that_collide_in_the_cache_or_are_transposed_match_plain_loops) {
     enum { M = 515, K = 129, N = 513 };
