@@ -67,15 +67,13 @@ typedef struct job {
     bool joins;
 } job;
 
+/* For a window that starts at column `left` of `line`, and is not wholly inside it. */
 static const float *joined_run(const tl_conv_pass *pass, const float *line, int64_t left,
                                float **spare) {
     int64_t channels = pass->x.shape[TL_C];
     int64_t width = pass->shape.window.size[1];
     int64_t first = left < 0 ? -left : 0;
     int64_t end = pass->x.shape[TL_W] - left < width ? pass->x.shape[TL_W] - left : width;
-    if (first == 0 && end == width) {
-        return line + left * channels;
-    }
     if (end <= first) {
         return pass->zeros;
     }
