@@ -196,6 +196,11 @@ tl_status checked_out(const tl_context *ctx, tl_status status, const void *out) 
     return checked(ctx, status);
 }
 
+const char *last_call(const tl_context *ctx) {
+    return ctx->error.message[0] != '\0' || ctx->operation == NULL ? ctx->error.message
+                                                                   : ctx->operation;
+}
+
 bool refused_as_packed(const tl_context *ctx) {
     return strstr(tl_context_error(ctx), "is a packed layer") != NULL;
 }

@@ -57,6 +57,9 @@ void check_out(tl_status status, const void *out);
 /* Both of those. */
 tl_status checked_out(const tl_context *ctx, tl_status status, const void *out);
 
+/* The message of the last call, or its name if it succeeded. */
+const char *last_call(const tl_context *ctx);
+
 /* Whether the last call would not store a tensor because that starts as a packed layer does. */
 bool refused_as_packed(const tl_context *ctx);
 

@@ -106,7 +106,8 @@ static void lock_byte(int file, short type, uint64_t byte) {
  * one yet, so its size can change. */
 static int replace_by_copy(int file, const char *where) {
     struct stat status;
-    REQUIRE(fstat(file, &status) == 0 && unlink(where) == 0);
+    REQUIRE(fstat(file, &status) == 0);
+    unlink(where); /* the library may have found it stale, and removed it */
     int copy = open(where, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     REQUIRE(copy >= 0 && sendfile(copy, file, NULL, (size_t)status.st_size) == status.st_size);
     close(file);

@@ -34,7 +34,7 @@ static void split(void) {
     step(status);
     for (size_t index = 0; given && index < count; index++) {
         check_out(status, &parts[index]);
-        record(is_small(parts[index]) ? digest_tensor(parts[index]) : 0);
+        record(is_small(parts[index]) ? digest_values(parts[index]) : 0);
         keep(parts[index]);
     }
 }

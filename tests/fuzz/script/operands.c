@@ -120,7 +120,7 @@ void check_operands(bool succeeded) {
         uint64_t digest = is_small(each->tensor) ? digest_tensor(each->tensor) : 0;
         bool may_change = succeeded && (each->written || !each->owned);
         REQUIRE(may_change || digest == each->digest);
-        record(digest);
+        record(is_small(each->tensor) ? digest_values(each->tensor) : 0);
     }
 }
 

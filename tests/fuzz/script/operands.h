@@ -78,7 +78,7 @@ tl_tensor *destination_like(const tl_tensor *model, unsigned style);
 /* Whether `x` is a tensor, and has few enough elements to be an operand. */
 bool is_small(const tl_tensor *x);
 
-/* As digest_tensor, but all NaNs are alike. */
+/* As digest_tensor, but all NaNs are alike: which one a sum gives is not promised. */
 uint64_t digest_values(const tl_tensor *x);
 
 /* Requires that a step has changed only what it may. */

@@ -71,8 +71,7 @@ static void settle_results(tl_status status) {
         tl_tensor *tensor = call.results[index].tensor, *given = call.results[index].given;
         REQUIRE(status == TL_OK && given == NULL ? tensor != NULL : tensor == given);
         if (status == TL_OK) {
-            record(digest_tensor(tensor));
-            call.results[index].values = digest_values(tensor);
+            record(call.results[index].values = digest_values(tensor));
         }
     }
 }
@@ -89,7 +88,7 @@ bool note_status(tl_status status) {
 
 bool step(tl_status status) {
     if (tracing) {
-        fprintf(stderr, "    %s %s\n", tl_status_name(status), tl_context_error(lane));
+        fprintf(stderr, "    %s %s\n", tl_status_name(status), last_call(lane));
     }
     REQUIRE(ctx != NULL || status == TL_ERR_ARGUMENT);
     if (ctx != NULL) {
@@ -186,7 +185,7 @@ static void run_call(call_fn *function) {
     }
     for (size_t index = 0; index < call.made_count; index++) {
         if (is_small(call.made[index])) {
-            record(digest_tensor(call.made[index]));
+            record(digest_values(call.made[index]));
         }
         keep(call.made[index]);
     }
