@@ -4,12 +4,12 @@
 #include "core/options.h"
 
 static tl_status take_strides(tl_context *ctx, const int64_t *strides, tl_tensor *x) {
-    size_t span = 0;
+    size_t span = 1;
     for (size_t axis = 0; axis < x->rank; axis++) {
         size_t step = strides[axis] < 0 ? -(size_t)strides[axis] : (size_t)strides[axis];
         /* Where there is no second position the stride is never used, and may be anything. */
         if (x->shape[axis] > 1 && tl_count(x) != 0) {
-            span = tl_size_sum(span, tl_size_product(step, (size_t)x->shape[axis]));
+            span = tl_size_sum(span, tl_size_product(step, (size_t)x->shape[axis] - 1));
         } else if (step > INT32_MAX || tl_count(x) == 0) {
             continue;
         }

@@ -165,6 +165,18 @@ TEST(dlpack, an_offset_cannot_wrap_round_to_an_address) {
     assert_status(tl_dlpack_import(ctx, &managed, slot()), TL_ERR_ARGUMENT, "byte_offset");
 }
 
+/* The elements are never touched. */
+TEST(dlpack, strides_may_reach_as_far_as_the_largest_row_major_tensor_does) {
+    DLManagedTensorVersioned managed = foreign(NULL);
+    managed.deleter = NULL;
+    managed.dl_tensor.shape = (int64_t[]){2, INT64_C(1) << 55};
+    managed.dl_tensor.strides = (int64_t[]){INT64_C(1) << 55, 1};
+    cr_assert(tl_tensor_is_contiguous(RESULT(tl_dlpack_import, &managed)));
+    managed.dl_tensor.strides[0]++;
+    assert_status(tl_dlpack_import(ctx, &managed, slot()), TL_ERR_LIMIT, "strides");
+    drop_kept();
+}
+
 TEST(dlpack, another_major_version_is_not_read_past_its_number) {
     uint32_t *version = guarded_memory(2 * sizeof *version);
     version[0] = 2;
