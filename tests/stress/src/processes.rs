@@ -1,5 +1,8 @@
 //! The chores that start worker processes.
 
+use std::thread;
+use std::time::{Duration, Instant};
+
 use tenlane::*;
 
 use crate::chores::{Chore, Numbers, PATIENCE, World, drain, pick, uniform};
@@ -34,7 +37,17 @@ fn killed_workers(world: &World, ctx: &Context) -> Result<()> {
     let mut worker = world.runtime.worker(hold).args(&name).spawn()?;
     drop(ctx.open_shared(SharedName::new(&name).wait(PATIENCE))?);
     worker.kill()?;
-    ctx.sweep_shared(Namespaces::Own).map(drop)
+    // A process that another thread is starting has a copy of every descriptor until its `exec`, so
+    // the segment may seem held for that long.
+    let start = Instant::now();
+    loop {
+        ctx.sweep_shared(Namespaces::Own)?;
+        match ctx.inspect_shared(&name) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            left => assert!(start.elapsed() < PATIENCE, "the sweep left {left:?}"),
+        }
+        thread::sleep(Duration::from_millis(1));
+    }
 }
 
 fn numbers(_: &Context, _: &[u8]) -> Result<Numbers> {

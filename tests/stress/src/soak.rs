@@ -32,7 +32,11 @@ pub fn run(world: &World, seconds: u64) -> Result<()> {
         rounds += 1;
         for ((now, first), most) in settled()?.iter().zip(&first).zip(&mut most) {
             let (what, from, to) = (now.what, first.amount, now.amount);
-            assert!(to <= from + now.slack, "{what} grew from {from} to {to} in {rounds} rounds");
+            assert!(
+                to <= from + now.slack,
+                "{what} grew from {from} to {to} in {rounds} rounds. The segments are {:#?}",
+                contexts[0].list_shared(Namespaces::Own)?
+            );
             *most = to.max(*most);
         }
     }
