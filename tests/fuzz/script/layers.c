@@ -3,6 +3,19 @@
 
 #include <stdio.h>
 
+/* `opening` is a call that takes `packed` and `out`. */
+#define LAYER_KIND(name, pack, opening, destroy)                              \
+    static tl_status name##_packed(void *layer, tl_tensor **out) {            \
+        return pack(ctx, layer, out);                                         \
+    }                                                                         \
+    static tl_status name##_from_packed(const tl_tensor *packed, void *out) { \
+        return opening;                                                       \
+    }                                                                         \
+    static void name##_destroy(void *layer) {                                 \
+        destroy(layer);                                                       \
+    }                                                                         \
+    static const layer_kind name = {name##_packed, name##_from_packed, name##_destroy}
+
 static tl_activation any_activation(void) {
     return (tl_activation)mostly_between(TL_ACTIVATION_NONE, TL_ACTIVATION_HARD_SWISH);
 }
@@ -14,20 +27,10 @@ static tl_tensor *residual_for(tl_tensor *y) {
     return y != NULL ? operand(narrowed(f)) : NULL;
 }
 
-static tl_status linear_packed(void *layer, tl_tensor **out) {
-    return tl_linear_packed(ctx, layer, out);
-}
-
-static tl_status linear_from_packed(const tl_tensor *packed, void *out) {
-    return tl_linear_from_packed(ctx, packed, out);
-}
-
-static void linear_destroy(void *layer) {
-    tl_linear_destroy(layer);
-}
+LAYER_KIND(linear_kind, tl_linear_packed, tl_linear_from_packed(ctx, packed, out),
+           tl_linear_destroy);
 
 static void linear(void) {
-    static const layer_kind kind = {linear_packed, linear_from_packed, linear_destroy};
     tl_dtype dtype = float_dtype();
     int64_t inputs = choose_size(), outputs = choose_size();
     tl_linear *layer;
@@ -36,7 +39,7 @@ static void linear(void) {
                           SIZED(tl_linear_options, .activation = any_activation(),
                                 .flags = (uint32_t)flags_of(0), .negative_slope = choose_real(0)),
                           out_to(&layer)));
-    layer = repacked(&kind, layer, &inputs);
+    layer = repacked(&linear_kind, layer, &inputs);
     form f = choose_form(choose(4) == 3 ? float_dtype() : dtype, 0, TL_MAX_RANK - 1);
     f.shape[f.rank++] = inputs;
     tl_tensor *x = operand(f);
@@ -45,17 +48,7 @@ static void linear(void) {
     tl_linear_destroy(layer);
 }
 
-static tl_status conv_packed(void *layer, tl_tensor **out) {
-    return tl_conv_packed(ctx, layer, out);
-}
-
-static tl_status conv_from_packed(const tl_tensor *packed, void *out) {
-    return tl_conv_from_packed(ctx, packed, out);
-}
-
-static void conv_destroy(void *layer) {
-    tl_conv_destroy(layer);
-}
+LAYER_KIND(conv_kind, tl_conv_packed, tl_conv_from_packed(ctx, packed, out), tl_conv_destroy);
 
 static void add_epilogue(tl_conv_options *options, form channels) {
     options->activation = any_activation();
@@ -71,7 +64,6 @@ static void add_epilogue(tl_conv_options *options, form channels) {
 
 /* `inputs` and `outputs` are of one group. */
 static void convolve(tl_conv_options options, int64_t inputs, int64_t outputs, form window) {
-    static const layer_kind kind = {conv_packed, conv_from_packed, conv_destroy};
     bool transposed = options.flags & TL_CONV_TRANSPOSED;
     int64_t all_inputs = inputs * options.groups, all_outputs = outputs * options.groups;
     form weight = FORM(float_dtype(), transposed ? all_inputs : all_outputs,
@@ -87,7 +79,7 @@ static void convolve(tl_conv_options options, int64_t inputs, int64_t outputs, f
     tl_conv *layer;
     step(tl_conv_create(ctx, operand(weight), optional(FORM(weight.dtype, all_outputs)),
                         sized(&options), out_to(&layer)));
-    layer = repacked(&kind, layer, &all_inputs);
+    layer = repacked(&conv_kind, layer, &all_inputs);
 
     form f = {TL_F32, 0, {0}};
     if (choose(4) != 3) {
@@ -128,17 +120,8 @@ static void winograd(void) {
 
 static tl_rnn_cell cell;
 
-static tl_status rnn_packed(void *layer, tl_tensor **out) {
-    return tl_rnn_packed(ctx, layer, out);
-}
-
-static tl_status rnn_from_packed(const tl_tensor *packed, void *out) {
-    return tl_rnn_from_packed(ctx, (tl_rnn_cell)mostly(cell), packed, out);
-}
-
-static void rnn_destroy(void *layer) {
-    tl_rnn_destroy(layer);
-}
+LAYER_KIND(rnn_kind, tl_rnn_packed, tl_rnn_from_packed(ctx, (tl_rnn_cell)mostly(cell), packed, out),
+           tl_rnn_destroy);
 
 static tl_rnn *rnn_by_name(const tl_tensor *const *weights, size_t count, size_t directions,
                            const tl_rnn_options *options) {
@@ -176,7 +159,6 @@ static void run_rnn(const tl_rnn *layer, int64_t inputs, form state, bool batch_
 }
 
 static void rnn(void) {
-    static const layer_kind kind = {rnn_packed, rnn_from_packed, rnn_destroy};
     cell = (tl_rnn_cell)mostly_between(TL_CELL_LSTM, TL_CELL_GRU);
     uint64_t flags = flags_of(TL_RNN_BIDIRECTIONAL | TL_RNN_BATCH_FIRST);
     size_t directions = flags & TL_RNN_BIDIRECTIONAL ? 2 : 1;
@@ -201,7 +183,7 @@ static void rnn(void) {
     } else {
         step(tl_rnn_create(ctx, cell, EXACTLY(weights, count), options, out_to(&layer)));
     }
-    layer = repacked(&kind, layer, &inputs);
+    layer = repacked(&rnn_kind, layer, &inputs);
     run_rnn(layer, inputs, FORM(TL_F32, (int64_t)passes, choose_size(), hidden),
             flags & TL_RNN_BATCH_FIRST);
     tl_rnn_destroy(layer);
