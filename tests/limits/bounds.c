@@ -64,7 +64,7 @@ TEST(limits, elements) {
     char data[1];
     assert_limit(most, "2^56 elements", tl_tensor_broadcast(ctx, vast(SCALAR), &n, 1, slot()));
     assert_limit(most / 2, "2^56 elements", tl_tensor_zeros(ctx, TL_U8, SHAPE(n, 0, 2), slot()));
-    assert_limit(most / 2, "2^56 elements",
+    assert_limit(most - 1, "2^56 elements",
                  tl_tensor_borrow(ctx, TL_U8, SHAPE(2), data,
                                   OPTIONS(tl_borrow_options, .strides = &n), slot()));
 }
