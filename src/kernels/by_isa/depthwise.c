@@ -247,12 +247,20 @@ TL_INLINE void slide_channels(const job *j, int64_t left, int64_t width, size_t 
 
 SLIDING(slide_3_by_1, 3, 1)
 SLIDING(slide_3_by_2, 3, 2)
+
+/* Few CPUs need the portable table, but every program carries it, and these are large there. */
+#if TL_TARGET_ISA != TL_ISA_PORTABLE
 SLIDING(slide_5_by_1, 5, 1)
 SLIDING(slide_5_by_2, 5, 2)
 SLIDING(slide_7_by_1, 7, 1)
 SLIDING(slide_7_by_2, 7, 2)
+#endif
 
-TL_DEFINE_BY_ISA(tl_depthwise_kernels) = {.convolve = convolve,
-                                          .slide = {[3] = {NULL, slide_3_by_1, slide_3_by_2},
-                                                    [5] = {NULL, slide_5_by_1, slide_5_by_2},
-                                                    [7] = {NULL, slide_7_by_1, slide_7_by_2}}};
+TL_DEFINE_BY_ISA(tl_depthwise_kernels) = {
+    .convolve = convolve,
+    .slide[3] = {NULL, slide_3_by_1, slide_3_by_2},
+#if TL_TARGET_ISA != TL_ISA_PORTABLE
+    .slide[5] = {NULL, slide_5_by_1, slide_5_by_2},
+    .slide[7] = {NULL, slide_7_by_1, slide_7_by_2},
+#endif
+};

@@ -133,7 +133,7 @@ TL_INLINE void sum_tile(const block *s, size_t row, size_t rows, size_t vectors,
     /* A lone tile has to fetch as much as it reads, because a part is worse than none. Those that
      * are wide for want of rows already read several streams. */
     const bool fetches = vectors == PANEL_VECTORS || (vectors > 1 && rows > 3);
-    const bool packed = p->packed;
+    const bool fetches_soon = WIDE_TILES && !fetches && vectors >= 4 && (rows > 1 || p->packed);
     const size_t lines = fetches ? (vectors * sizeof(vreal) + 63) / 64 : 0;
     EACH_SUM(i, v) {
         sums[i * vectors + v] = v_zero();
@@ -168,7 +168,7 @@ TL_INLINE void sum_tile(const block *s, size_t row, size_t rows, size_t vectors,
                     }
                 }
                 *ahead += lines > 0 ? (uintptr_t)s->ahead_step : 0;
-                if (WIDE_TILES && !fetches && vectors >= 4 && (rows > 1 || packed)) {
+                if (fetches_soon) {
                     fetch_soon(s, b, vectors);
                 }
                 TL_OPAQUE(at);
