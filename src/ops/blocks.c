@@ -5,9 +5,9 @@ static size_t even_side(size_t length, size_t parts, size_t unit) {
     return parts <= 1 ? length : tl_round_up(tl_divide_up(length, parts), unit);
 }
 
-/* With few rows the time goes into loading the right side, not into arithmetic. */
+/* With few rows the time goes into loading the right side, and with few columns the left. */
 static double product_cycles(size_t m, size_t n, size_t k) {
-    return (double)(m + 2) * (double)tl_round_up(n, 8) * (double)(k + 12) / 15;
+    return (double)(m + 2) * (double)(tl_round_up(n, 8) + 6) * (double)(k + 12) / 15;
 }
 
 tl_blocks tl_cut_product(const tl_context *ctx, size_t copies, size_t m, size_t n, size_t k,
