@@ -39,7 +39,8 @@ void *map_guarded(size_t bytes, size_t alignment, guard_side side) {
     char *mapping = mmap(NULL, usable + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     CHECK(mapping != MAP_FAILED);
     char *first = mapping + page;
-    CHECK(mprotect(first, usable, PROT_READ | PROT_WRITE) == 0);
+    /* qemu-user refuses a length of zero. */
+    CHECK(usable == 0 || mprotect(first, usable, PROT_READ | PROT_WRITE) == 0);
     size_t before = side == GUARD_BEFORE ? 0 : (usable - bytes) & -alignment;
     mark_unused(first, before);
     mark_unused(first + before + bytes, usable - before - bytes);
