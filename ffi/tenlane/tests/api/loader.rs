@@ -206,7 +206,9 @@ fn dead_workers_are_replaced_while_replacements_last() -> Result<()> {
     let [first, failed, last] = indices(&mut loader, 0).try_into().unwrap();
     assert_fails(failed, ErrorKind::WorkerFailed, "sample 5");
     assert_eq!([first?, last?], [vec![0, 1, 2, 3], vec![8, 9]]);
-    assert_fails(indices(&mut loader, 1).pop().unwrap(), ErrorKind::PeerDied, "");
+    // The last two workers die here, but may have loaded the last batch first.
+    assert!(indices(&mut loader, 1)[1].is_err());
+    assert_fails(indices(&mut loader, 2).remove(0), ErrorKind::PeerDied, "");
     Ok(())
 }
 
