@@ -74,6 +74,9 @@ static void context(void) {
     size_t count;
     const uint32_t *cpus = any_cpus(&count);
     unsigned kind = choose(5);
+    if (kind == 3) {
+        tl_context_set_threads(ctx, 2); /* only workers are bound, so only they can be refused */
+    }
     step(kind == 0   ? tl_context_seed(ctx, (uint64_t)mostly(1), (uint64_t)mostly(2))
          : kind == 1 ? tl_context_empty_cache(ctx)
          : kind == 2 ? tl_context_set_threads(ctx, any_threads())
