@@ -7,7 +7,7 @@
  * The header says     typedef struct tl_norm_kernels { ... } tl_norm_kernels;
  *                     TL_FAMILY_BY_WIDTH(tl_norm_kernels)
  * the source says     TL_DEFINE_BY_WIDTH(tl_norm_kernels) = { ... };
- * and an operation    tl_norm_kernels_for(ctx->isa, x->dtype)->softmax(...);
+ * and an operation    tl_norm_kernels_for(ctx->isa, x->dtype)->layer_norm(...);
  *
  * No table lists the families, so a static link takes only those that the program uses. */
 #ifndef TL_KERNELS_FAMILY_H

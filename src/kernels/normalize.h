@@ -4,6 +4,13 @@
 
 #include "kernels/rows.h"
 
+/* Operands: x, the result. They take no parameters. */
+typedef struct tl_softmax_kernels {
+    tl_row_kernel *softmax, *log_softmax;
+} tl_softmax_kernels;
+
+TL_FAMILY_BY_WIDTH(tl_softmax_kernels)
+
 typedef struct tl_norm_parameters {
     double eps;
     const void *weight, *bias; /* each as long as a row, or NULL */
@@ -13,7 +20,7 @@ typedef struct tl_norm_parameters {
 /* All take tl_norm_parameters. */
 typedef struct tl_normalize_kernels {
     /* Operands: x, the result. */
-    tl_row_kernel *softmax, *log_softmax, *layer_norm, *rms_norm, *l2_normalize;
+    tl_row_kernel *layer_norm, *rms_norm, *l2_normalize;
 
     /* Operands: x, the result, centre, scale, shift. Gives (x - centre) * scale + shift. The rows
      * of the last three are as long as that of x, or all have one element. The shift may be absent.

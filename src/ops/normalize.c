@@ -55,7 +55,7 @@ static tl_status softmax(tl_context *ctx, const tl_tensor *x, int32_t axis, bool
     TL_TRY(tl_check_input(ctx, "x", x, TL_FLOATS));
     tl_axes axes;
     TL_TRY(tl_resolve_axes(ctx, x->rank, &axis, 1, &axes));
-    const tl_normalize_kernels *kernels = kernels_of(ctx, x);
+    const tl_softmax_kernels *kernels = tl_softmax_kernels_for(ctx->isa, x->dtype);
     return normalize_rows(ctx, x, axes, logarithm ? kernels->log_softmax : kernels->softmax,
                           (tl_norm_parameters){0}, result);
 }
