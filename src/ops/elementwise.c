@@ -114,8 +114,23 @@ static bool is_small_and_plain(const tl_tensor *x, const tl_tensor *like, size_t
     return plain && elements > 0 && elements <= SMALL;
 }
 
-static tl_status apply(tl_context *ctx, tl_map_job *job, const tl_tensor *const *inputs,
-                       size_t count, tl_dtype work, tl_dtype dtype, tl_tensor **result) {
+/* The general way would take most of a small call's time, so a new result of the inputs' own dtype
+ * and shape has a short one. */
+static inline tl_status apply(tl_context *ctx, tl_map_job *job, const tl_tensor *const *inputs,
+                              size_t count, tl_dtype work, tl_dtype dtype, tl_tensor **result) {
+    bool direct = dtype == work && inputs[0]->dtype == work && result != NULL && *result == NULL;
+    void *operands[TL_MAX_OPERANDS];
+    size_t elements = 0;
+    for (size_t i = 0; direct && i < count; i++) {
+        direct = is_small_and_plain(inputs[i], inputs[0], &elements);
+        operands[i + 1] = inputs[i]->data;
+    }
+    if (direct) {
+        TL_TRY(tl_tensor_allocate(ctx, inputs[0], result));
+        operands[0] = (*result)->data;
+        job->kernel(elements, operands, job->parameters, 0);
+        return TL_OK;
+    }
     TL_TRY(add_operands(ctx, job, inputs, count, work, dtype, result));
     tl_map(ctx, job);
     return TL_OK;
@@ -190,13 +205,8 @@ static tl_status binary(tl_context *ctx, tl_binary_op op, const tl_tensor *a, co
     bool mirrored = op == TL_BINARY_GREATER || op == TL_BINARY_GREATER_EQUAL;
     job.kernel = binary_kernel(ctx, mirrored ? op - TL_BINARY_GREATER + TL_BINARY_LESS : op, work);
     tl_dtype dtype = op >= TL_BINARY_EQUAL && op <= TL_BINARY_GREATER_EQUAL ? GIVES_BOOL : a->dtype;
-    /* The general way would take most of a small call's time. */
-    size_t count = 0;
-    if (dtype == work && tl_is_float(work) && result != NULL && *result == NULL &&
-        is_small_and_plain(a, a, &count) && is_small_and_plain(b, a, &count)) {
-        TL_TRY(tl_tensor_allocate(ctx, a, result));
-        job.kernel(count, (void *[]){(*result)->data, a->data, b->data}, NULL, 0);
-        return TL_OK;
+    if (tl_is_float(work) && !mirrored) {
+        return apply(ctx, &job, inputs, 2, work, dtype, result);
     }
     TL_TRY(add_operands(ctx, &job, inputs, 2, work, dtype, result));
     if (mirrored) {
