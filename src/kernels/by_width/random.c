@@ -1,5 +1,6 @@
 /* Uniform, normal and Bernoulli numbers. Any change to the arithmetic here changes their bits. */
 #include "kernels/random.h"
+#include "kernels/simd/finish.h"
 #include "kernels/simd/loop.h"
 #include "kernels/simd/math.h"
 
@@ -23,10 +24,14 @@ static void open_window(window *w, const tl_sequence *sequence, uint64_t positio
         .blocks(sequence, (position - w->skip) / BLOCK_DRAWS, drawn / BLOCK_DRAWS, w->draws);
 }
 
-/* The upper 24 or 53 bits of each draw as a fraction of 1, exactly. The last of them picks between
- * 1 and the number below 1 to subtract. */
+/* The upper 24 or 53 bits of each draw as a fraction of 1, exactly. Most CPUs cannot convert 64-bit
+ * lanes, so there the last bit picks between 1 and the number below 1 to subtract. */
 TL_INLINE vreal v_fraction(vreal draws) {
-    vuint bits = (vuint)draws >> SPARE_BITS, one = (vuint)v_splat(1);
+    vuint bits = (vuint)draws >> SPARE_BITS;
+    if (TL_WIDTH == 32) {
+        return __builtin_convertvector((vint)bits, vreal) * (real)0x1p-24;
+    }
+    vuint one = (vuint)v_splat(1);
     return (vreal)(one | bits >> 1) - (vreal)(one - (bits & 1));
 }
 
@@ -77,7 +82,8 @@ TL_INLINE void to_normal(real *first, real *second) {
     v_store(second, radius * v_in_quadrant(sine, cosine, (vuint)nearest));
 }
 
-/* Sets operand 0 to `expression` of the vector `draws`, after `prepare` has had each window. */
+/* Sets operand 0 to `expression` of the vector `draws` and its `lanes`, after `prepare` has had
+ * each window. */
 #define MAP_DRAWS(group, prepare, expression)                                                     \
     const tl_distribution *distribution = parameters;                                             \
     __attribute__((unused)) real offset = (real)distribution->offset,                             \
@@ -89,9 +95,17 @@ TL_INLINE void to_normal(real *first, real *second) {
         prepare;                                                                                  \
         real *to = (real *)operands[0] + done;                                                    \
         const real *from = w.draws + w.skip;                                                      \
-        for (size_t i = 0, end = w.count; i < end; i += LANES) {                                  \
-            vreal draws = v_load_up_to(from + i, end - i);                                        \
-            v_store_up_to(to + i, expression, end - i);                                           \
+        size_t i = 0;                                                                             \
+        for (const size_t end = w.count; i + LANES <= end; i += LANES) {                          \
+            const size_t lanes = LANES;                                                           \
+            vreal draws = v_load(from + i);                                                       \
+            tl_fetch((uintptr_t)(to + i) + sizeof w.draws);                                       \
+            v_store_up_to(to + i, expression, lanes);                                             \
+        }                                                                                         \
+        if (i < w.count) {                                                                        \
+            const size_t lanes = w.count - i;                                                     \
+            vreal draws = v_load_part(from + i, lanes);                                           \
+            v_store_part(to + i, expression, lanes);                                              \
         }                                                                                         \
     }
 
@@ -111,7 +125,7 @@ MAP_KERNEL(normal){MAP_DRAWS(TL_NORMAL_GROUP, make_normal(&w), offset + scale * 
 MAP_KERNEL(bernoulli) {
     const real *chances = operands[1];
     MAP_DRAWS(BLOCK_DRAWS, (void)0,
-              v_one_where(v_fraction(draws) < v_load_up_to(chances + done + i, end - i)))
+              v_one_where(v_fraction(draws) < v_load_up_to(chances + done + i, lanes)))
 }
 
 TL_DEFINE_BY_WIDTH(tl_random_kernels) = {uniform, normal, bernoulli};
