@@ -1,5 +1,5 @@
-/* Kernels that slide a window over a channels-last image, one channel at a time in each lane:
- * pooling and depthwise convolution. All strides are in elements. */
+/* Kernels that slide a window over a channels-last image: pooling, and convolution that is
+ * depthwise or in narrow groups. All strides are in elements. */
 #ifndef TL_KERNELS_SPAN_H
 #define TL_KERNELS_SPAN_H
 
@@ -44,5 +44,25 @@ typedef struct tl_depthwise_kernels {
 } tl_depthwise_kernels;
 
 TL_FAMILY_BY_ISA(tl_depthwise_kernels)
+
+/* Of one output. Each of its four running sums is then one block, as a product's are. */
+enum { TL_MOST_GROUPED_TERMS = 1024 };
+
+/* The span's channels are the outputs of all the groups. `weights` is at the first tap that it has,
+ * and ops/conv_grouped.c has their layout. The epilogue's rows are the pixels. */
+typedef struct tl_grouped_job {
+    const tl_span *span;
+    size_t inputs, outputs; /* of one group; both are multiples of four */
+    const float *weights;
+    size_t weight_row, weight_vector; /* to the next row of taps, and vector of outputs */
+    tl_epilogue epilogue;
+} tl_grouped_job;
+
+typedef struct tl_grouped_kernels {
+    size_t lanes;
+    void (*convolve)(const tl_grouped_job *job);
+} tl_grouped_kernels;
+
+TL_FAMILY_BY_ISA(tl_grouped_kernels)
 
 #endif

@@ -32,8 +32,9 @@ typedef struct tl_conv_method {
     void (*run)(tl_context *ctx, const tl_conv_pass *pass);
 } tl_conv_method;
 
-extern const tl_conv_method tl_conv_direct, tl_conv_depthwise, tl_conv_winograd;
+extern const tl_conv_method tl_conv_direct, tl_conv_depthwise, tl_conv_grouped, tl_conv_winograd;
 
+bool tl_grouped_suits(const tl_conv_shape *shape);
 bool tl_winograd_suits(const tl_conv_shape *shape);
 
 /* With few channels, a row of taps is read as one run, so the pixels of `x` must have no gaps. */
@@ -45,6 +46,9 @@ static inline bool tl_conv_joins_taps(const tl_conv_shape *shape) {
 /* The stride from pixel to pixel of an image whose channels are adjacent and whose pixels are
  * evenly spaced. Returns false for any other image. */
 bool tl_pixel_stride(const tl_tensor *image, int64_t *stride);
+
+/* Whether each output pixel comes from the same pixel of an `x` that has such a stride. */
+bool tl_is_pointwise(const tl_conv_pass *pass, int64_t *x_pixel);
 
 /* Runs passes on images of any strides. One that a method cannot take goes through a buffer, a part
  * at a time, so that scratch does not grow with the image. */

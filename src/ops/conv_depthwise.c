@@ -34,23 +34,29 @@ static tl_sliding_kernel *sliding_kernel(const tl_conv_pass *pass) {
                  : NULL;
 }
 
+typedef struct job {
+    const tl_conv_pass *pass;
+    tl_sliding_kernel *slide;
+} job;
+
 static void convolve_span(const void *argument, const tl_span *span, const tl_span_place *place) {
-    const tl_conv_pass *pass = argument;
+    const job *j = argument;
+    const tl_conv_pass *pass = j->pass;
     size_t row = (size_t)pass->shape.window.size[1] * span->channels;
-    tl_depthwise_job job = {
+    tl_depthwise_job part = {
         span, pass->weights + place->first_row * row + place->first_column * span->channels, row,
         tl_epilogue_at(pass->epilogue, place->pixel, 0, sizeof(float))};
-    tl_sliding_kernel *slide = sliding_kernel(pass);
-    if (slide != NULL) {
-        slide(&job, place->left, pass->x.shape[TL_W]);
+    if (j->slide != NULL) {
+        j->slide(&part, place->left, pass->x.shape[TL_W]);
     } else {
-        tl_depthwise_kernels_for(pass->shape.isa)->convolve(&job);
+        tl_depthwise_kernels_for(pass->shape.isa)->convolve(&part);
     }
 }
 
 static void run(tl_context *ctx, const tl_conv_pass *pass) {
-    tl_for_each_span(ctx, &pass->x, &pass->y, &pass->shape.window, sliding_kernel(pass) != NULL,
-                     convolve_span, pass);
+    job j = {pass, sliding_kernel(pass)};
+    tl_for_each_span(ctx, &pass->x, &pass->y, &pass->shape.window,
+                     &(tl_span_walk){convolve_span, &j, 1, j.slide != NULL});
 }
 
 const tl_conv_method tl_conv_depthwise = {weight_bytes, pack, scratch_bytes, run};

@@ -159,17 +159,6 @@ static void convolve_blocks(const void *argument, size_t begin, size_t end, uint
     }
 }
 
-static bool is_pointwise(const tl_conv_pass *pass) {
-    const tl_window *window = &pass->shape.window;
-    bool same = pass->shape.groups == 1;
-    for (size_t axis = 0; axis < 2; axis++) {
-        same = same && window->size[axis] == 1 && window->stride[axis] == 1 &&
-               window->before[axis] == 0 &&
-               pass->x.shape[TL_H + axis] == pass->y.shape[TL_H + axis];
-    }
-    return same;
-}
-
 static void run(tl_context *ctx, const tl_conv_pass *pass) {
     const tl_conv_shape *shape = &pass->shape;
     job j = {.pass = pass, .joins = tl_conv_joins_taps(shape)};
@@ -188,7 +177,7 @@ static void run(tl_context *ctx, const tl_conv_pass *pass) {
         .epilogue = pass->epilogue,
     };
     tl_pixel_stride(&pass->y, &j.whole.c_row);
-    if (is_pointwise(pass) && tl_pixel_stride(&pass->x, &j.whole.a_row)) {
+    if (shape->groups == 1 && tl_is_pointwise(pass, &j.whole.a_row)) {
         tl_multiply_packed(ctx, shape->isa, TL_F32, &j.whole);
         return;
     }

@@ -73,6 +73,8 @@ static inline tl_conv_plan tl_conv_plan_of(tl_isa isa, const tl_conv_settings *i
                       .largest = tl_phase_shape(isa, is, (int64_t[]){0, 0})};
     if (is->groups > 1 && is->groups == is->inputs && is->groups == is->outputs) {
         p.method = &tl_conv_depthwise;
+    } else if (tl_grouped_suits(&p.largest)) {
+        p.method = &tl_conv_grouped;
     } else if (!(is->flags & (TL_CONV_TRANSPOSED | TL_CONV_NO_WINOGRAD)) &&
                tl_winograd_suits(&p.largest)) {
         p.method = &tl_conv_winograd;

@@ -25,6 +25,17 @@ bool tl_pixel_stride(const tl_tensor *image, int64_t *stride) {
     return image->strides[TL_C] == 1 || image->shape[TL_C] == 1;
 }
 
+bool tl_is_pointwise(const tl_conv_pass *pass, int64_t *x_pixel) {
+    const tl_window *window = &pass->shape.window;
+    bool same = true;
+    for (size_t axis = 0; axis < 2; axis++) {
+        same = same && window->size[axis] == 1 && window->stride[axis] == 1 &&
+               window->before[axis] == 0 &&
+               pass->x.shape[TL_H + axis] == pass->y.shape[TL_H + axis];
+    }
+    return same && tl_pixel_stride(&pass->x, x_pixel);
+}
+
 static int64_t within(int64_t position, int64_t length) {
     return position < 0 ? 0 : tl_min_int(position, length);
 }
@@ -89,17 +100,12 @@ tl_status tl_conv_stage_open(tl_context *ctx, const tl_conv_method *method,
     TL_TRY(buffer(ctx, buffers_residual || (residual != NULL && cuts_rows), pixels, shape->outputs,
                   &stage->residual));
 
-    /* One block holds the zeros and then each thread's scratch. */
     size_t zero_pixels = joins ? (size_t)window->size[1] : 1;
-    size_t zero_bytes =
-        tl_size_aligned(tl_size_product(zero_pixels, shape->inputs * sizeof(float)));
-    stage->scratch.stride = tl_size_aligned(method->scratch_bytes(shape));
-    char *block = tl_scratch(
-        ctx, tl_size_sum(zero_bytes, tl_size_product(stage->scratch.stride, ctx->threads)));
-    TL_TRY(tl_allocated(block));
-    stage->zeros = memset(block, 0, zero_bytes);
-    stage->scratch.base = block + zero_bytes;
-    return TL_OK;
+    size_t zero_bytes = tl_size_product(zero_pixels, shape->inputs * sizeof(float));
+    float *zeros = tl_scratch(ctx, zero_bytes);
+    TL_TRY(tl_allocated(zeros));
+    stage->zeros = memset(zeros, 0, zero_bytes);
+    return tl_scratch_per_thread(ctx, method->scratch_bytes(shape), &stage->scratch);
 }
 
 static tl_tensor part_of(const tl_tensor *image, const int64_t start[4], const int64_t shape[4]) {

@@ -118,7 +118,8 @@ static tl_status pool(tl_context *ctx, bool averages, const tl_tensor *x, const 
                    tl_shape_text(window, rank).text);
     }
     TL_TRY(prepare(ctx, x, rank, sizes, result, &p));
-    tl_for_each_span(ctx, &p.x, &p.y, &p.window, false, averages ? take_average : take_maximum, &p);
+    tl_for_each_span(ctx, &p.x, &p.y, &p.window,
+                     &(tl_span_walk){averages ? take_average : take_maximum, &p, .terms = 1});
     return deliver(ctx, &p);
 }
 

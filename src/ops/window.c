@@ -48,10 +48,8 @@ enum { ITEM_PIXELS = 256 };
 typedef struct walk {
     const tl_tensor *x, *y;
     const tl_window *window;
-    bool crosses_edges;
+    tl_span_walk how;
     size_t items_per_row;
-    tl_span_fn *visit;
-    const void *job;
 } walk;
 
 typedef struct taps {
@@ -81,7 +79,7 @@ static void walk_items(const void *argument, size_t begin, size_t end, uint32_t 
     /* One past the last output whose window ends inside the image, where any does. */
     int64_t inside_end =
         (x->shape[TL_W] + window->before[1] - tl_window_reach(window, 1)) / window->stride[1] + 1;
-    inside_end = w->crosses_edges ? INT64_MAX : inside_end;
+    inside_end = w->how.crosses_edges ? INT64_MAX : inside_end;
     /* A step that is never taken may be too large to work out, so it wraps. */
     tl_span span = {.channels = (size_t)y->shape[TL_C],
                     .x_pixel = (int64_t)((uint64_t)window->stride[1] * (uint64_t)x->strides[TL_W]),
@@ -97,8 +95,8 @@ static void walk_items(const void *argument, size_t begin, size_t end, uint32_t 
         int64_t stop = tl_min_int(column + ITEM_PIXELS, y->shape[TL_W]);
         taps down = taps_inside(window, 0, row, x->shape[TL_H]);
         for (; column < stop; column += (int64_t)span.pixels) {
-            taps across = w->crosses_edges ? (taps){.count = (size_t)window->size[1]}
-                                           : taps_inside(window, 1, column, x->shape[TL_W]);
+            taps across = w->how.crosses_edges ? (taps){.count = (size_t)window->size[1]}
+                                               : taps_inside(window, 1, column, x->shape[TL_W]);
             bool whole = across.count != 0 && across.count == (size_t)window->size[1];
             span.pixels = whole ? (size_t)(tl_min_int(inside_end, stop) - column) : 1;
             span.rows = down.count;
@@ -109,24 +107,21 @@ static void walk_items(const void *argument, size_t begin, size_t end, uint32_t 
             span.y = y->data + (image * y->strides[TL_N] + row * y->strides[TL_H] +
                                 column * y->strides[TL_W]) *
                                    size;
-            w->visit(w->job, &span,
-                     &(tl_span_place){(size_t)(line * y->shape[TL_W] + column), row, column,
-                                      down.first, across.first,
-                                      column * window->stride[1] - window->before[1]});
+            w->how.visit(w->how.job, &span,
+                         &(tl_span_place){(size_t)(line * y->shape[TL_W] + column), row, column,
+                                          down.first, across.first,
+                                          column * window->stride[1] - window->before[1]});
         }
     }
 }
 
 void tl_for_each_span(tl_context *ctx, const tl_tensor *x, const tl_tensor *y,
-                      const tl_window *window, bool crosses_edges, tl_span_fn *visit,
-                      const void *job) {
+                      const tl_window *window, const tl_span_walk *how) {
     if (tl_count(y) == 0) {
         return;
     }
-    walk w = {x,     y,  window, crosses_edges, tl_divide_up((size_t)y->shape[TL_W], ITEM_PIXELS),
-              visit, job};
+    walk w = {x, y, window, *how, tl_divide_up((size_t)y->shape[TL_W], ITEM_PIXELS)};
     size_t items = (size_t)(y->shape[TL_N] * y->shape[TL_H]) * w.items_per_row;
-    double taps_each = (double)window->size[0] * (double)window->size[1];
-    tl_parallel(ctx, items, (double)tl_count(y) / (double)items * (taps_each + 3) / 8, walk_items,
-                &w);
+    double terms = (double)window->size[0] * (double)window->size[1] * (double)how->terms;
+    tl_parallel(ctx, items, (double)tl_count(y) / (double)items * (terms + 3) / 8, walk_items, &w);
 }

@@ -43,11 +43,17 @@ typedef struct tl_span_place {
 
 typedef void tl_span_fn(const void *job, const tl_span *span, const tl_span_place *place);
 
-/* Calls `visit` on spans that cover `y`, on the context's threads. Both images have adjacent
- * channels. With `crosses_edges`, a span is not cut where its windows leave the image's sides. Its
- * `x` is then at the image's first column, and it has all the window's columns. */
+typedef struct tl_span_walk {
+    tl_span_fn *visit;
+    const void *job;
+    size_t terms; /* the inputs behind an output, at each tap */
+    /* A span is not cut where its windows leave the image's sides. Its `x` is then at the image's
+     * first column, and it has all the window's columns. */
+    bool crosses_edges;
+} tl_span_walk;
+
+/* Visits spans that cover `y`, on the context's threads. Both images have adjacent channels. */
 void tl_for_each_span(tl_context *ctx, const tl_tensor *x, const tl_tensor *y,
-                      const tl_window *window, bool crosses_edges, tl_span_fn *visit,
-                      const void *job);
+                      const tl_window *window, const tl_span_walk *how);
 
 #endif

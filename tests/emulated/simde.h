@@ -10,6 +10,7 @@
 #include <simde/x86/avx512/broadcast.h>
 #include <simde/x86/avx512/cmp.h>
 #include <simde/x86/avx512/fmadd.h>
+#include <simde/x86/avx512/insert.h>
 #include <simde/x86/avx512/max.h>
 #include <simde/x86/avx512/min.h>
 #include <simde/x86/avx512/mul.h>

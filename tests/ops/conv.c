@@ -196,6 +196,47 @@ TEST(conv, few_outputs_in_a_group_match_the_definition) {
     check_convolution(padded(1, 0), (int64_t[]){1, 1030, 2, 5}, 3, (int64_t[]){2, 2}, 16, &seed);
 }
 
+TEST(conv, narrow_groups_match_the_definition) {
+    static const int64_t widths[][2] = {{4, 4}, {8, 4}, {4, 8}, {8, 8}, {20, 4}};
+    uint64_t seed = 8;
+    for (size_t i = 0; i < 20 * COUNT_OF(widths); i++) {
+        const int64_t *width = widths[i % COUNT_OF(widths)];
+        bool pointwise = i % 4 == 0;
+        tl_conv_options options = padded(0, i % 3 == 0 ? TL_CONV_TRANSPOSED : 0);
+        options.groups = 1 + from_1_to(8, &seed);
+        int64_t taps[] = {1, 1};
+        for (size_t axis = 0; !pointwise && axis < 2; axis++) {
+            taps[axis] = from_1_to(4, &seed);
+            options.stride[axis] = from_1_to(3, &seed);
+            options.dilation[axis] = from_1_to(2, &seed);
+            options.padding_before[axis] = (int64_t)pick(&seed, 4);
+            options.padding_after[axis] = (int64_t)pick(&seed, 3);
+        }
+        int64_t x[] = {from_1_to(2, &seed), options.groups * width[0], from_1_to(8, &seed),
+                       from_1_to(23, &seed)};
+        check_convolution(options, x, options.groups * width[1], taps, 16, &seed);
+    }
+    tl_conv_options options = padded(1, 0);
+    options.groups = 3;
+    for (int64_t inputs = 64; inputs <= 68; inputs += 4) { /* the longest sums, and longer ones */
+        check_convolution(options, (int64_t[]){1, 3 * inputs, 5, 9}, 12, (int64_t[]){4, 4}, 16,
+                          &seed);
+    }
+    check_convolution(options, (int64_t[]){1, 12, 2, 530}, 12, (int64_t[]){3, 3}, 16, &seed);
+}
+
+TEST(conv, a_nan_stays_in_its_narrow_group) {
+    tl_tensor *weight = zeros(TL_F32, SHAPE(20, 4, 1, 1));
+    tl_tensor *x = zeros(TL_F32, SHAPE(1, 20, 1, 7));
+    tl_tensor *expected = zeros(TL_F32, SHAPE(1, 20, 1, 7));
+    set_element(x, 5 * 7 + 2, NAN);
+    for (int64_t channel = 4; channel < 8; channel++) {
+        set_element(expected, channel * 7 + 2, NAN);
+    }
+    problem p = {weight, NULL, x, NULL, {.size = sizeof p.options, .groups = 5}};
+    assert_everywhere(forward, &p, expected, 0, 0);
+}
+
 TEST(conv, depthwise_windows_slide_over_both_edges) {
     static const int64_t channels[] = {2, 4, 7, 8, 9, 16, 17, 40};
     static const int64_t widths[] = {1, 2, 7, 8, 9, 16, 17, 35, 530};

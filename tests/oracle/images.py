@@ -71,6 +71,8 @@ def convolution(c: Case, rank: int, is_transposed: bool) -> Any:
     stride, dilation = each(1, 1, 1, 2, 2, 3), each(1, 1, 1, 2, 3)
     if "depthwise" in c.name or c.chance(0.1):
         groups, inputs, outputs = c.size(70, 1), 1, c.pick(1, 1, 1, 2)
+    elif c.chance(0.1):
+        groups, inputs, outputs = c.size(33, 2), c.pick(4, 4, 8, 16), c.pick(4, 4, 8)
     if "winograd" in c.name:
         least = 193 if c.chance(0.15) else 16
         groups, inputs, outputs = 1, least + c.size(50), least + c.size(60)

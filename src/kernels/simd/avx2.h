@@ -78,6 +78,11 @@ TL_INLINE void v_store_part(void *to, vreal v, size_t count) {
     }
 }
 
+TL_INLINE vreal v_gather_quads(const char *from, const size_t *offsets) {
+    return (vreal)_mm256_loadu2_m128((const float *)(from + offsets[1]),
+                                     (const float *)(from + offsets[0]));
+}
+
 TL_INLINE vreal v_repeat_quad(const float *from, size_t count) {
     if (count == 4) {
         return (vreal)_mm256_broadcast_ps((const void *)from);

@@ -65,6 +65,13 @@ TL_INLINE void v_store_part(void *to, vreal v, size_t count) {
     AVX(mask_storeu)(to, (1U << count) - 1, v);
 }
 
+TL_INLINE vreal v_gather_quads(const char *from, const size_t *offsets) {
+    __m512 quads = _mm512_broadcast_f32x4(_mm_loadu_ps((const float *)(from + offsets[0])));
+    quads = _mm512_insertf32x4(quads, _mm_loadu_ps((const float *)(from + offsets[1])), 1);
+    quads = _mm512_insertf32x4(quads, _mm_loadu_ps((const float *)(from + offsets[2])), 2);
+    return (vreal)_mm512_insertf32x4(quads, _mm_loadu_ps((const float *)(from + offsets[3])), 3);
+}
+
 TL_INLINE vreal v_repeat_quad(const float *from, size_t count) {
     __m128 quad = count == 4 ? _mm_loadu_ps(from)
                              : _mm_maskload_ps(from, _mm_cmpgt_epi32(_mm_set1_epi32((int)count),

@@ -68,6 +68,10 @@ TL_INLINE vreal v_load_part(const void *from, size_t count) {
     return (vreal)(uint64x2_t){last, 0};
 }
 
+TL_INLINE vreal v_gather_quads(const char *from, const size_t *offsets) {
+    return v_load(from + offsets[0]);
+}
+
 TL_INLINE vreal v_repeat_quad(const float *from, size_t count) {
     return count == 4 ? v_load(from) : v_load_part(from, count);
 }

@@ -89,6 +89,7 @@ TL_INLINE vint v_first(size_t count) {
  *   v_load_part(from, count)     the first `count` <= LANES lanes, and zero in the rest
  *   v_store_part(to, v, count)   neither touches memory past those lanes
  *   v_repeat_quad(from, count)   `count` <= 4 floats and then zeros, in every four lanes
+ *   v_gather_quads(from, offsets)   four floats from each of these offsets in bytes
  *   v_transpose(rows)            transposes LANES vectors in place */
 #if TL_TARGET_ISA == TL_ISA_AVX512
 #include "kernels/simd/avx512.h"

@@ -114,6 +114,11 @@ static void conv(void) {
              grouping == 2 ? 1 + (choose(4) == 3) : choose_size(), window);
 }
 
+static void narrow_groups(void) {
+    convolve((tl_conv_options){.groups = 2 + choose(6)}, 4 + 4 * choose(3), 4 + 4 * choose(2),
+             FORM(TL_F32, 1 + choose(3), 1 + choose(3)));
+}
+
 static void winograd(void) {
     convolve((tl_conv_options){.groups = 1}, 16 + choose(20), 16 + choose(50), FORM(TL_F32, 3, 3));
 }
@@ -189,4 +194,4 @@ static void rnn(void) {
     tl_rnn_destroy(layer);
 }
 
-FAMILY(layer_family, NULL, linear, conv, conv, winograd, rnn);
+FAMILY(layer_family, NULL, linear, conv, conv, narrow_groups, winograd, rnn);
