@@ -37,13 +37,16 @@ DEFINE_MULTIPLY(haswell_f64, double, bli_dgemm_haswell_asm_6x8, false)
 DEFINE_MULTIPLY(skx_f32, float, bli_sgemm_skx_asm_32x12_l2, true)
 DEFINE_MULTIPLY(skx_f64, double, bli_dgemm_skx_asm_16x14, true)
 static const tl_blis_kernel KERNELS[][2] = {
-    [TL_ISA_AVX2] = {{"haswell", 6, 16, haswell_f32}, {"haswell", 6, 8, haswell_f64}},
-    [TL_ISA_AVX512] = {{"skx", 12, 32, skx_f32}, {"skx", 14, 16, skx_f64}}};
+    [TL_ISA_AVX2] = {{"haswell", 6, 16, 384, 128, haswell_f32},
+                     {"haswell", 6, 8, 384, 128, haswell_f64}},
+    [TL_ISA_AVX512] = {{"skx", 12, 32, SIZE_MAX, 512, skx_f32},
+                       {"skx", 14, 16, SIZE_MAX, 512, skx_f64}}};
 #else
 DEFINE_MULTIPLY(armv8a_f32, float, bli_sgemm_armv8a_asm_8x12, true)
 DEFINE_MULTIPLY(armv8a_f64, double, bli_dgemm_armv8a_asm_6x8, true)
 static const tl_blis_kernel KERNELS[][2] = {
-    [TL_ISA_NEON] = {{"armv8a", 12, 8, armv8a_f32}, {"armv8a", 8, 6, armv8a_f64}}};
+    [TL_ISA_NEON] = {{"armv8a", 12, 8, 128, 128, armv8a_f32},
+                     {"armv8a", 8, 6, 128, 128, armv8a_f64}}};
 #endif
 
 const tl_blis_kernel *tl_blis_kernel_for(tl_isa isa, tl_dtype dtype) {

@@ -7,6 +7,8 @@
 typedef struct tl_blis_kernel {
     const char *name;
     size_t mr, nr;
+    /* The fewest rows for which it beats Tenlane's kernel: of a row-major `a`, and of any other. */
+    size_t least_rows, least_strided_rows;
 
     /* c = a * b, or c += a * b, for a tile of `m` <= mr rows and `n` <= nr columns. `a` is `k`
      * columns of mr elements, and `b` is `k` rows of nr. Both are aligned, and followed by a spare

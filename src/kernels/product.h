@@ -49,7 +49,8 @@ static inline bool tl_all_padding(const tl_product *p, const void *const *runs, 
 }
 
 typedef struct tl_product_kernels {
-    size_t panel; /* the columns in one */
+    size_t panel;         /* the columns in one */
+    bool favours_packing; /* its tiles are quicker on a packed `b`, even one that is in the cache */
     tl_multiply_kernel *multiply;
 } tl_product_kernels;
 

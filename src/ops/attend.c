@@ -70,6 +70,19 @@ static void score(const plan *p, rows queries, size_t count, rows keys, size_t k
                                     .c_row = scores.stride});
 }
 
+/* The values are packed where that pays, and they fit where the keys were. */
+static void mix_values(const plan *p, tl_product product, void *packed) {
+    const tl_product_kernels *kernels = tl_product_kernels_for(p->isa, p->job->y.dtype);
+    if (kernels->favours_packing && product.m > 6 * TL_TILE_ROWS &&
+        tl_round_up(product.n, kernels->panel) <= p->query_size) {
+        tl_matrix_kernels_for(p->isa, p->job->y.dtype)
+            ->pack(kernels->panel, product.n, product.k, product.b, 1, product.b_row, packed);
+        product.b = packed;
+        product.packed = true;
+    }
+    kernels->multiply(&product);
+}
+
 /* The keys that query `row` may see. */
 static size_t visible_keys(const plan *p, size_t row) {
     return p->job->causal ? tl_min_size(p->keys, (size_t)p->job->first_position + row + 1)
@@ -90,6 +103,7 @@ static void attend_block(const plan *p, size_t number, size_t first, size_t coun
     y.data = row_at(y, first);
     rows scores = {scratch, KEY_BLOCK, y.size};
     void *mask_row = row_at(scores, QUERY_BLOCK);
+    void *packed = row_at(scores, QUERY_BLOCK + 1); /* the keys, and then the values */
     tl_running_softmax softmax[QUERY_BLOCK];
     for (size_t i = 0; i < count; i++) {
         softmax[i] = (tl_running_softmax){-INFINITY, 0};
@@ -99,7 +113,7 @@ static void attend_block(const plan *p, size_t number, size_t first, size_t coun
     for (size_t start = 0; start < end; start += KEY_BLOCK) {
         size_t key_count = tl_min_size(KEY_BLOCK, end - start);
         score(p, queries, count, (rows){row_at(keys, start), keys.stride, keys.size}, key_count,
-              scores, row_at(scores, QUERY_BLOCK + 1));
+              scores, packed);
         for (size_t i = 0; i < count; i++) {
             size_t visible =
                 tl_min_size(tl_max_size(visible_keys(p, first + i), start) - start, key_count);
@@ -113,18 +127,19 @@ static void attend_block(const plan *p, size_t number, size_t first, size_t coun
                                         job->mask.dtype == TL_BOOL},
                            &softmax[i], start != 0 ? row_at(y, i) : NULL, p->value_size);
         }
-        tl_product_kernels_for(p->isa, dtype)
-            ->multiply(&(tl_product){.m = count,
-                                     .n = p->value_size,
-                                     .k = key_count,
-                                     .a = scores.data,
-                                     .a_row = scores.stride,
-                                     .a_step = 1,
-                                     .b = row_at(values, start),
-                                     .b_row = values.stride,
-                                     .c = y.data,
-                                     .c_row = y.stride,
-                                     .accumulates = start != 0});
+        mix_values(p,
+                   (tl_product){.m = count,
+                                .n = p->value_size,
+                                .k = key_count,
+                                .a = scores.data,
+                                .a_row = scores.stride,
+                                .a_step = 1,
+                                .b = row_at(values, start),
+                                .b_row = values.stride,
+                                .c = y.data,
+                                .c_row = y.stride,
+                                .accumulates = start != 0},
+                   packed);
     }
     for (size_t i = 0; i < count; i++) {
         kernels->conclude(&softmax[i], row_at(y, i), p->value_size);

@@ -192,6 +192,17 @@ static void turn_column(tl_tensor *a, tl_tensor *b, tl_tensor *c) {
 }
 
 /* Packing pays when each element of `b` is used by many rows, and lies far from the last. */
+static size_t most_unpacked_rows(const job *j) {
+    const tl_product *p = &j->whole;
+    bool favoured = j->product->favours_packing && p->a_step == 1;
+    if (p->n * p->k * j->size <= 64 << 10) {
+        return favoured ? 6 * TL_TILE_ROWS : SIZE_MAX;
+    }
+    /* The narrower tiles lose what they fetch ahead of rows that collide in the cache. */
+    bool collides = rows_apart_by(j, p->b_row, 1 << 10) && j->product->panel * j->size < 128;
+    return collides || p->a_step != 1 ? 2 * TL_TILE_ROWS : favoured ? 3 * TL_TILE_ROWS : 256;
+}
+
 static method_fn *choose_method(const job *j, tl_isa isa, tl_dtype dtype) {
     const tl_product *p = &j->whole;
     if (!tl_is_float(dtype)) {
@@ -203,11 +214,19 @@ static method_fn *choose_method(const job *j, tl_isa isa, tl_dtype dtype) {
     if (p->a_step == 1 && p->m >= 4 * TL_TILE_ROWS && tl_is_thin(isa, dtype, p->n, p->k, 1)) {
         return by_thin;
     }
-    /* The narrower tiles lose what they fetch ahead of rows that collide in the cache. */
-    bool collides = rows_apart_by(j, p->b_row, 1 << 10) && j->product->panel * j->size < 128;
-    bool small = p->n * p->k * j->size <= 64 << 10 ||
-                 p->m <= (collides || p->a_step != 1 ? 2 * TL_TILE_ROWS : 256);
-    return p->k == 0 || (j->b_step == 1 && small) ? unpacked : by_packing;
+    return p->k == 0 || (j->b_step == 1 && p->m <= most_unpacked_rows(j)) ? unpacked : by_packing;
+}
+
+/* BLIS needs `a` packed too, which pays only where that is used for many columns. */
+static const tl_blis_kernel *choose_blis(const tl_context *ctx, const job *j, tl_dtype dtype) {
+    const tl_product *p = &j->whole;
+    if (j->method != by_packing || p->n < 128 || p->k < 128 || !ctx->runtime->use_blis) {
+        return NULL;
+    }
+    const tl_blis_kernel *blis = tl_blis_kernel_for(ctx->isa, dtype);
+    bool pays =
+        blis != NULL && p->m >= (p->a_step == 1 ? blis->least_rows : blis->least_strided_rows);
+    return pays ? blis : NULL;
 }
 
 static tl_block_limits limits_of(const job *j, uint32_t threads) {
@@ -259,11 +278,7 @@ tl_status tl_multiply(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c) {
     j.b_step = stride_of(&b, 1);
     j.method = choose_method(&j, ctx->isa, c.dtype);
     j.whole.short_blocks = j.method == unpacked && m > 3 && n > j.product->panel;
-    /* BLIS needs `a` packed too, which pays only where that is used for many columns. With AVX-512,
-     * it pays only if `a` is also large and transposed. */
-    bool general = j.method == by_packing && m >= 128 && n >= 128 && k >= 128 &&
-                   (ctx->isa != TL_ISA_AVX512 || (j.whole.a_step != 1 && m >= 512));
-    j.blis = general && ctx->runtime->use_blis ? tl_blis_kernel_for(ctx->isa, c.dtype) : NULL;
+    j.blis = choose_blis(ctx, &j, c.dtype);
     j.mr = j.blis != NULL ? j.blis->mr : TL_TILE_ROWS;
     j.nr = j.blis != NULL ? j.blis->nr : j.product->panel;
 
@@ -273,8 +288,9 @@ tl_status tl_multiply(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c) {
     ctx->flops = 2.0 * (double)copies * (double)m * (double)n * (double)k;
     j.blocks = tl_cut_product(ctx, copies, m, n, k, limits_of(&j, ctx->threads));
     j.scratch.base = NULL;
-    if (scratch_bytes(&j) != 0) {
-        TL_TRY(tl_scratch_per_thread(ctx, scratch_bytes(&j), &j.scratch));
+    size_t bytes = scratch_bytes(&j);
+    if (bytes != 0) {
+        TL_TRY(tl_scratch_per_thread(ctx, bytes, &j.scratch));
     }
     tl_parallel(ctx, copies * j.blocks.down * j.blocks.across, j.blocks.cycles, multiply_blocks,
                 &j);

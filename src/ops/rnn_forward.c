@@ -69,6 +69,11 @@ static void step_panel(const sweep *job, tl_block block, size_t column, float *g
         job->y + time * s->batch * output_row + (job->backwards ? pass->terms[1] : 0) + unit;
     const float *hidden = s->hidden[job->done % 2];
 
+    /* The products hide the wait for the rows that the gates are to write. */
+    for (size_t i = 0; i < block.rows; i++) {
+        __builtin_prefetch(output + (block.row + i) * output_row, 1);
+    }
+
     const float *from_input = gates + block.rows * width;
     size_t input_row = width;
     if (job->from_input != NULL) {

@@ -63,7 +63,7 @@ static void check_product(tl_dtype dtype, int64_t m, int64_t n, int64_t k, uint6
 }
 
 TEST(matmul, matches_plain_loops_around_every_tile_edge) {
-    static const int64_t rows[] = {1, 2, 3, 4, 5, 6, 7, 11, 12, 13, 19, 27};
+    static const int64_t rows[] = {1, 2, 3, 4, 5, 6, 7, 11, 12, 13, 19, 27, 38};
     static const int64_t columns[] = {1,  3,  4,  7,  8,  9,  15, 16, 17,
                                       31, 32, 33, 63, 64, 65, 75, 83, 120};
     static const int64_t terms[] = {0, 1, 2, 7, 8, 9, 16, 33, 255, 256, 257, 515};
@@ -77,9 +77,9 @@ TEST(matmul, matches_plain_loops_around_every_tile_edge) {
 }
 
 TEST(matmul, matches_plain_loops_on_products_large_enough_for_blis) {
-    static const int64_t sizes[][3] = {{128, 128, 129},  {149, 131, 257}, {290, 145, 130},
-                                       {131, 1030, 128}, {2, 700, 300},   {700, 1, 2100},
-                                       {259, 131, 257},  {25, 7, 4099}};
+    static const int64_t sizes[][3] = {{384, 128, 129}, {389, 131, 257},  {530, 145, 130},
+                                       {149, 131, 257}, {131, 1030, 128}, {2, 700, 300},
+                                       {700, 1, 2100},  {259, 131, 257},  {25, 7, 4099}};
     uint64_t seed = 2;
     for (size_t i = 0; i < 2 * COUNT_OF(sizes); i++) {
         check_product(i % 2 ? TL_F64 : TL_F32, sizes[i / 2][0], sizes[i / 2][1], sizes[i / 2][2],

@@ -13,7 +13,7 @@ ACTIVATIONS = [name for name in CONSTANTS if name.startswith("TL_ACTIVATION_")]
 
 
 def factors(c: Case, dtype: Any) -> tuple[Tensor, Tensor]:
-    m, n, k = c.size(c.pick(4, 160)), c.size(c.pick(4, 160, 160)), c.size(c.pick(40, 700))
+    m, n, k = c.size(c.pick(4, 4, 160, 560)), c.size(c.pick(4, 160, 160)), c.size(c.pick(40, 700))
     batch = [c.size(3) for _ in range(c.pick(0, 0, 1, 1, 2, 3))]
     left = c.pick(*[[*c.part_of(batch), m, k]] * 5, [k])
     right = c.pick(*[[*c.part_of(batch), k, n]] * 5, [k])

@@ -58,11 +58,10 @@ Test(planted, undefined_behaviour) {
 
 /* A product large enough for BLIS, into memory that is short of one element on that side. */
 static void multiply_at_a_guard(guard_side side) {
-    float *memory = memory_guarded_on(side, (144 * 144 - 1) * sizeof *memory);
-    tl_tensor *x = zeros(TL_F32, SHAPE(144, 144));
-    tl_tensor *y = RESULT(tl_tensor_borrow, TL_F32, SHAPE(144, 144),
+    float *memory = memory_guarded_on(side, (384 * 144 - 1) * sizeof *memory);
+    tl_tensor *y = RESULT(tl_tensor_borrow, TL_F32, SHAPE(384, 144),
                           side == GUARD_BEFORE ? memory - 1 : memory, NULL);
-    assert_ok(tl_matmul(ctx, x, x, &y));
+    assert_ok(tl_matmul(ctx, zeros(TL_F32, SHAPE(384, 144)), zeros(TL_F32, SHAPE(144, 144)), &y));
 }
 
 TEST(planted, write_at_a_guard_after) {

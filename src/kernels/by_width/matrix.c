@@ -76,7 +76,7 @@ static void pack(size_t width, size_t count, size_t k, const void *from, int64_t
                  int64_t step, void *to) {
     if (width == PANEL) {
         pack_as(PANEL, count, k, from, line_stride, step, to);
-    } else if (width == TL_TILE_ROWS) {
+    } else if (TL_TARGET_ISA == TL_ISA_AVX2 && width == TL_TILE_ROWS) { /* for BLIS */
         pack_as(TL_TILE_ROWS, count, k, from, line_stride, step, to);
     } else {
         pack_as(width, count, k, from, line_stride, step, to);

@@ -5,6 +5,11 @@
  * because eight independent sums are needed to keep the multipliers busy. */
 #include "kernels/simd/tile.h"
 
+#define LEAN_TILES (TL_TARGET_ISA == TL_ISA_AVX2)
+#if LEAN_TILES
+#include "kernels/simd/lean.h"
+#endif
+
 enum { SHORT_BLOCK = 96 };
 
 /* In bytes: what can stay in the first-level cache, and in the second, as other data streams by. */
@@ -64,6 +69,24 @@ static tiles_fn *const by_vectors[MOST_VECTORS + 1][MOST_ROWS] = {
 #endif
     [8] = {tiles_1x8}};
 
+#if LEAN_TILES
+#define LEAN(name, rows, whole)                            \
+    static void name(block *s, size_t row, size_t count) { \
+        lean_tiles(s, row, count, rows, whole);            \
+    }
+
+LEAN(ragged_4, 4, false)
+LEAN(ragged_5, 5, false)
+LEAN(ragged_6, 6, false)
+LEAN(whole_4, 4, true)
+LEAN(whole_5, 5, true)
+LEAN(whole_6, 6, true)
+
+static tiles_fn *const lean_by_wholeness[2][MOST_ROWS] = {
+    {tiles_1x2, tiles_2x2, tiles_3x2, ragged_4, ragged_5, ragged_6},
+    {tiles_1x2, tiles_2x2, tiles_3x2, whole_4, whole_5, whole_6}};
+#endif
+
 /* The rows are shared evenly among the tiles, so that none has too few to be fast. */
 static void all_rows(block *s, size_t vectors) {
     /* Taller tiles pay only if they are narrow, or if one then does all the rows. */
@@ -72,9 +95,15 @@ static void all_rows(block *s, size_t vectors) {
     size_t tile_count = tall ? tl_divide_up(m, MOST_ROWS) : tl_divide_up(m, TL_TILE_ROWS);
     size_t rows = tile_count <= 1 ? m : tl_divide_up(m, tile_count);
     size_t shorter = tile_count * rows - m;
-    by_vectors[vectors][rows - 1](s, 0, tile_count - shorter);
+    tiles_fn *const *by_rows = by_vectors[vectors];
+#if LEAN_TILES
+    if (vectors == PANEL_VECTORS && suits_lean_tiles(s)) {
+        by_rows = lean_by_wholeness[s->column_end <= s->p->n];
+    }
+#endif
+    by_rows[rows - 1](s, 0, tile_count - shorter);
     if (shorter != 0) {
-        by_vectors[vectors][rows - 2](s, (tile_count - shorter) * rows, shorter);
+        by_rows[rows - 2](s, (tile_count - shorter) * rows, shorter);
     }
 }
 
@@ -116,19 +145,20 @@ static size_t tile_vectors(const tl_product *p, size_t columns) {
 static void do_columns(block *s, size_t column, size_t end, uintptr_t after) {
     const tl_product *p = s->p;
     const real *b = (const real *)p->b + (int64_t)(s->tap * p->k + s->start) * s->b_row;
-    /* Where the whole block fits the cache, go along the rows of the result. */
-    bool along = p->m <= 3 || s->taps * s->k * p->n * sizeof(real) <= FIRST_LEVEL;
+    /* Where one tile has all the rows, or the whole block fits the cache, go along the rows of the
+     * result. */
+    bool along = p->m <= TL_TILE_ROWS || s->taps * s->k * p->n * sizeof(real) <= FIRST_LEVEL;
     for (; column < end; column = s->column_end) {
         size_t vectors = tile_vectors(p, end - column), width = vectors * LANES;
-        bool copies = !TL_CHEAP_PARTS && !p->packed && end - column < width;
+        bool copies = !loads_parts(vectors) && !p->packed && end - column < width;
         s->column = column;
         s->column_end = column + width;
-        while (along && s->column_end + (p->packed || TL_CHEAP_PARTS ? 1 : width) <= end &&
+        while (along && s->column_end + (TL_CHEAP_PARTS ? 1 : width) <= end &&
                tile_vectors(p, end - s->column_end) == vectors) {
             s->column_end += width;
         }
         s->b = b + offset_of(s, column);
-        s->ahead = s->column_end < end ? (uintptr_t)(b + offset_of(s, column + width)) : after;
+        s->ahead = column + width < end ? (uintptr_t)(b + offset_of(s, column + width)) : after;
         s->ahead += p->packed ? 0 : 63; /* a line that is partly in these columns comes anyway */
         (copies ? ragged_plain_panel : all_rows)(s, vectors);
     }
@@ -185,4 +215,5 @@ static void multiply(const tl_product *p) {
     tl_activate(&p->epilogue, p->m, p->n, p->c, p->c_row, sizeof(real));
 }
 
-TL_DEFINE_BY_WIDTH(tl_product_kernels) = {.panel = PANEL, .multiply = multiply};
+TL_DEFINE_BY_WIDTH(tl_product_kernels) = {
+    .panel = PANEL, .favours_packing = LEAN_TILES, .multiply = multiply};

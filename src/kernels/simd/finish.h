@@ -37,10 +37,13 @@ TL_INLINE vreal v_finish(const tl_epilogue *epilogue, vreal sums, size_t row, si
     return epilogue->clamps ? v_rectify(sums, epilogue->ceiling) : sums;
 }
 
-/* Vector `v` of a tile's row, whose last vector has `lanes` lanes in use. */
+/* Of vector `v` of a tile's row, whose last vector has `lanes` lanes in use. */
+TL_INLINE bool is_surely_whole(size_t v, size_t vectors, size_t lanes) {
+    return v + 1 < vectors || (__builtin_constant_p(lanes) && lanes == LANES);
+}
+
 TL_INLINE vreal v_load_in_row(const real *row, size_t v, size_t vectors, size_t lanes) {
-    bool whole = v + 1 < vectors || (__builtin_constant_p(lanes) && lanes == LANES);
-    return whole ? v_load(row) : v_load_part(row, lanes);
+    return is_surely_whole(v, vectors, lanes) ? v_load(row) : v_load_part(row, lanes);
 }
 
 TL_INLINE void v_add_tile(vreal *sums, size_t rows, size_t vectors, size_t lanes, const real *from,
@@ -59,7 +62,7 @@ TL_INLINE void v_store_tile(const vreal *sums, size_t rows, size_t vectors, size
     EACH(i, rows) {
         TL_OPAQUE(to);
         EACH(v, vectors) {
-            if (v + 1 < vectors || (__builtin_constant_p(lanes) && lanes == LANES)) {
+            if (is_surely_whole(v, vectors, lanes)) {
                 v_store(to + v * LANES, sums[i * vectors + v]);
             } else {
                 v_store_part(to + v * LANES, sums[i * vectors + v], lanes);

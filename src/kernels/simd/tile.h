@@ -1,5 +1,5 @@
 /* A tile of a matrix product's result, which stays in registers while one block of its sums is
- * done. Only by_width/product.c includes this. */
+ * done. It is a part of by_width/product.c. */
 #ifndef TL_KERNELS_SIMD_TILE_H
 #define TL_KERNELS_SIMD_TILE_H
 
@@ -30,6 +30,11 @@ typedef struct block {
     bool fetches_c, fetches_residual;
     size_t fetched_row;
 } block;
+
+/* Whether a tile loads only those columns of `b` that there are. AVX2's masks cost a register. */
+TL_INLINE bool loads_parts(size_t vectors) {
+    return TL_CHEAP_PARTS || (TL_TARGET_ISA == TL_ISA_AVX2 && vectors == 1);
+}
 
 /* From one column of `b` to another that is so many on. Packed tiles start at a panel. */
 TL_INLINE int64_t offset_of(const block *s, size_t columns) {
@@ -77,6 +82,15 @@ TL_INLINE void store_in_place(const block *s, size_t row, size_t rows, size_t co
     v_store_tile(sums, rows, vectors, lanes, c, p->c_row);
 }
 
+TL_INLINE void store_spilled(const block *s, size_t row, size_t rows, size_t column, size_t vectors,
+                             const vreal *sums) {
+    vreal spilled[MOST_ROWS * PANEL_VECTORS];
+    EACH_SUM(i, v) {
+        spilled[i * PANEL_VECTORS + v] = sums[i * vectors + v];
+    }
+    store_ragged(s, row, rows, column, spilled);
+}
+
 /* Even where parts are cheap, they are slow to miss the cache. */
 TL_INLINE void store_tile(const block *s, size_t row, size_t rows, size_t column, size_t vectors,
                           vreal *sums) {
@@ -86,11 +100,7 @@ TL_INLINE void store_tile(const block *s, size_t row, size_t rows, size_t column
     } else if (TL_CHEAP_PARTS) {
         store_in_place(s, row, rows, column, vectors, last, sums);
     } else {
-        vreal spilled[MOST_ROWS * PANEL_VECTORS];
-        EACH_SUM(i, v) {
-            spilled[i * PANEL_VECTORS + v] = sums[i * vectors + v];
-        }
-        store_ragged(s, row, rows, column, spilled);
+        store_spilled(s, row, rows, column, vectors, sums);
     }
 }
 
@@ -196,6 +206,18 @@ TL_INLINE void fetch_tile(const void *matrix, int64_t stride, size_t row, size_t
     }
 }
 
+TL_INLINE void fetch_results(const block *s, size_t row, size_t rows, size_t column,
+                             size_t vectors) {
+    if (s->fetches_c) {
+        fetch_tile(s->p->c, s->p->c_row, row + s->fetched_row, rows, column, vectors);
+    }
+    if (s->fetches_residual) {
+        const tl_epilogue *epilogue = &s->p->epilogue;
+        fetch_tile(epilogue->residual, epilogue->residual_row, row + s->fetched_row, rows, column,
+                   vectors);
+    }
+}
+
 /* `count` tiles down from `row`, and across the block's columns. */
 TL_INLINE void tiles(block *s, size_t row, size_t count, size_t rows, size_t vectors) {
     uintptr_t ahead = s->ahead;
@@ -204,24 +226,19 @@ TL_INLINE void tiles(block *s, size_t row, size_t count, size_t rows, size_t vec
         for (size_t column = s->column; column < s->column_end; column += vectors * LANES) {
             vreal sums[TL_TILE_ROWS * TILE_VECTORS];
             size_t lanes = LANES;
-            if (TL_CHEAP_PARTS) {
+            if (loads_parts(vectors)) {
                 lanes = tl_min_size(s->p->n - column - (vectors - 1) * LANES, LANES);
             }
-            if (s->fetches_c) {
-                fetch_tile(s->p->c, s->p->c_row, row + s->fetched_row, rows, column, vectors);
-            }
-            if (s->fetches_residual) {
-                const tl_epilogue *epilogue = &s->p->epilogue;
-                fetch_tile(epilogue->residual, epilogue->residual_row, row + s->fetched_row, rows,
-                           column, vectors);
+            fetch_results(s, row, rows, column, vectors);
+            if (!s->p->packed) {
+                ahead = s->ahead + (column - s->column) * sizeof(real);
             }
             sum_tile(s, row, rows, vectors, lanes, b, &ahead, sums);
             store_tile(s, row, rows, column, vectors, sums);
             b += offset_of(s, vectors * LANES);
         }
-        ahead = s->p->packed ? ahead : s->ahead;
     }
-    s->ahead = ahead;
+    s->ahead = s->p->packed ? ahead : s->ahead;
 }
 
 #endif

@@ -121,7 +121,7 @@ static void large_product(void) {
     allow_other_rounding();
     tl_dtype dtype = float_dtype();
     unsigned kind = choose(8);
-    int64_t m = kind == 7 ? 128 + choose(30) : 20 + choose(80);
+    int64_t m = kind == 7 ? 370 + choose(30) : 20 + choose(80);
     int64_t k = kind == 7 ? 128 + choose(30) : 20 + choose(250);
     int64_t n = kind == 7 ? 128 + choose(30) : kind >= 4 ? 20 + choose(80) : 1 + choose(16);
     step(tl_matmul(ctx, operand(FORM(dtype, m, k)), operand(FORM(dtype, k, n)), result()));

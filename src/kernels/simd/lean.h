@@ -1,0 +1,75 @@
+/* AVX2's tiles of four to six rows on packed panels, which give the bits of tile.h's in fewer
+ * instructions. Only by_width/product.c includes this. */
+#ifndef TL_KERNELS_SIMD_LEAN_H
+#define TL_KERNELS_SIMD_LEAN_H
+
+#include "kernels/simd/avx2_sums.h"
+#include "kernels/simd/tile.h"
+
+/* The assembly does at least one tap, and fetches too little for a tile that has all the rows. */
+static bool suits_lean_tiles(const block *s) {
+    return s->p->packed && s->p->a_step == 1 && s->taps != 0 &&
+           s->ahead_step * TURN_TERMS <= TURN_FETCH;
+}
+
+TL_INLINE lean_block lean_block_of(const block *s) {
+    const size_t start = s->start + s->p->run_offset;
+    return (lean_block){.start = (int64_t)(start * sizeof(real)),
+                        .turns_end = (int64_t)((start + s->k - s->k % TURN_TERMS) * sizeof(real)),
+                        .end = (int64_t)((start + s->k) * sizeof(real)),
+                        .next_runs = (int64_t)(s->p->m * sizeof(void *)),
+                        .run_of_b = (int64_t)(s->k * PANEL * sizeof(real)),
+                        .padding = s->p->padding,
+                        .ahead_step = s->ahead_step * TURN_TERMS};
+}
+
+/* The rows' pointers for the block's first tap. Those of a plain matrix are put in `own`. */
+TL_INLINE uintptr_t first_runs(const block *s, size_t row, size_t rows, const void **own) {
+    const tl_product *p = s->p;
+    if (p->runs != NULL) {
+        return (uintptr_t)(p->runs + s->tap * p->m + row);
+    }
+    const real *a = (const real *)p->a + (int64_t)row * p->a_row;
+    EACH(i, rows) {
+        TL_OPAQUE(a);
+        own[i] = a;
+        a += i + 1 < rows ? p->a_row : 0;
+    }
+    return (uintptr_t)own;
+}
+
+/* As `tiles`. The panels are all `whole`, or there is one that is not. */
+TL_INLINE void lean_tiles(block *s, size_t row, size_t count, size_t rows, bool whole) {
+    const lean_block lean = lean_block_of(s);
+    const size_t all_runs = s->taps * (size_t)lean.next_runs;
+    uintptr_t ahead = s->ahead;
+    for (; count > 0; count--, row += rows) {
+        const void *own[TL_TILE_ROWS];
+        const uintptr_t first = first_runs(s, row, rows, own);
+        const real *panel = s->b;
+        size_t column = s->column;
+        do {
+            vreal sums[TL_TILE_ROWS * PANEL_VECTORS];
+            const real *b = panel;
+            uintptr_t runs = first;
+            fetch_results(s, row, rows, column, PANEL_VECTORS);
+            if (rows == 6) {
+                LEAN_SUMS(6, &lean, runs, first + all_runs, b, ahead, sums);
+            } else if (rows == 5) {
+                LEAN_SUMS(5, &lean, runs, first + all_runs, b, ahead, sums);
+            } else {
+                LEAN_SUMS(4, &lean, runs, first + all_runs, b, ahead, sums);
+            }
+            if (whole) {
+                store_in_place(s, row, rows, column, PANEL_VECTORS, LANES, sums);
+            } else {
+                store_spilled(s, row, rows, column, PANEL_VECTORS, sums);
+            }
+            panel += s->b_panel;
+            column += PANEL;
+        } while (whole && column < s->column_end);
+    }
+    s->ahead = ahead;
+}
+
+#endif
