@@ -7,6 +7,9 @@
 
 enum { TL_TILE_ROWS = 6, TL_SUM_BLOCK = 256 };
 
+/* With no more terms than this, writing the result takes much of a product's time. */
+enum { TL_SHORT_SUMS = 64 };
+
 /* A sum of `k` terms is done in equal blocks of this many, which are then added in order. */
 static inline size_t tl_even_block(size_t k, size_t most) {
     return k <= most ? k : tl_divide_up(k, tl_divide_up(k, most));

@@ -93,8 +93,12 @@ void tl_multiply_packed(tl_context *ctx, tl_isa isa, tl_dtype dtype, const tl_pr
     packed_job job = {.multiply = tl_packed_kernel(isa, dtype, product->n, product->k, 1),
                       .whole = product,
                       .size = tl_element_size(dtype)};
-    job.blocks =
-        tl_cut_product(ctx, 1, product->m, product->n, product->k,
-                       tl_packed_limits(product->m, tl_product_kernels_for(isa, dtype)->panel));
+    size_t m = product->m, n = product->n, k = product->k;
+    tl_block_limits limits = tl_packed_limits(m, tl_product_kernels_for(isa, dtype)->panel);
+    /* Short sums on weights that stay in the cache are best written in whole rows. */
+    if (k <= TL_SHORT_SUMS && n * k * job.size <= 128 << 10 && m >= 8 * TL_TILE_ROWS) {
+        limits.columns = limits.column_unit = n;
+    }
+    job.blocks = tl_cut_product(ctx, 1, m, n, k, limits);
     tl_parallel(ctx, job.blocks.down * job.blocks.across, job.blocks.cycles, multiply_blocks, &job);
 }

@@ -34,7 +34,7 @@ static tl_tensor *reference(const problem *p, int64_t m, int64_t n, int64_t k) {
 
 TEST(linear, matches_plain_loops_with_every_epilogue) {
     static const int64_t rows[] = {1, 2, 3, 4, 6, 7, 13, 150};
-    static const int64_t outputs[] = {1, 3, 7, 8, 11, 15, 16, 17, 33, 64, 65, 80, 97, 270};
+    static const int64_t outputs[] = {1, 3, 7, 8, 11, 15, 16, 17, 24, 33, 44, 64, 65, 80, 97, 270};
     static const int64_t inputs[] = {0, 1, 9, 64, 257, 600, 1031};
     uint64_t seed = 1;
     for (size_t i = 0; i < COUNT_OF(rows) * COUNT_OF(outputs) * 2; i++) {
@@ -64,7 +64,7 @@ TEST(linear, matches_plain_loops_with_every_epilogue) {
 }
 
 TEST(linear, a_row_has_the_same_bits_in_any_batch) {
-    static const int64_t outputs[] = {2, 6, 11, 16, 147};
+    static const int64_t outputs[] = {2, 6, 11, 16, 24, 147};
     tl_tensor *x = random_tensor(TL_F32, SHAPE(200, 1101), 3);
     for (size_t i = 0; i < COUNT_OF(outputs); i++) {
         problem p = {random_tensor(TL_F32, SHAPE(outputs[i], 1101), 1),

@@ -1,8 +1,8 @@
 /* The matrix product on a left side that is read where it lies, with a fused epilogue: the choice
  * of tiles, and their order.
  *
- * A tile is up to six rows of one panel, or of two. A product of three rows or fewer takes more,
- * because eight independent sums are needed to keep the multipliers busy. */
+ * A tile is most often up to six rows of one panel, or of two. A product of three rows or fewer
+ * takes more, because eight independent sums are needed to keep the multipliers busy. */
 #include "kernels/simd/tile.h"
 
 #define LEAN_TILES (TL_TARGET_ISA == TL_ISA_AVX2)
@@ -56,6 +56,26 @@ TILES(tiles_5x4, 5, 4)
 TILES(tiles_6x4, 6, 4)
 #endif
 
+#if LEAN_TILES
+#define LEAN(name, rows, vectors, whole)                   \
+    static void name(block *s, size_t row, size_t count) { \
+        lean_tiles(s, row, count, rows, vectors, whole);   \
+    }
+
+LEAN(ragged_4, 4, 2, false)
+LEAN(ragged_5, 5, 2, false)
+LEAN(ragged_6, 6, 2, false)
+LEAN(wide_3, 3, 3, false)
+LEAN(wide_4, 4, 3, false)
+LEAN(whole_4, 4, 2, true)
+LEAN(whole_5, 5, 2, true)
+LEAN(whole_6, 6, 2, true)
+
+static tiles_fn *const lean_by_wholeness[2][MOST_ROWS] = {
+    {tiles_1x2, tiles_2x2, tiles_3x2, ragged_4, ragged_5, ragged_6},
+    {tiles_1x2, tiles_2x2, tiles_3x2, whole_4, whole_5, whole_6}};
+#endif
+
 static tiles_fn *const by_vectors[MOST_VECTORS + 1][MOST_ROWS] = {
 #if WIDE_TILES
     [1] = {tiles_1x1, tiles_2x1, tiles_3x1, tiles_4x1, tiles_5x1, tiles_6x1, tiles_7x1, tiles_8x1},
@@ -65,39 +85,26 @@ static tiles_fn *const by_vectors[MOST_VECTORS + 1][MOST_ROWS] = {
 #else
     [1] = {tiles_1x1, tiles_2x1, tiles_3x1, tiles_4x1, tiles_5x1, tiles_6x1},
     [2] = {tiles_1x2, tiles_2x2, tiles_3x2, tiles_4x2, tiles_5x2, tiles_6x2},
+#if LEAN_TILES
+    [3] = {NULL, NULL, wide_3, wide_4},
+#endif
     [4] = {tiles_1x4, tiles_2x4, tiles_3x4},
 #endif
     [8] = {tiles_1x8}};
-
-#if LEAN_TILES
-#define LEAN(name, rows, whole)                            \
-    static void name(block *s, size_t row, size_t count) { \
-        lean_tiles(s, row, count, rows, whole);            \
-    }
-
-LEAN(ragged_4, 4, false)
-LEAN(ragged_5, 5, false)
-LEAN(ragged_6, 6, false)
-LEAN(whole_4, 4, true)
-LEAN(whole_5, 5, true)
-LEAN(whole_6, 6, true)
-
-static tiles_fn *const lean_by_wholeness[2][MOST_ROWS] = {
-    {tiles_1x2, tiles_2x2, tiles_3x2, ragged_4, ragged_5, ragged_6},
-    {tiles_1x2, tiles_2x2, tiles_3x2, whole_4, whole_5, whole_6}};
-#endif
 
 /* The rows are shared evenly among the tiles, so that none has too few to be fast. */
 static void all_rows(block *s, size_t vectors) {
     /* Taller tiles pay only if they are narrow, or if one then does all the rows. */
     const size_t m = s->p->m;
     bool tall = vectors == 1 || (vectors < 4 && m <= MOST_ROWS);
-    size_t tile_count = tall ? tl_divide_up(m, MOST_ROWS) : tl_divide_up(m, TL_TILE_ROWS);
+    size_t tile_count = LEAN_TILES && vectors == 3 ? tl_divide_up(m, 4)
+                        : tall                     ? tl_divide_up(m, MOST_ROWS)
+                                                   : tl_divide_up(m, TL_TILE_ROWS);
     size_t rows = tile_count <= 1 ? m : tl_divide_up(m, tile_count);
     size_t shorter = tile_count * rows - m;
     tiles_fn *const *by_rows = by_vectors[vectors];
 #if LEAN_TILES
-    if (vectors == PANEL_VECTORS && suits_lean_tiles(s)) {
+    if (vectors == PANEL_VECTORS && s->lean) {
         by_rows = lean_by_wholeness[s->column_end <= s->p->n];
     }
 #endif
@@ -124,13 +131,14 @@ static __attribute__((noinline)) void ragged_plain_panel(block *s, size_t vector
 }
 
 /* The vectors of the next tile, when so many columns are left. */
-static size_t tile_vectors(const tl_product *p, size_t columns) {
+static size_t tile_vectors(const block *s, size_t columns) {
+    const tl_product *p = s->p;
     size_t left = tl_divide_up(columns, LANES);
     size_t loadable = TL_CHEAP_PARTS ? left : columns / LANES;
     if (p->m == 1 && loadable >= MOST_VECTORS) {
         return MOST_VECTORS;
     }
-    if (WIDE_TILES && (left == 3 || left == 5)) {
+    if ((WIDE_TILES && (left == 3 || left == 5)) || (LEAN_TILES && s->lean && left == 3)) {
         return left == 3 ? 3 : 2; /* a lone vector would be slow */
     }
     if (WIDE_TILES && !p->packed && left > 4 && p->m > TL_TILE_ROWS && p->m <= MOST_ROWS) {
@@ -145,16 +153,17 @@ static size_t tile_vectors(const tl_product *p, size_t columns) {
 static void do_columns(block *s, size_t column, size_t end, uintptr_t after) {
     const tl_product *p = s->p;
     const real *b = (const real *)p->b + (int64_t)(s->tap * p->k + s->start) * s->b_row;
-    /* Where one tile has all the rows, or the whole block fits the cache, go along the rows of the
-     * result. */
-    bool along = p->m <= TL_TILE_ROWS || s->taps * s->k * p->n * sizeof(real) <= FIRST_LEVEL;
+    /* Where one tile has all the rows, or the whole block fits a cache, go along those of `c`. */
+    size_t terms = s->taps * s->k;
+    size_t cache = p->packed && terms <= TL_SHORT_SUMS ? SECOND_LEVEL : FIRST_LEVEL;
+    bool along = p->m <= TL_TILE_ROWS || terms * p->n * sizeof(real) <= cache;
     for (; column < end; column = s->column_end) {
-        size_t vectors = tile_vectors(p, end - column), width = vectors * LANES;
+        size_t vectors = tile_vectors(s, end - column), width = vectors * LANES;
         bool copies = !loads_parts(vectors) && !p->packed && end - column < width;
         s->column = column;
         s->column_end = column + width;
         while (along && s->column_end + (TL_CHEAP_PARTS ? 1 : width) <= end &&
-               tile_vectors(p, end - s->column_end) == vectors) {
+               tile_vectors(s, end - s->column_end) == vectors) {
             s->column_end += width;
         }
         s->b = b + offset_of(s, column);
@@ -197,19 +206,22 @@ static void multiply(const tl_product *p) {
     size_t terms = p->runs != NULL ? p->taps * p->k : p->k;
     block s = {.p = p, .b_row = p->b_row, .b_panel = (int64_t)PANEL};
     s.ahead_step = p->b_row * (int64_t)sizeof(real);
-    s.fetches_c = p->m >= 64 && p->c_row > (int64_t)PANEL && (p->packed || terms > 64);
-    s.fetched_row = terms <= 64 ? TL_TILE_ROWS : 0;
+    s.fetches_c = p->m >= 64 && p->c_row > (int64_t)PANEL && (p->packed || terms > TL_SHORT_SUMS);
+    s.fetched_row = terms <= TL_SHORT_SUMS ? TL_TILE_ROWS : 0;
     if (p->packed) {
         s.b_row = (int64_t)PANEL;
         s.b_panel = (int64_t)(terms * PANEL);
         s.ahead_step = (int64_t)tl_divide_up(
             PANEL * sizeof(real), p->m <= MOST_ROWS ? 1 : tl_divide_up(p->m, TL_TILE_ROWS));
     }
+#if LEAN_TILES
+    s.lean = suits_lean_tiles(&s);
+#endif
     /* While the left side stays in the cache, packed weights are best read straight through. */
     bool straight =
         p->packed && terms > TL_SUM_BLOCK && p->m * terms * sizeof(real) <= SECOND_LEVEL;
     for (size_t column = 0, end = 0; column < p->n; column = end) {
-        end = straight ? tl_min_size(column + tile_vectors(p, p->n - column) * LANES, p->n) : p->n;
+        end = straight ? tl_min_size(column + tile_vectors(&s, p->n - column) * LANES, p->n) : p->n;
         do_sums(&s, column, end);
     }
     tl_activate(&p->epilogue, p->m, p->n, p->c, p->c_row, sizeof(real));

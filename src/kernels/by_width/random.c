@@ -4,7 +4,7 @@
 #include "kernels/simd/loop.h"
 #include "kernels/simd/math.h"
 
-enum { BUFFER_DRAWS = 512, BLOCK_DRAWS = TL_BLOCK_BYTES / sizeof(real) };
+enum { BUFFER_DRAWS = 1024, BLOCK_DRAWS = TL_BLOCK_BYTES / sizeof(real) };
 
 /* The bits of a draw that a significand has no room for. */
 enum { SPARE_BITS = TL_WIDTH - FRACTION_BITS - 1 };

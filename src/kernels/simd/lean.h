@@ -1,4 +1,4 @@
-/* AVX2's tiles of four to six rows on packed panels, which give the bits of tile.h's in fewer
+/* AVX2's larger tiles on packed panels, which give the bits of tile.h's in fewer
  * instructions. Only by_width/product.c includes this. */
 #ifndef TL_KERNELS_SIMD_LEAN_H
 #define TL_KERNELS_SIMD_LEAN_H
@@ -8,7 +8,7 @@
 
 /* The assembly does at least one tap, and fetches too little for a tile that has all the rows. */
 static bool suits_lean_tiles(const block *s) {
-    return s->p->packed && s->p->a_step == 1 && s->taps != 0 &&
+    return s->p->packed && s->p->a_step == 1 && (s->p->runs == NULL || s->p->taps != 0) &&
            s->ahead_step * TURN_TERMS <= TURN_FETCH;
 }
 
@@ -19,6 +19,7 @@ TL_INLINE lean_block lean_block_of(const block *s) {
                         .end = (int64_t)((start + s->k) * sizeof(real)),
                         .next_runs = (int64_t)(s->p->m * sizeof(void *)),
                         .run_of_b = (int64_t)(s->k * PANEL * sizeof(real)),
+                        .next_panel = s->b_panel * (int64_t)sizeof(real),
                         .padding = s->p->padding,
                         .ahead_step = s->ahead_step * TURN_TERMS};
 }
@@ -38,8 +39,22 @@ TL_INLINE uintptr_t first_runs(const block *s, size_t row, size_t rows, const vo
     return (uintptr_t)own;
 }
 
-/* As `tiles`. The panels are all `whole`, or there is one that is not. */
-TL_INLINE void lean_tiles(block *s, size_t row, size_t count, size_t rows, bool whole) {
+/* A whole panel, and one vector of the last. */
+TL_INLINE void store_three(const block *s, size_t row, size_t rows, size_t column,
+                           const vreal *sums) {
+    vreal panel[TL_TILE_ROWS * PANEL_VECTORS], spilled[MOST_ROWS * PANEL_VECTORS];
+    EACH(i, rows) {
+        panel[2 * i] = sums[3 * i];
+        panel[2 * i + 1] = sums[3 * i + 1];
+        spilled[2 * i] = sums[3 * i + 2];
+    }
+    store_in_place(s, row, rows, column, PANEL_VECTORS, LANES, panel);
+    store_ragged(s, row, rows, column + PANEL, spilled);
+}
+
+/* As `tiles`. The tiles are all `whole`, or there is one across that need not be. */
+TL_INLINE void lean_tiles(block *s, size_t row, size_t count, size_t rows, size_t vectors,
+                          bool whole) {
     const lean_block lean = lean_block_of(s);
     const size_t all_runs = s->taps * (size_t)lean.next_runs;
     uintptr_t ahead = s->ahead;
@@ -52,18 +67,24 @@ TL_INLINE void lean_tiles(block *s, size_t row, size_t count, size_t rows, bool 
             vreal sums[TL_TILE_ROWS * PANEL_VECTORS];
             const real *b = panel;
             uintptr_t runs = first;
-            fetch_results(s, row, rows, column, PANEL_VECTORS);
-            if (rows == 6) {
-                LEAN_SUMS(6, &lean, runs, first + all_runs, b, ahead, sums);
+            fetch_results(s, row, rows, column, vectors);
+            if (vectors == 3 && rows == 4) {
+                LEAN_SUMS(4, 3, &lean, runs, first + all_runs, b, ahead, sums);
+            } else if (vectors == 3) {
+                LEAN_SUMS(3, 3, &lean, runs, first + all_runs, b, ahead, sums);
+            } else if (rows == 6) {
+                LEAN_SUMS(6, 2, &lean, runs, first + all_runs, b, ahead, sums);
             } else if (rows == 5) {
-                LEAN_SUMS(5, &lean, runs, first + all_runs, b, ahead, sums);
+                LEAN_SUMS(5, 2, &lean, runs, first + all_runs, b, ahead, sums);
             } else {
-                LEAN_SUMS(4, &lean, runs, first + all_runs, b, ahead, sums);
+                LEAN_SUMS(4, 2, &lean, runs, first + all_runs, b, ahead, sums);
             }
-            if (whole) {
-                store_in_place(s, row, rows, column, PANEL_VECTORS, LANES, sums);
+            if (vectors == 3) {
+                store_three(s, row, rows, column, sums);
+            } else if (whole) {
+                store_in_place(s, row, rows, column, vectors, LANES, sums);
             } else {
-                store_spilled(s, row, rows, column, PANEL_VECTORS, sums);
+                store_spilled(s, row, rows, column, vectors, sums);
             }
             panel += s->b_panel;
             column += PANEL;

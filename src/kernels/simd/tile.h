@@ -20,6 +20,7 @@ typedef struct block {
     size_t tap, taps; /* the runs, and the elements of each */
     size_t start, k;
     bool adds, finishes;
+    bool lean; /* whether lean.h has the tiles for it */
     size_t column, column_end;
     const real *b; /* at the first term and `column` */
     int64_t b_row, b_panel;
