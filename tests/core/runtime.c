@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define OPTIONS(...) (&(tl_runtime_options){.size = sizeof(tl_runtime_options), __VA_ARGS__})
+#define RUNTIME(...) OPTIONS(tl_runtime_options, __VA_ARGS__)
 
 enum { MIB = 1 << 20 };
 
@@ -27,19 +27,11 @@ static tl_context *context_of(tl_runtime *owner) {
     return context;
 }
 
-static void assert_refused(const tl_runtime_options *options, tl_status status, const char *text) {
-    tl_error error;
-    tl_runtime *made = runtime;
-    cr_assert_eq(tl_runtime_create(options, &error, &made), status);
-    cr_assert(made == NULL && error.status == status);
-    cr_assert_not_null(strstr(error.message, text), "%s", error.message);
-}
-
 TEST(runtime, the_tests_run_on_blis_where_it_has_kernels) {
     bool has_kernels = tl_runtime_isa(runtime) != TL_ISA_PORTABLE;
     cr_assert_eq(tl_runtime_uses_blis(runtime), has_kernels, "%s", tl_runtime_kernels(runtime));
     tl_runtime *plain;
-    assert_ok(tl_runtime_create(OPTIONS(.max_isa = TL_ISA_PORTABLE), NULL, &plain));
+    assert_ok(tl_runtime_create(RUNTIME(.max_isa = TL_ISA_PORTABLE), NULL, &plain));
     cr_assert_str_eq(tl_runtime_kernels(plain), "portable, no BLIS");
     cr_assert_str_eq(tl_runtime_shared_directory(plain), "/dev/shm");
     cr_assert_str_eq(tl_runtime_shared_namespace(plain), "");
@@ -48,7 +40,7 @@ TEST(runtime, the_tests_run_on_blis_where_it_has_kernels) {
 
 static tl_isa isa_under(tl_isa cap) {
     tl_runtime *capped;
-    assert_ok(tl_runtime_create(OPTIONS(.max_isa = cap), NULL, &capped));
+    assert_ok(tl_runtime_create(RUNTIME(.max_isa = cap), NULL, &capped));
     tl_isa isa = tl_runtime_isa(capped);
     destroy_unleaked(capped);
     return isa;
@@ -73,14 +65,15 @@ TEST(runtime, takes_the_best_that_the_cpu_has_and_the_cap_allows) {
 }
 
 TEST(runtime, names_what_is_wrong_with_its_options) {
-    assert_refused(&(tl_runtime_options){.memory_limit = 1}, TL_ERR_ARGUMENT, "options.size");
-    assert_refused(OPTIONS(.allocate = counted_allocate), TL_ERR_ARGUMENT,
-                   "both allocate and deallocate");
-    assert_refused(OPTIONS(.max_isa = 77), TL_ERR_ARGUMENT, "max_isa");
-    assert_refused(OPTIONS(.flags = 64), TL_ERR_ARGUMENT, "flags");
-    assert_refused(OPTIONS(.shared_directory = ""), TL_ERR_ARGUMENT, "empty");
-    assert_refused(OPTIONS(.flags = TL_RUNTIME_PRIVATE_NAMESPACE, .shared_namespace = "a"),
-                   TL_ERR_ARGUMENT, "private");
+    assert_runtime_refused(&(tl_runtime_options){.memory_limit = 1}, TL_ERR_ARGUMENT,
+                           "options.size");
+    assert_runtime_refused(RUNTIME(.allocate = counted_allocate), TL_ERR_ARGUMENT,
+                           "both allocate and deallocate");
+    assert_runtime_refused(RUNTIME(.max_isa = 77), TL_ERR_ARGUMENT, "max_isa");
+    assert_runtime_refused(RUNTIME(.flags = 64), TL_ERR_ARGUMENT, "flags");
+    assert_runtime_refused(RUNTIME(.shared_directory = ""), TL_ERR_ARGUMENT, "empty");
+    assert_runtime_refused(RUNTIME(.flags = TL_RUNTIME_PRIVATE_NAMESPACE, .shared_namespace = "a"),
+                           TL_ERR_ARGUMENT, "private");
 }
 
 TEST(runtime, it_and_a_context_need_their_arguments) {
@@ -107,7 +100,7 @@ TEST(runtime, takes_longer_options_only_if_their_tail_is_zero) {
     assert_ok(tl_runtime_create(&longer.known, NULL, &made));
     tl_runtime_destroy(made);
     longer.newer = 1;
-    assert_refused(&longer.known, TL_ERR_ARGUMENT, "this release does not have");
+    assert_runtime_refused(&longer.known, TL_ERR_ARGUMENT, "this release does not have");
 }
 
 TEST(runtime, handles_can_be_destroyed_in_any_order) {
@@ -116,7 +109,7 @@ TEST(runtime, handles_can_be_destroyed_in_any_order) {
         tl_runtime *owner;
         tl_tensor *tensors[2];
         assert_ok(tl_runtime_create(
-            OPTIONS(.allocate = counted_allocate, .deallocate = counted_deallocate, .user = &bytes),
+            RUNTIME(.allocate = counted_allocate, .deallocate = counted_deallocate, .user = &bytes),
             NULL, &owner));
         tl_context *context = context_of(owner);
         assert_ok(tl_tensor_zeros(context, TL_F32, SHAPE(1000), &tensors[0]));
@@ -137,7 +130,7 @@ TEST(runtime, handles_can_be_destroyed_in_any_order) {
 TEST(runtime, the_limit_holds_and_every_cache_is_emptied_before_a_refusal) {
     tl_runtime *owner;
     tl_tensor *tensor;
-    assert_ok(tl_runtime_create(OPTIONS(.memory_limit = 4 * MIB + 65536), NULL, &owner));
+    assert_ok(tl_runtime_create(RUNTIME(.memory_limit = 4 * MIB + 65536), NULL, &owner));
     tl_context *first = context_of(owner);
     tl_context *second = context_of(owner);
     assert_ok(tl_tensor_zeros(first, TL_U8, SHAPE(3 * MIB), &tensor));

@@ -7,7 +7,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#define OPTIONS(type, ...) (&(type){.size = sizeof(type), __VA_ARGS__})
 #define FIELDS stamped_fields, STAMPED_FIELDS
 
 /* `call` gives `status` when `n` is `most`, and when it is one more a limit that `text` names. */
@@ -158,21 +157,14 @@ FILE_TEST(limits, nesting_of_json) {
                     file_nested_to(n), NULL);
 }
 
-static void assert_runtime_refused(const tl_runtime_options *options, const char *text) {
-    tl_runtime *none;
-    tl_error error;
-    cr_assert_eq(tl_runtime_create(options, &error, &none), TL_ERR_LIMIT);
-    cr_assert_not_null(strstr(error.message, text), "%s", error.message);
-}
-
 SHM_TEST(limits, names_namespaces_and_directories) {
     assert_limit(TL_MAX_SHARED_NAME, "TL_MAX_SHARED_NAME",
                  tl_shared_create(ctx, repeated('x', n), TL_U8, SCALAR, NULL, slot()));
     assert_runtime_refused(
         OPTIONS(tl_runtime_options, .shared_namespace = repeated('x', TL_MAX_NAMESPACE + 1)),
-        "shared_namespace has 65 bytes, and the limit is 64");
+        TL_ERR_LIMIT, "shared_namespace has 65 bytes, and the limit is 64");
     assert_runtime_refused(OPTIONS(tl_runtime_options, .shared_directory = repeated('/', 1024)),
-                           "shared_directory has 1024 bytes, and the limit is 1023");
+                           TL_ERR_LIMIT, "shared_directory has 1024 bytes, and the limit is 1023");
 
     /* All three at once, with every byte escaped in the file's name. */
     char *directory = repeated('/', 1023), *name = repeated('/', TL_MAX_SHARED_NAME);

@@ -24,10 +24,6 @@ static tl_tensor *find(const char *kind, int number) {
     return tl_bundle_contains(recorded, key) ? RESULT(tl_bundle_get, recorded, key) : NULL;
 }
 
-static tl_tensor *zeros_like(const tl_tensor *x) {
-    return zeros(tl_tensor_dtype(x), tl_tensor_shape(x), tl_tensor_rank(x));
-}
-
 /* What the recorded calls are written with. */
 
 static tl_tensor *plain(int number) {
@@ -61,7 +57,6 @@ static void require_ok(const tl_context *context, tl_status status) {
 }
 
 #define OK(call) require_ok(context, call)
-#define OPTIONS(type, ...) (&(type){.size = sizeof(type), __VA_ARGS__})
 #define CASE(number, case_name, ...) \
     case number:                     \
         name = case_name;            \

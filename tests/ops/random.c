@@ -119,9 +119,7 @@ static tl_status fill(tl_context *context, const fill_case *c, tl_tensor *dst) {
 static tl_status compute(tl_context *context, const void *user, tl_tensor **result) {
     const fill_case *c = user;
     const tl_tensor *like = c->like;
-    tl_tensor *dst =
-        c->strides != 0 ? scrambled(like, c->strides)
-                        : zeros(tl_tensor_dtype(like), tl_tensor_shape(like), tl_tensor_rank(like));
+    tl_tensor *dst = c->strides != 0 ? scrambled(like, c->strides) : zeros_like(like);
     assert_ok(fill(context, c, dst));
     assert_ok(fill(context, c, dst));
     return tl_tensor_alias(ctx, dst, result);

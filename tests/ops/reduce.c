@@ -127,7 +127,7 @@ static void check(tl_reduce_op op, tl_dtype dtype, const int64_t *shape, size_t 
     r.x = layouts[seed % 3];
     assert_everywhere(run, &r, expected, rtol, atol);
     for (size_t i = 1; i < COUNT_OF(layouts); i++) {
-        tl_tensor *given = scrambled(zeros(tl_tensor_dtype(*plain), SHAPE_OF(*plain)), seed + i);
+        tl_tensor *given = scrambled(zeros_like(*plain), seed + i);
         r.x = layouts[i];
         assert_ok(run(ctx, &r, &given));
         assert_same_bits(given, *plain);

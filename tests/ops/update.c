@@ -14,10 +14,9 @@ typedef struct training {
 
 static tl_status train(tl_context *context, const void *user, tl_tensor **result) {
     const training *t = user;
-    const tl_tensor *start = t->start;
-    tl_tensor *blank = zeros(tl_tensor_dtype(start), tl_tensor_shape(start), tl_tensor_rank(start));
+    tl_tensor *blank = zeros_like(t->start);
     tl_tensor *first = scrambled(blank, 1), *count = zeros(TL_I64, SCALAR);
-    tl_status status = tl_contiguous(ctx, start, result);
+    tl_status status = tl_contiguous(ctx, t->start, result);
     for (size_t i = 0; i < STEPS && status == TL_OK; i++) {
         status = t->adam.size != 0
                      ? tl_adam_step(context, *result, t->gradients[i], first, blank, count, 0.1,
@@ -128,8 +127,7 @@ TEST(update, workers_share_the_step_count) {
     cr_assert_float_eq(state->values[0], -0.2, 1e-8);
 
     state->steps_each = 50000;
-    pid_t workers[] = {fork_child(step_shared_state, state), fork_child(step_shared_state, state)};
-    cr_assert(finish_child(workers[0]) == 0 && finish_child(workers[1]) == 0);
+    run_children(2, step_shared_state, state);
     cr_assert_eq(state->step, 100002);
 }
 

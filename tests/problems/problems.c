@@ -91,16 +91,6 @@ Test(problem_2, isolated_runtimes_see_only_their_own_weights) {
     isolated_runtimes_see_only_their_own_weights();
 }
 
-static void run_four_workers(child_fn *body) {
-    pid_t workers[4];
-    for (int number = 0; number < 4; number++) {
-        workers[number] = fork_child(body, &number);
-    }
-    for (int number = 0; number < 4; number++) {
-        cr_assert_eq(finish_child(workers[number]), 0);
-    }
-}
-
 static atomic_int *tally;
 
 static void take_three_values(void *unused) {
@@ -117,7 +107,7 @@ static void take_three_values(void *unused) {
 TEST(problem_3, workers_take_7_to_18_each_exactly_once) {
     tally = memory_shared_with_children(32 * sizeof *tally);
     RESULT(tl_shared_create_from, "counter", tensor_of(TL_I64, SHAPE(1), VALUES(6)), NULL);
-    run_four_workers(take_three_values);
+    run_children(4, take_three_values, NULL);
     for (int value = 0; value < 32; value++) {
         cr_assert_eq(tally[value], value >= 7 && value <= 18);
     }
@@ -134,7 +124,7 @@ static void add_a_million(void *unused) {
 
 TEST(problem_3, four_processes_adding_a_million_each_lose_nothing) {
     tl_tensor *counter = keep(new_counters(ctx, "counter", 1));
-    run_four_workers(add_a_million);
+    run_children(4, add_a_million, NULL);
     assert_values(counter, SHAPE(1), VALUES(4000000));
 }
 
@@ -142,8 +132,9 @@ Test(problem_4, threads_keep_their_own_settings) {
     threads_keep_their_own_settings();
 }
 
-static void change_settings(void *number) {
-    uint32_t threads = 1 + (uint32_t) * (int *)number, cpu = (uint32_t)sched_getcpu();
+/* Each worker takes another number of threads. */
+static void change_settings(void *started) {
+    uint32_t threads = ++*(atomic_uint *)started, cpu = (uint32_t)sched_getcpu();
     tl_tensor *x;
     CHECK_OK(ctx, tl_context_set_threads(ctx, threads));
     CHECK_OK(ctx, tl_context_set_cpus(ctx, &cpu, 1));
@@ -161,7 +152,7 @@ TEST(problem_4, worker_processes_leave_the_parents_settings_and_numbers_alone) {
     assert_ok(tl_context_seed(ctx, 7, 0));
     assert_ok(tl_random_uniform(ctx, 0, 1, expected));
     assert_ok(tl_context_seed(ctx, 7, 0));
-    run_four_workers(change_settings);
+    run_children(4, change_settings, memory_shared_with_children(sizeof(atomic_uint)));
     assert_ok(tl_random_uniform(ctx, 0, 1, drawn));
     assert_same_bits(drawn, expected);
     cr_assert(tl_context_threads(ctx) == 1 && tl_context_cpus(ctx, NULL, 0) == 0);

@@ -95,8 +95,7 @@ SHM_TEST(atomic, racing_accumulations_lose_nothing) {
     for (size_t index = 0; index < COUNT_OF(dtypes); index++) {
         tl_tensor *pair[] = {tensor_of(dtypes[index], SHAPE(2), VALUES(1, -2)),
                              RESULT(tl_shared_create, "sum", dtypes[index], SHAPE(2000, 2), NULL)};
-        pid_t children[] = {fork_child(accumulate_often, pair), fork_child(accumulate_often, pair)};
-        cr_assert(finish_child(children[0]) == 0 && finish_child(children[1]) == 0);
+        run_children(2, accumulate_often, pair);
         tl_tensor *row = tensor_of(dtypes[index], SHAPE(2), VALUES(400, -800));
         assert_same_bits(pair[1], RESULT(tl_tensor_broadcast, row, SHAPE(2000, 2)));
         drop_kept();

@@ -241,9 +241,8 @@ SHM_TEST(segment_damage, another_version_is_refused_and_left_alone) {
     poke(8, 8, 2); /* version 2, and not persistent */
     assert_status(tl_shared_open(ctx, "x", NULL, slot()), TL_ERR_VERSION, "format version 2");
     assert_status(tl_shared_create(ctx, "x", TL_U8, SCALAR, NULL, slot()), TL_ERR_EXISTS, "");
+    cr_assert_eq(sweep_segments(ctx), 0);
     tl_listing *listing;
-    assert_ok(tl_shared_sweep(ctx, 0, &listing));
-    tl_listing_destroy(listing);
     assert_ok(tl_shared_inspect(ctx, "x", &listing));
     cr_assert(tl_listing_get(listing, 0)->kind == 0 &&
               tl_listing_get(listing, 0)->format_version == 2);

@@ -40,9 +40,7 @@ SHM_TEST(housekeeping, lists_each_state_and_sweeps_only_the_stale) {
               live->creator == (uint32_t)getpid());
     tl_listing_destroy(listing);
 
-    assert_ok(tl_shared_sweep(ctx, 0, &listing));
-    cr_assert(tl_listing_count(listing) == 1 && count_files(SEGMENTS) == 3);
-    tl_listing_destroy(listing);
+    cr_assert(sweep_segments(ctx) == 1 && count_files(SEGMENTS) == 3);
     assert_ok(tl_shared_sweep(ctx, TL_ALL_NAMESPACES, &listing));
     cr_assert(tl_listing_count(listing) == 1 && count_files(SEGMENTS) == 2);
     cr_assert_str_eq(tl_listing_get(listing, 0)->shared_namespace, "other");
@@ -94,9 +92,7 @@ SHM_TEST(housekeeping, an_abandoned_draft_is_swept) {
     char path[128];
     snprintf(path, sizeof path, SEGMENTS "/tenlane.%d.test.~0123456789abcdef", geteuid());
     write_file(path, BYTES(""));
-    tl_listing *swept;
-    assert_ok(tl_shared_sweep(ctx, 0, &swept));
-    tl_listing_destroy(swept);
+    sweep_segments(ctx);
     cr_assert_eq(count_files(SEGMENTS), 0);
 }
 

@@ -22,7 +22,7 @@ static void add_worker(void) {
     workers[worker_count++] = fork_child(work, &(tl_status){TL_OK});
 }
 
-#define OPTIONS(...) ((tl_loader_options){.size = sizeof(tl_loader_options), __VA_ARGS__})
+#define LOADER(...) (*OPTIONS(tl_loader_options, __VA_ARGS__))
 
 static void create_loader(tl_sample_fn load, int64_t samples, uint32_t batch_size,
                           tl_loader_options options) {
@@ -98,27 +98,27 @@ static void assert_indices(uint64_t epoch, const int64_t *expected, size_t count
 
 SHM_TEST(loader, gives_batches_in_order_and_keeps_or_drops_the_last) {
     for (uint32_t count = 0; count <= 3; count += 3) {
-        start(load_stamped, 7, 3, OPTIONS(.workers = count));
+        start(load_stamped, 7, 3, LOADER(.workers = count));
         cr_assert_eq(tl_loader_batch_count(loader), 3);
         assert_indices(0, SHAPE(0, 1, 2, 3, 4, 5, 6));
         stop();
-        start(load_stamped, 7, 3, OPTIONS(.workers = count, .flags = TL_LOADER_DROP_LAST));
+        start(load_stamped, 7, 3, LOADER(.workers = count, .flags = TL_LOADER_DROP_LAST));
         assert_indices(0, SHAPE(0, 1, 2, 3, 4, 5));
         stop();
-        start(load_stamped, 0, 3, OPTIONS(.workers = count, .flags = TL_LOADER_SHUFFLE));
+        start(load_stamped, 0, 3, LOADER(.workers = count, .flags = TL_LOADER_SHUFFLE));
         cr_assert_eq(drain(0, (int64_t[1]){0}), 0);
         stop();
     }
 }
 
 SHM_TEST(loader, shards_by_rank_and_pads_as_a_distributed_sampler_does) {
-    start(load_stamped, 7, 2, OPTIONS(.rank = 2, .world_size = 3));
+    start(load_stamped, 7, 2, LOADER(.rank = 2, .world_size = 3));
     assert_indices(0, SHAPE(2, 5));
     stop();
-    start(load_stamped, 7, 2, OPTIONS(.rank = 2, .world_size = 3, .flags = TL_LOADER_PAD_SHARDS));
+    start(load_stamped, 7, 2, LOADER(.rank = 2, .world_size = 3, .flags = TL_LOADER_PAD_SHARDS));
     assert_indices(0, SHAPE(2, 5, 1));
     stop();
-    start(load_stamped, 2, 2, OPTIONS(.rank = 5, .world_size = 6, .flags = TL_LOADER_PAD_SHARDS));
+    start(load_stamped, 2, 2, LOADER(.rank = 5, .world_size = 6, .flags = TL_LOADER_PAD_SHARDS));
     assert_indices(0, SHAPE(1));
     stop();
 }
@@ -130,7 +130,7 @@ SHM_TEST(loader, shuffled_shards_together_hold_each_sample_once) {
         size_t total = 0;
         for (uint32_t rank = 0; rank < 3; rank++) {
             start(load_stamped, sizes[index], 50,
-                  OPTIONS(.flags = TL_LOADER_SHUFFLE, .rank = rank, .world_size = 3));
+                  LOADER(.flags = TL_LOADER_SHUFFLE, .rank = rank, .world_size = 3));
             total += drain(0, indices + total);
             stop();
         }
@@ -143,7 +143,7 @@ SHM_TEST(loader, shuffled_shards_together_hold_each_sample_once) {
 
 SHM_TEST(loader, every_order_of_four_samples_is_equally_likely) {
     enum { ORDERS = 24, EACH = 200 };
-    start(load_stamped, 4, 4, OPTIONS(.flags = TL_LOADER_SHUFFLE, .seed = 5));
+    start(load_stamped, 4, 4, LOADER(.flags = TL_LOADER_SHUFFLE, .seed = 5));
     int tally[64] = {0};
     for (uint64_t epoch = 0; epoch < ORDERS * EACH; epoch++) {
         int64_t order[4];
@@ -174,7 +174,7 @@ SHM_TEST(loader, random_numbers_depend_on_seed_epoch_and_index_alone) {
     int64_t draws[4][2 * SAMPLES];
     for (uint32_t run = 0; run < 4; run++) {
         start(load_random, SAMPLES, 4 + run,
-              OPTIONS(.workers = run, .seed = run / 3, .flags = TL_LOADER_SHUFFLE));
+              LOADER(.workers = run, .seed = run / 3, .flags = TL_LOADER_SHUFFLE));
         drain(HEADS, draws[run]);
         assert_ok(tl_loader_start_epoch(ctx, loader, 1));
         drain(HEADS, draws[run] + SAMPLES);
@@ -193,7 +193,7 @@ SHM_TEST(loader, leaves_the_consumers_generator_alone) {
     tl_tensor *draws[] = {NULL, NULL};
     for (int run = 0; run < 2; run++) {
         assert_ok(tl_context_seed(ctx, 1, 2));
-        start(load_random, run, 1, OPTIONS(.seed = 9));
+        start(load_random, run, 1, LOADER(.seed = 9));
         drain(HEADS, (int64_t[1]){0});
         stop();
         assert_ok(tl_tensor_zeros(ctx, TL_F32, SHAPE(4), &draws[run]));
@@ -217,7 +217,7 @@ SHM_TEST(loader, three_samples_take_7_to_18_from_a_shared_counter_in_four_epochs
     for (uint32_t count = 0; count <= 2; count += 2) {
         tl_tensor *counter = new_counters(ctx, "counter", 1);
         stamp_tensor(counter, 6);
-        start(load_from_counter, 3, 1, OPTIONS(.workers = count));
+        start(load_from_counter, 3, 1, LOADER(.workers = count));
         int64_t values[3];
         uint32_t seen = 0;
         for (uint64_t epoch = 0; epoch < 4; epoch++) {
@@ -233,7 +233,7 @@ SHM_TEST(loader, three_samples_take_7_to_18_from_a_shared_counter_in_four_epochs
 
 SHM_TEST(loader, prefetch_and_held_batches_are_bounded) {
     tl_tensor *counter = keep(new_counters(ctx, "counter", 1));
-    start(load_from_counter, 100, 1, OPTIONS(.workers = 2, .prefetch = 3, .held = 1));
+    start(load_from_counter, 100, 1, LOADER(.workers = 2, .prefetch = 3, .held = 1));
     tl_slot *batch, *second;
     assert_ok(tl_loader_next(ctx, loader, PATIENCE, &batch));
     tl_tensor *head = RESULT(tl_slot_get, batch, "head");
@@ -248,7 +248,7 @@ SHM_TEST(loader, prefetch_and_held_batches_are_bounded) {
 }
 
 SHM_TEST(loader, an_epoch_can_be_abandoned) {
-    start(load_stamped, 9, 2, OPTIONS(.workers = 2));
+    start(load_stamped, 9, 2, LOADER(.workers = 2));
     for (uint64_t epoch = 0; epoch < 200; epoch++) {
         assert_ok(epoch % 2 == 0 ? next(epoch, (int64_t[2]){0}, &(size_t){0}) : TL_OK);
         assert_ok(tl_loader_start_epoch(ctx, loader, epoch + 1));
@@ -278,7 +278,7 @@ static tl_status load_badly(void *user, tl_context *context, uint64_t epoch, int
 
 SHM_TEST(loader, an_error_names_its_sample_and_costs_only_its_batch) {
     for (uint32_t count = 0; count <= 2; count += 2) {
-        start(load_badly, 8, 2, OPTIONS(.workers = count));
+        start(load_badly, 8, 2, LOADER(.workers = count));
         assert_next(TL_ERR_WORKER_FAILED, "sample 1 of epoch 0 failed: cannot decode cat.jpg");
         assert_next(TL_ERR_WORKER_FAILED,
                     "sample 2 of epoch 0 failed: slot_get: \"l\" has no field");
@@ -298,7 +298,7 @@ static tl_status fail_at_length(void *user, tl_context *context, uint64_t epoch,
 }
 
 SHM_TEST(loader, a_long_error_is_cut_between_characters) {
-    start(fail_at_length, 2, 2, OPTIONS(.workers = 1));
+    start(fail_at_length, 2, 2, LOADER(.workers = 1));
     assert_next(TL_ERR_WORKER_FAILED, "last");
     cr_assert_str_eq(strstr(tl_context_error(ctx), "last"), "last");
     stop();
@@ -317,7 +317,7 @@ static tl_status load_fatally(void *user, tl_context *context, uint64_t epoch, i
 static void start_fatally(int deaths, uint32_t count) {
     deaths_left = memory_shared_with_children(sizeof *deaths_left);
     *deaths_left = deaths;
-    create_loader(load_fatally, 6, 2, OPTIONS(.workers = count));
+    create_loader(load_fatally, 6, 2, LOADER(.workers = count));
     while (worker_count < count) {
         add_worker();
         await_asleep(workers[worker_count - 1]);
@@ -352,7 +352,7 @@ SHM_TEST(loader, losing_every_worker_is_an_error_and_a_new_one_carries_on) {
 
 SHM_TEST(loader, a_worker_that_never_joins_does_not_hide_the_loss_of_the_others) {
     tl_worker *worker;
-    create_loader(load_stamped, 4, 1, OPTIONS(.workers = 2));
+    create_loader(load_stamped, 4, 1, LOADER(.workers = 2));
     assert_ok(tl_worker_open(ctx, "l", NULL, &worker));
     assert_status(tl_worker_run(ctx, worker, load_stamped, NULL, MILLISECONDS), TL_ERR_TIMEOUT,
                   "work from");
@@ -364,7 +364,7 @@ SHM_TEST(loader, a_worker_that_never_joins_does_not_hide_the_loss_of_the_others)
 
 static void consume_and_park(void *unused) {
     (void)unused;
-    create_loader(load_stamped, 100, 1, OPTIONS(.workers = 1));
+    create_loader(load_stamped, 100, 1, LOADER(.workers = 1));
     CHECK_OK(ctx, tl_loader_start_epoch(ctx, loader, 0));
     park();
 }
@@ -386,16 +386,16 @@ static void tear_down_inherited(void *unused) {
 
 SHM_TEST(loader, misuse_is_refused) {
     tl_worker *worker;
-    create_loader(load_stamped, 2, 1, OPTIONS(.held = 1));
+    create_loader(load_stamped, 2, 1, LOADER(.held = 1));
     assert_next(TL_ERR_ARGUMENT, "no epoch has been started");
     assert_status(tl_worker_open(ctx, "l", NULL, &worker), TL_ERR_ARGUMENT, "no workers");
     assert_ok(tl_loader_start_epoch(ctx, loader, 0));
     cr_assert_eq(run_child(tear_down_inherited, NULL), 0);
     assert_indices(0, SHAPE(0, 1));
     stop();
-#define assert_create(field, samples, batch_size, status, text, ...)                               \
-    assert_status(                                                                                 \
-        tl_loader_create(ctx, "l", field, 1, samples, batch_size, &OPTIONS(__VA_ARGS__), &loader), \
+#define assert_create(field, samples, batch_size, status, text, ...)                              \
+    assert_status(                                                                                \
+        tl_loader_create(ctx, "l", field, 1, samples, batch_size, &LOADER(__VA_ARGS__), &loader), \
         status, text)
     assert_create(stamped_fields, 1, 1, TL_ERR_ARGUMENT, "load and workers", .workers = 0);
     assert_create(stamped_fields, -1, 1, TL_ERR_ARGUMENT, "negative", .workers = 1);

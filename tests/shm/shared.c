@@ -81,10 +81,7 @@ SHM_TEST(shared, one_living_holder_keeps_the_name) {
     pid_t creator = parked_child(create_and_park, NULL);
     keep(open_tensor(ctx, "x"));
     kill_child(creator);
-    tl_listing *swept;
-    assert_ok(tl_shared_sweep(ctx, 0, &swept));
-    cr_assert_eq(tl_listing_count(swept), 0);
-    tl_listing_destroy(swept);
+    cr_assert_eq(sweep_segments(ctx), 0);
     assert_values(keep(open_tensor(ctx, "x")), SHAPE(1), VALUES(6));
 }
 

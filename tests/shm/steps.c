@@ -21,12 +21,6 @@ static const char *nothing(void) {
     return NULL;
 }
 
-static void sweep(void) {
-    tl_listing *swept;
-    assert_ok(tl_shared_sweep(ctx, 0, &swept));
-    tl_listing_destroy(swept);
-}
-
 static tl_tensor *create_or_open(int64_t stamp) {
     tl_tensor *first, *x;
     CHECK_OK(ctx, tl_tensor_zeros(ctx, TL_I64, SHAPE(4), &first));
@@ -52,7 +46,7 @@ static void check_name_is_free(pid_t victim) {
 
 static void check_sweep_cleans(pid_t victim) {
     kill_child(victim);
-    sweep();
+    sweep_segments(ctx);
     cr_assert_eq(count_files(SEGMENTS), 0);
 }
 
@@ -81,7 +75,7 @@ static const char *start_a_holder(void) {
 
 static void check_holder_keeps_the_name(pid_t victim) {
     kill_child(victim);
-    sweep();
+    sweep_segments(ctx);
     tl_tensor *x = open_tensor(ctx, "x");
     cr_assert_eq(stamp_of_tensor(x), 9);
     kill_child(holder);
@@ -117,7 +111,7 @@ static void check_rival_and_victim_agree(pid_t victim) {
     cr_assert(await_parked(rival));
     kill(rival, SIGCONT);
     cr_assert_eq(finish_child(rival), 0);
-    sweep();
+    sweep_segments(ctx);
 }
 
 static void check_after_the_holder_dies(pid_t victim) {

@@ -11,16 +11,6 @@ static tl_mutex *mutex;
 static tl_semaphore *semaphore;
 static tl_barrier *barrier;
 
-static void run_children(int count, child_fn *body, void *user) {
-    pid_t children[8];
-    for (int index = 0; index < count; index++) {
-        children[index] = fork_child(body, user);
-    }
-    for (int index = 0; index < count; index++) {
-        cr_assert_eq(finish_child(children[index]), 0);
-    }
-}
-
 static void count_under_lock(void *tensor, int number) {
     tl_context *own = context_beside(ctx);
     for (int round = 0; round < 2000; round++) {

@@ -2,6 +2,7 @@
 #include "support/support.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 tl_runtime *runtime;
 tl_context *ctx;
@@ -74,6 +75,14 @@ void destroy_unleaked(tl_runtime *finished) {
               "leaked %zu contexts, %zu tensors, %zu objects and %zu bytes", (size_t)left.contexts,
               (size_t)left.tensors, (size_t)left.objects, (size_t)(left.bytes + left.cached_bytes));
     tl_runtime_destroy(finished);
+}
+
+void assert_runtime_refused(const tl_runtime_options *options, tl_status status, const char *text) {
+    tl_error error;
+    tl_runtime *made = runtime;
+    cr_assert_eq(tl_runtime_create(options, &error, &made), status);
+    cr_assert(made == NULL && error.status == status);
+    cr_assert_not_null(strstr(error.message, text), "%s", error.message);
 }
 
 void fixture_close(void) {

@@ -88,6 +88,17 @@ int run_child(child_fn *body, void *user) {
     return finish_child(fork_child(body, user));
 }
 
+void run_children(int count, child_fn *body, void *user) {
+    pid_t children[8];
+    CHECK(count <= 8);
+    for (int index = 0; index < count; index++) {
+        children[index] = fork_child(body, user);
+    }
+    for (int index = 0; index < count; index++) {
+        CHECK(finish_child(children[index]) == 0);
+    }
+}
+
 int kill_child(pid_t child) {
     CHECK(child > 0 && kill(child, SIGKILL) == 0);
     return finish_child(child);

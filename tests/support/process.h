@@ -40,6 +40,8 @@ int finish_child(pid_t child);
 
 /* fork_child, then finish_child. */
 int run_child(child_fn *body, void *user);
+/* Runs `body` in `count` children at once, and fails unless each exits with 0. */
+void run_children(int count, child_fn *body, void *user);
 
 /* Sends SIGKILL, and gives what finish_child does. */
 int kill_child(pid_t child);

@@ -53,6 +53,14 @@ size_t count_segments(tl_context *context) {
     return count;
 }
 
+size_t sweep_segments(tl_context *context) {
+    tl_listing *swept;
+    CHECK_OK(context, tl_shared_sweep(context, 0, &swept));
+    size_t count = tl_listing_count(swept);
+    tl_listing_destroy(swept);
+    return count;
+}
+
 const char *segment_path(tl_context *context, const char *name) {
     static char path[PATH_MAX];
     tl_listing *listing;

@@ -28,6 +28,8 @@ tl_tensor *open_tensor(tl_context *context, const char *name);
 
 /* The number of segments in the context's namespace. */
 size_t count_segments(tl_context *context);
+/* Sweeps that namespace, and gives the number of segments that were removed. */
+size_t sweep_segments(tl_context *context);
 
 /* The path of a segment's file. The text lasts until the next call. */
 const char *segment_path(tl_context *context, const char *name);

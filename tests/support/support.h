@@ -30,6 +30,8 @@ tl_live_counts live_counts(const tl_runtime *of);
 
 /* Destroys a runtime, and fails the test if anything of it is still alive. */
 void destroy_unleaked(tl_runtime *finished);
+/* Creating a runtime gives `status`, a message with `text`, and no runtime. */
+void assert_runtime_refused(const tl_runtime_options *options, tl_status status, const char *text);
 
 /* The next instruction set that this CPU has, from the portable one up, and then TL_ISA_BEST. */
 tl_isa next_isa(tl_isa isa);
@@ -42,6 +44,9 @@ tl_isa next_isa(tl_isa isa);
 #define AXES(...) ARRAY(int32_t, __VA_ARGS__)
 #define VALUES(...) ARRAY(double, __VA_ARGS__)
 #define SCALAR NULL, 0
+
+/* The address of a struct of options, with its size and these fields set. */
+#define OPTIONS(type, ...) (&(type){.size = sizeof(type), __VA_ARGS__})
 
 /* Destroys `tensor` at the end of the test, and returns it. */
 tl_tensor *keep(tl_tensor *tensor);
@@ -70,6 +75,7 @@ void *guarded_memory(size_t bytes);
 /* Row-major tensors in guarded memory, kept. Values must be exact in a 16-bit float dtype. Random
  * floats lie in [-1, 1), integers in [-100, 100) or, for u8, [0, 200). */
 tl_tensor *zeros(tl_dtype dtype, const int64_t *shape, size_t rank);
+tl_tensor *zeros_like(const tl_tensor *x);
 tl_tensor *tensor_of(tl_dtype dtype, const int64_t *shape, size_t rank, const double *values,
                      size_t count);
 tl_tensor *random_tensor(tl_dtype dtype, const int64_t *shape, size_t rank, uint64_t seed);

@@ -112,6 +112,10 @@ tl_tensor *zeros(tl_dtype dtype, const int64_t *shape, size_t rank) {
     return RESULT(tl_tensor_borrow, dtype, shape, rank, guarded_memory(bytes), NULL);
 }
 
+tl_tensor *zeros_like(const tl_tensor *x) {
+    return zeros(tl_tensor_dtype(x), tl_tensor_shape(x), tl_tensor_rank(x));
+}
+
 tl_tensor *tensor_of(tl_dtype dtype, const int64_t *shape, size_t rank, const double *values,
                      size_t count) {
     tl_tensor *x = zeros(dtype, shape, rank);
