@@ -1,15 +1,79 @@
-/* Packed layers pass between running processes, and are never stored. */
+/* The packed form that all layers share, through the linear layer. It reopens, passes between
+ * running processes, and is never stored. */
 #include "support/scratch_shm.h"
 
 #define assert_not_stored(call) assert_status(call, TL_ERR_UNSUPPORTED, "is a packed layer")
 #define PERSISTENT SHARED_OPTIONS(.flags = TL_SHARED_PERSISTENT)
 
-static tl_tensor *packed_layer(void) {
+static tl_tensor *packed_doubler(tl_context *context) {
     tl_linear *layer;
-    assert_ok(tl_linear_create(ctx, zeros(TL_F32, SHAPE(2, 3)), NULL, NULL, &layer));
-    tl_tensor *packed = RESULT(tl_linear_packed, layer);
+    tl_tensor **packed = slot();
+    assert_ok(
+        tl_linear_create(context, tensor_of(TL_F32, SHAPE(1, 1), VALUES(2)), NULL, NULL, &layer));
+    assert_ok(tl_linear_packed(context, layer, packed));
     tl_linear_destroy(layer);
-    return packed;
+    return *packed;
+}
+
+static void assert_doubles(tl_linear *layer) {
+    assert_values(RESULT(tl_linear_forward, layer, tensor_of(TL_F32, SHAPE(1), VALUES(21)), NULL),
+                  SHAPE(1), VALUES(42));
+    tl_linear_destroy(layer);
+}
+
+TEST(packed, reopens_frozen_weights_in_place_and_copies_others) {
+    tl_tensor *packed = packed_doubler(ctx);
+    tl_linear *layer;
+    cr_assert(tl_tensor_is_read_only(packed));
+    assert_ok(tl_linear_from_packed(ctx, packed, &layer));
+    cr_assert_eq(tl_tensor_data(RESULT(tl_linear_packed, layer)), tl_tensor_data(packed));
+    assert_doubles(layer);
+
+    tl_tensor *writable = scrambled(packed, 1);
+    assert_ok(tl_linear_from_packed(ctx, RESULT(tl_tensor_read_only, writable), &layer));
+    assert_ok(tl_fill(ctx, 0, writable));
+    assert_doubles(layer);
+}
+
+TEST(packed, refuses_another_release_instruction_set_or_kind) {
+    enum { RELEASE = 8, INSTRUCTION_SET = 40, INPUTS = 64, DTYPE = 80 };
+    static const struct {
+        int64_t offset;
+        tl_status status;
+        const char *text;
+    } changes[] = {{0, TL_ERR_FORMAT, "not a packed layer"},
+                   {RELEASE, TL_ERR_VERSION, "packed by release 64."},
+                   {INSTRUCTION_SET, TL_ERR_VERSION, "instruction set"},
+                   {INPUTS, TL_ERR_FORMAT, "its settings need"},
+                   {DTYPE, TL_ERR_FORMAT, "damaged"}};
+    tl_tensor *packed = packed_doubler(ctx);
+    tl_linear *layer;
+    for (size_t i = 0; i < COUNT_OF(changes); i++) {
+        tl_tensor *changed = RESULT(tl_contiguous, packed);
+        set_element(changed, changes[i].offset, 64);
+        assert_status(tl_linear_from_packed(ctx, changed, &layer), changes[i].status,
+                      changes[i].text);
+        cr_assert_null(layer);
+    }
+    tl_conv *conv;
+    assert_status(tl_conv_from_packed(ctx, packed, &conv), TL_ERR_FORMAT,
+                  "a packed linear layer, expected convolution");
+    assert_status(tl_linear_from_packed(ctx, zeros(TL_F32, SHAPE(300)), &layer), TL_ERR_FORMAT,
+                  "f32 [300]");
+}
+
+TEST(packed, a_layer_keeps_its_own_kernels_in_another_runtime) {
+    tl_runtime *portable;
+    tl_context *other;
+    tl_linear *layer;
+    assert_ok(tl_runtime_create(
+        &(tl_runtime_options){.size = sizeof(tl_runtime_options), .max_isa = TL_ISA_PORTABLE}, NULL,
+        &portable));
+    assert_ok(tl_context_create(portable, NULL, NULL, &other));
+    assert_ok(tl_linear_from_packed(other, packed_doubler(other), &layer));
+    tl_context_destroy(other);
+    tl_runtime_destroy(portable);
+    assert_doubles(layer);
 }
 
 static tl_bundle *bundle_with(const tl_tensor *x) {
@@ -20,7 +84,7 @@ static tl_bundle *bundle_with(const tl_tensor *x) {
 }
 
 FILE_TEST(packed, a_layer_is_not_saved) {
-    tl_tensor *packed = packed_layer();
+    tl_tensor *packed = packed_doubler(ctx);
     assert_not_stored(tl_bundle_save(ctx, bundle_with(packed), "file", NULL));
     assert_not_stored(tl_npy_save(ctx, scrambled(packed, 1), "file", NULL));
     cr_assert_eq(count_files("."), 0);
@@ -28,7 +92,7 @@ FILE_TEST(packed, a_layer_is_not_saved) {
 }
 
 SHM_TEST(packed, a_layer_is_shared_but_never_persistent) {
-    tl_tensor *packed = packed_layer();
+    tl_tensor *packed = packed_doubler(ctx);
     tl_bundle *bundle = bundle_with(packed), *shared;
     tl_board *board;
     assert_not_stored(tl_shared_create_from(ctx, "name", packed, PERSISTENT, slot()));
