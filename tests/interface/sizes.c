@@ -10,7 +10,7 @@ static void *struct_of(size_t bytes) {
     return size;
 }
 
-TEST(sizes, runtimes_and_contexts) {
+TEST(sizes, runtimes_and_contexts_take_structs_as_first_released) {
     tl_runtime *other;
     tl_context *context;
     cr_assert_eq(tl_runtime_create(FIRST_RELEASED(tl_runtime_options, 64), NULL, &other), TL_OK);
@@ -21,7 +21,7 @@ TEST(sizes, runtimes_and_contexts) {
     destroy_unleaked(other);
 }
 
-TEST(sizes, operations) {
+TEST(sizes, operations_take_structs_as_first_released) {
     tl_tensor *x = zeros(TL_F32, SHAPE(1, 1, 2, 2));
     assert_ok(tl_profile_start(ctx));
     assert_ok(tl_allclose(ctx, x, x, 0, 0, false, FIRST_RELEASED(tl_closeness, 56)));
@@ -37,7 +37,7 @@ TEST(sizes, operations) {
                            zeros(TL_I64, SCALAR), 1, FIRST_RELEASED(tl_adam_options, 48)));
 }
 
-TEST(sizes, layers) {
+TEST(sizes, layers_take_structs_as_first_released) {
     const tl_tensor *matrix = zeros(TL_F32, SHAPE(3, 1)), *weights[4] = {matrix, matrix};
     tl_linear *linear;
     tl_conv *conv;
@@ -52,7 +52,7 @@ TEST(sizes, layers) {
     tl_rnn_destroy(rnn);
 }
 
-SHM_TEST(sizes, files_and_shared_memory) {
+SHM_TEST(sizes, files_and_shared_memory_take_structs_as_first_released) {
     assert_ok(tl_npy_save(ctx, zeros(TL_U8, SCALAR), "x", FIRST_RELEASED(tl_save_options, 16)));
     RESULT(tl_npy_load, "x", FIRST_RELEASED(tl_load_options, 16));
     tl_queue *queue;

@@ -40,7 +40,7 @@ static void start_counting(void) {
 
 #define TERABYTES "{'x':{'dtype':'F32','shape':[1000000,1000000],'data_offsets':[0,4000000000000]}}"
 
-SHM_TEST(claims, of_a_file) {
+SHM_TEST(claims, of_a_file_are_refused_at_no_cost) {
     write_file("header", BYTES("\0\0\0\0\0\1\0\0{}"));
     write_file("endless header", BYTES("\xff\xff\xff\xff\xff\xff\xff\xff{}"));
     write_file("allowed header", BYTES("\0\0\0\5\0\0\0\0{}"));
@@ -120,7 +120,7 @@ static void make_every_kind_and_park(void *unused) {
     park();
 }
 
-SHM_TEST(claims, of_a_segment) {
+SHM_TEST(claims, of_a_segment_are_refused_at_no_cost) {
     enum {
         NO_FIELDS = 1 << TL_SEGMENT_MUTEX | 1 << TL_SEGMENT_SEMAPHORE | 1 << TL_SEGMENT_BARRIER
     };
@@ -165,7 +165,7 @@ SHM_TEST(claims, of_a_segment) {
     kill_child(holder);
 }
 
-SHM_TEST(claims, of_a_packed_layer) {
+SHM_TEST(claims, of_a_packed_layer_are_refused_at_no_cost) {
     enum { FIRST_SIZE = 64 }; /* the offset of the number of inputs */
     tl_linear *layer;
     assert_ok(tl_linear_create(ctx, zeros(TL_F32, SHAPE(2, 3)), NULL, NULL, &layer));

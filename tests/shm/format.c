@@ -34,7 +34,7 @@ static off_t file_size(void) {
 
 #define WORD(number, tag) ((uint64_t)(number) << 16 | (tag))
 
-SHM_TEST(segment_format, tensor) {
+SHM_TEST(segment_format, a_tensor_is_stored_as_documented) {
     RESULT(tl_shared_create_from, "a/b", tensor_of(TL_I16, SHAPE(1, 3), VALUES(1, 2, 3)), NULL);
     keep(open_tensor(ctx, "a/b"));
     char expected[64];
@@ -55,7 +55,7 @@ SHM_TEST(segment_format, tensor) {
     cr_assert_eq(file_size(), 4096 + 64);
 }
 
-SHM_TEST(segment_format, mutex_semaphore_and_barrier) {
+SHM_TEST(segment_format, a_mutex_semaphore_and_barrier_are_stored_as_documented) {
     enum { CONTROL = 448 };
     tl_mutex *mutex;
     tl_semaphore *semaphore;
@@ -93,7 +93,7 @@ SHM_TEST(segment_format, mutex_semaphore_and_barrier) {
 /* Where the control block starts after the two stamped fields, and the size of their frame. */
 enum { STAMPED_CONTROL = 640, STAMPED_FRAME = 128 };
 
-SHM_TEST(segment_format, queue) {
+SHM_TEST(segment_format, a_queue_is_stored_as_documented) {
     enum { SLOTS = STAMPED_CONTROL + 16576, DATA = 20480 };
     tl_queue *queue;
     tl_slot *failed;
@@ -135,7 +135,7 @@ SHM_TEST(segment_format, tickets_wrap_and_one_taken_during_a_search_is_passed_ov
     tl_queue_destroy(queue);
 }
 
-SHM_TEST(segment_format, loader) {
+SHM_TEST(segment_format, a_loader_is_stored_as_documented) {
     enum { RECORDS = STAMPED_CONTROL + 8256 };
     tl_loader *loader;
     tl_loader_options options = {.size = sizeof options, .seed = 9, .workers = 1};
@@ -153,7 +153,7 @@ SHM_TEST(segment_format, loader) {
 }
 
 /* The indices were worked out from the page's formulas, in Python. */
-SHM_TEST(segment_format, shuffled_order) {
+SHM_TEST(segment_format, a_shuffle_gives_the_documented_order) {
     tl_loader *loader;
     tl_slot *batch;
     tl_loader_options options = {
@@ -168,7 +168,7 @@ SHM_TEST(segment_format, shuffled_order) {
     tl_loader_destroy(loader);
 }
 
-SHM_TEST(segment_format, board) {
+SHM_TEST(segment_format, a_board_is_stored_as_documented) {
     tl_bundle *first = stamped_bundle(ctx, 1), *pinned;
     tl_board *board;
     assert_ok(tl_board_create(ctx, "b", first, 2, 1, NULL, &board));
