@@ -104,7 +104,8 @@ def write(case: Case, folder: Path, for_peers: bool) -> None:
 
 
 def folder_of(case: Case, build: Path, for_peers: bool) -> Path:
-    sources = b"".join(Path(file).read_bytes() for file in (__file__, graphs.__file__))
+    makers = ("fixtures.py", "graphs.py", "networks.py", "cases.py")
+    sources = b"".join(Path(__file__).with_name(name).read_bytes() for name in makers)
     stamp = hashlib.sha256(sources).hexdigest()
     folder = build / ("cases" if for_peers else "cases-alone") / str(case)
     done = folder / "stamp"

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-Record = dict[str, Any]
+from race import Record
+
 Columns = dict[str, Callable[[Record], str]]
 
 NAMES = {"onnxruntime": "ONNX Runtime", "pytorch": "PyTorch", "onednn": "oneDNN", "blis": "BLIS"}

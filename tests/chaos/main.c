@@ -94,9 +94,7 @@ static void run_scenario(long kills) {
     if (current->verify != NULL) {
         current->verify();
     }
-    tl_listing *swept;
-    CHECK_OK(ctx, tl_shared_sweep(ctx, 0, &swept));
-    tl_listing_destroy(swept);
+    sweep_segments(ctx);
     CHECK(count_segments(ctx) == 0);
     dprintf(STDOUT_FILENO, "%-10s %6ld kills %6ld stops %11" PRIu64 " steps %6.1f s\n",
             current->name, kills, stops, total_of(book->done),

@@ -28,9 +28,7 @@ static bool step_segments(int number) {
     CHECK_OK(ctx, tl_shared_create_from(ctx, name, first,
                                         SHARED_OPTIONS(.flags = TL_SHARED_OR_OPEN), &held));
     if (number == 0) {
-        tl_listing *swept;
-        CHECK_OK(ctx, tl_shared_sweep(ctx, 0, &swept));
-        tl_listing_destroy(swept);
+        sweep_segments(ctx);
     }
     tl_tensor *again = open_tensor(ctx, name);
     CHECK(stamp_of_tensor(held) != 0 && stamp_of_tensor(again) == stamp_of_tensor(held));

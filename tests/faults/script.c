@@ -113,9 +113,7 @@ static void disarm(bool can_fail) {
 
 /* What could not be removed must at least be what a sweep, or the user, can remove. */
 static void remove_leftovers(void) {
-    tl_listing *swept;
-    CHECK_OK(ctx, tl_shared_sweep(ctx, 0, &swept));
-    tl_listing_destroy(swept);
+    sweep_segments(ctx);
     glob_t drafts;
     if (glob(".tenlane-*.tmp", 0, NULL, &drafts) == 0) { // NOLINT(concurrency-mt-unsafe): no ~
         complain_unless(run.may_leave_files, "left a temporary file");

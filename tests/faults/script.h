@@ -38,8 +38,6 @@ extern tl_error report;
 /* Destroys a handle that came through OUT. Faults strike there too. */
 #define DROP(handle) drop_handle(handle)
 
-#define OPTIONS(type, ...) (&(type){.size = sizeof(type), __VA_ARGS__})
-
 void begin_script(const char *file, int line, bool forked);
 bool next_run(void);
 void begin_call(const char *function);
