@@ -12,7 +12,7 @@ from torch import Tensor
 
 
 def image_result(x: Tensor, rank: int) -> Result:
-    return Result("image", [x]) if x.dim() == rank + 2 else Result()
+    return Result("image" if x.dim() == rank + 2 else "lone image", [x])
 
 
 def chosen_options(c: Case, defaults: dict[str, Any], **values: Any) -> dict[str, Any]:

@@ -113,8 +113,10 @@ class Placed:
     def is_row_major(self) -> bool:
         return self.is_dense(self.axes())
 
-    def is_channels_last(self) -> bool:
-        return self.is_dense(channels_last(len(self.shape)))
+    def is_channels_last(self, has_batch: bool = True) -> bool:
+        if has_batch:
+            return self.is_dense(channels_last(len(self.shape)))
+        return self.is_dense([axis - 1 for axis in channels_last(len(self.shape) + 1) if axis != 0])
 
 
 def has_layout(layout: str, y: Placed, models: list[Placed]) -> bool:
@@ -134,9 +136,10 @@ def has_layout(layout: str, y: Placed, models: list[Placed]) -> bool:
         same = [axis for axis in ours if axis in theirs] == [a for a in theirs if a in ours]
         return same or 0 in models[0].shape or len(y.shape) != len(models[0].shape)
     all_row_major = all(x.is_row_major() and 0 not in x.shape for x in models)
-    if layout == "image":
-        if all(x.is_channels_last() for x in models):
-            return y.is_channels_last() or any(x.is_row_major() for x in models)
+    if layout in ("image", "lone image"):
+        has_batch = layout == "image"
+        if all(x.is_channels_last(has_batch) for x in models):
+            return y.is_channels_last(has_batch) or any(x.is_row_major() for x in models)
         return y.is_row_major() or not all_row_major
     return {
         "row-major": y.is_row_major(),
