@@ -39,6 +39,7 @@ mod error;
 mod files;
 mod layers;
 pub mod limits;
+mod lockless;
 mod profile;
 mod runtime;
 mod shared;

@@ -33,15 +33,12 @@ pub struct World<'r> {
 impl<'r> World<'r> {
     pub fn new(runtime: &'r Runtime, seed: u64) -> Result<Self> {
         let ctx = runtime.context().build()?;
-        let totals = ctx.create_shared("totals", DType::I64, &[1000])?;
-        // The first lock opens the mutex under a Rust `OnceLock`, which a child must not inherit busy.
-        drop(totals.lock(&ctx, PATIENCE)?);
         Ok(Self {
             runtime,
             seed,
             names: AtomicU64::new(0),
             layer: Linear::new(&ctx, &ctx.full(DType::F32, &[48, 64], 1)?, None)?,
-            totals,
+            totals: ctx.create_shared("totals", DType::I64, &[1000])?,
             queue: Queue::create(&ctx, "queue", &Numbers.fields(), PLACES)?,
             board: Board::create(&ctx, "board", &bundle(&ctx, 0)?, PLACES, PLACES)?,
         })

@@ -2,7 +2,6 @@
 
 use std::fmt::{self, Display};
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use std::{mem, process, ptr, slice};
 
@@ -10,6 +9,7 @@ use super::dataset::{LoaderWorker, Source, load_sample};
 use super::slot::{HeldSlot, RawFields, held_slot};
 use super::{Dataset, Timeout, nanoseconds};
 use crate::ffi::{Argument, Owned, c_text, narrow, wide};
+use crate::lockless::Thread;
 use crate::worker::Worker;
 use crate::{Context, Error, ErrorKind, Result, Runtime, sys};
 
@@ -57,7 +57,7 @@ struct Crew {
     name: String,
     /// Loads where there are no workers. It also keeps alive what worker processes open by name.
     source: Arc<Source>,
-    threads: Vec<JoinHandle<Result<()>>>,
+    threads: Vec<Thread>,
     processes: Vec<(Worker, Starter)>,
     replacements: usize,
 }
@@ -82,7 +82,7 @@ impl Drop for Crew {
         for (mut process, _) in self.processes.drain(..) {
             process.wait(deadline.saturating_duration_since(Instant::now()));
         }
-        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+        self.threads.clear();
     }
 }
 
@@ -257,19 +257,20 @@ impl LoaderBuilder<'_> {
         self
     }
 
-    /// Creates the loader, with workers that are threads and share `dataset`.
+    /// Creates the loader, with workers that are threads and share `dataset`. Each has 8 MiB of
+    /// stack. They are not `std::thread`'s, so a test does not capture what they print.
     pub fn on_threads(&self, dataset: impl Dataset) -> Result<Loader> {
         let mut loader = self.create(self.consumer_context()?, dataset)?;
         for cpus in self.cpus_of_each_worker() {
             let ctx = self.runtime.context().threads(self.threads).cpus(cpus).build()?;
             let worker = LoaderWorker::join(&ctx, &loader.crew.name)?;
             let source = loader.crew.source.clone();
-            loader.crew.threads.push(thread::Builder::new().name("loader".into()).spawn(
-                move || match ctx.pin_beside_workers() {
+            loader.crew.threads.push(Thread::spawn(move || {
+                drop(match ctx.pin_beside_workers() {
                     Ok(()) => worker.run(&ctx, &source),
                     Err(error) => worker.run(&ctx, &Err(error.to_string())),
-                },
-            )?);
+                });
+            })?);
         }
         Ok(loader)
     }

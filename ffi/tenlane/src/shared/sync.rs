@@ -76,13 +76,7 @@ impl SharedTensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn lock(&self, ctx: &Context, timeout: impl Timeout) -> Result<TensorGuard> {
-        let mutex = match self.mutex().get() {
-            Some(mutex) => mutex,
-            None => {
-                let opened = Mutex(create!(ctx, tl_shared_mutex(self))?);
-                self.mutex().get_or_init(|| opened)
-            }
-        };
+        let mutex = self.mutex().get_or_make(|| create!(ctx, tl_shared_mutex(self)).map(Mutex))?;
         Ok(TensorGuard { guard: mutex.lock(ctx, timeout)?, tensor: self.clone() })
     }
 }

@@ -3,10 +3,11 @@
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::{Handle, TensorRef};
 use crate::ffi::Owned;
+use crate::lockless::FirstValue;
 use crate::{Mutex, Number, Result, sys};
 
 pub(crate) type OwnedTensor = Owned<sys::tl_tensor>;
@@ -44,7 +45,7 @@ pub struct ViewMut<'a> {
 #[derive(Clone)]
 pub struct SharedTensor {
     handle: Handle,
-    owner: Arc<(OwnedTensor, OnceLock<Mutex>)>,
+    owner: Arc<(OwnedTensor, FirstValue<Mutex>)>,
 }
 
 impl Tensor {
@@ -112,12 +113,12 @@ impl SharedTensor {
     pub(crate) fn new(owner: OwnedTensor) -> Self {
         Self {
             handle: Handle { raw: owner.0, shared: true },
-            owner: Arc::new((owner, OnceLock::new())),
+            owner: Arc::new((owner, FirstValue::new())),
         }
     }
 
     /// The segment's mutex, once it has been opened.
-    pub(crate) fn mutex(&self) -> &OnceLock<Mutex> {
+    pub(crate) fn mutex(&self) -> &FirstValue<Mutex> {
         &self.owner.1
     }
 

@@ -269,3 +269,38 @@ fn workers_are_bound_to_their_cpus_and_the_consumer_is_not() -> Result<()> {
     assert_eq!(allowed_cpus(), before);
     Ok(())
 }
+
+/// Each sample says whether its thread has an alternate signal stack.
+struct SignalStacks;
+
+impl Dataset for SignalStacks {
+    fn count(&self) -> usize {
+        2
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        vec![Field::new("has_one", DType::I64, &[])]
+    }
+
+    fn load(&self, _: &Context, _: u64, _: usize, sample: &mut Slot) -> Result<(), BoxError> {
+        unsafe extern "C" {
+            fn sigaltstack(new: *const [usize; 3], old: *mut [usize; 3]) -> std::ffi::c_int;
+        }
+        let mut stack = [0; 3];
+        // SAFETY: a `stack_t` is an address, flags and a size, and nothing is changed.
+        assert_eq!(unsafe { sigaltstack(std::ptr::null(), &mut stack) }, 0);
+        sample.slice_mut("has_one")?[0] = i64::from(stack[2] != 0);
+        Ok(())
+    }
+}
+
+/// `std::thread` gives each thread a signal stack, and records it under a process-wide lock. A child
+/// that was forked while another thread held that lock would wait for its workers for ever.
+#[test]
+fn worker_threads_start_without_the_standard_librarys_lock() -> Result<()> {
+    let ctx = isolated();
+    let mut loader =
+        ctx.runtime().loader(2).workers(1).timeout(PATIENCE).on_threads(SignalStacks)?;
+    assert_eq!(loader.epoch(0).next().unwrap()?.slice::<i64>("has_one")?, [0, 0]);
+    Ok(())
+}

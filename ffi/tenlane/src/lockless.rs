@@ -1,0 +1,99 @@
+//! A thread and a cell that take none of the standard library's locks, which a forked child could
+//! inherit held. `std::thread` takes a process-wide one as each thread starts and ends.
+
+use std::ffi::{c_int, c_void};
+use std::marker::PhantomData;
+use std::os::unix::thread::RawPthread;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::{io, ptr};
+
+/// As much as a main thread has. musl's default is too little for a user's code.
+const STACK_BYTES: usize = 8 << 20;
+
+/// Room for a `pthread_attr_t`, which has at most 64 bytes on 64-bit Linux.
+type Attributes = [u64; 16];
+
+unsafe extern "C" {
+    fn pthread_attr_init(attributes: *mut Attributes) -> c_int;
+    fn pthread_attr_setstacksize(attributes: *mut Attributes, bytes: usize) -> c_int;
+    fn pthread_attr_destroy(attributes: *mut Attributes) -> c_int;
+    fn pthread_create(
+        thread: *mut RawPthread,
+        attributes: *const Attributes,
+        start: unsafe extern "C" fn(*mut c_void) -> *mut c_void,
+        argument: *mut c_void,
+    ) -> c_int;
+    fn pthread_join(thread: RawPthread, result: *mut *mut c_void) -> c_int;
+}
+
+/// Dropping it waits for it to end.
+pub(crate) struct Thread(RawPthread);
+
+impl Thread {
+    pub(crate) fn spawn<F: FnOnce() + Send + 'static>(work: F) -> io::Result<Self> {
+        unsafe extern "C" fn start<F: FnOnce()>(work: *mut c_void) -> *mut c_void {
+            // SAFETY: `spawn` gave this thread the box.
+            let work = unsafe { Box::from_raw(work.cast::<F>()) };
+            drop(panic::catch_unwind(AssertUnwindSafe(work)));
+            ptr::null_mut()
+        }
+        let (work, mut thread, mut attributes) = (Box::into_raw(Box::new(work)), 0, [0; 16]);
+        // SAFETY: the attributes are set up before use, which cannot fail on Linux, and nor can
+        // setting this size. The box goes to the thread, or comes back if there is none.
+        unsafe {
+            pthread_attr_init(&mut attributes);
+            pthread_attr_setstacksize(&mut attributes, STACK_BYTES);
+            let error = pthread_create(&mut thread, &attributes, start::<F>, work.cast());
+            pthread_attr_destroy(&mut attributes);
+            if error != 0 {
+                drop(Box::from_raw(work));
+                return Err(io::Error::from_raw_os_error(error));
+            }
+        }
+        Ok(Self(thread))
+    }
+}
+
+impl Drop for Thread {
+    fn drop(&mut self) {
+        // SAFETY: the thread is never detached, and is joined only here. A thread that drops itself
+        // gets an error, and goes on.
+        unsafe { pthread_join(self.0, ptr::null_mut()) };
+    }
+}
+
+/// Holds the first value that it is given. Threads that race each make one, and none waits.
+pub(crate) struct FirstValue<T: Send + Sync>(AtomicPtr<T>, PhantomData<Box<T>>);
+
+impl<T: Send + Sync> FirstValue<T> {
+    pub(crate) fn new() -> Self {
+        Self(AtomicPtr::default(), PhantomData)
+    }
+
+    pub(crate) fn get_or_make<E>(&self, make: impl FnOnce() -> Result<T, E>) -> Result<&T, E> {
+        // Acquiring the pointer makes visible the value that was released with it.
+        let mut held = self.0.load(Acquire);
+        if held.is_null() {
+            let made = Box::into_raw(Box::new(make()?));
+            held = self.0.compare_exchange(held, made, AcqRel, Acquire).err().unwrap_or(made);
+            if held != made {
+                // SAFETY: the box lost the race, so no one else has seen it.
+                drop(unsafe { Box::from_raw(made) });
+            }
+        }
+        // SAFETY: a box that is in the cell stays there, unchanged, until the cell is dropped.
+        Ok(unsafe { &*held })
+    }
+}
+
+impl<T: Send + Sync> Drop for FirstValue<T> {
+    fn drop(&mut self) {
+        let held = *self.0.get_mut();
+        if !held.is_null() {
+            // SAFETY: the cell owns the box, and nothing borrows the cell.
+            drop(unsafe { Box::from_raw(held) });
+        }
+    }
+}
