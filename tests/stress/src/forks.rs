@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::{io, mem, ptr, slice, thread};
+use std::{fs, io, mem, ptr, slice, thread};
 
 use tenlane::*;
 
@@ -94,7 +94,8 @@ impl Child {
         }
     }
 
-    /// The deadline is the parent's, because a child may hang with its signals blocked.
+    /// The deadline is the parent's, because a child may hang with its signals blocked. It is later
+    /// than the child's own, so that a wait which times out can say what it was for.
     fn await_success(self) {
         let (Self { number, id }, mut status) = (self, 0);
         // SAFETY: the pointers are to locals, and the descriptor is opened and closed here.
@@ -102,12 +103,25 @@ impl Child {
             let fd = libc::syscall(libc::SYS_pidfd_open, id, 0) as i32;
             assert!(fd >= 0, "cannot watch a child: {}", io::Error::last_os_error());
             let mut end = libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
-            let ended = libc::poll(&mut end, 1, PATIENCE.as_millis() as i32) == 1;
-            assert!(ended, "child {number} hung, or its second thread never worked");
+            let ended = libc::poll(&mut end, 1, 2 * PATIENCE.as_millis() as i32) == 1;
+            assert!(
+                ended,
+                "child {number} hung, or its second thread never worked: {}",
+                threads_of(id)
+            );
             assert_eq!([libc::close(fd), libc::waitpid(id, &mut status, 0)], [0, id]);
         }
         assert_eq!(status, 0, "child {number} failed");
     }
+}
+
+/// The name of each thread of a process, and the kernel function that it sleeps in.
+fn threads_of(id: libc::pid_t) -> String {
+    let tasks = fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
+    let describe = |task: fs::DirEntry| {
+        ["comm", "wchan"].map(|file| fs::read_to_string(task.path().join(file)).unwrap_or_default())
+    };
+    format!("{:?}", Vec::from_iter(tasks.map(describe)))
 }
 
 /// A matrix product that shows who computed it. Its destination is untouched pages, each of which
