@@ -7,7 +7,7 @@ use std::os::unix::thread::RawPthread;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
-use std::{io, ptr};
+use std::{io, process, ptr};
 
 /// As much as a main thread has. musl's default is too little for a user's code.
 const STACK_BYTES: usize = 8 << 20;
@@ -28,8 +28,11 @@ unsafe extern "C" {
     fn pthread_join(thread: RawPthread, result: *mut *mut c_void) -> c_int;
 }
 
-/// Dropping it waits for it to end.
-pub(crate) struct Thread(RawPthread);
+/// Dropping it waits for it to end, but not in a forked child, where its handle may name a new thread.
+pub(crate) struct Thread {
+    handle: RawPthread,
+    process: u32,
+}
 
 impl Thread {
     pub(crate) fn spawn<F: FnOnce() + Send + 'static>(work: F) -> io::Result<Self> {
@@ -52,15 +55,17 @@ impl Thread {
                 return Err(io::Error::from_raw_os_error(error));
             }
         }
-        Ok(Self(thread))
+        Ok(Self { handle: thread, process: process::id() })
     }
 }
 
 impl Drop for Thread {
     fn drop(&mut self) {
-        // SAFETY: the thread is never detached, and is joined only here. A thread that drops itself
-        // gets an error, and goes on.
-        unsafe { pthread_join(self.0, ptr::null_mut()) };
+        if self.process == process::id() {
+            // SAFETY: the thread is never detached, and is joined only here. A thread that drops
+            // itself gets an error, and goes on.
+            unsafe { pthread_join(self.handle, ptr::null_mut()) };
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use std::{fs, io, mem, ptr, slice, thread};
 
 use tenlane::*;
 
-use crate::chores::{CHORES, PATIENCE, World, pick};
+use crate::chores::{CHORES, Numbers, PATIENCE, World, drain, pick};
 use crate::count_entries;
 
 const BUSY_THREADS: u64 = 3;
@@ -24,6 +24,8 @@ pub fn run(world: &World, forks: u64) -> Result<()> {
     }
     product.compute_until_helped(&ctx)?;
     let finished = ctx.create_shared("finished", DType::I64, &[])?;
+
+    drop_an_inherited_loader(world, &ctx)?;
 
     let keep_busy = |stream| -> Result<u64> {
         let (ctx, mut chores) = (world.context(stream)?, 0);
@@ -66,6 +68,19 @@ pub fn run(world: &World, forks: u64) -> Result<()> {
         "{forks} children each computed on two threads, while the parent did {chores} chores."
     );
     Ok(())
+}
+
+/// The child's own worker takes over the stack, and so the handle, of the one that it inherited.
+fn drop_an_inherited_loader(world: &World, ctx: &Context) -> Result<()> {
+    let builder = world.runtime.loader(1).workers(1).timeout(PATIENCE);
+    let mut inherited = Some(builder.on_threads(Numbers)?);
+    Child::fork(0, || {
+        let own = builder.on_threads(Numbers)?;
+        inherited = None;
+        drain(ctx, own)
+    })
+    .await_success();
+    drain(ctx, inherited.expect("the child dropped only its copy"))
 }
 
 fn do_any_chore(world: &World, ctx: &Context) -> Result<()> {

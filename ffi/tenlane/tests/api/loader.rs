@@ -283,13 +283,10 @@ impl Dataset for SignalStacks {
     }
 
     fn load(&self, _: &Context, _: u64, _: usize, sample: &mut Slot) -> Result<(), BoxError> {
-        unsafe extern "C" {
-            fn sigaltstack(new: *const [usize; 3], old: *mut [usize; 3]) -> std::ffi::c_int;
-        }
-        let mut stack = [0; 3];
-        // SAFETY: a `stack_t` is an address, flags and a size, and nothing is changed.
-        assert_eq!(unsafe { sigaltstack(std::ptr::null(), &mut stack) }, 0);
-        sample.slice_mut("has_one")?[0] = i64::from(stack[2] != 0);
+        let mut stack = libc::stack_t { ss_sp: std::ptr::null_mut(), ss_flags: 0, ss_size: 0 };
+        // SAFETY: the call only fills in the struct.
+        assert_eq!(unsafe { libc::sigaltstack(std::ptr::null(), &mut stack) }, 0);
+        sample.slice_mut("has_one")?[0] = i64::from(stack.ss_size != 0);
         Ok(())
     }
 }
