@@ -9,6 +9,7 @@ use tenlane::*;
 
 use crate::chores::{CHORES, Numbers, PATIENCE, World, drain, pick};
 use crate::count_entries;
+use crate::processes::hold;
 
 const BUSY_THREADS: u64 = 3;
 const CHILDREN_AT_ONCE: usize = 8;
@@ -26,6 +27,7 @@ pub fn run(world: &World, forks: u64) -> Result<()> {
     let finished = ctx.create_shared("finished", DType::I64, &[])?;
 
     drop_an_inherited_loader(world, &ctx)?;
+    drop_an_inherited_worker(world, &ctx)?;
 
     let keep_busy = |stream| -> Result<u64> {
         let (ctx, mut chores) = (world.context(stream)?, 0);
@@ -81,6 +83,19 @@ fn drop_an_inherited_loader(world: &World, ctx: &Context) -> Result<()> {
     })
     .await_success();
     drain(ctx, inherited.expect("the child dropped only its copy"))
+}
+
+fn drop_an_inherited_worker(world: &World, ctx: &Context) -> Result<()> {
+    let name = world.fresh_name();
+    let mut worker = Some(world.runtime.worker(hold).args(&name).spawn()?);
+    let held = ctx.open_shared(SharedName::new(&name).wait(PATIENCE))?;
+    Child::fork(0, || {
+        worker = None;
+        Ok(())
+    })
+    .await_success();
+    ctx.atomic::<i32>(&held, 0).store(1)?;
+    worker.expect("the child dropped only its copy").join().map(drop)
 }
 
 fn do_any_chore(world: &World, ctx: &Context) -> Result<()> {

@@ -27,7 +27,7 @@ fn workers(world: &World, ctx: &Context) -> Result<()> {
     Ok(())
 }
 
-fn hold(ctx: &Context, name: &[u8]) -> Result<()> {
+pub fn hold(ctx: &Context, name: &[u8]) -> Result<()> {
     let held = ctx.create_shared(&String::from_utf8_lossy(name), DType::I32, &[1])?;
     ctx.atomic::<i32>(&held, 0).wait(0, FOREVER).map(drop)
 }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::process::{Child, Command};
+use std::process::{self, Child, Command};
 use std::time::{Duration, Instant};
 
 use super::wire::{self, Request};
@@ -105,11 +105,12 @@ impl WorkerBuilder<'_> {
 }
 
 /// A running [worker process](crate::worker). Dropping it kills the process, and the process ends
-/// by itself if its parent dies.
+/// by itself if its parent dies. A forked child that drops its copy leaves the process alone.
 #[derive(Debug)]
 #[must_use = "the worker is killed when this is dropped"]
 pub struct Worker {
     function: &'static str,
+    parent: u32,
     child: Child,
     socket: UnixStream,
     received: Vec<u8>,
@@ -125,7 +126,7 @@ impl Worker {
             .stdin(io::stdout().as_fd().try_clone_to_owned()?)
             .stdout(OwnedFd::from(theirs))
             .spawn()?;
-        Ok(Self { function, child, socket, received: Vec::new() })
+        Ok(Self { function, parent: process::id(), child, socket, received: Vec::new() })
     }
 
     /// The process id.
@@ -201,6 +202,8 @@ enum Heard {
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        let _ = self.kill();
+        if self.parent == process::id() {
+            let _ = self.kill();
+        }
     }
 }
