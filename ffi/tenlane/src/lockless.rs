@@ -1,7 +1,7 @@
 //! A thread and a cell that take none of the standard library's locks, which a forked child could
 //! inherit held. `std::thread` takes a process-wide one as each thread starts and ends.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::marker::PhantomData;
 use std::os::unix::thread::RawPthread;
 use std::panic::{self, AssertUnwindSafe};
@@ -25,19 +25,46 @@ unsafe extern "C" {
         start: unsafe extern "C" fn(*mut c_void) -> *mut c_void,
         argument: *mut c_void,
     ) -> c_int;
+    fn pthread_self() -> RawPthread;
+    fn pthread_setname_np(thread: RawPthread, name: *const c_char) -> c_int;
     fn pthread_join(thread: RawPthread, result: *mut *mut c_void) -> c_int;
+}
+
+/// The process in which something was made, to tell a forked child's copy from the original.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Origin(u32);
+
+impl Origin {
+    pub(crate) fn here() -> Self {
+        Self(process::id())
+    }
+
+    pub(crate) fn is_here(self) -> bool {
+        self.0 == process::id()
+    }
 }
 
 /// Dropping it waits for it to end, but not in a forked child, where its handle may name a new thread.
 pub(crate) struct Thread {
     handle: RawPthread,
-    process: u32,
+    origin: Origin,
 }
 
 impl Thread {
-    pub(crate) fn spawn<F: FnOnce() + Send + 'static>(work: F) -> io::Result<Self> {
+    pub(crate) fn spawn(
+        name: &'static CStr,
+        work: impl FnOnce() + Send + 'static,
+    ) -> io::Result<Self> {
+        Self::spawn_unnamed(move || {
+            // SAFETY: the handle is this thread's own, and the name ends with a zero.
+            unsafe { pthread_setname_np(pthread_self(), name.as_ptr()) };
+            work();
+        })
+    }
+
+    fn spawn_unnamed<F: FnOnce() + Send + 'static>(work: F) -> io::Result<Self> {
         unsafe extern "C" fn start<F: FnOnce()>(work: *mut c_void) -> *mut c_void {
-            // SAFETY: `spawn` gave this thread the box.
+            // SAFETY: `spawn_unnamed` gave this thread the box.
             let work = unsafe { Box::from_raw(work.cast::<F>()) };
             drop(panic::catch_unwind(AssertUnwindSafe(work)));
             ptr::null_mut()
@@ -55,13 +82,13 @@ impl Thread {
                 return Err(io::Error::from_raw_os_error(error));
             }
         }
-        Ok(Self { handle: thread, process: process::id() })
+        Ok(Self { handle: thread, origin: Origin::here() })
     }
 }
 
 impl Drop for Thread {
     fn drop(&mut self) {
-        if self.process == process::id() {
+        if self.origin.is_here() {
             // SAFETY: the thread is never detached, and is joined only here. A thread that drops
             // itself gets an error, and goes on.
             unsafe { pthread_join(self.handle, ptr::null_mut()) };

@@ -212,7 +212,11 @@ impl Dataset for Numbers {
 
 /// Runs one epoch of [`Numbers`] in batches of one, and drops the loader in the middle of the next.
 pub fn drain(ctx: &Context, mut loader: Loader) -> Result<()> {
-    let read = |batch: Result<Batch>| uniform(ctx, &batch?.get("x")?);
+    let read = |batch: Result<Batch>| {
+        // An epoch goes on after a timeout, so one that has stalled would never end.
+        assert_ne!(batch.as_ref().err().map(Error::kind), Some(ErrorKind::Timeout));
+        uniform(ctx, &batch?.get("x")?)
+    };
     let mut values = Vec::from_iter(loader.epoch(0).map(read));
     assert_eq!(values.pop().map(|last| last.unwrap_err().kind()), Some(ErrorKind::WorkerFailed));
     assert_eq!(values, Vec::from_iter((0..8).map(Ok)));

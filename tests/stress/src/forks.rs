@@ -28,6 +28,7 @@ pub fn run(world: &World, forks: u64) -> Result<()> {
 
     drop_an_inherited_loader(world, &ctx)?;
     drop_an_inherited_worker(world, &ctx)?;
+    load_while_threads_come_and_go(world, &ctx, forks / 5);
 
     let keep_busy = |stream| -> Result<u64> {
         let (ctx, mut chores) = (world.context(stream)?, 0);
@@ -90,12 +91,35 @@ fn drop_an_inherited_worker(world: &World, ctx: &Context) -> Result<()> {
     let mut worker = Some(world.runtime.worker(hold).args(&name).spawn()?);
     let held = ctx.open_shared(SharedName::new(&name).wait(PATIENCE))?;
     Child::fork(0, || {
-        worker = None;
+        let mut copy = worker.take().expect("the child has a copy");
+        assert!(copy.wait(FOREVER));
+        assert_eq!(copy.kill().unwrap_err().kind(), ErrorKind::Forked);
+        assert_eq!(copy.join().unwrap_err().kind(), ErrorKind::Forked);
         Ok(())
     })
     .await_success();
     ctx.atomic::<i32>(&held, 0).store(1)?;
     worker.expect("the child dropped only its copy").join().map(drop)
+}
+
+/// Each of the standard library's threads takes a process-wide lock as it starts and ends, so now
+/// and then a child inherits that held.
+fn load_while_threads_come_and_go(world: &World, ctx: &Context, forks: u64) {
+    let (builder, stop) =
+        (world.runtime.loader(1).workers(2).timeout(PATIENCE), AtomicBool::new(false));
+    thread::scope(|scope| {
+        for _ in 0..BUSY_THREADS {
+            scope.spawn(|| {
+                while !stop.load(Relaxed) {
+                    thread::spawn(|| {}).join().unwrap();
+                }
+            });
+        }
+        for number in 0..forks {
+            Child::fork(number, || drain(ctx, builder.on_threads(Numbers)?)).await_success();
+        }
+        stop.store(true, Relaxed);
+    });
 }
 
 fn do_any_chore(world: &World, ctx: &Context) -> Result<()> {
@@ -145,11 +169,12 @@ impl Child {
     }
 }
 
-/// The name of each thread of a process, and the kernel function that it sleeps in.
+/// The name of each thread of a process, and the system call that it sleeps in.
 fn threads_of(id: libc::pid_t) -> String {
     let tasks = fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
     let describe = |task: fs::DirEntry| {
-        ["comm", "wchan"].map(|file| fs::read_to_string(task.path().join(file)).unwrap_or_default())
+        ["comm", "wchan", "syscall"]
+            .map(|file| fs::read_to_string(task.path().join(file)).unwrap_or_default())
     };
     format!("{:?}", Vec::from_iter(tasks.map(describe)))
 }

@@ -66,7 +66,7 @@ impl Crew {
     /// Starts a process in place of each that has ended, or of `all`, while replacements last.
     fn replace_dead(&mut self, all: bool) -> Result<()> {
         for (process, start) in &mut self.processes {
-            if self.replacements > 0 && (all || process.is_finished()) {
+            if self.replacements > 0 && !process.is_inherited() && (all || process.is_finished()) {
                 self.replacements -= 1;
                 *process = start(self.ctx.runtime())?;
             }
@@ -265,7 +265,7 @@ impl LoaderBuilder<'_> {
             let ctx = self.runtime.context().threads(self.threads).cpus(cpus).build()?;
             let worker = LoaderWorker::join(&ctx, &loader.crew.name)?;
             let source = loader.crew.source.clone();
-            loader.crew.threads.push(Thread::spawn(move || {
+            loader.crew.threads.push(Thread::spawn(c"loader", move || {
                 drop(match ctx.pin_beside_workers() {
                     Ok(()) => worker.run(&ctx, &source),
                     Err(error) => worker.run(&ctx, &Err(error.to_string())),

@@ -4,11 +4,12 @@ use std::fmt::Display;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::process::{self, Child, Command};
+use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use super::wire::{self, Request};
 use super::{Output, name_of};
+use crate::lockless::Origin;
 use crate::{Context, Error, ErrorKind, Result, Runtime, Timeout};
 
 /// How long a new process may take to find its function.
@@ -105,12 +106,13 @@ impl WorkerBuilder<'_> {
 }
 
 /// A running [worker process](crate::worker). Dropping it kills the process, and the process ends
-/// by itself if its parent dies. A forked child that drops its copy leaves the process alone.
+/// by itself if its parent dies. A forked child's copy leaves the process alone: it counts as finished,
+/// and `join` and `kill` give [`Forked`](ErrorKind::Forked).
 #[derive(Debug)]
 #[must_use = "the worker is killed when this is dropped"]
 pub struct Worker {
     function: &'static str,
-    parent: u32,
+    origin: Origin,
     child: Child,
     socket: UnixStream,
     received: Vec<u8>,
@@ -126,7 +128,7 @@ impl Worker {
             .stdin(io::stdout().as_fd().try_clone_to_owned()?)
             .stdout(OwnedFd::from(theirs))
             .spawn()?;
-        Ok(Self { function, parent: process::id(), child, socket, received: Vec::new() })
+        Ok(Self { function, origin: Origin::here(), child, socket, received: Vec::new() })
     }
 
     /// The process id.
@@ -141,7 +143,7 @@ impl Worker {
 
     /// Waits until the worker [is finished](Self::is_finished), and says whether it is.
     pub fn wait(&mut self, timeout: impl Timeout) -> bool {
-        self.receive(timeout.into(), |_| false) == Heard::End
+        self.is_inherited() || self.receive(timeout.into(), |_| false) == Heard::End
     }
 
     /// Waits for the worker, and gives the bytes that its function returned.
@@ -149,6 +151,7 @@ impl Worker {
     /// An error or a panic in the function gives [`WorkerFailed`](ErrorKind::WorkerFailed) with its
     /// message. A process that exited or was killed first gives [`PeerDied`](ErrorKind::PeerDied).
     pub fn join(mut self) -> Result<Vec<u8>> {
+        self.check_own()?;
         self.wait(crate::FOREVER);
         let outcome = wire::decode_outcome(&mut self.received.as_slice());
         self.child.wait()?;
@@ -157,8 +160,24 @@ impl Worker {
 
     /// Kills the process with `SIGKILL`, and waits until it is gone.
     pub fn kill(&mut self) -> Result<()> {
+        self.check_own()?;
         self.child.kill()?;
         self.child.wait()?;
+        Ok(())
+    }
+
+    pub(crate) fn is_inherited(&self) -> bool {
+        !self.origin.is_here()
+    }
+
+    fn check_own(&self) -> Result<()> {
+        if self.is_inherited() {
+            let cause = "it belongs to the process that this one was forked from";
+            return Err(Error::new(
+                ErrorKind::Forked,
+                format!("worker {}: {cause}", self.function),
+            ));
+        }
         Ok(())
     }
 
@@ -202,8 +221,6 @@ enum Heard {
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        if self.parent == process::id() {
-            let _ = self.kill();
-        }
+        let _ = self.kill();
     }
 }
