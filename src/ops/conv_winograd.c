@@ -12,6 +12,8 @@
  * each other's cache sets. */
 enum { CHUNK = 32, GAP = TL_ALIGNMENT / sizeof(float) };
 
+enum { MOST_TILES = 9 * TL_TILE_ROWS };
+
 enum { CACHED_BYTES = 2 << 20 }; /* smaller images are mostly in the second-level cache */
 
 bool tl_winograd_suits(const tl_conv_shape *shape) {
@@ -108,7 +110,7 @@ static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tens
  * their transforms stay in the second-level cache. */
 static size_t most_tiles(const tl_conv_shape *shape) {
     if (transform_of(shape)->side == 2) {
-        return 9 * TL_TILE_ROWS;
+        return MOST_TILES;
     }
     return TL_TILE_ROWS * (shape->inputs <= 192 ? 4 : shape->inputs <= 288 ? 2 : 1);
 }
@@ -175,39 +177,84 @@ static void transform_output(const job *j, size_t tile, size_t channel, size_t c
     j->transform->output(points, point_stride, channels, &outputs, &epilogue);
 }
 
-/* Fetches `channels` of each pixel of a square whose corner is at `at`, as far as the image goes.
- */
-static void fetch_square(const tl_tensor *image, place at, int64_t side, size_t channel,
-                         size_t channels) {
-    int64_t rows = tl_min_int(side, image->shape[TL_H] - at.row);
-    int64_t columns = tl_min_int(side, image->shape[TL_W] - at.column);
-    for (int64_t i = at.row < 0 ? -at.row : 0; i < rows; i++) {
-        for (int64_t t = at.column < 0 ? -at.column : 0; t < columns; t++) {
-            const float *pixel = (const float *)image->data + at.image * image->strides[TL_N] +
-                                 (at.row + i) * image->strides[TL_H] +
-                                 (at.column + t) * image->strides[TL_W] + channel;
-            for (size_t line = 0; line < channels; line += GAP) {
-                __builtin_prefetch(pixel + line, 0, 2);
+/* Pixels in a row of an image, of which the same few channels are to be fetched. */
+typedef struct stretch {
+    const float *first;
+    uint32_t pixels, channels;
+    int64_t step;
+} stretch;
+
+typedef struct fetch_list {
+    size_t count;
+    stretch stretches[2 * 4 * MOST_TILES]; /* for the rows of two squares */
+} fetch_list;
+
+/* Lists a square whose corner is at `at`, as far as the image goes. */
+static void list_square(fetch_list *list, const tl_tensor *image, place at, int64_t side,
+                        size_t channel, size_t channels) {
+    int64_t left = tl_max_int(at.column, 0);
+    int64_t pixels = tl_min_int(at.column + side, image->shape[TL_W]) - left;
+    int64_t end = pixels > 0 ? tl_min_int(at.row + side, image->shape[TL_H]) : 0;
+    for (int64_t row = tl_max_int(at.row, 0); row < end; row++) {
+        list->stretches[list->count++] =
+            (stretch){(const float *)image->data + at.image * image->strides[TL_N] +
+                          row * image->strides[TL_H] + left * image->strides[TL_W] + channel,
+                      (uint32_t)pixels, (uint32_t)channels, image->strides[TL_W]};
+    }
+}
+
+/* The transforms do too little arithmetic to hide the wait for a large image. So between products,
+ * a chunk fetches a tile's outputs, and its share of the inputs that are new in the next block. */
+static void list_fetches(fetch_list *list, const job *j, size_t tile, size_t next_tile,
+                         size_t chunk) {
+    const tl_conv_shape *shape = &j->pass->shape;
+    int64_t side = (int64_t)j->transform->side;
+    list_square(list, &j->pass->y, place_of(j, tile), side, chunk * CHUNK,
+                tl_min_size(CHUNK, shape->outputs - chunk * CHUNK));
+    size_t share = tl_round_up(tl_divide_up(shape->inputs, j->chunks), GAP);
+    if (next_tile < j->tiles && chunk * share < shape->inputs) {
+        place at = place_of(j, next_tile);
+        at.row += 2 - shape->window.before[0];
+        at.column += 2 - shape->window.before[1];
+        list_square(list, &j->pass->x, at, side, chunk * share,
+                    tl_min_size(share, shape->inputs - chunk * share));
+    }
+}
+
+static void fetch_part(const fetch_list *list, size_t part, size_t parts) {
+    for (size_t i = list->count * part / parts; i < list->count * (part + 1) / parts; i++) {
+        const stretch *s = &list->stretches[i];
+        for (int64_t pixel = 0; pixel < s->pixels; pixel++) {
+            for (size_t line = 0; line < s->channels; line += GAP) {
+                __builtin_prefetch(s->first + pixel * s->step + line, 0, 2);
                 __asm__ volatile(""); /* or gcc drops the call, as one that does nothing */
             }
         }
     }
 }
 
-/* The transforms do too little arithmetic to hide the wait for a large image. So between products,
- * a chunk fetches a tile's outputs, and its share of the inputs that are new in the next block. */
-static void fetch_ahead(const job *j, size_t tile, size_t next_tile, size_t chunk) {
-    const tl_conv_shape *shape = &j->pass->shape;
-    int64_t side = (int64_t)j->transform->side;
-    fetch_square(&j->pass->y, place_of(j, tile), side, chunk * CHUNK,
-                 tl_min_size(CHUNK, shape->outputs - chunk * CHUNK));
-    size_t share = tl_round_up(tl_divide_up(shape->inputs, j->chunks), GAP);
-    if (next_tile < j->tiles && chunk * share < shape->inputs) {
-        place at = place_of(j, next_tile);
-        at.row += 2 - shape->window.before[0];
-        at.column += 2 - shape->window.before[1];
-        fetch_square(&j->pass->x, at, side, chunk * share,
-                     tl_min_size(share, shape->inputs - chunk * share));
+/* Does `first` for every point. A core has only so many fetches under way, and waits if it is given
+ * more, so they are spread over as many products as there are panels. */
+static void multiply_points(const job *j, const fetch_list *list, size_t channels, tl_product first,
+                            size_t input_stride, size_t product_stride) {
+    const tl_product_kernels *kernels = tl_product_kernels_for(j->pass->shape.isa, TL_F32);
+    const size_t points = point_count(&j->pass->shape);
+    const size_t columns = tl_round_up(channels, kernels->panel / 2);
+    const size_t panels = tl_round_up(channels, kernels->panel);
+    const size_t width = j->fetches && columns == panels ? kernels->panel : columns;
+    const size_t parts = points * (columns / width);
+    tl_product product = first;
+    product.n = width;
+    for (size_t point = 0, part = 0; point < points; point++) {
+        product.a = (const float *)first.a + point * input_stride;
+        for (size_t column = 0; column < columns; column += width, part++) {
+            product.b = (const float *)first.b + (point * panels + column) * first.k;
+            product.c = (float *)first.c + point * product_stride + column;
+            kernels->multiply(&product);
+            if (j->fetches) {
+                fetch_part(list, part, parts);
+            }
+        }
     }
 }
 
@@ -231,25 +278,23 @@ static void convolve_items(const void *argument, size_t begin, size_t end, uint3
         }
         *transformed = block;
 
-        const tl_product_kernels *kernels = tl_product_kernels_for(shape->isa, TL_F32);
-        size_t channels = tl_min_size(CHUNK, shape->outputs - chunk * CHUNK);
-        tl_product product = {.m = count,
-                              .n = tl_round_up(channels, kernels->panel / 2),
-                              .k = shape->inputs,
-                              .a_row = (int64_t)row,
-                              .a_step = 1,
-                              .packed = true,
-                              .c_row = CHUNK};
-        const float *weights = j->pass->weights + matrix_offset(shape, chunk, 0);
-        for (size_t point = 0; point < points; point++) {
-            product.a = inputs + point * input_stride;
-            product.b = weights + point * tl_round_up(channels, kernels->panel) * product.k;
-            product.c = products + point * product_stride;
-            kernels->multiply(&product);
-            for (size_t i = point; j->fetches && i < count; i += points) {
-                fetch_ahead(j, first + i, first + count + i, chunk);
-            }
+        fetch_list list;
+        list.count = 0;
+        for (size_t i = 0; j->fetches && i < count; i++) {
+            list_fetches(&list, j, first + i, first + count + i, chunk);
         }
+        size_t channels = tl_min_size(CHUNK, shape->outputs - chunk * CHUNK);
+        multiply_points(j, &list, channels,
+                        (tl_product){.m = count,
+                                     .k = shape->inputs,
+                                     .a = inputs,
+                                     .a_row = (int64_t)row,
+                                     .a_step = 1,
+                                     .b = j->pass->weights + matrix_offset(shape, chunk, 0),
+                                     .packed = true,
+                                     .c = products,
+                                     .c_row = CHUNK},
+                        input_stride, product_stride);
         for (size_t i = 0; i < count; i++) {
             transform_output(j, first + i, chunk * CHUNK, channels, products + i * CHUNK,
                              product_stride);
