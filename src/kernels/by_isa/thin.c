@@ -49,9 +49,12 @@ TL_INLINE void add_quad(vreal *sums, size_t rows, size_t vectors, const float *c
     }
 }
 
-/* The sums of neighbouring lanes of `a`, and then of `b`. */
+/* In each four lanes, the sums of neighbours in `a`, and then in `b`. Shuffles are quickest when
+ * they stay within those four. */
 TL_INLINE vreal add_pairs(vreal a, vreal b) {
-    return v_pick(a, b, v_lane_numbers() * 2) + v_pick(a, b, v_lane_numbers() * 2 + 1);
+    const vint lane = v_lane_numbers();
+    const vint even = (lane & ~3) + (lane & 1) * 2 + (lane >> 1 & 1) * (integer)LANES;
+    return v_pick(a, b, even) + v_pick(a, b, even + 1);
 }
 
 TL_INLINE const float *add_run(vreal *sums, size_t rows, size_t vectors, const float *const *a,
@@ -111,7 +114,7 @@ TL_INLINE void sum_tile(const tl_product *p, size_t row, size_t rows, size_t vec
                         size_t block_taps, vreal *by_row) {
     const size_t taps = p->runs != NULL ? p->taps : 1, count = (rows * vectors + 3) / 4;
     const float *b = p->b;
-    vreal totals[MOST_SUMS / 4]; /* the rows follow each other, with no gaps */
+    vreal totals[MOST_SUMS / 4]; /* each has the columns of four vectors of sums, interleaved */
     EACH(t, count) {
         totals[t] = v_zero();
     }
@@ -132,8 +135,11 @@ TL_INLINE void sum_tile(const tl_product *p, size_t row, size_t rows, size_t vec
     }
     EACH(i, rows) {
         const size_t first = i * vectors * COLUMNS, t = first / LANES;
+        const vuint at = (vuint)v_lane_numbers() + (uinteger)(first % LANES),
+                    within = at % (uinteger)LANES;
         by_row[i] = v_pick(totals[t], totals[tl_min_size(t + 1, count - 1)],
-                           v_lane_numbers() + (integer)(first % LANES));
+                           (vint)(at - within + within % (uinteger)COLUMNS * TL_QUAD +
+                                  within / (uinteger)COLUMNS));
     }
 }
 
