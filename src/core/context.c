@@ -8,9 +8,6 @@
 
 enum { DEFAULT_CACHE_LIMIT = 128 << 20 };
 
-/* About 4 microseconds: several times the cost of handing a task to a worker that is awake. */
-enum { TASK_CYCLES = 12000 };
-
 static tl_status read_cpus(tl_context *ctx, const uint32_t *cpus, size_t count, tl_cpu_set *set) {
     TL_REQUIRE(ctx, cpus != NULL || count == 0, TL_ERR_ARGUMENT, "cpus is NULL");
     *set = (tl_cpu_set){0};
@@ -112,8 +109,7 @@ static tl_context *new_context(tl_runtime *runtime, const tl_context_options *op
     ctx->heap = heap;
     ctx->isa = runtime->isa;
     ctx->threads = 1;
-    /* Operations count their cycles for vectors of 256 bits. */
-    ctx->task_cycles = runtime->isa == TL_ISA_AVX512 ? 2 * TASK_CYCLES : TASK_CYCLES;
+    ctx->grain = tl_grain_for(runtime->isa);
     tl_count_made(ctx, TL_LIVE_CONTEXTS);
     return ctx;
 }

@@ -3,6 +3,7 @@
 #define TL_CORE_CONTEXT_H
 
 #include "core/error.h"
+#include "core/grain.h"
 #include "core/memory.h"
 #include "core/runtime.h"
 #include "os/cpu.h"
@@ -45,7 +46,7 @@ struct tl_context {
     tl_isa isa;
 
     uint32_t threads;
-    double task_cycles; /* the least work worth a task; tests lower it to split small jobs */
+    tl_grain grain;
     struct tl_pool *pool;
     tl_generator generator;
     struct tl_profile *profile; /* NULL unless the context is being profiled */

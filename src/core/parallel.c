@@ -14,7 +14,9 @@
 #include <string.h>
 
 /* Waking a sleeper takes 10 to 40 microseconds, so spinning for longer gains little. */
-enum { SPIN_NS = 50000, TASKS_PER_THREAD = 16 };
+enum { SPIN_NS = 50000, GRAINS_WHILE_WAKING = 16 };
+
+enum { TASKS_PER_THREAD = 16, LOOPS_PER_TIMING = 8 };
 
 typedef struct tl_pool tl_pool;
 
@@ -27,16 +29,20 @@ typedef struct worker {
 struct tl_pool {
     uint64_t process;
     uint32_t worker_count;
+    uint32_t loops;
+    int64_t left_asleep_at; /* the end of the last job for which no worker was woken */
 
     /* The loop. A thread reads it only while it holds an unfinished task, which the caller waits
      * for, so a late thread never sees it change. */
     alignas(TL_ALIGNMENT) tl_task_fn *task;
     const void *job;
-    size_t count, task_count;
+    size_t count;
     uint64_t float_mode;
+    uint32_t task_count;
+    _Atomic int caller_cpu; /* a hint, and so relaxed */
 
-    /* These are sequentially consistent. Each side of a sleep first says that it sleeps, or that
-     * there is news, and then looks at what the other said, so no wake-up is lost. */
+    /* Each side of a sleep first says that it sleeps, or that there is news, and then looks at what
+     * the other said. Both are sequentially consistent, so no wake-up is lost. */
     _Atomic uint64_t unclaimed; /* the first such task, and in the upper half one past the last */
     _Atomic uint32_t unfinished;
     _Atomic uint32_t announcements;
@@ -64,13 +70,17 @@ static size_t first_item(const tl_pool *pool, size_t task) {
            task * (pool->count % pool->task_count) / pool->task_count;
 }
 
-static void run_tasks(tl_pool *pool, uint32_t thread) {
+static void run_task(const tl_pool *pool, size_t task, uint32_t thread) {
+    pool->task(pool->job, first_item(pool, task), first_item(pool, task + 1), thread);
+}
+
+static void help(tl_pool *pool, uint32_t thread) {
     uint32_t done = 0;
-    for (size_t task = 0; claim(pool, thread == 0, &task); done++) {
-        if (thread != 0 && done == 0) {
+    for (size_t task = 0; claim(pool, false, &task); done++) {
+        if (done == 0) {
             tl_os_set_float_mode(pool->float_mode);
         }
-        pool->task(pool->job, first_item(pool, task), first_item(pool, task + 1), thread);
+        run_task(pool, task, thread);
     }
     if (done != 0 && atomic_fetch_sub(&pool->unfinished, done) == done &&
         atomic_load(&pool->caller_sleeps)) {
@@ -78,16 +88,28 @@ static void run_tasks(tl_pool *pool, uint32_t thread) {
     }
 }
 
+/* A worker that spins on the caller's CPU can stay there for milliseconds while another is idle.
+ * One that sleeps is placed afresh when it is woken. Where that keeps failing, there is no idle
+ * CPU, so it is then tried only now and again. */
+static bool should_move(const tl_pool *pool, uint32_t *times_in_the_way) {
+    if (tl_os_current_cpu() != atomic_load_explicit(&pool->caller_cpu, memory_order_relaxed)) {
+        *times_in_the_way = 0;
+        return false;
+    }
+    return ++*times_in_the_way <= 4 || *times_in_the_way % 16 == 0;
+}
+
 static void *work(void *argument) {
     const worker *self = argument;
     tl_pool *pool = self->pool;
-    for (;;) {
+    for (uint32_t times_in_the_way = 0;;) {
         uint32_t seen = atomic_load(&pool->announcements);
         if (atomic_load(&pool->stopping)) {
             return NULL;
         }
-        run_tasks(pool, self->thread);
-        if (!tl_os_spin_while(&pool->announcements, seen, SPIN_NS)) {
+        help(pool, self->thread);
+        if (should_move(pool, &times_in_the_way) ||
+            !tl_os_spin_while(&pool->announcements, seen, SPIN_NS)) {
             atomic_fetch_add(&pool->sleepers, 1);
             tl_os_futex_wait(&pool->announcements, seen, -1, TL_FUTEX_PRIVATE);
             atomic_fetch_sub(&pool->sleepers, 1);
@@ -102,11 +124,16 @@ static void announce(tl_pool *pool, int32_t workers_wanted) {
     }
 }
 
-static void wait_for_workers(tl_pool *pool) {
-    for (uint32_t left = 0; (left = atomic_load(&pool->unfinished)) != 0;) {
+/* Workers count off only their own tasks, and the caller does likewise only if it has to sleep. */
+static void wait_for_workers(tl_pool *pool, uint32_t done) {
+    for (uint32_t left = 0; (left = atomic_load(&pool->unfinished)) != done;) {
         if (!tl_os_spin_while(&pool->unfinished, left, SPIN_NS)) {
             atomic_store(&pool->caller_sleeps, true);
-            tl_os_futex_wait(&pool->unfinished, left, -1, TL_FUTEX_PRIVATE);
+            left = atomic_fetch_sub(&pool->unfinished, done) - done;
+            done = 0;
+            if (left != 0) {
+                tl_os_futex_wait(&pool->unfinished, left, -1, TL_FUTEX_PRIVATE);
+            }
             atomic_store(&pool->caller_sleeps, false);
         }
     }
@@ -176,33 +203,67 @@ static bool has_workers(tl_context *ctx) {
            tl_pool_replace(ctx, ctx->threads, &ctx->cpus) == TL_OK;
 }
 
+static size_t count_tasks(tl_context *ctx, size_t count, double cycles) {
+    double worthwhile = cycles / ctx->grain.cycles;
+    size_t tasks = tl_min_size(count, (size_t)ctx->threads * TASKS_PER_THREAD);
+    tasks = worthwhile < (double)tasks ? (size_t)worthwhile : tasks;
+    if (tasks <= 1) {
+        tl_grain_note_unsplit(&ctx->grain, cycles);
+    }
+    return tasks - (tasks > ctx->threads && tasks < count ? tasks % ctx->threads : 0);
+}
+
+/* Each locked instruction lets a spinning worker take the line away. So these are plain stores, of
+ * which the last publishes the loop, with its first task already claimed. */
+static void start_loop(tl_pool *pool, size_t count, size_t tasks, tl_task_fn *task,
+                       const void *job) {
+    pool->task = task;
+    pool->job = job;
+    pool->count = count;
+    pool->task_count = (uint32_t)tasks;
+    pool->float_mode = tl_os_float_mode();
+    atomic_store_explicit(&pool->caller_cpu, tl_os_current_cpu(), memory_order_relaxed);
+    atomic_store_explicit(&pool->unfinished, (uint32_t)tasks, memory_order_relaxed);
+    atomic_store_explicit(&pool->unclaimed, (uint64_t)tasks << 32 | 1, memory_order_release);
+    announce(pool, (int32_t)tasks - 1);
+}
+
+/* A short job would be over before a worker woke, so it wakes them only as one of a series. */
+static bool lets_sleep(const tl_context *ctx, double cycles) {
+    const tl_pool *pool = ctx->pool;
+    return cycles < GRAINS_WHILE_WAKING * ctx->grain.finest &&
+           atomic_load(&pool->sleepers) == pool->worker_count &&
+           tl_os_now_ns() - pool->left_asleep_at > SPIN_NS;
+}
+
 void tl_parallel(tl_context *ctx, size_t count, double item_cycles, tl_task_fn *task,
                  const void *job) {
-    size_t task_count = 1;
-    if (ctx->threads > 1) {
-        double worthwhile = (double)count * item_cycles / ctx->task_cycles;
-        task_count = tl_min_size(count, (size_t)ctx->threads * TASKS_PER_THREAD);
-        task_count = worthwhile < (double)task_count ? (size_t)worthwhile : task_count;
-        task_count -=
-            task_count > ctx->threads && task_count < count ? task_count % ctx->threads : 0;
-    }
-    if (task_count <= 1 || !has_workers(ctx)) {
+    double cycles = (double)count * item_cycles;
+    size_t tasks = ctx->threads > 1 ? count_tasks(ctx, count, cycles) : 1;
+    if (tasks <= 1 || !has_workers(ctx)) {
         if (count != 0) {
             task(job, 0, count, 0);
         }
         return;
     }
     tl_pool *pool = ctx->pool;
-    pool->task = task;
-    pool->job = job;
-    pool->count = count;
-    pool->task_count = task_count;
-    pool->float_mode = tl_os_float_mode();
-    atomic_store(&pool->unfinished, (uint32_t)task_count);
-    atomic_store(&pool->unclaimed, (uint64_t)task_count << 32);
-    announce(pool, (int32_t)task_count - 1);
-    run_tasks(pool, 0);
-    wait_for_workers(pool);
+    if (lets_sleep(ctx, cycles)) {
+        task(job, 0, count, 0);
+        pool->left_asleep_at = tl_os_now_ns();
+        return;
+    }
+    /* Taking the line back from a worker that is spinning on it is one trip. */
+    bool timed = ++pool->loops % LOOPS_PER_TIMING == 0 && atomic_load(&pool->sleepers) == 0;
+    int64_t started = timed ? tl_os_now_ns() : 0;
+    start_loop(pool, count, tasks, task, job);
+    if (timed) {
+        tl_grain_note_trip(&ctx->grain, tl_os_now_ns() - started);
+    }
+    uint32_t done = 0;
+    for (size_t next = 0; done == 0 || claim(pool, true, &next); done++) {
+        run_task(pool, next, 0);
+    }
+    wait_for_workers(pool, done);
 }
 
 tl_status tl_scratch_per_thread(tl_context *ctx, size_t bytes, tl_thread_scratch *scratch) {

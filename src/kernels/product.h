@@ -10,6 +10,9 @@ enum { TL_TILE_ROWS = 6, TL_SUM_BLOCK = 256 };
 /* With no more terms than this, writing the result takes much of a product's time. */
 enum { TL_SHORT_SUMS = 64 };
 
+/* In bytes: what can stay in the first-level cache, and in the second, as other data streams by. */
+enum { TL_FIRST_LEVEL = 20 << 10, TL_SECOND_LEVEL = 128 << 10 };
+
 /* A sum of `k` terms is done in equal blocks of this many, which are then added in order. */
 static inline size_t tl_even_block(size_t k, size_t most) {
     return k <= most ? k : tl_divide_up(k, tl_divide_up(k, most));
@@ -34,6 +37,7 @@ typedef struct tl_product {
     int64_t b_row;
     bool packed;
     bool short_blocks; /* so that a plain `b` stays in the first-level cache from tile to tile */
+    bool packs;        /* a plain `b`, as it goes; see `can_pack` */
 
     void *c;
     int64_t c_row;
@@ -52,8 +56,9 @@ static inline bool tl_all_padding(const tl_product *p, const void *const *runs, 
 }
 
 typedef struct tl_product_kernels {
-    size_t panel;         /* the columns in one */
-    bool favours_packing; /* its tiles are quicker on a packed `b`, even one that is in the cache */
+    size_t panel;        /* the columns in one */
+    size_t packing_rows; /* with more, packing pays even for a `b` that is in the cache */
+    bool can_pack;       /* while it multiplies an `a` whose rows have adjacent elements */
     tl_multiply_kernel *multiply;
 } tl_product_kernels;
 

@@ -73,7 +73,7 @@ static void score(const plan *p, rows queries, size_t count, rows keys, size_t k
 /* The values are packed where that pays, and they fit where the keys were. */
 static void mix_values(const plan *p, tl_product product, void *packed) {
     const tl_product_kernels *kernels = tl_product_kernels_for(p->isa, p->job->y.dtype);
-    if (kernels->favours_packing && product.m > 6 * TL_TILE_ROWS &&
+    if (product.m > kernels->packing_rows &&
         tl_round_up(product.n, kernels->panel) <= p->query_size) {
         tl_matrix_kernels_for(p->isa, p->job->y.dtype)
             ->pack(kernels->panel, product.n, product.k, product.b, 1, product.b_row, packed);

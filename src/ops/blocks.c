@@ -5,11 +5,6 @@ static size_t even_side(size_t length, size_t parts, size_t unit) {
     return parts <= 1 ? length : tl_round_up(tl_divide_up(length, parts), unit);
 }
 
-/* With few rows the time goes into loading the right side, and with few columns the left. */
-static double product_cycles(size_t m, size_t n, size_t k) {
-    return (double)(m + 2) * (double)(tl_round_up(n, 8) + 6) * (double)(k + 12) / 15;
-}
-
 tl_blocks tl_cut_product(const tl_context *ctx, size_t copies, size_t m, size_t n, size_t k,
                          tl_block_limits limits) {
     tl_blocks blocks = {.m = m, .n = n};
@@ -19,7 +14,7 @@ tl_blocks tl_cut_product(const tl_context *ctx, size_t copies, size_t m, size_t 
     size_t down = m <= limits.rows ? 1 : tl_divide_up(m, limits.rows);
     size_t across = n <= limits.columns ? 1 : tl_divide_up(n, limits.columns);
     if (ctx->threads > 1) {
-        double worthwhile = (double)copies * product_cycles(m, n, k) / ctx->task_cycles;
+        double worthwhile = (double)copies * tl_product_cycles(m, n, k) / ctx->grain.cycles;
         size_t wanted = ctx->threads * limits.per_thread;
         /* Beyond one for each thread, blocks only even out the load, and should be larger. */
         if (worthwhile > ctx->threads) {
@@ -49,7 +44,7 @@ tl_blocks tl_cut_product(const tl_context *ctx, size_t copies, size_t m, size_t 
     blocks.columns = even_side(n, across, limits.column_unit);
     blocks.down = down == 1 ? 1 : tl_divide_up(m, blocks.rows);
     blocks.across = across == 1 ? 1 : tl_divide_up(n, blocks.columns);
-    blocks.cycles = product_cycles(blocks.rows, blocks.columns, k);
+    blocks.cycles = tl_product_cycles(blocks.rows, blocks.columns, k);
     return blocks;
 }
 
@@ -96,7 +91,7 @@ void tl_multiply_packed(tl_context *ctx, tl_isa isa, tl_dtype dtype, const tl_pr
     size_t m = product->m, n = product->n, k = product->k;
     tl_block_limits limits = tl_packed_limits(m, tl_product_kernels_for(isa, dtype)->panel);
     /* Short sums on weights that stay in the cache are best written in whole rows. */
-    if (k <= TL_SHORT_SUMS && n * k * job.size <= 128 << 10 && m >= 8 * TL_TILE_ROWS) {
+    if (k <= TL_SHORT_SUMS && n * k * job.size <= TL_SECOND_LEVEL && m >= 8 * TL_TILE_ROWS) {
         limits.columns = limits.column_unit = n;
     }
     job.blocks = tl_cut_product(ctx, 1, m, n, k, limits);

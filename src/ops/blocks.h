@@ -23,6 +23,11 @@ typedef struct tl_block_limits {
     size_t per_thread;    /* the blocks to aim for, where there are several threads */
 } tl_block_limits;
 
+/* With few rows the time goes into loading the right side, and with few columns the left. */
+static inline double tl_product_cycles(size_t m, size_t n, size_t k) {
+    return (double)(m + 2) * (double)(tl_round_up(n, 8) + 6) * (double)(k + 12) / 15;
+}
+
 /* For `copies` products, each with an `m` x `n` result of sums of `k` terms. */
 tl_blocks tl_cut_product(const tl_context *ctx, size_t copies, size_t m, size_t n, size_t k,
                          tl_block_limits limits);

@@ -28,7 +28,7 @@ typedef struct tl_conv_method {
     tl_status (*pack)(tl_context *ctx, const tl_conv_shape *shape, const tl_tensor *weight,
                       float *packed);
     /* For each thread, whatever the image. */
-    size_t (*scratch_bytes)(const tl_conv_shape *shape);
+    size_t (*scratch_bytes)(const tl_conv_shape *shape); /* NULL for none */
     void (*run)(tl_context *ctx, const tl_conv_pass *pass);
 } tl_conv_method;
 

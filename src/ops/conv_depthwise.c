@@ -19,11 +19,6 @@ static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tens
     return TL_OK;
 }
 
-static size_t scratch_bytes(const tl_conv_shape *shape) {
-    (void)shape;
-    return 0;
-}
-
 /* NULL where there is no such kernel. A residual is rare, and left to the general one. */
 static tl_sliding_kernel *sliding_kernel(const tl_conv_pass *pass) {
     const tl_window *window = &pass->shape.window;
@@ -59,4 +54,4 @@ static void run(tl_context *ctx, const tl_conv_pass *pass) {
                      &(tl_span_walk){convolve_span, &j, 1, j.slide != NULL});
 }
 
-const tl_conv_method tl_conv_depthwise = {weight_bytes, pack, scratch_bytes, run};
+const tl_conv_method tl_conv_depthwise = {weight_bytes, pack, NULL, run};

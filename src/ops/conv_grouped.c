@@ -40,11 +40,6 @@ static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tens
     return TL_OK;
 }
 
-static size_t scratch_bytes(const tl_conv_shape *shape) {
-    (void)shape;
-    return 0;
-}
-
 typedef struct job {
     const tl_grouped_kernels *kernels;
     tl_grouped_job whole;
@@ -89,4 +84,4 @@ static void run(tl_context *ctx, const tl_conv_pass *pass) {
                      &(tl_span_walk){convolve_span, &j, .terms = j.whole.inputs});
 }
 
-const tl_conv_method tl_conv_grouped = {weight_bytes, pack, scratch_bytes, run};
+const tl_conv_method tl_conv_grouped = {weight_bytes, pack, NULL, run};

@@ -105,7 +105,8 @@ tl_status tl_conv_stage_open(tl_context *ctx, const tl_conv_method *method,
     float *zeros = tl_scratch(ctx, zero_bytes);
     TL_TRY(tl_allocated(zeros));
     stage->zeros = memset(zeros, 0, zero_bytes);
-    return tl_scratch_per_thread(ctx, method->scratch_bytes(shape), &stage->scratch);
+    size_t bytes = method->scratch_bytes != NULL ? method->scratch_bytes(shape) : 0;
+    return tl_scratch_per_thread(ctx, bytes, &stage->scratch);
 }
 
 static tl_tensor part_of(const tl_tensor *image, const int64_t start[4], const int64_t shape[4]) {

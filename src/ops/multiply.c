@@ -4,6 +4,7 @@
 
 #include "kernels/blis.h"
 #include "ops/blocks.h"
+#include "ops/few_rows.h"
 #include "tensor/iterator.h"
 #include "tensor/view.h"
 
@@ -24,6 +25,7 @@ struct job {
     const tl_matrix_kernels *matrix;
     const tl_thin_kernels *thin;
     const tl_blis_kernel *blis;
+    tl_few_rows_plan few_rows;
     size_t size;   /* of an element */
     size_t mr, nr; /* the tile of BLIS's kernel, or else of Tenlane's */
     tl_product whole;
@@ -46,6 +48,11 @@ static void by_integers(const job *j, const tl_product *p, void *scratch) {
 static void unpacked(const job *j, const tl_product *p, void *scratch) {
     (void)scratch;
     j->product->multiply(p);
+}
+
+static void by_few_rows(const job *j, const tl_product *p, void *scratch) {
+    (void)scratch;
+    j->few_rows.kernel(p, j->few_rows.block);
 }
 
 /* A few columns at a time, so that they are still in the cache for the next row. */
@@ -99,6 +106,10 @@ static bool rows_apart_by(const job *j, int64_t row_stride, int64_t bytes) {
     return row_stride * (int64_t)j->size % bytes == 0;
 }
 
+static bool left_collides(const job *j, const tl_product *p) {
+    return p->a_step == 1 && rows_apart_by(j, p->a_row, 8 << 10) && p->n >= 512;
+}
+
 /* The same on Tenlane's kernel, from a copy of the rows that spreads them over the cache. */
 static void copied_rows(const job *j, tl_product p, char *copy) {
     size_t bytes = p.k * j->size, stride = tl_size_aligned(bytes) | TL_ALIGNMENT;
@@ -128,7 +139,7 @@ static void by_packing(const job *j, const tl_product *p, void *scratch) {
             char *spare = (char *)scratch + packed_b_bytes(j);
             if (j->blis != NULL) {
                 blis_rows(j, &part, spare);
-            } else if (p->a_step == 1 && rows_apart_by(j, p->a_row, 8 << 10) && p->n >= 512) {
+            } else if (left_collides(j, p)) {
                 copied_rows(j, part, spare);
             } else {
                 j->product->multiply(&part);
@@ -194,13 +205,21 @@ static void turn_column(tl_tensor *a, tl_tensor *b, tl_tensor *c) {
 /* Packing pays when each element of `b` is used by many rows, and lies far from the last. */
 static size_t most_unpacked_rows(const job *j) {
     const tl_product *p = &j->whole;
-    bool favoured = j->product->favours_packing && p->a_step == 1;
+    bool favoured = j->product->packing_rows != SIZE_MAX && p->a_step == 1;
     if (p->n * p->k * j->size <= 64 << 10) {
-        return favoured ? 6 * TL_TILE_ROWS : SIZE_MAX;
+        return favoured ? j->product->packing_rows : SIZE_MAX;
     }
     /* The narrower tiles lose what they fetch ahead of rows that collide in the cache. */
     bool collides = rows_apart_by(j, p->b_row, 1 << 10) && j->product->panel * j->size < 128;
     return collides || p->a_step != 1 ? 2 * TL_TILE_ROWS : favoured ? 3 * TL_TILE_ROWS : 256;
+}
+
+/* With not many rows, a pass of its own would make packing a large part of the time. */
+static bool packs_in_kernel(const job *j) {
+    const tl_product *p = &j->whole;
+    return j->product->can_pack && p->a_step == 1 && j->b_step == 1 && p->m <= PACKED_ROWS &&
+           p->n >= 4 * j->product->panel && p->n * p->k * j->size > 2 * TL_FIRST_LEVEL &&
+           !left_collides(j, p);
 }
 
 static method_fn *choose_method(const job *j, tl_isa isa, tl_dtype dtype) {
@@ -210,6 +229,9 @@ static method_fn *choose_method(const job *j, tl_isa isa, tl_dtype dtype) {
     }
     if (p->a_step == 1 && p->b_row == 1 && p->m <= 4 && p->k >= j->product->panel) {
         return by_dots;
+    }
+    if (j->few_rows.kernel != NULL) {
+        return by_few_rows;
     }
     if (p->a_step == 1 && p->m >= 4 * TL_TILE_ROWS && tl_is_thin(isa, dtype, p->n, p->k, 1)) {
         return by_thin;
@@ -232,6 +254,12 @@ static const tl_blis_kernel *choose_blis(const tl_context *ctx, const job *j, tl
 static tl_block_limits limits_of(const job *j, uint32_t threads) {
     if (j->method == by_thin) {
         return (tl_block_limits){SIZE_MAX, SIZE_MAX, j->nr, 2};
+    }
+    if (j->method == by_few_rows) {
+        return (tl_block_limits){SIZE_MAX, SIZE_MAX, j->nr, 1};
+    }
+    if (j->whole.packs) {
+        return (tl_block_limits){SIZE_MAX, 256, j->nr, 1};
     }
     if (j->method != by_packing) {
         return tl_packed_limits(j->whole.m, j->nr);
@@ -271,13 +299,20 @@ tl_status tl_multiply(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c) {
     j.whole = (tl_product){.m = m,
                            .n = n,
                            .k = k,
+                           .a = a.data,
+                           .b = b.data,
+                           .c = c.data,
                            .a_row = stride_of(&a, 2),
                            .a_step = stride_of(&a, 1),
                            .b_row = stride_of(&b, 2),
                            .c_row = stride_of(&c, 2)};
     j.b_step = stride_of(&b, 1);
+    bool plain = c.dtype == TL_F32 && j.whole.a_step == 1 && j.b_step == 1;
+    j.few_rows = plain ? tl_plan_few_rows(ctx->isa, &j.whole) : (tl_few_rows_plan){0};
     j.method = choose_method(&j, ctx->isa, c.dtype);
     j.whole.short_blocks = j.method == unpacked && m > 3 && n > j.product->panel;
+    j.whole.packs = j.method == by_packing && packs_in_kernel(&j);
+    j.method = j.whole.packs ? unpacked : j.method;
     j.blis = choose_blis(ctx, &j, c.dtype);
     j.mr = j.blis != NULL ? j.blis->mr : TL_TILE_ROWS;
     j.nr = j.blis != NULL ? j.blis->nr : j.product->panel;
@@ -286,6 +321,10 @@ tl_status tl_multiply(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c) {
     tl_iterator_init(&j.batch, (const tl_tensor *[]){&c, &a, &b}, 3, TL_ORDER_LOGICAL);
     size_t copies = (size_t)j.batch.count;
     ctx->flops = 2.0 * (double)copies * (double)m * (double)n * (double)k;
+    if (j.method == by_few_rows && copies == 1 &&
+        tl_has_terms_to_share(ctx, j.few_rows, &j.whole)) {
+        return tl_share_terms(ctx, j.few_rows, &j.whole);
+    }
     j.blocks = tl_cut_product(ctx, copies, m, n, k, limits_of(&j, ctx->threads));
     j.scratch.base = NULL;
     size_t bytes = scratch_bytes(&j);

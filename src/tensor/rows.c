@@ -255,7 +255,7 @@ tl_status tl_for_each_row(tl_context *ctx, const tl_row_job *job) {
     size_t length = (size_t)w.plans[0].row.count;
     w.pieces = job->piece_length != 0 && length != 0 ? tl_divide_up(length, job->piece_length) : 1;
     double cycles = job->element_cycles * (double)w.outer.count * (double)(length + 1);
-    plan_tiles(&w, cycles >= 2 * ctx->task_cycles ? ctx->threads : 1);
+    plan_tiles(&w, cycles >= 2 * ctx->grain.cycles ? ctx->threads : 1);
     size_t items = count_items(&w);
     TL_TRY(allocate_scratch(ctx, &w, items));
     tl_parallel(ctx, items, cycles / (double)items, walk_items, &w);

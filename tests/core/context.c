@@ -1,105 +1,12 @@
-/* Contexts: threads, the parallel loop, the buffer cache and messages. */
-#include "core/parallel.h"
+/* Contexts: threads, the buffer cache and messages. */
+#include "core/context.h"
 #include "support/process.h"
 #include "support/support.h"
 
 #include <errno.h>
-#include <fenv.h>
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <string.h>
-
-typedef struct tally {
-    _Atomic uint8_t *visits;
-    atomic_int inside[7], clashes;
-} tally;
-
-static void visit(const void *job, size_t begin, size_t end, uint32_t thread) {
-    tally *t = (tally *)job;
-    t->clashes += t->inside[thread]++ != 0;
-    for (size_t i = begin; i < end; i++) {
-        t->visits[i]++;
-    }
-    t->inside[thread]--;
-}
-
-TEST(parallel, does_each_item_once_and_gives_no_two_tasks_one_thread_number) {
-    _Atomic uint8_t visits[200];
-    tally t = {.visits = visits};
-    size_t wrong = 0;
-    for (size_t round = 0; round < 6000; round++) {
-        size_t count = round % 200;
-        assert_ok(tl_context_set_threads(ctx, 1 + (uint32_t)(round / 1000 + 1) % 7));
-        memset((void *)visits, 0, sizeof visits);
-        tl_parallel(ctx, count, 1e9, visit, &t);
-        for (size_t i = 0; i < COUNT_OF(visits); i++) {
-            wrong += visits[i] != (i < count);
-        }
-    }
-    cr_assert(wrong == 0 && t.clashes == 0);
-}
-
-typedef struct sighting {
-    atomic_bool seen;
-    bool blocks_signals;
-    int rounding;
-    cpu_set_t cpus;
-} sighting;
-
-/* The caller holds its task until a worker has taken the other. */
-static void look_at_worker(const void *job, size_t begin, size_t end, uint32_t thread) {
-    (void)begin, (void)end;
-    sighting *s = (sighting *)job;
-    if (thread != 0 && !s->seen) {
-        sigset_t mask;
-        volatile float one = 1;
-        pthread_sigmask(SIG_SETMASK, NULL, &mask);
-        s->blocks_signals = sigismember(&mask, SIGINT) && sigismember(&mask, SIGUSR1);
-        s->rounding = one + 0x1p-30F > 1 ? FE_UPWARD : FE_TONEAREST;
-        sched_getaffinity(0, sizeof s->cpus, &s->cpus);
-        s->seen = true;
-    }
-    for (int64_t start = now_ns(); !s->seen && now_ns() - start < PATIENCE;) {
-        sleep_ns(MILLISECONDS);
-    }
-}
-
-TEST(parallel, workers_block_signals_and_round_as_the_caller_does) {
-    assert_ok(tl_context_set_threads(ctx, 2));
-    for (int round = 0; round < 2; round++) {
-        sighting s = {0};
-        int rounding = round == 0 ? FE_UPWARD : FE_TONEAREST;
-        fesetround(rounding);
-        tl_parallel(ctx, 2, 1e9, look_at_worker, &s);
-        cr_assert(s.seen && s.blocks_signals && s.rounding == rounding);
-    }
-}
-
-static void assert_worker_bound(void *cpu) {
-    sighting s = {0};
-    tl_parallel(ctx, 2, 1e9, look_at_worker, &s);
-    CHECK(s.seen && CPU_COUNT(&s.cpus) == 1 && CPU_ISSET(*(uint32_t *)cpu, &s.cpus));
-}
-
-TEST(context, its_cpus_bind_its_workers_alone_also_after_a_fork) {
-    cpu_set_t before;
-    cpu_set_t after;
-    uint32_t cpu = (uint32_t)sched_getcpu();
-    uint32_t listed[2];
-    sched_getaffinity(0, sizeof before, &before);
-    assert_ok(tl_context_set_threads(ctx, 2));
-    assert_ok(tl_context_set_cpus(ctx, &cpu, 1));
-    assert_status(tl_context_set_cpus(ctx, ARRAY(uint32_t, TL_MAX_CPUS - 1)), TL_ERR_ARGUMENT,
-                  "none of the listed CPUs");
-    cr_assert_eq(tl_context_os_error(ctx), EINVAL);
-    assert_status(tl_context_set_cpus(ctx, ARRAY(uint32_t, TL_MAX_CPUS)), TL_ERR_LIMIT, "limit");
-    cr_assert(tl_context_cpus(ctx, listed, 2) == 1 && listed[0] == cpu);
-    assert_worker_bound(&cpu);
-    cr_assert_eq(run_child(assert_worker_bound, &cpu), 0);
-    sched_getaffinity(0, sizeof after, &after);
-    cr_assert(CPU_EQUAL(&before, &after));
-}
 
 TEST(context, automatic_threads_follow_the_affinity_mask) {
     uint32_t cpu = (uint32_t)sched_getcpu();

@@ -97,7 +97,7 @@ static void open_run(void) {
                                     .flags = how->context_flags | TL_CONTEXT_SEEDED),
                             NULL, &frail) == TL_OK);
     tl_runtime_destroy(owner);
-    frail->task_cycles = 1e-3;
+    frail->grain = (tl_grain){.cycles = 1e-3};
     start_watching(how->floats, how->awkward, how->awkward && script.stage != MEASURING);
 }
 

@@ -132,7 +132,7 @@ tl_context *open_lane(lane_options options) {
     tl_context *ctx;
     REQUIRE(tl_runtime_create(&runtime_options, NULL, &runtime) == TL_OK);
     REQUIRE(tl_context_create(runtime, &context_options, NULL, &ctx) == TL_OK);
-    ctx->task_cycles = 1; /* so that even the smallest job is split */
+    ctx->grain = (tl_grain){.cycles = 1}; /* so that even the smallest job is split */
     return ctx;
 }
 

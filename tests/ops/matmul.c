@@ -88,13 +88,50 @@ TEST(matmul, matches_plain_loops_on_products_large_enough_for_blis) {
 }
 
 /* The terms are small integers, so the sums are exact. */
-TEST(matmul, long_sums_for_few_columns_match_plain_loops) {
-    enum { M = 25, K = 4099 };
-    for (int64_t n = 2; n <= 7; n += 5) {
-        pair in = {RESULT(tl_cast, random_tensor(TL_I8, SHAPE(1, M, K), 1), TL_F32),
-                   RESULT(tl_cast, random_tensor(TL_I8, SHAPE(1, K, n), 2), TL_F32)};
-        assert_everywhere(multiply, &in, reference(in, 1, M, n, K), 0, 0);
+static void check_plain_product(tl_dtype dtype, int64_t batch, int64_t m, int64_t n, int64_t k) {
+    tl_tensor *operands[] = {zeros(dtype, SHAPE(batch, m, k)), zeros(dtype, SHAPE(batch, k, n))};
+    uint64_t seed = 3;
+    for (size_t i = 0; i < 2; i++) {
+        for (int64_t j = 0, count = tl_tensor_count(operands[i]); j < count; j++) {
+            set_element(operands[i], j, (double)pick(&seed, 63) - 31);
+        }
     }
+    pair in = {operands[0], operands[1]};
+    assert_everywhere(multiply, &in, reference(in, batch, m, n, k), 0, 0);
+
+    /* Thirds are rounded, so the order of the sums shows in the bits. */
+    for (int64_t j = 0, count = tl_tensor_count(in.a); j < count; j++) {
+        set_element(operands[0], j, element(in.a, j) / 3);
+    }
+    double rounding = dtype == TL_F32 ? 0x1p-24 : 0x1p-53, sizes = (double)k * 31 * 31 / 12;
+    assert_everywhere(multiply, &in, reference(in, batch, m, n, k), 0,
+                      rounding * sqrt((double)k) * sizes);
+    drop_kept();
+}
+
+TEST(matmul, few_rows_match_plain_loops_over_every_strip_and_block_of_terms) {
+    static const int64_t rows[] = {1, 2, 3, 4, 7, 8}, terms[] = {16, 49, 290, 1031};
+    static const int64_t columns[] = {1, 5, 16, 27, 41, 127, 1030};
+    for (size_t i = 0; i < COUNT_OF(rows) * COUNT_OF(columns); i++) {
+        int64_t m = rows[i % COUNT_OF(rows)], n = columns[i / COUNT_OF(rows)];
+        for (size_t t = 0; t < COUNT_OF(terms) - (n > 1000); t++) {
+            check_plain_product(TL_F32, terms[t] == 49 ? 2 : 1, m, n, terms[t]);
+        }
+    }
+}
+
+TEST(matmul, a_right_side_that_is_packed_on_the_way_matches_plain_loops) {
+    static const int64_t sizes[][3] = {{13, 256, 130}, {19, 64, 523}, {20, 301, 259},
+                                       {25, 135, 131}, {44, 97, 200}, {144, 70, 257}};
+    for (size_t i = 0; i < 2 * COUNT_OF(sizes); i++) {
+        check_plain_product(i % 2 ? TL_F64 : TL_F32, 1, sizes[i / 2][0], sizes[i / 2][1],
+                            sizes[i / 2][2]);
+    }
+}
+
+TEST(matmul, long_sums_for_few_columns_match_plain_loops) {
+    check_plain_product(TL_F32, 1, 25, 2, 4099);
+    check_plain_product(TL_F32, 1, 25, 7, 4099);
 }
 
 /* A left side like these is copied or packed first. Each of its rows picks one of `b`. */

@@ -4,5 +4,5 @@
 void split_small_jobs(tl_context *ctx);
 
 void split_small_jobs(tl_context *ctx) {
-    ctx->task_cycles = 1e-3;
+    ctx->grain = (tl_grain){.cycles = 1e-3};
 }

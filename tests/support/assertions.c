@@ -105,7 +105,7 @@ static const tl_runtime *open_table(tl_isa isa, uint32_t flags) {
         /* A cache rounds sizes up, and one thread's scratch is followed by the next one's. */
         options.flags = options.threads == 1 ? TL_CONTEXT_NO_CACHE : 0;
         assert_ok(tl_context_create(runtimes[table], &options, NULL, &contexts[table][i]));
-        contexts[table][i]->task_cycles = 1e-3;
+        contexts[table][i]->grain = (tl_grain){.cycles = 1e-3};
     }
     return runtimes[table];
 }

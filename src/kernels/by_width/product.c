@@ -12,9 +12,6 @@
 
 enum { SHORT_BLOCK = 96 };
 
-/* In bytes: what can stay in the first-level cache, and in the second, as other data streams by. */
-enum { FIRST_LEVEL = 20 << 10, SECOND_LEVEL = 128 << 10 };
-
 typedef void tiles_fn(block *s, size_t row, size_t count);
 
 #define TILES(name, rows, vectors)                         \
@@ -93,9 +90,8 @@ static tiles_fn *const by_vectors[MOST_VECTORS + 1][MOST_ROWS] = {
     [8] = {tiles_1x8}};
 
 /* The rows are shared evenly among the tiles, so that none has too few to be fast. */
-static void all_rows(block *s, size_t vectors) {
+static void some_rows(block *s, size_t row, size_t m, size_t vectors) {
     /* Taller tiles pay only if they are narrow, or if one then does all the rows. */
-    const size_t m = s->p->m;
     bool tall = vectors == 1 || (vectors < 4 && m <= MOST_ROWS);
     size_t tile_count = LEAN_TILES && vectors == 3 ? tl_divide_up(m, 4)
                         : tall                     ? tl_divide_up(m, MOST_ROWS)
@@ -108,11 +104,36 @@ static void all_rows(block *s, size_t vectors) {
         by_rows = lean_by_wholeness[s->column_end <= s->p->n];
     }
 #endif
-    by_rows[rows - 1](s, 0, tile_count - shorter);
+    by_rows[rows - 1](s, row, tile_count - shorter);
     if (shorter != 0) {
-        by_rows[rows - 2](s, (tile_count - shorter) * rows, shorter);
+        by_rows[rows - 2](s, row + (tile_count - shorter) * rows, shorter);
     }
 }
+
+static void all_rows(block *s, size_t vectors) {
+    some_rows(s, 0, s->p->m, vectors);
+}
+
+#if LEAN_TILES
+/* The first tile packs a plain panel, and the others are lean. Two of those fetch a quarter of the
+ * rows of the next four panels, which start at `next`. */
+static __attribute__((noinline)) void packing_panel(const block *s, uintptr_t next) {
+    vreal copy[TL_SUM_BLOCK * PANEL_VECTORS];
+    packing_tile(s, (real *)copy);
+    block rest = *s;
+    rest.b = (const real *)copy;
+    rest.b_row = (int64_t)PANEL;
+    rest.lean = true;
+    rest.turn_step = s->b_row * (int64_t)sizeof(real);
+    rest.ahead = next + s->column / PANEL % 4 * (s->k / 4) * (uintptr_t)rest.turn_step;
+    size_t left = s->p->m - TL_TILE_ROWS, count = tl_divide_up(left, TL_TILE_ROWS);
+    size_t fetching = tl_min_size(left, 2 * tl_divide_up(left, count));
+    for (size_t row = TL_TILE_ROWS; row < s->p->m; row += fetching, fetching = s->p->m - row) {
+        some_rows(&rest, row, fetching, PANEL_VECTORS);
+        rest.turn_step = 0;
+    }
+}
+#endif
 
 /* The last panel of a plain matrix is copied, because a tile loads whole vectors. */
 static __attribute__((noinline)) void ragged_plain_panel(block *s, size_t vectors) {
@@ -155,7 +176,7 @@ static void do_columns(block *s, size_t column, size_t end, uintptr_t after) {
     const real *b = (const real *)p->b + (int64_t)(s->tap * p->k + s->start) * s->b_row;
     /* Where one tile has all the rows, or the whole block fits a cache, go along those of `c`. */
     size_t terms = s->taps * s->k;
-    size_t cache = p->packed && terms <= TL_SHORT_SUMS ? SECOND_LEVEL : FIRST_LEVEL;
+    size_t cache = p->packed && terms <= TL_SHORT_SUMS ? TL_SECOND_LEVEL : TL_FIRST_LEVEL;
     bool along = p->m <= TL_TILE_ROWS || terms * p->n * sizeof(real) <= cache;
     for (; column < end; column = s->column_end) {
         size_t vectors = tile_vectors(s, end - column), width = vectors * LANES;
@@ -169,6 +190,13 @@ static void do_columns(block *s, size_t column, size_t end, uintptr_t after) {
         s->b = b + offset_of(s, column);
         s->ahead = column + width < end ? (uintptr_t)(b + offset_of(s, column + width)) : after;
         s->ahead += p->packed ? 0 : 63; /* a line that is partly in these columns comes anyway */
+#if LEAN_TILES
+        if (p->packs && p->m >= 2 * TL_TILE_ROWS && !along && end - column >= PANEL) {
+            size_t next = tl_round_up(column + 1, 4 * PANEL);
+            packing_panel(s, (next < end ? (uintptr_t)(b + next) : after) + 63);
+            continue;
+        }
+#endif
         (copies ? ragged_plain_panel : all_rows)(s, vectors);
     }
 }
@@ -216,10 +244,11 @@ static void multiply(const tl_product *p) {
     }
 #if LEAN_TILES
     s.lean = suits_lean_tiles(&s);
+    s.turn_step = s.ahead_step * TURN_TERMS;
 #endif
     /* While the left side stays in the cache, packed weights are best read straight through. */
     bool straight =
-        p->packed && terms > TL_SUM_BLOCK && p->m * terms * sizeof(real) <= SECOND_LEVEL;
+        p->packed && terms > TL_SUM_BLOCK && p->m * terms * sizeof(real) <= TL_SECOND_LEVEL;
     for (size_t column = 0, end = 0; column < p->n; column = end) {
         end = straight ? tl_min_size(column + tile_vectors(&s, p->n - column) * LANES, p->n) : p->n;
         do_sums(&s, column, end);
@@ -227,5 +256,7 @@ static void multiply(const tl_product *p) {
     tl_activate(&p->epilogue, p->m, p->n, p->c, p->c_row, sizeof(real));
 }
 
-TL_DEFINE_BY_WIDTH(tl_product_kernels) = {
-    .panel = PANEL, .favours_packing = LEAN_TILES, .multiply = multiply};
+TL_DEFINE_BY_WIDTH(tl_product_kernels) = {.panel = PANEL,
+                                          .packing_rows = LEAN_TILES ? 6 * TL_TILE_ROWS : SIZE_MAX,
+                                          .can_pack = LEAN_TILES,
+                                          .multiply = multiply};

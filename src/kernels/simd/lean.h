@@ -21,7 +21,7 @@ TL_INLINE lean_block lean_block_of(const block *s) {
                         .run_of_b = (int64_t)(s->k * PANEL * sizeof(real)),
                         .next_panel = s->b_panel * (int64_t)sizeof(real),
                         .padding = s->p->padding,
-                        .ahead_step = s->ahead_step * TURN_TERMS};
+                        .ahead_step = s->turn_step};
 }
 
 /* The rows' pointers for the block's first tap. Those of a plain matrix are put in `own`. */
@@ -91,6 +91,35 @@ TL_INLINE void lean_tiles(block *s, size_t row, size_t count, size_t rows, size_
         } while (whole && column < s->column_end);
     }
     s->ahead = ahead;
+}
+
+/* The first rows on a whole panel of a plain `b`, which is packed into `copy` on the way. */
+TL_INLINE void packing_tile(const block *s, real *copy) {
+    const size_t rows = TL_TILE_ROWS, vectors = PANEL_VECTORS;
+    const tl_product *p = s->p;
+    vreal sums[TL_TILE_ROWS * PANEL_VECTORS] = {{0}};
+    const char *a[TL_TILE_ROWS];
+    EACH(i, rows) {
+        a[i] = (const char *)((const real *)p->a + (int64_t)i * p->a_row + s->start + s->k);
+        TL_OPAQUE(a[i]);
+    }
+    const real *b = s->b;
+    const int64_t b_row = s->b_row;
+#pragma GCC unroll 2
+    for (int64_t at = -(int64_t)(s->k * sizeof(real)); at != 0; at += sizeof(real)) {
+        vreal right[PANEL_VECTORS] = {v_load(b), v_load(b + LANES)};
+        v_store(copy, right[0]);
+        v_store(copy + LANES, right[1]);
+        EACH(i, rows) {
+            vreal left = v_splat(*(const real *)(a[i] + at));
+            EACH(v, vectors) {
+                sums[i * vectors + v] = v_fma(left, right[v], sums[i * vectors + v]);
+            }
+        }
+        copy += PANEL;
+        b += b_row;
+    }
+    store_in_place(s, 0, rows, s->column, vectors, LANES, sums);
 }
 
 #endif

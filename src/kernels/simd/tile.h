@@ -27,6 +27,7 @@ typedef struct block {
     /* Fetched during the sums, so that the next block does not wait for memory. */
     uintptr_t ahead;
     int64_t ahead_step; /* for each term */
+    int64_t turn_step;  /* for each turn of a lean tile */
     /* So is the result: a tile's own, or where the sums are too short for that, the one below. */
     bool fetches_c, fetches_residual;
     size_t fetched_row;

@@ -1,0 +1,26 @@
+/* The f32 product of a few rows and a plain row-major matrix. It uses each element of that matrix
+ * so seldom that its speed is that of reading it, or of waiting on its own sums. */
+#ifndef TL_KERNELS_FEW_ROWS_H
+#define TL_KERNELS_FEW_ROWS_H
+
+#include "kernels/product.h"
+
+/* The most rows for each kernel. */
+enum { TL_NARROW_ROWS = 3, TL_WIDE_ROWS = 8 };
+
+/* Blocks of a multiple of this many terms leave none over, for any count of rows. */
+enum { TL_FEW_ROWS_TERMS = 24 };
+
+/* Sums `block` terms at a time, and adds those sums in order. There must be at least one term, the
+ * elements of a row of `a` are adjacent, and there are no runs or epilogue. The order within a
+ * block depends on the kernel, `m` and the block's length alone. */
+typedef void tl_few_rows_kernel(const tl_product *product, size_t block);
+
+typedef struct tl_few_rows_kernels {
+    tl_few_rows_kernel *narrow; /* keeps several partial sums for each column, in registers */
+    tl_few_rows_kernel *wide;   /* reads along the rows of `b`, and adds the terms in order */
+} tl_few_rows_kernels;
+
+TL_FAMILY_BY_ISA(tl_few_rows_kernels)
+
+#endif

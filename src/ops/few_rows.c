@@ -1,0 +1,83 @@
+/* Products of a few rows and a plain matrix. */
+#include "ops/few_rows.h"
+
+#include "ops/blocks.h"
+
+/* The usual tiles wait on their sums if they have few rows, and few or odd columns. */
+static bool beats_tiles(tl_isa isa, const tl_product *p, size_t panel) {
+    if (p->n < 2 * panel) {
+        return p->m <= TL_NARROW_ROWS && p->k >= 16;
+    }
+    bool low_tiles = isa == TL_ISA_AVX2 && p->m <= TL_WIDE_ROWS && p->m != 5 && p->m != 6;
+    bool odd_columns = p->n < 8 * panel && p->n % panel != 0;
+    return p->n > 2 * panel && p->k >= 48 && (p->m <= 3 || (low_tiles && odd_columns));
+}
+
+tl_few_rows_plan tl_plan_few_rows(tl_isa isa, const tl_product *p) {
+    size_t panel = tl_product_kernels_for(isa, TL_F32)->panel;
+    if (!beats_tiles(isa, p, panel)) {
+        return (tl_few_rows_plan){0};
+    }
+    bool narrow = p->n < 2 * panel;
+    const tl_few_rows_kernels *kernels = tl_few_rows_kernels_for(isa);
+    size_t blocks = tl_divide_up(p->k, (narrow ? 2 : 1) * TL_SUM_BLOCK);
+    blocks += blocks > 1 ? blocks % 2 : 0; /* so that two threads get the same */
+    return (tl_few_rows_plan){narrow ? kernels->narrow : kernels->wide,
+                              tl_round_up(tl_divide_up(p->k, blocks), TL_FEW_ROWS_TERMS)};
+}
+
+bool tl_has_terms_to_share(const tl_context *ctx, tl_few_rows_plan plan, const tl_product *p) {
+    return ctx->threads > 1 && plan.block < p->k &&
+           tl_product_cycles(p->m, p->n, p->k) >= 2 * ctx->grain.cycles;
+}
+
+typedef struct job {
+    tl_few_rows_plan plan;
+    const tl_product *whole;
+    size_t across, columns; /* the parts of a block, and their width */
+    float *sums;            /* a matrix for each block */
+    size_t stride;          /* of its rows */
+} job;
+
+static void sum_blocks(const void *argument, size_t begin, size_t end, uint32_t thread) {
+    (void)thread;
+    const job *j = argument;
+    const tl_product *whole = j->whole;
+    for (size_t item = begin; item < end; item++) {
+        size_t block = item / j->across, column = item % j->across * j->columns;
+        size_t start = block * j->plan.block;
+        tl_product part = *whole;
+        part.n = tl_min_size(j->columns, whole->n - column);
+        part.k = tl_min_size(j->plan.block, whole->k - start);
+        part.a = (const float *)whole->a + start;
+        part.b = (const float *)whole->b + (int64_t)start * whole->b_row + column;
+        part.c = j->sums + block * whole->m * j->stride + column;
+        part.c_row = (int64_t)j->stride;
+        j->plan.kernel(&part, j->plan.block);
+    }
+}
+
+tl_status tl_share_terms(tl_context *ctx, tl_few_rows_plan plan, const tl_product *p) {
+    const size_t line = TL_ALIGNMENT / sizeof(float), blocks = tl_divide_up(p->k, plan.block);
+    job j = {.plan = plan, .whole = p, .stride = tl_round_up(p->n, line)};
+    j.columns = tl_round_up(tl_divide_up(p->n, tl_divide_up(ctx->threads, blocks)), line);
+    j.across = tl_divide_up(p->n, j.columns);
+    j.sums = tl_scratch(ctx, tl_size_product(blocks, (p->m * j.stride + 1) * sizeof(float)));
+    TL_TRY(tl_allocated(j.sums));
+    tl_parallel(ctx, blocks * j.across, tl_product_cycles(p->m, j.columns, plan.block), sum_blocks,
+                &j);
+
+    /* A product with a row of ones adds the blocks in order. */
+    float *ones = j.sums + blocks * p->m * j.stride;
+    for (size_t block = 0; block < blocks; block++) {
+        ones[block] = 1;
+    }
+    tl_product total = {
+        .m = 1, .n = p->n, .k = blocks, .a = ones, .b_row = (int64_t)(p->m * j.stride)};
+    for (size_t row = 0; row < p->m; row++) {
+        total.b = j.sums + row * j.stride;
+        total.c = (float *)p->c + (int64_t)row * p->c_row;
+        tl_few_rows_kernels_for(ctx->isa)->wide(&total, blocks);
+    }
+    return TL_OK;
+}
