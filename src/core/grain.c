@@ -3,8 +3,8 @@
 
 #include "core/arithmetic.h"
 
-/* The finest grain is about two microseconds of work, and suits trips of up to NEAR_NS. */
-enum { FINEST_CYCLES = 7000, NEAR_NS = 80, FAR_NS = 4 * NEAR_NS };
+/* The finest grain is two or three microseconds of work, and suits trips of up to NEAR_NS. */
+enum { FINEST_CYCLES = 8000, NEAR_NS = 30, FAR_NS = 5 * NEAR_NS };
 
 tl_grain tl_grain_for(tl_isa isa) {
     /* Operations count their cycles for vectors of 256 bits. */
@@ -27,6 +27,6 @@ void tl_grain_note_trip(tl_grain *grain, int64_t trip_ns) {
 
 void tl_grain_note_unsplit(tl_grain *grain, double job_cycles) {
     if (grain->finest != 0 && job_cycles >= 2 * grain->finest && job_cycles < 2 * grain->cycles) {
-        grain->cycles -= grain->cycles / 1024;
+        grain->cycles -= grain->cycles / 2048;
     }
 }

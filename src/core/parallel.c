@@ -252,15 +252,16 @@ void tl_parallel(tl_context *ctx, size_t count, double item_cycles, tl_task_fn *
         pool->left_asleep_at = tl_os_now_ns();
         return;
     }
-    /* Taking the line back from a worker that is spinning on it is one trip. */
+    /* Taking the line away from a worker that spins on it is a trip. The clock's own time is not. */
     bool timed = ++pool->loops % LOOPS_PER_TIMING == 0 && atomic_load(&pool->sleepers) == 0;
-    int64_t started = timed ? tl_os_now_ns() : 0;
+    int64_t first = timed ? tl_os_now_ns() : 0, started = timed ? tl_os_now_ns() : 0;
     start_loop(pool, count, tasks, task, job);
     if (timed) {
-        tl_grain_note_trip(&ctx->grain, tl_os_now_ns() - started);
+        tl_grain_note_trip(&ctx->grain, tl_os_now_ns() - started - (started - first));
     }
-    uint32_t done = 0;
-    for (size_t next = 0; done == 0 || claim(pool, true, &next); done++) {
+    run_task(pool, 0, 0);
+    uint32_t done = 1;
+    for (size_t next = 0; claim(pool, true, &next); done++) {
         run_task(pool, next, 0);
     }
     wait_for_workers(pool, done);

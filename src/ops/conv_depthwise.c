@@ -19,12 +19,19 @@ static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tens
     return TL_OK;
 }
 
+/* A small window slides along a whole row on half of each cache line. With so many channels those
+ * lines fall in a few sets, and are gone before the turn of their other half. */
+static bool collides(const tl_conv_shape *shape) {
+    return shape->isa == TL_ISA_AVX2 && shape->window.size[1] == 3 &&
+           shape->outputs * (size_t)shape->window.stride[1] % 128 == 0;
+}
+
 /* NULL where there is no such kernel. A residual is rare, and left to the general one. */
 static tl_sliding_kernel *sliding_kernel(const tl_conv_pass *pass) {
     const tl_window *window = &pass->shape.window;
     bool suits = window->size[1] <= TL_MOST_SLIDING_COLUMNS && window->dilation[1] == 1 &&
                  window->stride[1] <= TL_MOST_SLIDING_STRIDE && pass->epilogue.residual == NULL;
-    return suits ? tl_depthwise_kernels_for(pass->shape.isa)
+    return suits && !collides(&pass->shape) ? tl_depthwise_kernels_for(pass->shape.isa)
                        ->slide[window->size[1]][window->stride[1]]
                  : NULL;
 }

@@ -253,6 +253,17 @@ TEST(conv, depthwise_windows_slide_over_both_edges) {
     }
 }
 
+TEST(conv, depthwise_channels_that_collide_in_the_cache_match_the_definition) {
+    uint64_t seed = 8;
+    for (int64_t stride = 1; stride <= 2; stride++) {
+        tl_conv_options options = padded(1, 0);
+        options.stride[1] = stride;
+        options.groups = 128 / stride;
+        int64_t x[] = {1, options.groups, 4, 15};
+        check_convolution(options, x, options.groups, (int64_t[]){3, 3}, 16, &seed);
+    }
+}
+
 /* Whole tiles of padding are passed over, and tiles depend on the thread count. */
 TEST(conv, an_infinite_weight_over_padding_gives_nan_at_any_thread_count) {
     for (int64_t outputs = 4; outputs <= 40; outputs += 36) {
