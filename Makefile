@@ -12,7 +12,7 @@ WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prot
 # Results depend on -ffp-contract=off: see src/kernels/simd/vector.h.
 BASE_FLAGS := -std=c11 -D_GNU_SOURCE -Iinclude -Isrc -fPIC -fno-semantic-interposition \
               -ffunction-sections -fdata-sections -ffp-contract=off -fno-math-errno -pthread
-COMPILE = $(CC) $(BASE_FLAGS) $(WARNINGS) $(CFLAGS) $(CPPFLAGS) -MMD -MP
+COMPILE = $(CC) $(BASE_FLAGS) $(TUNING) $(WARNINGS) $(CFLAGS) $(CPPFLAGS) -MMD -MP
 LIBS := -pthread -lm
 
 MACHINE := $(shell $(CC) -dumpmachine)
@@ -108,6 +108,11 @@ $(SUITES:%.c=$(BUILD)/%): $(BUILD)/%: $(BUILD)/obj/%.o $(SUPPORT) $(BUILD)/libte
 TEST_PROGRAMS := $(BUILD)/tests/criterion
 TEST_TARGETS := check-archive test-c
 include $(wildcard tests/*/targets.mk ffi/targets.mk rust-example/targets.mk)
+
+# On x86, gcc would clear a small struct with `rep stos`, which costs a tenth of a small call.
+# Those files may change the compiler, so this comes after them.
+TUNING := $(shell $(CC) -mstringop-strategy=libcall -E - </dev/null >/dev/null 2>&1 && \
+                  echo -mstringop-strategy=libcall)
 
 setup:
 	@tests/build/setup.sh

@@ -41,6 +41,9 @@ fn main() {
     if architecture == "aarch64" {
         // Outlined atomics would bring in a global and a constructor from the compiler's library.
         base.flag("-mno-outline-atomics");
+    } else if base.get_compiler().is_like_gnu() {
+        // It would clear a small struct with `rep stos`, which costs a tenth of a small call.
+        base.flag("-mstringop-strategy=libcall");
     }
 
     let mut library = base.clone();

@@ -252,7 +252,8 @@ void tl_parallel(tl_context *ctx, size_t count, double item_cycles, tl_task_fn *
         pool->left_asleep_at = tl_os_now_ns();
         return;
     }
-    /* Taking the line away from a worker that spins on it is a trip. The clock's own time is not. */
+    /* Taking the line away from a worker that spins on it is a trip. The clock's own time is not.
+     */
     bool timed = ++pool->loops % LOOPS_PER_TIMING == 0 && atomic_load(&pool->sleepers) == 0;
     int64_t first = timed ? tl_os_now_ns() : 0, started = timed ? tl_os_now_ns() : 0;
     start_loop(pool, count, tasks, task, job);

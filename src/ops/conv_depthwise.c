@@ -32,8 +32,8 @@ static tl_sliding_kernel *sliding_kernel(const tl_conv_pass *pass) {
     bool suits = window->size[1] <= TL_MOST_SLIDING_COLUMNS && window->dilation[1] == 1 &&
                  window->stride[1] <= TL_MOST_SLIDING_STRIDE && pass->epilogue.residual == NULL;
     return suits && !collides(&pass->shape) ? tl_depthwise_kernels_for(pass->shape.isa)
-                       ->slide[window->size[1]][window->stride[1]]
-                 : NULL;
+                                                  ->slide[window->size[1]][window->stride[1]]
+                                            : NULL;
 }
 
 typedef struct job {

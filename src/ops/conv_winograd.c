@@ -221,8 +221,9 @@ static void list_fetches(fetch_list *list, const job *j, size_t tile, size_t nex
     }
 }
 
-static void fetch_part(const fetch_list *list, size_t part, size_t parts) {
-    for (size_t i = list->count * part / parts; i < list->count * (part + 1) / parts; i++) {
+/* A part has `share` 256ths of a stretch. */
+static void fetch_part(const fetch_list *list, size_t part, size_t share) {
+    for (size_t i = part * share / 256; i < (part + 1) * share / 256; i++) {
         const stretch *s = &list->stretches[i];
         for (int64_t pixel = 0; pixel < s->pixels; pixel++) {
             for (size_t line = 0; line < s->channels; line += GAP) {
@@ -242,7 +243,7 @@ static void multiply_points(const job *j, const fetch_list *list, size_t channel
     const size_t columns = tl_round_up(channels, kernels->panel / 2);
     const size_t panels = tl_round_up(channels, kernels->panel);
     const size_t width = j->fetches && columns == panels ? kernels->panel : columns;
-    const size_t parts = points * (columns / width);
+    const size_t share = list->count * 256 / (points * (columns / width));
     tl_product product = first;
     product.n = width;
     for (size_t point = 0, part = 0; point < points; point++) {
@@ -251,9 +252,7 @@ static void multiply_points(const job *j, const fetch_list *list, size_t channel
             product.b = (const float *)first.b + (point * panels + column) * first.k;
             product.c = (float *)first.c + point * product_stride + column;
             kernels->multiply(&product);
-            if (j->fetches) {
-                fetch_part(list, part, parts);
-            }
+            fetch_part(list, part, share);
         }
     }
 }

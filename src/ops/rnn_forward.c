@@ -22,7 +22,7 @@ typedef struct sequence {
     size_t state_row;   /* the hidden size, padded to whole panels */
     float *hidden[2];   /* steps read one and write the other in turn */
     float *cell;
-    tl_thread_scratch gates; /* one panel's sums from the hidden state, and from the input */
+    tl_thread_scratch gates; /* some panels' sums from the hidden state, and from the input */
 } sequence;
 
 /* One layer in one direction. `x` and `y` are row-major `[steps, batch, ...]`. */
@@ -56,55 +56,33 @@ static tl_product gate_sums(const sweep *job, size_t side, const float *a, size_
                         .epilogue.bias = (const float *)(weights + pass->bias[side]) + column};
 }
 
-static void step_panel(const sweep *job, tl_block block, size_t column, float *gates) {
+static size_t time_of(const sweep *job) {
+    return job->backwards ? job->s->steps - 1 - job->done : job->done;
+}
+
+static float *output_of(const sweep *job, size_t row, size_t unit) {
+    size_t hidden = job->pass->terms[1], directions = tl_rnn_directions(&job->s->layer->is);
+    return job->y + ((time_of(job) * job->s->batch + row) * directions + job->backwards) * hidden +
+           unit;
+}
+
+/* One panel of hidden units, whose sums are in rows of `input_row` and `hidden_row` elements. */
+static void apply_gates(const sweep *job, tl_block block, size_t unit, const float *from_input,
+                        size_t input_row, const float *from_hidden, size_t hidden_row) {
     const sequence *s = job->s;
-    const tl_rnn_pass *pass = job->pass;
-    const tl_product_kernels *products = tl_product_kernels_for(s->layer->base.isa, TL_F32);
     const tl_cell_kernels *cells = tl_cell_kernels_for(s->layer->base.isa);
-    size_t time = job->backwards ? s->steps - 1 - job->done : job->done;
-    size_t width = pass->gates * pass->panel;
-    size_t unit = column / pass->gates;
-    size_t output_row = tl_rnn_directions(&s->layer->is) * pass->terms[1];
-    float *output =
-        job->y + time * s->batch * output_row + (job->backwards ? pass->terms[1] : 0) + unit;
-    const float *hidden = s->hidden[job->done % 2];
-
-    /* The products hide the wait for the rows that the gates are to write. */
-    for (size_t i = 0; i < block.rows; i++) {
-        __builtin_prefetch(output + (block.row + i) * output_row, 1);
-    }
-
-    const float *from_input = gates + block.rows * width;
-    size_t input_row = width;
-    if (job->from_input != NULL) {
-        input_row = pass->columns;
-        from_input = job->from_input + block.row * input_row + column;
-    } else {
-        const float *x = job->x + (time * s->batch + block.row) * pass->terms[0];
-        tl_product product =
-            gate_sums(job, 0, x, block.rows, column, width, gates + block.rows * width);
-        products->multiply(&product);
-    }
-    tl_product product =
-        gate_sums(job, 1, hidden + block.row * s->state_row, block.rows, column, width, gates);
-    if (s->layer->is.cell == TL_CELL_LSTM) {
-        product.epilogue.residual = from_input;
-        product.epilogue.residual_row = (int64_t)input_row;
-    }
-    products->multiply(&product);
-
     for (size_t i = 0, row = block.row; i < block.rows; i++, row++) {
         size_t state = row * s->state_row + unit;
         tl_cell_step cell = {
-            .units = tl_min_size(pass->panel, pass->terms[1] - unit),
+            .units = tl_min_size(job->pass->panel, job->pass->terms[1] - unit),
             .from_input = from_input + i * input_row,
-            .from_hidden = gates + i * width,
-            .hidden = hidden + state,
+            .from_hidden = from_hidden + i * hidden_row,
+            .hidden = s->hidden[job->done % 2] + state,
             .next_hidden = s->hidden[1 - job->done % 2] + state,
             .cell = s->cell + state,
-            .output = output + row * output_row,
+            .output = output_of(job, row, unit),
         };
-        if (s->lengths != NULL && (int64_t)time >= s->lengths[row]) {
+        if (s->lengths != NULL && (int64_t)time_of(job) >= s->lengths[row]) {
             memcpy(cell.next_hidden, cell.hidden, cell.units * sizeof(float));
             memset(cell.output, 0, cell.units * sizeof(float));
         } else {
@@ -113,15 +91,55 @@ static void step_panel(const sweep *job, tl_block block, size_t column, float *g
     }
 }
 
+/* The block's columns are whole panels of each gate. */
+static void step_panels(const sweep *job, tl_block block, float *gates) {
+    const sequence *s = job->s;
+    const tl_rnn_pass *pass = job->pass;
+    const tl_product_kernels *products = tl_product_kernels_for(s->layer->base.isa, TL_F32);
+    const size_t width = block.columns, first_unit = block.column / pass->gates;
+
+    /* The products hide the wait for the rows that the gates are to write. */
+    for (size_t i = 0; i < block.rows; i++) {
+        __builtin_prefetch(output_of(job, block.row + i, first_unit), 1);
+    }
+
+    const float *from_input = gates + block.rows * width;
+    size_t input_row = width;
+    if (job->from_input != NULL) {
+        input_row = pass->columns;
+        from_input = job->from_input + block.row * input_row + block.column;
+    } else {
+        const float *x = job->x + (time_of(job) * s->batch + block.row) * pass->terms[0];
+        tl_product product =
+            gate_sums(job, 0, x, block.rows, block.column, width, gates + block.rows * width);
+        products->multiply(&product);
+    }
+    const float *hidden = s->hidden[job->done % 2] + block.row * s->state_row;
+    tl_product product = gate_sums(job, 1, hidden, block.rows, block.column, width, gates);
+    if (s->layer->is.cell == TL_CELL_LSTM) {
+        product.epilogue.residual = from_input;
+        product.epilogue.residual_row = (int64_t)input_row;
+    }
+    products->multiply(&product);
+
+    for (size_t at = 0, unit = first_unit; at < width; at += pass->gates * pass->panel) {
+        apply_gates(job, block, unit, from_input + at, input_row, gates + at, width);
+        unit += pass->panel;
+    }
+}
+
 /* With few rows, the time goes into reading the weights. Every other step then goes backwards, so
- * that it starts on those that are still in the cache. */
+ * that it starts on those that are still in the cache. A few panels go together, so that their
+ * gates do not wait for each other. */
 static void step_block(const sweep *job, tl_block block, uint32_t thread) {
-    size_t width = job->pass->gates * job->pass->panel;
-    for (size_t done = 0; done < block.columns; done += width) {
-        size_t column =
-            block.column +
-            (job->done % 2 == 0 || block.rows > 3 ? done : block.columns - width - done);
-        step_panel(job, block, column, tl_scratch_of(job->s->gates, thread));
+    bool few = block.rows <= 3;
+    size_t most = job->pass->gates * job->pass->panel * (few ? 4 : 1);
+    size_t parts = tl_divide_up(block.columns, most);
+    for (size_t index = 0; index < parts; index++) {
+        size_t start = (few && job->done % 2 == 1 ? parts - 1 - index : index) * most;
+        tl_block part = {block.row, block.rows, block.column + start,
+                         tl_min_size(most, block.columns - start)};
+        step_panels(job, part, tl_scratch_of(job->s->gates, thread));
     }
 }
 
