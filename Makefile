@@ -23,6 +23,8 @@ BASE_FLAGS += -mno-outline-atomics
 else
 TARGETS := portable avx2 avx512
 endif
+# Few CPUs need the portable kernels, but every program builds and carries them.
+FLAGS_portable := -O2
 FLAGS_avx2 := -mavx2 -mfma -mf16c
 FLAGS_avx512 := -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mf16c
 KERNEL_FLAGS := -O3 -fno-trapping-math

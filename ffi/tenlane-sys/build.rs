@@ -14,7 +14,7 @@ const KERNEL_FLAGS: &str = "-fno-trapping-math";
 
 /// Each instruction set, with the architecture that has it and its flags.
 const TARGETS: &[(&str, Option<&str>, &str)] = &[
-    ("portable", None, ""),
+    ("portable", None, "-O2"),
     ("avx2", Some("x86_64"), "-mavx2 -mfma -mf16c"),
     ("avx512", Some("x86_64"), "-mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mf16c"),
     ("neon", Some("aarch64"), ""),
