@@ -4,7 +4,7 @@
 #include "core/arithmetic.h"
 
 /* The finest grain is two or three microseconds of work, and suits trips of up to NEAR_NS. */
-enum { FINEST_CYCLES = 8000, NEAR_NS = 30, FAR_NS = 5 * NEAR_NS };
+enum { FINEST_CYCLES = 8000, NEAR_NS = 30, FAR_NS = 3 * NEAR_NS };
 
 tl_grain tl_grain_for(tl_isa isa) {
     /* Operations count their cycles for vectors of 256 bits. */
@@ -20,7 +20,7 @@ void tl_grain_note_trip(tl_grain *grain, int64_t trip_ns) {
     last[0] = last[1];
     last[1] = trip_ns;
     if (grain->finest != 0) {
-        median = tl_min_int(tl_max_int(median, NEAR_NS), FAR_NS);
+        median = tl_clamp_int(median, NEAR_NS, FAR_NS);
         grain->cycles = grain->finest * (double)median / NEAR_NS;
     }
 }

@@ -39,7 +39,6 @@ struct tl_pool {
     size_t count;
     uint64_t float_mode;
     uint32_t task_count;
-    _Atomic int caller_cpu; /* a hint, and so relaxed */
 
     /* Each side of a sleep first says that it sleeps, or that there is news, and then looks at what
      * the other said. Both are sequentially consistent, so no wake-up is lost. */
@@ -88,28 +87,16 @@ static void help(tl_pool *pool, uint32_t thread) {
     }
 }
 
-/* A worker that spins on the caller's CPU can stay there for milliseconds while another is idle.
- * One that sleeps is placed afresh when it is woken. Where that keeps failing, there is no idle
- * CPU, so it is then tried only now and again. */
-static bool should_move(const tl_pool *pool, uint32_t *times_in_the_way) {
-    if (tl_os_current_cpu() != atomic_load_explicit(&pool->caller_cpu, memory_order_relaxed)) {
-        *times_in_the_way = 0;
-        return false;
-    }
-    return ++*times_in_the_way <= 4 || *times_in_the_way % 16 == 0;
-}
-
 static void *work(void *argument) {
     const worker *self = argument;
     tl_pool *pool = self->pool;
-    for (uint32_t times_in_the_way = 0;;) {
+    for (;;) {
         uint32_t seen = atomic_load(&pool->announcements);
         if (atomic_load(&pool->stopping)) {
             return NULL;
         }
         help(pool, self->thread);
-        if (should_move(pool, &times_in_the_way) ||
-            !tl_os_spin_while(&pool->announcements, seen, SPIN_NS)) {
+        if (!tl_os_spin_while(&pool->announcements, seen, SPIN_NS)) {
             atomic_fetch_add(&pool->sleepers, 1);
             tl_os_futex_wait(&pool->announcements, seen, -1, TL_FUTEX_PRIVATE);
             atomic_fetch_sub(&pool->sleepers, 1);
@@ -214,7 +201,7 @@ static size_t count_tasks(tl_context *ctx, size_t count, double cycles) {
 }
 
 /* Each locked instruction lets a spinning worker take the line away. So these are plain stores, of
- * which the last publishes the loop, with its first task already claimed. */
+ * which the last releases all the others. The first task is already claimed. */
 static void start_loop(tl_pool *pool, size_t count, size_t tasks, tl_task_fn *task,
                        const void *job) {
     pool->task = task;
@@ -222,7 +209,6 @@ static void start_loop(tl_pool *pool, size_t count, size_t tasks, tl_task_fn *ta
     pool->count = count;
     pool->task_count = (uint32_t)tasks;
     pool->float_mode = tl_os_float_mode();
-    atomic_store_explicit(&pool->caller_cpu, tl_os_current_cpu(), memory_order_relaxed);
     atomic_store_explicit(&pool->unfinished, (uint32_t)tasks, memory_order_relaxed);
     atomic_store_explicit(&pool->unclaimed, (uint64_t)tasks << 32 | 1, memory_order_release);
     announce(pool, (int32_t)tasks - 1);
@@ -239,7 +225,7 @@ static bool lets_sleep(const tl_context *ctx, double cycles) {
 void tl_parallel(tl_context *ctx, size_t count, double item_cycles, tl_task_fn *task,
                  const void *job) {
     double cycles = (double)count * item_cycles;
-    size_t tasks = ctx->threads > 1 ? count_tasks(ctx, count, cycles) : 1;
+    size_t tasks = tl_may_split(ctx, cycles) ? count_tasks(ctx, count, cycles) : 1;
     if (tasks <= 1 || !has_workers(ctx)) {
         if (count != 0) {
             task(job, 0, count, 0);
@@ -252,8 +238,7 @@ void tl_parallel(tl_context *ctx, size_t count, double item_cycles, tl_task_fn *
         pool->left_asleep_at = tl_os_now_ns();
         return;
     }
-    /* Taking the line away from a worker that spins on it is a trip. The clock's own time is not.
-     */
+    /* Taking the line from a worker that spins on it is a trip. The clock's own time is not. */
     bool timed = ++pool->loops % LOOPS_PER_TIMING == 0 && atomic_load(&pool->sleepers) == 0;
     int64_t first = timed ? tl_os_now_ns() : 0, started = timed ? tl_os_now_ns() : 0;
     start_loop(pool, count, tasks, task, job);

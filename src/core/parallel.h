@@ -9,9 +9,14 @@
 typedef void tl_task_fn(const void *job, size_t begin, size_t end, uint32_t thread);
 
 /* Does `count` items of roughly `item_cycles` CPU cycles each, on the caller alone if that is
- * little work. Where the ranges break depends on the thread count, so an item's result must not. */
+ * little work. Where the ranges break depends on the threads, so an item's result must not. */
 void tl_parallel(tl_context *ctx, size_t count, double item_cycles, tl_task_fn *task,
                  const void *job);
+
+/* A quick test, which a job that is too small at any grain fails. */
+static inline bool tl_may_split(const tl_context *ctx, double cycles) {
+    return ctx->threads > 1 && cycles >= 2 * ctx->grain.finest;
+}
 
 /* A separate piece of scratch for each thread. */
 typedef struct tl_thread_scratch {

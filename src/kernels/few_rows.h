@@ -19,6 +19,7 @@ typedef void tl_few_rows_kernel(const tl_product *product, size_t block);
 typedef struct tl_few_rows_kernels {
     tl_few_rows_kernel *narrow; /* keeps several partial sums for each column, in registers */
     tl_few_rows_kernel *wide;   /* reads along the rows of `b`, and adds the terms in order */
+    void (*add)(size_t count, const float *sums, float *totals); /* as both add a later block */
 } tl_few_rows_kernels;
 
 TL_FAMILY_BY_ISA(tl_few_rows_kernels)

@@ -13,8 +13,9 @@ tl_blocks tl_cut_product(const tl_context *ctx, size_t copies, size_t m, size_t 
     }
     size_t down = m <= limits.rows ? 1 : tl_divide_up(m, limits.rows);
     size_t across = n <= limits.columns ? 1 : tl_divide_up(n, limits.columns);
-    if (ctx->threads > 1) {
-        double worthwhile = (double)copies * tl_product_cycles(m, n, k) / ctx->grain.cycles;
+    double cycles = (double)copies * tl_product_cycles(m, n, k);
+    if (tl_may_split(ctx, cycles)) {
+        double worthwhile = cycles / ctx->grain.cycles;
         size_t wanted = ctx->threads * limits.per_thread;
         /* Beyond one for each thread, blocks only even out the load, and should be larger. */
         if (worthwhile > ctx->threads) {

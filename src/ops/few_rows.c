@@ -3,7 +3,12 @@
 
 #include "ops/blocks.h"
 
-/* The usual tiles wait on their sums if they have few rows, and few or odd columns. */
+#include <string.h>
+
+enum { LINE = TL_ALIGNMENT / sizeof(float), MOST_SUMS_BYTES = 4 << 20 };
+
+/* The usual tiles wait on their sums if they have few rows, and few or odd columns. Four, seven and
+ * eight rows make tiles of at most four. Shorter sums than these do not repay setting up. */
 static bool beats_tiles(tl_isa isa, const tl_product *p, size_t panel) {
     if (p->n < 2 * panel) {
         return p->m <= TL_NARROW_ROWS && p->k >= 16;
@@ -26,8 +31,13 @@ tl_few_rows_plan tl_plan_few_rows(tl_isa isa, const tl_product *p) {
                               tl_round_up(tl_divide_up(p->k, blocks), TL_FEW_ROWS_TERMS)};
 }
 
+static size_t sums_bytes(tl_few_rows_plan plan, const tl_product *p) {
+    return tl_size_product(tl_divide_up(p->k, plan.block),
+                           p->m * tl_round_up(p->n, LINE) * sizeof(float));
+}
+
 bool tl_has_terms_to_share(const tl_context *ctx, tl_few_rows_plan plan, const tl_product *p) {
-    return ctx->threads > 1 && plan.block < p->k &&
+    return ctx->threads > 1 && plan.block < p->k && sums_bytes(plan, p) <= MOST_SUMS_BYTES &&
            tl_product_cycles(p->m, p->n, p->k) >= 2 * ctx->grain.cycles;
 }
 
@@ -58,26 +68,21 @@ static void sum_blocks(const void *argument, size_t begin, size_t end, uint32_t 
 }
 
 tl_status tl_share_terms(tl_context *ctx, tl_few_rows_plan plan, const tl_product *p) {
-    const size_t line = TL_ALIGNMENT / sizeof(float), blocks = tl_divide_up(p->k, plan.block);
-    job j = {.plan = plan, .whole = p, .stride = tl_round_up(p->n, line)};
-    j.columns = tl_round_up(tl_divide_up(p->n, tl_divide_up(ctx->threads, blocks)), line);
+    const size_t blocks = tl_divide_up(p->k, plan.block);
+    job j = {.plan = plan, .whole = p, .stride = tl_round_up(p->n, LINE)};
+    j.columns = tl_round_up(tl_divide_up(p->n, tl_divide_up(ctx->threads, blocks)), LINE);
     j.across = tl_divide_up(p->n, j.columns);
-    j.sums = tl_scratch(ctx, tl_size_product(blocks, (p->m * j.stride + 1) * sizeof(float)));
+    j.sums = tl_scratch(ctx, sums_bytes(plan, p));
     TL_TRY(tl_allocated(j.sums));
     tl_parallel(ctx, blocks * j.across, tl_product_cycles(p->m, j.columns, plan.block), sum_blocks,
                 &j);
 
-    /* A product with a row of ones adds the blocks in order. */
-    float *ones = j.sums + blocks * p->m * j.stride;
-    for (size_t block = 0; block < blocks; block++) {
-        ones[block] = 1;
-    }
-    tl_product total = {
-        .m = 1, .n = p->n, .k = blocks, .a = ones, .b_row = (int64_t)(p->m * j.stride)};
     for (size_t row = 0; row < p->m; row++) {
-        total.b = j.sums + row * j.stride;
-        total.c = (float *)p->c + (int64_t)row * p->c_row;
-        tl_few_rows_kernels_for(ctx->isa)->wide(&total, blocks);
+        float *c = (float *)p->c + (int64_t)row * p->c_row;
+        memcpy(c, j.sums + row * j.stride, p->n * sizeof(float));
+        for (size_t block = 1; block < blocks; block++) {
+            tl_few_rows_kernels_for(ctx->isa)->add(p->n, j.sums + (block * p->m + row) * j.stride, c);
+        }
     }
     return TL_OK;
 }

@@ -99,8 +99,10 @@ static void step_panels(const sweep *job, tl_block block, float *gates) {
     const size_t width = block.columns, first_unit = block.column / pass->gates;
 
     /* The products hide the wait for the rows that the gates are to write. */
-    for (size_t i = 0; i < block.rows; i++) {
-        __builtin_prefetch(output_of(job, block.row + i, first_unit), 1);
+    for (size_t unit = first_unit; unit < first_unit + width / pass->gates; unit += pass->panel) {
+        for (size_t i = 0; i < block.rows; i++) {
+            __builtin_prefetch(output_of(job, block.row + i, unit), 1);
+        }
     }
 
     const float *from_input = gates + block.rows * width;

@@ -22,10 +22,6 @@ int tl_os_set_affinity(const tl_cpu_set *set) {
     return sched_setaffinity(0, sizeof *set, (const cpu_set_t *)set) == 0 ? 0 : errno;
 }
 
-int tl_os_current_cpu(void) {
-    return sched_getcpu();
-}
-
 #if defined(__x86_64__)
 
 #include <cpuid.h>

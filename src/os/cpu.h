@@ -21,9 +21,6 @@ tl_isa tl_os_best_isa(void);
 int tl_os_get_affinity(tl_cpu_set *set);
 int tl_os_set_affinity(const tl_cpu_set *set);
 
-/* The one that the calling thread is on just now. */
-int tl_os_current_cpu(void);
-
 /* The CPUs' worth of time that the process's cgroups allow, rounded up, or UINT32_MAX. `root` is
  * put before /proc and /sys, and is empty except in tests. */
 uint32_t tl_os_cpu_quota(const char *root);

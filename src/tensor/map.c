@@ -137,7 +137,7 @@ void tl_map(tl_context *ctx, const tl_map_job *job) {
                  tl_has_layout(x, TL_LAYOUT_ROW_MAJOR);
         operands[i] = x->data;
     }
-    if (direct && (ctx->threads == 1 || (double)count * job->element_cycles < ctx->grain.cycles)) {
+    if (direct && !tl_may_split(ctx, (double)count * job->element_cycles)) {
         job->kernel((size_t)count, operands, job->parameters, 0);
     } else {
         walk(ctx, job);

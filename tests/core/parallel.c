@@ -148,9 +148,9 @@ TEST(grain, follows_the_trips_within_bounds_and_ignores_a_stray_one) {
     tl_grain grain = tl_grain_for(TL_ISA_AVX2);
     cr_assert_eq(after_trips(&grain, 3, 10), 1);
     cr_assert_eq(after_trips(&grain, 1, 1000000), 1);
-    cr_assert_eq(after_trips(&grain, 3, 90), 3);
-    cr_assert_eq(after_trips(&grain, 1, 10), 3);
-    cr_assert_eq(after_trips(&grain, 3, 1000000), 5);
+    cr_assert_eq(after_trips(&grain, 3, 60), 2);
+    cr_assert_eq(after_trips(&grain, 1, 10), 2);
+    cr_assert_eq(after_trips(&grain, 3, 1000000), 3);
 
     tl_grain fixed = {.cycles = 5};
     after_trips(&fixed, 3, 240);
@@ -162,7 +162,7 @@ TEST(grain, gets_finer_until_a_job_that_near_cores_would_share_is_split) {
     tl_grain grain = tl_grain_for(TL_ISA_AVX2);
     after_trips(&grain, 3, 120);
     tl_grain_note_unsplit(&grain, grain.finest);
-    cr_assert_eq(grain.cycles, 4 * grain.finest);
+    cr_assert_eq(grain.cycles, 3 * grain.finest);
     for (int job = 0; job < 5000; job++) {
         tl_grain_note_unsplit(&grain, 3 * grain.finest);
     }

@@ -120,6 +120,16 @@ TEST(matmul, few_rows_match_plain_loops_over_every_strip_and_block_of_terms) {
     }
 }
 
+/* Each fused product underflows, to a negative zero. */
+TEST(matmul, few_rows_give_a_zero_the_same_sign_at_any_thread_count) {
+    for (int64_t n = 5; n <= 205; n += 200) {
+        tl_tensor *a = zeros(TL_F32, SHAPE(1, 1024)), *b = zeros(TL_F32, SHAPE(1024, n));
+        assert_ok(tl_fill(ctx, -1e-30, a));
+        assert_ok(tl_fill(ctx, 1e-30, b));
+        assert_everywhere(multiply, (&(pair){a, b}), zeros(TL_F32, SHAPE(1, n)), 0, 1e-40);
+    }
+}
+
 TEST(matmul, a_right_side_that_is_packed_on_the_way_matches_plain_loops) {
     static const int64_t sizes[][3] = {{13, 256, 130}, {19, 64, 523}, {20, 301, 259},
                                        {25, 135, 131}, {44, 97, 200}, {144, 70, 257}};

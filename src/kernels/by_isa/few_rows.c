@@ -3,8 +3,7 @@
 
 #include "kernels/simd/finish.h"
 
-/* In vectors: the sums that keep the multipliers busy, and the elements of `a` that registers hold.
- */
+/* In vectors: the sums that keep the multipliers busy, and how much of `a` registers hold. */
 enum { CHAINS = 8, HELD = 12 };
 
 enum { GROUP_ROWS = 4 };
@@ -176,4 +175,11 @@ static void wide(const tl_product *p, size_t block) {
     }
 }
 
-TL_DEFINE_BY_ISA(tl_few_rows_kernels) = {.narrow = narrow, .wide = wide};
+static void add(size_t count, const float *sums, float *totals) {
+    for (size_t at = 0; at < count; at += LANES) {
+        vreal total = v_load_up_to(sums + at, count - at) + v_load_up_to(totals + at, count - at);
+        v_store_up_to(totals + at, total, count - at);
+    }
+}
+
+TL_DEFINE_BY_ISA(tl_few_rows_kernels) = {.narrow = narrow, .wide = wide, .add = add};

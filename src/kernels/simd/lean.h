@@ -1,5 +1,5 @@
-/* AVX2's larger tiles on packed panels, which give the bits of tile.h's in fewer
- * instructions. Only by_width/product.c includes this. */
+/* AVX2's larger tiles on packed panels, which give the bits of tile.h's in fewer instructions, and
+ * the tile that packs a panel for them. Only by_width/product.c includes this. */
 #ifndef TL_KERNELS_SIMD_LEAN_H
 #define TL_KERNELS_SIMD_LEAN_H
 
