@@ -4,6 +4,7 @@
 #include "kernels/winograd.h"
 #include "ops/blocks.h"
 #include "ops/conv.h"
+#include "ops/fetch_list.h"
 #include "ops/layer.h"
 
 #include <string.h>
@@ -13,6 +14,7 @@
 enum { CHUNK = 32, GAP = TL_ALIGNMENT / sizeof(float) };
 
 enum { MOST_TILES = 9 * TL_TILE_ROWS };
+_Static_assert(2 * 4 * MOST_TILES <= TL_MOST_STRETCHES, "a tile lists two squares of four rows");
 
 enum { CACHED_BYTES = 2 << 20 }; /* smaller images are mostly in the second-level cache */
 
@@ -134,21 +136,17 @@ typedef struct job {
     bool fetches;
 } job;
 
-typedef struct place {
-    int64_t image, row, column;
-} place;
-
-static place place_of(const job *j, size_t tile) {
+static tl_pixel_place place_of(const job *j, size_t tile) {
     size_t side = j->transform->side;
     size_t line = tile / j->across;
-    return (place){(int64_t)(line / j->down), (int64_t)(line % j->down * side),
-                   (int64_t)(tile % j->across * side)};
+    return (tl_pixel_place){(int64_t)(line / j->down), (int64_t)(line % j->down * side),
+                            (int64_t)(tile % j->across * side)};
 }
 
 static void transform_input(const job *j, size_t tile, float *points, size_t point_stride) {
     const tl_tensor *x = &j->pass->x;
     int64_t span = (int64_t)j->transform->side + 2;
-    place at = place_of(j, tile);
+    tl_pixel_place at = place_of(j, tile);
     const float *image = (const float *)x->data + at.image * x->strides[TL_N];
     const float *pixels[TL_WINOGRAD_MOST_POINTS];
     for (int64_t i = 0, row = at.row - j->pass->shape.window.before[0]; i < span; i++, row++) {
@@ -167,7 +165,7 @@ static void transform_input(const job *j, size_t tile, float *points, size_t poi
 static void transform_output(const job *j, size_t tile, size_t channel, size_t channels,
                              const float *points, size_t point_stride) {
     const tl_tensor *y = &j->pass->y;
-    place at = place_of(j, tile);
+    tl_pixel_place at = place_of(j, tile);
     int64_t pixel = (at.image * y->shape[TL_H] + at.row) * y->shape[TL_W] + at.column;
     tl_winograd_tile outputs = {
         (float *)y->data + pixel * j->y_pixel + channel, j->y_pixel, (size_t)y->shape[TL_W],
@@ -177,67 +175,28 @@ static void transform_output(const job *j, size_t tile, size_t channel, size_t c
     j->transform->output(points, point_stride, channels, &outputs, &epilogue);
 }
 
-/* Pixels in a row of an image, of which the same few channels are to be fetched. */
-typedef struct stretch {
-    const float *first;
-    uint32_t pixels, channels;
-    int64_t step;
-} stretch;
-
-typedef struct fetch_list {
-    size_t count;
-    stretch stretches[2 * 4 * MOST_TILES]; /* for the rows of two squares */
-} fetch_list;
-
-/* Lists a square whose corner is at `at`, as far as the image goes. */
-static void list_square(fetch_list *list, const tl_tensor *image, place at, int64_t side,
-                        size_t channel, size_t channels) {
-    int64_t left = tl_max_int(at.column, 0);
-    int64_t pixels = tl_min_int(at.column + side, image->shape[TL_W]) - left;
-    int64_t end = pixels > 0 ? tl_min_int(at.row + side, image->shape[TL_H]) : 0;
-    for (int64_t row = tl_max_int(at.row, 0); row < end; row++) {
-        list->stretches[list->count++] =
-            (stretch){(const float *)image->data + at.image * image->strides[TL_N] +
-                          row * image->strides[TL_H] + left * image->strides[TL_W] + channel,
-                      (uint32_t)pixels, (uint32_t)channels, image->strides[TL_W]};
-    }
-}
-
 /* The transforms do too little arithmetic to hide the wait for a large image. So between products,
  * a chunk fetches a tile's outputs, and its share of the inputs that are new in the next block. */
-static void list_fetches(fetch_list *list, const job *j, size_t tile, size_t next_tile,
+static void list_fetches(tl_fetch_list *list, const job *j, size_t tile, size_t next_tile,
                          size_t chunk) {
     const tl_conv_shape *shape = &j->pass->shape;
     int64_t side = (int64_t)j->transform->side;
-    list_square(list, &j->pass->y, place_of(j, tile), side, chunk * CHUNK,
-                tl_min_size(CHUNK, shape->outputs - chunk * CHUNK));
+    tl_list_square(list, &j->pass->y, place_of(j, tile), side, chunk * CHUNK,
+                   tl_min_size(CHUNK, shape->outputs - chunk * CHUNK));
     size_t share = tl_round_up(tl_divide_up(shape->inputs, j->chunks), GAP);
     if (next_tile < j->tiles && chunk * share < shape->inputs) {
-        place at = place_of(j, next_tile);
+        tl_pixel_place at = place_of(j, next_tile);
         at.row += 2 - shape->window.before[0];
         at.column += 2 - shape->window.before[1];
-        list_square(list, &j->pass->x, at, side, chunk * share,
-                    tl_min_size(share, shape->inputs - chunk * share));
-    }
-}
-
-/* A part has `share` 256ths of a stretch. */
-static void fetch_part(const fetch_list *list, size_t part, size_t share) {
-    for (size_t i = part * share / 256; i < (part + 1) * share / 256; i++) {
-        const stretch *s = &list->stretches[i];
-        for (int64_t pixel = 0; pixel < s->pixels; pixel++) {
-            for (size_t line = 0; line < s->channels; line += GAP) {
-                __builtin_prefetch(s->first + pixel * s->step + line, 0, 2);
-                __asm__ volatile(""); /* or gcc drops the call, as one that does nothing */
-            }
-        }
+        tl_list_square(list, &j->pass->x, at, side, chunk * share,
+                       tl_min_size(share, shape->inputs - chunk * share));
     }
 }
 
 /* Does `first` for every point. A core has only so many fetches under way, and waits if it is given
  * more, so they are spread over as many products as there are panels. */
-static void multiply_points(const job *j, const fetch_list *list, size_t channels, tl_product first,
-                            size_t input_stride, size_t product_stride) {
+static void multiply_points(const job *j, const tl_fetch_list *list, size_t channels,
+                            tl_product first, size_t input_stride, size_t product_stride) {
     const tl_product_kernels *kernels = tl_product_kernels_for(j->pass->shape.isa, TL_F32);
     const size_t points = point_count(&j->pass->shape);
     const size_t columns = tl_round_up(channels, kernels->panel / 2);
@@ -252,7 +211,7 @@ static void multiply_points(const job *j, const fetch_list *list, size_t channel
             product.b = (const float *)first.b + (point * panels + column) * first.k;
             product.c = (float *)first.c + point * product_stride + column;
             kernels->multiply(&product);
-            fetch_part(list, part, share);
+            tl_fetch_part(list, part, share);
         }
     }
 }
@@ -277,7 +236,7 @@ static void convolve_items(const void *argument, size_t begin, size_t end, uint3
         }
         *transformed = block;
 
-        fetch_list list;
+        tl_fetch_list list;
         list.count = 0;
         for (size_t i = 0; j->fetches && i < count; i++) {
             list_fetches(&list, j, first + i, first + count + i, chunk);

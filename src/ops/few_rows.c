@@ -81,7 +81,8 @@ tl_status tl_share_terms(tl_context *ctx, tl_few_rows_plan plan, const tl_produc
         float *c = (float *)p->c + (int64_t)row * p->c_row;
         memcpy(c, j.sums + row * j.stride, p->n * sizeof(float));
         for (size_t block = 1; block < blocks; block++) {
-            tl_few_rows_kernels_for(ctx->isa)->add(p->n, j.sums + (block * p->m + row) * j.stride, c);
+            tl_few_rows_kernels_for(ctx->isa)->add(p->n, j.sums + (block * p->m + row) * j.stride,
+                                                   c);
         }
     }
     return TL_OK;

@@ -24,7 +24,8 @@ def machine(bench: Bench) -> Iterator[Record]:
 
 
 def threads(bench: Bench) -> Iterable[Record]:
-    """The sizes step by about four times the work, to land on both sides of each threshold."""
+    """The sizes step by about four times the work, to land on both sides of each threshold.
+    Where a process's memory lies can move a short call's time by a tenth, so there are several."""
     rows = [1, 4, 16, 64, 256, 1024, 4096]
     kinds = ("add", "gelu", "sum", "transpose", "softmax", "layer-norm", "random")
     cases = [Case(kind, (count, 512)) for kind in kinds for count in rows]
@@ -40,7 +41,12 @@ def threads(bench: Bench) -> Iterable[Record]:
     records = []
     for case in cases:
         entries = [bench.alone(case, 1), bench.alone(case, 2)]
-        one, two = bench.compare(entries, Pace(21, 0.002, same_core=True))
+        (one, two), *others = (
+            bench.compare(entries, Pace(8, 0.002, same_core=True)) for _ in range(5)
+        )
+        for other_one, other_two in others:
+            one.times += other_one.times
+            two.times += other_two.times
         slowdown, spread = ratio(two, one)
         record: Record = {"case": str(case), "seconds": median(one.times), "spread": spread}
         records.append(record | {"slowdown": slowdown, "met": slowdown <= 1.05})
