@@ -19,7 +19,7 @@ static inline size_t tl_even_block(size_t k, size_t most) {
 }
 
 /* c = epilogue(a * b), for an `m` x `k` matrix and a `k` x `n` one. The order of each sum depends
- * on `k`, `taps` and `short_blocks` alone. `c` overlaps nothing. */
+ * on `k`, `taps`, `packed` and `block` alone. `c` overlaps nothing. */
 typedef struct tl_product {
     size_t m, n, k;
 
@@ -36,12 +36,13 @@ typedef struct tl_product {
     const void *b;
     int64_t b_row;
     bool packed;
-    bool short_blocks; /* so that a plain `b` stays in the first-level cache from tile to tile */
-    bool packs;        /* a plain `b`, as it goes; see `can_pack` */
+    bool packs; /* a plain `b`, as it goes; see `can_pack` */
 
     void *c;
     int64_t c_row;
     bool accumulates; /* adds the product to what `c` holds */
+    size_t
+        block; /* the most terms in a block of the sums, up to TL_SUM_BLOCK, or 0 for the usual */
     tl_epilogue epilogue;
 } tl_product;
 

@@ -205,6 +205,7 @@ static void multiply_points(const job *j, const tl_fetch_list *list, size_t chan
     const size_t share = list->count * 256 / (points * (columns / width));
     tl_product product = first;
     product.n = width;
+    product.block = TL_SUM_BLOCK; /* the output transform magnifies the error of longer ones */
     for (size_t point = 0, part = 0; point < points; point++) {
         product.a = (const float *)first.a + point * input_stride;
         for (size_t column = 0; column < columns; column += width, part++) {

@@ -9,6 +9,9 @@
  * third-level cache. */
 enum { PACKED_COLUMNS = 1024 };
 
+/* So few terms of a plain `b` stay in the first-level cache from tile to tile. */
+enum { SHORT_BLOCK = 96 };
+
 static int64_t stride_of(const tl_tensor *x, size_t from_end) {
     return x->shape[x->rank - from_end] > 1 ? x->strides[x->rank - from_end] : 1;
 }
@@ -141,7 +144,7 @@ tl_status tl_multiply(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c) {
     bool plain = c.dtype == TL_F32 && j.whole.a_step == 1 && j.b_step == 1;
     j.few_rows = plain ? tl_plan_few_rows(ctx->isa, &j.whole) : (tl_few_rows_plan){0};
     j.method = choose_method(&j, ctx->isa, c.dtype);
-    j.whole.short_blocks = j.method == TL_BY_TILES && m > 3 && n > j.product->panel;
+    j.whole.block = j.method == TL_BY_TILES && m > 3 && n > j.product->panel ? SHORT_BLOCK : 0;
     j.whole.packs = j.method == TL_BY_PACKING && packs_in_kernel(&j);
     j.method = j.whole.packs ? TL_BY_TILES : j.method;
     j.blis = choose_blis(ctx, &j, c.dtype);

@@ -10,7 +10,9 @@
 #include "kernels/simd/lean.h"
 #endif
 
-enum { SHORT_BLOCK = 96 };
+/* Each block costs a tile a pause and a pass over its results, so packed weights have the longest
+ * whose panel is in the first-level cache. */
+enum { PACKED_BLOCK = LEAN_TILES ? 384 : TL_SUM_BLOCK };
 
 typedef void tiles_fn(block *s, size_t row, size_t count);
 
@@ -201,12 +203,17 @@ static void do_columns(block *s, size_t column, size_t end, uintptr_t after) {
     }
 }
 
+static size_t most_terms(const tl_product *p) {
+    return p->block != 0 ? p->block : p->packed ? PACKED_BLOCK : TL_SUM_BLOCK;
+}
+
 /* Does every block of the sums for some columns. A block is whole runs, or a part of one. */
 static void do_sums(block *s, size_t column, size_t end) {
     const tl_product *p = s->p;
     size_t taps = p->runs != NULL ? p->taps : 1;
-    size_t block_k = tl_even_block(p->k, p->short_blocks ? SHORT_BLOCK : TL_SUM_BLOCK);
-    size_t block_taps = taps == 1 ? 1 : TL_SUM_BLOCK / tl_max_size(p->k, 1) + (p->k > TL_SUM_BLOCK);
+    size_t most = most_terms(p);
+    size_t block_k = tl_even_block(p->k, most);
+    size_t block_taps = taps == 1 ? 1 : most / tl_max_size(p->k, 1) + (p->k > most);
     uintptr_t first = (uintptr_t)((const real *)p->b + (int64_t)(column / PANEL) * s->b_panel);
     s->tap = s->start = 0;
     s->adds = p->accumulates;
@@ -248,7 +255,7 @@ static void multiply(const tl_product *p) {
 #endif
     /* While the left side stays in the cache, packed weights are best read straight through. */
     bool straight =
-        p->packed && terms > TL_SUM_BLOCK && p->m * terms * sizeof(real) <= TL_SECOND_LEVEL;
+        p->packed && terms > most_terms(p) && p->m * terms * sizeof(real) <= TL_SECOND_LEVEL;
     for (size_t column = 0, end = 0; column < p->n; column = end) {
         end = straight ? tl_min_size(column + tile_vectors(&s, p->n - column) * LANES, p->n) : p->n;
         do_sums(&s, column, end);
