@@ -1,6 +1,5 @@
 /* The steps of a recurrent layer. The input's share of the gates is one large product for many
- * steps, and only the hidden state's share is done step by step, unless the batch is large enough
- * to split. */
+ * steps, and only the hidden state's share is done step by step. */
 #include "ops/rnn_sweep.h"
 
 #include "kernels/cell.h"
@@ -15,7 +14,7 @@ typedef struct sweep {
     float *y;
     tl_blocks blocks;
     size_t done;             /* the steps before this one */
-    const float *from_input; /* for this step, or NULL if it is still to be worked out */
+    const float *from_input; /* for this step, and row 0 of the batch */
 } sweep;
 
 /* The sums of the gates from `column` on, from the input (side 0) or the hidden state. */
@@ -47,16 +46,16 @@ static float *output_of(const sweep *job, size_t row, size_t unit) {
            unit;
 }
 
-/* One panel of hidden units, whose sums are in rows of `input_row` and `hidden_row` elements. */
+/* One panel of hidden units. `hidden_row` is the stride of `from_hidden`. */
 static void apply_gates(const sweep *job, tl_block block, size_t unit, const float *from_input,
-                        size_t input_row, const float *from_hidden, size_t hidden_row) {
+                        const float *from_hidden, size_t hidden_row) {
     const tl_rnn_sequence *s = job->s;
     const tl_cell_kernels *cells = tl_cell_kernels_for(s->layer->base.isa);
     for (size_t i = 0, row = block.row; i < block.rows; i++, row++) {
         size_t state = row * s->state_row + unit;
         tl_cell_step cell = {
             .units = tl_min_size(job->pass->panel, job->pass->terms[1] - unit),
-            .from_input = from_input + i * input_row,
+            .from_input = from_input + i * job->pass->columns,
             .from_hidden = from_hidden + i * hidden_row,
             .hidden = s->hidden[job->done % 2] + state,
             .next_hidden = s->hidden[1 - job->done % 2] + state,
@@ -86,27 +85,17 @@ static void step_panels(const sweep *job, tl_block block, float *gates) {
         }
     }
 
-    const float *from_input = gates + block.rows * width;
-    size_t input_row = width;
-    if (job->from_input != NULL) {
-        input_row = pass->columns;
-        from_input = job->from_input + block.row * input_row + block.column;
-    } else {
-        const float *x = job->x + (time_of(job) * s->batch + block.row) * pass->terms[0];
-        tl_product product =
-            gate_sums(job, 0, x, block.rows, block.column, width, gates + block.rows * width);
-        products->multiply(&product);
-    }
+    const float *from_input = job->from_input + block.row * pass->columns + block.column;
     const float *hidden = s->hidden[job->done % 2] + block.row * s->state_row;
     tl_product product = gate_sums(job, 1, hidden, block.rows, block.column, width, gates);
     if (s->layer->is.cell == TL_CELL_LSTM) {
         product.epilogue.residual = from_input;
-        product.epilogue.residual_row = (int64_t)input_row;
+        product.epilogue.residual_row = (int64_t)pass->columns;
     }
     products->multiply(&product);
 
     for (size_t at = 0, unit = first_unit; at < width; at += pass->gates * pass->panel) {
-        apply_gates(job, block, unit, from_input + at, input_row, gates + at, width);
+        apply_gates(job, block, unit, from_input + at, gates + at, width);
         unit += pass->panel;
     }
 }
@@ -162,14 +151,36 @@ static void sweep_together(tl_context *ctx, sweep *job) {
     }
 }
 
+/* Takes the block's sequences through the next chunk of steps. */
+static void sweep_chunk(sweep *job, tl_block block, uint32_t thread) {
+    const tl_rnn_sequence *s = job->s;
+    const size_t columns = job->pass->columns;
+    const size_t count = tl_min_size(s->chunk_steps, s->steps - job->done);
+    const void *rows[TL_BLOCK_ROWS];
+    for (size_t i = 0; i < count * block.rows; i++) {
+        size_t done = job->done + i / block.rows;
+        size_t time = job->backwards ? s->steps - 1 - done : done;
+        rows[i] = job->x + (time * s->batch + block.row + i % block.rows) * job->pass->terms[0];
+    }
+    float *own = s->from_input + block.row * s->chunk_steps * columns;
+    tl_product product = gate_sums(job, 0, job->x, count * block.rows, 0, columns, own);
+    product.runs = rows;
+    product.taps = 1;
+    tl_product_kernels_for(s->layer->base.isa, TL_F32)->multiply(&product);
+    for (size_t i = 0; i < count; i++, job->done++) {
+        job->from_input = own + i * block.rows * columns - block.row * columns;
+        step_block(job, block, thread);
+    }
+}
+
 static void sweep_sequences(const void *argument, size_t begin, size_t end, uint32_t thread) {
     sweep job = *(const sweep *)argument;
+    const size_t batch = job.s->batch, shares = job.s->shares;
     for (size_t index = begin; index < end; index++) {
-        size_t first = index * job.s->batch / job.blocks.down;
-        tl_block block = {first, (index + 1) * job.s->batch / job.blocks.down - first, 0,
-                          job.pass->columns};
-        for (job.done = 0; job.done < job.s->steps; job.done++) {
-            step_block(&job, block, thread);
+        size_t first = index * batch / shares;
+        tl_block block = {first, (index + 1) * batch / shares - first, 0, job.pass->columns};
+        for (job.done = 0; job.done < job.s->steps;) {
+            sweep_chunk(&job, block, thread);
         }
     }
 }
@@ -177,14 +188,13 @@ static void sweep_sequences(const void *argument, size_t begin, size_t end, uint
 /* Each thread has sequences of its own, so none waits for another or reads what it wrote. */
 static void sweep_apart(tl_context *ctx, sweep *job) {
     const tl_rnn_sequence *s = job->s;
-    job->blocks.down = tl_round_up(tl_divide_up(s->batch, TL_BLOCK_ROWS), ctx->threads);
     double terms = (double)(job->pass->terms[0] + job->pass->terms[1] + 64);
     double cycles = (double)(s->steps * s->batch) * (double)job->pass->columns * terms / 16;
-    tl_parallel(ctx, job->blocks.down, cycles / (double)job->blocks.down, sweep_sequences, job);
+    tl_parallel(ctx, s->shares, cycles / (double)s->shares, sweep_sequences, job);
 }
 
 void tl_rnn_sweep(tl_context *ctx, const tl_rnn_sequence *s, const tl_rnn_pass *pass,
                   bool backwards, const float *x, float *y) {
     sweep job = {s, pass, backwards, x, y, .done = 0};
-    (s->chunk_steps == 0 ? sweep_apart : sweep_together)(ctx, &job);
+    (s->shares > 1 ? sweep_apart : sweep_together)(ctx, &job);
 }

@@ -11,12 +11,13 @@ typedef struct tl_rnn_sequence {
     const int64_t *lengths;      /* may be NULL */
     tl_tensor first[2], last[2]; /* a state that is not given, or not wanted, has no data */
 
-    size_t chunk_steps; /* 0 where each thread takes its own sequences through all the steps */
-    float *from_input;  /* for one chunk of steps */
-    size_t state_row;   /* the hidden size, padded to whole panels */
-    float *hidden[2];   /* steps read one and write the other in turn */
+    size_t shares; /* of the batch, each of which one thread takes through all the steps, or 1 */
+    size_t chunk_steps;
+    float *from_input; /* for one chunk of steps */
+    size_t state_row;  /* the hidden size, padded to whole panels */
+    float *hidden[2];  /* steps read one and write the other in turn */
     float *cell;
-    tl_thread_scratch gates; /* some panels' sums from the hidden state, and from the input */
+    tl_thread_scratch gates; /* some panels' sums from the hidden state */
 } tl_rnn_sequence;
 
 /* `x` and `y` are row-major `[steps, batch, ...]`. */

@@ -128,9 +128,9 @@ static tl_tensor *reference(const problem *p) {
 
 TEST(rnn, matches_its_equations_with_every_option) {
     static const int64_t hidden[] = {1, 7, 8, 9, 16, 17, 33, MOST_HIDDEN};
-    static const int64_t batches[] = {1, 2, 3, 5, 13, 150};
+    static const int64_t batches[] = {1, 2, 3, 5, 13, 150, 27};
     uint64_t seed = 1;
-    for (uint64_t i = 0; i < 96; i++) {
+    for (uint64_t i = 0; i < 8 * COUNT_OF(batches) * 2; i++) {
         problem p = {.cell = pick(&seed, 2) ? TL_CELL_LSTM : TL_CELL_GRU,
                      .layers = 1 + (int64_t)pick(&seed, 3),
                      .directions = 1 + (int64_t)pick(&seed, 2),
@@ -138,8 +138,8 @@ TEST(rnn, matches_its_equations_with_every_option) {
                      .inputs = 1 + (int64_t)pick(&seed, 20),
                      .hidden = hidden[i % 8],
                      .batch_first = pick(&seed, 2)};
-        p.hidden = p.batch > 100 ? 1 + p.hidden % 18 : p.hidden;
-        p.steps = (int64_t)pick(&seed, p.batch == 13 ? 26 : 5);
+        p.hidden = p.batch > 20 ? 1 + p.hidden % 18 : p.hidden;
+        p.steps = (int64_t)pick(&seed, p.batch == 13 || p.batch == 27 ? 26 : 5);
         p.wanted = pick(&seed, 2)                             ? OUTPUT
                    : p.cell == TL_CELL_LSTM && pick(&seed, 2) ? CELL
                                                               : HIDDEN;
