@@ -41,8 +41,8 @@ typedef struct tl_product {
     void *c;
     int64_t c_row;
     bool accumulates; /* adds the product to what `c` holds */
-    size_t
-        block; /* the most terms in a block of the sums, up to TL_SUM_BLOCK, or 0 for the usual */
+    /* The most terms in a block of the sums, up to TL_SUM_BLOCK, or 0 for the usual. */
+    size_t block;
     tl_epilogue epilogue;
 } tl_product;
 

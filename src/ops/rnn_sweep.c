@@ -36,13 +36,16 @@ static tl_product gate_sums(const sweep *job, size_t side, const float *a, size_
                         .epilogue.bias = (const float *)(weights + pass->bias[side]) + column};
 }
 
-static size_t time_of(const sweep *job) {
-    return job->backwards ? job->s->steps - 1 - job->done : job->done;
+/* The place in the sequence of the step that comes after `done` others. */
+static size_t time_of(const sweep *job, size_t done) {
+    return job->backwards ? job->s->steps - 1 - done : done;
 }
 
 static float *output_of(const sweep *job, size_t row, size_t unit) {
     size_t hidden = job->pass->terms[1], directions = tl_rnn_directions(&job->s->layer->is);
-    return job->y + ((time_of(job) * job->s->batch + row) * directions + job->backwards) * hidden +
+    return job->y +
+           ((time_of(job, job->done) * job->s->batch + row) * directions + job->backwards) *
+               hidden +
            unit;
 }
 
@@ -62,7 +65,7 @@ static void apply_gates(const sweep *job, tl_block block, size_t unit, const flo
             .cell = s->cell + state,
             .output = output_of(job, row, unit),
         };
-        if (s->lengths != NULL && (int64_t)time_of(job) >= s->lengths[row]) {
+        if (s->lengths != NULL && (int64_t)time_of(job, job->done) >= s->lengths[row]) {
             memcpy(cell.next_hidden, cell.hidden, cell.units * sizeof(float));
             memset(cell.output, 0, cell.units * sizeof(float));
         } else {
@@ -158,8 +161,7 @@ static void sweep_chunk(sweep *job, tl_block block, uint32_t thread) {
     const size_t count = tl_min_size(s->chunk_steps, s->steps - job->done);
     const void *rows[TL_BLOCK_ROWS];
     for (size_t i = 0; i < count * block.rows; i++) {
-        size_t done = job->done + i / block.rows;
-        size_t time = job->backwards ? s->steps - 1 - done : done;
+        size_t time = time_of(job, job->done + i / block.rows);
         rows[i] = job->x + (time * s->batch + block.row + i % block.rows) * job->pass->terms[0];
     }
     float *own = s->from_input + block.row * s->chunk_steps * columns;
