@@ -4,6 +4,8 @@
 set -euo pipefail
 here=$(dirname "$0")
 packages=() descriptions=()
+sanitizing_clang=$("$here/../sanitize/compiler.sh" 2> /dev/null || echo clang-19)
+release=$("$sanitizing_clang" -dumpversion 2> /dev/null || echo 19)
 
 # need PACKAGE DESCRIPTION COMMAND...: the package is missing if the command fails.
 need() {
@@ -21,7 +23,7 @@ links() {
 }
 
 has_sanitizers() {
-    CC=clang links stdio.h -fsanitize=address
+    CC=$sanitizing_clang links stdio.h -fsanitize=address
 }
 
 has_libclang() {
@@ -35,8 +37,10 @@ need libblis-serial-dev "BLIS 0.9 or later as a static archive (or set BLIS_DIR)
 need libcriterion-dev "Criterion" links criterion/criterion.h -lcriterion
 need libclang-dev "libclang, for bindgen" has_libclang
 need clang "clang" command -v clang
-need libclang-rt-dev "clang's sanitizers and libFuzzer" has_sanitizers
-need llvm "llvm-cov and llvm-symbolizer" command -v "$(clang -print-prog-name=llvm-cov 2> /dev/null)"
+need clang-19 "clang 19 or later, to sanitize with" command -v "$sanitizing_clang"
+need "libclang-rt-${release%%.*}-dev" "that clang's sanitizers and libFuzzer" has_sanitizers
+need "llvm-${release%%.*}" "that clang's llvm-cov and llvm-symbolizer" \
+    command -v "$("$sanitizing_clang" -print-prog-name=llvm-cov 2> /dev/null)"
 need clang-format "clang-format" command -v clang-format
 need clang-tidy "clang-tidy" command -v clang-tidy
 need python3-venv "Python 3.11 or later with venv, for the linters" python3 -c 'import ensurepip, venv'

@@ -4,10 +4,11 @@
 set -euo pipefail
 build=$1 least=$2
 counts=$build/counts.profdata
+clang=$("$(dirname "$0")/compiler.sh")
 
 # The tools must be of the compiler's own release.
 llvm() {
-    "$(clang -print-prog-name="llvm-$1")" "${@:2}"
+    "$("$clang" -print-prog-name="llvm-$1")" "${@:2}"
 }
 
 llvm_cov() {

@@ -1,19 +1,88 @@
-/* An old AddressSanitizer does not take its own locks around a fork, so the child of a
- * busy process can hang in malloc or pthread_create. This takes them, as later releases do. */
+/* Makes a fork wait until no thread is starting, ending or freeing memory. At those moments a
+ * sanitizer holds locks that it does not take around a fork, such as those of its statistics and
+ * its quarantine, and a child that inherits one held would hang.
+ *
+ * This file is not instrumented, so that its turns order nothing and can hide no race. */
+#include <errno.h>
 #include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <unistd.h>
 
-#if defined(__clang__) && __clang_major__ < 17
-void lock_threads(void) __asm__("_ZN6__lsan18LockThreadRegistryEv");
-void lock_allocator(void) __asm__("_ZN6__lsan13LockAllocatorEv");
-void lock_stacks(void) __asm__("_ZN11__sanitizer17StackDepotLockAllEv");
-void unlock_stacks(void) __asm__("_ZN11__sanitizer19StackDepotUnlockAllEv");
-void unlock_allocator(void) __asm__("_ZN6__lsan15UnlockAllocatorEv");
-void unlock_threads(void) __asm__("_ZN6__lsan20UnlockThreadRegistryEv");
+__typeof__(fork) __real_fork, __wrap_fork;
+__typeof__(free) __real_free, __wrap_free;
+__typeof__(pthread_create) __real_pthread_create, __wrap_pthread_create;
 
-/* Handlers run in this order after a fork, and in the reverse one before it. */
-__attribute__((constructor)) static void lock_around_forks(void) {
-    pthread_atfork(lock_stacks, unlock_stacks, unlock_stacks);
-    pthread_atfork(lock_allocator, unlock_allocator, unlock_allocator);
-    pthread_atfork(lock_threads, unlock_threads, unlock_threads);
+/* Or the id of a thread that is ending, and whose turn lasts until it is gone. */
+enum { VACANT, TAKEN = -1 };
+static _Atomic pid_t turn;
+
+static pthread_key_t at_thread_end;
+
+static void take_turn(pid_t taker) {
+    int error = errno;
+    for (;; sched_yield()) {
+        pid_t holder = turn;
+        bool is_free = holder == VACANT || (holder != TAKEN && tgkill(getpid(), holder, 0) != 0);
+        if (is_free && atomic_compare_exchange_strong(&turn, &holder, taker)) {
+            break;
+        }
+    }
+    errno = error;
 }
-#endif
+
+static void take_last_turn(void *start) {
+    take_turn(gettid());
+    __real_free(start);
+}
+
+__attribute__((constructor)) static void create_key(void) {
+    if (pthread_key_create(&at_thread_end, take_last_turn) != 0) {
+        abort();
+    }
+}
+
+typedef struct thread_start {
+    void *(*body)(void *);
+    void *argument;
+} thread_start;
+
+static void *run_thread(void *argument) {
+    const thread_start *start = argument;
+    if (pthread_setspecific(at_thread_end, start) != 0) {
+        abort();
+    }
+    return start->body(start->argument);
+}
+
+int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
+                          void *(*body)(void *), void *argument) {
+    thread_start *start = malloc(sizeof *start);
+    if (start == NULL) {
+        return EAGAIN;
+    }
+    *start = (thread_start){body, argument};
+    take_turn(TAKEN);
+    int error = __real_pthread_create(thread, attributes, run_thread, start);
+    if (error != 0) {
+        __real_free(start);
+    }
+    turn = VACANT;
+    return error;
+}
+
+void __wrap_free(void *memory) {
+    take_turn(TAKEN);
+    __real_free(memory);
+    turn = VACANT;
+}
+
+pid_t __wrap_fork(void) {
+    take_turn(TAKEN);
+    pid_t child = __real_fork();
+    turn = VACANT;
+    return child;
+}

@@ -34,17 +34,20 @@ coverage: sanitize-address-short
 	@tests/sanitize/coverage.sh $(ASAN) $(LEAST_COVERAGE)
 
 ifdef SANITIZER
-override CC := clang
+override CC := $(or $(shell tests/sanitize/compiler.sh),$(error There is no compiler to sanitize with))
 override CFLAGS := -O1 -gline-tables-only -fno-omit-frame-pointer
 # Inlined and unrolled with the checks in them, some kernels take minutes to compile.
 KERNEL_FLAGS := -Dalways_inline=noinline '-D_Pragma(text)=' -Wno-builtin-macro-redefined
 
-$(BUILD)/obj/standin/%.o: COMPILE += -Wno-gnu-zero-variadic-macro-arguments
+$(BUILD)/obj/standin/%.o: COMPILE += -Wno-pedantic # an assertion needs no message
 SANITIZED_OBJECTS = $(patsubst %.c,$(BUILD)/obj/standin/%.o,tests/standin/runner.c $(1) \
                       $(wildcard tests/support/*.c))
 $(BUILD)/tests/sanitized: $(call SANITIZED_OBJECTS,tests/sanitize/planted.c \
                             tests/problems/plain/scenarios.c $(SUITES)) \
                           | $(BUILD)/tenlane-shm $(BUILD)/tests/problems/scenario
+$(BUILD)/obj/tests/sanitize/fork.o: COMPILE += -fno-sanitize=all
+$(BUILD)/tests/sanitized: $(BUILD)/obj/tests/sanitize/fork.o
+$(BUILD)/tests/sanitized: private TEST_LDFLAGS += -Wl,--wrap=fork,--wrap=free,--wrap=pthread_create
 $(BUILD)/tests/sanitized-faults: $(call SANITIZED_OBJECTS,$(wildcard tests/faults/*.c))
 $(BUILD)/tests/sanitized-faults: private TEST_LDFLAGS += $(WRAPPED:%=-Wl,--wrap=%)
 $(BUILD)/tests/sanitized $(BUILD)/tests/sanitized-faults: $(BUILD)/libtenlane.a
@@ -59,7 +62,6 @@ override LDFLAGS += -fprofile-instr-generate=/dev/null
 $(BUILD)/obj/src/%.o: COMPILE += -fprofile-instr-generate=/dev/null -fcoverage-mapping \
     -mllvm -runtime-counter-relocation -Xclang -main-file-name -Xclang $(@:$(BUILD)/obj/%=%)
 $(filter-out $(BUILD)/obj/src/kernels/%,$(OBJECTS)): COMPILE += -fsanitize=fuzzer-no-link
-$(BUILD)/tests/sanitized: $(BUILD)/obj/standin/tests/sanitize/fork.o
 endif
 
 ifeq ($(SANITIZER),thread)
