@@ -111,7 +111,7 @@ def key(line: str) -> str:
     if not line.startswith("impl"):
         return re.sub(r"<.*?>(?=\.)", "", re.split(r": |\(| = |<(?!.*>\.)", line)[0])
     _, trait, owner, _, member = parts_of_impl(line)
-    name = re.findall(r"(?:fn|type) (\w+)", member)[:1]
+    name = "".join(re.findall(r"(?:fn|type) (\w+)", member)[:1])
     return re.sub(r"'\w+|\w+::|\s", "", f"{trait}|{owner}|{name}")
 
 
@@ -139,6 +139,8 @@ def compare(recorded: list[str], _: Path) -> Findings:
     pages = artifacts(cargo("doc", "--no-deps"))["tenlane"].parent
     known = {key(line) for line in recorded}
     listed = rustdoc.public_lines(pages)
+    if len({key(line) for line in listed}) < len(set(listed)):
+        raise SystemExit("interface: two Rust items have one key, so a new one could go unrecorded")
     lines = recorded + (added := [line for line in listed if key(line) not in known])
 
     crates = artifacts(cargo("check"))
