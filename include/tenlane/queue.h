@@ -66,9 +66,14 @@ tl_status tl_queue_join(tl_context *ctx, tl_queue *queue, tl_queue_role role);
 
 /**
  * Says how many producers will join. Until so many have, consumers wait; from then on they get
- * `TL_ERR_PEER_DIED` whenever none is left, whether they died or destroyed their handles.
+ * `TL_ERR_PEER_DIED` whenever none is left, whether they died or destroyed their handles. The count
+ * is of all joins since the queue was created, so add one for each replacement. Zero, as at first,
+ * means that only a death counts.
  */
 tl_status tl_queue_expect_producers(tl_context *ctx, tl_queue *queue, uint32_t producers);
+
+/** The same for consumers, whose going ends the wait of a producer on a full queue. */
+tl_status tl_queue_expect_consumers(tl_context *ctx, tl_queue *queue, uint32_t consumers);
 
 /**
  * Waits for a free slot. Its tensors hold what was last written to them. Fails with

@@ -115,6 +115,7 @@ typedef struct tl_queue_control {
     _Atomic uint64_t tickets;
     tl_bell filled;
     _Alignas(64) tl_bell emptied;
+    _Atomic uint32_t expected_consumers;
     _Alignas(64) _Atomic uint32_t closed;
     _Atomic uint32_t expected_producers;
     _Atomic uint64_t abandoned, lost;

@@ -65,15 +65,24 @@ tl_status tl_queue_join(tl_context *ctx, tl_queue *queue, tl_queue_role role) {
     return TL_CALL(ctx, "queue_join", join(ctx, (tl_segment *)queue, role));
 }
 
-static tl_status expect_producers(tl_context *ctx, const tl_segment *queue, uint32_t producers) {
+static tl_status expect(tl_context *ctx, const tl_segment *queue, tl_queue_role role,
+                        uint32_t count) {
     TL_REQUIRE_POINTER(ctx, queue);
-    atomic_store(&((tl_queue_control *)queue->control)->expected_producers, producers);
+    tl_queue_control *control = queue->control;
+    atomic_store(role == TL_QUEUE_PRODUCER ? &control->expected_producers
+                                           : &control->expected_consumers,
+                 count);
     return TL_OK;
 }
 
 tl_status tl_queue_expect_producers(tl_context *ctx, tl_queue *queue, uint32_t producers) {
     return TL_CALL(ctx, "queue_expect_producers",
-                   expect_producers(ctx, (tl_segment *)queue, producers));
+                   expect(ctx, (tl_segment *)queue, TL_QUEUE_PRODUCER, producers));
+}
+
+tl_status tl_queue_expect_consumers(tl_context *ctx, tl_queue *queue, uint32_t consumers) {
+    return TL_CALL(ctx, "queue_expect_consumers",
+                   expect(ctx, (tl_segment *)queue, TL_QUEUE_CONSUMER, consumers));
 }
 
 static void free_slots_of_the_dead(const tl_segment *queue) {
@@ -110,7 +119,8 @@ static tl_status try_to_reserve(tl_context *ctx, void *argument, bool patrol) {
     tl_slot *slot = argument;
     const tl_segment *queue = slot->guard.segment;
     tl_queue_control *control = queue->control;
-    bool deserted = patrol && have_all_gone(queue, &control->consumers, 0);
+    bool deserted = patrol && have_all_gone(queue, &control->consumers,
+                                            atomic_load(&control->expected_consumers));
     if (patrol) {
         free_slots_of_the_dead(queue);
     }
@@ -123,7 +133,7 @@ static tl_status try_to_reserve(tl_context *ctx, void *argument, bool patrol) {
     TL_REQUIRE(ctx, !atomic_load(&control->closed), TL_ERR_CLOSED, "%s is closed",
                tl_quote(queue->name).text);
     TL_REQUIRE(ctx, claimed || !deserted, TL_ERR_PEER_DIED,
-               "%s is full, and its consumers have died", tl_quote(queue->name).text);
+               "%s is full, and its consumers have died or left", tl_quote(queue->name).text);
     return claimed ? TL_OK : TL_AGAIN;
 }
 

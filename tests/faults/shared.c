@@ -77,6 +77,7 @@ SHM_TEST(faults, queues) {
         CALL(tl_queue_create, "q", FIELDS, 1, NULL, OUT(producer));
         CALL(tl_queue_open, "q", NULL, OUT(consumer));
         CALL(tl_queue_expect_producers, consumer, 1);
+        CALL(tl_queue_expect_consumers, producer, 1);
         CALL(tl_queue_reserve, producer, 0, OUT(held));
         stamp_slot(ctx, held, 7);
         CALL(tl_slot_commit, held);

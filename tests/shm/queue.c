@@ -165,6 +165,26 @@ SHM_TEST(queue, a_producer_learns_when_all_consumers_have_died) {
     tl_queue_destroy(queue);
 }
 
+static void join_as_consumer_and_leave(void *unused) {
+    (void)unused;
+    CHECK_OK(ctx, tl_queue_join(ctx, queue, TL_QUEUE_CONSUMER));
+    tl_queue_destroy(queue);
+}
+
+SHM_TEST(queue, expected_consumers_are_awaited_and_their_leaving_counts) {
+    create_queue(1);
+    assert_ok(send_stamp(ctx, queue, 0, 1));
+    cr_assert_eq(run_child(join_as_consumer_and_leave, NULL), 0);
+    assert_status(send_stamp(ctx, queue, 0, 2), TL_ERR_TIMEOUT, "");
+    assert_ok(tl_queue_expect_consumers(ctx, queue, 2));
+    assert_status(send_stamp(ctx, queue, 0, 2), TL_ERR_TIMEOUT, "");
+    cr_assert_eq(run_child(join_as_consumer_and_leave, NULL), 0);
+    assert_status(send_stamp(ctx, queue, -1, 2), TL_ERR_PEER_DIED, "consumers have died or left");
+    assert_ok(tl_queue_expect_consumers(ctx, queue, 0));
+    assert_status(send_stamp(ctx, queue, 0, 2), TL_ERR_TIMEOUT, "");
+    tl_queue_destroy(queue);
+}
+
 static void tear_down_inherited(void *reserved) {
     tl_tensor *body;
     CHECK_STATUS(ctx, tl_slot_get(ctx, reserved, "body", &body), TL_ERR_FORKED);

@@ -2668,11 +2668,19 @@ unsafe extern "C" {
         role: tl_queue_role,
     ) -> tl_status;
     /** Says how many producers will join. Until so many have, consumers wait; from then on they get
- `TL_ERR_PEER_DIED` whenever none is left, whether they died or destroyed their handles.*/
+ `TL_ERR_PEER_DIED` whenever none is left, whether they died or destroyed their handles. The count
+ is of all joins since the queue was created, so add one for each replacement. Zero, as at first,
+ means that only a death counts.*/
     pub fn tl_queue_expect_producers(
         ctx: *mut tl_context,
         queue: *mut tl_queue,
         producers: u32,
+    ) -> tl_status;
+    /// The same for consumers, whose going ends the wait of a producer on a full queue.
+    pub fn tl_queue_expect_consumers(
+        ctx: *mut tl_context,
+        queue: *mut tl_queue,
+        consumers: u32,
     ) -> tl_status;
     /** Waits for a free slot. Its tensors hold what was last written to them. Fails with
  `TL_ERR_CLOSED`, with `TL_ERR_TIMEOUT`, or with `TL_ERR_PEER_DIED` if the queue is full and the

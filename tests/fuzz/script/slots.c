@@ -67,13 +67,14 @@ static void pass_message(tl_queue *queue, bool sending) {
 
 static void use_queue(void *queue, bool created) {
     (void)created;
-    unsigned kind = choose(12);
+    unsigned kind = choose(13);
     if (kind < 8) {
         pass_message(queue, kind < 5);
         return;
     }
     step(kind == 8    ? tl_queue_join(ctx, queue, (tl_queue_role)mostly_between(1, 2))
          : kind == 9  ? tl_queue_expect_producers(ctx, queue, (uint32_t)mostly_between(0, 2))
+         : kind == 12 ? tl_queue_expect_consumers(ctx, queue, (uint32_t)mostly_between(0, 2))
          : kind == 10 ? tl_queue_count(ctx, queue, TO_FILL(tl_queue_counts))
                       : tl_queue_close(ctx, queue));
 }

@@ -85,9 +85,15 @@ impl Queue {
     }
 
     /// Says how many producers will join. Until so many have, consumers wait; from then on they get
-    /// [`PeerDied`](crate::ErrorKind::PeerDied) whenever none is left.
+    /// [`PeerDied`](crate::ErrorKind::PeerDied) whenever none is left, whether they died or dropped
+    /// their handles. The count is of all joins since the queue was created.
     pub fn expect_producers(&self, ctx: &Context, producers: usize) -> Result<()> {
         call!(ctx, tl_queue_expect_producers(Concurrent(&self.0), narrow(producers)))
+    }
+
+    /// The same for consumers, whose going ends the wait of a producer on a full queue.
+    pub fn expect_consumers(&self, ctx: &Context, consumers: usize) -> Result<()> {
+        call!(ctx, tl_queue_expect_consumers(Concurrent(&self.0), narrow(consumers)))
     }
 
     /// Waits for a free slot, whose tensors hold what was last written to them. Fails with

@@ -197,6 +197,17 @@ fn each_producers_messages_arrive_whole_and_in_order() -> Result<()> {
 }
 
 #[test]
+fn a_producer_stops_waiting_for_expected_consumers_that_have_left() -> Result<()> {
+    let ctx = isolated();
+    let queue = Queue::create(&ctx, "one", &[], 1)?;
+    queue.expect_consumers(&ctx, 1)?;
+    queue.reserve(&ctx, PATIENCE)?.commit(&ctx)?;
+    Queue::open(&ctx, "one")?.join(&ctx, QueueRole::Consumer)?;
+    assert_fails(queue.reserve(&ctx, PATIENCE), ErrorKind::PeerDied, "died or left");
+    Ok(())
+}
+
+#[test]
 fn a_queue_carries_errors_and_forgets_what_was_not_committed() -> Result<()> {
     let ctx = isolated();
     let queue = queue(&ctx)?;
