@@ -24,6 +24,8 @@ typedef struct tl_conv tl_conv;
  * NaN in `x` over a whole tile of up to 4x4 outputs.
  */
 #define TL_CONV_NO_WINOGRAD 2
+/** Convolution flag: take `negative_slope` as it is, even if it is zero. */
+#define TL_CONV_SLOPED 4
 
 /**
  * Options for `tl_conv_create`. Zero is each field's default. Each pair is height, then width; a
@@ -48,7 +50,7 @@ typedef struct tl_conv_options {
     tl_activation activation;
     /** A combination of the `TL_CONV_` flags. */
     uint32_t flags;
-    /** For `TL_ACTIVATION_LEAKY_RELU`. The default is 0.01. */
+    /** For `TL_ACTIVATION_LEAKY_RELU`. The default is 0.01; see `TL_CONV_SLOPED`. */
     double negative_slope;
     /** The running mean, `[outputs]`, of a batch norm that follows and is to be folded in. */
     const tl_tensor *norm_mean;

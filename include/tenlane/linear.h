@@ -12,15 +12,18 @@ extern "C" {
 /** `torch.nn.Linear` with packed weights. It never changes, so any threads may use it at once. */
 typedef struct tl_linear tl_linear;
 
+/** Linear flag: take `negative_slope` as it is, even if it is zero. */
+#define TL_LINEAR_SLOPED 1
+
 /** Options for `tl_linear_create`. Zero is each field's default. */
 typedef struct tl_linear_options {
     /** `sizeof(tl_linear_options)`. */
     size_t size;
     /** Applied last. */
     tl_activation activation;
-    /** Must be zero: no flag is defined. */
+    /** A combination of the `TL_LINEAR_` flags. */
     uint32_t flags;
-    /** For `TL_ACTIVATION_LEAKY_RELU`. The default is 0.01. */
+    /** For `TL_ACTIVATION_LEAKY_RELU`. The default is 0.01; see `TL_LINEAR_SLOPED`. */
     double negative_slope;
 } tl_linear_options;
 

@@ -64,12 +64,13 @@ static tl_status read_settings(tl_context *ctx, const tl_tensor *weight,
     TL_REQUIRE(ctx, tl_count(weight) != 0, TL_ERR_SHAPE, "weight is empty: %s",
                tl_shape_of(weight).text);
     size_t rank = weight->rank - 2;
-    *is = (tl_conv_settings){.groups = options->groups != 0 ? options->groups : 1,
-                             .slope = tl_slope_or_default(options->negative_slope),
-                             .activation = options->activation,
-                             .flags = options->flags,
-                             .rank = rank};
-    TL_REQUIRE(ctx, is->groups > 0, TL_ERR_ARGUMENT, "groups is negative");
+    *is = (tl_conv_settings){
+        .groups = options->groups != 0 ? options->groups : 1,
+        .slope = tl_slope_or_default(options->negative_slope, options->flags & TL_CONV_SLOPED),
+        .activation = options->activation,
+        .flags = options->flags & ~(uint32_t)TL_CONV_SLOPED,
+        .rank = rank};
+    TL_REQUIRE(ctx, is->groups > 0, TL_ERR_ARGUMENT, "groups must be 1 or more");
     TL_REQUIRE(ctx, weight->shape[0] % is->groups == 0, TL_ERR_SHAPE,
                "weight has shape %s, whose first axis does not split into %" PRId64 " groups",
                tl_shape_of(weight).text, is->groups);

@@ -38,8 +38,8 @@ void tl_layer_destroy(tl_layer *layer);
 
 tl_status tl_check_activation(tl_context *ctx, uint64_t activation);
 
-static inline double tl_slope_or_default(double negative_slope) {
-    return negative_slope != 0 ? negative_slope : 0.01;
+static inline double tl_slope_or_default(double negative_slope, bool given) {
+    return given || negative_slope != 0 ? negative_slope : 0.01;
 }
 
 /* Checks an optional floating parameter of `count` elements, and makes it row-major `dtype`. */

@@ -40,12 +40,12 @@ static tl_status create(tl_context *ctx, const tl_tensor *weight, const tl_tenso
                         const tl_linear_options *options, tl_linear **out) {
     tl_linear_options own;
     TL_TRY(TL_READ_OPTIONS(ctx, options, &own, negative_slope));
-    TL_TRY(tl_check_flags(ctx, own.flags, 0));
+    TL_TRY(tl_check_flags(ctx, own.flags, TL_LINEAR_SLOPED));
     TL_TRY(tl_check_input(ctx, "weight", weight, TL_FLOATS));
     TL_TRY(tl_check_rank(ctx, "weight", weight, 2, 2));
     settings is = {(uint64_t)weight->shape[1], (uint64_t)weight->shape[0],
                    tl_compute_dtype(weight->dtype), own.activation,
-                   tl_slope_or_default(own.negative_slope)};
+                   tl_slope_or_default(own.negative_slope, own.flags & TL_LINEAR_SLOPED)};
     TL_TRY(tl_take_vector(ctx, "bias", &bias, weight->shape[0], is.dtype));
 
     tl_layer *layer;

@@ -175,7 +175,7 @@ static tl_status read_options(tl_context *ctx, tl_resize_mode mode, const tl_res
     TL_REQUIRE(ctx,
                isfinite(options->height_scale) && options->height_scale >= 0 &&
                    isfinite(options->width_scale) && options->width_scale >= 0,
-               TL_ERR_ARGUMENT, "a scale is negative or not finite");
+               TL_ERR_ARGUMENT, "a scale must be positive and finite");
     return TL_OK;
 }
 

@@ -11,8 +11,7 @@ tl_status tl_read_pair(tl_context *ctx, const char *name, const int64_t *given, 
         size_t axis = 2 - rank + i;
         pair[axis] = given[i] == 0 && fallback != NULL ? fallback[axis] : given[i];
         TL_REQUIRE(ctx, pair[axis] >= least, TL_ERR_ARGUMENT,
-                   "%s is %s, and must be %" PRId64 " or more", name,
-                   tl_shape_text(given, rank).text, least);
+                   "%s must be %" PRId64 " or more along each axis", name, least);
         TL_REQUIRE(ctx, pair[axis] <= TL_MAX_WINDOW, TL_ERR_LIMIT, "%s %s is past the limit of %d",
                    name, tl_shape_text(given, rank).text, TL_MAX_WINDOW);
     }

@@ -347,7 +347,7 @@ TEST(conv, names_what_is_wrong) {
     p.options.output_padding[0] = 1;
     assert_status(forward(ctx, &p, slot()), TL_ERR_ARGUMENT, "output_padding is for a transposed");
     p.options.stride[1] = -1;
-    assert_status(forward(ctx, &p, slot()), TL_ERR_ARGUMENT, "stride is [1, -1]");
+    assert_status(forward(ctx, &p, slot()), TL_ERR_ARGUMENT, "stride must be 1 or more");
     p.options.groups = 3;
     assert_status(forward(ctx, &p, slot()), TL_ERR_SHAPE, "does not split into 3 groups");
 }

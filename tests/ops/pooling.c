@@ -142,7 +142,7 @@ TEST(pooling, names_what_is_wrong) {
     p.options.padding[0] = 2;
     assert_status(pool(ctx, &p, slot()), TL_ERR_ARGUMENT, "more than half of the window");
     p.sizes[0] = 0;
-    assert_status(pool(ctx, &p, slot()), TL_ERR_ARGUMENT, "window is [0]");
+    assert_status(pool(ctx, &p, slot()), TL_ERR_ARGUMENT, "window must be 1 or more");
     p.rank = 2;
     assert_status(pool(ctx, &p, slot()), TL_ERR_SHAPE, "expected rank at least 3");
     p.x = zeros(TL_I32, SHAPE(1, 4));

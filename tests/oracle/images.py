@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from case import Call, Case, Result, cases
 from expect import DTYPES, F32, FLOATS, equal, magnitude, near, wide
-from products import activated, activation_options, prepared, residual_for
+from products import activated, activation_options, has_zero_slope, prepared, residual_for
 from torch import Tensor
 
 
@@ -93,6 +93,7 @@ def convolution(c: Case, rank: int, is_transposed: bool) -> Any:
     channels = [groups * inputs, outputs] if is_transposed else [groups * outputs, inputs]
     weight = c.tensor(c.dtype(FLOATS), [*channels, *window], "finite", c.pick(1, 0.1))
     bias = c.loose(weight.dtype, [groups * outputs]) if c.chance(0.7) else None
+    activation = activation_options(c)
     geometry = {
         "stride": c.unless_spoiled(stride, [-1] * rank),
         "dilation": dilation,
@@ -100,11 +101,15 @@ def convolution(c: Case, rank: int, is_transposed: bool) -> Any:
         "padding_after": after,
         "output_padding": c.unless_spoiled(extra, [3 * is_transposed] * rank),
         "groups": c.unless_spoiled(groups, groups + 1, -1),
-        "flags": c.flags(TL_CONV_TRANSPOSED=is_transposed, TL_CONV_NO_WINOGRAD=is_direct),
+        "flags": c.flags(
+            TL_CONV_TRANSPOSED=is_transposed,
+            TL_CONV_NO_WINOGRAD=is_direct,
+            TL_CONV_SLOPED=has_zero_slope(activation),
+        ),
     }
     defaults: dict[str, Any] = dict.fromkeys(geometry, [0] * rank)
     defaults.update(stride=[1] * rank, dilation=[1] * rank, groups=1, flags="0")
-    options = chosen_options(c, defaults, **geometry) | activation_options(c)
+    options = chosen_options(c, defaults, **geometry) | activation
     options |= norm_options(c, weight.dtype, groups * outputs) if c.chance(0.3) else {}
     layer = prepared(c, "conv", Call("tl_conv_create", weight, bias, options or None))
     c.call("tl_conv_forward", layer, x, None, image_result(x, rank))

@@ -48,8 +48,12 @@ def gemm(c: Case) -> Any:
 def activation_options(c: Case) -> dict[str, Any]:
     options: dict[str, Any] = {"activation": c.pick(*ACTIVATIONS)} if c.chance(0.6) else {}
     if "LEAKY" in options.get("activation", "") and c.chance(0.7):
-        options["negative_slope"] = c.pick(0.2, -0.5)
+        options["negative_slope"] = c.pick(0.2, -0.5, 0.0)
     return options
+
+
+def has_zero_slope(options: dict[str, Any]) -> bool:
+    return bool(options.get("negative_slope") == 0)
 
 
 def activated(options: dict[str, Any], x: Tensor, dtype: Any, error: Tensor) -> Expected:
@@ -91,6 +95,8 @@ def linear(c: Case) -> Any:
     dtype = c.dtype([F64] if weight.dtype == F64 else [F32, F16, BF16])
     rows = [c.size(c.pick(3, 12)) for _ in range(c.between(0, 2))] + [c.size(20)] * c.chance(0.7)
     x, options = c.loose(dtype, [*rows, inputs], "special"), activation_options(c)
+    if has_zero_slope(options):
+        options["flags"] = c.flags(TL_LINEAR_SLOPED=True)
     layer = prepared(c, "linear", Call("tl_linear_create", weight, bias, options or None))
     c.call("tl_linear_forward", layer, x, None, Result())
     c.refuse(bias is not None and bias.shape != (outputs,), "the bias is not [outputs]")

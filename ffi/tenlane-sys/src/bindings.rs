@@ -149,6 +149,8 @@ pub const TL_CONV_TRANSPOSED: u32 = 1;
 /// rounding error, makes the packed weights up to four times as large, and spreads an infinity or
 /// NaN in `x` over a whole tile of up to 4x4 outputs.
 pub const TL_CONV_NO_WINOGRAD: u32 = 2;
+/// Convolution flag: take `negative_slope` as it is, even if it is zero.
+pub const TL_CONV_SLOPED: u32 = 4;
 /// `-x`. Integers too, wrapping.
 pub const TL_UNARY_NEGATE: u32 = 1;
 /// The magnitude. Integers too, wrapping.
@@ -273,6 +275,8 @@ pub const TL_SEGMENT_STALE: u32 = 2;
 pub const TL_SEGMENT_PERSISTENT: u32 = 3;
 /// Housekeeping flag: cover all this user's namespaces, and not only the runtime's.
 pub const TL_ALL_NAMESPACES: u32 = 1;
+/// Linear flag: take `negative_slope` as it is, even if it is zero.
+pub const TL_LINEAR_SLOPED: u32 = 1;
 /// Loader flag: visit the samples in an order that depends on the seed and the epoch.
 pub const TL_LOADER_SHUFFLE: u32 = 1;
 /// Loader flag: leave out an epoch's last batch if it is not full.
@@ -776,7 +780,7 @@ pub struct tl_conv_options {
     pub activation: tl_activation,
     /// A combination of the `TL_CONV_` flags.
     pub flags: u32,
-    /// For `TL_ACTIVATION_LEAKY_RELU`. The default is 0.01.
+    /// For `TL_ACTIVATION_LEAKY_RELU`. The default is 0.01; see `TL_CONV_SLOPED`.
     pub negative_slope: f64,
     /// The running mean, `[outputs]`, of a batch norm that follows and is to be folded in.
     pub norm_mean: *const tl_tensor,
@@ -1037,9 +1041,9 @@ pub struct tl_linear_options {
     pub size: usize,
     /// Applied last.
     pub activation: tl_activation,
-    /// Must be zero: no flag is defined.
+    /// A combination of the `TL_LINEAR_` flags.
     pub flags: u32,
-    /// For `TL_ACTIVATION_LEAKY_RELU`. The default is 0.01.
+    /// For `TL_ACTIVATION_LEAKY_RELU`. The default is 0.01; see `TL_LINEAR_SLOPED`.
     pub negative_slope: f64,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]

@@ -122,15 +122,17 @@ macro_rules! options {
 }
 
 /// Declares a method for each of these fields and flags of the C options struct in `self.$raw`.
+/// The function after a `=>` has the last word on a field's value.
 macro_rules! setters {
     (
-        $raw:tt { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* }
+        $raw:tt { $($(#[$field_doc:meta])* $field:ident: $type:ty $(=> $adjust:expr)?,)* }
         $(flags { $($(#[$flag_doc:meta])* $flag:ident = $bit:ident,)* })?
     ) => {
         $(
             $(#[$field_doc])*
             pub fn $field(mut self, $field: $type) -> Self {
                 self.$raw.$field = $crate::ffi::Setting::to_field($field);
+                $(self.$raw.$field = $adjust(self.$raw.$field);)?
                 self
             }
         )*
@@ -294,6 +296,15 @@ where
     if !on {
         *flags ^= bit.into();
     }
+}
+
+/// For a setting that must be positive. C would take a zero for the default, and refuses this.
+pub fn not_zero<T: From<i8> + PartialEq>(value: T) -> T {
+    if value == 0.into() { (-1).into() } else { value }
+}
+
+pub fn neither_zero(pair: [i64; 2]) -> [i64; 2] {
+    pair.map(not_zero)
 }
 
 /// A count for a 64-bit parameter. One that is too large stays too large.

@@ -34,11 +34,11 @@ static void linear(void) {
     tl_dtype dtype = float_dtype();
     int64_t inputs = choose_size(), outputs = choose_size();
     tl_linear *layer;
-    step(tl_linear_create(ctx, operand(FORM(dtype, outputs, inputs)),
-                          optional(FORM(dtype, outputs)),
-                          SIZED(tl_linear_options, .activation = any_activation(),
-                                .flags = (uint32_t)flags_of(0), .negative_slope = choose_real(0)),
-                          out_to(&layer)));
+    step(tl_linear_create(
+        ctx, operand(FORM(dtype, outputs, inputs)), optional(FORM(dtype, outputs)),
+        SIZED(tl_linear_options, .activation = any_activation(),
+              .flags = (uint32_t)flags_of(TL_LINEAR_SLOPED), .negative_slope = choose_real(0)),
+        out_to(&layer)));
     layer = repacked(&linear_kind, layer, &inputs);
     form f = choose_form(choose(4) == 3 ? float_dtype() : dtype, 0, TL_MAX_RANK - 1);
     f.shape[f.rank++] = inputs;
@@ -98,8 +98,8 @@ static void convolve(tl_conv_options options, int64_t inputs, int64_t outputs, f
 }
 
 static void conv(void) {
-    tl_conv_options options = {.flags =
-                                   (uint32_t)flags_of(TL_CONV_TRANSPOSED | TL_CONV_NO_WINOGRAD)};
+    tl_conv_options options = {
+        .flags = (uint32_t)flags_of(TL_CONV_TRANSPOSED | TL_CONV_NO_WINOGRAD | TL_CONV_SLOPED)};
     form window = FORM(TL_F32, mostly_between(1, 5), mostly_between(1, 5));
     window.rank -= choose(4) == 3;
     for (size_t axis = 0; axis < 2 && (axis < window.rank || rarely()); axis++) {

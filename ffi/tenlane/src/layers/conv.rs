@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use crate::ffi::{Argument, set_flag};
+use crate::ffi::{Argument, neither_zero, not_zero, set_flag};
 use crate::{Activation, Context, Pair, Result, Tensor, TensorRef, sys};
 
 handles!(tl_conv => tl_conv_destroy);
@@ -50,9 +50,9 @@ impl<'a> ConvOptions<'a> {
     setters! {
         0 {
             /// The default is 1.
-            stride: impl Pair,
+            stride: impl Pair => neither_zero,
             /// The default is 1.
-            dilation: impl Pair,
+            dilation: impl Pair => neither_zero,
             /// Zeros added at the top and left. A transposed convolution crops by as much.
             padding_before: impl Pair,
             /// The same at the bottom and right.
@@ -60,16 +60,21 @@ impl<'a> ConvOptions<'a> {
             /// Added to a transposed convolution's result at the bottom and right.
             output_padding: impl Pair,
             /// The channels are split into this many separate convolutions. The default is 1.
-            groups: usize,
+            groups: usize => not_zero,
             /// Applied last. The default is none.
             activation: Activation,
-            /// For [`Activation::LeakyRelu`]. The default is 0.01.
-            negative_slope: f64,
         }
         flags {
             /// Whether this is the transposed convolution.
             transposed = TL_CONV_TRANSPOSED,
         }
+    }
+
+    /// For [`Activation::LeakyRelu`]. The default is 0.01.
+    pub fn negative_slope(mut self, negative_slope: f64) -> Self {
+        self.0.negative_slope = negative_slope;
+        self.0.flags |= sys::TL_CONV_SLOPED;
+        self
     }
 
     /// PyTorch's `padding`: the same before and after.
@@ -95,7 +100,8 @@ impl<'a> ConvOptions<'a> {
         eps: f64,
     ) -> Self {
         (self.0.norm_mean, self.0.norm_variance) = (mean.to_c(), variance.to_c());
-        (self.0.norm_weight, self.0.norm_bias, self.0.norm_eps) = (weight.to_c(), bias.to_c(), eps);
+        (self.0.norm_weight, self.0.norm_bias) = (weight.to_c(), bias.to_c());
+        self.0.norm_eps = not_zero(eps);
         self
     }
 }

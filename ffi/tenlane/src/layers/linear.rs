@@ -1,6 +1,6 @@
 //! The prepared linear layer.
 
-use crate::{Activation, Context, Result, Tensor, TensorRef};
+use crate::{Activation, Context, Result, Tensor, TensorRef, sys};
 
 handles!(tl_linear => tl_linear_destroy);
 
@@ -33,7 +33,14 @@ options! {
     LinearOptions(tl_linear_options) {
         /// Applied last. The default is none.
         activation: Activation,
-        /// For [`Activation::LeakyRelu`]. The default is 0.01.
-        negative_slope: f64,
+    }
+}
+
+impl LinearOptions {
+    /// For [`Activation::LeakyRelu`]. The default is 0.01.
+    pub fn negative_slope(mut self, negative_slope: f64) -> Self {
+        self.0.negative_slope = negative_slope;
+        self.0.flags |= sys::TL_LINEAR_SLOPED;
+        self
     }
 }

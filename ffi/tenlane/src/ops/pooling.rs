@@ -1,5 +1,6 @@
 //! Pooling, and the pairs of sizes that it shares with convolution.
 
+use crate::ffi::neither_zero;
 use crate::{Context, TensorRef};
 
 /// A setting for height and width: `[height, width]`, or one number for both. A 1-D operation
@@ -14,11 +15,11 @@ options! {
     /// The settings of [`Context::max_pool`] and [`Context::average_pool`].
     PoolingOptions(tl_pooling_options) {
         /// The default is the window's size.
-        stride: impl Pair,
+        stride: impl Pair => neither_zero,
         /// Added on both sides. At most half the window.
         padding: impl Pair,
         /// For the maximum only. The default is 1.
-        dilation: impl Pair,
+        dilation: impl Pair => neither_zero,
     }
     flags {
         /// Whether to keep a last window that reaches past the padded input.

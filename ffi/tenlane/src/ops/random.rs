@@ -8,8 +8,8 @@ options! {
         /// Keeps this many of the likeliest classes, the first of equals. Zero keeps all.
         top_k: usize,
         /// Then keeps the fewest of the likeliest classes that hold this share, up to 1, of the
-        /// probability that is left.
-        top_p: f64,
+        /// probability that is left. Zero keeps only the likeliest.
+        top_p: f64 => |share: f64| if share == 0.0 { f64::EPSILON } else { share },
     }
 }
 

@@ -1,6 +1,6 @@
 //! Resizing images.
 
-use crate::ffi::wide;
+use crate::ffi::{not_zero, wide};
 use crate::{Context, TensorRef};
 
 codes! {
@@ -19,9 +19,9 @@ options! {
     /// The settings of [`Context::resize`].
     ResizeOptions(tl_resize_options) {
         /// PyTorch's `scale_factor` for the height. The default is the ratio of the two heights.
-        height_scale: f64,
+        height_scale: f64 => not_zero,
         /// The same for the width.
-        width_scale: f64,
+        width_scale: f64 => not_zero,
     }
     flags {
         /// For bilinear: whether to line up the centres of the corner pixels, and not their edges.

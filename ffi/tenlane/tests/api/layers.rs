@@ -92,6 +92,42 @@ fn convolution_takes_its_options() -> Result<()> {
 }
 
 #[test]
+fn a_zero_in_an_option_is_never_taken_for_its_default() -> Result<()> {
+    let ctx = isolated();
+    let (one, x) = (floats(&ctx, &[1, 1, 1], &[1.0]), floats(&ctx, &[1, 1, 1], &[-1.0]));
+    let flat = LinearOptions::new().negative_slope(0.0).activation(Activation::LeakyRelu);
+    let linear = Linear::with_options(&ctx, &ctx.select(&one, 0, 0)?, None, &flat)?;
+    assert_eq!(values(&ctx, &linear.forward(&ctx, &x)?), [0.0]);
+
+    let conv = |options: ConvOptions| Conv::with_options(&ctx, &one, None, &options);
+    let plain = ConvOptions::new().activation(Activation::LeakyRelu);
+    assert_eq!(values(&ctx, &conv(plain)?.forward(&ctx, &x)?), [f64::from(-0.01f32)]);
+    assert_eq!(values(&ctx, &conv(plain.negative_slope(0.0))?.forward(&ctx, &x)?), [0.0]);
+    let unit = floats(&ctx, &[1], &[1.0]);
+    for (options, cause) in [
+        (plain.stride(0), "stride must be 1 or more"),
+        (plain.dilation(0), "dilation must be 1 or more"),
+        (plain.groups(0), "groups must be 1 or more"),
+        (plain.batch_norm(&unit, &unit, None, None, 0.0), "eps must be positive"),
+    ] {
+        assert_fails(conv(options), ErrorKind::Argument, cause);
+    }
+
+    for options in [PoolingOptions::new().stride(0), PoolingOptions::new().dilation(0)] {
+        assert_fails(ctx.max_pool(&x, &[1], &options), ErrorKind::Argument, "must be 1 or more");
+    }
+    let image = ctx.unsqueeze(&x, 0)?;
+    for options in [ResizeOptions::new().height_scale(0.0), ResizeOptions::new().width_scale(0.0)] {
+        let resized = ctx.resize(&image, 1, 1, ResizeMode::Nearest, &options);
+        assert_fails(resized, ErrorKind::Argument, "must be positive");
+    }
+    let logits = ctx.broadcast(floats(&ctx, &[3], &[0.0, 0.0, 0.1]), &[100, 3])?;
+    let drawn = ctx.random_categorical(&logits, 1.0, &CategoricalOptions::new().top_p(0.0))?;
+    assert_eq!(ctx.to_vec::<i64>(&drawn)?, [2; 100]);
+    Ok(())
+}
+
+#[test]
 fn without_winograd_the_packed_weights_are_smaller() -> Result<()> {
     let ctx = isolated();
     let weight = ctx.zeros(DType::F32, &[64, 64, 3, 3])?;
