@@ -77,7 +77,7 @@ static tl_status create(tl_context *ctx, const char *name, const tl_field *field
 
     tl_loader *loader = tl_object_allocate(ctx, sizeof *loader + slots * sizeof(order));
     TL_TRY(tl_allocated(loader));
-    loader->own = (tl_worker){tl_segment_retain(segment), sampler};
+    loader->own = (tl_worker){tl_segment_retain(segment), sampler, NULL};
     loader->control = segment->control;
     loader->options = options;
     loader->process = tl_process_number(ctx->runtime);

@@ -23,6 +23,8 @@ static tl_status open_worker(tl_context *ctx, const char *name, const tl_shared_
         TL_ERR_FORMAT, "segment %s is damaged: its settings are out of range", tl_quote(name).text);
     TL_REQUIRE(ctx, sampler.settings.workers != 0, TL_ERR_ARGUMENT,
                "%s was created with no workers", tl_quote(name).text);
+    tl_slot *spare;
+    TL_TRY(tl_slot_new(ctx, segment, TL_FORM_SAMPLE, 1, &spare));
     tl_worker *worker = tl_object_allocate(ctx, sizeof *worker);
     TL_TRY(tl_allocated(worker));
     /* Joining comes last, since one that joins and then fails would count as a death. */
@@ -31,7 +33,7 @@ static tl_status open_worker(tl_context *ctx, const char *name, const tl_shared_
         tl_object_release(worker);
         return status;
     }
-    *worker = (tl_worker){tl_segment_retain(segment), sampler};
+    *worker = (tl_worker){tl_segment_retain(segment), sampler, spare};
     *out = worker;
     return TL_OK;
 }
@@ -44,6 +46,7 @@ tl_status tl_worker_open(tl_context *ctx, const char *name, const tl_shared_opti
 /* The token ends and stays on the roster: to the consumer, leaving is the same as dying. */
 void tl_worker_destroy(tl_worker *worker) {
     if (worker != NULL) {
+        tl_tensor_destroy(worker->spare != NULL ? worker->spare->anchor : NULL);
         tl_segment_release(worker->segment);
         tl_object_release(worker);
     }
@@ -116,7 +119,10 @@ static tl_status claim(tl_context *ctx, assignment *job, int64_t timeout_ns) {
     tl_segment *segment = job->worker->segment;
     tl_loader_control *control = segment->control;
     job->generator = ctx->generator;
-    TL_TRY(tl_slot_new(ctx, segment, TL_FORM_SAMPLE, 1, &job->sample));
+    job->sample = job->worker->spare;
+    if (job->sample == NULL || tl_guard_is_inherited(&job->sample->guard)) {
+        TL_TRY(tl_slot_new(ctx, segment, TL_FORM_SAMPLE, 1, &job->sample));
+    }
     job->sample->sample_count = 1;
     return tl_wait(ctx, segment, &control->wanted, timeout_ns, "work from", try_to_claim, job);
 }
@@ -170,14 +176,19 @@ static tl_status finish(tl_context *ctx, const assignment *job, bool gave_up) {
     return check_consumer(ctx, job->worker, gave_up);
 }
 
-tl_status tl_load_batch(tl_context *ctx, const char *operation, const tl_worker *worker,
+tl_status tl_load_batch(tl_context *ctx, const char *operation, tl_worker *worker,
                         tl_sample_fn load, void *user, int64_t timeout_ns) {
     assignment job = {.worker = worker};
     TL_TRY(TL_CALL(ctx, operation, claim(ctx, &job, timeout_ns)));
     uint32_t outcome = fill(ctx, &job, load, user);
     atomic_store(&job.record->state, outcome);
     tl_ring(&((tl_loader_control *)worker->segment->control)->loaded);
-    tl_tensor_destroy(job.sample->anchor);
+    if (job.sample == worker->spare && tl_slot_tensors_alive(job.sample) != 0) {
+        worker->spare = NULL; /* the tensor that was kept would fail every later sample */
+    }
+    if (job.sample != worker->spare) {
+        tl_tensor_destroy(job.sample->anchor);
+    }
     return TL_CALL(ctx, operation, finish(ctx, &job, outcome == TL_SLOT_FREE));
 }
 

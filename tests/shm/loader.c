@@ -277,7 +277,7 @@ static tl_status load_badly(void *user, tl_context *context, uint64_t epoch, int
     assert_status(next(0, (int64_t[8]){0}, &(size_t){0}), status, text)
 
 SHM_TEST(loader, an_error_names_its_sample_and_costs_only_its_batch) {
-    for (uint32_t count = 0; count <= 2; count += 2) {
+    for (uint32_t count = 0; count <= 2; count++) {
         start(load_badly, 8, 2, LOADER(.workers = count));
         assert_next(TL_ERR_WORKER_FAILED, "sample 1 of epoch 0 failed: cannot decode cat.jpg");
         assert_next(TL_ERR_WORKER_FAILED,
