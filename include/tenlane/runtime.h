@@ -61,7 +61,10 @@ typedef struct tl_runtime_options {
     tl_isa max_isa;
     /** A combination of the `TL_RUNTIME_` flags. */
     uint32_t flags;
-    /** The directory that holds shared segments. The default is `/dev/shm`. */
+    /**
+     * The directory that holds shared segments. The default is `/dev/shm`. A relative path is made
+     * absolute when the runtime is created.
+     */
     const char *shared_directory;
     /** Only runtimes of one namespace see each other's names. The default is the empty one. */
     const char *shared_namespace;

@@ -6,7 +6,9 @@
 #include "kernels/blis.h"
 #include "os/allocator.h"
 #include "os/cpu.h"
+#include "os/file.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -43,11 +45,32 @@ static tl_status copy_text(const char *name, const char *text, char *copy, size_
     return TL_OK;
 }
 
+/* The path is made absolute, so that segments are not lost when the working directory changes. */
+static tl_status choose_directory(tl_runtime *runtime, const char *path, tl_error *error) {
+    char *own = runtime->shared_directory;
+    size_t capacity = sizeof runtime->shared_directory;
+    if (path[0] == '/') {
+        return copy_text("shared_directory", path, own, capacity, error);
+    }
+    int os_error = tl_os_working_directory(own, capacity);
+    if (os_error != 0 && os_error != ERANGE) {
+        return FAIL(tl_status_of_errno(os_error), os_error,
+                    "shared_directory is relative, and the working directory cannot be found");
+    }
+    size_t start = os_error == 0 ? strlen(own) : capacity;
+    if (start + strlen("/") + strlen(path) >= capacity) {
+        return FAIL(TL_ERR_LIMIT, 0,
+                    "shared_directory, made absolute, is past the limit of %zu bytes",
+                    capacity - 1);
+    }
+    snprintf(own + start, capacity - start, "%s%s", start > 1 ? "/" : "", path);
+    return TL_OK;
+}
+
 static tl_status choose_names(tl_runtime *runtime, const tl_runtime_options *options,
                               tl_error *error) {
     const char *directory = options->shared_directory ? options->shared_directory : "/dev/shm";
-    TL_TRY(copy_text("shared_directory", directory, runtime->shared_directory,
-                     sizeof runtime->shared_directory, error));
+    TL_TRY(choose_directory(runtime, directory, error));
     if (options->flags & TL_RUNTIME_PRIVATE_NAMESPACE) {
         uint64_t random[2];
         int os_error = tl_os_entropy(random, sizeof random);

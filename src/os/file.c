@@ -70,6 +70,10 @@ int tl_os_look_at(const char *path, bool *is_directory) {
     return error;
 }
 
+int tl_os_working_directory(char *path, size_t capacity) {
+    return getcwd(path, capacity) != NULL ? 0 : errno;
+}
+
 int tl_os_check_file_size(uint64_t bytes) {
     struct rlimit limit;
     return getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur ? EFBIG : 0;

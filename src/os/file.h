@@ -26,6 +26,9 @@ void tl_os_file_unmap(char *start, size_t bytes);
 /* Gives ENOENT if nothing is at `path`. */
 int tl_os_look_at(const char *path, bool *is_directory);
 
+/* Gives ERANGE if the path does not fit. */
+int tl_os_working_directory(char *path, size_t capacity);
+
 /* Gives EFBIG if the process may not make a file of this size. Trying would raise SIGXFSZ. */
 int tl_os_check_file_size(uint64_t bytes);
 

@@ -3,6 +3,8 @@
  * a segment is dead when either says so. */
 #include "shm/probe.h"
 
+#include "os/file.h"
+
 #include <errno.h>
 #include <string.h>
 
@@ -26,6 +28,9 @@ tl_status tl_fail_to_find(tl_context *ctx, const char *name, int error) {
     const tl_runtime *runtime = ctx->runtime;
     switch (error) {
     case ENOENT:
+        TL_REQUIRE(ctx, tl_os_look_at(runtime->shared_directory, &(bool){false}) != ENOENT,
+                   TL_ERR_NOT_FOUND, "no segment is named %s: there is no directory %s",
+                   tl_quote(name).text, tl_quote(runtime->shared_directory).text);
         return tl_fail(ctx, TL_ERR_NOT_FOUND, "no segment is named %s in namespace %s of %s",
                        tl_quote(name).text, tl_quote(runtime->shared_namespace).text,
                        tl_quote(runtime->shared_directory).text);

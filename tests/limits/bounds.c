@@ -165,11 +165,14 @@ SHM_TEST(limits, names_namespaces_and_directories) {
         TL_ERR_LIMIT, "shared_namespace has 65 bytes, and the limit is 64");
     assert_runtime_refused(OPTIONS(tl_runtime_options, .shared_directory = repeated('/', 1024)),
                            TL_ERR_LIMIT, "shared_directory has 1024 bytes, and the limit is 1023");
+    assert_runtime_refused(OPTIONS(tl_runtime_options, .shared_directory = repeated('x', 1023)),
+                           TL_ERR_LIMIT, "made absolute, is past the limit of 1023 bytes");
 
     /* All three at once, with every byte escaped in the file's name. */
     char *directory = repeated('/', 1023), *name = repeated('/', TL_MAX_SHARED_NAME);
     const char *shared_namespace = repeated('/', TL_MAX_NAMESPACE);
-    memcpy(directory, SEGMENTS, sizeof SEGMENTS - 1);
+    const char *own = tl_runtime_shared_directory(runtime);
+    memcpy(directory + 1023 - strlen(own), own, strlen(own) + 1);
     tl_context *longest = context_in(directory, shared_namespace);
     stamp_tensor(keep(new_counters(longest, name, 1)), 7);
     cr_assert_eq(stamp_of_tensor(keep(open_tensor(longest, name))), 7);

@@ -38,8 +38,9 @@ SHM_TEST(segment_format, a_tensor_is_stored_as_documented) {
     RESULT(tl_shared_create_from, "a/b", tensor_of(TL_I16, SHAPE(1, 3), VALUES(1, 2, 3)), NULL);
     keep(open_tensor(ctx, "a/b"));
     char expected[64];
-    snprintf(expected, sizeof expected, SEGMENTS "/tenlane.%d.test.a%%2Fb", geteuid());
-    cr_assert_str_eq(path = segment_path(ctx, "a/b"), expected);
+    snprintf(expected, sizeof expected, "/tenlane.%d.test.a%%2Fb", geteuid());
+    path = segment_path(ctx, "a/b");
+    cr_assert_str_eq(strrchr(path, '/'), expected);
     cr_assert_arr_eq(&(uint64_t){peek(0, 8)}, "TENLANE", 8);
     assert_stored(8, 8, 1);
     assert_stored(16, 8, 2);

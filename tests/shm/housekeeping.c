@@ -98,9 +98,9 @@ SHM_TEST(housekeeping, an_abandoned_draft_is_swept) {
 
 SHM_TEST(housekeeping, what_cannot_be_created_is_an_error) {
     assert_status(tl_shared_create(ctx, "x", TL_U8, SHAPE(INT64_C(1) << 55), NULL, slot()),
-                  TL_ERR_NO_SPACE, "\"segments\" has");
+                  TL_ERR_NO_SPACE, "/segments\" has");
     tl_context *lost = context_in("missing", "");
     CHECK_STATUS(lost, tl_shared_create(lost, "x", TL_U8, SCALAR, NULL, slot()), TL_ERR_NOT_FOUND);
-    cr_assert(strstr(tl_context_error(lost), "in \"missing\"") != NULL);
+    cr_assert(strstr(tl_context_error(lost), "/missing\"") != NULL);
     tl_context_destroy(lost);
 }

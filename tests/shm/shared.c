@@ -252,6 +252,21 @@ SHM_TEST(shared, namespaces_do_not_see_each_other) {
     tl_context_destroy(dotted);
 }
 
+SHM_TEST(shared, a_relative_directory_stays_where_it_was) {
+    tl_tensor *x = new_counters(ctx, "x", 1);
+    cr_assert(tl_runtime_shared_directory(runtime)[0] == '/' && chdir(SEGMENTS) == 0);
+    tl_tensor_destroy(open_tensor(ctx, "x"));
+    tl_tensor_destroy(x);
+    cr_assert(count_files(".") == 0 && chdir("..") == 0);
+}
+
+SHM_TEST(shared, a_missing_directory_is_named) {
+    tl_context *lost = context_in("nowhere", "test");
+    CHECK_STATUS(lost, tl_shared_open(lost, "x", NULL, &(tl_tensor *){NULL}), TL_ERR_NOT_FOUND);
+    cr_assert(strstr(tl_context_error(lost), "there is no directory") != NULL);
+    tl_context_destroy(lost);
+}
+
 SHM_TEST(shared, options_are_checked) {
     assert_status(tl_shared_open(ctx, "x", &(tl_shared_options){0}, slot()), TL_ERR_ARGUMENT,
                   "size");

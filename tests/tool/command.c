@@ -175,5 +175,5 @@ SHM_TEST(tool, misuse_is_explained) {
     cr_assert_eq(TOOL("ls", "--directory", ""), 1);
     assert_output("empty");
     cr_assert_eq(TOOL("ls", "--directory", "missing"), 1);
-    assert_output("\"missing\"");
+    assert_output("/missing\"");
 }
