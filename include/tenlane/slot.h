@@ -19,7 +19,7 @@ typedef struct tl_field {
     tl_dtype dtype;
     /** The number of its axes. */
     uint32_t rank;
-    /** The size of each of the first `rank` axes. */
+    /** The size of each of the first `rank` axes, and then zeros. */
     int64_t shape[TL_MAX_RANK];
 } tl_field;
 
@@ -48,7 +48,10 @@ size_t tl_slot_field_count(const tl_slot *slot);
  */
 const tl_field *tl_slot_field(const tl_slot *slot, size_t index);
 
-/** The number of samples in a loader's batch, which is the size of its tensors' first axis. */
+/**
+ * The number of samples in a loader's batch, which is the size of its tensors' first axis. It is 1
+ * for the slot that a `tl_sample_fn` gets, and 0 for a queue's.
+ */
 size_t tl_slot_sample_count(const tl_slot *slot);
 
 /** The dataset index of each sample in a loader's batch. The array lives as the slot does. */

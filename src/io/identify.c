@@ -75,7 +75,7 @@ static const char *kind_of(const tl_source *source) {
         return "empty, as after a download that failed";
     }
     if (tl_is_npy(source)) {
-        return "a NumPy .npy file, which holds one tensor and no names; use npy_load";
+        return "a NumPy .npy file, which holds one tensor and no names; load it as a tensor";
     }
     if (tl_is_safetensors(source)) {
         return "a safetensors file; load it as a bundle";

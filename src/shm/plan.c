@@ -213,8 +213,12 @@ void tl_plan_free(tl_plan *plan) {
 
 tl_status tl_check_same_contents(tl_context *ctx, const char *name, const tl_contents *found,
                                  const tl_contents *wanted) {
-    TL_REQUIRE(ctx, found->capacity == wanted->capacity && found->extent == wanted->extent,
-               TL_ERR_SHAPE, "%s exists with another capacity", tl_quote(name).text);
+    TL_REQUIRE(ctx, found->capacity == wanted->capacity, TL_ERR_SHAPE,
+               "%s exists with a capacity of %" PRIu32 ", not %" PRIu32, tl_quote(name).text,
+               found->capacity, wanted->capacity);
+    TL_REQUIRE(ctx, found->extent == wanted->extent, TL_ERR_SHAPE,
+               "%s exists with room for %" PRIu32 " writers, not %" PRIu32, tl_quote(name).text,
+               found->extent, wanted->extent);
     TL_REQUIRE(ctx, found->field_count == wanted->field_count, TL_ERR_SHAPE,
                "%s exists with %zu tensors, not %zu", tl_quote(name).text, found->field_count,
                wanted->field_count);

@@ -146,6 +146,13 @@ static int save(const invocation *call) {
     tl_listing *listing;
     tl_bundle *bundle = NULL;
     tl_status status = tl_shared_inspect(call->ctx, call->words[1], &listing);
+    if (status == TL_OK && tl_listing_get(listing, 0)->state == TL_SEGMENT_STALE) {
+        /* Trying to open it would remove it. */
+        tl_listing_destroy(listing);
+        fputs("tenlane-shm: the segment is stale, and cannot be opened: its last holder died\n",
+              stderr);
+        return FAILED;
+    }
     if (status == TL_OK) {
         status = open_as_bundle(call->ctx, tl_listing_get(listing, 0), &bundle);
     }

@@ -242,6 +242,22 @@ SHM_TEST(queue, many_producers_and_consumers_pass_each_message_once_and_in_order
     tl_queue_destroy(queue);
 }
 
+SHM_TEST(queue, a_field_whose_rank_was_forgotten_is_refused) {
+    tl_field field = {.name = "x", .dtype = TL_F32, .shape = {3, 4}};
+    for (field.rank = 0; field.rank < 2; field.rank++) {
+        assert_status(tl_queue_create(ctx, "q", &field, 1, 1, NULL, &queue), TL_ERR_SHAPE,
+                      field.rank == 0 ? "rank 0, but a size for axis 0" : "a size for axis 1");
+    }
+}
+
+SHM_TEST(queue, open_or_create_names_the_capacity_that_it_finds) {
+    create_queue(3);
+    assert_status(tl_queue_create(ctx, "q", stamped_fields, STAMPED_FIELDS, 4,
+                                  SHARED_OPTIONS(.flags = TL_SHARED_OR_OPEN), &(tl_queue *){NULL}),
+                  TL_ERR_SHAPE, "a capacity of 3, not 4");
+    tl_queue_destroy(queue);
+}
+
 SHM_TEST(queue, bad_fields_and_sizes_are_refused) {
     const tl_field twins[] = {{"a", TL_F32, 0, {0}}, {"a", TL_F32, 0, {0}}};
 #define assert_create(fields, count, slots, status, text) \

@@ -154,6 +154,14 @@ SHM_TEST(tool, save_takes_a_tensor_or_a_board_and_nothing_else) {
     tl_bundle_destroy(first);
 }
 
+SHM_TEST(tool, save_leaves_a_stale_segment_where_it_is) {
+    kill_when_parked(create_and_park, NULL);
+    cr_assert_eq(TOOL("save", "left", "left.safetensors", "--namespace", "gone"), 1);
+    assert_output("is stale");
+    cr_assert_eq(count_files(SEGMENTS), 1);
+    cr_assert_eq(TOOL("sweep"), 0);
+}
+
 SHM_TEST(tool, misuse_is_explained) {
     cr_assert_eq(TOOL("--help"), 0);
     assert_output("load FILE NAME");

@@ -11,7 +11,8 @@ static const tl_field *any_fields(size_t *count) {
         form f = twisted(choose_form(any_dtype(), 0, 2));
         fields[index] =
             (tl_field){text_like(names[index % COUNT_OF(names)]), f.dtype, (uint32_t)f.rank, {0}};
-        memcpy(fields[index].shape, f.shape, sizeof fields->shape);
+        size_t sizes = f.rank > TL_MAX_RANK || rarely() ? TL_MAX_RANK : f.rank;
+        memcpy(fields[index].shape, f.shape, sizes * sizeof *f.shape);
     }
     return OR_NULL(fields);
 }
