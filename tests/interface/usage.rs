@@ -25,14 +25,13 @@ fn aliases(result: Result<u8>, other: Result<u8, i8>, error: BoxError) {
     let _: Box<dyn std::error::Error + Send + Sync> = error;
 }
 
-fn supertraits<A: AtomicValue, P: Pair, T: Timeout>(dataset: Box<dyn Dataset>, timeout: T) {
+fn supertraits<A: AtomicValue, P: Pair, T: Timeout>(dataset: Box<dyn Dataset>) {
     fn number<N: Number + Element + Copy + Send + Sync + 'static>() -> DType {
         N::DTYPE
     }
     fn copy<C: Copy>() {}
-    let _ = (number::<A>(), copy::<P>());
+    let _ = (number::<A>(), copy::<P>(), copy::<T>());
     let _: Box<dyn Send + Sync> = Box::new(dataset);
-    let _: Option<std::time::Duration> = timeout.into();
 }
 
 // A wider parameter or one more impl could leave these types to be guessed.

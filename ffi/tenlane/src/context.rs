@@ -165,8 +165,8 @@ pub struct ContextBuilder<'r> {
 }
 
 impl ContextBuilder<'_> {
-    /// The threads that compute, the caller included, or [`AUTO_THREADS`]. The default is one,
-    /// which starts none.
+    /// The threads that compute, the caller included, or [`AUTO_THREADS`]. The default, which zero
+    /// also gives, is one, and starts none.
     pub fn threads(mut self, threads: usize) -> Self {
         self.options.threads = thread_count(threads);
         self

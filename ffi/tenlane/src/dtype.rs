@@ -55,7 +55,7 @@ pub trait Number: Element {}
 mod sealed {
     pub(crate) trait Element: Copy + Send + Sync + 'static {
         /// A type of the same size for which any bits are a value.
-        type Stored: Copy + Default;
+        type Stored: Copy;
         fn from_stored(stored: Self::Stored) -> Self;
     }
 }

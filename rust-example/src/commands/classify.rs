@@ -159,7 +159,7 @@ fn run_workers(
     while !workers.iter_mut().all(Worker::is_finished) {
         // Memory with no name goes with its last holder, so an interrupted run leaves nothing.
         if ctx.atomic::<i64>(&ready, 0).load()? == workers.len() as i64 {
-            names.drain(..).try_for_each(|name| ctx.unlink(name))?;
+            names.drain(..).try_for_each(|name| ctx.unlink_shared(name))?;
         }
         let states = ctx.to_vec::<i32>(&answers.states)?;
         bar.set_position(states.iter().filter(|&&state| state != 0).count() as u64);

@@ -151,7 +151,7 @@ fn segments(world: &World, ctx: &Context) -> Result<()> {
     drop(ctx.share(SharedName::new(&name).persistent(), &x)?);
     assert_eq!(uniform(ctx, &ctx.open_shared(&name)?.lock(ctx, PATIENCE)?)?, value);
     assert_eq!(Mutex::open(ctx, &name).unwrap_err().kind(), ErrorKind::Format);
-    ctx.unlink(&name)?;
+    ctx.unlink_shared(&name)?;
 
     let _held = ctx.share_bundle(&name, &bundle(ctx, value)?)?;
     assert_eq!(bundle_value(ctx, &ctx.open_bundle(&name)?)?, value);

@@ -49,6 +49,9 @@ impl Context {
         /// `[..., G, capacity, V]`, hold `position` earlier keys and values. The call writes `key`
         /// and `value` after those, and attends to them all. The first query is at `position`,
         /// and the last axis of `mask` covers `position` keys and the new ones.
+        ///
+        /// Several tokens at once, such as a prompt, need [`causal`](AttentionOptions::causal), or
+        /// each sees those after it too.
         fn attention_cached, attention_cached_into(
             query: &TensorRef, key: &TensorRef, value: &TensorRef, key_cache: &mut TensorRef,
             value_cache: &mut TensorRef, position: usize, mask: Option<&TensorRef>,

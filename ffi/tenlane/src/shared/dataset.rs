@@ -3,6 +3,7 @@
 use std::ffi::{c_char, c_void};
 use std::mem::ManuallyDrop;
 use std::ptr;
+use std::sync::Arc;
 
 use super::{Field, SharedName, Slot};
 use crate::ffi::Owned;
@@ -32,6 +33,30 @@ pub trait Dataset: Send + Sync + 'static {
         sample: &mut Slot,
     ) -> Result<(), BoxError>;
 }
+
+macro_rules! pointers {
+    ($($pointer:ty),*) => {$(
+        impl<D: Dataset + ?Sized> Dataset for $pointer {
+            fn count(&self) -> usize {
+                D::count(self)
+            }
+            fn fields(&self) -> Vec<Field> {
+                D::fields(self)
+            }
+            fn load(
+                &self,
+                ctx: &Context,
+                epoch: u64,
+                index: usize,
+                sample: &mut Slot,
+            ) -> Result<(), BoxError> {
+                D::load(self, ctx, epoch, index, sample)
+            }
+        }
+    )*};
+}
+
+pointers!(Box<D>, Arc<D>, &'static D);
 
 /// What C's callback loads from: a dataset, or the reason why there is none.
 pub(crate) type Source = Result<Box<dyn Dataset>, String>;

@@ -189,7 +189,7 @@ impl Runtime {
     }
 }
 
-/// The settings of a new loader, from [`Runtime::loader`].
+/// The settings of a new loader, from [`Runtime::loader`]. Zero gives a count its default.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct LoaderBuilder<'r> {
@@ -258,7 +258,8 @@ impl LoaderBuilder<'_> {
     }
 
     /// Creates the loader, with workers that are threads and share `dataset`. Each has 8 MiB of
-    /// stack. They are not `std::thread`'s, so a test does not capture what they print.
+    /// stack. They are not `std::thread`'s, so a test does not capture what they print. Dropping
+    /// the loader waits for the samples that they are in.
     pub fn on_threads(&self, dataset: impl Dataset) -> Result<Loader> {
         let mut loader = self.create(self.consumer_context()?, dataset)?;
         for cpus in self.cpus_of_each_worker() {
@@ -279,7 +280,7 @@ impl LoaderBuilder<'_> {
     /// `constructor` with `args`, and the program must [`serve`](crate::worker::serve) it.
     pub fn on_processes<F, D, E>(&self, constructor: F, args: impl AsRef<[u8]>) -> Result<Loader>
     where
-        F: Fn(&Context, &[u8]) -> Result<D, E>,
+        F: Fn(&Context, &[u8]) -> Result<D, E> + 'static,
         D: Dataset,
         E: Display,
     {

@@ -42,15 +42,37 @@ use crate::ffi::{c_text, set_flag};
 use crate::{Bundle, Context, DType, Result, SharedTensor, TensorRef, sys};
 
 /// How long to wait: a [`Duration`], of which zero tries once, or [`FOREVER`].
-pub trait Timeout: Into<Option<Duration>> {}
+#[expect(private_bounds, reason = "sealed")]
+pub trait Timeout: Copy + sealed::Timeout {}
 
-impl<T: Into<Option<Duration>>> Timeout for T {}
+impl Timeout for Duration {}
+impl Timeout for Option<Duration> {}
+
+mod sealed {
+    use std::time::Duration;
+
+    pub(crate) trait Timeout {
+        fn duration(self) -> Option<Duration>;
+    }
+
+    impl Timeout for Duration {
+        fn duration(self) -> Option<Duration> {
+            Some(self)
+        }
+    }
+
+    impl Timeout for Option<Duration> {
+        fn duration(self) -> Option<Duration> {
+            self
+        }
+    }
+}
 
 /// The [`Timeout`] that never runs out.
 pub const FOREVER: Option<Duration> = None;
 
 fn nanoseconds(timeout: impl Timeout) -> i64 {
-    timeout.into().and_then(|duration| duration.as_nanos().try_into().ok()).unwrap_or(-1)
+    timeout.duration().and_then(|duration| duration.as_nanos().try_into().ok()).unwrap_or(-1)
 }
 
 /// The name of something shared, with how to create or open it. A `&str` is a name with the
@@ -186,7 +208,7 @@ impl Context {
 
     /// Removes a name of any kind at once, so that it can be created again. Those who hold the
     /// segment go on using it.
-    pub fn unlink(&self, name: &str) -> Result<()> {
+    pub fn unlink_shared(&self, name: &str) -> Result<()> {
         call!(self, tl_shared_unlink(&c_text(name)?))
     }
 }

@@ -12,7 +12,7 @@ use std::{process, thread};
 
 use super::sealed::Value;
 use super::wire::{self, Request};
-use super::{Output, caught, name_of};
+use super::{FunctionId, Output, caught};
 use crate::shared::LoaderWorker;
 use crate::{Context, Error, ErrorKind, Result};
 
@@ -34,13 +34,27 @@ const ORPHAN_GRACE: Duration = Duration::from_secs(2);
 /// assert_eq!(error.kind(), ErrorKind::NotFound);
 /// # Ok::<(), Error>(())
 /// ```
+///
+/// Functions that have one name are told apart:
+///
+/// ```standalone_crate
+/// # use tenlane::*;
+/// let (first, second) = (
+///     { fn work(_: &Context, _: &[u8]) -> Result<String> { Ok("first".into()) } work },
+///     { fn work(_: &Context, _: &[u8]) -> Result<String> { Ok("second".into()) } work },
+/// );
+/// worker::serve(first);
+/// worker::serve(second);
+/// assert_eq!(Runtime::new()?.worker(second).spawn()?.join()?, b"second");
+/// # Ok::<(), Error>(())
+/// ```
 pub fn serve<F, T, E>(function: F)
 where
-    F: Fn(&Context, &[u8]) -> Result<T, E>,
+    F: Fn(&Context, &[u8]) -> Result<T, E> + 'static,
     T: Output,
     E: Display,
 {
-    if wire::wanted_function().as_deref() == Some(name_of::<F>()) {
+    if wire::wanted_function().is_some_and(|(_, hash)| hash == FunctionId::of::<F>().hash) {
         let served = run(&|ctx, args| caught(|| function(ctx, args).map(T::into_value)));
         process::exit(served.is_err().into());
     }

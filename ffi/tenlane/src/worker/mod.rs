@@ -30,8 +30,9 @@ mod child;
 mod parent;
 mod wire;
 
-use std::any::type_name;
+use std::any::{TypeId, type_name};
 use std::fmt::Display;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub use child::serve;
@@ -99,10 +100,20 @@ macro_rules! test_workers {
     };
 }
 
-/// The name by which parent and worker agree on a function. Both are the same binary.
-fn name_of<F>() -> &'static str {
-    const { assert!(size_of::<F>() == 0, "a worker runs a named `fn`, not a pointer or closure") };
-    type_name::<F>()
+/// How parent and worker, which are the same binary, agree on a function. The name alone will not do:
+/// functions in sibling blocks have the same one, as do those of two versions of a crate.
+#[derive(Clone, Copy, Debug)]
+struct FunctionId {
+    name: &'static str,
+    hash: u64,
+}
+
+impl FunctionId {
+    fn of<F: 'static>() -> Self {
+        const { assert!(size_of::<F>() == 0, "a worker runs a named `fn`, not a pointer or closure") };
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(TypeId::of::<F>());
+        Self { name: type_name::<F>(), hash }
+    }
 }
 
 /// Runs users' code, and gives its error or its panic as text.

@@ -8,7 +8,7 @@ use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use super::wire::{self, Request};
-use super::{Output, name_of};
+use super::{FunctionId, Output};
 use crate::lockless::Origin;
 use crate::{Context, Error, ErrorKind, Result, Runtime, Timeout};
 
@@ -21,14 +21,19 @@ const ADVICE: &str = "call `tenlane::worker::serve` with it at the top of `main`
 impl Runtime {
     /// Starts to describe a [worker process](crate::worker) that runs `function`, a named `fn`.
     ///
-    /// The worker's runtime has this one's namespace, shared directory and kernels.
+    /// The worker's runtime has this one's namespace, shared directory and kernels, but not its
+    /// allocator or memory limit.
     pub fn worker<F, T, E>(&self, _function: F) -> WorkerBuilder<'_>
     where
-        F: Fn(&Context, &[u8]) -> Result<T, E>,
+        F: Fn(&Context, &[u8]) -> Result<T, E> + 'static,
         T: Output,
         E: Display,
     {
-        WorkerBuilder { runtime: self, function: name_of::<F>(), request: Request::default() }
+        WorkerBuilder {
+            runtime: self,
+            function: FunctionId::of::<F>(),
+            request: Request::default(),
+        }
     }
 }
 
@@ -37,7 +42,7 @@ impl Runtime {
 #[must_use]
 pub struct WorkerBuilder<'r> {
     runtime: &'r Runtime,
-    function: &'static str,
+    function: FunctionId,
     request: Request,
 }
 
@@ -81,8 +86,8 @@ impl WorkerBuilder<'_> {
     /// Starts the worker, and returns when it is about to call the function. It is an error, of the
     /// kind [`NotFound`](ErrorKind::NotFound), if the program never gets there.
     pub fn spawn(&self) -> Result<Worker> {
-        let function = self.function;
-        if let Some(wanted) = wire::wanted_function() {
+        let function = self.function.name;
+        if let Some((wanted, _)) = wire::wanted_function() {
             // Going on would run the program again and again.
             let message = format!("this process was started to run {wanted}: {ADVICE}");
             return Err(Error::new(ErrorKind::NotFound, message));
@@ -91,7 +96,7 @@ impl WorkerBuilder<'_> {
             let message = format!("a worker runs a named `fn`, and {function} is a closure");
             return Err(Error::new(ErrorKind::Argument, message));
         }
-        let mut worker = Worker::start(function)?;
+        let mut worker = Worker::start(self.function)?;
         if worker.receive(Some(START_LIMIT), |heard| heard.ends_with(wire::HELLO)) != Heard::Enough
         {
             let message = format!("worker {function} never reached its function: {ADVICE}");
@@ -119,7 +124,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    fn start(function: &'static str) -> io::Result<Self> {
+    fn start(function: FunctionId) -> io::Result<Self> {
         // Where the file has been replaced, as by a new build, the link still leads to the old one.
         let program = std::env::current_exe().ok().filter(|path| path.exists());
         let (socket, theirs) = UnixStream::pair()?;
@@ -128,7 +133,13 @@ impl Worker {
             .stdin(io::stdout().as_fd().try_clone_to_owned()?)
             .stdout(OwnedFd::from(theirs))
             .spawn()?;
-        Ok(Self { function, origin: Origin::here(), child, socket, received: Vec::new() })
+        Ok(Self {
+            function: function.name,
+            origin: Origin::here(),
+            child,
+            socket,
+            received: Vec::new(),
+        })
     }
 
     /// The process id.
@@ -143,7 +154,7 @@ impl Worker {
 
     /// Waits until the worker [is finished](Self::is_finished), and says whether it is.
     pub fn wait(&mut self, timeout: impl Timeout) -> bool {
-        self.is_inherited() || self.receive(timeout.into(), |_| false) == Heard::End
+        self.is_inherited() || self.receive(timeout.duration(), |_| false) == Heard::End
     }
 
     /// Waits for the worker, and gives the bytes that its function returned.

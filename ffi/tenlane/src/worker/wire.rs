@@ -12,6 +12,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 
+use super::FunctionId;
 use crate::{Context, Error, ErrorKind, Isa, Result, Runtime, sys};
 
 pub const HELLO: &[u8] = b"\0tenlane worker\0";
@@ -21,19 +22,22 @@ const HARNESS_ARGUMENTS: [&str; 4] =
     ["--ignored", "--nocapture", "--test-threads=1", "tenlane_worker_entry"];
 
 /// The arguments of a worker that is to run `function` and has `socket` as its output.
-pub fn arguments(function: &str, socket: BorrowedFd<'_>) -> io::Result<Vec<String>> {
+pub(super) fn arguments(function: FunctionId, socket: BorrowedFd<'_>) -> io::Result<Vec<String>> {
     let mut arguments = Vec::from(HARNESS_ARGUMENTS.map(String::from));
-    arguments.push(format!("{function}@{}", inode(socket)?));
+    arguments.push(format!("{}@{}@{}", function.name, function.hash, inode(socket)?));
     Ok(arguments)
 }
 
-/// The function that this process was started to run, if it is a worker and has not found it yet.
-pub fn wanted_function() -> Option<String> {
+/// The name and hash of the function that this process was started to run, if it is a worker and has
+/// not found it yet.
+pub fn wanted_function() -> Option<(String, u64)> {
     let mut arguments = std::env::args_os().skip(1);
     HARNESS_ARGUMENTS.iter().try_for_each(|ours| (arguments.next()? == **ours).then_some(()))?;
     let last = arguments.next()?.into_string().ok()?;
     let (function, socket) = last.rsplit_once('@')?;
-    (socket.parse() == Ok(inode(io::stdout().as_fd()).ok()?)).then(|| function.into())
+    let (name, hash) = function.rsplit_once('@')?;
+    let wanted = (name.into(), hash.parse().ok()?);
+    (socket.parse() == Ok(inode(io::stdout().as_fd()).ok()?)).then_some(wanted)
 }
 
 fn inode(descriptor: BorrowedFd<'_>) -> io::Result<u64> {

@@ -32,7 +32,7 @@ impl Dataset for Tickets {
 fn each_way<D: Dataset>(
     ctx: &Context,
     builder: LoaderBuilder,
-    constructor: impl Fn(&Context, &[u8]) -> Result<D> + Copy,
+    constructor: impl Fn(&Context, &[u8]) -> Result<D> + Copy + 'static,
     args: &str,
     mut check: impl FnMut(Loader) -> Result<()>,
 ) -> Result<()> {
@@ -60,6 +60,17 @@ fn three_samples_over_four_epochs_take_7_to_18_once_each() -> Result<()> {
         Ok(())
     })?;
     assert_eq!(ctx.list_shared(Namespaces::Own)?.len(), 1);
+    Ok(())
+}
+
+#[test]
+fn a_pointer_to_a_dataset_is_one_too() -> Result<()> {
+    let ctx = isolated();
+    let _counter = ctx.share("counter", &ctx.tensor(&[], &[6i64])?)?;
+    let shared = std::sync::Arc::new(tickets(&ctx, &[])?);
+    let chosen: Box<dyn Dataset> = Box::new(shared.clone());
+    let batch = ctx.runtime().loader(3).on_threads(chosen)?.epoch(0).next().unwrap()?;
+    assert_eq!(batch.slice::<i64>("ticket")?, [7, 8, 9]);
     Ok(())
 }
 

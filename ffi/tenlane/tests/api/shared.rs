@@ -45,7 +45,7 @@ fn a_name_lasts_as_long_as_its_holders_or_until_unlinked() -> Result<()> {
 
     drop(ctx.create_shared(SharedName::new("kept").persistent(), DType::U8, &[1])?);
     let state = ctx.inspect_shared("kept").map(|info| info.state);
-    ctx.unlink("kept")?;
+    ctx.unlink_shared("kept")?;
     assert_eq!(state?, SegmentState::Persistent);
     Ok(())
 }

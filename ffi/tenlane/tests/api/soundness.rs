@@ -264,7 +264,7 @@ fn running_out_of_memory_leaves_no_bundle_half_changed_or_half_shared() -> Resul
     let share = |ctx: &Context, bundle: &mut Bundle| {
         let shared = ctx.share_bundle(SharedName::new("kept").persistent(), bundle);
         // A name is left only by a call that succeeds.
-        assert_eq!(ctx.unlink("kept").is_ok(), shared.is_ok());
+        assert_eq!(ctx.unlink_shared("kept").is_ok(), shared.is_ok());
         shared
     };
     starve(|ctx| Bundle::from_tensors(ctx, &[("x", &x)]), share, |_, shared| is_whole(&shared))

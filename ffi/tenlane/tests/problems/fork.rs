@@ -29,7 +29,7 @@ fn check_child_zeroes(ctx: &Context, run_child: fn(&Context) -> Result<()>) -> R
     ctx.fill(1, &mut second)?;
     run_child(ctx)?;
     assert!(!ctx.item::<bool>(&ctx.any_all(&second)?)?);
-    ctx.unlink("second")
+    ctx.unlink_shared("second")
 }
 
 fn fork(ctx: &Context) -> Result<()> {
