@@ -67,6 +67,7 @@ typedef struct tl_loader_options {
 /**
  * Creates a loader over samples 0 to `samples - 1`. `fields` describe one sample, and a batch's
  * tensors have one more axis in front. It starts no worker: each opens the loader by `name`.
+ * `options` must set either `workers` or `load`.
  */
 tl_status tl_loader_create(tl_context *ctx, const char *name, const tl_field *fields,
                            size_t field_count, int64_t samples, uint32_t batch_size,
@@ -81,7 +82,7 @@ void tl_loader_destroy(tl_loader *loader);
 /** The number of batches in each epoch. */
 int64_t tl_loader_batch_count(const tl_loader *loader);
 
-/** Starts an epoch from its first batch. What is left of the last one is dropped. */
+/** Starts an epoch, which `tl_loader_next` needs. What is left of the last one is dropped. */
 tl_status tl_loader_start_epoch(tl_context *ctx, tl_loader *loader, uint64_t epoch);
 
 /**

@@ -32,7 +32,7 @@ tl_status tl_profile_start(tl_context *ctx);
 tl_status tl_profile_stop(tl_context *ctx);
 
 /**
- * Fills in `entry` for the operation that has taken the most time but `index`. Returns false if
+ * Fills in `entry` for operation `index`, in order of most time taken. Returns false if
  * there is none, or if `entry->size` is too small. No other thread may be inside the context.
  */
 bool tl_profile_get(const tl_context *ctx, size_t index, tl_profile_entry *entry);

@@ -11,7 +11,7 @@ extern "C" {
 /** The most bytes in a segment's name. A name is any UTF-8 text but the empty one, never a path. */
 #define TL_MAX_SHARED_NAME 255
 
-/** The most parties of a barrier, producers or consumers of a queue, and workers of a loader. */
+/** The most parties of a barrier, and producers, consumers, workers, readers or writers. */
 #define TL_MAX_PARTICIPANTS 1024
 
 /** Shared flag, for creating: keep the segment when its last holder is gone, until unlinked. */
@@ -42,8 +42,9 @@ typedef struct tl_shared_options {
  *
  * Each handle that was created or opened is a holder, together with its views. The name and the
  * memory last until the last holder is destroyed or dies. A handle inherited over `fork` keeps the
- * memory but not the name. Fails with `TL_ERR_EXISTS` if the name is taken, and with
- * `TL_ERR_NO_SPACE` if the directory is full even after this user's stale segments are removed.
+ * memory, but the name only if the last holder dies. Fails with `TL_ERR_EXISTS` if the name is
+ * taken, and with `TL_ERR_NO_SPACE` if the directory is full even after this user's stale segments
+ * are removed.
  */
 tl_status tl_shared_create(tl_context *ctx, const char *name, tl_dtype dtype, const int64_t *shape,
                            size_t rank, const tl_shared_options *options, tl_tensor **out);

@@ -224,6 +224,16 @@ TEST(normalize, accepts_empty_tensors_and_keeps_channels_last) {
     }
 }
 
+TEST(normalize, a_new_result_keeps_the_axis_order_of_a_transposed_input) {
+    tl_tensor *x = RESULT(tl_tensor_transpose, zeros(TL_F32, SHAPE(2, 4, 3)), 1, 2);
+    for (layer_kind kind = SOFTMAX; kind <= BATCH; kind++) {
+        layer l = random_layer(kind, x, 1, 1);
+        tl_tensor **y = slot();
+        assert_ok(run(ctx, &l, y));
+        cr_assert_arr_eq(tl_tensor_strides(*y), tl_tensor_strides(x), 3 * sizeof(int64_t));
+    }
+}
+
 TEST(normalize, can_write_over_part_of_an_input) {
     tl_tensor *whole = random_tensor(TL_F32, SHAPE(4, 40), 1);
     tl_tensor *x = RESULT(tl_tensor_slice, whole, 0, 0, 3, 1);

@@ -369,6 +369,19 @@ static void consume_and_park(void *unused) {
     park();
 }
 
+SHM_TEST(loader, a_dead_consumers_name_can_be_unlinked_and_taken_again) {
+    pid_t consumer = parked_child(consume_and_park, NULL);
+    tl_worker *worker;
+    assert_ok(tl_worker_open(ctx, "l", NULL, &worker));
+    kill_child(consumer);
+    assert_ok(tl_shared_unlink(ctx, "l"));
+    start(load_stamped, 2, 1, LOADER(.workers = 0));
+    assert_status(tl_worker_run(ctx, worker, load_stamped, NULL, -1), TL_ERR_PEER_DIED, "has died");
+    tl_worker_destroy(worker);
+    assert_indices(0, SHAPE(0, 1));
+    stop();
+}
+
 SHM_TEST(loader, workers_end_when_the_consumer_dies) {
     dataset = load_stamped;
     pid_t consumer = parked_child(consume_and_park, NULL);

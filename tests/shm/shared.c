@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -108,6 +109,27 @@ SHM_TEST(shared, an_inherited_handle_keeps_the_memory_and_not_the_name) {
     kill(child, SIGCONT);
     cr_assert_eq(finish_child(child), 0);
     cr_assert_eq(tl_tensor_count(keep(open_tensor(ctx, "x"))), 5);
+}
+
+static void park_with_an_inherited_handle(void *child) {
+    new_counters(ctx, "x", 1);
+    pid_t grandchild = fork();
+    if (grandchild == 0) {
+        sleep_ns(PATIENCE);
+        _exit(0);
+    }
+    *(pid_t *)child = grandchild;
+    park();
+}
+
+SHM_TEST(shared, a_dead_holders_child_keeps_the_name_until_it_is_unlinked) {
+    pid_t *orphan = memory_shared_with_children(sizeof *orphan);
+    cr_assert_eq(prctl(PR_SET_CHILD_SUBREAPER, 1), 0);
+    kill_when_parked(park_with_an_inherited_handle, orphan);
+    assert_status(tl_shared_create(ctx, "x", TL_I64, SHAPE(2), NULL, slot()), TL_ERR_EXISTS, "");
+    assert_ok(tl_shared_unlink(ctx, "x"));
+    keep(new_counters(ctx, "x", 2));
+    kill_child(*orphan);
 }
 
 SHM_TEST(shared, a_persistent_segment_lasts_until_it_is_unlinked) {

@@ -132,7 +132,7 @@ pub const TL_ROTARY_HALVES: u32 = 0;
 pub const TL_ROTARY_INTERLEAVED: u32 = 1;
 /// The most bytes in a segment's name. A name is any UTF-8 text but the empty one, never a path.
 pub const TL_MAX_SHARED_NAME: u32 = 255;
-/// The most parties of a barrier, producers or consumers of a queue, and workers of a loader.
+/// The most parties of a barrier, and producers, consumers, workers, readers or writers.
 pub const TL_MAX_PARTICIPANTS: u32 = 1024;
 /// Shared flag, for creating: keep the segment when its last holder is gone, until unlinked.
 pub const TL_SHARED_PERSISTENT: u32 = 1;
@@ -426,7 +426,8 @@ pub struct tl_runtime_options {
     pub max_isa: tl_isa,
     /// A combination of the `TL_RUNTIME_` flags.
     pub flags: u32,
-    /// The directory that holds shared segments. The default is `/dev/shm`.
+    /** The directory that holds shared segments. The default is `/dev/shm`. A relative path is made
+ absolute when the runtime is created.*/
     pub shared_directory: *const ::core::ffi::c_char,
     /// Only runtimes of one namespace see each other's names. The default is the empty one.
     pub shared_namespace: *const ::core::ffi::c_char,
@@ -917,7 +918,7 @@ pub struct tl_field {
     pub dtype: tl_dtype,
     /// The number of its axes.
     pub rank: u32,
-    /// The size of each of the first `rank` axes.
+    /// The size of each of the first `rank` axes, and then zeros.
     pub shape: [i64; 8usize],
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
@@ -1935,8 +1936,9 @@ unsafe extern "C" {
 
  Each handle that was created or opened is a holder, together with its views. The name and the
  memory last until the last holder is destroyed or dies. A handle inherited over `fork` keeps the
- memory but not the name. Fails with `TL_ERR_EXISTS` if the name is taken, and with
- `TL_ERR_NO_SPACE` if the directory is full even after this user's stale segments are removed.*/
+ memory, but the name only if the last holder dies. Fails with `TL_ERR_EXISTS` if the name is
+ taken, and with `TL_ERR_NO_SPACE` if the directory is full even after this user's stale segments
+ are removed.*/
     pub fn tl_shared_create(
         ctx: *mut tl_context,
         name: *const ::core::ffi::c_char,
@@ -2280,7 +2282,8 @@ unsafe extern "C" {
     /** Field `index` as its queue or loader was created, or NULL past the end. It lives as the slot
  does.*/
     pub fn tl_slot_field(slot: *const tl_slot, index: usize) -> *const tl_field;
-    /// The number of samples in a loader's batch, which is the size of its tensors' first axis.
+    /** The number of samples in a loader's batch, which is the size of its tensors' first axis. It is 1
+ for the slot that a `tl_sample_fn` gets, and 0 for a queue's.*/
     pub fn tl_slot_sample_count(slot: *const tl_slot) -> usize;
     /// The dataset index of each sample in a loader's batch. The array lives as the slot does.
     pub fn tl_slot_indices(slot: *const tl_slot) -> *const i64;
@@ -2397,7 +2400,8 @@ unsafe extern "C" {
     /// Destroys the layer. No call may be using it.
     pub fn tl_linear_destroy(layer: *mut tl_linear);
     /** Creates a loader over samples 0 to `samples - 1`. `fields` describe one sample, and a batch's
- tensors have one more axis in front. It starts no worker: each opens the loader by `name`.*/
+ tensors have one more axis in front. It starts no worker: each opens the loader by `name`.
+ `options` must set either `workers` or `load`.*/
     pub fn tl_loader_create(
         ctx: *mut tl_context,
         name: *const ::core::ffi::c_char,
@@ -2413,7 +2417,7 @@ unsafe extern "C" {
     pub fn tl_loader_destroy(loader: *mut tl_loader);
     /// The number of batches in each epoch.
     pub fn tl_loader_batch_count(loader: *const tl_loader) -> i64;
-    /// Starts an epoch from its first batch. What is left of the last one is dropped.
+    /// Starts an epoch, which `tl_loader_next` needs. What is left of the last one is dropped.
     pub fn tl_loader_start_epoch(
         ctx: *mut tl_context,
         loader: *mut tl_loader,
@@ -2638,7 +2642,7 @@ unsafe extern "C" {
     pub fn tl_profile_start(ctx: *mut tl_context) -> tl_status;
     /// Stops profiling, and discards the profile.
     pub fn tl_profile_stop(ctx: *mut tl_context) -> tl_status;
-    /** Fills in `entry` for the operation that has taken the most time but `index`. Returns false if
+    /** Fills in `entry` for operation `index`, in order of most time taken. Returns false if
  there is none, or if `entry->size` is too small. No other thread may be inside the context.*/
     pub fn tl_profile_get(
         ctx: *const tl_context,
