@@ -43,10 +43,16 @@ tl_status tl_worker_open(tl_context *ctx, const char *name, const tl_shared_opti
     return TL_CALL_OUT(ctx, "worker_open", out, open_worker(ctx, name, options, out));
 }
 
+static void destroy_sample(tl_slot *sample) {
+    if (sample != NULL) {
+        tl_tensor_destroy(sample->anchor);
+    }
+}
+
 /* The token ends and stays on the roster: to the consumer, leaving is the same as dying. */
 void tl_worker_destroy(tl_worker *worker) {
     if (worker != NULL) {
-        tl_tensor_destroy(worker->spare != NULL ? worker->spare->anchor : NULL);
+        destroy_sample(atomic_load(&worker->spare));
         tl_segment_release(worker->segment);
         tl_object_release(worker);
     }
@@ -119,8 +125,7 @@ static tl_status claim(tl_context *ctx, assignment *job, int64_t timeout_ns) {
     tl_segment *segment = job->worker->segment;
     tl_loader_control *control = segment->control;
     job->generator = ctx->generator;
-    job->sample = job->worker->spare;
-    if (job->sample == NULL || tl_guard_is_inherited(&job->sample->guard)) {
+    if (job->sample == NULL) {
         TL_TRY(tl_slot_new(ctx, segment, TL_FORM_SAMPLE, 1, &job->sample));
     }
     job->sample->sample_count = 1;
@@ -176,19 +181,36 @@ static tl_status finish(tl_context *ctx, const assignment *job, bool gave_up) {
     return check_consumer(ctx, job->worker, gave_up);
 }
 
+static tl_slot *take_spare(tl_worker *worker) {
+    tl_slot *spare = atomic_exchange(&worker->spare, NULL);
+    if (spare != NULL && tl_guard_is_inherited(&spare->guard)) {
+        destroy_sample(spare);
+        return NULL;
+    }
+    return spare;
+}
+
+/* A tensor that was kept from the slot would fail every later sample. A consumer that loads for
+ * itself keeps no spare, since it can be told of a lack of memory. */
+static void keep_as_spare(tl_worker *worker, tl_slot *sample) {
+    bool keeps = sample != NULL && tl_slot_tensors_alive(sample) == 0 &&
+                 worker->sampler.settings.workers != 0;
+    destroy_sample(keeps ? atomic_exchange(&worker->spare, sample) : sample);
+}
+
 tl_status tl_load_batch(tl_context *ctx, const char *operation, tl_worker *worker,
                         tl_sample_fn load, void *user, int64_t timeout_ns) {
-    assignment job = {.worker = worker};
-    TL_TRY(TL_CALL(ctx, operation, claim(ctx, &job, timeout_ns)));
+    tl_slot *spare = take_spare(worker);
+    assignment job = {.worker = worker, .sample = spare};
+    tl_status status = TL_CALL(ctx, operation, claim(ctx, &job, timeout_ns));
+    if (status != TL_OK) {
+        keep_as_spare(worker, spare);
+        return status;
+    }
     uint32_t outcome = fill(ctx, &job, load, user);
     atomic_store(&job.record->state, outcome);
     tl_ring(&((tl_loader_control *)worker->segment->control)->loaded);
-    if (job.sample == worker->spare && tl_slot_tensors_alive(job.sample) != 0) {
-        worker->spare = NULL; /* the tensor that was kept would fail every later sample */
-    }
-    if (job.sample != worker->spare) {
-        tl_tensor_destroy(job.sample->anchor);
-    }
+    keep_as_spare(worker, job.sample);
     return TL_CALL(ctx, operation, finish(ctx, &job, outcome == TL_SLOT_FREE));
 }
 

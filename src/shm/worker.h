@@ -9,8 +9,9 @@
 struct tl_worker {
     tl_segment *segment;
     tl_sampler sampler;
-    tl_slot
-        *spare; /* for each sample in turn, so that a lack of memory cannot end a run; or NULL */
+    /* The last batch's slot, or NULL. It is used again, so that a lack of memory cannot end a run.
+     */
+    _Atomic(tl_slot *) spare;
 };
 
 /* Waits for a wanted batch and loads it, or gives TL_ERR_CLOSED. A sample's failure goes to the

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static tl_loader *loader;
@@ -287,6 +288,50 @@ SHM_TEST(loader, an_error_names_its_sample_and_costs_only_its_batch) {
         assert_indices(0, SHAPE(6, 7));
         stop();
     }
+}
+
+static void *allocate_unless_refusing(void *refusing, size_t size, size_t alignment) {
+    void *memory = NULL;
+    return *(bool *)refusing || posix_memalign(&memory, alignment, size) != 0 ? NULL : memory;
+}
+
+static void deallocate(void *refusing, void *memory, size_t size, size_t alignment) {
+    (void)refusing, (void)size, (void)alignment;
+    free(memory);
+}
+
+static tl_status load_nothing(void *user, tl_context *context, uint64_t epoch, int64_t index,
+                              tl_slot *sample, tl_error *error) {
+    (void)user, (void)context, (void)epoch, (void)index, (void)sample, (void)error;
+    return TL_OK;
+}
+
+SHM_TEST(loader, a_worker_that_has_joined_needs_no_more_memory) {
+    bool refusing = false;
+    tl_runtime *rationed;
+    tl_context *own;
+    tl_worker *worker;
+    create_loader(load_nothing, 4, 1, LOADER(.workers = 1));
+    assert_ok(tl_runtime_create(OPTIONS(tl_runtime_options, .allocate = allocate_unless_refusing,
+                                        .deallocate = deallocate, .user = &refusing,
+                                        .shared_directory = SEGMENTS, .shared_namespace = "test"),
+                                NULL, &rationed));
+    assert_ok(tl_context_create(rationed, OPTIONS(tl_context_options, .flags = TL_CONTEXT_NO_CACHE),
+                                NULL, &own));
+    CHECK_OK(own, tl_worker_open(own, "l", NULL, &worker));
+    refusing = true;
+    assert_ok(tl_loader_start_epoch(ctx, loader, 0));
+    for (int64_t index = 0; index < 4; index++) {
+        tl_slot *batch;
+        CHECK_STATUS(own, tl_worker_run(own, worker, load_nothing, NULL, 0), TL_ERR_TIMEOUT);
+        assert_ok(tl_loader_next(ctx, loader, 0, &batch));
+        cr_assert_eq(tl_slot_indices(batch)[0], index);
+        tl_slot_destroy(batch);
+    }
+    tl_worker_destroy(worker);
+    tl_context_destroy(own);
+    destroy_unleaked(rationed);
+    stop();
 }
 
 /* The message is 399 bytes and then a character of three. */

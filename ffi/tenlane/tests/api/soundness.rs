@@ -233,30 +233,6 @@ fn running_out_of_memory_loses_no_batch() -> Result<()> {
 }
 
 #[test]
-fn running_out_of_memory_ends_no_loader_thread() -> Result<()> {
-    let allocator = Box::leak(Box::new(Rationed(usize::MAX.into())));
-    let runtime = Runtime::builder().isolated(true).allocator(allocator).build()?;
-    // The ration runs out at each step of the loader's creation in turn, and then at its worker's.
-    for ration in 0.. {
-        allocator.0.store(ration, Relaxed);
-        let loader = runtime.loader(1).workers(1).on_threads(Samples(count));
-        std::thread::sleep(Duration::from_millis(20));
-        let left = allocator.0.swap(usize::MAX, Relaxed);
-        match loader {
-            Err(error) => assert_eq!(error.kind(), ErrorKind::Memory),
-            Ok(mut loader) => {
-                let batches = loader.epoch(0).map(|batch| first(&batch.unwrap()));
-                assert_eq!(Vec::from_iter(batches), [0, 1, 2, 3], "{ration}");
-                if left > 0 {
-                    break;
-                }
-            }
-        }
-    }
-    Ok(())
-}
-
-#[test]
 fn running_out_of_memory_leaves_no_bundle_half_changed_or_half_shared() -> Result<()> {
     let x = isolated().tensor(&[1], &[7])?;
     let is_whole = |bundle: &Bundle| assert!(bundle.contains("x") && bundle.iter().count() == 1);
