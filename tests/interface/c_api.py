@@ -38,10 +38,12 @@ def layouts(structs: list[tuple[str, str]]) -> list[str]:
 
 
 def current() -> list[str]:
-    text = "\n".join(path.read_text() for path in sorted(ROOT.glob("include/tenlane/*.h")))
+    headers = sorted((ROOT / "include").rglob("*.h"))
+    text = "\n".join(path.read_text() for path in headers)
     text = re.sub(r"/\*.*?\*/|#ifdef __cplusplus.*?#endif", "", text, flags=re.DOTALL)
-    constants = re.findall(r"^#define (TL_\w+) (.*)", text, re.MULTILINE)
+    constants = re.findall(r"^#define (TL_\w+) ?(.*)", text, re.MULTILINE)
     lines = [f"#define {name} {value}" for name, value in constants if name not in UNPROMISED]
+    lines += [f"#include <{path.relative_to(ROOT / 'include')}>" for path in headers]
     text = " ".join(re.sub(r"^#.*", "", text, flags=re.MULTILINE).split())
     lines += [part.strip() + ";" for part in STRUCT.sub("", text).split(";")[:-1]]
     return lines + layouts(STRUCT.findall(text))
@@ -51,15 +53,18 @@ def key(line: str) -> str:
     kind, name, *_ = line.split()
     if kind == "field":
         return f"{name}.{declared_name(line)}"
-    return name if kind in ("#define", "growing", "fixed") else declared_name(line)
+    return name if kind in ("#define", "#include", "growing", "fixed") else declared_name(line)
 
 
 def probe(line: str) -> str:
     """C that compiles only while the line holds. A second declaration must match the first."""
     name, words = key(line), line.split(maxsplit=4)
     match words[0]:
+        case "#include":
+            return line
         case "#define":
-            return f'_Static_assert({name} == {words[2]}, "the value has changed");'
+            value = line.removeprefix(f"#define {name} ")
+            return f'_Static_assert({name} == ({value}), "the value has changed");'
         case "growing" | "fixed":
             relation = ">=" if words[0] == "growing" else "=="
             return f'_Static_assert(sizeof({name}) {relation} {words[3]}, "the size has changed");'
@@ -98,8 +103,9 @@ def untried_sizes(lines: list[str]) -> list[str]:
 def compare(recorded: list[str], build: Path) -> Findings:
     # With no padding and every old field in place, a new field can only be at the end.
     compiler = [*COMPILER, "-fsyntax-only", "-Wpadded", "-Werror"]
-    broken = refused(compiler, HEAD, recorded, [probe(line) for line in recorded])
     known = {key(line) for line in recorded}
     added = [line for line in current() if key(line) not in known]
-    broken += unexported(recorded + added, build / "libtenlane.so")
-    return Findings(broken + untried_sizes(recorded + added), added)
+    lines = recorded + added
+    broken = refused(compiler, HEAD, lines, [probe(line) for line in lines])
+    broken += unexported(lines, build / "libtenlane.so")
+    return Findings(broken + untried_sizes(lines), added)

@@ -26,6 +26,16 @@ def tool(program: Path) -> list[str]:
         segment = json.loads(output_of(*there, "--json", "load", model, "model"))
         keys = segment | {f"tensors.{key}": value for key, value in segment["tensors"][0].items()}
         lines += [f"tenlane-shm --json {key}: {type(keys[key]).__name__}" for key in keys]
+        saved = f"{scratch}/saved.safetensors"
+        for words in (
+            ["ls"],
+            ["sweep"],
+            ["show", "model"],
+            ["save", "model", saved],
+            ["rm", "model"],
+        ):
+            printed = json.loads(output_of(*there, "--json", *words))
+            lines.append(f"tenlane-shm --json {words[0]} prints a {type(printed).__name__}")
         for outcome, words in {"success": ["ls"], "failure": ["rm", "x"], "misuse": []}.items():
             status = subprocess.run([*there, *words], capture_output=True).returncode
             lines.append(f"tenlane-shm exits with {status} on {outcome}")
@@ -37,14 +47,28 @@ def example() -> list[str]:
     source = ROOT / "rust-example/src"
     shared = {"team::Arguments": "team.rs", "Compute": "mod.rs"}
     lines = []
-    for variant, module in re.findall(r"(\w+)\((\w+)::Arguments", (source / "main.rs").read_text()):
+    main = (source / "main.rs").read_text()
+    for variant, module in re.findall(r"(\w+)\((\w+)::Arguments", main):
         [path] = [*source.glob(f"commands/{module}.rs"), *source.glob(f"commands/{module}/mod.rs")]
         text = path.read_text()
         for struct in re.findall(r"#\[command\(flatten\)\]\s+\w+: (?:super::)?(.*),", text):
             text += (source / "commands" / shared[struct]).read_text()
         command = f"rust-example {variant.lower()}"
-        flags = re.findall(r"#\[arg\(long[,)].*\s+(\w+):", text)
-        lines += [command, *(f"{command} --{flag.replace('_', '-')}" for flag in flags)]
+        if re.search(
+            r"#\[(?:arg|command)\(.*\b(?:(?:name|id|long|rename_all) =|short)", main + text
+        ):
+            raise SystemExit(f"interface: {command} has a name that commands.py cannot read")
+        lines.append(command)
+        for struct in re.findall(
+            r"struct (?:Arguments|Compute) \{(.*?)^\}", text, re.DOTALL | re.MULTILINE
+        ):
+            for attribute, field in re.findall(
+                r"(?:#\[(.*)\]\n)?^    (\w+):", struct, re.MULTILINE
+            ):
+                if "flatten" not in attribute:
+                    is_flag = re.search(r"\blong\b", attribute)
+                    word = "--" + field.replace("_", "-") if is_flag else field.upper()
+                    lines.append(f"{command} {word}")
     return lines
 
 

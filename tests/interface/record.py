@@ -33,7 +33,7 @@ def refused(compiler: Sequence[str], head: str, lines: list[str], probes: list[s
     if done.returncode == 0:
         return []
     first = head.count("\n") + 2
-    errors = re.findall(r"^<\w+>:(\d+):\d+: (error.*)", done.stderr, re.MULTILINE)
+    errors = re.findall(r"^<\w+>:(\d+):\d+: ((?:fatal )?error.*)", done.stderr, re.MULTILINE)
     causes = {int(number) - first: cause for number, cause in reversed(errors)}
     if not causes or min(causes) < 0:
         return [done.stderr]

@@ -8,10 +8,14 @@ import os
 import re
 import shlex
 import tempfile
+import tomllib
 from pathlib import Path
 
 import rustdoc
-from record import HERE, Findings, output_of, refused
+from record import HERE, ROOT, Findings, output_of, refused
+
+FEATURES = list(tomllib.loads((ROOT / "ffi/tenlane/Cargo.toml").read_text())["features"])
+NEEDS_A_FEATURE = re.compile(r"ArrayView|\bb?f16\b")
 
 
 def split_outside_brackets(text: str) -> list[str]:
@@ -91,6 +95,8 @@ def probe(line: str) -> str:
     match kind:
         case "fn" | "unsafe":
             return " ".join(forwarder(line, "tenlane::"))
+        case "feature":
+            return "" if rest in FEATURES else 'compile_error!("the feature is gone");'
         case "const":
             path, _, type_name = rest.partition(": ")
             return f"const _: {type_name} = tenlane::{path};"
@@ -121,7 +127,7 @@ def cargo(command: str, *options: str) -> str:
     return output_of(
         *shlex.split(os.environ.get("CARGO", "cargo")),
         *(command, "--quiet", "--locked", "--manifest-path", "ffi/Cargo.toml", "-p", "tenlane"),
-        *("--features", "half,ndarray", "--config", f"target.{host}.tenlane.rustc-link-lib=[]"),
+        *("--config", f"target.{host}.tenlane.rustc-link-lib=[]"),
         *("--message-format=json-render-diagnostics", *options),
     )
 
@@ -135,22 +141,32 @@ def artifacts(messages: str) -> dict[str, Path]:
     }
 
 
-def compare(recorded: list[str], _: Path) -> Findings:
-    pages = artifacts(cargo("doc", "--no-deps"))["tenlane"].parent
-    known = {key(line) for line in recorded}
-    listed = rustdoc.public_lines(pages)
-    if len({key(line) for line in listed}) < len(set(listed)):
-        raise SystemExit("interface: two Rust items have one key, so a new one could go unrecorded")
-    lines = recorded + (added := [line for line in listed if key(line) not in known])
-
-    crates = artifacts(cargo("check"))
+def refused_by_rustc(head: str, lines: list[str], *options: str) -> list[str]:
+    crates = artifacts(cargo("check", *options))
     with tempfile.TemporaryDirectory() as scratch:
         compiler = ["rustc", "-", "--edition=2024", "--crate-type=lib", "--emit=metadata"]
         compiler += ["--cap-lints=allow", "--error-format=short", f"--out-dir={scratch}"]
         compiler += [f"-Ldependency={crates['tenlane'].parent}"]
-        compiler += [f"--extern={name}={crates[name]}" for name in ("tenlane", "half", "ndarray")]
+        compiler += [
+            f"--extern={name}={crates[name]}" for name in crates if name in ("tenlane", *FEATURES)
+        ]
         probes = [f"const _: () = {{ {probe(line)} }};" for line in lines]
-        broken = refused(compiler, (HERE / "usage.rs").read_text(), lines, probes)
+        return refused(compiler, head, lines, probes)
+
+
+def compare(recorded: list[str], _: Path) -> Findings:
+    # `bindgen` adds no item, and takes long to build.
+    features = "--features=" + ",".join(name for name in FEATURES if name != "bindgen")
+    pages = artifacts(cargo("doc", "--no-deps", features))["tenlane"].parent
+    known = {key(line) for line in recorded}
+    listed = rustdoc.public_lines(pages) + [f"feature {name}" for name in FEATURES]
+    if len({key(line) for line in listed}) < len(listed):
+        raise SystemExit("interface: two Rust items have one key, so a new one could go unrecorded")
+    lines = recorded + (added := [line for line in listed if key(line) not in known])
+
+    broken = refused_by_rustc((HERE / "usage.rs").read_text(), lines, features)
+    plain = [line for line in lines if not NEEDS_A_FEATURE.search(line)]
+    broken = broken or refused_by_rustc("use tenlane::{sys::*, *};", plain)
 
     # Otherwise pages of a new form would hide every addition.
     if not broken and (unlisted := known - {key(line) for line in listed}):

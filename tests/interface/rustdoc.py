@@ -77,6 +77,14 @@ def public_lines(folder: Path) -> list[str]:
         if kind == "enum":
             variants = re.findall(r'<section id="variant\..*?<h3[^>]*>(.*?)</h3>', page, re.DOTALL)
             lines += [f"variant {path}::{code_of(variant)}" for variant in variants]
+        if kind == "trait":
+            members = re.search(
+                r'id="(?:required|provided)-methods".*?<h2 id="[^p]', page, re.DOTALL
+            )
+            methods = re.findall(
+                r'<h4 class="code-header">(.*?)</h4>', members[0] if members else "", re.DOTALL
+            )
+            lines += [f"impl<T: {path}> T {{ {code_of(method)} }}" for method in methods]
         if kind in ("struct", "enum", "trait"):
             lines += implementations(page)
     return list(dict.fromkeys(lines))

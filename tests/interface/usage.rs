@@ -5,7 +5,8 @@ use ndarray::{ArrayView, ArrayViewD, ArrayViewMut, ArrayViewMutD, Dimension};
 use tenlane::sys::*;
 use tenlane::*;
 
-struct Samples;
+// It has no auto trait but those that `Dataset` asks for.
+struct Samples(std::marker::PhantomPinned, Box<dyn Send + Sync>);
 
 impl Dataset for Samples {
     fn count(&self) -> usize {
