@@ -65,6 +65,10 @@ if [ ${#packages[@]} -ne 0 ]; then
     [ "$(id -u)" -eq 0 ] || as_root=(sudo)
     echo "Installing ${packages[*]}"
     "${as_root[@]}" apt-get update -qq
+    if [[ " ${packages[*]} " == *" clang-19 "* ]] && ! apt-cache show clang-19 > /dev/null 2>&1; then
+        echo "This system has no clang-19, so the sanitizers, coverage and fuzzers will not run." >&2
+        mapfile -t packages < <(printf '%s\n' "${packages[@]}" | grep -v -e -19)
+    fi
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends "${packages[@]}"
 fi
