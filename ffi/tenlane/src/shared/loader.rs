@@ -189,7 +189,7 @@ impl Runtime {
     }
 }
 
-/// The settings of a new loader, from [`Runtime::loader`]. Zero gives a count its default.
+/// The settings of a new loader, from [`Runtime::loader`].
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct LoaderBuilder<'r> {
@@ -202,6 +202,13 @@ pub struct LoaderBuilder<'r> {
     timeout: i64,
 }
 
+/// Stands for a count that was set to zero, which C would take for the default.
+const ZERO: u32 = u32::MAX;
+
+fn given(count: u32) -> u32 {
+    if count == 0 { ZERO } else { count }
+}
+
 impl LoaderBuilder<'_> {
     setters! {
         options {
@@ -210,11 +217,11 @@ impl LoaderBuilder<'_> {
             /// Decides the shuffling and the samples' random numbers. The default is 0.
             seed: u64,
             /// The most batches that are loaded ahead. The default is two for each worker.
-            prefetch: usize,
+            prefetch: usize => given,
             /// The most batches that the consumer holds at once. The default is two.
-            held: usize,
+            held: usize => given,
             /// How many workers may die in one sample before its batch fails. The default is three.
-            attempts: usize,
+            attempts: usize => given,
         }
         flags {
             /// Whether to visit the samples in an order that depends on the seed and the epoch.
@@ -229,11 +236,11 @@ impl LoaderBuilder<'_> {
     /// Takes positions `rank`, `rank + world_size` and so on of each epoch's order. All ranks must
     /// use the same seed.
     pub fn shard(mut self, rank: usize, world_size: usize) -> Self {
-        (self.options.rank, self.options.world_size) = (narrow(rank), narrow(world_size));
+        (self.options.rank, self.options.world_size) = (narrow(rank), given(narrow(world_size)));
         self
     }
 
-    /// The thread count of each worker's context. The default is one.
+    /// The thread count of each worker's context. The default, which zero also gives, is one.
     pub fn worker_threads(mut self, threads: usize) -> Self {
         self.threads = threads;
         self
@@ -309,6 +316,19 @@ impl LoaderBuilder<'_> {
     }
 
     fn create(&self, ctx: Context, dataset: impl Dataset) -> Result<Loader> {
+        let sys::tl_loader_options { prefetch, held, attempts, world_size, .. } = self.options;
+        let counts = [
+            ("prefetch", prefetch),
+            ("held", held),
+            ("attempts", attempts),
+            ("world_size", world_size),
+        ];
+        if let Some((name, _)) = counts.into_iter().find(|&(_, count)| count == ZERO) {
+            return Err(Error::new(
+                ErrorKind::Argument,
+                format!("loader: {name} must be at least 1"),
+            ));
+        }
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
         let name = format!("loader-{}-{:x}-{now:x}", process::id(), ctx.as_raw().addr());
         let (fields, samples) = (dataset.fields(), wide(dataset.count()));

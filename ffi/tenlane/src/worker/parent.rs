@@ -53,7 +53,7 @@ impl WorkerBuilder<'_> {
         self
     }
 
-    /// The thread count of the function's context. The default is one.
+    /// The thread count of the function's context. The default, which zero also gives, is one.
     pub fn threads(mut self, threads: usize) -> Self {
         self.request.threads = threads;
         self

@@ -92,7 +92,7 @@ fn convolution_takes_its_options() -> Result<()> {
 }
 
 #[test]
-fn a_zero_in_an_option_is_never_taken_for_its_default() -> Result<()> {
+fn a_zero_in_an_operations_options_is_not_taken_for_its_default() -> Result<()> {
     let ctx = isolated();
     let (one, x) = (floats(&ctx, &[1, 1, 1], &[1.0]), floats(&ctx, &[1, 1, 1], &[-1.0]));
     let flat = LinearOptions::new().negative_slope(0.0).activation(Activation::LeakyRelu);

@@ -74,6 +74,20 @@ fn a_pointer_to_a_dataset_is_one_too() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn a_count_of_zero_is_refused() {
+    let ctx = isolated();
+    let plain = || ctx.runtime().loader(1);
+    for (builder, name) in [
+        (plain().prefetch(0), "prefetch"),
+        (plain().held(0), "held"),
+        (plain().attempts(0), "attempts"),
+        (plain().shard(0, 0), "world_size"),
+    ] {
+        assert_fails(builder.on_threads(Noise(String::new())), ErrorKind::Argument, name);
+    }
+}
+
 /// Ten samples of random numbers. The text says what goes wrong in sample 5.
 struct Noise(String);
 
