@@ -78,7 +78,7 @@ tl_status tl_queue_expect_consumers(tl_context *ctx, tl_queue *queue, uint32_t c
 /**
  * Waits for a free slot. Its tensors hold what was last written to them. Fails with
  * `TL_ERR_CLOSED`, with `TL_ERR_TIMEOUT`, or with `TL_ERR_PEER_DIED` if the queue is full and the
- * consumers that it had have died.
+ * consumers that it had have died, or those expected have all gone.
  */
 tl_status tl_queue_reserve(tl_context *ctx, tl_queue *queue, int64_t timeout_ns, tl_slot **out);
 
@@ -94,7 +94,8 @@ tl_status tl_slot_commit_error(tl_context *ctx, tl_slot *slot, const char *text)
 /**
  * Waits for the oldest message. If that is an error, it is used up and the call fails with
  * `TL_ERR_WORKER_FAILED` and its text. An empty queue gives `TL_ERR_TIMEOUT`, `TL_ERR_CLOSED`, or
- * `TL_ERR_PEER_DIED` if the producers that it had have died and no new one has joined.
+ * `TL_ERR_PEER_DIED` if the producers that it had have died and no new one has joined, or those
+ * expected have all gone.
  */
 tl_status tl_queue_pop(tl_context *ctx, tl_queue *queue, int64_t timeout_ns, tl_slot **out);
 

@@ -2692,7 +2692,7 @@ unsafe extern "C" {
     ) -> tl_status;
     /** Waits for a free slot. Its tensors hold what was last written to them. Fails with
  `TL_ERR_CLOSED`, with `TL_ERR_TIMEOUT`, or with `TL_ERR_PEER_DIED` if the queue is full and the
- consumers that it had have died.*/
+ consumers that it had have died, or those expected have all gone.*/
     pub fn tl_queue_reserve(
         ctx: *mut tl_context,
         queue: *mut tl_queue,
@@ -2710,7 +2710,8 @@ unsafe extern "C" {
     ) -> tl_status;
     /** Waits for the oldest message. If that is an error, it is used up and the call fails with
  `TL_ERR_WORKER_FAILED` and its text. An empty queue gives `TL_ERR_TIMEOUT`, `TL_ERR_CLOSED`, or
- `TL_ERR_PEER_DIED` if the producers that it had have died and no new one has joined.*/
+ `TL_ERR_PEER_DIED` if the producers that it had have died and no new one has joined, or those
+ expected have all gone.*/
     pub fn tl_queue_pop(
         ctx: *mut tl_context,
         queue: *mut tl_queue,

@@ -98,7 +98,7 @@ impl Queue {
 
     /// Waits for a free slot, whose tensors hold what was last written to them. Fails with
     /// [`Closed`](crate::ErrorKind::Closed), or with [`PeerDied`](crate::ErrorKind::PeerDied) if
-    /// the queue is full and its consumers have died.
+    /// the queue is full and its consumers have died, or those expected have all gone.
     pub fn reserve(&self, ctx: &Context, timeout: impl Timeout) -> Result<Reservation> {
         let slot = create!(ctx, tl_queue_reserve(Concurrent(&self.0), nanoseconds(timeout)))?;
         HeldSlot::new(ctx, slot).map(Reservation)
@@ -107,7 +107,7 @@ impl Queue {
     /// Waits for the oldest message. One that is an error gives
     /// [`WorkerFailed`](crate::ErrorKind::WorkerFailed) with its text. An empty queue gives
     /// [`Closed`](crate::ErrorKind::Closed), or [`PeerDied`](crate::ErrorKind::PeerDied) if its
-    /// producers have died.
+    /// producers have died, or those expected have all gone.
     pub fn pop(&self, ctx: &Context, timeout: impl Timeout) -> Result<Message> {
         let slot = create!(ctx, tl_queue_pop(Concurrent(&self.0), nanoseconds(timeout)))?;
         HeldSlot::new(ctx, slot).map(Message)
