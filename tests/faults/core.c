@@ -8,6 +8,7 @@ SHM_TEST(faults, runtimes_and_contexts) {
     const uint32_t cpu = (uint32_t)sched_getcpu();
     tl_runtime_options hooks = failing_options();
     hooks.flags = TL_RUNTIME_PRIVATE_NAMESPACE;
+    hooks.shared_directory = SEGMENTS;
     SCRIPT {
         tl_runtime *other;
         TRY(tl_runtime_create, &hooks, &report, OUT(other));

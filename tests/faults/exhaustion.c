@@ -103,7 +103,7 @@ static void compete_for_space(void *unused) {
     (void)unused;
     tl_tensor *x;
     CHECK_STATUS(ctx, tl_shared_create(ctx, "x", TL_U8, SHAPE(2 << 20), NULL, &x), TL_ERR_NO_SPACE);
-    CHECK(said("needs 2101248 bytes, and \"segments\" has 1048576 free"));
+    CHECK(said("needs 2101248 bytes, and ") && said("/segments\" has 1048576 free"));
     CHECK(count_files(SEGMENTS) == 0);
 
     pid_t holder = fork_child(fill_and_park, NULL);

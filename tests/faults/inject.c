@@ -33,6 +33,7 @@ const fault faults[] = {
     FAILS("mprotect", ENOMEM, TL_ERR_MEMORY),
     FAILS("open", EMFILE, TL_ERR_LIMIT), IS_INTERRUPTED("open"),
     FAILS("stat", ENOMEM, TL_ERR_MEMORY),
+    FAILS("getcwd", ENOENT, TL_ERR_NOT_FOUND),
     FAILS("fstatvfs", EIO, TL_OK),
     FAILS("fchmod", EIO, TL_ERR_IO),
     FAILS("fcntl", ENOLCK, TL_ERR_IO),
@@ -127,6 +128,10 @@ tl_runtime_options failing_options(void) {
     type __real_##name(__VA_ARGS__); \
     type __wrap_##name(__VA_ARGS__); \
     type __wrap_##name(__VA_ARGS__)
+
+WRAP(char *, getcwd, char *path, size_t capacity) {
+    return strikes("getcwd") ? NULL : __real_getcwd(path, capacity);
+}
 
 WRAP(int, pthread_create, pthread_t *thread, const pthread_attr_t *how, void *(*run)(void *),
      void *argument) {
