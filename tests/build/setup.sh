@@ -26,6 +26,10 @@ has_sanitizers() {
     CC=$sanitizing_clang links stdio.h -fsanitize=address
 }
 
+has_sanitizer_headers() {
+    CC=clang links sanitizer/asan_interface.h
+}
+
 has_libclang() {
     [ -n "${LIBCLANG_PATH:-}" ] || compgen -G '/usr/lib/llvm-*/lib/libclang.so' ||
         compgen -G '/usr/lib*/libclang.so*'
@@ -37,6 +41,7 @@ need libblis-serial-dev "BLIS 0.9 or later as a static archive (or set BLIS_DIR)
 need libcriterion-dev "Criterion" links criterion/criterion.h -lcriterion
 need libclang-dev "libclang, for bindgen" has_libclang
 need clang "clang" command -v clang
+need libclang-rt-dev "clang's sanitizer headers, which the tests include" has_sanitizer_headers
 need clang-19 "clang 19 or later, to sanitize with" command -v "$sanitizing_clang"
 need "libclang-rt-${release%%.*}-dev" "that clang's sanitizers and libFuzzer" has_sanitizers
 need "llvm-${release%%.*}" "that clang's llvm-cov and llvm-symbolizer" \
