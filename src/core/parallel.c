@@ -148,7 +148,11 @@ static tl_status create_pool(tl_context *ctx, uint32_t threads, const tl_cpu_set
     for (uint32_t thread = 1; thread < threads; thread++) {
         worker *next = &pool->workers[pool->worker_count];
         *next = (worker){.pool = pool, .thread = thread};
-        int os_error = tl_os_thread_start(&next->handle, work, next, cpus);
+        int os_error = tl_os_thread_start(&next->handle, work, next);
+        if (os_error == 0) {
+            pool->worker_count++;
+            os_error = cpus != NULL ? tl_os_thread_pin(next->handle, cpus) : 0;
+        }
         if (os_error != 0) {
             destroy_pool(pool);
             return os_error == EINVAL && cpus != NULL
@@ -156,7 +160,6 @@ static tl_status create_pool(tl_context *ctx, uint32_t threads, const tl_cpu_set
                        : tl_fail_os(ctx, os_error, "cannot start thread %" PRIu32 " of %" PRIu32,
                                     thread + 1, threads);
         }
-        pool->worker_count++;
     }
     *out = pool;
     return TL_OK;

@@ -2,6 +2,7 @@
 #include "os/file.h"
 
 #include "os/process.h"
+#include "os/retry.h"
 
 #include <errno.h>
 #include <fcntl.h>

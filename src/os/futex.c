@@ -1,10 +1,12 @@
 /* Sleeping on a word of memory, spinning before that, and the clock that times both. */
 #include "os/futex.h"
 
-#include <linux/futex.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
+
+/* From the kernel's ABI. musl-gcc does not see <linux/futex.h>. */
+enum { FUTEX_WAIT = 0, FUTEX_WAKE = 1, FUTEX_PRIVATE_FLAG = 128 };
 
 enum { NS_PER_SECOND = 1000000000, PAUSES_PER_CLOCK_READING = 32, YIELD_AFTER_NS = 4000 };
 

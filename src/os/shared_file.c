@@ -3,6 +3,7 @@
 
 #include "os/allocator.h"
 #include "os/file.h"
+#include "os/retry.h"
 
 #include <dirent.h>
 #include <errno.h>

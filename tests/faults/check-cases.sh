@@ -16,7 +16,7 @@ done
 # Allocation fails through the hooks. The rest cannot fail as the library calls them, or, in the case
 # of close, only after fsync has.
 left_alone='free posix_memalign clock_gettime getauxval geteuid getpid getrlimit time close
-            pthread_attr_destroy pthread_attr_init pthread_sigmask sigfillset'
+            pthread_sigmask sigfillset'
 for name in $(sed -n '/^# Memory/,$ { /^#/!p; }' ../build/allowed-imports.txt); do
     if ! grep -q "^WRAP([^,]*, $name," inject.c && ! echo "$left_alone" | grep -qw "$name"; then
         echo "$name is never made to fail: wrap it in tests/faults/inject.c" >&2

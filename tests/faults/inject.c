@@ -24,7 +24,7 @@ const fault faults[] = {
     /* The library asks twice before it gives a block up. */
     FAILS("allocate", NO_ERRNO, TL_ERR_MEMORY), {"allocate", NO_ERRNO, 2, TL_ERR_MEMORY},
     FAILS("pthread_create", EAGAIN, TL_ERR_LIMIT),
-    FAILS("pthread_attr_setaffinity_np", ENOMEM, TL_ERR_MEMORY),
+    FAILS("pthread_setaffinity_np", ENOMEM, TL_ERR_MEMORY),
     FAILS("sched_getaffinity", EPERM, TL_OK),
     FAILS("sched_setaffinity", EINVAL, TL_ERR_ARGUMENT),
     FAILS("getrandom", ENOSYS, TL_ERR_UNSUPPORTED), IS_INTERRUPTED("getrandom"), IS_SHORT("getrandom"),
@@ -211,8 +211,8 @@ WRAP(long, syscall, long number, ...) {
 #define TRANSFERRING(call, name, ...) \
     { return strikes_transfer(call, &bytes) ? -1 : __real_##name(__VA_ARGS__); }
 
-WRAP(int, pthread_attr_setaffinity_np, pthread_attr_t *how, size_t bytes, const cpu_set_t *set)
-    RETURNING_ERRNO("pthread_attr_setaffinity_np", pthread_attr_setaffinity_np, how, bytes, set)
+WRAP(int, pthread_setaffinity_np, pthread_t thread, size_t bytes, const cpu_set_t *set)
+    RETURNING_ERRNO("pthread_setaffinity_np", pthread_setaffinity_np, thread, bytes, set)
 WRAP(int, sched_getaffinity, pid_t id, size_t bytes, cpu_set_t *set)
     FAILING_AS("sched_getaffinity", sched_getaffinity, id, bytes, set)
 WRAP(int, sched_setaffinity, pid_t id, size_t bytes, const cpu_set_t *set)
