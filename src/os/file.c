@@ -25,7 +25,7 @@ static int check_regular(const struct stat *status) {
 
 int tl_os_file_open(const char *path, tl_file *file) {
     /* Without O_NONBLOCK, opening a pipe waits for a writer. */
-    int descriptor = TEMP_FAILURE_RETRY(open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK));
+    int descriptor = tl_os_open_at(AT_FDCWD, path, O_RDONLY | O_NOCTTY | O_NONBLOCK, 0);
     if (descriptor < 0) {
         return errno;
     }
@@ -90,7 +90,7 @@ static int open_parent(const char *path, tl_draft *draft) {
     }
     memcpy(parent, path, length);
     memcpy(parent + length, ".", sizeof ".");
-    draft->directory = TEMP_FAILURE_RETRY(open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC));
+    draft->directory = tl_os_open_at(AT_FDCWD, parent, O_PATH | O_DIRECTORY, 0);
     if (draft->directory < 0) {
         return errno;
     }
@@ -121,12 +121,11 @@ static int create_draft(tl_draft *draft, mode_t mode) {
     snprintf(draft->temporary, sizeof draft->temporary, ".tenlane-%016" PRIx64 ".tmp", unique);
     bool has_proc;
     if (tl_os_look_at("/proc/thread-self/fd", &has_proc) == 0 && has_proc) {
-        draft->descriptor = TEMP_FAILURE_RETRY(
-            openat(draft->directory, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode));
+        draft->descriptor = tl_os_open_at(draft->directory, ".", O_TMPFILE | O_WRONLY, mode);
     }
     if (draft->descriptor < 0) {
-        draft->descriptor = TEMP_FAILURE_RETRY(openat(
-            draft->directory, draft->temporary, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode));
+        draft->descriptor =
+            tl_os_open_at(draft->directory, draft->temporary, O_CREAT | O_EXCL | O_WRONLY, mode);
         draft->linked = draft->descriptor >= 0;
     }
     return draft->descriptor < 0 ? errno : 0;
@@ -195,8 +194,7 @@ int tl_os_draft_publish(tl_draft *draft) {
     }
     int error = rename_draft(draft);
     /* The file is in place whether or not the directory can be read, and so synced. */
-    int listing =
-        error == 0 ? TEMP_FAILURE_RETRY(openat(draft->directory, ".", O_RDONLY | O_CLOEXEC)) : -1;
+    int listing = error == 0 ? tl_os_open_at(draft->directory, ".", O_RDONLY, 0) : -1;
     if (listing >= 0) {
         TEMP_FAILURE_RETRY(fsync(listing));
         close(listing);

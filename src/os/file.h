@@ -7,6 +7,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* As openat, and the library's only way to a descriptor: it gives one above 2, with O_CLOEXEC, or
+ * -1 and errno. A signal does not interrupt it. */
+int tl_os_open_at(int directory, const char *path, int flags, unsigned mode);
+
 typedef struct tl_file {
     int descriptor;
     uint64_t size, device, inode;

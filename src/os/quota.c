@@ -1,6 +1,8 @@
 /* The CPU quota of the process's cgroups, in either version of the hierarchy. */
 #include "os/cpu.h"
 
+#include "os/file.h"
+
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
@@ -14,7 +16,7 @@ static void read_text(const char *directory, const char *name, char *text, size_
     if (snprintf(path, sizeof path, "%s/%s", directory, name) >= (int)sizeof path) {
         return;
     }
-    int file = open(path, O_RDONLY | O_CLOEXEC);
+    int file = tl_os_open_at(AT_FDCWD, path, O_RDONLY, 0);
     if (file >= 0) {
         ssize_t length = read(file, text, capacity - 1);
         text[length > 0 ? length : 0] = '\0';
