@@ -8,10 +8,18 @@
 extern "C" {
 #endif
 
-/** Attention flag: a query sees no key after its own position, as `is_causal`. */
+/**
+ * Attention flag: a query sees no key after its own position, as `is_causal`. It is the default of
+ * `tl_attention_cached`.
+ */
 #define TL_ATTENTION_CAUSAL 1
 /** Attention flag: use the options' `scale`. */
 #define TL_ATTENTION_SCALED 2
+/**
+ * Attention flag: a query sees later keys too. It is the default of `tl_attention`, and an error
+ * beside `TL_ATTENTION_CAUSAL`.
+ */
+#define TL_ATTENTION_NOT_CAUSAL 4
 
 /** Options for `tl_attention` and `tl_attention_cached`. Zero is each field's default. */
 typedef struct tl_attention_options {
@@ -30,8 +38,9 @@ typedef struct tl_attention_options {
  * `H / G` query heads in a row. A new result keeps the axis order of `query`.
  *
  * `mask` is NULL or broadcasts to `[..., H, L, S]`. A bool one is true where a key may be seen, and
- * one of the queries' dtype is added to the scores. It can be combined with `TL_ATTENTION_CAUSAL`.
- * A query that sees no key gives zeros.
+ * one of the queries' dtype is added to the scores, where minus infinity hides a key. In causal
+ * attention it hides more keys. A hidden key and its value have no effect on the query, even if
+ * they hold NaN, and a query that sees no key gives zeros.
  */
 tl_status tl_attention(tl_context *ctx, const tl_tensor *query, const tl_tensor *key,
                        const tl_tensor *value, const tl_tensor *mask,
@@ -40,8 +49,8 @@ tl_status tl_attention(tl_context *ctx, const tl_tensor *query, const tl_tensor 
 /**
  * Attention for decoding. `key_cache`, `[..., G, capacity, E]`, and `value_cache`,
  * `[..., G, capacity, V]`, hold `position` earlier keys and values. The call writes `key` and
- * `value` after those, and attends to them all, so `S` is `position` plus the new keys. With
- * `TL_ATTENTION_CAUSAL`, the first query is at `position`.
+ * `value` after those, and attends to them all, so `S` is `position` plus the new keys. It is
+ * causal, with the first query at `position`, unless `TL_ATTENTION_NOT_CAUSAL` is set.
  *
  * Fails with `TL_ERR_LIMIT` if the caches have no room, and leaves them as they were on any
  * failure.

@@ -16,7 +16,7 @@ typedef struct tl_scores {
     size_t visible; /* the rest are hidden, whatever they hold */
     double scale;
     const void *mask;  /* NULL, or as many values */
-    bool mask_is_bool; /* zero hides a score, where another mask is added to it */
+    bool mask_is_bool; /* zero hides a score; another mask is added, and hides by minus infinity */
 } tl_scores;
 
 typedef struct tl_attention_kernels {
@@ -24,8 +24,15 @@ typedef struct tl_attention_kernels {
      * earlier blocks weighted, to match. `sums` may be NULL for the first block. */
     void (*weigh)(const tl_scores *scores, tl_running_softmax *softmax, void *sums, size_t size);
 
-    /* Divides by the total, or gives zeros where no key was seen. */
-    void (*conclude)(const tl_running_softmax *softmax, void *sums, size_t size);
+    /* Divides by the total, or gives zeros where no key was seen. Returns whether any is NaN. */
+    bool (*conclude)(const tl_running_softmax *softmax, void *sums, size_t size);
+
+    /* Copies a value with zeros for its infinities and NaNs. Returns true if it has none. */
+    bool (*keep_finite)(const void *value, void *finite, size_t size);
+
+    /* Adds what that left out of the value of `key` to `sums`, unless the mask hides the key. */
+    void (*add_not_finite)(const tl_scores *weights, size_t key, const void *value, void *sums,
+                           size_t size);
 
     /* Operands: the turned features, their own values, their partners', the cosines and the sines.
      * The parameter is a double, the sign of the sines. */

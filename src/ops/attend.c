@@ -41,8 +41,9 @@ static rows matrix_of(const tl_tensor *x, const tl_tensor *y, size_t number) {
     return matrix;
 }
 
-size_t tl_attend_scratch_bytes(tl_dtype dtype, size_t size) {
-    return tl_size_product(QUERY_BLOCK + 1 + size, KEY_BLOCK * tl_element_size(dtype));
+size_t tl_attend_scratch_bytes(tl_dtype dtype, size_t query_size, size_t value_size) {
+    return tl_size_product(QUERY_BLOCK + 1 + tl_max_size(query_size, value_size),
+                           KEY_BLOCK * tl_element_size(dtype));
 }
 
 static void score(const plan *p, rows queries, size_t count, rows keys, size_t key_count,
@@ -89,69 +90,127 @@ static size_t visible_keys(const plan *p, size_t row) {
                           : p->keys;
 }
 
-static void attend_block(const plan *p, size_t number, size_t first, size_t count, char *scratch) {
-    const tl_attend_job *job = p->job;
-    tl_dtype dtype = job->y.dtype;
-    const tl_attention_kernels *kernels = tl_attention_kernels_for(p->isa, dtype);
-    rows queries = matrix_of(&job->query, &job->y, number);
-    rows keys = matrix_of(&job->key, &job->y, number);
-    rows values = matrix_of(&job->value, &job->y, number);
-    rows y = matrix_of(&job->y, &job->y, number);
-    rows mask = job->mask.data != NULL ? matrix_of(&job->mask, &job->y, number) : (rows){0};
-    int64_t mask_step = mask.data != NULL ? job->mask.strides[job->mask.rank - 1] * mask.size : 0;
-    queries.data = row_at(queries, first);
-    y.data = row_at(y, first);
-    rows scores = {scratch, KEY_BLOCK, y.size};
-    void *mask_row = row_at(scores, QUERY_BLOCK);
-    void *packed = row_at(scores, QUERY_BLOCK + 1); /* the keys, and then the values */
-    tl_running_softmax softmax[QUERY_BLOCK];
-    for (size_t i = 0; i < count; i++) {
-        softmax[i] = (tl_running_softmax){-INFINITY, 0};
-    }
+/* Some queries of one head, against some of its keys. */
+typedef struct block {
+    size_t first, count;
+    size_t first_key, key_count;
+    rows queries, y, mask; /* from the first query */
+    rows keys, values;
+    rows scores;
+    void *mask_row;
+    void *spare; /* for a copy of the keys, and then of the values */
+} block;
 
-    size_t end = visible_keys(p, first + count - 1);
-    for (size_t start = 0; start < end; start += KEY_BLOCK) {
-        size_t key_count = tl_min_size(KEY_BLOCK, end - start);
-        score(p, queries, count, (rows){row_at(keys, start), keys.stride, keys.size}, key_count,
-              scores, packed);
-        for (size_t i = 0; i < count; i++) {
-            size_t visible =
-                tl_min_size(tl_max_size(visible_keys(p, first + i), start) - start, key_count);
-            if (mask.data != NULL && (i == 0 || mask.stride != 0)) {
-                tl_copy_run(p->isa, key_count,
-                            (char *)row_at(mask, first + i) + (int64_t)start * mask_step,
-                            job->mask.dtype, mask_step, mask_row, dtype, y.size);
-            }
-            kernels->weigh(&(tl_scores){row_at(scores, i), key_count, visible, job->scale,
-                                        mask.data != NULL ? mask_row : NULL,
-                                        job->mask.dtype == TL_BOOL},
-                           &softmax[i], start != 0 ? row_at(y, i) : NULL, p->value_size);
-        }
-        mix_values(p,
-                   (tl_product){.m = count,
-                                .n = p->value_size,
-                                .k = key_count,
-                                .a = scores.data,
-                                .a_row = scores.stride,
-                                .a_step = 1,
-                                .b = row_at(values, start),
-                                .b_row = values.stride,
-                                .c = y.data,
-                                .c_row = y.stride,
-                                .accumulates = start != 0},
-                   packed);
+static block block_at(const plan *p, size_t item, char *scratch) {
+    const tl_attend_job *job = p->job;
+    size_t number = item / p->blocks, first = item % p->blocks * p->block_rows;
+    block b = {.first = first,
+               .count = tl_min_size(p->block_rows, p->queries - first),
+               .queries = matrix_of(&job->query, &job->y, number),
+               .y = matrix_of(&job->y, &job->y, number),
+               .keys = matrix_of(&job->key, &job->y, number),
+               .values = matrix_of(&job->value, &job->y, number)};
+    b.queries.data = row_at(b.queries, first);
+    b.y.data = row_at(b.y, first);
+    if (job->mask.data != NULL) {
+        b.mask = matrix_of(&job->mask, &job->y, number);
+        b.mask.data = row_at(b.mask, first);
     }
-    for (size_t i = 0; i < count; i++) {
-        kernels->conclude(&softmax[i], row_at(y, i), p->value_size);
+    b.scores = (rows){scratch, KEY_BLOCK, b.y.size};
+    b.mask_row = job->mask.data != NULL ? row_at(b.scores, QUERY_BLOCK) : NULL;
+    b.spare = row_at(b.scores, QUERY_BLOCK + 1);
+    return b;
+}
+
+/* The scores of query `i`, with its mask. The queries must come in order, from 0. */
+static inline tl_scores scores_of(const plan *p, const block *b, size_t i) {
+    const tl_tensor *mask = &p->job->mask;
+    if (b->mask_row != NULL && (i == 0 || b->mask.stride != 0)) {
+        int64_t step = mask->strides[mask->rank - 1] * b->mask.size;
+        tl_copy_run(p->isa, b->key_count, (char *)row_at(b->mask, i) + (int64_t)b->first_key * step,
+                    mask->dtype, step, b->mask_row, p->job->y.dtype, b->y.size);
+    }
+    size_t visible = tl_max_size(visible_keys(p, b->first + i), b->first_key) - b->first_key;
+    return (tl_scores){row_at(b->scores, i), b->key_count, tl_min_size(visible, b->key_count),
+                       p->job->scale,        b->mask_row,  mask->dtype == TL_BOOL};
+}
+
+/* A hidden value has a weight of zero, which would not cancel an infinity or NaN. So the product is
+ * of the finite elements alone, and the others are added for the queries that see them. */
+static void mix_seen_values(const plan *p, const block *b, tl_product product) {
+    const tl_attention_kernels *kernels = tl_attention_kernels_for(p->isa, p->job->y.dtype);
+    rows values = {row_at(b->values, b->first_key), b->values.stride, b->values.size};
+    rows finite = {b->spare, (int64_t)p->value_size, values.size};
+    bool all_finite[KEY_BLOCK];
+    for (size_t key = 0; key < b->key_count; key++) {
+        all_finite[key] =
+            kernels->keep_finite(row_at(values, key), row_at(finite, key), p->value_size);
+    }
+    product.b = finite.data;
+    product.b_row = finite.stride;
+    tl_product_kernels_for(p->isa, p->job->y.dtype)->multiply(&product);
+    for (size_t i = 0; i < b->count; i++) {
+        tl_scores weights = scores_of(p, b, i);
+        for (size_t key = 0; key < weights.visible; key++) {
+            if (!all_finite[key]) {
+                kernels->add_not_finite(&weights, key, row_at(values, key), row_at(b->y, i),
+                                        p->value_size);
+            }
+        }
     }
 }
 
+/* Returns whether any result is NaN. */
+static bool attend_block(const plan *p, block *b, bool mixes_only_seen) {
+    const tl_attention_kernels *kernels = tl_attention_kernels_for(p->isa, p->job->y.dtype);
+    tl_running_softmax softmax[QUERY_BLOCK];
+    for (size_t i = 0; i < b->count; i++) {
+        softmax[i] = (tl_running_softmax){-INFINITY, 0};
+    }
+
+    size_t end = visible_keys(p, b->first + b->count - 1);
+    for (size_t start = 0; start < end; start += KEY_BLOCK) {
+        b->first_key = start;
+        b->key_count = tl_min_size(KEY_BLOCK, end - start);
+        score(p, b->queries, b->count, (rows){row_at(b->keys, start), b->keys.stride, b->keys.size},
+              b->key_count, b->scores, b->spare);
+        for (size_t i = 0; i < b->count; i++) {
+            tl_scores scores = scores_of(p, b, i);
+            kernels->weigh(&scores, &softmax[i], start != 0 ? row_at(b->y, i) : NULL,
+                           p->value_size);
+        }
+        tl_product product = {.m = b->count,
+                              .n = p->value_size,
+                              .k = b->key_count,
+                              .a = b->scores.data,
+                              .a_row = b->scores.stride,
+                              .a_step = 1,
+                              .b = row_at(b->values, start),
+                              .b_row = b->values.stride,
+                              .c = b->y.data,
+                              .c_row = b->y.stride,
+                              .accumulates = start != 0};
+        if (mixes_only_seen) {
+            mix_seen_values(p, b, product);
+        } else {
+            mix_values(p, product, b->spare);
+        }
+    }
+    bool has_nan = false;
+    for (size_t i = 0; i < b->count; i++) {
+        has_nan |= kernels->conclude(&softmax[i], row_at(b->y, i), p->value_size);
+    }
+    return has_nan;
+}
+
+/* A hidden value can reach a result only as a NaN, so only such a block is done again. */
 static void attend_blocks(const void *argument, size_t begin, size_t end, uint32_t thread) {
     const plan *p = argument;
     for (size_t item = begin; item < end; item++) {
-        size_t first = item % p->blocks * p->block_rows;
-        attend_block(p, item / p->blocks, first, tl_min_size(p->block_rows, p->queries - first),
-                     tl_scratch_of(p->job->scratch, thread));
+        block b = block_at(p, item, tl_scratch_of(p->job->scratch, thread));
+        if (attend_block(p, &b, false) && (p->job->causal || b.mask_row != NULL)) {
+            attend_block(p, &b, true);
+        }
     }
 }
 

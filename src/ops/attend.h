@@ -16,8 +16,8 @@ typedef struct tl_attend_job {
     tl_thread_scratch scratch;
 } tl_attend_job;
 
-/* The scratch for each thread, for queries of `size` features. */
-size_t tl_attend_scratch_bytes(tl_dtype dtype, size_t size);
+/* The scratch for each thread, for queries and values of so many features. */
+size_t tl_attend_scratch_bytes(tl_dtype dtype, size_t query_size, size_t value_size);
 
 void tl_attend(tl_context *ctx, const tl_attend_job *job);
 

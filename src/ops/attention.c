@@ -50,18 +50,30 @@ static tl_status join_batch(tl_context *ctx, const tl_tensor *x, int64_t *shape,
     return tl_broadcast_shapes(ctx, shape, rank, leading, x->rank - 2);
 }
 
+/* The job comes with the call's default for `causal`. */
+static tl_status read_options(tl_context *ctx, const tl_attention_options *options,
+                              int64_t features, tl_attend_job *job) {
+    const uint64_t either = TL_ATTENTION_CAUSAL | TL_ATTENTION_NOT_CAUSAL;
+    tl_attention_options own;
+    TL_TRY(TL_READ_OPTIONS(ctx, options, &own, flags));
+    TL_TRY(tl_check_flags(ctx, own.flags, either | TL_ATTENTION_SCALED));
+    TL_REQUIRE(ctx, (own.flags & either) != either, TL_ERR_ARGUMENT,
+               "TL_ATTENTION_CAUSAL and TL_ATTENTION_NOT_CAUSAL are both set");
+    TL_REQUIRE(ctx, own.scale == 0 || (own.flags & TL_ATTENTION_SCALED), TL_ERR_ARGUMENT,
+               "a scale is set without the flag TL_ATTENTION_SCALED");
+    job->scale =
+        (own.flags & TL_ATTENTION_SCALED) || features == 0 ? own.scale : 1 / sqrt((double)features);
+    if (own.flags & either) {
+        job->causal = own.flags & TL_ATTENTION_CAUSAL;
+    }
+    return TL_OK;
+}
+
 /* Checks the rest, and gives the job all but its three inputs. */
 static tl_status prepare(tl_context *ctx, operands in, const tl_attention_options *options,
                          tl_tensor **result, tl_attend_job *job) {
-    tl_attention_options own;
-    TL_TRY(TL_READ_OPTIONS(ctx, options, &own, flags));
-    TL_TRY(tl_check_flags(ctx, own.flags, TL_ATTENTION_CAUSAL | TL_ATTENTION_SCALED));
-    TL_REQUIRE(ctx, own.scale == 0 || (own.flags & TL_ATTENTION_SCALED), TL_ERR_ARGUMENT,
-               "a scale is set without the flag TL_ATTENTION_SCALED");
     int64_t features = from_end(in.query, 1);
-    job->scale =
-        (own.flags & TL_ATTENTION_SCALED) || features == 0 ? own.scale : 1 / sqrt((double)features);
-    job->causal = own.flags & TL_ATTENTION_CAUSAL;
+    TL_TRY(read_options(ctx, options, features, job));
 
     int64_t shape[TL_MAX_RANK];
     size_t rank = in.query->rank - 2;
@@ -86,8 +98,8 @@ static tl_status prepare(tl_context *ctx, operands in, const tl_attention_option
                                        .work_layout = TL_LAYOUT_ADJACENT_ROWS},
                      &y));
     job->y = *y;
-    return tl_scratch_per_thread(ctx, tl_attend_scratch_bytes(work, (size_t)features),
-                                 &job->scratch);
+    size_t bytes = tl_attend_scratch_bytes(work, (size_t)features, (size_t)shape[rank - 1]);
+    return tl_scratch_per_thread(ctx, bytes, &job->scratch);
 }
 
 /* `x` as the job takes it, with leading axes of size 1 up to the result's rank. */
@@ -158,7 +170,7 @@ static tl_status attention_cached(tl_context *ctx, operands in, const tl_tensor 
         }
     }
     operands all = {in.query, &keys, &values, in.mask};
-    tl_attend_job job = {.first_position = position};
+    tl_attend_job job = {.causal = true, .first_position = position};
     TL_TRY(prepare(ctx, all, options, result, &job));
     TL_TRY(take_inputs(ctx, all, &job));
     append(ctx, in.key, position, &keys, &job.key);

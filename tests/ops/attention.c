@@ -117,7 +117,7 @@ TEST(attention, decoding_with_a_cache_equals_the_whole_sequence) {
                            2, cuts[i], cuts[i + 1], 1);
             }
             assert_ok(tl_attention_cached(ctx, part[0], part[1], part[2], keys, values, cuts[i],
-                                          NULL, &p.options, &part[3]));
+                                          NULL, NULL, &part[3]));
         }
         assert_close(y, reference(&p), 0, dtype == TL_F16 ? 0x1p-11 : 0x1p-20);
         assert_status(tl_attention_cached(ctx, part[0], part[1], part[2], keys, values, 10, NULL,
@@ -128,6 +128,92 @@ TEST(attention, decoding_with_a_cache_equals_the_whole_sequence) {
             TL_ERR_SHAPE, "result");
         assert_same_bits(keys, p.key);
         assert_same_bits(values, p.value);
+    }
+}
+
+/* The keys and values go into caches that have room to spare, which holds NaN. */
+static tl_status attend_cached(tl_context *context, const void *user, tl_tensor **result) {
+    const problem *p = user;
+    tl_tensor *caches[2];
+    for (size_t i = 0; i < 2; i++) {
+        const tl_tensor *fresh = i == 0 ? p->key : p->value;
+        const int64_t *shape = tl_tensor_shape(fresh);
+        caches[i] =
+            zeros(tl_tensor_dtype(fresh), SHAPE(shape[0], shape[1], shape[2] + 3, shape[3]));
+        assert_ok(tl_fill(ctx, NAN, caches[i]));
+    }
+    return tl_attention_cached(context, p->query, p->key, p->value, caches[0], caches[1], 0,
+                               p->mask, &p->options, result);
+}
+
+TEST(attention, a_cached_prompt_is_causal_unless_that_is_turned_off) {
+    tl_tensor *x = random_tensor(TL_F32, SHAPE(1, 2, 4, 8), 1);
+    const tl_tensor *masks[] = {NULL, tensor_of(TL_BOOL, SHAPE(1, 4), VALUES(1, 0, 1, 1))};
+    for (size_t i = 0; i < COUNT_OF(masks); i++) {
+        problem p = {x, x, x, masks[i], {.size = sizeof p.options, .flags = TL_ATTENTION_CAUSAL}};
+        tl_tensor *causal = reference(&p);
+        assert_everywhere(attend_cached, &p, causal, 0, 0x1p-20);
+        p.options.flags = 0;
+        assert_everywhere(attend_cached, &p, causal, 0, 0x1p-20);
+        p.options.flags = TL_ATTENTION_NOT_CAUSAL;
+        assert_everywhere(attend_cached, &p, reference(&p), 0, 0x1p-20);
+        assert_everywhere(attend, &p, reference(&p), 0, 0x1p-20);
+        p.options.flags |= TL_ATTENTION_CAUSAL;
+        assert_status(attend_cached(ctx, &p, slot()), TL_ERR_ARGUMENT, "are both set");
+        assert_status(attend(ctx, &p, slot()), TL_ERR_ARGUMENT, "are both set");
+    }
+}
+
+/* Hides a key from every other query. */
+static tl_tensor *mask_hiding(tl_dtype dtype, int64_t queries, int64_t keys, int64_t key) {
+    tl_tensor *mask = zeros(dtype, SHAPE(queries, keys));
+    assert_ok(tl_fill(ctx, 1, mask));
+    for (int64_t query = 0; query < queries; query += 2) {
+        set_element(mask, query * keys + key, dtype == TL_BOOL ? 0 : -INFINITY);
+    }
+    return mask;
+}
+
+TEST(attention, a_hidden_key_or_value_reaches_only_the_queries_that_see_it) {
+    static const int64_t sizes[][3] = {
+        {1, 9, 8}, {4, 4, 3}, {45, 45, 20}, {6, 300, 2}, {7, 300, 280}};
+    static const double specials[] = {NAN, INFINITY, -INFINITY};
+    static const double errors[] = {
+        [TL_F32] = 0x1p-20, [TL_F64] = 0x1p-48, [TL_F16] = 0x1p-11, [TL_BF16] = 0x1p-8};
+    enum { BY_BOOL, BY_ADDING, BY_ORDER, WAYS, FEATURES = 19 };
+    uint64_t seed = 2;
+    for (size_t i = 0; i < COUNT_OF(sizes) * WAYS * 4; i++) {
+        const int64_t *size = sizes[i / 4 / WAYS], queries = size[0], keys = size[1], key = size[2];
+        size_t way = i / 4 % WAYS;
+        tl_dtype dtype = TL_F32 + (tl_dtype)pick(&seed, 4);
+        compute_fn *call = i % 4 < 2 ? attend : attend_cached;
+        bool in_key = i % 2 == 0;
+        tl_tensor *x[] = {random_tensor(dtype, SHAPE(1, 1, keys, 32), i),
+                          random_tensor(dtype, SHAPE(1, 1, keys, FEATURES), i + 1)};
+        problem p = {random_tensor(dtype, SHAPE(1, 2, queries, 32), i + 2),
+                     x[0],
+                     x[1],
+                     NULL,
+                     {.size = sizeof p.options, .flags = TL_ATTENTION_CAUSAL}};
+        if (way != BY_ORDER) {
+            p.mask = mask_hiding(way == BY_BOOL ? TL_BOOL : dtype, queries, keys, key);
+            p.options.flags = call == attend ? 0 : TL_ATTENTION_NOT_CAUSAL;
+        }
+        tl_tensor *expected = reference(&p), *clean = RESULT(call, &p);
+
+        double special = in_key ? NAN : specials[pick(&seed, COUNT_OF(specials))];
+        set_element(x[!in_key], in_key ? key * 32 : (key + 1) * FEATURES - 1, special);
+        for (int64_t at = 0; at < tl_tensor_count(expected); at++) {
+            int64_t query = at / FEATURES % queries;
+            bool sees = way == BY_ORDER ? key <= query : query % 2 == 1;
+            if (sees && (in_key || at % FEATURES == FEATURES - 1)) {
+                set_element(expected, at, special);
+                set_element(clean, at, special);
+            }
+        }
+        assert_everywhere(call, &p, expected, 0, errors[dtype]);
+        assert_close(RESULT(call, &p), clean, 0, 0);
+        drop_kept();
     }
 }
 

@@ -91,12 +91,15 @@ def attended(
 ) -> Expected:
     q, k, v = map(wide, operands)
     c.refuse(k.shape[-2] != v.shape[-2], "keys and values differ in number")
+    # In PyTorch a NaN reaches the queries that it is hidden from too, so it is followed apart.
+    nans = (v.isnan() | k.isnan().any(-1, keepdim=True)).double()
+    k, v = k.nan_to_num(), v.nan_to_num()
     # PyTorch does not broadcast or check empty operands.
     leading = torch.broadcast_shapes(k.shape[:-2], v.shape[:-2])
-    k, v = (x.expand(*leading, -1, -1) for x in (k, v))
+    k, v, nans = (x.expand(*leading, -1, -1) for x in (k, v, nans))
     repeated = k
     if leading:
-        heads = q.shape[-3] if q.dim() > 2 else 1
+        heads = q.shape[-3] if q.dim() > 2 and q.shape[-3] != 1 else leading[-1]
         c.refuse(heads % leading[-1], "the heads do not split into groups")
         repeated = k.repeat_interleave(heads // leading[-1], -3)
     products = (q.abs() @ repeated.abs().mT) * abs(q.shape[-1] ** -0.5 if scale is None else scale)
@@ -105,11 +108,12 @@ def attended(
         added += torch.where(mask, 0, -math.inf) if mask.dtype == BOOL else mask
     if is_causal:
         added = added.masked_fill(torch.ones_like(added, dtype=BOOL).triu(position + 1), -math.inf)
-    # PyTorch takes either a mask or `is_causal`, and has no position.
+    # PyTorch's plain kernel takes either a mask or `is_causal`, and has no position.
     masking = {"is_causal": is_causal} if mask is None and position == 0 else {"attn_mask": added}
     attend = partial(F.scaled_dot_product_attention, scale=scale, enable_gqa=k.dim() > 2, **masking)
     with sdpa_kernel(SDPBackend.MATH):
         y, size = attend(q, k, v), attend(q, k, v.abs())
+        y = y.masked_fill(attend(torch.zeros_like(q), k, nans) > 0, NAN)
     # An error in a score is a relative one in its weight, and in the sum of the weights.
     score_error = c.sums(q.shape[-1]) * products + added.abs().nan_to_num(0, 0, 0)
     error = F.pad(score_error, [0, 1]).amax(-1, keepdim=True) + 2 + c.sums(k.shape[-2])
@@ -133,9 +137,15 @@ def attention(c: Case, is_cached: bool) -> Any:
     mask = c.loose(c.pick(BOOL, dtype), c.part_of(scores)) if c.chance(0.6) else None
     if mask is not None and mask.dtype in FLOATS and c.chance(0.5):
         mask = mask.masked_fill(c.uniform(mask.shape) < c.pick(0.3, 0.9), -math.inf)
-    query = query if mask is not None else sprinkled(c, query)
+    query = sprinkled(c, query) if mask is None and c.chance(0.5) else query
+    key, value = c.pick((sprinkled(c, key), value), (key, sprinkled(c, value)))
     is_causal, scale = c.chance(0.5), c.pick(None, None, 1, 0.05, 0, -0.3)
-    flags = c.flags(TL_ATTENTION_CAUSAL=is_causal, TL_ATTENTION_SCALED=scale is not None)
+    is_said = is_causal != is_cached or c.chance(0.3)
+    flags = c.flags(
+        TL_ATTENTION_CAUSAL=is_said and is_causal,
+        TL_ATTENTION_NOT_CAUSAL=is_said and not is_causal,
+        TL_ATTENTION_SCALED=scale is not None,
+    )
     options = {"flags": flags} | ({} if scale is None else {"scale": scale})
     operands, rest = [query, key, value], (mask, None if flags == "0" else options, like(query))
     if not is_cached:

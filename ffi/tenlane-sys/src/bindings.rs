@@ -122,10 +122,14 @@ pub const TL_CONTEXT_NO_CACHE: u32 = 2;
 pub const TL_MAX_RANK: u32 = 8;
 /// Borrow flag: the library must not write to the memory.
 pub const TL_BORROW_READ_ONLY: u32 = 1;
-/// Attention flag: a query sees no key after its own position, as `is_causal`.
+/// Attention flag: a query sees no key after its own position, as `is_causal`. It is the default of
+/// `tl_attention_cached`.
 pub const TL_ATTENTION_CAUSAL: u32 = 1;
 /// Attention flag: use the options' `scale`.
 pub const TL_ATTENTION_SCALED: u32 = 2;
+/// Attention flag: a query sees later keys too. It is the default of `tl_attention`, and an error
+/// beside `TL_ATTENTION_CAUSAL`.
+pub const TL_ATTENTION_NOT_CAUSAL: u32 = 4;
 /// Feature `i` with feature `i + P`, as in GPT-NeoX and Hugging Face's Llama.
 pub const TL_ROTARY_HALVES: u32 = 0;
 /// Feature `2 * i` with feature `2 * i + 1`, as in GPT-J.
@@ -1822,8 +1826,9 @@ unsafe extern "C" {
  `H / G` query heads in a row. A new result keeps the axis order of `query`.
 
  `mask` is NULL or broadcasts to `[..., H, L, S]`. A bool one is true where a key may be seen, and
- one of the queries' dtype is added to the scores. It can be combined with `TL_ATTENTION_CAUSAL`.
- A query that sees no key gives zeros.*/
+ one of the queries' dtype is added to the scores, where minus infinity hides a key. In causal
+ attention it hides more keys. A hidden key and its value have no effect on the query, even if
+ they hold NaN, and a query that sees no key gives zeros.*/
     pub fn tl_attention(
         ctx: *mut tl_context,
         query: *const tl_tensor,
@@ -1835,8 +1840,8 @@ unsafe extern "C" {
     ) -> tl_status;
     /** Attention for decoding. `key_cache`, `[..., G, capacity, E]`, and `value_cache`,
  `[..., G, capacity, V]`, hold `position` earlier keys and values. The call writes `key` and
- `value` after those, and attends to them all, so `S` is `position` plus the new keys. With
- `TL_ATTENTION_CAUSAL`, the first query is at `position`.
+ `value` after those, and attends to them all, so `S` is `position` plus the new keys. It is
+ causal, with the first query at `position`, unless `TL_ATTENTION_NOT_CAUSAL` is set.
 
  Fails with `TL_ERR_LIMIT` if the caches have no room, and leaves them as they were on any
  failure.*/

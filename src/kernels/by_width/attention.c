@@ -12,8 +12,9 @@ static real mask_scores(const tl_scores *s) {
     for (size_t j = 0; j < s->visible; j += LANES) {
         vreal score = v_load(values + j) * (real)s->scale;
         if (mask != NULL) {
-            score = s->mask_is_bool ? v_select(v_load(mask + j) != 0, score, hidden)
-                                    : score + v_load(mask + j);
+            vreal given = v_load(mask + j);
+            score = s->mask_is_bool ? v_select(given != 0, score, hidden)
+                                    : v_select(given != hidden, score + given, hidden);
         }
         if (s->visible - j < LANES) {
             score = v_select(v_first(s->visible - j), score, hidden);
@@ -24,10 +25,15 @@ static real mask_scores(const tl_scores *s) {
     return v_largest(largest);
 }
 
-static void scale_sums(real *sums, size_t size, real factor) {
+/* Returns whether any is NaN. */
+TL_INLINE bool scale_sums(real *sums, size_t size, real factor) {
+    vint nans = {0};
     for (size_t j = 0; j < size; j += LANES) {
-        v_store_up_to(sums + j, v_load_up_to(sums + j, size - j) * factor, size - j);
+        vreal scaled = v_load_up_to(sums + j, size - j) * factor;
+        nans |= v_is_nan(scaled);
+        v_store_up_to(sums + j, scaled, size - j);
     }
+    return v_any(nans);
 }
 
 static void weigh(const tl_scores *s, tl_running_softmax *softmax, void *sums, size_t size) {
@@ -56,11 +62,37 @@ static void weigh(const tl_scores *s, tl_running_softmax *softmax, void *sums, s
     softmax->total += v_sum(total);
 }
 
-static void conclude(const tl_running_softmax *softmax, void *sums, size_t size) {
+static bool conclude(const tl_running_softmax *softmax, void *sums, size_t size) {
     if (softmax->total == 0) {
         memset(sums, 0, size * sizeof(real));
-    } else {
-        scale_sums(sums, size, (real)(1 / softmax->total));
+        return false;
+    }
+    return scale_sums(sums, size, (real)(1 / softmax->total));
+}
+
+static bool keep_finite(const void *value, void *finite, size_t size) {
+    vint others = {0};
+    for (size_t j = 0; j < size; j += LANES) {
+        vreal x = v_load_up_to((const real *)value + j, size - j);
+        vint is_finite = v_abs(x) < REAL_INFINITY;
+        others |= ~is_finite;
+        v_store_up_to((real *)finite + j, v_select(is_finite, x, v_zero()), size - j);
+    }
+    return !v_any(others);
+}
+
+static void add_not_finite(const tl_scores *weights, size_t key, const void *value, void *sums,
+                           size_t size) {
+    const real *mask = weights->mask;
+    if (mask != NULL && mask[key] == (weights->mask_is_bool ? 0 : -REAL_INFINITY)) {
+        return;
+    }
+    const real weight = ((const real *)weights->values)[key];
+    for (size_t j = 0; j < size; j += LANES) {
+        vreal x = v_load_up_to((const real *)value + j, size - j);
+        vreal sum = v_load_up_to((real *)sums + j, size - j);
+        v_store_up_to((real *)sums + j, v_select(v_abs(x) < REAL_INFINITY, sum, sum + x * weight),
+                      size - j);
     }
 }
 
@@ -79,4 +111,8 @@ static void rotate(size_t count, void *const *operands, const void *parameters, 
     }
 }
 
-TL_DEFINE_BY_WIDTH(tl_attention_kernels) = {.weigh = weigh, .conclude = conclude, .rotate = rotate};
+TL_DEFINE_BY_WIDTH(tl_attention_kernels) = {.weigh = weigh,
+                                            .conclude = conclude,
+                                            .keep_finite = keep_finite,
+                                            .add_not_finite = add_not_finite,
+                                            .rotate = rotate};

@@ -21,6 +21,7 @@ static void attend(bool cached) {
     form scores = with_heads(batch, heads, queries, position + keys);
     tl_tensor *mask = optional(narrowed(retyped(scores, choose(2) ? TL_BOOL : batch.dtype)));
     uint64_t flags = flags_of(TL_ATTENTION_CAUSAL | TL_ATTENTION_SCALED);
+    flags |= (flags & TL_ATTENTION_CAUSAL ? rarely() : choose(2)) ? TL_ATTENTION_NOT_CAUSAL : 0;
     const tl_attention_options *options =
         SIZED(tl_attention_options, .flags = flags,
               .scale = flags & TL_ATTENTION_SCALED || rarely() ? choose_real(0.3) : 0);

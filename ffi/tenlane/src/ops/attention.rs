@@ -1,18 +1,22 @@
 //! Scaled dot-product attention, and rotary position embedding.
 
-use crate::ffi::{made, wide};
+use crate::ffi::{made, set_flag, wide};
 use crate::{Context, DType, Result, Tensor, TensorRef, sys};
 
 options! {
     /// The settings of [`Context::attention`] and [`Context::attention_cached`].
     AttentionOptions(tl_attention_options) {}
-    flags {
-        /// Whether a query sees no key after its own position.
-        causal = TL_ATTENTION_CAUSAL,
-    }
 }
 
 impl AttentionOptions {
+    /// Whether a query sees no key after its own position. The default is yes for
+    /// [`Context::attention_cached`], and no for [`Context::attention`].
+    pub fn causal(mut self, causal: bool) -> Self {
+        set_flag(&mut self.0.flags, sys::TL_ATTENTION_CAUSAL, causal);
+        set_flag(&mut self.0.flags, sys::TL_ATTENTION_NOT_CAUSAL, !causal);
+        self
+    }
+
     /// Multiplies the dot products. The default is `1 / sqrt(E)`.
     pub fn scale(mut self, scale: f64) -> Self {
         self.0.scale = scale;
@@ -39,7 +43,9 @@ impl Context {
         /// result is `[..., H, L, V]`. Each of the `G` key heads serves `H / G` query heads.
         ///
         /// `mask` broadcasts to `[..., H, L, S]`. A bool one is true where a key may be seen, and a
-        /// floating one is added to the scores. A query that sees no key gives zeros.
+        /// floating one is added to the scores, where minus infinity hides a key. A hidden key and
+        /// its value have no effect on the query, even if they hold NaN, and a query that sees no
+        /// key gives zeros.
         fn attention, attention_into(
             query: &TensorRef, key: &TensorRef, value: &TensorRef, mask: Option<&TensorRef>,
             options: &AttentionOptions
@@ -50,8 +56,8 @@ impl Context {
         /// and `value` after those, and attends to them all. The first query is at `position`,
         /// and the last axis of `mask` covers `position` keys and the new ones.
         ///
-        /// Several tokens at once, such as a prompt, need [`causal`](AttentionOptions::causal), or
-        /// each sees those after it too.
+        /// It is causal unless [`causal(false)`](AttentionOptions::causal) is set, and `mask` hides
+        /// more keys.
         fn attention_cached, attention_cached_into(
             query: &TensorRef, key: &TensorRef, value: &TensorRef, key_cache: &mut TensorRef,
             value_cache: &mut TensorRef, position: usize, mask: Option<&TensorRef>,

@@ -276,6 +276,12 @@ fn attention_weighs_the_values_that_it_may_see() -> Result<()> {
     check(step, &[1, 1, 1], &[second]);
     assert_close!(keys, key);
     assert_close!(cached, value);
+    let scaled = AttentionOptions::new().scale(2.0);
+    for (options, first) in [(scaled, 0.0), (options.causal(false), second)] {
+        let y =
+            ctx.attention_cached(&query, &key, &value, &mut keys, &mut cached, 0, None, &options);
+        check(y, &[1, 2, 1], &[first, second]);
+    }
 
     let (cosines, sines) = ctx.rotary_tables(DType::F32, 2, 1, 10_000.0)?;
     let x = floats(&ctx, &[2, 2], &[1.0, 0.0, 1.0, 0.0]);
