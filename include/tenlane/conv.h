@@ -28,8 +28,8 @@ typedef struct tl_conv tl_conv;
 #define TL_CONV_SLOPED 4
 
 /**
- * Options for `tl_conv_create`. Zero is each field's default. Each pair is height, then width; a
- * 1-D convolution uses the first of the two.
+ * Options for `tl_conv_create`. Zero is each field's default. Each pair is height, then width. A
+ * 1-D convolution uses the first, and refuses a second that is not zero, the default or the same.
  */
 typedef struct tl_conv_options {
     /** `sizeof(tl_conv_options)`. */
@@ -50,7 +50,7 @@ typedef struct tl_conv_options {
     tl_activation activation;
     /** A combination of the `TL_CONV_` flags. */
     uint32_t flags;
-    /** For `TL_ACTIVATION_LEAKY_RELU`. The default is 0.01; see `TL_CONV_SLOPED`. */
+    /** For `TL_ACTIVATION_LEAKY_RELU` only. The default is 0.01; see `TL_CONV_SLOPED`. */
     double negative_slope;
     /** The running mean, `[outputs]`, of a batch norm that follows and is to be folded in. */
     const tl_tensor *norm_mean;

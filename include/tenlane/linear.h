@@ -23,7 +23,7 @@ typedef struct tl_linear_options {
     tl_activation activation;
     /** A combination of the `TL_LINEAR_` flags. */
     uint32_t flags;
-    /** For `TL_ACTIVATION_LEAKY_RELU`. The default is 0.01; see `TL_LINEAR_SLOPED`. */
+    /** For `TL_ACTIVATION_LEAKY_RELU` only. The default is 0.01; see `TL_LINEAR_SLOPED`. */
     double negative_slope;
 } tl_linear_options;
 

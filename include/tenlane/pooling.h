@@ -15,7 +15,8 @@ extern "C" {
 
 /**
  * Options for `tl_max_pool` and `tl_average_pool`. Zero is each field's default. Each pair is
- * height, then width; 1-D pooling uses the first of the two.
+ * height, then width. 1-D pooling uses the first, and refuses a second that is not zero, the same
+ * or, for a stride or dilation, 1.
  */
 typedef struct tl_pooling_options {
     /** `sizeof(tl_pooling_options)`. */

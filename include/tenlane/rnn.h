@@ -50,7 +50,8 @@ tl_status tl_rnn_create(tl_context *ctx, tl_rnn_cell cell, const tl_tensor *cons
 /**
  * The same from a PyTorch checkpoint, where the weights are named `prefix` (such as `lstm.`) and
  * then `weight_ih_l0`, `bias_hh_l1_reverse` and so on. The names tell how many layers there are,
- * and whether they are bidirectional.
+ * and whether they are bidirectional. Fails with `TL_ERR_NOT_FOUND` if a layer or a direction
+ * lacks a weight.
  */
 tl_status tl_rnn_from_bundle(tl_context *ctx, tl_rnn_cell cell, const tl_bundle *bundle,
                              const char *prefix, const tl_rnn_options *options, tl_rnn **out);

@@ -64,12 +64,12 @@ static tl_status read_settings(tl_context *ctx, const tl_tensor *weight,
     TL_REQUIRE(ctx, tl_count(weight) != 0, TL_ERR_SHAPE, "weight is empty: %s",
                tl_shape_of(weight).text);
     size_t rank = weight->rank - 2;
-    *is = (tl_conv_settings){
-        .groups = options->groups != 0 ? options->groups : 1,
-        .slope = tl_slope_or_default(options->negative_slope, options->flags & TL_CONV_SLOPED),
-        .activation = options->activation,
-        .flags = options->flags & ~(uint32_t)TL_CONV_SLOPED,
-        .rank = rank};
+    *is = (tl_conv_settings){.groups = options->groups != 0 ? options->groups : 1,
+                             .slope = options->negative_slope,
+                             .activation = options->activation,
+                             .flags = options->flags & ~(uint32_t)TL_CONV_SLOPED,
+                             .rank = rank};
+    TL_TRY(tl_resolve_slope(ctx, is->activation, options->flags & TL_CONV_SLOPED, &is->slope));
     TL_REQUIRE(ctx, is->groups > 0, TL_ERR_ARGUMENT, "groups must be 1 or more");
     TL_REQUIRE(ctx, weight->shape[0] % is->groups == 0, TL_ERR_SHAPE,
                "weight has shape %s, whose first axis does not split into %" PRId64 " groups",
@@ -78,12 +78,15 @@ static tl_status read_settings(tl_context *ctx, const tl_tensor *weight,
     is->inputs = transposed ? weight->shape[0] : weight->shape[1] * is->groups;
     is->outputs = transposed ? weight->shape[1] * is->groups : weight->shape[0];
     TL_TRY(tl_read_pair(ctx, "the window", weight->shape + 2, rank, 1, NULL, is->window.size));
-    TL_TRY(tl_read_pair(ctx, "stride", options->stride, rank, 1, ones, is->window.stride));
-    TL_TRY(tl_read_pair(ctx, "dilation", options->dilation, rank, 1, ones, is->window.dilation));
-    TL_TRY(tl_read_pair(ctx, "padding_before", options->padding_before, rank, 0, NULL,
-                        is->window.before));
-    TL_TRY(tl_read_pair(ctx, "padding_after", options->padding_after, rank, 0, NULL, is->after));
-    return tl_read_pair(ctx, "output_padding", options->output_padding, rank, 0, NULL, is->extra);
+    TL_TRY(tl_read_option_pair(ctx, "stride", options->stride, rank, 1, ones, is->window.stride));
+    TL_TRY(tl_read_option_pair(ctx, "dilation", options->dilation, rank, 1, ones,
+                               is->window.dilation));
+    TL_TRY(tl_read_option_pair(ctx, "padding_before", options->padding_before, rank, 0, NULL,
+                               is->window.before));
+    TL_TRY(tl_read_option_pair(ctx, "padding_after", options->padding_after, rank, 0, NULL,
+                               is->after));
+    return tl_read_option_pair(ctx, "output_padding", options->output_padding, rank, 0, NULL,
+                               is->extra);
 }
 
 /* A row-major f32 copy of the weight as `[outputs, inputs / groups, height, width]`. */
@@ -114,8 +117,8 @@ static tl_status fold_norm(tl_context *ctx, tl_conv_options own, const tl_tensor
     int64_t outputs = weight->shape[0];
     bool has_norm = own.norm_mean != NULL && own.norm_variance != NULL;
     TL_REQUIRE(ctx,
-               has_norm ||
-                   (!own.norm_mean && !own.norm_variance && !own.norm_weight && !own.norm_bias),
+               has_norm || (!own.norm_mean && !own.norm_variance && !own.norm_weight &&
+                            !own.norm_bias && own.norm_eps == 0),
                TL_ERR_ARGUMENT, "a batch norm needs both norm_mean and norm_variance");
     TL_REQUIRE(ctx, own.norm_eps >= 0, TL_ERR_ARGUMENT, "norm_eps must be positive");
     TL_TRY(tl_take_vector(ctx, "bias", &bias, outputs, TL_F64));

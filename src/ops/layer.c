@@ -140,6 +140,14 @@ tl_status tl_check_activation(tl_context *ctx, uint64_t activation) {
     return TL_OK;
 }
 
+tl_status tl_resolve_slope(tl_context *ctx, tl_activation activation, bool flagged, double *slope) {
+    bool given = flagged || *slope != 0;
+    TL_REQUIRE(ctx, !given || activation == TL_ACTIVATION_LEAKY_RELU, TL_ERR_ARGUMENT,
+               "negative_slope is set, but the activation is not a leaky ReLU");
+    *slope = given ? *slope : 0.01;
+    return TL_OK;
+}
+
 tl_status tl_take_vector(tl_context *ctx, const char *name, const tl_tensor **vector, int64_t count,
                          tl_dtype dtype) {
     if (*vector == NULL) {

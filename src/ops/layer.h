@@ -38,9 +38,8 @@ void tl_layer_destroy(tl_layer *layer);
 
 tl_status tl_check_activation(tl_context *ctx, uint64_t activation);
 
-static inline double tl_slope_or_default(double negative_slope, bool given) {
-    return given || negative_slope != 0 ? negative_slope : 0.01;
-}
+/* Gives `*slope` its default if it is zero and not `flagged`. Only a leaky ReLU may have one. */
+tl_status tl_resolve_slope(tl_context *ctx, tl_activation activation, bool flagged, double *slope);
 
 /* Checks an optional floating parameter of `count` elements, and makes it row-major `dtype`. */
 tl_status tl_take_vector(tl_context *ctx, const char *name, const tl_tensor **vector, int64_t count,

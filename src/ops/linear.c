@@ -44,8 +44,8 @@ static tl_status create(tl_context *ctx, const tl_tensor *weight, const tl_tenso
     TL_TRY(tl_check_input(ctx, "weight", weight, TL_FLOATS));
     TL_TRY(tl_check_rank(ctx, "weight", weight, 2, 2));
     settings is = {(uint64_t)weight->shape[1], (uint64_t)weight->shape[0],
-                   tl_compute_dtype(weight->dtype), own.activation,
-                   tl_slope_or_default(own.negative_slope, own.flags & TL_LINEAR_SLOPED)};
+                   tl_compute_dtype(weight->dtype), own.activation, own.negative_slope};
+    TL_TRY(tl_resolve_slope(ctx, is.activation, own.flags & TL_LINEAR_SLOPED, &is.slope));
     TL_TRY(tl_take_vector(ctx, "bias", &bias, weight->shape[0], is.dtype));
 
     tl_layer *layer;

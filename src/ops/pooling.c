@@ -58,10 +58,11 @@ static tl_status deliver(tl_context *ctx, const pooling *p) {
 static tl_status read_window(tl_context *ctx, const int64_t *sizes, size_t rank,
                              const tl_pooling_options *options, tl_window *window) {
     TL_TRY(tl_read_pair(ctx, "window", sizes, rank, 1, NULL, window->size));
-    TL_TRY(tl_read_pair(ctx, "stride", options->stride, rank, 1, window->size, window->stride));
-    TL_TRY(tl_read_pair(ctx, "dilation", options->dilation, rank, 1, (int64_t[]){1, 1},
-                        window->dilation));
-    TL_TRY(tl_read_pair(ctx, "padding", options->padding, rank, 0, NULL, window->before));
+    TL_TRY(
+        tl_read_option_pair(ctx, "stride", options->stride, rank, 1, window->size, window->stride));
+    TL_TRY(tl_read_option_pair(ctx, "dilation", options->dilation, rank, 1, (int64_t[]){1, 1},
+                               window->dilation));
+    TL_TRY(tl_read_option_pair(ctx, "padding", options->padding, rank, 0, NULL, window->before));
     TL_REQUIRE(ctx,
                window->before[0] <= window->size[0] / 2 && window->before[1] <= window->size[1] / 2,
                TL_ERR_ARGUMENT, "padding %s is more than half of the window %s",

@@ -149,6 +149,19 @@ static const tl_tensor *find(const finder *f, const char *suffix) {
     return entry != NULL ? entry->value : NULL;
 }
 
+/* Refuses a weight of a later layer or another direction, which would be left out. */
+static tl_status check_none_left(tl_context *ctx, const finder *f, size_t layers,
+                                 size_t directions) {
+    for (size_t index = 0; index < MOST_TENSORS; index++) {
+        size_t number = index / TENSORS_PER_PASS;
+        bool taken = number / 2 < layers && number % 2 < directions;
+        TL_REQUIRE(ctx, taken || find(f, name_of(index, 2).text) == NULL, TL_ERR_NOT_FOUND,
+                   "the bundle has %s, but lacks a weight_ih that must come before it",
+                   tl_quote(f->name).text);
+    }
+    return TL_OK;
+}
+
 static tl_status from_bundle(tl_context *ctx, tl_rnn_cell cell, const tl_bundle *bundle,
                              const char *prefix, const tl_rnn_options *options, tl_rnn **out) {
     tl_rnn_options own;
@@ -170,6 +183,7 @@ static tl_status from_bundle(tl_context *ctx, tl_rnn_cell cell, const tl_bundle 
     for (;; count++) {
         const tl_tensor *found = find(&f, name_of(count, directions).text);
         if (found == NULL && count != 0 && count % (directions * TENSORS_PER_PASS) == 0) {
+            TL_TRY(check_none_left(ctx, &f, count / (directions * TENSORS_PER_PASS), directions));
             return build(ctx, cell, weights, count, own.flags, out);
         }
         TL_REQUIRE(ctx, found != NULL || (!has_biases && count % TENSORS_PER_PASS >= 2),

@@ -18,6 +18,15 @@ tl_status tl_read_pair(tl_context *ctx, const char *name, const int64_t *given, 
     return TL_OK;
 }
 
+tl_status tl_read_option_pair(tl_context *ctx, const char *name, const int64_t given[2],
+                              size_t rank, int64_t least, const int64_t fallback[2],
+                              int64_t pair[2]) {
+    TL_REQUIRE(ctx, rank == 2 || given[1] == 0 || given[1] == least || given[1] == given[0],
+               TL_ERR_ARGUMENT, "%s is %s, but a 1-D window has no second axis", name,
+               tl_shape_text(given, 2).text);
+    return tl_read_pair(ctx, name, given, rank, least, fallback, pair);
+}
+
 tl_tensor tl_as_image(const tl_tensor *x, size_t rank) {
     tl_tensor batch = x->rank == rank + 1 ? tl_unsqueezed(x, 0) : *x;
     return rank == 1 ? tl_unsqueezed(&batch, TL_H) : batch;

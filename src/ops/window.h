@@ -21,10 +21,16 @@ static inline int64_t tl_window_reach(const tl_window *window, size_t axis) {
     return (window->size[axis] - 1) * window->dilation[axis] + 1;
 }
 
-/* Reads an option that has `rank` 1 or 2 values, each `least` or more, where zero means
+/* Reads an argument that has `rank` 1 or 2 values, each `least` or more, where zero means
  * `fallback`. For rank 1 the value goes to the width, and the height gets `least`. */
 tl_status tl_read_pair(tl_context *ctx, const char *name, const int64_t *given, size_t rank,
                        int64_t least, const int64_t fallback[2], int64_t pair[2]);
+
+/* The same for a field of options, which has two values whatever the rank. For rank 1 the second
+ * must ask for nothing of its own: it is zero, `least`, or the first again. */
+tl_status tl_read_option_pair(tl_context *ctx, const char *name, const int64_t given[2],
+                              size_t rank, int64_t least, const int64_t fallback[2],
+                              int64_t pair[2]);
 
 /* `x`, which has `rank` spatial axes and may have no batch axis, as four axes. */
 tl_tensor tl_as_image(const tl_tensor *x, size_t rank);

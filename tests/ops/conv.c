@@ -335,6 +335,32 @@ TEST(conv, one_dimension_without_a_batch_folds_a_norm) {
     assert_values(RESULT(forward, &p), SHAPE(1, 3), VALUES(104, 115, 101));
 }
 
+TEST(conv, an_option_that_would_have_no_effect_is_refused) {
+    static const struct {
+        tl_conv_options options;
+        const char *text;
+    } wrong[] = {
+        {{.stride = {1, 2}}, "stride is [1, 2], but a 1-D window has no second axis"},
+        {{.dilation = {0, 2}}, "dilation is [0, 2]"},
+        {{.padding_before = {0, 1}}, "padding_before is [0, 1]"},
+        {{.padding_after = {2, 1}}, "padding_after is [2, 1]"},
+        {{.stride = {2}, .output_padding = {0, 1}, .flags = TL_CONV_TRANSPOSED}, "output_padding"},
+        {{.negative_slope = 0.2, .activation = TL_ACTIVATION_RELU}, "not a leaky ReLU"},
+        {{.flags = TL_CONV_SLOPED}, "not a leaky ReLU"},
+        {{.norm_eps = 0.1}, "needs both norm_mean and norm_variance"}};
+    problem p = {.weight = tensor_of(TL_F32, SHAPE(1, 1, 1), VALUES(1)),
+                 .x = tensor_of(TL_F32, SHAPE(1, 3), VALUES(1, 2, 3))};
+    for (size_t i = 0; i < COUNT_OF(wrong); i++) {
+        p.options = wrong[i].options;
+        p.options.size = sizeof p.options;
+        assert_status(forward(ctx, &p, slot()), TL_ERR_ARGUMENT, wrong[i].text);
+    }
+    for (int64_t second = 0; second <= 2; second++) {
+        p.options = (tl_conv_options){.size = sizeof p.options, .stride = {2, second}};
+        assert_values(RESULT(forward, &p), SHAPE(1, 2), VALUES(1, 3));
+    }
+}
+
 TEST(conv, names_what_is_wrong) {
     problem p = {zeros(TL_F32, SHAPE(4, 2, 3, 3)), NULL, zeros(TL_F32, SHAPE(1, 3, 5, 5)), NULL,
                  padded(0, 0)};

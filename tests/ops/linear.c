@@ -107,6 +107,9 @@ TEST(linear, names_what_is_wrong) {
                   "x has shape [4], and the layer takes 3 inputs");
     p.x = zeros(TL_F64, SHAPE(3));
     assert_status(forward(ctx, &p, slot()), TL_ERR_DTYPE, "x is f64");
+    p.options.negative_slope = 0.2;
+    assert_status(forward(ctx, &p, slot()), TL_ERR_ARGUMENT, "the activation is not a leaky ReLU");
+    p.options.negative_slope = 0;
     p.options.activation = 99;
     assert_status(forward(ctx, &p, slot()), TL_ERR_ARGUMENT, "unknown activation: 99");
     p.bias = zeros(TL_F32, SHAPE(3));

@@ -136,6 +136,15 @@ TEST(pooling, ceil_mode_counts_padding_but_not_what_lies_past_it) {
                   VALUES(4.5, 7.5, 4));
 }
 
+TEST(pooling, one_dimension_refuses_a_setting_for_a_second) {
+    const tl_pooling_options wrong[] = {
+        {.stride = {1, 2}}, {.padding = {0, 1}}, {.dilation = {1, 2}}};
+    for (size_t i = 0; i < COUNT_OF(wrong); i++) {
+        problem p = {AVERAGE, zeros(TL_F32, SHAPE(1, 4)), {2}, 1, wrong[i]};
+        assert_status(pool(ctx, &p, slot()), TL_ERR_ARGUMENT, "a 1-D window has no second axis");
+    }
+}
+
 TEST(pooling, names_what_is_wrong) {
     problem p = {AVERAGE, zeros(TL_F32, SHAPE(1, 4)), {2}, 1, {.dilation = {2}}};
     assert_status(pool(ctx, &p, slot()), TL_ERR_ARGUMENT, "no dilation");

@@ -234,6 +234,22 @@ TEST(rnn, finds_its_weights_in_a_checkpoint_and_reopens_packed) {
     assert_same_bits(*output, RESULT(forward, &p));
 }
 
+TEST(rnn, no_weight_of_a_checkpoint_is_left_out) {
+    static const char *const strays[] = {"weight_hh_l1", "weight_ih_l2", "bias_hh_l0_reverse"};
+    problem p = small_lstm(1);
+    for (size_t i = 0; i < COUNT_OF(strays); i++) {
+        tl_bundle *bundle;
+        tl_rnn *layer;
+        assert_ok(tl_bundle_create(ctx, &bundle));
+        assert_ok(tl_bundle_add(ctx, bundle, "weight_ih_l0", p.weights[0]));
+        assert_ok(tl_bundle_add(ctx, bundle, "weight_hh_l0", p.weights[1]));
+        assert_ok(tl_bundle_add(ctx, bundle, strays[i], p.weights[1]));
+        assert_status(tl_rnn_from_bundle(ctx, TL_CELL_LSTM, bundle, "", NULL, &layer),
+                      TL_ERR_NOT_FOUND, strays[i]);
+        tl_bundle_destroy(bundle);
+    }
+}
+
 TEST(rnn, two_results_cannot_be_one_tensor_but_may_interleave) {
     problem p = small_lstm(1);
     tl_rnn *layer;

@@ -762,8 +762,8 @@ pub struct tl_board {
 pub struct tl_conv {
     _unused: [u8; 0],
 }
-/** Options for `tl_conv_create`. Zero is each field's default. Each pair is height, then width; a
- 1-D convolution uses the first of the two.*/
+/** Options for `tl_conv_create`. Zero is each field's default. Each pair is height, then width. A
+ 1-D convolution uses the first, and refuses a second that is not zero, the default or the same.*/
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct tl_conv_options {
@@ -785,7 +785,7 @@ pub struct tl_conv_options {
     pub activation: tl_activation,
     /// A combination of the `TL_CONV_` flags.
     pub flags: u32,
-    /// For `TL_ACTIVATION_LEAKY_RELU`. The default is 0.01; see `TL_CONV_SLOPED`.
+    /// For `TL_ACTIVATION_LEAKY_RELU` only. The default is 0.01; see `TL_CONV_SLOPED`.
     pub negative_slope: f64,
     /// The running mean, `[outputs]`, of a batch norm that follows and is to be folded in.
     pub norm_mean: *const tl_tensor,
@@ -1048,7 +1048,7 @@ pub struct tl_linear_options {
     pub activation: tl_activation,
     /// A combination of the `TL_LINEAR_` flags.
     pub flags: u32,
-    /// For `TL_ACTIVATION_LEAKY_RELU`. The default is 0.01; see `TL_LINEAR_SLOPED`.
+    /// For `TL_ACTIVATION_LEAKY_RELU` only. The default is 0.01; see `TL_LINEAR_SLOPED`.
     pub negative_slope: f64,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
@@ -1174,7 +1174,8 @@ const _: () = {
 /// What padding holds.
 pub type tl_pad_mode = u32;
 /** Options for `tl_max_pool` and `tl_average_pool`. Zero is each field's default. Each pair is
- height, then width; 1-D pooling uses the first of the two.*/
+ height, then width. 1-D pooling uses the first, and refuses a second that is not zero, the same
+ or, for a stride or dilation, 1.*/
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct tl_pooling_options {
@@ -2859,7 +2860,8 @@ unsafe extern "C" {
     ) -> tl_status;
     /** The same from a PyTorch checkpoint, where the weights are named `prefix` (such as `lstm.`) and
  then `weight_ih_l0`, `bias_hh_l1_reverse` and so on. The names tell how many layers there are,
- and whether they are bidirectional.*/
+ and whether they are bidirectional. Fails with `TL_ERR_NOT_FOUND` if a layer or a direction
+ lacks a weight.*/
     pub fn tl_rnn_from_bundle(
         ctx: *mut tl_context,
         cell: tl_rnn_cell,

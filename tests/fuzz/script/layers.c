@@ -20,6 +20,11 @@ static tl_activation any_activation(void) {
     return (tl_activation)mostly_between(TL_ACTIVATION_NONE, TL_ACTIVATION_HARD_SWISH);
 }
 
+/* Any other activation refuses a slope. */
+static bool has_slope(tl_activation activation) {
+    return activation == TL_ACTIVATION_LEAKY_RELU || rarely();
+}
+
 /* NULL, or a tensor that broadcasts to the form of `y`, which is destroyed. */
 static tl_tensor *residual_for(tl_tensor *y) {
     form f = form_of(y);
@@ -33,12 +38,15 @@ LAYER_KIND(linear_kind, tl_linear_packed, tl_linear_from_packed(ctx, packed, out
 static void linear(void) {
     tl_dtype dtype = float_dtype();
     int64_t inputs = choose_size(), outputs = choose_size();
+    tl_activation activation = any_activation();
+    bool sloped = has_slope(activation);
     tl_linear *layer;
-    step(tl_linear_create(
-        ctx, operand(FORM(dtype, outputs, inputs)), optional(FORM(dtype, outputs)),
-        SIZED(tl_linear_options, .activation = any_activation(),
-              .flags = (uint32_t)flags_of(TL_LINEAR_SLOPED), .negative_slope = choose_real(0)),
-        out_to(&layer)));
+    step(tl_linear_create(ctx, operand(FORM(dtype, outputs, inputs)),
+                          optional(FORM(dtype, outputs)),
+                          SIZED(tl_linear_options, .activation = activation,
+                                .flags = (uint32_t)flags_of(sloped ? TL_LINEAR_SLOPED : 0),
+                                .negative_slope = sloped ? choose_real(0) : 0),
+                          out_to(&layer)));
     layer = repacked(&linear_kind, layer, &inputs);
     form f = choose_form(choose(4) == 3 ? float_dtype() : dtype, 0, TL_MAX_RANK - 1);
     f.shape[f.rank++] = inputs;
@@ -52,7 +60,10 @@ LAYER_KIND(conv_kind, tl_conv_packed, tl_conv_from_packed(ctx, packed, out), tl_
 
 static void add_epilogue(tl_conv_options *options, form channels) {
     options->activation = any_activation();
-    options->negative_slope = choose_real(0);
+    if (has_slope(options->activation)) {
+        options->flags |= (uint32_t)flags_of(TL_CONV_SLOPED);
+        options->negative_slope = choose_real(0);
+    }
     if (choose(4) == 3) {
         options->norm_mean = operand(channels);
         options->norm_variance = operand_below(channels, 4);
@@ -98,8 +109,8 @@ static void convolve(tl_conv_options options, int64_t inputs, int64_t outputs, f
 }
 
 static void conv(void) {
-    tl_conv_options options = {
-        .flags = (uint32_t)flags_of(TL_CONV_TRANSPOSED | TL_CONV_NO_WINOGRAD | TL_CONV_SLOPED)};
+    tl_conv_options options = {.flags =
+                                   (uint32_t)flags_of(TL_CONV_TRANSPOSED | TL_CONV_NO_WINOGRAD)};
     form window = FORM(TL_F32, mostly_between(1, 5), mostly_between(1, 5));
     window.rank -= choose(4) == 3;
     for (size_t axis = 0; axis < 2 && (axis < window.rank || rarely()); axis++) {

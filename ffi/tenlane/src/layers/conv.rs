@@ -70,7 +70,7 @@ impl<'a> ConvOptions<'a> {
         }
     }
 
-    /// For [`Activation::LeakyRelu`]. The default is 0.01.
+    /// For [`Activation::LeakyRelu`] only. The default is 0.01.
     pub fn negative_slope(mut self, negative_slope: f64) -> Self {
         self.0.negative_slope = negative_slope;
         self.0.flags |= sys::TL_CONV_SLOPED;

@@ -4,7 +4,8 @@ use crate::ffi::neither_zero;
 use crate::{Context, TensorRef};
 
 /// A setting for height and width: `[height, width]`, or one number for both. A 1-D operation
-/// uses the first.
+/// takes one number. It refuses a pair whose second differs from the first, unless that is a
+/// padding of 0, or a stride or dilation of 1.
 #[expect(private_bounds, reason = "sealed")]
 pub trait Pair: Copy + crate::ffi::Setting<[i64; 2]> {}
 

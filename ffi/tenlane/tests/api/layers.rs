@@ -106,6 +106,8 @@ fn a_zero_in_an_operations_options_is_not_taken_for_its_default() -> Result<()> 
     let unit = floats(&ctx, &[1], &[1.0]);
     for (options, cause) in [
         (plain.stride(0), "stride must be 1 or more"),
+        (plain.stride([1, 2]), "a 1-D window has no second axis"),
+        (ConvOptions::new().negative_slope(0.2), "the activation is not a leaky ReLU"),
         (plain.dilation(0), "dilation must be 1 or more"),
         (plain.groups(0), "groups must be 1 or more"),
         (plain.batch_norm(&unit, &unit, None, None, 0.0), "eps must be positive"),
