@@ -35,6 +35,17 @@ static inline tl_fold_op tl_fold_of_parts(tl_fold_op op) {
     return tl_fold_finds(op) ? TL_FOLD_INTEGER_MIN : op;
 }
 
+/* An across kernel takes this many rows at once, and keeps up to so many partial results of each.
+ */
+enum { TL_FOLD_COLUMNS = 256, TL_FOLD_MOST_SLOTS = 64 };
+
+/* The bytes of scratch that an across kernel needs for `count` rows of this length. */
+static inline size_t tl_fold_scratch(size_t count, size_t length, size_t element_size) {
+    enum { WIDEST_VECTOR = 64 };
+    return tl_min_size(tl_max_size(length, 1), TL_FOLD_MOST_SLOTS) *
+           tl_round_up(tl_min_size(count, TL_FOLD_COLUMNS) * element_size, WIDEST_VECTOR);
+}
+
 typedef struct tl_fold_kernels {
     /* Operands: x, the result, the centre. Rows are short, as sums are not blocked further. The
      * parameter is the int64_t for a failed search. The two kernels of a pair give the same bits.

@@ -56,6 +56,8 @@ tl_status tl_fold_into(tl_context *ctx, const tl_folding *folding, tl_fold_op op
         .across = kernels->fold[op].across,
         .parameters = &not_found,
         .element_cycles = op == TL_FOLD_EXPONENTIALS ? 1.2 : 0.3,
+        .across_scratch_bytes = tl_fold_scratch((size_t)tl_count_along(x, ~axes), (size_t)length,
+                                                tl_element_size(folding->dtype)),
         .axes = axes,
         .piece_length = piece_length,
         .operands = {{x, folding->dtype, TL_READ},

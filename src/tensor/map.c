@@ -7,7 +7,10 @@
 #include <stdalign.h>
 
 /* In elements. Runs shorter than SHORT_RUN are put together in the buffers, to fill the vectors. */
-enum { ITEM = 64, BUFFER = 512, SHORT_RUN = 16 };
+enum { ITEM = 64, LONGEST_BUFFER = 512, SHORT_RUN = 16 };
+
+/* The stack that a task's buffers share. */
+enum { BUFFER_BYTES = 6144 };
 
 typedef enum {
     IN_PLACE, /* the kernel is given the tensor's own memory */
@@ -20,7 +23,8 @@ typedef struct plan {
     tl_isa isa;
     tl_iterator iterator;
     passage passages[TL_MAX_OPERANDS];
-    bool joins_runs, buffers;
+    size_t buffer_length; /* in elements, or SIZE_MAX if every operand is in place */
+    bool joins_runs;
 } plan;
 
 /* Copies `count` elements of one operand, from the cursor on, to or from its buffer. */
@@ -56,21 +60,26 @@ static void map_items(const void *argument, size_t begin, size_t end, uint32_t t
     (void)thread;
     const plan *p = argument;
     const tl_map_job *job = p->job;
-    alignas(TL_ALIGNMENT) char buffers[TL_MAX_OPERANDS][BUFFER * sizeof(double)];
+    alignas(TL_ALIGNMENT) char memory[BUFFER_BYTES];
+    char *buffers[TL_MAX_OPERANDS], *unused = memory;
     size_t position = begin * ITEM;
     size_t stop = tl_min_size(end * ITEM, (size_t)p->iterator.count);
     tl_cursor cursor;
     tl_cursor_seek(&cursor, &p->iterator, (int64_t)position);
     for (size_t i = 0; i < job->operand_count; i++) {
         const tl_map_operand *operand = &job->operands[i];
+        buffers[i] = unused;
+        if (p->passages[i] != IN_PLACE) {
+            unused += p->buffer_length * tl_element_size(operand->dtype);
+        }
         if (p->passages[i] == REPEATED) {
-            tl_copy_run(p->isa, tl_min_size(stop - position, BUFFER), cursor.data[i],
+            tl_copy_run(p->isa, tl_min_size(stop - position, p->buffer_length), cursor.data[i],
                         operand->tensor->dtype, 0, buffers[i], operand->dtype,
                         (int64_t)tl_element_size(operand->dtype));
         }
     }
     while (position < stop) {
-        size_t count = p->buffers ? tl_min_size(stop - position, BUFFER) : stop - position;
+        size_t count = tl_min_size(stop - position, p->buffer_length);
         if (!p->joins_runs) {
             count = tl_min_size(count, (size_t)tl_cursor_run(&cursor, &p->iterator));
         }
@@ -116,13 +125,16 @@ static __attribute__((noinline)) void walk(tl_context *ctx, const tl_map_job *jo
     p.isa = ctx->isa;
     tl_iterator_init(&p.iterator, tensors, job->operand_count, job->order);
     p.joins_runs = p.iterator.rank > 1 && p.iterator.shape[0] < SHORT_RUN;
-    p.buffers = false;
+    size_t item_bytes = 0;
     double cycles = job->element_cycles;
     for (size_t i = 0; i < job->operand_count; i++) {
         p.passages[i] = passage_of(&p, i);
-        p.buffers |= p.passages[i] != IN_PLACE;
+        item_bytes +=
+            p.passages[i] != IN_PLACE ? ITEM * tl_element_size(job->operands[i].dtype) : 0;
         cycles += p.passages[i] == BUFFERED ? 0.5 : 0;
     }
+    p.buffer_length =
+        item_bytes == 0 ? SIZE_MAX : tl_min_size(BUFFER_BYTES / item_bytes * ITEM, LONGEST_BUFFER);
     tl_parallel(ctx, tl_divide_up((size_t)p.iterator.count, ITEM), ITEM * cycles, map_items, &p);
 }
 

@@ -225,7 +225,8 @@ static void plan_tiles(walk *w, uint32_t threads) {
 }
 
 static tl_status allocate_scratch(tl_context *ctx, walk *w, size_t items) {
-    size_t bytes = tl_size_aligned(w->job->scratch_bytes);
+    size_t bytes =
+        tl_size_aligned(w->across ? w->job->across_scratch_bytes : w->job->scratch_bytes);
     for (size_t i = 0; i < w->operand_count; i++) {
         operand_plan *plan = &w->plans[i];
         if (plan->buffered) {

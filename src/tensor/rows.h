@@ -20,7 +20,8 @@ typedef struct tl_row_job {
     tl_row_kernel *across;
     const void *parameters;
     double element_cycles; /* a rough cost for each element of the first operand */
-    size_t scratch_bytes;  /* for the kernel */
+    size_t scratch_bytes;  /* for `kernel` */
+    size_t across_scratch_bytes;
     tl_axes axes;
     /* Unless zero, longer rows are cut into pieces of this length, which run independently. Another
      * operand's rows are then as long as the first's, or have one element, or one for each piece.

@@ -10,11 +10,13 @@
 #define CHAINS ((size_t)4)
 #define SLOTS (CHAINS * LANES)
 #define BAND (4 * SLOTS)
-#define COLUMNS ((size_t)256)          /* rows that an across kernel takes at once */
+#define COLUMNS ((size_t)TL_FOLD_COLUMNS)
 #define ROLLED _Pragma("GCC unroll 1") /* to keep the many instances small */
 #define INTEGER_MAX ((integer)((uinteger)-1 >> 1))
 
 enum { X, RESULT, CENTRE };
+
+_Static_assert(SLOTS <= TL_FOLD_MOST_SLOTS, "the slots of an across kernel fit its scratch");
 
 /* Integers travel as the bits of a vreal. */
 TL_INLINE vreal splat_integer(integer x) {
@@ -166,11 +168,10 @@ TL_INLINE void fold_along(tl_fold_op op, const tl_rows *rows, const int64_t *not
  * elements of each row that it has done. */
 TL_INLINE size_t fold_few_columns(tl_fold_op op, const real *x, size_t length, size_t count,
                                   vreal centre, vreal slots[SLOTS]) {
-    vreal merged[CHAINS * LANES];
     real centres[SLOTS * LANES];
     for (size_t slot = 0; slot < SLOTS; slot++) {
         v_store(centres + slot * count, centre);
-        merged[slot] = identity(op);
+        slots[slot] = identity(op);
     }
     size_t band = 0;
     for (; band + BAND <= length; band += BAND) {
@@ -182,11 +183,12 @@ TL_INLINE size_t fold_few_columns(tl_fold_op op, const real *x, size_t length, s
                 vreal next = v_load(x + (band + turn * SLOTS) * count + v * LANES);
                 part = merge(op, part, term(op, next, v_load(centres + v * LANES), (vint){0}));
             }
-            merged[v] = merge(op, merged[v], part);
+            slots[v] = merge(op, slots[v], part);
         }
     }
-    for (size_t slot = 0; slot < SLOTS; slot++) {
-        slots[slot] = v_load((const real *)merged + slot * count);
+    /* Gives each slot a vector of its own. Going backwards overwrites none that is still needed. */
+    for (size_t slot = SLOTS; slot-- > 0;) {
+        slots[slot] = v_load((const real *)slots + slot * count);
     }
     return band;
 }
@@ -194,7 +196,7 @@ TL_INLINE size_t fold_few_columns(tl_fold_op op, const real *x, size_t length, s
 /* Folds `count` adjacent rows, at most COLUMNS, from `first`. Each lane is a row. */
 TL_INLINE void fold_columns(tl_fold_op op, const tl_rows *rows, const int64_t *not_found,
                             size_t first, size_t count) {
-    vreal slots[SLOTS * COLUMNS / LANES], centres[COLUMNS / LANES] = {{0}};
+    vreal *restrict slots = rows->scratch, centres[COLUMNS / LANES] = {{0}};
     const size_t length = rows->length, vectors = tl_divide_up(count, LANES);
     const size_t live = tl_min_size(tl_max_size(length, 1), SLOTS);
     const real *centre = tl_row(rows, CENTRE, first);

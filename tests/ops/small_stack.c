@@ -1,0 +1,61 @@
+/* Operations with large working sets, on a thread that has 32 KB of stack. */
+#include "support/axes.h"
+
+#include <pthread.h>
+
+enum { STACK_BYTES = 32 * 1024, ROWS = 300, COLUMNS = 700 };
+
+typedef struct errand {
+    compute_fn *compute;
+    const tl_tensor *x;
+    tl_context *context;
+    tl_tensor **result;
+    tl_status status;
+} errand;
+
+static void *run_errand(void *given) {
+    errand *e = given;
+    e->status = e->compute(e->context, e->x, e->result);
+    return NULL;
+}
+
+static tl_status on_a_small_stack(tl_context *context, const void *user, tl_tensor **result) {
+    errand e = *(const errand *)user;
+    e.context = context;
+    e.result = result;
+    pthread_attr_t attributes;
+    pthread_t thread;
+    cr_assert_eq(pthread_attr_init(&attributes), 0);
+    /* The least size is larger on some systems, and this then leaves the default. */
+    (void)pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    /* So wide that a large frame cannot step over it. */
+    cr_assert_eq(pthread_attr_setguardsize(&attributes, 1 << 20), 0);
+    cr_assert_eq(pthread_create(&thread, &attributes, run_errand, &e), 0);
+    cr_assert_eq(pthread_join(thread, NULL), 0);
+    pthread_attr_destroy(&attributes);
+    return e.status;
+}
+
+static tl_status sum_columns(tl_context *context, const void *x, tl_tensor **result) {
+    return tl_reduce(context, TL_REDUCE_SUM, x, AXES(0), false, result);
+}
+
+static tl_status square(tl_context *context, const void *x, tl_tensor **result) {
+    return tl_binary(context, TL_BINARY_MULTIPLY, x, x, result);
+}
+
+TEST(small_stack, holds_a_column_sum_and_a_strided_product) {
+    for (tl_dtype dtype = TL_F32; dtype <= TL_I8; dtype++) {
+        tl_tensor *x = zeros(dtype, SHAPE(ROWS, COLUMNS)), *sums = zeros(TL_F64, SHAPE(COLUMNS));
+        for (int64_t column = 0; column < COLUMNS; column++) {
+            set_element(x, column, (double)(column % 7));
+            set_element(x, (ROWS - 1) * COLUMNS + column, 1);
+            set_element(sums, column, (double)(column % 7 + 1));
+        }
+        assert_everywhere(on_a_small_stack, &((errand){sum_columns, .x = x}), sums, 0, 0);
+
+        x = scrambled(tensor_of(dtype, SHAPE(2, 2), VALUES(1, 2, 3, 4)), 1);
+        assert_everywhere(on_a_small_stack, &((errand){square, .x = x}),
+                          tensor_of(TL_F64, SHAPE(2, 2), VALUES(1, 4, 9, 16)), 0, 0);
+    }
+}
