@@ -14,8 +14,9 @@ typedef enum {
     TL_FOLD_MIN,
     TL_FOLD_MAX,
     TL_FOLD_MIN_MAGNITUDE, /* passes over NaN */
-    TL_FOLD_FIND,          /* the i64 position of the first x that is the centre, or NaN */
-    TL_FOLD_INTEGER_SUM,   /* for i64 alone, as is the product */
+    TL_FOLD_MAX_MAGNITUDE,
+    TL_FOLD_FIND,        /* the i64 position of the first x that is the centre, or NaN */
+    TL_FOLD_INTEGER_SUM, /* for i64 alone, as is the product */
     TL_FOLD_INTEGER_PRODUCT,
     TL_FOLD_INTEGER_MIN,
     TL_FOLD_INTEGER_MAX,
@@ -31,6 +32,9 @@ static inline bool tl_fold_finds(tl_fold_op op) {
 static inline tl_fold_op tl_fold_of_parts(tl_fold_op op) {
     if (op == TL_FOLD_SQUARES || op == TL_FOLD_EXPONENTIALS || op == TL_FOLD_MAGNITUDES) {
         return TL_FOLD_SUM;
+    }
+    if (op == TL_FOLD_MAX_MAGNITUDE) {
+        return TL_FOLD_MAX;
     }
     return tl_fold_finds(op) ? TL_FOLD_INTEGER_MIN : op;
 }

@@ -4,6 +4,8 @@
 
 #include "kernels/rows.h"
 
+#include <stdatomic.h>
+
 /* Operands: x, the result. They take no parameters. */
 typedef struct tl_softmax_kernels {
     tl_row_kernel *softmax, *log_softmax;
@@ -14,7 +16,9 @@ TL_FAMILY_BY_WIDTH(tl_softmax_kernels)
 typedef struct tl_norm_parameters {
     double eps;
     const void *weight, *bias; /* each as long as a row, or NULL */
-    double channel_length;     /* for `group_factors`: the elements behind each channel's moments */
+    /* For group norm. */
+    double channel_length; /* the elements behind each channel's moments */
+    atomic_bool *marked;   /* relaxed is enough: it is read after the parallel loop has ended */
 } tl_norm_parameters;
 
 /* All take tl_norm_parameters. */
@@ -31,8 +35,14 @@ typedef struct tl_normalize_kernels {
     tl_row_kernel *batch_factors;
 
     /* A row is a group's channels. Operands: their centres, sums of squares and sums of offsets,
-     * weight, bias. The sums become scale and shift. The last two may be absent. */
+     * weight, bias. The sums become scale and shift. The last two may be absent. A group whose
+     * moments overflow or underflow is marked by a first centre of NaN, and its scale and shift are
+     * just the weight and bias. */
     tl_row_kernel *group_factors;
+
+    /* A row is a group. Operands: its elements, its centres. If it is marked, the elements get mean
+     * 0 and variance 1, and the centres become 0. */
+    tl_row_kernel *standardize_marked;
 } tl_normalize_kernels;
 
 TL_FAMILY_BY_WIDTH(tl_normalize_kernels)

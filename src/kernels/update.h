@@ -20,8 +20,8 @@ typedef struct tl_adam_factors {
 
 typedef struct tl_update_kernels {
     tl_map_kernel *sgd, *adam;
-    tl_map_kernel *scale; /* multiplies its one operand by a double */
-    double (*sum_of_squares)(size_t count, const void *from);
+    tl_map_kernel *scale; /* multiplies its one operand by two doubles in turn */
+    double (*sum_of_squares)(size_t count, const void *from, double scale); /* of from * scale */
 } tl_update_kernels;
 
 TL_FAMILY_BY_WIDTH(tl_update_kernels)

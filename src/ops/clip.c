@@ -1,5 +1,6 @@
 /* Clipping gradients by their joint norm. */
 #include "core/parallel.h"
+#include "kernels/total.h"
 #include "kernels/update.h"
 #include "tenlane/update.h"
 #include "tensor/check.h"
@@ -12,12 +13,20 @@
 /* The squares are summed in f64, where those of f32 cannot overflow, and in chunks of a fixed size,
  * so the thread count does not matter. A fold would hold each tensor's buffers until the call ends.
  */
-enum { CHUNK = 1024 };
+enum { CHUNK = 512 };
+
+/* A sum of squares that is infinite, or below LEAST_SAFE_SQUARES, is taken again with the elements
+ * divided or multiplied by RESCALE. */
+static const double LEAST_SAFE_SQUARES = 0x1p-900, RESCALE = 0x1p600;
+
+/* A factor below this is applied as two, since f32 may not hold it. */
+static const double LEAST_FACTOR = 0x1p-126;
 
 typedef struct squares_job {
     tl_isa isa;
     tl_dtype dtype;
     tl_iterator iterator;
+    double scale;
     double *sums;
 } squares_job;
 
@@ -38,19 +47,20 @@ static void sum_chunks(const void *argument, size_t begin, size_t end, uint32_t 
                         buffer + done * size, work, (int64_t)size);
             tl_cursor_advance(&cursor, iterator, (int64_t)run);
         }
-        job->sums[chunk] = tl_update_kernels_for(job->isa, work)->sum_of_squares(count, buffer);
+        job->sums[chunk] =
+            tl_update_kernels_for(job->isa, work)->sum_of_squares(count, buffer, job->scale);
     }
 }
 
-static tl_status add_squares(tl_context *ctx, const tl_tensor *x, double *total) {
+static tl_status add_squares(tl_context *ctx, const tl_tensor *x, double scale, tl_total *total) {
     size_t chunks = tl_divide_up((size_t)tl_count(x), CHUNK);
-    squares_job job = {.isa = ctx->isa, .dtype = x->dtype};
+    squares_job job = {.isa = ctx->isa, .dtype = x->dtype, .scale = scale};
     job.sums = tl_allocate(ctx, chunks * sizeof(double));
     TL_TRY(tl_allocated(job.sums));
     tl_iterator_init(&job.iterator, &x, 1, TL_ORDER_MEMORY);
     tl_parallel(ctx, chunks, CHUNK * 0.6, sum_chunks, &job);
     for (size_t chunk = 0; chunk < chunks; chunk++) {
-        *total += job.sums[chunk];
+        tl_add_to(total, job.sums[chunk]);
     }
     tl_release(job.sums);
     return TL_OK;
@@ -60,25 +70,39 @@ static tl_status clip(tl_context *ctx, tl_tensor *const *gradients, size_t count
                       double *norm) {
     TL_REQUIRE(ctx, gradients != NULL || count == 0, TL_ERR_ARGUMENT, "gradients is NULL");
     TL_REQUIRE(ctx, max_norm >= 0, TL_ERR_ARGUMENT, "max_norm must be 0 or more");
-    double squares = 0;
+    tl_total squares = {0};
     for (size_t i = 0; i < count; i++) {
         char name[40];
         snprintf(name, sizeof name, "gradients[%zu]", i);
         TL_TRY(tl_check_destination(ctx, name, gradients[i], TL_FLOATS));
-        TL_TRY(add_squares(ctx, gradients[i], &squares));
+        TL_TRY(add_squares(ctx, gradients[i], 1, &squares));
+    }
+    double scale = squares.sum < LEAST_SAFE_SQUARES ? RESCALE
+                   : isinf(squares.sum)             ? 1 / RESCALE
+                                                    : 1;
+    if (scale != 1) {
+        squares = (tl_total){0};
+        for (size_t i = 0; i < count; i++) {
+            TL_TRY(add_squares(ctx, gradients[i], scale, &squares));
+        }
     }
 
-    double factor = max_norm / (sqrt(squares) + 1e-6);
+    double root = sqrt(squares.sum), divisor = root + 1e-6 * scale;
+    double factor = scale < 1 ? max_norm / divisor * scale : max_norm / (divisor / scale);
+    double factors[] = {factor, 1};
+    if (factor < LEAST_FACTOR) {
+        factors[0] = factors[1] = sqrt(max_norm) / (sqrt(divisor) / sqrt(scale));
+    }
     for (size_t i = 0; i < count && !(factor >= 1); i++) {
         tl_dtype work = tl_compute_dtype(gradients[i]->dtype);
         tl_map(ctx, &(tl_map_job){.kernel = tl_update_kernels_for(ctx->isa, work)->scale,
-                                  .parameters = &factor,
+                                  .parameters = factors,
                                   .element_cycles = 0.3,
                                   .operand_count = 1,
                                   .operands = {{gradients[i], work, TL_READ_WRITE}}});
     }
     if (norm != NULL) {
-        *norm = sqrt(squares);
+        *norm = root / scale;
     }
     return TL_OK;
 }

@@ -94,9 +94,14 @@ void tl_finish_fold(tl_context *ctx, tl_map_kernel *kernel, tl_quotient quotient
 
 tl_status tl_fold_moments(tl_context *ctx, const tl_folding *folding, tl_moments *moments) {
     tl_quotient mean = {.divisor = (double)tl_count_along(folding->x, folding->axes)};
-    TL_TRY(tl_fold(ctx, folding, TL_FOLD_SUM, NULL, &moments->centre));
-    tl_finish_fold(ctx, tl_reduce_kernels_for(ctx->isa, folding->dtype)->divide, mean,
-                   moments->centre, NULL, moments->centre);
+    /* The mean is measured from each row's first element, so equal elements sum to zero. */
+    tl_tensor firsts = tl_collapsed(folding->x, folding->axes);
+    const tl_tensor *origin = tl_count(folding->x) > 0 ? &firsts : NULL;
+    TL_TRY(tl_fold(ctx, folding, TL_FOLD_SUM, origin, &moments->centre));
+    if (origin != NULL) {
+        tl_finish_fold(ctx, tl_reduce_kernels_for(ctx->isa, folding->dtype)->mean_about, mean,
+                       moments->centre, origin, moments->centre);
+    }
     TL_TRY(tl_fold(ctx, folding, TL_FOLD_SQUARES, moments->centre, &moments->squares));
     if (folding->dtype == tl_compute_dtype(folding->x->dtype)) {
         return tl_fold(ctx, folding, TL_FOLD_SUM, moments->centre, &moments->offsets);

@@ -26,7 +26,7 @@ void tl_finish_fold(tl_context *ctx, tl_map_kernel *kernel, tl_quotient quotient
                     const tl_tensor *first, const tl_tensor *second, const tl_tensor *y);
 
 /* The centre is the mean, but for rounding. The sum of the offsets from it says how far off it is,
- * so that a variance loses nothing to a large mean. */
+ * so that a variance loses nothing to a large mean. The centre of equal elements is exact. */
 typedef struct tl_moments {
     tl_tensor *centre, *offsets, *squares;
 } tl_moments;

@@ -204,6 +204,24 @@ static const tl_tensor *in_groups(const tl_tensor *x, int64_t groups, tl_tensor 
     return view;
 }
 
+/* Replaces `*x` by a copy in which the groups that `centres` marks are already standardized. */
+static tl_status redo_marked_groups(tl_context *ctx, const tl_tensor **x, const tl_tensor *centres,
+                                    const tl_norm_parameters *parameters) {
+    tl_dtype dtype = centres->dtype;
+    TL_TRY(tl_snapshot(ctx, x, dtype, TL_LAYOUT_ROW_MAJOR));
+    int64_t shape[] = {centres->shape[0], centres->shape[1],
+                       centres->shape[2] * (int64_t)parameters->channel_length};
+    tl_tensor groups = tl_over((*x)->data, dtype, shape, 3);
+    tl_row_job job = {
+        .kernel = kernels_of(ctx, *x)->standardize_marked,
+        .parameters = parameters,
+        .element_cycles = 1.2,
+        .axes = tl_only_axis(2),
+        .operands = {{&groups, dtype, TL_READ_WRITE}, {centres, dtype, TL_READ_WRITE}},
+    };
+    return tl_for_each_row(ctx, &job);
+}
+
 static tl_status group_norm(tl_context *ctx, const tl_tensor *x, const tl_tensor *weight,
                             const tl_tensor *bias, int64_t groups, double eps, tl_tensor **result) {
     TL_TRY(prepare_channels(ctx, x, &weight, &bias, eps));
@@ -220,19 +238,24 @@ static tl_status group_norm(tl_context *ctx, const tl_tensor *x, const tl_tensor
     tl_folding planes = {x, tl_axis_range(2, x->rank), dtype};
     tl_moments moments;
     TL_TRY(tl_fold_moments(ctx, &planes, &moments));
-    tl_norm_parameters parameters = {eps, .channel_length = (double)tl_count_along(x, planes.axes)};
+    atomic_bool marked = false;
+    tl_norm_parameters parameters = {eps, .channel_length = (double)tl_count_along(x, planes.axes),
+                                     .marked = &marked};
     tl_row_job job = {
         .kernel = kernels_of(ctx, x)->group_factors,
         .parameters = &parameters,
         .element_cycles = 10,
         .axes = tl_only_axis(2),
-        .operands = {{in_groups(moments.centre, groups, &views[0]), dtype, TL_READ},
+        .operands = {{in_groups(moments.centre, groups, &views[0]), dtype, TL_READ_WRITE},
                      {in_groups(moments.squares, groups, &views[1]), dtype, TL_READ_WRITE},
                      {in_groups(moments.offsets, groups, &views[2]), dtype, TL_READ_WRITE},
                      {in_groups(weight, groups, &views[3]), dtype, TL_READ},
                      {in_groups(bias, groups, &views[4]), dtype, TL_READ}},
     };
     TL_TRY(tl_for_each_row(ctx, &job));
+    if (marked) {
+        TL_TRY(redo_marked_groups(ctx, &x, &views[0], &parameters));
+    }
     return apply_to_channels(ctx, x, moments.centre, moments.squares, moments.offsets, y);
 }
 

@@ -1,7 +1,7 @@
 /* Reductions, variance and the cumulative sum. */
 #include "tenlane/reduce.h"
 
-#include "ops/fold.h"
+#include "ops/rescale.h"
 #include "tensor/result.h"
 
 /* What a caller asks to reduce. */
@@ -86,7 +86,26 @@ static tl_dtype choose_dtypes(tl_reduce_op op, tl_folding *folding) {
     return op == TL_REDUCE_ARGMIN || op == TL_REDUCE_ARGMAX ? TL_I64 : dtype;
 }
 
-/* The reductions that do more with the outcome of their first fold. */
+/* The mean, or with `root` the L2 norm. Either can be in range though its sum is not. */
+static tl_status divide_sums(tl_context *ctx, tl_folding folding, bool root, const tl_tensor *y) {
+    const tl_reduce_kernels *kernels = tl_reduce_kernels_for(ctx->isa, folding.dtype);
+    tl_quotient quotient = {root ? 1 : (double)tl_count_along(folding.x, folding.axes),
+                            .root = root};
+    tl_fold_op fold = root ? TL_FOLD_SQUARES : TL_FOLD_SUM;
+    tl_tensor *sums, *scales;
+    TL_TRY(tl_fold(ctx, &folding, fold, NULL, &sums));
+    TL_TRY(tl_rescale(ctx, &folding, sums, root, &scales));
+    if (scales == NULL) {
+        tl_finish_fold(ctx, kernels->divide, quotient, sums, NULL, y);
+        return TL_OK;
+    }
+    TL_TRY(tl_fold_into(ctx, &folding, fold, NULL, sums));
+    tl_finish_fold(ctx, kernels->divide, quotient, sums, NULL, sums);
+    tl_finish_fold(ctx, root ? kernels->unscale : kernels->unscale_mean, quotient, sums, scales, y);
+    return TL_OK;
+}
+
+/* The reductions that fold again, about the outcome of their first fold. */
 static tl_status finish(tl_context *ctx, tl_reduce_op op, const tl_folding *folding,
                         tl_fold_op fold, const tl_tensor *y) {
     const tl_reduce_kernels *kernels = tl_reduce_kernels_for(ctx->isa, folding->dtype);
@@ -96,16 +115,8 @@ static tl_status finish(tl_context *ctx, tl_reduce_op op, const tl_folding *fold
         tl_fold_op find = tl_is_float(folding->dtype) ? TL_FOLD_FIND : TL_FOLD_INTEGER_FIND;
         return tl_fold_into(ctx, folding, find, first, y);
     }
-    tl_quotient quotient = {.divisor = 1, .root = op == TL_REDUCE_L2_NORM};
-    if (op == TL_REDUCE_LOG_SUM_EXP) {
-        TL_TRY(tl_fold(ctx, folding, TL_FOLD_EXPONENTIALS, first, &sums));
-        tl_finish_fold(ctx, kernels->log_sum, quotient, sums, first, y);
-        return TL_OK;
-    }
-    if (op == TL_REDUCE_MEAN) {
-        quotient.divisor = (double)tl_count_along(folding->x, folding->axes);
-    }
-    tl_finish_fold(ctx, kernels->divide, quotient, first, NULL, y);
+    TL_TRY(tl_fold(ctx, folding, TL_FOLD_EXPONENTIALS, first, &sums));
+    tl_finish_fold(ctx, kernels->log_sum, (tl_quotient){0}, sums, first, y);
     return TL_OK;
 }
 
@@ -124,9 +135,10 @@ static tl_status reduce(tl_context *ctx, tl_reduce_op op, const request *asked,
     TL_TRY(reduced_result(ctx, &folding, asked->keep_axes, dtype, result, &y));
     switch (op) {
     case TL_REDUCE_MEAN:
+    case TL_REDUCE_L2_NORM:
+        return divide_sums(ctx, folding, fold == TL_FOLD_SQUARES, &y);
     case TL_REDUCE_ARGMIN:
     case TL_REDUCE_ARGMAX:
-    case TL_REDUCE_L2_NORM:
     case TL_REDUCE_LOG_SUM_EXP:
         return finish(ctx, op, &folding, fold, &y);
     case TL_REDUCE_ANY:
@@ -160,10 +172,20 @@ static tl_status variance(tl_context *ctx, const request *asked, double correcti
     TL_TRY(reduced_result(ctx, &folding, asked->keep_axes, asked->x->dtype, result, &y));
     tl_moments moments;
     TL_TRY(tl_fold_moments(ctx, &folding, &moments));
+    tl_tensor *scales;
+    TL_TRY(tl_rescale(ctx, &folding, moments.squares, true, &scales));
+    if (scales != NULL) {
+        TL_TRY(tl_fold_moments(ctx, &folding, &moments));
+    }
     double count = (double)tl_count_along(asked->x, folding.axes);
     tl_quotient quotient = {count > correction ? count - correction : 0, root, count};
-    tl_finish_fold(ctx, tl_reduce_kernels_for(ctx->isa, TL_F64)->variance, quotient,
-                   moments.squares, moments.offsets, &y);
+    const tl_reduce_kernels *kernels = tl_reduce_kernels_for(ctx->isa, TL_F64);
+    const tl_tensor *spread = scales != NULL ? moments.squares : &y;
+    tl_finish_fold(ctx, kernels->variance, quotient, moments.squares, moments.offsets, spread);
+    /* A variance holds the scale twice, and the square of a scale may be out of range. */
+    for (int left = root ? 1 : 2; scales != NULL && left > 0; left--) {
+        tl_finish_fold(ctx, kernels->unscale, quotient, spread, scales, left > 1 ? spread : &y);
+    }
     return TL_OK;
 }
 

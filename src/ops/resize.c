@@ -4,6 +4,7 @@
 #include "core/options.h"
 #include "core/parallel.h"
 #include "kernels/resize.h"
+#include "kernels/total.h"
 #include "ops/index.h"
 #include "tensor/result.h"
 
@@ -91,13 +92,14 @@ static tl_taps wide_taps(const sampling *s, int64_t i, size_t most, void *weight
     double radius = fmax(s->ratio, 1), centre = rounded(s, ((double)i + 0.5) * s->ratio);
     int64_t first = pixel_at(centre - radius + 0.5, s->from);
     size_t count = tl_min_size((size_t)(pixel_at(centre + radius + 0.5, s->from) - first), most);
-    double start = (double)first + 0.5 - centre, total = 0;
+    double start = (double)first + 0.5 - centre;
+    tl_total total = {0};
     for (size_t tap = 0; tap < count; tap++) {
-        total += fmax(radius - fabs(start + (double)tap), 0);
+        tl_add_to(&total, fmax(radius - fabs(start + (double)tap), 0));
     }
     for (size_t tap = 0; tap < count; tap++) {
         double weight = fmax(radius - fabs(start + (double)tap), 0);
-        set_weight(s, weights, tap, total > 0 ? weight / total : 0);
+        set_weight(s, weights, tap, total.sum > 0 ? weight / total.sum : 0);
     }
     return (tl_taps){(size_t)first, count, weights};
 }

@@ -2787,7 +2787,8 @@ unsafe extern "C" {
  or with `keep_axes` has size 1 there. No axes reduce nothing: each element is reduced alone.
 
  f16 and bf16 are accumulated in f32. Sums are taken in a tree that the shape alone fixes, so the
- bits are the same for any strides and thread count.*/
+ bits are the same for any strides and thread count. A mean or L2 norm that is in range is right
+ even if the sum or the squares are not.*/
     pub fn tl_reduce(
         ctx: *mut tl_context,
         op: tl_reduce_op,

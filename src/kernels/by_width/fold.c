@@ -76,6 +76,7 @@ TL_INLINE vreal term(tl_fold_op op, vreal x, vreal centre, vint position) {
     case TL_FOLD_EXPONENTIALS:
         return v_exp_negative(x - centre);
     case TL_FOLD_MAGNITUDES:
+    case TL_FOLD_MAX_MAGNITUDE:
         return v_abs(x);
     case TL_FOLD_MIN_MAGNITUDE:
         return v_min(v_abs(x), identity(op));
@@ -266,6 +267,7 @@ DEFINE_FOLD(TL_FOLD_PRODUCT, product, product_across)
 DEFINE_FOLD(TL_FOLD_MIN, minimum, minimum_across)
 DEFINE_FOLD(TL_FOLD_MAX, maximum, maximum_across)
 DEFINE_FOLD(TL_FOLD_MIN_MAGNITUDE, min_magnitude, min_magnitude_across)
+DEFINE_FOLD(TL_FOLD_MAX_MAGNITUDE, max_magnitude, max_magnitude_across)
 DEFINE_FOLD(TL_FOLD_FIND, find, find_across)
 DEFINE_FOLD(TL_FOLD_INTEGER_MIN, integer_minimum, integer_minimum_across)
 DEFINE_FOLD(TL_FOLD_INTEGER_MAX, integer_maximum, integer_maximum_across)
@@ -284,6 +286,7 @@ TL_DEFINE_BY_WIDTH(tl_fold_kernels) = {{
     [TL_FOLD_MIN] = {minimum, minimum_across},
     [TL_FOLD_MAX] = {maximum, maximum_across},
     [TL_FOLD_MIN_MAGNITUDE] = {min_magnitude, min_magnitude_across},
+    [TL_FOLD_MAX_MAGNITUDE] = {max_magnitude, max_magnitude_across},
     [TL_FOLD_FIND] = {find, find_across},
     [TL_FOLD_INTEGER_MIN] = {integer_minimum, integer_minimum_across},
     [TL_FOLD_INTEGER_MAX] = {integer_maximum, integer_maximum_across},

@@ -1,21 +1,36 @@
 /* Separable resampling. Along a row, the lanes are channels, or else they are different rows. */
 #include "kernels/resize.h"
 
-#include "kernels/simd/vector.h"
+#include "kernels/simd/sums.h"
+
+TL_INLINE vreal blend_few(const real *x, size_t stride, const real *weights, size_t count,
+                          size_t lanes) {
+    vreal sum = v_zero();
+    for (size_t tap = 0; tap < count; tap++) {
+        sum = v_fma(v_load_up_to(x + tap * stride, lanes), v_splat(weights[tap]), sum);
+    }
+    return sum;
+}
+
+static __attribute__((noinline)) vreal blend_many(const real *x, size_t stride, const real *weights,
+                                                  size_t count, size_t lanes) {
+    vtotal total = {0};
+    for (size_t tap = 0; tap < count; tap += SHORT_SUM) {
+        size_t few = tl_min_size(count - tap, SHORT_SUM);
+        v_add_to(&total, blend_few(x + tap * stride, stride, weights + tap, few, lanes));
+    }
+    return total.sum;
+}
 
 /* `lanes` adjacent weighted sums, of inputs that lie `stride` apart. */
 TL_INLINE vreal blend(const real *x, size_t stride, const tl_taps *taps, size_t lanes) {
     const real *weights = taps->weights;
-    vreal sum = v_zero();
     x += taps->first * stride;
     if (taps->count == 2) {
-        sum = v_fma(v_load_up_to(x, lanes), v_splat(weights[0]), sum);
-        return v_fma(v_load_up_to(x + stride, lanes), v_splat(weights[1]), sum);
+        return blend_few(x, stride, weights, 2, lanes);
     }
-    for (size_t tap = 0; tap < taps->count; tap++) {
-        sum = v_fma(v_load_up_to(x + tap * stride, lanes), v_splat(weights[tap]), sum);
-    }
-    return sum;
+    return taps->count <= SHORT_SUM ? blend_few(x, stride, weights, taps->count, lanes)
+                                    : blend_many(x, stride, weights, taps->count, lanes);
 }
 
 TL_INLINE void blend_run(const real *x, size_t count, tl_taps taps, real *y) {

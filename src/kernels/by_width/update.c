@@ -49,26 +49,33 @@ MAP_KERNEL(adam) {
 }
 
 MAP_KERNEL(scale) {
-    real *values = operands[0], factor = (real)(*(const double *)parameters);
+    const double *factors = parameters;
+    real *values = operands[0], first = (real)factors[0], second = (real)factors[1];
     for (size_t i = 0; i < count; i += LANES) {
-        v_store_up_to(values + i, v_load_up_to(values + i, count - i) * factor, count - i);
+        v_store_up_to(values + i, v_load_up_to(values + i, count - i) * first * second, count - i);
     }
 }
 
+/* The squares of f32 fit f64 as they are, so they are scaled once, as a sum. */
+TL_INLINE double square_of(real x, double scale) {
+    double scaled = TL_WIDTH == 64 ? x * scale : x;
+    return scaled * scaled;
+}
+
 /* The compiler vectorises this. */
-static double sum_of_squares(size_t count, const void *from) {
+static double sum_of_squares(size_t count, const void *from, double scale) {
     enum { SUMS = 16 };
     const real *x = from;
     double sums[SUMS] = {0}, total = 0;
     for (; count >= SUMS; count -= SUMS, x += SUMS) {
         for (size_t i = 0; i < SUMS; i++) {
-            sums[i] += (double)x[i] * x[i];
+            sums[i] += square_of(x[i], scale);
         }
     }
     for (size_t i = 0; i < SUMS; i++) {
-        total += sums[i] + (i < count ? (double)x[i] * x[i] : 0);
+        total += sums[i] + (i < count ? square_of(x[i], scale) : 0);
     }
-    return total;
+    return TL_WIDTH == 64 ? total : total * scale * scale;
 }
 
 TL_DEFINE_BY_WIDTH(tl_update_kernels) = {sgd, adam, scale, sum_of_squares};

@@ -6,6 +6,7 @@
 
 #include "kernels/simd/coefficients.h"
 
+#include <float.h>
 #include <math.h>
 
 /* The C library's function of this width. */
@@ -20,6 +21,8 @@ enum {
 /* Adding this rounds a number to an integer, which the sum then has in its lowest bits. */
 #define ROUNDER BY_WIDTH(0x1.8p23, 0x1.8p52)
 #define REAL_INFINITY ((real)__builtin_inf())
+#define REAL_LEAST BY_WIDTH(FLT_MIN, DBL_MIN) /* of the normal numbers */
+#define REAL_MOST BY_WIDTH(FLT_MAX, DBL_MAX)
 #define LN2 0.69314718055994530942
 #define SQRT2 1.41421356237309504880
 
@@ -45,6 +48,10 @@ TL_INLINE vreal v_horner(vreal x, const real *coefficients, size_t count, real s
 
 TL_INLINE vreal v_minus_abs(vreal x) {
     return (vreal)((vint)x | (vint)v_splat((real)-0.0));
+}
+
+TL_INLINE vint v_is_finite(vreal x) {
+    return v_abs(x) < REAL_INFINITY;
 }
 
 /* Keeps NaN. */

@@ -3,10 +3,11 @@
 #define TL_KERNELS_SIMD_PASSES_H
 
 #include "kernels/simd/finish.h"
-#include "kernels/simd/math.h"
+#include "kernels/simd/sums.h"
 
 #define CHAINS ((size_t)4)
-#define BLOCK (32 * CHAINS * LANES) /* elements summed in vectors before the total goes to f64 */
+#define BLOCK \
+    (SHORT_SUM * CHAINS * LANES) /* elements summed in vectors before the total goes to f64 */
 
 /* Each pass ends in a long wait for one number. Running it over a few rows before the next pass
  * starts lets those waits overlap. */
@@ -44,7 +45,7 @@ TL_INLINE void add_terms(summing kind, const real *x, real *y, size_t count, rea
 
 /* `y` is written only for STORED_EXPONENTIALS. The compiler drops a sum that nothing reads. */
 TL_INLINE sums sum_row(summing kind, const real *x, real *y, size_t length, real centre) {
-    sums total = {0, 0};
+    tl_total all_plain = {0}, all_squares = {0};
     for (size_t i = 0; i < length;) {
         vreal plain[CHAINS] = {{0}}, squares[CHAINS] = {{0}};
         size_t end = tl_min_size(i + BLOCK, length);
@@ -65,10 +66,10 @@ TL_INLINE sums sum_row(summing kind, const real *x, real *y, size_t length, real
         for (; i < end; i += LANES) {
             add_terms(kind, x + i, y + i, end - i, centre, &plain[0], &squares[0]);
         }
-        total.plain += v_sum((plain[0] + plain[2]) + (plain[1] + plain[3]));
-        total.squares += v_sum((squares[0] + squares[2]) + (squares[1] + squares[3]));
+        add_to(&all_plain, v_sum((plain[0] + plain[2]) + (plain[1] + plain[3])));
+        add_to(&all_squares, v_sum((squares[0] + squares[2]) + (squares[1] + squares[3])));
     }
-    return total;
+    return (sums){all_plain.sum, all_squares.sum};
 }
 
 /* y = ((x - centre) - offset) * scale * weight + bias. The two subtractions hold a large mean more
