@@ -20,8 +20,7 @@ typedef struct tl_conv tl_conv;
 /**
  * Convolution flag: never use Winograd's method, which may otherwise be taken for a 3x3 window of
  * stride and dilation 1 with one group. It is two to three times as fast, but has a few times the
- * rounding error, makes the packed weights up to four times as large, and spreads an infinity or
- * NaN in `x` over a whole tile of up to 4x4 outputs.
+ * rounding error, and makes the packed weights up to five times as large.
  */
 #define TL_CONV_NO_WINOGRAD 2
 /** Convolution flag: take `negative_slope` as it is, even if it is zero. */

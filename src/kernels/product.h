@@ -29,7 +29,8 @@ typedef struct tl_product {
      * starts `run_offset` elements after runs[t * m + i]. `b` then has `taps * k` rows. */
     const void *const *runs;
     size_t taps, run_offset;
-    const void *padding; /* a run of zeros that need not be multiplied, or NULL */
+    /* A run of zeros that need not be multiplied, and is not if `m` is 1. May be NULL. */
+    const void *padding;
 
     /* The columns of `b` come in panels, within which they are adjacent. A packed `b` has its last
      * panel filled with zeros, and any other is a plain row-major matrix. */

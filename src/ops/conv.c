@@ -5,6 +5,7 @@
 #include "tensor/view.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { MOST_TAPS = 1 << 24 };
 
@@ -38,6 +39,7 @@ static tl_status measure(tl_context *ctx, const void *unchecked, size_t *bytes) 
     TL_TRY(tl_check_flags(ctx, is->flags, TL_CONV_TRANSPOSED | TL_CONV_NO_WINOGRAD));
     TL_TRY(tl_check_activation(ctx, is->activation));
     TL_TRY(check_window(ctx, is));
+    TL_REQUIRE(ctx, is->weights <= TL_WEIGHTS_NOT_FINITE, TL_ERR_ARGUMENT, "unknown weights");
     TL_REQUIRE(ctx, is->inputs <= TL_MAX_LAYER_SIZE && is->outputs <= TL_MAX_LAYER_SIZE,
                TL_ERR_LIMIT, "the channels are past the limit of %d", TL_MAX_LAYER_SIZE);
     TL_REQUIRE(ctx,
@@ -68,7 +70,7 @@ static tl_status read_settings(tl_context *ctx, const tl_tensor *weight,
                              .slope = options->negative_slope,
                              .activation = options->activation,
                              .flags = options->flags & ~(uint32_t)TL_CONV_SLOPED,
-                             .rank = rank};
+                             .rank = (uint32_t)rank};
     TL_TRY(tl_resolve_slope(ctx, is->activation, options->flags & TL_CONV_SLOPED, &is->slope));
     TL_REQUIRE(ctx, is->groups > 0, TL_ERR_ARGUMENT, "groups must be 1 or more");
     TL_REQUIRE(ctx, weight->shape[0] % is->groups == 0, TL_ERR_SHAPE,
@@ -140,6 +142,17 @@ static tl_status fold_norm(tl_context *ctx, tl_conv_options own, const tl_tensor
     return TL_OK;
 }
 
+static uint32_t classify_weights(tl_isa isa, const tl_conv_settings *is, const tl_tensor *weight) {
+    for (int64_t i = 0, count = tl_count(weight); i < count; i++) {
+        if (!isfinite(((const float *)weight->data)[i])) {
+            return TL_WEIGHTS_NOT_FINITE;
+        }
+    }
+    bool unfit =
+        tl_conv_plan_of(isa, is).method == &tl_conv_winograd && !tl_winograd_suits_weights(weight);
+    return unfit ? TL_WEIGHTS_UNFIT_FOR_WINOGRAD : TL_WEIGHTS_USUAL;
+}
+
 static tl_status pack_phase(tl_context *ctx, const tl_layer *layer, const tl_conv_settings *is,
                             const tl_conv_plan *p, tl_tensor taps, const int64_t first[2]) {
     tl_conv_shape shape = tl_phase_shape(ctx->isa, is, first);
@@ -157,11 +170,16 @@ static tl_status create(tl_context *ctx, const tl_tensor *weight, const tl_tenso
     tl_conv_settings is;
     tl_layer *layer;
     tl_tensor *copy;
+    tl_tensor *folded_bias;
     TL_TRY(TL_READ_OPTIONS(ctx, options, &own, norm_eps));
     TL_TRY(read_settings(ctx, weight, &own, &is));
-    TL_TRY(tl_layer_new(ctx, &kind, &is, out, &layer));
+    TL_TRY(measure(ctx, &is, &(size_t){0}));
     TL_TRY(copy_weight(ctx, &is, weight, &copy));
-    TL_TRY(fold_norm(ctx, own, bias, copy, (float *)layer->weights));
+    TL_TRY(tl_temporary(ctx, TL_F32, &is.outputs, 1, &folded_bias));
+    TL_TRY(fold_norm(ctx, own, bias, copy, (float *)folded_bias->data));
+    is.weights = classify_weights(ctx->isa, &is, copy);
+    TL_TRY(tl_layer_new(ctx, &kind, &is, out, &layer));
+    memcpy(layer->weights, folded_bias->data, tl_bytes(folded_bias));
     tl_conv_plan p = tl_conv_plan_of(ctx->isa, &is);
     for (int64_t row = 0; row < tl_phase_count(&is, 0); row++) {
         for (int64_t column = 0; column < tl_phase_count(&is, 1); column++) {

@@ -3,13 +3,22 @@
 #ifndef TL_OPS_CONV_H
 #define TL_OPS_CONV_H
 
-#include "core/parallel.h"
+#include "ops/blocks.h"
 #include "ops/window.h"
+
+/* What a method must do with the taps outside the image. It matters only to weights that are
+ * infinite or NaN, which a zero does not cancel. */
+typedef enum {
+    TL_PADDING_EITHER,     /* the weights are finite */
+    TL_PADDING_MULTIPLIED, /* the padding is zeros */
+    TL_PADDING_SKIPPED,    /* a transposed convolution has no such terms */
+} tl_padding_rule;
 
 typedef struct tl_conv_shape {
     tl_isa isa;
     size_t inputs, outputs, groups;
     tl_window window; /* a size may be zero, and the padding negative */
+    tl_padding_rule padding;
 } tl_conv_shape;
 
 typedef struct tl_conv_pass {
@@ -36,11 +45,24 @@ extern const tl_conv_method tl_conv_direct, tl_conv_depthwise, tl_conv_grouped, 
 
 bool tl_grouped_suits(const tl_conv_shape *shape);
 bool tl_winograd_suits(const tl_conv_shape *shape);
+/* For finite, row-major weights of such a shape. */
+bool tl_winograd_suits_weights(const tl_tensor *weight);
+
+/* Does up to TL_BLOCK_ROWS adjacent pixels by the direct method, whose weights the pass starts
+ * with. The block's columns are output channels, from the start of a panel. */
+void tl_conv_direct_block(const tl_conv_pass *pass, tl_block block, void *scratch);
+
+/* Whether an output channel's weights at a tap, counted row by row, are all finite. */
+typedef bool tl_finite_tap_fn(const tl_conv_pass *pass, size_t output, size_t tap);
+
+/* Follows TL_PADDING_MULTIPLIED, after a pass that skipped the padding. */
+void tl_multiply_skipped_taps(tl_context *ctx, const tl_conv_pass *pass,
+                              tl_finite_tap_fn *is_finite);
 
 /* With few channels, a row of taps is read as one run, so the pixels of `x` must have no gaps. */
 static inline bool tl_conv_joins_taps(const tl_conv_shape *shape) {
     return shape->groups == 1 && shape->inputs <= 16 && shape->window.dilation[1] == 1 &&
-           shape->window.size[1] > 1;
+           shape->window.size[1] > 1 && shape->padding != TL_PADDING_SKIPPED;
 }
 
 /* The stride from pixel to pixel of an image whose channels are adjacent and whose pixels are

@@ -4,6 +4,8 @@
 #include "tensor/copy.h"
 #include "tensor/view.h"
 
+#include <math.h>
+
 static size_t weight_bytes(const tl_conv_shape *shape) {
     size_t taps = (size_t)(shape->window.size[0] * shape->window.size[1]);
     return tl_size_aligned(tl_size_product(taps, shape->outputs * sizeof(float)));
@@ -55,10 +57,15 @@ static void convolve_span(const void *argument, const tl_span *span, const tl_sp
     }
 }
 
+static bool is_finite_tap(const tl_conv_pass *pass, size_t output, size_t tap) {
+    return isfinite(pass->weights[tap * pass->shape.outputs + output]);
+}
+
 static void run(tl_context *ctx, const tl_conv_pass *pass) {
     job j = {pass, sliding_kernel(pass)};
     tl_for_each_span(ctx, &pass->x, &pass->y, &pass->shape.window,
                      &(tl_span_walk){convolve_span, &j, 1, j.slide != NULL});
+    tl_multiply_skipped_taps(ctx, pass, is_finite_tap);
 }
 
 const tl_conv_method tl_conv_depthwise = {weight_bytes, pack, NULL, run};

@@ -1,18 +1,10 @@
 /* Convolution as a matrix product whose left side is never built: each row is a list of pointers
- * to the input pixels under one window. The weights are a flag, and one packed matrix for each
- * group.
- *
- * Taps in the padding are passed over where they fill a tile, and tiles depend on the thread count.
- * So the flag forbids that if any weight is infinite or NaN, which a zero would not cancel. */
-#include "ops/blocks.h"
+ * to the input pixels under one window. The weights are one packed matrix for each group. */
 #include "ops/conv.h"
 #include "ops/layer.h"
 #include "tensor/view.h"
 
-#include <math.h>
 #include <string.h>
-
-enum { FLAG_FLOATS = TL_ALIGNMENT / sizeof(float) };
 
 static size_t terms_of(const tl_conv_shape *shape) {
     return tl_size_product((size_t)(shape->window.size[0] * shape->window.size[1]),
@@ -29,7 +21,7 @@ static size_t group_bytes(const tl_conv_shape *shape) {
 }
 
 static size_t weight_bytes(const tl_conv_shape *shape) {
-    return tl_size_sum(TL_ALIGNMENT, tl_size_product(group_bytes(shape), shape->groups));
+    return tl_size_product(group_bytes(shape), shape->groups);
 }
 
 static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tensor *weight,
@@ -40,14 +32,8 @@ static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tens
     for (size_t group = 0; group < shape->groups; group++) {
         tl_tensor matrix = tl_over((float *)weight->data + group * outputs * terms, TL_F32,
                                    (int64_t[]){(int64_t)outputs, (int64_t)terms}, 2);
-        tl_pack_weights(ctx, &matrix, runs_of(shape),
-                        (char *)(packed + FLAG_FLOATS) + group * group_bytes(shape));
+        tl_pack_weights(ctx, &matrix, runs_of(shape), (char *)packed + group * group_bytes(shape));
     }
-    bool finite = true;
-    for (size_t i = 0; i < shape->outputs * terms; i++) {
-        finite &= isfinite(((const float *)weight->data)[i]) != 0;
-    }
-    packed[0] = finite;
     return TL_OK;
 }
 
@@ -135,31 +121,41 @@ static void point_at_windows(const job *j, tl_block block, const void **runs) {
     }
 }
 
+static void convolve_block(const job *j, tl_block block, const void **runs) {
+    const tl_conv_shape *shape = &j->pass->shape;
+    size_t group_floats = group_bytes(shape) / sizeof(float);
+    point_at_windows(j, block, runs);
+    tl_product part = j->whole;
+    part.m = block.rows;
+    part.n = block.columns;
+    part.runs = runs;
+    for (size_t group = 0; group < shape->groups; group++) {
+        size_t channel = group * j->whole.n + block.column;
+        part.run_offset = group * part.k;
+        part.b =
+            (const float *)j->whole.b + group * group_floats + block.column * part.taps * part.k;
+        part.c = (float *)j->whole.c + (int64_t)block.row * part.c_row + channel;
+        part.epilogue = tl_epilogue_at(j->whole.epilogue, block.row, channel, sizeof(float));
+        j->multiply(&part);
+    }
+}
+
+/* A product skips a tap only if it is padding for a whole tile. So where all padding must be
+ * skipped, each pixel is a product of its own. */
 static void convolve_blocks(const void *argument, size_t begin, size_t end, uint32_t thread) {
     const job *j = argument;
-    const tl_conv_shape *shape = &j->pass->shape;
-    const void **runs = tl_scratch_of(j->pass->scratch, thread);
-    size_t group_floats = group_bytes(shape) / sizeof(float);
     for (size_t index = begin; index < end; index++) {
         tl_block block = tl_block_at(&j->blocks, index);
-        point_at_windows(j, block, runs);
-        tl_product part = j->whole;
-        part.m = block.rows;
-        part.n = block.columns;
-        part.runs = runs;
-        for (size_t group = 0; group < shape->groups; group++) {
-            size_t channel = group * j->whole.n + block.column;
-            part.run_offset = group * part.k;
-            part.b = (const float *)j->whole.b + group * group_floats +
-                     block.column * part.taps * part.k;
-            part.c = (float *)j->whole.c + (int64_t)block.row * part.c_row + channel;
-            part.epilogue = tl_epilogue_at(j->whole.epilogue, block.row, channel, sizeof(float));
-            j->multiply(&part);
+        size_t end_row = block.row + block.rows;
+        block.rows = j->pass->shape.padding == TL_PADDING_SKIPPED ? 1 : block.rows;
+        for (; block.row < end_row; block.row += block.rows) {
+            convolve_block(j, block, tl_scratch_of(j->pass->scratch, thread));
         }
     }
 }
 
-static void run(tl_context *ctx, const tl_conv_pass *pass) {
+/* All but the blocks. */
+static job job_for(const tl_conv_pass *pass) {
     const tl_conv_shape *shape = &pass->shape;
     job j = {.pass = pass, .joins = tl_conv_joins_taps(shape)};
     size_t joined = j.joins ? (size_t)shape->window.size[1] : 1;
@@ -170,19 +166,30 @@ static void run(tl_context *ctx, const tl_conv_pass *pass) {
         .a = pass->x.data,
         .a_step = 1,
         .taps = runs_of(shape),
-        .padding = pass->weights[0] != 0 ? pass->zeros : NULL,
-        .b = pass->weights + FLAG_FLOATS,
+        .padding = shape->padding != TL_PADDING_MULTIPLIED ? pass->zeros : NULL,
+        .b = pass->weights,
         .packed = true,
         .c = pass->y.data,
         .epilogue = pass->epilogue,
     };
     tl_pixel_stride(&pass->y, &j.whole.c_row);
+    j.multiply = tl_packed_kernel(shape->isa, TL_F32, j.whole.n, j.whole.k, j.whole.taps);
+    return j;
+}
+
+void tl_conv_direct_block(const tl_conv_pass *pass, tl_block block, void *scratch) {
+    job j = job_for(pass);
+    convolve_block(&j, block, scratch);
+}
+
+static void run(tl_context *ctx, const tl_conv_pass *pass) {
+    const tl_conv_shape *shape = &pass->shape;
+    job j = job_for(pass);
     if (shape->groups == 1 && tl_is_pointwise(pass, &j.whole.a_row)) {
         tl_multiply_packed(ctx, shape->isa, TL_F32, &j.whole);
         return;
     }
     const tl_product_kernels *kernels = tl_product_kernels_for(shape->isa, TL_F32);
-    j.multiply = tl_packed_kernel(shape->isa, TL_F32, j.whole.n, j.whole.k, j.whole.taps);
     j.blocks = tl_cut_product(ctx, 1, j.whole.m, j.whole.n, (terms_of(shape) + 12) * shape->groups,
                               tl_packed_limits(j.whole.m, kernels->panel));
     tl_parallel(ctx, j.blocks.down * j.blocks.across, j.blocks.cycles, convolve_blocks, &j);

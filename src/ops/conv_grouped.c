@@ -4,6 +4,8 @@
 #include "ops/conv.h"
 #include "tensor/view.h"
 
+#include <math.h>
+
 static size_t tap_count(const tl_conv_shape *shape) {
     return (size_t)(shape->window.size[0] * shape->window.size[1]);
 }
@@ -21,6 +23,13 @@ static size_t weight_bytes(const tl_conv_shape *shape) {
            sizeof(float);
 }
 
+static inline size_t weight_index(const tl_conv_shape *shape, size_t output, size_t input,
+                                  size_t tap) {
+    size_t lanes = tl_grouped_kernels_for(shape->isa)->lanes;
+    size_t step = (output / lanes * tap_count(shape) + tap) * (shape->inputs / shape->groups);
+    return (step + input / 4 * 4 + output % 4) * lanes + output % lanes / 4 * 4 + input % 4;
+}
+
 static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tensor *weight,
                       float *packed) {
     TL_TRY(tl_arrange(ctx, &weight, TL_F32, TL_LAYOUT_ROW_MAJOR));
@@ -29,9 +38,7 @@ static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tens
     size_t inputs = shape->inputs / shape->groups, taps = tap_count(shape);
     for (size_t output = 0; output < shape->outputs; output++) {
         for (size_t input = 0; input < inputs; input++) {
-            float *to = packed +
-                        (output / lanes * taps * inputs + input / 4 * 4 + output % 4) * lanes +
-                        output % lanes / 4 * 4 + input % 4;
+            float *to = packed + weight_index(shape, output, input, 0);
             for (size_t tap = 0; tap < taps; tap++) {
                 to[tap * inputs * lanes] = *from++;
             }
@@ -64,6 +71,14 @@ static void make_one_row(tl_tensor *image) {
     image->strides[TL_W] = stride;
 }
 
+static bool is_finite_tap(const tl_conv_pass *pass, size_t output, size_t tap) {
+    bool finite = true;
+    for (size_t input = 0; finite && input < pass->shape.inputs / pass->shape.groups; input++) {
+        finite = isfinite(pass->weights[weight_index(&pass->shape, output, input, tap)]);
+    }
+    return finite;
+}
+
 static void run(tl_context *ctx, const tl_conv_pass *pass) {
     const tl_conv_shape *shape = &pass->shape;
     job j = {.kernels = tl_grouped_kernels_for(shape->isa)};
@@ -82,6 +97,7 @@ static void run(tl_context *ctx, const tl_conv_pass *pass) {
     }
     tl_for_each_span(ctx, &x, &y, &shape->window,
                      &(tl_span_walk){convolve_span, &j, .terms = j.whole.inputs});
+    tl_multiply_skipped_taps(ctx, pass, is_finite_tap);
 }
 
 const tl_conv_method tl_conv_grouped = {weight_bytes, pack, NULL, run};

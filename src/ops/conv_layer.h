@@ -10,6 +10,10 @@
 #include "ops/layer.h"
 #include "tenlane/conv.h"
 
+/* What the values of a layer's weights call for. The layer's size does not depend on that, so that
+ * a board can take its next version. */
+enum { TL_WEIGHTS_USUAL, TL_WEIGHTS_UNFIT_FOR_WINOGRAD, TL_WEIGHTS_NOT_FINITE };
+
 typedef struct tl_conv_settings {
     int64_t inputs, outputs, groups;
     tl_window window;
@@ -17,7 +21,8 @@ typedef struct tl_conv_settings {
     double slope;
     tl_activation activation;
     uint32_t flags;
-    uint64_t rank; /* of the window, as the user sees it */
+    uint32_t rank;    /* of the window, as the user sees it */
+    uint32_t weights; /* one of the TL_WEIGHTS_ codes */
 } tl_conv_settings;
 
 struct tl_conv {
@@ -51,8 +56,11 @@ static inline int64_t tl_phase_count(const tl_conv_settings *is, size_t axis) {
 /* The plain convolution of the phase with these first taps. The one with 0 and 0 is the largest. */
 static inline tl_conv_shape tl_phase_shape(tl_isa isa, const tl_conv_settings *is,
                                            const int64_t first[2]) {
-    tl_conv_shape shape = {isa, (size_t)is->inputs, (size_t)is->outputs, (size_t)is->groups,
-                           is->window};
+    tl_conv_shape shape = {isa,        (size_t)is->inputs, (size_t)is->outputs, (size_t)is->groups,
+                           is->window, TL_PADDING_EITHER};
+    if (is->weights == TL_WEIGHTS_NOT_FINITE) {
+        shape.padding = is->flags & TL_CONV_TRANSPOSED ? TL_PADDING_SKIPPED : TL_PADDING_MULTIPLIED;
+    }
     for (size_t axis = 0; (is->flags & TL_CONV_TRANSPOSED) && axis < 2; axis++) {
         int64_t step = tl_tap_step(is, axis);
         shape.window.size[axis] = (is->window.size[axis] - first[axis] + step - 1) / step;
@@ -81,6 +89,9 @@ static inline tl_conv_plan tl_conv_plan_of(tl_isa isa, const tl_conv_settings *i
     }
     p.bias_bytes = tl_size_aligned((size_t)is->outputs * sizeof(float));
     p.phase_bytes = p.method->weight_bytes(&p.largest);
+    if (p.method == &tl_conv_winograd && is->weights != TL_WEIGHTS_USUAL) {
+        p.method = &tl_conv_direct; /* whose weights are the first part of Winograd's */
+    }
     return p;
 }
 

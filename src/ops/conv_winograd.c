@@ -1,117 +1,27 @@
 /* 3x3 convolution by Winograd's method: transform a block of input tiles, do one matrix product at
- * each point, and transform back. The weights are a packed matrix for each chunk of output channels
- * and, within that, each point. */
-#include "kernels/winograd.h"
-#include "ops/blocks.h"
-#include "ops/conv.h"
+ * each point, and transform back.
+ *
+ * The transforms mix the pixels of a tile, so each output has the rounding error of the largest,
+ * and an infinity becomes NaN. A tile that holds such an outlier is left to the direct method. */
+#include "ops/conv_winograd.h"
+
 #include "ops/fetch_list.h"
-#include "ops/layer.h"
 
-#include <string.h>
+#include <math.h>
 
-/* In elements: the output channels done at once, and the gap that keeps the points of a tile out of
- * each other's cache sets. */
-enum { CHUNK = 32, GAP = TL_ALIGNMENT / sizeof(float) };
+/* In elements. The gap keeps the points of a tile out of each other's cache sets. */
+enum { CHUNK = TL_WINOGRAD_CHUNK, GAP = TL_ALIGNMENT / sizeof(float) };
 
 enum { MOST_TILES = 9 * TL_TILE_ROWS };
 _Static_assert(2 * 4 * MOST_TILES <= TL_MOST_STRETCHES, "a tile lists two squares of four rows");
+_Static_assert(2 * MOST_TILES <= TL_BLOCK_ROWS, "a row of a block's outputs is one direct block");
 
 enum { CACHED_BYTES = 2 << 20 }; /* smaller images are mostly in the second-level cache */
-
-bool tl_winograd_suits(const tl_conv_shape *shape) {
-    const tl_window *window = &shape->window;
-    bool suits = shape->groups == 1 && shape->inputs >= 16 && shape->outputs >= 8;
-    for (size_t axis = 0; axis < 2; axis++) {
-        suits = suits && window->size[axis] == 3 && window->stride[axis] == 1 &&
-                window->dilation[axis] == 1;
-    }
-    return suits;
-}
-
-/* The larger tile saves more arithmetic, but makes the weights four times as large. Layers with
- * many channels have small images, where reading the weights takes most of the time. */
-static const tl_winograd_transform *transform_of(const tl_conv_shape *shape) {
-    const tl_winograd_kernels *kernels = tl_winograd_kernels_for(shape->isa);
-    return shape->inputs * shape->outputs <= 192 * 192 ? &kernels->side_4 : &kernels->side_2;
-}
-
-static size_t point_count(const tl_conv_shape *shape) {
-    size_t span = transform_of(shape)->side + 2;
-    return span * span;
-}
-
-static size_t weight_bytes(const tl_conv_shape *shape) {
-    return tl_size_product(tl_packed_bytes(shape->isa, TL_F32, shape->outputs, shape->inputs),
-                           point_count(shape));
-}
-
-static size_t matrix_offset(const tl_conv_shape *shape, size_t chunk, size_t point) {
-    size_t panel = tl_product_kernels_for(shape->isa, TL_F32)->panel;
-    size_t width = tl_round_up(tl_min_size(CHUNK, shape->outputs - chunk * CHUNK), panel);
-    return (chunk * CHUNK * point_count(shape) + point * width) * shape->inputs;
-}
-
-typedef struct packing {
-    const tl_conv_shape *shape;
-    const float *weight;
-    float *packed;
-} packing;
-
-static void transform_weights(const tl_winograd_transform *transform, const float taps[9],
-                              float *points, size_t point_stride) {
-    size_t span = transform->side + 2;
-    for (size_t i = 0; i < span; i++) {
-        const double *down = transform->weights[i];
-        double row[3];
-        for (size_t t = 0; t < 3; t++) {
-            row[t] = down[0] * taps[t] + down[1] * taps[3 + t] + down[2] * taps[6 + t];
-        }
-        for (size_t j = 0; j < span; j++) {
-            const double *across = transform->weights[j];
-            points[(i * span + j) * point_stride] =
-                (float)(across[0] * row[0] + across[1] * row[1] + across[2] * row[2]);
-        }
-    }
-}
-
-static void pack_chunks(const void *argument, size_t begin, size_t end, uint32_t thread) {
-    (void)thread;
-    const packing *job = argument;
-    const tl_conv_shape *shape = job->shape;
-    size_t panel = tl_product_kernels_for(shape->isa, TL_F32)->panel;
-    for (size_t chunk = begin; chunk < end; chunk++) {
-        float *first = job->packed + matrix_offset(shape, chunk, 0);
-        size_t point_stride = matrix_offset(shape, chunk, 1) - matrix_offset(shape, chunk, 0);
-        size_t outputs = tl_min_size(CHUNK, shape->outputs - chunk * CHUNK);
-        for (size_t input = 0; input < shape->inputs; input++) {
-            float points[TL_WINOGRAD_MOST_POINTS][CHUNK] = {{0}};
-            for (size_t j = 0; j < outputs; j++) {
-                transform_weights(transform_of(shape),
-                                  job->weight + ((chunk * CHUNK + j) * shape->inputs + input) * 9,
-                                  &points[0][j], CHUNK);
-            }
-            for (size_t point = 0; point < point_count(shape); point++) {
-                for (size_t j = 0; j < outputs; j += panel) {
-                    memcpy(first + point * point_stride + j * shape->inputs + input * panel,
-                           &points[point][j], panel * sizeof(float));
-                }
-            }
-        }
-    }
-}
-
-static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tensor *weight,
-                      float *packed) {
-    TL_TRY(tl_arrange(ctx, &weight, TL_F32, TL_LAYOUT_ROW_MAJOR));
-    tl_parallel(ctx, tl_divide_up(shape->outputs, CHUNK), 100.0 * CHUNK * (double)shape->inputs,
-                pack_chunks, &(packing){shape, (const float *)weight->data, packed});
-    return TL_OK;
-}
 
 /* The tiles in a block: enough to be worth reading the weights for, and otherwise few enough that
  * their transforms stay in the second-level cache. */
 static size_t most_tiles(const tl_conv_shape *shape) {
-    if (transform_of(shape)->side == 2) {
+    if (tl_winograd_transform_of(shape)->side == 2) {
         return MOST_TILES;
     }
     return TL_TILE_ROWS * (shape->inputs <= 192 ? 4 : shape->inputs <= 288 ? 2 : 1);
@@ -121,15 +31,27 @@ static size_t input_row(const tl_conv_shape *shape) {
     return tl_round_up(shape->inputs, GAP);
 }
 
-/* A thread's scratch: which block it has transformed, that block, and the products of one chunk. */
-static size_t scratch_bytes(const tl_conv_shape *shape) {
+/* A thread's scratch. The direct method's follows it. */
+typedef struct workspace {
+    size_t block; /* the one that is transformed */
+    bool has_outlier[MOST_TILES];
+    tl_fetch_list fetches;
+    _Alignas(TL_ALIGNMENT) float points[]; /* of that block, and then of one chunk's products */
+} workspace;
+
+static size_t workspace_bytes(const tl_conv_shape *shape) {
     size_t floats = most_tiles(shape) * (input_row(shape) + CHUNK) + 2 * GAP;
-    return TL_ALIGNMENT + point_count(shape) * floats * sizeof(float);
+    return sizeof(workspace) + tl_winograd_points(shape) * floats * sizeof(float);
+}
+
+static size_t scratch_bytes(const tl_conv_shape *shape) {
+    return workspace_bytes(shape) + tl_conv_direct.scratch_bytes(shape);
 }
 
 typedef struct job {
     const tl_conv_pass *pass;
     const tl_winograd_transform *transform;
+    const float *shares, *matrices;
     size_t down, across, tiles; /* of an image, and of the batch */
     size_t blocks, chunks;
     int64_t y_pixel;
@@ -143,7 +65,20 @@ static tl_pixel_place place_of(const job *j, size_t tile) {
                             (int64_t)(tile % j->across * side)};
 }
 
-static void transform_input(const job *j, size_t tile, float *points, size_t point_stride) {
+/* Whether the tile's inputs dwarf those of some output's window, or are too large to square. */
+static bool has_outlier(const job *j, tl_pixel_place at, const tl_winograd_squares *squares) {
+    const int64_t *shape = j->pass->y.shape, half = (int64_t)j->transform->side / 2;
+    bool even = squares->whole < INFINITY;
+    for (int64_t i = 0; i < 2 && at.row + i * half < shape[TL_H]; i++) {
+        for (int64_t t = 0; t < 2 && at.column + t * half < shape[TL_W]; t++) {
+            even &= squares->whole / j->transform->most_ratio <= squares->quarters[i][t];
+        }
+    }
+    return !even;
+}
+
+/* Returns whether the tile has an outlier. */
+static bool transform_input(const job *j, size_t tile, float *points, size_t point_stride) {
     const tl_tensor *x = &j->pass->x;
     int64_t span = (int64_t)j->transform->side + 2;
     tl_pixel_place at = place_of(j, tile);
@@ -159,7 +94,9 @@ static void transform_input(const job *j, size_t tile, float *points, size_t poi
                                        : j->pass->zeros;
         }
     }
-    j->transform->input(pixels, j->pass->shape.inputs, points, point_stride);
+    tl_winograd_squares squares;
+    j->transform->input(pixels, j->pass->shape.inputs, j->shares, points, point_stride, &squares);
+    return has_outlier(j, at, &squares);
 }
 
 static void transform_output(const job *j, size_t tile, size_t channel, size_t channels,
@@ -173,6 +110,20 @@ static void transform_output(const job *j, size_t tile, size_t channel, size_t c
         tl_min_size(j->transform->side, (size_t)(y->shape[TL_W] - at.column))};
     tl_epilogue epilogue = tl_epilogue_at(j->pass->epilogue, (size_t)pixel, channel, sizeof(float));
     j->transform->output(points, point_stride, channels, &outputs, &epilogue);
+}
+
+/* Does a chunk of `tiles` tiles that are side by side. */
+static void convolve_directly(const job *j, workspace *own, size_t tile, size_t tiles,
+                              size_t channel, size_t channels) {
+    const int64_t *shape = j->pass->y.shape;
+    tl_pixel_place at = place_of(j, tile);
+    size_t pixels = tl_min_size(tiles * j->transform->side, (size_t)(shape[TL_W] - at.column));
+    int64_t end = tl_min_int(at.row + (int64_t)j->transform->side, shape[TL_H]);
+    for (int64_t row = at.row; row < end; row++) {
+        size_t pixel = (size_t)((at.image * shape[TL_H] + row) * shape[TL_W] + at.column);
+        tl_conv_direct_block(j->pass, (tl_block){pixel, pixels, channel, channels},
+                             (char *)own + workspace_bytes(&j->pass->shape));
+    }
 }
 
 /* The transforms do too little arithmetic to hide the wait for a large image. So between products,
@@ -198,7 +149,7 @@ static void list_fetches(tl_fetch_list *list, const job *j, size_t tile, size_t 
 static void multiply_points(const job *j, const tl_fetch_list *list, size_t channels,
                             tl_product first, size_t input_stride, size_t product_stride) {
     const tl_product_kernels *kernels = tl_product_kernels_for(j->pass->shape.isa, TL_F32);
-    const size_t points = point_count(&j->pass->shape);
+    const size_t points = tl_winograd_points(&j->pass->shape);
     const size_t columns = tl_round_up(channels, kernels->panel / 2);
     const size_t panels = tl_round_up(channels, kernels->panel);
     const size_t width = j->fetches && columns == panels ? kernels->panel : columns;
@@ -220,10 +171,10 @@ static void multiply_points(const job *j, const tl_fetch_list *list, size_t chan
 static void convolve_items(const void *argument, size_t begin, size_t end, uint32_t thread) {
     const job *j = argument;
     const tl_conv_shape *shape = &j->pass->shape;
-    size_t *transformed = tl_scratch_of(j->pass->scratch, thread);
-    size_t points = point_count(shape);
+    workspace *own = tl_scratch_of(j->pass->scratch, thread);
+    size_t points = tl_winograd_points(shape);
     size_t row = input_row(shape);
-    float *inputs = (float *)transformed + GAP;
+    float *inputs = own->points;
     for (size_t item = begin; item < end; item++) {
         size_t block = item / j->chunks;
         size_t chunk = item % j->chunks;
@@ -232,31 +183,37 @@ static void convolve_items(const void *argument, size_t begin, size_t end, uint3
         size_t input_stride = count * row + GAP;
         size_t product_stride = count * CHUNK + GAP;
         float *products = inputs + points * input_stride;
-        for (size_t i = 0; *transformed != block && i < count; i++) {
-            transform_input(j, first + i, inputs + i * row, input_stride);
+        for (size_t i = 0; own->block != block && i < count; i++) {
+            own->has_outlier[i] = transform_input(j, first + i, inputs + i * row, input_stride);
         }
-        *transformed = block;
+        own->block = block;
 
-        tl_fetch_list list;
-        list.count = 0;
+        own->fetches.count = 0;
         for (size_t i = 0; j->fetches && i < count; i++) {
-            list_fetches(&list, j, first + i, first + count + i, chunk);
+            list_fetches(&own->fetches, j, first + i, first + count + i, chunk);
         }
         size_t channels = tl_min_size(CHUNK, shape->outputs - chunk * CHUNK);
-        multiply_points(j, &list, channels,
+        multiply_points(j, &own->fetches, channels,
                         (tl_product){.m = count,
                                      .k = shape->inputs,
                                      .a = inputs,
                                      .a_row = (int64_t)row,
                                      .a_step = 1,
-                                     .b = j->pass->weights + matrix_offset(shape, chunk, 0),
+                                     .b = j->matrices + tl_winograd_chunk_offset(shape, chunk),
                                      .packed = true,
                                      .c = products,
                                      .c_row = CHUNK},
                         input_stride, product_stride);
-        for (size_t i = 0; i < count; i++) {
-            transform_output(j, first + i, chunk * CHUNK, channels, products + i * CHUNK,
-                             product_stride);
+        for (size_t i = 0, next = 1; i < count; i = next++) {
+            if (!own->has_outlier[i]) {
+                transform_output(j, first + i, chunk * CHUNK, channels, products + i * CHUNK,
+                                 product_stride);
+                continue;
+            }
+            while (next < count && own->has_outlier[next] && (first + next) % j->across != 0) {
+                next++;
+            }
+            convolve_directly(j, own, first + i, next - i, chunk * CHUNK, channels);
         }
     }
 }
@@ -264,7 +221,9 @@ static void convolve_items(const void *argument, size_t begin, size_t end, uint3
 static void run(tl_context *ctx, const tl_conv_pass *pass) {
     const tl_conv_shape *shape = &pass->shape;
     job j = {.pass = pass,
-             .transform = transform_of(shape),
+             .transform = tl_winograd_transform_of(shape),
+             .shares = pass->weights + tl_winograd_shares_offset(shape) / sizeof(float),
+             .matrices = pass->weights + tl_winograd_matrices_offset(shape) / sizeof(float),
              .chunks = tl_divide_up(shape->outputs, CHUNK)};
     j.down = tl_divide_up((size_t)pass->y.shape[TL_H], j.transform->side);
     j.across = tl_divide_up((size_t)pass->y.shape[TL_W], j.transform->side);
@@ -273,12 +232,13 @@ static void run(tl_context *ctx, const tl_conv_pass *pass) {
     tl_pixel_stride(&pass->y, &j.y_pixel);
     j.fetches = tl_bytes(&pass->x) + tl_bytes(&pass->y) > CACHED_BYTES;
     for (uint32_t thread = 0; thread < ctx->threads; thread++) {
-        *(size_t *)tl_scratch_of(pass->scratch, thread) = SIZE_MAX;
+        ((workspace *)tl_scratch_of(pass->scratch, thread))->block = SIZE_MAX;
     }
     double tiles = (double)j.tiles / (double)j.blocks + 2;
     tl_parallel(ctx, j.blocks * j.chunks,
-                tiles * (double)(point_count(shape) * shape->inputs * CHUNK) / 12, convolve_items,
-                &j);
+                tiles * (double)(tl_winograd_points(shape) * shape->inputs * CHUNK) / 12,
+                convolve_items, &j);
 }
 
-const tl_conv_method tl_conv_winograd = {weight_bytes, pack, scratch_bytes, run};
+const tl_conv_method tl_conv_winograd = {tl_winograd_weight_bytes, tl_winograd_pack, scratch_bytes,
+                                         run};

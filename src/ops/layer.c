@@ -10,7 +10,7 @@
 #include <string.h>
 
 /* Raise this with any change to a layer's settings or to the order of its weights. */
-enum { LAYOUT_REVISION = 2 };
+enum { LAYOUT_REVISION = 3 };
 enum { SETTINGS_OFFSET = 64, WEIGHTS_OFFSET = 256 };
 
 /* These fields keep their places in every release, so that any can name another's. */

@@ -1,85 +1,6 @@
 /* Convolution by every method, against its definition in f64. */
 #include "support/activation.h"
-#include "support/support.h"
-
-typedef struct problem {
-    const tl_tensor *weight, *bias, *x, *residual;
-    tl_conv_options options;
-} problem;
-
-/* Through the packed form, so that it is tested for every method. */
-static tl_status forward(tl_context *context, const void *user, tl_tensor **result) {
-    const problem *p = user;
-    tl_conv *layer;
-    tl_status status = tl_conv_create(context, p->weight, p->bias, &p->options, &layer);
-    if (status == TL_OK) {
-        tl_tensor **packed = slot();
-        assert_ok(tl_conv_packed(context, layer, packed));
-        tl_conv_destroy(layer);
-        assert_ok(tl_conv_from_packed(context, *packed, &layer));
-        status = tl_conv_forward(context, layer, p->x, p->residual, result);
-        tl_conv_destroy(layer);
-    }
-    return status;
-}
-
-static int64_t output_size(const tl_conv_options *o, size_t axis, int64_t length, int64_t taps) {
-    int64_t spare =
-        o->padding_before[axis] + o->padding_after[axis] - (taps - 1) * o->dilation[axis] - 1;
-    if (o->flags & TL_CONV_TRANSPOSED) {
-        return (length - 1) * o->stride[axis] - spare + o->output_padding[axis];
-    }
-    return length + spare < 0 ? 0 : (length + spare) / o->stride[axis] + 1;
-}
-
-/* One weight joins each pixel of a plane of the coarse image to one of a plane of the fine image.
- * The result is the coarse one, unless the convolution is transposed. */
-static void apply_weight(const tl_conv_options *o, double weight, const int64_t tap[2],
-                         double *coarse, const int64_t *coarse_shape, double *fine,
-                         const int64_t *fine_shape) {
-    for (int64_t i = 0; i < coarse_shape[2]; i++) {
-        int64_t row = i * o->stride[0] - o->padding_before[0] + tap[0] * o->dilation[0];
-        for (int64_t j = 0; row >= 0 && row < fine_shape[2] && j < coarse_shape[3]; j++) {
-            int64_t column = j * o->stride[1] - o->padding_before[1] + tap[1] * o->dilation[1];
-            if (column < 0 || column >= fine_shape[3]) {
-                continue;
-            }
-            if (o->flags & TL_CONV_TRANSPOSED) {
-                fine[row * fine_shape[3] + column] += weight * coarse[i * coarse_shape[3] + j];
-            } else {
-                coarse[i * coarse_shape[3] + j] += weight * fine[row * fine_shape[3] + column];
-            }
-        }
-    }
-}
-
-static tl_tensor *reference(const problem *p, const int64_t shape[4]) {
-    const tl_conv_options *o = &p->options;
-    bool transposed = o->flags & TL_CONV_TRANSPOSED;
-    const int64_t *w = tl_tensor_shape(p->weight);
-    tl_tensor *y = zeros(TL_F64, shape, 4);
-    double *images[] = {tl_tensor_data_mut(y), values_of(p->x)};
-    const int64_t *shapes[] = {shape, tl_tensor_shape(p->x)};
-    const int64_t *coarse = shapes[transposed];
-    const int64_t *fine = shapes[!transposed];
-    for (int64_t i = 0; i < tl_tensor_count(p->weight); i++) {
-        int64_t first = i / (w[1] * w[2] * w[3]);
-        int64_t second = first / (w[0] / o->groups) * w[1] + i / (w[2] * w[3]) % w[1];
-        for (int64_t n = 0; n < shape[0]; n++) {
-            apply_weight(o, element(p->weight, i), (int64_t[]){i / w[3] % w[2], i % w[3]},
-                         images[transposed] + (n * coarse[1] + first) * coarse[2] * coarse[3],
-                         coarse, images[!transposed] + (n * fine[1] + second) * fine[2] * fine[3],
-                         fine);
-        }
-    }
-    for (int64_t i = 0; i < tl_tensor_count(y); i++) {
-        double bias = p->bias != NULL ? element(p->bias, i / (shape[2] * shape[3]) % shape[1]) : 0;
-        images[0][i] =
-            activated(o->activation,
-                      images[0][i] + bias + (p->residual != NULL ? element(p->residual, i) : 0));
-    }
-    return y;
-}
+#include "support/convolution.h"
 
 static const tl_tensor *in_some_layout(const tl_tensor *x, uint64_t *seed) {
     uint64_t form = pick(seed, 4);
@@ -89,12 +10,12 @@ static const tl_tensor *in_some_layout(const tl_tensor *x, uint64_t *seed) {
 /* `slack` is the error allowed, in roundings of a number the size of a typical sum. */
 static void check_convolution(tl_conv_options options, const int64_t x[4], int64_t outputs,
                               const int64_t taps[2], double slack, uint64_t *seed) {
-    int64_t shape[] = {x[0], outputs, output_size(&options, 0, x[2], taps[0]),
-                       output_size(&options, 1, x[3], taps[1])};
+    int64_t shape[] = {x[0], outputs, convolved_size(&options, 0, x[2], taps[0]),
+                       convolved_size(&options, 1, x[3], taps[1])};
     bool transposed = options.flags & TL_CONV_TRANSPOSED;
     options.size = sizeof options;
     options.activation = (tl_activation)pick(seed, ACTIVATION_COUNT);
-    problem p = {.options = options};
+    convolution p = {.options = options};
     p.weight = in_some_layout(
         random_tensor(TL_F32,
                       SHAPE(transposed ? x[1] : outputs,
@@ -104,12 +25,12 @@ static void check_convolution(tl_conv_options options, const int64_t x[4], int64
     p.bias = pick(seed, 2) ? random_tensor(TL_F32, SHAPE(outputs), *seed) : NULL;
     p.x = in_some_layout(random_tensor(TL_F32, x, 4, *seed), seed);
     if (shape[2] < 1 || shape[3] < 1) {
-        assert_status(forward(ctx, &p, slot()), TL_ERR_SHAPE, "too small");
+        assert_status(convolve(ctx, &p, slot()), TL_ERR_SHAPE, "too small");
     } else {
         p.residual =
             pick(seed, 2) ? in_some_layout(random_tensor(TL_F32, shape, 4, *seed), seed) : NULL;
         double typical = 1 + sqrt((double)tl_tensor_count(p.weight) / (double)outputs) / 3;
-        assert_everywhere(forward, &p, reference(&p, shape), 0x1p-21, slack * typical * 0x1p-23);
+        assert_everywhere(convolve, &p, convolved(&p, shape), 0x1p-21, slack * typical * 0x1p-23);
     }
     drop_kept();
 }
@@ -149,16 +70,6 @@ TEST(conv, transposed_matches_its_definition_for_any_geometry) {
     check_random_geometries(TL_CONV_TRANSPOSED, 2);
 }
 
-static tl_conv_options padded(int64_t padding, uint32_t flags) {
-    return (tl_conv_options){.size = sizeof(tl_conv_options),
-                             .stride = {1, 1},
-                             .dilation = {1, 1},
-                             .padding_before = {padding, padding},
-                             .padding_after = {padding, padding},
-                             .groups = 1,
-                             .flags = flags};
-}
-
 TEST(conv, winograd_matches_the_definition_with_both_tiles) {
     static const int64_t cases[][5] = {
         {1, 16, 1, 1, 16},     {2, 17, 5, 7, 33},  {1, 24, 23, 21, 71},
@@ -166,25 +77,26 @@ TEST(conv, winograd_matches_the_definition_with_both_tiles) {
         {2, 200, 11, 12, 193}, {1, 16, 6, 9, 8},   {2, 300, 9, 14, 13}};
     uint64_t seed = 3;
     for (size_t i = 0; i < 2 * COUNT_OF(cases); i++) {
-        check_convolution(padded(i % 2 ? 1 : (int64_t)pick(&seed, 4), 0), cases[i / 2],
+        check_convolution(padded_by(i % 2 ? 1 : (int64_t)pick(&seed, 4), 0), cases[i / 2],
                           cases[i / 2][4], (int64_t[]){3, 3}, 64, &seed);
     }
 }
 
 TEST(conv, long_sums_and_pointwise_windows_match_the_definition) {
     uint64_t seed = 4;
-    check_convolution(padded(0, 0), (int64_t[]){2, 300, 9, 9}, 40, (int64_t[]){1, 1}, 24, &seed);
-    check_convolution(padded(1, TL_CONV_NO_WINOGRAD), (int64_t[]){1, 290, 4, 5}, 70,
+    check_convolution(padded_by(0, 0), (int64_t[]){2, 300, 9, 9}, 40, (int64_t[]){1, 1}, 24, &seed);
+    check_convolution(padded_by(1, TL_CONV_NO_WINOGRAD), (int64_t[]){1, 290, 4, 5}, 70,
                       (int64_t[]){3, 3}, 24, &seed);
-    check_convolution(padded(1, TL_CONV_NO_WINOGRAD), (int64_t[]){1, 70, 1, 2}, 130,
+    check_convolution(padded_by(1, TL_CONV_NO_WINOGRAD), (int64_t[]){1, 70, 1, 2}, 130,
                       (int64_t[]){3, 3}, 24, &seed);
-    check_convolution(padded(5, 0), (int64_t[]){1, 2, 1, 400}, 5, (int64_t[]){1, 300}, 24, &seed);
+    check_convolution(padded_by(5, 0), (int64_t[]){1, 2, 1, 400}, 5, (int64_t[]){1, 300}, 24,
+                      &seed);
 }
 
 TEST(conv, few_outputs_in_a_group_match_the_definition) {
     uint64_t seed = 6;
     for (int64_t i = 0; i < 68; i++) {
-        tl_conv_options options = padded(i % 2, i % 5 == 0 ? TL_CONV_TRANSPOSED : 0);
+        tl_conv_options options = padded_by(i % 2, i % 5 == 0 ? TL_CONV_TRANSPOSED : 0);
         options.flags |= TL_CONV_NO_WINOGRAD;
         options.groups = 1 + i % 3;
         options.stride[1] = 1 + i % 7 / 5;
@@ -192,8 +104,8 @@ TEST(conv, few_outputs_in_a_group_match_the_definition) {
         check_convolution(options, x, options.groups * (1 + i % 17),
                           (int64_t[]){from_1_to(3, &seed), from_1_to(3, &seed)}, 16, &seed);
     }
-    check_convolution(padded(2, 0), (int64_t[]){1, 130, 3, 11}, 6, (int64_t[]){5, 5}, 16, &seed);
-    check_convolution(padded(1, 0), (int64_t[]){1, 1030, 2, 5}, 3, (int64_t[]){2, 2}, 16, &seed);
+    check_convolution(padded_by(2, 0), (int64_t[]){1, 130, 3, 11}, 6, (int64_t[]){5, 5}, 16, &seed);
+    check_convolution(padded_by(1, 0), (int64_t[]){1, 1030, 2, 5}, 3, (int64_t[]){2, 2}, 16, &seed);
 }
 
 TEST(conv, narrow_groups_match_the_definition) {
@@ -202,7 +114,7 @@ TEST(conv, narrow_groups_match_the_definition) {
     for (size_t i = 0; i < 20 * COUNT_OF(widths); i++) {
         const int64_t *width = widths[i % COUNT_OF(widths)];
         bool pointwise = i % 4 == 0;
-        tl_conv_options options = padded(0, i % 3 == 0 ? TL_CONV_TRANSPOSED : 0);
+        tl_conv_options options = padded_by(0, i % 3 == 0 ? TL_CONV_TRANSPOSED : 0);
         options.groups = 1 + from_1_to(8, &seed);
         int64_t taps[] = {1, 1};
         for (size_t axis = 0; !pointwise && axis < 2; axis++) {
@@ -216,7 +128,7 @@ TEST(conv, narrow_groups_match_the_definition) {
                        from_1_to(23, &seed)};
         check_convolution(options, x, options.groups * width[1], taps, 16, &seed);
     }
-    tl_conv_options options = padded(1, 0);
+    tl_conv_options options = padded_by(1, 0);
     options.groups = 3;
     for (int64_t inputs = 64; inputs <= 68; inputs += 4) { /* the longest sums, and longer ones */
         check_convolution(options, (int64_t[]){1, 3 * inputs, 5, 9}, 12, (int64_t[]){4, 4}, 16,
@@ -233,8 +145,8 @@ TEST(conv, a_nan_stays_in_its_narrow_group) {
     for (int64_t channel = 4; channel < 8; channel++) {
         set_element(expected, channel * 7 + 2, NAN);
     }
-    problem p = {weight, NULL, x, NULL, {.size = sizeof p.options, .groups = 5}};
-    assert_everywhere(forward, &p, expected, 0, 0);
+    convolution p = {weight, NULL, x, NULL, {.size = sizeof p.options, .groups = 5}};
+    assert_everywhere(convolve, &p, expected, 0, 0);
 }
 
 TEST(conv, depthwise_windows_slide_over_both_edges) {
@@ -243,7 +155,7 @@ TEST(conv, depthwise_windows_slide_over_both_edges) {
     uint64_t seed = 7;
     for (int64_t i = 0; i < 6 * (int64_t)COUNT_OF(widths) * 2; i++) {
         int64_t taps[] = {from_1_to(4, &seed), 3 + i % 3 * 2};
-        tl_conv_options options = padded(1, 0);
+        tl_conv_options options = padded_by(1, 0);
         options.groups = channels[pick(&seed, COUNT_OF(channels))];
         options.stride[1] = 1 + i / 3 % 2;
         options.padding_before[1] = (int64_t)pick(&seed, 10);
@@ -256,7 +168,7 @@ TEST(conv, depthwise_windows_slide_over_both_edges) {
 TEST(conv, depthwise_channels_that_collide_in_the_cache_match_the_definition) {
     uint64_t seed = 8;
     for (int64_t stride = 1; stride <= 2; stride++) {
-        tl_conv_options options = padded(1, 0);
+        tl_conv_options options = padded_by(1, 0);
         options.stride[1] = stride;
         options.groups = 128 / stride;
         int64_t x[] = {1, options.groups, 4, 15};
@@ -264,31 +176,11 @@ TEST(conv, depthwise_channels_that_collide_in_the_cache_match_the_definition) {
     }
 }
 
-/* Whole tiles of padding are passed over, and tiles depend on the thread count. */
-TEST(conv, an_infinite_weight_over_padding_gives_nan_at_any_thread_count) {
-    for (int64_t outputs = 4; outputs <= 40; outputs += 36) {
-        tl_tensor *weight = zeros(TL_F32, SHAPE(outputs, 20, 3, 1));
-        tl_tensor *x = zeros(TL_F32, SHAPE(1, 20, 2, 29));
-        tl_tensor *expected = zeros(TL_F32, SHAPE(1, outputs, 2, 29));
-        set_element(weight, 0, INFINITY);
-        assert_ok(tl_fill(ctx, 1, x));
-        for (int64_t pixel = 0; pixel < 2 * 29; pixel++) {
-            set_element(expected, pixel, pixel < 29 ? NAN : INFINITY);
-        }
-        problem p = {weight,
-                     NULL,
-                     x,
-                     NULL,
-                     {.size = sizeof p.options, .padding_before = {1}, .padding_after = {1}}};
-        assert_everywhere(forward, &p, expected, 0, 0);
-    }
-}
-
 TEST(conv, images_done_in_parts_match_the_definition) {
     static const int64_t images[][4] = {{1, 40, 70, 61}, {1, 40, 7, 1100}, {9, 40, 17, 18}};
     uint64_t seed = 5;
     for (size_t i = 0; i < 2 * COUNT_OF(images); i++) {
-        tl_conv_options options = padded(1, i % 2 ? TL_CONV_TRANSPOSED : 0);
+        tl_conv_options options = padded_by(1, i % 2 ? TL_CONV_TRANSPOSED : 0);
         options.stride[1] = 2;
         options.groups = i % 3 == 0 ? 40 : 1;
         check_convolution(options, images[i / 2], options.groups == 1 ? 3 : 40, (int64_t[]){3, 2},
@@ -297,42 +189,42 @@ TEST(conv, images_done_in_parts_match_the_definition) {
 }
 
 TEST(conv, strides_change_neither_the_bits_nor_the_scratch_much) {
-    problem p = {random_tensor(TL_F32, SHAPE(16, 16, 3, 3), 1), NULL,
-                 random_tensor(TL_F32, SHAPE(1, 16, 301, 502), 2), NULL, padded(1, 0)};
+    convolution p = {random_tensor(TL_F32, SHAPE(16, 16, 3, 3), 1), NULL,
+                     random_tensor(TL_F32, SHAPE(1, 16, 301, 502), 2), NULL, padded_by(1, 0)};
     tl_tensor *planar = zeros(TL_F32, SHAPE(1, 16, 301, 502));
-    assert_ok(forward(ctx, &p, &planar));
+    assert_ok(convolve(ctx, &p, &planar));
     cr_assert_lt(live_counts(runtime).peak_bytes, 2 << 20, "the image has 9 MiB");
     p.x = RESULT(tl_channels_last, p.x);
     p.weight = RESULT(tl_tensor_slice,
                       RESULT(tl_concatenate, (const tl_tensor *[]){p.weight, p.weight}, 2, 1), 1,
                       16, 32, 1);
-    assert_same_bits(RESULT(forward, &p), planar);
+    assert_same_bits(RESULT(convolve, &p), planar);
 }
 
 TEST(conv, a_new_result_keeps_the_layout_of_its_input) {
-    problem p = {zeros(TL_F32, SHAPE(4, 1, 1, 1)), NULL, zeros(TL_F32, SHAPE(2, 1, 3, 5)), NULL,
-                 padded(0, 0)};
-    cr_assert_arr_eq(tl_tensor_strides(RESULT(forward, &p)), ((int64_t[]){60, 15, 5, 1}),
+    convolution p = {zeros(TL_F32, SHAPE(4, 1, 1, 1)), NULL, zeros(TL_F32, SHAPE(2, 1, 3, 5)), NULL,
+                     padded_by(0, 0)};
+    cr_assert_arr_eq(tl_tensor_strides(RESULT(convolve, &p)), ((int64_t[]){60, 15, 5, 1}),
                      sizeof(int64_t[4]));
     p.x = RESULT(tl_channels_last, p.x);
-    cr_assert_arr_eq(tl_tensor_strides(RESULT(forward, &p)), ((int64_t[]){60, 1, 20, 4}),
+    cr_assert_arr_eq(tl_tensor_strides(RESULT(convolve, &p)), ((int64_t[]){60, 1, 20, 4}),
                      sizeof(int64_t[4]));
 }
 
 TEST(conv, one_dimension_without_a_batch_folds_a_norm) {
-    problem p = {
+    convolution p = {
         tensor_of(TL_F16, SHAPE(1, 1, 2), VALUES(1, 10)),
         tensor_of(TL_F64, SHAPE(1), VALUES(1)),
         tensor_of(TL_F32, SHAPE(1, 4), VALUES(1, 2, 3, 4)),
         NULL,
         {.size = sizeof p.options, .stride = {2}, .padding_before = {1}, .padding_after = {1}}};
-    assert_values(RESULT(forward, &p), SHAPE(1, 3), VALUES(11, 33, 5));
+    assert_values(RESULT(convolve, &p), SHAPE(1, 3), VALUES(11, 33, 5));
     p.options.norm_mean = tensor_of(TL_F32, SHAPE(1), VALUES(3));
     p.options.norm_variance = tensor_of(TL_F32, SHAPE(1), VALUES(15));
     p.options.norm_eps = 1;
     p.options.norm_weight = tensor_of(TL_F32, SHAPE(1), VALUES(2));
     p.options.norm_bias = tensor_of(TL_F32, SHAPE(1), VALUES(100));
-    assert_values(RESULT(forward, &p), SHAPE(1, 3), VALUES(104, 115, 101));
+    assert_values(RESULT(convolve, &p), SHAPE(1, 3), VALUES(104, 115, 101));
 }
 
 TEST(conv, an_option_that_would_have_no_effect_is_refused) {
@@ -348,32 +240,32 @@ TEST(conv, an_option_that_would_have_no_effect_is_refused) {
         {{.negative_slope = 0.2, .activation = TL_ACTIVATION_RELU}, "not a leaky ReLU"},
         {{.flags = TL_CONV_SLOPED}, "not a leaky ReLU"},
         {{.norm_eps = 0.1}, "needs both norm_mean and norm_variance"}};
-    problem p = {.weight = tensor_of(TL_F32, SHAPE(1, 1, 1), VALUES(1)),
-                 .x = tensor_of(TL_F32, SHAPE(1, 3), VALUES(1, 2, 3))};
+    convolution p = {.weight = tensor_of(TL_F32, SHAPE(1, 1, 1), VALUES(1)),
+                     .x = tensor_of(TL_F32, SHAPE(1, 3), VALUES(1, 2, 3))};
     for (size_t i = 0; i < COUNT_OF(wrong); i++) {
         p.options = wrong[i].options;
         p.options.size = sizeof p.options;
-        assert_status(forward(ctx, &p, slot()), TL_ERR_ARGUMENT, wrong[i].text);
+        assert_status(convolve(ctx, &p, slot()), TL_ERR_ARGUMENT, wrong[i].text);
     }
     for (int64_t second = 0; second <= 2; second++) {
         p.options = (tl_conv_options){.size = sizeof p.options, .stride = {2, second}};
-        assert_values(RESULT(forward, &p), SHAPE(1, 2), VALUES(1, 3));
+        assert_values(RESULT(convolve, &p), SHAPE(1, 2), VALUES(1, 3));
     }
 }
 
 TEST(conv, names_what_is_wrong) {
-    problem p = {zeros(TL_F32, SHAPE(4, 2, 3, 3)), NULL, zeros(TL_F32, SHAPE(1, 3, 5, 5)), NULL,
-                 padded(0, 0)};
-    assert_status(forward(ctx, &p, slot()), TL_ERR_SHAPE, "the layer takes 2 channels");
+    convolution p = {zeros(TL_F32, SHAPE(4, 2, 3, 3)), NULL, zeros(TL_F32, SHAPE(1, 3, 5, 5)), NULL,
+                     padded_by(0, 0)};
+    assert_status(convolve(ctx, &p, slot()), TL_ERR_SHAPE, "the layer takes 2 channels");
     p.x = zeros(TL_F64, SHAPE(1, 2, 5, 5));
-    assert_status(forward(ctx, &p, slot()), TL_ERR_DTYPE,
+    assert_status(convolve(ctx, &p, slot()), TL_ERR_DTYPE,
                   "x is f64, which is not supported: expected f32");
     p.options.norm_mean = p.x;
-    assert_status(forward(ctx, &p, slot()), TL_ERR_ARGUMENT, "both norm_mean and norm_variance");
+    assert_status(convolve(ctx, &p, slot()), TL_ERR_ARGUMENT, "both norm_mean and norm_variance");
     p.options.output_padding[0] = 1;
-    assert_status(forward(ctx, &p, slot()), TL_ERR_ARGUMENT, "output_padding is for a transposed");
+    assert_status(convolve(ctx, &p, slot()), TL_ERR_ARGUMENT, "output_padding is for a transposed");
     p.options.stride[1] = -1;
-    assert_status(forward(ctx, &p, slot()), TL_ERR_ARGUMENT, "stride must be 1 or more");
+    assert_status(convolve(ctx, &p, slot()), TL_ERR_ARGUMENT, "stride must be 1 or more");
     p.options.groups = 3;
-    assert_status(forward(ctx, &p, slot()), TL_ERR_SHAPE, "does not split into 3 groups");
+    assert_status(convolve(ctx, &p, slot()), TL_ERR_SHAPE, "does not split into 3 groups");
 }

@@ -20,6 +20,13 @@ def chosen_options(c: Case, defaults: dict[str, Any], **values: Any) -> dict[str
     return {k: x for k, x in values.items() if x != defaults.get(k) or c.chance(0.2)}
 
 
+def with_outlier(c: Case, x: Tensor, *values: float) -> Tensor:
+    if x.dtype in FLOATS and x.numel():
+        x = x.clone(memory_format=torch.contiguous_format)
+        x.view(-1)[c.between(0, x.numel() - 1)] = c.pick(*values)
+    return x
+
+
 def convolved(x: Tensor, weight: Tensor, bias: Any, geometry: dict[str, Any]) -> Tensor:
     rank = weight.dim() - 2
     common = {name: geometry[name] for name in ("stride", "dilation", "groups")}
@@ -89,9 +96,11 @@ def convolution(c: Case, rank: int, is_transposed: bool) -> Any:
         least = c.unless_spoiled(1 - reach // stride[axis] if is_transposed else reach, 1)
         sizes.append(max(least, 1) - 1 + c.size(100 if rank == 1 else 20, 1))
     shape = [*c.pick([1], [c.size(3)], [2], []), groups * inputs, *sizes]
-    x = c.loose(c.dtype([F32]), shape, "finite" if is_winograd else "special")
+    x = c.loose(c.dtype([F32]), shape, "special")
+    x = with_outlier(c, x, 1e8, -1e20) if c.chance(0.2) else x
     channels = [groups * inputs, outputs] if is_transposed else [groups * outputs, inputs]
     weight = c.tensor(c.dtype(FLOATS), [*channels, *window], "finite", c.pick(1, 0.1))
+    weight = with_outlier(c, weight, math.inf, -math.inf, math.nan) if c.chance(0.15) else weight
     bias = c.loose(weight.dtype, [groups * outputs]) if c.chance(0.7) else None
     activation = activation_options(c)
     geometry = {
@@ -118,8 +127,9 @@ def convolution(c: Case, rank: int, is_transposed: bool) -> Any:
     c.refuse(0 in y.shape[-rank:], "the result has no pixels")
     size = convolved(magnitude(x), magnitude(weight), magnitude(bias), geometry)
     if is_winograd:
-        # Every pixel of a tile meets every weight, even where the window sees only padding.
-        pixel = magnitude(x).mean((-2, -1), keepdim=True)
+        # Every pixel of a tile meets every weight, even where the window sees only padding. An
+        # outlier is allowed no part in that.
+        pixel = magnitude(x).where(x.abs() < 100, 0).mean((-2, -1), keepdim=True)
         size = size + F.conv2d(pixel, magnitude(weight).sum((2, 3), keepdim=True))
     if "norm_mean" in options:
         y, size = normalised(options, rank, y, size)

@@ -99,6 +99,9 @@ TL_INLINE const float *add_runs(const tl_product *p, size_t row, size_t rows, si
                               : a[i - (i != 0)] + (row + i < p->m ? p->a_row : 0);
                 TL_OPAQUE(a[i]);
             }
+        } else if (last == 0 && p->runs[tap * p->m + row] == p->padding) {
+            b += tl_divide_up(k, TL_QUAD) * vectors * LANES;
+            continue;
         } else {
             EACH(i, rows) {
                 a[i] = p->runs[tap * p->m + tl_min_size(row + i, p->m - 1)];

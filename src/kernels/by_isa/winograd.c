@@ -47,19 +47,36 @@ TL_INLINE void from_points(size_t side, vreal m[6]) {
     m[3] = plus_times(plus_times(m[5], A * A * A, difference_a), B * B * B, difference_b);
 }
 
+/* The four quarters of a tile's inner pixels, and the pixels around them. */
+enum { RIM = 4, REGIONS };
+
+TL_INLINE size_t region_of(size_t side, size_t row, size_t column) {
+    bool inner = row - 1 < side && column - 1 < side;
+    return inner ? (row - 1) / (side / 2) * 2 + (column - 1) / (side / 2) : RIM;
+}
+
 TL_INLINE void input_vector(size_t side, const float *const *pixels, size_t channel, size_t lanes,
-                            float *points, size_t point_stride) {
+                            const float *shares, float *points, size_t point_stride,
+                            vreal totals[REGIONS]) {
     const size_t span = side + 2;
-    vreal halfway[6][6];
-    for (size_t column = 0; column < span; column++) {
+    vreal halfway[6][6], squares[REGIONS];
+    EACH(region, REGIONS) {
+        squares[region] = v_zero();
+    }
+    EACH(column, span) {
         vreal line[6];
         EACH(row, span) {
             line[row] = v_load_up_to(pixels[row * span + column] + channel, lanes);
+            size_t region = region_of(side, row, column);
+            squares[region] = v_fma(line[row], line[row], squares[region]);
         }
         to_points(side, line);
         EACH(row, span) {
             halfway[row][column] = line[row];
         }
+    }
+    EACH(region, REGIONS) {
+        totals[region] = v_fma(squares[region], v_load(shares + channel), totals[region]);
     }
     for (size_t row = 0; row < span; row++) {
         vreal line[6];
@@ -73,15 +90,25 @@ TL_INLINE void input_vector(size_t side, const float *const *pixels, size_t chan
     }
 }
 
-TL_INLINE void input(size_t side, const float *const *pixels, size_t channels, float *points,
-                     size_t point_stride) {
+TL_INLINE void input(size_t side, const float *const *pixels, size_t channels, const float *shares,
+                     float *points, size_t point_stride, tl_winograd_squares *squares) {
+    vreal totals[REGIONS];
+    EACH(region, REGIONS) {
+        totals[region] = v_zero();
+    }
     size_t channel = 0;
     for (; channel + LANES <= channels; channel += LANES) {
-        input_vector(side, pixels, channel, LANES, points, point_stride);
+        input_vector(side, pixels, channel, LANES, shares, points, point_stride, totals);
     }
     if (channel < channels) {
-        input_vector(side, pixels, channel, channels - channel, points, point_stride);
+        input_vector(side, pixels, channel, channels - channel, shares, points, point_stride,
+                     totals);
     }
+    EACH(quarter, RIM) {
+        squares->quarters[quarter / 2][quarter % 2] = v_sum(totals[quarter]);
+        totals[RIM] += totals[quarter];
+    }
+    squares->whole = v_sum(totals[RIM]);
 }
 
 TL_INLINE void output_vector(size_t side, const float *points, size_t point_stride, size_t channel,
@@ -142,14 +169,14 @@ TL_INLINE void output(size_t side, const float *points, size_t point_stride, siz
     }
 }
 
-#define TRANSFORMS(side, input_name, output_name)                                        \
-    static void input_name(const float *const *pixels, size_t channels, float *points,   \
-                           size_t stride) {                                              \
-        input(side, pixels, channels, points, stride);                                   \
-    }                                                                                    \
-    static void output_name(const float *points, size_t stride, size_t channels,         \
-                            const tl_winograd_tile *tile, const tl_epilogue *epilogue) { \
-        output(side, points, stride, channels, tile, epilogue);                          \
+#define TRANSFORMS(side, input_name, output_name)                                            \
+    static void input_name(const float *const *pixels, size_t channels, const float *shares, \
+                           float *points, size_t stride, tl_winograd_squares *squares) {     \
+        input(side, pixels, channels, shares, points, stride, squares);                      \
+    }                                                                                        \
+    static void output_name(const float *points, size_t stride, size_t channels,             \
+                            const tl_winograd_tile *tile, const tl_epilogue *epilogue) {     \
+        output(side, points, stride, channels, tile, epilogue);                              \
     }
 
 TRANSFORMS(2, input_2, output_2)
@@ -160,9 +187,12 @@ TRANSFORMS(4, input_4, output_4)
 #define AT(p, other) \
     { 1 / DISTANCES(p, other), (p) / DISTANCES(p, other), (p) * (p) / DISTANCES(p, other) }
 
+/* With side 2, an output takes in no pixel from outside its window, so it bears a higher ratio. */
 TL_DEFINE_BY_ISA(tl_winograd_kernels) = {
-    .side_2 = {2, {{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}}, input_2, output_2},
+    .side_2 =
+        {2, 0x1p12F, {{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}}, input_2, output_2},
     .side_4 = {4,
+               0x1p8F,
                {{1 / (A * A * B * B), 0, 0}, AT(A, B), AT(-A, B), AT(B, A), AT(-B, A), {0, 0, 1}},
                input_4,
                output_4},

@@ -83,7 +83,7 @@ impl<'a> ConvOptions<'a> {
     }
 
     /// Whether a 3×3 convolution may use Winograd's method. The default is yes. It is faster, but
-    /// packs up to four times the weights, rounds more, and spreads a NaN over a tile.
+    /// packs up to five times the weights, and rounds more.
     pub fn winograd(mut self, winograd: bool) -> Self {
         set_flag(&mut self.0.flags, sys::TL_CONV_NO_WINOGRAD, !winograd);
         self
