@@ -11,6 +11,14 @@ enum { TL_NARROW_ROWS = 3, TL_WIDE_ROWS = 8 };
 /* Blocks of a multiple of this many terms leave none over, for any count of rows. */
 enum { TL_FEW_ROWS_TERMS = 24 };
 
+/* The wide kernel needs the product's `spare` for more results than this, counted in whole lines.
+ */
+enum { TL_FEW_RESULTS = 1024 };
+
+static inline bool tl_few_rows_need_spare(const tl_product *p) {
+    return p->m * tl_round_up(p->n, 64 / sizeof(float)) > TL_FEW_RESULTS;
+}
+
 /* Sums `block` terms at a time, and adds those sums in order. There must be at least one term, the
  * elements of a row of `a` are adjacent, and there are no runs or epilogue. The order within a
  * block depends on the kernel, `m` and the block's length alone. */

@@ -13,6 +13,9 @@ enum { TL_SHORT_SUMS = 64 };
 /* In bytes: what can stay in the first-level cache, and in the second, as other data streams by. */
 enum { TL_FIRST_LEVEL = 20 << 10, TL_SECOND_LEVEL = 128 << 10 };
 
+/* A block of one panel, with the widest vectors that ever copy one. */
+enum { TL_SPARE_BYTES = TL_SUM_BLOCK * 2 * 32 };
+
 /* A sum of `k` terms is done in equal blocks of this many, which are then added in order. */
 static inline size_t tl_even_block(size_t k, size_t most) {
     return k <= most ? k : tl_divide_up(k, tl_divide_up(k, most));
@@ -38,6 +41,9 @@ typedef struct tl_product {
     int64_t b_row;
     bool packed;
     bool packs; /* a plain `b`, as it goes; see `can_pack` */
+    /* TL_SPARE_BYTES, aligned for vectors, for a copy of a plain panel. It is needed if `packs` is
+     * set, or if the last panel is not whole and `k` is over TL_SHORT_SUMS. */
+    void *spare;
 
     void *c;
     int64_t c_row;

@@ -42,8 +42,9 @@ static rows matrix_of(const tl_tensor *x, const tl_tensor *y, size_t number) {
 }
 
 size_t tl_attend_scratch_bytes(tl_dtype dtype, size_t query_size, size_t value_size) {
-    return tl_size_product(QUERY_BLOCK + 1 + tl_max_size(query_size, value_size),
-                           KEY_BLOCK * tl_element_size(dtype));
+    size_t row_count = QUERY_BLOCK + 1 + tl_max_size(query_size, value_size);
+    return tl_size_sum(TL_SPARE_BYTES,
+                       tl_size_product(row_count, KEY_BLOCK * tl_element_size(dtype)));
 }
 
 static void score(const plan *p, rows queries, size_t count, rows keys, size_t key_count,
@@ -98,7 +99,8 @@ typedef struct block {
     rows keys, values;
     rows scores;
     void *mask_row;
-    void *spare; /* for a copy of the keys, and then of the values */
+    void *copy;  /* of the keys, and then of the values */
+    void *spare; /* for the products */
 } block;
 
 static block block_at(const plan *p, size_t item, char *scratch) {
@@ -116,9 +118,10 @@ static block block_at(const plan *p, size_t item, char *scratch) {
         b.mask = matrix_of(&job->mask, &job->y, number);
         b.mask.data = row_at(b.mask, first);
     }
-    b.scores = (rows){scratch, KEY_BLOCK, b.y.size};
+    b.scores = (rows){scratch + TL_SPARE_BYTES, KEY_BLOCK, b.y.size};
     b.mask_row = job->mask.data != NULL ? row_at(b.scores, QUERY_BLOCK) : NULL;
-    b.spare = row_at(b.scores, QUERY_BLOCK + 1);
+    b.spare = scratch;
+    b.copy = row_at(b.scores, QUERY_BLOCK + 1);
     return b;
 }
 
@@ -140,7 +143,7 @@ static inline tl_scores scores_of(const plan *p, const block *b, size_t i) {
 static void mix_seen_values(const plan *p, const block *b, tl_product product) {
     const tl_attention_kernels *kernels = tl_attention_kernels_for(p->isa, p->job->y.dtype);
     rows values = {row_at(b->values, b->first_key), b->values.stride, b->values.size};
-    rows finite = {b->spare, (int64_t)p->value_size, values.size};
+    rows finite = {b->copy, (int64_t)p->value_size, values.size};
     bool all_finite[KEY_BLOCK];
     for (size_t key = 0; key < b->key_count; key++) {
         all_finite[key] =
@@ -173,7 +176,7 @@ static bool attend_block(const plan *p, block *b, bool mixes_only_seen) {
         b->first_key = start;
         b->key_count = tl_min_size(KEY_BLOCK, end - start);
         score(p, b->queries, b->count, (rows){row_at(b->keys, start), b->keys.stride, b->keys.size},
-              b->key_count, b->scores, b->spare);
+              b->key_count, b->scores, b->copy);
         for (size_t i = 0; i < b->count; i++) {
             tl_scores scores = scores_of(p, b, i);
             kernels->weigh(&scores, &softmax[i], start != 0 ? row_at(b->y, i) : NULL,
@@ -187,13 +190,14 @@ static bool attend_block(const plan *p, block *b, bool mixes_only_seen) {
                               .a_step = 1,
                               .b = row_at(b->values, start),
                               .b_row = b->values.stride,
+                              .spare = b->spare,
                               .c = b->y.data,
                               .c_row = b->y.stride,
                               .accumulates = start != 0};
         if (mixes_only_seen) {
             mix_seen_values(p, b, product);
         } else {
-            mix_values(p, product, b->spare);
+            mix_values(p, product, b->copy);
         }
     }
     bool has_nan = false;

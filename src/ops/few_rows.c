@@ -47,10 +47,10 @@ typedef struct job {
     size_t across, columns; /* the parts of a block, and their width */
     float *sums;            /* a matrix for each block */
     size_t stride;          /* of its rows */
+    tl_thread_scratch spare;
 } job;
 
 static void sum_blocks(const void *argument, size_t begin, size_t end, uint32_t thread) {
-    (void)thread;
     const job *j = argument;
     const tl_product *whole = j->whole;
     for (size_t item = begin; item < end; item++) {
@@ -63,6 +63,7 @@ static void sum_blocks(const void *argument, size_t begin, size_t end, uint32_t 
         part.b = (const float *)whole->b + (int64_t)start * whole->b_row + column;
         part.c = j->sums + block * whole->m * j->stride + column;
         part.c_row = (int64_t)j->stride;
+        part.spare = tl_scratch_of(j->spare, thread);
         j->plan.kernel(&part, j->plan.block);
     }
 }
@@ -74,6 +75,7 @@ tl_status tl_share_terms(tl_context *ctx, tl_few_rows_plan plan, const tl_produc
     j.across = tl_divide_up(p->n, j.columns);
     j.sums = tl_scratch(ctx, sums_bytes(plan, p));
     TL_TRY(tl_allocated(j.sums));
+    TL_TRY(tl_scratch_per_thread(ctx, TL_SPARE_BYTES, &j.spare));
     tl_parallel(ctx, blocks * j.across, tl_product_cycles(p->m, j.columns, plan.block), sum_blocks,
                 &j);
 

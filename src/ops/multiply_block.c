@@ -125,6 +125,7 @@ void tl_multiply_blocks(const void *argument, size_t begin, size_t end, uint32_t
         tl_product part = j->whole;
         part.m = block.rows;
         part.n = block.columns;
+        part.spare = scratch;
         part.a = at(j, matrices.data[A], block.row, part.a_row, 0, 0);
         part.b = at(j, matrices.data[B], 0, 0, block.column, j->b_step);
         part.c = at(j, matrices.data[C], block.row, part.c_row, block.column, 1);
@@ -140,6 +141,13 @@ size_t tl_multiplying_scratch_bytes(const tl_multiplying *j) {
     if (j->method == TL_BY_THIN) {
         size_t terms = tl_round_up(tl_min_size(j->whole.k, THIN_TERMS), TL_QUAD);
         return terms * j->thin->most_columns * j->size;
+    }
+    if (j->method == TL_BY_TILES) {
+        bool ragged = j->whole.k > TL_SHORT_SUMS && j->whole.n % j->product->panel != 0;
+        return j->whole.packs || ragged ? TL_SPARE_BYTES : 0;
+    }
+    if (j->method == TL_BY_FEW_ROWS) {
+        return tl_few_rows_need_spare(&j->whole) ? TL_SPARE_BYTES : 0;
     }
     size_t a_bytes = (TL_BLOCK_ROWS + 2 * j->mr) * (TL_SUM_BLOCK * j->size + TL_ALIGNMENT);
     return j->method == TL_BY_PACKING ? packed_b_bytes(j) + a_bytes : 0;

@@ -2,6 +2,8 @@
  * running processes, and is never stored. */
 #include "support/scratch_shm.h"
 
+#include <string.h>
+
 #define assert_not_stored(call) assert_status(call, TL_ERR_UNSUPPORTED, "is a packed layer")
 #define PERSISTENT SHARED_OPTIONS(.flags = TL_SHARED_PERSISTENT)
 
@@ -74,6 +76,63 @@ TEST(packed, a_layer_keeps_its_own_kernels_in_another_runtime) {
     tl_context_destroy(other);
     tl_runtime_destroy(portable);
     assert_doubles(layer);
+}
+
+static void *allocate_dirty(void *user, size_t bytes, size_t alignment) {
+    void *block = allocate_guarded(NULL, bytes, alignment);
+    return memset(block, *(const int *)user, bytes);
+}
+
+/* Each kind of layer and method, with sizes that leave panels and vectors partly empty. */
+static tl_tensor *packed_layers(tl_context *context) {
+    static const int64_t convolutions[][3] = {
+        {1, 17, 9}, {1, 5, 3}, {1, 5, 37}, {7, 1, 7}, {3, 4, 12}};
+    enum { CONVOLUTIONS = 2 * COUNT_OF(convolutions) };
+    tl_tensor *parts[CONVOLUTIONS + 3];
+    for (size_t i = 0; i < CONVOLUTIONS; i++) {
+        const int64_t *is = convolutions[i / 2];
+        tl_conv_options options = {.size = sizeof options, .groups = is[0]};
+        if (i % 2 == 1) {
+            options.flags = TL_CONV_TRANSPOSED;
+            options.stride[1] = 2;
+        }
+        tl_conv *layer;
+        assert_ok(tl_conv_create(context, random_tensor(TL_F32, SHAPE(is[2], is[1], 3, 3), i), NULL,
+                                 &options, &layer));
+        parts[i] = RESULT(tl_conv_packed, layer);
+        tl_conv_destroy(layer);
+    }
+    for (size_t i = 0; i < 2; i++) {
+        tl_linear *layer;
+        assert_ok(tl_linear_create(context, random_tensor(i ? TL_F64 : TL_F32, SHAPE(3, 71), i),
+                                   NULL, NULL, &layer));
+        parts[CONVOLUTIONS + i] = RESULT(tl_linear_packed, layer);
+        tl_linear_destroy(layer);
+    }
+    tl_rnn *layer;
+    const tl_tensor *weight = random_tensor(TL_F32, SHAPE(9, 3), 1);
+    assert_ok(tl_rnn_create(context, TL_CELL_GRU, (const tl_tensor *[]){weight, weight, NULL, NULL},
+                            4, NULL, &layer));
+    parts[CONVOLUTIONS + 2] = RESULT(tl_rnn_packed, layer);
+    tl_rnn_destroy(layer);
+    return RESULT(tl_concatenate, (const tl_tensor *const *)parts, COUNT_OF(parts), 0);
+}
+
+TEST(packed, a_layer_holds_nothing_of_what_its_memory_held_before) {
+    int dirt = 0;
+    tl_runtime *dirty;
+    tl_context *other;
+    assert_ok(tl_runtime_create(OPTIONS(tl_runtime_options, .allocate = allocate_dirty,
+                                        .deallocate = deallocate_guarded, .user = &dirt),
+                                NULL, &dirty));
+    assert_ok(tl_context_create(dirty, OPTIONS(tl_context_options, .flags = TL_CONTEXT_NO_CACHE),
+                                NULL, &other));
+    tl_tensor *clean = packed_layers(other);
+    dirt = 0xA5;
+    assert_same_bits(packed_layers(other), clean);
+    drop_kept();
+    tl_context_destroy(other);
+    destroy_unleaked(dirty);
 }
 
 static tl_bundle *bundle_with(const tl_tensor *x) {

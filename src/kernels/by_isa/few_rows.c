@@ -10,6 +10,7 @@ enum { GROUP_ROWS = 4 };
 
 /* In elements: what the first-level cache keeps as `b` streams by, and the most of it for a row. */
 enum { CACHED_SUMS = 3072, STRIP = 1024 };
+_Static_assert(CACHED_SUMS * sizeof(real) <= TL_SPARE_BYTES, "the sums fit");
 
 /* Stores or adds a block's sums, whose vectors are `step` apart. */
 TL_INLINE void put_row(const tl_product *p, size_t row, size_t column, size_t columns,
@@ -144,7 +145,8 @@ static void wide_block(const tl_product *p, size_t column, size_t columns, size_
     const size_t vectors = tl_divide_up(columns, LANES), groups = tl_divide_up(p->m, GROUP_ROWS);
     const size_t least = p->m / groups, taller = p->m % groups;
     const size_t turn = groups == 1 ? end - start : HELD;
-    vreal sums[CACHED_SUMS / LANES];
+    vreal few_sums[TL_FEW_RESULTS / LANES];
+    vreal *sums = p->m * vectors * LANES <= TL_FEW_RESULTS ? few_sums : p->spare;
     memset(sums, 0, p->m * vectors * sizeof(vreal));
     for (size_t term = start; term < end; term += turn) {
         strip s = {p->a, (const real *)p->b + column, p->a_row, p->b_row, columns, sums};

@@ -120,10 +120,9 @@ static void all_rows(block *s, size_t vectors) {
 /* The first tile packs a plain panel, and the others are lean. Two of those fetch a quarter of the
  * rows of the next four panels, which start at `next`. */
 static __attribute__((noinline)) void packing_panel(const block *s, uintptr_t next) {
-    vreal copy[TL_SUM_BLOCK * PANEL_VECTORS];
-    packing_tile(s, (real *)copy);
+    packing_tile(s, s->p->spare);
     block rest = *s;
-    rest.b = (const real *)copy;
+    rest.b = s->p->spare;
     rest.b_row = (int64_t)PANEL;
     rest.lean = true;
     rest.turn_step = s->b_row * (int64_t)sizeof(real);
@@ -139,7 +138,10 @@ static __attribute__((noinline)) void packing_panel(const block *s, uintptr_t ne
 
 /* The last panel of a plain matrix is copied, because a tile loads whole vectors. */
 static __attribute__((noinline)) void ragged_plain_panel(block *s, size_t vectors) {
-    vreal copy[TL_SUM_BLOCK * PANEL_VECTORS];
+    _Static_assert(TL_CHEAP_PARTS || TL_SUM_BLOCK * PANEL * sizeof(real) <= TL_SPARE_BYTES,
+                   "the copy fits");
+    vreal short_copy[TL_SHORT_SUMS * PANEL_VECTORS];
+    vreal *copy = s->k <= TL_SHORT_SUMS ? short_copy : s->p->spare;
     size_t columns = s->p->n - s->column;
     for (size_t term = 0; term < s->k; term++) {
         const real *row = s->b + (int64_t)term * s->b_row;
