@@ -9,13 +9,22 @@ JOBS ?= $(shell nproc)
 
 WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla \
             -Wformat=2 -Wwrite-strings
-# Results depend on -ffp-contract=off: see src/kernels/simd/vector.h.
-BASE_FLAGS := -std=c11 -D_GNU_SOURCE -Iinclude -Isrc -fPIC -fno-semantic-interposition \
-              -ffunction-sections -fdata-sections -ffp-contract=off -fno-math-errno -pthread
-COMPILE = $(CC) $(BASE_FLAGS) $(TUNING) $(WARNINGS) $(CFLAGS) $(CPPFLAGS) -MMD -MP
+BASE_FLAGS := -D_GNU_SOURCE -Iinclude -Isrc -fPIC -fno-semantic-interposition \
+              -ffunction-sections -fdata-sections -pthread
+# These follow the user's flags, and so overrule them. Results need IEEE 754 arithmetic (see
+# src/kernels/ieee754.h), and an archive that any linker can read needs machine code.
+FINAL_FLAGS := -std=c11 -ffp-contract=off -fno-fast-math -fno-math-errno -fno-lto
+# -Ofast also lets the compiler invent stores, which race with other threads and processes.
+NOT_OFAST = $(if $(filter -Ofast,$(lastword $(filter -O%,$(CC) $(CFLAGS) $(CPPFLAGS)))),-O3)
+COMPILE = $(CC) $(BASE_FLAGS) $(TUNING) $(WARNINGS) $(CFLAGS) $(CPPFLAGS) $(NOT_OFAST) \
+          $(FINAL_FLAGS) -MMD -MP
+# These link crtfastmath.o, whose constructor has the whole process flush subnormal numbers to zero.
+FLUSHING_FLAGS := -Ofast -ffast-math -funsafe-math-optimizations -ffp-model=% -mdaz-ftz
+LINK = $(filter-out $(FLUSHING_FLAGS),$(CC) $(CFLAGS) $(LDFLAGS)) -fno-lto
 LIBS := -pthread -lm
 
-MACHINE := $(shell $(CC) -dumpmachine)
+# clang takes its target as a flag.
+MACHINE := $(shell $(CC) $(CFLAGS) $(CPPFLAGS) -dumpmachine)
 ifneq ($(filter aarch64-%,$(MACHINE)),)
 TARGETS := portable neon
 # Outlined atomics would bring in a global and a constructor from the compiler's library.
@@ -37,11 +46,13 @@ OBJECTS := $(SOURCES:%.c=$(BUILD)/obj/%.o) $(foreach target,$(TARGETS), \
            $(BY_WIDTH:%.c=$(BUILD)/obj/%_$(target)_64.o))
 
 # TENLANE_BLIS=require fails where there is no BLIS, and TENLANE_BLIS=off does not look.
-BLIS_INCLUDE := $(if $(filter off,$(TENLANE_BLIS)),, \
-                  $(shell CC='$(CC)' BLIS_DIR='$(BLIS_DIR)' tests/build/blis.sh --find 2>/dev/null))
-ifneq ($(strip $(BLIS_INCLUDE))$(filter require,$(TENLANE_BLIS)),)
+ifneq ($(filter-out require off,$(TENLANE_BLIS)),)
+$(error TENLANE_BLIS is "$(TENLANE_BLIS)", but must be `require`, `off` or unset)
+endif
+TAKE_BLIS = BLIS_DIR='$(BLIS_DIR)' tests/build/blis.sh $(1) $(CC) $(CFLAGS) $(CPPFLAGS)
+BLIS_FLAGS := $(if $(filter off,$(TENLANE_BLIS)),,$(shell $(call TAKE_BLIS,--find) 2>/dev/null))
+ifneq ($(BLIS_FLAGS)$(filter require,$(TENLANE_BLIS)),)
 OBJECTS += $(BUILD)/obj/blis_kernels.o
-BLIS_FLAGS := -DTL_HAVE_BLIS -isystem $(BLIS_INCLUDE)
 endif
 
 .PHONY: all libraries setup test test-c check-archive lint format clean FORCE
@@ -64,7 +75,7 @@ $(BUILD)/exports.map: $(wildcard include/tenlane/*.h) tests/build/exports.sh
 	@tests/build/exports.sh $(filter %.h,$^) > $@
 
 $(BUILD)/libtenlane.so: $(BUILD)/libtenlane.a $(BUILD)/exports.map
-	$(CC) $(CFLAGS) $(LDFLAGS) -shared -o $@ -Wl,--version-script=$(BUILD)/exports.map \
+	$(LINK) -shared -o $@ -Wl,--version-script=$(BUILD)/exports.map \
 	    -Wl,--whole-archive $< -Wl,--no-whole-archive $(LIBS)
 
 $(BUILD)/obj/%.o: %.c
@@ -78,7 +89,7 @@ $(BUILD)/obj/blis_choice: FORCE
 	@echo '$(BLIS_FLAGS)' | cmp -s - $@ || echo '$(BLIS_FLAGS)' > $@
 
 $(BUILD)/obj/blis_kernels.o: $(BUILD)/obj/blis_choice tests/build/blis.sh
-	@CC='$(CC)' tests/build/blis.sh $(@D) > /dev/null
+	@$(call TAKE_BLIS,$(@D)) > /dev/null
 
 # Unoptimised, gcc emits blis.h's unused static functions, which call the rest of BLIS.
 $(BUILD)/obj/src/kernels/blis.o: COMPILE += $(BLIS_FLAGS) -O2
@@ -95,7 +106,7 @@ $(foreach target,$(TARGETS),$(foreach width,32 64,$(eval $(call kernel_rule,$(ta
 # The Criterion suites: all in one program, or one file alone as in `make build/tests/ops/matmul`.
 SUITES := $(wildcard $(patsubst %,tests/%/*.c,os kernels core tensor ops shm io tool limits interface problems))
 SUPPORT := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/support/*.c))
-LINK_TEST = mkdir -p $(@D) && $(CC) $(CFLAGS) $(LDFLAGS) $(TEST_LDFLAGS) -o $@ \
+LINK_TEST = mkdir -p $(@D) && $(LINK) $(TEST_LDFLAGS) -o $@ \
             $(filter %.o,$^) $(BUILD)/libtenlane.a -lcriterion $(LIBS)
 
 $(BUILD)/obj/tests/%.o: BASE_FLAGS += -Itests

@@ -16,7 +16,7 @@ bindings: $(BUILD)/bindings.rs
 # `cc` sets the include paths, the optimisation level, -fPIC and the sections by itself.
 check-rust: $(BUILD)/bindings.rs
 	@ffi/check.sh $< $(filter-out -I% -O% -fPIC %-sections,$(BASE_FLAGS) $(TUNING) $(KERNEL_FLAGS)) \
-	    $(foreach target,$(TARGETS),'"$(target)"' $(FLAGS_$(target)))
+	    $(FINAL_FLAGS) $(foreach target,$(TARGETS),'"$(target)"' $(FLAGS_$(target)))
 	RUSTDOCFLAGS=-Dwarnings TENLANE_BLIS=require $(CARGO) doc --quiet $(FFI) --all-features --no-deps
 
 test-rust:

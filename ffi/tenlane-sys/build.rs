@@ -4,13 +4,15 @@
 mod generate;
 
 use std::env;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// Results depend on `-ffp-contract=off`.
-const FLAGS: &str = "-std=c11 -D_GNU_SOURCE -fno-semantic-interposition -ffp-contract=off \
-                     -fno-math-errno -pthread";
-const KERNEL_FLAGS: &str = "-fno-trapping-math";
+const FLAGS: &str = "-D_GNU_SOURCE -fno-semantic-interposition -pthread";
+/// These follow the user's flags, and so overrule them. Results need IEEE 754 arithmetic, and
+/// Rust's linker needs machine code.
+const FINAL_FLAGS: &str = "-std=c11 -ffp-contract=off -fno-fast-math -fno-math-errno -fno-lto";
+const KERNEL_FLAGS: &str = "-O3 -fno-trapping-math";
 
 /// Each instruction set, with the architecture that has it and its flags.
 const TARGETS: &[(&str, Option<&str>, &str)] = &[
@@ -21,59 +23,107 @@ const TARGETS: &[(&str, Option<&str>, &str)] = &[
 ];
 
 fn main() {
-    let root = Path::new(&variable("CARGO_MANIFEST_DIR")).join("c");
+    let (root, blis_script) = find_sources();
+    let (include, src) = (root.join("include"), root.join("src"));
     let out = PathBuf::from(variable("OUT_DIR"));
-    println!("cargo::rerun-if-changed={}", root.display());
-    println!("cargo::metadata=include={}", root.join("include").display());
+    for path in [&include, &src, &blis_script] {
+        println!("cargo::rerun-if-changed={}", path.display());
+    }
+    println!("cargo::metadata=include={}", include.display());
 
     #[cfg(feature = "bindgen")]
     {
-        let bindings = generate::bindings(&root.join("include/tenlane.h")).expect("bindgen runs");
+        let bindings = generate::bindings(&include.join("tenlane.h")).expect("bindgen runs");
         std::fs::write(out.join("bindings.rs"), bindings).expect("OUT_DIR is writable");
     }
 
-    let mut base = cc::Build::new();
-    base.includes([root.join("include"), root.join("src")]).flags(FLAGS.split_whitespace());
-    // Debug information is slow to build, so it is only for those who ask for it in a release.
-    let debug = variable("PROFILE") == "release" && variable("DEBUG") == "true";
-    base.opt_level(2).debug(debug).warnings(false);
-    let architecture = variable("CARGO_CFG_TARGET_ARCH");
-    if architecture == "aarch64" {
-        // Outlined atomics would bring in a global and a constructor from the compiler's library.
-        base.flag("-mno-outline-atomics");
-    } else if base.get_compiler().is_like_gnu() {
-        // It would clear a small struct with `rep stos`, which costs a tenth of a small call.
-        base.flag("-mstringop-strategy=libcall");
-    }
-
-    let mut library = base.clone();
-    for folder in entries(&root.join("src")).filter(|folder| !folder.ends_with("tool")) {
-        library.files(sources(&folder));
-    }
-    if let Some(headers) = extract_blis(&root, &out, &base) {
-        library.define("TL_HAVE_BLIS", None).flag("-isystem").flag(headers);
-        library.object(out.join("blis_kernels.o"));
-    }
-
+    let builds = Builds::new([include, src.clone()]);
+    let mut objects = Vec::new();
     for &(target, only_on, flags) in TARGETS {
-        if only_on.is_some_and(|only_on| only_on != architecture) {
+        if only_on.is_some_and(|only_on| only_on != variable("CARGO_CFG_TARGET_ARCH")) {
             continue;
         }
         for (width, folders) in [("32", &["by_isa", "by_width"][..]), ("64", &["by_width"])] {
-            let mut kernels = base.clone();
-            kernels
-                .opt_level(3)
-                .flags(KERNEL_FLAGS.split_whitespace().chain(flags.split_whitespace()));
+            let mut kernels = builds.ending_with(&format!("{KERNEL_FLAGS} {flags}"));
             kernels.define("TL_TARGET", target).define("TL_WIDTH", width);
-            kernels.files(
-                folders.iter().flat_map(|name| sources(&root.join("src/kernels").join(name))),
-            );
+            kernels.files(folders.iter().flat_map(|name| sources(&src.join("kernels").join(name))));
             kernels.out_dir(out.join(format!("{target}_{width}")));
-            library.objects(kernels.compile_intermediates());
+            objects.extend(kernels.compile_intermediates());
         }
     }
-    library.compile("tenlane");
+
+    // Unoptimised, gcc emits blis.h's unused static functions, which call the rest of BLIS.
+    let mut blis = builds.ending_with("-O2");
+    let blis_source = src.join("kernels/blis.c");
+    if let Some(flags) = extract_blis(&blis_script, &out, &builds.compiler) {
+        blis.flags(flags.lines());
+        objects.push(out.join("blis_kernels.o"));
+    }
+    objects.extend(blis.file(&blis_source).compile_intermediates());
+
+    // -Ofast also lets the compiler invent stores, which race with other threads and processes.
+    let level =
+        builds.compiler.args().iter().rfind(|arg| arg.as_encoded_bytes().starts_with(b"-O"));
+    let is_ofast = level.is_some_and(|level| level == "-Ofast");
+    let mut library = builds.ending_with(if is_ofast { "-O3" } else { "" });
+    for folder in entries(&src).filter(|folder| !folder.ends_with("tool")) {
+        library.files(sources(&folder).filter(|source| *source != blis_source));
+    }
+    library.objects(objects).compile("tenlane");
     println!("cargo::rustc-link-lib=m");
+}
+
+/// The folder that has `include` and `src`, and the script that extracts BLIS's microkernels.
+fn find_sources() -> (PathBuf, PathBuf) {
+    let package = PathBuf::from(variable("CARGO_MANIFEST_DIR"));
+    if package.join("c/src").is_dir() {
+        return (package.join("c"), package.join("c/blis.sh"));
+    }
+    // With `core.symlinks=false`, Git writes each link in c/ as a small text file.
+    let checkout = package.join("../..");
+    let script = checkout.join("tests/build/blis.sh");
+    assert!(script.is_file(), "no C sources: package this crate from a checkout with symlinks");
+    (checkout, script)
+}
+
+/// Makes builds in which our flags come last. `cc` puts those of the environment after a build's
+/// own, and `CFLAGS_<target>` after the other variables, so ours are appended to that one.
+struct Builds {
+    includes: [PathBuf; 2],
+    /// The user's compiler, with the user's flags.
+    compiler: cc::Tool,
+    last_variable: String,
+    last_flags: OsString,
+}
+
+impl Builds {
+    fn new(includes: [PathBuf; 2]) -> Self {
+        let last_variable = format!("CFLAGS_{}", variable("TARGET"));
+        let last_flags = env::var_os(&last_variable).unwrap_or_default();
+        Self { includes, compiler: cc::Build::new().get_compiler(), last_variable, last_flags }
+    }
+
+    /// Use each build before asking for the next.
+    fn ending_with(&self, flags: &str) -> cc::Build {
+        let mut last_flags = self.last_flags.clone();
+        last_flags.push(format!(" {FINAL_FLAGS} {flags}"));
+        // SAFETY: this script has one thread, except while `cc` compiles.
+        unsafe { env::set_var(&self.last_variable, last_flags) };
+
+        let mut build = cc::Build::new();
+        build.includes(&self.includes).flags(FLAGS.split_whitespace());
+        // Debug information is slow to build, so it is only for those who ask for it in a release.
+        let debug = variable("PROFILE") == "release" && variable("DEBUG") == "true";
+        build.opt_level(2).debug(debug).warnings(false);
+        if variable("CARGO_CFG_TARGET_ARCH") == "aarch64" {
+            // Outlined atomics would bring in a global and a constructor from the compiler's library.
+            build.flag("-mno-outline-atomics");
+        } else if self.compiler.is_like_gnu() {
+            // It would clear a small struct with `rep stos`, which costs a tenth of a small call.
+            build.flag("-mstringop-strategy=libcall");
+        }
+        build
+    }
 }
 
 fn variable(name: &str) -> String {
@@ -91,8 +141,8 @@ fn sources(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     entries(folder).filter(|path| path.extension().is_some_and(|extension| extension == "c"))
 }
 
-/// Puts BLIS's microkernels in `out` and gives the directory of its header, if BLIS is to be used.
-fn extract_blis(root: &Path, out: &Path, build: &cc::Build) -> Option<String> {
+/// Puts BLIS's microkernels in `out` and gives the flags for them, a line each, if BLIS is used.
+fn extract_blis(script: &Path, out: &Path, compiler: &cc::Tool) -> Option<String> {
     for name in ["TENLANE_BLIS", "BLIS_DIR", "LD", "OBJCOPY"] {
         println!("cargo::rerun-if-env-changed={name}");
     }
@@ -102,10 +152,10 @@ fn extract_blis(root: &Path, out: &Path, build: &cc::Build) -> Option<String> {
         "" => false,
         other => panic!("TENLANE_BLIS is {other:?}, but must be `require`, `off` or unset"),
     };
-    let mut script = Command::new("sh");
-    script.arg(root.join("blis.sh")).arg(out).env("CC", build.get_compiler().path());
-    let output = script.output().expect("sh runs");
+    let mut command = Command::new("sh");
+    command.arg(script).arg(out).arg(compiler.path()).args(compiler.args());
+    let output = command.output().expect("sh runs");
     let reason = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success() || !required, "TENLANE_BLIS is `require`, but {reason}");
-    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().into())
+    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into())
 }

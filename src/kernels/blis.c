@@ -3,7 +3,8 @@
  * static archive and gives them our prefix, so that a program's own BLIS cannot collide. */
 #include "kernels/blis.h"
 
-#if defined(TL_HAVE_BLIS)
+/* The script defines a macro for each CPU family whose kernels this BLIS was configured with. */
+#if defined(TL_BLIS_haswell) || defined(TL_BLIS_skx) || defined(TL_BLIS_armv8a)
 
 #define bli_sgemm_haswell_asm_6x16 tl_bli_sgemm_haswell_asm_6x16
 #define bli_dgemm_haswell_asm_6x8 tl_bli_dgemm_haswell_asm_6x8
@@ -31,33 +32,38 @@
                     (turned) ? row_stride : column_stride, &hints, NULL);                         \
     }
 
-#if defined(__x86_64__)
+#endif
+
+#if defined(TL_BLIS_haswell)
 DEFINE_MULTIPLY(haswell_f32, float, bli_sgemm_haswell_asm_6x16, false)
 DEFINE_MULTIPLY(haswell_f64, double, bli_dgemm_haswell_asm_6x8, false)
+#endif
+#if defined(TL_BLIS_skx)
 DEFINE_MULTIPLY(skx_f32, float, bli_sgemm_skx_asm_32x12_l2, true)
 DEFINE_MULTIPLY(skx_f64, double, bli_dgemm_skx_asm_16x14, true)
-static const tl_blis_kernel KERNELS[][2] = {
-    [TL_ISA_AVX2] = {{"haswell", 6, 16, 384, 128, haswell_f32},
-                     {"haswell", 6, 8, 384, 128, haswell_f64}},
-    [TL_ISA_AVX512] = {{"skx", 12, 32, SIZE_MAX, 512, skx_f32},
-                       {"skx", 14, 16, SIZE_MAX, 512, skx_f64}}};
-#else
+#endif
+#if defined(TL_BLIS_armv8a)
 DEFINE_MULTIPLY(armv8a_f32, float, bli_sgemm_armv8a_asm_8x12, true)
 DEFINE_MULTIPLY(armv8a_f64, double, bli_dgemm_armv8a_asm_6x8, true)
+#endif
+
 static const tl_blis_kernel KERNELS[][2] = {
+    [TL_ISA_PORTABLE] = {{0}},
+#if defined(TL_BLIS_haswell)
+    [TL_ISA_AVX2] = {{"haswell", 6, 16, 384, 128, haswell_f32},
+                     {"haswell", 6, 8, 384, 128, haswell_f64}},
+#endif
+#if defined(TL_BLIS_skx)
+    [TL_ISA_AVX512] = {{"skx", 12, 32, SIZE_MAX, 512, skx_f32},
+                       {"skx", 14, 16, SIZE_MAX, 512, skx_f64}},
+#endif
+#if defined(TL_BLIS_armv8a)
     [TL_ISA_NEON] = {{"armv8a", 12, 8, 128, 128, armv8a_f32},
-                     {"armv8a", 8, 6, 128, 128, armv8a_f64}}};
+                     {"armv8a", 8, 6, 128, 128, armv8a_f64}},
 #endif
+};
 
 const tl_blis_kernel *tl_blis_kernel_for(tl_isa isa, tl_dtype dtype) {
-    return isa != TL_ISA_PORTABLE ? &KERNELS[isa][dtype == TL_F64] : NULL;
+    bool has_one = isa < sizeof KERNELS / sizeof KERNELS[0] && KERNELS[isa][0].multiply != NULL;
+    return has_one ? &KERNELS[isa][dtype == TL_F64] : NULL;
 }
-
-#else
-
-const tl_blis_kernel *tl_blis_kernel_for(tl_isa isa, tl_dtype dtype) {
-    (void)isa, (void)dtype;
-    return NULL;
-}
-
-#endif

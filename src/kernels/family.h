@@ -13,6 +13,7 @@
 #ifndef TL_KERNELS_FAMILY_H
 #define TL_KERNELS_FAMILY_H
 
+#include "kernels/ieee754.h"
 #include "tenlane/runtime.h"
 
 #if defined(__x86_64__)

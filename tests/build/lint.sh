@@ -83,7 +83,7 @@ lint_c() {
         return
     fi
     run clang-format --dry-run --Werror "${c_files[@]}"
-    flags="$(make -s print-BASE_FLAGS print-WARNINGS) -Itests"
+    flags="$(make -s print-BASE_FLAGS print-FINAL_FLAGS print-WARNINGS) -Itests"
     export flags
     export -f check_c_source
     run xargs -r -L 1 -P "${JOBS:-$(nproc)}" bash -c 'check_c_source "$@"' - < <(compilations)

@@ -37,7 +37,8 @@ has_libclang() {
 
 need build-essential "a C compiler and binutils" links stdio.h
 need git "git" command -v git
-need libblis-serial-dev "BLIS 0.9 or later as a static archive (or set BLIS_DIR)" "$here/blis.sh" --find
+need libblis-serial-dev "BLIS 0.9 or later as a static archive (or set BLIS_DIR)" \
+    "$here/blis.sh" --find ${CC:-cc}
 need libcriterion-dev "Criterion" links criterion/criterion.h -lcriterion
 need libclang-dev "libclang, for bindgen" has_libclang
 need clang "clang" command -v clang
@@ -52,6 +53,10 @@ need python3-venv "Python 3.11 or later with venv, for the linters" python3 -c '
 
 if [ "${1:-}" = --package ]; then
     need g++ "g++" command -v g++
+    need musl-tools "musl-gcc" command -v musl-gcc
+    need gcc-aarch64-linux-gnu "gcc and binutils for AArch64" command -v aarch64-linux-gnu-gcc
+    need libc6-dev-arm64-cross "the C library for AArch64" \
+        eval "echo '#include <stdio.h>' | aarch64-linux-gnu-gcc -E -"
     need pkg-config "pkg-config" command -v pkg-config
     need ccache "ccache" command -v ccache
     need bindgen "the bindgen command" command -v "${BINDGEN:-bindgen}"

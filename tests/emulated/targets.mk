@@ -27,7 +27,7 @@ define simde_rule
 $(BUILD)/obj/%_simde_$(1).o: %.c
 	@mkdir -p $$(@D)
 	@echo "  CC $$< (avx512 through SIMDe, $(1)-bit)"
-	@clang $(BASE_FLAGS) $(FLAGS_avx2) -O1 -Wno-psabi -include tests/emulated/simde.h -MMD -MP \
-	    -DTL_TARGET=avx512 -DTL_WIDTH=$(1) -c $$< -o $$@
+	@clang $(BASE_FLAGS) $(FINAL_FLAGS) $(FLAGS_avx2) -O1 -Wno-psabi -MMD -MP \
+	    -include tests/emulated/simde.h -DTL_TARGET=avx512 -DTL_WIDTH=$(1) -c $$< -o $$@
 endef
 $(foreach width,32 64,$(eval $(call simde_rule,$(width))))

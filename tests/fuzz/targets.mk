@@ -17,7 +17,7 @@ $(BUILD)/tests/fuzz/segment $(BUILD)/tests/fuzz/api: \
 $(FUZZERS): LIBS += -fsanitize=fuzzer
 $(FUZZERS) $(BUILD)/tests/fuzz/seeds: $(BUILD)/%: $(BUILD)/obj/%.o \
                                       $(call FUZZ_OBJECTS,fuzz digest) $(BUILD)/libtenlane.a
-	@mkdir -p $(@D) && $(CC) $(CFLAGS) $(LDFLAGS) -o $@ $(filter %.o,$^) $(filter %.a,$^) $(LIBS)
+	@mkdir -p $(@D) && $(LINK) -o $@ $(filter %.o,$^) $(filter %.a,$^) $(LIBS)
 
 .PHONY: fuzzers fuzz fuzz-short
 fuzzers:

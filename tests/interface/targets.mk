@@ -16,4 +16,4 @@ interface-record: all $(BUILD)/store-samples
 	@$(INTERFACE) --record
 
 $(BUILD)/store-samples: $(BUILD)/obj/tests/interface/store/main.o $(BUILD)/libtenlane.a
-	@$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
+	@$(LINK) -o $@ $^ $(LIBS)

@@ -5,7 +5,7 @@ ORACLE = python=$$(tests/build/python.sh) && "$$python" tests/oracle/main.py --b
 
 $(BUILD)/tests/oracle-split.so: $(BUILD)/obj/tests/oracle/split.o
 	@mkdir -p $(@D)
-	@$(CC) $(CFLAGS) $(LDFLAGS) -shared -o $@ $<
+	@$(LINK) -shared -o $@ $<
 
 oracle: all $(BUILD)/tests/oracle-split.so $(if $(ONLY),,oracle-files)
 	@$(ORACLE) $(if $(CASES),--cases $(CASES)) $(ONLY)

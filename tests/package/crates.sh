@@ -119,7 +119,7 @@ test_archives() {
     [[ $(rustc --version) == "rustc $oldest."* ]] || fail "this is not Rust $oldest"
     run_tests true
     out=$(sys_out_dir)
-    "$root/tests/build/blis.sh" expected | grep -qF "$blis" || fail "BLIS_DIR was not followed"
+    "$root/tests/build/blis.sh" expected cc | grep -qF "$blis" || fail "BLIS_DIR was not followed"
     cmp expected/blis_kernels.o "$out/blis_kernels.o"
 }
 

@@ -32,11 +32,12 @@ public_functions() {
     "$root/tests/build/exports.sh" "$root"/include/tenlane/*.h | grep -o 'tl_\w*' | sort
 }
 
-for script in bindings installed crates; do
+for script in bindings installed crates builds; do
     source "$here/$script.sh"
 done
 
-[ $# -ne 0 ] || set -- headers bindgen prototypes feature install mpi path exporter size git archives
+[ $# -ne 0 ] || set -- headers bindgen prototypes feature install mpi path exporter size git archives \
+    flags foreign musl symlinks family cross
 for part; do
     declare -F "test_$part" > /dev/null ||
         fail "no part '$part'; there are" $(compgen -A function test_ | sed 's/^test_//')

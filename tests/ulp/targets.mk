@@ -8,9 +8,9 @@ $(BUILD)/obj/tests/ulp/measure.o: COMPILE += -O3 -march=native -fno-trapping-mat
 $(BUILD)/tests/ulp/measure: $(BUILD)/obj/tests/ulp/measure.o $(BUILD)/obj/tests/support/exact.o \
                             $(BUILD)/libtenlane.a
 	@mkdir -p $(@D)
-	@$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
+	@$(LINK) -o $@ $^ $(LIBS)
 
 .PHONY: convolution-error
 convolution-error: $(BUILD)/obj/tests/ulp/convolution.o $(BUILD)/libtenlane.a
-	@$(CC) $(CFLAGS) $(LDFLAGS) -o $(BUILD)/$@ $^ $(LIBS)
+	@$(LINK) -o $(BUILD)/$@ $^ $(LIBS)
 	@$(BUILD)/$@
