@@ -22,7 +22,7 @@ int tl_os_get_affinity(tl_cpu_set *set);
 int tl_os_set_affinity(const tl_cpu_set *set);
 
 /* The CPUs' worth of time that the process's cgroups allow, rounded up, or UINT32_MAX. `root` is
- * put before /proc and /sys, and is empty except in tests. */
+ * put before every path. It is short, and empty except in tests. */
 uint32_t tl_os_cpu_quota(const char *root);
 
 /* The calling thread's rounding and flush-to-zero settings. */

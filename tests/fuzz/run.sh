@@ -20,6 +20,7 @@ fuzz() {
     case $target in
     safetensors | index) runs=8000 options+=("-dict=$here/json.dict" -max_len=4096) ;;
     npy) runs=8000 options+=("-dict=$here/npy.dict" -max_len=2048) ;;
+    cgroup) runs=4000 options+=(-max_len=12000) ;;
     dlpack) runs=8000 options+=(-max_len=160) ;;
     *) runs=2000 options+=(-max_len=1024) ;;
     esac

@@ -97,6 +97,20 @@ static void choice_seeds(tl_context *ctx) {
     tl_tensor_destroy(choices);
 }
 
+static void cgroup_seeds(tl_context *ctx) {
+    (void)ctx;
+    PUT("0::/a b\n\0"
+        "1 0 0:1 / /cg rw shared:1 - cgroup2 none rw\n");
+    PUT("2:cpu,cpuacct:/y/z\n0::/\n\0"
+        "1 0 0:1 /y /cg/a\\040b rw - cgroup cgroup rw,cpuacct,cpu\n");
+    PUT("1:cpu:/x\n\0"
+        "1 0 0:1 / /cg rw - cgroup cgroup rw,cpu\n\0\0"
+        "50000\n");
+    PUT("0::/../x\n\0"
+        "1 0 0:1 /.. /cg rw - cgroup2 none rw\n2 0 0:1 /../.. /cg rw - cgroup2 none rw\n\0"
+        "9999999999999999999 1\n");
+}
+
 int main(int count, char **arguments) {
     REQUIRE(count == 3);
     const char *target = arguments[1];
@@ -105,6 +119,7 @@ int main(int count, char **arguments) {
     (strcmp(target, "safetensors") == 0 ? safetensors_seeds
      : strcmp(target, "index") == 0     ? index_seeds
      : strcmp(target, "npy") == 0       ? npy_seeds
+     : strcmp(target, "cgroup") == 0    ? cgroup_seeds
                                         : choice_seeds)(ctx);
     close_lane(ctx);
     return 0;

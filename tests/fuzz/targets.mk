@@ -1,10 +1,10 @@
 # libFuzzer on the library, as docs/checks.md describes. `make fuzz` gives each target, or each that
 # ONLY names, SECONDS_EACH of CPU time. `make fuzz-short` runs each a fixed number of times.
 SECONDS_EACH ?= 600
-FUZZ_TARGETS := $(or $(ONLY),safetensors index npy dlpack segment api)
+FUZZ_TARGETS := $(or $(ONLY),safetensors index npy cgroup dlpack segment api)
 FUZZ_OBJECTS = $(patsubst %,$(BUILD)/obj/tests/fuzz/%.o,$(1))
 FUZZ_SCRIPT := $(patsubst tests/fuzz/%.c,%,$(wildcard tests/fuzz/script/*.c))
-FUZZERS := $(patsubst %,$(BUILD)/tests/fuzz/%,safetensors index npy dlpack segment api)
+FUZZERS := $(patsubst %,$(BUILD)/tests/fuzz/%,safetensors index npy cgroup dlpack segment api)
 
 # The targets' own arithmetic is not under test, and checking it would double their build.
 $(BUILD)/obj/tests/fuzz/%.o: COMPILE += -fno-sanitize=undefined
