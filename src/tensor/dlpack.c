@@ -30,18 +30,6 @@ static tl_dlpack_tensor described(tl_tensor *x) {
     };
 }
 
-/* An export is a block for the struct, and a handle of its own. */
-static tl_status new_export(tl_context *ctx, const tl_tensor *x, size_t bytes, void **block,
-                            tl_tensor **handle) {
-    *block = tl_object_allocate(ctx, bytes);
-    TL_TRY(tl_allocated(*block));
-    tl_status status = tl_tensor_handle(ctx, x, handle);
-    if (status != TL_OK) {
-        tl_object_release(*block);
-    }
-    return status;
-}
-
 static void delete_export(DLManagedTensorVersioned *self) {
     tl_tensor_destroy(self->manager_ctx);
     tl_object_release(self);
@@ -50,6 +38,49 @@ static void delete_export(DLManagedTensorVersioned *self) {
 static void delete_legacy_export(DLManagedTensor *self) {
     tl_tensor_destroy(self->manager_ctx);
     tl_object_release(self);
+}
+
+static void release_import(void *user) {
+    DLManagedTensorVersioned *managed = user;
+    if (managed->deleter != NULL) {
+        managed->deleter(managed);
+    }
+}
+
+static void release_legacy_import(void *user) {
+    DLManagedTensor *managed = user;
+    if (managed->deleter != NULL) {
+        managed->deleter(managed);
+    }
+}
+
+/* The storage that owns the elements: another, if this is the import of one of our own exports. */
+static tl_storage *owner_of(tl_storage *storage) {
+    const DLManagedTensorVersioned *managed = storage->foreign.user;
+    const DLManagedTensor *legacy = storage->foreign.user;
+    const tl_tensor *exported = NULL;
+    if (storage->foreign.release == release_import && managed->deleter == delete_export) {
+        exported = managed->manager_ctx;
+    } else if (storage->foreign.release == release_legacy_import &&
+               legacy->deleter == delete_legacy_export) {
+        exported = legacy->manager_ctx;
+    }
+    return exported != NULL ? exported->storage : storage;
+}
+
+/* An export is a block for the struct, and a handle of its own. That holds the owner and not the
+ * import, so that round trips make no chain. */
+static tl_status new_export(tl_context *ctx, const tl_tensor *x, size_t bytes, void **block,
+                            tl_tensor **handle) {
+    *block = tl_object_allocate(ctx, bytes);
+    TL_TRY(tl_allocated(*block));
+    tl_tensor view = *x;
+    view.storage = owner_of(x->storage);
+    tl_status status = tl_tensor_handle(ctx, &view, handle);
+    if (status != TL_OK) {
+        tl_object_release(*block);
+    }
+    return status;
 }
 
 static tl_status export_versioned(tl_context *ctx, const tl_tensor *x,
@@ -107,21 +138,13 @@ static tl_status import(tl_context *ctx, const tl_dlpack_tensor *x, tl_release_f
 
     void *data = x->data != NULL ? (char *)x->data + x->byte_offset : NULL;
     tl_borrow_options options = {sizeof options, x->strides, release, managed, flags};
-    return tl_borrow(ctx, dtype, x->shape, (size_t)x->ndim, data, &options, out);
-}
-
-static void release_import(void *user) {
-    DLManagedTensorVersioned *managed = user;
-    if (managed->deleter != NULL) {
-        managed->deleter(managed);
-    }
-}
-
-static void release_legacy_import(void *user) {
-    DLManagedTensor *managed = user;
-    if (managed->deleter != NULL) {
-        managed->deleter(managed);
-    }
+    TL_TRY(tl_borrow(ctx, dtype, x->shape, (size_t)x->ndim, data, &options, out));
+    /* The owner's file reveals overlap with another mapping of it. */
+    tl_foreign_memory memory = owner_of((*out)->storage)->foreign;
+    memory.release = release;
+    memory.user = managed;
+    (*out)->storage->foreign = memory;
+    return TL_OK;
 }
 
 static tl_status import_versioned(tl_context *ctx, DLManagedTensorVersioned *managed,

@@ -1,6 +1,7 @@
 /* Tensors to and from DLPack's structs. The codes here are the standard's, written out. */
 #include "tensor/dlpack.h"
 
+#include "support/process.h"
 #include "support/support.h"
 #include <string.h>
 
@@ -189,4 +190,26 @@ TEST(dlpack, an_export_needs_both_its_arguments) {
     assert_status(tl_dlpack_export(ctx, NULL, &managed), TL_ERR_ARGUMENT, "x is NULL");
     assert_status(tl_dlpack_export_legacy(ctx, NULL, &legacy), TL_ERR_ARGUMENT, "x is NULL");
     assert_status(tl_dlpack_export(ctx, zeros(TL_F32, SCALAR), NULL), TL_ERR_ARGUMENT, "out");
+}
+
+TEST(dlpack, round_trips_make_no_chain) {
+    int deletions = 0;
+    DLManagedTensorVersioned first = foreign(&deletions), *managed;
+    DLManagedTensor *legacy;
+    tl_tensor *x;
+    assert_ok(tl_dlpack_import(ctx, &first, &x));
+    uint64_t before = live_counts(runtime).tensors;
+    for (int trip = 0; trip < 100000; trip++) {
+        bool versioned = trip % 4 < 2;
+        CHECK((versioned ? tl_dlpack_export(ctx, x, &managed)
+                         : tl_dlpack_export_legacy(ctx, x, &legacy)) == TL_OK);
+        tl_tensor_destroy(x);
+        CHECK((versioned ? tl_dlpack_import(ctx, managed, &x)
+                         : tl_dlpack_import_legacy(ctx, legacy, &x)) == TL_OK);
+    }
+    cr_assert_eq(live_counts(runtime).tensors, before + 1, "the last export has a handle too");
+    assert_values(x, SHAPE(2, 3), VALUES(0, 1, 2, 3, 4, 5));
+    cr_assert_eq(deletions, 0);
+    tl_tensor_destroy(x);
+    cr_assert_eq(deletions, 1);
 }

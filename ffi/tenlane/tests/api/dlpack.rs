@@ -44,3 +44,19 @@ fn an_export_holds_a_shared_name() -> Result<()> {
     assert_fails(ctx.open_shared("x"), ErrorKind::NotFound, "x");
     Ok(())
 }
+
+#[test]
+fn round_trips_make_no_chain() -> Result<()> {
+    let ctx = isolated();
+    let managed = ctx.export_dlpack(floats(&ctx, &[2], &[1.0, 2.0]))?;
+    // SAFETY: each struct is imported once, and the elements went with it.
+    let mut x = unsafe { ctx.import_dlpack(managed) }?;
+    let tensors = ctx.runtime().live_counts().tensors;
+    for _ in 0..100_000 {
+        // SAFETY: as above.
+        x = unsafe { ctx.import_dlpack(ctx.export_dlpack(x)?) }?;
+    }
+    assert_eq!(ctx.runtime().live_counts().tensors, tensors);
+    assert_eq!(values(&ctx, &x), [1.0, 2.0]);
+    Ok(())
+}
