@@ -2,14 +2,21 @@
  *
  * A cache is one lock-free list for each class of size. Any thread pushes, and a thread that wants
  * blocks exchanges the whole list, so no one follows a link that another may free, and a fork can
- * inherit no held lock. A heap lasts as long as its runtime and is used again by later contexts,
- * which lets any thread empty every cache before an allocation is refused.
+ * inherit no held lock. A heap lasts as long as its runtime, which lets any thread empty every
+ * cache before an allocation is refused. It passes to a later context with the blocks that are
+ * still out, so there are only as many heaps as there have been contexts at once.
+ *
+ * A cache grows freely up to what the recent work has needed (core/demand.h). Past that, a request
+ * that misses takes the cached block nearest in size. A larger one serves as it is, and its unused
+ * end is slack. A smaller one is freed in exchange for the new block. So the number of blocks stays
+ * the same and their sizes only rise, and work that repeats soon needs no new one.
  *
  * The atomics are sequentially consistent. A block passes between threads through a list, and a
  * heap through `holds` and `taken`, so those need at least release and acquire. */
 #include "core/memory.h"
 
 #include "core/context.h"
+#include "core/demand.h"
 
 #include <string.h>
 
@@ -28,11 +35,15 @@
 enum { CLASS_BITS = 3, FIRST_POWER = 9, LAST_POWER = 40 };
 enum { CLASSES = (LAST_POWER - FIRST_POWER + 1) << CLASS_BITS, UNCACHED = CLASSES };
 
+/* The nearest block is looked for up to 32 times larger or smaller. */
+enum { NEAR_CLASSES = 5 << CLASS_BITS };
+
 /* Sits in the TL_ALIGNMENT bytes before what the caller sees. */
 typedef struct header {
     tl_heap *heap;
     size_t bytes; /* with the header */
     size_t size_class;
+    int64_t slack; /* by how much it is larger than the class that was asked for */
     struct header *next;
 } header;
 
@@ -51,6 +62,9 @@ struct tl_heap {
     _Atomic int64_t holds; /* of the context, and of each block that is not in the cache */
     _Atomic int64_t holds_passed;
     atomic_size_t cache_limit;
+    _Atomic int64_t bytes; /* from the allocator, less the slack */
+    _Atomic int64_t slack_bytes;
+    tl_demand demand;
     tally cached_bytes, live[TL_LIVE_KINDS];
     _Atomic(header *) cache[CLASSES];
 };
@@ -65,6 +79,16 @@ static void add_own(_Atomic int64_t *count, int64_t change) {
 static size_t cached_bytes(const tl_heap *heap) {
     int64_t reused = atomic_load(&heap->cached_bytes.own);
     return (size_t)(reused + atomic_load(&heap->cached_bytes.shared));
+}
+
+static int64_t bytes_in_use(const tl_heap *heap) {
+    return atomic_load(&heap->bytes) - (int64_t)cached_bytes(heap);
+}
+
+static void add_slack(tl_heap *heap, int64_t change) {
+    atomic_fetch_sub(&heap->bytes, change);
+    atomic_fetch_add(&heap->slack_bytes, change);
+    atomic_fetch_add(&heap->runtime->slack_bytes, change);
 }
 
 static uint64_t live_count(const tl_heap *heap, tl_live_kind kind) {
@@ -103,12 +127,15 @@ static header *take_from_allocator(tl_heap *heap, size_t bytes, size_t size_clas
     while (peak < before + bytes &&
            !atomic_compare_exchange_weak(&runtime->peak_bytes, &peak, before + bytes)) {
     }
+    atomic_fetch_add(&heap->bytes, (int64_t)bytes);
     *block = (header){.heap = heap, .bytes = bytes, .size_class = size_class};
     return block;
 }
 
-static void give_to_allocator(tl_runtime *runtime, header *block) {
+static void give_to_allocator(header *block) {
+    tl_runtime *runtime = block->heap->runtime;
     size_t bytes = block->bytes;
+    atomic_fetch_sub(&block->heap->bytes, (int64_t)bytes);
     ASAN_UNPOISON_MEMORY_REGION(block, bytes);
     runtime->deallocate(runtime->user, block, bytes, TL_ALIGNMENT);
     atomic_fetch_sub(&runtime->bytes, bytes);
@@ -157,10 +184,48 @@ void tl_heap_empty_cache(tl_heap *heap) {
         for (header *block = atomic_exchange(&heap->cache[i], NULL); block != NULL;) {
             header *next = block->next;
             atomic_fetch_sub(&heap->cached_bytes.shared, (int64_t)block->bytes);
-            give_to_allocator(heap->runtime, block);
+            give_to_allocator(block);
             block = next;
         }
     }
+}
+
+static header *take_nearest(tl_heap *heap, size_t size_class, bool larger) {
+    for (size_t step = 1; step <= NEAR_CLASSES; step++) {
+        size_t other = larger ? size_class + step : size_class - step;
+        if (other < CLASSES && atomic_load(&heap->cache[other]) != NULL) {
+            return take_from_cache(heap, other);
+        }
+    }
+    return NULL;
+}
+
+/* A result that is kept keeps its slack too, and no one can free that. So it has a bound. */
+static bool may_add_slack(const tl_heap *heap, int64_t slack) {
+    const tl_runtime *runtime = heap->runtime;
+    return atomic_load(&heap->slack_bytes) + slack <= 2 * tl_demand_need(&heap->demand) &&
+           (uint64_t)(atomic_load(&runtime->slack_bytes) + slack) <= runtime->memory_limit / 16;
+}
+
+/* After a miss: gives a larger block, or NULL once the cache has room for a new one. */
+static header *take_larger_or_make_room(tl_heap *heap, size_t bytes, size_t size_class) {
+    int64_t peak = tl_demand_peak(&heap->demand), wanted = bytes_in_use(heap) + (int64_t)bytes;
+    int64_t room = tl_max_int(peak - wanted, 0) + tl_demand_margin(&heap->demand);
+    if ((int64_t)cached_bytes(heap) <= room) {
+        return NULL;
+    }
+    /* What sets a new peak may well be a weight, which would keep its slack. */
+    header *block = wanted <= peak ? take_nearest(heap, size_class, true) : NULL;
+    if (block != NULL && may_add_slack(heap, (int64_t)(block->bytes - bytes))) {
+        block->slack = (int64_t)(block->bytes - bytes);
+        add_slack(heap, block->slack);
+        return block;
+    }
+    block = block != NULL ? block : take_nearest(heap, size_class, false);
+    if (block != NULL) {
+        give_to_allocator(block);
+    }
+    return NULL;
 }
 
 static header *take_reusable(tl_heap *heap, size_t bytes) {
@@ -170,6 +235,7 @@ static header *take_reusable(tl_heap *heap, size_t bytes) {
     }
     size_t size_class = size_class_of(&bytes);
     header *block = take_from_cache(heap, size_class);
+    block = block != NULL ? block : take_larger_or_make_room(heap, bytes, size_class);
     if (block != NULL) {
         return block;
     }
@@ -185,6 +251,10 @@ void *tl_heap_allocate(tl_heap *heap, size_t bytes) {
         return NULL;
     }
     bytes += TL_ALIGNMENT;
+    int64_t in_use = bytes_in_use(heap);
+    if (tl_demand_before(&heap->demand, in_use)) {
+        tl_heap_empty_cache(heap);
+    }
     header *block = take_reusable(heap, bytes);
     if (block == NULL) {
         for (tl_heap *each = atomic_load(&heap->runtime->heaps); each != NULL; each = each->next) {
@@ -197,6 +267,7 @@ void *tl_heap_allocate(tl_heap *heap, size_t bytes) {
     }
     ASAN_POISON_MEMORY_REGION((char *)block + bytes, block->bytes - bytes);
     ASAN_UNPOISON_MEMORY_REGION(block, bytes);
+    tl_demand_after(&heap->demand, in_use + (int64_t)block->bytes - block->slack);
     add_own(&heap->holds_passed, 1);
     return (char *)block + TL_ALIGNMENT;
 }
@@ -205,7 +276,6 @@ static void drop_holds(tl_heap *heap, int64_t count) {
     if (atomic_fetch_sub(&heap->holds, count) == count) {
         tl_runtime *runtime = heap->runtime;
         tl_heap_empty_cache(heap); /* of blocks that raced with tl_heap_close */
-        atomic_store(&heap->taken, false);
         tl_runtime_destroy(runtime);
     }
 }
@@ -232,9 +302,14 @@ void tl_release(void *block) {
     if (block == NULL) {
         return;
     }
-    tl_heap *heap = header_of(block)->heap;
-    if (!give_to_cache(heap, header_of(block))) {
-        give_to_allocator(heap->runtime, header_of(block));
+    header *head = header_of(block);
+    tl_heap *heap = head->heap;
+    if (head->slack != 0) {
+        add_slack(heap, -head->slack);
+        head->slack = 0;
+    }
+    if (!give_to_cache(heap, head)) {
+        give_to_allocator(head);
     }
     drop_holds(heap, 1);
 }
@@ -267,11 +342,24 @@ void tl_count_destroyed(const void *block, tl_live_kind kind) {
     atomic_fetch_sub(&header_of(block)->heap->live[kind].shared, 1);
 }
 
-tl_heap *tl_heap_open(tl_runtime *runtime, size_t cache_limit) {
-    tl_heap *heap = atomic_load(&runtime->heaps);
-    while (heap != NULL && atomic_exchange(&heap->taken, true)) {
-        heap = heap->next;
+/* Claims one of the idle heaps, and then goes round the list until it has found one. */
+static tl_heap *take_idle_heap(tl_runtime *runtime) {
+    int64_t idle = atomic_load(&runtime->idle_heaps);
+    while (idle != 0 && !atomic_compare_exchange_weak(&runtime->idle_heaps, &idle, idle - 1)) {
     }
+    if (idle == 0) {
+        return NULL;
+    }
+    tl_heap *heap = atomic_load(&runtime->idle_hint);
+    while (atomic_exchange(&heap->taken, true)) {
+        heap = heap->next != NULL ? heap->next : atomic_load(&runtime->heaps);
+    }
+    atomic_store(&runtime->idle_hint, heap);
+    return heap;
+}
+
+tl_heap *tl_heap_open(tl_runtime *runtime, size_t cache_limit) {
+    tl_heap *heap = take_idle_heap(runtime);
     if (heap == NULL) {
         heap = runtime->allocate(runtime->user, sizeof *heap, TL_ALIGNMENT);
         if (heap == NULL) {
@@ -284,17 +372,24 @@ tl_heap *tl_heap_open(tl_runtime *runtime, size_t cache_limit) {
         while (!atomic_compare_exchange_weak(&runtime->heaps, &heap->next, heap)) {
         }
     }
-    atomic_store(&heap->holds, CONTEXT_HOLDS);
+    if (atomic_fetch_add(&heap->holds, CONTEXT_HOLDS) == 0) {
+        tl_runtime_retain(runtime);
+    }
     atomic_store(&heap->holds_passed, 0);
     atomic_store(&heap->cache_limit, cache_limit);
-    tl_runtime_retain(runtime);
+    heap->demand = (tl_demand){.period = TL_FIRST_PERIOD};
     return heap;
 }
 
 void tl_heap_close(tl_heap *heap) {
     atomic_store(&heap->cache_limit, 0);
     tl_heap_empty_cache(heap);
-    drop_holds(heap, CONTEXT_HOLDS - atomic_load(&heap->holds_passed));
+    /* One hold stays while the heap is handed on, because it keeps the runtime alive. */
+    drop_holds(heap, CONTEXT_HOLDS - atomic_load(&heap->holds_passed) - 1);
+    atomic_store(&heap->taken, false);
+    atomic_store(&heap->runtime->idle_hint, heap);
+    atomic_fetch_add(&heap->runtime->idle_heaps, 1);
+    drop_holds(heap, 1);
 }
 
 void tl_heaps_count(const tl_runtime *runtime, tl_live_counts *counts) {

@@ -19,7 +19,10 @@ struct tl_runtime {
     atomic_size_t holders;  /* the user's handle, and each heap in use */
     _Atomic uint64_t bytes; /* in blocks, cached or not */
     _Atomic uint64_t peak_bytes;
-    _Atomic(tl_heap *) heaps; /* only grows, so it can be walked with no lock */
+    _Atomic(tl_heap *) heaps;     /* only grows, so it can be walked with no lock */
+    _Atomic int64_t idle_heaps;   /* with no context */
+    _Atomic(tl_heap *) idle_hint; /* where the search for one starts */
+    _Atomic int64_t slack_bytes;  /* of all heaps: see core/memory.c */
 
     char kernels[64];
     char shared_namespace[TL_MAX_NAMESPACE + 1];

@@ -1,24 +1,54 @@
-/* The allocator hooks that a runtime has unless it is given others. */
+/* The allocator hooks that a runtime has unless it is given others.
+ *
+ * A large block is a mapping of its own, so freeing it gives its pages back to the system. malloc
+ * would put small blocks into the hole, and keep what is left of it resident. */
 #include "os/allocator.h"
 
+#include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
-/* Large blocks ask for huge pages, which saves most of the cost of first touching them. Only whole
- * ones inside the block, so it never takes more memory than its size. */
-void *tl_os_allocate(void *user, size_t size, size_t alignment) {
-    (void)user;
-    void *memory = NULL;
-    if (posix_memalign(&memory, size >= TL_HUGE_PAGE ? TL_HUGE_PAGE : alignment, size) != 0) {
+enum { LEAST_MAPPED = 256 << 10, LARGEST_PAGE = 64 << 10 };
+
+static size_t mapped_bytes(size_t size) {
+    return size + -size % LARGEST_PAGE;
+}
+
+static char *map(size_t bytes) {
+    char *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return memory != MAP_FAILED ? memory : NULL;
+}
+
+/* Huge pages save most of the cost of first touching a block. The system gives only whole ones
+ * inside the mapping, so the block never takes more memory than its size. */
+static char *map_huge_pages(size_t bytes) {
+    char *space = map(bytes + TL_HUGE_PAGE);
+    if (space == NULL) {
         return NULL;
     }
-    if (size >= TL_HUGE_PAGE) {
-        madvise(memory, size - size % TL_HUGE_PAGE, MADV_HUGEPAGE);
+    size_t before = -(uintptr_t)space % TL_HUGE_PAGE;
+    if (before != 0) {
+        munmap(space, before);
     }
-    return memory;
+    munmap(space + before + bytes, TL_HUGE_PAGE - before);
+    madvise(space + before, bytes, MADV_HUGEPAGE);
+    return space + before;
+}
+
+void *tl_os_allocate(void *user, size_t size, size_t alignment) {
+    (void)user;
+    if (size >= LEAST_MAPPED) {
+        return size >= TL_HUGE_PAGE ? map_huge_pages(mapped_bytes(size)) : map(mapped_bytes(size));
+    }
+    void *memory = NULL;
+    return posix_memalign(&memory, alignment, size) == 0 ? memory : NULL;
 }
 
 void tl_os_deallocate(void *user, void *memory, size_t size, size_t alignment) {
-    (void)user, (void)size, (void)alignment;
-    free(memory);
+    (void)user, (void)alignment;
+    if (size >= LEAST_MAPPED) {
+        munmap(memory, mapped_bytes(size));
+    } else {
+        free(memory);
+    }
 }

@@ -19,3 +19,15 @@ test-growth: $(GROWTH)
 	@rm -rf $<-files && mkdir $<-files
 	$< $<-files
 	@rm -r $<-files
+
+# `make test-resident` compares resident memory with the runtime's peak.
+RESIDENT := $(BUILD)/tests/limits/resident
+
+$(RESIDENT): $(BUILD)/obj/tests/limits/resident/main.o $(PLAIN_SUPPORT) $(BUILD)/libtenlane.a
+	@$(LINK_PLAIN)
+
+.PHONY: test-resident
+TEST_TARGETS += test-resident
+test-resident: $(RESIDENT)
+	$< 10000 16000000 40000
+	$< 10000 1000000 4000

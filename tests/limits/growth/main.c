@@ -1,5 +1,6 @@
 /* Checks that what is done with a bundle costs as much for each tensor at 100,000 tensors as at
- * 1,000. Cost is the basic blocks that the library runs, and the bytes that it allocates. */
+ * 1,000, and the same for contexts. Cost is the basic blocks that the library runs, and the bytes
+ * that it allocates. */
 #include "os/allocator.h"
 #include "support/sharing.h"
 
@@ -31,6 +32,11 @@ static void *count_and_allocate(void *user, size_t size, size_t alignment) {
     spent.bytes += size;
     return tl_os_allocate(user, size, alignment);
 }
+
+static const tl_runtime_options counting = {.size = sizeof counting,
+                                            .allocate = count_and_allocate,
+                                            .deallocate = tl_os_deallocate,
+                                            .shared_directory = "."};
 
 typedef enum { SORTED, REVERSED, COLLIDING } naming;
 
@@ -120,6 +126,27 @@ static void end_step(const char *what, int count, cost **with_few) {
     spent = (cost){0};
 }
 
+/* A context for each request. The results are all kept, and some contexts if `overlapping`. */
+static void serve_requests(int count, bool overlapping) {
+    static tl_context *contexts[MANY];
+    static tl_tensor *results[MANY];
+    tl_runtime *runtime;
+    CHECK(tl_runtime_create(&counting, NULL, &runtime) == TL_OK);
+    for (int index = 0; index < count; index++) {
+        CHECK(tl_context_create(runtime, NULL, NULL, &contexts[index]) == TL_OK);
+        CHECK(tl_tensor_zeros(contexts[index], TL_U8, NULL, 0, &results[index]) == TL_OK);
+        if (!overlapping || index % 16 != 0) {
+            tl_context_destroy(contexts[index]);
+            contexts[index] = NULL;
+        }
+    }
+    for (int index = 0; index < count; index++) {
+        tl_context_destroy(contexts[index]);
+        tl_tensor_destroy(results[index]);
+    }
+    tl_runtime_destroy(runtime);
+}
+
 static void run_steps(int count, cost *with_few) {
     static const char *const loads[] = {"loading sorted names", "loading reversed names",
                                         "loading colliding names"};
@@ -139,17 +166,17 @@ static void run_steps(int count, cost *with_few) {
     use_up(shared, SORTED, count);
     tl_bundle_destroy(bundle);
     end_step("sharing", count, &with_few);
+    serve_requests(count, false);
+    end_step("a context for each result", count, &with_few);
+    serve_requests(count, true);
+    end_step("contexts that stay", count, &with_few);
 }
 
 int main(int count, char **arguments) {
     CHECK(count == 2 && chdir(arguments[1]) == 0);
-    tl_runtime_options options = {.size = sizeof options,
-                                  .allocate = count_and_allocate,
-                                  .deallocate = tl_os_deallocate,
-                                  .shared_directory = "."};
     tl_context_options uncached = {.size = sizeof uncached, .flags = TL_CONTEXT_NO_CACHE};
     tl_runtime *runtime;
-    CHECK(tl_runtime_create(&options, NULL, &runtime) == TL_OK);
+    CHECK(tl_runtime_create(&counting, NULL, &runtime) == TL_OK);
     CHECK(tl_context_create(runtime, &uncached, NULL, &ctx) == TL_OK);
     cost with_few[MOST_STEPS];
     run_steps(FEW, with_few);
