@@ -53,7 +53,9 @@ tl_status tl_bundle_load(tl_context *ctx, const char *path, const tl_load_option
 
 /**
  * Writes a safetensors file. Whatever happens, `path` holds either its old contents or all of the
- * new ones. A bundle that has skipped tensors is refused, since the file would lack them.
+ * new ones. A file that is replaced passes on its owner, group, permissions and extended
+ * attributes, where the caller may set them. A bundle that has skipped tensors is refused, since
+ * the file would lack them.
  */
 tl_status tl_bundle_save(tl_context *ctx, const tl_bundle *bundle, const char *path,
                          const tl_save_options *options);

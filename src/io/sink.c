@@ -2,12 +2,14 @@
 #include "io/sink.h"
 
 #include "core/options.h"
+#include "os/file.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
-enum { BUFFER_BYTES = 64 << 10 };
+/* The buffer is the draft's scratch too. */
+enum { BUFFER_BYTES = TL_ATTRIBUTE_SCRATCH };
 
 static void write_through(tl_sink *sink, const void *data, size_t bytes) {
     if (sink->error == 0) {
@@ -72,7 +74,8 @@ tl_status tl_write_file(tl_context *ctx, const char *path, const tl_save_options
     tl_sink sink = {.draft = &draft, .buffer = tl_scratch(ctx, BUFFER_BYTES)};
     TL_TRY(tl_allocated(sink.buffer));
 
-    sink.error = tl_os_draft_open(path, (own.flags & TL_SAVE_EXCLUSIVE) != 0, &draft);
+    bool exclusive = (own.flags & TL_SAVE_EXCLUSIVE) != 0;
+    sink.error = tl_os_draft_open(path, exclusive, counter.written, sink.buffer, &draft);
     if (sink.error == 0) {
         write(&sink, user);
         flush(&sink);

@@ -3,7 +3,7 @@
 #define TL_IO_SINK_H
 
 #include "core/context.h"
-#include "os/file.h"
+#include "os/draft.h"
 #include "tenlane/files.h"
 
 /* A zeroed sink has no file, and only counts. */

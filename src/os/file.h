@@ -1,5 +1,4 @@
-/* Ordinary files: reading, mapping, and replacing in one step. Functions that return `int` return
- * 0 or an errno. */
+/* Reading and mapping ordinary files. Functions that return `int` return 0 or an errno. */
 #ifndef TL_OS_FILE_H
 #define TL_OS_FILE_H
 
@@ -16,7 +15,10 @@ typedef struct tl_file {
     uint64_t size, device, inode;
 } tl_file;
 
-/* Opens a regular file for reading. A directory gives EISDIR, and a pipe or device ESPIPE. */
+/* Of a file's `st_mode`: a directory gives EISDIR, and a pipe or device ESPIPE. */
+int tl_os_check_regular(unsigned mode);
+
+/* Opens a file for reading, if it passes that check. */
 int tl_os_file_open(const char *path, tl_file *file);
 void tl_os_file_close(const tl_file *file);
 
@@ -35,25 +37,5 @@ int tl_os_working_directory(char *path, size_t capacity);
 
 /* Gives EFBIG if the process may not make a file of this size. Trying would raise SIGXFSZ. */
 int tl_os_check_file_size(uint64_t bytes);
-
-/* A file that is being written, and that no one sees under its name until it is complete. */
-typedef struct tl_draft {
-    int directory, descriptor;
-    const char *name; /* within the path that was given */
-    bool exclusive;
-    bool linked; /* the temporary name is in the directory */
-    char temporary[32];
-} tl_draft;
-
-/* What is at `path` already must be a regular file that the caller may write, and nothing may be
- * there if `exclusive`. Close the draft even on failure. */
-int tl_os_draft_open(const char *path, bool exclusive, tl_draft *draft);
-int tl_os_draft_write(const tl_draft *draft, const void *data, size_t bytes);
-
-/* Puts the contents on the disk, and then under the name. */
-int tl_os_draft_publish(tl_draft *draft);
-
-/* Leaves no trace of a draft that was not published. */
-void tl_os_draft_close(const tl_draft *draft);
 
 #endif

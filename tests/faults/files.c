@@ -1,6 +1,8 @@
 /* Loading and saving under faults. */
 #include "faults/script.h"
 
+#include <errno.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #define BYTE_AT(begin, end) "{'dtype':'U8','shape':[],'data_offsets':[" #begin "," #end "]}"
@@ -35,6 +37,9 @@ SHM_TEST(faults, saving) {
     drop_kept();
     SCRIPT {
         CALL(tl_bundle_save, bundle, "f", OPTIONS(tl_save_options, .flags = TL_SAVE_EXCLUSIVE));
+        /* Either may be refused, which only leaves the next save less to pass on. */
+        setxattr("f", "user.note", "x", 1, 0);
+        CHECK(chown("f", 1, 1) == 0 || errno == EPERM || errno == EINVAL);
         CALL(tl_npy_save, X(2, 3), "f", NULL);
         CHECK(unlink("f") == 0);
     }

@@ -13,6 +13,7 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 /* clang-format off */
@@ -36,6 +37,8 @@ const fault faults[] = {
     FAILS("getcwd", ENOENT, TL_ERR_NOT_FOUND),
     FAILS("fstatvfs", EIO, TL_OK),
     FAILS("fchmod", EIO, TL_ERR_IO),
+    FAILS("fchown", EDQUOT, TL_ERR_NO_SPACE),
+    FAILS("xattr", EIO, TL_ERR_IO),
     FAILS("fcntl", ENOLCK, TL_ERR_IO),
     FAILS("getdents", EIO, TL_ERR_IO),
     FAILS("fallocate", ENOSPC, TL_ERR_NO_SPACE), IS_INTERRUPTED("fallocate"),
@@ -235,6 +238,16 @@ WRAP(int, fstatvfs, int file, struct statvfs *status)
     FAILING_AS("fstatvfs", fstatvfs, file, status)
 WRAP(int, fchmod, int file, mode_t mode)
     FAILING_AS("fchmod", fchmod, file, mode)
+WRAP(int, fchown, int file, uid_t user, gid_t group)
+    FAILING_AS("fchown", fchown, file, user, group)
+WRAP(ssize_t, listxattr, const char *path, char *names, size_t bytes)
+    FAILING_AS("xattr", listxattr, path, names, bytes)
+WRAP(ssize_t, getxattr, const char *path, const char *name, void *value, size_t bytes)
+    FAILING_AS("xattr", getxattr, path, name, value, bytes)
+WRAP(int, fsetxattr, int file, const char *name, const void *value, size_t bytes, int flags)
+    FAILING_AS("xattr", fsetxattr, file, name, value, bytes, flags)
+WRAP(int, fremovexattr, int file, const char *name)
+    FAILING_AS("xattr", fremovexattr, file, name)
 WRAP(int, posix_fallocate, int file, off_t offset, off_t bytes)
     RETURNING_ERRNO("fallocate", posix_fallocate, file, offset, bytes)
 WRAP(ssize_t, read, int file, void *to, size_t bytes)

@@ -2,7 +2,6 @@
 #include "support/files.h"
 #include "support/steps.h"
 
-#include <fcntl.h>
 #include <pthread.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -88,13 +87,9 @@ static void kill_and_load(pid_t victim) {
 FILE_TEST(save, a_process_killed_at_any_system_call_leaves_the_old_file_or_the_new) {
     old_contents = bundle_of(1);
     new_contents = bundle_of(100000);
-    int steps = stop_at_each_step((stepping){save_the_old, save_the_new, kill_and_load});
+    stop_at_each_step((stepping){save_the_old, save_the_new, kill_and_load});
     cr_assert(kept > 10 && replaced > 0);
-
-    /* A file with no name has a temporary one only from one system call's return to the next's. */
-    int nameless = open(".", O_TMPFILE | O_WRONLY, 0600);
-    cr_assert_leq((int)count_files(".") - 1, nameless >= 0 ? 2 : steps);
-    close(nameless);
+    cr_assert_eq(count_files("."), 1);
 }
 
 static void *save_once_alone(void *bundle) {
