@@ -222,32 +222,34 @@ static bool take_number(tl_json *json) {
     return true;
 }
 
-/* The recursion is as deep as `enter` allows. */
-tl_status tl_json_skip(tl_json *json) {
-    skip_space(json);
-    const char *text = "";
-    bool more = true;
-    switch (*json->at) {
-    case '"':
+static tl_status skip_scalar(tl_json *json) {
+    const char *text;
+    if (*json->at == '"') {
         return tl_json_string(json, &text);
-    case '{':
-        TL_TRY(tl_json_object(json));
-        while (text != NULL) {
-            TL_TRY(tl_json_member(json, &text));
-            TL_TRY(text != NULL ? tl_json_skip(json) : TL_OK);
-        }
-        return TL_OK;
-    case '[':
-        TL_TRY(tl_json_array(json));
-        while (more) {
-            TL_TRY(tl_json_item(json, &more));
-            TL_TRY(more ? tl_json_skip(json) : TL_OK);
-        }
-        return TL_OK;
-    default:
-        if (take(json, "null") || take(json, "true") || take(json, "false") || take_number(json)) {
-            return TL_OK;
-        }
-        return expected(json, "a value");
     }
+    bool found =
+        take(json, "null") || take(json, "true") || take(json, "false") || take_number(json);
+    return found ? TL_OK : expected(json, "a value");
+}
+
+/* A loop, since recursion to the deepest level could outgrow a small stack. */
+tl_status tl_json_skip(tl_json *json) {
+    bool in_object[TL_MAX_JSON_DEPTH + 1] = {false};
+    size_t outside = json->depth;
+    do {
+        skip_space(json);
+        char first = *json->at;
+        if (first == '{' || first == '[') {
+            TL_TRY(first == '{' ? tl_json_object(json) : tl_json_array(json));
+            in_object[json->depth] = first == '{';
+        } else {
+            TL_TRY(skip_scalar(json));
+        }
+        for (bool more = false; !more && json->depth > outside;) {
+            const char *key = NULL;
+            TL_TRY(in_object[json->depth] ? tl_json_member(json, &key) : tl_json_item(json, &more));
+            more |= key != NULL;
+        }
+    } while (json->depth > outside);
+    return TL_OK;
 }

@@ -2,6 +2,8 @@
 #include "faults/script.h"
 
 #include <errno.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -16,7 +18,12 @@ SHM_TEST(faults, loading) {
                                 "'c':{'dtype':'U16','shape':[],'data_offsets':[3,5]}}",
                       BYTES("abcde"));
     write_safetensors("two", "{'d':" BYTE_AT(0, 1) "}", BYTES("f"));
-    write_json("model.safetensors.index.json", "{'weight_map':{'a':'one','b':'one','d':'two'}}");
+    /* The deepest JSON, for the stack that it takes. */
+    char deep[2 * TL_MAX_JSON_DEPTH - 1] = "", index[sizeof deep + 64];
+    memset(deep, '[', TL_MAX_JSON_DEPTH - 1);
+    memset(deep + TL_MAX_JSON_DEPTH - 1, ']', TL_MAX_JSON_DEPTH - 1);
+    snprintf(index, sizeof index, "{'weight_map':{'a':'one','b':'one','d':'two'},'deep':%s}", deep);
+    write_json("model.safetensors.index.json", index);
     assert_ok(tl_npy_save(ctx, random_tensor(TL_F32, SHAPE(2, 3), 1), "x.npy", NULL));
     drop_kept();
     for (uint64_t flags = 0; flags <= TL_LOAD_MAP; flags++) {
