@@ -1,5 +1,6 @@
 /* Loading a bundle from one safetensors file, from the shards that an index names, or from the
  * directory that holds either. */
+#include "core/heap_sort.h"
 #include "io/identify.h"
 #include "io/json.h"
 #include "io/safetensors.h"
@@ -98,13 +99,24 @@ static tl_status read_shard(tl_context *ctx, tl_source *source, void *user) {
     return tl_read_safetensors(ctx, source, belongs_to_shard, index, index->bundle);
 }
 
+static bool sorts_before(const void *first, const void *second) {
+    return strcmp(first, second) < 0;
+}
+
+/* Shards load in the order of their names, because the order of JSON's keys means nothing. */
 static tl_status read_shards(tl_context *ctx, const tl_source *source, shard_index *index) {
     TL_TRY(read_index(ctx, source, index));
+    void **shards = tl_scratch(ctx, index->shards.count * sizeof *shards);
+    TL_TRY(tl_allocated(shards));
+    for (size_t shard = 0; shard < index->shards.count; shard++) {
+        shards[shard] = index->shards.entries[shard].name;
+    }
+    tl_heap_sort(shards, index->shards.count, sorts_before);
     const char *slash = strrchr(source->path, '/');
     size_t directory_length = slash != NULL ? (size_t)(slash - source->path) + 1 : 0;
     for (size_t shard = 0; shard < index->shards.count; shard++) {
         const char *path;
-        index->current_shard = index->shards.entries[shard].name;
+        index->current_shard = shards[shard];
         TL_TRY(join(ctx, source->path, directory_length, index->current_shard, &path));
         TL_TRY(tl_read_file(ctx, path, source->map, read_shard, index));
     }

@@ -33,6 +33,14 @@ FILE_TEST(shards, load_through_the_index_or_its_directory) {
     }
 }
 
+FILE_TEST(shards, load_in_the_order_of_their_names) {
+    write_shards();
+    write_json(INDEX, "{'weight_map':{'b':'twö','a':'one'}}");
+    tl_bundle *bundle = loaded_bundle(INDEX, 0);
+    cr_assert_str_eq(tl_bundle_name(bundle, 0), "a");
+    cr_assert_str_eq(tl_bundle_name(bundle, 1), "b");
+}
+
 FILE_TEST(shards, a_directory_stands_for_its_single_file_first) {
     write_shards();
     assert_refused("model", TL_ERR_NOT_FOUND, "neither model.safetensors nor");
