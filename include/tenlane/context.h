@@ -42,7 +42,10 @@ typedef struct tl_context_options {
     uint64_t seed;
     /** Picks one of the seed's independent sequences. Needs `TL_CONTEXT_SEEDED`. */
     uint64_t stream;
-    /** The most bytes of freed buffers to keep for reuse. The default is 128 MiB. */
+    /**
+     * The most bytes of freed buffers to keep for reuse. The default is 128 MiB. Below that, the
+     * cache holds about what recent work needed at once.
+     */
     uint64_t cache_limit;
 } tl_context_options;
 

@@ -19,7 +19,8 @@ typedef struct DLManagedTensor DLManagedTensor;
 
 /**
  * Describes the elements of `x`, and keeps its storage alive until the receiver calls the deleter,
- * once, on any thread. A read-only tensor is flagged as such.
+ * once, on any thread. A read-only tensor is flagged as such. PyTorch ignores the flag, so clone
+ * the tensor there before writing to it.
  */
 tl_status tl_dlpack_export(tl_context *ctx, const tl_tensor *x, DLManagedTensorVersioned **out);
 

@@ -49,7 +49,7 @@ typedef void (*tl_deallocate_fn)(void *user, void *memory, size_t size, size_t a
 typedef struct tl_runtime_options {
     /** `sizeof(tl_runtime_options)`. */
     size_t size;
-    /** Supplies all heap memory. Set both hooks or neither. The default is the C library's. */
+    /** Supplies all heap memory. Set both hooks or neither. The default uses malloc and mmap. */
     tl_allocate_fn allocate;
     /** Takes back what `allocate` gave. */
     tl_deallocate_fn deallocate;
