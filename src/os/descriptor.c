@@ -14,6 +14,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -50,6 +51,13 @@ static bool try_to_plug(int number, bool plugged[FIRST_OWN]) {
     return plug < 0 || plug == number;
 }
 
+/* The usual case, in one call. poll finds a plug as invalid as a free number. */
+static bool all_are_the_programs(void) {
+    struct pollfd all[FIRST_OWN] = {{.fd = 0}, {.fd = 1}, {.fd = 2}};
+    return poll(all, FIRST_OWN, 0) >= 0 &&
+           ((all[0].revents | all[1].revents | all[2].revents) & POLLNVAL) == 0;
+}
+
 static void plug_all(bool plugged[FIRST_OWN]) {
     const _Atomic uint32_t never_changes = 0;
     for (int number = 0, pauses = 0; number < FIRST_OWN; number++) {
@@ -70,7 +78,9 @@ static void unplug_all(const bool plugged[FIRST_OWN]) {
 
 int tl_os_open_at(int directory, const char *path, int flags, unsigned mode) {
     bool plugged[FIRST_OWN] = {false};
-    plug_all(plugged);
+    if (!all_are_the_programs()) {
+        plug_all(plugged);
+    }
     int descriptor;
     do {
         descriptor = openat(directory, path, flags | O_CLOEXEC, (mode_t)mode);

@@ -39,6 +39,7 @@ const fault faults[] = {
     FAILS("fchmod", EIO, TL_ERR_IO),
     FAILS("fchown", EDQUOT, TL_ERR_NO_SPACE),
     FAILS("xattr", EIO, TL_ERR_IO),
+    FAILS("poll", ENOMEM, TL_OK),
     FAILS("fcntl", ENOLCK, TL_ERR_IO),
     FAILS("getdents", EIO, TL_ERR_IO),
     FAILS("fallocate", ENOSPC, TL_ERR_NO_SPACE), IS_INTERRUPTED("fallocate"),
@@ -238,6 +239,8 @@ WRAP(int, fstatvfs, int file, struct statvfs *status)
     FAILING_AS("fstatvfs", fstatvfs, file, status)
 WRAP(int, fchmod, int file, mode_t mode)
     FAILING_AS("fchmod", fchmod, file, mode)
+WRAP(int, poll, struct pollfd *files, nfds_t count, int timeout)
+    FAILING_AS("poll", poll, files, count, timeout)
 WRAP(int, fchown, int file, uid_t user, gid_t group)
     FAILING_AS("fchown", fchown, file, user, group)
 WRAP(ssize_t, listxattr, const char *path, char *names, size_t bytes)
