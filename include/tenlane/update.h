@@ -25,14 +25,16 @@ typedef struct tl_sgd_options {
     uint64_t flags;
     /**
      * The share of the gradient, up to 1, that is left out of the velocity. The default is none.
-     * PyTorch leaves nothing out of a parameter's first step, so give that step no dampening.
+     * As in PyTorch, nothing is left out of the first step, which is the one whose velocity is all
+     * +0. A step with dampening writes a zero as -0.
      */
     double dampening;
 } tl_sgd_options;
 
 /**
- * One step of `torch.optim.SGD`. The tensors share a shape and a floating dtype. `velocity` may be
- * NULL if there is no momentum.
+ * One step of `torch.optim.SGD`. The tensors share a shape and a floating dtype, but the `velocity`
+ * of an f16 or bf16 parameter may be f32, which is more exact. It may be NULL if there is no
+ * momentum.
  */
 tl_status tl_sgd_step(tl_context *ctx, tl_tensor *parameter, const tl_tensor *gradient,
                       tl_tensor *velocity, double learning_rate, const tl_sgd_options *options);
@@ -52,7 +54,10 @@ typedef struct tl_adam_options {
     double beta2;
     /** Added to the denominator. The default is 1e-8. */
     double eps;
-    /** This multiple of the parameter is added to the gradient. The default is none. */
+    /**
+     * This multiple of the parameter is added to the gradient. The default is none, also with
+     * `TL_ADAM_DECOUPLED`, where PyTorch's `AdamW` has 0.01.
+     */
     double weight_decay;
     /** A combination of the `TL_ADAM_` flags. */
     uint64_t flags;
@@ -61,7 +66,9 @@ typedef struct tl_adam_options {
 /**
  * One step of `torch.optim.Adam`, or of `AdamW` with `TL_ADAM_DECOUPLED`. `step` is one i64 element
  * that counts this parameter's steps. It is advanced atomically, so workers that share it each take
- * a step number of their own. The other tensors share a shape and a floating dtype.
+ * a step number of their own. The other tensors share a shape and a floating dtype, but the moments
+ * of an f16 or bf16 parameter may be f32, which is more exact. A second moment that is too small or
+ * too large for its dtype is estimated from the first moment and the gradient.
  */
 tl_status tl_adam_step(tl_context *ctx, tl_tensor *parameter, const tl_tensor *gradient,
                        tl_tensor *first_moment, tl_tensor *second_moment, tl_tensor *step,

@@ -31,7 +31,7 @@ static double reference_sgd(const training *t, int64_t index) {
     double p = element(t->start, index), velocity = 0;
     for (size_t i = 0; i < STEPS; i++) {
         double g = element(t->gradients[i], index) + t->sgd.weight_decay * p;
-        velocity = t->sgd.momentum * velocity + (1 - t->sgd.dampening) * g;
+        velocity = t->sgd.momentum * velocity + (i == 0 ? 1 : 1 - t->sgd.dampening) * g;
         p -= 0.1 * (t->sgd.flags & TL_SGD_NESTEROV ? g + t->sgd.momentum * velocity : velocity);
     }
     return p;
@@ -60,7 +60,7 @@ static double reference_adam(const training *t, int64_t index) {
 static void check(training t, tl_dtype dtype, const int64_t *shape, size_t rank) {
     t.start = random_tensor(dtype, shape, rank, 9);
     for (size_t i = 0; i < STEPS; i++) {
-        /* Away from zero, where a second moment would underflow f16. */
+        /* Away from zero, where a step is sensitive to the rounding of its moments. */
         tl_tensor *g = random_tensor(dtype, shape, rank, i);
         for (int64_t j = 0; j < tl_tensor_count(g); j++) {
             set_element(g, j, element(g, j) + copysign(0.5, element(g, j)));
@@ -95,6 +95,140 @@ TEST(update, sgd_and_adam_follow_their_algorithms) {
         }
         for (int64_t length = 0; length <= 9; length++) {
             check(trainings[i], length % 3 == 0 ? TL_F64 : TL_F32, &length, 1);
+        }
+    }
+}
+
+/* One element's run of Adam, with the default betas and a rate of 1. */
+typedef struct history {
+    tl_dtype dtype, moment_dtype;
+    int steps;
+    double first_gradient, later_gradients;
+    double eps; /* zero for the default */
+} history;
+
+/* The distance that the parameter goes. It is put back to 0 before each step, so that its own
+ * rounding plays no part. */
+static double distance_of(history h) {
+    tl_tensor *p = zeros(h.dtype, SCALAR), *g = zeros(h.dtype, SCALAR),
+              *step = zeros(TL_I64, SCALAR);
+    tl_tensor *m = zeros(h.moment_dtype, SCALAR), *v = zeros(h.moment_dtype, SCALAR);
+    double distance = 0;
+    for (int i = 0; i < h.steps; i++) {
+        assert_ok(tl_fill(ctx, 0, p));
+        assert_ok(tl_fill(ctx, i == 0 ? h.first_gradient : h.later_gradients, g));
+        assert_ok(tl_adam_step(ctx, p, g, m, v, step, 1, OPTIONS(tl_adam_options, .eps = h.eps)));
+        distance -= element(p, 0);
+    }
+    drop_kept();
+    return distance;
+}
+
+/* The same by the algorithm, in units of the first gradient. */
+static double true_distance_of(history h) {
+    double m = 0, v = 0, distance = 0, eps = (h.eps != 0 ? h.eps : 1e-8) / h.first_gradient;
+    for (int step = 1; step <= h.steps; step++) {
+        double g = step == 1 ? 1 : h.later_gradients / h.first_gradient;
+        m = 0.9 * m + 0.1 * g;
+        v = 0.999 * v + 0.001 * g * g;
+        distance += m / (1 - pow(0.9, step)) / (sqrt(v / (1 - pow(0.999, step))) + eps);
+    }
+    return distance;
+}
+
+static void check_history(history h, double rtol) {
+    double got = distance_of(h), expected = true_distance_of(h);
+    cr_assert_leq(fabs(got - expected), rtol * expected, "%s, %g then %g: went %g, expected %g",
+                  tl_dtype_name(h.moment_dtype), h.first_gradient, h.later_gradients, got,
+                  expected);
+}
+
+static tl_status step_after_one_gradient(tl_context *context, const void *user,
+                                         tl_tensor **result) {
+    const tl_dtype moment_dtype = *(const tl_dtype *)user;
+    tl_tensor *m = zeros(moment_dtype, SHAPE(19)), *v = zeros(moment_dtype, SHAPE(19));
+    tl_tensor *step = zeros(TL_I64, SCALAR);
+    tl_status status = tl_tensor_full(ctx, TL_F16, SHAPE(19), 1, result);
+    for (int i = 0; i < 3 && status == TL_OK; i++) {
+        tl_tensor *g = RESULT(tl_tensor_full, TL_F16, SHAPE(19), i == 0 ? 1e-3 : 0);
+        status = tl_adam_step(context, *result, g, m, v, step, 1e-3, NULL);
+    }
+    return status;
+}
+
+TEST(update, adam_survives_a_second_moment_that_f16_cannot_hold) {
+    tl_tensor *expected = RESULT(tl_tensor_full, TL_F64, SHAPE(19), 0.9978);
+    assert_everywhere(step_after_one_gradient, &(tl_dtype){TL_F16}, expected, 0, 0x1p-11);
+    assert_everywhere(step_after_one_gradient, &(tl_dtype){TL_F32}, expected, 0, 0x1p-11);
+
+    static const double gradients[] = {1e-5, 1e-4, 1e-3, 6e-3, 0.1, 300, 60000};
+    for (size_t i = 0; i < COUNT_OF(gradients); i++) {
+        check_history((history){TL_F16, TL_F16, 100, gradients[i], 0, 0}, 0.25);
+        check_history((history){TL_F16, TL_F16, 3000, gradients[i], gradients[i], 0}, 0.1);
+    }
+}
+
+TEST(update, adam_with_f32_moments_is_as_exact_as_its_half_parameter) {
+    for (tl_dtype dtype = TL_F16; dtype <= TL_BF16; dtype++) {
+        check_history((history){dtype, TL_F32, 50, 0x1p-14, 0, 0}, 0x1p-8);
+        check_history((history){dtype, TL_F32, 3000, 0x1p15, 0x1p12, 0}, 0x1p-8);
+    }
+}
+
+/* A step changes the second moment by 0.1% of itself or less, and bf16's numbers are 0.4% to 0.8%
+ * apart. */
+TEST(update, a_bf16_moment_neither_stalls_nor_stops_decaying) {
+    check_history((history){TL_BF16, TL_BF16, 3000, 1, 1, 0}, 0.03);
+    check_history((history){TL_BF16, TL_BF16, 3000, 256, 1, 0}, 0.03);
+}
+
+TEST(update, adam_steps_on_gradients_whose_squares_are_out_of_range) {
+    static const history histories[] = {
+        {TL_F32, TL_F32, 20, 1e30, 1e30, 0},   {TL_F32, TL_F32, 20, 1e30, 0, 0},
+        {TL_F32, TL_F32, 20, 1e-25, 0, 1e-35}, {TL_F32, TL_F32, 20, 1e-25, 1e-25, 1e-35},
+        {TL_F64, TL_F64, 20, 1e200, 0, 0},     {TL_F64, TL_F64, 20, 1e-200, 1e-200, 1e-300},
+    };
+    for (size_t i = 0; i < COUNT_OF(histories); i++) {
+        check_history(histories[i], 1e-5);
+    }
+}
+
+/* Such a state is in checkpoints: the second moment of small gradients was rounded to 0. */
+TEST(update, adam_resumes_from_a_second_moment_that_was_lost) {
+    tl_tensor *p = zeros(TL_F16, SCALAR), *m = tensor_of(TL_F16, SCALAR, VALUES(0x1p-10));
+    tl_tensor *g = tensor_of(TL_F16, SCALAR, VALUES(0x1p-10));
+    tl_tensor *step = tensor_of(TL_I64, SCALAR, VALUES(100000));
+    assert_ok(tl_adam_step(ctx, p, g, m, zeros(TL_F16, SCALAR), step, 1, NULL));
+    assert_values(p, SCALAR, VALUES(-1));
+}
+
+TEST(update, a_half_parameter_takes_an_f32_velocity_and_an_f16_one_saturates) {
+    const tl_sgd_options *options = OPTIONS(tl_sgd_options, .momentum = 0.5);
+    tl_tensor *p = zeros(TL_F16, SCALAR), *g = tensor_of(TL_F16, SCALAR, VALUES(49152));
+    tl_tensor *narrow = tensor_of(TL_F16, SCALAR, VALUES(49152));
+    assert_ok(tl_sgd_step(ctx, p, g, narrow, 0x1p-13, options));
+    assert_values(p, SCALAR, VALUES(-9));
+    assert_values(narrow, SCALAR, VALUES(65504));
+
+    tl_tensor *wide = tensor_of(TL_F32, SCALAR, VALUES(49152));
+    assert_ok(tl_sgd_step(ctx, p, g, wide, 0x1p-13, options));
+    assert_values(p, SCALAR, VALUES(-18));
+    assert_values(wide, SCALAR, VALUES(73728));
+    assert_status(tl_sgd_step(ctx, p, g, zeros(TL_BF16, SCALAR), 1, options), TL_ERR_DTYPE,
+                  "velocity");
+}
+
+TEST(update, dampening_spares_the_first_step_alone_even_if_its_gradient_is_zero) {
+    const tl_sgd_options *options = OPTIONS(tl_sgd_options, .momentum = 0.5, .dampening = 0.75);
+    for (tl_dtype dtype = TL_F32; dtype <= TL_BF16; dtype++) {
+        for (int first = 0; first <= 8; first += 8) {
+            tl_tensor *p = zeros(dtype, SHAPE(2)), *velocity = zeros(dtype, SHAPE(2));
+            tl_tensor *g = tensor_of(dtype, SHAPE(2), VALUES(0, first));
+            assert_ok(tl_sgd_step(ctx, p, g, velocity, 1, options));
+            assert_values(velocity, SHAPE(2), VALUES(0, first));
+            assert_ok(tl_fill(ctx, 4, g));
+            assert_ok(tl_sgd_step(ctx, p, g, velocity, 1, options));
+            assert_values(velocity, SHAPE(2), VALUES(1, 0.5 * first + 1));
         }
     }
 }

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from case import Case, Data, Updated, case, cases
-from expect import F32, F64, FLOATS, magnitude, near, wide
+from expect import BF16, F16, F32, F64, FLOATS, Expected, magnitude, near, wide, working
 from torch import Tensor
 
 
@@ -27,6 +27,9 @@ def learning_rate(c: Case) -> float:
 
 def state_of(c: Case, x: Tensor) -> Tensor:
     state = c.operand(x.dtype, x.shape)
+    if state.dtype == x.dtype and id(state) not in c.substitutes and c.chance(0.5):
+        state = state.to(working(x.dtype))
+    c.refuse(state.dtype not in (x.dtype, working(x.dtype)), "the dtypes differ")
     c.refuse(state.shape != x.shape, "the shapes differ")
     return state
 
@@ -38,6 +41,8 @@ def sgd(c: Case) -> Any:
     rate, momentum, decay = learning_rate(c), c.pick(0, 0.9, 0.5), c.pick(0, 0.1)
     is_nesterov = c.unless_spoiled(momentum > 0 and c.chance(0.5), True)
     velocity = state_of(c, x) if momentum else None
+    if velocity is not None and not c.refusal and c.chance(0.3):
+        velocity = torch.zeros_like(velocity)
     dampening = 0 if is_nesterov else c.pick(0, 0.25)
     options = {
         "momentum": momentum,
@@ -53,7 +58,9 @@ def sgd(c: Case) -> Any:
         rate,
         options,
     )
-    state = {} if velocity is None else {"momentum_buffer": wide(velocity).clone()}
+    state = {}
+    if velocity is not None and (velocity.any() or velocity.signbit().any()):  # or the first step
+        state["momentum_buffer"] = wide(velocity).clone()
     settings = {"lr": rate, "momentum": momentum, "weight_decay": decay, "nesterov": is_nesterov}
     y = stepped(torch.optim.SGD, x, gradient, state, dampening=dampening, **settings)
     size = (
@@ -62,7 +69,27 @@ def sgd(c: Case) -> Any:
         + (0 if velocity is None else magnitude(velocity))
     )
     outputs = [near(y, x.dtype, magnitude(x) + 5 * rate * size)]
-    return outputs + [near(buffer, x.dtype, 2 * size) for buffer in state.values()]
+    if velocity is not None:
+        outputs.append(near(state["momentum_buffer"], velocity.dtype, 2 * size))
+    return outputs
+
+
+def dithered(truth: Tensor, before: Tensor, error: Tensor, beta: float, step: int) -> Expected:
+    """After a small change, a half-precision moment rounds up if its fraction is above the step's
+    threshold."""
+    dtype = before.dtype
+    if dtype not in (F16, BF16) or beta == 0:
+        return near(truth, dtype, error)
+    limits, threshold = torch.finfo(dtype), (0.5 + step * (5**0.5 - 1) / 2) % 1
+
+    def rounded(x: Tensor) -> Tensor:
+        spacing = x.abs().clamp(min=limits.tiny).log2().floor().exp2() * limits.eps
+        is_small = (x - before).abs() < 4 * spacing
+        return torch.where(is_small, (x / spacing - threshold).ceil() * spacing, x).to(dtype)
+
+    room = (error * torch.finfo(F32).eps).nan_to_num(0, 0, 0)
+    ends = torch.stack([rounded(truth - room), rounded(truth + room)])
+    return Expected(rounded(truth), (ends.amin(0), ends.amax(0)))
 
 
 @cases({"adam": torch.optim.Adam, "adamw": torch.optim.AdamW})
@@ -70,11 +97,11 @@ def adam(c: Case, kind: Any) -> Any:
     x = c.tensor(c.dtype(FLOATS), c.shape(), "finite")
     gradient, first = c.operand(x.dtype, x.shape, "special"), state_of(c, x)
     second, step = (
-        wide(c.tensor(x.dtype, x.shape, "finite")).square().to(x.dtype),
+        wide(c.tensor(x.dtype, x.shape, "finite")).square().to(first.dtype),
         c.pick(0, 1, 7, 5000),
     )
     if step == 0 and not c.refusal:
-        first, second = torch.zeros_like(x), torch.zeros_like(x)
+        first, second = torch.zeros_like(first), torch.zeros_like(first)
     rate, decay, options = learning_rate(c), c.pick(0, 0.1), dict[str, Any]()
     if c.chance(0.6):
         options = {
@@ -101,8 +128,8 @@ def adam(c: Case, kind: Any) -> Any:
     denominator = (v / (1 - beta2 ** (step + 1))).sqrt() + eps
     move_error = (m_error + m.abs() * (3 + (v_error / v / 2).nan_to_num(0))) / denominator
     y_error = 1.5 * magnitude(x) + rate / (1 - beta1 ** (step + 1)) * move_error
-    errors = ((y, y_error), (m, m_error), (v, v_error))
-    return [*(near(truth, x.dtype, error) for truth, error in errors), counter + 1]
+    moments = (dithered(m, first, m_error, beta1, step), dithered(v, second, v_error, beta2, step))
+    return [near(y, x.dtype, y_error), *moments, counter + 1]
 
 
 @case

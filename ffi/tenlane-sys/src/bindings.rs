@@ -1455,7 +1455,8 @@ pub struct tl_sgd_options {
     /// A combination of the `TL_SGD_` flags.
     pub flags: u64,
     /** The share of the gradient, up to 1, that is left out of the velocity. The default is none.
- PyTorch leaves nothing out of a parameter's first step, so give that step no dampening.*/
+ As in PyTorch, nothing is left out of the first step, which is the one whose velocity is all
+ +0. A step with dampening writes a zero as -0.*/
     pub dampening: f64,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
@@ -1490,7 +1491,8 @@ pub struct tl_adam_options {
     pub beta2: f64,
     /// Added to the denominator. The default is 1e-8.
     pub eps: f64,
-    /// This multiple of the parameter is added to the gradient. The default is none.
+    /** This multiple of the parameter is added to the gradient. The default is none, also with
+ `TL_ADAM_DECOUPLED`, where PyTorch's `AdamW` has 0.01.*/
     pub weight_decay: f64,
     /// A combination of the `TL_ADAM_` flags.
     pub flags: u64,
@@ -3044,8 +3046,9 @@ unsafe extern "C" {
     ) -> tl_status;
     /// Forgets the parties that are gone, so that others can take their place.
     pub fn tl_barrier_reset(ctx: *mut tl_context, barrier: *mut tl_barrier) -> tl_status;
-    /** One step of `torch.optim.SGD`. The tensors share a shape and a floating dtype. `velocity` may be
- NULL if there is no momentum.*/
+    /** One step of `torch.optim.SGD`. The tensors share a shape and a floating dtype, but the `velocity`
+ of an f16 or bf16 parameter may be f32, which is more exact. It may be NULL if there is no
+ momentum.*/
     pub fn tl_sgd_step(
         ctx: *mut tl_context,
         parameter: *mut tl_tensor,
@@ -3056,7 +3059,9 @@ unsafe extern "C" {
     ) -> tl_status;
     /** One step of `torch.optim.Adam`, or of `AdamW` with `TL_ADAM_DECOUPLED`. `step` is one i64 element
  that counts this parameter's steps. It is advanced atomically, so workers that share it each take
- a step number of their own. The other tensors share a shape and a floating dtype.*/
+ a step number of their own. The other tensors share a shape and a floating dtype, but the moments
+ of an f16 or bf16 parameter may be f32, which is more exact. A second moment that is too small or
+ too large for its dtype is estimated from the first moment and the gradient.*/
     pub fn tl_adam_step(
         ctx: *mut tl_context,
         parameter: *mut tl_tensor,

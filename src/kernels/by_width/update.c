@@ -1,10 +1,16 @@
 /* The arithmetic of SGD, Adam and gradient scaling. */
 #include "kernels/update.h"
 #include "kernels/simd/loop.h"
+#include "kernels/simd/math.h"
 
 /* No decay adds nothing, even to an infinite parameter's gradient. */
 TL_INLINE vreal v_with_decay(vreal gradient, vreal parameter, real decay) {
     return decay != 0 ? v_fma(parameter, v_splat(decay), gradient) : gradient;
+}
+
+/* A finite state that is too large for its dtype stays finite, or no step could bring it back. */
+TL_INLINE vreal v_saturated(vreal x, const tl_state_range *range) {
+    return v_select(v_is_finite(x), v_clamp(x, (real)-range->most, (real)range->most), x);
 }
 
 MAP_KERNEL(sgd) {
@@ -20,31 +26,115 @@ MAP_KERNEL(sgd) {
         if (velocities != NULL) {
             vreal velocity = v_fma(v_load_up_to(velocities + i, left), momentum,
                                    change * (real)(1 - factors.dampening));
-            v_store_up_to(velocities + i, velocity, left);
+            vreal stored =
+                factors.range.spacing != 0 ? v_saturated(velocity, &factors.range) : velocity;
+            if (factors.marks_zeros) {
+                stored = v_select(stored == 0, v_splat((real)-0.0), stored);
+            }
+            v_store_up_to(velocities + i, stored, left);
             change = factors.nesterov ? v_fma(velocity, momentum, change) : velocity;
         }
         v_store_up_to(values + i, v_fma(change, rate, value), left);
     }
 }
 
+/* Readies a moment for a narrow dtype. A step often changes it by less than half the spacing of
+ * that dtype's numbers, which rounding to the nearest would drop every time. So after a small
+ * change it is rounded here, up or down as `dither` says, unless the next step keeps none of it. */
+TL_INLINE vreal v_dithered(vreal x, vreal before, double beta, const tl_state_range *range,
+                           real dither) {
+    const real small_change = beta > 0 ? 4 : 0; /* in spacings */
+    if (range->spacing == 0) {
+        return x;
+    }
+    vreal power = (vreal)((vint)x & (vint)v_splat(REAL_INFINITY));
+    vreal spacing = v_max(power * (real)range->spacing, v_splat((real)range->least));
+    vreal units = x / spacing, whole = v_floor(units);
+    vreal rounded = (whole + v_one_where(units - whole > dither)) * spacing;
+    return v_saturated(v_select(v_abs(x - before) < spacing * small_change, rounded, x), range);
+}
+
+typedef struct moments {
+    vreal first, second;
+} moments;
+
+/* Where the second moment may have underflowed its dtype, and where it may have overflowed. One
+ * that has saturated stays near the top of the range for long after. */
+TL_INLINE vint v_too_small(const tl_adam_factors *factors, moments old, moments new) {
+    return (v_max(old.second, new.second) < (real)factors->second_range.least) & (new.first != 0);
+}
+
+TL_INLINE vint v_too_large(const tl_adam_factors *factors, moments new) {
+    double most = factors->second_range.most;
+    return (new.second > (real)(most / 2)) | (v_abs(new.first) > (real)__builtin_sqrt(most));
+}
+
+/* The corrected root of the second moment, where that may be out of its dtype's range. Roots have
+ * the size of gradients, so they are in range, and what the earlier gradients would have left is
+ * estimated from the first moment. The estimate is exact for a constant gradient, and never lets a
+ * step pass the learning rate. */
+static __attribute__((noinline)) vreal v_estimated_root(const tl_adam_factors *factors,
+                                                        vreal gradient, moments old, moments new) {
+    /* A gradient this many times smaller than the mean says nothing of the earlier ones. */
+    enum { FADED = 16 };
+    const real root_scale = (real)factors->root_scale;
+    const real least_root = (real)__builtin_sqrt(factors->second_range.least);
+    const real share = (real)__builtin_sqrt(1 - factors->beta2);
+    vint small = v_too_small(factors, old, new), large = v_too_large(factors, new);
+    vreal root = v_sqrt(v_min(v_splat(REAL_MOST), new.second)) * root_scale;
+    root = v_select(small | large, v_max(v_abs(gradient) * (share * root_scale), root), root);
+
+    vreal mean = v_abs(new.first) * (real)factors->first_scale;
+    vreal oldest = v_abs(new.first) * (real)factors->oldest_ratio;
+    oldest = v_select(small, v_min(oldest, v_splat(least_root * root_scale)), oldest);
+    vreal estimate =
+        v_max(mean, v_select(v_abs(gradient) * (real)FADED < mean, oldest, v_abs(gradient)));
+    vint lost = (old.first != 0) & (large | (small & (v_abs(old.first) * share <= least_root)));
+    return factors->beta2 > 0 ? v_select(lost, v_max(estimate, root), root) : root;
+}
+
 MAP_KERNEL(adam) {
     const tl_adam_factors factors = *(const tl_adam_factors *)parameters;
     real *values = operands[0], *firsts = operands[2], *seconds = operands[3];
-    const real *gradients = operands[1];
+    const real *gradients = operands[1], dither = (real)factors.dither;
     for (size_t i = 0; i < count; i += LANES) {
         size_t left = count - i;
         vreal value = v_load_up_to(values + i, left);
         vreal gradient =
             v_with_decay(v_load_up_to(gradients + i, left), value, (real)factors.weight_decay);
-        vreal first = v_fma(gradient, v_splat((real)(1 - factors.beta1)),
-                            v_load_up_to(firsts + i, left) * (real)factors.beta1);
-        vreal second = v_fma(gradient * (real)(1 - factors.beta2), gradient,
-                             v_load_up_to(seconds + i, left) * (real)factors.beta2);
-        vreal root = v_sqrt(second) * (real)factors.root_scale + (real)factors.eps;
-        value = v_fma(first / root, v_splat((real)-factors.rate), value * (real)factors.kept);
-        v_store_up_to(firsts + i, first, left);
-        v_store_up_to(seconds + i, second, left);
+        moments old = {v_load_up_to(firsts + i, left), v_load_up_to(seconds + i, left)};
+        moments new = {
+            v_fma(gradient, v_splat((real)(1 - factors.beta1)), old.first * (real)factors.beta1),
+            v_fma(gradient * (real)(1 - factors.beta2), gradient, old.second * (real)factors.beta2),
+        };
+        vreal root = v_sqrt(new.second) * (real)factors.root_scale;
+        if (__builtin_expect(v_any(v_too_small(&factors, old, new) | v_too_large(&factors, new)),
+                             false)) {
+            root = v_estimated_root(parameters, gradient, old, new);
+            new.second =
+                v_select(v_is_finite(gradient), v_min(v_splat(REAL_MOST), new.second), new.second);
+        }
+        value = v_fma(new.first / (root + (real)factors.eps), v_splat((real)-factors.rate),
+                      value * (real)factors.kept);
+        v_store_up_to(firsts + i,
+                      v_dithered(new.first, old.first, factors.beta1, &factors.first_range, dither),
+                      left);
+        v_store_up_to(
+            seconds + i,
+            v_dithered(new.second, old.second, factors.beta2, &factors.second_range, dither), left);
         v_store_up_to(values + i, value, left);
+    }
+}
+
+/* Relaxed is enough: the flag is read after the parallel loop has ended. */
+MAP_KERNEL(find_bits) {
+    atomic_bool *found = *(atomic_bool *const *)parameters;
+    const real *x = operands[0];
+    for (size_t i = 0; i < count && !atomic_load_explicit(found, memory_order_relaxed);
+         i += LANES) {
+        if (v_any((vint)v_load_up_to(x + i, count - i) != 0)) {
+            atomic_store_explicit(found, true, memory_order_relaxed);
+        }
     }
 }
 
@@ -78,4 +168,4 @@ static double sum_of_squares(size_t count, const void *from, double scale) {
     return TL_WIDTH == 64 ? total : total * scale * scale;
 }
 
-TL_DEFINE_BY_WIDTH(tl_update_kernels) = {sgd, adam, scale, sum_of_squares};
+TL_DEFINE_BY_WIDTH(tl_update_kernels) = {sgd, adam, find_bits, scale, sum_of_squares};

@@ -11,8 +11,8 @@ options! {
         momentum: f64,
         /// This multiple of the parameter is added to the gradient. The default is none.
         weight_decay: f64,
-        /// The share of the gradient that is left out of the velocity. The default is none. PyTorch
-        /// leaves nothing out of a parameter's first step, so give that step no dampening.
+        /// The share of the gradient that is left out of the velocity. The default is none. As in
+        /// PyTorch, nothing is left out of the first step.
         dampening: f64,
     }
     flags {
@@ -24,7 +24,8 @@ options! {
 options! {
     /// The settings of [`Context::adam_step`].
     AdamOptions(tl_adam_options) {
-        /// This multiple of the parameter is added to the gradient. The default is none.
+        /// This multiple of the parameter is added to the gradient. The default is none, also when
+        /// it is decoupled, where PyTorch's `AdamW` has 0.01.
         weight_decay: f64,
     }
     flags {
@@ -59,7 +60,8 @@ impl AdamOptions {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct AdamState<T = Tensor> {
-    /// The running mean of the gradient, in the parameter's shape and dtype.
+    /// The running mean of the gradient, in the parameter's shape, and in its dtype or, for f16 and
+    /// bf16, in f32.
     pub first_moment: T,
     /// The running mean of its square, in the same.
     pub second_moment: T,
@@ -75,9 +77,13 @@ impl<T> AdamState<T> {
 }
 
 impl AdamState {
-    /// The state of a parameter that has taken no step.
+    /// The state of a parameter that has taken no step. The moments of f16 and bf16 are f32.
     pub fn new(ctx: &Context, parameter: &TensorRef) -> Result<Self> {
-        let moment = || ctx.zeros(parameter.dtype(), parameter.shape());
+        let dtype = match parameter.dtype() {
+            DType::F16 | DType::BF16 => DType::F32,
+            own => own,
+        };
+        let moment = || ctx.zeros(dtype, parameter.shape());
         let step = ctx.zeros(DType::I64, &[])?;
         Ok(Self { first_moment: moment()?, second_moment: moment()?, step })
     }
@@ -86,7 +92,8 @@ impl AdamState {
 /// Optimiser steps. Workers that step one shared parameter at the same moment can overwrite each
 /// other's changes to an element, unless they hold a lock.
 impl Context {
-    /// One step of `torch.optim.SGD`. `velocity` starts as zeros, and only momentum needs it.
+    /// One step of `torch.optim.SGD`. `velocity` starts as zeros, and only momentum needs it. That
+    /// of an f16 or bf16 parameter may be f32, which is more exact.
     pub fn sgd_step(
         &self,
         parameter: &mut TensorRef,

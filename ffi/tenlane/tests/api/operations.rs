@@ -309,6 +309,20 @@ fn distributions_have_their_means() -> Result<()> {
 }
 
 #[test]
+fn the_moments_of_half_precision_are_f32() -> Result<()> {
+    let ctx = isolated();
+    let mut weight = ctx.full(DType::F16, &[], 1)?;
+    let mut state = AdamState::new(&ctx, &weight)?;
+    assert_eq!([state.first_moment.dtype(), state.second_moment.dtype()], [DType::F32; 2]);
+    for gradient in [1e-3, 0.0, 0.0] {
+        let gradient = ctx.full(DType::F16, &[], gradient)?;
+        ctx.adam_step(&mut weight, &gradient, &mut state, 1e-3, &AdamOptions::new())?;
+    }
+    assert!((values(&ctx, &weight)[0] - 0.9978).abs() < 5e-4);
+    Ok(())
+}
+
+#[test]
 fn optimisers_take_their_options() -> Result<()> {
     let ctx = isolated();
     let one = |value| floats(&ctx, &[1], &[value]);
