@@ -9,12 +9,12 @@ extern "C" {
 #endif
 
 /**
- * Sets every element to `value`. An integer dtype drops the fraction, and a value that is then out
- * of its range is an error.
+ * Sets every element to `value`. An integer dtype drops the fraction, and a floating one rounds. A
+ * finite value that is then out of the dtype's range is an error.
  */
 tl_status tl_fill(tl_context *ctx, double value, tl_tensor *dst);
 
-/** Sets every element to `value`. A value out of an integer dtype's range is an error. */
+/** Sets every element to `value`. A value out of the dtype's range is an error. */
 tl_status tl_fill_int(tl_context *ctx, int64_t value, tl_tensor *dst);
 
 /**

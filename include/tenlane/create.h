@@ -18,8 +18,8 @@ tl_status tl_tensor_full_int(tl_context *ctx, tl_dtype dtype, const int64_t *sha
 
 /**
  * Creates the vector of `start + i * step`, with `ceil((stop - start) / step)` elements. `step`
- * must lead from `start` towards `stop`. For an integer dtype, all three must be whole numbers and
- * every element must be in its range.
+ * must lead from `start` towards `stop`. Every element must be in the dtype's range, and for an
+ * integer dtype all three must be whole numbers.
  */
 tl_status tl_tensor_arange(tl_context *ctx, tl_dtype dtype, double start, double stop, double step,
                            tl_tensor **out);

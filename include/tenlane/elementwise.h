@@ -114,8 +114,11 @@ tl_status tl_unary(tl_context *ctx, tl_unary_op op, const tl_tensor *x, tl_tenso
 
 /**
  * Applies `op` to each pair of elements of `a` and `b`, which share a dtype and are broadcast
- * together. A scalar is a tensor of rank 0. An f16 or bf16 `a` can also be multiplied, divided or
- * floor-divided by an f32 scalar. Integer division by zero is `TL_ERR_ARGUMENT`.
+ * together. Integer division by zero is `TL_ERR_ARGUMENT`.
+ *
+ * A scalar is a tensor of rank 0. On either side of an f16 or bf16 tensor it may be f32, and only
+ * the result is then rounded to that tensor's dtype. As in PyTorch, a comparison rounds the scalar
+ * first, so that an f16 0.1 equals 0.1, but never to zero or infinity.
  */
 tl_status tl_binary(tl_context *ctx, tl_binary_op op, const tl_tensor *a, const tl_tensor *b,
                     tl_tensor **result);

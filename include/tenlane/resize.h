@@ -32,7 +32,7 @@ typedef struct tl_resize_options {
     /**
      * PyTorch's `scale_factor` for the height: output pixels for each input pixel, used to place
      * the samples unless corners are aligned. The default is the ratio of the two heights.
-     * Bilinear resizing ignores it where the height stays.
+     * As in PyTorch, bilinear resizing copies the rows where the height stays.
      */
     double height_scale;
     /** The same for the width. */

@@ -60,6 +60,11 @@ static tl_status check_step(tl_context *ctx, bool up, bool down, bool stop_above
     return TL_OK;
 }
 
+static tl_status check_ends(tl_context *ctx, tl_dtype dtype, double first, double last) {
+    TL_TRY(tl_check_value(ctx, "start", first, dtype));
+    return tl_check_value(ctx, "the last element", last, dtype);
+}
+
 static tl_status arange_int(tl_context *ctx, tl_dtype dtype, int64_t start, int64_t stop,
                             int64_t step, tl_tensor **out) {
     TL_TRY(tl_check_dtype(ctx, "dtype", dtype, TL_NUMBERS));
@@ -68,9 +73,11 @@ static tl_status arange_int(tl_context *ctx, tl_dtype dtype, int64_t start, int6
     /* The distance can pass INT64_MAX. */
     uint64_t distance = up ? (uint64_t)stop - (uint64_t)start : (uint64_t)start - (uint64_t)stop;
     uint64_t count = tl_divide_up(distance, up ? (uint64_t)step : -(uint64_t)step);
-    if (count > 0 && !tl_is_float(dtype)) {
+    if (count > 0) {
         int64_t last = (int64_t)((uint64_t)start + (count - 1) * (uint64_t)step);
-        TL_TRY(tl_check_holds(ctx, dtype, up ? start : last, up ? last : start));
+        TL_TRY(tl_is_float(dtype)
+                   ? check_ends(ctx, dtype, (double)start, (double)last)
+                   : tl_check_holds(ctx, dtype, up ? start : last, up ? last : start));
     }
     return make_range(ctx, dtype, count, TL_I64, (const int64_t[]){start, step}, out);
 }
@@ -92,6 +99,9 @@ static tl_status arange(tl_context *ctx, tl_dtype dtype, double start, double st
                "start, stop and step must be finite");
     TL_TRY(check_step(ctx, (step > 0), (step < 0), (stop > start), (stop < start)));
     double count = ceil((stop - start) / step);
+    if (count > 0 && count < 0x1p63) {
+        TL_TRY(check_ends(ctx, dtype, start, start + (count - 1) * step));
+    }
     return make_range(ctx, dtype, count < 0x1p63 ? (uint64_t)count : UINT64_MAX, TL_F64,
                       (const double[]){start, step}, out);
 }

@@ -2,8 +2,11 @@
 #include "kernels/elementwise.h"
 #include "kernels/epilogue.h"
 #include "ops/search.h"
+#include "tensor/copy.h"
 #include "tensor/result.h"
+#include "tensor/view.h"
 
+#include <math.h>
 #include <string.h>
 
 typedef struct operation {
@@ -175,10 +178,20 @@ static tl_status unary(tl_context *ctx, tl_unary_op op, const tl_tensor *x, tl_t
     return apply(ctx, &job, inputs, 1, work, x->dtype, result);
 }
 
-/* Whether `b` is a factor or divisor that is not to be rounded to the half precision of `a`. */
-static bool scales_in_f32(tl_binary_op op, const tl_tensor *a, const tl_tensor *b) {
-    return (a->dtype == TL_F16 || a->dtype == TL_BF16) && op >= TL_BINARY_MULTIPLY &&
-           op <= TL_BINARY_FLOOR_DIVIDE && b != NULL && b->dtype == TL_F32 && b->rank == 0;
+/* Whether `x` is a scalar that keeps its precision beside the half precision of `other`. */
+static bool is_wide_scalar(const tl_tensor *x, const tl_tensor *other) {
+    return x->dtype == TL_F32 && x->rank == 0 &&
+           (other->dtype == TL_F16 || other->dtype == TL_BF16);
+}
+
+/* As in PyTorch, a wide scalar is compared as its nearest number in `dtype`, so that an f16 0.1
+ * equals 0.1. But no other number is taken for zero or infinity. */
+static float compared_as(const tl_context *ctx, const tl_tensor *scalar, tl_dtype dtype) {
+    float given = *(const float *)scalar->data, nearest;
+    uint16_t half;
+    tl_copy_run(ctx->isa, 1, &given, TL_F32, sizeof given, &half, dtype, sizeof half);
+    tl_copy_run(ctx->isa, 1, &half, dtype, sizeof half, &nearest, TL_F32, sizeof nearest);
+    return nearest != 0 && isfinite(nearest) ? nearest : given;
 }
 
 static tl_status binary(tl_context *ctx, tl_binary_op op, const tl_tensor *a, const tl_tensor *b,
@@ -187,9 +200,21 @@ static tl_status binary(tl_context *ctx, tl_binary_op op, const tl_tensor *a, co
                "there is no operation %" PRIu32, op);
     ctx->operation = BINARY[op].name;
     TL_TRY(tl_check_input(ctx, "a", a, BINARY[op].dtypes));
-    TL_TRY(tl_check_matching(ctx, "b", b, scales_in_f32(op, a, b) ? b : a));
+    bool mixed =
+        b != NULL && a->dtype != b->dtype && (is_wide_scalar(a, b) || is_wide_scalar(b, a));
+    TL_TRY(tl_check_matching(ctx, "b", b, mixed ? b : a));
 
     const tl_tensor *inputs[] = {a, b};
+    const bool compares = op >= TL_BINARY_EQUAL && op <= TL_BINARY_GREATER_EQUAL;
+    tl_dtype dtype = mixed && a->dtype == TL_F32 ? b->dtype : a->dtype;
+    float rounded;
+    tl_tensor rounded_scalar;
+    if (mixed && compares) {
+        const tl_tensor **scalar = &inputs[a->dtype == TL_F32 ? 0 : 1];
+        rounded = compared_as(ctx, *scalar, dtype);
+        rounded_scalar = tl_over(&rounded, TL_F32, NULL, 0);
+        *scalar = &rounded_scalar;
+    }
     tl_dtype work = tl_compute_dtype(a->dtype);
     tl_map_job job; /* not cleared, which would take a tenth of a small call */
     job.parameters = NULL;
@@ -204,14 +229,14 @@ static tl_status binary(tl_context *ctx, tl_binary_op op, const tl_tensor *a, co
     }
     bool mirrored = op == TL_BINARY_GREATER || op == TL_BINARY_GREATER_EQUAL;
     job.kernel = binary_kernel(ctx, mirrored ? op - TL_BINARY_GREATER + TL_BINARY_LESS : op, work);
-    tl_dtype dtype = op >= TL_BINARY_EQUAL && op <= TL_BINARY_GREATER_EQUAL ? GIVES_BOOL : a->dtype;
+    dtype = compares ? GIVES_BOOL : dtype;
     if (tl_is_float(work) && !mirrored) {
         return apply(ctx, &job, inputs, 2, work, dtype, result);
     }
     TL_TRY(add_operands(ctx, &job, inputs, 2, work, dtype, result));
     if (mirrored) {
-        job.operands[1].tensor = b;
-        job.operands[2].tensor = a;
+        job.operands[1].tensor = inputs[1];
+        job.operands[2].tensor = inputs[0];
     }
     if (op >= TL_BINARY_DIVIDE && op <= TL_BINARY_REMAINDER && !tl_is_float(work) &&
         tl_count(job.operands[0].tensor) > 0) {

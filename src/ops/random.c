@@ -69,6 +69,8 @@ static tl_status normal(tl_context *ctx, double mean, double deviation, tl_tenso
     TL_REQUIRE(ctx, isfinite(distribution.offset), TL_ERR_ARGUMENT, "mean must be finite");
     TL_REQUIRE(ctx, isfinite(distribution.scale) && deviation >= 0, TL_ERR_ARGUMENT,
                "deviation must be finite, and 0 or more");
+    TL_TRY(tl_check_value(ctx, "mean", mean, dst->dtype));
+    TL_TRY(tl_check_value(ctx, "deviation", deviation, dst->dtype));
     size_t draws = tl_round_up((size_t)tl_count(dst), TL_NORMAL_GROUP);
     TL_TRY(take(ctx, draws, work, &distribution.sequence));
     fill(ctx, tl_random_kernels_for(ctx->isa, work)->normal, &distribution, 4, work, NULL, dst);

@@ -1,6 +1,7 @@
 /* The checks that operations start with. */
 #include "tensor/check.h"
 
+#include <math.h>
 #include <stdio.h>
 
 tl_status tl_check_dtype(tl_context *ctx, const char *name, tl_dtype dtype, tl_dtypes allowed) {
@@ -87,7 +88,15 @@ tl_status tl_broadcast_shapes(tl_context *ctx, int64_t *shape, size_t *rank, con
     return TL_OK;
 }
 
+/* Whether a cast makes `value` infinite. The narrow floats are reached through f32. */
+static bool overflows(double value, tl_dtype dtype) {
+    float least = dtype == TL_F16 ? 65520 : dtype == TL_BF16 ? 0x1.FFp127F : INFINITY;
+    return dtype != TL_F64 && isfinite(value) && fabsf((float)value) >= least;
+}
+
 tl_status tl_check_value(tl_context *ctx, const char *name, double value, tl_dtype dtype) {
+    TL_REQUIRE(ctx, !tl_is_float(dtype) || !overflows(value, dtype), TL_ERR_ARGUMENT,
+               "%s does not fit %s, where it would be infinite", name, tl_dtype_name(dtype));
     if (!(TL_INTEGERS & TL_ONLY(dtype))) {
         return TL_OK;
     }

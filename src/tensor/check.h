@@ -76,7 +76,8 @@ tl_status tl_check_shape(tl_context *ctx, const char *name, const tl_tensor *x,
 tl_status tl_check_broadcasts_to(tl_context *ctx, const char *name, const tl_tensor *x,
                                  const int64_t *shape, size_t rank);
 
-/* Checks that `value`, less its fraction, is in the range of `dtype` if that is an integer one. */
+/* Checks that `value` is in the range of `dtype`: less its fraction for an integer one, and unless
+ * it is infinite or NaN already for a floating one. */
 tl_status tl_check_value(tl_context *ctx, const char *name, double value, tl_dtype dtype);
 
 bool tl_has_shape(const tl_tensor *x, const int64_t *shape, size_t rank);

@@ -266,10 +266,38 @@ TEST(binary, half_precision_is_scaled_by_an_f32_scalar) {
     cr_assert_eq(tl_tensor_dtype(product), TL_F16);
     assert_values(product, SHAPE(2), VALUES(0.300048828125, 0.7001953125));
     assert_values(RESULT(tl_binary, TL_BINARY_FLOOR_DIVIDE, x, tenth), SHAPE(2), VALUES(29, 69));
-    assert_status(tl_binary(ctx, TL_BINARY_ADD, x, tenth, slot()), TL_ERR_DTYPE, "f32");
-    assert_status(tl_binary(ctx, TL_BINARY_MULTIPLY, tenth, x, slot()), TL_ERR_DTYPE, "f16");
+    assert_same_bits(RESULT(tl_binary, TL_BINARY_MULTIPLY, tenth, x), product);
     assert_status(tl_binary(ctx, TL_BINARY_MULTIPLY, x, zeros(TL_F32, SHAPE(2)), slot()),
                   TL_ERR_DTYPE, "f32");
+}
+
+TEST(binary, an_f32_scalar_keeps_its_value_on_either_side_of_half_precision) {
+    static const struct {
+        tl_binary_op op;
+        bool scalar_is_first;
+        double a, b, expected;
+    } cases[] = {
+        {TL_BINARY_DIVIDE, true, 1e5, 100, 1000},
+        {TL_BINARY_FLOOR_DIVIDE, true, 1e5, 300, 333},
+        {TL_BINARY_REMAINDER, true, 1e5, 300, 100},
+        {TL_BINARY_SUBTRACT, true, 1e5, 60000, 40000},
+        {TL_BINARY_ADD, false, -2048, 2049, 1},
+        {TL_BINARY_POWER, false, -1, 2049, -1},
+        {TL_BINARY_MIN, true, 1e5, 3, 3},
+        {TL_BINARY_EQUAL, false, 0.0999755859375, 0.1, true},
+        {TL_BINARY_GREATER, true, 0.1, 0.0999755859375, false},
+        {TL_BINARY_GREATER, true, 1e-10, 0, true},
+        {TL_BINARY_GREATER, false, INFINITY, 1e5, true},
+        {TL_BINARY_AND, false, 1, 1e-10, true},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        bool first = cases[i].scalar_is_first;
+        tl_tensor *scalar = tensor_of(TL_F32, SCALAR, VALUES(first ? cases[i].a : cases[i].b));
+        tl_tensor *x = tensor_of(TL_F16, SHAPE(1), VALUES(first ? cases[i].b : cases[i].a));
+        tl_tensor *y = RESULT(tl_binary, cases[i].op, first ? scalar : x, first ? x : scalar);
+        cr_assert_eq(tl_tensor_dtype(y), cases[i].op >= TL_BINARY_EQUAL ? TL_BOOL : TL_F16);
+        assert_values(y, SHAPE(1), VALUES(cases[i].expected));
+    }
 }
 
 TEST(binary, refuses_bad_arguments) {

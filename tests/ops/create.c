@@ -70,3 +70,28 @@ TEST(create, refuses_bad_arguments) {
     assert_status(tl_tensor_arange(ctx, TL_F32, 0, 1e300, 1e-300, out), TL_ERR_LIMIT, "2^63");
     cr_assert_null(*out);
 }
+
+TEST(create, a_finite_value_never_becomes_infinite) {
+    static const double limits[][2] = {[TL_F32] = {0x1.FFFFFEFp127, 0x1.FFFFFFp127},
+                                       [TL_F16] = {65519, 65520},
+                                       [TL_BF16] = {0x1.FEFp127, 0x1.FFp127}};
+    static const tl_dtype dtypes[] = {TL_F32, TL_F16, TL_BF16};
+    for (size_t i = 0; i < COUNT_OF(dtypes); i++) {
+        const tl_dtype dtype = dtypes[i];
+        const double inside = limits[dtype][0], past = limits[dtype][1];
+        tl_tensor *x = RESULT(tl_tensor_full, dtype, SHAPE(1), inside), *y = NULL;
+        cr_assert(isfinite(element(x, 0)));
+        assert_status(tl_fill(ctx, -past, x), TL_ERR_ARGUMENT, "does not fit");
+        assert_status(tl_tensor_full(ctx, dtype, SCALAR, past, &y), TL_ERR_ARGUMENT, "infinite");
+        assert_status(tl_pad(ctx, TL_PAD_CONSTANT, x, SHAPE(1, 1), past, &y), TL_ERR_ARGUMENT,
+                      "value");
+        assert_status(tl_tensor_arange(ctx, dtype, 0, 2 * past, past, &y), TL_ERR_ARGUMENT,
+                      "last element");
+        assert_status(tl_random_normal(ctx, past, 1, x), TL_ERR_ARGUMENT, "mean");
+        assert_ok(tl_fill(ctx, -INFINITY, x));
+        assert_values(x, SHAPE(1), VALUES(-INFINITY));
+    }
+    assert_status(tl_fill_int(ctx, 70000, zeros(TL_F16, SCALAR)), TL_ERR_ARGUMENT, "f16");
+    assert_status(tl_tensor_arange_int(ctx, TL_F16, 70000, 0, -1, slot()), TL_ERR_ARGUMENT,
+                  "start");
+}

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from expect import BOOL, DTYPES, F32, FLOATS, I64, INTEGERS, Expected
+from expect import BOOL, DTYPES, F32, FLOATS, I64, INTEGERS, Expected, working
 from headers import FUNCTIONS, Declaration
 from torch import Tensor
 
@@ -252,11 +252,15 @@ class Case:
             dtype, self.spoiled_shape(shape) if self.spoils() else shape, kind, scale
         )
 
-    def operand(self, dtype: Any, shape: Shape, kind: str = "finite", scale: float = 1) -> Tensor:
-        """A tensor whose shape and dtype must fit another's."""
+    def operand(
+        self, dtype: Any, shape: Shape, kind: str = "finite", scale: float = 1, mixes: bool = False
+    ) -> Tensor:
+        """A tensor whose shape and dtype must fit another's. If it `mixes`, f32 may fit half
+        precision, so neither stands in for the other when it is spoiled."""
         x = self.loose(dtype, shape, kind, scale)
         if self.spoils():
-            self.substitute(x, x.to(self.pick(*(d for d in DTYPES if d != dtype))), "dtypes differ")
+            wrong = (d for d in DTYPES if (working(d) != working(dtype) if mixes else d != dtype))
+            self.substitute(x, x.to(self.pick(*wrong)), "dtypes differ")
         return x
 
     def substitute(self, x: Tensor, wrong: Tensor, reason: str) -> None:

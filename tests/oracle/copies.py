@@ -80,11 +80,12 @@ def fill_value(c: Case, dtype: Any, is_whole: bool) -> float:
         limits = torch.iinfo(dtype)
         fits = math.isfinite(value) and limits.min <= int(value) <= limits.max
         c.refuse(not fits, "the value is out of the dtype's range")
+    elif dtype in FLOATS and math.isfinite(value):
+        c.refuse(filled((), value, dtype).isinf().item(), "the value is out of the dtype's range")
     return value
 
 
 def filled(shape: Any, value: float, dtype: Any) -> Tensor:
-    """A value past the range of a floating dtype becomes infinite, as in a cast."""
     scalar = torch.tensor(value, dtype=I64 if isinstance(value, int) else F64)
     return scalar.to(dtype).expand(shape)
 
@@ -136,11 +137,13 @@ def arange(c: Case, is_whole: bool) -> Any:
     c.call(f"tl_tensor_{c.name}", dtype, start, stop, step, Result("row-major"))
     if dtype in FLOATS and not is_whole:
         y = torch.arange(start, stop, step, dtype=F64)
+        c.refuse(y.to(dtype).isinf().any(), "out of the dtype's range")
         return near(y, dtype, abs(start) + y.abs(), computed_in=F64)
     c.refuse(any(bound % 1 for bound in (start, stop, step)), "the bounds are not whole")
     c.refuse((stop - start) * step < 0, "the step leads away from the stop")
     y = torch.arange(int(start), int(stop), int(step))
     c.refuse(dtype in INTEGERS and (y.to(dtype) != y).any(), "out of the dtype's range")
+    c.refuse(y.to(dtype).isinf().any(), "out of the dtype's range")
     return y.to(dtype)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from case import Case, Result, case, cases, like
-from expect import BOOL, DTYPES, FLOATS, INTEGERS, NUMBERS, equal, near, working
+from expect import BF16, BOOL, DTYPES, F16, FLOATS, INTEGERS, NUMBERS, equal, near, working
 from torch import Tensor
 
 # In place of an error in epsilons: PyTorch's very bits, and those but for the sign of zero.
@@ -122,7 +122,7 @@ def leaky_relu(c: Case) -> Any:
 
 def operands(c: Case, dtype: Any, shape: list[int], count: int) -> list[Tensor]:
     first = c.tensor(dtype, c.part_of(shape), "extreme")
-    others = [c.operand(dtype, c.part_of(shape), "extreme") for _ in range(count - 1)]
+    others = [c.operand(dtype, c.part_of(shape), "extreme", mixes=True) for _ in range(count - 1)]
     return [first, *(first if id(x) not in c.substitutes and c.chance(0.05) else x for x in others)]
 
 
@@ -133,6 +133,20 @@ def binary(c: Case, function: Any, dtypes: Any, error: Any) -> Any:
         b = torch.tensor(c.pick(2, 3, 0.5, 1, 0, -1, -2, -0.5)).to(a.dtype)
     c.call("tl_binary", f"TL_BINARY_{c.name.upper()}", a, b, Result())
     return applied(function, error, a, b)
+
+
+@case
+def wide_scalar(c: Case) -> Any:
+    """An f32 scalar beside half precision: it computes in f32, and compares as PyTorch does."""
+    x = c.tensor(c.pick(F16, BF16), c.shape(1), "extreme")
+    name = c.pick("add", "subtract", "multiply", "divide", "equal", "less", "greater_equal")
+    is_arithmetic = name in ("add", "subtract", "multiply", "divide")
+    scalar = torch.tensor(c.pick(0.1, -2049.0, 3.0, *[1e5, 1e-10] * is_arithmetic))
+    x = x.masked_fill(c.uniform(x.shape) < 0.2, scalar.to(x.dtype))
+    a, b = (scalar, x) if c.chance(0.5) else (x, scalar)
+    c.call("tl_binary", f"TL_BINARY_{name.upper()}", a, b, Result())
+    function = (BINARY | DIVISIONS)[name][0]
+    return function(a.float(), b.float()).to(x.dtype) if is_arithmetic else function(a, b)
 
 
 @cases(DIVISIONS)

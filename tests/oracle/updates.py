@@ -26,10 +26,9 @@ def learning_rate(c: Case) -> float:
 
 
 def state_of(c: Case, x: Tensor) -> Tensor:
-    state = c.operand(x.dtype, x.shape)
-    if state.dtype == x.dtype and id(state) not in c.substitutes and c.chance(0.5):
+    state = c.operand(x.dtype, x.shape, mixes=True)
+    if id(state) not in c.substitutes and c.chance(0.5):
         state = state.to(working(x.dtype))
-    c.refuse(state.dtype not in (x.dtype, working(x.dtype)), "the dtypes differ")
     c.refuse(state.shape != x.shape, "the shapes differ")
     return state
 

@@ -1362,7 +1362,7 @@ pub struct tl_resize_options {
     pub flags: u64,
     /** PyTorch's `scale_factor` for the height: output pixels for each input pixel, used to place
  the samples unless corners are aligned. The default is the ratio of the two heights.
- Bilinear resizing ignores it where the height stays.*/
+ As in PyTorch, bilinear resizing copies the rows where the height stays.*/
     pub height_scale: f64,
     /// The same for the width.
     pub width_scale: f64,
@@ -2080,10 +2080,10 @@ unsafe extern "C" {
     ) -> tl_status;
     /// Destroys the layer. No call may be using it.
     pub fn tl_conv_destroy(layer: *mut tl_conv);
-    /** Sets every element to `value`. An integer dtype drops the fraction, and a value that is then out
- of its range is an error.*/
+    /** Sets every element to `value`. An integer dtype drops the fraction, and a floating one rounds. A
+ finite value that is then out of the dtype's range is an error.*/
     pub fn tl_fill(ctx: *mut tl_context, value: f64, dst: *mut tl_tensor) -> tl_status;
-    /// Sets every element to `value`. A value out of an integer dtype's range is an error.
+    /// Sets every element to `value`. A value out of the dtype's range is an error.
     pub fn tl_fill_int(
         ctx: *mut tl_context,
         value: i64,
@@ -2138,8 +2138,8 @@ unsafe extern "C" {
         out: *mut *mut tl_tensor,
     ) -> tl_status;
     /** Creates the vector of `start + i * step`, with `ceil((stop - start) / step)` elements. `step`
- must lead from `start` towards `stop`. For an integer dtype, all three must be whole numbers and
- every element must be in its range.*/
+ must lead from `start` towards `stop`. Every element must be in the dtype's range, and for an
+ integer dtype all three must be whole numbers.*/
     pub fn tl_tensor_arange(
         ctx: *mut tl_context,
         dtype: tl_dtype,
@@ -2203,8 +2203,11 @@ unsafe extern "C" {
         result: *mut *mut tl_tensor,
     ) -> tl_status;
     /** Applies `op` to each pair of elements of `a` and `b`, which share a dtype and are broadcast
- together. A scalar is a tensor of rank 0. An f16 or bf16 `a` can also be multiplied, divided or
- floor-divided by an f32 scalar. Integer division by zero is `TL_ERR_ARGUMENT`.*/
+ together. Integer division by zero is `TL_ERR_ARGUMENT`.
+
+ A scalar is a tensor of rank 0. On either side of an f16 or bf16 tensor it may be f32, and only
+ the result is then rounded to that tensor's dtype. As in PyTorch, a comparison rounds the scalar
+ first, so that an f16 0.1 equals 0.1, but never to zero or infinity.*/
     pub fn tl_binary(
         ctx: *mut tl_context,
         op: tl_binary_op,

@@ -4,8 +4,8 @@ use crate::{Context, DType, Result, Scalar, Tensor, TensorRef};
 
 /// Filling, copying and casting.
 impl Context {
-    /// Sets every element to `value`. An integer dtype drops the fraction, and a value that is then
-    /// out of its range is an error.
+    /// Sets every element to `value`. An integer dtype drops the fraction, and a floating one
+    /// rounds. A finite value that is then out of the dtype's range is an error.
     pub fn fill(&self, value: impl Into<Scalar>, dst: &mut TensorRef) -> Result<()> {
         match value.into() {
             Scalar::Float(value) => call!(self, tl_fill(value, dst)),

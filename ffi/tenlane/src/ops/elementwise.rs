@@ -14,26 +14,19 @@ macro_rules! binary {
     ($($(#[$doc:meta])* $name:ident, $into:ident $(, $assign:ident)? = $op:ident;)*) => {$(
         $(#[$doc])*
         pub fn $name(&self, a: impl Operand, b: impl Operand) -> Result<Tensor> {
-            self.on_operands(sys::$op, a, b, |a, b| {
-                create!(self, tl_binary(sys::$op, a, b)).map(Tensor::new)
-            })
+            self.binary(sys::$op, a, b)
         }
 
         #[doc = see!($name, "into `dst`")]
         pub fn $into(&self, a: impl Operand, b: impl Operand, dst: &mut TensorRef) -> Result<()> {
-            let mut dst = Destination::new(dst);
-            self.on_operands(sys::$op, a, b, |a, b| {
-                call!(self, tl_binary(sys::$op, a, b, &mut dst))
-            })
+            self.binary_to(sys::$op, a, b, Destination::new(dst))
         }
 
         $(
             #[doc = see!($name, "in place")]
             pub fn $assign(&self, a: &mut TensorRef, b: impl Operand) -> Result<()> {
-                let mut dst = Destination::new(a);
-                self.on_operands(sys::$op, &*a, b, |a, b| {
-                    call!(self, tl_binary(sys::$op, a, b, &mut dst))
-                })
+                let dst = Destination::new(a);
+                self.binary_to(sys::$op, &*a, b, dst)
             }
         )?
     )*};

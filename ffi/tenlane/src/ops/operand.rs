@@ -1,13 +1,16 @@
 //! Operands that may be tensors or numbers, and the dtype that a number takes.
 
 use self::sealed::Value;
-use crate::{Context, DType, Error, ErrorKind, Result, Scalar, TensorRef, View, sys};
+use super::Destination;
+use crate::{Context, DType, Error, ErrorKind, Result, Scalar, Tensor, TensorRef, View, sys};
 
 /// An operand of an elementwise operation: a reference to a tensor, or a number.
 ///
-/// Tensors are broadcast together and must share a dtype. A number takes the dtype of the tensor
-/// beside it. A floating dtype rounds it, and any other must hold it exactly. As in PyTorch, a
-/// factor or divisor of f16 or bf16 is rounded only to f32.
+/// Tensors are broadcast together and must share a dtype. A number never changes the result's
+/// dtype, and an integer dtype or bool must hold it exactly. Beside f16, bf16 or f32 it has the
+/// precision of f32 and the range of f64, so `1e5 / x` is 1000 for an f16 100. As in PyTorch, a
+/// comparison rounds it to the tensor's dtype, so that an f16 0.1 equals 0.1, but never to zero or
+/// infinity.
 ///
 /// ```
 /// # use tenlane::*;
@@ -55,6 +58,25 @@ macro_rules! numbers {
 
 numbers!(f32, f64, i8, i16, i32, i64, u8, u16, u32, usize, bool, Scalar);
 
+/// The dtype of the first tensor. Two numbers become f32 or i64, as in PyTorch.
+fn dtype_of(both: [&dyn sealed::Operand; 2]) -> DType {
+    match both.map(sealed::Operand::value) {
+        [Value::Tensor(tensor), _] | [_, Value::Tensor(tensor)] => tensor.dtype(),
+        [Value::Number(Scalar::Int(_)), Value::Number(Scalar::Int(_))] => DType::I64,
+        _ => DType::F32,
+    }
+}
+
+/// Whether a number would overflow or underflow in f32, where the operation would be done.
+fn needs_f64(both: [&dyn sealed::Operand; 2]) -> bool {
+    let is_beyond_f32 = |value| match value {
+        Value::Number(Scalar::Float(x)) => x.is_finite() && x != 0.0 && !(x as f32).is_normal(),
+        _ => false,
+    };
+    matches!(dtype_of(both), DType::F32 | DType::F16 | DType::BF16)
+        && both.map(sealed::Operand::value).into_iter().any(is_beyond_f32)
+}
+
 impl Context {
     /// The operand as a tensor. A number takes `dtype`.
     pub(super) fn operand<'a>(
@@ -74,6 +96,10 @@ impl Context {
         match self.full(dtype, &[], number) {
             Ok(tensor) if !loses => Ok(tensor.into_view()),
             Err(error) if error.kind() != ErrorKind::Argument => Err(error),
+            // A bound or a choice is rounded as a result would be, even to infinity.
+            _ if dtype.is_floating() => {
+                Ok(self.cast(&self.full(DType::F64, &[], number)?, dtype)?.into_view())
+            }
             _ => {
                 let message = format!("the operand {value} is not a value of {dtype}; cast first");
                 Err(Error::new(ErrorKind::DType, message))
@@ -81,48 +107,70 @@ impl Context {
         }
     }
 
-    /// Both operands as tensors. Two numbers become f32 or i64, as in PyTorch.
+    /// Both operands as tensors of one dtype.
     pub(super) fn operands<'a>(&self, both: [&'a dyn sealed::Operand; 2]) -> Result<[View<'a>; 2]> {
-        let dtype = match both.map(sealed::Operand::value) {
-            [Value::Tensor(tensor), _] | [_, Value::Tensor(tensor)] => tensor.dtype(),
-            [Value::Number(Scalar::Int(_)), Value::Number(Scalar::Int(_))] => DType::I64,
-            _ => DType::F32,
+        let dtype = dtype_of(both);
+        Ok([self.operand(both[0], dtype)?, self.operand(both[1], dtype)?])
+    }
+
+    /// The same for `tl_binary`, which takes an f32 scalar beside half precision.
+    fn binary_operands<'a>(&self, both: [&'a dyn sealed::Operand; 2]) -> Result<[View<'a>; 2]> {
+        let dtype = match dtype_of(both) {
+            DType::F16 | DType::BF16 => DType::F32,
+            own => own,
         };
         Ok([self.operand(both[0], dtype)?, self.operand(both[1], dtype)?])
     }
 
-    /// The operands of the binary operation `op`, of which one at least is a number.
-    fn binary_operands<'a>(
+    /// The result of `op` in f64, or bool, and the dtype that it is to be cast to.
+    fn binary_in_f64(
         &self,
         op: sys::tl_binary_op,
-        both: [&'a dyn sealed::Operand; 2],
-    ) -> Result<[View<'a>; 2]> {
-        use Value::{Number, Tensor};
-        use sys::{TL_BINARY_DIVIDE, TL_BINARY_FLOOR_DIVIDE, TL_BINARY_MULTIPLY};
-        match (op, both.map(sealed::Operand::value)) {
-            (TL_BINARY_MULTIPLY, [Number(n), Tensor(x)] | [Tensor(x), Number(n)])
-            | (TL_BINARY_DIVIDE | TL_BINARY_FLOOR_DIVIDE, [Tensor(x), Number(n)])
-                if matches!(x.dtype(), DType::F16 | DType::BF16) =>
-            {
-                Ok([x.view(), self.full(DType::F32, &[], n)?.into_view()])
-            }
-            _ => self.operands(both),
-        }
+        both: [&dyn sealed::Operand; 2],
+    ) -> Result<(Tensor, DType)> {
+        let [a, b] =
+            both.map(|operand| self.cast(&*self.operand(operand, DType::F64)?, DType::F64));
+        let wide = create!(self, tl_binary(op, &*a?, &*b?)).map(Tensor::new)?;
+        let dtype = if wide.dtype() == DType::Bool { DType::Bool } else { dtype_of(both) };
+        Ok((wide, dtype))
     }
 
-    /// Calls `operation` on the operands of `op`. For two tensors this compiles to the call alone.
+    /// For two tensors this compiles to the call alone.
     #[inline]
-    pub(super) fn on_operands<R>(
+    pub(super) fn binary(
         &self,
         op: sys::tl_binary_op,
         a: impl Operand,
         b: impl Operand,
-        operation: impl FnOnce(&TensorRef, &TensorRef) -> Result<R>,
-    ) -> Result<R> {
+    ) -> Result<Tensor> {
         if let (Value::Tensor(a), Value::Tensor(b)) = (a.value(), b.value()) {
-            return operation(a, b);
+            return create!(self, tl_binary(op, a, b)).map(Tensor::new);
         }
-        let [a, b] = self.binary_operands(op, [&a, &b])?;
-        operation(&a, &b)
+        if needs_f64([&a, &b]) {
+            let (wide, dtype) = self.binary_in_f64(op, [&a, &b])?;
+            return self.cast(&wide, dtype);
+        }
+        let [a, b] = self.binary_operands([&a, &b])?;
+        create!(self, tl_binary(op, &*a, &*b)).map(Tensor::new)
+    }
+
+    /// The same, into `dst`.
+    #[inline]
+    pub(super) fn binary_to(
+        &self,
+        op: sys::tl_binary_op,
+        a: impl Operand,
+        b: impl Operand,
+        mut dst: Destination,
+    ) -> Result<()> {
+        if let (Value::Tensor(a), Value::Tensor(b)) = (a.value(), b.value()) {
+            return call!(self, tl_binary(op, a, b, &mut dst));
+        }
+        if needs_f64([&a, &b]) {
+            let (wide, dtype) = self.binary_in_f64(op, [&a, &b])?;
+            return call!(self, tl_cast(&*wide, dtype, &mut dst));
+        }
+        let [a, b] = self.binary_operands([&a, &b])?;
+        call!(self, tl_binary(op, &*a, &*b, &mut dst))
     }
 }

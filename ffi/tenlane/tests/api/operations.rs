@@ -114,7 +114,7 @@ fn a_number_takes_the_tensors_dtype_or_is_refused() -> Result<()> {
 
 /// The expected values are PyTorch's.
 #[test]
-fn half_precision_rounds_a_number_unless_it_is_a_factor_or_divisor() -> Result<()> {
+fn a_number_beside_half_precision_gives_what_pytorch_does() -> Result<()> {
     let ctx = isolated();
     let half = |dtype, values: &[f32]| ctx.cast(&floats(&ctx, &[values.len()], values), dtype);
     let read = |result: Result<Tensor>| values(&ctx, &result.unwrap());
@@ -128,6 +128,36 @@ fn half_precision_rounds_a_number_unless_it_is_a_factor_or_divisor() -> Result<(
     assert_eq!(read(ctx.equal(&half(DType::F16, &[0.1])?, 0.1)), [1.0]);
     ctx.multiply_assign(&mut x, 0.1)?;
     assert_eq!(values(&ctx, &x), product);
+    Ok(())
+}
+
+#[test]
+fn a_number_is_not_rounded_before_it_is_used() -> Result<()> {
+    let ctx = isolated();
+    let read = |result: Result<Tensor>| values(&ctx, &result.unwrap())[0];
+    let half = |value: f64| ctx.full(DType::F16, &[1], value).unwrap();
+    assert_eq!(ctx.divide(1e5, &half(100.0))?.dtype(), DType::F16);
+    assert_eq!(read(ctx.divide(1e5, &half(100.0))), 1000.0);
+    assert_eq!(read(ctx.subtract(100_000, &half(60000.0))), 40000.0);
+    assert_eq!(read(ctx.add(&half(-2048.0), 2049)), 1.0);
+    assert_eq!(read(ctx.remainder(1e5, &half(300.0))), 100.0);
+    assert_eq!(read(ctx.power(1e6, &half(0.5))), 1000.0);
+    assert_eq!(read(ctx.power(&half(-1.0), 2049)), -1.0);
+    assert_eq!(read(ctx.less(&half(0.0), 1e-10)), 1.0);
+    assert_eq!(read(ctx.equal(1e5, &half(f64::INFINITY))), 0.0);
+    assert_eq!(read(ctx.and(&half(1.0), 1e-10)), 1.0);
+    assert_eq!(read(ctx.clamp(&half(7.0), -1e9, f64::MAX)), 7.0);
+    assert_eq!(read(ctx.where_(&ctx.less(&half(0.0), 0)?, &half(1.0), -1e9)), f64::NEG_INFINITY);
+
+    let two_to_the = |exponent| 2f64.powi(exponent);
+    for dtype in [DType::F32, DType::BF16] {
+        let mut x = ctx.full(dtype, &[1], two_to_the(100))?;
+        assert_eq!(ctx.divide(two_to_the(200), &x)?.dtype(), dtype);
+        assert_eq!(read(ctx.divide(two_to_the(200), &x)), two_to_the(100));
+        assert_eq!(read(ctx.greater(1e-60, &ctx.zeros(dtype, &[1])?)), 1.0);
+        ctx.multiply_assign(&mut x, two_to_the(-200))?;
+        assert_eq!(values(&ctx, &x), [two_to_the(-100)]);
+    }
     Ok(())
 }
 
