@@ -417,7 +417,7 @@ pub type tl_deallocate_fn = ::core::option::Option<
 pub struct tl_runtime_options {
     /// `sizeof(tl_runtime_options)`.
     pub size: usize,
-    /// Supplies all heap memory. Set both hooks or neither. The default is the C library's.
+    /// Supplies all heap memory. Set both hooks or neither. The default uses malloc and mmap.
     pub allocate: tl_allocate_fn,
     /// Takes back what `allocate` gave.
     pub deallocate: tl_deallocate_fn,
@@ -541,7 +541,8 @@ pub struct tl_context_options {
     pub seed: u64,
     /// Picks one of the seed's independent sequences. Needs `TL_CONTEXT_SEEDED`.
     pub stream: u64,
-    /// The most bytes of freed buffers to keep for reuse. The default is 128 MiB.
+    /** The most bytes of freed buffers to keep for reuse. The default is 128 MiB. Below that, the
+ cache holds about what recent work needed at once.*/
     pub cache_limit: u64,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
@@ -2166,7 +2167,8 @@ unsafe extern "C" {
         out: *mut *mut tl_tensor,
     ) -> tl_status;
     /** Describes the elements of `x`, and keeps its storage alive until the receiver calls the deleter,
- once, on any thread. A read-only tensor is flagged as such.*/
+ once, on any thread. A read-only tensor is flagged as such. PyTorch ignores the flag, so clone
+ the tensor there before writing to it.*/
     pub fn tl_dlpack_export(
         ctx: *mut tl_context,
         x: *const tl_tensor,
@@ -2254,7 +2256,9 @@ unsafe extern "C" {
         out: *mut *mut tl_bundle,
     ) -> tl_status;
     /** Writes a safetensors file. Whatever happens, `path` holds either its old contents or all of the
- new ones. A bundle that has skipped tensors is refused, since the file would lack them.*/
+ new ones. A file that is replaced passes on its owner, group, permissions and extended
+ attributes, where the caller may set them. A bundle that has skipped tensors is refused, since
+ the file would lack them.*/
     pub fn tl_bundle_save(
         ctx: *mut tl_context,
         bundle: *const tl_bundle,
