@@ -74,8 +74,9 @@ $(BUILD)/exports.map: $(wildcard include/tenlane/*.h) tests/build/exports.sh
 	@mkdir -p $(@D)
 	@tests/build/exports.sh $(filter %.h,$^) > $@
 
+# LDFLAGS=-static is for programs. Here it would fail, or bring in a second C library.
 $(BUILD)/libtenlane.so: $(BUILD)/libtenlane.a $(BUILD)/exports.map
-	$(LINK) -shared -o $@ -Wl,--version-script=$(BUILD)/exports.map \
+	$(filter-out -static -static-pie,$(LINK)) -shared -o $@ -Wl,--version-script=$(BUILD)/exports.map \
 	    -Wl,--whole-archive $< -Wl,--no-whole-archive $(LIBS)
 
 $(BUILD)/obj/%.o: %.c

@@ -15,10 +15,10 @@ miniature() {
     mkdir -p src/kernels/by_{isa,width} user/src
     cp "$here/miniature/probe.c" src/ops/plain.c
     cp "$here/miniature/probe.c" src/kernels/by_width/kernel.c
-    touch src/kernels/by_isa/.keep
+    echo "typedef int nothing;" > src/kernels/by_isa/empty.c
     cp "$here/miniature/client.c" src/core
     echo 'int tl_client(void); int main(void) { return tl_client(); }' > src/tool/main.c
-    sed -i '/members = /d' ffi/Cargo.toml
+    sed -i 's/members = .*/members = ["tenlane-sys"]/' ffi/Cargo.toml
     printf '[package]\nname = "user"\nedition = "2021"\n[dependencies]\n%s\n' \
         'tenlane-sys.path = "../ffi/tenlane-sys"' > user/Cargo.toml
     echo 'use tenlane_sys as _; extern "C" { fn tl_client() -> i32; }
@@ -109,6 +109,8 @@ test_musl() {
     miniature
     CC=musl-gcc LDFLAGS=-static by_make
     runs_with "$every_family"
+    [[ $(readelf -d program) != *NEEDED* ]] || fail "the program is not static"
+    [[ $(readelf -d build/libtenlane.so) == *NEEDED*libc* ]] || fail "libtenlane.so holds a C library"
 }
 
 test_symlinks() {
