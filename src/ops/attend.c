@@ -144,7 +144,7 @@ static void mix_seen_values(const plan *p, const block *b, tl_product product) {
     const tl_attention_kernels *kernels = tl_attention_kernels_for(p->isa, p->job->y.dtype);
     rows values = {row_at(b->values, b->first_key), b->values.stride, b->values.size};
     rows finite = {b->copy, (int64_t)p->value_size, values.size};
-    bool all_finite[KEY_BLOCK];
+    bool all_finite[KEY_BLOCK] = {0};
     for (size_t key = 0; key < b->key_count; key++) {
         all_finite[key] =
             kernels->keep_finite(row_at(values, key), row_at(finite, key), p->value_size);
