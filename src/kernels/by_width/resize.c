@@ -26,7 +26,7 @@ static __attribute__((noinline)) vreal blend_many(const real *x, size_t stride, 
 TL_INLINE vreal blend(const real *x, size_t stride, const tl_taps *taps, size_t lanes) {
     const real *weights = taps->weights;
     x += taps->first * stride;
-    if (taps->count == 2) {
+    if (__builtin_expect(taps->count == 2, true)) {
         return blend_few(x, stride, weights, 2, lanes);
     }
     return taps->count <= SHORT_SUM ? blend_few(x, stride, weights, taps->count, lanes)

@@ -13,8 +13,8 @@ TL_INLINE vreal v_saturated(vreal x, const tl_state_range *range) {
     return v_select(v_is_finite(x), v_clamp(x, (real)-range->most, (real)range->most), x);
 }
 
-MAP_KERNEL(sgd) {
-    const tl_sgd_factors factors = *(const tl_sgd_factors *)parameters;
+TL_INLINE void sgd_steps(size_t count, void *const *operands, const tl_sgd_factors factors,
+                         bool plain) {
     real *values = operands[0], *velocities = factors.momentum != 0 ? operands[2] : NULL;
     const real *gradients = operands[1];
     vreal momentum = v_splat((real)factors.momentum), rate = v_splat((real)-factors.rate);
@@ -26,15 +26,23 @@ MAP_KERNEL(sgd) {
         if (velocities != NULL) {
             vreal velocity = v_fma(v_load_up_to(velocities + i, left), momentum,
                                    change * (real)(1 - factors.dampening));
-            vreal stored =
-                factors.range.spacing != 0 ? v_saturated(velocity, &factors.range) : velocity;
-            if (factors.marks_zeros) {
+            vreal stored = plain ? velocity : v_saturated(velocity, &factors.range);
+            if (!plain && factors.marks_zeros) {
                 stored = v_select(stored == 0, v_splat((real)-0.0), stored);
             }
             v_store_up_to(velocities + i, stored, left);
             change = factors.nesterov ? v_fma(velocity, momentum, change) : velocity;
         }
         v_store_up_to(values + i, v_fma(change, rate, value), left);
+    }
+}
+
+MAP_KERNEL(sgd) {
+    const tl_sgd_factors *factors = parameters;
+    if (factors->range.spacing == 0 && !factors->marks_zeros) {
+        sgd_steps(count, operands, *factors, true);
+    } else {
+        sgd_steps(count, operands, *factors, false);
     }
 }
 
@@ -73,8 +81,8 @@ TL_INLINE vint v_too_large(const tl_adam_factors *factors, moments new) {
  * the size of gradients, so they are in range, and what the earlier gradients would have left is
  * estimated from the first moment. The estimate is exact for a constant gradient, and never lets a
  * step pass the learning rate. */
-static __attribute__((noinline)) vreal v_estimated_root(const tl_adam_factors *factors,
-                                                        vreal gradient, moments old, moments new) {
+TL_INLINE vreal v_estimated_root(const tl_adam_factors *factors, vreal gradient, moments old,
+                                 moments new) {
     /* A gradient this many times smaller than the mean says nothing of the earlier ones. */
     enum { FADED = 16 };
     const real root_scale = (real)factors->root_scale;
@@ -93,36 +101,80 @@ static __attribute__((noinline)) vreal v_estimated_root(const tl_adam_factors *f
     return factors->beta2 > 0 ? v_select(lost, v_max(estimate, root), root) : root;
 }
 
-MAP_KERNEL(adam) {
-    const tl_adam_factors factors = *(const tl_adam_factors *)parameters;
-    real *values = operands[0], *firsts = operands[2], *seconds = operands[3];
-    const real *gradients = operands[1], dither = (real)factors.dither;
-    for (size_t i = 0; i < count; i += LANES) {
-        size_t left = count - i;
-        vreal value = v_load_up_to(values + i, left);
-        vreal gradient =
-            v_with_decay(v_load_up_to(gradients + i, left), value, (real)factors.weight_decay);
-        moments old = {v_load_up_to(firsts + i, left), v_load_up_to(seconds + i, left)};
-        moments new = {
-            v_fma(gradient, v_splat((real)(1 - factors.beta1)), old.first * (real)factors.beta1),
-            v_fma(gradient * (real)(1 - factors.beta2), gradient, old.second * (real)factors.beta2),
-        };
-        vreal root = v_sqrt(new.second) * (real)factors.root_scale;
-        if (__builtin_expect(v_any(v_too_small(&factors, old, new) | v_too_large(&factors, new)),
-                             false)) {
-            root = v_estimated_root(parameters, gradient, old, new);
-            new.second =
-                v_select(v_is_finite(gradient), v_min(v_splat(REAL_MOST), new.second), new.second);
+/* The operands, and the factors that the compiler would otherwise convert again for each vector. */
+typedef struct adam_loop {
+    vreal root_scale, eps, descent, kept;
+    real *values, *gradients, *firsts, *seconds;
+} adam_loop;
+
+TL_INLINE adam_loop adam_loop_of(const tl_adam_factors *factors, void *const *operands) {
+    return (adam_loop){.root_scale = v_splat((real)factors->root_scale),
+                       .eps = v_splat((real)factors->eps),
+                       .descent = v_splat((real)-factors->rate),
+                       .kept = v_splat((real)factors->kept),
+                       .values = operands[0],
+                       .gradients = operands[1],
+                       .firsts = operands[2],
+                       .seconds = operands[3]};
+}
+
+/* Steps up to a vector of elements from `i`. Unless it is `careful`, it gives up on a second moment
+ * that may be out of range, and returns false with nothing written. */
+TL_INLINE bool adam_step(const tl_adam_factors *factors, const adam_loop *loop, size_t i,
+                         size_t left, bool careful) {
+    real *values = loop->values + i, *firsts = loop->firsts + i, *seconds = loop->seconds + i;
+    vreal value = v_load_up_to(values, left);
+    vreal gradient =
+        v_with_decay(v_load_up_to(loop->gradients + i, left), value, (real)factors->weight_decay);
+    moments old = {v_load_up_to(firsts, left), v_load_up_to(seconds, left)};
+    moments new = {
+        v_fma(gradient, v_splat((real)(1 - factors->beta1)), old.first * (real)factors->beta1),
+        v_fma(gradient * (real)(1 - factors->beta2), gradient, old.second * (real)factors->beta2),
+    };
+    vreal root = v_sqrt(new.second) * loop->root_scale;
+    if (v_any(v_too_small(factors, old, new) | v_too_large(factors, new))) {
+        if (!careful) {
+            return false;
         }
-        value = v_fma(new.first / (root + (real)factors.eps), v_splat((real)-factors.rate),
-                      value * (real)factors.kept);
-        v_store_up_to(firsts + i,
-                      v_dithered(new.first, old.first, factors.beta1, &factors.first_range, dither),
-                      left);
-        v_store_up_to(
-            seconds + i,
-            v_dithered(new.second, old.second, factors.beta2, &factors.second_range, dither), left);
-        v_store_up_to(values + i, value, left);
+        root = v_estimated_root(factors, gradient, old, new);
+        new.second =
+            v_select(v_is_finite(gradient), v_min(v_splat(REAL_MOST), new.second), new.second);
+    }
+    value = v_fma(new.first / (root + loop->eps), loop->descent, value * loop->kept);
+    if (careful) {
+        real dither = (real)factors->dither;
+        new.first = v_dithered(new.first, old.first, factors->beta1, &factors->first_range, dither);
+        new.second =
+            v_dithered(new.second, old.second, factors->beta2, &factors->second_range, dither);
+    }
+    v_store_up_to(firsts, new.first, left);
+    v_store_up_to(seconds, new.second, left);
+    v_store_up_to(values, value, left);
+    return true;
+}
+
+/* Out of line, so that the usual loop has the registers to itself. */
+static __attribute__((noinline)) void
+careful_adam(const tl_adam_factors *given, void *const *operands, size_t begin, size_t end) {
+    const tl_adam_factors factors = *given;
+    const adam_loop loop = adam_loop_of(&factors, operands);
+    for (size_t i = begin; i < end; i += LANES) {
+        adam_step(&factors, &loop, i, end - i, true);
+    }
+}
+
+MAP_KERNEL(adam) {
+    enum { CAREFUL_RUN = 256 }; /* elements, since those out of range tend to lie together */
+    const tl_adam_factors factors = *(const tl_adam_factors *)parameters;
+    const bool narrow = factors.first_range.spacing != 0 || factors.second_range.spacing != 0;
+    const adam_loop loop = adam_loop_of(&factors, operands);
+    for (size_t i = 0; i < count;) {
+        while (!narrow && i + LANES <= count && adam_step(&factors, &loop, i, LANES, false)) {
+            i += LANES;
+        }
+        size_t end = narrow ? count : tl_min_size(i + CAREFUL_RUN, count);
+        careful_adam(parameters, operands, i, end);
+        i = end;
     }
 }
 
