@@ -36,6 +36,7 @@ tl_status tl_gather(tl_context *ctx, const tl_tensor *x, int32_t axis, const tl_
 /**
  * `torch.scatter_add`, of any dtype: a copy of `x` with, along axis 0,
  * `result[indices[i][j]][j] += source[i][j]`, and so on. Pass `x` as the result to add in place.
+ * Only the elements that `indices` names are then written, and the cost follows their number.
  *
  * `indices` is as in `tl_gather`, and no larger than `source` on any axis. Elements that meet are
  * added in their order along `axis`, so the bits are always the same. f16 and bf16 are added in

@@ -13,6 +13,20 @@ typedef struct tl_gather_parameters {
 /* Operands, with any strides: the result, x at index 0, i64 indices. */
 tl_row_kernel tl_gather_rows;
 
+typedef struct tl_put_parameters {
+    size_t size; /* of an element */
+    uint64_t last_index, last_slot;
+} tl_put_parameters;
+
+/* `y[indices[i]] = values[slots[i]]`. Operands, with any strides: i64 indices, i64 slots, the
+ * values and y. */
+tl_row_kernel tl_put_rows;
+
+/* Where in its row each index first occurs. Operands: the indices and the result, both i64. The
+ * parameter is the last index, as a uint64_t. */
+tl_row_kernel tl_first_occurrence_rows;
+size_t tl_first_occurrence_scratch(size_t length);
+
 typedef struct tl_triangle_parameters {
     size_t size; /* of an element */
     bool lower;

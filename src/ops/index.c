@@ -1,31 +1,31 @@
-/* Index-select, embedding, gather and scatter-add. */
+/* Index-select, embedding and gather. */
 #include "tenlane/index.h"
 
 #include "kernels/move.h"
-#include "kernels/scatter.h"
 #include "ops/index.h"
 #include "ops/search.h"
-#include "tensor/copy.h"
 #include "tensor/result.h"
 #include "tensor/rows.h"
 #include "tensor/view.h"
 
 #include <stdlib.h>
 
-static tl_tensor at_least_1d(const tl_tensor *x) {
+tl_tensor tl_at_least_1d(const tl_tensor *x) {
     return x->rank > 0 ? *x : tl_unsqueezed(x, 0);
 }
 
-/* Gives `indices` as i64, checked against `size`. Axes along which they merely repeat stay so. If
- * another process writes them from now on, the kernels still stay on the axis. */
-static tl_status check_indices(tl_context *ctx, const tl_tensor *indices, int64_t size,
-                               tl_tensor *checked) {
+tl_tensor tl_distinct_indices(const tl_tensor *indices) {
     tl_axes repeated = 0;
     for (size_t axis = 0; axis < indices->rank; axis++) {
         repeated |=
             indices->strides[axis] == 0 && indices->shape[axis] > 1 ? tl_only_axis(axis) : 0;
     }
-    tl_tensor distinct = tl_collapsed(indices, repeated);
+    return tl_collapsed(indices, repeated);
+}
+
+tl_status tl_check_indices(tl_context *ctx, const tl_tensor *indices, int64_t size,
+                           tl_tensor *checked) {
+    tl_tensor distinct = tl_distinct_indices(indices);
     const tl_tensor *wide = &distinct;
     TL_TRY(tl_arrange(ctx, &wide, TL_I64, TL_LAYOUT_ANY));
     tl_findings findings = {.worst = INT64_MIN};
@@ -72,12 +72,12 @@ tl_status tl_gather_elements(tl_context *ctx, const tl_tensor *x, tl_axes axes,
 }
 
 /* The stride of an axis of one element, or none, can be anything. */
-static tl_choices choices_along(const tl_tensor *x, size_t axis) {
+tl_choices tl_choices_along(const tl_tensor *x, size_t axis) {
     return (tl_choices){x->shape[axis] > 1 ? x->strides[axis] : 0, (uint64_t)x->shape[axis] - 1};
 }
 
-static tl_status check_operands(tl_context *ctx, const tl_tensor *x, int32_t given_axis,
-                                const tl_tensor *indices, size_t *axis) {
+tl_status tl_check_indexing(tl_context *ctx, const tl_tensor *x, int32_t given_axis,
+                            const tl_tensor *indices, size_t *axis) {
     TL_TRY(tl_check_input(ctx, "x", x, TL_ALL_DTYPES));
     TL_TRY(tl_check_input(ctx, "indices", indices, TL_INTEGERS));
     return tl_resolve_axis(ctx, x->rank, given_axis, axis);
@@ -86,22 +86,22 @@ static tl_status check_operands(tl_context *ctx, const tl_tensor *x, int32_t giv
 static tl_status index_select(tl_context *ctx, const tl_tensor *x, int32_t given_axis,
                               const tl_tensor *indices, tl_tensor **result) {
     size_t axis;
-    TL_TRY(check_operands(ctx, x, given_axis, indices, &axis));
+    TL_TRY(tl_check_indexing(ctx, x, given_axis, indices, &axis));
     TL_TRY(tl_check_rank(ctx, "indices", indices, 0, 1));
     TL_REQUIRE(ctx, x->rank > 0 || tl_count(indices) == 1, TL_ERR_SHAPE,
                "a scalar takes one index, and indices has shape %s", tl_shape_of(indices).text);
-    tl_tensor from = at_least_1d(x), shaped = from, checked, *y;
+    tl_tensor from = tl_at_least_1d(x), shaped = from, checked, *y;
     shaped.shape[axis] = tl_count(indices);
-    TL_TRY(check_indices(ctx, indices, from.shape[axis], &checked));
+    TL_TRY(tl_check_indices(ctx, indices, from.shape[axis], &checked));
     tl_layout layout = x->rank >= 4 ? tl_image_layout(x) : TL_LAYOUT_ROW_MAJOR;
     TL_TRY(tl_result(ctx, result,
                      &(tl_result_spec){x->dtype, shaped.shape, x->rank, .new_layout = layout}, &y));
     while (checked.rank < from.rank - axis) {
         checked = tl_unsqueezed(&checked, checked.rank);
     }
-    tl_tensor to = at_least_1d(y);
-    return tl_gather_elements(ctx, &from, tl_only_axis(axis), &checked, choices_along(&from, axis),
-                              &to);
+    tl_tensor to = tl_at_least_1d(y);
+    return tl_gather_elements(ctx, &from, tl_only_axis(axis), &checked,
+                              tl_choices_along(&from, axis), &to);
 }
 
 tl_status tl_index_select(tl_context *ctx, const tl_tensor *x, int32_t axis,
@@ -118,14 +118,14 @@ static tl_status embedding(tl_context *ctx, const tl_tensor *table, const tl_ten
     size_t last = indices->rank;
     tl_tensor shaped = *indices, checked, *y;
     shaped.shape[last] = table->shape[1];
-    TL_TRY(check_indices(ctx, indices, table->shape[0], &checked));
+    TL_TRY(tl_check_indices(ctx, indices, table->shape[0], &checked));
     TL_TRY(tl_result(ctx, result, &(tl_result_spec){table->dtype, shaped.shape, .rank = last + 1},
                      &y));
     tl_tensor from = *table, column = tl_unsqueezed(&checked, last);
     from.rank = y->rank;
     from.strides[last] = table->strides[1];
-    return tl_gather_elements(ctx, &from, tl_axis_range(0, last), &column, choices_along(table, 0),
-                              y);
+    return tl_gather_elements(ctx, &from, tl_axis_range(0, last), &column,
+                              tl_choices_along(table, 0), y);
 }
 
 tl_status tl_embedding(tl_context *ctx, const tl_tensor *table, const tl_tensor *indices,
@@ -133,12 +133,10 @@ tl_status tl_embedding(tl_context *ctx, const tl_tensor *table, const tl_tensor 
     return TL_CALL(ctx, "embedding", embedding(ctx, table, indices, result));
 }
 
-/* Gives the part of `x` that `indices` covers, with all of the axes in `whole`. As in PyTorch, a
- * scalar counts as one element along one axis. */
-static tl_status covered_part(tl_context *ctx, const char *name, const tl_tensor *x,
-                              const tl_tensor *indices, tl_axes whole, tl_tensor *part) {
-    tl_tensor cover = at_least_1d(indices);
-    *part = at_least_1d(x);
+tl_status tl_covered_part(tl_context *ctx, const char *name, const tl_tensor *x,
+                          const tl_tensor *indices, tl_axes whole, tl_tensor *part) {
+    tl_tensor cover = tl_at_least_1d(indices);
+    *part = tl_at_least_1d(x);
     TL_REQUIRE(ctx, cover.rank == part->rank, TL_ERR_SHAPE, "ranks differ: indices is %s, %s is %s",
                tl_shape_of(indices).text, name, tl_shape_of(x).text);
     for (size_t axis = 0; axis < cover.rank; axis++) {
@@ -156,63 +154,17 @@ static tl_status gather(tl_context *ctx, const tl_tensor *x, int32_t given_axis,
                         const tl_tensor *indices, tl_tensor **result) {
     size_t axis;
     tl_tensor from, checked, *y;
-    TL_TRY(check_operands(ctx, x, given_axis, indices, &axis));
-    TL_TRY(covered_part(ctx, "x", x, indices, tl_only_axis(axis), &from));
-    TL_TRY(check_indices(ctx, indices, from.shape[axis], &checked));
+    TL_TRY(tl_check_indexing(ctx, x, given_axis, indices, &axis));
+    TL_TRY(tl_covered_part(ctx, "x", x, indices, tl_only_axis(axis), &from));
+    TL_TRY(tl_check_indices(ctx, indices, from.shape[axis], &checked));
     TL_TRY(tl_result(ctx, result,
                      &(tl_result_spec){x->dtype, indices->shape, .rank = indices->rank}, &y));
-    tl_tensor to = at_least_1d(y);
-    return tl_gather_elements(ctx, &from, tl_only_axis(axis), &checked, choices_along(&from, axis),
-                              &to);
+    tl_tensor to = tl_at_least_1d(y);
+    return tl_gather_elements(ctx, &from, tl_only_axis(axis), &checked,
+                              tl_choices_along(&from, axis), &to);
 }
 
 tl_status tl_gather(tl_context *ctx, const tl_tensor *x, int32_t axis, const tl_tensor *indices,
                     tl_tensor **result) {
     return TL_CALL(ctx, "gather", gather(ctx, x, axis, indices, result));
-}
-
-static tl_status scatter_add(tl_context *ctx, const tl_tensor *x, int32_t given_axis,
-                             const tl_tensor *indices, const tl_tensor *source,
-                             tl_tensor **result) {
-    size_t axis;
-    tl_tensor to, part, checked, *y;
-    TL_TRY(check_operands(ctx, x, given_axis, indices, &axis));
-    TL_TRY(tl_check_matching(ctx, "source", source, x));
-    TL_TRY(covered_part(ctx, "x", x, indices, tl_only_axis(axis), &to));
-    TL_TRY(covered_part(ctx, "source", source, indices, 0, &part));
-    TL_TRY(check_indices(ctx, indices, to.shape[axis], &checked));
-    checked = at_least_1d(&checked);
-
-    tl_dtype dtype = tl_compute_dtype(x->dtype);
-    tl_result_spec spec = {x->dtype, x->shape, x->rank, x, .work_dtype = dtype, .in_place = true};
-    TL_TRY(tl_result(ctx, result, &spec, &y));
-    const tl_tensor *from = &part, *places = &checked;
-    if (tl_may_overlap(places, y)) {
-        TL_TRY(tl_snapshot(ctx, &places, TL_I64, TL_LAYOUT_ANY));
-    }
-    if (from->dtype != dtype || tl_may_overlap(from, y)) {
-        TL_TRY(tl_snapshot(ctx, &from, dtype, TL_LAYOUT_ROW_MAJOR));
-    }
-    TL_TRY(covered_part(ctx, "result", y, indices, tl_only_axis(axis), &to));
-    /* With the same first element, `y` is `x` itself: any other overlap got a stand-in. */
-    if (y->data != x->data) {
-        tl_copy_elements(ctx, x, y);
-    }
-    /* This needs no buffers, so it cannot fail after the copy. */
-    const tl_scatter_kernels *kernels = tl_scatter_kernels_for(ctx->isa, dtype);
-    tl_row_job job = {
-        .kernel = tl_is_float(dtype) ? kernels->add : kernels->add_integers,
-        .parameters = &(uint64_t){choices_along(&to, axis).last},
-        .element_cycles = 3,
-        .axes = tl_only_axis(axis),
-        .operands = {{from, TL_AS_IT_LIES, TL_READ},
-                     {places, TL_AS_IT_LIES, TL_READ},
-                     {&to, TL_AS_IT_LIES, TL_READ_WRITE}},
-    };
-    return tl_for_each_row(ctx, &job);
-}
-
-tl_status tl_scatter_add(tl_context *ctx, const tl_tensor *x, int32_t axis,
-                         const tl_tensor *indices, const tl_tensor *source, tl_tensor **result) {
-    return TL_CALL(ctx, "scatter_add", scatter_add(ctx, x, axis, indices, source, result));
 }

@@ -112,6 +112,17 @@ bool tl_may_overlap(const tl_tensor *a, const tl_tensor *b) {
     return of_a.begin < of_b.end && of_b.begin < of_a.end;
 }
 
+bool tl_are_one_tensor(const tl_tensor *a, const tl_tensor *b) {
+    bool same = a->dtype == b->dtype && a->rank == b->rank;
+    for (size_t axis = 0; same && axis < a->rank; axis++) {
+        same = a->shape[axis] == b->shape[axis] &&
+               (a->shape[axis] == 1 || a->strides[axis] == b->strides[axis]);
+    }
+    return same && (share_a_file(a, b) ? a->data - a->storage->foreign.file_start ==
+                                             b->data - b->storage->foreign.file_start
+                                       : a->data == b->data);
+}
+
 /* No overlap if each axis steps over all that the axes inside it reach. Every view of a tensor that
  * passes does too. */
 bool tl_may_overlap_itself(const tl_tensor *x) {

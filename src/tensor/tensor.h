@@ -109,6 +109,10 @@ static inline void tl_freeze(tl_tensor *x) {
 /* Whether two tensors may have a byte in common. It can say yes when they only interleave. */
 bool tl_may_overlap(const tl_tensor *a, const tl_tensor *b);
 
+/* Whether two tensors are the same elements in the same order, if through two mappings of a file.
+ */
+bool tl_are_one_tensor(const tl_tensor *a, const tl_tensor *b);
+
 /* Whether two positions of `x` may be one element. */
 bool tl_may_overlap_itself(const tl_tensor *x);
 

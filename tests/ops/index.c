@@ -27,6 +27,14 @@ static tl_status run_scatter(tl_context *context, const void *user, tl_tensor **
     return tl_scatter_add(context, i->x, i->axis, i->indices, i->source, result);
 }
 
+static tl_status run_scatter_in_place(tl_context *context, const void *user, tl_tensor **result) {
+    const indexing *i = user;
+    tl_status status = tl_cast(context, i->x, tl_tensor_dtype(i->x), result);
+    return status != TL_OK
+               ? status
+               : tl_scatter_add(context, *result, i->axis, i->indices, i->source, result);
+}
+
 static tl_status run_embedding(tl_context *context, const void *user, tl_tensor **result) {
     const indexing *i = user;
     return tl_embedding(context, i->x, i->indices, result);
@@ -88,11 +96,11 @@ TEST(index, select_and_gather_match_the_reference) {
 }
 
 TEST(index, scatter_add_adds_in_order_along_the_axis) {
-    for (uint64_t seed = 0; seed < 60; seed++) {
-        tl_dtype dtype = TL_F32 + seed / 2 % 10;
-        int32_t axis = (int32_t)(seed / 20);
+    for (uint64_t seed = 0; seed < 120; seed++) {
+        tl_dtype dtype = TL_F32 + seed / 4 % 10;
+        int32_t axis = (int32_t)(seed / 40);
         int64_t part[] = {3, 7, 35};
-        part[axis] = 40;
+        part[axis] = seed % 4 < 2 ? 40 : 3; /* more indices than places, and fewer */
         tl_tensor *x = random_input(dtype, SHAPE(4, 7, 37), seed);
         indexing in = {
             x, random_indices(part, 3, tl_tensor_shape(x)[axis], seed),
@@ -111,6 +119,7 @@ TEST(index, scatter_add_adds_in_order_along_the_axis) {
         }
         expected = RESULT(tl_cast, expected, dtype);
         assert_everywhere(run_scatter, &in, expected, 0, 0);
+        assert_everywhere(run_scatter_in_place, &in, expected, 0, 0);
         assert_ok(run_scatter(ctx, &in, &x));
         assert_same_bits(x, expected);
         drop_kept();
