@@ -19,7 +19,7 @@ typedef struct tl_loader tl_loader;
 typedef struct tl_worker tl_worker;
 
 /**
- * Writes sample `index` into the tensors of `sample`, which hold old data until then.
+ * Writes sample `index` into the tensors of `sample`, which hold zeros until then.
  *
  * `ctx` is the worker's context. It is free for any call, and is seeded from the loader's seed,
  * `epoch` and `index` alone. `sample` is borrowed, and every tensor taken from it must be destroyed
@@ -35,6 +35,11 @@ typedef tl_status (*tl_sample_fn)(void *user, tl_context *ctx, uint64_t epoch, i
 #define TL_LOADER_DROP_LAST 2
 /** Loader flag: give every rank as many samples, by repeating the first few of the epoch. */
 #define TL_LOADER_PAD_SHARDS 4
+/**
+ * Loader flag: a sample's tensors are not zeroed first, and hold what an earlier sample left. It
+ * saves time for a function that writes every element.
+ */
+#define TL_LOADER_NO_ZEROING 8
 
 /** Options for `tl_loader_create`. Zero is each field's default. */
 typedef struct tl_loader_options {
@@ -67,7 +72,8 @@ typedef struct tl_loader_options {
 /**
  * Creates a loader over samples 0 to `samples - 1`. `fields` describe one sample, and a batch's
  * tensors have one more axis in front. It starts no worker: each opens the loader by `name`.
- * `options` must set either `workers` or `load`.
+ * `options` must set either `workers` or `load`. With no workers it does not keep the name, so
+ * nothing is left however the process ends.
  */
 tl_status tl_loader_create(tl_context *ctx, const char *name, const tl_field *fields,
                            size_t field_count, int64_t samples, uint32_t batch_size,

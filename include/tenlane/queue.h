@@ -76,9 +76,9 @@ tl_status tl_queue_expect_producers(tl_context *ctx, tl_queue *queue, uint32_t p
 tl_status tl_queue_expect_consumers(tl_context *ctx, tl_queue *queue, uint32_t consumers);
 
 /**
- * Waits for a free slot. Its tensors hold what was last written to them. Fails with
- * `TL_ERR_CLOSED`, with `TL_ERR_TIMEOUT`, or with `TL_ERR_PEER_DIED` if the queue is full and the
- * consumers that it had have died, or those expected have all gone.
+ * Waits for a free slot. Its tensors hold zeros, unless `TL_SHARED_NO_ZEROING` was given. Fails
+ * with `TL_ERR_CLOSED`, with `TL_ERR_TIMEOUT`, or with `TL_ERR_PEER_DIED` if the queue is full and
+ * the consumers that it had have died, or those expected have all gone.
  */
 tl_status tl_queue_reserve(tl_context *ctx, tl_queue *queue, int64_t timeout_ns, tl_slot **out);
 

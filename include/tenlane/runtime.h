@@ -109,6 +109,9 @@ bool tl_runtime_uses_blis(const tl_runtime *runtime);
 /** Describes the kernels in use, such as `avx2+fma, BLIS haswell`. Lives as the runtime does. */
 const char *tl_runtime_kernels(const tl_runtime *runtime);
 
+/** The `memory_limit` that the runtime was created with, to pass to worker processes. */
+uint64_t tl_runtime_memory_limit(const tl_runtime *runtime);
+
 /** The directory that holds the runtime's shared segments. Lives as the runtime does. */
 const char *tl_runtime_shared_directory(const tl_runtime *runtime);
 

@@ -24,6 +24,11 @@ extern "C" {
  * contents. Of any number of racing callers, exactly one creates.
  */
 #define TL_SHARED_OR_OPEN 4
+/**
+ * Shared flag, for queues: this handle's reserved slots are not zeroed, and hold what an earlier
+ * message left. It saves time for a producer that writes every element.
+ */
+#define TL_SHARED_NO_ZEROING 8
 
 /** Options for creating or opening anything that is shared. Zero is each field's default. */
 typedef struct tl_shared_options {
@@ -43,8 +48,10 @@ typedef struct tl_shared_options {
  * Each handle that was created or opened is a holder, together with its views. The name and the
  * memory last until the last holder is destroyed or dies. A handle inherited over `fork` keeps the
  * memory, but the name only if the last holder dies. Fails with `TL_ERR_EXISTS` if the name is
- * taken, and with `TL_ERR_NO_SPACE` if the directory is full even after this user's stale segments
- * are removed.
+ * taken, with `TL_ERR_NO_SPACE` if the directory is full even after this user's stale segments are
+ * removed, and with `TL_ERR_UNSUPPORTED` if its file system cannot hold segments.
+ *
+ * A runtime's first creation, of any kind, sweeps this user's stale segments in all namespaces.
  */
 tl_status tl_shared_create(tl_context *ctx, const char *name, tl_dtype dtype, const int64_t *shape,
                            size_t rank, const tl_shared_options *options, tl_tensor **out);

@@ -175,6 +175,10 @@ const char *tl_runtime_kernels(const tl_runtime *runtime) {
     return runtime != NULL ? runtime->kernels : "";
 }
 
+uint64_t tl_runtime_memory_limit(const tl_runtime *runtime) {
+    return runtime != NULL && runtime->memory_limit != UINT64_MAX ? runtime->memory_limit : 0;
+}
+
 const char *tl_runtime_shared_directory(const tl_runtime *runtime) {
     return runtime != NULL ? runtime->shared_directory : "";
 }

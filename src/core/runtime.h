@@ -24,6 +24,9 @@ struct tl_runtime {
     _Atomic(tl_heap *) idle_hint; /* where the search for one starts */
     _Atomic int64_t slack_bytes;  /* of all heaps: see core/memory.c */
 
+    atomic_bool has_swept;         /* see shm/sweep.h */
+    _Atomic uint64_t tried_device; /* one more than its number: see shm/file_system.h */
+
     char kernels[64];
     char shared_namespace[TL_MAX_NAMESPACE + 1];
     char shared_directory[1024];

@@ -2,8 +2,12 @@
 #include "os/process.h"
 
 #include <errno.h>
+#include <poll.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -63,6 +67,28 @@ uint32_t tl_os_user_id(void) {
 
 uint32_t tl_os_process_id(void) {
     return (uint32_t)getpid();
+}
+
+int tl_os_pid_namespace(uint64_t *inode) {
+    struct stat status;
+    if (stat("/proc/thread-self/ns/pid", &status) != 0) {
+        return errno;
+    }
+    *inode = status.st_ino;
+    return 0;
+}
+
+bool tl_os_has_ended(uint32_t process_id) {
+    /* A pidfd is readable once every thread has ended. Before Linux 5.3 there is only the null
+     * signal, to which a zombie still answers. */
+    int process = (int)syscall(SYS_pidfd_open, (pid_t)process_id, 0);
+    if (process < 0) {
+        return kill((pid_t)process_id, 0) != 0 && errno == ESRCH;
+    }
+    struct pollfd watch = {.fd = process, .events = POLLIN};
+    bool ended = poll(&watch, 1, 0) == 1 && (watch.revents & POLLIN);
+    close(process);
+    return ended;
 }
 
 int64_t tl_os_calendar_seconds(void) {

@@ -4,6 +4,7 @@
 #define TL_OS_PROCESS_H
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -22,6 +23,13 @@ int tl_os_entropy(void *buffer, size_t bytes);
 
 uint32_t tl_os_user_id(void);
 uint32_t tl_os_process_id(void);
+
+/* The inode of this process's pid namespace, outside which its process ids mean nothing. */
+int tl_os_pid_namespace(uint64_t *inode);
+
+/* True only if it is certain that the process has ended. A zombie has. */
+bool tl_os_has_ended(uint32_t process_id);
+
 int64_t tl_os_calendar_seconds(void);
 
 #endif

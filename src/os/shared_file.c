@@ -3,15 +3,14 @@
 
 #include "os/allocator.h"
 #include "os/file.h"
-#include "os/retry.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
-#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -23,7 +22,7 @@
 #define MADV_COLLAPSE 25
 #endif
 
-enum { ACCESS = O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, OWNER_ONLY = 0600 };
+enum { ACCESS = O_RDWR | O_NOCTTY | O_NONBLOCK, OWNER_ONLY = 0600 };
 
 static int error_of(int result) {
     return result < 0 ? errno : 0;
@@ -38,9 +37,7 @@ static int close_on_error(tl_shared_file *file, int error) {
 
 static int open_file(const char *path, int flags, tl_shared_file *file) {
     *file = (tl_shared_file){.descriptor = -1};
-    do {
-        file->descriptor = open(path, ACCESS | flags, OWNER_ONLY);
-    } while (file->descriptor < 0 && errno == EINTR);
+    file->descriptor = tl_os_open_at(AT_FDCWD, path, ACCESS | flags, OWNER_ONLY);
     struct stat status;
     if (file->descriptor < 0 || fstat(file->descriptor, &status) != 0) {
         return close_on_error(file, errno);
@@ -211,12 +208,23 @@ int tl_os_shared_map(const tl_shared_file *file, size_t bytes, void **address) {
     return map_file(file, bytes, PROT_READ | PROT_WRITE, address);
 }
 
+bool tl_os_mappings_keep_locks(const tl_shared_file *file) {
+    /* From statfs(2). Three generations of ext share a number. */
+    const uint32_t tmpfs = 0x01021994, ramfs = 0x858458f6, ext4 = 0xef53, xfs = 0x58465342,
+                   btrfs = 0x9123683e, f2fs = 0xf2f52010;
+    struct statfs status;
+    uint32_t type = fstatfs(file->descriptor, &status) == 0 ? (uint32_t)status.f_type : 0;
+    return type == tmpfs || type == ramfs || type == ext4 || type == xfs || type == btrfs ||
+           type == f2fs;
+}
+
 int tl_os_shared_anchor(const tl_shared_file *file, void **address) {
     *address = NULL;
     int error = map_file(file, 1, PROT_NONE, address);
     if (error == 0 && madvise(*address, 1, MADV_DONTFORK) != 0) {
         error = errno;
         munmap(*address, 1);
+        *address = NULL;
     }
     return error;
 }
@@ -225,42 +233,51 @@ void tl_os_shared_unmap(void *address, size_t bytes) {
     munmap(address, bytes);
 }
 
-int tl_os_shared_protect(void *address, size_t start, size_t bytes) {
-    start += -start % getauxval(AT_PAGESZ);
-    return start < bytes ? error_of(mprotect((char *)address + start, bytes - start, PROT_READ))
-                         : 0;
+int tl_os_shared_protect(void *address, size_t bytes, bool read_only) {
+    return error_of(mprotect(address, bytes, read_only ? PROT_READ : PROT_READ | PROT_WRITE));
 }
 
 void tl_os_shared_populate(void *address, size_t bytes) {
     madvise(address, bytes, MADV_POPULATE_READ);
 }
 
-static struct flock one_byte(uint64_t byte, tl_byte_lock lock) {
+static struct flock request_for(tl_byte_range range, tl_byte_lock lock) {
     const short types[] = {
         [TL_UNLOCKED] = F_UNLCK, [TL_READ_LOCKED] = F_RDLCK, [TL_WRITE_LOCKED] = F_WRLCK};
-    return (struct flock){
-        .l_type = types[lock], .l_whence = SEEK_SET, .l_start = (off_t)byte, .l_len = 1};
+    return (struct flock){.l_type = types[lock],
+                          .l_whence = SEEK_SET,
+                          .l_start = (off_t)range.start,
+                          .l_len = (off_t)range.length};
 }
 
-int tl_os_lock_byte(const tl_shared_file *file, uint64_t byte, tl_byte_lock lock) {
-    struct flock range = one_byte(byte, lock);
-    int error = error_of(fcntl(file->descriptor, F_OFD_SETLK, &range));
+int tl_os_lock_range(const tl_shared_file *file, tl_byte_range range, tl_byte_lock lock) {
+    struct flock request = request_for(range, lock);
+    int error = error_of(fcntl(file->descriptor, F_OFD_SETLK, &request));
     return error == EACCES || error == EINTR ? EAGAIN : error;
 }
 
-int tl_os_byte_lock(const tl_shared_file *file, uint64_t byte, tl_byte_lock *lock) {
-    struct flock range = one_byte(byte, TL_WRITE_LOCKED);
-    int error = error_of(fcntl(file->descriptor, F_OFD_GETLK, &range));
-    *lock = range.l_type == F_UNLCK   ? TL_UNLOCKED
-            : range.l_type == F_RDLCK ? TL_READ_LOCKED
+int tl_os_lock_byte(const tl_shared_file *file, uint64_t byte, tl_byte_lock lock) {
+    return tl_os_lock_range(file, (tl_byte_range){byte, 1}, lock);
+}
+
+int tl_os_find_lock(const tl_shared_file *file, tl_byte_range *range, tl_byte_lock *lock) {
+    struct flock found = request_for(*range, TL_WRITE_LOCKED);
+    int error = error_of(fcntl(file->descriptor, F_OFD_GETLK, &found));
+    *range = (tl_byte_range){(uint64_t)found.l_start, (uint64_t)found.l_len};
+    *lock = found.l_type == F_UNLCK   ? TL_UNLOCKED
+            : found.l_type == F_RDLCK ? TL_READ_LOCKED
                                       : TL_WRITE_LOCKED;
     return error;
+}
+
+int tl_os_byte_lock(const tl_shared_file *file, uint64_t byte, tl_byte_lock *lock) {
+    return tl_os_find_lock(file, &(tl_byte_range){byte, 1}, lock);
 }
 
 /* opendir would allocate behind the runtime's hooks. */
 int tl_os_each_name(const char *directory, bool (*visit)(void *user, const char *name),
                     void *user) {
-    int descriptor = TEMP_FAILURE_RETRY(open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    int descriptor = tl_os_open_at(AT_FDCWD, directory, O_RDONLY | O_DIRECTORY, 0);
     if (descriptor < 0) {
         return errno;
     }

@@ -1,5 +1,5 @@
 /* Files that back shared memory: naming, sizing, mapping and byte locks. The locks belong to the
- * open file description, so they last while a descriptor or a mapping of it does. */
+ * open file description, so they last while a descriptor of it does. */
 #ifndef TL_OS_SHARED_FILE_H
 #define TL_OS_SHARED_FILE_H
 
@@ -47,22 +47,34 @@ int tl_os_shared_read(const tl_shared_file *file, uint64_t offset, void *buffer,
 
 int tl_os_shared_map(const tl_shared_file *file, size_t bytes, void **address);
 
+/* Whether the file system is one where a mapping keeps its description, and so the locks, alive. On
+ * overlayfs, and with FUSE's passthrough, it keeps that of the file underneath. */
+bool tl_os_mappings_keep_locks(const tl_shared_file *file);
+
 /* A one-byte mapping that keeps the description's locks, and that forked children do not get. */
 int tl_os_shared_anchor(const tl_shared_file *file, void **address);
 void tl_os_shared_unmap(void *address, size_t bytes);
 
-/* Makes the pages of a mapping read-only, from the first that starts at or after `start`. */
-int tl_os_shared_protect(void *address, size_t start, size_t bytes);
+/* Makes a whole mapping read-only, or writable again. */
+int tl_os_shared_protect(void *address, size_t bytes, bool read_only);
 
 /* Faults pages in at once, where the kernel can. `address` starts a page. */
 void tl_os_shared_populate(void *address, size_t bytes);
 
 typedef enum { TL_UNLOCKED, TL_READ_LOCKED, TL_WRITE_LOCKED } tl_byte_lock;
 
-/* Never waits: gives EAGAIN if another description's lock is in the way. */
+typedef struct tl_byte_range {
+    uint64_t start, length;
+} tl_byte_range;
+
+#define TL_ALL_BYTES ((tl_byte_range){0, 0})
+
+/* Neither waits: they give EAGAIN if another description's lock is in the way. */
+int tl_os_lock_range(const tl_shared_file *file, tl_byte_range range, tl_byte_lock lock);
 int tl_os_lock_byte(const tl_shared_file *file, uint64_t byte, tl_byte_lock lock);
 
-/* The lock that some other description has on the byte. */
+/* The lock that some other description has there. `*range` becomes the range of that lock. */
+int tl_os_find_lock(const tl_shared_file *file, tl_byte_range *range, tl_byte_lock *lock);
 int tl_os_byte_lock(const tl_shared_file *file, uint64_t byte, tl_byte_lock *lock);
 
 /* Calls `visit` with each name in a directory, until it returns false. */

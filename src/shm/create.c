@@ -1,8 +1,10 @@
 /* Creating a segment. It is built with no name, and linked once it is whole and its creator holds
  * it. So no one sees half of one, and a creator that dies early leaves nothing. */
 #include "core/parallel.h"
+#include "shm/file_system.h"
 #include "shm/holder.h"
 #include "shm/probe.h"
+#include "shm/sweep.h"
 
 #include <errno.h>
 #include <string.h>
@@ -40,16 +42,33 @@ static int create_file(tl_segment *segment) {
     return error;
 }
 
+/* If the directory is full, removes all of this user's stale segments, and gives true. */
+static bool make_room(const tl_runtime *runtime, int error) {
+    bool full = error == ENOSPC || error == EDQUOT;
+    if (full) {
+        tl_each_segment_path(runtime, true, SIZE_MAX, tl_sweep_path, NULL);
+    }
+    return full;
+}
+
 static int reserve(tl_segment *segment, tl_file_piece known) {
-    int error = segment->file.descriptor < 0 ? create_file(segment) : 0;
-    return error != 0 ? error : tl_os_shared_reserve(&segment->file, segment->plan.bytes, known);
+    int error = tl_os_shared_reserve(&segment->file, segment->plan.bytes, known);
+    return make_room(segment->runtime, error)
+               ? tl_os_shared_reserve(&segment->file, segment->plan.bytes, known)
+               : error;
 }
 
 static tl_status make_file(tl_context *ctx, tl_segment *segment, tl_file_piece known) {
     const char *directory = ctx->runtime->shared_directory;
-    int error = reserve(segment, known);
-    if (error == ENOSPC || error == EDQUOT) {
-        tl_each_segment_path(ctx->runtime, true, tl_sweep_path, NULL);
+    int error = create_file(segment);
+    if (make_room(ctx->runtime, error)) {
+        error = create_file(segment);
+    }
+    if (segment->file.descriptor >= 0) {
+        TL_TRY(tl_check_file_system(ctx, segment));
+    }
+    if (error == 0) {
+        tl_sweep_once(ctx->runtime);
         error = reserve(segment, known);
     }
     if (error == ENOSPC && segment->file.descriptor >= 0) {

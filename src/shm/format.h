@@ -27,6 +27,14 @@ enum {
 #define TL_REMOVAL_BYTE 1
 #define TL_TOKEN_BYTES (UINT64_C(1) << 32)
 
+/* A participant whose lock a forked child can inherit also names its process, by a lock within its
+ * token's stride: the offset is the process id, and the length is one more than the low bits of the
+ * pid namespace's inode. */
+#define TL_WITNESS_BYTES (UINT64_C(1) << 62)
+#define TL_WITNESS_STRIDE (UINT64_C(1) << 29)
+#define TL_WITNESS_TOKENS (UINT64_C(1) << 32)
+#define TL_PID_NAMESPACE_MASK ((UINT64_C(1) << 28) - 1)
+
 typedef struct tl_header {
     /* These keep their place in every version. */
     char magic[8];
@@ -143,6 +151,7 @@ typedef struct tl_loader_control {
     _Atomic uint64_t consumer; /* its token, or zero once it has closed the loader */
     tl_bell wanted, loaded;
     tl_roster workers;
+    uint32_t no_zeroing;
     _Alignas(64) tl_batch_record records[];
 } tl_loader_control;
 

@@ -17,12 +17,15 @@ tl_status tl_segment_storage(tl_context *ctx, const tl_segment *segment, tl_rele
 
 tl_status tl_segment_as_storage(tl_context *ctx, tl_segment *segment, bool read_only,
                                 tl_storage **storage) {
-    const tl_plan *plan = &segment->plan;
-    int error = read_only ? tl_os_shared_protect(segment->base, plan->data_offset, plan->bytes) : 0;
+    /* The header too, since on a system with large pages it shares one with the first elements. */
+    int error = read_only ? tl_os_shared_protect(segment->base, segment->plan.bytes, true) : 0;
     if (error != 0) {
         return tl_fail_os(ctx, error, "cannot make %s read-only", tl_quote(segment->name).text);
     }
-    tl_os_shared_close(&segment->file);
+    segment->is_read_only = read_only;
+    if (!segment->needs_descriptors) {
+        tl_os_shared_close(&segment->file);
+    }
     tl_tensor *whole;
     TL_TRY(tl_segment_storage(ctx, segment, tl_segment_release, segment, &whole));
     tl_segment_retain(segment);

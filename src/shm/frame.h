@@ -11,7 +11,7 @@ tl_status tl_segment_storage(tl_context *ctx, const tl_segment *segment, tl_rele
                              void *user, tl_tensor **out);
 
 /* The same, with a reference to the segment, for a kind that needs no tokens: it gives up the
- * descriptor. It lasts until the call ends. */
+ * descriptor where it can. It lasts until the call ends. */
 tl_status tl_segment_as_storage(tl_context *ctx, tl_segment *segment, bool read_only,
                                 tl_storage **storage);
 

@@ -164,7 +164,8 @@ static tl_status survey_directory(tl_context *ctx, uint64_t flags, bool sweeping
     survey job = {.ctx = ctx, .sweeping = sweeping};
     TL_TRY(tl_check_flags(ctx, flags, TL_ALL_NAMESPACES));
     TL_TRY(new_listing(ctx, &job.listing));
-    int error = tl_each_segment_path(ctx->runtime, flags & TL_ALL_NAMESPACES, survey_path, &job);
+    int error =
+        tl_each_segment_path(ctx->runtime, flags & TL_ALL_NAMESPACES, SIZE_MAX, survey_path, &job);
     TL_TRY(job.status);
     if (error != 0) {
         return tl_fail_os(ctx, error, "cannot list %s",

@@ -50,11 +50,24 @@ static tl_status read_options(tl_context *ctx, const tl_loader_options *given,
                           TL_MAX_SLOTS);
 }
 
-static tl_status write_settings(tl_context *ctx, tl_segment *segment, const void *sampler) {
+static tl_sampling sampling_of(const tl_loader_options *options, int64_t samples) {
+    uint32_t flags = options->flags & ~(uint32_t)TL_LOADER_NO_ZEROING;
+    return (tl_sampling){(uint64_t)samples, options->seed,       flags,
+                         options->rank,     options->world_size, options->workers};
+}
+
+typedef struct settings {
+    tl_sampler sampler;
+    bool no_zeroing;
+} settings;
+
+static tl_status write_settings(tl_context *ctx, tl_segment *segment, const void *user) {
+    const settings *chosen = user;
     tl_loader_control *control = segment->control;
     tl_member *member;
     TL_TRY(tl_member_of(ctx, segment, &member));
-    control->sampling = ((const tl_sampler *)sampler)->settings;
+    control->sampling = chosen->sampler.settings;
+    control->no_zeroing = chosen->no_zeroing;
     atomic_store(&control->consumer, member->token);
     return TL_OK;
 }
@@ -63,21 +76,22 @@ static tl_status create(tl_context *ctx, const char *name, const tl_field *field
                         size_t field_count, int64_t samples, uint32_t batch_size,
                         const tl_loader_options *given, tl_loader **out) {
     tl_loader_options options;
-    tl_sampler sampler;
     tl_segment *segment;
     TL_TRY(read_options(ctx, given, &options));
     TL_REQUIRE(ctx, samples >= 0, TL_ERR_ARGUMENT, "samples is negative: %" PRId64, samples);
-    tl_sampling settings = {(uint64_t)samples, options.seed,       options.flags,
-                            options.rank,      options.world_size, options.workers};
-    TL_TRY(tl_sampler_init(ctx, &sampler, settings, batch_size));
+    settings chosen = {.no_zeroing = options.flags & TL_LOADER_NO_ZEROING};
+    TL_TRY(tl_sampler_init(ctx, &chosen.sampler, sampling_of(&options, samples), batch_size));
     uint32_t slots = options.prefetch + options.held;
     tl_contents contents = {.kind = TL_SEGMENT_LOADER, .capacity = slots, .extent = batch_size};
     TL_TRY(tl_contents_of_fields(ctx, fields, field_count, &contents));
-    TL_TRY(tl_segment_create(ctx, name, &contents, write_settings, &sampler, NULL, &segment));
+    TL_TRY(tl_segment_create(ctx, name, &contents, write_settings, &chosen, NULL, &segment));
+    if (options.workers == 0) {
+        tl_segment_drop_name(segment);
+    }
 
     tl_loader *loader = tl_object_allocate(ctx, sizeof *loader + slots * sizeof(order));
     TL_TRY(tl_allocated(loader));
-    loader->own = (tl_worker){tl_segment_retain(segment), sampler, NULL};
+    loader->own = (tl_worker){tl_segment_retain(segment), chosen.sampler, NULL};
     loader->control = segment->control;
     loader->options = options;
     loader->process = tl_process_number(ctx->runtime);

@@ -7,7 +7,8 @@
 
 typedef struct tl_member {
     uint64_t process, token;
-    void *anchor;          /* keeps the lock */
+    void *anchor;          /* a mapping that keeps the lock, or else NULL ... */
+    tl_shared_file file;   /* ... and this stays open */
     atomic_bool joined[2]; /* a roster, by the structure's own numbering */
     struct tl_member *inherited;
 } tl_member;
@@ -20,7 +21,7 @@ tl_member *tl_own_member(const tl_segment *segment);
 
 void tl_members_free(tl_segment *segment);
 
-/* A system call. The living are never called dead, and the dead stay dead. */
+/* Asks the kernel. The living are never called dead. */
 bool tl_is_dead(const tl_segment *segment, uint64_t token);
 
 /* Replaces `seen`, read from `word`, if it holds the token of someone dead. Of all who try, one

@@ -20,7 +20,7 @@ tl_status tl_mutex_open(tl_context *ctx, const char *name, const tl_shared_optio
                        tl_open_handle(ctx, name, TL_SEGMENT_MUTEX, options, out));
 }
 
-/* A tensor keeps no descriptor, which tokens need, so its segment is opened again. */
+/* Tokens need a descriptor and a writable header, so the tensor's segment is opened again. */
 static tl_status open_mutex_of(tl_context *ctx, const tl_tensor *tensor, tl_mutex **out) {
     TL_REQUIRE_POINTER(ctx, tensor);
     const tl_foreign_memory *memory = &tensor->storage->foreign;

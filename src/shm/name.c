@@ -86,25 +86,32 @@ void tl_draft_path(const tl_runtime *runtime, uint64_t random, tl_path *path) {
 
 typedef struct walk {
     const tl_runtime *runtime;
-    file_name user, wanted;
+    file_name wanted;
+    size_t user_length, entries_left;
     tl_visit_fn *visit;
     void *argument;
 } walk;
 
 static bool visit_name(void *user, const char *name) {
-    const walk *job = user;
+    walk *job = user;
+    if (job->entries_left-- == 0) {
+        return false;
+    }
     if (strncmp(name, job->wanted.text, job->wanted.length) != 0) {
         return true;
     }
-    const char *namespace_end = strchr(name + job->user.length, '.');
+    const char *namespace_end = strchr(name + job->user_length, '.');
     tl_path path;
     join(job->runtime, name, &path);
     return namespace_end == NULL || job->visit(job->argument, &path, namespace_end[1] == '~');
 }
 
-int tl_each_segment_path(const tl_runtime *runtime, bool all_namespaces, tl_visit_fn *visit,
-                         void *user) {
-    walk job = {runtime, user_prefix(), all_namespaces ? user_prefix() : namespace_prefix(runtime),
-                visit, user};
+int tl_each_segment_path(const tl_runtime *runtime, bool all_namespaces, size_t entries,
+                         tl_visit_fn *visit, void *user) {
+    walk job = {runtime, user_prefix(), .entries_left = entries, visit, user};
+    job.user_length = job.wanted.length;
+    if (!all_namespaces) {
+        job.wanted = namespace_prefix(runtime);
+    }
     return tl_os_each_name(runtime->shared_directory, visit_name, &job);
 }

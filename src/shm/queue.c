@@ -143,6 +143,9 @@ static tl_status reserve(tl_context *ctx, tl_segment *queue, int64_t timeout_ns,
     tl_slot *slot;
     TL_TRY(tl_slot_new(ctx, queue, TL_FORM_RESERVED, 0, &slot));
     TL_TRY(tl_wait(ctx, queue, &control->emptied, timeout_ns, "room in", try_to_reserve, slot));
+    if (!(queue->flags & TL_SHARED_NO_ZEROING)) {
+        tl_zero_slot(slot);
+    }
     *out = slot;
     return TL_OK;
 }

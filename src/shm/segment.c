@@ -2,6 +2,7 @@
 #include "shm/segment.h"
 
 #include "core/options.h"
+#include "shm/file_system.h"
 #include "shm/holder.h"
 #include "shm/member.h"
 #include "shm/probe.h"
@@ -22,7 +23,11 @@ static tl_header *header_of(const tl_segment *segment) {
 /* Undoes as much of building or attaching as was done. */
 static void detach(tl_segment *segment) {
     if (segment->counted_by == tl_process_number(segment->runtime)) {
-        atomic_fetch_sub(&header_of(segment)->holders, 1);
+        /* If this fails the count stays high, as after a death, and the lock decides. */
+        if (!segment->is_read_only ||
+            tl_os_shared_protect(segment->base, segment->plan.bytes, false) == 0) {
+            atomic_fetch_sub(&header_of(segment)->holders, 1);
+        }
         /* Closing would leave the lock with any child that has a copy of the descriptor. */
         if (segment->file.descriptor >= 0) {
             tl_os_lock_byte(&segment->file, TL_HOLDERS_BYTE, TL_UNLOCKED);
@@ -143,6 +148,7 @@ static tl_status try_to_attach(tl_context *ctx, tl_segment *segment, const tl_pa
     tl_found found;
     int error = tl_find(path, &found);
     segment->file = found.file;
+    TL_TRY(error == 0 ? tl_check_file_system(ctx, segment) : TL_OK);
     error = error != 0 ? error : tl_probe(&found, path);
     if (error == ENOENT || error == EAGAIN) {
         return error == ENOENT ? TL_ERR_NOT_FOUND : TL_AGAIN;
@@ -180,13 +186,16 @@ tl_status tl_read_shared_options(tl_context *ctx, const tl_shared_options *given
                                  tl_segment_kind kind, bool creating, tl_shared_options *options) {
     TL_TRY(TL_READ_OPTIONS(ctx, given, options, created));
     const uint64_t for_creating = TL_SHARED_PERSISTENT | TL_SHARED_OR_OPEN;
-    TL_TRY(tl_check_flags(ctx, options->flags, for_creating | TL_SHARED_READ_ONLY));
+    TL_TRY(tl_check_flags(ctx, options->flags,
+                          for_creating | TL_SHARED_READ_ONLY | TL_SHARED_NO_ZEROING));
     TL_REQUIRE(ctx, creating || (options->flags & for_creating) == 0, TL_ERR_ARGUMENT,
                "TL_SHARED_PERSISTENT and TL_SHARED_OR_OPEN are only for creating");
     TL_REQUIRE(ctx,
                (options->flags & TL_SHARED_READ_ONLY) == 0 || kind == TL_SEGMENT_TENSOR ||
                    kind == TL_SEGMENT_BUNDLE,
                TL_ERR_ARGUMENT, "a %s cannot be read-only", tl_segment_kind_name(kind));
+    TL_REQUIRE(ctx, (options->flags & TL_SHARED_NO_ZEROING) == 0 || kind == TL_SEGMENT_QUEUE,
+               TL_ERR_ARGUMENT, "TL_SHARED_NO_ZEROING is only for queues");
     return TL_OK;
 }
 

@@ -48,6 +48,13 @@ static tl_tensor view_of(const tl_slot *slot, size_t field) {
     return view;
 }
 
+void tl_zero_slot(const tl_slot *slot) {
+    for (size_t field = 0; field < tl_slot_field_count(slot); field++) {
+        tl_tensor view = view_of(slot, field);
+        memset(view.data, 0, tl_bytes(&view));
+    }
+}
+
 static tl_status get(tl_context *ctx, const tl_slot *slot, const char *name, tl_tensor **out) {
     TL_REQUIRE_POINTER(ctx, slot);
     TL_REQUIRE_POINTER(ctx, name);

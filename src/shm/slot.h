@@ -25,6 +25,8 @@ struct tl_slot {
 tl_status tl_slot_new(tl_context *ctx, tl_segment *segment, tl_slot_form form, size_t indices,
                       tl_slot **slot);
 
+void tl_zero_slot(const tl_slot *slot);
+
 /* The tensors from the slot that are alive. */
 size_t tl_slot_tensors_alive(const tl_slot *slot);
 

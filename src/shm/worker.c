@@ -157,6 +157,7 @@ static uint32_t fill(tl_context *ctx, const assignment *job, tl_sample_fn load, 
     const tl_sampler *sampler = &job->worker->sampler;
     tl_batch_record *record = job->record;
     uint64_t epoch = atomic_load(&record->epoch);
+    bool zeroing = !((const tl_loader_control *)segment->control)->no_zeroing;
     tl_error error = {0};
     for (size_t row = 0; row < tl_batch_size(sampler, job->batch); row++) {
         if (atomic_load(&record->cancelled) ||
@@ -166,6 +167,9 @@ static uint32_t fill(tl_context *ctx, const assignment *job, tl_sample_fn load, 
         job->sample->row = row;
         job->sample->indices[0] = tl_sample_index(sampler, epoch, job->batch, row);
         atomic_store(&record->sample, job->sample->indices[0]);
+        if (zeroing) {
+            tl_zero_slot(job->sample); /* a row at a time, so that `load` finds it in the cache */
+        }
         const char *cause = load_sample(ctx, job, epoch, load, user, &error);
         if (cause != NULL) {
             tl_write_note(record->note, cause);

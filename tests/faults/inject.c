@@ -11,6 +11,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <sys/xattr.h>
@@ -36,6 +37,7 @@ const fault faults[] = {
     FAILS("stat", ENOMEM, TL_ERR_MEMORY),
     FAILS("getcwd", ENOENT, TL_ERR_NOT_FOUND),
     FAILS("fstatvfs", EIO, TL_OK),
+    FAILS("fstatfs", EIO, TL_OK),
     FAILS("fchmod", EIO, TL_ERR_IO),
     FAILS("fchown", EDQUOT, TL_ERR_NO_SPACE),
     FAILS("xattr", EIO, TL_ERR_IO),
@@ -192,7 +194,17 @@ WRAP(int, fcntl, int file, int command, ...) {
     va_start(rest, command);
     void *lock = va_arg(rest, void *);
     va_end(rest);
-    return strikes("fcntl") ? -1 : __real_fcntl(file, command, lock);
+    bool locks = command == F_OFD_SETLK || command == F_OFD_GETLK;
+    return locks && strikes("fcntl") ? -1 : __real_fcntl(file, command, lock);
+}
+
+WRAP(int, fstatfs, int file, struct statfs *status) {
+    enum { NFS_MAGIC = 0x6969 };
+    int result = strikes("fstatfs") ? -1 : __real_fstatfs(file, status);
+    if (armed != NULL && armed->like_nfs) {
+        status->f_type = NFS_MAGIC;
+    }
+    return result;
 }
 
 /* The library passes five arguments at most, which are all in registers. */

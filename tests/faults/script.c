@@ -226,7 +226,9 @@ static void judge_failure(tl_status status) {
     holdings now = current_holdings();
     tl_live_counts live = live_counts(tl_context_runtime(frail));
     complain_unless(now.threads == call.holdings.threads, "kept a thread");
-    complain_unless(now.descriptors == call.holdings.descriptors, "kept a descriptor");
+    /* On NFS a handle's token is a descriptor, which stays until the handle goes. */
+    int64_t kept = now.descriptors - call.holdings.descriptors;
+    complain_unless(kept == 0 || (kept == 1 && run.plan.like_nfs), "kept a descriptor");
     complain_unless(live.contexts == call.live.contexts && live.tensors == call.live.tensors &&
                         live.objects == call.live.objects,
                     "kept or destroyed a handle");

@@ -154,8 +154,8 @@ SHM_TEST(faults, housekeeping) {
     char name[] = "stale";
     SCRIPT {
         tl_listing *swept;
+        tl_tensor *live = new_counters(ctx, "live", 1); /* first, as a first creation sweeps */
         CHECK(run_child(leave_a_stale_segment, name) == 0);
-        tl_tensor *live = new_counters(ctx, "live", 1);
         CALL(tl_shared_list, TL_ALL_NAMESPACES, NEW(tl_listing));
         CALL(tl_shared_inspect, name, NEW(tl_listing));
         CALL(tl_shared_sweep, 0, UNREAD(swept)); /* one that fails may have removed some */

@@ -1,5 +1,6 @@
 /* The bytes of a segment, as docs/segment-format.md gives them, and files that are not as it says.
  * Every offset is spelled out here, so that a change to a struct cannot pass unseen. */
+#include "shm/worker.h"
 #include "support/scratch_shm.h"
 
 #include <fcntl.h>
@@ -139,14 +140,17 @@ SHM_TEST(segment_format, tickets_wrap_and_one_taken_during_a_search_is_passed_ov
 SHM_TEST(segment_format, a_loader_is_stored_as_documented) {
     enum { RECORDS = STAMPED_CONTROL + 8256 };
     tl_loader *loader;
-    tl_loader_options options = {.size = sizeof options, .seed = 9, .workers = 1};
+    tl_loader_options options = {
+        .size = sizeof options, .seed = 9, .workers = 1, .flags = TL_LOADER_NO_ZEROING};
     assert_ok(tl_loader_create(ctx, "l", stamped_fields, STAMPED_FIELDS, 10, 2, &options, &loader));
     assert_ok(tl_loader_start_epoch(ctx, loader, 4));
     path = segment_path(ctx, "l");
     assert_stored(408, 8, 4 | UINT64_C(2) << 32);
     assert_stored(STAMPED_CONTROL, 8, 10);
     assert_stored(STAMPED_CONTROL + 8, 8, 9);
+    assert_stored(STAMPED_CONTROL + 16, 4, 0);
     assert_stored(STAMPED_CONTROL + 32, 8, 1);
+    assert_stored(STAMPED_CONTROL + 8248, 4, 1);
     assert_stored(RECORDS + 448, 8, WORD(1, 5));
     assert_stored(RECORDS + 448 + 8, 8, 4);
     cr_assert_eq(file_size(), 12288 + 4 * (64 + 128));
@@ -227,10 +231,11 @@ SHM_TEST(segment_damage, a_loader_that_lost_its_consumer_does_not_end_the_epoch)
     tl_loader_options options = {.size = sizeof options, .load = load_stamped};
     assert_ok(tl_loader_create(ctx, "l", stamped_fields, STAMPED_FIELDS, 10, 2, &options, &loader));
     assert_ok(tl_loader_start_epoch(ctx, loader, 0));
-    path = segment_path(ctx, "l");
-    poke(STAMPED_CONTROL + 32, 8, 0);
+    /* It has no name to find it by. */
+    tl_loader_control *control = ((const tl_worker *)loader)->segment->control;
+    control->consumer = 0;
     assert_status(tl_loader_next(ctx, loader, 0, &batch), TL_ERR_FORMAT, "is damaged");
-    poke(STAMPED_CONTROL + 32, 8, 1);
+    control->consumer = 1;
     assert_ok(tl_loader_next(ctx, loader, 0, &batch));
     cr_assert_eq(tl_slot_indices(batch)[0], 0);
     tl_slot_destroy(batch);

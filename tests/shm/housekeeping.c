@@ -27,8 +27,8 @@ SHM_TEST(housekeeping, lists_each_state_and_sweeps_only_the_stale) {
     RESULT(tl_shared_create, "kept", TL_F16, SHAPE(2, 5),
            SHARED_OPTIONS(.flags = TL_SHARED_PERSISTENT));
     drop_kept();
-    kill_when_parked(create_and_park, NULL);
     kill_when_parked(create_and_park, other);
+    kill_when_parked(create_and_park, NULL);
 
     assert_ok(tl_shared_list(ctx, 0, &listing));
     cr_assert(tl_listing_count(listing) == 3 && tl_listing_get(listing, 3) == NULL);
@@ -48,6 +48,59 @@ SHM_TEST(housekeeping, lists_each_state_and_sweeps_only_the_stale) {
     assert_status(tl_shared_inspect(ctx, "stale", &listing), TL_ERR_NOT_FOUND, "\"stale\"");
     assert_ok(tl_shared_unlink(ctx, "kept"));
     tl_queue_destroy(queue);
+}
+
+static void create_privately_and_park(void *count) {
+    tl_context *own = context_in(SEGMENTS, NULL);
+    for (int index = 0; index < *(const int *)count; index++) {
+        char name[16];
+        snprintf(name, sizeof name, "%d", index);
+        new_counters(own, name, 1);
+    }
+    park();
+}
+
+/* Gives the number of files that a new runtime leaves. */
+static size_t run_once_more(void) {
+    tl_context *own = context_in(SEGMENTS, NULL);
+    tl_tensor_destroy(new_counters(own, "x", 1));
+    tl_context_destroy(own);
+    return count_files(SEGMENTS);
+}
+
+SHM_TEST(housekeeping, a_runtime_sweeps_all_namespaces_at_its_first_creation_only) {
+    pid_t runs[5];
+    for (size_t run = 0; run < COUNT_OF(runs); run++) {
+        runs[run] = parked_child(create_privately_and_park, &(int){1});
+    }
+    tl_context *other = context_in(SEGMENTS, "other");
+    RESULT(tl_shared_create, "kept", TL_U8, SCALAR, SHARED_OPTIONS(.flags = TL_SHARED_PERSISTENT));
+    drop_kept();
+    keep(new_counters(ctx, "live", 1));
+    for (size_t run = 0; run < COUNT_OF(runs); run++) {
+        kill_child(runs[run]);
+    }
+    tl_tensor_destroy(new_counters(ctx, "later", 1));
+    cr_assert_eq(count_files(SEGMENTS), 7);
+    tl_tensor_destroy(new_counters(other, "first", 1));
+    cr_assert_eq(count_files(SEGMENTS), 2);
+    assert_ok(tl_shared_unlink(ctx, "kept"));
+    tl_context_destroy(other);
+}
+
+SHM_TEST(housekeeping, that_sweep_is_bounded_and_the_living_do_not_hide_the_stale_from_it) {
+    enum { LIVING = 300, STALE = 400, MOST_PROBES = 256 };
+    pid_t killed = parked_child(create_privately_and_park, &(int){STALE});
+    pid_t living = parked_child(create_privately_and_park, &(int){LIVING});
+    kill_child(killed);
+    cr_assert_geq(run_once_more(), LIVING + STALE - MOST_PROBES);
+    /* A run reaches a given file at least once in three times. */
+    for (int run = 0; run_once_more() > LIVING; run++) {
+        cr_assert_lt(run, 200);
+    }
+    cr_assert_eq(count_files(SEGMENTS), LIVING);
+    kill_child(living);
+    cr_assert(run_once_more() == LIVING - MOST_PROBES && run_once_more() == 0);
 }
 
 SHM_TEST(housekeeping, a_long_listing_is_complete_and_sorted) {
@@ -77,7 +130,9 @@ static void work_without_proc(void *unused) {
     CHECK_OK(ctx, tl_loader_start_epoch(ctx, loader, 0));
     CHECK_OK(ctx, tl_loader_next(ctx, loader, 0, &batch));
     check_stamped_batch(ctx, batch, 0);
+    tl_tensor *named = new_counters(ctx, "x", 1);
     CHECK(count_files(SEGMENTS) == 1);
+    tl_tensor_destroy(named);
     tl_slot_destroy(batch);
     tl_loader_destroy(loader);
 }

@@ -436,6 +436,56 @@ SHM_TEST(loader, workers_end_when_the_consumer_dies) {
     cr_assert_eq(finish_child(worker), 0);
 }
 
+/* Sample `index` writes only its first `index % 7` elements. */
+static tl_status load_ragged(void *user, tl_context *context, uint64_t epoch, int64_t index,
+                             tl_slot *sample, tl_error *error) {
+    (void)user, (void)epoch, (void)error;
+    tl_tensor *body;
+    CHECK_OK(context, tl_slot_get(context, sample, "body", &body));
+    for (int64_t at = 0; at < index % 7; at++) {
+        ((int64_t *)tl_tensor_data_mut(body))[at] = index;
+    }
+    tl_tensor_destroy(body);
+    return TL_OK;
+}
+
+/* Gives the number of elements that no sample wrote and that are not zero. */
+static int count_old_elements(uint32_t count, uint32_t flags) {
+    int old = 0;
+    tl_slot *batch;
+    start(load_ragged, 60, 4, LOADER(.workers = count, .flags = flags));
+    while (tl_loader_next(ctx, loader, PATIENCE, &batch) == TL_OK) {
+        const tl_tensor *body = RESULT(tl_slot_get, batch, "body");
+        for (int64_t at = 0; at < tl_tensor_count(body); at++) {
+            int64_t index = tl_slot_indices(batch)[at / 6];
+            cr_assert(at % 6 >= index % 7 || element(body, at) == (double)index);
+            old += at % 6 >= index % 7 && element(body, at) != 0;
+        }
+        drop_kept();
+        tl_slot_destroy(batch);
+    }
+    stop();
+    return old;
+}
+
+SHM_TEST(loader, what_a_sample_leaves_unwritten_is_zero_unless_the_user_opts_out) {
+    for (uint32_t count = 0; count < 3; count++) {
+        cr_assert_eq(count_old_elements(count, 0), 0);
+        cr_assert_gt(count_old_elements(count, TL_LOADER_NO_ZEROING), 0);
+    }
+}
+
+static void load_alone_and_park(void *unused) {
+    (void)unused;
+    create_loader(load_stamped, 2, 1, LOADER(.workers = 0));
+    park();
+}
+
+SHM_TEST(loader, with_no_workers_leaves_nothing_when_it_is_killed) {
+    kill_when_parked(load_alone_and_park, NULL);
+    cr_assert_eq(count_files(SEGMENTS), 0);
+}
+
 static void tear_down_inherited(void *unused) {
     (void)unused;
     CHECK_STATUS(ctx, tl_loader_start_epoch(ctx, loader, 1), TL_ERR_FORKED);
@@ -446,7 +496,7 @@ SHM_TEST(loader, misuse_is_refused) {
     tl_worker *worker;
     create_loader(load_stamped, 2, 1, LOADER(.held = 1));
     assert_next(TL_ERR_ARGUMENT, "no epoch has been started");
-    assert_status(tl_worker_open(ctx, "l", NULL, &worker), TL_ERR_ARGUMENT, "no workers");
+    assert_status(tl_worker_open(ctx, "l", NULL, &worker), TL_ERR_NOT_FOUND, "\"l\"");
     assert_ok(tl_loader_start_epoch(ctx, loader, 0));
     cr_assert_eq(run_child(tear_down_inherited, NULL), 0);
     assert_indices(0, SHAPE(0, 1));

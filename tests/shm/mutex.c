@@ -166,3 +166,19 @@ SHM_TEST(mutex, two_workers_step_adam_on_shared_state) {
     assert_values(state[4], SHAPE(1), VALUES(2));
     assert_close(state[0], tensor_of(TL_F64, SHAPE(1), VALUES(-0.2)), 0, 1e-8);
 }
+
+static void change_user_and_lock(void *inherited) {
+    CHECK(setuid(65534) == 0);
+    CHECK_STATUS(ctx, tl_mutex_lock(ctx, inherited, 0, NULL, &(tl_guard *){NULL}),
+                 TL_ERR_PERMISSION);
+}
+
+SHM_TEST(mutex, a_child_that_changes_its_user_cannot_use_the_one_that_it_inherited) {
+    if (geteuid() != 0) {
+        cr_skip_test("only root can change its user");
+    }
+    tl_mutex *own;
+    assert_ok(tl_mutex_create(ctx, "own", NULL, &own));
+    cr_assert_eq(run_child(change_user_and_lock, own), 0);
+    tl_mutex_destroy(own);
+}

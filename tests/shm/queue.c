@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 #include <string.h>
+#include <unistd.h>
 
 static tl_queue *queue;
 
@@ -24,6 +25,56 @@ static int64_t received(void) {
 
 #define assert_pop(timeout_ns, status, text) \
     assert_status(tl_queue_pop(ctx, queue, timeout_ns, &(tl_slot *){NULL}), status, text)
+
+/* Gives the stamp that a reserved slot comes with, after a message with another. */
+static int64_t stamp_when_reused(tl_queue *producer) {
+    tl_slot *reserved;
+    assert_ok(send_stamp(ctx, producer, 0, 7));
+    cr_assert_eq(received(), 7);
+    assert_ok(tl_queue_reserve(ctx, producer, 0, &reserved));
+    int64_t stamp = stamp_of_slot(ctx, reserved);
+    tl_slot_destroy(reserved);
+    return stamp;
+}
+
+SHM_TEST(queue, a_reserved_slot_holds_zeros_unless_its_handle_opts_out) {
+    const tl_shared_options *no_zeroing = SHARED_OPTIONS(.flags = TL_SHARED_NO_ZEROING);
+    tl_queue *hasty;
+    create_queue(1);
+    cr_assert_eq(stamp_when_reused(queue), 0);
+    assert_ok(tl_queue_open(ctx, "q", no_zeroing, &hasty));
+    cr_assert_eq(stamp_when_reused(hasty), 7);
+    cr_assert_eq(stamp_when_reused(queue), 0);
+    assert_status(tl_shared_create(ctx, "x", TL_U8, SCALAR, no_zeroing, slot()), TL_ERR_ARGUMENT,
+                  "only for queues");
+    tl_queue_destroy(hasty);
+    tl_queue_destroy(queue);
+}
+
+static void log_with_no_streams(void *unused) {
+    (void)unused;
+    const char line[] = "a line of the log\n";
+    tl_queue *own;
+    int errors = dup(STDERR_FILENO), written = 0;
+    for (int stream = 0; stream <= STDERR_FILENO; stream++) {
+        close(stream);
+    }
+    tl_status status = tl_queue_open(ctx, "q", NULL, &own);
+    status = status == TL_OK ? send_stamp(ctx, own, 0, 5) : status;
+    for (int stream = 0; stream <= STDERR_FILENO; stream++) {
+        written += write(stream, line, strlen(line)) >= 0;
+    }
+    dup2(errors, STDERR_FILENO);
+    CHECK(status == TL_OK && written == 0);
+    tl_queue_destroy(own);
+}
+
+SHM_TEST(queue, is_not_written_by_the_log_of_a_worker_that_closed_its_streams) {
+    create_queue(1);
+    cr_assert_eq(run_child(log_with_no_streams, NULL), 0);
+    cr_assert(received() == 5 && count_segments(ctx) == 1);
+    tl_queue_destroy(queue);
+}
 
 SHM_TEST(queue, is_bounded_and_gives_messages_in_the_order_of_their_commits) {
     create_queue(3);

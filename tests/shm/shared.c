@@ -146,17 +146,20 @@ SHM_TEST(shared, a_persistent_segment_lasts_until_it_is_unlinked) {
     assert_values(keep(open_tensor(ctx, "x")), SHAPE(1), VALUES(0));
 }
 
-static void write_through(void *tensor) {
+static void write_through(void *place) {
     signal(SIGSEGV, SIG_DFL);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0});
-    *(volatile char *)tl_tensor_data(tensor) = 1;
+    **(volatile char **)place = 1;
 }
 
-/* Whatever the page size, the last element of these is on a page of its own kind. */
+/* With pages of 16 or 64 KB, the first element shares one with the bytes before it. */
 static void assert_mapped_read_only(const tl_tensor *x) {
     tl_tensor *last = RESULT(tl_tensor_select, x, 0, -1);
     assert_status(tl_fill(ctx, 1, last), TL_ERR_READ_ONLY, "read-only");
-    cr_assert_eq(run_child(write_through, last), CHILD_SIGNALLED + SIGSEGV);
+    const char *first = tl_tensor_data(x), *places[] = {first - 1, first, tl_tensor_data(last)};
+    for (size_t index = 0; index < COUNT_OF(places); index++) {
+        cr_assert_eq(run_child(write_through, &places[index]), CHILD_SIGNALLED + SIGSEGV);
+    }
 }
 
 SHM_TEST(shared, a_read_only_handle_sees_writes_and_cannot_make_them) {

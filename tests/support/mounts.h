@@ -8,4 +8,8 @@
  * with 0. Where the system allows no mount namespace, it says so and returns false. */
 bool run_on_private_tmpfs(const char *path, const char *options, child_fn *body);
 
+/* The same with an empty overlayfs, and with a FUSE mirror of the directory `source`. */
+bool run_on_private_overlay(const char *path, child_fn *body);
+bool run_on_private_bindfs(const char *source, const char *path, child_fn *body);
+
 #endif

@@ -146,6 +146,9 @@ pub const TL_SHARED_READ_ONLY: u32 = 2;
 /// `TL_ERR_EXISTS`. It must be of the kind, dtypes, shapes and capacity asked for, and it keeps its
 /// contents. Of any number of racing callers, exactly one creates.
 pub const TL_SHARED_OR_OPEN: u32 = 4;
+/// Shared flag, for queues: this handle's reserved slots are not zeroed, and hold what an earlier
+/// message left. It saves time for a producer that writes every element.
+pub const TL_SHARED_NO_ZEROING: u32 = 8;
 /// Convolution flag: the transposed convolution.
 pub const TL_CONV_TRANSPOSED: u32 = 1;
 /// Convolution flag: never use Winograd's method, which may otherwise be taken for a 3x3 window of
@@ -286,6 +289,9 @@ pub const TL_LOADER_SHUFFLE: u32 = 1;
 pub const TL_LOADER_DROP_LAST: u32 = 2;
 /// Loader flag: give every rank as many samples, by repeating the first few of the epoch.
 pub const TL_LOADER_PAD_SHARDS: u32 = 4;
+/// Loader flag: a sample's tensors are not zeroed first, and hold what an earlier sample left. It
+/// saves time for a function that writes every element.
+pub const TL_LOADER_NO_ZEROING: u32 = 8;
 /// One value.
 pub const TL_PAD_CONSTANT: u32 = 1;
 /// The mirror image, less the edge: `[1, 2, 3]` goes on `2, 1`. It is shorter than the axis.
@@ -1083,7 +1089,7 @@ pub struct tl_loader {
 pub struct tl_worker {
     _unused: [u8; 0],
 }
-/** Writes sample `index` into the tensors of `sample`, which hold old data until then.
+/** Writes sample `index` into the tensors of `sample`, which hold zeros until then.
 
  `ctx` is the worker's context. It is free for any call, and is seeded from the loader's seed,
  `epoch` and `index` alone. `sample` is borrowed, and every tensor taken from it must be destroyed
@@ -1552,6 +1558,8 @@ unsafe extern "C" {
     pub fn tl_runtime_uses_blis(runtime: *const tl_runtime) -> bool;
     /// Describes the kernels in use, such as `avx2+fma, BLIS haswell`. Lives as the runtime does.
     pub fn tl_runtime_kernels(runtime: *const tl_runtime) -> *const ::core::ffi::c_char;
+    /// The `memory_limit` that the runtime was created with, to pass to worker processes.
+    pub fn tl_runtime_memory_limit(runtime: *const tl_runtime) -> u64;
     /// The directory that holds the runtime's shared segments. Lives as the runtime does.
     pub fn tl_runtime_shared_directory(
         runtime: *const tl_runtime,
@@ -1945,8 +1953,10 @@ unsafe extern "C" {
  Each handle that was created or opened is a holder, together with its views. The name and the
  memory last until the last holder is destroyed or dies. A handle inherited over `fork` keeps the
  memory, but the name only if the last holder dies. Fails with `TL_ERR_EXISTS` if the name is
- taken, and with `TL_ERR_NO_SPACE` if the directory is full even after this user's stale segments
- are removed.*/
+ taken, with `TL_ERR_NO_SPACE` if the directory is full even after this user's stale segments are
+ removed, and with `TL_ERR_UNSUPPORTED` if its file system cannot hold segments.
+
+ A runtime's first creation, of any kind, sweeps this user's stale segments in all namespaces.*/
     pub fn tl_shared_create(
         ctx: *mut tl_context,
         name: *const ::core::ffi::c_char,
@@ -2364,6 +2374,7 @@ unsafe extern "C" {
     ) -> tl_status;
     /** `torch.scatter_add`, of any dtype: a copy of `x` with, along axis 0,
  `result[indices[i][j]][j] += source[i][j]`, and so on. Pass `x` as the result to add in place.
+ Only the elements that `indices` names are then written, and the cost follows their number.
 
  `indices` is as in `tl_gather`, and no larger than `source` on any axis. Elements that meet are
  added in their order along `axis`, so the bits are always the same. f16 and bf16 are added in
@@ -2415,7 +2426,8 @@ unsafe extern "C" {
     pub fn tl_linear_destroy(layer: *mut tl_linear);
     /** Creates a loader over samples 0 to `samples - 1`. `fields` describe one sample, and a batch's
  tensors have one more axis in front. It starts no worker: each opens the loader by `name`.
- `options` must set either `workers` or `load`.*/
+ `options` must set either `workers` or `load`. With no workers it does not keep the name, so
+ nothing is left however the process ends.*/
     pub fn tl_loader_create(
         ctx: *mut tl_context,
         name: *const ::core::ffi::c_char,
@@ -2704,9 +2716,9 @@ unsafe extern "C" {
         queue: *mut tl_queue,
         consumers: u32,
     ) -> tl_status;
-    /** Waits for a free slot. Its tensors hold what was last written to them. Fails with
- `TL_ERR_CLOSED`, with `TL_ERR_TIMEOUT`, or with `TL_ERR_PEER_DIED` if the queue is full and the
- consumers that it had have died, or those expected have all gone.*/
+    /** Waits for a free slot. Its tensors hold zeros, unless `TL_SHARED_NO_ZEROING` was given. Fails
+ with `TL_ERR_CLOSED`, with `TL_ERR_TIMEOUT`, or with `TL_ERR_PEER_DIED` if the queue is full and
+ the consumers that it had have died, or those expected have all gone.*/
     pub fn tl_queue_reserve(
         ctx: *mut tl_context,
         queue: *mut tl_queue,

@@ -2,6 +2,7 @@
 
 use std::{fmt, io};
 
+use crate::cause::chain;
 use crate::ffi::array_text;
 use crate::sys;
 
@@ -124,6 +125,6 @@ impl From<io::Error> for Error {
             io::ErrorKind::TimedOut => ErrorKind::Timeout,
             _ => ErrorKind::Io,
         };
-        Self { kind, message: error.to_string(), os_error: error.raw_os_error() }
+        Self { kind, message: chain(&error), os_error: error.raw_os_error() }
     }
 }

@@ -33,6 +33,7 @@ mod ffi;
 mod ops;
 
 mod bundle;
+mod cause;
 mod context;
 mod dtype;
 mod error;

@@ -70,6 +70,11 @@ impl Runtime {
         c!(tl_runtime_uses_blis(&self.0))
     }
 
+    /// The most heap bytes that the runtime holds, if it has a limit.
+    pub fn memory_limit(&self) -> Option<usize> {
+        Some(c!(tl_runtime_memory_limit(&self.0)) as usize).filter(|&bytes| bytes != 0)
+    }
+
     /// The directory that holds the runtime's shared segments.
     pub fn shared_directory(&self) -> &Path {
         // SAFETY: the text is never null, and lives as the runtime does.
@@ -152,6 +157,7 @@ pub struct RuntimeBuilder {
 
 impl RuntimeBuilder {
     /// The most heap bytes to hold, caches included and mappings not. The default is no limit.
+    /// Each [worker process](crate::worker) gets a limit of the same size.
     ///
     /// Where it would refuse the handles on a slot or bundle that a call already has, those come
     /// from the C library's allocator, so that nothing is lost.

@@ -34,11 +34,16 @@ static const char *name_of(const structure *which) {
     return text_like(tl_segment_kind_name(which->kind));
 }
 
+static unsigned handle_flags(tl_segment_kind kind) {
+    return kind <= TL_SEGMENT_BUNDLE  ? TL_SHARED_READ_ONLY
+           : kind == TL_SEGMENT_QUEUE ? TL_SHARED_NO_ZEROING
+                                      : 0;
+}
+
 const tl_shared_options *creating_options(tl_segment_kind kind) {
     static bool created;
-    unsigned read_only = kind <= TL_SEGMENT_BUNDLE ? TL_SHARED_READ_ONLY : 0;
     return SIZED(tl_shared_options, .created = OR_NULL(&created),
-                 .flags = flags_of(TL_SHARED_PERSISTENT | TL_SHARED_OR_OPEN | read_only));
+                 .flags = flags_of(TL_SHARED_PERSISTENT | TL_SHARED_OR_OPEN | handle_flags(kind)));
 }
 
 static void replace(const structure *which, size_t index, void *handle) {
@@ -62,7 +67,7 @@ void ensure(const structure *which) {
 
 bool reopen(const structure *which) {
     void *handle;
-    uint64_t flags = flags_of(which->kind <= TL_SEGMENT_BUNDLE ? TL_SHARED_READ_ONLY : 0);
+    uint64_t flags = flags_of(handle_flags(which->kind));
     bool opened = step(
         which->open(name_of(which), SIZED(tl_shared_options, .flags = flags), out_to(&handle)));
     replace(which, 1 + choose(2), handle);

@@ -6,8 +6,8 @@ use std::ptr;
 use std::sync::Arc;
 
 use super::{Field, SharedName, Slot};
+use crate::cause::{as_note, caught, chain};
 use crate::ffi::Owned;
-use crate::worker::caught;
 use crate::{Context, Result, sys};
 
 /// Any error. `?` makes one of every error type, and `into` of a text.
@@ -21,10 +21,11 @@ pub trait Dataset: Send + Sync + 'static {
     /// The tensors of one sample. A batch's have one more axis in front.
     fn fields(&self) -> Vec<Field>;
 
-    /// Writes sample `index` into `sample`, which lies in the batch and holds old data until then.
+    /// Writes sample `index` into `sample`, which lies in the batch and holds zeros until then.
     ///
     /// `ctx` is the worker's own, and is seeded from the loader's seed, `epoch` and `index` alone.
-    /// An error or a panic fails the batch, and reaches the consumer with its message and `index`.
+    /// An error or a panic fails the batch, and reaches the consumer with `index`, its message and
+    /// those of its sources.
     fn load(
         &self,
         ctx: &Context,
@@ -72,25 +73,21 @@ pub(super) unsafe extern "C" fn load_sample(
 ) -> sys::tl_status {
     // SAFETY: `user` outlives the call that calls back. The context and the sample are lent until
     // this returns, and the dataset gets references that last no longer.
-    let outcome = caught(|| unsafe {
+    let load = || unsafe {
         let dataset = (*user.cast::<Source>()).as_ref().map_err(String::as_str)?;
         let ctx = ManuallyDrop::new(Context::from_raw(ctx));
         let mut entries = Slot::entries(&ctx, sample)?;
         dataset.load(&ctx, epoch, index as usize, Slot::new_mut(&mut entries))
-    });
-    let Err(cause) = outcome else { return sys::TL_OK };
-    // SAFETY: the report is lent until this returns.
-    write_text(&cause, unsafe { &mut (*error).message });
-    sys::TL_ERR_WORKER_FAILED
-}
-
-/// Writes as many whole characters as fit, and a NUL.
-fn write_text(text: &str, array: &mut [c_char]) {
-    let text = text.replace('\0', "\\0");
-    let end = (0..array.len()).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
-    for (place, byte) in array.iter_mut().zip(text[..end].bytes().chain([0])) {
+    };
+    let Err(cause) = caught(|| load().map_err(|error: BoxError| chain(&*error))) else {
+        return sys::TL_OK;
+    };
+    // SAFETY: the report is lent until this returns. It has more room than a note.
+    let message = unsafe { &mut (*error).message };
+    for (place, byte) in message.iter_mut().zip(as_note(&cause).bytes().chain([0])) {
         *place = byte as c_char;
     }
+    sys::TL_ERR_WORKER_FAILED
 }
 
 handles!(tl_worker => tl_worker_destroy);

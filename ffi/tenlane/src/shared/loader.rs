@@ -8,6 +8,7 @@ use std::{mem, process, ptr, slice};
 use super::dataset::{LoaderWorker, Source, load_sample};
 use super::slot::{HeldSlot, RawFields, held_slot};
 use super::{Dataset, Timeout, nanoseconds};
+use crate::cause::describe;
 use crate::ffi::{Argument, Owned, c_text, narrow, wide};
 use crate::lockless::Thread;
 use crate::worker::Worker;
@@ -102,6 +103,16 @@ impl Loader {
     /// The ids of the worker processes. A dead one is listed until it is replaced.
     pub fn process_ids(&self) -> Vec<u32> {
         self.crew.processes.iter().map(|(process, _)| process.id()).collect()
+    }
+
+    /// Once no worker is to come, the segment needs no name, and with none it cannot outlive its
+    /// holders, however they end.
+    fn drop_name(self) -> Result<Self> {
+        let Crew { ctx, name, threads, processes, replacements, .. } = &self.crew;
+        if threads.len() + processes.len() > 0 && *replacements == 0 {
+            ctx.unlink_shared(name)?;
+        }
+        Ok(self)
     }
 
     fn next(&mut self) -> Result<Batch> {
@@ -230,6 +241,9 @@ impl LoaderBuilder<'_> {
             drop_last = TL_LOADER_DROP_LAST,
             /// Whether to give every rank as many samples, by repeating the first few of the epoch.
             pad_shards = TL_LOADER_PAD_SHARDS,
+            /// Whether a sample's tensors hold what an earlier one left, and not zeros. It saves time
+            /// for a dataset that writes every element.
+            no_zeroing = TL_LOADER_NO_ZEROING,
         }
     }
 
@@ -280,7 +294,7 @@ impl LoaderBuilder<'_> {
                 });
             })?);
         }
-        Ok(loader)
+        loader.drop_name()
     }
 
     /// Creates the loader, with workers that are processes. This process and each worker call
@@ -292,8 +306,8 @@ impl LoaderBuilder<'_> {
         E: Display,
     {
         let ctx = self.consumer_context()?;
-        let failed = |error| Error::new(ErrorKind::WorkerFailed, format!("dataset: {error:#}"));
-        let dataset = constructor(&ctx, args.as_ref()).map_err(failed)?;
+        let failed = |error| Error::new(ErrorKind::WorkerFailed, format!("dataset: {error}"));
+        let dataset = constructor(&ctx, args.as_ref()).map_err(describe::<F>).map_err(failed)?;
         let mut loader = self.create(ctx, dataset)?;
         let worker = self.runtime.worker(constructor).args(args).threads(self.threads);
         let worker = worker.for_loader(&loader.crew.name);
@@ -302,7 +316,7 @@ impl LoaderBuilder<'_> {
             loader.crew.processes.push((start(self.runtime)?, Box::new(start)));
             loader.crew.replacements = self.replacements;
         }
-        Ok(loader)
+        loader.drop_name()
     }
 
     fn cpus_of_each_worker(&self) -> impl Iterator<Item = &[usize]> {

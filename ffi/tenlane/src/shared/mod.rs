@@ -128,6 +128,12 @@ impl<'a> SharedName<'a> {
         self.flag(sys::TL_SHARED_READ_ONLY)
     }
 
+    /// For queues: this handle's reserved slots are not zeroed, and hold what an earlier message
+    /// left. It saves time for a producer that writes every element.
+    pub fn no_zeroing(self) -> Self {
+        self.flag(sys::TL_SHARED_NO_ZEROING)
+    }
+
     /// For opening: waits for the name to appear.
     pub fn wait(mut self, timeout: impl Timeout) -> Self {
         self.options.timeout_ns = nanoseconds(timeout);

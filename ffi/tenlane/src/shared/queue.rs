@@ -2,6 +2,7 @@
 
 use super::slot::{HeldSlot, RawFields, held_slot};
 use super::{Field, SharedName, Timeout, nanoseconds};
+use crate::cause::as_note;
 use crate::ffi::{Concurrent, Owned, c_text, narrow};
 use crate::{Context, Result, sys};
 
@@ -96,7 +97,8 @@ impl Queue {
         call!(ctx, tl_queue_expect_consumers(Concurrent(&self.0), narrow(consumers)))
     }
 
-    /// Waits for a free slot, whose tensors hold what was last written to them. Fails with
+    /// Waits for a free slot, whose tensors hold zeros unless the handle was made with
+    /// [`no_zeroing`](SharedName::no_zeroing). Fails with
     /// [`Closed`](crate::ErrorKind::Closed), or with [`PeerDied`](crate::ErrorKind::PeerDied) if
     /// the queue is full and its consumers have died, or those expected have all gone.
     pub fn reserve(&self, ctx: &Context, timeout: impl Timeout) -> Result<Reservation> {
@@ -155,9 +157,9 @@ impl Reservation {
         call!(ctx, tl_slot_commit(&mut self.0.handle))
     }
 
-    /// Sends the first 400 bytes of `error` in place of the data.
+    /// Sends `error`, as `{:#}` shows it, in place of the data. Past 400 bytes it loses its middle.
     pub fn commit_error(mut self, ctx: &Context, error: impl std::fmt::Display) -> Result<()> {
-        let text = c_text(error.to_string().replace('\0', "\\0"))?;
+        let text = c_text(as_note(&format!("{error:#}")))?;
         call!(ctx, tl_slot_commit_error(&mut self.0.handle, &text))
     }
 }

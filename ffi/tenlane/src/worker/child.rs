@@ -7,17 +7,16 @@ use std::io::{self, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
-use std::{process, thread};
+use std::os::unix::process::parent_id;
+use std::process;
 
+use super::orphan::{self, Parent};
 use super::sealed::Value;
 use super::wire::{self, Request};
-use super::{FunctionId, Output, caught};
+use super::{FunctionId, Output, interrupt};
+use crate::cause::{caught, describe};
 use crate::shared::LoaderWorker;
 use crate::{Context, Error, ErrorKind, Result};
-
-/// How long a worker outlives its parent, so that it can notice and close its segments.
-const ORPHAN_GRACE: Duration = Duration::from_secs(2);
 
 /// If this process was started as a worker for `function`, runs it and exits. Otherwise returns.
 ///
@@ -54,8 +53,11 @@ where
     T: Output,
     E: Display,
 {
+    orphan::serve_as_sweeper();
     if wire::wanted_function().is_some_and(|(_, hash)| hash == FunctionId::of::<F>().hash) {
-        let served = run(&|ctx, args| caught(|| function(ctx, args).map(T::into_value)));
+        let served = run(&|ctx, args| {
+            caught(|| function(ctx, args).map(T::into_value).map_err(describe::<F>))
+        });
         process::exit(served.is_err().into());
     }
 }
@@ -63,18 +65,29 @@ where
 type Function<'a> = dyn Fn(&Context, &[u8]) -> Result<Value, String> + 'a;
 
 fn run(function: &Function<'_>) -> io::Result<()> {
-    let mut socket = take_socket()?;
+    interrupt::ignore();
+    let (id, mut socket, mut parent) = (parent_id(), take_socket()?, None);
     socket.write_all(wire::HELLO)?;
-    let outcome = call(function, &mut socket);
-    io::stdout().flush()?;
-    socket.write_all(&wire::encode_outcome(outcome.as_deref()))?;
-    socket.shutdown(Shutdown::Write)
+    let outcome = call(function, &mut socket, id, &mut parent);
+    let flushed = io::stdout().flush();
+    let sent = socket.write_all(&wire::encode_outcome(outcome.as_deref()));
+    let consumer_died = outcome.is_err_and(|error| error.kind() == ErrorKind::PeerDied);
+    if let Some(parent) = parent.filter(|parent| sent.is_err() || consumer_died || parent.is_gone())
+    {
+        parent.sweep_once_gone();
+    }
+    flushed.and(sent).and_then(|()| socket.shutdown(Shutdown::Write))
 }
 
 /// Everything that the worker holds is dropped before this returns, and so before the parent hears.
-fn call(function: &Function<'_>, socket: &mut UnixStream) -> Result<Vec<u8>> {
+fn call(
+    function: &Function<'_>,
+    socket: &mut UnixStream,
+    parent_id: u32,
+    parent: &mut Option<Parent>,
+) -> Result<Vec<u8>> {
     let (ctx, loader, args) = Request::decode(socket)?;
-    end_with_parent(socket.try_clone()?)?;
+    *parent = Some(Parent::watch(parent_id, ctx.runtime(), socket.try_clone()?)?);
     ctx.pin_beside_workers()?;
     let loader = (!loader.is_empty()).then(|| LoaderWorker::join(&ctx, &loader)).transpose()?;
     socket.write_all(&wire::encode_outcome(Ok(&[])))?;
@@ -105,14 +118,4 @@ fn take_socket() -> io::Result<UnixStream> {
         return Err(io::Error::last_os_error());
     }
     Ok(socket.into())
-}
-
-/// The parent sends nothing more, so the socket's end is the parent's.
-fn end_with_parent(mut socket: UnixStream) -> io::Result<()> {
-    let watch = move || {
-        let _ = io::copy(&mut socket, &mut io::sink());
-        thread::sleep(ORPHAN_GRACE);
-        process::exit(1);
-    };
-    thread::Builder::new().name("parent watch".into()).spawn(watch).map(drop)
 }

@@ -27,13 +27,13 @@
 //! [`test_workers!`]: crate::test_workers
 
 mod child;
+mod interrupt;
+mod orphan;
 mod parent;
 mod wire;
 
 use std::any::{TypeId, type_name};
-use std::fmt::Display;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub use child::serve;
 pub use parent::{Worker, WorkerBuilder};
@@ -114,17 +114,4 @@ impl FunctionId {
         let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(TypeId::of::<F>());
         Self { name: type_name::<F>(), hash }
     }
-}
-
-/// Runs users' code, and gives its error or its panic as text.
-pub(crate) fn caught<T, E: Display>(work: impl FnOnce() -> Result<T, E>) -> Result<T, String> {
-    let work = AssertUnwindSafe(|| work().map_err(|error| format!("{error:#}")));
-    catch_unwind(work).unwrap_or_else(|payload| {
-        let text = payload.downcast_ref::<String>().map(String::as_str);
-        let text = text.or(payload.downcast_ref::<&str>().copied());
-        let cause = format!("panicked: {}", text.unwrap_or("with a value that is not text"));
-        // The value's destructor is users' code too, and so would be that of its own panic.
-        std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(payload))));
-        Err(cause)
-    })
 }

@@ -7,8 +7,9 @@ use std::os::unix::net::UnixStream;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
+use super::orphan::Namespace;
 use super::wire::{self, Request};
-use super::{FunctionId, Output};
+use super::{FunctionId, Output, interrupt};
 use crate::lockless::Origin;
 use crate::{Context, Error, ErrorKind, Result, Runtime, Timeout};
 
@@ -21,8 +22,8 @@ const ADVICE: &str = "call `tenlane::worker::serve` with it at the top of `main`
 impl Runtime {
     /// Starts to describe a [worker process](crate::worker) that runs `function`, a named `fn`.
     ///
-    /// The worker's runtime has this one's namespace, shared directory and kernels, but not its
-    /// allocator or memory limit.
+    /// The worker's runtime has this one's namespace, shared directory and kernels, and a memory
+    /// limit of the same size. Its memory comes from the C library's allocator.
     pub fn worker<F, T, E>(&self, _function: F) -> WorkerBuilder<'_>
     where
         F: Fn(&Context, &[u8]) -> Result<T, E> + 'static,
@@ -96,7 +97,7 @@ impl WorkerBuilder<'_> {
             let message = format!("a worker runs a named `fn`, and {function} is a closure");
             return Err(Error::new(ErrorKind::Argument, message));
         }
-        let mut worker = Worker::start(self.function)?;
+        let mut worker = Worker::start(self.function, Namespace::of(self.runtime))?;
         if worker.receive(Some(START_LIMIT), |heard| heard.ends_with(wire::HELLO)) != Heard::Enough
         {
             let message = format!("worker {function} never reached its function: {ADVICE}");
@@ -110,9 +111,13 @@ impl WorkerBuilder<'_> {
     }
 }
 
-/// A running [worker process](crate::worker). Dropping it kills the process, and the process ends
-/// by itself if its parent dies. A forked child's copy leaves the process alone: it counts as finished,
-/// and `join` and `kill` give [`Forked`](ErrorKind::Forked).
+/// A running [worker process](crate::worker).
+///
+/// Dropping it kills the process, and removes the segments that only it held. The process ignores
+/// Ctrl-C. If its parent dies it ends by itself, and removes what they both leave.
+///
+/// A forked child's copy leaves the process alone: it counts as finished, and `join` and `kill` give
+/// [`Forked`](ErrorKind::Forked).
 #[derive(Debug)]
 #[must_use = "the worker is killed when this is dropped"]
 pub struct Worker {
@@ -121,24 +126,28 @@ pub struct Worker {
     child: Child,
     socket: UnixStream,
     received: Vec<u8>,
+    namespace: Namespace,
+    /// The function's result has come, so the process has let go of all that it held.
+    reported: bool,
 }
 
 impl Worker {
-    fn start(function: FunctionId) -> io::Result<Self> {
-        // Where the file has been replaced, as by a new build, the link still leads to the old one.
-        let program = std::env::current_exe().ok().filter(|path| path.exists());
-        let (socket, theirs) = UnixStream::pair()?;
-        let child = Command::new(program.unwrap_or_else(|| "/proc/self/exe".into()))
-            .args(wire::arguments(function, theirs.as_fd())?)
-            .stdin(io::stdout().as_fd().try_clone_to_owned()?)
-            .stdout(OwnedFd::from(theirs))
-            .spawn()?;
+    fn start(function: FunctionId, namespace: Namespace) -> io::Result<Self> {
+        // A clone is never descriptor 0, 1 or 2, where a program that closed those may still log.
+        let (socket, theirs) = UnixStream::pair()
+            .and_then(|(ours, theirs)| Ok((ours.try_clone()?, theirs.try_clone()?)))?;
+        let mut command = Command::new(wire::program());
+        command.args(wire::arguments(function, theirs.as_fd())?).stdout(OwnedFd::from(theirs));
+        command.stdin(io::stdout().as_fd().try_clone_to_owned()?);
+        let child = interrupt::blocked(|| command.spawn())?;
         Ok(Self {
             function: function.name,
             origin: Origin::here(),
             child,
             socket,
             received: Vec::new(),
+            namespace,
+            reported: false,
         })
     }
 
@@ -165,6 +174,7 @@ impl Worker {
         self.check_own()?;
         self.wait(crate::FOREVER);
         let outcome = wire::decode_outcome(&mut self.received.as_slice());
+        self.reported = outcome.is_ok();
         self.child.wait()?;
         self.conclude(outcome)
     }
@@ -233,5 +243,8 @@ enum Heard {
 impl Drop for Worker {
     fn drop(&mut self) {
         let _ = self.kill();
+        if !self.reported && !self.is_inherited() {
+            self.namespace.sweep();
+        }
     }
 }

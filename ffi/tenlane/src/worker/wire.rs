@@ -11,6 +11,7 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use super::FunctionId;
 use crate::{Context, Error, ErrorKind, Isa, Result, Runtime, sys};
@@ -18,8 +19,14 @@ use crate::{Context, Error, ErrorKind, Isa, Result, Runtime, sys};
 pub const HELLO: &[u8] = b"\0tenlane worker\0";
 
 /// To a test harness these select the entry of `test_workers!`. A `main` never gets to parse them.
-const HARNESS_ARGUMENTS: [&str; 4] =
+pub(super) const HARNESS_ARGUMENTS: [&str; 4] =
     ["--ignored", "--nocapture", "--test-threads=1", "tenlane_worker_entry"];
+
+/// Where the file has been replaced, as by a new build, the link still leads to the old one.
+pub(super) fn program() -> PathBuf {
+    let program = std::env::current_exe().ok().filter(|path| path.exists());
+    program.unwrap_or_else(|| "/proc/self/exe".into())
+}
 
 /// The arguments of a worker that is to run `function` and has `socket` as its output.
 pub(super) fn arguments(function: FunctionId, socket: BorrowedFd<'_>) -> io::Result<Vec<String>> {
@@ -28,12 +35,17 @@ pub(super) fn arguments(function: FunctionId, socket: BorrowedFd<'_>) -> io::Res
     Ok(arguments)
 }
 
+/// The argument that follows the harness's, if this process was started with those.
+pub(super) fn last_argument() -> Option<String> {
+    let mut arguments = std::env::args_os().skip(1);
+    HARNESS_ARGUMENTS.iter().try_for_each(|ours| (arguments.next()? == **ours).then_some(()))?;
+    arguments.next()?.into_string().ok()
+}
+
 /// The name and hash of the function that this process was started to run, if it is a worker and has
 /// not found it yet.
 pub fn wanted_function() -> Option<(String, u64)> {
-    let mut arguments = std::env::args_os().skip(1);
-    HARNESS_ARGUMENTS.iter().try_for_each(|ours| (arguments.next()? == **ours).then_some(()))?;
-    let last = arguments.next()?.into_string().ok()?;
+    let last = last_argument()?;
     let (function, socket) = last.rsplit_once('@')?;
     let (name, hash) = function.rsplit_once('@')?;
     let wanted = (name.into(), hash.parse().ok()?);
@@ -88,12 +100,14 @@ pub struct Request {
 }
 
 impl Request {
-    /// With the runtime's names and kernels, so that the worker computes the parent's bits.
+    /// With the runtime's names and memory limit, and its kernels, so that the worker computes the
+    /// parent's bits.
     pub fn encode(&self, runtime: &Runtime) -> Vec<u8> {
         let writer = Writer::default()
             .bytes(runtime.shared_directory().as_os_str().as_bytes())
             .bytes(runtime.namespace())
             .numbers([runtime.isa() as u64, runtime.uses_blis().into()])
+            .numbers([runtime.memory_limit().unwrap_or(usize::MAX) as u64])
             .numbers([self.threads as u64, self.cpus.len() as u64])
             .numbers(self.cpus.iter().map(|&cpu| cpu as u64))
             .numbers([self.seed.is_some().into()])
@@ -107,7 +121,8 @@ impl Request {
             .shared_directory(OsString::from_vec(read_bytes(from)?))
             .namespace(read_text(from)?)
             .max_isa(Isa::from_raw(read_number(from)? as u32).unwrap_or(Isa::Portable))
-            .blis(read_number(from)? != 0);
+            .blis(read_number(from)? != 0)
+            .memory_limit(read_number(from)? as usize);
         let threads = read_number(from)? as usize;
         let cpus = (0..read_number(from)?).map(|_| Ok(read_number(from)? as usize));
         let cpus = cpus.collect::<io::Result<Vec<_>>>()?;

@@ -2,9 +2,9 @@
 
 use tenlane::*;
 
-use crate::{PATIENCE, assert_ends, assert_fails, die, isolated};
+use crate::{PATIENCE, assert_ends, assert_fails, die, isolated, layered};
 
-test_workers!(tickets, noise, abandon_loader);
+test_workers!(tickets, noise, ragged, abandon_loader);
 
 /// Three samples, each the next value of a shared counter.
 struct Tickets(SharedTensor);
@@ -117,6 +117,8 @@ impl Dataset for Noise {
         match (index, self.0.as_str()) {
             (5, "error") => return Err(format!("bad\0pixel {}", "é".repeat(400)).into()),
             (5, "panic") => std::panic::resume_unwind(Box::new(String::from("bad pixel"))),
+            (5, "chain") => return Err(layered("cannot decode").into()),
+            (5, "long chain") => return Err(layered(&"long ".repeat(200)).into()),
             (5, "die") => die(),
             (5, "die once")
                 if ctx.atomic::<i32>(&ctx.open_shared("deaths")?, 0).fetch_add(1)? == 0 =>
@@ -180,7 +182,12 @@ fn shards_and_the_last_batch_follow_the_options() -> Result<()> {
 #[test]
 fn an_error_or_a_panic_fails_its_batch_with_the_message_and_index() -> Result<()> {
     let ctx = isolated();
-    for (fault, words) in [("error", "pixel ééé"), ("panic", "panicked: bad pixel")] {
+    for (fault, words) in [
+        ("error", "pixel ééé"),
+        ("panic", "panicked: bad pixel"),
+        ("chain", "cannot decode: cannot read: the disk is gone"),
+        ("long chain", "long : cannot read: the disk is gone"),
+    ] {
         each_way(&ctx, ctx.runtime().loader(4), noise, fault, |mut loader| {
             let [first, failed, last] = indices(&mut loader, 0).try_into().unwrap();
             assert_fails(failed.clone(), ErrorKind::WorkerFailed, words);
@@ -198,6 +205,16 @@ fn a_constructor_that_fails_in_the_workers_says_why() -> Result<()> {
     let builder = runtime.loader(4).workers(2).worker_threads(2);
     let mut loader = builder.on_processes(noise, "workers cannot start")?;
     assert_fails(loader.epoch(0).next().unwrap(), ErrorKind::WorkerFailed, "no disk here");
+    Ok(())
+}
+
+#[test]
+fn a_constructors_error_comes_with_its_sources() -> Result<()> {
+    fn broken(_: &Context, _: &[u8]) -> Result<Noise, BoxError> {
+        Err(layered("cannot list").into())
+    }
+    let loader = Runtime::isolated()?.loader(4).on_processes(broken, "");
+    assert_fails(loader, ErrorKind::WorkerFailed, "cannot list: cannot read: the disk is gone");
     Ok(())
 }
 
@@ -268,8 +285,50 @@ fn workers_end_when_the_consumer_is_gone() -> Result<()> {
     let ctx = isolated();
     let orphan = ctx.runtime().worker(abandon_loader).spawn()?.join()?;
     assert_ends(&String::from_utf8(orphan).unwrap());
-    ctx.sweep_shared(Namespaces::Own)?;
     assert_eq!(ctx.list_shared(Namespaces::Own)?, []);
+    Ok(())
+}
+
+/// Sample `index` writes ones to the first `6 - index` of its six tokens.
+struct Ragged;
+
+fn ragged(_: &Context, _: &[u8]) -> Result<Ragged> {
+    Ok(Ragged)
+}
+
+impl Dataset for Ragged {
+    fn count(&self) -> usize {
+        7
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        vec![Field::new("tokens", DType::I32, &[6])]
+    }
+
+    fn load(&self, _: &Context, _: u64, index: usize, sample: &mut Slot) -> Result<(), BoxError> {
+        sample.slice_mut("tokens")?[..6 - index].fill(1);
+        Ok(())
+    }
+}
+
+#[test]
+fn what_a_sample_leaves_unwritten_is_zero_unless_the_user_opts_out() -> Result<()> {
+    let ctx = isolated();
+    for no_zeroing in [false, true] {
+        each_way(
+            &ctx,
+            ctx.runtime().loader(1).no_zeroing(no_zeroing),
+            ragged,
+            "",
+            |mut loader| {
+                let sums =
+                    loader.epoch(0).map(|batch| Ok(batch?.slice::<i32>("tokens")?.iter().sum()));
+                let sums = sums.collect::<Result<Vec<i32>>>()?;
+                assert_eq!(sums != [6, 5, 4, 3, 2, 1, 0], no_zeroing, "{sums:?}");
+                Ok(())
+            },
+        )?;
+    }
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 
 mod bundles;
 mod dlpack;
+mod interrupts;
 mod layers;
 mod loader;
 mod operations;
@@ -40,6 +41,28 @@ fn assert_fails<T: Debug>(result: Result<T>, kind: ErrorKind, words: &str) {
     let error = result.unwrap_err();
     assert_eq!(error.kind(), kind, "{error}");
     assert!(error.message().contains(words), "{error}");
+}
+
+/// An error that, as is the custom, shows its own text and not its source's.
+#[derive(Debug)]
+struct Layer(String, Option<Box<Layer>>);
+
+impl std::fmt::Display for Layer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Layer {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.1.as_deref()?)
+    }
+}
+
+/// `text`, caused by "cannot read", caused by "the disk is gone".
+fn layered(text: &str) -> Layer {
+    let over = |source, text: &str| Layer(text.into(), Some(Box::new(source)));
+    over(over(Layer("the disk is gone".into(), None), "cannot read"), text)
 }
 
 /// A directory that goes with this value.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tenlane::*;
 
-use crate::{PATIENCE, assert_fails, die, floats, isolated, values};
+use crate::{PATIENCE, Scratch, assert_fails, die, floats, isolated, values};
 
 test_workers!(add_under_lock, die_holding, produce, check_versions, step_adam);
 
@@ -280,10 +280,26 @@ fn workers_share_adams_step_count() -> Result<()> {
 }
 
 #[test]
-fn what_the_dead_leave_is_listed_and_swept() -> Result<()> {
+fn a_reservation_holds_zeros_unless_its_handle_opts_out() -> Result<()> {
     let ctx = isolated();
+    let queue = Queue::create(&ctx, "queue", &[Field::new("x", DType::I32, &[2])], 1)?;
+    let hasty = Queue::open(&ctx, SharedName::new("queue").no_zeroing())?;
+    queue.reserve(&ctx, NOW)?.slice_mut("x")?.copy_from_slice(&[1, 2]);
+    assert_eq!(hasty.reserve(&ctx, NOW)?.slice::<i32>("x")?, [1, 2]);
+    assert_eq!(queue.reserve(&ctx, NOW)?.slice::<i32>("x")?, [0, 0]);
+    Ok(())
+}
+
+#[test]
+fn what_the_dead_leave_is_listed_and_swept() -> Result<()> {
+    // Other runtimes would sweep the default directory, and dropping the worker would sweep too.
+    let scratch = Scratch::new();
+    let builder = Runtime::builder().isolated(true).shared_directory(&scratch.0);
+    let ctx = builder.build()?.context().build()?;
     let _live = Semaphore::create(&ctx, "permit", 1, 7)?;
-    run_until_killed(&ctx, "segment");
+    let mut worker = ctx.runtime().worker(die_holding).args("segment").spawn()?;
+    assert!(worker.wait(PATIENCE));
+    worker.kill()?;
     let stale = ctx.inspect_shared("left behind")?;
     assert_eq!((stale.kind, stale.state), (Some(SegmentKind::Tensor), SegmentState::Stale));
     assert_eq!(stale.fields, [Field::new("", DType::I16, &[2, 3])]);
@@ -293,6 +309,6 @@ fn what_the_dead_leave_is_listed_and_swept() -> Result<()> {
     let [live] = &ctx.list_shared(Namespaces::Own)?[..] else { panic!("one segment is left") };
     let summary = format!("{} {} {}", live.state, live.kind.unwrap(), live.capacity);
     assert_eq!((summary.as_str(), live.creator), ("live semaphore 7", std::process::id()));
-    assert!(isolated().list_shared(Namespaces::All)?.contains(live));
+    assert!(builder.build()?.context().build()?.list_shared(Namespaces::All)?.contains(live));
     Ok(())
 }

@@ -4,9 +4,21 @@ use std::time::Duration;
 
 use tenlane::*;
 
-use crate::{PATIENCE, Scratch, assert_ends, assert_fails, die, is_running, isolated};
+use crate::{PATIENCE, Scratch, assert_ends, assert_fails, die, is_running, isolated, layered};
 
-test_workers!(reverse, misbehave, describe, sleep, start_sleeper);
+test_workers!(
+    reverse,
+    misbehave,
+    describe,
+    sleep,
+    start_sleeper,
+    allocate,
+    log_to_nowhere,
+    fail_boxed,
+    fail_locally,
+    fail_in_io,
+    fail_converted
+);
 
 fn reverse(_: &Context, args: &[u8]) -> Result<Vec<u8>> {
     Ok(args.iter().rev().copied().collect())
@@ -75,6 +87,70 @@ fn a_worker_has_its_parents_names_and_kernels() -> Result<()> {
             describe(&ctx, &[])?.as_bytes()
         );
     }
+    Ok(())
+}
+
+fn allocate(ctx: &Context, _: &[u8]) -> Result<String> {
+    ctx.zeros(DType::U8, &[60_000_000])?;
+    Ok(format!("{:?}", ctx.runtime().memory_limit()))
+}
+
+#[test]
+fn a_worker_inherits_the_memory_limit() -> Result<()> {
+    let run = |builder: RuntimeBuilder| builder.build()?.worker(allocate).spawn()?.join();
+    assert_fails(
+        run(Runtime::builder().memory_limit(50_000_000)),
+        ErrorKind::WorkerFailed,
+        "limit",
+    );
+    assert_eq!(run(Runtime::builder().memory_limit(90_000_000))?, b"Some(90000000)");
+    assert_eq!(run(Runtime::builder())?, b"None");
+    Ok(())
+}
+
+fn fail_boxed(_: &Context, _: &[u8]) -> Result<(), BoxError> {
+    Err(layered("stopped").into())
+}
+
+fn fail_locally(_: &Context, _: &[u8]) -> Result<(), Box<dyn std::error::Error>> {
+    Err(layered("stopped").into())
+}
+
+fn fail_in_io(_: &Context, _: &[u8]) -> std::io::Result<()> {
+    Err(std::io::Error::other(layered("stopped")))
+}
+
+fn fail_converted(ctx: &Context, args: &[u8]) -> Result<()> {
+    Ok(fail_in_io(ctx, args)?)
+}
+
+#[test]
+fn an_error_comes_with_its_sources() -> Result<()> {
+    let runtime = Runtime::new()?;
+    for builder in [
+        runtime.worker(fail_boxed),
+        runtime.worker(fail_locally),
+        runtime.worker(fail_in_io),
+        runtime.worker(fail_converted),
+    ] {
+        let whole = "stopped: cannot read: the disk is gone";
+        assert_fails(builder.spawn()?.join(), ErrorKind::WorkerFailed, whole);
+    }
+    Ok(())
+}
+
+fn log_to_nowhere(ctx: &Context, _: &[u8]) -> Result<Vec<u8>> {
+    // SAFETY: nothing in this process owns the standard error stream.
+    unsafe { libc::close(libc::STDERR_FILENO) };
+    let worker = ctx.runtime().worker(reverse).args("ab").spawn()?;
+    // SAFETY: the bytes are as many as is said.
+    let written = unsafe { libc::write(libc::STDERR_FILENO, b"log".as_ptr().cast(), 3) };
+    Ok([worker.join()?, written.to_string().into()].concat())
+}
+
+#[test]
+fn a_closed_standard_stream_is_not_taken_for_a_workers_socket() -> Result<()> {
+    assert_eq!(Runtime::new()?.worker(log_to_nowhere).spawn()?.join()?, b"ba-1");
     Ok(())
 }
 

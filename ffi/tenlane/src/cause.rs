@@ -1,0 +1,72 @@
+//! Users' errors and panics as text, which is how they cross to another thread or process.
+
+use std::any::Any;
+use std::error::Error;
+use std::fmt::Display;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{io, iter};
+
+use crate::{BoxError, Context};
+
+/// The error and each of its sources, except those whose text it already shows.
+pub(crate) fn chain(error: &dyn Error) -> String {
+    /// A type's `source` could lead back to itself.
+    const MOST_SOURCES: usize = 64;
+    let sources = iter::successors(error.source(), |&source| source.source());
+    sources.take(MOST_SOURCES).fold(error.to_string(), |text, source| {
+        let cause = source.to_string();
+        if text.ends_with(&cause) { text } else { format!("{text}: {cause}") }
+    })
+}
+
+/// A worker's function, or a dataset's constructor.
+pub(crate) trait Fallible: 'static {
+    type Error: Display;
+}
+
+impl<F, T, E> Fallible for F
+where
+    F: Fn(&Context, &[u8]) -> Result<T, E> + 'static,
+    E: Display,
+{
+    type Error = E;
+}
+
+/// The standard library's errors give their sources only when asked. Those of `anyhow` and its like
+/// show theirs in the alternate form.
+pub(crate) fn describe<F: Fallible>(error: F::Error) -> String {
+    let any: &dyn Any = &error;
+    let standard = (any.downcast_ref::<BoxError>().map(|boxed| &**boxed as &dyn Error))
+        .or_else(|| any.downcast_ref::<Box<dyn Error>>().map(|boxed| &**boxed))
+        .or_else(|| any.downcast_ref::<Box<dyn Error + Send>>().map(|boxed| &**boxed as _))
+        .or_else(|| any.downcast_ref::<io::Error>().map(|error| error as _));
+    standard.map_or_else(|| format!("{error:#}"), chain)
+}
+
+/// Runs users' code, and gives a panic as an error.
+pub(crate) fn caught<T>(work: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(payload.downcast_ref::<&str>().copied());
+        let cause = format!("panicked: {}", text.unwrap_or("with a value that is not text"));
+        // The value's destructor is users' code too, and so would be that of its own panic.
+        std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(payload))));
+        Err(cause)
+    })
+}
+
+/// The text for a slot's note: it has no NUL, and if it is too long it loses its middle, since the
+/// root cause is at the end.
+pub(crate) fn as_note(text: &str) -> String {
+    const NOTE_BYTES: usize = 400;
+    const GAP: &str = " ... ";
+    let text = text.replace('\0', "\\0");
+    if text.len() <= NOTE_BYTES {
+        return text;
+    }
+    let half = (NOTE_BYTES - GAP.len()) / 2;
+    let is_boundary = |&at: &usize| text.is_char_boundary(at);
+    let head = (0..=half).rfind(is_boundary).unwrap_or(0);
+    let tail = (text.len() - half..text.len()).find(is_boundary).unwrap_or(text.len());
+    [&text[..head], GAP, &text[tail..]].concat()
+}
