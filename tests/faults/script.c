@@ -2,6 +2,7 @@
 #include "core/context.h" /* first, as its parameters are named as the fixture is */
 
 #include "faults/script.h"
+#include "support/stack.h"
 
 #include <glob.h>
 #include <stdio.h>
@@ -213,6 +214,7 @@ void begin_call(const char *function) {
     }
     note_before_call();
     arm(&run.plan);
+    paint_stack();
 }
 
 static void judge_failure(tl_status status) {
@@ -238,6 +240,7 @@ static void judge_failure(tl_status status) {
 }
 
 bool end_call(tl_status status) {
+    complain_unless(stack_used() <= MOST_STACK, "took too much stack");
     bool met_the_fault = run.plan.struck > 0 && !run.plan.over;
     disarm(true);
     if (status != TL_OK) {

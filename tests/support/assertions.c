@@ -2,6 +2,7 @@
  * assertions is a message to the runner. */
 #include "core/context.h"
 #include "os/cpu.h"
+#include "support/stack.h"
 #include "support/support.h"
 
 #include <math.h>
@@ -161,8 +162,14 @@ void check_everywhere(compute_fn *compute, const void *user, const tl_tensor *ex
                                : i == 2 ? guarded_like(first, GUARD_BEFORE)
                                         : NULL;
             tl_tensor *result = given;
-            if (compute(context, user, &result) != TL_OK) {
+            paint_stack();
+            tl_status status = compute(context, user, &result);
+            size_t stack = stack_used();
+            if (status != TL_OK) {
                 FAIL("%s", tl_context_error(context));
+            }
+            if (stack > MOST_STACK) {
+                FAIL("the call took %zu bytes of stack", stack);
             }
             keep(result != given ? result : NULL);
             if (first == NULL) {
