@@ -2,7 +2,7 @@
 EXAMPLE := --release --locked --manifest-path rust-example/Cargo.toml
 SILERO := build/models/silero_vad
 
-.PHONY: demo example silero-vad test-example models
+.PHONY: demo example silero-vad test-example test-example-inputs models
 TEST_TARGETS += test-example
 
 demo:
@@ -10,6 +10,10 @@ demo:
 
 test-example:
 	$(CARGO) test $(EXAMPLE)
+
+# Unoptimised, because the download client's crates take minutes to build.
+test-example-inputs:
+	$(CARGO) test $(filter-out --release,$(EXAMPLE)) --features full --test inputs
 
 # Copied, because the next build without the features replaces Cargo's own file.
 example:
@@ -24,3 +28,4 @@ $(SILERO):
 models: $(SILERO)
 	"$$(tests/build/python.sh)" tests/models/originals.py build/models
 	$(CARGO) test $(EXAMPLE) --features full --no-fail-fast -- --include-ignored --nocapture
+	"$$(tests/build/python.sh)" tests/models/tiny.py "$${CARGO_TARGET_DIR:-build/cargo}/tmp/tiny"

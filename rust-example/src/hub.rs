@@ -1,34 +1,34 @@
-//! Finding a model's files: on this machine, in Python's Hugging Face cache, or on the Hub.
+//! Finding a model's files: on this machine, or on the Hugging Face Hub.
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::Duration;
-use std::{env, io, process};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
-use hf_hub::Cache;
-use indicatif::{ProgressBar, ProgressStyle};
-use serde_json::Value;
-use ureq::Agent;
-use ureq::tls::{RootCerts, TlsConfig};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
+use crate::download::Repository;
 use crate::input::read_json;
 
 /// Where a model's files are.
-#[derive(Clone, Debug, PartialEq)]
 pub enum Source {
     /// A directory, or one file in it.
     Local(PathBuf),
     /// A repository on the Hugging Face Hub, such as `timm/resnet18.a1_in1k`.
-    Hub(String),
+    Hub(Repository),
+}
+
+#[derive(Deserialize)]
+struct ShardIndex {
+    weight_map: BTreeMap<String, String>,
 }
 
 impl Source {
     /// A path that exists comes before a repository of the same name.
-    pub fn new(name: &Path) -> Result<Self> {
+    pub fn new(name: impl AsRef<Path>) -> Result<Self> {
+        let name = name.as_ref();
         match name.to_str().filter(|text| !name.exists() && is_repository(text)) {
-            Some(repository) => Ok(Self::Hub(repository.to_owned())),
+            Some(repository) => Ok(Self::Hub(Repository::open(repository)?)),
             None => {
                 ensure!(name.exists(), "{name:?} is no file, directory or `owner/model` name");
                 Ok(Self::Local(name.to_owned()))
@@ -38,30 +38,50 @@ impl Source {
 
     /// What to give to `load_bundle`.
     pub fn weights(&self) -> Result<PathBuf> {
-        match self {
-            Self::Local(path) => Ok(path.clone()),
-            Self::Hub(_) => self.file("model.safetensors"),
+        if let Self::Local(path) = self {
+            return Ok(path.clone());
         }
+        if let Some(path) = self.find("model.safetensors")? {
+            return Ok(path);
+        }
+        let index = self.find("model.safetensors.index.json")?;
+        let index = index.with_context(|| self.lacks("model.safetensors"))?;
+        let shards = read_json::<ShardIndex>(&index)?.weight_map.into_values();
+        for shard in BTreeSet::from_iter(shards) {
+            self.file(&shard)?;
+        }
+        Ok(index)
     }
 
     /// The path of one of the model's files, which is downloaded if need be.
     pub fn file(&self, name: &str) -> Result<PathBuf> {
-        match self {
-            Self::Local(path) if path.is_dir() => Ok(path.join(name)),
-            Self::Local(path) => Ok(path.with_file_name(name)),
-            Self::Hub(repository) => fetch(repository, name),
-        }
+        self.find(name)?.with_context(|| self.lacks(name))
     }
 
-    /// The model's `config.json`, or null for local weights that have none beside them.
-    pub fn config(&self) -> Result<Value> {
-        let path = self.file("config.json")?;
-        if !path.exists() {
-            return Ok(Value::Null);
+    /// One of the model's JSON files, or the defaults if it has no such file.
+    pub fn config<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
+        self.find(name)?.map_or_else(|| Ok(T::default()), |path| read_json(&path))
+    }
+
+    /// Like [`Self::file`], for one that the model need not have.
+    pub fn find(&self, name: &str) -> Result<Option<PathBuf>> {
+        // Some names come from the model's own files.
+        let is_inside = Path::new(name).components().all(|c| matches!(c, Component::Normal(_)));
+        ensure!(is_inside, "{name:?} is outside the model's directory");
+        let path = match self {
+            Self::Local(path) if path.is_dir() => path.join(name),
+            Self::Local(path) => path.with_file_name(name),
+            Self::Hub(repository) => return repository.find(name),
+        };
+        // A dangling link is a file that cannot be read, and no reason to take the defaults.
+        Ok((path.try_exists()? || path.is_symlink()).then_some(path))
+    }
+
+    fn lacks(&self, name: &str) -> String {
+        match self {
+            Self::Local(path) => format!("the model {path:?} has no {name}"),
+            Self::Hub(repository) => repository.lacks(name),
         }
-        let config = read_json(&path)?;
-        ensure!(config.is_object(), "{path:?} is not a JSON object");
-        Ok(config)
     }
 }
 
@@ -72,58 +92,4 @@ fn is_repository(name: &str) -> bool {
     };
     let is_file = [".safetensors", ".json", ".txt"].iter().any(|end| name.ends_with(end));
     !is_file && name.split_once('/').is_some_and(|(owner, model)| is_part(owner) && is_part(model))
-}
-
-fn fetch(repository: &str, name: &str) -> Result<PathBuf> {
-    let cache = Cache::from_env();
-    if let Some(path) = cache.model(repository.to_owned()).get(name) {
-        return Ok(path);
-    }
-    let directory = cache.path().with_file_name("tenlane").join(repository);
-    let path = directory.join(name);
-    if path.exists() {
-        return Ok(path);
-    }
-    fs::create_dir_all(&directory).with_context(|| format!("cannot create {directory:?}"))?;
-
-    let endpoint = env::var("HF_ENDPOINT").unwrap_or_else(|_| "https://huggingface.co".into());
-    let url = format!("{}/{repository}/resolve/main/{name}", endpoint.trim_end_matches('/'));
-    let partial = path.with_extension(format!("{}.partial", process::id()));
-    let outcome = download(&url, name, &partial).and_then(|()| Ok(fs::rename(&partial, &path)?));
-    if outcome.is_err() {
-        // There may be none to remove.
-        let _ = fs::remove_file(&partial);
-    }
-    outcome.with_context(|| format!("cannot download {url}")).map(|()| path)
-}
-
-#[allow(deprecated, reason = "the provider that replaces ring takes minutes to build")]
-fn download(url: &str, name: &str, to: &Path) -> Result<()> {
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    let agent = Agent::config_builder()
-        .tls_config(tls.build())
-        .timeout_connect(Some(Duration::from_secs(30)))
-        .timeout_recv_response(Some(Duration::from_secs(300)))
-        .http_status_as_error(false)
-        .build()
-        .new_agent();
-    let response = agent.get(url).call()?;
-    let status = response.status();
-    ensure!(
-        !matches!(status.as_u16(), 401 | 403 | 404),
-        "no public model has this file ({status})"
-    );
-    ensure!(status.is_success(), "the server said {status}");
-    let body = response.into_body();
-    ensure!(body.mime_type() != Some("text/html"), "the server sent a web page in its place");
-
-    let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {eta}")?;
-    let bar = body.content_length().map_or_else(ProgressBar::no_length, ProgressBar::new);
-    let bar = bar.with_style(style).with_message(name.to_owned());
-    let mut file = File::create(to)?;
-    io::copy(&mut bar.wrap_read(body.into_reader()), &mut file)?;
-    bar.finish_and_clear();
-    Ok(file.sync_all()?)
 }

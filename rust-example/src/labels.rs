@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context as _, Result, bail};
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::hub::Source;
@@ -10,15 +11,16 @@ use crate::input::{read_json, read_text};
 
 /// Reads a text file with a label on each line, a JSON file, or a model's `config.json`.
 pub fn load(name: &Path) -> Result<Vec<String>> {
-    let json = match Source::new(name)? {
+    let json: Value = match Source::new(name)? {
         Source::Local(path) if path.is_file() && !is_json(&path) => {
             let text = read_text(&path)?;
             return Ok(text.trim_end().lines().map(|line| line.trim().to_owned()).collect());
         }
         Source::Local(path) if path.is_file() => read_json(&path)?,
-        source => source.config()?,
+        source => read_json(&source.file("config.json")?)?,
     };
-    let labels = from_config(&json).transpose().unwrap_or_else(|| from_list(&json));
+    let named = if json.is_object() { Named::deserialize(&json)?.labels()? } else { None };
+    let labels = named.map_or_else(|| from_list(&json), Ok);
     labels.with_context(|| format!("{name:?} has no list of labels"))
 }
 
@@ -26,10 +28,20 @@ fn is_json(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
 }
 
-/// The labels in a config of transformers or timm, if it has any.
-pub fn from_config(config: &Value) -> Result<Option<Vec<String>>> {
-    let labels = [&config["id2label"], &config["label_names"]];
-    labels.into_iter().find(|labels| !labels.is_null()).map(from_list).transpose()
+/// The keys under which a config of transformers or timm names its classes.
+#[derive(Default, Deserialize)]
+pub struct Named {
+    id2label: Option<Value>,
+    label_names: Option<Value>,
+    labels: Option<Value>,
+}
+
+impl Named {
+    /// `None` if the config has none of the keys.
+    pub fn labels(&self) -> Result<Option<Vec<String>>> {
+        let keys = [&self.id2label, &self.label_names, &self.labels];
+        keys.into_iter().flatten().next().map(from_list).transpose()
+    }
 }
 
 /// Takes a list, or a map from class numbers. Keras gives each class as an id and then a name.

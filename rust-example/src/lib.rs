@@ -7,6 +7,10 @@ pub mod models;
 #[cfg(feature = "vad")]
 pub mod audio;
 #[cfg(feature = "hub")]
+pub mod config;
+#[cfg(feature = "hub")]
+pub mod download;
+#[cfg(feature = "hub")]
 pub mod hub;
 #[cfg(feature = "hub")]
 pub mod input;
@@ -16,6 +20,8 @@ pub mod labels;
 pub mod photo;
 #[cfg(feature = "text")]
 pub mod text;
+#[cfg(feature = "classify")]
+pub mod timm;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/examples.md")]

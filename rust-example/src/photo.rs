@@ -2,55 +2,43 @@
 
 use std::path::Path;
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, ensure};
 use image::imageops::{self, FilterType};
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Rgb, RgbImage};
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
 use tenlane::{Context, DType, Tensor};
 
-use crate::input::{setting, whole_number};
-
 /// How a model wants its photos.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Preprocessing {
-    side: u32,
-    crop_fraction: f64,
-    filter: FilterType,
-    mean: [f32; 3],
-    deviation: [f32; 3],
+    pub(crate) side: u32,
+    pub(crate) crop_fraction: f64,
+    pub(crate) crop: Crop,
+    pub(crate) filter: Filter,
+    pub(crate) mean: [f32; 3],
+    pub(crate) deviation: [f32; 3],
+}
+
+/// How a photo is made square.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Crop {
+    /// The ends of its longer side are cut off.
+    Center,
+    /// It is stretched.
+    Squash,
+    /// Its shorter side is padded with the mean colour.
+    Border,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Filter {
+    Bicubic,
+    Bilinear,
 }
 
 impl Preprocessing {
-    /// Reads a timm config. What it lacks is as for `resnet18.a1_in1k`.
-    pub fn new(config: &Value) -> Result<Self> {
-        let config = config.get("pretrained_cfg").unwrap_or(config);
-        let triple = |key: &str, default: [f32; 3]| {
-            let read = |value: &Value| serde_json::from_value(value.clone()).ok();
-            setting(config, key, "three numbers", read).map(|found| found.unwrap_or(default))
-        };
-        let square =
-            |size: &Value| whole_number(&size[1]).filter(|&h| whole_number(&size[2]) == Some(h));
-        let side = setting(config, "input_size", "`[3, side, side]`", square)?.unwrap_or(224);
-        let crop_fraction = setting(config, "crop_pct", "a number", Value::as_f64)?.unwrap_or(0.95);
-        let filter = setting(config, "interpolation", "text", Value::as_str)?.unwrap_or("bicubic");
-        ensure!((1..=4096).contains(&side), "the config's input_size {side} is not from 1 to 4096");
-        ensure!(
-            (0.25..=1.0).contains(&crop_fraction),
-            "the config's crop_pct is not from 0.25 to 1"
-        );
-        Ok(Self {
-            side,
-            crop_fraction,
-            filter: match filter {
-                "bicubic" => FilterType::CatmullRom,
-                "bilinear" => FilterType::Triangle,
-                other => bail!("the config's interpolation {other:?} is not bicubic or bilinear"),
-            },
-            mean: triple("mean", [0.485, 0.456, 0.406])?,
-            deviation: triple("std", [0.229, 0.224, 0.225])?,
-        })
-    }
-
     /// Gives a channels-last `[1, 3, side, side]` tensor.
     pub fn load(&self, ctx: &Context, path: &Path) -> Result<Tensor> {
         let pixels = self.resize_and_crop(&decode(path)?);
@@ -63,18 +51,47 @@ impl Preprocessing {
     }
 
     fn resize_and_crop(&self, photo: &RgbImage) -> RgbImage {
+        let target = (f64::from(self.side) / self.crop_fraction) as u32;
+        let square = match self.crop {
+            Crop::Center => self.cover(photo, target),
+            Crop::Squash => self.resize(photo, target, target),
+            Crop::Border => self.fit(photo, target),
+        };
+        middle(&square, self.side, self.side)
+    }
+
+    /// Makes the shorter side `target` long.
+    fn cover(&self, photo: &RgbImage, target: u32) -> RgbImage {
         // Only the middle is kept in the end, and a thin strip would be enlarged to gigabytes.
         let short = photo.width().min(photo.height());
         let longest = short.saturating_mul(16);
         if photo.width().max(photo.height()) > longest {
             let (width, height) = (photo.width().min(longest), photo.height().min(longest));
-            return self.resize_and_crop(&middle(photo, width, height));
+            return self.cover(&middle(photo, width, height), target);
         }
-        let resized = (f64::from(self.side) / self.crop_fraction) as u64;
-        let scale = |length: u32| (resized * u64::from(length) / u64::from(short)) as u32;
-        let photo =
-            imageops::resize(photo, scale(photo.width()), scale(photo.height()), self.filter);
-        middle(&photo, self.side, self.side)
+        let scale = |length: u32| (u64::from(target) * u64::from(length) / u64::from(short)) as u32;
+        self.resize(photo, scale(photo.width()), scale(photo.height()))
+    }
+
+    /// Makes the longer side `target` long, and pads the other to the model's side.
+    fn fit(&self, photo: &RgbImage, target: u32) -> RgbImage {
+        let ratio = f64::from(photo.width().max(photo.height())) / f64::from(target);
+        let scale = |length: u32| ((f64::from(length) / ratio).round_ties_even() as u32).max(1);
+        let photo = self.resize(photo, scale(photo.width()), scale(photo.height()));
+        let fill = Rgb(self.mean.map(|mean| (255.0 * mean).round_ties_even() as u8));
+        let (width, height) = (photo.width().max(self.side), photo.height().max(self.side));
+        let mut padded = RgbImage::from_pixel(width, height, fill);
+        let (left, top) = ((width - photo.width()) / 2, (height - photo.height()) / 2);
+        imageops::replace(&mut padded, &photo, left.into(), top.into());
+        padded
+    }
+
+    fn resize(&self, photo: &RgbImage, width: u32, height: u32) -> RgbImage {
+        let filter = match self.filter {
+            Filter::Bicubic => FilterType::CatmullRom,
+            Filter::Bilinear => FilterType::Triangle,
+        };
+        imageops::resize(photo, width, height, filter)
     }
 }
 

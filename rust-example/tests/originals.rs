@@ -11,8 +11,8 @@ use rust_example::hub::Source;
 use rust_example::labels;
 use rust_example::models::silero::{self, Silero};
 use rust_example::models::{Weights, gpt2::Gpt2, mobilenet::MobileNetV2, resnet::ResNet};
-use rust_example::photo::Preprocessing;
-use rust_example::text::{Embedder, Generator, Sampling};
+use rust_example::text::{Embedder, Generator, Role, Sampling};
+use rust_example::timm::Config;
 use serde_json::from_str;
 use tenlane::{Barrier, Bundle, Context, Runtime, TensorRef, assert_close};
 
@@ -32,10 +32,6 @@ fn start(model: &str) -> Result<(Context, Bundle)> {
 
 fn texts(original: &Bundle) -> &str {
     original.metadata("texts").unwrap()
-}
-
-fn hub(name: &str) -> Source {
-    Source::Hub(name.into())
 }
 
 /// Asserts that no element is off by more than `limit`, and prints the most that one is.
@@ -63,7 +59,7 @@ fn run(arguments: &[&str]) -> Result<(bool, String, String)> {
 #[ignore = "run by `make models`"]
 fn resnet18_gives_timms_logits() -> Result<()> {
     let (ctx, original) = start("resnet")?;
-    let checkpoint = ctx.load_bundle(hub(RESNET).weights()?)?;
+    let checkpoint = ctx.load_bundle(Source::new(RESNET)?.weights()?)?;
     let model = ResNet::new(&mut Weights::new(&ctx, &checkpoint)?)?;
     let (images, logits) = (original.get("images")?, original.get("logits")?);
     check(&ctx, "ResNet-18, row-major", &model.forward(&ctx, &images)?, &logits, 1e-3)?;
@@ -79,7 +75,7 @@ fn resnet18_gives_timms_logits() -> Result<()> {
 #[ignore = "run by `make models`"]
 fn photos_are_prepared_as_timm_does() -> Result<()> {
     let (ctx, original) = start("resnet")?;
-    let preprocessing = Preprocessing::new(&hub(RESNET).config()?)?;
+    let preprocessing = Config::load(&Source::new(RESNET)?)?.preprocessing;
     for (index, name) in from_str::<Vec<String>>(texts(&original))?.iter().enumerate() {
         let theirs = ctx.select(original.get("images")?, 0, index)?;
         let difference = ctx.subtract(&preprocessing.load(&ctx, &stored(name))?, &theirs)?;
@@ -138,7 +134,7 @@ tenlane::test_workers!(run_shared_resnet);
 #[ignore = "run by `make models`"]
 fn eight_workers_share_one_copy_of_resnet18() -> Result<()> {
     let (ctx, original) = start("resnet")?;
-    let path = hub(RESNET).weights()?;
+    let path = Source::new(RESNET)?.weights()?;
     let checkpoint = ctx.load_bundle(&path)?;
     let mut weights = Weights::new(&ctx, &checkpoint)?;
     ResNet::new(&mut weights)?;
@@ -178,23 +174,30 @@ fn mobilenet_gives_torchvisions_logits() -> Result<()> {
 
 #[test]
 #[ignore = "run by `make models`"]
-fn minilm_gives_the_original_embeddings() -> Result<()> {
+fn embed_gives_the_embeddings_of_sentence_transformers() -> Result<()> {
     let (ctx, original) = start("minilm")?;
     let sentences: Vec<String> = from_str(texts(&original))?;
     let sentences: Vec<_> = sentences.iter().map(String::as_str).collect();
-    let embedder = Embedder::load(&ctx, &hub("sentence-transformers/all-MiniLM-L6-v2"))?;
-    let (ours, theirs) = (embedder.embed(&ctx, &sentences)?, original.get("embeddings")?);
-    let cosines = ctx.to_vec::<f32>(&ctx.sum(&ctx.multiply(&ours, &theirs)?, &[1], false)?)?;
-    println!("MiniLM: cosines {cosines:?}");
-    assert!(cosines.iter().all(|&cosine| cosine > 0.9999));
-    check(&ctx, "MiniLM", &ours, &theirs, 1e-4)?;
-
     let lines = format!("\u{feff}{}\r\n\r\n{}\r\n{}", sentences[2], sentences[1], sentences[4]);
     std::fs::write(stored("lines.txt"), lines)?;
-    let (succeeded, out, errors) = run(&["embed", sentences[0], "lines.txt", "--top", "1"])?;
-    let cosine = ctx.matmul(&ctx.select(&theirs, 0, 0)?, &ctx.select(&theirs, 0, 1)?)?;
-    assert!(succeeded, "{errors}");
-    assert_eq!(out, format!("{:6.3}  3: {}\n", ctx.item::<f32>(&cosine)?, sentences[1]));
+    let names: Vec<_> = original.names().filter_map(|name| name.strip_suffix(" query")).collect();
+    assert_eq!(names.len(), 4);
+    for name in names {
+        let embedder = Embedder::load(&ctx, &Source::new(name)?)?;
+        let theirs = original.get(&format!("{name} documents"))?;
+        check(&ctx, name, &embedder.embed(&ctx, Role::Document, &sentences)?, &theirs, 1e-4)?;
+
+        let scores = ctx.matmul(&theirs, &original.get(&format!("{name} query"))?)?;
+        let scores = ctx.to_vec::<f32>(&scores)?;
+        let mut ranked = [(1, 2), (3, 1), (4, 4)];
+        ranked.sort_by(|a, b| scores[b.1].total_cmp(&scores[a.1]));
+        let line = |(number, row): (u32, usize)| {
+            format!("{:6.3}  {number}: {}\n", scores[row], sentences[row])
+        };
+        let (succeeded, out, errors) = run(&["embed", sentences[0], "lines.txt", "--model", name])?;
+        assert!(succeeded, "{errors}");
+        assert_eq!(out, ranked.map(line).concat());
+    }
     Ok(())
 }
 
@@ -202,21 +205,24 @@ fn minilm_gives_the_original_embeddings() -> Result<()> {
 #[ignore = "run by `make models`"]
 fn gpt2_gives_the_original_greedy_tokens() -> Result<()> {
     let (ctx, original) = start("gpt2")?;
-    let generator = Generator::load(&ctx, &hub(GPT2))?;
-    let model = Gpt2::new(&mut Weights::new(&ctx, &ctx.load_bundle(hub(GPT2).weights()?)?)?)?;
+    let source = Source::new(GPT2)?;
+    let generator = Generator::load(&ctx, &source)?;
+    let model = Gpt2::new(&mut Weights::new(&ctx, &ctx.load_bundle(source.weights()?)?)?)?;
     let cases: Vec<(String, String)> = from_str(texts(&original))?;
     for (index, (prompt, _)) in cases.iter().enumerate() {
         let part = |name: &str| original.get(&format!("{name}.{index}"));
         let logits =
             model.forward(&ctx, part("prompt")?.as_slice()?, &mut model.cache(&ctx, 32)?)?;
         check(&ctx, "DistilGPT2", &logits, &part("logits")?, 1e-3)?;
-        let tokens = generator.generate(&ctx, prompt, 50, &Sampling::default(), |_| Ok(()))?;
+        let tokens = generator.generate(&ctx, prompt, &Sampling::default(), |_| Ok(()))?;
         assert_eq!(tokens, part("tokens")?.as_slice::<i64>()?);
         assert_eq!(tokens.len(), 50);
     }
-    let (succeeded, out, errors) = run(&["generate", &cases[0].0])?;
-    assert!(succeeded, "{errors}");
-    assert_eq!(out, format!("{}\n", cases[0].1));
+    for model in [GPT2, "fine-tuned"] {
+        let (succeeded, out, errors) = run(&["generate", &cases[0].0, "--model", model])?;
+        assert!(succeeded, "{errors}");
+        assert_eq!(out, format!("{}\n", cases[0].1));
+    }
     Ok(())
 }
 

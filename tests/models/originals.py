@@ -19,7 +19,8 @@ import torch
 import torchvision
 from PIL import Image
 from safetensors.torch import load_file, save_file
-from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
+from sentence_transformers import SentenceTransformer, models
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 Answers = tuple[dict[str, torch.Tensor], object]
 
@@ -32,7 +33,12 @@ SENTENCES = [
     "Open the segment by its name, and both see the same memory.",
     "Der Kaffee im Café war süß — 咖啡 ☕.",
     "",
-    "A sentence that goes on, " * 80,
+    "A sentence that goes on, " * 25 + "until it is about tensors that processes share. " * 50,
+]
+EMBEDDERS = [
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "sentence-transformers/all-MiniLM-L12-v2",
+    "intfloat/e5-small-v2",
 ]
 PROMPTS = ["The meaning of life is", "In 1969, two astronauts landed on the Moon. They", "A"]
 
@@ -73,17 +79,23 @@ def mobilenet(folder: Path) -> Answers:
     return with_random_weights(model, folder / "mobilenet-weights.safetensors")
 
 
-def minilm(_: Path) -> Answers:
-    """The pooling and the 256 tokens are those of the model's sentence-transformers config."""
-    name = "sentence-transformers/all-MiniLM-L6-v2"
-    tokenizer = AutoTokenizer.from_pretrained(name)
-    batch = tokenizer(SENTENCES, padding=True, truncation=True, max_length=256, return_tensors="pt")
-    states = AutoModel.from_pretrained(name).eval()(**batch).last_hidden_state
-    total = (states * batch["attention_mask"].unsqueeze(-1)).sum(1)
-    return {"embeddings": torch.nn.functional.normalize(total)}, SENTENCES
+def minilm(folder: Path) -> Answers:
+    """Also runs a model that the library saves here with CLS pooling and a prompt for queries."""
+    encoder = models.Transformer(EMBEDDERS[0], max_seq_length=48)
+    pooling = models.Pooling(encoder.get_word_embedding_dimension(), pooling_mode="cls")
+    saved = SentenceTransformer(modules=[encoder, pooling], prompts={"query": "Search for: "})
+    saved.save(str(folder / "cls"), create_model_card=False)
+    tensors = {}
+    for name in [*EMBEDDERS, str((folder / "cls").resolve())]:
+        model = SentenceTransformer(name, device="cpu")
+        options = {"convert_to_tensor": True, "normalize_embeddings": True}
+        tensors[f"{name} documents"] = model.encode_document(SENTENCES, **options)
+        tensors[f"{name} query"] = model.encode_query(SENTENCES[0], **options)
+    return tensors, SENTENCES
 
 
-def gpt2(_: Path) -> Answers:
+def gpt2(folder: Path) -> Answers:
+    """Also saves the model as fine-tuning does, with a tokenizer that has padded a batch."""
     name = "distilbert/distilgpt2"
     tokenizer = AutoTokenizer.from_pretrained(name)
     model = AutoModelForCausalLM.from_pretrained(name).eval()
@@ -96,6 +108,10 @@ def gpt2(_: Path) -> Answers:
         tensors[f"tokens.{index}"] = tokens[batch["input_ids"].shape[1] :].clone()
         text = tokenizer.decode(tokens, clean_up_tokenization_spaces=False)
         texts.append([prompt, text])
+    tokenizer.pad_token = tokenizer.eos_token
+    tokenizer(PROMPTS, padding="max_length", truncation=True, max_length=64)
+    tokenizer.save_pretrained(folder / "fine-tuned")
+    model.save_pretrained(folder / "fine-tuned", max_shard_size="200MB")
     return tensors, texts
 
 
@@ -138,8 +154,8 @@ def silero(folder: Path) -> Answers:
 
 def main() -> None:
     folder = Path(sys.argv[1])
-    models: list[Callable[[Path], Answers]] = [resnet, bottleneck, mobilenet, minilm, gpt2, silero]
-    for model in models:
+    every: list[Callable[[Path], Answers]] = [resnet, bottleneck, mobilenet, minilm, gpt2, silero]
+    for model in every:
         if sys.argv[2:] and model.__name__ not in sys.argv[2:]:
             continue
         print(f"Running the original of {model.__name__}", flush=True)

@@ -11,11 +11,10 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use rust_example::hub::Source;
-use rust_example::input::setting;
 use rust_example::labels;
 use rust_example::models::{Weights, resnet::ResNet};
 use rust_example::photo::Preprocessing;
-use serde_json::Value;
+use rust_example::timm::Config;
 use tenlane::worker::Worker;
 use tenlane::{Bundle, Context, DType, ErrorKind, Runtime, SharedTensor};
 
@@ -59,7 +58,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let runtime = Runtime::isolated()?;
     let ctx = runtime.context().build()?;
     let source = Source::new(&arguments.model)?;
-    let config = source.config()?;
+    let config = Config::load(&source)?;
     let (_model, classes) = share_model(&ctx, &source, &config)?;
     let labels = load_labels(arguments.labels.as_deref(), &config, classes)?;
 
@@ -95,16 +94,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 }
 
 /// Gives the shared bundle and the number of classes.
-fn share_model(ctx: &Context, source: &Source, config: &Value) -> Result<(Bundle, usize)> {
-    let architecture =
-        setting(config, "architecture", "text", Value::as_str)?.unwrap_or("resnet18");
-    let depth =
-        architecture.trim_start_matches("wide_").trim_end_matches("_2").strip_prefix("resnet");
-    ensure!(
-        depth.is_some_and(|depth| depth.parse::<u32>().is_ok()),
-        "the model is a {architecture:?}, and this command runs plain ResNets such as resnet18"
-    );
-    Preprocessing::new(config)?;
+fn share_model(ctx: &Context, source: &Source, config: &Config) -> Result<(Bundle, usize)> {
+    let preprocessing = serde_json::to_string(&config.preprocessing)?;
     let checkpoint = ctx.load_bundle(source.weights()?)?;
     let share = |winograd: bool| {
         let mut weights = Weights::new(ctx, &checkpoint)?.winograd(winograd);
@@ -114,7 +105,7 @@ fn share_model(ctx: &Context, source: &Source, config: &Value) -> Result<(Bundle
             return Err(tenlane::Error::new(ErrorKind::Format, message));
         }
         let mut prepared = weights.into_prepared();
-        prepared.set_metadata(ctx, "config", &config.to_string())?;
+        prepared.set_metadata(ctx, "preprocessing", &preprocessing)?;
         ctx.share_bundle("model", &prepared)
     };
     let shared = match share(true) {
@@ -126,10 +117,9 @@ fn share_model(ctx: &Context, source: &Source, config: &Value) -> Result<(Bundle
     Ok((shared, checkpoint.get("fc.weight")?.shape()[0]))
 }
 
-fn load_labels(given: Option<&Path>, config: &Value, classes: usize) -> Result<Vec<String>> {
+fn load_labels(given: Option<&Path>, config: &Config, classes: usize) -> Result<Vec<String>> {
     let numbers = || (0..classes).map(|class| format!("class {class}")).collect();
-    let found =
-        given.map_or_else(|| labels::from_config(config), |name| labels::load(name).map(Some));
+    let found = given.map_or_else(|| config.classes.labels(), |name| labels::load(name).map(Some));
     let labels = match found? {
         Some(labels) => labels,
         None if classes != 1000 => numbers(),
@@ -187,8 +177,8 @@ fn label_photos(ctx: &Context, paths: &[u8]) -> Result<Vec<u8>> {
     let paths: Vec<_> = paths.split(|&byte| byte == 0).map(OsStr::from_bytes).collect();
     let shared = ctx.open_bundle("model")?;
     let model = ResNet::new(&mut Weights::new(ctx, &shared)?)?;
-    let config = serde_json::from_str(shared.metadata("config").unwrap_or_default())?;
-    let preprocessing = Preprocessing::new(&config)?;
+    let preprocessing: Preprocessing =
+        serde_json::from_str(shared.metadata("preprocessing").unwrap_or_default())?;
     let next = Counter::open(ctx, "next photo")?;
     let answers = Answers {
         classes: ctx.open_shared("classes")?,

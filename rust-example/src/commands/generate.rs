@@ -7,7 +7,6 @@ use std::time::Instant;
 use anyhow::Result;
 use rust_example::hub::Source;
 use rust_example::text::{Generator, Sampling};
-use tenlane::CategoricalOptions;
 
 use super::{Compute, printable, profiled};
 
@@ -15,18 +14,19 @@ use super::{Compute, printable, profiled};
 pub struct Arguments {
     /// The start of the text
     prompt: String,
-    /// The most tokens to add
-    #[arg(long, default_value_t = 50)]
-    tokens: usize,
-    /// Zero picks the likeliest token, and about 0.8 writes more freely
-    #[arg(long, default_value_t = 0.0)]
-    temperature: f64,
-    /// Pick among this many likeliest tokens, or among all for 0
-    #[arg(long, default_value_t = 50)]
-    top_k: usize,
+    /// The most tokens to add [default: the model's, or 50]
+    #[arg(long)]
+    tokens: Option<usize>,
+    /// Zero picks the likeliest token, and about 0.8 writes more freely [default: the model's, or 0]
+    #[arg(long)]
+    temperature: Option<f64>,
+    /// Pick among this many likeliest tokens, or among all for 0 [default: the model's, or 50]
+    #[arg(long)]
+    top_k: Option<usize>,
     /// Pick among the likeliest tokens that together have this probability
-    #[arg(long, default_value_t = 1.0)]
-    top_p: f64,
+    /// [default: the model's, or 1]
+    #[arg(long)]
+    top_p: Option<f64>,
     /// Makes the picks repeatable
     #[arg(long)]
     seed: Option<u64>,
@@ -43,8 +43,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         ctx.seed(seed, 0)?;
     }
     let generator = Generator::load(&ctx, &Source::new(&arguments.model)?)?;
-    let options = CategoricalOptions::new().top_k(arguments.top_k).top_p(arguments.top_p);
-    let sampling = Sampling { temperature: arguments.temperature, options };
+    let &Arguments { tokens, temperature, top_k, top_p, .. } = arguments;
+    let sampling = Sampling { tokens, temperature, top_k, top_p };
 
     // The prompt is held back until there is more to show, so that an error stands alone.
     let mut prompt = Some(arguments.prompt.as_str());
@@ -55,8 +55,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     };
     let start = Instant::now();
     let tokens = profiled(&ctx, arguments.compute.profile, "generate", || {
-        let tokens =
-            generator.generate(&ctx, &arguments.prompt, arguments.tokens, &sampling, &mut show)?;
+        let tokens = generator.generate(&ctx, &arguments.prompt, &sampling, &mut show)?;
         show("\n").map(|()| tokens)
     })?;
     let speed = tokens.len() as f64 / start.elapsed().as_secs_f64();

@@ -1,16 +1,48 @@
 //! GPT-2 with a key-value cache, such as `distilbert/distilgpt2`.
 
 use tenlane::{
-    Activation, AttentionOptions, Context, DType, INFER, Linear, LinearOptions, Result, Tensor,
-    TensorRef, View,
+    Activation, AttentionOptions, Context, DType, Error, ErrorKind, INFER, Linear, LinearOptions,
+    Result, Tensor, TensorRef, View,
 };
 
 use super::weights::weight_and_bias;
 use super::{LayerNorm, Weights};
 
-const EPS: f64 = 1e-5;
-/// The features of an attention head, in every size of GPT-2.
-pub const HEAD_WIDTH: usize = 64;
+/// The features of an attention head, in each of OpenAI's sizes.
+const HEAD_WIDTH: usize = 64;
+
+/// What the weights' shapes do not tell. The defaults are OpenAI's.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// The attention heads, or `None` for one to each 64 features.
+    pub heads: Option<usize>,
+    /// The blocks to run, or `None` for all that the weights have.
+    pub layers: Option<usize>,
+    /// That of the feed-forward layers.
+    pub activation: Activation,
+    /// That of the layer norms.
+    pub eps: f64,
+    /// Whether the logits come from the word embeddings, or else from `lm_head`.
+    pub is_tied: bool,
+    /// Whether attention scores are divided by the root of a head's width.
+    pub scales_by_width: bool,
+    /// Whether they are divided by the block's number, counted from 1.
+    pub scales_by_depth: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            heads: None,
+            layers: None,
+            activation: Activation::GeluTanh,
+            eps: 1e-5,
+            is_tied: true,
+            scales_by_width: true,
+            scales_by_depth: false,
+        }
+    }
+}
 
 /// GPT-2 of any size: the weights tell which.
 pub struct Gpt2 {
@@ -19,9 +51,12 @@ pub struct Gpt2 {
     blocks: Vec<Block>,
     norm: LayerNorm,
     head: Linear,
+    heads: usize,
 }
 
 struct Block {
+    head_width: usize,
+    attention: AttentionOptions,
     attention_norm: LayerNorm,
     query_key_value: Linear,
     attention_output: Linear,
@@ -38,20 +73,37 @@ pub struct Cache {
 }
 
 impl Gpt2 {
-    /// Takes the names with or without their `transformer.` prefix.
+    /// With the default [`Settings`].
     pub fn new(weights: &mut Weights) -> Result<Self> {
+        Self::with_settings(weights, &Settings::default())
+    }
+
+    /// Takes the names with or without their `transformer.` prefix.
+    pub fn with_settings(weights: &mut Weights, settings: &Settings) -> Result<Self> {
         let prefix = if weights.has_layer("wte") { "" } else { "transformer." };
-        let mut blocks = vec![Block::new(weights, &format!("{prefix}h.0"))?];
-        while weights.has_layer(&format!("{prefix}h.{}.ln_1", blocks.len())) {
-            blocks.push(Block::new(weights, &format!("{prefix}h.{}", blocks.len()))?);
-        }
         let words = weights.tensor(&format!("{prefix}wte.weight"))?;
+        let [_, width] = words.sizes()?;
+        let heads = settings.heads.unwrap_or(width / HEAD_WIDTH);
+        if width.checked_rem(heads) != Some(0) {
+            let message = format!("{width} features do not make {heads} attention heads");
+            return Err(Error::new(ErrorKind::Format, message));
+        }
+        let depth = weights.depth(|index| format!("{prefix}h.{index}.ln_1"));
+        let blocks = (0..settings.layers.unwrap_or(depth))
+            .map(|index| Block::new(weights, prefix, index, width / heads, settings))
+            .collect::<Result<_>>()?;
+        let head = if settings.is_tied {
+            weights.layer("lm_head", |ctx, _| Linear::new(ctx, &words, None))?
+        } else {
+            weights.linear("lm_head", Activation::None)?
+        };
         Ok(Self {
-            head: weights.layer("lm_head", |ctx, _| Linear::new(ctx, &words, None))?,
+            head,
+            heads,
             words,
             positions: weights.tensor(&format!("{prefix}wpe.weight"))?,
             blocks,
-            norm: weights.layer_norm(&format!("{prefix}ln_f"), EPS)?,
+            norm: weights.layer_norm(&format!("{prefix}ln_f"), settings.eps)?,
         })
     }
 
@@ -62,8 +114,8 @@ impl Gpt2 {
 
     /// An empty cache with room for `capacity` tokens.
     pub fn cache(&self, ctx: &Context, capacity: usize) -> Result<Cache> {
-        let heads = self.words.shape()[1] / HEAD_WIDTH;
-        let zeros = || ctx.zeros(DType::F32, &[heads, capacity, HEAD_WIDTH]);
+        let shape = [self.heads, capacity, self.words.shape()[1] / self.heads];
+        let zeros = || ctx.zeros(DType::F32, &shape);
         let keys_and_values = self.blocks.iter().map(|_| Ok((zeros()?, zeros()?)));
         Ok(Cache { length: 0, keys_and_values: keys_and_values.collect::<Result<_>>()? })
     }
@@ -91,13 +143,24 @@ fn linear(weights: &mut Weights, name: &str, activation: Activation) -> Result<L
 }
 
 impl Block {
-    fn new(weights: &mut Weights, name: &str) -> Result<Self> {
+    fn new(
+        weights: &mut Weights,
+        prefix: &str,
+        index: usize,
+        head_width: usize,
+        settings: &Settings,
+    ) -> Result<Self> {
+        let name = format!("{prefix}h.{index}");
+        let by_width = if settings.scales_by_width { (head_width as f64).sqrt() } else { 1.0 };
+        let by_depth = if settings.scales_by_depth { (index + 1) as f64 } else { 1.0 };
         Ok(Self {
-            attention_norm: weights.layer_norm(&format!("{name}.ln_1"), EPS)?,
+            head_width,
+            attention: AttentionOptions::new().causal(true).scale(1.0 / (by_width * by_depth)),
+            attention_norm: weights.layer_norm(&format!("{name}.ln_1"), settings.eps)?,
             query_key_value: linear(weights, &format!("{name}.attn.c_attn"), Activation::None)?,
             attention_output: linear(weights, &format!("{name}.attn.c_proj"), Activation::None)?,
-            hidden_norm: weights.layer_norm(&format!("{name}.ln_2"), EPS)?,
-            hidden: linear(weights, &format!("{name}.mlp.c_fc"), Activation::GeluTanh)?,
+            hidden_norm: weights.layer_norm(&format!("{name}.ln_2"), settings.eps)?,
+            hidden: linear(weights, &format!("{name}.mlp.c_fc"), settings.activation)?,
             output: linear(weights, &format!("{name}.mlp.c_proj"), Activation::None)?,
         })
     }
@@ -110,11 +173,11 @@ impl Block {
         position: usize,
     ) -> Result<Tensor> {
         let heads = self.query_key_value.forward(ctx, &self.attention_norm.forward(ctx, x)?)?;
-        let heads = ctx.reshape(heads, &[x.shape()[0], INFER, HEAD_WIDTH])?;
+        let heads = ctx.reshape(heads, &[x.shape()[0], INFER, self.head_width])?;
         let [query, key, value] = ctx.chunks(ctx.transpose(&heads, 0, 1)?, 0)?;
-        let causal = AttentionOptions::new().causal(true);
+        let options = &self.attention;
         let mixed =
-            ctx.attention_cached(&query, &key, &value, keys, values, position, None, &causal)?;
+            ctx.attention_cached(&query, &key, &value, keys, values, position, None, options)?;
         let mixed = ctx.reshape(ctx.transpose(mixed, 0, 1)?, x.shape())?;
         let x = self.attention_output.forward_residual(ctx, &mixed, x)?;
         let hidden = self.hidden.forward(ctx, &self.hidden_norm.forward(ctx, &x)?)?;

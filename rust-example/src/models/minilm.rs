@@ -1,4 +1,4 @@
-//! Sentence embeddings from a BERT encoder, such as `sentence-transformers/all-MiniLM-L6-v2`.
+//! A BERT encoder, such as `sentence-transformers/all-MiniLM-L6-v2`.
 
 use tenlane::{
     Activation, AttentionOptions, Context, DType, INFER, Linear, Result, Tensor, TensorRef, View,
@@ -6,9 +6,55 @@ use tenlane::{
 
 use super::{LayerNorm, Weights};
 
-const EPS: f64 = 1e-12;
+/// What the weights' shapes do not tell.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// The attention heads, which are 12 in MiniLM.
+    pub heads: usize,
+    /// The blocks to run, or `None` for all that the weights have.
+    pub layers: Option<usize>,
+    /// That of the feed-forward layers.
+    pub activation: Activation,
+    /// That of the layer norms.
+    pub eps: f64,
+}
 
-/// The encoder, with the mean of its outputs as the embedding.
+impl Settings {
+    /// Those of the original BERT.
+    pub fn new(heads: usize) -> Self {
+        Self { heads, layers: None, activation: Activation::Gelu, eps: 1e-12 }
+    }
+}
+
+/// A way to make one vector of a sentence's states.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pooling {
+    /// The state of the first token.
+    Cls,
+    /// The greatest of each feature.
+    Max,
+    /// The mean.
+    Mean,
+    /// The sum over the root of the length.
+    MeanSqrtLength,
+}
+
+impl Pooling {
+    /// The `[N, width]` vectors of `[N, L, width]` states. `mask`, `[N, L]`, is false at padding.
+    pub fn apply(self, ctx: &Context, states: &TensorRef, mask: &TensorRef) -> Result<Tensor> {
+        let mask = ctx.unsqueeze(mask, 2)?;
+        let sum = || ctx.sum(&ctx.where_(&mask, states, 0.0)?, &[1], false);
+        let length = || ctx.sum(&ctx.cast(&mask, DType::F32)?, &[1], false);
+        match self {
+            Self::Cls => ctx.cast(&ctx.select(states, 1, 0)?, DType::F32),
+            Self::Max => ctx.max(&ctx.where_(&mask, states, f64::NEG_INFINITY)?, &[1], false),
+            Self::Mean => ctx.divide(&sum()?, &length()?),
+            Self::MeanSqrtLength => ctx.divide(&sum()?, &ctx.sqrt(&length()?)?),
+        }
+    }
+}
+
+/// BERT of any size: the weights tell which.
 pub struct MiniLm {
     words: View<'static>,
     positions: View<'static>,
@@ -28,19 +74,29 @@ struct Block {
 }
 
 impl MiniLm {
-    /// `heads` is the config's `num_attention_heads`, which is 12 for MiniLM.
+    /// With [`Settings::new`].
     pub fn new(weights: &mut Weights, heads: usize) -> Result<Self> {
-        let mut blocks = vec![Block::new(weights, 0, heads)?];
-        while weights.has_layer(&format!("encoder.layer.{}.output.dense", blocks.len())) {
-            blocks.push(Block::new(weights, blocks.len(), heads)?);
-        }
+        Self::with_settings(weights, &Settings::new(heads))
+    }
+
+    /// Takes the names of transformers' `BertModel`.
+    pub fn with_settings(weights: &mut Weights, settings: &Settings) -> Result<Self> {
+        let depth = weights.depth(|index| format!("encoder.layer.{index}.output.dense"));
+        let blocks = (0..settings.layers.unwrap_or(depth))
+            .map(|index| Block::new(weights, index, settings))
+            .collect::<Result<_>>()?;
         Ok(Self {
             words: weights.tensor("embeddings.word_embeddings.weight")?,
             positions: weights.tensor("embeddings.position_embeddings.weight")?,
             token_types: weights.tensor("embeddings.token_type_embeddings.weight")?,
-            norm: weights.layer_norm("embeddings.LayerNorm", EPS)?,
+            norm: weights.layer_norm("embeddings.LayerNorm", settings.eps)?,
             blocks,
         })
+    }
+
+    /// The most tokens in a sentence.
+    pub fn max_length(&self) -> usize {
+        self.positions.shape()[0]
     }
 
     /// The `[N, L, width]` states of `[N, L]` tokens. `mask`, `[N, L]`, is false at padding.
@@ -61,21 +117,14 @@ impl MiniLm {
         }
         Ok(x)
     }
-
-    /// The `[N, width]` embeddings, each of length 1, for the arguments of [`Self::forward`].
-    pub fn embed(&self, ctx: &Context, tokens: &TensorRef, mask: &TensorRef) -> Result<Tensor> {
-        let mut states = self.forward(ctx, tokens, Some(mask))?;
-        ctx.multiply_assign(&mut states, &ctx.unsqueeze(ctx.cast(mask, DType::F32)?, 2)?)?;
-        ctx.l2_normalize(&ctx.sum(&states, &[1], false)?, 1, EPS)
-    }
 }
 
 impl Block {
-    fn new(weights: &mut Weights, index: usize, heads: usize) -> Result<Self> {
+    fn new(weights: &mut Weights, index: usize, settings: &Settings) -> Result<Self> {
         let name = |part: &str| format!("encoder.layer.{index}.{part}");
         let attention = name("attention.self");
         Ok(Self {
-            heads,
+            heads: settings.heads,
             query_key_value: weights.layer(&attention, |ctx, source| {
                 let joined = |part: &str| {
                     let get = |role: &str| source.get(&format!("{attention}.{role}.{part}"));
@@ -84,10 +133,11 @@ impl Block {
                 Linear::new(ctx, &joined("weight")?, Some(&joined("bias")?))
             })?,
             attention_output: weights.linear(&name("attention.output.dense"), Activation::None)?,
-            attention_norm: weights.layer_norm(&name("attention.output.LayerNorm"), EPS)?,
-            intermediate: weights.linear(&name("intermediate.dense"), Activation::Gelu)?,
+            attention_norm: weights
+                .layer_norm(&name("attention.output.LayerNorm"), settings.eps)?,
+            intermediate: weights.linear(&name("intermediate.dense"), settings.activation)?,
             output: weights.linear(&name("output.dense"), Activation::None)?,
-            output_norm: weights.layer_norm(&name("output.LayerNorm"), EPS)?,
+            output_norm: weights.layer_norm(&name("output.LayerNorm"), settings.eps)?,
         })
     }
 

@@ -65,6 +65,11 @@ impl<'a> Weights<'a> {
         })
     }
 
+    /// How many of the layers `name(0)`, `name(1)` and so on there are, and at least one.
+    pub(super) fn depth(&self, name: impl Fn(usize) -> String) -> usize {
+        1 + (1..).take_while(|&index| self.has_layer(&name(index))).count()
+    }
+
     pub(super) fn has_layer(&self, name: &str) -> bool {
         ["weight", "packed"].iter().any(|part| self.source.contains(&format!("{name}.{part}")))
     }
