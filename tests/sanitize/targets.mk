@@ -39,7 +39,6 @@ override CFLAGS := -O1 -gline-tables-only -fno-omit-frame-pointer
 # Inlined and unrolled with the checks in them, some kernels take minutes to compile.
 KERNEL_FLAGS := -Dalways_inline=noinline '-D_Pragma(text)=' -Wno-builtin-macro-redefined
 
-$(BUILD)/obj/standin/%.o: COMPILE += -Wno-pedantic # an assertion needs no message
 SANITIZED_OBJECTS = $(patsubst %.c,$(BUILD)/obj/standin/%.o,tests/standin/runner.c $(1) \
                       $(wildcard tests/support/*.c))
 $(BUILD)/tests/sanitized: $(call SANITIZED_OBJECTS,tests/sanitize/planted.c \

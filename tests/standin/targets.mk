@@ -2,10 +2,11 @@
 LINK_STANDIN = mkdir -p $(@D) && $(LINK) $(TEST_LDFLAGS) -o $@ \
                $(filter %.o,$^) $(filter %.a,$^) $(LIBS)
 
+# An assertion needs no message, which -Wpedantic objects to.
 $(BUILD)/obj/standin/%.o: %.c
 	@mkdir -p $(@D)
 	@echo "  CC $< (stand-in)"
-	@$(COMPILE) -Itests -Itests/standin -c $< -o $@
+	@$(COMPILE) -Wno-pedantic -Itests -Itests/standin -c $< -o $@
 
 # Every suite in one program, for a C library that Criterion is not built for.
 $(BUILD)/tests/standin/suites: $(patsubst %.c,$(BUILD)/obj/standin/%.o,tests/standin/runner.c \
