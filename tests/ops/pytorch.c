@@ -1,5 +1,6 @@
 /* Replays a few of the oracle's cases of each operation against PyTorch's recorded results. The
  * calls are in data/pytorch.inc, and `make oracle ONLY=sum:7` runs the case of that name. */
+#include "support/stack.h"
 #include "support/support.h"
 
 #include <math.h>
@@ -51,12 +52,17 @@ static tl_tensor **output(int number) {
 }
 
 static void require_ok(const tl_context *context, tl_status status) {
+    size_t stack = stack_used();
+    if (stack > MOST_STACK) {
+        cr_assert_fail("%s took %zu bytes of stack", name, stack);
+    }
     if (status != TL_OK) {
         cr_assert_fail("%s: %s", name, tl_context_error(context));
     }
 }
 
-#define OK(call) require_ok(context, call)
+/* The stack is measured from here, below the large frame that the recorded arguments take. */
+#define OK(call) (paint_stack(), require_ok(context, call))
 #define CASE(number, case_name, ...) \
     case number:                     \
         name = case_name;            \
