@@ -17,9 +17,9 @@ typedef struct tl_demand {
     struct {
         int64_t peak, fall;
     } current, previous;
-    int64_t period, allocations; /* the second is of the current period */
-    int64_t most_need;           /* since the cache was last given up */
-    int64_t given_up;            /* `most_need` at that time, or zero */
+    int64_t period, left; /* in allocations */
+    int64_t most_need;    /* since the cache was last given up */
+    int64_t given_up;     /* `most_need` at that time, or zero */
 } tl_demand;
 
 static inline int64_t tl_demand_peak(const tl_demand *demand) {
@@ -35,14 +35,9 @@ static inline int64_t tl_demand_margin(const tl_demand *demand) {
     return tl_max_int(tl_demand_need(demand) / 4, TL_SMALL_CACHE);
 }
 
-/* Call this before an allocation. It gives true if the need has shrunk so far that the cache should
- * be given up. If that need then returns, the work repeats more slowly than the period allows for,
- * and the period grows. */
-static inline bool tl_demand_before(tl_demand *demand, int64_t in_use) {
-    demand->current.fall = tl_max_int(demand->current.fall, demand->current.peak - in_use);
-    if (++demand->allocations < demand->period) {
-        return false;
-    }
+/* Gives true if the need has shrunk so far that the cache should be given up. If that need then
+ * returns, the work repeats more slowly than the period allows for, and the period grows. */
+static inline bool tl_demand_end_period(tl_demand *demand, int64_t in_use) {
     int64_t need = tl_demand_need(demand);
     if (demand->given_up != 0 && need >= demand->given_up / 2) {
         demand->period = tl_min_int(8 * demand->period, TL_LONGEST_PERIOD);
@@ -57,8 +52,14 @@ static inline bool tl_demand_before(tl_demand *demand, int64_t in_use) {
     demand->previous = demand->current;
     demand->current.peak = in_use;
     demand->current.fall = 0;
-    demand->allocations = 0;
+    demand->left = demand->period;
     return shrunk;
+}
+
+/* Call these two around each allocation. The first gives true at the end of a period. */
+static inline bool tl_demand_before(tl_demand *demand, int64_t in_use) {
+    demand->current.fall = tl_max_int(demand->current.fall, demand->current.peak - in_use);
+    return --demand->left == 0;
 }
 
 static inline void tl_demand_after(tl_demand *demand, int64_t in_use) {

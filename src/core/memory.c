@@ -147,7 +147,7 @@ static void push(_Atomic(header *) *list, header *block) {
     }
 }
 
-static header *take_from_cache(tl_heap *heap, size_t size_class) {
+static inline header *take_from_cache(tl_heap *heap, size_t size_class) {
     _Atomic(header *) *list = &heap->cache[size_class];
     header *block = atomic_exchange(list, NULL);
     if (block == NULL) {
@@ -228,22 +228,34 @@ static header *take_larger_or_make_room(tl_heap *heap, size_t bytes, size_t size
     return NULL;
 }
 
+static bool is_reusable(const tl_heap *heap, size_t bytes) {
+    return bytes <= atomic_load(&heap->cache_limit) && bytes <= (size_t)1 << LAST_POWER;
+}
+
 static header *take_reusable(tl_heap *heap, size_t bytes) {
-    size_t limit = atomic_load(&heap->cache_limit);
-    if (bytes > limit || bytes > (size_t)1 << LAST_POWER) {
-        return take_from_allocator(heap, bytes, UNCACHED);
-    }
     size_t size_class = size_class_of(&bytes);
-    header *block = take_from_cache(heap, size_class);
-    block = block != NULL ? block : take_larger_or_make_room(heap, bytes, size_class);
+    header *block = take_larger_or_make_room(heap, bytes, size_class);
     if (block != NULL) {
         return block;
     }
     /* A full cache that misses holds the sizes of some earlier work. */
-    if (cached_bytes(heap) + bytes > limit) {
+    if (cached_bytes(heap) + bytes > atomic_load(&heap->cache_limit)) {
         tl_heap_empty_cache(heap);
     }
     return take_from_allocator(heap, bytes, size_class);
+}
+
+/* Not inlined, so that a hit saves no registers for it. */
+__attribute__((noinline)) static header *take_after_miss(tl_heap *heap, size_t bytes) {
+    header *block = is_reusable(heap, bytes) ? take_reusable(heap, bytes)
+                                             : take_from_allocator(heap, bytes, UNCACHED);
+    if (block != NULL) {
+        return block;
+    }
+    for (tl_heap *each = atomic_load(&heap->runtime->heaps); each != NULL; each = each->next) {
+        tl_heap_empty_cache(each);
+    }
+    return take_from_allocator(heap, bytes, UNCACHED);
 }
 
 void *tl_heap_allocate(tl_heap *heap, size_t bytes) {
@@ -252,16 +264,13 @@ void *tl_heap_allocate(tl_heap *heap, size_t bytes) {
     }
     bytes += TL_ALIGNMENT;
     int64_t in_use = bytes_in_use(heap);
-    if (tl_demand_before(&heap->demand, in_use)) {
+    if (tl_demand_before(&heap->demand, in_use) && tl_demand_end_period(&heap->demand, in_use)) {
         tl_heap_empty_cache(heap);
     }
-    header *block = take_reusable(heap, bytes);
-    if (block == NULL) {
-        for (tl_heap *each = atomic_load(&heap->runtime->heaps); each != NULL; each = each->next) {
-            tl_heap_empty_cache(each);
-        }
-        block = take_from_allocator(heap, bytes, UNCACHED);
-    }
+    size_t rounded = bytes;
+    header *block =
+        is_reusable(heap, bytes) ? take_from_cache(heap, size_class_of(&rounded)) : NULL;
+    block = block != NULL ? block : take_after_miss(heap, bytes);
     if (block == NULL) {
         return NULL;
     }
@@ -377,7 +386,7 @@ tl_heap *tl_heap_open(tl_runtime *runtime, size_t cache_limit) {
     }
     atomic_store(&heap->holds_passed, 0);
     atomic_store(&heap->cache_limit, cache_limit);
-    heap->demand = (tl_demand){.period = TL_FIRST_PERIOD};
+    heap->demand = (tl_demand){.period = TL_FIRST_PERIOD, .left = TL_FIRST_PERIOD};
     return heap;
 }
 

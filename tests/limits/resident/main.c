@@ -24,10 +24,11 @@ int main(int count, char **arguments) {
     CHECK(tl_runtime_create(NULL, NULL, &runtime) == TL_OK);
     CHECK(tl_context_create(runtime, NULL, NULL, &ctx) == TL_OK);
     double before = resident_bytes();
-    unsigned short state[3] = {1, 2, 3};
+    uint64_t state = 1;
     for (int64_t step = 0; step < steps; step++) {
         tl_tensor *x, *kept;
-        int64_t bytes = (int64_t)(erand48(state) * (double)largest);
+        state = state * 6364136223846793005U + 1442695040888963407U; /* Knuth's MMIX */
+        int64_t bytes = (int64_t)(state >> 32) % largest;
         CHECK_OK(ctx, tl_tensor_zeros(ctx, TL_U8, &bytes, 1, &x));
         CHECK_OK(ctx, tl_tensor_zeros(ctx, TL_U8, &kept_bytes, 1, &kept));
         tl_tensor_destroy(x);
