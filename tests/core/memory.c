@@ -73,7 +73,7 @@ TEST(memory, contexts_that_take_turns_each_cache_about_one_request) {
             use(contexts[turn % 16], parts, (int64_t)pick(&state, 32 * MIB / parts));
         }
         double requests = (double)live_counts(runtime).cached_bytes / (16 * 32 * MIB);
-        cr_expect_leq(requests, parts == 1 ? 1.3 : 1.8, "%.2f in %zu parts", requests, parts);
+        cr_assert_leq(requests, parts == 1 ? 1.3 : 1.8, "%.2f in %zu parts", requests, parts);
         for (size_t index = 0; index < COUNT_OF(contexts); index++) {
             tl_context_destroy(contexts[index]);
         }
@@ -114,7 +114,7 @@ TEST(memory, a_step_that_repeats_stops_allocating) {
             run_model(context, model);
             last = allocations != 0 ? step : last;
         }
-        cr_expect_lt(last, 4, "model %d allocated in step %d", (int)model, last);
+        cr_assert_lt(last, 4, "model %d allocated in step %d", (int)model, last);
         tl_context_destroy(context);
     }
 }
@@ -199,7 +199,7 @@ TEST(memory, a_kept_result_keeps_nothing_of_its_context) {
         kept[request] = buffer(context, 1);
         tl_context_destroy(context);
     }
-    cr_expect_leq(allocated_bytes - (int64_t)counts_of(first).bytes, before + 4 * KIB);
+    cr_assert_leq(allocated_bytes - (int64_t)counts_of(first).bytes, before + 4 * KIB);
     destroy_all(kept, REQUESTS);
     tl_context_destroy(first);
 }
