@@ -44,8 +44,8 @@ typedef uint32_t tl_reduce_op;
  * or with `keep_axes` has size 1 there. No axes reduce nothing: each element is reduced alone.
  *
  * f16 and bf16 are accumulated in f32. Sums are taken in a tree that the shape alone fixes, so the
- * bits are the same for any strides and thread count. A mean or L2 norm that is in range is right
- * even if the sum or the squares are not.
+ * bits are the same for any strides and thread count. A sum, mean or L2 norm that is in range is
+ * right even if a partial sum or a square is not.
  */
 tl_status tl_reduce(tl_context *ctx, tl_reduce_op op, const tl_tensor *x, const int32_t *axes,
                     size_t axis_count, bool keep_axes, tl_tensor **result);

@@ -26,7 +26,7 @@ typedef struct tl_sgd_options {
     /**
      * The share of the gradient, up to 1, that is left out of the velocity. The default is none.
      * As in PyTorch, nothing is left out of the first step, which is the one whose velocity is all
-     * +0. A step with dampening writes a zero as -0.
+     * +0. A step with dampening writes a zero as -0. Dampening needs a momentum.
      */
     double dampening;
 } tl_sgd_options;

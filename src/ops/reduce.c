@@ -86,22 +86,28 @@ static tl_dtype choose_dtypes(tl_reduce_op op, tl_folding *folding) {
     return op == TL_REDUCE_ARGMIN || op == TL_REDUCE_ARGMAX ? TL_I64 : dtype;
 }
 
-/* The mean, or with `root` the L2 norm. Either can be in range though its sum is not. */
-static tl_status divide_sums(tl_context *ctx, tl_folding folding, bool root, const tl_tensor *y) {
+/* The sum, mean or L2 norm of floats, which can be in range though a partial sum is not. A `y` that
+ * is new may be written before a failure, so a sum goes straight there. */
+static tl_status sum_in_range(tl_context *ctx, tl_reduce_op op, tl_folding folding, tl_tensor *y,
+                              bool y_is_new) {
     const tl_reduce_kernels *kernels = tl_reduce_kernels_for(ctx->isa, folding.dtype);
-    tl_quotient quotient = {root ? 1 : (double)tl_count_along(folding.x, folding.axes),
+    const bool is_mean = op == TL_REDUCE_MEAN, root = op == TL_REDUCE_L2_NORM;
+    tl_quotient quotient = {is_mean ? (double)tl_count_along(folding.x, folding.axes) : 1,
                             .root = root};
     tl_fold_op fold = root ? TL_FOLD_SQUARES : TL_FOLD_SUM;
-    tl_tensor *sums, *scales;
-    TL_TRY(tl_fold(ctx, &folding, fold, NULL, &sums));
+    tl_tensor *sums = y, *scales;
+    bool direct = op == TL_REDUCE_SUM && y_is_new && y->dtype == folding.dtype;
+    TL_TRY(direct ? tl_fold_into(ctx, &folding, fold, NULL, y)
+                  : tl_fold(ctx, &folding, fold, NULL, &sums));
     TL_TRY(tl_rescale(ctx, &folding, sums, root, &scales));
-    if (scales == NULL) {
+    if (scales != NULL) {
+        TL_TRY(tl_fold_into(ctx, &folding, fold, NULL, sums));
+        tl_finish_fold(ctx, kernels->divide, quotient, sums, NULL, sums);
+        tl_finish_fold(ctx, is_mean ? kernels->unscale_mean : kernels->unscale, quotient, sums,
+                       scales, y);
+    } else if (!direct) {
         tl_finish_fold(ctx, kernels->divide, quotient, sums, NULL, y);
-        return TL_OK;
     }
-    TL_TRY(tl_fold_into(ctx, &folding, fold, NULL, sums));
-    tl_finish_fold(ctx, kernels->divide, quotient, sums, NULL, sums);
-    tl_finish_fold(ctx, root ? kernels->unscale : kernels->unscale_mean, quotient, sums, scales, y);
     return TL_OK;
 }
 
@@ -131,12 +137,17 @@ static tl_status reduce(tl_context *ctx, tl_reduce_op op, const request *asked,
                "there is no element to pick along an empty axis of %s", tl_shape_of(asked->x).text);
     tl_dtype dtype = choose_dtypes(op, &folding);
     tl_fold_op fold = tl_is_float(folding.dtype) ? how.float_fold : how.integer_fold;
+    bool is_new = result != NULL && *result == NULL;
     tl_tensor y;
     TL_TRY(reduced_result(ctx, &folding, asked->keep_axes, dtype, result, &y));
     switch (op) {
+    case TL_REDUCE_SUM:
     case TL_REDUCE_MEAN:
     case TL_REDUCE_L2_NORM:
-        return divide_sums(ctx, folding, fold == TL_FOLD_SQUARES, &y);
+        if (tl_is_float(folding.dtype)) {
+            return sum_in_range(ctx, op, folding, &y, is_new);
+        }
+        break;
     case TL_REDUCE_ARGMIN:
     case TL_REDUCE_ARGMAX:
     case TL_REDUCE_LOG_SUM_EXP:

@@ -86,6 +86,8 @@ static tl_status sgd(tl_context *ctx, tl_tensor *parameter, const tl_tensor *gra
     TL_TRY(check_setting(ctx, "weight_decay", options.weight_decay));
     TL_REQUIRE(ctx, options.dampening >= 0 && options.dampening <= 1, TL_ERR_ARGUMENT,
                "dampening must be from 0 to 1");
+    TL_REQUIRE(ctx, options.dampening == 0 || options.momentum > 0, TL_ERR_ARGUMENT,
+               "dampening needs a momentum");
     tl_sgd_factors factors = {learning_rate,
                               options.momentum,
                               options.dampening,

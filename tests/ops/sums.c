@@ -137,6 +137,18 @@ TEST(sums, give_the_l2_norm_where_the_squares_are_out_of_range) {
     assert_everywhere(run, &((operation){L2_NORM, x, 0}), norms, 2e-7, 0);
 }
 
+static tl_status sum_rows(tl_context *context, const void *x, tl_tensor **y) {
+    return tl_reduce(context, TL_REDUCE_SUM, x, AXES(1), false, y);
+}
+
+TEST(sums, overflow_only_where_the_whole_sum_does) {
+    const double big = 0x1p127;
+    tl_tensor *x = tensor_of(TL_F32, SHAPE(3, 4),
+                             VALUES(big, -big, big, -big / 2, big, big, big, 0, 1, 2, 3, 4));
+    assert_everywhere(sum_rows, x, tensor_of(TL_F64, SHAPE(3), VALUES(big / 2, INFINITY, 10)), 0,
+                      0);
+}
+
 /* Element `i` of a row, before it is scaled: a whole number of which the mean is far from zero. */
 static double unscaled(int64_t i) {
     return i % 5 == 1 ? -7 : (double)(4 + i % 4);

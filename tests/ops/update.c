@@ -289,6 +289,8 @@ TEST(update, a_refused_step_changes_nothing) {
     sgd.dampening = 0.5;
     assert_status(tl_sgd_step(ctx, p, g, m, 1, &sgd), TL_ERR_ARGUMENT, "no dampening");
     sgd.dampening = 0;
+    assert_status(tl_sgd_step(ctx, p, g, m, 1, OPTIONS(tl_sgd_options, .dampening = 0.5)),
+                  TL_ERR_ARGUMENT, "dampening needs a momentum");
     assert_status(tl_sgd_step(ctx, p, g, NULL, 1, &sgd), TL_ERR_ARGUMENT, "velocity is NULL");
     assert_status(tl_sgd_step(ctx, p, g, m, NAN, &sgd), TL_ERR_ARGUMENT, "learning_rate");
     assert_status(tl_sgd_step(ctx, p, wide, m, 1, &sgd), TL_ERR_DTYPE, "gradient");

@@ -43,6 +43,7 @@ def sgd(c: Case) -> Any:
     if velocity is not None and not c.refusal and c.chance(0.3):
         velocity = torch.zeros_like(velocity)
     dampening = 0 if is_nesterov else c.pick(0, 0.25)
+    c.refuse(dampening and not momentum, "there is no velocity to dampen")
     options = {
         "momentum": momentum,
         "dampening": dampening,

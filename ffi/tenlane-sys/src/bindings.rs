@@ -1463,7 +1463,7 @@ pub struct tl_sgd_options {
     pub flags: u64,
     /** The share of the gradient, up to 1, that is left out of the velocity. The default is none.
  As in PyTorch, nothing is left out of the first step, which is the one whose velocity is all
- +0. A step with dampening writes a zero as -0.*/
+ +0. A step with dampening writes a zero as -0. Dampening needs a momentum.*/
     pub dampening: f64,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
@@ -2807,8 +2807,8 @@ unsafe extern "C" {
  or with `keep_axes` has size 1 there. No axes reduce nothing: each element is reduced alone.
 
  f16 and bf16 are accumulated in f32. Sums are taken in a tree that the shape alone fixes, so the
- bits are the same for any strides and thread count. A mean or L2 norm that is in range is right
- even if the sum or the squares are not.*/
+ bits are the same for any strides and thread count. A sum, mean or L2 norm that is in range is
+ right even if a partial sum or a square is not.*/
     pub fn tl_reduce(
         ctx: *mut tl_context,
         op: tl_reduce_op,
