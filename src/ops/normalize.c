@@ -205,19 +205,19 @@ static const tl_tensor *in_groups(const tl_tensor *x, int64_t groups, tl_tensor 
 }
 
 /* Replaces `*x` by a copy in which the groups that `centres` marks are already standardized. */
-static tl_status redo_marked_groups(tl_context *ctx, const tl_tensor **x, const tl_tensor *centres,
+static tl_status redo_marked_groups(tl_context *ctx, const tl_tensor **x, int64_t groups,
+                                    const tl_tensor *centres,
                                     const tl_norm_parameters *parameters) {
-    tl_dtype dtype = centres->dtype;
+    tl_dtype dtype = tl_compute_dtype((*x)->dtype);
     TL_TRY(tl_snapshot(ctx, x, dtype, TL_LAYOUT_ROW_MAJOR));
-    int64_t shape[] = {centres->shape[0], centres->shape[1],
-                       centres->shape[2] * (int64_t)parameters->channel_length};
-    tl_tensor groups = tl_over((*x)->data, dtype, shape, 3);
+    int64_t shape[] = {(*x)->shape[0], groups, tl_count_along(*x, ~tl_only_axis(0)) / groups};
+    tl_tensor rows = tl_over((*x)->data, dtype, shape, 3);
     tl_row_job job = {
         .kernel = kernels_of(ctx, *x)->standardize_marked,
         .parameters = parameters,
         .element_cycles = 1.2,
         .axes = tl_only_axis(2),
-        .operands = {{&groups, dtype, TL_READ_WRITE}, {centres, dtype, TL_READ_WRITE}},
+        .operands = {{&rows, dtype, TL_READ_WRITE}, {centres, dtype, TL_READ_WRITE}},
     };
     return tl_for_each_row(ctx, &job);
 }
@@ -254,7 +254,7 @@ static tl_status group_norm(tl_context *ctx, const tl_tensor *x, const tl_tensor
     };
     TL_TRY(tl_for_each_row(ctx, &job));
     if (marked) {
-        TL_TRY(redo_marked_groups(ctx, &x, &views[0], &parameters));
+        TL_TRY(redo_marked_groups(ctx, &x, groups, &views[0], &parameters));
     }
     return apply_to_channels(ctx, x, moments.centre, moments.squares, moments.offsets, y);
 }

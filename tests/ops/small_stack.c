@@ -1,9 +1,11 @@
 /* Operations with large working sets, on a thread that has 32 KB of stack. */
 #include "support/axes.h"
+#include "support/stack.h"
 
 #include <pthread.h>
 
-enum { STACK_BYTES = 32 * 1024, ROWS = 300, COLUMNS = 700 };
+/* A sanitizer's frames are several times as large. */
+enum { STACK_BYTES = (STACK_IS_MEASURED ? 32 : 512) * 1024, ROWS = 300, COLUMNS = 700 };
 
 typedef struct errand {
     compute_fn *compute;

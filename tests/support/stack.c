@@ -4,25 +4,13 @@
 #include <stdint.h>
 #include <string.h>
 
-#ifndef __has_feature
-#define __has_feature(name) 0 // NOLINT(bugprone-reserved-identifier): as clang's manual advises
-#endif
-
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) ||       \
-    __has_feature(address_sanitizer) || __has_feature(thread_sanitizer) || \
-    __has_feature(memory_sanitizer) || !defined(__OPTIMIZE__)
-enum { MEASURES = 0 };
-#else
-enum { MEASURES = 1 };
-#endif
-
 enum { WORDS = (64 << 10) / sizeof(uint64_t), PAINT = 0xA5 };
 
 /* The lowest word that was painted. It is below every live frame when it is read. */
 static _Thread_local uintptr_t painted;
 
 __attribute__((noinline)) void paint_stack(void) {
-    if (MEASURES) {
+    if (STACK_IS_MEASURED) {
         uint64_t words[WORDS];
         uintptr_t start = (uintptr_t)memset(words, PAINT, sizeof words);
         __asm__ volatile("" : "+r"(start) : : "memory");
@@ -32,7 +20,7 @@ __attribute__((noinline)) void paint_stack(void) {
 
 size_t stack_used(void) {
     const volatile uint64_t *words = (const uint64_t *)painted; // NOLINT(performance-no-int-to-ptr)
-    size_t clean = MEASURES ? 0 : WORDS;
+    size_t clean = STACK_IS_MEASURED ? 0 : WORDS;
     while (clean < WORDS && words[clean] == UINT64_MAX / 255 * PAINT) {
         clean++;
     }
