@@ -105,7 +105,12 @@ test_foreign() {
 test_musl() {
     local flags
     flags=$(make -s -C "$root" print-BASE_FLAGS print-FINAL_FLAGS)
-    (cd "$root" && musl-gcc $flags "${strict[@]}" -fsyntax-only src/*/*.c)
+    (
+        cd "$root"
+        musl-gcc $flags "${strict[@]}" -fsyntax-only src/*/*.c
+        musl-gcc $flags -Werror -Itests -Itests/standin -fsyntax-only $(make -s print-SUITES) \
+            tests/support/*.c
+    )
     miniature
     CC=musl-gcc LDFLAGS=-static by_make
     runs_with "$every_family"
