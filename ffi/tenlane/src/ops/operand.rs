@@ -128,8 +128,7 @@ impl Context {
         op: sys::tl_binary_op,
         both: [&dyn sealed::Operand; 2],
     ) -> Result<(Tensor, DType)> {
-        let [a, b] =
-            both.map(|operand| self.cast(&*self.operand(operand, DType::F64)?, DType::F64));
+        let [a, b] = both.map(|operand| self.cast(&self.operand(operand, DType::F64)?, DType::F64));
         let wide = create!(self, tl_binary(op, &*a?, &*b?)).map(Tensor::new)?;
         let dtype = if wide.dtype() == DType::Bool { DType::Bool } else { dtype_of(both) };
         Ok((wide, dtype))
