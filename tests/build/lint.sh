@@ -95,6 +95,12 @@ lint_rust() {
         return
     fi
     run cargo fmt --all --check --manifest-path "$1"
+    if [ "$1" = rust-example/Cargo.toml ]; then
+        # Built, so as to share its 300 crates with its tests. `cargo clippy` would check them anew.
+        run env RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=-Dwarnings \
+            cargo build --quiet --all-targets --all-features --manifest-path "$1"
+        return
+    fi
     local left_out=()
     [ "$1" != tests/bench/Cargo.toml ] || left_out=(--exclude bench-candle) # minutes to build
     # Nothing is linked, so the crates' users need not compile the C library again.
