@@ -7,6 +7,15 @@
 
 typedef struct tl_heap tl_heap;
 
+/* A thread that is inside the deleter of a DLPack export: see tensor/dlpack.c. */
+typedef struct tl_deleter {
+    _Atomic uint32_t thread; /* or zero; only that thread touches the rest */
+    uint32_t depth;
+    struct tl_export *waiting;
+} tl_deleter;
+
+enum { TL_DELETERS = 32 };
+
 struct tl_runtime {
     tl_allocate_fn allocate;
     tl_deallocate_fn deallocate;
@@ -26,6 +35,8 @@ struct tl_runtime {
 
     atomic_bool has_swept;         /* see shm/sweep.h */
     _Atomic uint64_t tried_device; /* one more than its number: see shm/file_system.h */
+
+    tl_deleter deleters[TL_DELETERS];
 
     char kernels[64];
     char shared_namespace[TL_MAX_NAMESPACE + 1];

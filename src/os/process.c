@@ -69,6 +69,10 @@ uint32_t tl_os_process_id(void) {
     return (uint32_t)getpid();
 }
 
+uint32_t tl_os_thread_id(void) {
+    return (uint32_t)syscall(SYS_gettid);
+}
+
 int tl_os_pid_namespace(uint64_t *inode) {
     struct stat status;
     if (stat("/proc/thread-self/ns/pid", &status) != 0) {

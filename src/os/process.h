@@ -24,6 +24,9 @@ int tl_os_entropy(void *buffer, size_t bytes);
 uint32_t tl_os_user_id(void);
 uint32_t tl_os_process_id(void);
 
+/* Never zero. Unlike a pthread_t, it is not given again in a forked child. */
+uint32_t tl_os_thread_id(void);
+
 /* The inode of this process's pid namespace, outside which its process ids mean nothing. */
 int tl_os_pid_namespace(uint64_t *inode);
 

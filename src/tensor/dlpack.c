@@ -30,14 +30,71 @@ static tl_dlpack_tensor described(tl_tensor *x) {
     };
 }
 
-static void delete_export(DLManagedTensorVersioned *self) {
-    tl_tensor_destroy(self->manager_ctx);
+typedef struct tl_export {
+    union {
+        DLManagedTensorVersioned versioned;
+        DLManagedTensor legacy;
+    };
+    tl_tensor *handle;
+    struct tl_export *next; /* of those that wait to be freed */
+} tl_export;
+
+static void free_export(tl_export *self) {
+    tl_tensor_destroy(self->handle);
     tl_object_release(self);
 }
 
+/* The calling thread's entry, or NULL if it has none and all are taken. */
+static tl_deleter *own_deleter(tl_runtime *runtime) {
+    uint32_t thread = tl_os_thread_id();
+    for (size_t i = 0; i < TL_DELETERS; i++) {
+        if (atomic_load(&runtime->deleters[i].thread) == thread) {
+            return &runtime->deleters[i];
+        }
+    }
+    for (size_t i = 0; i < TL_DELETERS; i++) {
+        if (atomic_compare_exchange_strong(&runtime->deleters[i].thread, &(uint32_t){0}, thread)) {
+            return &runtime->deleters[i];
+        }
+    }
+    return NULL;
+}
+
+/* Round trips through another library make a chain, in which its deleters and ours call each other.
+ * Past a small depth, an export is left to the deleter that is further up the same stack. */
+static void delete_in_turn(tl_export *self) {
+    enum { MOST_DEPTH = 4 };
+    tl_runtime *runtime = tl_runtime_of(self);
+    tl_deleter *own = self->handle->storage->foreign.release != NULL ? own_deleter(runtime) : NULL;
+    if (own == NULL) {
+        free_export(self);
+        return;
+    }
+    if (own->depth == MOST_DEPTH) {
+        self->next = own->waiting;
+        own->waiting = self;
+        return;
+    }
+    tl_runtime_retain(runtime);
+    own->depth++;
+    free_export(self);
+    while (own->waiting != NULL) {
+        tl_export *first = own->waiting;
+        own->waiting = first->next;
+        free_export(first);
+    }
+    if (--own->depth == 0) {
+        atomic_store(&own->thread, 0);
+    }
+    tl_runtime_destroy(runtime);
+}
+
+static void delete_export(DLManagedTensorVersioned *self) {
+    delete_in_turn((tl_export *)self);
+}
+
 static void delete_legacy_export(DLManagedTensor *self) {
-    tl_tensor_destroy(self->manager_ctx);
-    tl_object_release(self);
+    delete_in_turn((tl_export *)self);
 }
 
 static void release_import(void *user) {
@@ -68,17 +125,15 @@ static tl_storage *owner_of(tl_storage *storage) {
     return exported != NULL ? exported->storage : storage;
 }
 
-/* An export is a block for the struct, and a handle of its own. That holds the owner and not the
- * import, so that round trips make no chain. */
-static tl_status new_export(tl_context *ctx, const tl_tensor *x, size_t bytes, void **block,
-                            tl_tensor **handle) {
-    *block = tl_object_allocate(ctx, bytes);
-    TL_TRY(tl_allocated(*block));
+/* An export's handle holds the owner and not the import, so that round trips make no chain. */
+static tl_status new_export(tl_context *ctx, const tl_tensor *x, tl_export **out) {
+    *out = tl_object_allocate(ctx, sizeof **out);
+    TL_TRY(tl_allocated(*out));
     tl_tensor view = *x;
     view.storage = owner_of(x->storage);
-    tl_status status = tl_tensor_handle(ctx, &view, handle);
+    tl_status status = tl_tensor_handle(ctx, &view, &(*out)->handle);
     if (status != TL_OK) {
-        tl_object_release(*block);
+        tl_object_release(*out);
     }
     return status;
 }
@@ -86,16 +141,15 @@ static tl_status new_export(tl_context *ctx, const tl_tensor *x, size_t bytes, v
 static tl_status export_versioned(tl_context *ctx, const tl_tensor *x,
                                   DLManagedTensorVersioned **out) {
     TL_REQUIRE_POINTER(ctx, x);
-    void *block;
-    tl_tensor *handle;
-    TL_TRY(new_export(ctx, x, sizeof **out, &block, &handle));
-    *out = block;
+    tl_export *made;
+    TL_TRY(new_export(ctx, x, &made));
+    *out = &made->versioned;
     **out = (DLManagedTensorVersioned){
         .version = {.major = TL_DLPACK_MAJOR},
-        .manager_ctx = handle,
+        .manager_ctx = made->handle,
         .deleter = delete_export,
         .flags = x->read_only ? TL_DLPACK_READ_ONLY : 0,
-        .dl_tensor = described(handle),
+        .dl_tensor = described(made->handle),
     };
     return TL_OK;
 }
@@ -104,11 +158,10 @@ static tl_status export_legacy(tl_context *ctx, const tl_tensor *x, DLManagedTen
     TL_REQUIRE_POINTER(ctx, x);
     TL_REQUIRE(ctx, !x->read_only, TL_ERR_READ_ONLY,
                "x is read-only, which only the versioned struct can say");
-    void *block;
-    tl_tensor *handle;
-    TL_TRY(new_export(ctx, x, sizeof **out, &block, &handle));
-    *out = block;
-    **out = (DLManagedTensor){described(handle), handle, delete_legacy_export};
+    tl_export *made;
+    TL_TRY(new_export(ctx, x, &made));
+    *out = &made->legacy;
+    **out = (DLManagedTensor){described(made->handle), made->handle, delete_legacy_export};
     return TL_OK;
 }
 

@@ -3,6 +3,8 @@
 
 #include "support/process.h"
 #include "support/support.h"
+#include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 
 static void count_deletion(DLManagedTensorVersioned *self) {
@@ -212,4 +214,74 @@ TEST(dlpack, round_trips_make_no_chain) {
     cr_assert_eq(deletions, 0);
     tl_tensor_destroy(x);
     cr_assert_eq(deletions, 1);
+}
+
+/* Another library's export of what it imported. As in PyTorch, it owns the struct that it took. */
+typedef struct wrapper {
+    DLManagedTensorVersioned lent;
+    DLManagedTensorVersioned *versioned;
+    DLManagedTensor *legacy;
+} wrapper;
+
+static void delete_wrapper(DLManagedTensorVersioned *self) {
+    wrapper *own = self->manager_ctx;
+    if (own->versioned != NULL) {
+        own->versioned->deleter(own->versioned);
+    } else {
+        own->legacy->deleter(own->legacy);
+    }
+    free(own);
+}
+
+static tl_tensor *through_another_library(tl_tensor *x, bool versioned) {
+    wrapper *own = calloc(1, sizeof *own);
+    CHECK(own != NULL && (versioned ? tl_dlpack_export(ctx, x, &own->versioned)
+                                    : tl_dlpack_export_legacy(ctx, x, &own->legacy)) == TL_OK);
+    tl_tensor_destroy(x);
+    own->lent =
+        (DLManagedTensorVersioned){{1, 0},
+                                   own,
+                                   delete_wrapper,
+                                   0,
+                                   versioned ? own->versioned->dl_tensor : own->legacy->dl_tensor};
+    CHECK(tl_dlpack_import(ctx, &own->lent, &x) == TL_OK);
+    return x;
+}
+
+typedef struct chain {
+    DLManagedTensorVersioned first;
+    tl_tensor *last;
+    int deletions;
+} chain;
+
+static void *destroy_chain(void *user) {
+    chain *own = user;
+    CHECK(own->deletions == 0);
+    tl_tensor_destroy(own->last);
+    CHECK(own->deletions == 1);
+    return NULL;
+}
+
+TEST(dlpack, round_trips_through_another_library_are_destroyed_on_a_small_stack) {
+    enum { THREADS = 3, TRIPS = 20000, STACK_BYTES = 256 << 10 };
+    chain chains[THREADS] = {0};
+    for (chain *each = chains; each < chains + THREADS; each++) {
+        each->first = foreign(&each->deletions);
+        assert_ok(tl_dlpack_import(ctx, &each->first, &each->last));
+        for (int trip = 0; trip < TRIPS; trip++) {
+            each->last = through_another_library(each->last, trip % 3 != 0);
+        }
+        assert_values(each->last, SHAPE(2, 3), VALUES(0, 1, 2, 3, 4, 5));
+    }
+    pthread_attr_t attributes;
+    pthread_t threads[THREADS];
+    cr_assert_eq(pthread_attr_init(&attributes), 0);
+    cr_assert_eq(pthread_attr_setstacksize(&attributes, STACK_BYTES), 0);
+    for (size_t i = 0; i < THREADS; i++) {
+        cr_assert_eq(pthread_create(&threads[i], &attributes, destroy_chain, &chains[i]), 0);
+    }
+    for (size_t i = 0; i < THREADS; i++) {
+        cr_assert_eq(pthread_join(threads[i], NULL), 0);
+    }
+    pthread_attr_destroy(&attributes);
 }
