@@ -7,10 +7,9 @@ use std::io::{self, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::parent_id;
 use std::process;
 
-use super::orphan::{self, Parent};
+use super::orphan::{self, Namespace, Parent};
 use super::sealed::Value;
 use super::wire::{self, Request};
 use super::{FunctionId, Output, interrupt};
@@ -66,28 +65,23 @@ type Function<'a> = dyn Fn(&Context, &[u8]) -> Result<Value, String> + 'a;
 
 fn run(function: &Function<'_>) -> io::Result<()> {
     interrupt::ignore();
-    let (id, mut socket, mut parent) = (parent_id(), take_socket()?, None);
-    socket.write_all(wire::HELLO)?;
-    let outcome = call(function, &mut socket, id, &mut parent);
+    let mut socket = take_socket()?;
+    let parent = Parent::new(Namespace::decode(&mut socket)?);
+    let outcome = call(function, &mut socket, &parent);
     let flushed = io::stdout().flush();
     let sent = socket.write_all(&wire::encode_outcome(outcome.as_deref()));
     let consumer_died = outcome.is_err_and(|error| error.kind() == ErrorKind::PeerDied);
-    if let Some(parent) = parent.filter(|parent| sent.is_err() || consumer_died || parent.is_gone())
-    {
+    if sent.is_err() || consumer_died || parent.is_gone() {
         parent.sweep_once_gone();
     }
     flushed.and(sent).and_then(|()| socket.shutdown(Shutdown::Write))
 }
 
 /// Everything that the worker holds is dropped before this returns, and so before the parent hears.
-fn call(
-    function: &Function<'_>,
-    socket: &mut UnixStream,
-    parent_id: u32,
-    parent: &mut Option<Parent>,
-) -> Result<Vec<u8>> {
-    let (ctx, loader, args) = Request::decode(socket)?;
-    *parent = Some(Parent::watch(parent_id, ctx.runtime(), socket.try_clone()?)?);
+fn call(function: &Function<'_>, socket: &mut UnixStream, parent: &Parent) -> Result<Vec<u8>> {
+    socket.write_all(wire::HELLO)?;
+    let (ctx, loader, args) = Request::decode(socket, &parent.namespace)?;
+    parent.watch(socket.try_clone()?)?;
     ctx.pin_beside_workers()?;
     let loader = (!loader.is_empty()).then(|| LoaderWorker::join(&ctx, &loader)).transpose()?;
     socket.write_all(&wire::encode_outcome(Ok(&[])))?;

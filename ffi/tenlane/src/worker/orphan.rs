@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use super::wire;
-use crate::{Namespaces, Runtime};
+use crate::{Namespaces, Runtime, RuntimeBuilder};
 
 /// How long a worker outlives its parent, so that it can notice and end by itself.
 const GRACE: Duration = Duration::from_millis(1500);
@@ -25,8 +25,8 @@ const NAMESPACE: &str = "TENLANE_SWEEP_NAMESPACE";
 /// Where a parent and its workers keep their segments.
 #[derive(Clone, Debug)]
 pub(super) struct Namespace {
-    directory: PathBuf,
-    name: String,
+    pub(super) directory: PathBuf,
+    pub(super) name: String,
 }
 
 impl Namespace {
@@ -34,10 +34,13 @@ impl Namespace {
         Self { directory: runtime.shared_directory().into(), name: runtime.namespace().into() }
     }
 
+    pub(super) fn runtime(&self) -> RuntimeBuilder {
+        Runtime::builder().shared_directory(&self.directory).namespace(&self.name)
+    }
+
     /// There is no one to tell of a failure, which leaves the segments to the next program's sweep.
     pub(super) fn sweep(&self) {
-        let runtime = Runtime::builder().shared_directory(&self.directory).namespace(&self.name);
-        let ctx = runtime.build().and_then(|runtime| runtime.context().threads(1).build());
+        let ctx = self.runtime().build().and_then(|runtime| runtime.context().threads(1).build());
         drop(ctx.and_then(|ctx| ctx.sweep_shared(Namespaces::Own)));
     }
 }
@@ -45,16 +48,19 @@ impl Namespace {
 #[derive(Clone, Debug)]
 pub(super) struct Parent {
     id: u32,
-    namespace: Namespace,
+    pub(super) namespace: Namespace,
 }
 
 impl Parent {
+    pub(super) fn new(namespace: Namespace) -> Self {
+        Self { id: parent_id(), namespace }
+    }
+
     /// Ends this process soon after the parent. That sends nothing more, so the socket's end is the
     /// parent's, unless a child that it forked has a copy. The parent's id tells that case.
-    pub(super) fn watch(id: u32, runtime: &Runtime, mut socket: UnixStream) -> io::Result<Self> {
-        let parent = Self { id, namespace: Namespace::of(runtime) };
+    pub(super) fn watch(&self, mut socket: UnixStream) -> io::Result<()> {
         socket.set_read_timeout(Some(POLL))?;
-        let watched = parent.clone();
+        let watched = self.clone();
         thread::Builder::new().name("parent watch".into()).spawn(move || {
             let is_quiet = |error: io::Error| {
                 matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
@@ -63,7 +69,7 @@ impl Parent {
             thread::sleep(GRACE);
             watched.become_sweeper()
         })?;
-        Ok(parent)
+        Ok(())
     }
 
     pub(super) fn is_gone(&self) -> bool {
@@ -104,3 +110,46 @@ pub(super) fn serve_as_sweeper() {
         process::exit(1);
     }
 }
+
+/// A worker sweeps for a parent that died while it was starting. This needs a `main`, since a test
+/// harness gives up when it cannot print its banner.
+///
+/// ```standalone_crate
+/// use std::os::unix::process::parent_id;
+/// use std::time::{Duration, Instant};
+/// use std::{env, fs, thread};
+/// use tenlane::*;
+///
+/// fn parent(ctx: &Context, _: &[u8]) -> Result<()> {
+///     let _table = ctx.create_shared("table", DType::U8, &[])?;
+///     ctx.runtime().worker(late).spawn().map(drop)
+/// }
+///
+/// fn late(_: &Context, _: &[u8]) -> Result<()> {
+///     Ok(())
+/// }
+///
+/// fn main() -> Result<()> {
+///     worker::serve(parent);
+///     if env::args().any(|argument| argument.contains("::late@")) {
+///         // SAFETY: the call has no preconditions. The parent is waiting for this process.
+///         unsafe { libc::kill(parent_id() as libc::pid_t, libc::SIGKILL) };
+///     }
+///     worker::serve(late);
+///
+///     let directory = env::temp_dir().join(format!("tenlane-{}", Runtime::isolated()?.namespace()));
+///     fs::create_dir(&directory)?;
+///     // It is joined only at the end, since that would sweep.
+///     let mut killed = Runtime::builder().shared_directory(&directory).build()?.worker(parent).spawn()?;
+///     killed.wait(FOREVER);
+///     let start = Instant::now();
+///     while fs::remove_dir(&directory).is_err() {
+///         assert!(start.elapsed() < Duration::from_secs(120), "the table is left");
+///         thread::sleep(Duration::from_millis(20));
+///     }
+///     assert_eq!(killed.join().unwrap_err().kind(), ErrorKind::PeerDied);
+///     Ok(())
+/// }
+/// ```
+#[cfg(doctest)]
+struct ParentDiesFirst;

@@ -134,8 +134,9 @@ pub struct Worker {
 impl Worker {
     fn start(function: FunctionId, namespace: Namespace) -> io::Result<Self> {
         // A clone is never descriptor 0, 1 or 2, where a program that closed those may still log.
-        let (socket, theirs) = UnixStream::pair()
+        let (mut socket, theirs) = UnixStream::pair()
             .and_then(|(ours, theirs)| Ok((ours.try_clone()?, theirs.try_clone()?)))?;
+        socket.write_all(&namespace.encode())?;
         let mut command = Command::new(wire::program());
         command.args(wire::arguments(function, theirs.as_fd())?).stdout(OwnedFd::from(theirs));
         command.stdin(io::stdout().as_fd().try_clone_to_owned()?);

@@ -4,6 +4,9 @@
 //! there, and with the parent's standard output as its input. When it finds its function it moves
 //! both to their places and sends [`HELLO`]. The parent sends a [`Request`]. The worker answers with
 //! one outcome when it is ready to call the function, and with another when that has returned.
+//!
+//! The [`Namespace`] is in the socket before the worker starts, so that it can sweep for a parent
+//! that dies before it has sent the request.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -14,6 +17,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use super::FunctionId;
+use super::orphan::Namespace;
 use crate::{Context, Error, ErrorKind, Isa, Result, Runtime, sys};
 
 pub const HELLO: &[u8] = b"\0tenlane worker\0";
@@ -88,6 +92,16 @@ fn read_text(from: &mut impl Read) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&read_bytes(from)?).into_owned())
 }
 
+impl Namespace {
+    pub(super) fn encode(&self) -> Vec<u8> {
+        Writer::default().bytes(self.directory.as_os_str().as_bytes()).bytes(&self.name).0
+    }
+
+    pub(super) fn decode(from: &mut impl Read) -> io::Result<Self> {
+        Ok(Self { directory: OsString::from_vec(read_bytes(from)?).into(), name: read_text(from)? })
+    }
+}
+
 /// How a worker is to call its function.
 #[derive(Clone, Debug, Default)]
 pub struct Request {
@@ -100,12 +114,9 @@ pub struct Request {
 }
 
 impl Request {
-    /// With the runtime's names and memory limit, and its kernels, so that the worker computes the
-    /// parent's bits.
+    /// With the runtime's memory limit, and its kernels, so that the worker computes the parent's bits.
     pub fn encode(&self, runtime: &Runtime) -> Vec<u8> {
         let writer = Writer::default()
-            .bytes(runtime.shared_directory().as_os_str().as_bytes())
-            .bytes(runtime.namespace())
             .numbers([runtime.isa() as u64, runtime.uses_blis().into()])
             .numbers([runtime.memory_limit().unwrap_or(usize::MAX) as u64])
             .numbers([self.threads as u64, self.cpus.len() as u64])
@@ -116,10 +127,12 @@ impl Request {
     }
 
     /// The context that the request describes, the loader's name and the function's arguments.
-    pub fn decode(from: &mut impl Read) -> Result<(Context, String, Vec<u8>)> {
-        let runtime = Runtime::builder()
-            .shared_directory(OsString::from_vec(read_bytes(from)?))
-            .namespace(read_text(from)?)
+    pub(super) fn decode(
+        from: &mut impl Read,
+        namespace: &Namespace,
+    ) -> Result<(Context, String, Vec<u8>)> {
+        let runtime = namespace
+            .runtime()
             .max_isa(Isa::from_raw(read_number(from)? as u32).unwrap_or(Isa::Portable))
             .blis(read_number(from)? != 0)
             .memory_limit(read_number(from)? as usize);
