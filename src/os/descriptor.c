@@ -69,6 +69,9 @@ static bool all_are_the_programs(void) {
 }
 
 static void plug_all(bool plugged[FIRST_OWN]) {
+    if (all_are_the_programs()) {
+        return;
+    }
     const _Atomic uint32_t never_changes = 0;
     for (int number = 0, pauses = 0; number < FIRST_OWN; number++) {
         while (!try_to_plug(number, plugged) && pauses++ < MOST_PAUSES) {
@@ -88,9 +91,7 @@ static void unplug_all(const bool plugged[FIRST_OWN]) {
 
 int tl_os_open_at(int directory, const char *path, int flags, unsigned mode) {
     bool plugged[FIRST_OWN] = {false};
-    if (!all_are_the_programs()) {
-        plug_all(plugged);
-    }
+    plug_all(plugged);
     int descriptor;
     do {
         descriptor = openat(directory, path, flags | O_CLOEXEC, (mode_t)mode);
@@ -108,5 +109,13 @@ int tl_os_open_at(int directory, const char *path, int flags, unsigned mode) {
     }
     unplug_all(plugged);
     errno = error;
+    return descriptor;
+}
+
+int tl_os_open_process(uint32_t process_id) {
+    bool plugged[FIRST_OWN] = {false};
+    plug_all(plugged);
+    int descriptor = (int)syscall(SYS_pidfd_open, (pid_t)process_id, 0);
+    unplug_all(plugged);
     return descriptor;
 }

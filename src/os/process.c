@@ -1,6 +1,8 @@
 /* Who this process is, how it differs from its forked children, the date, and entropy. */
 #include "os/process.h"
 
+#include "os/file.h"
+
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
@@ -85,7 +87,7 @@ int tl_os_pid_namespace(uint64_t *inode) {
 bool tl_os_has_ended(uint32_t process_id) {
     /* A pidfd is readable once every thread has ended. Before Linux 5.3 there is only the null
      * signal, to which a zombie still answers. */
-    int process = (int)syscall(SYS_pidfd_open, (pid_t)process_id, 0);
+    int process = tl_os_open_process(process_id);
     if (process < 0) {
         return kill((pid_t)process_id, 0) != 0 && errno == ESRCH;
     }

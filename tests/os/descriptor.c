@@ -1,4 +1,5 @@
 /* A process that has closed its standard descriptors, and still writes to them. */
+#include "os/process.h"
 #include "support/files.h"
 #include "support/steps.h"
 
@@ -44,7 +45,7 @@ static void look_at_descriptors(pid_t victim) {
         char path[64];
         snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)victim, number);
         struct stat status;
-        cr_assert(stat(path, &status) != 0 || !S_ISREG(status.st_mode), "%d is a file", number);
+        cr_assert(stat(path, &status) != 0 || S_ISDIR(status.st_mode), "%d is no plug", number);
     }
     kill_child(victim);
 }
@@ -53,6 +54,20 @@ FILE_TEST(descriptor, no_file_has_a_standard_number_at_any_system_call) {
     contents = zeros(TL_U8, SHAPE(1));
     cr_assert_gt(
         stop_at_each_step((stepping){no_segment, save_with_none_open, look_at_descriptors}), 10);
+}
+
+static void ask_with_none_open(void *unused) {
+    (void)unused;
+    close_standard_descriptors();
+    begin_steps();
+    CHECK(!tl_os_has_ended(tl_os_process_id()));
+    park();
+}
+
+/* Another thread would take it for the program's own, and might get its number next. */
+FILE_TEST(descriptor, nor_has_the_pidfd_that_tells_of_a_death) {
+    cr_assert_gt(stop_at_each_step((stepping){no_segment, ask_with_none_open, look_at_descriptors}),
+                 2);
 }
 
 static atomic_int savers_left = SAVERS;
