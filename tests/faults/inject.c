@@ -115,6 +115,9 @@ static bool nfs_refuses(bool asked_of_it, int error) {
 
 static void *allocate(void *user, size_t size, size_t alignment) {
     void *memory = strikes("allocate") ? NULL : tl_os_allocate(user, size, alignment);
+    if (memory == NULL && armed != NULL) {
+        armed->allocator_refused = true;
+    }
     heap_bytes += memory != NULL ? (int64_t)size : 0;
     return memory;
 }

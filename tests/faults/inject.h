@@ -27,6 +27,7 @@ typedef struct injection {
     int spared;         /* calls that succeed before it */
     int struck;
     bool over;
+    bool allocator_refused;   /* and a hook has no way to give an errno */
     bool like_nfs;            /* there is no O_TMPFILE and no renameat2 */
     int chances[MOST_FAULTS]; /* how often each fault's call was made */
 } injection;

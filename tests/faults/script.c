@@ -223,7 +223,8 @@ static void judge_failure(tl_status status) {
     complain_unless(status == planned->status, tl_status_name(status));
     complain_unless(strstr(reported ? report.message : tl_context_error(frail), ": ") != NULL,
                     "gave no message");
-    complain_unless((reported ? report.os_error : tl_context_os_error(frail)) == planned->error,
+    int os_error = reported ? report.os_error : tl_context_os_error(frail);
+    complain_unless(os_error == planned->error || (os_error == 0 && run.plan.allocator_refused),
                     "gave another errno");
     holdings now = current_holdings();
     tl_live_counts live = live_counts(tl_context_runtime(frail));
@@ -234,7 +235,9 @@ static void judge_failure(tl_status status) {
     complain_unless(live.contexts == call.live.contexts && live.tensors == call.live.tensors &&
                         live.objects == call.live.objects,
                     "kept or destroyed a handle");
-    complain_unless(count_all_files() <= call.files, "left a file");
+    /* Where unlink fails, the drafts that try a file system out wait for a sweep. */
+    complain_unless(count_all_files() <= call.files || (run.may_leave_files && run.plan.like_nfs),
+                    "left a file");
     const char *change = note_failure();
     complain_unless(change == NULL, change);
 }
