@@ -52,6 +52,9 @@ tl_status tl_attention(tl_context *ctx, const tl_tensor *query, const tl_tensor 
  * `value` after those, and attends to them all, so `S` is `position` plus the new keys. It is
  * causal, with the first query at `position`, unless `TL_ATTENTION_NOT_CAUSAL` is set.
  *
+ * With neither flag, a lone query is the last token, and sees every key. Several queries for
+ * another number of new keys, above one, need one of the flags.
+ *
  * Fails with `TL_ERR_LIMIT` if the caches have no room, and leaves them as they were on any
  * failure.
  */

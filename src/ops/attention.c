@@ -50,10 +50,21 @@ static tl_status join_batch(tl_context *ctx, const tl_tensor *x, int64_t *shape,
     return tl_broadcast_shapes(ctx, shape, rank, leading, x->rank - 2);
 }
 
-/* The job comes with the call's default for `causal`. */
+/* With no flag, attention is causal among a cache's new tokens. A lone query is the last of them,
+ * and sees all. Other queries could be any of them, or of another sequence. */
+static tl_status choose_causal(tl_context *ctx, int64_t queries, int64_t new_keys, bool *causal) {
+    *causal = queries > 1 && new_keys > 1;
+    TL_REQUIRE(ctx, !*causal || queries == new_keys, TL_ERR_ARGUMENT,
+               "%" PRId64 " queries for %" PRId64
+               " new keys need TL_ATTENTION_CAUSAL or TL_ATTENTION_NOT_CAUSAL",
+               queries, new_keys);
+    return TL_OK;
+}
+
 static tl_status read_options(tl_context *ctx, const tl_attention_options *options,
-                              int64_t features, tl_attend_job *job) {
+                              const tl_tensor *query, int64_t new_keys, tl_attend_job *job) {
     const uint64_t either = TL_ATTENTION_CAUSAL | TL_ATTENTION_NOT_CAUSAL;
+    const int64_t features = from_end(query, 1);
     tl_attention_options own;
     TL_TRY(TL_READ_OPTIONS(ctx, options, &own, flags));
     TL_TRY(tl_check_flags(ctx, own.flags, either | TL_ATTENTION_SCALED));
@@ -63,18 +74,14 @@ static tl_status read_options(tl_context *ctx, const tl_attention_options *optio
                "a scale is set without the flag TL_ATTENTION_SCALED");
     job->scale =
         (own.flags & TL_ATTENTION_SCALED) || features == 0 ? own.scale : 1 / sqrt((double)features);
-    if (own.flags & either) {
-        job->causal = own.flags & TL_ATTENTION_CAUSAL;
-    }
-    return TL_OK;
+    job->causal = own.flags & TL_ATTENTION_CAUSAL;
+    return own.flags & either ? TL_OK
+                              : choose_causal(ctx, from_end(query, 2), new_keys, &job->causal);
 }
 
-/* Checks the rest, and gives the job all but its three inputs. */
-static tl_status prepare(tl_context *ctx, operands in, const tl_attention_options *options,
-                         tl_tensor **result, tl_attend_job *job) {
+/* Checks the rest, and gives the job all but its options and its three inputs. */
+static tl_status prepare(tl_context *ctx, operands in, tl_tensor **result, tl_attend_job *job) {
     int64_t features = from_end(in.query, 1);
-    TL_TRY(read_options(ctx, options, features, job));
-
     int64_t shape[TL_MAX_RANK];
     size_t rank = in.query->rank - 2;
     memcpy(shape, in.query->shape, sizeof shape);
@@ -121,7 +128,8 @@ static tl_status attention(tl_context *ctx, operands in, const tl_attention_opti
                            tl_tensor **result) {
     tl_attend_job job = {0};
     TL_TRY(check_inputs(ctx, in));
-    TL_TRY(prepare(ctx, in, options, result, &job));
+    TL_TRY(read_options(ctx, options, in.query, 0, &job));
+    TL_TRY(prepare(ctx, in, result, &job));
     TL_TRY(take_inputs(ctx, in, &job));
     tl_attend(ctx, &job);
     return TL_OK;
@@ -170,8 +178,9 @@ static tl_status attention_cached(tl_context *ctx, operands in, const tl_tensor 
         }
     }
     operands all = {in.query, &keys, &values, in.mask};
-    tl_attend_job job = {.causal = true, .first_position = position};
-    TL_TRY(prepare(ctx, all, options, result, &job));
+    tl_attend_job job = {.first_position = position};
+    TL_TRY(read_options(ctx, options, in.query, from_end(in.key, 2), &job));
+    TL_TRY(prepare(ctx, all, result, &job));
     TL_TRY(take_inputs(ctx, all, &job));
     append(ctx, in.key, position, &keys, &job.key);
     append(ctx, in.value, position, &values, &job.value);

@@ -164,6 +164,24 @@ TEST(attention, a_cached_prompt_is_causal_unless_that_is_turned_off) {
     }
 }
 
+TEST(attention, cached_queries_that_are_not_the_new_tokens_lose_no_keys_by_default) {
+    tl_tensor *x = random_tensor(TL_F32, SHAPE(1, 2, 4, 8), 1);
+    problem p = {
+        random_tensor(TL_F32, SHAPE(1, 2, 1, 8), 2), x, x, NULL, {.size = sizeof p.options}};
+    assert_everywhere(attend_cached, &p, reference(&p), 0, 0x1p-20);
+    p.query = zeros(TL_F32, SHAPE(1, 2, 0, 8));
+    assert_ok(attend_cached(ctx, &p, slot()));
+    for (int64_t queries = 3; queries <= 5; queries += 2) {
+        p.query = random_tensor(TL_F32, SHAPE(1, 2, queries, 8), 3);
+        p.options.flags = 0;
+        assert_status(attend_cached(ctx, &p, slot()), TL_ERR_ARGUMENT, "for 4 new keys");
+        p.options.flags = TL_ATTENTION_CAUSAL;
+        assert_everywhere(attend_cached, &p, reference(&p), 0, 0x1p-20);
+        p.options.flags = TL_ATTENTION_NOT_CAUSAL;
+        assert_everywhere(attend_cached, &p, reference(&p), 0, 0x1p-20);
+    }
+}
+
 /* Hides a key from every other query. */
 static tl_tensor *mask_hiding(tl_dtype dtype, int64_t queries, int64_t keys, int64_t key) {
     tl_tensor *mask = zeros(dtype, SHAPE(queries, keys));

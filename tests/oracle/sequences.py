@@ -141,6 +141,7 @@ def attention(c: Case, is_cached: bool) -> Any:
     key, value = c.pick((sprinkled(c, key), value), (key, sprinkled(c, value)))
     is_causal, scale = c.chance(0.5), c.pick(None, None, 1, 0.05, 0, -0.3)
     is_said = is_causal != is_cached or c.chance(0.3)
+    is_said |= is_cached and 1 < keys - position != queries
     flags = c.flags(
         TL_ATTENTION_CAUSAL=is_said and is_causal,
         TL_ATTENTION_NOT_CAUSAL=is_said and not is_causal,

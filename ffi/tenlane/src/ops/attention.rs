@@ -57,7 +57,8 @@ impl Context {
         /// and the last axis of `mask` covers `position` keys and the new ones.
         ///
         /// It is causal unless [`causal(false)`](AttentionOptions::causal) is set, and `mask` hides
-        /// more keys.
+        /// more keys. Where `causal` is not set, a lone query is the last token and sees every key,
+        /// and several queries for another number of new keys, above one, are an error.
         fn attention_cached, attention_cached_into(
             query: &TensorRef, key: &TensorRef, value: &TensorRef, key_cache: &mut TensorRef,
             value_cache: &mut TensorRef, position: usize, mask: Option<&TensorRef>,
