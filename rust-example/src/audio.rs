@@ -80,9 +80,11 @@ fn widen_24_bits(format: &mut [u8; 16], samples: &mut [u8]) -> Result<()> {
     ensure!(channels <= MOST_CHANNELS, "it has {channels} channels");
     if (encoding, bits, frame_bytes) == (PCM, 24, 4 * channels) {
         format[14] = 32;
-        // The specification puts the padding in the low byte, and ALSA's S24_LE in the high one.
+        // The specification puts the padding in the low byte, and ALSA's S24_LE in the high one,
+        // where it is zero or repeats the sign.
         let samples = samples.as_chunks_mut::<4>().0;
-        if samples.iter().all(|sample| matches!(sample[3], 0 | 0xff)) {
+        let repeats_sign = |sample: &[u8; 4]| sample[3] == if sample[2] < 0x80 { 0 } else { 0xff };
+        if samples.iter().all(|sample| sample[3] == 0) || samples.iter().all(repeats_sign) {
             samples.iter_mut().for_each(|sample| *sample = [0, sample[0], sample[1], sample[2]]);
         }
     }
