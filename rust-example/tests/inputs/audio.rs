@@ -81,7 +81,7 @@ fn every_sample_format_gives_the_sound_of_16_bits() {
 #[test]
 fn quiet_24_bits_in_32_are_not_taken_for_loud_ones_in_the_low_bytes() -> Result<()> {
     let quiet = data(|x| (i32::from(x) << 9).to_le_bytes());
-    let file = file_with("quiet.wav", &wav(&[&plain(PCM, 4, 24), &quiet]));
+    let file = file_with("quiet.wav", wav(&[&plain(PCM, 4, 24), &quiet]));
     let expected: Vec<_> = sound().into_iter().map(|x| f32::from(x) / 32_768.0 / 128.0).collect();
     assert!(read_mono(&file, RATE)? == expected);
     Ok(())
