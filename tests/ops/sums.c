@@ -97,7 +97,7 @@ TEST(sums, of_a_large_image_do_not_drift) {
 }
 
 /* Each row is 0.1 and then -0.3, over and over. */
-TEST(sums, of_a_long_row_do_not_drift) {
+static void check_a_long_row(tl_context *context) {
     enum { PAIRS = 1 << 19 };
     const double a = 0.1, b = -0.3, squares = a * a + b * b;
     const double lasts[] = {
@@ -121,12 +121,24 @@ TEST(sums, of_a_long_row_do_not_drift) {
             tl_tensor *x = RESULT(tl_tensor_reshape, pairs, SHAPE(1, 2, -1));
             for (int way = 0; way < 2; way++, x = RESULT(tl_channels_last, x)) {
                 tl_tensor **y = slot();
-                assert_ok(run(ctx, &(operation){k, x, 0}, y));
+                assert_ok(run(context, &(operation){k, x, 0}, y));
                 assert_close(last_of(*y), filled(TL_F64, SHAPE(1, 2, 1), lasts[k]),
                              dtype == TL_F32 ? 1e-6 : 2e-15, 0);
             }
             drop_kept();
         }
+    }
+}
+
+TEST(sums, of_a_long_row_do_not_drift) {
+    for (tl_isa isa = TL_ISA_PORTABLE; isa != TL_ISA_BEST; isa = next_isa(isa)) {
+        tl_runtime *table;
+        tl_context *context;
+        assert_ok(tl_runtime_create(OPTIONS(tl_runtime_options, .max_isa = isa), NULL, &table));
+        assert_ok(tl_context_create(table, NULL, NULL, &context));
+        check_a_long_row(context);
+        tl_context_destroy(context);
+        destroy_unleaked(table);
     }
 }
 

@@ -9,7 +9,7 @@
 
 #define CHAINS ((size_t)4)
 #define SLOTS (CHAINS * LANES)
-#define BAND (4 * SLOTS)
+#define BAND ((LANES > 2 ? 4 : 8) * SLOTS) /* few slots would each have too many bands to add */
 #define COLUMNS ((size_t)TL_FOLD_COLUMNS)
 #define ROLLED _Pragma("GCC unroll 1") /* to keep the many instances small */
 #define INTEGER_MAX ((integer)((uinteger)-1 >> 1))
