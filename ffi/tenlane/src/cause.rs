@@ -1,12 +1,13 @@
 //! Users' errors and panics as text, which is how they cross to another thread or process.
 
-use std::any::Any;
+use std::any::TypeId;
 use std::error::Error;
 use std::fmt::Display;
+use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::{io, iter};
+use std::{io, iter, mem, ptr};
 
-use crate::{BoxError, Context};
+use crate::BoxError;
 
 /// The error and each of its sources, except those whose text it already shows.
 pub(crate) fn chain(error: &dyn Error) -> String {
@@ -19,27 +20,43 @@ pub(crate) fn chain(error: &dyn Error) -> String {
     })
 }
 
-/// A worker's function, or a dataset's constructor.
-pub(crate) trait Fallible: 'static {
-    type Error: Display;
-}
-
-impl<F, T, E> Fallible for F
-where
-    F: Fn(&Context, &[u8]) -> Result<T, E> + 'static,
-    E: Display,
-{
-    type Error = E;
+/// Whether `T` is `U` but for lifetimes, which `Any` could tell only of a `'static` type.
+fn is_type<T, U: 'static>() -> bool {
+    trait Named {
+        fn id(&self) -> TypeId
+        where
+            Self: 'static;
+    }
+    impl<T> Named for PhantomData<T> {
+        fn id(&self) -> TypeId
+        where
+            Self: 'static,
+        {
+            TypeId::of::<T>()
+        }
+    }
+    // SAFETY: the marker has no data that could dangle, and an id does not depend on lifetimes.
+    let marker = unsafe { mem::transmute::<&dyn Named, &(dyn Named + 'static)>(&PhantomData::<T>) };
+    marker.id() == TypeId::of::<U>()
 }
 
 /// The standard library's errors give their sources only when asked. Those of `anyhow` and its like
 /// show theirs in the alternate form.
-pub(crate) fn describe<F: Fallible>(error: F::Error) -> String {
-    let any: &dyn Any = &error;
-    let standard = (any.downcast_ref::<BoxError>().map(|boxed| &**boxed as &dyn Error))
-        .or_else(|| any.downcast_ref::<Box<dyn Error>>().map(|boxed| &**boxed))
-        .or_else(|| any.downcast_ref::<Box<dyn Error + Send>>().map(|boxed| &**boxed as _))
-        .or_else(|| any.downcast_ref::<io::Error>().map(|error| error as _));
+pub(crate) fn describe<E: Display>(error: E) -> String {
+    /// # Safety
+    /// The caller relies on no lifetime in `U`.
+    unsafe fn view<E, U: 'static>(error: &E) -> Option<&U> {
+        // SAFETY: the types differ at most in lifetimes.
+        is_type::<E, U>().then(|| unsafe { &*ptr::from_ref(error).cast() })
+    }
+    // SAFETY: the error is only read, and only while it is borrowed here.
+    let standard = unsafe {
+        (view::<E, BoxError>(&error).map(|boxed| &**boxed as &dyn Error))
+            .or_else(|| view::<E, &BoxError>(&error).map(|boxed| &***boxed as _))
+            .or_else(|| view::<E, Box<dyn Error>>(&error).map(|boxed| &**boxed))
+            .or_else(|| view::<E, Box<dyn Error + Send>>(&error).map(|boxed| &**boxed as _))
+            .or_else(|| view::<E, io::Error>(&error).map(|error| error as _))
+    };
     standard.map_or_else(|| format!("{error:#}"), chain)
 }
 
@@ -50,7 +67,7 @@ pub(crate) fn caught<T>(work: impl FnOnce() -> Result<T, String>) -> Result<T, S
         let text = text.or(payload.downcast_ref::<&str>().copied());
         let cause = format!("panicked: {}", text.unwrap_or("with a value that is not text"));
         // The value's destructor is users' code too, and so would be that of its own panic.
-        std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(payload))));
+        mem::forget(catch_unwind(AssertUnwindSafe(|| drop(payload))));
         Err(cause)
     })
 }

@@ -307,7 +307,7 @@ impl LoaderBuilder<'_> {
     {
         let ctx = self.consumer_context()?;
         let failed = |error| Error::new(ErrorKind::WorkerFailed, format!("dataset: {error}"));
-        let dataset = constructor(&ctx, args.as_ref()).map_err(describe::<F>).map_err(failed)?;
+        let dataset = constructor(&ctx, args.as_ref()).map_err(describe).map_err(failed)?;
         let mut loader = self.create(ctx, dataset)?;
         let worker = self.runtime.worker(constructor).args(args).threads(self.threads);
         let worker = worker.for_loader(&loader.crew.name);

@@ -2,7 +2,7 @@
 
 use super::slot::{HeldSlot, RawFields, held_slot};
 use super::{Field, SharedName, Timeout, nanoseconds};
-use crate::cause::as_note;
+use crate::cause::{as_note, describe};
 use crate::ffi::{Concurrent, Owned, c_text, narrow};
 use crate::{Context, Result, sys};
 
@@ -157,9 +157,9 @@ impl Reservation {
         call!(ctx, tl_slot_commit(&mut self.0.handle))
     }
 
-    /// Sends `error`, as `{:#}` shows it, in place of the data. Past 400 bytes it loses its middle.
+    /// Sends `error` in place of the data, as text, like a worker's. Past 400 bytes it loses its middle.
     pub fn commit_error(mut self, ctx: &Context, error: impl std::fmt::Display) -> Result<()> {
-        let text = c_text(as_note(&format!("{error:#}")))?;
+        let text = c_text(as_note(&describe(error)))?;
         call!(ctx, tl_slot_commit_error(&mut self.0.handle, &text))
     }
 }

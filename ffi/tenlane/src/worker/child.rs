@@ -54,9 +54,8 @@ where
 {
     orphan::serve_as_sweeper();
     if wire::wanted_function().is_some_and(|(_, hash)| hash == FunctionId::of::<F>().hash) {
-        let served = run(&|ctx, args| {
-            caught(|| function(ctx, args).map(T::into_value).map_err(describe::<F>))
-        });
+        let served =
+            run(&|ctx, args| caught(|| function(ctx, args).map(T::into_value).map_err(describe)));
         process::exit(served.is_err().into());
     }
 }

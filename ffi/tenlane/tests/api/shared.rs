@@ -291,6 +291,20 @@ fn a_reservation_holds_zeros_unless_its_handle_opts_out() -> Result<()> {
 }
 
 #[test]
+fn an_error_in_a_queue_comes_with_its_sources() -> Result<()> {
+    let ctx = isolated();
+    let queue = Queue::create(&ctx, "queue", &[], 2)?;
+    let error = BoxError::from(crate::layered("no sample"));
+    queue.reserve(&ctx, NOW)?.commit_error(&ctx, &error)?;
+    queue.reserve(&ctx, NOW)?.commit_error(&ctx, error)?;
+    for _ in 0..2 {
+        let whole = "no sample: cannot read: the disk is gone";
+        assert_fails(queue.pop(&ctx, NOW), ErrorKind::WorkerFailed, whole);
+    }
+    Ok(())
+}
+
+#[test]
 fn what_the_dead_leave_is_listed_and_swept() -> Result<()> {
     // Other runtimes would sweep the default directory, and dropping the worker would sweep too.
     let scratch = Scratch::new();
