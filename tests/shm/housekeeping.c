@@ -100,7 +100,8 @@ SHM_TEST(housekeeping, that_sweep_is_bounded_and_the_living_do_not_hide_the_stal
     }
     cr_assert_eq(count_files(SEGMENTS), LIVING);
     kill_child(living);
-    cr_assert(run_once_more() == LIVING - MOST_PROBES && run_once_more() == 0);
+    cr_assert_eq(run_once_more(), LIVING - MOST_PROBES);
+    cr_assert_eq(run_once_more(), 0);
 }
 
 SHM_TEST(housekeeping, a_long_listing_is_complete_and_sorted) {
