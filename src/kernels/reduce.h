@@ -33,6 +33,8 @@ typedef struct tl_reduce_kernels {
     /* Operands: each row's largest magnitude, which becomes its scale, and its sum. The same, and
      * finds scales other than 1. */
     tl_map_kernel *choose_scales;
+    /* Operands: the result, a row, its scale. The binary kernels would bring their whole table. */
+    tl_map_kernel *scale;
     /* Operands: the result, what came of a scaled row, its scale. */
     tl_map_kernel *unscale, *unscale_mean;
 

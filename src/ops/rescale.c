@@ -1,7 +1,6 @@
 /* Scaling rows by powers of two, which is exact. The usual cost is one look at each row's sum. */
 #include "ops/rescale.h"
 
-#include "kernels/elementwise.h"
 #include "tensor/result.h"
 
 /* Runs a kernel that takes a tl_safety_check, and says whether it found anything. */
@@ -40,7 +39,7 @@ tl_status tl_rescale(tl_context *ctx, tl_folding *folding, const tl_tensor *sums
     TL_TRY(tl_temporary(ctx, dtype, x->shape, x->rank, &scaled));
     tl_set_layout_like(scaled, x);
     tl_map_job multiply = {
-        .kernel = tl_binary_kernels_for(ctx->isa, dtype)->by_op[TL_BINARY_MULTIPLY].floats,
+        .kernel = kernels->scale,
         .element_cycles = 0.3,
         .operand_count = 3,
         .operands = {{scaled, dtype, TL_WRITE}, {x, dtype, TL_READ}, {chosen, dtype, TL_READ}}};

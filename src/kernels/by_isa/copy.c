@@ -58,9 +58,10 @@ TL_INLINE int32_t saturated_i32(double x) {
 #define AS_IS(x) (x)
 #define TRUTH(x) ((x) != 0)
 
+/* Left to unroll the last elements, gcc makes each cast half as large again. */
 #define CAST(name, from_type, to_type, value)                                      \
     static void name(size_t count, const void *restrict from, void *restrict to) { \
-        for (size_t i = 0; i < count; i++) {                                       \
+        _Pragma("GCC unroll 1") for (size_t i = 0; i < count; i++) {               \
             from_type x = ((const from_type *)from)[i];                            \
             ((to_type *)to)[i] = (to_type)(value);                                 \
         }                                                                          \

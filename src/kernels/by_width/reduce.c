@@ -87,6 +87,7 @@ MAP_KERNEL(choose_scales) {
     }
 }
 
+VECTOR_KERNEL(scale, vreal, 2, (a * b))
 VECTOR_KERNEL(unscale, vreal, 2, a / b)
 VECTOR_KERNEL(unscale_mean, vreal, 2, v_unscaled_mean(a, b))
 
@@ -150,6 +151,7 @@ TL_DEFINE_BY_WIDTH(tl_reduce_kernels) = {
     .log_sum = log_sum,
     .find_unsafe = find_unsafe,
     .choose_scales = choose_scales,
+    .scale = scale,
     .unscale = unscale,
     .unscale_mean = unscale_mean,
     .running_sum = running_sum,
