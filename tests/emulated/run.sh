@@ -41,6 +41,7 @@ avx512)
         program=avx512 way=natively
     else
         program=simde way="through SIMDe"
+        export TENLANE_EMULATED_FRAMES=1 # SIMDe keeps on the stack what the CPU keeps in registers
         cpu_has avx2 fma f16c || fail "AVX-512 through SIMDe needs a CPU with AVX2 and FMA."
         need clang clang
         clang -E -include simde/x86/avx512/types.h -x c /dev/null > /dev/null 2>&1 ||

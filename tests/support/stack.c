@@ -2,6 +2,7 @@
 #include "support/stack.h"
 
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { WORDS = (64 << 10) / sizeof(uint64_t), PAINT = 0xA5 };
@@ -20,7 +21,8 @@ __attribute__((noinline)) void paint_stack(void) {
 
 size_t stack_used(void) {
     const volatile uint64_t *words = (const uint64_t *)painted; // NOLINT(performance-no-int-to-ptr)
-    size_t clean = STACK_IS_MEASURED ? 0 : WORDS;
+    /* NOLINTNEXTLINE(concurrency-mt-unsafe): no test changes its environment */
+    size_t clean = STACK_IS_MEASURED && getenv("TENLANE_EMULATED_FRAMES") == NULL ? 0 : WORDS;
     while (clean < WORDS && words[clean] == UINT64_MAX / 255 * PAINT) {
         clean++;
     }

@@ -19,8 +19,8 @@ enum { STACK_IS_MEASURED = 1 };
 /* What a call may take of a thread's 32 KB. The C library keeps some, and the caller needs some. */
 enum { MOST_STACK = 24 << 10 };
 
-/* Call the first, then what is to be measured, then the second. Under a
- * sanitizer, whose frames are several times as large, and unoptimised, it gives zero. */
+/* Call the first, then what is to be measured, then the second. It gives zero where the frames are
+ * not the product's: under a sanitizer or SIMDe, and unoptimised. */
 void paint_stack(void);
 size_t stack_used(void);
 
