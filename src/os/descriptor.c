@@ -11,6 +11,7 @@
 #include "os/file.h"
 
 #include "os/futex.h"
+#include "os/retry.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -92,10 +93,7 @@ static void unplug_all(const bool plugged[FIRST_OWN]) {
 int tl_os_open_at(int directory, const char *path, int flags, unsigned mode) {
     bool plugged[FIRST_OWN] = {false};
     plug_all(plugged);
-    int descriptor;
-    do {
-        descriptor = openat(directory, path, flags | O_CLOEXEC, (mode_t)mode);
-    } while (descriptor < 0 && errno == EINTR);
+    int descriptor = TEMP_FAILURE_RETRY(openat(directory, path, flags | O_CLOEXEC, (mode_t)mode));
     int error = errno;
     /* The program closed one of its own meanwhile. */
     if (descriptor >= 0 && descriptor < FIRST_OWN) {

@@ -113,11 +113,7 @@ bool tl_may_overlap(const tl_tensor *a, const tl_tensor *b) {
 }
 
 bool tl_are_one_tensor(const tl_tensor *a, const tl_tensor *b) {
-    bool same = a->dtype == b->dtype && a->rank == b->rank;
-    for (size_t axis = 0; same && axis < a->rank; axis++) {
-        same = a->shape[axis] == b->shape[axis] &&
-               (a->shape[axis] == 1 || a->strides[axis] == b->strides[axis]);
-    }
+    bool same = a->dtype == b->dtype && tl_lie_alike(a, b);
     return same && (share_a_file(a, b) ? a->data - a->storage->foreign.file_start ==
                                              b->data - b->storage->foreign.file_start
                                        : a->data == b->data);

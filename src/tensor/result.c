@@ -25,12 +25,8 @@ static void copy_back(tl_context *ctx, tl_status status, void *stand_in, void *d
 }
 
 static bool same_elements(const tl_tensor *a, const tl_tensor *b) {
-    bool same = a->data == b->data && tl_element_size(a->dtype) == tl_element_size(b->dtype) &&
-                tl_has_shape(a, b->shape, b->rank);
-    for (size_t axis = 0; same && axis < a->rank; axis++) {
-        same = a->shape[axis] == 1 || a->strides[axis] == b->strides[axis];
-    }
-    return same;
+    return a->data == b->data && tl_element_size(a->dtype) == tl_element_size(b->dtype) &&
+           tl_lie_alike(a, b);
 }
 
 static bool endangers_an_input(const tl_context *ctx, const tl_tensor *destination, bool in_place) {

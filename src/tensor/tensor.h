@@ -109,6 +109,16 @@ static inline void tl_freeze(tl_tensor *x) {
 /* Whether two tensors may have a byte in common. It can say yes when they only interleave. */
 bool tl_may_overlap(const tl_tensor *a, const tl_tensor *b);
 
+/* Whether two tensors have one shape, and the same strides on the axes longer than 1. */
+static inline bool tl_lie_alike(const tl_tensor *a, const tl_tensor *b) {
+    bool same = a->rank == b->rank;
+    for (size_t axis = 0; same && axis < a->rank; axis++) {
+        same = a->shape[axis] == b->shape[axis] &&
+               (a->shape[axis] == 1 || a->strides[axis] == b->strides[axis]);
+    }
+    return same;
+}
+
 /* Whether two tensors are the same elements in the same order, if through two mappings of a file.
  */
 bool tl_are_one_tensor(const tl_tensor *a, const tl_tensor *b);

@@ -28,10 +28,6 @@ static void save_and_load(tl_context *context, const char *path) {
     tl_tensor_destroy(loaded);
 }
 
-static const char *no_segment(void) {
-    return NULL;
-}
-
 static void save_with_none_open(void *unused) {
     (void)unused;
     close_standard_descriptors();

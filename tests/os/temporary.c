@@ -59,10 +59,6 @@ static size_t count_temporary_files(void) {
     return count_files(".") - other_files - 3;
 }
 
-static const char *no_segment(void) {
-    return NULL;
-}
-
 static void save_in_steps(void *unused) {
     (void)unused;
     mock_the_file_system();

@@ -10,6 +10,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+const char *no_segment(void) {
+    return NULL;
+}
+
 void begin_steps(void) {
     CHECK(ptrace(PTRACE_TRACEME, 0, NULL, NULL) == 0);
     park();

@@ -15,6 +15,9 @@ typedef struct stepping {
     void (*check)(pid_t victim);
 } stepping;
 
+/* A `prepare` with no scene to set, for steps that are system calls. */
+const char *no_segment(void);
+
 void begin_steps(void);
 
 /* Returns how many steps there were. */

@@ -74,7 +74,7 @@ static bool keep_finite(const void *value, void *finite, size_t size) {
     vint others = {0};
     for (size_t j = 0; j < size; j += LANES) {
         vreal x = v_load_up_to((const real *)value + j, size - j);
-        vint is_finite = v_abs(x) < REAL_INFINITY;
+        vint is_finite = v_is_finite(x);
         others |= ~is_finite;
         v_store_up_to((real *)finite + j, v_select(is_finite, x, v_zero()), size - j);
     }
@@ -91,8 +91,7 @@ static void add_not_finite(const tl_scores *weights, size_t key, const void *val
     for (size_t j = 0; j < size; j += LANES) {
         vreal x = v_load_up_to((const real *)value + j, size - j);
         vreal sum = v_load_up_to((real *)sums + j, size - j);
-        v_store_up_to((real *)sums + j, v_select(v_abs(x) < REAL_INFINITY, sum, sum + x * weight),
-                      size - j);
+        v_store_up_to((real *)sums + j, v_select(v_is_finite(x), sum, sum + x * weight), size - j);
     }
 }
 
