@@ -38,9 +38,10 @@ FLAGS_avx2 := -mavx2 -mfma -mf16c
 FLAGS_avx512 := -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mf16c
 KERNEL_FLAGS := -O3 -fno-trapping-math
 
-SOURCES := $(filter-out src/tool/%,$(wildcard src/*/*.c))
-BY_ISA := $(wildcard src/kernels/by_isa/*.c)
-BY_WIDTH := $(wildcard src/kernels/by_width/*.c)
+ALL_SOURCES := $(sort $(shell find src -name '*.c'))
+BY_ISA := $(filter %.isa.c,$(ALL_SOURCES))
+BY_WIDTH := $(filter %.width.c,$(ALL_SOURCES))
+SOURCES := $(filter-out src/tool/% $(BY_ISA) $(BY_WIDTH),$(ALL_SOURCES))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/obj/%.o) $(foreach target,$(TARGETS), \
            $(patsubst %.c,$(BUILD)/obj/%_$(target)_32.o,$(BY_ISA) $(BY_WIDTH)) \
            $(BY_WIDTH:%.c=$(BUILD)/obj/%_$(target)_64.o))
@@ -49,7 +50,7 @@ OBJECTS := $(SOURCES:%.c=$(BUILD)/obj/%.o) $(foreach target,$(TARGETS), \
 ifneq ($(filter-out require off,$(TENLANE_BLIS)),)
 $(error TENLANE_BLIS is "$(TENLANE_BLIS)", but must be `require`, `off` or unset)
 endif
-TAKE_BLIS = BLIS_DIR='$(BLIS_DIR)' tests/build/blis.sh $(1) $(CC) $(CFLAGS) $(CPPFLAGS)
+TAKE_BLIS = BLIS_DIR='$(BLIS_DIR)' src/scripts/blis.sh $(1) $(CC) $(CFLAGS) $(CPPFLAGS)
 BLIS_FLAGS := $(if $(filter off,$(TENLANE_BLIS)),,$(shell $(call TAKE_BLIS,--find) 2>/dev/null))
 ifneq ($(BLIS_FLAGS)$(filter require,$(TENLANE_BLIS)),)
 OBJECTS += $(BUILD)/obj/blis_kernels.o
@@ -70,9 +71,9 @@ $(BUILD)/libtenlane.a: $(OBJECTS)
 	@rm -f $@
 	@$(AR) qcs $@ $(filter %.o,$^)
 
-$(BUILD)/exports.map: $(wildcard include/tenlane/*.h) tests/build/exports.sh
+$(BUILD)/exports.map: $(wildcard include/tenlane/*.h) src/scripts/exports.sh
 	@mkdir -p $(@D)
-	@tests/build/exports.sh $(filter %.h,$^) > $@
+	@src/scripts/exports.sh $(filter %.h,$^) > $@
 
 # LDFLAGS=-static is for programs. Here it would fail, or bring in a second C library.
 $(BUILD)/libtenlane.so: $(BUILD)/libtenlane.a $(BUILD)/exports.map
@@ -89,12 +90,12 @@ $(BUILD)/obj/blis_choice: FORCE
 	@mkdir -p $(@D)
 	@echo '$(BLIS_FLAGS)' | cmp -s - $@ || echo '$(BLIS_FLAGS)' > $@
 
-$(BUILD)/obj/blis_kernels.o: $(BUILD)/obj/blis_choice tests/build/blis.sh
+$(BUILD)/obj/blis_kernels.o: $(BUILD)/obj/blis_choice src/scripts/blis.sh
 	@$(call TAKE_BLIS,$(@D)) > /dev/null
 
 # Unoptimised, gcc emits blis.h's unused static functions, which call the rest of BLIS.
-$(BUILD)/obj/src/kernels/blis.o: COMPILE += $(BLIS_FLAGS) -O2
-$(BUILD)/obj/src/kernels/blis.o: $(BUILD)/obj/blis_choice $(filter %/blis_kernels.o,$(OBJECTS))
+$(BUILD)/obj/src/kernels/gemm/blis.o: COMPILE += $(BLIS_FLAGS) -O2
+$(BUILD)/obj/src/kernels/gemm/blis.o: $(BUILD)/obj/blis_choice $(filter %/blis_kernels.o,$(OBJECTS))
 
 define kernel_rule
 $(BUILD)/obj/%_$(1)_$(2).o: %.c
@@ -104,8 +105,8 @@ $(BUILD)/obj/%_$(1)_$(2).o: %.c
 endef
 $(foreach target,$(TARGETS),$(foreach width,32 64,$(eval $(call kernel_rule,$(target),$(width)))))
 
-# The Criterion suites: all in one program, or one file alone as in `make build/tests/ops/matmul`.
-SUITES := $(wildcard $(patsubst %,tests/%/*.c,os kernels core tensor ops shm io tool limits interface problems))
+# The Criterion suites: all in one program, or one file alone as in `make build/tests/unit/ops/matmul`.
+SUITES := $(wildcard tests/unit/*/*.c tests/release/interface/*.c)
 SUPPORT := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/support/*.c))
 LINK_TEST = mkdir -p $(@D) && $(LINK) $(TEST_LDFLAGS) -o $@ \
             $(filter %.o,$^) $(BUILD)/libtenlane.a -lcriterion $(LIBS)
@@ -121,7 +122,8 @@ $(SUITES:%.c=$(BUILD)/%): $(BUILD)/%: $(BUILD)/obj/%.o $(SUPPORT) $(BUILD)/libte
 # What a targets.mk can add to: the programs that the suites run, and the parts of `make test`.
 TEST_PROGRAMS := $(BUILD)/tests/criterion
 TEST_TARGETS := check-archive test-c
-include $(wildcard tests/*/targets.mk ffi/targets.mk rust-example/targets.mk)
+include $(wildcard tests/support/targets.mk tests/bench/targets.mk tests/*/*/targets.mk \
+                   ffi/targets.mk rust-example/targets.mk)
 
 # On x86, gcc would clear a small struct with `rep stos`, which costs a tenth of a small call.
 # Those files may change the compiler, so this comes after them.
@@ -129,7 +131,7 @@ TUNING := $(shell $(CC) -mstringop-strategy=libcall -E - </dev/null >/dev/null 2
                   echo -mstringop-strategy=libcall)
 
 setup:
-	@tests/build/setup.sh
+	@tests/scripts/setup.sh
 
 test:
 	@set -e; for target in $(TEST_TARGETS); do $(MAKE) TENLANE_BLIS=require $$target; done
@@ -139,13 +141,13 @@ test-c:
 	$(BUILD)/tests/criterion
 
 check-archive: all
-	tests/build/check-archive.sh $(BUILD)/libtenlane.a
+	tests/scripts/check-archive.sh $(BUILD)/libtenlane.a
 
 lint:
-	@tests/build/lint.sh
+	@tests/scripts/lint.sh
 
 format:
-	@tests/build/lint.sh --fix
+	@tests/scripts/lint.sh --fix
 
 # For scripts that need the flags above.
 print-%:

@@ -26,6 +26,6 @@ $(SILERO):
 	python3 -m pip install --quiet --no-deps --no-compile --target $(@D) silero-vad==6.3
 
 models: $(SILERO)
-	"$$(tests/build/python.sh)" tests/models/originals.py build/models
+	"$$(tests/scripts/python.sh)" tests/reference/models/originals.py build/models
 	$(CARGO) test $(EXAMPLE) --features full --no-fail-fast -- --include-ignored --nocapture
-	"$$(tests/build/python.sh)" tests/models/tiny.py "$${CARGO_TARGET_DIR:-build/cargo}/tmp/tiny"
+	"$$(tests/scripts/python.sh)" tests/reference/models/tiny.py "$${CARGO_TARGET_DIR:-build/cargo}/tmp/tiny"

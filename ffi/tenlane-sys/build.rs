@@ -12,6 +12,7 @@ const FLAGS: &str = "-D_GNU_SOURCE -fno-semantic-interposition -pthread";
 /// These follow the user's flags, and so overrule them. Results need IEEE 754 arithmetic, and
 /// Rust's linker needs machine code.
 const FINAL_FLAGS: &str = "-std=c11 -ffp-contract=off -fno-fast-math -fno-math-errno -fno-lto";
+const KERNEL_SUFFIXES: &[&str] = &[".isa.c", ".width.c"];
 const KERNEL_FLAGS: &str = "-O3 -fno-trapping-math";
 
 /// Each instruction set, with the architecture that has it and its flags.
@@ -23,10 +24,10 @@ const TARGETS: &[(&str, Option<&str>, &str)] = &[
 ];
 
 fn main() {
-    let (root, blis_script) = find_sources();
+    let root = find_root();
     let (include, src) = (root.join("include"), root.join("src"));
     let out = PathBuf::from(variable("OUT_DIR"));
-    for path in [&include, &src, &blis_script] {
+    for path in [&include, &src] {
         println!("cargo::rerun-if-changed={}", path.display());
     }
     println!("cargo::metadata=include={}", include.display());
@@ -37,16 +38,17 @@ fn main() {
         std::fs::write(out.join("bindings.rs"), bindings).expect("OUT_DIR is writable");
     }
 
+    let sources = sources(&src);
     let builds = Builds::new([include, src.clone()]);
     let mut objects = Vec::new();
     for &(target, only_on, flags) in TARGETS {
         if only_on.is_some_and(|only_on| only_on != variable("CARGO_CFG_TARGET_ARCH")) {
             continue;
         }
-        for (width, folders) in [("32", &["by_isa", "by_width"][..]), ("64", &["by_width"])] {
+        for (width, suffixes) in [("32", KERNEL_SUFFIXES), ("64", &[".width.c"])] {
             let mut kernels = builds.ending_with(&format!("{KERNEL_FLAGS} {flags}"));
             kernels.define("TL_TARGET", target).define("TL_WIDTH", width);
-            kernels.files(folders.iter().flat_map(|name| sources(&src.join("kernels").join(name))));
+            kernels.files(sources.iter().filter(|source| has_suffix(source, suffixes)));
             kernels.out_dir(out.join(format!("{target}_{width}")));
             objects.extend(kernels.compile_intermediates());
         }
@@ -54,8 +56,8 @@ fn main() {
 
     // Unoptimised, gcc emits blis.h's unused static functions, which call the rest of BLIS.
     let mut blis = builds.ending_with("-O2");
-    let blis_source = src.join("kernels/blis.c");
-    if let Some(flags) = extract_blis(&blis_script, &out, &builds.compiler) {
+    let blis_source = src.join("kernels/gemm/blis.c");
+    if let Some(flags) = extract_blis(&src.join("scripts/blis.sh"), &out, &builds.compiler) {
         blis.flags(flags.lines());
         objects.push(out.join("blis_kernels.o"));
     }
@@ -66,24 +68,27 @@ fn main() {
         builds.compiler.args().iter().rfind(|arg| arg.as_encoded_bytes().starts_with(b"-O"));
     let is_ofast = level.is_some_and(|level| level == "-Ofast");
     let mut library = builds.ending_with(if is_ofast { "-O3" } else { "" });
-    for folder in entries(&src).filter(|folder| !folder.ends_with("tool")) {
-        library.files(sources(&folder).filter(|source| *source != blis_source));
-    }
+    let tool = src.join("tool");
+    library.files(sources.iter().filter(|source| {
+        !has_suffix(source, KERNEL_SUFFIXES)
+            && !source.starts_with(&tool)
+            && **source != blis_source
+    }));
     library.objects(objects).compile("tenlane");
     println!("cargo::rustc-link-lib=m");
 }
 
-/// The folder that has `include` and `src`, and the script that extracts BLIS's microkernels.
-fn find_sources() -> (PathBuf, PathBuf) {
+/// The folder that has `include` and `src`.
+fn find_root() -> PathBuf {
     let package = PathBuf::from(variable("CARGO_MANIFEST_DIR"));
     if package.join("c/src").is_dir() {
-        return (package.join("c"), package.join("c/blis.sh"));
+        return package.join("c");
     }
     // With `core.symlinks=false`, Git writes each link in c/ as a small text file.
     let checkout = package.join("../..");
-    let script = checkout.join("tests/build/blis.sh");
+    let script = checkout.join("src/scripts/blis.sh");
     assert!(script.is_file(), "no C sources: package this crate from a checkout with symlinks");
-    (checkout, script)
+    checkout
 }
 
 /// Makes builds in which our flags come last. `cc` puts those of the environment after a build's
@@ -130,15 +135,18 @@ fn variable(name: &str) -> String {
     env::var(name).unwrap_or_else(|error| panic!("{name}: {error}"))
 }
 
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+/// The C files in a folder and those below it, in a fixed order.
+fn sources(folder: &Path) -> Vec<PathBuf> {
     let listing = folder.read_dir().unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
     let mut paths: Vec<_> = listing.flatten().map(|entry| entry.path()).collect();
     paths.sort();
-    paths.into_iter()
+    let files =
+        paths.into_iter().flat_map(|path| if path.is_dir() { sources(&path) } else { vec![path] });
+    files.filter(|path| has_suffix(path, &[".c"])).collect()
 }
 
-fn sources(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    entries(folder).filter(|path| path.extension().is_some_and(|extension| extension == "c"))
+fn has_suffix(path: &Path, suffixes: &[&str]) -> bool {
+    suffixes.iter().any(|suffix| path.as_os_str().as_encoded_bytes().ends_with(suffix.as_bytes()))
 }
 
 /// Puts BLIS's microkernels in `out` and gives the flags for them, a line each, if BLIS is used.

@@ -3,7 +3,7 @@
 
 #include "core/memory.h"
 #include "core/options.h"
-#include "kernels/blis.h"
+#include "kernels/gemm/blis.h"
 #include "os/allocator.h"
 #include "os/cpu.h"
 #include "os/file.h"

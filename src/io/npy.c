@@ -2,7 +2,7 @@
  * dictionary, and the data. */
 #include "io/identify.h"
 #include "io/sink.h"
-#include "ops/packed.h"
+#include "tensor/packed.h"
 #include "tensor/result.h"
 
 #include <string.h>

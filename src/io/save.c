@@ -2,7 +2,7 @@
  * the widest dtypes first, which aligns every tensor for mapping. */
 #include "io/safetensors.h"
 #include "io/sink.h"
-#include "ops/packed.h"
+#include "tensor/packed.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,8 +1,8 @@
-/* Kernels come in families. A family is a struct of function pointers, declared in a header in this
- * folder, and filled in by one source file that the build compiles several times:
+/* Kernels come in families. A family is a struct of function pointers, declared in a header, and
+ * filled in by one source file beside it that the build compiles several times:
  *
- *   by_isa/    once for each instruction set;
- *   by_width/  once for each instruction set and each of 32-bit and 64-bit lanes.
+ *   x.isa.c    once for each instruction set;
+ *   x.width.c  once for each instruction set and each of 32-bit and 64-bit lanes.
  *
  * The header says     typedef struct tl_norm_kernels { ... } tl_norm_kernels;
  *                     TL_FAMILY_BY_WIDTH(tl_norm_kernels)

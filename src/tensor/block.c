@@ -2,7 +2,7 @@
  */
 #include "tensor/block.h"
 
-#include "kernels/copy.h"
+#include "kernels/movement/copy.h"
 #include "tensor/copy.h"
 
 #include <stdlib.h>

@@ -3,8 +3,8 @@
 #ifndef TL_TENSOR_BUNDLE_H
 #define TL_TENSOR_BUNDLE_H
 
+#include "core/string_map.h"
 #include "tenlane/bundle.h"
-#include "tensor/names.h"
 #include "tensor/tensor.h"
 
 struct tl_bundle {

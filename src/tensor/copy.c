@@ -2,7 +2,7 @@
 #include "tensor/copy.h"
 
 #include "core/parallel.h"
-#include "kernels/copy.h"
+#include "kernels/movement/copy.h"
 #include "tensor/iterator.h"
 #include "tensor/view.h"
 

@@ -5,7 +5,7 @@ BENCH := $(BUILD)/bench
 BENCH_CARGO = $(CARGO) build --quiet --release --locked --manifest-path tests/bench/Cargo.toml
 
 bench: all
-	@python=$$(tests/build/python.sh) && \
+	@python=$$(tests/scripts/python.sh) && \
 	    $(MAKE) -j$(JOBS) bench-servers PEERS="$$("$$python" -c 'import sys; print(sys.prefix)')" && \
 	    "$$python" tests/bench/main.py --build $(BENCH) $(WITHOUT:%=--without %) $(BENCH_FLAGS) \
 	        $(CASE)

@@ -1,7 +1,7 @@
 //! Each setting of a model is obeyed or refused by name.
 //!
 //! `answers.json` has what transformers, sentence-transformers and timm make of the models that these
-//! tests leave in the folder `tiny`. `tests/models/tiny.py` records and checks it.
+//! tests leave in the folder `tiny`. `tests/reference/models/tiny.py` records and checks it.
 
 use std::fs;
 use std::path::Path;

@@ -1,4 +1,4 @@
-/* The constants of the vector math functions, as tests/ulp/fit.py prints them.
+/* The constants of the vector math functions, as tests/reference/ulp/fit.py prints them.
  * Polynomials start at their constant term. */
 #ifndef TL_KERNELS_SIMD_COEFFICIENTS_H
 #define TL_KERNELS_SIMD_COEFFICIENTS_H

@@ -1,4 +1,4 @@
-/* The vector layer, for sources in by_isa/ and by_width/. Vectors are the compiler's own vector
+/* The vector layer, for x.isa.c and x.width.c sources. Vectors are the compiler's own vector
  * types, so + - * / & | ^ << >> and comparisons work on them, also with a scalar on one side. A
  * comparison gives a `vint` mask, and a cast between vector types keeps the bits.
  *

@@ -1,1 +1,0 @@
-../../../tests/build/blis.sh

@@ -1,0 +1,100 @@
+/* The name table: an array in the order of adding, and an open-addressed index into it. */
+#include "core/string_map.h"
+
+#include <string.h>
+
+#define PRIME ((UINT64_C(1) << 61) - 1)
+
+/* The name as a polynomial in `key`, modulo a prime. Whatever two names are, few keys make them
+ * collide. */
+static uint64_t hash_of(const char *name, uint64_t key) {
+    uint64_t hash = 0;
+    for (; *name != '\0'; name++) {
+        __extension__ unsigned __int128 product =
+            (unsigned __int128)(hash + (unsigned char)*name) * key;
+        hash = ((uint64_t)(product & PRIME) + (uint64_t)(product >> 61)) % PRIME;
+    }
+    /* Numbered names give evenly spaced values, which would probe in long runs. */
+    hash = (hash ^ (hash >> 31)) * UINT64_C(0x9e3779b97f4a7c15);
+    return hash ^ (hash >> 32);
+}
+
+/* The slot that holds `name`, or the empty one where it belongs. */
+static size_t *slot_of(const tl_names *names, const char *name, uint64_t hash) {
+    for (uint64_t probe = hash;; probe++) {
+        size_t *slot = &names->slots[probe & (2 * names->capacity - 1)];
+        if (*slot == 0) {
+            return slot;
+        }
+        const tl_named *entry = &names->entries[*slot - 1];
+        if (entry->hash == hash && strcmp(entry->name, name) == 0) {
+            return slot;
+        }
+    }
+}
+
+tl_named *tl_names_find(const tl_names *names, const char *name) {
+    if (names->count == 0) {
+        return NULL;
+    }
+    size_t found = *slot_of(names, name, hash_of(name, names->key));
+    return found != 0 ? &names->entries[found - 1] : NULL;
+}
+
+static uint64_t random_key(void) {
+    uint64_t key;
+    if (tl_os_entropy(&key, sizeof key) != 0) {
+        key = UINT64_C(0x9e3779b97f4a7c15); /* any key is correct; only a known one can be slowed */
+    }
+    return key % PRIME;
+}
+
+static tl_status grow(tl_context *ctx, tl_names *names) {
+    size_t capacity = names->capacity != 0 ? 2 * names->capacity : 16;
+    tl_named *entries =
+        tl_allocate(ctx, tl_size_product(capacity, sizeof(tl_named) + 2 * sizeof(size_t)));
+    TL_TRY(tl_allocated(entries));
+
+    tl_names grown = {.entries = entries,
+                      .count = names->count,
+                      .capacity = capacity,
+                      .slots = (size_t *)(entries + capacity),
+                      .key = names->capacity != 0 ? names->key : random_key()};
+    memset(grown.slots, 0, 2 * capacity * sizeof(size_t));
+    for (size_t index = 0; index < names->count; index++) {
+        entries[index] = names->entries[index];
+        *slot_of(&grown, entries[index].name, entries[index].hash) = index + 1;
+    }
+    tl_release(names->entries);
+    *names = grown;
+    return TL_OK;
+}
+
+tl_status tl_names_add(tl_context *ctx, tl_names *names, const char *name, void *value) {
+    if (names->count == names->capacity) {
+        TL_TRY(grow(ctx, names));
+    }
+    char *copy = tl_copy_text(ctx, name);
+    TL_TRY(tl_allocated(copy));
+    uint64_t hash = hash_of(name, names->key);
+    names->entries[names->count] = (tl_named){copy, value, hash};
+    *slot_of(names, name, hash) = ++names->count;
+    return TL_OK;
+}
+
+void tl_names_free(tl_names *names, void (*release)(void *value)) {
+    for (size_t index = 0; index < names->count; index++) {
+        tl_release(names->entries[index].name);
+        if (release != NULL) {
+            release(names->entries[index].value);
+        }
+    }
+    tl_release(names->entries);
+    *names = (tl_names){0};
+}
+
+char *tl_copy_text(tl_context *ctx, const char *text) {
+    size_t bytes = strlen(text) + 1;
+    char *copy = tl_allocate(ctx, bytes);
+    return copy != NULL ? memcpy(copy, text, bytes) : NULL;
+}

@@ -1,0 +1,68 @@
+/* Cutting the result of a product into blocks, for the cache and for threads. No sum is cut, so the
+ * blocks may depend on the thread count. */
+#ifndef TL_GEMM_PARTITION_H
+#define TL_GEMM_PARTITION_H
+
+#include "core/parallel.h"
+#include "kernels/gemm/small_n.h"
+
+typedef struct tl_blocks {
+    size_t m, n;
+    size_t rows, columns; /* of a block; the last ones may have fewer */
+    size_t down, across;  /* the number of blocks */
+    double cycles;        /* for each */
+} tl_blocks;
+
+typedef struct tl_block {
+    size_t row, rows, column, columns;
+} tl_block;
+
+typedef struct tl_block_limits {
+    size_t rows, columns; /* at most */
+    size_t column_unit;   /* blocks start at its multiples */
+    size_t per_thread;    /* the blocks to aim for, where there are several threads */
+} tl_block_limits;
+
+/* With few rows the time goes into loading the right side, and with few columns the left. */
+static inline double tl_product_cycles(size_t m, size_t n, size_t k) {
+    return (double)(m + 2) * (double)(tl_round_up(n, 8) + 6) * (double)(k + 12) / 15;
+}
+
+/* For `copies` products, each with an `m` x `n` result of sums of `k` terms. */
+tl_blocks tl_cut_product(const tl_context *ctx, size_t copies, size_t m, size_t n, size_t k,
+                         tl_block_limits limits);
+
+/* Blocks are numbered along the longer side last, so that threads, which take the numbers from
+ * opposite ends, each read their own half of the larger operand. */
+static inline tl_block tl_block_at(const tl_blocks *blocks, size_t index) {
+    bool tall = blocks->m >= blocks->n;
+    size_t inner = tall ? blocks->across : blocks->down;
+    size_t row = (tall ? index / inner : index % inner) * blocks->rows;
+    size_t column = (tall ? index % inner : index / inner) * blocks->columns;
+    return (tl_block){row, tl_min_size(blocks->rows, blocks->m - row), column,
+                      tl_min_size(blocks->columns, blocks->n - column)};
+}
+
+enum { TL_BLOCK_ROWS = 24 * TL_TILE_ROWS };
+
+/* The limits that suit packed weights. */
+static inline tl_block_limits tl_packed_limits(size_t m, size_t panel) {
+    return (tl_block_limits){TL_BLOCK_ROWS, m > 3 ? 256 : 4096,
+                             m > 3 ? panel : (m == 1 ? 4 : 2) * panel, 8};
+}
+
+/* Whether the thin kernel is the quicker one for `n` columns, and sums over `taps` runs of `k`
+ * terms. Its weights then take no more room than a panel would. */
+bool tl_is_thin(tl_isa isa, tl_dtype dtype, size_t n, size_t k, size_t taps);
+
+static inline tl_multiply_kernel *tl_packed_kernel(tl_isa isa, tl_dtype dtype, size_t n, size_t k,
+                                                   size_t taps) {
+    return tl_is_thin(isa, dtype, n, k, taps) ? tl_thin_kernels_for(isa)->multiply
+                                              : tl_product_kernels_for(isa, dtype)->multiply;
+}
+
+/* Runs a product whose `a` is a plain matrix and whose `b` is packed for that kernel, on the
+ * context's threads. */
+void tl_multiply_packed(tl_context *ctx, tl_isa isa, tl_dtype dtype, const tl_product *product);
+
+#endif

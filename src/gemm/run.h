@@ -1,0 +1,11 @@
+/* Batches of matrix products on operands that are not prepared. */
+#ifndef TL_GEMM_RUN_H
+#define TL_GEMM_RUN_H
+
+#include "tensor/result.h"
+
+/* c = a * b. All three have the same leading axes and one dtype of f32, f64, i32 and i64. `c` has
+ * adjacent rows and overlaps nothing. So has an integer `b`. It can fail only before it writes. */
+tl_status tl_multiply(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c);
+
+#endif

@@ -1,0 +1,113 @@
+/* Convolution in narrow groups, over a span of channels-last pixels. Each quad of lanes works on
+ * four outputs of one group and takes four of its inputs at a time, so a vector can cover several
+ * groups with no arithmetic between them. */
+#include "kernels/conv/span.h"
+#include "kernels/gemm/epilogue_simd.h"
+
+#define QUADS (LANES / 4)
+enum { TILE_PIXELS = TL_TARGET_ISA == TL_ISA_AVX512 ? 6 : 3 };
+
+/* A tap and four inputs of it. One list of these is quicker than three short loops. */
+typedef struct step {
+    int64_t x;
+    const float *weights; /* for the first vector of outputs */
+} step;
+
+/* What a vector of outputs has of its own. */
+typedef struct outputs {
+    size_t channel;
+    size_t group_at[QUADS]; /* each quad's inputs, in bytes */
+    size_t weights;
+} outputs;
+
+/* The totals of the quads of the four vectors, interleaved. */
+TL_INLINE vreal quad_totals(const vreal sums[4]) {
+    const vint lane = v_lane_numbers();
+    const vint even = (lane & ~3) + (lane & 1) * 2 + (lane & 2) * (integer)(LANES / 2);
+    vreal front = v_pick(sums[0], sums[1], even) + v_pick(sums[0], sums[1], even + 1);
+    vreal back = v_pick(sums[2], sums[3], even) + v_pick(sums[2], sums[3], even + 1);
+    return v_pick(front, back, even) + v_pick(front, back, even + 1);
+}
+
+TL_INLINE void add_step(vreal *sums, size_t rows, const float *x, int64_t x_pixel, const outputs *o,
+                        const float *weights) {
+    vreal inputs[TILE_PIXELS];
+    EACH(i, rows) {
+        TL_OPAQUE(x);
+        inputs[i] = v_gather_quads((const char *)x, o->group_at);
+        x += i + 1 < rows ? x_pixel : 0;
+    }
+    TL_OPAQUE(weights);
+    EACH(output, 4) {
+        vreal weight = v_load(weights + output * LANES);
+        EACH(i, rows) {
+            sums[4 * i + output] = v_fma(inputs[i], weight, sums[4 * i + output]);
+        }
+    }
+}
+
+TL_INLINE void tile(const tl_span *s, const tl_epilogue *epilogue, size_t pixel, size_t rows,
+                    const outputs *o, const step *steps, const step *end) {
+    const float *x = (const float *)s->x + (int64_t)pixel * s->x_pixel;
+    vreal sums[4 * TILE_PIXELS], totals[TILE_PIXELS];
+    EACH(i, 4 * rows) {
+        sums[i] = v_zero();
+    }
+    for (; steps != end; steps++) {
+        add_step(sums, rows, x + steps->x, s->x_pixel, o, steps->weights + o->weights);
+    }
+    EACH(i, rows) {
+        totals[i] = quad_totals(sums + 4 * i);
+    }
+    float *y = (float *)s->y + (int64_t)pixel * s->y_pixel + o->channel;
+    const size_t lanes = s->channels - o->channel;
+    if (lanes >= LANES) {
+        v_finish_tile(epilogue, totals, rows, 1, LANES, pixel, o->channel);
+        v_store_tile(totals, rows, 1, LANES, y, s->y_pixel);
+    } else {
+        v_finish_tile(epilogue, totals, rows, 1, lanes, pixel, o->channel);
+        v_store_tile(totals, rows, 1, lanes, y, s->y_pixel);
+    }
+}
+
+/* Quads past the last channel read the last group again. */
+TL_INLINE void all_channels(const tl_grouped_job *j, const tl_span *s, size_t pixel, size_t rows,
+                            const step *steps, const step *end) {
+    outputs o = {0};
+    size_t group_at = 0, group_end = j->outputs;
+    for (; o.channel < s->channels; o.channel += LANES, o.weights += j->weight_vector) {
+        EACH(quad, QUADS) {
+            if (o.channel + 4 * quad == group_end && group_end < s->channels) {
+                group_at += j->inputs * sizeof(float);
+                group_end += j->outputs;
+            }
+            o.group_at[quad] = group_at;
+        }
+        tile(s, &j->epilogue, pixel, rows, &o, steps, end);
+    }
+}
+
+static void convolve(const tl_grouped_job *j) {
+    const tl_span s = *j->span;
+    step steps[TL_MOST_GROUPED_TERMS / 4], *end = steps;
+    for (size_t row = 0; row < s.rows; row++) {
+        const float *weights = j->weights + row * j->weight_row;
+        for (size_t column = 0; column < s.columns; column++) {
+            int64_t tap = (int64_t)row * s.x_row + (int64_t)column * s.x_column;
+            for (size_t input = 0; input < j->inputs; input += 4, weights += 4 * LANES) {
+                *end++ = (step){tap + (int64_t)input, weights};
+            }
+        }
+    }
+    /* The last tile goes back over some pixels, where there are enough to fill it. */
+    size_t pixel = 0;
+    for (; s.pixels >= TILE_PIXELS && pixel + 1 < s.pixels; pixel += TILE_PIXELS) {
+        all_channels(j, &s, tl_min_size(pixel, s.pixels - TILE_PIXELS), TILE_PIXELS, steps, end);
+    }
+    for (; pixel < s.pixels; pixel++) {
+        all_channels(j, &s, pixel, 1, steps, end);
+    }
+    tl_activate(&j->epilogue, s.pixels, s.channels, s.y, s.y_pixel, sizeof(real));
+}
+
+TL_DEFINE_BY_ISA(tl_grouped_kernels) = {.lanes = LANES, .convolve = convolve};

@@ -1,0 +1,35 @@
+/* Kernels that resample an image with a separable filter: down each column, then along each row. */
+#ifndef TL_KERNELS_CONV_RESIZE_H
+#define TL_KERNELS_CONV_RESIZE_H
+
+#include "kernels/family.h"
+
+/* One output position is a weighted sum of `count` adjacent inputs. */
+typedef struct tl_taps {
+    size_t first, count;
+    const void *weights; /* of the image's dtype */
+} tl_taps;
+
+/* Up to TL_RESIZE_ROWS output rows of a gapless image of [height, width, channels]. */
+typedef struct tl_resize_band {
+    const void *x;
+    void *y;
+    size_t rows, channels, x_width, y_width;
+    const tl_taps *vertical, *horizontal; /* for each of these rows, and for each output column */
+    void *scratch;                        /* tl_resize_scratch elements */
+} tl_resize_band;
+
+enum { TL_RESIZE_ROWS = 16 };
+
+static inline size_t tl_resize_scratch(size_t x_width, size_t channels) {
+    return channels > 1 ? x_width * channels
+                        : tl_round_up(x_width, TL_RESIZE_ROWS) * TL_RESIZE_ROWS;
+}
+
+typedef struct tl_resize_kernels {
+    void (*resample)(const tl_resize_band *band);
+} tl_resize_kernels;
+
+TL_FAMILY_BY_WIDTH(tl_resize_kernels)
+
+#endif

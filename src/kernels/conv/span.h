@@ -1,0 +1,68 @@
+/* Kernels that slide a window over a channels-last image: pooling, and convolution that is
+ * depthwise or in narrow groups. All strides are in elements. */
+#ifndef TL_KERNELS_CONV_SPAN_H
+#define TL_KERNELS_CONV_SPAN_H
+
+#include "kernels/gemm/epilogue.h"
+
+/* Output pixels side by side, whose windows have the same taps inside the image. */
+typedef struct tl_span {
+    size_t pixels, channels;
+    size_t rows, columns;             /* of those taps; either may be zero */
+    const void *x;                    /* the first pixel's first such tap */
+    int64_t x_pixel, x_row, x_column; /* to the next pixel's window, and between taps */
+    void *y;
+    int64_t y_pixel;
+} tl_span;
+
+typedef struct tl_pooling_kernels {
+    void (*maximum)(const tl_span *span);
+    void (*average)(const tl_span *span, double divisor);
+} tl_pooling_kernels;
+
+TL_FAMILY_BY_WIDTH(tl_pooling_kernels)
+
+/* `weights` is at the first tap that the span has, and has one element for each channel at each
+ * tap. The epilogue has a bias, and its rows are the pixels. */
+typedef struct tl_depthwise_job {
+    const tl_span *span;
+    const float *weights;
+    size_t weight_row;
+    tl_epilogue epilogue;
+} tl_depthwise_job;
+
+/* For a span that has every column of its windows, in the image or not. Its `x` is at the first of
+ * the image's `width` columns, and its first tap is over column `left`. There is no residual. */
+typedef void tl_sliding_kernel(const tl_depthwise_job *job, int64_t left, int64_t width);
+
+enum { TL_MOST_SLIDING_COLUMNS = 7, TL_MOST_SLIDING_STRIDE = 2 };
+
+typedef struct tl_depthwise_kernels {
+    void (*convolve)(const tl_depthwise_job *job);
+    /* By the window's width and stride, where it has no dilation. Many are NULL. */
+    tl_sliding_kernel *slide[TL_MOST_SLIDING_COLUMNS + 1][TL_MOST_SLIDING_STRIDE + 1];
+} tl_depthwise_kernels;
+
+TL_FAMILY_BY_ISA(tl_depthwise_kernels)
+
+/* Of one output. Each of its four running sums is then one block, as a product's are. */
+enum { TL_MOST_GROUPED_TERMS = 1024 };
+
+/* The span's channels are the outputs of all the groups. `weights` is at the first tap that it has,
+ * and ops/conv_grouped.c has their layout. The epilogue's rows are the pixels. */
+typedef struct tl_grouped_job {
+    const tl_span *span;
+    size_t inputs, outputs; /* of one group; both are multiples of four */
+    const float *weights;
+    size_t weight_row, weight_vector; /* to the next row of taps, and vector of outputs */
+    tl_epilogue epilogue;
+} tl_grouped_job;
+
+typedef struct tl_grouped_kernels {
+    size_t lanes;
+    void (*convolve)(const tl_grouped_job *job);
+} tl_grouped_kernels;
+
+TL_FAMILY_BY_ISA(tl_grouped_kernels)
+
+#endif

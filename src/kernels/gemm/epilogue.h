@@ -1,0 +1,62 @@
+/* What a layer does to each sum before it is done: bias, residual and activation. */
+#ifndef TL_KERNELS_GEMM_EPILOGUE_H
+#define TL_KERNELS_GEMM_EPILOGUE_H
+
+#include "kernels/family.h"
+#include "tenlane/activation.h"
+
+enum { TL_ACTIVATION_END = TL_ACTIVATION_HARD_SWISH + 1 };
+
+typedef struct tl_activation_kernels {
+    /* NULL where a clamp does it. The parameter is the slope, a double. */
+    tl_map_kernel *activate[TL_ACTIVATION_END];
+} tl_activation_kernels;
+
+TL_FAMILY_BY_WIDTH(tl_activation_kernels)
+
+/* In this order. A row is one position, and holds one element for each output channel. All zeros
+ * does nothing. */
+typedef struct tl_epilogue {
+    const void *bias;     /* one row, or NULL */
+    const void *residual; /* may be NULL */
+    int64_t residual_row;
+    bool clamps; /* to between 0 and `ceiling`, while the sums are still in registers */
+    float ceiling;
+    tl_map_kernel *activate;
+    double slope;
+} tl_epilogue;
+
+static inline tl_epilogue tl_epilogue_for(tl_isa isa, tl_dtype dtype, tl_activation activation,
+                                          double slope) {
+    return (tl_epilogue){
+        .clamps = activation == TL_ACTIVATION_RELU || activation == TL_ACTIVATION_RELU6,
+        .ceiling = activation == TL_ACTIVATION_RELU6 ? 6 : __builtin_inff(),
+        .activate = tl_activation_kernels_for(isa, dtype)->activate[activation],
+        .slope = slope,
+    };
+}
+
+/* The last step, in place on `rows` runs of `count` elements, `row_stride` elements apart. */
+static inline void tl_activate(const tl_epilogue *epilogue, size_t rows, size_t count, void *x,
+                               int64_t row_stride, size_t element_size) {
+    size_t together = row_stride == (int64_t)count ? rows : 1;
+    for (size_t row = 0; epilogue->activate != NULL && row < rows; row += together) {
+        void *run = (char *)x + (int64_t)row * row_stride * (int64_t)element_size;
+        epilogue->activate(together * count, (void *[]){run, run}, &epilogue->slope, 0);
+    }
+}
+
+/* The epilogue of the part of a result that starts at this row and column. */
+static inline tl_epilogue tl_epilogue_at(tl_epilogue whole, size_t row, size_t column,
+                                         size_t element_size) {
+    if (whole.bias != NULL) {
+        whole.bias = (const char *)whole.bias + column * element_size;
+    }
+    if (whole.residual != NULL) {
+        int64_t offset = (int64_t)row * whole.residual_row + (int64_t)column;
+        whole.residual = (const char *)whole.residual + offset * (int64_t)element_size;
+    }
+    return whole;
+}
+
+#endif

@@ -1,0 +1,99 @@
+/* An epilogue, up to its clamp, on one vector of sums or on a tile of them. */
+#ifndef TL_KERNELS_GEMM_EPILOGUE_SIMD_H
+#define TL_KERNELS_GEMM_EPILOGUE_SIMD_H
+
+#include "kernels/gemm/epilogue.h"
+#include "kernels/simd/vector.h"
+
+#define EACH(index, count) TL_UNROLL for (size_t index = 0; (index) < (count); (index)++)
+
+/* Hides how a loop changes an address or offset. The compiler would otherwise step a pointer of its
+ * own for each load that is based on it, and run out of registers. */
+#define TL_OPAQUE(variable) __asm__ volatile("" : "+r"(variable))
+
+/* Asks for a line in the second-level cache. Unlike a pointer, the address may be anywhere. */
+TL_INLINE void tl_fetch(uintptr_t address) {
+    __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/* Over a tile: `rows` rows of `vectors` whole vectors, all in registers. */
+#define EACH_SUM(i, v) EACH(i, rows) EACH(v, vectors)
+
+/* Keeps NaN. */
+TL_INLINE vreal v_rectify(vreal x, real ceiling) {
+    return v_min(v_splat(ceiling), v_max(v_zero(), x));
+}
+
+/* For the `count` or LANES sums from `column` of `row`. */
+TL_INLINE vreal v_finish(const tl_epilogue *epilogue, vreal sums, size_t row, size_t column,
+                         size_t count) {
+    if (epilogue->bias != NULL) {
+        sums += v_load_up_to((const real *)epilogue->bias + column, count);
+    }
+    if (epilogue->residual != NULL) {
+        const real *residual = epilogue->residual;
+        sums += v_load_up_to(residual + (int64_t)row * epilogue->residual_row + column, count);
+    }
+    return epilogue->clamps ? v_rectify(sums, epilogue->ceiling) : sums;
+}
+
+/* Of vector `v` of a tile's row, whose last vector has `lanes` lanes in use. */
+TL_INLINE bool is_surely_whole(size_t v, size_t vectors, size_t lanes) {
+    return v + 1 < vectors || (__builtin_constant_p(lanes) && lanes == LANES);
+}
+
+TL_INLINE vreal v_load_in_row(const real *row, size_t v, size_t vectors, size_t lanes) {
+    return is_surely_whole(v, vectors, lanes) ? v_load(row) : v_load_part(row, lanes);
+}
+
+TL_INLINE void v_add_tile(vreal *sums, size_t rows, size_t vectors, size_t lanes, const real *from,
+                          int64_t stride) {
+    EACH(i, rows) {
+        TL_OPAQUE(from);
+        EACH(v, vectors) {
+            sums[i * vectors + v] += v_load_in_row(from + v * LANES, v, vectors, lanes);
+        }
+        from += i + 1 < rows ? stride : 0;
+    }
+}
+
+TL_INLINE void v_store_tile(const vreal *sums, size_t rows, size_t vectors, size_t lanes, real *to,
+                            int64_t stride) {
+    EACH(i, rows) {
+        TL_OPAQUE(to);
+        EACH(v, vectors) {
+            if (is_surely_whole(v, vectors, lanes)) {
+                v_store(to + v * LANES, sums[i * vectors + v]);
+            } else {
+                v_store_part(to + v * LANES, sums[i * vectors + v], lanes);
+            }
+        }
+        to += i + 1 < rows ? stride : 0;
+    }
+}
+
+/* As v_finish, with each test made once for the tile. */
+TL_INLINE void v_finish_tile(const tl_epilogue *epilogue, vreal *sums, size_t rows, size_t vectors,
+                             size_t lanes, size_t row, size_t column) {
+    if (epilogue->bias != NULL) {
+        EACH(v, vectors) {
+            const real *from = (const real *)epilogue->bias + column + v * LANES;
+            vreal bias = v_load_in_row(from, v, vectors, lanes);
+            EACH(i, rows) {
+                sums[i * vectors + v] += bias;
+            }
+        }
+    }
+    if (epilogue->residual != NULL) {
+        int64_t stride = epilogue->residual_row;
+        v_add_tile(sums, rows, vectors, lanes,
+                   (const real *)epilogue->residual + (int64_t)row * stride + column, stride);
+    }
+    if (epilogue->clamps) {
+        EACH_SUM(i, v) {
+            sums[i * vectors + v] = v_rectify(sums[i * vectors + v], epilogue->ceiling);
+        }
+    }
+}
+
+#endif

@@ -1,0 +1,96 @@
+/* The sums of a tile on packed panels, in AVX2 assembly. Only lean.h includes this.
+ *
+ * A core that is shared with a sibling thread is bound by the count of instructions, and not by its
+ * multipliers. So the loop is unrolled, which gcc does badly with 15 of the 16 registers in use: it
+ * adds more moves than that saves. The terms are added in the same order as in tile.h. */
+#ifndef TL_KERNELS_GEMM_MICROKERNEL_AVX2_ASM_H
+#define TL_KERNELS_GEMM_MICROKERNEL_AVX2_ASM_H
+
+#include "kernels/simd/vector.h"
+
+#include <stddef.h>
+
+/* The terms in one turn of the loop, and the bytes that a turn fetches ahead. */
+enum { TURN_TERMS = 8, TURN_FETCH = 4 * 64 };
+
+/* What the tiles of a block have in common, in bytes. */
+typedef struct lean_block {
+    int64_t start, turns_end, end; /* along a run */
+    int64_t next_runs;             /* from one tap's pointers to the next one's */
+    int64_t run_of_b, next_panel;
+    const void *padding;
+    int64_t ahead_step; /* for each turn */
+} lean_block;
+
+/* clang-format off */
+#if TL_WIDTH == 64
+#define KIND "d"
+#define SIZE "8"
+#else
+#define KIND "s"
+#define SIZE "4"
+#endif
+
+/* A row has a register for its run, and operands for its sums. Tiles of two vectors have up to six
+ * rows, and those of three have up to four, which leaves rdi for the distance to the next panel. */
+#define ROW(step, term, row, run, sum_0, sum_1, sum_2) \
+    ".if " #row " < %c[rows]\n"                        \
+    step(term, #row, "%%" #run, "%" #sum_0, "%" #sum_1, "%" #sum_2) "\n.endif\n"
+#define EACH_ROW_2(step, term)                                      \
+    ROW(step, term, 0, r8, 0, 1, ) ROW(step, term, 1, r9, 2, 3, )   \
+    ROW(step, term, 2, r10, 4, 5, ) ROW(step, term, 3, r11, 6, 7, ) \
+    ROW(step, term, 4, rsi, 8, 9, ) ROW(step, term, 5, rdi, 10, 11, )
+#define EACH_ROW_3(step, term)                                      \
+    ROW(step, term, 0, r8, 0, 1, 2) ROW(step, term, 1, r9, 3, 4, 5) \
+    ROW(step, term, 2, r10, 6, 7, 8) ROW(step, term, 3, r11, 9, 10, 11)
+
+#define ZERO(sum) "vxorps " sum "," sum "," sum "\n"
+#define CLEAR_2(term, row, run, sum_0, sum_1, sum_2) ZERO(sum_0) ZERO(sum_1)
+#define CLEAR_3(term, row, run, sum_0, sum_1, sum_2) ZERO(sum_0) ZERO(sum_1) ZERO(sum_2)
+#define POINT(term, row, run, ...) "mov 8*" row "(%[runs]), " run
+#define LEAVE_UNLESS_PADDING(term, row, run, ...) "cmp %c[padding](%[s]), " run "; jne 2f"
+
+#define ADD(right, sum) "vfmadd231p" KIND " %%" #right ", %%ymm15, " sum "\n"
+#define MULTIPLY_2(term, row, run, sum_0, sum_1, sum_2)               \
+    "vbroadcasts" KIND " " SIZE "*" term "(" run ",%%rax), %%ymm15\n" \
+    ADD(ymm12, sum_0) ADD(ymm13, sum_1)
+#define MULTIPLY_3(term, row, run, sum_0, sum_1, sum_2) \
+    MULTIPLY_2(term, row, run, sum_0, sum_1, sum_2) ADD(ymm14, sum_2)
+#define LOAD_PANEL(term) "vmovups 64*" term "(%[b]), %%ymm12; vmovups 64*" term "+32(%[b]), %%ymm13\n"
+#define TERM_2(term) LOAD_PANEL(term) EACH_ROW_2(MULTIPLY_2, term)
+#define TERM_3(term) \
+    LOAD_PANEL(term) "vmovups 64*" term "(%[b],%%rdi), %%ymm14\n" EACH_ROW_3(MULTIPLY_3, term)
+#define FIELD(name) [name] "i"(offsetof(lean_block, name))
+
+/* Sets the first `count * vectors` of twelve sums, where both are literals. `taps` is the address of
+ * the rows' pointers for the first tap. It, `panel` and `fetched` are moved on. The labels are:
+ * 1 a tap, 2 one that is not all padding, 3 a turn, 4 and 5 the terms left over, 6 the next tap. */
+#define LEAN_SUMS(count, vectors, lean, taps, taps_end, panel, fetched, sums)                 \
+    __asm__ volatile(                                                                         \
+        EACH_ROW_##vectors(CLEAR_##vectors, "")                                               \
+        ".if " #vectors " == 3\nmov %c[next_panel](%[s]), %%rdi\n.endif\n"                    \
+        "1:\n" EACH_ROW_##vectors(POINT, "") EACH_ROW_##vectors(LEAVE_UNLESS_PADDING, "")     \
+        "add %c[run_of_b](%[s]), %[b]; jmp 6f\n"                                              \
+        "2: mov %c[start](%[s]), %%rax; cmp %c[turns_end](%[s]), %%rax; je 5f\n"              \
+        ".p2align 4\n"                                                                        \
+        "3:\n.irp term, 0, 1, 2, 3, 4, 5, 6, 7\n"                                             \
+        ".if (\\term & 1) == 0\nprefetcht1 32*\\term(%[ahead])\n.endif\n"                     \
+        TERM_##vectors("\\term") ".endr\n"                                                    \
+        "add %c[ahead_step](%[s]), %[ahead]; add $8*64, %[b]; add $8*" SIZE ", %%rax\n"       \
+        "cmp %c[turns_end](%[s]), %%rax; jne 3b\n"                                            \
+        "cmp %c[end](%[s]), %%rax; je 6f\n"                                                   \
+        "4:\n" TERM_##vectors("0") "add $64, %[b]; add $" SIZE ", %%rax\n"                    \
+        "5: cmp %c[end](%[s]), %%rax; jne 4b\n"                                               \
+        "6: add %c[next_runs](%[s]), %[runs]; cmp %[runs_end], %[runs]; jne 1b\n"             \
+        : "=&x"((sums)[0]), "=&x"((sums)[1]), "=&x"((sums)[2]), "=&x"((sums)[3]),             \
+          "=&x"((sums)[4]), "=&x"((sums)[5]), "=&x"((sums)[6]), "=&x"((sums)[7]),             \
+          "=&x"((sums)[8]), "=&x"((sums)[9]), "=&x"((sums)[10]), "=&x"((sums)[11]),           \
+          [runs] "+&r"(taps), [b] "+&r"(panel), [ahead] "+&r"(fetched)                        \
+        : [s] "r"(lean), [runs_end] "rm"(taps_end), [rows] "i"(count), FIELD(start),          \
+          FIELD(turns_end), FIELD(end), FIELD(next_runs), FIELD(run_of_b), FIELD(next_panel), \
+          FIELD(padding), FIELD(ahead_step)                                                   \
+        : "rax", "rsi", "rdi", "r8", "r9", "r10", "r11", "xmm12", "xmm13", "xmm14", "xmm15",  \
+          "cc", "memory")
+/* clang-format on */
+
+#endif

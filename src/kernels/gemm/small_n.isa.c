@@ -1,0 +1,223 @@
+/* The product with at most a vector's worth of columns. Four terms of a row are repeated across a
+ * vector, so each column has four running sums, which are added up at the end. */
+#include "kernels/gemm/small_n.h"
+
+#include "kernels/gemm/epilogue_simd.h"
+
+#define COLUMNS (LANES / TL_QUAD) /* in one vector */
+enum { MOST_ROWS = 8, MOST_SUMS = 24, BLOCK = TL_QUAD * TL_SUM_BLOCK };
+
+static float *pack(size_t n, size_t k, const float *from, int64_t column_stride, int64_t step,
+                   float *to) {
+    const size_t vectors = tl_divide_up(n, COLUMNS);
+    const vint lane = v_lane_numbers();
+    for (size_t term = 0; term < k; term += TL_QUAD) {
+        vreal rows[TL_QUAD];
+        EACH(t, TL_QUAD) {
+            const float *row = from + (int64_t)tl_min_size(term + t, k - 1) * step;
+            size_t count = term + t < k ? n : 0;
+            rows[t] = v_load_part(row, column_stride == 1 ? count : 0);
+            for (size_t j = 0; column_stride != 1 && j < count; j++) {
+                rows[t][j] = row[(int64_t)j * column_stride];
+            }
+        }
+        vint source = (lane >> 2) + (lane & 1) * (integer)LANES;
+        for (size_t v = 0; v < vectors; v++, to += LANES, source += (integer)COLUMNS) {
+            v_store(to, v_select((lane & 2) == 0, v_pick(rows[0], rows[1], source),
+                                 v_pick(rows[2], rows[3], source)));
+        }
+    }
+    return to;
+}
+
+TL_INLINE void add_quad(vreal *sums, size_t rows, size_t vectors, const float *const *a, size_t at,
+                        size_t terms, const float *b) {
+    vreal left[MOST_ROWS], right[TL_QUAD];
+    const size_t longer = tl_max_size(rows, vectors), shorter = tl_min_size(rows, vectors);
+    TL_OPAQUE(at);
+    EACH(outer, longer) {
+        EACH(inner, shorter) {
+            size_t i = rows < vectors ? inner : outer, v = rows < vectors ? outer : inner;
+            if (i == 0) {
+                right[v] = v_load(b + v * LANES);
+            }
+            if (v == 0) {
+                left[i] = v_repeat_quad(a[i] + at, terms);
+            }
+            sums[i * vectors + v] = v_fma(left[i], right[v], sums[i * vectors + v]);
+        }
+    }
+}
+
+/* In each four lanes, the sums of neighbours in `a`, and then in `b`. Shuffles are quickest when
+ * they stay within those four. */
+TL_INLINE vreal add_pairs(vreal a, vreal b) {
+    const vint lane = v_lane_numbers();
+    const vint even = (lane & ~3) + (lane & 1) * 2 + (lane >> 1 & 1) * (integer)LANES;
+    return v_pick(a, b, even) + v_pick(a, b, even + 1);
+}
+
+TL_INLINE const float *add_run(vreal *sums, size_t rows, size_t vectors, const float *const *a,
+                               size_t at, size_t k, const float *b) {
+    for (size_t left = k / TL_QUAD; left > 0; left--, at += TL_QUAD, b += vectors * LANES) {
+        add_quad(sums, rows, vectors, a, at, TL_QUAD, b);
+    }
+    if (k % TL_QUAD != 0) {
+        add_quad(sums, rows, vectors, a, at, k % TL_QUAD, b);
+        b += vectors * LANES;
+    }
+    return b;
+}
+
+/* Adds `k` terms from `start` of each of `taps` runs. Rows past the end repeat the last one. */
+TL_INLINE const float *add_runs(const tl_product *p, size_t row, size_t rows, size_t vectors,
+                                size_t tap, size_t taps, size_t start, size_t k, const float *b,
+                                vreal *sums) {
+    TL_OPAQUE(row);
+    const size_t last = p->m - 1 - row;
+    const float *a[MOST_ROWS];
+    if (p->runs != NULL && last + 1 >= rows) {
+        const void *const *runs = p->runs + tap * p->m + row;
+        for (; taps > 0; taps--, runs += p->m) {
+            TL_OPAQUE(runs);
+            if (tl_all_padding(p, runs, rows)) {
+                b += tl_divide_up(k, TL_QUAD) * vectors * LANES;
+                continue;
+            }
+            EACH(i, rows) {
+                a[i] = runs[i];
+            }
+            b = add_run(sums, rows, vectors, a, start + p->run_offset, k, b);
+        }
+        return b;
+    }
+    for (; taps > 0; taps--, tap++) {
+        TL_OPAQUE(row);
+        if (p->runs == NULL) {
+            EACH(i, rows) {
+                a[i] = i == 0 ? (const float *)p->a + (int64_t)row * p->a_row
+                              : a[i - (i != 0)] + (row + i < p->m ? p->a_row : 0);
+                TL_OPAQUE(a[i]);
+            }
+        } else if (last == 0 && p->runs[tap * p->m + row] == p->padding) {
+            b += tl_divide_up(k, TL_QUAD) * vectors * LANES;
+            continue;
+        } else {
+            EACH(i, rows) {
+                a[i] = p->runs[tap * p->m + tl_min_size(row + i, p->m - 1)];
+            }
+        }
+        b = add_run(sums, rows, vectors, a, start + p->run_offset, k, b);
+    }
+    return b;
+}
+
+/* Gives a vector for each row. A block of the sums is `block_taps` whole runs, or a part of one. */
+TL_INLINE void sum_tile(const tl_product *p, size_t row, size_t rows, size_t vectors,
+                        size_t block_taps, vreal *by_row) {
+    const size_t taps = p->runs != NULL ? p->taps : 1, count = (rows * vectors + 3) / 4;
+    const float *b = p->b;
+    vreal totals[MOST_SUMS / 4]; /* each has the columns of four vectors of sums, interleaved */
+    EACH(t, count) {
+        totals[t] = v_zero();
+    }
+    for (size_t tap = 0, start = 0; tap < taps;) {
+        size_t k = tl_min_size(p->k - start, BLOCK);
+        vreal sums[MOST_SUMS];
+        EACH(t, count) {
+            sums[4 * t] = sums[4 * t + 1] = sums[4 * t + 2] = sums[4 * t + 3] = v_zero();
+        }
+        b = add_runs(p, row, rows, vectors, tap, tl_min_size(block_taps, taps - tap), start, k, b,
+                     sums);
+        EACH(t, count) {
+            totals[t] += add_pairs(add_pairs(sums[4 * t], sums[4 * t + 1]),
+                                   add_pairs(sums[4 * t + 2], sums[4 * t + 3]));
+        }
+        start = start + k < p->k ? start + k : 0;
+        tap += start == 0 ? block_taps : 0;
+    }
+    EACH(i, rows) {
+        const size_t first = i * vectors * COLUMNS, t = first / LANES;
+        const vuint at = (vuint)v_lane_numbers() + (uinteger)(first % LANES),
+                    within = at % (uinteger)LANES;
+        by_row[i] = v_pick(totals[t], totals[tl_min_size(t + 1, count - 1)],
+                           (vint)(at - within + within % (uinteger)COLUMNS * TL_QUAD +
+                                  within / (uinteger)COLUMNS));
+    }
+}
+
+TL_INLINE float *finish_rows(const tl_product *p, size_t row, size_t rows, vreal *sums) {
+    float *c = (float *)p->c + (int64_t)row * p->c_row;
+    if (p->accumulates) {
+        v_add_tile(sums, rows, 1, p->n, c, p->c_row);
+    }
+    v_finish_tile(&p->epilogue, sums, rows, 1, p->n, row, 0);
+    return c;
+}
+
+/* Parts of vectors are slow to store. Where the rows have no gaps, a whole vector will do, as long
+ * as the rows after it write over its excess. */
+TL_INLINE void store_rows(const tl_product *p, size_t row, size_t rows, size_t vectors,
+                          vreal *sums) {
+    const size_t n = p->n, least = (vectors - 1) * COLUMNS + 1;
+    const int64_t c_row = p->c_row;
+    float *c = finish_rows(p, row, rows, sums);
+    EACH(i, rows) {
+        TL_OPAQUE(c);
+        if ((rows - i) * least >= LANES && c_row == (int64_t)n) {
+            v_store(c, sums[i]);
+        } else {
+            v_store_up_to(c, sums[i], n);
+        }
+        c += i + 1 < rows ? c_row : 0;
+    }
+}
+
+static __attribute__((noinline)) void store_each(const tl_product *p, size_t row, size_t rows,
+                                                 vreal *sums) {
+    for (size_t i = 0; i < rows; i++) {
+        float *c = finish_rows(p, row + i, 1, &sums[i]);
+        v_store_up_to(c, sums[i], p->n);
+    }
+}
+
+TL_INLINE void tile(const tl_product *p, size_t row, size_t rows, size_t vectors,
+                    size_t block_taps) {
+    vreal sums[MOST_ROWS];
+    sum_tile(p, row, rows, vectors, block_taps, sums);
+    if (rows > 2 && row + rows <= p->m) {
+        store_rows(p, row, rows, vectors, sums);
+    } else {
+        vreal spilled[MOST_ROWS];
+        EACH(i, rows) {
+            spilled[i] = sums[i];
+        }
+        store_each(p, row, tl_min_size(rows, p->m - row), spilled);
+    }
+}
+
+/* A tile of two rows is as quick as one of one, which would wait on its sums. */
+#define TILES(name, rows, vectors)                                 \
+    static void name(const tl_product *p) {                        \
+        size_t block_taps = tl_max_size(BLOCK / p->k, 1), row = 0; \
+        for (; row + 2 < p->m; row += (rows)) {                    \
+            tile(p, row, rows, vectors, block_taps);               \
+        }                                                          \
+        if (row < p->m) {                                          \
+            tile(p, row, 2, vectors, block_taps);                  \
+        }                                                          \
+    }
+
+#define MANY_REGISTERS (TL_TARGET_ISA == TL_ISA_AVX512)
+TILES(tiles_1, 8, 1)
+TILES(tiles_2, MANY_REGISTERS ? 8 : 6, 2)
+TILES(tiles_3, MANY_REGISTERS ? 6 : 4, 3)
+TILES(tiles_4, MANY_REGISTERS ? 6 : 3, 4)
+
+static void multiply(const tl_product *p) {
+    static tl_multiply_kernel *const by_vectors[] = {tiles_1, tiles_2, tiles_3, tiles_4};
+    by_vectors[(p->n - 1) / COLUMNS](p);
+    tl_activate(&p->epilogue, p->m, p->n, p->c, p->c_row, sizeof(real));
+}
+
+TL_DEFINE_BY_ISA(tl_thin_kernels) = {.most_columns = LANES, .pack = pack, .multiply = multiply};

@@ -1,0 +1,117 @@
+/* The running softmax of attention, and the rotation of rotary embedding. */
+#include "kernels/nn/attention.h"
+
+#include "kernels/simd/math.h"
+
+/* Scales and masks the scores in place, and returns the largest that is not NaN. */
+static real mask_scores(const tl_scores *s) {
+    real *values = s->values;
+    const real *mask = s->mask;
+    const vreal hidden = v_splat(-REAL_INFINITY);
+    vreal largest = hidden;
+    for (size_t j = 0; j < s->visible; j += LANES) {
+        vreal score = v_load(values + j) * (real)s->scale;
+        if (mask != NULL) {
+            vreal given = v_load(mask + j);
+            score = s->mask_is_bool ? v_select(given != 0, score, hidden)
+                                    : v_select(given != hidden, score + given, hidden);
+        }
+        if (s->visible - j < LANES) {
+            score = v_select(v_first(s->visible - j), score, hidden);
+        }
+        largest = v_max(score, largest);
+        v_store(values + j, score);
+    }
+    return v_largest(largest);
+}
+
+/* Returns whether any is NaN. */
+TL_INLINE bool scale_sums(real *sums, size_t size, real factor) {
+    vint nans = {0};
+    for (size_t j = 0; j < size; j += LANES) {
+        vreal scaled = v_load_up_to(sums + j, size - j) * factor;
+        nans |= v_is_nan(scaled);
+        v_store_up_to(sums + j, scaled, size - j);
+    }
+    return v_any(nans);
+}
+
+static void weigh(const tl_scores *s, tl_running_softmax *softmax, void *sums, size_t size) {
+    real *values = s->values;
+    real before = (real)softmax->largest;
+    real largest = mask_scores(s);
+    largest = largest > before ? largest : before;
+    /* While every key is hidden, each weight is exp(-inf - 0). A NaN score makes the total NaN. */
+    real shift = largest == -REAL_INFINITY ? 0 : largest;
+    vreal total = v_zero();
+    size_t j = 0;
+    for (; j < s->visible; j += LANES) {
+        vreal weight = v_exp_negative(v_load(values + j) - shift);
+        total += weight;
+        v_store(values + j, weight);
+    }
+    for (; j < s->count; j += LANES) {
+        v_store(values + j, v_zero());
+    }
+    if (sums != NULL && largest != before) {
+        real factor = v_exp_negative(v_splat(before - shift))[0];
+        softmax->total *= factor;
+        scale_sums(sums, size, factor);
+    }
+    softmax->largest = largest;
+    softmax->total += v_sum(total);
+}
+
+static bool conclude(const tl_running_softmax *softmax, void *sums, size_t size) {
+    if (softmax->total == 0) {
+        memset(sums, 0, size * sizeof(real));
+        return false;
+    }
+    return scale_sums(sums, size, (real)(1 / softmax->total));
+}
+
+static bool keep_finite(const void *value, void *finite, size_t size) {
+    vint others = {0};
+    for (size_t j = 0; j < size; j += LANES) {
+        vreal x = v_load_up_to((const real *)value + j, size - j);
+        vint is_finite = v_is_finite(x);
+        others |= ~is_finite;
+        v_store_up_to((real *)finite + j, v_select(is_finite, x, v_zero()), size - j);
+    }
+    return !v_any(others);
+}
+
+static void add_not_finite(const tl_scores *weights, size_t key, const void *value, void *sums,
+                           size_t size) {
+    const real *mask = weights->mask;
+    if (mask != NULL && mask[key] == (weights->mask_is_bool ? 0 : -REAL_INFINITY)) {
+        return;
+    }
+    const real weight = ((const real *)weights->values)[key];
+    for (size_t j = 0; j < size; j += LANES) {
+        vreal x = v_load_up_to((const real *)value + j, size - j);
+        vreal sum = v_load_up_to((real *)sums + j, size - j);
+        v_store_up_to((real *)sums + j, v_select(v_is_finite(x), sum, sum + x * weight), size - j);
+    }
+}
+
+static void rotate(size_t count, void *const *operands, const void *parameters, int64_t position) {
+    (void)position;
+    real sign = (real) * (const double *)parameters;
+    real *y = operands[0];
+    const real *own = operands[1], *partner = operands[2], *cosine = operands[3],
+               *sine = operands[4];
+    for (size_t i = 0; i < count; i += LANES) {
+        size_t left = count - i;
+        vreal across = v_load_up_to(partner + i, left) * v_load_up_to(sine + i, left) * sign;
+        v_store_up_to(y + i,
+                      v_fma(v_load_up_to(own + i, left), v_load_up_to(cosine + i, left), across),
+                      left);
+    }
+}
+
+TL_DEFINE_BY_WIDTH(tl_attention_kernels) = {.weigh = weigh,
+                                            .conclude = conclude,
+                                            .keep_finite = keep_finite,
+                                            .add_not_finite = add_not_finite,
+                                            .rotate = rotate};

@@ -1,0 +1,230 @@
+/* The normalisation layers, a row at a time. */
+#include "kernels/nn/normalize.h"
+
+#include "kernels/nn/passes.h"
+
+#define RARE static __attribute__((noinline, cold))
+
+/* Rounding can take a variance below zero. */
+static inline double with_eps(double variance, double eps) {
+    return (variance < 0 ? 0 : variance) + eps;
+}
+
+static inline double inverse_root(double x) {
+    return 1 / __builtin_sqrt(x);
+}
+
+/* Out of line, so that its many sums have the registers to themselves. */
+static __attribute__((noinline)) sums moments_of(const real *x, real *y, size_t length,
+                                                 real centre) {
+    return sum_row(OFFSETS_BEFORE_WRITING, x, y, length, centre);
+}
+
+/* For a row whose squares are not safe. A norm does not change when its row and the root of its
+ * `eps` are scaled alike, so this writes the row to `y` with the larger of them near 1. Returns the
+ * scale, which is 1 if either is infinite. */
+RARE real rescale_row(const real *x, real *y, size_t length, double root_of_eps) {
+    vreal largest = v_zero();
+    for (size_t i = 0; i < length; i += LANES) {
+        largest = v_max(v_abs(v_load_up_to(x + i, length - i)), largest);
+    }
+    double size = v_largest(largest) > root_of_eps ? v_largest(largest) : root_of_eps;
+    real scale = size < REAL_INFINITY ? scale_for(size) : 1;
+    map_row((mapping){.scale = scale}, x, y, length);
+    return scale;
+}
+
+/* An `eps` that scaling has made tiny must still keep 0 / 0 away. */
+static inline double kept_positive(double scaled, double eps) {
+    return eps > 0 && scaled < REAL_LEAST ? REAL_LEAST : scaled;
+}
+
+/* Sets the centre to the mean, but for rounding. */
+TL_INLINE void find_centre(const real *x, real *y, size_t length, mapping *map) {
+    map->centre = (real)(sum_row(OFFSETS, x, y, length, 0).plain / (double)length);
+}
+
+/* Sets the offset, if the row is `centred`, and the scale. Returns whether they are safe. */
+TL_INLINE bool find_scale(const real *x, real *y, size_t length, bool centred, double eps,
+                          mapping *map) {
+    sums about = moments_of(x, y, length, map->centre);
+    double mean = centred ? about.plain / (double)length : 0;
+    double variance = with_eps(about.squares / (double)length - mean * mean, eps);
+    map->offset = (real)mean;
+    map->scale = (real)inverse_root(variance);
+    return squares_are_safe(variance);
+}
+
+/* Layer norm or RMS norm of any row at all. */
+RARE void standardize_rescaled(const real *x, real *y, size_t length, bool centred,
+                               const tl_norm_parameters *norm) {
+    double scale = rescale_row(x, y, length, __builtin_sqrt(norm->eps));
+    mapping map = {.weight = norm->weight, .bias = norm->bias};
+    if (centred) {
+        find_centre(y, y, length, &map);
+    }
+    find_scale(y, y, length, centred, kept_positive(norm->eps * scale * scale, norm->eps), &map);
+    map_row(map, y, y, length);
+}
+
+static void layer_norm(const tl_rows *rows, const void *parameters) {
+    const tl_norm_parameters *norm = parameters;
+    const size_t length = rows->length;
+    for (size_t first = 0; first < rows->count; first += GROUP) {
+        size_t count = tl_min_size(rows->count - first, GROUP);
+        const real *x[GROUP];
+        real *y[GROUP];
+        mapping maps[GROUP];
+        bool safe[GROUP];
+        for (size_t r = 0; r < count; r++) {
+            x[r] = tl_row_element(rows, X, first + r, 0);
+            y[r] = tl_row_element(rows, Y, first + r, 0);
+            find_centre(x[r], y[r], length, &maps[r]);
+        }
+        for (size_t r = 0; r < count; r++) {
+            safe[r] = find_scale(x[r], y[r], length, true, norm->eps, &maps[r]);
+        }
+        for (size_t r = 0; r < count; r++) {
+            maps[r].weight = norm->weight;
+            maps[r].bias = norm->bias;
+            if (safe[r]) {
+                map_row(maps[r], x[r], y[r], length);
+            } else {
+                standardize_rescaled(x[r], y[r], length, true, norm);
+            }
+        }
+    }
+}
+
+static void rms_norm(const tl_rows *rows, const void *parameters) {
+    const tl_norm_parameters *norm = parameters;
+    const size_t length = rows->length;
+    for (size_t row = 0; row < rows->count; row++) {
+        const real *x = tl_row_element(rows, X, row, 0);
+        real *y = tl_row_element(rows, Y, row, 0);
+        mapping map = {.weight = norm->weight};
+        if (find_scale(x, y, length, false, norm->eps, &map)) {
+            map_row(map, x, y, length);
+        } else {
+            standardize_rescaled(x, y, length, false, norm);
+        }
+    }
+}
+
+static void l2_normalize(const tl_rows *rows, const void *parameters) {
+    const tl_norm_parameters *norm = parameters;
+    const size_t length = rows->length;
+    for (size_t row = 0; row < rows->count; row++) {
+        const real *x = tl_row_element(rows, X, row, 0);
+        real *y = tl_row_element(rows, Y, row, 0);
+        double eps = norm->eps, squares = moments_of(x, y, length, 0).squares;
+        if (!squares_are_safe(squares + eps * eps)) {
+            eps = kept_positive(eps * rescale_row(x, y, length, eps), eps);
+            x = y;
+            squares = moments_of(x, y, length, 0).squares;
+        }
+        double size = __builtin_sqrt(squares);
+        real divisor = (real)(size < eps ? eps : size);
+        for (size_t i = 0; i < length; i += LANES) {
+            v_store_up_to(y + i, v_load_up_to(x + i, length - i) / divisor, length - i);
+        }
+    }
+}
+
+TL_INLINE vreal load_factor(const real *factors, bool shared, size_t i, size_t count) {
+    if (factors == NULL) {
+        return v_zero();
+    }
+    return shared ? v_splat(*factors) : v_load_up_to(factors + i, count);
+}
+
+TL_INLINE void affine_rows(const tl_rows *rows, bool shared) {
+    const size_t length = rows->length;
+    for (size_t row = 0; row < rows->count; row++) {
+        const real *x = tl_row_element(rows, X, row, 0), *centre = tl_row_element(rows, 2, row, 0);
+        const real *scale = tl_row_element(rows, 3, row, 0), *shift = tl_row(rows, 4, row);
+        real *y = tl_row_element(rows, Y, row, 0);
+        for (size_t i = 0; i < length; i += LANES) {
+            size_t count = length - i;
+            vreal centred = v_load_up_to(x + i, count) - load_factor(centre, shared, i, count);
+            vreal v = v_fma(centred, load_factor(scale, shared, i, count),
+                            load_factor(shift, shared, i, count));
+            v_store_up_to(y + i, v, count);
+        }
+    }
+}
+
+static void affine(const tl_rows *rows, const void *parameters) {
+    (void)parameters;
+    if (rows->operands[2].step == 0) {
+        affine_rows(rows, true);
+    } else {
+        affine_rows(rows, false);
+    }
+}
+
+static void batch_factors(const tl_rows *rows, const void *parameters) {
+    const tl_norm_parameters *norm = parameters;
+    for (size_t row = 0; row < rows->count; row++) {
+        const real *variance = tl_row_element(rows, 0, row, 0), *weight = tl_row(rows, 2, row);
+        real *scale = tl_row_element(rows, 1, row, 0);
+        for (size_t i = 0; i < rows->length; i++) {
+            scale[i] = (real)((weight ? weight[i] : 1) / __builtin_sqrt(variance[i] + norm->eps));
+        }
+    }
+}
+
+static void group_factors(const tl_rows *rows, const void *parameters) {
+    const tl_norm_parameters *norm = parameters;
+    const double n = norm->channel_length, total = n * (double)rows->length;
+    for (size_t row = 0; row < rows->count; row++) {
+        const real *weight = tl_row(rows, 3, row), *bias = tl_row(rows, 4, row);
+        real *centres = tl_row_element(rows, 0, row, 0);
+        real *squares = tl_row_element(rows, 1, row, 0), *offsets = tl_row_element(rows, 2, row, 0);
+        /* The mean is measured from the first centre, so that its size costs no precision. */
+        tl_total sum = {0}, spread = {0};
+        for (size_t i = 0; i < rows->length; i++) {
+            add_to(&sum, offsets[i] + n * ((double)centres[i] - centres[0]));
+        }
+        double mean = sum.sum / total;
+        for (size_t i = 0; i < rows->length; i++) {
+            double distance = (double)centres[i] - centres[0] - mean;
+            add_to(&spread, squares[i] + distance * (2.0 * offsets[i] + n * distance));
+        }
+        double variance = with_eps(spread.sum / total, norm->eps);
+        bool safe = squares_are_safe(variance);
+        double inverse = safe ? inverse_root(variance) : 1;
+        for (size_t i = 0; i < rows->length; i++) {
+            double distance = safe ? (double)centres[i] - centres[0] - mean : 0;
+            double scale = weight ? inverse * weight[i] : inverse;
+            squares[i] = (real)scale;
+            offsets[i] = (real)(distance * scale + (bias ? bias[i] : 0));
+        }
+        if (!safe) {
+            centres[0] = NAN;
+            atomic_store_explicit(norm->marked, true, memory_order_relaxed);
+        }
+    }
+}
+
+static void standardize_marked(const tl_rows *rows, const void *parameters) {
+    const tl_norm_parameters *norm = parameters;
+    const size_t channels = rows->length / (size_t)norm->channel_length;
+    for (size_t row = 0; row < rows->count; row++) {
+        real *x = tl_row_element(rows, 0, row, 0), *centres = tl_row_element(rows, 1, row, 0);
+        if (isnan(centres[0])) {
+            standardize_rescaled(x, x, rows->length, true, norm);
+            memset(centres, 0, channels * sizeof *centres);
+        }
+    }
+}
+
+TL_DEFINE_BY_WIDTH(tl_normalize_kernels) = {
+    .layer_norm = layer_norm,
+    .rms_norm = rms_norm,
+    .l2_normalize = l2_normalize,
+    .affine = affine,
+    .batch_factors = batch_factors,
+    .group_factors = group_factors,
+    .standardize_marked = standardize_marked,
+};

@@ -1,0 +1,105 @@
+/* The passes over a row that softmax and the normalisation layers are made of. */
+#ifndef TL_KERNELS_NN_PASSES_H
+#define TL_KERNELS_NN_PASSES_H
+
+#include "kernels/gemm/epilogue_simd.h"
+#include "kernels/simd/sums.h"
+
+#define CHAINS ((size_t)4)
+#define BLOCK \
+    (SHORT_SUM * CHAINS * LANES) /* elements summed in vectors before the total goes to f64 */
+
+/* Each pass ends in a long wait for one number. Running it over a few rows before the next pass
+ * starts lets those waits overlap. */
+#define GROUP ((size_t)4)
+
+enum { X, Y };
+
+/* In bytes. The exponentials keep the core busy while the rows after them are fetched. */
+enum { AHEAD = 4096 };
+
+/* OFFSETS_BEFORE_WRITING also fetches the result's row, while the arithmetic keeps the core busy.
+ */
+typedef enum { OFFSETS, OFFSETS_BEFORE_WRITING, EXPONENTIALS, STORED_EXPONENTIALS } summing;
+
+/* Of x - centre, or of its exponential. */
+typedef struct sums {
+    double plain, squares;
+} sums;
+
+TL_INLINE void add_terms(summing kind, const real *x, real *y, size_t count, real centre,
+                         vreal *plain, vreal *squares) {
+    vreal v = v_load_up_to(x, count) - centre;
+    if (kind == EXPONENTIALS || kind == STORED_EXPONENTIALS) {
+        v = v_exp_negative(v);
+    }
+    if (kind == STORED_EXPONENTIALS) {
+        v_store_up_to(y, v, count);
+    }
+    if (count < LANES) {
+        v = v_select(v_first(count), v, v_zero());
+    }
+    *plain += v;
+    *squares = v_fma(v, v, *squares);
+}
+
+/* `y` is written only for STORED_EXPONENTIALS. The compiler drops a sum that nothing reads. */
+TL_INLINE sums sum_row(summing kind, const real *x, real *y, size_t length, real centre) {
+    tl_total all_plain = {0}, all_squares = {0};
+    for (size_t i = 0; i < length;) {
+        vreal plain[CHAINS] = {{0}}, squares[CHAINS] = {{0}};
+        size_t end = tl_min_size(i + BLOCK, length);
+        for (; i + CHAINS * LANES <= end; i += CHAINS * LANES) {
+            TL_UNROLL
+            for (size_t chain = 0; chain < CHAINS; chain++) {
+                size_t at = i + chain * LANES;
+                if (kind == OFFSETS_BEFORE_WRITING && chain * sizeof(vreal) % 64 == 0) {
+                    __builtin_prefetch(y + at, 1);
+                }
+                if (kind >= EXPONENTIALS && chain * sizeof(vreal) % 64 == 0) {
+                    tl_fetch((uintptr_t)(x + at) + AHEAD);
+                    tl_fetch((uintptr_t)(y + at) + AHEAD);
+                }
+                add_terms(kind, x + at, y + at, LANES, centre, &plain[chain], &squares[chain]);
+            }
+        }
+        for (; i < end; i += LANES) {
+            add_terms(kind, x + i, y + i, end - i, centre, &plain[0], &squares[0]);
+        }
+        add_to(&all_plain, v_sum((plain[0] + plain[2]) + (plain[1] + plain[3])));
+        add_to(&all_squares, v_sum((squares[0] + squares[2]) + (squares[1] + squares[3])));
+    }
+    return (sums){all_plain.sum, all_squares.sum};
+}
+
+/* y = ((x - centre) - offset) * scale * weight + bias. The two subtractions hold a large mean more
+ * exactly than one could. */
+typedef struct mapping {
+    real centre, offset, scale;
+    const real *weight, *bias; /* each may be NULL */
+} mapping;
+
+TL_INLINE void map_vector(const mapping *map, const real *x, real *y, size_t i, size_t count) {
+    vreal v = (v_load_up_to(x + i, count) - map->centre - map->offset) * map->scale;
+    if (map->weight != NULL && map->bias != NULL) {
+        v = v_fma(v, v_load_up_to(map->weight + i, count), v_load_up_to(map->bias + i, count));
+    } else if (map->weight != NULL) {
+        v *= v_load_up_to(map->weight + i, count);
+    } else if (map->bias != NULL) {
+        v += v_load_up_to(map->bias + i, count);
+    }
+    v_store_up_to(y + i, v, count);
+}
+
+TL_INLINE void map_row(mapping map, const real *x, real *y, size_t length) {
+    size_t i = 0;
+#pragma GCC unroll 2
+    for (; i + LANES <= length; i += LANES) {
+        map_vector(&map, x, y, i, LANES);
+    }
+    if (i < length) {
+        map_vector(&map, x, y, i, length - i);
+    }
+}
+
+#endif

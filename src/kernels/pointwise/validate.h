@@ -1,0 +1,35 @@
+/* Kernels for tl_map that only read, and report to a tl_findings that their tasks share. */
+#ifndef TL_KERNELS_POINTWISE_VALIDATE_H
+#define TL_KERNELS_POINTWISE_VALIDATE_H
+
+#include "kernels/family.h"
+
+#include <stdatomic.h>
+
+/* Sums, maxima and minima of integers, so the order of the tasks does not matter. */
+typedef struct tl_findings {
+    _Atomic int64_t count; /* of offending elements */
+    _Atomic int64_t worst; /* the highest badness */
+    _Atomic int64_t first; /* the lowest position with that badness */
+} tl_findings;
+
+/* A pair's badness is the bits of its difference, with the sign bit set if the pair is close. */
+typedef struct tl_search {
+    tl_findings *findings;
+    int64_t size; /* of the axis that indices are for */
+    double rtol, atol;
+    bool equal_nan;
+    bool integers; /* the pairs are i64, and not f64 */
+} tl_search;
+
+typedef struct tl_search_kernels {
+    tl_map_kernel *zeros;           /* counts i64 elements that are zero */
+    tl_map_kernel *not_probability; /* counts f64 elements that are not from 0 to 1 */
+    tl_map_kernel *not_index; /* counts i64 elements outside the axis, and keeps the highest */
+    tl_map_kernel *compare;   /* counts pairs that are not close, and sets `worst` */
+    tl_map_kernel *locate;    /* then sets `first` */
+} tl_search_kernels;
+
+TL_FAMILY_BY_ISA(tl_search_kernels)
+
+#endif

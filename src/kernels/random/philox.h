@@ -1,0 +1,33 @@
+/* The Philox4x32-10 generator. docs/random.md has the layout of its counters, which is fixed. */
+#ifndef TL_KERNELS_RANDOM_PHILOX_H
+#define TL_KERNELS_RANDOM_PHILOX_H
+
+#include "kernels/family.h"
+
+/* The place where a call's numbers start. Block `n` of the call has the counter `counter + n`. */
+typedef struct tl_sequence {
+    uint64_t seed, stream, counter;
+} tl_sequence;
+
+__extension__ typedef unsigned __int128 tl_uint128;
+
+enum { TL_BLOCK_BYTES = 16, TL_BLOCK_BATCH = 16 };
+
+typedef struct tl_philox_kernels {
+    /* Writes the blocks from number `first` on: `count` of them, and maybe the rest of a batch. */
+    void (*blocks)(const tl_sequence *sequence, uint64_t first, size_t count, void *to);
+
+    /* Draws `first` to `first + count - 1`, each an equally likely integer below its bound. The
+     * first has `bound`, which is not zero, and each further one has `growth` more. */
+    void (*below)(const tl_sequence *sequence, uint64_t first, size_t count, uint64_t bound,
+                  uint64_t growth, uint64_t *to);
+} tl_philox_kernels;
+
+TL_FAMILY_BY_ISA(tl_philox_kernels)
+
+/* The blocks that so many draws of `bytes` each use. */
+static inline uint64_t tl_blocks_for(size_t draws, size_t bytes) {
+    return tl_divide_up(draws, TL_BLOCK_BYTES / bytes);
+}
+
+#endif

@@ -1,0 +1,298 @@
+/* Folds, along rows and across them.
+ *
+ * Both ways keep one order. Element `i` belongs to slot `i % SLOTS`. In each band of BAND elements,
+ * a slot's few are folded by themselves and then merged into the slot. At the end the slots are
+ * merged by halves. */
+#include "kernels/reduce/fold.h"
+
+#include "kernels/simd/math.h"
+
+#define CHAINS ((size_t)4)
+#define SLOTS (CHAINS * LANES)
+#define BAND ((LANES > 2 ? 4 : 8) * SLOTS) /* few slots would each have too many bands to add */
+#define COLUMNS ((size_t)TL_FOLD_COLUMNS)
+#define ROLLED _Pragma("GCC unroll 1") /* to keep the many instances small */
+#define INTEGER_MAX ((integer)((uinteger)-1 >> 1))
+
+enum { X, RESULT, CENTRE };
+
+_Static_assert(SLOTS <= TL_FOLD_MOST_SLOTS, "the slots of an across kernel fit its scratch");
+
+/* Integers travel as the bits of a vreal. */
+TL_INLINE vreal splat_integer(integer x) {
+    return (vreal)((vint){0} + x);
+}
+
+TL_INLINE vreal identity(tl_fold_op op) {
+    switch (tl_fold_of_parts(op)) {
+    case TL_FOLD_PRODUCT:
+        return v_splat(1);
+    case TL_FOLD_MIN:
+    case TL_FOLD_MIN_MAGNITUDE:
+        return v_splat(REAL_INFINITY);
+    case TL_FOLD_MAX:
+        return v_splat(-REAL_INFINITY);
+    case TL_FOLD_INTEGER_PRODUCT:
+        return splat_integer(1);
+    case TL_FOLD_INTEGER_MIN:
+        return splat_integer(INTEGER_MAX);
+    case TL_FOLD_INTEGER_MAX:
+        return splat_integer(-INTEGER_MAX - 1);
+    default:
+        return v_zero();
+    }
+}
+
+TL_INLINE vreal merge(tl_fold_op op, vreal a, vreal b) {
+    switch (tl_fold_of_parts(op)) {
+    case TL_FOLD_PRODUCT:
+        return a * b;
+    case TL_FOLD_MIN:
+        return v_min_nan(b, a);
+    case TL_FOLD_MAX:
+        return v_max_nan(b, a);
+    case TL_FOLD_MIN_MAGNITUDE:
+        return v_min(b, a);
+    case TL_FOLD_INTEGER_SUM:
+        return (vreal)((vuint)a + (vuint)b);
+    case TL_FOLD_INTEGER_PRODUCT:
+        return (vreal)((vuint)a * (vuint)b);
+    case TL_FOLD_INTEGER_MIN:
+        return v_select((vint)b < (vint)a, b, a);
+    case TL_FOLD_INTEGER_MAX:
+        return v_select((vint)b > (vint)a, b, a);
+    default:
+        return a + b;
+    }
+}
+
+/* What an element adds to the fold. */
+TL_INLINE vreal term(tl_fold_op op, vreal x, vreal centre, vint position) {
+    switch (op) {
+    case TL_FOLD_SUM:
+        return x - centre;
+    case TL_FOLD_SQUARES:
+        return (x - centre) * (x - centre);
+    case TL_FOLD_EXPONENTIALS:
+        return v_exp_negative(x - centre);
+    case TL_FOLD_MAGNITUDES:
+    case TL_FOLD_MAX_MAGNITUDE:
+        return v_abs(x);
+    case TL_FOLD_MIN_MAGNITUDE:
+        return v_min(v_abs(x), identity(op));
+    case TL_FOLD_FIND:
+        return v_select((x == centre) | v_is_nan(x), (vreal)position, identity(op));
+    case TL_FOLD_INTEGER_FIND:
+        return v_select((vint)x == (vint)centre, (vreal)position, identity(op));
+    default:
+        return x;
+    }
+}
+
+TL_INLINE void store_results(tl_fold_op op, const tl_rows *rows, const int64_t *not_found,
+                             size_t row, const vreal *results, size_t count) {
+    void *to = tl_row_element(rows, RESULT, row, 0);
+    if (!tl_fold_finds(op)) {
+        memcpy(to, results, count * sizeof(real));
+        return;
+    }
+    for (size_t i = 0; i < count; i++) {
+        integer found;
+        memcpy(&found, (const real *)results + i, sizeof found);
+        ((int64_t *)to)[i] = found == INTEGER_MAX ? *not_found : (int64_t)rows->start + found;
+    }
+}
+
+/* Leaves the outcome in the first lane. */
+TL_INLINE vreal merge_lanes(tl_fold_op op, vreal v) {
+    TL_UNROLL
+    for (size_t half = LANES / 2; half > 0; half /= 2) {
+        vreal other = v;
+        TL_UNROLL
+        for (size_t lane = 0; lane < LANES; lane++) {
+            other[lane] = v[lane ^ half];
+        }
+        v = merge(op, v, other);
+    }
+    return v;
+}
+
+TL_INLINE vreal fold_row(tl_fold_op op, const real *x, size_t length, vreal centre) {
+    vreal slots[CHAINS] = {identity(op), identity(op), identity(op), identity(op)};
+    for (size_t i = 0; i < length;) {
+        vreal band[CHAINS] = {identity(op), identity(op), identity(op), identity(op)};
+        size_t end = tl_min_size(i + BAND, length);
+        ROLLED
+        for (; i + SLOTS <= end; i += SLOTS) {
+            TL_UNROLL
+            for (size_t chain = 0; chain < CHAINS; chain++) {
+                size_t at = i + chain * LANES;
+                vreal next = term(op, v_load(x + at), centre, v_lane_numbers() + (integer)at);
+                band[chain] = merge(op, band[chain], next);
+            }
+        }
+        if (i < end) {
+            /* The chains take turns in the first place, so that one copy of the code serves. */
+            ROLLED
+            for (size_t chain = 0; chain < CHAINS; chain++, i += LANES) {
+                vreal own = band[0];
+                if (i < end) {
+                    size_t count = tl_min_size(end - i, LANES);
+                    vreal next =
+                        term(op, v_load_part(x + i, count), centre, v_lane_numbers() + (integer)i);
+                    own = merge(op, own, v_select(v_first(count), next, identity(op)));
+                }
+                band[0] = band[1], band[1] = band[2], band[2] = band[3], band[3] = own;
+            }
+        }
+        TL_UNROLL
+        for (size_t chain = 0; chain < CHAINS; chain++) {
+            slots[chain] = merge(op, slots[chain], band[chain]);
+        }
+    }
+    return merge_lanes(op, merge(op, merge(op, slots[0], slots[2]), merge(op, slots[1], slots[3])));
+}
+
+TL_INLINE void fold_along(tl_fold_op op, const tl_rows *rows, const int64_t *not_found) {
+    for (size_t row = 0; row < rows->count; row++) {
+        integer centre = 0;
+        if (rows->operands[CENTRE].data != NULL) {
+            memcpy(&centre, tl_row(rows, CENTRE, row), sizeof centre);
+        }
+        vreal result = fold_row(op, tl_row(rows, X, row), rows->length, splat_integer(centre));
+        store_results(op, rows, not_found, row, &result, 1);
+    }
+}
+
+/* Folds the whole bands of fewer than LANES rows that have no gap between them, such as the
+ * channels of an image. Their slots then have no gap either, so every lane has work. Returns the
+ * elements of each row that it has done. */
+TL_INLINE size_t fold_few_columns(tl_fold_op op, const real *x, size_t length, size_t count,
+                                  vreal centre, vreal slots[SLOTS]) {
+    real centres[SLOTS * LANES];
+    for (size_t slot = 0; slot < SLOTS; slot++) {
+        v_store(centres + slot * count, centre);
+        slots[slot] = identity(op);
+    }
+    size_t band = 0;
+    for (; band + BAND <= length; band += BAND) {
+        ROLLED
+        for (size_t v = 0; v < CHAINS * count; v++) {
+            vreal part = identity(op);
+            TL_UNROLL
+            for (size_t turn = 0; turn < BAND / SLOTS; turn++) {
+                vreal next = v_load(x + (band + turn * SLOTS) * count + v * LANES);
+                part = merge(op, part, term(op, next, v_load(centres + v * LANES), (vint){0}));
+            }
+            slots[v] = merge(op, slots[v], part);
+        }
+    }
+    /* Gives each slot a vector of its own. Going backwards overwrites none that is still needed. */
+    for (size_t slot = SLOTS; slot-- > 0;) {
+        slots[slot] = v_load((const real *)slots + slot * count);
+    }
+    return band;
+}
+
+/* Folds `count` adjacent rows, at most COLUMNS, from `first`. Each lane is a row. */
+TL_INLINE void fold_columns(tl_fold_op op, const tl_rows *rows, const int64_t *not_found,
+                            size_t first, size_t count) {
+    vreal *restrict slots = rows->scratch, centres[COLUMNS / LANES] = {{0}};
+    const size_t length = rows->length, vectors = tl_divide_up(count, LANES);
+    const size_t live = tl_min_size(tl_max_size(length, 1), SLOTS);
+    const real *centre = tl_row(rows, CENTRE, first);
+    const char *x = tl_row(rows, X, first);
+    const int64_t step = rows->operands[X].step;
+    /* Only these earn further, unrolled loops for whole bands and vectors. */
+    const bool common = op == TL_FOLD_SUM || op == TL_FOLD_SQUARES || op == TL_FOLD_MAX;
+    if (centre != NULL) {
+        memcpy(centres, centre, count * sizeof *centre);
+    }
+    size_t band = 0;
+    if (common && count < LANES && length >= BAND && step == (int64_t)(count * sizeof(real))) {
+        band = fold_few_columns(op, (const real *)x, length, count, centres[0], slots);
+    }
+    for (; band == 0 || band < length; band += BAND) {
+        size_t end = tl_min_size(band + BAND, length);
+        size_t whole = common && end == band + BAND ? count / LANES : 0;
+        for (size_t slot = 0; slot < live; slot++) {
+            vreal *own = &slots[slot * vectors];
+            for (size_t v = 0; v < whole; v++) {
+                vreal part = identity(op);
+                TL_UNROLL
+                for (size_t turn = 0; turn < BAND / SLOTS; turn++) {
+                    size_t i = band + slot + turn * SLOTS;
+                    vreal next = v_load(x + (int64_t)i * step + v * sizeof(vreal));
+                    part = merge(op, part, term(op, next, centres[v], (vint){0} + (integer)i));
+                }
+                own[v] = band == 0 ? part : merge(op, own[v], part);
+            }
+            for (size_t v = whole; v < vectors; v++) {
+                vreal part = identity(op);
+                ROLLED
+                for (size_t i = band + slot; i < end; i += SLOTS) {
+                    const char *from = x + (int64_t)i * step + v * sizeof(vreal);
+                    vreal next = v_load_up_to(from, count - v * LANES);
+                    part = merge(op, part, term(op, next, centres[v], (vint){0} + (integer)i));
+                }
+                own[v] = band == 0 ? part : merge(op, own[v], part);
+            }
+        }
+    }
+    ROLLED
+    for (size_t half = SLOTS / 2, left = live; half > 0; half /= 2) {
+        for (size_t i = half * vectors; i < left * vectors; i++) {
+            slots[i - half * vectors] = merge(op, slots[i - half * vectors], slots[i]);
+        }
+        left = tl_min_size(left, half);
+    }
+    store_results(op, rows, not_found, first, slots, count);
+}
+
+#define DEFINE_FOLD(op, along, across)                                                           \
+    static void along(const tl_rows *rows, const void *not_found) {                              \
+        fold_along(op, rows, not_found);                                                         \
+    }                                                                                            \
+    static void across(const tl_rows *rows, const void *not_found) {                             \
+        for (size_t first = 0; first < rows->count; first += COLUMNS) {                          \
+            fold_columns(op, rows, not_found, first, tl_min_size(rows->count - first, COLUMNS)); \
+        }                                                                                        \
+    }
+
+DEFINE_FOLD(TL_FOLD_SUM, sum, sum_across)
+DEFINE_FOLD(TL_FOLD_SQUARES, squares, squares_across)
+DEFINE_FOLD(TL_FOLD_EXPONENTIALS, exponentials, exponentials_across)
+DEFINE_FOLD(TL_FOLD_MAGNITUDES, magnitudes, magnitudes_across)
+DEFINE_FOLD(TL_FOLD_PRODUCT, product, product_across)
+DEFINE_FOLD(TL_FOLD_MIN, minimum, minimum_across)
+DEFINE_FOLD(TL_FOLD_MAX, maximum, maximum_across)
+DEFINE_FOLD(TL_FOLD_MIN_MAGNITUDE, min_magnitude, min_magnitude_across)
+DEFINE_FOLD(TL_FOLD_MAX_MAGNITUDE, max_magnitude, max_magnitude_across)
+DEFINE_FOLD(TL_FOLD_FIND, find, find_across)
+DEFINE_FOLD(TL_FOLD_INTEGER_MIN, integer_minimum, integer_minimum_across)
+DEFINE_FOLD(TL_FOLD_INTEGER_MAX, integer_maximum, integer_maximum_across)
+DEFINE_FOLD(TL_FOLD_INTEGER_FIND, integer_find, integer_find_across)
+#if TL_WIDTH == 64
+DEFINE_FOLD(TL_FOLD_INTEGER_SUM, integer_sum, integer_sum_across)
+DEFINE_FOLD(TL_FOLD_INTEGER_PRODUCT, integer_product, integer_product_across)
+#endif
+
+TL_DEFINE_BY_WIDTH(tl_fold_kernels) = {{
+    [TL_FOLD_SUM] = {sum, sum_across},
+    [TL_FOLD_SQUARES] = {squares, squares_across},
+    [TL_FOLD_EXPONENTIALS] = {exponentials, exponentials_across},
+    [TL_FOLD_MAGNITUDES] = {magnitudes, magnitudes_across},
+    [TL_FOLD_PRODUCT] = {product, product_across},
+    [TL_FOLD_MIN] = {minimum, minimum_across},
+    [TL_FOLD_MAX] = {maximum, maximum_across},
+    [TL_FOLD_MIN_MAGNITUDE] = {min_magnitude, min_magnitude_across},
+    [TL_FOLD_MAX_MAGNITUDE] = {max_magnitude, max_magnitude_across},
+    [TL_FOLD_FIND] = {find, find_across},
+    [TL_FOLD_INTEGER_MIN] = {integer_minimum, integer_minimum_across},
+    [TL_FOLD_INTEGER_MAX] = {integer_maximum, integer_maximum_across},
+    [TL_FOLD_INTEGER_FIND] = {integer_find, integer_find_across},
+#if TL_WIDTH == 64
+    [TL_FOLD_INTEGER_SUM] = {integer_sum, integer_sum_across},
+    [TL_FOLD_INTEGER_PRODUCT] = {integer_product, integer_product_across},
+#endif
+}};

@@ -1,0 +1,30 @@
+/* Kernels that give the first elements of a row in stable sorted order. */
+#ifndef TL_KERNELS_REDUCE_SORT_H
+#define TL_KERNELS_REDUCE_SORT_H
+
+#include "kernels/rows.h"
+
+typedef struct tl_sort_parameters {
+    size_t wanted; /* at least one */
+    bool descending, floating;
+} tl_sort_parameters;
+
+/* An element's place in the order, as an unsigned number, and its place in the row. */
+typedef struct tl_sort_entry {
+    uint64_t key;
+    int64_t index;
+} tl_sort_entry;
+
+/* The most entries that the kernel holds at once. Its scratch has room for twice as many. */
+static inline size_t tl_sort_capacity(size_t length, size_t wanted) {
+    return tl_min_size(length, 2 * wanted + 32);
+}
+
+typedef struct tl_sort_kernels {
+    /* Operands: x, values, i64 indices. Either result may be absent. */
+    tl_row_kernel *sort;
+} tl_sort_kernels;
+
+TL_FAMILY_BY_WIDTH(tl_sort_kernels)
+
+#endif

@@ -1,0 +1,170 @@
+/* Index-select, embedding and gather. */
+#include "tenlane/index.h"
+
+#include "kernels/movement/move.h"
+#include "ops/basic/index.h"
+#include "ops/basic/validate.h"
+#include "tensor/result.h"
+#include "tensor/rows.h"
+#include "tensor/view.h"
+
+#include <stdlib.h>
+
+tl_tensor tl_at_least_1d(const tl_tensor *x) {
+    return x->rank > 0 ? *x : tl_unsqueezed(x, 0);
+}
+
+tl_tensor tl_distinct_indices(const tl_tensor *indices) {
+    tl_axes repeated = 0;
+    for (size_t axis = 0; axis < indices->rank; axis++) {
+        repeated |=
+            indices->strides[axis] == 0 && indices->shape[axis] > 1 ? tl_only_axis(axis) : 0;
+    }
+    return tl_collapsed(indices, repeated);
+}
+
+tl_status tl_check_indices(tl_context *ctx, const tl_tensor *indices, int64_t size,
+                           tl_tensor *checked) {
+    tl_tensor distinct = tl_distinct_indices(indices);
+    const tl_tensor *wide = &distinct;
+    TL_TRY(tl_arrange(ctx, &wide, TL_I64, TL_LAYOUT_ANY));
+    tl_findings findings = {.worst = INT64_MIN};
+    tl_search_tensor(ctx, tl_search_kernels_for(ctx->isa)->not_index,
+                     &(tl_search){.findings = &findings, .size = size}, wide, TL_I64);
+    TL_REQUIRE(ctx, findings.count == 0, TL_ERR_INDEX,
+               "index %" PRId64 " is out of range for an axis of size %" PRId64,
+               (int64_t)findings.worst, size);
+    *checked = tl_broadcast_to(wide, indices->shape, indices->rank);
+    return TL_OK;
+}
+
+static tl_axes innermost_axis(const tl_tensor *x) {
+    tl_axes innermost = 0;
+    int64_t least = INT64_MAX;
+    for (size_t axis = 0; axis < x->rank; axis++) {
+        if (x->shape[axis] > 1 && llabs(x->strides[axis]) < least) {
+            least = llabs(x->strides[axis]);
+            innermost = tl_only_axis(axis);
+        }
+    }
+    return innermost;
+}
+
+tl_status tl_gather_elements(tl_context *ctx, const tl_tensor *x, tl_axes axes,
+                             const tl_tensor *indices, tl_choices choices, const tl_tensor *y) {
+    tl_tensor origins = *x, all_indices = tl_broadcast_to(indices, y->shape, y->rank);
+    for (size_t axis = 0; axis < y->rank; axis++) {
+        origins.shape[axis] = y->shape[axis];
+        origins.strides[axis] = tl_has_axis(axes, axis) ? 0 : x->strides[axis];
+    }
+    size_t size = tl_element_size(x->dtype);
+    tl_row_job job = {
+        .kernel = tl_gather_rows,
+        .parameters = &(tl_gather_parameters){size, choices.stride * (int64_t)size, choices.last},
+        .element_cycles = 1,
+        .axes = innermost_axis(y),
+        .piece_length = 16384,
+        .operands = {{y, TL_AS_IT_LIES, TL_WRITE},
+                     {&origins, TL_AS_IT_LIES, TL_READ},
+                     {&all_indices, TL_AS_IT_LIES, TL_READ}},
+    };
+    return tl_for_each_row(ctx, &job);
+}
+
+/* The stride of an axis of one element, or none, can be anything. */
+tl_choices tl_choices_along(const tl_tensor *x, size_t axis) {
+    return (tl_choices){x->shape[axis] > 1 ? x->strides[axis] : 0, (uint64_t)x->shape[axis] - 1};
+}
+
+tl_status tl_check_indexing(tl_context *ctx, const tl_tensor *x, int32_t given_axis,
+                            const tl_tensor *indices, size_t *axis) {
+    TL_TRY(tl_check_input(ctx, "x", x, TL_ALL_DTYPES));
+    TL_TRY(tl_check_input(ctx, "indices", indices, TL_INTEGERS));
+    return tl_resolve_axis(ctx, x->rank, given_axis, axis);
+}
+
+static tl_status index_select(tl_context *ctx, const tl_tensor *x, int32_t given_axis,
+                              const tl_tensor *indices, tl_tensor **result) {
+    size_t axis;
+    TL_TRY(tl_check_indexing(ctx, x, given_axis, indices, &axis));
+    TL_TRY(tl_check_rank(ctx, "indices", indices, 0, 1));
+    TL_REQUIRE(ctx, x->rank > 0 || tl_count(indices) == 1, TL_ERR_SHAPE,
+               "a scalar takes one index, and indices has shape %s", tl_shape_of(indices).text);
+    tl_tensor from = tl_at_least_1d(x), shaped = from, checked, *y;
+    shaped.shape[axis] = tl_count(indices);
+    TL_TRY(tl_check_indices(ctx, indices, from.shape[axis], &checked));
+    tl_layout layout = x->rank >= 4 ? tl_image_layout(x) : TL_LAYOUT_ROW_MAJOR;
+    TL_TRY(tl_result(ctx, result,
+                     &(tl_result_spec){x->dtype, shaped.shape, x->rank, .new_layout = layout}, &y));
+    while (checked.rank < from.rank - axis) {
+        checked = tl_unsqueezed(&checked, checked.rank);
+    }
+    tl_tensor to = tl_at_least_1d(y);
+    return tl_gather_elements(ctx, &from, tl_only_axis(axis), &checked,
+                              tl_choices_along(&from, axis), &to);
+}
+
+tl_status tl_index_select(tl_context *ctx, const tl_tensor *x, int32_t axis,
+                          const tl_tensor *indices, tl_tensor **result) {
+    return TL_CALL(ctx, "index_select", index_select(ctx, x, axis, indices, result));
+}
+
+static tl_status embedding(tl_context *ctx, const tl_tensor *table, const tl_tensor *indices,
+                           tl_tensor **result) {
+    TL_TRY(tl_check_input(ctx, "table", table, TL_ALL_DTYPES));
+    TL_TRY(tl_check_input(ctx, "indices", indices, TL_INTEGERS));
+    TL_TRY(tl_check_rank(ctx, "table", table, 2, 2));
+    TL_TRY(tl_check_shape_argument(ctx, indices->shape, indices->rank + 1));
+    size_t last = indices->rank;
+    tl_tensor shaped = *indices, checked, *y;
+    shaped.shape[last] = table->shape[1];
+    TL_TRY(tl_check_indices(ctx, indices, table->shape[0], &checked));
+    TL_TRY(tl_result(ctx, result, &(tl_result_spec){table->dtype, shaped.shape, .rank = last + 1},
+                     &y));
+    tl_tensor from = *table, column = tl_unsqueezed(&checked, last);
+    from.rank = y->rank;
+    from.strides[last] = table->strides[1];
+    return tl_gather_elements(ctx, &from, tl_axis_range(0, last), &column,
+                              tl_choices_along(table, 0), y);
+}
+
+tl_status tl_embedding(tl_context *ctx, const tl_tensor *table, const tl_tensor *indices,
+                       tl_tensor **result) {
+    return TL_CALL(ctx, "embedding", embedding(ctx, table, indices, result));
+}
+
+tl_status tl_covered_part(tl_context *ctx, const char *name, const tl_tensor *x,
+                          const tl_tensor *indices, tl_axes whole, tl_tensor *part) {
+    tl_tensor cover = tl_at_least_1d(indices);
+    *part = tl_at_least_1d(x);
+    TL_REQUIRE(ctx, cover.rank == part->rank, TL_ERR_SHAPE, "ranks differ: indices is %s, %s is %s",
+               tl_shape_of(indices).text, name, tl_shape_of(x).text);
+    for (size_t axis = 0; axis < cover.rank; axis++) {
+        if (!tl_has_axis(whole, axis)) {
+            TL_REQUIRE(ctx, cover.shape[axis] <= part->shape[axis], TL_ERR_SHAPE,
+                       "indices %s is larger than %s %s along axis %zu", tl_shape_of(indices).text,
+                       name, tl_shape_of(x).text, axis);
+            part->shape[axis] = cover.shape[axis];
+        }
+    }
+    return TL_OK;
+}
+
+static tl_status gather(tl_context *ctx, const tl_tensor *x, int32_t given_axis,
+                        const tl_tensor *indices, tl_tensor **result) {
+    size_t axis;
+    tl_tensor from, checked, *y;
+    TL_TRY(tl_check_indexing(ctx, x, given_axis, indices, &axis));
+    TL_TRY(tl_covered_part(ctx, "x", x, indices, tl_only_axis(axis), &from));
+    TL_TRY(tl_check_indices(ctx, indices, from.shape[axis], &checked));
+    TL_TRY(tl_result(ctx, result,
+                     &(tl_result_spec){x->dtype, indices->shape, .rank = indices->rank}, &y));
+    tl_tensor to = tl_at_least_1d(y);
+    return tl_gather_elements(ctx, &from, tl_only_axis(axis), &checked,
+                              tl_choices_along(&from, axis), &to);
+}
+
+tl_status tl_gather(tl_context *ctx, const tl_tensor *x, int32_t axis, const tl_tensor *indices,
+                    tl_tensor **result) {
+    return TL_CALL(ctx, "gather", gather(ctx, x, axis, indices, result));
+}

@@ -1,0 +1,124 @@
+/* Scatter-add. In place it writes only the elements that it adds to, whatever the dtype and the
+ * overlap, so processes can update different rows of one shared table at once. */
+#include "tenlane/index.h"
+
+#include "kernels/movement/move.h"
+#include "kernels/movement/scatter.h"
+#include "ops/basic/index.h"
+#include "tensor/copy.h"
+#include "tensor/result.h"
+#include "tensor/rows.h"
+#include "tensor/view.h"
+
+/* `to[indices[i]] += source[i]` along `axis`. Off it, all three have one shape. */
+typedef struct scatter {
+    size_t axis;
+    tl_tensor to;
+    const tl_tensor *indices, *source;
+} scatter;
+
+/* `to` and `source` have a compute dtype. This needs no buffers, so it cannot fail. */
+static tl_status add(tl_context *ctx, const scatter *job) {
+    const tl_scatter_kernels *kernels = tl_scatter_kernels_for(ctx->isa, job->to.dtype);
+    tl_row_job rows = {
+        .kernel = tl_is_float(job->to.dtype) ? kernels->add : kernels->add_integers,
+        .parameters = &(uint64_t){tl_choices_along(&job->to, job->axis).last},
+        .element_cycles = 3,
+        .axes = tl_only_axis(job->axis),
+        .operands = {{job->source, TL_AS_IT_LIES, TL_READ},
+                     {job->indices, TL_AS_IT_LIES, TL_READ},
+                     {&job->to, TL_AS_IT_LIES, TL_READ_WRITE}},
+    };
+    return tl_for_each_row(ctx, &rows);
+}
+
+/* Gives the elements that the indices name, in the shape of the indices. Those that repeat have
+ * their sum in one place: `slots` gives for each index the position of its first occurrence. */
+static tl_status compact(tl_context *ctx, const scatter *job, const tl_tensor **named,
+                         tl_tensor *slots) {
+    const tl_tensor *indices = job->indices;
+    tl_tensor distinct = tl_distinct_indices(indices), *elements, *firsts;
+    tl_choices choices = tl_choices_along(&job->to, job->axis);
+    TL_TRY(tl_temporary(ctx, job->to.dtype, indices->shape, indices->rank, &elements));
+    TL_TRY(tl_gather_elements(ctx, &job->to, tl_only_axis(job->axis), indices, choices, elements));
+    TL_TRY(tl_temporary(ctx, TL_I64, distinct.shape, distinct.rank, &firsts));
+    *named = elements;
+    *slots = tl_broadcast_to(firsts, indices->shape, indices->rank);
+    tl_row_job rows = {
+        .kernel = tl_first_occurrence_rows,
+        .parameters = &choices.last,
+        .element_cycles = 10,
+        .scratch_bytes = tl_first_occurrence_scratch((size_t)distinct.shape[job->axis]),
+        .axes = tl_only_axis(job->axis),
+        .operands = {{&distinct, TL_AS_IT_LIES, TL_READ}, {firsts, TL_AS_IT_LIES, TL_WRITE}},
+    };
+    return tl_for_each_row(ctx, &rows);
+}
+
+/* For a narrow dtype. The sums are made in a wide copy, of the whole axis or of the elements that
+ * are named, whichever is the smaller. They are rounded once, and only those named are put back. */
+static tl_status add_in_wide_copy(tl_context *ctx, const scatter *job) {
+    const tl_tensor *values = &job->to;
+    tl_tensor slots = *job->indices;
+    if (job->indices->shape[job->axis] < job->to.shape[job->axis]) {
+        TL_TRY(compact(ctx, job, &values, &slots));
+    }
+    TL_TRY(tl_snapshot(ctx, &values, job->source->dtype, TL_LAYOUT_ANY));
+    TL_TRY(add(ctx, &(scatter){job->axis, *values, &slots, job->source}));
+    TL_TRY(tl_snapshot(ctx, &values, job->to.dtype, TL_LAYOUT_ANY));
+    tl_row_job rows = {
+        .kernel = tl_put_rows,
+        .parameters = &(tl_put_parameters){tl_element_size(values->dtype),
+                                           tl_choices_along(&job->to, job->axis).last,
+                                           tl_choices_along(values, job->axis).last},
+        .element_cycles = 2,
+        .axes = tl_only_axis(job->axis),
+        .operands = {{job->indices, TL_AS_IT_LIES, TL_READ},
+                     {&slots, TL_AS_IT_LIES, TL_READ},
+                     {values, TL_AS_IT_LIES, TL_READ},
+                     {&job->to, TL_AS_IT_LIES, TL_READ_WRITE}},
+    };
+    return tl_for_each_row(ctx, &rows);
+}
+
+static tl_status scatter_add(tl_context *ctx, const tl_tensor *x, int32_t given_axis,
+                             const tl_tensor *indices, const tl_tensor *source,
+                             tl_tensor **result) {
+    tl_tensor part, checked, *y;
+    scatter job = {.indices = &checked, .source = &part};
+    TL_TRY(tl_check_indexing(ctx, x, given_axis, indices, &job.axis));
+    TL_TRY(tl_check_matching(ctx, "source", source, x));
+    TL_TRY(tl_covered_part(ctx, "x", x, indices, tl_only_axis(job.axis), &job.to));
+    TL_TRY(tl_covered_part(ctx, "source", source, indices, 0, &part));
+    TL_TRY(tl_check_indices(ctx, indices, job.to.shape[job.axis], &checked));
+    checked = tl_at_least_1d(&checked);
+
+    tl_dtype dtype = tl_compute_dtype(x->dtype);
+    bool in_place = result != NULL && *result != NULL && tl_are_one_tensor(x, *result);
+    if (in_place) {
+        y = *result;
+        TL_TRY(tl_check_destination(ctx, "result", y, TL_ALL_DTYPES));
+    } else {
+        tl_result_spec spec = {x->dtype, x->shape, x->rank, x, .work_dtype = dtype};
+        TL_TRY(tl_result(ctx, result, &spec, &y));
+    }
+    if (tl_may_overlap(job.indices, y)) {
+        TL_TRY(tl_snapshot(ctx, &job.indices, TL_I64, TL_LAYOUT_ANY));
+    }
+    if (part.dtype != dtype || tl_may_overlap(&part, y)) {
+        TL_TRY(tl_snapshot(ctx, &job.source, dtype, TL_LAYOUT_ROW_MAJOR));
+    }
+    TL_TRY(tl_covered_part(ctx, "result", y, indices, tl_only_axis(job.axis), &job.to));
+    if (!in_place) {
+        tl_copy_elements(ctx, x, y);
+    }
+    if (tl_count(job.indices) == 0) {
+        return TL_OK;
+    }
+    return y->dtype == dtype ? add(ctx, &job) : add_in_wide_copy(ctx, &job);
+}
+
+tl_status tl_scatter_add(tl_context *ctx, const tl_tensor *x, int32_t axis,
+                         const tl_tensor *indices, const tl_tensor *source, tl_tensor **result) {
+    return TL_CALL(ctx, "scatter_add", scatter_add(ctx, x, axis, indices, source, result));
+}

@@ -1,0 +1,71 @@
+/* Convolution in which each channel is a group of its own. The weights are `[height, width,
+ * channels]`. */
+#include "ops/conv/method.h"
+#include "tensor/copy.h"
+#include "tensor/view.h"
+
+#include <math.h>
+
+static size_t weight_bytes(const tl_conv_shape *shape) {
+    size_t taps = (size_t)(shape->window.size[0] * shape->window.size[1]);
+    return tl_size_aligned(tl_size_product(taps, shape->outputs * sizeof(float)));
+}
+
+static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tensor *weight,
+                      float *packed) {
+    (void)shape;
+    tl_tensor source = tl_transposed(weight, 0, 1);
+    tl_tensor target = tl_over(packed, TL_F32, source.shape, 4);
+    tl_set_layout(&target, TL_LAYOUT_CHANNELS_LAST);
+    tl_copy_elements(ctx, &source, &target);
+    return TL_OK;
+}
+
+/* A small window slides along a whole row on half of each cache line. With so many channels those
+ * lines fall in a few sets, and are gone before the turn of their other half. */
+static bool collides(const tl_conv_shape *shape) {
+    return shape->isa == TL_ISA_AVX2 && shape->window.size[1] == 3 &&
+           shape->outputs * (size_t)shape->window.stride[1] % 128 == 0;
+}
+
+/* NULL where there is no such kernel. A residual is rare, and left to the general one. */
+static tl_sliding_kernel *sliding_kernel(const tl_conv_pass *pass) {
+    const tl_window *window = &pass->shape.window;
+    bool suits = window->size[1] <= TL_MOST_SLIDING_COLUMNS && window->dilation[1] == 1 &&
+                 window->stride[1] <= TL_MOST_SLIDING_STRIDE && pass->epilogue.residual == NULL;
+    return suits && !collides(&pass->shape) ? tl_depthwise_kernels_for(pass->shape.isa)
+                                                  ->slide[window->size[1]][window->stride[1]]
+                                            : NULL;
+}
+
+typedef struct job {
+    const tl_conv_pass *pass;
+    tl_sliding_kernel *slide;
+} job;
+
+static void convolve_span(const void *argument, const tl_span *span, const tl_span_place *place) {
+    const job *j = argument;
+    const tl_conv_pass *pass = j->pass;
+    size_t row = (size_t)pass->shape.window.size[1] * span->channels;
+    tl_depthwise_job part = {
+        span, pass->weights + place->first_row * row + place->first_column * span->channels, row,
+        tl_epilogue_at(pass->epilogue, place->pixel, 0, sizeof(float))};
+    if (j->slide != NULL) {
+        j->slide(&part, place->left, pass->x.shape[TL_W]);
+    } else {
+        tl_depthwise_kernels_for(pass->shape.isa)->convolve(&part);
+    }
+}
+
+static bool is_finite_tap(const tl_conv_pass *pass, size_t output, size_t tap) {
+    return isfinite(pass->weights[tap * pass->shape.outputs + output]);
+}
+
+static void run(tl_context *ctx, const tl_conv_pass *pass) {
+    job j = {pass, sliding_kernel(pass)};
+    tl_for_each_span(ctx, &pass->x, &pass->y, &pass->shape.window,
+                     &(tl_span_walk){convolve_span, &j, 1, j.slide != NULL});
+    tl_multiply_skipped_taps(ctx, pass, is_finite_tap);
+}
+
+const tl_conv_method tl_conv_depthwise = {weight_bytes, pack, NULL, run};

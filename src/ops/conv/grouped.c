@@ -1,0 +1,103 @@
+/* Convolution in groups that are too narrow to fill the tiles of a product. The weights are
+ * `[outputs / lanes, height, width, inputs of a group / 4, 4, lanes]`. The lanes are quads of
+ * outputs by four inputs, and the axis before them picks an output from each quad. */
+#include "ops/conv/method.h"
+#include "tensor/view.h"
+
+#include <math.h>
+
+static size_t tap_count(const tl_conv_shape *shape) {
+    return (size_t)(shape->window.size[0] * shape->window.size[1]);
+}
+
+bool tl_grouped_suits(const tl_conv_shape *shape) {
+    size_t inputs = shape->inputs / shape->groups, outputs = shape->outputs / shape->groups;
+    return shape->groups > 1 && inputs % 4 == 0 &&
+           (outputs == 4 || (outputs == 8 && inputs <= 8)) &&
+           tl_size_product(tap_count(shape), inputs) <= TL_MOST_GROUPED_TERMS;
+}
+
+static size_t weight_bytes(const tl_conv_shape *shape) {
+    size_t lanes = tl_grouped_kernels_for(shape->isa)->lanes;
+    return tl_round_up(shape->outputs, lanes) * (shape->inputs / shape->groups) * tap_count(shape) *
+           sizeof(float);
+}
+
+static inline size_t weight_index(const tl_conv_shape *shape, size_t output, size_t input,
+                                  size_t tap) {
+    size_t lanes = tl_grouped_kernels_for(shape->isa)->lanes;
+    size_t step = (output / lanes * tap_count(shape) + tap) * (shape->inputs / shape->groups);
+    return (step + input / 4 * 4 + output % 4) * lanes + output % lanes / 4 * 4 + input % 4;
+}
+
+static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tensor *weight,
+                      float *packed) {
+    TL_TRY(tl_arrange(ctx, &weight, TL_F32, TL_LAYOUT_ROW_MAJOR));
+    const float *from = (const float *)weight->data;
+    size_t lanes = tl_grouped_kernels_for(shape->isa)->lanes;
+    size_t inputs = shape->inputs / shape->groups, taps = tap_count(shape);
+    for (size_t output = 0; output < shape->outputs; output++) {
+        for (size_t input = 0; input < inputs; input++) {
+            float *to = packed + weight_index(shape, output, input, 0);
+            for (size_t tap = 0; tap < taps; tap++) {
+                to[tap * inputs * lanes] = *from++;
+            }
+        }
+    }
+    return TL_OK;
+}
+
+typedef struct job {
+    const tl_grouped_kernels *kernels;
+    tl_grouped_job whole;
+} job;
+
+static void convolve_span(const void *argument, const tl_span *span, const tl_span_place *place) {
+    const job *j = argument;
+    tl_grouped_job part = j->whole;
+    part.span = span;
+    part.weights +=
+        place->first_row * part.weight_row + place->first_column * part.inputs * j->kernels->lanes;
+    part.epilogue = tl_epilogue_at(part.epilogue, place->pixel, 0, sizeof(float));
+    j->kernels->convolve(&part);
+}
+
+/* So that the spans are long. The pixels are evenly spaced. */
+static void make_one_row(tl_tensor *image) {
+    int64_t stride;
+    tl_pixel_stride(image, &stride);
+    image->shape[TL_W] *= image->shape[TL_N] * image->shape[TL_H];
+    image->shape[TL_N] = image->shape[TL_H] = 1;
+    image->strides[TL_W] = stride;
+}
+
+static bool is_finite_tap(const tl_conv_pass *pass, size_t output, size_t tap) {
+    bool finite = true;
+    for (size_t input = 0; finite && input < pass->shape.inputs / pass->shape.groups; input++) {
+        finite = isfinite(pass->weights[weight_index(&pass->shape, output, input, tap)]);
+    }
+    return finite;
+}
+
+static void run(tl_context *ctx, const tl_conv_pass *pass) {
+    const tl_conv_shape *shape = &pass->shape;
+    job j = {.kernels = tl_grouped_kernels_for(shape->isa)};
+    size_t tap = shape->inputs / shape->groups * j.kernels->lanes;
+    j.whole = (tl_grouped_job){.inputs = shape->inputs / shape->groups,
+                               .outputs = shape->outputs / shape->groups,
+                               .weights = pass->weights,
+                               .weight_row = (size_t)shape->window.size[1] * tap,
+                               .weight_vector = tap_count(shape) * tap,
+                               .epilogue = pass->epilogue};
+    tl_tensor x = pass->x, y = pass->y;
+    int64_t x_pixel;
+    if (tl_is_pointwise(pass, &x_pixel)) {
+        make_one_row(&x);
+        make_one_row(&y);
+    }
+    tl_for_each_span(ctx, &x, &y, &shape->window,
+                     &(tl_span_walk){convolve_span, &j, .terms = j.whole.inputs});
+    tl_multiply_skipped_taps(ctx, pass, is_finite_tap);
+}
+
+const tl_conv_method tl_conv_grouped = {weight_bytes, pack, NULL, run};

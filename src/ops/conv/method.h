@@ -1,0 +1,96 @@
+/* The methods of convolution, and the plain case that they all handle: channels-last f32 images
+ * and a window that is not transposed. */
+#ifndef TL_OPS_CONV_METHOD_H
+#define TL_OPS_CONV_METHOD_H
+
+#include "gemm/partition.h"
+#include "ops/image/window.h"
+
+/* What a method must do with the taps outside the image. It matters only to weights that are
+ * infinite or NaN, which a zero does not cancel. */
+typedef enum {
+    TL_PADDING_EITHER,     /* the weights are finite */
+    TL_PADDING_MULTIPLIED, /* the padding is zeros */
+    TL_PADDING_SKIPPED,    /* a transposed convolution has no such terms */
+} tl_padding_rule;
+
+typedef struct tl_conv_shape {
+    tl_isa isa;
+    size_t inputs, outputs, groups;
+    tl_window window; /* a size may be zero, and the padding negative */
+    tl_padding_rule padding;
+} tl_conv_shape;
+
+typedef struct tl_conv_pass {
+    tl_conv_shape shape;
+    const float *weights;
+    tl_tensor x; /* has adjacent channels */
+    tl_tensor y; /* has adjacent channels, and all its pixels evenly spaced, as the residual has */
+    tl_epilogue epilogue;
+    const float *zeros; /* a pixel of padding, or a window's row of them if that is one run */
+    tl_thread_scratch scratch;
+} tl_conv_pass;
+
+typedef struct tl_conv_method {
+    size_t (*weight_bytes)(const tl_conv_shape *shape);
+    /* `weight` is f32 `[outputs, inputs / groups, height, width]`, and `packed` is zeroed. */
+    tl_status (*pack)(tl_context *ctx, const tl_conv_shape *shape, const tl_tensor *weight,
+                      float *packed);
+    /* For each thread, whatever the image. */
+    size_t (*scratch_bytes)(const tl_conv_shape *shape); /* NULL for none */
+    void (*run)(tl_context *ctx, const tl_conv_pass *pass);
+} tl_conv_method;
+
+extern const tl_conv_method tl_conv_direct, tl_conv_depthwise, tl_conv_grouped, tl_conv_winograd;
+
+bool tl_grouped_suits(const tl_conv_shape *shape);
+bool tl_winograd_suits(const tl_conv_shape *shape);
+/* For finite, row-major weights of such a shape. */
+bool tl_winograd_suits_weights(const tl_tensor *weight);
+
+/* Does up to TL_BLOCK_ROWS adjacent pixels by the direct method, whose weights the pass starts
+ * with. The block's columns are output channels, from the start of a panel. */
+void tl_conv_direct_block(const tl_conv_pass *pass, tl_block block, void *scratch);
+
+/* Whether an output channel's weights at a tap, counted row by row, are all finite. */
+typedef bool tl_finite_tap_fn(const tl_conv_pass *pass, size_t output, size_t tap);
+
+/* Follows TL_PADDING_MULTIPLIED, after a pass that skipped the padding. */
+void tl_multiply_skipped_taps(tl_context *ctx, const tl_conv_pass *pass,
+                              tl_finite_tap_fn *is_finite);
+
+/* With few channels, a row of taps is read as one run, so the pixels of `x` must have no gaps. */
+static inline bool tl_conv_joins_taps(const tl_conv_shape *shape) {
+    return shape->groups == 1 && shape->inputs <= 16 && shape->window.dilation[1] == 1 &&
+           shape->window.size[1] > 1 && shape->padding != TL_PADDING_SKIPPED;
+}
+
+/* The stride from pixel to pixel of an image whose channels are adjacent and whose pixels are
+ * evenly spaced. Returns false for any other image. */
+bool tl_pixel_stride(const tl_tensor *image, int64_t *stride);
+
+/* Whether each output pixel comes from the same pixel of an `x` that has such a stride. */
+bool tl_is_pointwise(const tl_conv_pass *pass, int64_t *x_pixel);
+
+/* Runs passes on images of any strides. One that a method cannot take goes through a buffer, a part
+ * at a time, so that scratch does not grow with the image. */
+typedef struct tl_conv_stage {
+    const tl_conv_method *method;
+    int64_t images, rows, columns; /* of the result, in one part */
+    float *x, *y, *residual;       /* each is NULL where the image is used in place */
+    const float *zeros;
+    tl_thread_scratch scratch;
+} tl_conv_stage;
+
+/* Allocates for passes whose window and result are no larger than these, with the same strides.
+ * `residual` is NULL or has the shape of `y`. */
+tl_status tl_conv_stage_open(tl_context *ctx, const tl_conv_method *method,
+                             const tl_conv_shape *shape, const tl_tensor *x, const tl_tensor *y,
+                             const tl_tensor *residual, bool buffers_result, tl_conv_stage *stage);
+
+/* The pass has its shape, weights, images and epilogue set, but for the epilogue's residual.
+ * The rest of it may be written. */
+void tl_conv_stage_run(tl_context *ctx, const tl_conv_stage *stage, tl_conv_pass *whole,
+                       const tl_tensor *residual);
+
+#endif

@@ -1,0 +1,190 @@
+/* Bringing images of any strides to the methods of convolution, a part at a time. */
+#include "ops/conv/method.h"
+#include "tensor/copy.h"
+#include "tensor/view.h"
+
+#include <string.h>
+
+/* A part's buffers hold about this many elements, but enough pixels to be worth reading the weights
+ * for. Parts start at multiples of Winograd's tile, so that the strides do not change the bits. */
+enum { PART_ELEMENTS = 96 << 10, LEAST_PIXELS = 576, TILE = 4 };
+
+bool tl_pixel_stride(const tl_tensor *image, int64_t *stride) {
+    int64_t pixels = 1;
+    *stride = image->shape[TL_C];
+    for (size_t i = 0; i < 3; i++) {
+        size_t axis = i < 2 ? TL_W - i : TL_N;
+        if (image->shape[axis] > 1) {
+            *stride = pixels == 1 ? image->strides[axis] : *stride;
+            if (image->strides[axis] != *stride * pixels) {
+                return false;
+            }
+            pixels *= image->shape[axis];
+        }
+    }
+    return image->strides[TL_C] == 1 || image->shape[TL_C] == 1;
+}
+
+bool tl_is_pointwise(const tl_conv_pass *pass, int64_t *x_pixel) {
+    const tl_window *window = &pass->shape.window;
+    bool same = true;
+    for (size_t axis = 0; axis < 2; axis++) {
+        same = same && window->size[axis] == 1 && window->stride[axis] == 1 &&
+               window->before[axis] == 0 &&
+               pass->x.shape[TL_H + axis] == pass->y.shape[TL_H + axis];
+    }
+    return same && tl_pixel_stride(&pass->x, x_pixel);
+}
+
+static int64_t within(int64_t position, int64_t length) {
+    return position < 0 ? 0 : tl_min_int(position, length);
+}
+
+/* A part is at least as long as the window, or most of what it copies would be its border. */
+static int64_t part_side(const tl_window *window, size_t axis, int64_t wanted, int64_t length) {
+    int64_t border = tl_window_reach(window, axis) / window->stride[axis];
+    return tl_min_int((int64_t)tl_round_up((size_t)(wanted > border ? wanted : border + 1), TILE),
+                      length);
+}
+
+static void size_parts(const tl_conv_shape *shape, const tl_tensor *y, tl_conv_stage *stage) {
+    const tl_window *window = &shape->window;
+    double elements = (double)shape->outputs +
+                      (double)shape->inputs * (double)window->stride[0] * (double)window->stride[1];
+    int64_t pixels = (int64_t)tl_max_size((size_t)(PART_ELEMENTS / elements), LEAST_PIXELS);
+    stage->rows = part_side(window, 0, pixels / y->shape[TL_W], y->shape[TL_H]);
+    stage->columns = y->shape[TL_W];
+    if (stage->rows * stage->columns > 2 * pixels) {
+        stage->columns = part_side(window, 1, pixels / stage->rows, y->shape[TL_W]);
+    }
+    stage->images = tl_min_int(pixels / (stage->rows * stage->columns) + 1, y->shape[TL_N]);
+    if (stage->rows < y->shape[TL_H] || stage->columns < y->shape[TL_W]) {
+        stage->images = 1;
+    }
+}
+
+static tl_status buffer(tl_context *ctx, bool needed, int64_t pixels, size_t channels,
+                        float **memory) {
+    *memory =
+        needed ? tl_scratch(ctx, tl_size_product((size_t)pixels, channels * sizeof(float))) : NULL;
+    return needed ? tl_allocated(*memory) : TL_OK;
+}
+
+tl_status tl_conv_stage_open(tl_context *ctx, const tl_conv_method *method,
+                             const tl_conv_shape *shape, const tl_tensor *x, const tl_tensor *y,
+                             const tl_tensor *residual, bool buffers_result, tl_conv_stage *stage) {
+    const tl_window *window = &shape->window;
+    bool joins = tl_conv_joins_taps(shape);
+    int64_t stride;
+    bool buffers_x = (x->strides[TL_C] != 1 && x->shape[TL_C] > 1) ||
+                     (joins && x->strides[TL_W] != x->shape[TL_C] && x->shape[TL_W] > 1);
+    bool buffers_y = buffers_result || !tl_pixel_stride(y, &stride);
+    bool buffers_residual =
+        residual != NULL && (buffers_result || !tl_pixel_stride(residual, &stride));
+    *stage = (tl_conv_stage){.method = method,
+                             .images = y->shape[TL_N],
+                             .rows = y->shape[TL_H],
+                             .columns = y->shape[TL_W]};
+    if (buffers_x || buffers_y || buffers_residual) {
+        size_parts(shape, y, stage);
+    }
+    /* Rows of an image in place are evenly spaced only if they are whole. */
+    bool cuts_rows = stage->columns < y->shape[TL_W] && stage->rows > 1;
+    int64_t pixels = stage->images * stage->rows * stage->columns;
+    int64_t height =
+        within((stage->rows - 1) * window->stride[0] + tl_window_reach(window, 0), x->shape[TL_H]);
+    int64_t width = within((stage->columns - 1) * window->stride[1] + tl_window_reach(window, 1),
+                           x->shape[TL_W]);
+    TL_TRY(buffer(ctx, buffers_x, stage->images * height * width, shape->inputs, &stage->x));
+    TL_TRY(buffer(ctx, buffers_y || cuts_rows, pixels, shape->outputs, &stage->y));
+    TL_TRY(buffer(ctx, buffers_residual || (residual != NULL && cuts_rows), pixels, shape->outputs,
+                  &stage->residual));
+
+    size_t zero_pixels = joins ? (size_t)window->size[1] : 1;
+    size_t zero_bytes = tl_size_product(zero_pixels, shape->inputs * sizeof(float));
+    float *zeros = tl_scratch(ctx, zero_bytes);
+    TL_TRY(tl_allocated(zeros));
+    stage->zeros = memset(zeros, 0, zero_bytes);
+    size_t bytes = method->scratch_bytes != NULL ? method->scratch_bytes(shape) : 0;
+    return tl_scratch_per_thread(ctx, bytes, &stage->scratch);
+}
+
+static tl_tensor part_of(const tl_tensor *image, const int64_t start[4], const int64_t shape[4]) {
+    tl_tensor part = tl_sliced(image, TL_N, start[TL_N], shape[TL_N], 1);
+    part = tl_sliced(&part, TL_H, start[TL_H], shape[TL_H], 1);
+    return tl_sliced(&part, TL_W, start[TL_W], shape[TL_W], 1);
+}
+
+static tl_tensor in_buffer(const tl_tensor *part, float *memory) {
+    tl_tensor image = *part;
+    if (memory != NULL) {
+        image.data = (char *)memory;
+        tl_set_layout(&image, TL_LAYOUT_CHANNELS_LAST);
+    }
+    return image;
+}
+
+static tl_tensor brought_in(tl_context *ctx, tl_tensor part, float *memory) {
+    tl_tensor image = in_buffer(&part, memory);
+    if (memory != NULL) {
+        tl_copy_elements(ctx, &part, &image);
+    }
+    return image;
+}
+
+static void run_pass(tl_context *ctx, const tl_conv_stage *stage, tl_conv_pass *pass,
+                     const tl_tensor *residual) {
+    if (residual != NULL) {
+        pass->epilogue.residual = residual->data;
+        tl_pixel_stride(residual, &pass->epilogue.residual_row);
+    }
+    pass->zeros = stage->zeros;
+    pass->scratch = stage->scratch;
+    stage->method->run(ctx, pass);
+}
+
+static void run_part(tl_context *ctx, const tl_conv_stage *stage, const tl_conv_pass *whole,
+                     const tl_tensor *residual, const int64_t start[4]) {
+    const int64_t *all = whole->y.shape;
+    int64_t shape[4] = {tl_min_int(stage->images, all[TL_N] - start[TL_N]), 0,
+                        tl_min_int(stage->rows, all[TL_H] - start[TL_H]),
+                        tl_min_int(stage->columns, all[TL_W] - start[TL_W])};
+    int64_t x_start[4] = {start[TL_N]};
+    int64_t x_shape[4] = {shape[TL_N]};
+    tl_conv_pass pass = *whole;
+    tl_window *window = &pass.shape.window;
+    for (size_t i = 0, axis = TL_H; i < 2; i++, axis++) {
+        int64_t first = start[axis] * window->stride[i] - window->before[i];
+        int64_t end = first + (shape[axis] - 1) * window->stride[i] + tl_window_reach(window, i);
+        x_start[axis] = within(first, whole->x.shape[axis]);
+        x_shape[axis] = within(end - x_start[axis], whole->x.shape[axis] - x_start[axis]);
+        window->before[i] = x_start[axis] - first;
+    }
+    pass.x = brought_in(ctx, part_of(&whole->x, x_start, x_shape), stage->x);
+    tl_tensor added;
+    if (residual != NULL) {
+        added = brought_in(ctx, part_of(residual, start, shape), stage->residual);
+    }
+    tl_tensor y = part_of(&whole->y, start, shape);
+    pass.y = in_buffer(&y, stage->y);
+    run_pass(ctx, stage, &pass, residual != NULL ? &added : NULL);
+    if (stage->y != NULL) {
+        tl_copy_elements(ctx, &pass.y, &y);
+    }
+}
+
+void tl_conv_stage_run(tl_context *ctx, const tl_conv_stage *stage, tl_conv_pass *whole,
+                       const tl_tensor *residual) {
+    const int64_t *all = whole->y.shape;
+    if (stage->x == NULL && stage->y == NULL && stage->residual == NULL) {
+        run_pass(ctx, stage, whole, residual);
+        return;
+    }
+    for (int64_t image = 0; image < all[TL_N]; image += stage->images) {
+        for (int64_t row = 0; row < all[TL_H]; row += stage->rows) {
+            for (int64_t column = 0; column < all[TL_W]; column += stage->columns) {
+                run_part(ctx, stage, whole, residual, (int64_t[]){image, 0, row, column});
+            }
+        }
+    }
+}

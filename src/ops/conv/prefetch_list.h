@@ -1,0 +1,53 @@
+/* Squares of channels-last f32 images that are soon to be used, and are fetched a part at a time.
+ */
+#ifndef TL_OPS_CONV_PREFETCH_LIST_H
+#define TL_OPS_CONV_PREFETCH_LIST_H
+
+#include "ops/image/window.h"
+
+enum { TL_MOST_STRETCHES = 432 };
+
+typedef struct tl_pixel_place {
+    int64_t image, row, column;
+} tl_pixel_place;
+
+/* Pixels in a row of an image, of which the same few channels are to be fetched. */
+typedef struct tl_stretch {
+    const float *first;
+    uint32_t pixels, channels;
+    int64_t step;
+} tl_stretch;
+
+typedef struct tl_fetch_list {
+    size_t count;
+    tl_stretch stretches[TL_MOST_STRETCHES];
+} tl_fetch_list;
+
+/* Lists a square whose corner is at `at`, as far as the image goes. */
+static inline void tl_list_square(tl_fetch_list *list, const tl_tensor *image, tl_pixel_place at,
+                                  int64_t side, size_t channel, size_t channels) {
+    int64_t left = tl_max_int(at.column, 0);
+    int64_t pixels = tl_min_int(at.column + side, image->shape[TL_W]) - left;
+    int64_t end = pixels > 0 ? tl_min_int(at.row + side, image->shape[TL_H]) : 0;
+    for (int64_t row = tl_max_int(at.row, 0); row < end; row++) {
+        list->stretches[list->count++] =
+            (tl_stretch){(const float *)image->data + at.image * image->strides[TL_N] +
+                             row * image->strides[TL_H] + left * image->strides[TL_W] + channel,
+                         (uint32_t)pixels, (uint32_t)channels, image->strides[TL_W]};
+    }
+}
+
+/* A part has `share` 256ths of a stretch. */
+static inline void tl_fetch_part(const tl_fetch_list *list, size_t part, size_t share) {
+    for (size_t i = part * share / 256; i < (part + 1) * share / 256; i++) {
+        const tl_stretch *s = &list->stretches[i];
+        for (int64_t pixel = 0; pixel < s->pixels; pixel++) {
+            for (size_t line = 0; line < s->channels; line += TL_ALIGNMENT / sizeof(float)) {
+                __builtin_prefetch(s->first + pixel * s->step + line, 0, 2);
+                __asm__ volatile(""); /* or gcc drops the call, as one that does nothing */
+            }
+        }
+    }
+}
+
+#endif

@@ -1,0 +1,244 @@
+/* 3x3 convolution by Winograd's method: transform a block of input tiles, do one matrix product at
+ * each point, and transform back.
+ *
+ * The transforms mix the pixels of a tile, so each output has the rounding error of the largest,
+ * and an infinity becomes NaN. A tile that holds such an outlier is left to the direct method. */
+#include "ops/conv/winograd.h"
+
+#include "ops/conv/prefetch_list.h"
+
+#include <math.h>
+
+/* In elements. The gap keeps the points of a tile out of each other's cache sets. */
+enum { CHUNK = TL_WINOGRAD_CHUNK, GAP = TL_ALIGNMENT / sizeof(float) };
+
+enum { MOST_TILES = 9 * TL_TILE_ROWS };
+_Static_assert(2 * 4 * MOST_TILES <= TL_MOST_STRETCHES, "a tile lists two squares of four rows");
+_Static_assert(2 * MOST_TILES <= TL_BLOCK_ROWS, "a row of a block's outputs is one direct block");
+
+enum { CACHED_BYTES = 2 << 20 }; /* smaller images are mostly in the second-level cache */
+
+/* The tiles in a block: enough to be worth reading the weights for, and otherwise few enough that
+ * their transforms stay in the second-level cache. */
+static size_t most_tiles(const tl_conv_shape *shape) {
+    if (tl_winograd_transform_of(shape)->side == 2) {
+        return MOST_TILES;
+    }
+    return TL_TILE_ROWS * (shape->inputs <= 192 ? 4 : shape->inputs <= 288 ? 2 : 1);
+}
+
+static size_t input_row(const tl_conv_shape *shape) {
+    return tl_round_up(shape->inputs, GAP);
+}
+
+/* A thread's scratch. The direct method's follows it. */
+typedef struct workspace {
+    size_t block; /* the one that is transformed */
+    bool has_outlier[MOST_TILES];
+    tl_fetch_list fetches;
+    _Alignas(TL_ALIGNMENT) float points[]; /* of that block, and then of one chunk's products */
+} workspace;
+
+static size_t workspace_bytes(const tl_conv_shape *shape) {
+    size_t floats = most_tiles(shape) * (input_row(shape) + CHUNK) + 2 * GAP;
+    return sizeof(workspace) + tl_winograd_points(shape) * floats * sizeof(float);
+}
+
+static size_t scratch_bytes(const tl_conv_shape *shape) {
+    return workspace_bytes(shape) + tl_conv_direct.scratch_bytes(shape);
+}
+
+typedef struct job {
+    const tl_conv_pass *pass;
+    const tl_winograd_transform *transform;
+    const float *shares, *matrices;
+    size_t down, across, tiles; /* of an image, and of the batch */
+    size_t blocks, chunks;
+    int64_t y_pixel;
+    bool fetches;
+} job;
+
+static tl_pixel_place place_of(const job *j, size_t tile) {
+    size_t side = j->transform->side;
+    size_t line = tile / j->across;
+    return (tl_pixel_place){(int64_t)(line / j->down), (int64_t)(line % j->down * side),
+                            (int64_t)(tile % j->across * side)};
+}
+
+/* Whether the tile's inputs dwarf those of some output's window, or are too large to square. */
+static bool has_outlier(const job *j, tl_pixel_place at, const tl_winograd_squares *squares) {
+    const int64_t *shape = j->pass->y.shape, half = (int64_t)j->transform->side / 2;
+    bool even = squares->whole < INFINITY;
+    for (int64_t i = 0; i < 2 && at.row + i * half < shape[TL_H]; i++) {
+        for (int64_t t = 0; t < 2 && at.column + t * half < shape[TL_W]; t++) {
+            even &= squares->whole / j->transform->most_ratio <= squares->quarters[i][t];
+        }
+    }
+    return !even;
+}
+
+/* Returns whether the tile has an outlier. */
+static bool transform_input(const job *j, size_t tile, float *points, size_t point_stride) {
+    const tl_tensor *x = &j->pass->x;
+    int64_t span = (int64_t)j->transform->side + 2;
+    tl_pixel_place at = place_of(j, tile);
+    const float *image = (const float *)x->data + at.image * x->strides[TL_N];
+    const float *pixels[TL_WINOGRAD_MOST_POINTS];
+    for (int64_t i = 0, row = at.row - j->pass->shape.window.before[0]; i < span; i++, row++) {
+        for (int64_t t = 0, column = at.column - j->pass->shape.window.before[1]; t < span;
+             t++, column++) {
+            bool inside = (uint64_t)row < (uint64_t)x->shape[TL_H] &&
+                          (uint64_t)column < (uint64_t)x->shape[TL_W];
+            pixels[i * span + t] = inside
+                                       ? image + row * x->strides[TL_H] + column * x->strides[TL_W]
+                                       : j->pass->zeros;
+        }
+    }
+    tl_winograd_squares squares;
+    j->transform->input(pixels, j->pass->shape.inputs, j->shares, points, point_stride, &squares);
+    return has_outlier(j, at, &squares);
+}
+
+static void transform_output(const job *j, size_t tile, size_t channel, size_t channels,
+                             const float *points, size_t point_stride) {
+    const tl_tensor *y = &j->pass->y;
+    tl_pixel_place at = place_of(j, tile);
+    int64_t pixel = (at.image * y->shape[TL_H] + at.row) * y->shape[TL_W] + at.column;
+    tl_winograd_tile outputs = {
+        (float *)y->data + pixel * j->y_pixel + channel, j->y_pixel, (size_t)y->shape[TL_W],
+        tl_min_size(j->transform->side, (size_t)(y->shape[TL_H] - at.row)),
+        tl_min_size(j->transform->side, (size_t)(y->shape[TL_W] - at.column))};
+    tl_epilogue epilogue = tl_epilogue_at(j->pass->epilogue, (size_t)pixel, channel, sizeof(float));
+    j->transform->output(points, point_stride, channels, &outputs, &epilogue);
+}
+
+/* Does a chunk of `tiles` tiles that are side by side. */
+static void convolve_directly(const job *j, workspace *own, size_t tile, size_t tiles,
+                              size_t channel, size_t channels) {
+    const int64_t *shape = j->pass->y.shape;
+    tl_pixel_place at = place_of(j, tile);
+    size_t pixels = tl_min_size(tiles * j->transform->side, (size_t)(shape[TL_W] - at.column));
+    int64_t end = tl_min_int(at.row + (int64_t)j->transform->side, shape[TL_H]);
+    for (int64_t row = at.row; row < end; row++) {
+        size_t pixel = (size_t)((at.image * shape[TL_H] + row) * shape[TL_W] + at.column);
+        tl_conv_direct_block(j->pass, (tl_block){pixel, pixels, channel, channels},
+                             (char *)own + workspace_bytes(&j->pass->shape));
+    }
+}
+
+/* The transforms do too little arithmetic to hide the wait for a large image. So between products,
+ * a chunk fetches a tile's outputs, and its share of the inputs that are new in the next block. */
+static void list_fetches(tl_fetch_list *list, const job *j, size_t tile, size_t next_tile,
+                         size_t chunk) {
+    const tl_conv_shape *shape = &j->pass->shape;
+    int64_t side = (int64_t)j->transform->side;
+    tl_list_square(list, &j->pass->y, place_of(j, tile), side, chunk * CHUNK,
+                   tl_min_size(CHUNK, shape->outputs - chunk * CHUNK));
+    size_t share = tl_round_up(tl_divide_up(shape->inputs, j->chunks), GAP);
+    if (next_tile < j->tiles && chunk * share < shape->inputs) {
+        tl_pixel_place at = place_of(j, next_tile);
+        at.row += 2 - shape->window.before[0];
+        at.column += 2 - shape->window.before[1];
+        tl_list_square(list, &j->pass->x, at, side, chunk * share,
+                       tl_min_size(share, shape->inputs - chunk * share));
+    }
+}
+
+/* Does `first` for every point. A core has only so many fetches under way, and waits if it is given
+ * more, so they are spread over as many products as there are panels. */
+static void multiply_points(const job *j, const tl_fetch_list *list, size_t channels,
+                            tl_product first, size_t input_stride, size_t product_stride) {
+    const tl_product_kernels *kernels = tl_product_kernels_for(j->pass->shape.isa, TL_F32);
+    const size_t points = tl_winograd_points(&j->pass->shape);
+    const size_t columns = tl_round_up(channels, kernels->panel / 2);
+    const size_t panels = tl_round_up(channels, kernels->panel);
+    const size_t width = j->fetches && columns == panels ? kernels->panel : columns;
+    const size_t share = list->count * 256 / (points * (columns / width));
+    tl_product product = first;
+    product.n = width;
+    product.block = TL_SUM_BLOCK; /* the output transform magnifies the error of longer ones */
+    for (size_t point = 0, part = 0; point < points; point++) {
+        product.a = (const float *)first.a + point * input_stride;
+        for (size_t column = 0; column < columns; column += width, part++) {
+            product.b = (const float *)first.b + (point * panels + column) * first.k;
+            product.c = (float *)first.c + point * product_stride + column;
+            kernels->multiply(&product);
+            tl_fetch_part(list, part, share);
+        }
+    }
+}
+
+static void convolve_items(const void *argument, size_t begin, size_t end, uint32_t thread) {
+    const job *j = argument;
+    const tl_conv_shape *shape = &j->pass->shape;
+    workspace *own = tl_scratch_of(j->pass->scratch, thread);
+    size_t points = tl_winograd_points(shape);
+    size_t row = input_row(shape);
+    float *inputs = own->points;
+    for (size_t item = begin; item < end; item++) {
+        size_t block = item / j->chunks;
+        size_t chunk = item % j->chunks;
+        size_t first = block * (j->tiles / j->blocks) + tl_min_size(block, j->tiles % j->blocks);
+        size_t count = j->tiles / j->blocks + (block < j->tiles % j->blocks);
+        size_t input_stride = count * row + GAP;
+        size_t product_stride = count * CHUNK + GAP;
+        float *products = inputs + points * input_stride;
+        for (size_t i = 0; own->block != block && i < count; i++) {
+            own->has_outlier[i] = transform_input(j, first + i, inputs + i * row, input_stride);
+        }
+        own->block = block;
+
+        own->fetches.count = 0;
+        for (size_t i = 0; j->fetches && i < count; i++) {
+            list_fetches(&own->fetches, j, first + i, first + count + i, chunk);
+        }
+        size_t channels = tl_min_size(CHUNK, shape->outputs - chunk * CHUNK);
+        multiply_points(j, &own->fetches, channels,
+                        (tl_product){.m = count,
+                                     .k = shape->inputs,
+                                     .a = inputs,
+                                     .a_row = (int64_t)row,
+                                     .a_step = 1,
+                                     .b = j->matrices + tl_winograd_chunk_offset(shape, chunk),
+                                     .packed = true,
+                                     .c = products,
+                                     .c_row = CHUNK},
+                        input_stride, product_stride);
+        for (size_t i = 0, next = 1; i < count; i = next++) {
+            if (!own->has_outlier[i]) {
+                transform_output(j, first + i, chunk * CHUNK, channels, products + i * CHUNK,
+                                 product_stride);
+                continue;
+            }
+            while (next < count && own->has_outlier[next] && (first + next) % j->across != 0) {
+                next++;
+            }
+            convolve_directly(j, own, first + i, next - i, chunk * CHUNK, channels);
+        }
+    }
+}
+
+static void run(tl_context *ctx, const tl_conv_pass *pass) {
+    const tl_conv_shape *shape = &pass->shape;
+    job j = {.pass = pass,
+             .transform = tl_winograd_transform_of(shape),
+             .shares = pass->weights + tl_winograd_shares_offset(shape) / sizeof(float),
+             .matrices = pass->weights + tl_winograd_matrices_offset(shape) / sizeof(float),
+             .chunks = tl_divide_up(shape->outputs, CHUNK)};
+    j.down = tl_divide_up((size_t)pass->y.shape[TL_H], j.transform->side);
+    j.across = tl_divide_up((size_t)pass->y.shape[TL_W], j.transform->side);
+    j.tiles = (size_t)pass->y.shape[TL_N] * j.down * j.across;
+    j.blocks = tl_divide_up(j.tiles, most_tiles(shape));
+    tl_pixel_stride(&pass->y, &j.y_pixel);
+    j.fetches = tl_bytes(&pass->x) + tl_bytes(&pass->y) > CACHED_BYTES;
+    for (uint32_t thread = 0; thread < ctx->threads; thread++) {
+        ((workspace *)tl_scratch_of(pass->scratch, thread))->block = SIZE_MAX;
+    }
+    double tiles = (double)j.tiles / (double)j.blocks + 2;
+    tl_parallel(ctx, j.blocks * j.chunks,
+                tiles * (double)(tl_winograd_points(shape) * shape->inputs * CHUNK) / 12,
+                convolve_items, &j);
+}
+
+const tl_conv_method tl_conv_winograd = {tl_winograd_weight_bytes, tl_winograd_pack, scratch_bytes,
+                                         run};

@@ -1,0 +1,40 @@
+/* The weights of Winograd's method, in three parts:
+ *
+ *   - the direct method's, for the tiles that hold an outlier;
+ *   - each input channel's share of the squared weights, by which those tiles are found;
+ *   - a packed matrix for each chunk of output channels and, within that, each point. */
+#ifndef TL_OPS_CONV_WINOGRAD_H
+#define TL_OPS_CONV_WINOGRAD_H
+
+#include "kernels/conv/winograd.h"
+#include "ops/conv/method.h"
+
+/* The output channels done at once. */
+enum { TL_WINOGRAD_CHUNK = 32 };
+
+/* The larger tile saves more arithmetic, but makes the weights four times as large. Layers with
+ * many channels have small images, where reading the weights takes most of the time. */
+static inline const tl_winograd_transform *tl_winograd_transform_of(const tl_conv_shape *shape) {
+    const tl_winograd_kernels *kernels = tl_winograd_kernels_for(shape->isa);
+    return shape->inputs * shape->outputs <= 192 * 192 ? &kernels->side_4 : &kernels->side_2;
+}
+
+static inline size_t tl_winograd_points(const tl_conv_shape *shape) {
+    size_t span = tl_winograd_transform_of(shape)->side + 2;
+    return span * span;
+}
+
+/* Where the second and third parts start, in bytes. */
+size_t tl_winograd_shares_offset(const tl_conv_shape *shape);
+size_t tl_winograd_matrices_offset(const tl_conv_shape *shape);
+
+/* In elements, from the first matrix to a chunk's first. */
+static inline size_t tl_winograd_chunk_offset(const tl_conv_shape *shape, size_t chunk) {
+    return chunk * TL_WINOGRAD_CHUNK * tl_winograd_points(shape) * shape->inputs;
+}
+
+size_t tl_winograd_weight_bytes(const tl_conv_shape *shape);
+tl_status tl_winograd_pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tensor *weight,
+                           float *packed);
+
+#endif

@@ -1,0 +1,145 @@
+/* Which layers suit Winograd's method, and packing their weights. */
+#include "ops/conv/winograd.h"
+#include "ops/nn/layer.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { CHUNK = TL_WINOGRAD_CHUNK, TAPS = 9 };
+
+/* Of the sums of an output's squared weights at each tap: the most that one may be, so that no
+ * product overflows, and the most that it may be of another. */
+#define MOST_SQUARES 0x1p64
+#define MOST_TAP_RATIO 0x1p16
+
+bool tl_winograd_suits(const tl_conv_shape *shape) {
+    const tl_window *window = &shape->window;
+    bool suits = shape->groups == 1 && shape->inputs >= 16 && shape->outputs >= 8;
+    for (size_t axis = 0; axis < 2; axis++) {
+        suits = suits && window->size[axis] == 3 && window->stride[axis] == 1 &&
+                window->dilation[axis] == 1;
+    }
+    return suits;
+}
+
+static double sum_of_squares(const float *x, size_t count) {
+    double sum = 0;
+    for (size_t i = 0; i < count; i++) {
+        sum += (double)x[i] * x[i];
+    }
+    return sum;
+}
+
+/* The rounding error of a huge tap would reach the outputs that have it over a zero. A tap of zeros
+ * is left out of the comparison, and so is an output that training has let fade away. */
+bool tl_winograd_suits_weights(const tl_tensor *weight) {
+    const size_t outputs = (size_t)weight->shape[0], inputs = (size_t)weight->shape[1];
+    const float *from = (const float *)weight->data;
+    double all = 0, largest_uneven = 0;
+    for (size_t output = 0; output < outputs; output++) {
+        double squares[TAPS] = {0}, largest = 0, least = INFINITY;
+        for (size_t input = 0; input < inputs; input++, from += TAPS) {
+            for (size_t tap = 0; tap < TAPS; tap++) {
+                squares[tap] += (double)from[tap] * from[tap];
+            }
+        }
+        for (size_t tap = 0; tap < TAPS; tap++) {
+            all += squares[tap];
+            largest = squares[tap] > largest ? squares[tap] : largest;
+            least = squares[tap] != 0 && squares[tap] < least ? squares[tap] : least;
+        }
+        if (largest > MOST_SQUARES) {
+            return false;
+        }
+        if (largest > MOST_TAP_RATIO * least && largest > largest_uneven) {
+            largest_uneven = largest;
+        }
+    }
+    return largest_uneven <= all / (double)outputs;
+}
+
+size_t tl_winograd_shares_offset(const tl_conv_shape *shape) {
+    return tl_conv_direct.weight_bytes(shape);
+}
+
+size_t tl_winograd_matrices_offset(const tl_conv_shape *shape) {
+    return tl_size_sum(tl_winograd_shares_offset(shape),
+                       tl_size_aligned(shape->inputs * sizeof(float)));
+}
+
+size_t tl_winograd_weight_bytes(const tl_conv_shape *shape) {
+    size_t matrix = tl_packed_bytes(shape->isa, TL_F32, shape->outputs, shape->inputs);
+    return tl_size_sum(tl_winograd_matrices_offset(shape),
+                       tl_size_product(matrix, tl_winograd_points(shape)));
+}
+
+/* Each output counts alike, whatever its scale. */
+static void add_shares(const tl_conv_shape *shape, const float *weight, float *shares) {
+    for (size_t output = 0; output < shape->outputs; output++, weight += shape->inputs * TAPS) {
+        double whole = sum_of_squares(weight, shape->inputs * TAPS) * (double)shape->outputs;
+        for (size_t input = 0; whole != 0 && input < shape->inputs; input++) {
+            shares[input] += (float)(sum_of_squares(weight + input * TAPS, TAPS) / whole);
+        }
+    }
+}
+
+typedef struct packing {
+    const tl_conv_shape *shape;
+    const float *weight;
+    float *packed;
+} packing;
+
+static void transform_weights(const tl_winograd_transform *transform, const float taps[9],
+                              float *points, size_t point_stride) {
+    size_t span = transform->side + 2;
+    for (size_t i = 0; i < span; i++) {
+        const double *down = transform->weights[i];
+        double row[3];
+        for (size_t t = 0; t < 3; t++) {
+            row[t] = down[0] * taps[t] + down[1] * taps[3 + t] + down[2] * taps[6 + t];
+        }
+        for (size_t j = 0; j < span; j++) {
+            const double *across = transform->weights[j];
+            points[(i * span + j) * point_stride] =
+                (float)(across[0] * row[0] + across[1] * row[1] + across[2] * row[2]);
+        }
+    }
+}
+
+static void pack_chunks(const void *argument, size_t begin, size_t end, uint32_t thread) {
+    (void)thread;
+    const packing *job = argument;
+    const tl_conv_shape *shape = job->shape;
+    size_t panel = tl_product_kernels_for(shape->isa, TL_F32)->panel;
+    for (size_t chunk = begin; chunk < end; chunk++) {
+        float *first = job->packed + tl_winograd_chunk_offset(shape, chunk);
+        size_t outputs = tl_min_size(CHUNK, shape->outputs - chunk * CHUNK);
+        size_t point_stride = tl_round_up(outputs, panel) * shape->inputs;
+        for (size_t input = 0; input < shape->inputs; input++) {
+            float points[TL_WINOGRAD_MOST_POINTS][CHUNK] = {{0}};
+            for (size_t j = 0; j < outputs; j++) {
+                transform_weights(tl_winograd_transform_of(shape),
+                                  job->weight + ((chunk * CHUNK + j) * shape->inputs + input) * 9,
+                                  &points[0][j], CHUNK);
+            }
+            for (size_t point = 0; point < tl_winograd_points(shape); point++) {
+                for (size_t j = 0; j < outputs; j += panel) {
+                    memcpy(first + point * point_stride + j * shape->inputs + input * panel,
+                           &points[point][j], panel * sizeof(float));
+                }
+            }
+        }
+    }
+}
+
+tl_status tl_winograd_pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tensor *weight,
+                           float *packed) {
+    TL_TRY(tl_conv_direct.pack(ctx, shape, weight, packed));
+    TL_TRY(tl_arrange(ctx, &weight, TL_F32, TL_LAYOUT_ROW_MAJOR));
+    const float *from = (const float *)weight->data;
+    add_shares(shape, from, packed + tl_winograd_shares_offset(shape) / sizeof(float));
+    float *matrices = packed + tl_winograd_matrices_offset(shape) / sizeof(float);
+    tl_parallel(ctx, tl_divide_up(shape->outputs, CHUNK), 100.0 * CHUNK * (double)shape->inputs,
+                pack_chunks, &(packing){shape, from, matrices});
+    return TL_OK;
+}

@@ -1,0 +1,193 @@
+/* Maximum, average and adaptive average pooling. */
+#include "tenlane/pooling.h"
+
+#include "core/options.h"
+#include "core/parallel.h"
+#include "ops/image/window.h"
+#include "tensor/copy.h"
+
+typedef struct pooling {
+    const tl_pooling_kernels *kernels;
+    tl_window window;
+    bool counts_padding;
+    /* As channels-last images of the dtype that is computed in, and the caller's result. */
+    tl_tensor x, y, destination;
+} pooling;
+
+static tl_status check_input(tl_context *ctx, const tl_tensor *x, const int64_t *sizes,
+                             size_t rank) {
+    TL_TRY(tl_check_input(ctx, "x", x, TL_FLOATS));
+    TL_REQUIRE(ctx, rank == 1 || rank == 2, TL_ERR_ARGUMENT, "pooling is over 1 or 2 axes, not %zu",
+               rank);
+    TL_REQUIRE(ctx, sizes != NULL, TL_ERR_ARGUMENT, "the array of sizes is NULL");
+    TL_TRY(tl_check_rank(ctx, "x", x, rank + 1, rank + 2));
+    TL_REQUIRE(ctx, tl_shape_count(x->shape + x->rank - rank, rank) != 0, TL_ERR_SHAPE,
+               "x has shape %s, with nothing to pool", tl_shape_of(x).text);
+    return TL_OK;
+}
+
+static tl_status prepare(tl_context *ctx, const tl_tensor *x, size_t rank, const int64_t sizes[2],
+                         tl_tensor **result, pooling *p) {
+    tl_dtype work = tl_compute_dtype(x->dtype);
+    tl_tensor *y;
+    p->kernels = tl_pooling_kernels_for(ctx->isa, work);
+    p->x = tl_as_image(x, rank);
+    TL_TRY(tl_image_result(ctx, x, rank, (int64_t[]){p->x.shape[TL_C], sizes[0], sizes[1]},
+                           (tl_result_spec){.work_dtype = work}, result, &y));
+    p->y = p->destination = tl_as_image(y, rank);
+    if (p->x.dtype != work || (p->x.strides[TL_C] != 1 && p->x.shape[TL_C] > 1)) {
+        const tl_tensor *copy = &p->x;
+        TL_TRY(tl_snapshot(ctx, &copy, work, TL_LAYOUT_CHANNELS_LAST));
+        p->x = *copy;
+    }
+    if (p->y.strides[TL_C] != 1 && p->y.shape[TL_C] > 1) {
+        TL_TRY(tl_temporary(ctx, work, p->y.shape, 4, &y));
+        tl_set_layout(y, TL_LAYOUT_CHANNELS_LAST);
+        p->y = *y;
+    }
+    return TL_OK;
+}
+
+static tl_status deliver(tl_context *ctx, const pooling *p) {
+    if (p->y.data != p->destination.data) {
+        tl_copy_elements(ctx, &p->y, &p->destination);
+    }
+    return TL_OK;
+}
+
+static tl_status read_window(tl_context *ctx, const int64_t *sizes, size_t rank,
+                             const tl_pooling_options *options, tl_window *window) {
+    TL_TRY(tl_read_pair(ctx, "window", sizes, rank, 1, NULL, window->size));
+    TL_TRY(
+        tl_read_option_pair(ctx, "stride", options->stride, rank, 1, window->size, window->stride));
+    TL_TRY(tl_read_option_pair(ctx, "dilation", options->dilation, rank, 1, (int64_t[]){1, 1},
+                               window->dilation));
+    TL_TRY(tl_read_option_pair(ctx, "padding", options->padding, rank, 0, NULL, window->before));
+    TL_REQUIRE(ctx,
+               window->before[0] <= window->size[0] / 2 && window->before[1] <= window->size[1] / 2,
+               TL_ERR_ARGUMENT, "padding %s is more than half of the window %s",
+               tl_shape_text(options->padding, rank).text, tl_shape_text(sizes, rank).text);
+    return TL_OK;
+}
+
+/* In ceil mode, a last window that would start in the padding is dropped. */
+static int64_t output_size(const tl_window *window, size_t axis, int64_t length, bool ceil) {
+    int64_t stride = window->stride[axis];
+    int64_t room =
+        length + 2 * window->before[axis] - tl_window_reach(window, axis) + (ceil ? stride - 1 : 0);
+    int64_t size = room < 0 ? 0 : room / stride + 1;
+    return size - (ceil && (size - 1) * stride >= length + window->before[axis]);
+}
+
+static void take_maximum(const void *job, const tl_span *span, const tl_span_place *place) {
+    (void)place;
+    ((const pooling *)job)->kernels->maximum(span);
+}
+
+/* The taps inside the padded image. A window can pass that only in ceil mode. */
+static double padded_taps(const pooling *p, size_t axis, int64_t output) {
+    int64_t room =
+        p->x.shape[TL_H + axis] + 2 * p->window.before[axis] - output * p->window.stride[axis];
+    return (double)tl_min_int(room, p->window.size[axis]);
+}
+
+static void take_average(const void *job, const tl_span *span, const tl_span_place *place) {
+    const pooling *p = job;
+    p->kernels->average(span, p->counts_padding
+                                  ? padded_taps(p, 0, place->row) * padded_taps(p, 1, place->column)
+                                  : (double)(span->rows * span->columns));
+}
+
+static tl_status pool(tl_context *ctx, bool averages, const tl_tensor *x, const int64_t *window,
+                      size_t rank, const tl_pooling_options *options, tl_tensor **result) {
+    tl_pooling_options own;
+    pooling p;
+    TL_TRY(TL_READ_OPTIONS(ctx, options, &own, flags));
+    TL_TRY(tl_check_flags(ctx, own.flags, TL_POOLING_CEIL | TL_POOLING_EXCLUDE_PADDING));
+    TL_TRY(check_input(ctx, x, window, rank));
+    TL_TRY(read_window(ctx, window, rank, &own, &p.window));
+    TL_REQUIRE(ctx, !averages || p.window.dilation[0] * p.window.dilation[1] == 1, TL_ERR_ARGUMENT,
+               "an average has no dilation");
+    p.counts_padding = !(own.flags & TL_POOLING_EXCLUDE_PADDING);
+    tl_tensor image = tl_as_image(x, rank);
+    int64_t sizes[2];
+    for (size_t axis = 0; axis < 2; axis++) {
+        sizes[axis] =
+            output_size(&p.window, axis, image.shape[TL_H + axis], own.flags & TL_POOLING_CEIL);
+        TL_REQUIRE(ctx, sizes[axis] > 0, TL_ERR_SHAPE,
+                   "x has shape %s, too small for the window %s", tl_shape_of(x).text,
+                   tl_shape_text(window, rank).text);
+    }
+    TL_TRY(prepare(ctx, x, rank, sizes, result, &p));
+    tl_for_each_span(ctx, &p.x, &p.y, &p.window,
+                     &(tl_span_walk){averages ? take_average : take_maximum, &p, .terms = 1});
+    return deliver(ctx, &p);
+}
+
+/* Output `i` of `outputs` covers from floor(i * length / outputs) to the next such, rounded up. */
+static size_t adaptive_taps(int64_t i, int64_t outputs, int64_t length, int64_t *start) {
+    int64_t whole = length / outputs;
+    int64_t rest = length % outputs;
+    *start = i * whole + i * rest / outputs;
+    return (size_t)((i + 1) * whole + ((i + 1) * rest + outputs - 1) / outputs - *start);
+}
+
+static void adapt_pixels(const void *job, size_t begin, size_t end, uint32_t thread) {
+    (void)thread;
+    const pooling *p = job;
+    const tl_tensor *x = &p->x;
+    const tl_tensor *y = &p->y;
+    int64_t size = (int64_t)tl_element_size(x->dtype);
+    tl_span span = {.pixels = 1,
+                    .channels = (size_t)x->shape[TL_C],
+                    .x_row = x->strides[TL_H],
+                    .x_column = x->strides[TL_W]};
+    for (int64_t pixel = (int64_t)begin; pixel < (int64_t)end; pixel++) {
+        int64_t column = pixel % y->shape[TL_W];
+        int64_t row = pixel / y->shape[TL_W] % y->shape[TL_H];
+        int64_t image = pixel / y->shape[TL_W] / y->shape[TL_H];
+        int64_t top;
+        int64_t left;
+        span.rows = adaptive_taps(row, y->shape[TL_H], x->shape[TL_H], &top);
+        span.columns = adaptive_taps(column, y->shape[TL_W], x->shape[TL_W], &left);
+        span.x =
+            x->data + (image * x->strides[TL_N] + top * span.x_row + left * span.x_column) * size;
+        span.y =
+            y->data +
+            (image * y->strides[TL_N] + row * y->strides[TL_H] + column * y->strides[TL_W]) * size;
+        p->kernels->average(&span, (double)(span.rows * span.columns));
+    }
+}
+
+static tl_status adaptive_average(tl_context *ctx, const tl_tensor *x, const int64_t *sizes,
+                                  size_t rank, tl_tensor **result) {
+    int64_t outputs[2];
+    pooling p;
+    TL_TRY(check_input(ctx, x, sizes, rank));
+    TL_TRY(tl_read_pair(ctx, "sizes", sizes, rank, 0, NULL, outputs));
+    outputs[0] = rank == 1 ? 1 : outputs[0];
+    TL_TRY(prepare(ctx, x, rank, outputs, result, &p));
+    if (tl_count(&p.y) != 0) {
+        size_t pixels = (size_t)(tl_count(&p.y) / p.y.shape[TL_C]);
+        tl_parallel(ctx, pixels, 50 + (double)tl_count(&p.x) / (double)pixels / 8, adapt_pixels,
+                    &p);
+    }
+    return deliver(ctx, &p);
+}
+
+tl_status tl_max_pool(tl_context *ctx, const tl_tensor *x, const int64_t *window,
+                      size_t window_rank, const tl_pooling_options *options, tl_tensor **result) {
+    return TL_CALL(ctx, "max_pool", pool(ctx, false, x, window, window_rank, options, result));
+}
+
+tl_status tl_average_pool(tl_context *ctx, const tl_tensor *x, const int64_t *window,
+                          size_t window_rank, const tl_pooling_options *options,
+                          tl_tensor **result) {
+    return TL_CALL(ctx, "average_pool", pool(ctx, true, x, window, window_rank, options, result));
+}
+
+tl_status tl_adaptive_average_pool(tl_context *ctx, const tl_tensor *x, const int64_t *sizes,
+                                   size_t size_count, tl_tensor **result) {
+    return TL_CALL(ctx, "adaptive_average_pool",
+                   adaptive_average(ctx, x, sizes, size_count, result));
+}

@@ -1,0 +1,217 @@
+/* Nearest and bilinear resizing. */
+#include "tenlane/resize.h"
+
+#include "core/options.h"
+#include "core/parallel.h"
+#include "kernels/conv/resize.h"
+#include "kernels/total.h"
+#include "ops/basic/index.h"
+#include "tensor/result.h"
+
+#include <math.h>
+
+/* How the positions along one axis of the output fall on the input. */
+typedef struct sampling {
+    int64_t from, to; /* the two sizes */
+    double ratio;     /* input pixels for each output pixel */
+    uint64_t flags;
+    tl_dtype precision;
+} sampling;
+
+/* PyTorch works out positions in f32 for all but f64 images. Near a pixel's edge the rounding
+ * decides which pixel is taken, so it is followed here. */
+static double rounded(const sampling *s, double value) {
+    return s->precision == TL_F64 ? value : (float)value;
+}
+
+static sampling sampling_of(int64_t from, int64_t to, double scale, uint64_t flags,
+                            tl_dtype precision) {
+    sampling s = {from, to, scale > 0 ? 1 / scale : (double)from / (double)to, flags, precision};
+    if (flags & TL_RESIZE_ALIGN_CORNERS) {
+        s.ratio = to > 1 ? (double)(from - 1) / (double)(to - 1) : 0;
+    }
+    s.ratio = rounded(&s, s.ratio);
+    return s;
+}
+
+/* The whole part of `position`, kept between 0 and `most`. */
+static int64_t pixel_at(double position, int64_t most) {
+    return position >= (double)most ? most : position > 0 ? (int64_t)position : 0;
+}
+
+static int64_t nearest_pixel(const sampling *s, int64_t i, tl_resize_mode mode) {
+    double position = (double)i + (mode == TL_RESIZE_NEAREST_EXACT ? 0.5 : 0);
+    return pixel_at(rounded(s, position * s->ratio), s->from - 1);
+}
+
+static tl_status resize_nearest(tl_context *ctx, tl_resize_mode mode, const tl_tensor *x,
+                                const sampling *vertical, const sampling *horizontal,
+                                const tl_tensor *y) {
+    tl_tensor *table;
+    TL_TRY(tl_temporary(ctx, TL_I64, y->shape + 2, 2, &table));
+    int64_t *offsets = (int64_t *)table->data, width = horizontal->to;
+    for (int64_t column = 0; column < width; column++) {
+        offsets[column] = nearest_pixel(horizontal, column, mode) * x->strides[3];
+    }
+    /* The first row holds the columns' offsets, so it is done last. */
+    for (int64_t row = vertical->to; row-- > 0;) {
+        int64_t start = nearest_pixel(vertical, row, mode) * x->strides[2];
+        for (int64_t column = 0; column < width; column++) {
+            offsets[row * width + column] = start + offsets[column];
+        }
+    }
+    /* An offset may be negative, and no one else can change it, so none is held back. */
+    return tl_gather_elements(ctx, x, tl_axis_range(2, 4), table, (tl_choices){1, UINT64_MAX}, y);
+}
+
+static void set_weight(const sampling *s, void *weights, size_t tap, double weight) {
+    if (s->precision == TL_F64) {
+        ((double *)weights)[tap] = weight;
+    } else {
+        ((float *)weights)[tap] = (float)weight;
+    }
+}
+
+static tl_taps linear_taps(const sampling *s, int64_t i, void *weights) {
+    double position = (double)i;
+    if (s->from != s->to) {
+        position = s->flags & TL_RESIZE_ALIGN_CORNERS ? position * s->ratio
+                                                      : (position + 0.5) * s->ratio - 0.5;
+        position = fmax(rounded(s, position), 0);
+    }
+    int64_t first = pixel_at(position, s->from - 1);
+    bool alone = s->from == s->to || first == s->from - 1;
+    double fraction = alone ? 0 : position - (double)first;
+    set_weight(s, weights, 0, 1 - fraction);
+    set_weight(s, weights, 1, fraction);
+    return (tl_taps){(size_t)first, alone ? 1 : 2, weights};
+}
+
+/* A triangle filter that is as wide as the output's pixels, cut off at the image's edges. */
+static tl_taps wide_taps(const sampling *s, int64_t i, size_t most, void *weights) {
+    double radius = fmax(s->ratio, 1), centre = rounded(s, ((double)i + 0.5) * s->ratio);
+    int64_t first = pixel_at(centre - radius + 0.5, s->from);
+    size_t count = tl_min_size((size_t)(pixel_at(centre + radius + 0.5, s->from) - first), most);
+    double start = (double)first + 0.5 - centre;
+    tl_total total = {0};
+    for (size_t tap = 0; tap < count; tap++) {
+        tl_add_to(&total, fmax(radius - fabs(start + (double)tap), 0));
+    }
+    for (size_t tap = 0; tap < count; tap++) {
+        double weight = fmax(radius - fabs(start + (double)tap), 0);
+        set_weight(s, weights, tap, total.sum > 0 ? weight / total.sum : 0);
+    }
+    return (tl_taps){(size_t)first, count, weights};
+}
+
+static tl_status make_taps(tl_context *ctx, const sampling *s, const tl_taps **out) {
+    bool wide = (s->flags & TL_RESIZE_ANTIALIAS) && s->from != s->to;
+    size_t most = wide ? (size_t)pixel_at(2 * fmax(s->ratio, 1) + 2, s->from) : 2;
+    size_t bytes = most * tl_element_size(s->precision);
+    tl_taps *taps = tl_scratch(ctx, tl_size_product((size_t)s->to, sizeof *taps + bytes));
+    TL_TRY(tl_allocated(taps));
+    char *weights = (char *)(taps + s->to);
+    for (int64_t i = 0; i < s->to; i++, weights += bytes) {
+        taps[i] = wide ? wide_taps(s, i, most, weights) : linear_taps(s, i, weights);
+    }
+    *out = taps;
+    return TL_OK;
+}
+
+/* An item is one band of one image. Unless channels are last, each channel is an image. */
+typedef struct resample_job {
+    const tl_resize_kernels *kernels;
+    tl_resize_band first; /* the band at the start */
+    size_t x_height, y_height, pixel_bytes, bands;
+    tl_thread_scratch scratch;
+} resample_job;
+
+static void resample_bands(const void *given, size_t begin, size_t end, uint32_t thread) {
+    const resample_job *job = given;
+    for (size_t item = begin; item < end; item++) {
+        size_t image = item / job->bands, row = item % job->bands * TL_RESIZE_ROWS;
+        tl_resize_band band = job->first;
+        band.x = (const char *)band.x + image * job->x_height * band.x_width * job->pixel_bytes;
+        band.y = (char *)band.y + (image * job->y_height + row) * band.y_width * job->pixel_bytes;
+        band.rows = tl_min_size(job->y_height - row, TL_RESIZE_ROWS);
+        band.vertical += row;
+        band.scratch = tl_scratch_of(job->scratch, thread);
+        job->kernels->resample(&band);
+    }
+}
+
+/* `y` is gapless in `layout`, and of the dtype to compute in. */
+static tl_status resize_bilinear(tl_context *ctx, const tl_tensor *x, tl_layout layout,
+                                 const sampling *vertical, const sampling *horizontal,
+                                 const tl_tensor *y) {
+    TL_TRY(tl_arrange(ctx, &x, y->dtype, layout));
+    size_t channels = layout == TL_LAYOUT_CHANNELS_LAST ? (size_t)x->shape[1] : 1;
+    size_t size = tl_element_size(y->dtype);
+    resample_job job = {
+        .kernels = tl_resize_kernels_for(ctx->isa, y->dtype),
+        .first = {x->data, y->data, .channels = channels, .x_width = (size_t)horizontal->from,
+                  .y_width = (size_t)horizontal->to},
+        .x_height = (size_t)vertical->from,
+        .y_height = (size_t)vertical->to,
+        .pixel_bytes = channels * size,
+        .bands = tl_divide_up((size_t)vertical->to, TL_RESIZE_ROWS),
+    };
+    TL_TRY(make_taps(ctx, vertical, &job.first.vertical));
+    TL_TRY(make_taps(ctx, horizontal, &job.first.horizontal));
+    TL_TRY(tl_scratch_per_thread(
+        ctx, tl_size_product(tl_resize_scratch(job.first.x_width, channels), size), &job.scratch));
+    size_t items = (size_t)(x->shape[0] * x->shape[1]) / channels * job.bands;
+    double cycles = 0.3 * (double)tl_count(x) + (double)tl_count(y);
+    tl_parallel(ctx, items, cycles / (double)items, resample_bands, &job);
+    return TL_OK;
+}
+
+static tl_status read_options(tl_context *ctx, tl_resize_mode mode, const tl_resize_options *given,
+                              tl_resize_options *options) {
+    TL_REQUIRE(ctx, mode >= TL_RESIZE_NEAREST && mode <= TL_RESIZE_BILINEAR, TL_ERR_ARGUMENT,
+               "there is no mode %" PRIu32, mode);
+    TL_TRY(TL_READ_OPTIONS(ctx, given, options, width_scale));
+    TL_TRY(tl_check_flags(ctx, options->flags, TL_RESIZE_ALIGN_CORNERS | TL_RESIZE_ANTIALIAS));
+    TL_REQUIRE(ctx, mode == TL_RESIZE_BILINEAR || options->flags == 0, TL_ERR_ARGUMENT,
+               "only bilinear resizing can align corners or antialias");
+    TL_REQUIRE(ctx,
+               isfinite(options->height_scale) && options->height_scale >= 0 &&
+                   isfinite(options->width_scale) && options->width_scale >= 0,
+               TL_ERR_ARGUMENT, "a scale must be positive and finite");
+    return TL_OK;
+}
+
+static tl_status resize(tl_context *ctx, tl_resize_mode mode, const tl_tensor *x, int64_t height,
+                        int64_t width, const tl_resize_options *given, tl_tensor **result) {
+    tl_resize_options options;
+    TL_TRY(read_options(ctx, mode, given, &options));
+    bool bilinear = mode == TL_RESIZE_BILINEAR;
+    TL_TRY(tl_check_input(ctx, "x", x, bilinear ? TL_FLOATS : TL_ALL_DTYPES));
+    TL_TRY(tl_check_rank(ctx, "x", x, 4, 4));
+    int64_t shape[] = {x->shape[0], x->shape[1], height, width};
+    TL_REQUIRE(ctx, x->shape[2] > 0 && x->shape[3] > 0 && height > 0 && width > 0, TL_ERR_SHAPE,
+               "heights and widths must be positive: %s to %s", tl_shape_of(x).text,
+               tl_shape_text(shape, 4).text);
+    tl_result_spec spec = {x->dtype, shape, 4, .new_layout = tl_image_layout(x)};
+    if (bilinear) {
+        spec.work_dtype = tl_compute_dtype(x->dtype);
+        spec.work_layout = spec.new_layout;
+    }
+    tl_tensor *y;
+    TL_TRY(tl_result(ctx, result, &spec, &y));
+    if (tl_count(y) == 0) {
+        return TL_OK;
+    }
+    tl_dtype precision = bilinear ? y->dtype : TL_F32;
+    sampling vertical =
+        sampling_of(x->shape[2], height, options.height_scale, options.flags, precision);
+    sampling horizontal =
+        sampling_of(x->shape[3], width, options.width_scale, options.flags, precision);
+    return bilinear ? resize_bilinear(ctx, x, spec.work_layout, &vertical, &horizontal, y)
+                    : resize_nearest(ctx, mode, x, &vertical, &horizontal, y);
+}
+
+tl_status tl_resize(tl_context *ctx, tl_resize_mode mode, const tl_tensor *x, int64_t height,
+                    int64_t width, const tl_resize_options *options, tl_tensor **result) {
+    return TL_CALL(ctx, "resize", resize(ctx, mode, x, height, width, options, result));
+}

@@ -1,0 +1,55 @@
+/* What the prepared layers share. A layer is one frozen u8 tensor: a header, its settings, and its
+ * packed weights, whose size and order follow from the settings and the instruction set. */
+#ifndef TL_OPS_NN_LAYER_H
+#define TL_OPS_NN_LAYER_H
+
+#include "kernels/gemm/gemm.h"
+#include "tensor/result.h"
+
+/* The first member of each layer's struct. The second is its settings, which have no pointers and
+ * no padding. */
+typedef struct tl_layer {
+    tl_tensor *packed;
+    char *weights;
+    tl_isa isa;
+} tl_layer;
+
+typedef struct tl_layer_kind {
+    char name[16];
+    size_t layer_size, settings_size;
+    /* Checks settings, which may come from anywhere, and gives the size of their weights. */
+    tl_status (*measure)(tl_context *ctx, const void *settings, size_t *weight_bytes);
+} tl_layer_kind;
+
+/* A layer with zeroed weights for the caller to fill. It reaches `*out`, a pointer to the layer's
+ * own type, if the call succeeds, and is destroyed otherwise. */
+tl_status tl_layer_new(tl_context *ctx, const tl_layer_kind *kind, const void *settings, void *out,
+                       tl_layer **layer);
+
+/* The same over packed weights. `opened` may be NULL. */
+tl_status tl_layer_from_packed(tl_context *ctx, const tl_layer_kind *kind, const tl_tensor *packed,
+                               void *out, tl_layer **opened);
+tl_status tl_layer_packed(tl_context *ctx, const tl_layer *layer, tl_tensor **out);
+void tl_layer_destroy(tl_layer *layer);
+
+/* The most that any one size in a layer's settings may be, so that sums of a few cannot overflow.
+ */
+#define TL_MAX_LAYER_SIZE INT32_MAX
+
+tl_status tl_check_activation(tl_context *ctx, uint64_t activation);
+
+/* Gives `*slope` its default if it is zero and not `flagged`. Only a leaky ReLU may have one. */
+tl_status tl_resolve_slope(tl_context *ctx, tl_activation activation, bool flagged, double *slope);
+
+/* Checks an optional floating parameter of `count` elements, and makes it row-major `dtype`. */
+tl_status tl_take_vector(tl_context *ctx, const char *name, const tl_tensor **vector, int64_t count,
+                         tl_dtype dtype);
+
+/* The bytes that `outputs` rows of `k` weights take when packed, a multiple of TL_ALIGNMENT. */
+size_t tl_packed_bytes(tl_isa isa, tl_dtype dtype, size_t outputs, size_t k);
+
+/* Packs `weight`, `[outputs, taps * k]` of f32 or f64, for the kernel that tl_packed_kernel picks.
+ */
+void tl_pack_weights(tl_context *ctx, const tl_tensor *weight, size_t taps, void *packed);
+
+#endif

@@ -1,0 +1,235 @@
+/* Preparing recurrent layers. */
+#include "ops/rnn/layer.h"
+
+#include "core/options.h"
+#include "tensor/bundle.h"
+#include "tensor/copy.h"
+#include "tensor/view.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { TENSORS_PER_PASS = 4, MOST_TENSORS = TL_MAX_RNN_LAYERS * 2 * TENSORS_PER_PASS };
+
+static size_t gates_of(tl_rnn_cell cell) {
+    return cell == TL_CELL_LSTM ? 4 : 3;
+}
+
+tl_rnn_pass tl_rnn_pass_at(tl_isa isa, const tl_rnn_settings *is, size_t number, size_t start) {
+    size_t directions = tl_rnn_directions(is);
+    tl_rnn_pass pass = {
+        .panel = tl_product_kernels_for(isa, TL_F32)->panel,
+        .gates = gates_of(is->cell),
+        .terms = {number < directions ? is->inputs : directions * is->hidden, is->hidden},
+        .end = start};
+    pass.columns = pass.gates * tl_round_up(is->hidden, pass.panel);
+    for (size_t i = 0; i < 2; i++) {
+        pass.bias[i] = pass.end;
+        pass.matrix[i] = tl_size_sum(pass.bias[i], tl_size_aligned(pass.columns * sizeof(float)));
+        pass.end =
+            tl_size_sum(pass.matrix[i], tl_packed_bytes(isa, TL_F32, pass.columns, pass.terms[i]));
+    }
+    return pass;
+}
+
+static tl_status check_kind(tl_context *ctx, tl_rnn_cell cell, uint64_t flags, uint64_t layers) {
+    TL_REQUIRE(ctx, cell == TL_CELL_LSTM || cell == TL_CELL_GRU, TL_ERR_ARGUMENT,
+               "unknown cell: %" PRIu32, cell);
+    TL_REQUIRE(ctx, layers >= 1 && layers <= TL_MAX_RNN_LAYERS, TL_ERR_LIMIT,
+               "%" PRIu64 " layers are past the limit of %d", layers, TL_MAX_RNN_LAYERS);
+    return tl_check_flags(ctx, flags, TL_RNN_BIDIRECTIONAL | TL_RNN_BATCH_FIRST);
+}
+
+static tl_status measure(tl_context *ctx, const void *unchecked, size_t *bytes) {
+    const tl_rnn_settings *is = unchecked;
+    TL_TRY(check_kind(ctx, is->cell, is->flags, is->layers));
+    TL_REQUIRE(ctx, is->hidden != 0, TL_ERR_SHAPE, "the hidden size is 0");
+    TL_REQUIRE(ctx, is->inputs <= TL_MAX_LAYER_SIZE && is->hidden <= TL_MAX_LAYER_SIZE,
+               TL_ERR_LIMIT, "a size of the weights is past the limit of %d", TL_MAX_LAYER_SIZE);
+    *bytes = 0;
+    for (size_t number = 0; number < is->layers * tl_rnn_directions(is); number++) {
+        *bytes = tl_rnn_pass_at(ctx->isa, is, number, *bytes).end;
+    }
+    return TL_OK;
+}
+
+static const tl_layer_kind kind = {"recurrent", sizeof(tl_rnn), sizeof(tl_rnn_settings), measure};
+
+/* PyTorch's name for tensor `index` of the list. */
+static tl_text name_of(size_t index, size_t directions) {
+    static const char parts[][12] = {"weight_ih", "weight_hh", "bias_ih", "bias_hh"};
+    size_t number = index / TENSORS_PER_PASS;
+    tl_text name;
+    snprintf(name.text, sizeof name.text, "%s_l%zu%s", parts[index % TENSORS_PER_PASS],
+             number / directions, number % directions != 0 ? "_reverse" : "");
+    return name;
+}
+
+/* Copies `source`, `[gates * hidden, terms]`, to `target` as packed panels, each of which is
+ * `[terms, panel]`, with the gates of the same units together. */
+static void interleave(tl_context *ctx, const tl_rnn_pass *pass, const tl_tensor *source,
+                       char *target) {
+    int64_t gates = (int64_t)pass->gates;
+    int64_t panel = (int64_t)pass->panel;
+    int64_t hidden = source->shape[0] / gates;
+    int64_t terms = source->shape[1];
+    tl_tensor by_gate;
+    tl_reshaped(source, (int64_t[]){gates, hidden, terms}, 3, &by_gate);
+    for (int64_t unit = 0; unit < hidden; unit += panel) {
+        int64_t units = hidden - unit < panel ? hidden - unit : panel;
+        tl_tensor from = tl_sliced(&by_gate, 1, unit, units, 1);
+        tl_tensor to = tl_over((float *)target + unit * gates * terms, TL_F32,
+                               (int64_t[]){gates, terms, panel}, 3);
+        to = tl_transposed(&to, 1, 2);
+        to.shape[1] = units;
+        tl_copy_elements(ctx, &from, &to);
+    }
+}
+
+static tl_status pack_pass(tl_context *ctx, const tl_rnn_settings *is, const tl_rnn_pass *pass,
+                           const tl_tensor *const *weights, size_t first, char *packed) {
+    for (size_t i = 0; i < TENSORS_PER_PASS; i++) {
+        const tl_tensor *given = weights[first + i];
+        bool is_bias = i >= 2;
+        if (given == NULL && is_bias) {
+            continue;
+        }
+        tl_text name = name_of(first + i, tl_rnn_directions(is));
+        int64_t shape[] = {(int64_t)(pass->gates * is->hidden), (int64_t)pass->terms[i % 2]};
+        TL_TRY(tl_check_input(ctx, name.text, given, TL_FLOATS));
+        TL_TRY(tl_check_shape(ctx, name.text, given, shape, is_bias ? 1 : 2));
+        tl_tensor matrix = is_bias ? tl_unsqueezed(given, 1) : *given;
+        interleave(ctx, pass, &matrix, packed + (is_bias ? pass->bias : pass->matrix)[i % 2]);
+    }
+    return TL_OK;
+}
+
+static tl_status build(tl_context *ctx, tl_rnn_cell cell, const tl_tensor *const *weights,
+                       size_t count, uint64_t flags, tl_rnn **out) {
+    size_t per_layer = flags & TL_RNN_BIDIRECTIONAL ? 2 * TENSORS_PER_PASS : TENSORS_PER_PASS;
+    TL_REQUIRE_POINTER(ctx, weights);
+    TL_REQUIRE(ctx, count != 0 && count % per_layer == 0, TL_ERR_ARGUMENT,
+               "%zu weights were given, expected %zu for each layer", count, per_layer);
+    TL_TRY(check_kind(ctx, cell, flags, count / per_layer));
+    for (size_t i = 0; i < 2; i++) {
+        TL_TRY(tl_check_input(ctx, name_of(i, 1).text, weights[i], TL_FLOATS));
+        TL_TRY(tl_check_rank(ctx, name_of(i, 1).text, weights[i], 2, 2));
+    }
+    tl_rnn_settings is = {(uint64_t)weights[0]->shape[1], (uint64_t)weights[1]->shape[1],
+                          count / per_layer, cell, (uint32_t)flags};
+    TL_TRY(tl_check_shape(ctx, "weight_hh_l0", weights[1],
+                          (int64_t[]){(int64_t)(gates_of(cell) * is.hidden), (int64_t)is.hidden},
+                          2));
+    tl_layer *layer;
+    TL_TRY(tl_layer_new(ctx, &kind, &is, out, &layer));
+    tl_rnn_pass pass = {0};
+    for (size_t first = 0; first < count; first += TENSORS_PER_PASS) {
+        pass = tl_rnn_pass_at(ctx->isa, &is, first / TENSORS_PER_PASS, pass.end);
+        TL_TRY(pack_pass(ctx, &is, &pass, weights, first, layer->weights));
+    }
+    return TL_OK;
+}
+
+static tl_status create(tl_context *ctx, tl_rnn_cell cell, const tl_tensor *const *weights,
+                        size_t count, const tl_rnn_options *options, tl_rnn **out) {
+    tl_rnn_options own;
+    TL_TRY(TL_READ_OPTIONS(ctx, options, &own, flags));
+    return build(ctx, cell, weights, count, own.flags, out);
+}
+
+typedef struct finder {
+    const tl_bundle *bundle;
+    char *name; /* the prefix, with room after it */
+    size_t prefix_length;
+} finder;
+
+static const tl_tensor *find(const finder *f, const char *suffix) {
+    memcpy(f->name + f->prefix_length, suffix, strlen(suffix) + 1);
+    const tl_named *entry = tl_names_find(&f->bundle->tensors, f->name);
+    return entry != NULL ? entry->value : NULL;
+}
+
+/* Refuses a weight of a later layer or another direction, which would be left out. */
+static tl_status check_none_left(tl_context *ctx, const finder *f, size_t layers,
+                                 size_t directions) {
+    for (size_t index = 0; index < MOST_TENSORS; index++) {
+        size_t number = index / TENSORS_PER_PASS;
+        bool taken = number / 2 < layers && number % 2 < directions;
+        TL_REQUIRE(ctx, taken || find(f, name_of(index, 2).text) == NULL, TL_ERR_NOT_FOUND,
+                   "the bundle has %s, but lacks a weight_ih that must come before it",
+                   tl_quote(f->name).text);
+    }
+    return TL_OK;
+}
+
+static tl_status from_bundle(tl_context *ctx, tl_rnn_cell cell, const tl_bundle *bundle,
+                             const char *prefix, const tl_rnn_options *options, tl_rnn **out) {
+    tl_rnn_options own;
+    TL_TRY(TL_READ_OPTIONS(ctx, options, &own, flags));
+    TL_REQUIRE_POINTER(ctx, bundle);
+    TL_REQUIRE_POINTER(ctx, prefix);
+    finder f = {bundle, tl_scratch(ctx, strlen(prefix) + sizeof(tl_text)), strlen(prefix)};
+    TL_TRY(tl_allocated(f.name));
+    memcpy(f.name, prefix, f.prefix_length + 1);
+    TL_REQUIRE(ctx, find(&f, "weight_hr_l0") == NULL, TL_ERR_UNSUPPORTED,
+               "%s belongs to an LSTM with a projection, which is not supported",
+               tl_quote(f.name).text);
+    own.flags |= find(&f, "weight_ih_l0_reverse") != NULL ? TL_RNN_BIDIRECTIONAL : 0;
+    size_t directions = own.flags & TL_RNN_BIDIRECTIONAL ? 2 : 1;
+    bool has_biases = find(&f, "bias_ih_l0") != NULL || find(&f, "bias_hh_l0") != NULL;
+
+    const tl_tensor *weights[MOST_TENSORS] = {0};
+    size_t count = 0;
+    for (;; count++) {
+        const tl_tensor *found = find(&f, name_of(count, directions).text);
+        if (found == NULL && count != 0 && count % (directions * TENSORS_PER_PASS) == 0) {
+            TL_TRY(check_none_left(ctx, &f, count / (directions * TENSORS_PER_PASS), directions));
+            return build(ctx, cell, weights, count, own.flags, out);
+        }
+        TL_REQUIRE(ctx, found != NULL || (!has_biases && count % TENSORS_PER_PASS >= 2),
+                   TL_ERR_NOT_FOUND, "the bundle has no tensor named %s", tl_quote(f.name).text);
+        TL_REQUIRE(ctx, count < MOST_TENSORS, TL_ERR_LIMIT, "the layers are past the limit of %d",
+                   TL_MAX_RNN_LAYERS);
+        weights[count] = found;
+    }
+}
+
+static const char *cell_name(tl_rnn_cell cell) {
+    return cell == TL_CELL_LSTM ? "LSTM" : "GRU";
+}
+
+static tl_status from_packed(tl_context *ctx, tl_rnn_cell cell, const tl_tensor *packed,
+                             tl_rnn **out) {
+    tl_layer *layer;
+    TL_TRY(check_kind(ctx, cell, 0, 1));
+    TL_TRY(tl_layer_from_packed(ctx, &kind, packed, out, &layer));
+    tl_rnn_cell found = ((const tl_rnn *)layer)->is.cell;
+    TL_REQUIRE(ctx, found == cell, TL_ERR_FORMAT, "the tensor is a packed %s layer, expected %s",
+               cell_name(found), cell_name(cell));
+    return TL_OK;
+}
+
+tl_status tl_rnn_create(tl_context *ctx, tl_rnn_cell cell, const tl_tensor *const *weights,
+                        size_t weight_count, const tl_rnn_options *options, tl_rnn **out) {
+    return TL_CALL_OUT(ctx, "rnn_create", out,
+                       create(ctx, cell, weights, weight_count, options, out));
+}
+
+tl_status tl_rnn_from_bundle(tl_context *ctx, tl_rnn_cell cell, const tl_bundle *bundle,
+                             const char *prefix, const tl_rnn_options *options, tl_rnn **out) {
+    return TL_CALL_OUT(ctx, "rnn_from_bundle", out,
+                       from_bundle(ctx, cell, bundle, prefix, options, out));
+}
+
+tl_status tl_rnn_packed(tl_context *ctx, const tl_rnn *layer, tl_tensor **out) {
+    return TL_CALL_OUT(ctx, "rnn_packed", out, tl_layer_packed(ctx, (const tl_layer *)layer, out));
+}
+
+tl_status tl_rnn_from_packed(tl_context *ctx, tl_rnn_cell cell, const tl_tensor *packed,
+                             tl_rnn **out) {
+    return TL_CALL_OUT(ctx, "rnn_from_packed", out, from_packed(ctx, cell, packed, out));
+}
+
+void tl_rnn_destroy(tl_rnn *layer) {
+    tl_layer_destroy((tl_layer *)layer);
+}

@@ -1,0 +1,38 @@
+/* The inside of a recurrent layer. The hidden units are cut into panels, and the weights are
+ * ordered so that all the gates of one panel are side by side: a step then finishes a panel at a
+ * time. */
+#ifndef TL_OPS_RNN_LAYER_H
+#define TL_OPS_RNN_LAYER_H
+
+#include "ops/nn/layer.h"
+#include "tenlane/rnn.h"
+
+typedef struct tl_rnn_settings {
+    uint64_t inputs, hidden, layers;
+    tl_rnn_cell cell;
+    uint32_t flags;
+} tl_rnn_settings;
+
+struct tl_rnn {
+    tl_layer base;
+    tl_rnn_settings is;
+};
+
+/* One layer in one direction. The first of each pair is for its input, and the second for its
+ * hidden state. Offsets are in bytes. */
+typedef struct tl_rnn_pass {
+    size_t panel, gates;
+    size_t columns; /* the gates of all panels, padding included */
+    size_t terms[2], matrix[2], bias[2];
+    size_t end;
+} tl_rnn_pass;
+
+static inline size_t tl_rnn_directions(const tl_rnn_settings *is) {
+    return is->flags & TL_RNN_BIDIRECTIONAL ? 2 : 1;
+}
+
+/* Passes are numbered as PyTorch's states are, and each one's weights start where the last's end.
+ */
+tl_rnn_pass tl_rnn_pass_at(tl_isa isa, const tl_rnn_settings *is, size_t number, size_t start);
+
+#endif

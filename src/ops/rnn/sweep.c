@@ -1,0 +1,202 @@
+/* The steps of a recurrent layer. The input's share of the gates is one large product for many
+ * steps, and only the hidden state's share is done step by step. */
+#include "ops/rnn/sweep.h"
+
+#include "kernels/nn/cell.h"
+
+#include <string.h>
+
+typedef struct sweep {
+    const tl_rnn_sequence *s;
+    const tl_rnn_pass *pass;
+    bool backwards;
+    const float *x;
+    float *y;
+    tl_blocks blocks;
+    size_t done;             /* the steps before this one */
+    const float *from_input; /* for this step, and row 0 of the batch */
+} sweep;
+
+/* The sums of the gates from `column` on, from the input (side 0) or the hidden state. */
+static tl_product gate_sums(const sweep *job, size_t side, const float *a, size_t rows,
+                            size_t column, size_t columns, float *sums) {
+    const tl_rnn_pass *pass = job->pass;
+    const char *weights = job->s->layer->base.weights;
+    return (tl_product){.m = rows,
+                        .n = columns,
+                        .k = pass->terms[side],
+                        .a = a,
+                        .a_row = (int64_t)(side == 0 ? pass->terms[0] : job->s->state_row),
+                        .a_step = 1,
+                        .b = (const float *)(weights + pass->matrix[side]) +
+                             column * pass->terms[side],
+                        .packed = true,
+                        .c = sums,
+                        .c_row = (int64_t)columns,
+                        .epilogue.bias = (const float *)(weights + pass->bias[side]) + column};
+}
+
+/* The place in the sequence of the step that comes after `done` others. */
+static size_t time_of(const sweep *job, size_t done) {
+    return job->backwards ? job->s->steps - 1 - done : done;
+}
+
+static float *output_of(const sweep *job, size_t row, size_t unit) {
+    size_t hidden = job->pass->terms[1], directions = tl_rnn_directions(&job->s->layer->is);
+    return job->y +
+           ((time_of(job, job->done) * job->s->batch + row) * directions + job->backwards) *
+               hidden +
+           unit;
+}
+
+/* One panel of hidden units. `hidden_row` is the stride of `from_hidden`. */
+static void apply_gates(const sweep *job, tl_block block, size_t unit, const float *from_input,
+                        const float *from_hidden, size_t hidden_row) {
+    const tl_rnn_sequence *s = job->s;
+    const tl_cell_kernels *cells = tl_cell_kernels_for(s->layer->base.isa);
+    for (size_t i = 0, row = block.row; i < block.rows; i++, row++) {
+        size_t state = row * s->state_row + unit;
+        tl_cell_step cell = {
+            .units = tl_min_size(job->pass->panel, job->pass->terms[1] - unit),
+            .from_input = from_input + i * job->pass->columns,
+            .from_hidden = from_hidden + i * hidden_row,
+            .hidden = s->hidden[job->done % 2] + state,
+            .next_hidden = s->hidden[1 - job->done % 2] + state,
+            .cell = s->cell + state,
+            .output = output_of(job, row, unit),
+        };
+        if (s->lengths != NULL && (int64_t)time_of(job, job->done) >= s->lengths[row]) {
+            memcpy(cell.next_hidden, cell.hidden, cell.units * sizeof(float));
+            memset(cell.output, 0, cell.units * sizeof(float));
+        } else {
+            (s->layer->is.cell == TL_CELL_LSTM ? cells->lstm : cells->gru)(&cell);
+        }
+    }
+}
+
+/* The block's columns are whole panels of each gate. */
+static void step_panels(const sweep *job, tl_block block, float *gates) {
+    const tl_rnn_sequence *s = job->s;
+    const tl_rnn_pass *pass = job->pass;
+    const tl_product_kernels *products = tl_product_kernels_for(s->layer->base.isa, TL_F32);
+    const size_t width = block.columns, first_unit = block.column / pass->gates;
+
+    /* The products hide the wait for the rows that the gates are to write. */
+    for (size_t unit = first_unit; unit < first_unit + width / pass->gates; unit += pass->panel) {
+        for (size_t i = 0; i < block.rows; i++) {
+            __builtin_prefetch(output_of(job, block.row + i, unit), 1);
+        }
+    }
+
+    const float *from_input = job->from_input + block.row * pass->columns + block.column;
+    const float *hidden = s->hidden[job->done % 2] + block.row * s->state_row;
+    tl_product product = gate_sums(job, 1, hidden, block.rows, block.column, width, gates);
+    if (s->layer->is.cell == TL_CELL_LSTM) {
+        product.epilogue.residual = from_input;
+        product.epilogue.residual_row = (int64_t)pass->columns;
+    }
+    products->multiply(&product);
+
+    for (size_t at = 0, unit = first_unit; at < width; at += pass->gates * pass->panel) {
+        apply_gates(job, block, unit, from_input + at, gates + at, width);
+        unit += pass->panel;
+    }
+}
+
+/* With few rows, the time goes into reading the weights. Every other step then goes backwards, so
+ * that it starts on those that are still in the cache. A few panels go together, so that their
+ * gates do not wait for each other. */
+static void step_block(const sweep *job, tl_block block, uint32_t thread) {
+    bool few = block.rows <= 3;
+    size_t most = job->pass->gates * job->pass->panel * (few ? 4 : 1);
+    size_t parts = tl_divide_up(block.columns, most);
+    for (size_t index = 0; index < parts; index++) {
+        size_t start = (few && job->done % 2 == 1 ? parts - 1 - index : index) * most;
+        tl_block part = {block.row, block.rows, block.column + start,
+                         tl_min_size(most, block.columns - start)};
+        step_panels(job, part, tl_scratch_of(job->s->gates, thread));
+    }
+}
+
+static void step_blocks(const void *argument, size_t begin, size_t end, uint32_t thread) {
+    const sweep *job = argument;
+    for (size_t index = begin; index < end; index++) {
+        step_block(job, tl_block_at(&job->blocks, index), thread);
+    }
+}
+
+/* The threads share each step, by its hidden units. */
+static void sweep_together(tl_context *ctx, sweep *job) {
+    const tl_rnn_sequence *s = job->s;
+    const tl_rnn_pass *pass = job->pass;
+    job->blocks =
+        tl_cut_product(ctx, 1, s->batch, pass->columns, pass->terms[1],
+                       (tl_block_limits){TL_BLOCK_ROWS, SIZE_MAX, pass->gates * pass->panel,
+                                         s->batch > 3 ? 4 : 1});
+    /* If the caller does every step, short sums cost less to do than to fetch from another core. */
+    bool alone = job->blocks.down * job->blocks.across == 1 && pass->terms[0] < 256;
+    while (job->done < s->steps) {
+        size_t count = tl_min_size(s->chunk_steps, s->steps - job->done);
+        size_t first = job->backwards ? s->steps - job->done - count : job->done;
+        tl_product product = gate_sums(job, 0, job->x + first * s->batch * pass->terms[0],
+                                       count * s->batch, 0, pass->columns, s->from_input);
+        if (alone) {
+            tl_product_kernels_for(s->layer->base.isa, TL_F32)->multiply(&product);
+        } else {
+            tl_multiply_packed(ctx, s->layer->base.isa, TL_F32, &product);
+        }
+        for (size_t i = 0; i < count; i++, job->done++) {
+            job->from_input =
+                s->from_input + (job->backwards ? count - 1 - i : i) * s->batch * pass->columns;
+            tl_parallel(ctx, job->blocks.down * job->blocks.across, job->blocks.cycles, step_blocks,
+                        job);
+        }
+    }
+}
+
+/* Takes the block's sequences through the next chunk of steps. */
+static void sweep_chunk(sweep *job, tl_block block, uint32_t thread) {
+    const tl_rnn_sequence *s = job->s;
+    const size_t columns = job->pass->columns;
+    const size_t count = tl_min_size(s->chunk_steps, s->steps - job->done);
+    const void *rows[TL_BLOCK_ROWS];
+    for (size_t i = 0; i < count * block.rows; i++) {
+        size_t time = time_of(job, job->done + i / block.rows);
+        rows[i] = job->x + (time * s->batch + block.row + i % block.rows) * job->pass->terms[0];
+    }
+    float *own = s->from_input + block.row * s->chunk_steps * columns;
+    tl_product product = gate_sums(job, 0, job->x, count * block.rows, 0, columns, own);
+    product.runs = rows;
+    product.taps = 1;
+    tl_product_kernels_for(s->layer->base.isa, TL_F32)->multiply(&product);
+    for (size_t i = 0; i < count; i++, job->done++) {
+        job->from_input = own + i * block.rows * columns - block.row * columns;
+        step_block(job, block, thread);
+    }
+}
+
+static void sweep_sequences(const void *argument, size_t begin, size_t end, uint32_t thread) {
+    sweep job = *(const sweep *)argument;
+    const size_t batch = job.s->batch, shares = job.s->shares;
+    for (size_t index = begin; index < end; index++) {
+        size_t first = index * batch / shares;
+        tl_block block = {first, (index + 1) * batch / shares - first, 0, job.pass->columns};
+        for (job.done = 0; job.done < job.s->steps;) {
+            sweep_chunk(&job, block, thread);
+        }
+    }
+}
+
+/* Each thread has sequences of its own, so none waits for another or reads what it wrote. */
+static void sweep_apart(tl_context *ctx, sweep *job) {
+    const tl_rnn_sequence *s = job->s;
+    double terms = (double)(job->pass->terms[0] + job->pass->terms[1] + 64);
+    double cycles = (double)(s->steps * s->batch) * (double)job->pass->columns * terms / 16;
+    tl_parallel(ctx, s->shares, cycles / (double)s->shares, sweep_sequences, job);
+}
+
+void tl_rnn_sweep(tl_context *ctx, const tl_rnn_sequence *s, const tl_rnn_pass *pass,
+                  bool backwards, const float *x, float *y) {
+    sweep job = {s, pass, backwards, x, y, .done = 0};
+    (s->shares > 1 ? sweep_apart : sweep_together)(ctx, &job);
+}

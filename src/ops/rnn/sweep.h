@@ -1,0 +1,27 @@
+/* Taking a batch of sequences through one recurrent layer in one direction. */
+#ifndef TL_OPS_RNN_SWEEP_H
+#define TL_OPS_RNN_SWEEP_H
+
+#include "gemm/partition.h"
+#include "ops/rnn/layer.h"
+
+typedef struct tl_rnn_sequence {
+    const tl_rnn *layer;
+    size_t steps, batch;
+    const int64_t *lengths;      /* may be NULL */
+    tl_tensor first[2], last[2]; /* a state that is not given, or not wanted, has no data */
+
+    size_t shares; /* of the batch, each of which one thread takes through all the steps, or 1 */
+    size_t chunk_steps;
+    float *from_input; /* for one chunk of steps */
+    size_t state_row;  /* the hidden size, padded to whole panels */
+    float *hidden[2];  /* steps read one and write the other in turn */
+    float *cell;
+    tl_thread_scratch gates; /* some panels' sums from the hidden state */
+} tl_rnn_sequence;
+
+/* `x` and `y` are row-major `[steps, batch, ...]`. */
+void tl_rnn_sweep(tl_context *ctx, const tl_rnn_sequence *s, const tl_rnn_pass *pass,
+                  bool backwards, const float *x, float *y);
+
+#endif

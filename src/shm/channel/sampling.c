@@ -1,0 +1,71 @@
+/* Shuffling, sharding and batching indices. Results depend on these exact formulas, so they are
+ * part of the segment format. */
+#include "shm/channel/sampling.h"
+
+#include "core/options.h"
+#include "tenlane/loader.h"
+
+#define MOST_SAMPLES (UINT64_C(1) << 48)
+#define GOLDEN_GAMMA UINT64_C(0x9e3779b97f4a7c15)
+
+enum { ROUNDS = 8, LEAST_HALF_BITS = 4 };
+
+tl_status tl_sampler_init(tl_context *ctx, tl_sampler *sampler, tl_sampling settings,
+                          uint32_t batch_size) {
+    TL_TRY(tl_check_flags(ctx, settings.flags,
+                          TL_LOADER_SHUFFLE | TL_LOADER_DROP_LAST | TL_LOADER_PAD_SHARDS));
+    TL_REQUIRE(ctx, batch_size != 0, TL_ERR_ARGUMENT, "batch_size must be at least 1");
+    TL_REQUIRE(ctx, settings.samples < MOST_SAMPLES, TL_ERR_LIMIT,
+               "samples is %" PRIu64 ", and must be below 2^48", settings.samples);
+    TL_REQUIRE(ctx, settings.rank < settings.world_size, TL_ERR_ARGUMENT,
+               "rank %" PRIu32 " is not below the world size of %" PRIu32, settings.rank,
+               settings.world_size);
+    uint64_t first = settings.flags & TL_LOADER_PAD_SHARDS ? 0 : settings.rank;
+    uint64_t shard_size =
+        (settings.samples + settings.world_size - 1 - first) / settings.world_size;
+    uint64_t rounding = settings.flags & TL_LOADER_DROP_LAST ? 0 : batch_size - 1;
+    *sampler = (tl_sampler){settings, batch_size, shard_size, (shard_size + rounding) / batch_size};
+    return TL_OK;
+}
+
+size_t tl_batch_size(const tl_sampler *sampler, uint64_t batch) {
+    return tl_min_size(sampler->shard_size - batch * sampler->batch_size, sampler->batch_size);
+}
+
+/* SplitMix64's output function. */
+static uint64_t mix(uint64_t x) {
+    x = (x ^ x >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+    x = (x ^ x >> 27) * UINT64_C(0x94d049bb133111eb);
+    return x ^ x >> 31;
+}
+
+uint64_t tl_epoch_seed(const tl_sampler *sampler, uint64_t epoch) {
+    return mix(mix(sampler->settings.seed + GOLDEN_GAMMA) + epoch);
+}
+
+/* A Feistel network permutes the numbers of twice `half` bits. Applying it until the value is in
+ * range again permutes the range. Narrow networks are uneven, hence the least width. */
+static uint64_t permuted(uint64_t position, uint64_t count, uint64_t key) {
+    unsigned half = LEAST_HALF_BITS;
+    while (count > UINT64_C(1) << 2 * half) {
+        half++;
+    }
+    uint64_t mask = (UINT64_C(1) << half) - 1;
+    do {
+        for (uint64_t round = 1; round <= ROUNDS; round++) {
+            uint64_t left = position >> half, right = position & mask;
+            position = right << half | ((left ^ mix(key + round * GOLDEN_GAMMA + right)) & mask);
+        }
+    } while (position >= count);
+    return position;
+}
+
+int64_t tl_sample_index(const tl_sampler *sampler, uint64_t epoch, uint64_t batch, size_t row) {
+    const tl_sampling *settings = &sampler->settings;
+    uint64_t position = (batch * sampler->batch_size + row) * settings->world_size + settings->rank;
+    position %= settings->samples; /* only padding goes past the end */
+    if (settings->flags & TL_LOADER_SHUFFLE) {
+        position = permuted(position, settings->samples, tl_epoch_seed(sampler, epoch));
+    }
+    return (int64_t)position;
+}

@@ -1,0 +1,139 @@
+/* Slots: reaching their tensors, and giving them back. */
+#include "shm/channel/slot.h"
+
+#include "core/string_map.h"
+#include "shm/segment/frame.h"
+#include "tensor/view.h"
+
+#include <string.h>
+
+static void destroy_on_failure(tl_context *ctx, tl_status status, void *anchor, void *unused) {
+    (void)ctx, (void)unused;
+    if (status != TL_OK) {
+        tl_tensor_destroy(anchor);
+    }
+}
+
+tl_status tl_slot_new(tl_context *ctx, tl_segment *segment, tl_slot_form form, size_t indices,
+                      tl_slot **slot) {
+    tl_guard *guard;
+    tl_tensor *anchor;
+    TL_TRY(tl_guard_with_storage(ctx, segment, sizeof(tl_slot) + indices * sizeof(int64_t), &guard,
+                                 &anchor));
+    *slot = (tl_slot *)guard;
+    (*slot)->anchor = anchor;
+    (*slot)->form = form;
+    return tl_defer(ctx, destroy_on_failure, anchor, NULL);
+}
+
+void tl_slot_destroy(tl_slot *slot) {
+    if (slot != NULL && slot->form != TL_FORM_SAMPLE) {
+        tl_tensor_destroy(slot->anchor);
+    }
+}
+
+/* Acquire, so that what was written through a tensor on another thread is sent with the slot. */
+size_t tl_slot_tensors_alive(const tl_slot *slot) {
+    return atomic_load_explicit(&slot->anchor->storage->holders, memory_order_acquire) - 1;
+}
+
+static tl_tensor view_of(const tl_slot *slot, size_t field) {
+    tl_tensor view = tl_field_view(slot->guard.segment, slot->frame, field, slot->anchor->storage);
+    view.data += slot->row * tl_bytes(&view);
+    if (slot->form == TL_FORM_BATCH) {
+        view = tl_unsqueezed(&view, 0);
+        view.shape[0] = (int64_t)slot->sample_count;
+        tl_set_layout(&view, TL_LAYOUT_ROW_MAJOR);
+    }
+    return view;
+}
+
+void tl_zero_slot(const tl_slot *slot) {
+    for (size_t field = 0; field < tl_slot_field_count(slot); field++) {
+        tl_tensor view = view_of(slot, field);
+        memset(view.data, 0, tl_bytes(&view));
+    }
+}
+
+static tl_status get(tl_context *ctx, const tl_slot *slot, const char *name, tl_tensor **out) {
+    TL_REQUIRE_POINTER(ctx, slot);
+    TL_REQUIRE_POINTER(ctx, name);
+    TL_REQUIRE(ctx, slot->form != TL_FORM_COMMITTED, TL_ERR_ARGUMENT,
+               "the slot has been committed");
+    TL_REQUIRE(ctx, !tl_guard_is_inherited(&slot->guard), TL_ERR_FORKED,
+               "the slot belongs to the process that this one was forked from");
+    const tl_segment *segment = slot->guard.segment;
+    for (size_t field = 0; field < segment->plan.contents.field_count; field++) {
+        if (strcmp(segment->plan.contents.fields[field].name, name) == 0) {
+            tl_tensor view = view_of(slot, field);
+            return tl_tensor_handle(ctx, &view, out);
+        }
+    }
+    return tl_fail(ctx, TL_ERR_NOT_FOUND, "%s has no field named %s", tl_quote(segment->name).text,
+                   tl_quote(name).text);
+}
+
+tl_status tl_slot_get(tl_context *ctx, const tl_slot *slot, const char *name, tl_tensor **out) {
+    return TL_CALL_OUT(ctx, "slot_get", out, get(ctx, slot, name, out));
+}
+
+size_t tl_slot_field_count(const tl_slot *slot) {
+    return slot != NULL ? slot->guard.segment->plan.contents.field_count : 0;
+}
+
+const tl_field *tl_slot_field(const tl_slot *slot, size_t index) {
+    return index < tl_slot_field_count(slot) ? &slot->guard.segment->plan.contents.fields[index]
+                                             : NULL;
+}
+
+size_t tl_slot_sample_count(const tl_slot *slot) {
+    return slot != NULL ? slot->sample_count : 0;
+}
+
+const int64_t *tl_slot_indices(const tl_slot *slot) {
+    return slot != NULL ? slot->indices : NULL;
+}
+
+static tl_status check_fields(tl_context *ctx, const tl_field *fields, size_t count,
+                              tl_names *seen) {
+    for (size_t index = 0; index < count; index++) {
+        const char *name = fields[index].name;
+        TL_TRY(tl_check_utf8(ctx, "a field's name", name));
+        TL_REQUIRE(ctx, tl_names_find(seen, name) == NULL, TL_ERR_ARGUMENT,
+                   "two fields are named %s", tl_quote(name).text);
+        TL_TRY(tl_names_add(ctx, seen, name, NULL));
+        for (size_t axis = fields[index].rank; axis < TL_MAX_RANK; axis++) {
+            TL_REQUIRE(ctx, fields[index].shape[axis] == 0, TL_ERR_SHAPE,
+                       "field %s has rank %" PRIu32 ", but a size for axis %zu",
+                       tl_quote(name).text, fields[index].rank, axis);
+        }
+    }
+    return TL_OK;
+}
+
+tl_status tl_contents_of_fields(tl_context *ctx, const tl_field *fields, size_t field_count,
+                                tl_contents *contents) {
+    TL_REQUIRE(ctx, fields != NULL || field_count == 0, TL_ERR_ARGUMENT, "fields is NULL");
+    contents->fields = fields;
+    contents->field_count = field_count;
+    tl_names seen = {0};
+    tl_status status = check_fields(ctx, fields, field_count, &seen);
+    tl_names_free(&seen, NULL);
+    return status;
+}
+
+void tl_write_note(char *note, const char *text) {
+    size_t length = strnlen(text, TL_NOTE_LENGTH);
+    /* Cut between characters. */
+    for (int step = 0; step < 3 && length > 0 && tl_continues_character(text[length]); step++) {
+        length--;
+    }
+    memcpy(note, text, length);
+    note[length] = '\0';
+}
+
+tl_note tl_read_note(const char *note) {
+    tl_note copy = {0};
+    memcpy(copy.text, note, TL_NOTE_LENGTH);
+    return copy;
+}

@@ -1,0 +1,234 @@
+/* A loader's worker: it claims the earliest batch that the consumer wants, and fills its slot. */
+#include "shm/channel/worker.h"
+
+#include "os/futex.h"
+#include "shm/channel/slot.h"
+#include "shm/segment/member.h"
+#include "shm/segment/wait.h"
+
+static tl_status join(tl_context *ctx, tl_segment *segment) {
+    tl_loader_control *control = segment->control;
+    return tl_join(ctx, segment, &control->workers, 0, "workers", true);
+}
+
+static tl_status open_worker(tl_context *ctx, const char *name, const tl_shared_options *options,
+                             tl_worker **out) {
+    tl_segment *segment;
+    TL_TRY(tl_segment_open(ctx, name, TL_SEGMENT_LOADER, options, &segment));
+    const tl_loader_control *control = segment->control;
+    tl_sampler sampler;
+    TL_REQUIRE(
+        ctx,
+        tl_sampler_init(ctx, &sampler, control->sampling, segment->plan.contents.extent) == TL_OK,
+        TL_ERR_FORMAT, "segment %s is damaged: its settings are out of range", tl_quote(name).text);
+    TL_REQUIRE(ctx, sampler.settings.workers != 0, TL_ERR_ARGUMENT,
+               "%s was created with no workers", tl_quote(name).text);
+    tl_slot *spare;
+    TL_TRY(tl_slot_new(ctx, segment, TL_FORM_SAMPLE, 1, &spare));
+    tl_worker *worker = tl_object_allocate(ctx, sizeof *worker);
+    TL_TRY(tl_allocated(worker));
+    /* Joining comes last, since one that joins and then fails would count as a death. */
+    tl_status status = join(ctx, segment);
+    if (status != TL_OK) {
+        tl_object_release(worker);
+        return status;
+    }
+    *worker = (tl_worker){tl_segment_retain(segment), sampler, spare};
+    *out = worker;
+    return TL_OK;
+}
+
+tl_status tl_worker_open(tl_context *ctx, const char *name, const tl_shared_options *options,
+                         tl_worker **out) {
+    return TL_CALL_OUT(ctx, "worker_open", out, open_worker(ctx, name, options, out));
+}
+
+static void destroy_sample(tl_slot *sample) {
+    if (sample != NULL) {
+        tl_tensor_destroy(sample->anchor);
+    }
+}
+
+/* The token ends and stays on the roster: to the consumer, leaving is the same as dying. */
+void tl_worker_destroy(tl_worker *worker) {
+    if (worker != NULL) {
+        destroy_sample(atomic_load(&worker->spare));
+        tl_segment_release(worker->segment);
+        tl_object_release(worker);
+    }
+}
+
+typedef struct assignment {
+    const tl_worker *worker;
+    tl_slot *sample;
+    tl_batch_record *record;
+    uint64_t batch;
+    tl_generator generator; /* the context's own, to put back */
+} assignment;
+
+static tl_status consumer_status(const tl_segment *segment, bool patrol) {
+    tl_loader_control *control = segment->control;
+    uint64_t consumer = atomic_load(&control->consumer);
+    bool dead = consumer != 0 && patrol && tl_is_dead(segment, consumer);
+    /* A consumer that closes the loader ends its token right after. */
+    if (atomic_load(&control->consumer) == 0) {
+        return TL_ERR_CLOSED;
+    }
+    return dead ? TL_ERR_PEER_DIED : TL_OK;
+}
+
+/* TL_ERR_CLOSED needs no message, since it ends a worker's run well. A loader with no workers is
+ * its own consumer, and to its caller that status would mean that the epoch is complete. */
+static tl_status check_consumer(tl_context *ctx, const tl_worker *worker, bool patrol) {
+    const tl_segment *segment = worker->segment;
+    tl_status status = consumer_status(segment, patrol);
+    TL_REQUIRE(ctx, status == TL_OK || worker->sampler.settings.workers != 0, TL_ERR_FORMAT,
+               "segment %s is damaged: it no longer names its consumer",
+               tl_quote(segment->name).text);
+    TL_REQUIRE(ctx, status != TL_ERR_PEER_DIED, status, "the consumer of %s has died",
+               tl_quote(segment->name).text);
+    return status;
+}
+
+/* Gives the word of the earliest wanted batch, or zero. */
+static uint64_t find_wanted(const tl_worker *worker, size_t *frame) {
+    tl_loader_control *control = worker->segment->control;
+    uint64_t earliest = 0;
+    for (size_t index = 0; index < worker->segment->plan.frame_count; index++) {
+        uint64_t word = atomic_load(&control->records[index].state);
+        if (tl_tag_in(word) == TL_SLOT_WANTED && tl_number_in(word) < worker->sampler.batch_count &&
+            (earliest == 0 || word < earliest)) {
+            earliest = word;
+            *frame = index;
+        }
+    }
+    return earliest;
+}
+
+static tl_status try_to_claim(tl_context *ctx, void *argument, bool patrol) {
+    assignment *job = argument;
+    const tl_segment *segment = job->worker->segment;
+    tl_loader_control *control = segment->control;
+    TL_TRY(check_consumer(ctx, job->worker, patrol));
+    uint64_t wanted, mine = tl_word_of(job->sample->guard.token, TL_SLOT_WRITING);
+    while ((wanted = find_wanted(job->worker, &job->sample->frame)) != 0) {
+        job->batch = tl_number_in(wanted);
+        job->record = &control->records[job->sample->frame];
+        if (atomic_compare_exchange_strong(&job->record->state, &wanted, mine)) {
+            return TL_OK;
+        }
+    }
+    return TL_AGAIN;
+}
+
+static tl_status claim(tl_context *ctx, assignment *job, int64_t timeout_ns) {
+    tl_segment *segment = job->worker->segment;
+    tl_loader_control *control = segment->control;
+    job->generator = ctx->generator;
+    if (job->sample == NULL) {
+        TL_TRY(tl_slot_new(ctx, segment, TL_FORM_SAMPLE, 1, &job->sample));
+    }
+    job->sample->sample_count = 1;
+    return tl_wait(ctx, segment, &control->wanted, timeout_ns, "work from", try_to_claim, job);
+}
+
+/* Returns why the sample failed, or NULL. */
+static const char *load_sample(tl_context *ctx, const assignment *job, uint64_t epoch,
+                               tl_sample_fn load, void *user, tl_error *error) {
+    int64_t index = job->sample->indices[0];
+    error->message[0] = '\0';
+    tl_status status =
+        tl_context_seed(ctx, tl_epoch_seed(&job->worker->sampler, epoch), (uint64_t)index);
+    if (status != TL_OK) {
+        return "another thread is inside the worker's context";
+    }
+    status = load(user, ctx, epoch, index, job->sample, error);
+    if (status == TL_OK) {
+        return tl_slot_tensors_alive(job->sample) == 0 ? NULL : "a tensor from its slot was kept";
+    }
+    error->message[sizeof error->message - 1] = '\0';
+    const char *cause = error->message[0] != '\0' ? error->message : tl_context_error(ctx);
+    return cause[0] != '\0' ? cause : tl_status_name(status);
+}
+
+/* Returns the slot's next state. `sample` stays set if one fails, or kills this process. */
+static uint32_t fill(tl_context *ctx, const assignment *job, tl_sample_fn load, void *user) {
+    tl_segment *segment = job->worker->segment;
+    const tl_sampler *sampler = &job->worker->sampler;
+    tl_batch_record *record = job->record;
+    uint64_t epoch = atomic_load(&record->epoch);
+    bool zeroing = !((const tl_loader_control *)segment->control)->no_zeroing;
+    tl_error error = {0};
+    for (size_t row = 0; row < tl_batch_size(sampler, job->batch); row++) {
+        if (atomic_load(&record->cancelled) ||
+            consumer_status(segment, tl_patrol_is_due(segment, tl_os_now_ns())) != TL_OK) {
+            return TL_SLOT_FREE;
+        }
+        job->sample->row = row;
+        job->sample->indices[0] = tl_sample_index(sampler, epoch, job->batch, row);
+        atomic_store(&record->sample, job->sample->indices[0]);
+        if (zeroing) {
+            tl_zero_slot(job->sample); /* a row at a time, so that `load` finds it in the cache */
+        }
+        const char *cause = load_sample(ctx, job, epoch, load, user, &error);
+        if (cause != NULL) {
+            tl_write_note(record->note, cause);
+            return TL_SLOT_FAILED;
+        }
+    }
+    atomic_store(&record->sample, -1);
+    return TL_SLOT_READY;
+}
+
+static tl_status finish(tl_context *ctx, const assignment *job, bool gave_up) {
+    ctx->generator = job->generator;
+    return check_consumer(ctx, job->worker, gave_up);
+}
+
+static tl_slot *take_spare(tl_worker *worker) {
+    tl_slot *spare = atomic_exchange(&worker->spare, NULL);
+    if (spare != NULL && tl_guard_is_inherited(&spare->guard)) {
+        destroy_sample(spare);
+        return NULL;
+    }
+    return spare;
+}
+
+/* A tensor that was kept from the slot would fail every later sample. A consumer that loads for
+ * itself keeps no spare, since it can be told of a lack of memory. */
+static void keep_as_spare(tl_worker *worker, tl_slot *sample) {
+    bool keeps = sample != NULL && tl_slot_tensors_alive(sample) == 0 &&
+                 worker->sampler.settings.workers != 0;
+    destroy_sample(keeps ? atomic_exchange(&worker->spare, sample) : sample);
+}
+
+tl_status tl_load_batch(tl_context *ctx, const char *operation, tl_worker *worker,
+                        tl_sample_fn load, void *user, int64_t timeout_ns) {
+    tl_slot *spare = take_spare(worker);
+    assignment job = {.worker = worker, .sample = spare};
+    tl_status status = TL_CALL(ctx, operation, claim(ctx, &job, timeout_ns));
+    if (status != TL_OK) {
+        keep_as_spare(worker, spare);
+        return status;
+    }
+    uint32_t outcome = fill(ctx, &job, load, user);
+    atomic_store(&job.record->state, outcome);
+    tl_ring(&((tl_loader_control *)worker->segment->control)->loaded);
+    keep_as_spare(worker, job.sample);
+    return TL_CALL(ctx, operation, finish(ctx, &job, outcome == TL_SLOT_FREE));
+}
+
+static tl_status start_run(tl_context *ctx, const tl_worker *worker, tl_sample_fn load) {
+    TL_REQUIRE_POINTER(ctx, worker);
+    TL_REQUIRE_POINTER(ctx, load);
+    return join(ctx, worker->segment); /* a forked child is a worker of its own */
+}
+
+tl_status tl_worker_run(tl_context *ctx, tl_worker *worker, tl_sample_fn load, void *user,
+                        int64_t timeout_ns) {
+    tl_status status = TL_CALL(ctx, "worker_run", start_run(ctx, worker, load));
+    while (worker != NULL && status == TL_OK) {
+        status = tl_load_batch(ctx, "worker_run", worker, load, user, timeout_ns);
+    }
+    return status == TL_ERR_CLOSED ? TL_CALL(ctx, "worker_run", TL_OK) : status;
+}

@@ -1,0 +1,169 @@
+/* Creating a segment. It is built with no name, and linked once it is whole and its creator holds
+ * it. So no one sees half of one, and a creator that dies early leaves nothing. */
+#include "core/parallel.h"
+#include "shm/segment/file_system.h"
+#include "shm/segment/holder.h"
+#include "shm/segment/probe.h"
+#include "shm/segment/sweep.h"
+
+#include <errno.h>
+#include <string.h>
+
+enum { POPULATE_BYTES = 1 << 20 };
+
+/* A sweep may take a draft before it is locked, which gives EAGAIN. */
+static int create_draft(tl_segment *segment) {
+    uint64_t random;
+    int error = tl_os_entropy(&random, sizeof random);
+    tl_os_shared_close(&segment->file);
+    if (error == 0) {
+        tl_draft_path(segment->runtime, random, &segment->path);
+        segment->is_draft = true;
+        error = tl_os_shared_create(segment->path.text, &segment->file);
+    }
+    error = error != 0 ? error : tl_os_lock_byte(&segment->file, TL_HOLDERS_BYTE, TL_READ_LOCKED);
+    if (error != 0) {
+        return error;
+    }
+    error = tl_os_shared_check_name(&segment->file, segment->path.text);
+    return error == ENOENT ? EAGAIN : error;
+}
+
+static int create_file(tl_segment *segment) {
+    int error = tl_os_shared_create_unnamed(segment->runtime->shared_directory, &segment->file);
+    if (error != EOPNOTSUPP) {
+        return error != 0 ? error
+                          : tl_os_lock_byte(&segment->file, TL_HOLDERS_BYTE, TL_READ_LOCKED);
+    }
+    tl_backoff backoff = tl_backoff_for_a_step();
+    do {
+        error = create_draft(segment);
+    } while (error == EAGAIN && tl_back_off(&backoff));
+    return error;
+}
+
+/* If the directory is full, removes all of this user's stale segments, and gives true. */
+static bool make_room(const tl_runtime *runtime, int error) {
+    bool full = error == ENOSPC || error == EDQUOT;
+    if (full) {
+        tl_each_segment_path(runtime, true, SIZE_MAX, tl_sweep_path, NULL);
+    }
+    return full;
+}
+
+static int reserve(tl_segment *segment, tl_file_piece known) {
+    int error = tl_os_shared_reserve(&segment->file, segment->plan.bytes, known);
+    return make_room(segment->runtime, error)
+               ? tl_os_shared_reserve(&segment->file, segment->plan.bytes, known)
+               : error;
+}
+
+static tl_status make_file(tl_context *ctx, tl_segment *segment, tl_file_piece known) {
+    const char *directory = ctx->runtime->shared_directory;
+    int error = create_file(segment);
+    if (make_room(ctx->runtime, error)) {
+        error = create_file(segment);
+    }
+    if (segment->file.descriptor >= 0) {
+        TL_TRY(tl_check_file_system(ctx, segment));
+    }
+    if (error == 0) {
+        tl_sweep_once(ctx->runtime);
+        error = reserve(segment, known);
+    }
+    if (error == ENOSPC && segment->file.descriptor >= 0) {
+        return tl_fail_os(ctx, error, "%s needs %zu bytes, and %s has %" PRIu64 " free",
+                          tl_quote(segment->name).text, segment->plan.bytes,
+                          tl_quote(directory).text,
+                          tl_os_shared_room(&segment->file) + segment->file.bytes);
+    }
+    if (error != 0) {
+        return tl_fail_os(ctx, error, "cannot create %s, of %zu bytes, in %s",
+                          tl_quote(segment->name).text, segment->plan.bytes,
+                          tl_quote(directory).text);
+    }
+    return tl_segment_map(ctx, segment);
+}
+
+static void populate(const void *job, size_t begin, size_t end, uint32_t thread) {
+    (void)thread;
+    const tl_segment *segment = job;
+    tl_os_shared_populate(segment->base + begin * POPULATE_BYTES, (end - begin) * POPULATE_BYTES);
+}
+
+static tl_status build(tl_context *ctx, tl_segment *segment, const tl_header *header,
+                       const void *elements) {
+    tl_file_piece known = {0};
+    if (elements != NULL) {
+        const tl_field *field = &segment->plan.contents.fields[0];
+        known = (tl_file_piece){segment->plan.data_offset + segment->plan.field_offsets[0],
+                                (size_t)tl_shape_count(field->shape, field->rank) *
+                                    tl_element_size(field->dtype),
+                                elements};
+    }
+    TL_TRY(make_file(ctx, segment, known));
+    tl_parallel(ctx, segment->plan.bytes / POPULATE_BYTES, POPULATE_BYTES, populate, segment);
+    memcpy(segment->base, header, sizeof *header);
+    memcpy(segment->base + sizeof *header, segment->plan.table, segment->plan.table_bytes);
+    segment->counted_by = tl_process_number(ctx->runtime);
+    return TL_OK;
+}
+
+static int publish(tl_segment *segment, const tl_path *path) {
+    const char *draft = segment->is_draft ? segment->path.text : NULL;
+    int error = tl_os_shared_link(&segment->file, draft, path->text);
+    if (error == 0) {
+        if (draft != NULL) {
+            tl_os_shared_unlink(draft);
+        }
+        segment->is_draft = false;
+        segment->created = true;
+        segment->path = *path;
+    }
+    return error;
+}
+
+tl_status tl_segment_create(tl_context *ctx, const char *name, const tl_contents *contents,
+                            tl_fill_fn *fill, const void *user, const tl_shared_options *given,
+                            tl_segment **out) {
+    tl_shared_options options;
+    tl_path path;
+    tl_segment *fresh, *existing;
+    TL_TRY(tl_read_shared_options(ctx, given, contents->kind, true, &options));
+    TL_TRY(tl_segment_path(ctx, name, &path));
+    TL_TRY(tl_segment_new(ctx, name, options.flags, &fresh));
+    TL_TRY(tl_segment_new(ctx, name, options.flags, &existing));
+    tl_header header = {.magic = TL_SEGMENT_MAGIC,
+                        .version = TL_SEGMENT_VERSION,
+                        .flags = options.flags & TL_SHARED_PERSISTENT,
+                        .holders = 1,
+                        .created_at = tl_os_calendar_seconds(),
+                        .creator = tl_os_process_id()};
+    memcpy(header.name, fresh->name, sizeof header.name);
+    memcpy(header.shared_namespace, ctx->runtime->shared_namespace,
+           strlen(ctx->runtime->shared_namespace));
+    TL_TRY(tl_plan_new(ctx, contents, &header, &fresh->plan));
+
+    /* A turn is repeated only if another process has created the name meanwhile. */
+    int error = EEXIST;
+    while (error == EEXIST) {
+        bool or_open = options.flags & TL_SHARED_OR_OPEN;
+        tl_status status = tl_segment_attach(ctx, existing, &path, or_open ? contents->kind : 0);
+        if (status != TL_ERR_NOT_FOUND) {
+            TL_TRY(status);
+            TL_TRY(tl_check_same_contents(ctx, name, &existing->plan.contents, contents));
+            uint32_t flags = ((const tl_header *)existing->base)->flags;
+            TL_REQUIRE(ctx, (options.flags & ~flags & TL_SHARED_PERSISTENT) == 0, TL_ERR_EXISTS,
+                       "%s already exists, and is not persistent", tl_quote(name).text);
+            return tl_segment_give(ctx, existing, &options, out);
+        }
+        if (fresh->base == NULL) {
+            TL_TRY(build(ctx, fresh, &header, contents->elements));
+            TL_TRY(fill != NULL ? fill(ctx, fresh, user) : TL_OK);
+        }
+        error = publish(fresh, &path);
+    }
+    return error == 0 ? tl_segment_give(ctx, fresh, &options, out)
+                      : tl_fail_os(ctx, error, "cannot name %s in %s", tl_quote(name).text,
+                                   tl_quote(ctx->runtime->shared_directory).text);
+}

@@ -1,0 +1,12 @@
+/* Whether a file system can hold segments. They need hard links, shared mappings, and byte locks
+ * that belong to an open file description. */
+#ifndef TL_SHM_SEGMENT_FILE_SYSTEM_H
+#define TL_SHM_SEGMENT_FILE_SYSTEM_H
+
+#include "shm/segment/segment.h"
+
+/* For a segment whose file is open: sets `needs_descriptors`, or fails with TL_ERR_UNSUPPORTED. A
+ * file system that is not known to work is tried out, once for each runtime. */
+tl_status tl_check_file_system(tl_context *ctx, tl_segment *segment);
+
+#endif

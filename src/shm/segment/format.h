@@ -1,0 +1,167 @@
+/* Everything that is stored in a segment. docs/internals/segment-format.md gives the same byte by
+ * byte.
+ *
+ * Any process of the user can write a segment. So what describes it is copied out and checked, and
+ * every index that is read from it is checked. All atomics here are sequentially consistent: the
+ * protocols store to one word and then load another, which no weaker order allows. */
+#ifndef TL_SHM_SEGMENT_FORMAT_H
+#define TL_SHM_SEGMENT_FORMAT_H
+
+#include "tenlane/housekeeping.h"
+#include "tenlane/sync.h"
+
+#include <stdatomic.h>
+
+#define TL_SEGMENT_MAGIC "TENLANE"
+
+enum {
+    TL_SEGMENT_VERSION = 1,
+    TL_DATA_ALIGNMENT = 4096,
+    TL_MAX_TABLE_BYTES = 1 << 30,
+    TL_NOTE_BYTES = 408,
+    TL_NOTE_LENGTH = 400,
+};
+
+/* Bytes of the file that are locked. Holders read-lock the first, whoever removes the name
+ * write-locks the second, and each participant write-locks the byte of its token. */
+#define TL_HOLDERS_BYTE 0
+#define TL_REMOVAL_BYTE 1
+#define TL_TOKEN_BYTES (UINT64_C(1) << 32)
+
+/* A participant whose lock a forked child can inherit also names its process, by a lock within its
+ * token's stride: the offset is the process id, and the length is one more than the low bits of the
+ * pid namespace's inode. */
+#define TL_WITNESS_BYTES (UINT64_C(1) << 62)
+#define TL_WITNESS_STRIDE (UINT64_C(1) << 29)
+#define TL_WITNESS_TOKENS (UINT64_C(1) << 32)
+#define TL_PID_NAMESPACE_MASK ((UINT64_C(1) << 28) - 1)
+
+typedef struct tl_header {
+    /* These keep their place in every version. */
+    char magic[8];
+    uint32_t version;
+    uint32_t flags; /* TL_SHARED_PERSISTENT */
+    _Atomic uint64_t holders;
+    char shared_namespace[104];
+    char name[TL_MAX_SHARED_NAME + 1];
+
+    _Atomic uint64_t tokens; /* handed out so far */
+    int64_t created_at;
+    uint32_t creator;
+    tl_segment_kind kind;
+    uint32_t capacity;
+    uint32_t extent; /* a board's writers, or a loader's batch size */
+    uint32_t field_count, metadata_count;
+    uint64_t text_bytes;
+    uint64_t unused[2];
+} tl_header;
+
+/* The header is followed by these, and then by the text: each field's name, and each metadata key
+ * and value, with a NUL after each. */
+typedef struct tl_stored_field {
+    tl_dtype dtype;
+    uint32_t rank;
+    int64_t shape[TL_MAX_RANK];
+} tl_stored_field;
+
+/* A 48-bit number, such as its owner's token, above a 16-bit tag. Zero is vacant. One
+ * compare-and-swap both takes a word and says who has it, so no death can fall in between. */
+typedef _Atomic uint64_t tl_word;
+
+static inline uint64_t tl_word_of(uint64_t number, uint32_t tag) {
+    return number << 16 | tag;
+}
+
+static inline uint64_t tl_number_in(uint64_t word) {
+    return word >> 16;
+}
+
+static inline uint32_t tl_tag_in(uint64_t word) {
+    return word & 0xffff;
+}
+
+/* A futex word. Bit 0 says that someone may be asleep, and the rest counts rings. */
+typedef _Atomic uint32_t tl_bell;
+
+typedef struct tl_roster {
+    _Atomic uint64_t joined; /* ever */
+    tl_word seats[TL_MAX_PARTICIPANTS];
+} tl_roster;
+
+/* A shared tensor has one too. */
+typedef struct tl_mutex_control {
+    tl_word owner;
+    tl_bell unlocked;
+} tl_mutex_control;
+
+/* A permit's tag: these bits, and above them how often it has been posted. */
+enum { TL_PERMIT_EXISTS = 1, TL_PERMIT_POSTED = 2 };
+
+typedef struct tl_semaphore_control {
+    tl_bell freed;
+    _Atomic uint32_t hint; /* where to start looking */
+    tl_word permits[];
+} tl_semaphore_control;
+
+typedef struct tl_barrier_control {
+    _Atomic uint64_t state;
+    tl_bell moved;
+    tl_roster parties;
+} tl_barrier_control;
+
+/* The tag of a slot, and what its number then is. */
+enum {
+    TL_SLOT_FREE,
+    TL_SLOT_WRITING, /* a token */
+    TL_SLOT_READY,   /* in a queue, a ticket */
+    TL_SLOT_FAILED,  /* likewise; the slot's note says why */
+    TL_SLOT_READING, /* a token */
+    TL_SLOT_WANTED,  /* in a loader, the batch to load */
+};
+
+/* The words of the slots are followed by a note for each. */
+typedef struct tl_queue_control {
+    _Atomic uint64_t tickets;
+    tl_bell filled;
+    _Alignas(64) tl_bell emptied;
+    _Atomic uint32_t expected_consumers;
+    _Alignas(64) _Atomic uint32_t closed;
+    _Atomic uint32_t expected_producers;
+    _Atomic uint64_t abandoned, lost;
+    tl_roster producers, consumers;
+    _Alignas(64) tl_word slots[];
+} tl_queue_control;
+
+/* What decides which samples a batch has. It never changes. */
+typedef struct tl_sampling {
+    uint64_t samples, seed;
+    uint32_t flags, rank, world_size, workers;
+} tl_sampling;
+
+typedef struct tl_batch_record {
+    tl_word state;
+    _Atomic uint64_t epoch;
+    _Atomic int64_t sample; /* being loaded, or -1 */
+    _Atomic uint64_t cancelled;
+    char note[TL_NOTE_BYTES];
+    uint64_t unused;
+} tl_batch_record;
+
+typedef struct tl_loader_control {
+    tl_sampling sampling;
+    _Atomic uint64_t consumer; /* its token, or zero once it has closed the loader */
+    tl_bell wanted, loaded;
+    tl_roster workers;
+    uint32_t no_zeroing;
+    _Alignas(64) tl_batch_record records[];
+} tl_loader_control;
+
+/* `words` has a pin for each reader, then a seat for each writer, then each buffer's owner. The
+ * tag of `current` and of a pin is a buffer. */
+typedef struct tl_board_control {
+    tl_word current; /* its number is the version */
+    tl_bell published;
+    _Alignas(64) tl_word words[];
+} tl_board_control;
+
+#endif

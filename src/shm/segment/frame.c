@@ -1,0 +1,104 @@
+/* Tensors over the frames of a segment. */
+#include "shm/segment/frame.h"
+
+#include "tensor/bundle.h"
+#include "tensor/copy.h"
+#include "tensor/packed.h"
+#include "tensor/result.h"
+#include "tensor/view.h"
+
+tl_status tl_segment_storage(tl_context *ctx, const tl_segment *segment, tl_release_fn release,
+                             void *user, tl_tensor **out) {
+    tl_tensor empty = {.data = segment->base, .dtype = TL_U8, .rank = 1};
+    tl_foreign_memory memory = {release, user, segment->file.device, segment->file.inode,
+                                segment->base};
+    return tl_tensor_wrap(ctx, &empty, &memory, out);
+}
+
+tl_status tl_segment_as_storage(tl_context *ctx, tl_segment *segment, bool read_only,
+                                tl_storage **storage) {
+    /* The header too, since on a system with large pages it shares one with the first elements. */
+    int error = read_only ? tl_os_shared_protect(segment->base, segment->plan.bytes, true) : 0;
+    if (error != 0) {
+        return tl_fail_os(ctx, error, "cannot make %s read-only", tl_quote(segment->name).text);
+    }
+    segment->is_read_only = read_only;
+    if (!segment->needs_descriptors) {
+        tl_os_shared_close(&segment->file);
+    }
+    tl_tensor *whole;
+    TL_TRY(tl_segment_storage(ctx, segment, tl_segment_release, segment, &whole));
+    tl_segment_retain(segment);
+    *storage = whole->storage;
+    return tl_destroy_later(ctx, whole);
+}
+
+tl_tensor tl_field_view(const tl_segment *segment, size_t frame, size_t field,
+                        tl_storage *storage) {
+    const tl_plan *plan = &segment->plan;
+    const tl_field *described = &plan->contents.fields[field];
+    size_t offset = plan->data_offset + frame * plan->frame_bytes + plan->field_offsets[field];
+    tl_tensor view =
+        tl_over(segment->base + offset, described->dtype, described->shape, described->rank);
+    view.storage = storage;
+    view.read_only = false;
+    return view;
+}
+
+tl_status tl_contents_of_bundle(tl_context *ctx, const tl_bundle *bundle, tl_contents *contents) {
+    TL_TRY(tl_check_bundle_whole(ctx, bundle));
+    size_t count = tl_bundle_count(bundle), keys = tl_bundle_metadata_count(bundle);
+    tl_field *fields = tl_scratch(ctx, count * sizeof *fields + 2 * keys * sizeof(char *));
+    TL_TRY(tl_allocated(fields));
+    const char **metadata = (const char **)(fields + count);
+    for (size_t index = 0; index < count; index++) {
+        fields[index] =
+            tl_field_like(tl_bundle_name(bundle, index), tl_bundle_tensor(bundle, index));
+    }
+    for (size_t index = 0; index < keys; index++) {
+        metadata[2 * index] = tl_bundle_metadata_key(bundle, index);
+        metadata[2 * index + 1] = tl_bundle_metadata_value(bundle, index);
+    }
+    contents->fields = fields;
+    contents->field_count = count;
+    contents->metadata = metadata;
+    contents->metadata_count = keys;
+    return TL_OK;
+}
+
+tl_status tl_check_may_hold(tl_context *ctx, const tl_segment *segment, const tl_bundle *bundle) {
+    return tl_is_persistent(segment) ? tl_check_bundle_storable(ctx, bundle) : TL_OK;
+}
+
+void tl_copy_to_frame(tl_context *ctx, const tl_bundle *bundle, const tl_segment *segment,
+                      size_t frame) {
+    const tl_contents *contents = &segment->plan.contents;
+    for (size_t field = 0; field < contents->field_count; field++) {
+        tl_tensor view = tl_field_view(segment, frame, field, NULL);
+        const tl_named *source = tl_names_find(&bundle->tensors, contents->fields[field].name);
+        tl_copy_elements(ctx, source->value, &view);
+    }
+}
+
+tl_status tl_frame_as_bundle(tl_context *ctx, const tl_segment *segment, size_t frame,
+                             tl_storage *storage, tl_bundle **out) {
+    const tl_contents *contents = &segment->plan.contents;
+    tl_bundle *bundle;
+    TL_TRY(tl_bundle_new(ctx, &bundle));
+    for (size_t field = 0; field < contents->field_count; field++) {
+        const char *name = contents->fields[field].name;
+        TL_REQUIRE(ctx, !tl_bundle_contains(bundle, name), TL_ERR_FORMAT,
+                   "segment %s is damaged: two tensors are named %s", tl_quote(segment->name).text,
+                   tl_quote(name).text);
+        tl_tensor view = tl_field_view(segment, frame, field, storage);
+        TL_TRY(tl_bundle_insert(ctx, bundle, name, &view));
+    }
+    for (size_t index = 0; index < contents->metadata_count; index++) {
+        const char *const *pair = contents->metadata + 2 * index;
+        TL_TRY(tl_bundle_put_metadata(ctx, bundle, pair[0], pair[1]));
+    }
+    tl_tensor whole = {.storage = storage, .data = segment->base, .dtype = TL_U8, .rank = 1};
+    TL_TRY(tl_tensor_handle(ctx, &whole, &bundle->anchor));
+    *out = bundle;
+    return TL_OK;
+}

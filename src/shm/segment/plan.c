@@ -1,0 +1,240 @@
+/* Storing and reading the table of fields, and laying a segment out from it. */
+#include "shm/segment/plan.h"
+
+#include "tensor/bundle.h"
+
+#include <errno.h>
+#include <string.h>
+
+tl_status tl_check_count(tl_context *ctx, const char *what, uint64_t value, uint64_t most,
+                         const char *constant) {
+    TL_REQUIRE(ctx, value != 0, TL_ERR_ARGUMENT, "%s must be at least 1", what);
+    TL_REQUIRE(ctx, value <= most, TL_ERR_LIMIT,
+               "%s is %" PRIu64 ", and the limit is %" PRIu64 " (%s)", what, value, most, constant);
+    return TL_OK;
+}
+
+tl_field tl_field_like(const char *name, const tl_tensor *x) {
+    tl_field field = {.name = name, .dtype = x->dtype, .rank = (uint32_t)x->rank};
+    memcpy(field.shape, x->shape, x->rank * sizeof *x->shape);
+    return field;
+}
+
+/* Checks the capacity and extent, and gives the frames and control bytes that follow from them. */
+static tl_status measure_kind(tl_context *ctx, const tl_contents *contents, size_t *frames,
+                              size_t *control) {
+    size_t capacity = contents->capacity;
+    switch (contents->kind) {
+    case TL_SEGMENT_TENSOR:
+        *frames = 1;
+        *control = sizeof(tl_mutex_control);
+        TL_REQUIRE(ctx, contents->field_count == 1, TL_ERR_FORMAT,
+                   "the number of tensors is not 1");
+        return TL_OK;
+    case TL_SEGMENT_BUNDLE:
+        *frames = 1;
+        return TL_OK;
+    case TL_SEGMENT_MUTEX:
+        *control = sizeof(tl_mutex_control);
+        return TL_OK;
+    case TL_SEGMENT_SEMAPHORE:
+        *control = sizeof(tl_semaphore_control) + capacity * sizeof(tl_word);
+        return TL_CHECK_COUNT(ctx, "limit", capacity, TL_MAX_PERMITS);
+    case TL_SEGMENT_BARRIER:
+        *control = sizeof(tl_barrier_control);
+        return TL_CHECK_COUNT(ctx, "parties", capacity, TL_MAX_PARTICIPANTS);
+    case TL_SEGMENT_QUEUE:
+        *frames = capacity;
+        *control = sizeof(tl_queue_control) + capacity * (sizeof(tl_word) + TL_NOTE_BYTES);
+        return TL_CHECK_COUNT(ctx, "slots", capacity, TL_MAX_SLOTS);
+    case TL_SEGMENT_LOADER:
+        *frames = capacity;
+        *control = sizeof(tl_loader_control) + capacity * sizeof(tl_batch_record);
+        TL_TRY(TL_CHECK_COUNT(ctx, "batch_size", contents->extent, UINT32_MAX));
+        return TL_CHECK_COUNT(ctx, "prefetch + held", capacity, TL_MAX_SLOTS);
+    case TL_SEGMENT_BOARD:
+        *frames = capacity + contents->extent + 1;
+        *control = sizeof(tl_board_control) + (2 * *frames - 1) * sizeof(tl_word);
+        TL_TRY(TL_CHECK_COUNT(ctx, "readers", capacity, TL_MAX_PARTICIPANTS));
+        return TL_CHECK_COUNT(ctx, "writers", contents->extent, TL_MAX_PARTICIPANTS);
+    default:
+        return tl_fail(ctx, TL_ERR_FORMAT, "there is no kind %" PRIu32, contents->kind);
+    }
+}
+
+static tl_status measure_field(tl_context *ctx, const tl_contents *contents, const tl_field *field,
+                               size_t *bytes) {
+    tl_tensor description;
+    TL_TRY(tl_describe(ctx, field->dtype, field->shape, field->rank, &description));
+    if (contents->kind == TL_SEGMENT_LOADER) {
+        TL_REQUIRE(ctx, field->rank < TL_MAX_RANK, TL_ERR_LIMIT,
+                   "field %s has %d axes, which leaves none for the batch",
+                   tl_quote(field->name).text, TL_MAX_RANK);
+        int64_t shape[TL_MAX_RANK] = {contents->extent};
+        memcpy(shape + 1, field->shape, field->rank * sizeof *shape);
+        TL_TRY(tl_describe(ctx, field->dtype, shape, field->rank + 1, &description));
+    }
+    *bytes = tl_size_aligned(tl_bytes(&description));
+    return TL_OK;
+}
+
+static tl_status lay_out(tl_context *ctx, tl_plan *plan) {
+    const tl_contents *contents = &plan->contents;
+    size_t control_bytes = 0;
+    TL_TRY(measure_kind(ctx, contents, &plan->frame_count, &control_bytes));
+    for (size_t index = 0; index < contents->field_count; index++) {
+        size_t bytes = 0;
+        TL_TRY(measure_field(ctx, contents, &contents->fields[index], &bytes));
+        plan->field_offsets[index] = plan->frame_bytes;
+        plan->frame_bytes = tl_size_sum(plan->frame_bytes, bytes);
+    }
+    plan->control_offset = tl_size_aligned(sizeof(tl_header) + plan->table_bytes);
+    plan->data_offset = plan->control_offset + control_bytes;
+    plan->data_offset += -plan->data_offset % TL_DATA_ALIGNMENT;
+    plan->bytes =
+        tl_size_sum(plan->data_offset, tl_size_product(plan->frame_count, plan->frame_bytes));
+    TL_REQUIRE(ctx, plan->bytes < UINT64_C(1) << 60, TL_ERR_LIMIT,
+               "the segment would have 2^60 bytes or more");
+    return TL_OK;
+}
+
+/* Takes the next text from the table. */
+static tl_status take_text(tl_context *ctx, const tl_plan *plan, size_t *at, const char **text) {
+    const char *end = memchr(plan->table + *at, '\0', plan->table_bytes - *at);
+    TL_REQUIRE(ctx, end != NULL, TL_ERR_FORMAT, "the table of names is cut off");
+    *text = plan->table + *at;
+    *at = (size_t)(end - plan->table) + 1;
+    return tl_check_utf8(ctx, "a name", *text);
+}
+
+static tl_status parse_table(tl_context *ctx, const tl_header *header, tl_plan *plan) {
+    size_t count = header->field_count, texts = 2 * (size_t)header->metadata_count;
+    plan->field_offsets =
+        tl_allocate(ctx, count * (sizeof(size_t) + sizeof(tl_field)) + texts * sizeof(char *));
+    TL_TRY(tl_allocated(plan->field_offsets));
+    tl_field *fields = (tl_field *)(plan->field_offsets + count);
+    const char **metadata = (const char **)(fields + count);
+    plan->contents = (tl_contents){header->kind, header->capacity, header->extent, fields,
+                                   count,        metadata,         texts / 2,      NULL};
+
+    const tl_stored_field *stored = (const tl_stored_field *)plan->table;
+    size_t at = count * sizeof *stored;
+    for (size_t index = 0; index < count; index++) {
+        fields[index] = (tl_field){.dtype = stored[index].dtype, .rank = stored[index].rank};
+        memcpy(fields[index].shape, stored[index].shape, sizeof stored->shape);
+        TL_TRY(take_text(ctx, plan, &at, &fields[index].name));
+    }
+    for (size_t index = 0; index < texts; index++) {
+        TL_TRY(take_text(ctx, plan, &at, &metadata[index]));
+    }
+    return lay_out(ctx, plan);
+}
+
+static const char *text_of(const tl_contents *contents, size_t index) {
+    return index < contents->field_count ? contents->fields[index].name
+                                         : contents->metadata[index - contents->field_count];
+}
+
+tl_status tl_plan_new(tl_context *ctx, const tl_contents *contents, tl_header *header,
+                      tl_plan *plan) {
+    size_t count = contents->field_count, texts = count + 2 * contents->metadata_count;
+    size_t text_bytes = 0;
+    for (size_t index = 0; index < texts; index++) {
+        text_bytes += strlen(text_of(contents, index)) + 1;
+    }
+    plan->table_bytes = count * sizeof(tl_stored_field) + text_bytes;
+    TL_REQUIRE(ctx, plan->table_bytes <= TL_MAX_TABLE_BYTES, TL_ERR_LIMIT,
+               "the names, shapes and metadata take %zu bytes, and the limit is %d",
+               plan->table_bytes, TL_MAX_TABLE_BYTES);
+    plan->table = tl_allocate(ctx, plan->table_bytes);
+    TL_TRY(tl_allocated(plan->table));
+
+    tl_stored_field *stored = (tl_stored_field *)plan->table;
+    for (size_t index = 0; index < count; index++) {
+        const tl_field *field = &contents->fields[index];
+        stored[index] = (tl_stored_field){.dtype = field->dtype, .rank = field->rank};
+        for (size_t axis = 0; axis < field->rank && axis < TL_MAX_RANK; axis++) {
+            stored[index].shape[axis] = field->shape[axis];
+        }
+    }
+    char *text = (char *)(stored + count);
+    for (size_t index = 0; index < texts; index++) {
+        size_t bytes = strlen(text_of(contents, index)) + 1;
+        memcpy(text, text_of(contents, index), bytes);
+        text += bytes;
+    }
+    header->kind = contents->kind;
+    header->capacity = contents->capacity;
+    header->extent = contents->extent;
+    header->field_count = (uint32_t)count;
+    header->metadata_count = (uint32_t)contents->metadata_count;
+    header->text_bytes = text_bytes;
+    return parse_table(ctx, header, plan);
+}
+
+static tl_status read_plan(tl_context *ctx, const tl_shared_file *file, const tl_header *header,
+                           tl_plan *plan) {
+    plan->table_bytes =
+        tl_size_sum(header->field_count * sizeof(tl_stored_field), header->text_bytes);
+    TL_REQUIRE(ctx,
+               plan->table_bytes <= TL_MAX_TABLE_BYTES &&
+                   sizeof *header + plan->table_bytes <= file->bytes &&
+                   header->metadata_count <= header->text_bytes / 2,
+               TL_ERR_FORMAT, "its table does not fit in it");
+    plan->table = tl_allocate(ctx, plan->table_bytes);
+    TL_TRY(tl_allocated(plan->table));
+    int error = tl_os_shared_read(file, sizeof *header, plan->table, plan->table_bytes);
+    TL_REQUIRE(ctx, error != ENODATA, TL_ERR_FORMAT, "it became shorter while it was being read");
+    if (error != 0) {
+        return tl_fail_os(ctx, error, "cannot read %s", tl_quote(header->name).text);
+    }
+    TL_TRY(parse_table(ctx, header, plan));
+    TL_REQUIRE(ctx, plan->bytes == file->bytes, TL_ERR_FORMAT,
+               "it has %" PRIu64 " bytes and should have %zu", file->bytes, plan->bytes);
+    return TL_OK;
+}
+
+tl_status tl_plan_read(tl_context *ctx, const tl_shared_file *file, const tl_header *header,
+                       tl_plan *plan) {
+    tl_status status = read_plan(ctx, file, header, plan);
+    if (status == TL_OK || status == TL_ERR_MEMORY || ctx->error.os_error != 0) {
+        return status;
+    }
+    tl_error cause = ctx->error;
+    return tl_fail(ctx, TL_ERR_FORMAT, "segment %s is damaged: %s", tl_quote(header->name).text,
+                   cause.message + strlen(ctx->operation) + strlen(": "));
+}
+
+void tl_plan_free(tl_plan *plan) {
+    tl_release(plan->table);
+    tl_release(plan->field_offsets);
+    *plan = (tl_plan){0};
+}
+
+tl_status tl_check_same_contents(tl_context *ctx, const char *name, const tl_contents *found,
+                                 const tl_contents *wanted) {
+    TL_REQUIRE(ctx, found->capacity == wanted->capacity, TL_ERR_SHAPE,
+               "%s exists with a capacity of %" PRIu32 ", not %" PRIu32, tl_quote(name).text,
+               found->capacity, wanted->capacity);
+    TL_REQUIRE(ctx, found->extent == wanted->extent, TL_ERR_SHAPE,
+               "%s exists with room for %" PRIu32 " writers, not %" PRIu32, tl_quote(name).text,
+               found->extent, wanted->extent);
+    TL_REQUIRE(ctx, found->field_count == wanted->field_count, TL_ERR_SHAPE,
+               "%s exists with %zu tensors, not %zu", tl_quote(name).text, found->field_count,
+               wanted->field_count);
+    for (size_t index = 0; index < found->field_count; index++) {
+        const tl_field *has = &found->fields[index], *asked = &wanted->fields[index];
+        TL_REQUIRE(ctx, strcmp(has->name, asked->name) == 0, TL_ERR_SHAPE,
+                   "%s exists with tensor %s in place of %s", tl_quote(name).text,
+                   tl_quote(has->name).text, tl_quote(asked->name).text);
+        TL_REQUIRE(ctx, has->dtype == asked->dtype, TL_ERR_DTYPE, "%s exists with dtype %s, not %s",
+                   tl_quote(name).text, tl_dtype_name(has->dtype), tl_dtype_name(asked->dtype));
+        TL_REQUIRE(ctx,
+                   has->rank == asked->rank &&
+                       memcmp(has->shape, asked->shape, has->rank * sizeof *has->shape) == 0,
+                   TL_ERR_SHAPE, "%s exists with shape %s, not %s", tl_quote(name).text,
+                   tl_shape_text(has->shape, has->rank).text,
+                   tl_shape_text(asked->shape, asked->rank).text);
+    }
+    return TL_OK;
+}

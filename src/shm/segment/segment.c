@@ -1,0 +1,268 @@
+/* Becoming a holder of a segment, and ceasing to be one. */
+#include "shm/segment/segment.h"
+
+#include "core/options.h"
+#include "shm/segment/file_system.h"
+#include "shm/segment/holder.h"
+#include "shm/segment/member.h"
+#include "shm/segment/probe.h"
+
+#include <errno.h>
+#include <string.h>
+
+enum { NAME_POLL_NS = 10000000 };
+
+tl_backoff tl_backoff_for_a_step(void) {
+    return tl_backoff_for(INT64_C(10000000000), NAME_POLL_NS);
+}
+
+static tl_header *header_of(const tl_segment *segment) {
+    return (tl_header *)segment->base;
+}
+
+/* Undoes as much of building or attaching as was done. */
+static void detach(tl_segment *segment) {
+    if (segment->counted_by == tl_process_number(segment->runtime)) {
+        /* If this fails the count stays high, as after a death, and the lock decides. */
+        if (!segment->is_read_only ||
+            tl_os_shared_protect(segment->base, segment->plan.bytes, false) == 0) {
+            atomic_fetch_sub(&header_of(segment)->holders, 1);
+        }
+        /* Closing would leave the lock with any child that has a copy of the descriptor. */
+        if (segment->file.descriptor >= 0) {
+            tl_os_lock_byte(&segment->file, TL_HOLDERS_BYTE, TL_UNLOCKED);
+        }
+    }
+    if (segment->base != NULL) {
+        tl_os_shared_unmap(segment->base, segment->plan.bytes);
+    }
+    segment->counted_by = 0;
+    segment->base = NULL;
+    tl_os_shared_close(&segment->file);
+    tl_plan_free(&segment->plan);
+}
+
+void *tl_segment_retain(tl_segment *segment) {
+    atomic_fetch_add_explicit(&segment->references, 1, memory_order_relaxed);
+    return segment;
+}
+
+void tl_segment_release(void *pointer) {
+    tl_segment *segment = pointer;
+    /* Whoever drops the last reference must see all that the others did through theirs. */
+    if (segment == NULL ||
+        atomic_fetch_sub_explicit(&segment->references, 1, memory_order_acq_rel) != 1) {
+        return;
+    }
+    tl_members_free(segment);
+    detach(segment);
+    if (segment->is_draft) {
+        tl_os_shared_unlink(segment->path.text);
+    } else if (segment->path.text[0] != '\0') {
+        tl_sweep_path(NULL, &segment->path, false);
+    }
+    tl_object_release(segment);
+}
+
+/* A description that no child shares is the better one to lock, if a descriptor is to be had. */
+void tl_segment_drop_name(const tl_segment *segment) {
+    tl_shared_file file;
+    if (tl_os_shared_open(segment->path.text, &file) != 0) {
+        tl_remove_name(&segment->file, &segment->path);
+    } else if (file.inode == segment->file.inode) {
+        tl_remove_name(&file, &segment->path);
+    }
+    tl_os_shared_close(&file);
+}
+
+static void end_call(tl_context *ctx, tl_status status, void *pointer, void *unused) {
+    (void)ctx, (void)unused;
+    tl_segment *segment = pointer;
+    if (status != TL_OK && segment->created && (segment->flags & TL_SHARED_PERSISTENT)) {
+        tl_segment_drop_name(segment);
+    }
+    tl_segment_release(segment);
+}
+
+tl_status tl_segment_new(tl_context *ctx, const char *name, uint64_t flags, tl_segment **out) {
+    tl_segment *segment = tl_object_allocate(ctx, sizeof *segment);
+    TL_TRY(tl_allocated(segment));
+    atomic_init(&segment->references, 1);
+    segment->runtime = ctx->runtime;
+    segment->file.descriptor = -1;
+    segment->flags = flags;
+    memcpy(segment->name, name, strlen(name));
+    *out = segment;
+    return tl_defer(ctx, end_call, segment, NULL);
+}
+
+tl_status tl_segment_map(tl_context *ctx, tl_segment *segment) {
+    void *base;
+    int error = tl_os_shared_map(&segment->file, segment->plan.bytes, &base);
+    if (error != 0) {
+        return tl_fail_os(ctx, error, "cannot map the %zu bytes of %s", segment->plan.bytes,
+                          tl_quote(segment->name).text);
+    }
+    segment->base = base;
+    segment->control = segment->base + segment->plan.control_offset;
+    return TL_OK;
+}
+
+static tl_status check_header(tl_context *ctx, const char *name, const tl_found *found,
+                              tl_segment_kind kind) {
+    const tl_header *header = &found->header;
+    TL_TRY(tl_check_magic(ctx, name, found));
+    TL_REQUIRE(ctx, header->version == TL_SEGMENT_VERSION, TL_ERR_VERSION,
+               "%s has format version %" PRIu32 ", and this release reads version %d",
+               tl_quote(name).text, header->version, TL_SEGMENT_VERSION);
+    TL_REQUIRE(ctx, strcmp(header->name, name) == 0, TL_ERR_FORMAT,
+               "the file of %s holds the segment %s", tl_quote(name).text,
+               tl_quote(header->name).text);
+    TL_REQUIRE(ctx, header->kind == kind, TL_ERR_FORMAT, "%s is a segment of kind %s, not %s",
+               tl_quote(name).text, tl_segment_kind_name(header->kind), tl_segment_kind_name(kind));
+    return TL_OK;
+}
+
+/* Becomes a holder of a segment that was just seen alive, or gives TL_AGAIN if it died since. */
+static tl_status hold(tl_context *ctx, tl_segment *segment, const tl_path *path, bool persistent) {
+    int error = tl_os_lock_byte(&segment->file, TL_HOLDERS_BYTE, TL_READ_LOCKED);
+    error = error != 0 ? error : tl_os_shared_check_name(&segment->file, path->text);
+    if (error != 0) {
+        return error == EAGAIN || error == ENOENT ? TL_AGAIN
+                                                  : tl_fail_to_find(ctx, segment->name, error);
+    }
+    TL_TRY(tl_segment_map(ctx, segment));
+    uint64_t holders = atomic_load(&header_of(segment)->holders);
+    do {
+        if (holders == 0 && !persistent) {
+            return TL_AGAIN;
+        }
+    } while (!atomic_compare_exchange_weak(&header_of(segment)->holders, &holders, holders + 1));
+    segment->counted_by = tl_process_number(segment->runtime);
+    segment->path = *path;
+    return TL_OK;
+}
+
+static tl_status try_to_attach(tl_context *ctx, tl_segment *segment, const tl_path *path,
+                               tl_segment_kind kind) {
+    tl_found found;
+    int error = tl_find(path, &found);
+    segment->file = found.file;
+    TL_TRY(error == 0 ? tl_check_file_system(ctx, segment) : TL_OK);
+    error = error != 0 ? error : tl_probe(&found, path);
+    if (error == ENOENT || error == EAGAIN) {
+        return error == ENOENT ? TL_ERR_NOT_FOUND : TL_AGAIN;
+    }
+    if (error != 0) {
+        return tl_fail_to_find(ctx, segment->name, error);
+    }
+    TL_REQUIRE(ctx, kind != 0, TL_ERR_EXISTS, "%s already exists in namespace %s",
+               tl_quote(segment->name).text, tl_quote(ctx->runtime->shared_namespace).text);
+    TL_TRY(check_header(ctx, segment->name, &found, kind));
+    TL_TRY(tl_plan_read(ctx, &found.file, &found.header, &segment->plan));
+    return hold(ctx, segment, path, found.header.flags & TL_SHARED_PERSISTENT);
+}
+
+tl_status tl_segment_attach(tl_context *ctx, tl_segment *segment, const tl_path *path,
+                            tl_segment_kind kind) {
+    tl_backoff backoff = tl_backoff_for_a_step();
+    do {
+        tl_status status = try_to_attach(ctx, segment, path, kind);
+        if (status == TL_OK) {
+            return TL_OK;
+        }
+        if (segment->file.descriptor >= 0) {
+            tl_os_lock_byte(&segment->file, TL_HOLDERS_BYTE, TL_UNLOCKED);
+        }
+        detach(segment);
+        if (status != TL_AGAIN) {
+            return status;
+        }
+    } while (tl_back_off(&backoff));
+    return tl_fail_to_find(ctx, segment->name, EAGAIN);
+}
+
+tl_status tl_read_shared_options(tl_context *ctx, const tl_shared_options *given,
+                                 tl_segment_kind kind, bool creating, tl_shared_options *options) {
+    TL_TRY(TL_READ_OPTIONS(ctx, given, options, created));
+    const uint64_t for_creating = TL_SHARED_PERSISTENT | TL_SHARED_OR_OPEN;
+    TL_TRY(tl_check_flags(ctx, options->flags,
+                          for_creating | TL_SHARED_READ_ONLY | TL_SHARED_NO_ZEROING));
+    TL_REQUIRE(ctx, creating || (options->flags & for_creating) == 0, TL_ERR_ARGUMENT,
+               "TL_SHARED_PERSISTENT and TL_SHARED_OR_OPEN are only for creating");
+    TL_REQUIRE(ctx,
+               (options->flags & TL_SHARED_READ_ONLY) == 0 || kind == TL_SEGMENT_TENSOR ||
+                   kind == TL_SEGMENT_BUNDLE,
+               TL_ERR_ARGUMENT, "a %s cannot be read-only", tl_segment_kind_name(kind));
+    TL_REQUIRE(ctx, (options->flags & TL_SHARED_NO_ZEROING) == 0 || kind == TL_SEGMENT_QUEUE,
+               TL_ERR_ARGUMENT, "TL_SHARED_NO_ZEROING is only for queues");
+    return TL_OK;
+}
+
+static void tell_if_created(tl_context *ctx, tl_status status, void *segment, void *created) {
+    (void)ctx;
+    if (status == TL_OK) {
+        *(bool *)created = ((const tl_segment *)segment)->created;
+    }
+}
+
+tl_status tl_segment_give(tl_context *ctx, tl_segment *segment, const tl_shared_options *options,
+                          tl_segment **out) {
+    *out = segment;
+    return options->created != NULL ? tl_defer(ctx, tell_if_created, segment, options->created)
+                                    : TL_OK;
+}
+
+tl_status tl_segment_open(tl_context *ctx, const char *name, tl_segment_kind kind,
+                          const tl_shared_options *given, tl_segment **out) {
+    tl_shared_options options;
+    tl_path path;
+    tl_segment *segment;
+    TL_TRY(tl_read_shared_options(ctx, given, kind, false, &options));
+    TL_TRY(tl_segment_path(ctx, name, &path));
+    TL_TRY(tl_segment_new(ctx, name, options.flags, &segment));
+    tl_backoff backoff = tl_backoff_for(options.timeout_ns, NAME_POLL_NS);
+    do {
+        tl_status status = tl_segment_attach(ctx, segment, &path, kind);
+        if (status != TL_ERR_NOT_FOUND) {
+            return status == TL_OK ? tl_segment_give(ctx, segment, &options, out) : status;
+        }
+    } while (tl_back_off(&backoff));
+    TL_REQUIRE(ctx, options.timeout_ns == 0, TL_ERR_TIMEOUT,
+               "timed out waiting for %s to appear in namespace %s", tl_quote(name).text,
+               tl_quote(ctx->runtime->shared_namespace).text);
+    return tl_fail_to_find(ctx, name, ENOENT);
+}
+
+tl_status tl_segment_open_again(tl_context *ctx, const tl_segment *held, tl_segment **out) {
+    TL_TRY(tl_segment_new(ctx, held->name, 0, out));
+    int error = tl_os_shared_check_name(&held->file, held->path.text);
+    if (error != 0 && error != ENOENT) {
+        return tl_fail_to_find(ctx, held->name, error);
+    }
+    tl_status status = error == 0
+                           ? tl_segment_attach(ctx, *out, &held->path, held->plan.contents.kind)
+                           : TL_ERR_NOT_FOUND;
+    TL_REQUIRE(
+        ctx, status == TL_OK ? (*out)->file.inode == held->file.inode : status != TL_ERR_NOT_FOUND,
+        TL_ERR_NOT_FOUND, "the segment has lost its name, %s", tl_quote(held->name).text);
+    return status;
+}
+
+static tl_status unlink_name(tl_context *ctx, const char *name) {
+    tl_path path;
+    TL_TRY(tl_segment_path(ctx, name, &path));
+    tl_backoff backoff = tl_backoff_for_a_step();
+    int error;
+    do {
+        tl_shared_file file;
+        error = tl_os_shared_open(path.text, &file);
+        error = error != 0 ? error : tl_remove_name(&file, &path);
+        tl_os_shared_close(&file);
+    } while (error == EAGAIN && tl_back_off(&backoff));
+    return error == 0 ? TL_OK : tl_fail_to_find(ctx, name, error);
+}
+
+tl_status tl_shared_unlink(tl_context *ctx, const char *name) {
+    return TL_CALL(ctx, "shared_unlink", unlink_name(ctx, name));
+}

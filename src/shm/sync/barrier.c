@@ -1,0 +1,167 @@
+/* The barrier. All its state is one word, so each step is one compare-and-swap. */
+#include "shm/segment/member.h"
+#include "shm/segment/wait.h"
+
+/* The fields of the state: callers waiting, whether a party is gone, resets, and rounds passed. */
+#define WAITING UINT64_C(0xffff)
+#define BROKEN (UINT64_C(1) << 16)
+#define RESET (UINT64_C(1) << 17)
+#define ROUND (UINT64_C(1) << 32)
+#define RESETS (ROUND - RESET)
+
+static tl_status create(tl_context *ctx, const char *name, uint32_t parties,
+                        const tl_shared_options *options, tl_barrier **out) {
+    tl_contents contents = {.kind = TL_SEGMENT_BARRIER, .capacity = parties};
+    return tl_create_handle(ctx, name, &contents, NULL, NULL, options, out);
+}
+
+tl_status tl_barrier_create(tl_context *ctx, const char *name, uint32_t parties,
+                            const tl_shared_options *options, tl_barrier **out) {
+    return TL_CALL_OUT(ctx, "barrier_create", out, create(ctx, name, parties, options, out));
+}
+
+tl_status tl_barrier_open(tl_context *ctx, const char *name, const tl_shared_options *options,
+                          tl_barrier **out) {
+    return TL_CALL_OUT(ctx, "barrier_open", out,
+                       tl_open_handle(ctx, name, TL_SEGMENT_BARRIER, options, out));
+}
+
+/* The token ends and stays on the roster, just as if the process had died. */
+void tl_barrier_destroy(tl_barrier *barrier) {
+    tl_segment_release(barrier);
+}
+
+/* Gives false if a reset has come since the state was `found`, and with it the news of a death. */
+static bool break_barrier(tl_barrier_control *control, uint64_t found) {
+    for (uint64_t state = found; ((state ^ found) & RESETS) == 0;) {
+        if (atomic_compare_exchange_strong(&control->state, &state, state | BROKEN)) {
+            tl_ring(&control->moved);
+            return true;
+        }
+    }
+    return false;
+}
+
+static void break_if_a_party_is_gone(const tl_segment *barrier) {
+    tl_barrier_control *control = barrier->control;
+    uint64_t found;
+    do {
+        found = atomic_load(&control->state);
+    } while (tl_take_census(barrier, &control->parties, UINT64_MAX).dead > 0 &&
+             !break_barrier(control, found));
+}
+
+/* A newcomer looks for the dead, or it could be counted beside the party that it replaces. */
+static tl_status join(tl_context *ctx, tl_segment *barrier) {
+    TL_REQUIRE_POINTER(ctx, barrier);
+    const tl_member *member = tl_own_member(barrier);
+    if (member == NULL || !atomic_load(&member->joined[0])) {
+        break_if_a_party_is_gone(barrier);
+    }
+    return tl_join(ctx, barrier, &((tl_barrier_control *)barrier->control)->parties, 0, "parties",
+                   false);
+}
+
+tl_status tl_barrier_join(tl_context *ctx, tl_barrier *barrier) {
+    return TL_CALL(ctx, "barrier_join", join(ctx, (tl_segment *)barrier));
+}
+
+typedef struct arrival {
+    tl_segment *barrier;
+    uint64_t state; /* as the caller found it */
+} arrival;
+
+/* A round that passed counts, even if a party has gone since. */
+static tl_status judge(tl_context *ctx, const arrival *job, uint64_t state) {
+    bool was_reset = (state ^ job->state) & RESETS;
+    if (!was_reset && state / ROUND != job->state / ROUND) {
+        return TL_OK;
+    }
+    TL_REQUIRE(ctx, !was_reset && (state & BROKEN) == 0, TL_ERR_PEER_DIED,
+               "a party of %s has died or destroyed its handle", tl_quote(job->barrier->name).text);
+    return TL_AGAIN;
+}
+
+static tl_status try_to_pass(tl_context *ctx, void *argument, bool patrol) {
+    const arrival *job = argument;
+    tl_barrier_control *control = job->barrier->control;
+    tl_status status = judge(ctx, job, atomic_load(&control->state));
+    if (status != TL_AGAIN || !patrol) {
+        return status;
+    }
+    break_if_a_party_is_gone(job->barrier);
+    return judge(ctx, job, atomic_load(&control->state));
+}
+
+/* Stops waiting after a timeout, unless the round has ended just now. */
+static tl_status withdraw(tl_context *ctx, const arrival *job) {
+    tl_barrier_control *control = job->barrier->control;
+    uint64_t state = atomic_load(&control->state);
+    tl_status status;
+    while ((status = judge(ctx, job, state)) == TL_AGAIN &&
+           !atomic_compare_exchange_strong(&control->state, &state, state - 1)) {
+    }
+    return status == TL_AGAIN ? TL_ERR_TIMEOUT : status;
+}
+
+static tl_status meet(tl_context *ctx, tl_segment *barrier, int64_t timeout_ns, bool *leader) {
+    TL_TRY(join(ctx, barrier));
+    tl_barrier_control *control = barrier->control;
+    arrival job = {barrier, atomic_load(&control->state)};
+    bool last;
+    do {
+        if (job.state & BROKEN) {
+            return judge(ctx, &job, job.state);
+        }
+        last = (job.state & WAITING) + 1 >= barrier->plan.contents.capacity;
+    } while (!atomic_compare_exchange_weak(&control->state, &job.state,
+                                           last ? (job.state & ~WAITING) + ROUND : job.state + 1));
+    if (leader != NULL) {
+        *leader = last;
+    }
+    if (last) {
+        tl_ring(&control->moved);
+        return TL_OK;
+    }
+    tl_status status = tl_wait(ctx, barrier, &control->moved, timeout_ns, "the other parties of",
+                               try_to_pass, &job);
+    return status == TL_ERR_TIMEOUT ? withdraw(ctx, &job) : status;
+}
+
+tl_status tl_barrier_wait(tl_context *ctx, tl_barrier *barrier, int64_t timeout_ns, bool *leader) {
+    return TL_CALL(ctx, "barrier_wait", meet(ctx, (tl_segment *)barrier, timeout_ns, leader));
+}
+
+/* The barrier is broken before a party is forgotten, so dying half way hides no death. */
+static void forget_if_gone(const tl_segment *barrier, tl_word *seat) {
+    tl_barrier_control *control = barrier->control;
+    uint64_t found, party;
+    do {
+        found = atomic_load(&control->state);
+        party = atomic_load(seat);
+        if (party == 0 || !tl_is_dead(barrier, tl_number_in(party))) {
+            return;
+        }
+    } while (!break_barrier(control, found));
+    atomic_compare_exchange_strong(seat, &party, 0);
+}
+
+static tl_status reset(tl_context *ctx, const tl_segment *barrier) {
+    TL_REQUIRE_POINTER(ctx, barrier);
+    tl_barrier_control *control = barrier->control;
+    for (size_t index = 0; index < TL_MAX_PARTICIPANTS; index++) {
+        forget_if_gone(barrier, &control->parties.seats[index]);
+    }
+    /* Nothing but a reset changes a broken state, so if this fails, another has done it. */
+    uint64_t state = atomic_load(&control->state);
+    if (state & BROKEN) {
+        atomic_compare_exchange_strong(&control->state, &state,
+                                       state / ROUND * ROUND + ((state + RESET) & RESETS));
+        tl_ring(&control->moved);
+    }
+    return TL_OK;
+}
+
+tl_status tl_barrier_reset(tl_context *ctx, tl_barrier *barrier) {
+    return TL_CALL(ctx, "barrier_reset", reset(ctx, (tl_segment *)barrier));
+}

@@ -1,0 +1,58 @@
+/* Guards. */
+#include "shm/sync/guard.h"
+
+#include "shm/segment/frame.h"
+#include "shm/segment/member.h"
+#include "shm/segment/wait.h"
+
+tl_status tl_guard_new(tl_context *ctx, tl_segment *segment, size_t bytes, tl_guard **guard) {
+    tl_member *member;
+    TL_TRY(tl_member_of(ctx, segment, &member));
+    tl_guard *made = tl_object_allocate(ctx, bytes);
+    TL_TRY(tl_allocated(made));
+    made->segment = tl_segment_retain(segment);
+    made->process = member->process;
+    made->token = member->token;
+    *guard = made;
+    return TL_OK;
+}
+
+static void destroy_guard(void *guard) {
+    tl_guard_destroy(guard);
+}
+
+tl_status tl_guard_with_storage(tl_context *ctx, tl_segment *segment, size_t bytes,
+                                tl_guard **guard, tl_tensor **storage) {
+    tl_guard *made;
+    TL_TRY(tl_guard_new(ctx, segment, bytes, &made));
+    return tl_guard_hand_over(made, tl_segment_storage(ctx, segment, destroy_guard, made, storage),
+                              guard);
+}
+
+tl_status tl_guard_hand_over(tl_guard *guard, tl_status status, tl_guard **out) {
+    if (status == TL_OK) {
+        *out = guard;
+    } else {
+        tl_guard_destroy(guard);
+    }
+    return status;
+}
+
+/* A plain store: the guard keeps its token alive, so no one else has touched the word. */
+void tl_guard_give_back(tl_guard *guard) {
+    if (guard->word != NULL && !tl_guard_is_inherited(guard)) {
+        atomic_store(guard->word, guard->released);
+        if (guard->bell != NULL) {
+            tl_ring(guard->bell);
+        }
+    }
+    guard->word = NULL;
+}
+
+void tl_guard_destroy(tl_guard *guard) {
+    if (guard != NULL) {
+        tl_guard_give_back(guard);
+        tl_segment_release(guard->segment);
+        tl_object_release(guard);
+    }
+}

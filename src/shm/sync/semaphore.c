@@ -1,0 +1,164 @@
+/* The semaphore. A count could not change in the same step as the record of who holds what, so
+ * each permit is a word: absent, free, or holding the token of its guard. */
+#include "shm/segment/member.h"
+#include "shm/segment/wait.h"
+#include "shm/sync/guard.h"
+
+static tl_status post_first_permits(tl_context *ctx, tl_segment *segment, const void *count) {
+    (void)ctx;
+    tl_semaphore_control *control = segment->control;
+    for (uint32_t index = 0; index < *(const uint32_t *)count; index++) {
+        atomic_store(&control->permits[index], TL_PERMIT_EXISTS);
+    }
+    return TL_OK;
+}
+
+static tl_status create(tl_context *ctx, const char *name, uint32_t permits, uint32_t limit,
+                        const tl_shared_options *options, tl_semaphore **out) {
+    TL_REQUIRE(ctx, permits <= limit, TL_ERR_ARGUMENT,
+               "%" PRIu32 " permits are more than the limit of %" PRIu32, permits, limit);
+    tl_contents contents = {.kind = TL_SEGMENT_SEMAPHORE, .capacity = limit};
+    return tl_create_handle(ctx, name, &contents, post_first_permits, &permits, options, out);
+}
+
+tl_status tl_semaphore_create(tl_context *ctx, const char *name, uint32_t permits, uint32_t limit,
+                              const tl_shared_options *options, tl_semaphore **out) {
+    return TL_CALL_OUT(ctx, "semaphore_create", out,
+                       create(ctx, name, permits, limit, options, out));
+}
+
+tl_status tl_semaphore_open(tl_context *ctx, const char *name, const tl_shared_options *options,
+                            tl_semaphore **out) {
+    return TL_CALL_OUT(ctx, "semaphore_open", out,
+                       tl_open_handle(ctx, name, TL_SEGMENT_SEMAPHORE, options, out));
+}
+
+void tl_semaphore_destroy(tl_semaphore *semaphore) {
+    tl_segment_release(semaphore);
+}
+
+static bool is_free(uint64_t permit) {
+    return tl_number_in(permit) == 0 && (permit & TL_PERMIT_EXISTS);
+}
+
+static void free_permits_of_the_dead(const tl_segment *semaphore) {
+    tl_semaphore_control *control = semaphore->control;
+    for (size_t index = 0; index < semaphore->plan.contents.capacity; index++) {
+        uint64_t seen = atomic_load(&control->permits[index]);
+        if (tl_take_from_dead(semaphore, &control->permits[index], seen, tl_tag_in(seen))) {
+            tl_ring(&control->freed);
+        }
+    }
+}
+
+typedef struct taking {
+    tl_segment *semaphore;
+    tl_guard *guard; /* NULL to use the permit up */
+} taking;
+
+/* Takers look down from the last permit touched and posters look up, so both end soon. */
+static tl_status try_to_take(tl_context *ctx, void *argument, bool patrol) {
+    (void)ctx;
+    const taking *job = argument;
+    tl_guard *guard = job->guard;
+    tl_semaphore_control *control = job->semaphore->control;
+    if (patrol) {
+        free_permits_of_the_dead(job->semaphore);
+    }
+    uint32_t limit = job->semaphore->plan.contents.capacity;
+    uint32_t index = atomic_load(&control->hint) % limit;
+    for (uint32_t left = limit; left > 0; left--, index = (index == 0 ? limit : index) - 1) {
+        uint64_t seen = atomic_load(&control->permits[index]);
+        uint64_t taken =
+            guard != NULL ? tl_word_of(guard->token, tl_tag_in(seen)) : seen - TL_PERMIT_EXISTS;
+        if (is_free(seen) &&
+            atomic_compare_exchange_strong(&control->permits[index], &seen, taken)) {
+            atomic_store(&control->hint, index);
+            if (guard != NULL) {
+                guard->word = &control->permits[index];
+                guard->released = seen;
+                guard->bell = &control->freed;
+            }
+            return TL_OK;
+        }
+    }
+    return TL_AGAIN;
+}
+
+static tl_status take(tl_context *ctx, tl_segment *semaphore, tl_guard *guard, int64_t timeout_ns) {
+    TL_REQUIRE_POINTER(ctx, semaphore);
+    tl_semaphore_control *control = semaphore->control;
+    return tl_wait(ctx, semaphore, &control->freed, timeout_ns, "a permit of", try_to_take,
+                   &(taking){semaphore, guard});
+}
+
+static tl_status acquire(tl_context *ctx, tl_segment *semaphore, int64_t timeout_ns,
+                         tl_guard **out) {
+    TL_REQUIRE_POINTER(ctx, semaphore);
+    tl_guard *guard;
+    TL_TRY(tl_guard_new(ctx, semaphore, sizeof *guard, &guard));
+    return tl_guard_hand_over(guard, take(ctx, semaphore, guard, timeout_ns), out);
+}
+
+tl_status tl_semaphore_acquire(tl_context *ctx, tl_semaphore *semaphore, int64_t timeout_ns,
+                               tl_guard **out) {
+    return TL_CALL_OUT(ctx, "semaphore_acquire", out,
+                       acquire(ctx, (tl_segment *)semaphore, timeout_ns, out));
+}
+
+tl_status tl_semaphore_wait(tl_context *ctx, tl_semaphore *semaphore, int64_t timeout_ns) {
+    return TL_CALL(ctx, "semaphore_wait", take(ctx, (tl_segment *)semaphore, NULL, timeout_ns));
+}
+
+/* On failure, `*postings` sums how often each permit has been posted. */
+static bool try_to_post(tl_semaphore_control *control, uint32_t limit, uint64_t *postings) {
+    *postings = 0;
+    uint32_t index = atomic_load(&control->hint) % limit;
+    for (uint32_t left = limit; left > 0; left--, index = index + 1 == limit ? 0 : index + 1) {
+        uint64_t seen = atomic_load(&control->permits[index]);
+        while ((seen & TL_PERMIT_EXISTS) == 0) {
+            uint64_t posted = tl_tag_in(seen + TL_PERMIT_POSTED) | TL_PERMIT_EXISTS;
+            if (atomic_compare_exchange_strong(&control->permits[index], &seen, posted)) {
+                atomic_store(&control->hint, index);
+                return true;
+            }
+        }
+        *postings += tl_tag_in(seen);
+    }
+    return false;
+}
+
+static tl_status post(tl_context *ctx, const tl_segment *semaphore) {
+    TL_REQUIRE_POINTER(ctx, semaphore);
+    tl_semaphore_control *control = semaphore->control;
+    uint32_t limit = semaphore->plan.contents.capacity;
+    /* One look can miss a gap that moves. Two with no posting between them cannot. */
+    for (uint64_t before = 0, postings; !try_to_post(control, limit, &postings);
+         before = postings) {
+        TL_REQUIRE(ctx, postings != before, TL_ERR_LIMIT,
+                   "%s has %" PRIu32 " permits, which is its limit", tl_quote(semaphore->name).text,
+                   limit);
+    }
+    tl_ring(&control->freed);
+    return TL_OK;
+}
+
+tl_status tl_semaphore_post(tl_context *ctx, tl_semaphore *semaphore) {
+    return TL_CALL(ctx, "semaphore_post", post(ctx, (tl_segment *)semaphore));
+}
+
+static tl_status count_free(tl_context *ctx, const tl_segment *semaphore, uint32_t *permits) {
+    TL_REQUIRE_POINTER(ctx, semaphore);
+    TL_REQUIRE_POINTER(ctx, permits);
+    tl_semaphore_control *control = semaphore->control;
+    free_permits_of_the_dead(semaphore);
+    *permits = 0;
+    for (size_t index = 0; index < semaphore->plan.contents.capacity; index++) {
+        *permits += is_free(atomic_load(&control->permits[index]));
+    }
+    return TL_OK;
+}
+
+tl_status tl_semaphore_available(tl_context *ctx, tl_semaphore *semaphore, uint32_t *permits) {
+    return TL_CALL(ctx, "semaphore_available", count_free(ctx, (tl_segment *)semaphore, permits));
+}

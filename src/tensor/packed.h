@@ -1,0 +1,16 @@
+/* Telling a packed layer from other tensors. Only the release that packed one can use it, and what
+ * is stored must open in every later release, so files and persistent segments refuse them. */
+#ifndef TL_TENSOR_PACKED_H
+#define TL_TENSOR_PACKED_H
+
+#include "tensor/bundle.h"
+
+#define TL_LAYER_MAGIC "TLLAYER"
+
+bool tl_is_packed_layer(const tl_tensor *x);
+
+/* Fails if `x`, or a tensor of `bundle`, is a packed layer. */
+tl_status tl_check_storable(tl_context *ctx, const char *name, const tl_tensor *x);
+tl_status tl_check_bundle_storable(tl_context *ctx, const tl_bundle *bundle);
+
+#endif

@@ -1,6 +1,0 @@
-# The README and docs/: their examples, links and names. docs/checks.md describes it.
-.PHONY: check-manual
-TEST_TARGETS += check-manual
-
-check-manual: all
-	@CC='$(CC)' WARNINGS='$(WARNINGS)' python3 -B tests/manual/main.py $(BUILD)

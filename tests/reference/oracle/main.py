@@ -1,0 +1,169 @@
+"""Compares Tenlane's operations with PyTorch's on seeded random cases."""
+
+import argparse
+import importlib
+import multiprocessing
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from multiprocessing.connection import wait
+from pathlib import Path
+from typing import Any
+
+import torch
+from case import CASES, Case
+from check import Fault, Tables, Trial
+from headers import HOMES
+from record import Source, features, record
+
+FAMILIES = sorted(
+    path.stem for path in Path(__file__).parent.glob("*.py") if "\n@case" in path.read_text()
+)
+
+# Every function, constant and option of the headers needs a case that passes, or a reason here.
+SHARING = "shared memory, which PyTorch has no counterpart of: see tests/unit/shm"
+WITHOUT_CASES = {
+    "base.h runtime.h context.h profile.h": "no arithmetic: see tests/unit/core",
+    "bundle.h files.h": "containers and files: see tests/unit/io and files.py",
+    "dlpack.h": "no arithmetic: see tests/release/package/pytorch.py",
+    "shared.h atomic.h sync.h slot.h queue.h loader.h board.h housekeeping.h": SHARING,
+    "TL_MAX_RANK TL_MAX_RNN_LAYERS": "limits",
+    "TL_BORROW_READ_ONLY tl_borrow_options.strides tl_borrow_options.flags": "every case has them",
+    "tl_borrow_options.release tl_borrow_options.user": "ownership: see tests/unit/tensor",
+    "tl_linear_options.flags": "no flag is defined",
+}
+SHOWN_FAULTS = 2
+PATIENCE_SECONDS = 300
+
+
+@dataclass
+class Outcome:
+    name: str
+    matched: int = 0
+    refused: int = 0
+    faults: list[str] = field(default_factory=list)
+    share_used: float = 0
+    used: set[str] = field(default_factory=set)
+
+
+def run_cases(name: str, seeds: range, build: Path, progress: Any) -> Outcome:
+    outcome, tables = Outcome(name), Tables(build)
+    for seed in seeds:
+        progress.value = seed
+        c = Case(name, seed)
+        trial = Trial(c, tables)
+        try:
+            trial.judge()
+        except Fault as fault:
+            source = Source(c)
+            lines = [f"{c}: {fault}", *source.lines, *trial.describe(source.numbers)]
+            outcome.faults.append("\n    ".join(lines))
+            continue
+        outcome.refused += bool(c.refusal)
+        if not c.refusal:
+            outcome.matched += 1
+            outcome.share_used = max(outcome.share_used, trial.share_used)
+            outcome.used.update(features(c.made))
+    if len(seeds) >= 50 and outcome.refused > len(seeds) / 2:
+        outcome.faults.append(f"{name}: most cases are refusals, so little was compared")
+    outcome.used |= tables.tl.used
+    return outcome
+
+
+def work(pipe: Any, name: str, seeds: range, build: Path, progress: Any) -> None:
+    try:
+        pipe.send(run_cases(name, seeds, build, progress))
+    except Exception:
+        pipe.send(Outcome(name, faults=[f"{name}:{progress.value}: {traceback.format_exc(-2)}"]))
+
+
+def outcomes(jobs: list[tuple[str, range]], build: Path, at_once: int) -> Iterator[Outcome]:
+    """Runs each job in a process of its own, so that a crash or a hang names its case."""
+    forking = multiprocessing.get_context("fork")
+    running: dict[Any, tuple[str, Any, Any]] = {}
+    while jobs or running:
+        while jobs and len(running) < at_once:
+            name, seeds = jobs.pop(0)
+            (ours, theirs), progress = forking.Pipe(False), forking.RawValue("q")
+            process = forking.Process(target=work, args=(theirs, name, seeds, build, progress))
+            process.start()
+            theirs.close()
+            running[ours] = (name, process, progress)
+        seen = [progress.value for _, _, progress in running.values()]
+        ready: list[Any] = wait([*running], PATIENCE_SECONDS)
+        for (_, process, progress), seed in zip(running.values(), seen, strict=True):
+            if not ready and progress.value == seed:
+                process.kill()
+        for pipe in ready:
+            name, process, progress = running.pop(pipe)
+            try:
+                yield pipe.recv()
+            except EOFError:
+                process.join()
+                fault = f"{name}:{progress.value}: crashed or hung, exit code {process.exitcode}"
+                yield Outcome(name, faults=[fault])
+            process.join()
+
+
+def select(words: list[str], seeds: range) -> list[tuple[str, range]]:
+    jobs = []
+    for word in words or FAMILIES:
+        name, _, seed = word.partition(":")
+        names = [key for key, (function, _) in CASES.items() if name in (key, function.__module__)]
+        if not names or not (seed or "0").isdigit():
+            sys.exit(f"{word} is no family, operation or operation:seed. Families: {FAMILIES}")
+        jobs += [(key, range(int(seed), int(seed) + 1) if seed else seeds) for key in names]
+    return jobs
+
+
+def uncovered(used: set[str]) -> list[str]:
+    excused = {word for words in WITHOUT_CASES for word in words.split()}
+    return [name for name, home in HOMES.items() if not {name, home} & (excused | used)]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="*", help="a family, an operation, or operation:seed")
+    parser.add_argument("--build", type=Path, default=Path("build"), help="holds libtenlane.so")
+    parser.add_argument("--cases", type=int, default=300, help="of each operation")
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--record", type=Path, metavar="FOLDER", help="write cases to replay")
+    options = parser.parse_args()
+    torch.set_num_threads(1)
+    torch.set_grad_enabled(False)
+    warnings.simplefilter("ignore")
+    for family in FAMILIES:
+        importlib.import_module(family)
+    jobs = select(options.only, range(options.first_seed, options.first_seed + options.cases))
+    if options.record:
+        record([name for name, _ in jobs], options.record)
+        return 0
+
+    total = Outcome("total")
+    print(f"{'operation':24} matched refused  faults  share of the f32 tolerance used", flush=True)
+    for outcome in outcomes(jobs, options.build, options.jobs):
+        counts = f"{outcome.matched:7} {outcome.refused:7} {len(outcome.faults):7}"
+        share = f"  {outcome.share_used:.2f}" if outcome.share_used else ""
+        print(f"{outcome.name:24} {counts}{share}", flush=True)
+        for fault in sorted(outcome.faults, key=lambda text: "]: " not in text)[:SHOWN_FAULTS]:
+            print(f"  {fault}", flush=True)
+        total.matched += outcome.matched
+        total.refused += outcome.refused
+        total.faults += outcome.faults
+        total.used |= outcome.used
+    missing = [] if options.only else uncovered(total.used)
+    if missing:
+        print("No case passes with, and no reason is given for:", *missing)
+    print(
+        f"PyTorch {torch.__version__}: {total.matched} cases matched,"
+        f" {total.refused} were rightly refused, {len(total.faults)} failed"
+    )
+    return 1 if total.faults or missing else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

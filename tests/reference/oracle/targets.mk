@@ -1,0 +1,17 @@
+# `make oracle` compares every operation with PyTorch. ONLY picks families, operations or cases, as
+# in ONLY='layers softmax sort:17'. `make oracle-record` rewrites what tests/unit/ops/pytorch.c replays.
+.PHONY: oracle oracle-files oracle-record
+ORACLE = python=$$(tests/scripts/python.sh) && "$$python" tests/reference/oracle/main.py --build $(BUILD)
+
+$(BUILD)/tests/oracle-split.so: $(BUILD)/obj/tests/reference/oracle/split.o
+	@mkdir -p $(@D)
+	@$(LINK) -shared -o $@ $<
+
+oracle: all $(BUILD)/tests/oracle-split.so $(if $(ONLY),,oracle-files)
+	@$(ORACLE) $(if $(CASES),--cases $(CASES)) $(ONLY)
+
+oracle-files: all
+	@python=$$(tests/scripts/python.sh) && "$$python" tests/reference/oracle/files.py $(BUILD)/libtenlane.so
+
+oracle-record:
+	@$(ORACLE) --record tests/reference/data

@@ -1,0 +1,34 @@
+/* Linked with a miniature library, this prints the family of BLIS microkernels for each instruction
+ * set. It runs those that the CPU can, and fails if the process flushes subnormal numbers. */
+#include "kernels/gemm/blis.h"
+#include "os/cpu.h"
+
+#include <float.h>
+#include <stdio.h>
+
+/* Multiplies a column of twos by a row of threes. */
+static bool multiplies(const tl_blis_kernel *kernel) {
+    _Alignas(64) float a[256], b[256];
+    float c[32 * 32] = {0};
+    for (size_t i = 0; i < 256; i++) {
+        a[i] = 2;
+        b[i] = 3;
+    }
+    kernel->multiply(kernel->mr, kernel->nr, 1, a, b, false, c, (int64_t)kernel->nr, 1);
+    return c[0] == 6 && c[kernel->mr * kernel->nr - 1] == 6;
+}
+
+int tl_client(void);
+int tl_client(void) {
+    const tl_isa sets[] = {TL_ISA_PORTABLE, TL_ISA_AVX2, TL_ISA_AVX512, TL_ISA_NEON};
+    for (size_t i = 0; i < sizeof sets / sizeof sets[0]; i++) {
+        const tl_blis_kernel *kernel = tl_blis_kernel_for(sets[i], TL_F32);
+        if (kernel != NULL && sets[i] <= tl_os_best_isa() && !multiplies(kernel)) {
+            return 1;
+        }
+        printf("%s%s", i == 0 ? "" : " ", kernel != NULL ? kernel->name : "-");
+    }
+    puts("");
+    volatile float least = FLT_MIN;
+    return least / 2 == 0;
+}

@@ -1,0 +1,53 @@
+/* Loading and saving under faults. */
+#include "robustness/faults/script.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#define BYTE_AT(begin, end) "{'dtype':'U8','shape':[],'data_offsets':[" #begin "," #end "]}"
+
+SHM_TEST(faults, loading) {
+    /* Metadata, a tensor that can be mapped, one that is misaligned and one that is skipped. */
+    write_safetensors("one",
+                      "{'__metadata__':{'k':'v'},'a':" BYTE_AT(
+                          0, 1) ","
+                                "'b':{'dtype':'I16','shape':[],'data_offsets':[1,3]},"
+                                "'c':{'dtype':'U16','shape':[],'data_offsets':[3,5]}}",
+                      BYTES("abcde"));
+    write_safetensors("two", "{'d':" BYTE_AT(0, 1) "}", BYTES("f"));
+    /* The deepest JSON, for the stack that it takes. */
+    char deep[2 * TL_MAX_JSON_DEPTH - 1] = "", index[sizeof deep + 64];
+    memset(deep, '[', TL_MAX_JSON_DEPTH - 1);
+    memset(deep + TL_MAX_JSON_DEPTH - 1, ']', TL_MAX_JSON_DEPTH - 1);
+    snprintf(index, sizeof index, "{'weight_map':{'a':'one','b':'one','d':'two'},'deep':%s}", deep);
+    write_json("model.safetensors.index.json", index);
+    assert_ok(tl_npy_save(ctx, random_tensor(TL_F32, SHAPE(2, 3), 1), "x.npy", NULL));
+    drop_kept();
+    for (uint64_t flags = 0; flags <= TL_LOAD_MAP; flags++) {
+        const tl_load_options options = {sizeof options, flags};
+        EACH(tl_bundle_load, "one", &options, NEW(tl_bundle));
+        EACH(tl_bundle_load, ".", &options, NEW(tl_bundle));
+        EACH(tl_npy_load, "x.npy", &options, NEW(tl_tensor));
+    }
+    /* This file comes before the index, which no fault may then lead to. */
+    write_safetensors("model.safetensors", "{'e':" BYTE_AT(0, 1) "}", BYTES("g"));
+    EACH(tl_bundle_load, ".", NULL, NEW(tl_bundle));
+}
+
+SHM_TEST(faults, saving) {
+    tl_bundle *bundle = new_bundle();
+    assert_ok(tl_bundle_add(ctx, bundle, "small", random_tensor(TL_F32, SHAPE(2, 3), 1)));
+    assert_ok(tl_bundle_add(ctx, bundle, "unbuffered", random_tensor(TL_U8, SHAPE(70000), 2)));
+    drop_kept();
+    SCRIPT {
+        CALL(tl_bundle_save, bundle, "f", OPTIONS(tl_save_options, .flags = TL_SAVE_EXCLUSIVE));
+        /* Either may be refused, which only leaves the next save less to pass on. */
+        setxattr("f", "user.note", "x", 1, 0);
+        CHECK(chown("f", 1, 1) == 0 || errno == EPERM || errno == EINVAL);
+        CALL(tl_npy_save, X(2, 3), "f", NULL);
+        CHECK(unlink("f") == 0);
+    }
+}

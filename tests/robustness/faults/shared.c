@@ -1,0 +1,170 @@
+/* Shared memory under faults. Each structure has room for one, so that a failure that kept a slot,
+ * a pin or a lock shows when the call is made again. */
+#include "robustness/faults/script.h"
+
+#define FIELDS stamped_fields, STAMPED_FIELDS
+#define PERSISTENT SHARED_OPTIONS(.flags = TL_SHARED_PERSISTENT)
+
+SHM_TEST(faults, shared_tensors) {
+    EACH(tl_shared_create, "x", TL_F32, SHAPE(2, 3), SHARED_OPTIONS(.created = VALUE(bool)),
+         NEW(tl_tensor));
+    SCRIPT {
+        tl_tensor *shared;
+        tl_mutex *mutex;
+        CALL(tl_shared_create_from, "x", T(TL_F32, 2, 3), PERSISTENT, OUT(shared));
+        CALL(tl_shared_create, "x", TL_F32, SHAPE(2, 3),
+             SHARED_OPTIONS(.flags = TL_SHARED_OR_OPEN, .created = VALUE(bool)), NEW(tl_tensor));
+        CALL(tl_shared_open, "x", SHARED_OPTIONS(.flags = TL_SHARED_READ_ONLY), NEW(tl_tensor));
+        CALL(tl_shared_mutex, shared, OUT(mutex));
+        CALL(tl_mutex_lock, mutex, 0, VALUE(bool), NEW(tl_guard));
+        CALL(tl_shared_unlink, "x");
+    }
+}
+
+SHM_TEST(faults, a_segment_of_more_than_a_huge_page) {
+    tl_tensor *large;
+    assert_ok(tl_tensor_full(ctx, TL_F32, SHAPE(530000), 1, &large));
+    EACH(tl_shared_create_from, "x", large, NULL, NEW(tl_tensor));
+    tl_tensor_destroy(large);
+}
+
+SHM_TEST(faults, shared_bundles) {
+    tl_bundle *bundle = stamped_bundle(ctx, 1);
+    assert_ok(tl_bundle_set_metadata(ctx, bundle, "key", "value"));
+    SCRIPT {
+        CALL(tl_bundle_share, "b", bundle, PERSISTENT, NEW(tl_bundle));
+        CALL(tl_bundle_open, "b", NULL, NEW(tl_bundle));
+        CALL(tl_shared_unlink, "b");
+    }
+    tl_bundle_destroy(bundle);
+}
+
+SHM_TEST(faults, locks) {
+    SCRIPT {
+        tl_mutex *mutex;
+        tl_guard *guard;
+        CALL(tl_mutex_create, "m", NULL, OUT(mutex));
+        CALL(tl_mutex_lock, mutex, 0, NULL, OUT(guard));
+        DROP(guard);
+        CALL(tl_mutex_open, "m", NULL, OUT(mutex));
+        CALL(tl_mutex_lock, mutex, 0, VALUE(bool), NEW(tl_guard));
+    }
+    SCRIPT {
+        tl_semaphore *semaphore;
+        CALL(tl_semaphore_create, "s", 1, 1, NULL, NEW(tl_semaphore));
+        CALL(tl_semaphore_open, "s", NULL, OUT(semaphore));
+        CALL(tl_semaphore_wait, semaphore, 0);
+        CALL(tl_semaphore_post, semaphore);
+        CALL(tl_semaphore_acquire, semaphore, 0, NEW(tl_guard));
+        CALL(tl_semaphore_available, semaphore, VALUE(uint32_t));
+    }
+    SCRIPT {
+        tl_barrier *first, *second;
+        CALL(tl_barrier_create, "b", 1, NULL, OUT(first));
+        CALL(tl_barrier_open, "b", NULL, OUT(second));
+        CALL(tl_barrier_join, first);
+        CALL(tl_barrier_wait, second, 0, VALUE(bool));
+        DROP(first);
+        CALL(tl_barrier_reset, second);
+        CALL(tl_barrier_wait, second, 0, VALUE(bool));
+    }
+}
+
+SHM_TEST(faults, queues) {
+    SCRIPT {
+        tl_queue *producer, *consumer;
+        tl_slot *held;
+        CALL(tl_queue_create, "q", FIELDS, 1, NULL, OUT(producer));
+        CALL(tl_queue_open, "q", NULL, OUT(consumer));
+        CALL(tl_queue_expect_producers, consumer, 1);
+        CALL(tl_queue_expect_consumers, producer, 1);
+        CALL(tl_queue_reserve, producer, 0, OUT(held));
+        stamp_slot(ctx, held, 7);
+        CALL(tl_slot_commit, held);
+        CALL(tl_queue_pop, consumer, 0, OUT(held));
+        CALL(tl_slot_get, held, "body", NEW(tl_tensor));
+        CALL(tl_queue_close, producer);
+        CALL(tl_queue_count, consumer, SIZED(tl_queue_counts));
+    }
+    SCRIPT {
+        tl_queue *queue;
+        tl_slot *held;
+        CALL(tl_queue_create, "q", FIELDS, 1, NULL, OUT(queue));
+        CALL(tl_queue_join, queue, TL_QUEUE_PRODUCER);
+        CALL(tl_queue_reserve, queue, 0, OUT(held));
+        CALL(tl_slot_commit_error, held, "why");
+    }
+}
+
+SHM_TEST(faults, boards) {
+    tl_bundle *first = stamped_bundle(ctx, 1), *second = stamped_bundle(ctx, 2);
+    SCRIPT {
+        tl_board *writer, *reader;
+        CALL(tl_board_create, "b", first, 1, 1, NULL, OUT(writer));
+        CALL(tl_board_open, "b", NULL, OUT(reader));
+        CALL(tl_board_publish, writer, second, VALUE(uint64_t));
+        CALL(tl_board_read, reader, 1, 0, VALUE(uint64_t), NEW(tl_bundle));
+    }
+    tl_bundle_destroy(first);
+    tl_bundle_destroy(second);
+}
+
+/* A fault in here would be the sample's own, so it uses the fixture's context. */
+static tl_status load_soundly(void *user, tl_context *context, uint64_t epoch, int64_t index,
+                              tl_slot *sample, tl_error *error) {
+    (void)context;
+    return load_stamped(user, ctx, epoch, index, sample, error);
+}
+
+/* A worker that has loaded all that is wanted times out. */
+static tl_status run_out_of_work(tl_context *context, tl_worker *worker) {
+    tl_status status = tl_worker_run(context, worker, load_soundly, NULL, 0);
+    return status == TL_ERR_TIMEOUT ? tl_context_empty_cache(context) : status;
+}
+
+SHM_TEST(faults, loaders) {
+    SCRIPT {
+        tl_loader *loader;
+        CALL(tl_loader_create, "l", FIELDS, 4, 2,
+             OPTIONS(tl_loader_options, .load = load_soundly, .held = 1), OUT(loader));
+        CALL(tl_loader_start_epoch, loader, 3);
+        CALL(tl_loader_next, loader, 0, NEW(tl_slot));
+        CALL(tl_random_uniform, 0, 1, X(8));
+    }
+    SCRIPT {
+        tl_loader *loader;
+        tl_worker *worker;
+        CALL(tl_loader_create, "l", FIELDS, 4, 2, OPTIONS(tl_loader_options, .workers = 1),
+             OUT(loader));
+        CALL(tl_worker_open, "l", NULL, OUT(worker));
+        CALL(tl_loader_start_epoch, loader, 3);
+        CALL(run_out_of_work, worker);
+        CALL(tl_loader_next, loader, 0, NEW(tl_slot));
+        CALL(tl_loader_next, loader, 0, NEW(tl_slot));
+        DROP(loader);
+        CALL(tl_worker_run, worker, load_soundly, NULL, 0);
+    }
+}
+
+static void leave_a_stale_segment(void *name) {
+    new_counters(ctx, name, 1);
+}
+
+SHM_TEST(faults, housekeeping) {
+    char name[] = "stale";
+    SCRIPT {
+        tl_listing *swept;
+        tl_tensor *live = new_counters(ctx, "live", 1); /* first, as a first creation sweeps */
+        CHECK(run_child(leave_a_stale_segment, name) == 0);
+        CALL(tl_shared_list, TL_ALL_NAMESPACES, NEW(tl_listing));
+        CALL(tl_shared_inspect, name, NEW(tl_listing));
+        CALL(tl_shared_sweep, 0, UNREAD(swept)); /* one that fails may have removed some */
+        CHECK(count_files(SEGMENTS) == 1);
+        tl_listing_destroy(swept);
+        tl_tensor_destroy(live);
+    }
+    SCRIPT {
+        CHECK(run_child(leave_a_stale_segment, name) == 0);
+        CALL(tl_shared_create, name, TL_F32, SHAPE(2), NULL, NEW(tl_tensor));
+    }
+}

@@ -1,0 +1,13 @@
+/* Bundles for the calls that take one. */
+#ifndef TESTS_FUZZ_SCRIPT_BUNDLES_H
+#define TESTS_FUZZ_SCRIPT_BUNDLES_H
+
+#include "robustness/fuzz/script/operands.h"
+
+/* A new bundle with a few tensors and metadata, or NULL. */
+tl_bundle *new_bundle(void);
+
+/* Reads the whole of a bundle, which may be NULL, and keeps one of its tensors for later calls. */
+void read_bundle(const tl_bundle *bundle);
+
+#endif

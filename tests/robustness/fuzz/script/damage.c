@@ -1,0 +1,161 @@
+/* Calls that damage a segment, in use or not, and then open and use it. */
+#include "robustness/fuzz/script/packed.h"
+#include "robustness/fuzz/script/shared.h"
+#include "shm/segment/format.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { MOST_BYTES = 1 << 20 };
+
+/* Each stands for a live process that holds a copied segment, and has its first token. */
+static int bystanders[64];
+static size_t bystander_count;
+
+static uint64_t any_word(uint64_t before) {
+    switch (choose(6)) {
+    case 0:
+        return choose(12);
+    case 1:
+        return tl_word_of(choose(4), choose(8));
+    case 2:
+        return before + choose(9) - 4;
+    case 3:
+        return tl_word_of((uint64_t)mostly(choose(3)), (uint32_t)choose_extreme() & 0xffff);
+    case 4:
+        return (uint64_t)choose_extreme();
+    default:
+        return choose_raw(sizeof before);
+    }
+}
+
+/* Mostly near the start of a part, since rosters and notes are long and all alike. */
+static size_t any_offset(const tl_header *header, tl_segment_kind kind) {
+    size_t text = sizeof *header + header->field_count * sizeof(tl_stored_field);
+    size_t control = (text + header->text_bytes + 63) / 64 * 64;
+    size_t own_words = kind == TL_SEGMENT_QUEUE    ? offsetof(tl_queue_control, slots)
+                       : kind == TL_SEGMENT_LOADER ? offsetof(tl_loader_control, records) +
+                                                         choose(4) * sizeof(tl_batch_record)
+                                                   : offsetof(tl_board_control, words);
+    const size_t parts[][2] = {{offsetof(tl_header, tokens), 12},
+                               {offsetof(tl_header, kind), 6},
+                               {0, 8},
+                               {offsetof(tl_header, name), 2},
+                               {sizeof *header, 8},
+                               {sizeof *header, 54},
+                               {text, 6},
+                               {control, 14},
+                               {control, 48},
+                               {control + own_words, 8},
+                               {control + own_words, 24},
+                               {control + offsetof(tl_queue_control, consumers), 6},
+                               {choose_raw(2) * 4, 1}};
+    const size_t *part = CHOOSE_FROM(parts);
+    return part[0] + 4 * choose((unsigned)part[1]);
+}
+
+/* The writes reach every mapping of the file. None changes its size. */
+static void overwrite(int file, tl_segment_kind kind) {
+    tl_header header;
+    struct stat status;
+    if (fstat(file, &status) != 0 || pread(file, &header, sizeof header, 0) != sizeof header) {
+        return;
+    }
+    for (unsigned count = 1 + choose(3); count > 0; count--) {
+        off_t offset = (off_t)(any_offset(&header, kind) % (size_t)(status.st_size - 7));
+        uint64_t word;
+        REQUIRE(pread(file, &word, sizeof word, offset) == sizeof word);
+        word = any_word(word);
+        size_t bytes = rarely() ? 1 : offset % 8 != 0 || choose(4) == 3 ? 4 : 8;
+        REQUIRE(pwrite(file, &word, bytes, offset) == (ssize_t)bytes);
+    }
+}
+
+static int open_file(const structure *which, path *where) {
+    ensure(which);
+    char name[64];
+    snprintf(name, sizeof name, "tenlane.%u..%s", geteuid(), tl_segment_kind_name(which->kind));
+    *where = path_of(name);
+    return open(where->text, O_RDWR | O_CLOEXEC);
+}
+
+static void damage_in_use(void) {
+    const structure *which = any_structure();
+    int file = open_file(which, &(path){0});
+    if (choose(2)) {
+        reopen(which);
+    }
+    for (unsigned count = 1 + choose(3); file >= 0 && count > 0; count--) {
+        overwrite(file, which->kind);
+        exercise(which);
+    }
+    close(file);
+}
+
+static void lock_byte(int file, short type, uint64_t byte) {
+    struct flock range = {.l_type = type, .l_start = (off_t)byte, .l_len = 1};
+    REQUIRE(fcntl(file, F_OFD_SETLK, &range) == 0);
+}
+
+/* Puts a new file with the same bytes in the place of `file`, which is closed. No one maps the new
+ * one yet, so its size can change. */
+static int replace_by_copy(int file, const char *where) {
+    struct stat status;
+    REQUIRE(fstat(file, &status) == 0);
+    unlink(where); /* the library may have found it stale, and removed it */
+    int copy = open(where, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    REQUIRE(copy >= 0 && sendfile(copy, file, NULL, (size_t)status.st_size) == status.st_size);
+    close(file);
+    if (!rarely()) {
+        lock_byte(copy, F_RDLCK, TL_HOLDERS_BYTE);
+        lock_byte(copy, F_WRLCK, TL_TOKEN_BYTES + 1);
+    }
+    return bystanders[bystander_count++] = copy;
+}
+
+static void damage_then_open(void) {
+    const structure *which = any_structure();
+    path where;
+    int file = open_file(which, &where);
+    if (file < 0) {
+        return;
+    }
+    if (choose(2)) {
+        exercise(which);
+    }
+    file = replace_by_copy(file, where.text);
+    overwrite(file, which->kind);
+    if (rarely()) {
+        REQUIRE(ftruncate(file, (off_t)choose_raw(2)) == 0);
+    }
+    if (choose(2)) {
+        keep_house(which);
+    }
+    /* A damaged header mostly needs another size, which the refusal names. */
+    const char *need = reopen(which) ? NULL : strstr(tl_context_error(lane), "should have ");
+    long long bytes = need != NULL ? strtoll(need + strlen("should have "), NULL, 10) : 0;
+    if (bytes > 0 && bytes <= MOST_BYTES) {
+        REQUIRE(ftruncate(file, bytes) == 0);
+        reopen(which);
+    }
+    exercise(which);
+}
+
+static void damage_layer(void) {
+    damage_all_layers();
+    layer_family.calls[choose((unsigned)layer_family.count)]();
+}
+
+static void finish(void) {
+    while (bystander_count > 0) {
+        close(bystanders[--bystander_count]);
+    }
+}
+
+FAMILY(damage_family, finish, damage_then_open, damage_then_open, damage_then_open,
+       damage_then_open, damage_in_use, damage_in_use, damage_in_use, damage_layer, damage_layer);

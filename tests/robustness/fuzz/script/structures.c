@@ -1,0 +1,133 @@
+/* The calls on shared tensors, bundles, locks and boards. */
+#include "robustness/fuzz/script/bundles.h"
+#include "robustness/fuzz/script/shared.h"
+
+/* Defines a structure from create_NAME and use_NAME. */
+#define STRUCTURE(name, kind, open, destroy)                                                      \
+    static tl_status open_##name(const char *text, const tl_shared_options *options, void *out) { \
+        return open(ctx, text, options, out);                                                     \
+    }                                                                                             \
+    static void destroy_##name(void *handle, bool created) {                                      \
+        (void)created;                                                                            \
+        destroy(handle);                                                                          \
+    }                                                                                             \
+    const structure shared_##name = {kind, create_##name, open_##name, use_##name, destroy_##name}
+
+static void destroy_guard(void *guard) {
+    tl_guard_destroy(guard);
+}
+
+static void create_mutex(const char *name, void *out) {
+    step(tl_mutex_create(ctx, name, creating_options(TL_SEGMENT_MUTEX), out_to(out)));
+}
+
+static void use_mutex(void *mutex, bool created) {
+    (void)created;
+    tl_guard *guard;
+    step(tl_mutex_lock(ctx, mutex, 0, OR_NULL(&(bool){false}), out_to(&guard)));
+    hold(guard, destroy_guard);
+}
+
+STRUCTURE(mutex, TL_SEGMENT_MUTEX, tl_mutex_open, tl_mutex_destroy);
+
+static void create_tensor(const char *name, void *out) {
+    const tl_shared_options *options = creating_options(TL_SEGMENT_TENSOR);
+    form f = twisted(choose_form(any_dtype(), 0, TL_MAX_RANK));
+    step(choose(2) ? tl_shared_create(ctx, name, f.dtype, SHAPE_OF(f), options, out_to(out))
+                   : tl_shared_create_from(ctx, name, operand(f), options, out_to(out)));
+}
+
+static void use_tensor(void *x, bool created) {
+    tl_mutex *mutex = NULL;
+    unsigned kind = choose(3);
+    if (kind == 0) {
+        step(tl_tensor_alias(ctx, x, out()));
+    } else if (kind == 1) {
+        step(tl_fill_int(ctx, 1, is_small(x) ? x : NULL));
+    } else if (step(tl_shared_mutex(ctx, rarely() ? any_tensor() : x, out_to(&mutex)))) {
+        use_mutex(mutex, created);
+    }
+    tl_mutex_destroy(mutex);
+}
+
+STRUCTURE(tensor, TL_SEGMENT_TENSOR, tl_shared_open, tl_tensor_destroy);
+
+static void create_bundle(const char *name, void *out) {
+    tl_bundle *bundle = new_bundle();
+    step(tl_bundle_share(ctx, name, bundle, creating_options(TL_SEGMENT_BUNDLE), out_to(out)));
+    tl_bundle_destroy(bundle);
+}
+
+static void use_bundle(void *bundle, bool created) {
+    (void)created;
+    read_bundle(bundle);
+}
+
+STRUCTURE(bundle, TL_SEGMENT_BUNDLE, tl_bundle_open, tl_bundle_destroy);
+
+static void create_semaphore(const char *name, void *out) {
+    step(tl_semaphore_create(ctx, name, (uint32_t)mostly_between(0, 2),
+                             (uint32_t)mostly_between(2, 5), creating_options(TL_SEGMENT_SEMAPHORE),
+                             out_to(out)));
+}
+
+static void use_semaphore(void *semaphore, bool created) {
+    (void)created;
+    tl_guard *guard = NULL;
+    uint32_t permits = 0;
+    unsigned kind = choose(4);
+    step(kind == 0   ? tl_semaphore_acquire(ctx, semaphore, 0, out_to(&guard))
+         : kind == 1 ? tl_semaphore_wait(ctx, semaphore, 0)
+         : kind == 2 ? tl_semaphore_post(ctx, semaphore)
+                     : tl_semaphore_available(ctx, semaphore, OR_NULL(&permits)));
+    record(permits);
+    hold(guard, destroy_guard);
+}
+
+STRUCTURE(semaphore, TL_SEGMENT_SEMAPHORE, tl_semaphore_open, tl_semaphore_destroy);
+
+static void create_barrier(const char *name, void *out) {
+    step(tl_barrier_create(ctx, name, (uint32_t)mostly_between(1, 3),
+                           creating_options(TL_SEGMENT_BARRIER), out_to(out)));
+}
+
+static void use_barrier(void *barrier, bool created) {
+    (void)created;
+    unsigned kind = choose(4);
+    step(kind == 0   ? tl_barrier_join(ctx, barrier)
+         : kind == 1 ? tl_barrier_reset(ctx, barrier)
+                     : tl_barrier_wait(ctx, barrier, 0, OR_NULL(&(bool){false})));
+}
+
+STRUCTURE(barrier, TL_SEGMENT_BARRIER, tl_barrier_open, tl_barrier_destroy);
+
+static void create_board(const char *name, void *out) {
+    tl_bundle *first = new_bundle();
+    step(tl_board_create(ctx, name, first, (uint32_t)mostly_between(1, 3),
+                         (uint32_t)mostly_between(1, 2), creating_options(TL_SEGMENT_BOARD),
+                         out_to(out)));
+    tl_bundle_destroy(first);
+}
+
+static void destroy_version(void *bundle) {
+    tl_bundle_destroy(bundle);
+}
+
+/* What was read has the board's tensors, so it can be published. */
+static void use_board(void *board, bool created) {
+    (void)created;
+    tl_bundle *latest, *other = NULL;
+    uint64_t version = 0;
+    step(tl_board_read(ctx, board, choose(4) == 3 ? (uint64_t)mostly_between(1, 3) : 0, 0,
+                       OR_NULL(&version), out_to(&latest)));
+    read_bundle(latest);
+    if (choose(2)) {
+        other = choose(4) == 3 ? new_bundle() : NULL;
+        step(tl_board_publish(ctx, board, other != NULL ? other : latest, OR_NULL(&version)));
+    }
+    record(version + tl_board_version(board));
+    tl_bundle_destroy(other);
+    hold(latest, destroy_version);
+}
+
+STRUCTURE(board, TL_SEGMENT_BOARD, tl_board_open, tl_board_destroy);

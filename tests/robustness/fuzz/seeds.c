@@ -1,0 +1,126 @@
+/* seeds TARGET FOLDER: writes a target's first inputs. Files are saved by the library itself. */
+#include "robustness/fuzz/fuzz.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+static const char *next_name(void) {
+    static char name[32];
+    static int count;
+    snprintf(name, sizeof name, "seed-%d", count++);
+    return name;
+}
+
+static void put(const void *data, size_t bytes) {
+    FILE *file = fopen(next_name(), "wb");
+    REQUIRE(file != NULL && fwrite(data, 1, bytes, file) == bytes && fclose(file) == 0);
+}
+
+#define PUT(literal) put(literal, sizeof(literal) - 1)
+
+/* A saved file's header alone: it starts at `start`, and its length comes just before. */
+static void put_header_of(const char *name, size_t start, size_t length_bytes) {
+    char saved[4096];
+    FILE *file = fopen(name, "rb");
+    REQUIRE(file != NULL && fread(saved, 1, sizeof saved, file) > start && fclose(file) == 0);
+    size_t length = 0;
+    memcpy(&length, saved + start - length_bytes, length_bytes);
+    put(saved + start, length);
+}
+
+static tl_tensor *sample(tl_context *ctx, tl_dtype dtype, size_t rank) {
+    static const int64_t shape[TL_MAX_RANK] = {2, 3, 1, 1, 2, 1, 0, 1};
+    tl_tensor *x;
+    REQUIRE_OK(ctx, tl_tensor_full_int(ctx, dtype, shape, rank, 1, &x));
+    return x;
+}
+
+static void safetensors_seeds(tl_context *ctx) {
+    tl_bundle *bundle;
+    REQUIRE_OK(ctx, tl_bundle_create(ctx, &bundle));
+    for (tl_dtype dtype = TL_F32; dtype <= TL_BOOL + 1; dtype++) {
+        const char *name = next_name();
+        REQUIRE_OK(ctx, tl_bundle_save(ctx, bundle, name, NULL));
+        put_header_of(name, 8, 8);
+        if (dtype <= TL_BOOL) {
+            tl_tensor *x = sample(ctx, dtype, dtype % (TL_MAX_RANK + 1));
+            REQUIRE_OK(ctx, tl_bundle_add(ctx, bundle, tl_dtype_name(dtype), x));
+            tl_tensor_destroy(x);
+        }
+        if (dtype == TL_F64) {
+            REQUIRE_OK(ctx,
+                       tl_bundle_set_metadata(ctx, bundle, "\"\n", "\xc3\xa9\xf0\x9f\x99\x82"));
+        }
+    }
+    tl_bundle_destroy(bundle);
+    PUT("{\"\\ud83d\\ude42\":{\"dtype\":\"F8_E4M3\",\"shape\":[1],\"data_offsets\":[0,1],"
+        "\"more\":[{\"a\":-1.5e+3},null,true]},\"__metadata__\":null}");
+}
+
+static void index_seeds(tl_context *ctx) {
+    (void)ctx;
+    PUT("{\"metadata\":{\"total_size\":26},\"weight_map\":{\"u\":\"a\",\"v\":\"b\",\"w\":\"b\"}}");
+    PUT("{\"weight_map\":{\"u\":\"sub/c\",\"v\":\"./a\"}}");
+    PUT("{\"weight_map\":{\"u\":\"sub/../../outside\"}}");
+    PUT("{\"weight_map\":{\"u\":\"a\",\"y\":\"x\"}}\0"
+        "{\"y\":{\"dtype\":\"U8\",\"shape\":[3],\"data_offsets\":[0,3]}}");
+}
+
+static void npy_seeds(tl_context *ctx) {
+    for (tl_dtype dtype = TL_F32; dtype <= TL_BOOL; dtype++) {
+        if (dtype != TL_BF16) {
+            tl_tensor *x = sample(ctx, dtype, dtype % (TL_MAX_RANK + 1));
+            const char *name = next_name();
+            REQUIRE_OK(ctx, tl_npy_save(ctx, x, name, NULL));
+            put_header_of(name, 10, 2);
+            tl_tensor_destroy(x);
+        }
+    }
+    PUT("{u'descr': '>f4', 'fortran_order': True, 'shape': (2L, 3L)}");
+    PUT("{'descr': '|u1', 'fortran_order': False, 'shape': (1, 1, 1, 1, 1, 1, 1, 1, 2)}");
+}
+
+/* For the targets that read choices. Half have no rare ones. The first byte picks a kernel table
+ * and the second a call, and all pairs occur. */
+static void choice_seeds(tl_context *ctx) {
+    enum { BYTES = 160, TABLES = 4, CALLS = 128 };
+    tl_tensor *choices;
+    REQUIRE_OK(ctx, tl_tensor_zeros(ctx, TL_U8, &(int64_t){BYTES}, 1, &choices));
+    uint8_t *bytes = tl_tensor_data_mut(choices);
+    for (unsigned seed = 0; seed < TABLES * CALLS; seed++) {
+        REQUIRE_OK(ctx, tl_random_integer(ctx, 0, seed < TABLES * CALLS / 2 ? 216 : 256, choices));
+        bytes[0] += seed % TABLES - bytes[0] % TABLES;
+        bytes[1] = seed / TABLES;
+        put(bytes, BYTES);
+    }
+    tl_tensor_destroy(choices);
+}
+
+static void cgroup_seeds(tl_context *ctx) {
+    (void)ctx;
+    PUT("0::/a b\n\0"
+        "1 0 0:1 / /cg rw shared:1 - cgroup2 none rw\n");
+    PUT("2:cpu,cpuacct:/y/z\n0::/\n\0"
+        "1 0 0:1 /y /cg/a\\040b rw - cgroup cgroup rw,cpuacct,cpu\n");
+    PUT("1:cpu:/x\n\0"
+        "1 0 0:1 / /cg rw - cgroup cgroup rw,cpu\n\0\0"
+        "50000\n");
+    PUT("0::/../x\n\0"
+        "1 0 0:1 /.. /cg rw - cgroup2 none rw\n2 0 0:1 /../.. /cg rw - cgroup2 none rw\n\0"
+        "9999999999999999999 1\n");
+}
+
+int main(int count, char **arguments) {
+    REQUIRE(count == 3);
+    const char *target = arguments[1];
+    tl_context *ctx = open_plain_lane();
+    REQUIRE(chdir(arguments[2]) == 0);
+    (strcmp(target, "safetensors") == 0 ? safetensors_seeds
+     : strcmp(target, "index") == 0     ? index_seeds
+     : strcmp(target, "npy") == 0       ? npy_seeds
+     : strcmp(target, "cgroup") == 0    ? cgroup_seeds
+                                        : choice_seeds)(ctx);
+    close_lane(ctx);
+    return 0;
+}

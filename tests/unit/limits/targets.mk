@@ -1,0 +1,33 @@
+# `make test-growth` counts the work that bundles of 1,000 and 100,000 tensors take. The objects that
+# count their basic blocks come before the library, and so take the place of its own.
+GROWTH := $(BUILD)/tests/unit/limits/growth
+COUNTING := $(patsubst %.c,$(BUILD)/obj/counting/%.o,$(wildcard src/io/*.c) \
+              $(addprefix src/,core/call.c core/memory.c tensor/bundle.c core/string_map.c \
+                               $(addprefix shm/segment/,create.c frame.c plan.c shared.c)))
+
+$(BUILD)/obj/counting/%.o: %.c
+	@mkdir -p $(@D)
+	@echo "  CC $< (counting)"
+	@$(COMPILE) -O1 -g0 -fsanitize-coverage=trace-pc -c $< -o $@
+
+$(GROWTH): $(BUILD)/obj/tests/unit/limits/growth/main.o $(COUNTING) $(PLAIN_SUPPORT) $(BUILD)/libtenlane.a
+	@$(LINK_PLAIN)
+
+.PHONY: test-growth
+TEST_TARGETS += test-growth
+test-growth: $(GROWTH)
+	@rm -rf $<-files && mkdir $<-files
+	$< $<-files
+	@rm -r $<-files
+
+# `make test-resident` compares resident memory with the runtime's peak.
+RESIDENT := $(BUILD)/tests/unit/limits/resident
+
+$(RESIDENT): $(BUILD)/obj/tests/unit/limits/resident/main.o $(PLAIN_SUPPORT) $(BUILD)/libtenlane.a
+	@$(LINK_PLAIN)
+
+.PHONY: test-resident
+TEST_TARGETS += test-resident
+test-resident: $(RESIDENT)
+	$< 10000 16000000 40000
+	$< 10000 1000000 4000
