@@ -20,25 +20,25 @@ static uint64_t hash_of(const char *name, uint64_t key) {
 }
 
 /* The slot that holds `name`, or the empty one where it belongs. */
-static size_t *slot_of(const tl_names *names, const char *name, uint64_t hash) {
+static size_t *slot_of(const tl_string_map *map, const char *name, uint64_t hash) {
     for (uint64_t probe = hash;; probe++) {
-        size_t *slot = &names->slots[probe & (2 * names->capacity - 1)];
+        size_t *slot = &map->slots[probe & (2 * map->capacity - 1)];
         if (*slot == 0) {
             return slot;
         }
-        const tl_named *entry = &names->entries[*slot - 1];
+        const tl_string_map_entry *entry = &map->entries[*slot - 1];
         if (entry->hash == hash && strcmp(entry->name, name) == 0) {
             return slot;
         }
     }
 }
 
-tl_named *tl_names_find(const tl_names *names, const char *name) {
-    if (names->count == 0) {
+tl_string_map_entry *tl_string_map_find(const tl_string_map *map, const char *name) {
+    if (map->count == 0) {
         return NULL;
     }
-    size_t found = *slot_of(names, name, hash_of(name, names->key));
-    return found != 0 ? &names->entries[found - 1] : NULL;
+    size_t found = *slot_of(map, name, hash_of(name, map->key));
+    return found != 0 ? &map->entries[found - 1] : NULL;
 }
 
 static uint64_t random_key(void) {
@@ -49,48 +49,48 @@ static uint64_t random_key(void) {
     return key % PRIME;
 }
 
-static tl_status grow(tl_context *ctx, tl_names *names) {
-    size_t capacity = names->capacity != 0 ? 2 * names->capacity : 16;
-    tl_named *entries =
-        tl_allocate(ctx, tl_size_product(capacity, sizeof(tl_named) + 2 * sizeof(size_t)));
+static tl_status grow(tl_context *ctx, tl_string_map *map) {
+    size_t capacity = map->capacity != 0 ? 2 * map->capacity : 16;
+    tl_string_map_entry *entries = tl_allocate(
+        ctx, tl_size_product(capacity, sizeof(tl_string_map_entry) + 2 * sizeof(size_t)));
     TL_TRY(tl_allocated(entries));
 
-    tl_names grown = {.entries = entries,
-                      .count = names->count,
-                      .capacity = capacity,
-                      .slots = (size_t *)(entries + capacity),
-                      .key = names->capacity != 0 ? names->key : random_key()};
+    tl_string_map grown = {.entries = entries,
+                           .count = map->count,
+                           .capacity = capacity,
+                           .slots = (size_t *)(entries + capacity),
+                           .key = map->capacity != 0 ? map->key : random_key()};
     memset(grown.slots, 0, 2 * capacity * sizeof(size_t));
-    for (size_t index = 0; index < names->count; index++) {
-        entries[index] = names->entries[index];
+    for (size_t index = 0; index < map->count; index++) {
+        entries[index] = map->entries[index];
         *slot_of(&grown, entries[index].name, entries[index].hash) = index + 1;
     }
-    tl_release(names->entries);
-    *names = grown;
+    tl_release(map->entries);
+    *map = grown;
     return TL_OK;
 }
 
-tl_status tl_names_add(tl_context *ctx, tl_names *names, const char *name, void *value) {
-    if (names->count == names->capacity) {
-        TL_TRY(grow(ctx, names));
+tl_status tl_string_map_add(tl_context *ctx, tl_string_map *map, const char *name, void *value) {
+    if (map->count == map->capacity) {
+        TL_TRY(grow(ctx, map));
     }
     char *copy = tl_copy_text(ctx, name);
     TL_TRY(tl_allocated(copy));
-    uint64_t hash = hash_of(name, names->key);
-    names->entries[names->count] = (tl_named){copy, value, hash};
-    *slot_of(names, name, hash) = ++names->count;
+    uint64_t hash = hash_of(name, map->key);
+    map->entries[map->count] = (tl_string_map_entry){copy, value, hash};
+    *slot_of(map, name, hash) = ++map->count;
     return TL_OK;
 }
 
-void tl_names_free(tl_names *names, void (*release)(void *value)) {
-    for (size_t index = 0; index < names->count; index++) {
-        tl_release(names->entries[index].name);
+void tl_string_map_free(tl_string_map *map, void (*release)(void *value)) {
+    for (size_t index = 0; index < map->count; index++) {
+        tl_release(map->entries[index].name);
         if (release != NULL) {
-            release(names->entries[index].value);
+            release(map->entries[index].value);
         }
     }
-    tl_release(names->entries);
-    *names = (tl_names){0};
+    tl_release(map->entries);
+    *map = (tl_string_map){0};
 }
 
 char *tl_copy_text(tl_context *ctx, const char *text) {

@@ -24,13 +24,13 @@ typedef struct tl_block_limits {
 } tl_block_limits;
 
 /* With few rows the time goes into loading the right side, and with few columns the left. */
-static inline double tl_product_cycles(size_t m, size_t n, size_t k) {
+static inline double tl_gemm_cycles(size_t m, size_t n, size_t k) {
     return (double)(m + 2) * (double)(tl_round_up(n, 8) + 6) * (double)(k + 12) / 15;
 }
 
 /* For `copies` products, each with an `m` x `n` result of sums of `k` terms. */
-tl_blocks tl_cut_product(const tl_context *ctx, size_t copies, size_t m, size_t n, size_t k,
-                         tl_block_limits limits);
+tl_blocks tl_gemm_partition(const tl_context *ctx, size_t copies, size_t m, size_t n, size_t k,
+                            tl_block_limits limits);
 
 /* Blocks are numbered along the longer side last, so that threads, which take the numbers from
  * opposite ends, each read their own half of the larger operand. */
@@ -43,26 +43,25 @@ static inline tl_block tl_block_at(const tl_blocks *blocks, size_t index) {
                       tl_min_size(blocks->columns, blocks->n - column)};
 }
 
-enum { TL_BLOCK_ROWS = 24 * TL_TILE_ROWS };
+enum { TL_MC = 24 * TL_MR };
 
 /* The limits that suit packed weights. */
-static inline tl_block_limits tl_packed_limits(size_t m, size_t panel) {
-    return (tl_block_limits){TL_BLOCK_ROWS, m > 3 ? 256 : 4096,
-                             m > 3 ? panel : (m == 1 ? 4 : 2) * panel, 8};
+static inline tl_block_limits tl_packed_limits(size_t m, size_t nr) {
+    return (tl_block_limits){TL_MC, m > 3 ? 256 : 4096, m > 3 ? nr : (m == 1 ? 4 : 2) * nr, 8};
 }
 
 /* Whether the thin kernel is the quicker one for `n` columns, and sums over `taps` runs of `k`
  * terms. Its weights then take no more room than a panel would. */
-bool tl_is_thin(tl_isa isa, tl_dtype dtype, size_t n, size_t k, size_t taps);
+bool tl_is_small_n(tl_isa isa, tl_dtype dtype, size_t n, size_t k, size_t taps);
 
-static inline tl_multiply_kernel *tl_packed_kernel(tl_isa isa, tl_dtype dtype, size_t n, size_t k,
-                                                   size_t taps) {
-    return tl_is_thin(isa, dtype, n, k, taps) ? tl_thin_kernels_for(isa)->multiply
-                                              : tl_product_kernels_for(isa, dtype)->multiply;
+static inline tl_gemm_kernel *tl_packed_kernel(tl_isa isa, tl_dtype dtype, size_t n, size_t k,
+                                               size_t taps) {
+    return tl_is_small_n(isa, dtype, n, k, taps) ? tl_small_n_kernels_for(isa)->multiply
+                                                 : tl_product_kernels_for(isa, dtype)->multiply;
 }
 
 /* Runs a product whose `a` is a plain matrix and whose `b` is packed for that kernel, on the
  * context's threads. */
-void tl_multiply_packed(tl_context *ctx, tl_isa isa, tl_dtype dtype, const tl_product *product);
+void tl_gemm_run_packed(tl_context *ctx, tl_isa isa, tl_dtype dtype, const tl_gemm_args *product);
 
 #endif

@@ -45,78 +45,80 @@ static void turn_column(tl_tensor *a, tl_tensor *b, tl_tensor *c) {
 }
 
 /* Packing pays when each element of `b` is used by many rows, and lies far from the last. */
-static size_t most_unpacked_rows(const tl_multiplying *j) {
-    const tl_product *p = &j->whole;
-    bool favoured = j->product->packing_rows != SIZE_MAX && p->a_step == 1;
-    if (p->n * p->k * j->size <= 64 << 10) {
-        return favoured ? j->product->packing_rows : SIZE_MAX;
+static size_t most_unpacked_rows(const tl_gemm_plan *plan) {
+    const tl_gemm_args *p = &plan->whole;
+    bool favoured = plan->product->packing_rows != SIZE_MAX && p->a_column_stride == 1;
+    if (p->n * p->k * plan->size <= 64 << 10) {
+        return favoured ? plan->product->packing_rows : SIZE_MAX;
     }
     /* The narrower tiles lose what they fetch ahead of rows that collide in the cache. */
-    bool collides = tl_rows_apart_by(j, p->b_row, 1 << 10) && j->product->panel * j->size < 128;
-    return collides || p->a_step != 1 ? 2 * TL_TILE_ROWS : favoured ? 3 * TL_TILE_ROWS : 256;
+    bool collides =
+        tl_rows_apart_by(plan, p->b_row_stride, 1 << 10) && plan->product->nr * plan->size < 128;
+    return collides || p->a_column_stride != 1 ? 2 * TL_MR : favoured ? 3 * TL_MR : 256;
 }
 
 /* With not many rows, a pass of its own would make packing a large part of the time. */
-static bool packs_in_kernel(const tl_multiplying *j) {
-    const tl_product *p = &j->whole;
-    return j->product->can_pack && p->a_step == 1 && j->b_step == 1 && p->m <= TL_BLOCK_ROWS &&
-           p->n >= 4 * j->product->panel && p->n * p->k * j->size > 2 * TL_FIRST_LEVEL &&
-           !tl_left_collides(j, p);
+static bool packs_in_kernel(const tl_gemm_plan *plan) {
+    const tl_gemm_args *p = &plan->whole;
+    return plan->product->can_pack && p->a_column_stride == 1 && plan->b_column_stride == 1 &&
+           p->m <= TL_MC && p->n >= 4 * plan->product->nr &&
+           p->n * p->k * plan->size > 2 * TL_L1_BUDGET && !tl_left_collides(plan, p);
 }
 
-static tl_multiply_method choose_method(const tl_multiplying *j, tl_isa isa, tl_dtype dtype) {
-    const tl_product *p = &j->whole;
+static tl_gemm_method choose_method(const tl_gemm_plan *plan, tl_isa isa, tl_dtype dtype) {
+    const tl_gemm_args *p = &plan->whole;
     if (!tl_is_float(dtype)) {
         return TL_BY_INTEGERS;
     }
-    if (p->a_step == 1 && p->b_row == 1 && p->m <= 4 && p->k >= j->product->panel) {
+    if (p->a_column_stride == 1 && p->b_row_stride == 1 && p->m <= 4 && p->k >= plan->product->nr) {
         return TL_BY_DOTS;
     }
-    if (j->few_rows.kernel != NULL) {
-        return TL_BY_FEW_ROWS;
+    if (plan->gemv.kernel != NULL) {
+        return TL_BY_GEMV;
     }
-    if (p->a_step == 1 && p->m >= 4 * TL_TILE_ROWS && tl_is_thin(isa, dtype, p->n, p->k, 1)) {
-        return TL_BY_THIN;
+    if (p->a_column_stride == 1 && p->m >= 4 * TL_MR && tl_is_small_n(isa, dtype, p->n, p->k, 1)) {
+        return TL_BY_SMALL_N;
     }
-    return p->k == 0 || (j->b_step == 1 && p->m <= most_unpacked_rows(j)) ? TL_BY_TILES
-                                                                          : TL_BY_PACKING;
+    return p->k == 0 || (plan->b_column_stride == 1 && p->m <= most_unpacked_rows(plan))
+               ? TL_BY_TILES
+               : TL_BY_PACKING;
 }
 
 /* BLIS needs `a` packed too, which pays only where that is used for many columns. */
-static const tl_blis_kernel *choose_blis(const tl_context *ctx, const tl_multiplying *j,
+static const tl_blis_kernel *choose_blis(const tl_context *ctx, const tl_gemm_plan *plan,
                                          tl_dtype dtype) {
-    const tl_product *p = &j->whole;
-    if (j->method != TL_BY_PACKING || p->n < 128 || p->k < 128 || !ctx->runtime->use_blis) {
+    const tl_gemm_args *p = &plan->whole;
+    if (plan->method != TL_BY_PACKING || p->n < 128 || p->k < 128 || !ctx->runtime->use_blis) {
         return NULL;
     }
     const tl_blis_kernel *blis = tl_blis_kernel_for(ctx->isa, dtype);
-    bool pays =
-        blis != NULL && p->m >= (p->a_step == 1 ? blis->least_rows : blis->least_strided_rows);
+    bool pays = blis != NULL &&
+                p->m >= (p->a_column_stride == 1 ? blis->least_rows : blis->least_strided_rows);
     return pays ? blis : NULL;
 }
 
-static tl_block_limits limits_of(const tl_multiplying *j, uint32_t threads) {
-    if (j->method == TL_BY_THIN) {
-        return (tl_block_limits){SIZE_MAX, SIZE_MAX, j->nr, 2};
+static tl_block_limits limits_of(const tl_gemm_plan *plan, uint32_t threads) {
+    if (plan->method == TL_BY_SMALL_N) {
+        return (tl_block_limits){SIZE_MAX, SIZE_MAX, plan->nr, 2};
     }
-    if (j->method == TL_BY_FEW_ROWS) {
-        return (tl_block_limits){SIZE_MAX, SIZE_MAX, j->nr, 1};
+    if (plan->method == TL_BY_GEMV) {
+        return (tl_block_limits){SIZE_MAX, SIZE_MAX, plan->nr, 1};
     }
-    if (j->whole.packs) {
-        return (tl_block_limits){SIZE_MAX, 256, j->nr, 1};
+    if (plan->whole.packs) {
+        return (tl_block_limits){SIZE_MAX, 256, plan->nr, 1};
     }
-    if (j->method != TL_BY_PACKING) {
-        return tl_packed_limits(j->whole.m, j->nr);
+    if (plan->method != TL_BY_PACKING) {
+        return tl_packed_limits(plan->whole.m, plan->nr);
     }
-    size_t columns = j->whole.m > TL_BLOCK_ROWS ? PACKED_COLUMNS : 128;
+    size_t columns = plan->whole.m > TL_MC ? PACKED_COLUMNS : 128;
     /* Where only `b` is packed, threads that each take their own columns pack nothing twice. */
-    if (j->blis == NULL) {
-        columns = tl_min_size(columns, tl_max_size(tl_divide_up(j->whole.n, threads), 256));
+    if (plan->blis == NULL) {
+        columns = tl_min_size(columns, tl_max_size(tl_divide_up(plan->whole.n, threads), 256));
     }
-    return (tl_block_limits){SIZE_MAX, columns, j->nr, 1};
+    return (tl_block_limits){SIZE_MAX, columns, plan->nr, 1};
 }
 
-tl_status tl_multiply(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c) {
+tl_status tl_gemm_run(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c) {
     if (tl_count(&c) == 0) {
         return TL_OK;
     }
@@ -125,47 +127,48 @@ tl_status tl_multiply(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c) {
     size_t m = (size_t)c.shape[c.rank - 2];
     size_t n = (size_t)c.shape[c.rank - 1];
     size_t k = (size_t)a.shape[a.rank - 1];
-    tl_multiplying j;
-    j.product = tl_product_kernels_for(ctx->isa, c.dtype);
-    j.matrix = tl_matrix_kernels_for(ctx->isa, c.dtype);
-    j.thin = tl_thin_kernels_for(ctx->isa);
-    j.size = tl_element_size(c.dtype);
-    j.whole = (tl_product){.m = m,
-                           .n = n,
-                           .k = k,
-                           .a = a.data,
-                           .b = b.data,
-                           .c = c.data,
-                           .a_row = stride_of(&a, 2),
-                           .a_step = stride_of(&a, 1),
-                           .b_row = stride_of(&b, 2),
-                           .c_row = stride_of(&c, 2)};
-    j.b_step = stride_of(&b, 1);
-    bool plain = c.dtype == TL_F32 && j.whole.a_step == 1 && j.b_step == 1;
-    j.few_rows = plain ? tl_plan_few_rows(ctx->isa, &j.whole) : (tl_few_rows_plan){0};
-    j.method = choose_method(&j, ctx->isa, c.dtype);
-    j.whole.block = j.method == TL_BY_TILES && m > 3 && n > j.product->panel ? SHORT_BLOCK : 0;
-    j.whole.packs = j.method == TL_BY_PACKING && packs_in_kernel(&j);
-    j.method = j.whole.packs ? TL_BY_TILES : j.method;
-    j.blis = choose_blis(ctx, &j, c.dtype);
-    j.mr = j.blis != NULL ? j.blis->mr : TL_TILE_ROWS;
-    j.nr = j.blis != NULL ? j.blis->nr : j.product->panel;
+    tl_gemm_plan plan;
+    plan.product = tl_product_kernels_for(ctx->isa, c.dtype);
+    plan.matrix = tl_matrix_kernels_for(ctx->isa, c.dtype);
+    plan.small_n = tl_small_n_kernels_for(ctx->isa);
+    plan.size = tl_element_size(c.dtype);
+    plan.whole = (tl_gemm_args){.m = m,
+                                .n = n,
+                                .k = k,
+                                .a = a.data,
+                                .b = b.data,
+                                .c = c.data,
+                                .a_row_stride = stride_of(&a, 2),
+                                .a_column_stride = stride_of(&a, 1),
+                                .b_row_stride = stride_of(&b, 2),
+                                .c_row_stride = stride_of(&c, 2)};
+    plan.b_column_stride = stride_of(&b, 1);
+    bool plain = c.dtype == TL_F32 && plan.whole.a_column_stride == 1 && plan.b_column_stride == 1;
+    plan.gemv = plain ? tl_gemv_choose(ctx->isa, &plan.whole) : (tl_gemv_plan){0};
+    plan.method = choose_method(&plan, ctx->isa, c.dtype);
+    plan.whole.block =
+        plan.method == TL_BY_TILES && m > 3 && n > plan.product->nr ? SHORT_BLOCK : 0;
+    plan.whole.packs = plan.method == TL_BY_PACKING && packs_in_kernel(&plan);
+    plan.method = plan.whole.packs ? TL_BY_TILES : plan.method;
+    plan.blis = choose_blis(ctx, &plan, c.dtype);
+    plan.mr = plan.blis != NULL ? plan.blis->mr : TL_MR;
+    plan.nr = plan.blis != NULL ? plan.blis->nr : plan.product->nr;
 
     a.rank = b.rank = c.rank -= 2;
-    tl_iterator_init(&j.batch, (const tl_tensor *[]){&c, &a, &b}, 3, TL_ORDER_LOGICAL);
-    size_t copies = (size_t)j.batch.count;
+    tl_iterator_init(&plan.batch, (const tl_tensor *[]){&c, &a, &b}, 3, TL_ORDER_LOGICAL);
+    size_t copies = (size_t)plan.batch.count;
     ctx->flops = 2.0 * (double)copies * (double)m * (double)n * (double)k;
-    if (j.method == TL_BY_FEW_ROWS && copies == 1 &&
-        tl_has_terms_to_share(ctx, j.few_rows, &j.whole)) {
-        return tl_share_terms(ctx, j.few_rows, &j.whole);
+    if (plan.method == TL_BY_GEMV && copies == 1 &&
+        tl_gemv_should_split_k(ctx, plan.gemv, &plan.whole)) {
+        return tl_gemv_split_k(ctx, plan.gemv, &plan.whole);
     }
-    j.blocks = tl_cut_product(ctx, copies, m, n, k, limits_of(&j, ctx->threads));
-    j.scratch.base = NULL;
-    size_t bytes = tl_multiplying_scratch_bytes(&j);
+    plan.blocks = tl_gemm_partition(ctx, copies, m, n, k, limits_of(&plan, ctx->threads));
+    plan.scratch.base = NULL;
+    size_t bytes = tl_gemm_scratch_bytes(&plan);
     if (bytes != 0) {
-        TL_TRY(tl_scratch_per_thread(ctx, bytes, &j.scratch));
+        TL_TRY(tl_scratch_per_thread(ctx, bytes, &plan.scratch));
     }
-    tl_parallel(ctx, copies * j.blocks.down * j.blocks.across, j.blocks.cycles, tl_multiply_blocks,
-                &j);
+    tl_parallel(ctx, copies * plan.blocks.down * plan.blocks.across, plan.blocks.cycles,
+                tl_gemm_macrokernel, &plan);
     return TL_OK;
 }

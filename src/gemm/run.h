@@ -6,6 +6,6 @@
 
 /* c = a * b. All three have the same leading axes and one dtype of f32, f64, i32 and i64. `c` has
  * adjacent rows and overlaps nothing. So has an integer `b`. It can fail only before it writes. */
-tl_status tl_multiply(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c);
+tl_status tl_gemm_run(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c);
 
 #endif

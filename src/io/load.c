@@ -9,8 +9,8 @@
 
 /* The `weight_map` of an index, and how far loading has come. */
 typedef struct shard_index {
-    tl_names tensors; /* each value is the name of the tensor's shard, as `shards` holds it */
-    tl_names shards;
+    tl_string_map tensors; /* each value is the name of the tensor's shard, as `shards` holds it */
+    tl_string_map shards;
     const char *current_shard;
     tl_bundle *bundle;
 } shard_index;
@@ -48,15 +48,15 @@ static tl_status read_weight_map(tl_json *json, shard_index *index) {
             return tl_fail_source(ctx, json->source, "names a shard outside its directory: %s",
                                   tl_quote(shard).text);
         }
-        if (tl_names_find(&index->tensors, name) != NULL) {
+        if (tl_string_map_find(&index->tensors, name) != NULL) {
             return tl_fail_source(ctx, json->source, "is damaged: it lists %s twice",
                                   tl_quote(name).text);
         }
-        if (tl_names_find(&index->shards, shard) == NULL) {
-            TL_TRY(tl_names_add(ctx, &index->shards, shard, NULL));
+        if (tl_string_map_find(&index->shards, shard) == NULL) {
+            TL_TRY(tl_string_map_add(ctx, &index->shards, shard, NULL));
         }
-        TL_TRY(
-            tl_names_add(ctx, &index->tensors, name, tl_names_find(&index->shards, shard)->name));
+        TL_TRY(tl_string_map_add(ctx, &index->tensors, name,
+                                 tl_string_map_find(&index->shards, shard)->name));
     }
 }
 
@@ -89,7 +89,7 @@ static tl_status read_index(tl_context *ctx, const tl_source *source, shard_inde
 /* Where shards repeat a name, the index decides between them. */
 static bool belongs_to_shard(const void *user, const char *name) {
     const shard_index *index = user;
-    const tl_named *listed = tl_names_find(&index->tensors, name);
+    const tl_string_map_entry *listed = tl_string_map_find(&index->tensors, name);
     return listed != NULL ? listed->value == index->current_shard
                           : !tl_bundle_has_name(index->bundle, name);
 }
@@ -121,7 +121,7 @@ static tl_status read_shards(tl_context *ctx, const tl_source *source, shard_ind
         TL_TRY(tl_read_file(ctx, path, source->map, read_shard, index));
     }
     for (size_t tensor = 0; tensor < index->tensors.count; tensor++) {
-        const tl_named *listed = &index->tensors.entries[tensor];
+        const tl_string_map_entry *listed = &index->tensors.entries[tensor];
         if (!tl_bundle_has_name(index->bundle, listed->name)) {
             return tl_fail_source(ctx, source, "lists %s under %s, which does not have it",
                                   tl_quote(listed->name).text, tl_quote(listed->value).text);
@@ -136,8 +136,8 @@ static tl_status read_any(tl_context *ctx, tl_source *source, void *bundle) {
     }
     shard_index index = {.bundle = bundle};
     tl_status status = read_shards(ctx, source, &index);
-    tl_names_free(&index.tensors, NULL);
-    tl_names_free(&index.shards, NULL);
+    tl_string_map_free(&index.tensors, NULL);
+    tl_string_map_free(&index.shards, NULL);
     return status;
 }
 

@@ -205,7 +205,7 @@ static tl_status save(tl_context *ctx, const tl_tensor *x, const char *path,
     TL_REQUIRE(ctx, x->dtype != TL_BF16, TL_ERR_DTYPE,
                "NumPy has no bf16; cast x to f32, or save it in a bundle");
     TL_TRY(tl_check_storable(ctx, "x", x));
-    TL_TRY(tl_arrange(ctx, &x, x->dtype, TL_LAYOUT_ROW_MAJOR));
+    TL_TRY(tl_convert_if_needed(ctx, &x, x->dtype, TL_LAYOUT_ROW_MAJOR));
     return tl_write_file(ctx, path, options, write_npy, x);
 }
 

@@ -17,9 +17,9 @@ static void destroy_tensor(void *tensor) {
 
 void tl_bundle_destroy(tl_bundle *bundle) {
     if (bundle != NULL) {
-        tl_names_free(&bundle->tensors, destroy_tensor);
-        tl_names_free(&bundle->metadata, tl_release);
-        tl_names_free(&bundle->skipped, tl_release);
+        tl_string_map_free(&bundle->tensors, destroy_tensor);
+        tl_string_map_free(&bundle->metadata, tl_release);
+        tl_string_map_free(&bundle->skipped, tl_release);
         tl_tensor_destroy(bundle->anchor);
         tl_object_release(bundle);
     }
@@ -52,9 +52,9 @@ static tl_status check_new_name(tl_context *ctx, const tl_bundle *bundle, const 
 }
 
 /* Gives `value` to the table, or releases it on failure. */
-static tl_status hand_over(tl_context *ctx, tl_names *names, const char *name, void *value,
+static tl_status hand_over(tl_context *ctx, tl_string_map *names, const char *name, void *value,
                            void (*release)(void *value)) {
-    tl_status status = tl_names_add(ctx, names, name, value);
+    tl_status status = tl_string_map_add(ctx, names, name, value);
     if (status != TL_OK) {
         release(value);
     }
@@ -106,7 +106,7 @@ tl_status tl_bundle_put_metadata(tl_context *ctx, tl_bundle *bundle, const char 
     TL_TRY(tl_check_utf8(ctx, "value", value));
     char *copy = tl_copy_text(ctx, value);
     TL_TRY(tl_allocated(copy));
-    tl_named *entry = tl_names_find(&bundle->metadata, key);
+    tl_string_map_entry *entry = tl_string_map_find(&bundle->metadata, key);
     if (entry == NULL) {
         return hand_over(ctx, &bundle->metadata, key, copy, tl_release);
     }
@@ -142,11 +142,11 @@ static const char *similar_name(const tl_bundle *bundle, const char *name) {
 static tl_status get(tl_context *ctx, const tl_bundle *bundle, const char *name, tl_tensor **out) {
     TL_REQUIRE_POINTER(ctx, bundle);
     TL_REQUIRE_POINTER(ctx, name);
-    const tl_named *entry = tl_names_find(&bundle->tensors, name);
+    const tl_string_map_entry *entry = tl_string_map_find(&bundle->tensors, name);
     if (entry != NULL) {
         return tl_tensor_handle(ctx, entry->value, out);
     }
-    entry = tl_names_find(&bundle->skipped, name);
+    entry = tl_string_map_find(&bundle->skipped, name);
     if (entry != NULL) {
         const skipped_tensor *skipped = entry->value;
         return tl_fail(ctx, skipped->status, "%s %s", tl_quote(name).text, skipped->reason);
@@ -163,11 +163,12 @@ tl_status tl_bundle_get(tl_context *ctx, const tl_bundle *bundle, const char *na
 }
 
 bool tl_bundle_contains(const tl_bundle *bundle, const char *name) {
-    return bundle != NULL && name != NULL && tl_names_find(&bundle->tensors, name) != NULL;
+    return bundle != NULL && name != NULL && tl_string_map_find(&bundle->tensors, name) != NULL;
 }
 
 const char *tl_bundle_metadata(const tl_bundle *bundle, const char *key) {
-    const tl_named *entry = bundle && key ? tl_names_find(&bundle->metadata, key) : NULL;
+    const tl_string_map_entry *entry =
+        bundle && key ? tl_string_map_find(&bundle->metadata, key) : NULL;
     return entry != NULL ? entry->value : NULL;
 }
 

@@ -8,10 +8,10 @@
 #include "tensor/tensor.h"
 
 struct tl_bundle {
-    tl_names tensors;  /* each value is a read-only, row-major handle */
-    tl_names metadata; /* each value is text */
-    tl_names skipped;  /* each value says why */
-    tl_tensor *anchor; /* keeps the memory that the bundle is a view of, even if it is empty */
+    tl_string_map tensors;  /* each value is a read-only, row-major handle */
+    tl_string_map metadata; /* each value is text */
+    tl_string_map skipped;  /* each value says why */
+    tl_tensor *anchor;      /* keeps the memory that the bundle is a view of, even if it is empty */
 };
 
 /* A new, empty bundle that is destroyed if the call fails. */
@@ -36,7 +36,7 @@ tl_status tl_check_bundle_whole(tl_context *ctx, const tl_bundle *bundle);
 
 /* Whether a tensor has this name, loaded or skipped. */
 static inline bool tl_bundle_has_name(const tl_bundle *bundle, const char *name) {
-    return tl_names_find(&bundle->tensors, name) || tl_names_find(&bundle->skipped, name);
+    return tl_string_map_find(&bundle->tensors, name) || tl_string_map_find(&bundle->skipped, name);
 }
 
 /* `index` is below the count. The handle is the bundle's. */

@@ -134,7 +134,8 @@ tl_status tl_snapshot(tl_context *ctx, const tl_tensor **x, tl_dtype dtype, tl_l
     return tl_destroy_later(ctx, copy);
 }
 
-tl_status tl_arrange(tl_context *ctx, const tl_tensor **x, tl_dtype dtype, tl_layout layout) {
+tl_status tl_convert_if_needed(tl_context *ctx, const tl_tensor **x, tl_dtype dtype,
+                               tl_layout layout) {
     if (*x == NULL || ((*x)->dtype == dtype && tl_has_layout(*x, layout))) {
         return TL_OK;
     }

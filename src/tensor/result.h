@@ -47,6 +47,7 @@ tl_status tl_duplicate(tl_context *ctx, const tl_tensor *x, tl_dtype dtype, tl_l
 tl_status tl_snapshot(tl_context *ctx, const tl_tensor **x, tl_dtype dtype, tl_layout layout);
 
 /* The same, unless `*x` is already so, or is NULL. */
-tl_status tl_arrange(tl_context *ctx, const tl_tensor **x, tl_dtype dtype, tl_layout layout);
+tl_status tl_convert_if_needed(tl_context *ctx, const tl_tensor **x, tl_dtype dtype,
+                               tl_layout layout);
 
 #endif

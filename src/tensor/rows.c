@@ -179,7 +179,7 @@ static size_t plan_operands(walk *w) {
             plan->length = plan->row.count == w->plans[0].row.count ? w->job->piece_length : 1;
             plan->advance = plan->length;
         }
-        if (operand->dtype == TL_AS_IT_LIES || plan->length == 0) {
+        if (operand->dtype == TL_KEEP_STRIDES || plan->length == 0) {
             continue;
         }
         size_t size = tl_element_size(operand->dtype);

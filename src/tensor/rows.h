@@ -9,7 +9,7 @@
 
 /* In place of an operand's dtype: the kernel takes it with the strides that it has. Its rows must
  * lie along one axis. */
-enum { TL_AS_IT_LIES = 0 };
+enum { TL_KEEP_STRIDES = 0 };
 
 typedef struct tl_row_job {
     /* Sees each row as adjacent elements of the dtype that it asked for. An operand that is not so

@@ -143,8 +143,8 @@ TL_INLINE void roll(const job *j, cursor at, size_t rows, size_t stride, size_t 
     for (size_t left = s.pixels; left > 0; left--, y += s.y_pixel) {
         EACH(column, stride) {
             if (__builtin_constant_p(lanes)) {
-                tl_fetch(column == 0 ? next_y : next_x + (size_t)s.x_row * sizeof(float));
-                tl_fetch(next_x + column * sizeof(vreal));
+                tl_prefetch(column == 0 ? next_y : next_x + (size_t)s.x_row * sizeof(float));
+                tl_prefetch(next_x + column * sizeof(vreal));
             }
             roll_column(&s, rows, lanes, weights, &at, sums);
         }
@@ -225,7 +225,7 @@ TL_INLINE void slide_channels(const job *j, int64_t left, int64_t width, size_t 
         for (size_t start = 0; channels >= LANES && start < channels; start += LANES) {
             size_t channel = tl_min_size(start, channels - LANES);
             EACH(line, SLIDE * stride * sizeof(vreal) / 64) {
-                tl_fetch(next_x);
+                tl_prefetch(next_x);
                 next_x += 64;
             }
             slide(j, cursor_at(s, left, width, channel), columns, stride, pixel, channel, LANES);

@@ -150,7 +150,7 @@ TL_INLINE void output(size_t side, const float *points, size_t point_stride, siz
                                    place->columns};
     const tl_epilogue epilogue = {ending->bias,
                                   ending->residual,
-                                  ending->residual_row,
+                                  ending->residual_row_stride,
                                   ending->clamps,
                                   ending->ceiling,
                                   NULL,

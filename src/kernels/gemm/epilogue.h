@@ -19,7 +19,7 @@ TL_FAMILY_BY_WIDTH(tl_activation_kernels)
 typedef struct tl_epilogue {
     const void *bias;     /* one row, or NULL */
     const void *residual; /* may be NULL */
-    int64_t residual_row;
+    int64_t residual_row_stride;
     bool clamps; /* to between 0 and `ceiling`, while the sums are still in registers */
     float ceiling;
     tl_map_kernel *activate;
@@ -53,7 +53,7 @@ static inline tl_epilogue tl_epilogue_at(tl_epilogue whole, size_t row, size_t c
         whole.bias = (const char *)whole.bias + column * element_size;
     }
     if (whole.residual != NULL) {
-        int64_t offset = (int64_t)row * whole.residual_row + (int64_t)column;
+        int64_t offset = (int64_t)row * whole.residual_row_stride + (int64_t)column;
         whole.residual = (const char *)whole.residual + offset * (int64_t)element_size;
     }
     return whole;

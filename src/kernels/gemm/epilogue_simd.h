@@ -12,7 +12,7 @@
 #define TL_OPAQUE(variable) __asm__ volatile("" : "+r"(variable))
 
 /* Asks for a line in the second-level cache. Unlike a pointer, the address may be anywhere. */
-TL_INLINE void tl_fetch(uintptr_t address) {
+TL_INLINE void tl_prefetch(uintptr_t address) {
     __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
 }
 
@@ -32,7 +32,8 @@ TL_INLINE vreal v_finish(const tl_epilogue *epilogue, vreal sums, size_t row, si
     }
     if (epilogue->residual != NULL) {
         const real *residual = epilogue->residual;
-        sums += v_load_up_to(residual + (int64_t)row * epilogue->residual_row + column, count);
+        sums +=
+            v_load_up_to(residual + (int64_t)row * epilogue->residual_row_stride + column, count);
     }
     return epilogue->clamps ? v_rectify(sums, epilogue->ceiling) : sums;
 }
@@ -85,7 +86,7 @@ TL_INLINE void v_finish_tile(const tl_epilogue *epilogue, vreal *sums, size_t ro
         }
     }
     if (epilogue->residual != NULL) {
-        int64_t stride = epilogue->residual_row;
+        int64_t stride = epilogue->residual_row_stride;
         v_add_tile(sums, rows, vectors, lanes,
                    (const real *)epilogue->residual + (int64_t)row * stride + column, stride);
     }

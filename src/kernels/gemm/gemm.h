@@ -5,16 +5,16 @@
 
 #include "kernels/gemm/epilogue.h"
 
-enum { TL_TILE_ROWS = 6, TL_SUM_BLOCK = 256 };
+enum { TL_MR = 6, TL_KC = 256 };
 
 /* With no more terms than this, writing the result takes much of a product's time. */
-enum { TL_SHORT_SUMS = 64 };
+enum { TL_SHORT_K = 64 };
 
 /* In bytes: what can stay in the first-level cache, and in the second, as other data streams by. */
-enum { TL_FIRST_LEVEL = 20 << 10, TL_SECOND_LEVEL = 128 << 10 };
+enum { TL_L1_BUDGET = 20 << 10, TL_L2_BUDGET = 128 << 10 };
 
 /* A block of one panel, with the widest vectors that ever copy one. */
-enum { TL_SPARE_BYTES = TL_SUM_BLOCK * 2 * 32 };
+enum { TL_SPARE_BYTES = TL_KC * 2 * 32 };
 
 /* A sum of `k` terms is done in equal blocks of this many, which are then added in order. */
 static inline size_t tl_even_block(size_t k, size_t most) {
@@ -23,51 +23,52 @@ static inline size_t tl_even_block(size_t k, size_t most) {
 
 /* c = epilogue(a * b), for an `m` x `k` matrix and a `k` x `n` one. The order of each sum depends
  * on `k`, `taps`, `packed` and `block` alone. `c` overlaps nothing. */
-typedef struct tl_product {
+typedef struct tl_gemm_args {
     size_t m, n, k;
 
     const void *a;
-    int64_t a_row, a_step;
+    int64_t a_row_stride, a_column_stride;
     /* For convolution, in place of `a`: row i is made of `taps` runs of `k` elements, and run t
-     * starts `run_offset` elements after runs[t * m + i]. `b` then has `taps * k` rows. */
-    const void *const *runs;
-    size_t taps, run_offset;
+     * starts `indirection_offset` elements after runs[t * m + i]. `b` then has `taps * k` rows. */
+    const void *const *indirection;
+    size_t taps, indirection_offset;
     /* A run of zeros that need not be multiplied, and is not if `m` is 1. May be NULL. */
     const void *padding;
 
     /* The columns of `b` come in panels, within which they are adjacent. A packed `b` has its last
      * panel filled with zeros, and any other is a plain row-major matrix. */
     const void *b;
-    int64_t b_row;
+    int64_t b_row_stride;
     bool packed;
     bool packs; /* a plain `b`, as it goes; see `can_pack` */
     /* TL_SPARE_BYTES, aligned for vectors, for a copy of a plain panel. It is needed if `packs` is
-     * set, or if the last panel is not whole and `k` is over TL_SHORT_SUMS. */
+     * set, or if the last panel is not whole and `k` is over TL_SHORT_K. */
     void *spare;
 
     void *c;
-    int64_t c_row;
+    int64_t c_row_stride;
     bool accumulates; /* adds the product to what `c` holds */
-    /* The most terms in a block of the sums, up to TL_SUM_BLOCK, or 0 for the usual. */
+    /* The most terms in a block of the sums, up to TL_KC, or 0 for the usual. */
     size_t block;
     tl_epilogue epilogue;
-} tl_product;
+} tl_gemm_args;
 
-typedef void tl_multiply_kernel(const tl_product *product);
+typedef void tl_gemm_kernel(const tl_gemm_args *product);
 
-static inline bool tl_all_padding(const tl_product *p, const void *const *runs, size_t count) {
-    bool all = runs[0] == p->padding;
+static inline bool tl_all_padding(const tl_gemm_args *p, const void *const *indirection,
+                                  size_t count) {
+    bool all = indirection[0] == p->padding;
     for (size_t i = 1; __builtin_expect(all, 0) && i < count; i++) {
-        all = runs[i] == p->padding;
+        all = indirection[i] == p->padding;
     }
     return all;
 }
 
 typedef struct tl_product_kernels {
-    size_t panel;        /* the columns in one */
+    size_t nr;           /* the columns in one */
     size_t packing_rows; /* with more, packing pays even for a `b` that is in the cache */
     bool can_pack;       /* while it multiplies an `a` whose rows have adjacent elements */
-    tl_multiply_kernel *multiply;
+    tl_gemm_kernel *multiply;
 } tl_product_kernels;
 
 TL_FAMILY_BY_WIDTH(tl_product_kernels)
@@ -79,10 +80,10 @@ typedef struct tl_matrix_kernels {
                  int64_t step, void *to);
 
     /* c[j] = a . b[j] for `n` rows of `b`. The `k` elements of `a` and of each row are adjacent. */
-    void (*dots)(size_t n, size_t k, const void *a, const void *b, int64_t b_row, void *c);
+    void (*dots)(size_t n, size_t k, const void *a, const void *b, int64_t b_row_stride, void *c);
 
     /* The product on integers, which wrap. `b` is row-major, and there are no runs or epilogue. */
-    tl_multiply_kernel *multiply_integers;
+    tl_gemm_kernel *multiply_integers;
 
     /* operands[0] = factors[0] * operands[0] + factors[1] * operands[1], on two doubles. */
     tl_map_kernel *combine;

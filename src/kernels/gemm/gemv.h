@@ -6,30 +6,30 @@
 #include "kernels/gemm/gemm.h"
 
 /* The most rows for each kernel. */
-enum { TL_NARROW_ROWS = 3, TL_WIDE_ROWS = 8 };
+enum { TL_GEMV_NARROW_ROWS = 3, TL_GEMV_WIDE_ROWS = 8 };
 
 /* Blocks of a multiple of this many terms leave none over, for any count of rows. */
-enum { TL_FEW_ROWS_TERMS = 24 };
+enum { TL_GEMV_K_UNIT = 24 };
 
 /* The wide kernel needs the product's `spare` for more results than this, counted in whole lines.
  */
-enum { TL_FEW_RESULTS = 1024 };
+enum { TL_GEMV_STACK_SUMS = 1024 };
 
-static inline bool tl_few_rows_need_spare(const tl_product *p) {
-    return p->m * tl_round_up(p->n, 64 / sizeof(float)) > TL_FEW_RESULTS;
+static inline bool tl_gemv_needs_spare(const tl_gemm_args *p) {
+    return p->m * tl_round_up(p->n, 64 / sizeof(float)) > TL_GEMV_STACK_SUMS;
 }
 
 /* Sums `block` terms at a time, and adds those sums in order. There must be at least one term, the
  * elements of a row of `a` are adjacent, and there are no runs or epilogue. The order within a
  * block depends on the kernel, `m` and the block's length alone. */
-typedef void tl_few_rows_kernel(const tl_product *product, size_t block);
+typedef void tl_gemv_kernel(const tl_gemm_args *product, size_t block);
 
-typedef struct tl_few_rows_kernels {
-    tl_few_rows_kernel *narrow; /* keeps several partial sums for each column, in registers */
-    tl_few_rows_kernel *wide;   /* reads along the rows of `b`, and adds the terms in order */
+typedef struct tl_gemv_kernels {
+    tl_gemv_kernel *narrow; /* keeps several partial sums for each column, in registers */
+    tl_gemv_kernel *wide;   /* reads along the rows of `b`, and adds the terms in order */
     void (*add)(size_t count, const float *sums, float *totals); /* as both add a later block */
-} tl_few_rows_kernels;
+} tl_gemv_kernels;
 
-TL_FAMILY_BY_ISA(tl_few_rows_kernels)
+TL_FAMILY_BY_ISA(tl_gemv_kernels)
 
 #endif

@@ -13,9 +13,9 @@ enum { CACHED_SUMS = 3072, STRIP = 1024 };
 _Static_assert(CACHED_SUMS * sizeof(real) <= TL_SPARE_BYTES, "the sums fit");
 
 /* Stores or adds a block's sums, whose vectors are `step` apart. */
-TL_INLINE void put_row(const tl_product *p, size_t row, size_t column, size_t columns,
+TL_INLINE void put_row(const tl_gemm_args *p, size_t row, size_t column, size_t columns,
                        const vreal *sums, size_t step, bool adds) {
-    real *c = (real *)p->c + (int64_t)row * p->c_row + column;
+    real *c = (real *)p->c + (int64_t)row * p->c_row_stride + column;
     size_t at = 0;
     for (; at + LANES <= columns; at += LANES) {
         vreal sum = sums[at / LANES * step];
@@ -28,28 +28,29 @@ TL_INLINE void put_row(const tl_product *p, size_t row, size_t column, size_t co
 }
 
 /* One vector of columns. Each term goes to the next of `ways` partial sums. */
-TL_INLINE void narrow_block(const tl_product *p, size_t rows, size_t ways, size_t column,
+TL_INLINE void narrow_block(const tl_gemm_args *p, size_t rows, size_t ways, size_t column,
                             size_t start, size_t end) {
     const size_t lanes = tl_min_size(p->n - column, LANES);
-    vreal sums[TL_NARROW_ROWS][CHAINS] = {{{0}}};
+    vreal sums[TL_GEMV_NARROW_ROWS][CHAINS] = {{{0}}};
     const real *a = (const real *)p->a + start,
-               *b = (const real *)p->b + (int64_t)start * p->b_row + column;
-    const int64_t a_row = p->a_row, b_row = p->b_row;
+               *b = (const real *)p->b + (int64_t)start * p->b_row_stride + column;
+    const int64_t a_row_stride = p->a_row_stride, b_row_stride = p->b_row_stride;
     size_t left = end - start;
     for (; left >= ways; left -= ways, a += ways) {
         EACH(way, ways) {
             TL_OPAQUE(b);
             vreal right = v_load_part(b, lanes);
-            b += b_row;
+            b += b_row_stride;
             EACH(i, rows) {
-                sums[i][way] =
-                    v_fma(v_splat(a[(int64_t)i * a_row + (int64_t)way]), right, sums[i][way]);
+                sums[i][way] = v_fma(v_splat(a[(int64_t)i * a_row_stride + (int64_t)way]), right,
+                                     sums[i][way]);
             }
         }
     }
-    for (; left > 0; left--, a++, b += b_row) {
+    for (; left > 0; left--, a++, b += b_row_stride) {
         EACH(i, rows) {
-            sums[i][0] = v_fma(v_splat(a[(int64_t)i * a_row]), v_load_part(b, lanes), sums[i][0]);
+            sums[i][0] =
+                v_fma(v_splat(a[(int64_t)i * a_row_stride]), v_load_part(b, lanes), sums[i][0]);
         }
     }
     EACH(i, rows) {
@@ -60,7 +61,7 @@ TL_INLINE void narrow_block(const tl_product *p, size_t rows, size_t ways, size_
     }
 }
 
-TL_INLINE void narrow_rows(const tl_product *p, size_t rows, size_t block) {
+TL_INLINE void narrow_rows(const tl_gemm_args *p, size_t rows, size_t block) {
     const size_t ways = tl_divide_up(CHAINS, rows);
     for (size_t start = 0; start < p->k; start += block) {
         for (size_t column = 0; column < p->n; column += LANES) {
@@ -69,20 +70,20 @@ TL_INLINE void narrow_rows(const tl_product *p, size_t rows, size_t block) {
     }
 }
 
-static void narrow(const tl_product *p, size_t block) {
+static void narrow(const tl_gemm_args *p, size_t block) {
     if (p->m == 1) {
         narrow_rows(p, 1, block);
     } else if (p->m == 2) {
         narrow_rows(p, 2, block);
     } else {
-        narrow_rows(p, TL_NARROW_ROWS, block);
+        narrow_rows(p, TL_GEMV_NARROW_ROWS, block);
     }
 }
 
 /* Some rows of `a`, and some columns of `b`. Their sums are a vector for each row in turn. */
 typedef struct strip {
     const real *a, *b;
-    int64_t a_row, b_row;
+    int64_t a_row_stride, b_row_stride;
     size_t columns;
     vreal *sums;
 } strip;
@@ -105,9 +106,9 @@ TL_INLINE void add_terms(const strip *s, size_t rows, size_t terms, size_t term)
     const real *b[CHAINS];
     const size_t columns = s->columns;
     EACH(t, terms) {
-        b[t] = s->b + (int64_t)(term + t) * s->b_row;
+        b[t] = s->b + (int64_t)(term + t) * s->b_row_stride;
         EACH(i, rows) {
-            left[t * rows + i] = v_splat(s->a[(int64_t)i * s->a_row + (int64_t)(term + t)]);
+            left[t * rows + i] = v_splat(s->a[(int64_t)i * s->a_row_stride + (int64_t)(term + t)]);
         }
     }
     size_t at = 0;
@@ -138,22 +139,23 @@ GROUP(group_of_3, 3)
 GROUP(group_of_4, 4)
 
 /* The rows are shared evenly among groups, which take turns at the same few rows of `b`. */
-static void wide_block(const tl_product *p, size_t column, size_t columns, size_t start,
+static void wide_block(const tl_gemm_args *p, size_t column, size_t columns, size_t start,
                        size_t end) {
     static void (*const by_rows[])(const strip *, size_t, size_t) = {group_of_1, group_of_2,
                                                                      group_of_3, group_of_4};
     const size_t vectors = tl_divide_up(columns, LANES), groups = tl_divide_up(p->m, GROUP_ROWS);
     const size_t least = p->m / groups, taller = p->m % groups;
     const size_t turn = groups == 1 ? end - start : HELD;
-    vreal few_sums[TL_FEW_RESULTS / LANES];
-    vreal *sums = p->m * vectors * LANES <= TL_FEW_RESULTS ? few_sums : p->spare;
+    vreal few_sums[TL_GEMV_STACK_SUMS / LANES];
+    vreal *sums = p->m * vectors * LANES <= TL_GEMV_STACK_SUMS ? few_sums : p->spare;
     memset(sums, 0, p->m * vectors * sizeof(vreal));
     for (size_t term = start; term < end; term += turn) {
-        strip s = {p->a, (const real *)p->b + column, p->a_row, p->b_row, columns, sums};
+        strip s = {p->a, (const real *)p->b + column, p->a_row_stride, p->b_row_stride, columns,
+                   sums};
         for (size_t group = 0; group < groups; group++) {
             size_t rows = least + (group < taller);
             by_rows[rows - 1](&s, term, tl_min_size(term + turn, end));
-            s.a += group + 1 < groups ? (int64_t)rows * p->a_row : 0;
+            s.a += group + 1 < groups ? (int64_t)rows * p->a_row_stride : 0;
             s.sums += rows * vectors;
         }
     }
@@ -166,7 +168,7 @@ static void wide_block(const tl_product *p, size_t column, size_t columns, size_
     }
 }
 
-static void wide(const tl_product *p, size_t block) {
+static void wide(const tl_gemm_args *p, size_t block) {
     const size_t most = tl_min_size(CACHED_SUMS / p->m, STRIP) / LANES * LANES;
     const size_t width = tl_round_up(tl_even_block(p->n, most), LANES);
     for (size_t column = 0; column < p->n; column += width) {
@@ -184,4 +186,4 @@ static void add(size_t count, const float *sums, float *totals) {
     }
 }
 
-TL_DEFINE_BY_ISA(tl_few_rows_kernels) = {.narrow = narrow, .wide = wide, .add = add};
+TL_DEFINE_BY_ISA(tl_gemv_kernels) = {.narrow = narrow, .wide = wide, .add = add};

@@ -8,51 +8,47 @@
 
 /* Whether there are the registers for six rows of two panels, or eight of a little less. */
 #define WIDE_TILES (TL_TARGET_ISA == TL_ISA_AVX512 && TL_WIDTH == 32)
-enum {
-    TILE_VECTORS = WIDE_TILES ? 4 : 2,
-    MOST_VECTORS = 8,
-    MOST_ROWS = WIDE_TILES ? 8 : TL_TILE_ROWS
-};
+enum { TILE_VECTORS = WIDE_TILES ? 4 : 2, MOST_VECTORS = 8, MOST_ROWS = WIDE_TILES ? 8 : TL_MR };
 
 /* One block of the sums, over a range of columns. */
 typedef struct block {
-    const tl_product *p;
+    const tl_gemm_args *p;
     size_t tap, taps; /* the runs, and the elements of each */
     size_t start, k;
     bool adds, finishes;
-    bool lean; /* whether lean.h has the tiles for it */
+    bool uses_asm; /* whether lean.h has the tiles for it */
     size_t column, column_end;
     const real *b; /* at the first term and `column` */
-    int64_t b_row, b_panel;
+    int64_t b_row_stride, b_panel;
     /* Fetched during the sums, so that the next block does not wait for memory. */
     uintptr_t ahead;
     int64_t ahead_step; /* for each term */
     int64_t turn_step;  /* for each turn of a lean tile */
     /* So is the result: a tile's own, or where the sums are too short for that, the one below. */
-    bool fetches_c, fetches_residual;
-    size_t fetched_row;
+    bool prefetches_c, prefetches_residual;
+    size_t prefetch_row;
 } block;
 
 /* Whether a tile loads only those columns of `b` that there are. AVX2's masks cost a register. */
 TL_INLINE bool loads_parts(size_t vectors) {
-    return TL_CHEAP_PARTS || (TL_TARGET_ISA == TL_ISA_AVX2 && vectors == 1);
+    return TL_FAST_MASKED_ACCESS || (TL_TARGET_ISA == TL_ISA_AVX2 && vectors == 1);
 }
 
 /* From one column of `b` to another that is so many on. Packed tiles start at a panel. */
 TL_INLINE int64_t offset_of(const block *s, size_t columns) {
-    return (int64_t)(columns / PANEL) * s->b_panel + (int64_t)(columns % PANEL);
+    return (int64_t)(columns / NR) * s->b_panel + (int64_t)(columns % NR);
 }
 
 /* One vector of each row, which has `lanes` columns that are in use. */
 TL_INLINE void store_vectors(const block *s, size_t row, size_t rows, size_t column, size_t lanes,
                              const vreal *sums) {
-    const tl_product *p = s->p;
-    const int64_t c_row = p->c_row;
+    const tl_gemm_args *p = s->p;
+    const int64_t c_row_stride = p->c_row_stride;
     const tl_epilogue epilogue = s->finishes ? p->epilogue : (tl_epilogue){0};
     const bool adds = s->adds;
-    real *c = (real *)p->c + (int64_t)row * c_row + column;
-    for (size_t i = 0; i < rows; i++, c += c_row) {
-        vreal sum = sums[i * PANEL_VECTORS];
+    real *c = (real *)p->c + (int64_t)row * c_row_stride + column;
+    for (size_t i = 0; i < rows; i++, c += c_row_stride) {
+        vreal sum = sums[i * NR_VECTORS];
         sum = adds ? sum + v_load_up_to(c, lanes) : sum;
         v_store_up_to(c, v_finish(&epilogue, sum, row + i, column, lanes), lanes);
     }
@@ -73,22 +69,22 @@ static void store_ragged(const block *s, size_t row, size_t rows, size_t column,
 
 TL_INLINE void store_in_place(const block *s, size_t row, size_t rows, size_t column,
                               size_t vectors, size_t lanes, vreal *sums) {
-    const tl_product *p = s->p;
-    real *c = (real *)p->c + (int64_t)row * p->c_row + column;
+    const tl_gemm_args *p = s->p;
+    real *c = (real *)p->c + (int64_t)row * p->c_row_stride + column;
     if (s->adds) {
-        v_add_tile(sums, rows, vectors, lanes, c, p->c_row);
+        v_add_tile(sums, rows, vectors, lanes, c, p->c_row_stride);
     }
     if (s->finishes) {
         v_finish_tile(&p->epilogue, sums, rows, vectors, lanes, row, column);
     }
-    v_store_tile(sums, rows, vectors, lanes, c, p->c_row);
+    v_store_tile(sums, rows, vectors, lanes, c, p->c_row_stride);
 }
 
 TL_INLINE void store_spilled(const block *s, size_t row, size_t rows, size_t column, size_t vectors,
                              const vreal *sums) {
-    vreal spilled[MOST_ROWS * PANEL_VECTORS];
+    vreal spilled[MOST_ROWS * NR_VECTORS];
     EACH_SUM(i, v) {
-        spilled[i * PANEL_VECTORS + v] = sums[i * vectors + v];
+        spilled[i * NR_VECTORS + v] = sums[i * vectors + v];
     }
     store_ragged(s, row, rows, column, spilled);
 }
@@ -97,9 +93,9 @@ TL_INLINE void store_spilled(const block *s, size_t row, size_t rows, size_t col
 TL_INLINE void store_tile(const block *s, size_t row, size_t rows, size_t column, size_t vectors,
                           vreal *sums) {
     size_t last = s->p->n - column - (vectors - 1) * LANES;
-    if (last >= LANES || (!TL_CHEAP_PARTS && vectors > PANEL_VECTORS)) {
+    if (last >= LANES || (!TL_FAST_MASKED_ACCESS && vectors > NR_VECTORS)) {
         store_in_place(s, row, rows, column, vectors, LANES, sums);
-    } else if (TL_CHEAP_PARTS) {
+    } else if (TL_FAST_MASKED_ACCESS) {
         store_in_place(s, row, rows, column, vectors, last, sums);
     } else {
         store_spilled(s, row, rows, column, vectors, sums);
@@ -116,9 +112,9 @@ TL_INLINE void add_term(vreal *sums, size_t rows, size_t vectors, size_t lanes,
         EACH(inner, shorter) {
             size_t i = rows < vectors ? inner : outer, v = rows < vectors ? outer : inner;
             if (i == 0) {
-                right[v] = v_load_in_row(b + (int64_t)(v / PANEL_VECTORS) * b_panel +
-                                             v % PANEL_VECTORS * LANES,
-                                         v, vectors, lanes);
+                right[v] =
+                    v_load_in_row(b + (int64_t)(v / NR_VECTORS) * b_panel + v % NR_VECTORS * LANES,
+                                  v, vectors, lanes);
             }
             if (v == 0) {
                 left[i] = v_splat(*(const real *)(a[i] + at));
@@ -129,10 +125,10 @@ TL_INLINE void add_term(vreal *sums, size_t rows, size_t vectors, size_t lanes,
 }
 
 /* Fetches the tile's own `b` of a few terms on, into the first-level cache. */
-TL_INLINE void fetch_soon(const block *s, const real *b, size_t vectors) {
+TL_INLINE void prefetch_own_b(const block *s, const real *b, size_t vectors) {
     enum { TERMS = 8 };
     EACH(v, vectors) {
-        int64_t offset = TERMS * s->b_row + offset_of(s, v * LANES);
+        int64_t offset = TERMS * s->b_row_stride + offset_of(s, v * LANES);
         /* NOLINTNEXTLINE(performance-no-int-to-ptr): it may be past the end */
         __builtin_prefetch((const void *)((uintptr_t)b + (uintptr_t)offset * sizeof(real)));
     }
@@ -140,11 +136,11 @@ TL_INLINE void fetch_soon(const block *s, const real *b, size_t vectors) {
 
 TL_INLINE void sum_tile(const block *s, size_t row, size_t rows, size_t vectors, size_t lanes,
                         const real *b, uintptr_t *ahead, vreal *sums) {
-    const tl_product *p = s->p;
-    const int64_t a_step = p->a_step * (int64_t)sizeof(real);
+    const tl_gemm_args *p = s->p;
+    const int64_t a_column_stride = p->a_column_stride * (int64_t)sizeof(real);
     /* A lone tile has to fetch as much as it reads, because a part is worse than none. Those that
      * are wide for want of rows already read several streams. */
-    const bool fetches = vectors == PANEL_VECTORS || (vectors > 1 && rows > 3);
+    const bool fetches = vectors == NR_VECTORS || (vectors > 1 && rows > 3);
     const bool fetches_soon = WIDE_TILES && !fetches && vectors >= 4 && (rows > 1 || p->packed);
     const size_t lines = fetches ? (vectors * sizeof(vreal) + 63) / 64 : 0;
     EACH_SUM(i, v) {
@@ -152,22 +148,22 @@ TL_INLINE void sum_tile(const block *s, size_t row, size_t rows, size_t vectors,
     }
     for (size_t tap = s->tap; tap < s->tap + s->taps; tap++) {
         const char *a[MOST_ROWS];
-        int64_t at = (int64_t)s->start * a_step;
-        if (p->runs != NULL) {
-            const void *const *runs = p->runs + tap * p->m + row;
-            TL_OPAQUE(runs);
-            if (tl_all_padding(p, runs, rows)) {
-                b += (int64_t)s->k * s->b_row;
+        int64_t at = (int64_t)s->start * a_column_stride;
+        if (p->indirection != NULL) {
+            const void *const *indirection = p->indirection + tap * p->m + row;
+            TL_OPAQUE(indirection);
+            if (tl_all_padding(p, indirection, rows)) {
+                b += (int64_t)s->k * s->b_row_stride;
                 continue;
             }
-            at += (int64_t)(p->run_offset * sizeof(real));
+            at += (int64_t)(p->indirection_offset * sizeof(real));
             EACH(i, rows) {
-                a[i] = runs[i];
+                a[i] = indirection[i];
             }
         } else {
             EACH(i, rows) {
                 a[i] = (i == 0 ? (const char *)p->a : a[i - (i != 0)]) +
-                       (int64_t)(i == 0 ? row : 1) * p->a_row * (int64_t)sizeof(real);
+                       (int64_t)(i == 0 ? row : 1) * p->a_row_stride * (int64_t)sizeof(real);
                 TL_OPAQUE(a[i]);
             }
         }
@@ -176,47 +172,47 @@ TL_INLINE void sum_tile(const block *s, size_t row, size_t rows, size_t vectors,
             EACH(half, 2) {
                 EACH(line, lines) {
                     if (half == 0 || vectors * sizeof(vreal) >= 64) {
-                        tl_fetch(*ahead + line * 64);
+                        tl_prefetch(*ahead + line * 64);
                     }
                 }
                 *ahead += lines > 0 ? (uintptr_t)s->ahead_step : 0;
                 if (fetches_soon) {
-                    fetch_soon(s, b, vectors);
+                    prefetch_own_b(s, b, vectors);
                 }
                 TL_OPAQUE(at);
                 add_term(sums, rows, vectors, lanes, a, at, b, s->b_panel);
-                at += a_step;
-                b += s->b_row;
+                at += a_column_stride;
+                b += s->b_row_stride;
             }
         }
         if (left != 0) {
             add_term(sums, rows, vectors, lanes, a, at, b, s->b_panel);
-            b += s->b_row;
+            b += s->b_row_stride;
         }
     }
 }
 
-TL_INLINE void fetch_tile(const void *matrix, int64_t stride, size_t row, size_t rows,
-                          size_t column, size_t vectors) {
+TL_INLINE void prefetch_tile(const void *matrix, int64_t stride, size_t row, size_t rows,
+                             size_t column, size_t vectors) {
     uintptr_t at = (uintptr_t)matrix + (row * (size_t)stride + column) * sizeof(real);
     EACH(i, rows) {
         TL_OPAQUE(at);
         EACH(line, (vectors * sizeof(vreal) + 63) / 64) {
-            tl_fetch(at + line * 64);
+            tl_prefetch(at + line * 64);
         }
         at += (size_t)stride * sizeof(real);
     }
 }
 
-TL_INLINE void fetch_results(const block *s, size_t row, size_t rows, size_t column,
-                             size_t vectors) {
-    if (s->fetches_c) {
-        fetch_tile(s->p->c, s->p->c_row, row + s->fetched_row, rows, column, vectors);
+TL_INLINE void prefetch_results(const block *s, size_t row, size_t rows, size_t column,
+                                size_t vectors) {
+    if (s->prefetches_c) {
+        prefetch_tile(s->p->c, s->p->c_row_stride, row + s->prefetch_row, rows, column, vectors);
     }
-    if (s->fetches_residual) {
+    if (s->prefetches_residual) {
         const tl_epilogue *epilogue = &s->p->epilogue;
-        fetch_tile(epilogue->residual, epilogue->residual_row, row + s->fetched_row, rows, column,
-                   vectors);
+        prefetch_tile(epilogue->residual, epilogue->residual_row_stride, row + s->prefetch_row,
+                      rows, column, vectors);
     }
 }
 
@@ -226,12 +222,12 @@ TL_INLINE void tiles(block *s, size_t row, size_t count, size_t rows, size_t vec
     for (; count > 0; count--, row += rows) {
         const real *b = s->b;
         for (size_t column = s->column; column < s->column_end; column += vectors * LANES) {
-            vreal sums[TL_TILE_ROWS * TILE_VECTORS];
+            vreal sums[TL_MR * TILE_VECTORS];
             size_t lanes = LANES;
             if (loads_parts(vectors)) {
                 lanes = tl_min_size(s->p->n - column - (vectors - 1) * LANES, LANES);
             }
-            fetch_results(s, row, rows, column, vectors);
+            prefetch_results(s, row, rows, column, vectors);
             if (!s->p->packed) {
                 ahead = s->ahead + (column - s->column) * sizeof(real);
             }

@@ -7,34 +7,35 @@
 #include "kernels/gemm/microkernel_avx2_asm.h"
 
 /* The assembly does at least one tap, and fetches too little for a tile that has all the rows. */
-static bool suits_lean_tiles(const block *s) {
-    return s->p->packed && s->p->a_step == 1 && (s->p->runs == NULL || s->p->taps != 0) &&
+static bool suits_asm_tiles(const block *s) {
+    return s->p->packed && s->p->a_column_stride == 1 &&
+           (s->p->indirection == NULL || s->p->taps != 0) &&
            s->ahead_step * TURN_TERMS <= TURN_FETCH;
 }
 
-TL_INLINE lean_block lean_block_of(const block *s) {
-    const size_t start = s->start + s->p->run_offset;
-    return (lean_block){.start = (int64_t)(start * sizeof(real)),
-                        .turns_end = (int64_t)((start + s->k - s->k % TURN_TERMS) * sizeof(real)),
-                        .end = (int64_t)((start + s->k) * sizeof(real)),
-                        .next_runs = (int64_t)(s->p->m * sizeof(void *)),
-                        .run_of_b = (int64_t)(s->k * PANEL * sizeof(real)),
-                        .next_panel = s->b_panel * (int64_t)sizeof(real),
-                        .padding = s->p->padding,
-                        .ahead_step = s->turn_step};
+TL_INLINE asm_block asm_block_of(const block *s) {
+    const size_t start = s->start + s->p->indirection_offset;
+    return (asm_block){.start = (int64_t)(start * sizeof(real)),
+                       .turns_end = (int64_t)((start + s->k - s->k % TURN_TERMS) * sizeof(real)),
+                       .end = (int64_t)((start + s->k) * sizeof(real)),
+                       .next_runs = (int64_t)(s->p->m * sizeof(void *)),
+                       .run_of_b = (int64_t)(s->k * NR * sizeof(real)),
+                       .next_panel = s->b_panel * (int64_t)sizeof(real),
+                       .padding = s->p->padding,
+                       .ahead_step = s->turn_step};
 }
 
 /* The rows' pointers for the block's first tap. Those of a plain matrix are put in `own`. */
 TL_INLINE uintptr_t first_runs(const block *s, size_t row, size_t rows, const void **own) {
-    const tl_product *p = s->p;
-    if (p->runs != NULL) {
-        return (uintptr_t)(p->runs + s->tap * p->m + row);
+    const tl_gemm_args *p = s->p;
+    if (p->indirection != NULL) {
+        return (uintptr_t)(p->indirection + s->tap * p->m + row);
     }
-    const real *a = (const real *)p->a + (int64_t)row * p->a_row;
+    const real *a = (const real *)p->a + (int64_t)row * p->a_row_stride;
     EACH(i, rows) {
         TL_OPAQUE(a);
         own[i] = a;
-        a += i + 1 < rows ? p->a_row : 0;
+        a += i + 1 < rows ? p->a_row_stride : 0;
     }
     return (uintptr_t)own;
 }
@@ -42,42 +43,42 @@ TL_INLINE uintptr_t first_runs(const block *s, size_t row, size_t rows, const vo
 /* A whole panel, and one vector of the last. */
 TL_INLINE void store_three(const block *s, size_t row, size_t rows, size_t column,
                            const vreal *sums) {
-    vreal panel[TL_TILE_ROWS * PANEL_VECTORS], spilled[MOST_ROWS * PANEL_VECTORS];
+    vreal panel[TL_MR * NR_VECTORS], spilled[MOST_ROWS * NR_VECTORS];
     EACH(i, rows) {
         panel[2 * i] = sums[3 * i];
         panel[2 * i + 1] = sums[3 * i + 1];
         spilled[2 * i] = sums[3 * i + 2];
     }
-    store_in_place(s, row, rows, column, PANEL_VECTORS, LANES, panel);
-    store_ragged(s, row, rows, column + PANEL, spilled);
+    store_in_place(s, row, rows, column, NR_VECTORS, LANES, panel);
+    store_ragged(s, row, rows, column + NR, spilled);
 }
 
 /* As `tiles`. The tiles are all `whole`, or there is one across that need not be. */
-TL_INLINE void lean_tiles(block *s, size_t row, size_t count, size_t rows, size_t vectors,
-                          bool whole) {
-    const lean_block lean = lean_block_of(s);
-    const size_t all_runs = s->taps * (size_t)lean.next_runs;
+TL_INLINE void asm_tiles(block *s, size_t row, size_t count, size_t rows, size_t vectors,
+                         bool whole) {
+    const asm_block constants = asm_block_of(s);
+    const size_t all_runs = s->taps * (size_t)constants.next_runs;
     uintptr_t ahead = s->ahead;
     for (; count > 0; count--, row += rows) {
-        const void *own[TL_TILE_ROWS];
+        const void *own[TL_MR];
         const uintptr_t first = first_runs(s, row, rows, own);
         const real *panel = s->b;
         size_t column = s->column;
         do {
-            vreal sums[TL_TILE_ROWS * PANEL_VECTORS];
+            vreal sums[TL_MR * NR_VECTORS];
             const real *b = panel;
-            uintptr_t runs = first;
-            fetch_results(s, row, rows, column, vectors);
+            uintptr_t indirection = first;
+            prefetch_results(s, row, rows, column, vectors);
             if (vectors == 3 && rows == 4) {
-                LEAN_SUMS(4, 3, &lean, runs, first + all_runs, b, ahead, sums);
+                ASM_SUMS(4, 3, &constants, indirection, first + all_runs, b, ahead, sums);
             } else if (vectors == 3) {
-                LEAN_SUMS(3, 3, &lean, runs, first + all_runs, b, ahead, sums);
+                ASM_SUMS(3, 3, &constants, indirection, first + all_runs, b, ahead, sums);
             } else if (rows == 6) {
-                LEAN_SUMS(6, 2, &lean, runs, first + all_runs, b, ahead, sums);
+                ASM_SUMS(6, 2, &constants, indirection, first + all_runs, b, ahead, sums);
             } else if (rows == 5) {
-                LEAN_SUMS(5, 2, &lean, runs, first + all_runs, b, ahead, sums);
+                ASM_SUMS(5, 2, &constants, indirection, first + all_runs, b, ahead, sums);
             } else {
-                LEAN_SUMS(4, 2, &lean, runs, first + all_runs, b, ahead, sums);
+                ASM_SUMS(4, 2, &constants, indirection, first + all_runs, b, ahead, sums);
             }
             if (vectors == 3) {
                 store_three(s, row, rows, column, sums);
@@ -87,7 +88,7 @@ TL_INLINE void lean_tiles(block *s, size_t row, size_t count, size_t rows, size_
                 store_spilled(s, row, rows, column, vectors, sums);
             }
             panel += s->b_panel;
-            column += PANEL;
+            column += NR;
         } while (whole && column < s->column_end);
     }
     s->ahead = ahead;
@@ -95,19 +96,19 @@ TL_INLINE void lean_tiles(block *s, size_t row, size_t count, size_t rows, size_
 
 /* The first rows on a whole panel of a plain `b`, which is packed into `copy` on the way. */
 TL_INLINE void packing_tile(const block *s, real *copy) {
-    const size_t rows = TL_TILE_ROWS, vectors = PANEL_VECTORS;
-    const tl_product *p = s->p;
-    vreal sums[TL_TILE_ROWS * PANEL_VECTORS] = {{0}};
-    const char *a[TL_TILE_ROWS];
+    const size_t rows = TL_MR, vectors = NR_VECTORS;
+    const tl_gemm_args *p = s->p;
+    vreal sums[TL_MR * NR_VECTORS] = {{0}};
+    const char *a[TL_MR];
     EACH(i, rows) {
-        a[i] = (const char *)((const real *)p->a + (int64_t)i * p->a_row + s->start + s->k);
+        a[i] = (const char *)((const real *)p->a + (int64_t)i * p->a_row_stride + s->start + s->k);
         TL_OPAQUE(a[i]);
     }
     const real *b = s->b;
-    const int64_t b_row = s->b_row;
+    const int64_t b_row_stride = s->b_row_stride;
 #pragma GCC unroll 2
     for (int64_t at = -(int64_t)(s->k * sizeof(real)); at != 0; at += sizeof(real)) {
-        vreal right[PANEL_VECTORS] = {v_load(b), v_load(b + LANES)};
+        vreal right[NR_VECTORS] = {v_load(b), v_load(b + LANES)};
         v_store(copy, right[0]);
         v_store(copy + LANES, right[1]);
         EACH(i, rows) {
@@ -116,8 +117,8 @@ TL_INLINE void packing_tile(const block *s, real *copy) {
                 sums[i * vectors + v] = v_fma(left, right[v], sums[i * vectors + v]);
             }
         }
-        copy += PANEL;
-        b += b_row;
+        copy += NR;
+        b += b_row_stride;
     }
     store_in_place(s, 0, rows, s->column, vectors, LANES, sums);
 }

@@ -14,13 +14,13 @@
 enum { TURN_TERMS = 8, TURN_FETCH = 4 * 64 };
 
 /* What the tiles of a block have in common, in bytes. */
-typedef struct lean_block {
+typedef struct asm_block {
     int64_t start, turns_end, end; /* along a run */
     int64_t next_runs;             /* from one tap's pointers to the next one's */
     int64_t run_of_b, next_panel;
     const void *padding;
     int64_t ahead_step; /* for each turn */
-} lean_block;
+} asm_block;
 
 /* clang-format off */
 #if TL_WIDTH == 64
@@ -47,7 +47,7 @@ typedef struct lean_block {
 #define ZERO(sum) "vxorps " sum "," sum "," sum "\n"
 #define CLEAR_2(term, row, run, sum_0, sum_1, sum_2) ZERO(sum_0) ZERO(sum_1)
 #define CLEAR_3(term, row, run, sum_0, sum_1, sum_2) ZERO(sum_0) ZERO(sum_1) ZERO(sum_2)
-#define POINT(term, row, run, ...) "mov 8*" row "(%[runs]), " run
+#define POINT(term, row, run, ...) "mov 8*" row "(%[indirection]), " run
 #define LEAVE_UNLESS_PADDING(term, row, run, ...) "cmp %c[padding](%[s]), " run "; jne 2f"
 
 #define ADD(right, sum) "vfmadd231p" KIND " %%" #right ", %%ymm15, " sum "\n"
@@ -60,12 +60,12 @@ typedef struct lean_block {
 #define TERM_2(term) LOAD_PANEL(term) EACH_ROW_2(MULTIPLY_2, term)
 #define TERM_3(term) \
     LOAD_PANEL(term) "vmovups 64*" term "(%[b],%%rdi), %%ymm14\n" EACH_ROW_3(MULTIPLY_3, term)
-#define FIELD(name) [name] "i"(offsetof(lean_block, name))
+#define FIELD(name) [name] "i"(offsetof(asm_block, name))
 
 /* Sets the first `count * vectors` of twelve sums, where both are literals. `taps` is the address of
  * the rows' pointers for the first tap. It, `panel` and `fetched` are moved on. The labels are:
  * 1 a tap, 2 one that is not all padding, 3 a turn, 4 and 5 the terms left over, 6 the next tap. */
-#define LEAN_SUMS(count, vectors, lean, taps, taps_end, panel, fetched, sums)                 \
+#define ASM_SUMS(count, vectors, constants, taps, taps_end, panel, fetched, sums)                 \
     __asm__ volatile(                                                                         \
         EACH_ROW_##vectors(CLEAR_##vectors, "")                                               \
         ".if " #vectors " == 3\nmov %c[next_panel](%[s]), %%rdi\n.endif\n"                    \
@@ -81,12 +81,12 @@ typedef struct lean_block {
         "cmp %c[end](%[s]), %%rax; je 6f\n"                                                   \
         "4:\n" TERM_##vectors("0") "add $64, %[b]; add $" SIZE ", %%rax\n"                    \
         "5: cmp %c[end](%[s]), %%rax; jne 4b\n"                                               \
-        "6: add %c[next_runs](%[s]), %[runs]; cmp %[runs_end], %[runs]; jne 1b\n"             \
+        "6: add %c[next_runs](%[s]), %[indirection]; cmp %[runs_end], %[indirection]; jne 1b\n"             \
         : "=&x"((sums)[0]), "=&x"((sums)[1]), "=&x"((sums)[2]), "=&x"((sums)[3]),             \
           "=&x"((sums)[4]), "=&x"((sums)[5]), "=&x"((sums)[6]), "=&x"((sums)[7]),             \
           "=&x"((sums)[8]), "=&x"((sums)[9]), "=&x"((sums)[10]), "=&x"((sums)[11]),           \
-          [runs] "+&r"(taps), [b] "+&r"(panel), [ahead] "+&r"(fetched)                        \
-        : [s] "r"(lean), [runs_end] "rm"(taps_end), [rows] "i"(count), FIELD(start),          \
+          [indirection] "+&r"(taps), [b] "+&r"(panel), [ahead] "+&r"(fetched)                        \
+        : [s] "r"(constants), [runs_end] "rm"(taps_end), [rows] "i"(count), FIELD(start),          \
           FIELD(turns_end), FIELD(end), FIELD(next_runs), FIELD(run_of_b), FIELD(next_panel), \
           FIELD(padding), FIELD(ahead_step)                                                   \
         : "rax", "rsi", "rdi", "r8", "r9", "r10", "r11", "xmm12", "xmm13", "xmm14", "xmm15",  \

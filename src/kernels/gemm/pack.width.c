@@ -74,10 +74,10 @@ TL_INLINE void pack_as(size_t width, size_t count, size_t k, const real *from, i
 
 static void pack(size_t width, size_t count, size_t k, const void *from, int64_t line_stride,
                  int64_t step, void *to) {
-    if (width == PANEL) {
-        pack_as(PANEL, count, k, from, line_stride, step, to);
-    } else if (TL_TARGET_ISA == TL_ISA_AVX2 && width == TL_TILE_ROWS) { /* for BLIS */
-        pack_as(TL_TILE_ROWS, count, k, from, line_stride, step, to);
+    if (width == NR) {
+        pack_as(NR, count, k, from, line_stride, step, to);
+    } else if (TL_TARGET_ISA == TL_ISA_AVX2 && width == TL_MR) { /* for BLIS */
+        pack_as(TL_MR, count, k, from, line_stride, step, to);
     } else {
         pack_as(width, count, k, from, line_stride, step, to);
     }
@@ -104,13 +104,13 @@ TL_INLINE vreal dot_block(const real *a, const real *const *rows, size_t start, 
     return v_sum_each(sums);
 }
 
-static void dots(size_t n, size_t k, const void *a, const void *b, int64_t b_row, void *c) {
-    const size_t block = TL_SUM_BLOCK * LANES;
+static void dots(size_t n, size_t k, const void *a, const void *b, int64_t b_row_stride, void *c) {
+    const size_t block = TL_KC * LANES;
     for (size_t first = 0; first < n; first += LANES) {
         const real *rows[LANES];
         TL_UNROLL
         for (size_t j = 0; j < LANES; j++) {
-            rows[j] = (const real *)b + (int64_t)tl_min_size(first + j, n - 1) * b_row;
+            rows[j] = (const real *)b + (int64_t)tl_min_size(first + j, n - 1) * b_row_stride;
         }
         vreal totals = v_zero();
         for (size_t start = 0; start < k; start += block) {
@@ -120,17 +120,17 @@ static void dots(size_t n, size_t k, const void *a, const void *b, int64_t b_row
     }
 }
 
-TL_INLINE void integer_row(const tl_product *p, size_t row, size_t column, size_t vectors,
+TL_INLINE void integer_row(const tl_gemm_args *p, size_t row, size_t column, size_t vectors,
                            size_t lanes) {
-    const uinteger *a = (const uinteger *)p->a + (int64_t)row * p->a_row;
+    const uinteger *a = (const uinteger *)p->a + (int64_t)row * p->a_row_stride;
     const uinteger *b = (const uinteger *)p->b + column;
-    uinteger *c = (uinteger *)p->c + (int64_t)row * p->c_row + column;
+    uinteger *c = (uinteger *)p->c + (int64_t)row * p->c_row_stride + column;
     vuint sums[4] = {{0}};
     for (int64_t term = 0; term < (int64_t)p->k; term++) {
         TL_UNROLL
         for (size_t v = 0; v < vectors; v++) {
-            sums[v] +=
-                a[term * p->a_step] * (vuint)v_load_up_to(b + term * p->b_row + v * LANES, lanes);
+            sums[v] += a[term * p->a_column_stride] *
+                       (vuint)v_load_up_to(b + term * p->b_row_stride + v * LANES, lanes);
         }
     }
     TL_UNROLL
@@ -139,7 +139,7 @@ TL_INLINE void integer_row(const tl_product *p, size_t row, size_t column, size_
     }
 }
 
-static void multiply_integers(const tl_product *p) {
+static void multiply_integers(const tl_gemm_args *p) {
     for (size_t column = 0; column < p->n;) {
         bool wide = p->n - column >= 4 * LANES;
         for (size_t row = 0; row < p->m; row++) {

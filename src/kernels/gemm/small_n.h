@@ -7,7 +7,7 @@
 
 enum { TL_QUAD = 4 };
 
-typedef struct tl_thin_kernels {
+typedef struct tl_small_n_kernels {
     size_t most_columns;
 
     /* Packs `k` terms of `n` columns, and returns the end of what it wrote. That is at most
@@ -17,9 +17,9 @@ typedef struct tl_thin_kernels {
 
     /* `b` has each tap packed in turn, and the elements of a row of `a` are adjacent. The order of
      * each sum depends on `k` and `taps` alone. */
-    tl_multiply_kernel *multiply;
-} tl_thin_kernels;
+    tl_gemm_kernel *multiply;
+} tl_small_n_kernels;
 
-TL_FAMILY_BY_ISA(tl_thin_kernels)
+TL_FAMILY_BY_ISA(tl_small_n_kernels)
 
 #endif

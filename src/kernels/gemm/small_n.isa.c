@@ -5,7 +5,7 @@
 #include "kernels/gemm/epilogue_simd.h"
 
 #define COLUMNS (LANES / TL_QUAD) /* in one vector */
-enum { MOST_ROWS = 8, MOST_SUMS = 24, BLOCK = TL_QUAD * TL_SUM_BLOCK };
+enum { MOST_ROWS = 8, MOST_SUMS = 24, BLOCK = TL_QUAD * TL_KC };
 
 static float *pack(size_t n, size_t k, const float *from, int64_t column_stride, int64_t step,
                    float *to) {
@@ -70,52 +70,52 @@ TL_INLINE const float *add_run(vreal *sums, size_t rows, size_t vectors, const f
 }
 
 /* Adds `k` terms from `start` of each of `taps` runs. Rows past the end repeat the last one. */
-TL_INLINE const float *add_runs(const tl_product *p, size_t row, size_t rows, size_t vectors,
+TL_INLINE const float *add_runs(const tl_gemm_args *p, size_t row, size_t rows, size_t vectors,
                                 size_t tap, size_t taps, size_t start, size_t k, const float *b,
                                 vreal *sums) {
     TL_OPAQUE(row);
     const size_t last = p->m - 1 - row;
     const float *a[MOST_ROWS];
-    if (p->runs != NULL && last + 1 >= rows) {
-        const void *const *runs = p->runs + tap * p->m + row;
-        for (; taps > 0; taps--, runs += p->m) {
-            TL_OPAQUE(runs);
-            if (tl_all_padding(p, runs, rows)) {
+    if (p->indirection != NULL && last + 1 >= rows) {
+        const void *const *indirection = p->indirection + tap * p->m + row;
+        for (; taps > 0; taps--, indirection += p->m) {
+            TL_OPAQUE(indirection);
+            if (tl_all_padding(p, indirection, rows)) {
                 b += tl_divide_up(k, TL_QUAD) * vectors * LANES;
                 continue;
             }
             EACH(i, rows) {
-                a[i] = runs[i];
+                a[i] = indirection[i];
             }
-            b = add_run(sums, rows, vectors, a, start + p->run_offset, k, b);
+            b = add_run(sums, rows, vectors, a, start + p->indirection_offset, k, b);
         }
         return b;
     }
     for (; taps > 0; taps--, tap++) {
         TL_OPAQUE(row);
-        if (p->runs == NULL) {
+        if (p->indirection == NULL) {
             EACH(i, rows) {
-                a[i] = i == 0 ? (const float *)p->a + (int64_t)row * p->a_row
-                              : a[i - (i != 0)] + (row + i < p->m ? p->a_row : 0);
+                a[i] = i == 0 ? (const float *)p->a + (int64_t)row * p->a_row_stride
+                              : a[i - (i != 0)] + (row + i < p->m ? p->a_row_stride : 0);
                 TL_OPAQUE(a[i]);
             }
-        } else if (last == 0 && p->runs[tap * p->m + row] == p->padding) {
+        } else if (last == 0 && p->indirection[tap * p->m + row] == p->padding) {
             b += tl_divide_up(k, TL_QUAD) * vectors * LANES;
             continue;
         } else {
             EACH(i, rows) {
-                a[i] = p->runs[tap * p->m + tl_min_size(row + i, p->m - 1)];
+                a[i] = p->indirection[tap * p->m + tl_min_size(row + i, p->m - 1)];
             }
         }
-        b = add_run(sums, rows, vectors, a, start + p->run_offset, k, b);
+        b = add_run(sums, rows, vectors, a, start + p->indirection_offset, k, b);
     }
     return b;
 }
 
 /* Gives a vector for each row. A block of the sums is `block_taps` whole runs, or a part of one. */
-TL_INLINE void sum_tile(const tl_product *p, size_t row, size_t rows, size_t vectors,
+TL_INLINE void sum_tile(const tl_gemm_args *p, size_t row, size_t rows, size_t vectors,
                         size_t block_taps, vreal *by_row) {
-    const size_t taps = p->runs != NULL ? p->taps : 1, count = (rows * vectors + 3) / 4;
+    const size_t taps = p->indirection != NULL ? p->taps : 1, count = (rows * vectors + 3) / 4;
     const float *b = p->b;
     vreal totals[MOST_SUMS / 4]; /* each has the columns of four vectors of sums, interleaved */
     EACH(t, count) {
@@ -146,10 +146,10 @@ TL_INLINE void sum_tile(const tl_product *p, size_t row, size_t rows, size_t vec
     }
 }
 
-TL_INLINE float *finish_rows(const tl_product *p, size_t row, size_t rows, vreal *sums) {
-    float *c = (float *)p->c + (int64_t)row * p->c_row;
+TL_INLINE float *finish_rows(const tl_gemm_args *p, size_t row, size_t rows, vreal *sums) {
+    float *c = (float *)p->c + (int64_t)row * p->c_row_stride;
     if (p->accumulates) {
-        v_add_tile(sums, rows, 1, p->n, c, p->c_row);
+        v_add_tile(sums, rows, 1, p->n, c, p->c_row_stride);
     }
     v_finish_tile(&p->epilogue, sums, rows, 1, p->n, row, 0);
     return c;
@@ -157,23 +157,23 @@ TL_INLINE float *finish_rows(const tl_product *p, size_t row, size_t rows, vreal
 
 /* Parts of vectors are slow to store. Where the rows have no gaps, a whole vector will do, as long
  * as the rows after it write over its excess. */
-TL_INLINE void store_rows(const tl_product *p, size_t row, size_t rows, size_t vectors,
+TL_INLINE void store_rows(const tl_gemm_args *p, size_t row, size_t rows, size_t vectors,
                           vreal *sums) {
     const size_t n = p->n, least = (vectors - 1) * COLUMNS + 1;
-    const int64_t c_row = p->c_row;
+    const int64_t c_row_stride = p->c_row_stride;
     float *c = finish_rows(p, row, rows, sums);
     EACH(i, rows) {
         TL_OPAQUE(c);
-        if ((rows - i) * least >= LANES && c_row == (int64_t)n) {
+        if ((rows - i) * least >= LANES && c_row_stride == (int64_t)n) {
             v_store(c, sums[i]);
         } else {
             v_store_up_to(c, sums[i], n);
         }
-        c += i + 1 < rows ? c_row : 0;
+        c += i + 1 < rows ? c_row_stride : 0;
     }
 }
 
-static __attribute__((noinline)) void store_each(const tl_product *p, size_t row, size_t rows,
+static __attribute__((noinline)) void store_each(const tl_gemm_args *p, size_t row, size_t rows,
                                                  vreal *sums) {
     for (size_t i = 0; i < rows; i++) {
         float *c = finish_rows(p, row + i, 1, &sums[i]);
@@ -181,7 +181,7 @@ static __attribute__((noinline)) void store_each(const tl_product *p, size_t row
     }
 }
 
-TL_INLINE void tile(const tl_product *p, size_t row, size_t rows, size_t vectors,
+TL_INLINE void tile(const tl_gemm_args *p, size_t row, size_t rows, size_t vectors,
                     size_t block_taps) {
     vreal sums[MOST_ROWS];
     sum_tile(p, row, rows, vectors, block_taps, sums);
@@ -198,7 +198,7 @@ TL_INLINE void tile(const tl_product *p, size_t row, size_t rows, size_t vectors
 
 /* A tile of two rows is as quick as one of one, which would wait on its sums. */
 #define TILES(name, rows, vectors)                                 \
-    static void name(const tl_product *p) {                        \
+    static void name(const tl_gemm_args *p) {                      \
         size_t block_taps = tl_max_size(BLOCK / p->k, 1), row = 0; \
         for (; row + 2 < p->m; row += (rows)) {                    \
             tile(p, row, rows, vectors, block_taps);               \
@@ -214,10 +214,10 @@ TILES(tiles_2, MANY_REGISTERS ? 8 : 6, 2)
 TILES(tiles_3, MANY_REGISTERS ? 6 : 4, 3)
 TILES(tiles_4, MANY_REGISTERS ? 6 : 3, 4)
 
-static void multiply(const tl_product *p) {
-    static tl_multiply_kernel *const by_vectors[] = {tiles_1, tiles_2, tiles_3, tiles_4};
+static void multiply(const tl_gemm_args *p) {
+    static tl_gemm_kernel *const by_vectors[] = {tiles_1, tiles_2, tiles_3, tiles_4};
     by_vectors[(p->n - 1) / COLUMNS](p);
-    tl_activate(&p->epilogue, p->m, p->n, p->c, p->c_row, sizeof(real));
+    tl_activate(&p->epilogue, p->m, p->n, p->c, p->c_row_stride, sizeof(real));
 }
 
-TL_DEFINE_BY_ISA(tl_thin_kernels) = {.most_columns = LANES, .pack = pack, .multiply = multiply};
+TL_DEFINE_BY_ISA(tl_small_n_kernels) = {.most_columns = LANES, .pack = pack, .multiply = multiply};

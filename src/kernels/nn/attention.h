@@ -5,10 +5,10 @@
 #include "kernels/family.h"
 
 /* One query's softmax so far, as its keys come a block at a time. */
-typedef struct tl_running_softmax {
+typedef struct tl_online_softmax {
     double largest; /* starts at minus infinity */
     double total;   /* of the weights, each exp(score - largest); starts at 0 */
-} tl_running_softmax;
+} tl_online_softmax;
 
 typedef struct tl_scores {
     void *values; /* a whole number of vectors, with `count` in use */
@@ -22,10 +22,10 @@ typedef struct tl_scores {
 typedef struct tl_attention_kernels {
     /* Turns dot products into weights, and rescales the `size` elements of `sums`, the values that
      * earlier blocks weighted, to match. `sums` may be NULL for the first block. */
-    void (*weigh)(const tl_scores *scores, tl_running_softmax *softmax, void *sums, size_t size);
+    void (*weigh)(const tl_scores *scores, tl_online_softmax *softmax, void *sums, size_t size);
 
     /* Divides by the total, or gives zeros where no key was seen. Returns whether any is NaN. */
-    bool (*conclude)(const tl_running_softmax *softmax, void *sums, size_t size);
+    bool (*conclude)(const tl_online_softmax *softmax, void *sums, size_t size);
 
     /* Copies a value with zeros for its infinities and NaNs. Returns true if it has none. */
     bool (*keep_finite)(const void *value, void *finite, size_t size);

@@ -36,7 +36,7 @@ TL_INLINE bool scale_sums(real *sums, size_t size, real factor) {
     return v_any(nans);
 }
 
-static void weigh(const tl_scores *s, tl_running_softmax *softmax, void *sums, size_t size) {
+static void weigh(const tl_scores *s, tl_online_softmax *softmax, void *sums, size_t size) {
     real *values = s->values;
     real before = (real)softmax->largest;
     real largest = mask_scores(s);
@@ -62,7 +62,7 @@ static void weigh(const tl_scores *s, tl_running_softmax *softmax, void *sums, s
     softmax->total += v_sum(total);
 }
 
-static bool conclude(const tl_running_softmax *softmax, void *sums, size_t size) {
+static bool conclude(const tl_online_softmax *softmax, void *sums, size_t size) {
     if (softmax->total == 0) {
         memset(sums, 0, size * sizeof(real));
         return false;

@@ -57,8 +57,8 @@ TL_INLINE sums sum_row(summing kind, const real *x, real *y, size_t length, real
                     __builtin_prefetch(y + at, 1);
                 }
                 if (kind >= EXPONENTIALS && chain * sizeof(vreal) % 64 == 0) {
-                    tl_fetch((uintptr_t)(x + at) + AHEAD);
-                    tl_fetch((uintptr_t)(y + at) + AHEAD);
+                    tl_prefetch((uintptr_t)(x + at) + AHEAD);
+                    tl_prefetch((uintptr_t)(y + at) + AHEAD);
                 }
                 add_terms(kind, x + at, y + at, LANES, centre, &plain[chain], &squares[chain]);
             }

@@ -82,8 +82,8 @@ TL_INLINE void softmax_abreast(const tl_rows *rows, size_t first, size_t count) 
     for (size_t i = 0; i < whole; i += LANES) {
         EACH(r, count) {
             if (r * sizeof(vreal) % 64 == 0) {
-                tl_fetch((uintptr_t)(x[0] + count * i + r * LANES) + AHEAD);
-                tl_fetch((uintptr_t)(y[0] + count * i + r * LANES) + AHEAD);
+                tl_prefetch((uintptr_t)(x[0] + count * i + r * LANES) + AHEAD);
+                tl_prefetch((uintptr_t)(y[0] + count * i + r * LANES) + AHEAD);
             }
         }
         add_exponentials(count, x, y, i, LANES, largest, totals);

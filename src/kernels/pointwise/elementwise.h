@@ -28,7 +28,7 @@ TL_FAMILY_BY_WIDTH(tl_binary_kernels)
 
 /* All operands are bool. */
 typedef struct tl_logic_kernels {
-    tl_map_kernel *negation, *both, *either, *just_one;
+    tl_map_kernel *logical_not, *logical_and, *logical_or, *logical_xor;
 } tl_logic_kernels;
 
 TL_FAMILY_BY_ISA(tl_logic_kernels)

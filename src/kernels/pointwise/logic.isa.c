@@ -21,9 +21,9 @@ typedef int8_t vbool __attribute__((vector_size(TL_VECTOR_BYTES)));
         }                                                            \
     }
 
-LOGIC_KERNEL(negation, 1, ~(a | b))
-LOGIC_KERNEL(both, 2, (a & b))
-LOGIC_KERNEL(either, 2, a | b)
-LOGIC_KERNEL(just_one, 2, a ^ b)
+LOGIC_KERNEL(logical_not, 1, ~(a | b))
+LOGIC_KERNEL(logical_and, 2, (a & b))
+LOGIC_KERNEL(logical_or, 2, a | b)
+LOGIC_KERNEL(logical_xor, 2, a ^ b)
 
-TL_DEFINE_BY_ISA(tl_logic_kernels) = {negation, both, either, just_one};
+TL_DEFINE_BY_ISA(tl_logic_kernels) = {logical_not, logical_and, logical_or, logical_xor};

@@ -14,22 +14,22 @@ typedef struct tl_findings {
 } tl_findings;
 
 /* A pair's badness is the bits of its difference, with the sign bit set if the pair is close. */
-typedef struct tl_search {
+typedef struct tl_validation {
     tl_findings *findings;
     int64_t size; /* of the axis that indices are for */
     double rtol, atol;
     bool equal_nan;
     bool integers; /* the pairs are i64, and not f64 */
-} tl_search;
+} tl_validation;
 
-typedef struct tl_search_kernels {
+typedef struct tl_validate_kernels {
     tl_map_kernel *zeros;           /* counts i64 elements that are zero */
     tl_map_kernel *not_probability; /* counts f64 elements that are not from 0 to 1 */
     tl_map_kernel *not_index; /* counts i64 elements outside the axis, and keeps the highest */
     tl_map_kernel *compare;   /* counts pairs that are not close, and sets `worst` */
     tl_map_kernel *locate;    /* then sets `first` */
-} tl_search_kernels;
+} tl_validate_kernels;
 
-TL_FAMILY_BY_ISA(tl_search_kernels)
+TL_FAMILY_BY_ISA(tl_validate_kernels)
 
 #endif

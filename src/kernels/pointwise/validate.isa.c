@@ -10,9 +10,9 @@
 
 #include <math.h>
 
-static void add_count(const tl_search *search, int64_t found) {
+static void add_count(const tl_validation *validation, int64_t found) {
     if (found != 0) {
-        atomic_fetch_add_explicit(&search->findings->count, found, memory_order_relaxed);
+        atomic_fetch_add_explicit(&validation->findings->count, found, memory_order_relaxed);
     }
 }
 
@@ -44,8 +44,8 @@ MAP_KERNEL(not_probability) {
 
 /* A bad index is rare, so a first pass only asks whether there is one, from the sign bits. */
 MAP_KERNEL(not_index) {
-    const tl_search *search = parameters;
-    const int64_t *x = operands[0], size = search->size;
+    const tl_validation *validation = parameters;
+    const int64_t *x = operands[0], size = validation->size;
     uint64_t signs = 0;
     for (size_t i = 0; i < count; i++) {
         signs |= (uint64_t)x[i] | ((uint64_t)size - 1 - (uint64_t)x[i]);
@@ -53,68 +53,68 @@ MAP_KERNEL(not_index) {
     for (size_t i = 0; signs > INT64_MAX && i < count; i++) {
         int64_t index = x[i];
         if (index < 0 || index >= size) {
-            add_count(search, 1);
-            improve(&search->findings->worst, index, true);
+            add_count(validation, 1);
+            improve(&validation->findings->worst, index, true);
         }
     }
 }
 
-TL_INLINE vint v_badness(const tl_search *search, vreal difference, vreal expected) {
+TL_INLINE vint v_badness(const tl_validation *validation, vreal difference, vreal expected) {
     vint close =
-        (difference == 0) |
-        ((difference < INFINITY) & (difference <= search->atol + search->rtol * v_abs(expected)));
+        (difference == 0) | ((difference < INFINITY) &
+                             (difference <= validation->atol + validation->rtol * v_abs(expected)));
     return (vint)difference | (close & INT64_MIN);
 }
 
-TL_INLINE vint v_float_badness(const tl_search *search, vreal a, vreal b) {
-    vint same = (a == b) | (v_is_nan(a) & v_is_nan(b) & -(int64_t)search->equal_nan);
+TL_INLINE vint v_float_badness(const tl_validation *validation, vreal a, vreal b) {
+    vint same = (a == b) | (v_is_nan(a) & v_is_nan(b) & -(int64_t)validation->equal_nan);
     vreal difference = v_min(v_abs(a - b), v_splat(INFINITY));
-    return v_badness(search, v_select(same, v_zero(), difference), b);
+    return v_badness(validation, v_select(same, v_zero(), difference), b);
 }
 
-TL_INLINE vint v_integer_badness(const tl_search *search, vint a, vint b) {
+TL_INLINE vint v_integer_badness(const tl_validation *validation, vint a, vint b) {
     vuint difference = (vuint)v_max_int(a, b) - (vuint)v_min_int(a, b);
-    return v_badness(search, __builtin_convertvector(difference, vreal),
+    return v_badness(validation, __builtin_convertvector(difference, vreal),
                      __builtin_convertvector(b, vreal));
 }
 
 /* Lanes past the end hold two zeros, which have the lowest badness. */
-TL_INLINE vint v_badness_at(const tl_search *search, void *const *operands, size_t i,
+TL_INLINE vint v_badness_at(const tl_validation *validation, void *const *operands, size_t i,
                             size_t count) {
     vreal a = v_load_up_to((const real *)operands[0] + i, count - i);
     vreal b = v_load_up_to((const real *)operands[1] + i, count - i);
-    return search->integers ? v_integer_badness(search, (vint)a, (vint)b)
-                            : v_float_badness(search, a, b);
+    return validation->integers ? v_integer_badness(validation, (vint)a, (vint)b)
+                                : v_float_badness(validation, a, b);
 }
 
 MAP_KERNEL(compare) {
-    const tl_search search = *(const tl_search *)parameters;
+    const tl_validation validation = *(const tl_validation *)parameters;
     vint found = {0}, worst = found + INT64_MIN;
     for (size_t i = 0; i < count; i += LANES) {
-        vint badness = v_badness_at(&search, operands, i, count);
+        vint badness = v_badness_at(&validation, operands, i, count);
         found -= badness >= 0;
         worst = v_max_int(worst, badness);
     }
     for (size_t lane = 0; lane < LANES; lane++) {
-        add_count(&search, found[lane]);
-        improve(&search.findings->worst, worst[lane], true);
+        add_count(&validation, found[lane]);
+        improve(&validation.findings->worst, worst[lane], true);
     }
 }
 
 MAP_KERNEL(locate) {
-    const tl_search search = *(const tl_search *)parameters;
-    int64_t worst = atomic_load_explicit(&search.findings->worst, memory_order_relaxed);
+    const tl_validation validation = *(const tl_validation *)parameters;
+    int64_t worst = atomic_load_explicit(&validation.findings->worst, memory_order_relaxed);
     for (size_t i = 0; i < count; i += LANES) {
-        vint hits = v_badness_at(&search, operands, i, count) == worst;
+        vint hits = v_badness_at(&validation, operands, i, count) == worst;
         if (v_any(hits)) {
             size_t lane = 0;
             while (!hits[lane]) {
                 lane++;
             }
-            improve(&search.findings->first, position + (int64_t)(i + lane), false);
+            improve(&validation.findings->first, position + (int64_t)(i + lane), false);
             return;
         }
     }
 }
 
-TL_DEFINE_BY_ISA(tl_search_kernels) = {zeros, not_probability, not_index, compare, locate};
+TL_DEFINE_BY_ISA(tl_validate_kernels) = {zeros, not_probability, not_index, compare, locate};

@@ -99,7 +99,7 @@ TL_INLINE void to_normal(real *first, real *second) {
         for (const size_t end = w.count; i + LANES <= end; i += LANES) {                          \
             const size_t lanes = LANES;                                                           \
             vreal draws = v_load(from + i);                                                       \
-            tl_fetch((uintptr_t)(to + i) + sizeof w.draws);                                       \
+            tl_prefetch((uintptr_t)(to + i) + sizeof w.draws);                                    \
             v_store_up_to(to + i, expression, lanes);                                             \
         }                                                                                         \
         if (i < w.count) {                                                                        \

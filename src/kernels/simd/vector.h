@@ -32,7 +32,7 @@
 #endif
 
 /* Whether a part of a vector is loaded and stored as cheaply as a whole one. */
-enum { TL_CHEAP_PARTS = TL_TARGET_ISA == TL_ISA_AVX512 };
+enum { TL_FAST_MASKED_ACCESS = TL_TARGET_ISA == TL_ISA_AVX512 };
 
 #if TL_WIDTH == 64
 typedef double real;
@@ -50,8 +50,8 @@ typedef uinteger vuint __attribute__((vector_size(TL_VECTOR_BYTES)));
 
 #define LANES ((size_t)TL_VECTOR_BYTES / sizeof(real))
 /* The columns of a packed matrix that lie side by side. */
-enum { PANEL_VECTORS = 2 };
-#define PANEL (PANEL_VECTORS * LANES)
+enum { NR_VECTORS = 2 };
+#define NR (NR_VECTORS * LANES)
 
 /* Loads and stores need no alignment and may alias anything. */
 TL_INLINE vreal v_load(const void *from) {

@@ -27,10 +27,10 @@ tl_status tl_check_indices(tl_context *ctx, const tl_tensor *indices, int64_t si
                            tl_tensor *checked) {
     tl_tensor distinct = tl_distinct_indices(indices);
     const tl_tensor *wide = &distinct;
-    TL_TRY(tl_arrange(ctx, &wide, TL_I64, TL_LAYOUT_ANY));
+    TL_TRY(tl_convert_if_needed(ctx, &wide, TL_I64, TL_LAYOUT_ANY));
     tl_findings findings = {.worst = INT64_MIN};
-    tl_search_tensor(ctx, tl_search_kernels_for(ctx->isa)->not_index,
-                     &(tl_search){.findings = &findings, .size = size}, wide, TL_I64);
+    tl_validate_tensor(ctx, tl_validate_kernels_for(ctx->isa)->not_index,
+                       &(tl_validation){.findings = &findings, .size = size}, wide, TL_I64);
     TL_REQUIRE(ctx, findings.count == 0, TL_ERR_INDEX,
                "index %" PRId64 " is out of range for an axis of size %" PRId64,
                (int64_t)findings.worst, size);
@@ -64,9 +64,9 @@ tl_status tl_gather_elements(tl_context *ctx, const tl_tensor *x, tl_axes axes,
         .element_cycles = 1,
         .axes = innermost_axis(y),
         .piece_length = 16384,
-        .operands = {{y, TL_AS_IT_LIES, TL_WRITE},
-                     {&origins, TL_AS_IT_LIES, TL_READ},
-                     {&all_indices, TL_AS_IT_LIES, TL_READ}},
+        .operands = {{y, TL_KEEP_STRIDES, TL_WRITE},
+                     {&origins, TL_KEEP_STRIDES, TL_READ},
+                     {&all_indices, TL_KEEP_STRIDES, TL_READ}},
     };
     return tl_for_each_row(ctx, &job);
 }

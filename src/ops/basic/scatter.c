@@ -25,9 +25,9 @@ static tl_status add(tl_context *ctx, const scatter *job) {
         .parameters = &(uint64_t){tl_choices_along(&job->to, job->axis).last},
         .element_cycles = 3,
         .axes = tl_only_axis(job->axis),
-        .operands = {{job->source, TL_AS_IT_LIES, TL_READ},
-                     {job->indices, TL_AS_IT_LIES, TL_READ},
-                     {&job->to, TL_AS_IT_LIES, TL_READ_WRITE}},
+        .operands = {{job->source, TL_KEEP_STRIDES, TL_READ},
+                     {job->indices, TL_KEEP_STRIDES, TL_READ},
+                     {&job->to, TL_KEEP_STRIDES, TL_READ_WRITE}},
     };
     return tl_for_each_row(ctx, &rows);
 }
@@ -50,7 +50,7 @@ static tl_status compact(tl_context *ctx, const scatter *job, const tl_tensor **
         .element_cycles = 10,
         .scratch_bytes = tl_first_occurrence_scratch((size_t)distinct.shape[job->axis]),
         .axes = tl_only_axis(job->axis),
-        .operands = {{&distinct, TL_AS_IT_LIES, TL_READ}, {firsts, TL_AS_IT_LIES, TL_WRITE}},
+        .operands = {{&distinct, TL_KEEP_STRIDES, TL_READ}, {firsts, TL_KEEP_STRIDES, TL_WRITE}},
     };
     return tl_for_each_row(ctx, &rows);
 }
@@ -73,10 +73,10 @@ static tl_status add_in_wide_copy(tl_context *ctx, const scatter *job) {
                                            tl_choices_along(values, job->axis).last},
         .element_cycles = 2,
         .axes = tl_only_axis(job->axis),
-        .operands = {{job->indices, TL_AS_IT_LIES, TL_READ},
-                     {&slots, TL_AS_IT_LIES, TL_READ},
-                     {values, TL_AS_IT_LIES, TL_READ},
-                     {&job->to, TL_AS_IT_LIES, TL_READ_WRITE}},
+        .operands = {{job->indices, TL_KEEP_STRIDES, TL_READ},
+                     {&slots, TL_KEEP_STRIDES, TL_READ},
+                     {values, TL_KEEP_STRIDES, TL_READ},
+                     {&job->to, TL_KEEP_STRIDES, TL_READ_WRITE}},
     };
     return tl_for_each_row(ctx, &rows);
 }

@@ -6,10 +6,11 @@
 #include "tensor/map.h"
 
 /* Runs `kernel` over `x`, seen as `dtype`. */
-static inline void tl_search_tensor(tl_context *ctx, tl_map_kernel *kernel, const tl_search *search,
-                                    const tl_tensor *x, tl_dtype dtype) {
+static inline void tl_validate_tensor(tl_context *ctx, tl_map_kernel *kernel,
+                                      const tl_validation *validation, const tl_tensor *x,
+                                      tl_dtype dtype) {
     tl_map(ctx, &(tl_map_job){.kernel = kernel,
-                              .parameters = search,
+                              .parameters = validation,
                               .element_cycles = 0.5,
                               .operand_count = 1,
                               .operands = {{x, dtype, TL_READ}}});
@@ -19,7 +20,7 @@ static inline void tl_search_tensor(tl_context *ctx, tl_map_kernel *kernel, cons
 static inline int64_t tl_count_offenders(tl_context *ctx, tl_map_kernel *kernel, const tl_tensor *x,
                                          tl_dtype dtype) {
     tl_findings findings = {0};
-    tl_search_tensor(ctx, kernel, &(tl_search){.findings = &findings}, x, dtype);
+    tl_validate_tensor(ctx, kernel, &(tl_validation){.findings = &findings}, x, dtype);
     return findings.count;
 }
 

@@ -40,7 +40,7 @@ static tl_tensor phase_of(const tl_conv_settings *is, const tl_tensor *y, const 
 }
 
 static void run_phase(tl_context *ctx, const tl_conv *layer, const tl_conv_plan *p,
-                      const tl_conv_stage *stage, tl_conv_pass pass, const tl_tensor *residual,
+                      const tl_nhwc_staging *stage, tl_conv_pass pass, const tl_tensor *residual,
                       const int64_t start[2]) {
     const tl_conv_settings *is = &layer->is;
     const tl_window *window = &is->window;
@@ -68,7 +68,7 @@ static void run_phase(tl_context *ctx, const tl_conv *layer, const tl_conv_plan 
     }
     tl_tensor added = residual != NULL ? phase_of(is, residual, start) : pass.y;
     pass.y = phase_of(is, &pass.y, start);
-    tl_conv_stage_run(ctx, stage, &pass, residual != NULL ? &added : NULL);
+    tl_nhwc_staging_run(ctx, stage, &pass, residual != NULL ? &added : NULL);
 }
 
 static tl_status convolve(tl_context *ctx, const tl_conv *layer, const tl_tensor *x,
@@ -85,14 +85,14 @@ static tl_status convolve(tl_context *ctx, const tl_conv *layer, const tl_tensor
     ctx->flops = 2.0 * (double)(is->window.size[0] * is->window.size[1]) / (double)is->groups *
                  (is->flags & TL_CONV_TRANSPOSED ? (double)tl_count(x) * (double)is->outputs
                                                  : (double)tl_count(y) * (double)is->inputs);
-    tl_conv_stage stage;
+    tl_nhwc_staging stage;
     if (!(is->flags & TL_CONV_TRANSPOSED)) {
-        TL_TRY(tl_conv_stage_open(ctx, p.method, &p.largest, x, y, residual, false, &stage));
-        tl_conv_stage_run(ctx, &stage, &pass, residual);
+        TL_TRY(tl_nhwc_staging_open(ctx, p.method, &p.largest, x, y, residual, false, &stage));
+        tl_nhwc_staging_run(ctx, &stage, &pass, residual);
         return TL_OK;
     }
     tl_tensor largest = phase_of(is, y, (int64_t[]){0, 0});
-    TL_TRY(tl_conv_stage_open(ctx, p.method, &p.largest, x, &largest, residual, true, &stage));
+    TL_TRY(tl_nhwc_staging_open(ctx, p.method, &p.largest, x, &largest, residual, true, &stage));
     for (int64_t row = 0; row < is->window.stride[0] && row < y->shape[TL_H]; row++) {
         for (int64_t column = 0; column < is->window.stride[1] && column < y->shape[TL_W];
              column++) {

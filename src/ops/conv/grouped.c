@@ -32,7 +32,7 @@ static inline size_t weight_index(const tl_conv_shape *shape, size_t output, siz
 
 static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tensor *weight,
                       float *packed) {
-    TL_TRY(tl_arrange(ctx, &weight, TL_F32, TL_LAYOUT_ROW_MAJOR));
+    TL_TRY(tl_convert_if_needed(ctx, &weight, TL_F32, TL_LAYOUT_ROW_MAJOR));
     const float *from = (const float *)weight->data;
     size_t lanes = tl_grouped_kernels_for(shape->isa)->lanes;
     size_t inputs = shape->inputs / shape->groups, taps = tap_count(shape);

@@ -26,7 +26,7 @@ static size_t weight_bytes(const tl_conv_shape *shape) {
 
 static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tensor *weight,
                       float *packed) {
-    TL_TRY(tl_arrange(ctx, &weight, TL_F32, TL_LAYOUT_CHANNELS_LAST));
+    TL_TRY(tl_convert_if_needed(ctx, &weight, TL_F32, TL_LAYOUT_CHANNELS_LAST));
     size_t outputs = shape->outputs / shape->groups;
     size_t terms = terms_of(shape);
     for (size_t group = 0; group < shape->groups; group++) {
@@ -42,13 +42,13 @@ static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tens
 static size_t scratch_bytes(const tl_conv_shape *shape) {
     size_t row = (size_t)(shape->window.size[0] * shape->window.size[1]) * sizeof(void *);
     row += tl_conv_joins_taps(shape) ? terms_of(shape) * sizeof(float) : 0;
-    return row * TL_BLOCK_ROWS;
+    return row * TL_MC;
 }
 
 typedef struct job {
     const tl_conv_pass *pass;
-    tl_multiply_kernel *multiply;
-    tl_product whole;
+    tl_gemm_kernel *multiply;
+    tl_gemm_args whole;
     tl_blocks blocks;
     bool joins;
 } job;
@@ -73,7 +73,7 @@ static const float *joined_run(const tl_conv_pass *pass, const float *line, int6
 /* Points `count` runs at one tap of the windows of adjacent outputs, the first of which has it at
  * `column` of `line`. */
 static void point_at_tap(const job *j, const float *line, int64_t column, size_t count,
-                         const void **runs, float **spare) {
+                         const void **indirection, float **spare) {
     const tl_conv_pass *pass = j->pass;
     int64_t stride = pass->shape.window.stride[1];
     int64_t pixel = j->joins ? pass->x.shape[TL_C] : pass->x.strides[TL_W];
@@ -81,7 +81,7 @@ static void point_at_tap(const job *j, const float *line, int64_t column, size_t
     uint64_t inside = line != NULL && last >= 0 ? (uint64_t)last + 1 : 0;
     for (size_t i = 0; i < count;) {
         if ((uint64_t)column >= inside) {
-            runs[i++] =
+            indirection[i++] =
                 line != NULL && j->joins ? joined_run(pass, line, column, spare) : pass->zeros;
             column += stride;
             continue;
@@ -93,23 +93,24 @@ static void point_at_tap(const job *j, const float *line, int64_t column, size_t
         column += (int64_t)(end - i) * stride;
 #pragma GCC unroll 4
         for (; i < end; i++, run += step) {
-            runs[i] = (const void *)run; /* NOLINT(performance-no-int-to-ptr): may wrap unused */
+            indirection[i] =
+                (const void *)run; /* NOLINT(performance-no-int-to-ptr): may wrap unused */
         }
     }
 }
 
-static void point_at_windows(const job *j, tl_block block, const void **runs) {
+static void point_at_windows(const job *j, tl_block block, const void **indirection) {
     const tl_tensor *x = &j->pass->x;
     const int64_t *y_shape = j->pass->y.shape;
     const tl_window *window = &j->pass->shape.window;
-    float *spare = (float *)(runs + block.rows * j->whole.taps);
+    float *spare = (float *)(indirection + block.rows * j->whole.taps);
     for (size_t done = 0, count = 0; done < block.rows; done += count) {
         int64_t y_line = (int64_t)(block.row + done) / y_shape[TL_W];
         int64_t y_column = (int64_t)(block.row + done) % y_shape[TL_W];
         const float *image = (const float *)x->data + y_line / y_shape[TL_H] * x->strides[TL_N];
         int64_t row = y_line % y_shape[TL_H] * window->stride[0] - window->before[0];
         int64_t left = y_column * window->stride[1] - window->before[1];
-        const void **tap = runs + done;
+        const void **tap = indirection + done;
         count = tl_min_size(block.rows - done, (size_t)(y_shape[TL_W] - y_column));
         for (int64_t i = 0; i < window->size[0]; i++, row += window->dilation[0]) {
             const float *line =
@@ -121,20 +122,20 @@ static void point_at_windows(const job *j, tl_block block, const void **runs) {
     }
 }
 
-static void convolve_block(const job *j, tl_block block, const void **runs) {
+static void convolve_block(const job *j, tl_block block, const void **indirection) {
     const tl_conv_shape *shape = &j->pass->shape;
     size_t group_floats = group_bytes(shape) / sizeof(float);
-    point_at_windows(j, block, runs);
-    tl_product part = j->whole;
+    point_at_windows(j, block, indirection);
+    tl_gemm_args part = j->whole;
     part.m = block.rows;
     part.n = block.columns;
-    part.runs = runs;
+    part.indirection = indirection;
     for (size_t group = 0; group < shape->groups; group++) {
         size_t channel = group * j->whole.n + block.column;
-        part.run_offset = group * part.k;
+        part.indirection_offset = group * part.k;
         part.b =
             (const float *)j->whole.b + group * group_floats + block.column * part.taps * part.k;
-        part.c = (float *)j->whole.c + (int64_t)block.row * part.c_row + channel;
+        part.c = (float *)j->whole.c + (int64_t)block.row * part.c_row_stride + channel;
         part.epilogue = tl_epilogue_at(j->whole.epilogue, block.row, channel, sizeof(float));
         j->multiply(&part);
     }
@@ -159,12 +160,12 @@ static job job_for(const tl_conv_pass *pass) {
     const tl_conv_shape *shape = &pass->shape;
     job j = {.pass = pass, .joins = tl_conv_joins_taps(shape)};
     size_t joined = j.joins ? (size_t)shape->window.size[1] : 1;
-    j.whole = (tl_product){
+    j.whole = (tl_gemm_args){
         .m = (size_t)(tl_count(&pass->y) / pass->y.shape[TL_C]),
         .n = shape->outputs / shape->groups,
         .k = shape->inputs / shape->groups * joined,
         .a = pass->x.data,
-        .a_step = 1,
+        .a_column_stride = 1,
         .taps = runs_of(shape),
         .padding = shape->padding != TL_PADDING_MULTIPLIED ? pass->zeros : NULL,
         .b = pass->weights,
@@ -172,7 +173,7 @@ static job job_for(const tl_conv_pass *pass) {
         .c = pass->y.data,
         .epilogue = pass->epilogue,
     };
-    tl_pixel_stride(&pass->y, &j.whole.c_row);
+    tl_pixel_stride(&pass->y, &j.whole.c_row_stride);
     j.multiply = tl_packed_kernel(shape->isa, TL_F32, j.whole.n, j.whole.k, j.whole.taps);
     return j;
 }
@@ -185,14 +186,15 @@ void tl_conv_direct_block(const tl_conv_pass *pass, tl_block block, void *scratc
 static void run(tl_context *ctx, const tl_conv_pass *pass) {
     const tl_conv_shape *shape = &pass->shape;
     job j = job_for(pass);
-    if (shape->groups == 1 && tl_is_pointwise(pass, &j.whole.a_row)) {
-        tl_multiply_packed(ctx, shape->isa, TL_F32, &j.whole);
+    if (shape->groups == 1 && tl_is_pointwise(pass, &j.whole.a_row_stride)) {
+        tl_gemm_run_packed(ctx, shape->isa, TL_F32, &j.whole);
         return;
     }
     const tl_product_kernels *kernels = tl_product_kernels_for(shape->isa, TL_F32);
-    j.blocks = tl_cut_product(ctx, 1, j.whole.m, j.whole.n, (terms_of(shape) + 12) * shape->groups,
-                              tl_packed_limits(j.whole.m, kernels->panel));
+    j.blocks =
+        tl_gemm_partition(ctx, 1, j.whole.m, j.whole.n, (terms_of(shape) + 12) * shape->groups,
+                          tl_packed_limits(j.whole.m, kernels->nr));
     tl_parallel(ctx, j.blocks.down * j.blocks.across, j.blocks.cycles, convolve_blocks, &j);
 }
 
-const tl_conv_method tl_conv_direct = {weight_bytes, pack, scratch_bytes, run};
+const tl_conv_method tl_conv_igemm = {weight_bytes, pack, scratch_bytes, run};

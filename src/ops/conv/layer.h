@@ -77,7 +77,7 @@ typedef struct tl_conv_plan {
 } tl_conv_plan;
 
 static inline tl_conv_plan tl_conv_plan_of(tl_isa isa, const tl_conv_settings *is) {
-    tl_conv_plan p = {.method = &tl_conv_direct,
+    tl_conv_plan p = {.method = &tl_conv_igemm,
                       .largest = tl_phase_shape(isa, is, (int64_t[]){0, 0})};
     if (is->groups > 1 && is->groups == is->inputs && is->groups == is->outputs) {
         p.method = &tl_conv_depthwise;
@@ -90,7 +90,7 @@ static inline tl_conv_plan tl_conv_plan_of(tl_isa isa, const tl_conv_settings *i
     p.bias_bytes = tl_size_aligned((size_t)is->outputs * sizeof(float));
     p.phase_bytes = p.method->weight_bytes(&p.largest);
     if (p.method == &tl_conv_winograd && is->weights != TL_WEIGHTS_USUAL) {
-        p.method = &tl_conv_direct; /* whose weights are the first part of Winograd's */
+        p.method = &tl_conv_igemm; /* whose weights are the first part of Winograd's */
     }
     return p;
 }

@@ -41,14 +41,14 @@ typedef struct tl_conv_method {
     void (*run)(tl_context *ctx, const tl_conv_pass *pass);
 } tl_conv_method;
 
-extern const tl_conv_method tl_conv_direct, tl_conv_depthwise, tl_conv_grouped, tl_conv_winograd;
+extern const tl_conv_method tl_conv_igemm, tl_conv_depthwise, tl_conv_grouped, tl_conv_winograd;
 
 bool tl_grouped_suits(const tl_conv_shape *shape);
 bool tl_winograd_suits(const tl_conv_shape *shape);
 /* For finite, row-major weights of such a shape. */
 bool tl_winograd_suits_weights(const tl_tensor *weight);
 
-/* Does up to TL_BLOCK_ROWS adjacent pixels by the direct method, whose weights the pass starts
+/* Does up to TL_MC adjacent pixels by the direct method, whose weights the pass starts
  * with. The block's columns are output channels, from the start of a panel. */
 void tl_conv_direct_block(const tl_conv_pass *pass, tl_block block, void *scratch);
 
@@ -74,23 +74,24 @@ bool tl_is_pointwise(const tl_conv_pass *pass, int64_t *x_pixel);
 
 /* Runs passes on images of any strides. One that a method cannot take goes through a buffer, a part
  * at a time, so that scratch does not grow with the image. */
-typedef struct tl_conv_stage {
+typedef struct tl_nhwc_staging {
     const tl_conv_method *method;
     int64_t images, rows, columns; /* of the result, in one part */
     float *x, *y, *residual;       /* each is NULL where the image is used in place */
     const float *zeros;
     tl_thread_scratch scratch;
-} tl_conv_stage;
+} tl_nhwc_staging;
 
 /* Allocates for passes whose window and result are no larger than these, with the same strides.
  * `residual` is NULL or has the shape of `y`. */
-tl_status tl_conv_stage_open(tl_context *ctx, const tl_conv_method *method,
-                             const tl_conv_shape *shape, const tl_tensor *x, const tl_tensor *y,
-                             const tl_tensor *residual, bool buffers_result, tl_conv_stage *stage);
+tl_status tl_nhwc_staging_open(tl_context *ctx, const tl_conv_method *method,
+                               const tl_conv_shape *shape, const tl_tensor *x, const tl_tensor *y,
+                               const tl_tensor *residual, bool buffers_result,
+                               tl_nhwc_staging *stage);
 
 /* The pass has its shape, weights, images and epilogue set, but for the epilogue's residual.
  * The rest of it may be written. */
-void tl_conv_stage_run(tl_context *ctx, const tl_conv_stage *stage, tl_conv_pass *whole,
-                       const tl_tensor *residual);
+void tl_nhwc_staging_run(tl_context *ctx, const tl_nhwc_staging *stage, tl_conv_pass *whole,
+                         const tl_tensor *residual);
 
 #endif

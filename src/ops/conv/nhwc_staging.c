@@ -47,7 +47,7 @@ static int64_t part_side(const tl_window *window, size_t axis, int64_t wanted, i
                       length);
 }
 
-static void size_parts(const tl_conv_shape *shape, const tl_tensor *y, tl_conv_stage *stage) {
+static void size_parts(const tl_conv_shape *shape, const tl_tensor *y, tl_nhwc_staging *stage) {
     const tl_window *window = &shape->window;
     double elements = (double)shape->outputs +
                       (double)shape->inputs * (double)window->stride[0] * (double)window->stride[1];
@@ -70,9 +70,10 @@ static tl_status buffer(tl_context *ctx, bool needed, int64_t pixels, size_t cha
     return needed ? tl_allocated(*memory) : TL_OK;
 }
 
-tl_status tl_conv_stage_open(tl_context *ctx, const tl_conv_method *method,
-                             const tl_conv_shape *shape, const tl_tensor *x, const tl_tensor *y,
-                             const tl_tensor *residual, bool buffers_result, tl_conv_stage *stage) {
+tl_status tl_nhwc_staging_open(tl_context *ctx, const tl_conv_method *method,
+                               const tl_conv_shape *shape, const tl_tensor *x, const tl_tensor *y,
+                               const tl_tensor *residual, bool buffers_result,
+                               tl_nhwc_staging *stage) {
     const tl_window *window = &shape->window;
     bool joins = tl_conv_joins_taps(shape);
     int64_t stride;
@@ -81,10 +82,10 @@ tl_status tl_conv_stage_open(tl_context *ctx, const tl_conv_method *method,
     bool buffers_y = buffers_result || !tl_pixel_stride(y, &stride);
     bool buffers_residual =
         residual != NULL && (buffers_result || !tl_pixel_stride(residual, &stride));
-    *stage = (tl_conv_stage){.method = method,
-                             .images = y->shape[TL_N],
-                             .rows = y->shape[TL_H],
-                             .columns = y->shape[TL_W]};
+    *stage = (tl_nhwc_staging){.method = method,
+                               .images = y->shape[TL_N],
+                               .rows = y->shape[TL_H],
+                               .columns = y->shape[TL_W]};
     if (buffers_x || buffers_y || buffers_residual) {
         size_parts(shape, y, stage);
     }
@@ -132,18 +133,18 @@ static tl_tensor brought_in(tl_context *ctx, tl_tensor part, float *memory) {
     return image;
 }
 
-static void run_pass(tl_context *ctx, const tl_conv_stage *stage, tl_conv_pass *pass,
+static void run_pass(tl_context *ctx, const tl_nhwc_staging *stage, tl_conv_pass *pass,
                      const tl_tensor *residual) {
     if (residual != NULL) {
         pass->epilogue.residual = residual->data;
-        tl_pixel_stride(residual, &pass->epilogue.residual_row);
+        tl_pixel_stride(residual, &pass->epilogue.residual_row_stride);
     }
     pass->zeros = stage->zeros;
     pass->scratch = stage->scratch;
     stage->method->run(ctx, pass);
 }
 
-static void run_part(tl_context *ctx, const tl_conv_stage *stage, const tl_conv_pass *whole,
+static void run_part(tl_context *ctx, const tl_nhwc_staging *stage, const tl_conv_pass *whole,
                      const tl_tensor *residual, const int64_t start[4]) {
     const int64_t *all = whole->y.shape;
     int64_t shape[4] = {tl_min_int(stage->images, all[TL_N] - start[TL_N]), 0,
@@ -173,8 +174,8 @@ static void run_part(tl_context *ctx, const tl_conv_stage *stage, const tl_conv_
     }
 }
 
-void tl_conv_stage_run(tl_context *ctx, const tl_conv_stage *stage, tl_conv_pass *whole,
-                       const tl_tensor *residual) {
+void tl_nhwc_staging_run(tl_context *ctx, const tl_nhwc_staging *stage, tl_conv_pass *whole,
+                         const tl_tensor *residual) {
     const int64_t *all = whole->y.shape;
     if (stage->x == NULL && stage->y == NULL && stage->residual == NULL) {
         run_pass(ctx, stage, whole, residual);

@@ -18,13 +18,13 @@ typedef struct tl_stretch {
     int64_t step;
 } tl_stretch;
 
-typedef struct tl_fetch_list {
+typedef struct tl_prefetch_list {
     size_t count;
     tl_stretch stretches[TL_MOST_STRETCHES];
-} tl_fetch_list;
+} tl_prefetch_list;
 
 /* Lists a square whose corner is at `at`, as far as the image goes. */
-static inline void tl_list_square(tl_fetch_list *list, const tl_tensor *image, tl_pixel_place at,
+static inline void tl_list_square(tl_prefetch_list *list, const tl_tensor *image, tl_pixel_place at,
                                   int64_t side, size_t channel, size_t channels) {
     int64_t left = tl_max_int(at.column, 0);
     int64_t pixels = tl_min_int(at.column + side, image->shape[TL_W]) - left;
@@ -38,7 +38,7 @@ static inline void tl_list_square(tl_fetch_list *list, const tl_tensor *image, t
 }
 
 /* A part has `share` 256ths of a stretch. */
-static inline void tl_fetch_part(const tl_fetch_list *list, size_t part, size_t share) {
+static inline void tl_prefetch_part(const tl_prefetch_list *list, size_t part, size_t share) {
     for (size_t i = part * share / 256; i < (part + 1) * share / 256; i++) {
         const tl_stretch *s = &list->stretches[i];
         for (int64_t pixel = 0; pixel < s->pixels; pixel++) {

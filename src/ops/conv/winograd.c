@@ -12,9 +12,9 @@
 /* In elements. The gap keeps the points of a tile out of each other's cache sets. */
 enum { CHUNK = TL_WINOGRAD_CHUNK, GAP = TL_ALIGNMENT / sizeof(float) };
 
-enum { MOST_TILES = 9 * TL_TILE_ROWS };
+enum { MOST_TILES = 9 * TL_MR };
 _Static_assert(2 * 4 * MOST_TILES <= TL_MOST_STRETCHES, "a tile lists two squares of four rows");
-_Static_assert(2 * MOST_TILES <= TL_BLOCK_ROWS, "a row of a block's outputs is one direct block");
+_Static_assert(2 * MOST_TILES <= TL_MC, "a row of a block's outputs is one direct block");
 
 enum { CACHED_BYTES = 2 << 20 }; /* smaller images are mostly in the second-level cache */
 
@@ -24,7 +24,7 @@ static size_t most_tiles(const tl_conv_shape *shape) {
     if (tl_winograd_transform_of(shape)->side == 2) {
         return MOST_TILES;
     }
-    return TL_TILE_ROWS * (shape->inputs <= 192 ? 4 : shape->inputs <= 288 ? 2 : 1);
+    return TL_MR * (shape->inputs <= 192 ? 4 : shape->inputs <= 288 ? 2 : 1);
 }
 
 static size_t input_row(const tl_conv_shape *shape) {
@@ -35,7 +35,7 @@ static size_t input_row(const tl_conv_shape *shape) {
 typedef struct workspace {
     size_t block; /* the one that is transformed */
     bool has_outlier[MOST_TILES];
-    tl_fetch_list fetches;
+    tl_prefetch_list fetches;
     _Alignas(TL_ALIGNMENT) float points[]; /* of that block, and then of one chunk's products */
 } workspace;
 
@@ -45,7 +45,7 @@ static size_t workspace_bytes(const tl_conv_shape *shape) {
 }
 
 static size_t scratch_bytes(const tl_conv_shape *shape) {
-    return workspace_bytes(shape) + tl_conv_direct.scratch_bytes(shape);
+    return workspace_bytes(shape) + tl_conv_igemm.scratch_bytes(shape);
 }
 
 typedef struct job {
@@ -128,7 +128,7 @@ static void convolve_directly(const job *j, workspace *own, size_t tile, size_t 
 
 /* The transforms do too little arithmetic to hide the wait for a large image. So between products,
  * a chunk fetches a tile's outputs, and its share of the inputs that are new in the next block. */
-static void list_fetches(tl_fetch_list *list, const job *j, size_t tile, size_t next_tile,
+static void list_fetches(tl_prefetch_list *list, const job *j, size_t tile, size_t next_tile,
                          size_t chunk) {
     const tl_conv_shape *shape = &j->pass->shape;
     int64_t side = (int64_t)j->transform->side;
@@ -146,24 +146,24 @@ static void list_fetches(tl_fetch_list *list, const job *j, size_t tile, size_t 
 
 /* Does `first` for every point. A core has only so many fetches under way, and waits if it is given
  * more, so they are spread over as many products as there are panels. */
-static void multiply_points(const job *j, const tl_fetch_list *list, size_t channels,
-                            tl_product first, size_t input_stride, size_t product_stride) {
+static void multiply_points(const job *j, const tl_prefetch_list *list, size_t channels,
+                            tl_gemm_args first, size_t input_stride, size_t product_stride) {
     const tl_product_kernels *kernels = tl_product_kernels_for(j->pass->shape.isa, TL_F32);
     const size_t points = tl_winograd_points(&j->pass->shape);
-    const size_t columns = tl_round_up(channels, kernels->panel / 2);
-    const size_t panels = tl_round_up(channels, kernels->panel);
-    const size_t width = j->fetches && columns == panels ? kernels->panel : columns;
+    const size_t columns = tl_round_up(channels, kernels->nr / 2);
+    const size_t panels = tl_round_up(channels, kernels->nr);
+    const size_t width = j->fetches && columns == panels ? kernels->nr : columns;
     const size_t share = list->count * 256 / (points * (columns / width));
-    tl_product product = first;
+    tl_gemm_args product = first;
     product.n = width;
-    product.block = TL_SUM_BLOCK; /* the output transform magnifies the error of longer ones */
+    product.block = TL_KC; /* the output transform magnifies the error of longer ones */
     for (size_t point = 0, part = 0; point < points; point++) {
         product.a = (const float *)first.a + point * input_stride;
         for (size_t column = 0; column < columns; column += width, part++) {
             product.b = (const float *)first.b + (point * panels + column) * first.k;
             product.c = (float *)first.c + point * product_stride + column;
             kernels->multiply(&product);
-            tl_fetch_part(list, part, share);
+            tl_prefetch_part(list, part, share);
         }
     }
 }
@@ -194,15 +194,15 @@ static void convolve_items(const void *argument, size_t begin, size_t end, uint3
         }
         size_t channels = tl_min_size(CHUNK, shape->outputs - chunk * CHUNK);
         multiply_points(j, &own->fetches, channels,
-                        (tl_product){.m = count,
-                                     .k = shape->inputs,
-                                     .a = inputs,
-                                     .a_row = (int64_t)row,
-                                     .a_step = 1,
-                                     .b = j->matrices + tl_winograd_chunk_offset(shape, chunk),
-                                     .packed = true,
-                                     .c = products,
-                                     .c_row = CHUNK},
+                        (tl_gemm_args){.m = count,
+                                       .k = shape->inputs,
+                                       .a = inputs,
+                                       .a_row_stride = (int64_t)row,
+                                       .a_column_stride = 1,
+                                       .b = j->matrices + tl_winograd_chunk_offset(shape, chunk),
+                                       .packed = true,
+                                       .c = products,
+                                       .c_row_stride = CHUNK},
                         input_stride, product_stride);
         for (size_t i = 0, next = 1; i < count; i = next++) {
             if (!own->has_outlier[i]) {

@@ -59,7 +59,7 @@ bool tl_winograd_suits_weights(const tl_tensor *weight) {
 }
 
 size_t tl_winograd_shares_offset(const tl_conv_shape *shape) {
-    return tl_conv_direct.weight_bytes(shape);
+    return tl_conv_igemm.weight_bytes(shape);
 }
 
 size_t tl_winograd_matrices_offset(const tl_conv_shape *shape) {
@@ -110,11 +110,11 @@ static void pack_chunks(const void *argument, size_t begin, size_t end, uint32_t
     (void)thread;
     const packing *job = argument;
     const tl_conv_shape *shape = job->shape;
-    size_t panel = tl_product_kernels_for(shape->isa, TL_F32)->panel;
+    size_t nr = tl_product_kernels_for(shape->isa, TL_F32)->nr;
     for (size_t chunk = begin; chunk < end; chunk++) {
         float *first = job->packed + tl_winograd_chunk_offset(shape, chunk);
         size_t outputs = tl_min_size(CHUNK, shape->outputs - chunk * CHUNK);
-        size_t point_stride = tl_round_up(outputs, panel) * shape->inputs;
+        size_t point_stride = tl_round_up(outputs, nr) * shape->inputs;
         for (size_t input = 0; input < shape->inputs; input++) {
             float points[TL_WINOGRAD_MOST_POINTS][CHUNK] = {{0}};
             for (size_t j = 0; j < outputs; j++) {
@@ -123,9 +123,9 @@ static void pack_chunks(const void *argument, size_t begin, size_t end, uint32_t
                                   &points[0][j], CHUNK);
             }
             for (size_t point = 0; point < tl_winograd_points(shape); point++) {
-                for (size_t j = 0; j < outputs; j += panel) {
-                    memcpy(first + point * point_stride + j * shape->inputs + input * panel,
-                           &points[point][j], panel * sizeof(float));
+                for (size_t j = 0; j < outputs; j += nr) {
+                    memcpy(first + point * point_stride + j * shape->inputs + input * nr,
+                           &points[point][j], nr * sizeof(float));
                 }
             }
         }
@@ -134,8 +134,8 @@ static void pack_chunks(const void *argument, size_t begin, size_t end, uint32_t
 
 tl_status tl_winograd_pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tensor *weight,
                            float *packed) {
-    TL_TRY(tl_conv_direct.pack(ctx, shape, weight, packed));
-    TL_TRY(tl_arrange(ctx, &weight, TL_F32, TL_LAYOUT_ROW_MAJOR));
+    TL_TRY(tl_conv_igemm.pack(ctx, shape, weight, packed));
+    TL_TRY(tl_convert_if_needed(ctx, &weight, TL_F32, TL_LAYOUT_ROW_MAJOR));
     const float *from = (const float *)weight->data;
     add_shares(shape, from, packed + tl_winograd_shares_offset(shape) / sizeof(float));
     float *matrices = packed + tl_winograd_matrices_offset(shape) / sizeof(float);

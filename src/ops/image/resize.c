@@ -144,7 +144,7 @@ static void resample_bands(const void *given, size_t begin, size_t end, uint32_t
 static tl_status resize_bilinear(tl_context *ctx, const tl_tensor *x, tl_layout layout,
                                  const sampling *vertical, const sampling *horizontal,
                                  const tl_tensor *y) {
-    TL_TRY(tl_arrange(ctx, &x, y->dtype, layout));
+    TL_TRY(tl_convert_if_needed(ctx, &x, y->dtype, layout));
     size_t channels = layout == TL_LAYOUT_CHANNELS_LAST ? (size_t)x->shape[1] : 1;
     size_t size = tl_element_size(y->dtype);
     resample_job job = {

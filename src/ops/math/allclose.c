@@ -28,10 +28,10 @@ static void describe_worst(const tl_context *ctx, const tl_tensor *actual,
 }
 
 static tl_status allclose(tl_context *ctx, const tl_tensor *actual, const tl_tensor *expected,
-                          tl_search search, tl_closeness *report) {
+                          tl_validation validation, tl_closeness *report) {
     TL_TRY(tl_check_input(ctx, "actual", actual, TL_ALL_DTYPES));
     TL_TRY(tl_check_matching(ctx, "expected", expected, actual));
-    TL_REQUIRE(ctx, search.rtol >= 0 && search.atol >= 0, TL_ERR_ARGUMENT,
+    TL_REQUIRE(ctx, validation.rtol >= 0 && validation.atol >= 0, TL_ERR_ARGUMENT,
                "rtol and atol must be 0 or more");
     TL_REQUIRE_POINTER(ctx, report);
     TL_REQUIRE(ctx, report->size >= TL_SIZE_THROUGH(report, worst_difference), TL_ERR_ARGUMENT,
@@ -42,13 +42,13 @@ static tl_status allclose(tl_context *ctx, const tl_tensor *actual, const tl_ten
     TL_TRY(tl_describe(ctx, actual->dtype, both.shape, both.rank, &checked));
     both = tl_broadcast_to(actual, checked.shape, checked.rank);
 
-    const tl_search_kernels *kernels = tl_search_kernels_for(ctx->isa);
+    const tl_validate_kernels *kernels = tl_validate_kernels_for(ctx->isa);
     tl_dtype work = actual->dtype == TL_I64 ? TL_I64 : TL_F64;
     tl_findings findings = {.worst = INT64_MIN, .first = INT64_MAX};
-    search.findings = &findings;
-    search.integers = work == TL_I64;
+    validation.findings = &findings;
+    validation.integers = work == TL_I64;
     tl_map_job job = {.kernel = kernels->compare,
-                      .parameters = &search,
+                      .parameters = &validation,
                       .element_cycles = 2,
                       .operand_count = 2,
                       .operands = {{&both, work, TL_READ}, {expected, work, TL_READ}}};
@@ -68,6 +68,6 @@ static tl_status allclose(tl_context *ctx, const tl_tensor *actual, const tl_ten
 
 tl_status tl_allclose(tl_context *ctx, const tl_tensor *actual, const tl_tensor *expected,
                       double rtol, double atol, bool equal_nan, tl_closeness *report) {
-    tl_search search = {.rtol = rtol, .atol = atol, .equal_nan = equal_nan};
-    return TL_CALL(ctx, "allclose", allclose(ctx, actual, expected, search, report));
+    tl_validation validation = {.rtol = rtol, .atol = atol, .equal_nan = equal_nan};
+    return TL_CALL(ctx, "allclose", allclose(ctx, actual, expected, validation, report));
 }

@@ -167,7 +167,7 @@ static tl_status unary(tl_context *ctx, tl_unary_op op, const tl_tensor *x, tl_t
     tl_dtype work = tl_compute_dtype(x->dtype);
     tl_map_job job = {.element_cycles = UNARY[op].cycles};
     if (op == TL_UNARY_NOT) {
-        job.kernel = tl_logic_kernels_for(ctx->isa)->negation;
+        job.kernel = tl_logic_kernels_for(ctx->isa)->logical_not;
         return apply(ctx, &job, inputs, 1, TL_BOOL, GIVES_BOOL, result);
     }
     if (op == TL_UNARY_IS_NAN) {
@@ -222,9 +222,9 @@ static tl_status binary(tl_context *ctx, tl_binary_op op, const tl_tensor *a, co
     job.order = TL_ORDER_MEMORY;
     if (op == TL_BINARY_AND || op == TL_BINARY_OR || op == TL_BINARY_XOR) {
         const tl_logic_kernels *logic = tl_logic_kernels_for(ctx->isa);
-        job.kernel = op == TL_BINARY_AND  ? logic->both
-                     : op == TL_BINARY_OR ? logic->either
-                                          : logic->just_one;
+        job.kernel = op == TL_BINARY_AND  ? logic->logical_and
+                     : op == TL_BINARY_OR ? logic->logical_or
+                                          : logic->logical_xor;
         return apply(ctx, &job, inputs, 2, TL_BOOL, GIVES_BOOL, result);
     }
     bool mirrored = op == TL_BINARY_GREATER || op == TL_BINARY_GREATER_EQUAL;
@@ -240,9 +240,9 @@ static tl_status binary(tl_context *ctx, tl_binary_op op, const tl_tensor *a, co
     }
     if (op >= TL_BINARY_DIVIDE && op <= TL_BINARY_REMAINDER && !tl_is_float(work) &&
         tl_count(job.operands[0].tensor) > 0) {
-        TL_REQUIRE(ctx,
-                   tl_count_offenders(ctx, tl_search_kernels_for(ctx->isa)->zeros, b, TL_I64) == 0,
-                   TL_ERR_ARGUMENT, "integer division by zero");
+        TL_REQUIRE(
+            ctx, tl_count_offenders(ctx, tl_validate_kernels_for(ctx->isa)->zeros, b, TL_I64) == 0,
+            TL_ERR_ARGUMENT, "integer division by zero");
         job.element_cycles = 8;
     }
     tl_map(ctx, &job);

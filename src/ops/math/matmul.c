@@ -61,13 +61,14 @@ static tl_status product(tl_context *ctx, const tl_tensor *a, const tl_tensor *b
                                        .work_dtype = work,
                                        .work_layout = TL_LAYOUT_ADJACENT_ROWS},
                      y));
-    TL_TRY(tl_arrange(ctx, &a, work, TL_LAYOUT_ANY));
-    TL_TRY(tl_arrange(ctx, &b, work, tl_is_float(work) ? TL_LAYOUT_ANY : TL_LAYOUT_ADJACENT_ROWS));
+    TL_TRY(tl_convert_if_needed(ctx, &a, work, TL_LAYOUT_ANY));
+    TL_TRY(tl_convert_if_needed(ctx, &b, work,
+                                tl_is_float(work) ? TL_LAYOUT_ANY : TL_LAYOUT_ADJACENT_ROWS));
     tl_tensor c = b->rank == 1 ? tl_unsqueezed(*y, (*y)->rank) : **y;
     if (a->rank == 1) {
         c = tl_unsqueezed(&c, c.rank - 1);
     }
-    return tl_multiply(ctx, as_batch(a, 0, s), as_batch(b, 1, s), c);
+    return tl_gemm_run(ctx, as_batch(a, 0, s), as_batch(b, 1, s), c);
 }
 
 static tl_status matmul(tl_context *ctx, const tl_tensor *a, const tl_tensor *b,

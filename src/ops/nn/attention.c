@@ -62,7 +62,8 @@ static tl_status choose_causal(tl_context *ctx, int64_t queries, int64_t new_key
 }
 
 static tl_status read_options(tl_context *ctx, const tl_attention_options *options,
-                              const tl_tensor *query, int64_t new_keys, tl_attend_job *job) {
+                              const tl_tensor *query, int64_t new_keys,
+                              tl_flash_attention_job *job) {
     const uint64_t either = TL_ATTENTION_CAUSAL | TL_ATTENTION_NOT_CAUSAL;
     const int64_t features = from_end(query, 1);
     tl_attention_options own;
@@ -80,7 +81,8 @@ static tl_status read_options(tl_context *ctx, const tl_attention_options *optio
 }
 
 /* Checks the rest, and gives the job all but its options and its three inputs. */
-static tl_status prepare(tl_context *ctx, operands in, tl_tensor **result, tl_attend_job *job) {
+static tl_status prepare(tl_context *ctx, operands in, tl_tensor **result,
+                         tl_flash_attention_job *job) {
     int64_t features = from_end(in.query, 1);
     int64_t shape[TL_MAX_RANK];
     size_t rank = in.query->rank - 2;
@@ -105,20 +107,21 @@ static tl_status prepare(tl_context *ctx, operands in, tl_tensor **result, tl_at
                                        .work_layout = TL_LAYOUT_ADJACENT_ROWS},
                      &y));
     job->y = *y;
-    size_t bytes = tl_attend_scratch_bytes(work, (size_t)features, (size_t)shape[rank - 1]);
+    size_t bytes =
+        tl_flash_attention_scratch_bytes(work, (size_t)features, (size_t)shape[rank - 1]);
     return tl_scratch_per_thread(ctx, bytes, &job->scratch);
 }
 
 /* `x` as the job takes it, with leading axes of size 1 up to the result's rank. */
 static tl_status take(tl_context *ctx, const tl_tensor *x, const tl_tensor *y, tl_tensor *taken) {
-    TL_TRY(tl_arrange(ctx, &x, y->dtype, TL_LAYOUT_ADJACENT_ROWS));
+    TL_TRY(tl_convert_if_needed(ctx, &x, y->dtype, TL_LAYOUT_ADJACENT_ROWS));
     for (*taken = *x; taken->rank < y->rank;) {
         *taken = tl_unsqueezed(taken, 0);
     }
     return TL_OK;
 }
 
-static tl_status take_inputs(tl_context *ctx, operands in, tl_attend_job *job) {
+static tl_status take_inputs(tl_context *ctx, operands in, tl_flash_attention_job *job) {
     TL_TRY(take(ctx, in.query, &job->y, &job->query));
     TL_TRY(take(ctx, in.key, &job->y, &job->key));
     return take(ctx, in.value, &job->y, &job->value);
@@ -126,12 +129,12 @@ static tl_status take_inputs(tl_context *ctx, operands in, tl_attend_job *job) {
 
 static tl_status attention(tl_context *ctx, operands in, const tl_attention_options *options,
                            tl_tensor **result) {
-    tl_attend_job job = {0};
+    tl_flash_attention_job job = {0};
     TL_TRY(check_inputs(ctx, in));
     TL_TRY(read_options(ctx, options, in.query, 0, &job));
     TL_TRY(prepare(ctx, in, result, &job));
     TL_TRY(take_inputs(ctx, in, &job));
-    tl_attend(ctx, &job);
+    tl_flash_attention(ctx, &job);
     return TL_OK;
 }
 
@@ -178,13 +181,13 @@ static tl_status attention_cached(tl_context *ctx, operands in, const tl_tensor 
         }
     }
     operands all = {in.query, &keys, &values, in.mask};
-    tl_attend_job job = {.first_position = position};
+    tl_flash_attention_job job = {.first_position = position};
     TL_TRY(read_options(ctx, options, in.query, from_end(in.key, 2), &job));
     TL_TRY(prepare(ctx, all, result, &job));
     TL_TRY(take_inputs(ctx, all, &job));
     append(ctx, in.key, position, &keys, &job.key);
     append(ctx, in.value, position, &values, &job.value);
-    tl_attend(ctx, &job);
+    tl_flash_attention(ctx, &job);
     return TL_OK;
 }
 

@@ -10,10 +10,10 @@
 #include <math.h>
 
 /* So few queries that packing the keys would cost more than it saves. */
-enum { FEW_QUERIES = 4, QUERY_BLOCK = 22 * TL_TILE_ROWS, KEY_BLOCK = TL_SUM_BLOCK };
+enum { FEW_QUERIES = 4, QUERY_BLOCK = 22 * TL_MR, KEY_BLOCK = TL_KC };
 
 typedef struct plan {
-    const tl_attend_job *job;
+    const tl_flash_attention_job *job;
     tl_isa isa;
     size_t queries, keys, query_size, value_size;
     size_t block_rows, blocks; /* for each head */
@@ -41,7 +41,7 @@ static rows matrix_of(const tl_tensor *x, const tl_tensor *y, size_t number) {
     return matrix;
 }
 
-size_t tl_attend_scratch_bytes(tl_dtype dtype, size_t query_size, size_t value_size) {
+size_t tl_flash_attention_scratch_bytes(tl_dtype dtype, size_t query_size, size_t value_size) {
     size_t row_count = QUERY_BLOCK + 1 + tl_max_size(query_size, value_size);
     return tl_size_sum(TL_SPARE_BYTES,
                        tl_size_product(row_count, KEY_BLOCK * tl_element_size(dtype)));
@@ -59,26 +59,25 @@ static void score(const plan *p, rows queries, size_t count, rows keys, size_t k
         }
         return;
     }
-    matrix->pack(product->panel, key_count, p->query_size, keys.data, keys.stride, 1, packed);
-    product->multiply(&(tl_product){.m = count,
-                                    .n = tl_round_up(key_count, product->panel),
-                                    .k = p->query_size,
-                                    .a = queries.data,
-                                    .a_row = queries.stride,
-                                    .a_step = 1,
-                                    .b = packed,
-                                    .packed = true,
-                                    .c = scores.data,
-                                    .c_row = scores.stride});
+    matrix->pack(product->nr, key_count, p->query_size, keys.data, keys.stride, 1, packed);
+    product->multiply(&(tl_gemm_args){.m = count,
+                                      .n = tl_round_up(key_count, product->nr),
+                                      .k = p->query_size,
+                                      .a = queries.data,
+                                      .a_row_stride = queries.stride,
+                                      .a_column_stride = 1,
+                                      .b = packed,
+                                      .packed = true,
+                                      .c = scores.data,
+                                      .c_row_stride = scores.stride});
 }
 
 /* The values are packed where that pays, and they fit where the keys were. */
-static void mix_values(const plan *p, tl_product product, void *packed) {
+static void mix_values(const plan *p, tl_gemm_args product, void *packed) {
     const tl_product_kernels *kernels = tl_product_kernels_for(p->isa, p->job->y.dtype);
-    if (product.m > kernels->packing_rows &&
-        tl_round_up(product.n, kernels->panel) <= p->query_size) {
+    if (product.m > kernels->packing_rows && tl_round_up(product.n, kernels->nr) <= p->query_size) {
         tl_matrix_kernels_for(p->isa, p->job->y.dtype)
-            ->pack(kernels->panel, product.n, product.k, product.b, 1, product.b_row, packed);
+            ->pack(kernels->nr, product.n, product.k, product.b, 1, product.b_row_stride, packed);
         product.b = packed;
         product.packed = true;
     }
@@ -104,7 +103,7 @@ typedef struct block {
 } block;
 
 static block block_at(const plan *p, size_t item, char *scratch) {
-    const tl_attend_job *job = p->job;
+    const tl_flash_attention_job *job = p->job;
     size_t number = item / p->blocks, first = item % p->blocks * p->block_rows;
     block b = {.first = first,
                .count = tl_min_size(p->block_rows, p->queries - first),
@@ -140,7 +139,7 @@ static inline tl_scores scores_of(const plan *p, const block *b, size_t i) {
 
 /* A hidden value has a weight of zero, which would not cancel an infinity or NaN. So the product is
  * of the finite elements alone, and the others are added for the queries that see them. */
-static void mix_seen_values(const plan *p, const block *b, tl_product product) {
+static void mix_seen_values(const plan *p, const block *b, tl_gemm_args product) {
     const tl_attention_kernels *kernels = tl_attention_kernels_for(p->isa, p->job->y.dtype);
     rows values = {row_at(b->values, b->first_key), b->values.stride, b->values.size};
     rows finite = {b->copy, (int64_t)p->value_size, values.size};
@@ -150,7 +149,7 @@ static void mix_seen_values(const plan *p, const block *b, tl_product product) {
             kernels->keep_finite(row_at(values, key), row_at(finite, key), p->value_size);
     }
     product.b = finite.data;
-    product.b_row = finite.stride;
+    product.b_row_stride = finite.stride;
     tl_product_kernels_for(p->isa, p->job->y.dtype)->multiply(&product);
     for (size_t i = 0; i < b->count; i++) {
         tl_scores weights = scores_of(p, b, i);
@@ -166,9 +165,9 @@ static void mix_seen_values(const plan *p, const block *b, tl_product product) {
 /* Returns whether any result is NaN. */
 static bool attend_block(const plan *p, block *b, bool mixes_only_seen) {
     const tl_attention_kernels *kernels = tl_attention_kernels_for(p->isa, p->job->y.dtype);
-    tl_running_softmax softmax[QUERY_BLOCK];
+    tl_online_softmax softmax[QUERY_BLOCK];
     for (size_t i = 0; i < b->count; i++) {
-        softmax[i] = (tl_running_softmax){-INFINITY, 0};
+        softmax[i] = (tl_online_softmax){-INFINITY, 0};
     }
 
     size_t end = visible_keys(p, b->first + b->count - 1);
@@ -182,18 +181,18 @@ static bool attend_block(const plan *p, block *b, bool mixes_only_seen) {
             kernels->weigh(&scores, &softmax[i], start != 0 ? row_at(b->y, i) : NULL,
                            p->value_size);
         }
-        tl_product product = {.m = b->count,
-                              .n = p->value_size,
-                              .k = b->key_count,
-                              .a = b->scores.data,
-                              .a_row = b->scores.stride,
-                              .a_step = 1,
-                              .b = row_at(b->values, start),
-                              .b_row = b->values.stride,
-                              .spare = b->spare,
-                              .c = b->y.data,
-                              .c_row = b->y.stride,
-                              .accumulates = start != 0};
+        tl_gemm_args product = {.m = b->count,
+                                .n = p->value_size,
+                                .k = b->key_count,
+                                .a = b->scores.data,
+                                .a_row_stride = b->scores.stride,
+                                .a_column_stride = 1,
+                                .b = row_at(b->values, start),
+                                .b_row_stride = b->values.stride,
+                                .spare = b->spare,
+                                .c = b->y.data,
+                                .c_row_stride = b->y.stride,
+                                .accumulates = start != 0};
         if (mixes_only_seen) {
             mix_seen_values(p, b, product);
         } else {
@@ -218,7 +217,7 @@ static void attend_blocks(const void *argument, size_t begin, size_t end, uint32
     }
 }
 
-void tl_attend(tl_context *ctx, const tl_attend_job *job) {
+void tl_flash_attention(tl_context *ctx, const tl_flash_attention_job *job) {
     if (tl_count(&job->y) == 0) {
         return;
     }

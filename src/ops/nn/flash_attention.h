@@ -7,18 +7,18 @@
 
 /* The tensors are `[..., heads, rows, columns]`, with the same axes before the heads. All but the
  * mask are f32 or f64 with adjacent rows. The heads of each of the others divide those of `y`. */
-typedef struct tl_attend_job {
+typedef struct tl_flash_attention_job {
     tl_tensor query, key, value, y;
     tl_tensor mask; /* has no data if there is none */
     double scale;
     bool causal;
     int64_t first_position; /* of the first query among the keys */
     tl_thread_scratch scratch;
-} tl_attend_job;
+} tl_flash_attention_job;
 
 /* The scratch for each thread, for queries and values of so many features. */
-size_t tl_attend_scratch_bytes(tl_dtype dtype, size_t query_size, size_t value_size);
+size_t tl_flash_attention_scratch_bytes(tl_dtype dtype, size_t query_size, size_t value_size);
 
-void tl_attend(tl_context *ctx, const tl_attend_job *job);
+void tl_flash_attention(tl_context *ctx, const tl_flash_attention_job *job);
 
 #endif

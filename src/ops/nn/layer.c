@@ -155,43 +155,43 @@ tl_status tl_take_vector(tl_context *ctx, const char *name, const tl_tensor **ve
     }
     TL_TRY(tl_check_input(ctx, name, *vector, TL_FLOATS));
     TL_TRY(tl_check_shape(ctx, name, *vector, &count, 1));
-    return tl_arrange(ctx, vector, dtype, TL_LAYOUT_ROW_MAJOR);
+    return tl_convert_if_needed(ctx, vector, dtype, TL_LAYOUT_ROW_MAJOR);
 }
 
 size_t tl_packed_bytes(tl_isa isa, tl_dtype dtype, size_t outputs, size_t k) {
-    size_t lines = tl_round_up(outputs, tl_product_kernels_for(isa, dtype)->panel);
+    size_t lines = tl_round_up(outputs, tl_product_kernels_for(isa, dtype)->nr);
     return tl_size_aligned(tl_size_product(tl_size_product(lines, k), tl_element_size(dtype)));
 }
 
 typedef struct packing {
     const tl_matrix_kernels *kernels;
     const tl_tensor *weight;
-    size_t panel;
+    size_t nr;
     char *packed;
 } packing;
 
 static void pack_panels(const void *argument, size_t begin, size_t end, uint32_t thread) {
     (void)thread;
     const packing *job = argument;
-    size_t first = begin * job->panel;
-    size_t count = tl_min_size(end * job->panel, (size_t)job->weight->shape[0]) - first;
+    size_t first = begin * job->nr;
+    size_t count = tl_min_size(end * job->nr, (size_t)job->weight->shape[0]) - first;
     tl_tensor rows = tl_sliced(job->weight, 0, (int64_t)first, (int64_t)count, 1);
     size_t k = (size_t)rows.shape[1];
-    job->kernels->pack(job->panel, count, k, rows.data, rows.strides[0], rows.strides[1],
+    job->kernels->pack(job->nr, count, k, rows.data, rows.strides[0], rows.strides[1],
                        job->packed + first * k * tl_element_size(rows.dtype));
 }
 
 void tl_pack_weights(tl_context *ctx, const tl_tensor *weight, size_t taps, void *packed) {
     size_t n = (size_t)weight->shape[0], k = (size_t)weight->shape[1] / taps;
-    if (!tl_is_thin(ctx->isa, weight->dtype, n, k, taps)) {
+    if (!tl_is_small_n(ctx->isa, weight->dtype, n, k, taps)) {
         packing job = {tl_matrix_kernels_for(ctx->isa, weight->dtype), weight,
-                       tl_product_kernels_for(ctx->isa, weight->dtype)->panel, packed};
-        tl_parallel(ctx, tl_divide_up(n, job.panel), (double)job.panel * (double)weight->shape[1],
+                       tl_product_kernels_for(ctx->isa, weight->dtype)->nr, packed};
+        tl_parallel(ctx, tl_divide_up(n, job.nr), (double)job.nr * (double)weight->shape[1],
                     pack_panels, &job);
         return;
     }
     for (size_t tap = 0; tap < taps; tap++) {
-        packed = tl_thin_kernels_for(ctx->isa)->pack(
+        packed = tl_small_n_kernels_for(ctx->isa)->pack(
             n, k, (const float *)weight->data + (int64_t)(tap * k) * weight->strides[1],
             weight->strides[0], weight->strides[1], packed);
     }

@@ -50,7 +50,7 @@ static tl_status create(tl_context *ctx, const tl_tensor *weight, const tl_tenso
 
     tl_layer *layer;
     TL_TRY(tl_layer_new(ctx, &kind, &is, out, &layer));
-    TL_TRY(tl_arrange(ctx, &weight, is.dtype, TL_LAYOUT_ANY));
+    TL_TRY(tl_convert_if_needed(ctx, &weight, is.dtype, TL_LAYOUT_ANY));
     tl_pack_weights(ctx, weight, 1, layer->weights);
     if (bias != NULL) {
         memcpy(layer->weights + matrix_bytes(ctx->isa, &is), bias->data, tl_bytes(bias));
@@ -103,17 +103,17 @@ static tl_status forward(tl_context *ctx, const tl_linear *layer, const tl_tenso
     size_t rows = (size_t)tl_shape_count(shape, x->rank - 1);
     tl_tensor matrix;
     TL_TRY(take_matrix(ctx, x, is->dtype, rows, &matrix));
-    tl_product product = {
+    tl_gemm_args product = {
         .m = rows,
         .n = is->outputs,
         .k = is->inputs,
         .a = matrix.data,
-        .a_row = matrix.strides[0],
-        .a_step = 1,
+        .a_row_stride = matrix.strides[0],
+        .a_column_stride = 1,
         .b = layer->base.weights,
         .packed = true,
         .c = y->data,
-        .c_row = y->rank == 2 ? y->strides[0] : (int64_t)is->outputs,
+        .c_row_stride = y->rank == 2 ? y->strides[0] : (int64_t)is->outputs,
         .epilogue = tl_epilogue_for(layer->base.isa, is->dtype, is->activation, is->slope),
     };
     product.epilogue.bias = layer->base.weights + matrix_bytes(layer->base.isa, is);
@@ -121,10 +121,10 @@ static tl_status forward(tl_context *ctx, const tl_linear *layer, const tl_tenso
         tl_tensor spread = tl_broadcast_to(residual, shape, x->rank);
         TL_TRY(take_matrix(ctx, &spread, is->dtype, rows, &matrix));
         product.epilogue.residual = matrix.data;
-        product.epilogue.residual_row = matrix.strides[0];
+        product.epilogue.residual_row_stride = matrix.strides[0];
     }
     ctx->flops = 2.0 * (double)tl_count(y) * (double)is->inputs;
-    tl_multiply_packed(ctx, layer->base.isa, is->dtype, &product);
+    tl_gemm_run_packed(ctx, layer->base.isa, is->dtype, &product);
     return TL_OK;
 }
 

@@ -25,7 +25,7 @@ static tl_status prepare_factor(tl_context *ctx, const char *name, const tl_tens
     }
     TL_TRY(tl_check_matching(ctx, name, *factor, x));
     TL_TRY(tl_check_shape(ctx, name, *factor, x->shape + first_axis, axis_count));
-    return tl_arrange(ctx, factor, tl_compute_dtype(x->dtype), TL_LAYOUT_ROW_MAJOR);
+    return tl_convert_if_needed(ctx, factor, tl_compute_dtype(x->dtype), TL_LAYOUT_ROW_MAJOR);
 }
 
 static tl_status result_like(tl_context *ctx, const tl_tensor *x, tl_tensor **result,

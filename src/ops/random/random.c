@@ -127,8 +127,8 @@ static tl_status bernoulli_each(tl_context *ctx, const tl_tensor *probabilities,
     TL_TRY(tl_check_input(ctx, "probabilities", probabilities, TL_FLOATS));
     TL_TRY(tl_check_destination(ctx, "dst", dst, TL_ALL_DTYPES));
     TL_TRY(tl_check_broadcasts_to(ctx, "probabilities", probabilities, dst->shape, dst->rank));
-    tl_map_kernel *search = tl_search_kernels_for(ctx->isa)->not_probability;
-    int64_t offenders = tl_count_offenders(ctx, search, probabilities, TL_F64);
+    tl_map_kernel *validation = tl_validate_kernels_for(ctx->isa)->not_probability;
+    int64_t offenders = tl_count_offenders(ctx, validation, probabilities, TL_F64);
     TL_REQUIRE(ctx, offenders == 0, TL_ERR_ARGUMENT,
                "probabilities must be from 0 to 1, and %" PRId64 " of them are not", offenders);
     if (tl_may_overlap(probabilities, dst)) {

@@ -41,18 +41,17 @@ static tl_status run(tl_context *ctx, tl_rnn_sequence *s, const tl_tensor *x, co
     tl_rnn_pass pass = tl_rnn_pass_at(s->layer->base.isa, is, 0, 0);
     s->state_row = pass.columns / pass.gates;
     /* Apart, each thread reads all the weights at each step, which takes enough rows to pay for. */
-    bool apart = ctx->threads > 1 && s->batch >= 2 * TL_TILE_ROWS * ctx->threads;
-    s->shares = apart ? tl_round_up(tl_divide_up(s->batch, TL_BLOCK_ROWS), ctx->threads) : 1;
-    s->chunk_steps = tl_max_size(TL_BLOCK_ROWS / tl_divide_up(s->batch, s->shares), 1);
+    bool apart = ctx->threads > 1 && s->batch >= 2 * TL_MR * ctx->threads;
+    s->shares = apart ? tl_round_up(tl_divide_up(s->batch, TL_MC), ctx->threads) : 1;
+    s->chunk_steps = tl_max_size(TL_MC / tl_divide_up(s->batch, s->shares), 1);
     s->chunk_steps = tl_min_size(s->chunk_steps, s->steps);
-    TL_TRY(tl_arrange(ctx, &x, TL_F32, TL_LAYOUT_ROW_MAJOR));
+    TL_TRY(tl_convert_if_needed(ctx, &x, TL_F32, TL_LAYOUT_ROW_MAJOR));
     TL_TRY(floats(ctx, s->chunk_steps * s->batch, pass.columns, &s->from_input));
     TL_TRY(floats(ctx, 3 * s->batch, s->state_row, &s->hidden[0]));
     s->hidden[1] = s->hidden[0] + s->batch * s->state_row;
     s->cell = s->hidden[1] + s->batch * s->state_row;
     memset(s->hidden[1], 0, s->batch * s->state_row * sizeof(float));
-    TL_TRY(tl_scratch_per_thread(ctx, TL_BLOCK_ROWS * pass.gates * pass.panel * sizeof(float),
-                                 &s->gates));
+    TL_TRY(tl_scratch_per_thread(ctx, TL_MC * pass.gates * pass.nr * sizeof(float), &s->gates));
     /* Layers write to these in turn, so that the last writes the first. */
     tl_tensor outputs[2] = {*y, *y};
     for (size_t i = tl_has_layout(y, TL_LAYOUT_ROW_MAJOR); i < tl_min_size(is->layers, 2); i++) {

@@ -18,11 +18,11 @@ static size_t gates_of(tl_rnn_cell cell) {
 tl_rnn_pass tl_rnn_pass_at(tl_isa isa, const tl_rnn_settings *is, size_t number, size_t start) {
     size_t directions = tl_rnn_directions(is);
     tl_rnn_pass pass = {
-        .panel = tl_product_kernels_for(isa, TL_F32)->panel,
+        .nr = tl_product_kernels_for(isa, TL_F32)->nr,
         .gates = gates_of(is->cell),
         .terms = {number < directions ? is->inputs : directions * is->hidden, is->hidden},
         .end = start};
-    pass.columns = pass.gates * tl_round_up(is->hidden, pass.panel);
+    pass.columns = pass.gates * tl_round_up(is->hidden, pass.nr);
     for (size_t i = 0; i < 2; i++) {
         pass.bias[i] = pass.end;
         pass.matrix[i] = tl_size_sum(pass.bias[i], tl_size_aligned(pass.columns * sizeof(float)));
@@ -70,16 +70,16 @@ static tl_text name_of(size_t index, size_t directions) {
 static void interleave(tl_context *ctx, const tl_rnn_pass *pass, const tl_tensor *source,
                        char *target) {
     int64_t gates = (int64_t)pass->gates;
-    int64_t panel = (int64_t)pass->panel;
+    int64_t nr = (int64_t)pass->nr;
     int64_t hidden = source->shape[0] / gates;
     int64_t terms = source->shape[1];
     tl_tensor by_gate;
     tl_reshaped(source, (int64_t[]){gates, hidden, terms}, 3, &by_gate);
-    for (int64_t unit = 0; unit < hidden; unit += panel) {
-        int64_t units = hidden - unit < panel ? hidden - unit : panel;
+    for (int64_t unit = 0; unit < hidden; unit += nr) {
+        int64_t units = hidden - unit < nr ? hidden - unit : nr;
         tl_tensor from = tl_sliced(&by_gate, 1, unit, units, 1);
         tl_tensor to = tl_over((float *)target + unit * gates * terms, TL_F32,
-                               (int64_t[]){gates, terms, panel}, 3);
+                               (int64_t[]){gates, terms, nr}, 3);
         to = tl_transposed(&to, 1, 2);
         to.shape[1] = units;
         tl_copy_elements(ctx, &from, &to);
@@ -145,7 +145,7 @@ typedef struct finder {
 
 static const tl_tensor *find(const finder *f, const char *suffix) {
     memcpy(f->name + f->prefix_length, suffix, strlen(suffix) + 1);
-    const tl_named *entry = tl_names_find(&f->bundle->tensors, f->name);
+    const tl_string_map_entry *entry = tl_string_map_find(&f->bundle->tensors, f->name);
     return entry != NULL ? entry->value : NULL;
 }
 

@@ -21,7 +21,7 @@ struct tl_rnn {
 /* One layer in one direction. The first of each pair is for its input, and the second for its
  * hidden state. Offsets are in bytes. */
 typedef struct tl_rnn_pass {
-    size_t panel, gates;
+    size_t nr, gates;
     size_t columns; /* the gates of all panels, padding included */
     size_t terms[2], matrix[2], bias[2];
     size_t end;

@@ -18,22 +18,22 @@ typedef struct sweep {
 } sweep;
 
 /* The sums of the gates from `column` on, from the input (side 0) or the hidden state. */
-static tl_product gate_sums(const sweep *job, size_t side, const float *a, size_t rows,
-                            size_t column, size_t columns, float *sums) {
+static tl_gemm_args gate_sums(const sweep *job, size_t side, const float *a, size_t rows,
+                              size_t column, size_t columns, float *sums) {
     const tl_rnn_pass *pass = job->pass;
     const char *weights = job->s->layer->base.weights;
-    return (tl_product){.m = rows,
-                        .n = columns,
-                        .k = pass->terms[side],
-                        .a = a,
-                        .a_row = (int64_t)(side == 0 ? pass->terms[0] : job->s->state_row),
-                        .a_step = 1,
-                        .b = (const float *)(weights + pass->matrix[side]) +
-                             column * pass->terms[side],
-                        .packed = true,
-                        .c = sums,
-                        .c_row = (int64_t)columns,
-                        .epilogue.bias = (const float *)(weights + pass->bias[side]) + column};
+    return (tl_gemm_args){.m = rows,
+                          .n = columns,
+                          .k = pass->terms[side],
+                          .a = a,
+                          .a_row_stride = (int64_t)(side == 0 ? pass->terms[0] : job->s->state_row),
+                          .a_column_stride = 1,
+                          .b = (const float *)(weights + pass->matrix[side]) +
+                               column * pass->terms[side],
+                          .packed = true,
+                          .c = sums,
+                          .c_row_stride = (int64_t)columns,
+                          .epilogue.bias = (const float *)(weights + pass->bias[side]) + column};
 }
 
 /* The place in the sequence of the step that comes after `done` others. */
@@ -57,7 +57,7 @@ static void apply_gates(const sweep *job, tl_block block, size_t unit, const flo
     for (size_t i = 0, row = block.row; i < block.rows; i++, row++) {
         size_t state = row * s->state_row + unit;
         tl_cell_step cell = {
-            .units = tl_min_size(job->pass->panel, job->pass->terms[1] - unit),
+            .units = tl_min_size(job->pass->nr, job->pass->terms[1] - unit),
             .from_input = from_input + i * job->pass->columns,
             .from_hidden = from_hidden + i * hidden_row,
             .hidden = s->hidden[job->done % 2] + state,
@@ -82,7 +82,7 @@ static void step_panels(const sweep *job, tl_block block, float *gates) {
     const size_t width = block.columns, first_unit = block.column / pass->gates;
 
     /* The products hide the wait for the rows that the gates are to write. */
-    for (size_t unit = first_unit; unit < first_unit + width / pass->gates; unit += pass->panel) {
+    for (size_t unit = first_unit; unit < first_unit + width / pass->gates; unit += pass->nr) {
         for (size_t i = 0; i < block.rows; i++) {
             __builtin_prefetch(output_of(job, block.row + i, unit), 1);
         }
@@ -90,16 +90,16 @@ static void step_panels(const sweep *job, tl_block block, float *gates) {
 
     const float *from_input = job->from_input + block.row * pass->columns + block.column;
     const float *hidden = s->hidden[job->done % 2] + block.row * s->state_row;
-    tl_product product = gate_sums(job, 1, hidden, block.rows, block.column, width, gates);
+    tl_gemm_args product = gate_sums(job, 1, hidden, block.rows, block.column, width, gates);
     if (s->layer->is.cell == TL_CELL_LSTM) {
         product.epilogue.residual = from_input;
-        product.epilogue.residual_row = (int64_t)pass->columns;
+        product.epilogue.residual_row_stride = (int64_t)pass->columns;
     }
     products->multiply(&product);
 
-    for (size_t at = 0, unit = first_unit; at < width; at += pass->gates * pass->panel) {
+    for (size_t at = 0, unit = first_unit; at < width; at += pass->gates * pass->nr) {
         apply_gates(job, block, unit, from_input + at, gates + at, width);
-        unit += pass->panel;
+        unit += pass->nr;
     }
 }
 
@@ -108,7 +108,7 @@ static void step_panels(const sweep *job, tl_block block, float *gates) {
  * gates do not wait for each other. */
 static void step_block(const sweep *job, tl_block block, uint32_t thread) {
     bool few = block.rows <= 3;
-    size_t most = job->pass->gates * job->pass->panel * (few ? 4 : 1);
+    size_t most = job->pass->gates * job->pass->nr * (few ? 4 : 1);
     size_t parts = tl_divide_up(block.columns, most);
     for (size_t index = 0; index < parts; index++) {
         size_t start = (few && job->done % 2 == 1 ? parts - 1 - index : index) * most;
@@ -129,21 +129,20 @@ static void step_blocks(const void *argument, size_t begin, size_t end, uint32_t
 static void sweep_together(tl_context *ctx, sweep *job) {
     const tl_rnn_sequence *s = job->s;
     const tl_rnn_pass *pass = job->pass;
-    job->blocks =
-        tl_cut_product(ctx, 1, s->batch, pass->columns, pass->terms[1],
-                       (tl_block_limits){TL_BLOCK_ROWS, SIZE_MAX, pass->gates * pass->panel,
-                                         s->batch > 3 ? 4 : 1});
+    job->blocks = tl_gemm_partition(
+        ctx, 1, s->batch, pass->columns, pass->terms[1],
+        (tl_block_limits){TL_MC, SIZE_MAX, pass->gates * pass->nr, s->batch > 3 ? 4 : 1});
     /* If the caller does every step, short sums cost less to do than to fetch from another core. */
     bool alone = job->blocks.down * job->blocks.across == 1 && pass->terms[0] < 256;
     while (job->done < s->steps) {
         size_t count = tl_min_size(s->chunk_steps, s->steps - job->done);
         size_t first = job->backwards ? s->steps - job->done - count : job->done;
-        tl_product product = gate_sums(job, 0, job->x + first * s->batch * pass->terms[0],
-                                       count * s->batch, 0, pass->columns, s->from_input);
+        tl_gemm_args product = gate_sums(job, 0, job->x + first * s->batch * pass->terms[0],
+                                         count * s->batch, 0, pass->columns, s->from_input);
         if (alone) {
             tl_product_kernels_for(s->layer->base.isa, TL_F32)->multiply(&product);
         } else {
-            tl_multiply_packed(ctx, s->layer->base.isa, TL_F32, &product);
+            tl_gemm_run_packed(ctx, s->layer->base.isa, TL_F32, &product);
         }
         for (size_t i = 0; i < count; i++, job->done++) {
             job->from_input =
@@ -159,14 +158,14 @@ static void sweep_chunk(sweep *job, tl_block block, uint32_t thread) {
     const tl_rnn_sequence *s = job->s;
     const size_t columns = job->pass->columns;
     const size_t count = tl_min_size(s->chunk_steps, s->steps - job->done);
-    const void *rows[TL_BLOCK_ROWS];
+    const void *rows[TL_MC];
     for (size_t i = 0; i < count * block.rows; i++) {
         size_t time = time_of(job, job->done + i / block.rows);
         rows[i] = job->x + (time * s->batch + block.row + i % block.rows) * job->pass->terms[0];
     }
     float *own = s->from_input + block.row * s->chunk_steps * columns;
-    tl_product product = gate_sums(job, 0, job->x, count * block.rows, 0, columns, own);
-    product.runs = rows;
+    tl_gemm_args product = gate_sums(job, 0, job->x, count * block.rows, 0, columns, own);
+    product.indirection = rows;
     product.taps = 1;
     tl_product_kernels_for(s->layer->base.isa, TL_F32)->multiply(&product);
     for (size_t i = 0; i < count; i++, job->done++) {

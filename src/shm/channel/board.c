@@ -70,7 +70,7 @@ static tl_status check_fits(tl_context *ctx, const tl_segment *board, const tl_b
     const tl_contents *contents = &board->plan.contents;
     for (size_t index = 0; index < contents->field_count; index++) {
         const tl_field *field = &contents->fields[index];
-        const tl_named *given = tl_names_find(&bundle->tensors, field->name);
+        const tl_string_map_entry *given = tl_string_map_find(&bundle->tensors, field->name);
         TL_REQUIRE(ctx, given != NULL, TL_ERR_NOT_FOUND, "the bundle lacks the board's tensor %s",
                    tl_quote(field->name).text);
         const tl_tensor *x = given->value;
@@ -125,7 +125,7 @@ static uint64_t make_current(parts board, uint32_t buffer) {
                                          tl_word_of(tl_number_in(current) + 1, buffer))) {
     }
     atomic_store(&board.owners[buffer], 0);
-    tl_ring(&board.control->published);
+    tl_event_signal(&board.control->published);
     return tl_number_in(current) + 1;
 }
 
@@ -167,8 +167,8 @@ typedef struct watch {
     uint64_t after;
 } watch;
 
-static tl_status look_for_newer(tl_context *ctx, void *argument, bool patrol) {
-    (void)ctx, (void)patrol;
+static tl_status look_for_newer(tl_context *ctx, void *argument, bool check_liveness) {
+    (void)ctx, (void)check_liveness;
     const watch *job = argument;
     return version_of(job->board) > job->after ? TL_OK : TL_AGAIN;
 }

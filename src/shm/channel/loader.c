@@ -117,7 +117,7 @@ void tl_loader_destroy(tl_loader *loader) {
     }
     if (!is_inherited(loader)) {
         atomic_store(&loader->control->consumer, 0);
-        tl_ring(&loader->control->wanted);
+        tl_event_signal(&loader->control->wanted);
         tl_segment_drop_name(loader->own.segment);
     }
     tl_segment_release(loader->own.segment);
@@ -138,7 +138,7 @@ static void ask_for(tl_loader *loader, size_t slot) {
     atomic_store(&record->sample, -1);
     atomic_store(&record->cancelled, 0);
     atomic_store(&record->state, tl_word_of((uint64_t)loader->orders[slot].batch, TL_SLOT_WANTED));
-    tl_ring(&loader->control->wanted);
+    tl_event_signal(&loader->control->wanted);
 }
 
 /* Gives idle slots to the next batches, until `ahead` are on order. */
@@ -263,12 +263,12 @@ typedef struct fetch {
     tl_slot *batch;
 } fetch;
 
-static tl_status try_to_fetch(tl_context *ctx, void *argument, bool patrol) {
+static tl_status try_to_fetch(tl_context *ctx, void *argument, bool check_liveness) {
     const fetch *job = argument;
     tl_loader *loader = job->loader;
     /* The census comes first, so that a batch finished just before the last death is seen. */
-    bool deserted = patrol && is_deserted(loader);
-    if (patrol) {
+    bool deserted = check_liveness && is_deserted(loader);
+    if (check_liveness) {
         recover_from_the_dead(loader);
     }
     order_batches(loader, loader->options.prefetch);

@@ -93,7 +93,7 @@ static void free_slots_of_the_dead(const tl_segment *queue) {
         if ((writing || tl_tag_in(seen) == TL_SLOT_READING) &&
             tl_take_from_dead(queue, &control->slots[index], seen, TL_SLOT_FREE)) {
             atomic_fetch_add(writing ? &control->abandoned : &control->lost, 1);
-            tl_ring(&control->emptied);
+            tl_event_signal(&control->emptied);
         }
     }
 }
@@ -111,17 +111,17 @@ static bool claim(tl_slot *slot, size_t index, uint64_t seen, uint32_t tag) {
     }
     slot->frame = index;
     slot->guard.word = &control->slots[index];
-    slot->guard.bell = &control->emptied;
+    slot->guard.event = &control->emptied;
     return true;
 }
 
-static tl_status try_to_reserve(tl_context *ctx, void *argument, bool patrol) {
+static tl_status try_to_reserve(tl_context *ctx, void *argument, bool check_liveness) {
     tl_slot *slot = argument;
     const tl_segment *queue = slot->guard.segment;
     tl_queue_control *control = queue->control;
-    bool deserted = patrol && have_all_gone(queue, &control->consumers,
-                                            atomic_load(&control->expected_consumers));
-    if (patrol) {
+    bool deserted = check_liveness && have_all_gone(queue, &control->consumers,
+                                                    atomic_load(&control->expected_consumers));
+    if (check_liveness) {
         free_slots_of_the_dead(queue);
     }
     bool claimed = false;
@@ -171,7 +171,7 @@ static tl_status commit(tl_context *ctx, tl_slot *slot, uint32_t tag, const char
     }
     slot->form = TL_FORM_COMMITTED;
     slot->guard.released = tl_word_of(atomic_fetch_add(&control->tickets, 1), tag);
-    slot->guard.bell = &control->filled;
+    slot->guard.event = &control->filled;
     tl_guard_give_back(&slot->guard);
     return TL_OK;
 }
@@ -210,15 +210,15 @@ static search find_oldest(const tl_segment *queue) {
     return found;
 }
 
-static tl_status try_to_pop(tl_context *ctx, void *argument, bool patrol) {
+static tl_status try_to_pop(tl_context *ctx, void *argument, bool check_liveness) {
     tl_slot *slot = argument;
     const tl_segment *queue = slot->guard.segment;
     tl_queue_control *control = queue->control;
     /* Both are read before the search, which then sees whatever was sent before them. */
     bool closed = atomic_load(&control->closed);
-    bool deserted = patrol && have_all_gone(queue, &control->producers,
-                                            atomic_load(&control->expected_producers));
-    if (patrol) {
+    bool deserted = check_liveness && have_all_gone(queue, &control->producers,
+                                                    atomic_load(&control->expected_producers));
+    if (check_liveness) {
         free_slots_of_the_dead(queue);
     }
     search found;
@@ -257,8 +257,8 @@ static tl_status close_queue(tl_context *ctx, const tl_segment *queue) {
     TL_REQUIRE_POINTER(ctx, queue);
     tl_queue_control *control = queue->control;
     atomic_store(&control->closed, 1);
-    tl_ring(&control->filled);
-    tl_ring(&control->emptied);
+    tl_event_signal(&control->filled);
+    tl_event_signal(&control->emptied);
     return TL_OK;
 }
 

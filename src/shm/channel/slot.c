@@ -95,13 +95,13 @@ const int64_t *tl_slot_indices(const tl_slot *slot) {
 }
 
 static tl_status check_fields(tl_context *ctx, const tl_field *fields, size_t count,
-                              tl_names *seen) {
+                              tl_string_map *seen) {
     for (size_t index = 0; index < count; index++) {
         const char *name = fields[index].name;
         TL_TRY(tl_check_utf8(ctx, "a field's name", name));
-        TL_REQUIRE(ctx, tl_names_find(seen, name) == NULL, TL_ERR_ARGUMENT,
+        TL_REQUIRE(ctx, tl_string_map_find(seen, name) == NULL, TL_ERR_ARGUMENT,
                    "two fields are named %s", tl_quote(name).text);
-        TL_TRY(tl_names_add(ctx, seen, name, NULL));
+        TL_TRY(tl_string_map_add(ctx, seen, name, NULL));
         for (size_t axis = fields[index].rank; axis < TL_MAX_RANK; axis++) {
             TL_REQUIRE(ctx, fields[index].shape[axis] == 0, TL_ERR_SHAPE,
                        "field %s has rank %" PRIu32 ", but a size for axis %zu",
@@ -116,9 +116,9 @@ tl_status tl_contents_of_fields(tl_context *ctx, const tl_field *fields, size_t 
     TL_REQUIRE(ctx, fields != NULL || field_count == 0, TL_ERR_ARGUMENT, "fields is NULL");
     contents->fields = fields;
     contents->field_count = field_count;
-    tl_names seen = {0};
+    tl_string_map seen = {0};
     tl_status status = check_fields(ctx, fields, field_count, &seen);
-    tl_names_free(&seen, NULL);
+    tl_string_map_free(&seen, NULL);
     return status;
 }
 

@@ -66,10 +66,10 @@ typedef struct assignment {
     tl_generator generator; /* the context's own, to put back */
 } assignment;
 
-static tl_status consumer_status(const tl_segment *segment, bool patrol) {
+static tl_status consumer_status(const tl_segment *segment, bool check_liveness) {
     tl_loader_control *control = segment->control;
     uint64_t consumer = atomic_load(&control->consumer);
-    bool dead = consumer != 0 && patrol && tl_is_dead(segment, consumer);
+    bool dead = consumer != 0 && check_liveness && tl_is_dead(segment, consumer);
     /* A consumer that closes the loader ends its token right after. */
     if (atomic_load(&control->consumer) == 0) {
         return TL_ERR_CLOSED;
@@ -79,9 +79,9 @@ static tl_status consumer_status(const tl_segment *segment, bool patrol) {
 
 /* TL_ERR_CLOSED needs no message, since it ends a worker's run well. A loader with no workers is
  * its own consumer, and to its caller that status would mean that the epoch is complete. */
-static tl_status check_consumer(tl_context *ctx, const tl_worker *worker, bool patrol) {
+static tl_status check_consumer(tl_context *ctx, const tl_worker *worker, bool check_liveness) {
     const tl_segment *segment = worker->segment;
-    tl_status status = consumer_status(segment, patrol);
+    tl_status status = consumer_status(segment, check_liveness);
     TL_REQUIRE(ctx, status == TL_OK || worker->sampler.settings.workers != 0, TL_ERR_FORMAT,
                "segment %s is damaged: it no longer names its consumer",
                tl_quote(segment->name).text);
@@ -105,11 +105,11 @@ static uint64_t find_wanted(const tl_worker *worker, size_t *frame) {
     return earliest;
 }
 
-static tl_status try_to_claim(tl_context *ctx, void *argument, bool patrol) {
+static tl_status try_to_claim(tl_context *ctx, void *argument, bool check_liveness) {
     assignment *job = argument;
     const tl_segment *segment = job->worker->segment;
     tl_loader_control *control = segment->control;
-    TL_TRY(check_consumer(ctx, job->worker, patrol));
+    TL_TRY(check_consumer(ctx, job->worker, check_liveness));
     uint64_t wanted, mine = tl_word_of(job->sample->guard.token, TL_SLOT_WRITING);
     while ((wanted = find_wanted(job->worker, &job->sample->frame)) != 0) {
         job->batch = tl_number_in(wanted);
@@ -161,7 +161,7 @@ static uint32_t fill(tl_context *ctx, const assignment *job, tl_sample_fn load, 
     tl_error error = {0};
     for (size_t row = 0; row < tl_batch_size(sampler, job->batch); row++) {
         if (atomic_load(&record->cancelled) ||
-            consumer_status(segment, tl_patrol_is_due(segment, tl_os_now_ns())) != TL_OK) {
+            consumer_status(segment, tl_liveness_check_is_due(segment, tl_os_now_ns())) != TL_OK) {
             return TL_SLOT_FREE;
         }
         job->sample->row = row;
@@ -213,7 +213,7 @@ tl_status tl_load_batch(tl_context *ctx, const char *operation, tl_worker *worke
     }
     uint32_t outcome = fill(ctx, &job, load, user);
     atomic_store(&job.record->state, outcome);
-    tl_ring(&((tl_loader_control *)worker->segment->control)->loaded);
+    tl_event_signal(&((tl_loader_control *)worker->segment->control)->loaded);
     keep_as_spare(worker, job.sample);
     return TL_CALL(ctx, operation, finish(ctx, &job, outcome == TL_SLOT_FREE));
 }

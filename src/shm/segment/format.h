@@ -81,7 +81,7 @@ static inline uint32_t tl_tag_in(uint64_t word) {
 }
 
 /* A futex word. Bit 0 says that someone may be asleep, and the rest counts rings. */
-typedef _Atomic uint32_t tl_bell;
+typedef _Atomic uint32_t tl_event;
 
 typedef struct tl_roster {
     _Atomic uint64_t joined; /* ever */
@@ -91,21 +91,21 @@ typedef struct tl_roster {
 /* A shared tensor has one too. */
 typedef struct tl_mutex_control {
     tl_word owner;
-    tl_bell unlocked;
+    tl_event unlocked;
 } tl_mutex_control;
 
 /* A permit's tag: these bits, and above them how often it has been posted. */
 enum { TL_PERMIT_EXISTS = 1, TL_PERMIT_POSTED = 2 };
 
 typedef struct tl_semaphore_control {
-    tl_bell freed;
+    tl_event freed;
     _Atomic uint32_t hint; /* where to start looking */
     tl_word permits[];
 } tl_semaphore_control;
 
 typedef struct tl_barrier_control {
     _Atomic uint64_t state;
-    tl_bell moved;
+    tl_event moved;
     tl_roster parties;
 } tl_barrier_control;
 
@@ -122,8 +122,8 @@ enum {
 /* The words of the slots are followed by a note for each. */
 typedef struct tl_queue_control {
     _Atomic uint64_t tickets;
-    tl_bell filled;
-    _Alignas(64) tl_bell emptied;
+    tl_event filled;
+    _Alignas(64) tl_event emptied;
     _Atomic uint32_t expected_consumers;
     _Alignas(64) _Atomic uint32_t closed;
     _Atomic uint32_t expected_producers;
@@ -150,7 +150,7 @@ typedef struct tl_batch_record {
 typedef struct tl_loader_control {
     tl_sampling sampling;
     _Atomic uint64_t consumer; /* its token, or zero once it has closed the loader */
-    tl_bell wanted, loaded;
+    tl_event wanted, loaded;
     tl_roster workers;
     uint32_t no_zeroing;
     _Alignas(64) tl_batch_record records[];
@@ -160,7 +160,7 @@ typedef struct tl_loader_control {
  * tag of `current` and of a pin is a buffer. */
 typedef struct tl_board_control {
     tl_word current; /* its number is the version */
-    tl_bell published;
+    tl_event published;
     _Alignas(64) tl_word words[];
 } tl_board_control;
 

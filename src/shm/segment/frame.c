@@ -75,7 +75,8 @@ void tl_copy_to_frame(tl_context *ctx, const tl_bundle *bundle, const tl_segment
     const tl_contents *contents = &segment->plan.contents;
     for (size_t field = 0; field < contents->field_count; field++) {
         tl_tensor view = tl_field_view(segment, frame, field, NULL);
-        const tl_named *source = tl_names_find(&bundle->tensors, contents->fields[field].name);
+        const tl_string_map_entry *source =
+            tl_string_map_find(&bundle->tensors, contents->fields[field].name);
         tl_copy_elements(ctx, source->value, &view);
     }
 }

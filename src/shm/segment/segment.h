@@ -11,9 +11,9 @@ typedef struct tl_segment {
     tl_runtime *runtime;
     char *base;
     void *control;
-    _Atomic(struct tl_member *) member; /* see member.h */
-    _Atomic int64_t next_patrol;        /* see wait.h */
-    _Atomic uint32_t unanswered_waits;  /* since the last that ended while spinning */
+    _Atomic(struct tl_member *) member;  /* see member.h */
+    _Atomic int64_t next_liveness_check; /* see wait.h */
+    _Atomic uint32_t unanswered_waits;   /* since the last that ended while spinning */
     tl_plan plan;
     tl_shared_file file;
     uint64_t counted_by; /* the process that added itself to the header's holders, or zero */

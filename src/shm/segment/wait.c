@@ -11,25 +11,25 @@ static int64_t deadline_after(int64_t now, int64_t timeout_ns) {
 
 /* A flag and not a count of sleepers, which one that was killed would leave too high for good.
  * Whoever sleeps between the clearing and the waking has set the flag again. */
-void tl_ring(tl_bell *bell) {
-    if (atomic_fetch_add(bell, RING) & SLEEPING) {
-        atomic_fetch_and(bell, ~(uint32_t)SLEEPING);
-        tl_os_futex_wake(bell, INT32_MAX, TL_FUTEX_SHARED);
+void tl_event_signal(tl_event *event) {
+    if (atomic_fetch_add(event, RING) & SLEEPING) {
+        atomic_fetch_and(event, ~(uint32_t)SLEEPING);
+        tl_os_futex_wake(event, INT32_MAX, TL_FUTEX_SHARED);
     }
 }
 
-static void sleep_on(tl_bell *bell, uint32_t seen, int64_t duration) {
-    if (atomic_compare_exchange_strong(bell, &seen, seen | SLEEPING)) {
-        tl_os_futex_wait(bell, seen | SLEEPING, duration, TL_FUTEX_SHARED);
+static void sleep_on(tl_event *event, uint32_t seen, int64_t duration) {
+    if (atomic_compare_exchange_strong(event, &seen, seen | SLEEPING)) {
+        tl_os_futex_wait(event, seen | SLEEPING, duration, TL_FUTEX_SHARED);
     }
 }
 
 /* Relaxed: threads that race here only patrol once more than they need to. */
-bool tl_patrol_is_due(tl_segment *segment, int64_t now) {
-    if (now < atomic_load_explicit(&segment->next_patrol, memory_order_relaxed)) {
+bool tl_liveness_check_is_due(tl_segment *segment, int64_t now) {
+    if (now < atomic_load_explicit(&segment->next_liveness_check, memory_order_relaxed)) {
         return false;
     }
-    atomic_store_explicit(&segment->next_patrol, now + PATROL_NS, memory_order_relaxed);
+    atomic_store_explicit(&segment->next_liveness_check, now + PATROL_NS, memory_order_relaxed);
     return true;
 }
 
@@ -41,34 +41,34 @@ static bool is_worth_spinning(tl_segment *segment) {
     return waits < 4 || waits % 16 == 0;
 }
 
-tl_status tl_wait(tl_context *ctx, tl_segment *segment, tl_bell *bell, int64_t timeout_ns,
+tl_status tl_wait(tl_context *ctx, tl_segment *segment, tl_event *event, int64_t timeout_ns,
                   const char *what, tl_attempt_fn *attempt, void *job) {
     /* The bell is read before each attempt, so a change that the attempt missed has moved it. */
-    uint32_t seen = atomic_load(bell);
+    uint32_t seen = atomic_load(event);
     tl_status status = attempt(ctx, job, false);
     if (status != TL_AGAIN) {
         return status;
     }
     int64_t now = tl_os_now_ns(), deadline = deadline_after(now, timeout_ns);
     int64_t spin_end = tl_min_int(now + (is_worth_spinning(segment) ? TL_SPIN_NS : 0), deadline);
-    int64_t interval = PATROL_NS, patrol_time = tl_min_int(now + interval, deadline);
+    int64_t interval = PATROL_NS, liveness_check_time = tl_min_int(now + interval, deadline);
     do {
         if (now < spin_end) {
-            if (tl_os_spin_while(bell, seen, spin_end - now)) {
+            if (tl_os_spin_while(event, seen, spin_end - now)) {
                 atomic_store_explicit(&segment->unanswered_waits, 0, memory_order_relaxed);
             }
-        } else if (now < patrol_time) {
-            sleep_on(bell, seen, patrol_time - now);
+        } else if (now < liveness_check_time) {
+            sleep_on(event, seen, liveness_check_time - now);
         }
         now = tl_os_now_ns();
-        bool patrol = now >= spin_end && tl_patrol_is_due(segment, now);
-        if (now >= patrol_time) {
-            patrol = true;
+        bool check_liveness = now >= spin_end && tl_liveness_check_is_due(segment, now);
+        if (now >= liveness_check_time) {
+            check_liveness = true;
             interval = tl_min_int(2 * interval, TL_LONGEST_SLEEP_NS);
-            patrol_time = tl_min_int(now + interval, deadline);
+            liveness_check_time = tl_min_int(now + interval, deadline);
         }
-        seen = atomic_load(bell);
-        status = attempt(ctx, job, patrol);
+        seen = atomic_load(event);
+        status = attempt(ctx, job, check_liveness);
     } while (status == TL_AGAIN && now < deadline);
     TL_REQUIRE(ctx, status != TL_AGAIN, TL_ERR_TIMEOUT, "timed out waiting for %s %s", what,
                tl_quote(segment->name).text);

@@ -11,18 +11,18 @@
 enum { TL_SPIN_NS = 20000, TL_LONGEST_SLEEP_NS = 100000000 };
 
 /* Call it after the change that waiters look for. It makes a system call only if one sleeps. */
-void tl_ring(tl_bell *bell);
+void tl_event_signal(tl_event *event);
 
-/* Gives TL_AGAIN to go on waiting. Only with `patrol` may it look for the dead. */
-typedef tl_status tl_attempt_fn(tl_context *ctx, void *job, bool patrol);
+/* Gives TL_AGAIN to go on waiting. Only with `check_liveness` may it look for the dead. */
+typedef tl_status tl_attempt_fn(tl_context *ctx, void *job, bool check_liveness);
 
 /* Repeats `attempt` whenever the bell rings. The last attempt before a timeout always patrols.
  * `what` completes "timed out waiting for". */
-tl_status tl_wait(tl_context *ctx, tl_segment *segment, tl_bell *bell, int64_t timeout_ns,
+tl_status tl_wait(tl_context *ctx, tl_segment *segment, tl_event *event, int64_t timeout_ns,
                   const char *what, tl_attempt_fn *attempt, void *job);
 
 /* True once in a while for each handle, however short its waits are. */
-bool tl_patrol_is_due(tl_segment *segment, int64_t now);
+bool tl_liveness_check_is_due(tl_segment *segment, int64_t now);
 
 /* Sleeps that grow, for what has no bell. */
 typedef struct tl_backoff {

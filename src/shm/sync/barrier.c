@@ -35,7 +35,7 @@ void tl_barrier_destroy(tl_barrier *barrier) {
 static bool break_barrier(tl_barrier_control *control, uint64_t found) {
     for (uint64_t state = found; ((state ^ found) & RESETS) == 0;) {
         if (atomic_compare_exchange_strong(&control->state, &state, state | BROKEN)) {
-            tl_ring(&control->moved);
+            tl_event_signal(&control->moved);
             return true;
         }
     }
@@ -82,11 +82,11 @@ static tl_status judge(tl_context *ctx, const arrival *job, uint64_t state) {
     return TL_AGAIN;
 }
 
-static tl_status try_to_pass(tl_context *ctx, void *argument, bool patrol) {
+static tl_status try_to_pass(tl_context *ctx, void *argument, bool check_liveness) {
     const arrival *job = argument;
     tl_barrier_control *control = job->barrier->control;
     tl_status status = judge(ctx, job, atomic_load(&control->state));
-    if (status != TL_AGAIN || !patrol) {
+    if (status != TL_AGAIN || !check_liveness) {
         return status;
     }
     break_if_a_party_is_gone(job->barrier);
@@ -120,7 +120,7 @@ static tl_status meet(tl_context *ctx, tl_segment *barrier, int64_t timeout_ns, 
         *leader = last;
     }
     if (last) {
-        tl_ring(&control->moved);
+        tl_event_signal(&control->moved);
         return TL_OK;
     }
     tl_status status = tl_wait(ctx, barrier, &control->moved, timeout_ns, "the other parties of",
@@ -157,7 +157,7 @@ static tl_status reset(tl_context *ctx, const tl_segment *barrier) {
     if (state & BROKEN) {
         atomic_compare_exchange_strong(&control->state, &state,
                                        state / ROUND * ROUND + ((state + RESET) & RESETS));
-        tl_ring(&control->moved);
+        tl_event_signal(&control->moved);
     }
     return TL_OK;
 }

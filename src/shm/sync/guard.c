@@ -42,8 +42,8 @@ tl_status tl_guard_hand_over(tl_guard *guard, tl_status status, tl_guard **out) 
 void tl_guard_give_back(tl_guard *guard) {
     if (guard->word != NULL && !tl_guard_is_inherited(guard)) {
         atomic_store(guard->word, guard->released);
-        if (guard->bell != NULL) {
-            tl_ring(guard->bell);
+        if (guard->event != NULL) {
+            tl_event_signal(guard->event);
         }
     }
     guard->word = NULL;

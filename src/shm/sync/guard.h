@@ -10,7 +10,7 @@ struct tl_guard {
     uint64_t process, token;
     tl_word *word;     /* NULL while it holds nothing */
     uint64_t released; /* what goes back in the word */
-    tl_bell *bell;     /* rung then, unless NULL */
+    tl_event *event;   /* rung then, unless NULL */
 };
 
 /* A guard that holds nothing yet, at the start of a zeroed block of `bytes`. It comes first so

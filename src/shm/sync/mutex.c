@@ -47,20 +47,20 @@ typedef struct locking {
 } locking;
 
 /* The word goes from the dead owner straight to the new one, so the news cannot be lost. */
-static tl_status try_to_lock(tl_context *ctx, void *argument, bool patrol) {
+static tl_status try_to_lock(tl_context *ctx, void *argument, bool check_liveness) {
     (void)ctx;
     locking *job = argument;
     tl_guard *guard = job->guard;
     tl_mutex_control *mutex = guard->segment->control;
     uint64_t owner = 0, mine = tl_word_of(guard->token, 0);
     if (!atomic_compare_exchange_strong(&mutex->owner, &owner, mine)) {
-        if (!patrol || !tl_take_from_dead(guard->segment, &mutex->owner, owner, mine)) {
+        if (!check_liveness || !tl_take_from_dead(guard->segment, &mutex->owner, owner, mine)) {
             return TL_AGAIN;
         }
         job->holder_died = true;
     }
     guard->word = &mutex->owner;
-    guard->bell = &mutex->unlocked;
+    guard->event = &mutex->unlocked;
     return TL_OK;
 }
 

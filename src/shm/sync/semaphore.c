@@ -46,7 +46,7 @@ static void free_permits_of_the_dead(const tl_segment *semaphore) {
     for (size_t index = 0; index < semaphore->plan.contents.capacity; index++) {
         uint64_t seen = atomic_load(&control->permits[index]);
         if (tl_take_from_dead(semaphore, &control->permits[index], seen, tl_tag_in(seen))) {
-            tl_ring(&control->freed);
+            tl_event_signal(&control->freed);
         }
     }
 }
@@ -57,12 +57,12 @@ typedef struct taking {
 } taking;
 
 /* Takers look down from the last permit touched and posters look up, so both end soon. */
-static tl_status try_to_take(tl_context *ctx, void *argument, bool patrol) {
+static tl_status try_to_take(tl_context *ctx, void *argument, bool check_liveness) {
     (void)ctx;
     const taking *job = argument;
     tl_guard *guard = job->guard;
     tl_semaphore_control *control = job->semaphore->control;
-    if (patrol) {
+    if (check_liveness) {
         free_permits_of_the_dead(job->semaphore);
     }
     uint32_t limit = job->semaphore->plan.contents.capacity;
@@ -77,7 +77,7 @@ static tl_status try_to_take(tl_context *ctx, void *argument, bool patrol) {
             if (guard != NULL) {
                 guard->word = &control->permits[index];
                 guard->released = seen;
-                guard->bell = &control->freed;
+                guard->event = &control->freed;
             }
             return TL_OK;
         }
@@ -139,7 +139,7 @@ static tl_status post(tl_context *ctx, const tl_segment *semaphore) {
                    "%s has %" PRIu32 " permits, which is its limit", tl_quote(semaphore->name).text,
                    limit);
     }
-    tl_ring(&control->freed);
+    tl_event_signal(&control->freed);
     return TL_OK;
 }
 

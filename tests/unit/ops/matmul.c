@@ -16,15 +16,15 @@ static tl_status multiply(tl_context *context, const void *user, tl_tensor **res
 static tl_tensor *reference(pair in, int64_t batch, int64_t m, int64_t n, int64_t k) {
     const double *a = values_of(in.a);
     const double *b = values_of(in.b);
-    int64_t a_step = tl_tensor_count(in.a) == m * k ? 0 : m * k;
-    int64_t b_step = tl_tensor_count(in.b) == k * n ? 0 : k * n;
+    int64_t a_column_stride = tl_tensor_count(in.a) == m * k ? 0 : m * k;
+    int64_t b_column_stride = tl_tensor_count(in.b) == k * n ? 0 : k * n;
     tl_tensor *c = zeros(TL_F64, SHAPE(batch, m, n));
     double *sums = tl_tensor_data_mut(c);
     for (int64_t row = 0; row < batch * m; row++) {
         for (int64_t term = 0; term < k; term++) {
             for (int64_t j = 0; j < n; j++) {
-                sums[row * n + j] +=
-                    a[row / m * a_step + row % m * k + term] * b[row / m * b_step + term * n + j];
+                sums[row * n + j] += a[row / m * a_column_stride + row % m * k + term] *
+                                     b[row / m * b_column_stride + term * n + j];
             }
         }
     }
