@@ -5,7 +5,6 @@
 #include "core/options.h"
 #include "kernels/gemm/blis.h"
 #include "os/allocator.h"
-#include "os/cpu.h"
 #include "os/file.h"
 
 #include <errno.h>
@@ -19,7 +18,7 @@ static tl_status check_options(const tl_runtime_options *options, tl_error *erro
     if ((options->allocate == NULL) != (options->deallocate == NULL)) {
         return FAIL(TL_ERR_ARGUMENT, 0, "set both allocate and deallocate, or neither");
     }
-    if (options->max_isa > TL_ISA_NEON) {
+    if (options->max_isa >= TL_ISA_END) {
         return FAIL(TL_ERR_ARGUMENT, 0, "unknown max_isa: %" PRIu32, options->max_isa);
     }
     if (options->flags & ~(uint32_t)(TL_RUNTIME_PRIVATE_NAMESPACE | TL_RUNTIME_NO_BLIS)) {
@@ -86,19 +85,10 @@ static tl_status choose_names(tl_runtime *runtime, const tl_runtime_options *opt
     return TL_OK;
 }
 
-static tl_isa choose_isa(tl_isa cap) {
-    tl_isa best = tl_os_best_isa();
-    if (cap == TL_ISA_BEST) {
-        return best;
-    }
-    if ((cap == TL_ISA_NEON) != (best == TL_ISA_NEON)) {
-        return TL_ISA_PORTABLE;
-    }
-    return cap < best ? cap : best;
-}
-
 static void choose_kernels(tl_runtime *runtime, const tl_runtime_options *options) {
-    runtime->isa = choose_isa(options->max_isa);
+    tl_cpu cpu = tl_cpu_capped(tl_os_detect_cpu(), options->max_isa);
+    runtime->isa = cpu.isa;
+    runtime->features = cpu.features;
     const tl_blis_kernel *blis = tl_blis_kernel_for(runtime->isa, TL_F32);
     runtime->use_blis = blis != NULL && !(options->flags & TL_RUNTIME_NO_BLIS);
     snprintf(runtime->kernels, sizeof runtime->kernels, "%s, %s%s", tl_isa_name(runtime->isa),

@@ -2,6 +2,7 @@
 #ifndef TL_CORE_RUNTIME_H
 #define TL_CORE_RUNTIME_H
 
+#include "os/isa.h"
 #include "os/process.h"
 #include "tenlane/runtime.h"
 
@@ -22,6 +23,7 @@ struct tl_runtime {
     void *user;
     uint64_t memory_limit;
     tl_isa isa;
+    tl_features features;
     bool use_blis;
     tl_fork_watch fork_watch;
 

@@ -14,18 +14,14 @@
 #define TL_KERNELS_FAMILY_H
 
 #include "kernels/ieee754.h"
-#include "tenlane/runtime.h"
+#include "kernels/isa.h"
 
-#if defined(__x86_64__)
-#define TL_EACH_ISA(stem) stem##_portable, stem##_avx2, stem##_avx512
-#define TL_FOR_ISA(isa, stem)                  \
-    ((isa) == TL_ISA_AVX2     ? &stem##_avx2   \
-     : (isa) == TL_ISA_AVX512 ? &stem##_avx512 \
-                              : &stem##_portable)
-#else
-#define TL_EACH_ISA(stem) stem##_portable, stem##_neon
-#define TL_FOR_ISA(isa, stem) ((isa) == TL_ISA_NEON ? &stem##_neon : &stem##_portable)
-#endif
+#define TL_AND_TABLE(code, suffix, stem) , stem##_##suffix
+#define TL_EACH_ISA(stem) stem##_portable TL_EACH_SIMD_ISA(TL_AND_TABLE, stem)
+
+/* `isa` comes from tl_cpu_capped, so it is one that has a table. */
+#define TL_TABLE_IF(code, suffix, isa, stem) (isa) == (code) ? &stem##_##suffix:
+#define TL_FOR_ISA(isa, stem) (TL_EACH_SIMD_ISA(TL_TABLE_IF, isa, stem) & stem##_portable)
 
 #define TL_FAMILY_BY_ISA(family)                           \
     extern const family TL_EACH_ISA(family);               \

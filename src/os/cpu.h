@@ -1,4 +1,4 @@
-/* What the CPUs can do, and which and how many of them this process may use. */
+/* Which and how many CPUs this process may use, and a thread's floating-point mode. */
 #ifndef TL_OS_CPU_H
 #define TL_OS_CPU_H
 
@@ -13,9 +13,6 @@ static inline bool tl_cpu_set_has(const tl_cpu_set *set, uint32_t cpu) {
 }
 
 uint32_t tl_cpu_set_count(const tl_cpu_set *set);
-
-/* The best instruction set that the CPU and the kernel support. */
-tl_isa tl_os_best_isa(void);
 
 /* Both act on the calling thread. */
 int tl_os_get_affinity(tl_cpu_set *set);

@@ -1,7 +1,7 @@
 /* Assertions on statuses and tensors. They call Criterion only to fail, since each of its
  * assertions is a message to the runner. */
 #include "core/context.h"
-#include "os/cpu.h"
+#include "os/isa.h"
 #include "support/stack.h"
 #include "support/support.h"
 
@@ -84,7 +84,7 @@ static tl_runtime *runtimes[MOST_TABLES];
 static tl_context *contexts[MOST_TABLES][COUNT_OF(thread_counts)];
 
 tl_isa next_isa(tl_isa isa) {
-    tl_isa best = tl_os_best_isa();
+    tl_isa best = tl_os_detect_cpu().isa;
     if (isa == best) {
         return TL_ISA_BEST;
     }

@@ -1,4 +1,4 @@
-/* What the CPUs can do, and which of them a thread may use. */
+/* A thread's CPU affinity and floating-point mode. */
 #include "os/cpu.h"
 
 #include <errno.h>
@@ -24,26 +24,6 @@ int tl_os_set_affinity(const tl_cpu_set *set) {
 
 #if defined(__x86_64__)
 
-#include <cpuid.h>
-
-tl_isa tl_os_best_isa(void) {
-    const unsigned needed = bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C;
-    const unsigned avx512 = bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL;
-    /* The registers that the system must save: XMM and YMM, and then the masks and all of ZMM. */
-    const unsigned avx_state = 0x06, avx512_state = 0xE0;
-    unsigned a = 0, b = 0, c = 0, d = 0, saved = 0;
-    if (!__get_cpuid(1, &a, &b, &c, &d) || (c & needed) != needed) {
-        return TL_ISA_PORTABLE;
-    }
-    __asm__ volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
-    if ((saved & avx_state) != avx_state || !__get_cpuid_count(7, 0, &a, &b, &c, &d) ||
-        !(b & bit_AVX2)) {
-        return TL_ISA_PORTABLE;
-    }
-    bool has_avx512 = (b & avx512) == avx512 && (saved & avx512_state) == avx512_state;
-    return has_avx512 ? TL_ISA_AVX512 : TL_ISA_AVX2;
-}
-
 /* The low six bits of MXCSR record exceptions, and are not settings. */
 uint64_t tl_os_float_mode(void) {
     return __builtin_ia32_stmxcsr() & ~0x3FU;
@@ -55,11 +35,6 @@ void tl_os_set_float_mode(uint64_t mode) {
 
 #elif defined(__aarch64__)
 
-/* The Linux ABI for AArch64 passes floats in NEON's registers, so every CPU has it. */
-tl_isa tl_os_best_isa(void) {
-    return TL_ISA_NEON;
-}
-
 uint64_t tl_os_float_mode(void) {
     uint64_t mode;
     __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
@@ -70,6 +45,4 @@ void tl_os_set_float_mode(uint64_t mode) {
     __asm__ volatile("msr fpcr, %0" : : "r"(mode));
 }
 
-#else
-#error "Tenlane runs on x86-64 and AArch64"
 #endif

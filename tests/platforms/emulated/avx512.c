@@ -2,16 +2,16 @@
  * assembly, which SIMDe cannot stand in for, so they are there only where that is true. */
 #include "kernels/gemm/blis.h"
 
-tl_isa __real_tl_os_best_isa(void);
-tl_isa __wrap_tl_os_best_isa(void);
+tl_cpu __real_tl_os_detect_cpu(void);
+tl_cpu __wrap_tl_os_detect_cpu(void);
 const tl_blis_kernel *__real_tl_blis_kernel_for(tl_isa isa, tl_dtype dtype);
 const tl_blis_kernel *__wrap_tl_blis_kernel_for(tl_isa isa, tl_dtype dtype);
 
-tl_isa __wrap_tl_os_best_isa(void) {
-    return TL_ISA_AVX512;
+tl_cpu __wrap_tl_os_detect_cpu(void) {
+    return (tl_cpu){TL_ISA_AVX512, __real_tl_os_detect_cpu().features};
 }
 
 const tl_blis_kernel *__wrap_tl_blis_kernel_for(tl_isa isa, tl_dtype dtype) {
-    bool runs = isa != TL_ISA_AVX512 || __real_tl_os_best_isa() == TL_ISA_AVX512;
+    bool runs = isa != TL_ISA_AVX512 || __real_tl_os_detect_cpu().isa == TL_ISA_AVX512;
     return runs ? __real_tl_blis_kernel_for(isa, dtype) : NULL;
 }

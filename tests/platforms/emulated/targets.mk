@@ -14,7 +14,7 @@ $(EMULATED)/support.a: $(SUPPORT:$(BUILD)/obj/%=$(BUILD)/obj/standin/%)
 
 $(EMULATED)/suites: $(BUILD)/obj/standin/tests/unit/core/runtime.o
 $(EMULATED)/avx512 $(EMULATED)/simde: $(BUILD)/obj/tests/platforms/emulated/avx512.o
-$(EMULATED)/avx512 $(EMULATED)/simde: TEST_LDFLAGS += -Wl,--wrap=tl_os_best_isa,--wrap=tl_blis_kernel_for
+$(EMULATED)/avx512 $(EMULATED)/simde: TEST_LDFLAGS += -Wl,--wrap=tl_os_detect_cpu,--wrap=tl_blis_kernel_for
 $(EMULATED)/suites $(EMULATED)/avx512 $(EMULATED)/simde: $(STANDIN) $(EMULATED)/support.a \
                                                          $(BUILD)/libtenlane.a
 	@$(LINK_STANDIN)

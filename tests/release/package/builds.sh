@@ -11,7 +11,7 @@ every_family=$([ "$(uname -m)" = x86_64 ] && echo '- haswell skx -' || echo '- -
 miniature() {
     (cd "$root" && cp -a --parents Makefile LICENSE docs/LICENSE.BLIS include ffi/Cargo.toml \
         ffi/tenlane-sys src/scripts tests/{release/package,unit/tool}/targets.mk \
-        $(find src -name '*.h') src/kernels/gemm/blis.c src/os/linux/cpu.c "$OLDPWD")
+        $(find src -name '*.h') src/kernels/gemm/blis.c src/os/linux/isa.c "$OLDPWD")
     mkdir -p user/src
     cp "$here/miniature/probe.c" src/ops/plain.c
     cp "$here/miniature/probe.c" src/kernels/kernel.width.c

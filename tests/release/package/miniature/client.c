@@ -1,7 +1,7 @@
 /* Linked with a miniature library, this prints the family of BLIS microkernels for each instruction
  * set. It runs those that the CPU can, and fails if the process flushes subnormal numbers. */
 #include "kernels/gemm/blis.h"
-#include "os/cpu.h"
+#include "os/isa.h"
 
 #include <float.h>
 #include <stdio.h>
@@ -23,7 +23,7 @@ int tl_client(void) {
     const tl_isa sets[] = {TL_ISA_PORTABLE, TL_ISA_AVX2, TL_ISA_AVX512, TL_ISA_NEON};
     for (size_t i = 0; i < sizeof sets / sizeof sets[0]; i++) {
         const tl_blis_kernel *kernel = tl_blis_kernel_for(sets[i], TL_F32);
-        if (kernel != NULL && sets[i] <= tl_os_best_isa() && !multiplies(kernel)) {
+        if (kernel != NULL && sets[i] <= tl_os_detect_cpu().isa && !multiplies(kernel)) {
             return 1;
         }
         printf("%s%s", i == 0 ? "" : " ", kernel != NULL ? kernel->name : "-");
