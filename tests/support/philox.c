@@ -1,4 +1,4 @@
-/* The generator as docs/random.md defines it. */
+/* The generator as docs/internals/random.md defines it. */
 #include "support/philox.h"
 
 uint64_t reference_draw(generator g, uint64_t index, int width) {

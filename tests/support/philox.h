@@ -1,4 +1,4 @@
-/* The generator as docs/random.md defines it, one number at a time and without the library. */
+/* The generator as docs/internals/random.md defines it: one number at a time, with no library. */
 #ifndef TESTS_PHILOX_H
 #define TESTS_PHILOX_H
 

@@ -1,4 +1,4 @@
-/* The Philox4x32-10 generator. docs/random.md has the layout of its counters, which is fixed. */
+/* The Philox4x32-10 generator. docs/internals/random.md has the fixed layout of its counters. */
 #ifndef TL_KERNELS_RANDOM_PHILOX_H
 #define TL_KERNELS_RANDOM_PHILOX_H
 

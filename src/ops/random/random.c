@@ -1,4 +1,4 @@
-/* Filling tensors with random numbers. docs/random.md says which counters each element uses. */
+/* Filling tensors with random numbers. docs/internals/random.md gives each element's counter. */
 #include "tenlane/random.h"
 
 #include "kernels/random/random.h"

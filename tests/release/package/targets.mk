@@ -1,4 +1,4 @@
-# Installing, and checking the bindings and packages as outsiders use them: see docs/bindings.md.
+# Installing, and checking the bindings and packages as outsiders use them: see docs/building.md.
 PREFIX ?= /usr/local
 LIBDIR ?= $(PREFIX)/lib
 VERSION := $(shell sed -n 's/^.define TL_VERSION_[A-Z]* //p' include/tenlane/base.h | paste -sd .)

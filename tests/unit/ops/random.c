@@ -1,5 +1,5 @@
-/* Random fills against docs/random.md, bit for bit. A failure here means that seeds have changed
- * their meaning. */
+/* Random fills against docs/internals/random.md, bit for bit. A failure here means that seeds have
+ * changed their meaning. */
 #include "kernels/random/philox.h"
 #include "support/philox.h"
 #include "support/support.h"
