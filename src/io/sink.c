@@ -13,7 +13,7 @@ enum { BUFFER_BYTES = TL_ATTRIBUTE_SCRATCH };
 
 static void write_through(tl_sink *sink, const void *data, size_t bytes) {
     if (sink->error == 0) {
-        sink->error = tl_os_draft_write(sink->draft, data, bytes);
+        sink->error = tl_os_atomic_file_write(sink->draft, data, bytes);
     }
 }
 
@@ -70,18 +70,18 @@ tl_status tl_write_file(tl_context *ctx, const char *path, const tl_save_options
         return tl_fail_os(ctx, EFBIG, "cannot write the %" PRIu64 " bytes of %s", counter.written,
                           tl_quote(path).text);
     }
-    tl_draft draft;
+    tl_atomic_file draft;
     tl_sink sink = {.draft = &draft, .buffer = tl_scratch(ctx, BUFFER_BYTES)};
     TL_TRY(tl_allocated(sink.buffer));
 
     bool exclusive = (own.flags & TL_SAVE_EXCLUSIVE) != 0;
-    sink.error = tl_os_draft_open(path, exclusive, counter.written, sink.buffer, &draft);
+    sink.error = tl_os_atomic_file_open(path, exclusive, counter.written, sink.buffer, &draft);
     if (sink.error == 0) {
         write(&sink, user);
         flush(&sink);
     }
-    int error = sink.error != 0 ? sink.error : tl_os_draft_publish(&draft);
-    tl_os_draft_close(&draft);
+    int error = sink.error != 0 ? sink.error : tl_os_atomic_file_commit(&draft);
+    tl_os_atomic_file_close(&draft);
     TL_REQUIRE(ctx, error != EISDIR && error != ESPIPE, TL_ERR_ARGUMENT,
                "%s is a %s, not a regular file", tl_quote(path).text,
                error == EISDIR ? "directory" : "pipe or device");

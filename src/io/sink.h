@@ -3,12 +3,12 @@
 #define TL_IO_SINK_H
 
 #include "core/context.h"
-#include "os/draft.h"
+#include "os/atomic_file.h"
 #include "tenlane/files.h"
 
 /* A zeroed sink has no file, and only counts. */
 typedef struct tl_sink {
-    const tl_draft *draft;
+    const tl_atomic_file *draft;
     char *buffer;
     size_t buffered;
     uint64_t written;

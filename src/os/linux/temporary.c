@@ -28,7 +28,7 @@ enum { DAY_SECONDS = 24 * 60 * 60, LEAST_DIGITS = 16 };
 /* A save lists this many names, and one more for each so many of its bytes. */
 enum { LEAST_LISTED = 256, BYTES_FOR_A_NAME = 16 << 10 };
 
-int tl_os_place_open(const char *path, tl_place *place) {
+int tl_os_save_directory_open(const char *path, tl_save_directory *place) {
     struct stat status;
     place->directory = tl_os_open_at(AT_FDCWD, path, O_PATH | O_DIRECTORY, 0);
     if (place->directory < 0 || fstat(place->directory, &status) != 0) {
@@ -45,9 +45,11 @@ int tl_os_place_open(const char *path, tl_place *place) {
     return 0;
 }
 
-int tl_os_temporary_name(const tl_place *place, unsigned slot, char name[TL_TEMPORARY_NAME]) {
+int tl_os_temporary_name(const tl_save_directory *place, unsigned slot,
+                         char name[TL_TEMPORARY_NAME]) {
     uint64_t number = slot;
-    int error = place == NULL || slot >= TL_DRAFT_SLOTS ? tl_os_entropy(&number, sizeof number) : 0;
+    int error =
+        place == NULL || slot >= TL_TEMPORARY_SLOTS ? tl_os_entropy(&number, sizeof number) : 0;
     snprintf(name, TL_TEMPORARY_NAME, "%s%016" PRIx64 END, place != NULL ? place->prefix : START,
              number);
     return error;
@@ -83,7 +85,7 @@ void tl_os_temporary_close(int descriptor) {
     close(descriptor);
 }
 
-static void remove_if_left(const tl_place *place, const char *name) {
+static void remove_if_left(const tl_save_directory *place, const char *name) {
     struct stat status;
     if (fstatat(place->directory, name, &status, AT_SYMLINK_NOFOLLOW) != 0 ||
         !S_ISREG(status.st_mode)) {
@@ -113,7 +115,7 @@ static bool is_temporary(const char *name) {
 }
 
 typedef struct search {
-    const tl_place *place;
+    const tl_save_directory *place;
     uint64_t names_left;
 } search;
 
@@ -125,10 +127,10 @@ static bool visit(void *user, const char *name) {
     return --state->names_left != 0;
 }
 
-void tl_os_remove_leftovers(const tl_place *place, const char *path, uint64_t bytes) {
+void tl_os_remove_leftovers(const tl_save_directory *place, const char *path, uint64_t bytes) {
     search state = {place, LEAST_LISTED + bytes / BYTES_FOR_A_NAME};
     bool saw_all = tl_os_each_name(path, visit, &state) == 0 && state.names_left != 0;
-    for (unsigned slot = 0; !saw_all && slot < TL_DRAFT_SLOTS; slot++) {
+    for (unsigned slot = 0; !saw_all && slot < TL_TEMPORARY_SLOTS; slot++) {
         char name[TL_TEMPORARY_NAME];
         tl_os_temporary_name(place, slot, name);
         remove_if_left(place, name);

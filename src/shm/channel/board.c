@@ -2,7 +2,7 @@
  * the current version, a writer always finds a buffer and no one waits. */
 #include "tenlane/board.h"
 
-#include "shm/segment/frame.h"
+#include "shm/segment/buffer.h"
 #include "shm/segment/member.h"
 #include "shm/segment/wait.h"
 #include "shm/sync/guard.h"
@@ -21,7 +21,7 @@ typedef struct parts {
 
 static parts parts_of(const tl_segment *board) {
     tl_board_control *control = board->control;
-    uint32_t readers = board->plan.contents.capacity, writers = board->plan.contents.extent;
+    uint32_t readers = board->layout.contents.capacity, writers = board->layout.contents.extent;
     tl_word *words = control->words;
     return (parts){control, words,   words + readers,      words + readers + writers,
                    readers, writers, readers + writers + 1};
@@ -29,7 +29,7 @@ static parts parts_of(const tl_segment *board) {
 
 static tl_status write_first_version(tl_context *ctx, tl_segment *board, const void *bundle) {
     TL_TRY(tl_check_may_hold(ctx, board, bundle));
-    tl_copy_to_frame(ctx, bundle, board, 0);
+    tl_copy_to_buffer(ctx, bundle, board, 0);
     atomic_store(&parts_of(board).control->current, tl_word_of(1, 0));
     return TL_OK;
 }
@@ -67,7 +67,7 @@ uint64_t tl_board_version(const tl_board *board) {
 }
 
 static tl_status check_fits(tl_context *ctx, const tl_segment *board, const tl_bundle *bundle) {
-    const tl_contents *contents = &board->plan.contents;
+    const tl_contents *contents = &board->layout.contents;
     for (size_t index = 0; index < contents->field_count; index++) {
         const tl_field *field = &contents->fields[index];
         const tl_string_map_entry *given = tl_string_map_find(&bundle->tensors, field->name);
@@ -145,7 +145,7 @@ static tl_status publish(tl_context *ctx, tl_segment *board, const tl_bundle *bu
                tl_quote(board->name).text, words.writers);
     uint32_t buffer = own_unused_buffer(board, mine);
     if (buffer != NO_BUFFER) {
-        tl_copy_to_frame(ctx, bundle, board, buffer);
+        tl_copy_to_buffer(ctx, bundle, board, buffer);
         published = make_current(words, buffer);
     }
     atomic_store(seat, 0);
@@ -203,7 +203,7 @@ static tl_status read_latest(tl_context *ctx, tl_segment *board, uint64_t after,
                "segment %s is damaged: it has no buffer %" PRIu32, tl_quote(board->name).text,
                tl_tag_in(current));
     /* The storage is not frozen, so that a layer copies its weights and does not keep the pin. */
-    TL_TRY(tl_frame_as_bundle(ctx, board, tl_tag_in(current), anchor->storage, out));
+    TL_TRY(tl_buffer_as_bundle(ctx, board, tl_tag_in(current), anchor->storage, out));
     if (version != NULL) {
         *version = tl_number_in(current);
     }

@@ -250,7 +250,7 @@ static tl_status take(tl_context *ctx, tl_loader *loader, size_t slot, bool read
                loader->epoch, tl_read_note(record->note).text);
     atomic_store(&record->state, tl_word_of(batch->guard.token, TL_SLOT_READING));
     batch->guard.word = &record->state;
-    batch->frame = slot;
+    batch->buffer = slot;
     batch->sample_count = tl_batch_size(sampler, number);
     for (size_t row = 0; row < batch->sample_count; row++) {
         batch->indices[row] = tl_sample_index(sampler, loader->epoch, number, row);

@@ -8,7 +8,7 @@
 #include "shm/segment/wait.h"
 
 static size_t slot_count(const tl_segment *queue) {
-    return queue->plan.frame_count;
+    return queue->layout.buffer_count;
 }
 
 static char *note_of(const tl_segment *queue, size_t slot) {
@@ -109,7 +109,7 @@ static bool claim(tl_slot *slot, size_t index, uint64_t seen, uint32_t tag) {
                                         tl_word_of(slot->guard.token, tag))) {
         return false;
     }
-    slot->frame = index;
+    slot->buffer = index;
     slot->guard.word = &control->slots[index];
     slot->guard.event = &control->emptied;
     return true;
@@ -167,7 +167,7 @@ static tl_status commit(tl_context *ctx, tl_slot *slot, uint32_t tag, const char
                tl_slot_tensors_alive(slot));
     tl_queue_control *control = slot->guard.segment->control;
     if (tag == TL_SLOT_FAILED) {
-        tl_write_note(note_of(slot->guard.segment, slot->frame), text);
+        tl_write_note(note_of(slot->guard.segment, slot->buffer), text);
     }
     slot->form = TL_FORM_COMMITTED;
     slot->guard.released = tl_word_of(atomic_fetch_add(&control->tickets, 1), tag);

@@ -2,7 +2,7 @@
 #include "shm/channel/slot.h"
 
 #include "core/string_map.h"
-#include "shm/segment/frame.h"
+#include "shm/segment/buffer.h"
 #include "tensor/view.h"
 
 #include <string.h>
@@ -38,7 +38,7 @@ size_t tl_slot_tensors_alive(const tl_slot *slot) {
 }
 
 static tl_tensor view_of(const tl_slot *slot, size_t field) {
-    tl_tensor view = tl_field_view(slot->guard.segment, slot->frame, field, slot->anchor->storage);
+    tl_tensor view = tl_field_view(slot->guard.segment, slot->buffer, field, slot->anchor->storage);
     view.data += slot->row * tl_bytes(&view);
     if (slot->form == TL_FORM_BATCH) {
         view = tl_unsqueezed(&view, 0);
@@ -63,8 +63,8 @@ static tl_status get(tl_context *ctx, const tl_slot *slot, const char *name, tl_
     TL_REQUIRE(ctx, !tl_guard_is_inherited(&slot->guard), TL_ERR_FORKED,
                "the slot belongs to the process that this one was forked from");
     const tl_segment *segment = slot->guard.segment;
-    for (size_t field = 0; field < segment->plan.contents.field_count; field++) {
-        if (strcmp(segment->plan.contents.fields[field].name, name) == 0) {
+    for (size_t field = 0; field < segment->layout.contents.field_count; field++) {
+        if (strcmp(segment->layout.contents.fields[field].name, name) == 0) {
             tl_tensor view = view_of(slot, field);
             return tl_tensor_handle(ctx, &view, out);
         }
@@ -78,11 +78,11 @@ tl_status tl_slot_get(tl_context *ctx, const tl_slot *slot, const char *name, tl
 }
 
 size_t tl_slot_field_count(const tl_slot *slot) {
-    return slot != NULL ? slot->guard.segment->plan.contents.field_count : 0;
+    return slot != NULL ? slot->guard.segment->layout.contents.field_count : 0;
 }
 
 const tl_field *tl_slot_field(const tl_slot *slot, size_t index) {
-    return index < tl_slot_field_count(slot) ? &slot->guard.segment->plan.contents.fields[index]
+    return index < tl_slot_field_count(slot) ? &slot->guard.segment->layout.contents.fields[index]
                                              : NULL;
 }
 

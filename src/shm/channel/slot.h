@@ -17,7 +17,7 @@ struct tl_slot {
     tl_guard guard;
     tl_tensor *anchor; /* the handle's own reference to the storage */
     tl_slot_form form;
-    size_t frame, row, sample_count;
+    size_t buffer, row, sample_count;
     int64_t indices[];
 };
 

@@ -19,7 +19,7 @@ static tl_status open_worker(tl_context *ctx, const char *name, const tl_shared_
     tl_sampler sampler;
     TL_REQUIRE(
         ctx,
-        tl_sampler_init(ctx, &sampler, control->sampling, segment->plan.contents.extent) == TL_OK,
+        tl_sampler_init(ctx, &sampler, control->sampling, segment->layout.contents.extent) == TL_OK,
         TL_ERR_FORMAT, "segment %s is damaged: its settings are out of range", tl_quote(name).text);
     TL_REQUIRE(ctx, sampler.settings.workers != 0, TL_ERR_ARGUMENT,
                "%s was created with no workers", tl_quote(name).text);
@@ -91,15 +91,15 @@ static tl_status check_consumer(tl_context *ctx, const tl_worker *worker, bool c
 }
 
 /* Gives the word of the earliest wanted batch, or zero. */
-static uint64_t find_wanted(const tl_worker *worker, size_t *frame) {
+static uint64_t find_wanted(const tl_worker *worker, size_t *buffer) {
     tl_loader_control *control = worker->segment->control;
     uint64_t earliest = 0;
-    for (size_t index = 0; index < worker->segment->plan.frame_count; index++) {
+    for (size_t index = 0; index < worker->segment->layout.buffer_count; index++) {
         uint64_t word = atomic_load(&control->records[index].state);
         if (tl_tag_in(word) == TL_SLOT_WANTED && tl_number_in(word) < worker->sampler.batch_count &&
             (earliest == 0 || word < earliest)) {
             earliest = word;
-            *frame = index;
+            *buffer = index;
         }
     }
     return earliest;
@@ -111,9 +111,9 @@ static tl_status try_to_claim(tl_context *ctx, void *argument, bool check_livene
     tl_loader_control *control = segment->control;
     TL_TRY(check_consumer(ctx, job->worker, check_liveness));
     uint64_t wanted, mine = tl_word_of(job->sample->guard.token, TL_SLOT_WRITING);
-    while ((wanted = find_wanted(job->worker, &job->sample->frame)) != 0) {
+    while ((wanted = find_wanted(job->worker, &job->sample->buffer)) != 0) {
         job->batch = tl_number_in(wanted);
-        job->record = &control->records[job->sample->frame];
+        job->record = &control->records[job->sample->buffer];
         if (atomic_compare_exchange_strong(&job->record->state, &wanted, mine)) {
             return TL_OK;
         }

@@ -52,9 +52,9 @@ static bool make_room(const tl_runtime *runtime, int error) {
 }
 
 static int reserve(tl_segment *segment, tl_file_piece known) {
-    int error = tl_os_shared_reserve(&segment->file, segment->plan.bytes, known);
+    int error = tl_os_shared_reserve(&segment->file, segment->layout.bytes, known);
     return make_room(segment->runtime, error)
-               ? tl_os_shared_reserve(&segment->file, segment->plan.bytes, known)
+               ? tl_os_shared_reserve(&segment->file, segment->layout.bytes, known)
                : error;
 }
 
@@ -73,13 +73,13 @@ static tl_status make_file(tl_context *ctx, tl_segment *segment, tl_file_piece k
     }
     if (error == ENOSPC && segment->file.descriptor >= 0) {
         return tl_fail_os(ctx, error, "%s needs %zu bytes, and %s has %" PRIu64 " free",
-                          tl_quote(segment->name).text, segment->plan.bytes,
+                          tl_quote(segment->name).text, segment->layout.bytes,
                           tl_quote(directory).text,
                           tl_os_shared_room(&segment->file) + segment->file.bytes);
     }
     if (error != 0) {
         return tl_fail_os(ctx, error, "cannot create %s, of %zu bytes, in %s",
-                          tl_quote(segment->name).text, segment->plan.bytes,
+                          tl_quote(segment->name).text, segment->layout.bytes,
                           tl_quote(directory).text);
     }
     return tl_segment_map(ctx, segment);
@@ -95,16 +95,16 @@ static tl_status build(tl_context *ctx, tl_segment *segment, const tl_header *he
                        const void *elements) {
     tl_file_piece known = {0};
     if (elements != NULL) {
-        const tl_field *field = &segment->plan.contents.fields[0];
-        known = (tl_file_piece){segment->plan.data_offset + segment->plan.field_offsets[0],
+        const tl_field *field = &segment->layout.contents.fields[0];
+        known = (tl_file_piece){segment->layout.data_offset + segment->layout.field_offsets[0],
                                 (size_t)tl_shape_count(field->shape, field->rank) *
                                     tl_element_size(field->dtype),
                                 elements};
     }
     TL_TRY(make_file(ctx, segment, known));
-    tl_parallel(ctx, segment->plan.bytes / POPULATE_BYTES, POPULATE_BYTES, populate, segment);
+    tl_parallel(ctx, segment->layout.bytes / POPULATE_BYTES, POPULATE_BYTES, populate, segment);
     memcpy(segment->base, header, sizeof *header);
-    memcpy(segment->base + sizeof *header, segment->plan.table, segment->plan.table_bytes);
+    memcpy(segment->base + sizeof *header, segment->layout.table, segment->layout.table_bytes);
     segment->counted_by = tl_process_number(ctx->runtime);
     return TL_OK;
 }
@@ -142,7 +142,7 @@ tl_status tl_segment_create(tl_context *ctx, const char *name, const tl_contents
     memcpy(header.name, fresh->name, sizeof header.name);
     memcpy(header.shared_namespace, ctx->runtime->shared_namespace,
            strlen(ctx->runtime->shared_namespace));
-    TL_TRY(tl_plan_new(ctx, contents, &header, &fresh->plan));
+    TL_TRY(tl_segment_layout_new(ctx, contents, &header, &fresh->layout));
 
     /* A turn is repeated only if another process has created the name meanwhile. */
     int error = EEXIST;
@@ -151,7 +151,7 @@ tl_status tl_segment_create(tl_context *ctx, const char *name, const tl_contents
         tl_status status = tl_segment_attach(ctx, existing, &path, or_open ? contents->kind : 0);
         if (status != TL_ERR_NOT_FOUND) {
             TL_TRY(status);
-            TL_TRY(tl_check_same_contents(ctx, name, &existing->plan.contents, contents));
+            TL_TRY(tl_check_same_contents(ctx, name, &existing->layout.contents, contents));
             uint32_t flags = ((const tl_header *)existing->base)->flags;
             TL_REQUIRE(ctx, (options.flags & ~flags & TL_SHARED_PERSISTENT) == 0, TL_ERR_EXISTS,
                        "%s already exists, and is not persistent", tl_quote(name).text);

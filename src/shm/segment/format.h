@@ -26,7 +26,7 @@ enum {
  * write-locks the second, and each participant write-locks the byte of its token. */
 #define TL_HOLDERS_BYTE 0
 #define TL_REMOVAL_BYTE 1
-#define TL_TOKEN_BYTES (UINT64_C(1) << 32)
+#define TL_MEMBER_BYTES (UINT64_C(1) << 32)
 
 /* A participant whose lock a forked child can inherit also names its process, by a lock within its
  * token's stride: the offset is the process id, and the length is one more than the low bits of the
@@ -45,7 +45,7 @@ typedef struct tl_header {
     char shared_namespace[104];
     char name[TL_MAX_SHARED_NAME + 1];
 
-    _Atomic uint64_t tokens; /* handed out so far */
+    _Atomic uint64_t last_member_id; /* handed out so far */
     int64_t created_at;
     uint32_t creator;
     tl_segment_kind kind;

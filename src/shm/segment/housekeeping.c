@@ -1,7 +1,7 @@
 /* Listing, inspecting and sweeping segments. They are read as files, and never held. */
 #include "core/heap_sort.h"
 #include "core/options.h"
-#include "shm/segment/plan.h"
+#include "shm/segment/layout.h"
 #include "shm/segment/probe.h"
 
 #include <errno.h>
@@ -10,7 +10,7 @@
 typedef struct entry {
     tl_segment_info info;
     tl_header header;
-    tl_plan plan;
+    tl_segment_layout layout;
     char file[256];
 } entry;
 
@@ -32,7 +32,7 @@ const char *tl_segment_state_name(tl_segment_state state) {
 
 static void drop_last(tl_listing *listing) {
     entry *last = listing->entries[--listing->count];
-    tl_plan_free(&last->plan);
+    tl_segment_layout_free(&last->layout);
     tl_release(last);
 }
 
@@ -99,15 +99,15 @@ static tl_status describe(tl_context *ctx, tl_listing *listing, const tl_found *
                               .format_version = header->version,
                               .bytes = found->file.bytes};
     tl_status status = header->version == TL_SEGMENT_VERSION
-                           ? tl_plan_read(ctx, &found->file, header, &added->plan)
+                           ? tl_segment_layout_read(ctx, &found->file, header, &added->layout)
                            : TL_ERR_FORMAT;
     if (status == TL_OK) {
         info->kind = header->kind;
         info->creator = header->creator;
         info->created_at = header->created_at;
         info->capacity = header->capacity;
-        info->fields = added->plan.contents.fields;
-        info->field_count = added->plan.contents.field_count;
+        info->fields = added->layout.contents.fields;
+        info->field_count = added->layout.contents.field_count;
     }
     return status == TL_ERR_FORMAT ? TL_OK : status;
 }

@@ -43,7 +43,7 @@ static int lock_token(const tl_segment *segment, tl_member *member) {
      * after this process has died. */
     int error = tl_os_shared_reopen(&segment->file, segment->path.text, &member->file);
     if (error == 0) {
-        error = tl_os_lock_byte(&member->file, TL_TOKEN_BYTES + member->token, TL_WRITE_LOCKED);
+        error = tl_os_lock_byte(&member->file, TL_MEMBER_BYTES + member->token, TL_WRITE_LOCKED);
     }
     if (error == 0) {
         error = segment->needs_descriptors ? lock_witness(member)
@@ -81,7 +81,7 @@ tl_status tl_member_of(tl_context *ctx, tl_segment *segment, tl_member **member)
     }
     tl_member *made = tl_allocate(ctx, sizeof *made);
     TL_TRY(tl_allocated(made));
-    uint64_t token = atomic_fetch_add(&((tl_header *)segment->base)->tokens, 1) + 1;
+    uint64_t token = atomic_fetch_add(&((tl_header *)segment->base)->last_member_id, 1) + 1;
     *made = (tl_member){
         .process = process, .token = tl_number_in(tl_word_of(token, 0)), .inherited = last};
     int error = lock_token(segment, made);
@@ -107,7 +107,7 @@ void tl_members_free(tl_segment *segment) {
 
 bool tl_is_dead(const tl_segment *segment, uint64_t token) {
     tl_byte_lock lock;
-    return tl_os_byte_lock(&segment->file, TL_TOKEN_BYTES + token, &lock) == 0 &&
+    return tl_os_byte_lock(&segment->file, TL_MEMBER_BYTES + token, &lock) == 0 &&
            (lock == TL_UNLOCKED ||
             (segment->needs_descriptors && has_process_ended(segment, token)));
 }

@@ -25,7 +25,7 @@ static void detach(tl_segment *segment) {
     if (segment->counted_by == tl_process_number(segment->runtime)) {
         /* If this fails the count stays high, as after a death, and the lock decides. */
         if (!segment->is_read_only ||
-            tl_os_shared_protect(segment->base, segment->plan.bytes, false) == 0) {
+            tl_os_shared_protect(segment->base, segment->layout.bytes, false) == 0) {
             atomic_fetch_sub(&header_of(segment)->holders, 1);
         }
         /* Closing would leave the lock with any child that has a copy of the descriptor. */
@@ -34,12 +34,12 @@ static void detach(tl_segment *segment) {
         }
     }
     if (segment->base != NULL) {
-        tl_os_shared_unmap(segment->base, segment->plan.bytes);
+        tl_os_shared_unmap(segment->base, segment->layout.bytes);
     }
     segment->counted_by = 0;
     segment->base = NULL;
     tl_os_shared_close(&segment->file);
-    tl_plan_free(&segment->plan);
+    tl_segment_layout_free(&segment->layout);
 }
 
 void *tl_segment_retain(tl_segment *segment) {
@@ -98,13 +98,13 @@ tl_status tl_segment_new(tl_context *ctx, const char *name, uint64_t flags, tl_s
 
 tl_status tl_segment_map(tl_context *ctx, tl_segment *segment) {
     void *base;
-    int error = tl_os_shared_map(&segment->file, segment->plan.bytes, &base);
+    int error = tl_os_shared_map(&segment->file, segment->layout.bytes, &base);
     if (error != 0) {
-        return tl_fail_os(ctx, error, "cannot map the %zu bytes of %s", segment->plan.bytes,
+        return tl_fail_os(ctx, error, "cannot map the %zu bytes of %s", segment->layout.bytes,
                           tl_quote(segment->name).text);
     }
     segment->base = base;
-    segment->control = segment->base + segment->plan.control_offset;
+    segment->control = segment->base + segment->layout.control_offset;
     return TL_OK;
 }
 
@@ -159,7 +159,7 @@ static tl_status try_to_attach(tl_context *ctx, tl_segment *segment, const tl_pa
     TL_REQUIRE(ctx, kind != 0, TL_ERR_EXISTS, "%s already exists in namespace %s",
                tl_quote(segment->name).text, tl_quote(ctx->runtime->shared_namespace).text);
     TL_TRY(check_header(ctx, segment->name, &found, kind));
-    TL_TRY(tl_plan_read(ctx, &found.file, &found.header, &segment->plan));
+    TL_TRY(tl_segment_layout_read(ctx, &found.file, &found.header, &segment->layout));
     return hold(ctx, segment, path, found.header.flags & TL_SHARED_PERSISTENT);
 }
 
@@ -241,7 +241,7 @@ tl_status tl_segment_open_again(tl_context *ctx, const tl_segment *held, tl_segm
         return tl_fail_to_find(ctx, held->name, error);
     }
     tl_status status = error == 0
-                           ? tl_segment_attach(ctx, *out, &held->path, held->plan.contents.kind)
+                           ? tl_segment_attach(ctx, *out, &held->path, held->layout.contents.kind)
                            : TL_ERR_NOT_FOUND;
     TL_REQUIRE(
         ctx, status == TL_OK ? (*out)->file.inode == held->file.inode : status != TL_ERR_NOT_FOUND,

@@ -2,8 +2,8 @@
 #ifndef TL_SHM_SEGMENT_SEGMENT_H
 #define TL_SHM_SEGMENT_SEGMENT_H
 
+#include "shm/segment/layout.h"
 #include "shm/segment/name.h"
-#include "shm/segment/plan.h"
 
 /* One holder. A mutex, semaphore, barrier, queue or board handle is a pointer to one of these. */
 typedef struct tl_segment {
@@ -14,7 +14,7 @@ typedef struct tl_segment {
     _Atomic(struct tl_member *) member;  /* see member.h */
     _Atomic int64_t next_liveness_check; /* see wait.h */
     _Atomic uint32_t unanswered_waits;   /* since the last that ended while spinning */
-    tl_plan plan;
+    tl_segment_layout layout;
     tl_shared_file file;
     uint64_t counted_by; /* the process that added itself to the header's holders, or zero */
     uint64_t flags;      /* of the options */

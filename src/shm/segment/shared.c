@@ -1,5 +1,5 @@
 /* Named shared tensors and bundles. */
-#include "shm/segment/frame.h"
+#include "shm/segment/buffer.h"
 #include "tensor/check.h"
 #include "tensor/copy.h"
 #include "tensor/packed.h"
@@ -73,12 +73,12 @@ static tl_status as_bundle(tl_context *ctx, tl_segment *segment, tl_bundle **out
     tl_storage *storage;
     TL_TRY(tl_segment_as_storage(ctx, segment, true, &storage));
     storage->frozen = true;
-    return tl_frame_as_bundle(ctx, segment, 0, storage, out);
+    return tl_buffer_as_bundle(ctx, segment, 0, storage, out);
 }
 
 static tl_status copy_bundle(tl_context *ctx, tl_segment *segment, const void *bundle) {
     TL_TRY(tl_check_may_hold(ctx, segment, bundle));
-    tl_copy_to_frame(ctx, bundle, segment, 0);
+    tl_copy_to_buffer(ctx, bundle, segment, 0);
     return TL_OK;
 }
 

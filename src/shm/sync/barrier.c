@@ -113,7 +113,7 @@ static tl_status meet(tl_context *ctx, tl_segment *barrier, int64_t timeout_ns, 
         if (job.state & BROKEN) {
             return judge(ctx, &job, job.state);
         }
-        last = (job.state & WAITING) + 1 >= barrier->plan.contents.capacity;
+        last = (job.state & WAITING) + 1 >= barrier->layout.contents.capacity;
     } while (!atomic_compare_exchange_weak(&control->state, &job.state,
                                            last ? (job.state & ~WAITING) + ROUND : job.state + 1));
     if (leader != NULL) {

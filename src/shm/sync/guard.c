@@ -1,7 +1,7 @@
 /* Guards. */
 #include "shm/sync/guard.h"
 
-#include "shm/segment/frame.h"
+#include "shm/segment/buffer.h"
 #include "shm/segment/member.h"
 #include "shm/segment/wait.h"
 

@@ -25,8 +25,8 @@ static tl_status open_mutex_of(tl_context *ctx, const tl_tensor *tensor, tl_mute
     TL_REQUIRE_POINTER(ctx, tensor);
     const tl_foreign_memory *memory = &tensor->storage->foreign;
     const tl_segment *held = memory->release == tl_segment_release ? memory->user : NULL;
-    TL_REQUIRE(ctx, held != NULL && held->plan.contents.kind == TL_SEGMENT_TENSOR, TL_ERR_ARGUMENT,
-               "tensor is not a shared tensor or a view of one");
+    TL_REQUIRE(ctx, held != NULL && held->layout.contents.kind == TL_SEGMENT_TENSOR,
+               TL_ERR_ARGUMENT, "tensor is not a shared tensor or a view of one");
     tl_segment *segment;
     TL_TRY(tl_segment_open_again(ctx, held, &segment));
     *out = tl_segment_retain(segment);

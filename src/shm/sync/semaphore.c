@@ -43,7 +43,7 @@ static bool is_free(uint64_t permit) {
 
 static void free_permits_of_the_dead(const tl_segment *semaphore) {
     tl_semaphore_control *control = semaphore->control;
-    for (size_t index = 0; index < semaphore->plan.contents.capacity; index++) {
+    for (size_t index = 0; index < semaphore->layout.contents.capacity; index++) {
         uint64_t seen = atomic_load(&control->permits[index]);
         if (tl_take_from_dead(semaphore, &control->permits[index], seen, tl_tag_in(seen))) {
             tl_event_signal(&control->freed);
@@ -65,7 +65,7 @@ static tl_status try_to_take(tl_context *ctx, void *argument, bool check_livenes
     if (check_liveness) {
         free_permits_of_the_dead(job->semaphore);
     }
-    uint32_t limit = job->semaphore->plan.contents.capacity;
+    uint32_t limit = job->semaphore->layout.contents.capacity;
     uint32_t index = atomic_load(&control->hint) % limit;
     for (uint32_t left = limit; left > 0; left--, index = (index == 0 ? limit : index) - 1) {
         uint64_t seen = atomic_load(&control->permits[index]);
@@ -131,7 +131,7 @@ static bool try_to_post(tl_semaphore_control *control, uint32_t limit, uint64_t 
 static tl_status post(tl_context *ctx, const tl_segment *semaphore) {
     TL_REQUIRE_POINTER(ctx, semaphore);
     tl_semaphore_control *control = semaphore->control;
-    uint32_t limit = semaphore->plan.contents.capacity;
+    uint32_t limit = semaphore->layout.contents.capacity;
     /* One look can miss a gap that moves. Two with no posting between them cannot. */
     for (uint64_t before = 0, postings; !try_to_post(control, limit, &postings);
          before = postings) {
@@ -153,7 +153,7 @@ static tl_status count_free(tl_context *ctx, const tl_segment *semaphore, uint32
     tl_semaphore_control *control = semaphore->control;
     free_permits_of_the_dead(semaphore);
     *permits = 0;
-    for (size_t index = 0; index < semaphore->plan.contents.capacity; index++) {
+    for (size_t index = 0; index < semaphore->layout.contents.capacity; index++) {
         *permits += is_free(atomic_load(&control->permits[index]));
     }
     return TL_OK;

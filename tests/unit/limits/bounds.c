@@ -1,5 +1,5 @@
 /* Every limit of docs/limits.md, at the limit and one past it. */
-#include "shm/segment/plan.h"
+#include "shm/segment/layout.h"
 #include "support/scratch_shm.h"
 
 #include <stdio.h>
@@ -258,7 +258,8 @@ static tl_status plan_metadata_of(int64_t bytes) {
         texts[index] = index == 1 ? repeated('x', LENGTH) : texts[1];
     }
     tl_contents contents = {TL_SEGMENT_BUNDLE, .metadata = texts, .metadata_count = TEXTS / 2};
-    return TL_CALL(ctx, "plan", tl_plan_new(ctx, &contents, &(tl_header){0}, &(tl_plan){0}));
+    return TL_CALL(ctx, "plan",
+                   tl_segment_layout_new(ctx, &contents, &(tl_header){0}, &(tl_segment_layout){0}));
 }
 
 TEST(limits, bytes_of_a_segments_description) {

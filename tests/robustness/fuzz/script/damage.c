@@ -42,7 +42,7 @@ static size_t any_offset(const tl_header *header, tl_segment_kind kind) {
                        : kind == TL_SEGMENT_LOADER ? offsetof(tl_loader_control, records) +
                                                          choose(4) * sizeof(tl_batch_record)
                                                    : offsetof(tl_board_control, words);
-    const size_t parts[][2] = {{offsetof(tl_header, tokens), 12},
+    const size_t parts[][2] = {{offsetof(tl_header, last_member_id), 12},
                                {offsetof(tl_header, kind), 6},
                                {0, 8},
                                {offsetof(tl_header, name), 2},
@@ -113,7 +113,7 @@ static int replace_by_copy(int file, const char *where) {
     close(file);
     if (!rarely()) {
         lock_byte(copy, F_RDLCK, TL_HOLDERS_BYTE);
-        lock_byte(copy, F_WRLCK, TL_TOKEN_BYTES + 1);
+        lock_byte(copy, F_WRLCK, TL_MEMBER_BYTES + 1);
     }
     return bystanders[bystander_count++] = copy;
 }

@@ -1,7 +1,7 @@
 /* Where things lie in a segment. No offset is stored: creator and opener both work them out from
  * the header and the table of fields, so a damaged segment can only claim the wrong size. */
-#ifndef TL_SHM_SEGMENT_PLAN_H
-#define TL_SHM_SEGMENT_PLAN_H
+#ifndef TL_SHM_SEGMENT_LAYOUT_H
+#define TL_SHM_SEGMENT_LAYOUT_H
 
 #include "os/shared_file.h"
 #include "shm/segment/format.h"
@@ -17,24 +17,24 @@ typedef struct tl_contents {
     const void *elements; /* for creating: NULL, or what the only field starts as, row-major */
 } tl_contents;
 
-/* A frame is one copy of all the fields: a slot, or one of a board's buffers. */
-typedef struct tl_plan {
+/* A buffer is one copy of all the fields: a slot, or one of a board's buffers. */
+typedef struct tl_segment_layout {
     tl_contents contents;
-    size_t *field_offsets; /* within a frame */
+    size_t *field_offsets; /* within a buffer */
     char *table;           /* as stored after the header */
-    size_t table_bytes, control_offset, data_offset, frame_bytes, frame_count, bytes;
-} tl_plan;
+    size_t table_bytes, control_offset, data_offset, buffer_bytes, buffer_count, bytes;
+} tl_segment_layout;
 
 /* Checks `contents`, and makes a plan with its own copy of them. It also fills in what `header`
  * says of them. A zeroed plan, and one that failed, can be freed. */
-tl_status tl_plan_new(tl_context *ctx, const tl_contents *contents, tl_header *header,
-                      tl_plan *plan);
+tl_status tl_segment_layout_new(tl_context *ctx, const tl_contents *contents, tl_header *header,
+                                tl_segment_layout *layout);
 
 /* The same from a file, given a copy of its header. Damage gives TL_ERR_FORMAT. */
-tl_status tl_plan_read(tl_context *ctx, const tl_shared_file *file, const tl_header *header,
-                       tl_plan *plan);
+tl_status tl_segment_layout_read(tl_context *ctx, const tl_shared_file *file,
+                                 const tl_header *header, tl_segment_layout *layout);
 
-void tl_plan_free(tl_plan *plan);
+void tl_segment_layout_free(tl_segment_layout *layout);
 
 /* Fails unless a segment that exists has the capacity and fields that were asked for. */
 tl_status tl_check_same_contents(tl_context *ctx, const char *name, const tl_contents *found,

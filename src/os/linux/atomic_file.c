@@ -1,5 +1,5 @@
 /* Writing a file beside the one that it will replace, and renaming it into place. */
-#include "os/draft.h"
+#include "os/atomic_file.h"
 
 #include "os/file.h"
 #include "os/retry.h"
@@ -13,7 +13,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-static int open_parent(const char *path, char parent[PATH_MAX], tl_draft *draft) {
+static int open_parent(const char *path, char parent[PATH_MAX], tl_atomic_file *draft) {
     const char *slash = strrchr(path, '/');
     draft->name = slash != NULL ? slash + 1 : path;
     size_t length = (size_t)(draft->name - path);
@@ -22,12 +22,12 @@ static int open_parent(const char *path, char parent[PATH_MAX], tl_draft *draft)
     }
     memcpy(parent, path, length);
     memcpy(parent + length, ".", sizeof ".");
-    int error = tl_os_place_open(parent, &draft->place);
+    int error = tl_os_save_directory_open(parent, &draft->place);
     return error == 0 && draft->name[0] == '\0' ? EISDIR : error;
 }
 
 /* Renaming would replace anything at all, so this refuses what writing in place would. */
-static int check_replaceable(const tl_draft *draft, const struct stat *old) {
+static int check_replaceable(const tl_atomic_file *draft, const struct stat *old) {
     if (draft->exclusive) {
         return EEXIST;
     }
@@ -40,7 +40,7 @@ static int check_replaceable(const tl_draft *draft, const struct stat *old) {
 
 /* Gives EEXIST if the name is another's, or if another save took the new file for a leftover before
  * it was locked. That save removes it. */
-static int create_named(tl_draft *draft, unsigned mode, bool locked) {
+static int create_named(tl_atomic_file *draft, unsigned mode, bool locked) {
     int directory = draft->place.directory;
     draft->descriptor =
         tl_os_open_at(directory, draft->temporary, O_CREAT | O_EXCL | O_WRONLY, mode);
@@ -59,7 +59,7 @@ static int create_named(tl_draft *draft, unsigned mode, bool locked) {
 }
 
 /* /proc/self/fd would not do: it is empty once the main thread has ended. */
-static int link_nameless(const tl_draft *draft, bool locked) {
+static int link_nameless(const tl_atomic_file *draft, bool locked) {
     char self[48];
     snprintf(self, sizeof self, "/proc/thread-self/fd/%d", draft->descriptor);
     if (locked && tl_os_temporary_lock(draft->descriptor) != 0) {
@@ -70,11 +70,11 @@ static int link_nameless(const tl_draft *draft, bool locked) {
 }
 
 /* Takes the first temporary name that is free, and creates the file if it has none yet. */
-static int name_draft(tl_draft *draft, unsigned mode) {
+static int name_draft(tl_atomic_file *draft, unsigned mode) {
     int error = EEXIST;
-    for (unsigned slot = 0; slot <= TL_DRAFT_SLOTS + 1 && (error == EEXIST || error == ENOLCK);
+    for (unsigned slot = 0; slot <= TL_TEMPORARY_SLOTS + 1 && (error == EEXIST || error == ENOLCK);
          slot++) {
-        bool locked = error != ENOLCK && slot <= TL_DRAFT_SLOTS;
+        bool locked = error != ENOLCK && slot <= TL_TEMPORARY_SLOTS;
         error = tl_os_temporary_name(locked ? &draft->place : NULL, slot, draft->temporary);
         if (error == 0) {
             error = draft->descriptor < 0 ? create_named(draft, mode, locked)
@@ -87,7 +87,7 @@ static int name_draft(tl_draft *draft, unsigned mode) {
 
 /* A file with no name vanishes if the process is killed. It is named later through /proc, so a
  * system without either gets a named file from the start. */
-static int create_draft(tl_draft *draft, unsigned mode) {
+static int create_draft(tl_atomic_file *draft, unsigned mode) {
     bool has_proc;
     if (tl_os_look_at("/proc/thread-self/fd", &has_proc) == 0 && has_proc) {
         draft->descriptor = tl_os_open_at(draft->place.directory, ".", O_TMPFILE | O_WRONLY, mode);
@@ -95,9 +95,9 @@ static int create_draft(tl_draft *draft, unsigned mode) {
     return draft->descriptor < 0 ? name_draft(draft, mode) : 0;
 }
 
-int tl_os_draft_open(const char *path, bool exclusive, uint64_t bytes, char *scratch,
-                     tl_draft *draft) {
-    *draft = (tl_draft){.place.directory = -1, .descriptor = -1, .exclusive = exclusive};
+int tl_os_atomic_file_open(const char *path, bool exclusive, uint64_t bytes, char *scratch,
+                           tl_atomic_file *draft) {
+    *draft = (tl_atomic_file){.place.directory = -1, .descriptor = -1, .exclusive = exclusive};
     int error = open_parent(path, scratch, draft);
     if (error != 0) {
         return error;
@@ -112,7 +112,7 @@ int tl_os_draft_open(const char *path, bool exclusive, uint64_t bytes, char *scr
     return error == 0 ? tl_os_copy_attributes(path, &old, draft->descriptor, scratch) : error;
 }
 
-int tl_os_draft_write(const tl_draft *draft, const void *data, size_t bytes) {
+int tl_os_atomic_file_write(const tl_atomic_file *draft, const void *data, size_t bytes) {
     for (size_t done = 0; done < bytes;) {
         ssize_t wrote =
             TEMP_FAILURE_RETRY(write(draft->descriptor, (const char *)data + done, bytes - done));
@@ -124,7 +124,7 @@ int tl_os_draft_write(const tl_draft *draft, const void *data, size_t bytes) {
     return 0;
 }
 
-static int rename_draft(tl_draft *draft) {
+static int rename_draft(tl_atomic_file *draft) {
     int directory = draft->place.directory;
     if (draft->exclusive) {
         /* Linking never replaces. It is the second choice, as some file systems have no links. */
@@ -140,7 +140,7 @@ static int rename_draft(tl_draft *draft) {
     return 0;
 }
 
-int tl_os_draft_publish(tl_draft *draft) {
+int tl_os_atomic_file_commit(tl_atomic_file *draft) {
     if (TEMP_FAILURE_RETRY(fsync(draft->descriptor)) != 0) {
         return errno;
     }
@@ -155,7 +155,7 @@ int tl_os_draft_publish(tl_draft *draft) {
     return error;
 }
 
-void tl_os_draft_close(const tl_draft *draft) {
+void tl_os_atomic_file_close(const tl_atomic_file *draft) {
     if (draft->linked) {
         unlinkat(draft->place.directory, draft->temporary, 0);
     }

@@ -1,5 +1,5 @@
-/* Tensors over the frames of a segment. */
-#include "shm/segment/frame.h"
+/* Tensors over the buffers of a segment. */
+#include "shm/segment/buffer.h"
 
 #include "tensor/bundle.h"
 #include "tensor/copy.h"
@@ -18,7 +18,7 @@ tl_status tl_segment_storage(tl_context *ctx, const tl_segment *segment, tl_rele
 tl_status tl_segment_as_storage(tl_context *ctx, tl_segment *segment, bool read_only,
                                 tl_storage **storage) {
     /* The header too, since on a system with large pages it shares one with the first elements. */
-    int error = read_only ? tl_os_shared_protect(segment->base, segment->plan.bytes, true) : 0;
+    int error = read_only ? tl_os_shared_protect(segment->base, segment->layout.bytes, true) : 0;
     if (error != 0) {
         return tl_fail_os(ctx, error, "cannot make %s read-only", tl_quote(segment->name).text);
     }
@@ -33,11 +33,12 @@ tl_status tl_segment_as_storage(tl_context *ctx, tl_segment *segment, bool read_
     return tl_destroy_later(ctx, whole);
 }
 
-tl_tensor tl_field_view(const tl_segment *segment, size_t frame, size_t field,
+tl_tensor tl_field_view(const tl_segment *segment, size_t buffer, size_t field,
                         tl_storage *storage) {
-    const tl_plan *plan = &segment->plan;
-    const tl_field *described = &plan->contents.fields[field];
-    size_t offset = plan->data_offset + frame * plan->frame_bytes + plan->field_offsets[field];
+    const tl_segment_layout *layout = &segment->layout;
+    const tl_field *described = &layout->contents.fields[field];
+    size_t offset =
+        layout->data_offset + buffer * layout->buffer_bytes + layout->field_offsets[field];
     tl_tensor view =
         tl_over(segment->base + offset, described->dtype, described->shape, described->rank);
     view.storage = storage;
@@ -70,20 +71,20 @@ tl_status tl_check_may_hold(tl_context *ctx, const tl_segment *segment, const tl
     return tl_is_persistent(segment) ? tl_check_bundle_storable(ctx, bundle) : TL_OK;
 }
 
-void tl_copy_to_frame(tl_context *ctx, const tl_bundle *bundle, const tl_segment *segment,
-                      size_t frame) {
-    const tl_contents *contents = &segment->plan.contents;
+void tl_copy_to_buffer(tl_context *ctx, const tl_bundle *bundle, const tl_segment *segment,
+                       size_t buffer) {
+    const tl_contents *contents = &segment->layout.contents;
     for (size_t field = 0; field < contents->field_count; field++) {
-        tl_tensor view = tl_field_view(segment, frame, field, NULL);
+        tl_tensor view = tl_field_view(segment, buffer, field, NULL);
         const tl_string_map_entry *source =
             tl_string_map_find(&bundle->tensors, contents->fields[field].name);
         tl_copy_elements(ctx, source->value, &view);
     }
 }
 
-tl_status tl_frame_as_bundle(tl_context *ctx, const tl_segment *segment, size_t frame,
-                             tl_storage *storage, tl_bundle **out) {
-    const tl_contents *contents = &segment->plan.contents;
+tl_status tl_buffer_as_bundle(tl_context *ctx, const tl_segment *segment, size_t buffer,
+                              tl_storage *storage, tl_bundle **out) {
+    const tl_contents *contents = &segment->layout.contents;
     tl_bundle *bundle;
     TL_TRY(tl_bundle_new(ctx, &bundle));
     for (size_t field = 0; field < contents->field_count; field++) {
@@ -91,7 +92,7 @@ tl_status tl_frame_as_bundle(tl_context *ctx, const tl_segment *segment, size_t 
         TL_REQUIRE(ctx, !tl_bundle_contains(bundle, name), TL_ERR_FORMAT,
                    "segment %s is damaged: two tensors are named %s", tl_quote(segment->name).text,
                    tl_quote(name).text);
-        tl_tensor view = tl_field_view(segment, frame, field, storage);
+        tl_tensor view = tl_field_view(segment, buffer, field, storage);
         TL_TRY(tl_bundle_insert(ctx, bundle, name, &view));
     }
     for (size_t index = 0; index < contents->metadata_count; index++) {

@@ -1,5 +1,5 @@
 /* Storing and reading the table of fields, and laying a segment out from it. */
-#include "shm/segment/plan.h"
+#include "shm/segment/layout.h"
 
 #include "tensor/bundle.h"
 
@@ -20,19 +20,19 @@ tl_field tl_field_like(const char *name, const tl_tensor *x) {
     return field;
 }
 
-/* Checks the capacity and extent, and gives the frames and control bytes that follow from them. */
-static tl_status measure_kind(tl_context *ctx, const tl_contents *contents, size_t *frames,
+/* Checks the capacity and extent, and gives the buffers and control bytes that follow from them. */
+static tl_status measure_kind(tl_context *ctx, const tl_contents *contents, size_t *buffers,
                               size_t *control) {
     size_t capacity = contents->capacity;
     switch (contents->kind) {
     case TL_SEGMENT_TENSOR:
-        *frames = 1;
+        *buffers = 1;
         *control = sizeof(tl_mutex_control);
         TL_REQUIRE(ctx, contents->field_count == 1, TL_ERR_FORMAT,
                    "the number of tensors is not 1");
         return TL_OK;
     case TL_SEGMENT_BUNDLE:
-        *frames = 1;
+        *buffers = 1;
         return TL_OK;
     case TL_SEGMENT_MUTEX:
         *control = sizeof(tl_mutex_control);
@@ -44,17 +44,17 @@ static tl_status measure_kind(tl_context *ctx, const tl_contents *contents, size
         *control = sizeof(tl_barrier_control);
         return TL_CHECK_COUNT(ctx, "parties", capacity, TL_MAX_PARTICIPANTS);
     case TL_SEGMENT_QUEUE:
-        *frames = capacity;
+        *buffers = capacity;
         *control = sizeof(tl_queue_control) + capacity * (sizeof(tl_word) + TL_NOTE_BYTES);
         return TL_CHECK_COUNT(ctx, "slots", capacity, TL_MAX_SLOTS);
     case TL_SEGMENT_LOADER:
-        *frames = capacity;
+        *buffers = capacity;
         *control = sizeof(tl_loader_control) + capacity * sizeof(tl_batch_record);
         TL_TRY(TL_CHECK_COUNT(ctx, "batch_size", contents->extent, UINT32_MAX));
         return TL_CHECK_COUNT(ctx, "prefetch + held", capacity, TL_MAX_SLOTS);
     case TL_SEGMENT_BOARD:
-        *frames = capacity + contents->extent + 1;
-        *control = sizeof(tl_board_control) + (2 * *frames - 1) * sizeof(tl_word);
+        *buffers = capacity + contents->extent + 1;
+        *control = sizeof(tl_board_control) + (2 * *buffers - 1) * sizeof(tl_word);
         TL_TRY(TL_CHECK_COUNT(ctx, "readers", capacity, TL_MAX_PARTICIPANTS));
         return TL_CHECK_COUNT(ctx, "writers", contents->extent, TL_MAX_PARTICIPANTS);
     default:
@@ -78,56 +78,57 @@ static tl_status measure_field(tl_context *ctx, const tl_contents *contents, con
     return TL_OK;
 }
 
-static tl_status lay_out(tl_context *ctx, tl_plan *plan) {
-    const tl_contents *contents = &plan->contents;
+static tl_status lay_out(tl_context *ctx, tl_segment_layout *layout) {
+    const tl_contents *contents = &layout->contents;
     size_t control_bytes = 0;
-    TL_TRY(measure_kind(ctx, contents, &plan->frame_count, &control_bytes));
+    TL_TRY(measure_kind(ctx, contents, &layout->buffer_count, &control_bytes));
     for (size_t index = 0; index < contents->field_count; index++) {
         size_t bytes = 0;
         TL_TRY(measure_field(ctx, contents, &contents->fields[index], &bytes));
-        plan->field_offsets[index] = plan->frame_bytes;
-        plan->frame_bytes = tl_size_sum(plan->frame_bytes, bytes);
+        layout->field_offsets[index] = layout->buffer_bytes;
+        layout->buffer_bytes = tl_size_sum(layout->buffer_bytes, bytes);
     }
-    plan->control_offset = tl_size_aligned(sizeof(tl_header) + plan->table_bytes);
-    plan->data_offset = plan->control_offset + control_bytes;
-    plan->data_offset += -plan->data_offset % TL_DATA_ALIGNMENT;
-    plan->bytes =
-        tl_size_sum(plan->data_offset, tl_size_product(plan->frame_count, plan->frame_bytes));
-    TL_REQUIRE(ctx, plan->bytes < UINT64_C(1) << 60, TL_ERR_LIMIT,
+    layout->control_offset = tl_size_aligned(sizeof(tl_header) + layout->table_bytes);
+    layout->data_offset = layout->control_offset + control_bytes;
+    layout->data_offset += -layout->data_offset % TL_DATA_ALIGNMENT;
+    layout->bytes = tl_size_sum(layout->data_offset,
+                                tl_size_product(layout->buffer_count, layout->buffer_bytes));
+    TL_REQUIRE(ctx, layout->bytes < UINT64_C(1) << 60, TL_ERR_LIMIT,
                "the segment would have 2^60 bytes or more");
     return TL_OK;
 }
 
 /* Takes the next text from the table. */
-static tl_status take_text(tl_context *ctx, const tl_plan *plan, size_t *at, const char **text) {
-    const char *end = memchr(plan->table + *at, '\0', plan->table_bytes - *at);
+static tl_status take_text(tl_context *ctx, const tl_segment_layout *layout, size_t *at,
+                           const char **text) {
+    const char *end = memchr(layout->table + *at, '\0', layout->table_bytes - *at);
     TL_REQUIRE(ctx, end != NULL, TL_ERR_FORMAT, "the table of names is cut off");
-    *text = plan->table + *at;
-    *at = (size_t)(end - plan->table) + 1;
+    *text = layout->table + *at;
+    *at = (size_t)(end - layout->table) + 1;
     return tl_check_utf8(ctx, "a name", *text);
 }
 
-static tl_status parse_table(tl_context *ctx, const tl_header *header, tl_plan *plan) {
+static tl_status parse_table(tl_context *ctx, const tl_header *header, tl_segment_layout *layout) {
     size_t count = header->field_count, texts = 2 * (size_t)header->metadata_count;
-    plan->field_offsets =
+    layout->field_offsets =
         tl_allocate(ctx, count * (sizeof(size_t) + sizeof(tl_field)) + texts * sizeof(char *));
-    TL_TRY(tl_allocated(plan->field_offsets));
-    tl_field *fields = (tl_field *)(plan->field_offsets + count);
+    TL_TRY(tl_allocated(layout->field_offsets));
+    tl_field *fields = (tl_field *)(layout->field_offsets + count);
     const char **metadata = (const char **)(fields + count);
-    plan->contents = (tl_contents){header->kind, header->capacity, header->extent, fields,
-                                   count,        metadata,         texts / 2,      NULL};
+    layout->contents = (tl_contents){header->kind, header->capacity, header->extent, fields,
+                                     count,        metadata,         texts / 2,      NULL};
 
-    const tl_stored_field *stored = (const tl_stored_field *)plan->table;
+    const tl_stored_field *stored = (const tl_stored_field *)layout->table;
     size_t at = count * sizeof *stored;
     for (size_t index = 0; index < count; index++) {
         fields[index] = (tl_field){.dtype = stored[index].dtype, .rank = stored[index].rank};
         memcpy(fields[index].shape, stored[index].shape, sizeof stored->shape);
-        TL_TRY(take_text(ctx, plan, &at, &fields[index].name));
+        TL_TRY(take_text(ctx, layout, &at, &fields[index].name));
     }
     for (size_t index = 0; index < texts; index++) {
-        TL_TRY(take_text(ctx, plan, &at, &metadata[index]));
+        TL_TRY(take_text(ctx, layout, &at, &metadata[index]));
     }
-    return lay_out(ctx, plan);
+    return lay_out(ctx, layout);
 }
 
 static const char *text_of(const tl_contents *contents, size_t index) {
@@ -135,21 +136,21 @@ static const char *text_of(const tl_contents *contents, size_t index) {
                                          : contents->metadata[index - contents->field_count];
 }
 
-tl_status tl_plan_new(tl_context *ctx, const tl_contents *contents, tl_header *header,
-                      tl_plan *plan) {
+tl_status tl_segment_layout_new(tl_context *ctx, const tl_contents *contents, tl_header *header,
+                                tl_segment_layout *layout) {
     size_t count = contents->field_count, texts = count + 2 * contents->metadata_count;
     size_t text_bytes = 0;
     for (size_t index = 0; index < texts; index++) {
         text_bytes += strlen(text_of(contents, index)) + 1;
     }
-    plan->table_bytes = count * sizeof(tl_stored_field) + text_bytes;
-    TL_REQUIRE(ctx, plan->table_bytes <= TL_MAX_TABLE_BYTES, TL_ERR_LIMIT,
+    layout->table_bytes = count * sizeof(tl_stored_field) + text_bytes;
+    TL_REQUIRE(ctx, layout->table_bytes <= TL_MAX_TABLE_BYTES, TL_ERR_LIMIT,
                "the names, shapes and metadata take %zu bytes, and the limit is %d",
-               plan->table_bytes, TL_MAX_TABLE_BYTES);
-    plan->table = tl_allocate(ctx, plan->table_bytes);
-    TL_TRY(tl_allocated(plan->table));
+               layout->table_bytes, TL_MAX_TABLE_BYTES);
+    layout->table = tl_allocate(ctx, layout->table_bytes);
+    TL_TRY(tl_allocated(layout->table));
 
-    tl_stored_field *stored = (tl_stored_field *)plan->table;
+    tl_stored_field *stored = (tl_stored_field *)layout->table;
     for (size_t index = 0; index < count; index++) {
         const tl_field *field = &contents->fields[index];
         stored[index] = (tl_stored_field){.dtype = field->dtype, .rank = field->rank};
@@ -169,34 +170,34 @@ tl_status tl_plan_new(tl_context *ctx, const tl_contents *contents, tl_header *h
     header->field_count = (uint32_t)count;
     header->metadata_count = (uint32_t)contents->metadata_count;
     header->text_bytes = text_bytes;
-    return parse_table(ctx, header, plan);
+    return parse_table(ctx, header, layout);
 }
 
-static tl_status read_plan(tl_context *ctx, const tl_shared_file *file, const tl_header *header,
-                           tl_plan *plan) {
-    plan->table_bytes =
+static tl_status read_layout(tl_context *ctx, const tl_shared_file *file, const tl_header *header,
+                             tl_segment_layout *layout) {
+    layout->table_bytes =
         tl_size_sum(header->field_count * sizeof(tl_stored_field), header->text_bytes);
     TL_REQUIRE(ctx,
-               plan->table_bytes <= TL_MAX_TABLE_BYTES &&
-                   sizeof *header + plan->table_bytes <= file->bytes &&
+               layout->table_bytes <= TL_MAX_TABLE_BYTES &&
+                   sizeof *header + layout->table_bytes <= file->bytes &&
                    header->metadata_count <= header->text_bytes / 2,
                TL_ERR_FORMAT, "its table does not fit in it");
-    plan->table = tl_allocate(ctx, plan->table_bytes);
-    TL_TRY(tl_allocated(plan->table));
-    int error = tl_os_shared_read(file, sizeof *header, plan->table, plan->table_bytes);
+    layout->table = tl_allocate(ctx, layout->table_bytes);
+    TL_TRY(tl_allocated(layout->table));
+    int error = tl_os_shared_read(file, sizeof *header, layout->table, layout->table_bytes);
     TL_REQUIRE(ctx, error != ENODATA, TL_ERR_FORMAT, "it became shorter while it was being read");
     if (error != 0) {
         return tl_fail_os(ctx, error, "cannot read %s", tl_quote(header->name).text);
     }
-    TL_TRY(parse_table(ctx, header, plan));
-    TL_REQUIRE(ctx, plan->bytes == file->bytes, TL_ERR_FORMAT,
-               "it has %" PRIu64 " bytes and should have %zu", file->bytes, plan->bytes);
+    TL_TRY(parse_table(ctx, header, layout));
+    TL_REQUIRE(ctx, layout->bytes == file->bytes, TL_ERR_FORMAT,
+               "it has %" PRIu64 " bytes and should have %zu", file->bytes, layout->bytes);
     return TL_OK;
 }
 
-tl_status tl_plan_read(tl_context *ctx, const tl_shared_file *file, const tl_header *header,
-                       tl_plan *plan) {
-    tl_status status = read_plan(ctx, file, header, plan);
+tl_status tl_segment_layout_read(tl_context *ctx, const tl_shared_file *file,
+                                 const tl_header *header, tl_segment_layout *layout) {
+    tl_status status = read_layout(ctx, file, header, layout);
     if (status == TL_OK || status == TL_ERR_MEMORY || ctx->error.os_error != 0) {
         return status;
     }
@@ -205,10 +206,10 @@ tl_status tl_plan_read(tl_context *ctx, const tl_shared_file *file, const tl_hea
                    cause.message + strlen(ctx->operation) + strlen(": "));
 }
 
-void tl_plan_free(tl_plan *plan) {
-    tl_release(plan->table);
-    tl_release(plan->field_offsets);
-    *plan = (tl_plan){0};
+void tl_segment_layout_free(tl_segment_layout *layout) {
+    tl_release(layout->table);
+    tl_release(layout->field_offsets);
+    *layout = (tl_segment_layout){0};
 }
 
 tl_status tl_check_same_contents(tl_context *ctx, const char *name, const tl_contents *found,

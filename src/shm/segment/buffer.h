@@ -1,6 +1,6 @@
-/* Tensors over the frames of a segment. */
-#ifndef TL_SHM_SEGMENT_FRAME_H
-#define TL_SHM_SEGMENT_FRAME_H
+/* Tensors over the buffers of a segment. */
+#ifndef TL_SHM_SEGMENT_BUFFER_H
+#define TL_SHM_SEGMENT_BUFFER_H
 
 #include "shm/segment/segment.h"
 #include "tenlane/bundle.h"
@@ -15,19 +15,20 @@ tl_status tl_segment_storage(tl_context *ctx, const tl_segment *segment, tl_rele
 tl_status tl_segment_as_storage(tl_context *ctx, tl_segment *segment, bool read_only,
                                 tl_storage **storage);
 
-/* A view of a field, for a loader that of the frame's first sample. `storage` may be NULL. */
-tl_tensor tl_field_view(const tl_segment *segment, size_t frame, size_t field, tl_storage *storage);
+/* A view of a field, for a loader that of the buffer's first sample. `storage` may be NULL. */
+tl_tensor tl_field_view(const tl_segment *segment, size_t buffer, size_t field,
+                        tl_storage *storage);
 
 /* Describes a bundle's tensors and metadata in `*contents`, until the call ends. */
 tl_status tl_contents_of_bundle(tl_context *ctx, const tl_bundle *bundle, tl_contents *contents);
 
-/* Copies a bundle that has all the segment's fields into a frame. */
-void tl_copy_to_frame(tl_context *ctx, const tl_bundle *bundle, const tl_segment *segment,
-                      size_t frame);
+/* Copies a bundle that has all the segment's fields into a buffer. */
+void tl_copy_to_buffer(tl_context *ctx, const tl_bundle *bundle, const tl_segment *segment,
+                       size_t buffer);
 
-/* A frame as a bundle, with no copy. */
-tl_status tl_frame_as_bundle(tl_context *ctx, const tl_segment *segment, size_t frame,
-                             tl_storage *storage, tl_bundle **out);
+/* A buffer as a bundle, with no copy. */
+tl_status tl_buffer_as_bundle(tl_context *ctx, const tl_segment *segment, size_t buffer,
+                              tl_storage *storage, tl_bundle **out);
 
 /* Whether the segment stays until it is unlinked. */
 static inline bool tl_is_persistent(const tl_segment *segment) {
