@@ -1,4 +1,4 @@
-/* The activations that a prepared layer can apply as it writes its result. */
+/* Activation functions that a linear or convolution layer can fuse into its output (epilogue). */
 #ifndef TENLANE_ACTIVATION_H
 #define TENLANE_ACTIVATION_H
 
@@ -23,15 +23,15 @@ typedef uint32_t tl_activation;
 #define TL_ACTIVATION_GELU 4
 /** GELU with the tanh approximation. */
 #define TL_ACTIVATION_GELU_TANH 5
-/** `x * sigmoid(x)`. */
+/** SiLU, or swish: `x * sigmoid(x)`. */
 #define TL_ACTIVATION_SILU 6
 /** The hyperbolic tangent. */
 #define TL_ACTIVATION_TANH 7
 /** `1 / (1 + exp(-x))`. */
 #define TL_ACTIVATION_SIGMOID 8
-/** `min(max(x + 3, 0), 6) / 6`. */
+/** `F.hardsigmoid`: `min(max(x + 3, 0), 6) / 6`. */
 #define TL_ACTIVATION_HARD_SIGMOID 9
-/** `x` times its hard sigmoid. */
+/** `F.hardswish`: `x * hardsigmoid(x)`. */
 #define TL_ACTIVATION_HARD_SWISH 10
 
 #ifdef __cplusplus

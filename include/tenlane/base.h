@@ -26,7 +26,7 @@ typedef uint32_t tl_status;
 #define TL_ERR_ARGUMENT 1
 /** A shape, rank or axis does not fit the operation. */
 #define TL_ERR_SHAPE 2
-/** The operation lacks this dtype, or the operands' dtypes differ. */
+/** The operation does not support this dtype, or the operands' dtypes differ. */
 #define TL_ERR_DTYPE 3
 /** An index is out of range. */
 #define TL_ERR_INDEX 4
@@ -36,13 +36,13 @@ typedef uint32_t tl_status;
 #define TL_ERR_MEMORY 6
 /** The file system is full. */
 #define TL_ERR_NO_SPACE 7
-/** A limit of the library or of the system was passed. The message names it. */
+/** A limit of the library or of the system was exceeded. The message names it. */
 #define TL_ERR_LIMIT 8
-/** Nothing has this name. */
+/** The named file, segment or tensor does not exist. */
 #define TL_ERR_NOT_FOUND 9
-/** Something already has this name. */
+/** The name is already taken. */
 #define TL_ERR_EXISTS 10
-/** The system denied access, or the segment is another user's. */
+/** The system denied access, or the segment belongs to another user. */
 #define TL_ERR_PERMISSION 11
 /** A file or segment is damaged, or is not of the expected kind. */
 #define TL_ERR_FORMAT 12
@@ -50,22 +50,22 @@ typedef uint32_t tl_status;
 #define TL_ERR_VERSION 13
 /** A system call failed. `tl_context_os_error` has its `errno`. */
 #define TL_ERR_IO 14
-/** The time to wait ran out. */
+/** The wait timed out. */
 #define TL_ERR_TIMEOUT 15
-/** The other side closed the structure, and nothing is left in it. */
+/** The queue is closed and has nothing left to deliver, or the loader's epoch is over. */
 #define TL_ERR_CLOSED 16
 /** A process that this call depends on has died. */
 #define TL_ERR_PEER_DIED 17
 /** A worker reported an error in place of data. The message holds its text. */
 #define TL_ERR_WORKER_FAILED 18
-/** Another thread is inside this context. No message is set. */
+/** Another thread is in a call on this context. No message is set. */
 #define TL_ERR_BUSY 19
-/** The generator or handle was inherited over `fork` and cannot be used as it is. */
+/** The generator or handle was inherited over `fork` and is not valid in the child. */
 #define TL_ERR_FORKED 20
-/** This build or system cannot do what was asked. */
+/** This build or system does not support the request. */
 #define TL_ERR_UNSUPPORTED 21
 
-/** Why a call that has no context failed. */
+/** Error details for the calls that take no context. */
 typedef struct tl_error {
     /** The status that the call returned. */
     tl_status status;
@@ -75,7 +75,7 @@ typedef struct tl_error {
     char message[504];
 } tl_error;
 
-/** The type of a tensor's elements. Zero is no dtype. */
+/** The type of a tensor's elements. Zero is not a valid dtype. */
 typedef uint32_t tl_dtype;
 
 /** IEEE 754 binary32. */
@@ -99,16 +99,16 @@ typedef uint32_t tl_dtype;
 /** One byte: zero is false and anything else is true. */
 #define TL_BOOL 10
 
-/** The version of the linked library, such as `1.0.0`. The text is static. */
+/** The version of the linked library, such as `1.0.0`. The string is static. */
 const char *tl_version(void);
 
-/** The name of a status, such as `TL_ERR_SHAPE`, or `unknown`. The text is static. */
+/** The name of a status, such as `TL_ERR_SHAPE`, or `unknown`. The string is static. */
 const char *tl_status_name(tl_status status);
 
-/** The name of a dtype, such as `f32`, or `unknown`. The text is static. */
+/** The name of a dtype, such as `f32`, or `unknown`. The string is static. */
 const char *tl_dtype_name(tl_dtype dtype);
 
-/** The bytes in one element of `dtype`, or 0 if there is no such dtype. */
+/** The size in bytes of one element of `dtype`, or 0 if there is no such dtype. */
 size_t tl_dtype_size(tl_dtype dtype);
 
 #ifdef __cplusplus

@@ -9,9 +9,9 @@ extern "C" {
 #endif
 
 /**
- * Named tensors and text metadata, each listed in the order of adding. The tensors are read-only
- * and row-major, and all text is UTF-8. Any number of threads may read a bundle at once, but one
- * that adds to it must be its only user.
+ * Named tensors and text metadata, each in insertion order. The tensors are read-only and
+ * contiguous, and all text is UTF-8. Any number of threads may read a bundle at once, but adding to
+ * it needs exclusive access.
  */
 typedef struct tl_bundle tl_bundle;
 
@@ -22,14 +22,14 @@ tl_status tl_bundle_create(tl_context *ctx, tl_bundle **out);
 void tl_bundle_destroy(tl_bundle *bundle);
 
 /**
- * Adds a copy of `x`. A row-major tensor that nothing can write, such as one from another bundle,
- * is kept without a copy. Fails with `TL_ERR_EXISTS` if the name is taken.
+ * Adds a copy of `x`. A contiguous tensor that is immutable, such as one from another bundle, is
+ * referenced without a copy. Fails with `TL_ERR_EXISTS` if the name is taken.
  */
 tl_status tl_bundle_add(tl_context *ctx, tl_bundle *bundle, const char *name, const tl_tensor *x);
 
 /**
  * A read-only handle on a tensor, with no copy. Fails with `TL_ERR_NOT_FOUND` if there is none of
- * this name, and with `TL_ERR_DTYPE` or `TL_ERR_LIMIT` if it was skipped at loading.
+ * this name, and with `TL_ERR_DTYPE` or `TL_ERR_LIMIT` if loading skipped it.
  */
 tl_status tl_bundle_get(tl_context *ctx, const tl_bundle *bundle, const char *name,
                         tl_tensor **out);
@@ -40,29 +40,33 @@ bool tl_bundle_contains(const tl_bundle *bundle, const char *name);
 /** The number of tensors. */
 size_t tl_bundle_count(const tl_bundle *bundle);
 
-/** The name of tensor `index`, or NULL past the end. The text lives as the bundle does. */
+/** The name of tensor `index`, or NULL past the end. Valid until the bundle is destroyed. */
 const char *tl_bundle_name(const tl_bundle *bundle, size_t index);
 
-/** Sets the metadata under `key`. A key that is already there keeps its place in the list. */
+/** Sets the metadata under `key`. An existing key keeps its place in the list. */
 tl_status tl_bundle_set_metadata(tl_context *ctx, tl_bundle *bundle, const char *key,
                                  const char *value);
 
-/** The metadata under `key`, or NULL. The text lives as the bundle does, or until it is set. */
+/**
+ * The metadata under `key`, or NULL. Valid until that key is set again or the bundle is destroyed.
+ */
 const char *tl_bundle_metadata(const tl_bundle *bundle, const char *key);
 
 /** The number of metadata keys. */
 size_t tl_bundle_metadata_count(const tl_bundle *bundle);
 
-/** Metadata key `index`, or NULL past the end. The text lives as the bundle does. */
+/** Metadata key `index`, or NULL past the end. Valid until the bundle is destroyed. */
 const char *tl_bundle_metadata_key(const tl_bundle *bundle, size_t index);
 
 /**
- * The number of tensors that the bundle's file has and that were skipped, for a dtype that Tenlane
- * lacks or for having more than `TL_MAX_RANK` axes. `tl_bundle_get` says which it was.
+ * The number of tensors that were skipped when the bundle was loaded, because Tenlane does not
+ * support their dtype or they have more than `TL_MAX_RANK` axes. `tl_bundle_get` reports which.
  */
 size_t tl_bundle_skipped_count(const tl_bundle *bundle);
 
-/** The name of skipped tensor `index`, or NULL past the end. The text lives as the bundle does. */
+/**
+ * The name of skipped tensor `index`, or NULL past the end. Valid until the bundle is destroyed.
+ */
 const char *tl_bundle_skipped_name(const tl_bundle *bundle, size_t index);
 
 #ifdef __cplusplus

@@ -1,4 +1,4 @@
-/* The prepared convolution layer. */
+/* The convolution layer, whose weights are packed once at creation. */
 #ifndef TENLANE_CONV_H
 #define TENLANE_CONV_H
 
@@ -10,25 +10,26 @@ extern "C" {
 #endif
 
 /**
- * `torch.nn.Conv1d`, `Conv2d`, `ConvTranspose1d` or `ConvTranspose2d` with packed weights. It never
- * changes, so any threads may use it at once.
+ * `torch.nn.Conv1d`, `Conv2d`, `ConvTranspose1d` or `ConvTranspose2d` with packed weights. It is
+ * immutable, so any number of threads may use it at once.
  */
 typedef struct tl_conv tl_conv;
 
 /** Convolution flag: the transposed convolution. */
 #define TL_CONV_TRANSPOSED 1
 /**
- * Convolution flag: never use Winograd's method, which may otherwise be taken for a 3x3 window of
- * stride and dilation 1 with one group. It is two to three times as fast, but has a few times the
- * rounding error, and makes the packed weights up to five times as large.
+ * Convolution flag: never use the Winograd algorithm, which may otherwise be chosen for a 3x3
+ * kernel of stride and dilation 1 with one group. It is two to three times as fast, but has a few
+ * times the rounding error, and makes the packed weights up to five times as large.
  */
 #define TL_CONV_NO_WINOGRAD 2
-/** Convolution flag: take `negative_slope` as it is, even if it is zero. */
+/** Convolution flag: a `negative_slope` of zero means zero, not the default. */
 #define TL_CONV_SLOPED 4
 
 /**
  * Options for `tl_conv_create`. Zero is each field's default. Each pair is height, then width. A
- * 1-D convolution uses the first, and refuses a second that is not zero, the default or the same.
+ * 1-D convolution uses the first, and the second must then be zero, the default or equal to the
+ * first.
  */
 typedef struct tl_conv_options {
     /** `sizeof(tl_conv_options)`. */
@@ -37,21 +38,21 @@ typedef struct tl_conv_options {
     int64_t stride[2];
     /** The default is 1. */
     int64_t dilation[2];
-    /** Zeros added at the top and left. A transposed convolution crops its result by as much. */
+    /** Zero padding at the top and left. A transposed convolution crops its result by as much. */
     int64_t padding_before[2];
-    /** The same at the bottom and right. PyTorch's `padding` is both of these. */
+    /** The same at the bottom and right. PyTorch's `padding` sets both fields. */
     int64_t padding_after[2];
     /** Added to a transposed convolution's result at the bottom and right. */
     int64_t output_padding[2];
-    /** The channels are split into this many separate convolutions. The default is 1. */
+    /** Splits the channels into this many independent convolutions. The default is 1. */
     int64_t groups;
-    /** Applied last. */
+    /** The fused activation, applied after the bias, batch norm and residual. */
     tl_activation activation;
     /** A combination of the `TL_CONV_` flags. */
     uint32_t flags;
     /** For `TL_ACTIVATION_LEAKY_RELU` only. The default is 0.01; see `TL_CONV_SLOPED`. */
     double negative_slope;
-    /** The running mean, `[outputs]`, of a batch norm that follows and is to be folded in. */
+    /** The running mean, `[outputs]`, of a following batch norm to fold into the weights. */
     const tl_tensor *norm_mean;
     /** That norm's running variance. Set it with `norm_mean`, or neither. */
     const tl_tensor *norm_variance;
@@ -66,15 +67,16 @@ typedef struct tl_conv_options {
 /**
  * Packs a copy of `weight`, `[outputs, inputs / groups, height, width]`, and of `bias`, `[outputs]`
  * or NULL. A weight of rank 3 makes a 1-D convolution. A transposed convolution's weight starts
- * with `[inputs, outputs / groups]`. Any floating dtype is taken, and held as f32.
+ * with `[inputs, outputs / groups]`. Any floating dtype is accepted, and stored as f32.
  */
 tl_status tl_conv_create(tl_context *ctx, const tl_tensor *weight, const tl_tensor *bias,
                          const tl_conv_options *options, tl_conv **out);
 
 /**
  * `activation(norm(convolution(x) + bias) + residual)`. `x` is f32, of shape `[N, C, H, W]` or
- * `[N, C, L]`, or the same without `N`. `residual` is NULL or broadcasts to the result. A new
- * result is channels-last if `x` is, which is the fast layout.
+ * `[N, C, L]`, or the same without `N`. `residual` is NULL or broadcasts to the result. `x` may
+ * have any strides, but channels-last (NHWC) is faster than contiguous (NCHW). A new result is
+ * channels-last if `x` is.
  */
 tl_status tl_conv_forward(tl_context *ctx, const tl_conv *layer, const tl_tensor *x,
                           const tl_tensor *residual, tl_tensor **result);
@@ -87,9 +89,9 @@ tl_status tl_conv_forward(tl_context *ctx, const tl_conv *layer, const tl_tensor
 tl_status tl_conv_packed(tl_context *ctx, const tl_conv *layer, tl_tensor **out);
 
 /**
- * Opens what `tl_conv_packed` gave. A tensor from a bundle is used in place, and any other is
- * copied. Fails with `TL_ERR_VERSION` if it was packed by another release or for another
- * instruction set, and with `TL_ERR_FORMAT` if it is not such a layer.
+ * Opens a layer from the result of `tl_conv_packed`. A tensor from a bundle is used in place, and
+ * any other is copied. Fails with `TL_ERR_VERSION` if it was packed by another release or for
+ * another instruction set, and with `TL_ERR_FORMAT` if it is not such a layer.
  */
 tl_status tl_conv_from_packed(tl_context *ctx, const tl_tensor *packed, tl_conv **out);
 

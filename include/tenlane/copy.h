@@ -18,23 +18,23 @@ tl_status tl_fill(tl_context *ctx, double value, tl_tensor *dst);
 tl_status tl_fill_int(tl_context *ctx, int64_t value, tl_tensor *dst);
 
 /**
- * Copies `src` to `dst`, broadcasting to its shape and casting to its dtype.
+ * `Tensor.copy_`: copies `src` to `dst`, broadcasting to its shape and casting to its dtype.
  *
- * Floats round to the nearest, ties to even, and reach f16 and bf16 through f32. A float becomes an
- * i32 or i64 by dropping its fraction and saturating, with NaN as 0, and reaches a narrower integer
- * through i64. Integers wrap. All but zero is true.
+ * Floats round to nearest, ties to even, and convert to f16 and bf16 by way of f32. A float
+ * converts to i32 or i64 by truncating and saturating, with NaN as 0, and to a narrower integer by
+ * way of i64. Integers wrap. Any nonzero value converts to true.
  */
 tl_status tl_copy(tl_context *ctx, const tl_tensor *src, tl_tensor *dst);
 
 /** A copy of `x` in `dtype`, by the rules of `tl_copy`. A new result keeps the layout of `x`. */
 tl_status tl_cast(tl_context *ctx, const tl_tensor *x, tl_dtype dtype, tl_tensor **result);
 
-/** A row-major copy of `x`. */
+/** A contiguous (row-major) copy of `x`. Unlike `Tensor.contiguous`, it always copies. */
 tl_status tl_contiguous(tl_context *ctx, const tl_tensor *x, tl_tensor **out);
 
 /**
- * A copy of `x`, of shape `[N, C, ...]`, whose channels are next to each other in memory. The shape
- * stays. Convolution and pooling are fastest on this layout.
+ * A channels-last (NHWC) copy of `x`, whose shape is `[N, C, ...]`. Only the strides change, as
+ * with `torch.channels_last`. Convolution and pooling are fastest on this layout.
  */
 tl_status tl_channels_last(tl_context *ctx, const tl_tensor *x, tl_tensor **out);
 

@@ -1,4 +1,4 @@
-/* DLPack: lending tensors to other libraries and borrowing theirs, with no copy. */
+/* DLPack: exchanging tensors with other libraries, with no copy. */
 #ifndef TENLANE_DLPACK_H
 #define TENLANE_DLPACK_H
 
@@ -14,13 +14,13 @@ extern "C" {
  */
 typedef struct DLManagedTensorVersioned DLManagedTensorVersioned;
 
-/** The same from before DLPack 1.0. It has no version, and cannot say that it is read-only. */
+/** The equivalent from before DLPack 1.0. It has no version and no read-only flag. */
 typedef struct DLManagedTensor DLManagedTensor;
 
 /**
- * Describes the elements of `x`, and keeps its storage alive until the receiver calls the deleter,
- * once, on any thread. A read-only tensor is flagged as such. PyTorch ignores the flag, so clone
- * the tensor there before writing to it.
+ * Exports `x`, and keeps its storage alive until the receiver calls the deleter, once, on any
+ * thread. A read-only tensor is flagged as such. PyTorch ignores the flag, so clone the tensor
+ * there before writing to it.
  */
 tl_status tl_dlpack_export(tl_context *ctx, const tl_tensor *x, DLManagedTensorVersioned **out);
 
@@ -28,12 +28,12 @@ tl_status tl_dlpack_export(tl_context *ctx, const tl_tensor *x, DLManagedTensorV
 tl_status tl_dlpack_export_legacy(tl_context *ctx, const tl_tensor *x, DLManagedTensor **out);
 
 /**
- * Creates a tensor over the elements of `managed`, which it takes over: the deleter runs when the
- * tensor and all its views are destroyed. On failure `managed` stays the caller's to delete.
+ * Creates a tensor over the elements of `managed`, and takes ownership of it: the deleter runs when
+ * the tensor and all its views are destroyed. On failure the caller still owns `managed`.
  *
- * Fails with `TL_ERR_VERSION` for a major version other than 1, with `TL_ERR_UNSUPPORTED` for
- * memory that is not the CPU's, with `TL_ERR_DTYPE` for a dtype that Tenlane lacks, and otherwise
- * as `tl_tensor_borrow` does.
+ * Fails with `TL_ERR_VERSION` for a major version other than 1, with `TL_ERR_UNSUPPORTED` for a
+ * device other than the CPU, with `TL_ERR_DTYPE` for a dtype that Tenlane does not support, and
+ * otherwise as `tl_tensor_borrow` does.
  */
 tl_status tl_dlpack_import(tl_context *ctx, DLManagedTensorVersioned *managed, tl_tensor **out);
 

@@ -1,4 +1,4 @@
-/* Operations on each element, with broadcasting. */
+/* Elementwise operations, with broadcasting. */
 #ifndef TENLANE_ELEMENTWISE_H
 #define TENLANE_ELEMENTWISE_H
 
@@ -15,7 +15,7 @@ typedef uint32_t tl_unary_op;
 
 /** `-x`. Integers too, wrapping. */
 #define TL_UNARY_NEGATE 1
-/** The magnitude. Integers too, wrapping. */
+/** The absolute value. Integers too, wrapping. */
 #define TL_UNARY_ABS 2
 /** -1, 0 or 1, and 0 for NaN. Integers too. */
 #define TL_UNARY_SIGN 3
@@ -51,11 +51,11 @@ typedef uint32_t tl_unary_op;
 #define TL_UNARY_RELU 18
 /** `min(max(x, 0), 6)`, keeping NaN. Integers too. */
 #define TL_UNARY_RELU6 19
-/** `x * (1 + erf(x / sqrt(2))) / 2`. */
+/** GELU: `x * (1 + erf(x / sqrt(2))) / 2`. */
 #define TL_UNARY_GELU 20
-/** `x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2`. */
+/** GELU's tanh approximation: `x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2`. */
 #define TL_UNARY_GELU_TANH 21
-/** `x * sigmoid(x)`. */
+/** SiLU, or swish: `x * sigmoid(x)`. */
 #define TL_UNARY_SILU 22
 /** `relu6(x + 3) / 6`. */
 #define TL_UNARY_HARD_SIGMOID 23
@@ -63,7 +63,7 @@ typedef uint32_t tl_unary_op;
 #define TL_UNARY_HARD_SWISH 24
 /** Whether `x` is NaN. Takes every dtype and gives bool. */
 #define TL_UNARY_IS_NAN 25
-/** Whether `x` is zero. Takes every dtype and gives bool. */
+/** `torch.logical_not`: whether `x` is zero. Takes every dtype and gives bool. */
 #define TL_UNARY_NOT 26
 
 /**
@@ -82,13 +82,13 @@ typedef uint32_t tl_binary_op;
 #define TL_BINARY_DIVIDE 4
 /** `a / b` rounded down, as Python's `//`. */
 #define TL_BINARY_FLOOR_DIVIDE 5
-/** What `TL_BINARY_FLOOR_DIVIDE` leaves over, which has the sign of `b`, as Python's `%`. */
+/** The remainder of `TL_BINARY_FLOOR_DIVIDE`, which has the sign of `b`, as Python's `%`. */
 #define TL_BINARY_REMAINDER 6
 /** `a` to the power `b`. A negative power of an integer other than 1 and -1 is 0. */
 #define TL_BINARY_POWER 7
-/** The smaller, or NaN if either is. Bool too. */
+/** `torch.minimum`: the smaller, or NaN if either is. Bool too. */
 #define TL_BINARY_MIN 8
-/** The larger, or NaN if either is. Bool too. */
+/** `torch.maximum`: the larger, or NaN if either is. Bool too. */
 #define TL_BINARY_MAX 9
 /** `a == b`. Takes every dtype and gives bool. */
 #define TL_BINARY_EQUAL 10
@@ -102,11 +102,11 @@ typedef uint32_t tl_binary_op;
 #define TL_BINARY_GREATER 14
 /** `a >= b`. Takes every dtype and gives bool. */
 #define TL_BINARY_GREATER_EQUAL 15
-/** Whether both are nonzero. Takes every dtype and gives bool. */
+/** `torch.logical_and`: whether both are nonzero. Takes every dtype and gives bool. */
 #define TL_BINARY_AND 16
-/** Whether either is nonzero. Takes every dtype and gives bool. */
+/** `torch.logical_or`: whether either is nonzero. Takes every dtype and gives bool. */
 #define TL_BINARY_OR 17
-/** Whether just one is nonzero. Takes every dtype and gives bool. */
+/** `torch.logical_xor`: whether exactly one is nonzero. Takes every dtype and gives bool. */
 #define TL_BINARY_XOR 18
 
 /** Applies `op` to each element. A new result keeps the layout of `x`. */
@@ -116,16 +116,16 @@ tl_status tl_unary(tl_context *ctx, tl_unary_op op, const tl_tensor *x, tl_tenso
  * Applies `op` to each pair of elements of `a` and `b`, which share a dtype and are broadcast
  * together. Integer division by zero is `TL_ERR_ARGUMENT`.
  *
- * A scalar is a tensor of rank 0. On either side of an f16 or bf16 tensor it may be f32, and only
- * the result is then rounded to that tensor's dtype. As in PyTorch, a comparison rounds the scalar
- * first, so that an f16 0.1 equals 0.1, but never to zero or infinity.
+ * A scalar is a tensor of rank 0. If the other operand is an f16 or bf16 tensor, the scalar may be
+ * f32, and only the result is then rounded to that tensor's dtype. As in PyTorch, a comparison
+ * rounds the scalar first, so that an f16 0.1 equals 0.1, but never to zero or infinity.
  */
 tl_status tl_binary(tl_context *ctx, tl_binary_op op, const tl_tensor *a, const tl_tensor *b,
                     tl_tensor **result);
 
 /**
- * Takes `a` where the bool `condition` is true, and `b` elsewhere. All three are broadcast
- * together. `a` and `b` share a dtype, which may be any.
+ * `torch.where`: takes `a` where the bool `condition` is true, and `b` elsewhere. All three are
+ * broadcast together. `a` and `b` share a dtype, which may be any.
  */
 tl_status tl_where(tl_context *ctx, const tl_tensor *condition, const tl_tensor *a,
                    const tl_tensor *b, tl_tensor **result);

@@ -8,15 +8,15 @@
 extern "C" {
 #endif
 
-/** The most bytes in a file's header, or in the index file of a sharded checkpoint. */
+/** The maximum size of a file's header, or of the index file of a sharded checkpoint. */
 #define TL_MAX_HEADER_BYTES 100000000
-/** The most levels of nesting in a file's JSON. */
+/** The maximum nesting depth of a file's JSON. */
 #define TL_MAX_JSON_DEPTH 128
 
 /**
- * Load flag: map the file, so that pages are read on demand and shared between processes. Nothing
- * may change or shorten the file while one of its tensors lives; replacing it, as saving does, is
- * safe. Data that is misaligned or in the other byte order is copied all the same.
+ * Load flag: memory-map the file (`mmap`), so that pages are read on demand and shared between
+ * processes. Nothing may change or truncate the file while one of its tensors is alive; replacing
+ * it, as saving does, is safe. Data that is misaligned or in the other byte order is still copied.
  */
 #define TL_LOAD_MAP 1
 
@@ -28,7 +28,7 @@ typedef struct tl_load_options {
     uint64_t flags;
 } tl_load_options;
 
-/** Save flag: fail with `TL_ERR_EXISTS` where the file would replace another. */
+/** Save flag: fail with `TL_ERR_EXISTS` instead of replacing an existing file. */
 #define TL_SAVE_EXCLUSIVE 1
 
 /** Options for `tl_bundle_save` and `tl_npy_save`. Zero is each field's default. */
@@ -41,10 +41,10 @@ typedef struct tl_save_options {
 
 /**
  * Reads a safetensors file, or every shard that an index file such as
- * `model.safetensors.index.json` names. The contents decide which it is. A directory stands for
- * the `model.safetensors` in it, or else for that index file.
+ * `model.safetensors.index.json` names. The contents decide which it is. Given a directory, it
+ * reads the `model.safetensors` there, or else that index file.
  *
- * A tensor that Tenlane cannot hold is skipped, and the rest are loaded: see
+ * A tensor that Tenlane cannot represent is skipped, and the rest are loaded: see
  * `tl_bundle_skipped_count`. A file that is damaged or of another kind gives `TL_ERR_FORMAT`, and
  * the message says what it is.
  */
@@ -52,10 +52,10 @@ tl_status tl_bundle_load(tl_context *ctx, const char *path, const tl_load_option
                          tl_bundle **out);
 
 /**
- * Writes a safetensors file. Whatever happens, `path` holds either its old contents or all of the
- * new ones. A file that is replaced passes on its owner, group, permissions and extended
- * attributes, where the caller may set them. A bundle that has skipped tensors is refused, since
- * the file would lack them.
+ * Writes a safetensors file atomically: whatever happens, `path` holds either its old contents or
+ * all of the new ones. The new file keeps the owner, group, permissions and extended attributes of
+ * the one it replaces, where the caller may set them. A bundle that has skipped tensors is refused,
+ * since the file would lack them.
  */
 tl_status tl_bundle_save(tl_context *ctx, const tl_bundle *bundle, const char *path,
                          const tl_save_options *options);

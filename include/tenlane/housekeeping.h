@@ -1,4 +1,4 @@
-/* Seeing which segments there are, and removing those that the dead left behind. */
+/* Listing shared-memory segments, and removing those that dead processes left behind. */
 #ifndef TENLANE_HOUSEKEEPING_H
 #define TENLANE_HOUSEKEEPING_H
 
@@ -29,10 +29,10 @@ typedef uint32_t tl_segment_kind;
 /** A board. */
 #define TL_SEGMENT_BOARD 8
 
-/** Why a segment is still there. */
+/** Whether a segment is in use, left over or persistent. */
 typedef uint32_t tl_segment_state;
 
-/** It has a holder, or is of another format version and so is left alone. */
+/** It has a holder (an open handle), or is of another format version and so is left alone. */
 #define TL_SEGMENT_LIVE 1
 /** Its last holder died. Sweeping, or using its name, removes it. */
 #define TL_SEGMENT_STALE 2
@@ -42,23 +42,23 @@ typedef uint32_t tl_segment_state;
 /** Housekeeping flag: cover all this user's namespaces, and not only the runtime's. */
 #define TL_ALL_NAMESPACES 1
 
-/** A segment as it was when looked at. The library owns the struct, which may grow at its end. */
+/** A snapshot of a segment. The library owns the struct, which may grow at its end. */
 typedef struct tl_segment_info {
     /** The name, as it was given. It may hold any character, so escape it before printing. */
     const char *name;
-    /** The namespace, likewise. */
+    /** The namespace. Escape it too before printing. */
     const char *shared_namespace;
     /** The file's name in the shared directory. */
     const char *file;
     /** What it holds. */
     tl_segment_kind kind;
-    /** Why it is still there. */
+    /** Whether it is live, stale or persistent. */
     tl_segment_state state;
     /** The version of the segment format that it was written in. */
     uint32_t format_version;
     /** The id of the process that created it, in that process's own pid namespace. */
     uint32_t creator;
-    /** When it was created, in seconds since 1970. */
+    /** When it was created, in seconds since the Unix epoch. */
     int64_t created_at;
     /** The size of the file. */
     uint64_t bytes;
@@ -70,7 +70,7 @@ typedef struct tl_segment_info {
     size_t field_count;
 } tl_segment_info;
 
-/** A list of segments, sorted by file name. Making one holds none of them. */
+/** A list of segments, sorted by file name. Listing a segment does not keep it alive. */
 typedef struct tl_listing tl_listing;
 
 /** Lists this user's segments. `flags` is 0 or `TL_ALL_NAMESPACES`. */
@@ -88,13 +88,16 @@ void tl_listing_destroy(tl_listing *listing);
 /** The number of segments. */
 size_t tl_listing_count(const tl_listing *listing);
 
-/** Segment `index`, or NULL past the end. All of it lives as the listing does. */
+/**
+ * Segment `index`, or NULL past the end. It and all that it points to are valid until the listing
+ * is destroyed.
+ */
 const tl_segment_info *tl_listing_get(const tl_listing *listing, size_t index);
 
-/** The name of a kind, such as `queue`, or `unknown`. The text is static. */
+/** The name of a kind, such as `queue`, or `unknown`. The string is static. */
 const char *tl_segment_kind_name(tl_segment_kind kind);
 
-/** The name of a state, such as `stale`, or `unknown`. The text is static. */
+/** The name of a state, such as `stale`, or `unknown`. The string is static. */
 const char *tl_segment_state_name(tl_segment_state state);
 
 #ifdef __cplusplus

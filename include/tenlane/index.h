@@ -1,4 +1,4 @@
-/* Reading and adding at positions that a tensor of indices gives. */
+/* Gather and scatter: reading and accumulating at positions given by an index tensor. */
 #ifndef TENLANE_INDEX_H
 #define TENLANE_INDEX_H
 
@@ -36,11 +36,12 @@ tl_status tl_gather(tl_context *ctx, const tl_tensor *x, int32_t axis, const tl_
 /**
  * `torch.scatter_add`, of any dtype: a copy of `x` with, along axis 0,
  * `result[indices[i][j]][j] += source[i][j]`, and so on. Pass `x` as the result to add in place.
- * Only the elements that `indices` names are then written, and the cost follows their number.
+ * Only the elements that `indices` names are then written, and the cost is proportional to their
+ * number.
  *
- * `indices` is as in `tl_gather`, and no larger than `source` on any axis. Elements that meet are
- * added in their order along `axis`, so the bits are always the same. f16 and bf16 are added in
- * f32 and rounded once, and integers wrap.
+ * `indices` is as in `tl_gather`, and no larger than `source` on any axis. Elements with the same
+ * destination are added in their order along `axis`, so the result is deterministic. f16 and bf16
+ * are added in f32 and rounded once, and integers wrap.
  */
 tl_status tl_scatter_add(tl_context *ctx, const tl_tensor *x, int32_t axis,
                          const tl_tensor *indices, const tl_tensor *source, tl_tensor **result);

@@ -1,4 +1,4 @@
-/* The prepared linear layer. */
+/* The linear (fully connected) layer, whose weights are packed for GEMM once at creation. */
 #ifndef TENLANE_LINEAR_H
 #define TENLANE_LINEAR_H
 
@@ -9,17 +9,20 @@
 extern "C" {
 #endif
 
-/** `torch.nn.Linear` with packed weights. It never changes, so any threads may use it at once. */
+/**
+ * `torch.nn.Linear` with packed weights. It is immutable, so any number of threads may use it at
+ * once.
+ */
 typedef struct tl_linear tl_linear;
 
-/** Linear flag: take `negative_slope` as it is, even if it is zero. */
+/** Linear flag: a `negative_slope` of zero means zero, not the default. */
 #define TL_LINEAR_SLOPED 1
 
 /** Options for `tl_linear_create`. Zero is each field's default. */
 typedef struct tl_linear_options {
     /** `sizeof(tl_linear_options)`. */
     size_t size;
-    /** Applied last. */
+    /** The fused activation, applied after the bias and residual. */
     tl_activation activation;
     /** A combination of the `TL_LINEAR_` flags. */
     uint32_t flags;
@@ -29,8 +32,8 @@ typedef struct tl_linear_options {
 
 /**
  * Packs a copy of `weight`, `[outputs, inputs]`, and of `bias`, `[outputs]` or NULL. With f64
- * weights the layer works on f64. With f32, f16 or bf16 weights it holds and computes f32, and
- * works on any of those three.
+ * weights the layer works on f64. With f32, f16 or bf16 weights it stores and computes in f32, and
+ * accepts input of any of those three dtypes.
  */
 tl_status tl_linear_create(tl_context *ctx, const tl_tensor *weight, const tl_tensor *bias,
                            const tl_linear_options *options, tl_linear **out);
@@ -50,9 +53,9 @@ tl_status tl_linear_forward(tl_context *ctx, const tl_linear *layer, const tl_te
 tl_status tl_linear_packed(tl_context *ctx, const tl_linear *layer, tl_tensor **out);
 
 /**
- * Opens what `tl_linear_packed` gave. A tensor from a bundle is used in place, and any other is
- * copied. Fails with `TL_ERR_VERSION` if it was packed by another release or for another
- * instruction set, and with `TL_ERR_FORMAT` if it is not such a layer.
+ * Opens a layer from the result of `tl_linear_packed`. A tensor from a bundle is used in place, and
+ * any other is copied. Fails with `TL_ERR_VERSION` if it was packed by another release or for
+ * another instruction set, and with `TL_ERR_FORMAT` if it is not such a layer.
  */
 tl_status tl_linear_from_packed(tl_context *ctx, const tl_tensor *packed, tl_linear **out);
 

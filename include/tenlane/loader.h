@@ -1,4 +1,5 @@
-/* A data loader: batches in order, collated by any number of workers into shared slots. */
+/* A data loader, like PyTorch's `DataLoader`: any number of workers collate batches into
+ * shared-memory slots, and the consumer receives them in order. */
 #ifndef TENLANE_LOADER_H
 #define TENLANE_LOADER_H
 
@@ -11,7 +12,7 @@ extern "C" {
 
 /**
  * The consumer's side of a loader. One thread at a time may use it, and only in the process that
- * created it. The batches are the same bits for any number of workers.
+ * created it. The batches are bit-identical for any number of workers.
  */
 typedef struct tl_loader tl_loader;
 
@@ -19,12 +20,12 @@ typedef struct tl_loader tl_loader;
 typedef struct tl_worker tl_worker;
 
 /**
- * Writes sample `index` into the tensors of `sample`, which hold zeros until then.
+ * Writes sample `index` into the tensors of `sample`, which start as zeros.
  *
- * `ctx` is the worker's context. It is free for any call, and is seeded from the loader's seed,
- * `epoch` and `index` alone. `sample` is borrowed, and every tensor taken from it must be destroyed
- * before returning. Any status but `TL_OK` fails the batch, with `error->message` as the cause, or
- * the last error of `ctx` if that is left empty.
+ * `ctx` is the worker's context. The callback may make any call on it. It is seeded from the
+ * loader's seed, `epoch` and `index` alone. `sample` is borrowed, and every tensor taken from it
+ * must be destroyed before returning. Any status but `TL_OK` fails the batch, with `error->message`
+ * as the cause, or the last error of `ctx` if that is left empty.
  */
 typedef tl_status (*tl_sample_fn)(void *user, tl_context *ctx, uint64_t epoch, int64_t index,
                                   tl_slot *sample, tl_error *error);
@@ -33,11 +34,11 @@ typedef tl_status (*tl_sample_fn)(void *user, tl_context *ctx, uint64_t epoch, i
 #define TL_LOADER_SHUFFLE 1
 /** Loader flag: leave out an epoch's last batch if it is not full. */
 #define TL_LOADER_DROP_LAST 2
-/** Loader flag: give every rank as many samples, by repeating the first few of the epoch. */
+/** Loader flag: give every rank equally many samples, by repeating the first few of the epoch. */
 #define TL_LOADER_PAD_SHARDS 4
 /**
- * Loader flag: a sample's tensors are not zeroed first, and hold what an earlier sample left. It
- * saves time for a function that writes every element.
+ * Loader flag: a sample's tensors are not zeroed first, and hold stale data from an earlier sample.
+ * It saves time for a function that writes every element.
  */
 #define TL_LOADER_NO_ZEROING 8
 
@@ -45,7 +46,7 @@ typedef tl_status (*tl_sample_fn)(void *user, tl_context *ctx, uint64_t epoch, i
 typedef struct tl_loader_options {
     /** `sizeof(tl_loader_options)`. */
     size_t size;
-    /** Decides the shuffling and the samples' random numbers. All ranks use the same. */
+    /** Seeds the shuffle and each sample's random numbers. All ranks use the same seed. */
     uint64_t seed;
     /** With no workers, loads samples inside `tl_loader_next`. With workers it must be NULL. */
     tl_sample_fn load;
@@ -59,11 +60,11 @@ typedef struct tl_loader_options {
     uint32_t rank;
     /** The number of loaders that share the dataset. The default is one. */
     uint32_t world_size;
-    /** The most batches that are loaded ahead. The default is two for each worker. */
+    /** The maximum number of batches loaded ahead. The default is two for each worker. */
     uint32_t prefetch;
-    /** The most batches that the consumer holds at once. The default is two. */
+    /** The maximum number of batches that the consumer holds at once. The default is two. */
     uint32_t held;
-    /** How many workers may die in one sample before its batch fails. The default is three. */
+    /** How many workers may die loading one sample before its batch fails. The default is three. */
     uint32_t attempts;
     /** Must be zero. */
     uint32_t reserved;
@@ -71,39 +72,40 @@ typedef struct tl_loader_options {
 
 /**
  * Creates a loader over samples 0 to `samples - 1`. `fields` describe one sample, and a batch's
- * tensors have one more axis in front. It starts no worker: each opens the loader by `name`.
- * `options` must set either `workers` or `load`. With no workers it does not keep the name, so
- * nothing is left however the process ends.
+ * tensors have an extra leading batch axis. It starts no worker: each opens the loader by `name`.
+ * `options` must set either `workers` or `load`. With no workers the name is unlinked at once, so
+ * nothing is left behind however the process ends.
  */
 tl_status tl_loader_create(tl_context *ctx, const char *name, const tl_field *fields,
                            size_t field_count, int64_t samples, uint32_t batch_size,
                            const tl_loader_options *options, tl_loader **out);
 
 /**
- * Destroys the handle, which ends the workers' runs and frees the name. Its batches stay valid. A
- * worker that starts too late gets `TL_ERR_NOT_FOUND` from `tl_worker_open`.
+ * Destroys the handle, which makes each `tl_worker_run` return and removes the name. Its batches
+ * stay valid. A worker that starts too late gets `TL_ERR_NOT_FOUND` from `tl_worker_open`.
  */
 void tl_loader_destroy(tl_loader *loader);
 
 /** The number of batches in each epoch. */
 int64_t tl_loader_batch_count(const tl_loader *loader);
 
-/** Starts an epoch, which `tl_loader_next` needs. What is left of the last one is dropped. */
+/** Starts an epoch. Call it before `tl_loader_next`. The rest of the previous epoch is dropped. */
 tl_status tl_loader_start_epoch(tl_context *ctx, tl_loader *loader, uint64_t epoch);
 
 /**
  * Waits for the epoch's next batch, or fails with `TL_ERR_CLOSED` after the last.
  *
  * `TL_ERR_WORKER_FAILED` names a sample that gave an error or kept killing its workers. Its batch
- * is skipped, and the next call goes on. After `TL_ERR_TIMEOUT`, `TL_ERR_PEER_DIED` (every worker
- * is gone) or `TL_ERR_LIMIT` (the caller holds too many batches) the batch is still to come. A
- * killed worker's batch goes to another, with no error.
+ * is skipped, and the next call continues with the following batch. After `TL_ERR_TIMEOUT`,
+ * `TL_ERR_PEER_DIED` (every worker is gone) or `TL_ERR_LIMIT` (the caller holds too many batches)
+ * no batch is lost, and the call can be retried. A killed worker's batch is reassigned to another
+ * worker, with no error.
  */
 tl_status tl_loader_next(tl_context *ctx, tl_loader *loader, int64_t timeout_ns, tl_slot **out);
 
 /**
  * Opens a loader as one of its workers. Do this before slow work such as reading a dataset: the
- * consumer waits for a worker that has joined, and learns of its death.
+ * consumer waits for a worker that has joined, and detects its death.
  */
 tl_status tl_worker_open(tl_context *ctx, const char *name, const tl_shared_options *options,
                          tl_worker **out);
@@ -113,8 +115,8 @@ void tl_worker_destroy(tl_worker *worker);
 
 /**
  * Loads batches, epoch after epoch, and returns `TL_OK` once the loader is destroyed. Fails with
- * `TL_ERR_PEER_DIED` if the consumer dies, and with `TL_ERR_TIMEOUT` after `timeout_ns` with
- * nothing to do. The generator of `ctx` is left as it was found.
+ * `TL_ERR_PEER_DIED` if the consumer dies, and with `TL_ERR_TIMEOUT` after being idle for
+ * `timeout_ns`. The generator of `ctx` is restored on return.
  */
 tl_status tl_worker_run(tl_context *ctx, tl_worker *worker, tl_sample_fn load, void *user,
                         int64_t timeout_ns);

@@ -1,4 +1,4 @@
-/* Matrix products. */
+/* Matrix multiplication: GEMM and GEMV, batched or not. */
 #ifndef TENLANE_MATMUL_H
 #define TENLANE_MATMUL_H
 
@@ -16,8 +16,9 @@ extern "C" {
 tl_status tl_matmul(tl_context *ctx, const tl_tensor *a, const tl_tensor *b, tl_tensor **result);
 
 /**
- * `alpha * matmul(a, b) + beta * c`, as `torch.addmm` and `torch.baddbmm`, on floating dtypes. `c`
- * broadcasts to the product's shape. When `beta` is 0 its values are ignored, and it may be NULL.
+ * GEMM: `alpha * matmul(a, b) + beta * c`, as `torch.addmm` and `torch.baddbmm`, on floating
+ * dtypes. `c` broadcasts to the product's shape. When `beta` is 0 its values are ignored, and it
+ * may be NULL.
  */
 tl_status tl_gemm(tl_context *ctx, double alpha, const tl_tensor *a, const tl_tensor *b,
                   double beta, const tl_tensor *c, tl_tensor **result);

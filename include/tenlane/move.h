@@ -10,7 +10,7 @@ extern "C" {
 
 /**
  * `torch.cat`: joins `count` tensors, at least one, along `axis`. They share a dtype, a rank of 1
- * or more and every other size. A new result is channels-last if they all are.
+ * or more and the size of every other axis. A new result is channels-last (NHWC) if they all are.
  */
 tl_status tl_concatenate(tl_context *ctx, const tl_tensor *const *tensors, size_t count,
                          int32_t axis, tl_tensor **result);
@@ -31,14 +31,17 @@ tl_status tl_split(tl_context *ctx, const tl_tensor *x, const int64_t *sizes, si
 tl_status tl_flip(tl_context *ctx, const tl_tensor *x, const int32_t *axes, size_t axis_count,
                   tl_tensor **result);
 
-/** What padding holds. */
+/** How padding is filled. */
 typedef uint32_t tl_pad_mode;
 
-/** One value. */
+/** With a constant value. */
 #define TL_PAD_CONSTANT 1
-/** The mirror image, less the edge: `[1, 2, 3]` goes on `2, 1`. It is shorter than the axis. */
+/**
+ * By reflection about the edge element: `[1, 2, 3]` continues `2, 1`. The padding must be shorter
+ * than the axis.
+ */
 #define TL_PAD_REFLECT 2
-/** The edge, repeated: `[1, 2, 3]` goes on `3, 3`. The axis must not be empty. */
+/** By repeating the edge element: `[1, 2, 3]` continues `3, 3`. The axis must not be empty. */
 #define TL_PAD_REPLICATE 3
 
 /**

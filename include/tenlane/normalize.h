@@ -32,8 +32,9 @@ tl_status tl_rms_norm(tl_context *ctx, const tl_tensor *x, const tl_tensor *weig
 
 /**
  * `F.group_norm` of floats of shape `[N, C, ...]`: as `tl_layer_norm` over each of a sample's
- * `groups` equal runs of channels. `C` groups give instance norm. `weight` and `bias` have shape
- * `[C]` and the dtype of `x`, and each may be NULL. A new result keeps the layout of `x`.
+ * `groups` equal groups of consecutive channels. `C` groups give instance norm. `weight` and `bias`
+ * have shape `[C]` and the dtype of `x`, and each may be NULL. A new result keeps the layout of
+ * `x`.
  */
 tl_status tl_group_norm(tl_context *ctx, const tl_tensor *x, const tl_tensor *weight,
                         const tl_tensor *bias, int64_t groups, double eps, tl_tensor **result);

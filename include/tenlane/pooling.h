@@ -8,15 +8,15 @@
 extern "C" {
 #endif
 
-/** Pooling flag: keep a last window that reaches past the padded input, as `ceil_mode`. */
+/** Pooling flag: keep a final window that extends past the padded input, as `ceil_mode`. */
 #define TL_POOLING_CEIL 1
 /** Pooling flag: leave the padding out of an average's divisor, as `count_include_pad=False`. */
 #define TL_POOLING_EXCLUDE_PADDING 2
 
 /**
  * Options for `tl_max_pool` and `tl_average_pool`. Zero is each field's default. Each pair is
- * height, then width. 1-D pooling uses the first, and refuses a second that is not zero, the same
- * or, for a stride or dilation, 1.
+ * height, then width. 1-D pooling uses the first, and the second must then be zero, equal to the
+ * first or, for a stride or dilation, 1.
  */
 typedef struct tl_pooling_options {
     /** `sizeof(tl_pooling_options)`. */
@@ -25,20 +25,21 @@ typedef struct tl_pooling_options {
     int64_t stride[2];
     /** Added on both sides. At most half the window. */
     int64_t padding[2];
-    /** For the maximum only. The default is 1. */
+    /** For max pooling only. The default is 1. */
     int64_t dilation[2];
     /** A combination of the `TL_POOLING_` flags. */
     uint64_t flags;
 } tl_pooling_options;
 
 /**
- * `max_pool1d` or `max_pool2d`, for a `window` of `window_rank` 1 or 2 sizes, on floating dtypes.
- * Padding never wins, and NaN always does. A new result is channels-last if `x` is.
+ * `F.max_pool1d` or `F.max_pool2d`, on floating dtypes. `window` is the kernel size, and its length
+ * `window_rank` is 1 or 2. Padding is ignored, and NaN propagates. A new result is channels-last
+ * (NHWC) if `x` is.
  */
 tl_status tl_max_pool(tl_context *ctx, const tl_tensor *x, const int64_t *window,
                       size_t window_rank, const tl_pooling_options *options, tl_tensor **result);
 
-/** `avg_pool1d` or `avg_pool2d`, with the arguments of `tl_max_pool`. */
+/** `F.avg_pool1d` or `F.avg_pool2d`, with the arguments of `tl_max_pool`. */
 tl_status tl_average_pool(tl_context *ctx, const tl_tensor *x, const int64_t *window,
                           size_t window_rank, const tl_pooling_options *options,
                           tl_tensor **result);

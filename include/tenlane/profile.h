@@ -8,19 +8,20 @@
 extern "C" {
 #endif
 
-/** What a context has spent on one operation. */
+/** The totals for one operation in a context's profile. */
 typedef struct tl_profile_entry {
     /** `sizeof(tl_profile_entry)`, set by the caller. */
     size_t size;
-    /** The operation's name, as its error messages start. The text is static. */
+    /** The operation's name, as it appears at the start of its error messages. Static. */
     const char *operation;
-    /** The calls that succeeded. */
+    /** The number of calls that succeeded. */
     uint64_t calls;
-    /** Their time, from entering to returning. */
+    /** Their total wall-clock time. */
     uint64_t nanoseconds;
     /**
-     * Their multiplications and additions, as the plain method would do them, for matrix products,
-     * linear layers, convolution, recurrence and attention. It is 0 for other operations.
+     * Their floating-point multiplications and additions, counted as for the direct algorithm, for
+     * GEMM, linear layers, convolution, recurrent layers and attention. It is 0 for other
+     * operations.
      */
     double flops;
 } tl_profile_entry;
@@ -32,8 +33,8 @@ tl_status tl_profile_start(tl_context *ctx);
 tl_status tl_profile_stop(tl_context *ctx);
 
 /**
- * Fills in `entry` for operation `index`, in order of most time taken. Returns false if
- * there is none, or if `entry->size` is too small. No other thread may be inside the context.
+ * Fills in `entry` for operation `index`, sorted by descending time. Returns false if there is
+ * none, or if `entry->size` is too small. No other thread may be in a call on the context.
  */
 bool tl_profile_get(const tl_context *ctx, size_t index, tl_profile_entry *entry);
 

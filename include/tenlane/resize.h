@@ -8,19 +8,25 @@
 extern "C" {
 #endif
 
-/** How a resized pixel is made from the input's. */
+/** The interpolation method. */
 typedef uint32_t tl_resize_mode;
 
-/** PyTorch's `nearest`, of any dtype: the pixel under the new one's top left corner. */
+/** PyTorch's `nearest`, of any dtype: the input pixel under the output pixel's top left corner. */
 #define TL_RESIZE_NEAREST 1
-/** PyTorch's `nearest-exact`, of any dtype: the pixel under the new one's centre, as in Pillow. */
+/**
+ * PyTorch's `nearest-exact`, of any dtype: the input pixel under the output pixel's centre, as in
+ * Pillow.
+ */
 #define TL_RESIZE_NEAREST_EXACT 2
 /** PyTorch's `bilinear`, of floats. */
 #define TL_RESIZE_BILINEAR 3
 
-/** Resize flag, for bilinear: line up the centres of the corner pixels, and not their edges. */
+/**
+ * Resize flag, for bilinear: `align_corners=True`, which aligns the centres of the corner pixels
+ * instead of their edges.
+ */
 #define TL_RESIZE_ALIGN_CORNERS 1
-/** Resize flag, for bilinear: widen the filter when shrinking, as torchvision and Pillow do. */
+/** Resize flag, for bilinear: widen the filter when downsampling, as torchvision and Pillow do. */
 #define TL_RESIZE_ANTIALIAS 2
 
 /** Options for `tl_resize`. Zero is each field's default. */
@@ -31,8 +37,8 @@ typedef struct tl_resize_options {
     uint64_t flags;
     /**
      * PyTorch's `scale_factor` for the height: output pixels for each input pixel, used to place
-     * the samples unless corners are aligned. The default is the ratio of the two heights.
-     * As in PyTorch, bilinear resizing copies the rows where the height stays.
+     * the samples unless corners are aligned. The default is the ratio of the two heights. As in
+     * PyTorch, bilinear resizing does not interpolate between rows if the height is unchanged.
      */
     double height_scale;
     /** The same for the width. */
@@ -41,9 +47,9 @@ typedef struct tl_resize_options {
 
 /**
  * `F.interpolate`: resizes `x` from `[N, C, H, W]` to `[N, C, height, width]`. Both heights and
- * both widths are positive. A new result is channels-last if `x` is. `options` may be NULL.
+ * both widths are positive. A new result is channels-last (NHWC) if `x` is. `options` may be NULL.
  *
- * Positions are worked out in f32, except for bilinear resizing of f64.
+ * Sample coordinates are computed in f32, except for bilinear resizing of f64.
  */
 tl_status tl_resize(tl_context *ctx, tl_resize_mode mode, const tl_tensor *x, int64_t height,
                     int64_t width, const tl_resize_options *options, tl_tensor **result);

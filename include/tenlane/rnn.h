@@ -1,4 +1,4 @@
-/* Prepared recurrent layers. */
+/* LSTM and GRU layers, whose weights are packed once at creation. */
 #ifndef TENLANE_RNN_H
 #define TENLANE_RNN_H
 
@@ -10,8 +10,8 @@ extern "C" {
 #endif
 
 /**
- * `torch.nn.LSTM` or `torch.nn.GRU` with packed weights. It never changes, so any threads may use
- * it at once.
+ * `torch.nn.LSTM` or `torch.nn.GRU` with packed weights. It is immutable, so any number of threads
+ * may use it at once.
  */
 typedef struct tl_rnn tl_rnn;
 
@@ -23,12 +23,12 @@ typedef uint32_t tl_rnn_cell;
 /** The gated recurrent unit. Its 3 gates are reset, update and new. */
 #define TL_CELL_GRU 2
 
-/** Recurrent flag: each layer also runs backwards, and the two outputs are put side by side. */
+/** Recurrent flag: each layer also runs backwards, and the two outputs are concatenated. */
 #define TL_RNN_BIDIRECTIONAL 1
 /** Recurrent flag: `x` and the result are `[batch, steps, ...]`. The states are not affected. */
 #define TL_RNN_BATCH_FIRST 2
 
-/** The most stacked layers. */
+/** The maximum number of stacked layers. */
 #define TL_MAX_RNN_LAYERS 64
 
 /** Options for `tl_rnn_create` and `tl_rnn_from_bundle`. Zero is each field's default. */
@@ -42,31 +42,31 @@ typedef struct tl_rnn_options {
 /**
  * Packs a copy of `weights`, which has four tensors for each layer and, within it, each direction:
  * `weight_ih`, `[gates * hidden, inputs]`; `weight_hh`, `[gates * hidden, hidden]`; and `bias_ih`
- * and `bias_hh`, `[gates * hidden]` or NULL. Any floating dtype is taken, and held as f32.
+ * and `bias_hh`, `[gates * hidden]` or NULL. Any floating dtype is accepted, and stored as f32.
  */
 tl_status tl_rnn_create(tl_context *ctx, tl_rnn_cell cell, const tl_tensor *const *weights,
                         size_t weight_count, const tl_rnn_options *options, tl_rnn **out);
 
 /**
- * The same from a PyTorch checkpoint, where the weights are named `prefix` (such as `lstm.`) and
- * then `weight_ih_l0`, `bias_hh_l1_reverse` and so on. The names tell how many layers there are,
- * and whether they are bidirectional. Fails with `TL_ERR_NOT_FOUND` if a layer or a direction
- * lacks a weight.
+ * As `tl_rnn_create`, from a PyTorch checkpoint, where the weights are named `prefix` (such as
+ * `lstm.`) and then `weight_ih_l0`, `bias_hh_l1_reverse` and so on. The names determine how many
+ * layers there are, and whether they are bidirectional. Fails with `TL_ERR_NOT_FOUND` if a layer or
+ * a direction lacks a weight.
  */
 tl_status tl_rnn_from_bundle(tl_context *ctx, tl_rnn_cell cell, const tl_bundle *bundle,
                              const char *prefix, const tl_rnn_options *options, tl_rnn **out);
 
 /**
- * Runs f32 `x`, `[steps, batch, inputs]`, and gives the last layer's output at each step in
- * `result`, `[steps, batch, directions * hidden]`. A single sequence may leave out the batch axis
- * everywhere. All but `x` and `result` may be NULL.
+ * Runs the layer on f32 `x`, `[steps, batch, inputs]`, and returns the last layer's output at each
+ * step in `result`, `[steps, batch, directions * hidden]`. A single sequence may leave out the
+ * batch axis everywhere. All but `x` and `result` may be NULL.
  *
- * `lengths`, `[batch]` of an integer dtype, has each sequence's steps. Later steps do not reach the
- * results, and their output is zero.
+ * `lengths`, `[batch]` of an integer dtype, holds each sequence's length. Steps past it do not
+ * affect the results, and their output is zero.
  *
- * `hidden` and `cell`, `[layers * directions, batch, hidden]`, are the first states, or zeros.
- * `hidden_result` and `cell_result` receive the last ones, as `result` does, and may be the same
- * tensors, for streaming. A GRU has no cell state.
+ * `hidden` and `cell`, `[layers * directions, batch, hidden]`, are the initial states, and NULL
+ * means zeros. `hidden_result` and `cell_result` receive the final states, as `result` does, and
+ * may be the same tensors, for streaming. A GRU has no cell state.
  */
 tl_status tl_rnn_forward(tl_context *ctx, const tl_rnn *layer, const tl_tensor *x,
                          const tl_tensor *lengths, const tl_tensor *hidden, const tl_tensor *cell,
@@ -80,9 +80,9 @@ tl_status tl_rnn_forward(tl_context *ctx, const tl_rnn *layer, const tl_tensor *
 tl_status tl_rnn_packed(tl_context *ctx, const tl_rnn *layer, tl_tensor **out);
 
 /**
- * Opens what `tl_rnn_packed` gave. A tensor from a bundle is used in place, and any other is
- * copied. Fails with `TL_ERR_VERSION` if it was packed by another release or for another
- * instruction set, and with `TL_ERR_FORMAT` if it is not a layer of this `cell`.
+ * Opens a layer from the result of `tl_rnn_packed`. A tensor from a bundle is used in place, and
+ * any other is copied. Fails with `TL_ERR_VERSION` if it was packed by another release or for
+ * another instruction set, and with `TL_ERR_FORMAT` if it is not a layer of this `cell`.
  */
 tl_status tl_rnn_from_packed(tl_context *ctx, tl_rnn_cell cell, const tl_tensor *packed,
                              tl_rnn **out);

@@ -1,4 +1,4 @@
-/* The runtime: the settings and accounts that a group of contexts shares. */
+/* The runtime: the settings and memory accounting that a group of contexts shares. */
 #ifndef TENLANE_RUNTIME_H
 #define TENLANE_RUNTIME_H
 
@@ -17,7 +17,7 @@ typedef struct tl_runtime tl_runtime;
 /** An instruction set that kernels are compiled for. */
 typedef uint32_t tl_isa;
 
-/** The best instruction set that the CPU has, of those that need not be asked for. */
+/** The best instruction set that the CPU supports, among those that are enabled by default. */
 #define TL_ISA_BEST 0
 /** Kernels that run on every CPU of the architecture. */
 #define TL_ISA_PORTABLE 1
@@ -28,21 +28,21 @@ typedef uint32_t tl_isa;
 /** AArch64 with NEON. */
 #define TL_ISA_NEON 4
 
-/** Runtime flag: take a fresh shared-memory namespace that no other runtime has. */
+/** Runtime flag: use a fresh shared-memory namespace that no other runtime has. */
 #define TL_RUNTIME_PRIVATE_NAMESPACE 1
-/** Runtime flag: run matrix products on Tenlane's own kernels even where BLIS is linked. */
+/** Runtime flag: run GEMM on Tenlane's own microkernels even where BLIS is linked. */
 #define TL_RUNTIME_NO_BLIS 2
 
-/** The most bytes in the name of a shared-memory namespace. */
+/** The maximum length in bytes of a shared-memory namespace. */
 #define TL_MAX_NAMESPACE 64
 
 /**
- * Returns `size` bytes at a multiple of `alignment`, or NULL. It is called from every thread that
- * uses the runtime, and in forked children.
+ * Returns `size` bytes aligned to `alignment`, or NULL. It is called from every thread that uses
+ * the runtime, and in forked children.
  */
 typedef void *(*tl_allocate_fn)(void *user, size_t size, size_t alignment);
 
-/** Takes back `memory`, which was allocated with this `size` and `alignment`. */
+/** Frees `memory`, which was allocated with this `size` and `alignment`. */
 typedef void (*tl_deallocate_fn)(void *user, void *memory, size_t size, size_t alignment);
 
 /** Options for `tl_runtime_create`. Zero is each field's default. */
@@ -51,13 +51,19 @@ typedef struct tl_runtime_options {
     size_t size;
     /** Supplies all heap memory. Set both hooks or neither. The default uses malloc and mmap. */
     tl_allocate_fn allocate;
-    /** Takes back what `allocate` gave. */
+    /** Frees memory from `allocate`. */
     tl_deallocate_fn deallocate;
     /** Passed to both hooks. It must outlive every handle that came from the runtime. */
     void *user;
-    /** The most heap bytes to hold, caches included and mappings not. The default is no limit. */
+    /**
+     * The maximum heap bytes, counting caches but not file or shared-memory mappings. The default
+     * is no limit.
+     */
     uint64_t memory_limit;
-    /** The newest instruction set that kernels may use. Another architecture's means portable. */
+    /**
+     * The newest instruction set that kernels may use. A code of another architecture selects the
+     * portable kernels.
+     */
     tl_isa max_isa;
     /** A combination of the `TL_RUNTIME_` flags. */
     uint32_t flags;
@@ -70,7 +76,7 @@ typedef struct tl_runtime_options {
     const char *shared_namespace;
 } tl_runtime_options;
 
-/** What a runtime has alive. All but the last two fields are zero when nothing has leaked. */
+/** A runtime's live objects. All but the last two counts are zero when nothing has leaked. */
 typedef struct tl_live_counts {
     /** `sizeof(tl_live_counts)`, set by the caller. */
     size_t size;
@@ -82,16 +88,16 @@ typedef struct tl_live_counts {
     uint64_t objects;
     /** Heap bytes in use. */
     uint64_t bytes;
-    /** Heap bytes that contexts keep for reuse. They count towards the memory limit. */
+    /** Heap bytes that contexts cache for reuse. They count towards the memory limit. */
     uint64_t cached_bytes;
-    /** The most that `bytes` and `cached_bytes` have come to together. */
+    /** The peak of `bytes + cached_bytes`. */
     uint64_t peak_bytes;
 } tl_live_counts;
 
 /** Creates a runtime. `options` and `error` may be NULL. */
 tl_status tl_runtime_create(const tl_runtime_options *options, tl_error *error, tl_runtime **out);
 
-/** Gives up the handle. The runtime lives on until all that came from it is destroyed too. */
+/** Releases the handle. The runtime is freed once everything created from it is destroyed too. */
 void tl_runtime_destroy(tl_runtime *runtime);
 
 /**
@@ -103,19 +109,21 @@ tl_status tl_runtime_live_counts(const tl_runtime *runtime, tl_live_counts *coun
 /** The instruction set that the runtime chose. */
 tl_isa tl_runtime_isa(const tl_runtime *runtime);
 
-/** Whether large matrix products run on BLIS's microkernels. */
+/** Whether large GEMMs run on BLIS's microkernels. */
 bool tl_runtime_uses_blis(const tl_runtime *runtime);
 
-/** Describes the kernels in use, such as `avx2+fma, BLIS haswell`. Lives as the runtime does. */
+/**
+ * Describes the kernels in use, such as `avx2+fma, BLIS haswell`. Valid until the runtime is freed.
+ */
 const char *tl_runtime_kernels(const tl_runtime *runtime);
 
 /** The `memory_limit` that the runtime was created with, to pass to worker processes. */
 uint64_t tl_runtime_memory_limit(const tl_runtime *runtime);
 
-/** The directory that holds the runtime's shared segments. Lives as the runtime does. */
+/** The directory that holds the runtime's shared segments. Valid until the runtime is freed. */
 const char *tl_runtime_shared_directory(const tl_runtime *runtime);
 
-/** The runtime's namespace, to pass to worker processes. Lives as the runtime does. */
+/** The runtime's namespace, to pass to worker processes. Valid until the runtime is freed. */
 const char *tl_runtime_shared_namespace(const tl_runtime *runtime);
 
 #ifdef __cplusplus

@@ -1,4 +1,5 @@
-/* Named shared memory: tensors and bundles that other threads and processes open by name. */
+/* Named shared memory: tensors and bundles that other threads and processes open by name. Each name
+ * is one segment: a memory-mapped file in the runtime's shared directory. */
 #ifndef TENLANE_SHARED_H
 #define TENLANE_SHARED_H
 
@@ -8,25 +9,25 @@
 extern "C" {
 #endif
 
-/** The most bytes in a segment's name. A name is any UTF-8 text but the empty one, never a path. */
+/** The maximum bytes in a segment's name. A name is any non-empty UTF-8 string, never a path. */
 #define TL_MAX_SHARED_NAME 255
 
-/** The most parties of a barrier, and producers, consumers, workers, readers or writers. */
+/** The maximum number of barrier parties, producers, consumers, workers, readers or writers. */
 #define TL_MAX_PARTICIPANTS 1024
 
-/** Shared flag, for creating: keep the segment when its last holder is gone, until unlinked. */
+/** Shared flag, for creating: keep the segment after its last holder is gone, until unlinked. */
 #define TL_SHARED_PERSISTENT 1
 /** Shared flag, for tensors: map the elements so that this handle cannot write them. */
 #define TL_SHARED_READ_ONLY 2
 /**
- * Shared flag, for creating: if the name is taken, open that segment in place of failing with
+ * Shared flag, for creating: if the name is taken, open that segment instead of failing with
  * `TL_ERR_EXISTS`. It must be of the kind, dtypes, shapes and capacity asked for, and it keeps its
  * contents. Of any number of racing callers, exactly one creates.
  */
 #define TL_SHARED_OR_OPEN 4
 /**
- * Shared flag, for queues: this handle's reserved slots are not zeroed, and hold what an earlier
- * message left. It saves time for a producer that writes every element.
+ * Shared flag, for queues: this handle's reserved slots are not zeroed, and hold stale data from an
+ * earlier message. It saves time for a producer that writes every element.
  */
 #define TL_SHARED_NO_ZEROING 8
 
@@ -36,22 +37,24 @@ typedef struct tl_shared_options {
     size_t size;
     /** A combination of the `TL_SHARED_` flags. */
     uint64_t flags;
-    /** For opening: how long to wait for the name to appear. Negative is for ever. */
+    /** For opening: how long to wait for the name to appear. Negative means no timeout. */
     int64_t timeout_ns;
     /** If not NULL, receives on success whether this call created the segment. */
     bool *created;
 } tl_shared_options;
 
 /**
- * Creates a row-major tensor of zeros in a new segment, under `name` in the runtime's namespace.
+ * Creates a contiguous tensor of zeros in a new segment, under `name` in the runtime's namespace.
  *
- * Each handle that was created or opened is a holder, together with its views. The name and the
- * memory last until the last holder is destroyed or dies. A handle inherited over `fork` keeps the
- * memory, but the name only if the last holder dies. Fails with `TL_ERR_EXISTS` if the name is
- * taken, with `TL_ERR_NO_SPACE` if the directory is full even after this user's stale segments are
- * removed, and with `TL_ERR_UNSUPPORTED` if its file system cannot hold segments.
+ * Each handle that was created or opened counts, together with its views, as one holder of the
+ * segment. The name and the memory last until the last holder is destroyed or its process dies. A
+ * handle inherited over `fork` is not a holder: it keeps the memory mapped, but it keeps the name
+ * only if the last holder dies instead of being destroyed. Fails with `TL_ERR_EXISTS` if the name
+ * is taken, with `TL_ERR_NO_SPACE` if the directory is full even after this user's stale segments
+ * are removed, and with `TL_ERR_UNSUPPORTED` if its file system cannot hold segments.
  *
- * A runtime's first creation, of any kind, sweeps this user's stale segments in all namespaces.
+ * The first time that a runtime creates a segment of any kind, it removes this user's stale
+ * segments in all namespaces.
  */
 tl_status tl_shared_create(tl_context *ctx, const char *name, tl_dtype dtype, const int64_t *shape,
                            size_t rank, const tl_shared_options *options, tl_tensor **out);
@@ -62,28 +65,29 @@ tl_status tl_shared_create_from(tl_context *ctx, const char *name, const tl_tens
 
 /**
  * Opens a shared tensor, whose dtype and shape come from the segment. Fails with
- * `TL_ERR_NOT_FOUND`, or with `TL_ERR_TIMEOUT` if it was asked to wait, and with `TL_ERR_FORMAT`
- * if the name is of another kind of segment. So does every other function that opens by name.
+ * `TL_ERR_NOT_FOUND`, or with `TL_ERR_TIMEOUT` if it was asked to wait, and with `TL_ERR_FORMAT` if
+ * the name belongs to another kind of segment. Every other function that opens by name fails in the
+ * same ways.
  */
 tl_status tl_shared_open(tl_context *ctx, const char *name, const tl_shared_options *options,
                          tl_tensor **out);
 
 /**
- * Removes a name of any kind at once, so that it can be created again. Those who hold the segment
- * go on using it, and its memory goes with the last of them. Fails with `TL_ERR_NOT_FOUND`.
+ * Removes a name of any kind at once, so that it can be created again. Existing holders can keep
+ * using the segment, and its memory is freed with the last of them. Fails with `TL_ERR_NOT_FOUND`.
  */
 tl_status tl_shared_unlink(tl_context *ctx, const char *name);
 
 /**
- * Copies a bundle's tensors and metadata into one new segment, and gives that as
- * `tl_bundle_open` would. The name appears only once the copy is complete.
+ * Copies a bundle's tensors and metadata into one new segment, and returns it as `tl_bundle_open`
+ * would. The name appears only once the copy is complete.
  */
 tl_status tl_bundle_share(tl_context *ctx, const char *name, const tl_bundle *bundle,
                           const tl_shared_options *options, tl_bundle **out);
 
 /**
  * Opens a shared bundle with no copy. Its tensors are mapped read-only, aligned to 64 bytes, and
- * never change. The bundle and the tensors that came from it are one holder.
+ * never change. The bundle and the tensors that came from it count as one holder.
  */
 tl_status tl_bundle_open(tl_context *ctx, const char *name, const tl_shared_options *options,
                          tl_bundle **out);

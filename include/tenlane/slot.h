@@ -1,4 +1,4 @@
-/* Slots: sets of named tensors in shared memory that one holder at a time uses in place. */
+/* Slots: sets of named tensors in shared memory that one owner at a time uses in place. */
 #ifndef TENLANE_SLOT_H
 #define TENLANE_SLOT_H
 
@@ -11,7 +11,9 @@ extern "C" {
 /** The most slots in a queue or loader. */
 #define TL_MAX_SLOTS 65536
 
-/** Describes one tensor of a slot or segment. It comes in arrays, so it never grows. */
+/**
+ * Describes one tensor of a slot or segment. It is passed in arrays, so it will never gain members.
+ */
 typedef struct tl_field {
     /** The tensor's name, in UTF-8. */
     const char *name;
@@ -24,27 +26,28 @@ typedef struct tl_field {
 } tl_field;
 
 /**
- * A message of a queue, or a batch or sample of a loader. It is its holder's alone for as long as
- * the handle or any tensor that came from it lives. That does not hold for a copy inherited over
- * `fork`, which the parent may give back at any time. One thread at a time may use a slot.
+ * A message of a queue, or a batch or sample of a loader. Its owner has exclusive access for as
+ * long as the handle or any tensor that came from it is alive. That does not hold for a copy
+ * inherited over `fork`, which the parent may release at any time. One thread at a time may use a
+ * slot.
  */
 typedef struct tl_slot tl_slot;
 
 /**
- * Destroys the handle. The slot goes back once its tensors are destroyed too. One that was
- * reserved and never committed sends nothing.
+ * Destroys the handle. The slot is released for reuse once its tensors are destroyed too. A slot
+ * that was reserved and never committed sends nothing.
  */
 void tl_slot_destroy(tl_slot *slot);
 
-/** A writable, row-major handle on a field, with no copy. Fails with `TL_ERR_NOT_FOUND`. */
+/** A writable, contiguous view of a field, with no copy. Fails with `TL_ERR_NOT_FOUND`. */
 tl_status tl_slot_get(tl_context *ctx, const tl_slot *slot, const char *name, tl_tensor **out);
 
 /** The number of fields. */
 size_t tl_slot_field_count(const tl_slot *slot);
 
 /**
- * Field `index` as its queue or loader was created, or NULL past the end. It lives as the slot
- * does.
+ * Field `index` as it was declared to the queue or loader, or NULL past the end. Valid until the
+ * slot is destroyed.
  */
 const tl_field *tl_slot_field(const tl_slot *slot, size_t index);
 
@@ -54,7 +57,7 @@ const tl_field *tl_slot_field(const tl_slot *slot, size_t index);
  */
 size_t tl_slot_sample_count(const tl_slot *slot);
 
-/** The dataset index of each sample in a loader's batch. The array lives as the slot does. */
+/** The dataset index of each sample in a loader's batch. Valid until the slot is destroyed. */
 const int64_t *tl_slot_indices(const tl_slot *slot);
 
 #ifdef __cplusplus

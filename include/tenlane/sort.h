@@ -1,4 +1,4 @@
-/* Sorting, and picking the largest or smallest elements. */
+/* Sorting and top-k selection. */
 #ifndef TENLANE_SORT_H
 #define TENLANE_SORT_H
 
@@ -13,7 +13,8 @@ extern "C" {
  * both directions, `-0` equals `0`, and NaN counts as larger than all else.
  *
  * `values` gets the sorted elements and `indices` their i64 positions along `axis`, both in the
- * shape of `x`. Each works as a `result` does. Either may be NULL, and they must not overlap.
+ * shape of `x`. Each works as a `result` parameter: see `tl_tensor`. Either may be NULL, and they
+ * must not overlap.
  */
 tl_status tl_sort(tl_context *ctx, const tl_tensor *x, int32_t axis, bool descending,
                   tl_tensor **values, tl_tensor **indices);

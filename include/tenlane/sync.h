@@ -1,4 +1,4 @@
-/* A mutex, a semaphore and a barrier that are found by name and survive their users' deaths. */
+/* A named mutex, semaphore and barrier that work across processes and survive a process's death. */
 #ifndef TENLANE_SYNC_H
 #define TENLANE_SYNC_H
 
@@ -10,11 +10,11 @@ extern "C" {
 
 /**
  * A held mutex or semaphore permit. It may move between threads, and outlive the handle that it
- * came from. If its process dies, what it held comes back.
+ * came from. If its process dies, the lock or permit is released.
  */
 typedef struct tl_guard tl_guard;
 
-/** Gives back what the guard holds. One that was inherited over `fork` gives back nothing. */
+/** Releases the lock or permit. A guard that was inherited over `fork` releases nothing. */
 void tl_guard_destroy(tl_guard *guard);
 
 /**
@@ -32,9 +32,9 @@ tl_status tl_mutex_open(tl_context *ctx, const char *name, const tl_shared_optio
                         tl_mutex **out);
 
 /**
- * The mutex that lives in the segment of a shared tensor, or of the one that `tensor` is a view
- * of. It excludes only those who lock it too. Fails with `TL_ERR_ARGUMENT` for any other tensor,
- * and with `TL_ERR_NOT_FOUND` once the segment has lost its name.
+ * The mutex embedded in the segment of a shared tensor, or of the shared tensor that `tensor` is a
+ * view of. It is advisory: it excludes only callers that lock it too. Fails with `TL_ERR_ARGUMENT`
+ * for any other tensor, and with `TL_ERR_NOT_FOUND` once the segment has been unlinked.
  */
 tl_status tl_shared_mutex(tl_context *ctx, const tl_tensor *tensor, tl_mutex **out);
 
@@ -42,16 +42,17 @@ tl_status tl_shared_mutex(tl_context *ctx, const tl_tensor *tensor, tl_mutex **o
 void tl_mutex_destroy(tl_mutex *mutex);
 
 /**
- * Waits for the lock. `holder_died`, which may be NULL, receives whether the last holder died with
- * it, so that what it protects may be half written. Fails with `TL_ERR_TIMEOUT`.
+ * Waits for the lock. `holder_died`, which may be NULL, receives whether the previous owner died
+ * while holding it, in which case the data that it protects may be half written. Fails with
+ * `TL_ERR_TIMEOUT`.
  */
 tl_status tl_mutex_lock(tl_context *ctx, tl_mutex *mutex, int64_t timeout_ns, bool *holder_died,
                         tl_guard **out);
 
-/** A count of permits. Any number of threads, and forked children, may use one handle. */
+/** A counting semaphore. Any number of threads, and forked children, may use one handle. */
 typedef struct tl_semaphore tl_semaphore;
 
-/** The highest limit of a semaphore. */
+/** The maximum `limit` of a semaphore. */
 #define TL_MAX_PERMITS 65536
 
 /**
@@ -72,22 +73,22 @@ void tl_semaphore_destroy(tl_semaphore *semaphore);
 tl_status tl_semaphore_acquire(tl_context *ctx, tl_semaphore *semaphore, int64_t timeout_ns,
                                tl_guard **out);
 
-/** Waits for a permit, and uses it up. Fails with `TL_ERR_TIMEOUT`. */
+/** Waits for a permit and consumes it, as `sem_wait` does. Fails with `TL_ERR_TIMEOUT`. */
 tl_status tl_semaphore_wait(tl_context *ctx, tl_semaphore *semaphore, int64_t timeout_ns);
 
-/** Adds a permit. Fails with `TL_ERR_LIMIT` if that would pass the semaphore's limit. */
+/** Adds a permit. Fails with `TL_ERR_LIMIT` if that would exceed the semaphore's limit. */
 tl_status tl_semaphore_post(tl_context *ctx, tl_semaphore *semaphore);
 
-/** Gives the number of permits that could be taken now, those of the dead included. */
+/** The number of permits that could be taken now, including those that dead processes held. */
 tl_status tl_semaphore_available(tl_context *ctx, tl_semaphore *semaphore, uint32_t *permits);
 
 /**
- * A meeting point for a fixed number of parties, good for any number of rounds. Any number of
+ * A barrier for a fixed number of parties, reusable for any number of rounds. Any number of
  * threads, and forked children, may use one handle.
  */
 typedef struct tl_barrier tl_barrier;
 
-/** Creates a barrier that opens each time `parties` callers wait at it. */
+/** Creates a barrier that releases its waiters each time `parties` callers have arrived. */
 tl_status tl_barrier_create(tl_context *ctx, const char *name, uint32_t parties,
                             const tl_shared_options *options, tl_barrier **out);
 
@@ -95,12 +96,12 @@ tl_status tl_barrier_create(tl_context *ctx, const char *name, uint32_t parties,
 tl_status tl_barrier_open(tl_context *ctx, const char *name, const tl_shared_options *options,
                           tl_barrier **out);
 
-/** Destroys the handle. If it had joined, the others can meet no further round: it is gone. */
+/** Destroys the handle. If it had joined, that party is gone, and the others' later waits fail. */
 void tl_barrier_destroy(tl_barrier *barrier);
 
 /**
- * Makes the handle a party, so that its death is reported from now on. The first wait does this
- * too. A handle that only creates, opens or resets the barrier is no party.
+ * Registers the handle as a party, so that its death is reported from now on. The first wait does
+ * this too. A handle that only creates, opens or resets the barrier is not a party.
  */
 tl_status tl_barrier_join(tl_context *ctx, tl_barrier *barrier);
 
@@ -111,7 +112,7 @@ tl_status tl_barrier_join(tl_context *ctx, tl_barrier *barrier);
  */
 tl_status tl_barrier_wait(tl_context *ctx, tl_barrier *barrier, int64_t timeout_ns, bool *leader);
 
-/** Forgets the parties that are gone, so that others can take their place. */
+/** Removes the parties that are gone, so that others can take their place. */
 tl_status tl_barrier_reset(tl_context *ctx, tl_barrier *barrier);
 
 #ifdef __cplusplus

@@ -1,4 +1,4 @@
-/* Tensors: making them, looking at them and letting them go. */
+/* Tensors: creation, properties and destruction. */
 #ifndef TENLANE_TENSOR_H
 #define TENLANE_TENSOR_H
 
@@ -9,22 +9,22 @@ extern "C" {
 #endif
 
 /**
- * A dtype, a shape and strides over counted storage. A tensor belongs to no context, and any
- * thread may use or destroy it.
+ * A dtype, a shape and strides over reference-counted storage. A tensor belongs to no context, and
+ * any thread may use or destroy it.
  *
- * A parameter named `out` receives a new handle, or NULL on failure. One named `result` is in and
- * out: if `*result` is NULL the operation allocates it, and otherwise it writes into that tensor,
- * which must have the right shape and dtype and may overlap the inputs.
+ * A parameter named `out` receives a new handle, or NULL on failure. A parameter named `result` is
+ * both input and output: if `*result` is NULL the operation allocates it, and otherwise it writes
+ * into that tensor, which must have the right shape and dtype and may overlap the inputs.
  */
 typedef struct tl_tensor tl_tensor;
 
-/** The most axes in a tensor. */
+/** The maximum number of axes (dimensions) of a tensor. */
 #define TL_MAX_RANK 8
 
 /** Borrow flag: the library must not write to the memory. */
 #define TL_BORROW_READ_ONLY 1
 
-/** Says that borrowed memory is no longer used. It runs on the thread that ends the last use. */
+/** Called when borrowed memory is no longer in use, on the thread that drops the last reference. */
 typedef void (*tl_release_fn)(void *user);
 
 /** Options for `tl_tensor_borrow`. Zero is each field's default. */
@@ -41,11 +41,11 @@ typedef struct tl_borrow_options {
     uint64_t flags;
 } tl_borrow_options;
 
-/** Creates a row-major tensor of zeros. `shape` may be NULL when `rank` is 0. */
+/** Creates a contiguous (row-major) tensor of zeros. `shape` may be NULL when `rank` is 0. */
 tl_status tl_tensor_zeros(tl_context *ctx, tl_dtype dtype, const int64_t *shape, size_t rank,
                           tl_tensor **out);
 
-/** Creates a row-major tensor from a copy of `data`, whose `bytes` must be the tensor's size. */
+/** Creates a contiguous tensor from a copy of `data`. `bytes` must be the tensor's size. */
 tl_status tl_tensor_from_data(tl_context *ctx, tl_dtype dtype, const int64_t *shape, size_t rank,
                               const void *data, size_t bytes, tl_tensor **out);
 
@@ -56,10 +56,10 @@ tl_status tl_tensor_from_data(tl_context *ctx, tl_dtype dtype, const int64_t *sh
 tl_status tl_tensor_borrow(tl_context *ctx, tl_dtype dtype, const int64_t *shape, size_t rank,
                            void *data, const tl_borrow_options *options, tl_tensor **out);
 
-/** Copies the elements in row-major order to `data`, whose `bytes` must be the tensor's size. */
+/** Copies the elements in row-major order to `data`. `bytes` must be the tensor's size. */
 tl_status tl_tensor_to_data(tl_context *ctx, const tl_tensor *x, void *data, size_t bytes);
 
-/** Destroys the handle. The storage goes with the last handle on it. */
+/** Destroys the handle. The storage is freed with the last handle on it. */
 void tl_tensor_destroy(tl_tensor *tensor);
 
 /** The dtype, or 0 for NULL. */
@@ -68,16 +68,16 @@ tl_dtype tl_tensor_dtype(const tl_tensor *tensor);
 /** The number of axes. */
 size_t tl_tensor_rank(const tl_tensor *tensor);
 
-/** The size of each axis. The array lives as the handle does. */
+/** The size of each axis. Valid until the handle is destroyed. */
 const int64_t *tl_tensor_shape(const tl_tensor *tensor);
 
-/** The stride of each axis, in elements. The array lives as the handle does. */
+/** The stride of each axis, in elements. Valid until the handle is destroyed. */
 const int64_t *tl_tensor_strides(const tl_tensor *tensor);
 
-/** The number of elements. */
+/** The number of elements, as PyTorch's `numel`. */
 int64_t tl_tensor_count(const tl_tensor *tensor);
 
-/** Whether the elements lie in row-major order with no gaps. */
+/** Whether the elements are in row-major order with no gaps. */
 bool tl_tensor_is_contiguous(const tl_tensor *tensor);
 
 /** Whether operations refuse the tensor as a destination. */

@@ -11,17 +11,20 @@ extern "C" {
 /** A second handle on the same elements. */
 tl_status tl_tensor_alias(tl_context *ctx, const tl_tensor *x, tl_tensor **out);
 
-/** A handle on the same elements that cannot write them. */
+/** A read-only handle on the same elements. */
 tl_status tl_tensor_read_only(tl_context *ctx, const tl_tensor *x, tl_tensor **out);
 
 /**
- * The same elements in another shape, of which one size may be -1. Never copies: it fails with
- * `TL_ERR_SHAPE` where the strides do not allow the shape.
+ * `Tensor.view`: the same elements in another shape, of which one size may be -1. Never copies: it
+ * fails with `TL_ERR_SHAPE` where the strides do not allow the shape.
  */
 tl_status tl_tensor_view(tl_context *ctx, const tl_tensor *x, const int64_t *shape, size_t rank,
                          tl_tensor **out);
 
-/** As `tl_tensor_view`, but gives a row-major copy where the strides allow no view. */
+/**
+ * `Tensor.reshape`: as `tl_tensor_view`, but gives a contiguous copy where the strides allow no
+ * view.
+ */
 tl_status tl_tensor_reshape(tl_context *ctx, const tl_tensor *x, const int64_t *shape, size_t rank,
                             tl_tensor **out);
 
@@ -51,8 +54,8 @@ tl_status tl_tensor_squeeze(tl_context *ctx, const tl_tensor *x, int32_t axis, t
 tl_status tl_tensor_unsqueeze(tl_context *ctx, const tl_tensor *x, int32_t axis, tl_tensor **out);
 
 /**
- * Repeats `x` along new leading axes and along axes of size 1. A size of -1 keeps that of `x`.
- * The view is read-only.
+ * `Tensor.expand`: repeats `x` along new leading axes and along axes of size 1. A size of -1 keeps
+ * that of `x`. The view is read-only.
  */
 tl_status tl_tensor_broadcast(tl_context *ctx, const tl_tensor *x, const int64_t *shape,
                               size_t rank, tl_tensor **out);

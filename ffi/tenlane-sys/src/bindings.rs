@@ -12,7 +12,7 @@ pub const TL_OK: u32 = 0;
 pub const TL_ERR_ARGUMENT: u32 = 1;
 /// A shape, rank or axis does not fit the operation.
 pub const TL_ERR_SHAPE: u32 = 2;
-/// The operation lacks this dtype, or the operands' dtypes differ.
+/// The operation does not support this dtype, or the operands' dtypes differ.
 pub const TL_ERR_DTYPE: u32 = 3;
 /// An index is out of range.
 pub const TL_ERR_INDEX: u32 = 4;
@@ -22,13 +22,13 @@ pub const TL_ERR_READ_ONLY: u32 = 5;
 pub const TL_ERR_MEMORY: u32 = 6;
 /// The file system is full.
 pub const TL_ERR_NO_SPACE: u32 = 7;
-/// A limit of the library or of the system was passed. The message names it.
+/// A limit of the library or of the system was exceeded. The message names it.
 pub const TL_ERR_LIMIT: u32 = 8;
-/// Nothing has this name.
+/// The named file, segment or tensor does not exist.
 pub const TL_ERR_NOT_FOUND: u32 = 9;
-/// Something already has this name.
+/// The name is already taken.
 pub const TL_ERR_EXISTS: u32 = 10;
-/// The system denied access, or the segment is another user's.
+/// The system denied access, or the segment belongs to another user.
 pub const TL_ERR_PERMISSION: u32 = 11;
 /// A file or segment is damaged, or is not of the expected kind.
 pub const TL_ERR_FORMAT: u32 = 12;
@@ -36,19 +36,19 @@ pub const TL_ERR_FORMAT: u32 = 12;
 pub const TL_ERR_VERSION: u32 = 13;
 /// A system call failed. `tl_context_os_error` has its `errno`.
 pub const TL_ERR_IO: u32 = 14;
-/// The time to wait ran out.
+/// The wait timed out.
 pub const TL_ERR_TIMEOUT: u32 = 15;
-/// The other side closed the structure, and nothing is left in it.
+/// The queue is closed and has nothing left to deliver, or the loader's epoch is over.
 pub const TL_ERR_CLOSED: u32 = 16;
 /// A process that this call depends on has died.
 pub const TL_ERR_PEER_DIED: u32 = 17;
 /// A worker reported an error in place of data. The message holds its text.
 pub const TL_ERR_WORKER_FAILED: u32 = 18;
-/// Another thread is inside this context. No message is set.
+/// Another thread is in a call on this context. No message is set.
 pub const TL_ERR_BUSY: u32 = 19;
-/// The generator or handle was inherited over `fork` and cannot be used as it is.
+/// The generator or handle was inherited over `fork` and is not valid in the child.
 pub const TL_ERR_FORKED: u32 = 20;
-/// This build or system cannot do what was asked.
+/// This build or system does not support the request.
 pub const TL_ERR_UNSUPPORTED: u32 = 21;
 /// IEEE 754 binary32.
 pub const TL_F32: u32 = 1;
@@ -82,17 +82,17 @@ pub const TL_ACTIVATION_LEAKY_RELU: u32 = 3;
 pub const TL_ACTIVATION_GELU: u32 = 4;
 /// GELU with the tanh approximation.
 pub const TL_ACTIVATION_GELU_TANH: u32 = 5;
-/// `x * sigmoid(x)`.
+/// SiLU, or swish: `x * sigmoid(x)`.
 pub const TL_ACTIVATION_SILU: u32 = 6;
 /// The hyperbolic tangent.
 pub const TL_ACTIVATION_TANH: u32 = 7;
 /// `1 / (1 + exp(-x))`.
 pub const TL_ACTIVATION_SIGMOID: u32 = 8;
-/// `min(max(x + 3, 0), 6) / 6`.
+/// `F.hardsigmoid`: `min(max(x + 3, 0), 6) / 6`.
 pub const TL_ACTIVATION_HARD_SIGMOID: u32 = 9;
-/// `x` times its hard sigmoid.
+/// `F.hardswish`: `x * hardsigmoid(x)`.
 pub const TL_ACTIVATION_HARD_SWISH: u32 = 10;
-/// The best instruction set that the CPU has, of those that need not be asked for.
+/// The best instruction set that the CPU supports, among those that are enabled by default.
 pub const TL_ISA_BEST: u32 = 0;
 /// Kernels that run on every CPU of the architecture.
 pub const TL_ISA_PORTABLE: u32 = 1;
@@ -102,64 +102,64 @@ pub const TL_ISA_AVX2: u32 = 2;
 pub const TL_ISA_AVX512: u32 = 3;
 /// AArch64 with NEON.
 pub const TL_ISA_NEON: u32 = 4;
-/// Runtime flag: take a fresh shared-memory namespace that no other runtime has.
+/// Runtime flag: use a fresh shared-memory namespace that no other runtime has.
 pub const TL_RUNTIME_PRIVATE_NAMESPACE: u32 = 1;
-/// Runtime flag: run matrix products on Tenlane's own kernels even where BLIS is linked.
+/// Runtime flag: run GEMM on Tenlane's own microkernels even where BLIS is linked.
 pub const TL_RUNTIME_NO_BLIS: u32 = 2;
-/// The most bytes in the name of a shared-memory namespace.
+/// The maximum length in bytes of a shared-memory namespace.
 pub const TL_MAX_NAMESPACE: u32 = 64;
 /// A thread count: as many as the CPU list or affinity mask and the cgroup CPU quota allow.
 pub const TL_THREADS_AUTO: u32 = 4294967295;
-/// The most threads in a context.
+/// The maximum thread count of a context.
 pub const TL_MAX_THREADS: u32 = 1024;
 /// One more than the highest CPU number in a CPU list.
 pub const TL_MAX_CPUS: u32 = 8192;
-/// Context flag: use the options' `seed` and `stream`, and not the system's entropy.
+/// Context flag: seed the generator from the options' `seed` and `stream`, not system entropy.
 pub const TL_CONTEXT_SEEDED: u32 = 1;
-/// Context flag: keep no freed buffers for reuse.
+/// Context flag: do not cache freed buffers for reuse.
 pub const TL_CONTEXT_NO_CACHE: u32 = 2;
-/// The most axes in a tensor.
+/// The maximum number of axes (dimensions) of a tensor.
 pub const TL_MAX_RANK: u32 = 8;
 /// Borrow flag: the library must not write to the memory.
 pub const TL_BORROW_READ_ONLY: u32 = 1;
-/// Attention flag: a query sees no key after its own position, as `is_causal`. It is the default of
-/// `tl_attention_cached`.
+/// Attention flag: mask the keys after each query's own position, as PyTorch's `is_causal`. It is
+/// the default of `tl_attention_cached`.
 pub const TL_ATTENTION_CAUSAL: u32 = 1;
 /// Attention flag: use the options' `scale`.
 pub const TL_ATTENTION_SCALED: u32 = 2;
-/// Attention flag: a query sees later keys too. It is the default of `tl_attention`, and an error
-/// beside `TL_ATTENTION_CAUSAL`.
+/// Attention flag: a query attends to later keys too. It is the default of `tl_attention`. Combining
+/// it with `TL_ATTENTION_CAUSAL` is an error.
 pub const TL_ATTENTION_NOT_CAUSAL: u32 = 4;
 /// Feature `i` with feature `i + P`, as in GPT-NeoX and Hugging Face's Llama.
 pub const TL_ROTARY_HALVES: u32 = 0;
 /// Feature `2 * i` with feature `2 * i + 1`, as in GPT-J.
 pub const TL_ROTARY_INTERLEAVED: u32 = 1;
-/// The most bytes in a segment's name. A name is any UTF-8 text but the empty one, never a path.
+/// The maximum bytes in a segment's name. A name is any non-empty UTF-8 string, never a path.
 pub const TL_MAX_SHARED_NAME: u32 = 255;
-/// The most parties of a barrier, and producers, consumers, workers, readers or writers.
+/// The maximum number of barrier parties, producers, consumers, workers, readers or writers.
 pub const TL_MAX_PARTICIPANTS: u32 = 1024;
-/// Shared flag, for creating: keep the segment when its last holder is gone, until unlinked.
+/// Shared flag, for creating: keep the segment after its last holder is gone, until unlinked.
 pub const TL_SHARED_PERSISTENT: u32 = 1;
 /// Shared flag, for tensors: map the elements so that this handle cannot write them.
 pub const TL_SHARED_READ_ONLY: u32 = 2;
-/// Shared flag, for creating: if the name is taken, open that segment in place of failing with
+/// Shared flag, for creating: if the name is taken, open that segment instead of failing with
 /// `TL_ERR_EXISTS`. It must be of the kind, dtypes, shapes and capacity asked for, and it keeps its
 /// contents. Of any number of racing callers, exactly one creates.
 pub const TL_SHARED_OR_OPEN: u32 = 4;
-/// Shared flag, for queues: this handle's reserved slots are not zeroed, and hold what an earlier
-/// message left. It saves time for a producer that writes every element.
+/// Shared flag, for queues: this handle's reserved slots are not zeroed, and hold stale data from an
+/// earlier message. It saves time for a producer that writes every element.
 pub const TL_SHARED_NO_ZEROING: u32 = 8;
 /// Convolution flag: the transposed convolution.
 pub const TL_CONV_TRANSPOSED: u32 = 1;
-/// Convolution flag: never use Winograd's method, which may otherwise be taken for a 3x3 window of
-/// stride and dilation 1 with one group. It is two to three times as fast, but has a few times the
-/// rounding error, and makes the packed weights up to five times as large.
+/// Convolution flag: never use the Winograd algorithm, which may otherwise be chosen for a 3x3
+/// kernel of stride and dilation 1 with one group. It is two to three times as fast, but has a few
+/// times the rounding error, and makes the packed weights up to five times as large.
 pub const TL_CONV_NO_WINOGRAD: u32 = 2;
-/// Convolution flag: take `negative_slope` as it is, even if it is zero.
+/// Convolution flag: a `negative_slope` of zero means zero, not the default.
 pub const TL_CONV_SLOPED: u32 = 4;
 /// `-x`. Integers too, wrapping.
 pub const TL_UNARY_NEGATE: u32 = 1;
-/// The magnitude. Integers too, wrapping.
+/// The absolute value. Integers too, wrapping.
 pub const TL_UNARY_ABS: u32 = 2;
 /// -1, 0 or 1, and 0 for NaN. Integers too.
 pub const TL_UNARY_SIGN: u32 = 3;
@@ -195,11 +195,11 @@ pub const TL_UNARY_SOFTPLUS: u32 = 17;
 pub const TL_UNARY_RELU: u32 = 18;
 /// `min(max(x, 0), 6)`, keeping NaN. Integers too.
 pub const TL_UNARY_RELU6: u32 = 19;
-/// `x * (1 + erf(x / sqrt(2))) / 2`.
+/// GELU: `x * (1 + erf(x / sqrt(2))) / 2`.
 pub const TL_UNARY_GELU: u32 = 20;
-/// `x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2`.
+/// GELU's tanh approximation: `x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2`.
 pub const TL_UNARY_GELU_TANH: u32 = 21;
-/// `x * sigmoid(x)`.
+/// SiLU, or swish: `x * sigmoid(x)`.
 pub const TL_UNARY_SILU: u32 = 22;
 /// `relu6(x + 3) / 6`.
 pub const TL_UNARY_HARD_SIGMOID: u32 = 23;
@@ -207,7 +207,7 @@ pub const TL_UNARY_HARD_SIGMOID: u32 = 23;
 pub const TL_UNARY_HARD_SWISH: u32 = 24;
 /// Whether `x` is NaN. Takes every dtype and gives bool.
 pub const TL_UNARY_IS_NAN: u32 = 25;
-/// Whether `x` is zero. Takes every dtype and gives bool.
+/// `torch.logical_not`: whether `x` is zero. Takes every dtype and gives bool.
 pub const TL_UNARY_NOT: u32 = 26;
 /// `a + b`.
 pub const TL_BINARY_ADD: u32 = 1;
@@ -219,13 +219,13 @@ pub const TL_BINARY_MULTIPLY: u32 = 3;
 pub const TL_BINARY_DIVIDE: u32 = 4;
 /// `a / b` rounded down, as Python's `//`.
 pub const TL_BINARY_FLOOR_DIVIDE: u32 = 5;
-/// What `TL_BINARY_FLOOR_DIVIDE` leaves over, which has the sign of `b`, as Python's `%`.
+/// The remainder of `TL_BINARY_FLOOR_DIVIDE`, which has the sign of `b`, as Python's `%`.
 pub const TL_BINARY_REMAINDER: u32 = 6;
 /// `a` to the power `b`. A negative power of an integer other than 1 and -1 is 0.
 pub const TL_BINARY_POWER: u32 = 7;
-/// The smaller, or NaN if either is. Bool too.
+/// `torch.minimum`: the smaller, or NaN if either is. Bool too.
 pub const TL_BINARY_MIN: u32 = 8;
-/// The larger, or NaN if either is. Bool too.
+/// `torch.maximum`: the larger, or NaN if either is. Bool too.
 pub const TL_BINARY_MAX: u32 = 9;
 /// `a == b`. Takes every dtype and gives bool.
 pub const TL_BINARY_EQUAL: u32 = 10;
@@ -239,21 +239,21 @@ pub const TL_BINARY_LESS_EQUAL: u32 = 13;
 pub const TL_BINARY_GREATER: u32 = 14;
 /// `a >= b`. Takes every dtype and gives bool.
 pub const TL_BINARY_GREATER_EQUAL: u32 = 15;
-/// Whether both are nonzero. Takes every dtype and gives bool.
+/// `torch.logical_and`: whether both are nonzero. Takes every dtype and gives bool.
 pub const TL_BINARY_AND: u32 = 16;
-/// Whether either is nonzero. Takes every dtype and gives bool.
+/// `torch.logical_or`: whether either is nonzero. Takes every dtype and gives bool.
 pub const TL_BINARY_OR: u32 = 17;
-/// Whether just one is nonzero. Takes every dtype and gives bool.
+/// `torch.logical_xor`: whether exactly one is nonzero. Takes every dtype and gives bool.
 pub const TL_BINARY_XOR: u32 = 18;
-/// The most bytes in a file's header, or in the index file of a sharded checkpoint.
+/// The maximum size of a file's header, or of the index file of a sharded checkpoint.
 pub const TL_MAX_HEADER_BYTES: u32 = 100000000;
-/// The most levels of nesting in a file's JSON.
+/// The maximum nesting depth of a file's JSON.
 pub const TL_MAX_JSON_DEPTH: u32 = 128;
-/// Load flag: map the file, so that pages are read on demand and shared between processes. Nothing
-/// may change or shorten the file while one of its tensors lives; replacing it, as saving does, is
-/// safe. Data that is misaligned or in the other byte order is copied all the same.
+/// Load flag: memory-map the file (`mmap`), so that pages are read on demand and shared between
+/// processes. Nothing may change or truncate the file while one of its tensors is alive; replacing
+/// it, as saving does, is safe. Data that is misaligned or in the other byte order is still copied.
 pub const TL_LOAD_MAP: u32 = 1;
-/// Save flag: fail with `TL_ERR_EXISTS` where the file would replace another.
+/// Save flag: fail with `TL_ERR_EXISTS` instead of replacing an existing file.
 pub const TL_SAVE_EXCLUSIVE: u32 = 1;
 /// The most slots in a queue or loader.
 pub const TL_MAX_SLOTS: u32 = 65536;
@@ -273,7 +273,7 @@ pub const TL_SEGMENT_QUEUE: u32 = 6;
 pub const TL_SEGMENT_LOADER: u32 = 7;
 /// A board.
 pub const TL_SEGMENT_BOARD: u32 = 8;
-/// It has a holder, or is of another format version and so is left alone.
+/// It has a holder (an open handle), or is of another format version and so is left alone.
 pub const TL_SEGMENT_LIVE: u32 = 1;
 /// Its last holder died. Sweeping, or using its name, removes it.
 pub const TL_SEGMENT_STALE: u32 = 2;
@@ -281,87 +281,92 @@ pub const TL_SEGMENT_STALE: u32 = 2;
 pub const TL_SEGMENT_PERSISTENT: u32 = 3;
 /// Housekeeping flag: cover all this user's namespaces, and not only the runtime's.
 pub const TL_ALL_NAMESPACES: u32 = 1;
-/// Linear flag: take `negative_slope` as it is, even if it is zero.
+/// Linear flag: a `negative_slope` of zero means zero, not the default.
 pub const TL_LINEAR_SLOPED: u32 = 1;
 /// Loader flag: visit the samples in an order that depends on the seed and the epoch.
 pub const TL_LOADER_SHUFFLE: u32 = 1;
 /// Loader flag: leave out an epoch's last batch if it is not full.
 pub const TL_LOADER_DROP_LAST: u32 = 2;
-/// Loader flag: give every rank as many samples, by repeating the first few of the epoch.
+/// Loader flag: give every rank equally many samples, by repeating the first few of the epoch.
 pub const TL_LOADER_PAD_SHARDS: u32 = 4;
-/// Loader flag: a sample's tensors are not zeroed first, and hold what an earlier sample left. It
-/// saves time for a function that writes every element.
+/// Loader flag: a sample's tensors are not zeroed first, and hold stale data from an earlier sample.
+/// It saves time for a function that writes every element.
 pub const TL_LOADER_NO_ZEROING: u32 = 8;
-/// One value.
+/// With a constant value.
 pub const TL_PAD_CONSTANT: u32 = 1;
-/// The mirror image, less the edge: `[1, 2, 3]` goes on `2, 1`. It is shorter than the axis.
+/// By reflection about the edge element: `[1, 2, 3]` continues `2, 1`. The padding must be shorter
+/// than the axis.
 pub const TL_PAD_REFLECT: u32 = 2;
-/// The edge, repeated: `[1, 2, 3]` goes on `3, 3`. The axis must not be empty.
+/// By repeating the edge element: `[1, 2, 3]` continues `3, 3`. The axis must not be empty.
 pub const TL_PAD_REPLICATE: u32 = 3;
-/// Pooling flag: keep a last window that reaches past the padded input, as `ceil_mode`.
+/// Pooling flag: keep a final window that extends past the padded input, as `ceil_mode`.
 pub const TL_POOLING_CEIL: u32 = 1;
 /// Pooling flag: leave the padding out of an average's divisor, as `count_include_pad=False`.
 pub const TL_POOLING_EXCLUDE_PADDING: u32 = 2;
-/// It reserves and commits.
+/// It reserves slots and commits them.
 pub const TL_QUEUE_PRODUCER: u32 = 1;
-/// It pops.
+/// It pops messages.
 pub const TL_QUEUE_CONSUMER: u32 = 2;
-/// `torch.sum`. Integers and bool give i64 and wrap on overflow. No elements give 0.
+/// `torch.sum`. Integers and bool give i64 and wrap on overflow. Empty input gives 0.
 pub const TL_REDUCE_SUM: u32 = 1;
-/// `torch.prod`. Integers and bool give i64 and wrap on overflow. No elements give 1.
+/// `torch.prod`. Integers and bool give i64 and wrap on overflow. Empty input gives 1.
 pub const TL_REDUCE_PRODUCT: u32 = 2;
-/// `torch.mean`, of floats only. No elements give NaN.
+/// `torch.mean`, of floats only. Empty input gives NaN.
 pub const TL_REDUCE_MEAN: u32 = 3;
-/// `torch.amin`, of any dtype. NaN wins. An empty axis is an error.
+/// `torch.amin`, of any dtype. NaN propagates. An empty axis is an error.
 pub const TL_REDUCE_MIN: u32 = 4;
-/// `torch.amax`, of any dtype. NaN wins. An empty axis is an error.
+/// `torch.amax`, of any dtype. NaN propagates. An empty axis is an error.
 pub const TL_REDUCE_MAX: u32 = 5;
 /// `torch.argmin`: as `TL_REDUCE_ARGMAX`, for the first NaN or else the first smallest element.
 pub const TL_REDUCE_ARGMIN: u32 = 6;
 /// `torch.argmax`, of any dtype: the i64 position of the first NaN, or else of the first largest
-/// element. Over several axes, it counts through them in row-major order. An empty axis is an error.
+/// element. Over several axes, the position is the row-major index within them. An empty axis is an
+/// error.
 pub const TL_REDUCE_ARGMAX: u32 = 7;
 /// `torch.any`: whether any element is not zero. Gives bool, or u8 for u8. Empty gives false.
 pub const TL_REDUCE_ANY: u32 = 8;
 /// `torch.all`: whether no element is zero. Gives bool, or u8 for u8. Empty gives true.
 pub const TL_REDUCE_ALL: u32 = 9;
-/// `torch.linalg.vector_norm` of order 1, of floats only. No elements give 0.
+/// `torch.linalg.vector_norm` of order 1, of floats only. Empty input gives 0.
 pub const TL_REDUCE_L1_NORM: u32 = 10;
-/// `torch.linalg.vector_norm` of order 2, of floats only. No elements give 0.
+/// `torch.linalg.vector_norm` of order 2, of floats only. Empty input gives 0.
 pub const TL_REDUCE_L2_NORM: u32 = 11;
-/// `torch.logsumexp`, of floats only, with no overflow in `exp`. No elements give `-inf`.
+/// `torch.logsumexp`, of floats only, with no overflow in `exp`. Empty input gives `-inf`.
 pub const TL_REDUCE_LOG_SUM_EXP: u32 = 12;
-/// PyTorch's `nearest`, of any dtype: the pixel under the new one's top left corner.
+/// PyTorch's `nearest`, of any dtype: the input pixel under the output pixel's top left corner.
 pub const TL_RESIZE_NEAREST: u32 = 1;
-/// PyTorch's `nearest-exact`, of any dtype: the pixel under the new one's centre, as in Pillow.
+/// PyTorch's `nearest-exact`, of any dtype: the input pixel under the output pixel's centre, as in
+/// Pillow.
 pub const TL_RESIZE_NEAREST_EXACT: u32 = 2;
 /// PyTorch's `bilinear`, of floats.
 pub const TL_RESIZE_BILINEAR: u32 = 3;
-/// Resize flag, for bilinear: line up the centres of the corner pixels, and not their edges.
+/// Resize flag, for bilinear: `align_corners=True`, which aligns the centres of the corner pixels
+/// instead of their edges.
 pub const TL_RESIZE_ALIGN_CORNERS: u32 = 1;
-/// Resize flag, for bilinear: widen the filter when shrinking, as torchvision and Pillow do.
+/// Resize flag, for bilinear: widen the filter when downsampling, as torchvision and Pillow do.
 pub const TL_RESIZE_ANTIALIAS: u32 = 2;
 /// Long short-term memory. Its 4 gates are input, forget, cell and output.
 pub const TL_CELL_LSTM: u32 = 1;
 /// The gated recurrent unit. Its 3 gates are reset, update and new.
 pub const TL_CELL_GRU: u32 = 2;
-/// Recurrent flag: each layer also runs backwards, and the two outputs are put side by side.
+/// Recurrent flag: each layer also runs backwards, and the two outputs are concatenated.
 pub const TL_RNN_BIDIRECTIONAL: u32 = 1;
 /// Recurrent flag: `x` and the result are `[batch, steps, ...]`. The states are not affected.
 pub const TL_RNN_BATCH_FIRST: u32 = 2;
-/// The most stacked layers.
+/// The maximum number of stacked layers.
 pub const TL_MAX_RNN_LAYERS: u32 = 64;
-/// The highest limit of a semaphore.
+/// The maximum `limit` of a semaphore.
 pub const TL_MAX_PERMITS: u32 = 65536;
-/// SGD flag: use Nesterov's momentum.
+/// SGD flag: use Nesterov momentum.
 pub const TL_SGD_NESTEROV: u32 = 1;
-/// Adam flag: shrink the parameter itself by `learning_rate * weight_decay`, as AdamW does.
+/// Adam flag: decoupled weight decay (AdamW), which shrinks the parameter itself by
+/// `learning_rate * weight_decay`.
 pub const TL_ADAM_DECOUPLED: u32 = 1;
 /// Adam flag: a `beta1`, `beta2` or `eps` of zero means zero, and not the default.
 pub const TL_ADAM_NO_DEFAULTS: u32 = 2;
 /// The outcome of a call: `TL_OK` or one of the `TL_ERR_` codes.
 pub type tl_status = u32;
-/// Why a call that has no context failed.
+/// Error details for the calls that take no context.
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct tl_error {
@@ -386,7 +391,7 @@ const _: () = {
         "Offset of field: tl_error::message",
     ][::core::mem::offset_of!(tl_error, message) - 8usize];
 };
-/// The type of a tensor's elements. Zero is no dtype.
+/// The type of a tensor's elements. Zero is not a valid dtype.
 pub type tl_dtype = u32;
 /// A function applied to each element of a layer's result, after the bias and the residual.
 pub type tl_activation = u32;
@@ -399,8 +404,8 @@ pub struct tl_runtime {
 }
 /// An instruction set that kernels are compiled for.
 pub type tl_isa = u32;
-/** Returns `size` bytes at a multiple of `alignment`, or NULL. It is called from every thread that
- uses the runtime, and in forked children.*/
+/** Returns `size` bytes aligned to `alignment`, or NULL. It is called from every thread that uses
+ the runtime, and in forked children.*/
 pub type tl_allocate_fn = ::core::option::Option<
     unsafe extern "C" fn(
         user: *mut ::core::ffi::c_void,
@@ -408,7 +413,7 @@ pub type tl_allocate_fn = ::core::option::Option<
         alignment: usize,
     ) -> *mut ::core::ffi::c_void,
 >;
-/// Takes back `memory`, which was allocated with this `size` and `alignment`.
+/// Frees `memory`, which was allocated with this `size` and `alignment`.
 pub type tl_deallocate_fn = ::core::option::Option<
     unsafe extern "C" fn(
         user: *mut ::core::ffi::c_void,
@@ -425,13 +430,15 @@ pub struct tl_runtime_options {
     pub size: usize,
     /// Supplies all heap memory. Set both hooks or neither. The default uses malloc and mmap.
     pub allocate: tl_allocate_fn,
-    /// Takes back what `allocate` gave.
+    /// Frees memory from `allocate`.
     pub deallocate: tl_deallocate_fn,
     /// Passed to both hooks. It must outlive every handle that came from the runtime.
     pub user: *mut ::core::ffi::c_void,
-    /// The most heap bytes to hold, caches included and mappings not. The default is no limit.
+    /** The maximum heap bytes, counting caches but not file or shared-memory mappings. The default
+ is no limit.*/
     pub memory_limit: u64,
-    /// The newest instruction set that kernels may use. Another architecture's means portable.
+    /** The newest instruction set that kernels may use. A code of another architecture selects the
+ portable kernels.*/
     pub max_isa: tl_isa,
     /// A combination of the `TL_RUNTIME_` flags.
     pub flags: u32,
@@ -477,7 +484,7 @@ const _: () = {
         "Offset of field: tl_runtime_options::shared_namespace",
     ][::core::mem::offset_of!(tl_runtime_options, shared_namespace) - 56usize];
 };
-/// What a runtime has alive. All but the last two fields are zero when nothing has leaked.
+/// A runtime's live objects. All but the last two counts are zero when nothing has leaked.
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct tl_live_counts {
@@ -491,9 +498,9 @@ pub struct tl_live_counts {
     pub objects: u64,
     /// Heap bytes in use.
     pub bytes: u64,
-    /// Heap bytes that contexts keep for reuse. They count towards the memory limit.
+    /// Heap bytes that contexts cache for reuse. They count towards the memory limit.
     pub cached_bytes: u64,
-    /// The most that `bytes` and `cached_bytes` have come to together.
+    /// The peak of `bytes + cached_bytes`.
     pub peak_bytes: u64,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
@@ -524,8 +531,8 @@ const _: () = {
 };
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
-/// Every operation runs in a context. One thread at a time may be inside it, and it may move
-/// between threads. A call that finds another thread inside returns `TL_ERR_BUSY`.
+/// Every operation runs in a context. Only one thread at a time may be in a call on it, but it may
+/// move between threads. A call that overlaps another thread's call returns `TL_ERR_BUSY`.
 pub struct tl_context {
     _unused: [u8; 0],
 }
@@ -535,20 +542,20 @@ pub struct tl_context {
 pub struct tl_context_options {
     /// `sizeof(tl_context_options)`.
     pub size: usize,
-    /// The threads that compute, the caller included. The default is one, which starts none.
+    /// The number of compute threads, including the caller. The default, 1, starts no workers.
     pub threads: u32,
     /// A combination of the `TL_CONTEXT_` flags.
     pub flags: u32,
-    /// The CPUs that the workers may run on. The default is those of the calling thread.
+    /// The CPU affinity of the worker threads. The default is that of the calling thread.
     pub cpus: *const u32,
     /// The length of `cpus`.
     pub cpu_count: usize,
     /// The generator's seed. Needs `TL_CONTEXT_SEEDED`.
     pub seed: u64,
-    /// Picks one of the seed's independent sequences. Needs `TL_CONTEXT_SEEDED`.
+    /// Selects one of the seed's independent random streams. Needs `TL_CONTEXT_SEEDED`.
     pub stream: u64,
-    /** The most bytes of freed buffers to keep for reuse. The default is 128 MiB. Below that, the
- cache holds about what recent work needed at once.*/
+    /** The maximum bytes of freed buffers to cache for reuse. The default is 128 MiB. Below that
+ limit, the cache holds about the peak that recent work needed.*/
     pub cache_limit: u64,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
@@ -586,16 +593,16 @@ const _: () = {
 };
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
-/// A dtype, a shape and strides over counted storage. A tensor belongs to no context, and any
-/// thread may use or destroy it.
+/// A dtype, a shape and strides over reference-counted storage. A tensor belongs to no context, and
+/// any thread may use or destroy it.
 ///
-/// A parameter named `out` receives a new handle, or NULL on failure. One named `result` is in and
-/// out: if `*result` is NULL the operation allocates it, and otherwise it writes into that tensor,
-/// which must have the right shape and dtype and may overlap the inputs.
+/// A parameter named `out` receives a new handle, or NULL on failure. A parameter named `result` is
+/// both input and output: if `*result` is NULL the operation allocates it, and otherwise it writes
+/// into that tensor, which must have the right shape and dtype and may overlap the inputs.
 pub struct tl_tensor {
     _unused: [u8; 0],
 }
-/// Says that borrowed memory is no longer used. It runs on the thread that ends the last use.
+/// Called when borrowed memory is no longer in use, on the thread that drops the last reference.
 pub type tl_release_fn = ::core::option::Option<
     unsafe extern "C" fn(user: *mut ::core::ffi::c_void),
 >;
@@ -636,24 +643,25 @@ const _: () = {
         "Offset of field: tl_borrow_options::flags",
     ][::core::mem::offset_of!(tl_borrow_options, flags) - 32usize];
 };
-/// What `tl_allclose` found.
+/// The report that `tl_allclose` fills in.
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct tl_closeness {
     /// `sizeof(tl_closeness)`, set by the caller.
     pub size: usize,
-    /// The pairs of elements that were compared.
+    /// The number of pairs of elements that were compared.
     pub count: i64,
-    /// The pairs that are not close. The tensors are close when this is 0.
+    /// The number of pairs that are not close. The tensors are close when this is 0.
     pub different: i64,
     /** The row-major index of the pair that is furthest apart among those that are not close, or
- among all if all are close. It is the first of equals, and -1 if there are no elements.*/
+ among all if all are close. A tie goes to the lowest index. It is -1 if there are no
+ elements.*/
     pub worst_index: i64,
     /// That pair's element of `actual`.
     pub worst_actual: f64,
     /// That pair's element of `expected`.
     pub worst_expected: f64,
-    /// How far apart that pair is. An unmatched NaN is infinitely far.
+    /// That pair's absolute difference. It is infinite for an unmatched NaN.
     pub worst_difference: f64,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
@@ -711,13 +719,13 @@ const _: () = {
         "Offset of field: tl_attention_options::flags",
     ][::core::mem::offset_of!(tl_attention_options, flags) - 16usize];
 };
-/// Which features a rotary embedding turns together.
+/// Which pairs of features RoPE rotates together.
 pub type tl_rotary_pairs = u32;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
-/// Named tensors and text metadata, each listed in the order of adding. The tensors are read-only
-/// and row-major, and all text is UTF-8. Any number of threads may read a bundle at once, but one
-/// that adds to it must be its only user.
+/// Named tensors and text metadata, each in insertion order. The tensors are read-only and
+/// contiguous, and all text is UTF-8. Any number of threads may read a bundle at once, but adding to
+/// it needs exclusive access.
 pub struct tl_bundle {
     _unused: [u8; 0],
 }
@@ -729,7 +737,7 @@ pub struct tl_shared_options {
     pub size: usize,
     /// A combination of the `TL_SHARED_` flags.
     pub flags: u64,
-    /// For opening: how long to wait for the name to appear. Negative is for ever.
+    /// For opening: how long to wait for the name to appear. Negative means no timeout.
     pub timeout_ns: i64,
     /// If not NULL, receives on success whether this call created the segment.
     pub created: *mut bool,
@@ -755,21 +763,22 @@ const _: () = {
 };
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
-/// Holds the latest version of a set of tensors, such as a policy's weights. No reader sees two
-/// versions mixed, and no killed or stopped process blocks another. Any number of threads, and
-/// forked children, may use one handle.
+/// Holds the latest version of a set of tensors, such as a policy's weights. No reader sees a mix of
+/// two versions, and no killed or stopped process blocks another. Any number of threads, and forked
+/// children, may use one handle.
 pub struct tl_board {
     _unused: [u8; 0],
 }
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
-/// `torch.nn.Conv1d`, `Conv2d`, `ConvTranspose1d` or `ConvTranspose2d` with packed weights. It never
-/// changes, so any threads may use it at once.
+/// `torch.nn.Conv1d`, `Conv2d`, `ConvTranspose1d` or `ConvTranspose2d` with packed weights. It is
+/// immutable, so any number of threads may use it at once.
 pub struct tl_conv {
     _unused: [u8; 0],
 }
 /** Options for `tl_conv_create`. Zero is each field's default. Each pair is height, then width. A
- 1-D convolution uses the first, and refuses a second that is not zero, the default or the same.*/
+ 1-D convolution uses the first, and the second must then be zero, the default or equal to the
+ first.*/
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct tl_conv_options {
@@ -779,21 +788,21 @@ pub struct tl_conv_options {
     pub stride: [i64; 2usize],
     /// The default is 1.
     pub dilation: [i64; 2usize],
-    /// Zeros added at the top and left. A transposed convolution crops its result by as much.
+    /// Zero padding at the top and left. A transposed convolution crops its result by as much.
     pub padding_before: [i64; 2usize],
-    /// The same at the bottom and right. PyTorch's `padding` is both of these.
+    /// The same at the bottom and right. PyTorch's `padding` sets both fields.
     pub padding_after: [i64; 2usize],
     /// Added to a transposed convolution's result at the bottom and right.
     pub output_padding: [i64; 2usize],
-    /// The channels are split into this many separate convolutions. The default is 1.
+    /// Splits the channels into this many independent convolutions. The default is 1.
     pub groups: i64,
-    /// Applied last.
+    /// The fused activation, applied after the bias, batch norm and residual.
     pub activation: tl_activation,
     /// A combination of the `TL_CONV_` flags.
     pub flags: u32,
     /// For `TL_ACTIVATION_LEAKY_RELU` only. The default is 0.01; see `TL_CONV_SLOPED`.
     pub negative_slope: f64,
-    /// The running mean, `[outputs]`, of a batch norm that follows and is to be folded in.
+    /// The running mean, `[outputs]`, of a following batch norm to fold into the weights.
     pub norm_mean: *const tl_tensor,
     /// That norm's running variance. Set it with `norm_mean`, or neither.
     pub norm_variance: *const tl_tensor,
@@ -865,7 +874,7 @@ pub struct DLManagedTensorVersioned {
 }
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
-/// The same from before DLPack 1.0. It has no version, and cannot say that it is read-only.
+/// The equivalent from before DLPack 1.0. It has no version and no read-only flag.
 pub struct DLManagedTensor {
     _unused: [u8; 0],
 }
@@ -918,7 +927,7 @@ const _: () = {
         "Offset of field: tl_save_options::flags",
     ][::core::mem::offset_of!(tl_save_options, flags) - 8usize];
 };
-/// Describes one tensor of a slot or segment. It comes in arrays, so it never grows.
+/// Describes one tensor of a slot or segment. It is passed in arrays, so it will never gain members.
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct tl_field {
@@ -950,35 +959,36 @@ const _: () = {
 };
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
-/// A message of a queue, or a batch or sample of a loader. It is its holder's alone for as long as
-/// the handle or any tensor that came from it lives. That does not hold for a copy inherited over
-/// `fork`, which the parent may give back at any time. One thread at a time may use a slot.
+/// A message of a queue, or a batch or sample of a loader. Its owner has exclusive access for as
+/// long as the handle or any tensor that came from it is alive. That does not hold for a copy
+/// inherited over `fork`, which the parent may release at any time. One thread at a time may use a
+/// slot.
 pub struct tl_slot {
     _unused: [u8; 0],
 }
 /// What a segment holds. Zero is for one that is damaged or of another format version.
 pub type tl_segment_kind = u32;
-/// Why a segment is still there.
+/// Whether a segment is in use, left over or persistent.
 pub type tl_segment_state = u32;
-/// A segment as it was when looked at. The library owns the struct, which may grow at its end.
+/// A snapshot of a segment. The library owns the struct, which may grow at its end.
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct tl_segment_info {
     /// The name, as it was given. It may hold any character, so escape it before printing.
     pub name: *const ::core::ffi::c_char,
-    /// The namespace, likewise.
+    /// The namespace. Escape it too before printing.
     pub shared_namespace: *const ::core::ffi::c_char,
     /// The file's name in the shared directory.
     pub file: *const ::core::ffi::c_char,
     /// What it holds.
     pub kind: tl_segment_kind,
-    /// Why it is still there.
+    /// Whether it is live, stale or persistent.
     pub state: tl_segment_state,
     /// The version of the segment format that it was written in.
     pub format_version: u32,
     /// The id of the process that created it, in that process's own pid namespace.
     pub creator: u32,
-    /// When it was created, in seconds since 1970.
+    /// When it was created, in seconds since the Unix epoch.
     pub created_at: i64,
     /// The size of the file.
     pub bytes: u64,
@@ -1034,13 +1044,14 @@ const _: () = {
 };
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
-/// A list of segments, sorted by file name. Making one holds none of them.
+/// A list of segments, sorted by file name. Listing a segment does not keep it alive.
 pub struct tl_listing {
     _unused: [u8; 0],
 }
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
-/// `torch.nn.Linear` with packed weights. It never changes, so any threads may use it at once.
+/// `torch.nn.Linear` with packed weights. It is immutable, so any number of threads may use it at
+/// once.
 pub struct tl_linear {
     _unused: [u8; 0],
 }
@@ -1050,7 +1061,7 @@ pub struct tl_linear {
 pub struct tl_linear_options {
     /// `sizeof(tl_linear_options)`.
     pub size: usize,
-    /// Applied last.
+    /// The fused activation, applied after the bias and residual.
     pub activation: tl_activation,
     /// A combination of the `TL_LINEAR_` flags.
     pub flags: u32,
@@ -1079,7 +1090,7 @@ const _: () = {
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 /// The consumer's side of a loader. One thread at a time may use it, and only in the process that
-/// created it. The batches are the same bits for any number of workers.
+/// created it. The batches are bit-identical for any number of workers.
 pub struct tl_loader {
     _unused: [u8; 0],
 }
@@ -1089,12 +1100,12 @@ pub struct tl_loader {
 pub struct tl_worker {
     _unused: [u8; 0],
 }
-/** Writes sample `index` into the tensors of `sample`, which hold zeros until then.
+/** Writes sample `index` into the tensors of `sample`, which start as zeros.
 
- `ctx` is the worker's context. It is free for any call, and is seeded from the loader's seed,
- `epoch` and `index` alone. `sample` is borrowed, and every tensor taken from it must be destroyed
- before returning. Any status but `TL_OK` fails the batch, with `error->message` as the cause, or
- the last error of `ctx` if that is left empty.*/
+ `ctx` is the worker's context. The callback may make any call on it. It is seeded from the
+ loader's seed, `epoch` and `index` alone. `sample` is borrowed, and every tensor taken from it
+ must be destroyed before returning. Any status but `TL_OK` fails the batch, with `error->message`
+ as the cause, or the last error of `ctx` if that is left empty.*/
 pub type tl_sample_fn = ::core::option::Option<
     unsafe extern "C" fn(
         user: *mut ::core::ffi::c_void,
@@ -1111,7 +1122,7 @@ pub type tl_sample_fn = ::core::option::Option<
 pub struct tl_loader_options {
     /// `sizeof(tl_loader_options)`.
     pub size: usize,
-    /// Decides the shuffling and the samples' random numbers. All ranks use the same.
+    /// Seeds the shuffle and each sample's random numbers. All ranks use the same seed.
     pub seed: u64,
     /// With no workers, loads samples inside `tl_loader_next`. With workers it must be NULL.
     pub load: tl_sample_fn,
@@ -1125,11 +1136,11 @@ pub struct tl_loader_options {
     pub rank: u32,
     /// The number of loaders that share the dataset. The default is one.
     pub world_size: u32,
-    /// The most batches that are loaded ahead. The default is two for each worker.
+    /// The maximum number of batches loaded ahead. The default is two for each worker.
     pub prefetch: u32,
-    /// The most batches that the consumer holds at once. The default is two.
+    /// The maximum number of batches that the consumer holds at once. The default is two.
     pub held: u32,
-    /// How many workers may die in one sample before its batch fails. The default is three.
+    /// How many workers may die loading one sample before its batch fails. The default is three.
     pub attempts: u32,
     /// Must be zero.
     pub reserved: u32,
@@ -1177,11 +1188,11 @@ const _: () = {
         "Offset of field: tl_loader_options::reserved",
     ][::core::mem::offset_of!(tl_loader_options, reserved) - 60usize];
 };
-/// What padding holds.
+/// How padding is filled.
 pub type tl_pad_mode = u32;
 /** Options for `tl_max_pool` and `tl_average_pool`. Zero is each field's default. Each pair is
- height, then width. 1-D pooling uses the first, and refuses a second that is not zero, the same
- or, for a stride or dilation, 1.*/
+ height, then width. 1-D pooling uses the first, and the second must then be zero, equal to the
+ first or, for a stride or dilation, 1.*/
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct tl_pooling_options {
@@ -1191,7 +1202,7 @@ pub struct tl_pooling_options {
     pub stride: [i64; 2usize],
     /// Added on both sides. At most half the window.
     pub padding: [i64; 2usize],
-    /// For the maximum only. The default is 1.
+    /// For max pooling only. The default is 1.
     pub dilation: [i64; 2usize],
     /// A combination of the `TL_POOLING_` flags.
     pub flags: u64,
@@ -1220,20 +1231,21 @@ const _: () = {
         "Offset of field: tl_pooling_options::flags",
     ][::core::mem::offset_of!(tl_pooling_options, flags) - 56usize];
 };
-/// What a context has spent on one operation.
+/// The totals for one operation in a context's profile.
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct tl_profile_entry {
     /// `sizeof(tl_profile_entry)`, set by the caller.
     pub size: usize,
-    /// The operation's name, as its error messages start. The text is static.
+    /// The operation's name, as it appears at the start of its error messages. Static.
     pub operation: *const ::core::ffi::c_char,
-    /// The calls that succeeded.
+    /// The number of calls that succeeded.
     pub calls: u64,
-    /// Their time, from entering to returning.
+    /// Their total wall-clock time.
     pub nanoseconds: u64,
-    /** Their multiplications and additions, as the plain method would do them, for matrix products,
- linear layers, convolution, recurrence and attention. It is 0 for other operations.*/
+    /** Their floating-point multiplications and additions, counted as for the direct algorithm, for
+ GEMM, linear layers, convolution, recurrent layers and attention. It is 0 for other
+ operations.*/
     pub flops: f64,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
@@ -1260,35 +1272,35 @@ const _: () = {
 };
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
-/// A fixed number of slots, each of the same fields, filled and read in place. Messages come out in
-/// the order of their commits, each at most once and never half written. Any number of threads, and
-/// forked children, may use one handle.
+/// A fixed number of slots, each with the same fields, filled and read in place. Messages come out
+/// in commit order, each at most once and never half written. Any number of threads, and forked
+/// children, may use one handle.
 pub struct tl_queue {
     _unused: [u8; 0],
 }
 /// What a handle does with a queue.
 pub type tl_queue_role = u32;
-/// The state of a queue at about one moment.
+/// A snapshot of a queue. It is approximate while others use the queue.
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct tl_queue_counts {
     /// `sizeof(tl_queue_counts)`, set by the caller.
     pub size: usize,
-    /// All slots.
+    /// The total number of slots.
     pub slots: u64,
-    /// Slots that producers hold.
+    /// Slots that producers have reserved.
     pub writing: u64,
-    /// Messages that wait to be popped.
+    /// Messages waiting to be popped.
     pub ready: u64,
     /// Messages that consumers hold.
     pub reading: u64,
-    /// Living producers.
+    /// Live producers.
     pub producers: u64,
-    /// Living consumers.
+    /// Live consumers.
     pub consumers: u64,
-    /// Slots taken back from dead producers, who had not committed them.
+    /// Slots reclaimed from producers that died before committing them.
     pub abandoned: u64,
-    /// Messages that died with the consumer that held them.
+    /// Messages lost because the consumer that held them died.
     pub lost: u64,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
@@ -1331,10 +1343,11 @@ const _: () = {
 pub struct tl_categorical_options {
     /// `sizeof(tl_categorical_options)`.
     pub size: usize,
-    /// Keeps this many of the likeliest classes, the first of equals. The default is all.
+    /** Top-k sampling: keeps this many of the likeliest classes. A tie goes to the lower index. The
+ default is all.*/
     pub top_k: i64,
-    /** Then keeps the fewest of the likeliest classes that hold this share, up to 1, of the
- probability that is left. The default is all.*/
+    /** Top-p (nucleus) sampling, applied after `top_k`: keeps the smallest set of likeliest classes
+ that holds this fraction, up to 1, of the remaining probability. The default is all.*/
     pub top_p: f64,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
@@ -1355,9 +1368,9 @@ const _: () = {
         "Offset of field: tl_categorical_options::top_p",
     ][::core::mem::offset_of!(tl_categorical_options, top_p) - 16usize];
 };
-/// A way to reduce many elements to one. The result has their dtype unless the code says not.
+/// A reduction. The result has the input's dtype unless the comment on the code says otherwise.
 pub type tl_reduce_op = u32;
-/// How a resized pixel is made from the input's.
+/// The interpolation method.
 pub type tl_resize_mode = u32;
 /// Options for `tl_resize`. Zero is each field's default.
 #[repr(C)]
@@ -1368,8 +1381,8 @@ pub struct tl_resize_options {
     /// A combination of the `TL_RESIZE_` flags.
     pub flags: u64,
     /** PyTorch's `scale_factor` for the height: output pixels for each input pixel, used to place
- the samples unless corners are aligned. The default is the ratio of the two heights.
- As in PyTorch, bilinear resizing copies the rows where the height stays.*/
+ the samples unless corners are aligned. The default is the ratio of the two heights. As in
+ PyTorch, bilinear resizing does not interpolate between rows if the height is unchanged.*/
     pub height_scale: f64,
     /// The same for the width.
     pub width_scale: f64,
@@ -1395,8 +1408,8 @@ const _: () = {
 };
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
-/// `torch.nn.LSTM` or `torch.nn.GRU` with packed weights. It never changes, so any threads may use
-/// it at once.
+/// `torch.nn.LSTM` or `torch.nn.GRU` with packed weights. It is immutable, so any number of threads
+/// may use it at once.
 pub struct tl_rnn {
     _unused: [u8; 0],
 }
@@ -1425,7 +1438,7 @@ const _: () = {
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 /// A held mutex or semaphore permit. It may move between threads, and outlive the handle that it
-/// came from. If its process dies, what it held comes back.
+/// came from. If its process dies, the lock or permit is released.
 pub struct tl_guard {
     _unused: [u8; 0],
 }
@@ -1438,13 +1451,13 @@ pub struct tl_mutex {
 }
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
-/// A count of permits. Any number of threads, and forked children, may use one handle.
+/// A counting semaphore. Any number of threads, and forked children, may use one handle.
 pub struct tl_semaphore {
     _unused: [u8; 0],
 }
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
-/// A meeting point for a fixed number of parties, good for any number of rounds. Any number of
+/// A barrier for a fixed number of parties, reusable for any number of rounds. Any number of
 /// threads, and forked children, may use one handle.
 pub struct tl_barrier {
     _unused: [u8; 0],
@@ -1455,15 +1468,15 @@ pub struct tl_barrier {
 pub struct tl_sgd_options {
     /// `sizeof(tl_sgd_options)`.
     pub size: usize,
-    /// The share of the velocity that each step keeps. The default is none.
+    /// The momentum factor: the fraction of the velocity that each step keeps. The default is 0.
     pub momentum: f64,
-    /// This multiple of the parameter is added to the gradient. The default is none.
+    /// The L2 penalty: this multiple of the parameter is added to the gradient. The default is 0.
     pub weight_decay: f64,
     /// A combination of the `TL_SGD_` flags.
     pub flags: u64,
-    /** The share of the gradient, up to 1, that is left out of the velocity. The default is none.
- As in PyTorch, nothing is left out of the first step, which is the one whose velocity is all
- +0. A step with dampening writes a zero as -0. Dampening needs a momentum.*/
+    /** The fraction of the gradient, up to 1, that is left out of the velocity. The default is 0. As
+ in PyTorch, the first step is not dampened. It is recognised by a velocity that is all +0, so
+ a step with dampening writes a zero velocity as -0. Dampening needs a momentum.*/
     pub dampening: f64,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
@@ -1492,13 +1505,13 @@ const _: () = {
 pub struct tl_adam_options {
     /// `sizeof(tl_adam_options)`.
     pub size: usize,
-    /// The share of the first moment that each step keeps, below 1. The default is 0.9.
+    /// The decay rate of the first moment, below 1. The default is 0.9.
     pub beta1: f64,
-    /// The share of the second moment that each step keeps, below 1. The default is 0.999.
+    /// The decay rate of the second moment, below 1. The default is 0.999.
     pub beta2: f64,
     /// Added to the denominator. The default is 1e-8.
     pub eps: f64,
-    /** This multiple of the parameter is added to the gradient. The default is none, also with
+    /** This multiple of the parameter is added to the gradient. The default is 0, even with
  `TL_ADAM_DECOUPLED`, where PyTorch's `AdamW` has 0.01.*/
     pub weight_decay: f64,
     /// A combination of the `TL_ADAM_` flags.
@@ -1530,13 +1543,13 @@ const _: () = {
     ][::core::mem::offset_of!(tl_adam_options, flags) - 40usize];
 };
 unsafe extern "C" {
-    /// The version of the linked library, such as `1.0.0`. The text is static.
+    /// The version of the linked library, such as `1.0.0`. The string is static.
     pub fn tl_version() -> *const ::core::ffi::c_char;
-    /// The name of a status, such as `TL_ERR_SHAPE`, or `unknown`. The text is static.
+    /// The name of a status, such as `TL_ERR_SHAPE`, or `unknown`. The string is static.
     pub fn tl_status_name(status: tl_status) -> *const ::core::ffi::c_char;
-    /// The name of a dtype, such as `f32`, or `unknown`. The text is static.
+    /// The name of a dtype, such as `f32`, or `unknown`. The string is static.
     pub fn tl_dtype_name(dtype: tl_dtype) -> *const ::core::ffi::c_char;
-    /// The bytes in one element of `dtype`, or 0 if there is no such dtype.
+    /// The size in bytes of one element of `dtype`, or 0 if there is no such dtype.
     pub fn tl_dtype_size(dtype: tl_dtype) -> usize;
     /// Creates a runtime. `options` and `error` may be NULL.
     pub fn tl_runtime_create(
@@ -1544,7 +1557,7 @@ unsafe extern "C" {
         error: *mut tl_error,
         out: *mut *mut tl_runtime,
     ) -> tl_status;
-    /// Gives up the handle. The runtime lives on until all that came from it is destroyed too.
+    /// Releases the handle. The runtime is freed once everything created from it is destroyed too.
     pub fn tl_runtime_destroy(runtime: *mut tl_runtime);
     /** Fills in `counts`. They are exact when no other thread is using the runtime. Fails with
  `TL_ERR_ARGUMENT` if either pointer is NULL or `counts->size` is too small.*/
@@ -1554,42 +1567,42 @@ unsafe extern "C" {
     ) -> tl_status;
     /// The instruction set that the runtime chose.
     pub fn tl_runtime_isa(runtime: *const tl_runtime) -> tl_isa;
-    /// Whether large matrix products run on BLIS's microkernels.
+    /// Whether large GEMMs run on BLIS's microkernels.
     pub fn tl_runtime_uses_blis(runtime: *const tl_runtime) -> bool;
-    /// Describes the kernels in use, such as `avx2+fma, BLIS haswell`. Lives as the runtime does.
+    /// Describes the kernels in use, such as `avx2+fma, BLIS haswell`. Valid until the runtime is freed.
     pub fn tl_runtime_kernels(runtime: *const tl_runtime) -> *const ::core::ffi::c_char;
     /// The `memory_limit` that the runtime was created with, to pass to worker processes.
     pub fn tl_runtime_memory_limit(runtime: *const tl_runtime) -> u64;
-    /// The directory that holds the runtime's shared segments. Lives as the runtime does.
+    /// The directory that holds the runtime's shared segments. Valid until the runtime is freed.
     pub fn tl_runtime_shared_directory(
         runtime: *const tl_runtime,
     ) -> *const ::core::ffi::c_char;
-    /// The runtime's namespace, to pass to worker processes. Lives as the runtime does.
+    /// The runtime's namespace, to pass to worker processes. Valid until the runtime is freed.
     pub fn tl_runtime_shared_namespace(
         runtime: *const tl_runtime,
     ) -> *const ::core::ffi::c_char;
-    /// Creates a context and starts its workers. `options` and `error` may be NULL.
+    /// Creates a context and starts its worker threads. `options` and `error` may be NULL.
     pub fn tl_context_create(
         runtime: *mut tl_runtime,
         options: *const tl_context_options,
         error: *mut tl_error,
         out: *mut *mut tl_context,
     ) -> tl_status;
-    /** Stops the workers and frees the context. Its tensors stay valid. No thread of this process may
- be inside it.*/
+    /** Stops the worker threads and frees the context. Its tensors stay valid. No thread of this process
+ may be in a call on it.*/
     pub fn tl_context_destroy(ctx: *mut tl_context);
     /// The runtime that the context came from. The handle is borrowed: do not destroy it.
     pub fn tl_context_runtime(ctx: *const tl_context) -> *mut tl_runtime;
-    /// Why the context's last call failed, or an empty text. It lasts until the next call.
+    /// The error message of the context's last call, or an empty string. Valid until the next call.
     pub fn tl_context_error(ctx: *const tl_context) -> *const ::core::ffi::c_char;
     /// The `errno` behind the context's last failure, or 0.
     pub fn tl_context_os_error(ctx: *const tl_context) -> i32;
     /// Sets the thread count, or `TL_THREADS_AUTO`. On failure the context keeps the old one.
     pub fn tl_context_set_threads(ctx: *mut tl_context, threads: u32) -> tl_status;
-    /// The number of threads that compute, the caller included.
+    /// The number of compute threads, including the caller.
     pub fn tl_context_threads(ctx: *const tl_context) -> u32;
-    /** Binds the context's workers, and no other thread, to these CPUs. An empty list gives them the
- calling thread's CPUs again. On failure the context keeps the old list.*/
+    /** Pins the context's worker threads, and no other thread, to these CPUs. An empty list resets them
+ to the calling thread's affinity. On failure the context keeps the old list.*/
     pub fn tl_context_set_cpus(
         ctx: *mut tl_context,
         cpus: *const u32,
@@ -1601,18 +1614,18 @@ unsafe extern "C" {
         cpus: *mut u32,
         capacity: usize,
     ) -> usize;
-    /// Binds the calling thread to these CPUs. The binding outlasts the context.
+    /// Pins the calling thread to these CPUs. The affinity remains after the context is destroyed.
     pub fn tl_pin_calling_thread(
         ctx: *mut tl_context,
         cpus: *const u32,
         cpu_count: usize,
     ) -> tl_status;
-    /** Restarts the context's generator at the beginning of sequence `stream` of `seed`. In a forked
- child, a seeded generator gives `TL_ERR_FORKED` until this is called.*/
+    /** Restarts the context's generator at the beginning of random stream `stream` of `seed`. In a
+ forked child, a seeded generator gives `TL_ERR_FORKED` until this is called.*/
     pub fn tl_context_seed(ctx: *mut tl_context, seed: u64, stream: u64) -> tl_status;
-    /// Returns the buffers that the context keeps for reuse to the allocator.
+    /// Returns the context's cached buffers to the allocator.
     pub fn tl_context_empty_cache(ctx: *mut tl_context) -> tl_status;
-    /// Creates a row-major tensor of zeros. `shape` may be NULL when `rank` is 0.
+    /// Creates a contiguous (row-major) tensor of zeros. `shape` may be NULL when `rank` is 0.
     pub fn tl_tensor_zeros(
         ctx: *mut tl_context,
         dtype: tl_dtype,
@@ -1620,7 +1633,7 @@ unsafe extern "C" {
         rank: usize,
         out: *mut *mut tl_tensor,
     ) -> tl_status;
-    /// Creates a row-major tensor from a copy of `data`, whose `bytes` must be the tensor's size.
+    /// Creates a contiguous tensor from a copy of `data`. `bytes` must be the tensor's size.
     pub fn tl_tensor_from_data(
         ctx: *mut tl_context,
         dtype: tl_dtype,
@@ -1641,26 +1654,26 @@ unsafe extern "C" {
         options: *const tl_borrow_options,
         out: *mut *mut tl_tensor,
     ) -> tl_status;
-    /// Copies the elements in row-major order to `data`, whose `bytes` must be the tensor's size.
+    /// Copies the elements in row-major order to `data`. `bytes` must be the tensor's size.
     pub fn tl_tensor_to_data(
         ctx: *mut tl_context,
         x: *const tl_tensor,
         data: *mut ::core::ffi::c_void,
         bytes: usize,
     ) -> tl_status;
-    /// Destroys the handle. The storage goes with the last handle on it.
+    /// Destroys the handle. The storage is freed with the last handle on it.
     pub fn tl_tensor_destroy(tensor: *mut tl_tensor);
     /// The dtype, or 0 for NULL.
     pub fn tl_tensor_dtype(tensor: *const tl_tensor) -> tl_dtype;
     /// The number of axes.
     pub fn tl_tensor_rank(tensor: *const tl_tensor) -> usize;
-    /// The size of each axis. The array lives as the handle does.
+    /// The size of each axis. Valid until the handle is destroyed.
     pub fn tl_tensor_shape(tensor: *const tl_tensor) -> *const i64;
-    /// The stride of each axis, in elements. The array lives as the handle does.
+    /// The stride of each axis, in elements. Valid until the handle is destroyed.
     pub fn tl_tensor_strides(tensor: *const tl_tensor) -> *const i64;
-    /// The number of elements.
+    /// The number of elements, as PyTorch's `numel`.
     pub fn tl_tensor_count(tensor: *const tl_tensor) -> i64;
-    /// Whether the elements lie in row-major order with no gaps.
+    /// Whether the elements are in row-major order with no gaps.
     pub fn tl_tensor_is_contiguous(tensor: *const tl_tensor) -> bool;
     /// Whether operations refuse the tensor as a destination.
     pub fn tl_tensor_is_read_only(tensor: *const tl_tensor) -> bool;
@@ -1668,9 +1681,10 @@ unsafe extern "C" {
     pub fn tl_tensor_data(tensor: *const tl_tensor) -> *const ::core::ffi::c_void;
     /// The first element, for writing, or NULL if the tensor is read-only.
     pub fn tl_tensor_data_mut(tensor: *mut tl_tensor) -> *mut ::core::ffi::c_void;
-    /** Compares `actual` and `expected`, which share a dtype and are broadcast together. Two elements
- are close if they are equal, or finite with `|actual - expected| <= atol + rtol * |expected|`, or
- both NaN with `equal_nan` set. Tensors that differ still give `TL_OK`: see `report->different`.*/
+    /** `torch.allclose`: compares `actual` and `expected`, which share a dtype and are broadcast
+ together. Two elements are close if they are equal, or finite with
+ `|actual - expected| <= atol + rtol * |expected|`, or both NaN with `equal_nan` set. Tensors that
+ differ still return `TL_OK`: see `report->different`.*/
     pub fn tl_allclose(
         ctx: *mut tl_context,
         actual: *const tl_tensor,
@@ -1683,8 +1697,8 @@ unsafe extern "C" {
     /** Adds `delta` to an element of an i32 or i64 tensor, wrapping on overflow.
 
  In every atomic operation, `index` is the element's logical, row-major position from 0, and
- `previous`, which may be NULL, receives what the element held before. The order is sequentially
- consistent, across processes too. An operand that an i32 cannot hold is an error.*/
+ `previous`, which may be NULL, receives what the element held before. The memory order is
+ sequentially consistent, across processes too. An operand that an i32 cannot hold is an error.*/
     pub fn tl_atomic_fetch_add_int(
         ctx: *mut tl_context,
         tensor: *mut tl_tensor,
@@ -1706,7 +1720,7 @@ unsafe extern "C" {
         index: i64,
         value: i64,
     ) -> tl_status;
-    /// Replaces an element of an i32 or i64 tensor.
+    /// Swaps `value` into an element of an i32 or i64 tensor.
     pub fn tl_atomic_exchange_int(
         ctx: *mut tl_context,
         tensor: *mut tl_tensor,
@@ -1714,8 +1728,8 @@ unsafe extern "C" {
         value: i64,
         previous: *mut i64,
     ) -> tl_status;
-    /** Replaces an element of an i32 or i64 tensor by `desired` if it equals `expected`. `exchanged`,
- which may be NULL, receives whether it did. It never fails spuriously.*/
+    /** Compare-and-swap (CAS): replaces an element of an i32 or i64 tensor by `desired` if it equals
+ `expected`. `exchanged`, which may be NULL, receives whether it did. It never fails spuriously.*/
     pub fn tl_atomic_compare_exchange_int(
         ctx: *mut tl_context,
         tensor: *mut tl_tensor,
@@ -1725,7 +1739,7 @@ unsafe extern "C" {
         previous: *mut i64,
         exchanged: *mut bool,
     ) -> tl_status;
-    /// Lowers an element of an i32 or i64 tensor to `value`, if that is less.
+    /// Sets an element of an i32 or i64 tensor to the minimum of itself and `value`.
     pub fn tl_atomic_fetch_min_int(
         ctx: *mut tl_context,
         tensor: *mut tl_tensor,
@@ -1733,7 +1747,7 @@ unsafe extern "C" {
         value: i64,
         previous: *mut i64,
     ) -> tl_status;
-    /// Raises an element of an i32 or i64 tensor to `value`, if that is more.
+    /// Sets an element of an i32 or i64 tensor to the maximum of itself and `value`.
     pub fn tl_atomic_fetch_max_int(
         ctx: *mut tl_context,
         tensor: *mut tl_tensor,
@@ -1741,9 +1755,10 @@ unsafe extern "C" {
         value: i64,
         previous: *mut i64,
     ) -> tl_status;
-    /** Sleeps until an element of an i32 or i64 tensor differs from `expected`, and gives it in
- `value`, which may be NULL. The change is seen at once if the writer calls `tl_atomic_wake`, and
- otherwise after a tenth of a second at most. Fails with `TL_ERR_TIMEOUT`.*/
+    /** Sleeps until an element of an i32 or i64 tensor differs from `expected`, as a futex wait does,
+ and returns the element in `value`, which may be NULL. The change is seen at once if the writer
+ calls `tl_atomic_wake`, and otherwise after a tenth of a second at most. Fails with
+ `TL_ERR_TIMEOUT`.*/
     pub fn tl_atomic_wait_int(
         ctx: *mut tl_context,
         tensor: *const tl_tensor,
@@ -1774,7 +1789,7 @@ unsafe extern "C" {
         index: i64,
         value: f64,
     ) -> tl_status;
-    /// Replaces an element of an f32 or f64 tensor.
+    /// Swaps `value` into an element of an f32 or f64 tensor.
     pub fn tl_atomic_exchange(
         ctx: *mut tl_context,
         tensor: *mut tl_tensor,
@@ -1782,8 +1797,8 @@ unsafe extern "C" {
         value: f64,
         previous: *mut f64,
     ) -> tl_status;
-    /** As `tl_atomic_compare_exchange_int`, for f32 and f64. The two zeros differ, and every NaN equals
- every other, so a loop that retries with `previous` always ends.*/
+    /** As `tl_atomic_compare_exchange_int`, for f32 and f64. +0 and -0 compare unequal, and any two NaNs
+ compare equal, so a loop that retries with `previous` always ends.*/
     pub fn tl_atomic_compare_exchange(
         ctx: *mut tl_context,
         tensor: *mut tl_tensor,
@@ -1793,7 +1808,7 @@ unsafe extern "C" {
         previous: *mut f64,
         exchanged: *mut bool,
     ) -> tl_status;
-    /// Lowers an element of an f32 or f64 tensor to `value`, if that is less. A NaN wins.
+    /// As `tl_atomic_fetch_min_int`, for f32 and f64. NaN propagates.
     pub fn tl_atomic_fetch_min(
         ctx: *mut tl_context,
         tensor: *mut tl_tensor,
@@ -1801,7 +1816,7 @@ unsafe extern "C" {
         value: f64,
         previous: *mut f64,
     ) -> tl_status;
-    /// Raises an element of an f32 or f64 tensor to `value`, if that is more. A NaN wins.
+    /// As `tl_atomic_fetch_max_int`, for f32 and f64. NaN propagates.
     pub fn tl_atomic_fetch_max(
         ctx: *mut tl_context,
         tensor: *mut tl_tensor,
@@ -1818,28 +1833,29 @@ unsafe extern "C" {
         timeout_ns: i64,
         value: *mut f64,
     ) -> tl_status;
-    /// Wakes all who wait on an element of an i32, i64, f32 or f64 tensor, in every process.
+    /// Wakes every waiter on an element of an i32, i64, f32 or f64 tensor, in every process.
     pub fn tl_atomic_wake(
         ctx: *mut tl_context,
         tensor: *const tl_tensor,
         index: i64,
     ) -> tl_status;
-    /** Adds `src`, broadcast, to `dst`. Both are of one of i32, i64, f32 and f64. Each element is added
- atomically, so racing callers lose nothing; the tensor as a whole is not.*/
+    /** Adds `src`, broadcast, to `dst`. They share a dtype: i32, i64, f32 or f64. Each element is added
+ atomically, so concurrent callers lose no update. The operation as a whole is not atomic.*/
     pub fn tl_atomic_accumulate(
         ctx: *mut tl_context,
         src: *const tl_tensor,
         dst: *mut tl_tensor,
     ) -> tl_status;
-    /** `scaled_dot_product_attention` on floating dtypes, in memory linear in the sequence lengths.
+    /** `F.scaled_dot_product_attention` on floating dtypes, in memory linear in the sequence lengths.
  `query` is `[..., H, L, E]`, `key` is `[..., G, S, E]` and `value` is `[..., G, S, V]`, and the
- result is `[..., H, L, V]`. The leading axes broadcast, and each of the `G` key heads may serve
- `H / G` query heads in a row. A new result keeps the axis order of `query`.
+ result is `[..., H, L, V]`. The leading axes broadcast. For grouped-query attention (GQA), each
+ of the `G` key heads serves `H / G` consecutive query heads. A new result keeps the axis order of
+ `query`.
 
- `mask` is NULL or broadcasts to `[..., H, L, S]`. A bool one is true where a key may be seen, and
- one of the queries' dtype is added to the scores, where minus infinity hides a key. In causal
- attention it hides more keys. A hidden key and its value have no effect on the query, even if
- they hold NaN, and a query that sees no key gives zeros.*/
+ `mask` is NULL or broadcasts to `[..., H, L, S]`. A bool mask is true where a query may attend to
+ a key. A mask of the queries' dtype is added to the scores, and minus infinity masks a key out.
+ It applies on top of the causal mask. A masked key and its value have no effect on the query,
+ even if they hold NaN, and a query whose keys are all masked gives zeros.*/
     pub fn tl_attention(
         ctx: *mut tl_context,
         query: *const tl_tensor,
@@ -1849,16 +1865,16 @@ unsafe extern "C" {
         options: *const tl_attention_options,
         result: *mut *mut tl_tensor,
     ) -> tl_status;
-    /** Attention for decoding. `key_cache`, `[..., G, capacity, E]`, and `value_cache`,
- `[..., G, capacity, V]`, hold `position` earlier keys and values. The call writes `key` and
- `value` after those, and attends to them all, so `S` is `position` plus the new keys. It is
- causal, with the first query at `position`, unless `TL_ATTENTION_NOT_CAUSAL` is set.
+    /** Attention with a KV cache, for decoding. `key_cache`, `[..., G, capacity, E]`, and `value_cache`,
+ `[..., G, capacity, V]`, hold `position` earlier keys and values. The call appends `key` and
+ `value` to them and attends to old and new together, so `S` is `position` plus the number of new
+ keys. It is causal, with the first query at `position`, unless `TL_ATTENTION_NOT_CAUSAL` is set.
 
- With neither flag, a lone query is the last token, and sees every key. Several queries for
- another number of new keys, above one, need one of the flags.
+ With neither flag set, a single query is taken to be the last token, and attends to every key. If
+ there are several queries and several new keys, and their numbers differ, one of the two flags is
+ required.
 
- Fails with `TL_ERR_LIMIT` if the caches have no room, and leaves them as they were on any
- failure.*/
+ Fails with `TL_ERR_LIMIT` if the caches have no room. Any failure leaves them unchanged.*/
     pub fn tl_attention_cached(
         ctx: *mut tl_context,
         query: *const tl_tensor,
@@ -1871,8 +1887,9 @@ unsafe extern "C" {
         options: *const tl_attention_options,
         result: *mut *mut tl_tensor,
     ) -> tl_status;
-    /** Turns `P` pairs of features of floating `x`, `[..., L, E]`. `cosines` and `sines` broadcast to
- `[..., L, P]`, and `P` is their last size. Features from `2 * P` on are copied.*/
+    /** Rotary position embedding (RoPE): rotates `P` pairs of features of floating `x`, `[..., L, E]`.
+ `cosines` and `sines` broadcast to `[..., L, P]`, and `P` is the size of their last axis.
+ Features from `2 * P` on are copied unchanged.*/
     pub fn tl_rotary(
         ctx: *mut tl_context,
         x: *const tl_tensor,
@@ -1881,8 +1898,9 @@ unsafe extern "C" {
         pairs: tl_rotary_pairs,
         result: *mut *mut tl_tensor,
     ) -> tl_status;
-    /** The usual tables for `tl_rotary`, each `[positions, pair_count]`: the angle of pair `i` at
- position `p` is `p * base^(-i / pair_count)`, worked out in f64. Both receive results.*/
+    /** The standard RoPE tables for `tl_rotary`, each `[positions, pair_count]`: the angle of pair `i`
+ at position `p` is `p * base^(-i / pair_count)`, computed in f64. `cosines` and `sines` each work
+ as a `result` parameter: see `tl_tensor`.*/
     pub fn tl_rotary_tables(
         ctx: *mut tl_context,
         dtype: tl_dtype,
@@ -1896,8 +1914,8 @@ unsafe extern "C" {
     pub fn tl_bundle_create(ctx: *mut tl_context, out: *mut *mut tl_bundle) -> tl_status;
     /// Destroys the handle. Tensors that came from it stay valid.
     pub fn tl_bundle_destroy(bundle: *mut tl_bundle);
-    /** Adds a copy of `x`. A row-major tensor that nothing can write, such as one from another bundle,
- is kept without a copy. Fails with `TL_ERR_EXISTS` if the name is taken.*/
+    /** Adds a copy of `x`. A contiguous tensor that is immutable, such as one from another bundle, is
+ referenced without a copy. Fails with `TL_ERR_EXISTS` if the name is taken.*/
     pub fn tl_bundle_add(
         ctx: *mut tl_context,
         bundle: *mut tl_bundle,
@@ -1905,7 +1923,7 @@ unsafe extern "C" {
         x: *const tl_tensor,
     ) -> tl_status;
     /** A read-only handle on a tensor, with no copy. Fails with `TL_ERR_NOT_FOUND` if there is none of
- this name, and with `TL_ERR_DTYPE` or `TL_ERR_LIMIT` if it was skipped at loading.*/
+ this name, and with `TL_ERR_DTYPE` or `TL_ERR_LIMIT` if loading skipped it.*/
     pub fn tl_bundle_get(
         ctx: *mut tl_context,
         bundle: *const tl_bundle,
@@ -1919,47 +1937,49 @@ unsafe extern "C" {
     ) -> bool;
     /// The number of tensors.
     pub fn tl_bundle_count(bundle: *const tl_bundle) -> usize;
-    /// The name of tensor `index`, or NULL past the end. The text lives as the bundle does.
+    /// The name of tensor `index`, or NULL past the end. Valid until the bundle is destroyed.
     pub fn tl_bundle_name(
         bundle: *const tl_bundle,
         index: usize,
     ) -> *const ::core::ffi::c_char;
-    /// Sets the metadata under `key`. A key that is already there keeps its place in the list.
+    /// Sets the metadata under `key`. An existing key keeps its place in the list.
     pub fn tl_bundle_set_metadata(
         ctx: *mut tl_context,
         bundle: *mut tl_bundle,
         key: *const ::core::ffi::c_char,
         value: *const ::core::ffi::c_char,
     ) -> tl_status;
-    /// The metadata under `key`, or NULL. The text lives as the bundle does, or until it is set.
+    /// The metadata under `key`, or NULL. Valid until that key is set again or the bundle is destroyed.
     pub fn tl_bundle_metadata(
         bundle: *const tl_bundle,
         key: *const ::core::ffi::c_char,
     ) -> *const ::core::ffi::c_char;
     /// The number of metadata keys.
     pub fn tl_bundle_metadata_count(bundle: *const tl_bundle) -> usize;
-    /// Metadata key `index`, or NULL past the end. The text lives as the bundle does.
+    /// Metadata key `index`, or NULL past the end. Valid until the bundle is destroyed.
     pub fn tl_bundle_metadata_key(
         bundle: *const tl_bundle,
         index: usize,
     ) -> *const ::core::ffi::c_char;
-    /** The number of tensors that the bundle's file has and that were skipped, for a dtype that Tenlane
- lacks or for having more than `TL_MAX_RANK` axes. `tl_bundle_get` says which it was.*/
+    /** The number of tensors that were skipped when the bundle was loaded, because Tenlane does not
+ support their dtype or they have more than `TL_MAX_RANK` axes. `tl_bundle_get` reports which.*/
     pub fn tl_bundle_skipped_count(bundle: *const tl_bundle) -> usize;
-    /// The name of skipped tensor `index`, or NULL past the end. The text lives as the bundle does.
+    /// The name of skipped tensor `index`, or NULL past the end. Valid until the bundle is destroyed.
     pub fn tl_bundle_skipped_name(
         bundle: *const tl_bundle,
         index: usize,
     ) -> *const ::core::ffi::c_char;
-    /** Creates a row-major tensor of zeros in a new segment, under `name` in the runtime's namespace.
+    /** Creates a contiguous tensor of zeros in a new segment, under `name` in the runtime's namespace.
 
- Each handle that was created or opened is a holder, together with its views. The name and the
- memory last until the last holder is destroyed or dies. A handle inherited over `fork` keeps the
- memory, but the name only if the last holder dies. Fails with `TL_ERR_EXISTS` if the name is
- taken, with `TL_ERR_NO_SPACE` if the directory is full even after this user's stale segments are
- removed, and with `TL_ERR_UNSUPPORTED` if its file system cannot hold segments.
+ Each handle that was created or opened counts, together with its views, as one holder of the
+ segment. The name and the memory last until the last holder is destroyed or its process dies. A
+ handle inherited over `fork` is not a holder: it keeps the memory mapped, but it keeps the name
+ only if the last holder dies instead of being destroyed. Fails with `TL_ERR_EXISTS` if the name
+ is taken, with `TL_ERR_NO_SPACE` if the directory is full even after this user's stale segments
+ are removed, and with `TL_ERR_UNSUPPORTED` if its file system cannot hold segments.
 
- A runtime's first creation, of any kind, sweeps this user's stale segments in all namespaces.*/
+ The first time that a runtime creates a segment of any kind, it removes this user's stale
+ segments in all namespaces.*/
     pub fn tl_shared_create(
         ctx: *mut tl_context,
         name: *const ::core::ffi::c_char,
@@ -1978,22 +1998,23 @@ unsafe extern "C" {
         out: *mut *mut tl_tensor,
     ) -> tl_status;
     /** Opens a shared tensor, whose dtype and shape come from the segment. Fails with
- `TL_ERR_NOT_FOUND`, or with `TL_ERR_TIMEOUT` if it was asked to wait, and with `TL_ERR_FORMAT`
- if the name is of another kind of segment. So does every other function that opens by name.*/
+ `TL_ERR_NOT_FOUND`, or with `TL_ERR_TIMEOUT` if it was asked to wait, and with `TL_ERR_FORMAT` if
+ the name belongs to another kind of segment. Every other function that opens by name fails in the
+ same ways.*/
     pub fn tl_shared_open(
         ctx: *mut tl_context,
         name: *const ::core::ffi::c_char,
         options: *const tl_shared_options,
         out: *mut *mut tl_tensor,
     ) -> tl_status;
-    /** Removes a name of any kind at once, so that it can be created again. Those who hold the segment
- go on using it, and its memory goes with the last of them. Fails with `TL_ERR_NOT_FOUND`.*/
+    /** Removes a name of any kind at once, so that it can be created again. Existing holders can keep
+ using the segment, and its memory is freed with the last of them. Fails with `TL_ERR_NOT_FOUND`.*/
     pub fn tl_shared_unlink(
         ctx: *mut tl_context,
         name: *const ::core::ffi::c_char,
     ) -> tl_status;
-    /** Copies a bundle's tensors and metadata into one new segment, and gives that as
- `tl_bundle_open` would. The name appears only once the copy is complete.*/
+    /** Copies a bundle's tensors and metadata into one new segment, and returns it as `tl_bundle_open`
+ would. The name appears only once the copy is complete.*/
     pub fn tl_bundle_share(
         ctx: *mut tl_context,
         name: *const ::core::ffi::c_char,
@@ -2002,17 +2023,18 @@ unsafe extern "C" {
         out: *mut *mut tl_bundle,
     ) -> tl_status;
     /** Opens a shared bundle with no copy. Its tensors are mapped read-only, aligned to 64 bytes, and
- never change. The bundle and the tensors that came from it are one holder.*/
+ never change. The bundle and the tensors that came from it count as one holder.*/
     pub fn tl_bundle_open(
         ctx: *mut tl_context,
         name: *const ::core::ffi::c_char,
         options: *const tl_shared_options,
         out: *mut *mut tl_bundle,
     ) -> tl_status;
-    /** Creates a board whose version 1 is a copy of `first`. That fixes the names, dtypes, shapes and
- metadata of every version. Up to `readers` versions can be held, and `writers` published, at
- once, each from 1 to `TL_MAX_PARTICIPANTS`. A reader that takes a new version before it lets go
- of the old one counts twice. The segment has room for `readers + writers + 1` copies.*/
+    /** Creates a board whose version 1 is a copy of `first`, which fixes the names, dtypes, shapes and
+ metadata of every version. Up to `readers` versions can be held at once, and up to `writers` can
+ be in the middle of being published. Each is from 1 to `TL_MAX_PARTICIPANTS`. A reader that takes
+ a new version before it releases the old one counts twice. The segment has room for
+ `readers + writers + 1` copies.*/
     pub fn tl_board_create(
         ctx: *mut tl_context,
         name: *const ::core::ffi::c_char,
@@ -2031,20 +2053,20 @@ unsafe extern "C" {
     ) -> tl_status;
     /// Destroys the handle. The versions that were read through it stay valid.
     pub fn tl_board_destroy(board: *mut tl_board);
-    /** Publishes a copy of `bundle`, which has the board's tensors in any order, and gives its number
- in `version`, which may be NULL. It never waits. Fails with `TL_ERR_LIMIT` if the board has too
- many writers at once.*/
+    /** Publishes a copy of `bundle`, which has the board's tensors in any order, and returns its version
+ number in `version`, which may be NULL. It never waits. Fails with `TL_ERR_LIMIT` if too many
+ writers are publishing at once.*/
     pub fn tl_board_publish(
         ctx: *mut tl_context,
         board: *mut tl_board,
         bundle: *const tl_bundle,
         version: *mut u64,
     ) -> tl_status;
-    /** Waits until the latest version is above `after`, and gives it with no copy, and its number in
- `version`, which may be NULL. With `after` 0 it never waits.
+    /** Waits until the latest version number is above `after`. Returns that version with no copy, and
+ its number in `version`, which may be NULL. With `after` 0 it never waits.
 
- The version is pinned: it does not change while the bundle or any tensor that came from it
- lives. That does not hold for a copy inherited over `fork`, which the parent may let go at any
+ The version is pinned: it does not change while the bundle or any tensor that came from it is
+ alive. That does not hold for a copy inherited over `fork`, which the parent may release at any
  time. Fails with `TL_ERR_TIMEOUT`, or with `TL_ERR_LIMIT` if too many versions are held.*/
     pub fn tl_board_read(
         ctx: *mut tl_context,
@@ -2058,7 +2080,7 @@ unsafe extern "C" {
     pub fn tl_board_version(board: *const tl_board) -> u64;
     /** Packs a copy of `weight`, `[outputs, inputs / groups, height, width]`, and of `bias`, `[outputs]`
  or NULL. A weight of rank 3 makes a 1-D convolution. A transposed convolution's weight starts
- with `[inputs, outputs / groups]`. Any floating dtype is taken, and held as f32.*/
+ with `[inputs, outputs / groups]`. Any floating dtype is accepted, and stored as f32.*/
     pub fn tl_conv_create(
         ctx: *mut tl_context,
         weight: *const tl_tensor,
@@ -2067,8 +2089,9 @@ unsafe extern "C" {
         out: *mut *mut tl_conv,
     ) -> tl_status;
     /** `activation(norm(convolution(x) + bias) + residual)`. `x` is f32, of shape `[N, C, H, W]` or
- `[N, C, L]`, or the same without `N`. `residual` is NULL or broadcasts to the result. A new
- result is channels-last if `x` is, which is the fast layout.*/
+ `[N, C, L]`, or the same without `N`. `residual` is NULL or broadcasts to the result. `x` may
+ have any strides, but channels-last (NHWC) is faster than contiguous (NCHW). A new result is
+ channels-last if `x` is.*/
     pub fn tl_conv_forward(
         ctx: *mut tl_context,
         layer: *const tl_conv,
@@ -2084,9 +2107,9 @@ unsafe extern "C" {
         layer: *const tl_conv,
         out: *mut *mut tl_tensor,
     ) -> tl_status;
-    /** Opens what `tl_conv_packed` gave. A tensor from a bundle is used in place, and any other is
- copied. Fails with `TL_ERR_VERSION` if it was packed by another release or for another
- instruction set, and with `TL_ERR_FORMAT` if it is not such a layer.*/
+    /** Opens a layer from the result of `tl_conv_packed`. A tensor from a bundle is used in place, and
+ any other is copied. Fails with `TL_ERR_VERSION` if it was packed by another release or for
+ another instruction set, and with `TL_ERR_FORMAT` if it is not such a layer.*/
     pub fn tl_conv_from_packed(
         ctx: *mut tl_context,
         packed: *const tl_tensor,
@@ -2103,11 +2126,11 @@ unsafe extern "C" {
         value: i64,
         dst: *mut tl_tensor,
     ) -> tl_status;
-    /** Copies `src` to `dst`, broadcasting to its shape and casting to its dtype.
+    /** `Tensor.copy_`: copies `src` to `dst`, broadcasting to its shape and casting to its dtype.
 
- Floats round to the nearest, ties to even, and reach f16 and bf16 through f32. A float becomes an
- i32 or i64 by dropping its fraction and saturating, with NaN as 0, and reaches a narrower integer
- through i64. Integers wrap. All but zero is true.*/
+ Floats round to nearest, ties to even, and convert to f16 and bf16 by way of f32. A float
+ converts to i32 or i64 by truncating and saturating, with NaN as 0, and to a narrower integer by
+ way of i64. Integers wrap. Any nonzero value converts to true.*/
     pub fn tl_copy(
         ctx: *mut tl_context,
         src: *const tl_tensor,
@@ -2120,14 +2143,14 @@ unsafe extern "C" {
         dtype: tl_dtype,
         result: *mut *mut tl_tensor,
     ) -> tl_status;
-    /// A row-major copy of `x`.
+    /// A contiguous (row-major) copy of `x`. Unlike `Tensor.contiguous`, it always copies.
     pub fn tl_contiguous(
         ctx: *mut tl_context,
         x: *const tl_tensor,
         out: *mut *mut tl_tensor,
     ) -> tl_status;
-    /** A copy of `x`, of shape `[N, C, ...]`, whose channels are next to each other in memory. The shape
- stays. Convolution and pooling are fastest on this layout.*/
+    /** A channels-last (NHWC) copy of `x`, whose shape is `[N, C, ...]`. Only the strides change, as
+ with `torch.channels_last`. Convolution and pooling are fastest on this layout.*/
     pub fn tl_channels_last(
         ctx: *mut tl_context,
         x: *const tl_tensor,
@@ -2151,9 +2174,9 @@ unsafe extern "C" {
         value: i64,
         out: *mut *mut tl_tensor,
     ) -> tl_status;
-    /** Creates the vector of `start + i * step`, with `ceil((stop - start) / step)` elements. `step`
- must lead from `start` towards `stop`. Every element must be in the dtype's range, and for an
- integer dtype all three must be whole numbers.*/
+    /** `torch.arange`: creates the vector of `start + i * step`, with `ceil((stop - start) / step)`
+ elements. `step` must lead from `start` towards `stop`. Every element must be in the dtype's
+ range, and for an integer dtype all three must be whole numbers.*/
     pub fn tl_tensor_arange(
         ctx: *mut tl_context,
         dtype: tl_dtype,
@@ -2171,7 +2194,7 @@ unsafe extern "C" {
         step: i64,
         out: *mut *mut tl_tensor,
     ) -> tl_status;
-    /// Creates a `[rows, columns]` matrix with ones on its diagonal and zeros elsewhere.
+    /// `torch.eye`: a `[rows, columns]` matrix with ones on its diagonal and zeros elsewhere.
     pub fn tl_tensor_identity(
         ctx: *mut tl_context,
         dtype: tl_dtype,
@@ -2179,9 +2202,9 @@ unsafe extern "C" {
         columns: i64,
         out: *mut *mut tl_tensor,
     ) -> tl_status;
-    /** Describes the elements of `x`, and keeps its storage alive until the receiver calls the deleter,
- once, on any thread. A read-only tensor is flagged as such. PyTorch ignores the flag, so clone
- the tensor there before writing to it.*/
+    /** Exports `x`, and keeps its storage alive until the receiver calls the deleter, once, on any
+ thread. A read-only tensor is flagged as such. PyTorch ignores the flag, so clone the tensor
+ there before writing to it.*/
     pub fn tl_dlpack_export(
         ctx: *mut tl_context,
         x: *const tl_tensor,
@@ -2193,12 +2216,12 @@ unsafe extern "C" {
         x: *const tl_tensor,
         out: *mut *mut DLManagedTensor,
     ) -> tl_status;
-    /** Creates a tensor over the elements of `managed`, which it takes over: the deleter runs when the
- tensor and all its views are destroyed. On failure `managed` stays the caller's to delete.
+    /** Creates a tensor over the elements of `managed`, and takes ownership of it: the deleter runs when
+ the tensor and all its views are destroyed. On failure the caller still owns `managed`.
 
- Fails with `TL_ERR_VERSION` for a major version other than 1, with `TL_ERR_UNSUPPORTED` for
- memory that is not the CPU's, with `TL_ERR_DTYPE` for a dtype that Tenlane lacks, and otherwise
- as `tl_tensor_borrow` does.*/
+ Fails with `TL_ERR_VERSION` for a major version other than 1, with `TL_ERR_UNSUPPORTED` for a
+ device other than the CPU, with `TL_ERR_DTYPE` for a dtype that Tenlane does not support, and
+ otherwise as `tl_tensor_borrow` does.*/
     pub fn tl_dlpack_import(
         ctx: *mut tl_context,
         managed: *mut DLManagedTensorVersioned,
@@ -2220,9 +2243,9 @@ unsafe extern "C" {
     /** Applies `op` to each pair of elements of `a` and `b`, which share a dtype and are broadcast
  together. Integer division by zero is `TL_ERR_ARGUMENT`.
 
- A scalar is a tensor of rank 0. On either side of an f16 or bf16 tensor it may be f32, and only
- the result is then rounded to that tensor's dtype. As in PyTorch, a comparison rounds the scalar
- first, so that an f16 0.1 equals 0.1, but never to zero or infinity.*/
+ A scalar is a tensor of rank 0. If the other operand is an f16 or bf16 tensor, the scalar may be
+ f32, and only the result is then rounded to that tensor's dtype. As in PyTorch, a comparison
+ rounds the scalar first, so that an f16 0.1 equals 0.1, but never to zero or infinity.*/
     pub fn tl_binary(
         ctx: *mut tl_context,
         op: tl_binary_op,
@@ -2230,8 +2253,8 @@ unsafe extern "C" {
         b: *const tl_tensor,
         result: *mut *mut tl_tensor,
     ) -> tl_status;
-    /** Takes `a` where the bool `condition` is true, and `b` elsewhere. All three are broadcast
- together. `a` and `b` share a dtype, which may be any.*/
+    /** `torch.where`: takes `a` where the bool `condition` is true, and `b` elsewhere. All three are
+ broadcast together. `a` and `b` share a dtype, which may be any.*/
     pub fn tl_where(
         ctx: *mut tl_context,
         condition: *const tl_tensor,
@@ -2256,10 +2279,10 @@ unsafe extern "C" {
         result: *mut *mut tl_tensor,
     ) -> tl_status;
     /** Reads a safetensors file, or every shard that an index file such as
- `model.safetensors.index.json` names. The contents decide which it is. A directory stands for
- the `model.safetensors` in it, or else for that index file.
+ `model.safetensors.index.json` names. The contents decide which it is. Given a directory, it
+ reads the `model.safetensors` there, or else that index file.
 
- A tensor that Tenlane cannot hold is skipped, and the rest are loaded: see
+ A tensor that Tenlane cannot represent is skipped, and the rest are loaded: see
  `tl_bundle_skipped_count`. A file that is damaged or of another kind gives `TL_ERR_FORMAT`, and
  the message says what it is.*/
     pub fn tl_bundle_load(
@@ -2268,10 +2291,10 @@ unsafe extern "C" {
         options: *const tl_load_options,
         out: *mut *mut tl_bundle,
     ) -> tl_status;
-    /** Writes a safetensors file. Whatever happens, `path` holds either its old contents or all of the
- new ones. A file that is replaced passes on its owner, group, permissions and extended
- attributes, where the caller may set them. A bundle that has skipped tensors is refused, since
- the file would lack them.*/
+    /** Writes a safetensors file atomically: whatever happens, `path` holds either its old contents or
+ all of the new ones. The new file keeps the owner, group, permissions and extended attributes of
+ the one it replaces, where the caller may set them. A bundle that has skipped tensors is refused,
+ since the file would lack them.*/
     pub fn tl_bundle_save(
         ctx: *mut tl_context,
         bundle: *const tl_bundle,
@@ -2294,10 +2317,10 @@ unsafe extern "C" {
         path: *const ::core::ffi::c_char,
         options: *const tl_save_options,
     ) -> tl_status;
-    /** Destroys the handle. The slot goes back once its tensors are destroyed too. One that was
- reserved and never committed sends nothing.*/
+    /** Destroys the handle. The slot is released for reuse once its tensors are destroyed too. A slot
+ that was reserved and never committed sends nothing.*/
     pub fn tl_slot_destroy(slot: *mut tl_slot);
-    /// A writable, row-major handle on a field, with no copy. Fails with `TL_ERR_NOT_FOUND`.
+    /// A writable, contiguous view of a field, with no copy. Fails with `TL_ERR_NOT_FOUND`.
     pub fn tl_slot_get(
         ctx: *mut tl_context,
         slot: *const tl_slot,
@@ -2306,13 +2329,13 @@ unsafe extern "C" {
     ) -> tl_status;
     /// The number of fields.
     pub fn tl_slot_field_count(slot: *const tl_slot) -> usize;
-    /** Field `index` as its queue or loader was created, or NULL past the end. It lives as the slot
- does.*/
+    /** Field `index` as it was declared to the queue or loader, or NULL past the end. Valid until the
+ slot is destroyed.*/
     pub fn tl_slot_field(slot: *const tl_slot, index: usize) -> *const tl_field;
     /** The number of samples in a loader's batch, which is the size of its tensors' first axis. It is 1
  for the slot that a `tl_sample_fn` gets, and 0 for a queue's.*/
     pub fn tl_slot_sample_count(slot: *const tl_slot) -> usize;
-    /// The dataset index of each sample in a loader's batch. The array lives as the slot does.
+    /// The dataset index of each sample in a loader's batch. Valid until the slot is destroyed.
     pub fn tl_slot_indices(slot: *const tl_slot) -> *const i64;
     /// Lists this user's segments. `flags` is 0 or `TL_ALL_NAMESPACES`.
     pub fn tl_shared_list(
@@ -2336,14 +2359,15 @@ unsafe extern "C" {
     pub fn tl_listing_destroy(listing: *mut tl_listing);
     /// The number of segments.
     pub fn tl_listing_count(listing: *const tl_listing) -> usize;
-    /// Segment `index`, or NULL past the end. All of it lives as the listing does.
+    /** Segment `index`, or NULL past the end. It and all that it points to are valid until the listing
+ is destroyed.*/
     pub fn tl_listing_get(
         listing: *const tl_listing,
         index: usize,
     ) -> *const tl_segment_info;
-    /// The name of a kind, such as `queue`, or `unknown`. The text is static.
+    /// The name of a kind, such as `queue`, or `unknown`. The string is static.
     pub fn tl_segment_kind_name(kind: tl_segment_kind) -> *const ::core::ffi::c_char;
-    /// The name of a state, such as `stale`, or `unknown`. The text is static.
+    /// The name of a state, such as `stale`, or `unknown`. The string is static.
     pub fn tl_segment_state_name(state: tl_segment_state) -> *const ::core::ffi::c_char;
     /** `torch.index_select`, of any dtype: the positions `indices` of `axis`, in their order. `indices`
  has rank 0 or 1, and its count becomes the size of that axis.
@@ -2377,11 +2401,12 @@ unsafe extern "C" {
     ) -> tl_status;
     /** `torch.scatter_add`, of any dtype: a copy of `x` with, along axis 0,
  `result[indices[i][j]][j] += source[i][j]`, and so on. Pass `x` as the result to add in place.
- Only the elements that `indices` names are then written, and the cost follows their number.
+ Only the elements that `indices` names are then written, and the cost is proportional to their
+ number.
 
- `indices` is as in `tl_gather`, and no larger than `source` on any axis. Elements that meet are
- added in their order along `axis`, so the bits are always the same. f16 and bf16 are added in
- f32 and rounded once, and integers wrap.*/
+ `indices` is as in `tl_gather`, and no larger than `source` on any axis. Elements with the same
+ destination are added in their order along `axis`, so the result is deterministic. f16 and bf16
+ are added in f32 and rounded once, and integers wrap.*/
     pub fn tl_scatter_add(
         ctx: *mut tl_context,
         x: *const tl_tensor,
@@ -2391,8 +2416,8 @@ unsafe extern "C" {
         result: *mut *mut tl_tensor,
     ) -> tl_status;
     /** Packs a copy of `weight`, `[outputs, inputs]`, and of `bias`, `[outputs]` or NULL. With f64
- weights the layer works on f64. With f32, f16 or bf16 weights it holds and computes f32, and
- works on any of those three.*/
+ weights the layer works on f64. With f32, f16 or bf16 weights it stores and computes in f32, and
+ accepts input of any of those three dtypes.*/
     pub fn tl_linear_create(
         ctx: *mut tl_context,
         weight: *const tl_tensor,
@@ -2417,9 +2442,9 @@ unsafe extern "C" {
         layer: *const tl_linear,
         out: *mut *mut tl_tensor,
     ) -> tl_status;
-    /** Opens what `tl_linear_packed` gave. A tensor from a bundle is used in place, and any other is
- copied. Fails with `TL_ERR_VERSION` if it was packed by another release or for another
- instruction set, and with `TL_ERR_FORMAT` if it is not such a layer.*/
+    /** Opens a layer from the result of `tl_linear_packed`. A tensor from a bundle is used in place, and
+ any other is copied. Fails with `TL_ERR_VERSION` if it was packed by another release or for
+ another instruction set, and with `TL_ERR_FORMAT` if it is not such a layer.*/
     pub fn tl_linear_from_packed(
         ctx: *mut tl_context,
         packed: *const tl_tensor,
@@ -2428,9 +2453,9 @@ unsafe extern "C" {
     /// Destroys the layer. No call may be using it.
     pub fn tl_linear_destroy(layer: *mut tl_linear);
     /** Creates a loader over samples 0 to `samples - 1`. `fields` describe one sample, and a batch's
- tensors have one more axis in front. It starts no worker: each opens the loader by `name`.
- `options` must set either `workers` or `load`. With no workers it does not keep the name, so
- nothing is left however the process ends.*/
+ tensors have an extra leading batch axis. It starts no worker: each opens the loader by `name`.
+ `options` must set either `workers` or `load`. With no workers the name is unlinked at once, so
+ nothing is left behind however the process ends.*/
     pub fn tl_loader_create(
         ctx: *mut tl_context,
         name: *const ::core::ffi::c_char,
@@ -2441,12 +2466,12 @@ unsafe extern "C" {
         options: *const tl_loader_options,
         out: *mut *mut tl_loader,
     ) -> tl_status;
-    /** Destroys the handle, which ends the workers' runs and frees the name. Its batches stay valid. A
- worker that starts too late gets `TL_ERR_NOT_FOUND` from `tl_worker_open`.*/
+    /** Destroys the handle, which makes each `tl_worker_run` return and removes the name. Its batches
+ stay valid. A worker that starts too late gets `TL_ERR_NOT_FOUND` from `tl_worker_open`.*/
     pub fn tl_loader_destroy(loader: *mut tl_loader);
     /// The number of batches in each epoch.
     pub fn tl_loader_batch_count(loader: *const tl_loader) -> i64;
-    /// Starts an epoch, which `tl_loader_next` needs. What is left of the last one is dropped.
+    /// Starts an epoch. Call it before `tl_loader_next`. The rest of the previous epoch is dropped.
     pub fn tl_loader_start_epoch(
         ctx: *mut tl_context,
         loader: *mut tl_loader,
@@ -2455,9 +2480,10 @@ unsafe extern "C" {
     /** Waits for the epoch's next batch, or fails with `TL_ERR_CLOSED` after the last.
 
  `TL_ERR_WORKER_FAILED` names a sample that gave an error or kept killing its workers. Its batch
- is skipped, and the next call goes on. After `TL_ERR_TIMEOUT`, `TL_ERR_PEER_DIED` (every worker
- is gone) or `TL_ERR_LIMIT` (the caller holds too many batches) the batch is still to come. A
- killed worker's batch goes to another, with no error.*/
+ is skipped, and the next call continues with the following batch. After `TL_ERR_TIMEOUT`,
+ `TL_ERR_PEER_DIED` (every worker is gone) or `TL_ERR_LIMIT` (the caller holds too many batches)
+ no batch is lost, and the call can be retried. A killed worker's batch is reassigned to another
+ worker, with no error.*/
     pub fn tl_loader_next(
         ctx: *mut tl_context,
         loader: *mut tl_loader,
@@ -2465,7 +2491,7 @@ unsafe extern "C" {
         out: *mut *mut tl_slot,
     ) -> tl_status;
     /** Opens a loader as one of its workers. Do this before slow work such as reading a dataset: the
- consumer waits for a worker that has joined, and learns of its death.*/
+ consumer waits for a worker that has joined, and detects its death.*/
     pub fn tl_worker_open(
         ctx: *mut tl_context,
         name: *const ::core::ffi::c_char,
@@ -2475,8 +2501,8 @@ unsafe extern "C" {
     /// Destroys the handle, and leaves the loader.
     pub fn tl_worker_destroy(worker: *mut tl_worker);
     /** Loads batches, epoch after epoch, and returns `TL_OK` once the loader is destroyed. Fails with
- `TL_ERR_PEER_DIED` if the consumer dies, and with `TL_ERR_TIMEOUT` after `timeout_ns` with
- nothing to do. The generator of `ctx` is left as it was found.*/
+ `TL_ERR_PEER_DIED` if the consumer dies, and with `TL_ERR_TIMEOUT` after being idle for
+ `timeout_ns`. The generator of `ctx` is restored on return.*/
     pub fn tl_worker_run(
         ctx: *mut tl_context,
         worker: *mut tl_worker,
@@ -2493,8 +2519,9 @@ unsafe extern "C" {
         b: *const tl_tensor,
         result: *mut *mut tl_tensor,
     ) -> tl_status;
-    /** `alpha * matmul(a, b) + beta * c`, as `torch.addmm` and `torch.baddbmm`, on floating dtypes. `c`
- broadcasts to the product's shape. When `beta` is 0 its values are ignored, and it may be NULL.*/
+    /** GEMM: `alpha * matmul(a, b) + beta * c`, as `torch.addmm` and `torch.baddbmm`, on floating
+ dtypes. `c` broadcasts to the product's shape. When `beta` is 0 its values are ignored, and it
+ may be NULL.*/
     pub fn tl_gemm(
         ctx: *mut tl_context,
         alpha: f64,
@@ -2505,7 +2532,7 @@ unsafe extern "C" {
         result: *mut *mut tl_tensor,
     ) -> tl_status;
     /** `torch.cat`: joins `count` tensors, at least one, along `axis`. They share a dtype, a rank of 1
- or more and every other size. A new result is channels-last if they all are.*/
+ or more and the size of every other axis. A new result is channels-last (NHWC) if they all are.*/
     pub fn tl_concatenate(
         ctx: *mut tl_context,
         tensors: *const *const tl_tensor,
@@ -2607,8 +2634,9 @@ unsafe extern "C" {
         result: *mut *mut tl_tensor,
     ) -> tl_status;
     /** `F.group_norm` of floats of shape `[N, C, ...]`: as `tl_layer_norm` over each of a sample's
- `groups` equal runs of channels. `C` groups give instance norm. `weight` and `bias` have shape
- `[C]` and the dtype of `x`, and each may be NULL. A new result keeps the layout of `x`.*/
+ `groups` equal groups of consecutive channels. `C` groups give instance norm. `weight` and `bias`
+ have shape `[C]` and the dtype of `x`, and each may be NULL. A new result keeps the layout of
+ `x`.*/
     pub fn tl_group_norm(
         ctx: *mut tl_context,
         x: *const tl_tensor,
@@ -2640,8 +2668,9 @@ unsafe extern "C" {
         eps: f64,
         result: *mut *mut tl_tensor,
     ) -> tl_status;
-    /** `max_pool1d` or `max_pool2d`, for a `window` of `window_rank` 1 or 2 sizes, on floating dtypes.
- Padding never wins, and NaN always does. A new result is channels-last if `x` is.*/
+    /** `F.max_pool1d` or `F.max_pool2d`, on floating dtypes. `window` is the kernel size, and its length
+ `window_rank` is 1 or 2. Padding is ignored, and NaN propagates. A new result is channels-last
+ (NHWC) if `x` is.*/
     pub fn tl_max_pool(
         ctx: *mut tl_context,
         x: *const tl_tensor,
@@ -2650,7 +2679,7 @@ unsafe extern "C" {
         options: *const tl_pooling_options,
         result: *mut *mut tl_tensor,
     ) -> tl_status;
-    /// `avg_pool1d` or `avg_pool2d`, with the arguments of `tl_max_pool`.
+    /// `F.avg_pool1d` or `F.avg_pool2d`, with the arguments of `tl_max_pool`.
     pub fn tl_average_pool(
         ctx: *mut tl_context,
         x: *const tl_tensor,
@@ -2671,8 +2700,8 @@ unsafe extern "C" {
     pub fn tl_profile_start(ctx: *mut tl_context) -> tl_status;
     /// Stops profiling, and discards the profile.
     pub fn tl_profile_stop(ctx: *mut tl_context) -> tl_status;
-    /** Fills in `entry` for operation `index`, in order of most time taken. Returns false if
- there is none, or if `entry->size` is too small. No other thread may be inside the context.*/
+    /** Fills in `entry` for operation `index`, sorted by descending time. Returns false if there is
+ none, or if `entry->size` is too small. No other thread may be in a call on the context.*/
     pub fn tl_profile_get(
         ctx: *const tl_context,
         index: usize,
@@ -2697,23 +2726,23 @@ unsafe extern "C" {
     ) -> tl_status;
     /// Destroys the handle, which stops being a producer or consumer. Its slots stay valid.
     pub fn tl_queue_destroy(queue: *mut tl_queue);
-    /** Makes the handle a producer or a consumer, so that its death counts from now on. The first
- reserve or pop does this too.*/
+    /** Registers the handle as a producer or a consumer, so that its death is detected from now on. The
+ first reserve or pop does this too.*/
     pub fn tl_queue_join(
         ctx: *mut tl_context,
         queue: *mut tl_queue,
         role: tl_queue_role,
     ) -> tl_status;
-    /** Says how many producers will join. Until so many have, consumers wait; from then on they get
- `TL_ERR_PEER_DIED` whenever none is left, whether they died or destroyed their handles. The count
- is of all joins since the queue was created, so add one for each replacement. Zero, as at first,
- means that only a death counts.*/
+    /** Declares how many producers will join. Until that many have joined, consumers wait. From then on
+ they get `TL_ERR_PEER_DIED` whenever no producer is left, whether the producers died or destroyed
+ their handles. The count covers all joins since the queue was created, so add one for each
+ replacement. With zero, the initial value, only a producer's death causes that error.*/
     pub fn tl_queue_expect_producers(
         ctx: *mut tl_context,
         queue: *mut tl_queue,
         producers: u32,
     ) -> tl_status;
-    /// The same for consumers, whose going ends the wait of a producer on a full queue.
+    /// The same for consumers: once none is left, a producer stops waiting on a full queue.
     pub fn tl_queue_expect_consumers(
         ctx: *mut tl_context,
         queue: *mut tl_queue,
@@ -2721,7 +2750,7 @@ unsafe extern "C" {
     ) -> tl_status;
     /** Waits for a free slot. Its tensors hold zeros, unless `TL_SHARED_NO_ZEROING` was given. Fails
  with `TL_ERR_CLOSED`, with `TL_ERR_TIMEOUT`, or with `TL_ERR_PEER_DIED` if the queue is full and
- the consumers that it had have died, or those expected have all gone.*/
+ either its consumers have died or all the expected consumers have left.*/
     pub fn tl_queue_reserve(
         ctx: *mut tl_context,
         queue: *mut tl_queue,
@@ -2737,43 +2766,43 @@ unsafe extern "C" {
         slot: *mut tl_slot,
         text: *const ::core::ffi::c_char,
     ) -> tl_status;
-    /** Waits for the oldest message. If that is an error, it is used up and the call fails with
+    /** Waits for the oldest message. If that is an error, it is consumed and the call fails with
  `TL_ERR_WORKER_FAILED` and its text. An empty queue gives `TL_ERR_TIMEOUT`, `TL_ERR_CLOSED`, or
- `TL_ERR_PEER_DIED` if the producers that it had have died and no new one has joined, or those
- expected have all gone.*/
+ `TL_ERR_PEER_DIED` if its producers have died and no new one has joined, or all the expected
+ producers have left.*/
     pub fn tl_queue_pop(
         ctx: *mut tl_context,
         queue: *mut tl_queue,
         timeout_ns: i64,
         out: *mut *mut tl_slot,
     ) -> tl_status;
-    /** Ends the queue for everyone. No slot can be reserved any more. Those already reserved can be
+    /** Closes the queue for everyone. No slot can be reserved any more. Those already reserved can be
  committed, and consumers get every message before `TL_ERR_CLOSED`.*/
     pub fn tl_queue_close(ctx: *mut tl_context, queue: *mut tl_queue) -> tl_status;
-    /// Takes back the slots of the dead, and fills in `counts`.
+    /// Reclaims the slots of dead processes, and fills in `counts`.
     pub fn tl_queue_count(
         ctx: *mut tl_context,
         queue: *mut tl_queue,
         counts: *mut tl_queue_counts,
     ) -> tl_status;
-    /** Fills a floating tensor with numbers spread evenly from `low` up to, and never equal to, `high`.
- Both are first rounded to the dtype, where they must be finite. If they are then equal, every
- element is `low`.*/
+    /** Fills a floating tensor with uniform random numbers from `low` (inclusive) to `high` (exclusive).
+ Both bounds are first rounded to the dtype, and must be finite in it. If they are then equal,
+ every element is `low`.*/
     pub fn tl_random_uniform(
         ctx: *mut tl_context,
         low: f64,
         high: f64,
         dst: *mut tl_tensor,
     ) -> tl_status;
-    /// Fills a floating tensor with normal numbers of this mean and standard deviation.
+    /// Fills a floating tensor with normal (Gaussian) samples of this mean and standard deviation.
     pub fn tl_random_normal(
         ctx: *mut tl_context,
         mean: f64,
         deviation: f64,
         dst: *mut tl_tensor,
     ) -> tl_status;
-    /** Fills a tensor with equally likely integers from `low` to `high - 1`. The dtype may be any that
- holds them all exactly.*/
+    /** Fills a tensor with uniform random integers from `low` to `high - 1`. The dtype may be any that
+ represents them all exactly.*/
     pub fn tl_random_integer(
         ctx: *mut tl_context,
         low: i64,
@@ -2793,12 +2822,13 @@ unsafe extern "C" {
         probabilities: *const tl_tensor,
         dst: *mut tl_tensor,
     ) -> tl_status;
-    /// Fills an integer tensor of shape `[n]` with 0 to `n - 1`, every order being equally likely.
+    /** `torch.randperm`: fills an integer tensor of shape `[n]` with a uniform random permutation of 0
+ to `n - 1`.*/
     pub fn tl_random_permutation(ctx: *mut tl_context, dst: *mut tl_tensor) -> tl_status;
-    /** Draws a class for each row of `logits`, of shape `[..., classes]`, with the probabilities
- `softmax(logits / temperature)`. The result is i64, of shape `[...]`. Temperature 0 takes the
- first largest logit. A class whose logit is minus infinity is never drawn. A row of only such
- classes, or with NaN or plus infinity, is `TL_ERR_ARGUMENT`.*/
+    /** Samples a class for each row of `logits`, of shape `[..., classes]`, with the probabilities
+ `softmax(logits / temperature)`. The result is i64, of shape `[...]`. Temperature 0 is greedy: it
+ takes the first largest logit. A class whose logit is minus infinity is never drawn. A row of
+ only such classes, or with NaN or plus infinity, is `TL_ERR_ARGUMENT`.*/
     pub fn tl_random_categorical(
         ctx: *mut tl_context,
         logits: *const tl_tensor,
@@ -2807,11 +2837,12 @@ unsafe extern "C" {
         result: *mut *mut tl_tensor,
     ) -> tl_status;
     /** Reduces `x` over `axes`, which may come in any order and must not repeat. The result drops them,
- or with `keep_axes` has size 1 there. No axes reduce nothing: each element is reduced alone.
+ or with `keep_axes` (PyTorch's `keepdim`) has size 1 there. An empty list of axes does not mean
+ all axes: each element is then reduced by itself.
 
- f16 and bf16 are accumulated in f32. Sums are taken in a tree that the shape alone fixes, so the
- bits are the same for any strides and thread count. A sum, mean or L2 norm that is in range is
- right even if a partial sum or a square is not.*/
+ f16 and bf16 are accumulated in f32. The summation tree depends only on the shape, so the bits
+ are the same for any strides and thread count. A sum, mean or L2 norm that the dtype can
+ represent is correct even if a partial sum or a square overflows or underflows.*/
     pub fn tl_reduce(
         ctx: *mut tl_context,
         op: tl_reduce_op,
@@ -2828,7 +2859,7 @@ unsafe extern "C" {
         x: *const tl_tensor,
         result: *mut *mut tl_tensor,
     ) -> tl_status;
-    /** `torch.var`, of floats, over axes as in `tl_reduce`: the sum of the `n` squared distances from
+    /** `torch.var`, of floats, over axes as in `tl_reduce`: the sum of the `n` squared deviations from
  the mean, divided by `max(0, n - correction)`. PyTorch's default correction is 1, and 0 gives the
  population variance. It is computed in f64, and stays accurate when the mean is large.*/
     pub fn tl_variance(
@@ -2859,9 +2890,9 @@ unsafe extern "C" {
         result: *mut *mut tl_tensor,
     ) -> tl_status;
     /** `F.interpolate`: resizes `x` from `[N, C, H, W]` to `[N, C, height, width]`. Both heights and
- both widths are positive. A new result is channels-last if `x` is. `options` may be NULL.
+ both widths are positive. A new result is channels-last (NHWC) if `x` is. `options` may be NULL.
 
- Positions are worked out in f32, except for bilinear resizing of f64.*/
+ Sample coordinates are computed in f32, except for bilinear resizing of f64.*/
     pub fn tl_resize(
         ctx: *mut tl_context,
         mode: tl_resize_mode,
@@ -2873,7 +2904,7 @@ unsafe extern "C" {
     ) -> tl_status;
     /** Packs a copy of `weights`, which has four tensors for each layer and, within it, each direction:
  `weight_ih`, `[gates * hidden, inputs]`; `weight_hh`, `[gates * hidden, hidden]`; and `bias_ih`
- and `bias_hh`, `[gates * hidden]` or NULL. Any floating dtype is taken, and held as f32.*/
+ and `bias_hh`, `[gates * hidden]` or NULL. Any floating dtype is accepted, and stored as f32.*/
     pub fn tl_rnn_create(
         ctx: *mut tl_context,
         cell: tl_rnn_cell,
@@ -2882,10 +2913,10 @@ unsafe extern "C" {
         options: *const tl_rnn_options,
         out: *mut *mut tl_rnn,
     ) -> tl_status;
-    /** The same from a PyTorch checkpoint, where the weights are named `prefix` (such as `lstm.`) and
- then `weight_ih_l0`, `bias_hh_l1_reverse` and so on. The names tell how many layers there are,
- and whether they are bidirectional. Fails with `TL_ERR_NOT_FOUND` if a layer or a direction
- lacks a weight.*/
+    /** As `tl_rnn_create`, from a PyTorch checkpoint, where the weights are named `prefix` (such as
+ `lstm.`) and then `weight_ih_l0`, `bias_hh_l1_reverse` and so on. The names determine how many
+ layers there are, and whether they are bidirectional. Fails with `TL_ERR_NOT_FOUND` if a layer or
+ a direction lacks a weight.*/
     pub fn tl_rnn_from_bundle(
         ctx: *mut tl_context,
         cell: tl_rnn_cell,
@@ -2894,16 +2925,16 @@ unsafe extern "C" {
         options: *const tl_rnn_options,
         out: *mut *mut tl_rnn,
     ) -> tl_status;
-    /** Runs f32 `x`, `[steps, batch, inputs]`, and gives the last layer's output at each step in
- `result`, `[steps, batch, directions * hidden]`. A single sequence may leave out the batch axis
- everywhere. All but `x` and `result` may be NULL.
+    /** Runs the layer on f32 `x`, `[steps, batch, inputs]`, and returns the last layer's output at each
+ step in `result`, `[steps, batch, directions * hidden]`. A single sequence may leave out the
+ batch axis everywhere. All but `x` and `result` may be NULL.
 
- `lengths`, `[batch]` of an integer dtype, has each sequence's steps. Later steps do not reach the
- results, and their output is zero.
+ `lengths`, `[batch]` of an integer dtype, holds each sequence's length. Steps past it do not
+ affect the results, and their output is zero.
 
- `hidden` and `cell`, `[layers * directions, batch, hidden]`, are the first states, or zeros.
- `hidden_result` and `cell_result` receive the last ones, as `result` does, and may be the same
- tensors, for streaming. A GRU has no cell state.*/
+ `hidden` and `cell`, `[layers * directions, batch, hidden]`, are the initial states, and NULL
+ means zeros. `hidden_result` and `cell_result` receive the final states, as `result` does, and
+ may be the same tensors, for streaming. A GRU has no cell state.*/
     pub fn tl_rnn_forward(
         ctx: *mut tl_context,
         layer: *const tl_rnn,
@@ -2923,9 +2954,9 @@ unsafe extern "C" {
         layer: *const tl_rnn,
         out: *mut *mut tl_tensor,
     ) -> tl_status;
-    /** Opens what `tl_rnn_packed` gave. A tensor from a bundle is used in place, and any other is
- copied. Fails with `TL_ERR_VERSION` if it was packed by another release or for another
- instruction set, and with `TL_ERR_FORMAT` if it is not a layer of this `cell`.*/
+    /** Opens a layer from the result of `tl_rnn_packed`. A tensor from a bundle is used in place, and
+ any other is copied. Fails with `TL_ERR_VERSION` if it was packed by another release or for
+ another instruction set, and with `TL_ERR_FORMAT` if it is not a layer of this `cell`.*/
     pub fn tl_rnn_from_packed(
         ctx: *mut tl_context,
         cell: tl_rnn_cell,
@@ -2938,7 +2969,8 @@ unsafe extern "C" {
  both directions, `-0` equals `0`, and NaN counts as larger than all else.
 
  `values` gets the sorted elements and `indices` their i64 positions along `axis`, both in the
- shape of `x`. Each works as a `result` does. Either may be NULL, and they must not overlap.*/
+ shape of `x`. Each works as a `result` parameter: see `tl_tensor`. Either may be NULL, and they
+ must not overlap.*/
     pub fn tl_sort(
         ctx: *mut tl_context,
         x: *const tl_tensor,
@@ -2959,7 +2991,7 @@ unsafe extern "C" {
         values: *mut *mut tl_tensor,
         indices: *mut *mut tl_tensor,
     ) -> tl_status;
-    /// Gives back what the guard holds. One that was inherited over `fork` gives back nothing.
+    /// Releases the lock or permit. A guard that was inherited over `fork` releases nothing.
     pub fn tl_guard_destroy(guard: *mut tl_guard);
     /// Creates an unlocked mutex. Names and holders are as for `tl_shared_create`.
     pub fn tl_mutex_create(
@@ -2975,9 +3007,9 @@ unsafe extern "C" {
         options: *const tl_shared_options,
         out: *mut *mut tl_mutex,
     ) -> tl_status;
-    /** The mutex that lives in the segment of a shared tensor, or of the one that `tensor` is a view
- of. It excludes only those who lock it too. Fails with `TL_ERR_ARGUMENT` for any other tensor,
- and with `TL_ERR_NOT_FOUND` once the segment has lost its name.*/
+    /** The mutex embedded in the segment of a shared tensor, or of the shared tensor that `tensor` is a
+ view of. It is advisory: it excludes only callers that lock it too. Fails with `TL_ERR_ARGUMENT`
+ for any other tensor, and with `TL_ERR_NOT_FOUND` once the segment has been unlinked.*/
     pub fn tl_shared_mutex(
         ctx: *mut tl_context,
         tensor: *const tl_tensor,
@@ -2985,8 +3017,9 @@ unsafe extern "C" {
     ) -> tl_status;
     /// Destroys the handle. Its guards stay valid.
     pub fn tl_mutex_destroy(mutex: *mut tl_mutex);
-    /** Waits for the lock. `holder_died`, which may be NULL, receives whether the last holder died with
- it, so that what it protects may be half written. Fails with `TL_ERR_TIMEOUT`.*/
+    /** Waits for the lock. `holder_died`, which may be NULL, receives whether the previous owner died
+ while holding it, in which case the data that it protects may be half written. Fails with
+ `TL_ERR_TIMEOUT`.*/
     pub fn tl_mutex_lock(
         ctx: *mut tl_context,
         mutex: *mut tl_mutex,
@@ -3020,24 +3053,24 @@ unsafe extern "C" {
         timeout_ns: i64,
         out: *mut *mut tl_guard,
     ) -> tl_status;
-    /// Waits for a permit, and uses it up. Fails with `TL_ERR_TIMEOUT`.
+    /// Waits for a permit and consumes it, as `sem_wait` does. Fails with `TL_ERR_TIMEOUT`.
     pub fn tl_semaphore_wait(
         ctx: *mut tl_context,
         semaphore: *mut tl_semaphore,
         timeout_ns: i64,
     ) -> tl_status;
-    /// Adds a permit. Fails with `TL_ERR_LIMIT` if that would pass the semaphore's limit.
+    /// Adds a permit. Fails with `TL_ERR_LIMIT` if that would exceed the semaphore's limit.
     pub fn tl_semaphore_post(
         ctx: *mut tl_context,
         semaphore: *mut tl_semaphore,
     ) -> tl_status;
-    /// Gives the number of permits that could be taken now, those of the dead included.
+    /// The number of permits that could be taken now, including those that dead processes held.
     pub fn tl_semaphore_available(
         ctx: *mut tl_context,
         semaphore: *mut tl_semaphore,
         permits: *mut u32,
     ) -> tl_status;
-    /// Creates a barrier that opens each time `parties` callers wait at it.
+    /// Creates a barrier that releases its waiters each time `parties` callers have arrived.
     pub fn tl_barrier_create(
         ctx: *mut tl_context,
         name: *const ::core::ffi::c_char,
@@ -3052,10 +3085,10 @@ unsafe extern "C" {
         options: *const tl_shared_options,
         out: *mut *mut tl_barrier,
     ) -> tl_status;
-    /// Destroys the handle. If it had joined, the others can meet no further round: it is gone.
+    /// Destroys the handle. If it had joined, that party is gone, and the others' later waits fail.
     pub fn tl_barrier_destroy(barrier: *mut tl_barrier);
-    /** Makes the handle a party, so that its death is reported from now on. The first wait does this
- too. A handle that only creates, opens or resets the barrier is no party.*/
+    /** Registers the handle as a party, so that its death is reported from now on. The first wait does
+ this too. A handle that only creates, opens or resets the barrier is not a party.*/
     pub fn tl_barrier_join(ctx: *mut tl_context, barrier: *mut tl_barrier) -> tl_status;
     /** Waits for the other parties. `leader`, which may be NULL, is true for one caller of each round.
  After `TL_ERR_TIMEOUT` the caller no longer counts as waiting. Once a party is gone, this and
@@ -3066,11 +3099,11 @@ unsafe extern "C" {
         timeout_ns: i64,
         leader: *mut bool,
     ) -> tl_status;
-    /// Forgets the parties that are gone, so that others can take their place.
+    /// Removes the parties that are gone, so that others can take their place.
     pub fn tl_barrier_reset(ctx: *mut tl_context, barrier: *mut tl_barrier) -> tl_status;
     /** One step of `torch.optim.SGD`. The tensors share a shape and a floating dtype, but the `velocity`
- of an f16 or bf16 parameter may be f32, which is more exact. It may be NULL if there is no
- momentum.*/
+ of an f16 or bf16 parameter may be f32, which is more accurate. `velocity`, PyTorch's momentum
+ buffer, may be NULL if there is no momentum.*/
     pub fn tl_sgd_step(
         ctx: *mut tl_context,
         parameter: *mut tl_tensor,
@@ -3082,8 +3115,8 @@ unsafe extern "C" {
     /** One step of `torch.optim.Adam`, or of `AdamW` with `TL_ADAM_DECOUPLED`. `step` is one i64 element
  that counts this parameter's steps. It is advanced atomically, so workers that share it each take
  a step number of their own. The other tensors share a shape and a floating dtype, but the moments
- of an f16 or bf16 parameter may be f32, which is more exact. A second moment that is too small or
- too large for its dtype is estimated from the first moment and the gradient.*/
+ of an f16 or bf16 parameter may be f32, which is more accurate. A second moment that underflows
+ or overflows its dtype is estimated from the first moment and the gradient.*/
     pub fn tl_adam_step(
         ctx: *mut tl_context,
         parameter: *mut tl_tensor,
@@ -3096,7 +3129,7 @@ unsafe extern "C" {
     ) -> tl_status;
     /** Scales `count` floating tensors by one factor, so that the L2 norm of all their elements together
  is at most `max_norm`, as `torch.nn.utils.clip_grad_norm_` does. `norm` may be NULL, and
- otherwise receives the norm from before. If that is NaN, every element becomes NaN.*/
+ otherwise receives the norm before clipping. If that is NaN, every element becomes NaN.*/
     pub fn tl_clip_gradient_norm(
         ctx: *mut tl_context,
         gradients: *const *mut tl_tensor,
@@ -3110,14 +3143,14 @@ unsafe extern "C" {
         x: *const tl_tensor,
         out: *mut *mut tl_tensor,
     ) -> tl_status;
-    /// A handle on the same elements that cannot write them.
+    /// A read-only handle on the same elements.
     pub fn tl_tensor_read_only(
         ctx: *mut tl_context,
         x: *const tl_tensor,
         out: *mut *mut tl_tensor,
     ) -> tl_status;
-    /** The same elements in another shape, of which one size may be -1. Never copies: it fails with
- `TL_ERR_SHAPE` where the strides do not allow the shape.*/
+    /** `Tensor.view`: the same elements in another shape, of which one size may be -1. Never copies: it
+ fails with `TL_ERR_SHAPE` where the strides do not allow the shape.*/
     pub fn tl_tensor_view(
         ctx: *mut tl_context,
         x: *const tl_tensor,
@@ -3125,7 +3158,8 @@ unsafe extern "C" {
         rank: usize,
         out: *mut *mut tl_tensor,
     ) -> tl_status;
-    /// As `tl_tensor_view`, but gives a row-major copy where the strides allow no view.
+    /** `Tensor.reshape`: as `tl_tensor_view`, but gives a contiguous copy where the strides allow no
+ view.*/
     pub fn tl_tensor_reshape(
         ctx: *mut tl_context,
         x: *const tl_tensor,
@@ -3182,8 +3216,8 @@ unsafe extern "C" {
         axis: i32,
         out: *mut *mut tl_tensor,
     ) -> tl_status;
-    /** Repeats `x` along new leading axes and along axes of size 1. A size of -1 keeps that of `x`.
- The view is read-only.*/
+    /** `Tensor.expand`: repeats `x` along new leading axes and along axes of size 1. A size of -1 keeps
+ that of `x`. The view is read-only.*/
     pub fn tl_tensor_broadcast(
         ctx: *mut tl_context,
         x: *const tl_tensor,
