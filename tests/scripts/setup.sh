@@ -38,7 +38,7 @@ has_libclang() {
 need build-essential "a C compiler and binutils" links stdio.h
 need git "git" command -v git
 need libblis-serial-dev "BLIS 0.9 or later as a static archive (or set BLIS_DIR)" \
-    "$here/blis.sh" --find ${CC:-cc}
+    "$here/../../src/scripts/blis.sh" --find ${CC:-cc}
 need libcriterion-dev "Criterion" links criterion/criterion.h -lcriterion
 need bindfs "bindfs, a FUSE file system to test on" command -v bindfs
 need libclang-dev "libclang, for bindgen" has_libclang

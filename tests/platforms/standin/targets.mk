@@ -6,7 +6,7 @@ LINK_STANDIN = mkdir -p $(@D) && $(LINK) $(TEST_LDFLAGS) -o $@ \
 $(BUILD)/obj/standin/%.o: %.c
 	@mkdir -p $(@D)
 	@echo "  CC $< (stand-in)"
-	@$(COMPILE) -Wno-pedantic -Itests -Itests/standin -c $< -o $@
+	@$(COMPILE) -Wno-pedantic -Itests -Itests/platforms/standin -c $< -o $@
 
 # Every suite in one program, for a C library that Criterion is not built for.
 $(BUILD)/tests/platforms/standin/suites: $(patsubst %.c,$(BUILD)/obj/standin/%.o,tests/platforms/standin/runner.c \

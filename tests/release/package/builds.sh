@@ -108,7 +108,7 @@ test_musl() {
     (
         cd "$root"
         musl-gcc $flags "${strict[@]}" -fsyntax-only $(make -s print-SOURCES) src/tool/*.c
-        musl-gcc $flags -Werror -Itests -Itests/standin -fsyntax-only $(make -s print-SUITES) \
+        musl-gcc $flags -Werror -Itests -Itests/platforms/standin -fsyntax-only $(make -s print-SUITES) \
             tests/support/*.c
     )
     miniature
