@@ -1,19 +1,27 @@
-# `make` builds the two libraries. README.md lists the other targets. A folder of tests/ adds its
-# own in a targets.mk.
+# `make` builds the two libraries and the tenlane-shm command, and `make install` installs them.
+# Neither needs more than include/, src/ and the licences. README.md lists the other targets, which
+# come from the targets.mk files of tests/, ffi/ and rust-example/.
 
 BUILD ?= build
 CFLAGS ?= -O2 -g
 CARGO ?= cargo
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 JOBS ?= $(shell nproc)
+PREFIX ?= /usr/local
+LIBDIR ?= $(PREFIX)/lib
 
+VERSION := $(shell sed -n 's/^.define TL_VERSION_[A-Z]* //p' include/tenlane/base.h | paste -sd .)
+SONAME := libtenlane.so.$(firstword $(subst ., ,$(VERSION)))
+
+# The target triple, as in x86_64-linux-gnu. clang takes its target as a flag.
+MACHINE := $(shell $(CC) $(CFLAGS) $(CPPFLAGS) -dumpmachine)
+MACHINE_ARCH := $(firstword $(subst -, ,$(MACHINE)))
+
+include src/scripts/flags.txt
+BASE_FLAGS += $(BASE_FLAGS_$(MACHINE_ARCH))
+TARGETS := portable $(ISAS_$(MACHINE_ARCH))
 WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla \
             -Wformat=2 -Wwrite-strings
-BASE_FLAGS := -D_GNU_SOURCE -Iinclude -Isrc -fPIC -fno-semantic-interposition \
-              -ffunction-sections -fdata-sections -pthread
-# These follow the user's flags, and so overrule them. Results need IEEE 754 arithmetic (see
-# src/kernels/ieee754.h), and an archive that any linker can read needs machine code.
-FINAL_FLAGS := -std=c11 -ffp-contract=off -fno-fast-math -fno-math-errno -fno-lto
 # -Ofast also lets the compiler invent stores, which race with other threads and processes.
 NOT_OFAST = $(if $(filter -Ofast,$(lastword $(filter -O%,$(CC) $(CFLAGS) $(CPPFLAGS)))),-O3)
 COMPILE = $(CC) $(BASE_FLAGS) $(TUNING) $(WARNINGS) $(CFLAGS) $(CPPFLAGS) $(NOT_OFAST) \
@@ -23,22 +31,13 @@ FLUSHING_FLAGS := -Ofast -ffast-math -funsafe-math-optimizations -ffp-model=% -m
 LINK = $(filter-out $(FLUSHING_FLAGS),$(CC) $(CFLAGS) $(LDFLAGS)) -fno-lto
 LIBS := -pthread -lm
 
-# clang takes its target as a flag.
-MACHINE := $(shell $(CC) $(CFLAGS) $(CPPFLAGS) -dumpmachine)
-ifneq ($(filter aarch64-%,$(MACHINE)),)
-TARGETS := portable neon
-# Outlined atomics would bring in a global and a constructor from the compiler's library.
-BASE_FLAGS += -mno-outline-atomics
-else
-TARGETS := portable avx2 avx512
+# Of the folders of src/os/, the build takes posix/ and the one that the target triple names.
+SYSTEM := $(strip $(foreach folder,$(notdir $(wildcard src/os/*)),$(findstring $(folder),$(MACHINE))))
+ifeq ($(SYSTEM),)
+$(if $(MACHINE),$(error src/os/ has no folder for $(MACHINE)))
 endif
-# Few CPUs need the portable kernels, but every program builds and carries them.
-FLAGS_portable := -O2
-FLAGS_avx2 := -mavx2 -mfma -mf16c
-FLAGS_avx512 := -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mf16c
-KERNEL_FLAGS := -O3 -fno-trapping-math
-
-ALL_SOURCES := $(sort $(shell find src -name '*.c'))
+ALL_SOURCES := $(sort $(shell find src -name '*.c' ! -path 'src/os/*/*') \
+                      $(wildcard src/os/posix/*.c src/os/$(SYSTEM)/*.c))
 BY_ISA := $(filter %.isa.c,$(ALL_SOURCES))
 BY_WIDTH := $(filter %.width.c,$(ALL_SOURCES))
 SOURCES := $(filter-out src/tool/% $(BY_ISA) $(BY_WIDTH),$(ALL_SOURCES))
@@ -56,11 +55,18 @@ ifneq ($(BLIS_FLAGS)$(filter require,$(TENLANE_BLIS)),)
 OBJECTS += $(BUILD)/obj/blis_kernels.o
 endif
 
-.PHONY: all libraries setup test test-c check-archive lint format clean FORCE
+.PHONY: all libraries install clean FORCE
 all:
 	@$(MAKE) -j$(JOBS) libraries
 
-libraries: $(BUILD)/libtenlane.a $(BUILD)/libtenlane.so $(if $(BLIS_FLAGS),$(BUILD)/LICENSE.BLIS)
+libraries: $(BUILD)/libtenlane.a $(BUILD)/libtenlane.so $(BUILD)/$(SONAME) $(BUILD)/tenlane-shm \
+           $(if $(BLIS_FLAGS),$(BUILD)/LICENSE.BLIS)
+
+# Paths go through the environment, where the shell does not read them as code.
+install: export PREFIX := $(PREFIX)
+install: export LIBDIR := $(LIBDIR)
+install: all
+	@src/scripts/install.sh $(BUILD) $(VERSION) $(SONAME) $(LIBS)
 
 $(BUILD)/LICENSE.BLIS: docs/LICENSE.BLIS
 	@mkdir -p $(@D)
@@ -77,8 +83,16 @@ $(BUILD)/exports.map: $(wildcard include/tenlane/*.h) src/scripts/exports.sh
 
 # LDFLAGS=-static is for programs. Here it would fail, or bring in a second C library.
 $(BUILD)/libtenlane.so: $(BUILD)/libtenlane.a $(BUILD)/exports.map
-	$(filter-out -static -static-pie,$(LINK)) -shared -o $@ -Wl,--version-script=$(BUILD)/exports.map \
-	    -Wl,--whole-archive $< -Wl,--no-whole-archive $(LIBS)
+	$(filter-out -static -static-pie,$(LINK)) -shared -o $@ -Wl,-soname,$(SONAME) \
+	    -Wl,--version-script=$(BUILD)/exports.map -Wl,--whole-archive $< -Wl,--no-whole-archive $(LIBS)
+
+$(BUILD)/$(SONAME): $(BUILD)/libtenlane.so
+	@ln -sf libtenlane.so $@
+
+$(BUILD)/tenlane-shm: $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard src/tool/*.c)) $(BUILD)/libtenlane.a
+	@$(LINK) -Wl,--gc-sections -o $@ $^ $(LIBS)
+
+$(OBJECTS): src/scripts/flags.txt
 
 $(BUILD)/obj/%.o: %.c
 	@mkdir -p $(@D)
@@ -93,8 +107,7 @@ $(BUILD)/obj/blis_choice: FORCE
 $(BUILD)/obj/blis_kernels.o: $(BUILD)/obj/blis_choice src/scripts/blis.sh
 	@$(call TAKE_BLIS,$(@D)) > /dev/null
 
-# Unoptimised, gcc emits blis.h's unused static functions, which call the rest of BLIS.
-$(BUILD)/obj/src/kernels/gemm/blis.o: COMPILE += $(BLIS_FLAGS) -O2
+$(BUILD)/obj/src/kernels/gemm/blis.o: COMPILE += $(BLIS_FLAGS) $(BLIS_GLUE_FLAGS)
 $(BUILD)/obj/src/kernels/gemm/blis.o: $(BUILD)/obj/blis_choice $(filter %/blis_kernels.o,$(OBJECTS))
 
 define kernel_rule
@@ -105,49 +118,11 @@ $(BUILD)/obj/%_$(1)_$(2).o: %.c
 endef
 $(foreach target,$(TARGETS),$(foreach width,32 64,$(eval $(call kernel_rule,$(target),$(width)))))
 
-# The Criterion suites: all in one program, or one file alone as in `make build/tests/unit/ops/matmul`.
-SUITES := $(wildcard tests/unit/*/*.c tests/release/interface/*.c)
-SUPPORT := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/support/*.c))
-LINK_TEST = mkdir -p $(@D) && $(LINK) $(TEST_LDFLAGS) -o $@ \
-            $(filter %.o,$^) $(BUILD)/libtenlane.a -lcriterion $(LIBS)
+include $(wildcard tests/targets.mk ffi/targets.mk rust-example/targets.mk)
 
-$(BUILD)/obj/tests/%.o: BASE_FLAGS += -Itests
-
-$(BUILD)/tests/criterion: $(SUITES:%.c=$(BUILD)/obj/%.o) $(SUPPORT) $(BUILD)/libtenlane.a
-	@$(LINK_TEST)
-
-$(SUITES:%.c=$(BUILD)/%): $(BUILD)/%: $(BUILD)/obj/%.o $(SUPPORT) $(BUILD)/libtenlane.a
-	@$(LINK_TEST)
-
-# What a targets.mk can add to: the programs that the suites run, and the parts of `make test`.
-TEST_PROGRAMS := $(BUILD)/tests/criterion
-TEST_TARGETS := check-archive test-c
-include $(wildcard tests/support/targets.mk tests/bench/targets.mk tests/*/*/targets.mk \
-                   ffi/targets.mk rust-example/targets.mk)
-
-# On x86, gcc would clear a small struct with `rep stos`, which costs a tenth of a small call.
-# Those files may change the compiler, so this comes after them.
-TUNING := $(shell $(CC) -mstringop-strategy=libcall -E - </dev/null >/dev/null 2>&1 && \
-                  echo -mstringop-strategy=libcall)
-
-setup:
-	@tests/scripts/setup.sh
-
-test:
-	@set -e; for target in $(TEST_TARGETS); do $(MAKE) TENLANE_BLIS=require $$target; done
-
-test-c:
-	@$(MAKE) -j$(JOBS) $(TEST_PROGRAMS)
-	$(BUILD)/tests/criterion
-
-check-archive: all
-	tests/scripts/check-archive.sh $(BUILD)/libtenlane.a
-
-lint:
-	@tests/scripts/lint.sh
-
-format:
-	@tests/scripts/lint.sh --fix
+# The flags that only gcc takes. A targets.mk may change the compiler, so this comes after them.
+GCC_FLAGS := $(GCC_FLAGS_$(MACHINE_ARCH))
+TUNING := $(shell $(CC) $(GCC_FLAGS) -E - </dev/null >/dev/null 2>&1 && echo $(GCC_FLAGS))
 
 # For scripts that need the flags above.
 print-%:

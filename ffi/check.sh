@@ -1,9 +1,8 @@
 #!/usr/bin/env bash
-# check.sh GENERATED FLAG...: checks that the crates keep up with the C library. GENERATED is fresh
-# output of bindgen, and the flags are those that the Makefile compiles with.
+# check.sh GENERATED: checks that the crates keep up with the C library. GENERATED is fresh output
+# of bindgen.
 set -euo pipefail
 generated=$(realpath "$1")
-shift
 cd "$(dirname "$0")"
 failed=0
 complain() {
@@ -31,7 +30,4 @@ complain "The safe crate may have no global state:" \
 
 complain "rustdoc does not check why an example fails. Move these to tenlane/tests/refused.rs:" \
     "$(grep -rn compile_fail tenlane/src ../docs || true)"
-
-complain "ffi/tenlane-sys/build.rs lacks flags that the Makefile has:" \
-    "$(for flag; do grep -qF -- "$flag" tenlane-sys/build.rs || echo "$flag"; done)"
 exit $failed

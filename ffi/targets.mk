@@ -1,4 +1,4 @@
-# The Rust crates. docs/rust.md describes these targets.
+# The Rust crates. docs/internals/checks.md describes these targets.
 FFI := --locked --manifest-path ffi/Cargo.toml
 TEST_FFI = TENLANE_BLIS=require $(CARGO) test $(FFI) --all-features
 BINDINGS := ffi/tenlane-sys/src/bindings.rs
@@ -13,10 +13,8 @@ $(BUILD)/bindings.rs: FORCE
 bindings: $(BUILD)/bindings.rs
 	cmp -s $< $(BINDINGS) || cp $< $(BINDINGS)
 
-# `cc` sets the include paths, the optimisation level, -fPIC and the sections by itself.
 check-rust: $(BUILD)/bindings.rs
-	@ffi/check.sh $< $(filter-out -I% -O% -fPIC %-sections,$(BASE_FLAGS) $(TUNING) $(KERNEL_FLAGS)) \
-	    $(FINAL_FLAGS) $(foreach target,$(TARGETS),'"$(target)"' $(FLAGS_$(target)))
+	@ffi/check.sh $<
 	RUSTDOCFLAGS=-Dwarnings TENLANE_BLIS=require $(CARGO) doc --quiet $(FFI) --all-features --no-deps
 
 test-rust:

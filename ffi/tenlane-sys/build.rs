@@ -1,27 +1,15 @@
-//! Compiles the C library as the Makefile does: the same sources, flags and kernel variants.
+//! Compiles the C library as the Makefile does: the same sources and kernel variants, with the
+//! flags of `src/scripts/flags.txt`.
 
 #[cfg(feature = "bindgen")]
 mod generate;
 
-use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
-const FLAGS: &str = "-D_GNU_SOURCE -fno-semantic-interposition -pthread";
-/// These follow the user's flags, and so overrule them. Results need IEEE 754 arithmetic, and
-/// Rust's linker needs machine code.
-const FINAL_FLAGS: &str = "-std=c11 -ffp-contract=off -fno-fast-math -fno-math-errno -fno-lto";
 const KERNEL_SUFFIXES: &[&str] = &[".isa.c", ".width.c"];
-const KERNEL_FLAGS: &str = "-O3 -fno-trapping-math";
-
-/// Each instruction set, with the architecture that has it and its flags.
-const TARGETS: &[(&str, Option<&str>, &str)] = &[
-    ("portable", None, "-O2"),
-    ("avx2", Some("x86_64"), "-mavx2 -mfma -mf16c"),
-    ("avx512", Some("x86_64"), "-mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mf16c"),
-    ("neon", Some("aarch64"), ""),
-];
 
 fn main() {
     let root = find_root();
@@ -35,18 +23,18 @@ fn main() {
     #[cfg(feature = "bindgen")]
     {
         let bindings = generate::bindings(&include.join("tenlane.h")).expect("bindgen runs");
-        std::fs::write(out.join("bindings.rs"), bindings).expect("OUT_DIR is writable");
+        fs::write(out.join("bindings.rs"), bindings).expect("OUT_DIR is writable");
     }
 
-    let sources = sources(&src);
-    let builds = Builds::new([include, src.clone()]);
+    let sources = library_sources(&src);
+    let flags = Flags::read(&src.join("scripts/flags.txt"));
+    let builds = Builds::new([include, src.clone()], &flags);
     let mut objects = Vec::new();
-    for &(target, only_on, flags) in TARGETS {
-        if only_on.is_some_and(|only_on| only_on != variable("CARGO_CFG_TARGET_ARCH")) {
-            continue;
-        }
+    for target in ["portable"].into_iter().chain(flags.for_architecture("ISAS")) {
+        let kernel_flags =
+            [flags.get("KERNEL_FLAGS"), flags.get(&format!("FLAGS_{target}"))].join(" ");
         for (width, suffixes) in [("32", KERNEL_SUFFIXES), ("64", &[".width.c"])] {
-            let mut kernels = builds.ending_with(&format!("{KERNEL_FLAGS} {flags}"));
+            let mut kernels = builds.ending_with(&kernel_flags);
             kernels.define("TL_TARGET", target).define("TL_WIDTH", width);
             kernels.files(sources.iter().filter(|source| has_suffix(source, suffixes)));
             kernels.out_dir(out.join(format!("{target}_{width}")));
@@ -54,11 +42,10 @@ fn main() {
         }
     }
 
-    // Unoptimised, gcc emits blis.h's unused static functions, which call the rest of BLIS.
-    let mut blis = builds.ending_with("-O2");
+    let mut blis = builds.ending_with(flags.get("BLIS_GLUE_FLAGS"));
     let blis_source = src.join("kernels/gemm/blis.c");
-    if let Some(flags) = extract_blis(&src.join("scripts/blis.sh"), &out, &builds.compiler) {
-        blis.flags(flags.lines());
+    if let Some(blis_flags) = extract_blis(&src.join("scripts/blis.sh"), &out, &builds.compiler) {
+        blis.flags(blis_flags.lines());
         objects.push(out.join("blis_kernels.o"));
     }
     objects.extend(blis.file(&blis_source).compile_intermediates());
@@ -68,12 +55,9 @@ fn main() {
         builds.compiler.args().iter().rfind(|arg| arg.as_encoded_bytes().starts_with(b"-O"));
     let is_ofast = level.is_some_and(|level| level == "-Ofast");
     let mut library = builds.ending_with(if is_ofast { "-O3" } else { "" });
-    let tool = src.join("tool");
-    library.files(sources.iter().filter(|source| {
-        !has_suffix(source, KERNEL_SUFFIXES)
-            && !source.starts_with(&tool)
-            && **source != blis_source
-    }));
+    library.files(
+        sources.iter().filter(|path| !has_suffix(path, KERNEL_SUFFIXES) && **path != blis_source),
+    );
     library.objects(objects).compile("tenlane");
     println!("cargo::rustc-link-lib=m");
 }
@@ -91,41 +75,67 @@ fn find_root() -> PathBuf {
     checkout
 }
 
+/// The text of `flags.txt`, whose lines are `NAME := words`.
+struct Flags(String);
+
+impl Flags {
+    fn read(path: &Path) -> Self {
+        Self(fs::read_to_string(path).unwrap_or_else(|error| panic!("{}: {error}", path.display())))
+    }
+
+    fn find(&self, name: &str) -> Option<&str> {
+        self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(" :="))
+    }
+
+    fn get(&self, name: &str) -> &str {
+        self.find(name).unwrap_or_else(|| panic!("flags.txt has no {name}"))
+    }
+
+    /// The words of `NAME_x86_64` or the like, which an architecture may lack.
+    fn for_architecture(&self, name: &str) -> Vec<&str> {
+        let words = self.find(&format!("{name}_{}", variable("CARGO_CFG_TARGET_ARCH")));
+        words.unwrap_or_default().split_whitespace().collect()
+    }
+}
+
 /// Makes builds in which our flags come last. `cc` puts those of the environment after a build's
 /// own, and `CFLAGS_<target>` after the other variables, so ours are appended to that one.
-struct Builds {
+struct Builds<'a> {
     includes: [PathBuf; 2],
+    flags: &'a Flags,
     /// The user's compiler, with the user's flags.
     compiler: cc::Tool,
     last_variable: String,
     last_flags: OsString,
 }
 
-impl Builds {
-    fn new(includes: [PathBuf; 2]) -> Self {
+impl<'a> Builds<'a> {
+    fn new(includes: [PathBuf; 2], flags: &'a Flags) -> Self {
         let last_variable = format!("CFLAGS_{}", variable("TARGET"));
         let last_flags = env::var_os(&last_variable).unwrap_or_default();
-        Self { includes, compiler: cc::Build::new().get_compiler(), last_variable, last_flags }
+        let compiler = cc::Build::new().get_compiler();
+        Self { includes, flags, compiler, last_variable, last_flags }
     }
 
     /// Use each build before asking for the next.
     fn ending_with(&self, flags: &str) -> cc::Build {
         let mut last_flags = self.last_flags.clone();
-        last_flags.push(format!(" {FINAL_FLAGS} {flags}"));
+        last_flags.push(format!(" {} {flags}", self.flags.get("FINAL_FLAGS")));
         // SAFETY: this script has one thread, except while `cc` compiles.
         unsafe { env::set_var(&self.last_variable, last_flags) };
 
         let mut build = cc::Build::new();
-        build.includes(&self.includes).flags(FLAGS.split_whitespace());
+        let set_by_cc =
+            |flag: &str| flag.starts_with("-I") || flag == "-fPIC" || flag.ends_with("-sections");
+        build.includes(&self.includes);
+        build
+            .flags(self.flags.get("BASE_FLAGS").split_whitespace().filter(|flag| !set_by_cc(flag)));
         // Debug information is slow to build, so it is only for those who ask for it in a release.
         let debug = variable("PROFILE") == "release" && variable("DEBUG") == "true";
         build.opt_level(2).debug(debug).warnings(false);
-        if variable("CARGO_CFG_TARGET_ARCH") == "aarch64" {
-            // Outlined atomics would bring in a global and a constructor from the compiler's library.
-            build.flag("-mno-outline-atomics");
-        } else if self.compiler.is_like_gnu() {
-            // It would clear a small struct with `rep stos`, which costs a tenth of a small call.
-            build.flag("-mstringop-strategy=libcall");
+        build.flags(self.flags.for_architecture("BASE_FLAGS"));
+        if self.compiler.is_like_gnu() {
+            build.flags(self.flags.for_architecture("GCC_FLAGS"));
         }
         build
     }
@@ -135,14 +145,38 @@ fn variable(name: &str) -> String {
     env::var(name).unwrap_or_else(|error| panic!("{name}: {error}"))
 }
 
-/// The C files in a folder and those below it, in a fixed order.
-fn sources(folder: &Path) -> Vec<PathBuf> {
+/// All C files but the command's. Of the folders of `os/`, this takes `posix/` and the one that the
+/// target triple names.
+fn library_sources(src: &Path) -> Vec<PathBuf> {
+    let target = variable("TARGET");
+    let mut left_out = entries(&src.join("os"));
+    left_out.retain(|path| path.is_dir() && !path.ends_with("posix"));
+    let system = left_out.iter().position(|folder| {
+        folder.file_name().is_some_and(|name| target.contains(&*name.to_string_lossy()))
+    });
+    left_out.remove(system.unwrap_or_else(|| panic!("src/os/ has no folder for {target}")));
+    left_out.push(src.join("tool"));
+
+    let mut sources = files_below(src);
+    sources.retain(|path| {
+        has_suffix(path, &[".c"]) && !left_out.iter().any(|folder| path.starts_with(folder))
+    });
+    sources
+}
+
+fn files_below(path: &Path) -> Vec<PathBuf> {
+    if !path.is_dir() {
+        return vec![path.to_owned()];
+    }
+    entries(path).iter().flat_map(|entry| files_below(entry)).collect()
+}
+
+/// What a folder holds, in a fixed order.
+fn entries(folder: &Path) -> Vec<PathBuf> {
     let listing = folder.read_dir().unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
     let mut paths: Vec<_> = listing.flatten().map(|entry| entry.path()).collect();
     paths.sort();
-    let files =
-        paths.into_iter().flat_map(|path| if path.is_dir() { sources(&path) } else { vec![path] });
-    files.filter(|path| has_suffix(path, &[".c"])).collect()
+    paths
 }
 
 fn has_suffix(path: &Path, suffixes: &[&str]) -> bool {

@@ -10,9 +10,10 @@ every_family=$([ "$(uname -m)" = x86_64 ] && echo '- haswell skx -' || echo '- -
 # Makes the current folder a Git repository of a miniature, with a program in user/ that links it.
 miniature() {
     (cd "$root" && cp -a --parents Makefile LICENSE docs/LICENSE.BLIS include ffi/Cargo.toml \
-        ffi/tenlane-sys src/scripts tests/{release/package,unit/tool}/targets.mk \
+        ffi/tenlane-sys src/scripts \
         $(find src -name '*.h') src/kernels/gemm/blis.c src/os/linux/isa.c "$OLDPWD")
-    mkdir -p user/src
+    mkdir -p user/src src/os/plan9
+    echo "#error another system's sources must not be compiled" > src/os/plan9/futex.c
     cp "$here/miniature/probe.c" src/ops/plain.c
     cp "$here/miniature/probe.c" src/kernels/kernel.width.c
     echo "typedef int nothing;" > src/kernels/empty.isa.c

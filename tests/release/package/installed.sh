@@ -1,9 +1,19 @@
 # The parts that build C programs against `make install`.
 
+# Makes the current folder a tree with nothing but the product. It starts with the checkout's
+# objects, so that nothing is compiled twice.
+product_tree() {
+    (cd "$root" && make -s BUILD="$BUILD" && cp -a --parents Makefile LICENSE docs/LICENSE.BLIS \
+        include src "$OLDPWD")
+    mkdir -p build/obj
+    (cd "$root" && cp -a "$BUILD"/obj/{src,blis_*} "$OLDPWD/build/obj")
+}
+
 # Installs into a staging folder, moves that into place as a package manager would, and sets `prefix`.
 install_here() {
     prefix="$PWD/my prefix"
-    make -s -C "$root" install BUILD="$BUILD" DESTDIR="$PWD/stage" PREFIX="$prefix"
+    product_tree
+    make -s install BUILD=build DESTDIR="$PWD/stage" PREFIX="$prefix"
     mv "stage$prefix" "$prefix"
     same "what is outside the prefix" "" "$(find stage ! -type d)"
     export PKG_CONFIG_PATH=$prefix/lib/pkgconfig LD_LIBRARY_PATH=$prefix/lib
@@ -32,7 +42,7 @@ test_install() {
     rm -r "$prefix"
     same "the static example's output" 22 "$(./static)"
 
-    refused "absolute" make -s -C "$root" install BUILD="$BUILD" DESTDIR="$PWD/" PREFIX=relative
+    refused "absolute" make -s install BUILD=build DESTDIR="$PWD/" PREFIX=relative
 }
 
 test_mpi() {

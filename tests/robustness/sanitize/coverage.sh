@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# coverage.sh BUILD LEAST: reports, from the counts that run.sh left in BUILD, the lines and branches
-# of each file of src/ that ran. It fails if under LEAST percent of all the lines did.
+# coverage.sh BUILD LEAST SOURCE...: reports, from the counts that run.sh left in BUILD, the lines and
+# branches of each file of src/ that ran. It fails if under LEAST percent of all the lines did, or if
+# no test links one of the SOURCEs.
 set -euo pipefail
 build=$1 least=$2
 counts=$build/counts.profdata
@@ -19,10 +20,10 @@ llvm_cov() {
 llvm profdata merge -o "$counts" "$build"/counts/*.profraw
 llvm_cov show -show-instantiations=false src > "$build/coverage.txt"
 
-# A file has several records if ccache took objects from another checkout. One that no program links
-# has none, which is an error, and so has a kernel that is all macros.
+# A file has several records if ccache took objects from another checkout. A file that no program
+# links has no record. Neither has a kernel that is all macros, so kernels are not among the SOURCEs.
 llvm_cov export -format=lcov -ignore-filename-regex=include/tenlane/ | tee "$build/coverage.info" |
-    awk -F '[:,]' -v least="$least" -v sources="$(find src -name '*.c' ! -name '*.*.c')" '
+    awk -F '[:,]' -v least="$least" -v sources="${*:3}" '
     function share(part, whole) { return whole ? sprintf("%.1f%%", 100 * part / whole) : "-" }
     function row(name, f) {
         return sprintf("%-36s %6d %6d %7s %9s", name, lines[f], lines[f] - ran[f],
@@ -40,7 +41,7 @@ llvm_cov export -format=lcov -ignore-filename-regex=include/tenlane/ | tee "$bui
         for (file in lines) { if (file != "") print row(file, file) | "sort" }
         close("sort")
         print row("all", "")
-        for (i = split(sources, source, "\n"); i > 0; i--) {
+        for (i = split(sources, source, " "); i > 0; i--) {
             if (!(source[i] in lines)) { print "No test links " source[i] "."; failed = 1 }
         }
         if (100 * ran[""] < least * lines[""]) { print "That is under " least "%."; failed = 1 }

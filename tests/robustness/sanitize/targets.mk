@@ -31,7 +31,7 @@ sanitize-thread sanitize-thread-short: tsan-programs
 	@$(SANITIZE) $(TSAN) $(subst -, ,$(@:sanitize-%=%))
 
 coverage: sanitize-address-short
-	@tests/robustness/sanitize/coverage.sh $(ASAN) $(LEAST_COVERAGE)
+	@tests/robustness/sanitize/coverage.sh $(ASAN) $(LEAST_COVERAGE) $(SOURCES) $(wildcard src/tool/*.c)
 
 ifdef SANITIZER
 override CC := $(or $(shell tests/robustness/sanitize/compiler.sh),$(error There is no compiler to sanitize with))
