@@ -3,6 +3,7 @@
 #ifndef TL_CORE_ERROR_H
 #define TL_CORE_ERROR_H
 
+#include "core/codes.h"
 #include "core/text.h"
 
 #include <inttypes.h>

@@ -45,8 +45,6 @@ struct tl_runtime {
     char shared_directory[1024];
 };
 
-const char *tl_isa_name(tl_isa isa);
-
 void tl_runtime_retain(tl_runtime *runtime);
 
 /* Identifies the calling process. A handle notes it when made, to know later if it is inherited. */

@@ -1,5 +1,6 @@
-/* The names and sizes behind the public codes. */
-#include "core/runtime.h"
+/* The version string, the names of statuses, dtypes and instruction sets, and dtype sizes. */
+#include "core/codes.h"
+
 #include "kernels/family.h"
 
 #define TEXT_NOW(number) #number
