@@ -1,9 +1,10 @@
 /* The frame of a public call: what is put off until it ends, and ending it. */
-#include "core/context.h"
+#include "core/call.h"
+
+#include "core/profile.h"
 
 tl_status tl_leave(tl_context *ctx, tl_status status) {
     while (ctx->cleanups != NULL) {
-
         tl_cleanup *cleanup = ctx->cleanups;
         ctx->cleanups = cleanup->next;
         cleanup->run(ctx, status, cleanup->first, cleanup->second);

@@ -3,6 +3,7 @@
 
 #include "core/options.h"
 #include "core/parallel.h"
+#include "core/profile.h"
 
 #include <string.h>
 
@@ -153,7 +154,7 @@ void tl_context_destroy(tl_context *ctx) {
     }
     tl_heap *heap = ctx->heap;
     tl_pool_stop(ctx);
-    tl_release(ctx->profile);
+    tl_profile_discard(ctx);
     tl_count_destroyed(ctx, TL_LIVE_CONTEXTS);
     tl_release(ctx);
     tl_heap_close(heap);
@@ -203,4 +204,12 @@ tl_status tl_context_seed(tl_context *ctx, uint64_t seed, uint64_t stream) {
 
 tl_status tl_context_empty_cache(tl_context *ctx) {
     return TL_CALL(ctx, "context_empty_cache", (tl_heap_empty_cache(ctx->heap), TL_OK));
+}
+
+tl_status tl_profile_start(tl_context *ctx) {
+    return TL_CALL(ctx, "profile_start", tl_profile_reset(ctx));
+}
+
+tl_status tl_profile_stop(tl_context *ctx) {
+    return TL_CALL(ctx, "profile_stop", (tl_profile_discard(ctx), TL_OK));
 }

@@ -1,9 +1,12 @@
 /* Building error messages. */
-#include "core/context.h"
+#include "core/error.h"
+
+#include "core/state.h"
 
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 typedef struct known_errno {
     int number;
@@ -83,4 +86,15 @@ tl_status tl_report_to(tl_error *error, const char *operation, tl_status status,
         va_end(arguments);
     }
     return status;
+}
+
+tl_status tl_check_utf8(tl_context *ctx, const char *what, const char *text) {
+    TL_REQUIRE(ctx, text != NULL, TL_ERR_ARGUMENT, "%s is NULL", what);
+    for (size_t done = 0, bytes = strlen(text); done < bytes;) {
+        size_t length = tl_utf8_length(text + done, bytes - done);
+        TL_REQUIRE(ctx, length != 0, TL_ERR_ARGUMENT, "%s is not UTF-8: %s", what,
+                   tl_quote(text).text);
+        done += length;
+    }
+    return TL_OK;
 }

@@ -47,4 +47,7 @@ tl_status tl_report_to(tl_error *error, const char *operation, tl_status status,
 
 tl_status tl_status_of_errno(int os_error);
 
+/* Fails unless `text` is there and is UTF-8. */
+tl_status tl_check_utf8(tl_context *ctx, const char *what, const char *text);
+
 #endif

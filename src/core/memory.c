@@ -15,7 +15,6 @@
  * heap through `holds` and `taken`, so those need at least release and acquire. */
 #include "core/memory.h"
 
-#include "core/context.h"
 #include "core/demand.h"
 
 #include <string.h>
@@ -285,7 +284,7 @@ static void drop_holds(tl_heap *heap, int64_t count) {
     if (atomic_fetch_sub(&heap->holds, count) == count) {
         tl_runtime *runtime = heap->runtime;
         tl_heap_empty_cache(heap); /* of blocks that raced with tl_heap_close */
-        tl_runtime_destroy(runtime);
+        tl_runtime_release(runtime);
     }
 }
 
@@ -413,10 +412,19 @@ void tl_heaps_count(const tl_runtime *runtime, tl_live_counts *counts) {
     counts->peak_bytes = atomic_load(&runtime->peak_bytes);
 }
 
-void tl_heaps_free(tl_runtime *runtime) {
+void tl_runtime_retain(tl_runtime *runtime) {
+    atomic_fetch_add(&runtime->holders, 1);
+}
+
+void tl_runtime_release(tl_runtime *runtime) {
+    if (atomic_fetch_sub(&runtime->holders, 1) != 1) {
+        return;
+    }
     for (tl_heap *heap = atomic_load(&runtime->heaps); heap != NULL;) {
         tl_heap *next = heap->next;
         runtime->deallocate(runtime->user, heap, sizeof *heap, TL_ALIGNMENT);
         heap = next;
     }
+    tl_os_fork_watch_close(&runtime->fork_watch);
+    runtime->deallocate(runtime->user, runtime, sizeof *runtime, TL_ALIGNMENT);
 }

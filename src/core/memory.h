@@ -5,7 +5,7 @@
 
 #include "core/arithmetic.h"
 #include "core/error.h"
-#include "core/runtime.h"
+#include "core/state.h"
 
 enum { TL_ALIGNMENT = 64 };
 
@@ -42,6 +42,9 @@ void tl_heap_close(tl_heap *heap);
 void *tl_heap_allocate(tl_heap *heap, size_t bytes);
 void tl_heap_empty_cache(tl_heap *heap);
 void tl_heaps_count(const tl_runtime *runtime, tl_live_counts *counts);
-void tl_heaps_free(tl_runtime *runtime);
+
+/* A runtime's reference count. The last release frees its heaps and the runtime itself. */
+void tl_runtime_retain(tl_runtime *runtime);
+void tl_runtime_release(tl_runtime *runtime);
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef TL_CORE_PARALLEL_H
 #define TL_CORE_PARALLEL_H
 
-#include "core/context.h"
+#include "core/call.h"
 
 /* Does items `begin` to `end - 1`. `thread` is below the context's thread count, and no two tasks
  * that run at once share it. A task must not allocate, fail or start another loop. */

@@ -1,8 +1,9 @@
 /* The profiler: a table of operations, kept in order of their time. */
-#include "tenlane/profile.h"
+#include "core/profile.h"
 
-#include "core/context.h"
+#include "core/memory.h"
 #include "core/options.h"
+#include "os/futex.h"
 
 #include <string.h>
 
@@ -39,7 +40,7 @@ void tl_profile_call(tl_context *ctx) {
     profile->entries[i] = entry;
 }
 
-static tl_status start(tl_context *ctx) {
+tl_status tl_profile_reset(tl_context *ctx) {
     if (ctx->profile == NULL) {
         ctx->profile = tl_allocate(ctx, sizeof *ctx->profile);
         TL_TRY(tl_allocated(ctx->profile));
@@ -49,19 +50,10 @@ static tl_status start(tl_context *ctx) {
     return TL_OK;
 }
 
-static tl_status stop(tl_context *ctx) {
+void tl_profile_discard(tl_context *ctx) {
     tl_profile *profile = ctx->profile;
     ctx->profile = NULL;
     tl_release(profile);
-    return TL_OK;
-}
-
-tl_status tl_profile_start(tl_context *ctx) {
-    return TL_CALL(ctx, "profile_start", start(ctx));
-}
-
-tl_status tl_profile_stop(tl_context *ctx) {
-    return TL_CALL(ctx, "profile_stop", stop(ctx));
 }
 
 bool tl_profile_get(const tl_context *ctx, size_t index, tl_profile_entry *entry) {

@@ -1,6 +1,4 @@
 /* Creating, describing and destroying runtimes. */
-#include "core/runtime.h"
-
 #include "core/memory.h"
 #include "core/options.h"
 #include "kernels/gemm/blis.h"
@@ -131,15 +129,9 @@ tl_status tl_runtime_create(const tl_runtime_options *options, tl_error *error, 
     return TL_OK;
 }
 
-void tl_runtime_retain(tl_runtime *runtime) {
-    atomic_fetch_add(&runtime->holders, 1);
-}
-
 void tl_runtime_destroy(tl_runtime *runtime) {
-    if (runtime != NULL && atomic_fetch_sub(&runtime->holders, 1) == 1) {
-        tl_heaps_free(runtime);
-        tl_os_fork_watch_close(&runtime->fork_watch);
-        runtime->deallocate(runtime->user, runtime, sizeof *runtime, TL_ALIGNMENT);
+    if (runtime != NULL) {
+        tl_runtime_release(runtime);
     }
 }
 

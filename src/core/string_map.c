@@ -1,6 +1,8 @@
 /* The name table: an array in the order of adding, and an open-addressed index into it. */
 #include "core/string_map.h"
 
+#include "os/process.h"
+
 #include <string.h>
 
 #define PRIME ((UINT64_C(1) << 61) - 1)

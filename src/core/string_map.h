@@ -2,7 +2,7 @@
 #ifndef TL_CORE_STRING_MAP_H
 #define TL_CORE_STRING_MAP_H
 
-#include "core/context.h"
+#include "core/memory.h"
 
 typedef struct tl_string_map_entry {
     char *name; /* the table's own copy, which never moves */

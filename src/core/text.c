@@ -1,6 +1,7 @@
 /* Checking, escaping and quoting text. */
-#include "core/error.h"
+#include "core/text.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -76,15 +77,4 @@ tl_text tl_shape_text(const int64_t *shape, size_t rank) {
     }
     memcpy(out.text + used, "]", sizeof "]");
     return out;
-}
-
-tl_status tl_check_utf8(tl_context *ctx, const char *what, const char *text) {
-    TL_REQUIRE(ctx, text != NULL, TL_ERR_ARGUMENT, "%s is NULL", what);
-    for (size_t done = 0, bytes = strlen(text); done < bytes;) {
-        size_t length = tl_utf8_length(text + done, bytes - done);
-        TL_REQUIRE(ctx, length != 0, TL_ERR_ARGUMENT, "%s is not UTF-8: %s", what,
-                   tl_quote(text).text);
-        done += length;
-    }
-    return TL_OK;
 }

@@ -22,9 +22,6 @@ void tl_escape(const char *text, char *escaped, size_t capacity);
 /* The length of the well-formed UTF-8 character that starts `text`, or 0 if there is none. */
 size_t tl_utf8_length(const char *text, size_t available);
 
-/* Fails unless `text` is there and is UTF-8. */
-tl_status tl_check_utf8(tl_context *ctx, const char *what, const char *text);
-
 static inline bool tl_continues_character(char byte) {
     return (byte & 0xC0) == 0x80;
 }

@@ -60,15 +60,6 @@ static inline tl_status tl_check_destination(tl_context *ctx, const char *name,
     return tl_check_dtype(ctx, name, dst->dtype, allowed);
 }
 
-/* Checks that a caller's `shape` can be read, and that `rank` is within the limit. */
-static inline tl_status tl_check_shape_argument(tl_context *ctx, const int64_t *shape,
-                                                size_t rank) {
-    TL_REQUIRE(ctx, rank <= TL_MAX_RANK, TL_ERR_LIMIT,
-               "rank %zu is past the limit of %d (TL_MAX_RANK)", rank, TL_MAX_RANK);
-    TL_REQUIRE(ctx, shape != NULL || rank == 0, TL_ERR_ARGUMENT, "shape is NULL");
-    return TL_OK;
-}
-
 tl_status tl_check_rank(tl_context *ctx, const char *name, const tl_tensor *x, size_t least,
                         size_t most);
 tl_status tl_check_shape(tl_context *ctx, const char *name, const tl_tensor *x,

@@ -86,7 +86,7 @@ static void delete_in_turn(tl_export *self) {
     if (--own->depth == 0) {
         atomic_store(&own->thread, 0);
     }
-    tl_runtime_destroy(runtime);
+    tl_runtime_release(runtime);
 }
 
 static void delete_export(DLManagedTensorVersioned *self) {

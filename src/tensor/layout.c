@@ -1,5 +1,5 @@
 /* Strides: laying a tensor out, recognising a layout, and finding overlap. */
-#include "tensor/tensor.h"
+#include "tensor/layout.h"
 
 #include <stdlib.h>
 

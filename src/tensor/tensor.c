@@ -1,8 +1,6 @@
 /* Storage and handles: making, inspecting and destroying tensors. */
 #include "tensor/tensor.h"
 
-#include "tensor/check.h"
-
 tl_status tl_describe(tl_context *ctx, tl_dtype dtype, const int64_t *shape, size_t rank,
                       tl_tensor *description) {
     TL_REQUIRE(ctx, dtype != 0 && dtype < TL_DTYPE_END, TL_ERR_DTYPE, "unknown dtype: %" PRIu32,

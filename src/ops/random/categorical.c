@@ -1,4 +1,5 @@
 /* Drawing a class for each row of logits. */
+#include "core/context.h"
 #include "core/options.h"
 #include "core/parallel.h"
 #include "kernels/random/random.h"

@@ -1,6 +1,7 @@
 /* Filling tensors with random numbers. docs/internals/random.md gives each element's counter. */
 #include "tenlane/random.h"
 
+#include "core/context.h"
 #include "kernels/random/random.h"
 #include "ops/basic/exact.h"
 #include "ops/basic/validate.h"

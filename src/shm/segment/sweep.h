@@ -2,7 +2,7 @@
 #ifndef TL_SHM_SEGMENT_SWEEP_H
 #define TL_SHM_SEGMENT_SWEEP_H
 
-#include "core/runtime.h"
+#include "core/state.h"
 
 /* The first call on a runtime removes this user's stale segments, in all namespaces, with a bound
  * on the work. It reports nothing: what it misses is left to the next runtime. */

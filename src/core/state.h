@@ -1,0 +1,100 @@
+/* The structs of a runtime and of a context. Every module of core/ reads them, so they have a
+ * header that depends on none of those modules' functions. */
+#ifndef TL_CORE_STATE_H
+#define TL_CORE_STATE_H
+
+#include "core/grain.h"
+#include "os/cpu.h"
+#include "os/isa.h"
+#include "os/process.h"
+#include "tenlane/context.h"
+
+typedef struct tl_heap tl_heap;
+
+/* A thread that is inside the deleter of a DLPack export: see tensor/dlpack.c. */
+typedef struct tl_deleter {
+    _Atomic uint32_t thread; /* or zero; only that thread touches the rest */
+    uint32_t depth;
+    struct tl_export *waiting;
+} tl_deleter;
+
+enum { TL_DELETERS = 32 };
+
+struct tl_runtime {
+    tl_allocate_fn allocate;
+    tl_deallocate_fn deallocate;
+    void *user;
+    uint64_t memory_limit;
+    tl_isa isa;
+    tl_features features;
+    bool use_blis;
+    tl_fork_watch fork_watch;
+
+    atomic_size_t holders;  /* the user's handle, and each heap in use */
+    _Atomic uint64_t bytes; /* in blocks, cached or not */
+    _Atomic uint64_t peak_bytes;
+    _Atomic(tl_heap *) heaps;     /* only grows, so it can be walked with no lock */
+    _Atomic int64_t idle_heaps;   /* with no context */
+    _Atomic(tl_heap *) idle_hint; /* where the search for one starts */
+    _Atomic int64_t slack_bytes;  /* of all heaps: see core/memory.c */
+
+    atomic_bool has_swept;         /* see shm/sweep.h */
+    _Atomic uint64_t tried_device; /* one more than its number: see shm/file_system.h */
+
+    tl_deleter deleters[TL_DELETERS];
+
+    char kernels[64];
+    char shared_namespace[TL_MAX_NAMESPACE + 1];
+    char shared_directory[1024];
+};
+
+/* Identifies the calling process. A handle notes it when made, to know later if it is inherited. */
+static inline uint64_t tl_process_number(tl_runtime *runtime) {
+    return tl_os_process_number(&runtime->fork_watch);
+}
+
+/* Runs when the call ends, with the call's status. It cannot fail. */
+typedef void tl_cleanup_fn(tl_context *ctx, tl_status status, void *first, void *second);
+
+typedef struct tl_cleanup {
+    tl_cleanup_fn *run;
+    void *first, *second;
+    struct tl_cleanup *next;
+    bool allocated;
+} tl_cleanup;
+
+enum { TL_INLINE_CLEANUPS = 16, TL_NOTED_INPUTS = 16 };
+
+typedef struct tl_generator {
+    uint64_t seed, stream, counter;
+    uint64_t process; /* the one that set the seed; zero before the first use */
+    bool seeded;      /* by the user, and not from entropy */
+} tl_generator;
+
+struct tl_context {
+    atomic_bool busy;
+    tl_runtime *runtime;
+    tl_heap *heap;
+    tl_isa isa;
+
+    uint32_t threads;
+    tl_grain grain;
+    struct tl_pool *pool;
+    tl_generator generator;
+    struct tl_profile *profile; /* NULL unless the context is being profiled */
+
+    /* The call in progress. */
+    const char *operation; /* static text */
+    int64_t started_ns;    /* set only for a profile */
+    double flops;          /* an operation that is made of products notes their size here */
+    tl_cleanup *cleanups;
+    size_t cleanup_count;
+    size_t input_count; /* may pass TL_NOTED_INPUTS; see tl_check_input */
+    const struct tl_tensor *inputs[TL_NOTED_INPUTS];
+    tl_cleanup inline_cleanups[TL_INLINE_CLEANUPS];
+
+    tl_error error;
+    tl_cpu_set cpus; /* empty when the workers are not bound */
+};
+
+#endif

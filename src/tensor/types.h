@@ -1,0 +1,73 @@
+/* The structs of a tensor and of its storage. */
+#ifndef TL_TENSOR_TYPES_H
+#define TL_TENSOR_TYPES_H
+
+#include "core/arithmetic.h"
+#include "core/text.h"
+#include "tenlane/tensor.h"
+
+#include <stdatomic.h>
+
+/* A tensor has at most 2^56 elements, so no count, stride or offset in bytes overflows. */
+enum { TL_COUNT_BITS = 56 };
+
+/* Memory that something other than the heap owns. */
+typedef struct tl_foreign_memory {
+    tl_release_fn release; /* may be NULL */
+    void *user;
+    /* For a mapping: the file's identity, and the address of its byte 0. They reveal overlap
+     * between two mappings of one file. `inode` is zero for all other memory. */
+    uint64_t device, inode;
+    const char *file_start;
+} tl_foreign_memory;
+
+typedef struct tl_storage tl_storage;
+
+/* A plain copy of this struct, with its shape, strides or data changed, is a view that holds no
+ * reference: good for the length of a call, and never destroyed. */
+struct tl_tensor {
+    tl_storage *storage;
+    char *data;
+    tl_dtype dtype;
+    bool read_only;
+    size_t rank;
+    int64_t shape[TL_MAX_RANK];
+    int64_t strides[TL_MAX_RANK];
+};
+
+struct tl_storage {
+    atomic_size_t holders;
+    bool frozen; /* no handle can write it, now or later, so it can be kept in place of a copy */
+    tl_foreign_memory foreign;
+    tl_tensor first; /* the handle that was made with the storage, in the same block */
+};
+
+/* The order of the axes in memory. */
+typedef enum {
+    TL_LAYOUT_ANY,           /* any strides */
+    TL_LAYOUT_ADJACENT_ROWS, /* the last axis has stride 1; row-major where a tensor is made */
+    TL_LAYOUT_ROW_MAJOR,     /* no gaps */
+    TL_LAYOUT_CHANNELS_LAST, /* no gaps, and axis 1 is innermost */
+} tl_layout;
+
+static inline int64_t tl_shape_count(const int64_t *shape, size_t rank) {
+    int64_t count = 1;
+    for (size_t axis = 0; axis < rank; axis++) {
+        count *= shape[axis];
+    }
+    return count;
+}
+
+static inline int64_t tl_count(const tl_tensor *x) {
+    return tl_shape_count(x->shape, x->rank);
+}
+
+static inline size_t tl_bytes(const tl_tensor *x) {
+    return (size_t)tl_count(x) * tl_element_size(x->dtype);
+}
+
+static inline tl_text tl_shape_of(const tl_tensor *x) {
+    return tl_shape_text(x->shape, x->rank);
+}
+
+#endif
