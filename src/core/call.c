@@ -3,11 +3,23 @@
 
 #include "core/profile.h"
 
+#include <string.h>
+
+static inline void run_cleanup(tl_context *ctx, tl_status status, const tl_cleanup *cleanup) {
+    if (cleanup->run != NULL) {
+        cleanup->run(ctx, status, cleanup->first, cleanup->second);
+    } else if (status != TL_OK) {
+        cleanup->destroy(cleanup->first);
+    } else if (cleanup->second != NULL) {
+        memcpy(cleanup->second, &cleanup->first, sizeof cleanup->first);
+    }
+}
+
 tl_status tl_leave(tl_context *ctx, tl_status status) {
     while (ctx->cleanups != NULL) {
         tl_cleanup *cleanup = ctx->cleanups;
         ctx->cleanups = cleanup->next;
-        cleanup->run(ctx, status, cleanup->first, cleanup->second);
+        run_cleanup(ctx, status, cleanup);
         if (cleanup->allocated) {
             tl_release(cleanup);
         }
@@ -25,17 +37,26 @@ tl_status tl_leave(tl_context *ctx, tl_status status) {
     return status;
 }
 
-tl_status tl_defer(tl_context *ctx, tl_cleanup_fn *run, void *first, void *second) {
-    bool allocated = ctx->cleanup_count >= TL_INLINE_CLEANUPS;
-    tl_cleanup *cleanup =
-        allocated ? tl_allocate(ctx, sizeof *cleanup) : &ctx->inline_cleanups[ctx->cleanup_count++];
-    if (cleanup == NULL) {
-        run(ctx, TL_ERR_MEMORY, first, second);
+static inline tl_status push_cleanup(tl_context *ctx, tl_cleanup cleanup) {
+    cleanup.allocated = ctx->cleanup_count >= TL_INLINE_CLEANUPS;
+    tl_cleanup *pushed = cleanup.allocated ? tl_allocate(ctx, sizeof *pushed)
+                                           : &ctx->inline_cleanups[ctx->cleanup_count++];
+    if (pushed == NULL) {
+        run_cleanup(ctx, TL_ERR_MEMORY, &cleanup);
         return TL_ERR_MEMORY;
     }
-    *cleanup = (tl_cleanup){run, first, second, ctx->cleanups, allocated};
-    ctx->cleanups = cleanup;
+    cleanup.next = ctx->cleanups;
+    *pushed = cleanup;
+    ctx->cleanups = pushed;
     return TL_OK;
+}
+
+tl_status tl_defer(tl_context *ctx, tl_cleanup_fn *run, void *first, void *second) {
+    return push_cleanup(ctx, (tl_cleanup){.run = run, .first = first, .second = second});
+}
+
+tl_status tl_hand_over(tl_context *ctx, tl_destroy_fn *destroy, void *object, void *out) {
+    return push_cleanup(ctx, (tl_cleanup){.destroy = destroy, .first = object, .second = out});
 }
 
 static void release_scratch(tl_context *ctx, tl_status status, void *block, void *unused) {

@@ -43,6 +43,16 @@ tl_status tl_leave(tl_context *ctx, tl_status status);
  * TL_ERR_MEMORY and returns that, so the caller never cleans up itself. */
 tl_status tl_defer(tl_context *ctx, tl_cleanup_fn *run, void *first, void *second);
 
+/* When the call ends, stores `object` in the pointer variable at `out` if the call has succeeded,
+ * and destroys it if not. Fails as tl_defer does. */
+tl_status tl_hand_over(tl_context *ctx, tl_destroy_fn *destroy, void *object, void *out);
+
+/* The same for an object that the operation gives to its caller itself. */
+static inline tl_status tl_destroy_on_failure(tl_context *ctx, tl_destroy_fn *destroy,
+                                              void *object) {
+    return tl_hand_over(ctx, destroy, object, NULL);
+}
+
 /* As tl_allocate, but the block is released when the call ends. */
 void *tl_scratch(tl_context *ctx, size_t bytes);
 

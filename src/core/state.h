@@ -56,8 +56,11 @@ static inline uint64_t tl_process_number(tl_runtime *runtime) {
 /* Runs when the call ends, with the call's status. It cannot fail. */
 typedef void tl_cleanup_fn(tl_context *ctx, tl_status status, void *first, void *second);
 
+typedef void tl_destroy_fn(void *object);
+
 typedef struct tl_cleanup {
-    tl_cleanup_fn *run;
+    tl_cleanup_fn *run; /* if NULL, `first` is handed over to `second`: see tl_hand_over */
+    tl_destroy_fn *destroy;
     void *first, *second;
     struct tl_cleanup *next;
     bool allocated;

@@ -11,13 +11,9 @@ typedef struct skipped_tensor {
     char reason[];
 } skipped_tensor;
 
-static void destroy_tensor(void *tensor) {
-    tl_tensor_destroy(tensor);
-}
-
 void tl_bundle_destroy(tl_bundle *bundle) {
     if (bundle != NULL) {
-        tl_string_map_free(&bundle->tensors, destroy_tensor);
+        tl_string_map_free(&bundle->tensors, tl_tensor_destroy_untyped);
         tl_string_map_free(&bundle->metadata, tl_release);
         tl_string_map_free(&bundle->skipped, tl_release);
         tl_tensor_destroy(bundle->anchor);
@@ -25,17 +21,14 @@ void tl_bundle_destroy(tl_bundle *bundle) {
     }
 }
 
-static void destroy_on_failure(tl_context *ctx, tl_status status, void *bundle, void *unused) {
-    (void)ctx, (void)unused;
-    if (status != TL_OK) {
-        tl_bundle_destroy(bundle);
-    }
+static void destroy_bundle(void *bundle) {
+    tl_bundle_destroy(bundle);
 }
 
 tl_status tl_bundle_new(tl_context *ctx, tl_bundle **bundle) {
     tl_bundle *made = tl_object_allocate(ctx, sizeof *made);
     TL_TRY(tl_allocated(made));
-    TL_TRY(tl_defer(ctx, destroy_on_failure, made, NULL));
+    TL_TRY(tl_destroy_on_failure(ctx, destroy_bundle, made));
     *bundle = made;
     return TL_OK;
 }
@@ -51,12 +44,12 @@ static tl_status check_new_name(tl_context *ctx, const tl_bundle *bundle, const 
     return TL_OK;
 }
 
-/* Gives `value` to the table, or releases it on failure. */
-static tl_status hand_over(tl_context *ctx, tl_string_map *names, const char *name, void *value,
-                           void (*release)(void *value)) {
+/* The map takes ownership of `value`, which is destroyed if it cannot be added. */
+static tl_status add_or_destroy(tl_context *ctx, tl_string_map *names, const char *name,
+                                void *value, tl_destroy_fn *destroy) {
     tl_status status = tl_string_map_add(ctx, names, name, value);
     if (status != TL_OK) {
-        release(value);
+        destroy(value);
     }
     return status;
 }
@@ -67,7 +60,7 @@ tl_status tl_bundle_insert(tl_context *ctx, tl_bundle *bundle, const char *name,
     tl_tensor *handle;
     TL_TRY(tl_tensor_handle(ctx, view, &handle));
     handle->read_only = true;
-    return hand_over(ctx, &bundle->tensors, name, handle, destroy_tensor);
+    return add_or_destroy(ctx, &bundle->tensors, name, handle, tl_tensor_destroy_untyped);
 }
 
 static tl_status add(tl_context *ctx, tl_bundle *bundle, const char *name, const tl_tensor *x) {
@@ -81,7 +74,7 @@ static tl_status add(tl_context *ctx, tl_bundle *bundle, const char *name, const
     TL_TRY(tl_tensor_new(ctx, x->dtype, x->shape, x->rank, &copy));
     tl_copy_elements(ctx, x, copy);
     tl_freeze(copy);
-    return hand_over(ctx, &bundle->tensors, name, copy, destroy_tensor);
+    return add_or_destroy(ctx, &bundle->tensors, name, copy, tl_tensor_destroy_untyped);
 }
 
 tl_status tl_bundle_add(tl_context *ctx, tl_bundle *bundle, const char *name, const tl_tensor *x) {
@@ -96,7 +89,7 @@ tl_status tl_bundle_skip(tl_context *ctx, tl_bundle *bundle, const char *name, t
     TL_TRY(tl_allocated(skipped));
     skipped->status = status;
     memcpy(skipped->reason, reason, bytes);
-    return hand_over(ctx, &bundle->skipped, name, skipped, tl_release);
+    return add_or_destroy(ctx, &bundle->skipped, name, skipped, tl_release);
 }
 
 tl_status tl_bundle_put_metadata(tl_context *ctx, tl_bundle *bundle, const char *key,
@@ -108,7 +101,7 @@ tl_status tl_bundle_put_metadata(tl_context *ctx, tl_bundle *bundle, const char 
     TL_TRY(tl_allocated(copy));
     tl_string_map_entry *entry = tl_string_map_find(&bundle->metadata, key);
     if (entry == NULL) {
-        return hand_over(ctx, &bundle->metadata, key, copy, tl_release);
+        return add_or_destroy(ctx, &bundle->metadata, key, copy, tl_release);
     }
     tl_release(entry->value);
     entry->value = copy;

@@ -8,15 +8,6 @@ static void destroy(tl_context *ctx, tl_status status, void *tensor, void *unuse
     tl_tensor_destroy(tensor);
 }
 
-static void hand_over(tl_context *ctx, tl_status status, void *tensor, void *result) {
-    (void)ctx;
-    if (status == TL_OK) {
-        *(tl_tensor **)result = tensor;
-    } else {
-        tl_tensor_destroy(tensor);
-    }
-}
-
 static void copy_back(tl_context *ctx, tl_status status, void *stand_in, void *destination) {
     if (status == TL_OK) {
         tl_copy_elements(ctx, stand_in, destination);
@@ -72,7 +63,7 @@ static tl_status new_result(tl_context *ctx, tl_tensor **result, const tl_result
         tl_set_layout(&description, spec->new_layout);
     }
     TL_TRY(tl_tensor_allocate(ctx, &description, y));
-    return tl_defer(ctx, hand_over, *y, result);
+    return tl_hand_over(ctx, tl_tensor_destroy_untyped, *y, result);
 }
 
 tl_status tl_result(tl_context *ctx, tl_tensor **result, const tl_result_spec *spec,

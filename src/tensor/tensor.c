@@ -98,6 +98,10 @@ void tl_tensor_destroy(tl_tensor *tensor) {
     }
 }
 
+void tl_tensor_destroy_untyped(void *tensor) {
+    tl_tensor_destroy(tensor);
+}
+
 tl_dtype tl_tensor_dtype(const tl_tensor *tensor) {
     return tensor != NULL ? tensor->dtype : 0;
 }

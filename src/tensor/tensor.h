@@ -34,6 +34,9 @@ tl_status tl_tensor_wrap(tl_context *ctx, const tl_tensor *description,
  * from that of other handles on the storage. */
 tl_status tl_tensor_handle(tl_context *ctx, const tl_tensor *view, tl_tensor **out);
 
+/* tl_tensor_destroy as a tl_destroy_fn. */
+void tl_tensor_destroy_untyped(void *tensor);
+
 /* Makes `x` read-only for good. It must be the only handle on its storage. */
 static inline void tl_freeze(tl_tensor *x) {
     x->read_only = true;

@@ -7,13 +7,6 @@
 
 #include <string.h>
 
-static void destroy_on_failure(tl_context *ctx, tl_status status, void *anchor, void *unused) {
-    (void)ctx, (void)unused;
-    if (status != TL_OK) {
-        tl_tensor_destroy(anchor);
-    }
-}
-
 tl_status tl_slot_new(tl_context *ctx, tl_segment *segment, tl_slot_form form, size_t indices,
                       tl_slot **slot) {
     tl_guard *guard;
@@ -23,7 +16,7 @@ tl_status tl_slot_new(tl_context *ctx, tl_segment *segment, tl_slot_form form, s
     *slot = (tl_slot *)guard;
     (*slot)->anchor = anchor;
     (*slot)->form = form;
-    return tl_defer(ctx, destroy_on_failure, anchor, NULL);
+    return tl_destroy_on_failure(ctx, tl_tensor_destroy_untyped, anchor);
 }
 
 void tl_slot_destroy(tl_slot *slot) {

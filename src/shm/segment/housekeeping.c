@@ -54,17 +54,14 @@ const tl_segment_info *tl_listing_get(const tl_listing *listing, size_t index) {
     return index < tl_listing_count(listing) ? &((entry *)listing->entries[index])->info : NULL;
 }
 
-static void destroy_on_failure(tl_context *ctx, tl_status status, void *listing, void *unused) {
-    (void)ctx, (void)unused;
-    if (status != TL_OK) {
-        tl_listing_destroy(listing);
-    }
+static void destroy_listing(void *listing) {
+    tl_listing_destroy(listing);
 }
 
 static tl_status new_listing(tl_context *ctx, tl_listing **listing) {
     *listing = tl_object_allocate(ctx, sizeof **listing);
     TL_TRY(tl_allocated(*listing));
-    return tl_defer(ctx, destroy_on_failure, *listing, NULL);
+    return tl_destroy_on_failure(ctx, destroy_listing, *listing);
 }
 
 static tl_status append(tl_context *ctx, tl_listing *listing, entry **added) {
