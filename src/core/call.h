@@ -5,7 +5,7 @@
 #include "core/error.h"
 #include "core/memory.h"
 #include "core/state.h"
-#include "os/futex.h"
+#include "os/clock.h"
 
 /* The body of a public function. `work` is evaluated once the context is entered:
  *     return TL_CALL(ctx, "softmax", softmax(ctx, x, axis, result));

@@ -4,6 +4,8 @@
 #include "core/options.h"
 #include "core/parallel.h"
 #include "core/profile.h"
+#include "os/entropy.h"
+#include "os/quota.h"
 
 #include <string.h>
 

@@ -6,7 +6,10 @@
 #include "core/parallel.h"
 
 #include "kernels/family.h"
+#include "os/clock.h"
+#include "os/float_mode.h"
 #include "os/futex.h"
+#include "os/spin.h"
 #include "os/thread.h"
 
 #include <errno.h>

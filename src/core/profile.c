@@ -3,7 +3,7 @@
 
 #include "core/memory.h"
 #include "core/options.h"
-#include "os/futex.h"
+#include "os/clock.h"
 
 #include <string.h>
 

@@ -3,6 +3,8 @@
 #include "core/options.h"
 #include "kernels/gemm/blis.h"
 #include "os/allocator.h"
+#include "os/directory.h"
+#include "os/entropy.h"
 #include "os/file.h"
 
 #include <errno.h>
@@ -66,7 +68,8 @@ static tl_status choose_directory(tl_runtime *runtime, const char *path, tl_erro
 
 static tl_status choose_names(tl_runtime *runtime, const tl_runtime_options *options,
                               tl_error *error) {
-    const char *directory = options->shared_directory ? options->shared_directory : "/dev/shm";
+    const char *directory =
+        options->shared_directory ? options->shared_directory : tl_os_default_shared_directory();
     TL_TRY(choose_directory(runtime, directory, error));
     if (options->flags & TL_RUNTIME_PRIVATE_NAMESPACE) {
         uint64_t random[2];

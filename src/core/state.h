@@ -4,9 +4,9 @@
 #define TL_CORE_STATE_H
 
 #include "core/grain.h"
-#include "os/cpu.h"
+#include "os/affinity.h"
+#include "os/fork_watch.h"
 #include "os/isa.h"
-#include "os/process.h"
 #include "tenlane/context.h"
 
 typedef struct tl_heap tl_heap;

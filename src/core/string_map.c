@@ -1,7 +1,7 @@
 /* The name table: an array in the order of adding, and an open-addressed index into it. */
 #include "core/string_map.h"
 
-#include "os/process.h"
+#include "os/entropy.h"
 
 #include <string.h>
 

@@ -6,13 +6,6 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* As openat, and the library's only way to open a file: it gives a descriptor above 2, with
- * O_CLOEXEC, or -1 and errno. A signal does not interrupt it. */
-int tl_os_open_at(int directory, const char *path, int flags, unsigned mode);
-
-/* Gives a pidfd or -1, and likewise leaves 0, 1 and 2 alone. */
-int tl_os_open_process(uint32_t process_id);
-
 typedef struct tl_file {
     int descriptor;
     uint64_t size, device, inode;

@@ -1,5 +1,5 @@
-/* Files that back shared memory: naming, sizing, mapping and byte locks. The locks belong to the
- * open file description, so they last while a descriptor of it does. */
+/* Files that back shared memory: naming, sizing and mapping. Functions that return `int` return 0
+ * or an errno. */
 #ifndef TL_OS_SHARED_FILE_H
 #define TL_OS_SHARED_FILE_H
 
@@ -60,24 +60,5 @@ int tl_os_shared_protect(void *address, size_t bytes, bool read_only);
 
 /* Faults pages in at once, where the kernel can. `address` starts a page. */
 void tl_os_shared_populate(void *address, size_t bytes);
-
-typedef enum { TL_UNLOCKED, TL_READ_LOCKED, TL_WRITE_LOCKED } tl_byte_lock;
-
-typedef struct tl_byte_range {
-    uint64_t start, length;
-} tl_byte_range;
-
-#define TL_ALL_BYTES ((tl_byte_range){0, 0})
-
-/* Neither waits: they give EAGAIN if another description's lock is in the way. */
-int tl_os_lock_range(const tl_shared_file *file, tl_byte_range range, tl_byte_lock lock);
-int tl_os_lock_byte(const tl_shared_file *file, uint64_t byte, tl_byte_lock lock);
-
-/* The lock that some other description has there. `*range` becomes the range of that lock. */
-int tl_os_find_lock(const tl_shared_file *file, tl_byte_range *range, tl_byte_lock *lock);
-int tl_os_byte_lock(const tl_shared_file *file, uint64_t byte, tl_byte_lock *lock);
-
-/* Calls `visit` with each name in a directory, until it returns false. */
-int tl_os_each_name(const char *directory, bool (*visit)(void *user, const char *name), void *user);
 
 #endif

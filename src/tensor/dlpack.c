@@ -1,6 +1,7 @@
 /* Tensors to and from DLPack's structs. */
 #include "tensor/dlpack.h"
 
+#include "os/process.h"
 #include "tensor/borrow.h"
 
 /* With an element's size, this names the dtype. */

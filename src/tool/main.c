@@ -1,4 +1,5 @@
 /* tenlane-shm: looks after shared segments from the command line. */
+#include "os/directory.h"
 #include "tenlane.h"
 #include "tool/print.h"
 
@@ -21,7 +22,7 @@ static const char usage[] =
     "  save NAME FILE    write a bundle, a tensor or a board's latest version as safetensors\n"
     "\n"
     "Options:\n"
-    "  --directory PATH  where the segments are (default: /dev/shm)\n"
+    "  --directory PATH  where the segments are (default: %s)\n"
     "  --namespace TEXT  the namespace (default: all for ls and sweep, otherwise the empty one)\n"
     "  --json            print JSON\n"
     "  --force           let save replace a file\n"
@@ -242,7 +243,7 @@ static int parse(invocation *call, int count, char **arguments) {
 
 static int dispatch(invocation *call) {
     if (call->help) {
-        fputs(usage, stdout);
+        printf(usage, tl_os_default_shared_directory());
         return 0;
     }
     if (call->version) {

@@ -1,6 +1,7 @@
 /* Writing a file beside the one that it will replace, and renaming it into place. */
 #include "os/atomic_file.h"
 
+#include "os/descriptor.h"
 #include "os/file.h"
 #include "os/retry.h"
 

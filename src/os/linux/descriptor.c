@@ -8,7 +8,7 @@
  * thread waits until the number is its own, and all take them in rising order. A plug is the
  * process's directory in /proc, which tells it from one that a fork inherited and no one removes.
  */
-#include "os/file.h"
+#include "os/descriptor.h"
 
 #include "os/futex.h"
 #include "os/retry.h"
@@ -16,6 +16,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <stdbool.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>

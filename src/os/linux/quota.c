@@ -1,8 +1,9 @@
 /* The CPU quota of the process's cgroup, in either version of the hierarchy. /proc/self/cgroup
  * names the group, and /proc/self/mountinfo says where its files are: see cgroups(7) and proc(5).
  * Both are read as streams, because their lines have no bound. */
-#include "os/cpu.h"
+#include "os/quota.h"
 
+#include "os/descriptor.h"
 #include "os/file.h"
 #include "os/retry.h"
 

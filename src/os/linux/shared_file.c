@@ -2,9 +2,9 @@
 #include "os/shared_file.h"
 
 #include "os/allocator.h"
+#include "os/descriptor.h"
 #include "os/file.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -12,7 +12,6 @@
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/statvfs.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #ifndef MADV_POPULATE_READ
@@ -239,57 +238,4 @@ int tl_os_shared_protect(void *address, size_t bytes, bool read_only) {
 
 void tl_os_shared_populate(void *address, size_t bytes) {
     madvise(address, bytes, MADV_POPULATE_READ);
-}
-
-static struct flock request_for(tl_byte_range range, tl_byte_lock lock) {
-    const short types[] = {
-        [TL_UNLOCKED] = F_UNLCK, [TL_READ_LOCKED] = F_RDLCK, [TL_WRITE_LOCKED] = F_WRLCK};
-    return (struct flock){.l_type = types[lock],
-                          .l_whence = SEEK_SET,
-                          .l_start = (off_t)range.start,
-                          .l_len = (off_t)range.length};
-}
-
-int tl_os_lock_range(const tl_shared_file *file, tl_byte_range range, tl_byte_lock lock) {
-    struct flock request = request_for(range, lock);
-    int error = error_of(fcntl(file->descriptor, F_OFD_SETLK, &request));
-    return error == EACCES || error == EINTR ? EAGAIN : error;
-}
-
-int tl_os_lock_byte(const tl_shared_file *file, uint64_t byte, tl_byte_lock lock) {
-    return tl_os_lock_range(file, (tl_byte_range){byte, 1}, lock);
-}
-
-int tl_os_find_lock(const tl_shared_file *file, tl_byte_range *range, tl_byte_lock *lock) {
-    struct flock found = request_for(*range, TL_WRITE_LOCKED);
-    int error = error_of(fcntl(file->descriptor, F_OFD_GETLK, &found));
-    *range = (tl_byte_range){(uint64_t)found.l_start, (uint64_t)found.l_len};
-    *lock = found.l_type == F_UNLCK   ? TL_UNLOCKED
-            : found.l_type == F_RDLCK ? TL_READ_LOCKED
-                                      : TL_WRITE_LOCKED;
-    return error;
-}
-
-int tl_os_byte_lock(const tl_shared_file *file, uint64_t byte, tl_byte_lock *lock) {
-    return tl_os_find_lock(file, &(tl_byte_range){byte, 1}, lock);
-}
-
-/* opendir would allocate behind the runtime's hooks. */
-int tl_os_each_name(const char *directory, bool (*visit)(void *user, const char *name),
-                    void *user) {
-    int descriptor = tl_os_open_at(AT_FDCWD, directory, O_RDONLY | O_DIRECTORY, 0);
-    if (descriptor < 0) {
-        return errno;
-    }
-    _Alignas(struct dirent64) char entries[4096];
-    long bytes = 0;
-    bool more = true;
-    while (more && (bytes = syscall(SYS_getdents64, descriptor, entries, sizeof entries)) > 0) {
-        for (long at = 0; more && at < bytes; at += ((struct dirent64 *)(entries + at))->d_reclen) {
-            more = visit(user, entries + at + offsetof(struct dirent64, d_name));
-        }
-    }
-    int error = bytes < 0 ? errno : 0;
-    close(descriptor);
-    return error;
 }

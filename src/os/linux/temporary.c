@@ -8,9 +8,11 @@
  * boot and the device, and any other temporary file must also have lain untouched for a day. */
 #include "os/temporary.h"
 
+#include "os/clock.h"
+#include "os/descriptor.h"
+#include "os/directory.h"
+#include "os/entropy.h"
 #include "os/file.h"
-#include "os/process.h"
-#include "os/shared_file.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,6 +1,7 @@
-/* Reading and mapping ordinary files on Linux. */
+/* Reading and mapping ordinary files. */
 #include "os/file.h"
 
+#include "os/descriptor.h"
 #include "os/retry.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 /* A loader's consumer. It alone decides which batch goes in which slot, and keeps that in private
  * memory, so no worker's death can disturb the order. */
 #include "core/options.h"
-#include "os/futex.h"
+#include "os/clock.h"
 #include "shm/channel/slot.h"
 #include "shm/channel/worker.h"
 #include "shm/segment/member.h"

@@ -1,7 +1,7 @@
 /* A loader's worker: it claims the earliest batch that the consumer wants, and fills its slot. */
 #include "shm/channel/worker.h"
 
-#include "os/futex.h"
+#include "os/clock.h"
 #include "shm/channel/slot.h"
 #include "shm/segment/member.h"
 #include "shm/segment/wait.h"

@@ -1,6 +1,10 @@
 /* Creating a segment. It is built with no name, and linked once it is whole and its creator holds
  * it. So no one sees half of one, and a creator that dies early leaves nothing. */
 #include "core/parallel.h"
+#include "os/byte_lock.h"
+#include "os/clock.h"
+#include "os/entropy.h"
+#include "os/process.h"
 #include "shm/segment/file_system.h"
 #include "shm/segment/holder.h"
 #include "shm/segment/probe.h"

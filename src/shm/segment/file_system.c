@@ -2,6 +2,9 @@
  * its own, or keep locks by process. A held name would then vanish, or a held mutex be taken. */
 #include "shm/segment/file_system.h"
 
+#include "os/byte_lock.h"
+#include "os/directory.h"
+#include "os/entropy.h"
 #include "shm/segment/holder.h"
 
 #include <errno.h>
@@ -111,8 +114,9 @@ tl_status tl_check_file_system(tl_context *ctx, tl_segment *segment) {
     if (error != 0 && error != ENOSPC && error != EDQUOT) {
         return tl_fail_os(ctx, means_unsupported(error) ? EOPNOTSUPP : error,
                           "segments need %s, which fail in %s; a shared_directory on a tmpfs, such "
-                          "as /dev/shm, or on a local disk has them",
-                          job.needed, tl_quote(runtime->shared_directory).text);
+                          "as %s, or on a local disk has them",
+                          job.needed, tl_quote(runtime->shared_directory).text,
+                          tl_os_default_shared_directory());
     }
     atomic_store(&runtime->tried_device, error == 0 ? device : 0);
     return TL_OK;

@@ -1,6 +1,9 @@
 /* Tokens and rosters. */
 #include "shm/segment/member.h"
 
+#include "os/byte_lock.h"
+#include "os/process.h"
+
 static tl_byte_range witness_stride(uint64_t token) {
     return (tl_byte_range){TL_WITNESS_BYTES + token * TL_WITNESS_STRIDE, TL_WITNESS_STRIDE};
 }

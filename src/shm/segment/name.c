@@ -1,6 +1,7 @@
 /* Encoding names as file names, and finding such files. */
 #include "shm/segment/name.h"
 
+#include "os/directory.h"
 #include "os/process.h"
 #include "os/shared_file.h"
 #include "tenlane/shared.h"

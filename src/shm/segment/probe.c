@@ -3,6 +3,7 @@
  * a segment is dead when either says so. */
 #include "shm/segment/probe.h"
 
+#include "os/byte_lock.h"
 #include "os/file.h"
 
 #include <errno.h>

@@ -2,6 +2,7 @@
 #include "shm/segment/segment.h"
 
 #include "core/options.h"
+#include "os/byte_lock.h"
 #include "shm/segment/file_system.h"
 #include "shm/segment/holder.h"
 #include "shm/segment/member.h"

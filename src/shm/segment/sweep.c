@@ -2,6 +2,7 @@
  * a random one, so that living segments cannot hide a stale one from every runtime. */
 #include "shm/segment/sweep.h"
 
+#include "os/entropy.h"
 #include "shm/segment/probe.h"
 
 enum { MOST_ENTRIES = 16384, MOST_PROBES = 256 };

@@ -1,7 +1,9 @@
 /* Waiting on other processes. */
 #include "shm/segment/wait.h"
 
+#include "os/clock.h"
 #include "os/futex.h"
+#include "os/spin.h"
 
 enum { SLEEPING = 1, RING = 2, FIRST_PAUSE_NS = 100000, PATROL_NS = 10000000 };
 

@@ -3,6 +3,7 @@
 
 #include "core/parallel.h"
 #include "os/futex.h"
+#include "os/spin.h"
 #include "shm/segment/wait.h"
 #include "tensor/iterator.h"
 #include "tensor/result.h"

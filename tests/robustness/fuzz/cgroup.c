@@ -1,6 +1,6 @@
 /* The target for the cgroup CPU quota. An input is /proc/self/cgroup, /proc/self/mountinfo and the
  * quota files of the group "cg/x", with a NUL between them. The other groups are fixed. */
-#include "os/cpu.h"
+#include "os/quota.h"
 #include "robustness/fuzz/fuzz.h"
 
 #include <string.h>

@@ -1,6 +1,6 @@
 /* The cgroup CPU quota, read from made-up trees. The lines of mountinfo have the form that proc(5)
  * gives. */
-#include "os/cpu.h"
+#include "os/quota.h"
 #include "support/files.h"
 
 #include <stdio.h>

@@ -1,5 +1,5 @@
-/* Detecting the instruction set and its features: by CPUID on x86-64, and from the auxiliary vector
- * on AArch64. */
+/* Detecting the instruction set and its features: by CPUID on x86-64, and by asking the operating
+ * system on AArch64. */
 #include "os/isa.h"
 
 #if defined(__x86_64__)
@@ -48,11 +48,11 @@ tl_cpu tl_os_detect_cpu(void) {
 
 #elif defined(__aarch64__)
 
-#include <sys/auxv.h>
+#include "os/arm_features.h"
 
-/* The Linux ABI for AArch64 passes floats in NEON's registers, so every CPU has NEON. */
+/* The AArch64 calling convention passes floats in NEON's registers, so every CPU has NEON. */
 tl_cpu tl_os_detect_cpu(void) {
-    return (tl_cpu){TL_ISA_NEON, getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? TL_FEATURE_NEON_DOT : 0};
+    return (tl_cpu){TL_ISA_NEON, tl_os_arm_has_dot_product() ? TL_FEATURE_NEON_DOT : 0};
 }
 
 #else

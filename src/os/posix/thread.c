@@ -1,4 +1,4 @@
-/* Starting, pinning and joining threads. */
+/* Starting and joining threads. */
 #include "os/thread.h"
 
 #include <signal.h>
@@ -12,10 +12,6 @@ int tl_os_thread_start(pthread_t *thread, void *(*run)(void *), void *argument) 
     int error = pthread_create(thread, NULL, run, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return error;
-}
-
-int tl_os_thread_pin(pthread_t thread, const tl_cpu_set *cpus) {
-    return pthread_setaffinity_np(thread, sizeof *cpus, (const cpu_set_t *)cpus);
 }
 
 void tl_os_thread_join(pthread_t thread) {
