@@ -19,7 +19,11 @@ $(FUZZERS) $(BUILD)/tests/robustness/fuzz/seeds: $(BUILD)/%: $(BUILD)/obj/%.o \
                                       $(call FUZZ_OBJECTS,fuzz digest) $(BUILD)/libtenlane.a
 	@mkdir -p $(@D) && $(LINK) -o $@ $(filter %.o,$^) $(filter %.a,$^) $(LIBS)
 
-.PHONY: fuzzers fuzz fuzz-short
+.PHONY: check-fuzz-calls fuzzers fuzz fuzz-short
+TEST_TARGETS += check-fuzz-calls
+check-fuzz-calls:
+	@tests/robustness/fuzz/check-calls.sh
+
 fuzzers:
 	@+$(ASAN_MAKE) $(patsubst %,$(ASAN)/tests/robustness/fuzz/%,seeds $(FUZZ_TARGETS))
 
