@@ -17,7 +17,7 @@ import torch
 from case import CASES, Case
 from check import Fault, Tables, Trial
 from headers import HOMES
-from record import Source, features, record
+from record import Source, features, record, write_index
 
 FAMILIES = sorted(
     path.stem for path in Path(__file__).parent.glob("*.py") if "\n@case" in path.read_text()
@@ -33,8 +33,8 @@ WITHOUT_CASES = {
     "TL_MAX_RANK TL_MAX_RNN_LAYERS": "limits",
     "TL_BORROW_READ_ONLY tl_borrow_options.strides tl_borrow_options.flags": "every case has them",
     "tl_borrow_options.release tl_borrow_options.user": "ownership: see tests/unit/tensor",
-    "tl_linear_options.flags": "no flag is defined",
 }
+EXCUSED = {word for words in WITHOUT_CASES for word in words.split()}
 SHOWN_FAULTS = 2
 PATIENCE_SECONDS = 300
 
@@ -120,8 +120,13 @@ def select(words: list[str], seeds: range) -> list[tuple[str, range]]:
 
 
 def uncovered(used: set[str]) -> list[str]:
-    excused = {word for words in WITHOUT_CASES for word in words.split()}
-    return [name for name, home in HOMES.items() if not {name, home} & (excused | used)]
+    return [name for name, home in HOMES.items() if not {name, home} & (EXCUSED | used)]
+
+
+def stale_excuses(used: set[str]) -> list[str]:
+    """The words of WITHOUT_CASES that name nothing, or only what a case has used."""
+    unused = {word for name, home in HOMES.items() if name not in used for word in (name, home)}
+    return sorted(EXCUSED - unused)
 
 
 def main() -> int:
@@ -140,7 +145,9 @@ def main() -> int:
         importlib.import_module(family)
     jobs = select(options.only, range(options.first_seed, options.first_seed + options.cases))
     if options.record:
-        record([name for name, _ in jobs], options.record)
+        for family in sorted({CASES[name][0].__module__ for name, _ in jobs}):
+            record(family, options.record)
+        write_index(FAMILIES, options.record)
         return 0
 
     total = Outcome("total")
@@ -158,11 +165,13 @@ def main() -> int:
     missing = [] if options.only else uncovered(total.used)
     if missing:
         print("No case passes with, and no reason is given for:", *missing)
+    if stale := stale_excuses(total.used):
+        print("These no longer belong in WITHOUT_CASES:", *stale)
     print(
         f"PyTorch {torch.__version__}: {total.matched} cases matched,"
         f" {total.refused} were rightly refused, {len(total.faults)} failed"
     )
-    return 1 if total.faults or missing else 0
+    return 1 if total.faults or missing or stale else 0
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from case import Bundle, Call, Case, Data, Result, Text, Updated, walk
+from case import CASES, Bundle, Call, Case, Data, Result, Text, Updated, walk
 from expect import BF16, BOOL, DTYPE_CODES, F32, Expected
 from headers import STRUCTS, Declaration
 from safetensors.torch import save
@@ -140,22 +140,33 @@ def chosen(name: str) -> Iterator[Case]:
             yield c
 
 
-def record(names: list[str], folder: Path) -> None:
+def record(family: str, folder: Path) -> None:
+    """Writes the family's calls to FAMILY.inc, and their tensors to FAMILY.safetensors."""
     tensors: dict[str, Tensor] = {}
     calls: list[str] = []
-    for name in names:
+    for name in (name for name, (function, _) in CASES.items() if function.__module__ == family):
         picked = [*chosen(name)]
         assert picked or name.startswith("random_"), f"{name} has no small case"
         for c in picked:
             tensors.update(tensors_of(c))
             statements = " ".join(Source(c).lines)
             calls.append(f'CASE({len(calls)}, "{c}", {statements})\n')
+    if not calls:
+        return
     copies = {name: x.clone(memory_format=torch.contiguous_format) for name, x in tensors.items()}
-    folder.mkdir(exist_ok=True)
-    metadata = {"torch": str(torch.__version__), "cases": str(len(calls))}
-    (folder / "pytorch.safetensors").write_bytes(save(copies, metadata))
-    heading = (
-        "/* Written by `make oracle-record`: the calls whose tensors pytorch.safetensors has. */\n"
-    )
-    (folder / "pytorch.inc").write_text(heading + "".join(calls))
-    print(f"recorded {len(calls)} cases of PyTorch {torch.__version__}")
+    # Only one key, because safetensors writes several in a random order.
+    (folder / f"{family}.safetensors").write_bytes(save(copies, {"cases": str(len(calls))}))
+    heading = f"/* Written by `make oracle-record`, with PyTorch {torch.__version__}. */\n"
+    body = f"BEGIN_FAMILY({family})\n{''.join(calls)}END_FAMILY({family})\n"
+    (folder / f"{family}.inc").write_text(heading + body)
+    print(f"{family}: recorded {len(calls)} cases")
+
+
+def write_index(families: list[str], folder: Path) -> None:
+    """Removes the families that are gone, and writes families.inc, which includes the rest."""
+    for path in [*folder.glob("*.inc"), *folder.glob("*.safetensors")]:
+        if path.stem not in families:  # the old list among them
+            path.unlink()
+    includes = [f'#include "{path.name}"\n' for path in sorted(folder.glob("*.inc"))]
+    heading = "/* Written by `make oracle-record`. */\n"
+    (folder / "families.inc").write_text(heading + "".join(includes))

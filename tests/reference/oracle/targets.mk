@@ -1,5 +1,6 @@
 # `make oracle` compares every operation with PyTorch. ONLY picks families, operations or cases, as
-# in ONLY='layers softmax sort:17'. `make oracle-record` rewrites what tests/unit/ops/pytorch.c replays.
+# in ONLY='layers softmax sort:17'. `make oracle-record` rewrites what tests/unit/ops/pytorch.c replays,
+# for the families that ONLY touches.
 .PHONY: oracle oracle-files oracle-record
 ORACLE = python=$$(tests/scripts/python.sh) && "$$python" tests/reference/oracle/main.py --build $(BUILD)
 
@@ -14,4 +15,4 @@ oracle-files: all
 	@python=$$(tests/scripts/python.sh) && "$$python" tests/reference/oracle/files.py $(BUILD)/libtenlane.so
 
 oracle-record:
-	@$(ORACLE) --record tests/reference/data
+	@$(ORACLE) --record tests/reference/data $(ONLY)

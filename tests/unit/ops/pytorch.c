@@ -1,5 +1,5 @@
 /* Replays a few of the oracle's cases of each operation against PyTorch's recorded results. The
- * calls are in data/pytorch.inc, and `make oracle ONLY=sum:7` runs the case of that name. */
+ * calls are in tests/reference/data/, and `make oracle ONLY=sum:7` runs the case of that name. */
 #include "support/stack.h"
 #include "support/support.h"
 
@@ -10,6 +10,12 @@
 
 enum { MOST_OUTPUTS = 8 };
 
+/* Runs a family's case of this number, and returns whether there is one. With no context, it only
+ * sets `name`. */
+typedef bool case_runner(tl_context *context, int number);
+
+/* The family in progress. */
+static case_runner *run_case;
 static tl_bundle *recorded;
 
 /* The case in progress. */
@@ -61,25 +67,6 @@ static void require_ok(const tl_context *context, tl_status status) {
     }
 }
 
-/* The stack is measured from here, below the large frame that the recorded arguments take. */
-#define OK(call) (paint_stack(), require_ok(context, call))
-#define CASE(number, case_name, ...) \
-    case number:                     \
-        name = case_name;            \
-        if (context != NULL) {       \
-            __VA_ARGS__              \
-        }                            \
-        return true;
-
-/* Whether there is such a case. With no context, it only sets the name. */
-static bool run_case(tl_context *context, int number) {
-    switch (number) {
-#include "reference/data/pytorch.inc"
-    default:
-        return false;
-    }
-}
-
 /* An output with no slack must have PyTorch's bits, but for those of a NaN. */
 static void check_output(const tl_context *context, int number) {
     const tl_tensor *got = outputs[number], *expected = find("output", number);
@@ -114,8 +101,9 @@ static tl_status replay(tl_context *context, const void *number, tl_tensor **res
     return status;
 }
 
-static void replay_all(void) {
-    assert_ok(tl_bundle_load(ctx, "tests/reference/data/pytorch.safetensors", NULL, &recorded));
+static void replay_family(case_runner *runner, const char *path) {
+    run_case = runner;
+    assert_ok(tl_bundle_load(ctx, path, NULL, &recorded));
     int number = 0;
     for (; run_case(NULL, number); number++) {
         assert_everywhere(replay, &number, find("output", 0), 0, INFINITY);
@@ -125,11 +113,33 @@ static void replay_all(void) {
     tl_bundle_destroy(recorded);
 }
 
-TEST(pytorch, recorded_results_hold_on_every_kernel_table) {
-    replay_all();
-}
+/* The stack is measured from here, below the large frame that the recorded arguments take. */
+#define OK(call) (paint_stack(), require_ok(context, call))
 
-TEST(pytorch, recorded_results_hold_under_other_strides) {
-    scrambles = true;
-    replay_all();
-}
+/* A family's file expands to its case_runner and two tests. */
+#define BEGIN_FAMILY(family)                                    \
+    static bool run_##family(tl_context *context, int number) { \
+        switch (number) {
+#define CASE(number, case_name, ...) \
+    case number:                     \
+        name = case_name;            \
+        if (context != NULL) {       \
+            __VA_ARGS__              \
+        }                            \
+        return true;
+// clang-format off
+#define END_FAMILY(family)                                                           \
+        default:                                                                     \
+            return false;                                                            \
+        }                                                                            \
+    }                                                                                \
+    TEST(pytorch, family##_match_on_every_kernel_table) {                            \
+        replay_family(run_##family, "tests/reference/data/" #family ".safetensors"); \
+    }                                                                                \
+    TEST(pytorch, family##_match_under_other_strides) {                              \
+        scrambles = true;                                                            \
+        replay_family(run_##family, "tests/reference/data/" #family ".safetensors"); \
+    }
+// clang-format on
+
+#include "reference/data/families.inc"

@@ -1,0 +1,12 @@
+/* Written by `make oracle-record`. */
+#include "copies.inc"
+#include "distributions.inc"
+#include "elementwise.inc"
+#include "images.inc"
+#include "movement.inc"
+#include "norms.inc"
+#include "products.inc"
+#include "reductions.inc"
+#include "sequences.inc"
+#include "updates.inc"
+#include "views.inc"
