@@ -1,4 +1,5 @@
-/* The kinds of file that people take for tensors, and what to say about each. */
+/* Identifies a file's format from its first bytes. For the formats that users mistake for tensor
+ * files, the error says what the file is and what to do. */
 #include "io/identify.h"
 
 #include "io/json.h"
@@ -8,7 +9,7 @@
 #define STARTS_WITH(source, magic) \
     ((source)->head_bytes >= sizeof(magic) - 1 && !memcmp((source)->head, magic, sizeof(magic) - 1))
 
-static bool mentions(const tl_source *source, const char *text) {
+static bool head_contains(const tl_source *source, const char *text) {
     return memmem(source->head, source->head_bytes, text, strlen(text)) != NULL;
 }
 
@@ -16,8 +17,8 @@ static const char *skip_space(const char *text) {
     return text + strspn(text, " \t\r\n");
 }
 
-/* Where the file's first word would be if it were text. */
-static const char *first_word(const tl_source *source) {
+/* The first byte after any byte order mark and white space. */
+static const char *first_nonspace(const tl_source *source) {
     return skip_space(source->head + tl_byte_order_mark(source->head));
 }
 
@@ -31,8 +32,8 @@ static bool is_text(const tl_source *source) {
     return true;
 }
 
-/* The format has no magic number. It starts with the header's length, whose low bytes can spell any
- * other format's, and then with JSON. */
+/* The format has no magic number. It starts with the header's length, whose low bytes can equal any
+ * other format's magic number, and then the JSON header. */
 bool tl_is_safetensors(const tl_source *source) {
     if (source->head_bytes <= 8 || is_text(source)) {
         return false;
@@ -46,7 +47,7 @@ bool tl_is_safetensors(const tl_source *source) {
 }
 
 bool tl_is_json_object(const tl_source *source) {
-    return is_text(source) && *first_word(source) == '{';
+    return is_text(source) && *first_nonspace(source) == '{';
 }
 
 bool tl_is_npy(const tl_source *source) {
@@ -60,10 +61,11 @@ static bool is_zeros(const tl_source *source) {
 #define CONVERT "convert it with torch.load and safetensors.torch.save_file"
 
 static const char *kind_of_zip(const tl_source *source) {
-    if (mentions(source, ".npy")) {
+    if (head_contains(source, ".npy")) {
         return "a NumPy .npz archive; unzip it to get its .npy files";
     }
-    if (mentions(source, ".pkl") || mentions(source, "/data/") || mentions(source, "/version")) {
+    if (head_contains(source, ".pkl") || head_contains(source, "/data/") ||
+        head_contains(source, "/version")) {
         return "a PyTorch pickle checkpoint; " CONVERT;
     }
     return "a zip archive; unzip it first";
@@ -83,6 +85,7 @@ static const char *kind_of(const tl_source *source) {
     if (STARTS_WITH(source, "PK\3\4")) {
         return kind_of_zip(source);
     }
+    /* The PROTO opcode of pickle, and a protocol version. */
     if (head[0] == '\x80' && head[1] >= 2 && head[1] <= 5 && source->head_bytes > 8) {
         return "a Python pickle, such as an old PyTorch checkpoint; " CONVERT;
     }
@@ -98,13 +101,15 @@ static const char *kind_of(const tl_source *source) {
     if (STARTS_WITH(source, "\xff\xfe") || STARTS_WITH(source, "\xfe\xff")) {
         return "UTF-16 text; if it is an index file, save it as UTF-8";
     }
+    /* Protobuf: field 1, a small ir_version, and then field 2, producer_name. */
     if (head[0] == 0x08 && head[1] > 0 && head[1] < 32 && head[2] == 0x12) {
         return "an ONNX model, it seems; get the model's safetensors file";
     }
-    if (is_text(source) && mentions(source, "git-lfs") && mentions(source, "oid sha256:")) {
+    if (is_text(source) && head_contains(source, "git-lfs") &&
+        head_contains(source, "oid sha256:")) {
         return "a Git LFS pointer that stands for one; fetch the real file with `git lfs pull`";
     }
-    if (is_text(source) && *first_word(source) == '<') {
+    if (is_text(source) && *first_nonspace(source) == '<') {
         return "an HTML or XML page, such as a server's error or sign-in page; download it again "
                "from the file's own address";
     }
@@ -123,10 +128,11 @@ tl_status tl_refuse_file(tl_context *ctx, const tl_source *source, const char *w
         return tl_fail_source(ctx, source, "is not %s: it is %s", wanted, kind);
     }
     if (is_text(source)) {
-        const char *text = first_word(source);
+        enum { MAX_QUOTED_BYTES = 80 };
+        const char *text = first_nonspace(source);
         size_t line = strcspn(text, "\r\n");
         return tl_fail_source(ctx, source, "is not %s: it is text that starts \"%.*s\"", wanted,
-                              line < 80 ? (int)line : 80, text);
+                              line < MAX_QUOTED_BYTES ? (int)line : MAX_QUOTED_BYTES, text);
     }
     const unsigned char *head = (const unsigned char *)source->head;
     return tl_fail_source(ctx, source, "is not %s: it starts with the bytes %02x %02x %02x %02x",

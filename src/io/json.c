@@ -1,4 +1,4 @@
-/* Reading JSON as RFC 8259 defines it. */
+/* A JSON (RFC 8259) pull parser. */
 #include "io/json.h"
 
 static tl_status expected(const tl_json *json, const char *what) {
@@ -22,16 +22,16 @@ static void skip_space(tl_json *json) {
     }
 }
 
-static bool take_here(tl_json *json, const char *token) {
+static bool consume_here(tl_json *json, const char *token) {
     size_t length = strlen(token);
     bool found = strncmp(json->at, token, length) == 0;
     json->at += found ? length : 0;
     return found;
 }
 
-static bool take(tl_json *json, const char *token) {
+static bool consume(tl_json *json, const char *token) {
     skip_space(json);
-    return take_here(json, token);
+    return consume_here(json, token);
 }
 
 tl_status tl_json_open(tl_context *ctx, const tl_source *source, uint64_t offset, uint64_t bytes,
@@ -49,7 +49,7 @@ tl_status tl_json_finish(tl_json *json) {
 }
 
 static tl_status enter(tl_json *json, const char *bracket, const char *what) {
-    if (!take(json, bracket)) {
+    if (!consume(json, bracket)) {
         return expected(json, what);
     }
     TL_REQUIRE(json->ctx, json->depth < TL_MAX_JSON_DEPTH, TL_ERR_LIMIT,
@@ -63,10 +63,10 @@ static tl_status enter(tl_json *json, const char *bracket, const char *what) {
 static tl_status advance(tl_json *json, const char *bracket, bool *more) {
     bool first = json->first;
     json->first = false;
-    *more = !take(json, bracket);
+    *more = !consume(json, bracket);
     if (!*more) {
         json->depth--;
-    } else if (!first && !take(json, ",")) {
+    } else if (!first && !consume(json, ",")) {
         return expected(json, *bracket == '}' ? "`,` or `}`" : "`,` or `]`");
     }
     return TL_OK;
@@ -92,7 +92,7 @@ tl_status tl_json_member(tl_json *json, const char **key) {
         return TL_OK;
     }
     TL_TRY(tl_json_string(json, key));
-    return take(json, ":") ? TL_OK : expected(json, "`:`");
+    return consume(json, ":") ? TL_OK : expected(json, "`:`");
 }
 
 /* The value of a `\uXXXX` escape at `text`, or -1. */
@@ -150,9 +150,10 @@ static char *put_utf8(char *to, int32_t character) {
     return to;
 }
 
-/* No character is longer than its escape, so writing never overtakes reading. */
+/* Unescapes in place. No character is longer than its escape, so writing never overtakes
+ * reading. */
 tl_status tl_json_string(tl_json *json, const char **text) {
-    if (!take(json, "\"")) {
+    if (!consume(json, "\"")) {
         return expected(json, "a string");
     }
     char *to = json->at;
@@ -180,7 +181,7 @@ tl_status tl_json_string(tl_json *json, const char **text) {
     return TL_OK;
 }
 
-static size_t take_digits(tl_json *json) {
+static size_t consume_digits(tl_json *json) {
     size_t count = strspn(json->at, "0123456789");
     json->at += count;
     return count;
@@ -189,7 +190,7 @@ static size_t take_digits(tl_json *json) {
 tl_status tl_json_size(tl_json *json, int64_t *size) {
     skip_space(json);
     char *start = json->at;
-    bool valid = take_digits(json) != 0 && *json->at != '.' && (*json->at | 0x20) != 'e';
+    bool valid = consume_digits(json) != 0 && *json->at != '.' && (*json->at | 0x20) != 'e';
     *size = 0;
     for (const char *digit = start; valid && digit < json->at; digit++) {
         valid = !__builtin_mul_overflow(*size, 10, size) &&
@@ -203,21 +204,21 @@ tl_status tl_json_size(tl_json *json, int64_t *size) {
 }
 
 bool tl_json_null(tl_json *json) {
-    return take(json, "null");
+    return consume(json, "null");
 }
 
 /* Python's json module also writes NaN and Infinity. */
-static bool take_number(tl_json *json) {
-    take_here(json, "-");
-    if (take_here(json, "NaN") || take_here(json, "Infinity")) {
+static bool consume_number(tl_json *json) {
+    consume_here(json, "-");
+    if (consume_here(json, "NaN") || consume_here(json, "Infinity")) {
         return true;
     }
-    if (take_digits(json) == 0 || (take_here(json, ".") && take_digits(json) == 0)) {
+    if (consume_digits(json) == 0 || (consume_here(json, ".") && consume_digits(json) == 0)) {
         return false;
     }
-    if (take_here(json, "e") || take_here(json, "E")) {
+    if (consume_here(json, "e") || consume_here(json, "E")) {
         json->at += *json->at == '+' || *json->at == '-';
-        return take_digits(json) != 0;
+        return consume_digits(json) != 0;
     }
     return true;
 }
@@ -227,12 +228,12 @@ static tl_status skip_scalar(tl_json *json) {
     if (*json->at == '"') {
         return tl_json_string(json, &text);
     }
-    bool found =
-        take(json, "null") || take(json, "true") || take(json, "false") || take_number(json);
+    bool found = consume(json, "null") || consume(json, "true") || consume(json, "false") ||
+                 consume_number(json);
     return found ? TL_OK : expected(json, "a value");
 }
 
-/* A loop, since recursion to the deepest level could outgrow a small stack. */
+/* Iterative, because recursion to TL_MAX_JSON_DEPTH could overflow a small stack. */
 tl_status tl_json_skip(tl_json *json) {
     bool in_object[TL_MAX_JSON_DEPTH + 1] = {false};
     size_t outside = json->depth;

@@ -1,5 +1,5 @@
-/* A JSON reader that the caller pulls values from. It builds no tree: strings are decoded where
- * they lie, and last as the text does. */
+/* A JSON pull parser. It builds no tree: strings are unescaped in place, and are valid as long as
+ * the text is. */
 #ifndef TL_IO_JSON_H
 #define TL_IO_JSON_H
 
@@ -21,11 +21,11 @@ static inline size_t tl_byte_order_mark(const char *text) {
     return strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
 }
 
-/* Starts on the JSON in these bytes of the file. */
+/* Reads `bytes` bytes of the file from `offset`, and starts parsing them. */
 tl_status tl_json_open(tl_context *ctx, const tl_source *source, uint64_t offset, uint64_t bytes,
                        tl_json *json);
 
-/* Fails unless only spaces are left. */
+/* Fails unless only white space is left. */
 tl_status tl_json_finish(tl_json *json);
 
 /* Enter an object or array, and then ask for its members or items until `*key` is NULL or `*more`
@@ -35,7 +35,7 @@ tl_status tl_json_member(tl_json *json, const char **key);
 tl_status tl_json_array(tl_json *json);
 tl_status tl_json_item(tl_json *json, bool *more);
 
-/* Gives UTF-8 with no NUL in it. */
+/* The string is UTF-8 with no embedded NUL. */
 tl_status tl_json_string(tl_json *json, const char **text);
 
 /* A whole number from 0 to INT64_MAX. */

@@ -7,17 +7,17 @@
 
 #include <errno.h>
 
-/* The `weight_map` of an index, and how far loading has come. */
+/* The `weight_map` of a sharded checkpoint's index file, and the state of loading. */
 typedef struct shard_index {
-    tl_string_map tensors; /* each value is the name of the tensor's shard, as `shards` holds it */
+    tl_string_map tensors; /* each value is the name of the tensor's shard, owned by `shards` */
     tl_string_map shards;
     const char *current_shard;
     tl_bundle *bundle;
 } shard_index;
 
 /* The first `length` bytes of `directory`, a slash if it lacks one, and `name`. */
-static tl_status join(tl_context *ctx, const char *directory, size_t length, const char *name,
-                      const char **path) {
+static tl_status join_path(tl_context *ctx, const char *directory, size_t length, const char *name,
+                           const char **path) {
     size_t slash = length != 0 && directory[length - 1] != '/', name_bytes = strlen(name) + 1;
     char *joined = tl_scratch(ctx, length + slash + name_bytes);
     TL_TRY(tl_allocated(joined));
@@ -28,7 +28,8 @@ static tl_status join(tl_context *ctx, const char *directory, size_t length, con
     return TL_OK;
 }
 
-/* An index comes from the network, and must not reach the user's other files. */
+/* Guards against path traversal: an index file is untrusted, and must not name the user's other
+ * files. */
 static bool stays_inside(const char *name) {
     return name[0] != '\0' && name[0] != '/' && strncmp(name, "../", 3) != 0 &&
            strstr(name, "/../") == NULL;
@@ -86,7 +87,7 @@ static tl_status read_index(tl_context *ctx, const tl_source *source, shard_inde
     return TL_OK;
 }
 
-/* Where shards repeat a name, the index decides between them. */
+/* If several shards have a tensor of one name, the index decides which is loaded. */
 static bool belongs_to_shard(const void *user, const char *name) {
     const shard_index *index = user;
     const tl_string_map_entry *listed = tl_string_map_find(&index->tensors, name);
@@ -103,7 +104,7 @@ static bool sorts_before(const void *first, const void *second) {
     return strcmp(first, second) < 0;
 }
 
-/* Shards load in the order of their names, because the order of JSON's keys means nothing. */
+/* Shards load in name order, because JSON's key order is not significant. */
 static tl_status read_shards(tl_context *ctx, const tl_source *source, shard_index *index) {
     TL_TRY(read_index(ctx, source, index));
     void **shards = tl_scratch(ctx, index->shards.count * sizeof *shards);
@@ -117,7 +118,7 @@ static tl_status read_shards(tl_context *ctx, const tl_source *source, shard_ind
     for (size_t shard = 0; shard < index->shards.count; shard++) {
         const char *path;
         index->current_shard = shards[shard];
-        TL_TRY(join(ctx, source->path, directory_length, index->current_shard, &path));
+        TL_TRY(join_path(ctx, source->path, directory_length, index->current_shard, &path));
         TL_TRY(tl_read_file(ctx, path, source->map, read_shard, index));
     }
     for (size_t tensor = 0; tensor < index->tensors.count; tensor++) {
@@ -144,7 +145,7 @@ static tl_status read_any(tl_context *ctx, tl_source *source, void *bundle) {
 static tl_status find_in_directory(tl_context *ctx, const char *directory, const char **path) {
     static const char names[][32] = {"model.safetensors", "model.safetensors.index.json"};
     for (size_t choice = 0; choice < 2; choice++) {
-        TL_TRY(join(ctx, directory, strlen(directory), names[choice], path));
+        TL_TRY(join_path(ctx, directory, strlen(directory), names[choice], path));
         bool unused;
         int error = tl_os_look_at(*path, &unused);
         if (error != ENOENT) {

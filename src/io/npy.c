@@ -8,8 +8,10 @@
 #include <string.h>
 
 enum { MAGIC_BYTES = sizeof TL_NPY_MAGIC - 1, PREFIX_BYTES = MAGIC_BYTES + 2 };
+/* Any number of this many decimal digits fits an int64_t. */
+enum { MAX_SIZE_DIGITS = 18 };
 
-/* A dtype's kind and size as NumPy spells them, or an empty text. */
+/* A dtype's kind and size as NumPy writes them, or an empty string if NumPy lacks it. */
 static const char *type_code(tl_dtype dtype) {
     static const char codes[][3] = {
         [TL_F32] = "f4", [TL_F64] = "f8", [TL_F16] = "f2", [TL_BF16] = "", [TL_I8] = "i1",
@@ -21,11 +23,11 @@ typedef struct header {
     const char *descr;
     bool has_order, fortran_order;
     bool has_shape;
-    size_t rank; /* may pass TL_MAX_RANK */
+    size_t rank; /* may exceed TL_MAX_RANK */
     int64_t shape[TL_MAX_RANK];
 } header;
 
-static bool take(char **at, const char *token) {
+static bool consume(char **at, const char *token) {
     *at += strspn(*at, " \t\r\n");
     size_t length = strlen(token);
     bool found = strncmp(*at, token, length) == 0;
@@ -33,10 +35,10 @@ static bool take(char **at, const char *token) {
     return found;
 }
 
-/* Gives NULL if there is no string. The ones that matter here have no escapes. */
-static const char *take_string(char **at) {
-    take(at, "u"); /* from Python 2 */
-    if (!take(at, "'") && !take(at, "\"")) {
+/* Returns NULL if there is no string. The strings that matter here have no escapes. */
+static const char *parse_string(char **at) {
+    consume(at, "u"); /* from Python 2 */
+    if (!consume(at, "'") && !consume(at, "\"")) {
         return NULL;
     }
     char *text = *at, *close = strchr(text, text[-1]);
@@ -48,50 +50,53 @@ static const char *take_string(char **at) {
     return text;
 }
 
-static bool take_shape(char **at, header *found) {
-    if (!take(at, "(")) {
+static bool parse_shape(char **at, header *found) {
+    if (!consume(at, "(")) {
         return false;
     }
     found->rank = 0;
-    for (bool separated = true; !take(at, ")"); separated = take(at, ",")) {
+    for (bool separated = true; !consume(at, ")"); separated = consume(at, ",")) {
         size_t digits = strspn(*at, "0123456789");
-        if (!separated || digits == 0 || digits > 18) {
+        if (!separated || digits == 0 || digits > MAX_SIZE_DIGITS) {
             return false;
         }
         int64_t size = 0;
-        while (digits-- > 0) {
-            size = 10 * size + (*(*at)++ - '0');
+        for (; digits > 0; digits--, ++*at) {
+            size = 10 * size + (**at - '0');
         }
-        take(at, "L"); /* from Python 2 */
-        if (found->rank++ < TL_MAX_RANK) {
-            found->shape[found->rank - 1] = size;
+        consume(at, "L"); /* from Python 2 */
+        if (found->rank < TL_MAX_RANK) {
+            found->shape[found->rank] = size;
         }
+        found->rank++;
     }
     return true;
 }
 
-static bool take_member(char **at, header *found) {
-    const char *key = take_string(at);
-    if (key == NULL || !take(at, ":")) {
+static bool parse_member(char **at, header *found) {
+    const char *key = parse_string(at);
+    if (key == NULL || !consume(at, ":")) {
         return false;
     }
     if (strcmp(key, "descr") == 0) {
-        found->descr = take(at, "[") ? "a structured one" : take_string(at);
+        found->descr = consume(at, "[") ? "a structured one" : parse_string(at);
         return found->descr != NULL;
     }
     if (strcmp(key, "fortran_order") == 0) {
-        found->fortran_order = take(at, "True");
-        return found->has_order = found->fortran_order || take(at, "False");
+        found->fortran_order = consume(at, "True");
+        found->has_order = found->fortran_order || consume(at, "False");
+        return found->has_order;
     }
-    return found->has_shape = strcmp(key, "shape") == 0 && take_shape(at, found);
+    found->has_shape = strcmp(key, "shape") == 0 && parse_shape(at, found);
+    return found->has_shape;
 }
 
-static bool take_header(char **at, header *found) {
-    if (!take(at, "{")) {
+static bool parse_header(char **at, header *found) {
+    if (!consume(at, "{")) {
         return false;
     }
-    for (bool separated = true; !take(at, "}"); separated = take(at, ",")) {
-        if (!separated || !take_member(at, found)) {
+    for (bool separated = true; !consume(at, "}"); separated = consume(at, ",")) {
+        if (!separated || !parse_member(at, found)) {
             return false;
         }
     }
@@ -115,12 +120,12 @@ static tl_status read_dtype(tl_context *ctx, const tl_source *source, const char
 static tl_status describe(tl_context *ctx, const tl_source *source, char *text, tl_tensor *x,
                           bool *big_endian) {
     header found = {0};
-    bool whole = take_header(&text, &found);
+    bool complete = parse_header(&text, &found);
     tl_dtype dtype = 0;
     if (found.descr != NULL) { /* first, because the parser stops at a structured dtype */
         TL_TRY(read_dtype(ctx, source, found.descr, &dtype));
     }
-    if (!whole || found.descr == NULL || !found.has_order || !found.has_shape) {
+    if (!complete || found.descr == NULL || !found.has_order || !found.has_shape) {
         return tl_fail_source(ctx, source,
                               "is damaged: its header should be a dictionary of descr, "
                               "fortran_order and shape, and goes wrong at `%.24s`",
@@ -181,7 +186,8 @@ static void write_dictionary(tl_sink *sink, const tl_tensor *x) {
     tl_sink_text(sink, x->rank == 1 ? ",), }" : "), }");
 }
 
-/* Version 1.0, whose header has room for any shape. It ends with a newline, on a multiple of 64. */
+/* Writes version 1.0, whose header has room for any shape. The header ends with a newline, and is
+ * padded so that the data starts at a multiple of 64 bytes. */
 static void write_npy(tl_sink *sink, const void *user) {
     const tl_tensor *x = user;
     tl_sink counter = {0};

@@ -7,16 +7,16 @@
 
 #include <stdio.h>
 
-typedef struct span {
+typedef struct byte_range {
     int64_t begin, end; /* from the start of the data */
     const char *name;
-} span;
+} byte_range;
 
 typedef struct entry {
-    span span;
+    byte_range range;
     const char *dtype_name;
-    tl_dtype dtype; /* zero for one that Tenlane lacks */
-    size_t rank;    /* may pass TL_MAX_RANK */
+    tl_dtype dtype; /* zero if Tenlane does not support it */
+    size_t rank;    /* may exceed TL_MAX_RANK */
     int64_t shape[TL_MAX_RANK];
 } entry;
 
@@ -25,7 +25,7 @@ typedef struct header {
     size_t count, capacity;
 } header;
 
-/* Keeps the first `capacity` sizes of an array, and counts them all. */
+/* Stores the first `capacity` numbers of an array, and counts them all. */
 static tl_status read_sizes(tl_json *json, int64_t *sizes, size_t capacity, size_t *count) {
     TL_TRY(tl_json_array(json));
     for (*count = 0;; ++*count) {
@@ -48,12 +48,12 @@ static tl_status check_size(tl_context *ctx, const tl_source *source, const entr
     for (size_t axis = 0; axis < tensor->rank; axis++) {
         bytes = tl_size_product(bytes, (size_t)tensor->shape[axis]);
     }
-    int64_t given = tensor->span.end - tensor->span.begin;
+    int64_t given = tensor->range.end - tensor->range.begin;
     if (bytes == (size_t)given) {
         return TL_OK;
     }
     return tl_fail_source(ctx, source, "is damaged: %s is %s %s, which is not %" PRId64 " bytes",
-                          tl_quote(tensor->span.name).text, tensor->dtype_name,
+                          tl_quote(tensor->range.name).text, tensor->dtype_name,
                           tl_shape_text(tensor->shape, tensor->rank).text, given);
 }
 
@@ -84,7 +84,7 @@ static tl_status read_entry(tl_json *json, const char *name, entry *tensor) {
                               "is damaged: %s needs a dtype, a shape and two rising data_offsets",
                               tl_quote(name).text);
     }
-    tensor->span = (span){offsets[0], offsets[1], name};
+    tensor->range = (byte_range){offsets[0], offsets[1], name};
     for (tl_dtype dtype = TL_F32; dtype <= TL_BOOL; dtype++) {
         if (strcmp(tensor->dtype_name, tl_safetensors_dtype(dtype)) == 0) {
             tensor->dtype = dtype;
@@ -109,7 +109,7 @@ static tl_status read_metadata(tl_json *json, tl_bundle *bundle) {
     }
 }
 
-static tl_status make_room(tl_context *ctx, header *found) {
+static tl_status reserve_entry(tl_context *ctx, header *found) {
     if (found->count == found->capacity) {
         found->capacity = 4 * found->capacity + 16;
         entry *entries = tl_scratch(ctx, found->capacity * sizeof *entries);
@@ -133,29 +133,30 @@ static tl_status read_header(tl_json *json, header *found, tl_bundle *bundle) {
         if (strcmp(name, TL_METADATA_KEY) == 0) {
             TL_TRY(read_metadata(json, bundle));
         } else {
-            TL_TRY(make_room(json->ctx, found));
-            TL_TRY(read_entry(json, name, &found->entries[found->count++]));
+            TL_TRY(reserve_entry(json->ctx, found));
+            TL_TRY(read_entry(json, name, &found->entries[found->count]));
+            found->count++;
         }
     }
 }
 
-static bool lies_before(const void *first, const void *second) {
-    const span *a = first, *b = second;
+static bool starts_before(const void *first, const void *second) {
+    const byte_range *a = first, *b = second;
     return a->begin != b->begin ? a->begin < b->begin : a->end < b->end;
 }
 
 /* The tensors must cover the data exactly, so a file cannot ask for more memory than its size. */
 static tl_status check_coverage(tl_context *ctx, const tl_source *source, const header *found,
                                 uint64_t data_start) {
-    void **spans = tl_scratch(ctx, found->count * sizeof *spans);
-    TL_TRY(tl_allocated(spans));
+    void **ranges = tl_scratch(ctx, found->count * sizeof *ranges);
+    TL_TRY(tl_allocated(ranges));
     for (size_t index = 0; index < found->count; index++) {
-        spans[index] = &found->entries[index].span;
+        ranges[index] = &found->entries[index].range;
     }
-    tl_heap_sort(spans, found->count, lies_before);
+    tl_heap_sort(ranges, found->count, starts_before);
     int64_t covered = 0;
     for (size_t index = 0; index < found->count; index++) {
-        const span *next = spans[index];
+        const byte_range *next = ranges[index];
         if (next->begin != covered) {
             return tl_fail_source(
                 ctx, source, "is damaged: the data of %s %s", tl_quote(next->name).text,
@@ -180,13 +181,13 @@ static tl_status skip_tensor(tl_context *ctx, const entry *tensor, tl_bundle *bu
         snprintf(reason, sizeof reason, "was not loaded: it has %zu axes, and TL_MAX_RANK is %d",
                  tensor->rank, TL_MAX_RANK);
     }
-    return tl_bundle_skip(ctx, bundle, tensor->span.name,
+    return tl_bundle_skip(ctx, bundle, tensor->range.name,
                           tensor->dtype == 0 ? TL_ERR_DTYPE : TL_ERR_LIMIT, reason);
 }
 
 static tl_status load_tensor(tl_context *ctx, tl_source *source, const entry *tensor,
                              uint64_t data_start, tl_bundle *bundle) {
-    const char *name = tensor->span.name;
+    const char *name = tensor->range.name;
     if (tl_bundle_has_name(bundle, name)) {
         return tl_fail_source(ctx, source, "is damaged: it has a second tensor named %s",
                               tl_quote(name).text);
@@ -196,7 +197,7 @@ static tl_status load_tensor(tl_context *ctx, tl_source *source, const entry *te
     }
     tl_tensor description, *loaded;
     TL_TRY(tl_describe(ctx, tensor->dtype, tensor->shape, tensor->rank, &description));
-    uint64_t offset = data_start + (uint64_t)tensor->span.begin;
+    uint64_t offset = data_start + (uint64_t)tensor->range.begin;
     TL_TRY(tl_source_tensor(ctx, source, &description, offset, false, &loaded));
     if (!source->map) {
         tl_freeze(loaded);
@@ -222,7 +223,7 @@ tl_status tl_read_safetensors(tl_context *ctx, tl_source *source, tl_wanted_fn *
     TL_TRY(check_coverage(ctx, source, &found, data_start));
     for (size_t index = 0; index < found.count; index++) {
         const entry *tensor = &found.entries[index];
-        if (wanted == NULL || wanted(user, tensor->span.name)) {
+        if (wanted == NULL || wanted(user, tensor->range.name)) {
             TL_TRY(load_tensor(ctx, source, tensor, data_start, bundle));
         }
     }

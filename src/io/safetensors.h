@@ -16,8 +16,8 @@ static inline const char *tl_safetensors_dtype(tl_dtype dtype) {
     return names[dtype];
 }
 
-/* Adds the file's metadata to `bundle`, and its tensors but for those that `wanted`, which may be
- * NULL, turns down. */
+/* Adds the file's metadata and tensors to `bundle`. `wanted`, unless it is NULL, filters the
+ * tensors by name. */
 typedef bool tl_wanted_fn(const void *user, const char *name);
 tl_status tl_read_safetensors(tl_context *ctx, tl_source *source, tl_wanted_fn *wanted,
                               const void *user, tl_bundle *bundle);

@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { WIDEST = 8, LENGTH_BYTES = sizeof(uint64_t) };
+enum { MAX_ELEMENT_BYTES = 8, LENGTH_BYTES = sizeof(uint64_t) };
 
 typedef struct saved_bundle {
     const tl_bundle *bundle;
@@ -53,7 +53,8 @@ static void write_entry(tl_sink *sink, const char *name, const tl_tensor *x, int
 }
 
 static void write_header(tl_sink *sink, const tl_bundle *bundle) {
-    int64_t offsets[WIDEST + 1] = {0}; /* where the next tensor of each element size goes */
+    int64_t offsets[MAX_ELEMENT_BYTES + 1] = {
+        0}; /* where the next tensor of each element size goes */
     for (size_t index = 0; index < tl_bundle_count(bundle); index++) {
         const tl_tensor *x = tl_bundle_tensor(bundle, index);
         for (size_t size = tl_element_size(x->dtype) / 2; size != 0; size /= 2) {
@@ -78,7 +79,7 @@ static void write_bundle(tl_sink *sink, const void *user) {
     tl_sink_bytes(sink, &saved->header_bytes, LENGTH_BYTES);
     write_header(sink, saved->bundle);
     tl_sink_pad(sink, LENGTH_BYTES + saved->header_bytes);
-    for (size_t size = WIDEST; size != 0; size /= 2) {
+    for (size_t size = MAX_ELEMENT_BYTES; size != 0; size /= 2) {
         for (size_t index = 0; index < tl_bundle_count(saved->bundle); index++) {
             const tl_tensor *x = tl_bundle_tensor(saved->bundle, index);
             if (tl_element_size(x->dtype) == size) {

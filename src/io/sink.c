@@ -1,4 +1,4 @@
-/* Writing a file so that no one ever sees half of it. */
+/* Writing a file atomically, so that no reader ever sees it half written. */
 #include "io/sink.h"
 
 #include "core/options.h"
@@ -8,12 +8,12 @@
 #include <stdio.h>
 #include <string.h>
 
-/* The buffer is the draft's scratch too. */
+/* The buffer doubles as the scratch of tl_os_atomic_file_open. */
 enum { BUFFER_BYTES = TL_ATTRIBUTE_SCRATCH };
 
 static void write_through(tl_sink *sink, const void *data, size_t bytes) {
     if (sink->error == 0) {
-        sink->error = tl_os_atomic_file_write(sink->draft, data, bytes);
+        sink->error = tl_os_atomic_file_write(sink->file, data, bytes);
     }
 }
 
@@ -24,7 +24,7 @@ static void flush(tl_sink *sink) {
 
 void tl_sink_bytes(tl_sink *sink, const void *data, size_t bytes) {
     sink->written += bytes;
-    if (sink->draft == NULL) {
+    if (sink->file == NULL) {
         return;
     }
     if (bytes > BUFFER_BYTES - sink->buffered) {
@@ -61,27 +61,27 @@ tl_status tl_write_file(tl_context *ctx, const char *path, const tl_save_options
                         tl_writer_fn *write, const void *user) {
     TL_REQUIRE_POINTER(ctx, path);
     TL_REQUIRE(ctx, path[0] != '\0', TL_ERR_ARGUMENT, "path is empty");
-    tl_save_options own;
-    TL_TRY(TL_READ_OPTIONS(ctx, options, &own, flags));
-    TL_TRY(tl_check_flags(ctx, own.flags, TL_SAVE_EXCLUSIVE));
+    tl_save_options settings;
+    TL_TRY(TL_READ_OPTIONS(ctx, options, &settings, flags));
+    TL_TRY(tl_check_flags(ctx, settings.flags, TL_SAVE_EXCLUSIVE));
     tl_sink counter = {0};
     write(&counter, user);
     if (tl_os_check_file_size(counter.written) != 0) {
         return tl_fail_os(ctx, EFBIG, "cannot write the %" PRIu64 " bytes of %s", counter.written,
                           tl_quote(path).text);
     }
-    tl_atomic_file draft;
-    tl_sink sink = {.draft = &draft, .buffer = tl_scratch(ctx, BUFFER_BYTES)};
+    tl_atomic_file file;
+    tl_sink sink = {.file = &file, .buffer = tl_scratch(ctx, BUFFER_BYTES)};
     TL_TRY(tl_allocated(sink.buffer));
 
-    bool exclusive = (own.flags & TL_SAVE_EXCLUSIVE) != 0;
-    sink.error = tl_os_atomic_file_open(path, exclusive, counter.written, sink.buffer, &draft);
+    bool exclusive = (settings.flags & TL_SAVE_EXCLUSIVE) != 0;
+    sink.error = tl_os_atomic_file_open(path, exclusive, counter.written, sink.buffer, &file);
     if (sink.error == 0) {
         write(&sink, user);
         flush(&sink);
     }
-    int error = sink.error != 0 ? sink.error : tl_os_atomic_file_commit(&draft);
-    tl_os_atomic_file_close(&draft);
+    int error = sink.error != 0 ? sink.error : tl_os_atomic_file_commit(&file);
+    tl_os_atomic_file_close(&file);
     TL_REQUIRE(ctx, error != EISDIR && error != ESPIPE, TL_ERR_ARGUMENT,
                "%s is a %s, not a regular file", tl_quote(path).text,
                error == EISDIR ? "directory" : "pipe or device");

@@ -6,10 +6,10 @@
 #include <errno.h>
 
 tl_status tl_read_load_options(tl_context *ctx, const tl_load_options *options, bool *map) {
-    tl_load_options own;
-    TL_TRY(TL_READ_OPTIONS(ctx, options, &own, flags));
-    *map = (own.flags & TL_LOAD_MAP) != 0;
-    return tl_check_flags(ctx, own.flags, TL_LOAD_MAP);
+    tl_load_options settings;
+    TL_TRY(TL_READ_OPTIONS(ctx, options, &settings, flags));
+    *map = (settings.flags & TL_LOAD_MAP) != 0;
+    return tl_check_flags(ctx, settings.flags, TL_LOAD_MAP);
 }
 
 static tl_status read_bytes(tl_context *ctx, const tl_source *source, uint64_t offset, void *buffer,
@@ -101,7 +101,7 @@ static tl_status map_file(tl_context *ctx, tl_source *source) {
     return TL_OK;
 }
 
-static void reverse_each(char *data, size_t bytes, size_t size) {
+static void swap_bytes(char *data, size_t bytes, size_t size) {
     for (char *element = data; element < data + bytes; element += size) {
         for (size_t low = 0, high = size - 1; low < high; low++, high--) {
             char byte = element[low];
@@ -134,7 +134,7 @@ tl_status tl_source_tensor(tl_context *ctx, tl_source *source, const tl_tensor *
         return status;
     }
     if (big_endian) {
-        reverse_each(copy->data, bytes, size);
+        swap_bytes(copy->data, bytes, size);
     }
     if (source->map) {
         tl_freeze(copy);

@@ -1,4 +1,4 @@
-/* A file that is being loaded: what kind it is, and its bytes as text or as tensors. */
+/* An open file that is being loaded, and reading its bytes as text or as tensors. */
 #ifndef TL_IO_SOURCE_H
 #define TL_IO_SOURCE_H
 
@@ -12,28 +12,29 @@ typedef struct tl_source {
     bool map;
     tl_tensor *mapping; /* the whole file as bytes, once a tensor has needed it */
     size_t head_bytes;
-    char head[512]; /* how the file starts, and then zeros */
+    char head[512]; /* the file's first bytes, padded with zeros */
 } tl_source;
 
 /* Fails with TL_ERR_FORMAT and a message that starts with the path. */
 #define tl_fail_source(ctx, source, format, ...) \
     tl_fail(ctx, TL_ERR_FORMAT, "%s " format, tl_quote((source)->path).text, __VA_ARGS__)
 
-/* Checks the options, which may be NULL, and says whether they ask for mapping. */
+/* Checks the options, which may be NULL, and sets `*map` if they ask for a memory mapping. */
 tl_status tl_read_load_options(tl_context *ctx, const tl_load_options *options, bool *map);
 
-/* Has `read` read the file at `path`, which is open only meanwhile. */
+/* Opens the file at `path`, calls `read` on it, and closes it. */
 typedef tl_status tl_reader_fn(tl_context *ctx, tl_source *source, void *user);
 tl_status tl_read_file(tl_context *ctx, const char *path, bool map, tl_reader_fn *read, void *user);
 
-/* Fails, calling the file cut off, unless it has this many bytes. */
+/* Fails, reporting the file as truncated, unless it has this many bytes. */
 tl_status tl_source_needs(tl_context *ctx, const tl_source *source, uint64_t bytes);
 
-/* A header, which lasts until the call ends and is followed by a NUL. */
+/* Reads a header into scratch memory, which is freed when the call ends, and appends a NUL. */
 tl_status tl_source_header(tl_context *ctx, const tl_source *source, uint64_t offset,
                            uint64_t bytes, char **text);
 
-/* The gapless tensor that starts at `offset`. It is frozen if the source is to be mapped. */
+/* Reads or maps the dense tensor that starts at `offset`. With `source->map` the tensor is
+ * immutable, even if it had to be copied. */
 tl_status tl_source_tensor(tl_context *ctx, tl_source *source, const tl_tensor *description,
                            uint64_t offset, bool big_endian, tl_tensor **out);
 

@@ -1,4 +1,5 @@
-/* Maximum, average and adaptive average pooling. */
+/* Max, average and adaptive average pooling. The kernels work on NHWC, so other layouts go through
+ * a temporary. */
 #include "tenlane/pooling.h"
 
 #include "core/options.h"
@@ -6,13 +7,13 @@
 #include "ops/image/window.h"
 #include "tensor/copy.h"
 
-typedef struct pooling {
+typedef struct pooling_job {
     const tl_pooling_kernels *kernels;
     tl_window window;
     bool counts_padding;
-    /* As channels-last images of the dtype that is computed in, and the caller's result. */
+    /* `x` and `y` are NHWC, in the compute dtype. `destination` is the caller's result. */
     tl_tensor x, y, destination;
-} pooling;
+} pooling_job;
 
 static tl_status check_input(tl_context *ctx, const tl_tensor *x, const int64_t *sizes,
                              size_t rank) {
@@ -27,30 +28,31 @@ static tl_status check_input(tl_context *ctx, const tl_tensor *x, const int64_t 
 }
 
 static tl_status prepare(tl_context *ctx, const tl_tensor *x, size_t rank, const int64_t sizes[2],
-                         tl_tensor **result, pooling *p) {
+                         tl_tensor **result, pooling_job *job) {
     tl_dtype work = tl_compute_dtype(x->dtype);
     tl_tensor *y;
-    p->kernels = tl_pooling_kernels_for(ctx->isa, work);
-    p->x = tl_as_image(x, rank);
-    TL_TRY(tl_image_result(ctx, x, rank, (int64_t[]){p->x.shape[TL_C], sizes[0], sizes[1]},
+    job->kernels = tl_pooling_kernels_for(ctx->isa, work);
+    job->x = tl_as_image(x, rank);
+    TL_TRY(tl_image_result(ctx, x, rank, (int64_t[]){job->x.shape[TL_C], sizes[0], sizes[1]},
                            (tl_result_spec){.work_dtype = work}, result, &y));
-    p->y = p->destination = tl_as_image(y, rank);
-    if (p->x.dtype != work || (p->x.strides[TL_C] != 1 && p->x.shape[TL_C] > 1)) {
-        const tl_tensor *copy = &p->x;
+    job->destination = tl_as_image(y, rank);
+    job->y = job->destination;
+    if (job->x.dtype != work || (job->x.strides[TL_C] != 1 && job->x.shape[TL_C] > 1)) {
+        const tl_tensor *copy = &job->x;
         TL_TRY(tl_snapshot(ctx, &copy, work, TL_LAYOUT_CHANNELS_LAST));
-        p->x = *copy;
+        job->x = *copy;
     }
-    if (p->y.strides[TL_C] != 1 && p->y.shape[TL_C] > 1) {
-        TL_TRY(tl_temporary(ctx, work, p->y.shape, 4, &y));
+    if (job->y.strides[TL_C] != 1 && job->y.shape[TL_C] > 1) {
+        TL_TRY(tl_temporary(ctx, work, job->y.shape, 4, &y));
         tl_set_layout(y, TL_LAYOUT_CHANNELS_LAST);
-        p->y = *y;
+        job->y = *y;
     }
     return TL_OK;
 }
 
-static tl_status deliver(tl_context *ctx, const pooling *p) {
-    if (p->y.data != p->destination.data) {
-        tl_copy_elements(ctx, &p->y, &p->destination);
+static tl_status copy_to_destination(tl_context *ctx, const pooling_job *job) {
+    if (job->y.data != job->destination.data) {
+        tl_copy_elements(ctx, &job->y, &job->destination);
     }
     return TL_OK;
 }
@@ -70,61 +72,64 @@ static tl_status read_window(tl_context *ctx, const int64_t *sizes, size_t rank,
     return TL_OK;
 }
 
-/* In ceil mode, a last window that would start in the padding is dropped. */
+/* In ceil mode, a final window that would start in the trailing padding is dropped. */
 static int64_t output_size(const tl_window *window, size_t axis, int64_t length, bool ceil) {
     int64_t stride = window->stride[axis];
-    int64_t room =
+    int64_t extent =
         length + 2 * window->before[axis] - tl_window_reach(window, axis) + (ceil ? stride - 1 : 0);
-    int64_t size = room < 0 ? 0 : room / stride + 1;
+    int64_t size = extent < 0 ? 0 : extent / stride + 1;
     return size - (ceil && (size - 1) * stride >= length + window->before[axis]);
 }
 
-static void take_maximum(const void *job, const tl_span *span, const tl_span_place *place) {
+static void max_pool_span(const void *argument, const tl_span *span, const tl_span_place *place) {
     (void)place;
-    ((const pooling *)job)->kernels->maximum(span);
+    ((const pooling_job *)argument)->kernels->maximum(span);
 }
 
-/* The taps inside the padded image. A window can pass that only in ceil mode. */
-static double padded_taps(const pooling *p, size_t axis, int64_t output) {
-    int64_t room =
-        p->x.shape[TL_H + axis] + 2 * p->window.before[axis] - output * p->window.stride[axis];
-    return (double)tl_min_int(room, p->window.size[axis]);
+/* The number of taps inside the padded image. Only in ceil mode can a window extend past it. */
+static double padded_taps(const pooling_job *job, size_t axis, int64_t output) {
+    int64_t extent = job->x.shape[TL_H + axis] + 2 * job->window.before[axis] -
+                     output * job->window.stride[axis];
+    return (double)tl_min_int(extent, job->window.size[axis]);
 }
 
-static void take_average(const void *job, const tl_span *span, const tl_span_place *place) {
-    const pooling *p = job;
-    p->kernels->average(span, p->counts_padding
-                                  ? padded_taps(p, 0, place->row) * padded_taps(p, 1, place->column)
-                                  : (double)(span->rows * span->columns));
+static void average_pool_span(const void *argument, const tl_span *span,
+                              const tl_span_place *place) {
+    const pooling_job *job = argument;
+    job->kernels->average(span, job->counts_padding ? padded_taps(job, 0, place->row) *
+                                                          padded_taps(job, 1, place->column)
+                                                    : (double)(span->rows * span->columns));
 }
 
-static tl_status pool(tl_context *ctx, bool averages, const tl_tensor *x, const int64_t *window,
+static tl_status pool(tl_context *ctx, bool is_average, const tl_tensor *x, const int64_t *window,
                       size_t rank, const tl_pooling_options *options, tl_tensor **result) {
-    tl_pooling_options own;
-    pooling p;
-    TL_TRY(TL_READ_OPTIONS(ctx, options, &own, flags));
-    TL_TRY(tl_check_flags(ctx, own.flags, TL_POOLING_CEIL | TL_POOLING_EXCLUDE_PADDING));
+    tl_pooling_options settings;
+    pooling_job job;
+    TL_TRY(TL_READ_OPTIONS(ctx, options, &settings, flags));
+    TL_TRY(tl_check_flags(ctx, settings.flags, TL_POOLING_CEIL | TL_POOLING_EXCLUDE_PADDING));
     TL_TRY(check_input(ctx, x, window, rank));
-    TL_TRY(read_window(ctx, window, rank, &own, &p.window));
-    TL_REQUIRE(ctx, !averages || p.window.dilation[0] * p.window.dilation[1] == 1, TL_ERR_ARGUMENT,
-               "an average has no dilation");
-    p.counts_padding = !(own.flags & TL_POOLING_EXCLUDE_PADDING);
+    TL_TRY(read_window(ctx, window, rank, &settings, &job.window));
+    TL_REQUIRE(ctx, !is_average || job.window.dilation[0] * job.window.dilation[1] == 1,
+               TL_ERR_ARGUMENT, "an average has no dilation");
+    job.counts_padding = !(settings.flags & TL_POOLING_EXCLUDE_PADDING);
     tl_tensor image = tl_as_image(x, rank);
     int64_t sizes[2];
     for (size_t axis = 0; axis < 2; axis++) {
-        sizes[axis] =
-            output_size(&p.window, axis, image.shape[TL_H + axis], own.flags & TL_POOLING_CEIL);
+        sizes[axis] = output_size(&job.window, axis, image.shape[TL_H + axis],
+                                  settings.flags & TL_POOLING_CEIL);
         TL_REQUIRE(ctx, sizes[axis] > 0, TL_ERR_SHAPE,
                    "x has shape %s, too small for the window %s", tl_shape_of(x).text,
                    tl_shape_text(window, rank).text);
     }
-    TL_TRY(prepare(ctx, x, rank, sizes, result, &p));
-    tl_for_each_span(ctx, &p.x, &p.y, &p.window,
-                     &(tl_span_walk){averages ? take_average : take_maximum, &p, .terms = 1});
-    return deliver(ctx, &p);
+    TL_TRY(prepare(ctx, x, rank, sizes, result, &job));
+    tl_for_each_span(
+        ctx, &job.x, &job.y, &job.window,
+        &(tl_span_walk){is_average ? average_pool_span : max_pool_span, &job, .terms = 1});
+    return copy_to_destination(ctx, &job);
 }
 
-/* Output `i` of `outputs` covers from floor(i * length / outputs) to the next such, rounded up. */
+/* The window of output `i`: from floor(i * length / outputs) to ceil((i + 1) * length / outputs).
+ * Returns its size. Splitting the division avoids overflow. */
 static size_t adaptive_taps(int64_t i, int64_t outputs, int64_t length, int64_t *start) {
     int64_t whole = length / outputs;
     int64_t rest = length % outputs;
@@ -132,11 +137,11 @@ static size_t adaptive_taps(int64_t i, int64_t outputs, int64_t length, int64_t 
     return (size_t)((i + 1) * whole + ((i + 1) * rest + outputs - 1) / outputs - *start);
 }
 
-static void adapt_pixels(const void *job, size_t begin, size_t end, uint32_t thread) {
+static void adaptive_pool_pixels(const void *argument, size_t begin, size_t end, uint32_t thread) {
     (void)thread;
-    const pooling *p = job;
-    const tl_tensor *x = &p->x;
-    const tl_tensor *y = &p->y;
+    const pooling_job *job = argument;
+    const tl_tensor *x = &job->x;
+    const tl_tensor *y = &job->y;
     int64_t size = (int64_t)tl_element_size(x->dtype);
     tl_span span = {.pixels = 1,
                     .channels = (size_t)x->shape[TL_C],
@@ -155,24 +160,24 @@ static void adapt_pixels(const void *job, size_t begin, size_t end, uint32_t thr
         span.y =
             y->data +
             (image * y->strides[TL_N] + row * y->strides[TL_H] + column * y->strides[TL_W]) * size;
-        p->kernels->average(&span, (double)(span.rows * span.columns));
+        job->kernels->average(&span, (double)(span.rows * span.columns));
     }
 }
 
 static tl_status adaptive_average(tl_context *ctx, const tl_tensor *x, const int64_t *sizes,
                                   size_t rank, tl_tensor **result) {
     int64_t outputs[2];
-    pooling p;
+    pooling_job job;
     TL_TRY(check_input(ctx, x, sizes, rank));
     TL_TRY(tl_read_pair(ctx, "sizes", sizes, rank, 0, NULL, outputs));
     outputs[0] = rank == 1 ? 1 : outputs[0];
-    TL_TRY(prepare(ctx, x, rank, outputs, result, &p));
-    if (tl_count(&p.y) != 0) {
-        size_t pixels = (size_t)(tl_count(&p.y) / p.y.shape[TL_C]);
-        tl_parallel(ctx, pixels, 50 + (double)tl_count(&p.x) / (double)pixels / 8, adapt_pixels,
-                    &p);
+    TL_TRY(prepare(ctx, x, rank, outputs, result, &job));
+    if (tl_count(&job.y) != 0) {
+        size_t pixels = (size_t)(tl_count(&job.y) / job.y.shape[TL_C]);
+        double pixel_cycles = 50 + (double)tl_count(&job.x) / (double)pixels / 8;
+        tl_parallel(ctx, pixels, pixel_cycles, adaptive_pool_pixels, &job);
     }
-    return deliver(ctx, &p);
+    return copy_to_destination(ctx, &job);
 }
 
 tl_status tl_max_pool(tl_context *ctx, const tl_tensor *x, const int64_t *window,

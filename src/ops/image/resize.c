@@ -10,38 +10,38 @@
 
 #include <math.h>
 
-/* How the positions along one axis of the output fall on the input. */
+/* The mapping from output to input coordinates along one axis. */
 typedef struct sampling {
-    int64_t from, to; /* the two sizes */
+    int64_t from, to; /* the input's and the output's size */
     double ratio;     /* input pixels for each output pixel */
     uint64_t flags;
     tl_dtype precision;
 } sampling;
 
-/* PyTorch works out positions in f32 for all but f64 images. Near a pixel's edge the rounding
- * decides which pixel is taken, so it is followed here. */
-static double rounded(const sampling *s, double value) {
-    return s->precision == TL_F64 ? value : (float)value;
+/* PyTorch computes coordinates in f32 for all but f64 images. Near a pixel's edge the rounding
+ * decides which pixel is taken, so this rounds in the same way. */
+static double round_to_precision(const sampling *axis, double value) {
+    return axis->precision == TL_F64 ? value : (float)value;
 }
 
 static sampling sampling_of(int64_t from, int64_t to, double scale, uint64_t flags,
                             tl_dtype precision) {
-    sampling s = {from, to, scale > 0 ? 1 / scale : (double)from / (double)to, flags, precision};
+    sampling axis = {from, to, scale > 0 ? 1 / scale : (double)from / (double)to, flags, precision};
     if (flags & TL_RESIZE_ALIGN_CORNERS) {
-        s.ratio = to > 1 ? (double)(from - 1) / (double)(to - 1) : 0;
+        axis.ratio = to > 1 ? (double)(from - 1) / (double)(to - 1) : 0;
     }
-    s.ratio = rounded(&s, s.ratio);
-    return s;
+    axis.ratio = round_to_precision(&axis, axis.ratio);
+    return axis;
 }
 
-/* The whole part of `position`, kept between 0 and `most`. */
-static int64_t pixel_at(double position, int64_t most) {
-    return position >= (double)most ? most : position > 0 ? (int64_t)position : 0;
+/* The integer part of `position`, clamped to the range from 0 to `last`. */
+static int64_t pixel_at(double position, int64_t last) {
+    return position >= (double)last ? last : position > 0 ? (int64_t)position : 0;
 }
 
-static int64_t nearest_pixel(const sampling *s, int64_t i, tl_resize_mode mode) {
+static int64_t nearest_pixel(const sampling *axis, int64_t i, tl_resize_mode mode) {
     double position = (double)i + (mode == TL_RESIZE_NEAREST_EXACT ? 0.5 : 0);
-    return pixel_at(rounded(s, position * s->ratio), s->from - 1);
+    return pixel_at(round_to_precision(axis, position * axis->ratio), axis->from - 1);
 }
 
 static tl_status resize_nearest(tl_context *ctx, tl_resize_mode mode, const tl_tensor *x,
@@ -53,45 +53,47 @@ static tl_status resize_nearest(tl_context *ctx, tl_resize_mode mode, const tl_t
     for (int64_t column = 0; column < width; column++) {
         offsets[column] = nearest_pixel(horizontal, column, mode) * x->strides[3];
     }
-    /* The first row holds the columns' offsets, so it is done last. */
+    /* Row 0 of the table holds the column offsets that the other rows need, so it is done last. */
     for (int64_t row = vertical->to; row-- > 0;) {
         int64_t start = nearest_pixel(vertical, row, mode) * x->strides[2];
         for (int64_t column = 0; column < width; column++) {
             offsets[row * width + column] = start + offsets[column];
         }
     }
-    /* An offset may be negative, and no one else can change it, so none is held back. */
+    /* The gather's bounds check is off: offsets may be negative, and the table is private. */
     return tl_gather_elements(ctx, x, tl_axis_range(2, 4), table, (tl_choices){1, UINT64_MAX}, y);
 }
 
-static void set_weight(const sampling *s, void *weights, size_t tap, double weight) {
-    if (s->precision == TL_F64) {
+static void set_weight(const sampling *axis, void *weights, size_t tap, double weight) {
+    if (axis->precision == TL_F64) {
         ((double *)weights)[tap] = weight;
     } else {
         ((float *)weights)[tap] = (float)weight;
     }
 }
 
-static tl_taps linear_taps(const sampling *s, int64_t i, void *weights) {
+static tl_taps linear_taps(const sampling *axis, int64_t i, void *weights) {
     double position = (double)i;
-    if (s->from != s->to) {
-        position = s->flags & TL_RESIZE_ALIGN_CORNERS ? position * s->ratio
-                                                      : (position + 0.5) * s->ratio - 0.5;
-        position = fmax(rounded(s, position), 0);
+    if (axis->from != axis->to) {
+        position = axis->flags & TL_RESIZE_ALIGN_CORNERS ? position * axis->ratio
+                                                         : (position + 0.5) * axis->ratio - 0.5;
+        position = fmax(round_to_precision(axis, position), 0);
     }
-    int64_t first = pixel_at(position, s->from - 1);
-    bool alone = s->from == s->to || first == s->from - 1;
-    double fraction = alone ? 0 : position - (double)first;
-    set_weight(s, weights, 0, 1 - fraction);
-    set_weight(s, weights, 1, fraction);
-    return (tl_taps){(size_t)first, alone ? 1 : 2, weights};
+    int64_t first = pixel_at(position, axis->from - 1);
+    bool single_tap = axis->from == axis->to || first == axis->from - 1;
+    double fraction = single_tap ? 0 : position - (double)first;
+    set_weight(axis, weights, 0, 1 - fraction);
+    set_weight(axis, weights, 1, fraction);
+    return (tl_taps){(size_t)first, single_tap ? 1 : 2, weights};
 }
 
-/* A triangle filter that is as wide as the output's pixels, cut off at the image's edges. */
-static tl_taps wide_taps(const sampling *s, int64_t i, size_t most, void *weights) {
-    double radius = fmax(s->ratio, 1), centre = rounded(s, ((double)i + 0.5) * s->ratio);
-    int64_t first = pixel_at(centre - radius + 0.5, s->from);
-    size_t count = tl_min_size((size_t)(pixel_at(centre + radius + 0.5, s->from) - first), most);
+/* A triangle filter, stretched by the downsampling ratio and cut off at the image's edges. */
+static tl_taps antialias_taps(const sampling *axis, int64_t i, size_t max_taps, void *weights) {
+    double radius = fmax(axis->ratio, 1),
+           centre = round_to_precision(axis, ((double)i + 0.5) * axis->ratio);
+    int64_t first = pixel_at(centre - radius + 0.5, axis->from);
+    size_t count =
+        tl_min_size((size_t)(pixel_at(centre + radius + 0.5, axis->from) - first), max_taps);
     double start = (double)first + 0.5 - centre;
     tl_total total = {0};
     for (size_t tap = 0; tap < count; tap++) {
@@ -99,35 +101,36 @@ static tl_taps wide_taps(const sampling *s, int64_t i, size_t most, void *weight
     }
     for (size_t tap = 0; tap < count; tap++) {
         double weight = fmax(radius - fabs(start + (double)tap), 0);
-        set_weight(s, weights, tap, total.sum > 0 ? weight / total.sum : 0);
+        set_weight(axis, weights, tap, total.sum > 0 ? weight / total.sum : 0);
     }
     return (tl_taps){(size_t)first, count, weights};
 }
 
-static tl_status make_taps(tl_context *ctx, const sampling *s, const tl_taps **out) {
-    bool wide = (s->flags & TL_RESIZE_ANTIALIAS) && s->from != s->to;
-    size_t most = wide ? (size_t)pixel_at(2 * fmax(s->ratio, 1) + 2, s->from) : 2;
-    size_t bytes = most * tl_element_size(s->precision);
-    tl_taps *taps = tl_scratch(ctx, tl_size_product((size_t)s->to, sizeof *taps + bytes));
+static tl_status make_taps(tl_context *ctx, const sampling *axis, const tl_taps **out) {
+    bool antialias = (axis->flags & TL_RESIZE_ANTIALIAS) && axis->from != axis->to;
+    size_t max_taps = antialias ? (size_t)pixel_at(2 * fmax(axis->ratio, 1) + 2, axis->from) : 2;
+    size_t bytes = max_taps * tl_element_size(axis->precision);
+    tl_taps *taps = tl_scratch(ctx, tl_size_product((size_t)axis->to, sizeof *taps + bytes));
     TL_TRY(tl_allocated(taps));
-    char *weights = (char *)(taps + s->to);
-    for (int64_t i = 0; i < s->to; i++, weights += bytes) {
-        taps[i] = wide ? wide_taps(s, i, most, weights) : linear_taps(s, i, weights);
+    char *weights = (char *)(taps + axis->to);
+    for (int64_t i = 0; i < axis->to; i++, weights += bytes) {
+        taps[i] =
+            antialias ? antialias_taps(axis, i, max_taps, weights) : linear_taps(axis, i, weights);
     }
     *out = taps;
     return TL_OK;
 }
 
-/* An item is one band of one image. Unless channels are last, each channel is an image. */
+/* A work item is one band of rows of one image. In NCHW, each channel counts as an image. */
 typedef struct resample_job {
     const tl_resize_kernels *kernels;
-    tl_resize_band first; /* the band at the start */
+    tl_resize_band first; /* the first band of the first image */
     size_t x_height, y_height, pixel_bytes, bands;
     tl_thread_scratch scratch;
 } resample_job;
 
-static void resample_bands(const void *given, size_t begin, size_t end, uint32_t thread) {
-    const resample_job *job = given;
+static void resample_bands(const void *argument, size_t begin, size_t end, uint32_t thread) {
+    const resample_job *job = argument;
     for (size_t item = begin; item < end; item++) {
         size_t image = item / job->bands, row = item % job->bands * TL_RESIZE_ROWS;
         tl_resize_band band = job->first;
@@ -140,7 +143,7 @@ static void resample_bands(const void *given, size_t begin, size_t end, uint32_t
     }
 }
 
-/* `y` is gapless in `layout`, and of the dtype to compute in. */
+/* `y` is dense in `layout`, and has the compute dtype. */
 static tl_status resize_bilinear(tl_context *ctx, const tl_tensor *x, tl_layout layout,
                                  const sampling *vertical, const sampling *horizontal,
                                  const tl_tensor *y) {

@@ -1,17 +1,17 @@
-/* The geometry that convolution and pooling share. */
+/* Sliding-window geometry, shared by convolution and pooling. */
 #include "ops/image/window.h"
 
 #include "core/parallel.h"
 #include "tensor/view.h"
 
 tl_status tl_read_pair(tl_context *ctx, const char *name, const int64_t *given, size_t rank,
-                       int64_t least, const int64_t fallback[2], int64_t pair[2]) {
-    pair[0] = least;
+                       int64_t minimum, const int64_t fallback[2], int64_t pair[2]) {
+    pair[0] = minimum;
     for (size_t i = 0; i < rank; i++) {
         size_t axis = 2 - rank + i;
         pair[axis] = given[i] == 0 && fallback != NULL ? fallback[axis] : given[i];
-        TL_REQUIRE(ctx, pair[axis] >= least, TL_ERR_ARGUMENT,
-                   "%s must be %" PRId64 " or more along each axis", name, least);
+        TL_REQUIRE(ctx, pair[axis] >= minimum, TL_ERR_ARGUMENT,
+                   "%s must be %" PRId64 " or more along each axis", name, minimum);
         TL_REQUIRE(ctx, pair[axis] <= TL_MAX_WINDOW, TL_ERR_LIMIT, "%s %s is past the limit of %d",
                    name, tl_shape_text(given, rank).text, TL_MAX_WINDOW);
     }
@@ -19,12 +19,12 @@ tl_status tl_read_pair(tl_context *ctx, const char *name, const int64_t *given, 
 }
 
 tl_status tl_read_option_pair(tl_context *ctx, const char *name, const int64_t given[2],
-                              size_t rank, int64_t least, const int64_t fallback[2],
+                              size_t rank, int64_t minimum, const int64_t fallback[2],
                               int64_t pair[2]) {
-    TL_REQUIRE(ctx, rank == 2 || given[1] == 0 || given[1] == least || given[1] == given[0],
+    TL_REQUIRE(ctx, rank == 2 || given[1] == 0 || given[1] == minimum || given[1] == given[0],
                TL_ERR_ARGUMENT, "%s is %s, but a 1-D window has no second axis", name,
                tl_shape_text(given, 2).text);
-    return tl_read_pair(ctx, name, given, rank, least, fallback, pair);
+    return tl_read_pair(ctx, name, given, rank, minimum, fallback, pair);
 }
 
 tl_tensor tl_as_image(const tl_tensor *x, size_t rank) {
@@ -51,18 +51,20 @@ tl_status tl_image_result(tl_context *ctx, const tl_tensor *x, size_t rank, cons
     return tl_result(ctx, result, &spec, y);
 }
 
+/* The most output pixels in one work item, which is part of an output row. */
 enum { ITEM_PIXELS = 256 };
 
-typedef struct walk {
+typedef struct span_job {
     const tl_tensor *x, *y;
     const tl_window *window;
     tl_span_walk how;
     size_t items_per_row;
-} walk;
+} span_job;
 
+/* The taps of one window, along one axis, that fall inside the image and not in the padding. */
 typedef struct taps {
     size_t first, count;
-    int64_t position; /* of the first in the image, or 0 if there are none */
+    int64_t position; /* the first one's coordinate in the image, or 0 if there are none */
 } taps;
 
 static taps taps_inside(const tl_window *window, size_t axis, int64_t output, int64_t length) {
@@ -77,18 +79,18 @@ static taps taps_inside(const tl_window *window, size_t axis, int64_t output, in
                        : (taps){0};
 }
 
-static void walk_items(const void *argument, size_t begin, size_t end, uint32_t thread) {
+static void visit_spans(const void *argument, size_t begin, size_t end, uint32_t thread) {
     (void)thread;
-    const walk *w = argument;
-    const tl_tensor *x = w->x;
-    const tl_tensor *y = w->y;
-    const tl_window *window = w->window;
+    const span_job *job = argument;
+    const tl_tensor *x = job->x;
+    const tl_tensor *y = job->y;
+    const tl_window *window = job->window;
     int64_t size = (int64_t)tl_element_size(x->dtype);
     /* One past the last output whose window ends inside the image, where any does. */
     int64_t inside_end =
         (x->shape[TL_W] + window->before[1] - tl_window_reach(window, 1)) / window->stride[1] + 1;
-    inside_end = w->how.crosses_edges ? INT64_MAX : inside_end;
-    /* A step that is never taken may be too large to work out, so it wraps. */
+    inside_end = job->how.crosses_edges ? INT64_MAX : inside_end;
+    /* A stride that is never used may overflow, so these products wrap as unsigned. */
     tl_span span = {.channels = (size_t)y->shape[TL_C],
                     .x_pixel = (int64_t)((uint64_t)window->stride[1] * (uint64_t)x->strides[TL_W]),
                     .x_row = (int64_t)((uint64_t)window->dilation[0] * (uint64_t)x->strides[TL_H]),
@@ -96,29 +98,30 @@ static void walk_items(const void *argument, size_t begin, size_t end, uint32_t 
                         (int64_t)((uint64_t)window->dilation[1] * (uint64_t)x->strides[TL_W]),
                     .y_pixel = y->strides[TL_W]};
     for (size_t item = begin; item < end; item++) {
-        int64_t line = (int64_t)(item / w->items_per_row);
+        int64_t line = (int64_t)(item / job->items_per_row);
         int64_t image = line / y->shape[TL_H];
         int64_t row = line % y->shape[TL_H];
-        int64_t column = (int64_t)(item % w->items_per_row) * ITEM_PIXELS;
+        int64_t column = (int64_t)(item % job->items_per_row) * ITEM_PIXELS;
         int64_t stop = tl_min_int(column + ITEM_PIXELS, y->shape[TL_W]);
-        taps down = taps_inside(window, 0, row, x->shape[TL_H]);
+        taps vertical = taps_inside(window, 0, row, x->shape[TL_H]);
         for (; column < stop; column += (int64_t)span.pixels) {
-            taps across = w->how.crosses_edges ? (taps){.count = (size_t)window->size[1]}
-                                               : taps_inside(window, 1, column, x->shape[TL_W]);
-            bool whole = across.count != 0 && across.count == (size_t)window->size[1];
+            taps horizontal = job->how.crosses_edges
+                                  ? (taps){.count = (size_t)window->size[1]}
+                                  : taps_inside(window, 1, column, x->shape[TL_W]);
+            bool whole = horizontal.count != 0 && horizontal.count == (size_t)window->size[1];
             span.pixels = whole ? (size_t)(tl_min_int(inside_end, stop) - column) : 1;
-            span.rows = down.count;
-            span.columns = across.count;
-            span.x = x->data + (image * x->strides[TL_N] + down.position * x->strides[TL_H] +
-                                across.position * x->strides[TL_W]) *
+            span.rows = vertical.count;
+            span.columns = horizontal.count;
+            span.x = x->data + (image * x->strides[TL_N] + vertical.position * x->strides[TL_H] +
+                                horizontal.position * x->strides[TL_W]) *
                                    size;
             span.y = y->data + (image * y->strides[TL_N] + row * y->strides[TL_H] +
                                 column * y->strides[TL_W]) *
                                    size;
-            w->how.visit(w->how.job, &span,
-                         &(tl_span_place){(size_t)(line * y->shape[TL_W] + column), row, column,
-                                          down.first, across.first,
-                                          column * window->stride[1] - window->before[1]});
+            job->how.visit(job->how.job, &span,
+                           &(tl_span_place){(size_t)(line * y->shape[TL_W] + column), row, column,
+                                            vertical.first, horizontal.first,
+                                            column * window->stride[1] - window->before[1]});
         }
     }
 }
@@ -128,8 +131,9 @@ void tl_for_each_span(tl_context *ctx, const tl_tensor *x, const tl_tensor *y,
     if (tl_count(y) == 0) {
         return;
     }
-    walk w = {x, y, window, *how, tl_divide_up((size_t)y->shape[TL_W], ITEM_PIXELS)};
-    size_t items = (size_t)(y->shape[TL_N] * y->shape[TL_H]) * w.items_per_row;
+    span_job job = {x, y, window, *how, tl_divide_up((size_t)y->shape[TL_W], ITEM_PIXELS)};
+    size_t items = (size_t)(y->shape[TL_N] * y->shape[TL_H]) * job.items_per_row;
     double terms = (double)window->size[0] * (double)window->size[1] * (double)how->terms;
-    tl_parallel(ctx, items, (double)tl_count(y) / (double)items * (terms + 3) / 8, walk_items, &w);
+    double item_cycles = (double)tl_count(y) / (double)items * (terms + 3) / 8;
+    tl_parallel(ctx, items, item_cycles, visit_spans, &job);
 }

@@ -1,4 +1,5 @@
-/* Attention: shapes, grouped heads, masks and the key-value cache. */
+/* The attention operations: shapes, grouped-query heads (GQA), masks and the KV cache.
+ * flash_attention.c does the computation. */
 #include "tenlane/attention.h"
 
 #include "core/options.h"
@@ -14,6 +15,7 @@ typedef struct operands {
     const tl_tensor *query, *key, *value, *mask;
 } operands;
 
+/* The size of axis `-back`, or 1 if `x` has too few axes. */
 static int64_t from_end(const tl_tensor *x, size_t back) {
     return back <= x->rank ? x->shape[x->rank - back] : 1;
 }
@@ -36,8 +38,9 @@ static tl_status check_inputs(tl_context *ctx, operands in) {
                : tl_check_input(ctx, "mask", in.mask, TL_ONLY(TL_BOOL) | TL_ONLY(in.query->dtype));
 }
 
-/* Broadcasts the result's leading axes with those of `x`, whose heads may be fewer. */
-static tl_status join_batch(tl_context *ctx, const tl_tensor *x, int64_t *shape, size_t *rank) {
+/* Broadcasts the result's leading axes with those of `x`, which may have fewer heads (GQA). */
+static tl_status broadcast_batch(tl_context *ctx, const tl_tensor *x, int64_t *shape,
+                                 size_t *rank) {
     int64_t leading[TL_MAX_RANK];
     memcpy(leading, x->shape, sizeof leading);
     int64_t heads = from_end(x, 3);
@@ -50,8 +53,9 @@ static tl_status join_batch(tl_context *ctx, const tl_tensor *x, int64_t *shape,
     return tl_broadcast_shapes(ctx, shape, rank, leading, x->rank - 2);
 }
 
-/* With no flag, attention is causal among a cache's new tokens. A lone query is the last of them,
- * and sees all. Other queries could be any of them, or of another sequence. */
+/* With neither flag set, attention is causal among the tokens that are new to the KV cache. A
+ * single query is the last of them, and attends to all. If the numbers of queries and new keys
+ * differ otherwise, the queries' positions are ambiguous. */
 static tl_status choose_causal(tl_context *ctx, int64_t queries, int64_t new_keys, bool *causal) {
     *causal = queries > 1 && new_keys > 1;
     TL_REQUIRE(ctx, !*causal || queries == new_keys, TL_ERR_ARGUMENT,
@@ -64,33 +68,36 @@ static tl_status choose_causal(tl_context *ctx, int64_t queries, int64_t new_key
 static tl_status read_options(tl_context *ctx, const tl_attention_options *options,
                               const tl_tensor *query, int64_t new_keys,
                               tl_flash_attention_job *job) {
-    const uint64_t either = TL_ATTENTION_CAUSAL | TL_ATTENTION_NOT_CAUSAL;
+    const uint64_t causal_flags = TL_ATTENTION_CAUSAL | TL_ATTENTION_NOT_CAUSAL;
     const int64_t features = from_end(query, 1);
-    tl_attention_options own;
-    TL_TRY(TL_READ_OPTIONS(ctx, options, &own, flags));
-    TL_TRY(tl_check_flags(ctx, own.flags, either | TL_ATTENTION_SCALED));
-    TL_REQUIRE(ctx, (own.flags & either) != either, TL_ERR_ARGUMENT,
+    tl_attention_options settings;
+    TL_TRY(TL_READ_OPTIONS(ctx, options, &settings, flags));
+    TL_TRY(tl_check_flags(ctx, settings.flags, causal_flags | TL_ATTENTION_SCALED));
+    TL_REQUIRE(ctx, (settings.flags & causal_flags) != causal_flags, TL_ERR_ARGUMENT,
                "TL_ATTENTION_CAUSAL and TL_ATTENTION_NOT_CAUSAL are both set");
-    TL_REQUIRE(ctx, own.scale == 0 || (own.flags & TL_ATTENTION_SCALED), TL_ERR_ARGUMENT,
+    TL_REQUIRE(ctx, settings.scale == 0 || (settings.flags & TL_ATTENTION_SCALED), TL_ERR_ARGUMENT,
                "a scale is set without the flag TL_ATTENTION_SCALED");
-    job->scale =
-        (own.flags & TL_ATTENTION_SCALED) || features == 0 ? own.scale : 1 / sqrt((double)features);
-    job->causal = own.flags & TL_ATTENTION_CAUSAL;
-    return own.flags & either ? TL_OK
-                              : choose_causal(ctx, from_end(query, 2), new_keys, &job->causal);
+    job->scale = (settings.flags & TL_ATTENTION_SCALED) || features == 0
+                     ? settings.scale
+                     : 1 / sqrt((double)features);
+    job->causal = settings.flags & TL_ATTENTION_CAUSAL;
+    return settings.flags & causal_flags
+               ? TL_OK
+               : choose_causal(ctx, from_end(query, 2), new_keys, &job->causal);
 }
 
-/* Checks the rest, and gives the job all but its options and its three inputs. */
+/* Checks the batch and mask shapes, and sets the job's mask, result and scratch. */
 static tl_status prepare(tl_context *ctx, operands in, tl_tensor **result,
                          tl_flash_attention_job *job) {
     int64_t features = from_end(in.query, 1);
     int64_t shape[TL_MAX_RANK];
     size_t rank = in.query->rank - 2;
     memcpy(shape, in.query->shape, sizeof shape);
-    TL_TRY(join_batch(ctx, in.key, shape, &rank));
-    TL_TRY(join_batch(ctx, in.value, shape, &rank));
-    shape[rank++] = from_end(in.query, 2);
-    shape[rank++] = from_end(in.key, 2);
+    TL_TRY(broadcast_batch(ctx, in.key, shape, &rank));
+    TL_TRY(broadcast_batch(ctx, in.value, shape, &rank));
+    shape[rank] = from_end(in.query, 2);
+    shape[rank + 1] = from_end(in.key, 2);
+    rank += 2;
     if (in.mask != NULL) {
         TL_TRY(tl_check_broadcasts_to(ctx, "mask", in.mask, shape, rank));
         job->mask = tl_broadcast_to(in.mask, shape, rank);
@@ -112,19 +119,21 @@ static tl_status prepare(tl_context *ctx, operands in, tl_tensor **result,
     return tl_scratch_per_thread(ctx, bytes, &job->scratch);
 }
 
-/* `x` as the job takes it, with leading axes of size 1 up to the result's rank. */
-static tl_status take(tl_context *ctx, const tl_tensor *x, const tl_tensor *y, tl_tensor *taken) {
+/* Converts `x` to the job's dtype and layout, and adds leading axes of size 1 up to the result's
+ * rank. */
+static tl_status bind_input(tl_context *ctx, const tl_tensor *x, const tl_tensor *y,
+                            tl_tensor *bound) {
     TL_TRY(tl_convert_if_needed(ctx, &x, y->dtype, TL_LAYOUT_ADJACENT_ROWS));
-    for (*taken = *x; taken->rank < y->rank;) {
-        *taken = tl_unsqueezed(taken, 0);
+    for (*bound = *x; bound->rank < y->rank;) {
+        *bound = tl_unsqueezed(bound, 0);
     }
     return TL_OK;
 }
 
-static tl_status take_inputs(tl_context *ctx, operands in, tl_flash_attention_job *job) {
-    TL_TRY(take(ctx, in.query, &job->y, &job->query));
-    TL_TRY(take(ctx, in.key, &job->y, &job->key));
-    return take(ctx, in.value, &job->y, &job->value);
+static tl_status bind_inputs(tl_context *ctx, operands in, tl_flash_attention_job *job) {
+    TL_TRY(bind_input(ctx, in.query, &job->y, &job->query));
+    TL_TRY(bind_input(ctx, in.key, &job->y, &job->key));
+    return bind_input(ctx, in.value, &job->y, &job->value);
 }
 
 static tl_status attention(tl_context *ctx, operands in, const tl_attention_options *options,
@@ -133,34 +142,36 @@ static tl_status attention(tl_context *ctx, operands in, const tl_attention_opti
     TL_TRY(check_inputs(ctx, in));
     TL_TRY(read_options(ctx, options, in.query, 0, &job));
     TL_TRY(prepare(ctx, in, result, &job));
-    TL_TRY(take_inputs(ctx, in, &job));
+    TL_TRY(bind_inputs(ctx, in, &job));
     tl_flash_attention(ctx, &job);
     return TL_OK;
 }
 
-/* Gives the part of a cache that is in use once `fresh` is added at `position`. */
+/* Checks one half of the KV cache. Sets `*used` to the part that is filled once `appended` is
+ * written at `position`. */
 static tl_status check_cache(tl_context *ctx, const char *name, const tl_tensor *cache,
-                             const tl_tensor *fresh, int64_t position, tl_tensor *used) {
+                             const tl_tensor *appended, int64_t position, tl_tensor *used) {
     TL_TRY(tl_check_destination(ctx, name, cache, TL_ALL_DTYPES));
-    TL_TRY(tl_check_matching(ctx, name, cache, fresh));
-    size_t axis = fresh->rank - 2;
-    *used = *fresh;
+    TL_TRY(tl_check_matching(ctx, name, cache, appended));
+    size_t axis = appended->rank - 2;
+    *used = *appended;
     used->shape[axis] = from_end(cache, 2);
     TL_TRY(tl_check_shape(ctx, name, cache, used->shape, used->rank));
-    TL_REQUIRE(ctx, position <= cache->shape[axis] - fresh->shape[axis], TL_ERR_LIMIT,
+    TL_REQUIRE(ctx, position <= cache->shape[axis] - appended->shape[axis], TL_ERR_LIMIT,
                "%s holds %" PRId64 " positions, too few for %" PRId64 " more after %" PRId64, name,
-               cache->shape[axis], fresh->shape[axis], position);
-    *used = tl_sliced(cache, axis, 0, position + fresh->shape[axis], 1);
+               cache->shape[axis], appended->shape[axis], position);
+    *used = tl_sliced(cache, axis, 0, position + appended->shape[axis], 1);
     return TL_OK;
 }
 
-/* Writes `fresh` at `position` of the cache, and of the job's copy of that if it has one. */
-static void append(tl_context *ctx, const tl_tensor *fresh, int64_t position,
-                   const tl_tensor *cache, const tl_tensor *taken) {
-    for (int i = 0; i < (taken->data != cache->data ? 2 : 1); i++) {
-        const tl_tensor *whole = i == 0 ? cache : taken;
-        tl_tensor tail = tl_sliced(whole, whole->rank - 2, position, from_end(fresh, 2), 1);
-        tl_copy_elements(ctx, fresh, &tail);
+/* Writes `appended` at `position` of the cache, and of the job's converted copy of the cache if it
+ * has one. */
+static void append(tl_context *ctx, const tl_tensor *appended, int64_t position,
+                   const tl_tensor *cache, const tl_tensor *bound) {
+    for (int i = 0; i < (bound->data != cache->data ? 2 : 1); i++) {
+        const tl_tensor *whole = i == 0 ? cache : bound;
+        tl_tensor tail = tl_sliced(whole, whole->rank - 2, position, from_end(appended, 2), 1);
+        tl_copy_elements(ctx, appended, &tail);
     }
 }
 
@@ -174,7 +185,7 @@ static tl_status attention_cached(tl_context *ctx, operands in, const tl_tensor 
     TL_TRY(check_cache(ctx, "key_cache", key_cache, in.key, position, &keys));
     TL_TRY(check_cache(ctx, "value_cache", value_cache, in.value, position, &values));
     const tl_tensor **inputs[] = {&in.query, &in.key, &in.value, &in.mask};
-    for (size_t i = 0; i < 4; i++) {
+    for (size_t i = 0; i < sizeof inputs / sizeof *inputs; i++) {
         const tl_tensor *x = *inputs[i];
         if (x != NULL && (tl_may_overlap(x, &keys) || tl_may_overlap(x, &values))) {
             TL_TRY(tl_snapshot(ctx, inputs[i], x->dtype, TL_LAYOUT_ANY));
@@ -184,7 +195,7 @@ static tl_status attention_cached(tl_context *ctx, operands in, const tl_tensor 
     tl_flash_attention_job job = {.first_position = position};
     TL_TRY(read_options(ctx, options, in.query, from_end(in.key, 2), &job));
     TL_TRY(prepare(ctx, all, result, &job));
-    TL_TRY(take_inputs(ctx, all, &job));
+    TL_TRY(bind_inputs(ctx, all, &job));
     append(ctx, in.key, position, &keys, &job.key);
     append(ctx, in.value, position, &values, &job.value);
     tl_flash_attention(ctx, &job);

@@ -1,4 +1,4 @@
-/* Softmax and the normalisation layers. */
+/* Softmax, and layer, RMS, group, batch and L2 normalisation. */
 #include "tenlane/normalize.h"
 
 #include "kernels/nn/normalize.h"
@@ -17,7 +17,8 @@ static tl_status check_eps(tl_context *ctx, double eps) {
     return TL_OK;
 }
 
-/* Checks a weight or the like, which may be NULL, and makes it ready for a kernel. */
+/* Checks a weight, bias or statistic, which may be NULL, and makes it contiguous in the compute
+ * dtype. */
 static tl_status prepare_factor(tl_context *ctx, const char *name, const tl_tensor **factor,
                                 const tl_tensor *x, size_t first_axis, size_t axis_count) {
     if (*factor == NULL) {
@@ -122,6 +123,9 @@ static tl_status prepare_channels(tl_context *ctx, const tl_tensor *x, const tl_
     return prepare_factor(ctx, "bias", bias, x, 1, 1);
 }
 
+/* Longer rows of the affine kernel are split, so that threads can share them. */
+enum { AFFINE_PIECE_LENGTH = 4096 };
+
 /* y = (x - centre) * scale + shift, where the factors have shape [N or 1, C, 1, ...]. */
 static tl_status apply_to_channels(tl_context *ctx, const tl_tensor *x, const tl_tensor *centre,
                                    const tl_tensor *scale, const tl_tensor *shift,
@@ -134,7 +138,7 @@ static tl_status apply_to_channels(tl_context *ctx, const tl_tensor *x, const tl
         .kernel = kernels_of(ctx, x)->affine,
         .element_cycles = 0.4,
         .axes = along_channels ? tl_only_axis(1) : planes,
-        .piece_length = 4096,
+        .piece_length = AFFINE_PIECE_LENGTH,
         .operands = {{x, dtype, TL_READ},
                      {y, dtype, TL_WRITE},
                      {centre, dtype, TL_READ},
@@ -204,10 +208,11 @@ static const tl_tensor *in_groups(const tl_tensor *x, int64_t groups, tl_tensor 
     return view;
 }
 
-/* Replaces `*x` by a copy in which the groups that `centres` marks are already standardized. */
-static tl_status redo_marked_groups(tl_context *ctx, const tl_tensor **x, int64_t groups,
-                                    const tl_tensor *centres,
-                                    const tl_norm_parameters *parameters) {
+/* The slow path for groups whose moments overflowed or underflowed, which `centres` marks with NaN.
+ * Replaces `*x` by a copy in which those groups are already standardized. */
+static tl_status standardize_marked_groups(tl_context *ctx, const tl_tensor **x, int64_t groups,
+                                           const tl_tensor *centres,
+                                           const tl_norm_parameters *parameters) {
     tl_dtype dtype = tl_compute_dtype((*x)->dtype);
     TL_TRY(tl_snapshot(ctx, x, dtype, TL_LAYOUT_ROW_MAJOR));
     int64_t shape[] = {(*x)->shape[0], groups, tl_count_along(*x, ~tl_only_axis(0)) / groups};
@@ -254,7 +259,7 @@ static tl_status group_norm(tl_context *ctx, const tl_tensor *x, const tl_tensor
     };
     TL_TRY(tl_for_each_row(ctx, &job));
     if (marked) {
-        TL_TRY(redo_marked_groups(ctx, &x, groups, &views[0], &parameters));
+        TL_TRY(standardize_marked_groups(ctx, &x, groups, &views[0], &parameters));
     }
     return apply_to_channels(ctx, x, moments.centre, moments.squares, moments.offsets, y);
 }

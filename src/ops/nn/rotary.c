@@ -1,4 +1,4 @@
-/* Rotary position embedding, and its tables. */
+/* Rotary position embedding (RoPE), and its sine and cosine tables. */
 #include "core/parallel.h"
 #include "kernels/nn/attention.h"
 #include "tenlane/attention.h"
@@ -9,7 +9,7 @@
 
 #include <math.h>
 
-/* The first or second feature of each of `count` pairs. */
+/* A view of the first (`side` 0) or second feature of each of `count` pairs. */
 static tl_tensor side_of(const tl_tensor *x, tl_rotary_pairs pairs, int64_t count, int64_t side) {
     return pairs == TL_ROTARY_HALVES ? tl_sliced(x, x->rank - 1, side * count, count, 1)
                                      : tl_sliced(x, x->rank - 1, side, count, 2);
@@ -39,12 +39,12 @@ static tl_status rotary(tl_context *ctx, const tl_tensor *x, const tl_tensor *co
 
     tl_dtype work = tl_compute_dtype(x->dtype);
     for (int64_t side = 0; side < 2; side++) {
-        tl_tensor turned = side_of(y, pairs, count, side);
+        tl_tensor rotated = side_of(y, pairs, count, side);
         tl_map(ctx, &(tl_map_job){.kernel = tl_attention_kernels_for(ctx->isa, work)->rotate,
                                   .parameters = &(double){side == 0 ? -1 : 1},
                                   .element_cycles = 1,
                                   .operand_count = 5,
-                                  .operands = {{&turned, work, TL_WRITE},
+                                  .operands = {{&rotated, work, TL_WRITE},
                                                {&sides[side], work, TL_READ},
                                                {&sides[1 - side], work, TL_READ},
                                                {cosines, work, TL_READ},
@@ -56,15 +56,15 @@ static tl_status rotary(tl_context *ctx, const tl_tensor *x, const tl_tensor *co
     return TL_OK;
 }
 
-typedef struct tables {
+typedef struct tables_job {
     size_t pairs;
     const double *frequencies;
     double *cosines, *sines;
-} tables;
+} tables_job;
 
 static void fill_positions(const void *argument, size_t begin, size_t end, uint32_t thread) {
     (void)thread;
-    const tables *job = argument;
+    const tables_job *job = argument;
     for (size_t position = begin; position < end; position++) {
         for (size_t i = 0; i < job->pairs; i++) {
             double angle = (double)position * job->frequencies[i];
@@ -85,20 +85,20 @@ static tl_status rotary_tables(tl_context *ctx, tl_dtype dtype, const int64_t sh
                            .work_dtype = TL_F64,
                            .work_layout = TL_LAYOUT_ROW_MAJOR,
                            .name = "cosines"};
-    tl_tensor *own_cosines;
-    tl_tensor *own_sines;
-    TL_TRY(tl_result(ctx, cosines, &spec, &own_cosines));
+    tl_tensor *cosine_table;
+    tl_tensor *sine_table;
+    TL_TRY(tl_result(ctx, cosines, &spec, &cosine_table));
     spec.name = "sines";
-    TL_TRY(tl_result(ctx, sines, &spec, &own_sines));
+    TL_TRY(tl_result(ctx, sines, &spec, &sine_table));
     size_t pairs = (size_t)shape[1];
     double *frequencies = tl_scratch(ctx, pairs * sizeof *frequencies);
     TL_TRY(tl_allocated(frequencies));
     for (size_t i = 0; i < pairs; i++) {
         frequencies[i] = pow(base, -(double)i / (double)pairs);
     }
-    tl_parallel(
-        ctx, pairs != 0 ? (size_t)shape[0] : 0, 100 * (double)pairs, fill_positions,
-        &(tables){pairs, frequencies, (double *)own_cosines->data, (double *)own_sines->data});
+    tables_job job = {pairs, frequencies, (double *)cosine_table->data, (double *)sine_table->data};
+    double position_cycles = 100 * (double)pairs;
+    tl_parallel(ctx, pairs != 0 ? (size_t)shape[0] : 0, position_cycles, fill_positions, &job);
     return TL_OK;
 }
 

@@ -1,4 +1,4 @@
-/* Clipping gradients by their joint norm. */
+/* Gradient clipping by the global L2 norm. */
 #include "core/parallel.h"
 #include "kernels/nn/update.h"
 #include "kernels/total.h"
@@ -11,16 +11,18 @@
 #include <stdio.h>
 
 /* The squares are summed in f64, where those of f32 cannot overflow, and in chunks of a fixed size,
- * so the thread count does not matter. A fold would hold each tensor's buffers until the call ends.
- */
+ * so the result does not depend on the thread count. tl_fold is not used, because it would keep
+ * every tensor's buffers until the call ends. */
 enum { CHUNK = 512 };
 
-/* A sum of squares that is infinite, or below LEAST_SAFE_SQUARES, is taken again with the elements
+/* A sum of squares that is infinite, or below MIN_SAFE_SQUARES, is computed again with the elements
  * divided or multiplied by RESCALE. */
-static const double LEAST_SAFE_SQUARES = 0x1p-900, RESCALE = 0x1p600;
+static const double MIN_SAFE_SQUARES = 0x1p-900, RESCALE = 0x1p600;
 
-/* A factor below this is applied as two, since f32 may not hold it. */
-static const double LEAST_FACTOR = 0x1p-126;
+/* A factor below this is subnormal in f32, so it is applied as two multiplications. */
+static const double MIN_FACTOR = 0x1p-126;
+/* Added to the norm before dividing, as in PyTorch's clip_grad_norm_. */
+static const double NORM_EPSILON = 1e-6;
 
 typedef struct squares_job {
     tl_isa isa;
@@ -77,9 +79,7 @@ static tl_status clip(tl_context *ctx, tl_tensor *const *gradients, size_t count
         TL_TRY(tl_check_destination(ctx, name, gradients[i], TL_FLOATS));
         TL_TRY(add_squares(ctx, gradients[i], 1, &squares));
     }
-    double scale = squares.sum < LEAST_SAFE_SQUARES ? RESCALE
-                   : isinf(squares.sum)             ? 1 / RESCALE
-                                                    : 1;
+    double scale = squares.sum < MIN_SAFE_SQUARES ? RESCALE : isinf(squares.sum) ? 1 / RESCALE : 1;
     if (scale != 1) {
         squares = (tl_total){0};
         for (size_t i = 0; i < count; i++) {
@@ -87,11 +87,12 @@ static tl_status clip(tl_context *ctx, tl_tensor *const *gradients, size_t count
         }
     }
 
-    double root = sqrt(squares.sum), divisor = root + 1e-6 * scale;
+    double root = sqrt(squares.sum), divisor = root + NORM_EPSILON * scale;
     double factor = scale < 1 ? max_norm / divisor * scale : max_norm / (divisor / scale);
     double factors[] = {factor, 1};
-    if (factor < LEAST_FACTOR) {
-        factors[0] = factors[1] = sqrt(max_norm) / (sqrt(divisor) / sqrt(scale));
+    if (factor < MIN_FACTOR) {
+        factors[0] = sqrt(max_norm) / (sqrt(divisor) / sqrt(scale));
+        factors[1] = factors[0];
     }
     for (size_t i = 0; i < count && !(factor >= 1); i++) {
         tl_dtype work = tl_compute_dtype(gradients[i]->dtype);

@@ -1,4 +1,4 @@
-/* Optimiser steps, in place. */
+/* In-place optimiser steps: SGD and Adam. */
 #include "tenlane/update.h"
 
 #include "core/options.h"
@@ -16,7 +16,8 @@ static tl_status check_setting(tl_context *ctx, const char *name, double value) 
     return TL_OK;
 }
 
-/* Arithmetic on subnormal f32 is slow and may be turned off, so only those of f16 count. */
+/* The range of the state's dtype. Arithmetic on subnormal f32 is slow and may be flushed to zero,
+ * so only f16's subnormals, which are normal in f32, count as in range. */
 static tl_state_range range_of(const tl_tensor *state) {
     static const tl_state_range ranges[] = {[TL_F32] = {FLT_MIN, FLT_MAX, 0},
                                             [TL_F64] = {DBL_MIN, DBL_MAX, 0},
@@ -25,8 +26,8 @@ static tl_state_range range_of(const tl_tensor *state) {
     return ranges[state->dtype];
 }
 
-/* Adds a tensor that the step reads and writes. If it may overlap an earlier operand, as columns of
- * one matrix seem to, the step works on a copy that is written back at the end. */
+/* Adds an operand that the step reads and writes. If it may overlap an earlier operand, as two
+ * columns of one matrix appear to, the step works on a copy that is written back at the end. */
 static tl_status add_state(tl_context *ctx, tl_map_job *job, const char *name, tl_tensor *state,
                            const tl_tensor *parameter) {
     TL_REQUIRE(ctx, state != NULL, TL_ERR_ARGUMENT, "%s is NULL", name);
@@ -64,8 +65,8 @@ static tl_status start_job(tl_context *ctx, tl_map_job *job, tl_tensor *paramete
     return TL_OK;
 }
 
-/* Whether no step has written `velocity`, which is then all +0. */
-static bool is_fresh(tl_context *ctx, const tl_tensor *velocity) {
+/* Whether `velocity` is all +0, which means that this is the first step. */
+static bool is_first_step(tl_context *ctx, const tl_tensor *velocity) {
     atomic_bool written = false;
     tl_dtype work = tl_compute_dtype(velocity->dtype);
     tl_map(ctx, &(tl_map_job){.kernel = tl_update_kernels_for(ctx->isa, work)->find_bits,
@@ -102,7 +103,7 @@ static tl_status sgd(tl_context *ctx, tl_tensor *parameter, const tl_tensor *gra
     if (factors.momentum != 0) {
         TL_TRY(add_state(ctx, &job, "velocity", velocity, parameter));
         factors.range = range_of(velocity);
-        if (factors.dampening != 0 && is_fresh(ctx, velocity)) {
+        if (factors.dampening != 0 && is_first_step(ctx, velocity)) {
             factors.dampening = 0;
         }
     }
@@ -128,7 +129,8 @@ static tl_status read_adam_options(tl_context *ctx, const tl_adam_options *given
     return check_setting(ctx, "weight_decay", options->weight_decay);
 }
 
-/* Advances the count and gives its new value. Relaxed is enough: it publishes nothing else. */
+/* Increments the step counter by CAS, and returns its new value. Relaxed is enough: it publishes
+ * nothing else. */
 static tl_status take_step_number(tl_context *ctx, const tl_tensor *step, int64_t *number) {
     _Atomic int64_t *count = (_Atomic int64_t *)step->data;
     int64_t seen = atomic_load_explicit(count, memory_order_relaxed);
@@ -141,8 +143,9 @@ static tl_status take_step_number(tl_context *ctx, const tl_tensor *step, int64_
     return TL_OK;
 }
 
-/* Multiples of the golden ratio spread evenly over any run of steps. The first step gets a half,
- * and so rounds to the nearest. */
+/* The threshold of this step's stochastic rounding. Multiples of the golden ratio are a
+ * low-discrepancy sequence: evenly spread over any range of steps. Step 1 gets 0.5, and so rounds
+ * to nearest. */
 static double dither_of(int64_t number) {
     uint64_t fraction = (uint64_t)(number - 1) * 0x9E3779B97F4A7C15U + ((uint64_t)1 << 63);
     return (double)(fraction >> 40) * 0x1p-24;
@@ -166,7 +169,7 @@ static tl_status adam(tl_context *ctx, tl_tensor *parameter, const tl_tensor *gr
     TL_TRY(take_step_number(ctx, step, &number));
     bool decoupled = (options.flags & TL_ADAM_DECOUPLED) != 0;
     job.kernel = tl_update_kernels_for(ctx->isa, parameter->dtype)->adam;
-    double first_share = 1 - pow(options.beta1, (double)number);
+    double first_correction = 1 - pow(options.beta1, (double)number);
     double root_scale = 1 / sqrt(1 - pow(options.beta2, (double)number));
     double oldest_ratio = sqrt(1 - options.beta2) * root_scale / (1 - options.beta1) *
                           pow(sqrt(options.beta2) / options.beta1, (double)(number - 1));
@@ -176,8 +179,8 @@ static tl_status adam(tl_context *ctx, tl_tensor *parameter, const tl_tensor *gr
         .eps = options.eps,
         .weight_decay = decoupled ? 0 : options.weight_decay,
         .kept = decoupled ? 1 - learning_rate * options.weight_decay : 1,
-        .rate = learning_rate / first_share,
-        .first_scale = 1 / first_share,
+        .rate = learning_rate / first_correction,
+        .first_scale = 1 / first_correction,
         .root_scale = root_scale,
         .oldest_ratio = oldest_ratio < FLT_MAX ? oldest_ratio : FLT_MAX,
         .dither = dither_of(number),

@@ -1,4 +1,4 @@
-/* Drawing a class for each row of logits. */
+/* Categorical sampling: one class for each row of logits, with temperature, top-k and top-p. */
 #include "core/context.h"
 #include "core/options.h"
 #include "core/parallel.h"
@@ -11,7 +11,7 @@
 
 #include <math.h>
 
-typedef struct choice_job {
+typedef struct sampling_job {
     tl_isa isa;
     tl_iterator rows; /* over each row's first logit */
     tl_dtype dtype;
@@ -20,10 +20,10 @@ typedef struct choice_job {
     tl_thread_scratch scratch;
     tl_sequence sequence;
     int64_t *choices;
-} choice_job;
+} sampling_job;
 
-static void choose_rows(const void *argument, size_t begin, size_t end, uint32_t thread) {
-    const choice_job *job = argument;
+static void sample_rows(const void *argument, size_t begin, size_t end, uint32_t thread) {
+    const sampling_job *job = argument;
     tl_categories row = job->categories;
     row.logits = tl_scratch_of(job->scratch, thread);
     row.weights = (uint64_t *)(row.logits + row.count);
@@ -59,13 +59,13 @@ static tl_status categorical(tl_context *ctx, const tl_tensor *logits, double te
     size_t axis = logits->rank - 1, classes = (size_t)logits->shape[axis];
     TL_REQUIRE(ctx, classes > 0, TL_ERR_SHAPE, "logits has no classes: %s",
                tl_shape_of(logits).text);
-    choice_job job = {.isa = ctx->isa, .dtype = logits->dtype};
+    sampling_job job = {.isa = ctx->isa, .dtype = logits->dtype};
     TL_TRY(read_settings(ctx, temperature, options, &job.categories));
     job.categories.count = classes;
     job.class_stride = logits->strides[axis] * (int64_t)tl_element_size(logits->dtype);
 
-    /* A row's faults show only as it is read, so the choices wait in a temporary, and the generator
-     * moves afterwards. */
+    /* An invalid row is found only when it is read. So that a failed call changes nothing, the
+     * choices go to a temporary, and the generator advances afterwards. */
     tl_tensor firsts = tl_selected(logits, axis, 0), *y, *choices;
     tl_result_spec spec = {.dtype = TL_I64, .shape = firsts.shape, .rank = firsts.rank};
     TL_TRY(tl_result(ctx, result, &spec, &y));
@@ -80,7 +80,8 @@ static tl_status categorical(tl_context *ctx, const tl_tensor *logits, double te
     job.sequence = (tl_sequence){start.seed, start.stream, start.counter};
     job.choices = (int64_t *)choices->data;
     tl_iterator_init(&job.rows, (const tl_tensor *[]){&firsts}, 1, TL_ORDER_LOGICAL);
-    tl_parallel(ctx, rows, 200 + 15.0 * (double)classes, choose_rows, &job);
+    double row_cycles = 200 + 15.0 * (double)classes;
+    tl_parallel(ctx, rows, row_cycles, sample_rows, &job);
 
     for (size_t i = 0; i < rows; i++) {
         TL_REQUIRE(ctx, job.choices[i] >= 0, TL_ERR_ARGUMENT,

@@ -11,15 +11,17 @@
 
 #include <math.h>
 
-/* Takes the blocks of so many draws, each as wide as `dtype`, from the generator. */
-static tl_status take(tl_context *ctx, size_t draws, tl_dtype dtype, tl_sequence *sequence) {
+/* Advances the generator past the Philox blocks of `draws` draws, each as wide as `dtype`, and
+ * returns where they start. */
+static tl_status reserve_draws(tl_context *ctx, size_t draws, tl_dtype dtype,
+                               tl_sequence *sequence) {
     tl_generator start;
     TL_TRY(tl_draw(ctx, tl_blocks_for(draws, tl_element_size(dtype)), &start));
     *sequence = (tl_sequence){start.seed, start.stream, start.counter};
     return TL_OK;
 }
 
-/* `input` may be NULL. */
+/* Runs a distribution's kernel over `dst` in row-major order. `input` may be NULL. */
 static void fill(tl_context *ctx, tl_map_kernel *kernel, const void *parameters, double cycles,
                  tl_dtype work, const tl_tensor *input, const tl_tensor *dst) {
     tl_map(ctx, &(tl_map_job){.kernel = kernel,
@@ -30,12 +32,12 @@ static void fill(tl_context *ctx, tl_map_kernel *kernel, const void *parameters,
                               .operands = {{dst, work, TL_WRITE}, {input, work, TL_READ}}});
 }
 
-/* The number of `dtype` that is nearest to `value`, or with `before` set the one below that. */
-static double representable(const tl_context *ctx, tl_dtype dtype, double value, bool before) {
+/* `value` rounded to `dtype`. With `next_below` set, the next value of `dtype` below that. */
+static double representable(const tl_context *ctx, tl_dtype dtype, double value, bool next_below) {
     int64_t size = (int64_t)tl_element_size(dtype);
     uint64_t bits = 0, sign = (uint64_t)1 << (8 * size - 1);
     tl_copy_run(ctx->isa, 1, &value, TL_F64, sizeof value, &bits, dtype, size);
-    if (before) {
+    if (next_below) {
         bits = bits == 0 || (bits & sign) != 0 ? (bits | sign) + 1 : bits - 1;
     }
     tl_copy_run(ctx->isa, 1, &bits, dtype, size, &value, TL_F64, sizeof value);
@@ -57,7 +59,7 @@ static tl_status uniform(tl_context *ctx, double low, double high, tl_tensor *ds
     };
     TL_REQUIRE(ctx, isfinite(distribution.scale), TL_ERR_ARGUMENT, "high - low overflows %s",
                tl_dtype_name(work));
-    TL_TRY(take(ctx, (size_t)tl_count(dst), work, &distribution.sequence));
+    TL_TRY(reserve_draws(ctx, (size_t)tl_count(dst), work, &distribution.sequence));
     fill(ctx, tl_random_kernels_for(ctx->isa, work)->uniform, &distribution, 2, work, NULL, dst);
     return TL_OK;
 }
@@ -73,7 +75,7 @@ static tl_status normal(tl_context *ctx, double mean, double deviation, tl_tenso
     TL_TRY(tl_check_value(ctx, "mean", mean, dst->dtype));
     TL_TRY(tl_check_value(ctx, "deviation", deviation, dst->dtype));
     size_t draws = tl_round_up((size_t)tl_count(dst), TL_NORMAL_GROUP);
-    TL_TRY(take(ctx, draws, work, &distribution.sequence));
+    TL_TRY(reserve_draws(ctx, draws, work, &distribution.sequence));
     fill(ctx, tl_random_kernels_for(ctx->isa, work)->normal, &distribution, 4, work, NULL, dst);
     return TL_OK;
 }
@@ -102,15 +104,16 @@ static tl_status integer(tl_context *ctx, int64_t low, int64_t high, tl_tensor *
     integer_range range = {.philox = tl_philox_kernels_for(ctx->isa),
                            .low = (uint64_t)low,
                            .size = (uint64_t)high - (uint64_t)low};
-    TL_TRY(take(ctx, (size_t)tl_count(dst), TL_I64, &range.sequence));
+    TL_TRY(reserve_draws(ctx, (size_t)tl_count(dst), TL_I64, &range.sequence));
     fill(ctx, draw_integers, &range, 6, TL_I64, NULL, dst);
     return TL_OK;
 }
 
-static tl_status toss(tl_context *ctx, const tl_tensor *probabilities, const tl_tensor *dst) {
+static tl_status draw_bernoulli(tl_context *ctx, const tl_tensor *probabilities,
+                                const tl_tensor *dst) {
     tl_dtype work = tl_compute_dtype(probabilities->dtype);
     tl_distribution distribution = {0};
-    TL_TRY(take(ctx, (size_t)tl_count(dst), work, &distribution.sequence));
+    TL_TRY(reserve_draws(ctx, (size_t)tl_count(dst), work, &distribution.sequence));
     tl_map_kernel *kernel = tl_random_kernels_for(ctx->isa, work)->bernoulli;
     fill(ctx, kernel, &distribution, 4, work, probabilities, dst);
     return TL_OK;
@@ -121,7 +124,7 @@ static tl_status bernoulli(tl_context *ctx, double probability, tl_tensor *dst) 
     TL_REQUIRE(ctx, probability >= 0 && probability <= 1, TL_ERR_ARGUMENT,
                "probability must be from 0 to 1");
     tl_tensor scalar = tl_over(&probability, TL_F64, NULL, 0);
-    return toss(ctx, &scalar, dst);
+    return draw_bernoulli(ctx, &scalar, dst);
 }
 
 static tl_status bernoulli_each(tl_context *ctx, const tl_tensor *probabilities, tl_tensor *dst) {
@@ -135,14 +138,15 @@ static tl_status bernoulli_each(tl_context *ctx, const tl_tensor *probabilities,
     if (tl_may_overlap(probabilities, dst)) {
         TL_TRY(tl_snapshot(ctx, &probabilities, probabilities->dtype, TL_LAYOUT_ROW_MAJOR));
     }
-    return toss(ctx, probabilities, dst);
+    return draw_bernoulli(ctx, probabilities, dst);
 }
 
-/* Fisher and Yates's shuffle, inside out: element i takes one of the first i + 1 places. */
+/* The inside-out Fisher-Yates shuffle: element i takes one of the first i + 1 places. */
 static void shuffle(tl_isa isa, const tl_sequence *sequence, size_t count, int64_t *indices) {
-    uint64_t places[256];
-    for (size_t start = 0; start < count; start += 256) {
-        size_t batch = tl_min_size(256, count - start);
+    enum { BATCH = 256 };
+    uint64_t places[BATCH];
+    for (size_t start = 0; start < count; start += BATCH) {
+        size_t batch = tl_min_size(BATCH, count - start);
         tl_philox_kernels_for(isa)->below(sequence, start, batch, start + 1, 1, places);
         for (size_t i = start; i < start + batch; i++) {
             int64_t *place = &indices[places[i - start]];
@@ -165,7 +169,7 @@ static tl_status permutation(tl_context *ctx, tl_tensor *dst) {
     tl_tensor *y;
     TL_TRY(tl_result(ctx, &dst, &spec, &y));
     tl_sequence sequence;
-    TL_TRY(take(ctx, (size_t)y->shape[0], TL_I64, &sequence));
+    TL_TRY(reserve_draws(ctx, (size_t)y->shape[0], TL_I64, &sequence));
     shuffle(ctx->isa, &sequence, (size_t)y->shape[0], (int64_t *)y->data);
     return TL_OK;
 }
