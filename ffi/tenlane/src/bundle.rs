@@ -24,7 +24,7 @@ handles!(tl_bundle => tl_bundle_destroy);
 /// ```
 pub struct Bundle {
     pub(crate) handle: Owned<sys::tl_bundle>,
-    /// A handle on each tensor. Making one takes a context, which `get` then does without.
+    /// A cached handle on each tensor, so that `get` needs no context.
     tensors: HashMap<String, View<'static>>,
 }
 
@@ -71,7 +71,7 @@ impl Bundle {
     pub fn get(&self, name: &str) -> Result<View<'static>> {
         match self.tensors.get(name) {
             Some(tensor) => Ok(tensor.clone()),
-            // The library knows why: the tensor was skipped, or has a similar name.
+            // Ask C for the error, which says if the tensor was skipped or suggests a similar name.
             None => self.fetch(&Context::new()?, name),
         }
     }
@@ -91,18 +91,18 @@ impl Bundle {
         self.len() == 0
     }
 
-    /// The tensors' names, in the order of adding.
+    /// The tensors' names, in insertion order.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.list(self.len(), sys::tl_bundle_name)
     }
 
-    /// The tensors with their names, in the order of adding.
+    /// The tensors with their names, in insertion order.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &View<'static>)> {
         self.names().filter_map(|name| Some((name, self.tensors.get(name)?)))
     }
 
-    /// The names of the file's tensors that were left out, for a dtype that Tenlane lacks or for
-    /// having too many axes. [`get`](Self::get) says which it was.
+    /// The names of the tensors that loading skipped, because Tenlane does not support their dtype
+    /// or they have too many axes. [`get`](Self::get) reports which.
     pub fn skipped(&self) -> impl Iterator<Item = &str> {
         self.list(c!(tl_bundle_skipped_count(self)), sys::tl_bundle_skipped_name)
     }
@@ -110,11 +110,11 @@ impl Bundle {
     /// The metadata under `key`.
     pub fn metadata(&self, key: &str) -> Option<&str> {
         let value = c!(tl_bundle_metadata(self, &c_text(key).ok()?));
-        // SAFETY: the text lasts until the bundle is changed, which this borrow excludes.
+        // SAFETY: the string is valid until the bundle is changed, which this borrow excludes.
         unsafe { rust_text(value) }
     }
 
-    /// The metadata's keys, in the order of adding.
+    /// The metadata's keys, in insertion order.
     pub fn metadata_keys(&self) -> impl Iterator<Item = &str> {
         self.list(c!(tl_bundle_metadata_count(self)), sys::tl_bundle_metadata_key)
     }
@@ -125,11 +125,12 @@ impl Bundle {
     }
 
     fn list(&self, count: usize, text_at: Lister) -> impl Iterator<Item = &str> {
-        // SAFETY: each of these functions checks its index, and its text lives as the bundle does.
+        // SAFETY: each of these functions checks its index, and its string lives as long as the
+        // bundle.
         (0..count).filter_map(move |index| unsafe { rust_text(text_at(self.as_raw(), index)) })
     }
 
-    /// The C handle, which stays this value's.
+    /// The C handle, which this value still owns.
     pub fn as_raw(&self) -> *const sys::tl_bundle {
         self.handle.0.as_ptr()
     }
@@ -139,7 +140,7 @@ impl Bundle {
         self.handle.into_raw()
     }
 
-    /// Takes over a C handle, and destroys it on failure.
+    /// Takes ownership of a C handle, and destroys it on failure.
     ///
     /// # Safety
     /// `raw` is a live handle that nothing else changes or destroys.

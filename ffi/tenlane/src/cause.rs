@@ -1,4 +1,4 @@
-//! Users' errors and panics as text, which is how they cross to another thread or process.
+//! Converts users' errors and panics to text, which is how they cross to another thread or process.
 
 use std::any::TypeId;
 use std::error::Error;
@@ -11,16 +11,16 @@ use crate::BoxError;
 
 /// The error and each of its sources, except those whose text it already shows.
 pub(crate) fn chain(error: &dyn Error) -> String {
-    /// A type's `source` could lead back to itself.
-    const MOST_SOURCES: usize = 64;
+    /// Bounds the loop, since a `source` chain can be a cycle.
+    const MAX_SOURCES: usize = 64;
     let sources = iter::successors(error.source(), |&source| source.source());
-    sources.take(MOST_SOURCES).fold(error.to_string(), |text, source| {
+    sources.take(MAX_SOURCES).fold(error.to_string(), |text, source| {
         let cause = source.to_string();
         if text.ends_with(&cause) { text } else { format!("{text}: {cause}") }
     })
 }
 
-/// Whether `T` is `U` but for lifetimes, which `Any` could tell only of a `'static` type.
+/// Whether `T` is `U`, ignoring lifetimes. `Any` can tell that only for a `'static` type.
 fn is_type<T, U: 'static>() -> bool {
     trait Named {
         fn id(&self) -> TypeId
@@ -40,8 +40,8 @@ fn is_type<T, U: 'static>() -> bool {
     marker.id() == TypeId::of::<U>()
 }
 
-/// The standard library's errors give their sources only when asked. Those of `anyhow` and its like
-/// show theirs in the alternate form.
+/// Formats an error with its causes. The standard library's errors do not display their sources, so
+/// those are walked. `anyhow` and similar crates display theirs with `{:#}`.
 pub(crate) fn describe<E: Display>(error: E) -> String {
     /// # Safety
     /// The caller relies on no lifetime in `U`.
@@ -60,20 +60,21 @@ pub(crate) fn describe<E: Display>(error: E) -> String {
     standard.map_or_else(|| format!("{error:#}"), chain)
 }
 
-/// Runs users' code, and gives a panic as an error.
+/// Runs a user's code, and converts a panic to an error.
 pub(crate) fn caught<T>(work: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let text = text.or(payload.downcast_ref::<&str>().copied());
         let cause = format!("panicked: {}", text.unwrap_or("with a value that is not text"));
-        // The value's destructor is users' code too, and so would be that of its own panic.
+        // The payload's destructor is user code too, and may panic. That second payload is leaked,
+        // since its destructor could panic again.
         mem::forget(catch_unwind(AssertUnwindSafe(|| drop(payload))));
         Err(cause)
     })
 }
 
-/// The text for a slot's note: it has no NUL, and if it is too long it loses its middle, since the
-/// root cause is at the end.
+/// The text for a slot's error message. NULs are escaped, and a text that is too long loses its
+/// middle, since the root cause is at the end.
 pub(crate) fn as_note(text: &str) -> String {
     const NOTE_BYTES: usize = 400;
     const GAP: &str = " ... ";

@@ -1,4 +1,4 @@
-//! The context: one thread's lane, with its own workers, generator and cache.
+//! The context: one calling thread's thread pool, random generator and buffer cache.
 
 use std::ffi::CStr;
 use std::mem::ManuallyDrop;
@@ -10,9 +10,11 @@ use crate::{Error, ErrorKind, Result, Runtime, sys};
 /// A thread count: as many as the CPU list or affinity mask and the cgroup CPU quota allow.
 pub const AUTO_THREADS: usize = usize::MAX;
 
-/// One thread's lane. Every operation is a method of a context, and contexts share no state.
+/// One calling thread's thread pool, random generator and buffer cache. Every operation is a method
+/// of a context, and contexts share no state.
 ///
-/// A context may move to another thread, but two threads cannot share one.
+/// A context is `Send` but not `Sync`: it may move to another thread, but two threads cannot share
+/// one.
 #[derive(Debug)]
 pub struct Context {
     raw: NonNull<sys::tl_context>,
@@ -27,7 +29,8 @@ arguments! {
 }
 
 impl Context {
-    /// A context of one thread, on a new default runtime. [`Runtime::context`] has the settings.
+    /// A single-threaded context on a new default runtime. For other settings, use
+    /// [`Runtime::context`].
     pub fn new() -> Result<Self> {
         Runtime::new()?.context().build()
     }
@@ -37,7 +40,7 @@ impl Context {
         &self.runtime
     }
 
-    /// The number of threads that compute, the caller included.
+    /// The number of compute threads, including the caller.
     pub fn threads(&self) -> usize {
         c!(tl_context_threads(self)) as usize
     }
@@ -47,7 +50,7 @@ impl Context {
         call!(self, tl_context_set_threads(thread_count(threads)))
     }
 
-    /// The CPUs that the context's workers are bound to, ascending, or none if it has no list.
+    /// The CPUs that the context's worker threads are pinned to, ascending. Empty if none were set.
     pub fn cpus(&self) -> Vec<usize> {
         let mut cpus = vec![0; crate::limits::MAX_CPUS];
         // SAFETY: the call writes no more than the capacity that it is given.
@@ -55,31 +58,31 @@ impl Context {
         cpus.iter().take(count).map(|&cpu| cpu as usize).collect()
     }
 
-    /// Binds the context's workers, and no other thread, to these CPUs. An empty list gives them
-    /// the calling thread's CPUs again. On failure the context keeps the old list.
+    /// Pins the context's worker threads, and no other thread, to these CPUs. An empty list resets
+    /// them to the calling thread's affinity. On failure the context keeps the old list.
     pub fn set_cpus(&self, cpus: &[usize]) -> Result<()> {
         let cpus = cpu_list(cpus);
         call!(self, tl_context_set_cpus(..cpus))
     }
 
-    /// Binds the calling thread to these CPUs. The binding outlasts the context.
+    /// Pins the calling thread to these CPUs. The affinity remains after the context is dropped.
     pub fn pin_calling_thread(&self, cpus: &[usize]) -> Result<()> {
         let cpus = cpu_list(cpus);
         call!(self, tl_pin_calling_thread(..cpus))
     }
 
-    /// Binds the calling thread to the context's CPUs, if it has a list.
+    /// Pins the calling thread to the context's CPUs, if it has a list.
     pub(crate) fn pin_beside_workers(&self) -> Result<()> {
         let cpus = self.cpus();
         if cpus.is_empty() { Ok(()) } else { self.pin_calling_thread(&cpus) }
     }
 
-    /// Restarts the generator at the beginning of sequence `stream` of `seed`.
+    /// Restarts the generator at the beginning of random stream `stream` of `seed`.
     pub fn seed(&self, seed: u64, stream: u64) -> Result<()> {
         call!(self, tl_context_seed(seed, stream))
     }
 
-    /// Returns the buffers that the context keeps for reuse to the allocator.
+    /// Returns the context's cached buffers to the allocator.
     pub fn empty_cache(&self) -> Result<()> {
         call!(self, tl_context_empty_cache())
     }
@@ -90,8 +93,8 @@ impl Context {
         if status == sys::TL_OK { Ok(()) } else { Err(self.last_error(status)) }
     }
 
-    /// Makes the handles that must follow a step that cannot be undone, such as popping a message.
-    /// If the runtime refuses their few bytes, the C library's allocator supplies them.
+    /// Creates the handles that must follow an irreversible step, such as popping a message. If the
+    /// runtime is out of memory, a default runtime supplies their few bytes.
     #[inline]
     pub(crate) fn insist<T>(&self, make: impl Fn(&Self) -> Result<T>) -> Result<T> {
         make(self).or_else(|error| match error.kind() {
@@ -105,13 +108,13 @@ impl Context {
         if status == sys::TL_ERR_BUSY {
             return Error::from_status(status, "another thread is inside the context".into(), 0);
         }
-        // SAFETY: the text is never null, and it is copied before the context's next call.
+        // SAFETY: the string is never null, and it is copied before the context's next call.
         let message = unsafe { CStr::from_ptr(sys::tl_context_error(self.as_raw())) };
         let message = message.to_string_lossy().into_owned();
         Error::from_status(status, message, c!(tl_context_os_error(self)))
     }
 
-    /// The C handle, which stays this value's.
+    /// The C handle, which this value still owns.
     pub fn as_raw(&self) -> *mut sys::tl_context {
         self.raw.as_ptr()
     }
@@ -121,7 +124,7 @@ impl Context {
         ManuallyDrop::new(self).as_raw()
     }
 
-    /// Takes over a C handle. To borrow one, wrap the result in [`ManuallyDrop`].
+    /// Takes ownership of a C handle. To borrow one, wrap the result in [`ManuallyDrop`].
     ///
     /// # Safety
     /// `raw` is a live handle, which nothing else destroys or uses on another thread.
@@ -135,7 +138,7 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: this value is the handle's only owner, so no thread is inside it.
+        // SAFETY: this value is the handle's only owner, so no thread is in a call on it.
         unsafe { sys::tl_context_destroy(self.as_raw()) }
     }
 }
@@ -149,7 +152,7 @@ fn cpu_list(cpus: &[usize]) -> Vec<u32> {
 }
 
 impl Runtime {
-    /// Starts to describe a context of this runtime.
+    /// A builder for a context of this runtime.
     pub fn context(&self) -> ContextBuilder<'_> {
         ContextBuilder { runtime: self, options: Default::default(), cpus: Vec::new() }
     }
@@ -165,14 +168,14 @@ pub struct ContextBuilder<'r> {
 }
 
 impl ContextBuilder<'_> {
-    /// The threads that compute, the caller included, or [`AUTO_THREADS`]. The default, which zero
-    /// also gives, is one, and starts none.
+    /// The number of compute threads, including the caller, or [`AUTO_THREADS`]. The default is
+    /// one, which starts no worker threads. Zero also means one.
     pub fn threads(mut self, threads: usize) -> Self {
         self.options.threads = thread_count(threads);
         self
     }
 
-    /// The CPUs that the workers may run on. The default is those of the calling thread.
+    /// The CPU affinity of the worker threads. The default is that of the calling thread.
     pub fn cpus(mut self, cpus: &[usize]) -> Self {
         self.cpus = cpu_list(cpus);
         self
@@ -185,20 +188,21 @@ impl ContextBuilder<'_> {
         self
     }
 
-    /// Picks one of the seed's independent sequences. Needs a seed.
+    /// Selects one of the seed's independent random streams. Needs a seed.
     pub fn stream(mut self, stream: u64) -> Self {
         self.options.stream = stream;
         self
     }
 
-    /// The most bytes of freed buffers to keep for reuse. The default is 128 MiB.
+    /// The maximum bytes of freed buffers to cache for reuse. The default is 128 MiB, and zero
+    /// turns the cache off.
     pub fn cache_limit(mut self, bytes: usize) -> Self {
         self.options.cache_limit = bytes as u64;
         set_flag(&mut self.options.flags, sys::TL_CONTEXT_NO_CACHE, bytes == 0);
         self
     }
 
-    /// Creates the context and starts its workers.
+    /// Creates the context and starts its worker threads.
     pub fn build(&self) -> Result<Context> {
         let (cpus, cpu_count) = (self.cpus.as_ptr(), self.cpus.len());
         let options = sys::tl_context_options { cpus, cpu_count, ..self.options };

@@ -1,4 +1,4 @@
-//! The types of elements, and the Rust types that stand for them.
+//! Dtypes, and the Rust types that correspond to them.
 
 codes! {
     /// The type of a tensor's elements.
@@ -27,7 +27,7 @@ codes! {
 }
 
 impl DType {
-    /// The bytes in one element.
+    /// The size of one element in bytes.
     pub fn size(self) -> usize {
         c!(tl_dtype_size(self))
     }
@@ -40,21 +40,21 @@ impl DType {
 
 display_by_name!(DType = tl_dtype_name);
 
-/// A Rust type that stands for a dtype: a [`Number`], or `bool`.
+/// A Rust type that corresponds to a dtype: a [`Number`], or `bool`.
 #[expect(private_bounds, reason = "sealed")]
 pub trait Element: sealed::Element {
     /// The dtype.
     const DTYPE: DType;
 }
 
-/// An [`Element`] for which any bits are a value, so that slices of it can lie over a tensor's
-/// memory: `f32`, `f64`, `i8`, `i16`, `i32`, `i64`, `u8`, and with the `half` feature `f16` and
-/// `bf16`.
+/// An [`Element`] for which every bit pattern is valid, so that a tensor's memory can be borrowed
+/// as a slice of it: `f32`, `f64`, `i8`, `i16`, `i32`, `i64`, `u8`, and with the `half` feature
+/// `f16` and `bf16`.
 pub trait Number: Element {}
 
 mod sealed {
     pub(crate) trait Element: Copy + Send + Sync + 'static {
-        /// A type of the same size for which any bits are a value.
+        /// A type of the same size for which every bit pattern is valid.
         type Stored: Copy;
         fn from_stored(stored: Self::Stored) -> Self;
     }
@@ -90,8 +90,8 @@ impl Element for bool {
     const DTYPE: DType = DType::Bool;
 }
 
-/// One number, with no dtype yet. Rust's numbers and `bool` convert to it, integers exactly if
-/// an i64 holds them.
+/// One number, with no dtype yet. Rust's numbers and `bool` convert to it. An integer that fits an
+/// i64 stays exact.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Scalar {

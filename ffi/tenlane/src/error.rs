@@ -16,7 +16,7 @@ codes! {
         Argument = TL_ERR_ARGUMENT,
         /// A shape, rank or axis does not fit the operation.
         Shape = TL_ERR_SHAPE,
-        /// The operation lacks this dtype, or the operands' dtypes differ.
+        /// The operation does not support this dtype, or the operands' dtypes differ.
         DType = TL_ERR_DTYPE,
         /// An index is out of range.
         Index = TL_ERR_INDEX,
@@ -26,13 +26,13 @@ codes! {
         Memory = TL_ERR_MEMORY,
         /// The file system is full.
         NoSpace = TL_ERR_NO_SPACE,
-        /// A limit of the library or of the system was passed. The message names it.
+        /// A limit of the library or of the system was exceeded. The message names it.
         Limit = TL_ERR_LIMIT,
-        /// Nothing has this name.
+        /// The named file, segment or tensor does not exist.
         NotFound = TL_ERR_NOT_FOUND,
-        /// Something already has this name.
+        /// The name is already taken.
         Exists = TL_ERR_EXISTS,
-        /// The system denied access, or the segment is another user's.
+        /// The system denied access, or the segment belongs to another user.
         Permission = TL_ERR_PERMISSION,
         /// A file or segment is damaged, or is not of the expected kind.
         Format = TL_ERR_FORMAT,
@@ -40,19 +40,19 @@ codes! {
         Version = TL_ERR_VERSION,
         /// A system call failed. [`Error::os_error`] has its `errno`.
         Io = TL_ERR_IO,
-        /// The time to wait ran out.
+        /// The wait timed out.
         Timeout = TL_ERR_TIMEOUT,
-        /// The other side closed the structure, and nothing is left in it.
+        /// The queue is closed and has nothing left to deliver, or the loader's epoch is over.
         Closed = TL_ERR_CLOSED,
         /// A process that this call depends on has died.
         PeerDied = TL_ERR_PEER_DIED,
         /// A worker returned an error or panicked. The message holds its text.
         WorkerFailed = TL_ERR_WORKER_FAILED,
-        /// Another thread is inside this context, or was when the process forked.
+        /// Another thread is in a call on this context, or was when the process forked.
         Busy = TL_ERR_BUSY,
-        /// The generator or handle was inherited over `fork` and cannot be used as it is.
+        /// The generator or handle was inherited over `fork` and is not valid in the child.
         Forked = TL_ERR_FORKED,
-        /// This build or system cannot do what was asked.
+        /// This build or system does not support the request.
         Unsupported = TL_ERR_UNSUPPORTED,
     }
 }
@@ -81,12 +81,12 @@ impl Error {
         Self { kind, message: message.into(), os_error: None }
     }
 
-    /// The kind of cause.
+    /// The kind of error.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
 
-    /// The cause in words, such as `matmul: inner sizes differ: [2, 3] x [4, 2]`.
+    /// The message, such as `matmul: inner sizes differ: [2, 3] x [4, 2]`.
     pub fn message(&self) -> &str {
         &self.message
     }

@@ -1,5 +1,5 @@
 //! How the crate calls C. The C library checks every value, so a call is sound when its pointers
-//! are: [`c!`] therefore takes references, and makes the pointers itself.
+//! are valid: [`c!`] therefore takes references, and makes the pointers itself.
 
 use std::borrow::Cow;
 use std::ffi::{CStr, CString, c_char};
@@ -50,7 +50,7 @@ macro_rules! create {
     }};
 }
 
-/// Names the function that destroys each of these C types.
+/// Implements `Destroy` for each C type, with the function that destroys it.
 macro_rules! handles {
     ($($name:ident => $destroy:ident),* $(,)?) => {$(
         impl $crate::ffi::Destroy for $crate::sys::$name {
@@ -85,12 +85,12 @@ macro_rules! codes {
     };
 }
 
-/// Prints the enum as the C function names its constants.
+/// Implements `Display` for an enum, with the C function that names its constants.
 macro_rules! display_by_name {
     ($($name:ident = $function:ident),*) => {$(
         impl std::fmt::Display for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                // SAFETY: the function takes any number, and its text is static.
+                // SAFETY: the function takes any number, and its string is static.
                 let name = unsafe { $crate::ffi::rust_text($crate::sys::$function(*self as u32)) };
                 f.pad(name.unwrap_or_default())
             }
@@ -121,8 +121,8 @@ macro_rules! options {
     };
 }
 
-/// Declares a method for each of these fields and flags of the C options struct in `self.$raw`.
-/// The function after a `=>` has the last word on a field's value.
+/// Declares a setter for each of these fields and flags of the C options struct in `self.$raw`.
+/// A function after `=>` adjusts the value before it is stored.
 macro_rules! setters {
     (
         $raw:tt { $($(#[$field_doc:meta])* $field:ident: $type:ty $(=> $adjust:expr)?,)* }
@@ -176,11 +176,11 @@ pub trait Destroy {
     const DESTROY: unsafe extern "C" fn(*mut Self);
 }
 
-/// A C handle that is destroyed with this value.
+/// An owned C handle, which is destroyed on drop.
 #[repr(transparent)]
 pub struct Owned<T: Destroy>(pub(crate) NonNull<T>);
 
-// SAFETY: this is what `Destroy` asks of the C type.
+// SAFETY: `Destroy` requires this of the C type.
 unsafe impl<T: Destroy> Send for Owned<T> {}
 // SAFETY: as above. A shared reference becomes a `const` pointer, unless through `Concurrent`.
 unsafe impl<T: Destroy> Sync for Owned<T> {}
@@ -210,12 +210,12 @@ impl<T: Destroy> fmt::Debug for Owned<T> {
     }
 }
 
-/// The handle that a successful call gave.
+/// The handle that a successful call stored in its `out` parameter.
 pub fn made<T: Destroy>(out: Option<Owned<T>>) -> Owned<T> {
     out.expect("a call that succeeds gives its handle")
 }
 
-/// A Rust value that has a form as a C argument. Raw pointers are not among them.
+/// A Rust value that converts to a C argument. Raw pointers do not implement it.
 pub trait Argument {
     type C;
     fn to_c(self) -> Self::C;
@@ -253,7 +253,7 @@ arguments! {
     |text: &CString| -> *const c_char { text.as_ptr() }
 }
 
-/// An item of a list that C reads.
+/// An element of an array that is passed to C.
 pub trait Item: Sized {
     type C: Clone;
     fn list(items: &[Self]) -> Cow<'_, [Self::C]>;
@@ -274,9 +274,9 @@ plain_items!(i32, u32, i64);
 
 impl Item for usize {
     type C = i64;
-    /// A size past `i64::MAX` arrives as a negative one, which C refuses or takes for `INFER`.
+    /// A size past `i64::MAX` arrives as a negative one, which C refuses or reads as `INFER`.
     fn list(sizes: &[Self]) -> Cow<'_, [i64]> {
-        // SAFETY: both types are 64 bits of which any are a value.
+        // SAFETY: both types have 64 bits, and every bit pattern is valid for both.
         unsafe { slice::from_raw_parts(sizes.as_ptr().cast(), sizes.len()) }.into()
     }
 }
@@ -298,7 +298,8 @@ where
     }
 }
 
-/// For a setting that must be positive. C would take a zero for the default, and refuses this.
+/// For a setting that must be positive. C would read a zero as the default, so zero becomes -1,
+/// which C rejects.
 pub fn not_zero<T: From<i8> + PartialEq>(value: T) -> T {
     if value == 0.into() { (-1).into() } else { value }
 }
@@ -307,12 +308,12 @@ pub fn neither_zero(pair: [i64; 2]) -> [i64; 2] {
     pair.map(not_zero)
 }
 
-/// A count for a 64-bit parameter. One that is too large stays too large.
+/// A count for a 64-bit parameter. It saturates, so C still rejects one that is too large.
 pub fn wide(count: usize) -> i64 {
     count.try_into().unwrap_or(i64::MAX)
 }
 
-/// A count for a 32-bit parameter. One that is too large stays too large.
+/// A count for a 32-bit parameter. It saturates, so C still rejects one that is too large.
 pub fn narrow(count: usize) -> u32 {
     count.min(i32::MAX as usize) as u32
 }
@@ -328,7 +329,7 @@ pub fn c_path(path: impl AsRef<Path>) -> Result<CString> {
     c_text(path.as_ref().as_os_str().as_bytes())
 }
 
-/// Text that the library gave, or `None` if it gave none or not UTF-8.
+/// A string from the C library, or `None` if it is null or not UTF-8.
 ///
 /// # Safety
 /// `text` is null, or is NUL-terminated and unchanged for `'a`.
@@ -337,7 +338,7 @@ pub unsafe fn rust_text<'a>(text: *const c_char) -> Option<&'a str> {
     (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) })?.to_str().ok()
 }
 
-/// The text in a C struct's `char` array.
+/// The string in a C struct's `char` array.
 pub fn array_text(array: &[c_char]) -> String {
     let bytes = array.iter().map(|&byte| byte.to_ne_bytes()[0]).take_while(|&byte| byte != 0);
     String::from_utf8_lossy(&bytes.collect::<Vec<_>>()).into_owned()

@@ -9,7 +9,7 @@ options! {
     /// The settings of [`Context::save_bundle_with`] and [`Context::save_npy_with`].
     SaveOptions(tl_save_options) {}
     flags {
-        /// Whether to fail where the file would replace another.
+        /// Whether to fail instead of replacing an existing file.
         exclusive = TL_SAVE_EXCLUSIVE,
     }
 }
@@ -25,18 +25,18 @@ fn load_options(flags: u32) -> sys::tl_load_options {
 /// Files. Saving is atomic: whatever happens, the path holds its old contents or all the new ones.
 impl Context {
     /// Reads a safetensors file, or every shard that an index file such as
-    /// `model.safetensors.index.json` names. A tensor that Tenlane cannot hold is left out: see
+    /// `model.safetensors.index.json` names. A tensor that Tenlane cannot represent is skipped: see
     /// [`Bundle::skipped`].
     pub fn load_bundle(&self, path: impl AsRef<Path>) -> Result<Bundle> {
         Bundle::wrap(self, create!(self, tl_bundle_load(&c_path(path)?, &load_options(0)))?)
     }
 
-    /// As [`load_bundle`](Self::load_bundle), but maps the file, so that its pages are read on
-    /// demand and shared between processes.
+    /// As [`load_bundle`](Self::load_bundle), but memory-maps the file, so that its pages are read
+    /// on demand and shared between processes.
     ///
     /// # Safety
-    /// Nothing changes or shortens the file while anything made from the bundle lives. Replacing
-    /// it, as saving does, is safe.
+    /// Nothing may change or truncate the file while anything made from the bundle is alive.
+    /// Replacing it, as saving does, is safe.
     pub unsafe fn map_bundle(&self, path: impl AsRef<Path>) -> Result<Bundle> {
         let options = load_options(sys::TL_LOAD_MAP);
         Bundle::wrap(self, create!(self, tl_bundle_load(&c_path(path)?, &options))?)
@@ -62,7 +62,7 @@ impl Context {
         create!(self, tl_npy_load(&c_path(path)?, &load_options(0))).map(Tensor::new)
     }
 
-    /// As [`load_npy`](Self::load_npy), but maps the file.
+    /// As [`load_npy`](Self::load_npy), but memory-maps the file.
     ///
     /// # Safety
     /// As for [`map_bundle`](Self::map_bundle).

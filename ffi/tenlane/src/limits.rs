@@ -1,4 +1,4 @@
-//! The library's limits. Passing one gives [`ErrorKind::Limit`](crate::ErrorKind::Limit).
+//! The library's limits. Exceeding one gives [`ErrorKind::Limit`](crate::ErrorKind::Limit).
 
 macro_rules! limits {
     ($($(#[$doc:meta])* $name:ident = $constant:ident,)*) => {
@@ -7,26 +7,27 @@ macro_rules! limits {
 }
 
 limits! {
-    /// The most axes in a tensor.
+    /// The maximum number of axes (dimensions) of a tensor.
     MAX_RANK = TL_MAX_RANK,
-    /// The most threads in a context.
+    /// The maximum thread count of a context.
     MAX_THREADS = TL_MAX_THREADS,
     /// One more than the highest CPU number in a list.
     MAX_CPUS = TL_MAX_CPUS,
-    /// The most stacked layers in an LSTM or GRU.
+    /// The maximum number of stacked layers in an LSTM or GRU.
     MAX_RNN_LAYERS = TL_MAX_RNN_LAYERS,
-    /// The most bytes in a file's header, or in the index file of a sharded checkpoint.
+    /// The maximum size of a file's header, or of the index file of a sharded checkpoint.
     MAX_HEADER_BYTES = TL_MAX_HEADER_BYTES,
-    /// The most levels of nesting in a file's JSON.
+    /// The maximum nesting depth of a file's JSON.
     MAX_JSON_DEPTH = TL_MAX_JSON_DEPTH,
-    /// The most bytes in the name of a namespace.
+    /// The maximum length in bytes of a shared-memory namespace.
     MAX_NAMESPACE = TL_MAX_NAMESPACE,
-    /// The most bytes in a shared name.
+    /// The maximum length in bytes of a shared-memory name.
     MAX_SHARED_NAME = TL_MAX_SHARED_NAME,
-    /// The most parties of a barrier, producers or consumers of a queue, and workers of a loader.
+    /// The maximum number of parties of a barrier, producers or consumers of a queue, and workers
+    /// of a loader.
     MAX_PARTICIPANTS = TL_MAX_PARTICIPANTS,
-    /// The highest limit of a semaphore.
+    /// The maximum limit of a semaphore.
     MAX_PERMITS = TL_MAX_PERMITS,
-    /// The most slots in a queue or loader.
+    /// The maximum number of slots in a queue or loader.
     MAX_SLOTS = TL_MAX_SLOTS,
 }

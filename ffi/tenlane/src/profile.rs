@@ -6,7 +6,8 @@ use std::time::Duration;
 use crate::ffi::rust_text;
 use crate::{Context, Result, sys};
 
-/// What a context has spent on each operation, from [`Context::profile`]. It prints as a table.
+/// The time that a context has spent in each operation, from [`Context::profile`]. It prints as a
+/// table.
 ///
 /// ```
 /// # use tenlane::*;
@@ -22,28 +23,29 @@ use crate::{Context, Result, sys};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Profile(Vec<ProfileEntry>);
 
-/// What a context has spent on one operation.
+/// The totals for one operation in a [`Profile`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct ProfileEntry {
-    /// The operation's name, as its error messages start.
+    /// The operation's name, as it appears at the start of its error messages.
     pub operation: &'static str,
-    /// The calls that succeeded.
+    /// The number of calls that succeeded.
     pub calls: u64,
-    /// Their time, from entering to returning.
+    /// Their total wall-clock time.
     pub time: Duration,
-    /// Their multiplications and additions, as the plain method would do them, for matrix products,
-    /// linear layers, convolution, recurrence and attention. It is 0 for other operations.
+    /// Their floating-point multiplications and additions, counted as for the direct algorithm, for
+    /// GEMM, linear layers, convolution, recurrent layers and attention. It is 0 for other
+    /// operations.
     pub flops: f64,
 }
 
 impl Profile {
-    /// The operations, from the one that took the most time down.
+    /// The operations, sorted by descending time.
     pub fn entries(&self) -> &[ProfileEntry] {
         &self.0
     }
 
-    /// The time of all the calls.
+    /// The total time of all calls.
     pub fn total(&self) -> Duration {
         self.0.iter().map(|entry| entry.time).sum()
     }
@@ -87,7 +89,7 @@ impl Context {
         let entry = |index: usize| {
             let mut raw = sys::tl_profile_entry::default();
             c!(tl_profile_get(self, index, &mut raw)).then(|| ProfileEntry {
-                // SAFETY: the text is static.
+                // SAFETY: the string is static.
                 operation: unsafe { rust_text(raw.operation) }.unwrap_or_default(),
                 calls: raw.calls,
                 time: Duration::from_nanos(raw.nanoseconds),

@@ -1,4 +1,4 @@
-//! The runtime: the settings and accounts that a group of contexts shares.
+//! The runtime: the settings and memory accounting that a group of contexts shares.
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::ffi::{CStr, OsStr, c_void};
@@ -27,8 +27,8 @@ handles!(tl_runtime => tl_runtime_destroy);
 
 /// Holds the allocator, the memory limit, the choice of kernels and the shared-memory namespace.
 ///
-/// Any number of threads may use one runtime, and any number of runtimes may coexist. What came
-/// from a runtime keeps it alive, so it may be dropped first.
+/// Any number of threads may use one runtime, and any number of runtimes may coexist. Everything
+/// created from a runtime keeps it alive, so this value may be dropped first.
 ///
 /// ```
 /// let ctx = tenlane::Runtime::new()?.context().threads(2).seed(7).build()?;
@@ -38,18 +38,19 @@ handles!(tl_runtime => tl_runtime_destroy);
 pub struct Runtime(pub(crate) Owned<sys::tl_runtime>);
 
 impl Runtime {
-    /// A runtime with the defaults. It sees the names of every other such runtime of this user.
+    /// A runtime with the defaults. It shares the default shared-memory namespace with this user's
+    /// other such runtimes.
     pub fn new() -> Result<Self> {
         Self::builder().build()
     }
 
-    /// A runtime with a fresh namespace, which only its own workers share. Tests that run in
-    /// parallel can then all use the same names.
+    /// A runtime with a fresh shared-memory namespace, which only its own workers share. Tests that
+    /// run in parallel can then all use the same names.
     pub fn isolated() -> Result<Self> {
         Self::builder().isolated(true).build()
     }
 
-    /// Starts to describe a runtime.
+    /// A builder for a runtime with other settings.
     pub fn builder() -> RuntimeBuilder {
         RuntimeBuilder::default()
     }
@@ -61,34 +62,35 @@ impl Runtime {
 
     /// Describes the kernels in use, such as `avx2+fma, BLIS haswell`.
     pub fn kernels(&self) -> &str {
-        // SAFETY: the text lives as the runtime does.
+        // SAFETY: the string lives as long as the runtime.
         unsafe { rust_text(sys::tl_runtime_kernels(self.as_raw())) }.unwrap_or_default()
     }
 
-    /// Whether matrix products run on BLIS's microkernels.
+    /// Whether large GEMMs run on BLIS's microkernels.
     pub fn uses_blis(&self) -> bool {
         c!(tl_runtime_uses_blis(&self.0))
     }
 
-    /// The most heap bytes that the runtime holds, if it has a limit.
+    /// The limit on the runtime's heap bytes, if it has one.
     pub fn memory_limit(&self) -> Option<usize> {
         Some(c!(tl_runtime_memory_limit(&self.0)) as usize).filter(|&bytes| bytes != 0)
     }
 
     /// The directory that holds the runtime's shared segments.
     pub fn shared_directory(&self) -> &Path {
-        // SAFETY: the text is never null, and lives as the runtime does.
+        // SAFETY: the string is never null, and lives as long as the runtime.
         let path = unsafe { CStr::from_ptr(sys::tl_runtime_shared_directory(self.as_raw())) };
         Path::new(OsStr::from_bytes(path.to_bytes()))
     }
 
-    /// The namespace of the runtime's shared names.
+    /// The runtime's shared-memory namespace.
     pub fn namespace(&self) -> &str {
-        // SAFETY: the text lives as the runtime does.
+        // SAFETY: the string lives as long as the runtime.
         unsafe { rust_text(sys::tl_runtime_shared_namespace(self.as_raw())) }.unwrap_or_default()
     }
 
-    /// What the runtime has alive. The counts are exact when no other thread is using it.
+    /// Counts the runtime's live objects and bytes, to find leaks. The counts are exact when no
+    /// other thread is using it.
     pub fn live_counts(&self) -> LiveCounts {
         let mut counts = sys::tl_live_counts::default();
         // SAFETY: the handle is live, and `counts` states its own size.
@@ -99,7 +101,7 @@ impl Runtime {
         LiveCounts { contexts, tensors, objects, bytes, cached_bytes, peak_bytes }
     }
 
-    /// The C handle, which stays this value's.
+    /// The C handle, which this value still owns.
     pub fn as_raw(&self) -> *mut sys::tl_runtime {
         self.0.0.as_ptr()
     }
@@ -109,7 +111,7 @@ impl Runtime {
         self.0.into_raw()
     }
 
-    /// Takes over a C handle.
+    /// Takes ownership of a C handle.
     ///
     /// # Safety
     /// `raw` is a live handle that nothing else destroys.
@@ -128,7 +130,7 @@ impl fmt::Debug for Runtime {
     }
 }
 
-/// What a runtime has alive, from [`Runtime::live_counts`].
+/// A runtime's live objects and bytes, from [`Runtime::live_counts`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct LiveCounts {
@@ -140,9 +142,9 @@ pub struct LiveCounts {
     pub objects: u64,
     /// Heap bytes in use.
     pub bytes: u64,
-    /// Heap bytes that contexts keep for reuse. They count towards the memory limit.
+    /// Heap bytes that contexts cache for reuse. They count towards the memory limit.
     pub cached_bytes: u64,
-    /// The most that `bytes` and `cached_bytes` have come to together.
+    /// The peak of `bytes + cached_bytes`.
     pub peak_bytes: u64,
 }
 
@@ -156,25 +158,24 @@ pub struct RuntimeBuilder {
 }
 
 impl RuntimeBuilder {
-    /// The most heap bytes to hold, caches included and mappings not. The default is no limit.
-    /// Each [worker process](crate::worker) gets a limit of the same size.
+    /// The maximum heap bytes, counting caches but not file or shared-memory mappings. The default
+    /// is no limit. Each [worker process](crate::worker) gets a limit of the same size.
     ///
-    /// Where it would refuse the handles on a slot or bundle that a call already has, those come
-    /// from the C library's allocator, so that nothing is lost.
+    /// Once a call has obtained a slot or a bundle, the limit does not make it fail: if the tensor
+    /// handles do not fit, they come from the C library's allocator, so that no data is lost.
     pub fn memory_limit(mut self, bytes: usize) -> Self {
         self.options.memory_limit = bytes.max(1) as u64;
         self
     }
 
-    /// The newest instruction set that kernels may use. The default is the CPU's best. A set of
-    /// another architecture allows only the portable kernels.
+    /// The newest instruction set that kernels may use. The default is the CPU's best. An
+    /// instruction set of another architecture selects the portable kernels.
     pub fn max_isa(mut self, isa: Isa) -> Self {
         self.options.max_isa = isa as u32;
         self
     }
 
-    /// Whether matrix products may run on BLIS's microkernels, where the build has them. The
-    /// default is yes.
+    /// Whether GEMM may run on BLIS's microkernels, where the build has them. The default is yes.
     pub fn blis(mut self, blis: bool) -> Self {
         set_flag(&mut self.options.flags, sys::TL_RUNTIME_NO_BLIS, !blis);
         self
@@ -192,7 +193,7 @@ impl RuntimeBuilder {
         self
     }
 
-    /// Whether to take a fresh namespace, as [`Runtime::isolated`] does.
+    /// Whether to use a fresh namespace, as [`Runtime::isolated`] does.
     pub fn isolated(mut self, isolated: bool) -> Self {
         set_flag(&mut self.options.flags, sys::TL_RUNTIME_PRIVATE_NAMESPACE, isolated);
         self
@@ -216,7 +217,7 @@ impl RuntimeBuilder {
             ..self.options
         };
         let (mut report, mut raw) = (sys::tl_error::default(), ptr::null_mut());
-        // SAFETY: the call copies the texts, the allocator is static, and the new handle is ours.
+        // SAFETY: the call copies the strings, the allocator is static, and the new handle is ours.
         unsafe {
             match sys::tl_runtime_create(&options, &mut report, &mut raw) {
                 sys::TL_OK => Ok(Runtime::from_raw(raw)),
@@ -226,7 +227,7 @@ impl RuntimeBuilder {
     }
 }
 
-// An allocator may not unwind, and if one does, these functions abort before it reaches C.
+// An allocator must not unwind. If one does, these functions abort before the panic reaches C.
 unsafe extern "C" fn allocate<A: GlobalAlloc>(
     user: *mut c_void,
     size: usize,

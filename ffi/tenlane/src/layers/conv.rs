@@ -1,4 +1,4 @@
-//! The prepared convolution layer.
+//! The convolution layer.
 
 use std::marker::PhantomData;
 
@@ -11,10 +11,11 @@ layer! {
     /// `torch.nn.Conv1d`, `Conv2d` and their transposes:
     /// `activation(norm(convolution(x) + bias) + residual)`.
     ///
-    /// `weight` is `[outputs, inputs / groups, height, width]`, or has rank 3 for a 1-D convolution.
-    /// A transposed one's starts with `[inputs, outputs / groups]`. `x` is f32, of shape
-    /// `[N, C, H, W]` or `[N, C, L]`, or the same without `N`. A new result is
-    /// [channels-last](Context::channels_last) if `x` is, which is the fast layout.
+    /// `weight` is `[outputs, inputs / groups, height, width]`, or has rank 3 for a 1-D
+    /// convolution. A transposed one's starts with `[inputs, outputs / groups]`. `x` is f32, of
+    /// shape `[N, C, H, W]` or `[N, C, L]`, or the same without `N`. It may have any strides, but
+    /// [channels-last](Context::channels_last) (NHWC) is faster than contiguous (NCHW). A new
+    /// result is channels-last if `x` is.
     ///
     /// ```
     /// # use tenlane::*;
@@ -53,15 +54,15 @@ impl<'a> ConvOptions<'a> {
             stride: impl Pair => neither_zero,
             /// The default is 1.
             dilation: impl Pair => neither_zero,
-            /// Zeros added at the top and left. A transposed convolution crops by as much.
+            /// Zero padding at the top and left. A transposed convolution crops by as much.
             padding_before: impl Pair,
             /// The same at the bottom and right.
             padding_after: impl Pair,
             /// Added to a transposed convolution's result at the bottom and right.
             output_padding: impl Pair,
-            /// The channels are split into this many separate convolutions. The default is 1.
+            /// Splits the channels into this many independent convolutions. The default is 1.
             groups: usize => not_zero,
-            /// Applied last. The default is none.
+            /// The fused activation, applied last. The default is none.
             activation: Activation,
         }
         flags {
@@ -82,14 +83,14 @@ impl<'a> ConvOptions<'a> {
         self.padding_before(padding).padding_after(padding)
     }
 
-    /// Whether a 3×3 convolution may use Winograd's method. The default is yes. It is faster, but
-    /// packs up to five times the weights, and rounds more.
+    /// Whether a 3×3 convolution may use the Winograd algorithm. The default is yes. It is faster,
+    /// but its packed weights are up to five times as large, and it has more rounding error.
     pub fn winograd(mut self, winograd: bool) -> Self {
         set_flag(&mut self.0.flags, sys::TL_CONV_NO_WINOGRAD, !winograd);
         self
     }
 
-    /// Folds in the batch norm that follows, whose arguments are those of
+    /// Folds a following batch norm into the weights. The arguments are those of
     /// [`Context::batch_norm`]. `eps` is positive.
     pub fn batch_norm(
         mut self,

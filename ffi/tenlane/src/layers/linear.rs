@@ -1,4 +1,4 @@
-//! The prepared linear layer.
+//! The linear (fully connected) layer.
 
 use crate::{Activation, Context, Result, Tensor, TensorRef, sys};
 
@@ -31,7 +31,7 @@ impl Linear {
 options! {
     /// The settings of a [`Linear`] layer.
     LinearOptions(tl_linear_options) {
-        /// Applied last. The default is none.
+        /// The fused activation, applied last. The default is none.
         activation: Activation,
     }
 }

@@ -1,4 +1,4 @@
-//! Prepared layers: weights packed once, which any number of threads can then use.
+//! Layers, whose weights are packed once at creation. Any number of threads can then use them.
 
 /// Declares a layer over a C handle, with the methods that store and reopen its packed weights.
 macro_rules! layer {
@@ -18,9 +18,9 @@ macro_rules! layer {
                 Ok($crate::View::new(create!(ctx, $packed(&self.0))?, false))
             }
 
-            /// Opens what [`packed`](Self::packed) gave. A tensor from a bundle is used in place,
-            /// and any other is copied. Weights that were packed by another release or for another
-            /// instruction set give [`Version`](crate::ErrorKind::Version).
+            /// Opens a layer from the result of [`packed`](Self::packed). A tensor from a bundle is
+            /// used in place, and any other is copied. Weights that were packed by another release
+            /// or for another instruction set give [`Version`](crate::ErrorKind::Version).
             pub fn from_packed(ctx: &Context, packed: &TensorRef) -> Result<Self> {
                 create!(ctx, $from_packed($($cell,)? packed)).map(Self)
             }
@@ -72,7 +72,7 @@ macro_rules! affine_methods {
             call!(ctx, $forward(&self.0, x, residual, &mut $crate::ops::Destination::new(dst)))
         }
 
-        /// Applies the layer with `residual`, and writes the result over that.
+        /// Applies the layer with `residual`, and overwrites `residual` with the result.
         pub fn forward_residual_assign(
             &self,
             ctx: &Context,
@@ -94,9 +94,9 @@ pub use linear::{Linear, LinearOptions};
 pub use rnn::{Gru, Lstm, RnnOptions, RnnState, RnnWeights};
 
 codes! {
-    /// A function that a layer applies last, with no further pass over memory.
+    /// An activation function that a layer fuses into its output, with no extra pass over memory.
     Activation {
-        /// No function.
+        /// No activation.
         None = TL_ACTIVATION_NONE,
         /// [`relu`](crate::Context::relu).
         Relu = TL_ACTIVATION_RELU,

@@ -1,4 +1,4 @@
-//! Prepared recurrent layers.
+//! The LSTM and GRU layers.
 
 use crate::ffi::{Owned, c_text};
 use crate::ops::Destination;
@@ -10,7 +10,7 @@ options! {
     /// The settings of an [`Lstm`] or a [`Gru`].
     RnnOptions(tl_rnn_options) {}
     flags {
-        /// Whether each layer also runs backwards, with the two outputs put side by side.
+        /// Whether each layer also runs backwards, with the two outputs concatenated.
         bidirectional = TL_RNN_BIDIRECTIONAL,
         /// Whether `x` and the result are `[batch, steps, ...]`. The states are not affected.
         batch_first = TL_RNN_BATCH_FIRST,
@@ -43,8 +43,8 @@ impl<'a> RnnWeights<'a> {
     }
 }
 
-/// What a recurrent layer carries from step to step, each `[layers * directions, batch, hidden]`.
-/// `None`, the default, stands for zeros.
+/// A recurrent layer's state. Each tensor is `[layers * directions, batch, hidden]`. `None`, the
+/// default, means zeros.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct RnnState {
@@ -90,9 +90,9 @@ macro_rules! recurrent {
                 create!(ctx, tl_rnn_create(sys::$cell, ..tensors, options)).map(Self)
             }
 
-            /// The same from a PyTorch checkpoint, where the weights are named `prefix` (such as
-            /// `lstm.`) and then `weight_ih_l0` and so on. The names tell how many layers there
-            /// are, and whether they are bidirectional.
+            /// Packs the weights from a PyTorch checkpoint, where the weights are named `prefix`
+            /// (such as `lstm.`) and then `weight_ih_l0` and so on. The names determine how many
+            /// layers there are, and whether they are bidirectional.
             pub fn from_bundle(
                 ctx: &Context,
                 bundle: &Bundle,
@@ -108,10 +108,10 @@ macro_rules! recurrent {
                 self.forward_with(ctx, x, None, &mut RnnState::default())
             }
 
-            /// Runs from `state`, and leaves the last state there, for the next piece of a stream.
+            /// Runs from `state`, and stores the final state there, for the next chunk of a stream.
             ///
-            /// `lengths`, `[batch]` of an integer dtype, has each sequence's steps. Later steps do
-            /// not reach the results, and their output is zero.
+            /// `lengths`, `[batch]` of an integer dtype, holds each sequence's length. Steps past
+            /// it do not affect the results, and their output is zero.
             pub fn forward_with(
                 &self,
                 ctx: &Context,

@@ -1,4 +1,4 @@
-//! Scaled dot-product attention, and rotary position embedding.
+//! Scaled dot-product attention, the KV cache, and rotary position embedding (RoPE).
 
 use crate::ffi::{made, set_flag, wide};
 use crate::{Context, DType, Result, Tensor, TensorRef, sys};
@@ -9,8 +9,8 @@ options! {
 }
 
 impl AttentionOptions {
-    /// Whether a query sees no key after its own position. The default is yes for
-    /// [`Context::attention_cached`], and no for [`Context::attention`].
+    /// Whether to mask the keys after each query's own position, as PyTorch's `is_causal`. The
+    /// default is yes for [`Context::attention_cached`], and no for [`Context::attention`].
     pub fn causal(mut self, causal: bool) -> Self {
         set_flag(&mut self.0.flags, sys::TL_ATTENTION_CAUSAL, causal);
         set_flag(&mut self.0.flags, sys::TL_ATTENTION_NOT_CAUSAL, !causal);
@@ -26,7 +26,7 @@ impl AttentionOptions {
 }
 
 codes! {
-    /// Which features a rotary embedding turns together.
+    /// Which pairs of features RoPE rotates together.
     RotaryPairs {
         /// Feature `i` with feature `i + P`, as in GPT-NeoX and Hugging Face's Llama.
         Halves = TL_ROTARY_HALVES,
@@ -38,27 +38,32 @@ codes! {
 /// Attention, of floats.
 impl Context {
     operations! {
-        /// `scaled_dot_product_attention`, in memory linear in the sequence lengths. `query` is
+        /// `F.scaled_dot_product_attention`, in memory linear in the sequence lengths. `query` is
         /// `[..., H, L, E]`, `key` is `[..., G, S, E]` and `value` is `[..., G, S, V]`, and the
-        /// result is `[..., H, L, V]`. Each of the `G` key heads serves `H / G` query heads.
+        /// result is `[..., H, L, V]`. For grouped-query attention (GQA), each of the `G` key heads
+        /// serves `H / G` consecutive query heads.
         ///
-        /// `mask` broadcasts to `[..., H, L, S]`. A bool one is true where a key may be seen, and a
-        /// floating one is added to the scores, where minus infinity hides a key. A hidden key and
-        /// its value have no effect on the query, even if they hold NaN, and a query that sees no
-        /// key gives zeros.
+        /// `mask` broadcasts to `[..., H, L, S]`. A bool mask is true where a query may attend to a
+        /// key. A floating mask is added to the scores, and minus infinity masks a key out. A
+        /// masked key and its value have no effect on the query, even if they hold NaN, and a query
+        /// whose keys are all masked gives zeros.
+        #[doc(alias("scaled_dot_product_attention", "sdpa"))]
         fn attention, attention_into(
             query: &TensorRef, key: &TensorRef, value: &TensorRef, mask: Option<&TensorRef>,
             options: &AttentionOptions
         ) = tl_attention(query, key, value, mask, options);
 
-        /// Attention for decoding. `key_cache`, `[..., G, capacity, E]`, and `value_cache`,
-        /// `[..., G, capacity, V]`, hold `position` earlier keys and values. The call writes `key`
-        /// and `value` after those, and attends to them all. The first query is at `position`,
-        /// and the last axis of `mask` covers `position` keys and the new ones.
+        /// Attention with a KV cache, for decoding. `key_cache`, `[..., G, capacity, E]`, and
+        /// `value_cache`, `[..., G, capacity, V]`, hold `position` earlier keys and values. The
+        /// call appends `key` and `value` to them, and attends to old and new together. The first
+        /// query is at `position`, and the last axis of `mask` covers `position` keys and the new
+        /// ones.
         ///
-        /// It is causal unless [`causal(false)`](AttentionOptions::causal) is set, and `mask` hides
-        /// more keys. Where `causal` is not set, a lone query is the last token and sees every key,
-        /// and several queries for another number of new keys, above one, are an error.
+        /// It is causal unless [`causal(false)`](AttentionOptions::causal) is set, and `mask`
+        /// applies on top of that. If `causal` is not set at all, a single query is taken to be the
+        /// last token and attends to every key, and it is an error to pass several queries and a
+        /// different number, above one, of new keys.
+        #[doc(alias = "kv_cache")]
         fn attention_cached, attention_cached_into(
             query: &TensorRef, key: &TensorRef, value: &TensorRef, key_cache: &mut TensorRef,
             value_cache: &mut TensorRef, position: usize, mask: Option<&TensorRef>,
@@ -67,15 +72,17 @@ impl Context {
             query, key, value, key_cache, value_cache, wide(position), mask, options
         );
 
-        /// Turns `P` pairs of features of `x`, `[..., L, E]`. `cosines` and `sines` broadcast to
-        /// `[..., L, P]`. Features from `2 * P` on are copied.
+        /// Rotary position embedding (RoPE): rotates `P` pairs of features of `x`, `[..., L, E]`.
+        /// `cosines` and `sines` broadcast to `[..., L, P]`. Features from `2 * P` on are copied
+        /// unchanged.
+        #[doc(alias = "rope")]
         fn rotary, rotary_into, rotary_assign(
             x: &TensorRef, cosines: &TensorRef, sines: &TensorRef, pairs: RotaryPairs
         ) = tl_rotary(x, cosines, sines, pairs);
     }
 
-    /// The usual cosines and sines for [`rotary`](Self::rotary), each `[positions, pairs]`: the
-    /// angle of pair `i` at position `p` is `p * base^(-i / pairs)`.
+    /// The standard RoPE cosines and sines for [`rotary`](Self::rotary), each `[positions, pairs]`:
+    /// the angle of pair `i` at position `p` is `p * base^(-i / pairs)`.
     pub fn rotary_tables(
         &self,
         dtype: DType,

@@ -26,12 +26,12 @@ impl Tolerance {
         Self { rtol, atol, equal_nan: false }
     }
 
-    /// Sets the relative part.
+    /// Sets the relative tolerance.
     pub fn rtol(self, rtol: f64) -> Self {
         Self { rtol, ..self }
     }
 
-    /// Sets the absolute part.
+    /// Sets the absolute tolerance.
     pub fn atol(self, atol: f64) -> Self {
         Self { atol, ..self }
     }
@@ -42,13 +42,13 @@ impl Tolerance {
     }
 }
 
-/// What [`Context::allclose`] found.
+/// The report of [`Context::allclose`].
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Closeness {
-    /// The pairs of elements that were compared.
+    /// The number of pairs of elements that were compared.
     pub count: usize,
-    /// The pairs that are not close.
+    /// The number of pairs that are not close.
     pub different: usize,
     /// The row-major index of the pair that is furthest apart among those that are not close, or
     /// among all if all are close. `None` if there are no elements.
@@ -57,7 +57,7 @@ pub struct Closeness {
     pub worst_actual: f64,
     /// That pair's element of `expected`.
     pub worst_expected: f64,
-    /// How far apart that pair is. An unmatched NaN is infinitely far.
+    /// That pair's absolute difference. It is infinite for an unmatched NaN.
     pub worst_difference: f64,
 }
 
@@ -107,7 +107,8 @@ impl Context {
 /// Panics unless two tensors have the same shape and dtype and close elements.
 ///
 /// It borrows its operands. The tolerance is [`Tolerance::of`] their dtype, and `rtol`, `atol` and
-/// `equal_nan` may follow to change it. The message says how many elements differ, and the worst.
+/// `equal_nan` may follow to change it. The message says how many elements differ, and which
+/// differs most.
 ///
 /// ```
 /// # use tenlane::*;

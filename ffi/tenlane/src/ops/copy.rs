@@ -15,9 +15,9 @@ impl Context {
 
     /// Copies `src` to `dst`, broadcasting to its shape and casting to its dtype.
     ///
-    /// Floats round to the nearest, ties to even. A float becomes an integer by dropping its
-    /// fraction, NaN becomes 0, and i32 and i64 saturate. Every other narrowing to an integer wraps.
-    /// All but zero is true.
+    /// Floats round to nearest, ties to even. A float converts to an integer by truncating: NaN
+    /// becomes 0, and i32 and i64 saturate. Every other narrowing to an integer wraps. Any nonzero
+    /// value converts to true.
     pub fn copy(&self, src: &TensorRef, dst: &mut TensorRef) -> Result<()> {
         call!(self, tl_copy(src, dst))
     }
@@ -27,14 +27,15 @@ impl Context {
         create!(self, tl_cast(x, dtype)).map(Tensor::new)
     }
 
-    /// A row-major copy of `x`.
+    /// A contiguous (row-major) copy of `x`. Unlike PyTorch's `contiguous`, it always copies.
     #[doc(alias = "clone")]
     pub fn contiguous(&self, x: &TensorRef) -> Result<Tensor> {
         create!(self, tl_contiguous(x)).map(Tensor::new)
     }
 
-    /// A copy of `x`, of shape `[N, C, ...]`, whose channels are next to each other in memory. The
-    /// shape stays. Convolution and pooling are fastest on this layout.
+    /// A channels-last (NHWC) copy of `x`, whose shape is `[N, C, ...]`. Only the strides change,
+    /// as with `torch.channels_last`. Convolution and pooling are fastest on this layout.
+    #[doc(alias = "nhwc")]
     pub fn channels_last(&self, x: &TensorRef) -> Result<Tensor> {
         create!(self, tl_channels_last(x)).map(Tensor::new)
     }

@@ -1,4 +1,4 @@
-//! New row-major tensors of constants, ranges and identity matrices.
+//! New contiguous tensors of constants, ranges and identity matrices.
 
 use crate::ffi::wide;
 use crate::{Context, DType, Result, Scalar, Tensor};
@@ -19,8 +19,8 @@ impl Context {
         .map(Tensor::new)
     }
 
-    /// The vector of `start + i * step`, up to and without `stop`. `step` must lead from `start`
-    /// towards `stop`. An integer dtype takes only whole numbers.
+    /// The vector of `start + i * step`, up to but not including `stop`. `step` must lead from
+    /// `start` towards `stop`. An integer dtype takes only whole numbers.
     pub fn arange<S: Into<Scalar>>(
         &self,
         dtype: DType,
@@ -40,7 +40,8 @@ impl Context {
         .map(Tensor::new)
     }
 
-    /// A `[rows, columns]` matrix with ones on its diagonal and zeros elsewhere.
+    /// `torch.eye`: a `[rows, columns]` matrix with ones on its diagonal and zeros elsewhere.
+    #[doc(alias = "eye")]
     pub fn identity(&self, dtype: DType, rows: usize, columns: usize) -> Result<Tensor> {
         create!(self, tl_tensor_identity(dtype, wide(rows), wide(columns))).map(Tensor::new)
     }

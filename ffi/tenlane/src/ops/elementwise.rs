@@ -1,4 +1,4 @@
-//! Operations on each element, with broadcasting.
+//! Elementwise operations, with broadcasting.
 
 use super::Destination;
 use super::operand::{Operand, sealed};
@@ -32,13 +32,13 @@ macro_rules! binary {
     )*};
 }
 
-/// Functions of each element. They take the floating dtypes, and others where they say so. A new
+/// Unary elementwise operations. They take the floating dtypes, and others where they say so. A new
 /// result keeps the layout of `x`.
 impl Context {
     unary! {
         /// `-x`. Integers too, wrapping.
         negate, negate_into, negate_assign = TL_UNARY_NEGATE;
-        /// The magnitude. Integers too, wrapping.
+        /// The absolute value. Integers too, wrapping.
         abs, abs_into, abs_assign = TL_UNARY_ABS;
         /// -1, 0 or 1, and 0 for NaN. Integers too.
         sign, sign_into, sign_assign = TL_UNARY_SIGN;
@@ -74,11 +74,11 @@ impl Context {
         relu, relu_into, relu_assign = TL_UNARY_RELU;
         /// `min(max(x, 0), 6)`, keeping NaN. Integers too.
         relu6, relu6_into, relu6_assign = TL_UNARY_RELU6;
-        /// `x * (1 + erf(x / sqrt(2))) / 2`.
+        /// GELU: `x * (1 + erf(x / sqrt(2))) / 2`.
         gelu, gelu_into, gelu_assign = TL_UNARY_GELU;
-        /// `x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2`.
+        /// GELU's tanh approximation: `x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2`.
         gelu_tanh, gelu_tanh_into, gelu_tanh_assign = TL_UNARY_GELU_TANH;
-        /// `x * sigmoid(x)`.
+        /// SiLU, or swish: `x * sigmoid(x)`.
         silu, silu_into, silu_assign = TL_UNARY_SILU;
         /// `relu6(x + 3) / 6`.
         hard_sigmoid, hard_sigmoid_into, hard_sigmoid_assign = TL_UNARY_HARD_SIGMOID;
@@ -86,7 +86,7 @@ impl Context {
         hard_swish, hard_swish_into, hard_swish_assign = TL_UNARY_HARD_SWISH;
         /// Whether `x` is NaN. Takes every dtype and gives bool.
         is_nan, is_nan_into = TL_UNARY_IS_NAN;
-        /// Whether `x` is zero. Takes every dtype and gives bool.
+        /// `torch.logical_not`: whether `x` is zero. Takes every dtype and gives bool.
         not, not_into, not_assign = TL_UNARY_NOT;
     }
 
@@ -97,8 +97,9 @@ impl Context {
     }
 }
 
-/// Functions of each pair of elements: see [`Operand`]. They take the floating and integer dtypes,
-/// and bool where they say so. Integer arithmetic wraps, and integer division by zero is an error.
+/// Binary elementwise operations, with broadcasting: see [`Operand`]. They take the floating and
+/// integer dtypes, and bool where they say so. Integer arithmetic wraps, and integer division by
+/// zero is an error.
 impl Context {
     binary! {
         /// `a + b`.
@@ -111,8 +112,8 @@ impl Context {
         divide, divide_into, divide_assign = TL_BINARY_DIVIDE;
         /// `a / b` rounded down, as Python's `//`.
         floor_divide, floor_divide_into, floor_divide_assign = TL_BINARY_FLOOR_DIVIDE;
-        /// What [`floor_divide`](Self::floor_divide) leaves over, which has the sign of `b`,
-        /// as Python's `%`.
+        /// The remainder of [`floor_divide`](Self::floor_divide), which has the sign of `b`, as
+        /// Python's `%`.
         remainder, remainder_into, remainder_assign = TL_BINARY_REMAINDER;
         /// `a` to the power `b`. A negative power of an integer other than 1 and -1 is 0.
         power, power_into, power_assign = TL_BINARY_POWER;
@@ -132,11 +133,11 @@ impl Context {
         greater, greater_into = TL_BINARY_GREATER;
         /// `a >= b`. Takes every dtype and gives bool.
         greater_equal, greater_equal_into = TL_BINARY_GREATER_EQUAL;
-        /// Whether both are nonzero. Takes every dtype and gives bool.
+        /// `torch.logical_and`: whether both are nonzero. Takes every dtype and gives bool.
         and, and_into, and_assign = TL_BINARY_AND;
-        /// Whether either is nonzero. Takes every dtype and gives bool.
+        /// `torch.logical_or`: whether either is nonzero. Takes every dtype and gives bool.
         or, or_into, or_assign = TL_BINARY_OR;
-        /// Whether just one is nonzero. Takes every dtype and gives bool.
+        /// `torch.logical_xor`: whether exactly one is nonzero. Takes every dtype and gives bool.
         xor, xor_into, xor_assign = TL_BINARY_XOR;
     }
 

@@ -1,4 +1,4 @@
-//! Reading and adding at positions that a tensor of indices gives.
+//! Gather and scatter: reading and accumulating at positions given by an index tensor.
 
 use crate::{Context, TensorRef};
 

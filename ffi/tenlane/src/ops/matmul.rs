@@ -1,9 +1,9 @@
-//! Matrix products.
+//! Matrix multiplication: GEMM and GEMV, batched or not.
 
 use super::Destination;
 use crate::{Context, Result, TensorRef};
 
-/// Matrix products.
+/// Matrix multiplication.
 impl Context {
     operations! {
         /// `torch.matmul`: `[..., m, k]` times `[..., k, n]` gives `[..., m, n]`, and the leading
@@ -18,8 +18,10 @@ impl Context {
         /// # Ok::<(), Error>(())
         /// ```
         fn matmul, matmul_into(a: &TensorRef, b: &TensorRef) = tl_matmul(a, b);
-        /// `alpha * matmul(a, b) + beta * c`, of floats. `c` broadcasts to the product's shape. When
-        /// `beta` is 0 it is ignored, and may be `None`.
+        /// GEMM: `alpha * matmul(a, b) + beta * c`, of floats, as `torch.addmm` and
+        /// `torch.baddbmm`. `c` broadcasts to the product's shape. When `beta` is 0 it is ignored,
+        /// and may be `None`.
+        #[doc(alias("addmm", "baddbmm"))]
         fn gemm, gemm_into(
             alpha: f64, a: &TensorRef, b: &TensorRef, beta: f64, c: Option<&TensorRef>
         ) = tl_gemm(alpha, a, b, beta, c);

@@ -17,7 +17,7 @@ macro_rules! see {
 /// ```
 ///
 /// The call is written as for [`c!`], without the context and the result. The third name is
-/// optional, and writes over the first parameter.
+/// optional, and declares the in-place form, which overwrites the first parameter.
 macro_rules! operations {
     ($($(#[$doc:meta])* fn $($name:ident),+ ($($parameter:tt)*) = $function:ident $call:tt;)*) => {
         $(operations!(@ [$(#[$doc])*] [$($name)+] ($($parameter)*) $function $call);)*

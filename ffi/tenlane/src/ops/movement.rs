@@ -2,15 +2,15 @@
 
 use crate::{Context, TensorRef, sys};
 
-/// What padding holds.
+/// How padding is filled.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum PadMode {
-    /// One value.
+    /// With a constant value.
     Constant(f64),
-    /// The mirror image, less the edge: `[1, 2, 3]` goes on `2, 1`.
+    /// By reflection about the edge element: `[1, 2, 3]` continues `2, 1`.
     Reflect,
-    /// The edge, repeated: `[1, 2, 3]` goes on `3, 3`.
+    /// By repeating the edge element: `[1, 2, 3]` continues `3, 3`.
     Replicate,
 }
 
@@ -28,7 +28,7 @@ impl PadMode {
     }
 }
 
-/// Moving elements, of any dtype.
+/// Joining, flipping, padding and masking, for any dtype.
 impl Context {
     operations! {
         /// `torch.cat`: joins one or more tensors along `axis`.
@@ -45,6 +45,7 @@ impl Context {
         /// assert_eq!(all.shape(), [8]);
         /// # Ok::<(), Error>(())
         /// ```
+        #[doc(alias = "cat")]
         fn concatenate, concatenate_into(tensors: &[&TensorRef], axis: i32)
             = tl_concatenate(..tensors, axis);
         /// `torch.stack`: joins tensors of one shape along a new axis.
@@ -56,9 +57,11 @@ impl Context {
         fn pad, pad_into(x: &TensorRef, padding: &[i64], mode: PadMode)
             = tl_pad(mode.code(), x, ..padding, mode.value());
         /// `torch.tril`: `x` with zeros wherever `column - row > diagonal`.
+        #[doc(alias = "tril")]
         fn lower_triangle, lower_triangle_into, lower_triangle_assign(x: &TensorRef, diagonal: i64)
             = tl_lower_triangle(x, diagonal);
         /// `torch.triu`: `x` with zeros wherever `column - row < diagonal`.
+        #[doc(alias = "triu")]
         fn upper_triangle, upper_triangle_into, upper_triangle_assign(x: &TensorRef, diagonal: i64)
             = tl_upper_triangle(x, diagonal);
     }

@@ -7,10 +7,10 @@ use crate::{Context, DType, Error, ErrorKind, Result, Scalar, Tensor, TensorRef,
 /// An operand of an elementwise operation: a reference to a tensor, or a number.
 ///
 /// Tensors are broadcast together and must share a dtype. A number never changes the result's
-/// dtype, and an integer dtype or bool must hold it exactly. Beside f16, bf16 or f32 it has the
-/// precision of f32 and the range of f64, so `1e5 / x` is 1000 for an f16 100. As in PyTorch, a
-/// comparison rounds it to the tensor's dtype, so that an f16 0.1 equals 0.1, but never to zero or
-/// infinity.
+/// dtype, and an integer dtype or bool must represent it exactly. With an f16, bf16 or f32 tensor
+/// it has the precision of f32 and the range of f64, so `1e5 / x` is 1000 for an f16 100. As in
+/// PyTorch, a comparison rounds it to the tensor's dtype, so that an f16 0.1 equals 0.1, but never
+/// to zero or infinity.
 ///
 /// ```
 /// # use tenlane::*;
@@ -59,8 +59,8 @@ macro_rules! numbers {
 numbers!(f32, f64, i8, i16, i32, i64, u8, u16, u32, usize, bool, Scalar);
 
 /// The dtype of the first tensor. Two numbers become f32 or i64, as in PyTorch.
-fn dtype_of(both: [&dyn sealed::Operand; 2]) -> DType {
-    match both.map(sealed::Operand::value) {
+fn dtype_of(pair: [&dyn sealed::Operand; 2]) -> DType {
+    match pair.map(sealed::Operand::value) {
         [Value::Tensor(tensor), _] | [_, Value::Tensor(tensor)] => tensor.dtype(),
         [Value::Number(Scalar::Int(_)), Value::Number(Scalar::Int(_))] => DType::I64,
         _ => DType::F32,
@@ -68,13 +68,13 @@ fn dtype_of(both: [&dyn sealed::Operand; 2]) -> DType {
 }
 
 /// Whether a number would overflow or underflow in f32, where the operation would be done.
-fn needs_f64(both: [&dyn sealed::Operand; 2]) -> bool {
+fn needs_f64(pair: [&dyn sealed::Operand; 2]) -> bool {
     let is_beyond_f32 = |value| match value {
         Value::Number(Scalar::Float(x)) => x.is_finite() && x != 0.0 && !(x as f32).is_normal(),
         _ => false,
     };
-    matches!(dtype_of(both), DType::F32 | DType::F16 | DType::BF16)
-        && both.map(sealed::Operand::value).into_iter().any(is_beyond_f32)
+    matches!(dtype_of(pair), DType::F32 | DType::F16 | DType::BF16)
+        && pair.map(sealed::Operand::value).into_iter().any(is_beyond_f32)
 }
 
 impl Context {
@@ -89,14 +89,15 @@ impl Context {
             Value::Number(number) => number,
         };
         let value = number.to_f64();
-        let loses = match dtype {
+        let is_inexact = match dtype {
             DType::Bool => value != 0.0 && value != 1.0,
             _ => !dtype.is_floating() && value.fract() != 0.0,
         };
         match self.full(dtype, &[], number) {
-            Ok(tensor) if !loses => Ok(tensor.into_view()),
+            Ok(tensor) if !is_inexact => Ok(tensor.into_view()),
             Err(error) if error.kind() != ErrorKind::Argument => Err(error),
-            // A bound or a choice is rounded as a result would be, even to infinity.
+            // A bound of `clamp` or a value of `where_` is rounded as a result would be, even to
+            // infinity.
             _ if dtype.is_floating() => {
                 Ok(self.cast(&self.full(DType::F64, &[], number)?, dtype)?.into_view())
             }
@@ -108,33 +109,33 @@ impl Context {
     }
 
     /// Both operands as tensors of one dtype.
-    pub(super) fn operands<'a>(&self, both: [&'a dyn sealed::Operand; 2]) -> Result<[View<'a>; 2]> {
-        let dtype = dtype_of(both);
-        Ok([self.operand(both[0], dtype)?, self.operand(both[1], dtype)?])
+    pub(super) fn operands<'a>(&self, pair: [&'a dyn sealed::Operand; 2]) -> Result<[View<'a>; 2]> {
+        let dtype = dtype_of(pair);
+        Ok([self.operand(pair[0], dtype)?, self.operand(pair[1], dtype)?])
     }
 
-    /// The same for `tl_binary`, which takes an f32 scalar beside half precision.
-    fn binary_operands<'a>(&self, both: [&'a dyn sealed::Operand; 2]) -> Result<[View<'a>; 2]> {
-        let dtype = match dtype_of(both) {
+    /// The same for `tl_binary`, which takes an f32 scalar with an f16 or bf16 tensor.
+    fn binary_operands<'a>(&self, pair: [&'a dyn sealed::Operand; 2]) -> Result<[View<'a>; 2]> {
+        let dtype = match dtype_of(pair) {
             DType::F16 | DType::BF16 => DType::F32,
-            own => own,
+            other => other,
         };
-        Ok([self.operand(both[0], dtype)?, self.operand(both[1], dtype)?])
+        Ok([self.operand(pair[0], dtype)?, self.operand(pair[1], dtype)?])
     }
 
     /// The result of `op` in f64, or bool, and the dtype that it is to be cast to.
     fn binary_in_f64(
         &self,
         op: sys::tl_binary_op,
-        both: [&dyn sealed::Operand; 2],
+        pair: [&dyn sealed::Operand; 2],
     ) -> Result<(Tensor, DType)> {
-        let [a, b] = both.map(|operand| self.cast(&self.operand(operand, DType::F64)?, DType::F64));
+        let [a, b] = pair.map(|operand| self.cast(&self.operand(operand, DType::F64)?, DType::F64));
         let wide = create!(self, tl_binary(op, &*a?, &*b?)).map(Tensor::new)?;
-        let dtype = if wide.dtype() == DType::Bool { DType::Bool } else { dtype_of(both) };
+        let dtype = if wide.dtype() == DType::Bool { DType::Bool } else { dtype_of(pair) };
         Ok((wide, dtype))
     }
 
-    /// For two tensors this compiles to the call alone.
+    /// For two tensors this inlines to just the C call.
     #[inline]
     pub(super) fn binary(
         &self,

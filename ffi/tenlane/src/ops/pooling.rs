@@ -3,9 +3,9 @@
 use crate::ffi::neither_zero;
 use crate::{Context, TensorRef};
 
-/// A setting for height and width: `[height, width]`, or one number for both. A 1-D operation
-/// takes one number. It refuses a pair whose second differs from the first, unless that is a
-/// padding of 0, or a stride or dilation of 1.
+/// A setting for height and width: `[height, width]`, or one number for both. A 1-D operation takes
+/// one number. It rejects a pair whose two values differ, unless the second is a padding of 0, or a
+/// stride or dilation of 1.
 #[expect(private_bounds, reason = "sealed")]
 pub trait Pair: Copy + crate::ffi::Setting<[i64; 2]> {}
 
@@ -19,23 +19,23 @@ options! {
         stride: impl Pair => neither_zero,
         /// Added on both sides. At most half the window.
         padding: impl Pair,
-        /// For the maximum only. The default is 1.
+        /// For max pooling only. The default is 1.
         dilation: impl Pair => neither_zero,
     }
     flags {
-        /// Whether to keep a last window that reaches past the padded input.
+        /// Whether to keep a final window that extends past the padded input.
         ceil_mode = TL_POOLING_CEIL,
-        /// Whether to leave the padding out of an average's divisor.
+        /// Whether to leave the padding out of an average's divisor, as `count_include_pad=False`.
         exclude_padding = TL_POOLING_EXCLUDE_PADDING,
     }
 }
 
 /// Pooling of floats over the last one or two axes of `[N, C, L]` or `[N, C, H, W]`, or the same
-/// without `N`. A new result is channels-last if `x` is.
+/// without `N`. A new result is channels-last (NHWC) if `x` is.
 impl Context {
     operations! {
-        /// `max_pool1d` or `max_pool2d`, for a `window` of one or two sizes. Padding never wins, and
-        /// NaN always does.
+        /// `F.max_pool1d` or `F.max_pool2d`. `window` is the kernel size, of length one or two.
+        /// Padding is ignored, and NaN propagates.
         ///
         /// ```
         /// # use tenlane::*;
@@ -45,9 +45,11 @@ impl Context {
         /// assert_eq!(ctx.to_vec::<f32>(&y)?, [-2.0, -1.0]);
         /// # Ok::<(), Error>(())
         /// ```
+        #[doc(alias("max_pool1d", "max_pool2d"))]
         fn max_pool, max_pool_into(x: &TensorRef, window: &[usize], options: &PoolingOptions)
             = tl_max_pool(x, ..window, options);
-        /// `avg_pool1d` or `avg_pool2d`, for a `window` of one or two sizes.
+        /// `F.avg_pool1d` or `F.avg_pool2d`. `window` is the kernel size, of length one or two.
+        #[doc(alias("avg_pool1d", "avg_pool2d"))]
         fn average_pool, average_pool_into(
             x: &TensorRef, window: &[usize], options: &PoolingOptions
         ) = tl_average_pool(x, ..window, options);

@@ -5,15 +5,17 @@ use crate::{Context, DType, Result, Tensor, TensorRef};
 options! {
     /// Which classes [`Context::random_categorical`] may draw. The default is all.
     CategoricalOptions(tl_categorical_options) {
-        /// Keeps this many of the likeliest classes, the first of equals. Zero keeps all.
+        /// Top-k sampling: keeps this many of the likeliest classes. A tie goes to the lower index.
+        /// Zero keeps all.
         top_k: usize,
-        /// Then keeps the fewest of the likeliest classes that hold this share, up to 1, of the
-        /// probability that is left. Zero keeps only the likeliest.
+        /// Top-p (nucleus) sampling, applied after `top_k`: keeps the smallest set of likeliest
+        /// classes that holds this fraction, up to 1, of the remaining probability. Zero keeps only
+        /// the likeliest.
         top_p: f64 => |share: f64| if share == 0.0 { f64::EPSILON } else { share },
     }
 }
 
-/// Declares fillers, each with a form that makes its own tensor.
+/// Declares each distribution in two forms: one returns a new tensor, and one fills `dst`.
 macro_rules! distributions {
     ($($(#[$doc:meta])* fn $name:ident, $into:ident($($parameter:ident: $type:ty),*)
         = $function:ident;)*) => {$(
@@ -31,10 +33,10 @@ macro_rules! distributions {
 }
 
 /// Random numbers. For one seed and stream, the values are the same for any thread count, strides,
-/// instruction set and release. A failed call draws nothing.
+/// instruction set and release. A failed call does not advance the generator.
 impl Context {
     distributions! {
-        /// Floating numbers spread evenly from `low` up to, and never equal to, `high`.
+        /// Uniform floating numbers from `low` (inclusive) to `high` (exclusive).
         ///
         /// ```
         /// # use tenlane::*;
@@ -46,9 +48,11 @@ impl Context {
         /// # Ok::<(), Error>(())
         /// ```
         fn random_uniform, random_uniform_into(low: f64, high: f64) = tl_random_uniform;
-        /// Normal floating numbers of this mean and standard deviation.
+        /// Normal (Gaussian) floating numbers of this mean and standard deviation.
+        #[doc(alias = "randn")]
         fn random_normal, random_normal_into(mean: f64, deviation: f64) = tl_random_normal;
-        /// Equally likely integers from `low` to `high - 1`, in any dtype that holds them exactly.
+        /// Uniform integers from `low` to `high - 1`, in any dtype that represents them exactly.
+        #[doc(alias = "randint")]
         fn random_integer, random_integer_into(low: i64, high: i64) = tl_random_integer;
         /// Ones with this probability, and otherwise zeros, in any dtype.
         fn random_bernoulli, random_bernoulli_into(probability: f64) = tl_random_bernoulli;
@@ -58,7 +62,8 @@ impl Context {
             = tl_random_bernoulli_each;
     }
 
-    /// The i64 vector of 0 to `count - 1`, every order being equally likely.
+    /// `torch.randperm`: a uniform random permutation of 0 to `count - 1`, as an i64 vector.
+    #[doc(alias = "randperm")]
     pub fn random_permutation(&self, count: usize) -> Result<Tensor> {
         let mut x = self.zeros(DType::I64, &[count])?;
         self.random_permutation_into(&mut x).map(|()| x)
@@ -70,9 +75,9 @@ impl Context {
     }
 
     operations! {
-        /// Draws a class for each row of `logits`, of shape `[..., classes]`, with the
+        /// Samples a class for each row of `logits`, of shape `[..., classes]`, with the
         /// probabilities `softmax(logits / temperature)`. The result is i64, of shape `[...]`.
-        /// Temperature 0 takes the first largest logit.
+        /// Temperature 0 is greedy: it takes the first largest logit.
         fn random_categorical, random_categorical_into(
             logits: &TensorRef, temperature: f64, options: &CategoricalOptions
         ) = tl_random_categorical(logits, temperature, options);

@@ -4,11 +4,13 @@ use crate::ffi::{not_zero, wide};
 use crate::{Context, TensorRef};
 
 codes! {
-    /// How a resized pixel is made from the input's.
+    /// The interpolation method.
     ResizeMode {
-        /// PyTorch's `nearest`, of any dtype: the pixel under the new one's top left corner.
+        /// PyTorch's `nearest`, of any dtype: the input pixel under the output pixel's top left
+        /// corner.
         Nearest = TL_RESIZE_NEAREST,
-        /// PyTorch's `nearest-exact`, of any dtype: the pixel under the new one's centre.
+        /// PyTorch's `nearest-exact`, of any dtype: the input pixel under the output pixel's
+        /// centre.
         NearestExact = TL_RESIZE_NEAREST_EXACT,
         /// PyTorch's `bilinear`, of floats.
         Bilinear = TL_RESIZE_BILINEAR,
@@ -24,9 +26,10 @@ options! {
         width_scale: f64 => not_zero,
     }
     flags {
-        /// For bilinear: whether to line up the centres of the corner pixels, and not their edges.
+        /// For bilinear: whether to align the centres of the corner pixels instead of their edges.
         align_corners = TL_RESIZE_ALIGN_CORNERS,
-        /// For bilinear: whether to widen the filter when shrinking, as torchvision and Pillow do.
+        /// For bilinear: whether to widen the filter when downsampling, as torchvision and Pillow
+        /// do.
         antialias = TL_RESIZE_ANTIALIAS,
     }
 }
@@ -35,6 +38,7 @@ options! {
 impl Context {
     operations! {
         /// `F.interpolate`: resizes `x` from `[N, C, H, W]` to `[N, C, height, width]`.
+        #[doc(alias = "interpolate")]
         fn resize, resize_into(
             x: &TensorRef, height: usize, width: usize, mode: ResizeMode, options: &ResizeOptions
         ) = tl_resize(mode, x, wide(height), wide(width), options);

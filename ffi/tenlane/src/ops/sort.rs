@@ -1,10 +1,11 @@
-//! Sorting, and picking the largest or smallest elements.
+//! Sorting and top-k selection.
 
 use super::Destination;
 use crate::ffi::{made, wide};
 use crate::{Context, Result, Tensor, TensorRef};
 
-/// Sorting. Equal elements keep their order, and NaN counts as larger than all else.
+/// Sorting, which is stable: equal elements keep their order, and NaN counts as larger than all
+/// else.
 impl Context {
     /// `torch.sort` along `axis`: the sorted elements, and their i64 positions.
     pub fn sort(&self, x: &TensorRef, axis: i32, descending: bool) -> Result<(Tensor, Tensor)> {

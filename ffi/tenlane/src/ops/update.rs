@@ -7,16 +7,18 @@ use crate::{Context, DType, Result, Tensor, TensorRef, sys};
 options! {
     /// The settings of [`Context::sgd_step`].
     SgdOptions(tl_sgd_options) {
-        /// The share of the velocity that each step keeps. The default is none.
+        /// The momentum factor: the fraction of the velocity that each step keeps. The default is
+        /// 0.
         momentum: f64,
-        /// This multiple of the parameter is added to the gradient. The default is none.
+        /// The L2 penalty: this multiple of the parameter is added to the gradient. The default is
+        /// 0.
         weight_decay: f64,
-        /// The share of the gradient that is left out of the velocity. The default is none. As in
-        /// PyTorch, nothing is left out of the first step.
+        /// The fraction of the gradient that is left out of the velocity. The default is 0. As in
+        /// PyTorch, the first step is not dampened.
         dampening: f64,
     }
     flags {
-        /// Whether to use Nesterov's momentum.
+        /// Whether to use Nesterov momentum.
         nesterov = TL_SGD_NESTEROV,
     }
 }
@@ -24,29 +26,29 @@ options! {
 options! {
     /// The settings of [`Context::adam_step`].
     AdamOptions(tl_adam_options) {
-        /// This multiple of the parameter is added to the gradient. The default is none, also when
-        /// it is decoupled, where PyTorch's `AdamW` has 0.01.
+        /// This multiple of the parameter is added to the gradient. The default is 0, even when it
+        /// is decoupled, where PyTorch's `AdamW` has 0.01.
         weight_decay: f64,
     }
     flags {
-        /// Whether the decay shrinks the parameter itself, as in AdamW.
+        /// Whether the weight decay is decoupled, as in AdamW: it shrinks the parameter itself.
         decoupled = TL_ADAM_DECOUPLED,
     }
 }
 
 impl AdamOptions {
-    /// The shares of the two moments that each step keeps. The defaults are 0.9 and 0.999.
+    /// The decay rates of the two moments. The defaults are 0.9 and 0.999.
     pub fn betas(self, beta1: f64, beta2: f64) -> Self {
-        Self(sys::tl_adam_options { beta1, beta2, ..self.spelled_out() })
+        Self(sys::tl_adam_options { beta1, beta2, ..self.with_explicit_defaults() })
     }
 
     /// Added to the denominator. The default is 1e-8.
     pub fn eps(self, eps: f64) -> Self {
-        Self(sys::tl_adam_options { eps, ..self.spelled_out() })
+        Self(sys::tl_adam_options { eps, ..self.with_explicit_defaults() })
     }
 
-    /// The same settings, in the form where zero means zero.
-    fn spelled_out(self) -> sys::tl_adam_options {
+    /// The same settings with the defaults filled in, so that zero means zero.
+    fn with_explicit_defaults(self) -> sys::tl_adam_options {
         let flags = self.0.flags | u64::from(sys::TL_ADAM_NO_DEFAULTS);
         if flags == self.0.flags {
             return self.0;
@@ -55,22 +57,22 @@ impl AdamOptions {
     }
 }
 
-/// What Adam keeps for one parameter. It starts as zeros. Workers that train one parameter
-/// together build it from three [`SharedTensor`](crate::SharedTensor)s.
+/// Adam's state for one parameter. It starts as zeros. Workers that train one parameter together
+/// build it from three [`SharedTensor`](crate::SharedTensor)s.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct AdamState<T = Tensor> {
     /// The running mean of the gradient, in the parameter's shape, and in its dtype or, for f16 and
     /// bf16, in f32.
     pub first_moment: T,
-    /// The running mean of its square, in the same.
+    /// The running mean of the squared gradient, with the same shape and choice of dtype.
     pub second_moment: T,
     /// One i64 element that counts the steps. It is advanced atomically.
     pub step: T,
 }
 
 impl<T> AdamState<T> {
-    /// A state of tensors that exist, such as shared or saved ones.
+    /// A state from existing tensors, such as shared or saved ones.
     pub fn from_parts(first_moment: T, second_moment: T, step: T) -> Self {
         Self { first_moment, second_moment, step }
     }
@@ -81,7 +83,7 @@ impl AdamState {
     pub fn new(ctx: &Context, parameter: &TensorRef) -> Result<Self> {
         let dtype = match parameter.dtype() {
             DType::F16 | DType::BF16 => DType::F32,
-            own => own,
+            other => other,
         };
         let moment = || ctx.zeros(dtype, parameter.shape());
         let step = ctx.zeros(DType::I64, &[])?;
@@ -89,11 +91,12 @@ impl AdamState {
     }
 }
 
-/// Optimiser steps. Workers that step one shared parameter at the same moment can overwrite each
-/// other's changes to an element, unless they hold a lock.
+/// Optimiser steps. Workers that step one shared parameter concurrently can overwrite each other's
+/// changes to an element, as in Hogwild, unless they hold a lock.
 impl Context {
-    /// One step of `torch.optim.SGD`. `velocity` starts as zeros, and only momentum needs it. That
-    /// of an f16 or bf16 parameter may be f32, which is more exact.
+    /// One step of `torch.optim.SGD`. `velocity`, PyTorch's momentum buffer, starts as zeros and is
+    /// needed only with momentum. For an f16 or bf16 parameter it may be f32, which is more
+    /// accurate.
     pub fn sgd_step(
         &self,
         parameter: &mut TensorRef,
@@ -130,8 +133,8 @@ impl Context {
         call!(self, tl_adam_step(parameter, gradient, first, second, step, learning_rate, options))
     }
 
-    /// Scales the gradients by one factor, so that the L2 norm of all their elements together is at
-    /// most `max_norm`. Returns the norm from before.
+    /// `torch.nn.utils.clip_grad_norm_`: scales the gradients by one factor, so that the L2 norm of
+    /// all their elements together is at most `max_norm`. Returns the norm before clipping.
     pub fn clip_gradient_norm(
         &self,
         gradients: &mut [&mut TensorRef],

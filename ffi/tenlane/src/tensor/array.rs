@@ -46,8 +46,8 @@ impl Context {
     }
 }
 
-/// The elements of `x` as the view that `make` gives. `ndarray` makes one from its lowest address,
-/// so `make` gets the offset of that from the first element.
+/// The elements of `x` as the array view that `make` builds. `ndarray` builds a view from its
+/// lowest address, so `make` receives that address's offset from the first element.
 fn array_of<S: RawData>(
     x: &TensorRef,
     make: impl FnOnce(StrideShape<IxDyn>, isize) -> ArrayBase<S, IxDyn>,
@@ -70,7 +70,7 @@ each!([Tensor, View<'_>, ViewMut<'_>] impl {
     pub fn as_array<T: Number>(&self) -> Result<ArrayViewD<'_, T>> {
         self.check_referable::<T>("as_array")?;
         let first = self.as_ptr().cast::<T>();
-        // SAFETY: these are the tensor's own elements, which lie in one allocation. They are not
+        // SAFETY: these are the tensor's own elements, which are in one allocation. They are not
         // shared, so this borrow keeps them from being written.
         Ok(array_of(self, |layout, lowest| unsafe {
             ArrayView::from_shape_ptr(layout, first.offset(lowest))
@@ -79,11 +79,13 @@ each!([Tensor, View<'_>, ViewMut<'_>] impl {
 });
 
 each!([Tensor, ViewMut<'_>] impl {
-    /// The elements as a writable `ndarray` view, on the terms of [`as_array`](Self::as_array).
+    /// The elements as a writable `ndarray` view, under the conditions of
+    /// [`as_array`](Self::as_array).
     pub fn as_array_mut<T: Number>(&mut self) -> Result<ArrayViewMutD<'_, T>> {
         self.check_referable::<T>("as_array_mut")?;
         let first = self.writable::<T>("as_array_mut")?;
-        // SAFETY: as in `as_array`, and only this borrow reaches the elements, each in one way.
+        // SAFETY: as in `as_array`, and this borrow has exclusive access to the elements, none of
+        // which has two indices.
         Ok(array_of(self, |layout, lowest| unsafe {
             ArrayViewMut::from_shape_ptr(layout, first.offset(lowest))
         }))

@@ -17,7 +17,7 @@ arguments! {
 
 /// Tensors from Rust's data, and back.
 impl Context {
-    /// A row-major tensor with a copy of `data`.
+    /// A contiguous (row-major) tensor with a copy of `data`.
     ///
     /// ```
     /// # use tenlane::*;
@@ -34,13 +34,13 @@ impl Context {
         self.tensor_from_bytes(T::DTYPE, shape, bytes)
     }
 
-    /// A row-major tensor with a copy of `bytes`, which are in the machine's byte order.
+    /// A contiguous tensor with a copy of `bytes`, which are in the machine's byte order.
     pub fn tensor_from_bytes(&self, dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Tensor> {
         create!(self, tl_tensor_from_data(dtype, ..shape, Bytes(bytes), bytes.len()))
             .map(Tensor::new)
     }
 
-    /// A row-major tensor that takes over `data`, with no copy.
+    /// A contiguous tensor that takes ownership of `data`, with no copy.
     pub fn tensor_from_vec<T: Number>(&self, shape: &[usize], data: Vec<T>) -> Result<Tensor> {
         unsafe extern "C" fn release<T>(data: *mut c_void) {
             // SAFETY: this is the box from below, and it is released once.
@@ -57,7 +57,7 @@ impl Context {
             .map(Tensor::new)
     }
 
-    /// A row-major view of `data`, with no copy.
+    /// A contiguous view of `data`, with no copy.
     pub fn borrow<'a, T: Element>(&self, shape: &[usize], data: &'a [T]) -> Result<View<'a>> {
         check_count("borrow", shape, data.len())?;
         let flags = sys::TL_BORROW_READ_ONLY.into();
@@ -67,7 +67,7 @@ impl Context {
         Ok(View::new(view, false))
     }
 
-    /// A writable row-major view of `data`, with no copy.
+    /// A writable contiguous view of `data`, with no copy.
     ///
     /// ```
     /// # use tenlane::*;
@@ -128,7 +128,7 @@ impl Context {
         Ok(T::from_stored(self.copy_out(x)?[0]))
     }
 
-    /// `S` is a type for which any bits are a value, and whose size divides an element's.
+    /// Every bit pattern must be valid for `S`, and its size must divide an element's.
     fn copy_out<S>(&self, x: &TensorRef) -> Result<Vec<S>> {
         let bytes = x.count() * x.dtype().size();
         let (mut data, length) = (Vec::<S>::new(), bytes / size_of::<S>());

@@ -7,7 +7,7 @@ use crate::ffi::made;
 use crate::sys::{DLManagedTensor, DLManagedTensorVersioned};
 use crate::{Context, Result, SharedTensor, Tensor, View, sys};
 
-/// A tensor whose elements no borrow ends, so that another library may keep them: a [`Tensor`], a
+/// A tensor that borrows nothing, so that another library may keep its elements: a [`Tensor`], a
 /// [`SharedTensor`], or a `View<'static>`, which is exported as read-only.
 #[expect(private_bounds, reason = "sealed")]
 pub trait Exportable: sealed::Exportable {}
@@ -18,7 +18,7 @@ impl Exportable for View<'static> {}
 
 mod sealed {
     pub(crate) trait Exportable {
-        /// A handle that allows what the receiver may do.
+        /// A new handle, which is read-only unless the receiver may write.
         fn hand_over(self, ctx: &crate::Context) -> crate::Result<super::OwnedTensor>;
     }
 }
@@ -48,7 +48,7 @@ type Import<T> =
 
 /// DLPack. The structs are opaque here: `cast` the pointers to and from the other library's types.
 impl Context {
-    /// Hands `x` over. Its elements live until the receiver calls the deleter.
+    /// Exports `x`. Its elements live until the receiver calls the deleter.
     ///
     /// ```
     /// # let ctx = tenlane::Context::new()?;
@@ -67,8 +67,9 @@ impl Context {
         self.export_with(sys::tl_dlpack_export_legacy, x)
     }
 
-    /// Takes over another library's tensor. That library may go on writing the elements, so they
-    /// come as a [`SharedTensor`], which has no name. On failure `managed` stays the caller's.
+    /// Takes ownership of another library's tensor. That library may keep writing the elements, so
+    /// they come as a [`SharedTensor`], which has no name. On failure the caller still owns
+    /// `managed`.
     ///
     /// # Safety
     /// `managed` is live, and nothing else deletes it. Its pointers and elements are valid until

@@ -1,4 +1,4 @@
-//! The four kinds of tensor, which differ in who else may reach the elements.
+//! The four kinds of tensor, which differ in who else may access the elements.
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
@@ -12,7 +12,8 @@ use crate::{Mutex, Number, Result, sys};
 
 pub(crate) type OwnedTensor = Owned<sys::tl_tensor>;
 
-/// A tensor that owns its elements alone. It belongs to no context, and may outlive them all.
+/// A tensor that is the sole owner of its elements. It belongs to no context, and may outlive them
+/// all.
 ///
 /// To copy one, use [`Context::contiguous`](crate::Context::contiguous).
 pub struct Tensor {
@@ -20,10 +21,11 @@ pub struct Tensor {
     owner: OwnedTensor,
 }
 
-/// Elements that are borrowed for reading. A `View<'static>` keeps its elements alive itself, as
-/// one from a [`Bundle`](crate::Bundle) does.
+/// A read-only borrow of a tensor's elements, like `&[T]`. A `View<'static>` keeps its elements
+/// alive itself, as one from a [`Bundle`](crate::Bundle) does.
 ///
-/// A view cannot outlive its data or be written, and nor can its source be while it is in use.
+/// A view cannot outlive its data or be written, and its source cannot be written while it is in
+/// use.
 #[derive(Clone)]
 pub struct View<'a> {
     handle: Handle,
@@ -31,7 +33,7 @@ pub struct View<'a> {
     borrow: PhantomData<&'a ()>,
 }
 
-/// Elements that are borrowed for writing. No other view of them can be in use.
+/// A mutable borrow of a tensor's elements, like `&mut [T]`. No other view of them can be in use.
 pub struct ViewMut<'a> {
     handle: Handle,
     _owner: Option<OwnedTensor>,
@@ -40,8 +42,9 @@ pub struct ViewMut<'a> {
 
 /// A tensor in named shared memory, which anyone who knows the name may write.
 ///
-/// Kernels, copies and atomics reach its elements. Racing on them gives unspecified values and
-/// nothing worse. A clone is a second handle on the same memory. It gives no slice.
+/// Its elements are accessed through operations, copies and atomics, and never as a slice. A data
+/// race on them gives unspecified values, not undefined behaviour. A clone is a second handle on
+/// the same memory.
 #[derive(Clone)]
 pub struct SharedTensor {
     handle: Handle,
@@ -49,12 +52,12 @@ pub struct SharedTensor {
 }
 
 impl Tensor {
-    /// `owner` must be the only way to its elements.
+    /// `owner` must be the only handle on its elements.
     pub(crate) fn new(owner: OwnedTensor) -> Self {
         Self { handle: Handle { raw: owner.0, shared: false }, owner }
     }
 
-    /// Gives up writing, in return for a view that can be cloned and that borrows nothing.
+    /// Converts to a read-only view that can be cloned and that borrows nothing.
     pub fn into_view(self) -> View<'static> {
         View::new(self.owner, false)
     }
@@ -64,11 +67,11 @@ impl Tensor {
         self.owner.into_raw()
     }
 
-    /// Takes over a C handle.
+    /// Takes ownership of a C handle.
     ///
     /// # Safety
-    /// `raw` is a live handle that nothing else destroys. Its elements live as long as its
-    /// storage, nothing else reaches them, and no two of its positions are one element.
+    /// `raw` is a live handle that nothing else destroys. Its elements live as long as its storage,
+    /// nothing else accesses them, and no two of its indices alias one element.
     pub unsafe fn from_raw(raw: *mut sys::tl_tensor) -> Self {
         // SAFETY: the caller's promise.
         Self::new(unsafe { Owned::from_raw(raw) })
@@ -93,7 +96,8 @@ impl View<'_> {
 }
 
 impl ViewMut<'_> {
-    /// The elements must last for the view's lifetime, and unless `shared`, be its own till then.
+    /// The elements must last for the view's lifetime and, unless `shared`, be accessed only
+    /// through it.
     pub(crate) fn new(owner: OwnedTensor, shared: bool) -> Self {
         Self { handle: Handle { raw: owner.0, shared }, _owner: Some(owner), borrow: PhantomData }
     }
@@ -101,8 +105,8 @@ impl ViewMut<'_> {
     /// Borrows a C handle.
     ///
     /// # Safety
-    /// For the view's lifetime, `raw` and its elements are live and nothing else reaches them. No
-    /// two of its positions are one element.
+    /// For the view's lifetime, `raw` and its elements are live and nothing else accesses them. No
+    /// two of its indices alias one element.
     pub unsafe fn from_raw(raw: *mut sys::tl_tensor) -> Self {
         let raw = NonNull::new(raw).expect("the handle is null");
         Self { handle: Handle { raw, shared: false }, _owner: None, borrow: PhantomData }
@@ -122,7 +126,7 @@ impl SharedTensor {
         &self.owner.1
     }
 
-    /// Takes over a C handle.
+    /// Takes ownership of a C handle.
     ///
     /// # Safety
     /// `raw` is a live handle that nothing else destroys. Its elements live as long as its
@@ -198,7 +202,7 @@ each!([Tensor, View<'_>, ViewMut<'_>] impl {
 });
 
 each!([Tensor, ViewMut<'_>] impl {
-    /// The elements for writing, on the terms of [`as_slice`](Self::as_slice).
+    /// The elements for writing, under the conditions of [`as_slice`](Self::as_slice).
     pub fn as_mut_slice<T: Number>(&mut self) -> Result<&mut [T]> {
         self.elements_mut()
     }

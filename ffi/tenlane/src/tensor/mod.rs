@@ -1,4 +1,5 @@
-//! Tensors. [`TensorRef`] is what they all have in common, and `kinds` says who may do what.
+//! Tensors. [`TensorRef`] is what they all have in common, and `kinds` defines the owned, borrowed
+//! and shared types.
 
 #[cfg(feature = "ndarray")]
 mod array;
@@ -25,7 +26,7 @@ handles!(tl_tensor => tl_tensor_destroy);
 #[derive(Clone, Copy)]
 struct Handle {
     raw: NonNull<sys::tl_tensor>,
-    /// Others may write the elements at any time, so no slice may lie over them.
+    /// Others may write the elements at any time, so they must not be borrowed as a slice.
     shared: bool,
 }
 
@@ -105,7 +106,7 @@ impl TensorRef {
 
     /// The size of each axis.
     pub fn shape(&self) -> &[usize] {
-        // SAFETY: the array lives as the handle does, and its 64-bit sizes are not negative.
+        // SAFETY: the array lives as long as the handle, and its 64-bit sizes are not negative.
         unsafe { slice::from_raw_parts(sys::tl_tensor_shape(self.as_raw()).cast(), self.rank()) }
     }
 
@@ -118,16 +119,17 @@ impl TensorRef {
 
     /// The stride of each axis, in elements.
     pub fn strides(&self) -> &[isize] {
-        // SAFETY: the array lives as the handle does, and `isize` has 64 bits.
+        // SAFETY: the array lives as long as the handle, and `isize` has 64 bits.
         unsafe { slice::from_raw_parts(sys::tl_tensor_strides(self.as_raw()).cast(), self.rank()) }
     }
 
     /// The number of elements.
+    #[doc(alias = "numel")]
     pub fn count(&self) -> usize {
         c!(tl_tensor_count(self)) as usize
     }
 
-    /// Whether the elements lie in row-major order with no gaps.
+    /// Whether the elements are in row-major order with no gaps.
     pub fn is_contiguous(&self) -> bool {
         c!(tl_tensor_is_contiguous(self))
     }
@@ -153,12 +155,12 @@ impl TensorRef {
         c!(tl_tensor_data_mut(self)).cast()
     }
 
-    /// The C handle, for reading. It stays its owner's.
+    /// The C handle, for reading. The tensor still owns it.
     pub fn as_raw(&self) -> *const sys::tl_tensor {
         self.handle().raw.as_ptr()
     }
 
-    /// The C handle, for writing. It stays its owner's.
+    /// The C handle, for writing. The tensor still owns it.
     pub fn as_raw_mut(&mut self) -> *mut sys::tl_tensor {
         self.handle().raw.as_ptr()
     }
@@ -198,16 +200,16 @@ impl TensorRef {
 
     pub(crate) fn elements<T: Number>(&self) -> Result<&[T]> {
         self.check_sliceable::<T>("as_slice")?;
-        // SAFETY: the elements are adjacent, aligned values of `T`. They are not shared, so writing
-        // them takes a mutable borrow, which this one excludes.
+        // SAFETY: the elements are contiguous, aligned values of `T`. They are not shared, so
+        // writing them takes a mutable borrow, which this one excludes.
         Ok(unsafe { slice::from_raw_parts(self.as_ptr().cast(), self.count()) })
     }
 
     pub(crate) fn elements_mut<T: Number>(&mut self) -> Result<&mut [T]> {
         self.check_sliceable::<T>("as_mut_slice")?;
         let data = self.writable("as_mut_slice")?;
-        // SAFETY: the elements are adjacent, aligned values of `T`. They are not shared, so only
-        // this borrow reaches them.
+        // SAFETY: the elements are contiguous, aligned values of `T`. They are not shared, so only
+        // this borrow accesses them.
         Ok(unsafe { slice::from_raw_parts_mut(data, self.count()) })
     }
 }

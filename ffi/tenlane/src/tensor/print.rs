@@ -1,14 +1,20 @@
 //! Printing tensors as NumPy prints arrays: `Display` is its `str`, and `Debug` its `repr`.
 
 use std::fmt::{self, Debug, Display, Formatter};
+use std::ops::Range;
 
 use crate::{Context, DType, Result, SharedTensor, Tensor, TensorRef, View, ViewMut};
 
-/// A tensor of more elements than this shows only the edges of each axis.
+/// NumPy's default print options. A tensor with more than `THRESHOLD` elements shows only `EDGE`
+/// at each end of each axis.
 const THRESHOLD: usize = 1000;
 const EDGE: usize = 3;
 const LINE_WIDTH: usize = 75;
 const PRECISION: usize = 8;
+/// NumPy switches to scientific notation outside this range of magnitudes, or above this ratio of
+/// the largest to the smallest.
+const POSITIONAL_RANGE: Range<f64> = 1e-4..1e8;
+const MAX_POSITIONAL_RATIO: f64 = 1000.0;
 
 /// Prints as NumPy's `str` does. A precision, as in `{:.3}`, limits the digits after the point.
 ///
@@ -20,8 +26,8 @@ const PRECISION: usize = 8;
 /// ```
 impl Display for TensorRef {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let alone = self.rank() == 0 && self.dtype().is_floating() && f.precision().is_none();
-        let text = alone.then(|| lone_float(self).ok()).flatten();
+        let is_scalar = self.rank() == 0 && self.dtype().is_floating() && f.precision().is_none();
+        let text = is_scalar.then(|| scalar_float(self).ok()).flatten();
         f.write_str(&text.unwrap_or_else(|| render(self, f.precision(), "", "")))
     }
 }
@@ -108,12 +114,12 @@ impl Page {
     }
 }
 
-/// The elements that are shown, all of one width.
+/// The elements that are shown, formatted and padded to one width.
 fn words(x: &TensorRef, precision: usize) -> Result<Vec<String>> {
     let ctx = Context::new()?;
     let elements = shown_elements(&ctx, x)?;
     let elements = elements.iter();
-    let (words, least_width): (Vec<String>, _) = if x.dtype().is_floating() {
+    let (words, min_width): (Vec<String>, _) = if x.dtype().is_floating() {
         let values = elements.map(|element| ctx.item(&ctx.cast(element, DType::F64)?));
         (float_words(&values.collect::<Result<Vec<f64>>>()?, x.dtype(), precision), 0)
     } else if x.dtype() == DType::Bool {
@@ -123,7 +129,7 @@ fn words(x: &TensorRef, precision: usize) -> Result<Vec<String>> {
         let word = |element: &View| ctx.item::<i64>(&ctx.cast(element, DType::I64)?);
         (elements.map(|element| Ok(word(element)?.to_string())).collect::<Result<_>>()?, 0)
     };
-    let width = words.iter().map(String::len).fold(least_width, usize::max);
+    let width = words.iter().map(String::len).fold(min_width, usize::max);
     Ok(words.iter().map(|word| format!("{word:>width$}")).collect())
 }
 
@@ -138,9 +144,11 @@ fn shown_elements<'a>(ctx: &Context, x: &'a TensorRef) -> Result<Vec<View<'a>>> 
 /// The numbers with their points aligned, all in positional or all in scientific notation.
 fn float_words(values: &[f64], dtype: DType, precision: usize) -> Vec<String> {
     let magnitudes = values.iter().map(|value| value.abs()).filter(|m| m.is_finite() && *m > 0.0);
-    let least = magnitudes.clone().fold(f64::INFINITY, f64::min);
-    let most = magnitudes.fold(0.0, f64::max);
-    let scientific = most >= 1e8 || least < 1e-4 || most / least > 1000.0;
+    let smallest = magnitudes.clone().fold(f64::INFINITY, f64::min);
+    let largest = magnitudes.fold(0.0, f64::max);
+    let scientific = largest >= POSITIONAL_RANGE.end
+        || smallest < POSITIONAL_RANGE.start
+        || largest / smallest > MAX_POSITIONAL_RATIO;
 
     let text = |value: f64, digits: usize| match scientific {
         true => format!("{value:.digits$e}"),
@@ -154,15 +162,15 @@ fn float_words(values: &[f64], dtype: DType, precision: usize) -> Vec<String> {
         fraction.map_or(0, |(_, fraction)| fraction.trim_end_matches('0').len())
     };
     let digits = values.iter().copied().map(needed).max().unwrap_or(0);
-    let exponent_width = if most >= 1e100 || least < 1e-99 { 3 } else { 2 };
+    let exponent_width = if largest >= 1e100 || smallest < 1e-99 { 3 } else { 2 };
 
     let word = |&value: &f64| {
-        let own = if scientific { digits } else { needed(value) };
-        let (text, point) = (text(value, own), if own == 0 { "." } else { "" });
+        let decimals = if scientific { digits } else { needed(value) };
+        let (text, point) = (text(value, decimals), if decimals == 0 { "." } else { "" });
         match text.split_once('e') {
             _ if !value.is_finite() => text.to_lowercase(),
             Some((number, power)) => format!("{number}{point}{}", exponent(power, exponent_width)),
-            None => format!("{text}{point}{}", " ".repeat(digits - own)),
+            None => format!("{text}{point}{}", " ".repeat(digits - decimals)),
         }
     };
     values.iter().map(word).collect()
@@ -173,8 +181,8 @@ fn exponent(power: &str, width: usize) -> String {
     format!("e{sign}{digits:0>width$}")
 }
 
-/// A number alone, as Python prints it.
-fn lone_float(x: &TensorRef) -> Result<String> {
+/// A rank-0 float, as Python prints it.
+fn scalar_float(x: &TensorRef) -> Result<String> {
     let ctx = Context::new()?;
     let text = format!("{:?}", shortest(ctx.item(&ctx.cast(x, DType::F64)?)?, x.dtype()));
     Ok(match text.split_once('e') {
@@ -183,18 +191,19 @@ fn lone_float(x: &TensorRef) -> Result<String> {
     })
 }
 
-/// The decimal of fewest digits that is nearer to `value` than to any other number of `dtype`.
+/// The shortest decimal that round-trips: it is nearer to `value` than to any other number of
+/// `dtype`.
 fn shortest(value: f64, dtype: DType) -> f64 {
-    let (fraction_bits, least_exponent) = match dtype {
+    let (fraction_bits, min_exponent) = match dtype {
         DType::F16 => (10, -14.0),
         DType::BF16 => (7, -126.0),
         DType::F32 => return (value as f32).to_string().parse().unwrap_or(value),
         _ => return value,
     };
-    let half_step = |near: f64| {
-        let exponent = value.abs().min(near.abs()).log2().floor().max(least_exponent);
+    let half_ulp = |near: f64| {
+        let exponent = value.abs().min(near.abs()).log2().floor().max(min_exponent);
         (exponent - f64::from(fraction_bits + 1)).exp2()
     };
     let mut rounded = (0..8).filter_map(|digits| format!("{value:.digits$e}").parse::<f64>().ok());
-    rounded.find(|&near| (near - value).abs() < half_step(near)).unwrap_or(value)
+    rounded.find(|&near| (near - value).abs() < half_ulp(near)).unwrap_or(value)
 }

@@ -7,7 +7,7 @@ use super::kinds::OwnedTensor;
 use crate::ffi::{made, wide};
 use crate::{Context, Result, SharedTensor, Tensor, TensorRef, View, ViewMut, sys};
 
-/// A size that [`Context::reshape`] works out and [`Context::broadcast`] keeps: PyTorch's -1.
+/// A size that [`Context::reshape`] infers and [`Context::broadcast`] keeps: PyTorch's -1.
 pub const INFER: usize = usize::MAX;
 
 /// What a view can be taken of. The view is the same kind of tensor as its source:
@@ -17,7 +17,7 @@ pub const INFER: usize = usize::MAX;
 /// | `Tensor`, by value | `Tensor` |
 /// | `&Tensor`, `&ViewMut`, `&TensorRef`, `View`, `&View` | `View` |
 /// | `&mut Tensor`, `&mut ViewMut`, `&mut TensorRef`, `ViewMut` | `ViewMut` |
-/// | `SharedTensor`, in any way | `SharedTensor` |
+/// | `SharedTensor`, by value or by reference | `SharedTensor` |
 ///
 /// ```
 /// # use tenlane::*;
@@ -47,9 +47,10 @@ pub trait Position: sealed::Position {}
 mod sealed {
     use super::{OwnedTensor, TensorRef};
 
-    /// `wrap` trusts its handle. The methods of a `pub` trait could be called through a bound.
+    /// Crate-private because `wrap` trusts its handle, and users could call the methods of a `pub`
+    /// trait through a bound.
     pub(crate) trait Source<Output, ReadOnly> {
-        /// Writing to a view is meant to reach the source, so a copy will not do.
+        /// Writes to the view must reach the source, so it cannot be a copy.
         const WRITES_THROUGH: bool;
         fn tensor(&self) -> &TensorRef;
         fn wrap(&self, view: OwnedTensor) -> Output;
@@ -61,7 +62,8 @@ mod sealed {
     }
 }
 
-/// A view holds its own reference to the storage, so it needs only what its source borrowed.
+/// A view holds its own reference to the storage, so its lifetime is only that of what its source
+/// borrowed.
 macro_rules! sources {
     ($($($source:ty),* => $output:ty, $read_only:ty, $through:literal, $wrap:expr;)*) => {$($(
         impl<'a> Viewable for $source {
@@ -111,7 +113,7 @@ positions!(i32, i64, isize, u32, u64, usize);
 impl Context {
     /// The same elements in another shape, of which one size may be [`INFER`].
     ///
-    /// Where the strides allow no view, it gives a row-major copy, unless the source is borrowed
+    /// Where the strides allow no view, it gives a contiguous copy, unless the source is borrowed
     /// for writing or is a [`SharedTensor`]: then it fails, as [`view`](Self::view) does.
     pub fn reshape<X: Viewable>(&self, x: X, shape: &[usize]) -> Result<X::Output> {
         if X::WRITES_THROUGH {
@@ -187,8 +189,9 @@ impl Context {
         create!(self, tl_tensor_unsqueeze(x.tensor(), axis)).map(|view| x.wrap(view))
     }
 
-    /// Repeats `x` along new leading axes and along axes of size 1. A size of [`INFER`] keeps that
-    /// of `x`.
+    /// `Tensor.expand`: repeats `x` along new leading axes and along axes of size 1. A size of
+    /// [`INFER`] keeps that of `x`.
+    #[doc(alias = "expand")]
     pub fn broadcast<X: Viewable>(&self, x: X, shape: &[usize]) -> Result<X::ReadOnly> {
         create!(self, tl_tensor_broadcast(x.tensor(), ..shape)).map(|view| x.wrap_read_only(view))
     }
