@@ -11,7 +11,8 @@ use symphonia::core::formats::{FormatReader, TrackType};
 use symphonia::core::io::MediaSourceStream;
 use symphonia::default::{formats::WavReader, get_codecs};
 
-/// A writer to a pipe cannot go back to fill in the length. It leaves 0, or about 2 or 4 GiB.
+/// A writer to a pipe cannot go back to fill in the length. It leaves a placeholder: 0, or about 2
+/// or 4 GiB.
 const LEAST_PLACEHOLDER: u32 = 0x7f00_0000;
 const MOST_CHANNELS: u16 = 256;
 const PCM: u16 = 1;

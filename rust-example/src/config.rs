@@ -30,8 +30,8 @@ impl From<Count> for usize {
 pub struct Others(Map<String, Value>);
 
 impl Others {
-    /// Refuses a key of the object `implemented` that is set to anything but its value there. Such a
-    /// model has weights of the usual shapes, and would run with wrong results.
+    /// Rejects a config in which a key of `implemented` has any other value than it has there. Such
+    /// a model has weights of the usual shapes, and would run with wrong results.
     pub fn require(&self, file: &str, implemented: &Value) -> Result<()> {
         self.check(file, |key| implemented.get(key))
     }

@@ -33,7 +33,7 @@ pub struct Repository {
 }
 
 impl Repository {
-    /// Takes the commit that `config.json` comes from. Its other files then need no request once
+    /// Pins the commit that `config.json` comes from. The other files then need no request once
     /// they are cached, and cannot be of another version.
     pub(crate) fn open(name: &str) -> Result<Self> {
         let (owner, model) = hf_hub::split_id(name);
@@ -94,7 +94,7 @@ impl Repository {
         self.runtime.block_on(request.maybe_revision(self.commit.clone()).send())
     }
 
-    /// Where the Hub fails, the cache may know.
+    /// Downloads the file, with retries. If the Hub fails, falls back on the cache.
     fn ask_hub(&self, file: &str) -> HFResult<PathBuf> {
         let mut attempts = 0;
         loop {
@@ -104,7 +104,8 @@ impl Repository {
             if is_answer(&cached) {
                 return cached;
             }
-            // Another process that downloads the same file may take any time.
+            // A timeout on the cache's lock is not counted: another process's download may take any
+            // time.
             attempts += usize::from(!matches!(error, HFError::CacheLockTimeout { .. }));
             let Some(pause) = pause_before_retry(error).filter(|_| attempts < ATTEMPTS) else {
                 return outcome;
@@ -144,12 +145,12 @@ fn commit_of(config: &Path) -> Option<String> {
     Some(config.parent()?.file_name()?.to_str()?.to_owned())
 }
 
-/// Whether it is the file, or word that the repository has none.
+/// Whether the outcome is final: the file, or the answer that the repository lacks it.
 fn is_answer(outcome: &HFResult<PathBuf>) -> bool {
     matches!(outcome, Ok(_) | Err(HFError::EntryNotFound { .. }))
 }
 
-/// `None` for what will not pass, and for what `hf-hub` has itself tried again.
+/// `None` for a permanent error, and for one that `hf-hub` has already retried.
 fn pause_before_retry(error: &HFError) -> Option<Duration> {
     let second = Duration::from_secs(1);
     match error {
@@ -162,7 +163,7 @@ fn pause_before_retry(error: &HFError) -> Option<Duration> {
     }
 }
 
-/// Shows a download's progress, and notes that there is some.
+/// Shows a download's progress, and records whether it is advancing.
 struct Watch {
     bar: ProgressBar,
     is_moving: AtomicBool,

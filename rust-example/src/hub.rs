@@ -65,7 +65,7 @@ impl Source {
 
     /// Like [`Self::file`], for one that the model need not have.
     pub fn find(&self, name: &str) -> Result<Option<PathBuf>> {
-        // Some names come from the model's own files.
+        // Guards against path traversal: some names come from the model's own files.
         let is_inside = Path::new(name).components().all(|c| matches!(c, Component::Normal(_)));
         ensure!(is_inside, "{name:?} is outside the model's directory");
         let path = match self {

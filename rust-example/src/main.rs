@@ -50,7 +50,7 @@ fn main() -> ExitCode {
     }
 }
 
-/// Whether a reader such as `head` has seen enough.
+/// Whether the error is a broken pipe, as when the output goes to `head`.
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
     let cause = error.chain().next().and_then(|cause| cause.downcast_ref::<io::Error>());
     cause.is_some_and(|cause| cause.kind() == ErrorKind::BrokenPipe)

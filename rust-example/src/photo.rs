@@ -124,7 +124,7 @@ pub fn decode(path: &Path) -> Result<RgbImage> {
     }))
 }
 
-/// Whether the image's end marker is there. The decoder fills in what is missing without a word.
+/// Whether the JPEG has its end marker. The decoder silently pads a truncated image.
 fn jpeg_is_whole(mut rest: &[u8]) -> bool {
     loop {
         rest = match *rest {

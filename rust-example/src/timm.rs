@@ -11,7 +11,7 @@ use crate::photo::{Crop, Filter, Preprocessing};
 
 const FILE: &str = "config.json";
 
-/// The arguments of timm's `ResNet` that are for training, or that the weights' shapes tell.
+/// The arguments of timm's `ResNet` that are for training, or that follow from the weights' shapes.
 const HARMLESS_ARGUMENTS: &[&str] = &[
     "base_width",
     "channels",

@@ -22,7 +22,7 @@ class Case:
 
     @property
     def settings(self) -> tuple[int, ...]:
-        """What the tensors do not tell a contestant."""
+        """The settings that a contestant cannot infer from the tensors."""
         return self.sizes[-3:] if self.kind in ("conv", "loader", "random") else ()
 
     @property

@@ -61,7 +61,7 @@ def inputs_and_weights(case: Case) -> tuple[Arrays, Arrays]:
 
 
 def export_image_model(case: Case, folder: Path, x: np.ndarray) -> None:
-    """MobileNetV2 has random weights, with real statistics so that its input does not fade."""
+    """MobileNetV2 has random weights, with real batch-norm statistics to keep activations alive."""
     import torchvision
     from safetensors.torch import load_model, save_model
 

@@ -63,7 +63,8 @@ def contexts(bench: Bench) -> Iterator[Record]:
 
 
 def system_calls(bench: Bench, case: Case, calls: int) -> int:
-    """Those between the server's last two answers. It has read all its input before the first."""
+    """Counts the system calls between the server's last two answers. It has read all its input
+    before the first."""
     if not shutil.which("strace"):
         raise SystemExit("counting system calls needs strace")
     with tempfile.TemporaryDirectory() as folder:
@@ -99,7 +100,7 @@ def quiet(bench: Bench) -> Iterator[Record]:
 
 
 def growth(bench: Bench) -> Iterator[Record]:
-    """Each case, and the size that grows. A tenth is allowed for the caches and the noise."""
+    """Grows one size of each case tenfold. A tenth is allowed for the caches and the noise."""
     for small, axis in (
         *((ROWS[name][0], 0) for name in ("resnet18", "mobilenetv2", "minilm", "linear")),
         *((ROWS["lstm-b1"][0], axis) for axis in (0, 1)),
@@ -122,7 +123,7 @@ def growth(bench: Bench) -> Iterator[Record]:
 
 
 def random_shapes(count: int) -> list[Case]:
-    """Half are products and half convolutions. Sizes are log-uniform, so most are not round."""
+    """Half are GEMMs and half convolutions. Sizes are log-uniform, so most are not round."""
     generator = random.Random(1)
 
     def size(low: int, high: int) -> int:

@@ -23,7 +23,7 @@ Record = dict[str, Any]
 @dataclass(frozen=True)
 class Pace:
     """A turn lasts about `seconds`. A peer that a trial finds `hopeless` times slower than the
-    fastest peer sits the rounds out, and its time is the trial's best.
+    fastest peer is left out of the rounds, and its time is the trial's best.
 
     On a shared host one core can be half as fast as another for seconds on end. With `same_core`,
     the calling threads of a round all run on one core, and the rounds take the cores in turn."""
@@ -55,7 +55,7 @@ def trial(server: Server, pace: Pace) -> None:
 
 
 def turn(server: Server, pace: Pace) -> float:
-    """The untimed calls wake the threads and refill the caches, which a long call does not need."""
+    """Untimed warm-up calls wake the threads and refill the caches. A long call needs none."""
     is_long = 0.08 < server.estimate < float("inf")
     return server.time(0 if is_long else max(1, server.calls // 4), server.calls)
 
@@ -144,7 +144,7 @@ class Bench:
                         trial(peer, pace)
             finalists: list[Server] = []
             bar = pace.hopeless * min(peer.estimate for peer in peers)
-            # The rounds start again if they leave a peer that sat them out looking the fastest.
+            # The rounds are repeated if a peer that was left out now looks the fastest.
             while joining := [p for p in peers if p not in finalists and p.estimate <= bar]:
                 finalists += joining
                 time_rounds(own + finalists, pace)

@@ -103,7 +103,8 @@ static const tl_runtime *open_table(tl_isa isa, uint32_t flags) {
     cr_assert_eq(tl_runtime_isa(runtimes[table]), isa);
     for (size_t i = 0; i < COUNT_OF(thread_counts); i++) {
         tl_context_options options = {.size = sizeof options, .threads = thread_counts[i]};
-        /* A cache rounds sizes up, and one thread's scratch is followed by the next one's. */
+        /* One thread runs with no cache, because the cache rounds sizes up and would hide an
+         * overrun. With more, one thread's scratch is followed by the next one's. */
         options.flags = options.threads == 1 ? TL_CONTEXT_NO_CACHE : 0;
         assert_ok(tl_context_create(runtimes[table], &options, NULL, &contexts[table][i]));
         contexts[table][i]->grain = (tl_grain){.cycles = 1e-3};

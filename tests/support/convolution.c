@@ -37,7 +37,7 @@ int64_t convolved_size(const tl_conv_options *o, size_t axis, int64_t length, in
     return length + spare < 0 ? 0 : (length + spare) / o->stride[axis] + 1;
 }
 
-/* One weight joins each pixel of a plane of the coarse image to one of a plane of the fine image.
+/* Applies one weight between a plane of the coarse (strided) image and a plane of the fine image.
  * The result is the coarse one, unless the convolution is transposed. */
 static void apply_weight(const tl_conv_options *o, double weight, const int64_t tap[2],
                          double *coarse, const int64_t *coarse_shape, double *fine,

@@ -9,7 +9,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* NaN in every float dtype, so that using it shows. */
+/* NaN in every float dtype, so that reading it shows in a result. */
 enum { UNUSED = 0xFF };
 
 static size_t page_bytes(void) {

@@ -1,5 +1,5 @@
-/* Memory against a page that cannot be touched. That stops what no sanitizer sees: BLIS's assembly,
- * and masked loads and stores. */
+/* Memory next to a guard page, which faults when touched. That catches overruns that no sanitizer
+ * sees: BLIS's assembly, and masked loads and stores. */
 #ifndef TESTS_SUPPORT_GUARD_H
 #define TESTS_SUPPORT_GUARD_H
 

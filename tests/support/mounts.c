@@ -39,7 +39,7 @@ static bool mount_tmpfs(const scene *wanted) {
     return mount("tmpfs", wanted->path, "tmpfs", 0, wanted->options) == 0;
 }
 
-/* Its layers are on a tmpfs, which it covers. */
+/* The overlay's layers are on a tmpfs at the same path, which the overlay then hides. */
 static bool mount_overlay(const scene *wanted) {
     char options[3 * PATH_MAX];
     const char *path = wanted->path;

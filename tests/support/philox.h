@@ -8,7 +8,7 @@ typedef struct generator {
     uint64_t seed, stream, counter;
 } generator;
 
-/* The 32-bit or 64-bit draw `index` from where `g` stands. */
+/* The 32-bit or 64-bit draw `index`, counted from the current position of `g`. */
 uint64_t reference_draw(generator g, uint64_t index, int width);
 
 /* Draw `index` as an integer below `bound`. */

@@ -46,12 +46,12 @@ void run_children(int count, child_fn *body, void *user);
 /* Sends SIGKILL, and gives what finish_child does. */
 int kill_child(pid_t child);
 
-/* A child calls `park` when it has got where the test wants it, and stays there until it is killed
- * or gets SIGCONT. `await_parked` returns whether it did get there. */
+/* A child calls `park` when it reaches the point under test, and stays there until it is killed or
+ * gets SIGCONT. `await_parked` returns whether it got there. */
 void park(void);
 bool await_parked(pid_t child);
 
-/* Zeroed memory that forked children share with their parent. It lasts as the process does. */
+/* Zeroed memory that forked children share with their parent. It is never freed. */
 void *memory_shared_with_children(size_t bytes);
 
 int64_t now_ns(void);

@@ -98,7 +98,7 @@ void stamp_slot(tl_context *context, const tl_slot *slot, int64_t stamp) {
     }
 }
 
-/* Destroys both. */
+/* The stamp that both tensors must have. Destroys both. */
 static int64_t common_stamp(tl_tensor *head, tl_tensor *body) {
     int64_t stamp = stamp_of_tensor(head);
     CHECK(stamp_of_tensor(body) == stamp);

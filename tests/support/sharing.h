@@ -34,7 +34,8 @@ size_t sweep_segments(tl_context *context);
 /* The path of a segment's file. The text lasts until the next call. */
 const char *segment_path(tl_context *context, const char *name);
 
-/* A stamped tensor has one i64 in every element, so that a torn one shows. Reading one checks. */
+/* A stamped tensor has the same i64 in every element, so that a torn write shows. Reading the stamp
+ * checks that. */
 void stamp_tensor(tl_tensor *x, int64_t stamp);
 int64_t stamp_of_tensor(const tl_tensor *x);
 

@@ -1,4 +1,5 @@
-/* Painting the stack below the caller, and looking for the deepest mark. */
+/* Measuring stack use: fill the stack below the caller with a pattern, and find the deepest word
+ * that was overwritten. */
 #include "support/stack.h"
 
 #include <stdint.h>

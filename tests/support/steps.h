@@ -5,9 +5,9 @@
 #include "support/process.h"
 
 typedef struct stepping {
-    /* Sets the scene afresh, and gives the path of a segment. A step is then each instruction that
-     * changes that file, and the victim is stopped once before it and once after. With NULL, a step
-     * is each entry to a system call, and each return. */
+    /* Sets up the state for one run, and returns the path of a segment. A step is then each
+     * instruction that changes that file, and the victim is stopped once before it and once after.
+     * With NULL, a step is each entry to a system call, and each return. */
     const char *(*prepare)(void);
     /* Runs in the child. It calls `begin_steps`, and `park` after the last. */
     child_fn *victim;
@@ -15,7 +15,7 @@ typedef struct stepping {
     void (*check)(pid_t victim);
 } stepping;
 
-/* A `prepare` with no scene to set, for steps that are system calls. */
+/* A `prepare` with nothing to set up, for steps that are system calls. */
 const char *no_segment(void);
 
 void begin_steps(void);

@@ -48,7 +48,7 @@ tl_isa next_isa(tl_isa isa);
 /* The address of a struct of options, with its size and these fields set. */
 #define OPTIONS(type, ...) (&(type){.size = sizeof(type), __VA_ARGS__})
 
-/* Destroys `tensor` at the end of the test, and returns it. */
+/* Returns `tensor`, and destroys it at the end of the test. "Kept" in these headers means this. */
 tl_tensor *keep(tl_tensor *tensor);
 
 /* Destroys all that was kept so far, for tests that loop over many cases. */

@@ -33,7 +33,7 @@ static double decode_half(uint16_t bits, int fraction_bits) {
     return bits >> 15 ? -size : size;
 }
 
-/* The largest value that is not larger in size, found by bisection. */
+/* The largest value that is not larger in magnitude, found by bisection. */
 static uint16_t encode_half(double value, int fraction_bits) {
     uint16_t bits = 0;
     for (uint16_t bit = 0x4000; bit != 0; bit >>= 1) {
@@ -160,7 +160,7 @@ tl_tensor *scrambled(const tl_tensor *x, uint64_t seed) {
         first += reversed ? reach : 0;
         span += reach;
     }
-    /* The gaps hold NaN, so that reading one shows. */
+    /* The gaps hold NaN, so that reading one shows in a result. */
     char *memory = memset(guarded_memory((size_t)span * size), 0xFF, (size_t)span * size);
     tl_borrow_options options = {.size = sizeof options, .strides = strides};
     tl_tensor *y = RESULT(tl_tensor_borrow, tl_tensor_dtype(x), shape, rank,

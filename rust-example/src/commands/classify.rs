@@ -43,11 +43,11 @@ pub struct Arguments {
     team: team::Arguments,
 }
 
-/// What the workers find, with a row for each photo. It outlasts a worker that dies.
+/// The workers' results in shared memory, a row for each photo. They survive a worker's death.
 struct Answers {
     classes: SharedTensor,
     probabilities: SharedTensor,
-    /// Zero until the photo's turn is over, and then `LABELLED` or `FAILED`.
+    /// Zero until the photo has been processed, and then `LABELLED` or `FAILED`.
     states: SharedTensor,
 }
 
@@ -109,7 +109,8 @@ fn share_model(ctx: &Context, source: &Source, config: &Config) -> Result<(Bundl
         ctx.share_bundle("model", &prepared)
     };
     let shared = match share(true) {
-        // A Docker container has 64 MB of shared memory, and ResNet-18 fits only in this way.
+        // A Docker container has 64 MB of shared memory, where ResNet-18 fits only without
+        // Winograd's larger packed weights.
         Err(error) if error.kind() == ErrorKind::NoSpace => share(false),
         outcome => outcome,
     };
@@ -147,7 +148,7 @@ fn run_workers(
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} photos, {eta} left")?;
     let bar = ProgressBar::new(paths.len() as u64).with_style(style);
     while !workers.iter_mut().all(Worker::is_finished) {
-        // Memory with no name goes with its last holder, so an interrupted run leaves nothing.
+        // An unlinked segment is freed with its last holder, so an interrupted run leaks nothing.
         if ctx.atomic::<i64>(&ready, 0).load()? == workers.len() as i64 {
             names.drain(..).try_for_each(|name| ctx.unlink_shared(name))?;
         }
@@ -172,7 +173,7 @@ pub fn work(ctx: &Context, args: &[u8]) -> Result<Vec<u8>> {
     team::take_job(ctx, args, label_photos)
 }
 
-/// Takes paths with NULs between them, and replies with its problems as JSON.
+/// Takes NUL-separated paths, and replies with its errors as JSON.
 fn label_photos(ctx: &Context, paths: &[u8]) -> Result<Vec<u8>> {
     let paths: Vec<_> = paths.split(|&byte| byte == 0).map(OsStr::from_bytes).collect();
     let shared = ctx.open_bundle("model")?;

@@ -46,7 +46,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let &Arguments { tokens, temperature, top_k, top_p, .. } = arguments;
     let sampling = Sampling { tokens, temperature, top_k, top_p };
 
-    // The prompt is held back until there is more to show, so that an error stands alone.
+    // The prompt is printed with the first token, so that an early error is the only output.
     let mut prompt = Some(arguments.prompt.as_str());
     let mut out = stdout().lock();
     let mut show = |text: &str| {

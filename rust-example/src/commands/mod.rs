@@ -12,7 +12,7 @@ mod team;
 #[cfg(feature = "vad")]
 pub mod vad;
 
-/// Where a command's feature is off, declares a module that says how to get it.
+/// If a command's Cargo feature is off, declares a module that says how to enable it.
 macro_rules! needs_feature {
     ($command:ident, $feature:literal) => {
         #[cfg(not(feature = $feature))]
@@ -52,13 +52,13 @@ fn profiled<T>(
     }
     ctx.start_profile()?;
     let outcome = work()?;
-    // In one piece, since several workers may print at once.
+    // One write, since several workers may print at once.
     let report = format!("\nprofile of {title}\n{}\n", ctx.profile());
     eprint!("{report}");
     Ok(outcome)
 }
 
-/// `text` with the characters that a terminal would obey escaped, but for tabs and line ends.
+/// `text` with terminal control characters escaped, except tabs and line ends.
 pub fn printable(text: &str) -> String {
     let mut escaped = String::new();
     for character in text.chars() {

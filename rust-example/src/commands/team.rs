@@ -43,7 +43,7 @@ pub fn take_job<T>(
     super::profiled(ctx, profile != 0, &format!("worker {}", std::process::id()), || work(ctx, job))
 }
 
-/// A number in shared memory that gives each of its values to one taker.
+/// An atomic counter in shared memory. Each of its values goes to exactly one caller.
 pub struct Counter(SharedTensor);
 
 impl Counter {

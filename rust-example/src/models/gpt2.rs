@@ -1,4 +1,4 @@
-//! GPT-2 with a key-value cache, such as `distilbert/distilgpt2`.
+//! GPT-2 with a KV cache, such as `distilbert/distilgpt2`.
 
 use tenlane::{
     Activation, AttentionOptions, Context, DType, Error, ErrorKind, INFER, Linear, LinearOptions,
@@ -11,20 +11,20 @@ use super::{LayerNorm, Weights};
 /// The features of an attention head, in each of OpenAI's sizes.
 const HEAD_WIDTH: usize = 64;
 
-/// What the weights' shapes do not tell. The defaults are OpenAI's.
+/// The settings that cannot be inferred from the weights' shapes. The defaults are OpenAI's.
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
     /// The attention heads, or `None` for one to each 64 features.
     pub heads: Option<usize>,
     /// The blocks to run, or `None` for all that the weights have.
     pub layers: Option<usize>,
-    /// That of the feed-forward layers.
+    /// The activation of the feed-forward layers.
     pub activation: Activation,
-    /// That of the layer norms.
+    /// The epsilon of the layer norms.
     pub eps: f64,
     /// Whether the logits come from the word embeddings, or else from `lm_head`.
     pub is_tied: bool,
-    /// Whether attention scores are divided by the root of a head's width.
+    /// Whether attention scores are divided by the square root of a head's width.
     pub scales_by_width: bool,
     /// Whether they are divided by the block's number, counted from 1.
     pub scales_by_depth: bool,
@@ -44,7 +44,7 @@ impl Default for Settings {
     }
 }
 
-/// GPT-2 of any size: the weights tell which.
+/// GPT-2 of any size, which is inferred from the weights.
 pub struct Gpt2 {
     words: View<'static>,
     positions: View<'static>,
@@ -65,7 +65,7 @@ struct Block {
     output: Linear,
 }
 
-/// What the model remembers of one text.
+/// The KV cache of one text.
 pub struct Cache {
     /// The number of tokens read so far. Lower it to forget the last ones.
     pub length: usize,

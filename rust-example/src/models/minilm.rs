@@ -6,27 +6,27 @@ use tenlane::{
 
 use super::{LayerNorm, Weights};
 
-/// What the weights' shapes do not tell.
+/// The settings that cannot be inferred from the weights' shapes.
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
     /// The attention heads, which are 12 in MiniLM.
     pub heads: usize,
     /// The blocks to run, or `None` for all that the weights have.
     pub layers: Option<usize>,
-    /// That of the feed-forward layers.
+    /// The activation of the feed-forward layers.
     pub activation: Activation,
-    /// That of the layer norms.
+    /// The epsilon of the layer norms.
     pub eps: f64,
 }
 
 impl Settings {
-    /// Those of the original BERT.
+    /// The settings of the original BERT.
     pub fn new(heads: usize) -> Self {
         Self { heads, layers: None, activation: Activation::Gelu, eps: 1e-12 }
     }
 }
 
-/// A way to make one vector of a sentence's states.
+/// How a sentence's hidden states are pooled into one vector.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pooling {
     /// The state of the first token.
@@ -35,7 +35,7 @@ pub enum Pooling {
     Max,
     /// The mean.
     Mean,
-    /// The sum over the root of the length.
+    /// The sum divided by the square root of the length.
     MeanSqrtLength,
 }
 
@@ -54,7 +54,7 @@ impl Pooling {
     }
 }
 
-/// BERT of any size: the weights tell which.
+/// BERT of any size, which is inferred from the weights.
 pub struct MiniLm {
     words: View<'static>,
     positions: View<'static>,

@@ -66,7 +66,7 @@ impl MobileNetV2 {
         Ok(Self { stem, blocks, head, classifier })
     }
 
-    /// The `[N, classes]` logits of `[N, 3, H, W]` images, which are best channels-last.
+    /// The `[N, classes]` logits of `[N, 3, H, W]` images, fastest in channels-last (NHWC).
     pub fn forward(&self, ctx: &Context, images: &TensorRef) -> Result<Tensor> {
         // One image at a time, because a batch of its wide layers would not stay in the cache.
         let [count, _, _, _] = images.sizes()?;

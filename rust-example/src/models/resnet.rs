@@ -6,7 +6,7 @@ use tenlane::{
 
 use super::Weights;
 
-/// ResNet-18 or any of its deeper kin: the weights tell which.
+/// ResNet-18 or a deeper ResNet. The depth is inferred from the weights.
 pub struct ResNet {
     stem: Conv,
     blocks: Vec<Block>,
@@ -43,7 +43,7 @@ impl ResNet {
         Ok(Self { stem, blocks, fc: weights.linear("fc", Activation::None)? })
     }
 
-    /// The `[N, classes]` logits of `[N, 3, H, W]` images, which are best channels-last.
+    /// The `[N, classes]` logits of `[N, 3, H, W]` images, fastest in channels-last (NHWC).
     pub fn forward(&self, ctx: &Context, images: &TensorRef) -> Result<Tensor> {
         let pooling = PoolingOptions::new().stride(2).padding(1);
         let mut x = ctx.max_pool(&self.stem.forward(ctx, images)?, &[3, 3], &pooling)?;

@@ -84,9 +84,9 @@ impl Silero {
     }
 }
 
-/// The stretches of speech among `length` samples, by the makers' defaults. Speech starts at
-/// `threshold`, and ends after 100 ms of clearly less. Under 250 ms is dropped, and 30 ms is added
-/// at each end.
+/// The stretches of speech among `length` samples, with Silero's default settings. Speech starts at
+/// `threshold`, and ends after 100 ms of clearly lower probability. A stretch under 250 ms is
+/// dropped, and 30 ms is added at each end.
 pub fn segments(probabilities: &[f32], threshold: f32, length: usize) -> Vec<Range<usize>> {
     let [least_pause, least_speech, margin] = [100, 250, 30].map(|ms| ms * RATE / 1000);
     let quiet = (threshold - 0.15).max(0.01);

@@ -13,7 +13,7 @@ pub struct Weights<'a> {
     ctx: &'a Context,
     source: &'a Bundle,
     prepared: Bundle,
-    /// The names of the modules and lone tensors that the model has asked for.
+    /// The names of the modules and individual tensors that the model has asked for.
     taken: HashSet<String>,
     winograd: bool,
 }
@@ -51,12 +51,12 @@ impl<'a> Weights<'a> {
         Self { winograd, ..self }
     }
 
-    /// All that the model took, ready to be shared.
+    /// Everything that the model loaded, in packed form and ready to be shared.
     pub fn into_prepared(self) -> Bundle {
         self.prepared
     }
 
-    /// The source's tensors that are in no module which the model took. If there are any, the
+    /// The source's tensors that belong to no module that the model loaded. If there are any, the
     /// checkpoint is of another architecture.
     pub fn unused(&self) -> impl Iterator<Item = &str> {
         self.source.names().filter(|name| {

@@ -13,7 +13,7 @@ use crate::hub::Source;
 use crate::models::Weights;
 use crate::models::minilm::{MiniLm, Settings};
 
-/// That of `torch.nn.functional.normalize`.
+/// The default `eps` of `torch.nn.functional.normalize`.
 const LEAST_NORM: f64 = 1e-12;
 
 #[derive(Default, Deserialize)]
@@ -70,7 +70,7 @@ impl Embedder {
         Ok(Self { model, modules, tokenizer })
     }
 
-    /// One row for each sentence. They are padded to the longest, so like lengths are fastest.
+    /// One row for each sentence. They are padded to the longest, so similar lengths are fastest.
     pub fn embed(&self, ctx: &Context, role: Role, sentences: &[&str]) -> Result<Tensor> {
         let texts: Vec<_> = sentences.iter().map(|text| self.modules.prepare(role, text)).collect();
         let rows = self.tokenizer.encode_batch_fast(texts, true).map_err(Error::from_boxed)?;

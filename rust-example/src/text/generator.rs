@@ -57,7 +57,7 @@ impl Generator {
         let config = GenerationConfig::load(source)?;
         let (tokenizer, ..) = tokenizer::load(source)?;
         let checkpoint = ctx.load_bundle(source.weights()?)?;
-        // Versions of transformers disagree on which of the two to use.
+        // Versions of transformers disagree on whether a tied model uses its own `lm_head`.
         ensure!(
             !(settings.is_tied && has_own_head(ctx, &checkpoint)?),
             "lm_head.weight is not the word embeddings: set tie_word_embeddings to false in {CONFIG}"

@@ -44,7 +44,7 @@ impl From<ActivationName> for Activation {
     }
 }
 
-/// Refuses another architecture, and the keys with which any model of transformers departs from its own.
+/// Rejects another architecture, and the keys that modify any model of transformers.
 fn require_plain(others: &Others, model_type: &str) -> Result<()> {
     others.require(CONFIG, &json!({"model_type": model_type}))?;
     others.require(

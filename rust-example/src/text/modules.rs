@@ -18,9 +18,9 @@ const MODEL: &str = "config_sentence_transformers.json";
 /// Which side of a search a sentence is on. A model may put a prompt of its own before each.
 #[derive(Clone, Copy, Debug)]
 pub enum Role {
-    /// What is looked for.
+    /// A search query.
     Query,
-    /// What is looked through.
+    /// A document to be searched.
     Document,
 }
 
@@ -154,7 +154,8 @@ impl Modules {
 }
 
 impl Module {
-    /// The library's own classes have moved between its packages.
+    /// The class's name without its module, since sentence-transformers has moved its classes
+    /// between modules.
     fn short_class(&self) -> &str {
         let own = self.class.strip_prefix("sentence_transformers.");
         own.and_then(|class| class.rsplit('.').next()).unwrap_or(&self.class)

@@ -41,7 +41,8 @@ pub(super) fn load(source: &Source) -> Result<(Tokenizer, TokenizerConfig, Trunc
         Some(Side::Right) => TruncationDirection::Right,
         None => tokenizer.get_truncation().map(|saved| saved.direction).unwrap_or_default(),
     };
-    // A saved tokenizer keeps those of its last call, such as a batch of training.
+    // A saved tokenizer keeps the padding and truncation of its last call, such as a training
+    // batch.
     tokenizer.with_padding(None).with_truncation(None).map_err(Error::from_boxed)?;
     config.apply(&mut tokenizer)?;
     Ok((tokenizer, config, direction))
@@ -62,7 +63,8 @@ impl TokenizerConfig {
         }
         tokenizer.set_encode_special_tokens(self.split_special_tokens.unwrap_or(false));
 
-        // transformers' own classes disagree on these, unless `tokenizer.json` adds the token.
+        // transformers' tokenizer classes disagree on these keys, unless `tokenizer.json` adds the
+        // token.
         let adds_none = tokenizer.encode_fast("", true).map_err(Error::from_boxed)?.is_empty();
         for (key, is_set) in
             [("add_bos_token", self.add_bos_token), ("add_eos_token", self.add_eos_token)]

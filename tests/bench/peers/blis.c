@@ -10,7 +10,7 @@ static inc_t b_row_stride, b_column_stride;
 
 void prepare(const request *asked) {
 #ifdef __x86_64__
-    /* BLIS goes by the CPU's model, and gives one that it does not know its slowest kernels. */
+    /* BLIS chooses kernels by CPU model, and falls back on its slowest for an unknown model. */
     if (__builtin_cpu_supports("avx512vl")) {
         setenv("BLIS_ARCH_TYPE", "skx", 0);
     }

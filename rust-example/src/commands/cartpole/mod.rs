@@ -119,7 +119,8 @@ struct Steps {
 }
 
 impl Steps {
-    /// Adds an episode, and gives its return. A fall is blamed on the steps that led up to it.
+    /// Adds an episode, and returns its total reward. A fall counts against the steps that led up
+    /// to it.
     fn add(&mut self, episode: &Slot) -> Result<usize> {
         let steps = usize::try_from(episode.slice::<i64>("steps")?[0])?;
         self.states.extend(&episode.slice("states")?[..4 * steps]);

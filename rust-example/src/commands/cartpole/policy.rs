@@ -28,7 +28,7 @@ impl Policy {
     }
 }
 
-/// Steps that were played: `[n, 4]` states, `[n]` actions, and `[n, 1]` how well each turned out.
+/// Steps that were played: `[n, 4]` states, `[n]` actions, and their `[n, 1]` advantages.
 pub struct Experience {
     pub states: Tensor,
     pub actions: Tensor,

@@ -67,7 +67,8 @@ fn peak_bytes(work: &Work) -> Result<u64> {
     Ok(ctx.runtime().live_counts().peak_bytes)
 }
 
-/// The variant `CONTEXTS,CALLS`: so many contexts, each on a thread of its own, share the calls.
+/// The variant `CONTEXTS,CALLS`: that many contexts, each on its own thread, divide the calls among
+/// them.
 fn crowd(ctx: &Context, request: &Request, work: &Work) -> Result<()> {
     let Some((contexts, calls)) = request.variant.split_once(',') else {
         bail!("no variant is named {:?}", request.variant);
@@ -80,7 +81,7 @@ fn crowd(ctx: &Context, request: &Request, work: &Work) -> Result<()> {
         let claimed = AtomicUsize::new(0);
         let take_turns = |ctx: &mut Context| -> Result<Option<Tensor>> {
             let mut last = None;
-            // The count orders nothing else.
+            // Relaxed is enough: the counter publishes nothing else.
             while claimed.fetch_add(1, Ordering::Relaxed) < calls {
                 last = Some(work(ctx)?);
             }
