@@ -1,8 +1,8 @@
 /* Pooling over a span of channels-last pixels. */
 #include "kernels/conv/span.h"
 
-#include "kernels/gemm/epilogue_simd.h"
 #include "kernels/simd/sums.h"
+#include "kernels/simd/unroll.h"
 
 enum { POOL_VECTORS = 4 };
 

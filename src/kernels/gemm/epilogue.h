@@ -2,17 +2,7 @@
 #ifndef TL_KERNELS_GEMM_EPILOGUE_H
 #define TL_KERNELS_GEMM_EPILOGUE_H
 
-#include "kernels/family.h"
-#include "tenlane/activation.h"
-
-enum { TL_ACTIVATION_END = TL_ACTIVATION_HARD_SWISH + 1 };
-
-typedef struct tl_activation_kernels {
-    /* NULL where a clamp does it. The parameter is the slope, a double. */
-    tl_map_kernel *activate[TL_ACTIVATION_END];
-} tl_activation_kernels;
-
-TL_FAMILY_BY_WIDTH(tl_activation_kernels)
+#include "kernels/pointwise/activation.h"
 
 /* In this order. A row is one position, and holds one element for each output channel. All zeros
  * does nothing. */

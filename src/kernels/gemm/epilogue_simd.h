@@ -3,18 +3,8 @@
 #define TL_KERNELS_GEMM_EPILOGUE_SIMD_H
 
 #include "kernels/gemm/epilogue.h"
-#include "kernels/simd/vector.h"
-
-#define EACH(index, count) TL_UNROLL for (size_t index = 0; (index) < (count); (index)++)
-
-/* Hides how a loop changes an address or offset. The compiler would otherwise step a pointer of its
- * own for each load that is based on it, and run out of registers. */
-#define TL_OPAQUE(variable) __asm__ volatile("" : "+r"(variable))
-
-/* Asks for a line in the second-level cache. Unlike a pointer, the address may be anywhere. */
-TL_INLINE void tl_prefetch(uintptr_t address) {
-    __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
-}
+#include "kernels/prefetch.h"
+#include "kernels/simd/unroll.h"
 
 /* Over a tile: `rows` rows of `vectors` whole vectors, all in registers. */
 #define EACH_SUM(i, v) EACH(i, rows) EACH(v, vectors)

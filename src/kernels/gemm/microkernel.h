@@ -5,6 +5,7 @@
 
 #include "kernels/gemm/epilogue_simd.h"
 #include "kernels/gemm/gemm.h"
+#include "kernels/gemm/tile_size.h"
 
 /* Whether there are the registers for six rows of two panels, or eight of a little less. */
 #define WIDE_TILES (TL_TARGET_ISA == TL_ISA_AVX512 && TL_WIDTH == 32)

@@ -6,7 +6,7 @@
 #ifndef TL_KERNELS_GEMM_MICROKERNEL_AVX2_ASM_H
 #define TL_KERNELS_GEMM_MICROKERNEL_AVX2_ASM_H
 
-#include "kernels/simd/vector.h"
+#include "kernels/gemm/tile_size.h"
 
 #include <stddef.h>
 

@@ -1,6 +1,6 @@
 /* The lesser kernels of matrix products: packing, dot products and integers. */
 #include "kernels/gemm/gemm.h"
-#include "kernels/simd/vector.h"
+#include "kernels/gemm/tile_size.h"
 
 /* Each packs `terms` <= LANES elements of `lines` <= `width` lines into one panel. */
 TL_INLINE void pack_across(size_t width, size_t lines, size_t terms, const real *from, int64_t step,

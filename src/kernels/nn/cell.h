@@ -1,13 +1,15 @@
-/* One step of a recurrent cell on f32, for one panel of hidden units. Each gate's values are one
- * panel wide, and the gates follow each other in PyTorch's order. */
+/* One time step of an LSTM or GRU cell on f32, for a block of hidden units. */
 #ifndef TL_KERNELS_NN_CELL_H
 #define TL_KERNELS_NN_CELL_H
 
 #include "kernels/family.h"
 
 typedef struct tl_cell_step {
-    size_t units; /* at most a panel; only `output` is not padded to one */
-    /* The gates' two sums, each with its bias. An LSTM has the first added to the second. */
+    /* The gates follow each other in PyTorch's order, `gate_stride` elements apart. That is a
+     * multiple of the vector's lanes, and every array but `output` is padded to it. */
+    size_t units, gate_stride;
+    /* The gates' pre-activations from each GEMM, with its bias. An LSTM reads only `from_hidden`,
+     * which must hold the sum of the two. */
     const float *from_input, *from_hidden;
     const float *hidden;
     float *next_hidden;

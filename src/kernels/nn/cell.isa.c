@@ -3,36 +3,46 @@
 
 #include "kernels/simd/math.h"
 
-TL_INLINE vreal gate(const tl_cell_step *s, size_t number, size_t unit) {
-    return v_load(s->from_input + number * NR + unit) + v_load(s->from_hidden + number * NR + unit);
+enum { LSTM_INPUT, LSTM_FORGET, LSTM_CELL, LSTM_OUTPUT };
+enum { GRU_RESET, GRU_UPDATE, GRU_NEW };
+
+TL_INLINE void store_hidden(const tl_cell_step *step, size_t unit, vreal hidden) {
+    v_store(step->next_hidden + unit, hidden);
+    v_store_up_to(step->output + unit, hidden, step->units - unit);
 }
 
-TL_INLINE void give(const tl_cell_step *s, size_t unit, vreal hidden) {
-    v_store(s->next_hidden + unit, hidden);
-    v_store_up_to(s->output + unit, hidden, s->units - unit);
-}
-
-/* In two passes, each of which has short enough chains of steps to overlap with the next vector. */
-static void lstm(const tl_cell_step *s) {
-    const float *gates = s->from_hidden;
-    float *cells = s->cell;
-    const size_t units = s->units;
+/* Two loops keep the dependency chains short enough for successive vectors to overlap. */
+static void lstm(const tl_cell_step *step) {
+    const float *gates = step->from_hidden;
+    float *cells = step->cell;
+    const size_t units = step->units, stride = step->gate_stride;
     for (size_t unit = 0; unit < units; unit += LANES) {
-        vreal admitted = v_sigmoid(v_load(gates + unit)) * v_tanh(v_load(gates + 2 * NR + unit));
-        vreal kept = v_sigmoid(v_load(gates + NR + unit));
-        v_store(cells + unit, v_fma(kept, v_load(cells + unit), admitted));
+        vreal input = v_sigmoid(v_load(gates + LSTM_INPUT * stride + unit)) *
+                      v_tanh(v_load(gates + LSTM_CELL * stride + unit));
+        vreal forget = v_sigmoid(v_load(gates + LSTM_FORGET * stride + unit));
+        v_store(cells + unit, v_fma(forget, v_load(cells + unit), input));
     }
     for (size_t unit = 0; unit < units; unit += LANES) {
-        give(s, unit, v_sigmoid(v_load(gates + 3 * NR + unit)) * v_tanh(v_load(cells + unit)));
+        store_hidden(step, unit,
+                     v_sigmoid(v_load(gates + LSTM_OUTPUT * stride + unit)) *
+                         v_tanh(v_load(cells + unit)));
     }
 }
 
-static void gru(const tl_cell_step *s) {
-    for (size_t unit = 0; unit < s->units; unit += LANES) {
-        vreal fresh =
-            v_tanh(v_fma(v_sigmoid(gate(s, 0, unit)), v_load(s->from_hidden + 2 * NR + unit),
-                         v_load(s->from_input + 2 * NR + unit)));
-        give(s, unit, v_fma(v_load(s->hidden + unit) - fresh, v_sigmoid(gate(s, 1, unit)), fresh));
+TL_INLINE vreal gru_gate(const tl_cell_step *step, size_t gate, size_t unit) {
+    size_t at = gate * step->gate_stride + unit;
+    return v_sigmoid(v_load(step->from_input + at) + v_load(step->from_hidden + at));
+}
+
+static void gru(const tl_cell_step *step) {
+    for (size_t unit = 0; unit < step->units; unit += LANES) {
+        size_t at = GRU_NEW * step->gate_stride + unit;
+        vreal candidate =
+            v_tanh(v_fma(gru_gate(step, GRU_RESET, unit), v_load(step->from_hidden + at),
+                         v_load(step->from_input + at)));
+        store_hidden(step, unit,
+                     v_fma(v_load(step->hidden + unit) - candidate,
+                           gru_gate(step, GRU_UPDATE, unit), candidate));
     }
 }
 

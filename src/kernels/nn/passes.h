@@ -2,8 +2,9 @@
 #ifndef TL_KERNELS_NN_PASSES_H
 #define TL_KERNELS_NN_PASSES_H
 
-#include "kernels/gemm/epilogue_simd.h"
+#include "kernels/prefetch.h"
 #include "kernels/simd/sums.h"
+#include "kernels/simd/unroll.h"
 
 #define CHAINS ((size_t)4)
 #define BLOCK \

@@ -1,6 +1,6 @@
 /* The activations that layers can fuse. They are apart from the other unary kernels, so that a
  * program that has only layers links only these. */
-#include "kernels/gemm/epilogue.h"
+#include "kernels/pointwise/activation.h"
 #include "kernels/simd/loop.h"
 #include "kernels/simd/math.h"
 

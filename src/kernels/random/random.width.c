@@ -1,8 +1,9 @@
 /* Uniform, normal and Bernoulli numbers. Any change to the arithmetic here changes their bits. */
 #include "kernels/random/random.h"
-#include "kernels/gemm/epilogue_simd.h"
+#include "kernels/prefetch.h"
 #include "kernels/simd/loop.h"
 #include "kernels/simd/math.h"
+#include "kernels/simd/unroll.h"
 
 enum { BUFFER_DRAWS = 1024, BLOCK_DRAWS = TL_BLOCK_BYTES / sizeof(real) };
 

@@ -49,9 +49,6 @@ typedef integer vint __attribute__((vector_size(TL_VECTOR_BYTES)));
 typedef uinteger vuint __attribute__((vector_size(TL_VECTOR_BYTES)));
 
 #define LANES ((size_t)TL_VECTOR_BYTES / sizeof(real))
-/* The columns of a packed matrix that lie side by side. */
-enum { NR_VECTORS = 2 };
-#define NR (NR_VECTORS * LANES)
 
 /* Loads and stores need no alignment and may alias anything. */
 TL_INLINE vreal v_load(const void *from) {

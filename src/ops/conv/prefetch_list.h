@@ -3,6 +3,7 @@
 #ifndef TL_OPS_CONV_PREFETCH_LIST_H
 #define TL_OPS_CONV_PREFETCH_LIST_H
 
+#include "kernels/prefetch.h"
 #include "ops/image/window.h"
 
 enum { TL_MOST_STRETCHES = 432 };
@@ -41,12 +42,7 @@ static inline void tl_list_square(tl_prefetch_list *list, const tl_tensor *image
 static inline void tl_prefetch_part(const tl_prefetch_list *list, size_t part, size_t share) {
     for (size_t i = part * share / 256; i < (part + 1) * share / 256; i++) {
         const tl_stretch *s = &list->stretches[i];
-        for (int64_t pixel = 0; pixel < s->pixels; pixel++) {
-            for (size_t line = 0; line < s->channels; line += TL_ALIGNMENT / sizeof(float)) {
-                __builtin_prefetch(s->first + pixel * s->step + line, 0, 2);
-                __asm__ volatile(""); /* or gcc drops the call, as one that does nothing */
-            }
-        }
+        tl_prefetch_rows(s->first, s->pixels, s->channels, s->step);
     }
 }
 

@@ -1,6 +1,6 @@
 /* Operations on each element: checking and broadcasting the operands, and choosing the kernel. */
 #include "kernels/pointwise/elementwise.h"
-#include "kernels/gemm/epilogue.h"
+#include "kernels/pointwise/activation.h"
 #include "ops/basic/validate.h"
 #include "tensor/copy.h"
 #include "tensor/result.h"

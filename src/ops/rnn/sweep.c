@@ -3,6 +3,7 @@
 #include "ops/rnn/sweep.h"
 
 #include "kernels/nn/cell.h"
+#include "kernels/prefetch.h"
 
 #include <string.h>
 
@@ -58,6 +59,7 @@ static void apply_gates(const sweep *job, tl_block block, size_t unit, const flo
         size_t state = row * s->state_row + unit;
         tl_cell_step cell = {
             .units = tl_min_size(job->pass->nr, job->pass->terms[1] - unit),
+            .gate_stride = job->pass->nr,
             .from_input = from_input + i * job->pass->columns,
             .from_hidden = from_hidden + i * hidden_row,
             .hidden = s->hidden[job->done % 2] + state,
@@ -84,7 +86,7 @@ static void step_panels(const sweep *job, tl_block block, float *gates) {
     /* The products hide the wait for the rows that the gates are to write. */
     for (size_t unit = first_unit; unit < first_unit + width / pass->gates; unit += pass->nr) {
         for (size_t i = 0; i < block.rows; i++) {
-            __builtin_prefetch(output_of(job, block.row + i, unit), 1);
+            tl_prefetch_for_write(output_of(job, block.row + i, unit));
         }
     }
 
