@@ -6,7 +6,7 @@
 #ifndef TL_CORE_DEMAND_H
 #define TL_CORE_DEMAND_H
 
-#include "core/arithmetic.h"
+#include "kernels/arithmetic.h"
 
 enum { TL_FIRST_PERIOD = 1 << 11, TL_LONGEST_PERIOD = 1 << 17 };
 

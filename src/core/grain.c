@@ -1,7 +1,7 @@
 /* The least work that is worth a task of its own. */
 #include "core/grain.h"
 
-#include "core/arithmetic.h"
+#include "kernels/arithmetic.h"
 
 /* The finest grain is two or three microseconds of work, and suits trips of up to NEAR_NS. */
 enum { FINEST_CYCLES = 8000, NEAR_NS = 30, FAR_NS = 3 * NEAR_NS };

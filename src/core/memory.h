@@ -3,9 +3,9 @@
 #ifndef TL_CORE_MEMORY_H
 #define TL_CORE_MEMORY_H
 
-#include "core/arithmetic.h"
 #include "core/error.h"
 #include "core/state.h"
+#include "kernels/arithmetic.h"
 
 enum { TL_ALIGNMENT = 64 };
 

@@ -1,7 +1,7 @@
 /* Reading an options struct that may come from an older or a newer release. */
 #include "core/options.h"
 
-#include "core/arithmetic.h"
+#include "kernels/arithmetic.h"
 
 #include <string.h>
 

@@ -1,5 +1,5 @@
-/* Kernels come in families. A family is a struct of function pointers, declared in a header, and
- * filled in by one source file beside it that the build compiles several times:
+/* Run-time dispatch. A kernel family is a table of function pointers. Its header declares the
+ * struct, and one source file beside it fills that in. The build compiles the file several times:
  *
  *   x.isa.c    once for each instruction set;
  *   x.width.c  once for each instruction set and each of 32-bit and 64-bit lanes.
@@ -9,10 +9,11 @@
  * the source says     TL_DEFINE_BY_WIDTH(tl_norm_kernels) = { ... };
  * and an operation    tl_norm_kernels_for(ctx->isa, x->dtype)->layer_norm(...);
  *
- * No table lists the families, so a static link takes only those that the program uses. */
+ * There is no registry of families, so a static link takes only those that the program uses. */
 #ifndef TL_KERNELS_FAMILY_H
 #define TL_KERNELS_FAMILY_H
 
+#include "kernels/arithmetic.h"
 #include "kernels/ieee754.h"
 #include "kernels/isa.h"
 
@@ -45,8 +46,9 @@
 
 enum { TL_DTYPE_END = TL_BOOL + 1, TL_MAX_OPERANDS = 5 };
 
-/* An elementwise kernel. Each operand is `count` adjacent elements, and one that is written may be
- * the same memory as one that is read. `position` is that of the first element in the walk. */
+/* An elementwise kernel. Each operand is `count` contiguous elements, and an output may be
+ * the same memory as an input. `position` is the index of the first element in the whole iteration.
+ */
 typedef void tl_map_kernel(size_t count, void *const *operands, const void *parameters,
                            int64_t position);
 
@@ -55,22 +57,6 @@ static inline size_t tl_element_size(tl_dtype dtype) {
         [TL_F32] = 4, [TL_F64] = 8, [TL_F16] = 2, [TL_BF16] = 2, [TL_I8] = 1,
         [TL_I16] = 2, [TL_I32] = 4, [TL_I64] = 8, [TL_U8] = 1,   [TL_BOOL] = 1};
     return sizes[dtype];
-}
-
-static inline size_t tl_min_size(size_t a, size_t b) {
-    return a < b ? a : b;
-}
-
-static inline size_t tl_max_size(size_t a, size_t b) {
-    return a > b ? a : b;
-}
-
-static inline size_t tl_divide_up(size_t a, size_t b) {
-    return a / b + (a % b != 0);
-}
-
-static inline size_t tl_round_up(size_t a, size_t multiple) {
-    return tl_divide_up(a, multiple) * multiple;
 }
 
 #endif

@@ -2,8 +2,8 @@
 #ifndef TL_TENSOR_TYPES_H
 #define TL_TENSOR_TYPES_H
 
-#include "core/arithmetic.h"
 #include "core/text.h"
+#include "kernels/arithmetic.h"
 #include "tenlane/tensor.h"
 
 #include <stdatomic.h>
