@@ -11,9 +11,6 @@ uint32_t tl_os_process_id(void);
 /* Never zero. Unlike a pthread_t, it is not given again in a forked child. */
 uint32_t tl_os_thread_id(void);
 
-/* The inode of this process's pid namespace, outside which its process ids mean nothing. */
-int tl_os_pid_namespace(uint64_t *inode);
-
 /* True only if it is certain that the process has ended. A zombie has. */
 bool tl_os_has_ended(uint32_t process_id);
 

@@ -8,12 +8,16 @@
 #include <stdint.h>
 
 typedef struct tl_shared_file {
-    int descriptor; /* negative when closed */
+    int descriptor;            /* negative when closed */
+    bool on_known_file_system; /* one that is known to support all that segments need */
     uint64_t device, inode, bytes;
 } tl_shared_file;
 
 /* Gives EPERM for another user's file, and EBADF for a link or whatever else is not regular. */
 int tl_os_shared_open(const char *path, tl_shared_file *file);
+
+/* Sets `on_known_file_system`, which is false until then. */
+void tl_os_shared_identify_file_system(tl_shared_file *file);
 
 /* A new description of the same file. `path` is tried only where there is no /proc. */
 int tl_os_shared_reopen(const tl_shared_file *file, const char *path, tl_shared_file *again);
@@ -46,13 +50,6 @@ uint64_t tl_os_shared_room(const tl_shared_file *file);
 int tl_os_shared_read(const tl_shared_file *file, uint64_t offset, void *buffer, size_t bytes);
 
 int tl_os_shared_map(const tl_shared_file *file, size_t bytes, void **address);
-
-/* Whether the file system is one where a mapping keeps its description, and so the locks, alive. On
- * overlayfs, and with FUSE's passthrough, it keeps that of the file underneath. */
-bool tl_os_mappings_keep_locks(const tl_shared_file *file);
-
-/* A one-byte mapping that keeps the description's locks, and that forked children do not get. */
-int tl_os_shared_anchor(const tl_shared_file *file, void **address);
 void tl_os_shared_unmap(void *address, size_t bytes);
 
 /* Makes a whole mapping read-only, or writable again. */

@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -20,15 +19,6 @@ uint32_t tl_os_process_id(void) {
 
 uint32_t tl_os_thread_id(void) {
     return (uint32_t)syscall(SYS_gettid);
-}
-
-int tl_os_pid_namespace(uint64_t *inode) {
-    struct stat status;
-    if (stat("/proc/thread-self/ns/pid", &status) != 0) {
-        return errno;
-    }
-    *inode = status.st_ino;
-    return 0;
 }
 
 bool tl_os_has_ended(uint32_t process_id) {

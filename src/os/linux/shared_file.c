@@ -41,7 +41,9 @@ static int open_file(const char *path, int flags, tl_shared_file *file) {
     if (file->descriptor < 0 || fstat(file->descriptor, &status) != 0) {
         return close_on_error(file, errno);
     }
-    *file = (tl_shared_file){file->descriptor, status.st_dev, status.st_ino, status.st_size};
+    file->device = status.st_dev;
+    file->inode = status.st_ino;
+    file->bytes = (uint64_t)status.st_size;
     if (!S_ISREG(status.st_mode)) {
         return close_on_error(file, EBADF);
     }
@@ -184,13 +186,6 @@ int tl_os_shared_read(const tl_shared_file *file, uint64_t offset, void *buffer,
     return tl_os_file_read(&(tl_file){.descriptor = file->descriptor}, offset, buffer, bytes);
 }
 
-/* `*address` is a hint, or NULL. */
-static int map_file(const tl_shared_file *file, size_t bytes, int protection, void **address) {
-    void *mapped = mmap(*address, bytes, protection, MAP_SHARED, file->descriptor, 0);
-    *address = mapped != MAP_FAILED ? mapped : NULL;
-    return mapped != MAP_FAILED ? 0 : errno;
-}
-
 /* A multiple of the huge page size from which `bytes` were free just now, or NULL. */
 static void *aligned_space(size_t bytes) {
     char *space = mmap(NULL, bytes + TL_HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -203,29 +198,21 @@ static void *aligned_space(size_t bytes) {
 }
 
 int tl_os_shared_map(const tl_shared_file *file, size_t bytes, void **address) {
-    *address = bytes >= TL_HUGE_PAGE ? aligned_space(bytes) : NULL;
-    return map_file(file, bytes, PROT_READ | PROT_WRITE, address);
+    void *hint = bytes >= TL_HUGE_PAGE ? aligned_space(bytes) : NULL;
+    void *mapped = mmap(hint, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file->descriptor, 0);
+    *address = mapped != MAP_FAILED ? mapped : NULL;
+    return mapped != MAP_FAILED ? 0 : errno;
 }
 
-bool tl_os_mappings_keep_locks(const tl_shared_file *file) {
+/* liveness.c relies on a mapping of each of these keeping its open file description. */
+void tl_os_shared_identify_file_system(tl_shared_file *file) {
     /* From statfs(2). Three generations of ext share a number. */
     const uint32_t tmpfs = 0x01021994, ramfs = 0x858458f6, ext4 = 0xef53, xfs = 0x58465342,
                    btrfs = 0x9123683e, f2fs = 0xf2f52010;
     struct statfs status;
     uint32_t type = fstatfs(file->descriptor, &status) == 0 ? (uint32_t)status.f_type : 0;
-    return type == tmpfs || type == ramfs || type == ext4 || type == xfs || type == btrfs ||
-           type == f2fs;
-}
-
-int tl_os_shared_anchor(const tl_shared_file *file, void **address) {
-    *address = NULL;
-    int error = map_file(file, 1, PROT_NONE, address);
-    if (error == 0 && madvise(*address, 1, MADV_DONTFORK) != 0) {
-        error = errno;
-        munmap(*address, 1);
-        *address = NULL;
-    }
-    return error;
+    file->on_known_file_system = type == tmpfs || type == ramfs || type == ext4 || type == xfs ||
+                                 type == btrfs || type == f2fs;
 }
 
 void tl_os_shared_unmap(void *address, size_t bytes) {

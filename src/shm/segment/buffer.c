@@ -1,6 +1,7 @@
 /* Tensors over the buffers of a segment. */
 #include "shm/segment/buffer.h"
 
+#include "os/liveness.h"
 #include "tensor/bundle.h"
 #include "tensor/copy.h"
 #include "tensor/packed.h"
@@ -23,9 +24,7 @@ tl_status tl_segment_as_storage(tl_context *ctx, tl_segment *segment, bool read_
         return tl_fail_os(ctx, error, "cannot make %s read-only", tl_quote(segment->name).text);
     }
     segment->is_read_only = read_only;
-    if (!segment->needs_descriptors) {
-        tl_os_shared_close(&segment->file);
-    }
+    tl_os_liveness_keep_by_mapping(&segment->file);
     tl_tensor *whole;
     TL_TRY(tl_segment_storage(ctx, segment, tl_segment_release, segment, &whole));
     tl_segment_retain(segment);

@@ -1,9 +1,9 @@
 /* Creating a segment. It is built with no name, and linked once it is whole and its creator holds
  * it. So no one sees half of one, and a creator that dies early leaves nothing. */
 #include "core/parallel.h"
-#include "os/byte_lock.h"
 #include "os/clock.h"
 #include "os/entropy.h"
+#include "os/liveness.h"
 #include "os/process.h"
 #include "shm/segment/file_system.h"
 #include "shm/segment/holder.h"
@@ -25,7 +25,7 @@ static int create_draft(tl_segment *segment) {
         segment->is_draft = true;
         error = tl_os_shared_create(segment->path.text, &segment->file);
     }
-    error = error != 0 ? error : tl_os_lock_byte(&segment->file, TL_HOLDERS_BYTE, TL_READ_LOCKED);
+    error = error != 0 ? error : tl_os_liveness_hold_file(&segment->file);
     if (error != 0) {
         return error;
     }
@@ -36,8 +36,7 @@ static int create_draft(tl_segment *segment) {
 static int create_file(tl_segment *segment) {
     int error = tl_os_shared_create_unnamed(segment->runtime->shared_directory, &segment->file);
     if (error != EOPNOTSUPP) {
-        return error != 0 ? error
-                          : tl_os_lock_byte(&segment->file, TL_HOLDERS_BYTE, TL_READ_LOCKED);
+        return error != 0 ? error : tl_os_liveness_hold_file(&segment->file);
     }
     tl_backoff backoff = tl_backoff_for_a_step();
     do {
@@ -69,7 +68,7 @@ static tl_status make_file(tl_context *ctx, tl_segment *segment, tl_file_piece k
         error = create_file(segment);
     }
     if (segment->file.descriptor >= 0) {
-        TL_TRY(tl_check_file_system(ctx, segment));
+        TL_TRY(tl_check_file_system(ctx, &segment->file));
     }
     if (error == 0) {
         tl_sweep_once(ctx->runtime);

@@ -5,6 +5,7 @@
 #include "os/byte_lock.h"
 #include "os/directory.h"
 #include "os/entropy.h"
+#include "os/liveness.h"
 #include "shm/segment/holder.h"
 
 #include <errno.h>
@@ -26,7 +27,7 @@ static int open_both(trial *job) {
     job->needed = "files of mode 0600";
     int error = tl_os_shared_create(job->paths[0].text, first);
     job->needed = error == 0 ? "byte locks" : job->needed;
-    error = error != 0 ? error : tl_os_lock_byte(first, TL_HOLDERS_BYTE, TL_READ_LOCKED);
+    error = error != 0 ? error : tl_os_liveness_hold_file(first);
     job->needed = error == 0 ? "hard links" : job->needed;
     error = error != 0 ? error : tl_os_shared_link(first, job->paths[0].text, job->paths[1].text);
     error = error != 0 ? error : tl_os_shared_open(job->paths[1].text, second);
@@ -89,11 +90,11 @@ static bool means_unsupported(int error) {
            error == EINVAL;
 }
 
-tl_status tl_check_file_system(tl_context *ctx, tl_segment *segment) {
+tl_status tl_check_file_system(tl_context *ctx, tl_shared_file *file) {
     tl_runtime *runtime = ctx->runtime;
-    segment->needs_descriptors = !tl_os_mappings_keep_locks(&segment->file);
-    uint64_t device = segment->file.device + 1;
-    if (!segment->needs_descriptors || atomic_load(&runtime->tried_device) == device) {
+    tl_os_shared_identify_file_system(file);
+    uint64_t device = file->device + 1;
+    if (file->on_known_file_system || atomic_load(&runtime->tried_device) == device) {
         return TL_OK;
     }
     uint64_t random;

@@ -3,10 +3,11 @@
 #ifndef TL_SHM_SEGMENT_FILE_SYSTEM_H
 #define TL_SHM_SEGMENT_FILE_SYSTEM_H
 
-#include "shm/segment/segment.h"
+#include "core/context.h"
+#include "os/shared_file.h"
 
-/* For a segment whose file is open: sets `needs_descriptors`, or fails with TL_ERR_UNSUPPORTED. A
- * file system that is not known to work is tried out, once for each runtime. */
-tl_status tl_check_file_system(tl_context *ctx, tl_segment *segment);
+/* Identifies the file system of an open file, and fails with TL_ERR_UNSUPPORTED if it will not do.
+ * A file system that is not known to work is tried out, once for each runtime. */
+tl_status tl_check_file_system(tl_context *ctx, tl_shared_file *file);
 
 #endif

@@ -22,19 +22,8 @@ enum {
     TL_NOTE_LENGTH = 400,
 };
 
-/* Bytes of the file that are locked. Holders read-lock the first, whoever removes the name
- * write-locks the second, and each participant write-locks the byte of its token. */
-#define TL_HOLDERS_BYTE 0
+/* Whoever removes the name write-locks this byte of the file. os/liveness.h has the other locks. */
 #define TL_REMOVAL_BYTE 1
-#define TL_MEMBER_BYTES (UINT64_C(1) << 32)
-
-/* A participant whose lock a forked child can inherit also names its process, by a lock within its
- * token's stride: the offset is the process id, and the length is one more than the low bits of the
- * pid namespace's inode. */
-#define TL_WITNESS_BYTES (UINT64_C(1) << 62)
-#define TL_WITNESS_STRIDE (UINT64_C(1) << 29)
-#define TL_WITNESS_TOKENS (UINT64_C(1) << 32)
-#define TL_PID_NAMESPACE_MASK ((UINT64_C(1) << 28) - 1)
 
 typedef struct tl_header {
     /* These keep their place in every version. */

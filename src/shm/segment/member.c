@@ -1,72 +1,8 @@
 /* Tokens and rosters. */
 #include "shm/segment/member.h"
 
-#include "os/byte_lock.h"
-#include "os/process.h"
-
-static tl_byte_range witness_stride(uint64_t token) {
-    return (tl_byte_range){TL_WITNESS_BYTES + token * TL_WITNESS_STRIDE, TL_WITNESS_STRIDE};
-}
-
-/* The length of a witness from this pid namespace, or zero if there is no /proc to tell it. */
-static uint64_t witness_length(void) {
-    uint64_t inode;
-    return tl_os_pid_namespace(&inode) == 0 ? (inode & TL_PID_NAMESPACE_MASK) + 1 : 0;
-}
-
-static int lock_witness(const tl_member *member) {
-    tl_byte_range witness = {witness_stride(member->token).start + tl_os_process_id(),
-                             witness_length()};
-    bool possible = witness.length != 0 && member->token < TL_WITNESS_TOKENS;
-    return possible ? tl_os_lock_range(&member->file, witness, TL_WRITE_LOCKED) : 0;
-}
-
-/* For a token that is still locked, which may be the doing of a child. A process id that has come
- * to mean another process only delays the news. */
-static bool has_process_ended(const tl_segment *segment, uint64_t token) {
-    tl_byte_range stride = witness_stride(token), witness = stride;
-    tl_byte_lock lock;
-    return token < TL_WITNESS_TOKENS && tl_os_find_lock(&segment->file, &witness, &lock) == 0 &&
-           lock != TL_UNLOCKED && witness.length == witness_length() &&
-           tl_os_has_ended((uint32_t)(witness.start - stride.start));
-}
-
-static void unlock_token(tl_member *member) {
-    if (member->anchor != NULL) {
-        tl_os_shared_unmap(member->anchor, 1);
-    } else if (member->file.descriptor >= 0) {
-        /* Closing would leave the locks with any child that has a copy of the descriptor. */
-        tl_os_lock_range(&member->file, TL_ALL_BYTES, TL_UNLOCKED);
-    }
-    tl_os_shared_close(&member->file);
-}
-
-static int lock_token(const tl_segment *segment, tl_member *member) {
-    /* A description of its own: the segment's is inherited by children, which would keep the lock
-     * after this process has died. */
-    int error = tl_os_shared_reopen(&segment->file, segment->path.text, &member->file);
-    if (error == 0) {
-        error = tl_os_lock_byte(&member->file, TL_MEMBER_BYTES + member->token, TL_WRITE_LOCKED);
-    }
-    if (error == 0) {
-        error = segment->needs_descriptors ? lock_witness(member)
-                                           : tl_os_shared_anchor(&member->file, &member->anchor);
-    }
-    if (error != 0) {
-        unlock_token(member);
-    } else if (member->anchor != NULL) {
-        tl_os_shared_close(&member->file);
-    }
-    return error;
-}
-
 static void free_member(tl_member *member, uint64_t process) {
-    /* An inherited lock is the parent's. Its anchor is not mapped here, and that address may be in
-     * use again. */
-    if (member->process == process) {
-        unlock_token(member);
-    }
-    tl_os_shared_close(&member->file);
+    tl_os_liveness_release(&member->liveness, member->process != process);
     tl_release(member);
 }
 
@@ -87,7 +23,8 @@ tl_status tl_member_of(tl_context *ctx, tl_segment *segment, tl_member **member)
     uint64_t token = atomic_fetch_add(&((tl_header *)segment->base)->last_member_id, 1) + 1;
     *made = (tl_member){
         .process = process, .token = tl_number_in(tl_word_of(token, 0)), .inherited = last};
-    int error = lock_token(segment, made);
+    int error =
+        tl_os_liveness_hold(&segment->file, segment->path.text, made->token, &made->liveness);
     if (error != 0) {
         tl_release(made);
         return tl_fail_os(ctx, error, "cannot take part in %s", tl_quote(segment->name).text);
@@ -109,10 +46,7 @@ void tl_members_free(tl_segment *segment) {
 }
 
 bool tl_is_dead(const tl_segment *segment, uint64_t token) {
-    tl_byte_lock lock;
-    return tl_os_byte_lock(&segment->file, TL_MEMBER_BYTES + token, &lock) == 0 &&
-           (lock == TL_UNLOCKED ||
-            (segment->needs_descriptors && has_process_ended(segment, token)));
+    return !tl_os_liveness_probe(&segment->file, token);
 }
 
 bool tl_take_from_dead(const tl_segment *segment, tl_word *word, uint64_t seen,

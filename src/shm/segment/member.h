@@ -3,12 +3,12 @@
 #ifndef TL_SHM_SEGMENT_MEMBER_H
 #define TL_SHM_SEGMENT_MEMBER_H
 
+#include "os/liveness.h"
 #include "shm/segment/segment.h"
 
 typedef struct tl_member {
     uint64_t process, token;
-    void *anchor;          /* a mapping that keeps the lock, or else NULL ... */
-    tl_shared_file file;   /* ... and this stays open */
+    tl_liveness liveness;
     atomic_bool joined[2]; /* a roster, by the structure's own numbering */
     struct tl_member *inherited;
 } tl_member;

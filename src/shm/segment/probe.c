@@ -5,6 +5,7 @@
 
 #include "os/byte_lock.h"
 #include "os/file.h"
+#include "os/liveness.h"
 
 #include <errno.h>
 #include <string.h>
@@ -82,9 +83,9 @@ int tl_state_of(const tl_found *found, tl_segment_state *state) {
     if (!is_mortal(found)) {
         return 0;
     }
-    tl_byte_lock lock;
-    int error = tl_os_byte_lock(&found->file, TL_HOLDERS_BYTE, &lock);
-    bool dead = lock != TL_READ_LOCKED;
+    bool held;
+    int error = tl_os_liveness_probe_file(&found->file, &held);
+    bool dead = !held;
     error = error != 0 || dead ? error : check_count(found, &dead);
     *state = dead ? TL_SEGMENT_STALE : TL_SEGMENT_LIVE;
     return error;
@@ -105,7 +106,7 @@ int tl_remove_name(const tl_shared_file *file, const tl_path *path) {
 /* The write lock proves that there is no holder, and keeps new ones out until the name is gone. */
 static int probe(const tl_found *found, const tl_path *path, bool trust_count) {
     const tl_shared_file *file = &found->file;
-    int error = tl_os_lock_byte(file, TL_HOLDERS_BYTE, TL_WRITE_LOCKED);
+    int error = tl_os_liveness_exclude_holders(file);
     bool dead = error == 0;
     if (error == EAGAIN) {
         error = trust_count ? check_count(found, &dead) : 0;
@@ -115,12 +116,12 @@ static int probe(const tl_found *found, const tl_path *path, bool trust_count) {
     }
     if (dead) {
         error = tl_remove_name(file, path);
-        tl_os_lock_byte(file, TL_HOLDERS_BYTE, TL_UNLOCKED);
+        tl_os_liveness_release_file(file);
         return error == 0 ? ENOENT : error;
     }
-    tl_byte_lock lock;
-    error = tl_os_byte_lock(file, TL_HOLDERS_BYTE, &lock);
-    return error != 0 || lock == TL_READ_LOCKED ? error : EAGAIN;
+    bool held;
+    error = tl_os_liveness_probe_file(file, &held);
+    return error != 0 || held ? error : EAGAIN;
 }
 
 int tl_probe(const tl_found *found, const tl_path *path) {

@@ -2,7 +2,7 @@
 #include "shm/segment/segment.h"
 
 #include "core/options.h"
-#include "os/byte_lock.h"
+#include "os/liveness.h"
 #include "shm/segment/file_system.h"
 #include "shm/segment/holder.h"
 #include "shm/segment/member.h"
@@ -29,10 +29,7 @@ static void detach(tl_segment *segment) {
             tl_os_shared_protect(segment->base, segment->layout.bytes, false) == 0) {
             atomic_fetch_sub(&header_of(segment)->holders, 1);
         }
-        /* Closing would leave the lock with any child that has a copy of the descriptor. */
-        if (segment->file.descriptor >= 0) {
-            tl_os_lock_byte(&segment->file, TL_HOLDERS_BYTE, TL_UNLOCKED);
-        }
+        tl_os_liveness_release_file(&segment->file);
     }
     if (segment->base != NULL) {
         tl_os_shared_unmap(segment->base, segment->layout.bytes);
@@ -126,7 +123,7 @@ static tl_status check_header(tl_context *ctx, const char *name, const tl_found 
 
 /* Becomes a holder of a segment that was just seen alive, or gives TL_AGAIN if it died since. */
 static tl_status hold(tl_context *ctx, tl_segment *segment, const tl_path *path, bool persistent) {
-    int error = tl_os_lock_byte(&segment->file, TL_HOLDERS_BYTE, TL_READ_LOCKED);
+    int error = tl_os_liveness_hold_file(&segment->file);
     error = error != 0 ? error : tl_os_shared_check_name(&segment->file, path->text);
     if (error != 0) {
         return error == EAGAIN || error == ENOENT ? TL_AGAIN
@@ -149,7 +146,7 @@ static tl_status try_to_attach(tl_context *ctx, tl_segment *segment, const tl_pa
     tl_found found;
     int error = tl_find(path, &found);
     segment->file = found.file;
-    TL_TRY(error == 0 ? tl_check_file_system(ctx, segment) : TL_OK);
+    TL_TRY(error == 0 ? tl_check_file_system(ctx, &segment->file) : TL_OK);
     error = error != 0 ? error : tl_probe(&found, path);
     if (error == ENOENT || error == EAGAIN) {
         return error == ENOENT ? TL_ERR_NOT_FOUND : TL_AGAIN;
@@ -172,9 +169,7 @@ tl_status tl_segment_attach(tl_context *ctx, tl_segment *segment, const tl_path 
         if (status == TL_OK) {
             return TL_OK;
         }
-        if (segment->file.descriptor >= 0) {
-            tl_os_lock_byte(&segment->file, TL_HOLDERS_BYTE, TL_UNLOCKED);
-        }
+        tl_os_liveness_release_file(&segment->file);
         detach(segment);
         if (status != TL_AGAIN) {
             return status;

@@ -19,7 +19,6 @@ typedef struct tl_segment {
     uint64_t counted_by; /* the process that added itself to the header's holders, or zero */
     uint64_t flags;      /* of the options */
     bool is_draft, created, is_read_only;
-    bool needs_descriptors; /* to keep its locks: on this file system, a mapping does not */
     char name[TL_MAX_SHARED_NAME + 1];
     tl_path path; /* empty while it has none */
 } tl_segment;

@@ -1,4 +1,5 @@
 /* Calls that damage a segment, in use or not, and then open and use it. */
+#include "os/liveness.h"
 #include "robustness/fuzz/script/packed.h"
 #include "robustness/fuzz/script/shared.h"
 #include "shm/segment/format.h"

@@ -30,8 +30,7 @@ int __wrap_tl_os_shared_map(const tl_shared_file *file, size_t bytes, void **add
     return error;
 }
 
-/* A mapping of one byte is a participant's anchor, which did not come from above. */
 void __wrap_tl_os_shared_unmap(void *address, size_t bytes) {
     __asan_unpoison_memory_region((char *)address + bytes, rest_of_page(bytes));
-    REQUIRE(munmap(address, bytes == 1 ? bytes : bytes + FENCE_BYTES) == 0);
+    REQUIRE(munmap(address, bytes + FENCE_BYTES) == 0);
 }
