@@ -114,7 +114,7 @@ static uint32_t own_unused_buffer(const tl_segment *segment, uint64_t mine) {
             }
             atomic_store(&board.owners[buffer], 0);
         }
-        tl_reap(segment, board.owners, board.buffers);
+        tl_reap(&segment->mapping, board.owners, board.buffers);
     }
     return NO_BUFFER;
 }
@@ -136,13 +136,13 @@ static tl_status publish(tl_context *ctx, tl_segment *board, const tl_bundle *bu
     TL_TRY(check_fits(ctx, board, bundle));
     TL_TRY(tl_check_may_hold(ctx, board, bundle));
     tl_member *member;
-    TL_TRY(tl_member_of(ctx, board, &member));
+    TL_TRY(tl_member_of(ctx, &board->mapping, &member));
     parts words = parts_of(board);
     uint64_t mine = tl_word_of(member->token, 0), published = 0;
-    tl_word *seat = tl_take_seat(board, words.seats, words.writers, mine);
+    tl_word *seat = tl_take_seat(&board->mapping, words.seats, words.writers, mine);
     TL_REQUIRE(ctx, seat != NULL, TL_ERR_LIMIT,
                "%s was created for %" PRIu32 " writers at once, and has that many",
-               tl_quote(board->name).text, words.writers);
+               tl_quote(board->mapping.name).text, words.writers);
     uint32_t buffer = own_unused_buffer(board, mine);
     if (buffer != NO_BUFFER) {
         tl_copy_to_buffer(ctx, bundle, board, buffer);
@@ -150,7 +150,7 @@ static tl_status publish(tl_context *ctx, tl_segment *board, const tl_bundle *bu
     }
     atomic_store(seat, 0);
     TL_REQUIRE(ctx, buffer != NO_BUFFER, TL_ERR_FORMAT, "segment %s is damaged: no buffer is free",
-               tl_quote(board->name).text);
+               tl_quote(board->mapping.name).text);
     if (version != NULL) {
         *version = published;
     }
@@ -188,20 +188,21 @@ static tl_status read_latest(tl_context *ctx, tl_segment *board, uint64_t after,
                              uint64_t *version, tl_bundle **out) {
     TL_REQUIRE_POINTER(ctx, board);
     parts words = parts_of(board);
-    TL_TRY(tl_wait(ctx, board, &words.control->published, timeout_ns, "a newer version of",
-                   look_for_newer, &(watch){board, after}));
+    TL_TRY(tl_wait(ctx, &board->mapping, &words.control->published, timeout_ns,
+                   "a newer version of", look_for_newer, &(watch){board, after}));
     tl_guard *pin;
     tl_tensor *anchor;
     TL_TRY(tl_guard_with_storage(ctx, board, sizeof *pin, &pin, &anchor));
     TL_TRY(tl_destroy_later(ctx, anchor));
-    pin->word = tl_take_seat(board, words.pins, words.readers, tl_word_of(pin->token, NO_BUFFER));
+    pin->word =
+        tl_take_seat(&board->mapping, words.pins, words.readers, tl_word_of(pin->token, NO_BUFFER));
     TL_REQUIRE(ctx, pin->word != NULL, TL_ERR_LIMIT,
                "%s was created for %" PRIu32 " readers, and that many versions are held",
-               tl_quote(board->name).text, words.readers);
+               tl_quote(board->mapping.name).text, words.readers);
     uint64_t current = pin_current(words, pin);
     TL_REQUIRE(ctx, tl_tag_in(current) < words.buffers, TL_ERR_FORMAT,
-               "segment %s is damaged: it has no buffer %" PRIu32, tl_quote(board->name).text,
-               tl_tag_in(current));
+               "segment %s is damaged: it has no buffer %" PRIu32,
+               tl_quote(board->mapping.name).text, tl_tag_in(current));
     /* The storage is not frozen, so that a layer copies its weights and does not keep the pin. */
     TL_TRY(tl_buffer_as_bundle(ctx, board, tl_tag_in(current), anchor->storage, out));
     if (version != NULL) {

@@ -65,7 +65,7 @@ static tl_status write_settings(tl_context *ctx, tl_segment *segment, const void
     const settings *chosen = user;
     tl_loader_control *control = segment->control;
     tl_member *member;
-    TL_TRY(tl_member_of(ctx, segment, &member));
+    TL_TRY(tl_member_of(ctx, &segment->mapping, &member));
     control->sampling = chosen->sampler.settings;
     control->no_zeroing = chosen->no_zeroing;
     atomic_store(&control->consumer, member->token);
@@ -108,7 +108,7 @@ tl_status tl_loader_create(tl_context *ctx, const char *name, const tl_field *fi
 }
 
 static bool is_inherited(const tl_loader *loader) {
-    return loader->process != tl_process_number(loader->own.segment->runtime);
+    return loader->process != tl_process_number(loader->own.segment->mapping.runtime);
 }
 
 void tl_loader_destroy(tl_loader *loader) {
@@ -210,7 +210,7 @@ static void recover_from_the_dead(tl_loader *loader) {
         tl_word *state = &loader->control->records[slot].state;
         uint64_t seen = atomic_load(state);
         if (tl_tag_in(seen) == TL_SLOT_WRITING &&
-            tl_take_from_dead(loader->own.segment, state, seen, TL_SLOT_FREE) &&
+            tl_take_from_dead(&loader->own.segment->mapping, state, seen, TL_SLOT_FREE) &&
             loader->orders[slot].batch != NO_BATCH) {
             recover(loader, slot);
         }
@@ -218,7 +218,7 @@ static void recover_from_the_dead(tl_loader *loader) {
 }
 
 static bool is_deserted(tl_loader *loader) {
-    tl_census census = tl_take_census(loader->own.segment, &loader->control->workers, 1);
+    tl_census census = tl_take_census(&loader->own.segment->mapping, &loader->control->workers, 1);
     if (census.alive > 0 || census.dead == 0) {
         loader->deserted_at = 0;
         return false;
@@ -229,7 +229,7 @@ static bool is_deserted(tl_loader *loader) {
 }
 
 static tl_status fail_deserted(tl_context *ctx, const tl_loader *loader) {
-    const char *name = loader->own.segment->name;
+    const char *name = loader->own.segment->mapping.name;
     for (size_t slot = 0; slot < loader->slot_count; slot++) {
         const order *lost = &loader->orders[slot];
         TL_REQUIRE(ctx, lost->batch == NO_BATCH || lost->deaths == 0, TL_ERR_PEER_DIED,
@@ -290,8 +290,8 @@ static tl_status await_batch(tl_context *ctx, tl_loader *loader, int64_t timeout
     fetch job = {loader, NULL};
     TL_TRY(tl_slot_new(ctx, segment, TL_FORM_BATCH,
                        tl_batch_size(&loader->own.sampler, loader->next), &job.batch));
-    TL_TRY(tl_wait(ctx, segment, &loader->control->loaded, timeout_ns, "a batch from", try_to_fetch,
-                   &job));
+    TL_TRY(tl_wait(ctx, &segment->mapping, &loader->control->loaded, timeout_ns, "a batch from",
+                   try_to_fetch, &job));
     *out = job.batch;
     return TL_OK;
 }

@@ -45,8 +45,8 @@ void tl_queue_destroy(tl_queue *queue) {
     tl_segment *segment = (tl_segment *)queue;
     if (segment != NULL) {
         tl_queue_control *control = segment->control;
-        tl_leave_roster(segment, &control->producers);
-        tl_leave_roster(segment, &control->consumers);
+        tl_leave_roster(&segment->mapping, &control->producers);
+        tl_leave_roster(&segment->mapping, &control->consumers);
         tl_segment_release(segment);
     }
 }
@@ -55,10 +55,10 @@ static tl_status join(tl_context *ctx, tl_segment *queue, tl_queue_role role) {
     TL_REQUIRE_POINTER(ctx, queue);
     tl_queue_control *control = queue->control;
     if (role == TL_QUEUE_PRODUCER) {
-        return tl_join(ctx, queue, &control->producers, 0, "producers", true);
+        return tl_join(ctx, &queue->mapping, &control->producers, 0, "producers", true);
     }
     TL_REQUIRE(ctx, role == TL_QUEUE_CONSUMER, TL_ERR_ARGUMENT, "there is no role %" PRIu32, role);
-    return tl_join(ctx, queue, &control->consumers, 1, "consumers", true);
+    return tl_join(ctx, &queue->mapping, &control->consumers, 1, "consumers", true);
 }
 
 tl_status tl_queue_join(tl_context *ctx, tl_queue *queue, tl_queue_role role) {
@@ -91,7 +91,7 @@ static void free_slots_of_the_dead(const tl_segment *queue) {
         uint64_t seen = atomic_load(&control->slots[index]);
         bool writing = tl_tag_in(seen) == TL_SLOT_WRITING;
         if ((writing || tl_tag_in(seen) == TL_SLOT_READING) &&
-            tl_take_from_dead(queue, &control->slots[index], seen, TL_SLOT_FREE)) {
+            tl_take_from_dead(&queue->mapping, &control->slots[index], seen, TL_SLOT_FREE)) {
             atomic_fetch_add(writing ? &control->abandoned : &control->lost, 1);
             tl_event_signal(&control->emptied);
         }
@@ -99,7 +99,7 @@ static void free_slots_of_the_dead(const tl_segment *queue) {
 }
 
 static bool have_all_gone(const tl_segment *queue, tl_roster *roster, uint32_t expected) {
-    tl_census census = tl_take_census(queue, roster, 1);
+    tl_census census = tl_take_census(&queue->mapping, roster, 1);
     return census.alive == 0 && (expected != 0 ? census.joined >= expected : census.dead > 0);
 }
 
@@ -131,9 +131,10 @@ static tl_status try_to_reserve(tl_context *ctx, void *argument, bool check_live
     }
     /* Checked after the claim: a consumer that has seen the queue closed then sees the claim. */
     TL_REQUIRE(ctx, !atomic_load(&control->closed), TL_ERR_CLOSED, "%s is closed",
-               tl_quote(queue->name).text);
+               tl_quote(queue->mapping.name).text);
     TL_REQUIRE(ctx, claimed || !deserted, TL_ERR_PEER_DIED,
-               "%s is full, and its consumers have died or left", tl_quote(queue->name).text);
+               "%s is full, and its consumers have died or left",
+               tl_quote(queue->mapping.name).text);
     return claimed ? TL_OK : TL_AGAIN;
 }
 
@@ -142,7 +143,8 @@ static tl_status reserve(tl_context *ctx, tl_segment *queue, int64_t timeout_ns,
     tl_queue_control *control = queue->control;
     tl_slot *slot;
     TL_TRY(tl_slot_new(ctx, queue, TL_FORM_RESERVED, 0, &slot));
-    TL_TRY(tl_wait(ctx, queue, &control->emptied, timeout_ns, "room in", try_to_reserve, slot));
+    TL_TRY(tl_wait(ctx, &queue->mapping, &control->emptied, timeout_ns, "room in", try_to_reserve,
+                   slot));
     if (!(queue->flags & TL_SHARED_NO_ZEROING)) {
         tl_zero_slot(slot);
     }
@@ -232,10 +234,12 @@ static tl_status try_to_pop(tl_context *ctx, void *argument, bool check_liveness
     if (found.more_coming) {
         return TL_AGAIN;
     }
-    TL_REQUIRE(ctx, !closed, TL_ERR_CLOSED, "%s is closed and empty", tl_quote(queue->name).text);
+    TL_REQUIRE(ctx, !closed, TL_ERR_CLOSED, "%s is closed and empty",
+               tl_quote(queue->mapping.name).text);
     /* A producer may have closed the queue, and then gone, since `closed` was read. */
     TL_REQUIRE(ctx, !deserted || atomic_load(&control->closed), TL_ERR_PEER_DIED,
-               "%s is empty, and its producers have died or left", tl_quote(queue->name).text);
+               "%s is empty, and its producers have died or left",
+               tl_quote(queue->mapping.name).text);
     return TL_AGAIN;
 }
 
@@ -244,7 +248,8 @@ static tl_status pop(tl_context *ctx, tl_segment *queue, int64_t timeout_ns, tl_
     tl_queue_control *control = queue->control;
     tl_slot *slot;
     TL_TRY(tl_slot_new(ctx, queue, TL_FORM_POPPED, 0, &slot));
-    TL_TRY(tl_wait(ctx, queue, &control->filled, timeout_ns, "a message in", try_to_pop, slot));
+    TL_TRY(tl_wait(ctx, &queue->mapping, &control->filled, timeout_ns, "a message in", try_to_pop,
+                   slot));
     *out = slot;
     return TL_OK;
 }
@@ -273,13 +278,13 @@ static tl_status count(tl_context *ctx, const tl_segment *queue, tl_queue_counts
                "counts->size is %zu: set it to sizeof(tl_queue_counts)", counts->size);
     tl_queue_control *control = queue->control;
     free_slots_of_the_dead(queue);
-    *counts =
-        (tl_queue_counts){.size = counts->size,
-                          .slots = slot_count(queue),
-                          .producers = tl_take_census(queue, &control->producers, UINT64_MAX).alive,
-                          .consumers = tl_take_census(queue, &control->consumers, UINT64_MAX).alive,
-                          .abandoned = atomic_load(&control->abandoned),
-                          .lost = atomic_load(&control->lost)};
+    *counts = (tl_queue_counts){
+        .size = counts->size,
+        .slots = slot_count(queue),
+        .producers = tl_take_census(&queue->mapping, &control->producers, UINT64_MAX).alive,
+        .consumers = tl_take_census(&queue->mapping, &control->consumers, UINT64_MAX).alive,
+        .abandoned = atomic_load(&control->abandoned),
+        .lost = atomic_load(&control->lost)};
     for (size_t index = 0; index < slot_count(queue); index++) {
         uint64_t word = atomic_load(&control->slots[index]);
         counts->writing += tl_tag_in(word) == TL_SLOT_WRITING;

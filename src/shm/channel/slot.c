@@ -62,8 +62,8 @@ static tl_status get(tl_context *ctx, const tl_slot *slot, const char *name, tl_
             return tl_tensor_handle(ctx, &view, out);
         }
     }
-    return tl_fail(ctx, TL_ERR_NOT_FOUND, "%s has no field named %s", tl_quote(segment->name).text,
-                   tl_quote(name).text);
+    return tl_fail(ctx, TL_ERR_NOT_FOUND, "%s has no field named %s",
+                   tl_quote(segment->mapping.name).text, tl_quote(name).text);
 }
 
 tl_status tl_slot_get(tl_context *ctx, const tl_slot *slot, const char *name, tl_tensor **out) {

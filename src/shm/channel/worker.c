@@ -8,7 +8,7 @@
 
 static tl_status join(tl_context *ctx, tl_segment *segment) {
     tl_loader_control *control = segment->control;
-    return tl_join(ctx, segment, &control->workers, 0, "workers", true);
+    return tl_join(ctx, &segment->mapping, &control->workers, 0, "workers", true);
 }
 
 static tl_status open_worker(tl_context *ctx, const char *name, const tl_shared_options *options,
@@ -69,7 +69,7 @@ typedef struct assignment {
 static tl_status consumer_status(const tl_segment *segment, bool check_liveness) {
     tl_loader_control *control = segment->control;
     uint64_t consumer = atomic_load(&control->consumer);
-    bool dead = consumer != 0 && check_liveness && tl_is_dead(segment, consumer);
+    bool dead = consumer != 0 && check_liveness && tl_is_dead(&segment->mapping, consumer);
     /* A consumer that closes the loader ends its token right after. */
     if (atomic_load(&control->consumer) == 0) {
         return TL_ERR_CLOSED;
@@ -84,9 +84,9 @@ static tl_status check_consumer(tl_context *ctx, const tl_worker *worker, bool c
     tl_status status = consumer_status(segment, check_liveness);
     TL_REQUIRE(ctx, status == TL_OK || worker->sampler.settings.workers != 0, TL_ERR_FORMAT,
                "segment %s is damaged: it no longer names its consumer",
-               tl_quote(segment->name).text);
+               tl_quote(segment->mapping.name).text);
     TL_REQUIRE(ctx, status != TL_ERR_PEER_DIED, status, "the consumer of %s has died",
-               tl_quote(segment->name).text);
+               tl_quote(segment->mapping.name).text);
     return status;
 }
 
@@ -129,7 +129,8 @@ static tl_status claim(tl_context *ctx, assignment *job, int64_t timeout_ns) {
         TL_TRY(tl_slot_new(ctx, segment, TL_FORM_SAMPLE, 1, &job->sample));
     }
     job->sample->sample_count = 1;
-    return tl_wait(ctx, segment, &control->wanted, timeout_ns, "work from", try_to_claim, job);
+    return tl_wait(ctx, &segment->mapping, &control->wanted, timeout_ns, "work from", try_to_claim,
+                   job);
 }
 
 /* Returns why the sample failed, or NULL. */
@@ -161,7 +162,8 @@ static uint32_t fill(tl_context *ctx, const assignment *job, tl_sample_fn load, 
     tl_error error = {0};
     for (size_t row = 0; row < tl_batch_size(sampler, job->batch); row++) {
         if (atomic_load(&record->cancelled) ||
-            consumer_status(segment, tl_liveness_check_is_due(segment, tl_os_now_ns())) != TL_OK) {
+            consumer_status(segment, tl_liveness_check_is_due(&segment->mapping, tl_os_now_ns())) !=
+                TL_OK) {
             return TL_SLOT_FREE;
         }
         job->sample->row = row;

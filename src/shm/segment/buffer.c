@@ -10,21 +10,23 @@
 
 tl_status tl_segment_storage(tl_context *ctx, const tl_segment *segment, tl_release_fn release,
                              void *user, tl_tensor **out) {
-    tl_tensor empty = {.data = segment->base, .dtype = TL_U8, .rank = 1};
-    tl_foreign_memory memory = {release, user, segment->file.device, segment->file.inode,
-                                segment->base};
+    tl_tensor empty = {.data = segment->mapping.base, .dtype = TL_U8, .rank = 1};
+    tl_foreign_memory memory = {release, user, segment->mapping.file.device,
+                                segment->mapping.file.inode, segment->mapping.base};
     return tl_tensor_wrap(ctx, &empty, &memory, out);
 }
 
 tl_status tl_segment_as_storage(tl_context *ctx, tl_segment *segment, bool read_only,
                                 tl_storage **storage) {
     /* The header too, since on a system with large pages it shares one with the first elements. */
-    int error = read_only ? tl_os_shared_protect(segment->base, segment->layout.bytes, true) : 0;
+    int error =
+        read_only ? tl_os_shared_protect(segment->mapping.base, segment->layout.bytes, true) : 0;
     if (error != 0) {
-        return tl_fail_os(ctx, error, "cannot make %s read-only", tl_quote(segment->name).text);
+        return tl_fail_os(ctx, error, "cannot make %s read-only",
+                          tl_quote(segment->mapping.name).text);
     }
     segment->is_read_only = read_only;
-    tl_os_liveness_keep_by_mapping(&segment->file);
+    tl_os_liveness_keep_by_mapping(&segment->mapping.file);
     tl_tensor *whole;
     TL_TRY(tl_segment_storage(ctx, segment, tl_segment_release, segment, &whole));
     tl_segment_retain(segment);
@@ -38,8 +40,8 @@ tl_tensor tl_field_view(const tl_segment *segment, size_t buffer, size_t field,
     const tl_field *described = &layout->contents.fields[field];
     size_t offset =
         layout->data_offset + buffer * layout->buffer_bytes + layout->field_offsets[field];
-    tl_tensor view =
-        tl_over(segment->base + offset, described->dtype, described->shape, described->rank);
+    tl_tensor view = tl_over(segment->mapping.base + offset, described->dtype, described->shape,
+                             described->rank);
     view.storage = storage;
     view.read_only = false;
     return view;
@@ -89,8 +91,8 @@ tl_status tl_buffer_as_bundle(tl_context *ctx, const tl_segment *segment, size_t
     for (size_t field = 0; field < contents->field_count; field++) {
         const char *name = contents->fields[field].name;
         TL_REQUIRE(ctx, !tl_bundle_contains(bundle, name), TL_ERR_FORMAT,
-                   "segment %s is damaged: two tensors are named %s", tl_quote(segment->name).text,
-                   tl_quote(name).text);
+                   "segment %s is damaged: two tensors are named %s",
+                   tl_quote(segment->mapping.name).text, tl_quote(name).text);
         tl_tensor view = tl_field_view(segment, buffer, field, storage);
         TL_TRY(tl_bundle_insert(ctx, bundle, name, &view));
     }
@@ -98,7 +100,8 @@ tl_status tl_buffer_as_bundle(tl_context *ctx, const tl_segment *segment, size_t
         const char *const *pair = contents->metadata + 2 * index;
         TL_TRY(tl_bundle_put_metadata(ctx, bundle, pair[0], pair[1]));
     }
-    tl_tensor whole = {.storage = storage, .data = segment->base, .dtype = TL_U8, .rank = 1};
+    tl_tensor whole = {
+        .storage = storage, .data = segment->mapping.base, .dtype = TL_U8, .rank = 1};
     TL_TRY(tl_tensor_handle(ctx, &whole, &bundle->anchor));
     *out = bundle;
     return TL_OK;

@@ -32,7 +32,7 @@ tl_status tl_buffer_as_bundle(tl_context *ctx, const tl_segment *segment, size_t
 
 /* Whether the segment stays until it is unlinked. */
 static inline bool tl_is_persistent(const tl_segment *segment) {
-    return ((const tl_header *)segment->base)->flags & TL_SHARED_PERSISTENT;
+    return tl_header_of(&segment->mapping)->flags & TL_SHARED_PERSISTENT;
 }
 
 /* Fails if the segment is persistent, and `bundle` has something that must not be stored. */

@@ -6,9 +6,10 @@
 #include "os/liveness.h"
 #include "os/process.h"
 #include "shm/segment/file_system.h"
-#include "shm/segment/holder.h"
 #include "shm/segment/probe.h"
+#include "shm/segment/segment.h"
 #include "shm/segment/sweep.h"
+#include "shm/segment/wait.h"
 
 #include <errno.h>
 #include <string.h>
@@ -19,24 +20,25 @@ enum { POPULATE_BYTES = 1 << 20 };
 static int create_draft(tl_segment *segment) {
     uint64_t random;
     int error = tl_os_entropy(&random, sizeof random);
-    tl_os_shared_close(&segment->file);
+    tl_os_shared_close(&segment->mapping.file);
     if (error == 0) {
-        tl_draft_path(segment->runtime, random, &segment->path);
+        tl_draft_path(segment->mapping.runtime, random, &segment->mapping.path);
         segment->is_draft = true;
-        error = tl_os_shared_create(segment->path.text, &segment->file);
+        error = tl_os_shared_create(segment->mapping.path.text, &segment->mapping.file);
     }
-    error = error != 0 ? error : tl_os_liveness_hold_file(&segment->file);
+    error = error != 0 ? error : tl_os_liveness_hold_file(&segment->mapping.file);
     if (error != 0) {
         return error;
     }
-    error = tl_os_shared_check_name(&segment->file, segment->path.text);
+    error = tl_os_shared_check_name(&segment->mapping.file, segment->mapping.path.text);
     return error == ENOENT ? EAGAIN : error;
 }
 
 static int create_file(tl_segment *segment) {
-    int error = tl_os_shared_create_unnamed(segment->runtime->shared_directory, &segment->file);
+    int error = tl_os_shared_create_unnamed(segment->mapping.runtime->shared_directory,
+                                            &segment->mapping.file);
     if (error != EOPNOTSUPP) {
-        return error != 0 ? error : tl_os_liveness_hold_file(&segment->file);
+        return error != 0 ? error : tl_os_liveness_hold_file(&segment->mapping.file);
     }
     tl_backoff backoff = tl_backoff_for_a_step();
     do {
@@ -55,9 +57,9 @@ static bool make_room(const tl_runtime *runtime, int error) {
 }
 
 static int reserve(tl_segment *segment, tl_file_piece known) {
-    int error = tl_os_shared_reserve(&segment->file, segment->layout.bytes, known);
-    return make_room(segment->runtime, error)
-               ? tl_os_shared_reserve(&segment->file, segment->layout.bytes, known)
+    int error = tl_os_shared_reserve(&segment->mapping.file, segment->layout.bytes, known);
+    return make_room(segment->mapping.runtime, error)
+               ? tl_os_shared_reserve(&segment->mapping.file, segment->layout.bytes, known)
                : error;
 }
 
@@ -67,22 +69,22 @@ static tl_status make_file(tl_context *ctx, tl_segment *segment, tl_file_piece k
     if (make_room(ctx->runtime, error)) {
         error = create_file(segment);
     }
-    if (segment->file.descriptor >= 0) {
-        TL_TRY(tl_check_file_system(ctx, &segment->file));
+    if (segment->mapping.file.descriptor >= 0) {
+        TL_TRY(tl_check_file_system(ctx, &segment->mapping.file));
     }
     if (error == 0) {
         tl_sweep_once(ctx->runtime);
         error = reserve(segment, known);
     }
-    if (error == ENOSPC && segment->file.descriptor >= 0) {
+    if (error == ENOSPC && segment->mapping.file.descriptor >= 0) {
         return tl_fail_os(ctx, error, "%s needs %zu bytes, and %s has %" PRIu64 " free",
-                          tl_quote(segment->name).text, segment->layout.bytes,
+                          tl_quote(segment->mapping.name).text, segment->layout.bytes,
                           tl_quote(directory).text,
-                          tl_os_shared_room(&segment->file) + segment->file.bytes);
+                          tl_os_shared_room(&segment->mapping.file) + segment->mapping.file.bytes);
     }
     if (error != 0) {
         return tl_fail_os(ctx, error, "cannot create %s, of %zu bytes, in %s",
-                          tl_quote(segment->name).text, segment->layout.bytes,
+                          tl_quote(segment->mapping.name).text, segment->layout.bytes,
                           tl_quote(directory).text);
     }
     return tl_segment_map(ctx, segment);
@@ -91,7 +93,8 @@ static tl_status make_file(tl_context *ctx, tl_segment *segment, tl_file_piece k
 static void populate(const void *job, size_t begin, size_t end, uint32_t thread) {
     (void)thread;
     const tl_segment *segment = job;
-    tl_os_shared_populate(segment->base + begin * POPULATE_BYTES, (end - begin) * POPULATE_BYTES);
+    tl_os_shared_populate(segment->mapping.base + begin * POPULATE_BYTES,
+                          (end - begin) * POPULATE_BYTES);
 }
 
 static tl_status build(tl_context *ctx, tl_segment *segment, const tl_header *header,
@@ -106,22 +109,23 @@ static tl_status build(tl_context *ctx, tl_segment *segment, const tl_header *he
     }
     TL_TRY(make_file(ctx, segment, known));
     tl_parallel(ctx, segment->layout.bytes / POPULATE_BYTES, POPULATE_BYTES, populate, segment);
-    memcpy(segment->base, header, sizeof *header);
-    memcpy(segment->base + sizeof *header, segment->layout.table, segment->layout.table_bytes);
+    memcpy(segment->mapping.base, header, sizeof *header);
+    memcpy(segment->mapping.base + sizeof *header, segment->layout.table,
+           segment->layout.table_bytes);
     segment->counted_by = tl_process_number(ctx->runtime);
     return TL_OK;
 }
 
 static int publish(tl_segment *segment, const tl_path *path) {
-    const char *draft = segment->is_draft ? segment->path.text : NULL;
-    int error = tl_os_shared_link(&segment->file, draft, path->text);
+    const char *draft = segment->is_draft ? segment->mapping.path.text : NULL;
+    int error = tl_os_shared_link(&segment->mapping.file, draft, path->text);
     if (error == 0) {
         if (draft != NULL) {
             tl_os_shared_unlink(draft);
         }
         segment->is_draft = false;
         segment->created = true;
-        segment->path = *path;
+        segment->mapping.path = *path;
     }
     return error;
 }
@@ -142,7 +146,7 @@ tl_status tl_segment_create(tl_context *ctx, const char *name, const tl_contents
                         .holders = 1,
                         .created_at = tl_os_calendar_seconds(),
                         .creator = tl_os_process_id()};
-    memcpy(header.name, fresh->name, sizeof header.name);
+    memcpy(header.name, fresh->mapping.name, sizeof header.name);
     memcpy(header.shared_namespace, ctx->runtime->shared_namespace,
            strlen(ctx->runtime->shared_namespace));
     TL_TRY(tl_segment_layout_new(ctx, contents, &header, &fresh->layout));
@@ -155,12 +159,12 @@ tl_status tl_segment_create(tl_context *ctx, const char *name, const tl_contents
         if (status != TL_ERR_NOT_FOUND) {
             TL_TRY(status);
             TL_TRY(tl_check_same_contents(ctx, name, &existing->layout.contents, contents));
-            uint32_t flags = ((const tl_header *)existing->base)->flags;
+            uint32_t flags = tl_header_of(&existing->mapping)->flags;
             TL_REQUIRE(ctx, (options.flags & ~flags & TL_SHARED_PERSISTENT) == 0, TL_ERR_EXISTS,
                        "%s already exists, and is not persistent", tl_quote(name).text);
             return tl_segment_give(ctx, existing, &options, out);
         }
-        if (fresh->base == NULL) {
+        if (fresh->mapping.base == NULL) {
             TL_TRY(build(ctx, fresh, &header, contents->elements));
             TL_TRY(fill != NULL ? fill(ctx, fresh, user) : TL_OK);
         }

@@ -6,7 +6,8 @@
 #include "os/directory.h"
 #include "os/entropy.h"
 #include "os/liveness.h"
-#include "shm/segment/holder.h"
+#include "shm/segment/name.h"
+#include "shm/segment/wait.h"
 
 #include <errno.h>
 

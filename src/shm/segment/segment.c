@@ -4,39 +4,29 @@
 #include "core/options.h"
 #include "os/liveness.h"
 #include "shm/segment/file_system.h"
-#include "shm/segment/holder.h"
 #include "shm/segment/member.h"
 #include "shm/segment/probe.h"
+#include "shm/segment/wait.h"
 
 #include <errno.h>
 #include <string.h>
 
-enum { NAME_POLL_NS = 10000000 };
-
-tl_backoff tl_backoff_for_a_step(void) {
-    return tl_backoff_for(INT64_C(10000000000), NAME_POLL_NS);
-}
-
-static tl_header *header_of(const tl_segment *segment) {
-    return (tl_header *)segment->base;
-}
-
 /* Undoes as much of building or attaching as was done. */
 static void detach(tl_segment *segment) {
-    if (segment->counted_by == tl_process_number(segment->runtime)) {
+    if (segment->counted_by == tl_process_number(segment->mapping.runtime)) {
         /* If this fails the count stays high, as after a death, and the lock decides. */
         if (!segment->is_read_only ||
-            tl_os_shared_protect(segment->base, segment->layout.bytes, false) == 0) {
-            atomic_fetch_sub(&header_of(segment)->holders, 1);
+            tl_os_shared_protect(segment->mapping.base, segment->layout.bytes, false) == 0) {
+            atomic_fetch_sub(&tl_header_of(&segment->mapping)->holders, 1);
         }
-        tl_os_liveness_release_file(&segment->file);
+        tl_os_liveness_release_file(&segment->mapping.file);
     }
-    if (segment->base != NULL) {
-        tl_os_shared_unmap(segment->base, segment->layout.bytes);
+    if (segment->mapping.base != NULL) {
+        tl_os_shared_unmap(segment->mapping.base, segment->layout.bytes);
     }
     segment->counted_by = 0;
-    segment->base = NULL;
-    tl_os_shared_close(&segment->file);
+    segment->mapping.base = NULL;
+    tl_os_shared_close(&segment->mapping.file);
     tl_segment_layout_free(&segment->layout);
 }
 
@@ -52,12 +42,12 @@ void tl_segment_release(void *pointer) {
         atomic_fetch_sub_explicit(&segment->references, 1, memory_order_acq_rel) != 1) {
         return;
     }
-    tl_members_free(segment);
+    tl_members_free(&segment->mapping);
     detach(segment);
     if (segment->is_draft) {
-        tl_os_shared_unlink(segment->path.text);
-    } else if (segment->path.text[0] != '\0') {
-        tl_sweep_path(NULL, &segment->path, false);
+        tl_os_shared_unlink(segment->mapping.path.text);
+    } else if (segment->mapping.path.text[0] != '\0') {
+        tl_sweep_path(NULL, &segment->mapping.path, false);
     }
     tl_object_release(segment);
 }
@@ -65,10 +55,10 @@ void tl_segment_release(void *pointer) {
 /* A description that no child shares is the better one to lock, if a descriptor is to be had. */
 void tl_segment_drop_name(const tl_segment *segment) {
     tl_shared_file file;
-    if (tl_os_shared_open(segment->path.text, &file) != 0) {
-        tl_remove_name(&segment->file, &segment->path);
-    } else if (file.inode == segment->file.inode) {
-        tl_remove_name(&file, &segment->path);
+    if (tl_os_shared_open(segment->mapping.path.text, &file) != 0) {
+        tl_remove_name(&segment->mapping.file, &segment->mapping.path);
+    } else if (file.inode == segment->mapping.file.inode) {
+        tl_remove_name(&file, &segment->mapping.path);
     }
     tl_os_shared_close(&file);
 }
@@ -86,23 +76,23 @@ tl_status tl_segment_new(tl_context *ctx, const char *name, uint64_t flags, tl_s
     tl_segment *segment = tl_object_allocate(ctx, sizeof *segment);
     TL_TRY(tl_allocated(segment));
     atomic_init(&segment->references, 1);
-    segment->runtime = ctx->runtime;
-    segment->file.descriptor = -1;
+    segment->mapping.runtime = ctx->runtime;
+    segment->mapping.file.descriptor = -1;
     segment->flags = flags;
-    memcpy(segment->name, name, strlen(name));
+    memcpy(segment->mapping.name, name, strlen(name));
     *out = segment;
     return tl_defer(ctx, end_call, segment, NULL);
 }
 
 tl_status tl_segment_map(tl_context *ctx, tl_segment *segment) {
     void *base;
-    int error = tl_os_shared_map(&segment->file, segment->layout.bytes, &base);
+    int error = tl_os_shared_map(&segment->mapping.file, segment->layout.bytes, &base);
     if (error != 0) {
         return tl_fail_os(ctx, error, "cannot map the %zu bytes of %s", segment->layout.bytes,
-                          tl_quote(segment->name).text);
+                          tl_quote(segment->mapping.name).text);
     }
-    segment->base = base;
-    segment->control = segment->base + segment->layout.control_offset;
+    segment->mapping.base = base;
+    segment->control = segment->mapping.base + segment->layout.control_offset;
     return TL_OK;
 }
 
@@ -123,21 +113,23 @@ static tl_status check_header(tl_context *ctx, const char *name, const tl_found 
 
 /* Becomes a holder of a segment that was just seen alive, or gives TL_AGAIN if it died since. */
 static tl_status hold(tl_context *ctx, tl_segment *segment, const tl_path *path, bool persistent) {
-    int error = tl_os_liveness_hold_file(&segment->file);
-    error = error != 0 ? error : tl_os_shared_check_name(&segment->file, path->text);
+    int error = tl_os_liveness_hold_file(&segment->mapping.file);
+    error = error != 0 ? error : tl_os_shared_check_name(&segment->mapping.file, path->text);
     if (error != 0) {
-        return error == EAGAIN || error == ENOENT ? TL_AGAIN
-                                                  : tl_fail_to_find(ctx, segment->name, error);
+        return error == EAGAIN || error == ENOENT
+                   ? TL_AGAIN
+                   : tl_fail_to_find(ctx, segment->mapping.name, error);
     }
     TL_TRY(tl_segment_map(ctx, segment));
-    uint64_t holders = atomic_load(&header_of(segment)->holders);
+    uint64_t holders = atomic_load(&tl_header_of(&segment->mapping)->holders);
     do {
         if (holders == 0 && !persistent) {
             return TL_AGAIN;
         }
-    } while (!atomic_compare_exchange_weak(&header_of(segment)->holders, &holders, holders + 1));
-    segment->counted_by = tl_process_number(segment->runtime);
-    segment->path = *path;
+    } while (!atomic_compare_exchange_weak(&tl_header_of(&segment->mapping)->holders, &holders,
+                                           holders + 1));
+    segment->counted_by = tl_process_number(segment->mapping.runtime);
+    segment->mapping.path = *path;
     return TL_OK;
 }
 
@@ -145,18 +137,18 @@ static tl_status try_to_attach(tl_context *ctx, tl_segment *segment, const tl_pa
                                tl_segment_kind kind) {
     tl_found found;
     int error = tl_find(path, &found);
-    segment->file = found.file;
-    TL_TRY(error == 0 ? tl_check_file_system(ctx, &segment->file) : TL_OK);
+    segment->mapping.file = found.file;
+    TL_TRY(error == 0 ? tl_check_file_system(ctx, &segment->mapping.file) : TL_OK);
     error = error != 0 ? error : tl_probe(&found, path);
     if (error == ENOENT || error == EAGAIN) {
         return error == ENOENT ? TL_ERR_NOT_FOUND : TL_AGAIN;
     }
     if (error != 0) {
-        return tl_fail_to_find(ctx, segment->name, error);
+        return tl_fail_to_find(ctx, segment->mapping.name, error);
     }
     TL_REQUIRE(ctx, kind != 0, TL_ERR_EXISTS, "%s already exists in namespace %s",
-               tl_quote(segment->name).text, tl_quote(ctx->runtime->shared_namespace).text);
-    TL_TRY(check_header(ctx, segment->name, &found, kind));
+               tl_quote(segment->mapping.name).text, tl_quote(ctx->runtime->shared_namespace).text);
+    TL_TRY(check_header(ctx, segment->mapping.name, &found, kind));
     TL_TRY(tl_segment_layout_read(ctx, &found.file, &found.header, &segment->layout));
     return hold(ctx, segment, path, found.header.flags & TL_SHARED_PERSISTENT);
 }
@@ -169,13 +161,13 @@ tl_status tl_segment_attach(tl_context *ctx, tl_segment *segment, const tl_path 
         if (status == TL_OK) {
             return TL_OK;
         }
-        tl_os_liveness_release_file(&segment->file);
+        tl_os_liveness_release_file(&segment->mapping.file);
         detach(segment);
         if (status != TL_AGAIN) {
             return status;
         }
     } while (tl_back_off(&backoff));
-    return tl_fail_to_find(ctx, segment->name, EAGAIN);
+    return tl_fail_to_find(ctx, segment->mapping.name, EAGAIN);
 }
 
 tl_status tl_read_shared_options(tl_context *ctx, const tl_shared_options *given,
@@ -217,7 +209,7 @@ tl_status tl_segment_open(tl_context *ctx, const char *name, tl_segment_kind kin
     TL_TRY(tl_read_shared_options(ctx, given, kind, false, &options));
     TL_TRY(tl_segment_path(ctx, name, &path));
     TL_TRY(tl_segment_new(ctx, name, options.flags, &segment));
-    tl_backoff backoff = tl_backoff_for(options.timeout_ns, NAME_POLL_NS);
+    tl_backoff backoff = tl_backoff_for(options.timeout_ns, TL_NAME_POLL_NS);
     do {
         tl_status status = tl_segment_attach(ctx, segment, &path, kind);
         if (status != TL_ERR_NOT_FOUND) {
@@ -231,17 +223,19 @@ tl_status tl_segment_open(tl_context *ctx, const char *name, tl_segment_kind kin
 }
 
 tl_status tl_segment_open_again(tl_context *ctx, const tl_segment *held, tl_segment **out) {
-    TL_TRY(tl_segment_new(ctx, held->name, 0, out));
-    int error = tl_os_shared_check_name(&held->file, held->path.text);
+    TL_TRY(tl_segment_new(ctx, held->mapping.name, 0, out));
+    int error = tl_os_shared_check_name(&held->mapping.file, held->mapping.path.text);
     if (error != 0 && error != ENOENT) {
-        return tl_fail_to_find(ctx, held->name, error);
+        return tl_fail_to_find(ctx, held->mapping.name, error);
     }
-    tl_status status = error == 0
-                           ? tl_segment_attach(ctx, *out, &held->path, held->layout.contents.kind)
-                           : TL_ERR_NOT_FOUND;
-    TL_REQUIRE(
-        ctx, status == TL_OK ? (*out)->file.inode == held->file.inode : status != TL_ERR_NOT_FOUND,
-        TL_ERR_NOT_FOUND, "the segment has lost its name, %s", tl_quote(held->name).text);
+    tl_status status =
+        error == 0 ? tl_segment_attach(ctx, *out, &held->mapping.path, held->layout.contents.kind)
+                   : TL_ERR_NOT_FOUND;
+    TL_REQUIRE(ctx,
+               status == TL_OK ? (*out)->mapping.file.inode == held->mapping.file.inode
+                               : status != TL_ERR_NOT_FOUND,
+               TL_ERR_NOT_FOUND, "the segment has lost its name, %s",
+               tl_quote(held->mapping.name).text);
     return status;
 }
 

@@ -3,24 +3,17 @@
 #define TL_SHM_SEGMENT_SEGMENT_H
 
 #include "shm/segment/layout.h"
-#include "shm/segment/name.h"
+#include "shm/segment/mapping.h"
 
 /* One holder. A mutex, semaphore, barrier, queue or board handle is a pointer to one of these. */
 typedef struct tl_segment {
     atomic_size_t references;
-    tl_runtime *runtime;
-    char *base;
     void *control;
-    _Atomic(struct tl_member *) member;  /* see member.h */
-    _Atomic int64_t next_liveness_check; /* see wait.h */
-    _Atomic uint32_t unanswered_waits;   /* since the last that ended while spinning */
     tl_segment_layout layout;
-    tl_shared_file file;
     uint64_t counted_by; /* the process that added itself to the header's holders, or zero */
     uint64_t flags;      /* of the options */
     bool is_draft, created, is_read_only;
-    char name[TL_MAX_SHARED_NAME + 1];
-    tl_path path; /* empty while it has none */
+    tl_mapping mapping;
 } tl_segment;
 
 /* Writes a new segment's first contents, before anyone can open it. */
@@ -51,5 +44,24 @@ void *tl_segment_retain(tl_segment *segment);
 
 /* A tl_release_fn. NULL is allowed. */
 void tl_segment_release(void *pointer);
+
+/* The steps that create.c shares with opening. */
+
+tl_status tl_read_shared_options(tl_context *ctx, const tl_shared_options *given,
+                                 tl_segment_kind kind, bool creating, tl_shared_options *options);
+
+/* A holder of nothing yet, which lasts until the call ends. The name has been checked. */
+tl_status tl_segment_new(tl_context *ctx, const char *name, uint64_t flags, tl_segment **out);
+
+tl_status tl_segment_map(tl_context *ctx, tl_segment *segment);
+
+/* Holds the living segment at `path`, or gives TL_ERR_NOT_FOUND with no message. Kind zero only
+ * asks whether there is one, and gives TL_ERR_EXISTS if so. */
+tl_status tl_segment_attach(tl_context *ctx, tl_segment *segment, const tl_path *path,
+                            tl_segment_kind kind);
+
+/* Sets `*out`, and the options' `created`. */
+tl_status tl_segment_give(tl_context *ctx, tl_segment *segment, const tl_shared_options *options,
+                          tl_segment **out);
 
 #endif

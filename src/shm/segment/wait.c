@@ -7,6 +7,8 @@
 
 enum { SLEEPING = 1, RING = 2, FIRST_PAUSE_NS = 100000, PATROL_NS = 10000000 };
 
+#define REMOVAL_TIMEOUT_NS (INT64_C(10) * TL_NS_PER_SECOND)
+
 static int64_t deadline_after(int64_t now, int64_t timeout_ns) {
     return timeout_ns < 0 || timeout_ns > INT64_MAX - now ? INT64_MAX : now + timeout_ns;
 }
@@ -27,23 +29,23 @@ static void sleep_on(tl_event *event, uint32_t seen, int64_t duration) {
 }
 
 /* Relaxed: threads that race here only patrol once more than they need to. */
-bool tl_liveness_check_is_due(tl_segment *segment, int64_t now) {
-    if (now < atomic_load_explicit(&segment->next_liveness_check, memory_order_relaxed)) {
+bool tl_liveness_check_is_due(tl_mapping *mapping, int64_t now) {
+    if (now < atomic_load_explicit(&mapping->next_liveness_check, memory_order_relaxed)) {
         return false;
     }
-    atomic_store_explicit(&segment->next_liveness_check, now + PATROL_NS, memory_order_relaxed);
+    atomic_store_explicit(&mapping->next_liveness_check, now + PATROL_NS, memory_order_relaxed);
     return true;
 }
 
 /* Where spinning keeps failing, the other side is slow or needs this very core. So it is then tried
  * only now and again. Relaxed, because the count is a hint. */
-static bool is_worth_spinning(tl_segment *segment) {
-    uint32_t waits = atomic_load_explicit(&segment->unanswered_waits, memory_order_relaxed);
-    atomic_store_explicit(&segment->unanswered_waits, waits + 1, memory_order_relaxed);
+static bool is_worth_spinning(tl_mapping *mapping) {
+    uint32_t waits = atomic_load_explicit(&mapping->unanswered_waits, memory_order_relaxed);
+    atomic_store_explicit(&mapping->unanswered_waits, waits + 1, memory_order_relaxed);
     return waits < 4 || waits % 16 == 0;
 }
 
-tl_status tl_wait(tl_context *ctx, tl_segment *segment, tl_event *event, int64_t timeout_ns,
+tl_status tl_wait(tl_context *ctx, tl_mapping *mapping, tl_event *event, int64_t timeout_ns,
                   const char *what, tl_attempt_fn *attempt, void *job) {
     /* The bell is read before each attempt, so a change that the attempt missed has moved it. */
     uint32_t seen = atomic_load(event);
@@ -52,18 +54,18 @@ tl_status tl_wait(tl_context *ctx, tl_segment *segment, tl_event *event, int64_t
         return status;
     }
     int64_t now = tl_os_now_ns(), deadline = deadline_after(now, timeout_ns);
-    int64_t spin_end = tl_min_int(now + (is_worth_spinning(segment) ? TL_SPIN_NS : 0), deadline);
+    int64_t spin_end = tl_min_int(now + (is_worth_spinning(mapping) ? TL_SPIN_NS : 0), deadline);
     int64_t interval = PATROL_NS, liveness_check_time = tl_min_int(now + interval, deadline);
     do {
         if (now < spin_end) {
             if (tl_os_spin_while(event, seen, spin_end - now)) {
-                atomic_store_explicit(&segment->unanswered_waits, 0, memory_order_relaxed);
+                atomic_store_explicit(&mapping->unanswered_waits, 0, memory_order_relaxed);
             }
         } else if (now < liveness_check_time) {
             sleep_on(event, seen, liveness_check_time - now);
         }
         now = tl_os_now_ns();
-        bool check_liveness = now >= spin_end && tl_liveness_check_is_due(segment, now);
+        bool check_liveness = now >= spin_end && tl_liveness_check_is_due(mapping, now);
         if (now >= liveness_check_time) {
             check_liveness = true;
             interval = tl_min_int(2 * interval, TL_LONGEST_SLEEP_NS);
@@ -73,13 +75,17 @@ tl_status tl_wait(tl_context *ctx, tl_segment *segment, tl_event *event, int64_t
         status = attempt(ctx, job, check_liveness);
     } while (status == TL_AGAIN && now < deadline);
     TL_REQUIRE(ctx, status != TL_AGAIN, TL_ERR_TIMEOUT, "timed out waiting for %s %s", what,
-               tl_quote(segment->name).text);
+               tl_quote(mapping->name).text);
     return status;
 }
 
 tl_backoff tl_backoff_for(int64_t timeout_ns, int64_t longest_pause_ns) {
     return (tl_backoff){deadline_after(tl_os_now_ns(), timeout_ns), FIRST_PAUSE_NS,
                         longest_pause_ns};
+}
+
+tl_backoff tl_backoff_for_a_step(void) {
+    return tl_backoff_for(REMOVAL_TIMEOUT_NS, TL_NAME_POLL_NS);
 }
 
 bool tl_back_off_while(tl_backoff *backoff, const _Atomic uint32_t *word, uint32_t seen) {

@@ -1,5 +1,6 @@
 /* The barrier. All its state is one word, so each step is one compare-and-swap. */
 #include "shm/segment/member.h"
+#include "shm/segment/segment.h"
 #include "shm/segment/wait.h"
 
 /* The fields of the state: callers waiting, whether a party is gone, resets, and rounds passed. */
@@ -47,19 +48,19 @@ static void break_if_a_party_is_gone(const tl_segment *barrier) {
     uint64_t found;
     do {
         found = atomic_load(&control->state);
-    } while (tl_take_census(barrier, &control->parties, UINT64_MAX).dead > 0 &&
+    } while (tl_take_census(&barrier->mapping, &control->parties, UINT64_MAX).dead > 0 &&
              !break_barrier(control, found));
 }
 
 /* A newcomer looks for the dead, or it could be counted beside the party that it replaces. */
 static tl_status join(tl_context *ctx, tl_segment *barrier) {
     TL_REQUIRE_POINTER(ctx, barrier);
-    const tl_member *member = tl_own_member(barrier);
+    const tl_member *member = tl_own_member(&barrier->mapping);
     if (member == NULL || !atomic_load(&member->joined[0])) {
         break_if_a_party_is_gone(barrier);
     }
-    return tl_join(ctx, barrier, &((tl_barrier_control *)barrier->control)->parties, 0, "parties",
-                   false);
+    return tl_join(ctx, &barrier->mapping, &((tl_barrier_control *)barrier->control)->parties, 0,
+                   "parties", false);
 }
 
 tl_status tl_barrier_join(tl_context *ctx, tl_barrier *barrier) {
@@ -78,7 +79,8 @@ static tl_status judge(tl_context *ctx, const arrival *job, uint64_t state) {
         return TL_OK;
     }
     TL_REQUIRE(ctx, !was_reset && (state & BROKEN) == 0, TL_ERR_PEER_DIED,
-               "a party of %s has died or destroyed its handle", tl_quote(job->barrier->name).text);
+               "a party of %s has died or destroyed its handle",
+               tl_quote(job->barrier->mapping.name).text);
     return TL_AGAIN;
 }
 
@@ -123,8 +125,8 @@ static tl_status meet(tl_context *ctx, tl_segment *barrier, int64_t timeout_ns, 
         tl_event_signal(&control->moved);
         return TL_OK;
     }
-    tl_status status = tl_wait(ctx, barrier, &control->moved, timeout_ns, "the other parties of",
-                               try_to_pass, &job);
+    tl_status status = tl_wait(ctx, &barrier->mapping, &control->moved, timeout_ns,
+                               "the other parties of", try_to_pass, &job);
     return status == TL_ERR_TIMEOUT ? withdraw(ctx, &job) : status;
 }
 
@@ -139,7 +141,7 @@ static void forget_if_gone(const tl_segment *barrier, tl_word *seat) {
     do {
         found = atomic_load(&control->state);
         party = atomic_load(seat);
-        if (party == 0 || !tl_is_dead(barrier, tl_number_in(party))) {
+        if (party == 0 || !tl_is_dead(&barrier->mapping, tl_number_in(party))) {
             return;
         }
     } while (!break_barrier(control, found));

@@ -7,7 +7,7 @@
 
 tl_status tl_guard_new(tl_context *ctx, tl_segment *segment, size_t bytes, tl_guard **guard) {
     tl_member *member;
-    TL_TRY(tl_member_of(ctx, segment, &member));
+    TL_TRY(tl_member_of(ctx, &segment->mapping, &member));
     tl_guard *made = tl_object_allocate(ctx, bytes);
     TL_TRY(tl_allocated(made));
     made->segment = tl_segment_retain(segment);

@@ -27,7 +27,7 @@ tl_status tl_guard_hand_over(tl_guard *guard, tl_status status, tl_guard **out);
 void tl_guard_give_back(tl_guard *guard);
 
 static inline bool tl_guard_is_inherited(const tl_guard *guard) {
-    return guard->process != tl_process_number(guard->segment->runtime);
+    return guard->process != tl_process_number(guard->segment->mapping.runtime);
 }
 
 #endif

@@ -54,7 +54,8 @@ static tl_status try_to_lock(tl_context *ctx, void *argument, bool check_livenes
     tl_mutex_control *mutex = guard->segment->control;
     uint64_t owner = 0, mine = tl_word_of(guard->token, 0);
     if (!atomic_compare_exchange_strong(&mutex->owner, &owner, mine)) {
-        if (!check_liveness || !tl_take_from_dead(guard->segment, &mutex->owner, owner, mine)) {
+        if (!check_liveness ||
+            !tl_take_from_dead(&guard->segment->mapping, &mutex->owner, owner, mine)) {
             return TL_AGAIN;
         }
         job->holder_died = true;
@@ -70,8 +71,8 @@ static tl_status lock(tl_context *ctx, tl_segment *mutex, int64_t timeout_ns, bo
     tl_mutex_control *control = mutex->control;
     locking job = {0};
     TL_TRY(tl_guard_new(ctx, mutex, sizeof(tl_guard), &job.guard));
-    tl_status status =
-        tl_wait(ctx, mutex, &control->unlocked, timeout_ns, "the lock on", try_to_lock, &job);
+    tl_status status = tl_wait(ctx, &mutex->mapping, &control->unlocked, timeout_ns, "the lock on",
+                               try_to_lock, &job);
     if (holder_died != NULL) {
         *holder_died = job.holder_died;
     }

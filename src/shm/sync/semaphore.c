@@ -45,7 +45,8 @@ static void free_permits_of_the_dead(const tl_segment *semaphore) {
     tl_semaphore_control *control = semaphore->control;
     for (size_t index = 0; index < semaphore->layout.contents.capacity; index++) {
         uint64_t seen = atomic_load(&control->permits[index]);
-        if (tl_take_from_dead(semaphore, &control->permits[index], seen, tl_tag_in(seen))) {
+        if (tl_take_from_dead(&semaphore->mapping, &control->permits[index], seen,
+                              tl_tag_in(seen))) {
             tl_event_signal(&control->freed);
         }
     }
@@ -88,8 +89,8 @@ static tl_status try_to_take(tl_context *ctx, void *argument, bool check_livenes
 static tl_status take(tl_context *ctx, tl_segment *semaphore, tl_guard *guard, int64_t timeout_ns) {
     TL_REQUIRE_POINTER(ctx, semaphore);
     tl_semaphore_control *control = semaphore->control;
-    return tl_wait(ctx, semaphore, &control->freed, timeout_ns, "a permit of", try_to_take,
-                   &(taking){semaphore, guard});
+    return tl_wait(ctx, &semaphore->mapping, &control->freed, timeout_ns, "a permit of",
+                   try_to_take, &(taking){semaphore, guard});
 }
 
 static tl_status acquire(tl_context *ctx, tl_segment *semaphore, int64_t timeout_ns,
@@ -136,8 +137,8 @@ static tl_status post(tl_context *ctx, const tl_segment *semaphore) {
     for (uint64_t before = 0, postings; !try_to_post(control, limit, &postings);
          before = postings) {
         TL_REQUIRE(ctx, postings != before, TL_ERR_LIMIT,
-                   "%s has %" PRIu32 " permits, which is its limit", tl_quote(semaphore->name).text,
-                   limit);
+                   "%s has %" PRIu32 " permits, which is its limit",
+                   tl_quote(semaphore->mapping.name).text, limit);
     }
     tl_event_signal(&control->freed);
     return TL_OK;
