@@ -1,4 +1,4 @@
-# The example program. docs/examples.md describes these targets.
+# The example program. docs/examples.md and docs/internals/numerics.md describe these targets.
 EXAMPLE := --release --locked --manifest-path rust-example/Cargo.toml
 SILERO := build/models/silero_vad
 

@@ -74,3 +74,7 @@ struct Manual;
 #[cfg(doctest)]
 #[doc = include_str!("../front-page.md")]
 struct FrontPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../getting-started.md")]
+struct GettingStarted;

@@ -1,4 +1,4 @@
-# The kernel and operation suites on tables that this CPU may lack. docs/platforms.md describes
+# The kernel and operation suites on tables that this CPU may lack. docs/internals/builds.md describes
 # these targets. ONLY is a pattern for the tests' titles, as in ONLY=conv/.
 .PHONY: test-avx512 test-aarch64 test-no-avx
 test-avx512 test-aarch64 test-no-avx:

@@ -14,7 +14,7 @@ $(BUILD)/tests/platforms/standin/suites: $(patsubst %.c,$(BUILD)/obj/standin/%.o
                                $(BUILD)/libtenlane.a | $(BUILD)/tenlane-shm $(BUILD)/tests/unit/problems/scenario
 	@$(LINK_STANDIN)
 
-# The two long checks of other builds: see docs/platforms.md. ONLY is a pattern for the tests' titles.
+# The two long checks of other builds: see docs/internals/builds.md. ONLY is a pattern for the tests' titles.
 ALL_SUITES := tests/platforms/standin/suites
 RUN_STANDIN = JOBS=$(JOBS) ONLY='$(ONLY)' tests/platforms/standin/run.sh
 HOSTILE_FLAGS := -Ofast -ffast-math -ffinite-math-only -funsafe-math-optimizations -ffp-contract=fast \
