@@ -3,7 +3,7 @@
 #define TL_TENSOR_TYPES_H
 
 #include "core/text.h"
-#include "kernels/arithmetic.h"
+#include "kernels/family.h"
 #include "tenlane/tensor.h"
 
 #include <stdatomic.h>
