@@ -1,4 +1,4 @@
-/* The frame of a public call: what is put off until it ends, and ending it. */
+/* Opening and closing frames, and their lists of operands and cleanups. */
 #include "core/call.h"
 
 #include "core/profile.h"
@@ -15,17 +15,28 @@ static inline void run_cleanup(tl_context *ctx, tl_status status, const tl_clean
     }
 }
 
-tl_status tl_leave(tl_context *ctx, tl_status status) {
-    while (ctx->cleanups != NULL) {
+static inline void run_cleanups_above(tl_context *ctx, size_t mark, tl_status status) {
+    while (ctx->cleanup_count > mark) {
         tl_cleanup *cleanup = ctx->cleanups;
         ctx->cleanups = cleanup->next;
+        ctx->cleanup_count--;
         run_cleanup(ctx, status, cleanup);
-        if (cleanup->allocated) {
+        if (ctx->cleanup_count >= TL_INLINE_CLEANUPS) {
             tl_release(cleanup);
         }
     }
-    ctx->cleanup_count = 0;
-    ctx->input_count = 0;
+}
+
+static inline void forget_operands(tl_frame *frame) {
+    if (frame->operand_count > TL_INLINE_OPERANDS) {
+        tl_release(frame->heap_operands);
+    }
+    frame->operand_count = 0;
+}
+
+tl_status tl_leave(tl_context *ctx, tl_status status) {
+    run_cleanups_above(ctx, 0, status);
+    forget_operands(&ctx->outermost);
     if (status == TL_OK) {
         ctx->error.os_error = 0;
         ctx->error.message[0] = '\0';
@@ -37,10 +48,49 @@ tl_status tl_leave(tl_context *ctx, tl_status status) {
     return status;
 }
 
+void tl_open_frame(tl_context *ctx, tl_frame *frame) {
+    frame->outer = ctx->frame;
+    frame->cleanup_mark = ctx->cleanup_count;
+    frame->outer_flops = ctx->flops;
+    ctx->frame = frame;
+    ctx->flops = 0;
+}
+
+tl_status tl_close_frame(tl_context *ctx, tl_status status) {
+    tl_frame *frame = ctx->frame;
+    run_cleanups_above(ctx, frame->cleanup_mark, status);
+    forget_operands(frame);
+    ctx->frame = frame->outer;
+    if (status == TL_OK) {
+        ctx->flops += frame->outer_flops;
+    } else {
+        ctx->flops = frame->outer_flops;
+        tl_prefix_error(&ctx->error, ctx->frame->operation);
+    }
+    return status;
+}
+
+/* The array is full whenever the count is a power of two, and then doubles. */
+tl_status tl_note_heap_operand(tl_context *ctx, tl_operand operand) {
+    _Static_assert((TL_INLINE_OPERANDS & (TL_INLINE_OPERANDS - 1)) == 0, "a power of two");
+    tl_frame *frame = ctx->frame;
+    size_t count = frame->operand_count;
+    if ((count & (count - 1)) == 0) {
+        tl_operand *grown = tl_allocate(ctx, 2 * count * sizeof *grown);
+        TL_TRY(tl_allocated(grown));
+        memcpy(grown, tl_operands(frame), count * sizeof *grown);
+        forget_operands(frame);
+        frame->heap_operands = grown;
+    }
+    frame->heap_operands[count] = operand;
+    frame->operand_count = count + 1;
+    return TL_OK;
+}
+
 static inline tl_status push_cleanup(tl_context *ctx, tl_cleanup cleanup) {
-    cleanup.allocated = ctx->cleanup_count >= TL_INLINE_CLEANUPS;
-    tl_cleanup *pushed = cleanup.allocated ? tl_allocate(ctx, sizeof *pushed)
-                                           : &ctx->inline_cleanups[ctx->cleanup_count++];
+    tl_cleanup *pushed = ctx->cleanup_count < TL_INLINE_CLEANUPS
+                             ? &ctx->inline_cleanups[ctx->cleanup_count]
+                             : tl_allocate(ctx, sizeof *pushed);
     if (pushed == NULL) {
         run_cleanup(ctx, TL_ERR_MEMORY, &cleanup);
         return TL_ERR_MEMORY;
@@ -48,6 +98,7 @@ static inline tl_status push_cleanup(tl_context *ctx, tl_cleanup cleanup) {
     cleanup.next = ctx->cleanups;
     *pushed = cleanup;
     ctx->cleanups = pushed;
+    ctx->cleanup_count++;
     return TL_OK;
 }
 

@@ -112,6 +112,7 @@ static tl_context *new_context(tl_runtime *runtime, const tl_context_options *op
     ctx->heap = heap;
     ctx->isa = runtime->isa;
     ctx->threads = 1;
+    ctx->frame = &ctx->outermost;
     ctx->grain = tl_grain_for(runtime->isa);
     tl_count_made(ctx, TL_LIVE_CONTEXTS);
     return ctx;

@@ -72,7 +72,7 @@ __attribute__((format(printf, 5, 0))) static void report(tl_error *error, const 
 tl_status tl_report(tl_context *ctx, tl_status status, int os_error, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    report(&ctx->error, ctx->operation, status, os_error, format, arguments);
+    report(&ctx->error, ctx->frame->operation, status, os_error, format, arguments);
     va_end(arguments);
     return status;
 }
@@ -86,6 +86,12 @@ tl_status tl_report_to(tl_error *error, const char *operation, tl_status status,
         va_end(arguments);
     }
     return status;
+}
+
+void tl_prefix_error(tl_error *error, const char *operation) {
+    char whole[2 * sizeof error->message];
+    snprintf(whole, sizeof whole, "%s: %s", operation, error->message);
+    tl_escape(whole, error->message, sizeof error->message); /* cuts between characters */
 }
 
 tl_status tl_check_utf8(tl_context *ctx, const char *what, const char *text) {

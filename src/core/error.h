@@ -45,6 +45,9 @@ tl_status tl_report(tl_context *ctx, tl_status status, int os_error, const char 
 tl_status tl_report_to(tl_error *error, const char *operation, tl_status status, int os_error,
                        const char *format, ...) __attribute__((format(printf, 5, 6), cold));
 
+/* Puts "<operation>: " in front of the message. */
+__attribute__((cold)) void tl_prefix_error(tl_error *error, const char *operation);
+
 tl_status tl_status_of_errno(int os_error);
 
 /* Fails unless `text` is there and is UTF-8. */

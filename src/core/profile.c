@@ -17,15 +17,16 @@ typedef struct tl_profile {
 
 void tl_profile_call(tl_context *ctx) {
     tl_profile *profile = ctx->profile;
+    const char *operation = ctx->outermost.operation;
     int64_t now = tl_os_now_ns();
     size_t i = 0;
-    while (i < profile->count && strcmp(profile->entries[i].operation, ctx->operation) != 0) {
+    while (i < profile->count && strcmp(profile->entries[i].operation, operation) != 0) {
         i++;
     }
     if (i == MOST_ENTRIES || ctx->started_ns == 0) {
         return;
     }
-    tl_profile_entry entry = {.operation = ctx->operation};
+    tl_profile_entry entry = {.operation = operation};
     if (i < profile->count) {
         entry = profile->entries[i];
     } else {

@@ -53,7 +53,7 @@ static inline uint64_t tl_process_number(tl_runtime *runtime) {
     return tl_os_process_number(&runtime->fork_watch);
 }
 
-/* Runs when the call ends, with the call's status. It cannot fail. */
+/* Runs when a frame closes, with its operation's status. It cannot fail or defer anything. */
 typedef void tl_cleanup_fn(tl_context *ctx, tl_status status, void *first, void *second);
 
 typedef void tl_destroy_fn(void *object);
@@ -63,10 +63,31 @@ typedef struct tl_cleanup {
     tl_destroy_fn *destroy;
     void *first, *second;
     struct tl_cleanup *next;
-    bool allocated;
 } tl_cleanup;
 
-enum { TL_INLINE_CLEANUPS = 16, TL_NOTED_INPUTS = 16 };
+/* Up to these counts, cleanups and operands need no allocation. */
+enum { TL_INLINE_CLEANUPS = 16, TL_INLINE_OPERANDS = 16 };
+
+/* What an operation does with a tensor. A tensor with two roles is noted twice. */
+typedef enum {
+    TL_ROLE_INPUT, /* reads it */
+} tl_operand_role;
+
+typedef struct tl_operand {
+    const struct tl_tensor *tensor;
+    tl_operand_role role;
+} tl_operand;
+
+/* One operation in progress: see core/call.h. */
+typedef struct tl_frame {
+    const char *operation;  /* its name in messages and profiles; static text */
+    struct tl_frame *outer; /* NULL for the outermost */
+    size_t cleanup_mark;    /* this many of the context's cleanups belong to outer frames */
+    double outer_flops;     /* the context's `flops` when this frame opened */
+    size_t operand_count;
+    tl_operand *heap_operands; /* holds all the operands, once they do not fit inline */
+    tl_operand inline_operands[TL_INLINE_OPERANDS];
+} tl_frame;
 
 typedef struct tl_generator {
     uint64_t seed, stream, counter;
@@ -87,13 +108,12 @@ struct tl_context {
     struct tl_profile *profile; /* NULL unless the context is being profiled */
 
     /* The call in progress. */
-    const char *operation; /* static text */
-    int64_t started_ns;    /* set only for a profile */
-    double flops;          /* an operation that is made of products notes their size here */
-    tl_cleanup *cleanups;
+    tl_frame *frame;      /* the innermost: `outermost`, or a nested one on the caller's stack */
+    int64_t started_ns;   /* set only while profiling */
+    double flops;         /* for the profiler: a GEMM-based operation sets this, or adds to it */
+    tl_cleanup *cleanups; /* a stack that all frames share, newest first */
     size_t cleanup_count;
-    size_t input_count; /* may pass TL_NOTED_INPUTS; see tl_check_input */
-    const struct tl_tensor *inputs[TL_NOTED_INPUTS];
+    tl_frame outermost;
     tl_cleanup inline_cleanups[TL_INLINE_CLEANUPS];
 
     tl_error error;

@@ -32,10 +32,7 @@ tl_status tl_check_dtype(tl_context *ctx, const char *name, tl_dtype dtype, tl_d
 static inline tl_status tl_check_input(tl_context *ctx, const char *name, const tl_tensor *x,
                                        tl_dtypes allowed) {
     TL_REQUIRE(ctx, x != NULL, TL_ERR_ARGUMENT, "%s is NULL", name);
-    if (ctx->input_count < TL_NOTED_INPUTS) {
-        ctx->inputs[ctx->input_count] = x;
-    }
-    ctx->input_count++;
+    TL_TRY(tl_note_operand(ctx, TL_ROLE_INPUT, x));
     return (allowed & TL_ONLY(x->dtype)) ? TL_OK : tl_check_dtype(ctx, name, x->dtype, allowed);
 }
 

@@ -21,12 +21,10 @@ static bool same_elements(const tl_tensor *a, const tl_tensor *b) {
 }
 
 static bool endangers_an_input(const tl_context *ctx, const tl_tensor *destination, bool in_place) {
-    if (ctx->input_count > TL_NOTED_INPUTS) {
-        return true;
-    }
-    for (size_t i = 0; i < ctx->input_count; i++) {
-        const tl_tensor *input = ctx->inputs[i];
-        if (!(in_place && same_elements(input, destination)) &&
+    const tl_operand *operands = tl_operands(ctx->frame);
+    for (size_t i = 0; i < ctx->frame->operand_count; i++) {
+        const tl_tensor *input = operands[i].tensor;
+        if (operands[i].role == TL_ROLE_INPUT && !(in_place && same_elements(input, destination)) &&
             tl_may_overlap(input, destination)) {
             return true;
         }

@@ -1,6 +1,6 @@
 /* Scatter-add. In place it writes only the elements that it adds to, whatever the dtype and the
  * overlap, so processes can update different rows of one shared table at once. */
-#include "tenlane/index.h"
+#include "ops/basic/scatter.h"
 
 #include "kernels/movement/move.h"
 #include "kernels/movement/scatter.h"
@@ -121,4 +121,9 @@ static tl_status scatter_add(tl_context *ctx, const tl_tensor *x, int32_t given_
 tl_status tl_scatter_add(tl_context *ctx, const tl_tensor *x, int32_t axis,
                          const tl_tensor *indices, const tl_tensor *source, tl_tensor **result) {
     return TL_CALL(ctx, "scatter_add", scatter_add(ctx, x, axis, indices, source, result));
+}
+
+tl_status tl_op_scatter_add(tl_context *ctx, const tl_tensor *x, int32_t axis,
+                            const tl_tensor *indices, const tl_tensor *source, tl_tensor **result) {
+    return TL_NESTED(ctx, "scatter_add", scatter_add(ctx, x, axis, indices, source, result));
 }

@@ -1,6 +1,8 @@
 /* Operations on each element: checking and broadcasting the operands, and choosing the kernel. */
-#include "kernels/pointwise/elementwise.h"
+#include "ops/math/elementwise.h"
+
 #include "kernels/pointwise/activation.h"
+#include "kernels/pointwise/elementwise.h"
 #include "ops/basic/validate.h"
 #include "tensor/copy.h"
 #include "tensor/result.h"
@@ -160,7 +162,7 @@ static tl_map_kernel *unary_kernel(const tl_context *ctx, tl_unary_op op, tl_dty
 static tl_status unary(tl_context *ctx, tl_unary_op op, const tl_tensor *x, tl_tensor **result) {
     TL_REQUIRE(ctx, op > 0 && op < sizeof UNARY / sizeof *UNARY, TL_ERR_ARGUMENT,
                "there is no operation %" PRIu32, op);
-    ctx->operation = UNARY[op].name;
+    ctx->frame->operation = UNARY[op].name;
     TL_TRY(tl_check_input(ctx, "x", x, UNARY[op].dtypes));
 
     const tl_tensor *inputs[] = {x, x};
@@ -198,7 +200,7 @@ static tl_status binary(tl_context *ctx, tl_binary_op op, const tl_tensor *a, co
                         tl_tensor **result) {
     TL_REQUIRE(ctx, op > 0 && op < sizeof BINARY / sizeof *BINARY, TL_ERR_ARGUMENT,
                "there is no operation %" PRIu32, op);
-    ctx->operation = BINARY[op].name;
+    ctx->frame->operation = BINARY[op].name;
     TL_TRY(tl_check_input(ctx, "a", a, BINARY[op].dtypes));
     bool mixed =
         b != NULL && a->dtype != b->dtype && (is_wide_scalar(a, b) || is_wide_scalar(b, a));
@@ -299,6 +301,11 @@ tl_status tl_unary(tl_context *ctx, tl_unary_op op, const tl_tensor *x, tl_tenso
 tl_status tl_binary(tl_context *ctx, tl_binary_op op, const tl_tensor *a, const tl_tensor *b,
                     tl_tensor **result) {
     return TL_CALL(ctx, "binary", binary(ctx, op, a, b, result));
+}
+
+tl_status tl_op_binary(tl_context *ctx, tl_binary_op op, const tl_tensor *a, const tl_tensor *b,
+                       tl_tensor **result) {
+    return TL_NESTED(ctx, "binary", binary(ctx, op, a, b, result));
 }
 
 tl_status tl_where(tl_context *ctx, const tl_tensor *condition, const tl_tensor *a,

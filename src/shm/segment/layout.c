@@ -203,7 +203,7 @@ tl_status tl_segment_layout_read(tl_context *ctx, const tl_shared_file *file,
     }
     tl_error cause = ctx->error;
     return tl_fail(ctx, TL_ERR_FORMAT, "segment %s is damaged: %s", tl_quote(header->name).text,
-                   cause.message + strlen(ctx->operation) + strlen(": "));
+                   cause.message + strlen(ctx->frame->operation) + strlen(": "));
 }
 
 void tl_segment_layout_free(tl_segment_layout *layout) {

@@ -197,8 +197,8 @@ tl_status checked_out(const tl_context *ctx, tl_status status, const void *out) 
 }
 
 const char *last_call(const tl_context *ctx) {
-    return ctx->error.message[0] != '\0' || ctx->operation == NULL ? ctx->error.message
-                                                                   : ctx->operation;
+    return ctx->error.message[0] != '\0' || ctx->frame->operation == NULL ? ctx->error.message
+                                                                          : ctx->frame->operation;
 }
 
 bool refused_as_packed(const tl_context *ctx) {
