@@ -70,7 +70,10 @@ enum { TL_INLINE_CLEANUPS = 16, TL_INLINE_OPERANDS = 16 };
 
 /* What an operation does with a tensor. A tensor with two roles is noted twice. */
 typedef enum {
-    TL_ROLE_INPUT, /* reads it */
+    TL_ROLE_INPUT,       /* reads it */
+    TL_ROLE_DESTINATION, /* writes to it, or updates it in place; the caller gave it */
+    TL_ROLE_RESULT,      /* creates it, with new storage */
+    TL_ROLE_VIEW,        /* creates it, as a handle on an input's storage */
 } tl_operand_role;
 
 typedef struct tl_operand {

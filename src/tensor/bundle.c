@@ -65,7 +65,7 @@ tl_status tl_bundle_insert(tl_context *ctx, tl_bundle *bundle, const char *name,
 
 static tl_status add(tl_context *ctx, tl_bundle *bundle, const char *name, const tl_tensor *x) {
     TL_REQUIRE_POINTER(ctx, bundle);
-    TL_TRY(tl_check_input(ctx, "x", x, TL_ALL_DTYPES));
+    TL_TRY(tl_check_any_input(ctx, "x", x));
     if (x->storage->frozen && tl_has_layout(x, TL_LAYOUT_ROW_MAJOR)) {
         return tl_bundle_insert(ctx, bundle, name, x);
     }

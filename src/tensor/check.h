@@ -1,4 +1,8 @@
-/* The checks that operations start with. `name` is the parameter's, for the message. */
+/* The argument checks that operations start with. `name` is the parameter's, for the message.
+ *
+ * Every tensor that an operation reads goes through tl_check_input or one of its variants, and
+ * every tensor that it changes in place through tl_check_destination. These note the tensor in the
+ * current frame (core/call.h), as result.h does for results. */
 #ifndef TL_TENSOR_CHECK_H
 #define TL_TENSOR_CHECK_H
 
@@ -27,26 +31,32 @@ static inline tl_dtype tl_compute_dtype(tl_dtype dtype) {
 
 tl_status tl_check_dtype(tl_context *ctx, const char *name, tl_dtype dtype, tl_dtypes allowed);
 
-/* Checks that `x` is there and of an allowed dtype, and notes it as an input of this call, so that
- * tl_result can see a destination overlap it. Every tensor that a call reads goes through here. */
+/* Checks that `x` is not NULL, and notes it as an input, so that tl_result can detect a destination
+ * that overlaps it. */
+static inline tl_status tl_check_any_input(tl_context *ctx, const char *name, const tl_tensor *x) {
+    TL_REQUIRE(ctx, x != NULL, TL_ERR_ARGUMENT, "%s is NULL", name);
+    return tl_note_operand(ctx, TL_ROLE_INPUT, x);
+}
+
+/* The same for an input that must have one of the `allowed` dtypes. */
 static inline tl_status tl_check_input(tl_context *ctx, const char *name, const tl_tensor *x,
                                        tl_dtypes allowed) {
-    TL_REQUIRE(ctx, x != NULL, TL_ERR_ARGUMENT, "%s is NULL", name);
-    TL_TRY(tl_note_operand(ctx, TL_ROLE_INPUT, x));
+    TL_TRY(tl_check_any_input(ctx, name, x));
     return (allowed & TL_ONLY(x->dtype)) ? TL_OK : tl_check_dtype(ctx, name, x->dtype, allowed);
 }
 
 /* The same for an input that must have the dtype of `first`, an earlier one. */
 static inline tl_status tl_check_matching(tl_context *ctx, const char *name, const tl_tensor *x,
                                           const tl_tensor *first) {
-    TL_TRY(tl_check_input(ctx, name, x, TL_ALL_DTYPES));
+    TL_TRY(tl_check_any_input(ctx, name, x));
     TL_REQUIRE(ctx, x->dtype == first->dtype, TL_ERR_DTYPE,
                "dtypes differ: %s is %s, expected %s; cast one of them", name,
                tl_dtype_name(x->dtype), tl_dtype_name(first->dtype));
     return TL_OK;
 }
 
-/* Checks that `dst` is there, of an allowed dtype, writable and does not overlap itself. */
+/* Checks that `dst` is not NULL, is writable, does not overlap itself and has an allowed dtype, and
+ * notes it as a destination. */
 static inline tl_status tl_check_destination(tl_context *ctx, const char *name,
                                              const tl_tensor *dst, tl_dtypes allowed) {
     TL_REQUIRE(ctx, dst != NULL, TL_ERR_ARGUMENT, "%s is NULL", name);
@@ -54,7 +64,8 @@ static inline tl_status tl_check_destination(tl_context *ctx, const char *name,
     TL_REQUIRE(ctx, !tl_may_overlap_itself(dst), TL_ERR_ARGUMENT,
                "%s overlaps itself: shape %s, strides %s", name, tl_shape_of(dst).text,
                tl_shape_text(dst->strides, dst->rank).text);
-    return tl_check_dtype(ctx, name, dst->dtype, allowed);
+    TL_TRY(tl_note_operand(ctx, TL_ROLE_DESTINATION, dst));
+    return (allowed & TL_ONLY(dst->dtype)) ? TL_OK : tl_check_dtype(ctx, name, dst->dtype, allowed);
 }
 
 tl_status tl_check_rank(tl_context *ctx, const char *name, const tl_tensor *x, size_t least,

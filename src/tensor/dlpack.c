@@ -3,6 +3,7 @@
 
 #include "os/process.h"
 #include "tensor/borrow.h"
+#include "tensor/check.h"
 
 /* With an element's size, this names the dtype. */
 static uint8_t code_of(tl_dtype dtype) {
@@ -141,7 +142,7 @@ static tl_status new_export(tl_context *ctx, const tl_tensor *x, tl_export **out
 
 static tl_status export_versioned(tl_context *ctx, const tl_tensor *x,
                                   DLManagedTensorVersioned **out) {
-    TL_REQUIRE_POINTER(ctx, x);
+    TL_TRY(tl_check_any_input(ctx, "x", x));
     tl_export *made;
     TL_TRY(new_export(ctx, x, &made));
     *out = &made->versioned;
@@ -156,7 +157,7 @@ static tl_status export_versioned(tl_context *ctx, const tl_tensor *x,
 }
 
 static tl_status export_legacy(tl_context *ctx, const tl_tensor *x, DLManagedTensor **out) {
-    TL_REQUIRE_POINTER(ctx, x);
+    TL_TRY(tl_check_any_input(ctx, "x", x));
     TL_REQUIRE(ctx, !x->read_only, TL_ERR_READ_ONLY,
                "x is read-only, which only the versioned struct can say");
     tl_export *made;

@@ -60,7 +60,7 @@ static tl_status new_result(tl_context *ctx, tl_tensor **result, const tl_result
     } else if (spec->new_layout != TL_LAYOUT_ANY) {
         tl_set_layout(&description, spec->new_layout);
     }
-    TL_TRY(tl_tensor_allocate(ctx, &description, y));
+    TL_TRY(tl_result_allocate(ctx, &description, y));
     return tl_hand_over(ctx, tl_tensor_destroy_untyped, *y, result);
 }
 

@@ -27,6 +27,36 @@ typedef struct tl_result_spec {
  * there if the call succeeds. Check every input first. */
 tl_status tl_result(tl_context *ctx, tl_tensor **result, const tl_result_spec *spec, tl_tensor **y);
 
+/* Notes the new tensor `*out` in the current frame. On failure it destroys it and sets NULL. */
+static inline tl_status tl_note_result(tl_context *ctx, tl_operand_role role, tl_tensor **out) {
+    tl_status status = tl_note_operand(ctx, role, *out);
+    if (status != TL_OK) {
+        tl_tensor_destroy(*out);
+        *out = NULL;
+    }
+    return status;
+}
+
+/* These three set `*out` at once, and are quicker than tl_result. They are for a result that is
+ * always new, after which nothing can fail. Their arguments are those of tl_tensor_allocate,
+ * tl_tensor_new and tl_tensor_handle. */
+static inline tl_status tl_result_allocate(tl_context *ctx, const tl_tensor *description,
+                                           tl_tensor **out) {
+    TL_TRY(tl_tensor_allocate(ctx, description, out));
+    return tl_note_result(ctx, TL_ROLE_RESULT, out);
+}
+
+static inline tl_status tl_result_new(tl_context *ctx, tl_dtype dtype, const int64_t *shape,
+                                      size_t rank, tl_tensor **out) {
+    TL_TRY(tl_tensor_new(ctx, dtype, shape, rank, out));
+    return tl_note_result(ctx, TL_ROLE_RESULT, out);
+}
+
+static inline tl_status tl_result_view(tl_context *ctx, const tl_tensor *view, tl_tensor **out) {
+    TL_TRY(tl_tensor_handle(ctx, view, out));
+    return tl_note_result(ctx, TL_ROLE_VIEW, out);
+}
+
 /* For a call with several results, any of which may be NULL: fails if two are one variable, or
  * start at one element. Tensors that only interleave, as columns of one matrix do, pass. */
 tl_status tl_check_distinct(tl_context *ctx, const char *a_name, tl_tensor *const *a,

@@ -23,7 +23,7 @@ static tl_status fill_int(tl_context *ctx, int64_t value, tl_tensor *dst) {
 }
 
 static tl_status copy(tl_context *ctx, const tl_tensor *src, tl_tensor *dst) {
-    TL_TRY(tl_check_input(ctx, "src", src, TL_ALL_DTYPES));
+    TL_TRY(tl_check_any_input(ctx, "src", src));
     TL_TRY(tl_check_destination(ctx, "dst", dst, TL_ALL_DTYPES));
     TL_TRY(tl_check_broadcasts_to(ctx, "src", src, dst->shape, dst->rank));
     if (tl_may_overlap(src, dst)) {
@@ -35,7 +35,7 @@ static tl_status copy(tl_context *ctx, const tl_tensor *src, tl_tensor *dst) {
 
 static tl_status cast(tl_context *ctx, const tl_tensor *x, tl_dtype dtype, tl_tensor **result) {
     tl_tensor *y;
-    TL_TRY(tl_check_input(ctx, "x", x, TL_ALL_DTYPES));
+    TL_TRY(tl_check_any_input(ctx, "x", x));
     TL_TRY(tl_result(
         ctx, result,
         &(tl_result_spec){.dtype = dtype, .shape = x->shape, .rank = x->rank, .like = x}, &y));
@@ -44,9 +44,10 @@ static tl_status cast(tl_context *ctx, const tl_tensor *x, tl_dtype dtype, tl_te
 }
 
 static tl_status lay_out(tl_context *ctx, const tl_tensor *x, tl_layout layout, tl_tensor **out) {
-    TL_REQUIRE_POINTER(ctx, x);
+    TL_TRY(tl_check_any_input(ctx, "x", x));
     TL_TRY(tl_check_rank(ctx, "x", x, layout == TL_LAYOUT_CHANNELS_LAST ? 2 : 0, TL_MAX_RANK));
-    return tl_duplicate(ctx, x, x->dtype, layout, out);
+    TL_TRY(tl_duplicate(ctx, x, x->dtype, layout, out));
+    return tl_note_result(ctx, TL_ROLE_RESULT, out);
 }
 
 tl_status tl_fill(tl_context *ctx, double value, tl_tensor *dst) {

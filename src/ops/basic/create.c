@@ -2,9 +2,9 @@
 #include "tenlane/create.h"
 
 #include "ops/basic/exact.h"
-#include "tensor/check.h"
 #include "tensor/copy.h"
 #include "tensor/map.h"
+#include "tensor/result.h"
 #include "tensor/view.h"
 
 #include <math.h>
@@ -16,7 +16,7 @@ static tl_status full(tl_context *ctx, tl_dtype dtype, const int64_t *shape, siz
     if (dtype != given) {
         TL_TRY(tl_check_value(ctx, "value", near, dtype));
     }
-    TL_TRY(tl_tensor_new(ctx, dtype, shape, rank, out));
+    TL_TRY(tl_result_new(ctx, dtype, shape, rank, out));
     tl_tensor scalar = tl_over(value, given, NULL, 0);
     tl_copy_elements(ctx, &scalar, *out);
     return TL_OK;
@@ -44,7 +44,7 @@ static void count_in_integers(size_t count, void *const *operands, const void *p
 static tl_status make_range(tl_context *ctx, tl_dtype dtype, uint64_t count, tl_dtype work,
                             const void *start_and_step, tl_tensor **out) {
     TL_REQUIRE(ctx, count <= INT64_MAX, TL_ERR_LIMIT, "the range has 2^63 elements or more");
-    TL_TRY(tl_tensor_new(ctx, dtype, &(int64_t){(int64_t)count}, 1, out));
+    TL_TRY(tl_result_new(ctx, dtype, &(int64_t){(int64_t)count}, 1, out));
     tl_map(ctx, &(tl_map_job){.kernel = work == TL_I64 ? count_in_integers : count_in_floats,
                               .parameters = start_and_step,
                               .element_cycles = 1.5,
@@ -108,7 +108,7 @@ static tl_status arange(tl_context *ctx, tl_dtype dtype, double start, double st
 
 static tl_status identity(tl_context *ctx, tl_dtype dtype, int64_t rows, int64_t columns,
                           tl_tensor **out) {
-    TL_TRY(tl_tensor_new(ctx, dtype, (const int64_t[]){rows, columns}, 2, out));
+    TL_TRY(tl_result_new(ctx, dtype, (const int64_t[]){rows, columns}, 2, out));
     tl_fill_elements(ctx, 0, *out);
     tl_tensor diagonal = **out;
     diagonal.rank = 1;

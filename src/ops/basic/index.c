@@ -78,7 +78,7 @@ tl_choices tl_choices_along(const tl_tensor *x, size_t axis) {
 
 tl_status tl_check_indexing(tl_context *ctx, const tl_tensor *x, int32_t given_axis,
                             const tl_tensor *indices, size_t *axis) {
-    TL_TRY(tl_check_input(ctx, "x", x, TL_ALL_DTYPES));
+    TL_TRY(tl_check_any_input(ctx, "x", x));
     TL_TRY(tl_check_input(ctx, "indices", indices, TL_INTEGERS));
     return tl_resolve_axis(ctx, x->rank, given_axis, axis);
 }
@@ -111,7 +111,7 @@ tl_status tl_index_select(tl_context *ctx, const tl_tensor *x, int32_t axis,
 
 static tl_status embedding(tl_context *ctx, const tl_tensor *table, const tl_tensor *indices,
                            tl_tensor **result) {
-    TL_TRY(tl_check_input(ctx, "table", table, TL_ALL_DTYPES));
+    TL_TRY(tl_check_any_input(ctx, "table", table));
     TL_TRY(tl_check_input(ctx, "indices", indices, TL_INTEGERS));
     TL_TRY(tl_check_rank(ctx, "table", table, 2, 2));
     TL_TRY(tl_check_shape_argument(ctx, indices->shape, indices->rank + 1));

@@ -10,7 +10,7 @@ static tl_status check_list(tl_context *ctx, const tl_tensor *const *tensors, si
     TL_REQUIRE_POINTER(ctx, tensors);
     for (size_t i = 0; i < count; i++) {
         TL_REQUIRE(ctx, tensors[i] != NULL, TL_ERR_ARGUMENT, "tensors[%zu] is NULL", i);
-        TL_TRY(tl_check_input(ctx, "tensors", tensors[i], TL_ALL_DTYPES));
+        TL_TRY(tl_check_any_input(ctx, "tensors", tensors[i]));
         TL_REQUIRE(ctx, tensors[i]->dtype == tensors[0]->dtype, TL_ERR_DTYPE,
                    "dtypes differ: tensors[%zu] is %s, expected %s; cast one of them", i,
                    tl_dtype_name(tensors[i]->dtype), tl_dtype_name(tensors[0]->dtype));
@@ -112,7 +112,7 @@ static tl_status check_sizes(tl_context *ctx, const int64_t *sizes, size_t count
 static tl_status split(tl_context *ctx, const tl_tensor *x, const int64_t *sizes, size_t count,
                        int32_t given_axis, tl_tensor **out) {
     TL_REQUIRE_POINTER(ctx, out);
-    TL_TRY(tl_check_input(ctx, "x", x, TL_ALL_DTYPES));
+    TL_TRY(tl_check_any_input(ctx, "x", x));
     TL_TRY(tl_check_rank(ctx, "x", x, 1, TL_MAX_RANK));
     size_t axis;
     TL_TRY(tl_resolve_axis(ctx, x->rank, given_axis, &axis));
@@ -122,7 +122,7 @@ static tl_status split(tl_context *ctx, const tl_tensor *x, const int64_t *sizes
     for (size_t i = 0; i < count && status == TL_OK; i++) {
         int64_t size = sizes != NULL ? sizes[i] : x->shape[axis] / (int64_t)count;
         tl_tensor part = tl_sliced(x, axis, start, size, 1);
-        status = tl_tensor_handle(ctx, &part, &out[i]);
+        status = tl_result_view(ctx, &part, &out[i]);
         start += size;
     }
     for (size_t i = 0; i < count && status != TL_OK; i++) {

@@ -9,7 +9,7 @@
 
 static tl_status flip(tl_context *ctx, const tl_tensor *x, const int32_t *given_axes,
                       size_t axis_count, tl_tensor **result) {
-    TL_TRY(tl_check_input(ctx, "x", x, TL_ALL_DTYPES));
+    TL_TRY(tl_check_any_input(ctx, "x", x));
     tl_axes axes;
     TL_TRY(tl_resolve_axes(ctx, x->rank, given_axes, axis_count, &axes));
     tl_tensor reversed = *x, *y;
@@ -90,7 +90,7 @@ static tl_status pad(tl_context *ctx, tl_pad_mode mode, const tl_tensor *x, cons
                      size_t padding_count, double value, tl_tensor **result) {
     TL_REQUIRE(ctx, mode >= TL_PAD_CONSTANT && mode <= TL_PAD_REPLICATE, TL_ERR_ARGUMENT,
                "there is no mode %" PRIu32, mode);
-    TL_TRY(tl_check_input(ctx, "x", x, TL_ALL_DTYPES));
+    TL_TRY(tl_check_any_input(ctx, "x", x));
     TL_REQUIRE(ctx, padding != NULL || padding_count == 0, TL_ERR_ARGUMENT, "padding is NULL");
     TL_REQUIRE(ctx, padding_count % 2 == 0 && padding_count / 2 <= x->rank, TL_ERR_SHAPE,
                "padding has %zu amounts, expected a pair for each of up to %zu axes", padding_count,
@@ -119,7 +119,7 @@ tl_status tl_pad(tl_context *ctx, tl_pad_mode mode, const tl_tensor *x, const in
 
 static tl_status triangle(tl_context *ctx, const tl_tensor *x, int64_t diagonal, bool lower,
                           tl_tensor **result) {
-    TL_TRY(tl_check_input(ctx, "x", x, TL_ALL_DTYPES));
+    TL_TRY(tl_check_any_input(ctx, "x", x));
     TL_TRY(tl_check_rank(ctx, "x", x, 2, TL_MAX_RANK));
     tl_tensor *y, *edges;
     TL_TRY(tl_result(ctx, result, &(tl_result_spec){x->dtype, x->shape, x->rank, .in_place = true},

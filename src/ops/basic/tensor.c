@@ -6,7 +6,7 @@
 
 static tl_status zeros(tl_context *ctx, tl_dtype dtype, const int64_t *shape, size_t rank,
                        tl_tensor **out) {
-    TL_TRY(tl_tensor_new(ctx, dtype, shape, rank, out));
+    TL_TRY(tl_result_new(ctx, dtype, shape, rank, out));
     tl_fill_elements(ctx, 0, *out);
     return TL_OK;
 }
@@ -27,14 +27,14 @@ static tl_status from_data(tl_context *ctx, tl_dtype dtype, const int64_t *shape
     tl_tensor buffer;
     TL_TRY(tl_describe(ctx, dtype, shape, rank, &description));
     TL_TRY(buffer_for(ctx, &description, data, bytes, &buffer));
-    TL_TRY(tl_tensor_allocate(ctx, &description, out));
+    TL_TRY(tl_result_allocate(ctx, &description, out));
     tl_tensor target = tl_over((*out)->data, TL_U8, buffer.shape, 1);
     tl_copy_elements(ctx, &buffer, &target);
     return TL_OK;
 }
 
 static tl_status to_data(tl_context *ctx, const tl_tensor *x, void *data, size_t bytes) {
-    TL_REQUIRE_POINTER(ctx, x);
+    TL_TRY(tl_check_any_input(ctx, "x", x));
     tl_tensor buffer;
     TL_TRY(buffer_for(ctx, x, data, bytes, &buffer));
     if ((uintptr_t)data % tl_element_size(x->dtype) == 0 && !tl_may_overlap(x, &buffer)) {

@@ -5,15 +5,11 @@
 #include "tensor/result.h"
 #include "tensor/view.h"
 
-static tl_status publish(tl_context *ctx, tl_tensor view, tl_tensor **out) {
-    return tl_tensor_handle(ctx, &view, out);
-}
-
 static tl_status alias(tl_context *ctx, const tl_tensor *x, bool read_only, tl_tensor **out) {
-    TL_REQUIRE_POINTER(ctx, x);
-    tl_tensor view = *x;
-    view.read_only |= read_only;
-    return publish(ctx, view, out);
+    TL_TRY(tl_check_any_input(ctx, "x", x));
+    TL_TRY(tl_result_view(ctx, x, out));
+    (*out)->read_only |= read_only;
+    return TL_OK;
 }
 
 /* Describes `shape` with its -1, if it has one, worked out from the elements of `x`. */
@@ -43,12 +39,12 @@ static tl_status complete_shape(tl_context *ctx, const tl_tensor *x, const int64
 
 static tl_status reshape(tl_context *ctx, const tl_tensor *x, const int64_t *shape, size_t rank,
                          bool may_copy, tl_tensor **out) {
-    TL_REQUIRE_POINTER(ctx, x);
+    TL_TRY(tl_check_any_input(ctx, "x", x));
     tl_tensor target;
     TL_TRY(complete_shape(ctx, x, shape, rank, &target));
     tl_tensor view;
     if (tl_reshaped(x, target.shape, rank, &view)) {
-        return publish(ctx, view, out);
+        return tl_result_view(ctx, &view, out);
     }
     TL_REQUIRE(ctx, may_copy, TL_ERR_SHAPE,
                "shape %s with strides %s cannot be seen as %s without a copy: use reshape",
@@ -56,22 +52,23 @@ static tl_status reshape(tl_context *ctx, const tl_tensor *x, const int64_t *sha
                tl_shape_of(&target).text);
     TL_TRY(tl_duplicate(ctx, x, x->dtype, TL_LAYOUT_ROW_MAJOR, out));
     tl_reshaped(*out, target.shape, rank, *out);
-    return TL_OK;
+    return tl_note_result(ctx, TL_ROLE_RESULT, out);
 }
 
 static tl_status transpose(tl_context *ctx, const tl_tensor *x, int32_t axis_a, int32_t axis_b,
                            tl_tensor **out) {
-    TL_REQUIRE_POINTER(ctx, x);
+    TL_TRY(tl_check_any_input(ctx, "x", x));
     size_t a;
     size_t b;
     TL_TRY(tl_resolve_axis(ctx, x->rank, axis_a, &a));
     TL_TRY(tl_resolve_axis(ctx, x->rank, axis_b, &b));
-    return publish(ctx, tl_transposed(x, a, b), out);
+    tl_tensor view = tl_transposed(x, a, b);
+    return tl_result_view(ctx, &view, out);
 }
 
 static tl_status permute(tl_context *ctx, const tl_tensor *x, const int32_t *axes,
                          size_t axis_count, tl_tensor **out) {
-    TL_REQUIRE_POINTER(ctx, x);
+    TL_TRY(tl_check_any_input(ctx, "x", x));
     TL_REQUIRE(ctx, axis_count == x->rank, TL_ERR_SHAPE, "%zu axes were given for shape %s",
                axis_count, tl_shape_of(x).text);
     tl_axes all;
@@ -83,12 +80,12 @@ static tl_status permute(tl_context *ctx, const tl_tensor *x, const int32_t *axe
         view.shape[i] = x->shape[axis];
         view.strides[i] = x->strides[axis];
     }
-    return publish(ctx, view, out);
+    return tl_result_view(ctx, &view, out);
 }
 
 static tl_status resolve_real_axis(tl_context *ctx, const tl_tensor *x, int32_t axis,
                                    size_t *resolved) {
-    TL_REQUIRE_POINTER(ctx, x);
+    TL_TRY(tl_check_any_input(ctx, "x", x));
     TL_TRY(tl_check_rank(ctx, "x", x, 1, TL_MAX_RANK));
     return tl_resolve_axis(ctx, x->rank, axis, resolved);
 }
@@ -105,7 +102,8 @@ static tl_status slice(tl_context *ctx, const tl_tensor *x, int32_t axis, int64_
     start = clamp_bound(start, x->shape[along]);
     stop = clamp_bound(stop, x->shape[along]);
     int64_t count = stop > start ? (stop - start - 1) / step + 1 : 0;
-    return publish(ctx, tl_sliced(x, along, start, count, step), out);
+    tl_tensor view = tl_sliced(x, along, start, count, step);
+    return tl_result_view(ctx, &view, out);
 }
 
 static tl_status select_index(tl_context *ctx, const tl_tensor *x, int32_t axis, int64_t index,
@@ -116,27 +114,30 @@ static tl_status select_index(tl_context *ctx, const tl_tensor *x, int32_t axis,
     TL_REQUIRE(ctx, index >= -size && index < size, TL_ERR_INDEX,
                "index %" PRId64 " is out of range for axis %zu of %s", index, along,
                tl_shape_of(x).text);
-    return publish(ctx, tl_selected(x, along, index < 0 ? index + size : index), out);
+    tl_tensor view = tl_selected(x, along, index < 0 ? index + size : index);
+    return tl_result_view(ctx, &view, out);
 }
 
 static tl_status squeeze(tl_context *ctx, const tl_tensor *x, int32_t axis, tl_tensor **out) {
-    TL_REQUIRE_POINTER(ctx, x);
+    TL_TRY(tl_check_any_input(ctx, "x", x));
     size_t along;
     TL_TRY(tl_resolve_axis(ctx, x->rank, axis, &along));
-    return publish(ctx, x->rank != 0 && x->shape[along] == 1 ? tl_selected(x, along, 0) : *x, out);
+    tl_tensor view = x->rank != 0 && x->shape[along] == 1 ? tl_selected(x, along, 0) : *x;
+    return tl_result_view(ctx, &view, out);
 }
 
 static tl_status unsqueeze(tl_context *ctx, const tl_tensor *x, int32_t axis, tl_tensor **out) {
-    TL_REQUIRE_POINTER(ctx, x);
+    TL_TRY(tl_check_any_input(ctx, "x", x));
     size_t along;
     TL_TRY(tl_check_shape_argument(ctx, x->shape, x->rank + 1));
     TL_TRY(tl_resolve_axis(ctx, x->rank + 1, axis, &along));
-    return publish(ctx, tl_unsqueezed(x, along), out);
+    tl_tensor view = tl_unsqueezed(x, along);
+    return tl_result_view(ctx, &view, out);
 }
 
 static tl_status broadcast(tl_context *ctx, const tl_tensor *x, const int64_t *shape, size_t rank,
                            tl_tensor **out) {
-    TL_REQUIRE_POINTER(ctx, x);
+    TL_TRY(tl_check_any_input(ctx, "x", x));
     TL_TRY(tl_check_shape_argument(ctx, shape, rank));
     int64_t sizes[TL_MAX_RANK] = {0};
     for (size_t axis = 0; axis < rank; axis++) {
@@ -146,7 +147,8 @@ static tl_status broadcast(tl_context *ctx, const tl_tensor *x, const int64_t *s
     tl_tensor target;
     TL_TRY(tl_describe(ctx, x->dtype, sizes, rank, &target));
     TL_TRY(tl_check_broadcasts_to(ctx, "x", x, sizes, rank));
-    return publish(ctx, tl_broadcast_to(x, sizes, rank), out);
+    tl_tensor view = tl_broadcast_to(x, sizes, rank);
+    return tl_result_view(ctx, &view, out);
 }
 
 tl_status tl_tensor_alias(tl_context *ctx, const tl_tensor *x, tl_tensor **out) {

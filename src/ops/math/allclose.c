@@ -29,7 +29,7 @@ static void describe_worst(const tl_context *ctx, const tl_tensor *actual,
 
 static tl_status allclose(tl_context *ctx, const tl_tensor *actual, const tl_tensor *expected,
                           tl_validation validation, tl_closeness *report) {
-    TL_TRY(tl_check_input(ctx, "actual", actual, TL_ALL_DTYPES));
+    TL_TRY(tl_check_any_input(ctx, "actual", actual));
     TL_TRY(tl_check_matching(ctx, "expected", expected, actual));
     TL_REQUIRE(ctx, validation.rtol >= 0 && validation.atol >= 0, TL_ERR_ARGUMENT,
                "rtol and atol must be 0 or more");

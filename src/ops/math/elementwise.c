@@ -131,7 +131,7 @@ static inline tl_status apply(tl_context *ctx, tl_map_job *job, const tl_tensor 
         operands[i + 1] = inputs[i]->data;
     }
     if (direct) {
-        TL_TRY(tl_tensor_allocate(ctx, inputs[0], result));
+        TL_TRY(tl_result_allocate(ctx, inputs[0], result));
         operands[0] = (*result)->data;
         job->kernel(elements, operands, job->parameters, 0);
         return TL_OK;
@@ -254,7 +254,7 @@ static tl_status binary(tl_context *ctx, tl_binary_op op, const tl_tensor *a, co
 static tl_status where(tl_context *ctx, const tl_tensor *condition, const tl_tensor *a,
                        const tl_tensor *b, tl_tensor **result) {
     TL_TRY(tl_check_input(ctx, "condition", condition, TL_ONLY(TL_BOOL)));
-    TL_TRY(tl_check_input(ctx, "a", a, TL_ALL_DTYPES));
+    TL_TRY(tl_check_any_input(ctx, "a", a));
     TL_TRY(tl_check_matching(ctx, "b", b, a));
 
     tl_dtype work = tl_compute_dtype(a->dtype);

@@ -215,7 +215,7 @@ tl_status tl_standard_deviation(tl_context *ctx, const tl_tensor *x, const int32
 
 static tl_status cumulative_sum(tl_context *ctx, const tl_tensor *x, int32_t axis,
                                 tl_tensor **result) {
-    TL_TRY(tl_check_input(ctx, "x", x, TL_ALL_DTYPES));
+    TL_TRY(tl_check_any_input(ctx, "x", x));
     tl_axes axes;
     TL_TRY(tl_resolve_axes(ctx, x->rank, &axis, 1, &axes));
     bool floating = tl_is_float(x->dtype);

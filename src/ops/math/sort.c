@@ -8,7 +8,7 @@
 /* `k` is NULL for a full sort. */
 static tl_status sort(tl_context *ctx, const tl_tensor *x, const int64_t *k, int32_t given_axis,
                       bool descending, tl_tensor **values, tl_tensor **indices) {
-    TL_TRY(tl_check_input(ctx, "x", x, TL_ALL_DTYPES));
+    TL_TRY(tl_check_any_input(ctx, "x", x));
     size_t axis;
     TL_TRY(tl_resolve_axis(ctx, x->rank, given_axis, &axis));
     int64_t length = x->rank > 0 ? x->shape[axis] : 1, wanted = k != NULL ? *k : length;
