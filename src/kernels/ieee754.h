@@ -1,6 +1,6 @@
-/* Refuses a compiler that may depart from IEEE 754. The kernels rely on NaN, infinities, signed
- * zeros and the rounding of each operation as it is written. The Makefile and build.rs overrule
- * such flags, so this is for other build systems. */
+/* A compile-time error for flags that depart from IEEE 754. The kernels rely on NaN, infinities,
+ * signed zeros and the rounding of each operation as it is written. The Makefile and build.rs
+ * override such flags, so this is for other build systems. */
 #ifndef TL_KERNELS_IEEE754_H
 #define TL_KERNELS_IEEE754_H
 
@@ -15,7 +15,7 @@
 #pragma float_control(except, on, push) /* Tenlane needs IEEE 754 arithmetic: -fno-fast-math */
 #pragma float_control(pop)
 #endif
-/* Nor has it one for -fno-honor-nans or -fno-honor-infinities alone. */
+/* clang has no macro for -fno-honor-nans or -fno-honor-infinities alone, but has a warning. */
 #if __has_warning("-Wnan-infinity-disabled")
 #pragma clang diagnostic push
 #pragma clang diagnostic error "-Wnan-infinity-disabled"
@@ -23,7 +23,7 @@ enum { TL_HAS_IEEE_754 = sizeof(__builtin_isnan(0.0) + __builtin_isinf(0.0)) }; 
 #pragma clang diagnostic pop
 #endif
 
-/* gcc contracts by default in its own dialects, and admits to contraction only in ISO C. */
+/* gcc contracts to FMA by default in GNU C, and __GCC_IEC_559 reports contraction only in ISO C. */
 #elif __GCC_IEC_559 == 0 || !defined(__STRICT_ANSI__)
 #error "Tenlane needs IEEE 754 arithmetic: use -std=c11 -fno-fast-math -ffp-contract=off"
 #endif

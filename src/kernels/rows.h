@@ -1,4 +1,4 @@
-/* What a row kernel is given: the same few rows of each of its operands. */
+/* The arguments of a row kernel: the same range of rows of each of its operands. */
 #ifndef TL_KERNELS_ROWS_H
 #define TL_KERNELS_ROWS_H
 
@@ -8,13 +8,13 @@
 typedef struct tl_row_operand {
     char *data; /* NULL for an absent operand */
     int64_t stride;
-    int64_t step; /* zero where a row is one element */
+    int64_t step; /* zero if one element is broadcast along the row */
 } tl_row_operand;
 
 typedef struct tl_rows {
     size_t count;
     size_t length; /* of the first operand's rows */
-    size_t start;  /* where these elements begin in the whole row, if that was cut into pieces */
+    size_t start;  /* these elements' offset in the whole row, if it was split into pieces */
     void *scratch;
     tl_row_operand operands[TL_MAX_OPERANDS];
 } tl_rows;
@@ -23,13 +23,13 @@ typedef void tl_row_kernel(const tl_rows *rows, const void *parameters);
 
 /* The start of a row, or NULL for an absent operand. */
 static inline void *tl_row(const tl_rows *rows, size_t operand, size_t row) {
-    const tl_row_operand *own = &rows->operands[operand];
-    return own->data == NULL ? NULL : own->data + (int64_t)row * own->stride;
+    const tl_row_operand *view = &rows->operands[operand];
+    return view->data == NULL ? NULL : view->data + (int64_t)row * view->stride;
 }
 
 static inline void *tl_row_element(const tl_rows *rows, size_t operand, size_t row, size_t index) {
-    const tl_row_operand *own = &rows->operands[operand];
-    return own->data + (int64_t)row * own->stride + (int64_t)index * own->step;
+    const tl_row_operand *view = &rows->operands[operand];
+    return view->data + (int64_t)row * view->stride + (int64_t)index * view->step;
 }
 
 #endif

@@ -4,13 +4,13 @@
 
 #include "kernels/family.h"
 
-/* One output position is a weighted sum of `count` adjacent inputs. */
+/* One output position is a weighted sum of `count` consecutive inputs. */
 typedef struct tl_taps {
     size_t first, count;
     const void *weights; /* of the image's dtype */
 } tl_taps;
 
-/* Up to TL_RESIZE_ROWS output rows of a gapless image of [height, width, channels]. */
+/* Up to TL_RESIZE_ROWS output rows of a contiguous [height, width, channels] image. */
 typedef struct tl_resize_band {
     const void *x;
     void *y;

@@ -1,4 +1,5 @@
-/* Separable resampling. Along a row, the lanes are channels, or else they are different rows. */
+/* Separable resampling. In the horizontal pass, the lanes are channels (NHWC) or, for a single
+ * channel, different rows. */
 #include "kernels/conv/resize.h"
 
 #include "kernels/simd/sums.h"
@@ -22,7 +23,7 @@ static __attribute__((noinline)) vreal blend_many(const real *x, size_t stride, 
     return total.sum;
 }
 
-/* `lanes` adjacent weighted sums, of inputs that lie `stride` apart. */
+/* `lanes` consecutive weighted sums, whose taps are `stride` elements apart. */
 TL_INLINE vreal blend(const real *x, size_t stride, const tl_taps *taps, size_t lanes) {
     const real *weights = taps->weights;
     x += taps->first * stride;
@@ -53,7 +54,7 @@ static void resample_channels(const tl_resize_band *band) {
     }
 }
 
-/* Up to LANES rows from `first`, held transposed between the two passes. */
+/* Up to LANES rows from `first`, kept transposed between the two passes. */
 static void resample_rows(const tl_resize_band *band, size_t first, size_t rows) {
     const real *x = band->x;
     real *columns = band->scratch, *y = (real *)band->y + first * band->y_width;

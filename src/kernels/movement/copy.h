@@ -4,7 +4,7 @@
 
 #include "kernels/family.h"
 
-/* Casts `count` adjacent elements by the rules of tl_copy. The two runs do not overlap. */
+/* Casts `count` contiguous elements by the rules of tl_copy. The buffers do not overlap. */
 typedef void tl_cast_kernel(size_t count, const void *from, void *to);
 
 typedef struct tl_copy_kernels {

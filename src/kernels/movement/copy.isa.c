@@ -19,6 +19,7 @@ TL_INLINE float from_bf16(uint16_t x) {
     return float_of((uint32_t)x << 16);
 }
 
+/* Rounds to nearest even, and keeps a NaN as a quiet NaN. */
 TL_INLINE uint16_t to_bf16(float x) {
     uint32_t bits = bits_of(x);
     bool nan = (bits & 0x7FFFFFFF) > 0x7F800000;
@@ -29,21 +30,22 @@ TL_INLINE uint16_t to_bf16(float x) {
 enum { REBIAS = (127 - 15) << 23 };
 
 TL_INLINE float from_f16(uint16_t x) {
-    uint32_t size = x & 0x7FFFU;
-    uint32_t bits = size < 0x400 ? bits_of((float)(int32_t)size * 0x1p-24F)
-                                 : (size << 13) + (size >= 0x7C00 ? 2 * REBIAS : REBIAS);
+    uint32_t magnitude = x & 0x7FFFU;
+    uint32_t bits = magnitude < 0x400
+                        ? bits_of((float)(int32_t)magnitude * 0x1p-24F)
+                        : (magnitude << 13) + (magnitude >= 0x7C00 ? 2 * REBIAS : REBIAS);
     return float_of(bits | (x & 0x8000U) << 16);
 }
 
 TL_INLINE uint16_t to_f16(float x) {
-    uint32_t size = bits_of(x) & 0x7FFFFFFF;
-    /* The last place of 0.5 is that of the subnormals, so the addition does their rounding. */
-    uint32_t subnormal = bits_of(float_of(size) + 0.5F) - bits_of(0.5F);
-    uint32_t normal = (size - REBIAS + 0xFFF + (size >> 13 & 1)) >> 13;
-    uint32_t half = size < bits_of(0x1p-14F)   ? subnormal
-                    : size < bits_of(65520.0F) ? normal
-                    : size <= 0x7F800000       ? 0x7C00
-                                               : 0x7E00 | (size >> 13 & 0x3FF);
+    uint32_t magnitude = bits_of(x) & 0x7FFFFFFF;
+    /* The ULP of 0.5 in f32 equals the spacing of f16's subnormals, so the addition rounds them. */
+    uint32_t subnormal = bits_of(float_of(magnitude) + 0.5F) - bits_of(0.5F);
+    uint32_t normal = (magnitude - REBIAS + 0xFFF + (magnitude >> 13 & 1)) >> 13;
+    uint32_t half = magnitude < bits_of(0x1p-14F)   ? subnormal
+                    : magnitude < bits_of(65520.0F) ? normal
+                    : magnitude <= 0x7F800000       ? 0x7C00
+                                                    : 0x7E00 | (magnitude >> 13 & 0x3FF);
     return (uint16_t)(half | (bits_of(x) >> 16 & 0x8000));
 }
 
@@ -58,7 +60,7 @@ TL_INLINE int32_t saturated_i32(double x) {
 #define AS_IS(x) (x)
 #define TRUTH(x) ((x) != 0)
 
-/* Left to unroll the last elements, gcc makes each cast half as large again. */
+/* Unrolling is off: gcc would unroll the tail loop, and make each cast 50% larger. */
 #define CAST(name, from_type, to_type, value)                                      \
     static void name(size_t count, const void *restrict from, void *restrict to) { \
         _Pragma("GCC unroll 1") for (size_t i = 0; i < count; i++) {               \
@@ -67,8 +69,8 @@ TL_INLINE int32_t saturated_i32(double x) {
         }                                                                          \
     }
 
-/* The casts from one dtype, such as f16_to_i32. `read` gives an element's value. Wrapping makes i8
- * and u8 the same destination. */
+/* The casts from one dtype, such as f16_to_i32. `read` gives an element's value. Integers wrap, so
+ * i8 and u8 share one destination kernel. */
 #define CASTS_FROM(dtype, type, read, as_i32, as_i64)              \
     CAST(dtype##_to_f32, type, float, read(x))                     \
     CAST(dtype##_to_f64, type, double, read(x))                    \
@@ -93,7 +95,7 @@ CASTS_FROM(u8, uint8_t, AS_IS, AS_IS, AS_IS)
 CASTS_FROM(truth, uint8_t, TRUTH, AS_IS, AS_IS)
 /* NOLINTEND(bugprone-signed-char-misuse,cert-str34-c) */
 
-/* The two casts that half-precision models spend their time in have instructions of their own. */
+/* Half-precision models spend their time in these two casts, so they use F16C or NEON. */
 static void widen_f16(size_t count, const void *from, void *to) {
     size_t i = 0;
 #if TL_TARGET_ISA == TL_ISA_AVX2 || TL_TARGET_ISA == TL_ISA_AVX512

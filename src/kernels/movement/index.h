@@ -1,4 +1,4 @@
-/* Reading an index that has been checked, and that another process may have changed since. */
+/* Reading an index safely. It has been validated, but another process may have changed it since. */
 #ifndef TL_KERNELS_MOVEMENT_INDEX_H
 #define TL_KERNELS_MOVEMENT_INDEX_H
 

@@ -1,4 +1,4 @@
-/* Row kernels that only fetch and store, and so are the same for every instruction set. */
+/* Row kernels that only load and store, and so are the same for every instruction set. */
 #ifndef TL_KERNELS_MOVEMENT_MOVE_H
 #define TL_KERNELS_MOVEMENT_MOVE_H
 
@@ -22,8 +22,8 @@ typedef struct tl_put_parameters {
  * values and y. */
 tl_row_kernel tl_put_rows;
 
-/* Where in its row each index first occurs. Operands: the indices and the result, both i64. The
- * parameter is the last index, as a uint64_t. */
+/* For each index, the position of its first occurrence in its row. Operands: the indices and the
+ * result, both i64. The parameter is the largest valid index, as a uint64_t. */
 tl_row_kernel tl_first_occurrence_rows;
 size_t tl_first_occurrence_scratch(size_t length);
 
@@ -32,7 +32,8 @@ typedef struct tl_triangle_parameters {
     bool lower;
 } tl_triangle_parameters;
 
-/* Operands: x, the result, and the i64 number of columns left of the edge, at most the length. */
+/* Operands: x, the result, and each row's i64 count of columns left of the diagonal boundary, at
+ * most the length. */
 tl_row_kernel tl_triangle_rows;
 
 #endif

@@ -14,7 +14,7 @@ TL_INLINE void add_lanes(bool floating, char *to, const char *from, size_t count
     v_store_up_to(to, floating ? a + b : (vreal)((vuint)a + (vuint)b), count);
 }
 
-/* Adds `count` elements, with each operand moving on by its `steps` from one to the next. */
+/* Adds `count` elements. `steps` has each operand's stride in bytes. */
 TL_INLINE void add_run(bool floating, const tl_rows *rows, size_t row, size_t i, size_t count,
                        const int64_t steps[3], uint64_t last) {
     const char *from = tl_row_element(rows, SOURCE, row, i);
@@ -41,11 +41,12 @@ TL_INLINE void add_run(bool floating, const tl_rows *rows, size_t row, size_t i,
 }
 
 TL_INLINE void scatter_add(bool floating, const tl_rows *rows, uint64_t last) {
-    const tl_row_operand *at = rows->operands;
-    const bool across = rows->count > 1 && llabs(at[SOURCE].stride) < llabs(at[SOURCE].step);
-    const int64_t steps[] = {across ? at[SOURCE].stride : at[SOURCE].step,
-                             across ? at[INDICES].stride : at[INDICES].step,
-                             across ? at[DESTINATION].stride : 0};
+    const tl_row_operand *operands = rows->operands;
+    const bool across =
+        rows->count > 1 && llabs(operands[SOURCE].stride) < llabs(operands[SOURCE].step);
+    const int64_t steps[] = {across ? operands[SOURCE].stride : operands[SOURCE].step,
+                             across ? operands[INDICES].stride : operands[INDICES].step,
+                             across ? operands[DESTINATION].stride : 0};
     for (size_t run = 0; run < (across ? rows->length : rows->count); run++) {
         add_run(floating, rows, across ? 0 : run, across ? run : 0,
                 across ? rows->count : rows->length, steps, last);

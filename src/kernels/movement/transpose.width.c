@@ -1,19 +1,19 @@
-/* Transposing a matrix, a square of vectors at a time. */
+/* Matrix transpose, one LANES x LANES tile at a time. */
 #include "kernels/movement/copy.h"
 #include "kernels/simd/vector.h"
 
-TL_INLINE void transpose_square(size_t rows, size_t columns, const real *from, int64_t from_stride,
-                                real *to, int64_t to_stride) {
-    vreal square[LANES];
+TL_INLINE void transpose_tile(size_t rows, size_t columns, const real *from, int64_t from_stride,
+                              real *to, int64_t to_stride) {
+    vreal tile[LANES];
     TL_UNROLL
     for (size_t i = 0; i < LANES; i++) {
-        square[i] = i < rows ? v_load_up_to(from + (int64_t)i * from_stride, columns) : v_zero();
+        tile[i] = i < rows ? v_load_up_to(from + (int64_t)i * from_stride, columns) : v_zero();
     }
-    v_transpose(square);
+    v_transpose(tile);
     TL_UNROLL
     for (size_t j = 0; j < LANES; j++) {
         if (j < columns) {
-            v_store_up_to(to + (int64_t)j * to_stride, square[j], rows);
+            v_store_up_to(to + (int64_t)j * to_stride, tile[j], rows);
         }
     }
 }
@@ -25,9 +25,9 @@ static void transpose(size_t rows, size_t columns, const void *from, int64_t fro
             const real *source = (const real *)from + (int64_t)i * from_stride + j;
             real *target = (real *)to + (int64_t)j * to_stride + i;
             if (i + LANES <= rows && j + LANES <= columns) {
-                transpose_square(LANES, LANES, source, from_stride, target, to_stride);
+                transpose_tile(LANES, LANES, source, from_stride, target, to_stride);
             } else {
-                transpose_square(rows - i, columns - j, source, from_stride, target, to_stride);
+                transpose_tile(rows - i, columns - j, source, from_stride, target, to_stride);
             }
         }
     }

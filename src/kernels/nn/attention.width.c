@@ -1,28 +1,28 @@
-/* The running softmax of attention, and the rotation of rotary embedding. */
+/* The online softmax of attention, and the rotation of RoPE. */
 #include "kernels/nn/attention.h"
 
 #include "kernels/simd/math.h"
 
 /* Scales and masks the scores in place, and returns the largest that is not NaN. */
-static real mask_scores(const tl_scores *s) {
-    real *values = s->values;
-    const real *mask = s->mask;
-    const vreal hidden = v_splat(-REAL_INFINITY);
-    vreal largest = hidden;
-    for (size_t j = 0; j < s->visible; j += LANES) {
-        vreal score = v_load(values + j) * (real)s->scale;
+static real mask_scores(const tl_scores *scores) {
+    real *values = scores->values;
+    const real *mask = scores->mask;
+    const vreal masked = v_splat(-REAL_INFINITY);
+    vreal largest = masked;
+    for (size_t j = 0; j < scores->visible; j += LANES) {
+        vreal score = v_load(values + j) * (real)scores->scale;
         if (mask != NULL) {
             vreal given = v_load(mask + j);
-            score = s->mask_is_bool ? v_select(given != 0, score, hidden)
-                                    : v_select(given != hidden, score + given, hidden);
+            score = scores->mask_is_bool ? v_select(given != 0, score, masked)
+                                         : v_select(given != masked, score + given, masked);
         }
-        if (s->visible - j < LANES) {
-            score = v_select(v_first(s->visible - j), score, hidden);
+        if (scores->visible - j < LANES) {
+            score = v_select(v_first(scores->visible - j), score, masked);
         }
         largest = v_max(score, largest);
         v_store(values + j, score);
     }
-    return v_largest(largest);
+    return v_reduce_max(largest);
 }
 
 /* Returns whether any is NaN. */
@@ -36,25 +36,25 @@ TL_INLINE bool scale_sums(real *sums, size_t size, real factor) {
     return v_any(nans);
 }
 
-static void weigh(const tl_scores *s, tl_online_softmax *softmax, void *sums, size_t size) {
-    real *values = s->values;
-    real before = (real)softmax->largest;
-    real largest = mask_scores(s);
-    largest = largest > before ? largest : before;
-    /* While every key is hidden, each weight is exp(-inf - 0). A NaN score makes the total NaN. */
+static void weigh(const tl_scores *scores, tl_online_softmax *softmax, void *sums, size_t size) {
+    real *values = scores->values;
+    real previous = (real)softmax->largest;
+    real largest = mask_scores(scores);
+    largest = largest > previous ? largest : previous;
+    /* While every key is masked, each weight is exp(-inf - 0). A NaN score makes the total NaN. */
     real shift = largest == -REAL_INFINITY ? 0 : largest;
     vreal total = v_zero();
     size_t j = 0;
-    for (; j < s->visible; j += LANES) {
+    for (; j < scores->visible; j += LANES) {
         vreal weight = v_exp_negative(v_load(values + j) - shift);
         total += weight;
         v_store(values + j, weight);
     }
-    for (; j < s->count; j += LANES) {
+    for (; j < scores->count; j += LANES) {
         v_store(values + j, v_zero());
     }
-    if (sums != NULL && largest != before) {
-        real factor = v_exp_negative(v_splat(before - shift))[0];
+    if (sums != NULL && largest != previous) {
+        real factor = v_exp_negative(v_splat(previous - shift))[0];
         softmax->total *= factor;
         scale_sums(sums, size, factor);
     }
@@ -71,14 +71,14 @@ static bool conclude(const tl_online_softmax *softmax, void *sums, size_t size) 
 }
 
 static bool keep_finite(const void *value, void *finite, size_t size) {
-    vint others = {0};
+    vint not_finite = {0};
     for (size_t j = 0; j < size; j += LANES) {
         vreal x = v_load_up_to((const real *)value + j, size - j);
         vint is_finite = v_is_finite(x);
-        others |= ~is_finite;
+        not_finite |= ~is_finite;
         v_store_up_to((real *)finite + j, v_select(is_finite, x, v_zero()), size - j);
     }
-    return !v_any(others);
+    return !v_any(not_finite);
 }
 
 static void add_not_finite(const tl_scores *weights, size_t key, const void *value, void *sums,
@@ -99,14 +99,15 @@ static void rotate(size_t count, void *const *operands, const void *parameters, 
     (void)position;
     real sign = (real) * (const double *)parameters;
     real *y = operands[0];
-    const real *own = operands[1], *partner = operands[2], *cosine = operands[3],
+    const real *feature = operands[1], *partner = operands[2], *cosine = operands[3],
                *sine = operands[4];
     for (size_t i = 0; i < count; i += LANES) {
         size_t left = count - i;
-        vreal across = v_load_up_to(partner + i, left) * v_load_up_to(sine + i, left) * sign;
-        v_store_up_to(y + i,
-                      v_fma(v_load_up_to(own + i, left), v_load_up_to(cosine + i, left), across),
-                      left);
+        vreal cross_term = v_load_up_to(partner + i, left) * v_load_up_to(sine + i, left) * sign;
+        v_store_up_to(
+            y + i,
+            v_fma(v_load_up_to(feature + i, left), v_load_up_to(cosine + i, left), cross_term),
+            left);
     }
 }
 

@@ -1,9 +1,9 @@
-/* The normalisation layers, a row at a time. */
+/* Layer, RMS, L2, batch and group normalisation, a row at a time. */
 #include "kernels/nn/normalize.h"
 
 #include "kernels/nn/passes.h"
 
-#define RARE static __attribute__((noinline, cold))
+#define COLD static __attribute__((noinline, cold))
 
 /* Rounding can take a variance below zero. */
 static inline double with_eps(double variance, double eps) {
@@ -14,39 +14,40 @@ static inline double inverse_root(double x) {
     return 1 / __builtin_sqrt(x);
 }
 
-/* Out of line, so that its many sums have the registers to themselves. */
+/* Not inlined, so that its many accumulators have the registers to themselves. */
 static __attribute__((noinline)) sums moments_of(const real *x, real *y, size_t length,
                                                  real centre) {
     return sum_row(OFFSETS_BEFORE_WRITING, x, y, length, centre);
 }
 
-/* For a row whose squares are not safe. A norm does not change when its row and the root of its
- * `eps` are scaled alike, so this writes the row to `y` with the larger of them near 1. Returns the
- * scale, which is 1 if either is infinite. */
-RARE real rescale_row(const real *x, real *y, size_t length, double root_of_eps) {
+/* For a row whose sum of squares overflows or underflows. A norm does not change when the row and
+ * sqrt(eps) are scaled alike, so this writes the row to `y`, scaled so that the larger of the two
+ * is near 1. Returns the scale, which is 1 if either is infinite. */
+COLD real rescale_row(const real *x, real *y, size_t length, double root_of_eps) {
     vreal largest = v_zero();
     for (size_t i = 0; i < length; i += LANES) {
         largest = v_max(v_abs(v_load_up_to(x + i, length - i)), largest);
     }
-    double size = v_largest(largest) > root_of_eps ? v_largest(largest) : root_of_eps;
-    real scale = size < REAL_INFINITY ? scale_for(size) : 1;
-    map_row((mapping){.scale = scale}, x, y, length);
+    double magnitude = v_reduce_max(largest) > root_of_eps ? v_reduce_max(largest) : root_of_eps;
+    real scale = magnitude < REAL_INFINITY ? scale_for(magnitude) : 1;
+    map_row((affine_map){.scale = scale}, x, y, length);
     return scale;
 }
 
-/* An `eps` that scaling has made tiny must still keep 0 / 0 away. */
+/* An `eps` that scaling has made tiny must still prevent 0 / 0. */
 static inline double kept_positive(double scaled, double eps) {
-    return eps > 0 && scaled < REAL_LEAST ? REAL_LEAST : scaled;
+    return eps > 0 && scaled < REAL_MIN ? REAL_MIN : scaled;
 }
 
-/* Sets the centre to the mean, but for rounding. */
-TL_INLINE void find_centre(const real *x, real *y, size_t length, mapping *map) {
+/* The first pass: sets the centre to the mean, up to rounding error. */
+TL_INLINE void find_centre(const real *x, real *y, size_t length, affine_map *map) {
     map->centre = (real)(sum_row(OFFSETS, x, y, length, 0).plain / (double)length);
 }
 
-/* Sets the offset, if the row is `centred`, and the scale. Returns whether they are safe. */
+/* The second pass: sets the scale and, if the row is `centred`, the offset that corrects the
+ * centre. Returns false if the variance may have overflowed or underflowed. */
 TL_INLINE bool find_scale(const real *x, real *y, size_t length, bool centred, double eps,
-                          mapping *map) {
+                          affine_map *map) {
     sums about = moments_of(x, y, length, map->centre);
     double mean = centred ? about.plain / (double)length : 0;
     double variance = with_eps(about.squares / (double)length - mean * mean, eps);
@@ -55,11 +56,11 @@ TL_INLINE bool find_scale(const real *x, real *y, size_t length, bool centred, d
     return squares_are_safe(variance);
 }
 
-/* Layer norm or RMS norm of any row at all. */
-RARE void standardize_rescaled(const real *x, real *y, size_t length, bool centred,
+/* The slow path of layer norm and RMS norm, which is right for any magnitude. */
+COLD void standardize_rescaled(const real *x, real *y, size_t length, bool centred,
                                const tl_norm_parameters *norm) {
     double scale = rescale_row(x, y, length, __builtin_sqrt(norm->eps));
-    mapping map = {.weight = norm->weight, .bias = norm->bias};
+    affine_map map = {.weight = norm->weight, .bias = norm->bias};
     if (centred) {
         find_centre(y, y, length, &map);
     }
@@ -70,12 +71,12 @@ RARE void standardize_rescaled(const real *x, real *y, size_t length, bool centr
 static void layer_norm(const tl_rows *rows, const void *parameters) {
     const tl_norm_parameters *norm = parameters;
     const size_t length = rows->length;
-    for (size_t first = 0; first < rows->count; first += GROUP) {
-        size_t count = tl_min_size(rows->count - first, GROUP);
-        const real *x[GROUP];
-        real *y[GROUP];
-        mapping maps[GROUP];
-        bool safe[GROUP];
+    for (size_t first = 0; first < rows->count; first += ROW_GROUP) {
+        size_t count = tl_min_size(rows->count - first, ROW_GROUP);
+        const real *x[ROW_GROUP];
+        real *y[ROW_GROUP];
+        affine_map maps[ROW_GROUP];
+        bool safe[ROW_GROUP];
         for (size_t r = 0; r < count; r++) {
             x[r] = tl_row_element(rows, X, first + r, 0);
             y[r] = tl_row_element(rows, Y, first + r, 0);
@@ -102,7 +103,7 @@ static void rms_norm(const tl_rows *rows, const void *parameters) {
     for (size_t row = 0; row < rows->count; row++) {
         const real *x = tl_row_element(rows, X, row, 0);
         real *y = tl_row_element(rows, Y, row, 0);
-        mapping map = {.weight = norm->weight};
+        affine_map map = {.weight = norm->weight};
         if (find_scale(x, y, length, false, norm->eps, &map)) {
             map_row(map, x, y, length);
         } else {
@@ -131,14 +132,14 @@ static void l2_normalize(const tl_rows *rows, const void *parameters) {
     }
 }
 
-TL_INLINE vreal load_factor(const real *factors, bool shared, size_t i, size_t count) {
+TL_INLINE vreal load_factor(const real *factors, bool broadcast, size_t i, size_t count) {
     if (factors == NULL) {
         return v_zero();
     }
-    return shared ? v_splat(*factors) : v_load_up_to(factors + i, count);
+    return broadcast ? v_splat(*factors) : v_load_up_to(factors + i, count);
 }
 
-TL_INLINE void affine_rows(const tl_rows *rows, bool shared) {
+TL_INLINE void affine_rows(const tl_rows *rows, bool broadcast) {
     const size_t length = rows->length;
     for (size_t row = 0; row < rows->count; row++) {
         const real *x = tl_row_element(rows, X, row, 0), *centre = tl_row_element(rows, 2, row, 0);
@@ -146,9 +147,9 @@ TL_INLINE void affine_rows(const tl_rows *rows, bool shared) {
         real *y = tl_row_element(rows, Y, row, 0);
         for (size_t i = 0; i < length; i += LANES) {
             size_t count = length - i;
-            vreal centred = v_load_up_to(x + i, count) - load_factor(centre, shared, i, count);
-            vreal v = v_fma(centred, load_factor(scale, shared, i, count),
-                            load_factor(shift, shared, i, count));
+            vreal centred = v_load_up_to(x + i, count) - load_factor(centre, broadcast, i, count);
+            vreal v = v_fma(centred, load_factor(scale, broadcast, i, count),
+                            load_factor(shift, broadcast, i, count));
             v_store_up_to(y + i, v, count);
         }
     }
@@ -181,17 +182,17 @@ static void group_factors(const tl_rows *rows, const void *parameters) {
         const real *weight = tl_row(rows, 3, row), *bias = tl_row(rows, 4, row);
         real *centres = tl_row_element(rows, 0, row, 0);
         real *squares = tl_row_element(rows, 1, row, 0), *offsets = tl_row_element(rows, 2, row, 0);
-        /* The mean is measured from the first centre, so that its size costs no precision. */
-        tl_total sum = {0}, spread = {0};
+        /* The mean is relative to the first centre, so that a large mean loses no precision. */
+        tl_total sum = {0}, deviations = {0};
         for (size_t i = 0; i < rows->length; i++) {
             add_to(&sum, offsets[i] + n * ((double)centres[i] - centres[0]));
         }
         double mean = sum.sum / total;
         for (size_t i = 0; i < rows->length; i++) {
             double distance = (double)centres[i] - centres[0] - mean;
-            add_to(&spread, squares[i] + distance * (2.0 * offsets[i] + n * distance));
+            add_to(&deviations, squares[i] + distance * (2.0 * offsets[i] + n * distance));
         }
-        double variance = with_eps(spread.sum / total, norm->eps);
+        double variance = with_eps(deviations.sum / total, norm->eps);
         bool safe = squares_are_safe(variance);
         double inverse = safe ? inverse_root(variance) : 1;
         for (size_t i = 0; i < rows->length; i++) {

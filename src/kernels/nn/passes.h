@@ -6,29 +6,30 @@
 #include "kernels/simd/sums.h"
 #include "kernels/simd/unroll.h"
 
+/* Independent vector accumulators, to hide the latency of addition. */
 #define CHAINS ((size_t)4)
-#define BLOCK \
-    (SHORT_SUM * CHAINS * LANES) /* elements summed in vectors before the total goes to f64 */
+/* The elements that are summed in vectors before their sum is added to an f64 total. */
+#define BLOCK (SHORT_SUM * CHAINS * LANES)
 
-/* Each pass ends in a long wait for one number. Running it over a few rows before the next pass
- * starts lets those waits overlap. */
-#define GROUP ((size_t)4)
+/* Each pass ends in a horizontal reduction with a long latency. Running a pass over this many rows
+ * before the next starts lets those latencies overlap. */
+#define ROW_GROUP ((size_t)4)
 
 enum { X, Y };
 
-/* In bytes. The exponentials keep the core busy while the rows after them are fetched. */
-enum { AHEAD = 4096 };
+/* In bytes. The exponentials keep the core busy while the next rows are prefetched. */
+enum { PREFETCH_DISTANCE = 4096 };
 
-/* OFFSETS_BEFORE_WRITING also fetches the result's row, while the arithmetic keeps the core busy.
- */
-typedef enum { OFFSETS, OFFSETS_BEFORE_WRITING, EXPONENTIALS, STORED_EXPONENTIALS } summing;
+/* What sum_row adds up: x - centre, or its exponential. OFFSETS_BEFORE_WRITING also prefetches the
+ * result's row, and STORED_EXPONENTIALS also writes the terms to it. */
+typedef enum { OFFSETS, OFFSETS_BEFORE_WRITING, EXPONENTIALS, STORED_EXPONENTIALS } sum_kind;
 
-/* Of x - centre, or of its exponential. */
+/* The sum of the terms, and the sum of their squares. */
 typedef struct sums {
     double plain, squares;
 } sums;
 
-TL_INLINE void add_terms(summing kind, const real *x, real *y, size_t count, real centre,
+TL_INLINE void add_terms(sum_kind kind, const real *x, real *y, size_t count, real centre,
                          vreal *plain, vreal *squares) {
     vreal v = v_load_up_to(x, count) - centre;
     if (kind == EXPONENTIALS || kind == STORED_EXPONENTIALS) {
@@ -45,7 +46,7 @@ TL_INLINE void add_terms(summing kind, const real *x, real *y, size_t count, rea
 }
 
 /* `y` is written only for STORED_EXPONENTIALS. The compiler drops a sum that nothing reads. */
-TL_INLINE sums sum_row(summing kind, const real *x, real *y, size_t length, real centre) {
+TL_INLINE sums sum_row(sum_kind kind, const real *x, real *y, size_t length, real centre) {
     tl_total all_plain = {0}, all_squares = {0};
     for (size_t i = 0; i < length;) {
         vreal plain[CHAINS] = {{0}}, squares[CHAINS] = {{0}};
@@ -54,12 +55,12 @@ TL_INLINE sums sum_row(summing kind, const real *x, real *y, size_t length, real
             TL_UNROLL
             for (size_t chain = 0; chain < CHAINS; chain++) {
                 size_t at = i + chain * LANES;
-                if (kind == OFFSETS_BEFORE_WRITING && chain * sizeof(vreal) % 64 == 0) {
-                    __builtin_prefetch(y + at, 1);
+                if (kind == OFFSETS_BEFORE_WRITING && chain * sizeof(vreal) % TL_CACHE_LINE == 0) {
+                    tl_prefetch_for_write(y + at);
                 }
-                if (kind >= EXPONENTIALS && chain * sizeof(vreal) % 64 == 0) {
-                    tl_prefetch((uintptr_t)(x + at) + AHEAD);
-                    tl_prefetch((uintptr_t)(y + at) + AHEAD);
+                if (kind >= EXPONENTIALS && chain * sizeof(vreal) % TL_CACHE_LINE == 0) {
+                    tl_prefetch((uintptr_t)(x + at) + PREFETCH_DISTANCE);
+                    tl_prefetch((uintptr_t)(y + at) + PREFETCH_DISTANCE);
                 }
                 add_terms(kind, x + at, y + at, LANES, centre, &plain[chain], &squares[chain]);
             }
@@ -73,14 +74,14 @@ TL_INLINE sums sum_row(summing kind, const real *x, real *y, size_t length, real
     return (sums){all_plain.sum, all_squares.sum};
 }
 
-/* y = ((x - centre) - offset) * scale * weight + bias. The two subtractions hold a large mean more
- * exactly than one could. */
-typedef struct mapping {
+/* y = ((x - centre) - offset) * scale * weight + bias. The two subtractions represent a large mean
+ * more accurately than one could. */
+typedef struct affine_map {
     real centre, offset, scale;
     const real *weight, *bias; /* each may be NULL */
-} mapping;
+} affine_map;
 
-TL_INLINE void map_vector(const mapping *map, const real *x, real *y, size_t i, size_t count) {
+TL_INLINE void map_vector(const affine_map *map, const real *x, real *y, size_t i, size_t count) {
     vreal v = (v_load_up_to(x + i, count) - map->centre - map->offset) * map->scale;
     if (map->weight != NULL && map->bias != NULL) {
         v = v_fma(v, v_load_up_to(map->weight + i, count), v_load_up_to(map->bias + i, count));
@@ -92,7 +93,7 @@ TL_INLINE void map_vector(const mapping *map, const real *x, real *y, size_t i, 
     v_store_up_to(y + i, v, count);
 }
 
-TL_INLINE void map_row(mapping map, const real *x, real *y, size_t length) {
+TL_INLINE void map_row(affine_map map, const real *x, real *y, size_t length) {
     size_t i = 0;
 #pragma GCC unroll 2
     for (; i + LANES <= length; i += LANES) {

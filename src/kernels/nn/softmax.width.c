@@ -1,8 +1,8 @@
-/* Softmax and its logarithm, a few rows at a time. */
+/* Softmax and log-softmax in three passes (maximum, sum, scale), a few rows at a time. */
 #include "kernels/nn/normalize.h"
 #include "kernels/nn/passes.h"
 
-/* Passes over NaN, which reaches the result through the sum. */
+/* Ignores NaN, which reaches the result through the sum. */
 TL_INLINE real largest_of(const real *x, size_t length) {
     const vreal none = v_splat(-REAL_INFINITY);
     vreal largest[CHAINS] = {none, none, none, none};
@@ -17,14 +17,14 @@ TL_INLINE real largest_of(const real *x, size_t length) {
         vreal rest = v_load_or(x + i, tl_min_size(length - i, LANES), -REAL_INFINITY);
         largest[0] = v_max(rest, largest[0]);
     }
-    return v_largest(v_max(v_max(largest[0], largest[1]), v_max(largest[2], largest[3])));
+    return v_reduce_max(v_max(v_max(largest[0], largest[1]), v_max(largest[2], largest[3])));
 }
 
 TL_INLINE void softmax_rows(const tl_rows *rows, bool logarithm) {
     const size_t length = rows->length;
-    for (size_t first = 0; first < rows->count; first += GROUP) {
-        size_t count = tl_min_size(rows->count - first, GROUP);
-        real largest[GROUP], factor[GROUP];
+    for (size_t first = 0; first < rows->count; first += ROW_GROUP) {
+        size_t count = tl_min_size(rows->count - first, ROW_GROUP);
+        real largest[ROW_GROUP], factor[ROW_GROUP];
         for (size_t r = 0; r < count; r++) {
             largest[r] = largest_of(tl_row_element(rows, X, first + r, 0), length);
         }
@@ -38,10 +38,10 @@ TL_INLINE void softmax_rows(const tl_rows *rows, bool logarithm) {
         for (size_t r = 0; r < count; r++) {
             real *y = tl_row_element(rows, Y, first + r, 0);
             if (logarithm) {
-                map_row((mapping){largest[r], factor[r], .scale = 1},
+                map_row((affine_map){largest[r], factor[r], .scale = 1},
                         tl_row_element(rows, X, first + r, 0), y, length);
             } else {
-                map_row((mapping){.scale = factor[r]}, y, y, length);
+                map_row((affine_map){.scale = factor[r]}, y, y, length);
             }
         }
     }
@@ -56,12 +56,13 @@ TL_INLINE void add_exponentials(size_t count, const real *const *x, real *const 
     }
 }
 
-/* Rows so short that each needs only one chain. Going along several at once shares the loops. */
-TL_INLINE void softmax_abreast(const tl_rows *rows, size_t first, size_t count) {
+/* For rows short enough to need only one accumulator each. Processing several in lockstep shares
+ * the loop overhead. */
+TL_INLINE void softmax_short_rows(const tl_rows *rows, size_t first, size_t count) {
     const size_t length = rows->length, whole = length - length % LANES;
-    const real *x[GROUP];
-    real *y[GROUP];
-    vreal largest[GROUP], totals[GROUP];
+    const real *x[ROW_GROUP];
+    real *y[ROW_GROUP];
+    vreal largest[ROW_GROUP], totals[ROW_GROUP];
     EACH(r, count) {
         x[r] = tl_row_element(rows, X, first + r, 0);
         y[r] = tl_row_element(rows, Y, first + r, 0);
@@ -77,13 +78,13 @@ TL_INLINE void softmax_abreast(const tl_rows *rows, size_t first, size_t count) 
         }
     }
     EACH(r, count) {
-        largest[r] = v_splat(v_largest(largest[r]));
+        largest[r] = v_splat(v_reduce_max(largest[r]));
     }
     for (size_t i = 0; i < whole; i += LANES) {
         EACH(r, count) {
-            if (r * sizeof(vreal) % 64 == 0) {
-                tl_prefetch((uintptr_t)(x[0] + count * i + r * LANES) + AHEAD);
-                tl_prefetch((uintptr_t)(y[0] + count * i + r * LANES) + AHEAD);
+            if (r * sizeof(vreal) % TL_CACHE_LINE == 0) {
+                tl_prefetch((uintptr_t)(x[0] + count * i + r * LANES) + PREFETCH_DISTANCE);
+                tl_prefetch((uintptr_t)(y[0] + count * i + r * LANES) + PREFETCH_DISTANCE);
             }
         }
         add_exponentials(count, x, y, i, LANES, largest, totals);
@@ -114,11 +115,11 @@ static void softmax(const tl_rows *rows, const void *parameters) {
         return;
     }
     size_t row = 0;
-    for (; row + GROUP <= rows->count; row += GROUP) {
-        softmax_abreast(rows, row, GROUP);
+    for (; row + ROW_GROUP <= rows->count; row += ROW_GROUP) {
+        softmax_short_rows(rows, row, ROW_GROUP);
     }
     for (; row < rows->count; row++) {
-        softmax_abreast(rows, row, 1);
+        softmax_short_rows(rows, row, 1);
     }
 }
 

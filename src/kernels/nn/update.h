@@ -6,30 +6,31 @@
 
 #include <stdatomic.h>
 
-/* The numbers that a state's dtype holds. */
+/* The range and precision of the dtype that an optimiser state is stored in. */
 typedef struct tl_state_range {
-    double least, most; /* of the positive ones; anything smaller may have been lost */
-    double spacing;     /* of those from 1 to 2, or zero if the kernel computes in this dtype */
+    double min, max; /* positive values; a smaller one may have underflowed */
+    double ulp;      /* the ULP at 1, or zero if the kernel computes in this dtype */
 } tl_state_range;
 
 /* There is a velocity operand unless the momentum is zero. */
 typedef struct tl_sgd_factors {
     double rate, momentum, dampening, weight_decay;
     bool nesterov;
-    bool marks_zeros; /* a velocity of zero is stored as -0, to tell it from a fresh one */
+    bool marks_zeros; /* store a zero velocity as -0, to tell it from the first step's +0 */
     tl_state_range range;
 } tl_sgd_factors;
 
 typedef struct tl_adam_factors {
     double beta1, beta2, eps;
     double weight_decay; /* added to the gradient */
-    double kept;         /* the share of the parameter that decoupled decay leaves */
-    double rate;         /* with the first moment's bias correction */
+    double kept;         /* the fraction of the parameter that decoupled weight decay keeps */
+    double rate;         /* the learning rate times the first moment's bias correction */
     double first_scale;  /* that correction */
-    double root_scale;   /* the bias correction of the second moment's root */
-    /* The corrected root over the first moment, had the first step's gradient been the only one. */
+    double root_scale;   /* the bias correction of the second moment's square root */
+    /* The bias-corrected root of the second moment divided by the first moment, if only step 1 had
+     * a nonzero gradient. */
     double oldest_ratio;
-    double dither; /* from 0 to 1: a narrow moment rounds up if its fraction is larger */
+    double dither; /* in [0, 1): an f16 or bf16 moment rounds up if its fraction is larger */
     tl_state_range first_range, second_range;
 } tl_adam_factors;
 

@@ -3,14 +3,15 @@
 #include "kernels/simd/loop.h"
 #include "kernels/simd/math.h"
 
-/* No decay adds nothing, even to an infinite parameter's gradient. */
+/* With zero decay the gradient is unchanged, even if the parameter is infinite. */
 TL_INLINE vreal v_with_decay(vreal gradient, vreal parameter, real decay) {
     return decay != 0 ? v_fma(parameter, v_splat(decay), gradient) : gradient;
 }
 
-/* A finite state that is too large for its dtype stays finite, or no step could bring it back. */
+/* A finite state saturates instead of overflowing its dtype: no step could recover from
+ * infinity. */
 TL_INLINE vreal v_saturated(vreal x, const tl_state_range *range) {
-    return v_select(v_is_finite(x), v_clamp(x, (real)-range->most, (real)range->most), x);
+    return v_select(v_is_finite(x), v_clamp(x, (real)-range->max, (real)range->max), x);
 }
 
 TL_INLINE void sgd_steps(size_t count, void *const *operands, const tl_sgd_factors factors,
@@ -39,69 +40,72 @@ TL_INLINE void sgd_steps(size_t count, void *const *operands, const tl_sgd_facto
 
 MAP_KERNEL(sgd) {
     const tl_sgd_factors *factors = parameters;
-    if (factors->range.spacing == 0 && !factors->marks_zeros) {
+    if (factors->range.ulp == 0 && !factors->marks_zeros) {
         sgd_steps(count, operands, *factors, true);
     } else {
         sgd_steps(count, operands, *factors, false);
     }
 }
 
-/* Readies a moment for a narrow dtype. A step often changes it by less than half the spacing of
- * that dtype's numbers, which rounding to the nearest would drop every time. So after a small
- * change it is rounded here, up or down as `dither` says, unless the next step keeps none of it. */
+/* Stochastic rounding of a moment that is stored in f16 or bf16. A step often changes it by less
+ * than half a ULP, which round-to-nearest would drop every time. So after a small change it is
+ * rounded here, up or down according to `dither`. With a zero `beta` nothing accumulates, so there
+ * is no need. */
 TL_INLINE vreal v_dithered(vreal x, vreal before, double beta, const tl_state_range *range,
                            real dither) {
-    const real small_change = beta > 0 ? 4 : 0; /* in spacings */
-    if (range->spacing == 0) {
+    const real small_change = beta > 0 ? 4 : 0; /* in ULPs */
+    if (range->ulp == 0) {
         return x;
     }
     vreal power = (vreal)((vint)x & (vint)v_splat(REAL_INFINITY));
-    vreal spacing = v_max(power * (real)range->spacing, v_splat((real)range->least));
-    vreal units = x / spacing, whole = v_floor(units);
-    vreal rounded = (whole + v_one_where(units - whole > dither)) * spacing;
-    return v_saturated(v_select(v_abs(x - before) < spacing * small_change, rounded, x), range);
+    vreal ulp = v_max(power * (real)range->ulp, v_splat((real)range->min));
+    vreal units = x / ulp, whole = v_floor(units);
+    vreal rounded = (whole + v_one_where(units - whole > dither)) * ulp;
+    return v_saturated(v_select(v_abs(x - before) < ulp * small_change, rounded, x), range);
 }
 
 typedef struct moments {
     vreal first, second;
 } moments;
 
-/* Where the second moment may have underflowed its dtype, and where it may have overflowed. One
- * that has saturated stays near the top of the range for long after. */
+/* Masks of the lanes whose second moment may have underflowed its dtype, or overflowed it. One that
+ * has saturated stays near the top of the range for many steps. */
 TL_INLINE vint v_too_small(const tl_adam_factors *factors, moments old, moments new) {
-    return (v_max(old.second, new.second) < (real)factors->second_range.least) & (new.first != 0);
+    return (v_max(old.second, new.second) < (real)factors->second_range.min) & (new.first != 0);
 }
 
 TL_INLINE vint v_too_large(const tl_adam_factors *factors, moments new) {
-    double most = factors->second_range.most;
-    return (new.second > (real)(most / 2)) | (v_abs(new.first) > (real)__builtin_sqrt(most));
+    double max = factors->second_range.max;
+    return (new.second > (real)(max / 2)) | (v_abs(new.first) > (real)__builtin_sqrt(max));
 }
 
-/* The corrected root of the second moment, where that may be out of its dtype's range. Roots have
- * the size of gradients, so they are in range, and what the earlier gradients would have left is
+/* The bias-corrected square root of a second moment that may be out of its dtype's range. Roots
+ * have the magnitude of gradients, so they are in range. The earlier gradients' contribution is
  * estimated from the first moment. The estimate is exact for a constant gradient, and never lets a
- * step pass the learning rate. */
+ * step exceed the learning rate. */
 TL_INLINE vreal v_estimated_root(const tl_adam_factors *factors, vreal gradient, moments old,
                                  moments new) {
-    /* A gradient this many times smaller than the mean says nothing of the earlier ones. */
-    enum { FADED = 16 };
+    /* A gradient this many times smaller than the mean says nothing about the earlier ones. */
+    enum { NEGLIGIBLE_RATIO = 16 };
     const real root_scale = (real)factors->root_scale;
-    const real least_root = (real)__builtin_sqrt(factors->second_range.least);
-    const real share = (real)__builtin_sqrt(1 - factors->beta2);
+    const real min_root = (real)__builtin_sqrt(factors->second_range.min);
+    const real gradient_weight = (real)__builtin_sqrt(1 - factors->beta2);
     vint small = v_too_small(factors, old, new), large = v_too_large(factors, new);
-    vreal root = v_sqrt(v_min(v_splat(REAL_MOST), new.second)) * root_scale;
-    root = v_select(small | large, v_max(v_abs(gradient) * (share * root_scale), root), root);
+    vreal root = v_sqrt(v_min(v_splat(REAL_MAX), new.second)) * root_scale;
+    root = v_select(small | large, v_max(v_abs(gradient) * (gradient_weight * root_scale), root),
+                    root);
 
     vreal mean = v_abs(new.first) * (real)factors->first_scale;
     vreal oldest = v_abs(new.first) * (real)factors->oldest_ratio;
-    oldest = v_select(small, v_min(oldest, v_splat(least_root * root_scale)), oldest);
-    vreal estimate =
-        v_max(mean, v_select(v_abs(gradient) * (real)FADED < mean, oldest, v_abs(gradient)));
-    vint lost = (old.first != 0) & (large | (small & (v_abs(old.first) * share <= least_root)));
+    oldest = v_select(small, v_min(oldest, v_splat(min_root * root_scale)), oldest);
+    vreal estimate = v_max(
+        mean, v_select(v_abs(gradient) * (real)NEGLIGIBLE_RATIO < mean, oldest, v_abs(gradient)));
+    vint lost =
+        (old.first != 0) & (large | (small & (v_abs(old.first) * gradient_weight <= min_root)));
     return factors->beta2 > 0 ? v_select(lost, v_max(estimate, root), root) : root;
 }
 
-/* The operands, and the factors that the compiler would otherwise convert again for each vector. */
+/* The operands, and loop-invariant factors that the compiler would convert for each vector. */
 typedef struct adam_loop {
     vreal root_scale, eps, descent, kept;
     real *values, *gradients, *firsts, *seconds;
@@ -118,10 +122,10 @@ TL_INLINE adam_loop adam_loop_of(const tl_adam_factors *factors, void *const *op
                        .seconds = operands[3]};
 }
 
-/* Steps up to a vector of elements from `i`. Unless it is `careful`, it gives up on a second moment
+/* One Adam step on up to a vector of elements from `i`. The fast path gives up on a second moment
  * that may be out of range, and returns false with nothing written. */
 TL_INLINE bool adam_step(const tl_adam_factors *factors, const adam_loop *loop, size_t i,
-                         size_t left, bool careful) {
+                         size_t left, bool slow_path) {
     real *values = loop->values + i, *firsts = loop->firsts + i, *seconds = loop->seconds + i;
     vreal value = v_load_up_to(values, left);
     vreal gradient =
@@ -133,15 +137,15 @@ TL_INLINE bool adam_step(const tl_adam_factors *factors, const adam_loop *loop, 
     };
     vreal root = v_sqrt(new.second) * loop->root_scale;
     if (v_any(v_too_small(factors, old, new) | v_too_large(factors, new))) {
-        if (!careful) {
+        if (!slow_path) {
             return false;
         }
         root = v_estimated_root(factors, gradient, old, new);
         new.second =
-            v_select(v_is_finite(gradient), v_min(v_splat(REAL_MOST), new.second), new.second);
+            v_select(v_is_finite(gradient), v_min(v_splat(REAL_MAX), new.second), new.second);
     }
     value = v_fma(new.first / (root + loop->eps), loop->descent, value * loop->kept);
-    if (careful) {
+    if (slow_path) {
         real dither = (real)factors->dither;
         new.first = v_dithered(new.first, old.first, factors->beta1, &factors->first_range, dither);
         new.second =
@@ -153,9 +157,9 @@ TL_INLINE bool adam_step(const tl_adam_factors *factors, const adam_loop *loop, 
     return true;
 }
 
-/* Out of line, so that the usual loop has the registers to itself. */
+/* Not inlined, so that the fast path has the registers to itself. */
 static __attribute__((noinline)) void
-careful_adam(const tl_adam_factors *given, void *const *operands, size_t begin, size_t end) {
+adam_slow_path(const tl_adam_factors *given, void *const *operands, size_t begin, size_t end) {
     const tl_adam_factors factors = *given;
     const adam_loop loop = adam_loop_of(&factors, operands);
     for (size_t i = begin; i < end; i += LANES) {
@@ -164,16 +168,16 @@ careful_adam(const tl_adam_factors *given, void *const *operands, size_t begin, 
 }
 
 MAP_KERNEL(adam) {
-    enum { CAREFUL_RUN = 256 }; /* elements, since those out of range tend to lie together */
+    enum { SLOW_PATH_ELEMENTS = 256 }; /* out-of-range elements tend to be clustered */
     const tl_adam_factors factors = *(const tl_adam_factors *)parameters;
-    const bool narrow = factors.first_range.spacing != 0 || factors.second_range.spacing != 0;
+    const bool narrow = factors.first_range.ulp != 0 || factors.second_range.ulp != 0;
     const adam_loop loop = adam_loop_of(&factors, operands);
     for (size_t i = 0; i < count;) {
         while (!narrow && i + LANES <= count && adam_step(&factors, &loop, i, LANES, false)) {
             i += LANES;
         }
-        size_t end = narrow ? count : tl_min_size(i + CAREFUL_RUN, count);
-        careful_adam(parameters, operands, i, end);
+        size_t end = narrow ? count : tl_min_size(i + SLOW_PATH_ELEMENTS, count);
+        adam_slow_path(parameters, operands, i, end);
         i = end;
     }
 }
@@ -198,7 +202,7 @@ MAP_KERNEL(scale) {
     }
 }
 
-/* The squares of f32 fit f64 as they are, so they are scaled once, as a sum. */
+/* The square of an f32 cannot overflow f64, so f32 applies the scale once, to the sum. */
 TL_INLINE double square_of(real x, double scale) {
     double scaled = TL_WIDTH == 64 ? x * scale : x;
     return scaled * scaled;

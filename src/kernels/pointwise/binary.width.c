@@ -3,24 +3,24 @@
 #include "kernels/simd/loop.h"
 #include "kernels/simd/power.h"
 
-/* Whether fmod's result has to cross zero to take the sign of the divisor. */
-TL_INLINE vint v_wrong_side(vreal left, vreal b) {
-    return (left != 0) & ((left < 0) ^ (b < 0));
+/* Whether fmod's result and the divisor differ in sign, so that the divisor must be added. */
+TL_INLINE vint v_signs_differ(vreal remainder, vreal b) {
+    return (remainder != 0) & ((remainder < 0) ^ (b < 0));
 }
 
 TL_INLINE vreal v_remainder(vreal a, vreal b) {
-    vreal left = v_fmod(a, b);
-    return v_select(v_wrong_side(left, b), left + b, left);
+    vreal remainder = v_fmod(a, b);
+    return v_select(v_signs_differ(remainder, b), remainder + b, remainder);
 }
 
-/* floor(a / b) is one too high where the division rounds up to a whole number, so the remainder is
- * taken off first. */
+/* floor(a / b) is one too high where the division rounds up to an integer, so the remainder is
+ * subtracted first. */
 TL_INLINE vreal v_floor_divide(vreal a, vreal b) {
-    vreal left = v_fmod(a, b), plain = a / b;
-    vreal near = (a - left) / b - v_one_where(v_wrong_side(left, b));
-    vreal below = v_floor(near);
-    vreal quotient = v_copy_sign(below + v_one_where(near - below > (real)0.5), plain);
-    return v_select(b == 0, plain, quotient);
+    vreal remainder = v_fmod(a, b), true_quotient = a / b;
+    vreal estimate = (a - remainder) / b - v_one_where(v_signs_differ(remainder, b));
+    vreal below = v_floor(estimate);
+    vreal quotient = v_copy_sign(below + v_one_where(estimate - below > (real)0.5), true_quotient);
+    return v_select(b == 0, true_quotient, quotient);
 }
 
 VECTOR_KERNEL(add_floats, vreal, 2, a + b)
@@ -42,8 +42,8 @@ VECTOR_KERNEL(max_integers, vint, 2, v_max_int(a, b))
 VECTOR_KERNEL(clamp_integers, vint, 3, v_min_int(v_max_int(a, b), c))
 VECTOR_KERNEL(where, vint, 3, v_select_int(a == 0, c, b))
 
-/* Dividing by 0 traps, and so does the lowest integer over -1. The operation has looked for zeros,
- * but another process can write one into shared memory after that. */
+/* Division by 0 traps, and so does the lowest integer divided by -1. The operation has checked for
+ * zeros, but another process can write one into shared memory after that. */
 TL_INLINE bool may_trap(integer divisor) {
     return divisor == 0 || divisor == -1;
 }
@@ -68,7 +68,8 @@ TL_INLINE integer power_of(integer base, integer exponent) {
     return (integer)power;
 }
 
-/* No instruction set divides vectors of integers. Volatile keeps each element to one read. */
+/* No instruction set has SIMD integer division. `volatile` ensures that each element is read once,
+ * so the divisor that is checked is the one that is used. */
 #define INTEGER_KERNEL(name, expression)                                  \
     MAP_KERNEL(name) {                                                    \
         integer *to = operands[0];                                        \
@@ -84,7 +85,7 @@ INTEGER_KERNEL(floor_divide_integers, quotient_of(a, b) - rounded_up(a, b))
 INTEGER_KERNEL(remainder_integers, (may_trap(b) ? 0 : a % b) + (rounded_up(a, b) ? b : 0))
 INTEGER_KERNEL(power_integers, power_of(a, b))
 
-/* The compiler vectorises these itself, and knows best how to narrow masks to bytes. */
+/* The compiler vectorises these, and chooses how to narrow the masks to bytes. */
 #define COMPARISON_KERNEL(name, type, expression)             \
     MAP_KERNEL(name) {                                        \
         uint8_t *restrict to = operands[0];                   \

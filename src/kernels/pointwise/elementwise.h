@@ -17,11 +17,11 @@ typedef struct tl_unary_kernels {
 TL_FAMILY_BY_WIDTH(tl_unary_kernels)
 
 typedef struct tl_binary_kernels {
-    /* Comparisons write bool, and only the first four are here. Dividing an integer by 0 gives 0.
-     */
+    /* Comparisons write bool. Greater-than is less-than with the operands swapped, so it has no
+     * entry. Dividing an integer by 0 gives 0. */
     tl_kernel_pair by_op[TL_BINARY_LESS_EQUAL + 1];
     tl_kernel_pair clamp;
-    tl_map_kernel *where; /* moves bits, and takes any of them in the condition as true */
+    tl_map_kernel *where; /* copies bits; a condition with any bit set is true */
 } tl_binary_kernels;
 
 TL_FAMILY_BY_WIDTH(tl_binary_kernels)

@@ -1,4 +1,4 @@
-/* Logic on bool elements, in which any byte but zero is true. */
+/* Logical operations on bool elements. Any nonzero byte is true. */
 #include "kernels/pointwise/elementwise.h"
 #include "kernels/simd/loop.h"
 

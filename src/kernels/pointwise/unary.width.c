@@ -1,4 +1,4 @@
-/* The kernels of tl_unary, but for those in activation.c. */
+/* The kernels of tl_unary, except those in activation.width.c. */
 #include "kernels/pointwise/elementwise.h"
 #include "kernels/simd/loop.h"
 #include "kernels/simd/math.h"
@@ -24,7 +24,7 @@ FLOATS(softplus, v_softplus(a))
 FLOATS(relu, v_max(v_zero(), a))
 FLOATS(relu6, v_clamp(a, 0, 6))
 
-INTEGERS(same, a)
+INTEGERS(identity, a)
 INTEGERS(negate, -(vuint)a)
 INTEGERS(abs, v_select_int(a < 0, (vint)(-(vuint)a), a))
 INTEGERS(sign, (a < 0) - (a > 0))
@@ -35,9 +35,9 @@ TL_DEFINE_BY_WIDTH(tl_unary_kernels) = {
     .by_op[TL_UNARY_NEGATE] = {negate_floats, negate_integers},
     .by_op[TL_UNARY_ABS] = {abs_floats, abs_integers},
     .by_op[TL_UNARY_SIGN] = {sign_floats, sign_integers},
-    .by_op[TL_UNARY_FLOOR] = {floor_floats, same_integers},
-    .by_op[TL_UNARY_CEIL] = {ceil_floats, same_integers},
-    .by_op[TL_UNARY_ROUND] = {round_floats, same_integers},
+    .by_op[TL_UNARY_FLOOR] = {floor_floats, identity_integers},
+    .by_op[TL_UNARY_CEIL] = {ceil_floats, identity_integers},
+    .by_op[TL_UNARY_ROUND] = {round_floats, identity_integers},
     .by_op[TL_UNARY_RECIPROCAL] = {reciprocal_floats, NULL},
     .by_op[TL_UNARY_SQRT] = {sqrt_floats, NULL},
     .by_op[TL_UNARY_RSQRT] = {rsqrt_floats, NULL},

@@ -1,4 +1,5 @@
-/* Kernels for tl_map that only read, and report to a tl_findings that their tasks share. */
+/* Read-only tl_map kernels that check input values and compare tensors. Their threads report to one
+ * shared tl_findings. */
 #ifndef TL_KERNELS_POINTWISE_VALIDATE_H
 #define TL_KERNELS_POINTWISE_VALIDATE_H
 
@@ -6,17 +7,18 @@
 
 #include <stdatomic.h>
 
-/* Sums, maxima and minima of integers, so the order of the tasks does not matter. */
+/* Each is an integer sum, maximum or minimum, so the order of the threads does not matter. */
 typedef struct tl_findings {
     _Atomic int64_t count; /* of offending elements */
-    _Atomic int64_t worst; /* the highest badness */
-    _Atomic int64_t first; /* the lowest position with that badness */
+    _Atomic int64_t worst; /* the highest error key, or the highest bad index */
+    _Atomic int64_t first; /* the lowest position with that error key */
 } tl_findings;
 
-/* A pair's badness is the bits of its difference, with the sign bit set if the pair is close. */
+/* A pair's error key is the bits of its absolute difference, with the sign bit set if the pair is
+ * close. As signed integers, the keys order close pairs first, and then by difference. */
 typedef struct tl_validation {
     tl_findings *findings;
-    int64_t size; /* of the axis that indices are for */
+    int64_t size; /* of the axis that indices are checked against */
     double rtol, atol;
     bool equal_nan;
     bool integers; /* the pairs are i64, and not f64 */

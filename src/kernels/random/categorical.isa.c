@@ -1,5 +1,5 @@
-/* Choosing a class from a row of logits. Weights are integers, so their sums are exact in any order
- * and one draw picks among them. Any change to the arithmetic changes the choices. */
+/* Categorical sampling from a row of logits. Weights are integers, so their sums are exact in any
+ * order, and one draw picks among them. Any change to the arithmetic changes the samples. */
 #include "kernels/random/random.h"
 
 #include <math.h>
@@ -21,18 +21,19 @@ static inline double plain_exp(double x) {
     return series * power;
 }
 
-/* The largest logit gets the largest power of two that keeps the total below 2^63. */
-static void weigh(const tl_categories *row, double largest) {
+/* Unnormalised softmax in fixed point. The largest logit's weight is the largest power of two that
+ * keeps the total below 2^63. */
+static void compute_weights(const tl_categories *row, double largest) {
     enum { CHUNK = 256 };
     const double *logits = row->logits, temperature = row->temperature;
-    double unit = (double)((uint64_t)1 << (__builtin_clzll(row->count) - 1)), shares[CHUNK];
+    double unit = (double)((uint64_t)1 << (__builtin_clzll(row->count) - 1)), scaled[CHUNK];
     for (size_t start = 0; start < row->count; start += CHUNK) {
         size_t count = tl_min_size(CHUNK, row->count - start);
         for (size_t i = 0; i < count; i++) {
-            shares[i] = plain_exp((logits[start + i] - largest) / temperature) * unit;
+            scaled[i] = plain_exp((logits[start + i] - largest) / temperature) * unit;
         }
         for (size_t i = 0; i < count; i++) {
-            row->weights[start + i] = (uint64_t)(int64_t)shares[i];
+            row->weights[start + i] = (uint64_t)(int64_t)scaled[i];
         }
     }
 }
@@ -45,16 +46,17 @@ static uint64_t total_weight(const tl_categories *row) {
     return total;
 }
 
-/* An integer that is smaller for a larger logit. Adding zero makes -0 and 0 equal. */
-static inline uint64_t rank_of(double logit) {
+/* An integer key that is smaller for a larger logit. Adding zero makes -0 and 0 equal. */
+static inline uint64_t sort_key(double logit) {
     uint64_t bits;
     logit += 0.0;
     memcpy(&bits, &logit, sizeof bits);
     return bits >> 63 ? bits : bits ^ INT64_MAX;
 }
 
-/* Keeps the fewest of the likeliest classes that amount to `wanted`, by weight or by number, and
- * takes the others' weight away. The last logit to keep is found a byte at a time, with no sort. */
+/* Top-p if `by_weight`, and otherwise top-k: keeps the fewest of the likeliest classes whose weight
+ * or count reaches `wanted`, and zeroes the others' weights. The cutoff is found by radix select,
+ * with no sort. */
 static void keep_likeliest(const tl_categories *row, uint64_t wanted, bool by_weight) {
     const double *logits = row->logits;
     uint64_t *weights = row->weights;
@@ -67,21 +69,21 @@ static void keep_likeliest(const tl_categories *row, uint64_t wanted, bool by_we
         uint64_t amounts[256] = {0};
         for (size_t c = 0; c < count; c++) {
             size_t i = candidates[c];
-            amounts[rank_of(logits[i]) >> shift & 255] += by_weight ? weights[i] : 1;
+            amounts[sort_key(logits[i]) >> shift & 255] += by_weight ? weights[i] : 1;
         }
         size_t last = 0, undecided = 0;
         for (; last < 255 && amounts[last] < wanted; last++) {
             wanted -= amounts[last];
         }
         for (size_t c = 0; c < count; c++) {
-            size_t i = candidates[c], digit = rank_of(logits[i]) >> shift & 255;
+            size_t i = candidates[c], digit = sort_key(logits[i]) >> shift & 255;
             weights[i] &= -(uint64_t)(digit <= last);
             candidates[undecided] = i;
             undecided += digit == last;
         }
         count = undecided;
     }
-    /* Those left are equal, and the first of them stay. */
+    /* The remaining candidates are tied, so the lowest indices are kept. */
     for (size_t c = 0; c < count; c++) {
         uint64_t *weight = &weights[candidates[c]], amount = by_weight ? *weight : 1;
         *weight = wanted > 0 ? *weight : 0;
@@ -108,7 +110,7 @@ static int64_t choose(const tl_categories *row, const tl_sequence *sequence, uin
         return (int64_t)best;
     }
 
-    weigh(row, largest);
+    compute_weights(row, largest);
     if (row->top_k > 0 && row->top_k < row->count) {
         keep_likeliest(row, row->top_k, false);
     }
@@ -117,8 +119,8 @@ static int64_t choose(const tl_categories *row, const tl_sequence *sequence, uin
         keep_likeliest(row, wanted > 0 ? wanted : 1, true);
     }
 
-    /* With no redraw, logits that differ a little nearly always give the same class. The price is
-     * an error of 2^-64 in a class's probability. */
+    /* With no rejection step, slightly different logits nearly always give the same class. The
+     * price is an error of 2^-64 in a class's probability. */
     uint64_t draws[2 * TL_BLOCK_BATCH];
     TL_JOIN(tl_philox_kernels, TL_TARGET).blocks(sequence, index / 2, 1, draws);
     uint64_t point = (uint64_t)((tl_uint128)draws[index % 2] * total_weight(row) >> 64);

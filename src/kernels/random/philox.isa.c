@@ -6,7 +6,7 @@
 #include <emmintrin.h>
 #endif
 
-/* Each lane works on one block and has a word in its lower half. The upper half is ignored. */
+/* Each lane works on one block, with a 32-bit word in its lower half. The upper half is ignored. */
 typedef uint64_t vwide __attribute__((vector_size(TL_VECTOR_BYTES)));
 
 enum { WIDE_LANES = TL_VECTOR_BYTES / 8, VECTORS = 2, ROUNDS = 10, BUFFER_DRAWS = 256 };
@@ -27,7 +27,7 @@ TL_INLINE vwide v_word_product(vwide words, uint32_t factor) {
 #endif
 }
 
-TL_INLINE void mix(vwide words[4], const vwide key[2]) {
+TL_INLINE void philox_round(vwide words[4], const vwide key[2]) {
     vwide first = v_word_product(words[0], 0xD2511F53);
     vwide second = v_word_product(words[2], 0xCD9E8D57);
     words[0] = second >> 32 ^ (words[1] ^ key[0]);
@@ -36,7 +36,7 @@ TL_INLINE void mix(vwide words[4], const vwide key[2]) {
     words[3] = first;
 }
 
-/* The even lanes of `a` and `b` in turn, or the odd ones, which is one instruction everywhere. */
+/* Interleaves the even lanes of `a` and `b`, or the odd ones: one instruction on every set. */
 #if TL_VECTOR_BYTES == 16
 #define v_interleave(a, b, odd) ((vwide){(a)[odd], (b)[odd]})
 #elif TL_VECTOR_BYTES == 32
@@ -66,7 +66,7 @@ static void blocks(const tl_sequence *sequence, uint64_t first, size_t count, vo
     }
     vwide stream = (vwide){0} + sequence->stream;
 
-    /* A round waits on the one before, so several vectors are under way at once. */
+    /* Each round depends on the last, so several vectors are interleaved to hide the latency. */
     for (size_t done = 0; done < count; done += (size_t)VECTORS * WIDE_LANES) {
         vwide words[VECTORS][4];
         TL_UNROLL
@@ -80,7 +80,7 @@ static void blocks(const tl_sequence *sequence, uint64_t first, size_t count, vo
         for (size_t round = 0; round < ROUNDS; round++) {
             TL_UNROLL
             for (size_t v = 0; v < VECTORS; v++) {
-                mix(words[v], keys[round]);
+                philox_round(words[v], keys[round]);
             }
         }
         TL_UNROLL
@@ -90,9 +90,10 @@ static void blocks(const tl_sequence *sequence, uint64_t first, size_t count, vo
     }
 }
 
-/* Lemire's way: the upper half of draw * bound, unless the lower half is one of the 2^64 mod bound
- * values that would favour some results. Attempt `a` takes the same draw 2^56 a blocks ahead, where
- * no generator gets to, so other elements' draws stay where they are. */
+/* The rejection step of Lemire's method. The result is the upper half of draw * bound, unless the
+ * lower half is one of the 2^64 mod bound values that would bias it. Attempt `a` takes the same
+ * draw from a * 2^56 blocks ahead, which no generator reaches, so other elements' draws do not
+ * shift. */
 static uint64_t redraw(const tl_sequence *sequence, uint64_t index, uint64_t bound,
                        tl_uint128 product) {
     for (uint64_t attempt = 1; (uint64_t)product < -bound % bound; attempt++) {

@@ -1,4 +1,4 @@
-/* Uniform, normal and Bernoulli numbers. Any change to the arithmetic here changes their bits. */
+/* Uniform, normal and Bernoulli samples. Any change to the arithmetic here changes their bits. */
 #include "kernels/random/random.h"
 #include "kernels/prefetch.h"
 #include "kernels/simd/loop.h"
@@ -7,26 +7,29 @@
 
 enum { BUFFER_DRAWS = 1024, BLOCK_DRAWS = TL_BLOCK_BYTES / sizeof(real) };
 
-/* The bits of a draw that a significand has no room for. */
+/* The bits of a draw that do not fit in a significand. */
 enum { SPARE_BITS = TL_WIDTH - FRACTION_BITS - 1 };
 
-/* The draws that cover elements `position` on, in a buffer that starts at a multiple of `group`. */
-typedef struct window {
+/* Buffered draws for the elements from `position` on. The buffer starts at a multiple of
+ * `group`. */
+typedef struct draw_buffer {
     real draws[BUFFER_DRAWS];
-    size_t skip, count; /* the elements' place in it */
-} window;
+    size_t skip, count; /* the elements' range in `draws` */
+} draw_buffer;
 
-static void open_window(window *w, const tl_sequence *sequence, uint64_t position, size_t wanted,
-                        size_t group) {
-    w->skip = position & (group - 1);
-    w->count = tl_min_size(wanted, BUFFER_DRAWS - w->skip);
-    size_t drawn = (w->skip + w->count + group - 1) & ~(group - 1);
+static void fill_buffer(draw_buffer *buffer, const tl_sequence *sequence, uint64_t position,
+                        size_t wanted, size_t group) {
+    buffer->skip = position & (group - 1);
+    buffer->count = tl_min_size(wanted, BUFFER_DRAWS - buffer->skip);
+    size_t drawn = (buffer->skip + buffer->count + group - 1) & ~(group - 1);
     TL_JOIN(tl_philox_kernels, TL_TARGET)
-        .blocks(sequence, (position - w->skip) / BLOCK_DRAWS, drawn / BLOCK_DRAWS, w->draws);
+        .blocks(sequence, (position - buffer->skip) / BLOCK_DRAWS, drawn / BLOCK_DRAWS,
+                buffer->draws);
 }
 
-/* The upper 24 or 53 bits of each draw as a fraction of 1, exactly. Most CPUs cannot convert 64-bit
- * lanes, so there the last bit picks between 1 and the number below 1 to subtract. */
+/* The upper 24 or 53 bits of each draw as an exact fraction in [0, 1). Most CPUs cannot convert
+ * 64-bit lanes to floats, so f64 builds a number in [1, 2) from 52 bits, and the last bit chooses
+ * whether 1 or the float just below 1 is subtracted. */
 TL_INLINE vreal v_fraction(vreal draws) {
     vuint bits = (vuint)draws >> SPARE_BITS;
     if (TL_WIDTH == 32) {
@@ -70,7 +73,7 @@ TL_INLINE vreal v_unfused_horner(vreal z, const double *terms, size_t count) {
     return sum;
 }
 
-/* Box and Muller's transform, in place: two vectors of draws become two of normal numbers. */
+/* The Box-Muller transform, in place: two vectors of draws become two of normal samples. */
 TL_INLINE void to_normal(real *first, real *second) {
     log_argument argument = v_log_argument(v_fine_fraction(v_load(first)));
     vreal s = (argument.m - 1) / (argument.m + 1);
@@ -83,50 +86,51 @@ TL_INLINE void to_normal(real *first, real *second) {
     v_store(second, radius * v_in_quadrant(sine, cosine, (vuint)nearest));
 }
 
-/* Sets operand 0 to `expression` of the vector `draws` and its `lanes`, after `prepare` has had
- * each window. */
-#define MAP_DRAWS(group, prepare, expression)                                                     \
-    const tl_distribution *distribution = parameters;                                             \
-    __attribute__((unused)) real offset = (real)distribution->offset,                             \
-                                 scale = (real)distribution->scale,                               \
-                                 most = (real)distribution->most;                                 \
-    window w;                                                                                     \
-    for (size_t done = 0; done < count; done += w.count) {                                        \
-        open_window(&w, &distribution->sequence, (uint64_t)position + done, count - done, group); \
-        prepare;                                                                                  \
-        real *to = (real *)operands[0] + done;                                                    \
-        const real *from = w.draws + w.skip;                                                      \
-        size_t i = 0;                                                                             \
-        for (const size_t end = w.count; i + LANES <= end; i += LANES) {                          \
-            const size_t lanes = LANES;                                                           \
-            vreal draws = v_load(from + i);                                                       \
-            tl_prefetch((uintptr_t)(to + i) + sizeof w.draws);                                    \
-            v_store_up_to(to + i, expression, lanes);                                             \
-        }                                                                                         \
-        if (i < w.count) {                                                                        \
-            const size_t lanes = w.count - i;                                                     \
-            vreal draws = v_load_part(from + i, lanes);                                           \
-            v_store_part(to + i, expression, lanes);                                              \
-        }                                                                                         \
+/* Sets operand 0 to `expression`, which sees the vector `draws` and its count of `lanes`. `prepare`
+ * runs after each refill of the buffer. */
+#define MAP_DRAWS(group, prepare, expression)                                                  \
+    const tl_distribution *distribution = parameters;                                          \
+    __attribute__((unused)) real offset = (real)distribution->offset,                          \
+                                 scale = (real)distribution->scale,                            \
+                                 maximum = (real)distribution->maximum;                        \
+    draw_buffer buffer;                                                                        \
+    for (size_t done = 0; done < count; done += buffer.count) {                                \
+        fill_buffer(&buffer, &distribution->sequence, (uint64_t)position + done, count - done, \
+                    group);                                                                    \
+        prepare;                                                                               \
+        real *to = (real *)operands[0] + done;                                                 \
+        const real *from = buffer.draws + buffer.skip;                                         \
+        size_t i = 0;                                                                          \
+        for (const size_t end = buffer.count; i + LANES <= end; i += LANES) {                  \
+            const size_t lanes = LANES;                                                        \
+            vreal draws = v_load(from + i);                                                    \
+            tl_prefetch((uintptr_t)(to + i) + sizeof buffer.draws);                            \
+            v_store_up_to(to + i, expression, lanes);                                          \
+        }                                                                                      \
+        if (i < buffer.count) {                                                                \
+            const size_t lanes = buffer.count - i;                                             \
+            vreal draws = v_load_part(from + i, lanes);                                        \
+            v_store_part(to + i, expression, lanes);                                           \
+        }                                                                                      \
     }
 
-static void make_normal(window *w) {
-    for (size_t start = 0; start < w->skip + w->count; start += TL_NORMAL_GROUP) {
+static void make_normal(draw_buffer *buffer) {
+    for (size_t start = 0; start < buffer->skip + buffer->count; start += TL_NORMAL_GROUP) {
         for (size_t i = start; i < start + TL_NORMAL_GROUP / 2; i += LANES) {
-            to_normal(w->draws + i, w->draws + i + TL_NORMAL_GROUP / 2);
+            to_normal(buffer->draws + i, buffer->draws + i + TL_NORMAL_GROUP / 2);
         }
     }
 }
 
 MAP_KERNEL(uniform){
-    MAP_DRAWS(BLOCK_DRAWS, (void)0, v_min(offset + scale * v_fraction(draws), v_splat(most)))}
+    MAP_DRAWS(BLOCK_DRAWS, (void)0, v_min(offset + scale * v_fraction(draws), v_splat(maximum)))}
 
-MAP_KERNEL(normal){MAP_DRAWS(TL_NORMAL_GROUP, make_normal(&w), offset + scale * draws)}
+MAP_KERNEL(normal){MAP_DRAWS(TL_NORMAL_GROUP, make_normal(&buffer), offset + scale * draws)}
 
 MAP_KERNEL(bernoulli) {
-    const real *chances = operands[1];
+    const real *probabilities = operands[1];
     MAP_DRAWS(BLOCK_DRAWS, (void)0,
-              v_one_where(v_fraction(draws) < v_load_up_to(chances + done + i, lanes)))
+              v_one_where(v_fraction(draws) < v_load_up_to(probabilities + done + i, lanes)))
 }
 
 TL_DEFINE_BY_WIDTH(tl_random_kernels) = {uniform, normal, bernoulli};

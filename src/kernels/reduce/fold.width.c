@@ -1,24 +1,24 @@
-/* Folds, along rows and across them.
+/* The reduction kernels, vectorised along a row or across rows.
  *
- * Both ways keep one order. Element `i` belongs to slot `i % SLOTS`. In each band of BAND elements,
- * a slot's few are folded by themselves and then merged into the slot. At the end the slots are
- * merged by halves. */
+ * Both use the same order. A row has SLOTS accumulators, or slots, and element `i` goes to slot
+ * `i % SLOTS`. Within each band of BAND elements, a slot's terms are first folded together, and
+ * then merged into the slot. At the end the slots are merged as a pairwise tree. */
 #include "kernels/reduce/fold.h"
 
 #include "kernels/simd/math.h"
 
 #define CHAINS ((size_t)4)
 #define SLOTS (CHAINS * LANES)
-#define BAND ((LANES > 2 ? 4 : 8) * SLOTS) /* few slots would each have too many bands to add */
+#define BAND ((LANES > 2 ? 4 : 8) * SLOTS) /* longer with few slots, so each adds fewer bands */
 #define COLUMNS ((size_t)TL_FOLD_COLUMNS)
-#define ROLLED _Pragma("GCC unroll 1") /* to keep the many instances small */
+#define ROLLED _Pragma("GCC unroll 1") /* keeps the many instantiations small */
 #define INTEGER_MAX ((integer)((uinteger)-1 >> 1))
 
 enum { X, RESULT, CENTRE };
 
-_Static_assert(SLOTS <= TL_FOLD_MOST_SLOTS, "the slots of an across kernel fit its scratch");
+_Static_assert(SLOTS <= TL_FOLD_MAX_SLOTS, "the slots of an across kernel fit its scratch");
 
-/* Integers travel as the bits of a vreal. */
+/* Integers are carried as the bits of a vreal. */
 TL_INLINE vreal splat_integer(integer x) {
     return (vreal)((vint){0} + x);
 }
@@ -66,7 +66,7 @@ TL_INLINE vreal merge(tl_fold_op op, vreal a, vreal b) {
     }
 }
 
-/* What an element adds to the fold. */
+/* An element's contribution to the fold. */
 TL_INLINE vreal term(tl_fold_op op, vreal x, vreal centre, vint position) {
     switch (op) {
     case TL_FOLD_SUM:
@@ -103,7 +103,7 @@ TL_INLINE void store_results(tl_fold_op op, const tl_rows *rows, const int64_t *
     }
 }
 
-/* Leaves the outcome in the first lane. */
+/* A horizontal reduction. The result is in lane 0. */
 TL_INLINE vreal merge_lanes(tl_fold_op op, vreal v) {
     TL_UNROLL
     for (size_t half = LANES / 2; half > 0; half /= 2) {
@@ -132,17 +132,21 @@ TL_INLINE vreal fold_row(tl_fold_op op, const real *x, size_t length, vreal cent
             }
         }
         if (i < end) {
-            /* The chains take turns in the first place, so that one copy of the code serves. */
+            /* The accumulators rotate through band[0], so that the loop needs no unrolling. */
             ROLLED
             for (size_t chain = 0; chain < CHAINS; chain++, i += LANES) {
-                vreal own = band[0];
+                vreal accumulator = band[0];
                 if (i < end) {
                     size_t count = tl_min_size(end - i, LANES);
                     vreal next =
                         term(op, v_load_part(x + i, count), centre, v_lane_numbers() + (integer)i);
-                    own = merge(op, own, v_select(v_first(count), next, identity(op)));
+                    accumulator =
+                        merge(op, accumulator, v_select(v_first(count), next, identity(op)));
                 }
-                band[0] = band[1], band[1] = band[2], band[2] = band[3], band[3] = own;
+                band[0] = band[1];
+                band[1] = band[2];
+                band[2] = band[3];
+                band[3] = accumulator;
             }
         }
         TL_UNROLL
@@ -164,9 +168,9 @@ TL_INLINE void fold_along(tl_fold_op op, const tl_rows *rows, const int64_t *not
     }
 }
 
-/* Folds the whole bands of fewer than LANES rows that have no gap between them, such as the
- * channels of an image. Their slots then have no gap either, so every lane has work. Returns the
- * elements of each row that it has done. */
+/* Folds the whole bands of fewer than LANES densely interleaved rows, such as the channels of an
+ * NHWC image. Their slots are then dense too, so no lane is idle. Returns the number of elements of
+ * each row that it has folded. */
 TL_INLINE size_t fold_few_columns(tl_fold_op op, const real *x, size_t length, size_t count,
                                   vreal centre, vreal slots[SLOTS]) {
     real centres[SLOTS * LANES];
@@ -180,30 +184,31 @@ TL_INLINE size_t fold_few_columns(tl_fold_op op, const real *x, size_t length, s
         for (size_t v = 0; v < CHAINS * count; v++) {
             vreal part = identity(op);
             TL_UNROLL
-            for (size_t turn = 0; turn < BAND / SLOTS; turn++) {
-                vreal next = v_load(x + (band + turn * SLOTS) * count + v * LANES);
+            for (size_t repeat = 0; repeat < BAND / SLOTS; repeat++) {
+                vreal next = v_load(x + (band + repeat * SLOTS) * count + v * LANES);
                 part = merge(op, part, term(op, next, v_load(centres + v * LANES), (vint){0}));
             }
             slots[v] = merge(op, slots[v], part);
         }
     }
-    /* Gives each slot a vector of its own. Going backwards overwrites none that is still needed. */
+    /* Spreads the slots to one vector each. Going backwards overwrites none that is still
+     * needed. */
     for (size_t slot = SLOTS; slot-- > 0;) {
         slots[slot] = v_load((const real *)slots + slot * count);
     }
     return band;
 }
 
-/* Folds `count` adjacent rows, at most COLUMNS, from `first`. Each lane is a row. */
+/* Folds `count` interleaved rows, at most COLUMNS, from `first`. Each lane is a row. */
 TL_INLINE void fold_columns(tl_fold_op op, const tl_rows *rows, const int64_t *not_found,
                             size_t first, size_t count) {
     vreal *restrict slots = rows->scratch, centres[COLUMNS / LANES] = {{0}};
     const size_t length = rows->length, vectors = tl_divide_up(count, LANES);
-    const size_t live = tl_min_size(tl_max_size(length, 1), SLOTS);
+    const size_t used_slots = tl_min_size(tl_max_size(length, 1), SLOTS);
     const real *centre = tl_row(rows, CENTRE, first);
     const char *x = tl_row(rows, X, first);
     const int64_t step = rows->operands[X].step;
-    /* Only these earn further, unrolled loops for whole bands and vectors. */
+    /* Only these are worth the code size of unrolled loops for whole bands and vectors. */
     const bool common = op == TL_FOLD_SUM || op == TL_FOLD_SQUARES || op == TL_FOLD_MAX;
     if (centre != NULL) {
         memcpy(centres, centre, count * sizeof *centre);
@@ -215,17 +220,17 @@ TL_INLINE void fold_columns(tl_fold_op op, const tl_rows *rows, const int64_t *n
     for (; band == 0 || band < length; band += BAND) {
         size_t end = tl_min_size(band + BAND, length);
         size_t whole = common && end == band + BAND ? count / LANES : 0;
-        for (size_t slot = 0; slot < live; slot++) {
-            vreal *own = &slots[slot * vectors];
+        for (size_t slot = 0; slot < used_slots; slot++) {
+            vreal *accumulator = &slots[slot * vectors];
             for (size_t v = 0; v < whole; v++) {
                 vreal part = identity(op);
                 TL_UNROLL
-                for (size_t turn = 0; turn < BAND / SLOTS; turn++) {
-                    size_t i = band + slot + turn * SLOTS;
+                for (size_t repeat = 0; repeat < BAND / SLOTS; repeat++) {
+                    size_t i = band + slot + repeat * SLOTS;
                     vreal next = v_load(x + (int64_t)i * step + v * sizeof(vreal));
                     part = merge(op, part, term(op, next, centres[v], (vint){0} + (integer)i));
                 }
-                own[v] = band == 0 ? part : merge(op, own[v], part);
+                accumulator[v] = band == 0 ? part : merge(op, accumulator[v], part);
             }
             for (size_t v = whole; v < vectors; v++) {
                 vreal part = identity(op);
@@ -235,12 +240,12 @@ TL_INLINE void fold_columns(tl_fold_op op, const tl_rows *rows, const int64_t *n
                     vreal next = v_load_up_to(from, count - v * LANES);
                     part = merge(op, part, term(op, next, centres[v], (vint){0} + (integer)i));
                 }
-                own[v] = band == 0 ? part : merge(op, own[v], part);
+                accumulator[v] = band == 0 ? part : merge(op, accumulator[v], part);
             }
         }
     }
     ROLLED
-    for (size_t half = SLOTS / 2, left = live; half > 0; half /= 2) {
+    for (size_t half = SLOTS / 2, left = used_slots; half > 0; half /= 2) {
         for (size_t i = half * vectors; i < left * vectors; i++) {
             slots[i - half * vectors] = merge(op, slots[i - half * vectors], slots[i]);
         }

@@ -1,11 +1,12 @@
-/* The last steps of reductions, and running sums. */
+/* The final steps of reductions, and cumulative sums. */
 #include "kernels/reduce/reduce.h"
 
 #include "kernels/simd/loop.h"
 #include "kernels/simd/sums.h"
 
-/* A running sum is that of the earlier blocks plus that within this block. Only the first is one
- * long chain, so blocks overlap in time and less error builds up. */
+/* A cumulative sum is the total of the earlier blocks plus the partial sum within this block. Only
+ * the first is a long dependency chain, so blocks are pipelined and less rounding error builds
+ * up. */
 enum { BLOCK = 16, COLUMNS = 256 };
 
 TL_INLINE vreal quotient_of(vreal sum, const tl_quotient *quotient) {
@@ -33,9 +34,9 @@ static void variance(size_t count, void *const *operands, const void *parameters
     for (size_t i = 0; i < count; i += LANES) {
         vreal squares = v_load_up_to(all_squares + i, count - i);
         vreal sum = v_load_up_to(sums + i, count - i);
-        /* Takes off what the centre's distance from the mean added. */
-        vreal spread = v_max(v_zero(), squares - sum * (sum / (real)quotient->count));
-        v_store_up_to(y + i, quotient_of(spread, quotient), count - i);
+        /* Corrects for the distance between the centre and the true mean. */
+        vreal deviations = v_max(v_zero(), squares - sum * (sum / (real)quotient->count));
+        v_store_up_to(y + i, quotient_of(deviations, quotient), count - i);
     }
 }
 
@@ -52,8 +53,7 @@ static void log_sum(size_t count, void *const *operands, const void *parameters,
 }
 
 TL_INLINE vint v_is_safe(vreal sum, const tl_safety_check *check) {
-    return (v_abs(sum) >= (check->squares ? LEAST_SAFE_SQUARES : 0)) &
-           (v_abs(sum) <= MOST_SAFE_SUM);
+    return (v_abs(sum) >= (check->squares ? MIN_SAFE_SQUARES : 0)) & (v_abs(sum) <= MAX_SAFE_SUM);
 }
 
 MAP_KERNEL(find_unsafe) {
@@ -69,8 +69,8 @@ MAP_KERNEL(find_unsafe) {
     }
 }
 
-/* Scaling cannot help a row of zeros, or one with NaN or infinity. Nor does a row of moderate
- * elements need it: their squares about a centre are too small only if they are all zero. */
+/* Scaling cannot help a row of zeros, or one with NaN or infinity. A row of moderate magnitude does
+ * not need it: its squares about a centre underflow only if they are all zero. */
 MAP_KERNEL(choose_scales) {
     const tl_safety_check *check = parameters;
     const real moderate = BY_WIDTH(0x1p25, 0x1p300), *sums = operands[1];
@@ -112,7 +112,7 @@ static void running_sum_across(const tl_rows *rows, const void *parameters) {
     (void)parameters;
     for (size_t first = 0; first < rows->count; first += COLUMNS) {
         size_t count = tl_min_size(rows->count - first, COLUMNS);
-        double earlier[COLUMNS] = {0}, lost[COLUMNS] = {0}, block[COLUMNS] = {0};
+        double earlier[COLUMNS] = {0}, compensation[COLUMNS] = {0}, block[COLUMNS] = {0};
         for (size_t i = 0; i < rows->length; i++) {
             const real *x = tl_row_element(rows, 0, first, i);
             real *y = tl_row_element(rows, 1, first, i);
@@ -121,10 +121,10 @@ static void running_sum_across(const tl_rows *rows, const void *parameters) {
                 y[row] = (real)(earlier[row] + block[row]);
             }
             for (size_t row = 0; (i + 1) % BLOCK == 0 && row < count; row++) {
-                tl_total total = {earlier[row], TL_WIDTH == 64 ? lost[row] : 0};
+                tl_total total = {earlier[row], TL_WIDTH == 64 ? compensation[row] : 0};
                 add_to(&total, block[row]);
                 earlier[row] = total.sum;
-                lost[row] = total.lost;
+                compensation[row] = total.compensation;
                 block[row] = 0;
             }
         }

@@ -1,4 +1,4 @@
-/* Kernels that give the first elements of a row in stable sorted order. */
+/* Sort and top-k kernels: the first `wanted` elements of a row in stable sorted order. */
 #ifndef TL_KERNELS_REDUCE_SORT_H
 #define TL_KERNELS_REDUCE_SORT_H
 
@@ -9,7 +9,7 @@ typedef struct tl_sort_parameters {
     bool descending, floating;
 } tl_sort_parameters;
 
-/* An element's place in the order, as an unsigned number, and its place in the row. */
+/* An element's sort key, as an unsigned number, and its position in the row. */
 typedef struct tl_sort_entry {
     uint64_t key;
     int64_t index;

@@ -1,8 +1,9 @@
-/* Sorting and top-k as one method. Elements become keyed entries, of which the best are kept. Once
- * there are enough, whole vectors of elements that cannot beat the last are passed over. A few are
- * kept in order by insertion. Many are collected, and sorted whenever there is no more room.
+/* Sort and top-k in one algorithm. Elements become entries with integer keys, and the best `wanted`
+ * are kept. Once there are that many, whole vectors that cannot beat the last one are skipped. For
+ * a small `wanted`, insertion keeps the entries in order. Otherwise they are collected, and radix
+ * sorted whenever the buffer is full.
  *
- * Only the entries are compared, so a row that changes meanwhile cannot upset the sort. */
+ * Only the entries are compared, so a concurrent write to the row cannot corrupt the sort. */
 #include "kernels/reduce/sort.h"
 
 #include "kernels/simd/vector.h"
@@ -11,7 +12,8 @@
 
 enum { INSERTION_LIMIT = 64, DIGITS = 256 };
 
-/* Signed integers in the order asked for. */
+/* Maps elements to signed integers that sort in the requested order. -0 equals 0, and NaN is above
+ * every number. */
 TL_INLINE vint keys_of(vreal x, const tl_sort_parameters *sort) {
     vint keys = (vint)x;
     if (sort->floating) {
@@ -22,7 +24,7 @@ TL_INLINE vint keys_of(vreal x, const tl_sort_parameters *sort) {
     return sort->descending ? ~keys : keys;
 }
 
-/* Puts `entry` in order among those before `place`, after its equals. */
+/* Inserts `entry` into the sorted entries before `place`, after any with an equal key. */
 TL_INLINE void insert(tl_sort_entry *entries, size_t place, tl_sort_entry entry) {
     for (; place > 0 && entry.key < entries[place - 1].key; place--) {
         entries[place] = entries[place - 1];
@@ -30,7 +32,7 @@ TL_INLINE void insert(tl_sort_entry *entries, size_t place, tl_sort_entry entry)
     entries[place] = entry;
 }
 
-/* A byte at a time from the lowest, but for those that all keys share. */
+/* An LSD radix sort on bytes. It skips the bytes in which all keys are equal. */
 static void radix_sort(tl_sort_entry *entries, tl_sort_entry *spare, size_t count) {
     uint64_t differing = 0;
     for (size_t i = 1; i < count; i++) {
@@ -41,17 +43,18 @@ static void radix_sort(tl_sort_entry *entries, tl_sort_entry *spare, size_t coun
         if ((differing >> shift) % DIGITS == 0) {
             continue;
         }
-        size_t places[DIGITS] = {0};
+        size_t offsets[DIGITS] = {0};
         for (size_t i = 0; i < count; i++) {
-            places[(from[i].key >> shift) % DIGITS]++;
+            offsets[(from[i].key >> shift) % DIGITS]++;
         }
         for (size_t digit = 0, place = 0; digit < DIGITS; digit++) {
-            size_t size = places[digit];
-            places[digit] = place;
+            size_t size = offsets[digit];
+            offsets[digit] = place;
             place += size;
         }
         for (size_t i = 0; i < count; i++) {
-            to[places[(from[i].key >> shift) % DIGITS]++] = from[i];
+            size_t digit = (from[i].key >> shift) % DIGITS;
+            to[offsets[digit]++] = from[i];
         }
         tl_sort_entry *sorted = to;
         to = from;
@@ -66,7 +69,7 @@ static void radix_sort(tl_sort_entry *entries, tl_sort_entry *spare, size_t coun
 static void select_entries(const real *x, size_t length, tl_sort_parameters sort,
                            tl_sort_entry *entries) {
     const size_t capacity = tl_sort_capacity(length, sort.wanted);
-    const bool few = sort.wanted <= INSERTION_LIMIT;
+    const bool by_insertion = sort.wanted <= INSERTION_LIMIT;
     const tl_sort_entry *last = &entries[sort.wanted - 1];
     size_t held = 0;
     bool enough = false; /* the entries up to `last` are in order */
@@ -76,7 +79,7 @@ static void select_entries(const real *x, size_t length, tl_sort_parameters sort
             continue;
         }
         size_t lanes = tl_min_size(length - i, LANES);
-        if (!few && held + lanes > capacity) {
+        if (!by_insertion && held + lanes > capacity) {
             radix_sort(entries, entries + capacity, held);
             held = sort.wanted;
             enough = true;
@@ -84,7 +87,7 @@ static void select_entries(const real *x, size_t length, tl_sort_parameters sort
         for (size_t lane = 0; lane < lanes; lane++) {
             tl_sort_entry entry = {(uinteger)keys[lane] ^ SIGN_BIT, (int64_t)(i + lane)};
             bool better = !enough || entry.key < last->key;
-            if (!few) {
+            if (!by_insertion) {
                 entries[held] = entry;
                 held += better;
             } else if (better) {
@@ -94,7 +97,7 @@ static void select_entries(const real *x, size_t length, tl_sort_parameters sort
             }
         }
     }
-    if (!few) {
+    if (!by_insertion) {
         radix_sort(entries, entries + capacity, held);
     }
 }

@@ -1,4 +1,4 @@
-/* The vector layer's primitives on AVX2 with FMA. Only vector.h includes this, and lists them. */
+/* The SIMD primitives for AVX2 with FMA. Only vector.h includes this, and it documents them. */
 #ifndef TL_KERNELS_SIMD_AVX2_H
 #define TL_KERNELS_SIMD_AVX2_H
 
@@ -54,7 +54,7 @@ TL_INLINE vreal v_load_part(const void *from, size_t count) {
     return AVX(maskload)(from, (__m256i)v_first(count));
 }
 
-/* In pieces, because a masked store is microcoded on AMD. */
+/* Up to three plain stores, because a masked store is microcoded on AMD. */
 TL_INLINE void v_store_part(void *to, vreal v, size_t count) {
     char *bytes = to;
     size_t size = count * sizeof(real);

@@ -1,4 +1,4 @@
-/* The vector layer's primitives on AVX-512. Only vector.h includes this, and lists them. */
+/* The SIMD primitives for AVX-512. Only vector.h includes this, and it documents them. */
 #ifndef TL_KERNELS_SIMD_AVX512_H
 #define TL_KERNELS_SIMD_AVX512_H
 
@@ -11,7 +11,7 @@
 #define AVX(name) _mm512_##name##_ps
 #define COMPARE _mm512_cmp_ps_mask
 #endif
-#define ROUND(x, way) AVX(roundscale)(x, ((way) | _MM_FROUND_NO_EXC))
+#define ROUND(x, mode) AVX(roundscale)(x, ((mode) | _MM_FROUND_NO_EXC))
 
 TL_INLINE vreal v_splat(real x) {
     return AVX(set1)(x);

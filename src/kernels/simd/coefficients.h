@@ -1,5 +1,6 @@
-/* The constants of the vector math functions, as tests/reference/ulp/fit.py prints them.
- * Polynomials start at their constant term. */
+/* The constants of the vector math functions, as tests/reference/ulp/fit.py prints them. A
+ * polynomial lists its constant term first. X_PARTS is a constant split into terms that sum to it
+ * (Cody-Waite), and X_REST is the polynomial that follows the leading terms of X's series. */
 #ifndef TL_KERNELS_SIMD_COEFFICIENTS_H
 #define TL_KERNELS_SIMD_COEFFICIENTS_H
 

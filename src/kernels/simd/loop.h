@@ -1,16 +1,17 @@
-/* Making an elementwise kernel from an expression on vectors. */
+/* Macros that make an elementwise kernel from an expression on vectors. */
 #ifndef TL_KERNELS_SIMD_LOOP_H
 #define TL_KERNELS_SIMD_LOOP_H
 
 #include "kernels/simd/vector.h"
 
-/* The head of a tl_map_kernel, which need not use its last two parameters. */
+/* The signature of a tl_map_kernel, whose last two parameters may go unused. */
 #define MAP_KERNEL(name)                                             \
     static void name(size_t count, void *const *operands,            \
                      __attribute__((unused)) const void *parameters, \
                      __attribute__((unused)) int64_t position)
 
-/* A run of whole vectors of each operand. A tail is made one by a copy. */
+/* A whole number of vectors of each operand. A partial last vector is first copied to a full
+ * one. */
 typedef struct map_run {
     size_t count;
     real *at[4];
@@ -30,8 +31,9 @@ TL_INLINE map_run map_run_at(void *const *operands, size_t inputs, size_t done, 
     return run;
 }
 
-/* Sets operand 0 to `expression`, which sees the `inputs` others as the vectors a, b and c of
- * `type`. One loop does the body and then the tail, so a long expression is compiled once. */
+/* Sets operand 0 to `expression`, in which the `inputs` other operands are the vectors a, b and c
+ * of `type`. The same inner loop runs the body and then the tail, so a long expression is compiled
+ * once. */
 #define MAP_VECTORS(type, inputs, expression)                                                \
     for (size_t done = 0; done < count;) {                                                   \
         vreal copies[4];                                                                     \

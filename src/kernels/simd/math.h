@@ -1,6 +1,6 @@
-/* Exponentials, logarithms, activations and circular functions on vectors of either width. They
- * keep NaN and give subnormal results, and no lane's result depends on another lane.
- * docs/accuracy.md has their errors. */
+/* Vectorised exp, log, erf, sin, cos and activation functions, for f32 and f64. They propagate NaN
+ * and do not flush subnormal results, and no lane's result depends on another lane.
+ * docs/accuracy.md gives their errors. */
 #ifndef TL_KERNELS_SIMD_MATH_H
 #define TL_KERNELS_SIMD_MATH_H
 
@@ -9,7 +9,7 @@
 #include <float.h>
 #include <math.h>
 
-/* The C library's function of this width. */
+/* The C library's float or double function, to match `real`. */
 #define LIBM(name) _Generic((real)0, float : name##f, double : (name))
 #define BY_WIDTH(for_32, for_64) ((real)(TL_WIDTH == 64 ? (for_64) : (for_32)))
 
@@ -18,20 +18,21 @@ enum {
     EXPONENT_BIAS = TL_WIDTH == 64 ? 1023 : 127,
 };
 
-/* Adding this rounds a number to an integer, which the sum then has in its lowest bits. */
+/* The magic number for rounding: adding it rounds a value to an integer, which is then in the low
+ * bits of the sum. */
 #define ROUNDER BY_WIDTH(0x1.8p23, 0x1.8p52)
 #define REAL_INFINITY ((real)__builtin_inf())
-#define REAL_LEAST BY_WIDTH(FLT_MIN, DBL_MIN) /* of the normal numbers */
-#define REAL_MOST BY_WIDTH(FLT_MAX, DBL_MAX)
+#define REAL_MIN BY_WIDTH(FLT_MIN, DBL_MIN) /* the smallest positive normal number */
+#define REAL_MAX BY_WIDTH(FLT_MAX, DBL_MAX)
 #define LN2 0.69314718055994530942
 #define SQRT2 1.41421356237309504880
 
-/* The polynomial with these coefficients, each times `scale`, which costs nothing if constant. */
+/* Evaluates a polynomial with each coefficient times `scale`, which is free if that is constant. */
 #define v_scaled_polynomial(x, coefficients, scale) \
     v_horner(x, coefficients, sizeof(coefficients) / sizeof(real), scale, 1)
 #define v_polynomial(x, coefficients) v_scaled_polynomial(x, coefficients, 1)
 
-/* At `x` times `unit`, which is a constant power of two. */
+/* Horner's rule at `x * unit`. `unit` is a constant power of two, folded into the coefficients. */
 TL_INLINE vreal v_horner(vreal x, const real *coefficients, size_t count, real scale, real unit) {
     TL_UNROLL
     for (size_t i = 1; i < count; i++) {
@@ -54,17 +55,17 @@ TL_INLINE vint v_is_finite(vreal x) {
     return v_abs(x) < REAL_INFINITY;
 }
 
-/* Keeps NaN. */
+/* Propagates NaN. */
 TL_INLINE vreal v_clamp(vreal x, real low, real high) {
     return v_min(v_splat(high), v_max(v_splat(low), x));
 }
 
-/* a * b - c without rounding the product, for a `c` that is near it. */
-TL_INLINE vreal v_product_less(vreal a, vreal b, vreal c) {
+/* a * b - c without rounding the product, for a `c` that is close to a * b. */
+TL_INLINE vreal v_product_minus(vreal a, vreal b, vreal c) {
 #if TL_TARGET_ISA != TL_ISA_PORTABLE
     return v_fma(a, b, -c);
 #else
-    /* Dekker's way: products of halves are exact. */
+    /* Dekker's product: split each factor in halves, whose products are exact. */
     const uinteger upper = ~(uinteger)0 << (FRACTION_BITS + 2) / 2;
     vreal a_high = (vreal)((vuint)a & upper), a_low = a - a_high;
     vreal b_high = (vreal)((vuint)b & upper), b_low = b - b_high;
@@ -77,7 +78,7 @@ TL_INLINE vreal v_from_exponent(vuint bits) {
     return (vreal)(bits << FRACTION_BITS);
 }
 
-/* x = n ln 2 + r, with n whole and |r| at most about ln 2 / 2. */
+/* The range reduction of exp: x = n ln 2 + r, with n an integer and |r| at most about ln 2 / 2. */
 typedef struct exp_argument {
     vreal n;
     vreal r;
@@ -98,10 +99,11 @@ TL_INLINE vreal v_exp_reduced(vreal r, real scale) {
     return v_fma(v_fma(rest, r, v_splat(scale)), r, v_splat(scale));
 }
 
-/* Past this, exp has overflowed or is zero. */
+/* Beyond plus or minus this, exp overflows or underflows to zero. */
 #define EXP_LIMIT BY_WIDTH(105, 750)
 
-/* x * 2^n, where `exponent` has n + 2 * EXPONENT_BIAS. Two factors reach both ends of the range. */
+/* x * 2^n, as ldexp, where `exponent` holds n + 2 * EXPONENT_BIAS. Multiplying by two factors
+ * reaches both overflow and the subnormals. */
 TL_INLINE vreal v_scale(vreal x, vuint exponent) {
     vuint half = exponent >> 1;
     return x * v_from_exponent(half) * v_from_exponent(exponent - half);
@@ -112,15 +114,16 @@ TL_INLINE vreal v_exp(vreal x) {
     return v_scale(v_exp_reduced(argument.r, 1), argument.exponent);
 }
 
-/* A number up to 1 as `power * rest`, where the power of two is 2^LIFT too large and the rest as
- * much too small. Neither is subnormal, so a factor can go in before the one rounding to that. */
+/* A number up to 1 as `power * rest`, where `power` is a power of two scaled up by 2^LIFT and
+ * `rest` is scaled down by as much. Neither is subnormal, so another factor can be multiplied in
+ * before the single rounding to a subnormal result. */
 typedef struct lifted {
     vreal power, rest;
 } lifted;
 
 enum { LIFT = 80 };
 #define UNLIFT ((real)0x1p-80)
-/* Here the power's exponent field reaches zero, which makes it 0. */
+/* At this argument the exponent field of `power` reaches zero, which makes the result 0. */
 #define LIFTED_LOWEST ((real)(-(EXPONENT_BIAS + LIFT) * LN2))
 
 TL_INLINE lifted v_exp_lifted(vreal x) {
@@ -128,13 +131,13 @@ TL_INLINE lifted v_exp_lifted(vreal x) {
     return (lifted){v_from_exponent(argument.exponent), v_exp_reduced(argument.r, UNLIFT)};
 }
 
-/* The cheaper v_exp for x <= 0, minus infinity and NaN. */
+/* A cheaper v_exp, valid for x <= 0, minus infinity and NaN. */
 TL_INLINE vreal v_exp_negative(vreal x) {
     lifted e = v_exp_lifted(x);
     return e.power * e.rest;
 }
 
-/* x = 2^k * m with sqrt(1/2) <= m < sqrt(2), for a finite x > 0. */
+/* The range reduction of log: x = 2^k * m with sqrt(1/2) <= m < sqrt(2), for a finite x > 0. */
 typedef struct log_argument {
     vreal k, m;
 } log_argument;
@@ -156,9 +159,9 @@ TL_INLINE vreal v_log_reduced(vreal k, vreal f) {
     return v_fma(k, v_splat(LN2_PARTS[0]), f + rest);
 }
 
-/* `logarithm` where x is finite and positive, and what log(x) is elsewhere. */
+/* `logarithm` where x is finite and positive, and the special value of log(x) elsewhere. */
 TL_INLINE vreal v_log_specials(vreal x, vreal logarithm) {
-    /* A mask's set bits are a NaN. */
+    /* An all-ones mask is a NaN. */
     vreal special = v_select(x == 0, v_splat(-REAL_INFINITY), (vreal)((vint)x | (x < 0)));
     return v_select((x > 0) & (x < REAL_INFINITY), logarithm, special);
 }
@@ -168,11 +171,14 @@ TL_INLINE vreal v_log(vreal x) {
     return v_log_specials(x, v_log_reduced(argument.k, argument.m - 1));
 }
 
-/* As e / (e + 2), less its sign, with e = exp(-2|x|) - 1, which stays accurate near 0. */
+/* tanh(x) rounds to 1 once 2|x| is past this. */
+#define TANH_LIMIT BY_WIDTH(20, 40)
+
+/* |tanh(x)| = |e / (e + 2)| with e = expm1(-2|x|), which stays accurate near 0. */
 TL_INLINE vreal v_tanh(vreal x) {
-    vreal twice = v_max(v_splat(BY_WIDTH(-20, -40)), v_abs(x) * -2);
+    vreal twice = v_max(v_splat(-TANH_LIMIT), v_abs(x) * -2);
     exp_argument argument = v_exp_argument(twice, EXPONENT_BIAS);
-    /* One part of ln 2 will do, since its error shrinks with the power. */
+    /* A one-part ln 2 is enough, since its error is multiplied by the shrinking power. */
     vreal r = v_fma(argument.n, v_splat((real)-LN2), twice);
     vreal power = v_from_exponent(argument.exponent), scaled = power * r;
     vreal e = v_fma(v_polynomial(r, EXP_REST), scaled * r, scaled) + (power - 1);
@@ -184,7 +190,7 @@ TL_INLINE vreal v_sigmoid(vreal x) {
     return v_select_less(x, v_zero(), e, v_splat(1)) / (1 + e);
 }
 
-/* x * sigmoid(gate), where the two have one sign. */
+/* x * sigmoid(gate), where `x` and `gate` have the same sign. */
 TL_INLINE vreal v_gated(vreal x, vreal gate) {
     lifted e = v_exp_lifted(v_minus_abs(gate));
     return v_select_less(x, v_zero(), x * e.power * e.rest, x) / v_fma(e.power, e.rest, v_splat(1));
@@ -199,15 +205,18 @@ TL_INLINE vreal v_gelu_tanh(vreal x) {
     return v_gated(x, x * v_fma(x * x, v_splat((real)(slope * 0.044715)), v_splat((real)slope)));
 }
 
+/* Above this, softplus(x) is x: PyTorch's default `threshold`. */
+enum { SOFTPLUS_THRESHOLD = 20 };
+
 /* max(x, 0) + log(1 + exp(-|x|)). */
 TL_INLINE vreal v_softplus(vreal x) {
     vreal e = v_exp_negative(v_minus_abs(x));
     vint halved = e > (real)(SQRT2 - 1);
     vreal k = v_select(halved, v_splat(1), v_zero()), f = v_select(halved, (e - 1) / 2, e);
-    return v_select(x > 20, x, v_max(v_zero(), x) + v_log_reduced(k, f));
+    return v_select(x > (real)SOFTPLUS_THRESHOLD, x, v_max(v_zero(), x) + v_log_reduced(k, f));
 }
 
-/* Past this, the normal distribution's tail is 0 even when lifted. */
+/* Past this, the normal distribution's tail underflows to 0 even when scaled by 2^LIFT. */
 #define TAIL_LIMIT BY_WIDTH(16.94, 39.1)
 
 /* The normal distribution's mass above a >= 0: exp(-a^2 / 2) times a rational function. */
@@ -215,9 +224,9 @@ TL_INLINE lifted v_normal_tail(vreal a) {
     a = v_min(v_splat(TAIL_LIMIT), a);
     vreal rounder = v_splat(ROUNDER + (real)(EXPONENT_BIAS + LIFT));
     vreal sum = v_fma(a * a, v_splat((real)(-0.5 / LN2)), rounder), n = sum - rounder;
-    /* Rounding the square would cost a^2 / 2 ULP, so it is taken again, exactly. This is -2 times
-     * the reduced argument, which the coefficients make up for. */
-    vreal s = v_fma(n, v_splat(2 * LN2_PARTS[1]), v_product_less(a, a, n * (-2 * LN2_PARTS[0])));
+    /* Rounding the square would cost a^2 / 2 ULP, so it is computed again exactly. `s` is -2 times
+     * the reduced argument, and the coefficients are scaled to match. */
+    vreal s = v_fma(n, v_splat(2 * LN2_PARTS[1]), v_product_minus(a, a, n * (-2 * LN2_PARTS[0])));
     vreal rest = v_horner(s, EXP_REST, sizeof EXP_REST / sizeof(real), UNLIFT / 4, (real)-0.5);
     vreal e = v_fma(v_fma(rest, s, v_splat(UNLIFT / -2)), s, v_splat(UNLIFT));
     vreal ratio = v_polynomial(a, TAIL_NUMERATOR) / v_polynomial(a, TAIL_DENOMINATOR);
@@ -225,10 +234,11 @@ TL_INLINE lifted v_normal_tail(vreal a) {
 }
 
 TL_INLINE vreal v_erf(vreal x) {
-    vreal size = v_abs(x);
-    lifted tail = v_normal_tail(size * (real)SQRT2);
-    vreal near = v_fma(size, v_polynomial(x * x, ERF_REST), size);
-    return v_copy_sign(v_select(size < 1, near, v_fma(tail.power * -2, tail.rest, v_splat(1))), x);
+    vreal magnitude = v_abs(x);
+    lifted tail = v_normal_tail(magnitude * (real)SQRT2);
+    vreal near_zero = v_fma(magnitude, v_polynomial(x * x, ERF_REST), magnitude);
+    return v_copy_sign(
+        v_select(magnitude < 1, near_zero, v_fma(tail.power * -2, tail.rest, v_splat(1))), x);
 }
 
 TL_INLINE vreal v_gelu(vreal x) {
@@ -251,9 +261,11 @@ TL_INLINE vreal v_in_quadrant(vreal sine, vreal cosine, vuint n) {
     return (vreal)((vuint)y ^ n >> 1 << (TL_WIDTH - 1));
 }
 
-/* sin(x + quarters * pi / 2). Past the limit, the multiples of the parts of pi / 2 would not be
- * exact, so those lanes go to the C library. */
-TL_INLINE vreal v_sine_ahead(vreal x, unsigned quarters) {
+/* Past this, n times the parts of pi / 2 is not exact, so the lane goes to the C library. */
+#define SINE_LIMIT BY_WIDTH(12800, 1600000)
+
+/* sin(x + quarters * pi / 2), by Cody-Waite range reduction. */
+TL_INLINE vreal v_shifted_sin(vreal x, unsigned quarters) {
     vreal sum = v_fma(x, v_splat((real)0.63661977236758134308), v_splat(ROUNDER));
     vreal n = sum - ROUNDER, r = x;
     TL_UNROLL
@@ -265,22 +277,22 @@ TL_INLINE vreal v_sine_ahead(vreal x, unsigned quarters) {
     vreal cosine = v_fma(z, v_polynomial(z, COS_REST), v_splat(1));
     vreal y = v_in_quadrant(sine, cosine, (vuint)sum + quarters);
 
-    vint large = v_abs(x) > BY_WIDTH(12800, 1600000);
+    vint large = v_abs(x) > SINE_LIMIT;
     if (__builtin_expect(v_any(large), 0)) {
-        real (*wave)(real) = quarters == 0 ? LIBM(sin) : LIBM(cos);
+        real (*libm_function)(real) = quarters == 0 ? LIBM(sin) : LIBM(cos);
         for (size_t lane = 0; lane < LANES; lane++) {
-            y[lane] = large[lane] ? wave(x[lane]) : y[lane];
+            y[lane] = large[lane] ? libm_function(x[lane]) : y[lane];
         }
     }
     return y;
 }
 
 TL_INLINE vreal v_sin(vreal x) {
-    return v_select(x == 0, x, v_sine_ahead(x, 0)); /* keeps the sign of zero */
+    return v_select(x == 0, x, v_shifted_sin(x, 0)); /* keeps the sign of zero */
 }
 
 TL_INLINE vreal v_cos(vreal x) {
-    return v_sine_ahead(x, 1);
+    return v_shifted_sin(x, 1);
 }
 
 #endif

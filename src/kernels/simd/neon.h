@@ -1,4 +1,4 @@
-/* The vector layer's primitives on AArch64's NEON. Only vector.h includes this, and lists them. */
+/* The SIMD primitives for NEON on AArch64. Only vector.h includes this, and it documents them. */
 #ifndef TL_KERNELS_SIMD_NEON_H
 #define TL_KERNELS_SIMD_NEON_H
 
@@ -22,7 +22,7 @@ TL_INLINE vreal v_select(vint mask, vreal a, vreal b) {
     return NEON(vbslq)((vuint)mask, a, b);
 }
 
-/* NEON's own minimum and maximum treat NaN and the two zeros differently. */
+/* Not vminq and vmaxq, which treat NaN and signed zeros differently from x86. */
 TL_INLINE vreal v_min(vreal a, vreal b) {
     return v_select(a < b, a, b);
 }

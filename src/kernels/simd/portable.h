@@ -1,4 +1,4 @@
-/* The vector layer's primitives in plain C. Only vector.h includes this, and lists them. */
+/* The SIMD primitives in plain C. Only vector.h includes this, and it documents them. */
 #ifndef TL_KERNELS_SIMD_PORTABLE_H
 #define TL_KERNELS_SIMD_PORTABLE_H
 
@@ -30,12 +30,12 @@ TL_INLINE vreal v_sqrt(vreal x) {
     return x;
 }
 
-/* From `whole` up, every value is an integer, so adding it rounds the fraction away. */
+/* From `whole` up, every value is an integer, so adding and subtracting it rounds to one. */
 TL_INLINE vreal v_round(vreal x) {
     const real whole = TL_WIDTH == 64 ? (real)0x1p52 : (real)0x1p23;
     vint sign = (vint)x & (vint)v_splat((real)-0.0);
-    vreal size = (vreal)((vint)x ^ sign);
-    return (vreal)((vint)v_select(size < whole, size + whole - whole, size) | sign);
+    vreal magnitude = (vreal)((vint)x ^ sign);
+    return (vreal)((vint)v_select(magnitude < whole, magnitude + whole - whole, magnitude) | sign);
 }
 
 TL_INLINE vreal v_floor(vreal x) {

@@ -1,10 +1,10 @@
-/* The vector layer, for x.isa.c and x.width.c sources. Vectors are the compiler's own vector
- * types, so + - * / & | ^ << >> and comparisons work on them, also with a scalar on one side. A
- * comparison gives a `vint` mask, and a cast between vector types keeps the bits.
+/* The SIMD layer, for x.isa.c and x.width.c sources. Vectors are the compiler's own vector types,
+ * so + - * / & | ^ << >> and comparisons work on them, also with a scalar on one side. A comparison
+ * gives a `vint` mask, and a cast between vector types keeps the bits.
  *
- * The build turns contraction off, so only v_fma fuses. Do a loop's tail with v_load_part and
- * v_store_part and the same arithmetic as its body: an element's bits then do not depend on where
- * a run starts or ends. */
+ * The build turns FP contraction off, so only v_fma fuses. Process a loop's tail with v_load_part,
+ * v_store_part and the same arithmetic as its body: an element's result then does not depend on
+ * where a thread's range starts or ends. */
 #ifndef TL_KERNELS_SIMD_VECTOR_H
 #define TL_KERNELS_SIMD_VECTOR_H
 
@@ -15,8 +15,8 @@
 #define TL_INLINE static inline __attribute__((always_inline))
 #define TL_UNROLL _Pragma("GCC unroll 32")
 
-/* The build names the target. The compiler's own macros would not do: NEON is always there, and a
- * user's flags may turn on more than the target has. */
+/* The build names the target in TL_TARGET. The compiler's feature macros cannot: NEON is always on,
+ * and a user's flags may enable more than the target has. */
 #define TL_ISA_OF_portable TL_ISA_PORTABLE
 #define TL_ISA_OF_avx2 TL_ISA_AVX2
 #define TL_ISA_OF_avx512 TL_ISA_AVX512
@@ -31,7 +31,7 @@
 #define TL_VECTOR_BYTES 16
 #endif
 
-/* Whether a part of a vector is loaded and stored as cheaply as a whole one. */
+/* Whether masked loads and stores are as cheap as full ones. */
 enum { TL_FAST_MASKED_ACCESS = TL_TARGET_ISA == TL_ISA_AVX512 };
 
 #if TL_WIDTH == 64
@@ -61,7 +61,7 @@ TL_INLINE void v_store(void *to, vreal v) {
     memcpy(to, &v, sizeof v);
 }
 
-/* 0, 1, 2 and so on. */
+/* The lane indices: 0, 1, 2 and so on. */
 TL_INLINE vint v_lane_numbers(void) {
     vint numbers = {0};
     TL_UNROLL
@@ -77,7 +77,7 @@ TL_INLINE vint v_first(size_t count) {
 }
 
 /* Each instruction set supplies:
- *   v_splat(x)                   x in every lane
+ *   v_splat(x)                   x broadcast to every lane
  *   v_fma(a, b, c)               a * b + c, rounded once on all but the portable set
  *   v_select(mask, a, b)         a where the mask is set, otherwise b
  *   v_min(a, b), v_max(a, b)     a < b ? a : b and a > b ? a : b, so b if either is NaN
@@ -98,7 +98,7 @@ TL_INLINE vint v_first(size_t count) {
 #include "kernels/simd/portable.h"
 #endif
 
-/* Where masks have registers of their own, the set has a quicker form of this. */
+/* x < y ? a : b. AVX-512 has its own version, which keeps the comparison in a mask register. */
 #if TL_TARGET_ISA != TL_ISA_AVX512
 TL_INLINE vreal v_select_less(vreal x, vreal y, vreal a, vreal b) {
     return v_select(x < y, a, b);
@@ -148,7 +148,7 @@ TL_INLINE void v_store_up_to(void *to, vreal v, size_t count) {
     }
 }
 
-/* Lane i is lane `sources[i]` of the lanes of `a` followed by those of `b`. */
+/* A two-source shuffle: lane i is lane `sources[i]` of `a` and `b` concatenated. */
 TL_INLINE vreal v_pick(vreal a, vreal b, vint sources) {
 #if defined(__clang__)
     vreal picked = a;
@@ -163,12 +163,12 @@ TL_INLINE vreal v_pick(vreal a, vreal b, vint sources) {
 #endif
 }
 
-/* Each lane exchanged with the one `distance` away, a power of two. */
+/* A butterfly shuffle: swaps each lane with the one `distance` away, a power of two. */
 TL_INLINE vreal v_exchange(vreal v, size_t distance) {
     return v_pick(v, v, v_lane_numbers() ^ (integer)distance);
 }
 
-/* The sum of the lanes, by halves. */
+/* The horizontal sum of the lanes, as a pairwise tree. */
 TL_INLINE real v_sum(vreal v) {
     TL_UNROLL
     for (size_t half = LANES / 2; half > 0; half /= 2) {
@@ -177,7 +177,7 @@ TL_INLINE real v_sum(vreal v) {
     return v[0];
 }
 
-/* Lane i is the sum of the lanes of `sums[i]`, which are spoiled. */
+/* Lane i is the horizontal sum of `sums[i]`. Overwrites `sums`. */
 TL_INLINE vreal v_sum_each(vreal sums[LANES]) {
     v_transpose(sums);
     TL_UNROLL
@@ -190,8 +190,8 @@ TL_INLINE vreal v_sum_each(vreal sums[LANES]) {
     return sums[0];
 }
 
-/* The largest lane, where none is NaN. */
-TL_INLINE real v_largest(vreal v) {
+/* The largest lane. No lane may be NaN. */
+TL_INLINE real v_reduce_max(vreal v) {
     TL_UNROLL
     for (size_t half = LANES / 2; half > 0; half /= 2) {
         v = v_max(v, v_exchange(v, half));

@@ -1,6 +1,6 @@
-/* The x86 intrinsics that the target needs. Reading all of <immintrin.h> takes gcc half a second
- * for each kernel, which is a third of the library's build. Its parts are not promised to work
- * alone, so they are used only with the release on which that has been tried. */
+/* The x86 intrinsics that the target needs. Parsing all of <immintrin.h> takes gcc half a second
+ * for each kernel, which is a third of the library's build. gcc does not support including its
+ * parts directly, so that is done only with the gcc release on which it is tested. */
 #ifndef TL_KERNELS_SIMD_X86_H
 #define TL_KERNELS_SIMD_X86_H
 

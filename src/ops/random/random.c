@@ -55,7 +55,7 @@ static tl_status uniform(tl_context *ctx, double low, double high, tl_tensor *ds
     tl_distribution distribution = {
         .offset = low,
         .scale = representable(ctx, work, high - low, false),
-        .most = representable(ctx, dst->dtype, high, low < high),
+        .maximum = representable(ctx, dst->dtype, high, low < high),
     };
     TL_REQUIRE(ctx, isfinite(distribution.scale), TL_ERR_ARGUMENT, "high - low overflows %s",
                tl_dtype_name(work));
