@@ -2,7 +2,7 @@
  */
 #include "tensor/block.h"
 
-#include "kernels/movement/copy.h"
+#include "kernels/movement/transpose.h"
 #include "tensor/copy.h"
 
 #include <stdlib.h>

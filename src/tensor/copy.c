@@ -3,6 +3,7 @@
 
 #include "core/parallel.h"
 #include "kernels/movement/copy.h"
+#include "kernels/movement/transpose.h"
 #include "tensor/iterator.h"
 #include "tensor/view.h"
 

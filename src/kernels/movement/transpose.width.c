@@ -1,5 +1,6 @@
 /* Matrix transpose, one LANES x LANES tile at a time. */
-#include "kernels/movement/copy.h"
+#include "kernels/movement/transpose.h"
+
 #include "kernels/simd/vector.h"
 
 TL_INLINE void transpose_tile(size_t rows, size_t columns, const real *from, int64_t from_stride,

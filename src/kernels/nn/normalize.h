@@ -1,17 +1,10 @@
-/* Kernels for softmax and the normalisation layers. A result may be the same memory as `x`. */
+/* Kernels for the normalisation layers. A result may be the same memory as `x`. */
 #ifndef TL_KERNELS_NN_NORMALIZE_H
 #define TL_KERNELS_NN_NORMALIZE_H
 
 #include "kernels/rows.h"
 
 #include <stdatomic.h>
-
-/* Operands: x, the result. They take no parameters. */
-typedef struct tl_softmax_kernels {
-    tl_row_kernel *softmax, *log_softmax;
-} tl_softmax_kernels;
-
-TL_FAMILY_BY_WIDTH(tl_softmax_kernels)
 
 typedef struct tl_norm_parameters {
     double eps;

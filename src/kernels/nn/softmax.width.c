@@ -1,5 +1,6 @@
 /* Softmax and log-softmax in three passes (maximum, sum, scale), a few rows at a time. */
-#include "kernels/nn/normalize.h"
+#include "kernels/nn/softmax.h"
+
 #include "kernels/nn/passes.h"
 
 /* Ignores NaN, which reaches the result through the sum. */

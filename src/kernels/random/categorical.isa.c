@@ -1,6 +1,6 @@
 /* Categorical sampling from a row of logits. Weights are integers, so their sums are exact in any
  * order, and one draw picks among them. Any change to the arithmetic changes the samples. */
-#include "kernels/random/random.h"
+#include "kernels/random/categorical.h"
 
 #include <math.h>
 #include <string.h>

@@ -2,6 +2,7 @@
 #include "tenlane/normalize.h"
 
 #include "kernels/nn/normalize.h"
+#include "kernels/nn/softmax.h"
 #include "ops/math/fold.h"
 #include "tensor/result.h"
 #include "tensor/view.h"

@@ -1,8 +1,8 @@
 /* Categorical sampling: one class for each row of logits, with temperature, top-k and top-p. */
+#include "kernels/random/categorical.h"
 #include "core/context.h"
 #include "core/options.h"
 #include "core/parallel.h"
-#include "kernels/random/random.h"
 #include "tenlane/random.h"
 #include "tensor/copy.h"
 #include "tensor/iterator.h"
