@@ -1,4 +1,4 @@
-/* Creating and destroying contexts, and their settings. */
+/* Creating and destroying contexts, and their settings: threads, CPUs, seed, cache and profiler. */
 #include "core/context.h"
 
 #include "core/options.h"
@@ -125,19 +125,19 @@ tl_status tl_context_create(tl_runtime *runtime, const tl_context_options *optio
         return tl_report_to(error, operation, TL_ERR_ARGUMENT, 0, "out is NULL");
     }
     *out = NULL;
-    tl_context_options own;
-    const char *problem =
-        tl_copy_options(options, &own, sizeof own, TL_SIZE_THROUGH(&own, cache_limit));
+    tl_context_options settings;
+    const char *problem = tl_copy_options(options, &settings, sizeof settings,
+                                          TL_SIZE_THROUGH(&settings, cache_limit));
     if (problem != NULL || runtime == NULL) {
         return tl_report_to(error, operation, TL_ERR_ARGUMENT, 0, "%s",
                             problem != NULL ? problem : "runtime is NULL");
     }
-    tl_context *ctx = new_context(runtime, &own);
+    tl_context *ctx = new_context(runtime, &settings);
     if (ctx == NULL) {
         return tl_report_to(error, operation, TL_ERR_MEMORY, 0,
                             "the allocator or the memory limit refused a context");
     }
-    tl_status status = TL_CALL(ctx, operation, apply_options(ctx, &own));
+    tl_status status = TL_CALL(ctx, operation, apply_options(ctx, &settings));
     if (error != NULL) {
         *error = ctx->error;
     }
@@ -149,8 +149,9 @@ tl_status tl_context_create(tl_runtime *runtime, const tl_context_options *optio
     return TL_OK;
 }
 
-/* If another thread was inside at a fork, the child's copy of that call's temporaries is half
- * made. It is left alone, and goes with the process. */
+/* If another thread was in a call on this context at a fork, the child's copy of that call's
+ * cleanup list may be half updated. Pending cleanups are therefore not run: their memory is freed
+ * when the process exits. */
 void tl_context_destroy(tl_context *ctx) {
     if (ctx == NULL) {
         return;

@@ -14,7 +14,7 @@ typedef struct known_errno {
     char meaning[56];
 } known_errno;
 
-/* strerror would follow the locale. */
+/* A table in place of strerror, whose text depends on the locale. */
 static const known_errno *look_up(int os_error) {
     static const known_errno known[] = {
         {ENOENT, TL_ERR_NOT_FOUND, "no such file or directory"},
@@ -54,7 +54,7 @@ tl_status tl_status_of_errno(int os_error) {
 __attribute__((format(printf, 5, 0))) static void report(tl_error *error, const char *operation,
                                                          tl_status status, int os_error,
                                                          const char *format, va_list arguments) {
-    /* The arguments may point into the old message, so that is written last. */
+    /* The arguments may point into the old message, so it is overwritten last. */
     char cause[sizeof error->message];
     char whole[2 * sizeof cause];
     vsnprintf(cause, sizeof cause, format, arguments);
@@ -91,7 +91,7 @@ tl_status tl_report_to(tl_error *error, const char *operation, tl_status status,
 void tl_prefix_error(tl_error *error, const char *operation) {
     char whole[2 * sizeof error->message];
     snprintf(whole, sizeof whole, "%s: %s", operation, error->message);
-    tl_escape(whole, error->message, sizeof error->message); /* cuts between characters */
+    tl_escape(whole, error->message, sizeof error->message); /* truncates at a UTF-8 boundary */
 }
 
 tl_status tl_check_utf8(tl_context *ctx, const char *what, const char *text) {

@@ -1,5 +1,5 @@
-/* Failing with a message. Messages are formatted by printf rules, less the floating conversions,
- * which follow the locale. Control characters and bad UTF-8 in the outcome are escaped. */
+/* Reporting errors. Messages take printf formats, except the floating-point conversions, which
+ * depend on the locale. Control characters and invalid UTF-8 in the formatted text are escaped. */
 #ifndef TL_CORE_ERROR_H
 #define TL_CORE_ERROR_H
 
@@ -35,6 +35,7 @@
 #define TL_REQUIRE_POINTER(ctx, pointer) \
     TL_REQUIRE(ctx, (pointer) != NULL, TL_ERR_ARGUMENT, "%s is NULL", #pointer)
 
+/* Returns a failure status unchanged, in a way that shows analysers that it is not TL_OK. */
 static inline tl_status tl_failure(tl_status status) {
     return status != TL_OK ? status : TL_ERR_IO;
 }
@@ -50,7 +51,7 @@ __attribute__((cold)) void tl_prefix_error(tl_error *error, const char *operatio
 
 tl_status tl_status_of_errno(int os_error);
 
-/* Fails unless `text` is there and is UTF-8. */
+/* Fails if `text` is NULL or is not valid UTF-8. */
 tl_status tl_check_utf8(tl_context *ctx, const char *what, const char *text);
 
 #endif

@@ -1,9 +1,9 @@
-/* The least work that is worth a task of its own.
+/* The grain size: the fewest CPU cycles of work that are worth a task of their own.
  *
- * Handing a task over and getting its results back costs some twenty trips of a cache line between
- * two cores. A trip takes four times as long between chiplets or sockets as within one, and a
- * virtual machine's cores can move at any time. So the pool times a trip now and then, and the
- * grain follows. No result depends on it. */
+ * Handing a task to a worker and collecting its results costs about twenty transfers of a cache
+ * line between two cores. A transfer takes four times as long between chiplets or sockets as within
+ * one, and a virtual machine's cores can be moved at any time. So the thread pool measures this
+ * core-to-core latency now and then, and the grain size follows it. No result depends on it. */
 #ifndef TL_CORE_GRAIN_H
 #define TL_CORE_GRAIN_H
 
@@ -11,16 +11,17 @@
 
 typedef struct tl_grain {
     double cycles;
-    double finest;      /* zero for a grain that is fixed, as in tests that split every job */
-    int64_t trip_ns[2]; /* the last ones */
+    double finest; /* the least `cycles`; zero fixes `cycles`, as tests do to split every job */
+    int64_t latency_ns[2]; /* the last two measurements */
 } tl_grain;
 
 tl_grain tl_grain_for(tl_isa isa);
 
-void tl_grain_note_trip(tl_grain *grain, int64_t trip_ns);
+void tl_grain_note_latency(tl_grain *grain, int64_t latency_ns);
 
-/* For a job that is too small to split. If it would be split between near cores, the grain slowly
- * gets finer, so that a trip is timed again. */
+/* Call this for a job that was too small to split. If it would have been split at the lowest
+ * latency, the grain size slowly shrinks, until a job is split and the latency is measured
+ * again. */
 void tl_grain_note_unsplit(tl_grain *grain, double job_cycles);
 
 #endif

@@ -1,7 +1,7 @@
 /* Heap sort. */
 #include "core/heap_sort.h"
 
-/* Puts `moving` where it belongs in the heap under `root`, whose own place is free. */
+/* Inserts `moving` into the subtree at `root`, whose own slot is vacant. */
 static void sift_down(void **items, size_t count, size_t root, void *moving,
                       tl_precedes_fn *precedes) {
     for (size_t child; (child = 2 * root + 1) < count; root = child) {

@@ -1,4 +1,5 @@
-/* Sorting a list of pointers. qsort would allocate behind the runtime's hooks. */
+/* Sorting an array of pointers. qsort may call malloc, which would bypass the runtime's
+ * allocator. */
 #ifndef TL_CORE_HEAP_SORT_H
 #define TL_CORE_HEAP_SORT_H
 
@@ -7,7 +8,7 @@
 
 typedef bool tl_precedes_fn(const void *a, const void *b);
 
-/* Takes time in `count * log(count)` for any order, and is not stable. */
+/* O(n log n) for any input, and not stable. */
 void tl_heap_sort(void **items, size_t count, tl_precedes_fn *precedes);
 
 #endif

@@ -1,25 +1,26 @@
-/* Heaps: each context's accounts and its cache of freed blocks.
+/* The allocator: each context has a heap, with its statistics and a cache of freed blocks.
  *
- * A cache is one lock-free list for each class of size. Any thread pushes, and a thread that wants
- * blocks exchanges the whole list, so no one follows a link that another may free, and a fork can
- * inherit no held lock. A heap lasts as long as its runtime, which lets any thread empty every
- * cache before an allocation is refused. It passes to a later context with the blocks that are
- * still out, so there are only as many heaps as there have been contexts at once.
+ * The cache is one lock-free stack for each size class. Any thread can push. To pop, a thread takes
+ * the whole list with an atomic exchange, so no thread follows a link that another may free (there
+ * is no ABA problem), and a forked child cannot inherit a held lock. A heap lives as long as its
+ * runtime, so any thread can empty every cache before an allocation is refused. When its context is
+ * destroyed, a heap is reused by a later one, along with its outstanding blocks. There are thus
+ * only as many heaps as there have been contexts at one time.
  *
- * A cache grows freely up to what the recent work has needed (core/demand.h). Past that, a request
- * that misses takes the cached block nearest in size. A larger one serves as it is, and its unused
- * end is slack. A smaller one is freed in exchange for the new block. So the number of blocks stays
- * the same and their sizes only rise, and work that repeats soon needs no new one.
+ * The cache grows freely up to the recent working set (core/demand.h). Beyond that, a request that
+ * misses takes the cached block nearest in size. A larger block is used as it is, and its unused
+ * tail is "slack". A smaller one is freed, and replaced by a new block. The number of blocks then
+ * stays the same and their sizes only rise, so a repeating workload soon allocates nothing.
  *
- * The atomics are sequentially consistent. A block passes between threads through a list, and a
- * heap through `holds` and `taken`, so those need at least release and acquire. */
+ * The atomics are sequentially consistent unless marked. A block passes between threads through a
+ * list, and a heap through `references` and `taken`, so those need at least release and acquire. */
 #include "core/memory.h"
 
 #include "core/demand.h"
 
 #include <string.h>
 
-/* gcc tells of AddressSanitizer with a macro, and clang with a feature. */
+/* gcc signals AddressSanitizer with a macro, and clang with __has_feature. */
 #ifndef __has_feature
 #define __has_feature(feature) 0 /* NOLINT(bugprone-reserved-identifier) */
 #endif
@@ -34,49 +35,52 @@
 enum { CLASS_BITS = 3, FIRST_POWER = 9, LAST_POWER = 40 };
 enum { CLASSES = (LAST_POWER - FIRST_POWER + 1) << CLASS_BITS, UNCACHED = CLASSES };
 
-/* The nearest block is looked for up to 32 times larger or smaller. */
+/* The search for the nearest cached block covers sizes up to 32 times larger or smaller. */
 enum { NEAR_CLASSES = 5 << CLASS_BITS };
 
-/* Sits in the TL_ALIGNMENT bytes before what the caller sees. */
+/* Occupies the TL_ALIGNMENT bytes before the pointer that the caller gets. */
 typedef struct header {
     tl_heap *heap;
     size_t bytes; /* with the header */
     size_t size_class;
-    int64_t slack; /* by how much it is larger than the class that was asked for */
+    int64_t slack; /* bytes beyond the size class that was requested */
     struct header *next;
 } header;
 
-/* A count in two parts, so that the context, which alone allocates, needs no locked instruction. */
-typedef struct tally {
-    _Atomic int64_t own, shared;
-} tally;
+/* A counter that is the sum of two parts. Only the context's thread writes `local`, so allocating
+ * needs no atomic read-modify-write. Any thread can change `shared`. */
+typedef struct split_counter {
+    _Atomic int64_t local, shared;
+} split_counter;
 
-/* The context holds its heap this many times, and passes one hold to each block that it gives. */
-#define CONTEXT_HOLDS (INT64_C(1) << 62)
+/* A biased reference count: the context starts with this many references to its heap, and transfers
+ * one to each block that it allocates, which needs no atomic read-modify-write. */
+#define CONTEXT_REFERENCES (INT64_C(1) << 62)
 
 struct tl_heap {
     tl_runtime *runtime;
     tl_heap *next;
     atomic_bool taken;
-    _Atomic int64_t holds; /* of the context, and of each block that is not in the cache */
-    _Atomic int64_t holds_passed;
+    _Atomic int64_t references; /* from the context, and from each block in use */
+    _Atomic int64_t references_transferred;
     atomic_size_t cache_limit;
     _Atomic int64_t bytes; /* from the allocator, less the slack */
     _Atomic int64_t slack_bytes;
     tl_demand demand;
-    tally cached_bytes, live[TL_LIVE_KINDS];
+    split_counter cached_bytes, live[TL_LIVE_KINDS];
     _Atomic(header *) cache[CLASSES];
 };
 
-/* No other thread writes the count. Release, so that whoever sees it sees what led to it. */
-static void add_own(_Atomic int64_t *count, int64_t change) {
+/* For a counter with a single writer. Release, so that a reader also sees the writes before it. */
+static void add_local(_Atomic int64_t *count, int64_t change) {
     atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + change,
                           memory_order_release);
 }
 
-/* Here and for the live counts, what is taken away is read first, so the sum is never too low. */
+/* Here and in live_count, the part that decreases is read first, so that a concurrent update cannot
+ * make the sum too low. */
 static size_t cached_bytes(const tl_heap *heap) {
-    int64_t reused = atomic_load(&heap->cached_bytes.own);
+    int64_t reused = atomic_load(&heap->cached_bytes.local);
     return (size_t)(reused + atomic_load(&heap->cached_bytes.shared));
 }
 
@@ -92,7 +96,7 @@ static void add_slack(tl_heap *heap, int64_t change) {
 
 static uint64_t live_count(const tl_heap *heap, tl_live_kind kind) {
     int64_t destroyed = atomic_load(&heap->live[kind].shared);
-    return (uint64_t)(destroyed + atomic_load(&heap->live[kind].own));
+    return (uint64_t)(destroyed + atomic_load(&heap->live[kind].local));
 }
 
 static header *header_of(const void *block) {
@@ -152,14 +156,14 @@ static inline header *take_from_cache(tl_heap *heap, size_t size_class) {
     if (block == NULL) {
         return NULL;
     }
-    /* Put the rest back, and on top of it whatever other threads pushed in between. */
+    /* Put the rest of the list back, and then re-push what other threads pushed meanwhile. */
     header *pushed = block->next != NULL ? atomic_exchange(list, block->next) : NULL;
     while (pushed != NULL) {
         header *next = pushed->next;
         push(list, pushed);
         pushed = next;
     }
-    add_own(&heap->cached_bytes.own, -(int64_t)block->bytes);
+    add_local(&heap->cached_bytes.local, -(int64_t)block->bytes);
     return block;
 }
 
@@ -167,7 +171,7 @@ static bool give_to_cache(tl_heap *heap, header *block) {
     if (block->size_class == UNCACHED) {
         return false;
     }
-    int64_t bytes = (int64_t)block->bytes, reused = atomic_load(&heap->cached_bytes.own);
+    int64_t bytes = (int64_t)block->bytes, reused = atomic_load(&heap->cached_bytes.local);
     int64_t cached = reused + atomic_fetch_add(&heap->cached_bytes.shared, bytes) + bytes;
     if ((size_t)cached > atomic_load(&heap->cache_limit)) {
         atomic_fetch_sub(&heap->cached_bytes.shared, bytes);
@@ -199,21 +203,22 @@ static header *take_nearest(tl_heap *heap, size_t size_class, bool larger) {
     return NULL;
 }
 
-/* A result that is kept keeps its slack too, and no one can free that. So it has a bound. */
+/* A long-lived tensor pins its slack, which cannot be reclaimed, so total slack is bounded. */
 static bool may_add_slack(const tl_heap *heap, int64_t slack) {
     const tl_runtime *runtime = heap->runtime;
     return atomic_load(&heap->slack_bytes) + slack <= 2 * tl_demand_need(&heap->demand) &&
            (uint64_t)(atomic_load(&runtime->slack_bytes) + slack) <= runtime->memory_limit / 16;
 }
 
-/* After a miss: gives a larger block, or NULL once the cache has room for a new one. */
+/* After a cache miss: returns a larger cached block, or else NULL. If the cache is over its budget,
+ * it then also frees a cached block to make room for the new one. */
 static header *take_larger_or_make_room(tl_heap *heap, size_t bytes, size_t size_class) {
     int64_t peak = tl_demand_peak(&heap->demand), wanted = bytes_in_use(heap) + (int64_t)bytes;
     int64_t room = tl_max_int(peak - wanted, 0) + tl_demand_margin(&heap->demand);
     if ((int64_t)cached_bytes(heap) <= room) {
         return NULL;
     }
-    /* What sets a new peak may well be a weight, which would keep its slack. */
+    /* An allocation that sets a new peak is probably a weight, which would pin its slack. */
     header *block = wanted <= peak ? take_nearest(heap, size_class, true) : NULL;
     if (block != NULL && may_add_slack(heap, (int64_t)(block->bytes - bytes))) {
         block->slack = (int64_t)(block->bytes - bytes);
@@ -237,14 +242,14 @@ static header *take_reusable(tl_heap *heap, size_t bytes) {
     if (block != NULL) {
         return block;
     }
-    /* A full cache that misses holds the sizes of some earlier work. */
+    /* A full cache that misses holds the sizes of an earlier workload. */
     if (cached_bytes(heap) + bytes > atomic_load(&heap->cache_limit)) {
         tl_heap_empty_cache(heap);
     }
     return take_from_allocator(heap, bytes, size_class);
 }
 
-/* Not inlined, so that a hit saves no registers for it. */
+/* Not inlined, so that the path of a cache hit saves fewer registers. */
 __attribute__((noinline)) static header *take_after_miss(tl_heap *heap, size_t bytes) {
     header *block = is_reusable(heap, bytes) ? take_reusable(heap, bytes)
                                              : take_from_allocator(heap, bytes, UNCACHED);
@@ -276,14 +281,14 @@ void *tl_heap_allocate(tl_heap *heap, size_t bytes) {
     ASAN_POISON_MEMORY_REGION((char *)block + bytes, block->bytes - bytes);
     ASAN_UNPOISON_MEMORY_REGION(block, bytes);
     tl_demand_after(&heap->demand, in_use + (int64_t)block->bytes - block->slack);
-    add_own(&heap->holds_passed, 1);
+    add_local(&heap->references_transferred, 1);
     return (char *)block + TL_ALIGNMENT;
 }
 
-static void drop_holds(tl_heap *heap, int64_t count) {
-    if (atomic_fetch_sub(&heap->holds, count) == count) {
+static void drop_references(tl_heap *heap, int64_t count) {
+    if (atomic_fetch_sub(&heap->references, count) == count) {
         tl_runtime *runtime = heap->runtime;
-        tl_heap_empty_cache(heap); /* of blocks that raced with tl_heap_close */
+        tl_heap_empty_cache(heap); /* blocks cached in a race with tl_heap_close */
         tl_runtime_release(runtime);
     }
 }
@@ -319,7 +324,7 @@ void tl_release(void *block) {
     if (!give_to_cache(heap, head)) {
         give_to_allocator(head);
     }
-    drop_holds(heap, 1);
+    drop_references(heap, 1);
 }
 
 void *tl_object_allocate(tl_context *ctx, size_t bytes) {
@@ -343,14 +348,15 @@ tl_runtime *tl_runtime_of(const void *block) {
 }
 
 void tl_count_made(const void *block, tl_live_kind kind) {
-    add_own(&header_of(block)->heap->live[kind].own, 1);
+    add_local(&header_of(block)->heap->live[kind].local, 1);
 }
 
 void tl_count_destroyed(const void *block, tl_live_kind kind) {
     atomic_fetch_sub(&header_of(block)->heap->live[kind].shared, 1);
 }
 
-/* Claims one of the idle heaps, and then goes round the list until it has found one. */
+/* Reserves an idle heap by decrementing their count, and then scans the list, wrapping around,
+ * until it wins one. */
 static tl_heap *take_idle_heap(tl_runtime *runtime) {
     int64_t idle = atomic_load(&runtime->idle_heaps);
     while (idle != 0 && !atomic_compare_exchange_weak(&runtime->idle_heaps, &idle, idle - 1)) {
@@ -380,24 +386,24 @@ tl_heap *tl_heap_open(tl_runtime *runtime, size_t cache_limit) {
         while (!atomic_compare_exchange_weak(&runtime->heaps, &heap->next, heap)) {
         }
     }
-    if (atomic_fetch_add(&heap->holds, CONTEXT_HOLDS) == 0) {
+    if (atomic_fetch_add(&heap->references, CONTEXT_REFERENCES) == 0) {
         tl_runtime_retain(runtime);
     }
-    atomic_store(&heap->holds_passed, 0);
+    atomic_store(&heap->references_transferred, 0);
     atomic_store(&heap->cache_limit, cache_limit);
-    heap->demand = (tl_demand){.period = TL_FIRST_PERIOD, .left = TL_FIRST_PERIOD};
+    heap->demand = (tl_demand){.period = TL_FIRST_PERIOD, .remaining = TL_FIRST_PERIOD};
     return heap;
 }
 
 void tl_heap_close(tl_heap *heap) {
     atomic_store(&heap->cache_limit, 0);
     tl_heap_empty_cache(heap);
-    /* One hold stays while the heap is handed on, because it keeps the runtime alive. */
-    drop_holds(heap, CONTEXT_HOLDS - atomic_load(&heap->holds_passed) - 1);
+    /* Keep one reference until the heap is marked idle, because it keeps the runtime alive. */
+    drop_references(heap, CONTEXT_REFERENCES - atomic_load(&heap->references_transferred) - 1);
     atomic_store(&heap->taken, false);
     atomic_store(&heap->runtime->idle_hint, heap);
     atomic_fetch_add(&heap->runtime->idle_heaps, 1);
-    drop_holds(heap, 1);
+    drop_references(heap, 1);
 }
 
 void tl_heaps_count(const tl_runtime *runtime, tl_live_counts *counts) {
@@ -413,11 +419,11 @@ void tl_heaps_count(const tl_runtime *runtime, tl_live_counts *counts) {
 }
 
 void tl_runtime_retain(tl_runtime *runtime) {
-    atomic_fetch_add(&runtime->holders, 1);
+    atomic_fetch_add(&runtime->references, 1);
 }
 
 void tl_runtime_release(tl_runtime *runtime) {
-    if (atomic_fetch_sub(&runtime->holders, 1) != 1) {
+    if (atomic_fetch_sub(&runtime->references, 1) != 1) {
         return;
     }
     for (tl_heap *heap = atomic_load(&runtime->heaps); heap != NULL;) {

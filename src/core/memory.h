@@ -1,5 +1,6 @@
-/* All heap memory comes in blocks, aligned to TL_ALIGNMENT, from a context's heap. A block keeps
- * its heap and runtime alive, and may be released on any thread, after the context. */
+/* All heap memory comes from a context's heap, in blocks aligned to TL_ALIGNMENT. A block keeps its
+ * heap and runtime alive, and may be released on any thread, even after its context is
+ * destroyed. */
 #ifndef TL_CORE_MEMORY_H
 #define TL_CORE_MEMORY_H
 
@@ -28,7 +29,8 @@ void tl_object_release(void *block);
 
 tl_runtime *tl_runtime_of(const void *block);
 
-/* The first is for the call that allocated the block, and the second for any thread. */
+/* Update the counts of tl_runtime_live_counts. tl_count_made is only for the call that allocated
+ * `block`, and tl_count_destroyed is for any thread. */
 void tl_count_made(const void *block, tl_live_kind kind);
 void tl_count_destroyed(const void *block, tl_live_kind kind);
 
@@ -36,7 +38,7 @@ static inline size_t tl_size_aligned(size_t bytes) {
     return tl_size_sum(bytes, -bytes % TL_ALIGNMENT);
 }
 
-/* For the context and the runtime alone. */
+/* Only context.c and runtime.c call these. */
 tl_heap *tl_heap_open(tl_runtime *runtime, size_t cache_limit);
 void tl_heap_close(tl_heap *heap);
 void *tl_heap_allocate(tl_heap *heap, size_t bytes);

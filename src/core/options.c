@@ -5,30 +5,30 @@
 
 #include <string.h>
 
-/* No release will have options this large, so such a size was never set. */
+/* No release will have options this large, so a larger `size` was left uninitialised. */
 enum { LARGEST_OPTIONS = 4096 };
 
-const char *tl_copy_options(const void *given, void *own, size_t own_size, size_t first_size) {
-    memset(own, 0, own_size);
+const char *tl_copy_options(const void *given, void *copy, size_t copy_size, size_t min_size) {
+    memset(copy, 0, copy_size);
     if (given == NULL) {
         return NULL;
     }
     size_t size = *(const size_t *)given;
-    if (size < first_size || size > LARGEST_OPTIONS) {
+    if (size < min_size || size > LARGEST_OPTIONS) {
         return "options.size is wrong: set it to the size of the struct";
     }
-    for (size_t i = own_size; i < size; i++) {
+    for (size_t i = copy_size; i < size; i++) {
         if (((const char *)given)[i] != 0) {
             return "the options set a field that this release does not have";
         }
     }
-    memcpy(own, given, tl_min_size(size, own_size));
+    memcpy(copy, given, tl_min_size(size, copy_size));
     return NULL;
 }
 
-tl_status tl_read_options(tl_context *ctx, const void *given, void *own, size_t own_size,
-                          size_t first_size) {
-    const char *problem = tl_copy_options(given, own, own_size, first_size);
+tl_status tl_read_options(tl_context *ctx, const void *given, void *copy, size_t copy_size,
+                          size_t min_size) {
+    const char *problem = tl_copy_options(given, copy, copy_size, min_size);
     TL_REQUIRE(ctx, problem == NULL, TL_ERR_ARGUMENT, "%s", problem);
     return TL_OK;
 }

@@ -4,19 +4,21 @@
 
 #include "core/error.h"
 
-/* Copies `*given`, which may be NULL, into the struct `*own`, with zero for what it lacks.
- * `last_field` ends the struct as first released, and never changes. */
-#define TL_READ_OPTIONS(ctx, given, own, last_field) \
-    tl_read_options(ctx, given, own, sizeof *(own), TL_SIZE_THROUGH(own, last_field))
+/* Copies the user's options `*given`, which may be NULL, to the struct `*copy`, and zeroes the
+ * fields that they lack. `last_field` is the last field of the struct as first released, and never
+ * changes. */
+#define TL_READ_OPTIONS(ctx, given, copy, last_field) \
+    tl_read_options(ctx, given, copy, sizeof *(copy), TL_SIZE_THROUGH(copy, last_field))
 
+/* The size of a struct up to the end of `field`. */
 #define TL_SIZE_THROUGH(pointer, field) \
     (offsetof(__typeof__(*(pointer)), field) + sizeof((pointer)->field))
 
-tl_status tl_read_options(tl_context *ctx, const void *given, void *own, size_t own_size,
-                          size_t first_size);
+tl_status tl_read_options(tl_context *ctx, const void *given, void *copy, size_t copy_size,
+                          size_t min_size);
 
 /* The same for callers that have no context. Returns what is wrong, or NULL. */
-const char *tl_copy_options(const void *given, void *own, size_t own_size, size_t first_size);
+const char *tl_copy_options(const void *given, void *copy, size_t copy_size, size_t min_size);
 
 /* Fails if `flags` has a bit that `known` lacks. */
 tl_status tl_check_flags(tl_context *ctx, uint64_t flags, uint64_t known);

@@ -1,8 +1,9 @@
-/* The thread pool behind the parallel loop.
+/* The thread pool behind tl_parallel.
  *
- * A loop is cut into tasks, which threads claim from one word, so a worker that is asleep or
- * descheduled delays no one. The caller claims from the front and the workers from the back: a
- * thread then meets the same items in loop after loop, while they are still in its cache. */
+ * A loop is cut into tasks, which threads claim with a CAS on one word, so a worker that is asleep
+ * or descheduled delays no one. The caller claims from the front and the workers from the back. A
+ * thread therefore tends to get the same items in successive loops, while they are still in its
+ * cache. Idle workers spin briefly, and then sleep on a futex. */
 #include "core/parallel.h"
 
 #include "kernels/family.h"
@@ -16,8 +17,8 @@
 #include <stdalign.h>
 #include <string.h>
 
-/* Waking a sleeper takes 10 to 40 microseconds, so spinning for longer gains little. */
-enum { SPIN_NS = 50000, GRAINS_WHILE_WAKING = 16 };
+/* Waking a thread from a futex takes 10 to 40 microseconds, so spinning for longer gains little. */
+enum { SPIN_NS = 50000, WAKE_UP_GRAINS = 16 };
 
 enum { TASKS_PER_THREAD = 16, LOOPS_PER_TIMING = 8 };
 
@@ -35,26 +36,28 @@ struct tl_pool {
     uint32_t loops;
     int64_t left_asleep_at; /* the end of the last job for which no worker was woken */
 
-    /* The loop. A thread reads it only while it holds an unfinished task, which the caller waits
-     * for, so a late thread never sees it change. */
+    /* The current loop. A worker reads these only while it holds an unfinished task, which the
+     * caller waits for, so a late worker never sees them change. */
     alignas(TL_ALIGNMENT) tl_task_fn *task;
     const void *job;
     size_t count;
     uint64_t float_mode;
     uint32_t task_count;
 
-    /* Each side of a sleep first says that it sleeps, or that there is news, and then looks at what
-     * the other said. Both are sequentially consistent, so no wake-up is lost. */
-    _Atomic uint64_t unclaimed; /* the first such task, and in the upper half one past the last */
+    /* A thread that is about to sleep first publishes that (`sleepers`, `caller_sleeps`) and then
+     * checks for work, and its waker first publishes the work and then checks for sleepers. All of
+     * these accesses are sequentially consistent, so no wake-up is lost. */
+    _Atomic uint64_t unclaimed; /* a range of tasks: its start, and its end in the high 32 bits */
     _Atomic uint32_t unfinished;
-    _Atomic uint32_t announcements;
+    _Atomic uint32_t generation;
     _Atomic uint32_t sleepers;
     atomic_bool caller_sleeps, stopping;
 
     alignas(TL_ALIGNMENT) worker workers[];
 };
 
-/* If the word has come round to the same value in a later loop, the claim is a good one there. */
+/* ABA is harmless: if a later loop gives the word the same value, the claim is valid in that
+ * loop. */
 static bool claim(tl_pool *pool, bool from_front, size_t *task) {
     uint64_t range = atomic_load(&pool->unclaimed);
     uint64_t change = from_front ? 1 : -((uint64_t)1 << 32);
@@ -76,7 +79,7 @@ static void run_task(const tl_pool *pool, size_t task, uint32_t thread) {
     pool->task(pool->job, first_item(pool, task), first_item(pool, task + 1), thread);
 }
 
-static void help(tl_pool *pool, uint32_t thread) {
+static void run_worker_tasks(tl_pool *pool, uint32_t thread) {
     uint32_t done = 0;
     for (size_t task = 0; claim(pool, false, &task); done++) {
         if (done == 0) {
@@ -90,31 +93,32 @@ static void help(tl_pool *pool, uint32_t thread) {
     }
 }
 
-static void *work(void *argument) {
+static void *worker_main(void *argument) {
     const worker *self = argument;
     tl_pool *pool = self->pool;
     for (;;) {
-        uint32_t seen = atomic_load(&pool->announcements);
+        uint32_t seen = atomic_load(&pool->generation);
         if (atomic_load(&pool->stopping)) {
             return NULL;
         }
-        help(pool, self->thread);
-        if (!tl_os_spin_while(&pool->announcements, seen, SPIN_NS)) {
+        run_worker_tasks(pool, self->thread);
+        if (!tl_os_spin_while(&pool->generation, seen, SPIN_NS)) {
             atomic_fetch_add(&pool->sleepers, 1);
-            tl_os_futex_wait(&pool->announcements, seen, -1, TL_FUTEX_PRIVATE);
+            tl_os_futex_wait(&pool->generation, seen, -1, TL_FUTEX_PRIVATE);
             atomic_fetch_sub(&pool->sleepers, 1);
         }
     }
 }
 
-static void announce(tl_pool *pool, int32_t workers_wanted) {
-    atomic_fetch_add(&pool->announcements, 1);
+static void notify_workers(tl_pool *pool, int32_t workers_wanted) {
+    atomic_fetch_add(&pool->generation, 1);
     if (atomic_load(&pool->sleepers) != 0) {
-        tl_os_futex_wake(&pool->announcements, workers_wanted, TL_FUTEX_PRIVATE);
+        tl_os_futex_wake(&pool->generation, workers_wanted, TL_FUTEX_PRIVATE);
     }
 }
 
-/* Workers count off only their own tasks, and the caller does likewise only if it has to sleep. */
+/* The caller has run `done` tasks. It subtracts them from `unfinished` only if it has to sleep, so
+ * that the worker that brings the count to zero knows to wake it. */
 static void wait_for_workers(tl_pool *pool, uint32_t done) {
     for (uint32_t left = 0; (left = atomic_load(&pool->unfinished)) != done;) {
         if (!tl_os_spin_while(&pool->unfinished, left, SPIN_NS)) {
@@ -129,11 +133,12 @@ static void wait_for_workers(tl_pool *pool, uint32_t done) {
     }
 }
 
-/* An inherited pool has no threads, and its handles may name new ones, so they are left alone. */
+/* A pool that was inherited through fork has no threads, and its pthread handles may now identify
+ * other threads, so they are not joined. */
 static void destroy_pool(tl_pool *pool) {
     if (pool != NULL && pool->process == tl_process_number(tl_runtime_of(pool))) {
         atomic_store(&pool->stopping, true);
-        announce(pool, INT32_MAX);
+        notify_workers(pool, INT32_MAX);
         for (uint32_t i = 0; i < pool->worker_count; i++) {
             tl_os_thread_join(pool->workers[i].handle);
         }
@@ -151,7 +156,7 @@ static tl_status create_pool(tl_context *ctx, uint32_t threads, const tl_cpu_set
     for (uint32_t thread = 1; thread < threads; thread++) {
         worker *next = &pool->workers[pool->worker_count];
         *next = (worker){.pool = pool, .thread = thread};
-        int os_error = tl_os_thread_start(&next->handle, work, next);
+        int os_error = tl_os_thread_start(&next->handle, worker_main, next);
         if (os_error == 0) {
             pool->worker_count++;
             os_error = cpus != NULL ? tl_os_thread_pin(next->handle, cpus) : 0;
@@ -168,9 +173,9 @@ static tl_status create_pool(tl_context *ctx, uint32_t threads, const tl_cpu_set
     return TL_OK;
 }
 
-/* The context lets go of a pool before that is freed, so a child forked in between frees none
- * twice. */
-static void install(tl_context *ctx, tl_pool *pool) {
+/* The context drops its pointer before the old pool is freed, so that a child forked in between
+ * cannot free it twice. */
+static void swap_pool(tl_context *ctx, tl_pool *pool) {
     tl_pool *old = ctx->pool;
     ctx->pool = pool;
     destroy_pool(old);
@@ -181,13 +186,13 @@ tl_status tl_pool_replace(tl_context *ctx, uint32_t threads, const tl_cpu_set *c
     if (threads > 1) {
         TL_TRY(create_pool(ctx, threads, cpus, &pool));
     }
-    install(ctx, pool);
+    swap_pool(ctx, pool);
     ctx->threads = threads;
     return TL_OK;
 }
 
 void tl_pool_stop(tl_context *ctx) {
-    install(ctx, NULL);
+    swap_pool(ctx, NULL);
 }
 
 /* A forked child starts its own workers here. If it cannot, this loop runs on the caller alone. */
@@ -206,8 +211,8 @@ static size_t count_tasks(tl_context *ctx, size_t count, double cycles) {
     return tasks - (tasks > ctx->threads && tasks < count ? tasks % ctx->threads : 0);
 }
 
-/* Each locked instruction lets a spinning worker take the line away. So these are plain stores, of
- * which the last releases all the others. The first task is already claimed. */
+/* With each atomic read-modify-write, a spinning worker could steal the cache line. So these are
+ * plain stores, and the last one releases the others. Task 0 is already claimed for the caller. */
 static void start_loop(tl_pool *pool, size_t count, size_t tasks, tl_task_fn *task,
                        const void *job) {
     pool->task = task;
@@ -217,13 +222,14 @@ static void start_loop(tl_pool *pool, size_t count, size_t tasks, tl_task_fn *ta
     pool->float_mode = tl_os_float_mode();
     atomic_store_explicit(&pool->unfinished, (uint32_t)tasks, memory_order_relaxed);
     atomic_store_explicit(&pool->unclaimed, (uint64_t)tasks << 32 | 1, memory_order_release);
-    announce(pool, (int32_t)tasks - 1);
+    notify_workers(pool, (int32_t)tasks - 1);
 }
 
-/* A short job would be over before a worker woke, so it wakes them only as one of a series. */
-static bool lets_sleep(const tl_context *ctx, double cycles) {
+/* Whether to run the job on the caller alone and leave the workers asleep. A short job would be
+ * over before they woke, so it wakes them only if it closely follows another. */
+static bool is_too_short_to_wake(const tl_context *ctx, double cycles) {
     const tl_pool *pool = ctx->pool;
-    return cycles < GRAINS_WHILE_WAKING * ctx->grain.finest &&
+    return cycles < WAKE_UP_GRAINS * ctx->grain.finest &&
            atomic_load(&pool->sleepers) == pool->worker_count &&
            tl_os_now_ns() - pool->left_asleep_at > SPIN_NS;
 }
@@ -239,17 +245,18 @@ void tl_parallel(tl_context *ctx, size_t count, double item_cycles, tl_task_fn *
         return;
     }
     tl_pool *pool = ctx->pool;
-    if (lets_sleep(ctx, cycles)) {
+    if (is_too_short_to_wake(ctx, cycles)) {
         task(job, 0, count, 0);
         pool->left_asleep_at = tl_os_now_ns();
         return;
     }
-    /* Taking the line from a worker that spins on it is a trip. The clock's own time is not. */
+    /* Writing a cache line on which a worker spins takes one core-to-core transfer, so timing
+     * start_loop measures that latency. Reading the clock twice gives its own cost, to subtract. */
     bool timed = ++pool->loops % LOOPS_PER_TIMING == 0 && atomic_load(&pool->sleepers) == 0;
     int64_t first = timed ? tl_os_now_ns() : 0, started = timed ? tl_os_now_ns() : 0;
     start_loop(pool, count, tasks, task, job);
     if (timed) {
-        tl_grain_note_trip(&ctx->grain, tl_os_now_ns() - started - (started - first));
+        tl_grain_note_latency(&ctx->grain, tl_os_now_ns() - started - (started - first));
     }
     run_task(pool, 0, 0);
     uint32_t done = 1;

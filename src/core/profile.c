@@ -1,4 +1,4 @@
-/* The profiler: a table of operations, kept in order of their time. */
+/* The profiler's table of operations, kept sorted by total time. */
 #include "core/profile.h"
 
 #include "core/memory.h"
@@ -8,11 +8,11 @@
 #include <string.h>
 
 /* More than the library has operations. */
-enum { MOST_ENTRIES = 512 };
+enum { MAX_ENTRIES = 512 };
 
 typedef struct tl_profile {
     size_t count;
-    tl_profile_entry entries[MOST_ENTRIES];
+    tl_profile_entry entries[MAX_ENTRIES];
 } tl_profile;
 
 void tl_profile_call(tl_context *ctx) {
@@ -23,7 +23,7 @@ void tl_profile_call(tl_context *ctx) {
     while (i < profile->count && strcmp(profile->entries[i].operation, operation) != 0) {
         i++;
     }
-    if (i == MOST_ENTRIES || ctx->started_ns == 0) {
+    if (i == MAX_ENTRIES || ctx->started_ns == 0) {
         return;
     }
     tl_profile_entry entry = {.operation = operation};
@@ -47,7 +47,7 @@ tl_status tl_profile_reset(tl_context *ctx) {
         TL_TRY(tl_allocated(ctx->profile));
     }
     ctx->profile->count = 0;
-    ctx->started_ns = 0; /* this call is no part of it */
+    ctx->started_ns = 0; /* so that tl_profile_start itself is not counted */
     return TL_OK;
 }
 
@@ -62,8 +62,8 @@ bool tl_profile_get(const tl_context *ctx, size_t index, tl_profile_entry *entry
         entry->size < TL_SIZE_THROUGH(entry, flops)) {
         return false;
     }
-    tl_profile_entry own = ctx->profile->entries[index];
-    own.size = entry->size;
-    memcpy(entry, &own, tl_min_size(own.size, sizeof own));
+    tl_profile_entry copy = ctx->profile->entries[index];
+    copy.size = entry->size;
+    memcpy(entry, &copy, tl_min_size(copy.size, sizeof copy));
     return true;
 }

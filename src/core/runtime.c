@@ -46,23 +46,23 @@ static tl_status copy_text(const char *name, const char *text, char *copy, size_
 
 /* The path is made absolute, so that segments are not lost when the working directory changes. */
 static tl_status choose_directory(tl_runtime *runtime, const char *path, tl_error *error) {
-    char *own = runtime->shared_directory;
+    char *directory = runtime->shared_directory;
     size_t capacity = sizeof runtime->shared_directory;
     if (path[0] == '/') {
-        return copy_text("shared_directory", path, own, capacity, error);
+        return copy_text("shared_directory", path, directory, capacity, error);
     }
-    int os_error = tl_os_working_directory(own, capacity);
+    int os_error = tl_os_working_directory(directory, capacity);
     if (os_error != 0 && os_error != ERANGE) {
         return FAIL(tl_status_of_errno(os_error), os_error,
                     "shared_directory is relative, and the working directory cannot be found");
     }
-    size_t start = os_error == 0 ? strlen(own) : capacity;
+    size_t start = os_error == 0 ? strlen(directory) : capacity;
     if (start + strlen("/") + strlen(path) >= capacity) {
         return FAIL(TL_ERR_LIMIT, 0,
                     "shared_directory, made absolute, is past the limit of %zu bytes",
                     capacity - 1);
     }
-    snprintf(own + start, capacity - start, "%s%s", start > 1 ? "/" : "", path);
+    snprintf(directory + start, capacity - start, "%s%s", start > 1 ? "/" : "", path);
     return TL_OK;
 }
 
@@ -101,29 +101,29 @@ tl_status tl_runtime_create(const tl_runtime_options *options, tl_error *error, 
         return FAIL(TL_ERR_ARGUMENT, 0, "out is NULL");
     }
     *out = NULL;
-    tl_runtime_options own;
-    const char *problem =
-        tl_copy_options(options, &own, sizeof own, TL_SIZE_THROUGH(&own, shared_namespace));
+    tl_runtime_options settings;
+    const char *problem = tl_copy_options(options, &settings, sizeof settings,
+                                          TL_SIZE_THROUGH(&settings, shared_namespace));
     if (problem != NULL) {
         return FAIL(TL_ERR_ARGUMENT, 0, "%s", problem);
     }
-    TL_TRY(check_options(&own, error));
+    TL_TRY(check_options(&settings, error));
 
-    tl_runtime settings = {
-        .allocate = own.allocate ? own.allocate : tl_os_allocate,
-        .deallocate = own.deallocate ? own.deallocate : tl_os_deallocate,
-        .user = own.user,
-        .memory_limit = own.memory_limit ? own.memory_limit : UINT64_MAX,
-        .holders = 1,
+    tl_runtime initial = {
+        .allocate = settings.allocate ? settings.allocate : tl_os_allocate,
+        .deallocate = settings.deallocate ? settings.deallocate : tl_os_deallocate,
+        .user = settings.user,
+        .memory_limit = settings.memory_limit ? settings.memory_limit : UINT64_MAX,
+        .references = 1,
     };
-    TL_TRY(choose_names(&settings, &own, error));
-    choose_kernels(&settings, &own);
+    TL_TRY(choose_names(&initial, &settings, error));
+    choose_kernels(&initial, &settings);
 
-    tl_runtime *runtime = settings.allocate(own.user, sizeof *runtime, TL_ALIGNMENT);
+    tl_runtime *runtime = initial.allocate(settings.user, sizeof *runtime, TL_ALIGNMENT);
     if (runtime == NULL) {
         return FAIL(TL_ERR_MEMORY, 0, "the allocator refused %zu bytes", sizeof *runtime);
     }
-    memcpy(runtime, &settings, sizeof settings);
+    memcpy(runtime, &initial, sizeof initial);
     tl_os_fork_watch_open(&runtime->fork_watch);
     if (error != NULL) {
         *error = (tl_error){0};
@@ -142,9 +142,9 @@ tl_status tl_runtime_live_counts(const tl_runtime *runtime, tl_live_counts *coun
     if (runtime == NULL || counts == NULL || counts->size < TL_SIZE_THROUGH(counts, peak_bytes)) {
         return TL_ERR_ARGUMENT;
     }
-    tl_live_counts own = {.size = counts->size};
-    tl_heaps_count(runtime, &own);
-    memcpy(counts, &own, tl_min_size(own.size, sizeof own));
+    tl_live_counts totals = {.size = counts->size};
+    tl_heaps_count(runtime, &totals);
+    memcpy(counts, &totals, tl_min_size(totals.size, sizeof totals));
     return TL_OK;
 }
 

@@ -11,15 +11,16 @@
 
 typedef struct tl_heap tl_heap;
 
-/* A thread that is inside the deleter of a DLPack export: see tensor/dlpack.c. */
+/* The state of a thread that is running the deleter of a DLPack export: see tensor/dlpack.c. */
 typedef struct tl_deleter {
     _Atomic uint32_t thread; /* or zero; only that thread touches the rest */
     uint32_t depth;
-    struct tl_export *waiting;
+    struct tl_export *postponed;
 } tl_deleter;
 
 enum { TL_DELETERS = 32 };
 
+/* Everything but the atomics is fixed at creation. */
 struct tl_runtime {
     tl_allocate_fn allocate;
     tl_deallocate_fn deallocate;
@@ -30,16 +31,16 @@ struct tl_runtime {
     bool use_blis;
     tl_fork_watch fork_watch;
 
-    atomic_size_t holders;  /* the user's handle, and each heap in use */
-    _Atomic uint64_t bytes; /* in blocks, cached or not */
+    atomic_size_t references; /* the user's handle, and each heap in use */
+    _Atomic uint64_t bytes;   /* in blocks, cached or not */
     _Atomic uint64_t peak_bytes;
-    _Atomic(tl_heap *) heaps;     /* only grows, so it can be walked with no lock */
-    _Atomic int64_t idle_heaps;   /* with no context */
+    _Atomic(tl_heap *) heaps;     /* a list that only grows, so walking it needs no lock */
+    _Atomic int64_t idle_heaps;   /* how many have no context */
     _Atomic(tl_heap *) idle_hint; /* where the search for one starts */
     _Atomic int64_t slack_bytes;  /* of all heaps: see core/memory.c */
 
-    atomic_bool has_swept;         /* see shm/sweep.h */
-    _Atomic uint64_t tried_device; /* one more than its number: see shm/file_system.h */
+    atomic_bool has_swept;         /* see shm/segment/sweep.h */
+    _Atomic uint64_t tried_device; /* a device number plus one: see shm/segment/file_system.h */
 
     tl_deleter deleters[TL_DELETERS];
 
@@ -48,7 +49,8 @@ struct tl_runtime {
     char shared_directory[1024];
 };
 
-/* Identifies the calling process. A handle notes it when made, to know later if it is inherited. */
+/* Identifies the calling process, and changes after a fork. A handle records it when it is made, to
+ * detect later that it was inherited. */
 static inline uint64_t tl_process_number(tl_runtime *runtime) {
     return tl_os_process_number(&runtime->fork_watch);
 }
@@ -94,12 +96,12 @@ typedef struct tl_frame {
 
 typedef struct tl_generator {
     uint64_t seed, stream, counter;
-    uint64_t process; /* the one that set the seed; zero before the first use */
+    uint64_t process; /* tl_process_number at seeding; zero before the first use */
     bool seeded;      /* by the user, and not from entropy */
 } tl_generator;
 
 struct tl_context {
-    atomic_bool busy;
+    atomic_bool busy; /* a thread is inside a public call, and only it touches the rest */
     tl_runtime *runtime;
     tl_heap *heap;
     tl_isa isa;

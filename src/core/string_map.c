@@ -1,4 +1,4 @@
-/* The name table: an array in the order of adding, and an open-addressed index into it. */
+/* The string map: an array of entries in insertion order, and an open-addressing index into it. */
 #include "core/string_map.h"
 
 #include "os/entropy.h"
@@ -7,8 +7,8 @@
 
 #define PRIME ((UINT64_C(1) << 61) - 1)
 
-/* The name as a polynomial in `key`, modulo a prime. Whatever two names are, few keys make them
- * collide. */
+/* A universal hash: the name's bytes as a polynomial in `key`, modulo a prime. Any two names
+ * collide for only a few keys. */
 static uint64_t hash_of(const char *name, uint64_t key) {
     uint64_t hash = 0;
     for (; *name != '\0'; name++) {
@@ -16,7 +16,8 @@ static uint64_t hash_of(const char *name, uint64_t key) {
             (unsigned __int128)(hash + (unsigned char)*name) * key;
         hash = ((uint64_t)(product & PRIME) + (uint64_t)(product >> 61)) % PRIME;
     }
-    /* Numbered names give evenly spaced values, which would probe in long runs. */
+    /* Mix the bits: numbered names hash to evenly spaced values, which cluster under linear
+     * probing. */
     hash = (hash ^ (hash >> 31)) * UINT64_C(0x9e3779b97f4a7c15);
     return hash ^ (hash >> 32);
 }
@@ -46,7 +47,7 @@ tl_string_map_entry *tl_string_map_find(const tl_string_map *map, const char *na
 static uint64_t random_key(void) {
     uint64_t key;
     if (tl_os_entropy(&key, sizeof key) != 0) {
-        key = UINT64_C(0x9e3779b97f4a7c15); /* any key is correct; only a known one can be slowed */
+        key = UINT64_C(0x9e3779b97f4a7c15); /* still correct, but open to hash flooding */
     }
     return key % PRIME;
 }

@@ -49,15 +49,15 @@ void tl_escape(const char *text, char *escaped, size_t capacity) {
 }
 
 tl_text tl_quote(const char *text) {
-    enum { END = 80 };
+    enum { KEPT_BYTES = 80 };
     tl_text quoted;
     size_t length = strlen(text);
-    if (length <= 2 * END) {
-        snprintf(quoted.text, sizeof quoted.text, "\"%.*s\"", 2 * END, text);
+    if (length <= 2 * KEPT_BYTES) {
+        snprintf(quoted.text, sizeof quoted.text, "\"%.*s\"", 2 * KEPT_BYTES, text);
         return quoted;
     }
-    int head = END;
-    int tail = END;
+    int head = KEPT_BYTES;
+    int tail = KEPT_BYTES;
     for (int step = 0; step < 3; step++) {
         head -= tl_continues_character(text[head]);
         tail -= tl_continues_character(text[length - (size_t)tail]);

@@ -4,7 +4,8 @@
 
 #include "tenlane/context.h"
 
-/* A piece of a message, used within one expression: tl_fail(..., "%s", tl_quote(name).text). */
+/* A string returned by value, to use within one expression: tl_fail(..., "%s",
+ * tl_quote(name).text). */
 typedef struct tl_text {
     char text[200];
 } tl_text;

@@ -1,4 +1,4 @@
-/* Sets of axes. */
+/* Sets of axes, as bit masks. */
 #include "tensor/axes.h"
 
 tl_status tl_resolve_axes(tl_context *ctx, size_t rank, const int32_t *axes, size_t axis_count,

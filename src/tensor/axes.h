@@ -1,4 +1,4 @@
-/* Sets of axes. */
+/* Sets of axes, as bit masks. */
 #ifndef TL_TENSOR_AXES_H
 #define TL_TENSOR_AXES_H
 

@@ -1,5 +1,5 @@
-/* Copying a small matrix: as one run, as a transposition, or else row by row or column by column.
- */
+/* Copying a small matrix: as one strided run, with the transpose kernel, or else by rows or
+ * columns. */
 #include "tensor/block.h"
 
 #include "kernels/movement/transpose.h"
@@ -7,10 +7,10 @@
 
 #include <stdlib.h>
 
-/* With fewer rows or columns, a transposition leaves nearly all of each square empty. */
-enum { LEAST_TRANSPOSED = 4 };
+/* With fewer rows or columns than this, the transpose kernel's square tiles are nearly empty. */
+enum { MIN_TRANSPOSE_SIDE = 4 };
 
-static tl_copy_side turned(tl_copy_side side) {
+static tl_copy_side transposed(tl_copy_side side) {
     return (tl_copy_side){{side.at.data, side.at.step, side.at.stride}, side.dtype};
 }
 
@@ -30,7 +30,7 @@ static bool copy_at_once(tl_isa isa, size_t count, size_t length, tl_copy_side f
         return true;
     }
     int64_t size = (int64_t)tl_element_size(from.dtype);
-    if (from.dtype != to.dtype || size < 4 || tl_min_size(count, length) < LEAST_TRANSPOSED ||
+    if (from.dtype != to.dtype || size < 4 || tl_min_size(count, length) < MIN_TRANSPOSE_SIDE ||
         from.at.step != size || to.at.stride != size) {
         return false;
     }
@@ -42,7 +42,7 @@ static bool copy_at_once(tl_isa isa, size_t count, size_t length, tl_copy_side f
 
 void tl_copy_block(tl_isa isa, size_t count, size_t length, tl_copy_side from, tl_copy_side to) {
     if (copy_at_once(isa, count, length, from, to) ||
-        copy_at_once(isa, length, count, turned(from), turned(to))) {
+        copy_at_once(isa, length, count, transposed(from), transposed(to))) {
         return;
     }
     bool by_columns =
@@ -50,7 +50,7 @@ void tl_copy_block(tl_isa isa, size_t count, size_t length, tl_copy_side from, t
             ? length < count
             : llabs(from.at.stride) + llabs(to.at.stride) < llabs(from.at.step) + llabs(to.at.step);
     if (by_columns) {
-        copy_rows(isa, length, count, turned(from), turned(to));
+        copy_rows(isa, length, count, transposed(from), transposed(to));
     } else {
         copy_rows(isa, count, length, from, to);
     }

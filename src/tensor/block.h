@@ -4,7 +4,7 @@
 
 #include "kernels/rows.h"
 
-/* Below this many elements, a call for each row costs more than the row does. */
+/* For rows shorter than this, a kernel call for each costs more than the work on it. */
 enum { TL_SHORT_ROW = 16 };
 
 typedef struct tl_copy_side {

@@ -7,7 +7,8 @@ static tl_status take_strides(tl_context *ctx, const int64_t *strides, tl_tensor
     size_t span = 1;
     for (size_t axis = 0; axis < x->rank; axis++) {
         size_t step = strides[axis] < 0 ? -(size_t)strides[axis] : (size_t)strides[axis];
-        /* Where there is no second position the stride is never used, and may be anything. */
+        /* The stride of an axis of size 1, or of an empty tensor, is never used and may be
+         * anything. */
         if (x->shape[axis] > 1 && tl_count(x) != 0) {
             span = tl_size_sum(span, tl_size_product(step, (size_t)x->shape[axis] - 1));
         } else if (step > INT32_MAX || tl_count(x) == 0) {
@@ -23,13 +24,13 @@ static tl_status take_strides(tl_context *ctx, const int64_t *strides, tl_tensor
 
 tl_status tl_borrow(tl_context *ctx, tl_dtype dtype, const int64_t *shape, size_t rank, void *data,
                     const tl_borrow_options *options, tl_tensor **out) {
-    tl_borrow_options own;
+    tl_borrow_options settings;
     tl_tensor x;
-    TL_TRY(TL_READ_OPTIONS(ctx, options, &own, flags));
-    TL_TRY(tl_check_flags(ctx, own.flags, TL_BORROW_READ_ONLY));
+    TL_TRY(TL_READ_OPTIONS(ctx, options, &settings, flags));
+    TL_TRY(tl_check_flags(ctx, settings.flags, TL_BORROW_READ_ONLY));
     TL_TRY(tl_describe(ctx, dtype, shape, rank, &x));
-    if (own.strides != NULL) {
-        TL_TRY(take_strides(ctx, own.strides, &x));
+    if (settings.strides != NULL) {
+        TL_TRY(take_strides(ctx, settings.strides, &x));
     }
     if (tl_count(&x) != 0) {
         TL_REQUIRE_POINTER(ctx, data);
@@ -38,7 +39,7 @@ tl_status tl_borrow(tl_context *ctx, tl_dtype dtype, const int64_t *shape, size_
                    tl_dtype_name(dtype));
         x.data = data;
     }
-    x.read_only = (own.flags & TL_BORROW_READ_ONLY) != 0;
-    return tl_tensor_wrap(ctx, &x, &(tl_foreign_memory){.release = own.release, .user = own.user},
-                          out);
+    x.read_only = (settings.flags & TL_BORROW_READ_ONLY) != 0;
+    return tl_tensor_wrap(
+        ctx, &x, &(tl_foreign_memory){.release = settings.release, .user = settings.user}, out);
 }

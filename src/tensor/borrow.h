@@ -4,7 +4,7 @@
 
 #include "tensor/tensor.h"
 
-/* tl_tensor_borrow, for use inside a call. */
+/* The body of tl_tensor_borrow, which DLPack imports share. */
 tl_status tl_borrow(tl_context *ctx, tl_dtype dtype, const int64_t *shape, size_t rank, void *data,
                     const tl_borrow_options *options, tl_tensor **out);
 

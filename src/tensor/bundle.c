@@ -121,8 +121,8 @@ static const char *similar_name(const tl_bundle *bundle, const char *name) {
             return dot + 1;
         }
     }
-    enum { SEARCHED = 1024 }; /* keeps a failed look-up cheap in a huge bundle */
-    for (size_t index = 0; index < bundle->tensors.count && index < SEARCHED; index++) {
+    enum { MAX_SEARCHED = 1024 }; /* keeps a failed look-up cheap in a huge bundle */
+    for (size_t index = 0; index < bundle->tensors.count && index < MAX_SEARCHED; index++) {
         const char *other = bundle->tensors.entries[index].name;
         const char *dot = strchr(other, '.');
         if (dot != NULL && strcmp(dot + 1, name) == 0) {

@@ -1,5 +1,5 @@
-/* The inside of a bundle, and the ways to build one inside a call. The public functions that take
- * no context, such as tl_bundle_count and tl_bundle_name, may be used there too. */
+/* The struct of a bundle, and the functions that build one inside a call. The public functions that
+ * take no context, such as tl_bundle_count and tl_bundle_name, may be used there too. */
 #ifndef TL_TENSOR_BUNDLE_H
 #define TL_TENSOR_BUNDLE_H
 
@@ -10,8 +10,8 @@
 struct tl_bundle {
     tl_string_map tensors;  /* each value is a read-only, row-major handle */
     tl_string_map metadata; /* each value is text */
-    tl_string_map skipped;  /* each value says why */
-    tl_tensor *anchor;      /* keeps the memory that the bundle is a view of, even if it is empty */
+    tl_string_map skipped;  /* tensors that could not be loaded, each with its error */
+    tl_tensor *anchor;      /* keeps a backing segment mapped, even if there are no tensors */
 };
 
 /* A new, empty bundle that is destroyed if the call fails. */
@@ -22,12 +22,12 @@ tl_status tl_bundle_new(tl_context *ctx, tl_bundle **bundle);
 tl_status tl_bundle_insert(tl_context *ctx, tl_bundle *bundle, const char *name,
                            const tl_tensor *view);
 
-/* The work of tl_bundle_set_metadata. */
+/* The body of tl_bundle_set_metadata. */
 tl_status tl_bundle_put_metadata(tl_context *ctx, tl_bundle *bundle, const char *key,
                                  const char *value);
 
-/* Notes a tensor that could not be loaded. Asking for it gives `status`, and `reason` after its
- * name. */
+/* Records a tensor that could not be loaded. tl_bundle_get then fails with `status`, and a message
+ * of its name followed by `reason`. */
 tl_status tl_bundle_skip(tl_context *ctx, tl_bundle *bundle, const char *name, tl_status status,
                          const char *reason);
 

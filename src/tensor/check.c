@@ -1,4 +1,4 @@
-/* The checks that operations start with. */
+/* The argument checks that operations start with. */
 #include "tensor/check.h"
 
 #include <math.h>
@@ -71,24 +71,24 @@ tl_status tl_resolve_axis(tl_context *ctx, size_t rank, int32_t axis, size_t *re
 
 tl_status tl_broadcast_shapes(tl_context *ctx, int64_t *shape, size_t *rank, const int64_t *other,
                               size_t other_rank) {
-    size_t both_rank = tl_max_size(*rank, other_rank);
-    int64_t both[TL_MAX_RANK] = {0};
-    for (size_t back = 1; back <= both_rank; back++) {
+    size_t broadcast_rank = tl_max_size(*rank, other_rank);
+    int64_t broadcast[TL_MAX_RANK] = {0};
+    for (size_t back = 1; back <= broadcast_rank; back++) {
         int64_t a = back <= *rank ? shape[*rank - back] : 1;
         int64_t b = back <= other_rank ? other[other_rank - back] : 1;
         TL_REQUIRE(ctx, a == b || a == 1 || b == 1, TL_ERR_SHAPE,
                    "shapes do not broadcast: %s and %s", tl_shape_text(shape, *rank).text,
                    tl_shape_text(other, other_rank).text);
-        both[both_rank - back] = a == 1 ? b : a;
+        broadcast[broadcast_rank - back] = a == 1 ? b : a;
     }
-    for (size_t axis = 0; axis < both_rank; axis++) {
-        shape[axis] = both[axis];
+    for (size_t axis = 0; axis < broadcast_rank; axis++) {
+        shape[axis] = broadcast[axis];
     }
-    *rank = both_rank;
+    *rank = broadcast_rank;
     return TL_OK;
 }
 
-/* Whether a cast makes `value` infinite. The narrow floats are reached through f32. */
+/* Whether a cast to `dtype` rounds `value` to infinity. f16 and bf16 are cast through f32. */
 static bool overflows(double value, tl_dtype dtype) {
     float least = dtype == TL_F16 ? 65520 : dtype == TL_BF16 ? 0x1.FFp127F : INFINITY;
     return dtype != TL_F64 && isfinite(value) && fabsf((float)value) >= least;

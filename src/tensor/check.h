@@ -75,17 +75,17 @@ tl_status tl_check_shape(tl_context *ctx, const char *name, const tl_tensor *x,
 tl_status tl_check_broadcasts_to(tl_context *ctx, const char *name, const tl_tensor *x,
                                  const int64_t *shape, size_t rank);
 
-/* Checks that `value` is in the range of `dtype`: less its fraction for an integer one, and unless
- * it is infinite or NaN already for a floating one. */
+/* Checks that `value` is in the range of `dtype`. For an integer dtype it is truncated first. For a
+ * floating one, infinity and NaN pass, and a finite value must stay finite. */
 tl_status tl_check_value(tl_context *ctx, const char *name, double value, tl_dtype dtype);
 
 bool tl_has_shape(const tl_tensor *x, const int64_t *shape, size_t rank);
 
-/* Turns an axis that may count from the end into one below `rank`. As in PyTorch, rank 0 accepts 0
- * and -1, which give axis 0: look at a scalar through tl_unsqueezed. */
+/* Turns an axis that may be negative into an index below `rank`. As in PyTorch, rank 0 accepts 0
+ * and -1, which give axis 0: view a scalar through tl_unsqueezed to use it. */
 tl_status tl_resolve_axis(tl_context *ctx, size_t rank, int32_t axis, size_t *resolved);
 
-/* Grows `shape`, which has room for TL_MAX_RANK sizes, to what it and `other` broadcast to. */
+/* Replaces `shape`, which has room for TL_MAX_RANK sizes, by its broadcast with `other`. */
 tl_status tl_broadcast_shapes(tl_context *ctx, int64_t *shape, size_t *rank, const int64_t *other,
                               size_t other_rank);
 

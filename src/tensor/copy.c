@@ -7,8 +7,9 @@
 #include "tensor/iterator.h"
 #include "tensor/view.h"
 
-/* In elements. A transposed tile of both tensors stays in the first-level cache. */
-enum { ITEM = 64, STAGE = 256, TILE_SIDE = 64, TILE_AREA = 2048 };
+/* In elements: an item of the parallel loop, the stack buffers of a strided cast, and a tile of a
+ * transpose, whose source and destination together fit in the L1 cache. */
+enum { ITEM_LENGTH = 64, BUFFER_LENGTH = 256, TILE_SIDE = 64, TILE_AREA = 2048 };
 enum { DST, SRC };
 
 void tl_copy_run(tl_isa isa, size_t count, const void *from, tl_dtype from_dtype,
@@ -21,8 +22,8 @@ void tl_copy_run(tl_isa isa, size_t count, const void *from, tl_dtype from_dtype
         return;
     }
     tl_cast_kernel *cast = kernels->cast[from_dtype][to_dtype];
-    double gathered[STAGE];
-    double converted[STAGE];
+    double gathered[BUFFER_LENGTH];
+    double converted[BUFFER_LENGTH];
     if (from_stride == 0 && count != 0) {
         cast(1, from, converted);
         kernels->strided(count, to_size, converted, 0, to, to_stride);
@@ -30,7 +31,7 @@ void tl_copy_run(tl_isa isa, size_t count, const void *from, tl_dtype from_dtype
     }
     bool gathers = from_stride != (int64_t)from_size;
     bool scatters = to_stride != (int64_t)to_size;
-    size_t step = gathers || scatters ? STAGE : count;
+    size_t step = gathers || scatters ? BUFFER_LENGTH : count;
     for (size_t done = 0; done < count; done += step) {
         size_t part = tl_min_size(count - done, step);
         const char *source = (const char *)from + (int64_t)done * from_stride;
@@ -50,8 +51,9 @@ typedef struct copy_job {
     tl_isa isa;
     tl_dtype from, to;
     tl_iterator iterator;
-    /* For a transposition: the axis that is adjacent in the source, and the walk over tiles. */
-    size_t across;
+    /* For a transpose: the source's contiguous axis, the tile size, and an iterator over the
+     * tiles. */
+    size_t source_axis;
     int64_t tile_rows, tile_columns;
     tl_iterator tiles;
 } copy_job;
@@ -60,9 +62,9 @@ static void copy_runs(const void *argument, size_t begin, size_t end, uint32_t t
     (void)thread;
     const copy_job *job = argument;
     const tl_iterator *iterator = &job->iterator;
-    size_t left = tl_min_size(end * ITEM, (size_t)iterator->count) - begin * ITEM;
+    size_t left = tl_min_size(end * ITEM_LENGTH, (size_t)iterator->count) - begin * ITEM_LENGTH;
     tl_cursor cursor;
-    tl_cursor_seek(&cursor, iterator, (int64_t)(begin * ITEM));
+    tl_cursor_seek(&cursor, iterator, (int64_t)(begin * ITEM_LENGTH));
     while (left > 0) {
         size_t run = tl_min_size(left, (size_t)tl_cursor_run(&cursor, iterator));
         tl_copy_run(job->isa, run, cursor.data[SRC], job->from, iterator->strides[SRC][0],
@@ -81,12 +83,13 @@ static void copy_tiles(const void *argument, size_t begin, size_t end, uint32_t 
     tl_cursor_seek(&cursor, &job->tiles, (int64_t)begin);
     for (size_t tile = begin; tile < end; tile++) {
         int64_t rows = whole->shape[0] - cursor.index[0] * job->tile_rows;
-        int64_t columns = whole->shape[job->across] - cursor.index[job->across] * job->tile_columns;
+        int64_t columns =
+            whole->shape[job->source_axis] - cursor.index[job->source_axis] * job->tile_columns;
         tl_transpose_kernels_for(job->isa, job->to)
             ->transpose(tl_min_size((size_t)rows, (size_t)job->tile_rows),
                         tl_min_size((size_t)columns, (size_t)job->tile_columns), cursor.data[SRC],
                         whole->strides[SRC][0] / size, cursor.data[DST],
-                        whole->strides[DST][job->across] / size);
+                        whole->strides[DST][job->source_axis] / size);
         tl_cursor_advance(&cursor, &job->tiles, 1);
     }
 }
@@ -99,8 +102,8 @@ static void step_by_tiles(tl_iterator *tiles, size_t axis, int64_t side) {
     tiles->strides[SRC][axis] *= side;
 }
 
-/* Plans tiles if the two tensors are adjacent along different axes. */
-static bool plan_transposition(copy_job *job) {
+/* Plans a tiled transpose if the two tensors are contiguous along different axes. */
+static bool plan_transpose(copy_job *job) {
     const tl_iterator *whole = &job->iterator;
     int64_t size = (int64_t)tl_element_size(job->to);
     if (job->from != job->to || size < 4 || whole->strides[DST][0] != size ||
@@ -109,7 +112,7 @@ static bool plan_transposition(copy_job *job) {
     }
     for (size_t axis = 1; axis < whole->rank; axis++) {
         if (whole->strides[SRC][axis] == size) {
-            job->across = axis;
+            job->source_axis = axis;
             job->tile_rows = tl_min_int(whole->shape[0], TILE_SIDE);
             job->tile_columns = TILE_AREA / job->tile_rows / 16 * 16;
             job->tiles = *whole;
@@ -128,12 +131,12 @@ void tl_copy_elements(tl_context *ctx, const tl_tensor *src, const tl_tensor *ds
     job.to = dst->dtype;
     tl_iterator_init(&job.iterator, (const tl_tensor *[]){dst, src}, 2, TL_ORDER_MEMORY);
     size_t count = (size_t)job.iterator.count;
-    if (count != 0 && plan_transposition(&job)) {
+    if (count != 0 && plan_transpose(&job)) {
         size_t tiles = (size_t)job.tiles.count;
         tl_parallel(ctx, tiles, (double)count / (double)tiles, copy_tiles, &job);
     } else {
         double cycles = job.iterator.rank > 1 ? 0.5 : 0.06 * (double)tl_element_size(job.to);
-        tl_parallel(ctx, tl_divide_up(count, ITEM), ITEM * cycles, copy_runs, &job);
+        tl_parallel(ctx, tl_divide_up(count, ITEM_LENGTH), ITEM_LENGTH * cycles, copy_runs, &job);
     }
 }
 

@@ -5,7 +5,7 @@
 #include "tensor/borrow.h"
 #include "tensor/check.h"
 
-/* With an element's size, this names the dtype. */
+/* DLPack's type code, which with the number of bits identifies a dtype. */
 static uint8_t code_of(tl_dtype dtype) {
     static const uint8_t codes[TL_DTYPE_END] = {
         [TL_F32] = TL_DLPACK_FLOAT,   [TL_F64] = TL_DLPACK_FLOAT, [TL_F16] = TL_DLPACK_FLOAT,
@@ -38,7 +38,7 @@ typedef struct tl_export {
         DLManagedTensor legacy;
     };
     tl_tensor *handle;
-    struct tl_export *next; /* of those that wait to be freed */
+    struct tl_export *next; /* in a deleter's list of postponed exports */
 } tl_export;
 
 static void free_export(tl_export *self) {
@@ -46,8 +46,8 @@ static void free_export(tl_export *self) {
     tl_object_release(self);
 }
 
-/* The calling thread's entry, or NULL if it has none and all are taken. */
-static tl_deleter *own_deleter(tl_runtime *runtime) {
+/* Finds or claims the calling thread's entry of `runtime->deleters`. NULL if all are taken. */
+static tl_deleter *claim_deleter(tl_runtime *runtime) {
     uint32_t thread = tl_os_thread_id();
     for (size_t i = 0; i < TL_DELETERS; i++) {
         if (atomic_load(&runtime->deleters[i].thread) == thread) {
@@ -62,41 +62,43 @@ static tl_deleter *own_deleter(tl_runtime *runtime) {
     return NULL;
 }
 
-/* Round trips through another library make a chain, in which its deleters and ours call each other.
- * Past a small depth, an export is left to the deleter that is further up the same stack. */
-static void delete_in_turn(tl_export *self) {
-    enum { MOST_DEPTH = 4 };
+/* Repeated round trips through another library make a chain of tensors, whose deleters call each
+ * other recursively and could overflow the stack. Past MAX_DEPTH, an export is queued for a deleter
+ * further up the same stack to free. */
+static void delete_with_bounded_recursion(tl_export *self) {
+    enum { MAX_DEPTH = 4 };
     tl_runtime *runtime = tl_runtime_of(self);
-    tl_deleter *own = self->handle->storage->foreign.release != NULL ? own_deleter(runtime) : NULL;
-    if (own == NULL) {
+    tl_deleter *deleter =
+        self->handle->storage->foreign.release != NULL ? claim_deleter(runtime) : NULL;
+    if (deleter == NULL) {
         free_export(self);
         return;
     }
-    if (own->depth == MOST_DEPTH) {
-        self->next = own->waiting;
-        own->waiting = self;
+    if (deleter->depth == MAX_DEPTH) {
+        self->next = deleter->postponed;
+        deleter->postponed = self;
         return;
     }
     tl_runtime_retain(runtime);
-    own->depth++;
+    deleter->depth++;
     free_export(self);
-    while (own->waiting != NULL) {
-        tl_export *first = own->waiting;
-        own->waiting = first->next;
+    while (deleter->postponed != NULL) {
+        tl_export *first = deleter->postponed;
+        deleter->postponed = first->next;
         free_export(first);
     }
-    if (--own->depth == 0) {
-        atomic_store(&own->thread, 0);
+    if (--deleter->depth == 0) {
+        atomic_store(&deleter->thread, 0);
     }
     tl_runtime_release(runtime);
 }
 
 static void delete_export(DLManagedTensorVersioned *self) {
-    delete_in_turn((tl_export *)self);
+    delete_with_bounded_recursion((tl_export *)self);
 }
 
 static void delete_legacy_export(DLManagedTensor *self) {
-    delete_in_turn((tl_export *)self);
+    delete_with_bounded_recursion((tl_export *)self);
 }
 
 static void release_import(void *user) {
@@ -113,7 +115,8 @@ static void release_legacy_import(void *user) {
     }
 }
 
-/* The storage that owns the elements: another, if this is the import of one of our own exports. */
+/* The storage that owns the elements. For an import of one of our own exports, that is the exported
+ * tensor's storage. */
 static tl_storage *owner_of(tl_storage *storage) {
     const DLManagedTensorVersioned *managed = storage->foreign.user;
     const DLManagedTensor *legacy = storage->foreign.user;
@@ -127,7 +130,8 @@ static tl_storage *owner_of(tl_storage *storage) {
     return exported != NULL ? exported->storage : storage;
 }
 
-/* An export's handle holds the owner and not the import, so that round trips make no chain. */
+/* An export references the owning storage and not an import of it, so that round trips within this
+ * library make no chain. */
 static tl_status new_export(tl_context *ctx, const tl_tensor *x, tl_export **out) {
     *out = tl_object_allocate(ctx, sizeof **out);
     TL_TRY(tl_allocated(*out));
@@ -194,7 +198,8 @@ static tl_status import(tl_context *ctx, const tl_dlpack_tensor *x, tl_release_f
     void *data = x->data != NULL ? (char *)x->data + x->byte_offset : NULL;
     tl_borrow_options options = {sizeof options, x->strides, release, managed, flags};
     TL_TRY(tl_borrow(ctx, dtype, x->shape, (size_t)x->ndim, data, &options, out));
-    /* The owner's file reveals overlap with another mapping of it. */
+    /* Keep the owner's file identity, by which overlap with another mapping of the file is
+     * found. */
     tl_foreign_memory memory = owner_of((*out)->storage)->foreign;
     memory.release = release;
     memory.user = managed;

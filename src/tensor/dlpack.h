@@ -6,7 +6,7 @@
 
 enum { TL_DLPACK_MAJOR = 1, TL_DLPACK_READ_ONLY = 1 };
 
-/* The devices whose memory is plain host memory. The last two are pinned for a GPU's sake. */
+/* The devices whose memory the CPU can address. The last two are host memory pinned for a GPU. */
 enum { TL_DLPACK_CPU = 1, TL_DLPACK_CUDA_HOST = 3, TL_DLPACK_ROCM_HOST = 11 };
 
 enum {

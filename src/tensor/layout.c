@@ -33,8 +33,8 @@ bool tl_has_layout(const tl_tensor *x, tl_layout layout) {
     return true;
 }
 
-/* Of two axes with one stride, that of size 1 is inside the other. */
-static bool lies_inside(const tl_tensor *x, size_t a, size_t b) {
+/* Whether axis `a` varies faster in memory than axis `b`. For equal strides, the shorter does. */
+static bool is_inner_to(const tl_tensor *x, size_t a, size_t b) {
     int64_t stride_a = llabs(x->strides[a]);
     int64_t stride_b = llabs(x->strides[b]);
     return stride_a != stride_b ? stride_a < stride_b : x->shape[a] < x->shape[b];
@@ -47,7 +47,7 @@ void tl_memory_order(const tl_tensor *x, size_t order[TL_MAX_RANK]) {
     /* A broadcast axis says nothing about the order, so it keeps its place. */
     for (size_t i = 0; i < x->rank; i++) {
         for (size_t j = i + 1; j < x->rank && x->strides[order[i]] != 0; j++) {
-            if (x->strides[order[j]] != 0 && lies_inside(x, order[j], order[i])) {
+            if (x->strides[order[j]] != 0 && is_inner_to(x, order[j], order[i])) {
                 size_t outer = order[i];
                 order[i] = order[j];
                 order[j] = outer;
@@ -72,7 +72,7 @@ tl_layout tl_image_layout(const tl_tensor *x) {
     }
     bool has_pixels = false;
     for (size_t axis = 2; axis < x->rank; axis++) {
-        if (x->shape[axis] > 1 && !lies_inside(x, 1, axis)) {
+        if (x->shape[axis] > 1 && !is_inner_to(x, 1, axis)) {
             return TL_LAYOUT_ROW_MAJOR;
         }
         has_pixels |= x->shape[axis] > 1;
@@ -84,7 +84,7 @@ typedef struct extent {
     int64_t begin, end;
 } extent;
 
-/* In bytes from `origin`. */
+/* The range of bytes that `x` spans, relative to `origin`. */
 static extent extent_of(const tl_tensor *x, const char *origin) {
     int64_t size = (int64_t)tl_element_size(x->dtype);
     int64_t first = (int64_t)((uintptr_t)x->data - (uintptr_t)origin);
@@ -112,15 +112,15 @@ bool tl_may_overlap(const tl_tensor *a, const tl_tensor *b) {
     return of_a.begin < of_b.end && of_b.begin < of_a.end;
 }
 
-bool tl_are_one_tensor(const tl_tensor *a, const tl_tensor *b) {
-    bool same = a->dtype == b->dtype && tl_lie_alike(a, b);
+bool tl_is_same_view(const tl_tensor *a, const tl_tensor *b) {
+    bool same = a->dtype == b->dtype && tl_same_shape_and_strides(a, b);
     return same && (share_a_file(a, b) ? a->data - a->storage->foreign.file_start ==
                                              b->data - b->storage->foreign.file_start
                                        : a->data == b->data);
 }
 
-/* No overlap if each axis steps over all that the axes inside it reach. Every view of a tensor that
- * passes does too. */
+/* There is no overlap if each axis's stride exceeds the span of the axes inside it. If a tensor
+ * passes this test, so does every view of it. */
 bool tl_may_overlap_itself(const tl_tensor *x) {
     if (tl_has_layout(x, TL_LAYOUT_ROW_MAJOR)) {
         return false;

@@ -6,43 +6,44 @@
 
 #include <stdalign.h>
 
-/* In elements. Runs shorter than SHORT_RUN are put together in the buffers, to fill the vectors. */
-enum { ITEM = 64, LONGEST_BUFFER = 512, SHORT_RUN = 16 };
+/* In elements. ITEM_LENGTH is one item of the parallel loop. Runs shorter than SHORT_RUN are packed
+ * together in the buffers, to fill the kernel's vectors. */
+enum { ITEM_LENGTH = 64, MAX_BUFFER_LENGTH = 512, SHORT_RUN = 16 };
 
-/* The stack that a task's buffers share. */
+/* The stack space that a task's buffers share. */
 enum { BUFFER_BYTES = 6144 };
 
 typedef enum {
-    IN_PLACE, /* the kernel is given the tensor's own memory */
-    BUFFERED,
-    REPEATED, /* one value for the whole walk, so its buffer is filled once */
-} passage;
+    DIRECT,    /* the kernel is given the tensor's own memory */
+    BUFFERED,  /* gathered or cast through a buffer */
+    BROADCAST, /* a single value, so its buffer is filled once */
+} operand_mode;
 
-typedef struct plan {
+typedef struct map_plan {
     const tl_map_job *job;
     tl_isa isa;
     tl_iterator iterator;
-    passage passages[TL_MAX_OPERANDS];
-    size_t buffer_length; /* in elements, or SIZE_MAX if every operand is in place */
+    operand_mode modes[TL_MAX_OPERANDS];
+    size_t buffer_length; /* in elements, or SIZE_MAX if every operand is DIRECT */
     bool joins_runs;
-} plan;
+} map_plan;
 
 /* Copies `count` elements of one operand, from the cursor on, to or from its buffer. */
-static void transfer(const plan *p, size_t i, tl_cursor cursor, int64_t count, char *buffer,
+static void transfer(const map_plan *plan, size_t i, tl_cursor cursor, int64_t count, char *buffer,
                      tl_access direction) {
-    const tl_map_operand *operand = &p->job->operands[i];
+    const tl_map_operand *operand = &plan->job->operands[i];
     int64_t size = (int64_t)tl_element_size(operand->dtype);
-    int64_t stride = p->iterator.strides[i][0];
+    int64_t stride = plan->iterator.strides[i][0];
     while (count > 0) {
-        int64_t run = tl_min_int(tl_cursor_run(&cursor, &p->iterator), count);
+        int64_t run = tl_min_int(tl_cursor_run(&cursor, &plan->iterator), count);
         if (direction == TL_READ) {
-            tl_copy_run(p->isa, (size_t)run, cursor.data[i], operand->tensor->dtype, stride, buffer,
-                        operand->dtype, size);
+            tl_copy_run(plan->isa, (size_t)run, cursor.data[i], operand->tensor->dtype, stride,
+                        buffer, operand->dtype, size);
         } else {
-            tl_copy_run(p->isa, (size_t)run, buffer, operand->dtype, size, cursor.data[i],
+            tl_copy_run(plan->isa, (size_t)run, buffer, operand->dtype, size, cursor.data[i],
                         operand->tensor->dtype, stride);
         }
-        tl_cursor_advance(&cursor, &p->iterator, run);
+        tl_cursor_advance(&cursor, &plan->iterator, run);
         buffer += run * size;
         count -= run;
     }
@@ -58,87 +59,91 @@ static void skip(tl_cursor *cursor, const tl_iterator *iterator, int64_t positio
 
 static void map_items(const void *argument, size_t begin, size_t end, uint32_t thread) {
     (void)thread;
-    const plan *p = argument;
-    const tl_map_job *job = p->job;
+    const map_plan *plan = argument;
+    const tl_map_job *job = plan->job;
     alignas(TL_ALIGNMENT) char memory[BUFFER_BYTES];
-    char *buffers[TL_MAX_OPERANDS], *unused = memory;
-    size_t position = begin * ITEM;
-    size_t stop = tl_min_size(end * ITEM, (size_t)p->iterator.count);
+    char *buffers[TL_MAX_OPERANDS], *free_space = memory;
+    size_t position = begin * ITEM_LENGTH;
+    size_t stop = tl_min_size(end * ITEM_LENGTH, (size_t)plan->iterator.count);
     tl_cursor cursor;
-    tl_cursor_seek(&cursor, &p->iterator, (int64_t)position);
+    tl_cursor_seek(&cursor, &plan->iterator, (int64_t)position);
     for (size_t i = 0; i < job->operand_count; i++) {
         const tl_map_operand *operand = &job->operands[i];
-        buffers[i] = unused;
-        if (p->passages[i] != IN_PLACE) {
-            unused += p->buffer_length * tl_element_size(operand->dtype);
+        buffers[i] = free_space;
+        if (plan->modes[i] != DIRECT) {
+            free_space += plan->buffer_length * tl_element_size(operand->dtype);
         }
-        if (p->passages[i] == REPEATED) {
-            tl_copy_run(p->isa, tl_min_size(stop - position, p->buffer_length), cursor.data[i],
-                        operand->tensor->dtype, 0, buffers[i], operand->dtype,
+        if (plan->modes[i] == BROADCAST) {
+            tl_copy_run(plan->isa, tl_min_size(stop - position, plan->buffer_length),
+                        cursor.data[i], operand->tensor->dtype, 0, buffers[i], operand->dtype,
                         (int64_t)tl_element_size(operand->dtype));
         }
     }
     while (position < stop) {
-        size_t count = tl_min_size(stop - position, p->buffer_length);
-        if (!p->joins_runs) {
-            count = tl_min_size(count, (size_t)tl_cursor_run(&cursor, &p->iterator));
+        size_t count = tl_min_size(stop - position, plan->buffer_length);
+        if (!plan->joins_runs) {
+            count = tl_min_size(count, (size_t)tl_cursor_run(&cursor, &plan->iterator));
         }
         void *operands[TL_MAX_OPERANDS];
         for (size_t i = 0; i < job->operand_count; i++) {
-            operands[i] = p->passages[i] == IN_PLACE ? cursor.data[i] : buffers[i];
-            if (p->passages[i] == BUFFERED && (job->operands[i].access & TL_READ)) {
-                transfer(p, i, cursor, (int64_t)count, buffers[i], TL_READ);
+            operands[i] = plan->modes[i] == DIRECT ? cursor.data[i] : buffers[i];
+            if (plan->modes[i] == BUFFERED && (job->operands[i].access & TL_READ)) {
+                transfer(plan, i, cursor, (int64_t)count, buffers[i], TL_READ);
             }
         }
         job->kernel(count, operands, job->parameters, (int64_t)position);
         for (size_t i = 0; i < job->operand_count; i++) {
-            if (p->passages[i] == BUFFERED && (job->operands[i].access & TL_WRITE)) {
-                transfer(p, i, cursor, (int64_t)count, buffers[i], TL_WRITE);
+            if (plan->modes[i] == BUFFERED && (job->operands[i].access & TL_WRITE)) {
+                transfer(plan, i, cursor, (int64_t)count, buffers[i], TL_WRITE);
             }
         }
-        skip(&cursor, &p->iterator, (int64_t)position, (int64_t)count);
+        skip(&cursor, &plan->iterator, (int64_t)position, (int64_t)count);
         position += count;
     }
 }
 
-static passage passage_of(const plan *p, size_t i) {
-    const tl_map_operand *operand = &p->job->operands[i];
-    const int64_t *strides = p->iterator.strides[i];
-    bool adjacent = operand->dtype == operand->tensor->dtype;
-    bool repeated = operand->access == TL_READ;
-    int64_t gapless = (int64_t)tl_element_size(operand->dtype);
-    for (size_t axis = 0; axis < p->iterator.rank; axis++) {
-        adjacent = adjacent && (strides[axis] == gapless || (axis > 0 && !p->joins_runs));
-        repeated = repeated && strides[axis] == 0;
-        gapless *= p->iterator.shape[axis];
+static operand_mode mode_of(const map_plan *plan, size_t i) {
+    const tl_map_operand *operand = &plan->job->operands[i];
+    const int64_t *strides = plan->iterator.strides[i];
+    bool contiguous = operand->dtype == operand->tensor->dtype;
+    bool broadcast = operand->access == TL_READ;
+    int64_t dense_stride = (int64_t)tl_element_size(operand->dtype);
+    for (size_t axis = 0; axis < plan->iterator.rank; axis++) {
+        contiguous =
+            contiguous && (strides[axis] == dense_stride || (axis > 0 && !plan->joins_runs));
+        broadcast = broadcast && strides[axis] == 0;
+        dense_stride *= plan->iterator.shape[axis];
     }
-    return adjacent ? IN_PLACE : repeated ? REPEATED : BUFFERED;
+    return contiguous ? DIRECT : broadcast ? BROADCAST : BUFFERED;
 }
 
-static __attribute__((noinline)) void walk(tl_context *ctx, const tl_map_job *job) {
+static __attribute__((noinline)) void map_strided(tl_context *ctx, const tl_map_job *job) {
     const tl_tensor *tensors[TL_MAX_OPERANDS] = {0};
     for (size_t i = 0; i < job->operand_count; i++) {
         tensors[i] = job->operands[i].tensor;
     }
-    plan p;
-    p.job = job;
-    p.isa = ctx->isa;
-    tl_iterator_init(&p.iterator, tensors, job->operand_count, job->order);
-    p.joins_runs = p.iterator.rank > 1 && p.iterator.shape[0] < SHORT_RUN;
+    map_plan plan;
+    plan.job = job;
+    plan.isa = ctx->isa;
+    tl_iterator_init(&plan.iterator, tensors, job->operand_count, job->order);
+    plan.joins_runs = plan.iterator.rank > 1 && plan.iterator.shape[0] < SHORT_RUN;
     size_t item_bytes = 0;
     double cycles = job->element_cycles;
     for (size_t i = 0; i < job->operand_count; i++) {
-        p.passages[i] = passage_of(&p, i);
+        plan.modes[i] = mode_of(&plan, i);
         item_bytes +=
-            p.passages[i] != IN_PLACE ? ITEM * tl_element_size(job->operands[i].dtype) : 0;
-        cycles += p.passages[i] == BUFFERED ? 0.5 : 0;
+            plan.modes[i] != DIRECT ? ITEM_LENGTH * tl_element_size(job->operands[i].dtype) : 0;
+        cycles += plan.modes[i] == BUFFERED ? 0.5 : 0;
     }
-    p.buffer_length =
-        item_bytes == 0 ? SIZE_MAX : tl_min_size(BUFFER_BYTES / item_bytes * ITEM, LONGEST_BUFFER);
-    tl_parallel(ctx, tl_divide_up((size_t)p.iterator.count, ITEM), ITEM * cycles, map_items, &p);
+    plan.buffer_length =
+        item_bytes == 0 ? SIZE_MAX
+                        : tl_min_size(BUFFER_BYTES / item_bytes * ITEM_LENGTH, MAX_BUFFER_LENGTH);
+    tl_parallel(ctx, tl_divide_up((size_t)plan.iterator.count, ITEM_LENGTH), ITEM_LENGTH * cycles,
+                map_items, &plan);
 }
 
-/* Planning a walk costs more than a small job does, so row-major operands go straight in. */
+/* Setting up the iterator costs more than a small job does, so small contiguous operands go
+ * straight to the kernel. */
 void tl_map(tl_context *ctx, const tl_map_job *job) {
     void *operands[TL_MAX_OPERANDS];
     int64_t count = tl_count(job->operands[0].tensor);
@@ -152,6 +157,6 @@ void tl_map(tl_context *ctx, const tl_map_job *job) {
     if (direct && !tl_may_split(ctx, (double)count * job->element_cycles)) {
         job->kernel((size_t)count, operands, job->parameters, 0);
     } else {
-        walk(ctx, job);
+        map_strided(ctx, job);
     }
 }

@@ -1,6 +1,6 @@
 /* Running an elementwise kernel over tensors of any strides and dtypes, on the context's threads.
- * The kernel sees adjacent elements of the dtypes that it asked for: an operand that is not so goes
- * through a small buffer. Nothing here can fail. */
+ * The kernel sees contiguous elements of the dtypes that it asks for. Any other operand is copied
+ * through a small buffer on the stack. Nothing here can fail. */
 #ifndef TL_TENSOR_MAP_H
 #define TL_TENSOR_MAP_H
 

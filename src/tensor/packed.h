@@ -1,5 +1,5 @@
-/* Telling a packed layer from other tensors. Only the release that packed one can use it, and what
- * is stored must open in every later release, so files and persistent segments refuse them. */
+/* Recognising a tensor that holds a packed layer. Only the release that packed it can use it, while
+ * stored data must open in every later release, so files and persistent segments refuse one. */
 #ifndef TL_TENSOR_PACKED_H
 #define TL_TENSOR_PACKED_H
 

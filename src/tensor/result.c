@@ -3,24 +3,24 @@
 
 #include "tensor/copy.h"
 
-static void destroy(tl_context *ctx, tl_status status, void *tensor, void *unused) {
+static void destroy_temporary(tl_context *ctx, tl_status status, void *tensor, void *unused) {
     (void)ctx, (void)status, (void)unused;
     tl_tensor_destroy(tensor);
 }
 
-static void copy_back(tl_context *ctx, tl_status status, void *stand_in, void *destination) {
+static void copy_back(tl_context *ctx, tl_status status, void *buffer, void *destination) {
     if (status == TL_OK) {
-        tl_copy_elements(ctx, stand_in, destination);
+        tl_copy_elements(ctx, buffer, destination);
     }
-    tl_tensor_destroy(stand_in);
+    tl_tensor_destroy(buffer);
 }
 
 static bool same_elements(const tl_tensor *a, const tl_tensor *b) {
     return a->data == b->data && tl_element_size(a->dtype) == tl_element_size(b->dtype) &&
-           tl_lie_alike(a, b);
+           tl_same_shape_and_strides(a, b);
 }
 
-static bool endangers_an_input(const tl_context *ctx, const tl_tensor *destination, bool in_place) {
+static bool overlaps_an_input(const tl_context *ctx, const tl_tensor *destination, bool in_place) {
     const tl_operand *operands = tl_operands(ctx->frame);
     for (size_t i = 0; i < ctx->frame->operand_count; i++) {
         const tl_tensor *input = operands[i].tensor;
@@ -32,21 +32,22 @@ static bool endangers_an_input(const tl_context *ctx, const tl_tensor *destinati
     return false;
 }
 
-/* A new tensor of the shape of `model`, in its axis order unless a layout is named. */
-static tl_status allocate_like(tl_context *ctx, const tl_tensor *model, tl_dtype dtype,
+/* A new tensor of the shape of `like`, in its axis order unless a layout is named. */
+static tl_status allocate_like(tl_context *ctx, const tl_tensor *like, tl_dtype dtype,
                                tl_layout layout, tl_tensor **out) {
-    tl_tensor description = *model;
+    tl_tensor description = *like;
     description.dtype = dtype;
     if (layout == TL_LAYOUT_ANY) {
-        tl_set_layout_like(&description, model);
+        tl_set_layout_like(&description, like);
     } else {
         tl_set_layout(&description, layout);
     }
     return tl_tensor_allocate(ctx, &description, out);
 }
 
-/* The stride of an axis of size 1 means little, and must not decide where a longer one goes. */
-static bool lends_order(const tl_tensor *like, const tl_tensor *y) {
+/* Whether `y` takes its axis order from `like`. A row-major `like` of another shape is ignored: the
+ * strides of its axes of size 1 are arbitrary, and must not place longer axes. */
+static bool inherits_axis_order(const tl_tensor *like, const tl_tensor *y) {
     return like != NULL && like->rank == y->rank && y->rank > 1 &&
            (tl_has_shape(like, y->shape, y->rank) || !tl_has_layout(like, TL_LAYOUT_ROW_MAJOR));
 }
@@ -55,7 +56,7 @@ static tl_status new_result(tl_context *ctx, tl_tensor **result, const tl_result
                             tl_tensor **y) {
     tl_tensor description;
     TL_TRY(tl_describe(ctx, spec->dtype, spec->shape, spec->rank, &description));
-    if (lends_order(spec->like, &description)) {
+    if (inherits_axis_order(spec->like, &description)) {
         tl_set_layout_like(&description, spec->like);
     } else if (spec->new_layout != TL_LAYOUT_ANY) {
         tl_set_layout(&description, spec->new_layout);
@@ -77,7 +78,7 @@ tl_status tl_result(tl_context *ctx, tl_tensor **result, const tl_result_spec *s
         TL_REQUIRE(ctx, destination->dtype == spec->dtype, TL_ERR_DTYPE, "%s is %s, expected %s",
                    name, tl_dtype_name(destination->dtype), tl_dtype_name(spec->dtype));
         TL_TRY(tl_check_shape(ctx, name, destination, spec->shape, spec->rank));
-        overlaps = endangers_an_input(ctx, destination, spec->in_place);
+        overlaps = overlaps_an_input(ctx, destination, spec->in_place);
     }
     tl_dtype work_dtype = spec->work_dtype != 0 ? spec->work_dtype : spec->dtype;
     if (!overlaps && work_dtype == spec->dtype && tl_has_layout(destination, spec->work_layout)) {
@@ -100,7 +101,7 @@ tl_status tl_check_distinct(tl_context *ctx, const char *a_name, tl_tensor *cons
 }
 
 tl_status tl_destroy_later(tl_context *ctx, tl_tensor *tensor) {
-    return tl_defer(ctx, destroy, tensor, NULL);
+    return tl_defer(ctx, destroy_temporary, tensor, NULL);
 }
 
 tl_status tl_temporary(tl_context *ctx, tl_dtype dtype, const int64_t *shape, size_t rank,

@@ -1,5 +1,5 @@
-/* An operation's results and temporaries. All of them are settled when the call ends, so an
- * operation can return at any point with nothing to clean up. */
+/* An operation's results and temporaries. They are delivered or freed when its frame closes
+ * (core/call.h), so an operation can return at any point with nothing to clean up. */
 #ifndef TL_TENSOR_RESULT_H
 #define TL_TENSOR_RESULT_H
 
@@ -12,19 +12,20 @@ typedef struct tl_result_spec {
     /* A new result takes the axis order of `like` if that has its rank, or else `new_layout`. */
     const tl_tensor *like;
     tl_layout new_layout;
-    /* What the operation can write: zero for `dtype`, and for any strides. */
+    /* The dtype and layout that the kernel needs to write. Zero means `dtype`, and any strides. */
     tl_dtype work_dtype;
     tl_layout work_layout;
-    /* The operation is right when the destination is, element for element, one of its inputs. */
+    /* The kernel is still correct when the destination is exactly one of its inputs. */
     bool in_place;
     /* For messages, where a call has several results. The default is "result". */
     const char *name;
 } tl_result_spec;
 
-/* Gives in `*y` the tensor to write. That is the caller's `*result`, checked against the spec, or a
- * new tensor, which reaches `*result` if the call succeeds. Where the destination overlaps a noted
- * input or is not what the operation can write, `*y` is an uninitialised stand-in that is copied
- * there if the call succeeds. Check every input first. */
+/* Sets `*y` to the tensor to write, and notes the result in the current frame. If `*result` is not
+ * NULL, it is the destination, and is checked against the spec. Otherwise a new tensor is
+ * allocated, and stored in `*result` if the operation succeeds. If the destination overlaps an
+ * input, or lacks the work dtype or layout, `*y` is an uninitialised buffer that is copied to it on
+ * success. Check every input first. */
 tl_status tl_result(tl_context *ctx, tl_tensor **result, const tl_result_spec *spec, tl_tensor **y);
 
 /* Notes the new tensor `*out` in the current frame. On failure it destroys it and sets NULL. */
@@ -57,16 +58,16 @@ static inline tl_status tl_result_view(tl_context *ctx, const tl_tensor *view, t
     return tl_note_result(ctx, TL_ROLE_VIEW, out);
 }
 
-/* For a call with several results, any of which may be NULL: fails if two are one variable, or
- * start at one element. Tensors that only interleave, as columns of one matrix do, pass. */
+/* For a call with several results, any of which may be NULL: fails if two are the same variable, or
+ * start at the same element. Tensors that only interleave, such as columns of one matrix, pass. */
 tl_status tl_check_distinct(tl_context *ctx, const char *a_name, tl_tensor *const *a,
                             const char *b_name, tl_tensor *const *b);
 
-/* An uninitialised row-major tensor that lasts until the call ends. */
+/* An uninitialised row-major tensor that lasts until the current frame closes. */
 tl_status tl_temporary(tl_context *ctx, tl_dtype dtype, const int64_t *shape, size_t rank,
                        tl_tensor **out);
 
-/* Destroys `tensor` when the call ends, or now on failure. */
+/* Destroys `tensor` when the current frame closes, or at once if this fails. */
 tl_status tl_destroy_later(tl_context *ctx, tl_tensor *tensor);
 
 /* A new, writable copy of `x` in this dtype and layout. TL_LAYOUT_ANY keeps its axis order. */
@@ -76,7 +77,7 @@ tl_status tl_duplicate(tl_context *ctx, const tl_tensor *x, tl_dtype dtype, tl_l
 /* Replaces `*x` by a temporary copy in this dtype and layout. */
 tl_status tl_snapshot(tl_context *ctx, const tl_tensor **x, tl_dtype dtype, tl_layout layout);
 
-/* The same, unless `*x` is already so, or is NULL. */
+/* The same, unless `*x` already has this dtype and layout, or is NULL. */
 tl_status tl_convert_if_needed(tl_context *ctx, const tl_tensor **x, tl_dtype dtype,
                                tl_layout layout);
 

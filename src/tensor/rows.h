@@ -7,16 +7,17 @@
 #include "tensor/axes.h"
 #include "tensor/map.h"
 
-/* In place of an operand's dtype: the kernel takes it with the strides that it has. Its rows must
- * lie along one axis. */
+/* In place of an operand's dtype: the kernel takes the tensor with its own dtype and strides, and
+ * no buffer. Its rows must be along a single axis. */
 enum { TL_KEEP_STRIDES = 0 };
 
 typedef struct tl_row_job {
-    /* Sees each row as adjacent elements of the dtype that it asked for. An operand that is not so
-     * goes through a buffer. */
+    /* Sees each row as contiguous elements of the dtype that it asks for. Any other operand is
+     * copied through a buffer. */
     tl_row_kernel *kernel;
-    /* May be NULL. Does the same work where the rows, and not their elements, are adjacent. It is
-     * chosen when the first operand lies that way, or has short rows. */
+    /* May be NULL. The same computation vectorised across rows, for data in which consecutive rows,
+     * not consecutive elements, are adjacent in memory. It is chosen when the first operand is laid
+     * out that way, or has short rows. */
     tl_row_kernel *across;
     const void *parameters;
     double element_cycles; /* a rough cost for each element of the first operand */
@@ -27,12 +28,12 @@ typedef struct tl_row_job {
      * operand's rows are then as long as the first's, or have one element, or one for each piece.
      */
     size_t piece_length;
-    /* All have one rank. Off the rows' axes, the others broadcast to the first. Any but the first
-     * may be absent. */
+    /* All have the same rank. On the axes outside `axes`, the others broadcast to the first. Any
+     * but the first may have a NULL tensor. */
     tl_map_operand operands[TL_MAX_OPERANDS];
 } tl_row_job;
 
-/* Fails only for want of buffers or scratch, and then before anything is written. */
+/* Fails only for lack of memory, and then before anything is written. */
 tl_status tl_for_each_row(tl_context *ctx, const tl_row_job *job);
 
 #endif

@@ -31,7 +31,7 @@ static tl_status new_storage(tl_context *ctx, const tl_tensor *description, size
                              tl_tensor **out) {
     tl_storage *storage = tl_allocate(ctx, tl_size_aligned(sizeof *storage) + data_bytes);
     TL_TRY(tl_allocated(storage));
-    atomic_init(&storage->holders, 1);
+    atomic_init(&storage->references, 1);
     storage->frozen = false;
     storage->foreign = (tl_foreign_memory){0};
     storage->first = *description;
@@ -70,7 +70,7 @@ tl_status tl_tensor_handle(tl_context *ctx, const tl_tensor *view, tl_tensor **o
     TL_TRY(tl_allocated(handle));
     *handle = *view;
     /* Relaxed, because the caller's own handle keeps the count above zero. */
-    atomic_fetch_add_explicit(&view->storage->holders, 1, memory_order_relaxed);
+    atomic_fetch_add_explicit(&view->storage->references, 1, memory_order_relaxed);
     tl_count_made(handle, TL_LIVE_TENSORS);
     *out = handle;
     return TL_OK;
@@ -87,10 +87,10 @@ void tl_tensor_destroy(tl_tensor *tensor) {
         tl_count_destroyed(tensor, TL_LIVE_TENSORS);
         tl_release(tensor);
     }
-    /* Every holder's accesses are ordered before the last one frees the memory. A sole holder has
-     * no one to race with. */
-    if (atomic_load_explicit(&storage->holders, memory_order_acquire) == 1 ||
-        atomic_fetch_sub_explicit(&storage->holders, 1, memory_order_acq_rel) == 1) {
+    /* Acquire and release order every owner's accesses before the last one frees the memory. A sole
+     * owner has no one to race with, and skips the decrement. */
+    if (atomic_load_explicit(&storage->references, memory_order_acquire) == 1 ||
+        atomic_fetch_sub_explicit(&storage->references, 1, memory_order_acq_rel) == 1) {
         if (storage->foreign.release != NULL) {
             storage->foreign.release(storage->foreign.user);
         }

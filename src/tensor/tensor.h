@@ -14,19 +14,21 @@ static inline tl_status tl_check_shape_argument(tl_context *ctx, const int64_t *
     return TL_OK;
 }
 
-/* Checks a dtype, rank and shape from outside, and describes a row-major tensor of them with no
- * storage and no data. Its size in bytes is below 2^60. */
+/* Checks a user's dtype, rank and shape, and fills in a row-major tensor with no storage and no
+ * data. Its size in bytes is below 2^60. */
 tl_status tl_describe(tl_context *ctx, tl_dtype dtype, const int64_t *shape, size_t rank,
                       tl_tensor *description);
 
-/* A new, writable, uninitialised tensor with the dtype, shape and gapless strides described. */
+/* A new, writable, uninitialised tensor with the dtype, shape and dense strides of
+ * `description`. */
 tl_status tl_tensor_allocate(tl_context *ctx, const tl_tensor *description, tl_tensor **out);
 
 /* tl_describe, then tl_tensor_allocate. */
 tl_status tl_tensor_new(tl_context *ctx, tl_dtype dtype, const int64_t *shape, size_t rank,
                         tl_tensor **out);
 
-/* A new tensor as described, data included, over `memory`. On failure that is not released. */
+/* A new tensor equal to `description`, data pointer included, that owns `memory`. On failure
+ * `memory` is not released. */
 tl_status tl_tensor_wrap(tl_context *ctx, const tl_tensor *description,
                          const tl_foreign_memory *memory, tl_tensor **out);
 
@@ -37,7 +39,7 @@ tl_status tl_tensor_handle(tl_context *ctx, const tl_tensor *view, tl_tensor **o
 /* tl_tensor_destroy as a tl_destroy_fn. */
 void tl_tensor_destroy_untyped(void *tensor);
 
-/* Makes `x` read-only for good. It must be the only handle on its storage. */
+/* Makes `x` permanently read-only. It must be the only handle on its storage. */
 static inline void tl_freeze(tl_tensor *x) {
     x->read_only = true;
     x->storage->frozen = true;

@@ -11,20 +11,20 @@
 /* A tensor has at most 2^56 elements, so no count, stride or offset in bytes overflows. */
 enum { TL_COUNT_BITS = 56 };
 
-/* Memory that something other than the heap owns. */
+/* Memory that is not from a context's heap: borrowed, imported or mapped. */
 typedef struct tl_foreign_memory {
     tl_release_fn release; /* may be NULL */
     void *user;
-    /* For a mapping: the file's identity, and the address of its byte 0. They reveal overlap
-     * between two mappings of one file. `inode` is zero for all other memory. */
+    /* For a mapped file: its identity, and the address of its byte 0. These let tl_may_overlap
+     * compare two mappings of one file. `inode` is zero for all other memory. */
     uint64_t device, inode;
     const char *file_start;
 } tl_foreign_memory;
 
 typedef struct tl_storage tl_storage;
 
-/* A plain copy of this struct, with its shape, strides or data changed, is a view that holds no
- * reference: good for the length of a call, and never destroyed. */
+/* A copy of this struct, with its shape, strides or data changed, is a view that holds no
+ * reference. It is valid during the call, and is never destroyed. */
 struct tl_tensor {
     tl_storage *storage;
     char *data;
@@ -36,8 +36,8 @@ struct tl_tensor {
 };
 
 struct tl_storage {
-    atomic_size_t holders;
-    bool frozen; /* no handle can write it, now or later, so it can be kept in place of a copy */
+    atomic_size_t references;
+    bool frozen; /* immutable from now on, so it can be shared instead of copied */
     tl_foreign_memory foreign;
     tl_tensor first; /* the handle that was made with the storage, in the same block */
 };
@@ -45,9 +45,9 @@ struct tl_storage {
 /* The order of the axes in memory. */
 typedef enum {
     TL_LAYOUT_ANY,           /* any strides */
-    TL_LAYOUT_ADJACENT_ROWS, /* the last axis has stride 1; row-major where a tensor is made */
-    TL_LAYOUT_ROW_MAJOR,     /* no gaps */
-    TL_LAYOUT_CHANNELS_LAST, /* no gaps, and axis 1 is innermost */
+    TL_LAYOUT_ADJACENT_ROWS, /* the last axis has stride 1; a new tensor is row-major */
+    TL_LAYOUT_ROW_MAJOR,     /* dense (C-contiguous): NCHW for images */
+    TL_LAYOUT_CHANNELS_LAST, /* dense, with axis 1 innermost: NHWC for images */
 } tl_layout;
 
 static inline int64_t tl_shape_count(const int64_t *shape, size_t rank) {

@@ -4,8 +4,8 @@
 tl_tensor tl_sliced(const tl_tensor *x, size_t axis, int64_t start, int64_t count, int64_t step) {
     tl_tensor view = *x;
     view.shape[axis] = count;
-    /* An empty view keeps the old address and a single position the old stride, so that neither
-     * leaves the storage or overflows. */
+    /* An empty view keeps the old address, so that it stays inside the storage. A slice of one
+     * element keeps the old stride, which could otherwise overflow. */
     if (tl_count(&view) != 0) {
         view.data += start * x->strides[axis] * (int64_t)tl_element_size(x->dtype);
     }
@@ -68,8 +68,8 @@ bool tl_reshaped(const tl_tensor *x, const int64_t *shape, size_t rank, tl_tenso
     }
     tl_set_layout(&reshaped, TL_LAYOUT_ROW_MAJOR);
 
-    /* From the innermost axis out: `left` elements, `stride` apart, are not yet given to a new
-     * axis. An old axis may join them only if it continues them evenly. */
+    /* From the innermost axis outwards: `left` elements, `stride` apart, are not yet assigned to a
+     * new axis. The next old axis can be merged with them only if its stride is `stride * left`. */
     size_t old_axis = x->rank;
     int64_t left = 1;
     int64_t stride = 1;

@@ -43,7 +43,8 @@ static tl_status cast(tl_context *ctx, const tl_tensor *x, tl_dtype dtype, tl_te
     return TL_OK;
 }
 
-static tl_status lay_out(tl_context *ctx, const tl_tensor *x, tl_layout layout, tl_tensor **out) {
+static tl_status copy_in_layout(tl_context *ctx, const tl_tensor *x, tl_layout layout,
+                                tl_tensor **out) {
     TL_TRY(tl_check_any_input(ctx, "x", x));
     TL_TRY(tl_check_rank(ctx, "x", x, layout == TL_LAYOUT_CHANNELS_LAST ? 2 : 0, TL_MAX_RANK));
     TL_TRY(tl_duplicate(ctx, x, x->dtype, layout, out));
@@ -67,9 +68,10 @@ tl_status tl_cast(tl_context *ctx, const tl_tensor *x, tl_dtype dtype, tl_tensor
 }
 
 tl_status tl_contiguous(tl_context *ctx, const tl_tensor *x, tl_tensor **out) {
-    return TL_CALL_OUT(ctx, "contiguous", out, lay_out(ctx, x, TL_LAYOUT_ROW_MAJOR, out));
+    return TL_CALL_OUT(ctx, "contiguous", out, copy_in_layout(ctx, x, TL_LAYOUT_ROW_MAJOR, out));
 }
 
 tl_status tl_channels_last(tl_context *ctx, const tl_tensor *x, tl_tensor **out) {
-    return TL_CALL_OUT(ctx, "channels_last", out, lay_out(ctx, x, TL_LAYOUT_CHANNELS_LAST, out));
+    return TL_CALL_OUT(ctx, "channels_last", out,
+                       copy_in_layout(ctx, x, TL_LAYOUT_CHANNELS_LAST, out));
 }

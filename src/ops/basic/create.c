@@ -9,22 +9,24 @@
 
 #include <math.h>
 
-/* `value` points to a double or an int64_t, as `given` says, and `near` is the same as a double. */
+/* `value` points to a double or an int64_t, as `value_dtype` says. `approximate` is the same value
+ * as a double, for the range check. */
 static tl_status full(tl_context *ctx, tl_dtype dtype, const int64_t *shape, size_t rank,
-                      const void *value, tl_dtype given, double near, tl_tensor **out) {
+                      const void *value, tl_dtype value_dtype, double approximate,
+                      tl_tensor **out) {
     TL_TRY(tl_check_dtype(ctx, "dtype", dtype, TL_ALL_DTYPES));
-    if (dtype != given) {
-        TL_TRY(tl_check_value(ctx, "value", near, dtype));
+    if (dtype != value_dtype) {
+        TL_TRY(tl_check_value(ctx, "value", approximate, dtype));
     }
     TL_TRY(tl_result_new(ctx, dtype, shape, rank, out));
-    tl_tensor scalar = tl_over(value, given, NULL, 0);
+    tl_tensor scalar = tl_over(value, value_dtype, NULL, 0);
     tl_copy_elements(ctx, &scalar, *out);
     return TL_OK;
 }
 
-/* The parameters of these two are the start and the step. */
-static void count_in_floats(size_t count, void *const *operands, const void *parameters,
-                            int64_t position) {
+/* These two are map kernels, whose parameters are the start and the step. */
+static void float_range(size_t count, void *const *operands, const void *parameters,
+                        int64_t position) {
     double start = ((const double *)parameters)[0], step = ((const double *)parameters)[1];
     double *to = operands[0];
     for (size_t i = 0; i < count; i++) {
@@ -32,8 +34,8 @@ static void count_in_floats(size_t count, void *const *operands, const void *par
     }
 }
 
-static void count_in_integers(size_t count, void *const *operands, const void *parameters,
-                              int64_t position) {
+static void integer_range(size_t count, void *const *operands, const void *parameters,
+                          int64_t position) {
     uint64_t start = ((const uint64_t *)parameters)[0], step = ((const uint64_t *)parameters)[1];
     uint64_t *to = operands[0];
     for (size_t i = 0; i < count; i++) {
@@ -45,7 +47,7 @@ static tl_status make_range(tl_context *ctx, tl_dtype dtype, uint64_t count, tl_
                             const void *start_and_step, tl_tensor **out) {
     TL_REQUIRE(ctx, count <= INT64_MAX, TL_ERR_LIMIT, "the range has 2^63 elements or more");
     TL_TRY(tl_result_new(ctx, dtype, &(int64_t){(int64_t)count}, 1, out));
-    tl_map(ctx, &(tl_map_job){.kernel = work == TL_I64 ? count_in_integers : count_in_floats,
+    tl_map(ctx, &(tl_map_job){.kernel = work == TL_I64 ? integer_range : float_range,
                               .parameters = start_and_step,
                               .element_cycles = 1.5,
                               .order = TL_ORDER_LOGICAL,

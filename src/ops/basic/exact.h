@@ -1,10 +1,10 @@
-/* The integers that a dtype holds exactly. */
+/* The range of integers that each dtype represents exactly. */
 #ifndef TL_OPS_BASIC_EXACT_H
 #define TL_OPS_BASIC_EXACT_H
 
 #include "core/error.h"
 
-/* Fails unless `dtype` holds every integer from `least` to `most`. */
+/* Fails unless `dtype` represents every integer from `least` to `most` exactly. */
 static inline tl_status tl_check_holds(tl_context *ctx, tl_dtype dtype, int64_t least,
                                        int64_t most) {
     static const int64_t ranges[][2] = {

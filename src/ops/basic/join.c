@@ -41,7 +41,7 @@ static tl_status concatenate(tl_context *ctx, const tl_tensor *const *tensors, s
         TL_TRY(check_fits(ctx, tensors, i, shaped.shape));
         TL_REQUIRE(ctx, !__builtin_add_overflow(total, x->shape[axis], &total), TL_ERR_LIMIT,
                    "the joined size passes 2^63");
-        /* One channel or one pixel is in both layouts, and goes along with the others. */
+        /* A tensor with one channel or one pixel is both NCHW and NHWC, so the others decide. */
         bool channels_last = x->rank > 2 && tl_image_layout(x) == TL_LAYOUT_CHANNELS_LAST;
         any_channels_last |= channels_last;
         all_channels_last &=

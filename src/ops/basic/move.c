@@ -34,8 +34,9 @@ typedef struct padding_plan {
     int64_t before[TL_MAX_RANK];
 } padding_plan;
 
-/* Along `axis`, `y` has a part before `x`, a part within it and a part after it. Each is a fill, or
- * a strided view of `x` that is then padded along the next axis. */
+/* Along `axis`, `y` has three parts: the padding before `x`, `x` itself, and the padding after.
+ * Each is either filled with the constant, or is a strided view of `x` (reversed to reflect, stride
+ * 0 to replicate) that is then padded along the next axis. */
 static void pad_from(tl_context *ctx, const padding_plan *plan, size_t axis, const tl_tensor *x,
                      const tl_tensor *y) {
     if (axis == x->rank) {

@@ -1,5 +1,5 @@
-/* Scatter-add. In place it writes only the elements that it adds to, whatever the dtype and the
- * overlap, so processes can update different rows of one shared table at once. */
+/* Scatter-add. In place it writes only the indexed elements, whatever the dtype and the overlap, so
+ * processes can update different rows of one shared table concurrently. */
 #include "ops/basic/scatter.h"
 
 #include "kernels/movement/move.h"
@@ -10,15 +10,15 @@
 #include "tensor/rows.h"
 #include "tensor/view.h"
 
-/* `to[indices[i]] += source[i]` along `axis`. Off it, all three have one shape. */
-typedef struct scatter {
+/* `to[indices[i]] += source[i]` along `axis`. On the other axes, all three have the same shape. */
+typedef struct scatter_job {
     size_t axis;
     tl_tensor to;
     const tl_tensor *indices, *source;
-} scatter;
+} scatter_job;
 
 /* `to` and `source` have a compute dtype. This needs no buffers, so it cannot fail. */
-static tl_status add(tl_context *ctx, const scatter *job) {
+static tl_status add(tl_context *ctx, const scatter_job *job) {
     const tl_scatter_kernels *kernels = tl_scatter_kernels_for(ctx->isa, job->to.dtype);
     tl_row_job rows = {
         .kernel = tl_is_float(job->to.dtype) ? kernels->add : kernels->add_integers,
@@ -32,17 +32,18 @@ static tl_status add(tl_context *ctx, const scatter *job) {
     return tl_for_each_row(ctx, &rows);
 }
 
-/* Gives the elements that the indices name, in the shape of the indices. Those that repeat have
- * their sum in one place: `slots` gives for each index the position of its first occurrence. */
-static tl_status compact(tl_context *ctx, const scatter *job, const tl_tensor **named,
-                         tl_tensor *slots) {
+/* Gathers the indexed elements into `*gathered`, in the shape of the indices. `slots` maps each
+ * index to the position of its first occurrence, so that repeated indices accumulate in one
+ * place. */
+static tl_status gather_indexed(tl_context *ctx, const scatter_job *job, const tl_tensor **gathered,
+                                tl_tensor *slots) {
     const tl_tensor *indices = job->indices;
     tl_tensor distinct = tl_distinct_indices(indices), *elements, *firsts;
     tl_choices choices = tl_choices_along(&job->to, job->axis);
     TL_TRY(tl_temporary(ctx, job->to.dtype, indices->shape, indices->rank, &elements));
     TL_TRY(tl_gather_elements(ctx, &job->to, tl_only_axis(job->axis), indices, choices, elements));
     TL_TRY(tl_temporary(ctx, TL_I64, distinct.shape, distinct.rank, &firsts));
-    *named = elements;
+    *gathered = elements;
     *slots = tl_broadcast_to(firsts, indices->shape, indices->rank);
     tl_row_job rows = {
         .kernel = tl_first_occurrence_rows,
@@ -55,16 +56,17 @@ static tl_status compact(tl_context *ctx, const scatter *job, const tl_tensor **
     return tl_for_each_row(ctx, &rows);
 }
 
-/* For a narrow dtype. The sums are made in a wide copy, of the whole axis or of the elements that
- * are named, whichever is the smaller. They are rounded once, and only those named are put back. */
-static tl_status add_in_wide_copy(tl_context *ctx, const scatter *job) {
+/* For a dtype narrower than its compute dtype. The sums are accumulated in a widened copy, of
+ * either the whole axis or the indexed elements, whichever is smaller. They are rounded once, and
+ * only the indexed elements are written back. */
+static tl_status add_in_wide_copy(tl_context *ctx, const scatter_job *job) {
     const tl_tensor *values = &job->to;
     tl_tensor slots = *job->indices;
     if (job->indices->shape[job->axis] < job->to.shape[job->axis]) {
-        TL_TRY(compact(ctx, job, &values, &slots));
+        TL_TRY(gather_indexed(ctx, job, &values, &slots));
     }
     TL_TRY(tl_snapshot(ctx, &values, job->source->dtype, TL_LAYOUT_ANY));
-    TL_TRY(add(ctx, &(scatter){job->axis, *values, &slots, job->source}));
+    TL_TRY(add(ctx, &(scatter_job){job->axis, *values, &slots, job->source}));
     TL_TRY(tl_snapshot(ctx, &values, job->to.dtype, TL_LAYOUT_ANY));
     tl_row_job rows = {
         .kernel = tl_put_rows,
@@ -85,7 +87,7 @@ static tl_status scatter_add(tl_context *ctx, const tl_tensor *x, int32_t given_
                              const tl_tensor *indices, const tl_tensor *source,
                              tl_tensor **result) {
     tl_tensor part, checked, *y;
-    scatter job = {.indices = &checked, .source = &part};
+    scatter_job job = {.indices = &checked, .source = &part};
     TL_TRY(tl_check_indexing(ctx, x, given_axis, indices, &job.axis));
     TL_TRY(tl_check_matching(ctx, "source", source, x));
     TL_TRY(tl_covered_part(ctx, "x", x, indices, tl_only_axis(job.axis), &job.to));
@@ -94,7 +96,7 @@ static tl_status scatter_add(tl_context *ctx, const tl_tensor *x, int32_t given_
     checked = tl_at_least_1d(&checked);
 
     tl_dtype dtype = tl_compute_dtype(x->dtype);
-    bool in_place = result != NULL && *result != NULL && tl_are_one_tensor(x, *result);
+    bool in_place = result != NULL && *result != NULL && tl_is_same_view(x, *result);
     if (in_place) {
         y = *result;
         TL_TRY(tl_check_destination(ctx, "result", y, TL_ALL_DTYPES));

@@ -1,4 +1,4 @@
-/* Tensors from nothing, from the caller's memory, and back to it. */
+/* Tensors of zeros, tensors that copy or borrow the caller's memory, and copying back to it. */
 #include "tensor/borrow.h"
 #include "tensor/copy.h"
 #include "tensor/result.h"

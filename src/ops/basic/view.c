@@ -12,7 +12,7 @@ static tl_status alias(tl_context *ctx, const tl_tensor *x, bool read_only, tl_t
     return TL_OK;
 }
 
-/* Describes `shape` with its -1, if it has one, worked out from the elements of `x`. */
+/* Describes a tensor of `shape`, inferring a size of -1 from the element count of `x`. */
 static tl_status complete_shape(tl_context *ctx, const tl_tensor *x, const int64_t *shape,
                                 size_t rank, tl_tensor *target) {
     TL_TRY(tl_check_shape_argument(ctx, shape, rank));
@@ -83,8 +83,8 @@ static tl_status permute(tl_context *ctx, const tl_tensor *x, const int32_t *axe
     return tl_result_view(ctx, &view, out);
 }
 
-static tl_status resolve_real_axis(tl_context *ctx, const tl_tensor *x, int32_t axis,
-                                   size_t *resolved) {
+static tl_status resolve_non_scalar_axis(tl_context *ctx, const tl_tensor *x, int32_t axis,
+                                         size_t *resolved) {
     TL_TRY(tl_check_any_input(ctx, "x", x));
     TL_TRY(tl_check_rank(ctx, "x", x, 1, TL_MAX_RANK));
     return tl_resolve_axis(ctx, x->rank, axis, resolved);
@@ -97,7 +97,7 @@ static int64_t clamp_bound(int64_t bound, int64_t size) {
 static tl_status slice(tl_context *ctx, const tl_tensor *x, int32_t axis, int64_t start,
                        int64_t stop, int64_t step, tl_tensor **out) {
     size_t along;
-    TL_TRY(resolve_real_axis(ctx, x, axis, &along));
+    TL_TRY(resolve_non_scalar_axis(ctx, x, axis, &along));
     TL_REQUIRE(ctx, step > 0, TL_ERR_ARGUMENT, "step is %" PRId64 ", and must be positive", step);
     start = clamp_bound(start, x->shape[along]);
     stop = clamp_bound(stop, x->shape[along]);
@@ -109,7 +109,7 @@ static tl_status slice(tl_context *ctx, const tl_tensor *x, int32_t axis, int64_
 static tl_status select_index(tl_context *ctx, const tl_tensor *x, int32_t axis, int64_t index,
                               tl_tensor **out) {
     size_t along;
-    TL_TRY(resolve_real_axis(ctx, x, axis, &along));
+    TL_TRY(resolve_non_scalar_axis(ctx, x, axis, &along));
     int64_t size = x->shape[along];
     TL_REQUIRE(ctx, index >= -size && index < size, TL_ERR_INDEX,
                "index %" PRId64 " is out of range for axis %zu of %s", index, along,

@@ -12,7 +12,7 @@
 static void describe_worst(const tl_context *ctx, const tl_tensor *actual,
                            const tl_tensor *expected, const tl_findings *findings,
                            tl_closeness *report) {
-    /* If another process changed the worst pair between the passes, it was not found again. */
+    /* If another process changed the worst pair between the two passes, the second found none. */
     report->worst_index = findings->first < report->count ? findings->first : 0;
     tl_iterator iterator;
     tl_cursor cursor;
@@ -36,11 +36,12 @@ static tl_status allclose(tl_context *ctx, const tl_tensor *actual, const tl_ten
     TL_REQUIRE_POINTER(ctx, report);
     TL_REQUIRE(ctx, report->size >= TL_SIZE_THROUGH(report, worst_difference), TL_ERR_ARGUMENT,
                "report->size is %zu: set it to sizeof(tl_closeness)", report->size);
-    tl_tensor both = *actual;
-    TL_TRY(tl_broadcast_shapes(ctx, both.shape, &both.rank, expected->shape, expected->rank));
+    tl_tensor broadcast = *actual;
+    TL_TRY(tl_broadcast_shapes(ctx, broadcast.shape, &broadcast.rank, expected->shape,
+                               expected->rank));
     tl_tensor checked;
-    TL_TRY(tl_describe(ctx, actual->dtype, both.shape, both.rank, &checked));
-    both = tl_broadcast_to(actual, checked.shape, checked.rank);
+    TL_TRY(tl_describe(ctx, actual->dtype, broadcast.shape, broadcast.rank, &checked));
+    broadcast = tl_broadcast_to(actual, checked.shape, checked.rank);
 
     const tl_validate_kernels *kernels = tl_validate_kernels_for(ctx->isa);
     tl_dtype work = actual->dtype == TL_I64 ? TL_I64 : TL_F64;
@@ -51,17 +52,17 @@ static tl_status allclose(tl_context *ctx, const tl_tensor *actual, const tl_ten
                       .parameters = &validation,
                       .element_cycles = 2,
                       .operand_count = 2,
-                      .operands = {{&both, work, TL_READ}, {expected, work, TL_READ}}};
+                      .operands = {{&broadcast, work, TL_READ}, {expected, work, TL_READ}}};
     tl_map(ctx, &job);
     *report = (tl_closeness){.size = report->size,
-                             .count = tl_count(&both),
+                             .count = tl_count(&broadcast),
                              .different = findings.count,
                              .worst_index = -1};
     if (report->count > 0) {
         job.kernel = kernels->locate;
         job.order = TL_ORDER_LOGICAL;
         tl_map(ctx, &job);
-        describe_worst(ctx, &both, expected, &findings, report);
+        describe_worst(ctx, &broadcast, expected, &findings, report);
     }
     return TL_OK;
 }

@@ -1,4 +1,4 @@
-/* Operations on each element: checking and broadcasting the operands, and choosing the kernel. */
+/* Elementwise operations: checking and broadcasting the operands, and choosing the kernel. */
 #include "ops/math/elementwise.h"
 
 #include "kernels/pointwise/activation.h"
@@ -74,10 +74,9 @@ static tl_map_kernel *kernel_for(tl_kernel_pair pair, tl_dtype dtype) {
     return tl_is_float(dtype) ? pair.floats : pair.integers;
 }
 
-/* Adds the inputs to `job`, seen as `work`, and a result in the shape that they broadcast to. That
- * is of `dtype` seen as `work`, or else bool. A new one is laid out as the first input of its
- * shape.
- */
+/* Adds to `job` the inputs, cast to `work`, and a result in their broadcast shape. The kernel
+ * writes `work`, which is cast to `dtype`, or bool for GIVES_BOOL. A new result takes the axis
+ * order of the first input that has its shape. */
 static tl_status add_operands(tl_context *ctx, tl_map_job *job, const tl_tensor *const *inputs,
                               size_t count, tl_dtype work, tl_dtype dtype, tl_tensor **result) {
     int64_t shape[TL_MAX_RANK];
@@ -107,27 +106,27 @@ static tl_status add_operands(tl_context *ctx, tl_map_job *job, const tl_tensor 
     return TL_OK;
 }
 
-/* Whether `x` is small, and has just the strides that a new row-major tensor would. */
-static bool is_small_and_plain(const tl_tensor *x, const tl_tensor *like, size_t *count) {
+/* Whether `x` is small, has the dtype and shape of `like`, and has exactly row-major strides. */
+static bool is_small_and_contiguous(const tl_tensor *x, const tl_tensor *like, size_t *count) {
     enum { SMALL = 1024 };
-    bool plain = x->rank == like->rank && x->dtype == like->dtype;
+    bool contiguous = x->rank == like->rank && x->dtype == like->dtype;
     int64_t elements = 1;
-    for (size_t axis = x->rank; plain && axis-- > 0; elements *= x->shape[axis]) {
-        plain = x->shape[axis] == like->shape[axis] && x->strides[axis] == elements;
+    for (size_t axis = x->rank; contiguous && axis-- > 0; elements *= x->shape[axis]) {
+        contiguous = x->shape[axis] == like->shape[axis] && x->strides[axis] == elements;
     }
     *count = (size_t)elements;
-    return plain && elements > 0 && elements <= SMALL;
+    return contiguous && elements > 0 && elements <= SMALL;
 }
 
-/* The general way would take most of a small call's time, so a new result of the inputs' own dtype
- * and shape has a short one. */
+/* Runs the job. Broadcasting and tl_map would take most of a small call's time, so there is a fast
+ * path for a new result with the dtype and shape of small contiguous inputs. */
 static inline tl_status apply(tl_context *ctx, tl_map_job *job, const tl_tensor *const *inputs,
                               size_t count, tl_dtype work, tl_dtype dtype, tl_tensor **result) {
     bool direct = dtype == work && inputs[0]->dtype == work && result != NULL && *result == NULL;
     void *operands[TL_MAX_OPERANDS];
     size_t elements = 0;
     for (size_t i = 0; direct && i < count; i++) {
-        direct = is_small_and_plain(inputs[i], inputs[0], &elements);
+        direct = is_small_and_contiguous(inputs[i], inputs[0], &elements);
         operands[i + 1] = inputs[i]->data;
     }
     if (direct) {
@@ -180,14 +179,15 @@ static tl_status unary(tl_context *ctx, tl_unary_op op, const tl_tensor *x, tl_t
     return apply(ctx, &job, inputs, 1, work, x->dtype, result);
 }
 
-/* Whether `x` is a scalar that keeps its precision beside the half precision of `other`. */
+/* Whether `x` is an f32 scalar and `other` is f16 or bf16, which is the one allowed mix of
+ * dtypes. */
 static bool is_wide_scalar(const tl_tensor *x, const tl_tensor *other) {
     return x->dtype == TL_F32 && x->rank == 0 &&
            (other->dtype == TL_F16 || other->dtype == TL_BF16);
 }
 
-/* As in PyTorch, a wide scalar is compared as its nearest number in `dtype`, so that an f16 0.1
- * equals 0.1. But no other number is taken for zero or infinity. */
+/* As in PyTorch, an f32 scalar is rounded to `dtype` before a comparison, so that an f16 0.1 equals
+ * 0.1. But a scalar that would round to zero or infinity keeps its value. */
 static float compared_as(const tl_context *ctx, const tl_tensor *scalar, tl_dtype dtype) {
     float given = *(const float *)scalar->data, nearest;
     uint16_t half;
@@ -218,7 +218,7 @@ static tl_status binary(tl_context *ctx, tl_binary_op op, const tl_tensor *a, co
         *scalar = &rounded_scalar;
     }
     tl_dtype work = tl_compute_dtype(a->dtype);
-    tl_map_job job; /* not cleared, which would take a tenth of a small call */
+    tl_map_job job; /* not zeroed, which would take a tenth of a small call */
     job.parameters = NULL;
     job.element_cycles = BINARY[op].cycles;
     job.order = TL_ORDER_MEMORY;
@@ -229,14 +229,14 @@ static tl_status binary(tl_context *ctx, tl_binary_op op, const tl_tensor *a, co
                                           : logic->logical_xor;
         return apply(ctx, &job, inputs, 2, TL_BOOL, GIVES_BOOL, result);
     }
-    bool mirrored = op == TL_BINARY_GREATER || op == TL_BINARY_GREATER_EQUAL;
-    job.kernel = binary_kernel(ctx, mirrored ? op - TL_BINARY_GREATER + TL_BINARY_LESS : op, work);
+    bool swapped = op == TL_BINARY_GREATER || op == TL_BINARY_GREATER_EQUAL;
+    job.kernel = binary_kernel(ctx, swapped ? op - TL_BINARY_GREATER + TL_BINARY_LESS : op, work);
     dtype = compares ? GIVES_BOOL : dtype;
-    if (tl_is_float(work) && !mirrored) {
+    if (tl_is_float(work) && !swapped) {
         return apply(ctx, &job, inputs, 2, work, dtype, result);
     }
     TL_TRY(add_operands(ctx, &job, inputs, 2, work, dtype, result));
-    if (mirrored) {
+    if (swapped) {
         job.operands[1].tensor = inputs[1];
         job.operands[2].tensor = inputs[0];
     }

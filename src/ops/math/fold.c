@@ -1,15 +1,15 @@
-/* Folds in stages. Each stage turns pieces of rows into partial results, which the next one folds,
- * so a long sum is a tree and all its pieces can run at once. */
+/* Tree reduction. Each stage reduces pieces of rows to partial results, which the next stage
+ * reduces in turn, so all the pieces of a long row can run in parallel. */
 #include "ops/math/fold.h"
 
 #include "tensor/copy.h"
 #include "tensor/result.h"
 
-/* A stage takes in the last axes until its rows are this long, and leaves the others to the next.
- * It can then follow the memory of a permuted tensor, and partial results are few. */
+/* A stage reduces the last axes, as many as make its rows this long, and leaves the others to the
+ * next stage. It can then read a permuted tensor in memory order, with few partial results. */
 enum { LONG_ROW = 128 };
 
-/* Elements in a piece. One that is cast is shorter, so that many fit side by side in a buffer. */
+/* Elements in a piece. Pieces that need a cast are shorter, so that many fit in one buffer. */
 enum { PIECE = 2048, CAST_PIECE = 512 };
 
 static tl_axes first_stage_axes(const tl_tensor *x, tl_axes axes) {
@@ -36,7 +36,7 @@ tl_status tl_fold_into(tl_context *ctx, const tl_folding *folding, tl_fold_op op
                        const tl_tensor *centre, const tl_tensor *y) {
     const tl_tensor *x = folding->x;
     int64_t count = tl_count_along(x, folding->axes);
-    /* A search counts positions through the whole row. */
+    /* A search (for argmin or argmax) returns a position in the whole row, so it takes all axes. */
     bool whole = tl_fold_finds(op) || tl_count(x) == 0;
     tl_axes axes = whole ? folding->axes : first_stage_axes(x, folding->axes);
     tl_dtype dtype = tl_fold_finds(op) ? TL_I64 : folding->dtype;
@@ -94,7 +94,8 @@ void tl_finish_fold(tl_context *ctx, tl_map_kernel *kernel, tl_quotient quotient
 
 tl_status tl_fold_moments(tl_context *ctx, const tl_folding *folding, tl_moments *moments) {
     tl_quotient mean = {.divisor = (double)tl_count_along(folding->x, folding->axes)};
-    /* The mean is measured from each row's first element, so equal elements sum to zero. */
+    /* The sum is of differences from each row's first element, so a constant row gives exactly
+     * 0. */
     tl_tensor firsts = tl_collapsed(folding->x, folding->axes);
     const tl_tensor *origin = tl_count(folding->x) > 0 ? &firsts : NULL;
     TL_TRY(tl_fold(ctx, folding, TL_FOLD_SUM, origin, &moments->centre));
@@ -106,7 +107,7 @@ tl_status tl_fold_moments(tl_context *ctx, const tl_folding *folding, tl_moments
     if (folding->dtype == tl_compute_dtype(folding->x->dtype)) {
         return tl_fold(ctx, folding, TL_FOLD_SUM, moments->centre, &moments->offsets);
     }
-    /* In a wider dtype the centre is as good as exact, which saves a pass. */
+    /* In a wider dtype the rounding error of the mean is negligible, which saves a pass. */
     TL_TRY(new_results(ctx, folding->x, folding->axes, 1, folding->dtype, &moments->offsets));
     tl_fill_elements(ctx, 0, moments->offsets);
     return TL_OK;

@@ -1,4 +1,5 @@
-/* Folding a tensor along any axes: what the reductions and group norm are made of. */
+/* A fold reduces a tensor along any axes with one associative operation (tl_fold_op). The public
+ * reductions and group norm are built from folds. */
 #ifndef TL_OPS_MATH_FOLD_H
 #define TL_OPS_MATH_FOLD_H
 
@@ -12,8 +13,9 @@ typedef struct tl_folding {
     tl_dtype dtype; /* to compute in: f32, f64, i32 or i64 */
 } tl_folding;
 
-/* Folds into `y`, of any dtype. It and `centre`, which may be NULL, have the shape of `x` with size
- * 1 along the axes. The order depends on that shape alone. A failure leaves `y` untouched. */
+/* Folds into `y`, of any dtype. `centre` is the per-row value that some folds subtract or search
+ * for, and may be NULL. Both have the shape of `x` with size 1 along the axes. The order of the
+ * arithmetic depends on the shape of `x` alone. A failure leaves `y` untouched. */
 tl_status tl_fold_into(tl_context *ctx, const tl_folding *folding, tl_fold_op op,
                        const tl_tensor *centre, const tl_tensor *y);
 
@@ -21,12 +23,14 @@ tl_status tl_fold_into(tl_context *ctx, const tl_folding *folding, tl_fold_op op
 tl_status tl_fold(tl_context *ctx, const tl_folding *folding, tl_fold_op op,
                   const tl_tensor *centre, tl_tensor **y);
 
-/* Runs one of tl_reduce_kernels' last steps on one or two folds. */
+/* Runs a finishing kernel of tl_reduce_kernels, such as the division of a mean, on the results of
+ * one or two folds. */
 void tl_finish_fold(tl_context *ctx, tl_map_kernel *kernel, tl_quotient quotient,
                     const tl_tensor *first, const tl_tensor *second, const tl_tensor *y);
 
-/* The centre is the mean, but for rounding. The sum of the offsets from it says how far off it is,
- * so that a variance loses nothing to a large mean. The centre of equal elements is exact. */
+/* The terms of the corrected two-pass variance. `centre` is the rounded mean, which is exact for a
+ * constant row. `offsets` and `squares` are the sums of `x - centre` and of its square. The first
+ * corrects for the rounding, so that a large mean costs the variance no precision. */
 typedef struct tl_moments {
     tl_tensor *centre, *offsets, *squares;
 } tl_moments;

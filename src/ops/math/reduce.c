@@ -5,21 +5,21 @@
 #include "tensor/result.h"
 
 /* What a caller asks to reduce. */
-typedef struct request {
+typedef struct reduce_request {
     const tl_tensor *x;
     const int32_t *axes;
     size_t axis_count;
     bool all_axes, keep_axes;
-} request;
+} reduce_request;
 
-typedef struct rule {
+typedef struct reduce_rule {
     const char *name;
     tl_dtypes dtypes;
     tl_fold_op float_fold, integer_fold; /* the first or only fold */
-} rule;
+} reduce_rule;
 
-static rule rule_of(tl_reduce_op op) {
-    static const rule rules[] = {
+static reduce_rule rule_of(tl_reduce_op op) {
+    static const reduce_rule rules[] = {
         [TL_REDUCE_SUM] = {"sum", TL_ALL_DTYPES, TL_FOLD_SUM, TL_FOLD_INTEGER_SUM},
         [TL_REDUCE_PRODUCT] = {"product", TL_ALL_DTYPES, TL_FOLD_PRODUCT, TL_FOLD_INTEGER_PRODUCT},
         [TL_REDUCE_MEAN] = {"mean", TL_FLOATS, .float_fold = TL_FOLD_SUM},
@@ -34,21 +34,21 @@ static rule rule_of(tl_reduce_op op) {
         [TL_REDUCE_LOG_SUM_EXP] = {"log_sum_exp", TL_FLOATS, .float_fold = TL_FOLD_MAX},
     };
     bool known = op < sizeof rules / sizeof rules[0] && rules[op].name != NULL;
-    return known ? rules[op] : (rule){.name = "reduce"};
+    return known ? rules[op] : (reduce_rule){.name = "reduce"};
 }
 
-static tl_status check_request(tl_context *ctx, const request *asked, tl_dtypes dtypes,
+static tl_status check_request(tl_context *ctx, const reduce_request *request, tl_dtypes dtypes,
                                tl_folding *folding) {
-    const tl_tensor *x = asked->x;
+    const tl_tensor *x = request->x;
     TL_TRY(tl_check_input(ctx, "x", x, dtypes));
     *folding = (tl_folding){x, tl_axis_range(0, x->rank), tl_compute_dtype(x->dtype)};
-    if (asked->all_axes) {
+    if (request->all_axes) {
         return TL_OK;
     }
-    return tl_resolve_axes(ctx, x->rank, asked->axes, asked->axis_count, &folding->axes);
+    return tl_resolve_axes(ctx, x->rank, request->axes, request->axis_count, &folding->axes);
 }
 
-/* Gives the result as a view that keeps the folded axes. */
+/* Gets the result, and sets `*view` to a view of it with size 1 on the reduced axes. */
 static tl_status reduced_result(tl_context *ctx, const tl_folding *folding, bool keep_axes,
                                 tl_dtype dtype, tl_tensor **result, tl_tensor *view) {
     tl_tensor kept = tl_collapsed(folding->x, folding->axes);
@@ -64,9 +64,9 @@ static tl_status reduced_result(tl_context *ctx, const tl_folding *folding, bool
     TL_TRY(tl_result(ctx, result, &spec, &y));
     *view = *y;
     view->rank = kept.rank;
-    for (size_t axis = 0, own = 0; axis < kept.rank; axis++) {
+    for (size_t axis = 0, result_axis = 0; axis < kept.rank; axis++) {
         view->shape[axis] = kept.shape[axis];
-        view->strides[axis] = tl_has_axis(dropped, axis) ? 0 : y->strides[own++];
+        view->strides[axis] = tl_has_axis(dropped, axis) ? 0 : y->strides[result_axis++];
     }
     return TL_OK;
 }
@@ -75,7 +75,7 @@ static tl_status reduced_result(tl_context *ctx, const tl_folding *folding, bool
 static tl_dtype choose_dtypes(tl_reduce_op op, tl_folding *folding) {
     tl_dtype dtype = folding->x->dtype;
     if (op == TL_REDUCE_ANY || op == TL_REDUCE_ALL) {
-        /* An integer is zero just when it is so as a float. */
+        /* An integer is zero exactly when its conversion to float is. */
         folding->dtype = dtype == TL_F64 ? TL_F64 : TL_F32;
         return dtype == TL_U8 ? TL_U8 : TL_BOOL;
     }
@@ -86,10 +86,11 @@ static tl_dtype choose_dtypes(tl_reduce_op op, tl_folding *folding) {
     return op == TL_REDUCE_ARGMIN || op == TL_REDUCE_ARGMAX ? TL_I64 : dtype;
 }
 
-/* The sum, mean or L2 norm of floats, which can be in range though a partial sum is not. A `y` that
- * is new may be written before a failure, so a sum goes straight there. */
-static tl_status sum_in_range(tl_context *ctx, tl_reduce_op op, tl_folding folding, tl_tensor *y,
-                              bool y_is_new) {
+/* The sum, mean or L2 norm of floats. If a partial sum overflows or underflows, the rows are
+ * rescaled and summed again, since the result may still be in range. A new `y` may be written
+ * before a failure, so a plain sum goes straight into it. */
+static tl_status sum_without_overflow(tl_context *ctx, tl_reduce_op op, tl_folding folding,
+                                      tl_tensor *y, bool y_is_new) {
     const tl_reduce_kernels *kernels = tl_reduce_kernels_for(ctx->isa, folding.dtype);
     const bool is_mean = op == TL_REDUCE_MEAN, root = op == TL_REDUCE_L2_NORM;
     tl_quotient quotient = {is_mean ? (double)tl_count_along(folding.x, folding.axes) : 1,
@@ -111,9 +112,9 @@ static tl_status sum_in_range(tl_context *ctx, tl_reduce_op op, tl_folding foldi
     return TL_OK;
 }
 
-/* The reductions that fold again, about the outcome of their first fold. */
-static tl_status finish(tl_context *ctx, tl_reduce_op op, const tl_folding *folding,
-                        tl_fold_op fold, const tl_tensor *y) {
+/* argmin, argmax and log-sum-exp: a first pass finds the extreme, and a second uses it. */
+static tl_status reduce_in_two_passes(tl_context *ctx, tl_reduce_op op, const tl_folding *folding,
+                                      tl_fold_op fold, const tl_tensor *y) {
     const tl_reduce_kernels *kernels = tl_reduce_kernels_for(ctx->isa, folding->dtype);
     tl_tensor *first, *sums;
     TL_TRY(tl_fold(ctx, folding, fold, NULL, &first));
@@ -126,32 +127,34 @@ static tl_status finish(tl_context *ctx, tl_reduce_op op, const tl_folding *fold
     return TL_OK;
 }
 
-static tl_status reduce(tl_context *ctx, tl_reduce_op op, const request *asked,
+static tl_status reduce(tl_context *ctx, tl_reduce_op op, const reduce_request *request,
                         tl_tensor **result) {
-    rule how = rule_of(op);
-    TL_REQUIRE(ctx, how.dtypes != 0, TL_ERR_ARGUMENT, "there is no reduction %" PRIu32, op);
+    reduce_rule rule = rule_of(op);
+    TL_REQUIRE(ctx, rule.dtypes != 0, TL_ERR_ARGUMENT, "there is no reduction %" PRIu32, op);
     tl_folding folding;
-    TL_TRY(check_request(ctx, asked, how.dtypes, &folding));
-    bool picks = how.integer_fold == TL_FOLD_INTEGER_MIN || how.integer_fold == TL_FOLD_INTEGER_MAX;
-    TL_REQUIRE(ctx, !picks || tl_count_along(asked->x, folding.axes) > 0, TL_ERR_SHAPE,
-               "there is no element to pick along an empty axis of %s", tl_shape_of(asked->x).text);
+    TL_TRY(check_request(ctx, request, rule.dtypes, &folding));
+    bool needs_an_element =
+        rule.integer_fold == TL_FOLD_INTEGER_MIN || rule.integer_fold == TL_FOLD_INTEGER_MAX;
+    TL_REQUIRE(ctx, !needs_an_element || tl_count_along(request->x, folding.axes) > 0, TL_ERR_SHAPE,
+               "there is no element to pick along an empty axis of %s",
+               tl_shape_of(request->x).text);
     tl_dtype dtype = choose_dtypes(op, &folding);
-    tl_fold_op fold = tl_is_float(folding.dtype) ? how.float_fold : how.integer_fold;
+    tl_fold_op fold = tl_is_float(folding.dtype) ? rule.float_fold : rule.integer_fold;
     bool is_new = result != NULL && *result == NULL;
     tl_tensor y;
-    TL_TRY(reduced_result(ctx, &folding, asked->keep_axes, dtype, result, &y));
+    TL_TRY(reduced_result(ctx, &folding, request->keep_axes, dtype, result, &y));
     switch (op) {
     case TL_REDUCE_SUM:
     case TL_REDUCE_MEAN:
     case TL_REDUCE_L2_NORM:
         if (tl_is_float(folding.dtype)) {
-            return sum_in_range(ctx, op, folding, &y, is_new);
+            return sum_without_overflow(ctx, op, folding, &y, is_new);
         }
         break;
     case TL_REDUCE_ARGMIN:
     case TL_REDUCE_ARGMAX:
     case TL_REDUCE_LOG_SUM_EXP:
-        return finish(ctx, op, &folding, fold, &y);
+        return reduce_in_two_passes(ctx, op, &folding, fold, &y);
     case TL_REDUCE_ANY:
     case TL_REDUCE_ALL:
         y.dtype = TL_BOOL; /* so that u8 too gets 0 or 1 */
@@ -164,23 +167,23 @@ static tl_status reduce(tl_context *ctx, tl_reduce_op op, const request *asked,
 
 tl_status tl_reduce(tl_context *ctx, tl_reduce_op op, const tl_tensor *x, const int32_t *axes,
                     size_t axis_count, bool keep_axes, tl_tensor **result) {
-    request asked = {x, axes, axis_count, .keep_axes = keep_axes};
-    return TL_CALL(ctx, rule_of(op).name, reduce(ctx, op, &asked, result));
+    reduce_request request = {x, axes, axis_count, .keep_axes = keep_axes};
+    return TL_CALL(ctx, rule_of(op).name, reduce(ctx, op, &request, result));
 }
 
 tl_status tl_reduce_all(tl_context *ctx, tl_reduce_op op, const tl_tensor *x, tl_tensor **result) {
-    request asked = {x, .all_axes = true};
-    return TL_CALL(ctx, rule_of(op).name, reduce(ctx, op, &asked, result));
+    reduce_request request = {x, .all_axes = true};
+    return TL_CALL(ctx, rule_of(op).name, reduce(ctx, op, &request, result));
 }
 
-static tl_status variance(tl_context *ctx, const request *asked, double correction, bool root,
-                          tl_tensor **result) {
+static tl_status variance(tl_context *ctx, const reduce_request *request, double correction,
+                          bool root, tl_tensor **result) {
     tl_folding folding;
-    TL_TRY(check_request(ctx, asked, TL_FLOATS, &folding));
+    TL_TRY(check_request(ctx, request, TL_FLOATS, &folding));
     TL_REQUIRE(ctx, !__builtin_isnan(correction), TL_ERR_ARGUMENT, "correction is NaN");
     folding.dtype = TL_F64;
     tl_tensor y;
-    TL_TRY(reduced_result(ctx, &folding, asked->keep_axes, asked->x->dtype, result, &y));
+    TL_TRY(reduced_result(ctx, &folding, request->keep_axes, request->x->dtype, result, &y));
     tl_moments moments;
     TL_TRY(tl_fold_moments(ctx, &folding, &moments));
     tl_tensor *scales;
@@ -188,12 +191,12 @@ static tl_status variance(tl_context *ctx, const request *asked, double correcti
     if (scales != NULL) {
         TL_TRY(tl_fold_moments(ctx, &folding, &moments));
     }
-    double count = (double)tl_count_along(asked->x, folding.axes);
+    double count = (double)tl_count_along(request->x, folding.axes);
     tl_quotient quotient = {count > correction ? count - correction : 0, root, count};
     const tl_reduce_kernels *kernels = tl_reduce_kernels_for(ctx->isa, TL_F64);
     const tl_tensor *spread = scales != NULL ? moments.squares : &y;
     tl_finish_fold(ctx, kernels->variance, quotient, moments.squares, moments.offsets, spread);
-    /* A variance holds the scale twice, and the square of a scale may be out of range. */
+    /* A variance is scaled by the square of the scale, which may overflow, so unscale it twice. */
     for (int left = root ? 1 : 2; scales != NULL && left > 0; left--) {
         tl_finish_fold(ctx, kernels->unscale, quotient, spread, scales, left > 1 ? spread : &y);
     }
@@ -202,15 +205,15 @@ static tl_status variance(tl_context *ctx, const request *asked, double correcti
 
 tl_status tl_variance(tl_context *ctx, const tl_tensor *x, const int32_t *axes, size_t axis_count,
                       bool keep_axes, double correction, tl_tensor **result) {
-    request asked = {x, axes, axis_count, .keep_axes = keep_axes};
-    return TL_CALL(ctx, "variance", variance(ctx, &asked, correction, false, result));
+    reduce_request request = {x, axes, axis_count, .keep_axes = keep_axes};
+    return TL_CALL(ctx, "variance", variance(ctx, &request, correction, false, result));
 }
 
 tl_status tl_standard_deviation(tl_context *ctx, const tl_tensor *x, const int32_t *axes,
                                 size_t axis_count, bool keep_axes, double correction,
                                 tl_tensor **result) {
-    request asked = {x, axes, axis_count, .keep_axes = keep_axes};
-    return TL_CALL(ctx, "standard_deviation", variance(ctx, &asked, correction, true, result));
+    reduce_request request = {x, axes, axis_count, .keep_axes = keep_axes};
+    return TL_CALL(ctx, "standard_deviation", variance(ctx, &request, correction, true, result));
 }
 
 static tl_status cumulative_sum(tl_context *ctx, const tl_tensor *x, int32_t axis,

@@ -1,10 +1,11 @@
-/* Scaling rows by powers of two, which is exact. The usual cost is one look at each row's sum. */
+/* Scaling rows by powers of two, which is exact. When no row needs it, the only cost is a check of
+ * each row's sum. */
 #include "ops/math/rescale.h"
 
 #include "tensor/result.h"
 
-/* Runs a kernel that takes a tl_safety_check, and says whether it found anything. */
-static bool finds(tl_context *ctx, tl_map_job job, bool squares) {
+/* Runs a kernel that takes a tl_safety_check, and returns whether it flagged any row. */
+static bool flags_a_row(tl_context *ctx, tl_map_job job, bool squares) {
     atomic_bool found = false;
     job.parameters = &(tl_safety_check){squares, &found};
     tl_map(ctx, &job);
@@ -17,12 +18,12 @@ tl_status tl_rescale(tl_context *ctx, tl_folding *folding, const tl_tensor *sums
     const tl_dtype dtype = folding->dtype;
     const tl_reduce_kernels *kernels = tl_reduce_kernels_for(ctx->isa, dtype);
     *scales = NULL;
-    bool has_room = x->dtype == TL_F16 || dtype != tl_compute_dtype(x->dtype);
-    tl_map_job look = {.kernel = kernels->find_unsafe,
-                       .element_cycles = 0.3,
-                       .operand_count = 1,
-                       .operands = {{sums, dtype, TL_READ}}};
-    if (has_room || !finds(ctx, look, squares)) {
+    bool cannot_overflow = x->dtype == TL_F16 || dtype != tl_compute_dtype(x->dtype);
+    tl_map_job check_sums = {.kernel = kernels->find_unsafe,
+                             .element_cycles = 0.3,
+                             .operand_count = 1,
+                             .operands = {{sums, dtype, TL_READ}}};
+    if (cannot_overflow || !flags_a_row(ctx, check_sums, squares)) {
         return TL_OK;
     }
 
@@ -32,7 +33,7 @@ tl_status tl_rescale(tl_context *ctx, tl_folding *folding, const tl_tensor *sums
                          .element_cycles = 2,
                          .operand_count = 2,
                          .operands = {{chosen, dtype, TL_READ_WRITE}, {sums, dtype, TL_READ}}};
-    if (!finds(ctx, choose, squares)) {
+    if (!flags_a_row(ctx, choose, squares)) {
         return TL_OK;
     }
 

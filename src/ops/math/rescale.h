@@ -4,9 +4,9 @@
 
 #include "ops/math/fold.h"
 
-/* `sums` came from `folding`, and may be of `squares`. If no row needs scaling, `*scales` is NULL.
- * Otherwise it has a power of two for each row, which is 1 for those that were safe, and
- * `folding->x` becomes a temporary of the scaled rows. */
+/* `sums` is the result of `folding`, and `squares` says whether it is a sum of squares. If no row
+ * needs scaling, `*scales` is NULL. Otherwise it has a power of two for each row, which is 1 for
+ * rows that were in range, and `folding->x` becomes a temporary that holds the scaled rows. */
 tl_status tl_rescale(tl_context *ctx, tl_folding *folding, const tl_tensor *sums, bool squares,
                      tl_tensor **scales);
 

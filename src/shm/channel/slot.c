@@ -27,7 +27,7 @@ void tl_slot_destroy(tl_slot *slot) {
 
 /* Acquire, so that what was written through a tensor on another thread is sent with the slot. */
 size_t tl_slot_tensors_alive(const tl_slot *slot) {
-    return atomic_load_explicit(&slot->anchor->storage->holders, memory_order_acquire) - 1;
+    return atomic_load_explicit(&slot->anchor->storage->references, memory_order_acquire) - 1;
 }
 
 static tl_tensor view_of(const tl_slot *slot, size_t field) {

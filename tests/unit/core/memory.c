@@ -1,5 +1,5 @@
 /* What a context's cache keeps, and how heaps pass between contexts. */
-#include "tensor/tensor.h" /* first, as its parameters are named as the fixture is */
+#include "tensor/tensor.h" /* first, as its parameters would shadow the fixture's globals */
 
 #include "os/allocator.h"
 #include "support/process.h"
@@ -24,7 +24,7 @@ static void deallocate(void *user, void *memory, size_t size, size_t alignment) 
     tl_os_deallocate(user, memory, size, alignment);
 }
 
-/* A context of a runtime of its own, which goes with it. */
+/* A context on a new runtime, which is freed with it. */
 static tl_context *counted_context(uint64_t memory_limit) {
     tl_runtime *owner;
     tl_context *context;
@@ -40,7 +40,7 @@ static tl_live_counts counts_of(const tl_context *context) {
     return live_counts(tl_context_runtime(context));
 }
 
-/* Its pages are not touched. */
+/* A tensor whose pages are never touched. */
 static tl_tensor *buffer(tl_context *context, int64_t bytes) {
     tl_tensor *x;
     CHECK(tl_tensor_new(context, TL_U8, &bytes, 1, &x) == TL_OK);
@@ -53,7 +53,7 @@ static void destroy_all(tl_tensor **tensors, size_t count) {
     }
 }
 
-/* Has `count` buffers at once. */
+/* Allocates `count` buffers together, and then frees them. */
 static void use(tl_context *context, size_t count, int64_t bytes) {
     tl_tensor *buffers[256];
     for (size_t index = 0; index < count; index++) {

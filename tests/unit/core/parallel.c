@@ -1,4 +1,4 @@
-/* The parallel loop, its workers, and the grain of its tasks. */
+/* The parallel loop, its workers, and the grain size. */
 #include "core/parallel.h"
 #include "support/process.h"
 #include "support/support.h"
@@ -40,27 +40,27 @@ TEST(parallel, does_each_item_once_and_gives_no_two_tasks_one_thread_number) {
     cr_assert(wrong == 0 && t.clashes == 0);
 }
 
-typedef struct sighting {
+typedef struct worker_report {
     atomic_bool seen;
     bool blocks_signals;
     int rounding;
     cpu_set_t cpus;
-} sighting;
+} worker_report;
 
-/* The caller holds its task until a worker has taken the other. */
+/* The calling thread stays in its task until a worker has taken the other task. */
 static void look_at_worker(const void *job, size_t begin, size_t end, uint32_t thread) {
     (void)begin, (void)end;
-    sighting *s = (sighting *)job;
-    if (thread != 0 && !s->seen) {
+    worker_report *report = (worker_report *)job;
+    if (thread != 0 && !report->seen) {
         sigset_t mask;
         volatile float one = 1;
         pthread_sigmask(SIG_SETMASK, NULL, &mask);
-        s->blocks_signals = sigismember(&mask, SIGINT) && sigismember(&mask, SIGUSR1);
-        s->rounding = one + 0x1p-30F > 1 ? FE_UPWARD : FE_TONEAREST;
-        sched_getaffinity(0, sizeof s->cpus, &s->cpus);
-        s->seen = true;
+        report->blocks_signals = sigismember(&mask, SIGINT) && sigismember(&mask, SIGUSR1);
+        report->rounding = one + 0x1p-30F > 1 ? FE_UPWARD : FE_TONEAREST;
+        sched_getaffinity(0, sizeof report->cpus, &report->cpus);
+        report->seen = true;
     }
-    for (int64_t start = now_ns(); !s->seen && now_ns() - start < PATIENCE;) {
+    for (int64_t start = now_ns(); !report->seen && now_ns() - start < PATIENCE;) {
         sleep_ns(MILLISECONDS);
     }
 }
@@ -68,18 +68,18 @@ static void look_at_worker(const void *job, size_t begin, size_t end, uint32_t t
 TEST(parallel, workers_block_signals_and_round_as_the_caller_does) {
     assert_ok(tl_context_set_threads(ctx, 2));
     for (int round = 0; round < 2; round++) {
-        sighting s = {0};
+        worker_report report = {0};
         int rounding = round == 0 ? FE_UPWARD : FE_TONEAREST;
         fesetround(rounding);
-        tl_parallel(ctx, 2, 1e9, look_at_worker, &s);
-        cr_assert(s.seen && s.blocks_signals && s.rounding == rounding);
+        tl_parallel(ctx, 2, 1e9, look_at_worker, &report);
+        cr_assert(report.seen && report.blocks_signals && report.rounding == rounding);
     }
 }
 
 static void assert_worker_bound(void *cpu) {
-    sighting s = {0};
-    tl_parallel(ctx, 2, 1e9, look_at_worker, &s);
-    CHECK(s.seen && CPU_COUNT(&s.cpus) == 1 && CPU_ISSET(*(uint32_t *)cpu, &s.cpus));
+    worker_report report = {0};
+    tl_parallel(ctx, 2, 1e9, look_at_worker, &report);
+    CHECK(report.seen && CPU_COUNT(&report.cpus) == 1 && CPU_ISSET(*(uint32_t *)cpu, &report.cpus));
 }
 
 TEST(context, its_cpus_bind_its_workers_alone_also_after_a_fork) {
@@ -105,16 +105,16 @@ static void hold_the_worker(const void *job, size_t begin, size_t end, uint32_t 
     look_at_worker(job, begin, end, thread);
     if (thread != 0) {
         sleep_ns(20 * MILLISECONDS);
-        ((sighting *)job)->rounding = -1;
+        ((worker_report *)job)->rounding = -1;
     }
 }
 
 TEST(parallel, a_caller_that_falls_asleep_still_waits_for_the_last_task) {
     assert_ok(tl_context_set_threads(ctx, 2));
     for (int round = 0; round < 3; round++) {
-        sighting s = {0};
-        tl_parallel(ctx, 2, 1e9, hold_the_worker, &s);
-        cr_assert_eq(s.rounding, -1);
+        worker_report report = {0};
+        tl_parallel(ctx, 2, 1e9, hold_the_worker, &report);
+        cr_assert_eq(report.rounding, -1);
     }
 }
 
@@ -137,30 +137,30 @@ TEST(parallel, a_lone_short_job_lets_the_workers_sleep) {
     cr_assert_eq(calls, 3);
 }
 
-static double after_trips(tl_grain *grain, int count, int64_t trip_ns) {
+static double after_latencies(tl_grain *grain, int count, int64_t latency_ns) {
     while (count-- > 0) {
-        tl_grain_note_trip(grain, trip_ns);
+        tl_grain_note_latency(grain, latency_ns);
     }
     return grain->cycles / grain->finest;
 }
 
-TEST(grain, follows_the_trips_within_bounds_and_ignores_a_stray_one) {
+TEST(grain, follows_the_latency_within_bounds_and_ignores_an_outlier) {
     tl_grain grain = tl_grain_for(TL_ISA_AVX2);
-    cr_assert_eq(after_trips(&grain, 3, 10), 1);
-    cr_assert_eq(after_trips(&grain, 1, 1000000), 1);
-    cr_assert_eq(after_trips(&grain, 3, 60), 2);
-    cr_assert_eq(after_trips(&grain, 1, 10), 2);
-    cr_assert_eq(after_trips(&grain, 3, 1000000), 3);
+    cr_assert_eq(after_latencies(&grain, 3, 10), 1);
+    cr_assert_eq(after_latencies(&grain, 1, 1000000), 1);
+    cr_assert_eq(after_latencies(&grain, 3, 60), 2);
+    cr_assert_eq(after_latencies(&grain, 1, 10), 2);
+    cr_assert_eq(after_latencies(&grain, 3, 1000000), 3);
 
     tl_grain fixed = {.cycles = 5};
-    after_trips(&fixed, 3, 240);
+    after_latencies(&fixed, 3, 240);
     tl_grain_note_unsplit(&fixed, 6);
     cr_assert_eq(fixed.cycles, 5);
 }
 
 TEST(grain, gets_finer_until_a_job_that_near_cores_would_share_is_split) {
     tl_grain grain = tl_grain_for(TL_ISA_AVX2);
-    after_trips(&grain, 3, 120);
+    after_latencies(&grain, 3, 120);
     tl_grain_note_unsplit(&grain, grain.finest);
     cr_assert_eq(grain.cycles, 3 * grain.finest);
     for (int job = 0; job < 5000; job++) {

@@ -1,4 +1,5 @@
-/* Operations with much to plan give PyTorch's shape for a batch of nothing, on every table. */
+/* Operations with complex planning give PyTorch's shape for an empty batch, on every kernel
+ * table. */
 #include "support/support.h"
 
 #define F32(...) zeros(TL_F32, SHAPE(__VA_ARGS__))

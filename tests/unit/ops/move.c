@@ -10,13 +10,13 @@ typedef struct joining {
 } joining;
 
 static tl_status run_concatenate(tl_context *context, const void *user, tl_tensor **result) {
-    const joining *j = user;
-    return tl_concatenate(context, j->parts, j->count, j->axis, result);
+    const joining *job = user;
+    return tl_concatenate(context, job->parts, job->count, job->axis, result);
 }
 
 static tl_status run_stack(tl_context *context, const void *user, tl_tensor **result) {
-    const joining *j = user;
-    return tl_stack(context, j->parts, j->count, j->axis, result);
+    const joining *job = user;
+    return tl_stack(context, job->parts, job->count, job->axis, result);
 }
 
 TEST(join, puts_back_what_was_cut_apart) {
@@ -29,12 +29,12 @@ TEST(join, puts_back_what_was_cut_apart) {
             for (size_t i = 0; i < 4; i++) {
                 parts[i] = scrambled(keep(parts[i]), i + dtype);
             }
-            joining j = {(const tl_tensor *const *)parts, 4, axis};
-            assert_everywhere(run_concatenate, &j, x, 0, 0);
-            for (j.count = 0; j.count < 19; j.count++) {
-                parts[j.count] = RESULT(tl_tensor_select, x, axis, (int64_t)j.count);
+            joining job = {(const tl_tensor *const *)parts, 4, axis};
+            assert_everywhere(run_concatenate, &job, x, 0, 0);
+            for (job.count = 0; job.count < 19; job.count++) {
+                parts[job.count] = RESULT(tl_tensor_select, x, axis, (int64_t)job.count);
             }
-            assert_everywhere(run_stack, &j, x, 0, 0);
+            assert_everywhere(run_stack, &job, x, 0, 0);
             drop_kept();
         }
     }
@@ -87,44 +87,45 @@ typedef struct padding {
 } padding;
 
 static tl_status run_pad(tl_context *context, const void *user, tl_tensor **result) {
-    const padding *p = user;
-    return tl_pad(context, p->mode, p->x, p->amounts, 6, p->mode == TL_PAD_CONSTANT, result);
+    const padding *job = user;
+    return tl_pad(context, job->mode, job->x, job->amounts, 6, job->mode == TL_PAD_CONSTANT,
+                  result);
 }
 
-static double padded_element(const padding *p, const int64_t *shape, int64_t index) {
+static double padded_element(const padding *job, const int64_t *shape, int64_t index) {
     int64_t from = 0, stride = 1;
     for (size_t pair = 0; pair < 3; pair++) {
-        int64_t size = tl_tensor_shape(p->x)[2 - pair];
-        int64_t at = index % shape[2 - pair] - p->amounts[2 * pair];
+        int64_t size = tl_tensor_shape(job->x)[2 - pair];
+        int64_t at = index % shape[2 - pair] - job->amounts[2 * pair];
         if (at < 0 || at >= size) {
-            if (p->mode == TL_PAD_CONSTANT) {
+            if (job->mode == TL_PAD_CONSTANT) {
                 return 1;
             }
             int64_t edge = at < 0 ? 0 : size - 1;
-            at = p->mode == TL_PAD_REFLECT ? 2 * edge - at : edge;
+            at = job->mode == TL_PAD_REFLECT ? 2 * edge - at : edge;
         }
         from += at * stride;
         stride *= size;
         index /= shape[2 - pair];
     }
-    return element(p->x, from);
+    return element(job->x, from);
 }
 
 TEST(pad, matches_the_reference_in_every_mode) {
     for (uint64_t seed = 0, state = 1; seed < 90; seed++) {
         int64_t shape[] = {2, 5, 11};
-        padding p = {TL_PAD_CONSTANT + seed % 3,
-                     .x = scrambled(random_tensor(TL_F32 + seed % 10, shape, 3, seed), seed)};
+        padding job = {TL_PAD_CONSTANT + seed % 3,
+                       .x = scrambled(random_tensor(TL_F32 + seed % 10, shape, 3, seed), seed)};
         for (size_t i = 0; i < 6; i++) {
-            int64_t size = tl_tensor_shape(p.x)[2 - i / 2];
-            p.amounts[i] = (int64_t)pick(&state, (uint64_t)(size + size / 2)) - size / 2;
-            shape[2 - i / 2] += p.amounts[i];
+            int64_t size = tl_tensor_shape(job.x)[2 - i / 2];
+            job.amounts[i] = (int64_t)pick(&state, (uint64_t)(size + size / 2)) - size / 2;
+            shape[2 - i / 2] += job.amounts[i];
         }
         tl_tensor *expected = zeros(TL_F64, shape, 3);
         for (int64_t i = 0; i < tl_tensor_count(expected); i++) {
-            set_element(expected, i, padded_element(&p, shape, i));
+            set_element(expected, i, padded_element(&job, shape, i));
         }
-        assert_everywhere(run_pad, &p, expected, 0, 0);
+        assert_everywhere(run_pad, &job, expected, 0, 0);
         drop_kept();
     }
 }
@@ -194,8 +195,8 @@ TEST(triangle, zeroes_one_side_of_any_diagonal) {
         triangle t = {x, diagonals[i / 4], i % 2};
         tl_tensor *expected = zeros(TL_F64, SHAPE_OF(x));
         for (int64_t at = 0; at < tl_tensor_count(x); at++) {
-            int64_t own = at % 9 - at / 9 % 7;
-            bool kept = t.lower ? own <= t.diagonal : own >= t.diagonal;
+            int64_t element_diagonal = at % 9 - at / 9 % 7;
+            bool kept = t.lower ? element_diagonal <= t.diagonal : element_diagonal >= t.diagonal;
             set_element(expected, at, kept ? element(x, at) : 0);
         }
         assert_everywhere(run_triangle, &t, expected, 0, 0);

@@ -86,7 +86,7 @@ static tl_tensor *expected_of(const reduction *r) {
     return expected;
 }
 
-/* Input on which a lost or doubled element shows. */
+/* Input for which a lost or doubled element changes the result. */
 static tl_tensor *input_for(tl_reduce_op op, tl_dtype dtype, const int64_t *shape, size_t rank,
                             unsigned axes, uint64_t seed) {
     tl_tensor *x = random_tensor(dtype, shape, rank, seed);
@@ -149,7 +149,7 @@ TEST(reduce, matches_the_reference_around_every_vector_and_block_edge) {
     }
 }
 
-/* A seed of 1 puts the column-major layout on every table. */
+/* With a seed of 1, the input is column-major and every kernel table is tested. */
 TEST(reduce, follows_its_order_through_few_columns_and_short_runs) {
     static const tl_reduce_op ops[] = {TL_REDUCE_SUM, TL_REDUCE_MAX, VARIANCE};
     for (size_t i = 0; i < COUNT_OF(ops); i++) {

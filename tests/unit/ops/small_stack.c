@@ -7,35 +7,35 @@
 /* A sanitizer's frames are several times as large. */
 enum { STACK_BYTES = (STACK_IS_MEASURED ? 32 : 512) * 1024, ROWS = 300, COLUMNS = 700 };
 
-typedef struct errand {
+typedef struct thread_call {
     compute_fn *compute;
     const tl_tensor *x;
     tl_context *context;
     tl_tensor **result;
     tl_status status;
-} errand;
+} thread_call;
 
-static void *run_errand(void *given) {
-    errand *e = given;
-    e->status = e->compute(e->context, e->x, e->result);
+static void *run_call(void *given) {
+    thread_call *call = given;
+    call->status = call->compute(call->context, call->x, call->result);
     return NULL;
 }
 
 static tl_status on_a_small_stack(tl_context *context, const void *user, tl_tensor **result) {
-    errand e = *(const errand *)user;
-    e.context = context;
-    e.result = result;
+    thread_call call = *(const thread_call *)user;
+    call.context = context;
+    call.result = result;
     pthread_attr_t attributes;
     pthread_t thread;
     cr_assert_eq(pthread_attr_init(&attributes), 0);
-    /* The least size is larger on some systems, and this then leaves the default. */
+    /* Where the minimum stack size is larger, this fails and the default stays. */
     (void)pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    /* So wide that a large frame cannot step over it. */
+    /* A guard so wide that a large stack frame cannot step over it. */
     cr_assert_eq(pthread_attr_setguardsize(&attributes, 1 << 20), 0);
-    cr_assert_eq(pthread_create(&thread, &attributes, run_errand, &e), 0);
+    cr_assert_eq(pthread_create(&thread, &attributes, run_call, &call), 0);
     cr_assert_eq(pthread_join(thread, NULL), 0);
     pthread_attr_destroy(&attributes);
-    return e.status;
+    return call.status;
 }
 
 static tl_status sum_columns(tl_context *context, const void *x, tl_tensor **result) {
@@ -54,10 +54,10 @@ TEST(small_stack, holds_a_column_sum_and_a_strided_product) {
             set_element(x, (ROWS - 1) * COLUMNS + column, 1);
             set_element(sums, column, (double)(column % 7 + 1));
         }
-        assert_everywhere(on_a_small_stack, &((errand){sum_columns, .x = x}), sums, 0, 0);
+        assert_everywhere(on_a_small_stack, &((thread_call){sum_columns, .x = x}), sums, 0, 0);
 
         x = scrambled(tensor_of(dtype, SHAPE(2, 2), VALUES(1, 2, 3, 4)), 1);
-        assert_everywhere(on_a_small_stack, &((errand){square, .x = x}),
+        assert_everywhere(on_a_small_stack, &((thread_call){square, .x = x}),
                           tensor_of(TL_F64, SHAPE(2, 2), VALUES(1, 4, 9, 16)), 0, 0);
     }
 }

@@ -28,7 +28,8 @@ static void check(tl_unary_op op, const tl_tensor *x) {
         double exact = (double)exact_unary(op, element(x, i));
         set_element(expected, i, dtype == TL_F32 ? (float)exact : exact);
     }
-    /* Ten ULP, and for 16 bits the one rounding. The absolute part is a subnormal ULP or two. */
+    /* Ten ULP, or one rounding for 16-bit floats. The absolute tolerance is a subnormal ULP or
+     * two. */
     static const double rtol[TL_BOOL + 1] = {0, 10 * FLT_EPSILON, 10 * DBL_EPSILON, 4.9e-4,
                                              3.91e-3};
     static const double atol[TL_BOOL + 1] = {0, 3e-45, 1e-323, 3e-8};

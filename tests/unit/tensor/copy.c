@@ -21,7 +21,7 @@ static tl_status convert(tl_context *context, const void *user, tl_tensor **resu
 
 static void assert_cast(tl_dtype from, const double *values, size_t count, tl_dtype to,
                         const double *expected, size_t expected_count) {
-    /* Repeated, so that each value meets every lane and the tail. */
+    /* Repeated, so that each value passes through every vector lane and the loop's tail. */
     tl_tensor *x = RESULT(tl_tensor_broadcast,
                           tensor_of(from, SHAPE((int64_t)count), values, count), SHAPE(37, -1));
     tl_tensor *y =
@@ -73,8 +73,8 @@ TEST(copy, rounds_halves_to_the_nearest_even) {
                 VALUES(1, 1.015625, INFINITY, NAN));
 }
 
-/* Every half widens exactly, and what lies just below, at and just above each midpoint between two
- * goes to the lower, the even and the upper one. */
+/* Every 16-bit float widens exactly. Values just below, at and just above the midpoint of two
+ * neighbours round to the lower, the even and the upper one. */
 TEST(copy, is_right_at_every_half_and_every_midpoint) {
     for (tl_dtype dtype = TL_F16; dtype <= TL_BF16; dtype++) {
         tl_tensor *halves = zeros(dtype, SHAPE(65536));

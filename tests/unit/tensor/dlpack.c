@@ -224,27 +224,28 @@ typedef struct wrapper {
 } wrapper;
 
 static void delete_wrapper(DLManagedTensorVersioned *self) {
-    wrapper *own = self->manager_ctx;
-    if (own->versioned != NULL) {
-        own->versioned->deleter(own->versioned);
+    wrapper *wrapped = self->manager_ctx;
+    if (wrapped->versioned != NULL) {
+        wrapped->versioned->deleter(wrapped->versioned);
     } else {
-        own->legacy->deleter(own->legacy);
+        wrapped->legacy->deleter(wrapped->legacy);
     }
-    free(own);
+    free(wrapped);
 }
 
 static tl_tensor *through_another_library(tl_tensor *x, bool versioned) {
-    wrapper *own = calloc(1, sizeof *own);
-    CHECK(own != NULL && (versioned ? tl_dlpack_export(ctx, x, &own->versioned)
-                                    : tl_dlpack_export_legacy(ctx, x, &own->legacy)) == TL_OK);
+    wrapper *wrapped = calloc(1, sizeof *wrapped);
+    CHECK(wrapped != NULL &&
+          (versioned ? tl_dlpack_export(ctx, x, &wrapped->versioned)
+                     : tl_dlpack_export_legacy(ctx, x, &wrapped->legacy)) == TL_OK);
     tl_tensor_destroy(x);
-    own->lent =
-        (DLManagedTensorVersioned){{1, 0},
-                                   own,
-                                   delete_wrapper,
-                                   0,
-                                   versioned ? own->versioned->dl_tensor : own->legacy->dl_tensor};
-    CHECK(tl_dlpack_import(ctx, &own->lent, &x) == TL_OK);
+    wrapped->lent = (DLManagedTensorVersioned){{1, 0},
+                                               wrapped,
+                                               delete_wrapper,
+                                               0,
+                                               versioned ? wrapped->versioned->dl_tensor
+                                                         : wrapped->legacy->dl_tensor};
+    CHECK(tl_dlpack_import(ctx, &wrapped->lent, &x) == TL_OK);
     return x;
 }
 
@@ -255,10 +256,10 @@ typedef struct chain {
 } chain;
 
 static void *destroy_chain(void *user) {
-    chain *own = user;
-    CHECK(own->deletions == 0);
-    tl_tensor_destroy(own->last);
-    CHECK(own->deletions == 1);
+    chain *links = user;
+    CHECK(links->deletions == 0);
+    tl_tensor_destroy(links->last);
+    CHECK(links->deletions == 1);
     return NULL;
 }
 
