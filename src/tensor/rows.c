@@ -4,7 +4,7 @@
 #include "tensor/rows.h"
 
 #include "core/parallel.h"
-#include "tensor/block.h"
+#include "tensor/copy.h"
 
 #include <stdlib.h>
 
