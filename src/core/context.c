@@ -191,9 +191,13 @@ tl_status tl_context_set_cpus(tl_context *ctx, const uint32_t *cpus, size_t cpu_
 size_t tl_context_cpus(const tl_context *ctx, uint32_t *cpus, size_t capacity) {
     size_t count = 0;
     for (uint32_t cpu = 0; ctx != NULL && cpu < TL_MAX_CPUS; cpu++) {
-        if (tl_cpu_set_has(&ctx->cpus, cpu) && count++ < capacity && cpus != NULL) {
-            cpus[count - 1] = cpu;
+        if (!tl_cpu_set_has(&ctx->cpus, cpu)) {
+            continue;
         }
+        if (cpus != NULL && count < capacity) {
+            cpus[count] = cpu;
+        }
+        count++;
     }
     return count;
 }
@@ -206,14 +210,24 @@ tl_status tl_context_seed(tl_context *ctx, uint64_t seed, uint64_t stream) {
     return TL_CALL(ctx, "context_seed", seed_generator(ctx, seed, stream));
 }
 
+static tl_status empty_cache(tl_context *ctx) {
+    tl_heap_empty_cache(ctx->heap);
+    return TL_OK;
+}
+
 tl_status tl_context_empty_cache(tl_context *ctx) {
-    return TL_CALL(ctx, "context_empty_cache", (tl_heap_empty_cache(ctx->heap), TL_OK));
+    return TL_CALL(ctx, "context_empty_cache", empty_cache(ctx));
 }
 
 tl_status tl_profile_start(tl_context *ctx) {
     return TL_CALL(ctx, "profile_start", tl_profile_reset(ctx));
 }
 
+static tl_status stop_profile(tl_context *ctx) {
+    tl_profile_discard(ctx);
+    return TL_OK;
+}
+
 tl_status tl_profile_stop(tl_context *ctx) {
-    return TL_CALL(ctx, "profile_stop", (tl_profile_discard(ctx), TL_OK));
+    return TL_CALL(ctx, "profile_stop", stop_profile(ctx));
 }

@@ -9,10 +9,13 @@
 
 #include "kernels/arithmetic.h"
 
-enum { TL_FIRST_PERIOD = 1 << 11, TL_LONGEST_PERIOD = 1 << 17 };
+enum { TL_FIRST_PERIOD = 1 << 11, TL_PERIOD_GROWTH = 8, TL_LONGEST_PERIOD = 1 << 17 };
 
 /* A cache of this size is not worth trimming. */
 enum { TL_SMALL_CACHE = 4 << 20 };
+
+/* The margin is this fraction of the need. */
+enum { TL_MARGIN_DIVISOR = 4 };
 
 typedef struct tl_demand {
     struct {
@@ -33,7 +36,7 @@ static inline int64_t tl_demand_need(const tl_demand *demand) {
 
 /* By how much the bytes in use plus the cached bytes may exceed the peak. */
 static inline int64_t tl_demand_margin(const tl_demand *demand) {
-    return tl_max_int(tl_demand_need(demand) / 4, TL_SMALL_CACHE);
+    return tl_max_int(tl_demand_need(demand) / TL_MARGIN_DIVISOR, TL_SMALL_CACHE);
 }
 
 /* Returns true if the need has halved, so that the cache should be emptied. If the old need then
@@ -41,7 +44,7 @@ static inline int64_t tl_demand_margin(const tl_demand *demand) {
 static inline bool tl_demand_end_period(tl_demand *demand, int64_t in_use) {
     int64_t need = tl_demand_need(demand);
     if (demand->need_when_emptied != 0 && need >= demand->need_when_emptied / 2) {
-        demand->period = tl_min_int(8 * demand->period, TL_LONGEST_PERIOD);
+        demand->period = tl_min_int(TL_PERIOD_GROWTH * demand->period, TL_LONGEST_PERIOD);
         demand->need_when_emptied = 0;
     }
     demand->max_need = tl_max_int(demand->max_need, need);
@@ -61,7 +64,8 @@ static inline bool tl_demand_end_period(tl_demand *demand, int64_t in_use) {
  * period. */
 static inline bool tl_demand_before(tl_demand *demand, int64_t in_use) {
     demand->current.drop = tl_max_int(demand->current.drop, demand->current.peak - in_use);
-    return --demand->remaining == 0;
+    demand->remaining--;
+    return demand->remaining == 0;
 }
 
 static inline void tl_demand_after(tl_demand *demand, int64_t in_use) {

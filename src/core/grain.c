@@ -7,6 +7,9 @@
  * grain grows in proportion to the latency, up to FAR_NS. */
 enum { FINEST_CYCLES = 8000, NEAR_NS = 30, FAR_NS = 3 * NEAR_NS };
 
+/* The time constant, in unsplit jobs, with which the grain size shrinks. */
+enum { DECAY_JOBS = 2048 };
+
 tl_grain tl_grain_for(tl_isa isa) {
     /* Operations estimate their cycles for 256-bit vectors. */
     double finest = isa == TL_ISA_AVX512 ? 2 * FINEST_CYCLES : FINEST_CYCLES;
@@ -28,6 +31,6 @@ void tl_grain_note_latency(tl_grain *grain, int64_t latency_ns) {
 
 void tl_grain_note_unsplit(tl_grain *grain, double job_cycles) {
     if (grain->finest != 0 && job_cycles >= 2 * grain->finest && job_cycles < 2 * grain->cycles) {
-        grain->cycles -= grain->cycles / 2048;
+        grain->cycles -= grain->cycles / DECAY_JOBS;
     }
 }

@@ -4,12 +4,14 @@
 /* Inserts `moving` into the subtree at `root`, whose own slot is vacant. */
 static void sift_down(void **items, size_t count, size_t root, void *moving,
                       tl_precedes_fn *precedes) {
-    for (size_t child; (child = 2 * root + 1) < count; root = child) {
+    while (2 * root + 1 < count) {
+        size_t child = 2 * root + 1;
         child += child + 1 < count && precedes(items[child], items[child + 1]);
         if (!precedes(moving, items[child])) {
             break;
         }
         items[root] = items[child];
+        root = child;
     }
     items[root] = moving;
 }

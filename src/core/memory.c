@@ -38,6 +38,10 @@ enum { CLASSES = (LAST_POWER - FIRST_POWER + 1) << CLASS_BITS, UNCACHED = CLASSE
 /* The search for the nearest cached block covers sizes up to 32 times larger or smaller. */
 enum { NEAR_CLASSES = 5 << CLASS_BITS };
 
+/* A heap's slack is at most this multiple of its need, and a runtime's at most this fraction of its
+ * memory limit. */
+enum { MAX_SLACK_PER_NEED = 2, SLACK_LIMIT_DIVISOR = 16 };
+
 /* Occupies the TL_ALIGNMENT bytes before the pointer that the caller gets. */
 typedef struct header {
     tl_heap *heap;
@@ -206,8 +210,10 @@ static header *take_nearest(tl_heap *heap, size_t size_class, bool larger) {
 /* A long-lived tensor pins its slack, which cannot be reclaimed, so total slack is bounded. */
 static bool may_add_slack(const tl_heap *heap, int64_t slack) {
     const tl_runtime *runtime = heap->runtime;
-    return atomic_load(&heap->slack_bytes) + slack <= 2 * tl_demand_need(&heap->demand) &&
-           (uint64_t)(atomic_load(&runtime->slack_bytes) + slack) <= runtime->memory_limit / 16;
+    return atomic_load(&heap->slack_bytes) + slack <=
+               MAX_SLACK_PER_NEED * tl_demand_need(&heap->demand) &&
+           (uint64_t)(atomic_load(&runtime->slack_bytes) + slack) <=
+               runtime->memory_limit / SLACK_LIMIT_DIVISOR;
 }
 
 /* After a cache miss: returns a larger cached block, or else NULL. If the cache is over its budget,

@@ -120,7 +120,11 @@ static void notify_workers(tl_pool *pool, int32_t workers_wanted) {
 /* The caller has run `done` tasks. It subtracts them from `unfinished` only if it has to sleep, so
  * that the worker that brings the count to zero knows to wake it. */
 static void wait_for_workers(tl_pool *pool, uint32_t done) {
-    for (uint32_t left = 0; (left = atomic_load(&pool->unfinished)) != done;) {
+    for (;;) {
+        uint32_t left = atomic_load(&pool->unfinished);
+        if (left == done) {
+            return;
+        }
         if (!tl_os_spin_while(&pool->unfinished, left, SPIN_NS)) {
             atomic_store(&pool->caller_sleeps, true);
             left = atomic_fetch_sub(&pool->unfinished, done) - done;
@@ -250,10 +254,12 @@ void tl_parallel(tl_context *ctx, size_t count, double item_cycles, tl_task_fn *
         pool->left_asleep_at = tl_os_now_ns();
         return;
     }
+    pool->loops++;
     /* Writing a cache line on which a worker spins takes one core-to-core transfer, so timing
      * start_loop measures that latency. Reading the clock twice gives its own cost, to subtract. */
-    bool timed = ++pool->loops % LOOPS_PER_TIMING == 0 && atomic_load(&pool->sleepers) == 0;
-    int64_t first = timed ? tl_os_now_ns() : 0, started = timed ? tl_os_now_ns() : 0;
+    bool timed = pool->loops % LOOPS_PER_TIMING == 0 && atomic_load(&pool->sleepers) == 0;
+    int64_t first = timed ? tl_os_now_ns() : 0;
+    int64_t started = timed ? tl_os_now_ns() : 0;
     start_loop(pool, count, tasks, task, job);
     if (timed) {
         tl_grain_note_latency(&ctx->grain, tl_os_now_ns() - started - (started - first));

@@ -7,6 +7,8 @@
 
 #define PRIME ((UINT64_C(1) << 61) - 1)
 
+enum { FIRST_CAPACITY = 16 };
+
 /* A universal hash: the name's bytes as a polynomial in `key`, modulo a prime. Any two names
  * collide for only a few keys. */
 static uint64_t hash_of(const char *name, uint64_t key) {
@@ -53,7 +55,7 @@ static uint64_t random_key(void) {
 }
 
 static tl_status grow(tl_context *ctx, tl_string_map *map) {
-    size_t capacity = map->capacity != 0 ? 2 * map->capacity : 16;
+    size_t capacity = map->capacity != 0 ? 2 * map->capacity : FIRST_CAPACITY;
     tl_string_map_entry *entries = tl_allocate(
         ctx, tl_size_product(capacity, sizeof(tl_string_map_entry) + 2 * sizeof(size_t)));
     TL_TRY(tl_allocated(entries));
@@ -81,7 +83,8 @@ tl_status tl_string_map_add(tl_context *ctx, tl_string_map *map, const char *nam
     TL_TRY(tl_allocated(copy));
     uint64_t hash = hash_of(name, map->key);
     map->entries[map->count] = (tl_string_map_entry){copy, value, hash};
-    *slot_of(map, name, hash) = ++map->count;
+    map->count++;
+    *slot_of(map, name, hash) = map->count;
     return TL_OK;
 }
 

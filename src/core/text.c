@@ -49,7 +49,7 @@ void tl_escape(const char *text, char *escaped, size_t capacity) {
 }
 
 tl_text tl_quote(const char *text) {
-    enum { KEPT_BYTES = 80 };
+    enum { KEPT_BYTES = 80, MAX_CONTINUATION_BYTES = 3 };
     tl_text quoted;
     size_t length = strlen(text);
     if (length <= 2 * KEPT_BYTES) {
@@ -58,7 +58,7 @@ tl_text tl_quote(const char *text) {
     }
     int head = KEPT_BYTES;
     int tail = KEPT_BYTES;
-    for (int step = 0; step < 3; step++) {
+    for (int step = 0; step < MAX_CONTINUATION_BYTES; step++) {
         head -= tl_continues_character(text[head]);
         tail -= tl_continues_character(text[length - (size_t)tail]);
     }

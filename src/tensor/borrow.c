@@ -3,6 +3,9 @@
 
 #include "core/options.h"
 
+/* An unused stride is kept only up to this, so that arithmetic on it cannot overflow. */
+enum { MAX_UNUSED_STRIDE = INT32_MAX };
+
 static tl_status take_strides(tl_context *ctx, const int64_t *strides, tl_tensor *x) {
     size_t span = 1;
     for (size_t axis = 0; axis < x->rank; axis++) {
@@ -11,7 +14,7 @@ static tl_status take_strides(tl_context *ctx, const int64_t *strides, tl_tensor
          * anything. */
         if (x->shape[axis] > 1 && tl_count(x) != 0) {
             span = tl_size_sum(span, tl_size_product(step, (size_t)x->shape[axis] - 1));
-        } else if (step > INT32_MAX || tl_count(x) == 0) {
+        } else if (step > MAX_UNUSED_STRIDE || tl_count(x) == 0) {
             continue;
         }
         x->strides[axis] = strides[axis];

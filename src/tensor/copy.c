@@ -12,6 +12,7 @@
 /* In elements: an item of the parallel loop, the stack buffers of a strided cast, and a tile of a
  * transpose, whose source and destination together fit in the L1 cache. */
 enum { ITEM_LENGTH = 64, BUFFER_LENGTH = 256, TILE_SIDE = 64, TILE_AREA = 2048 };
+enum { TILE_MULTIPLE = 16 }; /* of columns: the lanes of the widest vector */
 enum { DST, SRC };
 
 void tl_copy_run(tl_isa isa, size_t count, const void *from, tl_dtype from_dtype,
@@ -165,7 +166,7 @@ static bool plan_transpose(copy_job *job) {
         if (whole->strides[SRC][axis] == size) {
             job->source_axis = axis;
             job->tile_rows = tl_min_int(whole->shape[0], TILE_SIDE);
-            job->tile_columns = TILE_AREA / job->tile_rows / 16 * 16;
+            job->tile_columns = TILE_AREA / job->tile_rows / TILE_MULTIPLE * TILE_MULTIPLE;
             job->tiles = *whole;
             step_by_tiles(&job->tiles, 0, job->tile_rows);
             step_by_tiles(&job->tiles, axis, job->tile_columns);

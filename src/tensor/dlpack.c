@@ -87,7 +87,8 @@ static void delete_with_bounded_recursion(tl_export *self) {
         deleter->postponed = first->next;
         free_export(first);
     }
-    if (--deleter->depth == 0) {
+    deleter->depth--;
+    if (deleter->depth == 0) {
         atomic_store(&deleter->thread, 0);
     }
     tl_runtime_release(runtime);

@@ -91,7 +91,8 @@ static extent extent_of(const tl_tensor *x, const char *origin) {
     extent bytes = {first, first + size};
     for (size_t axis = 0; axis < x->rank; axis++) {
         int64_t reach = (x->shape[axis] - 1) * x->strides[axis] * size;
-        *(reach < 0 ? &bytes.begin : &bytes.end) += reach;
+        bytes.begin += tl_min_int(reach, 0);
+        bytes.end += tl_max_int(reach, 0);
     }
     return bytes;
 }

@@ -135,7 +135,8 @@ static void run_items(const void *job, size_t begin, size_t end, uint32_t thread
         transfer_buffers(plan, &rows, &cursor, piece, TL_READ);
         kernel(&rows, plan->job->parameters);
         transfer_buffers(plan, &rows, &cursor, piece, TL_WRITE);
-        if (++piece == plan->pieces) {
+        piece++;
+        if (piece == plan->pieces) {
             piece = 0;
             tl_cursor_advance(&cursor, &plan->outer, (int64_t)rows.count);
         }

@@ -10,6 +10,9 @@
 
 #include <stdlib.h>
 
+/* A longer row is gathered in pieces, so that threads can share it. */
+enum { PIECE_LENGTH = 16384 };
+
 tl_tensor tl_at_least_1d(const tl_tensor *x) {
     return x->rank > 0 ? *x : tl_unsqueezed(x, 0);
 }
@@ -63,7 +66,7 @@ tl_status tl_gather_elements(tl_context *ctx, const tl_tensor *x, tl_axes axes,
         .parameters = &(tl_gather_parameters){size, choices.stride * (int64_t)size, choices.last},
         .element_cycles = 1,
         .axes = innermost_axis(y),
-        .piece_length = 16384,
+        .piece_length = PIECE_LENGTH,
         .operands = {{y, TL_KEEP_STRIDES, TL_WRITE},
                      {&origins, TL_KEEP_STRIDES, TL_READ},
                      {&all_indices, TL_KEEP_STRIDES, TL_READ}},

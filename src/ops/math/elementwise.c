@@ -87,7 +87,8 @@ static tl_status add_operands(tl_context *ctx, tl_map_job *job, const tl_tensor 
                            .in_place = true};
     for (size_t i = 1; i < count; i++) {
         if (!tl_has_shape(inputs[i], spec.shape, spec.rank)) {
-            spec.shape = memmove(shape, spec.shape, spec.rank * sizeof *shape);
+            memmove(shape, spec.shape, spec.rank * sizeof *shape);
+            spec.shape = shape;
             TL_TRY(tl_broadcast_shapes(ctx, shape, &spec.rank, inputs[i]->shape, inputs[i]->rank));
             if (!tl_has_shape(spec.like, shape, spec.rank) &&
                 tl_has_shape(inputs[i], shape, spec.rank)) {
@@ -108,14 +109,14 @@ static tl_status add_operands(tl_context *ctx, tl_map_job *job, const tl_tensor 
 
 /* Whether `x` is small, has the dtype and shape of `like`, and has exactly row-major strides. */
 static bool is_small_and_contiguous(const tl_tensor *x, const tl_tensor *like, size_t *count) {
-    enum { SMALL = 1024 };
+    enum { MAX_SMALL_COUNT = 1024 };
     bool contiguous = x->rank == like->rank && x->dtype == like->dtype;
     int64_t elements = 1;
     for (size_t axis = x->rank; contiguous && axis-- > 0; elements *= x->shape[axis]) {
         contiguous = x->shape[axis] == like->shape[axis] && x->strides[axis] == elements;
     }
     *count = (size_t)elements;
-    return contiguous && elements > 0 && elements <= SMALL;
+    return contiguous && elements > 0 && elements <= MAX_SMALL_COUNT;
 }
 
 /* Runs the job. Broadcasting and tl_map would take most of a small call's time, so there is a fast

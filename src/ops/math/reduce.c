@@ -66,7 +66,11 @@ static tl_status reduced_result(tl_context *ctx, const tl_folding *folding, bool
     view->rank = kept.rank;
     for (size_t axis = 0, result_axis = 0; axis < kept.rank; axis++) {
         view->shape[axis] = kept.shape[axis];
-        view->strides[axis] = tl_has_axis(dropped, axis) ? 0 : y->strides[result_axis++];
+        view->strides[axis] = 0;
+        if (!tl_has_axis(dropped, axis)) {
+            view->strides[axis] = y->strides[result_axis];
+            result_axis++;
+        }
     }
     return TL_OK;
 }
