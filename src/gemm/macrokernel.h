@@ -33,13 +33,14 @@ typedef struct tl_gemm_plan {
 } tl_gemm_plan;
 
 /* Rows that are a multiple of a large power of two apart fall in a few of a cache's sets. */
-static inline bool tl_rows_apart_by(const tl_gemm_plan *plan, int64_t row_stride, int64_t bytes) {
+static inline bool tl_stride_is_multiple_of(const tl_gemm_plan *plan, int64_t row_stride,
+                                            int64_t bytes) {
     return row_stride * (int64_t)plan->size % bytes == 0;
 }
 
-static inline bool tl_left_collides(const tl_gemm_plan *plan, const tl_gemm_args *p) {
-    return p->a_column_stride == 1 && tl_rows_apart_by(plan, p->a_row_stride, 8 << 10) &&
-           p->n >= 512;
+static inline bool tl_a_aliases_in_cache(const tl_gemm_plan *plan, const tl_gemm_args *args) {
+    return args->a_column_stride == 1 &&
+           tl_stride_is_multiple_of(plan, args->a_row_stride, 8 << 10) && args->n >= 512;
 }
 
 /* For each thread, once the blocks are cut. */

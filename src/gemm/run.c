@@ -46,40 +46,42 @@ static void turn_column(tl_tensor *a, tl_tensor *b, tl_tensor *c) {
 
 /* Packing pays when each element of `b` is used by many rows, and lies far from the last. */
 static size_t most_unpacked_rows(const tl_gemm_plan *plan) {
-    const tl_gemm_args *p = &plan->whole;
-    bool favoured = plan->product->packing_rows != SIZE_MAX && p->a_column_stride == 1;
-    if (p->n * p->k * plan->size <= 64 << 10) {
+    const tl_gemm_args *args = &plan->whole;
+    bool favoured = plan->product->packing_rows != SIZE_MAX && args->a_column_stride == 1;
+    if (args->n * args->k * plan->size <= 64 << 10) {
         return favoured ? plan->product->packing_rows : SIZE_MAX;
     }
     /* The narrower tiles lose what they fetch ahead of rows that collide in the cache. */
-    bool collides =
-        tl_rows_apart_by(plan, p->b_row_stride, 1 << 10) && plan->product->nr * plan->size < 128;
-    return collides || p->a_column_stride != 1 ? 2 * TL_MR : favoured ? 3 * TL_MR : 256;
+    bool collides = tl_stride_is_multiple_of(plan, args->b_row_stride, 1 << 10) &&
+                    plan->product->nr * plan->size < 128;
+    return collides || args->a_column_stride != 1 ? 2 * TL_MR : favoured ? 3 * TL_MR : 256;
 }
 
 /* With not many rows, a pass of its own would make packing a large part of the time. */
 static bool packs_in_kernel(const tl_gemm_plan *plan) {
-    const tl_gemm_args *p = &plan->whole;
-    return plan->product->can_pack && p->a_column_stride == 1 && plan->b_column_stride == 1 &&
-           p->m <= TL_MC && p->n >= 4 * plan->product->nr &&
-           p->n * p->k * plan->size > 2 * TL_L1_BUDGET && !tl_left_collides(plan, p);
+    const tl_gemm_args *args = &plan->whole;
+    return plan->product->can_pack && args->a_column_stride == 1 && plan->b_column_stride == 1 &&
+           args->m <= TL_MC && args->n >= 4 * plan->product->nr &&
+           args->n * args->k * plan->size > 2 * TL_L1_BUDGET && !tl_a_aliases_in_cache(plan, args);
 }
 
 static tl_gemm_method choose_method(const tl_gemm_plan *plan, tl_isa isa, tl_dtype dtype) {
-    const tl_gemm_args *p = &plan->whole;
+    const tl_gemm_args *args = &plan->whole;
     if (!tl_is_float(dtype)) {
         return TL_BY_INTEGERS;
     }
-    if (p->a_column_stride == 1 && p->b_row_stride == 1 && p->m <= 4 && p->k >= plan->product->nr) {
+    if (args->a_column_stride == 1 && args->b_row_stride == 1 && args->m <= 4 &&
+        args->k >= plan->product->nr) {
         return TL_BY_DOTS;
     }
     if (plan->gemv.kernel != NULL) {
         return TL_BY_GEMV;
     }
-    if (p->a_column_stride == 1 && p->m >= 4 * TL_MR && tl_is_small_n(isa, dtype, p->n, p->k, 1)) {
+    if (args->a_column_stride == 1 && args->m >= 4 * TL_MR &&
+        tl_is_small_n(isa, dtype, args->n, args->k, 1)) {
         return TL_BY_SMALL_N;
     }
-    return p->k == 0 || (plan->b_column_stride == 1 && p->m <= most_unpacked_rows(plan))
+    return args->k == 0 || (plan->b_column_stride == 1 && args->m <= most_unpacked_rows(plan))
                ? TL_BY_TILES
                : TL_BY_PACKING;
 }
@@ -87,13 +89,14 @@ static tl_gemm_method choose_method(const tl_gemm_plan *plan, tl_isa isa, tl_dty
 /* BLIS needs `a` packed too, which pays only where that is used for many columns. */
 static const tl_blis_kernel *choose_blis(const tl_context *ctx, const tl_gemm_plan *plan,
                                          tl_dtype dtype) {
-    const tl_gemm_args *p = &plan->whole;
-    if (plan->method != TL_BY_PACKING || p->n < 128 || p->k < 128 || !ctx->runtime->use_blis) {
+    const tl_gemm_args *args = &plan->whole;
+    if (plan->method != TL_BY_PACKING || args->n < 128 || args->k < 128 ||
+        !ctx->runtime->use_blis) {
         return NULL;
     }
     const tl_blis_kernel *blis = tl_blis_kernel_for(ctx->isa, dtype);
-    bool pays = blis != NULL &&
-                p->m >= (p->a_column_stride == 1 ? blis->least_rows : blis->least_strided_rows);
+    bool pays = blis != NULL && args->m >= (args->a_column_stride == 1 ? blis->least_rows
+                                                                       : blis->least_strided_rows);
     return pays ? blis : NULL;
 }
 
@@ -104,7 +107,7 @@ static tl_block_limits limits_of(const tl_gemm_plan *plan, uint32_t threads) {
     if (plan->method == TL_BY_GEMV) {
         return (tl_block_limits){SIZE_MAX, SIZE_MAX, plan->nr, 1};
     }
-    if (plan->whole.packs) {
+    if (plan->whole.packs_b) {
         return (tl_block_limits){SIZE_MAX, 256, plan->nr, 1};
     }
     if (plan->method != TL_BY_PACKING) {
@@ -146,10 +149,9 @@ tl_status tl_gemm_run(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c) {
     bool plain = c.dtype == TL_F32 && plan.whole.a_column_stride == 1 && plan.b_column_stride == 1;
     plan.gemv = plain ? tl_gemv_choose(ctx->isa, &plan.whole) : (tl_gemv_plan){0};
     plan.method = choose_method(&plan, ctx->isa, c.dtype);
-    plan.whole.block =
-        plan.method == TL_BY_TILES && m > 3 && n > plan.product->nr ? SHORT_BLOCK : 0;
-    plan.whole.packs = plan.method == TL_BY_PACKING && packs_in_kernel(&plan);
-    plan.method = plan.whole.packs ? TL_BY_TILES : plan.method;
+    plan.whole.kc = plan.method == TL_BY_TILES && m > 3 && n > plan.product->nr ? SHORT_BLOCK : 0;
+    plan.whole.packs_b = plan.method == TL_BY_PACKING && packs_in_kernel(&plan);
+    plan.method = plan.whole.packs_b ? TL_BY_TILES : plan.method;
     plan.blis = choose_blis(ctx, &plan, c.dtype);
     plan.mr = plan.blis != NULL ? plan.blis->mr : TL_MR;
     plan.nr = plan.blis != NULL ? plan.blis->nr : plan.product->nr;

@@ -4,86 +4,88 @@
 
 enum { TILE_SUMS = 8, TILE_PIXELS = 4, SLIDE = 8 };
 
-typedef tl_depthwise_job job;
-
 /* A few pixels, the tile's rows, by a few vectors of channels. `lanes` is less than LANES only for
  * the last channels. */
-TL_INLINE void tile(const job *j, size_t pixel, size_t rows, size_t channel, size_t vectors,
-                    size_t lanes) {
-    const tl_span *s = j->span;
-    const float *top = (const float *)s->x + (int64_t)pixel * s->x_pixel + channel;
-    float *y = (float *)s->y + (int64_t)pixel * s->y_pixel + channel;
+TL_INLINE void tile(const tl_depthwise_job *job, size_t pixel, size_t rows, size_t channel,
+                    size_t vectors, size_t lanes) {
+    const tl_span *span = job->span;
+    const float *top = (const float *)span->x + (int64_t)pixel * span->x_pixel + channel;
+    float *y = (float *)span->y + (int64_t)pixel * span->y_pixel + channel;
     vreal sums[TILE_SUMS];
     EACH_SUM(i, v) {
         sums[i * vectors + v] = v_zero();
     }
-    for (size_t column = 0; column < s->columns; column++, top += s->x_column) {
+    for (size_t column = 0; column < span->columns; column++, top += span->x_column) {
         const float *x = top;
-        const float *weights = j->weights + column * s->channels + channel;
-        for (size_t left = s->rows; left > 0; left--, x += s->x_row, weights += j->weight_row) {
+        const float *weights = job->weights + column * span->channels + channel;
+        for (size_t left = span->rows; left > 0;
+             left--, x += span->x_row, weights += job->weight_row) {
             TL_OPAQUE(x);
             EACH(v, vectors) {
                 vreal weight = v_load_up_to(weights + v * LANES, lanes);
                 EACH(i, rows) {
-                    vreal value = v_load_up_to(x + (int64_t)i * s->x_pixel + v * LANES, lanes);
+                    vreal value = v_load_up_to(x + (int64_t)i * span->x_pixel + v * LANES, lanes);
                     sums[i * vectors + v] = v_fma(value, weight, sums[i * vectors + v]);
                 }
             }
         }
     }
     if (vectors > 1) {
-        v_finish_tile(&j->epilogue, sums, rows, vectors, LANES, pixel, channel);
-        v_store_tile(sums, rows, vectors, LANES, y, s->y_pixel);
+        v_epilogue_tile(&job->epilogue, sums, rows, vectors, LANES, pixel, channel);
+        v_store_tile(sums, rows, vectors, LANES, y, span->y_pixel);
         return;
     }
     EACH(i, rows) {
-        v_store_up_to(y + (int64_t)i * s->y_pixel,
-                      v_finish(&j->epilogue, sums[i], pixel + i, channel, lanes), lanes);
+        v_store_up_to(y + (int64_t)i * span->y_pixel,
+                      v_epilogue(&job->epilogue, sums[i], pixel + i, channel, lanes), lanes);
     }
 }
 
 /* The last tile goes back over some channels, where there are enough to fill it. */
-TL_INLINE void tiles(const job *j, size_t pixel, size_t rows, size_t vectors) {
-    size_t channels = j->span->channels;
+TL_INLINE void tiles(const tl_depthwise_job *job, size_t pixel, size_t rows, size_t vectors) {
+    size_t channels = job->span->channels;
     for (size_t channel = 0; channel < channels; channel += vectors * LANES) {
         if (vectors > 1) {
-            tile(j, pixel, rows, tl_min_size(channel, channels - vectors * LANES), vectors, LANES);
+            tile(job, pixel, rows, tl_min_size(channel, channels - vectors * LANES), vectors,
+                 LANES);
         } else {
-            tile(j, pixel, rows, channel, 1, channels - channel);
+            tile(job, pixel, rows, channel, 1, channels - channel);
         }
     }
 }
 
-static void activate(const job *j) {
-    const tl_span *s = j->span;
-    tl_activate(&j->epilogue, s->pixels, s->channels, s->y, s->y_pixel, sizeof(real));
+static void activate(const tl_depthwise_job *job) {
+    const tl_span *span = job->span;
+    tl_activate(&job->epilogue, span->pixels, span->channels, span->y, span->y_pixel, sizeof(real));
 }
 
-static void convolve(const job *j) {
-    size_t vectors = j->span->channels / LANES;
+static void convolve(const tl_depthwise_job *job) {
+    size_t vectors = job->span->channels / LANES;
     size_t pixel = 0;
-    for (; pixel + TILE_PIXELS <= j->span->pixels; pixel += TILE_PIXELS) {
-        vectors >= 2 ? tiles(j, pixel, TILE_PIXELS, 2) : tiles(j, pixel, TILE_PIXELS, 1);
+    for (; pixel + TILE_PIXELS <= job->span->pixels; pixel += TILE_PIXELS) {
+        vectors >= 2 ? tiles(job, pixel, TILE_PIXELS, 2) : tiles(job, pixel, TILE_PIXELS, 1);
     }
-    for (; pixel < j->span->pixels; pixel++) {
-        vectors >= 4   ? tiles(j, pixel, 1, 4)
-        : vectors >= 2 ? tiles(j, pixel, 1, 2)
-                       : tiles(j, pixel, 1, 1);
+    for (; pixel < job->span->pixels; pixel++) {
+        vectors >= 4   ? tiles(job, pixel, 1, 4)
+        : vectors >= 2 ? tiles(job, pixel, 1, 2)
+                       : tiles(job, pixel, 1, 1);
     }
-    activate(j);
+    activate(job);
 }
 
 /* The bias and the clamp of one vector of channels. */
-typedef struct ending {
+typedef struct bias_and_clamp {
     vreal bias, low, high;
-} ending;
+} bias_and_clamp;
 
-TL_INLINE ending ending_of(const tl_epilogue *epilogue, size_t channel, size_t lanes) {
-    return (ending){v_load_in_row((const float *)epilogue->bias + channel, 0, 1, lanes),
-                    v_splat(epilogue->clamps ? 0 : -__builtin_inff()), v_splat(epilogue->ceiling)};
+TL_INLINE bias_and_clamp bias_and_clamp_of(const tl_epilogue *epilogue, size_t channel,
+                                           size_t lanes) {
+    return (bias_and_clamp){v_load_in_row((const float *)epilogue->bias + channel, 0, 1, lanes),
+                            v_splat(epilogue->clamps ? 0 : -__builtin_inff()),
+                            v_splat(epilogue->ceiling)};
 }
 
-TL_INLINE void store_ended(float *y, vreal sum, ending end, size_t lanes) {
+TL_INLINE void store_output(float *y, vreal sum, bias_and_clamp end, size_t lanes) {
     v_store_up_to(y, v_min(end.high, v_max(end.low, sum + end.bias)), lanes);
 }
 
@@ -93,9 +95,9 @@ typedef struct cursor {
     uint64_t column, width; /* inside if `column` is less than `width` */
 } cursor;
 
-TL_INLINE cursor cursor_at(const tl_span *s, int64_t column, int64_t width, size_t channel) {
-    size_t offset = (size_t)column * (size_t)s->x_column + channel;
-    return (cursor){(uintptr_t)s->x + offset * sizeof(float), (uint64_t)column, (uint64_t)width};
+TL_INLINE cursor cursor_at(const tl_span *span, int64_t column, int64_t width, size_t channel) {
+    size_t offset = (size_t)column * (size_t)span->x_column + channel;
+    return (cursor){(uintptr_t)span->x + offset * sizeof(float), (uint64_t)column, (uint64_t)width};
 }
 
 TL_INLINE vreal load_input(uintptr_t x, size_t lanes) {
@@ -104,7 +106,7 @@ TL_INLINE vreal load_input(uintptr_t x, size_t lanes) {
 
 /* Adds a column of inputs to the three windows that hold it, as the first, second and third column
  * of their taps, and steps on. Sums that no one reads cost nothing. */
-TL_INLINE void roll_column(const tl_span *s, size_t rows, size_t lanes, const vreal weights[9],
+TL_INLINE void roll_column(const tl_span *span, size_t rows, size_t lanes, const vreal weights[9],
                            cursor *at, vreal sums[3]) {
     TL_OPAQUE(at->x);
     sums[2] = sums[1];
@@ -112,60 +114,62 @@ TL_INLINE void roll_column(const tl_span *s, size_t rows, size_t lanes, const vr
     sums[0] = v_zero();
     if (__builtin_expect(at->column++ < at->width, 1)) {
         EACH(row, rows) {
-            vreal value = load_input(at->x + row * (size_t)s->x_row * sizeof(float), lanes);
+            vreal value = load_input(at->x + row * (size_t)span->x_row * sizeof(float), lanes);
             EACH(column, 3) {
                 sums[column] = v_fma(value, weights[row * 3 + column], sums[column]);
             }
         }
     }
-    at->x += (size_t)s->x_column * sizeof(float);
+    at->x += (size_t)span->x_column * sizeof(float);
 }
 
 /* A window of three columns and of two or three rows goes along one vector of channels. All its
  * weights stay in registers, and each input is loaded once. */
-TL_INLINE void roll(const job *j, cursor at, size_t rows, size_t stride, size_t channel,
-                    size_t lanes) {
-    const tl_span s = *j->span;
-    const ending end = ending_of(&j->epilogue, channel, lanes);
-    float *y = (float *)s.y + channel;
+TL_INLINE void roll(const tl_depthwise_job *job, cursor at, size_t rows, size_t stride,
+                    size_t channel, size_t lanes) {
+    const tl_span span = *job->span;
+    const bias_and_clamp end = bias_and_clamp_of(&job->epilogue, channel, lanes);
+    float *y = (float *)span.y + channel;
     vreal weights[9];
     EACH(tap, rows * 3) {
-        weights[tap] = v_load_in_row(j->weights + tap * s.channels + channel, 0, 1, lanes);
+        weights[tap] = v_load_in_row(job->weights + tap * span.channels + channel, 0, 1, lanes);
     }
     vreal sums[3] = {v_zero(), v_zero(), v_zero()};
     EACH(column, 3 - stride) {
-        roll_column(&s, rows, lanes, weights, &at, sums);
+        roll_column(&span, rows, lanes, weights, &at, sums);
     }
     /* The channels share out fetching the next row's inputs and outputs, in order of address. */
-    size_t share = channel * s.pixels;
-    uintptr_t next_x = at.x + (rows * (size_t)s.x_row + share * stride - channel) * sizeof(float);
-    uintptr_t next_y = (uintptr_t)s.y + (s.pixels * (size_t)s.y_pixel + share) * sizeof(float);
-    for (size_t left = s.pixels; left > 0; left--, y += s.y_pixel) {
+    size_t share = channel * span.pixels;
+    uintptr_t next_x =
+        at.x + (rows * (size_t)span.x_row + share * stride - channel) * sizeof(float);
+    uintptr_t next_y =
+        (uintptr_t)span.y + (span.pixels * (size_t)span.y_pixel + share) * sizeof(float);
+    for (size_t left = span.pixels; left > 0; left--, y += span.y_pixel) {
         EACH(column, stride) {
             if (__builtin_constant_p(lanes)) {
-                tl_prefetch(column == 0 ? next_y : next_x + (size_t)s.x_row * sizeof(float));
+                tl_prefetch(column == 0 ? next_y : next_x + (size_t)span.x_row * sizeof(float));
                 tl_prefetch(next_x + column * sizeof(vreal));
             }
-            roll_column(&s, rows, lanes, weights, &at, sums);
+            roll_column(&span, rows, lanes, weights, &at, sums);
         }
         next_y += sizeof(vreal);
         next_x += stride * sizeof(vreal);
-        store_ended(y, sums[2], end, lanes);
+        store_output(y, sums[2], end, lanes);
     }
 }
 
 /* Up to SLIDE outputs of one vector of channels. One row of weights at a time is in registers. */
-TL_INLINE void slide(const job *j, cursor at, size_t columns, size_t stride, size_t pixel,
-                     size_t channel, size_t lanes) {
-    const tl_span *s = j->span;
-    const size_t x_column = (size_t)s->x_column * sizeof(float), channels = s->channels;
-    const float *weights = j->weights + channel;
+TL_INLINE void slide(const tl_depthwise_job *job, cursor at, size_t columns, size_t stride,
+                     size_t pixel, size_t channel, size_t lanes) {
+    const tl_span *span = job->span;
+    const size_t x_column = (size_t)span->x_column * sizeof(float), channels = span->channels;
+    const float *weights = job->weights + channel;
     vreal sums[SLIDE];
     EACH(i, SLIDE) {
         sums[i] = v_zero();
     }
-    for (size_t left = s->rows; left > 0; left--, at.x += (size_t)s->x_row * sizeof(float)) {
-        vreal taps[TL_MOST_SLIDING_COLUMNS];
+    for (size_t left = span->rows; left > 0; left--, at.x += (size_t)span->x_row * sizeof(float)) {
+        vreal taps[TL_MAX_SLIDING_COLUMNS];
         EACH(column, columns) {
             TL_OPAQUE(weights);
             taps[column] = v_load_in_row(weights, 0, 1, lanes);
@@ -186,13 +190,13 @@ TL_INLINE void slide(const job *j, cursor at, size_t columns, size_t stride, siz
             along.x += x_column;
         }
     }
-    const ending end = ending_of(&j->epilogue, channel, lanes);
-    const int64_t y_pixel = s->y_pixel;
-    const size_t pixels = s->pixels - pixel;
-    float *y = (float *)s->y + (int64_t)pixel * y_pixel + channel;
+    const bias_and_clamp end = bias_and_clamp_of(&job->epilogue, channel, lanes);
+    const int64_t y_pixel = span->y_pixel;
+    const size_t pixels = span->pixels - pixel;
+    float *y = (float *)span->y + (int64_t)pixel * y_pixel + channel;
     EACH(i, SLIDE) {
         TL_OPAQUE(y);
-        store_ended(y, sums[i], end, lanes);
+        store_output(y, sums[i], end, lanes);
         if (i + 1 == pixels) {
             break;
         }
@@ -201,48 +205,50 @@ TL_INLINE void slide(const job *j, cursor at, size_t columns, size_t stride, siz
 }
 
 /* Here and below, the last vector goes back over some channels, where there are enough. */
-TL_INLINE void roll_channels(const job *j, int64_t left, int64_t width, size_t rows,
+TL_INLINE void roll_channels(const tl_depthwise_job *job, int64_t left, int64_t width, size_t rows,
                              size_t stride) {
-    const size_t channels = j->span->channels;
+    const size_t channels = job->span->channels;
     if (channels < LANES) {
-        roll(j, cursor_at(j->span, left, width, 0), rows, stride, 0, channels);
+        roll(job, cursor_at(job->span, left, width, 0), rows, stride, 0, channels);
     }
     for (size_t start = 0; channels >= LANES && start < channels; start += LANES) {
         size_t channel = tl_min_size(start, channels - LANES);
-        roll(j, cursor_at(j->span, left, width, channel), rows, stride, channel, LANES);
+        roll(job, cursor_at(job->span, left, width, channel), rows, stride, channel, LANES);
     }
 }
 
-TL_INLINE void slide_channels(const job *j, int64_t left, int64_t width, size_t columns,
-                              size_t stride) {
-    const tl_span *s = j->span;
-    const size_t channels = s->channels;
-    for (size_t pixel = 0; pixel < s->pixels; pixel += SLIDE, left += (int64_t)(SLIDE * stride)) {
+TL_INLINE void slide_channels(const tl_depthwise_job *job, int64_t left, int64_t width,
+                              size_t columns, size_t stride) {
+    const tl_span *span = job->span;
+    const size_t channels = span->channels;
+    for (size_t pixel = 0; pixel < span->pixels;
+         pixel += SLIDE, left += (int64_t)(SLIDE * stride)) {
         if (channels < LANES) {
-            slide(j, cursor_at(s, left, width, 0), columns, stride, pixel, 0, channels);
+            slide(job, cursor_at(span, left, width, 0), columns, stride, pixel, 0, channels);
         }
-        uintptr_t next_x = cursor_at(s, left, width, s->rows * (size_t)s->x_row).x;
+        uintptr_t next_x = cursor_at(span, left, width, span->rows * (size_t)span->x_row).x;
         for (size_t start = 0; channels >= LANES && start < channels; start += LANES) {
             size_t channel = tl_min_size(start, channels - LANES);
             EACH(line, SLIDE * stride * sizeof(vreal) / 64) {
                 tl_prefetch(next_x);
                 next_x += 64;
             }
-            slide(j, cursor_at(s, left, width, channel), columns, stride, pixel, channel, LANES);
+            slide(job, cursor_at(span, left, width, channel), columns, stride, pixel, channel,
+                  LANES);
         }
     }
 }
 
-#define SLIDING(name, columns, stride)                            \
-    static void name(const job *j, int64_t left, int64_t width) { \
-        if ((columns) == 3 && j->span->rows == 3) {               \
-            roll_channels(j, left, width, 3, stride);             \
-        } else if ((columns) == 3 && j->span->rows == 2) {        \
-            roll_channels(j, left, width, 2, stride);             \
-        } else {                                                  \
-            slide_channels(j, left, width, columns, stride);      \
-        }                                                         \
-        activate(j);                                              \
+#define SLIDING(name, columns, stride)                                           \
+    static void name(const tl_depthwise_job *job, int64_t left, int64_t width) { \
+        if ((columns) == 3 && job->span->rows == 3) {                            \
+            roll_channels(job, left, width, 3, stride);                          \
+        } else if ((columns) == 3 && job->span->rows == 2) {                     \
+            roll_channels(job, left, width, 2, stride);                          \
+        } else {                                                                 \
+            slide_channels(job, left, width, columns, stride);                   \
+        }                                                                        \
+        activate(job);                                                           \
     }
 
 SLIDING(slide_3_by_1, 3, 1)

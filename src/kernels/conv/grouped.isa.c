@@ -29,12 +29,12 @@ TL_INLINE vreal quad_totals(const vreal sums[4]) {
     return v_pick(front, back, even) + v_pick(front, back, even + 1);
 }
 
-TL_INLINE void add_step(vreal *sums, size_t rows, const float *x, int64_t x_pixel, const outputs *o,
-                        const float *weights) {
+TL_INLINE void add_step(vreal *sums, size_t rows, const float *x, int64_t x_pixel,
+                        const outputs *vector, const float *weights) {
     vreal inputs[TILE_PIXELS];
     EACH(i, rows) {
         TL_OPAQUE(x);
-        inputs[i] = v_gather_quads((const char *)x, o->group_at);
+        inputs[i] = v_gather_quads((const char *)x, vector->group_at);
         x += i + 1 < rows ? x_pixel : 0;
     }
     TL_OPAQUE(weights);
@@ -46,68 +46,70 @@ TL_INLINE void add_step(vreal *sums, size_t rows, const float *x, int64_t x_pixe
     }
 }
 
-TL_INLINE void tile(const tl_span *s, const tl_epilogue *epilogue, size_t pixel, size_t rows,
-                    const outputs *o, const step *steps, const step *end) {
-    const float *x = (const float *)s->x + (int64_t)pixel * s->x_pixel;
+TL_INLINE void tile(const tl_span *span, const tl_epilogue *epilogue, size_t pixel, size_t rows,
+                    const outputs *vector, const step *steps, const step *end) {
+    const float *x = (const float *)span->x + (int64_t)pixel * span->x_pixel;
     vreal sums[4 * TILE_PIXELS], totals[TILE_PIXELS];
     EACH(i, 4 * rows) {
         sums[i] = v_zero();
     }
     for (; steps != end; steps++) {
-        add_step(sums, rows, x + steps->x, s->x_pixel, o, steps->weights + o->weights);
+        add_step(sums, rows, x + steps->x, span->x_pixel, vector, steps->weights + vector->weights);
     }
     EACH(i, rows) {
         totals[i] = quad_totals(sums + 4 * i);
     }
-    float *y = (float *)s->y + (int64_t)pixel * s->y_pixel + o->channel;
-    const size_t lanes = s->channels - o->channel;
+    float *y = (float *)span->y + (int64_t)pixel * span->y_pixel + vector->channel;
+    const size_t lanes = span->channels - vector->channel;
     if (lanes >= LANES) {
-        v_finish_tile(epilogue, totals, rows, 1, LANES, pixel, o->channel);
-        v_store_tile(totals, rows, 1, LANES, y, s->y_pixel);
+        v_epilogue_tile(epilogue, totals, rows, 1, LANES, pixel, vector->channel);
+        v_store_tile(totals, rows, 1, LANES, y, span->y_pixel);
     } else {
-        v_finish_tile(epilogue, totals, rows, 1, lanes, pixel, o->channel);
-        v_store_tile(totals, rows, 1, lanes, y, s->y_pixel);
+        v_epilogue_tile(epilogue, totals, rows, 1, lanes, pixel, vector->channel);
+        v_store_tile(totals, rows, 1, lanes, y, span->y_pixel);
     }
 }
 
 /* Quads past the last channel read the last group again. */
-TL_INLINE void all_channels(const tl_grouped_job *j, const tl_span *s, size_t pixel, size_t rows,
-                            const step *steps, const step *end) {
-    outputs o = {0};
-    size_t group_at = 0, group_end = j->outputs;
-    for (; o.channel < s->channels; o.channel += LANES, o.weights += j->weight_vector) {
+TL_INLINE void all_channels(const tl_grouped_job *job, const tl_span *span, size_t pixel,
+                            size_t rows, const step *steps, const step *end) {
+    outputs vector = {0};
+    size_t group_at = 0, group_end = job->outputs;
+    for (; vector.channel < span->channels;
+         vector.channel += LANES, vector.weights += job->weight_vector) {
         EACH(quad, QUADS) {
-            if (o.channel + 4 * quad == group_end && group_end < s->channels) {
-                group_at += j->inputs * sizeof(float);
-                group_end += j->outputs;
+            if (vector.channel + 4 * quad == group_end && group_end < span->channels) {
+                group_at += job->inputs * sizeof(float);
+                group_end += job->outputs;
             }
-            o.group_at[quad] = group_at;
+            vector.group_at[quad] = group_at;
         }
-        tile(s, &j->epilogue, pixel, rows, &o, steps, end);
+        tile(span, &job->epilogue, pixel, rows, &vector, steps, end);
     }
 }
 
-static void convolve(const tl_grouped_job *j) {
-    const tl_span s = *j->span;
-    step steps[TL_MOST_GROUPED_TERMS / 4], *end = steps;
-    for (size_t row = 0; row < s.rows; row++) {
-        const float *weights = j->weights + row * j->weight_row;
-        for (size_t column = 0; column < s.columns; column++) {
-            int64_t tap = (int64_t)row * s.x_row + (int64_t)column * s.x_column;
-            for (size_t input = 0; input < j->inputs; input += 4, weights += 4 * LANES) {
+static void convolve(const tl_grouped_job *job) {
+    const tl_span span = *job->span;
+    step steps[TL_MAX_GROUPED_K / 4], *end = steps;
+    for (size_t row = 0; row < span.rows; row++) {
+        const float *weights = job->weights + row * job->weight_row;
+        for (size_t column = 0; column < span.columns; column++) {
+            int64_t tap = (int64_t)row * span.x_row + (int64_t)column * span.x_column;
+            for (size_t input = 0; input < job->inputs; input += 4, weights += 4 * LANES) {
                 *end++ = (step){tap + (int64_t)input, weights};
             }
         }
     }
     /* The last tile goes back over some pixels, where there are enough to fill it. */
     size_t pixel = 0;
-    for (; s.pixels >= TILE_PIXELS && pixel + 1 < s.pixels; pixel += TILE_PIXELS) {
-        all_channels(j, &s, tl_min_size(pixel, s.pixels - TILE_PIXELS), TILE_PIXELS, steps, end);
+    for (; span.pixels >= TILE_PIXELS && pixel + 1 < span.pixels; pixel += TILE_PIXELS) {
+        all_channels(job, &span, tl_min_size(pixel, span.pixels - TILE_PIXELS), TILE_PIXELS, steps,
+                     end);
     }
-    for (; pixel < s.pixels; pixel++) {
-        all_channels(j, &s, pixel, 1, steps, end);
+    for (; pixel < span.pixels; pixel++) {
+        all_channels(job, &span, pixel, 1, steps, end);
     }
-    tl_activate(&j->epilogue, s.pixels, s.channels, s.y, s.y_pixel, sizeof(real));
+    tl_activate(&job->epilogue, span.pixels, span.channels, span.y, span.y_pixel, sizeof(real));
 }
 
 TL_DEFINE_BY_ISA(tl_grouped_kernels) = {.lanes = LANES, .convolve = convolve};

@@ -35,18 +35,18 @@ typedef struct tl_depthwise_job {
  * the image's `width` columns, and its first tap is over column `left`. There is no residual. */
 typedef void tl_sliding_kernel(const tl_depthwise_job *job, int64_t left, int64_t width);
 
-enum { TL_MOST_SLIDING_COLUMNS = 7, TL_MOST_SLIDING_STRIDE = 2 };
+enum { TL_MAX_SLIDING_COLUMNS = 7, TL_MAX_SLIDING_STRIDE = 2 };
 
 typedef struct tl_depthwise_kernels {
     void (*convolve)(const tl_depthwise_job *job);
     /* By the window's width and stride, where it has no dilation. Many are NULL. */
-    tl_sliding_kernel *slide[TL_MOST_SLIDING_COLUMNS + 1][TL_MOST_SLIDING_STRIDE + 1];
+    tl_sliding_kernel *slide[TL_MAX_SLIDING_COLUMNS + 1][TL_MAX_SLIDING_STRIDE + 1];
 } tl_depthwise_kernels;
 
 TL_FAMILY_BY_ISA(tl_depthwise_kernels)
 
 /* Of one output. Each of its four running sums is then one block, as a product's are. */
-enum { TL_MOST_GROUPED_TERMS = 1024 };
+enum { TL_MAX_GROUPED_K = 1024 };
 
 /* The span's channels are the outputs of all the groups. `weights` is at the first tap that it has,
  * and ops/conv_grouped.c has their layout. The epilogue's rows are the pixels. */

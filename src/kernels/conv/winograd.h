@@ -6,7 +6,7 @@
 
 #include "kernels/gemm/epilogue.h"
 
-enum { TL_WINOGRAD_MOST_POINTS = 36 };
+enum { TL_WINOGRAD_MAX_POINTS = 36 };
 
 typedef struct tl_winograd_tile {
     float *y;
@@ -25,13 +25,13 @@ typedef struct tl_winograd_squares {
 
 typedef struct tl_winograd_transform {
     size_t side;
-    float most_ratio; /* of the whole to a quarter, for that quarter's outputs to be accurate */
+    float max_ratio; /* of the whole to a quarter, for that quarter's outputs to be accurate */
     /* The matrix that takes three weights to their values at the `side + 2` points. */
     double weights[6][3];
     /* From the input pixels under a tile, row by row, to a row of channels at each point. The rows
-     * are written in whole vectors, and `shares` is read so. */
-    void (*input)(const float *const *pixels, size_t channels, const float *shares, float *points,
-                  size_t point_stride, tl_winograd_squares *squares);
+     * are written in whole vectors, and `importance` is read so. */
+    void (*input)(const float *const *pixels, size_t channels, const float *importance,
+                  float *points, size_t point_stride, tl_winograd_squares *squares);
     /* From such rows of products, read in whole vectors, to the outputs. */
     void (*output)(const float *points, size_t point_stride, size_t channels,
                    const tl_winograd_tile *tile, const tl_epilogue *epilogue);

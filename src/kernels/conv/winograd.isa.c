@@ -48,15 +48,15 @@ TL_INLINE void from_points(size_t side, vreal m[6]) {
 }
 
 /* The four quarters of a tile's inner pixels, and the pixels around them. */
-enum { RIM = 4, REGIONS };
+enum { BORDER = 4, REGIONS };
 
 TL_INLINE size_t region_of(size_t side, size_t row, size_t column) {
     bool inner = row - 1 < side && column - 1 < side;
-    return inner ? (row - 1) / (side / 2) * 2 + (column - 1) / (side / 2) : RIM;
+    return inner ? (row - 1) / (side / 2) * 2 + (column - 1) / (side / 2) : BORDER;
 }
 
 TL_INLINE void input_vector(size_t side, const float *const *pixels, size_t channel, size_t lanes,
-                            const float *shares, float *points, size_t point_stride,
+                            const float *importance, float *points, size_t point_stride,
                             vreal totals[REGIONS]) {
     const size_t span = side + 2;
     vreal halfway[6][6], squares[REGIONS];
@@ -76,7 +76,7 @@ TL_INLINE void input_vector(size_t side, const float *const *pixels, size_t chan
         }
     }
     EACH(region, REGIONS) {
-        totals[region] = v_fma(squares[region], v_load(shares + channel), totals[region]);
+        totals[region] = v_fma(squares[region], v_load(importance + channel), totals[region]);
     }
     for (size_t row = 0; row < span; row++) {
         vreal line[6];
@@ -90,25 +90,26 @@ TL_INLINE void input_vector(size_t side, const float *const *pixels, size_t chan
     }
 }
 
-TL_INLINE void input(size_t side, const float *const *pixels, size_t channels, const float *shares,
-                     float *points, size_t point_stride, tl_winograd_squares *squares) {
+TL_INLINE void input(size_t side, const float *const *pixels, size_t channels,
+                     const float *importance, float *points, size_t point_stride,
+                     tl_winograd_squares *squares) {
     vreal totals[REGIONS];
     EACH(region, REGIONS) {
         totals[region] = v_zero();
     }
     size_t channel = 0;
     for (; channel + LANES <= channels; channel += LANES) {
-        input_vector(side, pixels, channel, LANES, shares, points, point_stride, totals);
+        input_vector(side, pixels, channel, LANES, importance, points, point_stride, totals);
     }
     if (channel < channels) {
-        input_vector(side, pixels, channel, channels - channel, shares, points, point_stride,
+        input_vector(side, pixels, channel, channels - channel, importance, points, point_stride,
                      totals);
     }
-    EACH(quarter, RIM) {
+    EACH(quarter, BORDER) {
         squares->quarters[quarter / 2][quarter % 2] = v_sum(totals[quarter]);
-        totals[RIM] += totals[quarter];
+        totals[BORDER] += totals[quarter];
     }
-    squares->whole = v_sum(totals[RIM]);
+    squares->whole = v_sum(totals[BORDER]);
 }
 
 TL_INLINE void output_vector(size_t side, const float *points, size_t point_stride, size_t channel,
@@ -136,23 +137,23 @@ TL_INLINE void output_vector(size_t side, const float *points, size_t point_stri
             size_t pixel = row * tile->width + column;
             if (column < tile->columns) {
                 v_store_up_to(tile->y + (int64_t)pixel * tile->y_pixel + channel,
-                              v_finish(epilogue, line[column], pixel, channel, lanes), lanes);
+                              v_epilogue(epilogue, line[column], pixel, channel, lanes), lanes);
             }
         }
     }
 }
 
 TL_INLINE void output(size_t side, const float *points, size_t point_stride, size_t channels,
-                      const tl_winograd_tile *place, const tl_epilogue *ending) {
+                      const tl_winograd_tile *place, const tl_epilogue *given_epilogue) {
     /* Copies, which no store can change. Loading a field at a time does not wait for the caller's
      * stores of them, as loading them all at once would. */
     const tl_winograd_tile tile = {place->y, place->y_pixel, place->width, place->rows,
                                    place->columns};
-    const tl_epilogue epilogue = {ending->bias,
-                                  ending->residual,
-                                  ending->residual_row_stride,
-                                  ending->clamps,
-                                  ending->ceiling,
+    const tl_epilogue epilogue = {given_epilogue->bias,
+                                  given_epilogue->residual,
+                                  given_epilogue->residual_row_stride,
+                                  given_epilogue->clamps,
+                                  given_epilogue->ceiling,
                                   NULL,
                                   0};
     size_t channel = 0;
@@ -162,21 +163,21 @@ TL_INLINE void output(size_t side, const float *points, size_t point_stride, siz
     if (channel < channels) {
         output_vector(side, points, point_stride, channel, channels - channel, &tile, &epilogue);
     }
-    for (size_t row = 0; ending->activate != NULL && row < tile.rows; row++) {
-        tl_activate(ending, tile.columns, channels,
+    for (size_t row = 0; given_epilogue->activate != NULL && row < tile.rows; row++) {
+        tl_activate(given_epilogue, tile.columns, channels,
                     tile.y + (int64_t)(row * tile.width) * tile.y_pixel, tile.y_pixel,
                     sizeof(real));
     }
 }
 
-#define TRANSFORMS(side, input_name, output_name)                                            \
-    static void input_name(const float *const *pixels, size_t channels, const float *shares, \
-                           float *points, size_t stride, tl_winograd_squares *squares) {     \
-        input(side, pixels, channels, shares, points, stride, squares);                      \
-    }                                                                                        \
-    static void output_name(const float *points, size_t stride, size_t channels,             \
-                            const tl_winograd_tile *tile, const tl_epilogue *epilogue) {     \
-        output(side, points, stride, channels, tile, epilogue);                              \
+#define TRANSFORMS(side, input_name, output_name)                                                \
+    static void input_name(const float *const *pixels, size_t channels, const float *importance, \
+                           float *points, size_t stride, tl_winograd_squares *squares) {         \
+        input(side, pixels, channels, importance, points, stride, squares);                      \
+    }                                                                                            \
+    static void output_name(const float *points, size_t stride, size_t channels,                 \
+                            const tl_winograd_tile *tile, const tl_epilogue *epilogue) {         \
+        output(side, points, stride, channels, tile, epilogue);                                  \
     }
 
 TRANSFORMS(2, input_2, output_2)

@@ -15,8 +15,8 @@ TL_INLINE vreal v_rectify(vreal x, real ceiling) {
 }
 
 /* For the `count` or LANES sums from `column` of `row`. */
-TL_INLINE vreal v_finish(const tl_epilogue *epilogue, vreal sums, size_t row, size_t column,
-                         size_t count) {
+TL_INLINE vreal v_epilogue(const tl_epilogue *epilogue, vreal sums, size_t row, size_t column,
+                           size_t count) {
     if (epilogue->bias != NULL) {
         sums += v_load_up_to((const real *)epilogue->bias + column, count);
     }
@@ -63,9 +63,9 @@ TL_INLINE void v_store_tile(const vreal *sums, size_t rows, size_t vectors, size
     }
 }
 
-/* As v_finish, with each test made once for the tile. */
-TL_INLINE void v_finish_tile(const tl_epilogue *epilogue, vreal *sums, size_t rows, size_t vectors,
-                             size_t lanes, size_t row, size_t column) {
+/* As v_epilogue, with each test made once for the tile. */
+TL_INLINE void v_epilogue_tile(const tl_epilogue *epilogue, vreal *sums, size_t rows,
+                               size_t vectors, size_t lanes, size_t row, size_t column) {
     if (epilogue->bias != NULL) {
         EACH(v, vectors) {
             const real *from = (const real *)epilogue->bias + column + v * LANES;

@@ -14,10 +14,10 @@ enum { TL_SHORT_K = 64 };
 enum { TL_L1_BUDGET = 20 << 10, TL_L2_BUDGET = 128 << 10 };
 
 /* A block of one panel, with the widest vectors that ever copy one. */
-enum { TL_SPARE_BYTES = TL_KC * 2 * 32 };
+enum { TL_GEMM_SCRATCH_BYTES = TL_KC * 2 * 32 };
 
 /* A sum of `k` terms is done in equal blocks of this many, which are then added in order. */
-static inline size_t tl_even_block(size_t k, size_t most) {
+static inline size_t tl_balanced_block(size_t k, size_t most) {
     return k <= most ? k : tl_divide_up(k, tl_divide_up(k, most));
 }
 
@@ -39,27 +39,27 @@ typedef struct tl_gemm_args {
      * panel filled with zeros, and any other is a plain row-major matrix. */
     const void *b;
     int64_t b_row_stride;
-    bool packed;
-    bool packs; /* a plain `b`, as it goes; see `can_pack` */
-    /* TL_SPARE_BYTES, aligned for vectors, for a copy of a plain panel. It is needed if `packs` is
-     * set, or if the last panel is not whole and `k` is over TL_SHORT_K. */
-    void *spare;
+    bool b_is_packed;
+    bool packs_b; /* a plain `b`, as it goes; see `can_pack` */
+    /* TL_GEMM_SCRATCH_BYTES, aligned for vectors, for a copy of a plain panel. It is needed if
+     * `packs` is set, or if the last panel is not whole and `k` is over TL_SHORT_K. */
+    void *scratch;
 
     void *c;
     int64_t c_row_stride;
     bool accumulates; /* adds the product to what `c` holds */
     /* The most terms in a block of the sums, up to TL_KC, or 0 for the usual. */
-    size_t block;
+    size_t kc;
     tl_epilogue epilogue;
 } tl_gemm_args;
 
 typedef void tl_gemm_kernel(const tl_gemm_args *product);
 
-static inline bool tl_all_padding(const tl_gemm_args *p, const void *const *indirection,
+static inline bool tl_all_padding(const tl_gemm_args *args, const void *const *indirection,
                                   size_t count) {
-    bool all = indirection[0] == p->padding;
+    bool all = indirection[0] == args->padding;
     for (size_t i = 1; __builtin_expect(all, 0) && i < count; i++) {
-        all = indirection[i] == p->padding;
+        all = indirection[i] == args->padding;
     }
     return all;
 }

@@ -11,18 +11,18 @@ enum { TL_GEMV_NARROW_ROWS = 3, TL_GEMV_WIDE_ROWS = 8 };
 /* Blocks of a multiple of this many terms leave none over, for any count of rows. */
 enum { TL_GEMV_K_UNIT = 24 };
 
-/* The wide kernel needs the product's `spare` for more results than this, counted in whole lines.
+/* The wide kernel needs the product's `scratch` for more results than this, counted in whole lines.
  */
 enum { TL_GEMV_STACK_SUMS = 1024 };
 
-static inline bool tl_gemv_needs_spare(const tl_gemm_args *p) {
-    return p->m * tl_round_up(p->n, 64 / sizeof(float)) > TL_GEMV_STACK_SUMS;
+static inline bool tl_gemv_needs_scratch(const tl_gemm_args *args) {
+    return args->m * tl_round_up(args->n, 64 / sizeof(float)) > TL_GEMV_STACK_SUMS;
 }
 
-/* Sums `block` terms at a time, and adds those sums in order. There must be at least one term, the
+/* Sums `kc` terms at a time, and adds those sums in order. There must be at least one term, the
  * elements of a row of `a` are adjacent, and there are no runs or epilogue. The order within a
  * block depends on the kernel, `m` and the block's length alone. */
-typedef void tl_gemv_kernel(const tl_gemm_args *product, size_t block);
+typedef void tl_gemv_kernel(const tl_gemm_args *product, size_t kc);
 
 typedef struct tl_gemv_kernels {
     tl_gemv_kernel *narrow; /* keeps several partial sums for each column, in registers */

@@ -10,40 +10,41 @@ enum { GROUP_ROWS = 4 };
 
 /* In elements: what the first-level cache keeps as `b` streams by, and the most of it for a row. */
 enum { CACHED_SUMS = 3072, STRIP = 1024 };
-_Static_assert(CACHED_SUMS * sizeof(real) <= TL_SPARE_BYTES, "the sums fit");
+_Static_assert(CACHED_SUMS * sizeof(real) <= TL_GEMM_SCRATCH_BYTES, "the sums fit");
 
 /* Stores or adds a block's sums, whose vectors are `step` apart. */
-TL_INLINE void put_row(const tl_gemm_args *p, size_t row, size_t column, size_t columns,
-                       const vreal *sums, size_t step, bool adds) {
-    real *c = (real *)p->c + (int64_t)row * p->c_row_stride + column;
+TL_INLINE void put_row(const tl_gemm_args *args, size_t row, size_t column, size_t columns,
+                       const vreal *sums, size_t step, bool accumulates) {
+    real *c = (real *)args->c + (int64_t)row * args->c_row_stride + column;
     size_t at = 0;
     for (; at + LANES <= columns; at += LANES) {
         vreal sum = sums[at / LANES * step];
-        v_store(c + at, adds ? sum + v_load(c + at) : sum);
+        v_store(c + at, accumulates ? sum + v_load(c + at) : sum);
     }
     if (at < columns) {
         vreal sum = sums[at / LANES * step];
-        v_store_part(c + at, adds ? sum + v_load_part(c + at, columns - at) : sum, columns - at);
+        v_store_part(c + at, accumulates ? sum + v_load_part(c + at, columns - at) : sum,
+                     columns - at);
     }
 }
 
-/* One vector of columns. Each term goes to the next of `ways` partial sums. */
-TL_INLINE void narrow_block(const tl_gemm_args *p, size_t rows, size_t ways, size_t column,
+/* One vector of columns. Each term goes to the next of `chains` partial sums. */
+TL_INLINE void narrow_block(const tl_gemm_args *args, size_t rows, size_t chains, size_t column,
                             size_t start, size_t end) {
-    const size_t lanes = tl_min_size(p->n - column, LANES);
+    const size_t lanes = tl_min_size(args->n - column, LANES);
     vreal sums[TL_GEMV_NARROW_ROWS][CHAINS] = {{{0}}};
-    const real *a = (const real *)p->a + start,
-               *b = (const real *)p->b + (int64_t)start * p->b_row_stride + column;
-    const int64_t a_row_stride = p->a_row_stride, b_row_stride = p->b_row_stride;
+    const real *a = (const real *)args->a + start,
+               *b = (const real *)args->b + (int64_t)start * args->b_row_stride + column;
+    const int64_t a_row_stride = args->a_row_stride, b_row_stride = args->b_row_stride;
     size_t left = end - start;
-    for (; left >= ways; left -= ways, a += ways) {
-        EACH(way, ways) {
+    for (; left >= chains; left -= chains, a += chains) {
+        EACH(chain, chains) {
             TL_OPAQUE(b);
             vreal right = v_load_part(b, lanes);
             b += b_row_stride;
             EACH(i, rows) {
-                sums[i][way] = v_fma(v_splat(a[(int64_t)i * a_row_stride + (int64_t)way]), right,
-                                     sums[i][way]);
+                sums[i][chain] = v_fma(v_splat(a[(int64_t)i * a_row_stride + (int64_t)chain]),
+                                       right, sums[i][chain]);
             }
         }
     }
@@ -54,29 +55,29 @@ TL_INLINE void narrow_block(const tl_gemm_args *p, size_t rows, size_t ways, siz
         }
     }
     EACH(i, rows) {
-        EACH(way, ways - 1) {
-            sums[i][0] += sums[i][way + 1];
+        EACH(chain, chains - 1) {
+            sums[i][0] += sums[i][chain + 1];
         }
-        put_row(p, i, column, lanes, sums[i], 0, start != 0);
+        put_row(args, i, column, lanes, sums[i], 0, start != 0);
     }
 }
 
-TL_INLINE void narrow_rows(const tl_gemm_args *p, size_t rows, size_t block) {
-    const size_t ways = tl_divide_up(CHAINS, rows);
-    for (size_t start = 0; start < p->k; start += block) {
-        for (size_t column = 0; column < p->n; column += LANES) {
-            narrow_block(p, rows, ways, column, start, tl_min_size(start + block, p->k));
+TL_INLINE void narrow_rows(const tl_gemm_args *args, size_t rows, size_t kc) {
+    const size_t chains = tl_divide_up(CHAINS, rows);
+    for (size_t start = 0; start < args->k; start += kc) {
+        for (size_t column = 0; column < args->n; column += LANES) {
+            narrow_block(args, rows, chains, column, start, tl_min_size(start + kc, args->k));
         }
     }
 }
 
-static void narrow(const tl_gemm_args *p, size_t block) {
-    if (p->m == 1) {
-        narrow_rows(p, 1, block);
-    } else if (p->m == 2) {
-        narrow_rows(p, 2, block);
+static void narrow(const tl_gemm_args *args, size_t kc) {
+    if (args->m == 1) {
+        narrow_rows(args, 1, kc);
+    } else if (args->m == 2) {
+        narrow_rows(args, 2, kc);
     } else {
-        narrow_rows(p, TL_GEMV_NARROW_ROWS, block);
+        narrow_rows(args, TL_GEMV_NARROW_ROWS, kc);
     }
 }
 
@@ -101,14 +102,15 @@ TL_INLINE void add_to_vector(vreal *sums, size_t rows, size_t terms, const vreal
     }
 }
 
-TL_INLINE void add_terms(const strip *s, size_t rows, size_t terms, size_t term) {
-    vreal left[HELD], *sums = s->sums;
+TL_INLINE void add_terms(const strip *part, size_t rows, size_t terms, size_t term) {
+    vreal left[HELD], *sums = part->sums;
     const real *b[CHAINS];
-    const size_t columns = s->columns;
+    const size_t columns = part->columns;
     EACH(t, terms) {
-        b[t] = s->b + (int64_t)(term + t) * s->b_row_stride;
+        b[t] = part->b + (int64_t)(term + t) * part->b_row_stride;
         EACH(i, rows) {
-            left[t * rows + i] = v_splat(s->a[(int64_t)i * s->a_row_stride + (int64_t)(term + t)]);
+            left[t * rows + i] =
+                v_splat(part->a[(int64_t)i * part->a_row_stride + (int64_t)(term + t)]);
         }
     }
     size_t at = 0;
@@ -122,15 +124,15 @@ TL_INLINE void add_terms(const strip *s, size_t rows, size_t terms, size_t term)
 }
 
 /* As many terms at once as there are registers for. */
-#define GROUP(name, rows)                                        \
-    static void name(const strip *s, size_t term, size_t end) {  \
-        const size_t terms = tl_min_size(CHAINS, HELD / (rows)); \
-        for (; term + terms <= end; term += terms) {             \
-            add_terms(s, rows, terms, term);                     \
-        }                                                        \
-        for (; term < end; term++) {                             \
-            add_terms(s, rows, 1, term);                         \
-        }                                                        \
+#define GROUP(name, rows)                                          \
+    static void name(const strip *part, size_t term, size_t end) { \
+        const size_t terms = tl_min_size(CHAINS, HELD / (rows));   \
+        for (; term + terms <= end; term += terms) {               \
+            add_terms(part, rows, terms, term);                    \
+        }                                                          \
+        for (; term < end; term++) {                               \
+            add_terms(part, rows, 1, term);                        \
+        }                                                          \
     }
 
 GROUP(group_of_1, 1)
@@ -139,42 +141,46 @@ GROUP(group_of_3, 3)
 GROUP(group_of_4, 4)
 
 /* The rows are shared evenly among groups, which take turns at the same few rows of `b`. */
-static void wide_block(const tl_gemm_args *p, size_t column, size_t columns, size_t start,
+static void wide_block(const tl_gemm_args *args, size_t column, size_t columns, size_t start,
                        size_t end) {
     static void (*const by_rows[])(const strip *, size_t, size_t) = {group_of_1, group_of_2,
                                                                      group_of_3, group_of_4};
-    const size_t vectors = tl_divide_up(columns, LANES), groups = tl_divide_up(p->m, GROUP_ROWS);
-    const size_t least = p->m / groups, taller = p->m % groups;
+    const size_t vectors = tl_divide_up(columns, LANES), groups = tl_divide_up(args->m, GROUP_ROWS);
+    const size_t least = args->m / groups, taller = args->m % groups;
     const size_t turn = groups == 1 ? end - start : HELD;
     vreal few_sums[TL_GEMV_STACK_SUMS / LANES];
-    vreal *sums = p->m * vectors * LANES <= TL_GEMV_STACK_SUMS ? few_sums : p->spare;
-    memset(sums, 0, p->m * vectors * sizeof(vreal));
+    vreal *sums = args->m * vectors * LANES <= TL_GEMV_STACK_SUMS ? few_sums : args->scratch;
+    memset(sums, 0, args->m * vectors * sizeof(vreal));
     for (size_t term = start; term < end; term += turn) {
-        strip s = {p->a, (const real *)p->b + column, p->a_row_stride, p->b_row_stride, columns,
-                   sums};
+        strip part = {args->a,
+                      (const real *)args->b + column,
+                      args->a_row_stride,
+                      args->b_row_stride,
+                      columns,
+                      sums};
         for (size_t group = 0; group < groups; group++) {
             size_t rows = least + (group < taller);
-            by_rows[rows - 1](&s, term, tl_min_size(term + turn, end));
-            s.a += group + 1 < groups ? (int64_t)rows * p->a_row_stride : 0;
-            s.sums += rows * vectors;
+            by_rows[rows - 1](&part, term, tl_min_size(term + turn, end));
+            part.a += group + 1 < groups ? (int64_t)rows * args->a_row_stride : 0;
+            part.sums += rows * vectors;
         }
     }
     for (size_t group = 0, row = 0; group < groups; group++) {
         size_t rows = least + (group < taller);
         for (size_t i = 0; i < rows; i++) {
-            put_row(p, row + i, column, columns, sums + row * vectors + i, rows, start != 0);
+            put_row(args, row + i, column, columns, sums + row * vectors + i, rows, start != 0);
         }
         row += rows;
     }
 }
 
-static void wide(const tl_gemm_args *p, size_t block) {
-    const size_t most = tl_min_size(CACHED_SUMS / p->m, STRIP) / LANES * LANES;
-    const size_t width = tl_round_up(tl_even_block(p->n, most), LANES);
-    for (size_t column = 0; column < p->n; column += width) {
-        for (size_t start = 0; start < p->k; start += block) {
-            wide_block(p, column, tl_min_size(width, p->n - column), start,
-                       tl_min_size(start + block, p->k));
+static void wide(const tl_gemm_args *args, size_t kc) {
+    const size_t most = tl_min_size(CACHED_SUMS / args->m, STRIP) / LANES * LANES;
+    const size_t width = tl_round_up(tl_balanced_block(args->n, most), LANES);
+    for (size_t column = 0; column < args->n; column += width) {
+        for (size_t start = 0; start < args->k; start += kc) {
+            wide_block(args, column, tl_min_size(width, args->n - column), start,
+                       tl_min_size(start + kc, args->k));
         }
     }
 }

@@ -9,113 +9,113 @@
 
 /* Whether there are the registers for six rows of two panels, or eight of a little less. */
 #define WIDE_TILES (TL_TARGET_ISA == TL_ISA_AVX512 && TL_WIDTH == 32)
-enum { TILE_VECTORS = WIDE_TILES ? 4 : 2, MOST_VECTORS = 8, MOST_ROWS = WIDE_TILES ? 8 : TL_MR };
+enum { TILE_VECTORS = WIDE_TILES ? 4 : 2, MAX_VECTORS = 8, MAX_ROWS = WIDE_TILES ? 8 : TL_MR };
 
 /* One block of the sums, over a range of columns. */
-typedef struct block {
-    const tl_gemm_args *p;
+typedef struct k_block {
+    const tl_gemm_args *args;
     size_t tap, taps; /* the runs, and the elements of each */
     size_t start, k;
-    bool adds, finishes;
+    bool accumulates, is_last;
     bool uses_asm; /* whether lean.h has the tiles for it */
     size_t column, column_end;
     const real *b; /* at the first term and `column` */
-    int64_t b_row_stride, b_panel;
+    int64_t b_row_stride, panel_stride;
     /* Fetched during the sums, so that the next block does not wait for memory. */
-    uintptr_t ahead;
-    int64_t ahead_step; /* for each term */
-    int64_t turn_step;  /* for each turn of a lean tile */
+    uintptr_t prefetch_at;
+    int64_t prefetch_step;           /* for each term */
+    int64_t iteration_prefetch_step; /* for each turn of a lean tile */
     /* So is the result: a tile's own, or where the sums are too short for that, the one below. */
     bool prefetches_c, prefetches_residual;
     size_t prefetch_row;
-} block;
+} k_block;
 
 /* Whether a tile loads only those columns of `b` that there are. AVX2's masks cost a register. */
-TL_INLINE bool loads_parts(size_t vectors) {
+TL_INLINE bool uses_masked_loads(size_t vectors) {
     return TL_FAST_MASKED_ACCESS || (TL_TARGET_ISA == TL_ISA_AVX2 && vectors == 1);
 }
 
 /* From one column of `b` to another that is so many on. Packed tiles start at a panel. */
-TL_INLINE int64_t offset_of(const block *s, size_t columns) {
-    return (int64_t)(columns / NR) * s->b_panel + (int64_t)(columns % NR);
+TL_INLINE int64_t offset_of(const k_block *block, size_t columns) {
+    return (int64_t)(columns / NR) * block->panel_stride + (int64_t)(columns % NR);
 }
 
 /* One vector of each row, which has `lanes` columns that are in use. */
-TL_INLINE void store_vectors(const block *s, size_t row, size_t rows, size_t column, size_t lanes,
-                             const vreal *sums) {
-    const tl_gemm_args *p = s->p;
-    const int64_t c_row_stride = p->c_row_stride;
-    const tl_epilogue epilogue = s->finishes ? p->epilogue : (tl_epilogue){0};
-    const bool adds = s->adds;
-    real *c = (real *)p->c + (int64_t)row * c_row_stride + column;
+TL_INLINE void store_vectors(const k_block *block, size_t row, size_t rows, size_t column,
+                             size_t lanes, const vreal *sums) {
+    const tl_gemm_args *args = block->args;
+    const int64_t c_row_stride = args->c_row_stride;
+    const tl_epilogue epilogue = block->is_last ? args->epilogue : (tl_epilogue){0};
+    const bool accumulates = block->accumulates;
+    real *c = (real *)args->c + (int64_t)row * c_row_stride + column;
     for (size_t i = 0; i < rows; i++, c += c_row_stride) {
         vreal sum = sums[i * NR_VECTORS];
-        sum = adds ? sum + v_load_up_to(c, lanes) : sum;
-        v_store_up_to(c, v_finish(&epilogue, sum, row + i, column, lanes), lanes);
+        sum = accumulates ? sum + v_load_up_to(c, lanes) : sum;
+        v_store_up_to(c, v_epilogue(&epilogue, sum, row + i, column, lanes), lanes);
     }
 }
 
-static void store_ragged(const block *s, size_t row, size_t rows, size_t column,
-                         const vreal *sums) {
-    size_t lanes = s->p->n - column;
+static void store_edge(const k_block *block, size_t row, size_t rows, size_t column,
+                       const vreal *sums) {
+    size_t lanes = block->args->n - column;
     if (lanes >= LANES) {
-        store_vectors(s, row, rows, column, LANES, sums++);
+        store_vectors(block, row, rows, column, LANES, sums++);
         column += LANES;
         lanes -= LANES;
     }
     if (lanes != 0 && lanes < LANES) {
-        store_vectors(s, row, rows, column, lanes, sums);
+        store_vectors(block, row, rows, column, lanes, sums);
     }
 }
 
-TL_INLINE void store_in_place(const block *s, size_t row, size_t rows, size_t column,
+TL_INLINE void store_in_place(const k_block *block, size_t row, size_t rows, size_t column,
                               size_t vectors, size_t lanes, vreal *sums) {
-    const tl_gemm_args *p = s->p;
-    real *c = (real *)p->c + (int64_t)row * p->c_row_stride + column;
-    if (s->adds) {
-        v_add_tile(sums, rows, vectors, lanes, c, p->c_row_stride);
+    const tl_gemm_args *args = block->args;
+    real *c = (real *)args->c + (int64_t)row * args->c_row_stride + column;
+    if (block->accumulates) {
+        v_add_tile(sums, rows, vectors, lanes, c, args->c_row_stride);
     }
-    if (s->finishes) {
-        v_finish_tile(&p->epilogue, sums, rows, vectors, lanes, row, column);
+    if (block->is_last) {
+        v_epilogue_tile(&args->epilogue, sums, rows, vectors, lanes, row, column);
     }
-    v_store_tile(sums, rows, vectors, lanes, c, p->c_row_stride);
+    v_store_tile(sums, rows, vectors, lanes, c, args->c_row_stride);
 }
 
-TL_INLINE void store_spilled(const block *s, size_t row, size_t rows, size_t column, size_t vectors,
-                             const vreal *sums) {
-    vreal spilled[MOST_ROWS * NR_VECTORS];
+TL_INLINE void store_spilled(const k_block *block, size_t row, size_t rows, size_t column,
+                             size_t vectors, const vreal *sums) {
+    vreal spilled[MAX_ROWS * NR_VECTORS];
     EACH_SUM(i, v) {
         spilled[i * NR_VECTORS + v] = sums[i * vectors + v];
     }
-    store_ragged(s, row, rows, column, spilled);
+    store_edge(block, row, rows, column, spilled);
 }
 
 /* Even where parts are cheap, they are slow to miss the cache. */
-TL_INLINE void store_tile(const block *s, size_t row, size_t rows, size_t column, size_t vectors,
-                          vreal *sums) {
-    size_t last = s->p->n - column - (vectors - 1) * LANES;
+TL_INLINE void store_tile(const k_block *block, size_t row, size_t rows, size_t column,
+                          size_t vectors, vreal *sums) {
+    size_t last = block->args->n - column - (vectors - 1) * LANES;
     if (last >= LANES || (!TL_FAST_MASKED_ACCESS && vectors > NR_VECTORS)) {
-        store_in_place(s, row, rows, column, vectors, LANES, sums);
+        store_in_place(block, row, rows, column, vectors, LANES, sums);
     } else if (TL_FAST_MASKED_ACCESS) {
-        store_in_place(s, row, rows, column, vectors, last, sums);
+        store_in_place(block, row, rows, column, vectors, last, sums);
     } else {
-        store_spilled(s, row, rows, column, vectors, sums);
+        store_spilled(block, row, rows, column, vectors, sums);
     }
 }
 
 /* `at` is in bytes. */
 TL_INLINE void add_term(vreal *sums, size_t rows, size_t vectors, size_t lanes,
-                        const char *const *a, int64_t at, const real *b, int64_t b_panel) {
+                        const char *const *a, int64_t at, const real *b, int64_t panel_stride) {
     /* The shorter side is held in registers, and the longer one passes through a single one. */
-    vreal left[MOST_ROWS], right[MOST_VECTORS];
+    vreal left[MAX_ROWS], right[MAX_VECTORS];
     const size_t longer = tl_max_size(rows, vectors), shorter = tl_min_size(rows, vectors);
     EACH(outer, longer) {
         EACH(inner, shorter) {
             size_t i = rows < vectors ? inner : outer, v = rows < vectors ? outer : inner;
             if (i == 0) {
-                right[v] =
-                    v_load_in_row(b + (int64_t)(v / NR_VECTORS) * b_panel + v % NR_VECTORS * LANES,
-                                  v, vectors, lanes);
+                right[v] = v_load_in_row(b + (int64_t)(v / NR_VECTORS) * panel_stride +
+                                             v % NR_VECTORS * LANES,
+                                         v, vectors, lanes);
             }
             if (v == 0) {
                 left[i] = v_splat(*(const real *)(a[i] + at));
@@ -126,69 +126,70 @@ TL_INLINE void add_term(vreal *sums, size_t rows, size_t vectors, size_t lanes,
 }
 
 /* Fetches the tile's own `b` of a few terms on, into the first-level cache. */
-TL_INLINE void prefetch_own_b(const block *s, const real *b, size_t vectors) {
+TL_INLINE void prefetch_own_b(const k_block *block, const real *b, size_t vectors) {
     enum { TERMS = 8 };
     EACH(v, vectors) {
-        int64_t offset = TERMS * s->b_row_stride + offset_of(s, v * LANES);
+        int64_t offset = TERMS * block->b_row_stride + offset_of(block, v * LANES);
         /* NOLINTNEXTLINE(performance-no-int-to-ptr): it may be past the end */
         __builtin_prefetch((const void *)((uintptr_t)b + (uintptr_t)offset * sizeof(real)));
     }
 }
 
-TL_INLINE void sum_tile(const block *s, size_t row, size_t rows, size_t vectors, size_t lanes,
-                        const real *b, uintptr_t *ahead, vreal *sums) {
-    const tl_gemm_args *p = s->p;
-    const int64_t a_column_stride = p->a_column_stride * (int64_t)sizeof(real);
+TL_INLINE void sum_tile(const k_block *block, size_t row, size_t rows, size_t vectors, size_t lanes,
+                        const real *b, uintptr_t *prefetch_at, vreal *sums) {
+    const tl_gemm_args *args = block->args;
+    const int64_t a_column_stride = args->a_column_stride * (int64_t)sizeof(real);
     /* A lone tile has to fetch as much as it reads, because a part is worse than none. Those that
      * are wide for want of rows already read several streams. */
-    const bool fetches = vectors == NR_VECTORS || (vectors > 1 && rows > 3);
-    const bool fetches_soon = WIDE_TILES && !fetches && vectors >= 4 && (rows > 1 || p->packed);
-    const size_t lines = fetches ? (vectors * sizeof(vreal) + 63) / 64 : 0;
+    const bool prefetches = vectors == NR_VECTORS || (vectors > 1 && rows > 3);
+    const bool prefetches_own_b =
+        WIDE_TILES && !prefetches && vectors >= 4 && (rows > 1 || args->b_is_packed);
+    const size_t lines = prefetches ? (vectors * sizeof(vreal) + 63) / 64 : 0;
     EACH_SUM(i, v) {
         sums[i * vectors + v] = v_zero();
     }
-    for (size_t tap = s->tap; tap < s->tap + s->taps; tap++) {
-        const char *a[MOST_ROWS];
-        int64_t at = (int64_t)s->start * a_column_stride;
-        if (p->indirection != NULL) {
-            const void *const *indirection = p->indirection + tap * p->m + row;
+    for (size_t tap = block->tap; tap < block->tap + block->taps; tap++) {
+        const char *a[MAX_ROWS];
+        int64_t at = (int64_t)block->start * a_column_stride;
+        if (args->indirection != NULL) {
+            const void *const *indirection = args->indirection + tap * args->m + row;
             TL_OPAQUE(indirection);
-            if (tl_all_padding(p, indirection, rows)) {
-                b += (int64_t)s->k * s->b_row_stride;
+            if (tl_all_padding(args, indirection, rows)) {
+                b += (int64_t)block->k * block->b_row_stride;
                 continue;
             }
-            at += (int64_t)(p->indirection_offset * sizeof(real));
+            at += (int64_t)(args->indirection_offset * sizeof(real));
             EACH(i, rows) {
                 a[i] = indirection[i];
             }
         } else {
             EACH(i, rows) {
-                a[i] = (i == 0 ? (const char *)p->a : a[i - (i != 0)]) +
-                       (int64_t)(i == 0 ? row : 1) * p->a_row_stride * (int64_t)sizeof(real);
+                a[i] = (i == 0 ? (const char *)args->a : a[i - (i != 0)]) +
+                       (int64_t)(i == 0 ? row : 1) * args->a_row_stride * (int64_t)sizeof(real);
                 TL_OPAQUE(a[i]);
             }
         }
-        size_t left = s->k;
+        size_t left = block->k;
         for (; left >= 2; left -= 2) {
             EACH(half, 2) {
                 EACH(line, lines) {
                     if (half == 0 || vectors * sizeof(vreal) >= 64) {
-                        tl_prefetch(*ahead + line * 64);
+                        tl_prefetch(*prefetch_at + line * 64);
                     }
                 }
-                *ahead += lines > 0 ? (uintptr_t)s->ahead_step : 0;
-                if (fetches_soon) {
-                    prefetch_own_b(s, b, vectors);
+                *prefetch_at += lines > 0 ? (uintptr_t)block->prefetch_step : 0;
+                if (prefetches_own_b) {
+                    prefetch_own_b(block, b, vectors);
                 }
                 TL_OPAQUE(at);
-                add_term(sums, rows, vectors, lanes, a, at, b, s->b_panel);
+                add_term(sums, rows, vectors, lanes, a, at, b, block->panel_stride);
                 at += a_column_stride;
-                b += s->b_row_stride;
+                b += block->b_row_stride;
             }
         }
         if (left != 0) {
-            add_term(sums, rows, vectors, lanes, a, at, b, s->b_panel);
-            b += s->b_row_stride;
+            add_term(sums, rows, vectors, lanes, a, at, b, block->panel_stride);
+            b += block->b_row_stride;
         }
     }
 }
@@ -205,39 +206,40 @@ TL_INLINE void prefetch_tile(const void *matrix, int64_t stride, size_t row, siz
     }
 }
 
-TL_INLINE void prefetch_results(const block *s, size_t row, size_t rows, size_t column,
+TL_INLINE void prefetch_results(const k_block *block, size_t row, size_t rows, size_t column,
                                 size_t vectors) {
-    if (s->prefetches_c) {
-        prefetch_tile(s->p->c, s->p->c_row_stride, row + s->prefetch_row, rows, column, vectors);
+    if (block->prefetches_c) {
+        prefetch_tile(block->args->c, block->args->c_row_stride, row + block->prefetch_row, rows,
+                      column, vectors);
     }
-    if (s->prefetches_residual) {
-        const tl_epilogue *epilogue = &s->p->epilogue;
-        prefetch_tile(epilogue->residual, epilogue->residual_row_stride, row + s->prefetch_row,
+    if (block->prefetches_residual) {
+        const tl_epilogue *epilogue = &block->args->epilogue;
+        prefetch_tile(epilogue->residual, epilogue->residual_row_stride, row + block->prefetch_row,
                       rows, column, vectors);
     }
 }
 
 /* `count` tiles down from `row`, and across the block's columns. */
-TL_INLINE void tiles(block *s, size_t row, size_t count, size_t rows, size_t vectors) {
-    uintptr_t ahead = s->ahead;
+TL_INLINE void tiles(k_block *block, size_t row, size_t count, size_t rows, size_t vectors) {
+    uintptr_t prefetch_at = block->prefetch_at;
     for (; count > 0; count--, row += rows) {
-        const real *b = s->b;
-        for (size_t column = s->column; column < s->column_end; column += vectors * LANES) {
+        const real *b = block->b;
+        for (size_t column = block->column; column < block->column_end; column += vectors * LANES) {
             vreal sums[TL_MR * TILE_VECTORS];
             size_t lanes = LANES;
-            if (loads_parts(vectors)) {
-                lanes = tl_min_size(s->p->n - column - (vectors - 1) * LANES, LANES);
+            if (uses_masked_loads(vectors)) {
+                lanes = tl_min_size(block->args->n - column - (vectors - 1) * LANES, LANES);
             }
-            prefetch_results(s, row, rows, column, vectors);
-            if (!s->p->packed) {
-                ahead = s->ahead + (column - s->column) * sizeof(real);
+            prefetch_results(block, row, rows, column, vectors);
+            if (!block->args->b_is_packed) {
+                prefetch_at = block->prefetch_at + (column - block->column) * sizeof(real);
             }
-            sum_tile(s, row, rows, vectors, lanes, b, &ahead, sums);
-            store_tile(s, row, rows, column, vectors, sums);
-            b += offset_of(s, vectors * LANES);
+            sum_tile(block, row, rows, vectors, lanes, b, &prefetch_at, sums);
+            store_tile(block, row, rows, column, vectors, sums);
+            b += offset_of(block, vectors * LANES);
         }
     }
-    s->ahead = s->p->packed ? ahead : s->ahead;
+    block->prefetch_at = block->args->b_is_packed ? prefetch_at : block->prefetch_at;
 }
 
 #endif

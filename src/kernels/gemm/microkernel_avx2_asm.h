@@ -11,15 +11,15 @@
 #include <stddef.h>
 
 /* The terms in one turn of the loop, and the bytes that a turn fetches ahead. */
-enum { TURN_TERMS = 8, TURN_FETCH = 4 * 64 };
+enum { UNROLL_K = 8, PREFETCH_BYTES = 4 * 64 };
 
 /* What the tiles of a block have in common, in bytes. */
 typedef struct asm_block {
-    int64_t start, turns_end, end; /* along a run */
-    int64_t next_runs;             /* from one tap's pointers to the next one's */
-    int64_t run_of_b, next_panel;
+    int64_t start, unrolled_end, end; /* along a run */
+    int64_t tap_stride;               /* from one tap's pointers to the next one's */
+    int64_t b_tap_bytes, next_panel;
     const void *padding;
-    int64_t ahead_step; /* for each turn */
+    int64_t prefetch_step; /* for each turn */
 } asm_block;
 
 /* clang-format off */
@@ -48,7 +48,7 @@ typedef struct asm_block {
 #define CLEAR_2(term, row, run, sum_0, sum_1, sum_2) ZERO(sum_0) ZERO(sum_1)
 #define CLEAR_3(term, row, run, sum_0, sum_1, sum_2) ZERO(sum_0) ZERO(sum_1) ZERO(sum_2)
 #define POINT(term, row, run, ...) "mov 8*" row "(%[indirection]), " run
-#define LEAVE_UNLESS_PADDING(term, row, run, ...) "cmp %c[padding](%[s]), " run "; jne 2f"
+#define LEAVE_UNLESS_PADDING(term, row, run, ...) "cmp %c[padding](%[block]), " run "; jne 2f"
 
 #define ADD(right, sum) "vfmadd231p" KIND " %%" #right ", %%ymm15, " sum "\n"
 #define MULTIPLY_2(term, row, run, sum_0, sum_1, sum_2)               \
@@ -63,32 +63,32 @@ typedef struct asm_block {
 #define FIELD(name) [name] "i"(offsetof(asm_block, name))
 
 /* Sets the first `count * vectors` of twelve sums, where both are literals. `taps` is the address of
- * the rows' pointers for the first tap. It, `panel` and `fetched` are moved on. The labels are:
+ * the rows' pointers for the first tap. It, `panel` and `prefetch` are moved on. The labels are:
  * 1 a tap, 2 one that is not all padding, 3 a turn, 4 and 5 the terms left over, 6 the next tap. */
-#define ASM_SUMS(count, vectors, constants, taps, taps_end, panel, fetched, sums)                 \
+#define ASM_SUMS(count, vectors, constants, taps, taps_end, panel, prefetch, sums)                 \
     __asm__ volatile(                                                                         \
         EACH_ROW_##vectors(CLEAR_##vectors, "")                                               \
-        ".if " #vectors " == 3\nmov %c[next_panel](%[s]), %%rdi\n.endif\n"                    \
+        ".if " #vectors " == 3\nmov %c[next_panel](%[block]), %%rdi\n.endif\n"                    \
         "1:\n" EACH_ROW_##vectors(POINT, "") EACH_ROW_##vectors(LEAVE_UNLESS_PADDING, "")     \
-        "add %c[run_of_b](%[s]), %[b]; jmp 6f\n"                                              \
-        "2: mov %c[start](%[s]), %%rax; cmp %c[turns_end](%[s]), %%rax; je 5f\n"              \
+        "add %c[b_tap_bytes](%[block]), %[b]; jmp 6f\n"                                              \
+        "2: mov %c[start](%[block]), %%rax; cmp %c[unrolled_end](%[block]), %%rax; je 5f\n"              \
         ".p2align 4\n"                                                                        \
         "3:\n.irp term, 0, 1, 2, 3, 4, 5, 6, 7\n"                                             \
-        ".if (\\term & 1) == 0\nprefetcht1 32*\\term(%[ahead])\n.endif\n"                     \
+        ".if (\\term & 1) == 0\nprefetcht1 32*\\term(%[prefetch_at])\n.endif\n"                     \
         TERM_##vectors("\\term") ".endr\n"                                                    \
-        "add %c[ahead_step](%[s]), %[ahead]; add $8*64, %[b]; add $8*" SIZE ", %%rax\n"       \
-        "cmp %c[turns_end](%[s]), %%rax; jne 3b\n"                                            \
-        "cmp %c[end](%[s]), %%rax; je 6f\n"                                                   \
+        "add %c[prefetch_step](%[block]), %[prefetch_at]; add $8*64, %[b]; add $8*" SIZE ", %%rax\n"       \
+        "cmp %c[unrolled_end](%[block]), %%rax; jne 3b\n"                                            \
+        "cmp %c[end](%[block]), %%rax; je 6f\n"                                                   \
         "4:\n" TERM_##vectors("0") "add $64, %[b]; add $" SIZE ", %%rax\n"                    \
-        "5: cmp %c[end](%[s]), %%rax; jne 4b\n"                                               \
-        "6: add %c[next_runs](%[s]), %[indirection]; cmp %[runs_end], %[indirection]; jne 1b\n"             \
+        "5: cmp %c[end](%[block]), %%rax; jne 4b\n"                                               \
+        "6: add %c[tap_stride](%[block]), %[indirection]; cmp %[indirection_end], %[indirection]; jne 1b\n"             \
         : "=&x"((sums)[0]), "=&x"((sums)[1]), "=&x"((sums)[2]), "=&x"((sums)[3]),             \
           "=&x"((sums)[4]), "=&x"((sums)[5]), "=&x"((sums)[6]), "=&x"((sums)[7]),             \
           "=&x"((sums)[8]), "=&x"((sums)[9]), "=&x"((sums)[10]), "=&x"((sums)[11]),           \
-          [indirection] "+&r"(taps), [b] "+&r"(panel), [ahead] "+&r"(fetched)                        \
-        : [s] "r"(constants), [runs_end] "rm"(taps_end), [rows] "i"(count), FIELD(start),          \
-          FIELD(turns_end), FIELD(end), FIELD(next_runs), FIELD(run_of_b), FIELD(next_panel), \
-          FIELD(padding), FIELD(ahead_step)                                                   \
+          [indirection] "+&r"(taps), [b] "+&r"(panel), [prefetch_at] "+&r"(prefetch)                        \
+        : [block] "r"(constants), [indirection_end] "rm"(taps_end), [rows] "i"(count), FIELD(start),          \
+          FIELD(unrolled_end), FIELD(end), FIELD(tap_stride), FIELD(b_tap_bytes), FIELD(next_panel), \
+          FIELD(padding), FIELD(prefetch_step)                                                   \
         : "rax", "rsi", "rdi", "r8", "r9", "r10", "r11", "xmm12", "xmm13", "xmm14", "xmm15",  \
           "cc", "memory")
 /* clang-format on */

@@ -120,17 +120,17 @@ static void dots(size_t n, size_t k, const void *a, const void *b, int64_t b_row
     }
 }
 
-TL_INLINE void integer_row(const tl_gemm_args *p, size_t row, size_t column, size_t vectors,
+TL_INLINE void integer_row(const tl_gemm_args *args, size_t row, size_t column, size_t vectors,
                            size_t lanes) {
-    const uinteger *a = (const uinteger *)p->a + (int64_t)row * p->a_row_stride;
-    const uinteger *b = (const uinteger *)p->b + column;
-    uinteger *c = (uinteger *)p->c + (int64_t)row * p->c_row_stride + column;
+    const uinteger *a = (const uinteger *)args->a + (int64_t)row * args->a_row_stride;
+    const uinteger *b = (const uinteger *)args->b + column;
+    uinteger *c = (uinteger *)args->c + (int64_t)row * args->c_row_stride + column;
     vuint sums[4] = {{0}};
-    for (int64_t term = 0; term < (int64_t)p->k; term++) {
+    for (int64_t term = 0; term < (int64_t)args->k; term++) {
         TL_UNROLL
         for (size_t v = 0; v < vectors; v++) {
-            sums[v] += a[term * p->a_column_stride] *
-                       (vuint)v_load_up_to(b + term * p->b_row_stride + v * LANES, lanes);
+            sums[v] += a[term * args->a_column_stride] *
+                       (vuint)v_load_up_to(b + term * args->b_row_stride + v * LANES, lanes);
         }
     }
     TL_UNROLL
@@ -139,14 +139,14 @@ TL_INLINE void integer_row(const tl_gemm_args *p, size_t row, size_t column, siz
     }
 }
 
-static void multiply_integers(const tl_gemm_args *p) {
-    for (size_t column = 0; column < p->n;) {
-        bool wide = p->n - column >= 4 * LANES;
-        for (size_t row = 0; row < p->m; row++) {
+static void multiply_integers(const tl_gemm_args *args) {
+    for (size_t column = 0; column < args->n;) {
+        bool wide = args->n - column >= 4 * LANES;
+        for (size_t row = 0; row < args->m; row++) {
             if (wide) {
-                integer_row(p, row, column, 4, LANES);
+                integer_row(args, row, column, 4, LANES);
             } else {
-                integer_row(p, row, column, 1, p->n - column);
+                integer_row(args, row, column, 1, args->n - column);
             }
         }
         column += wide ? 4 * LANES : LANES;

@@ -5,7 +5,7 @@
 #include "kernels/gemm/epilogue_simd.h"
 
 #define COLUMNS (LANES / TL_QUAD) /* in one vector */
-enum { MOST_ROWS = 8, MOST_SUMS = 24, BLOCK = TL_QUAD * TL_KC };
+enum { MAX_ROWS = 8, MAX_SUMS = 24, KC = TL_QUAD * TL_KC };
 
 static float *pack(size_t n, size_t k, const float *from, int64_t column_stride, int64_t step,
                    float *to) {
@@ -32,7 +32,7 @@ static float *pack(size_t n, size_t k, const float *from, int64_t column_stride,
 
 TL_INLINE void add_quad(vreal *sums, size_t rows, size_t vectors, const float *const *a, size_t at,
                         size_t terms, const float *b) {
-    vreal left[MOST_ROWS], right[TL_QUAD];
+    vreal left[MAX_ROWS], right[TL_QUAD];
     const size_t longer = tl_max_size(rows, vectors), shorter = tl_min_size(rows, vectors);
     TL_OPAQUE(at);
     EACH(outer, longer) {
@@ -57,7 +57,7 @@ TL_INLINE vreal add_pairs(vreal a, vreal b) {
     return v_pick(a, b, even) + v_pick(a, b, even + 1);
 }
 
-TL_INLINE const float *add_run(vreal *sums, size_t rows, size_t vectors, const float *const *a,
+TL_INLINE const float *add_tap(vreal *sums, size_t rows, size_t vectors, const float *const *a,
                                size_t at, size_t k, const float *b) {
     for (size_t left = k / TL_QUAD; left > 0; left--, at += TL_QUAD, b += vectors * LANES) {
         add_quad(sums, rows, vectors, a, at, TL_QUAD, b);
@@ -70,70 +70,71 @@ TL_INLINE const float *add_run(vreal *sums, size_t rows, size_t vectors, const f
 }
 
 /* Adds `k` terms from `start` of each of `taps` runs. Rows past the end repeat the last one. */
-TL_INLINE const float *add_runs(const tl_gemm_args *p, size_t row, size_t rows, size_t vectors,
+TL_INLINE const float *add_taps(const tl_gemm_args *args, size_t row, size_t rows, size_t vectors,
                                 size_t tap, size_t taps, size_t start, size_t k, const float *b,
                                 vreal *sums) {
     TL_OPAQUE(row);
-    const size_t last = p->m - 1 - row;
-    const float *a[MOST_ROWS];
-    if (p->indirection != NULL && last + 1 >= rows) {
-        const void *const *indirection = p->indirection + tap * p->m + row;
-        for (; taps > 0; taps--, indirection += p->m) {
+    const size_t last = args->m - 1 - row;
+    const float *a[MAX_ROWS];
+    if (args->indirection != NULL && last + 1 >= rows) {
+        const void *const *indirection = args->indirection + tap * args->m + row;
+        for (; taps > 0; taps--, indirection += args->m) {
             TL_OPAQUE(indirection);
-            if (tl_all_padding(p, indirection, rows)) {
+            if (tl_all_padding(args, indirection, rows)) {
                 b += tl_divide_up(k, TL_QUAD) * vectors * LANES;
                 continue;
             }
             EACH(i, rows) {
                 a[i] = indirection[i];
             }
-            b = add_run(sums, rows, vectors, a, start + p->indirection_offset, k, b);
+            b = add_tap(sums, rows, vectors, a, start + args->indirection_offset, k, b);
         }
         return b;
     }
     for (; taps > 0; taps--, tap++) {
         TL_OPAQUE(row);
-        if (p->indirection == NULL) {
+        if (args->indirection == NULL) {
             EACH(i, rows) {
-                a[i] = i == 0 ? (const float *)p->a + (int64_t)row * p->a_row_stride
-                              : a[i - (i != 0)] + (row + i < p->m ? p->a_row_stride : 0);
+                a[i] = i == 0 ? (const float *)args->a + (int64_t)row * args->a_row_stride
+                              : a[i - (i != 0)] + (row + i < args->m ? args->a_row_stride : 0);
                 TL_OPAQUE(a[i]);
             }
-        } else if (last == 0 && p->indirection[tap * p->m + row] == p->padding) {
+        } else if (last == 0 && args->indirection[tap * args->m + row] == args->padding) {
             b += tl_divide_up(k, TL_QUAD) * vectors * LANES;
             continue;
         } else {
             EACH(i, rows) {
-                a[i] = p->indirection[tap * p->m + tl_min_size(row + i, p->m - 1)];
+                a[i] = args->indirection[tap * args->m + tl_min_size(row + i, args->m - 1)];
             }
         }
-        b = add_run(sums, rows, vectors, a, start + p->indirection_offset, k, b);
+        b = add_tap(sums, rows, vectors, a, start + args->indirection_offset, k, b);
     }
     return b;
 }
 
 /* Gives a vector for each row. A block of the sums is `block_taps` whole runs, or a part of one. */
-TL_INLINE void sum_tile(const tl_gemm_args *p, size_t row, size_t rows, size_t vectors,
+TL_INLINE void sum_tile(const tl_gemm_args *args, size_t row, size_t rows, size_t vectors,
                         size_t block_taps, vreal *by_row) {
-    const size_t taps = p->indirection != NULL ? p->taps : 1, count = (rows * vectors + 3) / 4;
-    const float *b = p->b;
-    vreal totals[MOST_SUMS / 4]; /* each has the columns of four vectors of sums, interleaved */
+    const size_t taps = args->indirection != NULL ? args->taps : 1,
+                 count = (rows * vectors + 3) / 4;
+    const float *b = args->b;
+    vreal totals[MAX_SUMS / 4]; /* each has the columns of four vectors of sums, interleaved */
     EACH(t, count) {
         totals[t] = v_zero();
     }
     for (size_t tap = 0, start = 0; tap < taps;) {
-        size_t k = tl_min_size(p->k - start, BLOCK);
-        vreal sums[MOST_SUMS];
+        size_t k = tl_min_size(args->k - start, KC);
+        vreal sums[MAX_SUMS];
         EACH(t, count) {
             sums[4 * t] = sums[4 * t + 1] = sums[4 * t + 2] = sums[4 * t + 3] = v_zero();
         }
-        b = add_runs(p, row, rows, vectors, tap, tl_min_size(block_taps, taps - tap), start, k, b,
-                     sums);
+        b = add_taps(args, row, rows, vectors, tap, tl_min_size(block_taps, taps - tap), start, k,
+                     b, sums);
         EACH(t, count) {
             totals[t] += add_pairs(add_pairs(sums[4 * t], sums[4 * t + 1]),
                                    add_pairs(sums[4 * t + 2], sums[4 * t + 3]));
         }
-        start = start + k < p->k ? start + k : 0;
+        start = start + k < args->k ? start + k : 0;
         tap += start == 0 ? block_taps : 0;
     }
     EACH(i, rows) {
@@ -146,22 +147,22 @@ TL_INLINE void sum_tile(const tl_gemm_args *p, size_t row, size_t rows, size_t v
     }
 }
 
-TL_INLINE float *finish_rows(const tl_gemm_args *p, size_t row, size_t rows, vreal *sums) {
-    float *c = (float *)p->c + (int64_t)row * p->c_row_stride;
-    if (p->accumulates) {
-        v_add_tile(sums, rows, 1, p->n, c, p->c_row_stride);
+TL_INLINE float *finish_rows(const tl_gemm_args *args, size_t row, size_t rows, vreal *sums) {
+    float *c = (float *)args->c + (int64_t)row * args->c_row_stride;
+    if (args->accumulates) {
+        v_add_tile(sums, rows, 1, args->n, c, args->c_row_stride);
     }
-    v_finish_tile(&p->epilogue, sums, rows, 1, p->n, row, 0);
+    v_epilogue_tile(&args->epilogue, sums, rows, 1, args->n, row, 0);
     return c;
 }
 
 /* Parts of vectors are slow to store. Where the rows have no gaps, a whole vector will do, as long
  * as the rows after it write over its excess. */
-TL_INLINE void store_rows(const tl_gemm_args *p, size_t row, size_t rows, size_t vectors,
+TL_INLINE void store_rows(const tl_gemm_args *args, size_t row, size_t rows, size_t vectors,
                           vreal *sums) {
-    const size_t n = p->n, least = (vectors - 1) * COLUMNS + 1;
-    const int64_t c_row_stride = p->c_row_stride;
-    float *c = finish_rows(p, row, rows, sums);
+    const size_t n = args->n, least = (vectors - 1) * COLUMNS + 1;
+    const int64_t c_row_stride = args->c_row_stride;
+    float *c = finish_rows(args, row, rows, sums);
     EACH(i, rows) {
         TL_OPAQUE(c);
         if ((rows - i) * least >= LANES && c_row_stride == (int64_t)n) {
@@ -173,38 +174,38 @@ TL_INLINE void store_rows(const tl_gemm_args *p, size_t row, size_t rows, size_t
     }
 }
 
-static __attribute__((noinline)) void store_each(const tl_gemm_args *p, size_t row, size_t rows,
+static __attribute__((noinline)) void store_each(const tl_gemm_args *args, size_t row, size_t rows,
                                                  vreal *sums) {
     for (size_t i = 0; i < rows; i++) {
-        float *c = finish_rows(p, row + i, 1, &sums[i]);
-        v_store_up_to(c, sums[i], p->n);
+        float *c = finish_rows(args, row + i, 1, &sums[i]);
+        v_store_up_to(c, sums[i], args->n);
     }
 }
 
-TL_INLINE void tile(const tl_gemm_args *p, size_t row, size_t rows, size_t vectors,
+TL_INLINE void tile(const tl_gemm_args *args, size_t row, size_t rows, size_t vectors,
                     size_t block_taps) {
-    vreal sums[MOST_ROWS];
-    sum_tile(p, row, rows, vectors, block_taps, sums);
-    if (rows > 2 && row + rows <= p->m) {
-        store_rows(p, row, rows, vectors, sums);
+    vreal sums[MAX_ROWS];
+    sum_tile(args, row, rows, vectors, block_taps, sums);
+    if (rows > 2 && row + rows <= args->m) {
+        store_rows(args, row, rows, vectors, sums);
     } else {
-        vreal spilled[MOST_ROWS];
+        vreal spilled[MAX_ROWS];
         EACH(i, rows) {
             spilled[i] = sums[i];
         }
-        store_each(p, row, tl_min_size(rows, p->m - row), spilled);
+        store_each(args, row, tl_min_size(rows, args->m - row), spilled);
     }
 }
 
 /* A tile of two rows is as quick as one of one, which would wait on its sums. */
 #define TILES(name, rows, vectors)                                 \
-    static void name(const tl_gemm_args *p) {                      \
-        size_t block_taps = tl_max_size(BLOCK / p->k, 1), row = 0; \
-        for (; row + 2 < p->m; row += (rows)) {                    \
-            tile(p, row, rows, vectors, block_taps);               \
+    static void name(const tl_gemm_args *args) {                   \
+        size_t block_taps = tl_max_size(KC / args->k, 1), row = 0; \
+        for (; row + 2 < args->m; row += (rows)) {                 \
+            tile(args, row, rows, vectors, block_taps);            \
         }                                                          \
-        if (row < p->m) {                                          \
-            tile(p, row, 2, vectors, block_taps);                  \
+        if (row < args->m) {                                       \
+            tile(args, row, 2, vectors, block_taps);               \
         }                                                          \
     }
 
@@ -214,10 +215,10 @@ TILES(tiles_2, MANY_REGISTERS ? 8 : 6, 2)
 TILES(tiles_3, MANY_REGISTERS ? 6 : 4, 3)
 TILES(tiles_4, MANY_REGISTERS ? 6 : 3, 4)
 
-static void multiply(const tl_gemm_args *p) {
+static void multiply(const tl_gemm_args *args) {
     static tl_gemm_kernel *const by_vectors[] = {tiles_1, tiles_2, tiles_3, tiles_4};
-    by_vectors[(p->n - 1) / COLUMNS](p);
-    tl_activate(&p->epilogue, p->m, p->n, p->c, p->c_row_stride, sizeof(real));
+    by_vectors[(args->n - 1) / COLUMNS](args);
+    tl_activate(&args->epilogue, args->m, args->n, args->c, args->c_row_stride, sizeof(real));
 }
 
 TL_DEFINE_BY_ISA(tl_small_n_kernels) = {.most_columns = LANES, .pack = pack, .multiply = multiply};

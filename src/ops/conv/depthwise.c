@@ -31,27 +31,27 @@ static bool collides(const tl_conv_shape *shape) {
 /* NULL where there is no such kernel. A residual is rare, and left to the general one. */
 static tl_sliding_kernel *sliding_kernel(const tl_conv_pass *pass) {
     const tl_window *window = &pass->shape.window;
-    bool suits = window->size[1] <= TL_MOST_SLIDING_COLUMNS && window->dilation[1] == 1 &&
-                 window->stride[1] <= TL_MOST_SLIDING_STRIDE && pass->epilogue.residual == NULL;
+    bool suits = window->size[1] <= TL_MAX_SLIDING_COLUMNS && window->dilation[1] == 1 &&
+                 window->stride[1] <= TL_MAX_SLIDING_STRIDE && pass->epilogue.residual == NULL;
     return suits && !collides(&pass->shape) ? tl_depthwise_kernels_for(pass->shape.isa)
                                                   ->slide[window->size[1]][window->stride[1]]
                                             : NULL;
 }
 
-typedef struct job {
+typedef struct depthwise_job {
     const tl_conv_pass *pass;
     tl_sliding_kernel *slide;
-} job;
+} depthwise_job;
 
 static void convolve_span(const void *argument, const tl_span *span, const tl_span_place *place) {
-    const job *j = argument;
-    const tl_conv_pass *pass = j->pass;
+    const depthwise_job *job = argument;
+    const tl_conv_pass *pass = job->pass;
     size_t row = (size_t)pass->shape.window.size[1] * span->channels;
     tl_depthwise_job part = {
         span, pass->weights + place->first_row * row + place->first_column * span->channels, row,
         tl_epilogue_at(pass->epilogue, place->pixel, 0, sizeof(float))};
-    if (j->slide != NULL) {
-        j->slide(&part, place->left, pass->x.shape[TL_W]);
+    if (job->slide != NULL) {
+        job->slide(&part, place->left, pass->x.shape[TL_W]);
     } else {
         tl_depthwise_kernels_for(pass->shape.isa)->convolve(&part);
     }
@@ -62,9 +62,9 @@ static bool is_finite_tap(const tl_conv_pass *pass, size_t output, size_t tap) {
 }
 
 static void run(tl_context *ctx, const tl_conv_pass *pass) {
-    job j = {pass, sliding_kernel(pass)};
+    depthwise_job job = {pass, sliding_kernel(pass)};
     tl_for_each_span(ctx, &pass->x, &pass->y, &pass->shape.window,
-                     &(tl_span_walk){convolve_span, &j, 1, j.slide != NULL});
+                     &(tl_span_walk){convolve_span, &job, 1, job.slide != NULL});
     tl_multiply_skipped_taps(ctx, pass, is_finite_tap);
 }
 

@@ -14,7 +14,7 @@ bool tl_grouped_suits(const tl_conv_shape *shape) {
     size_t inputs = shape->inputs / shape->groups, outputs = shape->outputs / shape->groups;
     return shape->groups > 1 && inputs % 4 == 0 &&
            (outputs == 4 || (outputs == 8 && inputs <= 8)) &&
-           tl_size_product(tap_count(shape), inputs) <= TL_MOST_GROUPED_TERMS;
+           tl_size_product(tap_count(shape), inputs) <= TL_MAX_GROUPED_K;
 }
 
 static size_t weight_bytes(const tl_conv_shape *shape) {
@@ -47,19 +47,19 @@ static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tens
     return TL_OK;
 }
 
-typedef struct job {
+typedef struct grouped_job {
     const tl_grouped_kernels *kernels;
     tl_grouped_job whole;
-} job;
+} grouped_job;
 
 static void convolve_span(const void *argument, const tl_span *span, const tl_span_place *place) {
-    const job *j = argument;
-    tl_grouped_job part = j->whole;
+    const grouped_job *job = argument;
+    tl_grouped_job part = job->whole;
     part.span = span;
-    part.weights +=
-        place->first_row * part.weight_row + place->first_column * part.inputs * j->kernels->lanes;
+    part.weights += place->first_row * part.weight_row +
+                    place->first_column * part.inputs * job->kernels->lanes;
     part.epilogue = tl_epilogue_at(part.epilogue, place->pixel, 0, sizeof(float));
-    j->kernels->convolve(&part);
+    job->kernels->convolve(&part);
 }
 
 /* So that the spans are long. The pixels are evenly spaced. */
@@ -81,14 +81,14 @@ static bool is_finite_tap(const tl_conv_pass *pass, size_t output, size_t tap) {
 
 static void run(tl_context *ctx, const tl_conv_pass *pass) {
     const tl_conv_shape *shape = &pass->shape;
-    job j = {.kernels = tl_grouped_kernels_for(shape->isa)};
-    size_t tap = shape->inputs / shape->groups * j.kernels->lanes;
-    j.whole = (tl_grouped_job){.inputs = shape->inputs / shape->groups,
-                               .outputs = shape->outputs / shape->groups,
-                               .weights = pass->weights,
-                               .weight_row = (size_t)shape->window.size[1] * tap,
-                               .weight_vector = tap_count(shape) * tap,
-                               .epilogue = pass->epilogue};
+    grouped_job job = {.kernels = tl_grouped_kernels_for(shape->isa)};
+    size_t tap = shape->inputs / shape->groups * job.kernels->lanes;
+    job.whole = (tl_grouped_job){.inputs = shape->inputs / shape->groups,
+                                 .outputs = shape->outputs / shape->groups,
+                                 .weights = pass->weights,
+                                 .weight_row = (size_t)shape->window.size[1] * tap,
+                                 .weight_vector = tap_count(shape) * tap,
+                                 .epilogue = pass->epilogue};
     tl_tensor x = pass->x, y = pass->y;
     int64_t x_pixel;
     if (tl_is_pointwise(pass, &x_pixel)) {
@@ -96,7 +96,7 @@ static void run(tl_context *ctx, const tl_conv_pass *pass) {
         make_one_row(&y);
     }
     tl_for_each_span(ctx, &x, &y, &shape->window,
-                     &(tl_span_walk){convolve_span, &j, .terms = j.whole.inputs});
+                     &(tl_span_walk){convolve_span, &job, .terms = job.whole.inputs});
     tl_multiply_skipped_taps(ctx, pass, is_finite_tap);
 }
 

@@ -6,18 +6,18 @@
 
 #include <string.h>
 
-static size_t terms_of(const tl_conv_shape *shape) {
+static size_t k_of(const tl_conv_shape *shape) {
     return tl_size_product((size_t)(shape->window.size[0] * shape->window.size[1]),
                            shape->inputs / shape->groups);
 }
 
-static size_t runs_of(const tl_conv_shape *shape) {
+static size_t indirection_taps(const tl_conv_shape *shape) {
     return (size_t)(shape->window.size[0] *
                     (tl_conv_joins_taps(shape) ? 1 : shape->window.size[1]));
 }
 
 static size_t group_bytes(const tl_conv_shape *shape) {
-    return tl_packed_bytes(shape->isa, TL_F32, shape->outputs / shape->groups, terms_of(shape));
+    return tl_packed_bytes(shape->isa, TL_F32, shape->outputs / shape->groups, k_of(shape));
 }
 
 static size_t weight_bytes(const tl_conv_shape *shape) {
@@ -28,11 +28,12 @@ static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tens
                       float *packed) {
     TL_TRY(tl_convert_if_needed(ctx, &weight, TL_F32, TL_LAYOUT_CHANNELS_LAST));
     size_t outputs = shape->outputs / shape->groups;
-    size_t terms = terms_of(shape);
+    size_t terms = k_of(shape);
     for (size_t group = 0; group < shape->groups; group++) {
         tl_tensor matrix = tl_over((float *)weight->data + group * outputs * terms, TL_F32,
                                    (int64_t[]){(int64_t)outputs, (int64_t)terms}, 2);
-        tl_pack_weights(ctx, &matrix, runs_of(shape), (char *)packed + group * group_bytes(shape));
+        tl_pack_weights(ctx, &matrix, indirection_taps(shape),
+                        (char *)packed + group * group_bytes(shape));
     }
     return TL_OK;
 }
@@ -41,21 +42,21 @@ static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tens
  * layer may not join its taps, so there is room for a pointer to each. */
 static size_t scratch_bytes(const tl_conv_shape *shape) {
     size_t row = (size_t)(shape->window.size[0] * shape->window.size[1]) * sizeof(void *);
-    row += tl_conv_joins_taps(shape) ? terms_of(shape) * sizeof(float) : 0;
+    row += tl_conv_joins_taps(shape) ? k_of(shape) * sizeof(float) : 0;
     return row * TL_MC;
 }
 
-typedef struct job {
+typedef struct igemm_job {
     const tl_conv_pass *pass;
     tl_gemm_kernel *multiply;
     tl_gemm_args whole;
     tl_blocks blocks;
     bool joins;
-} job;
+} igemm_job;
 
 /* For a window that starts at column `left` of `line`, and is not wholly inside it. */
 static const float *joined_run(const tl_conv_pass *pass, const float *line, int64_t left,
-                               float **spare) {
+                               float **copies) {
     int64_t channels = pass->x.shape[TL_C];
     int64_t width = pass->shape.window.size[1];
     int64_t first = left < 0 ? -left : 0;
@@ -63,26 +64,26 @@ static const float *joined_run(const tl_conv_pass *pass, const float *line, int6
     if (end <= first) {
         return pass->zeros;
     }
-    float *run = memset(*spare, 0, (size_t)(width * channels) * sizeof(float));
+    float *run = memset(*copies, 0, (size_t)(width * channels) * sizeof(float));
     memcpy(run + first * channels, line + (left + first) * channels,
            (size_t)((end - first) * channels) * sizeof(float));
-    *spare += width * channels;
+    *copies += width * channels;
     return run;
 }
 
 /* Points `count` runs at one tap of the windows of adjacent outputs, the first of which has it at
  * `column` of `line`. */
-static void point_at_tap(const job *j, const float *line, int64_t column, size_t count,
-                         const void **indirection, float **spare) {
-    const tl_conv_pass *pass = j->pass;
+static void point_at_tap(const igemm_job *job, const float *line, int64_t column, size_t count,
+                         const void **indirection, float **copies) {
+    const tl_conv_pass *pass = job->pass;
     int64_t stride = pass->shape.window.stride[1];
-    int64_t pixel = j->joins ? pass->x.shape[TL_C] : pass->x.strides[TL_W];
-    int64_t last = pass->x.shape[TL_W] - (j->joins ? pass->shape.window.size[1] : 1);
+    int64_t pixel = job->joins ? pass->x.shape[TL_C] : pass->x.strides[TL_W];
+    int64_t last = pass->x.shape[TL_W] - (job->joins ? pass->shape.window.size[1] : 1);
     uint64_t inside = line != NULL && last >= 0 ? (uint64_t)last + 1 : 0;
     for (size_t i = 0; i < count;) {
         if ((uint64_t)column >= inside) {
             indirection[i++] =
-                line != NULL && j->joins ? joined_run(pass, line, column, spare) : pass->zeros;
+                line != NULL && job->joins ? joined_run(pass, line, column, copies) : pass->zeros;
             column += stride;
             continue;
         }
@@ -99,11 +100,11 @@ static void point_at_tap(const job *j, const float *line, int64_t column, size_t
     }
 }
 
-static void point_at_windows(const job *j, tl_block block, const void **indirection) {
-    const tl_tensor *x = &j->pass->x;
-    const int64_t *y_shape = j->pass->y.shape;
-    const tl_window *window = &j->pass->shape.window;
-    float *spare = (float *)(indirection + block.rows * j->whole.taps);
+static void point_at_windows(const igemm_job *job, tl_block block, const void **indirection) {
+    const tl_tensor *x = &job->pass->x;
+    const int64_t *y_shape = job->pass->y.shape;
+    const tl_window *window = &job->pass->shape.window;
+    float *copies = (float *)(indirection + block.rows * job->whole.taps);
     for (size_t done = 0, count = 0; done < block.rows; done += count) {
         int64_t y_line = (int64_t)(block.row + done) / y_shape[TL_W];
         int64_t y_column = (int64_t)(block.row + done) % y_shape[TL_W];
@@ -115,86 +116,86 @@ static void point_at_windows(const job *j, tl_block block, const void **indirect
         for (int64_t i = 0; i < window->size[0]; i++, row += window->dilation[0]) {
             const float *line =
                 row >= 0 && row < x->shape[TL_H] ? image + row * x->strides[TL_H] : NULL;
-            for (int64_t t = 0; t < (j->joins ? 1 : window->size[1]); t++, tap += block.rows) {
-                point_at_tap(j, line, left + t * window->dilation[1], count, tap, &spare);
+            for (int64_t t = 0; t < (job->joins ? 1 : window->size[1]); t++, tap += block.rows) {
+                point_at_tap(job, line, left + t * window->dilation[1], count, tap, &copies);
             }
         }
     }
 }
 
-static void convolve_block(const job *j, tl_block block, const void **indirection) {
-    const tl_conv_shape *shape = &j->pass->shape;
+static void convolve_block(const igemm_job *job, tl_block block, const void **indirection) {
+    const tl_conv_shape *shape = &job->pass->shape;
     size_t group_floats = group_bytes(shape) / sizeof(float);
-    point_at_windows(j, block, indirection);
-    tl_gemm_args part = j->whole;
+    point_at_windows(job, block, indirection);
+    tl_gemm_args part = job->whole;
     part.m = block.rows;
     part.n = block.columns;
     part.indirection = indirection;
     for (size_t group = 0; group < shape->groups; group++) {
-        size_t channel = group * j->whole.n + block.column;
+        size_t channel = group * job->whole.n + block.column;
         part.indirection_offset = group * part.k;
         part.b =
-            (const float *)j->whole.b + group * group_floats + block.column * part.taps * part.k;
-        part.c = (float *)j->whole.c + (int64_t)block.row * part.c_row_stride + channel;
-        part.epilogue = tl_epilogue_at(j->whole.epilogue, block.row, channel, sizeof(float));
-        j->multiply(&part);
+            (const float *)job->whole.b + group * group_floats + block.column * part.taps * part.k;
+        part.c = (float *)job->whole.c + (int64_t)block.row * part.c_row_stride + channel;
+        part.epilogue = tl_epilogue_at(job->whole.epilogue, block.row, channel, sizeof(float));
+        job->multiply(&part);
     }
 }
 
 /* A product skips a tap only if it is padding for a whole tile. So where all padding must be
  * skipped, each pixel is a product of its own. */
 static void convolve_blocks(const void *argument, size_t begin, size_t end, uint32_t thread) {
-    const job *j = argument;
+    const igemm_job *job = argument;
     for (size_t index = begin; index < end; index++) {
-        tl_block block = tl_block_at(&j->blocks, index);
+        tl_block block = tl_block_at(&job->blocks, index);
         size_t end_row = block.row + block.rows;
-        block.rows = j->pass->shape.padding == TL_PADDING_SKIPPED ? 1 : block.rows;
+        block.rows = job->pass->shape.padding == TL_PADDING_SKIPPED ? 1 : block.rows;
         for (; block.row < end_row; block.row += block.rows) {
-            convolve_block(j, block, tl_scratch_of(j->pass->scratch, thread));
+            convolve_block(job, block, tl_scratch_of(job->pass->scratch, thread));
         }
     }
 }
 
 /* All but the blocks. */
-static job job_for(const tl_conv_pass *pass) {
+static igemm_job job_for(const tl_conv_pass *pass) {
     const tl_conv_shape *shape = &pass->shape;
-    job j = {.pass = pass, .joins = tl_conv_joins_taps(shape)};
-    size_t joined = j.joins ? (size_t)shape->window.size[1] : 1;
-    j.whole = (tl_gemm_args){
+    igemm_job job = {.pass = pass, .joins = tl_conv_joins_taps(shape)};
+    size_t joined = job.joins ? (size_t)shape->window.size[1] : 1;
+    job.whole = (tl_gemm_args){
         .m = (size_t)(tl_count(&pass->y) / pass->y.shape[TL_C]),
         .n = shape->outputs / shape->groups,
         .k = shape->inputs / shape->groups * joined,
         .a = pass->x.data,
         .a_column_stride = 1,
-        .taps = runs_of(shape),
+        .taps = indirection_taps(shape),
         .padding = shape->padding != TL_PADDING_MULTIPLIED ? pass->zeros : NULL,
         .b = pass->weights,
-        .packed = true,
+        .b_is_packed = true,
         .c = pass->y.data,
         .epilogue = pass->epilogue,
     };
-    tl_pixel_stride(&pass->y, &j.whole.c_row_stride);
-    j.multiply = tl_packed_kernel(shape->isa, TL_F32, j.whole.n, j.whole.k, j.whole.taps);
-    return j;
+    tl_pixel_stride(&pass->y, &job.whole.c_row_stride);
+    job.multiply = tl_packed_kernel(shape->isa, TL_F32, job.whole.n, job.whole.k, job.whole.taps);
+    return job;
 }
 
-void tl_conv_direct_block(const tl_conv_pass *pass, tl_block block, void *scratch) {
-    job j = job_for(pass);
-    convolve_block(&j, block, scratch);
+void tl_igemm_block(const tl_conv_pass *pass, tl_block block, void *scratch) {
+    igemm_job job = job_for(pass);
+    convolve_block(&job, block, scratch);
 }
 
 static void run(tl_context *ctx, const tl_conv_pass *pass) {
     const tl_conv_shape *shape = &pass->shape;
-    job j = job_for(pass);
-    if (shape->groups == 1 && tl_is_pointwise(pass, &j.whole.a_row_stride)) {
-        tl_gemm_run_packed(ctx, shape->isa, TL_F32, &j.whole);
+    igemm_job job = job_for(pass);
+    if (shape->groups == 1 && tl_is_pointwise(pass, &job.whole.a_row_stride)) {
+        tl_gemm_run_packed(ctx, shape->isa, TL_F32, &job.whole);
         return;
     }
     const tl_product_kernels *kernels = tl_product_kernels_for(shape->isa, TL_F32);
-    j.blocks =
-        tl_gemm_partition(ctx, 1, j.whole.m, j.whole.n, (terms_of(shape) + 12) * shape->groups,
-                          tl_packed_limits(j.whole.m, kernels->nr));
-    tl_parallel(ctx, j.blocks.down * j.blocks.across, j.blocks.cycles, convolve_blocks, &j);
+    job.blocks =
+        tl_gemm_partition(ctx, 1, job.whole.m, job.whole.n, (k_of(shape) + 12) * shape->groups,
+                          tl_packed_limits(job.whole.m, kernels->nr));
+    tl_parallel(ctx, job.blocks.down * job.blocks.across, job.blocks.cycles, convolve_blocks, &job);
 }
 
 const tl_conv_method tl_conv_igemm = {weight_bytes, pack, scratch_bytes, run};

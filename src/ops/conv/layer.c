@@ -7,51 +7,55 @@
 #include <math.h>
 #include <string.h>
 
-enum { MOST_TAPS = 1 << 24 };
+enum { MAX_TAPS = 1 << 24 };
 
-static tl_status check_window(tl_context *ctx, const tl_conv_settings *is) {
-    const tl_window *window = &is->window;
+static tl_status check_window(tl_context *ctx, const tl_conv_settings *settings) {
+    const tl_window *window = &settings->window;
     int64_t unused[2];
     TL_TRY(tl_read_pair(ctx, "the window", window->size, 2, 1, NULL, unused));
     TL_TRY(tl_read_pair(ctx, "stride", window->stride, 2, 1, NULL, unused));
     TL_TRY(tl_read_pair(ctx, "dilation", window->dilation, 2, 1, NULL, unused));
     TL_TRY(tl_read_pair(ctx, "padding_before", window->before, 2, 0, NULL, unused));
-    TL_TRY(tl_read_pair(ctx, "padding_after", is->after, 2, 0, NULL, unused));
-    TL_TRY(tl_read_pair(ctx, "output_padding", is->extra, 2, 0, NULL, unused));
-    TL_REQUIRE(ctx, window->size[0] * window->size[1] <= MOST_TAPS, TL_ERR_LIMIT,
-               "the window is past the limit of %d taps", MOST_TAPS);
+    TL_TRY(tl_read_pair(ctx, "padding_after", settings->after, 2, 0, NULL, unused));
+    TL_TRY(tl_read_pair(ctx, "output_padding", settings->extra, 2, 0, NULL, unused));
+    TL_REQUIRE(ctx, window->size[0] * window->size[1] <= MAX_TAPS, TL_ERR_LIMIT,
+               "the window is past the limit of %d taps", MAX_TAPS);
     TL_REQUIRE(ctx,
-               is->rank == 2 || (is->rank == 1 && window->size[0] == 1 &&
-                                 window->before[0] + is->after[0] + is->extra[0] == 0),
+               settings->rank == 2 ||
+                   (settings->rank == 1 && window->size[0] == 1 &&
+                    window->before[0] + settings->after[0] + settings->extra[0] == 0),
                TL_ERR_ARGUMENT, "a window has 1 or 2 axes");
     for (size_t axis = 0; axis < 2; axis++) {
-        TL_REQUIRE(ctx, is->extra[axis] == 0 || (is->flags & TL_CONV_TRANSPOSED), TL_ERR_ARGUMENT,
-                   "output_padding is for a transposed convolution");
-        TL_REQUIRE(
-            ctx, is->extra[axis] < window->stride[axis] || is->extra[axis] < window->dilation[axis],
-            TL_ERR_ARGUMENT, "output_padding must be less than the stride or the dilation");
+        TL_REQUIRE(ctx, settings->extra[axis] == 0 || (settings->flags & TL_CONV_TRANSPOSED),
+                   TL_ERR_ARGUMENT, "output_padding is for a transposed convolution");
+        TL_REQUIRE(ctx,
+                   settings->extra[axis] < window->stride[axis] ||
+                       settings->extra[axis] < window->dilation[axis],
+                   TL_ERR_ARGUMENT, "output_padding must be less than the stride or the dilation");
     }
     return TL_OK;
 }
 
 static tl_status measure(tl_context *ctx, const void *unchecked, size_t *bytes) {
-    const tl_conv_settings *is = unchecked;
-    TL_TRY(tl_check_flags(ctx, is->flags, TL_CONV_TRANSPOSED | TL_CONV_NO_WINOGRAD));
-    TL_TRY(tl_check_activation(ctx, is->activation));
-    TL_TRY(check_window(ctx, is));
-    TL_REQUIRE(ctx, is->weights <= TL_WEIGHTS_NOT_FINITE, TL_ERR_ARGUMENT, "unknown weights");
-    TL_REQUIRE(ctx, is->inputs <= TL_MAX_LAYER_SIZE && is->outputs <= TL_MAX_LAYER_SIZE,
+    const tl_conv_settings *settings = unchecked;
+    TL_TRY(tl_check_flags(ctx, settings->flags, TL_CONV_TRANSPOSED | TL_CONV_NO_WINOGRAD));
+    TL_TRY(tl_check_activation(ctx, settings->activation));
+    TL_TRY(check_window(ctx, settings));
+    TL_REQUIRE(ctx, settings->weights <= TL_CONV_WEIGHTS_NOT_FINITE, TL_ERR_ARGUMENT,
+               "unknown weights");
+    TL_REQUIRE(ctx, settings->inputs <= TL_MAX_LAYER_SIZE && settings->outputs <= TL_MAX_LAYER_SIZE,
                TL_ERR_LIMIT, "the channels are past the limit of %d", TL_MAX_LAYER_SIZE);
     TL_REQUIRE(ctx,
-               is->inputs > 0 && is->outputs > 0 && is->groups > 0 &&
-                   is->inputs % is->groups == 0 && is->outputs % is->groups == 0,
+               settings->inputs > 0 && settings->outputs > 0 && settings->groups > 0 &&
+                   settings->inputs % settings->groups == 0 &&
+                   settings->outputs % settings->groups == 0,
                TL_ERR_SHAPE,
                "%" PRId64 " inputs and %" PRId64 " outputs do not make %" PRId64 " equal groups",
-               is->inputs, is->outputs, is->groups);
-    tl_conv_plan p = tl_conv_plan_of(ctx->isa, is);
-    *bytes = tl_size_sum(
-        p.bias_bytes,
-        tl_size_product(p.phase_bytes, (size_t)(tl_phase_count(is, 0) * tl_phase_count(is, 1))));
+               settings->inputs, settings->outputs, settings->groups);
+    tl_conv_plan plan = tl_conv_plan_of(ctx->isa, settings);
+    *bytes = tl_size_sum(plan.bias_bytes,
+                         tl_size_product(plan.phase_bytes, (size_t)(tl_phase_count(settings, 0) *
+                                                                    tl_phase_count(settings, 1))));
     return TL_OK;
 }
 
@@ -59,51 +63,55 @@ static const tl_layer_kind kind = {"convolution", sizeof(tl_conv), sizeof(tl_con
                                    measure};
 
 static tl_status read_settings(tl_context *ctx, const tl_tensor *weight,
-                               const tl_conv_options *options, tl_conv_settings *is) {
+                               const tl_conv_options *options, tl_conv_settings *settings) {
     static const int64_t ones[] = {1, 1};
     TL_TRY(tl_check_input(ctx, "weight", weight, TL_FLOATS));
     TL_TRY(tl_check_rank(ctx, "weight", weight, 3, 4));
     TL_REQUIRE(ctx, tl_count(weight) != 0, TL_ERR_SHAPE, "weight is empty: %s",
                tl_shape_of(weight).text);
     size_t rank = weight->rank - 2;
-    *is = (tl_conv_settings){.groups = options->groups != 0 ? options->groups : 1,
-                             .slope = options->negative_slope,
-                             .activation = options->activation,
-                             .flags = options->flags & ~(uint32_t)TL_CONV_SLOPED,
-                             .rank = (uint32_t)rank};
-    TL_TRY(tl_resolve_slope(ctx, is->activation, options->flags & TL_CONV_SLOPED, &is->slope));
-    TL_REQUIRE(ctx, is->groups > 0, TL_ERR_ARGUMENT, "groups must be 1 or more");
-    TL_REQUIRE(ctx, weight->shape[0] % is->groups == 0, TL_ERR_SHAPE,
+    *settings = (tl_conv_settings){.groups = options->groups != 0 ? options->groups : 1,
+                                   .slope = options->negative_slope,
+                                   .activation = options->activation,
+                                   .flags = options->flags & ~(uint32_t)TL_CONV_SLOPED,
+                                   .rank = (uint32_t)rank};
+    TL_TRY(tl_resolve_slope(ctx, settings->activation, options->flags & TL_CONV_SLOPED,
+                            &settings->slope));
+    TL_REQUIRE(ctx, settings->groups > 0, TL_ERR_ARGUMENT, "groups must be 1 or more");
+    TL_REQUIRE(ctx, weight->shape[0] % settings->groups == 0, TL_ERR_SHAPE,
                "weight has shape %s, whose first axis does not split into %" PRId64 " groups",
-               tl_shape_of(weight).text, is->groups);
-    bool transposed = is->flags & TL_CONV_TRANSPOSED;
-    is->inputs = transposed ? weight->shape[0] : weight->shape[1] * is->groups;
-    is->outputs = transposed ? weight->shape[1] * is->groups : weight->shape[0];
-    TL_TRY(tl_read_pair(ctx, "the window", weight->shape + 2, rank, 1, NULL, is->window.size));
-    TL_TRY(tl_read_option_pair(ctx, "stride", options->stride, rank, 1, ones, is->window.stride));
+               tl_shape_of(weight).text, settings->groups);
+    bool transposed = settings->flags & TL_CONV_TRANSPOSED;
+    settings->inputs = transposed ? weight->shape[0] : weight->shape[1] * settings->groups;
+    settings->outputs = transposed ? weight->shape[1] * settings->groups : weight->shape[0];
+    TL_TRY(
+        tl_read_pair(ctx, "the window", weight->shape + 2, rank, 1, NULL, settings->window.size));
+    TL_TRY(tl_read_option_pair(ctx, "stride", options->stride, rank, 1, ones,
+                               settings->window.stride));
     TL_TRY(tl_read_option_pair(ctx, "dilation", options->dilation, rank, 1, ones,
-                               is->window.dilation));
+                               settings->window.dilation));
     TL_TRY(tl_read_option_pair(ctx, "padding_before", options->padding_before, rank, 0, NULL,
-                               is->window.before));
+                               settings->window.before));
     TL_TRY(tl_read_option_pair(ctx, "padding_after", options->padding_after, rank, 0, NULL,
-                               is->after));
+                               settings->after));
     return tl_read_option_pair(ctx, "output_padding", options->output_padding, rank, 0, NULL,
-                               is->extra);
+                               settings->extra);
 }
 
 /* A row-major f32 copy of the weight as `[outputs, inputs / groups, height, width]`. */
-static tl_status copy_weight(tl_context *ctx, const tl_conv_settings *is, const tl_tensor *weight,
-                             tl_tensor **copy) {
-    tl_tensor image = tl_as_image(weight, is->rank);
-    int64_t grouped[] = {is->groups, image.shape[0] / is->groups, image.shape[1], image.shape[2],
-                         image.shape[3]};
+static tl_status copy_weight(tl_context *ctx, const tl_conv_settings *settings,
+                             const tl_tensor *weight, tl_tensor **copy) {
+    tl_tensor image = tl_as_image(weight, settings->rank);
+    int64_t grouped[] = {settings->groups, image.shape[0] / settings->groups, image.shape[1],
+                         image.shape[2], image.shape[3]};
     tl_reshaped(&image, grouped, 5, &image);
-    if (is->flags & TL_CONV_TRANSPOSED) {
+    if (settings->flags & TL_CONV_TRANSPOSED) {
         image = tl_transposed(&image, 1, 2);
     }
-    TL_TRY(tl_temporary(ctx, TL_F32,
-                        (int64_t[]){is->outputs, is->inputs / is->groups, grouped[3], grouped[4]},
-                        4, copy));
+    TL_TRY(tl_temporary(
+        ctx, TL_F32,
+        (int64_t[]){settings->outputs, settings->inputs / settings->groups, grouped[3], grouped[4]},
+        4, copy));
     tl_tensor target = tl_over((*copy)->data, TL_F32, image.shape, 5);
     tl_copy_elements(ctx, &image, &target);
     return TL_OK;
@@ -114,26 +122,27 @@ static double value_at(const tl_tensor *vector, int64_t index, double fallback) 
 }
 
 /* Writes the bias, and scales the weights, so that the convolution does the batch norm too. */
-static tl_status fold_norm(tl_context *ctx, tl_conv_options own, const tl_tensor *bias,
+static tl_status fold_norm(tl_context *ctx, tl_conv_options options, const tl_tensor *bias,
                            tl_tensor *weight, float *folded_bias) {
     int64_t outputs = weight->shape[0];
-    bool has_norm = own.norm_mean != NULL && own.norm_variance != NULL;
+    bool has_norm = options.norm_mean != NULL && options.norm_variance != NULL;
     TL_REQUIRE(ctx,
-               has_norm || (!own.norm_mean && !own.norm_variance && !own.norm_weight &&
-                            !own.norm_bias && own.norm_eps == 0),
+               has_norm || (!options.norm_mean && !options.norm_variance && !options.norm_weight &&
+                            !options.norm_bias && options.norm_eps == 0),
                TL_ERR_ARGUMENT, "a batch norm needs both norm_mean and norm_variance");
-    TL_REQUIRE(ctx, own.norm_eps >= 0, TL_ERR_ARGUMENT, "norm_eps must be positive");
+    TL_REQUIRE(ctx, options.norm_eps >= 0, TL_ERR_ARGUMENT, "norm_eps must be positive");
     TL_TRY(tl_take_vector(ctx, "bias", &bias, outputs, TL_F64));
-    TL_TRY(tl_take_vector(ctx, "norm_mean", &own.norm_mean, outputs, TL_F64));
-    TL_TRY(tl_take_vector(ctx, "norm_variance", &own.norm_variance, outputs, TL_F64));
-    TL_TRY(tl_take_vector(ctx, "norm_weight", &own.norm_weight, outputs, TL_F64));
-    TL_TRY(tl_take_vector(ctx, "norm_bias", &own.norm_bias, outputs, TL_F64));
-    double eps = !has_norm ? 0 : own.norm_eps != 0 ? own.norm_eps : 1e-5;
+    TL_TRY(tl_take_vector(ctx, "norm_mean", &options.norm_mean, outputs, TL_F64));
+    TL_TRY(tl_take_vector(ctx, "norm_variance", &options.norm_variance, outputs, TL_F64));
+    TL_TRY(tl_take_vector(ctx, "norm_weight", &options.norm_weight, outputs, TL_F64));
+    TL_TRY(tl_take_vector(ctx, "norm_bias", &options.norm_bias, outputs, TL_F64));
+    double eps = !has_norm ? 0 : options.norm_eps != 0 ? options.norm_eps : 1e-5;
     for (int64_t i = 0; i < outputs; i++) {
         double scale =
-            value_at(own.norm_weight, i, 1) / sqrt(value_at(own.norm_variance, i, 1) + eps);
-        folded_bias[i] = (float)((value_at(bias, i, 0) - value_at(own.norm_mean, i, 0)) * scale +
-                                 value_at(own.norm_bias, i, 0));
+            value_at(options.norm_weight, i, 1) / sqrt(value_at(options.norm_variance, i, 1) + eps);
+        folded_bias[i] =
+            (float)((value_at(bias, i, 0) - value_at(options.norm_mean, i, 0)) * scale +
+                    value_at(options.norm_bias, i, 0));
         float *row = (float *)weight->data + i * weight->strides[0];
         for (int64_t j = 0; has_norm && j < weight->strides[0]; j++) {
             row[j] = (float)(row[j] * scale);
@@ -142,48 +151,50 @@ static tl_status fold_norm(tl_context *ctx, tl_conv_options own, const tl_tensor
     return TL_OK;
 }
 
-static uint32_t classify_weights(tl_isa isa, const tl_conv_settings *is, const tl_tensor *weight) {
+static uint32_t classify_weights(tl_isa isa, const tl_conv_settings *settings,
+                                 const tl_tensor *weight) {
     for (int64_t i = 0, count = tl_count(weight); i < count; i++) {
         if (!isfinite(((const float *)weight->data)[i])) {
-            return TL_WEIGHTS_NOT_FINITE;
+            return TL_CONV_WEIGHTS_NOT_FINITE;
         }
     }
-    bool unfit =
-        tl_conv_plan_of(isa, is).method == &tl_conv_winograd && !tl_winograd_suits_weights(weight);
-    return unfit ? TL_WEIGHTS_UNFIT_FOR_WINOGRAD : TL_WEIGHTS_USUAL;
+    bool unfit = tl_conv_plan_of(isa, settings).method == &tl_conv_winograd &&
+                 !tl_winograd_suits_weights(weight);
+    return unfit ? TL_CONV_WEIGHTS_UNFIT_FOR_WINOGRAD : TL_CONV_WEIGHTS_ORDINARY;
 }
 
-static tl_status pack_phase(tl_context *ctx, const tl_layer *layer, const tl_conv_settings *is,
-                            const tl_conv_plan *p, tl_tensor taps, const int64_t first[2]) {
-    tl_conv_shape shape = tl_phase_shape(ctx->isa, is, first);
-    for (size_t axis = 0; (is->flags & TL_CONV_TRANSPOSED) && axis < 2; axis++) {
+static tl_status pack_phase(tl_context *ctx, const tl_layer *layer,
+                            const tl_conv_settings *settings, const tl_conv_plan *plan,
+                            tl_tensor taps, const int64_t first[2]) {
+    tl_conv_shape shape = tl_phase_shape(ctx->isa, settings, first);
+    for (size_t axis = 0; (settings->flags & TL_CONV_TRANSPOSED) && axis < 2; axis++) {
         int64_t count = shape.window.size[axis];
-        int64_t step = tl_tap_step(is, axis);
+        int64_t step = tl_tap_step(settings, axis);
         taps = tl_sliced(&taps, TL_H + axis, first[axis] + (count - 1) * step, count, -step);
     }
-    return p->method->pack(ctx, &shape, &taps, tl_phase_weights(layer, is, p, first));
+    return plan->method->pack(ctx, &shape, &taps, tl_phase_weights(layer, settings, plan, first));
 }
 
 static tl_status create(tl_context *ctx, const tl_tensor *weight, const tl_tensor *bias,
-                        const tl_conv_options *options, tl_conv **out) {
-    tl_conv_options own;
-    tl_conv_settings is;
+                        const tl_conv_options *given, tl_conv **out) {
+    tl_conv_options options;
+    tl_conv_settings settings;
     tl_layer *layer;
     tl_tensor *copy;
     tl_tensor *folded_bias;
-    TL_TRY(TL_READ_OPTIONS(ctx, options, &own, norm_eps));
-    TL_TRY(read_settings(ctx, weight, &own, &is));
-    TL_TRY(measure(ctx, &is, &(size_t){0}));
-    TL_TRY(copy_weight(ctx, &is, weight, &copy));
-    TL_TRY(tl_temporary(ctx, TL_F32, &is.outputs, 1, &folded_bias));
-    TL_TRY(fold_norm(ctx, own, bias, copy, (float *)folded_bias->data));
-    is.weights = classify_weights(ctx->isa, &is, copy);
-    TL_TRY(tl_layer_new(ctx, &kind, &is, out, &layer));
+    TL_TRY(TL_READ_OPTIONS(ctx, given, &options, norm_eps));
+    TL_TRY(read_settings(ctx, weight, &options, &settings));
+    TL_TRY(measure(ctx, &settings, &(size_t){0}));
+    TL_TRY(copy_weight(ctx, &settings, weight, &copy));
+    TL_TRY(tl_temporary(ctx, TL_F32, &settings.outputs, 1, &folded_bias));
+    TL_TRY(fold_norm(ctx, options, bias, copy, (float *)folded_bias->data));
+    settings.weights = classify_weights(ctx->isa, &settings, copy);
+    TL_TRY(tl_layer_new(ctx, &kind, &settings, out, &layer));
     memcpy(layer->weights, folded_bias->data, tl_bytes(folded_bias));
-    tl_conv_plan p = tl_conv_plan_of(ctx->isa, &is);
-    for (int64_t row = 0; row < tl_phase_count(&is, 0); row++) {
-        for (int64_t column = 0; column < tl_phase_count(&is, 1); column++) {
-            TL_TRY(pack_phase(ctx, layer, &is, &p, *copy, (int64_t[]){row, column}));
+    tl_conv_plan plan = tl_conv_plan_of(ctx->isa, &settings);
+    for (int64_t row = 0; row < tl_phase_count(&settings, 0); row++) {
+        for (int64_t column = 0; column < tl_phase_count(&settings, 1); column++) {
+            TL_TRY(pack_phase(ctx, layer, &settings, &plan, *copy, (int64_t[]){row, column}));
         }
     }
     return TL_OK;

@@ -12,7 +12,7 @@
 
 /* What the values of a layer's weights call for. The layer's size does not depend on that, so that
  * a board can take its next version. */
-enum { TL_WEIGHTS_USUAL, TL_WEIGHTS_UNFIT_FOR_WINOGRAD, TL_WEIGHTS_NOT_FINITE };
+enum { TL_CONV_WEIGHTS_ORDINARY, TL_CONV_WEIGHTS_UNFIT_FOR_WINOGRAD, TL_CONV_WEIGHTS_NOT_FINITE };
 
 typedef struct tl_conv_settings {
     int64_t inputs, outputs, groups;
@@ -27,10 +27,10 @@ typedef struct tl_conv_settings {
 
 struct tl_conv {
     tl_layer base;
-    tl_conv_settings is;
+    tl_conv_settings settings;
 };
 
-static inline int64_t tl_common_divisor(int64_t a, int64_t b) {
+static inline int64_t tl_gcd(int64_t a, int64_t b) {
     while (b != 0) {
         int64_t rest = a % b;
         a = b;
@@ -40,31 +40,37 @@ static inline int64_t tl_common_divisor(int64_t a, int64_t b) {
 }
 
 /* The taps of one phase are this far apart. */
-static inline int64_t tl_tap_step(const tl_conv_settings *is, size_t axis) {
-    int64_t stride = is->window.stride[axis];
-    return is->flags & TL_CONV_TRANSPOSED
-               ? stride / tl_common_divisor(stride, is->window.dilation[axis])
+static inline int64_t tl_tap_step(const tl_conv_settings *settings, size_t axis) {
+    int64_t stride = settings->window.stride[axis];
+    return settings->flags & TL_CONV_TRANSPOSED
+               ? stride / tl_gcd(stride, settings->window.dilation[axis])
                : 1;
 }
 
 /* The phases along an axis that have any taps. Each is known by its first. */
-static inline int64_t tl_phase_count(const tl_conv_settings *is, size_t axis) {
-    return tl_tap_step(is, axis) < is->window.size[axis] ? tl_tap_step(is, axis)
-                                                         : is->window.size[axis];
+static inline int64_t tl_phase_count(const tl_conv_settings *settings, size_t axis) {
+    return tl_tap_step(settings, axis) < settings->window.size[axis] ? tl_tap_step(settings, axis)
+                                                                     : settings->window.size[axis];
 }
 
 /* The plain convolution of the phase with these first taps. The one with 0 and 0 is the largest. */
-static inline tl_conv_shape tl_phase_shape(tl_isa isa, const tl_conv_settings *is,
+static inline tl_conv_shape tl_phase_shape(tl_isa isa, const tl_conv_settings *settings,
                                            const int64_t first[2]) {
-    tl_conv_shape shape = {isa,        (size_t)is->inputs, (size_t)is->outputs, (size_t)is->groups,
-                           is->window, TL_PADDING_EITHER};
-    if (is->weights == TL_WEIGHTS_NOT_FINITE) {
-        shape.padding = is->flags & TL_CONV_TRANSPOSED ? TL_PADDING_SKIPPED : TL_PADDING_MULTIPLIED;
+    tl_conv_shape shape = {isa,
+                           (size_t)settings->inputs,
+                           (size_t)settings->outputs,
+                           (size_t)settings->groups,
+                           settings->window,
+                           TL_PADDING_EITHER};
+    if (settings->weights == TL_CONV_WEIGHTS_NOT_FINITE) {
+        shape.padding =
+            settings->flags & TL_CONV_TRANSPOSED ? TL_PADDING_SKIPPED : TL_PADDING_MULTIPLIED;
     }
-    for (size_t axis = 0; (is->flags & TL_CONV_TRANSPOSED) && axis < 2; axis++) {
-        int64_t step = tl_tap_step(is, axis);
-        shape.window.size[axis] = (is->window.size[axis] - first[axis] + step - 1) / step;
-        shape.window.dilation[axis] = is->window.dilation[axis] * step / is->window.stride[axis];
+    for (size_t axis = 0; (settings->flags & TL_CONV_TRANSPOSED) && axis < 2; axis++) {
+        int64_t step = tl_tap_step(settings, axis);
+        shape.window.size[axis] = (settings->window.size[axis] - first[axis] + step - 1) / step;
+        shape.window.dilation[axis] =
+            settings->window.dilation[axis] * step / settings->window.stride[axis];
         shape.window.stride[axis] = 1;
     }
     return shape;
@@ -76,29 +82,30 @@ typedef struct tl_conv_plan {
     size_t bias_bytes, phase_bytes;
 } tl_conv_plan;
 
-static inline tl_conv_plan tl_conv_plan_of(tl_isa isa, const tl_conv_settings *is) {
-    tl_conv_plan p = {.method = &tl_conv_igemm,
-                      .largest = tl_phase_shape(isa, is, (int64_t[]){0, 0})};
-    if (is->groups > 1 && is->groups == is->inputs && is->groups == is->outputs) {
-        p.method = &tl_conv_depthwise;
-    } else if (tl_grouped_suits(&p.largest)) {
-        p.method = &tl_conv_grouped;
-    } else if (!(is->flags & (TL_CONV_TRANSPOSED | TL_CONV_NO_WINOGRAD)) &&
-               tl_winograd_suits(&p.largest)) {
-        p.method = &tl_conv_winograd;
+static inline tl_conv_plan tl_conv_plan_of(tl_isa isa, const tl_conv_settings *settings) {
+    tl_conv_plan plan = {.method = &tl_conv_igemm,
+                         .largest = tl_phase_shape(isa, settings, (int64_t[]){0, 0})};
+    if (settings->groups > 1 && settings->groups == settings->inputs &&
+        settings->groups == settings->outputs) {
+        plan.method = &tl_conv_depthwise;
+    } else if (tl_grouped_suits(&plan.largest)) {
+        plan.method = &tl_conv_grouped;
+    } else if (!(settings->flags & (TL_CONV_TRANSPOSED | TL_CONV_NO_WINOGRAD)) &&
+               tl_winograd_suits(&plan.largest)) {
+        plan.method = &tl_conv_winograd;
     }
-    p.bias_bytes = tl_size_aligned((size_t)is->outputs * sizeof(float));
-    p.phase_bytes = p.method->weight_bytes(&p.largest);
-    if (p.method == &tl_conv_winograd && is->weights != TL_WEIGHTS_USUAL) {
-        p.method = &tl_conv_igemm; /* whose weights are the first part of Winograd's */
+    plan.bias_bytes = tl_size_aligned((size_t)settings->outputs * sizeof(float));
+    plan.phase_bytes = plan.method->weight_bytes(&plan.largest);
+    if (plan.method == &tl_conv_winograd && settings->weights != TL_CONV_WEIGHTS_ORDINARY) {
+        plan.method = &tl_conv_igemm; /* whose weights are the first part of Winograd's */
     }
-    return p;
+    return plan;
 }
 
-static inline float *tl_phase_weights(const tl_layer *layer, const tl_conv_settings *is,
-                                      const tl_conv_plan *p, const int64_t first[2]) {
-    size_t phase = (size_t)(first[0] * tl_phase_count(is, 1) + first[1]);
-    return (float *)(layer->weights + p->bias_bytes + phase * p->phase_bytes);
+static inline float *tl_phase_weights(const tl_layer *layer, const tl_conv_settings *settings,
+                                      const tl_conv_plan *plan, const int64_t first[2]) {
+    size_t phase = (size_t)(first[0] * tl_phase_count(settings, 1) + first[1]);
+    return (float *)(layer->weights + plan->bias_bytes + phase * plan->phase_bytes);
 }
 
 #endif

@@ -50,7 +50,7 @@ bool tl_winograd_suits_weights(const tl_tensor *weight);
 
 /* Does up to TL_MC adjacent pixels by the direct method, whose weights the pass starts
  * with. The block's columns are output channels, from the start of a panel. */
-void tl_conv_direct_block(const tl_conv_pass *pass, tl_block block, void *scratch);
+void tl_igemm_block(const tl_conv_pass *pass, tl_block block, void *scratch);
 
 /* Whether an output channel's weights at a tap, counted row by row, are all finite. */
 typedef bool tl_finite_tap_fn(const tl_conv_pass *pass, size_t output, size_t tap);
@@ -87,11 +87,11 @@ typedef struct tl_nhwc_staging {
 tl_status tl_nhwc_staging_open(tl_context *ctx, const tl_conv_method *method,
                                const tl_conv_shape *shape, const tl_tensor *x, const tl_tensor *y,
                                const tl_tensor *residual, bool buffers_result,
-                               tl_nhwc_staging *stage);
+                               tl_nhwc_staging *staging);
 
 /* The pass has its shape, weights, images and epilogue set, but for the epilogue's residual.
  * The rest of it may be written. */
-void tl_nhwc_staging_run(tl_context *ctx, const tl_nhwc_staging *stage, tl_conv_pass *whole,
+void tl_nhwc_staging_run(tl_context *ctx, const tl_nhwc_staging *staging, tl_conv_pass *whole,
                          const tl_tensor *residual);
 
 #endif

@@ -7,7 +7,7 @@
 
 /* A part's buffers hold about this many elements, but enough pixels to be worth reading the weights
  * for. Parts start at multiples of Winograd's tile, so that the strides do not change the bits. */
-enum { PART_ELEMENTS = 96 << 10, LEAST_PIXELS = 576, TILE = 4 };
+enum { PART_ELEMENTS = 96 << 10, MIN_PIXELS = 576, TILE = 4 };
 
 bool tl_pixel_stride(const tl_tensor *image, int64_t *stride) {
     int64_t pixels = 1;
@@ -47,19 +47,19 @@ static int64_t part_side(const tl_window *window, size_t axis, int64_t wanted, i
                       length);
 }
 
-static void size_parts(const tl_conv_shape *shape, const tl_tensor *y, tl_nhwc_staging *stage) {
+static void size_parts(const tl_conv_shape *shape, const tl_tensor *y, tl_nhwc_staging *staging) {
     const tl_window *window = &shape->window;
     double elements = (double)shape->outputs +
                       (double)shape->inputs * (double)window->stride[0] * (double)window->stride[1];
-    int64_t pixels = (int64_t)tl_max_size((size_t)(PART_ELEMENTS / elements), LEAST_PIXELS);
-    stage->rows = part_side(window, 0, pixels / y->shape[TL_W], y->shape[TL_H]);
-    stage->columns = y->shape[TL_W];
-    if (stage->rows * stage->columns > 2 * pixels) {
-        stage->columns = part_side(window, 1, pixels / stage->rows, y->shape[TL_W]);
+    int64_t pixels = (int64_t)tl_max_size((size_t)(PART_ELEMENTS / elements), MIN_PIXELS);
+    staging->rows = part_side(window, 0, pixels / y->shape[TL_W], y->shape[TL_H]);
+    staging->columns = y->shape[TL_W];
+    if (staging->rows * staging->columns > 2 * pixels) {
+        staging->columns = part_side(window, 1, pixels / staging->rows, y->shape[TL_W]);
     }
-    stage->images = tl_min_int(pixels / (stage->rows * stage->columns) + 1, y->shape[TL_N]);
-    if (stage->rows < y->shape[TL_H] || stage->columns < y->shape[TL_W]) {
-        stage->images = 1;
+    staging->images = tl_min_int(pixels / (staging->rows * staging->columns) + 1, y->shape[TL_N]);
+    if (staging->rows < y->shape[TL_H] || staging->columns < y->shape[TL_W]) {
+        staging->images = 1;
     }
 }
 
@@ -73,7 +73,7 @@ static tl_status buffer(tl_context *ctx, bool needed, int64_t pixels, size_t cha
 tl_status tl_nhwc_staging_open(tl_context *ctx, const tl_conv_method *method,
                                const tl_conv_shape *shape, const tl_tensor *x, const tl_tensor *y,
                                const tl_tensor *residual, bool buffers_result,
-                               tl_nhwc_staging *stage) {
+                               tl_nhwc_staging *staging) {
     const tl_window *window = &shape->window;
     bool joins = tl_conv_joins_taps(shape);
     int64_t stride;
@@ -82,32 +82,32 @@ tl_status tl_nhwc_staging_open(tl_context *ctx, const tl_conv_method *method,
     bool buffers_y = buffers_result || !tl_pixel_stride(y, &stride);
     bool buffers_residual =
         residual != NULL && (buffers_result || !tl_pixel_stride(residual, &stride));
-    *stage = (tl_nhwc_staging){.method = method,
-                               .images = y->shape[TL_N],
-                               .rows = y->shape[TL_H],
-                               .columns = y->shape[TL_W]};
+    *staging = (tl_nhwc_staging){.method = method,
+                                 .images = y->shape[TL_N],
+                                 .rows = y->shape[TL_H],
+                                 .columns = y->shape[TL_W]};
     if (buffers_x || buffers_y || buffers_residual) {
-        size_parts(shape, y, stage);
+        size_parts(shape, y, staging);
     }
     /* Rows of an image in place are evenly spaced only if they are whole. */
-    bool cuts_rows = stage->columns < y->shape[TL_W] && stage->rows > 1;
-    int64_t pixels = stage->images * stage->rows * stage->columns;
-    int64_t height =
-        within((stage->rows - 1) * window->stride[0] + tl_window_reach(window, 0), x->shape[TL_H]);
-    int64_t width = within((stage->columns - 1) * window->stride[1] + tl_window_reach(window, 1),
+    bool cuts_rows = staging->columns < y->shape[TL_W] && staging->rows > 1;
+    int64_t pixels = staging->images * staging->rows * staging->columns;
+    int64_t height = within((staging->rows - 1) * window->stride[0] + tl_window_reach(window, 0),
+                            x->shape[TL_H]);
+    int64_t width = within((staging->columns - 1) * window->stride[1] + tl_window_reach(window, 1),
                            x->shape[TL_W]);
-    TL_TRY(buffer(ctx, buffers_x, stage->images * height * width, shape->inputs, &stage->x));
-    TL_TRY(buffer(ctx, buffers_y || cuts_rows, pixels, shape->outputs, &stage->y));
+    TL_TRY(buffer(ctx, buffers_x, staging->images * height * width, shape->inputs, &staging->x));
+    TL_TRY(buffer(ctx, buffers_y || cuts_rows, pixels, shape->outputs, &staging->y));
     TL_TRY(buffer(ctx, buffers_residual || (residual != NULL && cuts_rows), pixels, shape->outputs,
-                  &stage->residual));
+                  &staging->residual));
 
     size_t zero_pixels = joins ? (size_t)window->size[1] : 1;
     size_t zero_bytes = tl_size_product(zero_pixels, shape->inputs * sizeof(float));
     float *zeros = tl_scratch(ctx, zero_bytes);
     TL_TRY(tl_allocated(zeros));
-    stage->zeros = memset(zeros, 0, zero_bytes);
+    staging->zeros = memset(zeros, 0, zero_bytes);
     size_t bytes = method->scratch_bytes != NULL ? method->scratch_bytes(shape) : 0;
-    return tl_scratch_per_thread(ctx, bytes, &stage->scratch);
+    return tl_scratch_per_thread(ctx, bytes, &staging->scratch);
 }
 
 static tl_tensor part_of(const tl_tensor *image, const int64_t start[4], const int64_t shape[4]) {
@@ -125,7 +125,7 @@ static tl_tensor in_buffer(const tl_tensor *part, float *memory) {
     return image;
 }
 
-static tl_tensor brought_in(tl_context *ctx, tl_tensor part, float *memory) {
+static tl_tensor copied_in(tl_context *ctx, tl_tensor part, float *memory) {
     tl_tensor image = in_buffer(&part, memory);
     if (memory != NULL) {
         tl_copy_elements(ctx, &part, &image);
@@ -133,23 +133,23 @@ static tl_tensor brought_in(tl_context *ctx, tl_tensor part, float *memory) {
     return image;
 }
 
-static void run_pass(tl_context *ctx, const tl_nhwc_staging *stage, tl_conv_pass *pass,
+static void run_pass(tl_context *ctx, const tl_nhwc_staging *staging, tl_conv_pass *pass,
                      const tl_tensor *residual) {
     if (residual != NULL) {
         pass->epilogue.residual = residual->data;
         tl_pixel_stride(residual, &pass->epilogue.residual_row_stride);
     }
-    pass->zeros = stage->zeros;
-    pass->scratch = stage->scratch;
-    stage->method->run(ctx, pass);
+    pass->zeros = staging->zeros;
+    pass->scratch = staging->scratch;
+    staging->method->run(ctx, pass);
 }
 
-static void run_part(tl_context *ctx, const tl_nhwc_staging *stage, const tl_conv_pass *whole,
+static void run_part(tl_context *ctx, const tl_nhwc_staging *staging, const tl_conv_pass *whole,
                      const tl_tensor *residual, const int64_t start[4]) {
     const int64_t *all = whole->y.shape;
-    int64_t shape[4] = {tl_min_int(stage->images, all[TL_N] - start[TL_N]), 0,
-                        tl_min_int(stage->rows, all[TL_H] - start[TL_H]),
-                        tl_min_int(stage->columns, all[TL_W] - start[TL_W])};
+    int64_t shape[4] = {tl_min_int(staging->images, all[TL_N] - start[TL_N]), 0,
+                        tl_min_int(staging->rows, all[TL_H] - start[TL_H]),
+                        tl_min_int(staging->columns, all[TL_W] - start[TL_W])};
     int64_t x_start[4] = {start[TL_N]};
     int64_t x_shape[4] = {shape[TL_N]};
     tl_conv_pass pass = *whole;
@@ -161,30 +161,30 @@ static void run_part(tl_context *ctx, const tl_nhwc_staging *stage, const tl_con
         x_shape[axis] = within(end - x_start[axis], whole->x.shape[axis] - x_start[axis]);
         window->before[i] = x_start[axis] - first;
     }
-    pass.x = brought_in(ctx, part_of(&whole->x, x_start, x_shape), stage->x);
+    pass.x = copied_in(ctx, part_of(&whole->x, x_start, x_shape), staging->x);
     tl_tensor added;
     if (residual != NULL) {
-        added = brought_in(ctx, part_of(residual, start, shape), stage->residual);
+        added = copied_in(ctx, part_of(residual, start, shape), staging->residual);
     }
     tl_tensor y = part_of(&whole->y, start, shape);
-    pass.y = in_buffer(&y, stage->y);
-    run_pass(ctx, stage, &pass, residual != NULL ? &added : NULL);
-    if (stage->y != NULL) {
+    pass.y = in_buffer(&y, staging->y);
+    run_pass(ctx, staging, &pass, residual != NULL ? &added : NULL);
+    if (staging->y != NULL) {
         tl_copy_elements(ctx, &pass.y, &y);
     }
 }
 
-void tl_nhwc_staging_run(tl_context *ctx, const tl_nhwc_staging *stage, tl_conv_pass *whole,
+void tl_nhwc_staging_run(tl_context *ctx, const tl_nhwc_staging *staging, tl_conv_pass *whole,
                          const tl_tensor *residual) {
     const int64_t *all = whole->y.shape;
-    if (stage->x == NULL && stage->y == NULL && stage->residual == NULL) {
-        run_pass(ctx, stage, whole, residual);
+    if (staging->x == NULL && staging->y == NULL && staging->residual == NULL) {
+        run_pass(ctx, staging, whole, residual);
         return;
     }
-    for (int64_t image = 0; image < all[TL_N]; image += stage->images) {
-        for (int64_t row = 0; row < all[TL_H]; row += stage->rows) {
-            for (int64_t column = 0; column < all[TL_W]; column += stage->columns) {
-                run_part(ctx, stage, whole, residual, (int64_t[]){image, 0, row, column});
+    for (int64_t image = 0; image < all[TL_N]; image += staging->images) {
+        for (int64_t row = 0; row < all[TL_H]; row += staging->rows) {
+            for (int64_t column = 0; column < all[TL_W]; column += staging->columns) {
+                run_part(ctx, staging, whole, residual, (int64_t[]){image, 0, row, column});
             }
         }
     }

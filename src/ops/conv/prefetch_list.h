@@ -6,43 +6,44 @@
 #include "kernels/prefetch.h"
 #include "ops/image/window.h"
 
-enum { TL_MOST_STRETCHES = 432 };
+enum { TL_MAX_PREFETCH_SPANS = 432 };
 
-typedef struct tl_pixel_place {
+typedef struct tl_pixel_position {
     int64_t image, row, column;
-} tl_pixel_place;
+} tl_pixel_position;
 
 /* Pixels in a row of an image, of which the same few channels are to be fetched. */
-typedef struct tl_stretch {
+typedef struct tl_prefetch_span {
     const float *first;
     uint32_t pixels, channels;
     int64_t step;
-} tl_stretch;
+} tl_prefetch_span;
 
 typedef struct tl_prefetch_list {
     size_t count;
-    tl_stretch stretches[TL_MOST_STRETCHES];
+    tl_prefetch_span spans[TL_MAX_PREFETCH_SPANS];
 } tl_prefetch_list;
 
 /* Lists a square whose corner is at `at`, as far as the image goes. */
-static inline void tl_list_square(tl_prefetch_list *list, const tl_tensor *image, tl_pixel_place at,
-                                  int64_t side, size_t channel, size_t channels) {
+static inline void tl_prefetch_list_add(tl_prefetch_list *list, const tl_tensor *image,
+                                        tl_pixel_position at, int64_t side, size_t channel,
+                                        size_t channels) {
     int64_t left = tl_max_int(at.column, 0);
     int64_t pixels = tl_min_int(at.column + side, image->shape[TL_W]) - left;
     int64_t end = pixels > 0 ? tl_min_int(at.row + side, image->shape[TL_H]) : 0;
     for (int64_t row = tl_max_int(at.row, 0); row < end; row++) {
-        list->stretches[list->count++] =
-            (tl_stretch){(const float *)image->data + at.image * image->strides[TL_N] +
-                             row * image->strides[TL_H] + left * image->strides[TL_W] + channel,
-                         (uint32_t)pixels, (uint32_t)channels, image->strides[TL_W]};
+        list->spans[list->count++] = (tl_prefetch_span){
+            (const float *)image->data + at.image * image->strides[TL_N] +
+                row * image->strides[TL_H] + left * image->strides[TL_W] + channel,
+            (uint32_t)pixels, (uint32_t)channels, image->strides[TL_W]};
     }
 }
 
 /* A part has `share` 256ths of a stretch. */
 static inline void tl_prefetch_part(const tl_prefetch_list *list, size_t part, size_t share) {
     for (size_t i = part * share / 256; i < (part + 1) * share / 256; i++) {
-        const tl_stretch *s = &list->stretches[i];
-        tl_prefetch_rows(s->first, s->pixels, s->channels, s->step);
+        const tl_prefetch_span *span = &list->spans[i];
+        tl_prefetch_rows(span->first, span->pixels, span->channels, span->step);
     }
 }
 

@@ -12,17 +12,17 @@
 /* In elements. The gap keeps the points of a tile out of each other's cache sets. */
 enum { CHUNK = TL_WINOGRAD_CHUNK, GAP = TL_ALIGNMENT / sizeof(float) };
 
-enum { MOST_TILES = 9 * TL_MR };
-_Static_assert(2 * 4 * MOST_TILES <= TL_MOST_STRETCHES, "a tile lists two squares of four rows");
-_Static_assert(2 * MOST_TILES <= TL_MC, "a row of a block's outputs is one direct block");
+enum { MAX_TILES = 9 * TL_MR };
+_Static_assert(2 * 4 * MAX_TILES <= TL_MAX_PREFETCH_SPANS, "a tile lists two squares of four rows");
+_Static_assert(2 * MAX_TILES <= TL_MC, "a row of a block's outputs is one direct block");
 
 enum { CACHED_BYTES = 2 << 20 }; /* smaller images are mostly in the second-level cache */
 
 /* The tiles in a block: enough to be worth reading the weights for, and otherwise few enough that
  * their transforms stay in the second-level cache. */
-static size_t most_tiles(const tl_conv_shape *shape) {
+static size_t max_tiles(const tl_conv_shape *shape) {
     if (tl_winograd_transform_of(shape)->side == 2) {
-        return MOST_TILES;
+        return MAX_TILES;
     }
     return TL_MR * (shape->inputs <= 192 ? 4 : shape->inputs <= 288 ? 2 : 1);
 }
@@ -34,13 +34,13 @@ static size_t input_row(const tl_conv_shape *shape) {
 /* A thread's scratch. The direct method's follows it. */
 typedef struct workspace {
     size_t block; /* the one that is transformed */
-    bool has_outlier[MOST_TILES];
-    tl_prefetch_list fetches;
+    bool has_outlier[MAX_TILES];
+    tl_prefetch_list prefetches;
     _Alignas(TL_ALIGNMENT) float points[]; /* of that block, and then of one chunk's products */
 } workspace;
 
 static size_t workspace_bytes(const tl_conv_shape *shape) {
-    size_t floats = most_tiles(shape) * (input_row(shape) + CHUNK) + 2 * GAP;
+    size_t floats = max_tiles(shape) * (input_row(shape) + CHUNK) + 2 * GAP;
     return sizeof(workspace) + tl_winograd_points(shape) * floats * sizeof(float);
 }
 
@@ -48,196 +48,202 @@ static size_t scratch_bytes(const tl_conv_shape *shape) {
     return workspace_bytes(shape) + tl_conv_igemm.scratch_bytes(shape);
 }
 
-typedef struct job {
+typedef struct winograd_job {
     const tl_conv_pass *pass;
     const tl_winograd_transform *transform;
-    const float *shares, *matrices;
+    const float *importance, *matrices;
     size_t down, across, tiles; /* of an image, and of the batch */
     size_t blocks, chunks;
     int64_t y_pixel;
-    bool fetches;
-} job;
+    bool prefetches;
+} winograd_job;
 
-static tl_pixel_place place_of(const job *j, size_t tile) {
-    size_t side = j->transform->side;
-    size_t line = tile / j->across;
-    return (tl_pixel_place){(int64_t)(line / j->down), (int64_t)(line % j->down * side),
-                            (int64_t)(tile % j->across * side)};
+static tl_pixel_position position_of(const winograd_job *job, size_t tile) {
+    size_t side = job->transform->side;
+    size_t line = tile / job->across;
+    return (tl_pixel_position){(int64_t)(line / job->down), (int64_t)(line % job->down * side),
+                               (int64_t)(tile % job->across * side)};
 }
 
 /* Whether the tile's inputs dwarf those of some output's window, or are too large to square. */
-static bool has_outlier(const job *j, tl_pixel_place at, const tl_winograd_squares *squares) {
-    const int64_t *shape = j->pass->y.shape, half = (int64_t)j->transform->side / 2;
+static bool has_outlier(const winograd_job *job, tl_pixel_position at,
+                        const tl_winograd_squares *squares) {
+    const int64_t *shape = job->pass->y.shape, half = (int64_t)job->transform->side / 2;
     bool even = squares->whole < INFINITY;
     for (int64_t i = 0; i < 2 && at.row + i * half < shape[TL_H]; i++) {
         for (int64_t t = 0; t < 2 && at.column + t * half < shape[TL_W]; t++) {
-            even &= squares->whole / j->transform->most_ratio <= squares->quarters[i][t];
+            even &= squares->whole / job->transform->max_ratio <= squares->quarters[i][t];
         }
     }
     return !even;
 }
 
 /* Returns whether the tile has an outlier. */
-static bool transform_input(const job *j, size_t tile, float *points, size_t point_stride) {
-    const tl_tensor *x = &j->pass->x;
-    int64_t span = (int64_t)j->transform->side + 2;
-    tl_pixel_place at = place_of(j, tile);
+static bool transform_input(const winograd_job *job, size_t tile, float *points,
+                            size_t point_stride) {
+    const tl_tensor *x = &job->pass->x;
+    int64_t span = (int64_t)job->transform->side + 2;
+    tl_pixel_position at = position_of(job, tile);
     const float *image = (const float *)x->data + at.image * x->strides[TL_N];
-    const float *pixels[TL_WINOGRAD_MOST_POINTS];
-    for (int64_t i = 0, row = at.row - j->pass->shape.window.before[0]; i < span; i++, row++) {
-        for (int64_t t = 0, column = at.column - j->pass->shape.window.before[1]; t < span;
+    const float *pixels[TL_WINOGRAD_MAX_POINTS];
+    for (int64_t i = 0, row = at.row - job->pass->shape.window.before[0]; i < span; i++, row++) {
+        for (int64_t t = 0, column = at.column - job->pass->shape.window.before[1]; t < span;
              t++, column++) {
             bool inside = (uint64_t)row < (uint64_t)x->shape[TL_H] &&
                           (uint64_t)column < (uint64_t)x->shape[TL_W];
             pixels[i * span + t] = inside
                                        ? image + row * x->strides[TL_H] + column * x->strides[TL_W]
-                                       : j->pass->zeros;
+                                       : job->pass->zeros;
         }
     }
     tl_winograd_squares squares;
-    j->transform->input(pixels, j->pass->shape.inputs, j->shares, points, point_stride, &squares);
-    return has_outlier(j, at, &squares);
+    job->transform->input(pixels, job->pass->shape.inputs, job->importance, points, point_stride,
+                          &squares);
+    return has_outlier(job, at, &squares);
 }
 
-static void transform_output(const job *j, size_t tile, size_t channel, size_t channels,
+static void transform_output(const winograd_job *job, size_t tile, size_t channel, size_t channels,
                              const float *points, size_t point_stride) {
-    const tl_tensor *y = &j->pass->y;
-    tl_pixel_place at = place_of(j, tile);
+    const tl_tensor *y = &job->pass->y;
+    tl_pixel_position at = position_of(job, tile);
     int64_t pixel = (at.image * y->shape[TL_H] + at.row) * y->shape[TL_W] + at.column;
     tl_winograd_tile outputs = {
-        (float *)y->data + pixel * j->y_pixel + channel, j->y_pixel, (size_t)y->shape[TL_W],
-        tl_min_size(j->transform->side, (size_t)(y->shape[TL_H] - at.row)),
-        tl_min_size(j->transform->side, (size_t)(y->shape[TL_W] - at.column))};
-    tl_epilogue epilogue = tl_epilogue_at(j->pass->epilogue, (size_t)pixel, channel, sizeof(float));
-    j->transform->output(points, point_stride, channels, &outputs, &epilogue);
+        (float *)y->data + pixel * job->y_pixel + channel, job->y_pixel, (size_t)y->shape[TL_W],
+        tl_min_size(job->transform->side, (size_t)(y->shape[TL_H] - at.row)),
+        tl_min_size(job->transform->side, (size_t)(y->shape[TL_W] - at.column))};
+    tl_epilogue epilogue =
+        tl_epilogue_at(job->pass->epilogue, (size_t)pixel, channel, sizeof(float));
+    job->transform->output(points, point_stride, channels, &outputs, &epilogue);
 }
 
 /* Does a chunk of `tiles` tiles that are side by side. */
-static void convolve_directly(const job *j, workspace *own, size_t tile, size_t tiles,
+static void convolve_by_igemm(const winograd_job *job, workspace *work, size_t tile, size_t tiles,
                               size_t channel, size_t channels) {
-    const int64_t *shape = j->pass->y.shape;
-    tl_pixel_place at = place_of(j, tile);
-    size_t pixels = tl_min_size(tiles * j->transform->side, (size_t)(shape[TL_W] - at.column));
-    int64_t end = tl_min_int(at.row + (int64_t)j->transform->side, shape[TL_H]);
+    const int64_t *shape = job->pass->y.shape;
+    tl_pixel_position at = position_of(job, tile);
+    size_t pixels = tl_min_size(tiles * job->transform->side, (size_t)(shape[TL_W] - at.column));
+    int64_t end = tl_min_int(at.row + (int64_t)job->transform->side, shape[TL_H]);
     for (int64_t row = at.row; row < end; row++) {
         size_t pixel = (size_t)((at.image * shape[TL_H] + row) * shape[TL_W] + at.column);
-        tl_conv_direct_block(j->pass, (tl_block){pixel, pixels, channel, channels},
-                             (char *)own + workspace_bytes(&j->pass->shape));
+        tl_igemm_block(job->pass, (tl_block){pixel, pixels, channel, channels},
+                       (char *)work + workspace_bytes(&job->pass->shape));
     }
 }
 
 /* The transforms do too little arithmetic to hide the wait for a large image. So between products,
  * a chunk fetches a tile's outputs, and its share of the inputs that are new in the next block. */
-static void list_fetches(tl_prefetch_list *list, const job *j, size_t tile, size_t next_tile,
-                         size_t chunk) {
-    const tl_conv_shape *shape = &j->pass->shape;
-    int64_t side = (int64_t)j->transform->side;
-    tl_list_square(list, &j->pass->y, place_of(j, tile), side, chunk * CHUNK,
-                   tl_min_size(CHUNK, shape->outputs - chunk * CHUNK));
-    size_t share = tl_round_up(tl_divide_up(shape->inputs, j->chunks), GAP);
-    if (next_tile < j->tiles && chunk * share < shape->inputs) {
-        tl_pixel_place at = place_of(j, next_tile);
+static void list_prefetches(tl_prefetch_list *list, const winograd_job *job, size_t tile,
+                            size_t next_tile, size_t chunk) {
+    const tl_conv_shape *shape = &job->pass->shape;
+    int64_t side = (int64_t)job->transform->side;
+    tl_prefetch_list_add(list, &job->pass->y, position_of(job, tile), side, chunk * CHUNK,
+                         tl_min_size(CHUNK, shape->outputs - chunk * CHUNK));
+    size_t share = tl_round_up(tl_divide_up(shape->inputs, job->chunks), GAP);
+    if (next_tile < job->tiles && chunk * share < shape->inputs) {
+        tl_pixel_position at = position_of(job, next_tile);
         at.row += 2 - shape->window.before[0];
         at.column += 2 - shape->window.before[1];
-        tl_list_square(list, &j->pass->x, at, side, chunk * share,
-                       tl_min_size(share, shape->inputs - chunk * share));
+        tl_prefetch_list_add(list, &job->pass->x, at, side, chunk * share,
+                             tl_min_size(share, shape->inputs - chunk * share));
     }
 }
 
 /* Does `first` for every point. A core has only so many fetches under way, and waits if it is given
  * more, so they are spread over as many products as there are panels. */
-static void multiply_points(const job *j, const tl_prefetch_list *list, size_t channels,
+static void multiply_points(const winograd_job *job, const tl_prefetch_list *list, size_t channels,
                             tl_gemm_args first, size_t input_stride, size_t product_stride) {
-    const tl_product_kernels *kernels = tl_product_kernels_for(j->pass->shape.isa, TL_F32);
-    const size_t points = tl_winograd_points(&j->pass->shape);
+    const tl_product_kernels *kernels = tl_product_kernels_for(job->pass->shape.isa, TL_F32);
+    const size_t points = tl_winograd_points(&job->pass->shape);
     const size_t columns = tl_round_up(channels, kernels->nr / 2);
     const size_t panels = tl_round_up(channels, kernels->nr);
-    const size_t width = j->fetches && columns == panels ? kernels->nr : columns;
+    const size_t width = job->prefetches && columns == panels ? kernels->nr : columns;
     const size_t share = list->count * 256 / (points * (columns / width));
-    tl_gemm_args product = first;
-    product.n = width;
-    product.block = TL_KC; /* the output transform magnifies the error of longer ones */
+    tl_gemm_args args = first;
+    args.n = width;
+    args.kc = TL_KC; /* the output transform magnifies the error of longer ones */
     for (size_t point = 0, part = 0; point < points; point++) {
-        product.a = (const float *)first.a + point * input_stride;
+        args.a = (const float *)first.a + point * input_stride;
         for (size_t column = 0; column < columns; column += width, part++) {
-            product.b = (const float *)first.b + (point * panels + column) * first.k;
-            product.c = (float *)first.c + point * product_stride + column;
-            kernels->multiply(&product);
+            args.b = (const float *)first.b + (point * panels + column) * first.k;
+            args.c = (float *)first.c + point * product_stride + column;
+            kernels->multiply(&args);
             tl_prefetch_part(list, part, share);
         }
     }
 }
 
 static void convolve_items(const void *argument, size_t begin, size_t end, uint32_t thread) {
-    const job *j = argument;
-    const tl_conv_shape *shape = &j->pass->shape;
-    workspace *own = tl_scratch_of(j->pass->scratch, thread);
+    const winograd_job *job = argument;
+    const tl_conv_shape *shape = &job->pass->shape;
+    workspace *work = tl_scratch_of(job->pass->scratch, thread);
     size_t points = tl_winograd_points(shape);
     size_t row = input_row(shape);
-    float *inputs = own->points;
+    float *inputs = work->points;
     for (size_t item = begin; item < end; item++) {
-        size_t block = item / j->chunks;
-        size_t chunk = item % j->chunks;
-        size_t first = block * (j->tiles / j->blocks) + tl_min_size(block, j->tiles % j->blocks);
-        size_t count = j->tiles / j->blocks + (block < j->tiles % j->blocks);
+        size_t block = item / job->chunks;
+        size_t chunk = item % job->chunks;
+        size_t first =
+            block * (job->tiles / job->blocks) + tl_min_size(block, job->tiles % job->blocks);
+        size_t count = job->tiles / job->blocks + (block < job->tiles % job->blocks);
         size_t input_stride = count * row + GAP;
         size_t product_stride = count * CHUNK + GAP;
         float *products = inputs + points * input_stride;
-        for (size_t i = 0; own->block != block && i < count; i++) {
-            own->has_outlier[i] = transform_input(j, first + i, inputs + i * row, input_stride);
+        for (size_t i = 0; work->block != block && i < count; i++) {
+            work->has_outlier[i] = transform_input(job, first + i, inputs + i * row, input_stride);
         }
-        own->block = block;
+        work->block = block;
 
-        own->fetches.count = 0;
-        for (size_t i = 0; j->fetches && i < count; i++) {
-            list_fetches(&own->fetches, j, first + i, first + count + i, chunk);
+        work->prefetches.count = 0;
+        for (size_t i = 0; job->prefetches && i < count; i++) {
+            list_prefetches(&work->prefetches, job, first + i, first + count + i, chunk);
         }
         size_t channels = tl_min_size(CHUNK, shape->outputs - chunk * CHUNK);
-        multiply_points(j, &own->fetches, channels,
+        multiply_points(job, &work->prefetches, channels,
                         (tl_gemm_args){.m = count,
                                        .k = shape->inputs,
                                        .a = inputs,
                                        .a_row_stride = (int64_t)row,
                                        .a_column_stride = 1,
-                                       .b = j->matrices + tl_winograd_chunk_offset(shape, chunk),
-                                       .packed = true,
+                                       .b = job->matrices + tl_winograd_chunk_offset(shape, chunk),
+                                       .b_is_packed = true,
                                        .c = products,
                                        .c_row_stride = CHUNK},
                         input_stride, product_stride);
         for (size_t i = 0, next = 1; i < count; i = next++) {
-            if (!own->has_outlier[i]) {
-                transform_output(j, first + i, chunk * CHUNK, channels, products + i * CHUNK,
+            if (!work->has_outlier[i]) {
+                transform_output(job, first + i, chunk * CHUNK, channels, products + i * CHUNK,
                                  product_stride);
                 continue;
             }
-            while (next < count && own->has_outlier[next] && (first + next) % j->across != 0) {
+            while (next < count && work->has_outlier[next] && (first + next) % job->across != 0) {
                 next++;
             }
-            convolve_directly(j, own, first + i, next - i, chunk * CHUNK, channels);
+            convolve_by_igemm(job, work, first + i, next - i, chunk * CHUNK, channels);
         }
     }
 }
 
 static void run(tl_context *ctx, const tl_conv_pass *pass) {
     const tl_conv_shape *shape = &pass->shape;
-    job j = {.pass = pass,
-             .transform = tl_winograd_transform_of(shape),
-             .shares = pass->weights + tl_winograd_shares_offset(shape) / sizeof(float),
-             .matrices = pass->weights + tl_winograd_matrices_offset(shape) / sizeof(float),
-             .chunks = tl_divide_up(shape->outputs, CHUNK)};
-    j.down = tl_divide_up((size_t)pass->y.shape[TL_H], j.transform->side);
-    j.across = tl_divide_up((size_t)pass->y.shape[TL_W], j.transform->side);
-    j.tiles = (size_t)pass->y.shape[TL_N] * j.down * j.across;
-    j.blocks = tl_divide_up(j.tiles, most_tiles(shape));
-    tl_pixel_stride(&pass->y, &j.y_pixel);
-    j.fetches = tl_bytes(&pass->x) + tl_bytes(&pass->y) > CACHED_BYTES;
+    winograd_job job = {
+        .pass = pass,
+        .transform = tl_winograd_transform_of(shape),
+        .importance = pass->weights + tl_winograd_importance_offset(shape) / sizeof(float),
+        .matrices = pass->weights + tl_winograd_matrices_offset(shape) / sizeof(float),
+        .chunks = tl_divide_up(shape->outputs, CHUNK)};
+    job.down = tl_divide_up((size_t)pass->y.shape[TL_H], job.transform->side);
+    job.across = tl_divide_up((size_t)pass->y.shape[TL_W], job.transform->side);
+    job.tiles = (size_t)pass->y.shape[TL_N] * job.down * job.across;
+    job.blocks = tl_divide_up(job.tiles, max_tiles(shape));
+    tl_pixel_stride(&pass->y, &job.y_pixel);
+    job.prefetches = tl_bytes(&pass->x) + tl_bytes(&pass->y) > CACHED_BYTES;
     for (uint32_t thread = 0; thread < ctx->threads; thread++) {
         ((workspace *)tl_scratch_of(pass->scratch, thread))->block = SIZE_MAX;
     }
-    double tiles = (double)j.tiles / (double)j.blocks + 2;
-    tl_parallel(ctx, j.blocks * j.chunks,
+    double tiles = (double)job.tiles / (double)job.blocks + 2;
+    tl_parallel(ctx, job.blocks * job.chunks,
                 tiles * (double)(tl_winograd_points(shape) * shape->inputs * CHUNK) / 12,
-                convolve_items, &j);
+                convolve_items, &job);
 }
 
 const tl_conv_method tl_conv_winograd = {tl_winograd_weight_bytes, tl_winograd_pack, scratch_bytes,

@@ -25,7 +25,7 @@ static inline size_t tl_winograd_points(const tl_conv_shape *shape) {
 }
 
 /* Where the second and third parts start, in bytes. */
-size_t tl_winograd_shares_offset(const tl_conv_shape *shape);
+size_t tl_winograd_importance_offset(const tl_conv_shape *shape);
 size_t tl_winograd_matrices_offset(const tl_conv_shape *shape);
 
 /* In elements, from the first matrix to a chunk's first. */

@@ -9,8 +9,8 @@ enum { CHUNK = TL_WINOGRAD_CHUNK, TAPS = 9 };
 
 /* Of the sums of an output's squared weights at each tap: the most that one may be, so that no
  * product overflows, and the most that it may be of another. */
-#define MOST_SQUARES 0x1p64
-#define MOST_TAP_RATIO 0x1p16
+#define MAX_SQUARES 0x1p64
+#define MAX_TAP_RATIO 0x1p16
 
 bool tl_winograd_suits(const tl_conv_shape *shape) {
     const tl_window *window = &shape->window;
@@ -48,22 +48,22 @@ bool tl_winograd_suits_weights(const tl_tensor *weight) {
             largest = squares[tap] > largest ? squares[tap] : largest;
             least = squares[tap] != 0 && squares[tap] < least ? squares[tap] : least;
         }
-        if (largest > MOST_SQUARES) {
+        if (largest > MAX_SQUARES) {
             return false;
         }
-        if (largest > MOST_TAP_RATIO * least && largest > largest_uneven) {
+        if (largest > MAX_TAP_RATIO * least && largest > largest_uneven) {
             largest_uneven = largest;
         }
     }
     return largest_uneven <= all / (double)outputs;
 }
 
-size_t tl_winograd_shares_offset(const tl_conv_shape *shape) {
+size_t tl_winograd_importance_offset(const tl_conv_shape *shape) {
     return tl_conv_igemm.weight_bytes(shape);
 }
 
 size_t tl_winograd_matrices_offset(const tl_conv_shape *shape) {
-    return tl_size_sum(tl_winograd_shares_offset(shape),
+    return tl_size_sum(tl_winograd_importance_offset(shape),
                        tl_size_aligned(shape->inputs * sizeof(float)));
 }
 
@@ -74,11 +74,11 @@ size_t tl_winograd_weight_bytes(const tl_conv_shape *shape) {
 }
 
 /* Each output counts alike, whatever its scale. */
-static void add_shares(const tl_conv_shape *shape, const float *weight, float *shares) {
+static void add_importance(const tl_conv_shape *shape, const float *weight, float *importance) {
     for (size_t output = 0; output < shape->outputs; output++, weight += shape->inputs * TAPS) {
         double whole = sum_of_squares(weight, shape->inputs * TAPS) * (double)shape->outputs;
         for (size_t input = 0; whole != 0 && input < shape->inputs; input++) {
-            shares[input] += (float)(sum_of_squares(weight + input * TAPS, TAPS) / whole);
+            importance[input] += (float)(sum_of_squares(weight + input * TAPS, TAPS) / whole);
         }
     }
 }
@@ -116,7 +116,7 @@ static void pack_chunks(const void *argument, size_t begin, size_t end, uint32_t
         size_t outputs = tl_min_size(CHUNK, shape->outputs - chunk * CHUNK);
         size_t point_stride = tl_round_up(outputs, nr) * shape->inputs;
         for (size_t input = 0; input < shape->inputs; input++) {
-            float points[TL_WINOGRAD_MOST_POINTS][CHUNK] = {{0}};
+            float points[TL_WINOGRAD_MAX_POINTS][CHUNK] = {{0}};
             for (size_t j = 0; j < outputs; j++) {
                 transform_weights(tl_winograd_transform_of(shape),
                                   job->weight + ((chunk * CHUNK + j) * shape->inputs + input) * 9,
@@ -137,7 +137,7 @@ tl_status tl_winograd_pack(tl_context *ctx, const tl_conv_shape *shape, const tl
     TL_TRY(tl_conv_igemm.pack(ctx, shape, weight, packed));
     TL_TRY(tl_convert_if_needed(ctx, &weight, TL_F32, TL_LAYOUT_ROW_MAJOR));
     const float *from = (const float *)weight->data;
-    add_shares(shape, from, packed + tl_winograd_shares_offset(shape) / sizeof(float));
+    add_importance(shape, from, packed + tl_winograd_importance_offset(shape) / sizeof(float));
     float *matrices = packed + tl_winograd_matrices_offset(shape) / sizeof(float);
     tl_parallel(ctx, tl_divide_up(shape->outputs, CHUNK), 100.0 * CHUNK * (double)shape->inputs,
                 pack_chunks, &(packing){shape, from, matrices});

@@ -12,12 +12,12 @@
 /* So few queries that packing the keys would cost more than it saves. */
 enum { FEW_QUERIES = 4, QUERY_BLOCK = 22 * TL_MR, KEY_BLOCK = TL_KC };
 
-typedef struct plan {
+typedef struct attention_plan {
     const tl_flash_attention_job *job;
     tl_isa isa;
     size_t queries, keys, query_size, value_size;
     size_t block_rows, blocks; /* for each head */
-} plan;
+} attention_plan;
 
 /* Rows of one head's matrix. */
 typedef struct rows {
@@ -43,55 +43,56 @@ static rows matrix_of(const tl_tensor *x, const tl_tensor *y, size_t number) {
 
 size_t tl_flash_attention_scratch_bytes(tl_dtype dtype, size_t query_size, size_t value_size) {
     size_t row_count = QUERY_BLOCK + 1 + tl_max_size(query_size, value_size);
-    return tl_size_sum(TL_SPARE_BYTES,
+    return tl_size_sum(TL_GEMM_SCRATCH_BYTES,
                        tl_size_product(row_count, KEY_BLOCK * tl_element_size(dtype)));
 }
 
-static void score(const plan *p, rows queries, size_t count, rows keys, size_t key_count,
-                  rows scores, void *packed) {
-    tl_dtype dtype = p->job->y.dtype;
-    const tl_matrix_kernels *matrix = tl_matrix_kernels_for(p->isa, dtype);
-    const tl_product_kernels *product = tl_product_kernels_for(p->isa, dtype);
-    if (p->queries <= FEW_QUERIES) {
+static void score(const attention_plan *plan, rows queries, size_t count, rows keys,
+                  size_t key_count, rows scores, void *packed) {
+    tl_dtype dtype = plan->job->y.dtype;
+    const tl_matrix_kernels *matrix = tl_matrix_kernels_for(plan->isa, dtype);
+    const tl_product_kernels *product = tl_product_kernels_for(plan->isa, dtype);
+    if (plan->queries <= FEW_QUERIES) {
         for (size_t i = 0; i < count; i++) {
-            matrix->dots(key_count, p->query_size, row_at(queries, i), keys.data, keys.stride,
+            matrix->dots(key_count, plan->query_size, row_at(queries, i), keys.data, keys.stride,
                          row_at(scores, i));
         }
         return;
     }
-    matrix->pack(product->nr, key_count, p->query_size, keys.data, keys.stride, 1, packed);
+    matrix->pack(product->nr, key_count, plan->query_size, keys.data, keys.stride, 1, packed);
     product->multiply(&(tl_gemm_args){.m = count,
                                       .n = tl_round_up(key_count, product->nr),
-                                      .k = p->query_size,
+                                      .k = plan->query_size,
                                       .a = queries.data,
                                       .a_row_stride = queries.stride,
                                       .a_column_stride = 1,
                                       .b = packed,
-                                      .packed = true,
+                                      .b_is_packed = true,
                                       .c = scores.data,
                                       .c_row_stride = scores.stride});
 }
 
 /* The values are packed where that pays, and they fit where the keys were. */
-static void mix_values(const plan *p, tl_gemm_args product, void *packed) {
-    const tl_product_kernels *kernels = tl_product_kernels_for(p->isa, p->job->y.dtype);
-    if (product.m > kernels->packing_rows && tl_round_up(product.n, kernels->nr) <= p->query_size) {
-        tl_matrix_kernels_for(p->isa, p->job->y.dtype)
+static void mix_values(const attention_plan *plan, tl_gemm_args product, void *packed) {
+    const tl_product_kernels *kernels = tl_product_kernels_for(plan->isa, plan->job->y.dtype);
+    if (product.m > kernels->packing_rows &&
+        tl_round_up(product.n, kernels->nr) <= plan->query_size) {
+        tl_matrix_kernels_for(plan->isa, plan->job->y.dtype)
             ->pack(kernels->nr, product.n, product.k, product.b, 1, product.b_row_stride, packed);
         product.b = packed;
-        product.packed = true;
+        product.b_is_packed = true;
     }
     kernels->multiply(&product);
 }
 
 /* The keys that query `row` may see. */
-static size_t visible_keys(const plan *p, size_t row) {
-    return p->job->causal ? tl_min_size(p->keys, (size_t)p->job->first_position + row + 1)
-                          : p->keys;
+static size_t visible_keys(const attention_plan *plan, size_t row) {
+    return plan->job->causal ? tl_min_size(plan->keys, (size_t)plan->job->first_position + row + 1)
+                             : plan->keys;
 }
 
 /* Some queries of one head, against some of its keys. */
-typedef struct block {
+typedef struct query_block {
     size_t first, count;
     size_t first_key, key_count;
     rows queries, y, mask; /* from the first query */
@@ -100,119 +101,125 @@ typedef struct block {
     void *mask_row;
     void *copy;  /* of the keys, and then of the values */
     void *spare; /* for the products */
-} block;
+} query_block;
 
-static block block_at(const plan *p, size_t item, char *scratch) {
-    const tl_flash_attention_job *job = p->job;
-    size_t number = item / p->blocks, first = item % p->blocks * p->block_rows;
-    block b = {.first = first,
-               .count = tl_min_size(p->block_rows, p->queries - first),
-               .queries = matrix_of(&job->query, &job->y, number),
-               .y = matrix_of(&job->y, &job->y, number),
-               .keys = matrix_of(&job->key, &job->y, number),
-               .values = matrix_of(&job->value, &job->y, number)};
-    b.queries.data = row_at(b.queries, first);
-    b.y.data = row_at(b.y, first);
+static query_block block_at(const attention_plan *plan, size_t item, char *scratch) {
+    const tl_flash_attention_job *job = plan->job;
+    size_t number = item / plan->blocks, first = item % plan->blocks * plan->block_rows;
+    query_block block = {.first = first,
+                         .count = tl_min_size(plan->block_rows, plan->queries - first),
+                         .queries = matrix_of(&job->query, &job->y, number),
+                         .y = matrix_of(&job->y, &job->y, number),
+                         .keys = matrix_of(&job->key, &job->y, number),
+                         .values = matrix_of(&job->value, &job->y, number)};
+    block.queries.data = row_at(block.queries, first);
+    block.y.data = row_at(block.y, first);
     if (job->mask.data != NULL) {
-        b.mask = matrix_of(&job->mask, &job->y, number);
-        b.mask.data = row_at(b.mask, first);
+        block.mask = matrix_of(&job->mask, &job->y, number);
+        block.mask.data = row_at(block.mask, first);
     }
-    b.scores = (rows){scratch + TL_SPARE_BYTES, KEY_BLOCK, b.y.size};
-    b.mask_row = job->mask.data != NULL ? row_at(b.scores, QUERY_BLOCK) : NULL;
-    b.spare = scratch;
-    b.copy = row_at(b.scores, QUERY_BLOCK + 1);
-    return b;
+    block.scores = (rows){scratch + TL_GEMM_SCRATCH_BYTES, KEY_BLOCK, block.y.size};
+    block.mask_row = job->mask.data != NULL ? row_at(block.scores, QUERY_BLOCK) : NULL;
+    block.spare = scratch;
+    block.copy = row_at(block.scores, QUERY_BLOCK + 1);
+    return block;
 }
 
 /* The scores of query `i`, with its mask. The queries must come in order, from 0. */
-static inline tl_scores scores_of(const plan *p, const block *b, size_t i) {
-    const tl_tensor *mask = &p->job->mask;
-    if (b->mask_row != NULL && (i == 0 || b->mask.stride != 0)) {
-        int64_t step = mask->strides[mask->rank - 1] * b->mask.size;
-        tl_copy_run(p->isa, b->key_count, (char *)row_at(b->mask, i) + (int64_t)b->first_key * step,
-                    mask->dtype, step, b->mask_row, p->job->y.dtype, b->y.size);
+static inline tl_scores scores_of(const attention_plan *plan, const query_block *block, size_t i) {
+    const tl_tensor *mask = &plan->job->mask;
+    if (block->mask_row != NULL && (i == 0 || block->mask.stride != 0)) {
+        int64_t step = mask->strides[mask->rank - 1] * block->mask.size;
+        tl_copy_run(plan->isa, block->key_count,
+                    (char *)row_at(block->mask, i) + (int64_t)block->first_key * step, mask->dtype,
+                    step, block->mask_row, plan->job->y.dtype, block->y.size);
     }
-    size_t visible = tl_max_size(visible_keys(p, b->first + i), b->first_key) - b->first_key;
-    return (tl_scores){row_at(b->scores, i), b->key_count, tl_min_size(visible, b->key_count),
-                       p->job->scale,        b->mask_row,  mask->dtype == TL_BOOL};
+    size_t visible =
+        tl_max_size(visible_keys(plan, block->first + i), block->first_key) - block->first_key;
+    return (tl_scores){
+        row_at(block->scores, i), block->key_count, tl_min_size(visible, block->key_count),
+        plan->job->scale,         block->mask_row,  mask->dtype == TL_BOOL};
 }
 
 /* A hidden value has a weight of zero, which would not cancel an infinity or NaN. So the product is
  * of the finite elements alone, and the others are added for the queries that see them. */
-static void mix_seen_values(const plan *p, const block *b, tl_gemm_args product) {
-    const tl_attention_kernels *kernels = tl_attention_kernels_for(p->isa, p->job->y.dtype);
-    rows values = {row_at(b->values, b->first_key), b->values.stride, b->values.size};
-    rows finite = {b->copy, (int64_t)p->value_size, values.size};
+static void mix_seen_values(const attention_plan *plan, const query_block *block,
+                            tl_gemm_args product) {
+    const tl_attention_kernels *kernels = tl_attention_kernels_for(plan->isa, plan->job->y.dtype);
+    rows values = {row_at(block->values, block->first_key), block->values.stride,
+                   block->values.size};
+    rows finite = {block->copy, (int64_t)plan->value_size, values.size};
     bool all_finite[KEY_BLOCK] = {0};
-    for (size_t key = 0; key < b->key_count; key++) {
+    for (size_t key = 0; key < block->key_count; key++) {
         all_finite[key] =
-            kernels->keep_finite(row_at(values, key), row_at(finite, key), p->value_size);
+            kernels->keep_finite(row_at(values, key), row_at(finite, key), plan->value_size);
     }
     product.b = finite.data;
     product.b_row_stride = finite.stride;
-    tl_product_kernels_for(p->isa, p->job->y.dtype)->multiply(&product);
-    for (size_t i = 0; i < b->count; i++) {
-        tl_scores weights = scores_of(p, b, i);
+    tl_product_kernels_for(plan->isa, plan->job->y.dtype)->multiply(&product);
+    for (size_t i = 0; i < block->count; i++) {
+        tl_scores weights = scores_of(plan, block, i);
         for (size_t key = 0; key < weights.visible; key++) {
             if (!all_finite[key]) {
-                kernels->add_not_finite(&weights, key, row_at(values, key), row_at(b->y, i),
-                                        p->value_size);
+                kernels->add_not_finite(&weights, key, row_at(values, key), row_at(block->y, i),
+                                        plan->value_size);
             }
         }
     }
 }
 
 /* Returns whether any result is NaN. */
-static bool attend_block(const plan *p, block *b, bool mixes_only_seen) {
-    const tl_attention_kernels *kernels = tl_attention_kernels_for(p->isa, p->job->y.dtype);
+static bool attend_block(const attention_plan *plan, query_block *block, bool mixes_only_seen) {
+    const tl_attention_kernels *kernels = tl_attention_kernels_for(plan->isa, plan->job->y.dtype);
     tl_online_softmax softmax[QUERY_BLOCK];
-    for (size_t i = 0; i < b->count; i++) {
+    for (size_t i = 0; i < block->count; i++) {
         softmax[i] = (tl_online_softmax){-INFINITY, 0};
     }
 
-    size_t end = visible_keys(p, b->first + b->count - 1);
+    size_t end = visible_keys(plan, block->first + block->count - 1);
     for (size_t start = 0; start < end; start += KEY_BLOCK) {
-        b->first_key = start;
-        b->key_count = tl_min_size(KEY_BLOCK, end - start);
-        score(p, b->queries, b->count, (rows){row_at(b->keys, start), b->keys.stride, b->keys.size},
-              b->key_count, b->scores, b->copy);
-        for (size_t i = 0; i < b->count; i++) {
-            tl_scores scores = scores_of(p, b, i);
-            kernels->weigh(&scores, &softmax[i], start != 0 ? row_at(b->y, i) : NULL,
-                           p->value_size);
+        block->first_key = start;
+        block->key_count = tl_min_size(KEY_BLOCK, end - start);
+        score(plan, block->queries, block->count,
+              (rows){row_at(block->keys, start), block->keys.stride, block->keys.size},
+              block->key_count, block->scores, block->copy);
+        for (size_t i = 0; i < block->count; i++) {
+            tl_scores scores = scores_of(plan, block, i);
+            kernels->weigh(&scores, &softmax[i], start != 0 ? row_at(block->y, i) : NULL,
+                           plan->value_size);
         }
-        tl_gemm_args product = {.m = b->count,
-                                .n = p->value_size,
-                                .k = b->key_count,
-                                .a = b->scores.data,
-                                .a_row_stride = b->scores.stride,
+        tl_gemm_args product = {.m = block->count,
+                                .n = plan->value_size,
+                                .k = block->key_count,
+                                .a = block->scores.data,
+                                .a_row_stride = block->scores.stride,
                                 .a_column_stride = 1,
-                                .b = row_at(b->values, start),
-                                .b_row_stride = b->values.stride,
-                                .spare = b->spare,
-                                .c = b->y.data,
-                                .c_row_stride = b->y.stride,
+                                .b = row_at(block->values, start),
+                                .b_row_stride = block->values.stride,
+                                .scratch = block->spare,
+                                .c = block->y.data,
+                                .c_row_stride = block->y.stride,
                                 .accumulates = start != 0};
         if (mixes_only_seen) {
-            mix_seen_values(p, b, product);
+            mix_seen_values(plan, block, product);
         } else {
-            mix_values(p, product, b->copy);
+            mix_values(plan, product, block->copy);
         }
     }
     bool has_nan = false;
-    for (size_t i = 0; i < b->count; i++) {
-        has_nan |= kernels->conclude(&softmax[i], row_at(b->y, i), p->value_size);
+    for (size_t i = 0; i < block->count; i++) {
+        has_nan |= kernels->conclude(&softmax[i], row_at(block->y, i), plan->value_size);
     }
     return has_nan;
 }
 
 /* A hidden value can reach a result only as a NaN, so only such a block is done again. */
 static void attend_blocks(const void *argument, size_t begin, size_t end, uint32_t thread) {
-    const plan *p = argument;
+    const attention_plan *plan = argument;
     for (size_t item = begin; item < end; item++) {
-        block b = block_at(p, item, tl_scratch_of(p->job->scratch, thread));
-        if (attend_block(p, &b, false) && (p->job->causal || b.mask_row != NULL)) {
-            attend_block(p, &b, true);
+        query_block block = block_at(plan, item, tl_scratch_of(plan->job->scratch, thread));
+        if (attend_block(plan, &block, false) && (plan->job->causal || block.mask_row != NULL)) {
+            attend_block(plan, &block, true);
         }
     }
 }
@@ -222,20 +229,20 @@ void tl_flash_attention(tl_context *ctx, const tl_flash_attention_job *job) {
         return;
     }
     size_t rank = job->y.rank;
-    plan p = {.job = job,
-              .isa = ctx->isa,
-              .queries = (size_t)job->y.shape[rank - 2],
-              .keys = (size_t)job->key.shape[rank - 2],
-              .query_size = (size_t)job->key.shape[rank - 1],
-              .value_size = (size_t)job->y.shape[rank - 1]};
+    attention_plan plan = {.job = job,
+                           .isa = ctx->isa,
+                           .queries = (size_t)job->y.shape[rank - 2],
+                           .keys = (size_t)job->key.shape[rank - 2],
+                           .query_size = (size_t)job->key.shape[rank - 1],
+                           .value_size = (size_t)job->y.shape[rank - 1]};
     /* Smaller blocks skip more of what a causal mask hides. */
-    p.blocks = tl_divide_up(p.queries, job->causal ? QUERY_BLOCK / 2 : QUERY_BLOCK);
-    p.block_rows = tl_divide_up(p.queries, p.blocks);
-    p.blocks = tl_divide_up(p.queries, p.block_rows);
-    double cycles = (double)(p.block_rows + 3) * (double)p.keys *
-                    (double)(p.query_size + p.value_size + 32) / 16;
+    plan.blocks = tl_divide_up(plan.queries, job->causal ? QUERY_BLOCK / 2 : QUERY_BLOCK);
+    plan.block_rows = tl_divide_up(plan.queries, plan.blocks);
+    plan.blocks = tl_divide_up(plan.queries, plan.block_rows);
+    double cycles = (double)(plan.block_rows + 3) * (double)plan.keys *
+                    (double)(plan.query_size + plan.value_size + 32) / 16;
     size_t heads = (size_t)tl_shape_count(job->y.shape, rank - 2);
-    ctx->flops =
-        2.0 * (double)(heads * p.queries) * (double)p.keys * (double)(p.query_size + p.value_size);
-    tl_parallel(ctx, heads * p.blocks, cycles, attend_blocks, &p);
+    ctx->flops = 2.0 * (double)(heads * plan.queries) * (double)plan.keys *
+                 (double)(plan.query_size + plan.value_size);
+    tl_parallel(ctx, heads * plan.blocks, cycles, attend_blocks, &plan);
 }

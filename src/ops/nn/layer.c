@@ -22,12 +22,12 @@ typedef struct header {
 } header;
 
 static header header_for(const tl_context *ctx, const tl_layer_kind *kind) {
-    header own = {
+    header expected = {
         .magic = TL_LAYER_MAGIC,
         .release = {TL_VERSION_MAJOR, TL_VERSION_MINOR, TL_VERSION_PATCH, LAYOUT_REVISION},
         .isa = ctx->isa};
-    memcpy(own.kind, kind->name, sizeof own.kind);
-    return own;
+    memcpy(expected.kind, kind->name, sizeof expected.kind);
+    return expected;
 }
 
 void tl_layer_destroy(tl_layer *layer) {
@@ -63,9 +63,9 @@ tl_status tl_layer_new(tl_context *ctx, const tl_layer_kind *kind, const void *s
     int64_t length = (int64_t)tl_min_size(bytes, INT64_MAX / 2) + WEIGHTS_OFFSET;
     TL_TRY(tl_tensor_new(ctx, TL_U8, &length, 1, &(*layer)->packed));
     tl_tensor *packed = (*layer)->packed;
-    header own = header_for(ctx, kind);
+    header expected = header_for(ctx, kind);
     tl_fill_elements(ctx, 0, packed);
-    memcpy(packed->data, &own, sizeof own);
+    memcpy(packed->data, &expected, sizeof expected);
     memcpy(packed->data + SETTINGS_OFFSET, settings, kind->settings_size);
     tl_freeze(packed);
     (*layer)->weights = packed->data + WEIGHTS_OFFSET;
@@ -73,21 +73,21 @@ tl_status tl_layer_new(tl_context *ctx, const tl_layer_kind *kind, const void *s
 }
 
 static tl_status check_header(tl_context *ctx, const tl_layer_kind *kind, header found) {
-    header own = header_for(ctx, kind);
-    TL_REQUIRE(ctx, memcmp(found.magic, own.magic, sizeof own.magic) == 0, TL_ERR_FORMAT,
+    header expected = header_for(ctx, kind);
+    TL_REQUIRE(ctx, memcmp(found.magic, expected.magic, sizeof expected.magic) == 0, TL_ERR_FORMAT,
                "the tensor is not a packed layer");
-    TL_REQUIRE(ctx, memcmp(found.release, own.release, sizeof own.release) == 0, TL_ERR_VERSION,
-               "the layer was packed by release %" PRIu32 ".%" PRIu32 ".%" PRIu32
-               " (layout %" PRIu32
-               "), and this is %s (layout %d): prepare it again from its weights",
-               found.release[0], found.release[1], found.release[2], found.release[3], tl_version(),
-               LAYOUT_REVISION);
-    TL_REQUIRE(ctx, memcmp(found.kind, own.kind, sizeof own.kind) == 0, TL_ERR_FORMAT,
+    TL_REQUIRE(
+        ctx, memcmp(found.release, expected.release, sizeof expected.release) == 0, TL_ERR_VERSION,
+        "the layer was packed by release %" PRIu32 ".%" PRIu32 ".%" PRIu32 " (layout %" PRIu32
+        "), and this is %s (layout %d): prepare it again from its weights",
+        found.release[0], found.release[1], found.release[2], found.release[3], tl_version(),
+        LAYOUT_REVISION);
+    TL_REQUIRE(ctx, memcmp(found.kind, expected.kind, sizeof expected.kind) == 0, TL_ERR_FORMAT,
                "the tensor is a packed %.15s layer, expected %s", found.kind, kind->name);
-    TL_REQUIRE(ctx, found.isa == own.isa, TL_ERR_VERSION,
+    TL_REQUIRE(ctx, found.isa == expected.isa, TL_ERR_VERSION,
                "the layer was packed for the %s instruction set, and this runtime uses %s: prepare "
                "it again from its weights",
-               tl_isa_name(found.isa), tl_isa_name(own.isa));
+               tl_isa_name(found.isa), tl_isa_name(expected.isa));
     return TL_OK;
 }
 

@@ -8,52 +8,55 @@
 
 #include <string.h>
 
-typedef struct settings {
+typedef struct linear_settings {
     uint64_t inputs, outputs;
     tl_dtype dtype;
     tl_activation activation;
     double slope;
-} settings;
+} linear_settings;
 
 struct tl_linear {
     tl_layer base;
-    settings is;
+    linear_settings settings;
 };
 
-static size_t matrix_bytes(tl_isa isa, const settings *is) {
-    return tl_packed_bytes(isa, is->dtype, is->outputs, is->inputs);
+static size_t matrix_bytes(tl_isa isa, const linear_settings *settings) {
+    return tl_packed_bytes(isa, settings->dtype, settings->outputs, settings->inputs);
 }
 
 static tl_status measure(tl_context *ctx, const void *unchecked, size_t *bytes) {
-    const settings *is = unchecked;
-    TL_TRY(tl_check_dtype(ctx, "weight", is->dtype, TL_ONLY(TL_F32) | TL_ONLY(TL_F64)));
-    TL_TRY(tl_check_activation(ctx, is->activation));
-    TL_REQUIRE(ctx, is->inputs <= TL_MAX_LAYER_SIZE && is->outputs <= TL_MAX_LAYER_SIZE,
+    const linear_settings *settings = unchecked;
+    TL_TRY(tl_check_dtype(ctx, "weight", settings->dtype, TL_ONLY(TL_F32) | TL_ONLY(TL_F64)));
+    TL_TRY(tl_check_activation(ctx, settings->activation));
+    TL_REQUIRE(ctx, settings->inputs <= TL_MAX_LAYER_SIZE && settings->outputs <= TL_MAX_LAYER_SIZE,
                TL_ERR_LIMIT, "a size of the weight is past the limit of %d", TL_MAX_LAYER_SIZE);
-    *bytes = tl_size_sum(matrix_bytes(ctx->isa, is), is->outputs * tl_element_size(is->dtype));
+    *bytes = tl_size_sum(matrix_bytes(ctx->isa, settings),
+                         settings->outputs * tl_element_size(settings->dtype));
     return TL_OK;
 }
 
-static const tl_layer_kind kind = {"linear", sizeof(tl_linear), sizeof(settings), measure};
+static const tl_layer_kind kind = {"linear", sizeof(tl_linear), sizeof(linear_settings), measure};
 
 static tl_status create(tl_context *ctx, const tl_tensor *weight, const tl_tensor *bias,
-                        const tl_linear_options *options, tl_linear **out) {
-    tl_linear_options own;
-    TL_TRY(TL_READ_OPTIONS(ctx, options, &own, negative_slope));
-    TL_TRY(tl_check_flags(ctx, own.flags, TL_LINEAR_SLOPED));
+                        const tl_linear_options *given, tl_linear **out) {
+    tl_linear_options options;
+    TL_TRY(TL_READ_OPTIONS(ctx, given, &options, negative_slope));
+    TL_TRY(tl_check_flags(ctx, options.flags, TL_LINEAR_SLOPED));
     TL_TRY(tl_check_input(ctx, "weight", weight, TL_FLOATS));
     TL_TRY(tl_check_rank(ctx, "weight", weight, 2, 2));
-    settings is = {(uint64_t)weight->shape[1], (uint64_t)weight->shape[0],
-                   tl_compute_dtype(weight->dtype), own.activation, own.negative_slope};
-    TL_TRY(tl_resolve_slope(ctx, is.activation, own.flags & TL_LINEAR_SLOPED, &is.slope));
-    TL_TRY(tl_take_vector(ctx, "bias", &bias, weight->shape[0], is.dtype));
+    linear_settings settings = {(uint64_t)weight->shape[1], (uint64_t)weight->shape[0],
+                                tl_compute_dtype(weight->dtype), options.activation,
+                                options.negative_slope};
+    TL_TRY(tl_resolve_slope(ctx, settings.activation, options.flags & TL_LINEAR_SLOPED,
+                            &settings.slope));
+    TL_TRY(tl_take_vector(ctx, "bias", &bias, weight->shape[0], settings.dtype));
 
     tl_layer *layer;
-    TL_TRY(tl_layer_new(ctx, &kind, &is, out, &layer));
-    TL_TRY(tl_convert_if_needed(ctx, &weight, is.dtype, TL_LAYOUT_ANY));
+    TL_TRY(tl_layer_new(ctx, &kind, &settings, out, &layer));
+    TL_TRY(tl_convert_if_needed(ctx, &weight, settings.dtype, TL_LAYOUT_ANY));
     tl_pack_weights(ctx, weight, 1, layer->weights);
     if (bias != NULL) {
-        memcpy(layer->weights + matrix_bytes(ctx->isa, &is), bias->data, tl_bytes(bias));
+        memcpy(layer->weights + matrix_bytes(ctx->isa, &settings), bias->data, tl_bytes(bias));
     }
     return TL_OK;
 }
@@ -77,15 +80,16 @@ static tl_status take_matrix(tl_context *ctx, const tl_tensor *x, tl_dtype dtype
 static tl_status forward(tl_context *ctx, const tl_linear *layer, const tl_tensor *x,
                          const tl_tensor *residual, tl_tensor **result) {
     TL_REQUIRE_POINTER(ctx, layer);
-    const settings *is = &layer->is;
-    TL_TRY(tl_check_input(ctx, "x", x,
-                          is->dtype == TL_F64 ? TL_ONLY(TL_F64) : TL_FLOATS & ~TL_ONLY(TL_F64)));
-    TL_REQUIRE(ctx, x->rank != 0 && (uint64_t)x->shape[x->rank - 1] == is->inputs, TL_ERR_SHAPE,
+    const linear_settings *settings = &layer->settings;
+    TL_TRY(tl_check_input(
+        ctx, "x", x, settings->dtype == TL_F64 ? TL_ONLY(TL_F64) : TL_FLOATS & ~TL_ONLY(TL_F64)));
+    TL_REQUIRE(ctx, x->rank != 0 && (uint64_t)x->shape[x->rank - 1] == settings->inputs,
+               TL_ERR_SHAPE,
                "x has shape %s, and the layer takes %" PRIu64 " inputs on the last axis",
-               tl_shape_of(x).text, is->inputs);
+               tl_shape_of(x).text, settings->inputs);
     int64_t shape[TL_MAX_RANK];
     memcpy(shape, x->shape, sizeof shape);
-    shape[x->rank - 1] = (int64_t)is->outputs;
+    shape[x->rank - 1] = (int64_t)settings->outputs;
     if (residual != NULL) {
         TL_TRY(tl_check_matching(ctx, "residual", residual, x));
         TL_TRY(tl_check_broadcasts_to(ctx, "residual", residual, shape, x->rank));
@@ -95,36 +99,37 @@ static tl_status forward(tl_context *ctx, const tl_linear *layer, const tl_tenso
                      &(tl_result_spec){.dtype = x->dtype,
                                        .shape = shape,
                                        .rank = x->rank,
-                                       .work_dtype = is->dtype,
+                                       .work_dtype = settings->dtype,
                                        .work_layout = x->rank > 2 ? TL_LAYOUT_ROW_MAJOR
                                                                   : TL_LAYOUT_ADJACENT_ROWS},
                      &y));
 
     size_t rows = (size_t)tl_shape_count(shape, x->rank - 1);
     tl_tensor matrix;
-    TL_TRY(take_matrix(ctx, x, is->dtype, rows, &matrix));
-    tl_gemm_args product = {
+    TL_TRY(take_matrix(ctx, x, settings->dtype, rows, &matrix));
+    tl_gemm_args args = {
         .m = rows,
-        .n = is->outputs,
-        .k = is->inputs,
+        .n = settings->outputs,
+        .k = settings->inputs,
         .a = matrix.data,
         .a_row_stride = matrix.strides[0],
         .a_column_stride = 1,
         .b = layer->base.weights,
-        .packed = true,
+        .b_is_packed = true,
         .c = y->data,
-        .c_row_stride = y->rank == 2 ? y->strides[0] : (int64_t)is->outputs,
-        .epilogue = tl_epilogue_for(layer->base.isa, is->dtype, is->activation, is->slope),
+        .c_row_stride = y->rank == 2 ? y->strides[0] : (int64_t)settings->outputs,
+        .epilogue = tl_epilogue_for(layer->base.isa, settings->dtype, settings->activation,
+                                    settings->slope),
     };
-    product.epilogue.bias = layer->base.weights + matrix_bytes(layer->base.isa, is);
+    args.epilogue.bias = layer->base.weights + matrix_bytes(layer->base.isa, settings);
     if (residual != NULL) {
         tl_tensor spread = tl_broadcast_to(residual, shape, x->rank);
-        TL_TRY(take_matrix(ctx, &spread, is->dtype, rows, &matrix));
-        product.epilogue.residual = matrix.data;
-        product.epilogue.residual_row_stride = matrix.strides[0];
+        TL_TRY(take_matrix(ctx, &spread, settings->dtype, rows, &matrix));
+        args.epilogue.residual = matrix.data;
+        args.epilogue.residual_row_stride = matrix.strides[0];
     }
-    ctx->flops = 2.0 * (double)tl_count(y) * (double)is->inputs;
-    tl_gemm_run_packed(ctx, layer->base.isa, is->dtype, &product);
+    ctx->flops = 2.0 * (double)tl_count(y) * (double)settings->inputs;
+    tl_gemm_run_packed(ctx, layer->base.isa, settings->dtype, &args);
     return TL_OK;
 }
 

@@ -9,25 +9,27 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { TENSORS_PER_PASS = 4, MOST_TENSORS = TL_MAX_RNN_LAYERS * 2 * TENSORS_PER_PASS };
+enum { TENSORS_PER_PASS = 4, MAX_TENSORS = TL_MAX_RNN_LAYERS * 2 * TENSORS_PER_PASS };
 
 static size_t gates_of(tl_rnn_cell cell) {
     return cell == TL_CELL_LSTM ? 4 : 3;
 }
 
-tl_rnn_pass tl_rnn_pass_at(tl_isa isa, const tl_rnn_settings *is, size_t number, size_t start) {
-    size_t directions = tl_rnn_directions(is);
+tl_rnn_pass tl_rnn_pass_at(tl_isa isa, const tl_rnn_settings *settings, size_t number,
+                           size_t start) {
+    size_t directions = tl_rnn_directions(settings);
     tl_rnn_pass pass = {
         .nr = tl_product_kernels_for(isa, TL_F32)->nr,
-        .gates = gates_of(is->cell),
-        .terms = {number < directions ? is->inputs : directions * is->hidden, is->hidden},
+        .gates = gates_of(settings->cell),
+        .k = {number < directions ? settings->inputs : directions * settings->hidden,
+              settings->hidden},
         .end = start};
-    pass.columns = pass.gates * tl_round_up(is->hidden, pass.nr);
+    pass.columns = pass.gates * tl_round_up(settings->hidden, pass.nr);
     for (size_t i = 0; i < 2; i++) {
         pass.bias[i] = pass.end;
         pass.matrix[i] = tl_size_sum(pass.bias[i], tl_size_aligned(pass.columns * sizeof(float)));
         pass.end =
-            tl_size_sum(pass.matrix[i], tl_packed_bytes(isa, TL_F32, pass.columns, pass.terms[i]));
+            tl_size_sum(pass.matrix[i], tl_packed_bytes(isa, TL_F32, pass.columns, pass.k[i]));
     }
     return pass;
 }
@@ -41,14 +43,14 @@ static tl_status check_kind(tl_context *ctx, tl_rnn_cell cell, uint64_t flags, u
 }
 
 static tl_status measure(tl_context *ctx, const void *unchecked, size_t *bytes) {
-    const tl_rnn_settings *is = unchecked;
-    TL_TRY(check_kind(ctx, is->cell, is->flags, is->layers));
-    TL_REQUIRE(ctx, is->hidden != 0, TL_ERR_SHAPE, "the hidden size is 0");
-    TL_REQUIRE(ctx, is->inputs <= TL_MAX_LAYER_SIZE && is->hidden <= TL_MAX_LAYER_SIZE,
+    const tl_rnn_settings *settings = unchecked;
+    TL_TRY(check_kind(ctx, settings->cell, settings->flags, settings->layers));
+    TL_REQUIRE(ctx, settings->hidden != 0, TL_ERR_SHAPE, "the hidden size is 0");
+    TL_REQUIRE(ctx, settings->inputs <= TL_MAX_LAYER_SIZE && settings->hidden <= TL_MAX_LAYER_SIZE,
                TL_ERR_LIMIT, "a size of the weights is past the limit of %d", TL_MAX_LAYER_SIZE);
     *bytes = 0;
-    for (size_t number = 0; number < is->layers * tl_rnn_directions(is); number++) {
-        *bytes = tl_rnn_pass_at(ctx->isa, is, number, *bytes).end;
+    for (size_t number = 0; number < settings->layers * tl_rnn_directions(settings); number++) {
+        *bytes = tl_rnn_pass_at(ctx->isa, settings, number, *bytes).end;
     }
     return TL_OK;
 }
@@ -72,30 +74,31 @@ static void interleave(tl_context *ctx, const tl_rnn_pass *pass, const tl_tensor
     int64_t gates = (int64_t)pass->gates;
     int64_t nr = (int64_t)pass->nr;
     int64_t hidden = source->shape[0] / gates;
-    int64_t terms = source->shape[1];
+    int64_t k = source->shape[1];
     tl_tensor by_gate;
-    tl_reshaped(source, (int64_t[]){gates, hidden, terms}, 3, &by_gate);
+    tl_reshaped(source, (int64_t[]){gates, hidden, k}, 3, &by_gate);
     for (int64_t unit = 0; unit < hidden; unit += nr) {
         int64_t units = hidden - unit < nr ? hidden - unit : nr;
         tl_tensor from = tl_sliced(&by_gate, 1, unit, units, 1);
-        tl_tensor to = tl_over((float *)target + unit * gates * terms, TL_F32,
-                               (int64_t[]){gates, terms, nr}, 3);
+        tl_tensor to =
+            tl_over((float *)target + unit * gates * k, TL_F32, (int64_t[]){gates, k, nr}, 3);
         to = tl_transposed(&to, 1, 2);
         to.shape[1] = units;
         tl_copy_elements(ctx, &from, &to);
     }
 }
 
-static tl_status pack_pass(tl_context *ctx, const tl_rnn_settings *is, const tl_rnn_pass *pass,
-                           const tl_tensor *const *weights, size_t first, char *packed) {
+static tl_status pack_pass(tl_context *ctx, const tl_rnn_settings *settings,
+                           const tl_rnn_pass *pass, const tl_tensor *const *weights, size_t first,
+                           char *packed) {
     for (size_t i = 0; i < TENSORS_PER_PASS; i++) {
         const tl_tensor *given = weights[first + i];
         bool is_bias = i >= 2;
         if (given == NULL && is_bias) {
             continue;
         }
-        tl_text name = name_of(first + i, tl_rnn_directions(is));
-        int64_t shape[] = {(int64_t)(pass->gates * is->hidden), (int64_t)pass->terms[i % 2]};
+        tl_text name = name_of(first + i, tl_rnn_directions(settings));
+        int64_t shape[] = {(int64_t)(pass->gates * settings->hidden), (int64_t)pass->k[i % 2]};
         TL_TRY(tl_check_input(ctx, name.text, given, TL_FLOATS));
         TL_TRY(tl_check_shape(ctx, name.text, given, shape, is_bias ? 1 : 2));
         tl_tensor matrix = is_bias ? tl_unsqueezed(given, 1) : *given;
@@ -115,26 +118,26 @@ static tl_status build(tl_context *ctx, tl_rnn_cell cell, const tl_tensor *const
         TL_TRY(tl_check_input(ctx, name_of(i, 1).text, weights[i], TL_FLOATS));
         TL_TRY(tl_check_rank(ctx, name_of(i, 1).text, weights[i], 2, 2));
     }
-    tl_rnn_settings is = {(uint64_t)weights[0]->shape[1], (uint64_t)weights[1]->shape[1],
-                          count / per_layer, cell, (uint32_t)flags};
-    TL_TRY(tl_check_shape(ctx, "weight_hh_l0", weights[1],
-                          (int64_t[]){(int64_t)(gates_of(cell) * is.hidden), (int64_t)is.hidden},
-                          2));
+    tl_rnn_settings settings = {(uint64_t)weights[0]->shape[1], (uint64_t)weights[1]->shape[1],
+                                count / per_layer, cell, (uint32_t)flags};
+    TL_TRY(tl_check_shape(
+        ctx, "weight_hh_l0", weights[1],
+        (int64_t[]){(int64_t)(gates_of(cell) * settings.hidden), (int64_t)settings.hidden}, 2));
     tl_layer *layer;
-    TL_TRY(tl_layer_new(ctx, &kind, &is, out, &layer));
+    TL_TRY(tl_layer_new(ctx, &kind, &settings, out, &layer));
     tl_rnn_pass pass = {0};
     for (size_t first = 0; first < count; first += TENSORS_PER_PASS) {
-        pass = tl_rnn_pass_at(ctx->isa, &is, first / TENSORS_PER_PASS, pass.end);
-        TL_TRY(pack_pass(ctx, &is, &pass, weights, first, layer->weights));
+        pass = tl_rnn_pass_at(ctx->isa, &settings, first / TENSORS_PER_PASS, pass.end);
+        TL_TRY(pack_pass(ctx, &settings, &pass, weights, first, layer->weights));
     }
     return TL_OK;
 }
 
 static tl_status create(tl_context *ctx, tl_rnn_cell cell, const tl_tensor *const *weights,
-                        size_t count, const tl_rnn_options *options, tl_rnn **out) {
-    tl_rnn_options own;
-    TL_TRY(TL_READ_OPTIONS(ctx, options, &own, flags));
-    return build(ctx, cell, weights, count, own.flags, out);
+                        size_t count, const tl_rnn_options *given, tl_rnn **out) {
+    tl_rnn_options options;
+    TL_TRY(TL_READ_OPTIONS(ctx, given, &options, flags));
+    return build(ctx, cell, weights, count, options.flags, out);
 }
 
 typedef struct finder {
@@ -143,52 +146,54 @@ typedef struct finder {
     size_t prefix_length;
 } finder;
 
-static const tl_tensor *find(const finder *f, const char *suffix) {
-    memcpy(f->name + f->prefix_length, suffix, strlen(suffix) + 1);
-    const tl_string_map_entry *entry = tl_string_map_find(&f->bundle->tensors, f->name);
+static const tl_tensor *find(const finder *search, const char *suffix) {
+    memcpy(search->name + search->prefix_length, suffix, strlen(suffix) + 1);
+    const tl_string_map_entry *entry = tl_string_map_find(&search->bundle->tensors, search->name);
     return entry != NULL ? entry->value : NULL;
 }
 
 /* Refuses a weight of a later layer or another direction, which would be left out. */
-static tl_status check_none_left(tl_context *ctx, const finder *f, size_t layers,
+static tl_status check_none_left(tl_context *ctx, const finder *search, size_t layers,
                                  size_t directions) {
-    for (size_t index = 0; index < MOST_TENSORS; index++) {
+    for (size_t index = 0; index < MAX_TENSORS; index++) {
         size_t number = index / TENSORS_PER_PASS;
         bool taken = number / 2 < layers && number % 2 < directions;
-        TL_REQUIRE(ctx, taken || find(f, name_of(index, 2).text) == NULL, TL_ERR_NOT_FOUND,
+        TL_REQUIRE(ctx, taken || find(search, name_of(index, 2).text) == NULL, TL_ERR_NOT_FOUND,
                    "the bundle has %s, but lacks a weight_ih that must come before it",
-                   tl_quote(f->name).text);
+                   tl_quote(search->name).text);
     }
     return TL_OK;
 }
 
 static tl_status from_bundle(tl_context *ctx, tl_rnn_cell cell, const tl_bundle *bundle,
-                             const char *prefix, const tl_rnn_options *options, tl_rnn **out) {
-    tl_rnn_options own;
-    TL_TRY(TL_READ_OPTIONS(ctx, options, &own, flags));
+                             const char *prefix, const tl_rnn_options *given, tl_rnn **out) {
+    tl_rnn_options options;
+    TL_TRY(TL_READ_OPTIONS(ctx, given, &options, flags));
     TL_REQUIRE_POINTER(ctx, bundle);
     TL_REQUIRE_POINTER(ctx, prefix);
-    finder f = {bundle, tl_scratch(ctx, strlen(prefix) + sizeof(tl_text)), strlen(prefix)};
-    TL_TRY(tl_allocated(f.name));
-    memcpy(f.name, prefix, f.prefix_length + 1);
-    TL_REQUIRE(ctx, find(&f, "weight_hr_l0") == NULL, TL_ERR_UNSUPPORTED,
+    finder search = {bundle, tl_scratch(ctx, strlen(prefix) + sizeof(tl_text)), strlen(prefix)};
+    TL_TRY(tl_allocated(search.name));
+    memcpy(search.name, prefix, search.prefix_length + 1);
+    TL_REQUIRE(ctx, find(&search, "weight_hr_l0") == NULL, TL_ERR_UNSUPPORTED,
                "%s belongs to an LSTM with a projection, which is not supported",
-               tl_quote(f.name).text);
-    own.flags |= find(&f, "weight_ih_l0_reverse") != NULL ? TL_RNN_BIDIRECTIONAL : 0;
-    size_t directions = own.flags & TL_RNN_BIDIRECTIONAL ? 2 : 1;
-    bool has_biases = find(&f, "bias_ih_l0") != NULL || find(&f, "bias_hh_l0") != NULL;
+               tl_quote(search.name).text);
+    options.flags |= find(&search, "weight_ih_l0_reverse") != NULL ? TL_RNN_BIDIRECTIONAL : 0;
+    size_t directions = options.flags & TL_RNN_BIDIRECTIONAL ? 2 : 1;
+    bool has_biases = find(&search, "bias_ih_l0") != NULL || find(&search, "bias_hh_l0") != NULL;
 
-    const tl_tensor *weights[MOST_TENSORS] = {0};
+    const tl_tensor *weights[MAX_TENSORS] = {0};
     size_t count = 0;
     for (;; count++) {
-        const tl_tensor *found = find(&f, name_of(count, directions).text);
+        const tl_tensor *found = find(&search, name_of(count, directions).text);
         if (found == NULL && count != 0 && count % (directions * TENSORS_PER_PASS) == 0) {
-            TL_TRY(check_none_left(ctx, &f, count / (directions * TENSORS_PER_PASS), directions));
-            return build(ctx, cell, weights, count, own.flags, out);
+            TL_TRY(
+                check_none_left(ctx, &search, count / (directions * TENSORS_PER_PASS), directions));
+            return build(ctx, cell, weights, count, options.flags, out);
         }
         TL_REQUIRE(ctx, found != NULL || (!has_biases && count % TENSORS_PER_PASS >= 2),
-                   TL_ERR_NOT_FOUND, "the bundle has no tensor named %s", tl_quote(f.name).text);
-        TL_REQUIRE(ctx, count < MOST_TENSORS, TL_ERR_LIMIT, "the layers are past the limit of %d",
+                   TL_ERR_NOT_FOUND, "the bundle has no tensor named %s",
+                   tl_quote(search.name).text);
+        TL_REQUIRE(ctx, count < MAX_TENSORS, TL_ERR_LIMIT, "the layers are past the limit of %d",
                    TL_MAX_RNN_LAYERS);
         weights[count] = found;
     }
@@ -203,7 +208,7 @@ static tl_status from_packed(tl_context *ctx, tl_rnn_cell cell, const tl_tensor 
     tl_layer *layer;
     TL_TRY(check_kind(ctx, cell, 0, 1));
     TL_TRY(tl_layer_from_packed(ctx, &kind, packed, out, &layer));
-    tl_rnn_cell found = ((const tl_rnn *)layer)->is.cell;
+    tl_rnn_cell found = ((const tl_rnn *)layer)->settings.cell;
     TL_REQUIRE(ctx, found == cell, TL_ERR_FORMAT, "the tensor is a packed %s layer, expected %s",
                cell_name(found), cell_name(cell));
     return TL_OK;

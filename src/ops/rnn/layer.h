@@ -15,7 +15,7 @@ typedef struct tl_rnn_settings {
 
 struct tl_rnn {
     tl_layer base;
-    tl_rnn_settings is;
+    tl_rnn_settings settings;
 };
 
 /* One layer in one direction. The first of each pair is for its input, and the second for its
@@ -23,16 +23,17 @@ struct tl_rnn {
 typedef struct tl_rnn_pass {
     size_t nr, gates;
     size_t columns; /* the gates of all panels, padding included */
-    size_t terms[2], matrix[2], bias[2];
+    size_t k[2], matrix[2], bias[2];
     size_t end;
 } tl_rnn_pass;
 
-static inline size_t tl_rnn_directions(const tl_rnn_settings *is) {
-    return is->flags & TL_RNN_BIDIRECTIONAL ? 2 : 1;
+static inline size_t tl_rnn_directions(const tl_rnn_settings *settings) {
+    return settings->flags & TL_RNN_BIDIRECTIONAL ? 2 : 1;
 }
 
 /* Passes are numbered as PyTorch's states are, and each one's weights start where the last's end.
  */
-tl_rnn_pass tl_rnn_pass_at(tl_isa isa, const tl_rnn_settings *is, size_t number, size_t start);
+tl_rnn_pass tl_rnn_pass_at(tl_isa isa, const tl_rnn_settings *settings, size_t number,
+                           size_t start);
 
 #endif

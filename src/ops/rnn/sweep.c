@@ -8,7 +8,7 @@
 #include <string.h>
 
 typedef struct sweep {
-    const tl_rnn_sequence *s;
+    const tl_rnn_sequence *sequence;
     const tl_rnn_pass *pass;
     bool backwards;
     const float *x;
@@ -22,30 +22,31 @@ typedef struct sweep {
 static tl_gemm_args gate_sums(const sweep *job, size_t side, const float *a, size_t rows,
                               size_t column, size_t columns, float *sums) {
     const tl_rnn_pass *pass = job->pass;
-    const char *weights = job->s->layer->base.weights;
-    return (tl_gemm_args){.m = rows,
-                          .n = columns,
-                          .k = pass->terms[side],
-                          .a = a,
-                          .a_row_stride = (int64_t)(side == 0 ? pass->terms[0] : job->s->state_row),
-                          .a_column_stride = 1,
-                          .b = (const float *)(weights + pass->matrix[side]) +
-                               column * pass->terms[side],
-                          .packed = true,
-                          .c = sums,
-                          .c_row_stride = (int64_t)columns,
-                          .epilogue.bias = (const float *)(weights + pass->bias[side]) + column};
+    const char *weights = job->sequence->layer->base.weights;
+    return (tl_gemm_args){
+        .m = rows,
+        .n = columns,
+        .k = pass->k[side],
+        .a = a,
+        .a_row_stride = (int64_t)(side == 0 ? pass->k[0] : job->sequence->state_row),
+        .a_column_stride = 1,
+        .b = (const float *)(weights + pass->matrix[side]) + column * pass->k[side],
+        .b_is_packed = true,
+        .c = sums,
+        .c_row_stride = (int64_t)columns,
+        .epilogue.bias = (const float *)(weights + pass->bias[side]) + column};
 }
 
 /* The place in the sequence of the step that comes after `done` others. */
 static size_t time_of(const sweep *job, size_t done) {
-    return job->backwards ? job->s->steps - 1 - done : done;
+    return job->backwards ? job->sequence->steps - 1 - done : done;
 }
 
 static float *output_of(const sweep *job, size_t row, size_t unit) {
-    size_t hidden = job->pass->terms[1], directions = tl_rnn_directions(&job->s->layer->is);
+    size_t hidden = job->pass->k[1],
+           directions = tl_rnn_directions(&job->sequence->layer->settings);
     return job->y +
-           ((time_of(job, job->done) * job->s->batch + row) * directions + job->backwards) *
+           ((time_of(job, job->done) * job->sequence->batch + row) * directions + job->backwards) *
                hidden +
            unit;
 }
@@ -53,34 +54,35 @@ static float *output_of(const sweep *job, size_t row, size_t unit) {
 /* One panel of hidden units. `hidden_row` is the stride of `from_hidden`. */
 static void apply_gates(const sweep *job, tl_block block, size_t unit, const float *from_input,
                         const float *from_hidden, size_t hidden_row) {
-    const tl_rnn_sequence *s = job->s;
-    const tl_cell_kernels *cells = tl_cell_kernels_for(s->layer->base.isa);
+    const tl_rnn_sequence *sequence = job->sequence;
+    const tl_cell_kernels *cells = tl_cell_kernels_for(sequence->layer->base.isa);
     for (size_t i = 0, row = block.row; i < block.rows; i++, row++) {
-        size_t state = row * s->state_row + unit;
+        size_t state = row * sequence->state_row + unit;
         tl_cell_step cell = {
-            .units = tl_min_size(job->pass->nr, job->pass->terms[1] - unit),
+            .units = tl_min_size(job->pass->nr, job->pass->k[1] - unit),
             .gate_stride = job->pass->nr,
             .from_input = from_input + i * job->pass->columns,
             .from_hidden = from_hidden + i * hidden_row,
-            .hidden = s->hidden[job->done % 2] + state,
-            .next_hidden = s->hidden[1 - job->done % 2] + state,
-            .cell = s->cell + state,
+            .hidden = sequence->hidden[job->done % 2] + state,
+            .next_hidden = sequence->hidden[1 - job->done % 2] + state,
+            .cell = sequence->cell + state,
             .output = output_of(job, row, unit),
         };
-        if (s->lengths != NULL && (int64_t)time_of(job, job->done) >= s->lengths[row]) {
+        if (sequence->lengths != NULL &&
+            (int64_t)time_of(job, job->done) >= sequence->lengths[row]) {
             memcpy(cell.next_hidden, cell.hidden, cell.units * sizeof(float));
             memset(cell.output, 0, cell.units * sizeof(float));
         } else {
-            (s->layer->is.cell == TL_CELL_LSTM ? cells->lstm : cells->gru)(&cell);
+            (sequence->layer->settings.cell == TL_CELL_LSTM ? cells->lstm : cells->gru)(&cell);
         }
     }
 }
 
 /* The block's columns are whole panels of each gate. */
 static void step_panels(const sweep *job, tl_block block, float *gates) {
-    const tl_rnn_sequence *s = job->s;
+    const tl_rnn_sequence *sequence = job->sequence;
     const tl_rnn_pass *pass = job->pass;
-    const tl_product_kernels *products = tl_product_kernels_for(s->layer->base.isa, TL_F32);
+    const tl_product_kernels *products = tl_product_kernels_for(sequence->layer->base.isa, TL_F32);
     const size_t width = block.columns, first_unit = block.column / pass->gates;
 
     /* The products hide the wait for the rows that the gates are to write. */
@@ -91,13 +93,13 @@ static void step_panels(const sweep *job, tl_block block, float *gates) {
     }
 
     const float *from_input = job->from_input + block.row * pass->columns + block.column;
-    const float *hidden = s->hidden[job->done % 2] + block.row * s->state_row;
-    tl_gemm_args product = gate_sums(job, 1, hidden, block.rows, block.column, width, gates);
-    if (s->layer->is.cell == TL_CELL_LSTM) {
-        product.epilogue.residual = from_input;
-        product.epilogue.residual_row_stride = (int64_t)pass->columns;
+    const float *hidden = sequence->hidden[job->done % 2] + block.row * sequence->state_row;
+    tl_gemm_args args = gate_sums(job, 1, hidden, block.rows, block.column, width, gates);
+    if (sequence->layer->settings.cell == TL_CELL_LSTM) {
+        args.epilogue.residual = from_input;
+        args.epilogue.residual_row_stride = (int64_t)pass->columns;
     }
-    products->multiply(&product);
+    products->multiply(&args);
 
     for (size_t at = 0, unit = first_unit; at < width; at += pass->gates * pass->nr) {
         apply_gates(job, block, unit, from_input + at, gates + at, width);
@@ -116,7 +118,7 @@ static void step_block(const sweep *job, tl_block block, uint32_t thread) {
         size_t start = (few && job->done % 2 == 1 ? parts - 1 - index : index) * most;
         tl_block part = {block.row, block.rows, block.column + start,
                          tl_min_size(most, block.columns - start)};
-        step_panels(job, part, tl_scratch_of(job->s->gates, thread));
+        step_panels(job, part, tl_scratch_of(job->sequence->gates, thread));
     }
 }
 
@@ -128,27 +130,28 @@ static void step_blocks(const void *argument, size_t begin, size_t end, uint32_t
 }
 
 /* The threads share each step, by its hidden units. */
-static void sweep_together(tl_context *ctx, sweep *job) {
-    const tl_rnn_sequence *s = job->s;
+static void sweep_by_units(tl_context *ctx, sweep *job) {
+    const tl_rnn_sequence *sequence = job->sequence;
     const tl_rnn_pass *pass = job->pass;
     job->blocks = tl_gemm_partition(
-        ctx, 1, s->batch, pass->columns, pass->terms[1],
-        (tl_block_limits){TL_MC, SIZE_MAX, pass->gates * pass->nr, s->batch > 3 ? 4 : 1});
+        ctx, 1, sequence->batch, pass->columns, pass->k[1],
+        (tl_block_limits){TL_MC, SIZE_MAX, pass->gates * pass->nr, sequence->batch > 3 ? 4 : 1});
     /* If the caller does every step, short sums cost less to do than to fetch from another core. */
-    bool alone = job->blocks.down * job->blocks.across == 1 && pass->terms[0] < 256;
-    while (job->done < s->steps) {
-        size_t count = tl_min_size(s->chunk_steps, s->steps - job->done);
-        size_t first = job->backwards ? s->steps - job->done - count : job->done;
-        tl_gemm_args product = gate_sums(job, 0, job->x + first * s->batch * pass->terms[0],
-                                         count * s->batch, 0, pass->columns, s->from_input);
+    bool alone = job->blocks.down * job->blocks.across == 1 && pass->k[0] < 256;
+    while (job->done < sequence->steps) {
+        size_t count = tl_min_size(sequence->chunk_steps, sequence->steps - job->done);
+        size_t first = job->backwards ? sequence->steps - job->done - count : job->done;
+        tl_gemm_args args =
+            gate_sums(job, 0, job->x + first * sequence->batch * pass->k[0],
+                      count * sequence->batch, 0, pass->columns, sequence->from_input);
         if (alone) {
-            tl_product_kernels_for(s->layer->base.isa, TL_F32)->multiply(&product);
+            tl_product_kernels_for(sequence->layer->base.isa, TL_F32)->multiply(&args);
         } else {
-            tl_gemm_run_packed(ctx, s->layer->base.isa, TL_F32, &product);
+            tl_gemm_run_packed(ctx, sequence->layer->base.isa, TL_F32, &args);
         }
         for (size_t i = 0; i < count; i++, job->done++) {
-            job->from_input =
-                s->from_input + (job->backwards ? count - 1 - i : i) * s->batch * pass->columns;
+            job->from_input = sequence->from_input + (job->backwards ? count - 1 - i : i) *
+                                                         sequence->batch * pass->columns;
             tl_parallel(ctx, job->blocks.down * job->blocks.across, job->blocks.cycles, step_blocks,
                         job);
         }
@@ -157,47 +160,49 @@ static void sweep_together(tl_context *ctx, sweep *job) {
 
 /* Takes the block's sequences through the next chunk of steps. */
 static void sweep_chunk(sweep *job, tl_block block, uint32_t thread) {
-    const tl_rnn_sequence *s = job->s;
+    const tl_rnn_sequence *sequence = job->sequence;
     const size_t columns = job->pass->columns;
-    const size_t count = tl_min_size(s->chunk_steps, s->steps - job->done);
+    const size_t count = tl_min_size(sequence->chunk_steps, sequence->steps - job->done);
     const void *rows[TL_MC];
     for (size_t i = 0; i < count * block.rows; i++) {
         size_t time = time_of(job, job->done + i / block.rows);
-        rows[i] = job->x + (time * s->batch + block.row + i % block.rows) * job->pass->terms[0];
+        rows[i] = job->x + (time * sequence->batch + block.row + i % block.rows) * job->pass->k[0];
     }
-    float *own = s->from_input + block.row * s->chunk_steps * columns;
-    tl_gemm_args product = gate_sums(job, 0, job->x, count * block.rows, 0, columns, own);
-    product.indirection = rows;
-    product.taps = 1;
-    tl_product_kernels_for(s->layer->base.isa, TL_F32)->multiply(&product);
+    float *projections = sequence->from_input + block.row * sequence->chunk_steps * columns;
+    tl_gemm_args args = gate_sums(job, 0, job->x, count * block.rows, 0, columns, projections);
+    args.indirection = rows;
+    args.taps = 1;
+    tl_product_kernels_for(sequence->layer->base.isa, TL_F32)->multiply(&args);
     for (size_t i = 0; i < count; i++, job->done++) {
-        job->from_input = own + i * block.rows * columns - block.row * columns;
+        job->from_input = projections + i * block.rows * columns - block.row * columns;
         step_block(job, block, thread);
     }
 }
 
 static void sweep_sequences(const void *argument, size_t begin, size_t end, uint32_t thread) {
     sweep job = *(const sweep *)argument;
-    const size_t batch = job.s->batch, shares = job.s->shares;
+    const size_t batch = job.sequence->batch, batch_parts = job.sequence->batch_parts;
     for (size_t index = begin; index < end; index++) {
-        size_t first = index * batch / shares;
-        tl_block block = {first, (index + 1) * batch / shares - first, 0, job.pass->columns};
-        for (job.done = 0; job.done < job.s->steps;) {
+        size_t first = index * batch / batch_parts;
+        tl_block block = {first, (index + 1) * batch / batch_parts - first, 0, job.pass->columns};
+        for (job.done = 0; job.done < job.sequence->steps;) {
             sweep_chunk(&job, block, thread);
         }
     }
 }
 
 /* Each thread has sequences of its own, so none waits for another or reads what it wrote. */
-static void sweep_apart(tl_context *ctx, sweep *job) {
-    const tl_rnn_sequence *s = job->s;
-    double terms = (double)(job->pass->terms[0] + job->pass->terms[1] + 64);
-    double cycles = (double)(s->steps * s->batch) * (double)job->pass->columns * terms / 16;
-    tl_parallel(ctx, s->shares, cycles / (double)s->shares, sweep_sequences, job);
+static void sweep_by_batch(tl_context *ctx, sweep *job) {
+    const tl_rnn_sequence *sequence = job->sequence;
+    double k = (double)(job->pass->k[0] + job->pass->k[1] + 64);
+    double cycles =
+        (double)(sequence->steps * sequence->batch) * (double)job->pass->columns * k / 16;
+    tl_parallel(ctx, sequence->batch_parts, cycles / (double)sequence->batch_parts, sweep_sequences,
+                job);
 }
 
-void tl_rnn_sweep(tl_context *ctx, const tl_rnn_sequence *s, const tl_rnn_pass *pass,
+void tl_rnn_sweep(tl_context *ctx, const tl_rnn_sequence *sequence, const tl_rnn_pass *pass,
                   bool backwards, const float *x, float *y) {
-    sweep job = {s, pass, backwards, x, y, .done = 0};
-    (s->shares > 1 ? sweep_apart : sweep_together)(ctx, &job);
+    sweep job = {sequence, pass, backwards, x, y, .done = 0};
+    (sequence->batch_parts > 1 ? sweep_by_batch : sweep_by_units)(ctx, &job);
 }

@@ -11,7 +11,8 @@ typedef struct tl_rnn_sequence {
     const int64_t *lengths;      /* may be NULL */
     tl_tensor first[2], last[2]; /* a state that is not given, or not wanted, has no data */
 
-    size_t shares; /* of the batch, each of which one thread takes through all the steps, or 1 */
+    size_t
+        batch_parts; /* of the batch, each of which one thread takes through all the steps, or 1 */
     size_t chunk_steps;
     float *from_input; /* for one chunk of steps */
     size_t state_row;  /* the hidden size, padded to whole panels */
@@ -21,7 +22,7 @@ typedef struct tl_rnn_sequence {
 } tl_rnn_sequence;
 
 /* `x` and `y` are row-major `[steps, batch, ...]`. */
-void tl_rnn_sweep(tl_context *ctx, const tl_rnn_sequence *s, const tl_rnn_pass *pass,
+void tl_rnn_sweep(tl_context *ctx, const tl_rnn_sequence *sequence, const tl_rnn_pass *pass,
                   bool backwards, const float *x, float *y);
 
 #endif
