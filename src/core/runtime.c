@@ -90,10 +90,10 @@ static void choose_kernels(tl_runtime *runtime, const tl_runtime_options *option
     tl_cpu cpu = tl_cpu_capped(tl_os_detect_cpu(), options->max_isa);
     runtime->isa = cpu.isa;
     runtime->features = cpu.features;
-    const tl_blis_kernel *blis = tl_blis_kernel_for(runtime->isa, TL_F32);
+    const char *blis = tl_blis_family(runtime->isa);
     runtime->use_blis = blis != NULL && !(options->flags & TL_RUNTIME_NO_BLIS);
     snprintf(runtime->kernels, sizeof runtime->kernels, "%s, %s%s", tl_isa_name(runtime->isa),
-             runtime->use_blis ? "BLIS " : "no BLIS", runtime->use_blis ? blis->name : "");
+             runtime->use_blis ? "BLIS " : "no BLIS", runtime->use_blis ? blis : "");
 }
 
 tl_status tl_runtime_create(const tl_runtime_options *options, tl_error *error, tl_runtime **out) {

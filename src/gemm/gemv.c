@@ -1,4 +1,4 @@
-/* Products of a few rows and a plain matrix. */
+/* Choosing a GEMV kernel, and split-K. */
 #include "gemm/gemv.h"
 
 #include "gemm/partition.h"
@@ -7,29 +7,37 @@
 
 enum { LINE = TL_ALIGNMENT / sizeof(float), MAX_PARTIAL_SUMS_BYTES = 4 << 20 };
 
-/* The usual tiles wait on their sums if they have few rows, and few or odd columns. Four, seven and
- * eight rows make tiles of at most four. Shorter sums than these do not repay setting up. */
-static bool beats_tiles(tl_isa isa, const tl_gemm_args *args, size_t nr) {
-    if (args->n < 2 * nr) {
-        return args->m <= TL_GEMV_NARROW_ROWS && args->k >= 16;
+/* Shorter sums than these do not repay a kernel's set-up. */
+enum { MIN_NARROW_K = 16, MIN_WIDE_K = 48 };
+
+/* In the GEMM kernel's panels: the width below which B is narrow, and the one from which a partial
+ * last panel is too small a share of the work to matter. */
+enum { NARROW_PANELS = 2, MANY_PANELS = 8 };
+
+/* The GEMM microkernel is bound by FMA latency where it has few rows, and few or ragged columns. */
+static bool wide_beats_gemm(const tl_gemv_kernels *kernels, const tl_gemm_args *args, size_t nr) {
+    if (args->m > TL_GEMV_WIDE_ROWS || args->n <= NARROW_PANELS * nr || args->k < MIN_WIDE_K) {
+        return false;
     }
-    bool low_tiles =
-        isa == TL_ISA_AVX2 && args->m <= TL_GEMV_WIDE_ROWS && args->m != 5 && args->m != 6;
-    bool odd_columns = args->n < 8 * nr && args->n % nr != 0;
-    return args->n > 2 * nr && args->k >= 48 && (args->m <= 3 || (low_tiles && odd_columns));
+    bool is_ragged = args->n < MANY_PANELS * nr && args->n % nr != 0;
+    return args->m <= TL_GEMV_ROWS || (is_ragged && (kernels->ragged_row_counts >> args->m & 1));
 }
 
-tl_gemv_plan tl_gemv_choose(tl_isa isa, const tl_gemm_args *args) {
-    size_t nr = tl_product_kernels_for(isa, TL_F32)->nr;
-    if (!beats_tiles(isa, args, nr)) {
-        return (tl_gemv_plan){0};
+static tl_gemv_plan plan_of(tl_gemv_kernel *kernel, size_t k, size_t max_kc) {
+    size_t blocks = tl_divide_up(k, max_kc);
+    blocks += blocks > 1 ? blocks % 2 : 0; /* so that two threads get equal shares */
+    return (tl_gemv_plan){kernel, tl_round_up(tl_divide_up(k, blocks), TL_GEMV_K_UNIT)};
+}
+
+tl_gemv_plan tl_gemv_choose(const tl_gemm_config *gemm, const tl_gemm_args *args) {
+    const tl_gemv_kernels *kernels = tl_gemv_kernels_for(gemm->isa);
+    if (args->m <= TL_GEMV_ROWS && args->n < NARROW_PANELS * gemm->nr && args->k >= MIN_NARROW_K) {
+        return plan_of(kernels->narrow, args->k, 2 * TL_KC);
     }
-    bool narrow = args->n < 2 * nr;
-    const tl_gemv_kernels *kernels = tl_gemv_kernels_for(isa);
-    size_t blocks = tl_divide_up(args->k, (narrow ? 2 : 1) * TL_KC);
-    blocks += blocks > 1 ? blocks % 2 : 0; /* so that two threads get the same */
-    return (tl_gemv_plan){narrow ? kernels->narrow : kernels->wide,
-                          tl_round_up(tl_divide_up(args->k, blocks), TL_GEMV_K_UNIT)};
+    if (wide_beats_gemm(kernels, args, gemm->nr)) {
+        return plan_of(kernels->wide, args->k, TL_KC);
+    }
+    return (tl_gemv_plan){0};
 }
 
 static size_t sums_bytes(tl_gemv_plan plan, const tl_gemm_args *args) {

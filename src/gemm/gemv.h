@@ -3,6 +3,7 @@
 #define TL_GEMM_GEMV_H
 
 #include "core/context.h"
+#include "kernels/gemm/config.h"
 #include "kernels/gemm/gemv.h"
 
 typedef struct tl_gemv_plan {
@@ -11,7 +12,7 @@ typedef struct tl_gemv_plan {
 } tl_gemv_plan;
 
 /* For an f32 product whose operands both have adjacent elements in a row. */
-tl_gemv_plan tl_gemv_choose(tl_isa isa, const tl_gemm_args *args);
+tl_gemv_plan tl_gemv_choose(const tl_gemm_config *gemm, const tl_gemm_args *args);
 
 bool tl_gemv_should_split_k(const tl_context *ctx, tl_gemv_plan plan, const tl_gemm_args *args);
 

@@ -5,8 +5,6 @@
 
 enum { C, A, B };
 
-enum { SMALL_N_KC = 2048 }; /* packed at once */
-
 static void *at(const tl_gemm_plan *plan, const void *base, size_t row, int64_t row_stride,
                 size_t column, int64_t step) {
     return (char *)base +
@@ -15,12 +13,12 @@ static void *at(const tl_gemm_plan *plan, const void *base, size_t row, int64_t 
 
 static void by_integers(const tl_gemm_plan *plan, const tl_gemm_args *args, void *scratch) {
     (void)scratch;
-    plan->matrix->multiply_integers(args);
+    plan->kernels->multiply_integers(args);
 }
 
-static void by_tiles(const tl_gemm_plan *plan, const tl_gemm_args *args, void *scratch) {
+static void by_unpacked(const tl_gemm_plan *plan, const tl_gemm_args *args, void *scratch) {
     (void)scratch;
-    plan->product->multiply(args);
+    plan->config->multiply(args);
 }
 
 static void by_gemv(const tl_gemm_plan *plan, const tl_gemm_args *args, void *scratch) {
@@ -31,96 +29,89 @@ static void by_gemv(const tl_gemm_plan *plan, const tl_gemm_args *args, void *sc
 /* A few columns at a time, so that they are still in the cache for the next row. */
 static void by_dots(const tl_gemm_plan *plan, const tl_gemm_args *args, void *scratch) {
     (void)scratch;
-    size_t step = args->m == 1 ? args->n : plan->product->nr;
+    size_t step = args->m == 1 ? args->n : plan->config->nr;
     for (size_t column = 0; column < args->n; column += step) {
         for (size_t row = 0; row < args->m; row++) {
-            plan->matrix->dots(tl_min_size(step, args->n - column), args->k,
-                               at(plan, args->a, row, args->a_row_stride, 0, 0),
-                               at(plan, args->b, 0, 0, column, plan->b_column_stride),
-                               plan->b_column_stride,
-                               at(plan, args->c, row, args->c_row_stride, column, 1));
+            plan->kernels->dots(tl_min_size(step, args->n - column), args->k,
+                                at(plan, args->a, row, args->a_row_stride, 0, 0),
+                                at(plan, args->b, 0, 0, column, plan->b_column_stride),
+                                plan->b_column_stride,
+                                at(plan, args->c, row, args->c_row_stride, column, 1));
         }
     }
 }
 
-static void by_small_n(const tl_gemm_plan *plan, const tl_gemm_args *args, void *scratch) {
-    size_t block_k = tl_round_up(tl_balanced_block(args->k, SMALL_N_KC), TL_QUAD);
-    tl_gemm_args part = *args;
-    part.b = scratch;
-    for (size_t start = 0; start < args->k; start += block_k) {
-        part.k = tl_min_size(block_k, args->k - start);
-        part.a = at(plan, args->a, 0, 0, start, 1);
-        part.accumulates = start != 0;
-        plan->small_n->pack(args->n, part.k, at(plan, args->b, start, args->b_row_stride, 0, 0),
-                            plan->b_column_stride, args->b_row_stride, scratch);
-        plan->small_n->multiply(&part);
-    }
+static size_t packed_k(const tl_gemm_plan *plan) {
+    return tl_round_up(tl_balanced_block(plan->whole.k, plan->config->kc), plan->config->kr);
 }
 
+/* With one panel to spare, which BLIS's microkernels read ahead into. */
 static size_t packed_b_bytes(const tl_gemm_plan *plan) {
-    size_t columns = tl_round_up(plan->blocks.columns, plan->nr) + plan->nr;
-    return tl_size_aligned(columns * tl_balanced_block(plan->whole.k, TL_KC) * plan->size);
+    const tl_gemm_config *config = plan->config;
+    tl_gemm_shape shape = {plan->blocks.columns + config->nr, packed_k(plan), 1};
+    return tl_size_aligned(config->packed_bytes(config, shape));
 }
 
-/* The rows of `args`, against one packed block of the sums, on BLIS's microkernel. */
-static void blis_rows(const tl_gemm_plan *plan, const tl_gemm_args *args, void *packed_a) {
-    const size_t mr = plan->mr, nr = plan->nr;
-    plan->matrix->pack(mr, args->m, args->k, args->a, args->a_row_stride, args->a_column_stride,
-                       packed_a);
-    for (size_t column = 0; column < args->n; column += nr) {
-        for (size_t row = 0; row < args->m; row += mr) {
-            plan->blis->multiply(
-                tl_min_size(mr, args->m - row), tl_min_size(nr, args->n - column), args->k,
-                at(plan, packed_a, row, (int64_t)args->k, 0, 0),
-                at(plan, args->b, column, (int64_t)args->k, 0, 0), args->accumulates,
-                at(plan, args->c, row, args->c_row_stride, column, 1), args->c_row_stride, 1);
+/* Copies the rows of A to an odd number of cache lines apart, so that they do not alias. */
+static void spread_rows(const tl_gemm_plan *plan, tl_gemm_args *args, char *copy) {
+    size_t bytes = args->k * plan->size, stride = tl_size_aligned(bytes) | TL_ALIGNMENT;
+    for (size_t row = 0; row < args->m; row++) {
+        memcpy(copy + row * stride, at(plan, args->a, row, args->a_row_stride, 0, 0), bytes);
+    }
+    args->a = copy;
+    args->a_row_stride = (int64_t)(stride / plan->size);
+}
+
+/* Multiplies by a packed block of B, `mc` rows at a time. One panel reads A only once, so it gains
+ * nothing from those blocks. */
+static void multiply_rows(const tl_gemm_plan *plan, const tl_gemm_args *args, char *a_copy) {
+    const tl_gemm_config *config = plan->config;
+    size_t block_m = tl_round_up(tl_balanced_block(args->m, config->mc), config->mr);
+    if (args->n <= config->nr && config->pack_a == NULL) {
+        block_m = args->m;
+    }
+    for (size_t row = 0; row < args->m; row += block_m) {
+        tl_gemm_args part = *args;
+        part.m = tl_min_size(block_m, args->m - row);
+        part.a = at(plan, args->a, row, args->a_row_stride, 0, 0);
+        part.c = at(plan, args->c, row, args->c_row_stride, 0, 0);
+        if (config->pack_a != NULL) {
+            config->pack_a(config, part.m, part.k,
+                           (tl_gemm_matrix){part.a, part.a_row_stride, part.a_column_stride},
+                           a_copy);
+            part.a = a_copy;
+        } else if (tl_a_aliases_in_cache(plan, args)) {
+            spread_rows(plan, &part, a_copy);
         }
+        config->multiply(&part);
     }
-}
-
-/* The same on Tenlane's kernel, from a copy of the rows that spreads them over the cache. */
-static void copied_rows(const tl_gemm_plan *plan, tl_gemm_args args, char *copy) {
-    size_t bytes = args.k * plan->size, stride = tl_size_aligned(bytes) | TL_ALIGNMENT;
-    for (size_t row = 0; row < args.m; row++) {
-        memcpy(copy + row * stride, at(plan, args.a, row, args.a_row_stride, 0, 0), bytes);
-    }
-    args.a = copy;
-    args.a_row_stride = (int64_t)(stride / plan->size);
-    plan->product->multiply(&args);
 }
 
 static void by_packing(const tl_gemm_plan *plan, const tl_gemm_args *args, void *scratch) {
-    size_t block_k = tl_balanced_block(args->k, TL_KC);
-    size_t block_m = tl_round_up(tl_divide_up(args->m, tl_divide_up(args->m, TL_MC)), plan->mr);
+    const tl_gemm_config *config = plan->config;
+    const size_t block_k = packed_k(plan);
+    char *a_copy = (char *)scratch + packed_b_bytes(plan);
     tl_gemm_args part = *args;
     part.b = scratch;
     part.b_is_packed = true;
     for (size_t start = 0; start < args->k; start += block_k) {
         part.k = tl_min_size(block_k, args->k - start);
+        part.a = at(plan, args->a, 0, 0, start, args->a_column_stride);
         part.accumulates = start != 0;
-        plan->matrix->pack(plan->nr, args->n, part.k,
-                           at(plan, args->b, start, args->b_row_stride, 0, 0),
-                           plan->b_column_stride, args->b_row_stride, scratch);
-        for (size_t row = 0; row < args->m; row += block_m) {
-            part.m = tl_min_size(block_m, args->m - row);
-            part.a = at(plan, args->a, row, args->a_row_stride, start, args->a_column_stride);
-            part.c = at(plan, args->c, row, args->c_row_stride, 0, 0);
-            char *spare = (char *)scratch + packed_b_bytes(plan);
-            if (plan->blis != NULL) {
-                blis_rows(plan, &part, spare);
-            } else if (tl_a_aliases_in_cache(plan, args)) {
-                copied_rows(plan, part, spare);
-            } else {
-                plan->product->multiply(&part);
-            }
-        }
+        tl_gemm_matrix b = {at(plan, args->b, start, args->b_row_stride, 0, 0), args->b_row_stride,
+                            plan->b_column_stride};
+        config->pack_b(config, (tl_gemm_shape){part.n, part.k, 1}, b, scratch);
+        multiply_rows(plan, &part, a_copy);
     }
 }
 
 void tl_gemm_macrokernel(const void *argument, size_t begin, size_t end, uint32_t thread) {
-    static void (*const methods[])(const tl_gemm_plan *, const tl_gemm_args *, void *) = {
-        [TL_BY_INTEGERS] = by_integers, [TL_BY_TILES] = by_tiles,     [TL_BY_GEMV] = by_gemv,
-        [TL_BY_DOTS] = by_dots,         [TL_BY_SMALL_N] = by_small_n, [TL_BY_PACKING] = by_packing};
+    static void (*const methods[])(const tl_gemm_plan *, const tl_gemm_args *,
+                                   void *) = {[TL_BY_INTEGERS] = by_integers,
+                                              [TL_BY_UNPACKED] = by_unpacked,
+                                              [TL_BY_GEMV] = by_gemv,
+                                              [TL_BY_DOTS] = by_dots,
+                                              [TL_BY_PACKING] = by_packing};
     const tl_gemm_plan *plan = argument;
     size_t per_matrix = plan->blocks.down * plan->blocks.across;
     void *scratch = plan->scratch.base != NULL ? tl_scratch_of(plan->scratch, thread) : NULL;
@@ -144,17 +135,20 @@ void tl_gemm_macrokernel(const void *argument, size_t begin, size_t end, uint32_
 }
 
 size_t tl_gemm_scratch_bytes(const tl_gemm_plan *plan) {
-    if (plan->method == TL_BY_SMALL_N) {
-        size_t terms = tl_round_up(tl_min_size(plan->whole.k, SMALL_N_KC), TL_QUAD);
-        return terms * plan->small_n->most_columns * plan->size;
-    }
-    if (plan->method == TL_BY_TILES) {
-        bool ragged = plan->whole.k > TL_SHORT_K && plan->whole.n % plan->product->nr != 0;
-        return plan->whole.packs_b || ragged ? TL_GEMM_SCRATCH_BYTES : 0;
+    const tl_gemm_config *config = plan->config;
+    const tl_gemm_args *args = &plan->whole;
+    if (plan->method == TL_BY_UNPACKED) {
+        bool copies_edge = args->k > TL_SHORT_K && args->n % config->nr != 0;
+        return args->packs_b || copies_edge ? TL_GEMM_SCRATCH_BYTES : 0;
     }
     if (plan->method == TL_BY_GEMV) {
-        return tl_gemv_needs_scratch(&plan->whole) ? TL_GEMM_SCRATCH_BYTES : 0;
+        return tl_gemv_needs_scratch(args) ? TL_GEMM_SCRATCH_BYTES : 0;
     }
-    size_t a_bytes = (TL_MC + 2 * plan->mr) * (TL_KC * plan->size + TL_ALIGNMENT);
-    return plan->method == TL_BY_PACKING ? packed_b_bytes(plan) + a_bytes : 0;
+    if (plan->method != TL_BY_PACKING) {
+        return 0;
+    }
+    /* A block's rows are rounded up to a panel, and one more is read ahead. */
+    size_t a_bytes = (config->mc + 2 * config->mr) * (config->kc * plan->size + TL_ALIGNMENT);
+    bool copies_a = config->pack_a != NULL || tl_a_aliases_in_cache(plan, args);
+    return packed_b_bytes(plan) + (copies_a ? a_bytes : 0);
 }

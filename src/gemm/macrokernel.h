@@ -1,52 +1,51 @@
-/* A batch of unprepared products whose method has been chosen, and the doing of its blocks. */
+/* The plan of a batched GEMM whose operands are not prepacked, and the task that computes its
+ * blocks: the cache-blocking and packing loops around a kernel. */
 #ifndef TL_GEMM_MACROKERNEL_H
 #define TL_GEMM_MACROKERNEL_H
 
 #include "gemm/gemv.h"
 #include "gemm/partition.h"
-#include "kernels/gemm/blis.h"
+#include "kernels/gemm/matmul.h"
 #include "tensor/iterator.h"
 
 typedef enum {
     TL_BY_INTEGERS,
-    TL_BY_TILES,
-    TL_BY_GEMV,
-    TL_BY_DOTS,
-    TL_BY_SMALL_N,
-    TL_BY_PACKING,
+    TL_BY_DOTS,     /* GEMV on a transposed B */
+    TL_BY_GEMV,     /* GEMV on a row-major B */
+    TL_BY_UNPACKED, /* the default kernel is given a row-major B */
+    TL_BY_PACKING,  /* B is packed a block at a time, and A too if the config has `pack_a` */
 } tl_gemm_method;
 
 typedef struct tl_gemm_plan {
     tl_gemm_method method;
-    const tl_product_kernels *product;
-    const tl_matrix_kernels *matrix;
-    const tl_small_n_kernels *small_n;
-    const tl_blis_kernel *blis;
+    const tl_gemm_config *config; /* the default one, unless the method is TL_BY_PACKING */
+    const tl_matmul_kernels *kernels;
     tl_gemv_plan gemv;
-    size_t size;   /* of an element */
-    size_t mr, nr; /* the tile of BLIS's kernel, or else of Tenlane's */
+    size_t size; /* of an element */
     tl_gemm_args whole;
     int64_t b_column_stride;
     tl_blocks blocks;
-    tl_iterator batch; /* over the matrices of `c`, `a` and `b` */
+    tl_iterator batch; /* over the matrices of C, A and B */
     tl_thread_scratch scratch;
 } tl_gemm_plan;
 
-/* Rows that are a multiple of a large power of two apart fall in a few of a cache's sets. */
+/* Rows whose stride is a multiple of a large power of two alias: they fall in a few cache sets. */
 static inline bool tl_stride_is_multiple_of(const tl_gemm_plan *plan, int64_t row_stride,
                                             int64_t bytes) {
     return row_stride * (int64_t)plan->size % bytes == 0;
 }
 
+/* Whether the rows of A alias, and are read often enough to repay copying them. */
 static inline bool tl_a_aliases_in_cache(const tl_gemm_plan *plan, const tl_gemm_args *args) {
-    return args->a_column_stride == 1 &&
-           tl_stride_is_multiple_of(plan, args->a_row_stride, 8 << 10) && args->n >= 512;
+    enum { ALIASING_BYTES = 8 << 10, MIN_COLUMNS = 512 };
+    return args->a_column_stride == 1 && args->n >= MIN_COLUMNS &&
+           tl_stride_is_multiple_of(plan, args->a_row_stride, ALIASING_BYTES);
 }
 
-/* For each thread, once the blocks are cut. */
+/* For each thread, once `blocks` is set. */
 size_t tl_gemm_scratch_bytes(const tl_gemm_plan *plan);
 
-/* An item is one block of one matrix. */
+/* Its argument is the plan. An item is one block of one matrix of the batch. */
 tl_task_fn tl_gemm_macrokernel;
 
 #endif

@@ -30,7 +30,7 @@ tl_blocks tl_gemm_partition(const tl_context *ctx, size_t copies, size_t m, size
         }
         /* Halving the longer side of a block costs the least in operands read twice. */
         while (copies * down * across < wanted) {
-            bool rows_split = m / down >= 2 * TL_MR;
+            bool rows_split = m / down >= 2 * limits.row_unit;
             bool columns_split = n / across >= 2 * limits.column_unit;
             if (rows_split && (m / down >= n / across || !columns_split)) {
                 down += tl_min_size(down, tl_divide_up(wanted, copies * across) - down);
@@ -41,60 +41,10 @@ tl_blocks tl_gemm_partition(const tl_context *ctx, size_t copies, size_t m, size
             }
         }
     }
-    blocks.rows = even_side(m, down, TL_MR);
+    blocks.rows = even_side(m, down, limits.row_unit);
     blocks.columns = even_side(n, across, limits.column_unit);
     blocks.down = down == 1 ? 1 : tl_divide_up(m, blocks.rows);
     blocks.across = across == 1 ? 1 : tl_divide_up(n, blocks.columns);
     blocks.cycles = tl_gemm_cycles(blocks.rows, blocks.columns, k);
     return blocks;
-}
-
-bool tl_is_small_n(tl_isa isa, tl_dtype dtype, size_t n, size_t k, size_t taps) {
-    size_t lanes = tl_small_n_kernels_for(isa)->most_columns;
-    if (dtype != TL_F32 || n == 0 || n > lanes || k < 2 || tl_size_product(k, taps) < 8) {
-        return false;
-    }
-    /* The usual tile has one vector for each term, but waits on its sums unless they are short. */
-    size_t work = tl_divide_up(k, TL_QUAD) * tl_divide_up(n * TL_QUAD, lanes);
-    return taps == 1 && k <= 64 ? work < k : work <= k + k / 4;
-}
-
-typedef struct packed_job {
-    tl_gemm_kernel *multiply;
-    const tl_gemm_args *whole;
-    size_t size;
-    tl_blocks blocks;
-} packed_job;
-
-static void multiply_blocks(const void *argument, size_t begin, size_t end, uint32_t thread) {
-    (void)thread;
-    const packed_job *job = argument;
-    const tl_gemm_args *whole = job->whole;
-    int64_t size = (int64_t)job->size;
-    for (size_t index = begin; index < end; index++) {
-        tl_block block = tl_block_at(&job->blocks, index);
-        tl_gemm_args part = *whole;
-        part.m = block.rows;
-        part.n = block.columns;
-        part.a = (const char *)whole->a + (int64_t)block.row * whole->a_row_stride * size;
-        part.b = (const char *)whole->b + block.column * whole->k * job->size;
-        part.c = (char *)whole->c +
-                 ((int64_t)block.row * whole->c_row_stride + (int64_t)block.column) * size;
-        part.epilogue = tl_epilogue_at(whole->epilogue, block.row, block.column, job->size);
-        job->multiply(&part);
-    }
-}
-
-void tl_gemm_run_packed(tl_context *ctx, tl_isa isa, tl_dtype dtype, const tl_gemm_args *product) {
-    packed_job job = {.multiply = tl_packed_kernel(isa, dtype, product->n, product->k, 1),
-                      .whole = product,
-                      .size = tl_element_size(dtype)};
-    size_t m = product->m, n = product->n, k = product->k;
-    tl_block_limits limits = tl_packed_limits(m, tl_product_kernels_for(isa, dtype)->nr);
-    /* Short sums on weights that stay in the cache are best written in whole rows. */
-    if (k <= TL_SHORT_K && n * k * job.size <= TL_L2_BUDGET && m >= 8 * TL_MR) {
-        limits.columns = limits.column_unit = n;
-    }
-    job.blocks = tl_gemm_partition(ctx, 1, m, n, k, limits);
-    tl_parallel(ctx, job.blocks.down * job.blocks.across, job.blocks.cycles, multiply_blocks, &job);
 }

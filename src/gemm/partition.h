@@ -4,7 +4,7 @@
 #define TL_GEMM_PARTITION_H
 
 #include "core/parallel.h"
-#include "kernels/gemm/small_n.h"
+#include "kernels/gemm/config.h"
 
 typedef struct tl_blocks {
     size_t m, n;
@@ -18,9 +18,9 @@ typedef struct tl_block {
 } tl_block;
 
 typedef struct tl_block_limits {
-    size_t rows, columns; /* at most */
-    size_t column_unit;   /* blocks start at its multiples */
-    size_t per_thread;    /* the blocks to aim for, where there are several threads */
+    size_t rows, columns;         /* at most */
+    size_t row_unit, column_unit; /* blocks start at their multiples */
+    size_t per_thread;            /* the blocks to aim for, where there are several threads */
 } tl_block_limits;
 
 /* With few rows the time goes into loading the right side, and with few columns the left. */
@@ -42,26 +42,5 @@ static inline tl_block tl_block_at(const tl_blocks *blocks, size_t index) {
     return (tl_block){row, tl_min_size(blocks->rows, blocks->m - row), column,
                       tl_min_size(blocks->columns, blocks->n - column)};
 }
-
-enum { TL_MC = 24 * TL_MR };
-
-/* The limits that suit packed weights. */
-static inline tl_block_limits tl_packed_limits(size_t m, size_t nr) {
-    return (tl_block_limits){TL_MC, m > 3 ? 256 : 4096, m > 3 ? nr : (m == 1 ? 4 : 2) * nr, 8};
-}
-
-/* Whether the thin kernel is the quicker one for `n` columns, and sums over `taps` runs of `k`
- * terms. Its weights then take no more room than a panel would. */
-bool tl_is_small_n(tl_isa isa, tl_dtype dtype, size_t n, size_t k, size_t taps);
-
-static inline tl_gemm_kernel *tl_packed_kernel(tl_isa isa, tl_dtype dtype, size_t n, size_t k,
-                                               size_t taps) {
-    return tl_is_small_n(isa, dtype, n, k, taps) ? tl_small_n_kernels_for(isa)->multiply
-                                                 : tl_product_kernels_for(isa, dtype)->multiply;
-}
-
-/* Runs a product whose `a` is a plain matrix and whose `b` is packed for that kernel, on the
- * context's threads. */
-void tl_gemm_run_packed(tl_context *ctx, tl_isa isa, tl_dtype dtype, const tl_gemm_args *product);
 
 #endif

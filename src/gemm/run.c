@@ -1,16 +1,25 @@
-/* Batches of matrix products on operands that are not prepared: the choice of method, by shape and
- * strides alone. */
+/* Choosing the method and the kernel of a batched GEMM whose operands are not prepacked. The choice
+ * sets the order of the sums, so it depends on shapes and strides alone, never on threads. */
 #include "gemm/run.h"
 
 #include "gemm/macrokernel.h"
+#include "gemm/prepacked.h"
+#include "kernels/gemm/blis.h"
+#include "kernels/gemm/gemm.h"
+#include "kernels/gemm/small_n.h"
 #include "tensor/view.h"
 
-/* The columns of `b` that are packed at once: one block of the sums over them fills a slice of the
- * third-level cache. */
-enum { PACKED_COLUMNS = 1024 };
+enum {
+    DOT_ROWS = 4, /* up to which a transposed B is read in place, by dot products */
+    CACHED_B_BYTES =
+        64 << 10, /* up to which B stays in the cache from one row of tiles to the next */
+    B_ALIASING_BYTES = 1 << 10, /* rows of B that are a multiple of this apart share cache sets */
+    UNPACKED_KC = 96,           /* so few rows of an unpacked B stay in L1 from tile to tile */
+};
 
-/* So few terms of a plain `b` stay in the first-level cache from tile to tile. */
-enum { SHORT_BLOCK = 96 };
+/* BLIS's `nc`, the columns of B that are packed at once. `kc` rows of the first fill a slice of L3.
+ * Where A is a single block, B is used once, and is packed in pieces that stay in L2. */
+enum { NC = 1024, NC_FOR_ONE_BLOCK = 128, MIN_NC_PER_THREAD = 256 };
 
 static int64_t stride_of(const tl_tensor *x, size_t from_end) {
     return x->shape[x->rank - from_end] > 1 ? x->strides[x->rank - from_end] : 1;
@@ -44,81 +53,90 @@ static void turn_column(tl_tensor *a, tl_tensor *b, tl_tensor *c) {
     }
 }
 
-/* Packing pays when each element of `b` is used by many rows, and lies far from the last. */
-static size_t most_unpacked_rows(const tl_gemm_plan *plan) {
+/* Packing B pays when many rows use each element, and the elements of a panel are far apart. */
+static size_t max_unpacked_rows(const tl_gemm_plan *plan) {
+    const tl_gemm_thresholds *limits = &plan->config->matmul;
     const tl_gemm_args *args = &plan->whole;
-    bool favoured = plan->product->packing_rows != SIZE_MAX && args->a_column_stride == 1;
-    if (args->n * args->k * plan->size <= 64 << 10) {
-        return favoured ? plan->product->packing_rows : SIZE_MAX;
+    bool a_is_strided = args->a_column_stride != 1;
+    if (args->n * args->k * plan->size <= CACHED_B_BYTES) {
+        return a_is_strided ? SIZE_MAX : limits->unpacked_rows_cached;
     }
-    /* The narrower tiles lose what they fetch ahead of rows that collide in the cache. */
-    bool collides = tl_stride_is_multiple_of(plan, args->b_row_stride, 1 << 10) &&
-                    plan->product->nr * plan->size < 128;
-    return collides || args->a_column_stride != 1 ? 2 * TL_MR : favoured ? 3 * TL_MR : 256;
+    bool b_aliases_in_cache = limits->suffers_from_aliasing &&
+                              tl_stride_is_multiple_of(plan, args->b_row_stride, B_ALIASING_BYTES);
+    if (b_aliases_in_cache || a_is_strided) {
+        return limits->unpacked_rows_strided;
+    }
+    return limits->unpacked_rows;
 }
 
-/* With not many rows, a pass of its own would make packing a large part of the time. */
+/* With one block of rows, a separate packing pass would take much of the time. The kernel
+ * prefetches four panels ahead, which helps only if B is well past the size of L1. */
 static bool packs_in_kernel(const tl_gemm_plan *plan) {
+    const tl_gemm_config *config = plan->config;
     const tl_gemm_args *args = &plan->whole;
-    return plan->product->can_pack && args->a_column_stride == 1 && plan->b_column_stride == 1 &&
-           args->m <= TL_MC && args->n >= 4 * plan->product->nr &&
+    return config->matmul.packs_in_kernel && args->a_column_stride == 1 &&
+           plan->b_column_stride == 1 && args->m <= config->mc && args->n >= 4 * config->nr &&
            args->n * args->k * plan->size > 2 * TL_L1_BUDGET && !tl_a_aliases_in_cache(plan, args);
 }
 
-static tl_gemm_method choose_method(const tl_gemm_plan *plan, tl_isa isa, tl_dtype dtype) {
-    const tl_gemm_args *args = &plan->whole;
+static bool beats_default(const tl_gemm_config *config, const tl_gemm_args *args) {
+    const tl_gemm_thresholds *limits = &config->matmul;
+    return args->m >= (args->a_column_stride == 1 ? limits->min_rows : limits->min_rows_strided) &&
+           tl_gemm_suits(config, (tl_gemm_shape){args->n, args->k, 1});
+}
+
+/* May also replace the plan's config, and set its `gemv`, `kc` and `packs_b`. */
+static tl_gemm_method choose_method(const tl_context *ctx, tl_gemm_plan *plan, tl_dtype dtype) {
+    tl_gemm_args *args = &plan->whole;
+    const bool a_is_contiguous = args->a_column_stride == 1;
     if (!tl_is_float(dtype)) {
         return TL_BY_INTEGERS;
     }
-    if (args->a_column_stride == 1 && args->b_row_stride == 1 && args->m <= 4 &&
-        args->k >= plan->product->nr) {
+    if (a_is_contiguous && args->b_row_stride == 1 && args->m <= DOT_ROWS &&
+        args->k >= plan->config->nr) {
         return TL_BY_DOTS;
     }
-    if (plan->gemv.kernel != NULL) {
-        return TL_BY_GEMV;
+    if (dtype == TL_F32 && a_is_contiguous && plan->b_column_stride == 1) {
+        plan->gemv = tl_gemv_choose(plan->config, args);
+        if (plan->gemv.kernel != NULL) {
+            return TL_BY_GEMV;
+        }
     }
-    if (args->a_column_stride == 1 && args->m >= 4 * TL_MR &&
-        tl_is_small_n(isa, dtype, args->n, args->k, 1)) {
-        return TL_BY_SMALL_N;
+    if (dtype == TL_F32 && beats_default(tl_small_n_gemm_for(ctx->isa), args)) {
+        plan->config = tl_small_n_gemm_for(ctx->isa);
+        return TL_BY_PACKING;
     }
-    return args->k == 0 || (plan->b_column_stride == 1 && args->m <= most_unpacked_rows(plan))
-               ? TL_BY_TILES
-               : TL_BY_PACKING;
-}
-
-/* BLIS needs `a` packed too, which pays only where that is used for many columns. */
-static const tl_blis_kernel *choose_blis(const tl_context *ctx, const tl_gemm_plan *plan,
-                                         tl_dtype dtype) {
-    const tl_gemm_args *args = &plan->whole;
-    if (plan->method != TL_BY_PACKING || args->n < 128 || args->k < 128 ||
-        !ctx->runtime->use_blis) {
-        return NULL;
+    if (args->k == 0 || (plan->b_column_stride == 1 && args->m <= max_unpacked_rows(plan))) {
+        args->kc = args->m > TL_GEMV_ROWS && args->n > plan->config->nr ? UNPACKED_KC : 0;
+        return TL_BY_UNPACKED;
     }
-    const tl_blis_kernel *blis = tl_blis_kernel_for(ctx->isa, dtype);
-    bool pays = blis != NULL && args->m >= (args->a_column_stride == 1 ? blis->least_rows
-                                                                       : blis->least_strided_rows);
-    return pays ? blis : NULL;
+    if (packs_in_kernel(plan)) {
+        args->packs_b = true;
+        return TL_BY_UNPACKED;
+    }
+    if (ctx->runtime->use_blis && beats_default(tl_blis_gemm_for(ctx->isa, dtype), args)) {
+        plan->config = tl_blis_gemm_for(ctx->isa, dtype);
+    }
+    return TL_BY_PACKING;
 }
 
 static tl_block_limits limits_of(const tl_gemm_plan *plan, uint32_t threads) {
-    if (plan->method == TL_BY_SMALL_N) {
-        return (tl_block_limits){SIZE_MAX, SIZE_MAX, plan->nr, 2};
-    }
-    if (plan->method == TL_BY_GEMV) {
-        return (tl_block_limits){SIZE_MAX, SIZE_MAX, plan->nr, 1};
-    }
+    const tl_gemm_config *config = plan->config;
+    tl_block_limits limits = {SIZE_MAX, SIZE_MAX, config->mr, config->nr,
+                              config->matmul.blocks_per_thread};
     if (plan->whole.packs_b) {
-        return (tl_block_limits){SIZE_MAX, 256, plan->nr, 1};
+        limits.columns = MIN_NC_PER_THREAD;
+    } else if (plan->method == TL_BY_PACKING) {
+        limits.columns = plan->whole.m > config->mc ? NC : NC_FOR_ONE_BLOCK;
+        /* Where only B is packed, threads that each take their own columns pack nothing twice. */
+        if (config->pack_a == NULL) {
+            size_t share = tl_max_size(tl_divide_up(plan->whole.n, threads), MIN_NC_PER_THREAD);
+            limits.columns = tl_min_size(limits.columns, share);
+        }
+    } else if (plan->method != TL_BY_GEMV) {
+        limits = tl_packed_limits(config, plan->whole.m);
     }
-    if (plan->method != TL_BY_PACKING) {
-        return tl_packed_limits(plan->whole.m, plan->nr);
-    }
-    size_t columns = plan->whole.m > TL_MC ? PACKED_COLUMNS : 128;
-    /* Where only `b` is packed, threads that each take their own columns pack nothing twice. */
-    if (plan->blis == NULL) {
-        columns = tl_min_size(columns, tl_max_size(tl_divide_up(plan->whole.n, threads), 256));
-    }
-    return (tl_block_limits){SIZE_MAX, columns, plan->nr, 1};
+    return limits;
 }
 
 tl_status tl_gemm_run(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c) {
@@ -131,9 +149,8 @@ tl_status tl_gemm_run(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c) {
     size_t n = (size_t)c.shape[c.rank - 1];
     size_t k = (size_t)a.shape[a.rank - 1];
     tl_gemm_plan plan;
-    plan.product = tl_product_kernels_for(ctx->isa, c.dtype);
-    plan.matrix = tl_matrix_kernels_for(ctx->isa, c.dtype);
-    plan.small_n = tl_small_n_kernels_for(ctx->isa);
+    plan.config = tl_default_gemm_for(ctx->isa, c.dtype);
+    plan.kernels = tl_matmul_kernels_for(ctx->isa, c.dtype);
     plan.size = tl_element_size(c.dtype);
     plan.whole = (tl_gemm_args){.m = m,
                                 .n = n,
@@ -146,17 +163,11 @@ tl_status tl_gemm_run(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c) {
                                 .b_row_stride = stride_of(&b, 2),
                                 .c_row_stride = stride_of(&c, 2)};
     plan.b_column_stride = stride_of(&b, 1);
-    bool plain = c.dtype == TL_F32 && plan.whole.a_column_stride == 1 && plan.b_column_stride == 1;
-    plan.gemv = plain ? tl_gemv_choose(ctx->isa, &plan.whole) : (tl_gemv_plan){0};
-    plan.method = choose_method(&plan, ctx->isa, c.dtype);
-    plan.whole.kc = plan.method == TL_BY_TILES && m > 3 && n > plan.product->nr ? SHORT_BLOCK : 0;
-    plan.whole.packs_b = plan.method == TL_BY_PACKING && packs_in_kernel(&plan);
-    plan.method = plan.whole.packs_b ? TL_BY_TILES : plan.method;
-    plan.blis = choose_blis(ctx, &plan, c.dtype);
-    plan.mr = plan.blis != NULL ? plan.blis->mr : TL_MR;
-    plan.nr = plan.blis != NULL ? plan.blis->nr : plan.product->nr;
+    plan.method = choose_method(ctx, &plan, c.dtype);
 
-    a.rank = b.rank = c.rank -= 2;
+    c.rank -= 2;
+    a.rank = c.rank;
+    b.rank = c.rank;
     tl_iterator_init(&plan.batch, (const tl_tensor *[]){&c, &a, &b}, 3, TL_ORDER_LOGICAL);
     size_t copies = (size_t)plan.batch.count;
     ctx->flops = 2.0 * (double)copies * (double)m * (double)n * (double)k;

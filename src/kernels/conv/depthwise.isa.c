@@ -264,6 +264,7 @@ SLIDING(slide_7_by_2, 7, 2)
 
 TL_DEFINE_BY_ISA(tl_depthwise_kernels) = {
     .convolve = convolve,
+    .aliasing_channels = TL_TARGET_ISA == TL_ISA_AVX2 ? 128 : 0,
     .slide[3] = {NULL, slide_3_by_1, slide_3_by_2},
 #if TL_TARGET_ISA != TL_ISA_PORTABLE
     .slide[5] = {NULL, slide_5_by_1, slide_5_by_2},

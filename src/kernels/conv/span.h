@@ -41,6 +41,10 @@ typedef struct tl_depthwise_kernels {
     void (*convolve)(const tl_depthwise_job *job);
     /* By the window's width and stride, where it has no dilation. Many are NULL. */
     tl_sliding_kernel *slide[TL_MAX_SLIDING_COLUMNS + 1][TL_MAX_SLIDING_STRIDE + 1];
+    /* Where a vector is half a cache line, a window of width 3 slides along a whole row on one half
+     * of each line. If it steps by a multiple of this many channels, those lines fall in a few
+     * cache sets and are evicted before their other half is used. 0 if that does not happen. */
+    size_t aliasing_channels;
 } tl_depthwise_kernels;
 
 TL_FAMILY_BY_ISA(tl_depthwise_kernels)

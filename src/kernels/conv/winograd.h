@@ -38,6 +38,7 @@ typedef struct tl_winograd_transform {
 } tl_winograd_transform;
 
 typedef struct tl_winograd_kernels {
+    size_t lanes;
     tl_winograd_transform side_2, side_4;
 } tl_winograd_kernels;
 

@@ -190,6 +190,7 @@ TRANSFORMS(4, input_4, output_4)
 
 /* With side 2, an output takes in no pixel from outside its window, so it bears a higher ratio. */
 TL_DEFINE_BY_ISA(tl_winograd_kernels) = {
+    .lanes = LANES,
     .side_2 =
         {2, 0x1p12F, {{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}}, input_2, output_2},
     .side_4 = {4,

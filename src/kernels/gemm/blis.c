@@ -1,7 +1,9 @@
-/* BLIS's matrix-product microkernels, called by name. They hold no state, unlike bli_sgemm, which
- * reads the environment and locks process-wide pools. src/scripts/blis.sh takes them out of the
- * static archive and gives them our prefix, so that a program's own BLIS cannot collide. */
+/* GEMM configs on BLIS's microkernels, which are called by name. They hold no state, whereas
+ * bli_sgemm reads the environment and locks process-wide pools. src/scripts/blis.sh takes them out
+ * of the static archive and gives them our prefix, so that a program's own BLIS cannot collide. */
 #include "kernels/gemm/blis.h"
+
+#include "kernels/gemm/pack.h"
 
 /* The script defines a macro for each CPU family whose kernels this BLIS was configured with. */
 #if defined(TL_BLIS_haswell) || defined(TL_BLIS_skx) || defined(TL_BLIS_armv8a)
@@ -15,55 +17,112 @@
 #undef _POSIX_C_SOURCE /* blis.h defines it again */
 #include <blis.h>
 
-/* Alpha is 1 and beta is 0 or 1: with other values, edge tiles and full tiles round differently.
- * The kernels use the next panels' addresses only to prefetch, and never read the context.
+/* Packing A as well pays only if it is then used for many columns and terms. */
+static bool suits(tl_gemm_shape shape) {
+    enum { MIN_COLUMNS = 128, MIN_K = 128 };
+    return shape.n >= MIN_COLUMNS && shape.k >= MIN_K && shape.taps == 1;
+}
+
+/* The two loops around the microkernel. Alpha is 1 and beta is 0 or 1: with other values, edge
+ * tiles and full tiles round differently. The microkernels use the next panels' addresses only to
+ * prefetch, and never read the context.
  *
- * Our results are row-major. A kernel that stores columns would go through a copy for each tile, so
- * it is `turned`: it is given the transposed product, which also swaps its mr and nr. */
-#define DEFINE_MULTIPLY(name, type, microkernel, turned)                                          \
-    static void name(size_t m, size_t n, size_t k, const void *a, const void *b, bool accumulate, \
-                     void *c, int64_t row_stride, int64_t column_stride) {                        \
-        type alpha = 1;                                                                           \
-        type beta = accumulate;                                                                   \
-        void *left = (void *)((turned) ? b : a), *right = (void *)((turned) ? a : b);             \
-        auxinfo_t hints = {.a_next = left, .b_next = right};                                      \
-        microkernel((dim_t)((turned) ? n : m), (dim_t)((turned) ? m : n), (dim_t)k, &alpha, left, \
-                    right, &beta, c, (turned) ? column_stride : row_stride,                       \
-                    (turned) ? row_stride : column_stride, &hints, NULL);                         \
+ * C is row-major. A microkernel that prefers column-major C would go through a copy for each tile,
+ * so it is `transposed`: it computes B^T * A^T, and our `mr` is its NR. */
+#define DEFINE_MULTIPLY(name, type, microkernel, mr, nr, transposed)                        \
+    static void name##_multiply(const tl_gemm_args *args) {                                 \
+        type alpha = 1, beta = args->accumulates;                                           \
+        const dim_t m = (dim_t)args->m, n = (dim_t)args->n, k = (dim_t)args->k;             \
+        const inc_t c_stride = args->c_row_stride;                                          \
+        for (dim_t column = 0; column < n; column += (nr)) {                                \
+            for (dim_t row = 0; row < m; row += (mr)) {                                     \
+                dim_t rows = tl_min_int(m - row, mr), columns = tl_min_int(n - column, nr); \
+                void *a = (type *)args->a + row * k, *b = (type *)args->b + column * k;     \
+                void *c = (type *)args->c + row * c_stride + column;                        \
+                if (transposed) {                                                           \
+                    microkernel(columns, rows, k, &alpha, b, a, &beta, c, 1, c_stride,      \
+                                &(auxinfo_t){.a_next = b, .b_next = a}, NULL);              \
+                } else {                                                                    \
+                    microkernel(rows, columns, k, &alpha, a, b, &beta, c, c_stride, 1,      \
+                                &(auxinfo_t){.a_next = a, .b_next = b}, NULL);              \
+                }                                                                           \
+            }                                                                               \
+        }                                                                                   \
     }
 
+#define TYPE_F32 float
+#define TYPE_F64 double
+
+/* The last arguments are the fewest rows for which it beats the default kernel. */
+#define DEFINE_CONFIG(name, isa_code, kind, microkernel, rows, columns, transposed, ...) \
+    DEFINE_MULTIPLY(name, TYPE_##kind, microkernel, rows, columns, transposed)           \
+    static const tl_gemm_config name = {.id = TL_GEMM_BLIS_##kind,                       \
+                                        .isa = (isa_code),                               \
+                                        .weights = TL_WEIGHTS_##kind,                    \
+                                        .dtype = TL_##kind,                              \
+                                        .mr = (rows),                                    \
+                                        .nr = (columns),                                 \
+                                        .kr = 1,                                         \
+                                        .mc = TL_MC,                                     \
+                                        .kc = TL_KC,                                     \
+                                        .suits = suits,                                  \
+                                        .matmul = {__VA_ARGS__, .blocks_per_thread = 1}, \
+                                        .packed_bytes = tl_panel_packed_bytes,           \
+                                        .b_offset = tl_panel_b_offset,                   \
+                                        .pack_b = tl_panel_pack_b,                       \
+                                        .pack_a = tl_panel_pack_a,                       \
+                                        .multiply = name##_multiply};
+
 #endif
 
 #if defined(TL_BLIS_haswell)
-DEFINE_MULTIPLY(haswell_f32, float, bli_sgemm_haswell_asm_6x16, false)
-DEFINE_MULTIPLY(haswell_f64, double, bli_dgemm_haswell_asm_6x8, false)
+DEFINE_CONFIG(haswell_f32, TL_ISA_AVX2, F32, bli_sgemm_haswell_asm_6x16, 6, 16, false,
+              .min_rows = 384, .min_rows_strided = 128)
+DEFINE_CONFIG(haswell_f64, TL_ISA_AVX2, F64, bli_dgemm_haswell_asm_6x8, 6, 8, false,
+              .min_rows = 384, .min_rows_strided = 128)
 #endif
 #if defined(TL_BLIS_skx)
-DEFINE_MULTIPLY(skx_f32, float, bli_sgemm_skx_asm_32x12_l2, true)
-DEFINE_MULTIPLY(skx_f64, double, bli_dgemm_skx_asm_16x14, true)
+DEFINE_CONFIG(skx_f32, TL_ISA_AVX512, F32, bli_sgemm_skx_asm_32x12_l2, 12, 32, true,
+              .min_rows = SIZE_MAX, .min_rows_strided = 512)
+DEFINE_CONFIG(skx_f64, TL_ISA_AVX512, F64, bli_dgemm_skx_asm_16x14, 14, 16, true,
+              .min_rows = SIZE_MAX, .min_rows_strided = 512)
 #endif
 #if defined(TL_BLIS_armv8a)
-DEFINE_MULTIPLY(armv8a_f32, float, bli_sgemm_armv8a_asm_8x12, true)
-DEFINE_MULTIPLY(armv8a_f64, double, bli_dgemm_armv8a_asm_6x8, true)
+DEFINE_CONFIG(armv8a_f32, TL_ISA_NEON, F32, bli_sgemm_armv8a_asm_8x12, 12, 8, true, .min_rows = 128,
+              .min_rows_strided = 128)
+DEFINE_CONFIG(armv8a_f64, TL_ISA_NEON, F64, bli_dgemm_armv8a_asm_6x8, 8, 6, true, .min_rows = 128,
+              .min_rows_strided = 128)
 #endif
 
-static const tl_blis_kernel KERNELS[][2] = {
-    [TL_ISA_PORTABLE] = {{0}},
+/* The names are a table of their own, so that a program with no matmul links no microkernel. */
+const char *tl_blis_family(tl_isa isa) {
+    static const char *const families[TL_ISA_END] = {
+        [TL_ISA_PORTABLE] = NULL,
 #if defined(TL_BLIS_haswell)
-    [TL_ISA_AVX2] = {{"haswell", 6, 16, 384, 128, haswell_f32},
-                     {"haswell", 6, 8, 384, 128, haswell_f64}},
+        [TL_ISA_AVX2] = "haswell",
 #endif
 #if defined(TL_BLIS_skx)
-    [TL_ISA_AVX512] = {{"skx", 12, 32, SIZE_MAX, 512, skx_f32},
-                       {"skx", 14, 16, SIZE_MAX, 512, skx_f64}},
+        [TL_ISA_AVX512] = "skx",
 #endif
 #if defined(TL_BLIS_armv8a)
-    [TL_ISA_NEON] = {{"armv8a", 12, 8, 128, 128, armv8a_f32},
-                     {"armv8a", 8, 6, 128, 128, armv8a_f64}},
+        [TL_ISA_NEON] = "armv8a",
 #endif
-};
+    };
+    return families[isa];
+}
 
-const tl_blis_kernel *tl_blis_kernel_for(tl_isa isa, tl_dtype dtype) {
-    bool has_one = isa < sizeof KERNELS / sizeof KERNELS[0] && KERNELS[isa][0].multiply != NULL;
-    return has_one ? &KERNELS[isa][dtype == TL_F64] : NULL;
+const tl_gemm_config *tl_blis_gemm_for(tl_isa isa, tl_dtype dtype) {
+    static const tl_gemm_config *const configs[TL_ISA_END][2] = {
+        [TL_ISA_PORTABLE] = {NULL},
+#if defined(TL_BLIS_haswell)
+        [TL_ISA_AVX2] = {&haswell_f32, &haswell_f64},
+#endif
+#if defined(TL_BLIS_skx)
+        [TL_ISA_AVX512] = {&skx_f32, &skx_f64},
+#endif
+#if defined(TL_BLIS_armv8a)
+        [TL_ISA_NEON] = {&armv8a_f32, &armv8a_f64},
+#endif
+    };
+    return configs[isa][dtype == TL_F64];
 }

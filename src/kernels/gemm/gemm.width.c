@@ -3,7 +3,10 @@
  *
  * A tile is most often up to six rows of one panel, or of two. A product of three rows or fewer
  * takes more, because eight independent sums are needed to keep the multipliers busy. */
+#include "kernels/gemm/gemm.h"
+
 #include "kernels/gemm/microkernel.h"
+#include "kernels/gemm/pack.h"
 
 #define ASM_TILES (TL_TARGET_ISA == TL_ISA_AVX2)
 #if ASM_TILES
@@ -172,7 +175,7 @@ static size_t tile_vectors(const k_block *block, size_t columns) {
         return 3; /* so that `b` is read once */
     }
     /* One panel of packed weights stays in the first-level cache, and two do not. */
-    bool wide = args->m <= 3 || (WIDE_TILES && !args->b_is_packed);
+    bool wide = args->m <= TL_GEMV_ROWS || (WIDE_TILES && !args->b_is_packed);
     return wide && loadable >= 4 ? 4 : tl_min_size(left, NR_VECTORS);
 }
 
@@ -275,7 +278,26 @@ static void multiply(const tl_gemm_args *args) {
     tl_activate(&args->epilogue, args->m, args->n, args->c, args->c_row_stride, sizeof(real));
 }
 
-TL_DEFINE_BY_WIDTH(tl_product_kernels) = {.nr = NR,
-                                          .packing_rows = ASM_TILES ? 6 * TL_MR : SIZE_MAX,
-                                          .can_pack = ASM_TILES,
-                                          .multiply = multiply};
+TL_DEFINE_BY_WIDTH(tl_default_gemm) = {
+    .id = TL_WIDTH == 64 ? TL_GEMM_F64 : TL_GEMM_F32,
+    .isa = TL_TARGET_ISA,
+    .weights = TL_WIDTH == 64 ? TL_WEIGHTS_F64 : TL_WEIGHTS_F32,
+    .dtype = TL_WIDTH == 64 ? TL_F64 : TL_F32,
+    .mr = TL_MR,
+    .nr = NR,
+    .kr = 1,
+    .mc = TL_MC,
+    .kc = TL_KC,
+    /* The assembly tiles need a packed B, so packing pays sooner where there are those. */
+    .matmul = {.blocks_per_thread = 1,
+               .unpacked_rows = ASM_TILES ? 3 * TL_MR : 256,
+               .unpacked_rows_strided = 2 * TL_MR,
+               .unpacked_rows_cached = ASM_TILES ? 6 * TL_MR : SIZE_MAX,
+               /* Narrower panels lose the lines that they prefetch before they use them. */
+               .suffers_from_aliasing = NR * sizeof(real) < 2 * TL_CACHE_LINE,
+               .packs_in_kernel = ASM_TILES},
+    .packed_bytes = tl_panel_packed_bytes,
+    .b_offset = tl_panel_b_offset,
+    .pack_b = tl_panel_pack_b,
+    .multiply = multiply,
+};

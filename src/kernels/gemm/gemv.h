@@ -3,10 +3,10 @@
 #ifndef TL_KERNELS_GEMM_GEMV_H
 #define TL_KERNELS_GEMM_GEMV_H
 
-#include "kernels/gemm/gemm.h"
+#include "kernels/gemm/args.h"
 
 /* The most rows for each kernel. */
-enum { TL_GEMV_NARROW_ROWS = 3, TL_GEMV_WIDE_ROWS = 8 };
+enum { TL_GEMV_WIDE_ROWS = 8 };
 
 /* Blocks of a multiple of this many terms leave none over, for any count of rows. */
 enum { TL_GEMV_K_UNIT = 24 };
@@ -25,6 +25,9 @@ static inline bool tl_gemv_needs_scratch(const tl_gemm_args *args) {
 typedef void tl_gemv_kernel(const tl_gemm_args *product, size_t kc);
 
 typedef struct tl_gemv_kernels {
+    /* Bit `m` is set if `wide` beats the default GEMM kernel on `m` rows and a few panels, of which
+     * the last is partial. Up to TL_GEMV_ROWS it always does. */
+    uint32_t ragged_row_counts;
     tl_gemv_kernel *narrow; /* keeps several partial sums for each column, in registers */
     tl_gemv_kernel *wide;   /* reads along the rows of `b`, and adds the terms in order */
     void (*add)(size_t count, const float *sums, float *totals); /* as both add a later block */

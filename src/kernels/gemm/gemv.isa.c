@@ -32,7 +32,7 @@ TL_INLINE void put_row(const tl_gemm_args *args, size_t row, size_t column, size
 TL_INLINE void narrow_block(const tl_gemm_args *args, size_t rows, size_t chains, size_t column,
                             size_t start, size_t end) {
     const size_t lanes = tl_min_size(args->n - column, LANES);
-    vreal sums[TL_GEMV_NARROW_ROWS][CHAINS] = {{{0}}};
+    vreal sums[TL_GEMV_ROWS][CHAINS] = {{{0}}};
     const real *a = (const real *)args->a + start,
                *b = (const real *)args->b + (int64_t)start * args->b_row_stride + column;
     const int64_t a_row_stride = args->a_row_stride, b_row_stride = args->b_row_stride;
@@ -77,7 +77,7 @@ static void narrow(const tl_gemm_args *args, size_t kc) {
     } else if (args->m == 2) {
         narrow_rows(args, 2, kc);
     } else {
-        narrow_rows(args, TL_GEMV_NARROW_ROWS, kc);
+        narrow_rows(args, TL_GEMV_ROWS, kc);
     }
 }
 
@@ -192,4 +192,9 @@ static void add(size_t count, const float *sums, float *totals) {
     }
 }
 
-TL_DEFINE_BY_ISA(tl_gemv_kernels) = {.narrow = narrow, .wide = wide, .add = add};
+/* The default kernel does 4, 7 and 8 rows in tiles of at most four, which FMA latency limits. */
+TL_DEFINE_BY_ISA(tl_gemv_kernels) = {
+    .ragged_row_counts = TL_TARGET_ISA == TL_ISA_AVX2 ? 1 << 4 | 1 << 7 | 1 << 8 : 0,
+    .narrow = narrow,
+    .wide = wide,
+    .add = add};

@@ -3,8 +3,8 @@
 #ifndef TL_KERNELS_GEMM_MICROKERNEL_H
 #define TL_KERNELS_GEMM_MICROKERNEL_H
 
+#include "kernels/gemm/args.h"
 #include "kernels/gemm/epilogue_simd.h"
-#include "kernels/gemm/gemm.h"
 #include "kernels/gemm/tile_size.h"
 
 /* Whether there are the registers for six rows of two panels, or eight of a little less. */

@@ -3,17 +3,20 @@
 #include "kernels/gemm/small_n.h"
 
 #include "kernels/gemm/epilogue_simd.h"
+#include "kernels/gemm/tile_size.h"
 
-#define COLUMNS (LANES / TL_QUAD) /* in one vector */
-enum { MAX_ROWS = 8, MAX_SUMS = 24, KC = TL_QUAD * TL_KC };
+enum { KR = 4 };
+#define COLUMNS (LANES / KR) /* in one vector */
+enum { MAX_ROWS = 8, MAX_SUMS = 24, KC = KR * TL_KC };
 
-static float *pack(size_t n, size_t k, const float *from, int64_t column_stride, int64_t step,
-                   float *to) {
+/* Returns the end of what it wrote. */
+static float *pack_tap(size_t n, size_t k, const float *from, int64_t column_stride, int64_t step,
+                       float *to) {
     const size_t vectors = tl_divide_up(n, COLUMNS);
     const vint lane = v_lane_numbers();
-    for (size_t term = 0; term < k; term += TL_QUAD) {
-        vreal rows[TL_QUAD];
-        EACH(t, TL_QUAD) {
+    for (size_t term = 0; term < k; term += KR) {
+        vreal rows[KR];
+        EACH(t, KR) {
             const float *row = from + (int64_t)tl_min_size(term + t, k - 1) * step;
             size_t count = term + t < k ? n : 0;
             rows[t] = v_load_part(row, column_stride == 1 ? count : 0);
@@ -30,9 +33,50 @@ static float *pack(size_t n, size_t k, const float *from, int64_t column_stride,
     return to;
 }
 
+/* The vectors of a packed B for each tap. */
+static size_t vectors_per_tap(tl_gemm_shape shape) {
+    return tl_divide_up(shape.k, KR) * tl_divide_up(shape.n, COLUMNS);
+}
+
+/* The size of one panel of the default kernel, which is more than `suits` lets B take. A layer's
+ * size then does not depend on the kernel, so the phases of a transposed convolution can each
+ * choose. */
+static size_t packed_bytes(const tl_gemm_config *config, tl_gemm_shape shape) {
+    (void)config;
+    return tl_size_product(tl_size_product(shape.k, shape.taps), NR * sizeof(float));
+}
+
+/* There is one panel, so `column` is 0. */
+static size_t b_offset(const tl_gemm_config *config, tl_gemm_shape shape, size_t column) {
+    (void)config, (void)shape, (void)column;
+    return 0;
+}
+
+static void pack_b(const tl_gemm_config *config, tl_gemm_shape shape, tl_gemm_matrix b,
+                   void *packed) {
+    (void)config;
+    for (size_t tap = 0; tap < shape.taps; tap++) {
+        const float *from = (const float *)b.data + (int64_t)(tap * shape.k) * b.row_stride;
+        packed = pack_tap(shape.n, shape.k, from, b.column_stride, b.row_stride, packed);
+    }
+}
+
+/* The default microkernel does one FMA for each row and term, but is bound by their latency unless
+ * the sums are short. So this one may do a quarter more. */
+static bool suits(tl_gemm_shape shape) {
+    enum { MIN_K = 2, MIN_TERMS = 8 };
+    if (shape.n == 0 || shape.n > LANES || shape.k < MIN_K ||
+        tl_size_product(shape.k, shape.taps) < MIN_TERMS) {
+        return false;
+    }
+    size_t fmas = vectors_per_tap(shape);
+    bool is_short = shape.taps == 1 && shape.k <= TL_SHORT_K;
+    return is_short ? fmas < shape.k : fmas <= shape.k + shape.k / 4;
+}
+
 TL_INLINE void add_quad(vreal *sums, size_t rows, size_t vectors, const float *const *a, size_t at,
                         size_t terms, const float *b) {
-    vreal left[MAX_ROWS], right[TL_QUAD];
+    vreal left[MAX_ROWS], right[KR];
     const size_t longer = tl_max_size(rows, vectors), shorter = tl_min_size(rows, vectors);
     TL_OPAQUE(at);
     EACH(outer, longer) {
@@ -59,11 +103,11 @@ TL_INLINE vreal add_pairs(vreal a, vreal b) {
 
 TL_INLINE const float *add_tap(vreal *sums, size_t rows, size_t vectors, const float *const *a,
                                size_t at, size_t k, const float *b) {
-    for (size_t left = k / TL_QUAD; left > 0; left--, at += TL_QUAD, b += vectors * LANES) {
-        add_quad(sums, rows, vectors, a, at, TL_QUAD, b);
+    for (size_t left = k / KR; left > 0; left--, at += KR, b += vectors * LANES) {
+        add_quad(sums, rows, vectors, a, at, KR, b);
     }
-    if (k % TL_QUAD != 0) {
-        add_quad(sums, rows, vectors, a, at, k % TL_QUAD, b);
+    if (k % KR != 0) {
+        add_quad(sums, rows, vectors, a, at, k % KR, b);
         b += vectors * LANES;
     }
     return b;
@@ -81,7 +125,7 @@ TL_INLINE const float *add_taps(const tl_gemm_args *args, size_t row, size_t row
         for (; taps > 0; taps--, indirection += args->m) {
             TL_OPAQUE(indirection);
             if (tl_all_padding(args, indirection, rows)) {
-                b += tl_divide_up(k, TL_QUAD) * vectors * LANES;
+                b += tl_divide_up(k, KR) * vectors * LANES;
                 continue;
             }
             EACH(i, rows) {
@@ -100,7 +144,7 @@ TL_INLINE const float *add_taps(const tl_gemm_args *args, size_t row, size_t row
                 TL_OPAQUE(a[i]);
             }
         } else if (last == 0 && args->indirection[tap * args->m + row] == args->padding) {
-            b += tl_divide_up(k, TL_QUAD) * vectors * LANES;
+            b += tl_divide_up(k, KR) * vectors * LANES;
             continue;
         } else {
             EACH(i, rows) {
@@ -141,9 +185,9 @@ TL_INLINE void sum_tile(const tl_gemm_args *args, size_t row, size_t rows, size_
         const size_t first = i * vectors * COLUMNS, t = first / LANES;
         const vuint at = (vuint)v_lane_numbers() + (uinteger)(first % LANES),
                     within = at % (uinteger)LANES;
-        by_row[i] = v_pick(totals[t], totals[tl_min_size(t + 1, count - 1)],
-                           (vint)(at - within + within % (uinteger)COLUMNS * TL_QUAD +
-                                  within / (uinteger)COLUMNS));
+        by_row[i] = v_pick(
+            totals[t], totals[tl_min_size(t + 1, count - 1)],
+            (vint)(at - within + within % (uinteger)COLUMNS * KR + within / (uinteger)COLUMNS));
     }
 }
 
@@ -221,4 +265,20 @@ static void multiply(const tl_gemm_args *args) {
     tl_activate(&args->epilogue, args->m, args->n, args->c, args->c_row_stride, sizeof(real));
 }
 
-TL_DEFINE_BY_ISA(tl_small_n_kernels) = {.most_columns = LANES, .pack = pack, .multiply = multiply};
+TL_DEFINE_BY_ISA(tl_small_n_gemm) = {
+    .id = TL_GEMM_SMALL_N_F32,
+    .isa = TL_TARGET_ISA,
+    .weights = TL_WEIGHTS_F32,
+    .dtype = TL_F32,
+    .mr = TL_MR,
+    .nr = LANES,
+    .kr = KR,
+    .mc = TL_MC,
+    .kc = 2 * KC,
+    .suits = suits,
+    .matmul = {.min_rows = 4 * TL_MR, .min_rows_strided = SIZE_MAX, .blocks_per_thread = 2},
+    .packed_bytes = packed_bytes,
+    .b_offset = b_offset,
+    .pack_b = pack_b,
+    .multiply = multiply,
+};

@@ -21,11 +21,10 @@ static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tens
     return TL_OK;
 }
 
-/* A small window slides along a whole row on half of each cache line. With so many channels those
- * lines fall in a few sets, and are gone before the turn of their other half. */
-static bool collides(const tl_conv_shape *shape) {
-    return shape->isa == TL_ISA_AVX2 && shape->window.size[1] == 3 &&
-           shape->outputs * (size_t)shape->window.stride[1] % 128 == 0;
+static bool aliases_in_cache(const tl_conv_shape *shape) {
+    size_t period = tl_depthwise_kernels_for(shape->isa)->aliasing_channels;
+    return period != 0 && shape->window.size[1] == 3 &&
+           shape->outputs * (size_t)shape->window.stride[1] % period == 0;
 }
 
 /* NULL where there is no such kernel. A residual is rare, and left to the general one. */
@@ -33,9 +32,10 @@ static tl_sliding_kernel *sliding_kernel(const tl_conv_pass *pass) {
     const tl_window *window = &pass->shape.window;
     bool suits = window->size[1] <= TL_MAX_SLIDING_COLUMNS && window->dilation[1] == 1 &&
                  window->stride[1] <= TL_MAX_SLIDING_STRIDE && pass->epilogue.residual == NULL;
-    return suits && !collides(&pass->shape) ? tl_depthwise_kernels_for(pass->shape.isa)
-                                                  ->slide[window->size[1]][window->stride[1]]
-                                            : NULL;
+    return suits && !aliases_in_cache(&pass->shape)
+               ? tl_depthwise_kernels_for(pass->shape.isa)
+                     ->slide[window->size[1]][window->stride[1]]
+               : NULL;
 }
 
 typedef struct depthwise_job {
@@ -68,4 +68,4 @@ static void run(tl_context *ctx, const tl_conv_pass *pass) {
     tl_multiply_skipped_taps(ctx, pass, is_finite_tap);
 }
 
-const tl_conv_method tl_conv_depthwise = {weight_bytes, pack, NULL, run};
+const tl_conv_method tl_conv_depthwise = {.weight_bytes = weight_bytes, .pack = pack, .run = run};

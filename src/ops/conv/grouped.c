@@ -100,4 +100,4 @@ static void run(tl_context *ctx, const tl_conv_pass *pass) {
     tl_multiply_skipped_taps(ctx, pass, is_finite_tap);
 }
 
-const tl_conv_method tl_conv_grouped = {weight_bytes, pack, NULL, run};
+const tl_conv_method tl_conv_grouped = {.weight_bytes = weight_bytes, .pack = pack, .run = run};

@@ -1,7 +1,8 @@
 /* Convolution as a matrix product whose left side is never built: each row is a list of pointers
  * to the input pixels under one window. The weights are one packed matrix for each group. */
+#include "gemm/prepacked.h"
+#include "kernels/gemm/select.h"
 #include "ops/conv/method.h"
-#include "ops/nn/layer.h"
 #include "tensor/view.h"
 
 #include <string.h>
@@ -16,8 +17,18 @@ static size_t indirection_taps(const tl_conv_shape *shape) {
                     (tl_conv_joins_taps(shape) ? 1 : shape->window.size[1]));
 }
 
+static tl_gemm_shape gemm_shape(const tl_conv_shape *shape) {
+    size_t joined = tl_conv_joins_taps(shape) ? (size_t)shape->window.size[1] : 1;
+    return (tl_gemm_shape){shape->outputs / shape->groups, shape->inputs / shape->groups * joined,
+                           indirection_taps(shape)};
+}
+
+const tl_gemm_config *tl_igemm_select(tl_cpu cpu, const tl_conv_shape *shape) {
+    return tl_gemm_select(cpu, TL_WEIGHTS_F32, gemm_shape(shape));
+}
+
 static size_t group_bytes(const tl_conv_shape *shape) {
-    return tl_packed_bytes(shape->isa, TL_F32, shape->outputs / shape->groups, k_of(shape));
+    return tl_packed_bytes(shape->gemm, gemm_shape(shape));
 }
 
 static size_t weight_bytes(const tl_conv_shape *shape) {
@@ -32,7 +43,7 @@ static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tens
     for (size_t group = 0; group < shape->groups; group++) {
         tl_tensor matrix = tl_over((float *)weight->data + group * outputs * terms, TL_F32,
                                    (int64_t[]){(int64_t)outputs, (int64_t)terms}, 2);
-        tl_pack_weights(ctx, &matrix, indirection_taps(shape),
+        tl_pack_weights(ctx, shape->gemm, &matrix, indirection_taps(shape),
                         (char *)packed + group * group_bytes(shape));
     }
     return TL_OK;
@@ -48,7 +59,7 @@ static size_t scratch_bytes(const tl_conv_shape *shape) {
 
 typedef struct igemm_job {
     const tl_conv_pass *pass;
-    tl_gemm_kernel *multiply;
+    size_t group_bytes;
     tl_gemm_args whole;
     tl_blocks blocks;
     bool joins;
@@ -125,7 +136,9 @@ static void point_at_windows(const igemm_job *job, tl_block block, const void **
 
 static void convolve_block(const igemm_job *job, tl_block block, const void **indirection) {
     const tl_conv_shape *shape = &job->pass->shape;
-    size_t group_floats = group_bytes(shape) / sizeof(float);
+    const tl_gemm_config *gemm = shape->gemm;
+    const tl_gemm_shape whole = {job->whole.n, job->whole.k, job->whole.taps};
+    const char *b = (const char *)job->whole.b + gemm->b_offset(gemm, whole, block.column);
     point_at_windows(job, block, indirection);
     tl_gemm_args part = job->whole;
     part.m = block.rows;
@@ -134,11 +147,10 @@ static void convolve_block(const igemm_job *job, tl_block block, const void **in
     for (size_t group = 0; group < shape->groups; group++) {
         size_t channel = group * job->whole.n + block.column;
         part.indirection_offset = group * part.k;
-        part.b =
-            (const float *)job->whole.b + group * group_floats + block.column * part.taps * part.k;
+        part.b = b + group * job->group_bytes;
         part.c = (float *)job->whole.c + (int64_t)block.row * part.c_row_stride + channel;
         part.epilogue = tl_epilogue_at(job->whole.epilogue, block.row, channel, sizeof(float));
-        job->multiply(&part);
+        gemm->multiply(&part);
     }
 }
 
@@ -159,15 +171,16 @@ static void convolve_blocks(const void *argument, size_t begin, size_t end, uint
 /* All but the blocks. */
 static igemm_job job_for(const tl_conv_pass *pass) {
     const tl_conv_shape *shape = &pass->shape;
-    igemm_job job = {.pass = pass, .joins = tl_conv_joins_taps(shape)};
-    size_t joined = job.joins ? (size_t)shape->window.size[1] : 1;
+    igemm_job job = {
+        .pass = pass, .group_bytes = group_bytes(shape), .joins = tl_conv_joins_taps(shape)};
+    tl_gemm_shape b = gemm_shape(shape);
     job.whole = (tl_gemm_args){
         .m = (size_t)(tl_count(&pass->y) / pass->y.shape[TL_C]),
-        .n = shape->outputs / shape->groups,
-        .k = shape->inputs / shape->groups * joined,
+        .n = b.n,
+        .k = b.k,
         .a = pass->x.data,
         .a_column_stride = 1,
-        .taps = indirection_taps(shape),
+        .taps = b.taps,
         .padding = shape->padding != TL_PADDING_MULTIPLIED ? pass->zeros : NULL,
         .b = pass->weights,
         .b_is_packed = true,
@@ -175,7 +188,6 @@ static igemm_job job_for(const tl_conv_pass *pass) {
         .epilogue = pass->epilogue,
     };
     tl_pixel_stride(&pass->y, &job.whole.c_row_stride);
-    job.multiply = tl_packed_kernel(shape->isa, TL_F32, job.whole.n, job.whole.k, job.whole.taps);
     return job;
 }
 
@@ -188,14 +200,13 @@ static void run(tl_context *ctx, const tl_conv_pass *pass) {
     const tl_conv_shape *shape = &pass->shape;
     igemm_job job = job_for(pass);
     if (shape->groups == 1 && tl_is_pointwise(pass, &job.whole.a_row_stride)) {
-        tl_gemm_run_packed(ctx, shape->isa, TL_F32, &job.whole);
+        tl_gemm_run_packed(ctx, shape->gemm, &job.whole);
         return;
     }
-    const tl_product_kernels *kernels = tl_product_kernels_for(shape->isa, TL_F32);
     job.blocks =
         tl_gemm_partition(ctx, 1, job.whole.m, job.whole.n, (k_of(shape) + 12) * shape->groups,
-                          tl_packed_limits(job.whole.m, kernels->nr));
+                          tl_packed_limits(shape->gemm, job.whole.m));
     tl_parallel(ctx, job.blocks.down * job.blocks.across, job.blocks.cycles, convolve_blocks, &job);
 }
 
-const tl_conv_method tl_conv_igemm = {weight_bytes, pack, scratch_bytes, run};
+const tl_conv_method tl_conv_igemm = {tl_igemm_select, weight_bytes, pack, scratch_bytes, run};

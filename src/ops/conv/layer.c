@@ -1,6 +1,8 @@
 /* Preparing a convolution layer: its settings, folding a batch norm, and packing each phase. */
-#include "ops/conv/layer.h"
+#include "tenlane/conv.h"
+
 #include "core/options.h"
+#include "ops/conv/plan.h"
 #include "tensor/copy.h"
 #include "tensor/view.h"
 
@@ -36,7 +38,7 @@ static tl_status check_window(tl_context *ctx, const tl_conv_settings *settings)
     return TL_OK;
 }
 
-static tl_status measure(tl_context *ctx, const void *unchecked, size_t *bytes) {
+static tl_status lay_out(tl_context *ctx, const void *unchecked, tl_layer_layout *layout) {
     const tl_conv_settings *settings = unchecked;
     TL_TRY(tl_check_flags(ctx, settings->flags, TL_CONV_TRANSPOSED | TL_CONV_NO_WINOGRAD));
     TL_TRY(tl_check_activation(ctx, settings->activation));
@@ -52,15 +54,18 @@ static tl_status measure(tl_context *ctx, const void *unchecked, size_t *bytes) 
                TL_ERR_SHAPE,
                "%" PRId64 " inputs and %" PRId64 " outputs do not make %" PRId64 " equal groups",
                settings->inputs, settings->outputs, settings->groups);
-    tl_conv_plan plan = tl_conv_plan_of(ctx->isa, settings);
-    *bytes = tl_size_sum(plan.bias_bytes,
-                         tl_size_product(plan.phase_bytes, (size_t)(tl_phase_count(settings, 0) *
+    tl_conv_shape largest = tl_phase_shape(ctx->isa, settings, (int64_t[]){0, 0});
+    layout->gemm =
+        tl_conv_select_gemm(tl_conv_method_for(settings, &largest), tl_cpu_of(ctx), &largest);
+    tl_conv_plan plan = tl_conv_plan_of(ctx->isa, layout->gemm, settings);
+    layout->weight_bytes = tl_size_sum(
+        plan.bias_bytes, tl_size_product(plan.phase_bytes, (size_t)(tl_phase_count(settings, 0) *
                                                                     tl_phase_count(settings, 1))));
     return TL_OK;
 }
 
 static const tl_layer_kind kind = {"convolution", sizeof(tl_conv), sizeof(tl_conv_settings),
-                                   measure};
+                                   lay_out};
 
 static tl_status read_settings(tl_context *ctx, const tl_tensor *weight,
                                const tl_conv_options *options, tl_conv_settings *settings) {
@@ -158,7 +163,8 @@ static uint32_t classify_weights(tl_isa isa, const tl_conv_settings *settings,
             return TL_CONV_WEIGHTS_NOT_FINITE;
         }
     }
-    bool unfit = tl_conv_plan_of(isa, settings).method == &tl_conv_winograd &&
+    tl_conv_shape largest = tl_phase_shape(isa, settings, (int64_t[]){0, 0});
+    bool unfit = tl_conv_method_for(settings, &largest) == &tl_conv_winograd &&
                  !tl_winograd_suits_weights(weight);
     return unfit ? TL_CONV_WEIGHTS_UNFIT_FOR_WINOGRAD : TL_CONV_WEIGHTS_ORDINARY;
 }
@@ -167,6 +173,7 @@ static tl_status pack_phase(tl_context *ctx, const tl_layer *layer,
                             const tl_conv_settings *settings, const tl_conv_plan *plan,
                             tl_tensor taps, const int64_t first[2]) {
     tl_conv_shape shape = tl_phase_shape(ctx->isa, settings, first);
+    shape.gemm = tl_conv_select_gemm(plan->method, layer->cpu, &shape);
     for (size_t axis = 0; (settings->flags & TL_CONV_TRANSPOSED) && axis < 2; axis++) {
         int64_t count = shape.window.size[axis];
         int64_t step = tl_tap_step(settings, axis);
@@ -184,14 +191,14 @@ static tl_status create(tl_context *ctx, const tl_tensor *weight, const tl_tenso
     tl_tensor *folded_bias;
     TL_TRY(TL_READ_OPTIONS(ctx, given, &options, norm_eps));
     TL_TRY(read_settings(ctx, weight, &options, &settings));
-    TL_TRY(measure(ctx, &settings, &(size_t){0}));
+    TL_TRY(lay_out(ctx, &settings, &(tl_layer_layout){0}));
     TL_TRY(copy_weight(ctx, &settings, weight, &copy));
     TL_TRY(tl_temporary(ctx, TL_F32, &settings.outputs, 1, &folded_bias));
     TL_TRY(fold_norm(ctx, options, bias, copy, (float *)folded_bias->data));
     settings.weights = classify_weights(ctx->isa, &settings, copy);
     TL_TRY(tl_layer_new(ctx, &kind, &settings, out, &layer));
     memcpy(layer->weights, folded_bias->data, tl_bytes(folded_bias));
-    tl_conv_plan plan = tl_conv_plan_of(ctx->isa, &settings);
+    tl_conv_plan plan = tl_conv_plan_of(ctx->isa, layer->gemm, &settings);
     for (int64_t row = 0; row < tl_phase_count(&settings, 0); row++) {
         for (int64_t column = 0; column < tl_phase_count(&settings, 1); column++) {
             TL_TRY(pack_phase(ctx, layer, &settings, &plan, *copy, (int64_t[]){row, column}));

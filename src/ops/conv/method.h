@@ -19,6 +19,7 @@ typedef struct tl_conv_shape {
     size_t inputs, outputs, groups;
     tl_window window; /* a size may be zero, and the padding negative */
     tl_padding_rule padding;
+    const tl_gemm_config *gemm; /* of indirect GEMM, for the methods that use it */
 } tl_conv_shape;
 
 typedef struct tl_conv_pass {
@@ -32,6 +33,8 @@ typedef struct tl_conv_pass {
 } tl_conv_pass;
 
 typedef struct tl_conv_method {
+    /* NULL for a method that does no GEMM. */
+    const tl_gemm_config *(*select_gemm)(tl_cpu cpu, const tl_conv_shape *shape);
     size_t (*weight_bytes)(const tl_conv_shape *shape);
     /* `weight` is f32 `[outputs, inputs / groups, height, width]`, and `packed` is zeroed. */
     tl_status (*pack)(tl_context *ctx, const tl_conv_shape *shape, const tl_tensor *weight,
@@ -43,6 +46,7 @@ typedef struct tl_conv_method {
 
 extern const tl_conv_method tl_conv_igemm, tl_conv_depthwise, tl_conv_grouped, tl_conv_winograd;
 
+const tl_gemm_config *tl_igemm_select(tl_cpu cpu, const tl_conv_shape *shape);
 bool tl_grouped_suits(const tl_conv_shape *shape);
 bool tl_winograd_suits(const tl_conv_shape *shape);
 /* For finite, row-major weights of such a shape. */
@@ -71,27 +75,5 @@ bool tl_pixel_stride(const tl_tensor *image, int64_t *stride);
 
 /* Whether each output pixel comes from the same pixel of an `x` that has such a stride. */
 bool tl_is_pointwise(const tl_conv_pass *pass, int64_t *x_pixel);
-
-/* Runs passes on images of any strides. One that a method cannot take goes through a buffer, a part
- * at a time, so that scratch does not grow with the image. */
-typedef struct tl_nhwc_staging {
-    const tl_conv_method *method;
-    int64_t images, rows, columns; /* of the result, in one part */
-    float *x, *y, *residual;       /* each is NULL where the image is used in place */
-    const float *zeros;
-    tl_thread_scratch scratch;
-} tl_nhwc_staging;
-
-/* Allocates for passes whose window and result are no larger than these, with the same strides.
- * `residual` is NULL or has the shape of `y`. */
-tl_status tl_nhwc_staging_open(tl_context *ctx, const tl_conv_method *method,
-                               const tl_conv_shape *shape, const tl_tensor *x, const tl_tensor *y,
-                               const tl_tensor *residual, bool buffers_result,
-                               tl_nhwc_staging *staging);
-
-/* The pass has its shape, weights, images and epilogue set, but for the epilogue's residual.
- * The rest of it may be written. */
-void tl_nhwc_staging_run(tl_context *ctx, const tl_nhwc_staging *staging, tl_conv_pass *whole,
-                         const tl_tensor *residual);
 
 #endif

@@ -1,5 +1,6 @@
 /* Bringing images of any strides to the methods of convolution, a part at a time. */
-#include "ops/conv/method.h"
+#include "ops/conv/nhwc_staging.h"
+
 #include "tensor/copy.h"
 #include "tensor/view.h"
 
@@ -8,33 +9,6 @@
 /* A part's buffers hold about this many elements, but enough pixels to be worth reading the weights
  * for. Parts start at multiples of Winograd's tile, so that the strides do not change the bits. */
 enum { PART_ELEMENTS = 96 << 10, MIN_PIXELS = 576, TILE = 4 };
-
-bool tl_pixel_stride(const tl_tensor *image, int64_t *stride) {
-    int64_t pixels = 1;
-    *stride = image->shape[TL_C];
-    for (size_t i = 0; i < 3; i++) {
-        size_t axis = i < 2 ? TL_W - i : TL_N;
-        if (image->shape[axis] > 1) {
-            *stride = pixels == 1 ? image->strides[axis] : *stride;
-            if (image->strides[axis] != *stride * pixels) {
-                return false;
-            }
-            pixels *= image->shape[axis];
-        }
-    }
-    return image->strides[TL_C] == 1 || image->shape[TL_C] == 1;
-}
-
-bool tl_is_pointwise(const tl_conv_pass *pass, int64_t *x_pixel) {
-    const tl_window *window = &pass->shape.window;
-    bool same = true;
-    for (size_t axis = 0; axis < 2; axis++) {
-        same = same && window->size[axis] == 1 && window->stride[axis] == 1 &&
-               window->before[axis] == 0 &&
-               pass->x.shape[TL_H + axis] == pass->y.shape[TL_H + axis];
-    }
-    return same && tl_pixel_stride(&pass->x, x_pixel);
-}
 
 static int64_t within(int64_t position, int64_t length) {
     return position < 0 ? 0 : tl_min_int(position, length);

@@ -6,7 +6,7 @@
 #include "kernels/prefetch.h"
 #include "ops/image/window.h"
 
-enum { TL_MAX_PREFETCH_SPANS = 432 };
+enum { TL_MAX_PREFETCH_SPANS = 432, TL_PREFETCH_SHARE_UNIT = 256 };
 
 typedef struct tl_pixel_position {
     int64_t image, row, column;
@@ -41,7 +41,8 @@ static inline void tl_prefetch_list_add(tl_prefetch_list *list, const tl_tensor 
 
 /* A part has `share` 256ths of a stretch. */
 static inline void tl_prefetch_part(const tl_prefetch_list *list, size_t part, size_t share) {
-    for (size_t i = part * share / 256; i < (part + 1) * share / 256; i++) {
+    for (size_t i = part * share / TL_PREFETCH_SHARE_UNIT;
+         i < (part + 1) * share / TL_PREFETCH_SHARE_UNIT; i++) {
         const tl_prefetch_span *span = &list->spans[i];
         tl_prefetch_rows(span->first, span->pixels, span->channels, span->step);
     }

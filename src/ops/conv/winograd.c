@@ -51,7 +51,8 @@ static size_t scratch_bytes(const tl_conv_shape *shape) {
 typedef struct winograd_job {
     const tl_conv_pass *pass;
     const tl_winograd_transform *transform;
-    const float *importance, *matrices;
+    const float *importance;
+    const char *matrices;
     size_t down, across, tiles; /* of an image, and of the batch */
     size_t blocks, chunks;
     int64_t y_pixel;
@@ -148,25 +149,28 @@ static void list_prefetches(tl_prefetch_list *list, const winograd_job *job, siz
     }
 }
 
-/* Does `first` for every point. A core has only so many fetches under way, and waits if it is given
- * more, so they are spread over as many products as there are panels. */
-static void multiply_points(const winograd_job *job, const tl_prefetch_list *list, size_t channels,
+/* Runs one chunk's GEMM at every point. `first` has A and C for the first point. A core stalls when
+ * it has too many cache misses outstanding, so the prefetches are spread out: there is a GEMM call
+ * for each panel, and a share of them after each. */
+static void multiply_points(const winograd_job *job, const tl_prefetch_list *list, size_t chunk,
                             tl_gemm_args first, size_t input_stride, size_t product_stride) {
-    const tl_product_kernels *kernels = tl_product_kernels_for(job->pass->shape.isa, TL_F32);
-    const size_t points = tl_winograd_points(&job->pass->shape);
-    const size_t columns = tl_round_up(channels, kernels->nr / 2);
-    const size_t panels = tl_round_up(channels, kernels->nr);
-    const size_t width = job->prefetches && columns == panels ? kernels->nr : columns;
-    const size_t share = list->count * 256 / (points * (columns / width));
+    const tl_conv_shape *shape = &job->pass->shape;
+    const tl_gemm_config *gemm = tl_winograd_gemm(shape);
+    const tl_winograd_chunk b = tl_winograd_chunk_at(shape, chunk);
+    const size_t points = tl_winograd_points(shape);
+    const size_t columns = tl_round_up(b.shape.n, tl_winograd_kernels_for(shape->isa)->lanes);
+    const size_t width = job->prefetches && columns % gemm->nr == 0 ? gemm->nr : columns;
+    const size_t share = list->count * TL_PREFETCH_SHARE_UNIT / (points * (columns / width));
     tl_gemm_args args = first;
     args.n = width;
-    args.kc = TL_KC; /* the output transform magnifies the error of longer ones */
+    args.kc = TL_KC; /* the output transform magnifies the rounding error of longer blocks */
     for (size_t point = 0, part = 0; point < points; point++) {
+        const char *matrix = job->matrices + b.offset + point * b.point_stride;
         args.a = (const float *)first.a + point * input_stride;
         for (size_t column = 0; column < columns; column += width, part++) {
-            args.b = (const float *)first.b + (point * panels + column) * first.k;
+            args.b = matrix + gemm->b_offset(gemm, b.shape, column);
             args.c = (float *)first.c + point * product_stride + column;
-            kernels->multiply(&args);
+            gemm->multiply(&args);
             tl_prefetch_part(list, part, share);
         }
     }
@@ -198,13 +202,12 @@ static void convolve_items(const void *argument, size_t begin, size_t end, uint3
             list_prefetches(&work->prefetches, job, first + i, first + count + i, chunk);
         }
         size_t channels = tl_min_size(CHUNK, shape->outputs - chunk * CHUNK);
-        multiply_points(job, &work->prefetches, channels,
+        multiply_points(job, &work->prefetches, chunk,
                         (tl_gemm_args){.m = count,
                                        .k = shape->inputs,
                                        .a = inputs,
                                        .a_row_stride = (int64_t)row,
                                        .a_column_stride = 1,
-                                       .b = job->matrices + tl_winograd_chunk_offset(shape, chunk),
                                        .b_is_packed = true,
                                        .c = products,
                                        .c_row_stride = CHUNK},
@@ -229,7 +232,7 @@ static void run(tl_context *ctx, const tl_conv_pass *pass) {
         .pass = pass,
         .transform = tl_winograd_transform_of(shape),
         .importance = pass->weights + tl_winograd_importance_offset(shape) / sizeof(float),
-        .matrices = pass->weights + tl_winograd_matrices_offset(shape) / sizeof(float),
+        .matrices = (const char *)pass->weights + tl_winograd_matrices_offset(shape),
         .chunks = tl_divide_up(shape->outputs, CHUNK)};
     job.down = tl_divide_up((size_t)pass->y.shape[TL_H], job.transform->side);
     job.across = tl_divide_up((size_t)pass->y.shape[TL_W], job.transform->side);
@@ -246,5 +249,5 @@ static void run(tl_context *ctx, const tl_conv_pass *pass) {
                 convolve_items, &job);
 }
 
-const tl_conv_method tl_conv_winograd = {tl_winograd_weight_bytes, tl_winograd_pack, scratch_bytes,
-                                         run};
+const tl_conv_method tl_conv_winograd = {tl_igemm_select, tl_winograd_weight_bytes,
+                                         tl_winograd_pack, scratch_bytes, run};

@@ -7,6 +7,7 @@
 #define TL_OPS_CONV_WINOGRAD_H
 
 #include "kernels/conv/winograd.h"
+#include "kernels/gemm/gemm.h"
 #include "ops/conv/method.h"
 
 /* The output channels done at once. */
@@ -28,9 +29,25 @@ static inline size_t tl_winograd_points(const tl_conv_shape *shape) {
 size_t tl_winograd_importance_offset(const tl_conv_shape *shape);
 size_t tl_winograd_matrices_offset(const tl_conv_shape *shape);
 
-/* In elements, from the first matrix to a chunk's first. */
-static inline size_t tl_winograd_chunk_offset(const tl_conv_shape *shape, size_t chunk) {
-    return chunk * TL_WINOGRAD_CHUNK * tl_winograd_points(shape) * shape->inputs;
+/* The GEMM at each point runs on this config, whatever indirect GEMM's is. */
+static inline const tl_gemm_config *tl_winograd_gemm(const tl_conv_shape *shape) {
+    return tl_default_gemm_for(shape->isa, TL_F32);
+}
+
+/* The packed matrices of one chunk. All sizes are in bytes. */
+typedef struct tl_winograd_chunk {
+    tl_gemm_shape shape; /* of each point's */
+    size_t offset;       /* from the first chunk's */
+    size_t point_stride;
+} tl_winograd_chunk;
+
+static inline tl_winograd_chunk tl_winograd_chunk_at(const tl_conv_shape *shape, size_t chunk) {
+    const tl_gemm_config *gemm = tl_winograd_gemm(shape);
+    const size_t first = chunk * TL_WINOGRAD_CHUNK;
+    const tl_gemm_shape all = {shape->outputs, shape->inputs, 1};
+    const tl_gemm_shape part = {tl_min_size(TL_WINOGRAD_CHUNK, all.n - first), all.k, 1};
+    return (tl_winograd_chunk){part, gemm->b_offset(gemm, all, first) * tl_winograd_points(shape),
+                               gemm->packed_bytes(gemm, part)};
 }
 
 size_t tl_winograd_weight_bytes(const tl_conv_shape *shape);

@@ -1,11 +1,12 @@
 /* Which layers suit Winograd's method, and packing their weights. */
 #include "ops/conv/winograd.h"
-#include "ops/nn/layer.h"
+
+#include "gemm/prepacked.h"
+#include "tensor/result.h"
 
 #include <math.h>
-#include <string.h>
 
-enum { CHUNK = TL_WINOGRAD_CHUNK, TAPS = 9 };
+enum { CHUNK = TL_WINOGRAD_CHUNK, TAPS = 9, TRANSFORM_CYCLES = 100 };
 
 /* Of the sums of an output's squared weights at each tap: the most that one may be, so that no
  * product overflows, and the most that it may be of another. */
@@ -68,7 +69,8 @@ size_t tl_winograd_matrices_offset(const tl_conv_shape *shape) {
 }
 
 size_t tl_winograd_weight_bytes(const tl_conv_shape *shape) {
-    size_t matrix = tl_packed_bytes(shape->isa, TL_F32, shape->outputs, shape->inputs);
+    size_t matrix =
+        tl_packed_bytes(tl_winograd_gemm(shape), (tl_gemm_shape){shape->outputs, shape->inputs, 1});
     return tl_size_sum(tl_winograd_matrices_offset(shape),
                        tl_size_product(matrix, tl_winograd_points(shape)));
 }
@@ -86,7 +88,8 @@ static void add_importance(const tl_conv_shape *shape, const float *weight, floa
 typedef struct packing {
     const tl_conv_shape *shape;
     const float *weight;
-    float *packed;
+    char *packed;
+    tl_thread_scratch staging; /* one panel's transformed weights, `[points, inputs, nr]` */
 } packing;
 
 static void transform_weights(const tl_winograd_transform *transform, const float taps[9],
@@ -106,28 +109,32 @@ static void transform_weights(const tl_winograd_transform *transform, const floa
     }
 }
 
-static void pack_chunks(const void *argument, size_t begin, size_t end, uint32_t thread) {
-    (void)thread;
+/* In elements. The extra cache line keeps the points out of each other's cache sets. */
+static size_t staging_stride(const tl_conv_shape *shape) {
+    return shape->inputs * tl_winograd_gemm(shape)->nr + TL_ALIGNMENT / sizeof(float);
+}
+
+static void pack_panels(const void *argument, size_t begin, size_t end, uint32_t thread) {
     const packing *job = argument;
     const tl_conv_shape *shape = job->shape;
-    size_t nr = tl_product_kernels_for(shape->isa, TL_F32)->nr;
-    for (size_t chunk = begin; chunk < end; chunk++) {
-        float *first = job->packed + tl_winograd_chunk_offset(shape, chunk);
-        size_t outputs = tl_min_size(CHUNK, shape->outputs - chunk * CHUNK);
-        size_t point_stride = tl_round_up(outputs, nr) * shape->inputs;
-        for (size_t input = 0; input < shape->inputs; input++) {
-            float points[TL_WINOGRAD_MAX_POINTS][CHUNK] = {{0}};
-            for (size_t j = 0; j < outputs; j++) {
+    const tl_gemm_config *gemm = tl_winograd_gemm(shape);
+    const size_t nr = gemm->nr, stride = staging_stride(shape);
+    float *staging = tl_scratch_of(job->staging, thread);
+    for (size_t first = begin * nr; first < end * nr; first += nr) {
+        tl_gemm_shape panel = {tl_min_size(nr, shape->outputs - first), shape->inputs, 1};
+        for (size_t input = 0; input < panel.k; input++) {
+            for (size_t column = 0; column < panel.n; column++) {
                 transform_weights(tl_winograd_transform_of(shape),
-                                  job->weight + ((chunk * CHUNK + j) * shape->inputs + input) * 9,
-                                  &points[0][j], CHUNK);
+                                  job->weight + ((first + column) * panel.k + input) * TAPS,
+                                  staging + input * nr + column, stride);
             }
-            for (size_t point = 0; point < tl_winograd_points(shape); point++) {
-                for (size_t j = 0; j < outputs; j += nr) {
-                    memcpy(first + point * point_stride + j * shape->inputs + input * nr,
-                           &points[point][j], nr * sizeof(float));
-                }
-            }
+        }
+        tl_winograd_chunk chunk = tl_winograd_chunk_at(shape, first / CHUNK);
+        char *packed =
+            job->packed + chunk.offset + gemm->b_offset(gemm, chunk.shape, first % CHUNK);
+        for (size_t point = 0; point < tl_winograd_points(shape); point++) {
+            gemm->pack_b(gemm, panel, (tl_gemm_matrix){staging + point * stride, (int64_t)nr, 1},
+                         packed + point * chunk.point_stride);
         }
     }
 }
@@ -138,8 +145,11 @@ tl_status tl_winograd_pack(tl_context *ctx, const tl_conv_shape *shape, const tl
     TL_TRY(tl_convert_if_needed(ctx, &weight, TL_F32, TL_LAYOUT_ROW_MAJOR));
     const float *from = (const float *)weight->data;
     add_importance(shape, from, packed + tl_winograd_importance_offset(shape) / sizeof(float));
-    float *matrices = packed + tl_winograd_matrices_offset(shape) / sizeof(float);
-    tl_parallel(ctx, tl_divide_up(shape->outputs, CHUNK), 100.0 * CHUNK * (double)shape->inputs,
-                pack_chunks, &(packing){shape, from, matrices});
+    packing job = {shape, from, (char *)packed + tl_winograd_matrices_offset(shape), {0}};
+    size_t nr = tl_winograd_gemm(shape)->nr;
+    size_t bytes = tl_winograd_points(shape) * staging_stride(shape) * sizeof(float);
+    TL_TRY(tl_scratch_per_thread(ctx, bytes, &job.staging));
+    tl_parallel(ctx, tl_divide_up(shape->outputs, nr),
+                (double)(TRANSFORM_CYCLES * nr * shape->inputs), pack_panels, &job);
     return TL_OK;
 }

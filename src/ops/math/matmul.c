@@ -2,7 +2,7 @@
 #include "tenlane/matmul.h"
 
 #include "gemm/run.h"
-#include "kernels/gemm/gemm.h"
+#include "kernels/gemm/matmul.h"
 #include "tensor/map.h"
 #include "tensor/view.h"
 
@@ -93,7 +93,7 @@ static tl_status gemm(tl_context *ctx, double alpha, const tl_tensor *a, const t
     TL_TRY(product(ctx, a, b, &shapes, result, &y));
     if (alpha != 1 || beta != 0) {
         tl_tensor zero = tl_over(&(double){0}, TL_F64, NULL, 0);
-        tl_map(ctx, &(tl_map_job){.kernel = tl_matrix_kernels_for(ctx->isa, y->dtype)->combine,
+        tl_map(ctx, &(tl_map_job){.kernel = tl_matmul_kernels_for(ctx->isa, y->dtype)->axpby,
                                   .parameters = (double[]){alpha, beta},
                                   .element_cycles = 0.4,
                                   .operand_count = 2,

@@ -115,7 +115,7 @@ static tl_status prepare(tl_context *ctx, operands in, tl_tensor **result,
                      &y));
     job->y = *y;
     size_t bytes =
-        tl_flash_attention_scratch_bytes(work, (size_t)features, (size_t)shape[rank - 1]);
+        tl_flash_attention_scratch_bytes(ctx->isa, work, (size_t)features, (size_t)shape[rank - 1]);
     return tl_scratch_per_thread(ctx, bytes, &job->scratch);
 }
 

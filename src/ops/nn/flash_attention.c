@@ -4,6 +4,7 @@
 #include "ops/nn/flash_attention.h"
 
 #include "kernels/gemm/gemm.h"
+#include "kernels/gemm/matmul.h"
 #include "kernels/nn/attention.h"
 #include "tensor/copy.h"
 
@@ -15,6 +16,7 @@ enum { FEW_QUERIES = 4, QUERY_BLOCK = 22 * TL_MR, KEY_BLOCK = TL_KC };
 typedef struct attention_plan {
     const tl_flash_attention_job *job;
     tl_isa isa;
+    const tl_gemm_config *gemm;
     size_t queries, keys, query_size, value_size;
     size_t block_rows, blocks; /* for each head */
 } attention_plan;
@@ -41,48 +43,58 @@ static rows matrix_of(const tl_tensor *x, const tl_tensor *y, size_t number) {
     return matrix;
 }
 
-size_t tl_flash_attention_scratch_bytes(tl_dtype dtype, size_t query_size, size_t value_size) {
-    size_t row_count = QUERY_BLOCK + 1 + tl_max_size(query_size, value_size);
-    return tl_size_sum(TL_GEMM_SCRATCH_BYTES,
-                       tl_size_product(row_count, KEY_BLOCK * tl_element_size(dtype)));
+static size_t packed_keys_bytes(const tl_gemm_config *gemm, size_t query_size) {
+    return gemm->packed_bytes(gemm, (tl_gemm_shape){KEY_BLOCK, query_size, 1});
 }
 
+/* The GEMM kernel's scratch, a block of scores, a row of the mask, and a block of keys or values.
+ */
+size_t tl_flash_attention_scratch_bytes(tl_isa isa, tl_dtype dtype, size_t query_size,
+                                        size_t value_size) {
+    size_t row_bytes = KEY_BLOCK * tl_element_size(dtype);
+    size_t copy_bytes = tl_max_size(packed_keys_bytes(tl_default_gemm_for(isa, dtype), query_size),
+                                    tl_size_product(value_size, row_bytes));
+    return tl_size_sum(TL_GEMM_SCRATCH_BYTES + (QUERY_BLOCK + 1) * row_bytes, copy_bytes);
+}
+
+/* scores = Q * K^T */
 static void score(const attention_plan *plan, rows queries, size_t count, rows keys,
                   size_t key_count, rows scores, void *packed) {
-    tl_dtype dtype = plan->job->y.dtype;
-    const tl_matrix_kernels *matrix = tl_matrix_kernels_for(plan->isa, dtype);
-    const tl_product_kernels *product = tl_product_kernels_for(plan->isa, dtype);
+    const tl_gemm_config *gemm = plan->gemm;
     if (plan->queries <= FEW_QUERIES) {
+        const tl_matmul_kernels *kernels = tl_matmul_kernels_for(plan->isa, gemm->dtype);
         for (size_t i = 0; i < count; i++) {
-            matrix->dots(key_count, plan->query_size, row_at(queries, i), keys.data, keys.stride,
-                         row_at(scores, i));
+            kernels->dots(key_count, plan->query_size, row_at(queries, i), keys.data, keys.stride,
+                          row_at(scores, i));
         }
         return;
     }
-    matrix->pack(product->nr, key_count, plan->query_size, keys.data, keys.stride, 1, packed);
-    product->multiply(&(tl_gemm_args){.m = count,
-                                      .n = tl_round_up(key_count, product->nr),
-                                      .k = plan->query_size,
-                                      .a = queries.data,
-                                      .a_row_stride = queries.stride,
-                                      .a_column_stride = 1,
-                                      .b = packed,
-                                      .b_is_packed = true,
-                                      .c = scores.data,
-                                      .c_row_stride = scores.stride});
+    gemm->pack_b(gemm, (tl_gemm_shape){key_count, plan->query_size, 1},
+                 (tl_gemm_matrix){keys.data, 1, keys.stride}, packed);
+    gemm->multiply(&(tl_gemm_args){.m = count,
+                                   .n = tl_round_up(key_count, gemm->nr),
+                                   .k = plan->query_size,
+                                   .a = queries.data,
+                                   .a_row_stride = queries.stride,
+                                   .a_column_stride = 1,
+                                   .b = packed,
+                                   .b_is_packed = true,
+                                   .c = scores.data,
+                                   .c_row_stride = scores.stride});
 }
 
-/* The values are packed where that pays, and they fit where the keys were. */
-static void mix_values(const attention_plan *plan, tl_gemm_args product, void *packed) {
-    const tl_product_kernels *kernels = tl_product_kernels_for(plan->isa, plan->job->y.dtype);
-    if (product.m > kernels->packing_rows &&
-        tl_round_up(product.n, kernels->nr) <= plan->query_size) {
-        tl_matrix_kernels_for(plan->isa, plan->job->y.dtype)
-            ->pack(kernels->nr, product.n, product.k, product.b, 1, product.b_row_stride, packed);
-        product.b = packed;
-        product.b_is_packed = true;
+/* y += weights * V. The values are packed if that pays and they fit where the keys were. */
+static void mix_values(const attention_plan *plan, tl_gemm_args args, void *packed) {
+    const tl_gemm_config *gemm = plan->gemm;
+    if (args.m > gemm->matmul.unpacked_rows_cached &&
+        gemm->packed_bytes(gemm, (tl_gemm_shape){args.n, KEY_BLOCK, 1}) <=
+            packed_keys_bytes(gemm, plan->query_size)) {
+        gemm->pack_b(gemm, (tl_gemm_shape){args.n, args.k, 1},
+                     (tl_gemm_matrix){args.b, args.b_row_stride, 1}, packed);
+        args.b = packed;
+        args.b_is_packed = true;
     }
-    kernels->multiply(&product);
+    gemm->multiply(&args);
 }
 
 /* The keys that query `row` may see. */
@@ -156,7 +168,7 @@ static void mix_seen_values(const attention_plan *plan, const query_block *block
     }
     product.b = finite.data;
     product.b_row_stride = finite.stride;
-    tl_product_kernels_for(plan->isa, plan->job->y.dtype)->multiply(&product);
+    plan->gemm->multiply(&product);
     for (size_t i = 0; i < block->count; i++) {
         tl_scores weights = scores_of(plan, block, i);
         for (size_t key = 0; key < weights.visible; key++) {
@@ -231,6 +243,7 @@ void tl_flash_attention(tl_context *ctx, const tl_flash_attention_job *job) {
     size_t rank = job->y.rank;
     attention_plan plan = {.job = job,
                            .isa = ctx->isa,
+                           .gemm = tl_default_gemm_for(ctx->isa, job->y.dtype),
                            .queries = (size_t)job->y.shape[rank - 2],
                            .keys = (size_t)job->key.shape[rank - 2],
                            .query_size = (size_t)job->key.shape[rank - 1],

@@ -17,7 +17,8 @@ typedef struct tl_flash_attention_job {
 } tl_flash_attention_job;
 
 /* The scratch for each thread, for queries and values of so many features. */
-size_t tl_flash_attention_scratch_bytes(tl_dtype dtype, size_t query_size, size_t value_size);
+size_t tl_flash_attention_scratch_bytes(tl_isa isa, tl_dtype dtype, size_t query_size,
+                                        size_t value_size);
 
 void tl_flash_attention(tl_context *ctx, const tl_flash_attention_job *job);
 

@@ -1,16 +1,13 @@
 /* What the prepared layers share: their packed form, and packing weights. */
 #include "ops/nn/layer.h"
 
-#include "core/parallel.h"
-#include "gemm/partition.h"
 #include "tensor/copy.h"
 #include "tensor/packed.h"
-#include "tensor/view.h"
 
 #include <string.h>
 
 /* Raise this with any change to a layer's settings or to the order of its weights. */
-enum { LAYOUT_REVISION = 3 };
+enum { LAYOUT_REVISION = 4 };
 enum { SETTINGS_OFFSET = 64, WEIGHTS_OFFSET = 256 };
 
 /* These fields keep their places in every release, so that any can name another's. */
@@ -19,13 +16,20 @@ typedef struct header {
     uint32_t release[4];
     char kind[16];
     tl_isa isa;
+    uint32_t gemm; /* a tl_gemm_id */
+    tl_features features;
 } header;
+
+static tl_gemm_id id_of(const tl_gemm_config *gemm) {
+    return gemm != NULL ? gemm->id : TL_GEMM_NONE;
+}
 
 static header header_for(const tl_context *ctx, const tl_layer_kind *kind) {
     header expected = {
         .magic = TL_LAYER_MAGIC,
         .release = {TL_VERSION_MAJOR, TL_VERSION_MINOR, TL_VERSION_PATCH, LAYOUT_REVISION},
-        .isa = ctx->isa};
+        .isa = ctx->isa,
+        .features = ctx->runtime->features};
     memcpy(expected.kind, kind->name, sizeof expected.kind);
     return expected;
 }
@@ -37,35 +41,32 @@ void tl_layer_destroy(tl_layer *layer) {
     }
 }
 
-static void hand_over(tl_context *ctx, tl_status status, void *layer, void *out) {
-    (void)ctx;
-    if (status == TL_OK) {
-        memcpy(out, &layer, sizeof layer);
-    } else {
-        tl_layer_destroy(layer);
-    }
+static void destroy(void *layer) {
+    tl_layer_destroy(layer);
 }
 
 static tl_status new_handle(tl_context *ctx, const tl_layer_kind *kind, const void *settings,
-                            void *out, tl_layer **layer) {
+                            const tl_gemm_config *gemm, void *out, tl_layer **layer) {
     *layer = tl_object_allocate(ctx, kind->layer_size);
     TL_TRY(tl_allocated(*layer));
-    (*layer)->isa = ctx->isa;
+    (*layer)->cpu = tl_cpu_of(ctx);
+    (*layer)->gemm = gemm;
     memcpy(*layer + 1, settings, kind->settings_size);
-    return tl_defer(ctx, hand_over, *layer, out);
+    return tl_hand_over(ctx, destroy, *layer, out);
 }
 
 tl_status tl_layer_new(tl_context *ctx, const tl_layer_kind *kind, const void *settings, void *out,
                        tl_layer **layer) {
-    size_t bytes;
-    TL_TRY(kind->measure(ctx, settings, &bytes));
-    TL_TRY(new_handle(ctx, kind, settings, out, layer));
-    int64_t length = (int64_t)tl_min_size(bytes, INT64_MAX / 2) + WEIGHTS_OFFSET;
+    tl_layer_layout layout;
+    TL_TRY(kind->lay_out(ctx, settings, &layout));
+    TL_TRY(new_handle(ctx, kind, settings, layout.gemm, out, layer));
+    int64_t length = (int64_t)tl_min_size(layout.weight_bytes, INT64_MAX / 2) + WEIGHTS_OFFSET;
     TL_TRY(tl_tensor_new(ctx, TL_U8, &length, 1, &(*layer)->packed));
     tl_tensor *packed = (*layer)->packed;
-    header expected = header_for(ctx, kind);
+    header fields = header_for(ctx, kind);
+    fields.gemm = id_of(layout.gemm);
     tl_fill_elements(ctx, 0, packed);
-    memcpy(packed->data, &expected, sizeof expected);
+    memcpy(packed->data, &fields, sizeof fields);
     memcpy(packed->data + SETTINGS_OFFSET, settings, kind->settings_size);
     tl_freeze(packed);
     (*layer)->weights = packed->data + WEIGHTS_OFFSET;
@@ -106,15 +107,21 @@ tl_status tl_layer_from_packed(tl_context *ctx, const tl_layer_kind *kind, const
     const void *settings = &start.words[SETTINGS_OFFSET / sizeof(uint64_t)];
     tl_copy_run(ctx->isa, sizeof start, packed->data, TL_U8, packed->strides[0], &start, TL_U8, 1);
     TL_TRY(check_header(ctx, kind, start.fields));
-    size_t bytes = 0;
-    TL_REQUIRE(ctx, kind->measure(ctx, settings, &bytes) == TL_OK, TL_ERR_FORMAT,
+    tl_layer_layout layout = {0};
+    TL_REQUIRE(ctx, kind->lay_out(ctx, settings, &layout) == TL_OK, TL_ERR_FORMAT,
                "the packed layer's settings are damaged");
-    TL_REQUIRE(ctx, (size_t)packed->shape[0] - WEIGHTS_OFFSET == bytes, TL_ERR_FORMAT,
+    bool same_kernel = start.fields.gemm == id_of(layout.gemm);
+    TL_REQUIRE(
+        ctx, same_kernel || start.fields.features == ctx->runtime->features, TL_ERR_VERSION,
+        "the layer was packed on a CPU with other features, for another GEMM kernel: prepare "
+        "it again from its weights");
+    TL_REQUIRE(ctx, (size_t)packed->shape[0] - WEIGHTS_OFFSET == layout.weight_bytes, TL_ERR_FORMAT,
                "the packed layer has %" PRId64 " bytes, and its settings need %zu",
-               packed->shape[0], tl_size_sum(bytes, WEIGHTS_OFFSET));
+               packed->shape[0], tl_size_sum(layout.weight_bytes, WEIGHTS_OFFSET));
+    TL_REQUIRE(ctx, same_kernel, TL_ERR_FORMAT, "the packed layer's header is damaged");
 
     tl_layer *layer;
-    TL_TRY(new_handle(ctx, kind, settings, out, &layer));
+    TL_TRY(new_handle(ctx, kind, settings, layout.gemm, out, &layer));
     if (packed->storage->frozen && packed->strides[0] == 1 &&
         (uintptr_t)packed->data % sizeof(double) == 0) {
         TL_TRY(tl_tensor_handle(ctx, packed, &layer->packed));
@@ -156,43 +163,4 @@ tl_status tl_take_vector(tl_context *ctx, const char *name, const tl_tensor **ve
     TL_TRY(tl_check_input(ctx, name, *vector, TL_FLOATS));
     TL_TRY(tl_check_shape(ctx, name, *vector, &count, 1));
     return tl_convert_if_needed(ctx, vector, dtype, TL_LAYOUT_ROW_MAJOR);
-}
-
-size_t tl_packed_bytes(tl_isa isa, tl_dtype dtype, size_t outputs, size_t k) {
-    size_t lines = tl_round_up(outputs, tl_product_kernels_for(isa, dtype)->nr);
-    return tl_size_aligned(tl_size_product(tl_size_product(lines, k), tl_element_size(dtype)));
-}
-
-typedef struct packing {
-    const tl_matrix_kernels *kernels;
-    const tl_tensor *weight;
-    size_t nr;
-    char *packed;
-} packing;
-
-static void pack_panels(const void *argument, size_t begin, size_t end, uint32_t thread) {
-    (void)thread;
-    const packing *job = argument;
-    size_t first = begin * job->nr;
-    size_t count = tl_min_size(end * job->nr, (size_t)job->weight->shape[0]) - first;
-    tl_tensor rows = tl_sliced(job->weight, 0, (int64_t)first, (int64_t)count, 1);
-    size_t k = (size_t)rows.shape[1];
-    job->kernels->pack(job->nr, count, k, rows.data, rows.strides[0], rows.strides[1],
-                       job->packed + first * k * tl_element_size(rows.dtype));
-}
-
-void tl_pack_weights(tl_context *ctx, const tl_tensor *weight, size_t taps, void *packed) {
-    size_t n = (size_t)weight->shape[0], k = (size_t)weight->shape[1] / taps;
-    if (!tl_is_small_n(ctx->isa, weight->dtype, n, k, taps)) {
-        packing job = {tl_matrix_kernels_for(ctx->isa, weight->dtype), weight,
-                       tl_product_kernels_for(ctx->isa, weight->dtype)->nr, packed};
-        tl_parallel(ctx, tl_divide_up(n, job.nr), (double)job.nr * (double)weight->shape[1],
-                    pack_panels, &job);
-        return;
-    }
-    for (size_t tap = 0; tap < taps; tap++) {
-        packed = tl_small_n_kernels_for(ctx->isa)->pack(
-            n, k, (const float *)weight->data + (int64_t)(tap * k) * weight->strides[1],
-            weight->strides[0], weight->strides[1], packed);
-    }
 }

@@ -3,7 +3,7 @@
 #ifndef TL_OPS_NN_LAYER_H
 #define TL_OPS_NN_LAYER_H
 
-#include "kernels/gemm/gemm.h"
+#include "kernels/gemm/config.h"
 #include "tensor/result.h"
 
 /* The first member of each layer's struct. The second is its settings, which have no pointers and
@@ -11,15 +11,26 @@
 typedef struct tl_layer {
     tl_tensor *packed;
     char *weights;
-    tl_isa isa;
+    tl_cpu cpu;                 /* that the weights are packed for */
+    const tl_gemm_config *gemm; /* NULL for a layer that does no GEMM */
 } tl_layer;
+
+typedef struct tl_layer_layout {
+    const tl_gemm_config *gemm;
+    size_t weight_bytes;
+} tl_layer_layout;
 
 typedef struct tl_layer_kind {
     char name[16];
     size_t layer_size, settings_size;
-    /* Checks settings, which may come from anywhere, and gives the size of their weights. */
-    tl_status (*measure)(tl_context *ctx, const void *settings, size_t *weight_bytes);
+    /* Validates settings, which may come from a damaged tensor, and chooses how to pack for them.
+     */
+    tl_status (*lay_out)(tl_context *ctx, const void *settings, tl_layer_layout *layout);
 } tl_layer_kind;
+
+static inline tl_cpu tl_cpu_of(const tl_context *ctx) {
+    return (tl_cpu){ctx->isa, ctx->runtime->features};
+}
 
 /* A layer with zeroed weights for the caller to fill. It reaches `*out`, a pointer to the layer's
  * own type, if the call succeeds, and is destroyed otherwise. */
@@ -44,12 +55,5 @@ tl_status tl_resolve_slope(tl_context *ctx, tl_activation activation, bool flagg
 /* Checks an optional floating parameter of `count` elements, and makes it row-major `dtype`. */
 tl_status tl_take_vector(tl_context *ctx, const char *name, const tl_tensor **vector, int64_t count,
                          tl_dtype dtype);
-
-/* The bytes that `outputs` rows of `k` weights take when packed, a multiple of TL_ALIGNMENT. */
-size_t tl_packed_bytes(tl_isa isa, tl_dtype dtype, size_t outputs, size_t k);
-
-/* Packs `weight`, `[outputs, taps * k]` of f32 or f64, for the kernel that tl_packed_kernel picks.
- */
-void tl_pack_weights(tl_context *ctx, const tl_tensor *weight, size_t taps, void *packed);
 
 #endif

@@ -2,7 +2,8 @@
 #include "tenlane/linear.h"
 
 #include "core/options.h"
-#include "gemm/partition.h"
+#include "gemm/prepacked.h"
+#include "kernels/gemm/select.h"
 #include "ops/nn/layer.h"
 #include "tensor/view.h"
 
@@ -20,22 +21,28 @@ struct tl_linear {
     linear_settings settings;
 };
 
-static size_t matrix_bytes(tl_isa isa, const linear_settings *settings) {
-    return tl_packed_bytes(isa, settings->dtype, settings->outputs, settings->inputs);
+static tl_gemm_shape shape_of(const linear_settings *settings) {
+    return (tl_gemm_shape){settings->outputs, settings->inputs, 1};
 }
 
-static tl_status measure(tl_context *ctx, const void *unchecked, size_t *bytes) {
+static char *bias_of(const tl_layer *layer, const linear_settings *settings) {
+    return layer->weights + tl_packed_bytes(layer->gemm, shape_of(settings));
+}
+
+static tl_status lay_out(tl_context *ctx, const void *unchecked, tl_layer_layout *layout) {
     const linear_settings *settings = unchecked;
     TL_TRY(tl_check_dtype(ctx, "weight", settings->dtype, TL_ONLY(TL_F32) | TL_ONLY(TL_F64)));
     TL_TRY(tl_check_activation(ctx, settings->activation));
     TL_REQUIRE(ctx, settings->inputs <= TL_MAX_LAYER_SIZE && settings->outputs <= TL_MAX_LAYER_SIZE,
                TL_ERR_LIMIT, "a size of the weight is past the limit of %d", TL_MAX_LAYER_SIZE);
-    *bytes = tl_size_sum(matrix_bytes(ctx->isa, settings),
-                         settings->outputs * tl_element_size(settings->dtype));
+    tl_weight_format format = settings->dtype == TL_F64 ? TL_WEIGHTS_F64 : TL_WEIGHTS_F32;
+    layout->gemm = tl_gemm_select(tl_cpu_of(ctx), format, shape_of(settings));
+    layout->weight_bytes = tl_size_sum(tl_packed_bytes(layout->gemm, shape_of(settings)),
+                                       settings->outputs * tl_element_size(settings->dtype));
     return TL_OK;
 }
 
-static const tl_layer_kind kind = {"linear", sizeof(tl_linear), sizeof(linear_settings), measure};
+static const tl_layer_kind kind = {"linear", sizeof(tl_linear), sizeof(linear_settings), lay_out};
 
 static tl_status create(tl_context *ctx, const tl_tensor *weight, const tl_tensor *bias,
                         const tl_linear_options *given, tl_linear **out) {
@@ -54,9 +61,9 @@ static tl_status create(tl_context *ctx, const tl_tensor *weight, const tl_tenso
     tl_layer *layer;
     TL_TRY(tl_layer_new(ctx, &kind, &settings, out, &layer));
     TL_TRY(tl_convert_if_needed(ctx, &weight, settings.dtype, TL_LAYOUT_ANY));
-    tl_pack_weights(ctx, weight, 1, layer->weights);
+    tl_pack_weights(ctx, layer->gemm, weight, 1, layer->weights);
     if (bias != NULL) {
-        memcpy(layer->weights + matrix_bytes(ctx->isa, &settings), bias->data, tl_bytes(bias));
+        memcpy(bias_of(layer, &settings), bias->data, tl_bytes(bias));
     }
     return TL_OK;
 }
@@ -118,10 +125,10 @@ static tl_status forward(tl_context *ctx, const tl_linear *layer, const tl_tenso
         .b_is_packed = true,
         .c = y->data,
         .c_row_stride = y->rank == 2 ? y->strides[0] : (int64_t)settings->outputs,
-        .epilogue = tl_epilogue_for(layer->base.isa, settings->dtype, settings->activation,
+        .epilogue = tl_epilogue_for(layer->base.cpu.isa, settings->dtype, settings->activation,
                                     settings->slope),
     };
-    args.epilogue.bias = layer->base.weights + matrix_bytes(layer->base.isa, settings);
+    args.epilogue.bias = bias_of(&layer->base, settings);
     if (residual != NULL) {
         tl_tensor spread = tl_broadcast_to(residual, shape, x->rank);
         TL_TRY(take_matrix(ctx, &spread, settings->dtype, rows, &matrix));
@@ -129,7 +136,7 @@ static tl_status forward(tl_context *ctx, const tl_linear *layer, const tl_tenso
         args.epilogue.residual_row_stride = matrix.strides[0];
     }
     ctx->flops = 2.0 * (double)tl_count(y) * (double)settings->inputs;
-    tl_gemm_run_packed(ctx, layer->base.isa, settings->dtype, &args);
+    tl_gemm_run_packed(ctx, layer->base.gemm, &args);
     return TL_OK;
 }
 

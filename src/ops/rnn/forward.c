@@ -40,15 +40,16 @@ static tl_status floats(tl_context *ctx, size_t rows, size_t columns, float **me
 static tl_status run(tl_context *ctx, tl_rnn_sequence *sequence, const tl_tensor *x,
                      const tl_tensor *y) {
     const tl_rnn_settings *settings = &sequence->layer->settings;
+    const tl_gemm_config *gemm = sequence->layer->base.gemm;
     size_t directions = tl_rnn_directions(settings);
-    tl_rnn_pass pass = tl_rnn_pass_at(sequence->layer->base.isa, settings, 0, 0);
+    tl_rnn_pass pass = tl_rnn_pass_at(gemm, settings, 0, 0);
     sequence->state_row = pass.columns / pass.gates;
     /* Apart, each thread reads all the weights at each step, which takes enough rows to pay for. */
-    bool splits_batch = ctx->threads > 1 && sequence->batch >= 2 * TL_MR * ctx->threads;
+    bool splits_batch = ctx->threads > 1 && sequence->batch >= 2 * gemm->mr * ctx->threads;
     sequence->batch_parts =
-        splits_batch ? tl_round_up(tl_divide_up(sequence->batch, TL_MC), ctx->threads) : 1;
+        splits_batch ? tl_round_up(tl_divide_up(sequence->batch, gemm->mc), ctx->threads) : 1;
     sequence->chunk_steps =
-        tl_max_size(TL_MC / tl_divide_up(sequence->batch, sequence->batch_parts), 1);
+        tl_max_size(gemm->mc / tl_divide_up(sequence->batch, sequence->batch_parts), 1);
     sequence->chunk_steps = tl_min_size(sequence->chunk_steps, sequence->steps);
     TL_TRY(tl_convert_if_needed(ctx, &x, TL_F32, TL_LAYOUT_ROW_MAJOR));
     TL_TRY(
@@ -57,8 +58,8 @@ static tl_status run(tl_context *ctx, tl_rnn_sequence *sequence, const tl_tensor
     sequence->hidden[1] = sequence->hidden[0] + sequence->batch * sequence->state_row;
     sequence->cell = sequence->hidden[1] + sequence->batch * sequence->state_row;
     memset(sequence->hidden[1], 0, sequence->batch * sequence->state_row * sizeof(float));
-    TL_TRY(
-        tl_scratch_per_thread(ctx, TL_MC * pass.gates * pass.nr * sizeof(float), &sequence->gates));
+    TL_TRY(tl_scratch_per_thread(ctx, gemm->mc * pass.gates * pass.nr * sizeof(float),
+                                 &sequence->gates));
     /* Layers write to these in turn, so that the last writes the first. */
     tl_tensor outputs[2] = {*y, *y};
     for (size_t i = tl_has_layout(y, TL_LAYOUT_ROW_MAJOR); i < tl_min_size(settings->layers, 2);
@@ -72,7 +73,7 @@ static tl_status run(tl_context *ctx, tl_rnn_sequence *sequence, const tl_tensor
     for (size_t number = 0; number < settings->layers * directions; number++) {
         size_t turn = (settings->layers - 1 - number / directions) % 2;
         const char *input = number < directions ? x->data : outputs[1 - turn].data;
-        pass = tl_rnn_pass_at(sequence->layer->base.isa, settings, number, pass.end);
+        pass = tl_rnn_pass_at(gemm, settings, number, pass.end);
         ctx->flops += 2.0 * (double)(sequence->steps * sequence->batch) *
                       (double)(pass.gates * settings->hidden) * (double)(pass.k[0] + pass.k[1]);
         move_states(ctx, sequence, number, true);

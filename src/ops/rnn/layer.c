@@ -2,6 +2,8 @@
 #include "ops/rnn/layer.h"
 
 #include "core/options.h"
+#include "gemm/prepacked.h"
+#include "kernels/gemm/gemm.h"
 #include "tensor/bundle.h"
 #include "tensor/copy.h"
 #include "tensor/view.h"
@@ -15,11 +17,11 @@ static size_t gates_of(tl_rnn_cell cell) {
     return cell == TL_CELL_LSTM ? 4 : 3;
 }
 
-tl_rnn_pass tl_rnn_pass_at(tl_isa isa, const tl_rnn_settings *settings, size_t number,
-                           size_t start) {
+tl_rnn_pass tl_rnn_pass_at(const tl_gemm_config *gemm, const tl_rnn_settings *settings,
+                           size_t number, size_t start) {
     size_t directions = tl_rnn_directions(settings);
     tl_rnn_pass pass = {
-        .nr = tl_product_kernels_for(isa, TL_F32)->nr,
+        .nr = gemm->nr,
         .gates = gates_of(settings->cell),
         .k = {number < directions ? settings->inputs : directions * settings->hidden,
               settings->hidden},
@@ -28,8 +30,7 @@ tl_rnn_pass tl_rnn_pass_at(tl_isa isa, const tl_rnn_settings *settings, size_t n
     for (size_t i = 0; i < 2; i++) {
         pass.bias[i] = pass.end;
         pass.matrix[i] = tl_size_sum(pass.bias[i], tl_size_aligned(pass.columns * sizeof(float)));
-        pass.end =
-            tl_size_sum(pass.matrix[i], tl_packed_bytes(isa, TL_F32, pass.columns, pass.k[i]));
+        pass.end = tl_size_sum(pass.matrix[i], tl_packed_bytes(gemm, tl_rnn_shape(&pass, i)));
     }
     return pass;
 }
@@ -42,20 +43,21 @@ static tl_status check_kind(tl_context *ctx, tl_rnn_cell cell, uint64_t flags, u
     return tl_check_flags(ctx, flags, TL_RNN_BIDIRECTIONAL | TL_RNN_BATCH_FIRST);
 }
 
-static tl_status measure(tl_context *ctx, const void *unchecked, size_t *bytes) {
+static tl_status lay_out(tl_context *ctx, const void *unchecked, tl_layer_layout *layout) {
     const tl_rnn_settings *settings = unchecked;
     TL_TRY(check_kind(ctx, settings->cell, settings->flags, settings->layers));
     TL_REQUIRE(ctx, settings->hidden != 0, TL_ERR_SHAPE, "the hidden size is 0");
     TL_REQUIRE(ctx, settings->inputs <= TL_MAX_LAYER_SIZE && settings->hidden <= TL_MAX_LAYER_SIZE,
                TL_ERR_LIMIT, "a size of the weights is past the limit of %d", TL_MAX_LAYER_SIZE);
-    *bytes = 0;
+    *layout = (tl_layer_layout){.gemm = tl_default_gemm_for(ctx->isa, TL_F32)};
     for (size_t number = 0; number < settings->layers * tl_rnn_directions(settings); number++) {
-        *bytes = tl_rnn_pass_at(ctx->isa, settings, number, *bytes).end;
+        layout->weight_bytes =
+            tl_rnn_pass_at(layout->gemm, settings, number, layout->weight_bytes).end;
     }
     return TL_OK;
 }
 
-static const tl_layer_kind kind = {"recurrent", sizeof(tl_rnn), sizeof(tl_rnn_settings), measure};
+static const tl_layer_kind kind = {"recurrent", sizeof(tl_rnn), sizeof(tl_rnn_settings), lay_out};
 
 /* PyTorch's name for tensor `index` of the list. */
 static tl_text name_of(size_t index, size_t directions) {
@@ -67,30 +69,46 @@ static tl_text name_of(size_t index, size_t directions) {
     return name;
 }
 
-/* Copies `source`, `[gates * hidden, terms]`, to `target` as packed panels, each of which is
- * `[terms, panel]`, with the gates of the same units together. */
-static void interleave(tl_context *ctx, const tl_rnn_pass *pass, const tl_tensor *source,
-                       char *target) {
-    int64_t gates = (int64_t)pass->gates;
-    int64_t nr = (int64_t)pass->nr;
-    int64_t hidden = source->shape[0] / gates;
-    int64_t k = source->shape[1];
-    tl_tensor by_gate;
-    tl_reshaped(source, (int64_t[]){gates, hidden, k}, 3, &by_gate);
-    for (int64_t unit = 0; unit < hidden; unit += nr) {
-        int64_t units = hidden - unit < nr ? hidden - unit : nr;
-        tl_tensor from = tl_sliced(&by_gate, 1, unit, units, 1);
-        tl_tensor to =
-            tl_over((float *)target + unit * gates * k, TL_F32, (int64_t[]){gates, k, nr}, 3);
-        to = tl_transposed(&to, 1, 2);
-        to.shape[1] = units;
-        tl_copy_elements(ctx, &from, &to);
+/* Copies the rows of one block of hidden units from `source`, `[gates * hidden, k]`, to `target`,
+ * `[gates, nr, k]`. Rows past the last unit are zeros. */
+static void gather_gates(tl_context *ctx, const tl_rnn_pass *pass, const tl_tensor *source,
+                         size_t unit, float *target) {
+    const int64_t gates = (int64_t)pass->gates, nr = (int64_t)pass->nr;
+    const int64_t hidden = source->shape[0] / gates, k = source->shape[1];
+    const int64_t units = tl_min_int(hidden - (int64_t)unit, nr);
+    tl_tensor from;
+    tl_reshaped(source, (int64_t[]){gates, hidden, k}, 3, &from);
+    from = tl_sliced(&from, 1, (int64_t)unit, units, 1);
+    tl_tensor to = tl_over(target, TL_F32, (int64_t[]){gates, nr, k}, 3);
+    if (units < nr) {
+        memset(target, 0, tl_bytes(&to));
+    }
+    to.shape[1] = units;
+    tl_copy_elements(ctx, &from, &to);
+}
+
+static void pack_bias(tl_context *ctx, const tl_rnn_pass *pass, const tl_tensor *bias,
+                      float *packed) {
+    tl_tensor matrix = tl_unsqueezed(bias, 1);
+    for (size_t column = 0; column < pass->columns; column += pass->gates * pass->nr) {
+        gather_gates(ctx, pass, &matrix, column / pass->gates, packed + column);
+    }
+}
+
+static void pack_matrix(tl_context *ctx, const tl_gemm_config *gemm, const tl_rnn_pass *pass,
+                        const tl_tensor *weight, float *staging, char *packed) {
+    const tl_gemm_shape whole = {pass->columns, (size_t)weight->shape[1], 1};
+    const tl_gemm_shape block = {pass->gates * pass->nr, whole.k, 1};
+    for (size_t column = 0; column < whole.n; column += block.n) {
+        gather_gates(ctx, pass, weight, column / pass->gates, staging);
+        gemm->pack_b(gemm, block, (tl_gemm_matrix){staging, 1, weight->shape[1]},
+                     packed + gemm->b_offset(gemm, whole, column));
     }
 }
 
 static tl_status pack_pass(tl_context *ctx, const tl_rnn_settings *settings,
                            const tl_rnn_pass *pass, const tl_tensor *const *weights, size_t first,
-                           char *packed) {
+                           const tl_layer *layer, float *staging) {
     for (size_t i = 0; i < TENSORS_PER_PASS; i++) {
         const tl_tensor *given = weights[first + i];
         bool is_bias = i >= 2;
@@ -101,8 +119,12 @@ static tl_status pack_pass(tl_context *ctx, const tl_rnn_settings *settings,
         int64_t shape[] = {(int64_t)(pass->gates * settings->hidden), (int64_t)pass->k[i % 2]};
         TL_TRY(tl_check_input(ctx, name.text, given, TL_FLOATS));
         TL_TRY(tl_check_shape(ctx, name.text, given, shape, is_bias ? 1 : 2));
-        tl_tensor matrix = is_bias ? tl_unsqueezed(given, 1) : *given;
-        interleave(ctx, pass, &matrix, packed + (is_bias ? pass->bias : pass->matrix)[i % 2]);
+        if (is_bias) {
+            pack_bias(ctx, pass, given, (float *)(layer->weights + pass->bias[i % 2]));
+        } else {
+            pack_matrix(ctx, layer->gemm, pass, given, staging,
+                        layer->weights + pass->matrix[i % 2]);
+        }
     }
     return TL_OK;
 }
@@ -125,10 +147,13 @@ static tl_status build(tl_context *ctx, tl_rnn_cell cell, const tl_tensor *const
         (int64_t[]){(int64_t)(gates_of(cell) * settings.hidden), (int64_t)settings.hidden}, 2));
     tl_layer *layer;
     TL_TRY(tl_layer_new(ctx, &kind, &settings, out, &layer));
+    size_t max_k = tl_max_size(settings.inputs, tl_rnn_directions(&settings) * settings.hidden);
+    float *staging = tl_scratch(ctx, gates_of(cell) * layer->gemm->nr * max_k * sizeof(float));
+    TL_TRY(tl_allocated(staging));
     tl_rnn_pass pass = {0};
     for (size_t first = 0; first < count; first += TENSORS_PER_PASS) {
-        pass = tl_rnn_pass_at(ctx->isa, &settings, first / TENSORS_PER_PASS, pass.end);
-        TL_TRY(pack_pass(ctx, &settings, &pass, weights, first, layer->weights));
+        pass = tl_rnn_pass_at(layer->gemm, &settings, first / TENSORS_PER_PASS, pass.end);
+        TL_TRY(pack_pass(ctx, &settings, &pass, weights, first, layer, staging));
     }
     return TL_OK;
 }

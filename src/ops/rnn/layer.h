@@ -27,13 +27,17 @@ typedef struct tl_rnn_pass {
     size_t end;
 } tl_rnn_pass;
 
+static inline tl_gemm_shape tl_rnn_shape(const tl_rnn_pass *pass, size_t side) {
+    return (tl_gemm_shape){pass->columns, pass->k[side], 1};
+}
+
 static inline size_t tl_rnn_directions(const tl_rnn_settings *settings) {
     return settings->flags & TL_RNN_BIDIRECTIONAL ? 2 : 1;
 }
 
 /* Passes are numbered as PyTorch's states are, and each one's weights start where the last's end.
  */
-tl_rnn_pass tl_rnn_pass_at(tl_isa isa, const tl_rnn_settings *settings, size_t number,
-                           size_t start);
+tl_rnn_pass tl_rnn_pass_at(const tl_gemm_config *gemm, const tl_rnn_settings *settings,
+                           size_t number, size_t start);
 
 #endif

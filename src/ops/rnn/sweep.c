@@ -2,10 +2,13 @@
  * steps, and only the hidden state's share is done step by step. */
 #include "ops/rnn/sweep.h"
 
+#include "gemm/prepacked.h"
 #include "kernels/nn/cell.h"
 #include "kernels/prefetch.h"
 
 #include <string.h>
+
+enum { BLOCKS_PER_THREAD = 4, MIN_PARALLEL_K = 256 };
 
 typedef struct sweep {
     const tl_rnn_sequence *sequence;
@@ -23,6 +26,7 @@ static tl_gemm_args gate_sums(const sweep *job, size_t side, const float *a, siz
                               size_t column, size_t columns, float *sums) {
     const tl_rnn_pass *pass = job->pass;
     const char *weights = job->sequence->layer->base.weights;
+    const tl_gemm_config *gemm = job->sequence->layer->base.gemm;
     return (tl_gemm_args){
         .m = rows,
         .n = columns,
@@ -30,7 +34,7 @@ static tl_gemm_args gate_sums(const sweep *job, size_t side, const float *a, siz
         .a = a,
         .a_row_stride = (int64_t)(side == 0 ? pass->k[0] : job->sequence->state_row),
         .a_column_stride = 1,
-        .b = (const float *)(weights + pass->matrix[side]) + column * pass->k[side],
+        .b = weights + pass->matrix[side] + gemm->b_offset(gemm, tl_rnn_shape(pass, side), column),
         .b_is_packed = true,
         .c = sums,
         .c_row_stride = (int64_t)columns,
@@ -55,7 +59,7 @@ static float *output_of(const sweep *job, size_t row, size_t unit) {
 static void apply_gates(const sweep *job, tl_block block, size_t unit, const float *from_input,
                         const float *from_hidden, size_t hidden_row) {
     const tl_rnn_sequence *sequence = job->sequence;
-    const tl_cell_kernels *cells = tl_cell_kernels_for(sequence->layer->base.isa);
+    const tl_cell_kernels *cells = tl_cell_kernels_for(sequence->layer->base.cpu.isa);
     for (size_t i = 0, row = block.row; i < block.rows; i++, row++) {
         size_t state = row * sequence->state_row + unit;
         tl_cell_step cell = {
@@ -82,7 +86,6 @@ static void apply_gates(const sweep *job, tl_block block, size_t unit, const flo
 static void step_panels(const sweep *job, tl_block block, float *gates) {
     const tl_rnn_sequence *sequence = job->sequence;
     const tl_rnn_pass *pass = job->pass;
-    const tl_product_kernels *products = tl_product_kernels_for(sequence->layer->base.isa, TL_F32);
     const size_t width = block.columns, first_unit = block.column / pass->gates;
 
     /* The products hide the wait for the rows that the gates are to write. */
@@ -99,7 +102,7 @@ static void step_panels(const sweep *job, tl_block block, float *gates) {
         args.epilogue.residual = from_input;
         args.epilogue.residual_row_stride = (int64_t)pass->columns;
     }
-    products->multiply(&args);
+    sequence->layer->base.gemm->multiply(&args);
 
     for (size_t at = 0, unit = first_unit; at < width; at += pass->gates * pass->nr) {
         apply_gates(job, block, unit, from_input + at, gates + at, width);
@@ -111,7 +114,7 @@ static void step_panels(const sweep *job, tl_block block, float *gates) {
  * that it starts on those that are still in the cache. A few panels go together, so that their
  * gates do not wait for each other. */
 static void step_block(const sweep *job, tl_block block, uint32_t thread) {
-    bool few = block.rows <= 3;
+    bool few = block.rows <= TL_GEMV_ROWS;
     size_t most = job->pass->gates * job->pass->nr * (few ? 4 : 1);
     size_t parts = tl_divide_up(block.columns, most);
     for (size_t index = 0; index < parts; index++) {
@@ -133,11 +136,13 @@ static void step_blocks(const void *argument, size_t begin, size_t end, uint32_t
 static void sweep_by_units(tl_context *ctx, sweep *job) {
     const tl_rnn_sequence *sequence = job->sequence;
     const tl_rnn_pass *pass = job->pass;
+    const tl_gemm_config *gemm = sequence->layer->base.gemm;
     job->blocks = tl_gemm_partition(
         ctx, 1, sequence->batch, pass->columns, pass->k[1],
-        (tl_block_limits){TL_MC, SIZE_MAX, pass->gates * pass->nr, sequence->batch > 3 ? 4 : 1});
+        (tl_block_limits){gemm->mc, SIZE_MAX, gemm->mr, pass->gates * pass->nr,
+                          sequence->batch > TL_GEMV_ROWS ? BLOCKS_PER_THREAD : 1});
     /* If the caller does every step, short sums cost less to do than to fetch from another core. */
-    bool alone = job->blocks.down * job->blocks.across == 1 && pass->k[0] < 256;
+    bool alone = job->blocks.down * job->blocks.across == 1 && pass->k[0] < MIN_PARALLEL_K;
     while (job->done < sequence->steps) {
         size_t count = tl_min_size(sequence->chunk_steps, sequence->steps - job->done);
         size_t first = job->backwards ? sequence->steps - job->done - count : job->done;
@@ -145,9 +150,9 @@ static void sweep_by_units(tl_context *ctx, sweep *job) {
             gate_sums(job, 0, job->x + first * sequence->batch * pass->k[0],
                       count * sequence->batch, 0, pass->columns, sequence->from_input);
         if (alone) {
-            tl_product_kernels_for(sequence->layer->base.isa, TL_F32)->multiply(&args);
+            sequence->layer->base.gemm->multiply(&args);
         } else {
-            tl_gemm_run_packed(ctx, sequence->layer->base.isa, TL_F32, &args);
+            tl_gemm_run_packed(ctx, sequence->layer->base.gemm, &args);
         }
         for (size_t i = 0; i < count; i++, job->done++) {
             job->from_input = sequence->from_input + (job->backwards ? count - 1 - i : i) *
@@ -172,7 +177,7 @@ static void sweep_chunk(sweep *job, tl_block block, uint32_t thread) {
     tl_gemm_args args = gate_sums(job, 0, job->x, count * block.rows, 0, columns, projections);
     args.indirection = rows;
     args.taps = 1;
-    tl_product_kernels_for(sequence->layer->base.isa, TL_F32)->multiply(&args);
+    sequence->layer->base.gemm->multiply(&args);
     for (size_t i = 0; i < count; i++, job->done++) {
         job->from_input = projections + i * block.rows * columns - block.row * columns;
         step_block(job, block, thread);

@@ -4,14 +4,14 @@
 
 tl_cpu __real_tl_os_detect_cpu(void);
 tl_cpu __wrap_tl_os_detect_cpu(void);
-const tl_blis_kernel *__real_tl_blis_kernel_for(tl_isa isa, tl_dtype dtype);
-const tl_blis_kernel *__wrap_tl_blis_kernel_for(tl_isa isa, tl_dtype dtype);
+const char *__real_tl_blis_family(tl_isa isa);
+const char *__wrap_tl_blis_family(tl_isa isa);
 
 tl_cpu __wrap_tl_os_detect_cpu(void) {
     return (tl_cpu){TL_ISA_AVX512, __real_tl_os_detect_cpu().features};
 }
 
-const tl_blis_kernel *__wrap_tl_blis_kernel_for(tl_isa isa, tl_dtype dtype) {
+const char *__wrap_tl_blis_family(tl_isa isa) {
     bool runs = isa != TL_ISA_AVX512 || __real_tl_os_detect_cpu().isa == TL_ISA_AVX512;
-    return runs ? __real_tl_blis_kernel_for(isa, dtype) : NULL;
+    return runs ? __real_tl_blis_family(isa) : NULL;
 }

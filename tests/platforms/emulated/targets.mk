@@ -6,7 +6,7 @@ test-avx512 test-aarch64 test-no-avx:
 
 EMULATED := $(BUILD)/tests/platforms/emulated
 STANDIN := $(patsubst %.c,$(BUILD)/obj/standin/%.o,tests/platforms/standin/runner.c \
-             $(wildcard tests/unit/tensor/*.c tests/unit/ops/*.c))
+             tests/unit/kernels/gemm.c $(wildcard tests/unit/tensor/*.c tests/unit/ops/*.c))
 
 # As an archive, so that only the helpers that these suites use are linked.
 $(EMULATED)/support.a: $(SUPPORT:$(BUILD)/obj/%=$(BUILD)/obj/standin/%)
@@ -14,7 +14,7 @@ $(EMULATED)/support.a: $(SUPPORT:$(BUILD)/obj/%=$(BUILD)/obj/standin/%)
 
 $(EMULATED)/suites: $(BUILD)/obj/standin/tests/unit/core/runtime.o
 $(EMULATED)/avx512 $(EMULATED)/simde: $(BUILD)/obj/tests/platforms/emulated/avx512.o
-$(EMULATED)/avx512 $(EMULATED)/simde: TEST_LDFLAGS += -Wl,--wrap=tl_os_detect_cpu,--wrap=tl_blis_kernel_for
+$(EMULATED)/avx512 $(EMULATED)/simde: TEST_LDFLAGS += -Wl,--wrap=tl_os_detect_cpu,--wrap=tl_blis_family
 $(EMULATED)/suites $(EMULATED)/avx512 $(EMULATED)/simde: $(STANDIN) $(EMULATED)/support.a \
                                                          $(BUILD)/libtenlane.a
 	@$(LINK_STANDIN)

@@ -11,7 +11,7 @@ every_family=$([ "$(uname -m)" = x86_64 ] && echo '- haswell skx -' || echo '- -
 miniature() {
     (cd "$root" && cp -a --parents Makefile LICENSE docs/LICENSE.BLIS include ffi/Cargo.toml \
         ffi/tenlane-sys src/scripts \
-        $(find src -name '*.h') src/kernels/gemm/blis.c src/os/{posix/isa,linux/arm_features}.c "$OLDPWD")
+        $(find src -name '*.h') src/kernels/gemm/{blis,pack}.c src/os/{posix/isa,linux/arm_features}.c "$OLDPWD")
     mkdir -p user/src src/os/plan9
     echo "#error another system's sources must not be compiled" > src/os/plan9/futex.c
     cp "$here/miniature/probe.c" src/ops/plain.c

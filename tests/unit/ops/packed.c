@@ -7,6 +7,9 @@
 #define assert_not_stored(call) assert_status(call, TL_ERR_UNSUPPORTED, "is a packed layer")
 #define PERSISTENT SHARED_OPTIONS(.flags = TL_SHARED_PERSISTENT)
 
+/* Offsets in the header. */
+enum { GEMM = 44, FEATURES = 48 };
+
 static tl_tensor *packed_doubler(tl_context *context) {
     tl_linear *layer;
     tl_tensor **packed = slot();
@@ -37,7 +40,7 @@ TEST(packed, reopens_frozen_weights_in_place_and_copies_others) {
     assert_doubles(layer);
 }
 
-TEST(packed, refuses_another_release_instruction_set_or_kind) {
+TEST(packed, refuses_another_release_instruction_set_kernel_or_kind) {
     enum { RELEASE = 8, INSTRUCTION_SET = 40, INPUTS = 64, DTYPE = 80 };
     static const struct {
         int64_t offset;
@@ -46,6 +49,7 @@ TEST(packed, refuses_another_release_instruction_set_or_kind) {
     } changes[] = {{0, TL_ERR_FORMAT, "not a packed layer"},
                    {RELEASE, TL_ERR_VERSION, "packed by release 64."},
                    {INSTRUCTION_SET, TL_ERR_VERSION, "instruction set"},
+                   {GEMM, TL_ERR_FORMAT, "header is damaged"},
                    {INPUTS, TL_ERR_FORMAT, "its settings need"},
                    {DTYPE, TL_ERR_FORMAT, "damaged"}};
     tl_tensor *packed = packed_doubler(ctx);
@@ -62,6 +66,17 @@ TEST(packed, refuses_another_release_instruction_set_or_kind) {
                   "a packed linear layer, expected convolution");
     assert_status(tl_linear_from_packed(ctx, zeros(TL_F32, SHAPE(300)), &layer), TL_ERR_FORMAT,
                   "f32 [300]");
+}
+
+TEST(packed, a_layer_from_a_cpu_with_other_features_opens_only_if_its_kernel_is_the_same) {
+    tl_tensor *foreign = RESULT(tl_contiguous, packed_doubler(ctx));
+    tl_linear *layer;
+    set_element(foreign, FEATURES, 64);
+    assert_ok(tl_linear_from_packed(ctx, foreign, &layer));
+    assert_doubles(layer);
+    set_element(foreign, GEMM, 64);
+    assert_status(tl_linear_from_packed(ctx, foreign, &layer), TL_ERR_VERSION,
+                  "another GEMM kernel");
 }
 
 TEST(packed, a_layer_keeps_its_own_kernels_in_another_runtime) {
@@ -90,15 +105,15 @@ static tl_tensor *packed_layers(tl_context *context) {
     enum { CONVOLUTIONS = 2 * COUNT_OF(convolutions) };
     tl_tensor *parts[CONVOLUTIONS + 3];
     for (size_t i = 0; i < CONVOLUTIONS; i++) {
-        const int64_t *is = convolutions[i / 2];
-        tl_conv_options options = {.size = sizeof options, .groups = is[0]};
+        const int64_t *sizes = convolutions[i / 2];
+        tl_conv_options options = {.size = sizeof options, .groups = sizes[0]};
         if (i % 2 == 1) {
             options.flags = TL_CONV_TRANSPOSED;
             options.stride[1] = 2;
         }
         tl_conv *layer;
-        assert_ok(tl_conv_create(context, random_tensor(TL_F32, SHAPE(is[2], is[1], 3, 3), i), NULL,
-                                 &options, &layer));
+        assert_ok(tl_conv_create(context, random_tensor(TL_F32, SHAPE(sizes[2], sizes[1], 3, 3), i),
+                                 NULL, &options, &layer));
         parts[i] = RESULT(tl_conv_packed, layer);
         tl_conv_destroy(layer);
     }

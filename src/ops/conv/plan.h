@@ -3,8 +3,8 @@
  *
  * In a transposed convolution, outputs a stride apart use the same taps. Each such set of outputs,
  * a phase, is a plain convolution of stride 1 with those taps reversed. Any other has one phase. */
-#ifndef TL_OPS_CONV_LAYER_H
-#define TL_OPS_CONV_LAYER_H
+#ifndef TL_OPS_CONV_PLAN_H
+#define TL_OPS_CONV_PLAN_H
 
 #include "ops/conv/method.h"
 #include "ops/nn/layer.h"
@@ -53,53 +53,28 @@ static inline int64_t tl_phase_count(const tl_conv_settings *settings, size_t ax
                                                                      : settings->window.size[axis];
 }
 
-/* The plain convolution of the phase with these first taps. The one with 0 and 0 is the largest. */
-static inline tl_conv_shape tl_phase_shape(tl_isa isa, const tl_conv_settings *settings,
-                                           const int64_t first[2]) {
-    tl_conv_shape shape = {isa,
-                           (size_t)settings->inputs,
-                           (size_t)settings->outputs,
-                           (size_t)settings->groups,
-                           settings->window,
-                           TL_PADDING_EITHER};
-    if (settings->weights == TL_CONV_WEIGHTS_NOT_FINITE) {
-        shape.padding =
-            settings->flags & TL_CONV_TRANSPOSED ? TL_PADDING_SKIPPED : TL_PADDING_MULTIPLIED;
-    }
-    for (size_t axis = 0; (settings->flags & TL_CONV_TRANSPOSED) && axis < 2; axis++) {
-        int64_t step = tl_tap_step(settings, axis);
-        shape.window.size[axis] = (settings->window.size[axis] - first[axis] + step - 1) / step;
-        shape.window.dilation[axis] =
-            settings->window.dilation[axis] * step / settings->window.stride[axis];
-        shape.window.stride[axis] = 1;
-    }
-    return shape;
-}
+/* The plain convolution of the phase with these first taps, with no `gemm` yet. The phase that
+ * starts at 0 and 0 is the largest. */
+tl_conv_shape tl_phase_shape(tl_isa isa, const tl_conv_settings *settings, const int64_t first[2]);
 
+/* How a layer's weights are laid out, and the method that runs it. */
 typedef struct tl_conv_plan {
     const tl_conv_method *method;
     tl_conv_shape largest;
     size_t bias_bytes, phase_bytes;
 } tl_conv_plan;
 
-static inline tl_conv_plan tl_conv_plan_of(tl_isa isa, const tl_conv_settings *settings) {
-    tl_conv_plan plan = {.method = &tl_conv_igemm,
-                         .largest = tl_phase_shape(isa, settings, (int64_t[]){0, 0})};
-    if (settings->groups > 1 && settings->groups == settings->inputs &&
-        settings->groups == settings->outputs) {
-        plan.method = &tl_conv_depthwise;
-    } else if (tl_grouped_suits(&plan.largest)) {
-        plan.method = &tl_conv_grouped;
-    } else if (!(settings->flags & (TL_CONV_TRANSPOSED | TL_CONV_NO_WINOGRAD)) &&
-               tl_winograd_suits(&plan.largest)) {
-        plan.method = &tl_conv_winograd;
-    }
-    plan.bias_bytes = tl_size_aligned((size_t)settings->outputs * sizeof(float));
-    plan.phase_bytes = plan.method->weight_bytes(&plan.largest);
-    if (plan.method == &tl_conv_winograd && settings->weights != TL_CONV_WEIGHTS_ORDINARY) {
-        plan.method = &tl_conv_igemm; /* whose weights are the first part of Winograd's */
-    }
-    return plan;
+/* `gemm` is the layer's, which is that of its largest phase. */
+tl_conv_plan tl_conv_plan_of(tl_isa isa, const tl_gemm_config *gemm,
+                             const tl_conv_settings *settings);
+
+/* The method that the shape calls for, whatever the values of the weights. */
+const tl_conv_method *tl_conv_method_for(const tl_conv_settings *settings,
+                                         const tl_conv_shape *largest);
+
+static inline const tl_gemm_config *tl_conv_select_gemm(const tl_conv_method *method, tl_cpu cpu,
+                                                        const tl_conv_shape *shape) {
+    return method->select_gemm != NULL ? method->select_gemm(cpu, shape) : NULL;
 }
 
 static inline float *tl_phase_weights(const tl_layer *layer, const tl_conv_settings *settings,

@@ -1,0 +1,75 @@
+/* Packing a layer's weights, and multiplying by them, in parallel. */
+#include "gemm/prepacked.h"
+
+typedef struct pack_job {
+    const tl_gemm_config *config;
+    tl_gemm_shape shape;
+    const tl_tensor *weight;
+    char *packed;
+} pack_job;
+
+static void pack_panels(const void *argument, size_t begin, size_t end, uint32_t thread) {
+    (void)thread;
+    const pack_job *job = argument;
+    const tl_gemm_config *config = job->config;
+    const int64_t *strides = job->weight->strides;
+    size_t column = begin * config->nr;
+    int64_t offset = (int64_t)column * strides[0] * (int64_t)tl_element_size(config->dtype);
+    tl_gemm_shape part = job->shape;
+    part.n = tl_min_size(end * config->nr, job->shape.n) - column;
+    config->pack_b(config, part,
+                   (tl_gemm_matrix){job->weight->data + offset, strides[1], strides[0]},
+                   job->packed + config->b_offset(config, job->shape, column));
+}
+
+void tl_pack_weights(tl_context *ctx, const tl_gemm_config *config, const tl_tensor *weight,
+                     size_t taps, void *packed) {
+    tl_gemm_shape shape = {(size_t)weight->shape[0], (size_t)weight->shape[1] / taps, taps};
+    tl_parallel(ctx, tl_divide_up(shape.n, config->nr),
+                (double)config->nr * (double)weight->shape[1], pack_panels,
+                &(pack_job){config, shape, weight, packed});
+}
+
+typedef struct multiply_job {
+    const tl_gemm_config *config;
+    const tl_gemm_args *whole;
+    tl_blocks blocks;
+} multiply_job;
+
+static void multiply_blocks(const void *argument, size_t begin, size_t end, uint32_t thread) {
+    (void)thread;
+    const multiply_job *job = argument;
+    const tl_gemm_config *config = job->config;
+    const tl_gemm_args *whole = job->whole;
+    const tl_gemm_shape shape = {whole->n, whole->k, 1};
+    const int64_t size = (int64_t)tl_element_size(config->dtype);
+    for (size_t index = begin; index < end; index++) {
+        tl_block block = tl_block_at(&job->blocks, index);
+        tl_gemm_args part = *whole;
+        part.m = block.rows;
+        part.n = block.columns;
+        part.a = (const char *)whole->a + (int64_t)block.row * whole->a_row_stride * size;
+        part.b = (const char *)whole->b + config->b_offset(config, shape, block.column);
+        part.c = (char *)whole->c +
+                 ((int64_t)block.row * whole->c_row_stride + (int64_t)block.column) * size;
+        part.epilogue = tl_epilogue_at(whole->epilogue, block.row, block.column, (size_t)size);
+        config->multiply(&part);
+    }
+}
+
+/* Such a GEMM is bound by writing C, which is quickest in whole rows. B stays in L2 meanwhile. */
+static bool is_store_bound(const tl_gemm_config *config, const tl_gemm_args *args) {
+    enum { MIN_TILES = 8 };
+    return args->k <= TL_SHORT_K && args->m >= MIN_TILES * config->mr &&
+           args->n * args->k * tl_element_size(config->dtype) <= TL_L2_BUDGET;
+}
+
+void tl_gemm_run_packed(tl_context *ctx, const tl_gemm_config *config, const tl_gemm_args *args) {
+    tl_block_limits limits = tl_packed_limits(config, args->m);
+    if (is_store_bound(config, args)) {
+        limits.columns = args->n;
+        limits.column_unit = args->n;
+    }
+    multiply_job job = {config, args, tl_gemm_partition(ctx, 1, args->m, args->n, args->k, limits)};
+    tl_parallel(ctx, job.blocks.down * job.blocks.across, job.blocks.cycles, multiply_blocks, &job);
+}

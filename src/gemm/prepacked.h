@@ -1,0 +1,33 @@
+/* GEMM on weights that a layer packs once: their size, packing them, and multiplying by them on the
+ * context's threads. */
+#ifndef TL_GEMM_PREPACKED_H
+#define TL_GEMM_PREPACKED_H
+
+#include "gemm/partition.h"
+#include "tensor/tensor.h"
+
+/* A multiple of TL_ALIGNMENT, or SIZE_MAX if it overflows. */
+static inline size_t tl_packed_bytes(const tl_gemm_config *config, tl_gemm_shape shape) {
+    return tl_size_aligned(config->packed_bytes(config, shape));
+}
+
+/* `weight` is B transposed, `[n, taps * k]`, in the config's dtype and with any strides. */
+void tl_pack_weights(tl_context *ctx, const tl_gemm_config *config, const tl_tensor *weight,
+                     size_t taps, void *packed);
+
+/* The blocks that suit `m` rows against a packed B. Up to three rows have wider register tiles, so
+ * that they still have eight accumulators, and stream through B once. */
+static inline tl_block_limits tl_packed_limits(const tl_gemm_config *config, size_t m) {
+    enum { COLUMNS = 256, GEMV_COLUMNS = 4096, BLOCKS_PER_THREAD = 8 };
+    size_t tile_panels = m == 1 ? 4 : m <= TL_GEMV_ROWS ? 2 : 1;
+    return (tl_block_limits){.rows = config->mc,
+                             .columns = m <= TL_GEMV_ROWS ? GEMV_COLUMNS : COLUMNS,
+                             .row_unit = config->mr,
+                             .column_unit = tile_panels * config->nr,
+                             .per_thread = BLOCKS_PER_THREAD};
+}
+
+/* The rows of A are contiguous, there is no indirection, and the config has no `pack_a`. */
+void tl_gemm_run_packed(tl_context *ctx, const tl_gemm_config *config, const tl_gemm_args *args);
+
+#endif

@@ -1,0 +1,83 @@
+/* A GEMM config owns one kernel with all that callers must know about it: how its operands are
+ * packed, its block sizes, and the shapes that it is fast for. Nothing outside this folder knows
+ * the layout of a packed matrix. docs/internals/gemm.md has the steps for adding one. */
+#ifndef TL_KERNELS_GEMM_CONFIG_H
+#define TL_KERNELS_GEMM_CONFIG_H
+
+#include "kernels/gemm/args.h"
+
+/* With the instruction set, this identifies a packed layout. A packed layer's header has it. */
+typedef enum {
+    TL_GEMM_NONE,
+    TL_GEMM_F32,
+    TL_GEMM_F64,
+    TL_GEMM_SMALL_N_F32,
+    TL_GEMM_BLIS_F32,
+    TL_GEMM_BLIS_F64,
+} tl_gemm_id;
+
+/* How the elements of a packed B are stored, which need not be the dtype of A and C. */
+typedef enum { TL_WEIGHTS_F32, TL_WEIGHTS_F64 } tl_weight_format;
+
+/* B has `taps * k` rows and `n` columns. `taps` is 1 except in indirect GEMM. */
+typedef struct tl_gemm_shape {
+    size_t n, k, taps;
+} tl_gemm_shape;
+
+/* A matrix of the config's dtype, with strides in elements. */
+typedef struct tl_gemm_matrix {
+    const void *data;
+    int64_t row_stride, column_stride;
+} tl_gemm_matrix;
+
+/* When matmul, which must pack B on every call, uses a kernel. Counts of rows are those of A. Each
+ * `_strided` one applies where the elements of a row of A are not contiguous. */
+typedef struct tl_gemm_thresholds {
+    size_t min_rows, min_rows_strided;
+    size_t blocks_per_thread; /* of C, to aim for; each one packs its part of B again */
+
+    /* The rest is for the default kernel, which can read a row-major B in place. It does so for up
+     * to this many rows, and has another limit for a B that is small enough to stay in the cache.
+     */
+    size_t unpacked_rows, unpacked_rows_strided, unpacked_rows_cached;
+    /* Whether a B whose rows alias in the cache also has the strided limit. */
+    bool suffers_from_aliasing;
+    /* Whether the kernel follows `packs_b`, for an A with contiguous rows. */
+    bool packs_in_kernel;
+} tl_gemm_thresholds;
+
+typedef struct tl_gemm_config tl_gemm_config;
+struct tl_gemm_config {
+    tl_gemm_id id;
+    tl_isa isa;
+    tl_features features; /* that the CPU must have */
+    tl_weight_format weights;
+    tl_dtype dtype; /* of A and C */
+
+    /* C is cut at multiples of `mr` rows and `nr` columns, and the sums at multiples of `kr` terms.
+     * matmul packs up to `kc` terms at a time, and a block of A has up to `mc` rows. */
+    size_t mr, nr, kr, mc, kc;
+    /* Whether the kernel takes this shape, and beats the default on it. NULL for all shapes. */
+    bool (*suits)(tl_gemm_shape shape);
+    tl_gemm_thresholds matmul;
+
+    /* The size of a packed B. It saturates at SIZE_MAX. */
+    size_t (*packed_bytes)(const tl_gemm_config *config, tl_gemm_shape shape);
+    /* The bytes from the start of a packed B to `column`, a multiple of `nr`. What starts there is
+     * a packed B of the remaining columns, so parts can be packed and multiplied separately. */
+    size_t (*b_offset)(const tl_gemm_config *config, tl_gemm_shape shape, size_t column);
+    /* Also writes the zeros that pad B to whole tiles, so `packed` may be uninitialised. */
+    void (*pack_b)(const tl_gemm_config *config, tl_gemm_shape shape, tl_gemm_matrix b,
+                   void *packed);
+    /* NULL for a kernel that reads A in place. It writes `k` elements for each of `m` rows, once
+     * that is rounded up to `mr`. */
+    void (*pack_a)(const tl_gemm_config *config, size_t m, size_t k, tl_gemm_matrix a,
+                   void *packed);
+    tl_gemm_kernel *multiply;
+};
+
+static inline bool tl_gemm_suits(const tl_gemm_config *config, tl_gemm_shape shape) {
+    return config->suits == NULL || config->suits(shape);
+}
+
+#endif

@@ -1,0 +1,24 @@
+/* The panel layout's sizes and offsets, and the calls of its packing kernel. */
+#include "kernels/gemm/pack.h"
+
+size_t tl_panel_packed_bytes(const tl_gemm_config *config, tl_gemm_shape shape) {
+    size_t row_bytes = tl_round_up(shape.n, config->nr) * tl_element_size(config->dtype);
+    return tl_size_product(row_bytes, tl_size_product(shape.k, shape.taps));
+}
+
+size_t tl_panel_b_offset(const tl_gemm_config *config, tl_gemm_shape shape, size_t column) {
+    return column * shape.k * shape.taps * tl_element_size(config->dtype);
+}
+
+void tl_panel_pack_b(const tl_gemm_config *config, tl_gemm_shape shape, tl_gemm_matrix b,
+                     void *packed) {
+    tl_pack_kernels_for(config->isa, config->dtype)
+        ->pack(config->nr, shape.n, shape.k * shape.taps, b.data, b.column_stride, b.row_stride,
+               packed);
+}
+
+void tl_panel_pack_a(const tl_gemm_config *config, size_t m, size_t k, tl_gemm_matrix a,
+                     void *packed) {
+    tl_pack_kernels_for(config->isa, config->dtype)
+        ->pack(config->mr, m, k, a.data, a.row_stride, a.column_stride, packed);
+}

@@ -1,0 +1,27 @@
+/* Choosing the GEMM config that a layer's weights are packed for. Nothing else reads the CPU's
+ * features. */
+#ifndef TL_KERNELS_GEMM_SELECT_H
+#define TL_KERNELS_GEMM_SELECT_H
+
+#include "kernels/gemm/config.h"
+
+/* The first of `configs` that stores this format, needs no feature that `cpu` lacks, and suits the
+ * shape, or NULL. */
+static inline const tl_gemm_config *tl_gemm_first_match(const tl_gemm_config *const *configs,
+                                                        size_t count, tl_cpu cpu,
+                                                        tl_weight_format weights,
+                                                        tl_gemm_shape shape) {
+    for (size_t i = 0; i < count; i++) {
+        const tl_gemm_config *config = configs[i];
+        if (config->weights == weights && config->isa == cpu.isa &&
+            (config->features & ~cpu.features) == 0 && tl_gemm_suits(config, shape)) {
+            return config;
+        }
+    }
+    return NULL;
+}
+
+/* Never NULL. */
+const tl_gemm_config *tl_gemm_select(tl_cpu cpu, tl_weight_format weights, tl_gemm_shape shape);
+
+#endif

@@ -1,0 +1,167 @@
+/* What every GEMM config must do for its callers, and the choice among them. */
+#include "kernels/gemm/gemm.h"
+
+#include "kernels/gemm/blis.h"
+#include "kernels/gemm/select.h"
+#include "kernels/gemm/small_n.h"
+#include "support/support.h"
+
+#include <string.h>
+
+enum { MAX_CONFIGS = 5 * TL_ISA_END };
+
+/* Every config that this CPU can run. */
+static size_t list_configs(const tl_gemm_config *configs[MAX_CONFIGS]) {
+    size_t count = 0;
+    for (tl_isa isa = TL_ISA_PORTABLE; isa < TL_ISA_END; isa++) {
+        if (tl_cpu_capped(tl_os_detect_cpu(), isa).isa != isa) {
+            continue;
+        }
+        configs[count++] = tl_default_gemm_for(isa, TL_F32);
+        configs[count++] = tl_default_gemm_for(isa, TL_F64);
+        configs[count++] = tl_small_n_gemm_for(isa);
+        if (tl_blis_family(isa) != NULL) {
+            configs[count++] = tl_blis_gemm_for(isa, TL_F32);
+            configs[count++] = tl_blis_gemm_for(isa, TL_F64);
+        }
+    }
+    return count;
+}
+
+static double value_at(const tl_gemm_config *config, const void *data, size_t index) {
+    return config->dtype == TL_F64 ? ((const double *)data)[index] : ((const float *)data)[index];
+}
+
+/* Small integers, so that every order of a sum gives the exact result. */
+static void *integers(const tl_gemm_config *config, size_t count, size_t seed) {
+    void *data = guarded_memory(count * tl_element_size(config->dtype));
+    for (size_t i = 0; i < count; i++) {
+        int value = (int)((i * i + seed * i) % 17) - 8;
+        if (config->dtype == TL_F64) {
+            ((double *)data)[i] = value;
+        } else {
+            ((float *)data)[i] = (float)value;
+        }
+    }
+    return data;
+}
+
+/* Dirty memory that ends at a guard page, after the bytes that BLIS may read ahead into. */
+static char *packing_room(const tl_gemm_config *config, size_t bytes, size_t k) {
+    if (config->pack_a != NULL) {
+        bytes = tl_round_up(bytes + tl_max_size(config->mr, config->nr) * k * sizeof(double), 64);
+    }
+    return memset(memory_guarded_on(GUARD_AFTER, bytes), 0xFF, bytes);
+}
+
+/* B is packed a panel at a time from the last, and C is computed in two ranges of columns. */
+static void assert_multiplies(const tl_gemm_config *config, size_t m, tl_gemm_shape shape,
+                              bool b_is_transposed) {
+    const size_t n = shape.n, k = shape.k, size = tl_element_size(config->dtype);
+    const size_t b_row = b_is_transposed ? 1 : n, b_column = b_is_transposed ? k : 1;
+    const char *a = integers(config, m * k, 3), *b = integers(config, k * n, 5);
+    char *c = integers(config, m * n, 7);
+    char *packed_b = packing_room(config, config->packed_bytes(config, shape), k);
+    for (size_t panel = tl_divide_up(n, config->nr); panel-- > 0;) {
+        size_t column = panel * config->nr;
+        config->pack_b(
+            config, (tl_gemm_shape){tl_min_size(config->nr, n - column), k, 1},
+            (tl_gemm_matrix){b + column * b_column * size, (int64_t)b_row, (int64_t)b_column},
+            packed_b + config->b_offset(config, shape, column));
+    }
+    tl_gemm_args args = {.m = m,
+                         .k = k,
+                         .a = a,
+                         .a_row_stride = (int64_t)k,
+                         .a_column_stride = 1,
+                         .b_is_packed = true,
+                         .c_row_stride = (int64_t)n};
+    if (config->pack_a != NULL) {
+        char *packed_a = packing_room(config, tl_round_up(m, config->mr) * k * size, k);
+        config->pack_a(config, m, k, (tl_gemm_matrix){a, (int64_t)k, 1}, packed_a);
+        args.a = packed_a;
+    }
+    for (size_t column = 0; column < n; column += args.n) {
+        args.n = column == 0 ? tl_min_size(config->nr, n) : n - column;
+        args.b = packed_b + config->b_offset(config, shape, column);
+        args.c = c + column * size;
+        config->multiply(&args);
+    }
+
+    size_t wrong = 0;
+    for (size_t i = 0; i < m * n; i++) {
+        double sum = 0;
+        for (size_t term = 0; term < k; term++) {
+            sum += value_at(config, a, i / n * k + term) *
+                   value_at(config, b, term * b_row + i % n * b_column);
+        }
+        wrong += value_at(config, c, i) != sum;
+    }
+    cr_assert_eq(wrong, 0, "config %d of isa %u on %zu x %zu x %zu", (int)config->id, config->isa,
+                 m, n, k);
+    drop_kept();
+}
+
+TEST(gemm_config, each_multiplies_what_it_packs_in_the_bytes_that_it_asks_for) {
+    static const tl_gemm_shape shapes[] = {{1, 9, 1},   {3, 70, 1}, {4, 1031, 1}, {7, 131, 1},
+                                           {16, 81, 1}, {37, 1, 1}, {65, 300, 1}, {131, 129, 1}};
+    const tl_gemm_config *configs[MAX_CONFIGS];
+    for (size_t i = list_configs(configs); i-- > 0;) {
+        size_t tried = 0;
+        for (size_t j = 0; j < COUNT_OF(shapes); j++) {
+            if (tl_gemm_suits(configs[i], shapes[j])) {
+                assert_multiplies(configs[i], 1, shapes[j], false);
+                assert_multiplies(configs[i], 2 * configs[i]->mr + 1, shapes[j], true);
+                tried++;
+            }
+        }
+        cr_assert(tried > 0);
+        cr_assert(configs[i]->mc <= TL_MC);
+    }
+}
+
+/* The phases of a transposed convolution rely on it. */
+TEST(gemm_config, the_size_of_f32_weights_does_not_depend_on_the_choice) {
+    const tl_gemm_config *configs[MAX_CONFIGS];
+    for (size_t i = list_configs(configs); i-- > 0;) {
+        const tl_gemm_config *fallback = tl_default_gemm_for(configs[i]->isa, TL_F32);
+        size_t different = 0;
+        for (size_t index = 0; index < 20 * 80 * 3; index++) {
+            tl_gemm_shape shape = {1 + index % 20, index / 20 % 80, 1 + index / (20 * 80) * 4};
+            const tl_gemm_config *config =
+                tl_gemm_select((tl_cpu){fallback->isa, 0}, TL_WEIGHTS_F32, shape);
+            different +=
+                config->packed_bytes(config, shape) != fallback->packed_bytes(fallback, shape);
+        }
+        cr_assert_eq(different, 0);
+    }
+}
+
+TEST(gemm_config, a_size_that_overflows_saturates) {
+    const tl_gemm_config *configs[MAX_CONFIGS];
+    for (size_t i = list_configs(configs); i-- > 0;) {
+        tl_gemm_shape shape = {4, (size_t)1 << 40, (size_t)1 << 24};
+        cr_assert_eq(configs[i]->packed_bytes(configs[i], shape), SIZE_MAX);
+    }
+}
+
+static bool is_narrow(tl_gemm_shape shape) {
+    return shape.n < 8;
+}
+
+Test(gemm_config, the_choice_follows_format_features_and_shape) {
+    const tl_features both = TL_FEATURE_AVX512_VNNI | TL_FEATURE_AVX512_BF16;
+    const tl_gemm_config other_isa = {.isa = TL_ISA_NEON},
+                         f64 = {.isa = TL_ISA_AVX512, .weights = TL_WEIGHTS_F64},
+                         featured = {.isa = TL_ISA_AVX512, .features = both},
+                         narrow = {.isa = TL_ISA_AVX512, .suits = is_narrow},
+                         plain = {.isa = TL_ISA_AVX512};
+    const tl_gemm_config *const configs[] = {&other_isa, &f64, &featured, &narrow, &plain};
+#define CHOSEN(features, weights, n)                                                            \
+    tl_gemm_first_match(configs, COUNT_OF(configs), (tl_cpu){TL_ISA_AVX512, features}, weights, \
+                        (tl_gemm_shape){n, 1, 1})
+    cr_assert_eq(CHOSEN(both, TL_WEIGHTS_F32, 4), &featured);
+    cr_assert_eq(CHOSEN(TL_FEATURE_AVX512_VNNI, TL_WEIGHTS_F32, 4), &narrow);
+    cr_assert_eq(CHOSEN(0, TL_WEIGHTS_F32, 8), &plain);
+    cr_assert_eq(CHOSEN(both, TL_WEIGHTS_F64, 8), &f64);
+}
