@@ -1,8 +1,9 @@
 //! A thread and a cell that take none of the standard library's locks, which a forked child could
 //! inherit held. `std::thread` takes a process-wide one as each thread starts and ends.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_void};
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 use std::os::unix::thread::RawPthread;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::AtomicPtr;
@@ -11,24 +12,6 @@ use std::{io, process, ptr};
 
 /// As much as a main thread has. musl's default is too little for a user's code.
 const STACK_BYTES: usize = 8 << 20;
-
-/// Room for a `pthread_attr_t`, which has at most 64 bytes on 64-bit Linux.
-type Attributes = [u64; 16];
-
-unsafe extern "C" {
-    fn pthread_attr_init(attributes: *mut Attributes) -> c_int;
-    fn pthread_attr_setstacksize(attributes: *mut Attributes, bytes: usize) -> c_int;
-    fn pthread_attr_destroy(attributes: *mut Attributes) -> c_int;
-    fn pthread_create(
-        thread: *mut RawPthread,
-        attributes: *const Attributes,
-        start: unsafe extern "C" fn(*mut c_void) -> *mut c_void,
-        argument: *mut c_void,
-    ) -> c_int;
-    fn pthread_self() -> RawPthread;
-    fn pthread_setname_np(thread: RawPthread, name: *const c_char) -> c_int;
-    fn pthread_join(thread: RawPthread, result: *mut *mut c_void) -> c_int;
-}
 
 /// The process in which something was made, to tell a forked child's copy from the original.
 #[derive(Clone, Copy, Debug)]
@@ -46,6 +29,7 @@ impl Origin {
 
 /// Dropping it waits for it to end, but not in a forked child, where its handle may name a new thread.
 pub(crate) struct Thread {
+    /// An integer. `libc::pthread_t` is a pointer with musl, and so neither `Send` nor `Sync`.
     handle: RawPthread,
     origin: Origin,
 }
@@ -57,32 +41,36 @@ impl Thread {
     ) -> io::Result<Self> {
         Self::spawn_unnamed(move || {
             // SAFETY: the handle is this thread's own, and the name ends with a zero.
-            unsafe { pthread_setname_np(pthread_self(), name.as_ptr()) };
+            unsafe { libc::pthread_setname_np(libc::pthread_self(), name.as_ptr()) };
             work();
         })
     }
 
     fn spawn_unnamed<F: FnOnce() + Send + 'static>(work: F) -> io::Result<Self> {
-        unsafe extern "C" fn start<F: FnOnce()>(work: *mut c_void) -> *mut c_void {
-            // SAFETY: `spawn_unnamed` gave this thread the box.
+        extern "C" fn start<F: FnOnce()>(work: *mut c_void) -> *mut c_void {
+            // SAFETY: only the call of `pthread_create` below starts this, and gives it the box.
             let work = unsafe { Box::from_raw(work.cast::<F>()) };
             drop(panic::catch_unwind(AssertUnwindSafe(work)));
             ptr::null_mut()
         }
-        let (work, mut thread, mut attributes) = (Box::into_raw(Box::new(work)), 0, [0; 16]);
-        // SAFETY: the attributes are set up before use, which cannot fail on Linux, and nor can
-        // setting this size. The box goes to the thread, or comes back if there is none.
-        unsafe {
-            pthread_attr_init(&mut attributes);
-            pthread_attr_setstacksize(&mut attributes, STACK_BYTES);
-            let error = pthread_create(&mut thread, &attributes, start::<F>, work.cast());
-            pthread_attr_destroy(&mut attributes);
+        let work = Box::into_raw(Box::new(work));
+        let (mut thread, mut attributes) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+        let attributes = attributes.as_mut_ptr();
+        // SAFETY: the attributes are initialised before use. On Linux that cannot fail, nor can
+        // setting this size. The box goes to the thread, or is freed here if none was started.
+        let thread = unsafe {
+            libc::pthread_attr_init(attributes);
+            libc::pthread_attr_setstacksize(attributes, STACK_BYTES);
+            let error =
+                libc::pthread_create(thread.as_mut_ptr(), attributes, start::<F>, work.cast());
+            libc::pthread_attr_destroy(attributes);
             if error != 0 {
                 drop(Box::from_raw(work));
                 return Err(io::Error::from_raw_os_error(error));
             }
-        }
-        Ok(Self { handle: thread, origin: Origin::here() })
+            thread.assume_init()
+        };
+        Ok(Self { handle: thread as RawPthread, origin: Origin::here() })
     }
 }
 
@@ -91,7 +79,7 @@ impl Drop for Thread {
         if self.origin.is_here() {
             // SAFETY: the thread is never detached, and is joined only here. A thread that drops
             // itself gets an error, and goes on.
-            unsafe { pthread_join(self.handle, ptr::null_mut()) };
+            unsafe { libc::pthread_join(self.handle as libc::pthread_t, ptr::null_mut()) };
         }
     }
 }

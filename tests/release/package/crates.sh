@@ -45,7 +45,7 @@ sys_out_dir() {
 test_path() {
     by_path outside
     run_tests true
-    same "the list of dependencies" $'outside\ntenlane\ntenlane-sys' \
+    same "the list of dependencies" $'outside\ntenlane\nlibc\ntenlane-sys' \
         "$(cargo tree --edges normal --prefix none | cut -d ' ' -f 1)"
 }
 

@@ -1,6 +1,5 @@
 //! The worker's side: finding the function, calling it and reporting back.
 
-use std::ffi::c_int;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Write};
@@ -8,6 +7,8 @@ use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 use std::process;
+
+use libc::{STDIN_FILENO, STDOUT_FILENO, dup2};
 
 use super::orphan::{self, Namespace, Parent};
 use super::sealed::Value;
@@ -100,14 +101,13 @@ fn call(function: &Function<'_>, socket: &mut UnixStream, parent: &Parent) -> Re
 
 /// Takes the socket from standard output, and gives the process its real output and no input.
 fn take_socket() -> io::Result<UnixStream> {
-    unsafe extern "C" {
-        fn dup2(from: c_int, to: c_int) -> c_int;
-    }
     io::stdout().flush()?;
     let socket = io::stdout().as_fd().try_clone_to_owned()?;
     let nothing = File::open("/dev/null")?;
     // SAFETY: the standard streams stay open, and no owned descriptor is replaced.
-    if unsafe { dup2(0, 1) < 0 || dup2(nothing.as_raw_fd(), 0) < 0 } {
+    if unsafe {
+        dup2(STDIN_FILENO, STDOUT_FILENO) < 0 || dup2(nothing.as_raw_fd(), STDIN_FILENO) < 0
+    } {
         return Err(io::Error::last_os_error());
     }
     Ok(socket.into())

@@ -2,36 +2,28 @@
 //! for the parent to decide, so a worker is born with it blocked, and then ignores it.
 
 use std::ffi::c_int;
-use std::ptr;
+use std::{mem, ptr};
 
-const SIGINT: c_int = 2;
-const SIG_BLOCK: c_int = 0;
-const SIG_UNBLOCK: c_int = 1;
-const SIG_SETMASK: c_int = 2;
-const SIG_DFL: usize = 0;
-const SIG_IGN: usize = 1;
+use libc::{SIG_BLOCK, SIG_DFL, SIG_IGN, SIG_SETMASK, SIG_UNBLOCK, SIGINT, sigset_t};
 
-/// A `sigset_t`, in glibc and musl alike. Signal `n` is bit `n - 1`.
-type SignalSet = [u64; 16];
-
-/// Room for a `struct sigaction`, whose first word is the handler.
-type Action = [usize; 19];
-
-unsafe extern "C" {
-    fn pthread_sigmask(how: c_int, set: *const SignalSet, old: *mut SignalSet) -> c_int;
-    fn sigaction(signal: c_int, action: *const Action, old: *mut Action) -> c_int;
+/// Changes the calling thread's signal mask, and returns the old one.
+fn change_mask(how: c_int, set: &sigset_t) -> sigset_t {
+    // SAFETY: all zeros is a valid `sigset_t`, and with a valid `how` the call cannot fail.
+    unsafe {
+        let mut old = mem::zeroed();
+        libc::pthread_sigmask(how, set, &mut old);
+        old
+    }
 }
 
-/// Changes the calling thread's mask, and gives the old one.
-fn change_mask(how: c_int, set: &SignalSet) -> SignalSet {
-    let mut old = [0; 16];
-    // SAFETY: both sets have the C type's size, and with a valid `how` the call cannot fail.
-    unsafe { pthread_sigmask(how, set, &mut old) };
-    old
-}
-
-fn only_interrupt() -> SignalSet {
-    std::array::from_fn(|word| if word == 0 { 1 << (SIGINT - 1) } else { 0 })
+fn only_interrupt() -> sigset_t {
+    // SAFETY: all zeros is a valid `sigset_t`, and `SIGINT` is a valid signal.
+    unsafe {
+        let mut set = mem::zeroed();
+        libc::sigemptyset(&mut set);
+        libc::sigaddset(&mut set, SIGINT);
+        set
+    }
 }
 
 /// A process that `spawn` starts inherits the mask. The caller's own signal is only delayed.
@@ -44,12 +36,13 @@ pub(super) fn blocked<T>(spawn: impl FnOnce() -> T) -> T {
 
 /// Ignoring also discards a signal that is pending. A handler that the program installed stays.
 pub(super) fn ignore() {
-    let mut action: Action = [0; 19];
-    // SAFETY: the struct has room for the C type, and goes back with only its handler changed.
+    // SAFETY: all zeros is a valid `sigaction`, and it goes back with only its handler changed.
     unsafe {
-        if sigaction(SIGINT, ptr::null(), &mut action) == 0 && action[0] == SIG_DFL {
-            action[0] = SIG_IGN;
-            sigaction(SIGINT, &action, ptr::null_mut());
+        let mut action: libc::sigaction = mem::zeroed();
+        if libc::sigaction(SIGINT, ptr::null(), &mut action) == 0 && action.sa_sigaction == SIG_DFL
+        {
+            action.sa_sigaction = SIG_IGN;
+            libc::sigaction(SIGINT, &action, ptr::null_mut());
         }
     }
     change_mask(SIG_UNBLOCK, &only_interrupt());
