@@ -1,4 +1,4 @@
-/* The allocator hooks that a runtime has unless it is given others. */
+/* A runtime's default allocator hooks. */
 #ifndef TL_OS_ALLOCATOR_H
 #define TL_OS_ALLOCATOR_H
 

@@ -1,5 +1,5 @@
-/* A file that is being written, and that no one sees under its name until it is complete. Functions
- * that return `int` return 0 or an errno. */
+/* Replacing a file atomically: the new contents appear under the name only once they are complete.
+ * Functions that return `int` return 0 or an errno. */
 #ifndef TL_OS_ATOMIC_FILE_H
 #define TL_OS_ATOMIC_FILE_H
 
@@ -10,25 +10,25 @@
 #include <stddef.h>
 
 typedef struct tl_atomic_file {
-    tl_save_directory place;
+    tl_save_directory directory;
     int descriptor;
-    const char *name; /* within the path that was given */
+    const char *name; /* points into the caller's path */
     bool exclusive;
-    bool linked; /* the temporary name is in the directory */
+    bool linked; /* `temporary` exists in the directory */
     char temporary[TL_TEMPORARY_NAME];
 } tl_atomic_file;
 
-/* What is at `path` already must be a regular file that the caller may write, and nothing may be
- * there if `exclusive`. The file will have `bytes`. `scratch` has TL_ATTRIBUTE_SCRATCH bytes, for
- * this call only. Close the draft even on failure. */
+/* If `path` exists, it must be a regular file that the caller may write, and `exclusive` must be
+ * false. `bytes` is the size that will be written. `scratch` has TL_ATTRIBUTE_SCRATCH bytes, and is
+ * used only during this call. Close the file even on failure. */
 int tl_os_atomic_file_open(const char *path, bool exclusive, uint64_t bytes, char *scratch,
-                           tl_atomic_file *draft);
-int tl_os_atomic_file_write(const tl_atomic_file *draft, const void *data, size_t bytes);
+                           tl_atomic_file *file);
+int tl_os_atomic_file_write(const tl_atomic_file *file, const void *data, size_t bytes);
 
-/* Puts the contents on the disk, and then under the name. */
-int tl_os_atomic_file_commit(tl_atomic_file *draft);
+/* Syncs the contents to disk, and then renames the file into place. */
+int tl_os_atomic_file_commit(tl_atomic_file *file);
 
-/* Leaves no trace of a draft that was not published. */
-void tl_os_atomic_file_close(const tl_atomic_file *draft);
+/* Deletes the file unless it was committed. */
+void tl_os_atomic_file_close(const tl_atomic_file *file);
 
 #endif

@@ -13,7 +13,7 @@ typedef struct tl_byte_range {
 
 #define TL_ALL_BYTES ((tl_byte_range){0, 0})
 
-/* Neither waits: they give EAGAIN if another description's lock is in the way. */
+/* Neither waits: they return EAGAIN if another description's lock is in the way. */
 int tl_os_lock_range(const tl_shared_file *file, tl_byte_range range, tl_byte_lock lock);
 int tl_os_lock_byte(const tl_shared_file *file, uint64_t byte, tl_byte_lock lock);
 

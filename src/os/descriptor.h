@@ -4,8 +4,8 @@
 
 #include <stdint.h>
 
-/* As openat, and the library's only way to open a file: it gives a descriptor above 2, with
- * O_CLOEXEC, or -1 and errno. A signal does not interrupt it. */
+/* The library's only way to open a file. Like openat, but it adds O_CLOEXEC and retries on EINTR.
+ * Returns a descriptor above 2, or -1 with errno set. */
 int tl_os_open_at(int directory, const char *path, int flags, unsigned mode);
 
 /* A descriptor that becomes readable when the process has ended, or -1. */

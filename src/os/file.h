@@ -11,27 +11,27 @@ typedef struct tl_file {
     uint64_t size, device, inode;
 } tl_file;
 
-/* Of a file's `st_mode`: a directory gives EISDIR, and a pipe or device ESPIPE. */
+/* Checks an `st_mode`: a directory gives EISDIR, and a pipe or device ESPIPE. */
 int tl_os_check_regular(unsigned mode);
 
-/* Opens a file for reading, if it passes that check. */
+/* Opens a regular file for reading. */
 int tl_os_file_open(const char *path, tl_file *file);
 void tl_os_file_close(const tl_file *file);
 
-/* Reads all of `bytes`, or gives ENODATA if the file ends first. */
+/* Reads all of `bytes`, or returns ENODATA if the file ends first. */
 int tl_os_file_read(const tl_file *file, uint64_t offset, void *buffer, size_t bytes);
 
 /* Maps the whole file, read-only. The mapping outlasts the descriptor. */
 int tl_os_file_map(const tl_file *file, char **start);
 void tl_os_file_unmap(char *start, size_t bytes);
 
-/* Gives ENOENT if nothing is at `path`. */
+/* Returns ENOENT if nothing is at `path`. */
 int tl_os_look_at(const char *path, bool *is_directory);
 
-/* Gives ERANGE if the path does not fit. */
+/* Returns ERANGE if the path does not fit. */
 int tl_os_working_directory(char *path, size_t capacity);
 
-/* Gives EFBIG if the process may not make a file of this size. Trying would raise SIGXFSZ. */
+/* Returns EFBIG if the process may not make a file of this size. Trying would raise SIGXFSZ. */
 int tl_os_check_file_size(uint64_t bytes);
 
 #endif

@@ -6,14 +6,14 @@
 #include <stdint.h>
 
 typedef struct tl_fork_watch {
-    _Atomic uint64_t *page;   /* reads zero after a fork; NULL where the kernel cannot do that */
-    _Atomic uint64_t numbers; /* handed out so far, by this process and its ancestors */
+    _Atomic uint64_t *page;   /* the kernel zeroes it in a child; NULL where it cannot */
+    _Atomic uint64_t numbers; /* process numbers issued, here and in ancestors */
 } tl_fork_watch;
 
 void tl_os_fork_watch_open(tl_fork_watch *watch);
 void tl_os_fork_watch_close(tl_fork_watch *watch);
 
-/* A number, never zero, that is fixed within a process and differs from each ancestor's. */
+/* A nonzero number that is constant within a process, and differs from that of each ancestor. */
 uint64_t tl_os_process_number(tl_fork_watch *watch);
 
 #endif

@@ -32,14 +32,14 @@ void tl_os_liveness_release(tl_liveness *liveness, bool inherited);
 /* Whether member `id` is alive. It is true on any doubt or error, and false is final. */
 bool tl_os_liveness_probe(const tl_shared_file *file, uint64_t id);
 
-/* Makes `file` a holder, or gives EAGAIN while holders are excluded. A forked child shares the
+/* Makes `file` a holder, or returns EAGAIN while holders are excluded. A forked child shares the
  * hold, and can keep it after this process dies. */
 int tl_os_liveness_hold_file(const tl_shared_file *file);
 
 /* Closes the descriptor of a holder that has mapped the file, if the mapping can keep the hold. */
 void tl_os_liveness_keep_by_mapping(tl_shared_file *file);
 
-/* Proves that the file has no holder and keeps new ones out, or gives EAGAIN. */
+/* Proves that the file has no holder and keeps new ones out, or returns EAGAIN. */
 int tl_os_liveness_exclude_holders(const tl_shared_file *file);
 
 /* Ends a hold or an exclusion, for forked children too. A hold that is kept by a mapping ends with

@@ -13,25 +13,27 @@ typedef struct tl_shared_file {
     uint64_t device, inode, bytes;
 } tl_shared_file;
 
-/* Gives EPERM for another user's file, and EBADF for a link or whatever else is not regular. */
+/* Returns EPERM for another user's file, and EBADF for a symbolic link or other non-regular
+ * file. */
 int tl_os_shared_open(const char *path, tl_shared_file *file);
 
 /* Sets `on_known_file_system`, which is false until then. */
 void tl_os_shared_identify_file_system(tl_shared_file *file);
 
-/* A new description of the same file. `path` is tried only where there is no /proc. */
-int tl_os_shared_reopen(const tl_shared_file *file, const char *path, tl_shared_file *again);
+/* Opens the same file again, with locks of its own. `path` is only a fallback, since the file may
+ * have lost its name. */
+int tl_os_shared_reopen(const tl_shared_file *file, const char *path, tl_shared_file *reopened);
 
-/* An empty file with no name, or EOPNOTSUPP where it could not be given one later. */
+/* Creates an empty file with no name. Returns EOPNOTSUPP where it could not be linked later. */
 int tl_os_shared_create_unnamed(const char *directory, tl_shared_file *file);
 int tl_os_shared_create(const char *path, tl_shared_file *file);
 
-/* Gives the file the name `path`. `old_path` is the name that it has, or NULL. */
+/* Hard-links the file as `path`. `old_path` is its current name, or NULL if it has none. */
 int tl_os_shared_link(const tl_shared_file *file, const char *old_path, const char *path);
 int tl_os_shared_unlink(const char *path);
 void tl_os_shared_close(tl_shared_file *file);
 
-/* Gives ENOENT if `path` names another file, or none. */
+/* Returns ENOENT if `path` names another file, or none. */
 int tl_os_shared_check_name(const tl_shared_file *file, const char *path);
 
 typedef struct tl_file_piece {
@@ -39,14 +41,15 @@ typedef struct tl_file_piece {
     const char *data;
 } tl_file_piece;
 
-/* Sets aside room for the whole file, so that no access to it can fault for want of space. It is
- * zeros but for `known`, which may be empty. Writing that now spares clearing its pages first. */
-int tl_os_shared_reserve(tl_shared_file *file, uint64_t bytes, tl_file_piece known);
+/* Allocates the whole file, so that no access through a mapping can fault for lack of space. The
+ * file holds zeros except for `initial`, which may be empty. Writing that here saves zeroing its
+ * pages first. */
+int tl_os_shared_reserve(tl_shared_file *file, uint64_t bytes, tl_file_piece initial);
 
 /* The bytes free on the file's file system, or UINT64_MAX if it does not say. */
-uint64_t tl_os_shared_room(const tl_shared_file *file);
+uint64_t tl_os_shared_free_bytes(const tl_shared_file *file);
 
-/* Gives ENODATA if the file ends first. */
+/* Returns ENODATA if the file ends first. */
 int tl_os_shared_read(const tl_shared_file *file, uint64_t offset, void *buffer, size_t bytes);
 
 int tl_os_shared_map(const tl_shared_file *file, size_t bytes, void **address);

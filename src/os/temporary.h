@@ -1,5 +1,5 @@
-/* The names of files that are being saved, and removing those that killed saves left. Functions
- * that return `int` return 0 or an errno. */
+/* Naming the temporary files of saves, and removing the leftovers of saves that were killed.
+ * Functions that return `int` return 0 or an errno. */
 #ifndef TL_OS_TEMPORARY_H
 #define TL_OS_TEMPORARY_H
 
@@ -7,29 +7,31 @@
 
 enum { TL_TEMPORARY_SLOTS = 16, TL_TEMPORARY_NAME = 64 };
 
-/* A directory, and how the names start of the files there whose locks this process can see. */
+/* An open directory. Temporary files there whose names start with `prefix` were made under this
+ * boot and mount, so this process can see their locks. */
 typedef struct tl_save_directory {
-    int directory; /* the caller's to close, unless it is negative */
+    int descriptor; /* the caller's to close, unless it is negative */
     char prefix[40];
 } tl_save_directory;
 
-int tl_os_save_directory_open(const char *path, tl_save_directory *place);
+int tl_os_save_directory_open(const char *path, tl_save_directory *directory);
 
-/* The name of a slot, or a random one from TL_TEMPORARY_SLOTS on. Its file must be locked while it
- * has that name. With no `place`, the name is random, and needs no lock. */
-int tl_os_temporary_name(const tl_save_directory *place, unsigned slot,
+/* The name of slot number `slot`, or a random name from TL_TEMPORARY_SLOTS on. A file must stay
+ * locked while it has such a name. If `directory` is NULL, the name is random and needs no lock. */
+int tl_os_temporary_name(const tl_save_directory *directory, unsigned slot,
                          char name[TL_TEMPORARY_NAME]);
 
-/* Gives EEXIST if another has the lock, and ENOLCK if there are no locks. */
+/* Returns EEXIST if the file is already locked, and ENOLCK if the file system has no locks. */
 int tl_os_temporary_lock(int descriptor);
 
-/* The same, and EEXIST too if `name` has stopped being this file's. */
-int tl_os_temporary_claim(int directory, const char *name, int descriptor);
+/* Locks likewise, and also returns EEXIST if `name` no longer refers to this file. */
+int tl_os_temporary_claim(int parent, const char *name, int descriptor);
 
-/* Unlocks the file as well, which a forked child may still have open. */
+/* Unlocks the file first, since a forked child may still have it open. */
 void tl_os_temporary_close(int descriptor);
 
-/* `path` is the directory's, and `bytes` is the size of the save that pays for the search. */
-void tl_os_remove_leftovers(const tl_save_directory *place, const char *path, uint64_t bytes);
+/* `path` is the directory's path. The search is bounded in proportion to `bytes`, the size of the
+ * save. */
+void tl_os_remove_leftovers(const tl_save_directory *directory, const char *path, uint64_t bytes);
 
 #endif

@@ -1,4 +1,4 @@
-/* tenlane-shm: looks after shared segments from the command line. */
+/* tenlane-shm: lists, inspects, removes, loads and saves shared segments from the command line. */
 #include "os/directory.h"
 #include "tenlane.h"
 #include "tool/print.h"
@@ -7,7 +7,7 @@
 #include <limits.h>
 #include <string.h>
 
-enum { FAILED = 1, MISUSED = 2 };
+enum { FAILED = 1, USAGE_ERROR = 2 };
 
 static const char usage[] =
     "Usage: tenlane-shm [OPTION]... COMMAND [ARGUMENT]...\n"
@@ -38,14 +38,14 @@ typedef struct invocation {
     int word_count;
 } invocation;
 
-static int complain(const char *problem, const char *word) {
+static int usage_error(const char *problem, const char *word) {
     fprintf(stderr, "tenlane-shm: %s", problem);
     print_escaped(stderr, word);
     fputs("\nTry tenlane-shm --help.\n", stderr);
-    return MISUSED;
+    return USAGE_ERROR;
 }
 
-/* The library has escaped its message. */
+/* The library's messages are already escaped. */
 static int report(const invocation *call, tl_status status) {
     if (status != TL_OK) {
         fprintf(stderr, "tenlane-shm: %s\n", tl_context_error(call->ctx));
@@ -53,9 +53,9 @@ static int report(const invocation *call, tl_status status) {
     return status == TL_OK ? 0 : FAILED;
 }
 
-typedef tl_status survey_fn(tl_context *ctx, uint64_t flags, tl_listing **out);
+typedef tl_status listing_fn(tl_context *ctx, uint64_t flags, tl_listing **out);
 
-static int survey(const invocation *call, survey_fn *function) {
+static int print_segments(const invocation *call, listing_fn *function) {
     tl_listing *listing;
     uint64_t flags = call->runtime.shared_namespace == NULL ? TL_ALL_NAMESPACES : 0;
     tl_status status = function(call->ctx, flags, &listing);
@@ -67,11 +67,11 @@ static int survey(const invocation *call, survey_fn *function) {
 }
 
 static int list(const invocation *call) {
-    return survey(call, tl_shared_list);
+    return print_segments(call, tl_shared_list);
 }
 
 static int sweep(const invocation *call) {
-    return survey(call, tl_shared_sweep);
+    return print_segments(call, tl_shared_sweep);
 }
 
 static tl_status describe(const invocation *call, const char *name) {
@@ -172,7 +172,7 @@ static int save(const invocation *call) {
 
 typedef struct command {
     const char *name, *arguments;
-    int least, most;
+    int min_arguments, max_arguments;
     int (*run)(const invocation *call);
 } command;
 
@@ -183,11 +183,12 @@ static const command commands[] = {
 };
 
 static int run(invocation *call, const command *chosen) {
-    if (call->word_count - 1 < chosen->least || call->word_count - 1 > chosen->most) {
-        return complain("this command takes ", chosen->arguments);
+    if (call->word_count - 1 < chosen->min_arguments ||
+        call->word_count - 1 > chosen->max_arguments) {
+        return usage_error("this command takes ", chosen->arguments);
     }
     if (call->force && chosen->run != save) {
-        return complain("--force is not an option of ", chosen->name);
+        return usage_error("--force is not an option of ", chosen->name);
     }
     tl_error error;
     tl_runtime *runtime;
@@ -216,17 +217,17 @@ static int parse(invocation *call, int count, char **arguments) {
     // NOLINTNEXTLINE(concurrency-mt-unsafe): there is one thread
     while ((letter = getopt_long(count, arguments, ":h", options, &found)) != -1) {
         if (letter == ':') {
-            return complain("a value must follow ", arguments[optind - 1]);
+            return usage_error("a value must follow ", arguments[optind - 1]);
         }
         if (letter == '?') {
             bool is_long = optopt == 0 || strncmp(arguments[optind - 1], "--", 2) == 0;
-            return complain("unknown option ",
-                            is_long ? arguments[optind - 1] : (char[]){'-', (char)optopt, 0});
+            return usage_error("unknown option ",
+                               is_long ? arguments[optind - 1] : (char[]){'-', (char)optopt, 0});
         }
         /* A later option could make an abbreviation ambiguous, so none is taken. */
         const char *word = arguments[optind - (optarg == arguments[optind - 1] ? 2 : 1)];
         if (found >= 0 && strcspn(word + 2, "=") != strlen(options[found].name)) {
-            return complain("unknown option ", word);
+            return usage_error("unknown option ", word);
         }
         found = -1;
         call->runtime.shared_directory = letter == 'd' ? optarg : call->runtime.shared_directory;
@@ -251,14 +252,14 @@ static int dispatch(invocation *call) {
         return 0;
     }
     if (call->word_count == 0) {
-        return complain("a command is missing", "");
+        return usage_error("a command is missing", "");
     }
     for (size_t index = 0; index < sizeof commands / sizeof *commands; index++) {
         if (strcmp(call->words[0], commands[index].name) == 0) {
             return run(call, &commands[index]);
         }
     }
-    return complain("unknown command ", call->words[0]);
+    return usage_error("unknown command ", call->words[0]);
 }
 
 int main(int count, char **arguments) {

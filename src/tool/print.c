@@ -31,7 +31,7 @@ void print_json_text(const char *text) {
             fputs("\\ufffd", stdout);
             length = 1;
         } else if (tl_is_control(text, length)) {
-            /* Those of three bytes all lie between U+2000 and U+2FFF. */
+            /* The three-byte control characters are all between U+2000 and U+2FFF. */
             printf("\\u%04x",
                    length < 3 ? at[length - 1] : 0x2000U | (at[1] & 0x3FU) << 6 | (at[2] & 0x3FU));
         } else {
@@ -71,44 +71,44 @@ static cell size_cell(uint64_t bytes) {
     for (; size >= 1024 && unit < 3; unit++) {
         size /= 1024;
     }
-    cell made;
-    snprintf(made.text, sizeof made.text, "%.1f %s", size, units[unit]);
-    return made;
+    cell result;
+    snprintf(result.text, sizeof result.text, "%.1f %s", size, units[unit]);
+    return result;
 }
 
 static cell contents_cell(const tl_segment_info *segment) {
-    cell made = {""};
+    cell result = {""};
     size_t count = segment->field_count;
     const char *plural = count == 1 ? "" : "s";
     switch (segment->kind) {
     case TL_SEGMENT_TENSOR:
-        snprintf(made.text, sizeof made.text, "%s %s", tl_dtype_name(segment->fields->dtype),
+        snprintf(result.text, sizeof result.text, "%s %s", tl_dtype_name(segment->fields->dtype),
                  tl_shape_text(segment->fields->shape, segment->fields->rank).text);
         break;
     case TL_SEGMENT_BUNDLE:
     case TL_SEGMENT_BOARD:
-        snprintf(made.text, sizeof made.text, "%zu tensor%s", count, plural);
+        snprintf(result.text, sizeof result.text, "%zu tensor%s", count, plural);
         break;
     case TL_SEGMENT_QUEUE:
     case TL_SEGMENT_LOADER:
-        snprintf(made.text, sizeof made.text, "%" PRIu64 " x %zu tensor%s", segment->capacity,
+        snprintf(result.text, sizeof result.text, "%" PRIu64 " x %zu tensor%s", segment->capacity,
                  count, plural);
         break;
     case TL_SEGMENT_SEMAPHORE:
     case TL_SEGMENT_BARRIER:
-        snprintf(made.text, sizeof made.text, "%s %" PRIu64,
+        snprintf(result.text, sizeof result.text, "%s %" PRIu64,
                  segment->kind == TL_SEGMENT_BARRIER ? "parties" : "limit", segment->capacity);
         break;
     default:
-        made.text[0] = '-';
+        result.text[0] = '-';
     }
-    return made;
+    return result;
 }
 
 static cell text_cell(const char *text) {
-    cell made;
-    tl_escape(text[0] != '\0' ? text : "-", made.text, sizeof made.text);
-    return made;
+    cell result;
+    tl_escape(text[0] != '\0' ? text : "-", result.text, sizeof result.text);
+    return result;
 }
 
 /* Row 0 has the headings. */

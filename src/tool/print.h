@@ -1,4 +1,4 @@
-/* Printing segments, for people or as JSON. Their names are other people's text, so all of it is
+/* Printing segments, as text or as JSON. Names come from other processes, so all text is
  * escaped. */
 #ifndef TL_TOOL_PRINT_H
 #define TL_TOOL_PRINT_H
@@ -12,7 +12,7 @@ void print_escaped(FILE *stream, const char *text);
 
 void print_listing(const tl_listing *listing, bool json);
 
-/* With every tensor. */
+/* The long form, which lists every tensor. */
 void print_segment(const tl_segment_info *segment, bool json);
 
 void print_json_text(const char *text);

@@ -1,14 +1,14 @@
-/* The allocator hooks that a runtime has unless it is given others.
+/* The default allocator: malloc for small blocks, and mmap for large ones.
  *
- * A large block is a mapping of its own, so freeing it gives its pages back to the system. malloc
- * would put small blocks into the hole, and keep what is left of it resident. */
+ * Each large block is a separate mapping, so freeing it returns its pages to the system. malloc
+ * would reuse part of the hole for small blocks, and keep the rest resident. */
 #include "os/allocator.h"
 
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
-enum { LEAST_MAPPED = 256 << 10, LARGEST_PAGE = 64 << 10 };
+enum { MMAP_THRESHOLD = 256 << 10, LARGEST_PAGE = 64 << 10 };
 
 static size_t mapped_bytes(size_t size) {
     return size + -size % LARGEST_PAGE;
@@ -19,7 +19,7 @@ static char *map(size_t bytes) {
     return memory != MAP_FAILED ? memory : NULL;
 }
 
-/* Huge pages save most of the cost of first touching a block. The system gives only whole ones
+/* Transparent huge pages avoid most page faults. The kernel uses one only where it fits whole
  * inside the mapping, so the block never takes more memory than its size. */
 static char *map_huge_pages(size_t bytes) {
     char *space = map(bytes + TL_HUGE_PAGE);
@@ -37,7 +37,7 @@ static char *map_huge_pages(size_t bytes) {
 
 void *tl_os_allocate(void *user, size_t size, size_t alignment) {
     (void)user;
-    if (size >= LEAST_MAPPED) {
+    if (size >= MMAP_THRESHOLD) {
         return size >= TL_HUGE_PAGE ? map_huge_pages(mapped_bytes(size)) : map(mapped_bytes(size));
     }
     void *memory = NULL;
@@ -46,7 +46,7 @@ void *tl_os_allocate(void *user, size_t size, size_t alignment) {
 
 void tl_os_deallocate(void *user, void *memory, size_t size, size_t alignment) {
     (void)user, (void)alignment;
-    if (size >= LEAST_MAPPED) {
+    if (size >= MMAP_THRESHOLD) {
         munmap(memory, mapped_bytes(size));
     } else {
         free(memory);

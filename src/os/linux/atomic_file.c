@@ -1,4 +1,5 @@
-/* Writing a file beside the one that it will replace, and renaming it into place. */
+/* Writing a temporary file (O_TMPFILE where possible) in the target's directory, and renaming it
+ * into place. */
 #include "os/atomic_file.h"
 
 #include "os/descriptor.h"
@@ -14,109 +15,109 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-static int open_parent(const char *path, char parent[PATH_MAX], tl_atomic_file *draft) {
+static int open_parent(const char *path, char parent[PATH_MAX], tl_atomic_file *file) {
     const char *slash = strrchr(path, '/');
-    draft->name = slash != NULL ? slash + 1 : path;
-    size_t length = (size_t)(draft->name - path);
+    file->name = slash != NULL ? slash + 1 : path;
+    size_t length = (size_t)(file->name - path);
     if (length + sizeof "." > PATH_MAX) {
         return ENAMETOOLONG;
     }
     memcpy(parent, path, length);
     memcpy(parent + length, ".", sizeof ".");
-    int error = tl_os_save_directory_open(parent, &draft->place);
-    return error == 0 && draft->name[0] == '\0' ? EISDIR : error;
+    int error = tl_os_save_directory_open(parent, &file->directory);
+    return error == 0 && file->name[0] == '\0' ? EISDIR : error;
 }
 
-/* Renaming would replace anything at all, so this refuses what writing in place would. */
-static int check_replaceable(const tl_atomic_file *draft, const struct stat *old) {
-    if (draft->exclusive) {
+/* rename replaces any kind of file, so this refuses what opening it for writing would refuse. */
+static int check_replaceable(const tl_atomic_file *file, const struct stat *old) {
+    if (file->exclusive) {
         return EEXIST;
     }
     int error = tl_os_check_regular(old->st_mode);
-    if (error == 0 && faccessat(draft->place.directory, draft->name, W_OK, AT_EACCESS) != 0) {
+    if (error == 0 && faccessat(file->directory.descriptor, file->name, W_OK, AT_EACCESS) != 0) {
         return errno;
     }
     return error;
 }
 
-/* Gives EEXIST if the name is another's, or if another save took the new file for a leftover before
- * it was locked. That save removes it. */
-static int create_named(tl_atomic_file *draft, unsigned mode, bool locked) {
-    int directory = draft->place.directory;
-    draft->descriptor =
-        tl_os_open_at(directory, draft->temporary, O_CREAT | O_EXCL | O_WRONLY, mode);
-    if (draft->descriptor < 0) {
+/* Returns EEXIST if the name is taken. It also does if another save mistook the new file for a
+ * leftover before it was locked, in which case that save removes it. */
+static int create_named(tl_atomic_file *file, unsigned mode, bool locked) {
+    int directory = file->directory.descriptor;
+    file->descriptor = tl_os_open_at(directory, file->temporary, O_CREAT | O_EXCL | O_WRONLY, mode);
+    if (file->descriptor < 0) {
         return errno;
     }
-    int error = locked ? tl_os_temporary_claim(directory, draft->temporary, draft->descriptor) : 0;
+    int error = locked ? tl_os_temporary_claim(directory, file->temporary, file->descriptor) : 0;
     if (error != 0) {
-        close(draft->descriptor);
-        draft->descriptor = -1;
+        close(file->descriptor);
+        file->descriptor = -1;
     }
     if (error != 0 && error != EEXIST) {
-        unlinkat(directory, draft->temporary, 0);
+        unlinkat(directory, file->temporary, 0);
     }
     return error;
 }
 
-/* /proc/self/fd would not do: it is empty once the main thread has ended. */
-static int link_nameless(const tl_atomic_file *draft, bool locked) {
+/* /proc/self/fd is empty once the main thread has ended, so this uses /proc/thread-self. */
+static int link_unnamed(const tl_atomic_file *file, bool locked) {
     char self[48];
-    snprintf(self, sizeof self, "/proc/thread-self/fd/%d", draft->descriptor);
-    if (locked && tl_os_temporary_lock(draft->descriptor) != 0) {
+    snprintf(self, sizeof self, "/proc/thread-self/fd/%d", file->descriptor);
+    if (locked && tl_os_temporary_lock(file->descriptor) != 0) {
         return ENOLCK;
     }
-    int directory = draft->place.directory;
-    return linkat(AT_FDCWD, self, directory, draft->temporary, AT_SYMLINK_FOLLOW) != 0 ? errno : 0;
+    int directory = file->directory.descriptor;
+    return linkat(AT_FDCWD, self, directory, file->temporary, AT_SYMLINK_FOLLOW) != 0 ? errno : 0;
 }
 
-/* Takes the first temporary name that is free, and creates the file if it has none yet. */
-static int name_draft(tl_atomic_file *draft, unsigned mode) {
+/* Gives the file the first free temporary name, and creates it if it does not exist yet. */
+static int name_temporary(tl_atomic_file *file, unsigned mode) {
     int error = EEXIST;
     for (unsigned slot = 0; slot <= TL_TEMPORARY_SLOTS + 1 && (error == EEXIST || error == ENOLCK);
          slot++) {
         bool locked = error != ENOLCK && slot <= TL_TEMPORARY_SLOTS;
-        error = tl_os_temporary_name(locked ? &draft->place : NULL, slot, draft->temporary);
+        error = tl_os_temporary_name(locked ? &file->directory : NULL, slot, file->temporary);
         if (error == 0) {
-            error = draft->descriptor < 0 ? create_named(draft, mode, locked)
-                                          : link_nameless(draft, locked);
+            error = file->descriptor < 0 ? create_named(file, mode, locked)
+                                         : link_unnamed(file, locked);
         }
     }
-    draft->linked = error == 0;
+    file->linked = error == 0;
     return error;
 }
 
-/* A file with no name vanishes if the process is killed. It is named later through /proc, so a
- * system without either gets a named file from the start. */
-static int create_draft(tl_atomic_file *draft, unsigned mode) {
+/* An O_TMPFILE file vanishes if the process is killed. Naming it later needs /proc, so without
+ * either of those the file is named from the start. */
+static int create_temporary(tl_atomic_file *file, unsigned mode) {
     bool has_proc;
     if (tl_os_look_at("/proc/thread-self/fd", &has_proc) == 0 && has_proc) {
-        draft->descriptor = tl_os_open_at(draft->place.directory, ".", O_TMPFILE | O_WRONLY, mode);
+        file->descriptor =
+            tl_os_open_at(file->directory.descriptor, ".", O_TMPFILE | O_WRONLY, mode);
     }
-    return draft->descriptor < 0 ? name_draft(draft, mode) : 0;
+    return file->descriptor < 0 ? name_temporary(file, mode) : 0;
 }
 
 int tl_os_atomic_file_open(const char *path, bool exclusive, uint64_t bytes, char *scratch,
-                           tl_atomic_file *draft) {
-    *draft = (tl_atomic_file){.place.directory = -1, .descriptor = -1, .exclusive = exclusive};
-    int error = open_parent(path, scratch, draft);
+                           tl_atomic_file *file) {
+    *file = (tl_atomic_file){.directory.descriptor = -1, .descriptor = -1, .exclusive = exclusive};
+    int error = open_parent(path, scratch, file);
     if (error != 0) {
         return error;
     }
-    tl_os_remove_leftovers(&draft->place, scratch, bytes);
+    tl_os_remove_leftovers(&file->directory, scratch, bytes);
     struct stat old;
-    if (fstatat(draft->place.directory, draft->name, &old, 0) != 0) {
-        return errno == ENOENT ? create_draft(draft, 0666) : errno;
+    if (fstatat(file->directory.descriptor, file->name, &old, 0) != 0) {
+        return errno == ENOENT ? create_temporary(file, 0666) : errno;
     }
-    error = check_replaceable(draft, &old);
-    error = error == 0 ? create_draft(draft, 0600) : error;
-    return error == 0 ? tl_os_copy_attributes(path, &old, draft->descriptor, scratch) : error;
+    error = check_replaceable(file, &old);
+    error = error == 0 ? create_temporary(file, 0600) : error;
+    return error == 0 ? tl_os_copy_attributes(path, &old, file->descriptor, scratch) : error;
 }
 
-int tl_os_atomic_file_write(const tl_atomic_file *draft, const void *data, size_t bytes) {
+int tl_os_atomic_file_write(const tl_atomic_file *file, const void *data, size_t bytes) {
     for (size_t done = 0; done < bytes;) {
         ssize_t wrote =
-            TEMP_FAILURE_RETRY(write(draft->descriptor, (const char *)data + done, bytes - done));
+            TEMP_FAILURE_RETRY(write(file->descriptor, (const char *)data + done, bytes - done));
         if (wrote <= 0) {
             return wrote < 0 ? errno : EIO;
         }
@@ -125,30 +126,31 @@ int tl_os_atomic_file_write(const tl_atomic_file *draft, const void *data, size_
     return 0;
 }
 
-static int rename_draft(tl_atomic_file *draft) {
-    int directory = draft->place.directory;
-    if (draft->exclusive) {
-        /* Linking never replaces. It is the second choice, as some file systems have no links. */
+static int rename_into_place(tl_atomic_file *file) {
+    int directory = file->directory.descriptor;
+    if (file->exclusive) {
+        /* link never replaces a file either. It is only the fallback, since some file systems have
+         * no hard links. */
         enum { NO_REPLACE = 1 };
-        if (syscall(SYS_renameat2, directory, draft->temporary, directory, draft->name,
-                    NO_REPLACE) != 0) {
-            return linkat(directory, draft->temporary, directory, draft->name, 0) != 0 ? errno : 0;
+        if (syscall(SYS_renameat2, directory, file->temporary, directory, file->name, NO_REPLACE) !=
+            0) {
+            return linkat(directory, file->temporary, directory, file->name, 0) != 0 ? errno : 0;
         }
-    } else if (renameat(directory, draft->temporary, directory, draft->name) != 0) {
+    } else if (renameat(directory, file->temporary, directory, file->name) != 0) {
         return errno;
     }
-    draft->linked = false;
+    file->linked = false;
     return 0;
 }
 
-int tl_os_atomic_file_commit(tl_atomic_file *draft) {
-    if (TEMP_FAILURE_RETRY(fsync(draft->descriptor)) != 0) {
+int tl_os_atomic_file_commit(tl_atomic_file *file) {
+    if (TEMP_FAILURE_RETRY(fsync(file->descriptor)) != 0) {
         return errno;
     }
-    int error = draft->linked ? 0 : name_draft(draft, 0);
-    error = error == 0 ? rename_draft(draft) : error;
-    /* The file is in place whether or not the directory can be read, and so synced. */
-    int listing = error == 0 ? tl_os_open_at(draft->place.directory, ".", O_RDONLY, 0) : -1;
+    int error = file->linked ? 0 : name_temporary(file, 0);
+    error = error == 0 ? rename_into_place(file) : error;
+    /* Syncing the directory needs read access to it. The file is in place even if that fails. */
+    int listing = error == 0 ? tl_os_open_at(file->directory.descriptor, ".", O_RDONLY, 0) : -1;
     if (listing >= 0) {
         TEMP_FAILURE_RETRY(fsync(listing));
         close(listing);
@@ -156,14 +158,14 @@ int tl_os_atomic_file_commit(tl_atomic_file *draft) {
     return error;
 }
 
-void tl_os_atomic_file_close(const tl_atomic_file *draft) {
-    if (draft->linked) {
-        unlinkat(draft->place.directory, draft->temporary, 0);
+void tl_os_atomic_file_close(const tl_atomic_file *file) {
+    if (file->linked) {
+        unlinkat(file->directory.descriptor, file->temporary, 0);
     }
-    if (draft->descriptor >= 0) {
-        tl_os_temporary_close(draft->descriptor);
+    if (file->descriptor >= 0) {
+        tl_os_temporary_close(file->descriptor);
     }
-    if (draft->place.directory >= 0) {
-        close(draft->place.directory);
+    if (file->directory.descriptor >= 0) {
+        close(file->directory.descriptor);
     }
 }

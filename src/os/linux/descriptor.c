@@ -1,13 +1,13 @@
 /* Opening a file without taking descriptor 0, 1 or 2.
  *
- * A process may have closed those and still write its log there, so a file must not have such a
- * number even for a moment. While a file is opened, each free one is plugged with an O_PATH
- * descriptor, on which reads and writes fail with EBADF as they did before.
+ * A process may have closed those and still write its log to them, so a file must not have such a
+ * number even for a moment. While a file is being opened, each free one is filled with a
+ * placeholder: an O_PATH descriptor, on which reads and writes still fail with EBADF.
  *
- * The plugs are also the lock between threads. Another thread's plug may go at any moment, so a
- * thread waits until the number is its own, and all take them in rising order. A plug is the
- * process's directory in /proc, which tells it from one that a fork inherited and no one removes.
- */
+ * The placeholders also act as a lock between threads. Another thread's placeholder may be closed
+ * at any moment, so a thread waits until it can install its own, and all threads go in rising
+ * order. A placeholder refers to /proc/self, which tells it apart from one that was inherited over
+ * a fork and will never be closed. */
 #include "os/descriptor.h"
 
 #include "os/futex.h"
@@ -21,100 +21,103 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { FIRST_OWN = STDERR_FILENO + 1 };
+enum { STANDARD_COUNT = STDERR_FILENO + 1 };
 
-/* About a second in all: the thread that has the plugs may be held up by a file server. */
-enum { PAUSE_NS = 100000, MOST_PAUSES = 5000 };
+/* About a second in all, since the thread that has the placeholders may be blocked on a file
+ * server. */
+enum { PAUSE_NS = 100000, MAX_PAUSES = 5000 };
 
-#define PLUG "/proc/self"
+#define PLACEHOLDER "/proc/self"
 
-/* Raw calls, because ThreadSanitizer takes two threads' use of one number for a race. */
-static int open_plug(const char *path) {
+/* Raw system calls, because ThreadSanitizer reports a race when two threads use one descriptor
+ * number. */
+static int open_placeholder(const char *path) {
     return (int)syscall(SYS_openat, AT_FDCWD, path, O_PATH | O_CLOEXEC, 0);
 }
 
-static void close_plug(int plug) {
-    syscall(SYS_close, plug);
+static void close_placeholder(int placeholder) {
+    syscall(SYS_close, placeholder);
 }
 
-static bool is_another_threads_plug(int number) {
-    struct stat found, plug;
+static bool is_another_threads_placeholder(int number) {
+    struct stat found, placeholder;
     if (fstat(number, &found) != 0) {
-        return errno == EBADF; /* it has just been removed */
+        return errno == EBADF; /* it has just been closed */
     }
-    return stat(PLUG, &plug) == 0 && found.st_dev == plug.st_dev && found.st_ino == plug.st_ino;
+    return stat(PLACEHOLDER, &placeholder) == 0 && found.st_dev == placeholder.st_dev &&
+           found.st_ino == placeholder.st_ino;
 }
 
-/* Gives false if the number is neither the program's nor plugged by this thread yet. */
-static bool try_to_plug(int number, bool plugged[FIRST_OWN]) {
+/* Returns true once the number is in use by the program, or holds this thread's placeholder. */
+static bool try_to_fill(int number, bool filled[STANDARD_COUNT]) {
     int flags = fcntl(number, F_GETFL);
     if (flags >= 0 || errno != EBADF) {
-        return flags < 0 || !(flags & O_PATH) || !is_another_threads_plug(number);
+        return flags < 0 || !(flags & O_PATH) || !is_another_threads_placeholder(number);
     }
-    int plug = open_plug(PLUG);
-    plug = plug >= 0 ? plug : open_plug("/");
-    if (plug > number) {
-        close_plug(plug);
+    int placeholder = open_placeholder(PLACEHOLDER);
+    placeholder = placeholder >= 0 ? placeholder : open_placeholder("/");
+    if (placeholder > number) {
+        close_placeholder(placeholder);
         return false;
     }
-    if (plug >= 0) {
-        plugged[plug] = true;
+    if (placeholder >= 0) {
+        filled[placeholder] = true;
     }
-    return plug < 0 || plug == number;
+    return placeholder < 0 || placeholder == number;
 }
 
-/* The usual case, in one call. poll finds a plug as invalid as a free number. */
-static bool all_are_the_programs(void) {
-    struct pollfd all[FIRST_OWN] = {{.fd = 0}, {.fd = 1}, {.fd = 2}};
-    return poll(all, FIRST_OWN, 0) >= 0 &&
+/* The common case, in one system call. poll reports POLLNVAL for a closed or O_PATH descriptor. */
+static bool all_are_open(void) {
+    struct pollfd all[STANDARD_COUNT] = {{.fd = 0}, {.fd = 1}, {.fd = 2}};
+    return poll(all, STANDARD_COUNT, 0) >= 0 &&
            ((all[0].revents | all[1].revents | all[2].revents) & POLLNVAL) == 0;
 }
 
-static void plug_all(bool plugged[FIRST_OWN]) {
-    if (all_are_the_programs()) {
+static void install_placeholders(bool filled[STANDARD_COUNT]) {
+    if (all_are_open()) {
         return;
     }
     const _Atomic uint32_t never_changes = 0;
-    for (int number = 0, pauses = 0; number < FIRST_OWN; number++) {
-        while (!try_to_plug(number, plugged) && pauses++ < MOST_PAUSES) {
+    for (int number = 0, pauses = 0; number < STANDARD_COUNT; number++) {
+        while (!try_to_fill(number, filled) && pauses++ < MAX_PAUSES) {
             tl_os_futex_wait(&never_changes, 0, PAUSE_NS, TL_FUTEX_PRIVATE);
         }
     }
 }
 
-static void unplug_all(const bool plugged[FIRST_OWN]) {
-    for (int number = FIRST_OWN - 1; number >= 0; number--) {
+static void remove_placeholders(const bool filled[STANDARD_COUNT]) {
+    for (int number = STANDARD_COUNT - 1; number >= 0; number--) {
         /* The program may have put a file of its own there meanwhile, with dup2. */
-        if (plugged[number] && (fcntl(number, F_GETFL) & O_PATH) != 0) {
-            close_plug(number);
+        if (filled[number] && (fcntl(number, F_GETFL) & O_PATH) != 0) {
+            close_placeholder(number);
         }
     }
 }
 
 int tl_os_open_at(int directory, const char *path, int flags, unsigned mode) {
-    bool plugged[FIRST_OWN] = {false};
-    plug_all(plugged);
+    bool filled[STANDARD_COUNT] = {false};
+    install_placeholders(filled);
     int descriptor = TEMP_FAILURE_RETRY(openat(directory, path, flags | O_CLOEXEC, (mode_t)mode));
     int error = errno;
-    /* The program closed one of its own meanwhile. */
-    if (descriptor >= 0 && descriptor < FIRST_OWN) {
+    /* The program closed a standard descriptor after the placeholders were installed. */
+    if (descriptor >= 0 && descriptor < STANDARD_COUNT) {
         int low = descriptor;
-        descriptor = fcntl(low, F_DUPFD_CLOEXEC, FIRST_OWN);
+        descriptor = fcntl(low, F_DUPFD_CLOEXEC, STANDARD_COUNT);
         error = EMFILE;
         close(low);
         if (descriptor < 0 && (flags & O_CREAT) && (flags & O_EXCL)) {
             unlinkat(directory, path, 0);
         }
     }
-    unplug_all(plugged);
+    remove_placeholders(filled);
     errno = error;
     return descriptor;
 }
 
 int tl_os_open_process(uint32_t process_id) {
-    bool plugged[FIRST_OWN] = {false};
-    plug_all(plugged);
+    bool filled[STANDARD_COUNT] = {false};
+    install_placeholders(filled);
     int descriptor = (int)syscall(SYS_pidfd_open, (pid_t)process_id, 0);
-    unplug_all(plugged);
+    remove_placeholders(filled);
     return descriptor;
 }

@@ -14,7 +14,7 @@ const char *tl_os_default_shared_directory(void) {
     return "/dev/shm";
 }
 
-/* opendir would allocate behind the runtime's hooks. */
+/* opendir would call malloc, bypassing the runtime's allocator hooks. */
 int tl_os_each_name(const char *directory, bool (*visit)(void *user, const char *name),
                     void *user) {
     int descriptor = tl_os_open_at(AT_FDCWD, directory, O_RDONLY | O_DIRECTORY, 0);

@@ -5,8 +5,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* qemu-user accepts MADV_WIPEONFORK and ignores it. It gives itself away by accepting this too. */
-enum { NONSENSE_ADVICE = 0x7ead };
+/* qemu-user accepts MADV_WIPEONFORK but ignores it. It is detected by accepting invalid advice
+ * too. */
+enum { INVALID_ADVICE = 0x7ead };
 
 void tl_os_fork_watch_open(tl_fork_watch *watch) {
     size_t bytes = sizeof *watch->page;
@@ -16,7 +17,7 @@ void tl_os_fork_watch_open(tl_fork_watch *watch) {
     if (page == MAP_FAILED) {
         return;
     }
-    if (madvise(page, bytes, NONSENSE_ADVICE) == 0 || madvise(page, bytes, MADV_WIPEONFORK) != 0) {
+    if (madvise(page, bytes, INVALID_ADVICE) == 0 || madvise(page, bytes, MADV_WIPEONFORK) != 0) {
         munmap(page, bytes);
         return;
     }
@@ -35,7 +36,8 @@ uint64_t tl_os_process_number(tl_fork_watch *watch) {
     }
     uint64_t number = atomic_load(watch->page);
     if (number == 0) {
-        /* The count is inherited, so this is above every ancestor's. The first thread wins. */
+        /* The counter is inherited, so this exceeds every ancestor's number. The first thread's CAS
+         * wins. */
         uint64_t fresh = atomic_fetch_add(&watch->numbers, 1) + 1;
         if (atomic_compare_exchange_strong(watch->page, &number, fresh)) {
             number = fresh;

@@ -22,8 +22,8 @@ uint32_t tl_os_thread_id(void) {
 }
 
 bool tl_os_has_ended(uint32_t process_id) {
-    /* A pidfd is readable once every thread has ended. Before Linux 5.3 there is only the null
-     * signal, to which a zombie still answers. */
+    /* A pidfd is readable once every thread has ended. Before Linux 5.3 there is only kill with
+     * signal 0, which takes a zombie for alive. */
     int process = tl_os_open_process(process_id);
     if (process < 0) {
         return kill((pid_t)process_id, 0) != 0 && errno == ESRCH;

@@ -1,6 +1,6 @@
-/* The CPU quota of the process's cgroup, in either version of the hierarchy. /proc/self/cgroup
- * names the group, and /proc/self/mountinfo says where its files are: see cgroups(7) and proc(5).
- * Both are read as streams, because their lines have no bound. */
+/* The CPU quota of the process's cgroup, in cgroup v1 or v2 (the unified hierarchy).
+ * /proc/self/cgroup names the group, and /proc/self/mountinfo says where its files are: see
+ * cgroups(7) and proc(5). Both are read as streams, because their lines can have any length. */
 #include "os/quota.h"
 
 #include "os/descriptor.h"
@@ -51,7 +51,7 @@ static int read_byte(reader *in) {
     return in->next < in->length ? in->buffer[in->next++] : END;
 }
 
-/* Reads up to `separator`, but never past the end of the line. Gives false, and no text, if the
+/* Reads up to `separator`, but never past the end of the line. Returns false, and no text, if the
  * field is missing or does not fit. */
 static bool read_field(reader *in, char separator, char *text, size_t capacity) {
     size_t length = 0;
@@ -82,7 +82,7 @@ static void skip_field(reader *in, char separator) {
     read_field(in, separator, nothing, sizeof nothing);
 }
 
-/* Gives false at the end of the file. */
+/* Returns false at the end of the file. */
 static bool next_line(reader *in) {
     skip_field(in, '\n');
     in->line_ended = false;
@@ -113,15 +113,16 @@ static uint64_t quota_of_group(char *directory, bool unified) {
     return quota == 0 || period == 0 ? UINT32_MAX : (quota - 1) / period + 1;
 }
 
-/* Every ancestor's quota binds too, up to the mount point, which is the start of `directory`. */
+/* The quotas of the group's ancestors apply too, up to the mount point, which is the first
+ * `mount_length` bytes of `directory`. */
 static uint64_t quota_of_ancestry(char *directory, size_t mount_length, bool unified) {
-    uint64_t least = UINT32_MAX;
+    uint64_t lowest = UINT32_MAX;
     for (;;) {
         uint64_t quota = quota_of_group(directory, unified);
-        least = quota < least ? quota : least;
+        lowest = quota < lowest ? quota : lowest;
         char *slash = strrchr(directory + mount_length, '/');
         if (slash == NULL) {
-            return least;
+            return lowest;
         }
         *slash = '\0';
     }
@@ -136,9 +137,9 @@ static bool lists_cpu(const char *names) {
     return false;
 }
 
-/* Replaces the directory in `group` with the path of the process's group, or with nothing, and says
- * whether that is in the unified hierarchy. Each line is "number:controllers:path". The unified
- * one lists no controllers, and has the cpu controller unless another lists it. */
+/* `group` holds the root prefix on entry. It is replaced by the path of the process's cgroup, or by
+ * "". Returns whether that is in cgroup v2. Each line is "number:controllers:path". The v2 line
+ * lists no controllers, and has the cpu controller unless a v1 line lists it. */
 static bool find_group(char *group) {
     reader in;
     open_reader(&in, group, "/proc/self/cgroup");
@@ -157,14 +158,14 @@ static bool find_group(char *group) {
     return unified;
 }
 
-/* Whether `path` is `ancestor`, of this length, or lies under it. */
+/* Whether `path` is `ancestor`, which has `length` bytes, or a descendant of it. */
 static bool is_within(const char *path, const char *ancestor, size_t length) {
     return strncmp(path, ancestor, length) == 0 && (path[length] == '/' || path[length] == '\0');
 }
 
-/* The path from a mount of the group `top` down to `group`, or NULL if that is not under it. A
- * cgroup namespace writes "/.." for each step above its own root. It hides the names on the way
- * down from there, so of a mount above it only the top is known. */
+/* The path from `top`, the root of a mount, down to `group`, or NULL if the mount does not contain
+ * the group. A cgroup namespace shows "/.." for each level above its own root, and hides the names
+ * of those levels. So for a mount above that root, only its top directory is known. */
 static const char *path_below(const char *top, const char *group) {
     size_t length = strcmp(top, "/") == 0 ? 0 : strlen(top);
     if (is_within(group, top, length)) {
@@ -206,9 +207,9 @@ static const char *read_mount(reader *in, const char *group, bool unified, char 
     return below;
 }
 
-/* Each mount may show other ancestors. One that lacks the group's own directory has been covered by
- * another mount, or is a sandbox's, which puts the group at the top: it counts only as a last
- * resort. Not inlined, to keep each frame small. */
+/* Different mounts may expose different ancestors, so all are read. A mount that lacks the group's
+ * directory has been mounted over, or belongs to a sandbox that puts the group at its top: it
+ * counts only if no other has the group. Not inlined, to keep each stack frame small. */
 __attribute__((noinline)) static uint64_t quota_in_mounts(const char *root, const char *group,
                                                           bool unified) {
     char directory[PATH_MAX];
@@ -218,7 +219,7 @@ __attribute__((noinline)) static uint64_t quota_in_mounts(const char *root, cons
     open_reader(&in, directory, "/proc/self/mountinfo");
     in.escaped = true;
 
-    uint64_t least = UINT32_MAX;
+    uint64_t lowest = UINT32_MAX;
     bool seen_group = false;
     do {
         const char *below = read_mount(&in, group, unified, directory + start, PATH_MAX - start);
@@ -231,11 +232,11 @@ __attribute__((noinline)) static uint64_t quota_in_mounts(const char *root, cons
         tl_os_look_at(directory, &has_group);
         if (has_group || !seen_group) {
             uint64_t quota = quota_of_ancestry(directory, mount_length, unified);
-            least = quota < least || has_group != seen_group ? quota : least;
+            lowest = quota < lowest || has_group != seen_group ? quota : lowest;
             seen_group = has_group;
         }
     } while (next_line(&in));
-    return least;
+    return lowest;
 }
 
 uint32_t tl_os_cpu_quota(const char *root) {

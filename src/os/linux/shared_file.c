@@ -59,27 +59,27 @@ typedef struct proc_path {
     char text[48];
 } proc_path;
 
-/* /proc/self/fd is empty once the main thread has ended, so this goes by the calling thread. */
+/* /proc/self/fd is empty once the main thread has ended, so this uses /proc/thread-self. */
 static proc_path proc_path_of(const tl_shared_file *file) {
     proc_path path;
     snprintf(path.text, sizeof path.text, "/proc/thread-self/fd/%d", file->descriptor);
     return path;
 }
 
-int tl_os_shared_reopen(const tl_shared_file *file, const char *path, tl_shared_file *again) {
-    int error = open_file(proc_path_of(file).text, 0, again);
+int tl_os_shared_reopen(const tl_shared_file *file, const char *path, tl_shared_file *reopened) {
+    int error = open_file(proc_path_of(file).text, 0, reopened);
     if (error == ENOENT) {
-        error = tl_os_shared_open(path, again);
+        error = tl_os_shared_open(path, reopened);
     }
-    if (error == 0 && (again->device != file->device || again->inode != file->inode)) {
+    if (error == 0 && (reopened->device != file->device || reopened->inode != file->inode)) {
         error = ENOENT;
     }
-    return close_on_error(again, error);
+    return close_on_error(reopened, error);
 }
 
 static int create_file(const char *path, int flags, tl_shared_file *file) {
     int error = open_file(path, flags, file);
-    /* The umask may have taken the owner's own rights. */
+    /* The umask may have cleared the owner's permissions. */
     return error != 0 ? error
                       : close_on_error(file, error_of(fchmod(file->descriptor, OWNER_ONLY)));
 }
@@ -123,8 +123,8 @@ void tl_os_shared_close(tl_shared_file *file) {
     }
 }
 
-/* Lengthens the file towards `end`, by `data` or else by zeros. On older kernels a signal undoes
- * the whole of a fallocate, so one that is too long may never end. */
+/* Extends the file towards `end` by at most one huge page, with `data` or else with zeros. On older
+ * kernels a signal undoes the whole of a fallocate, so a long one may never finish. */
 static int extend(tl_shared_file *file, uint64_t end, const char *data) {
     uint64_t chunk = TL_HUGE_PAGE - file->bytes % TL_HUGE_PAGE;
     uint64_t step = end - file->bytes < chunk ? end - file->bytes : chunk;
@@ -138,18 +138,18 @@ static int extend(tl_shared_file *file, uint64_t end, const char *data) {
     return written < 0 ? errno : written == 0 ? EIO : 0;
 }
 
-/* Asks for the next stretch of the file, which is mapped at `base`, as one huge page. Making,
- * mapping and freeing that costs a fraction of what its small pages would. Linux 6.1 and later
- * grant it on a tmpfs whose huge pages are not denied, once the stretch has a page in it. */
+/* Backs the next 2 MB of the file, which is mapped at `base`, with a huge page. That costs far less
+ * to allocate, map and free than small pages. MADV_COLLAPSE needs Linux 6.1, a tmpfs whose huge
+ * pages are not denied, and one page already in the range. */
 static bool take_huge_page(const tl_shared_file *file, char *base) {
     return posix_fallocate(file->descriptor, (off_t)file->bytes + TL_HUGE_PAGE - 1, 1) == 0 &&
            madvise(base + file->bytes, TL_HUGE_PAGE, MADV_COLLAPSE) == 0;
 }
 
-int tl_os_shared_reserve(tl_shared_file *file, uint64_t bytes, tl_file_piece known) {
+int tl_os_shared_reserve(tl_shared_file *file, uint64_t bytes, tl_file_piece initial) {
     int error = tl_os_check_file_size(bytes);
-    if (error == 0 && bytes - file->bytes > tl_os_shared_room(file)) {
-        return ENOSPC; /* trying would first fill the directory for everyone */
+    if (error == 0 && bytes - file->bytes > tl_os_shared_free_bytes(file)) {
+        return ENOSPC; /* trying would briefly fill the file system for everyone */
     }
     void *base = NULL;
     bool huge = error == 0 && bytes >= TL_HUGE_PAGE && tl_os_shared_map(file, bytes, &base) == 0;
@@ -157,11 +157,11 @@ int tl_os_shared_reserve(tl_shared_file *file, uint64_t bytes, tl_file_piece kno
         if (huge && file->bytes % TL_HUGE_PAGE == 0 && bytes - file->bytes >= TL_HUGE_PAGE) {
             huge = take_huge_page(file, base);
         }
-        if (file->bytes < known.offset) {
-            error = extend(file, known.offset, NULL);
-        } else if (file->bytes < known.offset + known.bytes) {
-            error =
-                extend(file, known.offset + known.bytes, known.data + (file->bytes - known.offset));
+        if (file->bytes < initial.offset) {
+            error = extend(file, initial.offset, NULL);
+        } else if (file->bytes < initial.offset + initial.bytes) {
+            error = extend(file, initial.offset + initial.bytes,
+                           initial.data + (file->bytes - initial.offset));
         } else {
             error = extend(file, bytes, NULL);
         }
@@ -172,7 +172,7 @@ int tl_os_shared_reserve(tl_shared_file *file, uint64_t bytes, tl_file_piece kno
     return error;
 }
 
-uint64_t tl_os_shared_room(const tl_shared_file *file) {
+uint64_t tl_os_shared_free_bytes(const tl_shared_file *file) {
     struct statvfs status;
     uint64_t room;
     if (fstatvfs(file->descriptor, &status) != 0 || status.f_blocks == 0 ||
@@ -186,7 +186,7 @@ int tl_os_shared_read(const tl_shared_file *file, uint64_t offset, void *buffer,
     return tl_os_file_read(&(tl_file){.descriptor = file->descriptor}, offset, buffer, bytes);
 }
 
-/* A multiple of the huge page size from which `bytes` were free just now, or NULL. */
+/* A hint for mmap: an address aligned to a huge page where `bytes` were free just now, or NULL. */
 static void *aligned_space(size_t bytes) {
     char *space = mmap(NULL, bytes + TL_HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (space == MAP_FAILED) {

@@ -1,11 +1,12 @@
-/* The names of files that are being saved, and removing those that killed saves left.
+/* Naming the temporary files of saves, and removing the leftovers of saves that were killed.
  *
- * A save locks its file, so a file that can be locked is a leftover. Only the holder of the lock
- * removes or renames it. A save takes the first free name of a few slots, so a leftover is found
- * without listing a large directory.
+ * A save locks its temporary file, so a file that can be locked is a leftover. Only the process
+ * that holds the lock removes or renames the file. A save takes the first free one of a few fixed
+ * names (slots), so leftovers can be found without listing a large directory.
  *
- * A network file system may keep its locks within one machine or one mount. So a name tells the
- * boot and the device, and any other temporary file must also have lain untouched for a day. */
+ * A network file system may keep its locks within one machine or one mount. So a name includes the
+ * boot id and the device, and a temporary file with another prefix is removed only if it has also
+ * been unmodified for a day. */
 #include "os/temporary.h"
 
 #include "os/clock.h"
@@ -22,18 +23,19 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define START ".tenlane-"
-#define END ".tmp"
+#define PREFIX ".tenlane-"
+#define SUFFIX ".tmp"
 
-enum { DAY_SECONDS = 24 * 60 * 60, LEAST_DIGITS = 16 };
+enum { DAY_SECONDS = 24 * 60 * 60, MIN_DIGITS = 16 };
 
-/* A save lists this many names, and one more for each so many of its bytes. */
-enum { LEAST_LISTED = 256, BYTES_FOR_A_NAME = 16 << 10 };
+/* A save lists at most MIN_LISTED directory entries, plus one for each BYTES_PER_LISTED of its
+ * size. */
+enum { MIN_LISTED = 256, BYTES_PER_LISTED = 16 << 10 };
 
-int tl_os_save_directory_open(const char *path, tl_save_directory *place) {
+int tl_os_save_directory_open(const char *path, tl_save_directory *directory) {
     struct stat status;
-    place->directory = tl_os_open_at(AT_FDCWD, path, O_PATH | O_DIRECTORY, 0);
-    if (place->directory < 0 || fstat(place->directory, &status) != 0) {
+    directory->descriptor = tl_os_open_at(AT_FDCWD, path, O_PATH | O_DIRECTORY, 0);
+    if (directory->descriptor < 0 || fstat(directory->descriptor, &status) != 0) {
         return errno;
     }
     char boot[] = "00000000";
@@ -42,18 +44,18 @@ int tl_os_save_directory_open(const char *path, tl_save_directory *place) {
         tl_os_file_read(&file, 0, boot, sizeof boot - 1);
         tl_os_file_close(&file);
     }
-    snprintf(place->prefix, sizeof place->prefix, START "%s-%08" PRIx64 "-", boot,
+    snprintf(directory->prefix, sizeof directory->prefix, PREFIX "%s-%08" PRIx64 "-", boot,
              (uint64_t)status.st_dev);
     return 0;
 }
 
-int tl_os_temporary_name(const tl_save_directory *place, unsigned slot,
+int tl_os_temporary_name(const tl_save_directory *directory, unsigned slot,
                          char name[TL_TEMPORARY_NAME]) {
     uint64_t number = slot;
     int error =
-        place == NULL || slot >= TL_TEMPORARY_SLOTS ? tl_os_entropy(&number, sizeof number) : 0;
-    snprintf(name, TL_TEMPORARY_NAME, "%s%016" PRIx64 END, place != NULL ? place->prefix : START,
-             number);
+        directory == NULL || slot >= TL_TEMPORARY_SLOTS ? tl_os_entropy(&number, sizeof number) : 0;
+    snprintf(name, TL_TEMPORARY_NAME, "%s%016" PRIx64 SUFFIX,
+             directory != NULL ? directory->prefix : PREFIX, number);
     return error;
 }
 
@@ -69,14 +71,14 @@ int tl_os_temporary_lock(int descriptor) {
     return error != 0 ? ENOLCK : 0;
 }
 
-int tl_os_temporary_claim(int directory, const char *name, int descriptor) {
+int tl_os_temporary_claim(int parent, const char *name, int descriptor) {
     int error = tl_os_temporary_lock(descriptor);
     if (error != 0) {
         return error;
     }
     struct stat opened, named;
     if (fstat(descriptor, &opened) != 0 ||
-        fstatat(directory, name, &named, AT_SYMLINK_NOFOLLOW) != 0) {
+        fstatat(parent, name, &named, AT_SYMLINK_NOFOLLOW) != 0) {
         return errno == ENOENT || errno == ESTALE ? EEXIST : errno;
     }
     return opened.st_ino == named.st_ino ? 0 : EEXIST;
@@ -87,54 +89,55 @@ void tl_os_temporary_close(int descriptor) {
     close(descriptor);
 }
 
-static void remove_if_left(const tl_save_directory *place, const char *name) {
+static void remove_if_leftover(const tl_save_directory *directory, const char *name) {
     struct stat status;
-    if (fstatat(place->directory, name, &status, AT_SYMLINK_NOFOLLOW) != 0 ||
+    if (fstatat(directory->descriptor, name, &status, AT_SYMLINK_NOFOLLOW) != 0 ||
         !S_ISREG(status.st_mode)) {
         return;
     }
-    bool lock_is_visible = strncmp(name, place->prefix, strlen(place->prefix)) == 0;
+    bool lock_is_visible = strncmp(name, directory->prefix, strlen(directory->prefix)) == 0;
     if (!lock_is_visible && status.st_mtime > tl_os_calendar_seconds() - DAY_SECONDS) {
         return;
     }
-    int descriptor = tl_os_open_at(place->directory, name, O_WRONLY | O_NOFOLLOW | O_NONBLOCK, 0);
+    int descriptor =
+        tl_os_open_at(directory->descriptor, name, O_WRONLY | O_NOFOLLOW | O_NONBLOCK, 0);
     if (descriptor < 0) {
         return;
     }
-    int error = tl_os_temporary_claim(place->directory, name, descriptor);
+    int error = tl_os_temporary_claim(directory->descriptor, name, descriptor);
     if (error == 0 || (error == ENOLCK && !lock_is_visible)) {
-        unlinkat(place->directory, name, 0);
+        unlinkat(directory->descriptor, name, 0);
     }
     tl_os_temporary_close(descriptor);
 }
 
 static bool is_temporary(const char *name) {
-    if (strncmp(name, START, strlen(START)) != 0) {
+    if (strncmp(name, PREFIX, strlen(PREFIX)) != 0) {
         return false;
     }
-    size_t digits = strspn(name + strlen(START), "0123456789abcdef-");
-    return digits >= LEAST_DIGITS && strcmp(name + strlen(START) + digits, END) == 0;
+    size_t digits = strspn(name + strlen(PREFIX), "0123456789abcdef-");
+    return digits >= MIN_DIGITS && strcmp(name + strlen(PREFIX) + digits, SUFFIX) == 0;
 }
 
 typedef struct search {
-    const tl_save_directory *place;
+    const tl_save_directory *directory;
     uint64_t names_left;
 } search;
 
 static bool visit(void *user, const char *name) {
     search *state = user;
     if (is_temporary(name)) {
-        remove_if_left(state->place, name);
+        remove_if_leftover(state->directory, name);
     }
     return --state->names_left != 0;
 }
 
-void tl_os_remove_leftovers(const tl_save_directory *place, const char *path, uint64_t bytes) {
-    search state = {place, LEAST_LISTED + bytes / BYTES_FOR_A_NAME};
+void tl_os_remove_leftovers(const tl_save_directory *directory, const char *path, uint64_t bytes) {
+    search state = {directory, MIN_LISTED + bytes / BYTES_PER_LISTED};
     bool saw_all = tl_os_each_name(path, visit, &state) == 0 && state.names_left != 0;
     for (unsigned slot = 0; !saw_all && slot < TL_TEMPORARY_SLOTS; slot++) {
         char name[TL_TEMPORARY_NAME];
-        tl_os_temporary_name(place, slot, name);
-        remove_if_left(place, name);
+        tl_os_temporary_name(directory, slot, name);
+        remove_if_leftover(directory, name);
     }
 }

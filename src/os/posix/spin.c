@@ -29,7 +29,7 @@ bool tl_os_spin_while(const _Atomic uint32_t *word, uint32_t expected, int64_t d
         if (now >= deadline) {
             return false;
         }
-        /* The thread that is waited for, or some other, may be waiting for this core. */
+        /* The awaited thread, or another one, may need this core. */
         if (now >= deadline - duration_ns + YIELD_AFTER_NS) {
             sched_yield();
         }

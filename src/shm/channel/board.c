@@ -1,5 +1,6 @@
-/* The board. A reader pins at most one buffer and a writer owns at most one, so with one more for
- * the current version, a writer always finds a buffer and no one waits. */
+/* The board: the latest version of a bundle, in multiple buffers. A reader pins at most one buffer
+ * and a writer owns at most one. With one more for the current version, a writer always finds a
+ * free buffer, so no one blocks. */
 #include "tenlane/board.h"
 
 #include "shm/segment/buffer.h"
@@ -10,27 +11,27 @@
 #include "tensor/check.h"
 #include "tensor/result.h"
 
-/* A writer misses every buffer only while others move, so this many misses mean damage. */
-enum { NO_BUFFER = 0xffff, MOST_MISSES = 10000 };
+/* A scan can miss every free buffer only while others are moving. This many misses mean damage. */
+enum { NO_BUFFER = 0xffff, MAX_MISSES = 10000 };
 
-typedef struct parts {
+typedef struct board_view {
     tl_board_control *control;
-    tl_word *pins, *seats, *owners;
+    tl_word *pins, *active_writers, *owners;
     uint32_t readers, writers, buffers;
-} parts;
+} board_view;
 
-static parts parts_of(const tl_segment *board) {
+static board_view view_of(const tl_segment *board) {
     tl_board_control *control = board->control;
     uint32_t readers = board->layout.contents.capacity, writers = board->layout.contents.extent;
     tl_word *words = control->words;
-    return (parts){control, words,   words + readers,      words + readers + writers,
-                   readers, writers, readers + writers + 1};
+    return (board_view){control, words,   words + readers,      words + readers + writers,
+                        readers, writers, readers + writers + 1};
 }
 
 static tl_status write_first_version(tl_context *ctx, tl_segment *board, const void *bundle) {
-    TL_TRY(tl_check_may_hold(ctx, board, bundle));
+    TL_TRY(tl_check_storable_in(ctx, board, bundle));
     tl_copy_to_buffer(ctx, bundle, board, 0);
-    atomic_store(&parts_of(board).control->current, tl_word_of(1, 0));
+    atomic_store(&view_of(board).control->current, tl_word_of(1, 0));
     return TL_OK;
 }
 
@@ -59,14 +60,15 @@ void tl_board_destroy(tl_board *board) {
 }
 
 static uint64_t version_of(const tl_segment *board) {
-    return tl_number_in(atomic_load(&parts_of(board).control->current));
+    return tl_word_number(atomic_load(&view_of(board).control->current));
 }
 
 uint64_t tl_board_version(const tl_board *board) {
     return board != NULL ? version_of((const tl_segment *)board) : 0;
 }
 
-static tl_status check_fits(tl_context *ctx, const tl_segment *board, const tl_bundle *bundle) {
+static tl_status check_same_fields(tl_context *ctx, const tl_segment *board,
+                                   const tl_bundle *bundle) {
     const tl_contents *contents = &board->layout.contents;
     for (size_t index = 0; index < contents->field_count; index++) {
         const tl_field *field = &contents->fields[index];
@@ -87,26 +89,27 @@ static tl_status check_fits(tl_context *ctx, const tl_segment *board, const tl_b
     return TL_OK;
 }
 
-/* The order matters. Only its owner can make a buffer current, so one that is not current now stays
- * so, and a reader whose pin comes too late for the search below finds that `current` has moved. */
-static bool is_in_use(parts board, uint32_t buffer) {
-    if (tl_tag_in(atomic_load(&board.control->current)) == buffer) {
+/* The caller owns `buffer`, and `current` must be read before the pins. Only its owner can make a
+ * buffer current, so one that is not current stays so. A reader that pins it too late for the scan
+ * will see that `current` has changed, and retry. */
+static bool is_in_use(board_view board, uint32_t buffer) {
+    if (tl_word_tag(atomic_load(&board.control->current)) == buffer) {
         return true;
     }
     for (size_t reader = 0; reader < board.readers; reader++) {
         uint64_t pin = atomic_load(&board.pins[reader]);
-        if (pin != 0 && tl_tag_in(pin) == buffer) {
+        if (pin != 0 && tl_word_tag(pin) == buffer) {
             return true;
         }
     }
     return false;
 }
 
-static uint32_t own_unused_buffer(const tl_segment *segment, uint64_t mine) {
-    parts board = parts_of(segment);
-    for (int misses = 0; misses < MOST_MISSES; misses++) {
+static uint32_t claim_unused_buffer(const tl_segment *segment, uint64_t owner) {
+    board_view board = view_of(segment);
+    for (int misses = 0; misses < MAX_MISSES; misses++) {
         for (uint32_t buffer = 0; buffer < board.buffers; buffer++) {
-            if (!atomic_compare_exchange_strong(&board.owners[buffer], &(uint64_t){0}, mine)) {
+            if (!atomic_compare_exchange_strong(&board.owners[buffer], &(uint64_t){0}, owner)) {
                 continue;
             }
             if (!is_in_use(board, buffer)) {
@@ -114,41 +117,41 @@ static uint32_t own_unused_buffer(const tl_segment *segment, uint64_t mine) {
             }
             atomic_store(&board.owners[buffer], 0);
         }
-        tl_reap(&segment->mapping, board.owners, board.buffers);
+        tl_clear_dead_words(&segment->mapping, board.owners, board.buffers);
     }
     return NO_BUFFER;
 }
 
-static uint64_t make_current(parts board, uint32_t buffer) {
+static uint64_t make_current(board_view board, uint32_t buffer) {
     uint64_t current = atomic_load(&board.control->current);
     while (!atomic_compare_exchange_weak(&board.control->current, &current,
-                                         tl_word_of(tl_number_in(current) + 1, buffer))) {
+                                         tl_word_of(tl_word_number(current) + 1, buffer))) {
     }
     atomic_store(&board.owners[buffer], 0);
     tl_event_signal(&board.control->published);
-    return tl_number_in(current) + 1;
+    return tl_word_number(current) + 1;
 }
 
 static tl_status publish(tl_context *ctx, tl_segment *board, const tl_bundle *bundle,
                          uint64_t *version) {
     TL_REQUIRE_POINTER(ctx, board);
     TL_REQUIRE_POINTER(ctx, bundle);
-    TL_TRY(check_fits(ctx, board, bundle));
-    TL_TRY(tl_check_may_hold(ctx, board, bundle));
+    TL_TRY(check_same_fields(ctx, board, bundle));
+    TL_TRY(tl_check_storable_in(ctx, board, bundle));
     tl_member *member;
     TL_TRY(tl_member_of(ctx, &board->mapping, &member));
-    parts words = parts_of(board);
-    uint64_t mine = tl_word_of(member->token, 0), published = 0;
-    tl_word *seat = tl_take_seat(&board->mapping, words.seats, words.writers, mine);
-    TL_REQUIRE(ctx, seat != NULL, TL_ERR_LIMIT,
+    board_view view = view_of(board);
+    uint64_t owner = tl_word_of(member->id, 0), published = 0;
+    tl_word *writer_word = tl_claim_word(&board->mapping, view.active_writers, view.writers, owner);
+    TL_REQUIRE(ctx, writer_word != NULL, TL_ERR_LIMIT,
                "%s was created for %" PRIu32 " writers at once, and has that many",
-               tl_quote(board->mapping.name).text, words.writers);
-    uint32_t buffer = own_unused_buffer(board, mine);
+               tl_quote(board->mapping.name).text, view.writers);
+    uint32_t buffer = claim_unused_buffer(board, owner);
     if (buffer != NO_BUFFER) {
         tl_copy_to_buffer(ctx, bundle, board, buffer);
-        published = make_current(words, buffer);
+        published = make_current(view, buffer);
     }
-    atomic_store(seat, 0);
+    atomic_store(writer_word, 0);
     TL_REQUIRE(ctx, buffer != NO_BUFFER, TL_ERR_FORMAT, "segment %s is damaged: no buffer is free",
                tl_quote(board->mapping.name).text);
     if (version != NULL) {
@@ -173,12 +176,13 @@ static tl_status look_for_newer(tl_context *ctx, void *argument, bool check_live
     return version_of(job->board) > job->after ? TL_OK : TL_AGAIN;
 }
 
-/* The pin counts only if its buffer was still current after it was stored. */
-static uint64_t pin_current(parts board, const tl_guard *pin) {
+/* Like a hazard pointer, the pin is valid only if its buffer is still current after it was
+ * stored. */
+static uint64_t pin_current(board_view board, const tl_guard *pin) {
     uint64_t current, again = atomic_load(&board.control->current);
     do {
         current = again;
-        atomic_store(pin->word, tl_word_of(pin->token, tl_tag_in(current)));
+        atomic_store(pin->word, tl_word_of(pin->member_id, tl_word_tag(current)));
         again = atomic_load(&board.control->current);
     } while (again != current);
     return current;
@@ -187,26 +191,26 @@ static uint64_t pin_current(parts board, const tl_guard *pin) {
 static tl_status read_latest(tl_context *ctx, tl_segment *board, uint64_t after, int64_t timeout_ns,
                              uint64_t *version, tl_bundle **out) {
     TL_REQUIRE_POINTER(ctx, board);
-    parts words = parts_of(board);
-    TL_TRY(tl_wait(ctx, &board->mapping, &words.control->published, timeout_ns,
-                   "a newer version of", look_for_newer, &(watch){board, after}));
+    board_view view = view_of(board);
+    TL_TRY(tl_wait(ctx, &board->mapping, &view.control->published, timeout_ns, "a newer version of",
+                   look_for_newer, &(watch){board, after}));
     tl_guard *pin;
-    tl_tensor *anchor;
-    TL_TRY(tl_guard_with_storage(ctx, board, sizeof *pin, &pin, &anchor));
-    TL_TRY(tl_destroy_later(ctx, anchor));
-    pin->word =
-        tl_take_seat(&board->mapping, words.pins, words.readers, tl_word_of(pin->token, NO_BUFFER));
+    tl_tensor *storage_ref;
+    TL_TRY(tl_guard_with_storage(ctx, board, sizeof *pin, &pin, &storage_ref));
+    TL_TRY(tl_destroy_later(ctx, storage_ref));
+    pin->word = tl_claim_word(&board->mapping, view.pins, view.readers,
+                              tl_word_of(pin->member_id, NO_BUFFER));
     TL_REQUIRE(ctx, pin->word != NULL, TL_ERR_LIMIT,
                "%s was created for %" PRIu32 " readers, and that many versions are held",
-               tl_quote(board->mapping.name).text, words.readers);
-    uint64_t current = pin_current(words, pin);
-    TL_REQUIRE(ctx, tl_tag_in(current) < words.buffers, TL_ERR_FORMAT,
+               tl_quote(board->mapping.name).text, view.readers);
+    uint64_t current = pin_current(view, pin);
+    TL_REQUIRE(ctx, tl_word_tag(current) < view.buffers, TL_ERR_FORMAT,
                "segment %s is damaged: it has no buffer %" PRIu32,
-               tl_quote(board->mapping.name).text, tl_tag_in(current));
+               tl_quote(board->mapping.name).text, tl_word_tag(current));
     /* The storage is not frozen, so that a layer copies its weights and does not keep the pin. */
-    TL_TRY(tl_buffer_as_bundle(ctx, board, tl_tag_in(current), anchor->storage, out));
+    TL_TRY(tl_buffer_as_bundle(ctx, board, tl_word_tag(current), storage_ref->storage, out));
     if (version != NULL) {
-        *version = tl_number_in(current);
+        *version = tl_word_number(current);
     }
     return TL_OK;
 }

@@ -1,5 +1,5 @@
-/* A loader's consumer. It alone decides which batch goes in which slot, and keeps that in private
- * memory, so no worker's death can disturb the order. */
+/* A loader's consumer. Only it assigns batches to slots, and it keeps the assignments in private
+ * memory, so a worker's death cannot disturb the order. */
 #include "core/options.h"
 #include "os/clock.h"
 #include "shm/channel/slot.h"
@@ -9,26 +9,27 @@
 
 #include <stdio.h>
 
-/* When all that joined are gone, how long to wait for the workers that never did. */
-enum { NO_BATCH = -1, STRAGGLER_NS = 700000000 };
+/* LATE_JOIN_NS is how long to wait for workers that have not joined yet, once all the others are
+ * gone. */
+enum { NO_BATCH = -1, LATE_JOIN_NS = 700000000 };
 
-typedef struct order {
-    int64_t batch; /* or NO_BATCH, also while a worker finishes one that is no longer wanted */
+typedef struct request {
+    int64_t batch; /* or NO_BATCH, even while a worker finishes a cancelled one */
     int64_t fatal_sample;
-    uint32_t deaths; /* in that sample */
-} order;
+    uint32_t deaths; /* while loading that sample */
+} request;
 
 struct tl_loader {
-    tl_worker own; /* what it needs to load a batch itself */
+    tl_worker worker; /* for loading batches itself */
     tl_loader_control *control;
     tl_loader_options options;
     atomic_bool busy;
     bool started;
     uint64_t process, epoch;
-    uint64_t next, ordered; /* batches given to the caller, and asked of the workers */
-    int64_t deserted_at;    /* when no worker was first found, or zero */
+    uint64_t next, requested; /* batches returned so far, and requested so far */
+    int64_t workers_gone_at;  /* when all workers were first seen gone, or zero */
     size_t slot_count;
-    order orders[];
+    request requests[];
 };
 
 static tl_status read_options(tl_context *ctx, const tl_loader_options *given,
@@ -68,7 +69,7 @@ static tl_status write_settings(tl_context *ctx, tl_segment *segment, const void
     TL_TRY(tl_member_of(ctx, &segment->mapping, &member));
     control->sampling = chosen->sampler.settings;
     control->no_zeroing = chosen->no_zeroing;
-    atomic_store(&control->consumer, member->token);
+    atomic_store(&control->consumer, member->id);
     return TL_OK;
 }
 
@@ -89,9 +90,9 @@ static tl_status create(tl_context *ctx, const char *name, const tl_field *field
         tl_segment_drop_name(segment);
     }
 
-    tl_loader *loader = tl_object_allocate(ctx, sizeof *loader + slots * sizeof(order));
+    tl_loader *loader = tl_object_allocate(ctx, sizeof *loader + slots * sizeof(request));
     TL_TRY(tl_allocated(loader));
-    loader->own = (tl_worker){tl_segment_retain(segment), chosen.sampler, NULL};
+    loader->worker = (tl_worker){tl_segment_retain(segment), chosen.sampler, NULL};
     loader->control = segment->control;
     loader->options = options;
     loader->process = tl_process_number(ctx->runtime);
@@ -108,7 +109,7 @@ tl_status tl_loader_create(tl_context *ctx, const char *name, const tl_field *fi
 }
 
 static bool is_inherited(const tl_loader *loader) {
-    return loader->process != tl_process_number(loader->own.segment->mapping.runtime);
+    return loader->process != tl_process_number(loader->worker.segment->mapping.runtime);
 }
 
 void tl_loader_destroy(tl_loader *loader) {
@@ -118,39 +119,40 @@ void tl_loader_destroy(tl_loader *loader) {
     if (!is_inherited(loader)) {
         atomic_store(&loader->control->consumer, 0);
         tl_event_signal(&loader->control->wanted);
-        tl_segment_drop_name(loader->own.segment);
+        tl_segment_drop_name(loader->worker.segment);
     }
-    tl_segment_release(loader->own.segment);
+    tl_segment_release(loader->worker.segment);
     tl_object_release(loader);
 }
 
 int64_t tl_loader_batch_count(const tl_loader *loader) {
-    return loader != NULL ? (int64_t)loader->own.sampler.batch_count : 0;
+    return loader != NULL ? (int64_t)loader->worker.sampler.batch_count : 0;
 }
 
 static uint32_t state_of(const tl_loader *loader, size_t slot) {
-    return tl_tag_in(atomic_load(&loader->control->records[slot].state));
+    return tl_word_tag(atomic_load(&loader->control->records[slot].state));
 }
 
-static void ask_for(tl_loader *loader, size_t slot) {
+static void post_request(tl_loader *loader, size_t slot) {
     tl_batch_record *record = &loader->control->records[slot];
     atomic_store(&record->epoch, loader->epoch);
     atomic_store(&record->sample, -1);
     atomic_store(&record->cancelled, 0);
-    atomic_store(&record->state, tl_word_of((uint64_t)loader->orders[slot].batch, TL_SLOT_WANTED));
+    atomic_store(&record->state,
+                 tl_word_of((uint64_t)loader->requests[slot].batch, TL_SLOT_WANTED));
     tl_event_signal(&loader->control->wanted);
 }
 
-/* Gives idle slots to the next batches, until `ahead` are on order. */
-static void order_batches(tl_loader *loader, uint64_t ahead) {
-    uint64_t count = loader->own.sampler.batch_count;
+/* Assigns the next batches to idle slots, until `ahead` are outstanding. */
+static void request_batches(tl_loader *loader, uint64_t ahead) {
+    uint64_t count = loader->worker.sampler.batch_count;
     uint64_t end = loader->next + ahead < count ? loader->next + ahead : count;
-    for (size_t slot = 0; slot < loader->slot_count && loader->ordered < end; slot++) {
+    for (size_t slot = 0; slot < loader->slot_count && loader->requested < end; slot++) {
         uint32_t state = state_of(loader, slot);
-        if (loader->orders[slot].batch == NO_BATCH && state != TL_SLOT_WRITING &&
+        if (loader->requests[slot].batch == NO_BATCH && state != TL_SLOT_WRITING &&
             state != TL_SLOT_READING) {
-            loader->orders[slot] = (order){.batch = (int64_t)loader->ordered++};
-            ask_for(loader, slot);
+            loader->requests[slot] = (request){.batch = (int64_t)loader->requested++};
+            post_request(loader, slot);
         }
     }
 }
@@ -169,16 +171,16 @@ static tl_status start_epoch(tl_context *ctx, tl_loader *loader, uint64_t epoch)
     for (size_t slot = 0; slot < loader->slot_count; slot++) {
         tl_batch_record *record = &loader->control->records[slot];
         uint64_t seen = atomic_load(&record->state);
-        if (tl_tag_in(seen) == TL_SLOT_WANTED) {
+        if (tl_word_tag(seen) == TL_SLOT_WANTED) {
             atomic_compare_exchange_strong(&record->state, &seen, TL_SLOT_FREE);
         }
         atomic_store(&record->cancelled, 1);
-        loader->orders[slot].batch = NO_BATCH;
+        loader->requests[slot].batch = NO_BATCH;
     }
     loader->started = true;
     loader->epoch = epoch;
-    loader->next = loader->ordered = 0;
-    order_batches(loader, loader->options.prefetch);
+    loader->next = loader->requested = 0;
+    request_batches(loader, loader->options.prefetch);
     atomic_store(&loader->busy, false);
     return TL_OK;
 }
@@ -187,51 +189,54 @@ tl_status tl_loader_start_epoch(tl_context *ctx, tl_loader *loader, uint64_t epo
     return TL_CALL(ctx, "loader_start_epoch", start_epoch(ctx, loader, epoch));
 }
 
-/* Asks again for the batch of a worker that has died, unless its sample has killed too many. */
+/* Requests a dead worker's batch again, or fails it if one sample has killed too many workers. */
 static void recover(tl_loader *loader, size_t slot) {
     tl_batch_record *record = &loader->control->records[slot];
-    order *lost = &loader->orders[slot];
+    request *lost = &loader->requests[slot];
     int64_t sample = atomic_load(&record->sample);
     if (sample >= 0) {
         lost->deaths = sample == lost->fatal_sample ? lost->deaths + 1 : 1;
         lost->fatal_sample = sample;
     }
     if (lost->deaths < loader->options.attempts) {
-        ask_for(loader, slot);
+        post_request(loader, slot);
     } else {
-        snprintf(record->note, TL_NOTE_BYTES, "%" PRIu32 " worker%s died while loading it",
-                 lost->deaths, lost->deaths == 1 ? "" : "s");
+        snprintf(record->error_text, TL_ERROR_TEXT_BYTES,
+                 "%" PRIu32 " worker%s died while loading it", lost->deaths,
+                 lost->deaths == 1 ? "" : "s");
         atomic_store(&record->state, TL_SLOT_FAILED);
     }
 }
 
-static void recover_from_the_dead(tl_loader *loader) {
+static void recover_from_dead_workers(tl_loader *loader) {
     for (size_t slot = 0; slot < loader->slot_count; slot++) {
         tl_word *state = &loader->control->records[slot].state;
         uint64_t seen = atomic_load(state);
-        if (tl_tag_in(seen) == TL_SLOT_WRITING &&
-            tl_take_from_dead(&loader->own.segment->mapping, state, seen, TL_SLOT_FREE) &&
-            loader->orders[slot].batch != NO_BATCH) {
+        if (tl_word_tag(seen) == TL_SLOT_WRITING &&
+            tl_replace_if_dead(&loader->worker.segment->mapping, state, seen, TL_SLOT_FREE) &&
+            loader->requests[slot].batch != NO_BATCH) {
             recover(loader, slot);
         }
     }
 }
 
-static bool is_deserted(tl_loader *loader) {
-    tl_census census = tl_take_census(&loader->own.segment->mapping, &loader->control->workers, 1);
-    if (census.alive > 0 || census.dead == 0) {
-        loader->deserted_at = 0;
+static bool are_workers_gone(tl_loader *loader) {
+    tl_member_counts members =
+        tl_count_members(&loader->worker.segment->mapping, &loader->control->workers, 1);
+    if (members.alive > 0 || members.dead == 0) {
+        loader->workers_gone_at = 0;
         return false;
     }
     int64_t now = tl_os_now_ns();
-    loader->deserted_at = loader->deserted_at != 0 ? loader->deserted_at : now;
-    return census.joined >= loader->options.workers || now - loader->deserted_at >= STRAGGLER_NS;
+    loader->workers_gone_at = loader->workers_gone_at != 0 ? loader->workers_gone_at : now;
+    return members.joined >= loader->options.workers ||
+           now - loader->workers_gone_at >= LATE_JOIN_NS;
 }
 
-static tl_status fail_deserted(tl_context *ctx, const tl_loader *loader) {
-    const char *name = loader->own.segment->mapping.name;
+static tl_status fail_workers_gone(tl_context *ctx, const tl_loader *loader) {
+    const char *name = loader->worker.segment->mapping.name;
     for (size_t slot = 0; slot < loader->slot_count; slot++) {
-        const order *lost = &loader->orders[slot];
+        const request *lost = &loader->requests[slot];
         TL_REQUIRE(ctx, lost->batch == NO_BATCH || lost->deaths == 0, TL_ERR_PEER_DIED,
                    "every worker of %s is gone; %" PRIu32 " died while loading sample %" PRId64,
                    tl_quote(name).text, lost->deaths, lost->fatal_sample);
@@ -239,16 +244,16 @@ static tl_status fail_deserted(tl_context *ctx, const tl_loader *loader) {
     return tl_fail(ctx, TL_ERR_PEER_DIED, "every worker of %s is gone", tl_quote(name).text);
 }
 
-/* Moves on past the batch in `slot`, which is ready or has failed. */
+/* Advances past the batch in `slot`, which is ready or has failed. */
 static tl_status take(tl_context *ctx, tl_loader *loader, size_t slot, bool ready, tl_slot *batch) {
     tl_batch_record *record = &loader->control->records[slot];
-    const tl_sampler *sampler = &loader->own.sampler;
+    const tl_sampler *sampler = &loader->worker.sampler;
     uint64_t number = loader->next++;
-    loader->orders[slot].batch = NO_BATCH;
+    loader->requests[slot].batch = NO_BATCH;
     TL_REQUIRE(ctx, ready, TL_ERR_WORKER_FAILED,
                "sample %" PRId64 " of epoch %" PRIu64 " failed: %s", atomic_load(&record->sample),
-               loader->epoch, tl_read_note(record->note).text);
-    atomic_store(&record->state, tl_word_of(batch->guard.token, TL_SLOT_READING));
+               loader->epoch, tl_read_error_text(record->error_text).text);
+    atomic_store(&record->state, tl_word_of(batch->guard.member_id, TL_SLOT_READING));
     batch->guard.word = &record->state;
     batch->buffer = slot;
     batch->sample_count = tl_batch_size(sampler, number);
@@ -266,30 +271,31 @@ typedef struct fetch {
 static tl_status try_to_fetch(tl_context *ctx, void *argument, bool check_liveness) {
     const fetch *job = argument;
     tl_loader *loader = job->loader;
-    /* The census comes first, so that a batch finished just before the last death is seen. */
-    bool deserted = check_liveness && is_deserted(loader);
+    /* Liveness is checked before the slots, so a batch finished just before the last death is
+     * seen. */
+    bool workers_gone = check_liveness && are_workers_gone(loader);
     if (check_liveness) {
-        recover_from_the_dead(loader);
+        recover_from_dead_workers(loader);
     }
-    order_batches(loader, loader->options.prefetch);
+    request_batches(loader, loader->options.prefetch);
     for (size_t slot = 0; slot < loader->slot_count; slot++) {
         uint32_t state = state_of(loader, slot);
-        if (loader->orders[slot].batch == (int64_t)loader->next &&
+        if (loader->requests[slot].batch == (int64_t)loader->next &&
             (state == TL_SLOT_READY || state == TL_SLOT_FAILED)) {
             tl_status status = take(ctx, loader, slot, state == TL_SLOT_READY, job->batch);
-            order_batches(loader, loader->options.prefetch);
+            request_batches(loader, loader->options.prefetch);
             return status;
         }
     }
-    return deserted ? fail_deserted(ctx, loader) : TL_AGAIN;
+    return workers_gone ? fail_workers_gone(ctx, loader) : TL_AGAIN;
 }
 
 static tl_status await_batch(tl_context *ctx, tl_loader *loader, int64_t timeout_ns,
                              tl_slot **out) {
-    tl_segment *segment = loader->own.segment;
+    tl_segment *segment = loader->worker.segment;
     fetch job = {loader, NULL};
     TL_TRY(tl_slot_new(ctx, segment, TL_FORM_BATCH,
-                       tl_batch_size(&loader->own.sampler, loader->next), &job.batch));
+                       tl_batch_size(&loader->worker.sampler, loader->next), &job.batch));
     TL_TRY(tl_wait(ctx, &segment->mapping, &loader->control->loaded, timeout_ns, "a batch from",
                    try_to_fetch, &job));
     *out = job.batch;
@@ -299,7 +305,7 @@ static tl_status await_batch(tl_context *ctx, tl_loader *loader, int64_t timeout
 /* `*must_load` says whether the caller has to load the batch itself. */
 static tl_status prepare(tl_context *ctx, tl_loader *loader, bool *must_load) {
     TL_REQUIRE(ctx, loader->started, TL_ERR_ARGUMENT, "no epoch has been started");
-    TL_REQUIRE(ctx, loader->next < loader->own.sampler.batch_count, TL_ERR_CLOSED,
+    TL_REQUIRE(ctx, loader->next < loader->worker.sampler.batch_count, TL_ERR_CLOSED,
                "epoch %" PRIu64 " has no more batches", loader->epoch);
     uint32_t held = 0;
     for (size_t slot = 0; slot < loader->slot_count; slot++) {
@@ -309,7 +315,7 @@ static tl_status prepare(tl_context *ctx, tl_loader *loader, bool *must_load) {
                "%" PRIu32
                " batches or their tensors are still alive: destroy one, or raise the option held",
                held);
-    order_batches(loader, 1);
+    request_batches(loader, 1);
     for (size_t slot = 0; loader->options.load != NULL && slot < loader->slot_count; slot++) {
         *must_load |= state_of(loader, slot) == TL_SLOT_WANTED;
     }
@@ -321,7 +327,7 @@ static tl_status next_batch(tl_context *ctx, tl_loader *loader, int64_t timeout_
     bool must_load = false;
     TL_TRY(TL_CALL(ctx, "loader_next", prepare(ctx, loader, &must_load)));
     if (must_load) {
-        TL_TRY(tl_load_batch(ctx, "loader_next", &loader->own, options->load, options->user, 0));
+        TL_TRY(tl_load_batch(ctx, "loader_next", &loader->worker, options->load, options->user, 0));
     }
     return TL_CALL(ctx, "loader_next", await_batch(ctx, loader, timeout_ns, out));
 }

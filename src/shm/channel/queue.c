@@ -1,5 +1,5 @@
-/* The queue. Each slot has one word, and there is no lock and no ring index for a killed process to
- * leave half moved. Order comes from a ticket that each commit takes. */
+/* The queue. Each slot's state is one word, so there is no lock or ring index that a killed process
+ * could leave inconsistent. Messages are ordered by a sequence number that each commit takes. */
 #include "tenlane/queue.h"
 
 #include "core/options.h"
@@ -11,13 +11,13 @@ static size_t slot_count(const tl_segment *queue) {
     return queue->layout.buffer_count;
 }
 
-static char *note_of(const tl_segment *queue, size_t slot) {
+static char *error_text_of(const tl_segment *queue, size_t slot) {
     tl_queue_control *control = queue->control;
-    return (char *)(control->slots + slot_count(queue)) + slot * TL_NOTE_BYTES;
+    return (char *)(control->slots + slot_count(queue)) + slot * TL_ERROR_TEXT_BYTES;
 }
 
 static bool is_message(uint64_t word) {
-    return tl_tag_in(word) == TL_SLOT_READY || tl_tag_in(word) == TL_SLOT_FAILED;
+    return tl_word_tag(word) == TL_SLOT_READY || tl_word_tag(word) == TL_SLOT_FAILED;
 }
 
 static tl_status create(tl_context *ctx, const char *name, const tl_field *fields,
@@ -45,8 +45,8 @@ void tl_queue_destroy(tl_queue *queue) {
     tl_segment *segment = (tl_segment *)queue;
     if (segment != NULL) {
         tl_queue_control *control = segment->control;
-        tl_leave_roster(&segment->mapping, &control->producers);
-        tl_leave_roster(&segment->mapping, &control->consumers);
+        tl_leave_table(&segment->mapping, &control->producers);
+        tl_leave_table(&segment->mapping, &control->consumers);
         tl_segment_release(segment);
     }
 }
@@ -55,10 +55,10 @@ static tl_status join(tl_context *ctx, tl_segment *queue, tl_queue_role role) {
     TL_REQUIRE_POINTER(ctx, queue);
     tl_queue_control *control = queue->control;
     if (role == TL_QUEUE_PRODUCER) {
-        return tl_join(ctx, &queue->mapping, &control->producers, 0, "producers", true);
+        return tl_join_table(ctx, &queue->mapping, &control->producers, 0, "producers", true);
     }
     TL_REQUIRE(ctx, role == TL_QUEUE_CONSUMER, TL_ERR_ARGUMENT, "there is no role %" PRIu32, role);
-    return tl_join(ctx, &queue->mapping, &control->consumers, 1, "consumers", true);
+    return tl_join_table(ctx, &queue->mapping, &control->consumers, 1, "consumers", true);
 }
 
 tl_status tl_queue_join(tl_context *ctx, tl_queue *queue, tl_queue_role role) {
@@ -85,28 +85,28 @@ tl_status tl_queue_expect_consumers(tl_context *ctx, tl_queue *queue, uint32_t c
                    expect(ctx, (tl_segment *)queue, TL_QUEUE_CONSUMER, consumers));
 }
 
-static void free_slots_of_the_dead(const tl_segment *queue) {
+static void reclaim_dead_slots(const tl_segment *queue) {
     tl_queue_control *control = queue->control;
     for (size_t index = 0; index < slot_count(queue); index++) {
         uint64_t seen = atomic_load(&control->slots[index]);
-        bool writing = tl_tag_in(seen) == TL_SLOT_WRITING;
-        if ((writing || tl_tag_in(seen) == TL_SLOT_READING) &&
-            tl_take_from_dead(&queue->mapping, &control->slots[index], seen, TL_SLOT_FREE)) {
+        bool writing = tl_word_tag(seen) == TL_SLOT_WRITING;
+        if ((writing || tl_word_tag(seen) == TL_SLOT_READING) &&
+            tl_replace_if_dead(&queue->mapping, &control->slots[index], seen, TL_SLOT_FREE)) {
             atomic_fetch_add(writing ? &control->abandoned : &control->lost, 1);
             tl_event_signal(&control->emptied);
         }
     }
 }
 
-static bool have_all_gone(const tl_segment *queue, tl_roster *roster, uint32_t expected) {
-    tl_census census = tl_take_census(&queue->mapping, roster, 1);
-    return census.alive == 0 && (expected != 0 ? census.joined >= expected : census.dead > 0);
+static bool have_all_gone(const tl_segment *queue, tl_member_table *table, uint32_t expected) {
+    tl_member_counts members = tl_count_members(&queue->mapping, table, 1);
+    return members.alive == 0 && (expected != 0 ? members.joined >= expected : members.dead > 0);
 }
 
 static bool claim(tl_slot *slot, size_t index, uint64_t seen, uint32_t tag) {
     tl_queue_control *control = slot->guard.segment->control;
     if (!atomic_compare_exchange_strong(&control->slots[index], &seen,
-                                        tl_word_of(slot->guard.token, tag))) {
+                                        tl_word_of(slot->guard.member_id, tag))) {
         return false;
     }
     slot->buffer = index;
@@ -119,20 +119,21 @@ static tl_status try_to_reserve(tl_context *ctx, void *argument, bool check_live
     tl_slot *slot = argument;
     const tl_segment *queue = slot->guard.segment;
     tl_queue_control *control = queue->control;
-    bool deserted = check_liveness && have_all_gone(queue, &control->consumers,
-                                                    atomic_load(&control->expected_consumers));
+    bool peers_gone = check_liveness && have_all_gone(queue, &control->consumers,
+                                                      atomic_load(&control->expected_consumers));
     if (check_liveness) {
-        free_slots_of_the_dead(queue);
+        reclaim_dead_slots(queue);
     }
     bool claimed = false;
     for (size_t index = 0; !claimed && index < slot_count(queue); index++) {
         claimed = atomic_load(&control->slots[index]) == TL_SLOT_FREE &&
                   claim(slot, index, TL_SLOT_FREE, TL_SLOT_WRITING);
     }
-    /* Checked after the claim: a consumer that has seen the queue closed then sees the claim. */
+    /* Checked after the claim, so a consumer that sees the queue closed also sees the claimed
+     * slot. */
     TL_REQUIRE(ctx, !atomic_load(&control->closed), TL_ERR_CLOSED, "%s is closed",
                tl_quote(queue->mapping.name).text);
-    TL_REQUIRE(ctx, claimed || !deserted, TL_ERR_PEER_DIED,
+    TL_REQUIRE(ctx, claimed || !peers_gone, TL_ERR_PEER_DIED,
                "%s is full, and its consumers have died or left",
                tl_quote(queue->mapping.name).text);
     return claimed ? TL_OK : TL_AGAIN;
@@ -169,12 +170,12 @@ static tl_status commit(tl_context *ctx, tl_slot *slot, uint32_t tag, const char
                tl_slot_tensors_alive(slot));
     tl_queue_control *control = slot->guard.segment->control;
     if (tag == TL_SLOT_FAILED) {
-        tl_write_note(note_of(slot->guard.segment, slot->buffer), text);
+        tl_write_error_text(error_text_of(slot->guard.segment, slot->buffer), text);
     }
     slot->form = TL_FORM_COMMITTED;
-    slot->guard.released = tl_word_of(atomic_fetch_add(&control->tickets, 1), tag);
+    slot->guard.released = tl_word_of(atomic_fetch_add(&control->next_sequence, 1), tag);
     slot->guard.event = &control->filled;
-    tl_guard_give_back(&slot->guard);
+    tl_guard_release(&slot->guard);
     return TL_OK;
 }
 
@@ -189,25 +190,25 @@ tl_status tl_slot_commit_error(tl_context *ctx, tl_slot *slot, const char *text)
 typedef struct search {
     size_t index;
     uint64_t oldest;  /* the word of that message, or zero */
-    bool more_coming; /* a slot is being written, or its ticket was too new */
+    bool more_coming; /* a slot is being written, or was committed during the scan */
 } search;
 
-/* Tickets taken during the search are passed over. Otherwise it could miss a producer's message in
- * a slot that it has been past, and find that producer's next one further on. */
+/* Skips messages that were committed during the scan. Otherwise it could miss a producer's message
+ * in a slot that it has passed, and return that producer's next one first. */
 static search find_oldest(const tl_segment *queue) {
     tl_queue_control *control = queue->control;
-    uint64_t next = tl_word_of(atomic_load(&control->tickets), 0);
+    uint64_t next = tl_word_of(atomic_load(&control->next_sequence), 0);
     search found = {0};
     int64_t greatest_age = 0;
     for (size_t index = 0; index < slot_count(queue); index++) {
         uint64_t word = atomic_load(&control->slots[index]);
-        int64_t age = (int64_t)(next - word); /* right even when tickets wrap */
+        int64_t age = (int64_t)(next - word); /* correct even when the sequence wraps */
         if (is_message(word) && age > greatest_age) {
             greatest_age = age;
             found.index = index;
             found.oldest = word;
         }
-        found.more_coming |= is_message(word) || tl_tag_in(word) == TL_SLOT_WRITING;
+        found.more_coming |= is_message(word) || tl_word_tag(word) == TL_SLOT_WRITING;
     }
     return found;
 }
@@ -216,18 +217,20 @@ static tl_status try_to_pop(tl_context *ctx, void *argument, bool check_liveness
     tl_slot *slot = argument;
     const tl_segment *queue = slot->guard.segment;
     tl_queue_control *control = queue->control;
-    /* Both are read before the search, which then sees whatever was sent before them. */
+    /* Both are read before the scan, so it sees every message sent before the close or the
+     * deaths. */
     bool closed = atomic_load(&control->closed);
-    bool deserted = check_liveness && have_all_gone(queue, &control->producers,
-                                                    atomic_load(&control->expected_producers));
+    bool peers_gone = check_liveness && have_all_gone(queue, &control->producers,
+                                                      atomic_load(&control->expected_producers));
     if (check_liveness) {
-        free_slots_of_the_dead(queue);
+        reclaim_dead_slots(queue);
     }
     search found;
     while ((found = find_oldest(queue)).oldest != 0) {
         if (claim(slot, found.index, found.oldest, TL_SLOT_READING)) {
-            TL_REQUIRE(ctx, tl_tag_in(found.oldest) == TL_SLOT_READY, TL_ERR_WORKER_FAILED,
-                       "a producer failed: %s", tl_read_note(note_of(queue, found.index)).text);
+            TL_REQUIRE(ctx, tl_word_tag(found.oldest) == TL_SLOT_READY, TL_ERR_WORKER_FAILED,
+                       "a producer failed: %s",
+                       tl_read_error_text(error_text_of(queue, found.index)).text);
             return TL_OK;
         }
     }
@@ -236,8 +239,8 @@ static tl_status try_to_pop(tl_context *ctx, void *argument, bool check_liveness
     }
     TL_REQUIRE(ctx, !closed, TL_ERR_CLOSED, "%s is closed and empty",
                tl_quote(queue->mapping.name).text);
-    /* A producer may have closed the queue, and then gone, since `closed` was read. */
-    TL_REQUIRE(ctx, !deserted || atomic_load(&control->closed), TL_ERR_PEER_DIED,
+    /* A producer may have closed the queue and left since `closed` was read. */
+    TL_REQUIRE(ctx, !peers_gone || atomic_load(&control->closed), TL_ERR_PEER_DIED,
                "%s is empty, and its producers have died or left",
                tl_quote(queue->mapping.name).text);
     return TL_AGAIN;
@@ -277,19 +280,19 @@ static tl_status count(tl_context *ctx, const tl_segment *queue, tl_queue_counts
     TL_REQUIRE(ctx, counts->size >= TL_SIZE_THROUGH(counts, lost), TL_ERR_ARGUMENT,
                "counts->size is %zu: set it to sizeof(tl_queue_counts)", counts->size);
     tl_queue_control *control = queue->control;
-    free_slots_of_the_dead(queue);
+    reclaim_dead_slots(queue);
     *counts = (tl_queue_counts){
         .size = counts->size,
         .slots = slot_count(queue),
-        .producers = tl_take_census(&queue->mapping, &control->producers, UINT64_MAX).alive,
-        .consumers = tl_take_census(&queue->mapping, &control->consumers, UINT64_MAX).alive,
+        .producers = tl_count_members(&queue->mapping, &control->producers, UINT64_MAX).alive,
+        .consumers = tl_count_members(&queue->mapping, &control->consumers, UINT64_MAX).alive,
         .abandoned = atomic_load(&control->abandoned),
         .lost = atomic_load(&control->lost)};
     for (size_t index = 0; index < slot_count(queue); index++) {
         uint64_t word = atomic_load(&control->slots[index]);
-        counts->writing += tl_tag_in(word) == TL_SLOT_WRITING;
+        counts->writing += tl_word_tag(word) == TL_SLOT_WRITING;
         counts->ready += is_message(word);
-        counts->reading += tl_tag_in(word) == TL_SLOT_READING;
+        counts->reading += tl_word_tag(word) == TL_SLOT_READING;
     }
     return TL_OK;
 }

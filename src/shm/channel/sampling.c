@@ -5,17 +5,17 @@
 #include "core/options.h"
 #include "tenlane/loader.h"
 
-#define MOST_SAMPLES (UINT64_C(1) << 48)
+#define SAMPLE_LIMIT (UINT64_C(1) << 48)
 #define GOLDEN_GAMMA UINT64_C(0x9e3779b97f4a7c15)
 
-enum { ROUNDS = 8, LEAST_HALF_BITS = 4 };
+enum { ROUNDS = 8, MIN_HALF_BITS = 4 };
 
 tl_status tl_sampler_init(tl_context *ctx, tl_sampler *sampler, tl_sampling settings,
                           uint32_t batch_size) {
     TL_TRY(tl_check_flags(ctx, settings.flags,
                           TL_LOADER_SHUFFLE | TL_LOADER_DROP_LAST | TL_LOADER_PAD_SHARDS));
     TL_REQUIRE(ctx, batch_size != 0, TL_ERR_ARGUMENT, "batch_size must be at least 1");
-    TL_REQUIRE(ctx, settings.samples < MOST_SAMPLES, TL_ERR_LIMIT,
+    TL_REQUIRE(ctx, settings.samples < SAMPLE_LIMIT, TL_ERR_LIMIT,
                "samples is %" PRIu64 ", and must be below 2^48", settings.samples);
     TL_REQUIRE(ctx, settings.rank < settings.world_size, TL_ERR_ARGUMENT,
                "rank %" PRIu32 " is not below the world size of %" PRIu32, settings.rank,
@@ -43,10 +43,11 @@ uint64_t tl_epoch_seed(const tl_sampler *sampler, uint64_t epoch) {
     return mix(mix(sampler->settings.seed + GOLDEN_GAMMA) + epoch);
 }
 
-/* A Feistel network permutes the numbers of twice `half` bits. Applying it until the value is in
- * range again permutes the range. Narrow networks are uneven, hence the least width. */
+/* A Feistel network permutes the numbers of `2 * half` bits, and cycle walking (repeating it until
+ * the value is below `count`) restricts that to the range. Very narrow networks are biased, hence
+ * MIN_HALF_BITS. */
 static uint64_t permuted(uint64_t position, uint64_t count, uint64_t key) {
-    unsigned half = LEAST_HALF_BITS;
+    unsigned half = MIN_HALF_BITS;
     while (count > UINT64_C(1) << 2 * half) {
         half++;
     }

@@ -1,4 +1,4 @@
-/* Slots: reaching their tensors, and giving them back. */
+/* Slots: their tensors, their error texts, and releasing them. */
 #include "shm/channel/slot.h"
 
 #include "core/string_map.h"
@@ -10,28 +10,29 @@
 tl_status tl_slot_new(tl_context *ctx, tl_segment *segment, tl_slot_form form, size_t indices,
                       tl_slot **slot) {
     tl_guard *guard;
-    tl_tensor *anchor;
+    tl_tensor *storage_ref;
     TL_TRY(tl_guard_with_storage(ctx, segment, sizeof(tl_slot) + indices * sizeof(int64_t), &guard,
-                                 &anchor));
+                                 &storage_ref));
     *slot = (tl_slot *)guard;
-    (*slot)->anchor = anchor;
+    (*slot)->storage_ref = storage_ref;
     (*slot)->form = form;
-    return tl_destroy_on_failure(ctx, tl_tensor_destroy_untyped, anchor);
+    return tl_destroy_on_failure(ctx, tl_tensor_destroy_untyped, storage_ref);
 }
 
 void tl_slot_destroy(tl_slot *slot) {
     if (slot != NULL && slot->form != TL_FORM_SAMPLE) {
-        tl_tensor_destroy(slot->anchor);
+        tl_tensor_destroy(slot->storage_ref);
     }
 }
 
-/* Acquire, so that what was written through a tensor on another thread is sent with the slot. */
+/* Acquire, so that a commit also publishes what other threads wrote through the slot's tensors. */
 size_t tl_slot_tensors_alive(const tl_slot *slot) {
-    return atomic_load_explicit(&slot->anchor->storage->references, memory_order_acquire) - 1;
+    return atomic_load_explicit(&slot->storage_ref->storage->references, memory_order_acquire) - 1;
 }
 
 static tl_tensor view_of(const tl_slot *slot, size_t field) {
-    tl_tensor view = tl_field_view(slot->guard.segment, slot->buffer, field, slot->anchor->storage);
+    tl_tensor view =
+        tl_field_view(slot->guard.segment, slot->buffer, field, slot->storage_ref->storage);
     view.data += slot->row * tl_bytes(&view);
     if (slot->form == TL_FORM_BATCH) {
         view = tl_unsqueezed(&view, 0);
@@ -115,18 +116,18 @@ tl_status tl_contents_of_fields(tl_context *ctx, const tl_field *fields, size_t 
     return status;
 }
 
-void tl_write_note(char *note, const char *text) {
-    size_t length = strnlen(text, TL_NOTE_LENGTH);
-    /* Cut between characters. */
+void tl_write_error_text(char *stored, const char *text) {
+    size_t length = strnlen(text, TL_ERROR_TEXT_LENGTH);
+    /* Truncate at a UTF-8 character boundary. */
     for (int step = 0; step < 3 && length > 0 && tl_continues_character(text[length]); step++) {
         length--;
     }
-    memcpy(note, text, length);
-    note[length] = '\0';
+    memcpy(stored, text, length);
+    stored[length] = '\0';
 }
 
-tl_note tl_read_note(const char *note) {
-    tl_note copy = {0};
-    memcpy(copy.text, note, TL_NOTE_LENGTH);
+tl_error_text tl_read_error_text(const char *stored) {
+    tl_error_text copy = {0};
+    memcpy(copy.text, stored, TL_ERROR_TEXT_LENGTH);
     return copy;
 }

@@ -1,4 +1,4 @@
-/* The inside of a slot, which queues and loaders share. */
+/* The tl_slot handle, which queues and loaders share: exclusive use of one buffer of a segment. */
 #ifndef TL_SHM_CHANNEL_SLOT_H
 #define TL_SHM_CHANNEL_SLOT_H
 
@@ -12,34 +12,35 @@ typedef enum {
     TL_FORM_SAMPLE, /* one row of a batch, lent to a tl_sample_fn */
 } tl_slot_form;
 
-/* The storage owns the slot, so that it is given back only with the last tensor on it. */
+/* The storage owns the slot, so the buffer is released only with the last tensor that views it. */
 struct tl_slot {
     tl_guard guard;
-    tl_tensor *anchor; /* the handle's own reference to the storage */
+    tl_tensor *storage_ref; /* the handle's reference to the storage */
     tl_slot_form form;
     size_t buffer, row, sample_count;
     int64_t indices[];
 };
 
-/* A slot that holds nothing yet, with room for `indices`. It is destroyed if the call fails. */
+/* A slot that owns no buffer yet, with room for `indices` sample indices. It is destroyed if the
+ * call fails. */
 tl_status tl_slot_new(tl_context *ctx, tl_segment *segment, tl_slot_form form, size_t indices,
                       tl_slot **slot);
 
 void tl_zero_slot(const tl_slot *slot);
 
-/* The tensors from the slot that are alive. */
+/* The number of live tensors that view the slot. */
 size_t tl_slot_tensors_alive(const tl_slot *slot);
 
-/* Checks fields from the user, and puts them in `*contents`. */
+/* Validates the user's fields, and points `*contents` at them. */
 tl_status tl_contents_of_fields(tl_context *ctx, const tl_field *fields, size_t field_count,
                                 tl_contents *contents);
 
-/* A note holds an error's text. Reading it copies it out and terminates it. */
-typedef struct tl_note {
-    char text[TL_NOTE_LENGTH + 1];
-} tl_note;
+/* A slot's error text, copied out of the segment and NUL-terminated. */
+typedef struct tl_error_text {
+    char text[TL_ERROR_TEXT_LENGTH + 1];
+} tl_error_text;
 
-void tl_write_note(char *note, const char *text);
-tl_note tl_read_note(const char *note);
+void tl_write_error_text(char *stored, const char *text);
+tl_error_text tl_read_error_text(const char *stored);
 
 #endif

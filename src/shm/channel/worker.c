@@ -8,7 +8,7 @@
 
 static tl_status join(tl_context *ctx, tl_segment *segment) {
     tl_loader_control *control = segment->control;
-    return tl_join(ctx, &segment->mapping, &control->workers, 0, "workers", true);
+    return tl_join_table(ctx, &segment->mapping, &control->workers, 0, "workers", true);
 }
 
 static tl_status open_worker(tl_context *ctx, const char *name, const tl_shared_options *options,
@@ -27,7 +27,7 @@ static tl_status open_worker(tl_context *ctx, const char *name, const tl_shared_
     TL_TRY(tl_slot_new(ctx, segment, TL_FORM_SAMPLE, 1, &spare));
     tl_worker *worker = tl_object_allocate(ctx, sizeof *worker);
     TL_TRY(tl_allocated(worker));
-    /* Joining comes last, since one that joins and then fails would count as a death. */
+    /* Joining comes last, because a worker that joined and then failed would count as dead. */
     tl_status status = join(ctx, segment);
     if (status != TL_OK) {
         tl_object_release(worker);
@@ -45,11 +45,11 @@ tl_status tl_worker_open(tl_context *ctx, const char *name, const tl_shared_opti
 
 static void destroy_sample(tl_slot *sample) {
     if (sample != NULL) {
-        tl_tensor_destroy(sample->anchor);
+        tl_tensor_destroy(sample->storage_ref);
     }
 }
 
-/* The token ends and stays on the roster: to the consumer, leaving is the same as dying. */
+/* The member ends but stays in the table of workers, so the consumer treats leaving as dying. */
 void tl_worker_destroy(tl_worker *worker) {
     if (worker != NULL) {
         destroy_sample(atomic_load(&worker->spare));
@@ -63,22 +63,22 @@ typedef struct assignment {
     tl_slot *sample;
     tl_batch_record *record;
     uint64_t batch;
-    tl_generator generator; /* the context's own, to put back */
+    tl_generator generator; /* the context's, to restore afterwards */
 } assignment;
 
 static tl_status consumer_status(const tl_segment *segment, bool check_liveness) {
     tl_loader_control *control = segment->control;
     uint64_t consumer = atomic_load(&control->consumer);
     bool dead = consumer != 0 && check_liveness && tl_is_dead(&segment->mapping, consumer);
-    /* A consumer that closes the loader ends its token right after. */
+    /* Read again: a consumer that closes the loader looks dead right afterwards. */
     if (atomic_load(&control->consumer) == 0) {
         return TL_ERR_CLOSED;
     }
     return dead ? TL_ERR_PEER_DIED : TL_OK;
 }
 
-/* TL_ERR_CLOSED needs no message, since it ends a worker's run well. A loader with no workers is
- * its own consumer, and to its caller that status would mean that the epoch is complete. */
+/* TL_ERR_CLOSED needs no message, since it is the normal end of a worker's run. But a consumer with
+ * no workers must not get it, because its caller would take it for the end of the epoch. */
 static tl_status check_consumer(tl_context *ctx, const tl_worker *worker, bool check_liveness) {
     const tl_segment *segment = worker->segment;
     tl_status status = consumer_status(segment, check_liveness);
@@ -90,13 +90,14 @@ static tl_status check_consumer(tl_context *ctx, const tl_worker *worker, bool c
     return status;
 }
 
-/* Gives the word of the earliest wanted batch, or zero. */
+/* Returns the state word of the earliest wanted batch, or zero. */
 static uint64_t find_wanted(const tl_worker *worker, size_t *buffer) {
     tl_loader_control *control = worker->segment->control;
     uint64_t earliest = 0;
     for (size_t index = 0; index < worker->segment->layout.buffer_count; index++) {
         uint64_t word = atomic_load(&control->records[index].state);
-        if (tl_tag_in(word) == TL_SLOT_WANTED && tl_number_in(word) < worker->sampler.batch_count &&
+        if (tl_word_tag(word) == TL_SLOT_WANTED &&
+            tl_word_number(word) < worker->sampler.batch_count &&
             (earliest == 0 || word < earliest)) {
             earliest = word;
             *buffer = index;
@@ -110,11 +111,11 @@ static tl_status try_to_claim(tl_context *ctx, void *argument, bool check_livene
     const tl_segment *segment = job->worker->segment;
     tl_loader_control *control = segment->control;
     TL_TRY(check_consumer(ctx, job->worker, check_liveness));
-    uint64_t wanted, mine = tl_word_of(job->sample->guard.token, TL_SLOT_WRITING);
+    uint64_t wanted, writing = tl_word_of(job->sample->guard.member_id, TL_SLOT_WRITING);
     while ((wanted = find_wanted(job->worker, &job->sample->buffer)) != 0) {
-        job->batch = tl_number_in(wanted);
+        job->batch = tl_word_number(wanted);
         job->record = &control->records[job->sample->buffer];
-        if (atomic_compare_exchange_strong(&job->record->state, &wanted, mine)) {
+        if (atomic_compare_exchange_strong(&job->record->state, &wanted, writing)) {
             return TL_OK;
         }
     }
@@ -152,7 +153,8 @@ static const char *load_sample(tl_context *ctx, const assignment *job, uint64_t 
     return cause[0] != '\0' ? cause : tl_status_name(status);
 }
 
-/* Returns the slot's next state. `sample` stays set if one fails, or kills this process. */
+/* Loads the batch, and returns the slot's next state. The record's `sample` stays set if that
+ * sample fails or kills this process. */
 static uint32_t fill(tl_context *ctx, const assignment *job, tl_sample_fn load, void *user) {
     tl_segment *segment = job->worker->segment;
     const tl_sampler *sampler = &job->worker->sampler;
@@ -174,7 +176,7 @@ static uint32_t fill(tl_context *ctx, const assignment *job, tl_sample_fn load, 
         }
         const char *cause = load_sample(ctx, job, epoch, load, user, &error);
         if (cause != NULL) {
-            tl_write_note(record->note, cause);
+            tl_write_error_text(record->error_text, cause);
             return TL_SLOT_FAILED;
         }
     }
@@ -196,8 +198,9 @@ static tl_slot *take_spare(tl_worker *worker) {
     return spare;
 }
 
-/* A tensor that was kept from the slot would fail every later sample. A consumer that loads for
- * itself keeps no spare, since it can be told of a lack of memory. */
+/* A slot that still has a live tensor is not reused, since it would fail every later sample. A
+ * consumer with no workers keeps no spare, since it can report a failed allocation to its
+ * caller. */
 static void keep_as_spare(tl_worker *worker, tl_slot *sample) {
     bool keeps = sample != NULL && tl_slot_tensors_alive(sample) == 0 &&
                  worker->sampler.settings.workers != 0;
@@ -223,7 +226,7 @@ tl_status tl_load_batch(tl_context *ctx, const char *operation, tl_worker *worke
 static tl_status start_run(tl_context *ctx, const tl_worker *worker, tl_sample_fn load) {
     TL_REQUIRE_POINTER(ctx, worker);
     TL_REQUIRE_POINTER(ctx, load);
-    return join(ctx, worker->segment); /* a forked child is a worker of its own */
+    return join(ctx, worker->segment); /* a forked child joins as a separate worker */
 }
 
 tl_status tl_worker_run(tl_context *ctx, tl_worker *worker, tl_sample_fn load, void *user,

@@ -9,13 +9,14 @@
 struct tl_worker {
     tl_segment *segment;
     tl_sampler sampler;
-    /* The last batch's slot, or NULL. It is used again, so that a lack of memory cannot end a run.
-     */
+    /* The previous batch's slot handle, or NULL. It is reused, so that a running worker needs no
+     * allocation. */
     _Atomic(tl_slot *) spare;
 };
 
-/* Waits for a wanted batch and loads it, or gives TL_ERR_CLOSED. A sample's failure goes to the
- * consumer, and is TL_OK here. It is called outside the context, which `load` needs. */
+/* Waits for a requested batch and loads it, or returns TL_ERR_CLOSED. A sample's failure is
+ * reported to the consumer, and returns TL_OK here. Call it outside any TL_CALL, because `load`
+ * makes calls on the context. */
 tl_status tl_load_batch(tl_context *ctx, const char *operation, tl_worker *worker,
                         tl_sample_fn load, void *user, int64_t timeout_ns);
 

@@ -1,4 +1,4 @@
-/* Tensors over the buffers of a segment. */
+/* Tensors and bundles that are views of a segment's buffers. */
 #include "shm/segment/buffer.h"
 
 #include "os/liveness.h"
@@ -18,7 +18,8 @@ tl_status tl_segment_storage(tl_context *ctx, const tl_segment *segment, tl_rele
 
 tl_status tl_segment_as_storage(tl_context *ctx, tl_segment *segment, bool read_only,
                                 tl_storage **storage) {
-    /* The header too, since on a system with large pages it shares one with the first elements. */
+    /* This covers the header too, which shares a page with the first elements where pages are
+     * large. */
     int error =
         read_only ? tl_os_shared_protect(segment->mapping.base, segment->layout.bytes, true) : 0;
     if (error != 0) {
@@ -68,7 +69,8 @@ tl_status tl_contents_of_bundle(tl_context *ctx, const tl_bundle *bundle, tl_con
     return TL_OK;
 }
 
-tl_status tl_check_may_hold(tl_context *ctx, const tl_segment *segment, const tl_bundle *bundle) {
+tl_status tl_check_storable_in(tl_context *ctx, const tl_segment *segment,
+                               const tl_bundle *bundle) {
     return tl_is_persistent(segment) ? tl_check_bundle_storable(ctx, bundle) : TL_OK;
 }
 

@@ -1,32 +1,33 @@
-/* Tensors over the buffers of a segment. */
+/* Tensors and bundles that are views of a segment's buffers. */
 #ifndef TL_SHM_SEGMENT_BUFFER_H
 #define TL_SHM_SEGMENT_BUFFER_H
 
 #include "shm/segment/segment.h"
 #include "tenlane/bundle.h"
 
-/* An empty tensor on new storage that covers the segment and ends by calling `release`. On failure
- * that is not called. */
+/* An empty tensor whose new storage covers the segment, and calls `release` when it is freed. On
+ * failure `release` is not called. */
 tl_status tl_segment_storage(tl_context *ctx, const tl_segment *segment, tl_release_fn release,
                              void *user, tl_tensor **out);
 
-/* The same, with a reference to the segment, for a kind that needs no tokens: it gives up the
- * descriptor where it can. It lasts until the call ends. */
+/* Storage that covers the segment and holds a reference to it. It is for kinds that have no
+ * members, so the descriptor is closed where possible. The storage is released when the call
+ * ends. */
 tl_status tl_segment_as_storage(tl_context *ctx, tl_segment *segment, bool read_only,
                                 tl_storage **storage);
 
-/* A view of a field, for a loader that of the buffer's first sample. `storage` may be NULL. */
+/* A view of one field of a buffer: for a loader, of its first sample. `storage` may be NULL. */
 tl_tensor tl_field_view(const tl_segment *segment, size_t buffer, size_t field,
                         tl_storage *storage);
 
-/* Describes a bundle's tensors and metadata in `*contents`, until the call ends. */
+/* Lists a bundle's tensors and metadata in `*contents`, in scratch memory of the current call. */
 tl_status tl_contents_of_bundle(tl_context *ctx, const tl_bundle *bundle, tl_contents *contents);
 
 /* Copies a bundle that has all the segment's fields into a buffer. */
 void tl_copy_to_buffer(tl_context *ctx, const tl_bundle *bundle, const tl_segment *segment,
                        size_t buffer);
 
-/* A buffer as a bundle, with no copy. */
+/* A bundle of zero-copy views of a buffer. */
 tl_status tl_buffer_as_bundle(tl_context *ctx, const tl_segment *segment, size_t buffer,
                               tl_storage *storage, tl_bundle **out);
 
@@ -36,6 +37,6 @@ static inline bool tl_is_persistent(const tl_segment *segment) {
 }
 
 /* Fails if the segment is persistent, and `bundle` has something that must not be stored. */
-tl_status tl_check_may_hold(tl_context *ctx, const tl_segment *segment, const tl_bundle *bundle);
+tl_status tl_check_storable_in(tl_context *ctx, const tl_segment *segment, const tl_bundle *bundle);
 
 #endif

@@ -1,5 +1,5 @@
-/* Creating a segment. It is built with no name, and linked once it is whole and its creator holds
- * it. So no one sees half of one, and a creator that dies early leaves nothing. */
+/* Creating a segment. It is built in an unnamed file, and linked to its name once it is complete
+ * and held. So no process sees a partial segment, and a creator that dies early leaves nothing. */
 #include "core/parallel.h"
 #include "os/clock.h"
 #include "os/entropy.h"
@@ -16,14 +16,15 @@
 
 enum { POPULATE_BYTES = 1 << 20 };
 
-/* A sweep may take a draft before it is locked, which gives EAGAIN. */
-static int create_draft(tl_segment *segment) {
+/* The fallback for systems with no unnamed files. Returns EAGAIN if a sweep removed the file before
+ * it was held. */
+static int create_temporary(tl_segment *segment) {
     uint64_t random;
     int error = tl_os_entropy(&random, sizeof random);
     tl_os_shared_close(&segment->mapping.file);
     if (error == 0) {
-        tl_draft_path(segment->mapping.runtime, random, &segment->mapping.path);
-        segment->is_draft = true;
+        tl_temporary_segment_path(segment->mapping.runtime, random, &segment->mapping.path);
+        segment->is_temporary = true;
         error = tl_os_shared_create(segment->mapping.path.text, &segment->mapping.file);
     }
     error = error != 0 ? error : tl_os_liveness_hold_file(&segment->mapping.file);
@@ -40,14 +41,15 @@ static int create_file(tl_segment *segment) {
     if (error != EOPNOTSUPP) {
         return error != 0 ? error : tl_os_liveness_hold_file(&segment->mapping.file);
     }
-    tl_backoff backoff = tl_backoff_for_a_step();
+    tl_backoff backoff = tl_backoff_for_removal();
     do {
-        error = create_draft(segment);
+        error = create_temporary(segment);
     } while (error == EAGAIN && tl_back_off(&backoff));
     return error;
 }
 
-/* If the directory is full, removes all of this user's stale segments, and gives true. */
+/* If `error` means that the file system is full, removes all of this user's stale segments and
+ * returns true. */
 static bool make_room(const tl_runtime *runtime, int error) {
     bool full = error == ENOSPC || error == EDQUOT;
     if (full) {
@@ -56,14 +58,14 @@ static bool make_room(const tl_runtime *runtime, int error) {
     return full;
 }
 
-static int reserve(tl_segment *segment, tl_file_piece known) {
-    int error = tl_os_shared_reserve(&segment->mapping.file, segment->layout.bytes, known);
+static int reserve(tl_segment *segment, tl_file_piece initial) {
+    int error = tl_os_shared_reserve(&segment->mapping.file, segment->layout.bytes, initial);
     return make_room(segment->mapping.runtime, error)
-               ? tl_os_shared_reserve(&segment->mapping.file, segment->layout.bytes, known)
+               ? tl_os_shared_reserve(&segment->mapping.file, segment->layout.bytes, initial)
                : error;
 }
 
-static tl_status make_file(tl_context *ctx, tl_segment *segment, tl_file_piece known) {
+static tl_status make_file(tl_context *ctx, tl_segment *segment, tl_file_piece initial) {
     const char *directory = ctx->runtime->shared_directory;
     int error = create_file(segment);
     if (make_room(ctx->runtime, error)) {
@@ -74,13 +76,13 @@ static tl_status make_file(tl_context *ctx, tl_segment *segment, tl_file_piece k
     }
     if (error == 0) {
         tl_sweep_once(ctx->runtime);
-        error = reserve(segment, known);
+        error = reserve(segment, initial);
     }
     if (error == ENOSPC && segment->mapping.file.descriptor >= 0) {
-        return tl_fail_os(ctx, error, "%s needs %zu bytes, and %s has %" PRIu64 " free",
-                          tl_quote(segment->mapping.name).text, segment->layout.bytes,
-                          tl_quote(directory).text,
-                          tl_os_shared_room(&segment->mapping.file) + segment->mapping.file.bytes);
+        return tl_fail_os(
+            ctx, error, "%s needs %zu bytes, and %s has %" PRIu64 " free",
+            tl_quote(segment->mapping.name).text, segment->layout.bytes, tl_quote(directory).text,
+            tl_os_shared_free_bytes(&segment->mapping.file) + segment->mapping.file.bytes);
     }
     if (error != 0) {
         return tl_fail_os(ctx, error, "cannot create %s, of %zu bytes, in %s",
@@ -99,15 +101,15 @@ static void populate(const void *job, size_t begin, size_t end, uint32_t thread)
 
 static tl_status build(tl_context *ctx, tl_segment *segment, const tl_header *header,
                        const void *elements) {
-    tl_file_piece known = {0};
+    tl_file_piece initial = {0};
     if (elements != NULL) {
         const tl_field *field = &segment->layout.contents.fields[0];
-        known = (tl_file_piece){segment->layout.data_offset + segment->layout.field_offsets[0],
-                                (size_t)tl_shape_count(field->shape, field->rank) *
-                                    tl_element_size(field->dtype),
-                                elements};
+        initial = (tl_file_piece){segment->layout.data_offset + segment->layout.field_offsets[0],
+                                  (size_t)tl_shape_count(field->shape, field->rank) *
+                                      tl_element_size(field->dtype),
+                                  elements};
     }
-    TL_TRY(make_file(ctx, segment, known));
+    TL_TRY(make_file(ctx, segment, initial));
     tl_parallel(ctx, segment->layout.bytes / POPULATE_BYTES, POPULATE_BYTES, populate, segment);
     memcpy(segment->mapping.base, header, sizeof *header);
     memcpy(segment->mapping.base + sizeof *header, segment->layout.table,
@@ -117,13 +119,13 @@ static tl_status build(tl_context *ctx, tl_segment *segment, const tl_header *he
 }
 
 static int publish(tl_segment *segment, const tl_path *path) {
-    const char *draft = segment->is_draft ? segment->mapping.path.text : NULL;
-    int error = tl_os_shared_link(&segment->mapping.file, draft, path->text);
+    const char *temporary = segment->is_temporary ? segment->mapping.path.text : NULL;
+    int error = tl_os_shared_link(&segment->mapping.file, temporary, path->text);
     if (error == 0) {
-        if (draft != NULL) {
-            tl_os_shared_unlink(draft);
+        if (temporary != NULL) {
+            tl_os_shared_unlink(temporary);
         }
-        segment->is_draft = false;
+        segment->is_temporary = false;
         segment->created = true;
         segment->mapping.path = *path;
     }
@@ -151,7 +153,7 @@ tl_status tl_segment_create(tl_context *ctx, const char *name, const tl_contents
            strlen(ctx->runtime->shared_namespace));
     TL_TRY(tl_segment_layout_new(ctx, contents, &header, &fresh->layout));
 
-    /* A turn is repeated only if another process has created the name meanwhile. */
+    /* The loop repeats only if another process created the name between the attach and the link. */
     int error = EEXIST;
     while (error == EEXIST) {
         bool or_open = options.flags & TL_SHARED_OR_OPEN;
@@ -162,7 +164,7 @@ tl_status tl_segment_create(tl_context *ctx, const char *name, const tl_contents
             uint32_t flags = tl_header_of(&existing->mapping)->flags;
             TL_REQUIRE(ctx, (options.flags & ~flags & TL_SHARED_PERSISTENT) == 0, TL_ERR_EXISTS,
                        "%s already exists, and is not persistent", tl_quote(name).text);
-            return tl_segment_give(ctx, existing, &options, out);
+            return tl_segment_return(ctx, existing, &options, out);
         }
         if (fresh->mapping.base == NULL) {
             TL_TRY(build(ctx, fresh, &header, contents->elements));
@@ -170,7 +172,7 @@ tl_status tl_segment_create(tl_context *ctx, const char *name, const tl_contents
         }
         error = publish(fresh, &path);
     }
-    return error == 0 ? tl_segment_give(ctx, fresh, &options, out)
+    return error == 0 ? tl_segment_return(ctx, fresh, &options, out)
                       : tl_fail_os(ctx, error, "cannot name %s in %s", tl_quote(name).text,
                                    tl_quote(ctx->runtime->shared_directory).text);
 }

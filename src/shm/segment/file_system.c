@@ -1,5 +1,6 @@
-/* Trying out a file system on a draft with two names. A FUSE driver may give each name an inode of
- * its own, or keep locks by process. A held name would then vanish, or a held mutex be taken. */
+/* Testing an unknown file system, on a temporary file with two hard links. A FUSE driver may give
+ * each link its own inode, or tie locks to the process. Live segments would then be removed, and
+ * locked mutexes stolen. */
 #include "shm/segment/file_system.h"
 
 #include "os/byte_lock.h"
@@ -16,7 +17,7 @@ enum { NAMES = 2, TRIAL_BYTE = TL_REMOVAL_BYTE + 1 };
 typedef struct trial {
     tl_path paths[NAMES];
     tl_shared_file files[NAMES];
-    const char *needed; /* by the step under way */
+    const char *needed; /* the feature being tested, for the error message */
 } trial;
 
 static int require(bool holds) {
@@ -41,7 +42,7 @@ static int require_lock(const tl_shared_file *file, tl_byte_lock expected) {
     return error != 0 ? error : require(lock == expected);
 }
 
-/* A lock must show through the other name, and outlast the closing of another descriptor. */
+/* A lock must be visible through the other link, and survive the closing of another descriptor. */
 static int try_locks(trial *job) {
     job->needed = "byte locks";
     tl_shared_file third = {.descriptor = -1};
@@ -53,7 +54,7 @@ static int try_locks(trial *job) {
     return error != 0 ? error : require_lock(&job->files[1], TL_UNLOCKED);
 }
 
-/* A store through one mapping must show through the other, whose page is already in memory. */
+/* A store through one mapping must be visible through the other, whose page is already resident. */
 static int try_mappings(trial *job) {
     job->needed = "shared mappings";
     void *words[NAMES] = {NULL};
@@ -72,7 +73,7 @@ static int try_mappings(trial *job) {
     return error;
 }
 
-static int try_out(trial *job) {
+static int run_trial(trial *job) {
     int error = open_both(job);
     error = error != 0 ? error : try_locks(job);
     error = error != 0 ? error : try_mappings(job);
@@ -101,18 +102,19 @@ tl_status tl_check_file_system(tl_context *ctx, tl_shared_file *file) {
     uint64_t random;
     int error = tl_os_entropy(&random, sizeof random);
     if (error != 0) {
-        return tl_fail_os(ctx, error, "no entropy for a draft's name");
+        return tl_fail_os(ctx, error, "no entropy for a temporary file's name");
     }
     trial job = {.files = {{.descriptor = -1}, {.descriptor = -1}}};
     for (size_t name = 0; name < NAMES; name++) {
-        tl_draft_path(runtime, random + name, &job.paths[name]);
+        tl_temporary_segment_path(runtime, random + name, &job.paths[name]);
     }
-    /* A sweep may take the draft before it is locked. */
-    tl_backoff backoff = tl_backoff_for_a_step();
+    /* A sweep may remove the file before it is held. */
+    tl_backoff backoff = tl_backoff_for_removal();
     do {
-        error = try_out(&job);
+        error = run_trial(&job);
     } while ((error == ENOENT || error == EAGAIN) && tl_back_off(&backoff));
-    /* A full directory must not keep its users out. The trial is repeated at the next use. */
+    /* A full file system must not stop existing segments from opening. The test runs again next
+     * time. */
     if (error != 0 && error != ENOSPC && error != EDQUOT) {
         return tl_fail_os(ctx, means_unsupported(error) ? EOPNOTSUPP : error,
                           "segments need %s, which fail in %s; a shared_directory on a tmpfs, such "

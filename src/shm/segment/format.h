@@ -1,9 +1,10 @@
-/* Everything that is stored in a segment. docs/internals/segment-format.md gives the same byte by
- * byte.
+/* The structs that are stored in a segment. docs/internals/segment-format.md gives their offsets
+ * and protocols.
  *
- * Any process of the user can write a segment. So what describes it is copied out and checked, and
- * every index that is read from it is checked. All atomics here are sequentially consistent: the
- * protocols store to one word and then load another, which no weaker order allows. */
+ * Any process of the same user can write a segment. So its description is copied out and validated,
+ * and every index that is read from it is bounds-checked. All atomics here are sequentially
+ * consistent: the protocols store to one word and then load another, which a weaker ordering could
+ * reorder. */
 #ifndef TL_SHM_SEGMENT_FORMAT_H
 #define TL_SHM_SEGMENT_FORMAT_H
 
@@ -18,15 +19,15 @@ enum {
     TL_SEGMENT_VERSION = 1,
     TL_DATA_ALIGNMENT = 4096,
     TL_MAX_TABLE_BYTES = 1 << 30,
-    TL_NOTE_BYTES = 408,
-    TL_NOTE_LENGTH = 400,
+    TL_ERROR_TEXT_BYTES = 408,
+    TL_ERROR_TEXT_LENGTH = 400,
 };
 
 /* Whoever removes the name write-locks this byte of the file. os/liveness.h has the other locks. */
 #define TL_REMOVAL_BYTE 1
 
 typedef struct tl_header {
-    /* These keep their place in every version. */
+    /* These fields keep their offsets in every format version. */
     char magic[8];
     uint32_t version;
     uint32_t flags; /* TL_SHARED_PERSISTENT */
@@ -34,7 +35,7 @@ typedef struct tl_header {
     char shared_namespace[104];
     char name[TL_MAX_SHARED_NAME + 1];
 
-    _Atomic uint64_t last_member_id; /* handed out so far */
+    _Atomic uint64_t last_member_id; /* see member.h */
     int64_t created_at;
     uint32_t creator;
     tl_segment_kind kind;
@@ -53,37 +54,40 @@ typedef struct tl_stored_field {
     int64_t shape[TL_MAX_RANK];
 } tl_stored_field;
 
-/* A 48-bit number, such as its owner's token, above a 16-bit tag. Zero is vacant. One
- * compare-and-swap both takes a word and says who has it, so no death can fall in between. */
+/* A tagged word: a 48-bit number, usually its owner's member id, above a 16-bit tag. Zero means
+ * free. One CAS both claims a word and records its owner, so a process cannot die between the
+ * two. */
 typedef _Atomic uint64_t tl_word;
 
 static inline uint64_t tl_word_of(uint64_t number, uint32_t tag) {
     return number << 16 | tag;
 }
 
-static inline uint64_t tl_number_in(uint64_t word) {
+static inline uint64_t tl_word_number(uint64_t word) {
     return word >> 16;
 }
 
-static inline uint32_t tl_tag_in(uint64_t word) {
+static inline uint32_t tl_word_tag(uint64_t word) {
     return word & 0xffff;
 }
 
-/* A futex word. Bit 0 says that someone may be asleep, and the rest counts rings. */
+/* An event count on a futex. Bit 0 says that a waiter may be asleep, and the rest counts
+ * signals. */
 typedef _Atomic uint32_t tl_event;
 
-typedef struct tl_roster {
-    _Atomic uint64_t joined; /* ever */
-    tl_word seats[TL_MAX_PARTICIPANTS];
-} tl_roster;
+/* The members that have one role, such as a queue's producers. An entry is zero or a member id. */
+typedef struct tl_member_table {
+    _Atomic uint64_t joined; /* the number of joins so far */
+    tl_word entries[TL_MAX_PARTICIPANTS];
+} tl_member_table;
 
-/* A shared tensor has one too. */
+/* The control block of a mutex, and of a shared tensor. */
 typedef struct tl_mutex_control {
     tl_word owner;
     tl_event unlocked;
 } tl_mutex_control;
 
-/* A permit's tag: these bits, and above them how often it has been posted. */
+/* A permit's tag: bit 0 says that it exists, and the bits above count how often it was posted. */
 enum { TL_PERMIT_EXISTS = 1, TL_PERMIT_POSTED = 2 };
 
 typedef struct tl_semaphore_control {
@@ -95,33 +99,33 @@ typedef struct tl_semaphore_control {
 typedef struct tl_barrier_control {
     _Atomic uint64_t state;
     tl_event moved;
-    tl_roster parties;
+    tl_member_table parties;
 } tl_barrier_control;
 
-/* The tag of a slot, and what its number then is. */
+/* A slot's state, which is the tag of its word. The comments say what the word's number is. */
 enum {
     TL_SLOT_FREE,
-    TL_SLOT_WRITING, /* a token */
-    TL_SLOT_READY,   /* in a queue, a ticket */
-    TL_SLOT_FAILED,  /* likewise; the slot's note says why */
-    TL_SLOT_READING, /* a token */
+    TL_SLOT_WRITING, /* a member id */
+    TL_SLOT_READY,   /* in a queue, a sequence number */
+    TL_SLOT_FAILED,  /* likewise; the slot's error text says why */
+    TL_SLOT_READING, /* a member id */
     TL_SLOT_WANTED,  /* in a loader, the batch to load */
 };
 
-/* The words of the slots are followed by a note for each. */
+/* `slots` is followed by an error text for each slot. */
 typedef struct tl_queue_control {
-    _Atomic uint64_t tickets;
+    _Atomic uint64_t next_sequence;
     tl_event filled;
     _Alignas(64) tl_event emptied;
     _Atomic uint32_t expected_consumers;
     _Alignas(64) _Atomic uint32_t closed;
     _Atomic uint32_t expected_producers;
     _Atomic uint64_t abandoned, lost;
-    tl_roster producers, consumers;
+    tl_member_table producers, consumers;
     _Alignas(64) tl_word slots[];
 } tl_queue_control;
 
-/* What decides which samples a batch has. It never changes. */
+/* The settings that decide which samples each batch has. They never change. */
 typedef struct tl_sampling {
     uint64_t samples, seed;
     uint32_t flags, rank, world_size, workers;
@@ -132,21 +136,21 @@ typedef struct tl_batch_record {
     _Atomic uint64_t epoch;
     _Atomic int64_t sample; /* being loaded, or -1 */
     _Atomic uint64_t cancelled;
-    char note[TL_NOTE_BYTES];
+    char error_text[TL_ERROR_TEXT_BYTES];
     uint64_t unused;
 } tl_batch_record;
 
 typedef struct tl_loader_control {
     tl_sampling sampling;
-    _Atomic uint64_t consumer; /* its token, or zero once it has closed the loader */
+    _Atomic uint64_t consumer; /* its member id, or zero once it has closed the loader */
     tl_event wanted, loaded;
-    tl_roster workers;
+    tl_member_table workers;
     uint32_t no_zeroing;
     _Alignas(64) tl_batch_record records[];
 } tl_loader_control;
 
-/* `words` has a pin for each reader, then a seat for each writer, then each buffer's owner. The
- * tag of `current` and of a pin is a buffer. */
+/* `words` has a pin for each reader, then a word for each active writer, then each buffer's owner.
+ * The tag of `current`, and of a pin, is a buffer's index. */
 typedef struct tl_board_control {
     tl_word current; /* its number is the version */
     tl_event published;

@@ -1,10 +1,10 @@
-/* Giving a segment to the user as a mutex, semaphore, barrier, queue or board. */
+/* Returning a segment as the public handle of a mutex, semaphore, barrier, queue or board. */
 #include "shm/segment/segment.h"
 
 #include <string.h>
 
-/* Pointers to all structs have one representation. */
-static tl_status give_handle(tl_segment *segment, void *out) {
+/* C gives all pointers to structs the same representation, so memcpy can set any handle type. */
+static tl_status return_handle(tl_segment *segment, void *out) {
     tl_segment_retain(segment);
     memcpy(out, &segment, sizeof segment);
     return TL_OK;
@@ -15,12 +15,12 @@ tl_status tl_create_handle(tl_context *ctx, const char *name, const tl_contents 
                            void *out) {
     tl_segment *segment;
     TL_TRY(tl_segment_create(ctx, name, contents, fill, user, options, &segment));
-    return give_handle(segment, out);
+    return return_handle(segment, out);
 }
 
 tl_status tl_open_handle(tl_context *ctx, const char *name, tl_segment_kind kind,
                          const tl_shared_options *options, void *out) {
     tl_segment *segment;
     TL_TRY(tl_segment_open(ctx, name, kind, options, &segment));
-    return give_handle(segment, out);
+    return return_handle(segment, out);
 }

@@ -1,4 +1,4 @@
-/* Listing, inspecting and sweeping segments. They are read as files, and never held. */
+/* Listing, inspecting and sweeping segments. This reads their files, and never becomes a holder. */
 #include "core/heap_sort.h"
 #include "core/options.h"
 #include "shm/segment/layout.h"
@@ -82,7 +82,7 @@ static tl_status append(tl_context *ctx, tl_listing *listing, entry **added) {
     return TL_OK;
 }
 
-static tl_status describe(tl_context *ctx, tl_listing *listing, const tl_found *found,
+static tl_status describe(tl_context *ctx, tl_listing *listing, const tl_segment_file *found,
                           const tl_path *path, tl_segment_state state) {
     entry *added;
     TL_TRY(append(ctx, listing, &added));
@@ -116,9 +116,9 @@ typedef struct survey {
     tl_status status;
 } survey;
 
-static tl_status survey_segment(survey *job, const tl_found *found, const tl_path *path) {
+static tl_status survey_segment(survey *job, const tl_segment_file *found, const tl_path *path) {
     tl_segment_state state;
-    int error = tl_state_of(found, &state);
+    int error = tl_segment_file_state(found, &state);
     if (error != 0) {
         return tl_fail_os(job->ctx, error, "cannot tell who holds %s", tl_quote(path->text).text);
     }
@@ -126,22 +126,22 @@ static tl_status survey_segment(survey *job, const tl_found *found, const tl_pat
         return TL_OK;
     }
     TL_TRY(describe(job->ctx, job->listing, found, path, state));
-    error = job->sweeping ? tl_probe(found, path) : ENOENT;
+    error = job->sweeping ? tl_remove_if_stale(found, path) : ENOENT;
     if (error == 0 || error == EAGAIN) {
-        drop_last(job->listing); /* it was opened since, or another is removing it */
+        drop_last(job->listing); /* it has been opened since, or is already being removed */
     } else if (error != ENOENT) {
         return tl_fail_os(job->ctx, error, "cannot remove %s", tl_quote(path->text).text);
     }
     return TL_OK;
 }
 
-static bool survey_path(void *user, const tl_path *path, bool is_draft) {
+static bool survey_path(void *user, const tl_path *path, bool is_temporary) {
     survey *job = user;
-    if (is_draft) {
+    if (is_temporary) {
         return !job->sweeping || tl_sweep_path(NULL, path, true);
     }
-    tl_found found;
-    int error = tl_find(path, &found);
+    tl_segment_file found;
+    int error = tl_segment_file_open(path, &found);
     if (found.has_magic) {
         job->status = survey_segment(job, &found, path);
     } else if (error != 0 && error != ENOENT && error != EBADF && error != EPERM &&
@@ -186,10 +186,10 @@ static tl_status inspect(tl_context *ctx, const char *name, tl_listing **out) {
     tl_listing *listing;
     TL_TRY(tl_segment_path(ctx, name, &path));
     TL_TRY(new_listing(ctx, &listing));
-    tl_found found;
-    int error = tl_find(&path, &found);
+    tl_segment_file found;
+    int error = tl_segment_file_open(&path, &found);
     if (error != 0) {
-        return tl_fail_to_find(ctx, name, error);
+        return tl_fail_lookup(ctx, name, error);
     }
     tl_status status = tl_check_magic(ctx, name, &found);
     if (status == TL_OK) {

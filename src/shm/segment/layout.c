@@ -1,4 +1,4 @@
-/* Storing and reading the table of fields, and laying a segment out from it. */
+/* Writing and parsing a segment's field table, and computing its layout. */
 #include "shm/segment/layout.h"
 
 #include "tensor/bundle.h"
@@ -6,11 +6,12 @@
 #include <errno.h>
 #include <string.h>
 
-tl_status tl_check_count(tl_context *ctx, const char *what, uint64_t value, uint64_t most,
+tl_status tl_check_count(tl_context *ctx, const char *what, uint64_t value, uint64_t limit,
                          const char *constant) {
     TL_REQUIRE(ctx, value != 0, TL_ERR_ARGUMENT, "%s must be at least 1", what);
-    TL_REQUIRE(ctx, value <= most, TL_ERR_LIMIT,
-               "%s is %" PRIu64 ", and the limit is %" PRIu64 " (%s)", what, value, most, constant);
+    TL_REQUIRE(ctx, value <= limit, TL_ERR_LIMIT,
+               "%s is %" PRIu64 ", and the limit is %" PRIu64 " (%s)", what, value, limit,
+               constant);
     return TL_OK;
 }
 
@@ -20,7 +21,8 @@ tl_field tl_field_like(const char *name, const tl_tensor *x) {
     return field;
 }
 
-/* Checks the capacity and extent, and gives the buffers and control bytes that follow from them. */
+/* Validates the capacity and extent, and computes the number of buffers and the size of the control
+ * block. */
 static tl_status measure_kind(tl_context *ctx, const tl_contents *contents, size_t *buffers,
                               size_t *control) {
     size_t capacity = contents->capacity;
@@ -45,7 +47,7 @@ static tl_status measure_kind(tl_context *ctx, const tl_contents *contents, size
         return TL_CHECK_COUNT(ctx, "parties", capacity, TL_MAX_PARTICIPANTS);
     case TL_SEGMENT_QUEUE:
         *buffers = capacity;
-        *control = sizeof(tl_queue_control) + capacity * (sizeof(tl_word) + TL_NOTE_BYTES);
+        *control = sizeof(tl_queue_control) + capacity * (sizeof(tl_word) + TL_ERROR_TEXT_BYTES);
         return TL_CHECK_COUNT(ctx, "slots", capacity, TL_MAX_SLOTS);
     case TL_SEGMENT_LOADER:
         *buffers = capacity;
@@ -98,9 +100,9 @@ static tl_status lay_out(tl_context *ctx, tl_segment_layout *layout) {
     return TL_OK;
 }
 
-/* Takes the next text from the table. */
-static tl_status take_text(tl_context *ctx, const tl_segment_layout *layout, size_t *at,
-                           const char **text) {
+/* Reads the NUL-terminated string at offset `*at` of the table, and moves past it. */
+static tl_status read_string(tl_context *ctx, const tl_segment_layout *layout, size_t *at,
+                             const char **text) {
     const char *end = memchr(layout->table + *at, '\0', layout->table_bytes - *at);
     TL_REQUIRE(ctx, end != NULL, TL_ERR_FORMAT, "the table of names is cut off");
     *text = layout->table + *at;
@@ -123,10 +125,10 @@ static tl_status parse_table(tl_context *ctx, const tl_header *header, tl_segmen
     for (size_t index = 0; index < count; index++) {
         fields[index] = (tl_field){.dtype = stored[index].dtype, .rank = stored[index].rank};
         memcpy(fields[index].shape, stored[index].shape, sizeof stored->shape);
-        TL_TRY(take_text(ctx, layout, &at, &fields[index].name));
+        TL_TRY(read_string(ctx, layout, &at, &fields[index].name));
     }
     for (size_t index = 0; index < texts; index++) {
-        TL_TRY(take_text(ctx, layout, &at, &metadata[index]));
+        TL_TRY(read_string(ctx, layout, &at, &metadata[index]));
     }
     return lay_out(ctx, layout);
 }
@@ -224,18 +226,20 @@ tl_status tl_check_same_contents(tl_context *ctx, const char *name, const tl_con
                "%s exists with %zu tensors, not %zu", tl_quote(name).text, found->field_count,
                wanted->field_count);
     for (size_t index = 0; index < found->field_count; index++) {
-        const tl_field *has = &found->fields[index], *asked = &wanted->fields[index];
-        TL_REQUIRE(ctx, strcmp(has->name, asked->name) == 0, TL_ERR_SHAPE,
+        const tl_field *existing = &found->fields[index], *requested = &wanted->fields[index];
+        TL_REQUIRE(ctx, strcmp(existing->name, requested->name) == 0, TL_ERR_SHAPE,
                    "%s exists with tensor %s in place of %s", tl_quote(name).text,
-                   tl_quote(has->name).text, tl_quote(asked->name).text);
-        TL_REQUIRE(ctx, has->dtype == asked->dtype, TL_ERR_DTYPE, "%s exists with dtype %s, not %s",
-                   tl_quote(name).text, tl_dtype_name(has->dtype), tl_dtype_name(asked->dtype));
+                   tl_quote(existing->name).text, tl_quote(requested->name).text);
+        TL_REQUIRE(ctx, existing->dtype == requested->dtype, TL_ERR_DTYPE,
+                   "%s exists with dtype %s, not %s", tl_quote(name).text,
+                   tl_dtype_name(existing->dtype), tl_dtype_name(requested->dtype));
         TL_REQUIRE(ctx,
-                   has->rank == asked->rank &&
-                       memcmp(has->shape, asked->shape, has->rank * sizeof *has->shape) == 0,
+                   existing->rank == requested->rank &&
+                       memcmp(existing->shape, requested->shape,
+                              existing->rank * sizeof *existing->shape) == 0,
                    TL_ERR_SHAPE, "%s exists with shape %s, not %s", tl_quote(name).text,
-                   tl_shape_text(has->shape, has->rank).text,
-                   tl_shape_text(asked->shape, asked->rank).text);
+                   tl_shape_text(existing->shape, existing->rank).text,
+                   tl_shape_text(requested->shape, requested->rank).text);
     }
     return TL_OK;
 }

@@ -10,9 +10,9 @@
 typedef struct tl_mapping {
     tl_runtime *runtime;
     char *base;
-    _Atomic(struct tl_member *) member;  /* see member.h */
-    _Atomic int64_t next_liveness_check; /* see wait.h */
-    _Atomic uint32_t unanswered_waits;   /* since the last that ended while spinning */
+    _Atomic(struct tl_member *) member;    /* see member.h */
+    _Atomic int64_t next_liveness_check;   /* see wait.h */
+    _Atomic uint32_t waits_since_spin_hit; /* waits since one last ended while spinning */
     tl_shared_file file;
     char name[TL_MAX_SHARED_NAME + 1];
     tl_path path; /* empty while the file has no name */

@@ -1,4 +1,4 @@
-/* Tokens and rosters. */
+/* Member ids and member tables. */
 #include "shm/segment/member.h"
 
 static void free_member(tl_member *member, uint64_t process) {
@@ -6,7 +6,7 @@ static void free_member(tl_member *member, uint64_t process) {
     tl_release(member);
 }
 
-tl_member *tl_own_member(const tl_mapping *mapping) {
+tl_member *tl_find_member(const tl_mapping *mapping) {
     tl_member *member = atomic_load(&mapping->member);
     return member != NULL && member->process == tl_process_number(mapping->runtime) ? member : NULL;
 }
@@ -18,21 +18,21 @@ tl_status tl_member_of(tl_context *ctx, tl_mapping *mapping, tl_member **member)
         *member = last;
         return TL_OK;
     }
-    tl_member *made = tl_allocate(ctx, sizeof *made);
-    TL_TRY(tl_allocated(made));
-    uint64_t token = atomic_fetch_add(&tl_header_of(mapping)->last_member_id, 1) + 1;
-    *made = (tl_member){
-        .process = process, .token = tl_number_in(tl_word_of(token, 0)), .inherited = last};
+    tl_member *created = tl_allocate(ctx, sizeof *created);
+    TL_TRY(tl_allocated(created));
+    uint64_t id = atomic_fetch_add(&tl_header_of(mapping)->last_member_id, 1) + 1;
+    *created =
+        (tl_member){.process = process, .id = tl_word_number(tl_word_of(id, 0)), .inherited = last};
     int error =
-        tl_os_liveness_hold(&mapping->file, mapping->path.text, made->token, &made->liveness);
+        tl_os_liveness_hold(&mapping->file, mapping->path.text, created->id, &created->liveness);
     if (error != 0) {
-        tl_release(made);
+        tl_release(created);
         return tl_fail_os(ctx, error, "cannot take part in %s", tl_quote(mapping->name).text);
     }
-    /* Inherited members stay on the list, since other threads may be looking at them. */
-    *member = made;
-    if (!atomic_compare_exchange_strong(&mapping->member, &last, made)) {
-        free_member(made, process);
+    /* Members inherited over a fork stay on the list, since other threads may be reading them. */
+    *member = created;
+    if (!atomic_compare_exchange_strong(&mapping->member, &last, created)) {
+        free_member(created, process);
         *member = last;
     }
     return TL_OK;
@@ -45,83 +45,86 @@ void tl_members_free(tl_mapping *mapping) {
     }
 }
 
-bool tl_is_dead(const tl_mapping *mapping, uint64_t token) {
-    return !tl_os_liveness_probe(&mapping->file, token);
+bool tl_is_dead(const tl_mapping *mapping, uint64_t id) {
+    return !tl_os_liveness_probe(&mapping->file, id);
 }
 
-bool tl_take_from_dead(const tl_mapping *mapping, tl_word *word, uint64_t seen,
-                       uint64_t replacement) {
-    return tl_number_in(seen) != 0 && tl_is_dead(mapping, tl_number_in(seen)) &&
+bool tl_replace_if_dead(const tl_mapping *mapping, tl_word *word, uint64_t seen,
+                        uint64_t replacement) {
+    return tl_word_number(seen) != 0 && tl_is_dead(mapping, tl_word_number(seen)) &&
            atomic_compare_exchange_strong(word, &seen, replacement);
 }
 
-void tl_reap(const tl_mapping *mapping, tl_word *words, size_t count) {
+void tl_clear_dead_words(const tl_mapping *mapping, tl_word *words, size_t count) {
     for (size_t index = 0; index < count; index++) {
-        tl_take_from_dead(mapping, &words[index], atomic_load(&words[index]), 0);
+        tl_replace_if_dead(mapping, &words[index], atomic_load(&words[index]), 0);
     }
 }
 
-static tl_word *take_vacant(tl_word *seats, size_t count, uint64_t value) {
+static tl_word *claim_free_word(tl_word *words, size_t count, uint64_t value) {
     for (size_t index = 0; index < count; index++) {
-        uint64_t seen = atomic_load(&seats[index]);
-        if (seen == 0 && atomic_compare_exchange_strong(&seats[index], &seen, value)) {
-            return &seats[index];
+        uint64_t seen = atomic_load(&words[index]);
+        if (seen == 0 && atomic_compare_exchange_strong(&words[index], &seen, value)) {
+            return &words[index];
         }
     }
     return NULL;
 }
 
-tl_word *tl_take_seat(const tl_mapping *mapping, tl_word *seats, size_t count, uint64_t value) {
-    tl_word *seat = take_vacant(seats, count, value);
-    if (seat == NULL) {
-        tl_reap(mapping, seats, count);
-        seat = take_vacant(seats, count, value);
+tl_word *tl_claim_word(const tl_mapping *mapping, tl_word *words, size_t count, uint64_t value) {
+    tl_word *word = claim_free_word(words, count, value);
+    if (word == NULL) {
+        tl_clear_dead_words(mapping, words, count);
+        word = claim_free_word(words, count, value);
     }
-    return seat;
+    return word;
 }
 
-tl_status tl_join(tl_context *ctx, tl_mapping *mapping, tl_roster *roster, size_t number,
-                  const char *who, bool replace) {
+tl_status tl_join_table(tl_context *ctx, tl_mapping *mapping, tl_member_table *table,
+                        size_t table_index, const char *role, bool clear_dead) {
     tl_member *member;
     TL_TRY(tl_member_of(ctx, mapping, &member));
-    if (atomic_load(&member->joined[number]) || atomic_exchange(&member->joined[number], true)) {
+    if (atomic_load(&member->joined[table_index]) ||
+        atomic_exchange(&member->joined[table_index], true)) {
         return TL_OK;
     }
-    if (tl_take_seat(mapping, roster->seats, TL_MAX_PARTICIPANTS, tl_word_of(member->token, 0)) ==
+    if (tl_claim_word(mapping, table->entries, TL_MAX_PARTICIPANTS, tl_word_of(member->id, 0)) ==
         NULL) {
-        atomic_store(&member->joined[number], false);
+        atomic_store(&member->joined[table_index], false);
         return tl_fail(ctx, TL_ERR_LIMIT, "%s has %d %s, which is the limit (TL_MAX_PARTICIPANTS)",
-                       tl_quote(mapping->name).text, TL_MAX_PARTICIPANTS, who);
+                       tl_quote(mapping->name).text, TL_MAX_PARTICIPANTS, role);
     }
-    atomic_fetch_add(&roster->joined, 1);
-    if (replace) {
-        tl_reap(mapping, roster->seats, TL_MAX_PARTICIPANTS);
+    atomic_fetch_add(&table->joined, 1);
+    if (clear_dead) {
+        tl_clear_dead_words(mapping, table->entries, TL_MAX_PARTICIPANTS);
     }
     return TL_OK;
 }
 
-void tl_leave_roster(const tl_mapping *mapping, tl_roster *roster) {
-    const tl_member *member = tl_own_member(mapping);
+void tl_leave_table(const tl_mapping *mapping, tl_member_table *table) {
+    const tl_member *member = tl_find_member(mapping);
     for (size_t index = 0; member != NULL && index < TL_MAX_PARTICIPANTS; index++) {
-        if (tl_number_in(atomic_load(&roster->seats[index])) == member->token) {
-            atomic_store(&roster->seats[index], 0);
+        if (tl_word_number(atomic_load(&table->entries[index])) == member->id) {
+            atomic_store(&table->entries[index], 0);
         }
     }
 }
 
-tl_census tl_take_census(const tl_mapping *mapping, tl_roster *roster, uint64_t enough) {
-    /* A joiner sits down before it is counted, so all that are counted here are seen below. */
-    tl_census census = {.joined = atomic_load(&roster->joined)};
-    for (size_t index = 0; index < TL_MAX_PARTICIPANTS && census.alive < enough; index++) {
-        uint64_t seat = atomic_load(&roster->seats[index]);
-        if (seat == 0) {
+tl_member_counts tl_count_members(const tl_mapping *mapping, tl_member_table *table,
+                                  uint64_t enough) {
+    /* A member writes its entry before it increments `joined`, so the scan sees all that are
+     * counted. */
+    tl_member_counts members = {.joined = atomic_load(&table->joined)};
+    for (size_t index = 0; index < TL_MAX_PARTICIPANTS && members.alive < enough; index++) {
+        uint64_t entry = atomic_load(&table->entries[index]);
+        if (entry == 0) {
             continue;
         }
-        if (!tl_is_dead(mapping, tl_number_in(seat))) {
-            census.alive++;
-        } else if (atomic_load(&roster->seats[index]) == seat) {
-            census.dead++; /* and not one that left and then ended its token */
+        if (!tl_is_dead(mapping, tl_word_number(entry))) {
+            members.alive++;
+        } else if (atomic_load(&table->entries[index]) == entry) {
+            members.dead++; /* it did not just leave the table and then end */
         }
     }
-    return census;
+    return members;
 }

@@ -1,5 +1,8 @@
-/* Who is alive. A handle takes a token in each process that uses it: a number that is never used
- * again, whose byte of the file stays locked until the handle goes or the process dies. */
+/* Members of a segment, and recovering what dead ones owned.
+ *
+ * A handle becomes a member in each process that uses it. It gets a member id that is never reused,
+ * and that is alive (os/liveness.h) until the handle is destroyed or the process dies. Whatever a
+ * member owns is a tl_word that holds its id, so any process can see that the owner has died. */
 #ifndef TL_SHM_SEGMENT_MEMBER_H
 #define TL_SHM_SEGMENT_MEMBER_H
 
@@ -7,46 +10,48 @@
 #include "shm/segment/mapping.h"
 
 typedef struct tl_member {
-    uint64_t process, token;
+    uint64_t process, id;
     tl_liveness liveness;
-    atomic_bool joined[2]; /* a roster, by the structure's own numbering */
+    atomic_bool joined[2]; /* whether it is in each of the segment's member tables */
     struct tl_member *inherited;
 } tl_member;
 
-/* The handle's member in this process, made at the first need. */
+/* The handle's member in this process, which is created on first use. */
 tl_status tl_member_of(tl_context *ctx, tl_mapping *mapping, tl_member **member);
 
 /* The same, or NULL if there is none yet. */
-tl_member *tl_own_member(const tl_mapping *mapping);
+tl_member *tl_find_member(const tl_mapping *mapping);
 
 void tl_members_free(tl_mapping *mapping);
 
-/* Asks the kernel. The living are never called dead. */
-bool tl_is_dead(const tl_mapping *mapping, uint64_t token);
+/* Makes a system call. It never returns true for a live member. */
+bool tl_is_dead(const tl_mapping *mapping, uint64_t id);
 
-/* Replaces `seen`, read from `word`, if it holds the token of someone dead. Of all who try, one
- * gets true. */
-bool tl_take_from_dead(const tl_mapping *mapping, tl_word *word, uint64_t seen,
-                       uint64_t replacement);
+/* If `seen`, which was read from `word`, holds a dead member's id, replaces it by CAS. Of several
+ * racing callers, one gets true. */
+bool tl_replace_if_dead(const tl_mapping *mapping, tl_word *word, uint64_t seen,
+                        uint64_t replacement);
 
-/* Vacates the words of the dead. */
-void tl_reap(const tl_mapping *mapping, tl_word *words, size_t count);
+/* Zeroes each word whose owner is dead. */
+void tl_clear_dead_words(const tl_mapping *mapping, tl_word *words, size_t count);
 
-/* Stores `value` in a word that is vacant or a dead one's, or gives NULL. All look from the start,
- * so with no more takers than words, none is ever refused. */
-tl_word *tl_take_seat(const tl_mapping *mapping, tl_word *seats, size_t count, uint64_t value);
+/* Stores `value` in a word that is free or whose owner is dead, or returns NULL. Every caller scans
+ * from the start, so none is refused unless there are more callers than words. */
+tl_word *tl_claim_word(const tl_mapping *mapping, tl_word *words, size_t count, uint64_t value);
 
-/* Puts the handle on a roster, unless it is there. `who` is a plural, for the message. With
- * `replace`, those on it that are dead are forgotten. */
-tl_status tl_join(tl_context *ctx, tl_mapping *mapping, tl_roster *roster, size_t number,
-                  const char *who, bool replace);
-void tl_leave_roster(const tl_mapping *mapping, tl_roster *roster);
+/* Adds this process's member to a table, unless it is already there. `table_index` selects its
+ * `joined` flag, and `role` is a plural for the error message. `clear_dead` removes the table's
+ * dead members. */
+tl_status tl_join_table(tl_context *ctx, tl_mapping *mapping, tl_member_table *table,
+                        size_t table_index, const char *role, bool clear_dead);
+void tl_leave_table(const tl_mapping *mapping, tl_member_table *table);
 
-typedef struct tl_census {
+typedef struct tl_member_counts {
     uint64_t joined, alive, dead;
-} tl_census;
+} tl_member_counts;
 
-/* Stops counting once it has found `enough` alive. */
-tl_census tl_take_census(const tl_mapping *mapping, tl_roster *roster, uint64_t enough);
+/* Stops counting once it has found `enough` live members. */
+tl_member_counts tl_count_members(const tl_mapping *mapping, tl_member_table *table,
+                                  uint64_t enough);
 
 #endif

@@ -1,4 +1,4 @@
-/* Encoding names as file names, and finding such files. */
+/* Percent-encoding segment names as file names, and listing those files. */
 #include "shm/segment/name.h"
 
 #include "os/directory.h"
@@ -54,7 +54,8 @@ static void join(const tl_runtime *runtime, const char *file, tl_path *path) {
              file);
 }
 
-/* FNV-1a. The header has the whole name, so a collision is an error and never a mix-up. */
+/* FNV-1a. The header stores the whole name, so a collision gives an error, never the wrong
+ * segment. */
 static uint64_t hash_of(const char *name) {
     uint64_t hash = UINT64_C(0xcbf29ce484222325);
     for (; *name != '\0'; name++) {
@@ -79,7 +80,7 @@ tl_status tl_segment_path(tl_context *ctx, const char *name, tl_path *path) {
     return TL_OK;
 }
 
-void tl_draft_path(const tl_runtime *runtime, uint64_t random, tl_path *path) {
+void tl_temporary_segment_path(const tl_runtime *runtime, uint64_t random, tl_path *path) {
     file_name file = namespace_prefix(runtime);
     append_number(&file, random);
     join(runtime, file.text, path);

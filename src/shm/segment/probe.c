@@ -1,6 +1,8 @@
-/* A holder both counts itself in the header and read-locks a byte. The kernel drops the lock of
- * one that dies, and the count ignores a forked or spawned child that only inherited the lock. So
- * a segment is dead when either says so. */
+/* Detecting and removing stale segments.
+ *
+ * Each holder increments a count in the header, and holds the file (os/liveness.h). Neither is
+ * enough alone: a killed holder never decrements the count, and a forked or spawned child inherits
+ * the hold without being a holder. So a segment is stale when either shows no holder. */
 #include "shm/segment/probe.h"
 
 #include "os/byte_lock.h"
@@ -10,7 +12,7 @@
 #include <errno.h>
 #include <string.h>
 
-int tl_find(const tl_path *path, tl_found *found) {
+int tl_segment_file_open(const tl_path *path, tl_segment_file *found) {
     memset(found, 0, sizeof *found);
     int error = tl_os_shared_open(path->text, &found->file);
     tl_header *header = &found->header;
@@ -26,7 +28,7 @@ int tl_find(const tl_path *path, tl_found *found) {
     return error;
 }
 
-tl_status tl_fail_to_find(tl_context *ctx, const char *name, int error) {
+tl_status tl_fail_lookup(tl_context *ctx, const char *name, int error) {
     const tl_runtime *runtime = ctx->runtime;
     switch (error) {
     case ENOENT:
@@ -51,48 +53,48 @@ tl_status tl_fail_to_find(tl_context *ctx, const char *name, int error) {
     }
 }
 
-tl_status tl_check_magic(tl_context *ctx, const char *name, const tl_found *found) {
+tl_status tl_check_magic(tl_context *ctx, const char *name, const tl_segment_file *found) {
     TL_REQUIRE(ctx, found->has_magic, TL_ERR_FORMAT, "%s is taken by a file that is not a segment",
                tl_quote(name).text);
     return TL_OK;
 }
 
-/* Only what this version wrote is ever judged dead. */
-static bool is_mortal(const tl_found *found) {
+/* Persistent segments, and files of another format version or magic, are never stale. */
+static bool can_go_stale(const tl_segment_file *found) {
     return found->has_magic && found->header.version == TL_SEGMENT_VERSION &&
            (found->header.flags & TL_SHARED_PERSISTENT) == 0;
 }
 
-/* Sets `*dead` if the header counts no holder. Reading the file is not atomic, so a zero in the
- * copy is confirmed. Zero is final. */
-static int check_count(const tl_found *found, bool *dead) {
+/* Sets `*stale` if the header's count of holders is zero, which is final. The copy was not read
+ * atomically, so a zero in it is confirmed through a mapping. */
+static int check_count(const tl_segment_file *found, bool *stale) {
     if (found->header.holders != 0) {
         return 0;
     }
     void *header;
     int error = tl_os_shared_map(&found->file, sizeof(tl_header), &header);
     if (error == 0) {
-        *dead = atomic_load(&((tl_header *)header)->holders) == 0;
+        *stale = atomic_load(&((tl_header *)header)->holders) == 0;
         tl_os_shared_unmap(header, sizeof(tl_header));
     }
     return error;
 }
 
-int tl_state_of(const tl_found *found, tl_segment_state *state) {
+int tl_segment_file_state(const tl_segment_file *found, tl_segment_state *state) {
     *state = found->header.flags & TL_SHARED_PERSISTENT ? TL_SEGMENT_PERSISTENT : TL_SEGMENT_LIVE;
-    if (!is_mortal(found)) {
+    if (!can_go_stale(found)) {
         return 0;
     }
     bool held;
     int error = tl_os_liveness_probe_file(&found->file, &held);
-    bool dead = !held;
-    error = error != 0 || dead ? error : check_count(found, &dead);
-    *state = dead ? TL_SEGMENT_STALE : TL_SEGMENT_LIVE;
+    bool stale = !held;
+    error = error != 0 || stale ? error : check_count(found, &stale);
+    *state = stale ? TL_SEGMENT_STALE : TL_SEGMENT_LIVE;
     return error;
 }
 
-/* Only the holder of the lock unlinks this file, so the name cannot change after the check. Locks
- * are dropped by hand, here and below, since a fork may have copied the descriptor. */
+/* Only the owner of the removal lock unlinks this file, so the name cannot change after the check.
+ * The lock is released explicitly, since a fork may have copied the descriptor. */
 int tl_remove_name(const tl_shared_file *file, const tl_path *path) {
     int error = tl_os_lock_byte(file, TL_REMOVAL_BYTE, TL_WRITE_LOCKED);
     if (error == 0) {
@@ -103,18 +105,18 @@ int tl_remove_name(const tl_shared_file *file, const tl_path *path) {
     return error;
 }
 
-/* The write lock proves that there is no holder, and keeps new ones out until the name is gone. */
-static int probe(const tl_found *found, const tl_path *path, bool trust_count) {
+/* Holders stay excluded until the name is gone. */
+static int remove_if_stale(const tl_segment_file *found, const tl_path *path, bool trust_count) {
     const tl_shared_file *file = &found->file;
     int error = tl_os_liveness_exclude_holders(file);
-    bool dead = error == 0;
+    bool stale = error == 0;
     if (error == EAGAIN) {
-        error = trust_count ? check_count(found, &dead) : 0;
+        error = trust_count ? check_count(found, &stale) : 0;
     }
     if (error != 0) {
         return error;
     }
-    if (dead) {
+    if (stale) {
         error = tl_remove_name(file, path);
         tl_os_liveness_release_file(file);
         return error == 0 ? ENOENT : error;
@@ -124,15 +126,15 @@ static int probe(const tl_found *found, const tl_path *path, bool trust_count) {
     return error != 0 || held ? error : EAGAIN;
 }
 
-int tl_probe(const tl_found *found, const tl_path *path) {
-    return is_mortal(found) ? probe(found, path, true) : 0;
+int tl_remove_if_stale(const tl_segment_file *found, const tl_path *path) {
+    return can_go_stale(found) ? remove_if_stale(found, path, true) : 0;
 }
 
-bool tl_sweep_path(void *unused, const tl_path *path, bool is_draft) {
+bool tl_sweep_path(void *unused, const tl_path *path, bool is_temporary) {
     (void)unused;
-    tl_found found;
-    if (tl_find(path, &found) == 0 && (is_draft || is_mortal(&found))) {
-        probe(&found, path, !is_draft);
+    tl_segment_file found;
+    if (tl_segment_file_open(path, &found) == 0 && (is_temporary || can_go_stale(&found))) {
+        remove_if_stale(&found, path, !is_temporary);
     }
     tl_os_shared_close(&found.file);
     return true;

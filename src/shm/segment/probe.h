@@ -1,5 +1,5 @@
-/* Telling whether a segment still has a holder, and removing its name. Functions that return `int`
- * give 0 or an errno, where EAGAIN means that another process is in the middle of a step. */
+/* Examining a segment's file without holding it, and removing its name. Functions that return `int`
+ * return 0 or an errno. EAGAIN means that another process is removing the name: try again. */
 #ifndef TL_SHM_SEGMENT_PROBE_H
 #define TL_SHM_SEGMENT_PROBE_H
 
@@ -7,31 +7,31 @@
 #include "shm/segment/format.h"
 #include "shm/segment/name.h"
 
-/* What was found under a name. */
-typedef struct tl_found {
+/* An open file that may be a segment. */
+typedef struct tl_segment_file {
     tl_shared_file file;
-    tl_header header; /* a copy, with its names terminated */
+    tl_header header; /* a copy, with its names NUL-terminated */
     bool has_magic;
-} tl_found;
+} tl_segment_file;
 
-/* On failure the file is closed. */
-int tl_find(const tl_path *path, tl_found *found);
+/* Opens the file and reads its header. On failure the file is closed. */
+int tl_segment_file_open(const tl_path *path, tl_segment_file *found);
 
-/* The failure for an errno from this file. */
-tl_status tl_fail_to_find(tl_context *ctx, const char *name, int error);
+/* Reports an errno from one of these functions as the call's error. */
+tl_status tl_fail_lookup(tl_context *ctx, const char *name, int error);
 
-tl_status tl_check_magic(tl_context *ctx, const char *name, const tl_found *found);
+tl_status tl_check_magic(tl_context *ctx, const char *name, const tl_segment_file *found);
 
-/* Looks and changes nothing. */
-int tl_state_of(const tl_found *found, tl_segment_state *state);
+/* Whether the segment is live, stale or persistent. It takes no lock, and removes nothing. */
+int tl_segment_file_state(const tl_segment_file *found, tl_segment_state *state);
 
-/* Gives 0 if the segment lives. If it is dead, removes it and gives ENOENT. */
-int tl_probe(const tl_found *found, const tl_path *path);
+/* Returns 0 if the segment is live or persistent. If it is stale, unlinks it and returns ENOENT. */
+int tl_remove_if_stale(const tl_segment_file *found, const tl_path *path);
 
-/* Removes the name unless it has come to mean another file, which gives ENOENT. */
+/* Unlinks `path`, or returns ENOENT if it no longer refers to this file. */
 int tl_remove_name(const tl_shared_file *file, const tl_path *path);
 
-/* Removes the file if it is dead, and otherwise gives up at once. A tl_visit_fn. */
-bool tl_sweep_path(void *unused, const tl_path *path, bool is_draft);
+/* A tl_visit_fn that removes the file if it is stale. It never waits, and ignores errors. */
+bool tl_sweep_path(void *unused, const tl_path *path, bool is_temporary);
 
 #endif

@@ -1,4 +1,4 @@
-/* Becoming a holder of a segment, and ceasing to be one. */
+/* Opening, closing and unlinking segments. */
 #include "shm/segment/segment.h"
 
 #include "core/options.h"
@@ -11,10 +11,10 @@
 #include <errno.h>
 #include <string.h>
 
-/* Undoes as much of building or attaching as was done. */
+/* Undoes creating or attaching, however far it got. */
 static void detach(tl_segment *segment) {
     if (segment->counted_by == tl_process_number(segment->mapping.runtime)) {
-        /* If this fails the count stays high, as after a death, and the lock decides. */
+        /* If mprotect fails, the count stays too high, as after a kill. Liveness then decides. */
         if (!segment->is_read_only ||
             tl_os_shared_protect(segment->mapping.base, segment->layout.bytes, false) == 0) {
             atomic_fetch_sub(&tl_header_of(&segment->mapping)->holders, 1);
@@ -37,14 +37,15 @@ void *tl_segment_retain(tl_segment *segment) {
 
 void tl_segment_release(void *pointer) {
     tl_segment *segment = pointer;
-    /* Whoever drops the last reference must see all that the others did through theirs. */
+    /* Acquire-release, so that the thread that frees the segment sees every other thread's
+     * accesses. */
     if (segment == NULL ||
         atomic_fetch_sub_explicit(&segment->references, 1, memory_order_acq_rel) != 1) {
         return;
     }
     tl_members_free(&segment->mapping);
     detach(segment);
-    if (segment->is_draft) {
+    if (segment->is_temporary) {
         tl_os_shared_unlink(segment->mapping.path.text);
     } else if (segment->mapping.path.text[0] != '\0') {
         tl_sweep_path(NULL, &segment->mapping.path, false);
@@ -52,7 +53,7 @@ void tl_segment_release(void *pointer) {
     tl_object_release(segment);
 }
 
-/* A description that no child shares is the better one to lock, if a descriptor is to be had. */
+/* It locks a fresh descriptor if it can open one, because forked children share the segment's. */
 void tl_segment_drop_name(const tl_segment *segment) {
     tl_shared_file file;
     if (tl_os_shared_open(segment->mapping.path.text, &file) != 0) {
@@ -96,7 +97,7 @@ tl_status tl_segment_map(tl_context *ctx, tl_segment *segment) {
     return TL_OK;
 }
 
-static tl_status check_header(tl_context *ctx, const char *name, const tl_found *found,
+static tl_status check_header(tl_context *ctx, const char *name, const tl_segment_file *found,
                               tl_segment_kind kind) {
     const tl_header *header = &found->header;
     TL_TRY(tl_check_magic(ctx, name, found));
@@ -111,14 +112,15 @@ static tl_status check_header(tl_context *ctx, const char *name, const tl_found 
     return TL_OK;
 }
 
-/* Becomes a holder of a segment that was just seen alive, or gives TL_AGAIN if it died since. */
+/* Becomes a holder of a segment that was just seen live, or returns TL_AGAIN if it has gone stale
+ * since. */
 static tl_status hold(tl_context *ctx, tl_segment *segment, const tl_path *path, bool persistent) {
     int error = tl_os_liveness_hold_file(&segment->mapping.file);
     error = error != 0 ? error : tl_os_shared_check_name(&segment->mapping.file, path->text);
     if (error != 0) {
         return error == EAGAIN || error == ENOENT
                    ? TL_AGAIN
-                   : tl_fail_to_find(ctx, segment->mapping.name, error);
+                   : tl_fail_lookup(ctx, segment->mapping.name, error);
     }
     TL_TRY(tl_segment_map(ctx, segment));
     uint64_t holders = atomic_load(&tl_header_of(&segment->mapping)->holders);
@@ -135,16 +137,16 @@ static tl_status hold(tl_context *ctx, tl_segment *segment, const tl_path *path,
 
 static tl_status try_to_attach(tl_context *ctx, tl_segment *segment, const tl_path *path,
                                tl_segment_kind kind) {
-    tl_found found;
-    int error = tl_find(path, &found);
+    tl_segment_file found;
+    int error = tl_segment_file_open(path, &found);
     segment->mapping.file = found.file;
     TL_TRY(error == 0 ? tl_check_file_system(ctx, &segment->mapping.file) : TL_OK);
-    error = error != 0 ? error : tl_probe(&found, path);
+    error = error != 0 ? error : tl_remove_if_stale(&found, path);
     if (error == ENOENT || error == EAGAIN) {
         return error == ENOENT ? TL_ERR_NOT_FOUND : TL_AGAIN;
     }
     if (error != 0) {
-        return tl_fail_to_find(ctx, segment->mapping.name, error);
+        return tl_fail_lookup(ctx, segment->mapping.name, error);
     }
     TL_REQUIRE(ctx, kind != 0, TL_ERR_EXISTS, "%s already exists in namespace %s",
                tl_quote(segment->mapping.name).text, tl_quote(ctx->runtime->shared_namespace).text);
@@ -155,7 +157,7 @@ static tl_status try_to_attach(tl_context *ctx, tl_segment *segment, const tl_pa
 
 tl_status tl_segment_attach(tl_context *ctx, tl_segment *segment, const tl_path *path,
                             tl_segment_kind kind) {
-    tl_backoff backoff = tl_backoff_for_a_step();
+    tl_backoff backoff = tl_backoff_for_removal();
     do {
         tl_status status = try_to_attach(ctx, segment, path, kind);
         if (status == TL_OK) {
@@ -167,7 +169,7 @@ tl_status tl_segment_attach(tl_context *ctx, tl_segment *segment, const tl_path 
             return status;
         }
     } while (tl_back_off(&backoff));
-    return tl_fail_to_find(ctx, segment->mapping.name, EAGAIN);
+    return tl_fail_lookup(ctx, segment->mapping.name, EAGAIN);
 }
 
 tl_status tl_read_shared_options(tl_context *ctx, const tl_shared_options *given,
@@ -187,17 +189,17 @@ tl_status tl_read_shared_options(tl_context *ctx, const tl_shared_options *given
     return TL_OK;
 }
 
-static void tell_if_created(tl_context *ctx, tl_status status, void *segment, void *created) {
+static void report_created(tl_context *ctx, tl_status status, void *segment, void *created) {
     (void)ctx;
     if (status == TL_OK) {
         *(bool *)created = ((const tl_segment *)segment)->created;
     }
 }
 
-tl_status tl_segment_give(tl_context *ctx, tl_segment *segment, const tl_shared_options *options,
-                          tl_segment **out) {
+tl_status tl_segment_return(tl_context *ctx, tl_segment *segment, const tl_shared_options *options,
+                            tl_segment **out) {
     *out = segment;
-    return options->created != NULL ? tl_defer(ctx, tell_if_created, segment, options->created)
+    return options->created != NULL ? tl_defer(ctx, report_created, segment, options->created)
                                     : TL_OK;
 }
 
@@ -213,20 +215,20 @@ tl_status tl_segment_open(tl_context *ctx, const char *name, tl_segment_kind kin
     do {
         tl_status status = tl_segment_attach(ctx, segment, &path, kind);
         if (status != TL_ERR_NOT_FOUND) {
-            return status == TL_OK ? tl_segment_give(ctx, segment, &options, out) : status;
+            return status == TL_OK ? tl_segment_return(ctx, segment, &options, out) : status;
         }
     } while (tl_back_off(&backoff));
     TL_REQUIRE(ctx, options.timeout_ns == 0, TL_ERR_TIMEOUT,
                "timed out waiting for %s to appear in namespace %s", tl_quote(name).text,
                tl_quote(ctx->runtime->shared_namespace).text);
-    return tl_fail_to_find(ctx, name, ENOENT);
+    return tl_fail_lookup(ctx, name, ENOENT);
 }
 
 tl_status tl_segment_open_again(tl_context *ctx, const tl_segment *held, tl_segment **out) {
     TL_TRY(tl_segment_new(ctx, held->mapping.name, 0, out));
     int error = tl_os_shared_check_name(&held->mapping.file, held->mapping.path.text);
     if (error != 0 && error != ENOENT) {
-        return tl_fail_to_find(ctx, held->mapping.name, error);
+        return tl_fail_lookup(ctx, held->mapping.name, error);
     }
     tl_status status =
         error == 0 ? tl_segment_attach(ctx, *out, &held->mapping.path, held->layout.contents.kind)
@@ -242,7 +244,7 @@ tl_status tl_segment_open_again(tl_context *ctx, const tl_segment *held, tl_segm
 static tl_status unlink_name(tl_context *ctx, const char *name) {
     tl_path path;
     TL_TRY(tl_segment_path(ctx, name, &path));
-    tl_backoff backoff = tl_backoff_for_a_step();
+    tl_backoff backoff = tl_backoff_for_removal();
     int error;
     do {
         tl_shared_file file;
@@ -250,7 +252,7 @@ static tl_status unlink_name(tl_context *ctx, const char *name) {
         error = error != 0 ? error : tl_remove_name(&file, &path);
         tl_os_shared_close(&file);
     } while (error == EAGAIN && tl_back_off(&backoff));
-    return error == 0 ? TL_OK : tl_fail_to_find(ctx, name, error);
+    return error == 0 ? TL_OK : tl_fail_lookup(ctx, name, error);
 }
 
 tl_status tl_shared_unlink(tl_context *ctx, const char *name) {

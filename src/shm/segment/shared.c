@@ -77,7 +77,7 @@ static tl_status as_bundle(tl_context *ctx, tl_segment *segment, tl_bundle **out
 }
 
 static tl_status copy_bundle(tl_context *ctx, tl_segment *segment, const void *bundle) {
-    TL_TRY(tl_check_may_hold(ctx, segment, bundle));
+    TL_TRY(tl_check_storable_in(ctx, segment, bundle));
     tl_copy_to_buffer(ctx, bundle, segment, 0);
     return TL_OK;
 }

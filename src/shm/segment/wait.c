@@ -1,11 +1,11 @@
-/* Waiting on other processes. */
+/* Waiting for other processes: spinning, futex sleeps and liveness checks. */
 #include "shm/segment/wait.h"
 
 #include "os/clock.h"
 #include "os/futex.h"
 #include "os/spin.h"
 
-enum { SLEEPING = 1, RING = 2, FIRST_PAUSE_NS = 100000, PATROL_NS = 10000000 };
+enum { SLEEPING = 1, SIGNAL_STEP = 2, FIRST_PAUSE_NS = 100000, LIVENESS_CHECK_NS = 10000000 };
 
 #define REMOVAL_TIMEOUT_NS (INT64_C(10) * TL_NS_PER_SECOND)
 
@@ -13,10 +13,10 @@ static int64_t deadline_after(int64_t now, int64_t timeout_ns) {
     return timeout_ns < 0 || timeout_ns > INT64_MAX - now ? INT64_MAX : now + timeout_ns;
 }
 
-/* A flag and not a count of sleepers, which one that was killed would leave too high for good.
- * Whoever sleeps between the clearing and the waking has set the flag again. */
+/* SLEEPING is a flag, because a killed waiter would leave a count of sleepers too high for ever. A
+ * waiter that goes to sleep between the clear and the wake has set the flag again. */
 void tl_event_signal(tl_event *event) {
-    if (atomic_fetch_add(event, RING) & SLEEPING) {
+    if (atomic_fetch_add(event, SIGNAL_STEP) & SLEEPING) {
         atomic_fetch_and(event, ~(uint32_t)SLEEPING);
         tl_os_futex_wake(event, INT32_MAX, TL_FUTEX_SHARED);
     }
@@ -28,26 +28,28 @@ static void sleep_on(tl_event *event, uint32_t seen, int64_t duration) {
     }
 }
 
-/* Relaxed: threads that race here only patrol once more than they need to. */
+/* Relaxed: a race between threads only causes an extra check. */
 bool tl_liveness_check_is_due(tl_mapping *mapping, int64_t now) {
     if (now < atomic_load_explicit(&mapping->next_liveness_check, memory_order_relaxed)) {
         return false;
     }
-    atomic_store_explicit(&mapping->next_liveness_check, now + PATROL_NS, memory_order_relaxed);
+    atomic_store_explicit(&mapping->next_liveness_check, now + LIVENESS_CHECK_NS,
+                          memory_order_relaxed);
     return true;
 }
 
-/* Where spinning keeps failing, the other side is slow or needs this very core. So it is then tried
- * only now and again. Relaxed, because the count is a hint. */
+/* If spinning keeps failing, the peer is slow or needs this core, so most waits then skip it.
+ * Relaxed, because the count is only a hint. */
 static bool is_worth_spinning(tl_mapping *mapping) {
-    uint32_t waits = atomic_load_explicit(&mapping->unanswered_waits, memory_order_relaxed);
-    atomic_store_explicit(&mapping->unanswered_waits, waits + 1, memory_order_relaxed);
+    uint32_t waits = atomic_load_explicit(&mapping->waits_since_spin_hit, memory_order_relaxed);
+    atomic_store_explicit(&mapping->waits_since_spin_hit, waits + 1, memory_order_relaxed);
     return waits < 4 || waits % 16 == 0;
 }
 
 tl_status tl_wait(tl_context *ctx, tl_mapping *mapping, tl_event *event, int64_t timeout_ns,
                   const char *what, tl_attempt_fn *attempt, void *job) {
-    /* The bell is read before each attempt, so a change that the attempt missed has moved it. */
+    /* The event is read before each attempt, so any change that the attempt misses prevents the
+     * sleep. */
     uint32_t seen = atomic_load(event);
     tl_status status = attempt(ctx, job, false);
     if (status != TL_AGAIN) {
@@ -55,11 +57,12 @@ tl_status tl_wait(tl_context *ctx, tl_mapping *mapping, tl_event *event, int64_t
     }
     int64_t now = tl_os_now_ns(), deadline = deadline_after(now, timeout_ns);
     int64_t spin_end = tl_min_int(now + (is_worth_spinning(mapping) ? TL_SPIN_NS : 0), deadline);
-    int64_t interval = PATROL_NS, liveness_check_time = tl_min_int(now + interval, deadline);
+    int64_t interval = LIVENESS_CHECK_NS,
+            liveness_check_time = tl_min_int(now + interval, deadline);
     do {
         if (now < spin_end) {
             if (tl_os_spin_while(event, seen, spin_end - now)) {
-                atomic_store_explicit(&mapping->unanswered_waits, 0, memory_order_relaxed);
+                atomic_store_explicit(&mapping->waits_since_spin_hit, 0, memory_order_relaxed);
             }
         } else if (now < liveness_check_time) {
             sleep_on(event, seen, liveness_check_time - now);
@@ -84,7 +87,7 @@ tl_backoff tl_backoff_for(int64_t timeout_ns, int64_t longest_pause_ns) {
                         longest_pause_ns};
 }
 
-tl_backoff tl_backoff_for_a_step(void) {
+tl_backoff tl_backoff_for_removal(void) {
     return tl_backoff_for(REMOVAL_TIMEOUT_NS, TL_NAME_POLL_NS);
 }
 
@@ -99,6 +102,6 @@ bool tl_back_off_while(tl_backoff *backoff, const _Atomic uint32_t *word, uint32
 }
 
 bool tl_back_off(tl_backoff *backoff) {
-    const _Atomic uint32_t still = 0;
-    return tl_back_off_while(backoff, &still, 0);
+    const _Atomic uint32_t never_changes = 0;
+    return tl_back_off_while(backoff, &never_changes, 0);
 }

@@ -16,7 +16,7 @@
 
 typedef enum { LOAD, WAIT, EXCHANGE, COMPARE_EXCHANGE, ADD, MIN, MAX } operation;
 
-/* As the caller gave it or wants it. */
+/* An operand or a result, as the public API has it. */
 typedef union number {
     int64_t integer;
     double real;
@@ -35,7 +35,7 @@ typedef struct element {
     tl_dtype dtype;
 } element;
 
-static bool is_narrow(element at) {
+static bool is_32_bit(element at) {
     return tl_element_size(at.dtype) == 4;
 }
 
@@ -59,12 +59,12 @@ static number number_of(tl_dtype dtype, uint64_t bits) {
 }
 
 static uint64_t load(element at) {
-    return is_narrow(at) ? atomic_load((_Atomic uint32_t *)at.address)
+    return is_32_bit(at) ? atomic_load((_Atomic uint32_t *)at.address)
                          : atomic_load((_Atomic uint64_t *)at.address);
 }
 
-static bool replace(element at, uint64_t *seen, uint64_t bits) {
-    if (!is_narrow(at)) {
+static bool compare_exchange(element at, uint64_t *seen, uint64_t bits) {
+    if (!is_32_bit(at)) {
         return atomic_compare_exchange_weak((_Atomic uint64_t *)at.address, seen, bits);
     }
     uint32_t narrow = (uint32_t)*seen;
@@ -79,8 +79,9 @@ static bool is_same(tl_dtype dtype, uint64_t a, uint64_t b) {
                       isnan(number_of(dtype, b).real));
 }
 
-/* What an element that holds `old` is to hold. An f32 sum is exact or harmless to round twice. */
-static uint64_t outcome(tl_dtype dtype, operation kind, uint64_t old, uint64_t operand) {
+/* The new value of an element that holds `old`. An f32 sum is computed in f64, and rounding twice
+ * gives the same result as rounding once. */
+static uint64_t new_value(tl_dtype dtype, operation kind, uint64_t old, uint64_t operand) {
     number a = number_of(dtype, old), b = number_of(dtype, operand);
     if (kind == ADD) {
         return bits_of(dtype, (number){.real = a.real + b.real});
@@ -94,21 +95,22 @@ static uint64_t outcome(tl_dtype dtype, operation kind, uint64_t old, uint64_t o
     return (kind == MIN ? b.integer < a.integer : b.integer > a.integer) ? operand : old;
 }
 
-/* Returns what the element held. */
+/* Returns the element's previous value. */
 static uint64_t update(element at, operation kind, uint64_t operand, uint64_t expected) {
     if (kind == ADD && !tl_is_float(at.dtype)) {
-        return is_narrow(at) ? atomic_fetch_add((_Atomic uint32_t *)at.address, (uint32_t)operand)
+        return is_32_bit(at) ? atomic_fetch_add((_Atomic uint32_t *)at.address, (uint32_t)operand)
                              : atomic_fetch_add((_Atomic uint64_t *)at.address, operand);
     }
     uint64_t seen = load(at);
     while ((kind != COMPARE_EXCHANGE || is_same(at.dtype, seen, expected)) &&
-           !replace(at, &seen, outcome(at.dtype, kind, seen, operand))) {
+           !compare_exchange(at, &seen, new_value(at.dtype, kind, seen, operand))) {
     }
     return seen;
 }
 
-/* A futex has 32 bits, so take the half that changes most. Only a change to the other half alone,
- * just before a waiter falls asleep, goes unseen until its sleep ends. */
+/* A futex has 32 bits, so a 64-bit element uses the half that changes most: the high half of an
+ * f64, the low half of an i64. A change to only the other half, just before a waiter sleeps, is
+ * seen when that sleep times out. */
 static size_t futex_half(element at) {
     return at.dtype == TL_F64;
 }

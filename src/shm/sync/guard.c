@@ -1,4 +1,4 @@
-/* Guards. */
+/* Creating and releasing guards. */
 #include "shm/sync/guard.h"
 
 #include "shm/segment/buffer.h"
@@ -8,12 +8,12 @@
 tl_status tl_guard_new(tl_context *ctx, tl_segment *segment, size_t bytes, tl_guard **guard) {
     tl_member *member;
     TL_TRY(tl_member_of(ctx, &segment->mapping, &member));
-    tl_guard *made = tl_object_allocate(ctx, bytes);
-    TL_TRY(tl_allocated(made));
-    made->segment = tl_segment_retain(segment);
-    made->process = member->process;
-    made->token = member->token;
-    *guard = made;
+    tl_guard *created = tl_object_allocate(ctx, bytes);
+    TL_TRY(tl_allocated(created));
+    created->segment = tl_segment_retain(segment);
+    created->process = member->process;
+    created->member_id = member->id;
+    *guard = created;
     return TL_OK;
 }
 
@@ -23,10 +23,10 @@ static void destroy_guard(void *guard) {
 
 tl_status tl_guard_with_storage(tl_context *ctx, tl_segment *segment, size_t bytes,
                                 tl_guard **guard, tl_tensor **storage) {
-    tl_guard *made;
-    TL_TRY(tl_guard_new(ctx, segment, bytes, &made));
-    return tl_guard_hand_over(made, tl_segment_storage(ctx, segment, destroy_guard, made, storage),
-                              guard);
+    tl_guard *created;
+    TL_TRY(tl_guard_new(ctx, segment, bytes, &created));
+    return tl_guard_hand_over(
+        created, tl_segment_storage(ctx, segment, destroy_guard, created, storage), guard);
 }
 
 tl_status tl_guard_hand_over(tl_guard *guard, tl_status status, tl_guard **out) {
@@ -38,8 +38,8 @@ tl_status tl_guard_hand_over(tl_guard *guard, tl_status status, tl_guard **out) 
     return status;
 }
 
-/* A plain store: the guard keeps its token alive, so no one else has touched the word. */
-void tl_guard_give_back(tl_guard *guard) {
+/* No CAS is needed: the guard keeps its member alive, so no other process has changed the word. */
+void tl_guard_release(tl_guard *guard) {
     if (guard->word != NULL && !tl_guard_is_inherited(guard)) {
         atomic_store(guard->word, guard->released);
         if (guard->event != NULL) {
@@ -51,7 +51,7 @@ void tl_guard_give_back(tl_guard *guard) {
 
 void tl_guard_destroy(tl_guard *guard) {
     if (guard != NULL) {
-        tl_guard_give_back(guard);
+        tl_guard_release(guard);
         tl_segment_release(guard->segment);
         tl_object_release(guard);
     }

@@ -1,4 +1,5 @@
-/* A word that this process has taken and will give back: a lock, a permit, a pin or a slot. */
+/* A guard owns a word of a segment until it is released: a mutex, a permit, a board's pin or a
+ * slot. */
 #ifndef TL_SHM_SYNC_GUARD_H
 #define TL_SHM_SYNC_GUARD_H
 
@@ -7,24 +8,24 @@
 
 struct tl_guard {
     tl_segment *segment;
-    uint64_t process, token;
-    tl_word *word;     /* NULL while it holds nothing */
-    uint64_t released; /* what goes back in the word */
-    tl_event *event;   /* rung then, unless NULL */
+    uint64_t process, member_id;
+    tl_word *word;     /* NULL while it owns none */
+    uint64_t released; /* the value that releasing stores in the word */
+    tl_event *event;   /* signalled on release, unless NULL */
 };
 
-/* A guard that holds nothing yet, at the start of a zeroed block of `bytes`. It comes first so
- * that nothing can fail once the word is taken. */
+/* Allocates a zeroed block of `bytes` that starts with an empty guard. Call it before claiming the
+ * word, so that nothing can fail afterwards. */
 tl_status tl_guard_new(tl_context *ctx, tl_segment *segment, size_t bytes, tl_guard **guard);
 
-/* The same, with an empty tensor on new storage over the segment. The storage owns the guard. */
+/* The same, plus an empty tensor whose new storage covers the segment and owns the guard. */
 tl_status tl_guard_with_storage(tl_context *ctx, tl_segment *segment, size_t bytes,
                                 tl_guard **guard, tl_tensor **storage);
 
-/* Gives the guard to the caller if `status` is TL_OK, and otherwise destroys it. */
+/* Stores the guard in `*out` if `status` is TL_OK, and otherwise destroys it. Returns `status`. */
 tl_status tl_guard_hand_over(tl_guard *guard, tl_status status, tl_guard **out);
 
-void tl_guard_give_back(tl_guard *guard);
+void tl_guard_release(tl_guard *guard);
 
 static inline bool tl_guard_is_inherited(const tl_guard *guard) {
     return guard->process != tl_process_number(guard->segment->mapping.runtime);

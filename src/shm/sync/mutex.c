@@ -1,4 +1,4 @@
-/* The mutex: a word that holds its owner's token. */
+/* The mutex: one word that holds its owner's member id. */
 #include "shm/segment/member.h"
 #include "shm/segment/wait.h"
 #include "shm/sync/guard.h"
@@ -20,7 +20,7 @@ tl_status tl_mutex_open(tl_context *ctx, const char *name, const tl_shared_optio
                        tl_open_handle(ctx, name, TL_SEGMENT_MUTEX, options, out));
 }
 
-/* Tokens need a descriptor and a writable header, so the tensor's segment is opened again. */
+/* A member needs a descriptor and a writable header, so the tensor's segment is opened again. */
 static tl_status open_mutex_of(tl_context *ctx, const tl_tensor *tensor, tl_mutex **out) {
     TL_REQUIRE_POINTER(ctx, tensor);
     const tl_foreign_memory *memory = &tensor->storage->foreign;
@@ -41,21 +41,21 @@ void tl_mutex_destroy(tl_mutex *mutex) {
     tl_segment_release(mutex);
 }
 
-typedef struct locking {
+typedef struct lock_job {
     tl_guard *guard;
     bool holder_died;
-} locking;
+} lock_job;
 
-/* The word goes from the dead owner straight to the new one, so the news cannot be lost. */
+/* One CAS moves the word from a dead owner to the new one, so `holder_died` cannot be lost. */
 static tl_status try_to_lock(tl_context *ctx, void *argument, bool check_liveness) {
     (void)ctx;
-    locking *job = argument;
+    lock_job *job = argument;
     tl_guard *guard = job->guard;
     tl_mutex_control *mutex = guard->segment->control;
-    uint64_t owner = 0, mine = tl_word_of(guard->token, 0);
-    if (!atomic_compare_exchange_strong(&mutex->owner, &owner, mine)) {
+    uint64_t owner = 0, locked = tl_word_of(guard->member_id, 0);
+    if (!atomic_compare_exchange_strong(&mutex->owner, &owner, locked)) {
         if (!check_liveness ||
-            !tl_take_from_dead(&guard->segment->mapping, &mutex->owner, owner, mine)) {
+            !tl_replace_if_dead(&guard->segment->mapping, &mutex->owner, owner, locked)) {
             return TL_AGAIN;
         }
         job->holder_died = true;
@@ -69,7 +69,7 @@ static tl_status lock(tl_context *ctx, tl_segment *mutex, int64_t timeout_ns, bo
                       tl_guard **out) {
     TL_REQUIRE_POINTER(ctx, mutex);
     tl_mutex_control *control = mutex->control;
-    locking job = {0};
+    lock_job job = {0};
     TL_TRY(tl_guard_new(ctx, mutex, sizeof(tl_guard), &job.guard));
     tl_status status = tl_wait(ctx, &mutex->mapping, &control->unlocked, timeout_ns, "the lock on",
                                try_to_lock, &job);

@@ -1,5 +1,5 @@
-/* The semaphore. A count could not change in the same step as the record of who holds what, so
- * each permit is a word: absent, free, or holding the token of its guard. */
+/* The semaphore. A counter could not be updated atomically with the record of who holds each
+ * permit. So each permit is a word, which is absent, free, or holds the member id of its guard. */
 #include "shm/segment/member.h"
 #include "shm/segment/wait.h"
 #include "shm/sync/guard.h"
@@ -38,40 +38,41 @@ void tl_semaphore_destroy(tl_semaphore *semaphore) {
 }
 
 static bool is_free(uint64_t permit) {
-    return tl_number_in(permit) == 0 && (permit & TL_PERMIT_EXISTS);
+    return tl_word_number(permit) == 0 && (permit & TL_PERMIT_EXISTS);
 }
 
-static void free_permits_of_the_dead(const tl_segment *semaphore) {
+static void reclaim_dead_permits(const tl_segment *semaphore) {
     tl_semaphore_control *control = semaphore->control;
     for (size_t index = 0; index < semaphore->layout.contents.capacity; index++) {
         uint64_t seen = atomic_load(&control->permits[index]);
-        if (tl_take_from_dead(&semaphore->mapping, &control->permits[index], seen,
-                              tl_tag_in(seen))) {
+        if (tl_replace_if_dead(&semaphore->mapping, &control->permits[index], seen,
+                               tl_word_tag(seen))) {
             tl_event_signal(&control->freed);
         }
     }
 }
 
-typedef struct taking {
+typedef struct take_job {
     tl_segment *semaphore;
-    tl_guard *guard; /* NULL to use the permit up */
-} taking;
+    tl_guard *guard; /* NULL to consume the permit */
+} take_job;
 
-/* Takers look down from the last permit touched and posters look up, so both end soon. */
+/* Takers scan down from the last permit used, and posters scan up, so both scans are usually
+ * short. */
 static tl_status try_to_take(tl_context *ctx, void *argument, bool check_liveness) {
     (void)ctx;
-    const taking *job = argument;
+    const take_job *job = argument;
     tl_guard *guard = job->guard;
     tl_semaphore_control *control = job->semaphore->control;
     if (check_liveness) {
-        free_permits_of_the_dead(job->semaphore);
+        reclaim_dead_permits(job->semaphore);
     }
     uint32_t limit = job->semaphore->layout.contents.capacity;
     uint32_t index = atomic_load(&control->hint) % limit;
     for (uint32_t left = limit; left > 0; left--, index = (index == 0 ? limit : index) - 1) {
         uint64_t seen = atomic_load(&control->permits[index]);
-        uint64_t taken =
-            guard != NULL ? tl_word_of(guard->token, tl_tag_in(seen)) : seen - TL_PERMIT_EXISTS;
+        uint64_t taken = guard != NULL ? tl_word_of(guard->member_id, tl_word_tag(seen))
+                                       : seen - TL_PERMIT_EXISTS;
         if (is_free(seen) &&
             atomic_compare_exchange_strong(&control->permits[index], &seen, taken)) {
             atomic_store(&control->hint, index);
@@ -90,7 +91,7 @@ static tl_status take(tl_context *ctx, tl_segment *semaphore, tl_guard *guard, i
     TL_REQUIRE_POINTER(ctx, semaphore);
     tl_semaphore_control *control = semaphore->control;
     return tl_wait(ctx, &semaphore->mapping, &control->freed, timeout_ns, "a permit of",
-                   try_to_take, &(taking){semaphore, guard});
+                   try_to_take, &(take_job){semaphore, guard});
 }
 
 static tl_status acquire(tl_context *ctx, tl_segment *semaphore, int64_t timeout_ns,
@@ -111,20 +112,21 @@ tl_status tl_semaphore_wait(tl_context *ctx, tl_semaphore *semaphore, int64_t ti
     return TL_CALL(ctx, "semaphore_wait", take(ctx, (tl_segment *)semaphore, NULL, timeout_ns));
 }
 
-/* On failure, `*postings` sums how often each permit has been posted. */
+/* Creates a permit in an absent word. On failure, `*postings` is the sum of all the tags, which
+ * changes with every post. */
 static bool try_to_post(tl_semaphore_control *control, uint32_t limit, uint64_t *postings) {
     *postings = 0;
     uint32_t index = atomic_load(&control->hint) % limit;
     for (uint32_t left = limit; left > 0; left--, index = index + 1 == limit ? 0 : index + 1) {
         uint64_t seen = atomic_load(&control->permits[index]);
         while ((seen & TL_PERMIT_EXISTS) == 0) {
-            uint64_t posted = tl_tag_in(seen + TL_PERMIT_POSTED) | TL_PERMIT_EXISTS;
+            uint64_t posted = tl_word_tag(seen + TL_PERMIT_POSTED) | TL_PERMIT_EXISTS;
             if (atomic_compare_exchange_strong(&control->permits[index], &seen, posted)) {
                 atomic_store(&control->hint, index);
                 return true;
             }
         }
-        *postings += tl_tag_in(seen);
+        *postings += tl_word_tag(seen);
     }
     return false;
 }
@@ -133,7 +135,8 @@ static tl_status post(tl_context *ctx, const tl_segment *semaphore) {
     TL_REQUIRE_POINTER(ctx, semaphore);
     tl_semaphore_control *control = semaphore->control;
     uint32_t limit = semaphore->layout.contents.capacity;
-    /* One look can miss a gap that moves. Two with no posting between them cannot. */
+    /* One scan can miss an absent word while others take and post. Two with no post between them
+     * cannot. */
     for (uint64_t before = 0, postings; !try_to_post(control, limit, &postings);
          before = postings) {
         TL_REQUIRE(ctx, postings != before, TL_ERR_LIMIT,
@@ -152,7 +155,7 @@ static tl_status count_free(tl_context *ctx, const tl_segment *semaphore, uint32
     TL_REQUIRE_POINTER(ctx, semaphore);
     TL_REQUIRE_POINTER(ctx, permits);
     tl_semaphore_control *control = semaphore->control;
-    free_permits_of_the_dead(semaphore);
+    reclaim_dead_permits(semaphore);
     *permits = 0;
     for (size_t index = 0; index < semaphore->layout.contents.capacity; index++) {
         *permits += is_free(atomic_load(&control->permits[index]));

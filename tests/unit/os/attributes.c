@@ -1,4 +1,4 @@
-/* What a file that is saved over passes on. */
+/* The owner, group, permissions and extended attributes that survive saving over a file. */
 #include "support/files.h"
 #include "support/process.h"
 
@@ -26,7 +26,7 @@ static void save(void) {
     CHECK(tl_npy_save(ctx, zeros(TL_U8, SCALAR), "f", NULL) == TL_OK);
 }
 
-/* Says so if this user or file system cannot set the scene. */
+/* Reports the test as not run if this user or file system cannot set it up. */
 static bool can(int result, const char *what) {
     if (result != 0) {
         cr_assert(errno == EPERM || errno == EINVAL || errno == ENOTSUP);

@@ -41,7 +41,8 @@ static void look_at_descriptors(pid_t victim) {
         char path[64];
         snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)victim, number);
         struct stat status;
-        cr_assert(stat(path, &status) != 0 || S_ISDIR(status.st_mode), "%d is no plug", number);
+        cr_assert(stat(path, &status) != 0 || S_ISDIR(status.st_mode), "%d is not a placeholder",
+                  number);
     }
     kill_child(victim);
 }
@@ -60,8 +61,9 @@ static void ask_with_none_open(void *unused) {
     park();
 }
 
-/* Another thread would take it for the program's own, and might get its number next. */
-FILE_TEST(descriptor, nor_has_the_pidfd_that_tells_of_a_death) {
+/* Another thread would mistake it for a standard stream, and might get its number once it is
+ * closed. */
+FILE_TEST(descriptor, no_pidfd_has_a_standard_number_at_any_system_call) {
     cr_assert_gt(stop_at_each_step((stepping){no_segment, ask_with_none_open, look_at_descriptors}),
                  2);
 }

@@ -117,14 +117,14 @@ static void save_often(void *unused) {
     (void)unused;
     mock_the_file_system();
     char name[32];
-    int64_t own = getpid();
-    snprintf(name, sizeof name, "%d", (int)own);
+    int64_t pid = getpid();
+    snprintf(name, sizeof name, "%d", (int)pid);
     tl_tensor *x, *loaded;
-    CHECK(tl_tensor_from_data(ctx, TL_I64, SCALAR, &own, sizeof own, &x) == TL_OK);
+    CHECK(tl_tensor_from_data(ctx, TL_I64, SCALAR, &pid, sizeof pid, &x) == TL_OK);
     for (int save = 0; save < 10; save++) {
         CHECK(tl_npy_save(ctx, x, name, NULL) == TL_OK);
         CHECK(tl_npy_load(ctx, name, NULL, &loaded) == TL_OK);
-        CHECK(element(loaded, 0) == (double)own);
+        CHECK(element(loaded, 0) == (double)pid);
         tl_tensor_destroy(loaded);
     }
     tl_tensor_destroy(x);
@@ -161,7 +161,7 @@ static void write_aged(const char *path, time_t hours) {
     cr_assert_eq(utimensat(AT_FDCWD, path, (struct timespec[]){then, then}, 0), 0);
 }
 
-FILE_TEST(temporary, one_whose_lock_may_be_out_of_sight_is_removed_after_a_day) {
+FILE_TEST(temporary, one_from_another_machine_or_boot_is_removed_after_a_day) {
     const char *old[] = {".tenlane-0123456789abcdef.tmp",
                          ".tenlane-0badb007-00000001-0000000000000000.tmp"};
     const char *others[] = {".tenlane-1111111111111111.tmp", ".tenlane-2222222222222222.tmp",

@@ -91,22 +91,22 @@ static void leave_a_loader(void *unused) {
     CHECK_STATUS(ctx, tl_loader_next(ctx, loader, 0, &(tl_slot *){NULL}), TL_ERR_PEER_DIED);
 }
 
-SHM_TEST(overlayfs, a_token_ends_with_its_handle_though_a_child_has_the_descriptor) {
+SHM_TEST(overlayfs, a_member_ends_with_its_handle_though_a_child_has_the_descriptor) {
     run_on_overlay(leave_a_loader);
 }
 
-static void be_refused(tl_status status) {
+static void check_unsupported(tl_status status) {
     const char *message = tl_context_error(ctx);
     CHECK_STATUS(ctx, status, TL_ERR_UNSUPPORTED);
     CHECK(strstr(message, "/segments\"") != NULL && strstr(message, "tmpfs") != NULL);
 }
 
-static void use_mirror(void *unused) {
+static void use_bindfs(void *unused) {
     (void)unused;
     tl_tensor *x;
-    be_refused(tl_mutex_create(ctx, "m", NULL, &mutex));
+    check_unsupported(tl_mutex_create(ctx, "m", NULL, &mutex));
     CHECK(count_files(SEGMENTS) == 1);
-    be_refused(tl_shared_open(ctx, "x", NULL, &x));
+    check_unsupported(tl_shared_open(ctx, "x", NULL, &x));
     CHECK(count_files(SEGMENTS) == 1);
 }
 
@@ -115,7 +115,7 @@ SHM_TEST(fuse, a_driver_whose_locks_do_not_work_is_refused_with_the_remedy) {
     cr_assert_eq(mkdir("real", 0700), 0);
     tl_context *direct = context_in("real", "test");
     tl_tensor *held = new_counters(direct, "x", 1);
-    bool ran = run_on_private_bindfs("real", SEGMENTS, use_mirror);
+    bool ran = run_on_private_bindfs("real", SEGMENTS, use_bindfs);
     tl_tensor_destroy(held);
     tl_context_destroy(direct);
     if (!ran) {

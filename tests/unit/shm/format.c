@@ -1,5 +1,5 @@
-/* The bytes of a segment, as docs/internals/segment-format.md gives them, and files that are not as
- * it says. Every offset is spelled out here, so that a change to a struct cannot pass unseen. */
+/* The bytes of a segment, as docs/internals/segment-format.md gives them, and damaged segments.
+ * Every offset is a literal here, so that any change to a struct fails a test. */
 #include "shm/channel/worker.h"
 #include "support/scratch_shm.h"
 
@@ -92,8 +92,8 @@ SHM_TEST(segment_format, a_mutex_semaphore_and_barrier_are_stored_as_documented)
     tl_barrier_destroy(barrier);
 }
 
-/* Where the control block starts after the two stamped fields, and the size of their frame. */
-enum { STAMPED_CONTROL = 640, STAMPED_FRAME = 128 };
+/* Where the control block starts after the two stamped fields, and the size of their buffer. */
+enum { STAMPED_CONTROL = 640, STAMPED_BUFFER = 128 };
 
 SHM_TEST(segment_format, a_queue_is_stored_as_documented) {
     enum { SLOTS = STAMPED_CONTROL + 16576, DATA = 20480 };
@@ -111,13 +111,13 @@ SHM_TEST(segment_format, a_queue_is_stored_as_documented) {
     assert_stored(SLOTS, 8, WORD(1, 3));
     assert_stored(SLOTS + 8, 8, WORD(0, 2));
     assert_stored(SLOTS + 16, 2, 'x');
-    assert_stored(DATA + STAMPED_FRAME + 64, 8, 7);
-    cr_assert_eq(file_size(), DATA + 2 * STAMPED_FRAME);
+    assert_stored(DATA + STAMPED_BUFFER + 64, 8, 7);
+    cr_assert_eq(file_size(), DATA + 2 * STAMPED_BUFFER);
     tl_slot_destroy(failed);
     tl_queue_destroy(queue);
 }
 
-SHM_TEST(segment_format, tickets_wrap_and_one_taken_during_a_search_is_passed_over) {
+SHM_TEST(segment_format, sequence_numbers_wrap_and_one_taken_during_a_scan_is_skipped) {
     tl_queue *queue;
     int64_t stamp;
     assert_ok(tl_queue_create(ctx, "q", stamped_fields, STAMPED_FIELDS, 4, NULL, &queue));
@@ -182,8 +182,8 @@ SHM_TEST(segment_format, a_board_is_stored_as_documented) {
     path = segment_path(ctx, "b");
     assert_stored(STAMPED_CONTROL, 8, WORD(2, 1));
     assert_stored(STAMPED_CONTROL + 64, 8, WORD(1, 1));
-    assert_stored(4096 + STAMPED_FRAME, 8, 7);
-    cr_assert_eq(file_size(), 4096 + 4 * STAMPED_FRAME);
+    assert_stored(4096 + STAMPED_BUFFER, 8, 7);
+    cr_assert_eq(file_size(), 4096 + 4 * STAMPED_BUFFER);
     tl_bundle_destroy(pinned);
     poke(STAMPED_CONTROL, 8, WORD(3, 4));
     assert_status(tl_board_read(ctx, board, 0, 0, NULL, &pinned), TL_ERR_FORMAT, "no buffer 4");
@@ -231,7 +231,7 @@ SHM_TEST(segment_damage, a_loader_that_lost_its_consumer_does_not_end_the_epoch)
     tl_loader_options options = {.size = sizeof options, .load = load_stamped};
     assert_ok(tl_loader_create(ctx, "l", stamped_fields, STAMPED_FIELDS, 10, 2, &options, &loader));
     assert_ok(tl_loader_start_epoch(ctx, loader, 0));
-    /* It has no name to find it by. */
+    /* A loader with no workers has no name, so this goes through the handle. */
     tl_loader_control *control = ((const tl_worker *)loader)->segment->control;
     control->consumer = 0;
     assert_status(tl_loader_next(ctx, loader, 0, &batch), TL_ERR_FORMAT, "is damaged");
@@ -286,7 +286,7 @@ SHM_TEST(segment_damage, any_byte_of_a_bundles_description_gives_an_error_or_ten
             refused += status != TL_OK;
             for (size_t index = 0; index < tl_bundle_count(opened); index++) {
                 tl_tensor *x = RESULT(tl_bundle_get, opened, tl_bundle_name(opened, index));
-                CHECK(tl_tensor_count(x) * tl_dtype_size(tl_tensor_dtype(x)) <= STAMPED_FRAME);
+                CHECK(tl_tensor_count(x) * tl_dtype_size(tl_tensor_dtype(x)) <= STAMPED_BUFFER);
             }
             drop_kept();
             tl_bundle_destroy(opened);

@@ -1,4 +1,4 @@
-/* Listing and sweeping, and directories that lack something. */
+/* Listing and sweeping segments, and creating them without /proc, space or a directory. */
 #include "support/mounts.h"
 #include "support/scratch_shm.h"
 
@@ -51,20 +51,20 @@ SHM_TEST(housekeeping, lists_each_state_and_sweeps_only_the_stale) {
 }
 
 static void create_privately_and_park(void *count) {
-    tl_context *own = context_in(SEGMENTS, NULL);
+    tl_context *context = context_in(SEGMENTS, NULL);
     for (int index = 0; index < *(const int *)count; index++) {
         char name[16];
         snprintf(name, sizeof name, "%d", index);
-        new_counters(own, name, 1);
+        new_counters(context, name, 1);
     }
     park();
 }
 
 /* Gives the number of files that a new runtime leaves. */
 static size_t run_once_more(void) {
-    tl_context *own = context_in(SEGMENTS, NULL);
-    tl_tensor_destroy(new_counters(own, "x", 1));
-    tl_context_destroy(own);
+    tl_context *context = context_in(SEGMENTS, NULL);
+    tl_tensor_destroy(new_counters(context, "x", 1));
+    tl_context_destroy(context);
     return count_files(SEGMENTS);
 }
 
@@ -88,19 +88,19 @@ SHM_TEST(housekeeping, a_runtime_sweeps_all_namespaces_at_its_first_creation_onl
     tl_context_destroy(other);
 }
 
-SHM_TEST(housekeeping, that_sweep_is_bounded_and_the_living_do_not_hide_the_stale_from_it) {
-    enum { LIVING = 300, STALE = 400, MOST_PROBES = 256 };
+SHM_TEST(housekeeping, the_automatic_sweep_is_bounded_and_live_segments_do_not_hide_stale_ones) {
+    enum { LIVE = 300, STALE = 400, MAX_PROBES = 256 };
     pid_t killed = parked_child(create_privately_and_park, &(int){STALE});
-    pid_t living = parked_child(create_privately_and_park, &(int){LIVING});
+    pid_t live = parked_child(create_privately_and_park, &(int){LIVE});
     kill_child(killed);
-    cr_assert_geq(run_once_more(), LIVING + STALE - MOST_PROBES);
+    cr_assert_geq(run_once_more(), LIVE + STALE - MAX_PROBES);
     /* A run reaches a given file at least once in three times. */
-    for (int run = 0; run_once_more() > LIVING; run++) {
+    for (int run = 0; run_once_more() > LIVE; run++) {
         cr_assert_lt(run, 200);
     }
-    cr_assert_eq(count_files(SEGMENTS), LIVING);
-    kill_child(living);
-    cr_assert_eq(run_once_more(), LIVING - MOST_PROBES);
+    cr_assert_eq(count_files(SEGMENTS), LIVE);
+    kill_child(live);
+    cr_assert_eq(run_once_more(), LIVE - MAX_PROBES);
     cr_assert_eq(run_once_more(), 0);
 }
 
@@ -138,13 +138,13 @@ static void work_without_proc(void *unused) {
     tl_loader_destroy(loader);
 }
 
-SHM_TEST(housekeeping, segments_are_built_under_a_draft_name_where_there_is_no_proc) {
+SHM_TEST(housekeeping, segments_are_built_under_a_temporary_name_where_there_is_no_proc) {
     if (!run_on_private_tmpfs("/proc", NULL, work_without_proc)) {
         cr_skip_test("no mount namespace");
     }
 }
 
-SHM_TEST(housekeeping, an_abandoned_draft_is_swept) {
+SHM_TEST(housekeeping, an_abandoned_temporary_file_is_swept) {
     char path[128];
     snprintf(path, sizeof path, SEGMENTS "/tenlane.%d.test.~0123456789abcdef", geteuid());
     write_file(path, BYTES(""));

@@ -59,7 +59,7 @@ static int stop(void) {
     return killed;
 }
 
-/* In place of an epoch: gather the values of the field "head", and not the indices. */
+/* Passed as the epoch, to collect the values of the field "head" instead of the indices. */
 #define HEADS UINT64_MAX
 
 /* Checks the next batch, and appends its indices. */
@@ -308,29 +308,30 @@ static tl_status load_nothing(void *user, tl_context *context, uint64_t epoch, i
 
 SHM_TEST(loader, a_worker_that_has_joined_needs_no_more_memory) {
     bool refusing = false;
-    tl_runtime *rationed;
-    tl_context *own;
+    tl_runtime *limited;
+    tl_context *context;
     tl_worker *worker;
     create_loader(load_nothing, 4, 1, LOADER(.workers = 1));
     assert_ok(tl_runtime_create(OPTIONS(tl_runtime_options, .allocate = allocate_unless_refusing,
                                         .deallocate = deallocate, .user = &refusing,
                                         .shared_directory = SEGMENTS, .shared_namespace = "test"),
-                                NULL, &rationed));
-    assert_ok(tl_context_create(rationed, OPTIONS(tl_context_options, .flags = TL_CONTEXT_NO_CACHE),
-                                NULL, &own));
-    CHECK_OK(own, tl_worker_open(own, "l", NULL, &worker));
+                                NULL, &limited));
+    assert_ok(tl_context_create(limited, OPTIONS(tl_context_options, .flags = TL_CONTEXT_NO_CACHE),
+                                NULL, &context));
+    CHECK_OK(context, tl_worker_open(context, "l", NULL, &worker));
     refusing = true;
     assert_ok(tl_loader_start_epoch(ctx, loader, 0));
     for (int64_t index = 0; index < 4; index++) {
         tl_slot *batch;
-        CHECK_STATUS(own, tl_worker_run(own, worker, load_nothing, NULL, 0), TL_ERR_TIMEOUT);
+        CHECK_STATUS(context, tl_worker_run(context, worker, load_nothing, NULL, 0),
+                     TL_ERR_TIMEOUT);
         assert_ok(tl_loader_next(ctx, loader, 0, &batch));
         cr_assert_eq(tl_slot_indices(batch)[0], index);
         tl_slot_destroy(batch);
     }
     tl_worker_destroy(worker);
-    tl_context_destroy(own);
-    destroy_unleaked(rationed);
+    tl_context_destroy(context);
+    destroy_unleaked(limited);
     stop();
 }
 

@@ -8,11 +8,11 @@
 static tl_mutex *mutex;
 
 static void count_under_lock(void *tensor, int number) {
-    tl_context *own = context_beside(ctx);
+    tl_context *context = context_beside(ctx);
     for (int round = 0; round < 2000; round++) {
         tl_guard *guard;
         bool holder_died;
-        CHECK_OK(own, tl_mutex_lock(own, mutex, PATIENCE, &holder_died, &guard));
+        CHECK_OK(context, tl_mutex_lock(context, mutex, PATIENCE, &holder_died, &guard));
         int64_t count = stamp_of_tensor(tensor);
         if (round % 500 == number) {
             sleep_ns(MILLISECONDS);
@@ -21,7 +21,7 @@ static void count_under_lock(void *tensor, int number) {
         CHECK(!holder_died);
         tl_guard_destroy(guard);
     }
-    tl_context_destroy(own);
+    tl_context_destroy(context);
 }
 
 static void count_on_threads(void *tensor) {
@@ -101,9 +101,9 @@ SHM_TEST(mutex, a_dead_holder_is_not_kept_alive_by_its_child) {
 }
 
 static void destroy_inherited_guard(void *guard) {
-    tl_guard *own;
+    tl_guard *second;
     tl_guard_destroy(guard);
-    CHECK_STATUS(ctx, tl_mutex_lock(ctx, mutex, 0, NULL, &own), TL_ERR_TIMEOUT);
+    CHECK_STATUS(ctx, tl_mutex_lock(ctx, mutex, 0, NULL, &second), TL_ERR_TIMEOUT);
     tl_mutex_destroy(mutex);
 }
 
@@ -177,8 +177,8 @@ SHM_TEST(mutex, a_child_that_changes_its_user_cannot_use_the_one_that_it_inherit
     if (geteuid() != 0) {
         cr_skip_test("only root can change its user");
     }
-    tl_mutex *own;
-    assert_ok(tl_mutex_create(ctx, "own", NULL, &own));
-    cr_assert_eq(run_child(change_user_and_lock, own), 0);
-    tl_mutex_destroy(own);
+    tl_mutex *created;
+    assert_ok(tl_mutex_create(ctx, "own", NULL, &created));
+    cr_assert_eq(run_child(change_user_and_lock, created), 0);
+    tl_mutex_destroy(created);
 }

@@ -39,34 +39,34 @@ static int64_t stamp_when_reused(tl_queue *producer) {
 
 SHM_TEST(queue, a_reserved_slot_holds_zeros_unless_its_handle_opts_out) {
     const tl_shared_options *no_zeroing = SHARED_OPTIONS(.flags = TL_SHARED_NO_ZEROING);
-    tl_queue *hasty;
+    tl_queue *unzeroed;
     create_queue(1);
     cr_assert_eq(stamp_when_reused(queue), 0);
-    assert_ok(tl_queue_open(ctx, "q", no_zeroing, &hasty));
-    cr_assert_eq(stamp_when_reused(hasty), 7);
+    assert_ok(tl_queue_open(ctx, "q", no_zeroing, &unzeroed));
+    cr_assert_eq(stamp_when_reused(unzeroed), 7);
     cr_assert_eq(stamp_when_reused(queue), 0);
     assert_status(tl_shared_create(ctx, "x", TL_U8, SCALAR, no_zeroing, slot()), TL_ERR_ARGUMENT,
                   "only for queues");
-    tl_queue_destroy(hasty);
+    tl_queue_destroy(unzeroed);
     tl_queue_destroy(queue);
 }
 
 static void log_with_no_streams(void *unused) {
     (void)unused;
     const char line[] = "a line of the log\n";
-    tl_queue *own;
+    tl_queue *opened;
     int errors = dup(STDERR_FILENO), written = 0;
     for (int stream = 0; stream <= STDERR_FILENO; stream++) {
         close(stream);
     }
-    tl_status status = tl_queue_open(ctx, "q", NULL, &own);
-    status = status == TL_OK ? send_stamp(ctx, own, 0, 5) : status;
+    tl_status status = tl_queue_open(ctx, "q", NULL, &opened);
+    status = status == TL_OK ? send_stamp(ctx, opened, 0, 5) : status;
     for (int stream = 0; stream <= STDERR_FILENO; stream++) {
         written += write(stream, line, strlen(line)) >= 0;
     }
     dup2(errors, STDERR_FILENO);
     CHECK(status == TL_OK && written == 0);
-    tl_queue_destroy(own);
+    tl_queue_destroy(opened);
 }
 
 SHM_TEST(queue, is_not_written_by_the_log_of_a_worker_that_closed_its_streams) {

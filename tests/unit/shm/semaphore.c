@@ -37,7 +37,7 @@ static void take_permits_and_park(void *unused) {
     park();
 }
 
-SHM_TEST(semaphore, guards_of_the_dead_come_back_and_used_permits_do_not) {
+SHM_TEST(semaphore, a_dead_process_returns_its_guards_but_not_its_consumed_permits) {
     assert_ok(tl_semaphore_create(ctx, "s", 3, 3, NULL, &semaphore));
     pid_t holder = parked_child(take_permits_and_park, NULL);
     cr_assert_eq(available(), 0);

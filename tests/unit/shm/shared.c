@@ -51,15 +51,15 @@ SHM_TEST(shared, a_name_lasts_until_its_last_view_goes) {
                   "\"x\" in namespace \"test\"");
 }
 
-static void visit(void *destroy) {
+static void open_once(void *destroy) {
     tl_tensor *x = open_tensor(context_beside(ctx), "x");
     tl_tensor_destroy(destroy != NULL ? x : NULL);
 }
 
-SHM_TEST(shared, a_visitor_does_not_remove_the_segment) {
+SHM_TEST(shared, an_opener_that_exits_does_not_remove_the_segment) {
     RESULT(tl_shared_create_from, "x", tensor_of(TL_I64, SHAPE(1), VALUES(6)), NULL);
-    cr_assert_eq(run_child(visit, ctx), 0);
-    cr_assert_eq(run_child(visit, NULL), 0);
+    cr_assert_eq(run_child(open_once, ctx), 0);
+    cr_assert_eq(run_child(open_once, NULL), 0);
     assert_values(RESULT(tl_shared_open, "x", NULL), SHAPE(1), VALUES(6));
 }
 
@@ -136,7 +136,7 @@ SHM_TEST(shared, a_persistent_segment_lasts_until_it_is_unlinked) {
     RESULT(tl_shared_create_from, "x", tensor_of(TL_F32, SHAPE(2), VALUES(1, 2)),
            SHARED_OPTIONS(.flags = TL_SHARED_PERSISTENT));
     drop_kept();
-    cr_assert_eq(run_child(visit, NULL), 0);
+    cr_assert_eq(run_child(open_once, NULL), 0);
     tl_tensor *old = open_tensor(ctx, "x");
     assert_ok(tl_shared_unlink(ctx, "x"));
     assert_status(tl_shared_unlink(ctx, "x"), TL_ERR_NOT_FOUND, "\"x\"");
@@ -226,23 +226,23 @@ SHM_TEST(shared, racing_creators_agree_on_one_segment) {
 
 SHM_TEST(shared, open_or_create_keeps_the_contents_and_refuses_another_shape) {
     bool created = false;
-    const tl_shared_options *either =
+    const tl_shared_options *or_open =
         SHARED_OPTIONS(.flags = TL_SHARED_OR_OPEN, .created = &created);
-    RESULT(tl_shared_create_from, "x", tensor_of(TL_F32, SHAPE(2), VALUES(1, 2)), either);
+    RESULT(tl_shared_create_from, "x", tensor_of(TL_F32, SHAPE(2), VALUES(1, 2)), or_open);
     cr_assert(created);
-    assert_values(RESULT(tl_shared_create_from, "x", zeros(TL_F32, SHAPE(2)), either), SHAPE(2),
+    assert_values(RESULT(tl_shared_create_from, "x", zeros(TL_F32, SHAPE(2)), or_open), SHAPE(2),
                   VALUES(1, 2));
     cr_assert(!created);
-    assert_status(tl_shared_create(ctx, "x", TL_F32, SHAPE(3), either, slot()), TL_ERR_SHAPE,
+    assert_status(tl_shared_create(ctx, "x", TL_F32, SHAPE(3), or_open, slot()), TL_ERR_SHAPE,
                   "shape [2], not [3]");
-    assert_status(tl_shared_create(ctx, "x", TL_I32, SHAPE(2), either, slot()), TL_ERR_DTYPE,
+    assert_status(tl_shared_create(ctx, "x", TL_I32, SHAPE(2), or_open, slot()), TL_ERR_DTYPE,
                   "f32, not i32");
     assert_status(
         tl_shared_create(ctx, "x", TL_F32, SHAPE(2),
                          SHARED_OPTIONS(.flags = TL_SHARED_OR_OPEN | TL_SHARED_PERSISTENT), slot()),
         TL_ERR_EXISTS, "is not persistent");
     tl_mutex *mutex;
-    assert_status(tl_mutex_create(ctx, "x", either, &mutex), TL_ERR_FORMAT,
+    assert_status(tl_mutex_create(ctx, "x", or_open, &mutex), TL_ERR_FORMAT,
                   "kind tensor, not mutex");
 }
 

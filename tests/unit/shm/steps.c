@@ -1,4 +1,5 @@
-/* Each protocol, with a process killed or overtaken at each of its steps. */
+/* Each protocol, with one process (the victim) stopped at each of its steps in turn. It is then
+ * killed, or resumed after another process has run. */
 #include "support/steps.h"
 
 #include "support/scratch_shm.h"
@@ -14,8 +15,8 @@ static tl_board *board;
 static tl_loader *loader;
 
 /* Each test also checks that it found steps, so that it cannot pass by finding none. */
-#define assert_survives(least_steps, prepare, victim, check) \
-    cr_assert_geq(stop_at_each_step((stepping){prepare, victim, check}), least_steps)
+#define assert_survives(min_steps, prepare, victim, check) \
+    cr_assert_geq(stop_at_each_step((stepping){prepare, victim, check}), min_steps)
 
 static const char *nothing(void) {
     return NULL;
@@ -61,7 +62,7 @@ static const char *leave_a_stale_segment(void) {
     return NULL;
 }
 
-SHM_TEST(steps, a_killed_creator_or_closer_leaves_nothing_for_good) {
+SHM_TEST(steps, a_killed_creator_or_closer_leaks_no_file) {
     assert_survives(30, nothing, create_and_close, check_name_is_free);
     assert_survives(40, leave_a_stale_segment, create_and_close, check_sweep_cleans);
 }
@@ -83,11 +84,11 @@ static void check_holder_keeps_the_name(pid_t victim) {
     cr_assert_eq(count_files(SEGMENTS), 0);
 }
 
-SHM_TEST(steps, a_killed_visitor_costs_the_holder_nothing) {
+SHM_TEST(steps, a_killed_opener_does_not_affect_the_holder) {
     assert_survives(20, start_a_holder, create_and_close, check_holder_keeps_the_name);
 }
 
-/* Whatever was done to the name meanwhile, what the victim holds must be what has the name. */
+/* Whatever happened to the name meanwhile, it must refer to the segment that the victim holds. */
 static void hold_and_verify(void *unused) {
     (void)unused;
     begin_steps();
@@ -96,16 +97,16 @@ static void hold_and_verify(void *unused) {
     CHECK(stamp_of_tensor(open_tensor(ctx, "x")) == stamp_of_tensor(x));
 }
 
-static void overtake(void *unused) {
+static void race_the_victim(void *unused) {
     (void)unused;
     tl_tensor *x = create_or_open(2);
     park();
     CHECK(stamp_of_tensor(open_tensor(ctx, "x")) == stamp_of_tensor(x));
 }
 
-/* The rival gets as far as it can, which is not far if the victim is removing the name. */
+/* The rival runs until it finishes or blocks, as it does while the victim is removing the name. */
 static void check_rival_and_victim_agree(pid_t victim) {
-    pid_t rival = fork_child(overtake, NULL);
+    pid_t rival = fork_child(race_the_victim, NULL);
     await_asleep(rival);
     cr_assert_eq(resume_victim(victim), 0);
     cr_assert(await_parked(rival));
@@ -119,7 +120,7 @@ static void check_after_the_holder_dies(pid_t victim) {
     check_rival_and_victim_agree(victim);
 }
 
-SHM_TEST(steps, an_overtaken_creator_or_opener_never_takes_a_living_name) {
+SHM_TEST(steps, a_preempted_creator_or_opener_never_removes_a_live_name) {
     assert_survives(40, leave_a_stale_segment, hold_and_verify, check_rival_and_victim_agree);
     assert_survives(10, start_a_holder, hold_and_verify, check_after_the_holder_dies);
 }
@@ -142,7 +143,7 @@ static void write_under_lock(void *unused) {
     park();
 }
 
-static void check_torn_only_if_told(pid_t victim) {
+static void check_torn_only_if_holder_died(pid_t victim) {
     kill_child(victim);
     tl_guard *guard;
     bool holder_died;
@@ -154,7 +155,7 @@ static void check_torn_only_if_told(pid_t victim) {
 }
 
 SHM_TEST(steps, mutex) {
-    assert_survives(7, new_locked_tensor, write_under_lock, check_torn_only_if_told);
+    assert_survives(7, new_locked_tensor, write_under_lock, check_torn_only_if_holder_died);
 }
 
 static const char *new_semaphore(void) {
@@ -319,7 +320,7 @@ static void check_board_after_a_kill(pid_t victim) {
     tl_board_destroy(board);
 }
 
-static void check_board_after_overtaking(pid_t victim) {
+static void check_board_after_preemption(pid_t victim) {
     publish_next(3);
     tl_bundle *pinned = read_latest();
     int64_t stamp = stamp_of_bundle(ctx, pinned);
@@ -339,8 +340,8 @@ SHM_TEST(steps, board_with_a_killed_writer_or_reader) {
 
 SHM_TEST(steps, board_with_a_stopped_writer_or_reader) {
     board_writers = 2;
-    assert_survives(8, new_board, publish, check_board_after_overtaking);
-    assert_survives(3, new_board, read_once, check_board_after_overtaking);
+    assert_survives(8, new_board, publish, check_board_after_preemption);
+    assert_survives(3, new_board, read_once, check_board_after_preemption);
 }
 
 static void do_nothing(void *unused) {

@@ -24,12 +24,12 @@ typedef struct update {
 
 static void count_in_own_row(void *user) {
     update *job = user;
-    int own = atomic_fetch_add(job->started, 1);
+    int row = atomic_fetch_add(job->started, 1);
     while (atomic_load(job->started) < 2) {
     }
     for (int step = 0; step < STEPS; step++) {
         CHECK_OK(ctx,
-                 tl_scatter_add(ctx, job->table, 0, job->indices[own], job->ones, &job->table));
+                 tl_scatter_add(ctx, job->table, 0, job->indices[row], job->ones, &job->table));
     }
 }
 

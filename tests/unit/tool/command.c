@@ -54,11 +54,11 @@ SHM_TEST(tool, ls_shows_every_namespace_and_sweep_removes_only_the_stale) {
 }
 
 SHM_TEST(tool, ls_says_what_each_kind_holds) {
-    tl_bundle *own = stamped_bundle(ctx, 1), *bundle;
+    tl_bundle *source = stamped_bundle(ctx, 1), *bundle;
     tl_barrier *barrier;
     tl_mutex *mutex;
     tl_semaphore *semaphore;
-    assert_ok(tl_bundle_share(ctx, "a", own, NULL, &bundle));
+    assert_ok(tl_bundle_share(ctx, "a", source, NULL, &bundle));
     assert_ok(tl_barrier_create(ctx, "b", 3, NULL, &barrier));
     assert_ok(tl_mutex_create(ctx, "c", NULL, &mutex));
     assert_ok(tl_semaphore_create(ctx, "d", 1, 5, NULL, &semaphore));
@@ -75,7 +75,7 @@ SHM_TEST(tool, ls_says_what_each_kind_holds) {
     tl_mutex_destroy(mutex);
     tl_barrier_destroy(barrier);
     tl_bundle_destroy(bundle);
-    tl_bundle_destroy(own);
+    tl_bundle_destroy(source);
 }
 
 SHM_TEST(tool, output_that_cannot_be_written_is_an_error) {
