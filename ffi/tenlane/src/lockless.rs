@@ -1,5 +1,6 @@
-//! A thread and a cell that take none of the standard library's locks, which a forked child could
-//! inherit held. `std::thread` takes a process-wide one as each thread starts and ends.
+//! A thread and a once-cell that are fork-safe: they take none of the standard library's locks,
+//! which a forked child could inherit while held. `std::thread` takes a process-wide lock whenever
+//! a thread starts or ends.
 
 use std::ffi::{CStr, c_void};
 use std::marker::PhantomData;
@@ -10,7 +11,7 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::{io, process, ptr};
 
-/// As much as a main thread has. musl's default is too little for a user's code.
+/// The usual size of a main thread's stack. musl's default is too small for a user's code.
 const STACK_BYTES: usize = 8 << 20;
 
 /// The process in which something was made, to tell a forked child's copy from the original.
@@ -27,7 +28,8 @@ impl Origin {
     }
 }
 
-/// Dropping it waits for it to end, but not in a forked child, where its handle may name a new thread.
+/// A pthread that is joined on drop, except in a forked child, where its handle may refer to
+/// another thread.
 pub(crate) struct Thread {
     /// An integer. `libc::pthread_t` is a pointer with musl, and so neither `Send` nor `Sync`.
     handle: RawPthread,
@@ -77,14 +79,14 @@ impl Thread {
 impl Drop for Thread {
     fn drop(&mut self) {
         if self.origin.is_here() {
-            // SAFETY: the thread is never detached, and is joined only here. A thread that drops
-            // itself gets an error, and goes on.
+            // SAFETY: the thread is never detached, and is joined only here. A thread that joins
+            // itself gets an error, and continues.
             unsafe { libc::pthread_join(self.handle as libc::pthread_t, ptr::null_mut()) };
         }
     }
 }
 
-/// Holds the first value that it is given. Threads that race each make one, and none waits.
+/// A once-cell that never blocks. Racing threads each make a value, and the first CAS wins.
 pub(crate) struct FirstValue<T: Send + Sync>(AtomicPtr<T>, PhantomData<Box<T>>);
 
 impl<T: Send + Sync> FirstValue<T> {
@@ -93,7 +95,7 @@ impl<T: Send + Sync> FirstValue<T> {
     }
 
     pub(crate) fn get_or_make<E>(&self, make: impl FnOnce() -> Result<T, E>) -> Result<&T, E> {
-        // Acquiring the pointer makes visible the value that was released with it.
+        // Acquire, so that the value behind the pointer is visible.
         let mut held = self.0.load(Acquire);
         if held.is_null() {
             let made = Box::into_raw(Box::new(make()?));

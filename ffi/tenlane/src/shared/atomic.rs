@@ -84,9 +84,9 @@ impl Context {
     }
 }
 
-/// Calls the integer or the floating function, whichever suits `T`, and gives the value that it
-/// stores in `$out`. The operands are widened, and the value narrowed again, exactly.
-macro_rules! either {
+/// Calls the integer or the floating-point C function, whichever suits `T`, and evaluates to the
+/// value that it stores in `$out`. Widening the operands and narrowing that value are exact.
+macro_rules! call_typed {
     ($atomic:ident, $int:ident | $float:ident [$($operand:ident),*] $out:ident ($($tail:tt)*)) => {{
         let Atomic { ctx, tensor, index, .. } = *$atomic;
         tensor.check_dtype::<T>("atomic")?;
@@ -102,11 +102,11 @@ macro_rules! either {
     }};
 }
 
-macro_rules! changes {
+macro_rules! read_modify_writes {
     ($($(#[$doc:meta])* fn $name:ident = $int:ident | $float:ident;)*) => {$(
         $(#[$doc])*
         pub fn $name(&self, value: T) -> Result<T> {
-            Ok(either!(self, $int | $float [value] previous (&mut previous)))
+            Ok(call_typed!(self, $int | $float [value] previous (&mut previous)))
         }
     )*};
 }
@@ -114,7 +114,7 @@ macro_rules! changes {
 impl<T: AtomicValue> Atomic<'_, T> {
     /// Reads the element.
     pub fn load(&self) -> Result<T> {
-        Ok(either!(self, tl_atomic_load_int | tl_atomic_load [] value (&mut value)))
+        Ok(call_typed!(self, tl_atomic_load_int | tl_atomic_load [] value (&mut value)))
     }
 
     /// Writes the element.
@@ -127,32 +127,32 @@ impl<T: AtomicValue> Atomic<'_, T> {
         }
     }
 
-    changes! {
+    read_modify_writes! {
         /// Replaces the element.
         fn exchange = tl_atomic_exchange_int | tl_atomic_exchange;
         /// Adds to the element. Integers wrap on overflow.
         fn fetch_add = tl_atomic_fetch_add_int | tl_atomic_fetch_add;
-        /// Lowers the element to `value`, if that is less. A NaN wins.
+        /// Stores the minimum of the element and `value`. NaN propagates.
         fn fetch_min = tl_atomic_fetch_min_int | tl_atomic_fetch_min;
-        /// Raises the element to `value`, if that is more. A NaN wins.
+        /// Stores the maximum of the element and `value`. NaN propagates.
         fn fetch_max = tl_atomic_fetch_max_int | tl_atomic_fetch_max;
     }
 
     /// Replaces the element by `desired` if it equals `expected`. The inner result is `Ok` if it
-    /// did, as in the standard library. The two zeros differ, and every NaN equals every other.
+    /// did, as in the standard library. `0.0` and `-0.0` differ, and all NaNs are equal.
     pub fn compare_exchange(&self, expected: T, desired: T) -> Result<Result<T, T>> {
         let mut exchanged = false;
-        let previous = either!(self, tl_atomic_compare_exchange_int | tl_atomic_compare_exchange
+        let previous = call_typed!(self, tl_atomic_compare_exchange_int | tl_atomic_compare_exchange
             [expected, desired] previous (&mut previous, &mut exchanged));
         Ok(if exchanged { Ok(previous) } else { Err(previous) })
     }
 
-    /// Sleeps until the element differs from `expected`, and gives it. The change is seen at once
+    /// Sleeps until the element differs from `expected`, and returns it. The change is seen at once
     /// if the writer calls [`wake`](Self::wake), and otherwise after a tenth of a second at most.
     pub fn wait(&self, expected: T, timeout: impl Timeout) -> Result<T> {
         let timeout = nanoseconds(timeout);
         Ok(
-            either!(self, tl_atomic_wait_int | tl_atomic_wait [expected] value (timeout, &mut value)),
+            call_typed!(self, tl_atomic_wait_int | tl_atomic_wait [expected] value (timeout, &mut value)),
         )
     }
 

@@ -47,7 +47,7 @@ impl Board {
 
     open_by_name!(tl_board_open);
 
-    /// Publishes a copy of `bundle`, and gives its number. It never waits.
+    /// Publishes a copy of `bundle`, and returns its number. It never waits.
     pub fn publish(&self, ctx: &Context, bundle: &Bundle) -> Result<u64> {
         let mut number = 0;
         call!(ctx, tl_board_publish(Concurrent(&self.0), bundle, &mut number)).map(|()| number)
@@ -58,7 +58,7 @@ impl Board {
         self.newer_than(ctx, 0, Duration::ZERO)
     }
 
-    /// Waits until the latest version's number is above `after`, and gives it with no copy.
+    /// Waits until the latest version's number is above `after`, and returns it with no copy.
     pub fn newer_than(&self, ctx: &Context, after: u64, timeout: impl Timeout) -> Result<Version> {
         let (timeout, mut number) = (nanoseconds(timeout), 0);
         let pinned = create!(ctx, tl_board_read(Concurrent(&self.0), after, timeout, &mut number))?;

@@ -10,7 +10,7 @@ use crate::cause::{as_note, caught, chain};
 use crate::ffi::Owned;
 use crate::{Context, Result, sys};
 
-/// Any error. `?` makes one of every error type, and `into` of a text.
+/// Any error. `?` converts every error type to it, and `into` converts a string.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Numbered samples of the same fields, for a [`Loader`](crate::Loader).
@@ -18,10 +18,10 @@ pub trait Dataset: Send + Sync + 'static {
     /// The number of samples.
     fn count(&self) -> usize;
 
-    /// The tensors of one sample. A batch's have one more axis in front.
+    /// The tensors of one sample. In a batch, each has an extra leading axis.
     fn fields(&self) -> Vec<Field>;
 
-    /// Writes sample `index` into `sample`, which lies in the batch and holds zeros until then.
+    /// Writes sample `index` into `sample`, which is a zeroed row of the batch.
     ///
     /// `ctx` is the worker's own, and is seeded from the loader's seed, `epoch` and `index` alone.
     /// An error or a panic fails the batch, and reaches the consumer with `index`, its message and
@@ -82,7 +82,7 @@ pub(super) unsafe extern "C" fn load_sample(
     let Err(cause) = caught(|| load().map_err(|error: BoxError| chain(&*error))) else {
         return sys::TL_OK;
     };
-    // SAFETY: the report is lent until this returns. It has more room than a note.
+    // SAFETY: `error` is lent until this returns. Its message has room for a slot's error text.
     let message = unsafe { &mut (*error).message };
     for (place, byte) in message.iter_mut().zip(as_note(&cause).bytes().chain([0])) {
         *place = byte as c_char;
@@ -97,7 +97,7 @@ handles!(tl_worker => tl_worker_destroy);
 pub struct LoaderWorker(Owned<sys::tl_worker>);
 
 impl LoaderWorker {
-    /// From here on, the consumer waits for this worker and learns of its death.
+    /// Joins the loader. From then on, the consumer waits for this worker and notices its death.
     pub(crate) fn join(ctx: &Context, loader: &str) -> Result<Self> {
         let name = SharedName::new(loader);
         create!(ctx, tl_worker_open(&name.text()?, &name)).map(Self)

@@ -1,4 +1,4 @@
-//! Seeing which segments there are, and removing those that the dead left behind.
+//! Listing segments, and removing the stale ones that killed processes left.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -44,7 +44,7 @@ codes! {
 
 display_by_name!(SegmentKind = tl_segment_kind_name, SegmentState = tl_segment_state_name);
 
-/// Whose segments housekeeping covers. They are always this user's.
+/// Which namespaces to list or sweep. Only this user's segments are ever included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Namespaces {
@@ -60,7 +60,7 @@ arguments! {
     }
 }
 
-/// A segment as it was when looked at.
+/// A snapshot of a segment's description.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SegmentInfo {
@@ -88,7 +88,7 @@ pub struct SegmentInfo {
     pub fields: Vec<Field>,
 }
 
-/// Housekeeping. Looking at a segment does not hold it.
+/// Housekeeping. Listing or inspecting a segment does not make the caller its holder.
 impl Context {
     /// Lists segments, sorted by file name.
     pub fn list_shared(&self, namespaces: Namespaces) -> Result<Vec<SegmentInfo>> {

@@ -44,27 +44,29 @@ handles!(tl_loader => tl_loader_destroy);
 /// # Ok::<(), Error>(())
 /// ```
 pub struct Loader {
-    // Destroying the handle ends the workers' runs, so it comes before the crew that waits for them.
+    // Fields drop in order. Destroying the handle stops the workers, so it precedes the pool that
+    // joins them.
     handle: Owned<sys::tl_loader>,
-    crew: Crew,
+    pool: WorkerPool,
     timeout: i64,
 }
 
 type Starter = Box<dyn Fn(&Runtime) -> Result<Worker> + Send>;
 
-/// All that loads for a loader.
-struct Crew {
+/// A loader's workers, and what they need.
+struct WorkerPool {
     ctx: Context,
     name: String,
-    /// Loads where there are no workers. It also keeps alive what worker processes open by name.
+    /// The dataset, which the consumer uses if there are no workers. It also holds the segments
+    /// that worker processes open by name.
     source: Arc<Source>,
     threads: Vec<Thread>,
     processes: Vec<(Worker, Starter)>,
     replacements: usize,
 }
 
-impl Crew {
-    /// Starts a process in place of each that has ended, or of `all`, while replacements last.
+impl WorkerPool {
+    /// Restarts each process that has ended, or `all` of them, while replacements remain.
     fn replace_dead(&mut self, all: bool) -> Result<()> {
         for (process, start) in &mut self.processes {
             if self.replacements > 0 && !process.is_inherited() && (all || process.is_finished()) {
@@ -76,7 +78,7 @@ impl Crew {
     }
 }
 
-impl Drop for Crew {
+impl Drop for WorkerPool {
     fn drop(&mut self) {
         // A process that ends by itself closes its segments. One that is stuck gets killed.
         let deadline = Instant::now() + Duration::from_secs(2);
@@ -91,8 +93,8 @@ impl Loader {
     /// The batches of an epoch, whose number decides the shuffling and the samples' random numbers.
     /// What was left of the last epoch is dropped.
     pub fn epoch(&mut self, epoch: u64) -> Epoch<'_> {
-        let started = call!(&self.crew.ctx, tl_loader_start_epoch(&mut self.handle, epoch));
-        Epoch { loader: Some(self), not_started: started.err(), starved: false }
+        let started = call!(&self.pool.ctx, tl_loader_start_epoch(&mut self.handle, epoch));
+        Epoch { loader: Some(self), not_started: started.err(), out_of_memory: false }
     }
 
     /// The number of batches in each epoch.
@@ -102,13 +104,13 @@ impl Loader {
 
     /// The ids of the worker processes. A dead one is listed until it is replaced.
     pub fn process_ids(&self) -> Vec<u32> {
-        self.crew.processes.iter().map(|(process, _)| process.id()).collect()
+        self.pool.processes.iter().map(|(process, _)| process.id()).collect()
     }
 
-    /// Once no worker is to come, the segment needs no name, and with none it cannot outlive its
-    /// holders, however they end.
+    /// Unlinks the segment if no more workers will join. An unnamed segment cannot be left behind,
+    /// however its holders end.
     fn drop_name(self) -> Result<Self> {
-        let Crew { ctx, name, threads, processes, replacements, .. } = &self.crew;
+        let WorkerPool { ctx, name, threads, processes, replacements, .. } = &self.pool;
         if threads.len() + processes.len() > 0 && *replacements == 0 {
             ctx.unlink_shared(name)?;
         }
@@ -116,12 +118,12 @@ impl Loader {
     }
 
     fn next(&mut self) -> Result<Batch> {
-        self.crew.replace_dead(false)?;
+        self.pool.replace_dead(false)?;
         loop {
-            let ctx = &self.crew.ctx;
+            let ctx = &self.pool.ctx;
             match create!(ctx, tl_loader_next(&mut self.handle, self.timeout)) {
-                Err(error) if error.kind() == ErrorKind::PeerDied && self.crew.replacements > 0 => {
-                    self.crew.replace_dead(true)?;
+                Err(error) if error.kind() == ErrorKind::PeerDied && self.pool.replacements > 0 => {
+                    self.pool.replace_dead(true)?;
                 }
                 slot => return HeldSlot::new(ctx, slot?).map(Batch),
             }
@@ -131,23 +133,23 @@ impl Loader {
 
 impl fmt::Debug for Loader {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Loader").field("name", &self.crew.name).finish_non_exhaustive()
+        f.debug_struct("Loader").field("name", &self.pool.name).finish_non_exhaustive()
     }
 }
 
 /// The batches of one epoch, from [`Loader::epoch`].
 ///
-/// [`WorkerFailed`](ErrorKind::WorkerFailed) takes the place of a batch whose sample gave an error,
-/// panicked or kept killing its workers. After a [`Timeout`](ErrorKind::Timeout) the batch is still
-/// to come, as it is after a lack of [`Memory`](ErrorKind::Memory) unless that comes twice running.
-/// Any other error, such as the loss of every worker, is the last item.
+/// [`WorkerFailed`](ErrorKind::WorkerFailed) replaces a batch if one of its samples returned an
+/// error, panicked or kept killing its workers. After a [`Timeout`](ErrorKind::Timeout), the next
+/// item retries the same batch. So it does after a [`Memory`](ErrorKind::Memory) error, unless that
+/// happens twice in a row. Any other error, such as the loss of every worker, is the last item.
 #[derive(Debug)]
 #[must_use]
 pub struct Epoch<'a> {
     loader: Option<&'a mut Loader>,
     not_started: Option<Error>,
-    /// The last item was a lack of memory.
-    starved: bool,
+    /// The previous item was a `Memory` error.
+    out_of_memory: bool,
 }
 
 impl Iterator for Epoch<'_> {
@@ -157,9 +159,10 @@ impl Iterator for Epoch<'_> {
         let loader = self.loader.as_mut()?;
         let item = self.not_started.take().map_or_else(|| loader.next(), Err);
         let kind = item.as_ref().map_err(Error::kind);
-        let was_starved = mem::replace(&mut self.starved, matches!(kind, Err(ErrorKind::Memory)));
+        let was_out_of_memory =
+            mem::replace(&mut self.out_of_memory, matches!(kind, Err(ErrorKind::Memory)));
         match kind {
-            Err(ErrorKind::Memory) if !was_starved => Some(item),
+            Err(ErrorKind::Memory) if !was_out_of_memory => Some(item),
             Ok(_) | Err(ErrorKind::WorkerFailed | ErrorKind::Timeout) => Some(item),
             Err(kind) => {
                 self.loader = None;
@@ -185,7 +188,7 @@ impl Batch {
 }
 
 impl Runtime {
-    /// Starts to describe a loader of batches of this many samples.
+    /// Returns a builder for a loader with this batch size.
     pub fn loader(&self, batch_size: usize) -> LoaderBuilder<'_> {
         let (options, cpus, replacements) = Default::default();
         LoaderBuilder {
@@ -213,11 +216,11 @@ pub struct LoaderBuilder<'r> {
     timeout: i64,
 }
 
-/// Stands for a count that was set to zero, which C would take for the default.
-const ZERO: u32 = u32::MAX;
+/// Marks a count that the user set to zero, which is an error. C would take zero for the default.
+const EXPLICIT_ZERO: u32 = u32::MAX;
 
-fn given(count: u32) -> u32 {
-    if count == 0 { ZERO } else { count }
+fn mark_zero(count: u32) -> u32 {
+    if count == 0 { EXPLICIT_ZERO } else { count }
 }
 
 impl LoaderBuilder<'_> {
@@ -227,12 +230,12 @@ impl LoaderBuilder<'_> {
             workers: usize,
             /// Decides the shuffling and the samples' random numbers. The default is 0.
             seed: u64,
-            /// The most batches that are loaded ahead. The default is two for each worker.
-            prefetch: usize => given,
-            /// The most batches that the consumer holds at once. The default is two.
-            held: usize => given,
+            /// The maximum number of batches that are loaded ahead. The default is two for each worker.
+            prefetch: usize => mark_zero,
+            /// The maximum number of batches that the consumer holds at once. The default is two.
+            held: usize => mark_zero,
             /// How many workers may die in one sample before its batch fails. The default is three.
-            attempts: usize => given,
+            attempts: usize => mark_zero,
         }
         flags {
             /// Whether to visit the samples in an order that depends on the seed and the epoch.
@@ -250,7 +253,8 @@ impl LoaderBuilder<'_> {
     /// Takes positions `rank`, `rank + world_size` and so on of each epoch's order. All ranks must
     /// use the same seed.
     pub fn shard(mut self, rank: usize, world_size: usize) -> Self {
-        (self.options.rank, self.options.world_size) = (narrow(rank), given(narrow(world_size)));
+        (self.options.rank, self.options.world_size) =
+            (narrow(rank), mark_zero(narrow(world_size)));
         self
     }
 
@@ -278,16 +282,16 @@ impl LoaderBuilder<'_> {
         self
     }
 
-    /// Creates the loader, with workers that are threads and share `dataset`. Each has 8 MiB of
-    /// stack. They are not `std::thread`'s, so a test does not capture what they print. Dropping
-    /// the loader waits for the samples that they are in.
+    /// Creates the loader, with worker threads that share `dataset`. Each has 8 MiB of stack. They
+    /// are not started by `std::thread`, so a test does not capture what they print. Dropping the
+    /// loader waits for the samples that they are loading.
     pub fn on_threads(&self, dataset: impl Dataset) -> Result<Loader> {
         let mut loader = self.create(self.consumer_context()?, dataset)?;
         for cpus in self.cpus_of_each_worker() {
             let ctx = self.runtime.context().threads(self.threads).cpus(cpus).build()?;
-            let worker = LoaderWorker::join(&ctx, &loader.crew.name)?;
-            let source = loader.crew.source.clone();
-            loader.crew.threads.push(Thread::spawn(c"loader", move || {
+            let worker = LoaderWorker::join(&ctx, &loader.pool.name)?;
+            let source = loader.pool.source.clone();
+            loader.pool.threads.push(Thread::spawn(c"loader", move || {
                 drop(match ctx.pin_beside_workers() {
                     Ok(()) => worker.run(&ctx, &source),
                     Err(error) => worker.run(&ctx, &Err(error.to_string())),
@@ -310,11 +314,11 @@ impl LoaderBuilder<'_> {
         let dataset = constructor(&ctx, args.as_ref()).map_err(describe).map_err(failed)?;
         let mut loader = self.create(ctx, dataset)?;
         let worker = self.runtime.worker(constructor).args(args).threads(self.threads);
-        let worker = worker.for_loader(&loader.crew.name);
+        let worker = worker.for_loader(&loader.pool.name);
         for cpus in self.cpus_of_each_worker() {
             let start = worker.clone().cpus(cpus).into_starter();
-            loader.crew.processes.push((start(self.runtime)?, Box::new(start)));
-            loader.crew.replacements = self.replacements;
+            loader.pool.processes.push((start(self.runtime)?, Box::new(start)));
+            loader.pool.replacements = self.replacements;
         }
         loader.drop_name()
     }
@@ -337,7 +341,7 @@ impl LoaderBuilder<'_> {
             ("attempts", attempts),
             ("world_size", world_size),
         ];
-        if let Some((name, _)) = counts.into_iter().find(|&(_, count)| count == ZERO) {
+        if let Some((name, _)) = counts.into_iter().find(|&(_, count)| count == EXPLICIT_ZERO) {
             return Err(Error::new(
                 ErrorKind::Argument,
                 format!("loader: {name} must be at least 1"),
@@ -354,7 +358,8 @@ impl LoaderBuilder<'_> {
         }
         let (text, raw, size) = (c_text(&name)?, RawFields::new(&fields)?, narrow(self.batch_size));
         let mut handle = ptr::null_mut();
-        // SAFETY: the crew keeps the source until after the handle is destroyed, which is ours.
+        // SAFETY: the pool keeps the source alive until after the handle, which we own, is
+        // destroyed.
         let handle = unsafe {
             let (text, raw, count) = (text.as_ptr(), (&raw).to_c(), fields.len());
             let out = &mut handle;
@@ -370,8 +375,14 @@ impl LoaderBuilder<'_> {
             ))?;
             Owned::from_raw(handle)
         };
-        let crew =
-            Crew { ctx, name, source, threads: Vec::new(), processes: Vec::new(), replacements: 0 };
-        Ok(Loader { handle, crew, timeout: self.timeout })
+        let pool = WorkerPool {
+            ctx,
+            name,
+            source,
+            threads: Vec::new(),
+            processes: Vec::new(),
+            replacements: 0,
+        };
+        Ok(Loader { handle, pool, timeout: self.timeout })
     }
 }

@@ -111,13 +111,14 @@ impl<'a> SharedName<'a> {
         self.flag(sys::TL_SHARED_PERSISTENT)
     }
 
-    /// For creating: if the name is taken, opens that segment, which must be like the one asked
-    /// for and keeps its contents. Of any number of racing callers, exactly one creates.
+    /// For creating: if the name exists, opens that segment instead. It must have the requested
+    /// kind, dtypes and shapes, and keeps its contents. Of any number of racing callers, exactly
+    /// one creates.
     pub fn or_open(self) -> Self {
         self.flag(sys::TL_SHARED_OR_OPEN)
     }
 
-    /// Has a successful call set `created` to whether it created the segment.
+    /// Makes a successful call set `created` to whether it created the segment.
     pub fn report_created(mut self, created: &'a mut bool) -> Self {
         self.options.created = created;
         self
@@ -195,7 +196,7 @@ impl Context {
         create!(self, tl_shared_open(&name.text()?, &name)).map(SharedTensor::new)
     }
 
-    /// Copies a bundle into one new segment, and gives that as [`open_bundle`](Self::open_bundle)
+    /// Copies a bundle into one new segment, and returns that as [`open_bundle`](Self::open_bundle)
     /// would. Keep it for as long as others should find the name.
     pub fn share_bundle<'n>(
         &self,

@@ -38,7 +38,7 @@ codes! {
     }
 }
 
-/// The state of a queue at about one moment.
+/// A queue's counters. They are not read in one atomic step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct QueueCounts {
@@ -54,9 +54,9 @@ pub struct QueueCounts {
     pub producers: u64,
     /// Living consumers.
     pub consumers: u64,
-    /// Slots taken back from dead producers, who had not committed them.
+    /// Slots reclaimed from producers that died before committing them.
     pub abandoned: u64,
-    /// Messages that died with the consumer that held them.
+    /// Messages that were lost because their consumer died while holding them.
     pub lost: u64,
 }
 
@@ -92,7 +92,7 @@ impl Queue {
         call!(ctx, tl_queue_expect_producers(Concurrent(&self.0), narrow(producers)))
     }
 
-    /// The same for consumers, whose going ends the wait of a producer on a full queue.
+    /// The same for consumers. Once they are all gone, a producer stops waiting on a full queue.
     pub fn expect_consumers(&self, ctx: &Context, consumers: usize) -> Result<()> {
         call!(ctx, tl_queue_expect_consumers(Concurrent(&self.0), narrow(consumers)))
     }
@@ -121,7 +121,7 @@ impl Queue {
         call!(ctx, tl_queue_close(Concurrent(&self.0)))
     }
 
-    /// Takes back the slots of the dead, and counts what is left.
+    /// Reclaims the slots of dead processes, and returns the counters.
     pub fn counts(&self, ctx: &Context) -> Result<QueueCounts> {
         let mut counts = sys::tl_queue_counts::default();
         call!(ctx, tl_queue_count(Concurrent(&self.0), &mut counts))?;
@@ -157,7 +157,8 @@ impl Reservation {
         call!(ctx, tl_slot_commit(&mut self.0.handle))
     }
 
-    /// Sends `error` in place of the data, as text, like a worker's. Past 400 bytes it loses its middle.
+    /// Sends `error` as text in place of the data. A text over 400 bytes is shortened in the
+    /// middle.
     pub fn commit_error(mut self, ctx: &Context, error: impl std::fmt::Display) -> Result<()> {
         let text = c_text(as_note(&describe(error)))?;
         call!(ctx, tl_slot_commit_error(&mut self.0.handle, &text))

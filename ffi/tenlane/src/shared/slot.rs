@@ -62,8 +62,8 @@ impl RawFields {
     }
 }
 
-/// The named tensors of a message, batch or sample. They lie in shared memory, which the holder
-/// has to itself, so they do give slices. They cannot outlive it.
+/// The named tensors of a message, batch or sample. They are in shared memory, but the slot's
+/// holder has exclusive access, so they can be borrowed as slices. They cannot outlive the slot.
 // Being unsized, the type cannot be swapped out from under the handle that holds the memory.
 #[repr(transparent)]
 pub struct Slot([Entry]);
@@ -75,8 +75,8 @@ pub(super) struct Entry {
 }
 
 impl Slot {
-    /// The tensors of `slot`. They hold no reference to it, so that one whose borrow has ended but
-    /// which has not been dropped yet does not stand in the way of a commit.
+    /// The tensors of `slot`. They do not hold a reference count on it, so a view that is out of
+    /// use but not yet dropped cannot make a commit fail.
     ///
     /// # Safety
     /// `slot` is live and the caller's alone for as long as the entries are used.
@@ -88,9 +88,9 @@ impl Slot {
             ctx.check(sys::tl_slot_get(ctx.as_raw(), slot, name, &mut held))?;
             let mut held = Tensor::from_raw(held);
             let data = held.as_mut_ptr();
-            let loose = ctx.wrap(held.dtype(), held.shape(), data, &Default::default())?;
+            let uncounted = ctx.wrap(held.dtype(), held.shape(), data, &Default::default())?;
             let name = rust_text(name).unwrap_or_default().into();
-            Ok(Entry { name, tensor: ViewMut::new(loose, false) })
+            Ok(Entry { name, tensor: ViewMut::new(uncounted, false) })
         };
         // SAFETY: the slot is live.
         let count = unsafe { sys::tl_slot_field_count(slot) };
@@ -134,10 +134,10 @@ impl Slot {
         &mut self,
         names: [&str; N],
     ) -> Result<[ViewMut<'_>; N]> {
-        let places = names.iter().map(|name| self.find(name)).collect::<Result<Vec<_>>>()?;
+        let indices = names.iter().map(|name| self.find(name)).collect::<Result<Vec<_>>>()?;
         let mut all: Vec<_> =
             self.0.iter_mut().map(|entry| Some(entry.tensor.view_mut())).collect();
-        let taken: Vec<_> = places.into_iter().filter_map(|place| all[place].take()).collect();
+        let taken: Vec<_> = indices.into_iter().filter_map(|index| all[index].take()).collect();
         let repeated =
             |_| Error::new(ErrorKind::Argument, format!("{names:?} names a field twice"));
         taken.try_into().map_err(repeated)
@@ -160,7 +160,7 @@ impl fmt::Debug for Slot {
     }
 }
 
-/// A slot and its tensors, which go back together.
+/// A slot and its tensors, which are released together.
 pub(super) struct HeldSlot {
     entries: Vec<Entry>,
     pub(super) handle: Owned<sys::tl_slot>,

@@ -13,17 +13,18 @@ handles! {
     tl_barrier => tl_barrier_destroy,
 }
 
-/// A held [`Mutex`] or [`Semaphore`] permit, which goes back when this is dropped or its process
+/// A held [`Mutex`] or [`Semaphore`] permit, which is released when this is dropped or its process
 /// dies. It may move between threads.
 #[derive(Debug)]
-#[must_use = "what it holds goes back when it is dropped"]
+#[must_use = "the lock or permit is released when this is dropped"]
 pub struct Guard {
     _handle: Owned<sys::tl_guard>,
     holder_died: bool,
 }
 
 impl Guard {
-    /// Whether the mutex's last holder died with it, so that what it protects may be half written.
+    /// Whether the mutex's previous holder died while holding it, so that what it protects may be
+    /// half written.
     pub fn holder_died(&self) -> bool {
         self.holder_died
     }
@@ -132,7 +133,7 @@ impl Semaphore {
         Ok(Guard { _handle: handle, holder_died: false })
     }
 
-    /// Waits for a permit, and uses it up.
+    /// Waits for a permit, and consumes it.
     pub fn wait(&self, ctx: &Context, timeout: impl Timeout) -> Result<()> {
         call!(ctx, tl_semaphore_wait(Concurrent(&self.0), nanoseconds(timeout)))
     }
@@ -142,7 +143,7 @@ impl Semaphore {
         call!(ctx, tl_semaphore_post(Concurrent(&self.0)))
     }
 
-    /// The number of permits that could be taken now, those of the dead included.
+    /// The number of permits that could be taken now, including those that dead processes held.
     pub fn available(&self, ctx: &Context) -> Result<usize> {
         let mut permits = 0u32;
         call!(ctx, tl_semaphore_available(Concurrent(&self.0), &mut permits))?;
@@ -150,8 +151,8 @@ impl Semaphore {
     }
 }
 
-/// A meeting point for a fixed number of parties, good for any number of rounds. A party whose
-/// handle is dropped is gone, as if it had died.
+/// A reusable barrier for a fixed number of parties. Dropping a party's handle has the same effect
+/// as its death.
 #[derive(Debug)]
 pub struct Barrier(Owned<sys::tl_barrier>);
 
@@ -174,7 +175,7 @@ impl Barrier {
         call!(ctx, tl_barrier_join(Concurrent(&self.0)))
     }
 
-    /// Waits for the other parties, and gives `true` to one caller of each round. Once a party is
+    /// Waits for the other parties, and returns `true` to one caller of each round. Once a party is
     /// gone, every wait fails with [`PeerDied`](crate::ErrorKind::PeerDied) until a reset.
     pub fn wait(&self, ctx: &Context, timeout: impl Timeout) -> Result<bool> {
         let mut leader = false;
@@ -182,7 +183,7 @@ impl Barrier {
         Ok(leader)
     }
 
-    /// Forgets the parties that are gone, so that others can take their place.
+    /// Removes the parties that are gone, so that others can take their place.
     pub fn reset(&self, ctx: &Context) -> Result<()> {
         call!(ctx, tl_barrier_reset(Concurrent(&self.0)))
     }

@@ -34,7 +34,7 @@ use crate::{Context, Error, ErrorKind, Result};
 /// # Ok::<(), Error>(())
 /// ```
 ///
-/// Functions that have one name are told apart:
+/// Two functions with the same name are distinct:
 ///
 /// ```standalone_crate
 /// # use tenlane::*;
@@ -77,7 +77,8 @@ fn run(function: &Function<'_>) -> io::Result<()> {
     flushed.and(sent).and_then(|()| socket.shutdown(Shutdown::Write))
 }
 
-/// Everything that the worker holds is dropped before this returns, and so before the parent hears.
+/// Drops all of the worker's handles before it returns, so they are closed before the parent gets
+/// the result.
 fn call(function: &Function<'_>, socket: &mut UnixStream, parent: &Parent) -> Result<Vec<u8>> {
     socket.write_all(wire::HELLO)?;
     let (ctx, loader, args) = Request::decode(socket, &parent.namespace)?;
@@ -99,7 +100,8 @@ fn call(function: &Function<'_>, socket: &mut UnixStream, parent: &Parent) -> Re
     }
 }
 
-/// Takes the socket from standard output, and gives the process its real output and no input.
+/// Moves the socket off standard output, restores the real output from standard input, and
+/// redirects standard input from `/dev/null`.
 fn take_socket() -> io::Result<UnixStream> {
     io::stdout().flush()?;
     let socket = io::stdout().as_fd().try_clone_to_owned()?;

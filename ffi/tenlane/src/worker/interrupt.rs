@@ -1,5 +1,5 @@
-//! A terminal sends Ctrl-C's `SIGINT` to the workers as well as to their parent. What it means is
-//! for the parent to decide, so a worker is born with it blocked, and then ignores it.
+//! A terminal sends Ctrl-C's `SIGINT` to the workers as well as to their parent. Only the parent
+//! should act on it, so a worker starts with it blocked, and then ignores it.
 
 use std::ffi::c_int;
 use std::{mem, ptr};
@@ -26,7 +26,8 @@ fn only_interrupt() -> sigset_t {
     }
 }
 
-/// A process that `spawn` starts inherits the mask. The caller's own signal is only delayed.
+/// Runs `spawn` with `SIGINT` blocked, so that the new process inherits that mask. A signal for the
+/// caller is only delayed.
 pub(super) fn blocked<T>(spawn: impl FnOnce() -> T) -> T {
     let old = change_mask(SIG_BLOCK, &only_interrupt());
     let child = spawn();
@@ -34,7 +35,8 @@ pub(super) fn blocked<T>(spawn: impl FnOnce() -> T) -> T {
     child
 }
 
-/// Ignoring also discards a signal that is pending. A handler that the program installed stays.
+/// Ignores `SIGINT`, which also discards a pending one, unless the program has installed a handler.
+/// Then unblocks it.
 pub(super) fn ignore() {
     // SAFETY: all zeros is a valid `sigaction`, and it goes back with only its handler changed.
     unsafe {

@@ -1,8 +1,9 @@
 //! Runs a function in another process.
 //!
-//! Safe code never forks. A worker is the current program run again, which calls a named `fn` with
-//! a context in the parent's namespace and with the bytes that the parent gave. The program lists
-//! those functions: with [`serve`] at the top of `main`, or with [`test_workers!`] among its tests.
+//! Safe code never forks. A worker is a new process of the current executable. It calls a named
+//! `fn`, passing a context in the parent's namespace and the bytes that the parent gave. The
+//! program lists those functions with [`serve`] at the top of `main`, or with [`test_workers!`]
+//! among its tests.
 //!
 //! ```standalone_crate
 //! use tenlane::{Context, Result, Runtime, worker};
@@ -40,8 +41,9 @@ pub use parent::{Worker, WorkerBuilder};
 
 use crate::Dataset;
 
-/// What a worker's function may give: `()`, or bytes or text for [`Worker::join`]. A function that
-/// gives a [`Dataset`] is a constructor for [`on_processes`](crate::LoaderBuilder::on_processes).
+/// What a worker's function may return: `()`, or bytes or text for [`Worker::join`]. A function
+/// that returns a [`Dataset`] is a constructor for
+/// [`on_processes`](crate::LoaderBuilder::on_processes).
 #[expect(private_bounds, reason = "sealed")]
 pub trait Output: sealed::Output {}
 
@@ -78,9 +80,9 @@ impl<D: Dataset> sealed::Output for D {
 
 /// Lists the functions that the tests of this binary run in [workers](crate::worker).
 ///
-/// A test binary's `main` is the harness's, so a worker gets in through a test of its own, which
-/// this declares and which ordinary runs ignore. It works under `cargo test` and `cargo nextest`.
-/// Each module may have one list.
+/// A test binary's `main` belongs to the test harness, so this macro declares an ignored test as
+/// the workers' entry point. It works under `cargo test` and `cargo nextest`. Each module may have
+/// one list.
 ///
 /// ```
 /// fn count_threads(ctx: &tenlane::Context, _: &[u8]) -> tenlane::Result<String> {
@@ -100,8 +102,8 @@ macro_rules! test_workers {
     };
 }
 
-/// How parent and worker, which are the same binary, agree on a function. The name alone will not do:
-/// functions in sibling blocks have the same one, as do those of two versions of a crate.
+/// Identifies a function between parent and worker, which are the same binary. The name is not
+/// unique: functions in sibling blocks share one, as do those of two versions of a crate.
 #[derive(Clone, Copy, Debug)]
 struct FunctionId {
     name: &'static str,

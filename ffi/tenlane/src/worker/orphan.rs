@@ -1,5 +1,5 @@
-//! What a worker does when its parent dies: it ends, and sweeps their namespace. The last of the
-//! workers to do so finds everything stale that only the parent and they were holding.
+//! When its parent dies, a worker exits and sweeps their namespace. The last worker to do so
+//! removes every segment that only they and the parent were holding.
 
 use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
@@ -12,12 +12,12 @@ use std::{env, thread};
 use super::wire;
 use crate::{Namespaces, Runtime, RuntimeBuilder};
 
-/// How long a worker outlives its parent, so that it can notice and end by itself.
+/// How long a worker may outlive its parent, so that its function can notice and return.
 const GRACE: Duration = Duration::from_millis(1500);
 
 const POLL: Duration = Duration::from_millis(100);
 
-/// The last argument, and the variables, of a process that is only to sweep.
+/// The last argument, and the environment variables, of a process that is started only to sweep.
 const SWEEPER: &str = "tenlane-sweep";
 const DIRECTORY: &str = "TENLANE_SWEEP_DIRECTORY";
 const NAMESPACE: &str = "TENLANE_SWEEP_NAMESPACE";
@@ -38,7 +38,8 @@ impl Namespace {
         Runtime::builder().shared_directory(&self.directory).namespace(&self.name)
     }
 
-    /// There is no one to tell of a failure, which leaves the segments to the next program's sweep.
+    /// Errors are ignored, as there is no one to report them to. The next program's sweep removes
+    /// what is left.
     pub(super) fn sweep(&self) {
         let ctx = self.runtime().build().and_then(|runtime| runtime.context().threads(1).build());
         drop(ctx.and_then(|ctx| ctx.sweep_shared(Namespaces::Own)));
@@ -56,8 +57,9 @@ impl Parent {
         Self { id: parent_id(), namespace }
     }
 
-    /// Ends this process soon after the parent. That sends nothing more, so the socket's end is the
-    /// parent's, unless a child that it forked has a copy. The parent's id tells that case.
+    /// Starts a thread that ends this process soon after the parent. The parent sends nothing more,
+    /// so end-of-file on the socket means that it died. If a forked child of the parent keeps the
+    /// socket open, the change of parent id shows the death instead.
     pub(super) fn watch(&self, mut socket: UnixStream) -> io::Result<()> {
         socket.set_read_timeout(Some(POLL))?;
         let watched = self.clone();
@@ -76,8 +78,9 @@ impl Parent {
         parent_id() != self.id
     }
 
-    /// For a worker that holds nothing any more. A dying process closes its socket before it has
-    /// let go of its segments, and loses its children after.
+    /// For a worker that has dropped all its handles. A dying parent closes its socket before it
+    /// releases its segments, and its children are reparented after that, so this waits for the
+    /// reparenting.
     pub(super) fn sweep_once_gone(&self) {
         let start = Instant::now();
         while !self.is_gone() && start.elapsed() < GRACE {
@@ -86,10 +89,10 @@ impl Parent {
         self.namespace.sweep();
     }
 
-    /// The function is still running, and holds segments. Only `exec` lets go of those and leaves a
-    /// process to sweep them.
+    /// The function is still running and holds segments. Only `exec` releases them while leaving a
+    /// process that can sweep them.
     fn become_sweeper(&self) -> ! {
-        self.namespace.sweep(); // the parent's own, in case the program cannot be run again
+        self.namespace.sweep(); // removes the parent's segments even if `exec` fails
         let _ = Command::new(wire::program())
             .args(wire::HARNESS_ARGUMENTS)
             .arg(SWEEPER)
@@ -101,7 +104,7 @@ impl Parent {
     }
 }
 
-/// If this process is what `become_sweeper` made, sweeps and exits.
+/// If `become_sweeper` started this process, sweeps and exits.
 pub(super) fn serve_as_sweeper() {
     if wire::last_argument().is_some_and(|last| last == SWEEPER) {
         if let (Some(directory), Ok(name)) = (env::var_os(DIRECTORY), env::var(NAMESPACE)) {

@@ -20,7 +20,7 @@ const ADVICE: &str = "call `tenlane::worker::serve` with it at the top of `main`
                       or in a test binary list it in `tenlane::test_workers!`";
 
 impl Runtime {
-    /// Starts to describe a [worker process](crate::worker) that runs `function`, a named `fn`.
+    /// Returns a builder for a [worker process](crate::worker) that runs `function`, a named `fn`.
     ///
     /// The worker's runtime has this one's namespace, shared directory and kernels, and a memory
     /// limit of the same size. Its memory comes from the C library's allocator.
@@ -78,7 +78,8 @@ impl WorkerBuilder<'_> {
         self
     }
 
-    /// [`spawn`](Self::spawn), for a holder that cannot keep the runtime borrowed.
+    /// A closure that calls [`spawn`](Self::spawn), for a caller that cannot keep the runtime
+    /// borrowed.
     pub(crate) fn into_starter(self) -> impl Fn(&Runtime) -> Result<Worker> + use<> {
         let Self { function, request, .. } = self;
         move |runtime| WorkerBuilder { runtime, function, request: request.clone() }.spawn()
@@ -89,7 +90,7 @@ impl WorkerBuilder<'_> {
     pub fn spawn(&self) -> Result<Worker> {
         let function = self.function.name;
         if let Some((wanted, _)) = wire::wanted_function() {
-            // Going on would run the program again and again.
+            // Otherwise each new worker would start another, without end.
             let message = format!("this process was started to run {wanted}: {ADVICE}");
             return Err(Error::new(ErrorKind::NotFound, message));
         }
@@ -98,7 +99,8 @@ impl WorkerBuilder<'_> {
             return Err(Error::new(ErrorKind::Argument, message));
         }
         let mut worker = Worker::start(self.function, Namespace::of(self.runtime))?;
-        if worker.receive(Some(START_LIMIT), |heard| heard.ends_with(wire::HELLO)) != Heard::Enough
+        if worker.receive(Some(START_LIMIT), |bytes| bytes.ends_with(wire::HELLO))
+            != Received::Enough
         {
             let message = format!("worker {function} never reached its function: {ADVICE}");
             return Err(Error::new(ErrorKind::NotFound, message));
@@ -107,14 +109,14 @@ impl WorkerBuilder<'_> {
         worker.socket.set_read_timeout(None)?;
         let sent = worker.socket.write_all(&self.request.encode(self.runtime));
         let ready = sent.and_then(|()| wire::decode_outcome(&mut worker.socket));
-        worker.conclude(ready).map(|_| worker)
+        worker.worker_result(ready).map(|_| worker)
     }
 }
 
 /// A running [worker process](crate::worker).
 ///
 /// Dropping it kills the process, and removes the segments that only it held. The process ignores
-/// Ctrl-C. If its parent dies it ends by itself, and removes what they both leave.
+/// Ctrl-C. If its parent dies, it exits and removes the segments that either left behind.
 ///
 /// A forked child's copy leaves the process alone: it counts as finished, and `join` and `kill` give
 /// [`Forked`](ErrorKind::Forked).
@@ -127,13 +129,14 @@ pub struct Worker {
     socket: UnixStream,
     received: Vec<u8>,
     namespace: Namespace,
-    /// The function's result has come, so the process has let go of all that it held.
+    /// The function's result has arrived, so the process has closed all its segments.
     reported: bool,
 }
 
 impl Worker {
     fn start(function: FunctionId, namespace: Namespace) -> io::Result<Self> {
-        // A clone is never descriptor 0, 1 or 2, where a program that closed those may still log.
+        // `try_clone` never returns descriptor 0, 1 or 2, to which a program that closed them may
+        // still log.
         let (mut socket, theirs) = UnixStream::pair()
             .and_then(|(ours, theirs)| Ok((ours.try_clone()?, theirs.try_clone()?)))?;
         socket.write_all(&namespace.encode())?;
@@ -164,25 +167,25 @@ impl Worker {
 
     /// Waits until the worker [is finished](Self::is_finished), and says whether it is.
     pub fn wait(&mut self, timeout: impl Timeout) -> bool {
-        self.is_inherited() || self.receive(timeout.duration(), |_| false) == Heard::End
+        self.is_inherited() || self.receive(timeout.duration(), |_| false) == Received::End
     }
 
-    /// Waits for the worker, and gives the bytes that its function returned.
+    /// Waits for the worker, and returns the bytes that its function returned.
     ///
     /// An error or a panic in the function gives [`WorkerFailed`](ErrorKind::WorkerFailed) with its
     /// message. A process that exited or was killed first gives [`PeerDied`](ErrorKind::PeerDied).
     pub fn join(mut self) -> Result<Vec<u8>> {
-        self.check_own()?;
+        self.check_not_inherited()?;
         self.wait(crate::FOREVER);
         let outcome = wire::decode_outcome(&mut self.received.as_slice());
         self.reported = outcome.is_ok();
         self.child.wait()?;
-        self.conclude(outcome)
+        self.worker_result(outcome)
     }
 
     /// Kills the process with `SIGKILL`, and waits until it is gone.
     pub fn kill(&mut self) -> Result<()> {
-        self.check_own()?;
+        self.check_not_inherited()?;
         self.child.kill()?;
         self.child.wait()?;
         Ok(())
@@ -192,7 +195,7 @@ impl Worker {
         !self.origin.is_here()
     }
 
-    fn check_own(&self) -> Result<()> {
+    fn check_not_inherited(&self) -> Result<()> {
         if self.is_inherited() {
             let cause = "it belongs to the process that this one was forked from";
             return Err(Error::new(
@@ -203,8 +206,8 @@ impl Worker {
         Ok(())
     }
 
-    /// Collects what the worker sends, until that is `enough`.
-    fn receive(&mut self, timeout: Option<Duration>, enough: impl Fn(&[u8]) -> bool) -> Heard {
+    /// Appends what the worker sends to `received`, until `enough` accepts it.
+    fn receive(&mut self, timeout: Option<Duration>, enough: impl Fn(&[u8]) -> bool) -> Received {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let mut buffer = [0; 16 << 10];
         while !enough(&self.received) {
@@ -215,15 +218,15 @@ impl Worker {
             match count.map_err(|error| error.kind()) {
                 Ok(count @ 1..) => self.received.extend(&buffer[..count]),
                 Err(io::ErrorKind::Interrupted) => {}
-                Err(io::ErrorKind::WouldBlock) => return Heard::Nothing,
-                _ => return Heard::End,
+                Err(io::ErrorKind::WouldBlock) => return Received::TimedOut,
+                _ => return Received::End,
             }
         }
-        Heard::Enough
+        Received::Enough
     }
 
-    /// Names the worker in its error, or says how it died.
-    fn conclude(&mut self, outcome: io::Result<Result<Vec<u8>>>) -> Result<Vec<u8>> {
+    /// Adds the worker's name to its error, or reports its exit status if it sent no outcome.
+    fn worker_result(&mut self, outcome: io::Result<Result<Vec<u8>>>) -> Result<Vec<u8>> {
         let (kind, cause) = match outcome {
             Ok(Ok(reply)) => return Ok(reply),
             Ok(Err(error)) => (error.kind(), error.to_string()),
@@ -234,10 +237,9 @@ impl Worker {
 }
 
 #[derive(PartialEq)]
-enum Heard {
+enum Received {
     Enough,
-    /// Nothing more in the time allowed.
-    Nothing,
+    TimedOut,
     End,
 }
 

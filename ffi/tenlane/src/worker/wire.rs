@@ -1,9 +1,9 @@
-//! What a parent and its worker say to each other.
+//! The protocol between a parent and its worker, over a Unix socket.
 //!
-//! The worker starts with a socket as its standard output, so that a test harness's banner goes
-//! there, and with the parent's standard output as its input. When it finds its function it moves
-//! both to their places and sends [`HELLO`]. The parent sends a [`Request`]. The worker answers with
-//! one outcome when it is ready to call the function, and with another when that has returned.
+//! The worker starts with the socket as its standard output, so that a test harness's banner goes
+//! there, and with the parent's standard output as its standard input. When it finds its function,
+//! it restores its standard streams and sends [`HELLO`]. The parent sends a [`Request`]. The worker
+//! sends one outcome when it is ready to call the function, and another when that has returned.
 //!
 //! The [`Namespace`] is in the socket before the worker starts, so that it can sweep for a parent
 //! that dies before it has sent the request.
@@ -22,11 +22,13 @@ use crate::{Context, Error, ErrorKind, Isa, Result, Runtime, sys};
 
 pub const HELLO: &[u8] = b"\0tenlane worker\0";
 
-/// To a test harness these select the entry of `test_workers!`. A `main` never gets to parse them.
+/// These make a test harness run only the entry point that `test_workers!` declares. In a `main`,
+/// `serve` exits before the program parses them.
 pub(super) const HARNESS_ARGUMENTS: [&str; 4] =
     ["--ignored", "--nocapture", "--test-threads=1", "tenlane_worker_entry"];
 
-/// Where the file has been replaced, as by a new build, the link still leads to the old one.
+/// The running executable. If a rebuild has replaced its file, `/proc/self/exe` still opens the old
+/// one.
 pub(super) fn program() -> PathBuf {
     let program = std::env::current_exe().ok().filter(|path| path.exists());
     program.unwrap_or_else(|| "/proc/self/exe".into())
@@ -60,7 +62,7 @@ fn inode(descriptor: BorrowedFd<'_>) -> io::Result<u64> {
     Ok(File::from(descriptor.try_clone_to_owned()?).metadata()?.ino())
 }
 
-/// A message is a sequence of numbers, and of byte strings that each follow their length.
+/// A message is a sequence of `u64`s and length-prefixed byte strings.
 #[derive(Default)]
 struct Writer(Vec<u8>);
 
@@ -109,12 +111,13 @@ pub struct Request {
     pub threads: usize,
     pub cpus: Vec<usize>,
     pub seed: Option<[u64; 2]>,
-    /// The loader that the function's dataset is for, or nothing.
+    /// The name of the loader that the function's dataset is for, or empty.
     pub loader: String,
 }
 
 impl Request {
-    /// With the runtime's memory limit, and its kernels, so that the worker computes the parent's bits.
+    /// Also sends the runtime's memory limit and choice of kernels, so that the worker computes the
+    /// same bits as the parent.
     pub fn encode(&self, runtime: &Runtime) -> Vec<u8> {
         let writer = Writer::default()
             .numbers([runtime.isa() as u64, runtime.uses_blis().into()])
@@ -157,7 +160,7 @@ pub fn encode_outcome(outcome: Result<&[u8], &Error>) -> Vec<u8> {
     Writer::default().numbers([status.into()]).bytes(bytes).0
 }
 
-/// The outer error means that the worker did not get to say all of it.
+/// The outer error means that the message is incomplete: the worker died.
 pub fn decode_outcome(from: &mut impl Read) -> io::Result<Result<Vec<u8>>> {
     Ok(match ErrorKind::from_raw(read_number(from)? as u32) {
         None => Ok(read_bytes(from)?),
