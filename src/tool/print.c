@@ -68,7 +68,7 @@ static cell size_cell(uint64_t bytes) {
     const char *units[] = {"KiB", "MiB", "GiB", "TiB"};
     double size = (double)bytes / 1024;
     size_t unit = 0;
-    for (; size >= 1024 && unit < 3; unit++) {
+    for (; size >= 1024 && unit + 1 < sizeof units / sizeof *units; unit++) {
         size /= 1024;
     }
     cell result;

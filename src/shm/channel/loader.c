@@ -13,6 +13,8 @@
  * gone. */
 enum { NO_BATCH = -1, LATE_JOIN_NS = 700000000 };
 
+enum { DEFAULT_PREFETCH_PER_WORKER = 2, DEFAULT_HELD = 2, DEFAULT_ATTEMPTS = 3 };
+
 typedef struct request {
     int64_t batch; /* or NO_BATCH, even while a worker finishes a cancelled one */
     int64_t fatal_sample;
@@ -42,11 +44,12 @@ static tl_status read_options(tl_context *ctx, const tl_loader_options *given,
         options->prefetch = 0;
     } else {
         TL_TRY(TL_CHECK_COUNT(ctx, "workers", options->workers, TL_MAX_PARTICIPANTS));
-        options->prefetch = options->prefetch != 0 ? options->prefetch : 2 * options->workers;
+        options->prefetch = options->prefetch != 0 ? options->prefetch
+                                                   : DEFAULT_PREFETCH_PER_WORKER * options->workers;
     }
     options->world_size = options->world_size != 0 ? options->world_size : 1;
-    options->held = options->held != 0 ? options->held : 2;
-    options->attempts = options->attempts != 0 ? options->attempts : 3;
+    options->held = options->held != 0 ? options->held : DEFAULT_HELD;
+    options->attempts = options->attempts != 0 ? options->attempts : DEFAULT_ATTEMPTS;
     return TL_CHECK_COUNT(ctx, "prefetch + held", (uint64_t)options->prefetch + options->held,
                           TL_MAX_SLOTS);
 }
@@ -151,7 +154,8 @@ static void request_batches(tl_loader *loader, uint64_t ahead) {
         uint32_t state = state_of(loader, slot);
         if (loader->requests[slot].batch == NO_BATCH && state != TL_SLOT_WRITING &&
             state != TL_SLOT_READING) {
-            loader->requests[slot] = (request){.batch = (int64_t)loader->requested++};
+            loader->requests[slot] = (request){.batch = (int64_t)loader->requested};
+            loader->requested++;
             post_request(loader, slot);
         }
     }
@@ -179,7 +183,8 @@ static tl_status start_epoch(tl_context *ctx, tl_loader *loader, uint64_t epoch)
     }
     loader->started = true;
     loader->epoch = epoch;
-    loader->next = loader->requested = 0;
+    loader->next = 0;
+    loader->requested = 0;
     request_batches(loader, loader->options.prefetch);
     atomic_store(&loader->busy, false);
     return TL_OK;

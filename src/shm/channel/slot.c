@@ -118,8 +118,11 @@ tl_status tl_contents_of_fields(tl_context *ctx, const tl_field *fields, size_t 
 
 void tl_write_error_text(char *stored, const char *text) {
     size_t length = strnlen(text, TL_ERROR_TEXT_LENGTH);
+    enum { MAX_CONTINUATION_BYTES = 3 };
     /* Truncate at a UTF-8 character boundary. */
-    for (int step = 0; step < 3 && length > 0 && tl_continues_character(text[length]); step++) {
+    for (int step = 0;
+         step < MAX_CONTINUATION_BYTES && length > 0 && tl_continues_character(text[length]);
+         step++) {
         length--;
     }
     memcpy(stored, text, length);

@@ -28,10 +28,14 @@ static int open_both(trial *job) {
     tl_shared_file *first = &job->files[0], *second = &job->files[1];
     job->needed = "files of mode 0600";
     int error = tl_os_shared_create(job->paths[0].text, first);
-    job->needed = error == 0 ? "byte locks" : job->needed;
-    error = error != 0 ? error : tl_os_liveness_hold_file(first);
-    job->needed = error == 0 ? "hard links" : job->needed;
-    error = error != 0 ? error : tl_os_shared_link(first, job->paths[0].text, job->paths[1].text);
+    if (error == 0) {
+        job->needed = "byte locks";
+        error = tl_os_liveness_hold_file(first);
+    }
+    if (error == 0) {
+        job->needed = "hard links";
+        error = tl_os_shared_link(first, job->paths[0].text, job->paths[1].text);
+    }
     error = error != 0 ? error : tl_os_shared_open(job->paths[1].text, second);
     return error != 0 ? error : require(first->inode == second->inode);
 }
@@ -95,7 +99,7 @@ static bool means_unsupported(int error) {
 tl_status tl_check_file_system(tl_context *ctx, tl_shared_file *file) {
     tl_runtime *runtime = ctx->runtime;
     tl_os_shared_identify_file_system(file);
-    uint64_t device = file->device + 1;
+    uint64_t device = file->device + 1; /* zero means that none has been tested */
     if (file->on_known_file_system || atomic_load(&runtime->tried_device) == device) {
         return TL_OK;
     }

@@ -78,7 +78,8 @@ static tl_status append(tl_context *ctx, tl_listing *listing, entry **added) {
     }
     *added = tl_allocate(ctx, sizeof **added);
     TL_TRY(tl_allocated(*added));
-    listing->entries[listing->count++] = memset(*added, 0, sizeof **added);
+    memset(*added, 0, sizeof **added);
+    listing->entries[listing->count++] = *added;
     return TL_OK;
 }
 
@@ -86,12 +87,14 @@ static tl_status describe(tl_context *ctx, tl_listing *listing, const tl_segment
                           const tl_path *path, tl_segment_state state) {
     entry *added;
     TL_TRY(append(ctx, listing, &added));
-    const tl_header *header = memcpy(&added->header, &found->header, sizeof *header);
+    const tl_header *header = &added->header;
+    memcpy(&added->header, &found->header, sizeof *header);
     const char *file = strrchr(path->text, '/') + 1;
+    memcpy(added->file, file, strlen(file) + 1);
     tl_segment_info *info = &added->info;
     *info = (tl_segment_info){.name = header->name,
                               .shared_namespace = header->shared_namespace,
-                              .file = memcpy(added->file, file, strlen(file) + 1),
+                              .file = added->file,
                               .state = state,
                               .format_version = header->version,
                               .bytes = found->file.bytes};

@@ -6,6 +6,8 @@
 #include <errno.h>
 #include <string.h>
 
+#define SEGMENT_BYTES_LIMIT (UINT64_C(1) << 60)
+
 tl_status tl_check_count(tl_context *ctx, const char *what, uint64_t value, uint64_t limit,
                          const char *constant) {
     TL_REQUIRE(ctx, value != 0, TL_ERR_ARGUMENT, "%s must be at least 1", what);
@@ -95,7 +97,7 @@ static tl_status lay_out(tl_context *ctx, tl_segment_layout *layout) {
     layout->data_offset += -layout->data_offset % TL_DATA_ALIGNMENT;
     layout->bytes = tl_size_sum(layout->data_offset,
                                 tl_size_product(layout->buffer_count, layout->buffer_bytes));
-    TL_REQUIRE(ctx, layout->bytes < UINT64_C(1) << 60, TL_ERR_LIMIT,
+    TL_REQUIRE(ctx, layout->bytes < SEGMENT_BYTES_LIMIT, TL_ERR_LIMIT,
                "the segment would have 2^60 bytes or more");
     return TL_OK;
 }

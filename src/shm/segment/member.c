@@ -21,10 +21,9 @@ tl_status tl_member_of(tl_context *ctx, tl_mapping *mapping, tl_member **member)
     tl_member *created = tl_allocate(ctx, sizeof *created);
     TL_TRY(tl_allocated(created));
     uint64_t id = atomic_fetch_add(&tl_header_of(mapping)->last_member_id, 1) + 1;
-    *created =
-        (tl_member){.process = process, .id = tl_word_number(tl_word_of(id, 0)), .inherited = last};
-    int error =
-        tl_os_liveness_hold(&mapping->file, mapping->path.text, created->id, &created->liveness);
+    id = tl_word_number(tl_word_of(id, 0)); /* a damaged header may count past 48 bits */
+    *created = (tl_member){.process = process, .id = id, .inherited = last};
+    int error = tl_os_liveness_hold(&mapping->file, mapping->path.text, id, &created->liveness);
     if (error != 0) {
         tl_release(created);
         return tl_fail_os(ctx, error, "cannot take part in %s", tl_quote(mapping->name).text);

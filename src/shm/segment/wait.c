@@ -7,6 +7,8 @@
 
 enum { SLEEPING = 1, SIGNAL_STEP = 2, FIRST_PAUSE_NS = 100000, LIVENESS_CHECK_NS = 10000000 };
 
+enum { SPINS_BEFORE_SKIPPING = 4, SPIN_RETRY_PERIOD = 16 };
+
 #define REMOVAL_TIMEOUT_NS (INT64_C(10) * TL_NS_PER_SECOND)
 
 static int64_t deadline_after(int64_t now, int64_t timeout_ns) {
@@ -43,7 +45,7 @@ bool tl_liveness_check_is_due(tl_mapping *mapping, int64_t now) {
 static bool is_worth_spinning(tl_mapping *mapping) {
     uint32_t waits = atomic_load_explicit(&mapping->waits_since_spin_hit, memory_order_relaxed);
     atomic_store_explicit(&mapping->waits_since_spin_hit, waits + 1, memory_order_relaxed);
-    return waits < 4 || waits % 16 == 0;
+    return waits < SPINS_BEFORE_SKIPPING || waits % SPIN_RETRY_PERIOD == 0;
 }
 
 tl_status tl_wait(tl_context *ctx, tl_mapping *mapping, tl_event *event, int64_t timeout_ns,
@@ -57,8 +59,8 @@ tl_status tl_wait(tl_context *ctx, tl_mapping *mapping, tl_event *event, int64_t
     }
     int64_t now = tl_os_now_ns(), deadline = deadline_after(now, timeout_ns);
     int64_t spin_end = tl_min_int(now + (is_worth_spinning(mapping) ? TL_SPIN_NS : 0), deadline);
-    int64_t interval = LIVENESS_CHECK_NS,
-            liveness_check_time = tl_min_int(now + interval, deadline);
+    int64_t interval = LIVENESS_CHECK_NS;
+    int64_t liveness_check_time = tl_min_int(now + interval, deadline);
     do {
         if (now < spin_end) {
             if (tl_os_spin_while(event, seen, spin_end - now)) {

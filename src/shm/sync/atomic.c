@@ -122,7 +122,11 @@ static const _Atomic uint32_t *futex_of(element at) {
 static tl_status await_change(tl_context *ctx, element at, uint64_t expected, int64_t timeout_ns,
                               uint64_t *seen) {
     tl_backoff backoff = tl_backoff_for(timeout_ns, TL_LONGEST_SLEEP_NS);
-    for (bool spin = timeout_ns != 0; is_same(at.dtype, *seen = load(at), expected); spin = false) {
+    for (bool spin = timeout_ns != 0;; spin = false) {
+        *seen = load(at);
+        if (!is_same(at.dtype, *seen, expected)) {
+            return TL_OK;
+        }
         uint32_t half = (uint32_t)(*seen >> 32 * futex_half(at));
         if (spin) {
             tl_os_spin_while(futex_of(at), half, TL_SPIN_NS);
@@ -130,7 +134,6 @@ static tl_status await_change(tl_context *ctx, element at, uint64_t expected, in
             return tl_fail(ctx, TL_ERR_TIMEOUT, "timed out waiting for the element to change");
         }
     }
-    return TL_OK;
 }
 
 static tl_status locate(tl_context *ctx, const tl_tensor *tensor, tl_dtypes allowed, int64_t index,
@@ -285,6 +288,9 @@ tl_status tl_atomic_wake(tl_context *ctx, const tl_tensor *tensor, int64_t index
     return TL_CALL(ctx, "atomic_wake", wake(ctx, tensor, index));
 }
 
+/* Roughly the CPU cycles of one atomic addition. */
+enum { ACCUMULATE_CYCLES = 25 };
+
 typedef struct accumulation {
     tl_iterator iterator;
     tl_dtype dtype;
@@ -314,7 +320,7 @@ static tl_status accumulate(tl_context *ctx, const tl_tensor *src, const tl_tens
     }
     accumulation job = {.dtype = dst->dtype};
     tl_iterator_init(&job.iterator, (const tl_tensor *[]){dst, src}, 2, TL_ORDER_MEMORY);
-    tl_parallel(ctx, (size_t)tl_count(dst), 25, accumulate_range, &job);
+    tl_parallel(ctx, (size_t)tl_count(dst), ACCUMULATE_CYCLES, accumulate_range, &job);
     return TL_OK;
 }
 

@@ -51,6 +51,9 @@ pub struct Loader {
     timeout: i64,
 }
 
+/// How long a dropped loader waits for its worker processes to exit, before it kills them.
+const EXIT_GRACE: Duration = Duration::from_secs(2);
+
 type Starter = Box<dyn Fn(&Runtime) -> Result<Worker> + Send>;
 
 /// A loader's workers, and what they need.
@@ -81,7 +84,7 @@ impl WorkerPool {
 impl Drop for WorkerPool {
     fn drop(&mut self) {
         // A process that ends by itself closes its segments. One that is stuck gets killed.
-        let deadline = Instant::now() + Duration::from_secs(2);
+        let deadline = Instant::now() + EXIT_GRACE;
         for (mut process, _) in self.processes.drain(..) {
             process.wait(deadline.saturating_duration_since(Instant::now()));
         }
