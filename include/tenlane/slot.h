@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-/** The most slots in a queue or loader. */
+/** The maximum number of slots in a queue or loader. */
 #define TL_MAX_SLOTS 65536
 
 /**

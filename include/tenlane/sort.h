@@ -22,7 +22,7 @@ tl_status tl_sort(tl_context *ctx, const tl_tensor *x, int32_t axis, bool descen
 /**
  * `torch.topk`: the `k` largest elements along `axis` from the largest down, or the `k` smallest
  * from the smallest up. The results are the first `k` of `tl_sort`'s, so a tie goes to the lower
- * position, but the rest is never sorted. `k` lies between 0 and the size of the axis.
+ * position, but the rest is never sorted. `k` is from 0 to the size of the axis.
  */
 tl_status tl_top_k(tl_context *ctx, const tl_tensor *x, int64_t k, int32_t axis, bool largest,
                    tl_tensor **values, tl_tensor **indices);

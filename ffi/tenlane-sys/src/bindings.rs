@@ -255,7 +255,7 @@ pub const TL_MAX_JSON_DEPTH: u32 = 128;
 pub const TL_LOAD_MAP: u32 = 1;
 /// Save flag: fail with `TL_ERR_EXISTS` instead of replacing an existing file.
 pub const TL_SAVE_EXCLUSIVE: u32 = 1;
-/// The most slots in a queue or loader.
+/// The maximum number of slots in a queue or loader.
 pub const TL_MAX_SLOTS: u32 = 65536;
 /// A shared tensor.
 pub const TL_SEGMENT_TENSOR: u32 = 1;
@@ -2981,7 +2981,7 @@ unsafe extern "C" {
     ) -> tl_status;
     /** `torch.topk`: the `k` largest elements along `axis` from the largest down, or the `k` smallest
  from the smallest up. The results are the first `k` of `tl_sort`'s, so a tie goes to the lower
- position, but the rest is never sorted. `k` lies between 0 and the size of the axis.*/
+ position, but the rest is never sorted. `k` is from 0 to the size of the axis.*/
     pub fn tl_top_k(
         ctx: *mut tl_context,
         x: *const tl_tensor,
