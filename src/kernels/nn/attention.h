@@ -24,11 +24,12 @@ typedef struct tl_attention_kernels {
     /* One step of online softmax. Turns the dot products into weights in place, and rescales the
      * `size` elements of `sums`, the output accumulated from earlier blocks, to the new maximum.
      * `sums` may be NULL for the first block. */
-    void (*weigh)(const tl_scores *scores, tl_online_softmax *softmax, void *sums, size_t size);
+    void (*softmax_step)(const tl_scores *scores, tl_online_softmax *softmax, void *sums,
+                         size_t size);
 
     /* Divides `sums` by the total, or zeroes it if all keys were masked. Returns whether any
      * element is NaN. */
-    bool (*conclude)(const tl_online_softmax *softmax, void *sums, size_t size);
+    bool (*softmax_finish)(const tl_online_softmax *softmax, void *sums, size_t size);
 
     /* Copies a value vector with its infinities and NaNs replaced by zero, so that the zero weight
      * of a masked key cannot make a NaN. Returns true if it has none. */

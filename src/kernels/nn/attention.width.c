@@ -36,7 +36,8 @@ TL_INLINE bool scale_sums(real *sums, size_t size, real factor) {
     return v_any(nans);
 }
 
-static void weigh(const tl_scores *scores, tl_online_softmax *softmax, void *sums, size_t size) {
+static void softmax_step(const tl_scores *scores, tl_online_softmax *softmax, void *sums,
+                         size_t size) {
     real *values = scores->values;
     real previous = (real)softmax->largest;
     real largest = mask_scores(scores);
@@ -62,7 +63,7 @@ static void weigh(const tl_scores *scores, tl_online_softmax *softmax, void *sum
     softmax->total += v_sum(total);
 }
 
-static bool conclude(const tl_online_softmax *softmax, void *sums, size_t size) {
+static bool softmax_finish(const tl_online_softmax *softmax, void *sums, size_t size) {
     if (softmax->total == 0) {
         memset(sums, 0, size * sizeof(real));
         return false;
@@ -111,8 +112,8 @@ static void rotate(size_t count, void *const *operands, const void *parameters, 
     }
 }
 
-TL_DEFINE_BY_WIDTH(tl_attention_kernels) = {.weigh = weigh,
-                                            .conclude = conclude,
+TL_DEFINE_BY_WIDTH(tl_attention_kernels) = {.softmax_step = softmax_step,
+                                            .softmax_finish = softmax_finish,
                                             .keep_finite = keep_finite,
                                             .add_not_finite = add_not_finite,
                                             .rotate = rotate};

@@ -197,8 +197,8 @@ static bool attend_block(const attention_plan *plan, query_block *block, bool mi
               block->key_count, block->scores, block->copy);
         for (size_t i = 0; i < block->count; i++) {
             tl_scores scores = scores_of(plan, block, i);
-            kernels->weigh(&scores, &softmax[i], start != 0 ? row_at(block->y, i) : NULL,
-                           plan->value_size);
+            kernels->softmax_step(&scores, &softmax[i], start != 0 ? row_at(block->y, i) : NULL,
+                                  plan->value_size);
         }
         tl_gemm_args product = {.m = block->count,
                                 .n = plan->value_size,
@@ -220,7 +220,7 @@ static bool attend_block(const attention_plan *plan, query_block *block, bool mi
     }
     bool has_nan = false;
     for (size_t i = 0; i < block->count; i++) {
-        has_nan |= kernels->conclude(&softmax[i], row_at(block->y, i), plan->value_size);
+        has_nan |= kernels->softmax_finish(&softmax[i], row_at(block->y, i), plan->value_size);
     }
     return has_nan;
 }
