@@ -1,4 +1,4 @@
-"""Runs a page's code blocks, or finds what else does."""
+"""Runs a page's code blocks, or checks that a doctest or a script does."""
 
 import os
 import re
@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pages import ROOT, Block, Page, unknown_targets
+from tried import script_of, why_untried
 
 CRATE_ROOTS = [ROOT / "ffi/tenlane/src/lib.rs", ROOT / "rust-example/src/lib.rs"]
 TAGS_THAT_RUN = {"rust", "standalone_crate", "test_harness"}
@@ -58,15 +59,14 @@ def run_shell(block: Block, folder: Path) -> str:
 def try_block(page: Page, block: Block, folder: Path, last_output: str) -> str:
     """Gives what the block printed."""
     language = block.tags[0]
-    elsewhere = re.search(r"<!-- tried by (\S+) -->$", block.lead)
     if language == "rust":
         if not TAGS_THAT_RUN.issuperset(block.tags) or not is_doctested(page):
             raise BadExample("no doctest runs it: see CRATE_ROOTS and TAGS_THAT_RUN")
     elif language == "c":
         return run_c(block, folder)
-    elif elsewhere:
-        if not (ROOT / elsewhere[1]).is_file():
-            raise BadExample(f"there is no {elsewhere[1]}")
+    elif script := script_of(block):
+        if reason := why_untried(page, block, script):
+            raise BadExample(reason)
     elif language == "sh":
         return run_shell(block, folder)
     elif language != "text":

@@ -12,4 +12,6 @@ if [ -n "$source" ] && [ "$level" != -O2 ] && [ "$level" != -O3 ]; then
     echo "$source would be compiled with $level" >&2
     exit 1
 fi
+# Paths become relative to the crate's folder as Cargo spells it, which may be through a link.
+cd "${CARGO_MANIFEST_DIR:-.}" || exit
 CCACHE_BASEDIR=$PWD exec ccache cc "$@"

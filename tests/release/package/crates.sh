@@ -1,5 +1,5 @@
-# The parts that build crates outside the checkout. Each way to depend on Tenlane also stands for
-# one state of BLIS, and the last for the oldest Rust.
+# The parts that build crates outside the checkout. Each way to depend on Tenlane also tests
+# one state of BLIS, and the last tests the oldest Rust.
 
 # conda_prefix NAME PACKAGE...: prints a folder that holds just these packages of conda-forge.
 conda_prefix() {
@@ -16,6 +16,13 @@ conda_prefix() {
     echo "$prefix"
 }
 
+# Has every outside crate use one target folder and one compiler cache, and find BLIS by itself.
+share_builds() {
+    unset TENLANE_BLIS BLIS_DIR
+    export CARGO_TARGET_DIR=$kept/target CARGO_INCREMENTAL=0 CARGO_PROFILE_DEV_DEBUG=false \
+        CC=$here/cc.sh CCACHE_DIR=$kept/ccache
+}
+
 # new_crate NAME: makes the current folder a copy of that crate, which does not yet have Tenlane.
 new_crate() {
     cp -r "$here/$1/." .
@@ -23,8 +30,7 @@ new_crate() {
         cp -r "$root/rust-example/src/models" src
         cp -r "$root/rust-example/digits" .
     fi
-    unset TENLANE_BLIS BLIS_DIR
-    export CARGO_TARGET_DIR=$kept/target CARGO_INCREMENTAL=0 CC=$here/cc.sh CCACHE_DIR=$kept/ccache
+    share_builds
 }
 
 by_path() {
@@ -42,23 +48,36 @@ sys_out_dir() {
     cargo build --quiet -p tenlane-sys --message-format json-render-diagnostics | out_dir
 }
 
+# Follows the getting-started page from an empty folder.
 test_path() {
-    by_path outside
-    run_tests true
-    same "the list of dependencies" $'outside\ntenlane\nlibc\ntenlane-sys' \
-        "$(cargo tree --edges normal --prefix none | cut -d ' ' -f 1)"
+    share_builds
+    ln -s "$root" tenlane
+    CARGO_TERM_QUIET=true follow_page docs/getting-started.md > output
+    local printed tests
+    printed=$(head -n 1 ../output)
+    grep -qF "\`$printed\`" "$root/docs/getting-started.md" ||
+        fail "the page does not say that its program prints $printed"
+    tests=$(cat tests/*.rs | grep -cx '#\[test\]')
+    grep -q "ok. $tests passed" ../output || fail "not all $tests tests ran: $(cat ../output)"
+    cargo nextest run --cargo-quiet --status-level fail
+    same "the list of dependencies" $'tenlane\nlibc\ntenlane-sys' \
+        "$(cargo tree --edges normal --prefix none | tail -n +2 | cut -d ' ' -f 1)"
 }
 
 test_exporter() {
     by_path exporter
     cargo build --quiet
-    cbindgen_header src/lib.rs > exporter.h
-    cc "${strict[@]}" -I"$root/include" -o client client.c "$kept/target/debug/libexporter.a" -lm
-    same "the client's output" $'-1 1 -1 1\nrefused' "$(./client)"
+    ln -s "$root/ffi" "$root/include" "$CARGO_TARGET_DIR" .
+    cbindgen() { command "${CBINDGEN:-cbindgen}" --quiet "$@"; }
+    cc() { command cc "${strict[@]}" "$@"; }
+    follow_page docs/building.md
+    same "the client's output" $'-1 1 -1 1\nrefused' "$(./a.out)"
 }
 
 test_size() {
-    by_path outside
+    new_crate outside
+    ln -s "$root" tenlane
+    follow_page docs/rust.md
     cargo run --quiet --release
     echo 'fn main() { println!("{:?}", std::env::args()); }' | rustc -O -o without -
     strip -o with "$CARGO_TARGET_DIR/release/outside"

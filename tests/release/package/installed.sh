@@ -9,10 +9,10 @@ product_tree() {
     (cd "$root" && cp -a "$BUILD"/obj/{src,blis_*} "$OLDPWD/build/obj")
 }
 
-# Installs into a staging folder, moves that into place as a package manager would, and sets `prefix`.
+# install_here PREFIX: installs into a staging folder, and moves that into place as a package manager
+# would.
 install_here() {
-    prefix="$PWD/my prefix"
-    product_tree
+    local prefix=$1
     make -s install BUILD=build DESTDIR="$PWD/stage" PREFIX="$prefix"
     mv "stage$prefix" "$prefix"
     same "what is outside the prefix" "" "$(find stage ! -type d)"
@@ -25,7 +25,18 @@ with_flags() {
 }
 
 test_install() {
-    install_here
+    product_tree
+    (
+        make() {
+            [[ $* == *" PREFIX=$PWD/"* ]] || fail "this would install outside the test: make $*"
+            command make -s BUILD=build "$@"
+        }
+        cc() { command cc "${strict[@]}" "$@" && same "the example's output" 22 "$(./a.out)"; }
+        follow_page docs/c.md "s|/opt/tenlane|$PWD/opt|g"
+    )
+
+    local prefix="$PWD/my prefix"
+    install_here "$prefix"
     diff -r "$root/include" "$prefix/include"
     cmp "$root/docs/LICENSE.BLIS" "$prefix/share/doc/tenlane/LICENSE.BLIS"
     "$prefix/bin/tenlane-shm" --help > /dev/null
@@ -34,7 +45,6 @@ test_install() {
     same "the version" "$(grep -oP '^version = "\K[^"]*' "$root/ffi/Cargo.toml")" \
         "$(pkg-config --modversion tenlane)"
 
-    sed -n '/^```c$/,/^```$/ { /^```$/q; /^```/!p }' "$root/docs/c.md" > square.c
     with_flags "" cc "${strict[@]}" -o shared square.c
     with_flags --static cc "${strict[@]}" -static -o static square.c
     [[ $(readelf -d shared) == *'[libtenlane.so.1]'* ]] || fail "the example lacks the soname"
@@ -46,17 +56,19 @@ test_install() {
 }
 
 test_mpi() {
-    install_here
-    with_flags "" mpicc.mpich "${strict[@]}" -O2 -o train "$here/mpi/train.c"
+    product_tree
+    install_here "$PWD/prefix"
+    ln -s "$root/tests" .
+    mpicc() { mpicc.mpich "${strict[@]}" -O2 "$@"; }
     # The ranks talk through shared memory, and to their launcher over loopback.
-    train() {
+    mpiexec() {
         UCX_TLS=self,posix timeout 300 mpiexec.mpich -launcher fork -hosts 127.0.0.1 -iface lo \
-            -n "$1" ./train < /dev/null
+            "$@" < /dev/null
     }
     local alone together apart
-    alone=$(train 1)
-    together=$(train 2)
-    apart=$(MPIR_CVAR_NOLOCAL=1 train 2) # MPICH then takes each rank for a node of its own
+    together=$(follow_page docs/interchange.md)
+    alone=$(mpiexec -n 1 ./train)
+    apart=$(MPIR_CVAR_NOLOCAL=1 mpiexec -n 2 ./train) # MPICH then takes each rank for its own node
     echo "$together"
     same "the result" "weights 1.000 2.000 3.000 4.000" "$(tail -n 1 <<<"$alone")"
     same "one node" "ranks: 2, nodes: 1"$'\n'"${alone#*$'\n'}" "$together"

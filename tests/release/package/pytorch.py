@@ -1,17 +1,15 @@
-"""pytorch.py BUILD COMMAND...: checks DLPack against PyTorch, with the recipe in the manual.
-
-COMMAND runs the Rust example `share_with_python`.
-"""
+"""pytorch.py BUILD: checks DLPack against PyTorch, by running the blocks of the manual."""
 
 import ctypes
 import os
-import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
 import torch
+from tried import tried_blocks
 
 ROOT = Path(__file__).parents[3]
 DTYPES = {
@@ -75,13 +73,6 @@ def check_layout() -> None:
         compile_as(language, standard, public, theirs)
 
 
-def run_recipe() -> dict[str, Any]:
-    manual = (ROOT / "docs/interchange.md").read_text()
-    recipe: dict[str, Any] = {}
-    exec(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[0], recipe)
-    return recipe
-
-
 def check_round_trips(recipe: dict[str, Any]) -> None:
     """PyTorch's tensors go into Tenlane and come back, in both structs."""
     tl, ctx, check, python = recipe["tl"], recipe["ctx"], recipe["check"], ctypes.pythonapi
@@ -115,15 +106,17 @@ def check_round_trips(recipe: dict[str, Any]) -> None:
                 assert x.numel() == 0 or back.data_ptr() == x.data_ptr()
 
 
-def check_sharing(recipe: dict[str, Any], command: list[str]) -> None:
+def check_sharing(recipe: dict[str, Any], rust_side: str, python_side: str) -> None:
     """Each process sees what the other writes, and PyTorch's tensor is a holder of the name."""
     name, pipe = f"interchange {os.urandom(8).hex()}", subprocess.PIPE
-    with subprocess.Popen([*command, name], stdin=pipe, stdout=pipe, text=True) as rust:
+    command = [name if word == "weights" else word for word in shlex.split(rust_side)]
+    command[2:2] = ["--quiet", "--all-features"]  # the build that `make test` has made
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=ROOT) as rust:
         assert rust.stdin and rust.stdout
         assert rust.stdout.readline() == "[1.0, 2.0, 3.0]\n"
-        weights = recipe["open_shared"](name)
-        assert weights.tolist() == [1, 2, 3]
-        weights += 10
+        exec(python_side.replace('"weights"', repr(name)), recipe)
+        weights = recipe.pop("weights")
+        assert weights.tolist() == [11, 12, 13]
         print(file=rust.stdin, flush=True)
         assert rust.stdout.readline() == "[22.0, 24.0, 26.0]\n"
         assert weights.tolist() == [22, 24, 26]
@@ -142,9 +135,11 @@ def main() -> None:
     # The recipe asks for the library by its soname, which finds one that is already loaded.
     ctypes.CDLL(str(Path(sys.argv[1], "libtenlane.so").resolve()))
     check_layout()
-    recipe = run_recipe()
+    definitions, rust_side, python_side = tried_blocks(__file__, "docs/interchange.md")
+    recipe: dict[str, Any] = {}
+    exec(definitions, recipe)
     check_round_trips(recipe)
-    check_sharing(recipe, sys.argv[2:])
+    check_sharing(recipe, rust_side, python_side)
     print(f"PyTorch {torch.__version__}: DLPack's layout, round trips and sharing with Rust passed")
 
 

@@ -28,6 +28,14 @@ refused() {
     grep -qF -- "$1" <<<"$output" || fail "no '$1' in: $output"
 }
 
+# follow_page PAGE [SED_SCRIPT]: runs, in this shell, the blocks of a page of the manual that are
+# marked as tried by the calling script, after that edit.
+follow_page() {
+    local steps
+    steps=$(python3 -B "$root/tests/release/manual/tried.py" "${BASH_SOURCE[1]}" "$root/$1")
+    eval "$(sed "${2:-}" <<< "$steps")"
+}
+
 public_functions() {
     "$root/src/scripts/exports.sh" "$root"/include/tenlane/*.h | grep -o 'tl_\w*' | sort
 }

@@ -9,5 +9,5 @@ package-test:
 
 oracle: $(if $(ONLY),,oracle-interchange)
 oracle-interchange: all
-	@python=$$(tests/scripts/python.sh) && "$$python" tests/release/package/pytorch.py $(BUILD) \
-	    env TENLANE_BLIS=require $(CARGO) run --quiet $(FFI) --all-features --example share_with_python
+	@python=$$(tests/scripts/python.sh) && PYTHONPATH=tests/release/manual TENLANE_BLIS=require \
+	    "$$python" -B tests/release/package/pytorch.py $(BUILD)
