@@ -23,6 +23,7 @@ for file; do
     tests/bench/*.rs) manifests+=(tests/bench/Cargo.toml) ;;
     tests/release/package/*/*.rs) outside_crates+=("$(cut -d / -f 4 <<< "$file")") ;;
     tests/robustness/stress/*.rs) manifests+=(tests/robustness/stress/Cargo.toml) ;;
+    tests/release/interface/*.rs) manifests+=(ffi/Cargo.toml) ;;
     *.rs) manifests+=("${file%%/*}/Cargo.toml") ;;
     esac
 done

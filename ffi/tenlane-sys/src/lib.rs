@@ -6,7 +6,7 @@
 //! Structs that start with `size` grow from release to release. Build them from `Default`, which
 //! sets `size` and leaves every other field at its default.
 #![no_std]
-#![allow(non_camel_case_types)]
+#![allow(non_camel_case_types, clippy::exhaustive_structs)]
 
 macro_rules! default_sets_size {
     ($($name:ident)*) => {$(

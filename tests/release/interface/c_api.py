@@ -3,12 +3,14 @@
 import os
 import re
 import shlex
+import subprocess
 import tempfile
 from pathlib import Path
 
-from record import HERE, ROOT, Findings, output_of, refused
+from record import HERE, ROOT, Additions, output_of
 
 COMPILER = [*shlex.split(os.environ.get("CC", "cc")), "-std=c11", "-Iinclude", "-x", "c", "-"]
+RECORD = HERE / "c.txt"
 HEAD = "#include <tenlane.h>"
 UNPROMISED = ("TL_VERSION_MINOR", "TL_VERSION_PATCH")
 # Of the structs that have no `size`, callers allocate all but this one, so only it can grow.
@@ -100,12 +102,25 @@ def untried_sizes(lines: list[str]) -> list[str]:
     ]
 
 
-def compare(recorded: list[str], build: Path) -> Findings:
+def refused(lines: list[str]) -> list[str]:
+    """The lines whose probes do not compile, each with the compiler's first reason."""
     # With no padding and every old field in place, a new field can only be at the end.
     compiler = [*COMPILER, "-fsyntax-only", "-Wpadded", "-Werror"]
-    known = {key(line) for line in recorded}
-    added = [line for line in current() if key(line) not in known]
-    lines = recorded + added
-    broken = refused(compiler, HEAD, lines, [probe(line) for line in lines])
-    broken += unexported(lines, build / "libtenlane.so")
-    return Findings(broken + untried_sizes(lines), added)
+    source = "\n".join([HEAD, "#line 1", *map(probe, lines)])
+    done = subprocess.run(compiler, cwd=ROOT, input=source, capture_output=True, text=True)
+    if done.returncode == 0:
+        return []
+    errors = re.findall(r"^<stdin>:(\d+):\d+: ((?:fatal )?error.*)", done.stderr, re.MULTILINE)
+    causes = {int(number): cause for number, cause in reversed(errors)}
+    found = [f"{lines[number - 1]}\n    {cause}" for number, cause in sorted(causes.items())]
+    return found or [done.stderr]
+
+
+def broken(build: Path) -> list[str]:
+    lines = RECORD.read_text().splitlines()
+    return refused(lines) + unexported(lines, build / "libtenlane.so") + untried_sizes(lines)
+
+
+def additions(_: Path) -> Additions:
+    known = {key(line) for line in RECORD.read_text().splitlines()}
+    return {RECORD: [line for line in current() if key(line) not in known]}

@@ -1,4 +1,4 @@
-"""The commands: tenlane-shm's, the example program's, and the make targets that users run."""
+"""The commands: tenlane-shm's, and the make targets that users run."""
 
 import json
 import re
@@ -6,9 +6,21 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from record import ROOT, Findings, output_of
+from record import HERE, ROOT, Additions, added, gone, output_of
 
+RECORD = HERE / "commands.txt"
+MISUSE = 2
 USERS_TARGETS = ("all", "setup", "demo", "test", "example", "install", "clean")
+
+
+def is_accepted(command: tuple[str | Path, ...], entry: str) -> bool:
+    """Tries an entry of the help. A command that is given no operands may call that a misuse."""
+    word, *values = entry.split()
+    is_flag = word.startswith("--")
+    trial = [word, *values, "--help"] if is_flag else [word]
+    done = subprocess.run([*command, *trial], capture_output=True)
+    lacks_operands = bool(values) and not is_flag and b"unknown" not in done.stderr
+    return done.returncode == (MISUSE if lacks_operands else 0)
 
 
 def tool(program: Path) -> list[str]:
@@ -18,9 +30,7 @@ def tool(program: Path) -> list[str]:
     with tempfile.TemporaryDirectory() as scratch:
         there = (program, "--directory", scratch)
         for entry in re.findall(r"^  ([-a-z]+(?: [A-Z.]+)*)  ", usage, re.MULTILINE):
-            word, *values = entry.split()
-            trial = [word, *values, "--help"] if word.startswith("--") else [word]
-            if b"unknown" not in subprocess.run([*there, *trial], capture_output=True).stderr:
+            if is_accepted(there, entry):
                 lines.append(f"tenlane-shm {entry}")
         model = ROOT / "rust-example/digits/model.safetensors"
         segment = json.loads(output_of(*there, "--json", "load", model, "model"))
@@ -42,41 +52,15 @@ def tool(program: Path) -> list[str]:
     return lines
 
 
-def example() -> list[str]:
-    """Read from the source, since most commands need features that take minutes to build."""
-    source = ROOT / "rust-example/src"
-    shared = {"team::Arguments": "team.rs", "Compute": "mod.rs"}
-    lines = []
-    main = (source / "main.rs").read_text()
-    for variant, module in re.findall(r"(\w+)\((\w+)::Arguments", main):
-        [path] = [*source.glob(f"commands/{module}.rs"), *source.glob(f"commands/{module}/mod.rs")]
-        text = path.read_text()
-        for struct in re.findall(r"#\[command\(flatten\)\]\s+\w+: (?:super::)?(.*),", text):
-            text += (source / "commands" / shared[struct]).read_text()
-        command = f"rust-example {variant.lower()}"
-        if re.search(
-            r"#\[(?:arg|command)\(.*\b(?:(?:name|id|long|rename_all) =|short)", main + text
-        ):
-            raise SystemExit(f"interface: {command} has a name that commands.py cannot read")
-        lines.append(command)
-        for struct in re.findall(
-            r"struct (?:Arguments|Compute) \{(.*?)^\}", text, re.DOTALL | re.MULTILINE
-        ):
-            for attribute, field in re.findall(
-                r"(?:#\[(.*)\]\n)?^    (\w+):", struct, re.MULTILINE
-            ):
-                if "flatten" not in attribute:
-                    is_flag = re.search(r"\blong\b", attribute)
-                    word = "--" + field.replace("_", "-") if is_flag else field.upper()
-                    lines.append(f"{command} {word}")
-    return lines
-
-
-def compare(recorded: list[str], build: Path) -> Findings:
+def current(build: Path) -> list[str]:
     targets = output_of("tests/scripts/targets.sh").split()
-    lines = tool(build / "tenlane-shm") + example()
-    lines += [f"make {target}" for target in USERS_TARGETS if target in targets]
-    return Findings(
-        [f"{line}\n    it is gone" for line in recorded if line not in lines],
-        [line for line in lines if line not in recorded],
-    )
+    lines = [f"make {target}" for target in USERS_TARGETS if target in targets]
+    return tool(build / "tenlane-shm") + lines
+
+
+def broken(build: Path) -> list[str]:
+    return gone(RECORD, current(build))
+
+
+def additions(build: Path) -> Additions:
+    return {RECORD: added(RECORD, current(build))}

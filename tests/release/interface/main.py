@@ -1,17 +1,22 @@
-"""main.py BUILD [--record]: holds the interface to its record, or adds what is new to that."""
+"""main.py check|record BUILD [PART...]: fails if something that was released has changed or gone.
+
+`record` is for a release, and then adds to the records all that is new.
+"""
 
 import re
 import shutil
 import sys
 import tempfile
 from pathlib import Path
+from types import ModuleType
 
 import c_api
 import commands
+import example
 import rust_api
 from record import HERE, ROOT, output_of
 
-PARTS = {"c.txt": c_api.compare, "rust.txt": rust_api.compare, "commands.txt": commands.compare}
+PARTS = {"c": c_api, "rust": rust_api, "commands": commands, "example": example}
 
 
 def samples_folder() -> Path:
@@ -28,33 +33,34 @@ def store_samples(build: Path, folder: Path) -> None:
             shutil.copyfile(path, folder / re.sub(r"^tenlane\.\d+\.", "", path.name))
 
 
-def main(build: Path, recording: bool) -> int:
-    findings = {}
-    for name, compare in PARTS.items():
-        path = HERE / name
-        findings[path] = compare(path.read_text().splitlines() if path.exists() else [], build)
-    broken = [line for found in findings.values() for line in found.broken]
+def holds(parts: list[ModuleType], build: Path) -> bool:
+    broken = [line for part in parts for line in part.broken(build)]
     if broken:
         print("This breaks the released interface, or could not grow:", *broken, sep="\n")
-        return 1
+    return not broken
 
-    added = [line for found in findings.values() for line in found.added]
-    samples = samples_folder()
-    if not samples.exists():
-        added.append(f"the samples in {samples.relative_to(ROOT)}")
-    if added and not recording:
-        print("This is new. `make interface-record` promises it for good:", *added, sep="\n")
-        return 1
-    if recording:
-        for path, found in findings.items():
+
+def record_additions(parts: list[ModuleType], build: Path) -> None:
+    for part in parts:
+        for path, lines in part.additions(build).items():
             with path.open("a") as record:
-                record.writelines(line + "\n" for line in found.added)
-        if not samples.exists():
-            store_samples(build, samples)
-    total = sum(len(path.read_text().splitlines()) for path in findings)
-    print(f"interface: {total} promises hold" + (f", {len(added)} of them new" if added else ""))
+                record.writelines(line + "\n" for line in lines)
+            print(f"interface: {len(lines)} new lines in {path.relative_to(ROOT)}")
+    if not samples_folder().exists():
+        store_samples(build, samples_folder())
+
+
+def main(action: str, build: Path, names: list[str]) -> int:
+    parts = [PARTS[name] for name in names]
+    if not holds(parts, build):
+        return 1
+    if action == "record":
+        record_additions(parts, build)
+        if not holds(parts, build):
+            return 1
+    print(f"interface: nothing released has changed in: {', '.join(names)}")
     return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]).resolve(), sys.argv[2:] == ["--record"]))
+    sys.exit(main(sys.argv[1], Path(sys.argv[2]).resolve(), sys.argv[3:] or [*PARTS]))

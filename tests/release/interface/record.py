@@ -1,40 +1,31 @@
-"""What the parts of the record share. A record is a text file with one promise on each line."""
+"""What the parts of the interface check share. A record has one promise on each line."""
 
-import re
+import os
+import shlex
 import subprocess
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[2]
+CARGO = shlex.split(os.environ.get("CARGO", "cargo"))
 
-
-@dataclass
-class Findings:
-    """The recorded lines that no longer hold, each with its cause, and the lines to add."""
-
-    broken: list[str]
-    added: list[str]
+# The lines that a release appends to each record.
+Additions = dict[Path, list[str]]
 
 
 def output_of(*command: str | Path, source: str = "") -> str:
     done = subprocess.run(command, cwd=ROOT, input=source, stdout=subprocess.PIPE, text=True)
     if done.returncode != 0:
-        raise SystemExit(f"interface: this failed: {' '.join(map(str, command))}")
+        words = shlex.join(map(str, command))
+        raise SystemExit(f"interface: this failed with {done.returncode}: {words}")
     return done.stdout
 
 
-def refused(compiler: Sequence[str], head: str, lines: list[str], probes: list[str]) -> list[str]:
-    """Compiles `head` and then a probe of each line, and gives the lines whose probes fail."""
-    done = subprocess.run(
-        compiler, cwd=ROOT, input="\n".join([head, *probes]), capture_output=True, text=True
-    )
-    if done.returncode == 0:
-        return []
-    first = head.count("\n") + 2
-    errors = re.findall(r"^<\w+>:(\d+):\d+: ((?:fatal )?error.*)", done.stderr, re.MULTILINE)
-    causes = {int(number) - first: cause for number, cause in reversed(errors)}
-    if not causes or min(causes) < 0:
-        return [done.stderr]
-    return [f"{lines[index]}\n    {cause}" for index, cause in sorted(causes.items())]
+def gone(record: Path, current: list[str]) -> list[str]:
+    recorded = record.read_text().splitlines()
+    return [f"{line}\n    it is gone, or fails" for line in recorded if line not in current]
+
+
+def added(record: Path, current: list[str]) -> list[str]:
+    recorded = set(record.read_text().splitlines())
+    return [line for line in dict.fromkeys(current) if line not in recorded]

@@ -119,7 +119,7 @@ test_archives() {
     new_crate outside
 
     rm -rf "$crates"
-    cargo package --quiet --workspace --exclude tenlane-generate --allow-dirty --no-verify \
+    cargo package --quiet -p tenlane-sys -p tenlane --allow-dirty --no-verify \
         --manifest-path "$root/ffi/Cargo.toml" --target-dir "$crates"
     echo '[patch.crates-io]' >> Cargo.toml
     for archive in "$crates"/package/*.crate; do

@@ -1,7 +1,4 @@
-// The start of the program that uses every recorded item: the names that the record leaves bare,
-// and the promises that are not signatures. Only add to it.
-use half::{bf16, f16};
-use ndarray::{ArrayView, ArrayViewD, ArrayViewMut, ArrayViewMutD, Dimension};
+//! The promises that are not signatures. Only add to this file.
 use tenlane::sys::*;
 use tenlane::*;
 
