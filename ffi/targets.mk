@@ -1,4 +1,4 @@
-# The Rust crates. docs/internals/checks.md describes these targets.
+# The Rust crates. docs/internals/builds.md describes these targets.
 FFI := --locked --manifest-path ffi/Cargo.toml
 TEST_FFI = TENLANE_BLIS=require $(CARGO) test $(FFI) --all-features
 BINDINGS := ffi/tenlane-sys/src/bindings.rs
