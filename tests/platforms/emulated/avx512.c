@@ -1,5 +1,5 @@
 /* Linked with --wrap, this has every runtime believe that the CPU has AVX-512. BLIS's kernels are
- * assembly, which SIMDe cannot stand in for, so they are there only where that is true. */
+ * assembly, which SIMDe cannot emulate, so they are used only on a CPU that really has it. */
 #include "kernels/gemm/blis.h"
 
 tl_cpu __real_tl_os_detect_cpu(void);

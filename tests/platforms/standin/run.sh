@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# run.sh DESCRIPTION COMMAND...: runs each test of a program that has the stand-in for Criterion in a
+# run.sh DESCRIPTION COMMAND...: runs each test of a program that is linked with runner.c in a
 # process of its own, JOBS at a time. ONLY and EXCEPT are patterns for the tests' titles.
 set -euo pipefail
 description=$1

@@ -1,4 +1,4 @@
-/* The main function under the stand-in for Criterion. With no argument it lists the tests, and with
+/* The minimal test runner, which replaces Criterion. With no argument it lists the tests, and with
  * a test's title it runs that one. */
 #include "criterion/criterion.h"
 

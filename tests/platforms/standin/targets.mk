@@ -1,11 +1,11 @@
-# Compiling and linking suites against the stand-in for Criterion.
+# Compiling and linking suites with the minimal test runner in place of Criterion.
 LINK_STANDIN = mkdir -p $(@D) && $(LINK) $(TEST_LDFLAGS) -o $@ \
                $(filter %.o,$^) $(filter %.a,$^) $(LIBS)
 
 # An assertion needs no message, which -Wpedantic objects to.
 $(BUILD)/obj/standin/%.o: %.c
 	@mkdir -p $(@D)
-	@echo "  CC $< (stand-in)"
+	@echo "  CC $< (minimal runner)"
 	@$(COMPILE) -Wno-pedantic -Itests -Itests/platforms/standin -c $< -o $@
 
 # Every suite in one program, for a C library that Criterion is not built for.

@@ -134,7 +134,7 @@ def recording(path: Path) -> torch.Tensor:
 
 
 def silero(folder: Path) -> Answers:
-    """Runs the makers' PyTorch model on the weights of their safetensors file, which are others."""
+    """Runs the makers' PyTorch model on the weights of their safetensors file, which differ."""
     sys.path.append(str(folder))
     package = import_module("silero_vad")
     model = package.load_silero_vad()
@@ -143,8 +143,10 @@ def silero(folder: Path) -> Answers:
     state = model.state_dict()
     for name, weight in load_file(folder / "silero_vad/data/silero_vad_16k.safetensors").items():
         layer, part = name.split(".")
-        own = "stft.forward_basis_buffer" if layer == "stft_conv" else f"{layers[layer]}.{part}"
-        state[f"_model.{own}"].copy_(weight)
+        name_in_model = (
+            "stft.forward_basis_buffer" if layer == "stft_conv" else f"{layers[layer]}.{part}"
+        )
+        state[f"_model.{name_in_model}"].copy_(weight)
 
     audio = recording(folder / "recording.wav")
     probabilities = model.audio_forward(audio.unsqueeze(0), 16000)[0]

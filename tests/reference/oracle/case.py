@@ -134,10 +134,10 @@ class Case:
 
     def sums(self, terms: int) -> float:
         """The rounding error of a sum, in epsilons of the sum of its terms' magnitudes. Errors of
-        random terms cancel, to a square root. Those of equal terms can all lean one way."""
+        random terms cancel, to a square root. Those of equal terms can all have one sign."""
         return 1 + (terms / 2 if self.may_repeat else min(terms / 2, math.sqrt(terms)))
 
-    # Choices. A spoiled one is likely to be wrong, and a case has at most one.
+    # Choices. To spoil one is to make it invalid on purpose. A case has at most one such.
 
     def chance(self, probability: float) -> bool:
         return self.random.random() < probability
@@ -256,7 +256,7 @@ class Case:
         self, dtype: Any, shape: Shape, kind: str = "finite", scale: float = 1, mixes: bool = False
     ) -> Tensor:
         """A tensor whose shape and dtype must fit another's. If it `mixes`, f32 may fit half
-        precision, so neither stands in for the other when it is spoiled."""
+        precision, so neither is substituted for the other when it is spoiled."""
         x = self.loose(dtype, shape, kind, scale)
         if self.spoils():
             wrong = (d for d in DTYPES if (working(d) != working(dtype) if mixes else d != dtype))

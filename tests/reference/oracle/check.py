@@ -262,7 +262,7 @@ class Trial:
         return value
 
     def describe(self, numbers: dict[int, int]) -> Iterator[str]:
-        """The tensors as they lay in memory. `numbers` are theirs in the call's text."""
+        """The tensors as they were laid out in memory. `numbers` are theirs in the call's text."""
         memories = [place.memory for place in self.places.values()]
         for key, place in self.places.items():
             x = self.inputs.get(key)

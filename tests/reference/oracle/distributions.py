@@ -1,4 +1,4 @@
-"""Random numbers. PyTorch's generator is another, so their distributions are compared."""
+"""Random numbers. PyTorch's generator is different, so their distributions are compared."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from case import INF, NAN, Case, Result, Updated, case, cases
 from expect import BOOL, F64, FLOATS, I64, INTEGERS, Expected, wide
 from torch import Tensor
 
-# The chance that a right generator fails one test.
+# The chance that a correct generator fails one test.
 FALSE_ALARM = 1e-9
 
 Test = Callable[[Tensor], str]

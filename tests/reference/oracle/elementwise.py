@@ -9,7 +9,7 @@ from case import Case, Result, case, cases, like
 from expect import BF16, BOOL, DTYPES, F16, FLOATS, INTEGERS, NUMBERS, equal, near, working
 from torch import Tensor
 
-# In place of an error in epsilons: PyTorch's very bits, and those but for the sign of zero.
+# In place of an error in epsilons: PyTorch's exact bits, with or without the sign of zero.
 EXACT, EQUAL = "exact", "equal"
 
 
@@ -24,7 +24,7 @@ def hard_swish(x: Tensor) -> Tensor:
 
 
 def remainder(a: Tensor, b: Tensor) -> Tensor:
-    """With gaps, PyTorch takes its scalar loop. Its vector one gives NaN if `a / b` overflows."""
+    """Strides force PyTorch's scalar loop. Its vector one gives NaN if `a / b` overflows."""
     a, b = (torch.stack([x, x], -1)[..., 0] for x in torch.broadcast_tensors(a, b))
     return torch.remainder(a, b)
 

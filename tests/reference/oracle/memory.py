@@ -46,7 +46,7 @@ def random_strides(chooser: random.Random, shape: Shape, may_reverse: bool = Tru
 
 @dataclass(eq=False)
 class Memory:
-    """Bytes that one or more tensors lie in. Where they do not, it holds NaN."""
+    """A buffer that holds one or more tensors, with NaN in the gaps."""
 
     size: int = 0
     data: Any = None
@@ -61,7 +61,7 @@ class Placed:
     shape: Shape
     strides: Shape
     memory: Memory = field(default_factory=Memory)
-    # The byte of `memory` where the lowest element lies.
+    # The byte of `memory` where the lowest element starts.
     start: int = MARGIN
     is_read_only: bool = False
 

@@ -69,7 +69,7 @@ def activated(options: dict[str, Any], x: Tensor, dtype: Any, error: Tensor) -> 
 
 
 def prepared(c: Case, kind: str, layer: Call, *leading: str) -> Call:
-    """The layer as it was made, or reopened from its packed form, which may lie in a bundle."""
+    """The layer as it was made, or reopened from its packed form, which may be in a bundle."""
     packed = Call(f"tl_{kind}_packed", layer)
     packed = c.pick(packed, Call("tl_bundle_get", Bundle({"layer": packed}), Text("layer")))
     return Call(f"tl_{kind}_from_packed", *leading, packed) if c.chance(0.3) else layer

@@ -1,4 +1,4 @@
-"""Recurrent layers, attention and rotary embedding."""
+"""Recurrent layers, attention and rotary position embedding (RoPE)."""
 
 import math
 from functools import partial
@@ -91,7 +91,7 @@ def attended(
 ) -> Expected:
     q, k, v = map(wide, operands)
     c.refuse(k.shape[-2] != v.shape[-2], "keys and values differ in number")
-    # In PyTorch a NaN reaches the queries that it is hidden from too, so it is followed apart.
+    # In PyTorch a NaN reaches the queries that it is hidden from too, so it is tracked separately.
     nans = (v.isnan() | k.isnan().any(-1, keepdim=True)).double()
     k, v = k.nan_to_num(), v.nan_to_num()
     # PyTorch does not broadcast or check empty operands.

@@ -48,7 +48,7 @@ static void open_tables(void) {
     }
 }
 
-/* What f32 can tell of a result: all that is larger is infinite. */
+/* Clamps a result to f32's range: anything larger counts as infinite. */
 static double exact(tl_unary_op op, size_t i) {
     long double y = exact_unary(op, inputs[i]);
     return fabsl(y) > 0x1p128 ? copysign(0x1p128, (double)y) : (double)y;
@@ -75,7 +75,7 @@ static void interpolate(tl_unary_op op) {
     }
 }
 
-/* Sines and cosines swing too fast for that, and get the formula for a sum of angles. */
+/* Sines and cosines oscillate too fast for that, and use the angle-sum formula. */
 static void rotate(tl_unary_op op) {
     static double step, sines[BLOCK], cosines[BLOCK];
     if (step != inputs[1] - inputs[0]) {

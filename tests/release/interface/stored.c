@@ -1,4 +1,5 @@
-/* What released versions stored opens, whole. store/main.c wrote each folder of samples/. */
+/* Everything that a released version stored still opens, with all its contents. store/main.c wrote
+ * each folder of samples/. */
 #include "support/scratch_shm.h"
 
 #include <glob.h>
@@ -165,7 +166,7 @@ static void check_folder(const char *folder) {
     drop_kept();
 }
 
-/* A SHM_TEST, but that it finds the samples before it leaves the checkout. */
+/* Like a SHM_TEST, but it finds the samples before it changes directory. */
 Test(stored, every_released_sample_opens_whole, .fini = remove_scratch_directory) {
     char samples[PATH_MAX];
     cr_assert_not_null(realpath("tests/release/interface/samples", samples));

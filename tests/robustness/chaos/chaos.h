@@ -10,7 +10,7 @@ enum { WORKERS = 4 };
 
 /* The test's own records, in memory that the library knows nothing of. Zero for each scenario. */
 typedef struct ledger {
-    _Atomic uint64_t done[WORKERS]; /* steps, by all the processes that have had each number */
+    _Atomic uint64_t done[WORKERS]; /* steps done by each worker number, over all its restarts */
     _Atomic uint64_t begun[WORKERS];
     _Atomic uint64_t kills[WORKERS];
     /* Bit `n` is for scenarios, while worker `n` holds something. Bit `WORKERS + n` is set from
@@ -27,10 +27,11 @@ extern tl_context *ctx;
 
 typedef struct scenario {
     const char *name;
-    bool never_blocks; /* the others get on while a worker is stopped */
+    bool never_blocks; /* the others make progress while a worker is stopped */
     /* In the supervisor, before the first worker and after the last. Either may be NULL. */
     void (*create)(void), (*verify)(void);
-    /* In a worker: once, unless NULL, and then over and over. `step` says if it got anywhere. */
+    /* In a worker: once, unless NULL, and then over and over. `step` returns whether it made
+     * progress. */
     void (*open)(int number);
     bool (*step)(int number);
 } scenario;

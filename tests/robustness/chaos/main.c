@@ -1,5 +1,5 @@
 /* chaos KILLS [SEED]: runs each shared structure while its workers are killed and stopped at random
- * moments. The seed fixes who is hit and after how long; the scheduler decides the rest. */
+ * moments. The seed fixes which worker is signalled and when; the scheduler decides the rest. */
 #include "robustness/chaos/chaos.h"
 
 #include <inttypes.h>

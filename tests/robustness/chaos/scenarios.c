@@ -19,7 +19,8 @@ static void dawdle(void) {
     }
 }
 
-/* While it is held, a name means one whole segment. No one else holds it for long. */
+/* While a handle is open, its name refers to one fully created segment. Other workers hold it only
+ * briefly. */
 static bool step_segments(int number) {
     const char *name = (book->begun[number]++ & 1) != 0 ? "odd" : "even";
     tl_tensor *first, *held;
@@ -49,7 +50,7 @@ static void open_atomics(int number) {
     reals = open_tensor(ctx, "real");
 }
 
-/* Both halves of the integer move together, so a torn one shows. */
+/* Both halves of the integer move together, so a torn write is detected. */
 static bool step_atomics(int number) {
     int64_t previous;
     book->begun[number]++;
@@ -140,7 +141,7 @@ static void open_barrier(int number) {
     CHECK_OK(ctx, tl_barrier_open(ctx, "barrier", NULL, &barrier));
 }
 
-/* To pass twice, this worker needs each of the others to come at least once. */
+/* For this worker to pass the barrier twice, each of the others must arrive at least once. */
 static bool step_barrier(int number) {
     uint64_t before[WORKERS];
     for (int other = 0; other < WORKERS; other++) {

@@ -21,11 +21,11 @@ SHM_TEST(faults, runtimes_and_contexts) {
     SCRIPT {
         CALL(tl_context_set_threads, 4);
         CALL(tl_context_set_cpus, &cpu, 1);
-        TRY(tl_profile_start, frail);
+        TRY(tl_profile_start, faulty_ctx);
         CALL(tl_context_seed, 1, 2);
         CALL(tl_random_normal, 0, 1, X(40));
-        TRY(tl_profile_stop, frail);
-        TRY(tl_context_empty_cache, frail);
+        TRY(tl_profile_stop, faulty_ctx);
+        TRY(tl_context_empty_cache, faulty_ctx);
     }
     /* With one CPU, the count is the same whether or not the quota can be read. */
     EACH(tl_pin_calling_thread, &cpu, 1);
@@ -42,7 +42,7 @@ SHM_TEST(faults, a_forked_child) {
 
 SHM_TEST(faults, a_generator_that_needs_entropy) {
     SCRIPT {
-        frail->generator = (tl_generator){0}; /* as in a context with no seed */
+        faulty_ctx->generator = (tl_generator){0}; /* as in a context with no seed */
         CALL(tl_random_integer, 7, 8, T(TL_I32, 5));
     }
 }

@@ -1,4 +1,5 @@
-/* Running out for real: of space, of inodes, of descriptors and of the file size limit. */
+/* Real exhaustion, with no injection: of space, of inodes, of descriptors and of the file size
+ * limit. */
 #include "support/mounts.h"
 #include "support/scratch_shm.h"
 
@@ -76,7 +77,7 @@ static void work_when_full(void *unused) {
     check_that_nothing_can_be_made(stamped_bundle(ctx, 2), TL_ERR_NO_SPACE);
     CHECK(count_files(SEGMENTS) == files && stamp_of_bundle(ctx, loaded_bundle(SAVED, 0)) == 1);
 
-    /* A page that had not been set aside would raise SIGBUS here. */
+    /* A page that had not been preallocated would raise SIGBUS here. */
     stamp_tensor(untouched, 1);
     for (int64_t stamp = 0; stamp < SLOTS; stamp++) {
         CHECK_OK(ctx, send_stamp(ctx, queue, 0, stamp));

@@ -32,7 +32,7 @@ SHM_TEST(faults, loading) {
         EACH(tl_bundle_load, ".", &options, NEW(tl_bundle));
         EACH(tl_npy_load, "x.npy", &options, NEW(tl_tensor));
     }
-    /* This file comes before the index, which no fault may then lead to. */
+    /* This file takes precedence over the index, and no fault may cause a fallback to the index. */
     write_safetensors("model.safetensors", "{'e':" BYTE_AT(0, 1) "}", BYTES("g"));
     EACH(tl_bundle_load, ".", NULL, NEW(tl_bundle));
 }
@@ -44,7 +44,7 @@ SHM_TEST(faults, saving) {
     drop_kept();
     SCRIPT {
         CALL(tl_bundle_save, bundle, "f", OPTIONS(tl_save_options, .flags = TL_SAVE_EXCLUSIVE));
-        /* Either may be refused, which only leaves the next save less to pass on. */
+        /* Either call may fail, which only leaves the next save fewer attributes to copy. */
         setxattr("f", "user.note", "x", 1, 0);
         CHECK(chown("f", 1, 1) == 0 || errno == EPERM || errno == EINVAL);
         CALL(tl_npy_save, X(2, 3), "f", NULL);

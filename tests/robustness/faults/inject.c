@@ -1,4 +1,4 @@
-/* The faults, and a wrapper for each function that they strike. */
+/* The faults, and a wrapper for each function that can be made to fail. */
 #include "robustness/faults/inject.h"
 
 #include "os/allocator.h"
@@ -23,7 +23,7 @@
 #define IS_SHORT(call) {call, ONE_BYTE_ONLY, 2, TL_OK}
 
 const fault faults[] = {
-    /* The library asks twice before it gives a block up. */
+    /* The library retries a failed allocation once. */
     FAILS("allocate", NO_ERRNO, TL_ERR_MEMORY), {"allocate", NO_ERRNO, 2, TL_ERR_MEMORY},
     FAILS("pthread_create", EAGAIN, TL_ERR_LIMIT),
     FAILS("pthread_setaffinity_np", ENOMEM, TL_ERR_MEMORY),
@@ -81,26 +81,27 @@ holdings current_holdings(void) {
 }
 
 /* Whether this call is to fail. If so, it sets errno. */
-static bool strikes(const char *call) {
+static bool fails_now(const char *call) {
     if (armed == NULL) {
         return false;
     }
     for (size_t index = 0; index < fault_count; index++) {
-        armed->chances[index] += strcmp(faults[index].call, call) == 0;
+        armed->call_counts[index] += strcmp(faults[index].call, call) == 0;
     }
     const fault *planned = armed->fault;
     if (planned == NULL || armed->over || strcmp(planned->call, call) != 0 ||
-        armed->chances[planned - faults] <= armed->spared || armed->struck == planned->times) {
+        armed->call_counts[planned - faults] <= armed->skipped ||
+        armed->injected == planned->times) {
         return false;
     }
-    armed->struck++;
+    armed->injected++;
     errno = planned->error;
     return true;
 }
 
-/* The same for a call that can do a part of its work. */
-static bool strikes_transfer(const char *call, size_t *bytes) {
-    if (!strikes(call)) {
+/* The same for a call that can transfer fewer bytes than asked. */
+static bool fails_transfer(const char *call, size_t *bytes) {
+    if (!fails_now(call)) {
         return false;
     }
     *bytes = *bytes != 0;
@@ -114,7 +115,7 @@ static bool nfs_refuses(bool asked_of_it, int error) {
 }
 
 static void *allocate(void *user, size_t size, size_t alignment) {
-    void *memory = strikes("allocate") ? NULL : tl_os_allocate(user, size, alignment);
+    void *memory = fails_now("allocate") ? NULL : tl_os_allocate(user, size, alignment);
     if (memory == NULL && armed != NULL) {
         armed->allocator_refused = true;
     }
@@ -139,13 +140,13 @@ tl_runtime_options failing_options(void) {
     type __wrap_##name(__VA_ARGS__)
 
 WRAP(char *, getcwd, char *path, size_t capacity) {
-    return strikes("getcwd") ? NULL : __real_getcwd(path, capacity);
+    return fails_now("getcwd") ? NULL : __real_getcwd(path, capacity);
 }
 
 WRAP(int, pthread_create, pthread_t *thread, const pthread_attr_t *how, void *(*run)(void *),
      void *argument) {
     int error =
-        strikes("pthread_create") ? errno : __real_pthread_create(thread, how, run, argument);
+        fails_now("pthread_create") ? errno : __real_pthread_create(thread, how, run, argument);
     threads += error == 0;
     return error;
 }
@@ -157,7 +158,7 @@ WRAP(int, pthread_join, pthread_t thread, void **result) {
 
 WRAP(void *, mmap, void *at, size_t bytes, int protection, int flags, int file, off_t offset) {
     void *mapped =
-        strikes("mmap") ? MAP_FAILED : __real_mmap(at, bytes, protection, flags, file, offset);
+        fails_now("mmap") ? MAP_FAILED : __real_mmap(at, bytes, protection, flags, file, offset);
     mapped_bytes += mapped != MAP_FAILED ? (int64_t)bytes : 0;
     return mapped;
 }
@@ -167,10 +168,10 @@ WRAP(int, munmap, void *at, size_t bytes) {
     return __real_munmap(at, bytes);
 }
 
-/* Other advice is only for speed, and is given on whichever thread comes first. */
+/* Other madvise calls are only hints, and are made by whichever thread gets there first. */
 WRAP(int, madvise, void *at, size_t bytes, int advice) {
     bool matters = advice == MADV_DONTFORK || advice == MADV_WIPEONFORK;
-    return matters && strikes("madvise") ? -1 : __real_madvise(at, bytes, advice);
+    return matters && fails_now("madvise") ? -1 : __real_madvise(at, bytes, advice);
 }
 
 WRAP(int, openat, int directory, const char *path, int flags, ...) {
@@ -179,7 +180,7 @@ WRAP(int, openat, int directory, const char *path, int flags, ...) {
     va_start(rest, flags);
     mode_t mode = nameless || (flags & O_CREAT) ? va_arg(rest, mode_t) : 0;
     va_end(rest);
-    return strikes("open") || nfs_refuses(nameless, EOPNOTSUPP)
+    return fails_now("open") || nfs_refuses(nameless, EOPNOTSUPP)
                ? -1
                : __real_openat(directory, path, flags, mode);
 }
@@ -198,12 +199,12 @@ WRAP(int, fcntl, int file, int command, ...) {
     void *lock = va_arg(rest, void *);
     va_end(rest);
     bool locks = command == F_OFD_SETLK || command == F_OFD_GETLK;
-    return locks && strikes("fcntl") ? -1 : __real_fcntl(file, command, lock);
+    return locks && fails_now("fcntl") ? -1 : __real_fcntl(file, command, lock);
 }
 
 WRAP(int, fstatfs, int file, struct statfs *status) {
     enum { NFS_MAGIC = 0x6969 };
-    int result = strikes("fstatfs") ? -1 : __real_fstatfs(file, status);
+    int result = fails_now("fstatfs") ? -1 : __real_fstatfs(file, status);
     if (armed != NULL && armed->like_nfs) {
         status->f_type = NFS_MAGIC;
     }
@@ -219,16 +220,16 @@ WRAP(long, syscall, long number, ...) {
         with[index] = va_arg(rest, long);
     }
     va_end(rest);
-    bool fails = (number == SYS_getdents64 && strikes("getdents")) ||
-                 (number == SYS_renameat2 && (strikes("rename") || nfs_refuses(true, EINVAL)));
+    bool fails = (number == SYS_getdents64 && fails_now("getdents")) ||
+                 (number == SYS_renameat2 && (fails_now("rename") || nfs_refuses(true, EINVAL)));
     return fails ? -1 : __real_syscall(number, with[0], with[1], with[2], with[3], with[4]);
 }
 
 /* clang-format off */
-#define FAILING_AS(call, name, ...) { return strikes(call) ? -1 : __real_##name(__VA_ARGS__); }
-#define RETURNING_ERRNO(call, name, ...) { return strikes(call) ? errno : __real_##name(__VA_ARGS__); }
+#define FAILING_AS(call, name, ...) { return fails_now(call) ? -1 : __real_##name(__VA_ARGS__); }
+#define RETURNING_ERRNO(call, name, ...) { return fails_now(call) ? errno : __real_##name(__VA_ARGS__); }
 #define TRANSFERRING(call, name, ...) \
-    { return strikes_transfer(call, &bytes) ? -1 : __real_##name(__VA_ARGS__); }
+    { return fails_transfer(call, &bytes) ? -1 : __real_##name(__VA_ARGS__); }
 
 WRAP(int, pthread_setaffinity_np, pthread_t thread, size_t bytes, const cpu_set_t *set)
     RETURNING_ERRNO("pthread_setaffinity_np", pthread_setaffinity_np, thread, bytes, set)

@@ -32,10 +32,10 @@ SHM_TEST(faults, convolutions) {
         {{8, 3, 3, 3}, {2, 3, 6, 6}, 1, 2, 0},                  /* direct */
         {{8, 4, 1, 1}, {1, 4, 3, 3}, 1, 1, 0},                  /* pointwise */
         {{2, 4, 3, 3}, {1, 4, 5, 5}, 1, 1, 0},                  /* few outputs */
-        {{16, 16, 3, 3}, {1, 16, 6, 6}, 1, 1, 0},               /* Winograd's */
+        {{16, 16, 3, 3}, {1, 16, 6, 6}, 1, 1, 0},               /* Winograd */
         {{6, 1, 3, 3}, {1, 6, 5, 5}, 6, 1, 0},                  /* depthwise */
         {{8, 4, 3, 3}, {1, 8, 5, 5}, 2, 1, 0},                  /* narrow groups */
-        {{4, 3, 3, 3}, {1, 4, 3, 3}, 2, 2, TL_CONV_TRANSPOSED}, /* in phases */
+        {{4, 3, 3, 3}, {1, 4, 3, 3}, 2, 2, TL_CONV_TRANSPOSED}, /* transposed */
     };
     for (size_t index = 0; index < COUNT_OF(methods); index++) {
         int64_t stride = methods[index].stride;

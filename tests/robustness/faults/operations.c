@@ -1,7 +1,7 @@
 /* Every operation under faults, in shapes that reach each of its allocations. */
 #include "robustness/faults/script.h"
 
-/* More tensors than a call has cleanups in its context for. */
+/* More tensors than the context has inline cleanup entries for. */
 enum { MANY = 18 };
 
 SHM_TEST(faults, elementwise_operations) {

@@ -1,5 +1,5 @@
 /* Stepping through a script's runs, and judging each call. */
-#include "core/context.h" /* first, as its parameters are named as the fixture is */
+#include "core/context.h" /* first, because its parameters would shadow the fixture's globals */
 
 #include "robustness/faults/script.h"
 #include "support/stack.h"
@@ -9,28 +9,28 @@
 #include <string.h>
 #include <unistd.h>
 
-typedef struct way {
+typedef struct variant {
     const char *name;
     tl_dtype floats;
     uint32_t threads, context_flags;
     tl_isa isa;
     bool awkward; /* scrambled strides, destinations that are given, and a file system like NFS */
-} way;
+} variant;
 
-static const way ways[] = {
+static const variant variants[] = {
     {"plain", TL_F32, 1, TL_CONTEXT_NO_CACHE, TL_ISA_BEST, false},
     {"awkward", TL_F16, 3, TL_CONTEXT_NO_CACHE, TL_ISA_BEST, true},
     {"cached", TL_F64, 1, 0, TL_ISA_PORTABLE, false},
 };
 
-/* The first run of a way finds the shapes of the results, and the second is the reference. */
-typedef enum { NOT_BEGUN, MEASURING, RECORDING, STRIKING } stage;
+/* The first run of a variant finds the shapes of the results, and the second is the reference. */
+typedef enum { NOT_BEGUN, MEASURING, RECORDING, INJECTING } stage;
 
 enum { MOST_CALLS = 64, MOST_RETRIES = 20 };
 
 /* What a run leaves for those after it, in memory that a forked run shares. */
 typedef struct record {
-    int chances[MOST_FAULTS];
+    int call_counts[MOST_FAULTS];
     uint64_t digests[MOST_CALLS];
     const fault *last_complaint;
 } record;
@@ -39,7 +39,7 @@ static struct {
     const char *file;
     int line;
     bool forked;
-    const way *way;
+    const variant *variant;
     stage stage;
     record *record;
 } script;
@@ -48,7 +48,7 @@ static struct {
     injection plan;
     holdings at_start;
     size_t calls;
-    bool may_leave_files; /* the fault struck where no error can be returned */
+    bool may_leave_files; /* the fault was injected where no error can be returned */
 } run;
 
 static struct {
@@ -58,7 +58,7 @@ static struct {
     size_t files;
 } call;
 
-tl_context *frail;
+tl_context *faulty_ctx;
 tl_error report;
 
 static void complain_unless(bool condition, const char *what) {
@@ -67,13 +67,13 @@ static void complain_unless(bool condition, const char *what) {
         return;
     }
     script.record->last_complaint = planned != NULL ? planned : faults + fault_count;
-    dprintf(STDERR_FILENO, "%s:%d: %s %s, in the %s way", script.file, script.line, call.function,
-            what, script.way->name);
+    dprintf(STDERR_FILENO, "%s:%d: %s %s, in the %s variant", script.file, script.line,
+            call.function, what, script.variant->name);
     if (planned != NULL) {
         dprintf(STDERR_FILENO, ", when %s number %d gave error %d, %d times", planned->call,
-                run.plan.spared + 1, planned->error, run.plan.struck);
+                run.plan.skipped + 1, planned->error, run.plan.injected);
     }
-    dprintf(STDERR_FILENO, ": \"%s%s\"\n", report.message, tl_context_error(frail));
+    dprintf(STDERR_FILENO, ": \"%s%s\"\n", report.message, tl_context_error(faulty_ctx));
 }
 
 static size_t count_all_files(void) {
@@ -81,8 +81,8 @@ static size_t count_all_files(void) {
 }
 
 static void open_run(void) {
-    const way *how = script.way;
-    run.plan = (injection){run.plan.fault, run.plan.spared, .like_nfs = how->awkward};
+    const variant *how = script.variant;
+    run.plan = (injection){run.plan.fault, run.plan.skipped, .like_nfs = how->awkward};
     run.calls = 0;
     run.may_leave_files = false;
     run.at_start = current_holdings();
@@ -96,19 +96,19 @@ static void open_run(void) {
     CHECK(tl_context_create(owner,
                             OPTIONS(tl_context_options, .threads = how->threads,
                                     .flags = how->context_flags | TL_CONTEXT_SEEDED),
-                            NULL, &frail) == TL_OK);
+                            NULL, &faulty_ctx) == TL_OK);
     tl_runtime_destroy(owner);
-    frail->grain = (tl_grain){.cycles = 1e-3};
+    faulty_ctx->grain = (tl_grain){.cycles = 1e-3};
     start_watching(how->floats, how->awkward, how->awkward && script.stage != MEASURING);
 }
 
-/* A fault ends with the call that it struck. */
+/* A fault lasts only until the end of the call that it was injected into. */
 static void disarm(bool can_fail) {
     arm(NULL);
-    if (run.plan.struck > 0 && !run.plan.over) {
+    if (run.plan.injected > 0 && !run.plan.over) {
         run.plan.over = true;
         run.may_leave_files = !can_fail || strcmp(run.plan.fault->call, "unlink") == 0;
-        complain_unless(run.plan.struck <= MOST_RETRIES, "kept on trying");
+        complain_unless(run.plan.injected <= MOST_RETRIES, "kept on trying");
     }
 }
 
@@ -127,8 +127,8 @@ static void close_run(void) {
     call.function = "the script";
     arm(&run.plan);
     destroy_all_watched();
-    tl_context_destroy(frail);
-    frail = NULL;
+    tl_context_destroy(faulty_ctx);
+    faulty_ctx = NULL;
     disarm(false);
     drop_kept();
     holdings now = current_holdings();
@@ -144,30 +144,30 @@ static void close_run(void) {
 static void finish_run(void) {
     close_run();
     if (script.stage == RECORDING) {
-        memcpy(script.record->chances, run.plan.chances, sizeof run.plan.chances);
+        memcpy(script.record->call_counts, run.plan.call_counts, sizeof run.plan.call_counts);
     }
-    complain_unless(script.stage != STRIKING || run.plan.struck > 0, "never met its fault");
+    complain_unless(script.stage != INJECTING || run.plan.injected > 0, "never met its fault");
 }
 
-/* Moves on to the next stage, point, fault or way. Gives false after the last. */
+/* Moves on to the next stage, point, fault or variant. Gives false after the last. */
 static bool advance(void) {
     if (script.stage < RECORDING) {
         script.stage++;
         return true;
     }
     bool first = script.stage == RECORDING;
-    script.stage = STRIKING;
-    run.plan.spared = first ? 0 : run.plan.spared + 1;
+    script.stage = INJECTING;
+    run.plan.skipped = first ? 0 : run.plan.skipped + 1;
     for (size_t row = first ? 0 : (size_t)(run.plan.fault - faults); row < fault_count; row++) {
-        if (run.plan.spared < script.record->chances[row]) {
+        if (run.plan.skipped < script.record->call_counts[row]) {
             run.plan.fault = &faults[row];
             return true;
         }
-        run.plan.spared = 0;
+        run.plan.skipped = 0;
     }
     run.plan.fault = NULL;
     script.stage = MEASURING;
-    return ++script.way < ways + COUNT_OF(ways);
+    return ++script.variant < variants + COUNT_OF(variants);
 }
 
 void begin_script(const char *file, int line, bool forked) {
@@ -178,7 +178,7 @@ void begin_script(const char *file, int line, bool forked) {
     script.file = file;
     script.line = line;
     script.forked = forked;
-    script.way = ways;
+    script.variant = variants;
     script.stage = NOT_BEGUN;
 }
 
@@ -193,7 +193,7 @@ bool next_run(void) {
         open_run();
         pid_t child = script.forked ? fork() : 0;
         if (child == 0) {
-            run.at_start.threads += script.forked ? script.way->threads - 1 : 0;
+            run.at_start.threads += script.forked ? script.variant->threads - 1 : 0;
             return true;
         }
         call.function = "the child";
@@ -209,7 +209,7 @@ void begin_call(const char *function) {
     report = (tl_error){0};
     if (!run.plan.over) {
         call.holdings = current_holdings();
-        call.live = live_counts(tl_context_runtime(frail));
+        call.live = live_counts(tl_context_runtime(faulty_ctx));
         call.files = count_all_files();
     }
     note_before_call();
@@ -221,21 +221,21 @@ static void judge_failure(tl_status status) {
     const fault *planned = run.plan.fault;
     bool reported = report.status != TL_OK;
     complain_unless(status == planned->status, tl_status_name(status));
-    complain_unless(strstr(reported ? report.message : tl_context_error(frail), ": ") != NULL,
+    complain_unless(strstr(reported ? report.message : tl_context_error(faulty_ctx), ": ") != NULL,
                     "gave no message");
-    int os_error = reported ? report.os_error : tl_context_os_error(frail);
+    int os_error = reported ? report.os_error : tl_context_os_error(faulty_ctx);
     complain_unless(os_error == planned->error || (os_error == 0 && run.plan.allocator_refused),
                     "gave another errno");
     holdings now = current_holdings();
-    tl_live_counts live = live_counts(tl_context_runtime(frail));
+    tl_live_counts live = live_counts(tl_context_runtime(faulty_ctx));
     complain_unless(now.threads == call.holdings.threads, "kept a thread");
-    /* On NFS a handle's token is a descriptor, which stays until the handle goes. */
+    /* On NFS a handle keeps a descriptor open for its liveness lock. */
     int64_t kept = now.descriptors - call.holdings.descriptors;
     complain_unless(kept == 0 || (kept == 1 && run.plan.like_nfs), "kept a descriptor");
     complain_unless(live.contexts == call.live.contexts && live.tensors == call.live.tensors &&
                         live.objects == call.live.objects,
                     "kept or destroyed a handle");
-    /* Where unlink fails, the drafts that try a file system out wait for a sweep. */
+    /* Where unlink fails, the temporary files that probe a file system stay until a sweep. */
     complain_unless(count_all_files() <= call.files || (run.may_leave_files && run.plan.like_nfs),
                     "left a file");
     const char *change = note_failure();
@@ -244,20 +244,20 @@ static void judge_failure(tl_status status) {
 
 bool end_call(tl_status status) {
     complain_unless(stack_used() <= MOST_STACK, "took too much stack");
-    bool met_the_fault = run.plan.struck > 0 && !run.plan.over;
+    bool met_the_fault = run.plan.injected > 0 && !run.plan.over;
     disarm(true);
     if (status != TL_OK) {
         script.record->last_complaint = met_the_fault ? script.record->last_complaint : NULL;
-        complain_unless(met_the_fault, "failed with no fault in its way");
+        complain_unless(met_the_fault, "failed with no fault injected");
         CHECK(met_the_fault);
         judge_failure(status);
         return false;
     }
     CHECK(run.calls < MOST_CALLS);
     uint64_t digest = note_success(), *recorded = &script.record->digests[run.calls++];
-    *recorded = script.stage == STRIKING ? *recorded : digest;
+    *recorded = script.stage == INJECTING ? *recorded : digest;
     complain_unless(digest == *recorded, "came out otherwise than with no fault");
-    complain_unless(tl_context_error(frail)[0] == '\0', "succeeded and left a message");
+    complain_unless(tl_context_error(faulty_ctx)[0] == '\0', "succeeded and left a message");
     return true;
 }
 

@@ -1,9 +1,9 @@
 /* Scripts of public calls, which are run once for each point at which they can be made to fail.
  *
  * A script first runs with no fault. In each later run, one of its calls meets one fault. If that
- * call fails, it must do so cleanly, and is made again. Either way, every call must then come out
- * as it did the first time, and nothing may be left at the end. All this is done in each of a few
- * ways, which differ in dtype, strides, destinations, threads, kernels and file system. */
+ * call fails, it must do so cleanly, and is made again. In both cases, every call must then come
+ * out as it did the first time, and nothing may be left at the end. All this is done in each of a
+ * few variants, which differ in dtype, strides, destinations, threads, kernels and file system. */
 #ifndef TESTS_FAULTS_SCRIPT_H
 #define TESTS_FAULTS_SCRIPT_H
 
@@ -12,17 +12,18 @@
 
 /* The context of a run, on a new runtime whose allocator can fail. It has the fixture's segments.
  */
-extern tl_context *frail;
+extern tl_context *faulty_ctx;
 
 /* The `error` for a call that has no context. */
 extern tl_error report;
 
-/* The block that follows is the script. A forked one runs in a child that inherited `frail`. */
+/* The block that follows is the script. A forked one runs in a child that inherited `faulty_ctx`.
+ */
 #define SCRIPT for (begin_script(__FILE__, __LINE__, false); next_run();)
 #define FORKED_SCRIPT for (begin_script(__FILE__, __LINE__, true); next_run();)
 
-/* A call that faults can strike. CALL passes `frail` first. */
-#define CALL(function, ...) TRY(function, frail, __VA_ARGS__)
+/* A call that faults are injected into. CALL passes `faulty_ctx` first. */
+#define CALL(function, ...) TRY(function, faulty_ctx, __VA_ARGS__)
 #define TRY(function, ...)     \
     do {                       \
         begin_call(#function); \
@@ -35,7 +36,7 @@ extern tl_error report;
     }                      \
     (void)0
 
-/* Destroys a handle that came through OUT. Faults strike there too. */
+/* Destroys a handle that came through OUT. Faults are injected there too. */
 #define DROP(handle) drop_handle(handle)
 
 void begin_script(const char *file, int line, bool forked);

@@ -109,7 +109,7 @@ SHM_TEST(faults, boards) {
     tl_bundle_destroy(second);
 }
 
-/* A fault in here would be the sample's own, so it uses the fixture's context. */
+/* A fault in here would fail the callback and not the library, so it uses the fixture's context. */
 static tl_status load_soundly(void *user, tl_context *context, uint64_t epoch, int64_t index,
                               tl_slot *sample, tl_error *error) {
     (void)context;
@@ -154,7 +154,8 @@ SHM_TEST(faults, housekeeping) {
     char name[] = "stale";
     SCRIPT {
         tl_listing *swept;
-        tl_tensor *live = new_counters(ctx, "live", 1); /* first, as a first creation sweeps */
+        tl_tensor *live = new_counters(
+            ctx, "live", 1); /* first, because a runtime sweeps when it first creates a segment */
         CHECK(run_child(leave_a_stale_segment, name) == 0);
         CALL(tl_shared_list, TL_ALL_NAMESPACES, NEW(tl_listing));
         CALL(tl_shared_inspect, name, NEW(tl_listing));

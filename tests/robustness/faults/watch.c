@@ -1,4 +1,5 @@
-/* Making a script's arguments, and taking digests of them through the fixture's sound context. */
+/* Making a script's arguments, and taking digests of them through the fixture's context, which has
+ * no faults. */
 #include "robustness/faults/inject.h"
 #include "shm/channel/worker.h"
 

@@ -5,7 +5,7 @@
 
 #include "support/scratch_shm.h"
 
-/* A tensor of floats in [0, 1), or of integers that are 0 or 1. `X` has the way's own dtype. */
+/* A tensor of floats in [0, 1), or of integers that are 0 or 1. `X` has the variant's dtype. */
 #define T(dtype, ...) watch_tensor(dtype, SHAPE(__VA_ARGS__))
 #define X(...) T(0, __VA_ARGS__)
 
@@ -17,7 +17,7 @@
 /* The same for a handle that the script must destroy, and whose contents may differ. */
 #define UNREAD(variable) (watch_out(KIND_unread, &(variable)), &(variable))
 
-/* A `result` parameter: NULL or a destination, as the way has it. */
+/* A `result` parameter: NULL or a destination, depending on the variant. */
 #define Y watch_result()
 
 /* A pointer to a number, or to a struct whose `size` is set. */

@@ -36,9 +36,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         start += bytes + (start + bytes < size);
     }
 
-    tl_context *ctx = open_plain_lane();
+    tl_context *ctx = open_plain_context();
     uint32_t quota = tl_os_cpu_quota(path_of("").text);
     REQUIRE(has_own_quota ? quota != 0 : quota == 3 || quota == 7 || quota == UINT32_MAX);
-    close_lane(ctx);
+    close_context(ctx);
     return 0;
 }

@@ -1,4 +1,5 @@
-/* Loading a checkpoint both ways and saving it again, and framing a header. */
+/* Loading a checkpoint by reading and by mapping, saving it again, and building a file from a
+ * header. */
 #include "robustness/fuzz/checkpoint.h"
 
 #include <stdlib.h>
@@ -25,7 +26,7 @@ static void round_trip(tl_context *ctx, const tl_bundle *bundle, uint64_t digest
 tl_bundle *load_both_ways(tl_context *ctx, const char *read_name, const char *mapped_name) {
     tl_bundle *read, *mapped;
     tl_status status = load(ctx, read_name, 0, &read);
-    REQUIRE(status != TL_ERR_MEMORY); /* a small file is never believed to be a large one */
+    REQUIRE(status != TL_ERR_MEMORY); /* a small file must never cause a large allocation */
     REQUIRE(load(ctx, mapped_name, TL_LOAD_MAP, &mapped) == status);
     if (status == TL_OK) {
         uint64_t digest = digest_bundle(ctx, read);

@@ -4,7 +4,7 @@
 
 #include "robustness/fuzz/fuzz.h"
 
-/* Loads `read_name` by reading and `mapped_name` by mapping, which must come to the same. What
+/* Loads `read_name` by reading and `mapped_name` by mapping, which must give the same result. What
  * loads must come back the same from a saved file. Gives the bundle, or NULL if it was refused. */
 tl_bundle *load_both_ways(tl_context *ctx, const char *read_name, const char *mapped_name);
 

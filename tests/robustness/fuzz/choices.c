@@ -1,4 +1,4 @@
-/* Choices from an input's bytes, and buffers with nothing to spare. */
+/* Choices from an input's bytes, and buffers of an exact size. */
 #include "robustness/fuzz/choices.h"
 
 #include <float.h>
@@ -47,10 +47,10 @@ int64_t choose_extreme(void) {
     return (int64_t)(choice < 64 ? value : -value);
 }
 
-int64_t mostly(int64_t usual) {
+int64_t mostly(int64_t typical) {
     unsigned choice = choose(256);
-    return choice < 248   ? usual
-           : choice < 250 ? (int64_t)((uint64_t)usual + (choice % 2 != 0 ? 1 : -1))
+    return choice < 248   ? typical
+           : choice < 250 ? (int64_t)((uint64_t)typical + (choice % 2 != 0 ? 1 : -1))
                           : choose_extreme();
 }
 
@@ -62,16 +62,16 @@ int64_t mostly_between(int64_t least, int64_t most) {
                            : choose_extreme();
 }
 
-double choose_real(double usual) {
+double choose_real(double typical) {
     static const double others[] = {0,     -0.0,     1,         -1,      0.5,      2,       255.5,
                                     NAN,   INFINITY, -INFINITY, DBL_MAX, -DBL_MAX, FLT_MAX, 5e-324,
                                     1e-40, 65520,    0x1p31,    0x1p63,  -0x1p63,  1e-9,    1e39};
     unsigned choice = choose(256);
     if (choice == 255) {
         uint64_t bits = choose_raw(sizeof bits);
-        memcpy(&usual, &bits, sizeof usual);
+        memcpy(&typical, &bits, sizeof typical);
     }
-    return choice < 192 || choice == 255 ? usual : others[choice % COUNT_OF(others)];
+    return choice < 192 || choice == 255 ? typical : others[choice % COUNT_OF(others)];
 }
 
 static void **buffers;
@@ -83,7 +83,7 @@ void *buffer_of(size_t bytes) {
         buffers = reallocarray(buffers, buffer_capacity, sizeof *buffers);
         REQUIRE(buffers != NULL);
     }
-    /* AddressSanitizer gives a block of no bytes one that can be touched. */
+    /* AddressSanitizer rounds malloc(0) up to one accessible byte. */
     char *block = calloc(bytes != 0 ? bytes : 16, 1);
     REQUIRE(block != NULL);
     buffers[buffer_count++] = block;

@@ -8,7 +8,8 @@
 void start_choices(const uint8_t *data, size_t size);
 bool choices_left(void);
 
-/* Gives the place of the next choice, and goes to `place` unless that is NULL. */
+/* Returns the position of the next choice in the input, and seeks to `place` unless that is NULL.
+ */
 const uint8_t *move_choices(const uint8_t *place);
 
 /* A number below `bound`, which is from 1 to 256. */
@@ -25,14 +26,14 @@ uint64_t choose_raw(size_t bytes);
 /* A number at or next to a limit of some type, of either sign. */
 int64_t choose_extreme(void);
 
-/* `usual`, or rarely an extreme or a neighbour. */
-int64_t mostly(int64_t usual);
+/* `typical`, or rarely an extreme or a neighbour. */
+int64_t mostly(int64_t typical);
 
 /* Mostly from `least` to `most`, which are less than 256 apart. */
 int64_t mostly_between(int64_t least, int64_t most);
 
-/* Mostly `usual`, or else any number, finite or not. */
-double choose_real(double usual);
+/* Mostly `typical`, or else any number, finite or not. */
+double choose_real(double typical);
 
 /* Memory of exactly this size, and a copy in such memory. They last until `free_buffers`. */
 void *buffer_of(size_t bytes);

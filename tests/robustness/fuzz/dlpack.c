@@ -134,7 +134,7 @@ static void check_description(const offer *given, const tl_tensor *x) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     start_choices(data, size);
-    tl_context *ctx = open_lane((lane_options){.isa = choose(5), .memory_limit = 16 << 20});
+    tl_context *ctx = open_context((context_settings){.isa = choose(5), .memory_limit = 16 << 20});
     offer given = {0};
     choose_offer(&given);
     tl_tensor *x = UNSET;
@@ -150,7 +150,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     REQUIRE(given.deletions == 0);
     tl_tensor_destroy(x);
     REQUIRE(given.deletions == (status == TL_OK ? given.deletions_due : 0));
-    close_lane(ctx);
+    close_context(ctx);
     free_buffers();
     return 0;
 }

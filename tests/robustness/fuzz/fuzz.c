@@ -1,4 +1,4 @@
-/* The process's folder, lanes, and the checks that follow every call. */
+/* The process's folder, contexts, and the checks that follow every call. */
 #include "robustness/fuzz/fuzz.h"
 
 #include "core/context.h"
@@ -31,8 +31,8 @@ static void give_up(int signal_number) {
     abort();
 }
 
-/* libFuzzer's own limits go by the clock on the wall, which says little on a busy machine. SIGUSR1
- * has it finish in good order. */
+/* libFuzzer's limits use wall-clock time, which means little on a busy machine, so these use CPU
+ * time. SIGUSR1 makes it exit cleanly. */
 int LLVMFuzzerInitialize(int *count, char ***arguments) {
     (void)count, (void)arguments;
     REQUIRE(signal(SIGVTALRM, give_up) != SIG_ERR);
@@ -97,7 +97,7 @@ static void deallocate(void *user, void *memory, size_t size, size_t alignment) 
     free(memory);
 }
 
-/* Of the first 64. Polling says of each whether it is open. */
+/* Counts among the first 64 descriptors. poll reports POLLNVAL for a closed one. */
 static int closed_descriptors(void) {
     struct pollfd all[64];
     for (int descriptor = 0; descriptor < 64; descriptor++) {
@@ -113,7 +113,7 @@ static int closed_descriptors(void) {
 
 static int closed_before;
 
-tl_context *open_lane(lane_options options) {
+tl_context *open_context(context_settings options) {
     REQUIRE(setitimer(ITIMER_VIRTUAL, &(struct itimerval){.it_value.tv_sec = 20}, NULL) == 0);
     junk = options.junk;
     path directory = path_of("");
@@ -136,11 +136,11 @@ tl_context *open_lane(lane_options options) {
     return ctx;
 }
 
-tl_context *open_plain_lane(void) {
-    return open_lane((lane_options){.isa = TL_ISA_PORTABLE, .memory_limit = 16 << 20});
+tl_context *open_plain_context(void) {
+    return open_context((context_settings){.isa = TL_ISA_PORTABLE, .memory_limit = 16 << 20});
 }
 
-void close_lane(tl_context *ctx) {
+void close_context(tl_context *ctx) {
     tl_runtime *runtime = tl_context_runtime(ctx);
     tl_context_destroy(ctx);
     tl_live_counts live = {.size = sizeof live};

@@ -27,24 +27,24 @@ void write_file(const char *name, const void *data, size_t bytes);
 /* Removes all files, but no folders, from the process's folder. */
 void remove_files(void);
 
-/* A seeded context on a runtime of its own, whose segments lie in the process's folder. It caches
- * nothing, so every block has its red zones. New blocks are filled with `junk`. The process aborts
- * if it then computes for 20 seconds without opening another. */
-typedef struct lane_options {
+/* A seeded context on a runtime of its own, whose segments are in the process's folder. It caches
+ * nothing, so every block has AddressSanitizer's red zones. New blocks are filled with `junk`. The
+ * process aborts if it then computes for 20 seconds without opening another. */
+typedef struct context_settings {
     tl_isa isa;
     uint32_t flags, threads;
     uint64_t memory_limit;
     uint8_t junk;
-} lane_options;
-tl_context *open_lane(lane_options options);
+} context_settings;
+tl_context *open_context(context_settings options);
 
-/* A lane with far more memory than any input has bytes. */
-tl_context *open_plain_lane(void);
+/* A context whose memory limit is far more than any input's size. */
+tl_context *open_plain_context(void);
 
 /* Destroys the context, and requires that no handle, byte or file descriptor is left. */
-void close_lane(tl_context *ctx);
+void close_context(tl_context *ctx);
 
-/* What an `out` holds before a call, so that one which is left alone shows. */
+/* What an `out` holds before a call, so that a call that does not write it is detected. */
 #define UNSET ((void *)&unset)
 extern char unset;
 
@@ -73,7 +73,7 @@ uint64_t digest_bytes(uint64_t digest, const void *data, size_t bytes);
 uint64_t digest_tensor(const tl_tensor *x);
 uint64_t digest_bundle(tl_context *ctx, const tl_bundle *bundle);
 
-/* As digest_tensor, but an element whose bits, less the sign, pass `cap` counts as `cap`. */
+/* As digest_tensor, but an element whose bits, without the sign, exceed `cap` counts as `cap`. */
 uint64_t digest_capped(const tl_tensor *x, uint64_t cap);
 
 /* The address of an element, by its logical, row-major index. */

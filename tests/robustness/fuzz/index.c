@@ -33,10 +33,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     write_file("model/model.safetensors.index.json", data, index_bytes);
     write_framed("model/x", data + rest, size - rest);
 
-    tl_context *ctx = open_plain_lane();
+    tl_context *ctx = open_plain_context();
     tl_bundle *bundle = load_both_ways(ctx, "model/model.safetensors.index.json", "model");
     REQUIRE(tl_bundle_metadata(bundle, "outside") == NULL || rest < size);
     tl_bundle_destroy(bundle);
-    close_lane(ctx);
+    close_context(ctx);
     return 0;
 }

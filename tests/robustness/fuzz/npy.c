@@ -24,7 +24,7 @@ static uint64_t load(tl_context *ctx, const char *name, uint64_t flags, tl_tenso
     tl_load_options options = {sizeof options, flags};
     *out = UNSET;
     tl_status status = checked_out(ctx, tl_npy_load(ctx, path_of(name).text, &options, out), out);
-    REQUIRE(status != TL_ERR_MEMORY); /* a small file is never believed to be a large one */
+    REQUIRE(status != TL_ERR_MEMORY); /* a small file must never cause a large allocation */
     REQUIRE(status != TL_OK || tl_tensor_is_read_only(*out) == (flags == TL_LOAD_MAP));
     return status == TL_OK ? digest_tensor(*out) : status;
 }
@@ -35,7 +35,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     } else {
         write_file("input", data, size);
     }
-    tl_context *ctx = open_plain_lane();
+    tl_context *ctx = open_plain_context();
     tl_tensor *read, *mapped, *again = NULL;
     uint64_t digest = load(ctx, "input", 0, &read);
     REQUIRE(load(ctx, "input", TL_LOAD_MAP, &mapped) == digest);
@@ -46,6 +46,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     tl_tensor_destroy(read);
     tl_tensor_destroy(mapped);
     tl_tensor_destroy(again);
-    close_lane(ctx);
+    close_context(ctx);
     return 0;
 }

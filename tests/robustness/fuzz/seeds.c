@@ -114,13 +114,13 @@ static void cgroup_seeds(tl_context *ctx) {
 int main(int count, char **arguments) {
     REQUIRE(count == 3);
     const char *target = arguments[1];
-    tl_context *ctx = open_plain_lane();
+    tl_context *ctx = open_plain_context();
     REQUIRE(chdir(arguments[2]) == 0);
     (strcmp(target, "safetensors") == 0 ? safetensors_seeds
      : strcmp(target, "index") == 0     ? index_seeds
      : strcmp(target, "npy") == 0       ? npy_seeds
      : strcmp(target, "cgroup") == 0    ? cgroup_seeds
                                         : choice_seeds)(ctx);
-    close_lane(ctx);
+    close_context(ctx);
     return 0;
 }

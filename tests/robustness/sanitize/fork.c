@@ -2,7 +2,8 @@
  * sanitizer holds locks that it does not take around a fork, such as those of its statistics and
  * its quarantine, and a child that inherits one held would hang.
  *
- * This file is not instrumented, so that its turns order nothing and can hide no race. */
+ * This file is not instrumented, so its locking adds no happens-before edge that could hide a race.
+ */
 #include <errno.h>
 #include <pthread.h>
 #include <sched.h>

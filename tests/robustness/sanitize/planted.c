@@ -1,5 +1,5 @@
 /* Tests with a fault each, which run.sh expects the sanitizers to find. Where it can be, the bad
- * access is the library's own, to show that the library is watched. */
+ * access is the library's own, to show that the library is instrumented. */
 #include "support/sharing.h"
 #include "support/support.h"
 
@@ -56,7 +56,7 @@ Test(planted, undefined_behaviour) {
     run_child(overflow_an_integer, NULL);
 }
 
-/* A product large enough for BLIS, into memory that is short of one element on that side. */
+/* A product large enough for BLIS, into memory that is one element too short on that side. */
 static void multiply_at_a_guard(guard_side side) {
     float *memory = memory_guarded_on(side, (384 * 144 - 1) * sizeof *memory);
     tl_tensor *y = RESULT(tl_tensor_borrow, TL_F32, SHAPE(384, 144),

@@ -1,6 +1,6 @@
 # `make sanitize` and `make coverage`: see docs/internals/checks.md. ONLY is a pattern for the tests' titles.
 # A recipe that starts with `+$(ASAN_MAKE)` makes targets in $(ASAN), where AddressSanitizer and
-# UndefinedBehaviorSanitizer watch, lines are counted and libFuzzer can steer.
+# UndefinedBehaviorSanitizer are on, with line coverage and the instrumentation that guides libFuzzer.
 ASAN := $(BUILD)/asan
 ASAN_MAKE = $(MAKE) -j$(JOBS) BUILD=$(ASAN) SANITIZER=address TENLANE_BLIS=require
 TSAN := $(BUILD)/tsan

@@ -1,6 +1,6 @@
-/* A stand-in for the few macros of Criterion that the suites use. Criterion runs each test by
- * executing its own program again, which leaves an emulator, and its runner does not start under
- * ThreadSanitizer. runner.c has the rest. */
+/* A minimal replacement for the few macros of Criterion that the suites use. Criterion runs each
+ * test by executing its own program again, which leaves an emulator, and its runner does not start
+ * under ThreadSanitizer. runner.c has the rest. */
 #ifndef TESTS_STANDIN_CRITERION_H
 #define TESTS_STANDIN_CRITERION_H
 

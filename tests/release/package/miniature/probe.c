@@ -1,4 +1,4 @@
-/* Stands for every source of the library in builds.sh. Each function compiles to other code under
+/* Replaces every source of the library in builds.sh. Each function compiles to other code under
  * some flag that must not reach the library, or without one that the kernels need. */
 #include <math.h>
 #include <stddef.h>

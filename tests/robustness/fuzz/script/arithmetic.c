@@ -1,13 +1,13 @@
 /* Calls that compute: elementwise, reductions, norms, products, random numbers and optimisers. */
 #include "robustness/fuzz/script/operands.h"
 
-static tl_dtype usual_dtype(void) {
+static tl_dtype any_or_float_dtype(void) {
     return choose(2) ? any_dtype() : float_dtype();
 }
 
 static void unary(void) {
-    allow_vast();
-    tl_tensor *x = leading(usual_dtype(), 0, TL_MAX_RANK, &(form){0});
+    allow_huge();
+    tl_tensor *x = leading(any_or_float_dtype(), 0, TL_MAX_RANK, &(form){0});
     tl_unary_op op = (tl_unary_op)mostly_between(TL_UNARY_NEGATE, TL_UNARY_NOT + 1);
     step(op == TL_UNARY_NOT + 1 ? tl_leaky_relu(ctx, x, choose_real(0.1), result())
                                 : tl_unary(ctx, op, x, result()));
@@ -15,14 +15,14 @@ static void unary(void) {
 
 static void binary(void) {
     form f;
-    tl_tensor *x = leading(usual_dtype(), 0, TL_MAX_RANK, &f), *y = operand(narrowed(f));
+    tl_tensor *x = leading(any_or_float_dtype(), 0, TL_MAX_RANK, &f), *y = operand(narrowed(f));
     tl_binary_op op = (tl_binary_op)mostly_between(TL_BINARY_ADD, TL_BINARY_XOR);
     step(choose(2) ? tl_binary(ctx, op, y, x, result()) : tl_binary(ctx, op, x, y, result()));
 }
 
 static void ternary(void) {
-    allow_vast();
-    form f = choose_form(usual_dtype(), 0, TL_MAX_RANK);
+    allow_huge();
+    form f = choose_form(any_or_float_dtype(), 0, TL_MAX_RANK);
     tl_tensor *x = operand(narrowed(f));
     step(choose(2) ? tl_clamp(ctx, x, optional(narrowed(f)), optional(narrowed(f)), result())
                    : tl_where(ctx, operand(narrowed(retyped(f, TL_BOOL))), x, operand(narrowed(f)),
@@ -31,7 +31,7 @@ static void ternary(void) {
 
 static void allclose(void) {
     form f;
-    tl_tensor *x = leading(usual_dtype(), 0, TL_MAX_RANK, &f);
+    tl_tensor *x = leading(any_or_float_dtype(), 0, TL_MAX_RANK, &f);
     tl_closeness *report = TO_FILL(tl_closeness);
     if (step(tl_allclose(ctx, x, operand(narrowed(f)), choose_real(0.5), choose_real(0.5),
                          choose(2), report))) {
@@ -41,7 +41,7 @@ static void allclose(void) {
 
 static void reduce(void) {
     form f;
-    tl_tensor *x = leading(usual_dtype(), 0, TL_MAX_RANK, &f);
+    tl_tensor *x = leading(any_or_float_dtype(), 0, TL_MAX_RANK, &f);
     tl_reduce_op op = (tl_reduce_op)mostly_between(TL_REDUCE_SUM, TL_REDUCE_LOG_SUM_EXP);
     axes over = choose_axes(f, choose(f.rank + 1));
     step(choose(4) == 3 ? tl_reduce_all(ctx, op, x, result())
@@ -57,10 +57,10 @@ static void variance(void) {
 }
 
 static void along_an_axis(void) {
-    allow_vast();
+    allow_huge();
     form f;
     unsigned kind = choose(4);
-    tl_tensor *x = leading(kind == 0 ? usual_dtype() : float_dtype(), 0, TL_MAX_RANK, &f);
+    tl_tensor *x = leading(kind == 0 ? any_or_float_dtype() : float_dtype(), 0, TL_MAX_RANK, &f);
     int32_t axis = any_axis(f);
     step(kind == 0   ? tl_cumulative_sum(ctx, x, axis, result())
          : kind == 1 ? tl_softmax(ctx, x, axis, result())
@@ -69,7 +69,7 @@ static void along_an_axis(void) {
 }
 
 static void trailing_norm(void) {
-    allow_vast();
+    allow_huge();
     form f;
     tl_tensor *x = leading(float_dtype(), 1, TL_MAX_RANK, &f);
     form last = {f.dtype, f.rank - choose_axis(f), {0}};
@@ -84,7 +84,7 @@ static void trailing_norm(void) {
 }
 
 static void channel_norm(void) {
-    allow_vast();
+    allow_huge();
     form f;
     tl_tensor *x = leading(float_dtype(), 2, TL_MAX_RANK, &f);
     form channels = FORM(f.dtype, f.shape[1]);
@@ -107,7 +107,7 @@ static form matrices(form f, int64_t rows, int64_t columns) {
 static void product(void) {
     allow_other_rounding();
     bool scaled = choose(2);
-    form batch = choose_form(scaled ? float_dtype() : usual_dtype(), 0, choose(2) ? 0 : 3);
+    form batch = choose_form(scaled ? float_dtype() : any_or_float_dtype(), 0, choose(2) ? 0 : 3);
     int64_t m = choose_size(), k = choose_size(), n = choose_size();
     tl_tensor *a = operand(choose(8) == 7 ? FORM(batch.dtype, k) : matrices(narrowed(batch), m, k));
     tl_tensor *b = operand(choose(8) == 7 ? FORM(batch.dtype, k) : matrices(narrowed(batch), k, n));
@@ -116,7 +116,7 @@ static void product(void) {
                 : tl_matmul(ctx, a, b, result()));
 }
 
-/* The sizes that the other methods need: few columns, packing, and BLIS. */
+/* Sizes that reach the other GEMM paths: small n, packing, and BLIS. */
 static void large_product(void) {
     allow_other_rounding();
     tl_dtype dtype = float_dtype();
@@ -147,7 +147,7 @@ static void random_integers(void) {
 }
 
 static void categorical(void) {
-    REQUIRE_OK(lane, tl_context_seed(lane, choose(256), (uint64_t)mostly(0)));
+    REQUIRE_OK(valid_ctx, tl_context_seed(valid_ctx, choose(256), (uint64_t)mostly(0)));
     tl_tensor *logits = leading(float_dtype(), 1, TL_MAX_RANK, &(form){0});
     step(tl_random_categorical(ctx, logits, choose_real(0.7),
                                SIZED(tl_categorical_options, .top_k = mostly_between(0, 7),

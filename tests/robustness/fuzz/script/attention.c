@@ -1,4 +1,4 @@
-/* Calls for attention and rotary embedding. */
+/* Calls for attention and rotary position embedding (RoPE). */
 #include "robustness/fuzz/script/operands.h"
 
 static form with_heads(form batch, int64_t heads, int64_t rows, int64_t columns) {
@@ -44,7 +44,7 @@ static void attention_cached(void) {
 }
 
 static void rotary(void) {
-    allow_vast();
+    allow_huge();
     form f;
     tl_tensor *x = leading(float_dtype(), 2, TL_MAX_RANK, &f);
     int64_t pairs = f.rank != 0 ? f.shape[f.rank - 1] / (2 + choose(2)) : 1;

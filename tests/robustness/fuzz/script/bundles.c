@@ -17,7 +17,7 @@ tl_bundle *new_bundle(void) {
 }
 
 void read_bundle(const tl_bundle *bundle) {
-    record(digest_bundle(lane, bundle));
+    record(digest_bundle(valid_ctx, bundle));
     const char *name = text_like(CHOOSE_FROM(names));
     record(tl_bundle_contains(bundle, name) + 2 * (tl_bundle_metadata(bundle, name) != NULL));
     size_t past = tl_bundle_count(bundle) + tl_bundle_metadata_count(bundle);
@@ -31,7 +31,7 @@ static void build(void) {
     tl_bundle_destroy(bundle);
 }
 
-/* Every path lies in the process's folder. */
+/* Every path is in the process's folder. */
 static const char *any_path(void) {
     static const char *const others[] = {"", "missing/file", "file/", "model.safetensors",
                                          "\x1b\xff"};
@@ -55,7 +55,8 @@ static void safetensors(void) {
     if (step(
             tl_bundle_load(ctx, elsewhere ? any_path() : where, load_options(), out_to(&loaded))) &&
         saved && !elsewhere) {
-        uint64_t before = digest_bundle(lane, bundle), after = digest_bundle(lane, loaded);
+        uint64_t before = digest_bundle(valid_ctx, bundle),
+                 after = digest_bundle(valid_ctx, loaded);
         REQUIRE(before == after || before == 0 || after == 0);
     }
     read_bundle(loaded);

@@ -14,7 +14,8 @@
 
 enum { MOST_BYTES = 1 << 20 };
 
-/* Each stands for a live process that holds a copied segment, and has its first token. */
+/* Each simulates a live process that has a copied segment open, and holds its first participant's
+ * lock. */
 static int bystanders[64];
 static size_t bystander_count;
 
@@ -35,7 +36,7 @@ static uint64_t any_word(uint64_t before) {
     }
 }
 
-/* Mostly near the start of a part, since rosters and notes are long and all alike. */
+/* Mostly near the start of a part, since the tables in it are long and repetitive. */
 static size_t any_offset(const tl_header *header, tl_segment_kind kind) {
     size_t text = sizeof *header + header->field_count * sizeof(tl_stored_field);
     size_t control = (text + header->text_bytes + 63) / 64 * 64;
@@ -137,8 +138,8 @@ static void damage_then_open(void) {
     if (choose(2)) {
         keep_house(which);
     }
-    /* A damaged header mostly needs another size, which the refusal names. */
-    const char *need = reopen(which) ? NULL : strstr(tl_context_error(lane), "should have ");
+    /* A damaged header mostly needs another size, which the error message gives. */
+    const char *need = reopen(which) ? NULL : strstr(tl_context_error(valid_ctx), "should have ");
     long long bytes = need != NULL ? strtoll(need + strlen("should have "), NULL, 10) : 0;
     if (bytes > 0 && bytes <= MOST_BYTES) {
         REQUIRE(ftruncate(file, bytes) == 0);

@@ -127,7 +127,7 @@ tl_tensor *new_tensor(form f, unsigned style, int64_t bound) {
     }
     tl_tensor *x;
     tl_borrow_options options = {.size = sizeof options, .strides = strides};
-    tl_status status = tl_tensor_borrow(lane, f.dtype, f.shape, f.rank, first, &options, &x);
+    tl_status status = tl_tensor_borrow(valid_ctx, f.dtype, f.shape, f.rank, first, &options, &x);
     note_status(status);
     return x;
 }

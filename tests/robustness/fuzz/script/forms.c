@@ -28,8 +28,8 @@ int64_t choose_size(void) {
 
 form choose_form(tl_dtype dtype, size_t least_rank, size_t most_rank) {
     enum { USUAL_ELEMENTS = 1 << 13 };
-    size_t usual_most = most_rank > least_rank + 3 && choose(4) != 3 ? least_rank + 3 : most_rank;
-    form f = {dtype, least_rank + choose(usual_most - least_rank + 1), {0}};
+    size_t common_most = most_rank > least_rank + 3 && choose(4) != 3 ? least_rank + 3 : most_rank;
+    form f = {dtype, least_rank + choose(common_most - least_rank + 1), {0}};
     int64_t room = USUAL_ELEMENTS;
     for (size_t axis = f.rank; axis-- > 0;) {
         int64_t size = choose_size();

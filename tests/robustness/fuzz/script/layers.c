@@ -102,7 +102,7 @@ static void convolve(tl_conv_options options, int64_t inputs, int64_t outputs, f
     }
     tl_tensor *x = operand(f), *plain = NULL;
     if (choose(4) == 3) {
-        note_status(tl_conv_forward(lane, layer, x, NULL, &plain));
+        note_status(tl_conv_forward(valid_ctx, layer, x, NULL, &plain));
     }
     step(tl_conv_forward(ctx, layer, x, residual_for(plain), result()));
     tl_conv_destroy(layer);
@@ -143,12 +143,12 @@ static tl_rnn *rnn_by_name(const tl_tensor *const *weights, size_t count, size_t
                            const tl_rnn_options *options) {
     static const char *const roles[] = {"weight_ih", "weight_hh", "bias_ih", "bias_hh"};
     tl_bundle *bundle;
-    note_status(tl_bundle_create(lane, &bundle));
+    note_status(tl_bundle_create(valid_ctx, &bundle));
     for (size_t index = 0; index < count; index++) {
         char name[64];
         snprintf(name, sizeof name, "rnn.%s_l%zu%s", roles[index % 4], index / 4 / directions,
                  index / 4 % directions ? "_reverse" : "");
-        note_status(tl_bundle_add(lane, bundle, name, weights[index]));
+        note_status(tl_bundle_add(valid_ctx, bundle, name, weights[index]));
     }
     tl_rnn *layer;
     step(

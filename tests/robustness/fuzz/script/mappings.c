@@ -1,5 +1,5 @@
-/* Fences for mapped segments, whose ends AddressSanitizer does not know. The rest of the last page
- * is poisoned, and a gigabyte that cannot be touched follows it. */
+/* Guard regions for mapped segments, whose ends AddressSanitizer does not know. The rest of the
+ * last page is poisoned, and a gigabyte that cannot be touched follows it. */
 #include "os/shared_file.h"
 #include "robustness/fuzz/fuzz.h"
 

@@ -2,7 +2,7 @@
 #include "robustness/fuzz/script/operands.h"
 
 static void join(void) {
-    allow_vast();
+    allow_huge();
     form f = choose_form(any_dtype(), 0, TL_MAX_RANK);
     const tl_tensor *parts[20];
     size_t count = rarely() ? choose(COUNT_OF(parts) + 1) : 1 + choose(3), axis = choose_axis(f);
@@ -16,7 +16,7 @@ static void join(void) {
 }
 
 static void split(void) {
-    allow_vast();
+    allow_huge();
     form f;
     tl_tensor *x = leading(any_dtype(), 1, TL_MAX_RANK, &f);
     size_t axis = choose_axis(f), count = choose(5);
@@ -40,7 +40,7 @@ static void split(void) {
 }
 
 static void flip(void) {
-    allow_vast();
+    allow_huge();
     form f;
     tl_tensor *x = leading(any_dtype(), 0, TL_MAX_RANK, &f);
     axes reversed = choose_axes(f, choose(f.rank + 1));
@@ -48,7 +48,7 @@ static void flip(void) {
 }
 
 static void pad(void) {
-    allow_vast();
+    allow_huge();
     form f;
     tl_tensor *x = leading(any_dtype(), 0, TL_MAX_RANK, &f);
     int64_t padding[2 * TL_MAX_RANK + 3];
@@ -62,7 +62,7 @@ static void pad(void) {
 }
 
 static void triangle(void) {
-    allow_vast();
+    allow_huge();
     tl_tensor *x = leading(any_dtype(), 2, TL_MAX_RANK, &(form){0});
     step((choose(2) ? tl_lower_triangle : tl_upper_triangle)(ctx, x, mostly_between(-7, 7),
                                                              result()));

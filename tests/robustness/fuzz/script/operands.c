@@ -13,7 +13,7 @@ static struct entry {
 
 /* Those from `checked_count` on are the coming step's. */
 static size_t operand_count, checked_count;
-static bool vast_allowed;
+static bool huge_allowed;
 
 static tl_tensor *kept[MOST_KEPT];
 static size_t kept_count;
@@ -27,8 +27,8 @@ static tl_tensor *watched(tl_tensor *x, bool owned) {
     return x;
 }
 
-void allow_vast(void) {
-    vast_allowed = true;
+void allow_huge(void) {
+    huge_allowed = true;
 }
 
 static tl_tensor *earlier(void) {
@@ -47,7 +47,7 @@ tl_tensor *operand_below(form f, int64_t bound) {
     }
     f = twisted(f);
     unsigned style = (unsigned)choose_raw(2);
-    tl_tensor *x = vast_allowed || has_few_elements(f) ? new_tensor(f, style, bound) : NULL;
+    tl_tensor *x = huge_allowed || has_few_elements(f) ? new_tensor(f, style, bound) : NULL;
     return watched(x, true);
 }
 
@@ -89,16 +89,16 @@ static bool has_form(const tl_tensor *x, form f) {
 static tl_tensor *overlapping(const struct entry *other, form f, int64_t count, bool shifted) {
     tl_tensor *x = other->tensor, *over = NULL;
     int64_t size = (int64_t)tl_dtype_size(f.dtype),
-            own = (int64_t)tl_dtype_size(tl_tensor_dtype(x));
+            element_bytes = (int64_t)tl_dtype_size(tl_tensor_dtype(x));
     if (!other->owned || other->written || !is_small(x) || !tl_tensor_is_contiguous(x) ||
-        size > own || (count + shifted) * size > tl_tensor_count(x) * own) {
+        size > element_bytes || (count + shifted) * size > tl_tensor_count(x) * element_bytes) {
         return NULL;
     }
     if (written(x), has_form(x, f)) {
         return x;
     }
     char *data = (char *)tl_tensor_data_mut(x) + shifted * size;
-    note_status(tl_tensor_borrow(lane, f.dtype, f.shape, f.rank, data, NULL, &over));
+    note_status(tl_tensor_borrow(valid_ctx, f.dtype, f.shape, f.rank, data, NULL, &over));
     return written(watched(over, true));
 }
 
@@ -130,7 +130,7 @@ void drop_operands(void) {
         tl_tensor_destroy(last->owned ? last->tensor : NULL);
     }
     checked_count = 0;
-    vast_allowed = false;
+    huge_allowed = false;
 }
 
 void keep(tl_tensor *x) {

@@ -1,10 +1,10 @@
-/* The tensors that a script's calls take. Each lies in memory of exactly its size. */
+/* The tensors that a script's calls take. Each is in a buffer of exactly its size.  */
 #ifndef TESTS_FUZZ_SCRIPT_OPERANDS_H
 #define TESTS_FUZZ_SCRIPT_OPERANDS_H
 
 #include "robustness/fuzz/script/script.h"
 
-/* Has room for more axes than a tensor may have. */
+/* A dtype and a shape. It has room for more axes than a tensor may have. */
 typedef struct form {
     tl_dtype dtype;
     size_t rank;
@@ -21,15 +21,15 @@ tl_dtype any_dtype(void);
 tl_dtype float_dtype(void);
 tl_dtype integer_dtype(void);
 
-/* Mostly small, or around a kernel's block size. Rarely zero or vast. */
+/* Mostly small, or around a kernel's block size. Rarely zero or huge. */
 int64_t choose_size(void);
 
 form choose_form(tl_dtype dtype, size_t least_rank, size_t most_rank);
 
-/* The form, or rarely one that is a little or very different, and maybe no tensor's. */
+/* The form, or rarely one that is a little or very different, and possibly invalid. */
 form twisted(form f);
 
-/* That of an f32 scalar for NULL. */
+/* A tensor's form, or that of an f32 scalar for NULL. */
 form form_of(const tl_tensor *x);
 
 /* A form that broadcasts to `f`. */
@@ -65,9 +65,9 @@ tl_tensor *operand_below(form f, int64_t bound);
 tl_tensor *leading(tl_dtype dtype, size_t least_rank, size_t most_rank, form *f);
 tl_tensor *any_tensor(void);
 
-/* Lets the call's operands be broadcast to a vast size. That is for a call that does no work for
+/* Lets the call's operands be broadcast to a huge size. That is for a call that does no work for
  * each element until it has allocated as many. */
-void allow_vast(void);
+void allow_huge(void);
 
 /* Says that the coming step may write `x`, and returns it. */
 tl_tensor *written(tl_tensor *x);
@@ -85,7 +85,7 @@ uint64_t digest_values(const tl_tensor *x);
 void check_operands(bool succeeded);
 void drop_operands(void);
 
-/* Takes over `x`, which may be NULL, for later calls. */
+/* Takes ownership of `x`, which may be NULL, for later calls. */
 void keep(tl_tensor *x);
 void drop_kept(void);
 

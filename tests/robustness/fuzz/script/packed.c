@@ -1,4 +1,4 @@
-/* A packed layer's way through a copy, a bundle or a segment. */
+/* Round trips of a packed layer through a copy, a bundle or a segment. */
 #include "robustness/fuzz/script/packed.h"
 
 #include <stdlib.h>
@@ -27,18 +27,18 @@ static tl_tensor *vector_of(const char *data, size_t data_bytes, int64_t bytes) 
     char *copy = (char *)buffer_of((size_t)bytes + shift) + shift;
     memcpy(copy, data, data_bytes < (size_t)bytes ? data_bytes : (size_t)bytes);
     tl_tensor *x;
-    note_status(tl_tensor_borrow(lane, TL_U8, &bytes, 1, copy, NULL, &x));
+    note_status(tl_tensor_borrow(valid_ctx, TL_U8, &bytes, 1, copy, NULL, &x));
     return x;
 }
 
-/* Takes over `x`, and gives it as a tensor of a bundle, which may be in a segment. */
+/* Takes ownership of `x`, and returns it as a tensor of a bundle, which may be in a segment. */
 static tl_tensor *through_a_bundle(tl_tensor *x, bool shared) {
     tl_bundle *bundle, *opened = NULL;
     tl_tensor *inside = NULL;
-    if (note_status(tl_bundle_create(lane, &bundle)) &&
-        note_status(tl_bundle_add(lane, bundle, "layer", x)) &&
-        (!shared || note_status(tl_bundle_share(lane, "layer", bundle, NULL, &opened)))) {
-        note_status(tl_bundle_get(lane, shared ? opened : bundle, "layer", &inside));
+    if (note_status(tl_bundle_create(valid_ctx, &bundle)) &&
+        note_status(tl_bundle_add(valid_ctx, bundle, "layer", x)) &&
+        (!shared || note_status(tl_bundle_share(valid_ctx, "layer", bundle, NULL, &opened)))) {
+        note_status(tl_bundle_get(valid_ctx, shared ? opened : bundle, "layer", &inside));
     }
     tl_bundle_destroy(bundle);
     tl_bundle_destroy(opened);
@@ -55,7 +55,7 @@ static void *opened_from(const layer_kind *kind, tl_tensor *packed) {
     return layer;
 }
 
-/* Damaged settings mostly need another size, which the refusal names. */
+/* Damaged settings mostly need another size, which the error message gives. */
 static void *opened_damaged(const layer_kind *kind, const tl_tensor *packed, int64_t *inputs) {
     size_t bytes = (size_t)tl_tensor_count(packed);
     char *data = exact_copy(tl_tensor_data(packed), bytes);
@@ -63,7 +63,7 @@ static void *opened_damaged(const layer_kind *kind, const tl_tensor *packed, int
         damage(data, inputs);
     }
     void *layer = opened_from(kind, vector_of(data, bytes, (int64_t)bytes));
-    const char *need = layer == NULL ? strstr(tl_context_error(lane), "settings need ") : NULL;
+    const char *need = layer == NULL ? strstr(tl_context_error(valid_ctx), "settings need ") : NULL;
     int64_t needed = need != NULL ? strtoll(need + strlen("settings need "), NULL, 10) : INT64_MAX;
     return needed <= MOST_BYTES ? opened_from(kind, vector_of(data, bytes, needed)) : layer;
 }

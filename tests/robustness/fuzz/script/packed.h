@@ -10,11 +10,11 @@ typedef struct layer_kind {
     void (*destroy)(void *layer);
 } layer_kind;
 
-/* Has every later layer damaged, where otherwise few are. */
+/* Damages every later layer. By default, few are damaged. */
 void damage_all_layers(void);
 
-/* Takes over `layer`, and gives it back, or one that was opened from it, or NULL. If damage changes
- * a setting that was equal to `*inputs`, that follows it. */
+/* Takes ownership of `layer`, and returns it, or one that was opened from it, or NULL. If damage
+ * changes a setting that was equal to `*inputs`, `*inputs` is updated too. */
 void *repacked(const layer_kind *kind, void *layer, int64_t *inputs);
 
 #endif

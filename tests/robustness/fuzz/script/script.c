@@ -10,7 +10,7 @@
 
 enum { MOST_CALLS = 16, MOST_MADE = 64, MOST_RESULTS = 4, MOST_BYTES = 4 << 20 };
 
-tl_context *lane, *ctx;
+tl_context *valid_ctx, *ctx;
 
 /* The call in progress. */
 static struct {
@@ -88,7 +88,7 @@ bool note_status(tl_status status) {
 
 bool step(tl_status status) {
     if (tracing) {
-        fprintf(stderr, "    %s %s\n", tl_status_name(status), last_call(lane));
+        fprintf(stderr, "    %s %s\n", tl_status_name(status), last_call(valid_ctx));
     }
     REQUIRE(ctx != NULL || status == TL_ERR_ARGUMENT);
     if (ctx != NULL) {
@@ -124,7 +124,7 @@ uint64_t flags_of(unsigned all) {
     return (uint64_t)mostly(choose(256) & all);
 }
 
-const char *text_like(const char *usual) {
+const char *text_like(const char *typical) {
     static const char *const others[] = {"",     ".",         "a/b",          "%s%n",
                                          "~",    "\x1b[2J\n", "\xc3\xa9\"\\", "__metadata__",
                                          "\xc3", "a",         "queue",        "tensor"};
@@ -138,7 +138,7 @@ const char *text_like(const char *usual) {
         }
         return text;
     }
-    const char *text = kind == 0 ? usual : kind == 2 ? NULL : CHOOSE_FROM(others);
+    const char *text = kind == 0 ? typical : kind == 2 ? NULL : CHOOSE_FROM(others);
     return text != NULL ? exact_copy(text, strlen(text) + 1) : NULL;
 }
 
@@ -147,7 +147,7 @@ static void run_once(call_fn *function, bool again) {
     call.again = again;
     call.repeatable = true;
     call.other_rounding = false;
-    ctx = rarely() && choose(32) == 31 ? NULL : lane;
+    ctx = rarely() && choose(32) == 31 ? NULL : valid_ctx;
     function();
     REQUIRE(call.out_count == 0 && call.results_settled == call.result_count);
     drop_operands();
@@ -206,15 +206,16 @@ static call_fn *choose_call(const family *const *families, size_t family_count) 
 }
 
 /* Gives the transcript after each call, or zero once it cannot be compared. */
-static void run_calls(lane_options options, const family *const *families, size_t family_count,
+static void run_calls(context_settings options, const family *const *families, size_t family_count,
                       uint64_t transcripts[MOST_CALLS]) {
-    lane = open_lane(options);
+    valid_ctx = open_context(options);
     transcript = 0;
     parted = false;
     for (size_t index = 0; index < MOST_CALLS && choices_left(); index++) {
         if (tracing) {
             fprintf(stderr, "call %zu, %s, %u threads\n", index,
-                    tl_runtime_kernels(tl_context_runtime(lane)), tl_context_threads(lane));
+                    tl_runtime_kernels(tl_context_runtime(valid_ctx)),
+                    tl_context_threads(valid_ctx));
         }
         run_call(choose_call(families, family_count));
         transcripts[index] = parted ? 0 : transcript;
@@ -225,7 +226,7 @@ static void run_calls(lane_options options, const family *const *families, size_
         }
     }
     drop_kept();
-    close_lane(lane);
+    close_context(valid_ctx);
     free_buffers();
     remove_files();
 }
@@ -251,11 +252,11 @@ void run_script(const uint8_t *data, size_t size, const family *const *families,
         start_choices(data, size);
         unsigned first = choose(16);
         runs = compare && first & 8 ? 2 : 1;
-        lane_options options = {.isa = tables[first % COUNT_OF(tables)],
-                                .flags = first & 4 ? TL_RUNTIME_NO_BLIS : 0,
-                                .threads = run + 1,
-                                .memory_limit = MOST_BYTES,
-                                .junk = run == 0 ? 0xff : 0x3d};
+        context_settings options = {.isa = tables[first % COUNT_OF(tables)],
+                                    .flags = first & 4 ? TL_RUNTIME_NO_BLIS : 0,
+                                    .threads = run + 1,
+                                    .memory_limit = MOST_BYTES,
+                                    .junk = run == 0 ? 0xff : 0x3d};
         run_calls(options, families, family_count, transcripts[run]);
     }
     for (size_t index = 0; index < MOST_CALLS; index++) {

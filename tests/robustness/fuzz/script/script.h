@@ -23,21 +23,21 @@ extern const family tensor_family, arithmetic_family, movement_family, layer_fam
     attention_family, bundle_family, shared_family, setting_family, damage_family;
 
 /* The first byte picks the kernel table. With `compare`, it may also ask for a second run with two
- * threads, which must come to the same statuses and bits. */
+ * threads, which must give the same statuses and bits. */
 void run_script(const uint8_t *data, size_t size, const family *const *families,
                 size_t family_count, bool compare);
 
 /* The script's context, and what a call passes as its context: the same, or rarely NULL. */
-extern tl_context *lane, *ctx;
+extern tl_context *valid_ctx, *ctx;
 
-/* Takes the status of each library call. If that is a failure, its outs must be NULL, and its
- * results and operands as they were. Returns whether it succeeded. */
+/* Checks the status of each library call. After a failure, its `out` parameters must be NULL, and
+ * its results and operands as they were. Returns whether it succeeded. */
 bool step(tl_status status);
 
-/* Takes the status of a call that only prepares for a step. Returns whether it succeeded. */
+/* Checks the status of a call that only prepares for a step. Returns whether it succeeded. */
 bool note_status(tl_status status);
 
-/* Says that two runs may rightly part ways from here on. */
+/* Says that two runs may validly differ from here on. */
 void stop_comparing(void);
 
 /* Adds to what both runs must agree on. */
@@ -66,7 +66,7 @@ void *sized(const void *options);
 /* Any combination of the bits in `all`, or rarely others. */
 uint64_t flags_of(unsigned all);
 
-/* Text in memory of its own: `usual`, or rarely one that is empty, long, odd or NULL. */
-const char *text_like(const char *usual);
+/* Text in memory of its own: `typical`, or rarely one that is empty, long, odd or NULL. */
+const char *text_like(const char *typical);
 
 #endif

@@ -51,7 +51,7 @@ static void runtime(void) {
                                error, &context);
     check_error(status, error, &context);
 
-    /* Handles may go in any order, and a cache may have blocks at the end. */
+    /* Handles may be destroyed in any order, and a cache may have blocks at the end. */
     tl_tensor *blocks[3] = {0};
     for (unsigned count = choose(8); count > 0; count--) {
         tl_tensor **block = &CHOOSE_FROM(blocks);
@@ -75,7 +75,8 @@ static void context(void) {
     const uint32_t *cpus = any_cpus(&count);
     unsigned kind = choose(5);
     if (kind == 3) {
-        tl_context_set_threads(ctx, 2); /* only workers are bound, so only they can be refused */
+        tl_context_set_threads(ctx,
+                               2); /* only workers are pinned to CPUs, so one thread cannot fail */
     }
     step(kind == 0   ? tl_context_seed(ctx, (uint64_t)mostly(1), (uint64_t)mostly(2))
          : kind == 1 ? tl_context_empty_cache(ctx)

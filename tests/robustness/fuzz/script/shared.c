@@ -1,4 +1,4 @@
-/* A script's handles on shared structures: creating, opening, using and letting them go. */
+/* A script's handles on shared structures: creating, opening, using and destroying them. */
 #include "robustness/fuzz/script/shared.h"
 
 #include <string.h>
@@ -75,11 +75,14 @@ bool reopen(const structure *which) {
 }
 
 void exercise(const structure *which) {
-    void **own = handles[which->kind];
+    void **of_kind = handles[which->kind];
     for (unsigned count = 1 + choose(8); count > 0; count--) {
         size_t index = choose(3);
-        index = own[index] != NULL ? index : own[1] != NULL ? 1 : own[2] != NULL ? 2 : 0;
-        which->use(OR_NULL(own[index]), index == 0);
+        index = of_kind[index] != NULL ? index
+                : of_kind[1] != NULL   ? 1
+                : of_kind[2] != NULL   ? 2
+                                       : 0;
+        which->use(OR_NULL(of_kind[index]), index == 0);
     }
 }
 

@@ -55,7 +55,7 @@ static tl_status open_queue(const char *name, const tl_shared_options *options, 
 static void pass_message(tl_queue *queue, bool sending) {
     tl_slot *slot;
     step((sending ? tl_queue_reserve : tl_queue_pop)(ctx, queue, 0, out_to(&slot)));
-    use_slot(lane, slot);
+    use_slot(valid_ctx, slot);
     if (rarely()) {
         step(tl_slot_get(ctx, slot, text_like("a"), out()));
     }
@@ -140,7 +140,7 @@ static void use_loader(void *handle, bool created) {
             stop_comparing(); /* the loader gives late workers some time */
         }
         step(status);
-        use_slot(lane, batch);
+        use_slot(valid_ctx, batch);
         hold(batch, destroy_slot);
     }
 }

@@ -78,7 +78,7 @@ static void to_data(void) {
 }
 
 static tl_tensor *viewed(form *f) {
-    allow_vast();
+    allow_huge();
     return leading(any_dtype(), 0, TL_MAX_RANK, f);
 }
 

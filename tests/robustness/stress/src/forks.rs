@@ -1,5 +1,5 @@
-//! Forks while other threads do chores. Each child multiplies matrices on two threads, and then
-//! does a chore of its own.
+//! Forks while other threads do workloads. Each child multiplies matrices on two threads, and then
+//! does a workload of its own.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -7,9 +7,9 @@ use std::{fs, io, mem, ptr, slice, thread};
 
 use tenlane::*;
 
-use crate::chores::{CHORES, Numbers, PATIENCE, World, drain, pick};
 use crate::count_entries;
 use crate::processes::hold;
+use crate::workloads::{Numbers, PATIENCE, WORKLOADS, World, drain, pick};
 
 const BUSY_THREADS: u64 = 3;
 const CHILDREN_AT_ONCE: usize = 8;
@@ -31,14 +31,14 @@ pub fn run(world: &World, forks: u64) -> Result<()> {
     load_while_threads_come_and_go(world, &ctx, forks / 5);
 
     let keep_busy = |stream| -> Result<u64> {
-        let (ctx, mut chores) = (world.context(stream)?, 0);
+        let (ctx, mut workloads) = (world.context(stream)?, 0);
         while !stop.load(Relaxed) {
-            do_any_chore(world, &ctx)?;
-            chores += 1;
+            do_any_workload(world, &ctx)?;
+            workloads += 1;
         }
-        Ok(chores)
+        Ok(workloads)
     };
-    let chores: u64 = thread::scope(|scope| {
+    let workloads: u64 = thread::scope(|scope| {
         let spawn = |stream| scope.spawn(move || keep_busy(stream).unwrap());
         let threads = Vec::from_iter((1..=BUSY_THREADS).map(spawn));
         let mut children = VecDeque::new();
@@ -51,7 +51,7 @@ pub fn run(world: &World, forks: u64) -> Result<()> {
                 product.compute_until_helped(&ctx)?;
                 assert_eq!(count_entries("/proc/self/task"), 2);
                 ctx.seed(world.seed, BUSY_THREADS + 1 + number)?;
-                do_any_chore(world, &ctx)?;
+                do_any_workload(world, &ctx)?;
                 ctx.atomic::<i64>(&finished, 0).fetch_add(1).map(drop)
             }));
             if children.len() == CHILDREN_AT_ONCE {
@@ -68,7 +68,7 @@ pub fn run(world: &World, forks: u64) -> Result<()> {
     assert_eq!(ctx.item::<i64>(&finished)? as u64, forks);
     product.compute_until_helped(&ctx)?;
     println!(
-        "{forks} children each computed on two threads, while the parent did {chores} chores."
+        "{forks} children each computed on two threads, while the parent did {workloads} workloads."
     );
     Ok(())
 }
@@ -78,9 +78,9 @@ fn drop_an_inherited_loader(world: &World, ctx: &Context) -> Result<()> {
     let builder = world.runtime.loader(1).workers(1).timeout(PATIENCE);
     let mut inherited = Some(builder.on_threads(Numbers)?);
     Child::fork(0, || {
-        let own = builder.on_threads(Numbers)?;
+        let private = builder.on_threads(Numbers)?;
         inherited = None;
-        drain(ctx, own)
+        drain(ctx, private)
     })
     .await_success();
     drain(ctx, inherited.expect("the child dropped only its copy"))
@@ -122,8 +122,8 @@ fn load_while_threads_come_and_go(world: &World, ctx: &Context, forks: u64) {
     });
 }
 
-fn do_any_chore(world: &World, ctx: &Context) -> Result<()> {
-    CHORES[pick(ctx, CHORES.len())? - 1](world, ctx)
+fn do_any_workload(world: &World, ctx: &Context) -> Result<()> {
+    WORKLOADS[pick(ctx, WORKLOADS.len())? - 1](world, ctx)
 }
 
 /// A forked child, which is killed if its parent ends first.
@@ -179,8 +179,9 @@ fn threads_of(id: libc::pid_t) -> String {
     format!("{:?}", Vec::from_iter(tasks.map(describe)))
 }
 
-/// A matrix product that shows who computed it. Its destination is untouched pages, each of which
-/// faults in the first thread to write it, so a caller with fewer faults than pages had help.
+/// A GEMM that shows which threads computed it. Its destination is untouched pages, each of which
+/// faults in the first thread to write it. Fewer faults than pages in the caller show that another
+/// thread wrote some.
 struct Product {
     a: Tensor,
     b: Tensor,

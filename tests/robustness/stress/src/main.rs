@@ -1,16 +1,16 @@
 //! The stress program: `stress forks|soak AMOUNT SEED DIRECTORY`. `run.sh` starts it.
 
-mod chores;
 mod forks;
 mod processes;
 mod soak;
+mod workloads;
 
 use std::path::Path;
 use std::{env, fs, panic};
 
 use tenlane::{BoxError, Runtime};
 
-use crate::chores::World;
+use crate::workloads::World;
 
 fn main() -> Result<(), BoxError> {
     processes::serve();

@@ -1,13 +1,13 @@
-//! The chores that start worker processes.
+//! The workloads that start worker processes.
 
 use std::thread;
 use std::time::{Duration, Instant};
 
 use tenlane::*;
 
-use crate::chores::{Chore, Numbers, PATIENCE, World, drain, pick, uniform};
+use crate::workloads::{Numbers, PATIENCE, Workload, World, drain, pick, uniform};
 
-pub const CHORES: [Chore; 3] = [workers, killed_workers, loaders];
+pub const WORKLOADS: [Workload; 3] = [workers, killed_workers, loaders];
 
 pub fn serve() {
     worker::serve(double);

@@ -1,12 +1,12 @@
-//! Rounds in which several threads do every chore. Between rounds, the process may hold no more of
-//! anything than it did after the first.
+//! Rounds in which several threads run every workload. Between rounds, the process may hold no more
+//! of anything than it did after the first.
 
 use std::time::{Duration, Instant};
 use std::{fs, ptr, thread};
 
 use tenlane::*;
 
-use crate::chores::{self, World, pick};
+use crate::workloads::{self, World, pick};
 use crate::{count_entries, processes};
 
 const THREADS: u64 = 3;
@@ -48,15 +48,16 @@ pub fn run(world: &World, seconds: u64) -> Result<()> {
 }
 
 fn round(world: &World, contexts: &mut [Context]) {
-    let every_chore = |ctx: &Context| {
-        let mut left = [&chores::CHORES[..], &processes::CHORES].concat();
+    let every_workload = |ctx: &Context| {
+        let mut left = [&workloads::WORKLOADS[..], &processes::WORKLOADS].concat();
         while !left.is_empty() {
             left.swap_remove(pick(ctx, left.len())? - 1)(world, ctx)?;
         }
         ctx.empty_cache()
     };
     thread::scope(|scope| {
-        let threads = contexts.iter_mut().map(|ctx| scope.spawn(move || every_chore(ctx).unwrap()));
+        let threads =
+            contexts.iter_mut().map(|ctx| scope.spawn(move || every_workload(ctx).unwrap()));
         // The scope alone would not wait for their stacks to go.
         Vec::from_iter(threads).into_iter().for_each(|thread| thread.join().unwrap());
     });

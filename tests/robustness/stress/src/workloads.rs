@@ -1,4 +1,4 @@
-//! Chores: small uses of each part of the library, of random sizes, that check their results and
+//! Workloads: small uses of each part of the library, of random sizes, that check their results and
 //! leave nothing behind. Any thread or forked child may do any of them at any time.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -7,18 +7,18 @@ use std::{fs, process};
 
 use tenlane::*;
 
-pub type Chore = fn(&World, &Context) -> Result<()>;
+pub type Workload = fn(&World, &Context) -> Result<()>;
 
-pub const CHORES: [Chore; 9] =
+pub const WORKLOADS: [Workload; 9] =
     [kernels, allocations, runtimes, layers, files, segments, queues, boards, loaders];
 
 /// Long enough for any wait on a loaded machine.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
-/// More than the threads and children that do chores at once.
+/// More than the threads and children that do workloads at once.
 const PLACES: usize = 16;
 
-/// What all chores share, for the whole run.
+/// What all workloads share, for the whole run.
 pub struct World<'r> {
     pub runtime: &'r Runtime,
     pub seed: u64,
@@ -122,7 +122,7 @@ fn layers(world: &World, ctx: &Context) -> Result<()> {
     let y = Conv::new(ctx, &ones(&[16, n, 3, 3])?, None)?.forward(ctx, &ones(&[n, 12, 12])?)?;
     assert_eq!(uniform(ctx, &ctx.round(&y)?)?, 9 * n);
 
-    // With every gate wide open, the cell counts the steps.
+    // With every gate saturated at 1, the cell counts the steps.
     let gates = ctx.full(DType::F32, &[4 * n, n], 100)?;
     let weights = Bundle::from_tensors(ctx, &[("weight_ih_l0", &gates), ("weight_hh_l0", &gates)])?;
     let (lstm, mut state) =
@@ -135,7 +135,7 @@ fn layers(world: &World, ctx: &Context) -> Result<()> {
 fn files(world: &World, ctx: &Context) -> Result<()> {
     let (path, value) = (world.runtime.shared_directory().join(world.fresh_name()), pick(ctx, 99)?);
     ctx.save_bundle(&bundle(ctx, value)?, &path)?;
-    // SAFETY: the file is this chore's, and is only replaced or removed.
+    // SAFETY: the file is this workload's, and is only replaced or removed.
     let mapped = unsafe { ctx.map_bundle(&path) }?;
     ctx.save_npy(&ctx.load_bundle(&path)?.get("a")?, &path)?;
     assert_eq!([uniform(ctx, &ctx.load_npy(&path)?)?, bundle_value(ctx, &mapped)?], [value; 2]);
@@ -169,8 +169,8 @@ fn segments(world: &World, ctx: &Context) -> Result<()> {
 }
 
 fn queues(world: &World, ctx: &Context) -> Result<()> {
-    let own = Queue::create(ctx, &world.fresh_name(), &Numbers.fields(), pick(ctx, 4)?)?;
-    for queue in [&own, &world.queue, &Queue::open(ctx, "queue")?] {
+    let private = Queue::create(ctx, &world.fresh_name(), &Numbers.fields(), pick(ctx, 4)?)?;
+    for queue in [&private, &world.queue, &Queue::open(ctx, "queue")?] {
         drop(queue.reserve(ctx, PATIENCE)?);
         let mut slot = queue.reserve(ctx, PATIENCE)?;
         ctx.fill(pick(ctx, 99)?, &mut slot.get_mut("x")?)?;
@@ -181,8 +181,8 @@ fn queues(world: &World, ctx: &Context) -> Result<()> {
 }
 
 fn boards(world: &World, ctx: &Context) -> Result<()> {
-    let own = Board::create(ctx, &world.fresh_name(), &bundle(ctx, 0)?, 1, 1)?;
-    for board in [&own, &world.board] {
+    let private = Board::create(ctx, &world.fresh_name(), &bundle(ctx, 0)?, 1, 1)?;
+    for board in [&private, &world.board] {
         let number = board.publish(ctx, &bundle(ctx, pick(ctx, 99)?)?)?;
         assert_ne!(bundle_value(ctx, &*board.newer_than(ctx, number - 1, PATIENCE)?)?, 0);
     }
