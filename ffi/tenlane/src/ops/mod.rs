@@ -77,14 +77,12 @@ mod resize;
 mod sort;
 mod update;
 
-pub use attention::{AttentionOptions, RotaryPairs};
-pub use close::{__assert_close, Closeness, Tolerance};
-pub use movement::PadMode;
-pub use operand::Operand;
-pub use pooling::{Pair, PoolingOptions};
-pub use random::CategoricalOptions;
-pub use resize::{ResizeMode, ResizeOptions};
-pub use update::{AdamOptions, AdamState, SgdOptions};
+// Every module is listed, so that an operation's options need no line here.
+#[allow(unused_imports)]
+pub use {
+    attention::*, close::*, copy::*, create::*, elementwise::*, index::*, matmul::*, movement::*,
+    normalize::*, operand::*, pooling::*, random::*, reduce::*, resize::*, sort::*, update::*,
+};
 
 /// A `result` that already exists. It holds no borrow, so that it can also be an input: use it
 /// only while the borrow that it was made from lasts.
