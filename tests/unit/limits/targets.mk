@@ -1,9 +1,8 @@
 # `make test-growth` counts the work that bundles of 1,000 and 100,000 tensors take. The objects that
 # count their basic blocks come before the library, and so take the place of its own.
 GROWTH := $(BUILD)/tests/unit/limits/growth
-COUNTING := $(patsubst %.c,$(BUILD)/obj/counting/%.o,$(wildcard src/io/*.c) \
-              $(addprefix src/,core/call.c core/memory.c tensor/bundle.c core/string_map.c \
-                               $(addprefix shm/segment/,create.c frame.c plan.c shared.c)))
+COUNTING := $(patsubst %.c,$(BUILD)/obj/counting/%.o,src/tensor/bundle.c \
+              $(wildcard src/core/*.c src/io/*.c src/shm/segment/*.c))
 
 $(BUILD)/obj/counting/%.o: %.c
 	@mkdir -p $(@D)
