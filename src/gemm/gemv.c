@@ -54,8 +54,8 @@ bool tl_gemv_should_split_k(const tl_context *ctx, tl_gemv_plan plan, const tl_g
 typedef struct split_job {
     tl_gemv_plan plan;
     const tl_gemm_args *whole;
-    size_t across, columns; /* the parts of a block, and their width */
-    float *sums;            /* a matrix for each block */
+    size_t across, columns; /* the ranges of columns in a block of terms, and their width */
+    float *sums;            /* a matrix of partial sums for each block of terms */
     size_t stride;          /* of its rows */
     tl_thread_scratch scratch;
 } split_job;

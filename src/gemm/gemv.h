@@ -1,4 +1,5 @@
-/* Products of a few rows and a plain matrix: which kernel, and how threads share one. */
+/* GEMV, for a few rows of A and a row-major B: choosing its kernel, and dividing it among
+ * threads. */
 #ifndef TL_GEMM_GEMV_H
 #define TL_GEMM_GEMV_H
 
@@ -7,17 +8,17 @@
 #include "kernels/gemm/gemv.h"
 
 typedef struct tl_gemv_plan {
-    tl_gemv_kernel *kernel; /* NULL if the usual tiles are quicker */
+    tl_gemv_kernel *kernel; /* NULL if the GEMM kernel is quicker */
     size_t kc;
 } tl_gemv_plan;
 
-/* For an f32 product whose operands both have adjacent elements in a row. */
+/* For f32 operands with contiguous rows. `gemm` is the config that would run otherwise. */
 tl_gemv_plan tl_gemv_choose(const tl_gemm_config *gemm, const tl_gemm_args *args);
 
 bool tl_gemv_should_split_k(const tl_context *ctx, tl_gemv_plan plan, const tl_gemm_args *args);
 
-/* Each thread takes whole rows of `b`, which it can read straight through, and the blocks' sums are
- * added afterwards. The bits are those of the kernel alone. */
+/* Split-K: each thread takes whole rows of B, which it reads sequentially, and the partial sums are
+ * added afterwards in order. The bits are the same as the kernel's on one thread. */
 tl_status tl_gemv_split_k(tl_context *ctx, tl_gemv_plan plan, const tl_gemm_args *args);
 
 #endif

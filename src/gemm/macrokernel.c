@@ -1,4 +1,4 @@
-/* The loops of each method of an unprepared product, over one block of the result. */
+/* The loops of each method, over one block of C. */
 #include "gemm/macrokernel.h"
 
 #include <string.h>
@@ -26,7 +26,7 @@ static void by_gemv(const tl_gemm_plan *plan, const tl_gemm_args *args, void *sc
     plan->gemv.kernel(args, plan->gemv.kc);
 }
 
-/* A few columns at a time, so that they are still in the cache for the next row. */
+/* A few columns at a time, so that they are still in the cache for the next row of A. */
 static void by_dots(const tl_gemm_plan *plan, const tl_gemm_args *args, void *scratch) {
     (void)scratch;
     size_t step = args->m == 1 ? args->n : plan->config->nr;

@@ -1,4 +1,4 @@
-/* Cutting the result of a product into blocks. */
+/* Partitioning a GEMM's result into blocks. */
 #include "gemm/partition.h"
 
 static size_t even_side(size_t length, size_t parts, size_t unit) {
@@ -17,18 +17,19 @@ tl_blocks tl_gemm_partition(const tl_context *ctx, size_t copies, size_t m, size
     if (tl_may_split(ctx, cycles)) {
         double worthwhile = cycles / ctx->grain.cycles;
         size_t wanted = ctx->threads * limits.per_thread;
-        /* Beyond one for each thread, blocks only even out the load, and should be larger. */
+        /* Beyond one for each thread, blocks only balance the load, and should be larger. */
         if (worthwhile > ctx->threads) {
             worthwhile = ctx->threads + (worthwhile - ctx->threads) / 4;
         }
         wanted = worthwhile < (double)wanted ? (size_t)worthwhile : wanted;
         wanted -= wanted > ctx->threads ? wanted % ctx->threads : 0;
-        /* The cache may ask for more than that, and a few should still share out evenly. */
+        /* The limits may force more blocks than that. If they are few, they should still divide
+         * evenly among the threads. */
         size_t needed = copies * down * across;
         if (wanted >= ctx->threads && needed > wanted && needed < 4 * (size_t)ctx->threads) {
             wanted = tl_round_up(needed, ctx->threads);
         }
-        /* Halving the longer side of a block costs the least in operands read twice. */
+        /* Halving the longer side of a block adds the least rereading of A and B. */
         while (copies * down * across < wanted) {
             bool rows_split = m / down >= 2 * limits.row_unit;
             bool columns_split = n / across >= 2 * limits.column_unit;

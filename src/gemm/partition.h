@@ -1,5 +1,5 @@
-/* Cutting the result of a product into blocks, for the cache and for threads. No sum is cut, so the
- * blocks may depend on the thread count. */
+/* Partitioning a GEMM's result into blocks, for the cache and for threads. No sum is split, so the
+ * blocks may depend on the thread count without changing a bit. */
 #ifndef TL_GEMM_PARTITION_H
 #define TL_GEMM_PARTITION_H
 
@@ -23,17 +23,17 @@ typedef struct tl_block_limits {
     size_t per_thread;            /* the blocks to aim for, where there are several threads */
 } tl_block_limits;
 
-/* With few rows the time goes into loading the right side, and with few columns the left. */
+/* A rough cost. With few rows the time goes into loading B, and with few columns A. */
 static inline double tl_gemm_cycles(size_t m, size_t n, size_t k) {
     return (double)(m + 2) * (double)(tl_round_up(n, 8) + 6) * (double)(k + 12) / 15;
 }
 
-/* For `copies` products, each with an `m` x `n` result of sums of `k` terms. */
+/* For a batch of `copies` GEMMs of this size. */
 tl_blocks tl_gemm_partition(const tl_context *ctx, size_t copies, size_t m, size_t n, size_t k,
                             tl_block_limits limits);
 
-/* Blocks are numbered along the longer side last, so that threads, which take the numbers from
- * opposite ends, each read their own half of the larger operand. */
+/* The index along the longer side varies slowest. Threads claim blocks from opposite ends, so each
+ * then reads its own half of the larger operand. */
 static inline tl_block tl_block_at(const tl_blocks *blocks, size_t index) {
     bool tall = blocks->m >= blocks->n;
     size_t inner = tall ? blocks->across : blocks->down;

@@ -25,13 +25,14 @@ static int64_t stride_of(const tl_tensor *x, size_t from_end) {
     return x->shape[x->rank - from_end] > 1 ? x->strides[x->rank - from_end] : 1;
 }
 
-/* Where one `b` serves several matrices of `a`, their rows make one taller matrix. */
+/* Where B is broadcast over a batch axis, the matrices of A are stacked into one taller matrix. */
 static void stack_rows(tl_tensor *a, tl_tensor *b, tl_tensor *c) {
     while (c->rank > 2 && stride_of(b, 3) == (b->shape[b->rank - 3] == 1)) {
         size_t axis = c->rank - 3;
         tl_tensor a_shape = tl_selected(a, axis, 0);
         tl_tensor c_shape = tl_selected(c, axis, 0);
-        a_shape.shape[axis] = c_shape.shape[axis] = c->shape[axis] * c->shape[axis + 1];
+        c_shape.shape[axis] = c->shape[axis] * c->shape[axis + 1];
+        a_shape.shape[axis] = c_shape.shape[axis];
         if (!tl_reshaped(a, a_shape.shape, a_shape.rank, &a_shape) ||
             !tl_reshaped(c, c_shape.shape, c_shape.rank, &c_shape)) {
             return;
@@ -42,8 +43,8 @@ static void stack_rows(tl_tensor *a, tl_tensor *b, tl_tensor *c) {
     }
 }
 
-/* A single column is done as a single row, along which the kernels have their vectors. */
-static void turn_column(tl_tensor *a, tl_tensor *b, tl_tensor *c) {
+/* A result of one column is computed transposed, because the kernels vectorise along rows. */
+static void transpose_single_column(tl_tensor *a, tl_tensor *b, tl_tensor *c) {
     size_t last = c->rank - 1;
     if (c->shape[last] == 1 && stride_of(c, 2) == 1 && tl_is_float(c->dtype)) {
         tl_tensor left = tl_transposed(b, last - 1, last);
@@ -144,7 +145,7 @@ tl_status tl_gemm_run(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c) {
         return TL_OK;
     }
     stack_rows(&a, &b, &c);
-    turn_column(&a, &b, &c);
+    transpose_single_column(&a, &b, &c);
     size_t m = (size_t)c.shape[c.rank - 2];
     size_t n = (size_t)c.shape[c.rank - 1];
     size_t k = (size_t)a.shape[a.rank - 1];

@@ -1,11 +1,12 @@
-/* Batches of matrix products on operands that are not prepared. */
+/* Batched GEMM on tensors that are not prepacked. */
 #ifndef TL_GEMM_RUN_H
 #define TL_GEMM_RUN_H
 
 #include "tensor/result.h"
 
-/* c = a * b. All three have the same leading axes and one dtype of f32, f64, i32 and i64. `c` has
- * adjacent rows and overlaps nothing. So has an integer `b`. It can fail only before it writes. */
+/* c = a * b. All three have the same batch axes, and one dtype of f32, f64, i32 and i64. `c`
+ * overlaps nothing. Its rows are contiguous, as are those of an integer `b`. It can fail only
+ * before it writes. */
 tl_status tl_gemm_run(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c);
 
 #endif

@@ -1,11 +1,11 @@
-/* Depthwise convolution over a span of channels-last pixels. */
+/* Depthwise convolution over a span of NHWC pixels. */
 #include "kernels/conv/span.h"
 #include "kernels/gemm/epilogue_simd.h"
 
 enum { TILE_SUMS = 8, TILE_PIXELS = 4, SLIDE = 8 };
 
-/* A few pixels, the tile's rows, by a few vectors of channels. `lanes` is less than LANES only for
- * the last channels. */
+/* A register tile of `rows` pixels by `vectors` vectors of channels. `lanes` is less than LANES
+ * only for the last channels. */
 TL_INLINE void tile(const tl_depthwise_job *job, size_t pixel, size_t rows, size_t channel,
                     size_t vectors, size_t lanes) {
     const tl_span *span = job->span;
@@ -41,7 +41,7 @@ TL_INLINE void tile(const tl_depthwise_job *job, size_t pixel, size_t rows, size
     }
 }
 
-/* The last tile goes back over some channels, where there are enough to fill it. */
+/* The last tile overlaps the one before it, where there are enough channels to fill it. */
 TL_INLINE void tiles(const tl_depthwise_job *job, size_t pixel, size_t rows, size_t vectors) {
     size_t channels = job->span->channels;
     for (size_t channel = 0; channel < channels; channel += vectors * LANES) {
@@ -105,7 +105,7 @@ TL_INLINE vreal load_input(uintptr_t x, size_t lanes) {
 }
 
 /* Adds a column of inputs to the three windows that hold it, as the first, second and third column
- * of their taps, and steps on. Sums that no one reads cost nothing. */
+ * of their taps, and advances. The compiler removes the sums that a stride of 2 never stores. */
 TL_INLINE void roll_column(const tl_span *span, size_t rows, size_t lanes, const vreal weights[9],
                            cursor *at, vreal sums[3]) {
     TL_OPAQUE(at->x);
@@ -123,7 +123,7 @@ TL_INLINE void roll_column(const tl_span *span, size_t rows, size_t lanes, const
     at->x += (size_t)span->x_column * sizeof(float);
 }
 
-/* A window of three columns and of two or three rows goes along one vector of channels. All its
+/* Slides a window of three columns and two or three rows along one vector of channels. All its
  * weights stay in registers, and each input is loaded once. */
 TL_INLINE void roll(const tl_depthwise_job *job, cursor at, size_t rows, size_t stride,
                     size_t channel, size_t lanes) {
@@ -138,7 +138,8 @@ TL_INLINE void roll(const tl_depthwise_job *job, cursor at, size_t rows, size_t 
     EACH(column, 3 - stride) {
         roll_column(&span, rows, lanes, weights, &at, sums);
     }
-    /* The channels share out fetching the next row's inputs and outputs, in order of address. */
+    /* Each vector of channels prefetches its share of the next row's inputs and outputs, in address
+     * order. */
     size_t share = channel * span.pixels;
     uintptr_t next_x =
         at.x + (rows * (size_t)span.x_row + share * stride - channel) * sizeof(float);
@@ -204,7 +205,7 @@ TL_INLINE void slide(const tl_depthwise_job *job, cursor at, size_t columns, siz
     }
 }
 
-/* Here and below, the last vector goes back over some channels, where there are enough. */
+/* Here and below, the last vector overlaps the one before it, where there are enough channels. */
 TL_INLINE void roll_channels(const tl_depthwise_job *job, int64_t left, int64_t width, size_t rows,
                              size_t stride) {
     const size_t channels = job->span->channels;

@@ -1,26 +1,26 @@
-/* Convolution in narrow groups, over a span of channels-last pixels. Each quad of lanes works on
- * four outputs of one group and takes four of its inputs at a time, so a vector can cover several
- * groups with no arithmetic between them. */
+/* Grouped convolution with narrow groups, over a span of NHWC pixels. Every four lanes, a quad,
+ * compute four outputs of one group from four of its inputs at a time, so a vector can cover
+ * several groups with no arithmetic between them. */
 #include "kernels/conv/span.h"
 #include "kernels/gemm/epilogue_simd.h"
 
 #define QUADS (LANES / 4)
 enum { TILE_PIXELS = TL_TARGET_ISA == TL_ISA_AVX512 ? 6 : 3 };
 
-/* A tap and four inputs of it. One list of these is quicker than three short loops. */
+/* A tap and four inputs of it. One loop over a list of these is quicker than three short loops. */
 typedef struct step {
     int64_t x;
     const float *weights; /* for the first vector of outputs */
 } step;
 
-/* What a vector of outputs has of its own. */
+/* The offsets for one vector of outputs. */
 typedef struct outputs {
     size_t channel;
     size_t group_at[QUADS]; /* each quad's inputs, in bytes */
     size_t weights;
 } outputs;
 
-/* The totals of the quads of the four vectors, interleaved. */
+/* The horizontal sum of each quad of the four vectors, interleaved. */
 TL_INLINE vreal quad_totals(const vreal sums[4]) {
     const vint lane = v_lane_numbers();
     const vint even = (lane & ~3) + (lane & 1) * 2 + (lane & 2) * (integer)(LANES / 2);
@@ -100,7 +100,7 @@ static void convolve(const tl_grouped_job *job) {
             }
         }
     }
-    /* The last tile goes back over some pixels, where there are enough to fill it. */
+    /* The last tile overlaps the one before it, where there are enough pixels to fill it. */
     size_t pixel = 0;
     for (; span.pixels >= TILE_PIXELS && pixel + 1 < span.pixels; pixel += TILE_PIXELS) {
         all_channels(job, &span, tl_min_size(pixel, span.pixels - TILE_PIXELS), TILE_PIXELS, steps,

@@ -1,5 +1,5 @@
-/* Kernels that slide a window over a channels-last image: pooling, and convolution that is
- * depthwise or in narrow groups. All strides are in elements. */
+/* Kernels that slide a window over an NHWC image: pooling, and depthwise and narrow grouped
+ * convolution. A tap is one position of the window. All strides are in elements. */
 #ifndef TL_KERNELS_CONV_SPAN_H
 #define TL_KERNELS_CONV_SPAN_H
 
@@ -49,11 +49,11 @@ typedef struct tl_depthwise_kernels {
 
 TL_FAMILY_BY_ISA(tl_depthwise_kernels)
 
-/* Of one output. Each of its four running sums is then one block, as a product's are. */
+/* The terms of one output. Each of its four accumulators then sums at most TL_KC, as GEMM's do. */
 enum { TL_MAX_GROUPED_K = 1024 };
 
-/* The span's channels are the outputs of all the groups. `weights` is at the first tap that it has,
- * and ops/conv_grouped.c has their layout. The epilogue's rows are the pixels. */
+/* The span's channels are the outputs of all the groups. `weights` is at the span's first tap, and
+ * ops/conv/grouped.c describes their layout. The epilogue's rows are the pixels. */
 typedef struct tl_grouped_job {
     const tl_span *span;
     size_t inputs, outputs; /* of one group; both are multiples of four */

@@ -1,5 +1,5 @@
-/* Winograd's transforms for 3x3 convolution on f32. A tile of `side` x `side` outputs comes from
- * `(side + 2)^2` products for each pair of channels, where the direct way takes `9 * side^2`.
+/* Winograd's transforms for 3x3 convolution on f32. A tile of `side` x `side` outputs takes `(side
+ * + 2)^2` multiplications for each pair of channels, where direct convolution takes `9 * side^2`.
  * Strides are in elements. */
 #ifndef TL_KERNELS_CONV_WINOGRAD_H
 #define TL_KERNELS_CONV_WINOGRAD_H
@@ -15,7 +15,7 @@ typedef struct tl_winograd_tile {
     size_t rows, columns; /* the outputs that are inside the image */
 } tl_winograd_tile;
 
-/* Sums of a tile's squared inputs, each times its channel's share. */
+/* Sums of a tile's squared inputs, each weighted by its channel's importance. */
 typedef struct tl_winograd_squares {
     float whole;
     /* Of the inner `side` x `side` pixels. A quarter of those is in the window of every output in
@@ -25,11 +25,11 @@ typedef struct tl_winograd_squares {
 
 typedef struct tl_winograd_transform {
     size_t side;
-    float max_ratio; /* of the whole to a quarter, for that quarter's outputs to be accurate */
-    /* The matrix that takes three weights to their values at the `side + 2` points. */
+    float max_ratio; /* of `whole` to a quarter, up to which that quarter's outputs are accurate */
+    /* The matrix G, which takes three weights to their values at the `side + 2` points. */
     double weights[6][3];
     /* From the input pixels under a tile, row by row, to a row of channels at each point. The rows
-     * are written in whole vectors, and `importance` is read so. */
+     * are written, and `importance` is read, in whole vectors. */
     void (*input)(const float *const *pixels, size_t channels, const float *importance,
                   float *points, size_t point_stride, tl_winograd_squares *squares);
     /* From such rows of products, read in whole vectors, to the outputs. */

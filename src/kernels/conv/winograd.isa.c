@@ -1,6 +1,6 @@
-/* Winograd's transforms for 3x3 convolution. A tile of side 2 evaluates at 0, 1, -1 and infinity.
- * One of side 4 evaluates at 0, A, -A, B, -B and infinity, where these values lose fewer bits than
- * the usual 1 and 2. */
+/* Winograd's transforms for 3x3 convolution. F(2, 3) interpolates at 0, 1, -1 and infinity. F(4, 3)
+ * interpolates at 0, A, -A, B, -B and infinity, where these values lose fewer bits than the
+ * customary 1 and 2. */
 #include "kernels/conv/winograd.h"
 
 #include "kernels/gemm/epilogue_simd.h"
@@ -145,8 +145,8 @@ TL_INLINE void output_vector(size_t side, const float *points, size_t point_stri
 
 TL_INLINE void output(size_t side, const float *points, size_t point_stride, size_t channels,
                       const tl_winograd_tile *place, const tl_epilogue *given_epilogue) {
-    /* Copies, which no store can change. Loading a field at a time does not wait for the caller's
-     * stores of them, as loading them all at once would. */
+    /* Local copies, which the compiler knows that no store aliases. They are made field by field,
+     * because one wide load would defeat store forwarding from the caller's writes. */
     const tl_winograd_tile tile = {place->y, place->y_pixel, place->width, place->rows,
                                    place->columns};
     const tl_epilogue epilogue = {given_epilogue->bias,
@@ -188,7 +188,7 @@ TRANSFORMS(4, input_4, output_4)
 #define AT(p, other) \
     { 1 / DISTANCES(p, other), (p) / DISTANCES(p, other), (p) * (p) / DISTANCES(p, other) }
 
-/* With side 2, an output takes in no pixel from outside its window, so it bears a higher ratio. */
+/* With side 2, an output depends on no pixel outside its window, so it tolerates a higher ratio. */
 TL_DEFINE_BY_ISA(tl_winograd_kernels) = {
     .lanes = LANES,
     .side_2 =

@@ -1,16 +1,17 @@
-/* What a layer does to each sum before it is done: bias, residual and activation. */
+/* The epilogue that a layer fuses into its kernel: bias, residual and activation. */
 #ifndef TL_KERNELS_GEMM_EPILOGUE_H
 #define TL_KERNELS_GEMM_EPILOGUE_H
 
 #include "kernels/pointwise/activation.h"
 
-/* In this order. A row is one position, and holds one element for each output channel. All zeros
- * does nothing. */
+/* Applied in this order. A row of the result is one position, with an element for each output
+ * channel. A zeroed struct does nothing. */
 typedef struct tl_epilogue {
     const void *bias;     /* one row, or NULL */
     const void *residual; /* may be NULL */
     int64_t residual_row_stride;
-    bool clamps; /* to between 0 and `ceiling`, while the sums are still in registers */
+    bool clamps; /* ReLU or ReLU6: to between 0 and `ceiling`, while the sums are still in registers
+                  */
     float ceiling;
     tl_map_kernel *activate;
     double slope;
@@ -26,7 +27,7 @@ static inline tl_epilogue tl_epilogue_for(tl_isa isa, tl_dtype dtype, tl_activat
     };
 }
 
-/* The last step, in place on `rows` runs of `count` elements, `row_stride` elements apart. */
+/* Applies an activation that is not a clamp, in place on `rows` rows of `count` elements. */
 static inline void tl_activate(const tl_epilogue *epilogue, size_t rows, size_t count, void *x,
                                int64_t row_stride, size_t element_size) {
     size_t together = row_stride == (int64_t)count ? rows : 1;

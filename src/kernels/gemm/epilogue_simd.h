@@ -1,4 +1,5 @@
-/* An epilogue, up to its clamp, on one vector of sums or on a tile of them. */
+/* The bias, residual and clamp of an epilogue, on one vector of accumulators or on a tile of
+ * them. */
 #ifndef TL_KERNELS_GEMM_EPILOGUE_SIMD_H
 #define TL_KERNELS_GEMM_EPILOGUE_SIMD_H
 
@@ -6,15 +7,15 @@
 #include "kernels/prefetch.h"
 #include "kernels/simd/unroll.h"
 
-/* Over a tile: `rows` rows of `vectors` whole vectors, all in registers. */
+/* Unrolled over a register tile of `rows` rows by `vectors` vectors. */
 #define EACH_SUM(i, v) EACH(i, rows) EACH(v, vectors)
 
-/* Keeps NaN. */
+/* Clamps to between 0 and `ceiling`, and propagates NaN. */
 TL_INLINE vreal v_rectify(vreal x, real ceiling) {
     return v_min(v_splat(ceiling), v_max(v_zero(), x));
 }
 
-/* For the `count` or LANES sums from `column` of `row`. */
+/* For the first `count` lanes, at most LANES, of the vector at `row` and `column`. */
 TL_INLINE vreal v_epilogue(const tl_epilogue *epilogue, vreal sums, size_t row, size_t column,
                            size_t count) {
     if (epilogue->bias != NULL) {
@@ -28,7 +29,8 @@ TL_INLINE vreal v_epilogue(const tl_epilogue *epilogue, vreal sums, size_t row, 
     return epilogue->clamps ? v_rectify(sums, epilogue->ceiling) : sums;
 }
 
-/* Of vector `v` of a tile's row, whose last vector has `lanes` lanes in use. */
+/* Whether vector `v` of a tile's row is known at compile time to need no mask. The row's last
+ * vector has `lanes` lanes in use. */
 TL_INLINE bool is_surely_whole(size_t v, size_t vectors, size_t lanes) {
     return v + 1 < vectors || (__builtin_constant_p(lanes) && lanes == LANES);
 }
@@ -63,7 +65,7 @@ TL_INLINE void v_store_tile(const vreal *sums, size_t rows, size_t vectors, size
     }
 }
 
-/* As v_epilogue, with each test made once for the tile. */
+/* As v_epilogue, but each branch is taken once for the whole tile. */
 TL_INLINE void v_epilogue_tile(const tl_epilogue *epilogue, vreal *sums, size_t rows,
                                size_t vectors, size_t lanes, size_t row, size_t column) {
     if (epilogue->bias != NULL) {

@@ -1,8 +1,7 @@
-/* The matrix product on a left side that is read where it lies, with a fused epilogue: the choice
- * of tiles, and their order.
+/* The default GEMM kernel: the loops around the microkernel, and the choice of its tile shape.
  *
- * A tile is most often up to six rows of one panel, or of two. A product of three rows or fewer
- * takes more, because eight independent sums are needed to keep the multipliers busy. */
+ * A tile is most often up to six rows of one panel of B, or of two. Three rows or fewer take more
+ * panels, because eight independent accumulators are needed to hide the FMA latency. */
 #include "kernels/gemm/gemm.h"
 
 #include "kernels/gemm/microkernel.h"
@@ -13,9 +12,12 @@
 #include "kernels/gemm/microkernel_avx2.h"
 #endif
 
-/* Each block costs a tile a pause and a pass over its results, so packed weights have the longest
- * whose panel is in the first-level cache. */
+/* After each block of `kc` terms a tile drains the pipeline and updates C. So a packed B has the
+ * longest blocks whose panel stays in L1. */
 enum { PACKED_KC = ASM_TILES ? 384 : TL_KC };
+
+/* A smaller C is likely to be in the cache. */
+enum { MIN_ROWS_TO_PREFETCH_C = 64 };
 
 typedef void tiles_fn(k_block *block, size_t row, size_t count);
 
@@ -94,9 +96,9 @@ static tiles_fn *const by_vectors[MAX_VECTORS + 1][MAX_ROWS] = {
 #endif
     [8] = {tiles_1x8}};
 
-/* The rows are shared evenly among the tiles, so that none has too few to be fast. */
+/* The rows are divided evenly among the tiles, so that the last is not too short to be fast. */
 static void run_rows(k_block *block, size_t row, size_t m, size_t vectors) {
-    /* Taller tiles pay only if they are narrow, or if one then does all the rows. */
+    /* Tiles of more than TL_MR rows pay only if they are narrow, or if one covers all the rows. */
     bool tall = vectors == 1 || (vectors < 4 && m <= MAX_ROWS);
     size_t tile_count = ASM_TILES && vectors == 3 ? tl_divide_up(m, 4)
                         : tall                    ? tl_divide_up(m, MAX_ROWS)
@@ -120,8 +122,9 @@ static void run_all_rows(k_block *block, size_t vectors) {
 }
 
 #if ASM_TILES
-/* The first tile packs a plain panel, and the others are lean. Two of those fetch a quarter of the
- * rows of the next four panels, which start at `next`. */
+/* Runs one panel of a row-major B. The first tile packs it, and the others use the assembly
+ * microkernel on the copy. Two of those prefetch a quarter of the rows of the next four panels,
+ * which start at `next`. */
 static __attribute__((noinline)) void run_packing_panel(const k_block *block, uintptr_t next) {
     packing_tile(block, block->args->scratch);
     k_block rest = *block;
@@ -141,7 +144,8 @@ static __attribute__((noinline)) void run_packing_panel(const k_block *block, ui
 }
 #endif
 
-/* The last panel of a plain matrix is copied, because a tile loads whole vectors. */
+/* The last, partial panel of a row-major B is copied, because the microkernel loads whole
+ * vectors. */
 static __attribute__((noinline)) void run_unpacked_edge(k_block *block, size_t vectors) {
     _Static_assert(TL_FAST_MASKED_ACCESS || TL_KC * NR * sizeof(real) <= TL_GEMM_SCRATCH_BYTES,
                    "the copy fits");
@@ -160,7 +164,7 @@ static __attribute__((noinline)) void run_unpacked_edge(k_block *block, size_t v
     block->b_row_stride = block->args->b_row_stride;
 }
 
-/* The vectors of the next tile, when so many columns are left. */
+/* The width in vectors of the next tile, when `columns` are left. */
 static size_t tile_vectors(const k_block *block, size_t columns) {
     const tl_gemm_args *args = block->args;
     size_t left = tl_divide_up(columns, LANES);
@@ -169,22 +173,23 @@ static size_t tile_vectors(const k_block *block, size_t columns) {
         return MAX_VECTORS;
     }
     if ((WIDE_TILES && (left == 3 || left == 5)) || (ASM_TILES && block->uses_asm && left == 3)) {
-        return left == 3 ? 3 : 2; /* a lone vector would be slow */
+        return left == 3 ? 3 : 2; /* a last tile of one vector would be slow */
     }
     if (WIDE_TILES && !args->b_is_packed && left > 4 && args->m > TL_MR && args->m <= MAX_ROWS) {
         return 3; /* so that `b` is read once */
     }
-    /* One panel of packed weights stays in the first-level cache, and two do not. */
+    /* One panel of a packed B stays in L1, and two do not. */
     bool wide = args->m <= TL_GEMV_ROWS || (WIDE_TILES && !args->b_is_packed);
     return wide && loadable >= 4 ? 4 : tl_min_size(left, NR_VECTORS);
 }
 
-/* Does the block of the sums that `block` names, for the columns from `column` to `end`. */
+/* Runs one block of terms for the columns from `column` to `end`. `after` is the part of B to
+ * prefetch during the last of them. */
 static void run_columns(k_block *block, size_t column, size_t end, uintptr_t after) {
     const tl_gemm_args *args = block->args;
     const real *b = (const real *)args->b +
                     (int64_t)(block->tap * args->k + block->start) * block->b_row_stride;
-    /* Where one tile has all the rows, or the whole block fits a cache, go along those of `c`. */
+    /* If one tile has all the rows, or this block of B fits in a cache, write C in row order. */
     size_t terms = block->taps * block->k;
     size_t cache = args->b_is_packed && terms <= TL_SHORT_K ? TL_L2_BUDGET : TL_L1_BUDGET;
     bool row_order = args->m <= TL_MR || terms * args->n * sizeof(real) <= cache;
@@ -201,11 +206,13 @@ static void run_columns(k_block *block, size_t column, size_t end, uintptr_t aft
         block->prefetch_at =
             column + width < end ? (uintptr_t)(b + offset_of(block, column + width)) : after;
         block->prefetch_at +=
-            args->b_is_packed ? 0 : 63; /* a line that is partly in these columns comes anyway */
+            args->b_is_packed ? 0 : TL_CACHE_LINE - 1; /* skip a cache line that these columns
+                                                          partly share, as it is loaded anyway */
 #if ASM_TILES
         if (args->packs_b && args->m >= 2 * TL_MR && !row_order && end - column >= NR) {
             size_t next = tl_round_up(column + 1, 4 * NR);
-            run_packing_panel(block, (next < end ? (uintptr_t)(b + next) : after) + 63);
+            run_packing_panel(block,
+                              (next < end ? (uintptr_t)(b + next) : after) + TL_CACHE_LINE - 1);
             continue;
         }
 #endif
@@ -217,7 +224,8 @@ static size_t max_kc(const tl_gemm_args *args) {
     return args->kc != 0 ? args->kc : args->b_is_packed ? PACKED_KC : TL_KC;
 }
 
-/* Does every block of the sums for some columns. A block is whole runs, or a part of one. */
+/* Runs every block of terms for a range of columns. A block is several whole taps, or part of
+ * one. */
 static void run_k_blocks(k_block *block, size_t column, size_t end) {
     const tl_gemm_args *args = block->args;
     size_t taps = args->indirection != NULL ? args->taps : 1;
@@ -226,7 +234,8 @@ static void run_k_blocks(k_block *block, size_t column, size_t end) {
     size_t block_taps = taps == 1 ? 1 : limit / tl_max_size(args->k, 1) + (args->k > limit);
     uintptr_t first =
         (uintptr_t)((const real *)args->b + (int64_t)(column / NR) * block->panel_stride);
-    block->tap = block->start = 0;
+    block->tap = 0;
+    block->start = 0;
     block->accumulates = args->accumulates;
     do {
         block->taps = tl_min_size(block_taps, taps - block->tap);
@@ -253,7 +262,7 @@ static void multiply(const tl_gemm_args *args) {
     size_t terms = args->indirection != NULL ? args->taps * args->k : args->k;
     k_block block = {.args = args, .b_row_stride = args->b_row_stride, .panel_stride = (int64_t)NR};
     block.prefetch_step = args->b_row_stride * (int64_t)sizeof(real);
-    block.prefetches_c = args->m >= 64 && args->c_row_stride > (int64_t)NR &&
+    block.prefetches_c = args->m >= MIN_ROWS_TO_PREFETCH_C && args->c_row_stride > (int64_t)NR &&
                          (args->b_is_packed || terms > TL_SHORT_K);
     block.prefetch_row = terms <= TL_SHORT_K ? TL_MR : 0;
     if (args->b_is_packed) {
@@ -266,7 +275,7 @@ static void multiply(const tl_gemm_args *args) {
     block.uses_asm = suits_asm_tiles(&block);
     block.iteration_prefetch_step = block.prefetch_step * UNROLL_K;
 #endif
-    /* While the left side stays in the cache, packed weights are best read straight through. */
+    /* While A stays in L2, finish each panel before the next, so that B is read sequentially. */
     bool panel_order =
         args->b_is_packed && terms > max_kc(args) && args->m * terms * sizeof(real) <= TL_L2_BUDGET;
     for (size_t column = 0, end = 0; column < args->n; column = end) {

@@ -1,36 +1,36 @@
-/* The f32 product of a few rows and a plain row-major matrix. It uses each element of that matrix
- * so seldom that its speed is that of reading it, or of waiting on its own sums. */
+/* f32 GEMV kernels, for a few rows of A and a row-major B. Each element of B is used so seldom that
+ * they are bound by memory bandwidth or by FMA latency, so they pack nothing. */
 #ifndef TL_KERNELS_GEMM_GEMV_H
 #define TL_KERNELS_GEMM_GEMV_H
 
 #include "kernels/gemm/args.h"
 
-/* The most rows for each kernel. */
+/* The most rows for the wide kernel. The narrow one takes up to TL_GEMV_ROWS. */
 enum { TL_GEMV_WIDE_ROWS = 8 };
 
-/* Blocks of a multiple of this many terms leave none over, for any count of rows. */
+/* A `kc` that is a multiple of this leaves no remainder in any kernel's unrolled loop. */
 enum { TL_GEMV_K_UNIT = 24 };
 
-/* The wide kernel needs the product's `scratch` for more results than this, counted in whole lines.
- */
+/* The accumulators that the wide kernel keeps on the stack, with each row rounded up to a cache
+ * line. For more it needs `scratch`. */
 enum { TL_GEMV_STACK_SUMS = 1024 };
 
 static inline bool tl_gemv_needs_scratch(const tl_gemm_args *args) {
     return args->m * tl_round_up(args->n, 64 / sizeof(float)) > TL_GEMV_STACK_SUMS;
 }
 
-/* Sums `kc` terms at a time, and adds those sums in order. There must be at least one term, the
- * elements of a row of `a` are adjacent, and there are no runs or epilogue. The order within a
- * block depends on the kernel, `m` and the block's length alone. */
+/* Sums `kc` terms at a time, and adds those sums in order. `k` is at least 1, the rows of A are
+ * contiguous, and there is no indirection or epilogue. The order within a block depends only on the
+ * kernel, `m` and the block's length. */
 typedef void tl_gemv_kernel(const tl_gemm_args *product, size_t kc);
 
 typedef struct tl_gemv_kernels {
     /* Bit `m` is set if `wide` beats the default GEMM kernel on `m` rows and a few panels, of which
      * the last is partial. Up to TL_GEMV_ROWS it always does. */
     uint32_t ragged_row_counts;
-    tl_gemv_kernel *narrow; /* keeps several partial sums for each column, in registers */
-    tl_gemv_kernel *wide;   /* reads along the rows of `b`, and adds the terms in order */
-    void (*add)(size_t count, const float *sums, float *totals); /* as both add a later block */
+    tl_gemv_kernel *narrow; /* keeps several accumulators for each column, in registers */
+    tl_gemv_kernel *wide;   /* streams along the rows of B, with accumulators in L1 */
+    void (*add)(size_t count, const float *sums, float *totals); /* totals += sums, for split-K */
 } tl_gemv_kernels;
 
 TL_FAMILY_BY_ISA(tl_gemv_kernels)

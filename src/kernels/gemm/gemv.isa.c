@@ -1,18 +1,18 @@
-/* The product of a few rows and a plain matrix. */
+/* The GEMV kernels. */
 #include "kernels/gemm/gemv.h"
 
 #include "kernels/gemm/epilogue_simd.h"
 
-/* In vectors: the sums that keep the multipliers busy, and how much of `a` registers hold. */
+/* In vectors: the accumulators that hide the FMA latency, and the registers for broadcasts of A. */
 enum { CHAINS = 8, HELD = 12 };
 
 enum { GROUP_ROWS = 4 };
 
-/* In elements: what the first-level cache keeps as `b` streams by, and the most of it for a row. */
+/* In elements: the accumulators that stay in L1 as B streams by, and the most for one row. */
 enum { CACHED_SUMS = 3072, STRIP = 1024 };
 _Static_assert(CACHED_SUMS * sizeof(real) <= TL_GEMM_SCRATCH_BYTES, "the sums fit");
 
-/* Stores or adds a block's sums, whose vectors are `step` apart. */
+/* Stores or accumulates one row of a block's sums, whose vectors are `step` apart. */
 TL_INLINE void put_row(const tl_gemm_args *args, size_t row, size_t column, size_t columns,
                        const vreal *sums, size_t step, bool accumulates) {
     real *c = (real *)args->c + (int64_t)row * args->c_row_stride + column;
@@ -28,7 +28,7 @@ TL_INLINE void put_row(const tl_gemm_args *args, size_t row, size_t column, size
     }
 }
 
-/* One vector of columns. Each term goes to the next of `chains` partial sums. */
+/* One vector of columns. The terms go round-robin to `chains` accumulators. */
 TL_INLINE void narrow_block(const tl_gemm_args *args, size_t rows, size_t chains, size_t column,
                             size_t start, size_t end) {
     const size_t lanes = tl_min_size(args->n - column, LANES);
@@ -81,7 +81,7 @@ static void narrow(const tl_gemm_args *args, size_t kc) {
     }
 }
 
-/* Some rows of `a`, and some columns of `b`. Their sums are a vector for each row in turn. */
+/* Some rows of A, and some columns of B. In `sums`, the rows' vectors are interleaved. */
 typedef struct strip {
     const real *a, *b;
     int64_t a_row_stride, b_row_stride;
@@ -140,7 +140,8 @@ GROUP(group_of_2, 2)
 GROUP(group_of_3, 3)
 GROUP(group_of_4, 4)
 
-/* The rows are shared evenly among groups, which take turns at the same few rows of `b`. */
+/* The rows are divided evenly into groups, which take turns at a few rows of B while those are in
+ * L1. */
 static void wide_block(const tl_gemm_args *args, size_t column, size_t columns, size_t start,
                        size_t end) {
     static void (*const by_rows[])(const strip *, size_t, size_t) = {group_of_1, group_of_2,

@@ -1,5 +1,5 @@
-/* A tile of a matrix product's result, which stays in registers while one block of its sums is
- * done. It is a part of gemm.width.c. */
+/* The default GEMM microkernel: a tile of C stays in registers while one block of terms is
+ * accumulated. Only gemm.width.c includes this. */
 #ifndef TL_KERNELS_GEMM_MICROKERNEL_H
 #define TL_KERNELS_GEMM_MICROKERNEL_H
 
@@ -7,40 +7,43 @@
 #include "kernels/gemm/epilogue_simd.h"
 #include "kernels/gemm/tile_size.h"
 
-/* Whether there are the registers for six rows of two panels, or eight of a little less. */
+/* Whether there are enough registers for tiles of 6 x 4 and 8 x 3 vectors. */
 #define WIDE_TILES (TL_TARGET_ISA == TL_ISA_AVX512 && TL_WIDTH == 32)
 enum { TILE_VECTORS = WIDE_TILES ? 4 : 2, MAX_VECTORS = 8, MAX_ROWS = WIDE_TILES ? 8 : TL_MR };
 
-/* One block of the sums, over a range of columns. */
+/* One block of terms, over a range of columns. */
 typedef struct k_block {
     const tl_gemm_args *args;
-    size_t tap, taps; /* the runs, and the elements of each */
+    size_t tap,
+        taps; /* the first tap and the number of them, then the range of terms within each */
     size_t start, k;
     bool accumulates, is_last;
-    bool uses_asm; /* whether lean.h has the tiles for it */
+    bool uses_asm; /* whether microkernel_avx2.h has the tiles for it */
     size_t column, column_end;
     const real *b; /* at the first term and `column` */
     int64_t b_row_stride, panel_stride;
-    /* Fetched during the sums, so that the next block does not wait for memory. */
+    /* The part of B that is prefetched during this block, so that the next does not wait for
+     * memory. */
     uintptr_t prefetch_at;
     int64_t prefetch_step;           /* for each term */
-    int64_t iteration_prefetch_step; /* for each turn of a lean tile */
-    /* So is the result: a tile's own, or where the sums are too short for that, the one below. */
+    int64_t iteration_prefetch_step; /* for each iteration of the assembly loop */
+    /* C and the residual are prefetched too: a tile's own or, if `k` is too short to hide the
+     * latency, those of the tile `prefetch_row` rows below. */
     bool prefetches_c, prefetches_residual;
     size_t prefetch_row;
 } k_block;
 
-/* Whether a tile loads only those columns of `b` that there are. AVX2's masks cost a register. */
+/* Whether a tile masks its loads of the last columns of B. AVX2's mask takes a vector register. */
 TL_INLINE bool uses_masked_loads(size_t vectors) {
     return TL_FAST_MASKED_ACCESS || (TL_TARGET_ISA == TL_ISA_AVX2 && vectors == 1);
 }
 
-/* From one column of `b` to another that is so many on. Packed tiles start at a panel. */
+/* The offset in B of the column that is `columns` after the start of a panel. */
 TL_INLINE int64_t offset_of(const k_block *block, size_t columns) {
     return (int64_t)(columns / NR) * block->panel_stride + (int64_t)(columns % NR);
 }
 
-/* One vector of each row, which has `lanes` columns that are in use. */
+/* Stores one vector of each row, with `lanes` columns in use. */
 TL_INLINE void store_vectors(const k_block *block, size_t row, size_t rows, size_t column,
                              size_t lanes, const vreal *sums) {
     const tl_gemm_args *args = block->args;
@@ -90,7 +93,8 @@ TL_INLINE void store_spilled(const k_block *block, size_t row, size_t rows, size
     store_edge(block, row, rows, column, spilled);
 }
 
-/* Even where parts are cheap, they are slow to miss the cache. */
+/* Whole vectors are stored unmasked even with AVX-512, as a masked store that misses the cache is
+ * slow. */
 TL_INLINE void store_tile(const k_block *block, size_t row, size_t rows, size_t column,
                           size_t vectors, vreal *sums) {
     size_t last = block->args->n - column - (vectors - 1) * LANES;
@@ -103,10 +107,11 @@ TL_INLINE void store_tile(const k_block *block, size_t row, size_t rows, size_t 
     }
 }
 
-/* `at` is in bytes. */
+/* A rank-1 update of the tile. `at` is the term's offset in each row of A, in bytes. */
 TL_INLINE void add_term(vreal *sums, size_t rows, size_t vectors, size_t lanes,
                         const char *const *a, int64_t at, const real *b, int64_t panel_stride) {
-    /* The shorter side is held in registers, and the longer one passes through a single one. */
+    /* The operands of the tile's shorter side stay in registers, and the longer side's share
+     * one. */
     vreal left[MAX_ROWS], right[MAX_VECTORS];
     const size_t longer = tl_max_size(rows, vectors), shorter = tl_min_size(rows, vectors);
     EACH(outer, longer) {
@@ -125,7 +130,7 @@ TL_INLINE void add_term(vreal *sums, size_t rows, size_t vectors, size_t lanes,
     }
 }
 
-/* Fetches the tile's own `b` of a few terms on, into the first-level cache. */
+/* Prefetches the tile's own B, a few terms ahead, into L1. */
 TL_INLINE void prefetch_own_b(const k_block *block, const real *b, size_t vectors) {
     enum { TERMS = 8 };
     EACH(v, vectors) {
@@ -139,8 +144,9 @@ TL_INLINE void sum_tile(const k_block *block, size_t row, size_t rows, size_t ve
                         const real *b, uintptr_t *prefetch_at, vreal *sums) {
     const tl_gemm_args *args = block->args;
     const int64_t a_column_stride = args->a_column_stride * (int64_t)sizeof(real);
-    /* A lone tile has to fetch as much as it reads, because a part is worse than none. Those that
-     * are wide for want of rows already read several streams. */
+    /* If one tile has all the rows, it must prefetch as much of B as it reads, since prefetching
+     * only a part is slower than none. Tiles that are wide because `m` is small already read
+     * several streams, and prefetch nothing. */
     const bool prefetches = vectors == NR_VECTORS || (vectors > 1 && rows > 3);
     const bool prefetches_own_b =
         WIDE_TILES && !prefetches && vectors >= 4 && (rows > 1 || args->b_is_packed);

@@ -1,12 +1,13 @@
-/* AVX2's larger tiles on packed panels, which give the bits of tile.h's in fewer instructions, and
- * the tile that packs a panel for them. Only gemm.width.c includes this. */
+/* AVX2's larger tiles on a packed B, which give the same bits as microkernel.h's in fewer
+ * instructions, and the tile that packs a panel for them. Only gemm.width.c includes this. */
 #ifndef TL_KERNELS_GEMM_MICROKERNEL_AVX2_H
 #define TL_KERNELS_GEMM_MICROKERNEL_AVX2_H
 
 #include "kernels/gemm/microkernel.h"
 #include "kernels/gemm/microkernel_avx2_asm.h"
 
-/* The assembly does at least one tap, and fetches too little for a tile that has all the rows. */
+/* The assembly runs at least one tap, and prefetches too little for a tile that has all the
+ * rows. */
 static bool suits_asm_tiles(const k_block *block) {
     return block->args->b_is_packed && block->args->a_column_stride == 1 &&
            (block->args->indirection == NULL || block->args->taps != 0) &&
@@ -26,8 +27,8 @@ TL_INLINE asm_block asm_block_of(const k_block *block) {
                        .prefetch_step = block->iteration_prefetch_step};
 }
 
-/* The rows' pointers for the block's first tap. Those of a plain matrix are put in `row_pointers`.
- */
+/* The address of the rows' pointers for the block's first tap. Without an indirection table, they
+ * are computed into `row_pointers`. */
 TL_INLINE uintptr_t first_tap_rows(const k_block *block, size_t row, size_t rows,
                                    const void **row_pointers) {
     const tl_gemm_args *args = block->args;
@@ -43,7 +44,7 @@ TL_INLINE uintptr_t first_tap_rows(const k_block *block, size_t row, size_t rows
     return (uintptr_t)row_pointers;
 }
 
-/* A whole panel, and one vector of the last. */
+/* Stores a tile of three vectors: a whole panel, and one vector of the last panel. */
 TL_INLINE void store_three(const k_block *block, size_t row, size_t rows, size_t column,
                            const vreal *sums) {
     vreal panel[TL_MR * NR_VECTORS], spilled[MAX_ROWS * NR_VECTORS];
@@ -56,7 +57,7 @@ TL_INLINE void store_three(const k_block *block, size_t row, size_t rows, size_t
     store_edge(block, row, rows, column + NR, spilled);
 }
 
-/* As `tiles`. The tiles are all `whole`, or there is one across that need not be. */
+/* As `tiles`. Either all tiles are `whole`, or the block is one tile wide. */
 TL_INLINE void asm_tiles(k_block *block, size_t row, size_t count, size_t rows, size_t vectors,
                          bool whole) {
     const asm_block constants = asm_block_of(block);
@@ -97,7 +98,8 @@ TL_INLINE void asm_tiles(k_block *block, size_t row, size_t count, size_t rows, 
     block->prefetch_at = prefetch_at;
 }
 
-/* The first rows on a whole panel of a plain `b`, which is packed into `copy` on the way. */
+/* Runs the first TL_MR rows on a whole panel of a row-major B, and packs it into `copy`
+ * meanwhile. */
 TL_INLINE void packing_tile(const k_block *block, real *copy) {
     const size_t rows = TL_MR, vectors = NR_VECTORS;
     const tl_gemm_args *args = block->args;

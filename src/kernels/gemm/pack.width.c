@@ -48,7 +48,7 @@ static void pack_part(size_t width, size_t lines, size_t terms, const real *from
     }
 }
 
-/* The source is read in the order in which it lies. */
+/* The loops are ordered so that the source is read sequentially. */
 TL_INLINE void pack_as(size_t width, size_t count, size_t k, const real *from, int64_t line_stride,
                        int64_t step, real *to) {
     size_t panels = tl_divide_up(count, width);
@@ -77,7 +77,8 @@ static void pack(size_t width, size_t count, size_t k, const void *from, int64_t
                  int64_t step, void *to) {
     if (width == NR) {
         pack_as(NR, count, k, from, line_stride, step, to);
-    } else if (TL_TARGET_ISA == TL_ISA_AVX2 && width == TL_MR) { /* for BLIS */
+    } else if (TL_TARGET_ISA == TL_ISA_AVX2 &&
+               width == TL_MR) { /* the A of BLIS's haswell microkernel */
         pack_as(TL_MR, count, k, from, line_stride, step, to);
     } else {
         pack_as(width, count, k, from, line_stride, step, to);

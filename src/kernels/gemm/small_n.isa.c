@@ -1,5 +1,6 @@
-/* The product with at most a vector's worth of columns. Four terms of a row are repeated across a
- * vector, so each column has four running sums, which are added up at the end. */
+/* The GEMM kernel for at most one vector's worth of columns. A vector holds KR terms of each of a
+ * few columns of B, and KR terms of a row of A are broadcast across it. Each column so has KR
+ * partial sums, which are added horizontally at the end. */
 #include "kernels/gemm/small_n.h"
 
 #include "kernels/gemm/epilogue_simd.h"
@@ -93,8 +94,8 @@ TL_INLINE void add_quad(vreal *sums, size_t rows, size_t vectors, const float *c
     }
 }
 
-/* In each four lanes, the sums of neighbours in `a`, and then in `b`. Shuffles are quickest when
- * they stay within those four. */
+/* A horizontal add within each 128 bits: the pairs of `a`, and then those of `b`. Shuffles are
+ * quickest when they do not cross that boundary. */
 TL_INLINE vreal add_pairs(vreal a, vreal b) {
     const vint lane = v_lane_numbers();
     const vint even = (lane & ~3) + (lane & 1) * 2 + (lane >> 1 & 1) * (integer)LANES;
@@ -113,7 +114,7 @@ TL_INLINE const float *add_tap(vreal *sums, size_t rows, size_t vectors, const f
     return b;
 }
 
-/* Adds `k` terms from `start` of each of `taps` runs. Rows past the end repeat the last one. */
+/* Adds `k` terms from `start` of each of `taps` taps. Rows past the end repeat the last one. */
 TL_INLINE const float *add_taps(const tl_gemm_args *args, size_t row, size_t rows, size_t vectors,
                                 size_t tap, size_t taps, size_t start, size_t k, const float *b,
                                 vreal *sums) {
@@ -156,7 +157,8 @@ TL_INLINE const float *add_taps(const tl_gemm_args *args, size_t row, size_t row
     return b;
 }
 
-/* Gives a vector for each row. A block of the sums is `block_taps` whole runs, or a part of one. */
+/* Gives a vector of sums for each row. A block of terms is `block_taps` whole taps, or part of
+ * one. */
 TL_INLINE void sum_tile(const tl_gemm_args *args, size_t row, size_t rows, size_t vectors,
                         size_t block_taps, vreal *by_row) {
     const size_t taps = args->indirection != NULL ? args->taps : 1,
@@ -200,8 +202,8 @@ TL_INLINE float *finish_rows(const tl_gemm_args *args, size_t row, size_t rows, 
     return c;
 }
 
-/* Parts of vectors are slow to store. Where the rows have no gaps, a whole vector will do, as long
- * as the rows after it write over its excess. */
+/* Masked stores are slow. If C has no gaps between rows, a whole vector is stored instead, as long
+ * as later rows of the tile overwrite its excess. */
 TL_INLINE void store_rows(const tl_gemm_args *args, size_t row, size_t rows, size_t vectors,
                           vreal *sums) {
     const size_t n = args->n, least = (vectors - 1) * COLUMNS + 1;
@@ -241,7 +243,8 @@ TL_INLINE void tile(const tl_gemm_args *args, size_t row, size_t rows, size_t ve
     }
 }
 
-/* A tile of two rows is as quick as one of one, which would wait on its sums. */
+/* The last tile has two rows even if one is left: one row would be bound by FMA latency, and no
+ * quicker. */
 #define TILES(name, rows, vectors)                                 \
     static void name(const tl_gemm_args *args) {                   \
         size_t block_taps = tl_max_size(KC / args->k, 1), row = 0; \

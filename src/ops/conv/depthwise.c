@@ -1,5 +1,4 @@
-/* Convolution in which each channel is a group of its own. The weights are `[height, width,
- * channels]`. */
+/* Depthwise convolution. The packed weights are `[height, width, channels]`. */
 #include "ops/conv/method.h"
 #include "tensor/copy.h"
 #include "tensor/view.h"
@@ -27,7 +26,7 @@ static bool aliases_in_cache(const tl_conv_shape *shape) {
            shape->outputs * (size_t)shape->window.stride[1] % period == 0;
 }
 
-/* NULL where there is no such kernel. A residual is rare, and left to the general one. */
+/* NULL where there is no sliding-window kernel. A residual is rare, and left to the general one. */
 static tl_sliding_kernel *sliding_kernel(const tl_conv_pass *pass) {
     const tl_window *window = &pass->shape.window;
     bool suits = window->size[1] <= TL_MAX_SLIDING_COLUMNS && window->dilation[1] == 1 &&

@@ -31,7 +31,7 @@ static tl_status output_sizes(tl_context *ctx, const tl_conv_settings *settings,
     return TL_OK;
 }
 
-/* The outputs of one phase, from this one on. */
+/* The view of `y` that holds the phase whose first output is at `start`. */
 static tl_tensor phase_of(const tl_conv_settings *settings, const tl_tensor *y,
                           const int64_t start[2]) {
     tl_tensor phase = *y;

@@ -1,6 +1,6 @@
-/* Convolution in groups that are too narrow to fill the tiles of a product. The weights are
- * `[outputs / lanes, height, width, inputs of a group / 4, 4, lanes]`. The lanes are quads of
- * outputs by four inputs, and the axis before them picks an output from each quad. */
+/* Grouped convolution with too few outputs in a group to fill a GEMM tile. The packed weights are
+ * `[outputs / lanes, height, width, inputs of a group / 4, 4, lanes]`. Every four lanes hold four
+ * inputs of one output, and stand for four outputs: the axis before the lanes picks which. */
 #include "ops/conv/method.h"
 #include "tensor/view.h"
 
@@ -62,12 +62,13 @@ static void convolve_span(const void *argument, const tl_span *span, const tl_sp
     job->kernels->convolve(&part);
 }
 
-/* So that the spans are long. The pixels are evenly spaced. */
+/* Views an image with evenly spaced pixels as one row, so that the spans are long. */
 static void make_one_row(tl_tensor *image) {
     int64_t stride;
     tl_pixel_stride(image, &stride);
     image->shape[TL_W] *= image->shape[TL_N] * image->shape[TL_H];
-    image->shape[TL_N] = image->shape[TL_H] = 1;
+    image->shape[TL_N] = 1;
+    image->shape[TL_H] = 1;
     image->strides[TL_W] = stride;
 }
 

@@ -1,5 +1,6 @@
-/* Convolution as a matrix product whose left side is never built: each row is a list of pointers
- * to the input pixels under one window. The weights are one packed matrix for each group. */
+/* Convolution as indirect GEMM on NHWC input. The microkernel reads each row of A through a table
+ * of pointers to the input pixels under one window, so there is no im2col buffer. The weights are
+ * one packed matrix for each group. */
 #include "gemm/prepacked.h"
 #include "kernels/gemm/select.h"
 #include "ops/conv/method.h"
@@ -49,8 +50,8 @@ static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tens
     return TL_OK;
 }
 
-/* The pointers, and a copy of each joined run that is partly padding. A narrower window of the same
- * layer may not join its taps, so there is room for a pointer to each. */
+/* The indirection table, and a copy of each row of joined taps that is partly padding. Another
+ * phase of the same layer may not join its taps, so there is room for a pointer to every tap. */
 static size_t scratch_bytes(const tl_conv_shape *shape) {
     size_t row = (size_t)(shape->window.size[0] * shape->window.size[1]) * sizeof(void *);
     row += tl_conv_joins_taps(shape) ? k_of(shape) * sizeof(float) : 0;
@@ -65,7 +66,7 @@ typedef struct igemm_job {
     bool joins;
 } igemm_job;
 
-/* For a window that starts at column `left` of `line`, and is not wholly inside it. */
+/* A zero-padded copy of a window's row that starts at column `left` of `line`, and overhangs it. */
 static const float *joined_run(const tl_conv_pass *pass, const float *line, int64_t left,
                                float **copies) {
     int64_t channels = pass->x.shape[TL_C];
@@ -82,8 +83,8 @@ static const float *joined_run(const tl_conv_pass *pass, const float *line, int6
     return run;
 }
 
-/* Points `count` runs at one tap of the windows of adjacent outputs, the first of which has it at
- * `column` of `line`. */
+/* Fills the table for one tap of `count` consecutive outputs. The first has that tap at `column` of
+ * `line`, which is NULL for a row of padding. */
 static void point_at_tap(const igemm_job *job, const float *line, int64_t column, size_t count,
                          const void **indirection, float **copies) {
     const tl_conv_pass *pass = job->pass;
@@ -154,8 +155,8 @@ static void convolve_block(const igemm_job *job, tl_block block, const void **in
     }
 }
 
-/* A product skips a tap only if it is padding for a whole tile. So where all padding must be
- * skipped, each pixel is a product of its own. */
+/* The kernel skips a tap only if it is padding for a whole tile. So where all padding must be
+ * skipped, each pixel is a GEMM of its own. */
 static void convolve_blocks(const void *argument, size_t begin, size_t end, uint32_t thread) {
     const igemm_job *job = argument;
     for (size_t index = begin; index < end; index++) {
@@ -168,7 +169,7 @@ static void convolve_blocks(const void *argument, size_t begin, size_t end, uint
     }
 }
 
-/* All but the blocks. */
+/* Sets everything but `blocks`. */
 static igemm_job job_for(const tl_conv_pass *pass) {
     const tl_conv_shape *shape = &pass->shape;
     igemm_job job = {

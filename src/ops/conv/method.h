@@ -1,13 +1,13 @@
-/* The methods of convolution, and the plain case that they all handle: channels-last f32 images
- * and a window that is not transposed. */
+/* The algorithms for convolution. Each takes f32 NHWC images and a window that is not transposed,
+ * and the layer reduces every other case to that. A tap is one position of the window. */
 #ifndef TL_OPS_CONV_METHOD_H
 #define TL_OPS_CONV_METHOD_H
 
 #include "gemm/partition.h"
 #include "ops/image/window.h"
 
-/* What a method must do with the taps outside the image. It matters only to weights that are
- * infinite or NaN, which a zero does not cancel. */
+/* What a method must do with the taps outside the image. It matters only if a weight is infinite or
+ * NaN, because multiplying that by zero gives NaN. */
 typedef enum {
     TL_PADDING_EITHER,     /* the weights are finite */
     TL_PADDING_MULTIPLIED, /* the padding is zeros */
@@ -25,10 +25,10 @@ typedef struct tl_conv_shape {
 typedef struct tl_conv_pass {
     tl_conv_shape shape;
     const float *weights;
-    tl_tensor x; /* has adjacent channels */
-    tl_tensor y; /* has adjacent channels, and all its pixels evenly spaced, as the residual has */
+    tl_tensor x; /* has contiguous channels */
+    tl_tensor y; /* the same, with evenly spaced pixels, as the residual has */
     tl_epilogue epilogue;
-    const float *zeros; /* a pixel of padding, or a window's row of them if that is one run */
+    const float *zeros; /* a pixel of padding, or a window's row of them if taps are joined */
     tl_thread_scratch scratch;
 } tl_conv_pass;
 
@@ -39,7 +39,7 @@ typedef struct tl_conv_method {
     /* `weight` is f32 `[outputs, inputs / groups, height, width]`, and `packed` is zeroed. */
     tl_status (*pack)(tl_context *ctx, const tl_conv_shape *shape, const tl_tensor *weight,
                       float *packed);
-    /* For each thread, whatever the image. */
+    /* For each thread. It does not depend on the image. */
     size_t (*scratch_bytes)(const tl_conv_shape *shape); /* NULL for none */
     void (*run)(tl_context *ctx, const tl_conv_pass *pass);
 } tl_conv_method;
@@ -52,28 +52,30 @@ bool tl_winograd_suits(const tl_conv_shape *shape);
 /* For finite, row-major weights of such a shape. */
 bool tl_winograd_suits_weights(const tl_tensor *weight);
 
-/* Does up to TL_MC adjacent pixels by the direct method, whose weights the pass starts
- * with. The block's columns are output channels, from the start of a panel. */
+/* Runs indirect GEMM on up to TL_MC consecutive pixels. The pass's weights start with that
+ * method's. The block's columns are output channels, from a multiple of `nr`. */
 void tl_igemm_block(const tl_conv_pass *pass, tl_block block, void *scratch);
 
 /* Whether an output channel's weights at a tap, counted row by row, are all finite. */
 typedef bool tl_finite_tap_fn(const tl_conv_pass *pass, size_t output, size_t tap);
 
-/* Follows TL_PADDING_MULTIPLIED, after a pass that skipped the padding. */
+/* After a pass that skipped the padding, writes the NaNs that TL_PADDING_MULTIPLIED calls for. */
 void tl_multiply_skipped_taps(tl_context *ctx, const tl_conv_pass *pass,
                               tl_finite_tap_fn *is_finite);
 
-/* With few channels, a row of taps is read as one run, so the pixels of `x` must have no gaps. */
+/* With few channels, the taps of a window's row are read as one contiguous run. `x` must then have
+ * no gaps between its pixels. */
 static inline bool tl_conv_joins_taps(const tl_conv_shape *shape) {
-    return shape->groups == 1 && shape->inputs <= 16 && shape->window.dilation[1] == 1 &&
+    enum { MAX_CHANNELS = 16 };
+    return shape->groups == 1 && shape->inputs <= MAX_CHANNELS && shape->window.dilation[1] == 1 &&
            shape->window.size[1] > 1 && shape->padding != TL_PADDING_SKIPPED;
 }
 
-/* The stride from pixel to pixel of an image whose channels are adjacent and whose pixels are
- * evenly spaced. Returns false for any other image. */
+/* The stride between the pixels of an image whose channels are contiguous and whose pixels are
+ * evenly spaced, which makes it a matrix. Returns false for any other image. */
 bool tl_pixel_stride(const tl_tensor *image, int64_t *stride);
 
-/* Whether each output pixel comes from the same pixel of an `x` that has such a stride. */
+/* Whether the pass is a 1x1 convolution on such an `x`, and so a plain GEMM. */
 bool tl_is_pointwise(const tl_conv_pass *pass, int64_t *x_pixel);
 
 #endif

@@ -1,4 +1,4 @@
-/* Bringing images of any strides to the methods of convolution, a part at a time. */
+/* Copying images through NHWC buffers, a part at a time. */
 #include "ops/conv/nhwc_staging.h"
 
 #include "tensor/copy.h"
@@ -6,15 +6,16 @@
 
 #include <string.h>
 
-/* A part's buffers hold about this many elements, but enough pixels to be worth reading the weights
- * for. Parts start at multiples of Winograd's tile, so that the strides do not change the bits. */
+/* A part's buffers hold about PART_ELEMENTS, but at least MIN_PIXELS, to repay reading the weights.
+ * Parts start at multiples of Winograd's tile, so that an image's strides do not change the
+ * bits. */
 enum { PART_ELEMENTS = 96 << 10, MIN_PIXELS = 576, TILE = 4 };
 
 static int64_t within(int64_t position, int64_t length) {
     return position < 0 ? 0 : tl_min_int(position, length);
 }
 
-/* A part is at least as long as the window, or most of what it copies would be its border. */
+/* A part is at least as long as the window, or most of what it copies would be its halo. */
 static int64_t part_side(const tl_window *window, size_t axis, int64_t wanted, int64_t length) {
     int64_t border = tl_window_reach(window, axis) / window->stride[axis];
     return tl_min_int((int64_t)tl_round_up((size_t)(wanted > border ? wanted : border + 1), TILE),
@@ -63,7 +64,7 @@ tl_status tl_nhwc_staging_open(tl_context *ctx, const tl_conv_method *method,
     if (buffers_x || buffers_y || buffers_residual) {
         size_parts(shape, y, staging);
     }
-    /* Rows of an image in place are evenly spaced only if they are whole. */
+    /* The pixels of a part are evenly spaced in the image only if it has whole rows. */
     bool cuts_rows = staging->columns < y->shape[TL_W] && staging->rows > 1;
     int64_t pixels = staging->images * staging->rows * staging->columns;
     int64_t height = within((staging->rows - 1) * window->stride[0] + tl_window_reach(window, 0),

@@ -21,8 +21,8 @@ tl_status tl_nhwc_staging_open(tl_context *ctx, const tl_conv_method *method,
                                const tl_tensor *residual, bool buffers_result,
                                tl_nhwc_staging *staging);
 
-/* The pass has its shape, weights, images and epilogue set, but for the epilogue's residual.
- * The rest of it may be written. */
+/* `whole` has its shape, weights, images and epilogue set, except for the epilogue's residual. Its
+ * other fields are overwritten. */
 void tl_nhwc_staging_run(tl_context *ctx, const tl_nhwc_staging *staging, tl_conv_pass *whole,
                          const tl_tensor *residual);
 

@@ -1,4 +1,5 @@
-/* The NaN that an infinite or NaN weight makes of the padding, for methods that skip those taps. */
+/* An infinite or NaN weight over zero padding gives NaN. This writes it for methods that skip those
+ * taps. */
 #include "ops/conv/method.h"
 
 #include <math.h>
@@ -8,7 +9,7 @@ typedef struct padding_job {
     tl_finite_tap_fn *is_finite;
 } padding_job;
 
-/* Every activation keeps a NaN, so it can be written over the finished result. */
+/* Every activation propagates NaN, so it can be written over the finished result. */
 static void write_nan(const void *argument, const tl_span *span, const tl_span_place *place) {
     const padding_job *job = argument;
     const int64_t *size = job->pass->shape.window.size;

@@ -1,8 +1,9 @@
-/* The inside of a convolution layer. Its weights are the bias, and then the method's for each
- * phase.
+/* A convolution layer's settings, and the layout of its weights: the bias, and then the method's
+ * packed weights for each phase.
  *
- * In a transposed convolution, outputs a stride apart use the same taps. Each such set of outputs,
- * a phase, is a plain convolution of stride 1 with those taps reversed. Any other has one phase. */
+ * A transposed convolution is done by polyphase decomposition. Outputs that are a stride apart use
+ * the same taps, and each such set of outputs, a phase, is a plain convolution of stride 1 with
+ * those taps reversed. Any other convolution has one phase. */
 #ifndef TL_OPS_CONV_PLAN_H
 #define TL_OPS_CONV_PLAN_H
 
@@ -10,8 +11,8 @@
 #include "ops/nn/layer.h"
 #include "tenlane/conv.h"
 
-/* What the values of a layer's weights call for. The layer's size does not depend on that, so that
- * a board can take its next version. */
+/* What the values of the weights demand of the method. The layer's size does not depend on this, so
+ * a board that holds the layer can take any later version of it. */
 enum { TL_CONV_WEIGHTS_ORDINARY, TL_CONV_WEIGHTS_UNFIT_FOR_WINOGRAD, TL_CONV_WEIGHTS_NOT_FINITE };
 
 typedef struct tl_conv_settings {
@@ -22,7 +23,7 @@ typedef struct tl_conv_settings {
     tl_activation activation;
     uint32_t flags;
     uint32_t rank;    /* of the window, as the user sees it */
-    uint32_t weights; /* one of the TL_WEIGHTS_ codes */
+    uint32_t weights; /* one of the TL_CONV_WEIGHTS_ codes */
 } tl_conv_settings;
 
 struct tl_conv {
@@ -47,7 +48,7 @@ static inline int64_t tl_tap_step(const tl_conv_settings *settings, size_t axis)
                : 1;
 }
 
-/* The phases along an axis that have any taps. Each is known by its first. */
+/* The phases along an axis that have any taps. A phase is identified by its first tap. */
 static inline int64_t tl_phase_count(const tl_conv_settings *settings, size_t axis) {
     return tl_tap_step(settings, axis) < settings->window.size[axis] ? tl_tap_step(settings, axis)
                                                                      : settings->window.size[axis];

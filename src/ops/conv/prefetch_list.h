@@ -1,5 +1,4 @@
-/* Squares of channels-last f32 images that are soon to be used, and are fetched a part at a time.
- */
+/* A list of regions of f32 NHWC images that are about to be used, to prefetch a part at a time. */
 #ifndef TL_OPS_CONV_PREFETCH_LIST_H
 #define TL_OPS_CONV_PREFETCH_LIST_H
 
@@ -12,7 +11,7 @@ typedef struct tl_pixel_position {
     int64_t image, row, column;
 } tl_pixel_position;
 
-/* Pixels in a row of an image, of which the same few channels are to be fetched. */
+/* The same range of channels in consecutive pixels of one row. */
 typedef struct tl_prefetch_span {
     const float *first;
     uint32_t pixels, channels;
@@ -24,7 +23,7 @@ typedef struct tl_prefetch_list {
     tl_prefetch_span spans[TL_MAX_PREFETCH_SPANS];
 } tl_prefetch_list;
 
-/* Lists a square whose corner is at `at`, as far as the image goes. */
+/* Adds the square with this top left corner, clipped to the image. */
 static inline void tl_prefetch_list_add(tl_prefetch_list *list, const tl_tensor *image,
                                         tl_pixel_position at, int64_t side, size_t channel,
                                         size_t channels) {
@@ -39,7 +38,7 @@ static inline void tl_prefetch_list_add(tl_prefetch_list *list, const tl_tensor 
     }
 }
 
-/* A part has `share` 256ths of a stretch. */
+/* Each part is `share / TL_PREFETCH_SHARE_UNIT` spans. */
 static inline void tl_prefetch_part(const tl_prefetch_list *list, size_t part, size_t share) {
     for (size_t i = part * share / TL_PREFETCH_SHARE_UNIT;
          i < (part + 1) * share / TL_PREFETCH_SHARE_UNIT; i++) {

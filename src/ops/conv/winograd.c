@@ -1,8 +1,8 @@
-/* 3x3 convolution by Winograd's method: transform a block of input tiles, do one matrix product at
- * each point, and transform back.
+/* 3x3 convolution by Winograd's F(2x2, 3x3) or F(4x4, 3x3): transform a block of input tiles, run
+ * one GEMM at each point of the transform, and transform back.
  *
  * The transforms mix the pixels of a tile, so each output has the rounding error of the largest,
- * and an infinity becomes NaN. A tile that holds such an outlier is left to the direct method. */
+ * and an infinity becomes NaN. A tile that holds such an outlier is done by indirect GEMM. */
 #include "ops/conv/winograd.h"
 
 #include "ops/conv/prefetch_list.h"
@@ -14,29 +14,32 @@ enum { CHUNK = TL_WINOGRAD_CHUNK, GAP = TL_ALIGNMENT / sizeof(float) };
 
 enum { MAX_TILES = 9 * TL_MR };
 _Static_assert(2 * 4 * MAX_TILES <= TL_MAX_PREFETCH_SPANS, "a tile lists two squares of four rows");
-_Static_assert(2 * MAX_TILES <= TL_MC, "a row of a block's outputs is one direct block");
+_Static_assert(2 * MAX_TILES <= TL_MC, "a row of a block's outputs is one block of indirect GEMM");
 
-enum { CACHED_BYTES = 2 << 20 }; /* smaller images are mostly in the second-level cache */
+enum {
+    CACHED_BYTES = 2 << 20
+}; /* smaller images stay mostly in the cache, and are not prefetched */
 
-/* The tiles in a block: enough to be worth reading the weights for, and otherwise few enough that
- * their transforms stay in the second-level cache. */
+/* The tiles in a block: enough to repay reading the weights, and otherwise few enough that their
+ * transforms stay in L2. */
 static size_t max_tiles(const tl_conv_shape *shape) {
     if (tl_winograd_transform_of(shape)->side == 2) {
         return MAX_TILES;
     }
-    return TL_MR * (shape->inputs <= 192 ? 4 : shape->inputs <= 288 ? 2 : 1);
+    enum { FEW_INPUTS = 192, MANY_INPUTS = 288 };
+    return TL_MR * (shape->inputs <= FEW_INPUTS ? 4 : shape->inputs <= MANY_INPUTS ? 2 : 1);
 }
 
 static size_t input_row(const tl_conv_shape *shape) {
     return tl_round_up(shape->inputs, GAP);
 }
 
-/* A thread's scratch. The direct method's follows it. */
+/* A thread's scratch. That of indirect GEMM follows it. */
 typedef struct workspace {
-    size_t block; /* the one that is transformed */
+    size_t block; /* the one whose transformed inputs are in `points` */
     bool has_outlier[MAX_TILES];
     tl_prefetch_list prefetches;
-    _Alignas(TL_ALIGNMENT) float points[]; /* of that block, and then of one chunk's products */
+    _Alignas(TL_ALIGNMENT) float points[]; /* and after them, one chunk's GEMM results */
 } workspace;
 
 static size_t workspace_bytes(const tl_conv_shape *shape) {
@@ -53,7 +56,7 @@ typedef struct winograd_job {
     const tl_winograd_transform *transform;
     const float *importance;
     const char *matrices;
-    size_t down, across, tiles; /* of an image, and of the batch */
+    size_t down, across, tiles; /* the tiles of an image along each axis, and of the batch */
     size_t blocks, chunks;
     int64_t y_pixel;
     bool prefetches;
@@ -117,7 +120,7 @@ static void transform_output(const winograd_job *job, size_t tile, size_t channe
     job->transform->output(points, point_stride, channels, &outputs, &epilogue);
 }
 
-/* Does a chunk of `tiles` tiles that are side by side. */
+/* Computes some channels of `tiles` tiles that are side by side. */
 static void convolve_by_igemm(const winograd_job *job, workspace *work, size_t tile, size_t tiles,
                               size_t channel, size_t channels) {
     const int64_t *shape = job->pass->y.shape;
@@ -131,8 +134,8 @@ static void convolve_by_igemm(const winograd_job *job, workspace *work, size_t t
     }
 }
 
-/* The transforms do too little arithmetic to hide the wait for a large image. So between products,
- * a chunk fetches a tile's outputs, and its share of the inputs that are new in the next block. */
+/* The transforms do too little arithmetic to hide the cache misses of a large image. So between its
+ * GEMMs, a chunk prefetches each tile's outputs, and its share of the next block's new inputs. */
 static void list_prefetches(tl_prefetch_list *list, const winograd_job *job, size_t tile,
                             size_t next_tile, size_t chunk) {
     const tl_conv_shape *shape = &job->pass->shape;

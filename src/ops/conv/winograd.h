@@ -1,7 +1,7 @@
-/* The weights of Winograd's method, in three parts:
+/* The packed weights of Winograd convolution, in three parts:
  *
- *   - the direct method's, for the tiles that hold an outlier;
- *   - each input channel's share of the squared weights, by which those tiles are found;
+ *   - those of indirect GEMM, for the tiles that hold an outlier;
+ *   - each input channel's importance, its share of the squared weights, to detect those tiles;
  *   - a packed matrix for each chunk of output channels and, within that, each point. */
 #ifndef TL_OPS_CONV_WINOGRAD_H
 #define TL_OPS_CONV_WINOGRAD_H
@@ -16,8 +16,10 @@ enum { TL_WINOGRAD_CHUNK = 32 };
 /* The larger tile saves more arithmetic, but makes the weights four times as large. Layers with
  * many channels have small images, where reading the weights takes most of the time. */
 static inline const tl_winograd_transform *tl_winograd_transform_of(const tl_conv_shape *shape) {
+    enum { MAX_CHANNEL_PAIRS = 192 * 192 };
     const tl_winograd_kernels *kernels = tl_winograd_kernels_for(shape->isa);
-    return shape->inputs * shape->outputs <= 192 * 192 ? &kernels->side_4 : &kernels->side_2;
+    return shape->inputs * shape->outputs <= MAX_CHANNEL_PAIRS ? &kernels->side_4
+                                                               : &kernels->side_2;
 }
 
 static inline size_t tl_winograd_points(const tl_conv_shape *shape) {

@@ -8,14 +8,17 @@
 
 enum { CHUNK = TL_WINOGRAD_CHUNK, TAPS = 9, TRANSFORM_CYCLES = 100 };
 
-/* Of the sums of an output's squared weights at each tap: the most that one may be, so that no
- * product overflows, and the most that it may be of another. */
+/* Limits on the sum of an output's squared weights at one tap: its size, so that no GEMM overflows,
+ * and its ratio to another tap's. */
 #define MAX_SQUARES 0x1p64
 #define MAX_TAP_RATIO 0x1p16
 
+/* With fewer channels, the transforms cost more than the GEMMs save. */
+enum { MIN_INPUTS = 16, MIN_OUTPUTS = 8 };
+
 bool tl_winograd_suits(const tl_conv_shape *shape) {
     const tl_window *window = &shape->window;
-    bool suits = shape->groups == 1 && shape->inputs >= 16 && shape->outputs >= 8;
+    bool suits = shape->groups == 1 && shape->inputs >= MIN_INPUTS && shape->outputs >= MIN_OUTPUTS;
     for (size_t axis = 0; axis < 2; axis++) {
         suits = suits && window->size[axis] == 3 && window->stride[axis] == 1 &&
                 window->dilation[axis] == 1;
@@ -31,8 +34,9 @@ static double sum_of_squares(const float *x, size_t count) {
     return sum;
 }
 
-/* The rounding error of a huge tap would reach the outputs that have it over a zero. A tap of zeros
- * is left out of the comparison, and so is an output that training has let fade away. */
+/* The rounding error of a huge tap would reach even the outputs where that tap multiplies a zero.
+ * The comparison ignores taps that are all zeros, and outputs whose weights are all small beside
+ * the layer's. */
 bool tl_winograd_suits_weights(const tl_tensor *weight) {
     const size_t outputs = (size_t)weight->shape[0], inputs = (size_t)weight->shape[1];
     const float *from = (const float *)weight->data;
@@ -75,7 +79,7 @@ size_t tl_winograd_weight_bytes(const tl_conv_shape *shape) {
                        tl_size_product(matrix, tl_winograd_points(shape)));
 }
 
-/* Each output counts alike, whatever its scale. */
+/* Every output contributes equally, whatever its scale. */
 static void add_importance(const tl_conv_shape *shape, const float *weight, float *importance) {
     for (size_t output = 0; output < shape->outputs; output++, weight += shape->inputs * TAPS) {
         double whole = sum_of_squares(weight, shape->inputs * TAPS) * (double)shape->outputs;

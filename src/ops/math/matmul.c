@@ -11,9 +11,18 @@
 typedef struct matmul_shapes {
     int64_t full[TL_MAX_RANK]; /* the batch, then m and n */
     size_t rank;
-    int64_t result[TL_MAX_RANK]; /* the same, less the axes of vectors */
+    int64_t result[TL_MAX_RANK]; /* the same, without the axis that a 1-D operand lacks */
     size_t result_rank;
 } matmul_shapes;
+
+/* Appends `m` or `n`, which is an axis of `x` counted from its end. A 1-D `x` has no such axis. */
+static void append_axis(matmul_shapes *shapes, const tl_tensor *x, size_t from_end) {
+    int64_t size = x->rank > 1 ? x->shape[x->rank - from_end] : 1;
+    shapes->full[shapes->rank++] = size;
+    if (x->rank > 1) {
+        shapes->result[shapes->result_rank++] = size;
+    }
+}
 
 static tl_status check_operands(tl_context *ctx, const tl_tensor *a, const tl_tensor *b,
                                 tl_dtypes allowed, matmul_shapes *shapes) {
@@ -32,14 +41,12 @@ static tl_status check_operands(tl_context *ctx, const tl_tensor *a, const tl_te
     }
     memcpy(shapes->result, shapes->full, sizeof shapes->full);
     shapes->result_rank = shapes->rank;
-    shapes->full[shapes->rank++] =
-        a->rank > 1 ? shapes->result[shapes->result_rank++] = a->shape[a->rank - 2] : 1;
-    shapes->full[shapes->rank++] =
-        b->rank > 1 ? shapes->result[shapes->result_rank++] = b->shape[b->rank - 1] : 1;
+    append_axis(shapes, a, 2);
+    append_axis(shapes, b, 1);
     return TL_OK;
 }
 
-/* `x` with the batch of `shapes`, and with `axis` put in if it is a vector. */
+/* `x` broadcast to the batch of `shapes`, with `axis` inserted if it is 1-D. */
 static tl_tensor as_batch(const tl_tensor *x, size_t axis, const matmul_shapes *shapes) {
     tl_tensor matrix = x->rank == 1 ? tl_unsqueezed(x, axis) : *x;
     if (shapes->rank == 2) {

@@ -1,6 +1,6 @@
-/* Attention on checked operands. The scores of a block of queries against a block of keys are all
- * that is ever held, so memory does not grow with the square of the length. The blocks depend on
- * the shapes alone, because they set the order of the sums. */
+/* Blockwise attention with an online softmax, as in FlashAttention. Only the scores of one block of
+ * queries against one block of keys are ever held, so memory does not grow with the square of the
+ * length. The blocks set the order of the sums, so they depend on the shapes alone. */
 #include "ops/nn/flash_attention.h"
 
 #include "kernels/gemm/gemm.h"
@@ -10,7 +10,7 @@
 
 #include <math.h>
 
-/* So few queries that packing the keys would cost more than it saves. */
+/* Up to FEW_QUERIES, as in decoding from a KV cache, packing the keys costs more than it saves. */
 enum { FEW_QUERIES = 4, QUERY_BLOCK = 22 * TL_MR, KEY_BLOCK = TL_KC };
 
 typedef struct attention_plan {
@@ -32,7 +32,7 @@ static void *row_at(rows matrix, size_t row) {
     return matrix.data + (int64_t)row * matrix.stride * matrix.size;
 }
 
-/* The matrix of `x` that serves matrix `number` of `y`. */
+/* The head of `x` for head `number` of `y`. With grouped-query attention, several share one. */
 static rows matrix_of(const tl_tensor *x, const tl_tensor *y, size_t number) {
     rows matrix = {x->data, x->strides[x->rank - 2], (int64_t)tl_element_size(x->dtype)};
     for (size_t axis = y->rank - 2; axis-- > 0;) {
@@ -112,7 +112,7 @@ typedef struct query_block {
     rows scores;
     void *mask_row;
     void *copy;  /* of the keys, and then of the values */
-    void *spare; /* for the products */
+    void *spare; /* the GEMM kernel's scratch */
 } query_block;
 
 static query_block block_at(const attention_plan *plan, size_t item, char *scratch) {
@@ -153,8 +153,8 @@ static inline tl_scores scores_of(const attention_plan *plan, const query_block 
         plan->job->scale,         block->mask_row,  mask->dtype == TL_BOOL};
 }
 
-/* A hidden value has a weight of zero, which would not cancel an infinity or NaN. So the product is
- * of the finite elements alone, and the others are added for the queries that see them. */
+/* A masked value has a weight of zero, which would not cancel an infinity or NaN. So the GEMM takes
+ * only the finite elements, and the others are added for the queries that attend to them. */
 static void mix_seen_values(const attention_plan *plan, const query_block *block,
                             tl_gemm_args product) {
     const tl_attention_kernels *kernels = tl_attention_kernels_for(plan->isa, plan->job->y.dtype);
@@ -225,7 +225,7 @@ static bool attend_block(const attention_plan *plan, query_block *block, bool mi
     return has_nan;
 }
 
-/* A hidden value can reach a result only as a NaN, so only such a block is done again. */
+/* A masked value can affect a result only by making it NaN, so only such a block is redone. */
 static void attend_blocks(const void *argument, size_t begin, size_t end, uint32_t thread) {
     const attention_plan *plan = argument;
     for (size_t item = begin; item < end; item++) {

@@ -1,4 +1,4 @@
-/* Attention on checked operands, a block of queries and a block of keys at a time. */
+/* Attention on validated operands, a block of queries and a block of keys at a time. */
 #ifndef TL_OPS_NN_FLASH_ATTENTION_H
 #define TL_OPS_NN_FLASH_ATTENTION_H
 
@@ -6,7 +6,7 @@
 #include "tensor/tensor.h"
 
 /* The tensors are `[..., heads, rows, columns]`, with the same axes before the heads. All but the
- * mask are f32 or f64 with adjacent rows. The heads of each of the others divide those of `y`. */
+ * mask are f32 or f64 with contiguous rows. Each one's number of heads divides that of `y`. */
 typedef struct tl_flash_attention_job {
     tl_tensor query, key, value, y;
     tl_tensor mask; /* has no data if there is none */

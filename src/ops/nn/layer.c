@@ -1,4 +1,4 @@
-/* What the prepared layers share: their packed form, and packing weights. */
+/* The packed form that all prepared layers share. */
 #include "ops/nn/layer.h"
 
 #include "tensor/copy.h"
@@ -10,7 +10,8 @@
 enum { LAYOUT_REVISION = 4 };
 enum { SETTINGS_OFFSET = 64, WEIGHTS_OFFSET = 256 };
 
-/* These fields keep their places in every release, so that any can name another's. */
+/* The fields up to `isa` keep their offsets in every release, so that any release can report which
+ * one packed a layer. */
 typedef struct header {
     char magic[8];
     uint32_t release[4];
@@ -99,7 +100,7 @@ tl_status tl_layer_from_packed(tl_context *ctx, const tl_layer_kind *kind, const
                packed->dtype == TL_U8 && packed->rank == 1 && packed->shape[0] >= WEIGHTS_OFFSET,
                TL_ERR_FORMAT, "the tensor, %s %s, is not a packed layer",
                tl_dtype_name(packed->dtype), tl_shape_of(packed).text);
-    /* The bytes are checked and used from one copy, since a segment's can change. */
+    /* Another process may be changing the bytes, so a copy is validated and used. */
     union {
         header fields;
         uint64_t words[WEIGHTS_OFFSET / sizeof(uint64_t)];

@@ -1,5 +1,5 @@
 /* What the prepared layers share. A layer is one frozen u8 tensor: a header, its settings, and its
- * packed weights, whose size and order follow from the settings and the instruction set. */
+ * packed weights, whose layout follows from the settings and the CPU. */
 #ifndef TL_OPS_NN_LAYER_H
 #define TL_OPS_NN_LAYER_H
 
@@ -32,19 +32,18 @@ static inline tl_cpu tl_cpu_of(const tl_context *ctx) {
     return (tl_cpu){ctx->isa, ctx->runtime->features};
 }
 
-/* A layer with zeroed weights for the caller to fill. It reaches `*out`, a pointer to the layer's
- * own type, if the call succeeds, and is destroyed otherwise. */
+/* A layer with zeroed weights for the caller to fill. If the call succeeds it is stored in `*out`,
+ * a pointer to the layer's own type. Otherwise it is destroyed. */
 tl_status tl_layer_new(tl_context *ctx, const tl_layer_kind *kind, const void *settings, void *out,
                        tl_layer **layer);
 
-/* The same over packed weights. `opened` may be NULL. */
+/* The same, from a tensor that tl_layer_packed gave. `opened` may be NULL. */
 tl_status tl_layer_from_packed(tl_context *ctx, const tl_layer_kind *kind, const tl_tensor *packed,
                                void *out, tl_layer **opened);
 tl_status tl_layer_packed(tl_context *ctx, const tl_layer *layer, tl_tensor **out);
 void tl_layer_destroy(tl_layer *layer);
 
-/* The most that any one size in a layer's settings may be, so that sums of a few cannot overflow.
- */
+/* The limit on each size in a layer's settings, so that sums of a few cannot overflow. */
 #define TL_MAX_LAYER_SIZE INT32_MAX
 
 tl_status tl_check_activation(tl_context *ctx, uint64_t activation);

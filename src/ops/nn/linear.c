@@ -68,12 +68,12 @@ static tl_status create(tl_context *ctx, const tl_tensor *weight, const tl_tenso
     return TL_OK;
 }
 
-/* Sees `x` as one matrix, if its strides allow that. */
+/* Views `x` as one matrix, if its strides allow that. */
 static bool as_matrix(const tl_tensor *x, size_t rows, tl_tensor *matrix) {
     return tl_reshaped(x, (int64_t[]){(int64_t)rows, x->shape[x->rank - 1]}, 2, matrix);
 }
 
-/* The same with adjacent rows of `dtype`, by a copy if need be. */
+/* The same with contiguous rows of `dtype`, by a copy if need be. */
 static tl_status take_matrix(tl_context *ctx, const tl_tensor *x, tl_dtype dtype, size_t rows,
                              tl_tensor *matrix) {
     if (x->dtype != dtype || !tl_has_layout(x, TL_LAYOUT_ADJACENT_ROWS) ||

@@ -44,7 +44,8 @@ static tl_status run(tl_context *ctx, tl_rnn_sequence *sequence, const tl_tensor
     size_t directions = tl_rnn_directions(settings);
     tl_rnn_pass pass = tl_rnn_pass_at(gemm, settings, 0, 0);
     sequence->state_row = pass.columns / pass.gates;
-    /* Apart, each thread reads all the weights at each step, which takes enough rows to pay for. */
+    /* If the batch is split, each thread reads all the weights at each step, so it needs enough
+     * rows to repay that. */
     bool splits_batch = ctx->threads > 1 && sequence->batch >= 2 * gemm->mr * ctx->threads;
     sequence->batch_parts =
         splits_batch ? tl_round_up(tl_divide_up(sequence->batch, gemm->mc), ctx->threads) : 1;
@@ -60,7 +61,7 @@ static tl_status run(tl_context *ctx, tl_rnn_sequence *sequence, const tl_tensor
     memset(sequence->hidden[1], 0, sequence->batch * sequence->state_row * sizeof(float));
     TL_TRY(tl_scratch_per_thread(ctx, gemm->mc * pass.gates * pass.nr * sizeof(float),
                                  &sequence->gates));
-    /* Layers write to these in turn, so that the last writes the first. */
+    /* Layers alternate between these two buffers, so that the last layer writes outputs[0]. */
     tl_tensor outputs[2] = {*y, *y};
     for (size_t i = tl_has_layout(y, TL_LAYOUT_ROW_MAJOR); i < tl_min_size(settings->layers, 2);
          i++) {
@@ -87,7 +88,7 @@ static tl_status run(tl_context *ctx, tl_rnn_sequence *sequence, const tl_tensor
     return TL_OK;
 }
 
-/* The lengths may be changing in shared memory, so it is a copy that is checked and used. */
+/* Another process may be changing the lengths, so a copy is validated and used. */
 static tl_status take_lengths(tl_context *ctx, const tl_tensor *lengths, bool batched,
                               tl_rnn_sequence *sequence) {
     TL_TRY(tl_check_input(ctx, "lengths", lengths, TL_INTEGERS));

@@ -1,4 +1,4 @@
-/* Preparing recurrent layers. */
+/* Preparing LSTM and GRU layers. */
 #include "ops/rnn/layer.h"
 
 #include "core/options.h"
@@ -177,7 +177,8 @@ static const tl_tensor *find(const finder *search, const char *suffix) {
     return entry != NULL ? entry->value : NULL;
 }
 
-/* Refuses a weight of a later layer or another direction, which would be left out. */
+/* Fails if the bundle has a weight of a later layer or another direction, which would be
+ * ignored. */
 static tl_status check_none_left(tl_context *ctx, const finder *search, size_t layers,
                                  size_t directions) {
     for (size_t index = 0; index < MAX_TENSORS; index++) {

@@ -1,6 +1,6 @@
-/* The inside of a recurrent layer. The hidden units are cut into panels, and the weights are
- * ordered so that all the gates of one panel are side by side: a step then finishes a panel at a
- * time. */
+/* An LSTM or GRU layer's settings, and the layout of its weights. The hidden units are cut into
+ * blocks of `nr`, and the GEMM's columns are ordered so that all the gates of one block are side by
+ * side. A time step can then finish one block at a time. */
 #ifndef TL_OPS_RNN_LAYER_H
 #define TL_OPS_RNN_LAYER_H
 
@@ -18,11 +18,11 @@ struct tl_rnn {
     tl_rnn_settings settings;
 };
 
-/* One layer in one direction. The first of each pair is for its input, and the second for its
- * hidden state. Offsets are in bytes. */
+/* One layer in one direction. In each pair, side 0 is for the input and side 1 for the hidden
+ * state. `matrix`, `bias` and `end` are offsets in bytes. */
 typedef struct tl_rnn_pass {
     size_t nr, gates;
-    size_t columns; /* the gates of all panels, padding included */
+    size_t columns; /* the gates of all blocks, padding included */
     size_t k[2], matrix[2], bias[2];
     size_t end;
 } tl_rnn_pass;
@@ -35,8 +35,7 @@ static inline size_t tl_rnn_directions(const tl_rnn_settings *settings) {
     return settings->flags & TL_RNN_BIDIRECTIONAL ? 2 : 1;
 }
 
-/* Passes are numbered as PyTorch's states are, and each one's weights start where the last's end.
- */
+/* Passes are numbered as PyTorch numbers its states. `start` is the `end` of the one before. */
 tl_rnn_pass tl_rnn_pass_at(const tl_gemm_config *gemm, const tl_rnn_settings *settings,
                            size_t number, size_t start);
 

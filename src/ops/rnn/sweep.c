@@ -1,5 +1,5 @@
-/* The steps of a recurrent layer. The input's share of the gates is one large product for many
- * steps, and only the hidden state's share is done step by step. */
+/* The time steps of a recurrent layer. The input projection is one large GEMM for many steps, and
+ * only the hidden state's projection is done step by step. */
 #include "ops/rnn/sweep.h"
 
 #include "gemm/prepacked.h"
@@ -21,7 +21,7 @@ typedef struct sweep {
     const float *from_input; /* for this step, and row 0 of the batch */
 } sweep;
 
-/* The sums of the gates from `column` on, from the input (side 0) or the hidden state. */
+/* The GEMM that projects the input (side 0) or the hidden state onto the gates from `column` on. */
 static tl_gemm_args gate_sums(const sweep *job, size_t side, const float *a, size_t rows,
                               size_t column, size_t columns, float *sums) {
     const tl_rnn_pass *pass = job->pass;
@@ -55,7 +55,7 @@ static float *output_of(const sweep *job, size_t row, size_t unit) {
            unit;
 }
 
-/* One panel of hidden units. `hidden_row` is the stride of `from_hidden`. */
+/* For one block of hidden units. `hidden_row` is the row stride of `from_hidden`. */
 static void apply_gates(const sweep *job, tl_block block, size_t unit, const float *from_input,
                         const float *from_hidden, size_t hidden_row) {
     const tl_rnn_sequence *sequence = job->sequence;
@@ -82,13 +82,13 @@ static void apply_gates(const sweep *job, tl_block block, size_t unit, const flo
     }
 }
 
-/* The block's columns are whole panels of each gate. */
+/* The block's columns are all the gates of whole blocks of units. */
 static void step_panels(const sweep *job, tl_block block, float *gates) {
     const tl_rnn_sequence *sequence = job->sequence;
     const tl_rnn_pass *pass = job->pass;
     const size_t width = block.columns, first_unit = block.column / pass->gates;
 
-    /* The products hide the wait for the rows that the gates are to write. */
+    /* The GEMM hides the cache misses on the rows that the cell is about to write. */
     for (size_t unit = first_unit; unit < first_unit + width / pass->gates; unit += pass->nr) {
         for (size_t i = 0; i < block.rows; i++) {
             tl_prefetch_for_write(output_of(job, block.row + i, unit));
@@ -110,9 +110,9 @@ static void step_panels(const sweep *job, tl_block block, float *gates) {
     }
 }
 
-/* With few rows, the time goes into reading the weights. Every other step then goes backwards, so
- * that it starts on those that are still in the cache. A few panels go together, so that their
- * gates do not wait for each other. */
+/* With few rows, the time goes into reading the weights. Every other step then reads them in
+ * reverse, to start on those that are still in the cache. Several blocks of units go in one GEMM,
+ * so that the latencies of their gates overlap. */
 static void step_block(const sweep *job, tl_block block, uint32_t thread) {
     bool few = block.rows <= TL_GEMV_ROWS;
     size_t most = job->pass->gates * job->pass->nr * (few ? 4 : 1);
@@ -132,7 +132,7 @@ static void step_blocks(const void *argument, size_t begin, size_t end, uint32_t
     }
 }
 
-/* The threads share each step, by its hidden units. */
+/* The threads divide each step's hidden units. */
 static void sweep_by_units(tl_context *ctx, sweep *job) {
     const tl_rnn_sequence *sequence = job->sequence;
     const tl_rnn_pass *pass = job->pass;
@@ -141,7 +141,8 @@ static void sweep_by_units(tl_context *ctx, sweep *job) {
         ctx, 1, sequence->batch, pass->columns, pass->k[1],
         (tl_block_limits){gemm->mc, SIZE_MAX, gemm->mr, pass->gates * pass->nr,
                           sequence->batch > TL_GEMV_ROWS ? BLOCKS_PER_THREAD : 1});
-    /* If the caller does every step, short sums cost less to do than to fetch from another core. */
+    /* If one thread runs every step, a small input projection costs less to compute there than to
+     * read from another core's cache. */
     bool alone = job->blocks.down * job->blocks.across == 1 && pass->k[0] < MIN_PARALLEL_K;
     while (job->done < sequence->steps) {
         size_t count = tl_min_size(sequence->chunk_steps, sequence->steps - job->done);
@@ -196,7 +197,7 @@ static void sweep_sequences(const void *argument, size_t begin, size_t end, uint
     }
 }
 
-/* Each thread has sequences of its own, so none waits for another or reads what it wrote. */
+/* The threads divide the batch, so none waits for another or reads what it wrote. */
 static void sweep_by_batch(tl_context *ctx, sweep *job) {
     const tl_rnn_sequence *sequence = job->sequence;
     double k = (double)(job->pass->k[0] + job->pass->k[1] + 64);

@@ -11,14 +11,13 @@ typedef struct tl_rnn_sequence {
     const int64_t *lengths;      /* may be NULL */
     tl_tensor first[2], last[2]; /* a state that is not given, or not wanted, has no data */
 
-    size_t
-        batch_parts; /* of the batch, each of which one thread takes through all the steps, or 1 */
+    size_t batch_parts; /* 1, or the parts that threads each take through all the steps */
     size_t chunk_steps;
-    float *from_input; /* for one chunk of steps */
-    size_t state_row;  /* the hidden size, padded to whole panels */
-    float *hidden[2];  /* steps read one and write the other in turn */
+    float *from_input; /* the input projection of one chunk of steps */
+    size_t state_row;  /* the hidden size, rounded up to `nr` */
+    float *hidden[2];  /* double-buffered: each step reads one and writes the other */
     float *cell;
-    tl_thread_scratch gates; /* some panels' sums from the hidden state */
+    tl_thread_scratch gates; /* the hidden state's projection for a few blocks of units */
 } tl_rnn_sequence;
 
 /* `x` and `y` are row-major `[steps, batch, ...]`. */
