@@ -21,6 +21,7 @@
 #define TL_EACH_ISA(stem) stem##_portable TL_EACH_SIMD_ISA(TL_AND_TABLE, stem)
 
 /* `isa` comes from tl_cpu_capped, so it is one that has a table. */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): it is the first half of a conditional */
 #define TL_TABLE_IF(code, suffix, isa, stem) (isa) == (code) ? &stem##_##suffix:
 #define TL_FOR_ISA(isa, stem) (TL_EACH_SIMD_ISA(TL_TABLE_IF, isa, stem) & stem##_portable)
 

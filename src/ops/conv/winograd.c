@@ -3,7 +3,7 @@
  *
  * The transforms mix the pixels of a tile, so each output has the rounding error of the largest,
  * and an infinity becomes NaN. A tile that holds such an outlier is done by indirect GEMM. */
-#include "ops/conv/winograd.h"
+#include "ops/conv/winograd_pack.h"
 
 #include "ops/conv/prefetch_list.h"
 

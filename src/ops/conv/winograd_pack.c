@@ -1,5 +1,5 @@
 /* Which layers suit Winograd's method, and packing their weights. */
-#include "ops/conv/winograd.h"
+#include "ops/conv/winograd_pack.h"
 
 #include "gemm/prepacked.h"
 #include "tensor/result.h"

@@ -3,8 +3,8 @@
  *   - those of indirect GEMM, for the tiles that hold an outlier;
  *   - each input channel's importance, its share of the squared weights, to detect those tiles;
  *   - a packed matrix for each chunk of output channels and, within that, each point. */
-#ifndef TL_OPS_CONV_WINOGRAD_H
-#define TL_OPS_CONV_WINOGRAD_H
+#ifndef TL_OPS_CONV_WINOGRAD_PACK_H
+#define TL_OPS_CONV_WINOGRAD_PACK_H
 
 #include "kernels/conv/winograd.h"
 #include "kernels/gemm/gemm.h"
