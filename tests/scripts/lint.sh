@@ -147,7 +147,7 @@ lint_python() {
 }
 
 [ ${#c_files[@]} -eq 0 ] || lint_c
-$fix || [ ${#c_files[@]} -eq 0 ] || run python3 tests/scripts/structure.py "${c_files[@]}"
+$fix || [ ${#c_files[@]} -eq 0 ] || run python3 tests/scripts/structure.py
 for manifest in $(printf '%s\n' "${manifests[@]}" | sort -u); do
     [ ! -f "$manifest" ] || lint_rust "$manifest"
 done

@@ -3,8 +3,6 @@
 The order is that of the table in docs/internals/architecture.md. A module is the files of one name
 in one folder, such as x.h with x.c or x.width.c. A file depends on the headers that it includes,
 and on the files that define the functions that it names.
-
-Cycles are only reported, for the files that are given as arguments.
 """
 
 import graphlib
@@ -119,9 +117,8 @@ def main() -> int:
     tree = {str(path.relative_to(ROOT)): path.read_text() for path in files}
     found = [*unnoticed_faults(), *problems(tree, order)]
     for problem in found:
-        if not problem.startswith("a cycle") or any(name in problem for name in sys.argv[1:]):
-            print(f"structure: {problem}", file=sys.stderr)
-    return 1 if any(not problem.startswith("a cycle") for problem in found) else 0
+        print(f"structure: {problem}", file=sys.stderr)
+    return 1 if found else 0
 
 
 if __name__ == "__main__":
