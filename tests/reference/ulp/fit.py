@@ -154,9 +154,15 @@ def declare_width(wide: bool) -> None:
     declare("TAIL_DENOMINATOR", below, wide)
 
 
+HEADING = """\
+/* The constants of the vector math functions, as tests/reference/ulp/fit.py prints them. A
+ * polynomial lists its constant term first. X_PARTS is a constant split into terms that sum to it
+ * (Cody-Waite), and X_REST is the polynomial that follows the leading terms of X's series. */\
+"""
+
+
 def main() -> None:
-    print("/* The constants of the vector math functions, as tests/reference/ulp/fit.py prints them.")
-    print(" * Polynomials start at their constant term. */")
+    print(HEADING)
     print("#ifndef TL_KERNELS_SIMD_COEFFICIENTS_H\n#define TL_KERNELS_SIMD_COEFFICIENTS_H\n")
     print('#include "kernels/simd/vector.h"\n\n#if TL_WIDTH == 64')
     declare_width(wide=True)
