@@ -35,7 +35,7 @@
  * - Either way the nested frame's temporaries are freed, and no others.
  * - A destination is checked for overlap with the nested frame's inputs only. To write its own
  *   result, the calling operation passes the tensor that tl_result gave it, and does so only when
- *   nothing later can fail.
+ *   nothing later can fail, because a failed call must leave its destination unwritten.
  * - The profiler counts the time and the FLOPs as part of the public call. */
 #define TL_NESTED(ctx, name, body) \
     (tl_open_frame(ctx, &(tl_frame){.operation = (name)}), tl_close_frame(ctx, body))
@@ -96,7 +96,7 @@ tl_status tl_defer(tl_context *ctx, tl_cleanup_fn *run, void *first, void *secon
  * has succeeded, and destroys it if not. Fails as tl_defer does. */
 tl_status tl_hand_over(tl_context *ctx, tl_destroy_fn *destroy, void *object, void *out);
 
-/* The same for an object that the operation gives to its caller itself. */
+/* Destroys `object` if the operation fails. Otherwise the operation itself hands it over. */
 static inline tl_status tl_destroy_on_failure(tl_context *ctx, tl_destroy_fn *destroy,
                                               void *object) {
     return tl_hand_over(ctx, destroy, object, NULL);

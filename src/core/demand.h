@@ -1,9 +1,10 @@
 /* Tracks the working set of a context's recent calls, which sizes its cache of freed blocks.
  *
- * The "need" is the largest drop of the bytes in use from an earlier peak. It therefore counts
- * temporaries, which are freed again, and not weights or results that are kept. Time is measured in
- * allocations and divided into periods, and "recent" means the current period and the previous one.
- * Only the thread that is inside the context touches the struct. */
+ * The "need" is the largest drop of the bytes in use from an earlier peak: 100 MB of weights and
+ * then 10 MB of temporaries that are freed make a need of 10 MB. It therefore counts temporaries,
+ * which are freed again, and not weights or results that are kept. Time is measured in allocations
+ * and divided into periods, and "recent" means the current period and the previous one. Only the
+ * thread that is inside the context touches the struct. */
 #ifndef TL_CORE_DEMAND_H
 #define TL_CORE_DEMAND_H
 

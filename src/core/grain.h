@@ -11,7 +11,7 @@
 
 typedef struct tl_grain {
     double cycles;
-    double finest; /* the least `cycles`; zero fixes `cycles`, as tests do to split every job */
+    double finest;         /* a lower bound for `cycles`; zero turns adaptation off, for tests */
     int64_t latency_ns[2]; /* the last two measurements */
 } tl_grain;
 

@@ -62,8 +62,8 @@ static void spread_rows(const tl_gemm_plan *plan, tl_gemm_args *args, char *copy
     args->a_row_stride = (int64_t)(stride / plan->size);
 }
 
-/* Multiplies by a packed block of B, `mc` rows at a time. One panel reads A only once, so it gains
- * nothing from those blocks. */
+/* Multiplies by a packed block of B, `mc` rows at a time. If B is one panel wide, A is read only
+ * once, and gains nothing from those blocks. */
 static void multiply_rows(const tl_gemm_plan *plan, const tl_gemm_args *args, char *a_copy) {
     const tl_gemm_config *config = plan->config;
     size_t block_m = tl_round_up(tl_balanced_block(args->m, config->mc), config->mr);

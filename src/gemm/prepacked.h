@@ -15,8 +15,8 @@ static inline size_t tl_packed_bytes(const tl_gemm_config *config, tl_gemm_shape
 void tl_pack_weights(tl_context *ctx, const tl_gemm_config *config, const tl_tensor *weight,
                      size_t taps, void *packed);
 
-/* The blocks that suit `m` rows against a packed B. Up to three rows have wider register tiles, so
- * that they still have eight accumulators, and stream through B once. */
+/* The blocks that suit `m` rows against a packed B. Up to three rows have tiles of several panels,
+ * to keep eight accumulators (1 row x 4 panels x 2 vectors), and stream through B once. */
 static inline tl_block_limits tl_packed_limits(const tl_gemm_config *config, size_t m) {
     enum { COLUMNS = 256, GEMV_COLUMNS = 4096, BLOCKS_PER_THREAD = 8 };
     size_t tile_panels = m == 1 ? 4 : m <= TL_GEMV_ROWS ? 2 : 1;

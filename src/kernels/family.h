@@ -17,13 +17,15 @@
 #include "kernels/ieee754.h"
 #include "kernels/isa.h"
 
+/* On x86-64, TL_EACH_ISA(x) is `x_portable, x_avx2, x_avx512`, and TL_FOR_ISA(isa, x) is the
+ * address of the one for `isa`. */
 #define TL_AND_TABLE(code, suffix, stem) , stem##_##suffix
 #define TL_EACH_ISA(stem) stem##_portable TL_EACH_SIMD_ISA(TL_AND_TABLE, stem)
 
 /* `isa` comes from tl_cpu_capped, so it is one that has a table. */
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): it is the first half of a conditional */
 #define TL_TABLE_IF(code, suffix, isa, stem) (isa) == (code) ? &stem##_##suffix:
-#define TL_FOR_ISA(isa, stem) (TL_EACH_SIMD_ISA(TL_TABLE_IF, isa, stem) & stem##_portable)
+#define TL_FOR_ISA(isa, stem) (TL_EACH_SIMD_ISA(TL_TABLE_IF, isa, stem)(&stem##_portable))
 
 #define TL_FAMILY_BY_ISA(family)                           \
     extern const family TL_EACH_ISA(family);               \

@@ -12,7 +12,7 @@ typedef enum { TL_FUTEX_PRIVATE, TL_FUTEX_SHARED } tl_futex_scope;
 void tl_os_futex_wait(const _Atomic uint32_t *word, uint32_t expected, int64_t timeout_ns,
                       tl_futex_scope scope);
 
-/* Wakes up to `count` sleepers. INT32_MAX wakes all. */
+/* Wakes `count` sleepers, or all if there are fewer. Waking more is harmless. */
 void tl_os_futex_wake(const _Atomic uint32_t *word, int32_t count, tl_futex_scope scope);
 
 #endif

@@ -16,8 +16,8 @@ typedef struct tl_row_job {
      * copied through a buffer. */
     tl_row_kernel *kernel;
     /* May be NULL. The same computation vectorised across rows, for data in which consecutive rows,
-     * not consecutive elements, are adjacent in memory. It is chosen when the first operand is laid
-     * out that way, or has short rows. */
+     * not consecutive elements, are adjacent in memory, as along axis 0 of a row-major matrix. It
+     * is chosen when the first operand is laid out that way, or has short rows. */
     tl_row_kernel *across;
     const void *parameters;
     double element_cycles; /* a rough cost for each element of the first operand */

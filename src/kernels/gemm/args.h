@@ -17,8 +17,8 @@ enum { TL_SHORT_K = 64 };
 /* The bytes that stay in L1, and in L2, while other data streams through. */
 enum { TL_L1_BUDGET = 20 << 10, TL_L2_BUDGET = 128 << 10 };
 
-/* TL_KC rows of an AVX2 panel. AVX-512's are wider, but it has masked loads and never copies one.
- */
+/* Room for a copy of one panel of B with AVX2: TL_KC rows of two 32-byte vectors. AVX-512's panels
+ * are wider, but its masked loads make the copy unnecessary. */
 enum { TL_GEMM_SCRATCH_BYTES = TL_KC * 2 * 32 };
 
 /* The length of the fewest equal blocks, each at most `limit`, that cover `length`. */
@@ -47,7 +47,7 @@ typedef struct tl_gemm_args {
     const void *b;
     int64_t b_row_stride;
     bool b_is_packed;
-    bool packs_b; /* pack a row-major B during the first tile: see `packs_in_kernel` in config.h */
+    bool packs_b; /* the first tile packs a row-major B as it reads it, for the tiles below */
     /* TL_GEMM_SCRATCH_BYTES, aligned for vectors, for a copy of one panel of a row-major B. It is
      * needed if `packs_b` is set, or if the last panel is partial and `k` is over TL_SHORT_K. */
     void *scratch;

@@ -19,7 +19,8 @@ typedef enum {
 /* How the elements of a packed B are stored, which need not be the dtype of A and C. */
 typedef enum { TL_WEIGHTS_F32, TL_WEIGHTS_F64 } tl_weight_format;
 
-/* B has `taps * k` rows and `n` columns. `taps` is 1 except in indirect GEMM. */
+/* B has `taps * k` rows and `n` columns. In convolution, `taps` counts the positions of the window.
+ * Elsewhere it is 1. */
 typedef struct tl_gemm_shape {
     size_t n, k, taps;
 } tl_gemm_shape;
@@ -40,9 +41,9 @@ typedef struct tl_gemm_thresholds {
      * to this many rows, and has another limit for a B that is small enough to stay in the cache.
      */
     size_t unpacked_rows, unpacked_rows_strided, unpacked_rows_cached;
-    /* Whether a B whose rows alias in the cache also has the strided limit. */
+    /* Whether `unpacked_rows_strided` also applies to a B whose rows alias in the cache. */
     bool suffers_from_aliasing;
-    /* Whether the kernel follows `packs_b`, for an A with contiguous rows. */
+    /* Whether, given `packs_b` and an A with contiguous rows, it can pack B as it multiplies. */
     bool packs_in_kernel;
 } tl_gemm_thresholds;
 

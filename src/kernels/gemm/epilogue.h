@@ -30,10 +30,10 @@ static inline tl_epilogue tl_epilogue_for(tl_isa isa, tl_dtype dtype, tl_activat
 /* Applies an activation that is not a clamp, in place on `rows` rows of `count` elements. */
 static inline void tl_activate(const tl_epilogue *epilogue, size_t rows, size_t count, void *x,
                                int64_t row_stride, size_t element_size) {
-    size_t together = row_stride == (int64_t)count ? rows : 1;
-    for (size_t row = 0; epilogue->activate != NULL && row < rows; row += together) {
+    size_t rows_per_call = row_stride == (int64_t)count ? rows : 1;
+    for (size_t row = 0; epilogue->activate != NULL && row < rows; row += rows_per_call) {
         void *run = (char *)x + (int64_t)row * row_stride * (int64_t)element_size;
-        epilogue->activate(together * count, (void *[]){run, run}, &epilogue->slope, 0);
+        epilogue->activate(rows_per_call * count, (void *[]){run, run}, &epilogue->slope, 0);
     }
 }
 

@@ -1,5 +1,5 @@
-/* Choosing the GEMM config that a layer's weights are packed for. Nothing else reads the CPU's
- * features. */
+/* Choosing the GEMM config that a layer's weights are packed for. No other choice of code depends
+ * on the CPU's features. */
 #ifndef TL_KERNELS_GEMM_SELECT_H
 #define TL_KERNELS_GEMM_SELECT_H
 
@@ -21,7 +21,7 @@ static inline const tl_gemm_config *tl_gemm_first_match(const tl_gemm_config *co
     return NULL;
 }
 
-/* Never NULL. */
+/* Never NULL: every format has a config that needs no feature and takes every shape. */
 const tl_gemm_config *tl_gemm_select(tl_cpu cpu, tl_weight_format weights, tl_gemm_shape shape);
 
 #endif

@@ -17,7 +17,7 @@ static inline double inverse_root(double x) {
 /* Not inlined, so that its many accumulators have the registers to themselves. */
 static __attribute__((noinline)) sums moments_of(const real *x, real *y, size_t length,
                                                  real centre) {
-    return sum_row(OFFSETS_BEFORE_WRITING, x, y, length, centre);
+    return sum_row(DEVIATIONS_BEFORE_WRITING, x, y, length, centre);
 }
 
 /* For a row whose sum of squares overflows or underflows. A norm does not change when the row and
@@ -41,7 +41,7 @@ static inline double kept_positive(double scaled, double eps) {
 
 /* The first pass: sets the centre to the mean, up to rounding error. */
 TL_INLINE void find_centre(const real *x, real *y, size_t length, affine_map *map) {
-    map->centre = (real)(sum_row(OFFSETS, x, y, length, 0).plain / (double)length);
+    map->centre = (real)(sum_row(DEVIATIONS, x, y, length, 0).terms / (double)length);
 }
 
 /* The second pass: sets the scale and, if the row is `centred`, the offset that corrects the
@@ -49,7 +49,7 @@ TL_INLINE void find_centre(const real *x, real *y, size_t length, affine_map *ma
 TL_INLINE bool find_scale(const real *x, real *y, size_t length, bool centred, double eps,
                           affine_map *map) {
     sums about = moments_of(x, y, length, map->centre);
-    double mean = centred ? about.plain / (double)length : 0;
+    double mean = centred ? about.terms / (double)length : 0;
     double variance = with_eps(about.squares / (double)length - mean * mean, eps);
     map->offset = (real)mean;
     map->scale = (real)inverse_root(variance);

@@ -15,22 +15,23 @@
  * before the next starts lets those latencies overlap. */
 #define ROW_GROUP ((size_t)4)
 
+/* The operands: the input and the result. */
 enum { X, Y };
 
 /* In bytes. The exponentials keep the core busy while the next rows are prefetched. */
 enum { PREFETCH_DISTANCE = 4096 };
 
-/* What sum_row adds up: x - centre, or its exponential. OFFSETS_BEFORE_WRITING also prefetches the
- * result's row, and STORED_EXPONENTIALS also writes the terms to it. */
-typedef enum { OFFSETS, OFFSETS_BEFORE_WRITING, EXPONENTIALS, STORED_EXPONENTIALS } sum_kind;
+/* What sum_row adds up: x - centre, or its exponential. DEVIATIONS_BEFORE_WRITING also prefetches
+ * the result's row, and STORED_EXPONENTIALS also writes the terms to it. */
+typedef enum { DEVIATIONS, DEVIATIONS_BEFORE_WRITING, EXPONENTIALS, STORED_EXPONENTIALS } sum_kind;
 
 /* The sum of the terms, and the sum of their squares. */
 typedef struct sums {
-    double plain, squares;
+    double terms, squares;
 } sums;
 
 TL_INLINE void add_terms(sum_kind kind, const real *x, real *y, size_t count, real centre,
-                         vreal *plain, vreal *squares) {
+                         vreal *terms, vreal *squares) {
     vreal v = v_load_up_to(x, count) - centre;
     if (kind == EXPONENTIALS || kind == STORED_EXPONENTIALS) {
         v = v_exp_negative(v);
@@ -41,7 +42,7 @@ TL_INLINE void add_terms(sum_kind kind, const real *x, real *y, size_t count, re
     if (count < LANES) {
         v = v_select(v_first(count), v, v_zero());
     }
-    *plain += v;
+    *terms += v;
     *squares = v_fma(v, v, *squares);
 }
 
@@ -49,26 +50,27 @@ TL_INLINE void add_terms(sum_kind kind, const real *x, real *y, size_t count, re
 TL_INLINE sums sum_row(sum_kind kind, const real *x, real *y, size_t length, real centre) {
     tl_total all_plain = {0}, all_squares = {0};
     for (size_t i = 0; i < length;) {
-        vreal plain[CHAINS] = {{0}}, squares[CHAINS] = {{0}};
+        vreal terms[CHAINS] = {{0}}, squares[CHAINS] = {{0}};
         size_t end = tl_min_size(i + BLOCK, length);
         for (; i + CHAINS * LANES <= end; i += CHAINS * LANES) {
             TL_UNROLL
             for (size_t chain = 0; chain < CHAINS; chain++) {
                 size_t at = i + chain * LANES;
-                if (kind == OFFSETS_BEFORE_WRITING && chain * sizeof(vreal) % TL_CACHE_LINE == 0) {
+                if (kind == DEVIATIONS_BEFORE_WRITING &&
+                    chain * sizeof(vreal) % TL_CACHE_LINE == 0) {
                     tl_prefetch_for_write(y + at);
                 }
                 if (kind >= EXPONENTIALS && chain * sizeof(vreal) % TL_CACHE_LINE == 0) {
                     tl_prefetch((uintptr_t)(x + at) + PREFETCH_DISTANCE);
                     tl_prefetch((uintptr_t)(y + at) + PREFETCH_DISTANCE);
                 }
-                add_terms(kind, x + at, y + at, LANES, centre, &plain[chain], &squares[chain]);
+                add_terms(kind, x + at, y + at, LANES, centre, &terms[chain], &squares[chain]);
             }
         }
         for (; i < end; i += LANES) {
-            add_terms(kind, x + i, y + i, end - i, centre, &plain[0], &squares[0]);
+            add_terms(kind, x + i, y + i, end - i, centre, &terms[0], &squares[0]);
         }
-        add_to(&all_plain, v_sum((plain[0] + plain[2]) + (plain[1] + plain[3])));
+        add_to(&all_plain, v_sum((terms[0] + terms[2]) + (terms[1] + terms[3])));
         add_to(&all_squares, v_sum((squares[0] + squares[2]) + (squares[1] + squares[3])));
     }
     return (sums){all_plain.sum, all_squares.sum};

@@ -25,7 +25,7 @@ TL_INLINE void softmax_rows(const tl_rows *rows, bool logarithm) {
     const size_t length = rows->length;
     for (size_t first = 0; first < rows->count; first += ROW_GROUP) {
         size_t count = tl_min_size(rows->count - first, ROW_GROUP);
-        real largest[ROW_GROUP], factor[ROW_GROUP];
+        real largest[ROW_GROUP], normalizer[ROW_GROUP];
         for (size_t r = 0; r < count; r++) {
             largest[r] = largest_of(tl_row_element(rows, X, first + r, 0), length);
         }
@@ -33,16 +33,16 @@ TL_INLINE void softmax_rows(const tl_rows *rows, bool logarithm) {
             double sum = sum_row(logarithm ? EXPONENTIALS : STORED_EXPONENTIALS,
                                  tl_row_element(rows, X, first + r, 0),
                                  tl_row_element(rows, Y, first + r, 0), length, largest[r])
-                             .plain;
-            factor[r] = logarithm ? v_log(v_splat((real)sum))[0] : 1 / (real)sum;
+                             .terms;
+            normalizer[r] = logarithm ? v_log(v_splat((real)sum))[0] : 1 / (real)sum;
         }
         for (size_t r = 0; r < count; r++) {
             real *y = tl_row_element(rows, Y, first + r, 0);
             if (logarithm) {
-                map_row((affine_map){largest[r], factor[r], .scale = 1},
+                map_row((affine_map){largest[r], normalizer[r], .scale = 1},
                         tl_row_element(rows, X, first + r, 0), y, length);
             } else {
-                map_row((affine_map){.scale = factor[r]}, y, y, length);
+                map_row((affine_map){.scale = normalizer[r]}, y, y, length);
             }
         }
     }

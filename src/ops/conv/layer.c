@@ -136,11 +136,11 @@ static tl_status fold_norm(tl_context *ctx, tl_conv_options options, const tl_te
                             !options.norm_bias && options.norm_eps == 0),
                TL_ERR_ARGUMENT, "a batch norm needs both norm_mean and norm_variance");
     TL_REQUIRE(ctx, options.norm_eps >= 0, TL_ERR_ARGUMENT, "norm_eps must be positive");
-    TL_TRY(tl_take_vector(ctx, "bias", &bias, outputs, TL_F64));
-    TL_TRY(tl_take_vector(ctx, "norm_mean", &options.norm_mean, outputs, TL_F64));
-    TL_TRY(tl_take_vector(ctx, "norm_variance", &options.norm_variance, outputs, TL_F64));
-    TL_TRY(tl_take_vector(ctx, "norm_weight", &options.norm_weight, outputs, TL_F64));
-    TL_TRY(tl_take_vector(ctx, "norm_bias", &options.norm_bias, outputs, TL_F64));
+    TL_TRY(tl_prepare_vector(ctx, "bias", &bias, outputs, TL_F64));
+    TL_TRY(tl_prepare_vector(ctx, "norm_mean", &options.norm_mean, outputs, TL_F64));
+    TL_TRY(tl_prepare_vector(ctx, "norm_variance", &options.norm_variance, outputs, TL_F64));
+    TL_TRY(tl_prepare_vector(ctx, "norm_weight", &options.norm_weight, outputs, TL_F64));
+    TL_TRY(tl_prepare_vector(ctx, "norm_bias", &options.norm_bias, outputs, TL_F64));
     double eps = !has_norm ? 0 : options.norm_eps != 0 ? options.norm_eps : 1e-5;
     for (int64_t i = 0; i < outputs; i++) {
         double scale =

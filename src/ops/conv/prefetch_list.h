@@ -5,6 +5,7 @@
 #include "kernels/prefetch.h"
 #include "ops/image/window.h"
 
+/* winograd.c asserts that its largest block of tiles fits. */
 enum { TL_MAX_PREFETCH_SPANS = 432, TL_PREFETCH_SHARE_UNIT = 256 };
 
 typedef struct tl_pixel_position {
@@ -38,7 +39,7 @@ static inline void tl_prefetch_list_add(tl_prefetch_list *list, const tl_tensor 
     }
 }
 
-/* Each part is `share / TL_PREFETCH_SHARE_UNIT` spans. */
+/* `share` is the spans in each part, in fixed point: TL_PREFETCH_SHARE_UNIT is one span. */
 static inline void tl_prefetch_part(const tl_prefetch_list *list, size_t part, size_t share) {
     for (size_t i = part * share / TL_PREFETCH_SHARE_UNIT;
          i < (part + 1) * share / TL_PREFETCH_SHARE_UNIT; i++) {

@@ -1,4 +1,4 @@
-/* Bringing rows whose sums overflow or underflow into range, so that they can be folded again. */
+/* Bringing rows whose sums overflow or underflow into range, so that they can be reduced again. */
 #ifndef TL_OPS_MATH_RESCALE_H
 #define TL_OPS_MATH_RESCALE_H
 

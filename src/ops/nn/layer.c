@@ -156,8 +156,8 @@ tl_status tl_resolve_slope(tl_context *ctx, tl_activation activation, bool flagg
     return TL_OK;
 }
 
-tl_status tl_take_vector(tl_context *ctx, const char *name, const tl_tensor **vector, int64_t count,
-                         tl_dtype dtype) {
+tl_status tl_prepare_vector(tl_context *ctx, const char *name, const tl_tensor **vector,
+                            int64_t count, tl_dtype dtype) {
     if (*vector == NULL) {
         return TL_OK;
     }

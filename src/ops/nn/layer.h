@@ -11,7 +11,7 @@
 typedef struct tl_layer {
     tl_tensor *packed;
     char *weights;
-    tl_cpu cpu;                 /* that the weights are packed for */
+    tl_cpu cpu;                 /* the weights are packed for this one */
     const tl_gemm_config *gemm; /* NULL for a layer that does no GEMM */
 } tl_layer;
 
@@ -48,11 +48,12 @@ void tl_layer_destroy(tl_layer *layer);
 
 tl_status tl_check_activation(tl_context *ctx, uint64_t activation);
 
-/* Gives `*slope` its default if it is zero and not `flagged`. Only a leaky ReLU may have one. */
+/* Gives a `*slope` of zero its default, unless a _SLOPED flag is set. Only a leaky ReLU may have
+ * one. */
 tl_status tl_resolve_slope(tl_context *ctx, tl_activation activation, bool flagged, double *slope);
 
 /* Checks an optional floating parameter of `count` elements, and makes it row-major `dtype`. */
-tl_status tl_take_vector(tl_context *ctx, const char *name, const tl_tensor **vector, int64_t count,
-                         tl_dtype dtype);
+tl_status tl_prepare_vector(tl_context *ctx, const char *name, const tl_tensor **vector,
+                            int64_t count, tl_dtype dtype);
 
 #endif

@@ -56,7 +56,7 @@ static tl_status create(tl_context *ctx, const tl_tensor *weight, const tl_tenso
                                 options.negative_slope};
     TL_TRY(tl_resolve_slope(ctx, settings.activation, options.flags & TL_LINEAR_SLOPED,
                             &settings.slope));
-    TL_TRY(tl_take_vector(ctx, "bias", &bias, weight->shape[0], settings.dtype));
+    TL_TRY(tl_prepare_vector(ctx, "bias", &bias, weight->shape[0], settings.dtype));
 
     tl_layer *layer;
     TL_TRY(tl_layer_new(ctx, &kind, &settings, out, &layer));
@@ -130,8 +130,8 @@ static tl_status forward(tl_context *ctx, const tl_linear *layer, const tl_tenso
     };
     args.epilogue.bias = bias_of(&layer->base, settings);
     if (residual != NULL) {
-        tl_tensor spread = tl_broadcast_to(residual, shape, x->rank);
-        TL_TRY(take_matrix(ctx, &spread, settings->dtype, rows, &matrix));
+        tl_tensor broadcast = tl_broadcast_to(residual, shape, x->rank);
+        TL_TRY(take_matrix(ctx, &broadcast, settings->dtype, rows, &matrix));
         args.epilogue.residual = matrix.data;
         args.epilogue.residual_row_stride = matrix.strides[0];
     }

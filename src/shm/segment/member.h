@@ -12,8 +12,8 @@
 typedef struct tl_member {
     uint64_t process, id;
     tl_liveness liveness;
-    atomic_bool joined[2]; /* whether it is in each of the segment's member tables */
-    struct tl_member *inherited;
+    atomic_bool joined[2]; /* by member table, such as a queue's producers and its consumers */
+    struct tl_member *inherited; /* the handle's member in the process that this one forked from */
 } tl_member;
 
 /* The handle's member in this process, which is created on first use. */
@@ -40,8 +40,8 @@ void tl_clear_dead_words(const tl_mapping *mapping, tl_word *words, size_t count
 tl_word *tl_claim_word(const tl_mapping *mapping, tl_word *words, size_t count, uint64_t value);
 
 /* Adds this process's member to a table, unless it is already there. `table_index` selects its
- * `joined` flag, and `role` is a plural for the error message. `clear_dead` removes the table's
- * dead members. */
+ * `joined` flag, and `role`, such as "producers", is for the error message. `clear_dead` removes
+ * the table's dead members. */
 tl_status tl_join_table(tl_context *ctx, tl_mapping *mapping, tl_member_table *table,
                         size_t table_index, const char *role, bool clear_dead);
 void tl_leave_table(const tl_mapping *mapping, tl_member_table *table);

@@ -1,5 +1,6 @@
-/* Examining a segment's file without holding it, and removing its name. Functions that return `int`
- * return 0 or an errno. EAGAIN means that another process is removing the name: try again. */
+/* Examining a segment's file without becoming one of the holders that keep it alive, and removing
+ * its name. Functions that return `int` return 0 or an errno. EAGAIN means that another process is
+ * removing the name: try again. */
 #ifndef TL_SHM_SEGMENT_PROBE_H
 #define TL_SHM_SEGMENT_PROBE_H
 
