@@ -75,7 +75,8 @@ static inline const tl_operand *tl_operands(const tl_frame *frame) {
 /* The slow path of tl_note_operand. */
 __attribute__((cold)) tl_status tl_note_heap_operand(tl_context *ctx, tl_operand operand);
 
-/* Adds `tensor`, which must stay valid until the frame closes, to the current frame's operands.
+/* Adds `tensor` to the current frame's operands. An input must stay valid until the frame closes. A
+ * result is valid only until the frame's cleanups run, and only while the operation succeeds.
  * Operations reach this through tensor/check.h and tensor/result.h. It can fail for lack of memory
  * only past TL_INLINE_OPERANDS. */
 static inline tl_status tl_note_operand(tl_context *ctx, tl_operand_role role,

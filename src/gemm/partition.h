@@ -23,9 +23,13 @@ typedef struct tl_block_limits {
     size_t per_thread;            /* the blocks to aim for, where there are several threads */
 } tl_block_limits;
 
+/* Starting and storing a tile costs about as much as this many terms. */
+enum { TL_TILE_OVERHEAD_TERMS = 12 };
+
 /* A rough cost. With few rows the time goes into loading B, and with few columns A. */
 static inline double tl_gemm_cycles(size_t m, size_t n, size_t k) {
-    return (double)(m + 2) * (double)(tl_round_up(n, 8) + 6) * (double)(k + 12) / 15;
+    return (double)(m + 2) * (double)(tl_round_up(n, 8) + 6) *
+           (double)(k + TL_TILE_OVERHEAD_TERMS) / 15;
 }
 
 /* For a batch of `copies` GEMMs of this size. */

@@ -70,14 +70,16 @@ static size_t max_unpacked_rows(const tl_gemm_plan *plan) {
     return limits->unpacked_rows;
 }
 
-/* With one block of rows, a separate packing pass would take much of the time. The kernel
- * prefetches four panels ahead, which helps only if B is well past the size of L1. */
+/* With one block of rows, a separate packing pass would take much of the time. Packing in the
+ * kernel relies on its prefetching, which needs several panels and a B well past the size of L1. */
 static bool packs_in_kernel(const tl_gemm_plan *plan) {
+    enum { MIN_PANELS = 4, MIN_B_BYTES = 2 * TL_L1_BUDGET };
     const tl_gemm_config *config = plan->config;
     const tl_gemm_args *args = &plan->whole;
     return config->matmul.packs_in_kernel && args->a_column_stride == 1 &&
-           plan->b_column_stride == 1 && args->m <= config->mc && args->n >= 4 * config->nr &&
-           args->n * args->k * plan->size > 2 * TL_L1_BUDGET && !tl_a_aliases_in_cache(plan, args);
+           plan->b_column_stride == 1 && args->m <= config->mc &&
+           args->n >= MIN_PANELS * config->nr && args->n * args->k * plan->size > MIN_B_BYTES &&
+           !tl_a_aliases_in_cache(plan, args);
 }
 
 static bool beats_default(const tl_gemm_config *config, const tl_gemm_args *args) {

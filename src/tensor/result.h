@@ -39,8 +39,8 @@ static inline tl_status tl_note_result(tl_context *ctx, tl_operand_role role, tl
 }
 
 /* These three set `*out` at once, and are quicker than tl_result. They are for a result that is
- * always new, after which nothing can fail. Their arguments are those of tl_tensor_allocate,
- * tl_tensor_new and tl_tensor_handle. */
+ * always new, which the operation must destroy itself if it later fails. Their arguments are those
+ * of tl_tensor_allocate, tl_tensor_new and tl_tensor_handle. */
 static inline tl_status tl_result_allocate(tl_context *ctx, const tl_tensor *description,
                                            tl_tensor **out) {
     TL_TRY(tl_tensor_allocate(ctx, description, out));

@@ -39,9 +39,8 @@ static size_t vectors_per_tap(tl_gemm_shape shape) {
     return tl_divide_up(shape.k, KR) * tl_divide_up(shape.n, COLUMNS);
 }
 
-/* The size of one panel of the default kernel, which is more than `suits` lets B take. A layer's
- * size then does not depend on the kernel, so the phases of a transposed convolution can each
- * choose. */
+/* The size of one panel of the default kernel, which is more than `suits` lets B take. The size of
+ * an f32 layer then does not depend on its kernel. */
 static size_t packed_bytes(const tl_gemm_config *config, tl_gemm_shape shape) {
     (void)config;
     return tl_size_product(tl_size_product(shape.k, shape.taps), NR * sizeof(float));

@@ -62,7 +62,7 @@ static void run_phase(tl_context *ctx, const tl_conv *layer, const tl_conv_plan 
         input[axis] = spread / window->stride[axis];
     }
     if (has_taps) {
-        pass.shape = tl_phase_shape(layer->base.cpu.isa, settings, first);
+        pass.shape = tl_phase_shape(layer->base.isa, settings, first);
         pass.weights = tl_phase_weights(&layer->base, settings, plan, first);
     }
     for (size_t axis = 0; axis < 2; axis++) {
@@ -70,7 +70,7 @@ static void run_phase(tl_context *ctx, const tl_conv *layer, const tl_conv_plan 
         pass.shape.window.before[axis] =
             tl_window_reach(&pass.shape.window, axis) - 1 - input[axis];
     }
-    pass.shape.gemm = tl_conv_select_gemm(plan->method, layer->base.cpu, &pass.shape);
+    pass.shape.gemm = tl_phase_gemm(plan, pass.shape);
     tl_tensor added = residual != NULL ? phase_of(settings, residual, start) : pass.y;
     pass.y = phase_of(settings, &pass.y, start);
     tl_nhwc_staging_run(ctx, staging, &pass, residual != NULL ? &added : NULL);
@@ -79,14 +79,14 @@ static void run_phase(tl_context *ctx, const tl_conv *layer, const tl_conv_plan 
 static tl_status convolve(tl_context *ctx, const tl_conv *layer, const tl_tensor *x,
                           const tl_tensor *y, const tl_tensor *residual) {
     const tl_conv_settings *settings = &layer->settings;
-    tl_conv_plan plan = tl_conv_plan_of(layer->base.cpu.isa, layer->base.gemm, settings);
+    tl_conv_plan plan = tl_conv_plan_of(layer->base.isa, layer->base.gemm, settings);
     tl_conv_pass pass = {
         .shape = plan.largest,
         .weights = tl_phase_weights(&layer->base, settings, &plan, (int64_t[]){0, 0}),
         .x = *x,
         .y = *y,
         .epilogue =
-            tl_epilogue_for(layer->base.cpu.isa, TL_F32, settings->activation, settings->slope)};
+            tl_epilogue_for(layer->base.isa, TL_F32, settings->activation, settings->slope)};
     pass.epilogue.bias = layer->base.weights;
     ctx->flops =
         2.0 * (double)(settings->window.size[0] * settings->window.size[1]) /

@@ -204,9 +204,9 @@ static void run(tl_context *ctx, const tl_conv_pass *pass) {
         tl_gemm_run_packed(ctx, shape->gemm, &job.whole);
         return;
     }
-    job.blocks =
-        tl_gemm_partition(ctx, 1, job.whole.m, job.whole.n, (k_of(shape) + 12) * shape->groups,
-                          tl_packed_limits(shape->gemm, job.whole.m));
+    job.blocks = tl_gemm_partition(ctx, 1, job.whole.m, job.whole.n,
+                                   (k_of(shape) + TL_TILE_OVERHEAD_TERMS) * shape->groups,
+                                   tl_packed_limits(shape->gemm, job.whole.m));
     tl_parallel(ctx, job.blocks.down * job.blocks.across, job.blocks.cycles, convolve_blocks, &job);
 }
 

@@ -54,9 +54,7 @@ static tl_status lay_out(tl_context *ctx, const void *unchecked, tl_layer_layout
                TL_ERR_SHAPE,
                "%" PRId64 " inputs and %" PRId64 " outputs do not make %" PRId64 " equal groups",
                settings->inputs, settings->outputs, settings->groups);
-    tl_conv_shape largest = tl_phase_shape(ctx->isa, settings, (int64_t[]){0, 0});
-    layout->gemm =
-        tl_conv_select_gemm(tl_conv_method_for(settings, &largest), tl_cpu_of(ctx), &largest);
+    layout->gemm = tl_conv_select_gemm(tl_cpu_of(ctx), settings);
     tl_conv_plan plan = tl_conv_plan_of(ctx->isa, layout->gemm, settings);
     layout->weight_bytes = tl_size_sum(
         plan.bias_bytes, tl_size_product(plan.phase_bytes, (size_t)(tl_phase_count(settings, 0) *
@@ -173,7 +171,7 @@ static tl_status pack_phase(tl_context *ctx, const tl_layer *layer,
                             const tl_conv_settings *settings, const tl_conv_plan *plan,
                             tl_tensor taps, const int64_t first[2]) {
     tl_conv_shape shape = tl_phase_shape(ctx->isa, settings, first);
-    shape.gemm = tl_conv_select_gemm(plan->method, layer->cpu, &shape);
+    shape.gemm = settings->flags & TL_CONV_TRANSPOSED ? tl_phase_gemm(plan, shape) : layer->gemm;
     for (size_t axis = 0; (settings->flags & TL_CONV_TRANSPOSED) && axis < 2; axis++) {
         int64_t count = shape.window.size[axis];
         int64_t step = tl_tap_step(settings, axis);

@@ -1,6 +1,8 @@
 /* From a convolution layer's settings to its phases, its method and the layout of its weights. */
 #include "ops/conv/plan.h"
 
+#include "kernels/gemm/gemm.h"
+
 tl_conv_shape tl_phase_shape(tl_isa isa, const tl_conv_settings *settings, const int64_t first[2]) {
     const bool transposed = settings->flags & TL_CONV_TRANSPOSED;
     tl_conv_shape shape = {.isa = isa,
@@ -47,4 +49,26 @@ tl_conv_plan tl_conv_plan_of(tl_isa isa, const tl_gemm_config *gemm,
         plan.method = &tl_conv_igemm; /* whose weights are the first part of Winograd's */
     }
     return plan;
+}
+
+const tl_gemm_config *tl_conv_select_gemm(tl_cpu cpu, const tl_conv_settings *settings) {
+    tl_conv_shape largest = tl_phase_shape(cpu.isa, settings, (int64_t[]){0, 0});
+    const tl_conv_method *method = tl_conv_method_for(settings, &largest);
+    if (method->select_gemm == NULL) {
+        return NULL;
+    }
+    /* The phases differ in shape, and only the default config is sure to take them all. */
+    return settings->flags & TL_CONV_TRANSPOSED ? tl_default_gemm_for(cpu.isa, TL_F32)
+                                                : method->select_gemm(cpu, &largest);
+}
+
+/* A phase may use a quicker config than the layer's if its weights fit the same room. The packed
+ * header does not record that choice, so it must not depend on the CPU's features. */
+const tl_gemm_config *tl_phase_gemm(const tl_conv_plan *plan, tl_conv_shape phase) {
+    if (plan->largest.gemm == NULL) {
+        return NULL;
+    }
+    phase.gemm = plan->method->select_gemm((tl_cpu){.isa = phase.isa}, &phase);
+    return plan->method->weight_bytes(&phase) <= plan->phase_bytes ? phase.gemm
+                                                                   : plan->largest.gemm;
 }

@@ -65,7 +65,7 @@ typedef struct tl_conv_plan {
     size_t bias_bytes, phase_bytes;
 } tl_conv_plan;
 
-/* `gemm` is the layer's, which is that of its largest phase. */
+/* `gemm` is the layer's. */
 tl_conv_plan tl_conv_plan_of(tl_isa isa, const tl_gemm_config *gemm,
                              const tl_conv_settings *settings);
 
@@ -73,10 +73,11 @@ tl_conv_plan tl_conv_plan_of(tl_isa isa, const tl_gemm_config *gemm,
 const tl_conv_method *tl_conv_method_for(const tl_conv_settings *settings,
                                          const tl_conv_shape *largest);
 
-static inline const tl_gemm_config *tl_conv_select_gemm(const tl_conv_method *method, tl_cpu cpu,
-                                                        const tl_conv_shape *shape) {
-    return method->select_gemm != NULL ? method->select_gemm(cpu, shape) : NULL;
-}
+/* The layer's GEMM config, or NULL if its method does no GEMM. */
+const tl_gemm_config *tl_conv_select_gemm(tl_cpu cpu, const tl_conv_settings *settings);
+
+/* The config of one phase of a transposed convolution. */
+const tl_gemm_config *tl_phase_gemm(const tl_conv_plan *plan, tl_conv_shape phase);
 
 static inline float *tl_phase_weights(const tl_layer *layer, const tl_conv_settings *settings,
                                       const tl_conv_plan *plan, const int64_t first[2]) {

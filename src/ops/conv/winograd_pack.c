@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-enum { CHUNK = TL_WINOGRAD_CHUNK, TAPS = 9, TRANSFORM_CYCLES = 100 };
+enum { CHUNK = TL_WINOGRAD_CHUNK, TAPS = 9, TRANSFORM_CYCLES = 100, MIN_PANELS_PER_PART = 4 };
 
 /* Limits on the sum of an output's squared weights at one tap: its size, so that no GEMM overflows,
  * and its ratio to another tap's. */
@@ -93,7 +93,8 @@ typedef struct packing {
     const tl_conv_shape *shape;
     const float *weight;
     char *packed;
-    tl_thread_scratch staging; /* one panel's transformed weights, `[points, inputs, nr]` */
+    size_t panels, parts;
+    float *staging; /* for each part, one panel's transformed weights: `[points, inputs, nr]` */
 } packing;
 
 static void transform_weights(const tl_winograd_transform *transform, const float taps[9],
@@ -118,12 +119,10 @@ static size_t staging_stride(const tl_conv_shape *shape) {
     return shape->inputs * tl_winograd_gemm(shape)->nr + TL_ALIGNMENT / sizeof(float);
 }
 
-static void pack_panels(const void *argument, size_t begin, size_t end, uint32_t thread) {
-    const packing *job = argument;
+static void pack_panels(const packing *job, size_t begin, size_t end, float *staging) {
     const tl_conv_shape *shape = job->shape;
     const tl_gemm_config *gemm = tl_winograd_gemm(shape);
     const size_t nr = gemm->nr, stride = staging_stride(shape);
-    float *staging = tl_scratch_of(job->staging, thread);
     for (size_t first = begin * nr; first < end * nr; first += nr) {
         tl_gemm_shape panel = {tl_min_size(nr, shape->outputs - first), shape->inputs, 1};
         for (size_t input = 0; input < panel.k; input++) {
@@ -143,17 +142,34 @@ static void pack_panels(const void *argument, size_t begin, size_t end, uint32_t
     }
 }
 
+static size_t staging_floats(const tl_conv_shape *shape) {
+    return tl_winograd_points(shape) * staging_stride(shape);
+}
+
+static void pack_parts(const void *argument, size_t begin, size_t end, uint32_t thread) {
+    (void)thread;
+    const packing *job = argument;
+    pack_panels(job, begin * job->panels / job->parts, end * job->panels / job->parts,
+                job->staging + begin * staging_floats(job->shape));
+}
+
 tl_status tl_winograd_pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tensor *weight,
                            float *packed) {
     TL_TRY(tl_conv_igemm.pack(ctx, shape, weight, packed));
     TL_TRY(tl_convert_if_needed(ctx, &weight, TL_F32, TL_LAYOUT_ROW_MAJOR));
     const float *from = (const float *)weight->data;
     add_importance(shape, from, packed + tl_winograd_importance_offset(shape) / sizeof(float));
-    packing job = {shape, from, (char *)packed + tl_winograd_matrices_offset(shape), {0}};
-    size_t nr = tl_winograd_gemm(shape)->nr;
-    size_t bytes = tl_winograd_points(shape) * staging_stride(shape) * sizeof(float);
-    TL_TRY(tl_scratch_per_thread(ctx, bytes, &job.staging));
-    tl_parallel(ctx, tl_divide_up(shape->outputs, nr),
-                (double)(TRANSFORM_CYCLES * nr * shape->inputs), pack_panels, &job);
+    const size_t nr = tl_winograd_gemm(shape)->nr;
+    packing job = {.shape = shape,
+                   .weight = from,
+                   .packed = (char *)packed + tl_winograd_matrices_offset(shape),
+                   .panels = tl_divide_up(shape->outputs, nr)};
+    /* A part has several panels, so that the staging stays small beside the layer on many threads.
+     */
+    job.parts = tl_min_size(ctx->threads, tl_divide_up(job.panels, MIN_PANELS_PER_PART));
+    job.staging = tl_scratch(ctx, job.parts * staging_floats(shape) * sizeof(float));
+    TL_TRY(tl_allocated(job.staging));
+    double cycles = (double)(TRANSFORM_CYCLES * shape->outputs * shape->inputs);
+    tl_parallel(ctx, job.parts, cycles / (double)job.parts, pack_parts, &job);
     return TL_OK;
 }

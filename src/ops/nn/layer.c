@@ -50,7 +50,7 @@ static tl_status new_handle(tl_context *ctx, const tl_layer_kind *kind, const vo
                             const tl_gemm_config *gemm, void *out, tl_layer **layer) {
     *layer = tl_object_allocate(ctx, kind->layer_size);
     TL_TRY(tl_allocated(*layer));
-    (*layer)->cpu = tl_cpu_of(ctx);
+    (*layer)->isa = ctx->isa;
     (*layer)->gemm = gemm;
     memcpy(*layer + 1, settings, kind->settings_size);
     return tl_hand_over(ctx, destroy, *layer, out);

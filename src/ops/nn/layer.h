@@ -11,7 +11,7 @@
 typedef struct tl_layer {
     tl_tensor *packed;
     char *weights;
-    tl_cpu cpu;                 /* the weights are packed for this one */
+    tl_isa isa;                 /* the weights are packed for this one */
     const tl_gemm_config *gemm; /* NULL for a layer that does no GEMM */
 } tl_layer;
 

@@ -125,7 +125,7 @@ static tl_status forward(tl_context *ctx, const tl_linear *layer, const tl_tenso
         .b_is_packed = true,
         .c = y->data,
         .c_row_stride = y->rank == 2 ? y->strides[0] : (int64_t)settings->outputs,
-        .epilogue = tl_epilogue_for(layer->base.cpu.isa, settings->dtype, settings->activation,
+        .epilogue = tl_epilogue_for(layer->base.isa, settings->dtype, settings->activation,
                                     settings->slope),
     };
     args.epilogue.bias = bias_of(&layer->base, settings);

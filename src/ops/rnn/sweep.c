@@ -59,7 +59,7 @@ static float *output_of(const sweep *job, size_t row, size_t unit) {
 static void apply_gates(const sweep *job, tl_block block, size_t unit, const float *from_input,
                         const float *from_hidden, size_t hidden_row) {
     const tl_rnn_sequence *sequence = job->sequence;
-    const tl_cell_kernels *cells = tl_cell_kernels_for(sequence->layer->base.cpu.isa);
+    const tl_cell_kernels *cells = tl_cell_kernels_for(sequence->layer->base.isa);
     for (size_t i = 0, row = block.row; i < block.rows; i++, row++) {
         size_t state = row * sequence->state_row + unit;
         tl_cell_step cell = {

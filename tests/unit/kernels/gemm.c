@@ -6,6 +6,7 @@
 #include "kernels/gemm/small_n.h"
 #include "support/support.h"
 
+#include <math.h>
 #include <string.h>
 
 enum { MAX_CONFIGS = 5 * TL_ISA_END };
@@ -120,7 +121,54 @@ TEST(gemm_config, each_multiplies_what_it_packs_in_the_bytes_that_it_asks_for) {
     }
 }
 
-/* The phases of a transposed convolution rely on it. */
+/* As convolution calls it: two taps, the second of which is padding in the last row. */
+static void assert_runs_indirectly(const tl_gemm_config *config) {
+    enum { M = 7, N = 3, K = 40, TAPS = 2 };
+    const tl_gemm_shape shape = {N, K, TAPS};
+    const size_t row_bytes = K * tl_element_size(config->dtype);
+    const char *a = integers(config, M * K, 3), *b = integers(config, TAPS * K * N, 5);
+    const void *bias = integers(config, N, 2), *residual = integers(config, M * N, 4);
+    const void *zeros = guarded_memory(row_bytes), *rows[TAPS * M];
+    void *c = integers(config, M * N, 7);
+    void *packed = packing_room(config, config->packed_bytes(config, shape), K);
+    for (size_t i = 0; i < M; i++) {
+        rows[i] = a + i * row_bytes;
+        rows[M + i] = i + 1 < M ? a + (i + 1) * row_bytes : zeros;
+    }
+    cr_assert(tl_gemm_suits(config, shape));
+    config->pack_b(config, shape, (tl_gemm_matrix){b, N, 1}, packed);
+    config->multiply(
+        &(tl_gemm_args){.m = M,
+                        .n = N,
+                        .k = K,
+                        .a_column_stride = 1,
+                        .indirection = rows,
+                        .taps = TAPS,
+                        .padding = zeros,
+                        .b = packed,
+                        .b_is_packed = true,
+                        .c = c,
+                        .c_row_stride = N,
+                        .epilogue = {bias, residual, N, .clamps = true, .ceiling = 500}});
+    for (size_t i = 0; i < M * N; i++) {
+        double sum = value_at(config, bias, i % N) + value_at(config, residual, i);
+        for (size_t term = 0; term < TAPS * K; term++) {
+            sum += value_at(config, rows[term / K * M + i / N], term % K) *
+                   value_at(config, b, term * N + i % N);
+        }
+        cr_assert_eq(value_at(config, c, i), fmin(fmax(sum, 0), 500));
+    }
+}
+
+TEST(gemm_config, each_that_a_layer_can_select_takes_indirection_and_an_epilogue) {
+    const tl_gemm_config *configs[MAX_CONFIGS];
+    for (size_t i = list_configs(configs); i-- > 0;) {
+        if (configs[i]->id != TL_GEMM_BLIS_F32 && configs[i]->id != TL_GEMM_BLIS_F64) {
+            assert_runs_indirectly(configs[i]);
+        }
+    }
+}
+
 TEST(gemm_config, the_size_of_f32_weights_does_not_depend_on_the_choice) {
     const tl_gemm_config *configs[MAX_CONFIGS];
     for (size_t i = list_configs(configs); i-- > 0;) {
