@@ -25,6 +25,7 @@
 #include "tenlane/normalize.h"
 #include "tenlane/pooling.h"
 #include "tenlane/profile.h"
+#include "tenlane/quantized.h"
 #include "tenlane/queue.h"
 #include "tenlane/random.h"
 #include "tenlane/reduce.h"

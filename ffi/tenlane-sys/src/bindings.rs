@@ -303,6 +303,22 @@ pub const TL_PAD_REPLICATE: u32 = 3;
 pub const TL_POOLING_CEIL: u32 = 1;
 /// Pooling flag: leave the padding out of an average's divisor, as `count_include_pad=False`.
 pub const TL_POOLING_EXCLUDE_PADDING: u32 = 2;
+/// 32 elements in 18 bytes: 4-bit values and a scale.
+pub const TL_BLOCK_Q4_0: u32 = 2;
+/// 32 elements in 20 bytes: 4-bit values, a scale and an offset.
+pub const TL_BLOCK_Q4_1: u32 = 3;
+/// 32 elements in 22 bytes: 5-bit values and a scale.
+pub const TL_BLOCK_Q5_0: u32 = 6;
+/// 32 elements in 24 bytes: 5-bit values, a scale and an offset.
+pub const TL_BLOCK_Q5_1: u32 = 7;
+/// 32 elements in 34 bytes: 8-bit values and a scale.
+pub const TL_BLOCK_Q8_0: u32 = 8;
+/// 256 elements in 144 bytes: 4-bit values, with a scale and an offset for each 32.
+pub const TL_BLOCK_Q4_K: u32 = 12;
+/// 256 elements in 176 bytes: 5-bit values, with a scale and an offset for each 32.
+pub const TL_BLOCK_Q5_K: u32 = 13;
+/// 256 elements in 210 bytes: 6-bit values, with a scale for each 16.
+pub const TL_BLOCK_Q6_K: u32 = 14;
 /// It reserves slots and commits them.
 pub const TL_QUEUE_PRODUCER: u32 = 1;
 /// It pops messages.
@@ -1270,6 +1286,10 @@ const _: () = {
         "Offset of field: tl_profile_entry::flops",
     ][::core::mem::offset_of!(tl_profile_entry, flops) - 32usize];
 };
+/** One of the `TL_BLOCK_` formats, which have GGML's type numbers, or 0 for none. A format stores
+ each row as blocks of small integers with their scales. Quantised data is a u8 tensor of shape
+ `[..., bytes of a row]` with a format beside it, and never a dtype.*/
+pub type tl_block_format = u32;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 /// A fixed number of slots, each with the same fields, filled and read in place. Messages come out

@@ -71,6 +71,7 @@ mod movement;
 mod normalize;
 mod operand;
 mod pooling;
+mod quantized;
 mod random;
 mod reduce;
 mod resize;
@@ -81,7 +82,8 @@ mod update;
 #[allow(unused_imports)]
 pub use {
     attention::*, close::*, copy::*, create::*, elementwise::*, index::*, matmul::*, movement::*,
-    normalize::*, operand::*, pooling::*, random::*, reduce::*, resize::*, sort::*, update::*,
+    normalize::*, operand::*, pooling::*, quantized::*, random::*, reduce::*, resize::*, sort::*,
+    update::*,
 };
 
 /// A `result` that already exists. It holds no borrow, so that it can also be an input: use it

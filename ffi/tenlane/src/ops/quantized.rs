@@ -1,0 +1,25 @@
+//! Block-quantised data, in the formats of GGML and GGUF.
+
+codes! {
+    /// A format that stores each row as blocks of small integers with their scales. Quantised data
+    /// is a u8 tensor of shape `[..., bytes of a row]` with a format beside it, and never a dtype.
+    #[allow(non_camel_case_types, reason = "these are GGML's names")]
+    BlockFormat {
+        /// 32 elements in 18 bytes: 4-bit values and a scale.
+        Q4_0 = TL_BLOCK_Q4_0,
+        /// 32 elements in 20 bytes: 4-bit values, a scale and an offset.
+        Q4_1 = TL_BLOCK_Q4_1,
+        /// 32 elements in 22 bytes: 5-bit values and a scale.
+        Q5_0 = TL_BLOCK_Q5_0,
+        /// 32 elements in 24 bytes: 5-bit values, a scale and an offset.
+        Q5_1 = TL_BLOCK_Q5_1,
+        /// 32 elements in 34 bytes: 8-bit values and a scale.
+        Q8_0 = TL_BLOCK_Q8_0,
+        /// 256 elements in 144 bytes: 4-bit values, with a scale and an offset for each 32.
+        Q4_K = TL_BLOCK_Q4_K,
+        /// 256 elements in 176 bytes: 5-bit values, with a scale and an offset for each 32.
+        Q5_K = TL_BLOCK_Q5_K,
+        /// 256 elements in 210 bytes: 6-bit values, with a scale for each 16.
+        Q6_K = TL_BLOCK_Q6_K,
+    }
+}

@@ -1,0 +1,38 @@
+/* Block-quantised data, in the formats of GGML and GGUF. */
+#ifndef TENLANE_QUANTIZED_H
+#define TENLANE_QUANTIZED_H
+
+#include "tensor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/**
+ * One of the `TL_BLOCK_` formats, which have GGML's type numbers, or 0 for none. A format stores
+ * each row as blocks of small integers with their scales. Quantised data is a u8 tensor of shape
+ * `[..., bytes of a row]` with a format beside it, and never a dtype.
+ */
+typedef uint32_t tl_block_format;
+/** 32 elements in 18 bytes: 4-bit values and a scale. */
+#define TL_BLOCK_Q4_0 2
+/** 32 elements in 20 bytes: 4-bit values, a scale and an offset. */
+#define TL_BLOCK_Q4_1 3
+/** 32 elements in 22 bytes: 5-bit values and a scale. */
+#define TL_BLOCK_Q5_0 6
+/** 32 elements in 24 bytes: 5-bit values, a scale and an offset. */
+#define TL_BLOCK_Q5_1 7
+/** 32 elements in 34 bytes: 8-bit values and a scale. */
+#define TL_BLOCK_Q8_0 8
+/** 256 elements in 144 bytes: 4-bit values, with a scale and an offset for each 32. */
+#define TL_BLOCK_Q4_K 12
+/** 256 elements in 176 bytes: 5-bit values, with a scale and an offset for each 32. */
+#define TL_BLOCK_Q5_K 13
+/** 256 elements in 210 bytes: 6-bit values, with a scale for each 16. */
+#define TL_BLOCK_Q6_K 14
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
