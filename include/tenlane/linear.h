@@ -32,8 +32,9 @@ typedef struct tl_linear_options {
 
 /**
  * Packs a copy of `weight`, `[outputs, inputs]`, and of `bias`, `[outputs]` or NULL. With f64
- * weights the layer works on f64. With f32, f16 or bf16 weights it stores and computes in f32, and
- * accepts input of any of those three dtypes.
+ * weights the layer works on f64. With f32, f16 or bf16 weights it computes in f32, and
+ * accepts input of any of those three dtypes. f16 and bf16 weights stay in 16 bits, and give the
+ * same results as their values in f32.
  */
 tl_status tl_linear_create(tl_context *ctx, const tl_tensor *weight, const tl_tensor *bias,
                            const tl_linear_options *options, tl_linear **out);

@@ -14,7 +14,7 @@ static void pack_panels(const void *argument, size_t begin, size_t end, uint32_t
     const tl_gemm_config *config = job->config;
     const int64_t *strides = job->weight->strides;
     size_t column = begin * config->nr;
-    int64_t offset = (int64_t)column * strides[0] * (int64_t)tl_element_size(config->dtype);
+    int64_t offset = (int64_t)column * strides[0] * (int64_t)tl_element_size(config->b_dtype);
     tl_gemm_shape part = job->shape;
     part.n = tl_min_size(end * config->nr, job->shape.n) - column;
     config->pack_b(config, part,
@@ -34,10 +34,10 @@ typedef struct multiply_job {
     const tl_gemm_config *config;
     const tl_gemm_args *whole;
     tl_blocks blocks;
+    tl_thread_scratch scratch;
 } multiply_job;
 
 static void multiply_blocks(const void *argument, size_t begin, size_t end, uint32_t thread) {
-    (void)thread;
     const multiply_job *job = argument;
     const tl_gemm_config *config = job->config;
     const tl_gemm_args *whole = job->whole;
@@ -53,6 +53,7 @@ static void multiply_blocks(const void *argument, size_t begin, size_t end, uint
         part.c = (char *)whole->c +
                  ((int64_t)block.row * whole->c_row_stride + (int64_t)block.column) * size;
         part.epilogue = tl_epilogue_at(whole->epilogue, block.row, block.column, (size_t)size);
+        part.scratch = tl_gemm_scratch_of(job->scratch, thread);
         config->multiply(&part);
     }
 }
@@ -64,12 +65,21 @@ static bool is_store_bound(const tl_gemm_config *config, const tl_gemm_args *arg
            args->n * args->k * tl_element_size(config->dtype) <= TL_L2_BUDGET;
 }
 
-void tl_gemm_run_packed(tl_context *ctx, const tl_gemm_config *config, const tl_gemm_args *args) {
+tl_status tl_gemm_packed_scratch(tl_context *ctx, const tl_gemm_config *config, size_t m,
+                                 tl_thread_scratch *scratch) {
+    *scratch = (tl_thread_scratch){0};
+    bool is_needed = config->scratch_bytes != 0 && m > TL_GEMV_ROWS;
+    return is_needed ? tl_scratch_per_thread(ctx, config->scratch_bytes, scratch) : TL_OK;
+}
+
+void tl_gemm_run_packed(tl_context *ctx, const tl_gemm_config *config, const tl_gemm_args *args,
+                        tl_thread_scratch scratch) {
     tl_block_limits limits = tl_packed_limits(config, args->m);
     if (is_store_bound(config, args)) {
         limits.columns = args->n;
         limits.column_unit = args->n;
     }
-    multiply_job job = {config, args, tl_gemm_partition(ctx, 1, args->m, args->n, args->k, limits)};
+    multiply_job job = {config, args, tl_gemm_partition(ctx, 1, args->m, args->n, args->k, limits),
+                        scratch};
     tl_parallel(ctx, job.blocks.down * job.blocks.across, job.blocks.cycles, multiply_blocks, &job);
 }

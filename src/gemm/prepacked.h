@@ -11,7 +11,7 @@ static inline size_t tl_packed_bytes(const tl_gemm_config *config, tl_gemm_shape
     return tl_size_aligned(config->packed_bytes(config, shape));
 }
 
-/* `weight` is B transposed, `[n, taps * k]`, in the config's dtype and with any strides. */
+/* `weight` is B transposed, `[n, taps * k]`, in the config's `b_dtype` and with any strides. */
 void tl_pack_weights(tl_context *ctx, const tl_gemm_config *config, const tl_tensor *weight,
                      size_t taps, void *packed);
 
@@ -27,7 +27,17 @@ static inline tl_block_limits tl_packed_limits(const tl_gemm_config *config, siz
                              .per_thread = BLOCKS_PER_THREAD};
 }
 
+/* Allocates what the config needs to multiply up to `m` rows, which for f32 and f64 is nothing. */
+tl_status tl_gemm_packed_scratch(tl_context *ctx, const tl_gemm_config *config, size_t m,
+                                 tl_thread_scratch *scratch);
+
+/* The `scratch` argument of a kernel that runs on `thread`. */
+static inline void *tl_gemm_scratch_of(tl_thread_scratch scratch, uint32_t thread) {
+    return scratch.base != NULL ? tl_scratch_of(scratch, thread) : NULL;
+}
+
 /* The rows of A are contiguous, there is no indirection, and the config has no `pack_a`. */
-void tl_gemm_run_packed(tl_context *ctx, const tl_gemm_config *config, const tl_gemm_args *args);
+void tl_gemm_run_packed(tl_context *ctx, const tl_gemm_config *config, const tl_gemm_args *args,
+                        tl_thread_scratch scratch);
 
 #endif

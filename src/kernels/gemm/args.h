@@ -49,8 +49,11 @@ typedef struct tl_gemm_args {
     bool b_is_packed;
     bool packs_b; /* the first tile packs a row-major B as it reads it, for the tiles below */
     /* TL_GEMM_SCRATCH_BYTES, aligned for vectors, for a copy of one panel of a row-major B. It is
-     * needed if `packs_b` is set, or if the last panel is partial and `k` is over TL_SHORT_K. */
+     * needed if `packs_b` is set, or if the last panel is partial and `k` is over TL_SHORT_K. For a
+     * packed B, it has the config's `scratch_bytes`. */
     void *scratch;
+    /* What to prefetch at the end, or NULL for the memory that follows B. */
+    const void *next_b;
 
     void *c;
     int64_t c_row_stride;

@@ -60,6 +60,7 @@ static bool suits(tl_gemm_shape shape) {
                                         .isa = (isa_code),                               \
                                         .weights = TL_WEIGHTS_##kind,                    \
                                         .dtype = TL_##kind,                              \
+                                        .b_dtype = TL_##kind,                            \
                                         .mr = (rows),                                    \
                                         .nr = (columns),                                 \
                                         .kr = 1,                                         \
@@ -70,6 +71,7 @@ static bool suits(tl_gemm_shape shape) {
                                         .packed_bytes = tl_panel_packed_bytes,           \
                                         .b_offset = tl_panel_b_offset,                   \
                                         .pack_b = tl_panel_pack_b,                       \
+                                        .unpack_b = tl_panel_unpack_b,                   \
                                         .pack_a = tl_panel_pack_a,                       \
                                         .multiply = name##_multiply};
 

@@ -14,10 +14,17 @@ typedef enum {
     TL_GEMM_SMALL_N_F32,
     TL_GEMM_BLIS_F32,
     TL_GEMM_BLIS_F64,
+    TL_GEMM_F16,
+    TL_GEMM_BF16,
 } tl_gemm_id;
 
 /* How the elements of a packed B are stored, which need not be the dtype of A and C. */
-typedef enum { TL_WEIGHTS_F32, TL_WEIGHTS_F64 } tl_weight_format;
+typedef enum {
+    TL_WEIGHTS_F32,
+    TL_WEIGHTS_F64,
+    TL_WEIGHTS_F16,
+    TL_WEIGHTS_BF16,
+} tl_weight_format;
 
 /* B has `taps * k` rows and `n` columns. In convolution, `taps` counts the positions of the window.
  * Elsewhere it is 1. */
@@ -25,7 +32,7 @@ typedef struct tl_gemm_shape {
     size_t n, k, taps;
 } tl_gemm_shape;
 
-/* A matrix of the config's dtype, with strides in elements. */
+/* A matrix with strides in elements. A has the config's `dtype`, and B its `b_dtype`. */
 typedef struct tl_gemm_matrix {
     const void *data;
     int64_t row_stride, column_stride;
@@ -53,11 +60,14 @@ struct tl_gemm_config {
     tl_isa isa;
     tl_features features; /* that the CPU must have */
     tl_weight_format weights;
-    tl_dtype dtype; /* of A and C */
+    tl_dtype dtype;   /* of A and C */
+    tl_dtype b_dtype; /* of the B that `pack_b` reads */
 
     /* C is cut at multiples of `mr` rows and `nr` columns, and the sums at multiples of `kr` terms.
      * matmul packs up to `kc` terms at a time, and a block of A has up to `mc` rows. */
     size_t mr, nr, kr, mc, kc;
+    /* The `scratch` that `multiply` needs for a packed B, if `m` is over TL_GEMV_ROWS. */
+    size_t scratch_bytes;
     /* Whether the kernel takes this shape, and beats the default on it. NULL for all shapes. */
     bool (*suits)(tl_gemm_shape shape);
     tl_gemm_thresholds matmul;
@@ -70,6 +80,9 @@ struct tl_gemm_config {
     /* Also writes the zeros that pad B to whole tiles, so `packed` may be uninitialised. */
     void (*pack_b)(const tl_gemm_config *config, tl_gemm_shape shape, tl_gemm_matrix b,
                    void *packed);
+    /* Writes any one column of a packed B with one tap to `row`, as `k` elements of `dtype`. */
+    void (*unpack_b)(const tl_gemm_config *config, tl_gemm_shape shape, const void *packed,
+                     size_t column, void *row);
     /* NULL for a kernel that reads A in place. It writes `k` elements for each of `m` rows, once
      * that is rounded up to `mr`. */
     void (*pack_a)(const tl_gemm_config *config, size_t m, size_t k, tl_gemm_matrix a,

@@ -12,10 +12,6 @@
 #include "kernels/gemm/microkernel_avx2.h"
 #endif
 
-/* After each block of `kc` terms a tile drains the pipeline and updates C. So a packed B has the
- * longest blocks whose panel stays in L1. */
-enum { PACKED_KC = ASM_TILES ? 384 : TL_KC };
-
 /* A smaller C is likely to be in the cache. */
 enum { MIN_ROWS_TO_PREFETCH_C = 64 };
 
@@ -248,7 +244,9 @@ static void run_k_blocks(k_block *block, size_t column, size_t end) {
         int64_t next = block->is_last
                            ? (int64_t)tl_divide_up(end - column, NR) * block->panel_stride
                            : (int64_t)(next_tap * args->k + next_start) * block->b_row_stride;
-        run_columns(block, column, end, first + (uintptr_t)next * sizeof(real));
+        bool is_end_of_b = args->next_b != NULL && block->is_last && end == args->n;
+        run_columns(block, column, end,
+                    is_end_of_b ? (uintptr_t)args->next_b : first + (uintptr_t)next * sizeof(real));
         block->tap = next_tap;
         block->start = next_start;
         block->accumulates = true;
@@ -292,6 +290,7 @@ TL_DEFINE_BY_WIDTH(tl_default_gemm) = {
     .isa = TL_TARGET_ISA,
     .weights = TL_WIDTH == 64 ? TL_WEIGHTS_F64 : TL_WEIGHTS_F32,
     .dtype = TL_WIDTH == 64 ? TL_F64 : TL_F32,
+    .b_dtype = TL_WIDTH == 64 ? TL_F64 : TL_F32,
     .mr = TL_MR,
     .nr = NR,
     .kr = 1,
@@ -308,5 +307,6 @@ TL_DEFINE_BY_WIDTH(tl_default_gemm) = {
     .packed_bytes = tl_panel_packed_bytes,
     .b_offset = tl_panel_b_offset,
     .pack_b = tl_panel_pack_b,
+    .unpack_b = tl_panel_unpack_b,
     .multiply = multiply,
 };

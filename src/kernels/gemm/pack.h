@@ -19,6 +19,8 @@ size_t tl_panel_packed_bytes(const tl_gemm_config *config, tl_gemm_shape shape);
 size_t tl_panel_b_offset(const tl_gemm_config *config, tl_gemm_shape shape, size_t column);
 void tl_panel_pack_b(const tl_gemm_config *config, tl_gemm_shape shape, tl_gemm_matrix b,
                      void *packed);
+void tl_panel_unpack_b(const tl_gemm_config *config, tl_gemm_shape shape, const void *packed,
+                       size_t column, void *row);
 void tl_panel_pack_a(const tl_gemm_config *config, size_t m, size_t k, tl_gemm_matrix a,
                      void *packed);
 

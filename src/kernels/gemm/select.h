@@ -21,7 +21,16 @@ static inline const tl_gemm_config *tl_gemm_first_match(const tl_gemm_config *co
     return NULL;
 }
 
-/* Never NULL: every format has a config that needs no feature and takes every shape. */
+/* The format that holds weights of a float dtype as they are. */
+static inline tl_weight_format tl_weight_format_of(tl_dtype dtype) {
+    return dtype == TL_F64    ? TL_WEIGHTS_F64
+           : dtype == TL_F16  ? TL_WEIGHTS_F16
+           : dtype == TL_BF16 ? TL_WEIGHTS_BF16
+                              : TL_WEIGHTS_F32;
+}
+
+/* Never NULL: every format has a config that needs no feature and takes every shape. For f16 or
+ * bf16 weights of at most one vector of columns, it may be an f32 config. */
 const tl_gemm_config *tl_gemm_select(tl_cpu cpu, tl_weight_format weights, tl_gemm_shape shape);
 
 #endif

@@ -61,6 +61,16 @@ static void pack_b(const tl_gemm_config *config, tl_gemm_shape shape, tl_gemm_ma
     }
 }
 
+static void unpack_b(const tl_gemm_config *config, tl_gemm_shape shape, const void *packed,
+                     size_t column, void *row) {
+    (void)config;
+    const size_t quad_stride = tl_divide_up(shape.n, COLUMNS) * LANES;
+    const float *first = (const float *)packed + column * KR;
+    for (size_t term = 0; term < shape.k; term++) {
+        ((float *)row)[term] = first[term / KR * quad_stride + term % KR];
+    }
+}
+
 /* The default microkernel does one FMA for each row and term, but is bound by their latency unless
  * the sums are short. So this one may do a quarter more. */
 static bool suits(tl_gemm_shape shape) {
@@ -272,6 +282,7 @@ TL_DEFINE_BY_ISA(tl_small_n_gemm) = {
     .isa = TL_TARGET_ISA,
     .weights = TL_WEIGHTS_F32,
     .dtype = TL_F32,
+    .b_dtype = TL_F32,
     .mr = TL_MR,
     .nr = LANES,
     .kr = KR,
@@ -282,5 +293,6 @@ TL_DEFINE_BY_ISA(tl_small_n_gemm) = {
     .packed_bytes = packed_bytes,
     .b_offset = b_offset,
     .pack_b = pack_b,
+    .unpack_b = unpack_b,
     .multiply = multiply,
 };

@@ -201,7 +201,7 @@ static void run(tl_context *ctx, const tl_conv_pass *pass) {
     const tl_conv_shape *shape = &pass->shape;
     igemm_job job = job_for(pass);
     if (shape->groups == 1 && tl_is_pointwise(pass, &job.whole.a_row_stride)) {
-        tl_gemm_run_packed(ctx, shape->gemm, &job.whole);
+        tl_gemm_run_packed(ctx, shape->gemm, &job.whole, (tl_thread_scratch){0});
         return;
     }
     job.blocks = tl_gemm_partition(ctx, 1, job.whole.m, job.whole.n,

@@ -5,13 +5,14 @@
 #include "gemm/prepacked.h"
 #include "kernels/gemm/select.h"
 #include "ops/nn/layer.h"
+#include "ops/nn/linear_blocks.h"
 #include "tensor/view.h"
 
 #include <string.h>
 
 typedef struct linear_settings {
     uint64_t inputs, outputs;
-    tl_dtype dtype;
+    tl_dtype dtype; /* of the weight that was given */
     tl_activation activation;
     double slope;
 } linear_settings;
@@ -31,14 +32,14 @@ static char *bias_of(const tl_layer *layer, const linear_settings *settings) {
 
 static tl_status lay_out(tl_context *ctx, const void *unchecked, tl_layer_layout *layout) {
     const linear_settings *settings = unchecked;
-    TL_TRY(tl_check_dtype(ctx, "weight", settings->dtype, TL_ONLY(TL_F32) | TL_ONLY(TL_F64)));
+    TL_TRY(tl_check_dtype(ctx, "weight", settings->dtype, TL_FLOATS));
     TL_TRY(tl_check_activation(ctx, settings->activation));
     TL_REQUIRE(ctx, settings->inputs <= TL_MAX_LAYER_SIZE && settings->outputs <= TL_MAX_LAYER_SIZE,
                TL_ERR_LIMIT, "a size of the weight is past the limit of %d", TL_MAX_LAYER_SIZE);
-    tl_weight_format format = settings->dtype == TL_F64 ? TL_WEIGHTS_F64 : TL_WEIGHTS_F32;
+    tl_weight_format format = tl_weight_format_of(settings->dtype);
     layout->gemm = tl_gemm_select(tl_cpu_of(ctx), format, shape_of(settings));
     layout->weight_bytes = tl_size_sum(tl_packed_bytes(layout->gemm, shape_of(settings)),
-                                       settings->outputs * tl_element_size(settings->dtype));
+                                       settings->outputs * tl_element_size(layout->gemm->dtype));
     return TL_OK;
 }
 
@@ -52,34 +53,18 @@ static tl_status create(tl_context *ctx, const tl_tensor *weight, const tl_tenso
     TL_TRY(tl_check_input(ctx, "weight", weight, TL_FLOATS));
     TL_TRY(tl_check_rank(ctx, "weight", weight, 2, 2));
     linear_settings settings = {(uint64_t)weight->shape[1], (uint64_t)weight->shape[0],
-                                tl_compute_dtype(weight->dtype), options.activation,
-                                options.negative_slope};
+                                weight->dtype, options.activation, options.negative_slope};
     TL_TRY(tl_resolve_slope(ctx, settings.activation, options.flags & TL_LINEAR_SLOPED,
                             &settings.slope));
-    TL_TRY(tl_prepare_vector(ctx, "bias", &bias, weight->shape[0], settings.dtype));
+    TL_TRY(
+        tl_prepare_vector(ctx, "bias", &bias, weight->shape[0], tl_compute_dtype(weight->dtype)));
 
     tl_layer *layer;
     TL_TRY(tl_layer_new(ctx, &kind, &settings, out, &layer));
-    TL_TRY(tl_convert_if_needed(ctx, &weight, settings.dtype, TL_LAYOUT_ANY));
+    TL_TRY(tl_convert_if_needed(ctx, &weight, layer->gemm->b_dtype, TL_LAYOUT_ANY));
     tl_pack_weights(ctx, layer->gemm, weight, 1, layer->weights);
     if (bias != NULL) {
         memcpy(bias_of(layer, &settings), bias->data, tl_bytes(bias));
-    }
-    return TL_OK;
-}
-
-/* Views `x` as one matrix, if its strides allow that. */
-static bool as_matrix(const tl_tensor *x, size_t rows, tl_tensor *matrix) {
-    return tl_reshaped(x, (int64_t[]){(int64_t)rows, x->shape[x->rank - 1]}, 2, matrix);
-}
-
-/* The same with contiguous rows of `dtype`, by a copy if need be. */
-static tl_status take_matrix(tl_context *ctx, const tl_tensor *x, tl_dtype dtype, size_t rows,
-                             tl_tensor *matrix) {
-    if (x->dtype != dtype || !tl_has_layout(x, TL_LAYOUT_ADJACENT_ROWS) ||
-        !as_matrix(x, rows, matrix)) {
-        TL_TRY(tl_snapshot(ctx, &x, dtype, TL_LAYOUT_ROW_MAJOR));
-        as_matrix(x, rows, matrix);
     }
     return TL_OK;
 }
@@ -102,42 +87,24 @@ static tl_status forward(tl_context *ctx, const tl_linear *layer, const tl_tenso
         TL_TRY(tl_check_broadcasts_to(ctx, "residual", residual, shape, x->rank));
     }
     tl_tensor *y;
-    TL_TRY(tl_result(ctx, result,
-                     &(tl_result_spec){.dtype = x->dtype,
-                                       .shape = shape,
-                                       .rank = x->rank,
-                                       .work_dtype = settings->dtype,
-                                       .work_layout = x->rank > 2 ? TL_LAYOUT_ROW_MAJOR
-                                                                  : TL_LAYOUT_ADJACENT_ROWS},
-                     &y));
+    TL_TRY(tl_result(ctx, result, &(tl_result_spec){x->dtype, shape, .rank = x->rank}, &y));
 
-    size_t rows = (size_t)tl_shape_count(shape, x->rank - 1);
-    tl_tensor matrix;
-    TL_TRY(take_matrix(ctx, x, settings->dtype, rows, &matrix));
-    tl_gemm_args args = {
-        .m = rows,
-        .n = settings->outputs,
-        .k = settings->inputs,
-        .a = matrix.data,
-        .a_row_stride = matrix.strides[0],
-        .a_column_stride = 1,
-        .b = layer->base.weights,
-        .b_is_packed = true,
-        .c = y->data,
-        .c_row_stride = y->rank == 2 ? y->strides[0] : (int64_t)settings->outputs,
-        .epilogue = tl_epilogue_for(layer->base.isa, settings->dtype, settings->activation,
-                                    settings->slope),
-    };
-    args.epilogue.bias = bias_of(&layer->base, settings);
+    const tl_gemm_config *gemm = layer->base.gemm;
+    tl_linear_job job = {
+        .gemm = gemm,
+        .shape = shape_of(settings),
+        .packed_b = layer->base.weights,
+        .epilogue = tl_epilogue_for(gemm->isa, gemm->dtype, settings->activation, settings->slope),
+        .x = x,
+        .y = y};
+    job.epilogue.bias = bias_of(&layer->base, settings);
+    tl_tensor broadcast;
     if (residual != NULL) {
-        tl_tensor broadcast = tl_broadcast_to(residual, shape, x->rank);
-        TL_TRY(take_matrix(ctx, &broadcast, settings->dtype, rows, &matrix));
-        args.epilogue.residual = matrix.data;
-        args.epilogue.residual_row_stride = matrix.strides[0];
+        broadcast = tl_broadcast_to(residual, shape, x->rank);
+        job.residual = &broadcast;
     }
     ctx->flops = 2.0 * (double)tl_count(y) * (double)settings->inputs;
-    tl_gemm_run_packed(ctx, layer->base.gemm, &args);
-    return TL_OK;
+    return tl_linear_run(ctx, &job);
 }
 
 tl_status tl_linear_create(tl_context *ctx, const tl_tensor *weight, const tl_tensor *bias,

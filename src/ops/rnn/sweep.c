@@ -153,7 +153,7 @@ static void sweep_by_units(tl_context *ctx, sweep *job) {
         if (alone) {
             sequence->layer->base.gemm->multiply(&args);
         } else {
-            tl_gemm_run_packed(ctx, sequence->layer->base.gemm, &args);
+            tl_gemm_run_packed(ctx, sequence->layer->base.gemm, &args, (tl_thread_scratch){0});
         }
         for (size_t i = 0; i < count; i++, job->done++) {
             job->from_input = sequence->from_input + (job->backwards ? count - 1 - i : i) *

@@ -42,4 +42,14 @@ static __attribute__((noinline, unused)) void copy_lanes(void *to, const void *f
 #define _mm512_mask_storeu_ps(to, mask, v) copy_lanes(to, (simde__m512[]){v}, mask, 4)
 #define _mm512_mask_storeu_pd(to, mask, v) copy_lanes(to, (simde__m512d[]){v}, mask, 8)
 
+/* Nor does it widen f16, which is done here a half at a time. */
+static inline simde__m512 widen_f16_halves(__m256i x) {
+    __m256 halves[] = {_mm256_cvtph_ps(_mm256_castsi256_si128(x)),
+                       _mm256_cvtph_ps(_mm256_extracti128_si256(x, 1))};
+    simde__m512 whole;
+    memcpy(&whole, halves, sizeof whole);
+    return whole;
+}
+#define _mm512_cvtph_ps(x) widen_f16_halves(x)
+
 #endif

@@ -22,6 +22,11 @@ SHM_TEST(faults, linear_layers) {
         CALL(tl_linear_from_packed, packed, OUT(layer));
         CALL(tl_linear_forward, layer, X(2, 3, 4), X(3, 5), Y);
     }
+    SCRIPT {
+        tl_linear *layer;
+        CALL(tl_linear_create, T(TL_BF16, 17, 4), NULL, NULL, OUT(layer));
+        CALL(tl_linear_forward, layer, T(TL_F16, 25, 4), T(TL_F16, 17), Y);
+    }
 }
 
 SHM_TEST(faults, convolutions) {

@@ -2,6 +2,7 @@
 #include "kernels/gemm/gemm.h"
 
 #include "kernels/gemm/blis.h"
+#include "kernels/gemm/half.h"
 #include "kernels/gemm/select.h"
 #include "kernels/gemm/small_n.h"
 #include "support/support.h"
@@ -9,7 +10,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { MAX_CONFIGS = 5 * TL_ISA_END };
+enum { MAX_CONFIGS = 7 * TL_ISA_END };
 
 /* Every config that this CPU can run. */
 static size_t list_configs(const tl_gemm_config *configs[MAX_CONFIGS]) {
@@ -21,6 +22,8 @@ static size_t list_configs(const tl_gemm_config *configs[MAX_CONFIGS]) {
         configs[count++] = tl_default_gemm_for(isa, TL_F32);
         configs[count++] = tl_default_gemm_for(isa, TL_F64);
         configs[count++] = tl_small_n_gemm_for(isa);
+        configs[count++] = &tl_half_gemms_for(isa)->f16;
+        configs[count++] = &tl_half_gemms_for(isa)->bf16;
         if (tl_blis_family(isa) != NULL) {
             configs[count++] = tl_blis_gemm_for(isa, TL_F32);
             configs[count++] = tl_blis_gemm_for(isa, TL_F64);
@@ -47,6 +50,15 @@ static void *integers(const tl_gemm_config *config, size_t count, size_t seed) {
     return data;
 }
 
+/* The same values in the dtype that the config packs. */
+static const char *as_b(const tl_gemm_config *config, const void *data, size_t count) {
+    tl_tensor *b = zeros(config->b_dtype, SHAPE((int64_t)count));
+    for (size_t i = 0; i < count; i++) {
+        set_element(b, (int64_t)i, value_at(config, data, i));
+    }
+    return tl_tensor_data(b);
+}
+
 /* Dirty memory that ends at a guard page, after the bytes that BLIS may read ahead into. */
 static char *packing_room(const tl_gemm_config *config, size_t bytes, size_t k) {
     if (config->pack_a != NULL) {
@@ -61,13 +73,15 @@ static void assert_multiplies(const tl_gemm_config *config, size_t m, tl_gemm_sh
     const size_t n = shape.n, k = shape.k, size = tl_element_size(config->dtype);
     const size_t b_row = b_is_transposed ? 1 : n, b_column = b_is_transposed ? k : 1;
     const char *a = integers(config, m * k, 3), *b = integers(config, k * n, 5);
+    const char *source = as_b(config, b, k * n);
     char *c = integers(config, m * n, 7);
     char *packed_b = packing_room(config, config->packed_bytes(config, shape), k);
     for (size_t panel = tl_divide_up(n, config->nr); panel-- > 0;) {
         size_t column = panel * config->nr;
         config->pack_b(
             config, (tl_gemm_shape){tl_min_size(config->nr, n - column), k, 1},
-            (tl_gemm_matrix){b + column * b_column * size, (int64_t)b_row, (int64_t)b_column},
+            (tl_gemm_matrix){source + column * b_column * tl_element_size(config->b_dtype),
+                             (int64_t)b_row, (int64_t)b_column},
             packed_b + config->b_offset(config, shape, column));
     }
     tl_gemm_args args = {.m = m,
@@ -76,6 +90,7 @@ static void assert_multiplies(const tl_gemm_config *config, size_t m, tl_gemm_sh
                          .a_row_stride = (int64_t)k,
                          .a_column_stride = 1,
                          .b_is_packed = true,
+                         .scratch = guarded_memory(config->scratch_bytes),
                          .c_row_stride = (int64_t)n};
     if (config->pack_a != NULL) {
         char *packed_a = packing_room(config, tl_round_up(m, config->mr) * k * size, k);
@@ -98,12 +113,20 @@ static void assert_multiplies(const tl_gemm_config *config, size_t m, tl_gemm_sh
         }
         wrong += value_at(config, c, i) != sum;
     }
+    void *row = guarded_memory(k * size);
+    for (size_t column = 0; column < n; column++) {
+        config->unpack_b(config, shape, packed_b, column, row);
+        for (size_t term = 0; term < k; term++) {
+            wrong += value_at(config, row, term) !=
+                     value_at(config, b, term * b_row + column * b_column);
+        }
+    }
     cr_assert_eq(wrong, 0, "config %d of isa %u on %zu x %zu x %zu", (int)config->id, config->isa,
                  m, n, k);
     drop_kept();
 }
 
-TEST(gemm_config, each_multiplies_what_it_packs_in_the_bytes_that_it_asks_for) {
+TEST(gemm_config, each_multiplies_and_unpacks_what_it_packs_in_the_bytes_that_it_asks_for) {
     static const tl_gemm_shape shapes[] = {{1, 9, 1},   {3, 70, 1}, {4, 1031, 1}, {7, 131, 1},
                                            {16, 81, 1}, {37, 1, 1}, {65, 300, 1}, {131, 129, 1}};
     const tl_gemm_config *configs[MAX_CONFIGS];
@@ -113,6 +136,7 @@ TEST(gemm_config, each_multiplies_what_it_packs_in_the_bytes_that_it_asks_for) {
             if (tl_gemm_suits(configs[i], shapes[j])) {
                 assert_multiplies(configs[i], 1, shapes[j], false);
                 assert_multiplies(configs[i], 2 * configs[i]->mr + 1, shapes[j], true);
+                assert_multiplies(configs[i], 4 * configs[i]->mr + 1, shapes[j], true);
                 tried++;
             }
         }
@@ -160,10 +184,10 @@ static void assert_runs_indirectly(const tl_gemm_config *config) {
     }
 }
 
-TEST(gemm_config, each_that_a_layer_can_select_takes_indirection_and_an_epilogue) {
+TEST(gemm_config, each_that_convolution_can_select_takes_indirection_and_an_epilogue) {
     const tl_gemm_config *configs[MAX_CONFIGS];
     for (size_t i = list_configs(configs); i-- > 0;) {
-        if (configs[i]->id != TL_GEMM_BLIS_F32 && configs[i]->id != TL_GEMM_BLIS_F64) {
+        if (configs[i]->pack_a == NULL && configs[i]->b_dtype == configs[i]->dtype) {
             assert_runs_indirectly(configs[i]);
         }
     }

@@ -10,6 +10,7 @@ layer! {
     ///
     /// `weight` is `[outputs, inputs]` and `bias` is `[outputs]`. With f64 weights the layer works
     /// on f64. With f32, f16 or bf16 weights it computes in f32, and works on any of those three.
+    /// f16 and bf16 weights stay in 16 bits, and give the same results as their values in f32.
     ///
     /// ```
     /// # use tenlane::*;

@@ -1,0 +1,298 @@
+/* GEMM on f16 and bf16 weights, in the panels of the default kernel. With few rows the time goes
+ * into reading B, so microkernels widen it in registers. With many, a block of a panel is widened
+ * once into scratch, for the default kernel. */
+#include "kernels/gemm/half.h"
+
+#include "kernels/gemm/epilogue_simd.h"
+#include "kernels/gemm/gemm.h"
+#include "kernels/gemm/pack.h"
+#include "kernels/gemm/tile_size.h"
+
+enum { MAX_PANELS = 4, MAX_SUMS = TL_MR * NR_VECTORS };
+
+/* From this many rows, the default kernel's quicker tiles repay a separate pass that widens B. */
+enum { MIN_ROWS_TO_WIDEN_FIRST = 4 * TL_MR + 1 };
+
+/* Where shifts and masks do the widening, a row of a panel interleaves its two vectors, so that
+ * each 32-bit lane has a column of the first in its low half and one of the second above that. */
+TL_INLINE bool interleaves(tl_dtype dtype) {
+    return dtype == TL_BF16 || TL_TARGET_ISA == TL_ISA_PORTABLE;
+}
+
+/* `count` elements of f16 or bf16 for each of a panel's columns, `step` apart. */
+static void pack_terms(bool interleaved, size_t columns, size_t count, const uint16_t *from,
+                       int64_t column_stride, int64_t step, uint16_t *to) {
+    if (columns < NR) {
+        memset(to, 0, count * NR * sizeof *to);
+    }
+    for (size_t j = 0; j < columns; j++) {
+        const uint16_t *column = from + (int64_t)j * column_stride;
+        size_t place = interleaved ? j % LANES * NR_VECTORS + j / LANES : j;
+        for (size_t term = 0; term < count; term++) {
+            to[term * NR + place] = column[(int64_t)term * step];
+        }
+    }
+}
+
+static void pack_b(const tl_gemm_config *config, tl_gemm_shape shape, tl_gemm_matrix b,
+                   void *packed) {
+    enum { TERMS = 2 * TL_CACHE_LINE / sizeof(uint16_t) }; /* at a time, to stay in L1 */
+    const size_t k = shape.k * shape.taps;
+    for (size_t column = 0; column < shape.n; column += NR) {
+        for (size_t term = 0; term < k; term += TERMS) {
+            int64_t offset = (int64_t)column * b.column_stride + (int64_t)term * b.row_stride;
+            pack_terms(interleaves(config->b_dtype), tl_min_size(shape.n - column, NR),
+                       tl_min_size(k - term, TERMS), (const uint16_t *)b.data + offset,
+                       b.column_stride, b.row_stride, (uint16_t *)packed + column * k + term * NR);
+        }
+    }
+}
+
+#if TL_TARGET_ISA == TL_ISA_PORTABLE
+/* Widens the f16 in the high half of each lane. A subnormal one is converted as an integer, so that
+ * no arithmetic is done on a subnormal f32. */
+TL_INLINE vreal widen_high_f16(vuint pairs) {
+    enum { REBIAS = (127 - 15) << 23, LEAST_NORMAL = 0x400 << 13, LEAST_SPECIAL = 0x7C00 << 13 };
+    vint magnitude = (vint)((pairs & 0x7FFF0000) >> 3);
+    vint normal = magnitude + REBIAS + ((magnitude >= LEAST_SPECIAL) & REBIAS);
+    vreal subnormal = __builtin_convertvector(magnitude, vreal) * 0x1p-37F;
+    return v_copy_sign(v_select(magnitude < LEAST_NORMAL, subnormal, (vreal)normal), (vreal)pairs);
+}
+#endif
+
+/* Vector `v` of one row of a panel. */
+TL_INLINE vreal widen(tl_dtype dtype, const uint16_t *row, size_t v) {
+    if (dtype == TL_BF16) {
+        vuint pairs = (vuint)v_load(row);
+        return (vreal)(v == 0 ? pairs << 16 : pairs & 0xFFFF0000);
+    }
+#if TL_TARGET_ISA == TL_ISA_AVX512
+    return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)(row + v * LANES)));
+#elif TL_TARGET_ISA == TL_ISA_AVX2
+    return _mm256_cvtph_ps(_mm_loadu_si128((const void *)(row + v * LANES)));
+#elif TL_TARGET_ISA == TL_ISA_NEON
+    return vcvt_f32_f16((float16x4_t)vld1_u16(row + v * LANES));
+#else
+    return widen_high_f16((vuint)v_load(row) << (v == 0 ? 16 : 0));
+#endif
+}
+
+static void unpack_b(const tl_gemm_config *config, tl_gemm_shape shape, const void *packed,
+                     size_t column, void *row) {
+    const uint16_t *panel = (const uint16_t *)packed + column / NR * NR * shape.k;
+    const size_t v = column % NR / LANES;
+    for (size_t term = 0; term < shape.k; term++) {
+        ((float *)row)[term] = widen(config->b_dtype, panel + term * NR, v)[column % LANES];
+    }
+}
+
+/* The terms in each block of a sum, as the default kernel cuts it. */
+static size_t block_terms(const tl_gemm_args *args) {
+    return tl_balanced_block(args->k, args->kc != 0 ? args->kc : PACKED_KC);
+}
+
+/* A register tile's place in C, and the block of terms that it sums. */
+typedef struct tile {
+    const tl_gemm_args *args;
+    size_t row, column, start, k;
+} tile;
+
+/* Adds the sums to C, with the epilogue after the last block of terms. All tiles share it, which
+ * keeps their code small. */
+static __attribute__((noinline)) void store_tile(const tile *at, size_t rows, size_t vectors,
+                                                 const vreal *sums) {
+    const tl_gemm_args *args = at->args;
+    const bool accumulates = args->accumulates || at->start != 0;
+    const tl_epilogue epilogue = at->start + at->k == args->k ? args->epilogue : (tl_epilogue){0};
+    const size_t end = tl_min_size(at->column + vectors * LANES, args->n);
+    for (size_t row = at->row; row < at->row + rows; row++, sums += vectors) {
+        float *c = (float *)args->c + (int64_t)row * args->c_row_stride;
+        const vreal *next = sums;
+        for (size_t column = at->column; column < end; column += LANES, next++) {
+            size_t lanes = tl_min_size(end - column, LANES);
+            vreal sum = accumulates ? *next + v_load_up_to(c + column, lanes) : *next;
+            v_store_up_to(c + column, v_epilogue(&epilogue, sum, row, column, lanes), lanes);
+        }
+    }
+}
+
+static const float *row_of_a(const tl_gemm_args *args, size_t row) {
+    return args->indirection != NULL
+               ? (const float *)args->indirection[row] + args->indirection_offset
+               : (const float *)args->a + (int64_t)row * args->a_row_stride;
+}
+
+/* The microkernel. While it reads its own panels, it prefetches as much of those that follow. */
+TL_INLINE void run_tile(const tile *at, tl_dtype dtype, size_t rows, size_t panels) {
+    const size_t vectors = panels * NR_VECTORS, panel_stride = at->args->k * NR;
+    const size_t term_bytes = panels * NR * sizeof(uint16_t);
+    const uint16_t *first = (const uint16_t *)at->args->b + at->column * at->args->k;
+    const uint16_t *b = first + at->start * NR;
+    uintptr_t ahead = (uintptr_t)first + (at->args->k + at->start) * term_bytes;
+    const float *a[TL_MR];
+    vreal sums[MAX_SUMS], spilled[MAX_SUMS];
+    EACH(i, rows) {
+        a[i] = row_of_a(at->args, at->row + i) + at->start;
+    }
+    EACH_SUM(i, v) {
+        sums[i * vectors + v] = v_zero();
+    }
+    const size_t k = at->k;
+#pragma GCC unroll 1
+    for (size_t term = 0; term < k; term++, b += NR, ahead += term_bytes) {
+        EACH(line, (term_bytes + TL_CACHE_LINE - 1) / TL_CACHE_LINE) {
+            tl_prefetch(ahead + line * TL_CACHE_LINE);
+        }
+        /* The operands of the tile's shorter side stay in registers. */
+        vreal left[TL_MR], right[MAX_PANELS * NR_VECTORS];
+        EACH(outer, (rows < vectors ? vectors : rows)) {
+            EACH(inner, (rows < vectors ? rows : vectors)) {
+                size_t i = rows < vectors ? inner : outer, v = rows < vectors ? outer : inner;
+                if (i == 0) {
+                    right[v] = widen(dtype, b + v / NR_VECTORS * panel_stride, v % NR_VECTORS);
+                }
+                if (v == 0) {
+                    left[i] = v_splat(a[i][term]);
+                }
+                sums[i * vectors + v] = v_fma(left[i], right[v], sums[i * vectors + v]);
+            }
+        }
+    }
+    EACH_SUM(i, v) {
+        spilled[i * vectors + v] = sums[i * vectors + v];
+    }
+    store_tile(at, rows, vectors, spilled);
+}
+
+typedef void tile_fn(const tile *at, tl_dtype dtype);
+
+#define TILE(name, rows, panels)                       \
+    static void name(const tile *at, tl_dtype dtype) { \
+        if (dtype == TL_BF16) {                        \
+            run_tile(at, TL_BF16, rows, panels);       \
+        } else {                                       \
+            run_tile(at, TL_F16, rows, panels);        \
+        }                                              \
+    }
+
+TILE(tile_1, 1, 1)
+TILE(tile_2, 2, 1)
+TILE(tile_3, 3, 1)
+TILE(tile_4, 4, 1)
+TILE(tile_5, 5, 1)
+TILE(tile_6, 6, 1)
+/* Up to three rows take several panels, for enough accumulators to hide the FMA latency. */
+TILE(wide_tile_1, 1, MAX_PANELS)
+TILE(wide_tile_2, 2, 2)
+TILE(wide_tile_3, 3, 2)
+
+static void widen_in_registers(const tl_gemm_args *args, tl_dtype dtype) {
+    static tile_fn *const by_rows[TL_MR] = {tile_1, tile_2, tile_3, tile_4, tile_5, tile_6};
+    static tile_fn *const wide_by_rows[TL_GEMV_ROWS] = {wide_tile_1, wide_tile_2, wide_tile_3};
+    const size_t block_k = block_terms(args), block_m = tl_balanced_block(args->m, TL_MR);
+    const size_t wide_columns = (args->m == 1 ? MAX_PANELS : 2) * NR;
+    tile at = {.args = args};
+    while (at.column < args->n) {
+        bool wide = args->m <= TL_GEMV_ROWS && tl_round_up(args->n - at.column, NR) >= wide_columns;
+        at.start = 0;
+        do {
+            at.k = tl_min_size(block_k, args->k - at.start);
+            for (at.row = 0; at.row < args->m; at.row += block_m) {
+                size_t rows = tl_min_size(block_m, args->m - at.row);
+                (wide ? wide_by_rows : by_rows)[rows - 1](&at, dtype);
+            }
+            at.start += at.k;
+        } while (at.start < args->k);
+        at.column += wide ? wide_columns : NR;
+    }
+}
+
+TL_INLINE void widen_terms(tl_dtype dtype, size_t count, const uint16_t *from, float *to) {
+#pragma GCC unroll 4
+    for (size_t term = 0; term < count; term++) {
+        EACH(v, NR_VECTORS) {
+            v_store(to + term * NR + v * LANES, widen(dtype, from + term * NR, v));
+        }
+    }
+}
+
+static const uint16_t *b_at(const tl_gemm_args *args, size_t column, size_t start) {
+    return (const uint16_t *)args->b + column * args->k + start * NR;
+}
+
+/* Runs the default kernel on `k` terms from `start`, of `n` columns from `column`. */
+static void run_widened(const tl_gemm_args *args, tl_dtype dtype, size_t column, size_t n,
+                        size_t start, size_t k, const void *next_b) {
+    for (size_t j = 0; j < n; j += NR) {
+        float *to = (float *)args->scratch + j * k;
+        if (dtype == TL_BF16) {
+            widen_terms(TL_BF16, k, b_at(args, column + j, start), to);
+        } else {
+            widen_terms(TL_F16, k, b_at(args, column + j, start), to);
+        }
+    }
+    tl_gemm_args part = *args;
+    part.n = n;
+    part.k = k;
+    if (args->indirection != NULL) {
+        part.indirection_offset += start;
+    } else {
+        part.a = (const float *)args->a + start;
+    }
+    part.b = args->scratch;
+    part.next_b = next_b;
+    part.c = (float *)args->c + column;
+    part.accumulates = args->accumulates || start != 0;
+    part.epilogue = start + k == args->k ? tl_epilogue_at(args->epilogue, 0, column, sizeof(float))
+                                         : (tl_epilogue){0};
+    part.epilogue.activate = NULL;
+    tl_default_gemm_for(TL_TARGET_ISA, TL_F32)->multiply(&part);
+}
+
+/* The loops are in the default kernel's order: while A stays in L2, each panel is finished before
+ * the next, and otherwise each block of terms. Short panels share the scratch. */
+static void widen_first(const tl_gemm_args *args, tl_dtype dtype) {
+    const size_t block_k = block_terms(args), block_n = PACKED_KC / block_k * NR;
+    const size_t across = args->m * args->k * sizeof(float) <= TL_L2_BUDGET ? block_n : args->n;
+    for (size_t first = 0; first < args->n; first += across) {
+        const size_t end = tl_min_size(first + across, args->n);
+        for (size_t start = 0; start < args->k; start += block_k) {
+            const size_t k = tl_min_size(block_k, args->k - start);
+            const uint16_t *after = start + k < args->k ? b_at(args, first, start + k)
+                                                        : b_at(args, tl_round_up(end, NR), 0);
+            for (size_t column = first; column < end; column += block_n) {
+                const size_t n = tl_min_size(block_n, end - column);
+                run_widened(args, dtype, column, n, start, k,
+                            column + n < end ? b_at(args, column + n, start) : after);
+            }
+        }
+    }
+}
+
+static void multiply(const tl_gemm_args *args, tl_dtype dtype) {
+    if (args->m == 0) {
+        return;
+    }
+    bool many_rows = args->m >= MIN_ROWS_TO_WIDEN_FIRST && args->k != 0;
+    (many_rows ? widen_first : widen_in_registers)(args, dtype);
+    tl_activate(&args->epilogue, args->m, args->n, args->c, args->c_row_stride, sizeof(float));
+}
+
+static void multiply_f16(const tl_gemm_args *args) {
+    multiply(args, TL_F16);
+}
+
+static void multiply_bf16(const tl_gemm_args *args) {
+    multiply(args, TL_BF16);
+}
+
+#define CONFIG(kind, kernel)                                                                       \
+    {                                                                                              \
+        .id = TL_GEMM_##kind, .isa = TL_TARGET_ISA, .weights = TL_WEIGHTS_##kind, .dtype = TL_F32, \
+        .b_dtype = TL_##kind, .mr = TL_MR, .nr = NR, .kr = 1, .mc = TL_MC, .kc = TL_KC,            \
+        .scratch_bytes = PACKED_KC * NR * sizeof(float), .packed_bytes = tl_panel_packed_bytes,    \
+        .b_offset = tl_panel_b_offset, .pack_b = pack_b, .unpack_b = unpack_b,                     \
+        .multiply = (kernel)                                                                       \
+    }
+
+TL_DEFINE_BY_ISA(tl_half_gemms) = {CONFIG(F16, multiply_f16), CONFIG(BF16, multiply_bf16)};

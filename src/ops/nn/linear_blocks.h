@@ -1,0 +1,22 @@
+/* A linear layer's GEMM on tensors of any strides and float dtypes. An operand that the kernel
+ * cannot use in place goes through a staging buffer, one block at a time. */
+#ifndef TL_OPS_NN_LINEAR_BLOCKS_H
+#define TL_OPS_NN_LINEAR_BLOCKS_H
+
+#include "kernels/gemm/config.h"
+#include "tensor/tensor.h"
+
+/* y = epilogue(x * B + residual). The rows of each tensor are along its last axis. */
+typedef struct tl_linear_job {
+    const tl_gemm_config *gemm;
+    tl_gemm_shape shape;
+    const char *packed_b;
+    tl_epilogue epilogue; /* with no residual */
+    const tl_tensor *x, *y;
+    const tl_tensor *residual; /* NULL, or of the shape of `y` */
+} tl_linear_job;
+
+/* Fails only for lack of memory, and then before anything is written. */
+tl_status tl_linear_run(tl_context *ctx, const tl_linear_job *job);
+
+#endif
