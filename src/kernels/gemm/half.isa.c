@@ -122,27 +122,43 @@ static const float *row_of_a(const tl_gemm_args *args, size_t row) {
                : (const float *)args->a + (int64_t)row * args->a_row_stride;
 }
 
-/* The microkernel. While it reads its own panels, it prefetches as much of those that follow. */
+static const uint16_t *b_at(const tl_gemm_args *args, size_t column, size_t start) {
+    return (const uint16_t *)args->b + column * args->k + start * NR;
+}
+
+/* Prefetches as much of B as one term reads. A tile of one panel fetches the next panel into L2. A
+ * wider one has a stream for each panel, which it fetches a short way ahead into L1, in turn. At its
+ * end, a stream goes on in the matching panel of the next tile. */
+TL_INLINE void prefetch_b(const uint16_t *b, size_t panels, size_t term, size_t k) {
+    enum { TERM_BYTES = NR * sizeof(uint16_t), TERMS_AHEAD = 1024 / TERM_BYTES };
+    if (panels == 1) {
+        tl_prefetch((uintptr_t)b + k * TERM_BYTES);
+        return;
+    }
+    const size_t lines = (panels * TERM_BYTES + TL_CACHE_LINE - 1) / TL_CACHE_LINE;
+    const size_t skipped = term + TERMS_AHEAD >= k ? panels - 1 : 0;
+    EACH(line, lines) {
+        size_t panel = skipped + term % (panels / lines) * lines + line;
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr): it may be past the end */
+        __builtin_prefetch((const void *)((uintptr_t)b + (panel * k + TERMS_AHEAD) * TERM_BYTES));
+    }
+}
+
+/* The microkernel. */
 TL_INLINE void run_tile(const tile *at, tl_dtype dtype, size_t rows, size_t panels) {
-    const size_t vectors = panels * NR_VECTORS, panel_stride = at->args->k * NR;
-    const size_t term_bytes = panels * NR * sizeof(uint16_t);
-    const uint16_t *first = (const uint16_t *)at->args->b + at->column * at->args->k;
-    const uint16_t *b = first + at->start * NR;
-    uintptr_t ahead = (uintptr_t)first + (at->args->k + at->start) * term_bytes;
+    const size_t vectors = panels * NR_VECTORS, k = at->args->k, panel_stride = k * NR;
+    const uint16_t *b = b_at(at->args, at->column, at->start);
     const float *a[TL_MR];
     vreal sums[MAX_SUMS], spilled[MAX_SUMS];
     EACH(i, rows) {
-        a[i] = row_of_a(at->args, at->row + i) + at->start;
+        a[i] = row_of_a(at->args, at->row + i);
     }
     EACH_SUM(i, v) {
         sums[i * vectors + v] = v_zero();
     }
-    const size_t k = at->k;
 #pragma GCC unroll 1
-    for (size_t term = 0; term < k; term++, b += NR, ahead += term_bytes) {
-        EACH(line, (term_bytes + TL_CACHE_LINE - 1) / TL_CACHE_LINE) {
-            tl_prefetch(ahead + line * TL_CACHE_LINE);
-        }
+    for (size_t term = at->start, end = at->start + at->k; term < end; term++, b += NR) {
+        prefetch_b(b, panels, term, k);
         /* The operands of the tile's shorter side stay in registers. */
         vreal left[TL_MR], right[MAX_PANELS * NR_VECTORS];
         EACH(outer, (rows < vectors ? vectors : rows)) {
@@ -214,10 +230,6 @@ TL_INLINE void widen_terms(tl_dtype dtype, size_t count, const uint16_t *from, f
             v_store(to + term * NR + v * LANES, widen(dtype, from + term * NR, v));
         }
     }
-}
-
-static const uint16_t *b_at(const tl_gemm_args *args, size_t column, size_t start) {
-    return (const uint16_t *)args->b + column * args->k + start * NR;
 }
 
 /* Runs the default kernel on `k` terms from `start`, of `n` columns from `column`. */
