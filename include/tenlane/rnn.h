@@ -42,7 +42,9 @@ typedef struct tl_rnn_options {
 /**
  * Packs a copy of `weights`, which has four tensors for each layer and, within it, each direction:
  * `weight_ih`, `[gates * hidden, inputs]`; `weight_hh`, `[gates * hidden, hidden]`; and `bias_ih`
- * and `bias_hh`, `[gates * hidden]` or NULL. Any floating dtype is accepted, and stored as f32.
+ * and `bias_hh`, `[gates * hidden]` or NULL. Any floating dtype is accepted. If the matrices are
+ * all f16 or all bf16 they stay so, and give the same results as their values in f32. Otherwise
+ * they are stored as f32.
  */
 tl_status tl_rnn_create(tl_context *ctx, tl_rnn_cell cell, const tl_tensor *const *weights,
                         size_t weight_count, const tl_rnn_options *options, tl_rnn **out);

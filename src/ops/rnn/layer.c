@@ -4,6 +4,7 @@
 #include "core/options.h"
 #include "gemm/prepacked.h"
 #include "kernels/gemm/gemm.h"
+#include "kernels/gemm/half.h"
 #include "tensor/bundle.h"
 #include "tensor/copy.h"
 #include "tensor/view.h"
@@ -43,13 +44,22 @@ static tl_status check_kind(tl_context *ctx, tl_rnn_cell cell, uint64_t flags, u
     return tl_check_flags(ctx, flags, TL_RNN_BIDIRECTIONAL | TL_RNN_BATCH_FIRST);
 }
 
+/* NULL for a dtype that a layer is not packed in. */
+static const tl_gemm_config *gemm_for(tl_isa isa, uint64_t dtype) {
+    return dtype == TL_F16    ? &tl_half_gemms_for(isa)->f16
+           : dtype == TL_BF16 ? &tl_half_gemms_for(isa)->bf16
+           : dtype == TL_F32  ? tl_default_gemm_for(isa, TL_F32)
+                              : NULL;
+}
+
 static tl_status lay_out(tl_context *ctx, const void *unchecked, tl_layer_layout *layout) {
     const tl_rnn_settings *settings = unchecked;
     TL_TRY(check_kind(ctx, settings->cell, settings->flags, settings->layers));
     TL_REQUIRE(ctx, settings->hidden != 0, TL_ERR_SHAPE, "the hidden size is 0");
     TL_REQUIRE(ctx, settings->inputs <= TL_MAX_LAYER_SIZE && settings->hidden <= TL_MAX_LAYER_SIZE,
                TL_ERR_LIMIT, "a size of the weights is past the limit of %d", TL_MAX_LAYER_SIZE);
-    *layout = (tl_layer_layout){.gemm = tl_default_gemm_for(ctx->isa, TL_F32)};
+    *layout = (tl_layer_layout){.gemm = gemm_for(ctx->isa, settings->dtype)};
+    TL_REQUIRE(ctx, layout->gemm != NULL, TL_ERR_DTYPE, "unknown dtype of the weights");
     for (size_t number = 0; number < settings->layers * tl_rnn_directions(settings); number++) {
         layout->weight_bytes =
             tl_rnn_pass_at(layout->gemm, settings, number, layout->weight_bytes).end;
@@ -72,14 +82,14 @@ static tl_text name_of(size_t index, size_t directions) {
 /* Copies the rows of one block of hidden units from `source`, `[gates * hidden, k]`, to `target`,
  * `[gates, nr, k]`. Rows past the last unit are zeros. */
 static void gather_gates(tl_context *ctx, const tl_rnn_pass *pass, const tl_tensor *source,
-                         size_t unit, float *target) {
+                         size_t unit, tl_dtype dtype, void *target) {
     const int64_t gates = (int64_t)pass->gates, nr = (int64_t)pass->nr;
     const int64_t hidden = source->shape[0] / gates, k = source->shape[1];
     const int64_t units = tl_min_int(hidden - (int64_t)unit, nr);
     tl_tensor from;
     tl_reshaped(source, (int64_t[]){gates, hidden, k}, 3, &from);
     from = tl_sliced(&from, 1, (int64_t)unit, units, 1);
-    tl_tensor to = tl_over(target, TL_F32, (int64_t[]){gates, nr, k}, 3);
+    tl_tensor to = tl_over(target, dtype, (int64_t[]){gates, nr, k}, 3);
     if (units < nr) {
         memset(target, 0, tl_bytes(&to));
     }
@@ -91,16 +101,16 @@ static void pack_bias(tl_context *ctx, const tl_rnn_pass *pass, const tl_tensor 
                       float *packed) {
     tl_tensor matrix = tl_unsqueezed(bias, 1);
     for (size_t column = 0; column < pass->columns; column += pass->gates * pass->nr) {
-        gather_gates(ctx, pass, &matrix, column / pass->gates, packed + column);
+        gather_gates(ctx, pass, &matrix, column / pass->gates, TL_F32, packed + column);
     }
 }
 
 static void pack_matrix(tl_context *ctx, const tl_gemm_config *gemm, const tl_rnn_pass *pass,
-                        const tl_tensor *weight, float *staging, char *packed) {
+                        const tl_tensor *weight, void *staging, char *packed) {
     const tl_gemm_shape whole = {pass->columns, (size_t)weight->shape[1], 1};
     const tl_gemm_shape block = {pass->gates * pass->nr, whole.k, 1};
     for (size_t column = 0; column < whole.n; column += block.n) {
-        gather_gates(ctx, pass, weight, column / pass->gates, staging);
+        gather_gates(ctx, pass, weight, column / pass->gates, gemm->b_dtype, staging);
         gemm->pack_b(gemm, block, (tl_gemm_matrix){staging, 1, weight->shape[1]},
                      packed + gemm->b_offset(gemm, whole, column));
     }
@@ -108,7 +118,7 @@ static void pack_matrix(tl_context *ctx, const tl_gemm_config *gemm, const tl_rn
 
 static tl_status pack_pass(tl_context *ctx, const tl_rnn_settings *settings,
                            const tl_rnn_pass *pass, const tl_tensor *const *weights, size_t first,
-                           const tl_layer *layer, float *staging) {
+                           const tl_layer *layer, void *staging) {
     for (size_t i = 0; i < TENSORS_PER_PASS; i++) {
         const tl_tensor *given = weights[first + i];
         bool is_bias = i >= 2;
@@ -129,6 +139,17 @@ static tl_status pack_pass(tl_context *ctx, const tl_rnn_settings *settings,
     return TL_OK;
 }
 
+/* f16 or bf16 if every matrix has that dtype, and otherwise f32. */
+static tl_dtype packed_dtype(const tl_tensor *const *weights, size_t count) {
+    const tl_dtype dtype = weights[0]->dtype;
+    bool stays = dtype == TL_F16 || dtype == TL_BF16;
+    for (size_t i = 0; stays && i < count; i++) {
+        bool is_bias = i % TENSORS_PER_PASS >= 2;
+        stays = is_bias || (weights[i] != NULL && weights[i]->dtype == dtype);
+    }
+    return stays ? dtype : TL_F32;
+}
+
 static tl_status build(tl_context *ctx, tl_rnn_cell cell, const tl_tensor *const *weights,
                        size_t count, uint64_t flags, tl_rnn **out) {
     size_t per_layer = flags & TL_RNN_BIDIRECTIONAL ? 2 * TENSORS_PER_PASS : TENSORS_PER_PASS;
@@ -140,15 +161,20 @@ static tl_status build(tl_context *ctx, tl_rnn_cell cell, const tl_tensor *const
         TL_TRY(tl_check_input(ctx, name_of(i, 1).text, weights[i], TL_FLOATS));
         TL_TRY(tl_check_rank(ctx, name_of(i, 1).text, weights[i], 2, 2));
     }
-    tl_rnn_settings settings = {(uint64_t)weights[0]->shape[1], (uint64_t)weights[1]->shape[1],
-                                count / per_layer, cell, (uint32_t)flags};
+    tl_rnn_settings settings = {(uint64_t)weights[0]->shape[1],
+                                (uint64_t)weights[1]->shape[1],
+                                count / per_layer,
+                                cell,
+                                (uint32_t)flags,
+                                packed_dtype(weights, count)};
     TL_TRY(tl_check_shape(
         ctx, "weight_hh_l0", weights[1],
         (int64_t[]){(int64_t)(gates_of(cell) * settings.hidden), (int64_t)settings.hidden}, 2));
     tl_layer *layer;
     TL_TRY(tl_layer_new(ctx, &kind, &settings, out, &layer));
     size_t max_k = tl_max_size(settings.inputs, tl_rnn_directions(&settings) * settings.hidden);
-    float *staging = tl_scratch(ctx, gates_of(cell) * layer->gemm->nr * max_k * sizeof(float));
+    void *staging = tl_scratch(ctx, gates_of(cell) * layer->gemm->nr * max_k *
+                                        tl_element_size(layer->gemm->b_dtype));
     TL_TRY(tl_allocated(staging));
     tl_rnn_pass pass = {0};
     for (size_t first = 0; first < count; first += TENSORS_PER_PASS) {

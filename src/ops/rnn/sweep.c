@@ -41,6 +41,12 @@ static tl_gemm_args gate_sums(const sweep *job, size_t side, const float *a, siz
         .epilogue.bias = (const float *)(weights + pass->bias[side]) + column};
 }
 
+/* Runs one of those GEMMs on the calling thread. */
+static void multiply(const sweep *job, tl_gemm_args *args, uint32_t thread) {
+    args->scratch = tl_gemm_scratch_of(job->sequence->gemm_scratch, thread);
+    job->sequence->layer->base.gemm->multiply(args);
+}
+
 /* The place in the sequence of the step that comes after `done` others. */
 static size_t time_of(const sweep *job, size_t done) {
     return job->backwards ? job->sequence->steps - 1 - done : done;
@@ -83,9 +89,10 @@ static void apply_gates(const sweep *job, tl_block block, size_t unit, const flo
 }
 
 /* The block's columns are all the gates of whole blocks of units. */
-static void step_panels(const sweep *job, tl_block block, float *gates) {
+static void step_panels(const sweep *job, tl_block block, uint32_t thread) {
     const tl_rnn_sequence *sequence = job->sequence;
     const tl_rnn_pass *pass = job->pass;
+    float *gates = tl_scratch_of(sequence->gates, thread);
     const size_t width = block.columns, first_unit = block.column / pass->gates;
 
     /* The GEMM hides the cache misses on the rows that the cell is about to write. */
@@ -102,7 +109,7 @@ static void step_panels(const sweep *job, tl_block block, float *gates) {
         args.epilogue.residual = from_input;
         args.epilogue.residual_row_stride = (int64_t)pass->columns;
     }
-    sequence->layer->base.gemm->multiply(&args);
+    multiply(job, &args, thread);
 
     for (size_t at = 0, unit = first_unit; at < width; at += pass->gates * pass->nr) {
         apply_gates(job, block, unit, from_input + at, gates + at, width);
@@ -121,7 +128,7 @@ static void step_block(const sweep *job, tl_block block, uint32_t thread) {
         size_t start = (few && job->done % 2 == 1 ? parts - 1 - index : index) * most;
         tl_block part = {block.row, block.rows, block.column + start,
                          tl_min_size(most, block.columns - start)};
-        step_panels(job, part, tl_scratch_of(job->sequence->gates, thread));
+        step_panels(job, part, thread);
     }
 }
 
@@ -151,9 +158,9 @@ static void sweep_by_units(tl_context *ctx, sweep *job) {
             gate_sums(job, 0, job->x + first * sequence->batch * pass->k[0],
                       count * sequence->batch, 0, pass->columns, sequence->from_input);
         if (alone) {
-            sequence->layer->base.gemm->multiply(&args);
+            multiply(job, &args, 0);
         } else {
-            tl_gemm_run_packed(ctx, sequence->layer->base.gemm, &args, (tl_thread_scratch){0});
+            tl_gemm_run_packed(ctx, gemm, &args, sequence->gemm_scratch);
         }
         for (size_t i = 0; i < count; i++, job->done++) {
             job->from_input = sequence->from_input + (job->backwards ? count - 1 - i : i) *
@@ -178,7 +185,7 @@ static void sweep_chunk(sweep *job, tl_block block, uint32_t thread) {
     tl_gemm_args args = gate_sums(job, 0, job->x, count * block.rows, 0, columns, projections);
     args.indirection = rows;
     args.taps = 1;
-    sequence->layer->base.gemm->multiply(&args);
+    multiply(job, &args, thread);
     for (size_t i = 0; i < count; i++, job->done++) {
         job->from_input = projections + i * block.rows * columns - block.row * columns;
         step_block(job, block, thread);

@@ -18,6 +18,7 @@ typedef struct tl_rnn_sequence {
     float *hidden[2];  /* double-buffered: each step reads one and writes the other */
     float *cell;
     tl_thread_scratch gates; /* the hidden state's projection for a few blocks of units */
+    tl_thread_scratch gemm_scratch;
 } tl_rnn_sequence;
 
 /* `x` and `y` are row-major `[steps, batch, ...]`. */

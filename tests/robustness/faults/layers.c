@@ -87,8 +87,8 @@ SHM_TEST(faults, recurrent_layers) {
         tl_rnn *layer;
         tl_tensor *packed;
         CALL(tl_bundle_create, OUT(bundle));
-        CALL(tl_bundle_add, bundle, "gru.weight_ih_l0", X(6, 3));
-        CALL(tl_bundle_add, bundle, "gru.weight_hh_l0", X(6, 2));
+        CALL(tl_bundle_add, bundle, "gru.weight_ih_l0", T(TL_F16, 6, 3));
+        CALL(tl_bundle_add, bundle, "gru.weight_hh_l0", T(TL_F16, 6, 2));
         CALL(tl_rnn_from_bundle, TL_CELL_GRU, bundle, "gru.", NULL, OUT(layer));
         CALL(tl_rnn_packed, layer, OUT(packed));
         packed = copy_of(packed);

@@ -165,6 +165,47 @@ TEST(rnn, matches_its_equations_with_every_option) {
     }
 }
 
+/* `user` is a problem, and then the same one in f32, which is run on the same kernel table. */
+static tl_status forward_as_f32_does(tl_context *context, const void *user, tl_tensor **result) {
+    const problem *pair = user;
+    tl_tensor **wide = slot();
+    assert_ok(forward(context, &pair[0], result));
+    assert_ok(forward(context, &pair[1], wide));
+    assert_same_bits(*result, *wide);
+    return TL_OK;
+}
+
+static int64_t packed_size(const problem *p) {
+    tl_rnn *layer, *reopened;
+    assert_ok(prepare(ctx, p, &layer));
+    tl_tensor *packed = RESULT(tl_rnn_packed, layer);
+    assert_ok(tl_rnn_from_packed(ctx, p->cell, packed, &reopened));
+    tl_rnn_destroy(layer);
+    tl_rnn_destroy(reopened);
+    return tl_tensor_count(packed);
+}
+
+TEST(rnn, half_precision_weights_stay_so_and_give_the_bits_of_f32) {
+    static const int64_t batches[] = {1, 3, 5, 26, 26};
+    for (size_t i = 0; i < COUNT_OF(batches); i++) {
+        const bool is_mixed = i == 2;
+        problem pair[2] = {{i % 2 ? TL_CELL_GRU : TL_CELL_LSTM, .layers = 1 + (i < 3),
+                            .directions = 1 + (i == 1), .inputs = 400, .hidden = 19}};
+        make_weights(&pair[0], true);
+        pair[0].x = random_tensor(TL_F32, SHAPE(3, batches[i], 400), i);
+        pair[1] = pair[0];
+        for (size_t j = 0; pair[0].weights[j] != NULL; j++) {
+            bool is_bf16 = i % 3 == 1 || (is_mixed && j == 5);
+            pair[0].weights[j] = RESULT(tl_cast, pair[0].weights[j], is_bf16 ? TL_BF16 : TL_F16);
+            pair[1].weights[j] = RESULT(tl_cast, pair[0].weights[j], TL_F32);
+        }
+        assert_everywhere(forward_as_f32_does, pair, RESULT(forward, &pair[1]), 0, 1e-5);
+        double share = (double)packed_size(&pair[0]) / (double)packed_size(&pair[1]);
+        cr_assert(is_mixed ? share == 1 : share < 0.52, "%g", share);
+        drop_kept();
+    }
+}
+
 static problem small_lstm(int64_t directions) {
     problem p = {TL_CELL_LSTM, .layers = 2, .directions = directions, .inputs = 1, .hidden = 3};
     make_weights(&p, true);

@@ -18,6 +18,7 @@ options! {
 }
 
 /// The weights of one direction of one layer, under PyTorch's names, in any floating dtype.
+/// If all the matrices are f16, or all bf16, they stay in 16 bits. Otherwise they are stored as f32.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct RnnWeights<'a> {
