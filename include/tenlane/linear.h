@@ -47,6 +47,14 @@ tl_status tl_linear_forward(tl_context *ctx, const tl_linear *layer, const tl_te
                             const tl_tensor *residual, tl_tensor **result);
 
 /**
+ * `F.embedding` with the layer's weight as the table, so that a model with tied weights holds them
+ * once. `indices` of shape `[...]` give `[..., inputs]` in `dtype`, which is any floating one, and
+ * are checked as in `tl_embedding`. The bias and the activation are not applied.
+ */
+tl_status tl_linear_embedding(tl_context *ctx, const tl_linear *layer, const tl_tensor *indices,
+                              tl_dtype dtype, tl_tensor **result);
+
+/**
  * The whole layer, options included, as a read-only u8 vector that shares the layer's memory. Put
  * it in a bundle, and other processes can open the layer with no copy and no packing. Only this
  * release can use it, so files and persistent segments refuse it with `TL_ERR_UNSUPPORTED`.

@@ -2436,8 +2436,9 @@ unsafe extern "C" {
         result: *mut *mut tl_tensor,
     ) -> tl_status;
     /** Packs a copy of `weight`, `[outputs, inputs]`, and of `bias`, `[outputs]` or NULL. With f64
- weights the layer works on f64. With f32, f16 or bf16 weights it stores and computes in f32, and
- accepts input of any of those three dtypes.*/
+ weights the layer works on f64. With f32, f16 or bf16 weights it computes in f32, and
+ accepts input of any of those three dtypes. f16 and bf16 weights stay in 16 bits, and give the
+ same results as their values in f32.*/
     pub fn tl_linear_create(
         ctx: *mut tl_context,
         weight: *const tl_tensor,
@@ -2452,6 +2453,16 @@ unsafe extern "C" {
         layer: *const tl_linear,
         x: *const tl_tensor,
         residual: *const tl_tensor,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `F.embedding` with the layer's weight as the table, so that a model with tied weights holds them
+ once. `indices` of shape `[...]` give `[..., inputs]` in `dtype`, which is any floating one, and
+ are checked as in `tl_embedding`. The bias and the activation are not applied.*/
+    pub fn tl_linear_embedding(
+        ctx: *mut tl_context,
+        layer: *const tl_linear,
+        indices: *const tl_tensor,
+        dtype: tl_dtype,
         result: *mut *mut tl_tensor,
     ) -> tl_status;
     /** The whole layer, options included, as a read-only u8 vector that shares the layer's memory. Put
@@ -2924,7 +2935,9 @@ unsafe extern "C" {
     ) -> tl_status;
     /** Packs a copy of `weights`, which has four tensors for each layer and, within it, each direction:
  `weight_ih`, `[gates * hidden, inputs]`; `weight_hh`, `[gates * hidden, hidden]`; and `bias_ih`
- and `bias_hh`, `[gates * hidden]` or NULL. Any floating dtype is accepted, and stored as f32.*/
+ and `bias_hh`, `[gates * hidden]` or NULL. Any floating dtype is accepted. If the matrices are
+ all f16 or all bf16 they stay so, and give the same results as their values in f32. Otherwise
+ they are stored as f32.*/
     pub fn tl_rnn_create(
         ctx: *mut tl_context,
         cell: tl_rnn_cell,

@@ -4,7 +4,7 @@
 #include "core/options.h"
 #include "gemm/prepacked.h"
 #include "kernels/gemm/select.h"
-#include "ops/nn/layer.h"
+#include "ops/nn/linear.h"
 #include "ops/nn/linear_blocks.h"
 #include "tensor/view.h"
 
@@ -125,6 +125,10 @@ tl_status tl_linear_packed(tl_context *ctx, const tl_linear *layer, tl_tensor **
 tl_status tl_linear_from_packed(tl_context *ctx, const tl_tensor *packed, tl_linear **out) {
     return TL_CALL_OUT(ctx, "linear_from_packed", out,
                        tl_layer_from_packed(ctx, &kind, packed, out, NULL));
+}
+
+tl_gemm_shape tl_linear_shape(const tl_linear *layer) {
+    return shape_of(&layer->settings);
 }
 
 void tl_linear_destroy(tl_linear *layer) {

@@ -105,3 +105,13 @@ def linear(c: Case) -> Any:
     residual, term = residual_for(c, dtype, y)
     c.call("tl_linear_forward", layer, x, residual, Result())
     return activated(options, y + term, dtype, c.sums(inputs + 2) * (size + abs(term)))
+
+
+@case
+def linear_embedding(c: Case) -> Any:
+    weight = c.tensor(c.dtype(FLOATS), [c.size(c.pick(16, 150)), c.size(70)])
+    indices = c.indices([c.size(9) for _ in range(c.between(0, 3))], len(weight))
+    layer = prepared(c, "linear", Call("tl_linear_create", weight, None, None))
+    dtype = c.dtype(FLOATS)
+    c.call("tl_linear_embedding", layer, indices, dtype, Result())
+    return F.embedding(indices.long(), weight).to(dtype)

@@ -26,6 +26,9 @@ SHM_TEST(faults, linear_layers) {
         tl_linear *layer;
         CALL(tl_linear_create, T(TL_BF16, 17, 4), NULL, NULL, OUT(layer));
         CALL(tl_linear_forward, layer, T(TL_F16, 25, 4), T(TL_F16, 17), Y);
+        tl_tensor *indices = T(TL_I32, 3);
+        CALL(tl_fill_int, 16, indices);
+        CALL(tl_linear_embedding, layer, indices, TL_F32, Y);
     }
 }
 

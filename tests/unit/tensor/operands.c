@@ -180,6 +180,9 @@ TEST(operands, of_image_operations_and_layers) {
     assert_operands(tl_linear_create(ctx, weight, bias, NULL, &linear), READS(weight), READS(bias));
     assert_operands(tl_linear_forward(ctx, linear, x, residual, made), READS(x), READS(residual),
                     NEW(0));
+    tl_tensor *indices = zeros(TL_I32, SHAPE(2));
+    assert_operands(tl_linear_embedding(ctx, linear, indices, TL_F32, made), READS(indices),
+                    NEW(0));
     tl_linear_destroy(linear);
 
     weight = floats(SHAPE(2, 2, 1, 1));

@@ -1,6 +1,7 @@
 //! The linear (fully connected) layer.
 
-use crate::{Activation, Context, Result, Tensor, TensorRef, sys};
+use crate::ops::Destination;
+use crate::{Activation, Context, DType, Result, Tensor, TensorRef, sys};
 
 handles!(tl_linear => tl_linear_destroy);
 
@@ -27,6 +28,24 @@ layer! {
 
 impl Linear {
     affine_methods!(LinearOptions, tl_linear_create, tl_linear_forward);
+
+    /// `F.embedding` with the layer's weight as the table, so that a model with tied weights holds
+    /// them once. `indices` of shape `[...]` give `[..., inputs]` in `dtype`, which is any floating
+    /// one. The bias and the activation are not applied.
+    pub fn embedding(&self, ctx: &Context, indices: &TensorRef, dtype: DType) -> Result<Tensor> {
+        create!(ctx, tl_linear_embedding(&self.0, indices, dtype)).map(Tensor::new)
+    }
+
+    /// [`embedding`](Self::embedding), into `dst` and in its dtype.
+    pub fn embedding_into(
+        &self,
+        ctx: &Context,
+        indices: &TensorRef,
+        dst: &mut TensorRef,
+    ) -> Result<()> {
+        let dtype = dst.dtype();
+        call!(ctx, tl_linear_embedding(&self.0, indices, dtype, &mut Destination::new(dst)))
+    }
 }
 
 options! {

@@ -22,6 +22,18 @@ fn a_residual_is_added_before_the_activation() -> Result<()> {
 }
 
 #[test]
+fn a_linear_layer_is_also_its_own_embedding_table() -> Result<()> {
+    let ctx = isolated();
+    let weight = ctx.cast(&floats(&ctx, &[2, 2], &[1.0, 2.0, 3.0, 4.0]), DType::BF16)?;
+    let layer = Linear::new(&ctx, &weight, None)?;
+    let mut row = layer.embedding(&ctx, &ctx.tensor(&[1], &[1i64])?, DType::F32)?;
+    assert_close!(row, floats(&ctx, &[1, 2], &[3.0, 4.0]));
+    layer.embedding_into(&ctx, &ctx.tensor(&[1], &[0i32])?, &mut row)?;
+    assert_close!(row, floats(&ctx, &[1, 2], &[1.0, 2.0]));
+    Ok(())
+}
+
+#[test]
 fn each_activation_is_the_operation_of_its_name() -> Result<()> {
     type Operation = fn(&Context, &TensorRef) -> Result<Tensor>;
     let cases: [(Activation, Operation); 10] = [

@@ -53,6 +53,11 @@ static void linear(void) {
     tl_tensor *x = operand(f);
     f.shape[f.rank - 1] = outputs;
     step(tl_linear_forward(ctx, layer, x, optional(narrowed(f)), result()));
+    if (choose(2)) {
+        form indices = choose_form(integer_dtype(), 0, TL_MAX_RANK);
+        step(tl_linear_embedding(ctx, layer, operand_below(indices, outputs), float_dtype(),
+                                 result()));
+    }
     tl_linear_destroy(layer);
 }
 
