@@ -127,8 +127,8 @@ static const uint16_t *b_at(const tl_gemm_args *args, size_t column, size_t star
 }
 
 /* Prefetches as much of B as one term reads. A tile of one panel fetches the next panel into L2. A
- * wider one has a stream for each panel, which it fetches a short way ahead into L1, in turn. At its
- * end, a stream goes on in the matching panel of the next tile. */
+ * wider one has a stream for each panel, which it fetches a short way ahead into L1, in turn. At
+ * its end, a stream goes on in the matching panel of the next tile. */
 TL_INLINE void prefetch_b(const uint16_t *b, size_t panels, size_t term, size_t k) {
     enum { TERM_BYTES = NR * sizeof(uint16_t), TERMS_AHEAD = 1024 / TERM_BYTES };
     if (panels == 1) {

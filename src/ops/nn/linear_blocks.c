@@ -123,7 +123,7 @@ static void choose_block(const tl_context *ctx, plan *whole) {
     whole->rows = block_length(whole->rows, rows, rows >= gemm->mr ? gemm->mr : 1);
     if (stages_c) {
         size_t unit = tl_packed_limits(gemm, whole->rows).column_unit;
-        whole->columns = block_length(whole->columns, room / whole->rows, unit);
+        whole->columns = block_length(whole->columns, room / tl_max_size(whole->rows, 1), unit);
     }
 }
 
