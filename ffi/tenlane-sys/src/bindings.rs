@@ -134,6 +134,20 @@ pub const TL_ATTENTION_NOT_CAUSAL: u32 = 4;
 pub const TL_ROTARY_HALVES: u32 = 0;
 /// Feature `2 * i` with feature `2 * i + 1`, as in GPT-J.
 pub const TL_ROTARY_INTERLEAVED: u32 = 1;
+/// No scaling.
+pub const TL_ROPE_DEFAULT: u32 = 0;
+/// Position interpolation: every frequency is divided by `factor`.
+pub const TL_ROPE_LINEAR: u32 = 1;
+/// Dynamic NTK scaling: past the original context, the base grows with the length of the tables.
+pub const TL_ROPE_DYNAMIC: u32 = 2;
+/// Llama 3.1's: low frequencies are divided by `factor`, high ones kept, and the rest blended.
+pub const TL_ROPE_LLAMA3: u32 = 3;
+/// YaRN: another such blend, with both tables multiplied by an attention factor.
+pub const TL_ROPE_YARN: u32 = 4;
+/// LongRoPE, as in Phi-3: each frequency has its own divisor, and there is an attention factor.
+pub const TL_ROPE_LONGROPE: u32 = 5;
+/// RoPE flag, for YaRN: `"truncate": false`. The blend's ends are not rounded to whole pairs.
+pub const TL_ROTARY_NO_TRUNCATE: u32 = 1;
 /// The maximum bytes in a segment's name. A name is any non-empty UTF-8 string, never a path.
 pub const TL_MAX_SHARED_NAME: u32 = 255;
 /// The maximum number of barrier parties, producers, consumers, workers, readers or writers.
@@ -706,7 +720,7 @@ const _: () = {
         "Offset of field: tl_closeness::worst_difference",
     ][::core::mem::offset_of!(tl_closeness, worst_difference) - 48usize];
 };
-/// Options for `tl_attention` and `tl_attention_cached`. Zero is each field's default.
+/// Options for `tl_attention` and its cached forms. Zero is each field's default.
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct tl_attention_options {
@@ -716,12 +730,16 @@ pub struct tl_attention_options {
     pub scale: f64,
     /// A combination of the `TL_ATTENTION_` flags.
     pub flags: u64,
+    /** Sliding-window attention, as in Mistral: a query sees at most this many keys, counting the
+ one at its own position. This is `sliding_window` in transformers. Keys and values outside
+ every query's window are never read. Attention must be causal. The default is no window.*/
+    pub sliding_window: i64,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
     [
         "Size of tl_attention_options",
-    ][::core::mem::size_of::<tl_attention_options>() - 24usize];
+    ][::core::mem::size_of::<tl_attention_options>() - 32usize];
     [
         "Alignment of tl_attention_options",
     ][::core::mem::align_of::<tl_attention_options>() - 8usize];
@@ -734,9 +752,108 @@ const _: () = {
     [
         "Offset of field: tl_attention_options::flags",
     ][::core::mem::offset_of!(tl_attention_options, flags) - 16usize];
+    [
+        "Offset of field: tl_attention_options::sliding_window",
+    ][::core::mem::offset_of!(tl_attention_options, sliding_window) - 24usize];
 };
 /// Which pairs of features RoPE rotates together.
 pub type tl_rotary_pairs = u32;
+/// How RoPE's frequencies are scaled for a longer context: `rope_type` in transformers.
+pub type tl_rope_type = u32;
+/** Options for `tl_rotary_tables_scaled`, named after the keys of `rope_scaling` in transformers.
+ Zero is each field's default, and any other number must be positive and finite. It is an error to
+ set a field that the rope type does not use.*/
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_rotary_options {
+    /// `sizeof(tl_rotary_options)`.
+    pub size: usize,
+    /// The default is no scaling.
+    pub rope_type: tl_rope_type,
+    /// 0 or `TL_ROTARY_NO_TRUNCATE`.
+    pub flags: u32,
+    /** How many times longer the context becomes. Every scaling needs it, except LongRoPE with an
+ `attention_factor`. For Phi-3 it is `max_position_embeddings` over the original one.*/
+    pub factor: f64,
+    /** The context length in training, which every scaling but the linear one needs. For dynamic
+ NTK, and for a model that lacks this key, transformers takes `max_position_embeddings`.*/
+    pub original_max_position_embeddings: i64,
+    /// Llama 3: a pair with fewer turns in the original context is scaled. The default is 1.
+    pub low_freq_factor: f64,
+    /// Llama 3: a pair with more turns is kept. The default is 4.
+    pub high_freq_factor: f64,
+    /// YaRN and LongRoPE: multiplies both tables. The default follows from `factor`.
+    pub attention_factor: f64,
+    /// YaRN: a pair with more turns in the original context is kept. The default is 32.
+    pub beta_fast: f64,
+    /// YaRN: a pair with fewer turns is scaled. The default is 1.
+    pub beta_slow: f64,
+    /// YaRN, as in DeepSeek: weighs the numerator of the default attention factor.
+    pub mscale: f64,
+    /// Weighs its denominator. Set both or neither.
+    pub mscale_all_dim: f64,
+    /// LongRoPE needs this: `[pair_count]` floats, the divisors within the original context.
+    pub short_factor: *const tl_tensor,
+    /// LongRoPE needs this too: the divisors for longer tables.
+    pub long_factor: *const tl_tensor,
+    /// Any rope type: `[pair_count]` floats that divide the frequencies, as GGUF's `rope_freqs`.
+    pub frequency_factors: *const tl_tensor,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    [
+        "Size of tl_rotary_options",
+    ][::core::mem::size_of::<tl_rotary_options>() - 112usize];
+    [
+        "Alignment of tl_rotary_options",
+    ][::core::mem::align_of::<tl_rotary_options>() - 8usize];
+    [
+        "Offset of field: tl_rotary_options::size",
+    ][::core::mem::offset_of!(tl_rotary_options, size) - 0usize];
+    [
+        "Offset of field: tl_rotary_options::rope_type",
+    ][::core::mem::offset_of!(tl_rotary_options, rope_type) - 8usize];
+    [
+        "Offset of field: tl_rotary_options::flags",
+    ][::core::mem::offset_of!(tl_rotary_options, flags) - 12usize];
+    [
+        "Offset of field: tl_rotary_options::factor",
+    ][::core::mem::offset_of!(tl_rotary_options, factor) - 16usize];
+    [
+        "Offset of field: tl_rotary_options::original_max_position_embeddings",
+    ][::core::mem::offset_of!(tl_rotary_options, original_max_position_embeddings)
+        - 24usize];
+    [
+        "Offset of field: tl_rotary_options::low_freq_factor",
+    ][::core::mem::offset_of!(tl_rotary_options, low_freq_factor) - 32usize];
+    [
+        "Offset of field: tl_rotary_options::high_freq_factor",
+    ][::core::mem::offset_of!(tl_rotary_options, high_freq_factor) - 40usize];
+    [
+        "Offset of field: tl_rotary_options::attention_factor",
+    ][::core::mem::offset_of!(tl_rotary_options, attention_factor) - 48usize];
+    [
+        "Offset of field: tl_rotary_options::beta_fast",
+    ][::core::mem::offset_of!(tl_rotary_options, beta_fast) - 56usize];
+    [
+        "Offset of field: tl_rotary_options::beta_slow",
+    ][::core::mem::offset_of!(tl_rotary_options, beta_slow) - 64usize];
+    [
+        "Offset of field: tl_rotary_options::mscale",
+    ][::core::mem::offset_of!(tl_rotary_options, mscale) - 72usize];
+    [
+        "Offset of field: tl_rotary_options::mscale_all_dim",
+    ][::core::mem::offset_of!(tl_rotary_options, mscale_all_dim) - 80usize];
+    [
+        "Offset of field: tl_rotary_options::short_factor",
+    ][::core::mem::offset_of!(tl_rotary_options, short_factor) - 88usize];
+    [
+        "Offset of field: tl_rotary_options::long_factor",
+    ][::core::mem::offset_of!(tl_rotary_options, long_factor) - 96usize];
+    [
+        "Offset of field: tl_rotary_options::frequency_factors",
+    ][::core::mem::offset_of!(tl_rotary_options, frequency_factors) - 104usize];
+};
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 /// Named tensors and text metadata, each in insertion order. The tensors are read-only and
@@ -1894,6 +2011,10 @@ unsafe extern "C" {
  there are several queries and several new keys, and their numbers differ, one of the two flags is
  required.
 
+ A cache has the dtype of `query`, `key` and `value`. If that is f32, it may also be f16 or bf16:
+ the new rows are then rounded as by `tl_copy`, and attention reads the rounded ones. Rows from
+ `S` on are never read.
+
  Fails with `TL_ERR_LIMIT` if the caches have no room. Any failure leaves them unchanged.*/
     pub fn tl_attention_cached(
         ctx: *mut tl_context,
@@ -1903,6 +2024,32 @@ unsafe extern "C" {
         key_cache: *mut tl_tensor,
         value_cache: *mut tl_tensor,
         position: i64,
+        mask: *const tl_tensor,
+        options: *const tl_attention_options,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `tl_attention_cached` for a batch of sequences of different lengths. `query` is `[B, H, L, E]`,
+ `key` is `[B, G, L, E]` and `value` is `[B, G, L, V]`. `positions`, `[B]` of an integer dtype,
+ holds the number of earlier keys that the caches have for each sequence.
+
+ `lengths`, `[B]` of an integer dtype, says how many of each sequence's `L` new tokens are real,
+ from 0 to `L`. NULL means all. The tokens after those are padding: they are not read or appended,
+ and their results are zeros. `mask` is NULL or broadcasts to `[B, H, L, S]`, where `S` is the
+ largest sum of a position and its length.
+
+ Each sequence gets the same bits as from `tl_attention_cached` on its real tokens alone. Its
+ cache rows from `position + length` on are never read or written, and may hold NaN.
+
+ Fails with `TL_ERR_LIMIT` if any sequence has no room. Any failure leaves the caches unchanged.*/
+    pub fn tl_attention_cached_batch(
+        ctx: *mut tl_context,
+        query: *const tl_tensor,
+        key: *const tl_tensor,
+        value: *const tl_tensor,
+        key_cache: *mut tl_tensor,
+        value_cache: *mut tl_tensor,
+        positions: *const tl_tensor,
+        lengths: *const tl_tensor,
         mask: *const tl_tensor,
         options: *const tl_attention_options,
         result: *mut *mut tl_tensor,
@@ -1918,6 +2065,22 @@ unsafe extern "C" {
         pairs: tl_rotary_pairs,
         result: *mut *mut tl_tensor,
     ) -> tl_status;
+    /** `tl_rotary` with a position for each token, which is `position_ids` in transformers. `cosines`
+ and `sines` are whole tables, `[N, P]`, and are read in place. `positions`, of an integer dtype,
+ has the row of the tables for each row of `x`. It broadcasts to the shape of `x` without its last
+ axis, and has either all of those axes or at most one. So for `x` of `[B, H, L, E]` it is
+ `[B, 1, L]` or `[L]`, and for `[B, L, H, E]` it is `[B, L, 1]`.
+
+ Fails with `TL_ERR_INDEX` if a position is not from 0 to `N - 1`.*/
+    pub fn tl_rotary_at(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        cosines: *const tl_tensor,
+        sines: *const tl_tensor,
+        positions: *const tl_tensor,
+        pairs: tl_rotary_pairs,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
     /** The standard RoPE tables for `tl_rotary`, each `[positions, pair_count]`: the angle of pair `i`
  at position `p` is `p * base^(-i / pair_count)`, computed in f64. `cosines` and `sines` each work
  as a `result` parameter: see `tl_tensor`.*/
@@ -1927,6 +2090,19 @@ unsafe extern "C" {
         positions: i64,
         pair_count: i64,
         base: f64,
+        cosines: *mut *mut tl_tensor,
+        sines: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `tl_rotary_tables` with scaled frequencies. The tables are those that transformers uses for a
+ sequence of `positions` tokens. With dynamic NTK and LongRoPE, every row depends on that length
+ once it exceeds `original_max_position_embeddings`, so use shorter tables for shorter sequences.*/
+    pub fn tl_rotary_tables_scaled(
+        ctx: *mut tl_context,
+        dtype: tl_dtype,
+        positions: i64,
+        pair_count: i64,
+        base: f64,
+        options: *const tl_rotary_options,
         cosines: *mut *mut tl_tensor,
         sines: *mut *mut tl_tensor,
     ) -> tl_status;
@@ -3266,6 +3442,7 @@ default_sets_size! {
     tl_borrow_options
     tl_closeness
     tl_attention_options
+    tl_rotary_options
     tl_shared_options
     tl_conv_options
     tl_load_options

@@ -14,6 +14,7 @@ typedef struct tl_online_softmax {
 typedef struct tl_scores {
     void *values; /* a whole number of vectors, with `count` in use */
     size_t count;
+    size_t expired; /* the scores before a sliding window, which are masked, whatever they hold */
     size_t visible; /* the causal limit: later scores are masked, whatever they hold */
     double scale;
     const void *mask;  /* NULL, or one value for each score */

@@ -4,20 +4,25 @@
 #include "kernels/simd/math.h"
 
 /* Scales and masks the scores in place, and returns the largest that is not NaN. */
-static real mask_scores(const tl_scores *scores) {
+TL_INLINE real mask_scores(const tl_scores *scores, size_t expired) {
     real *values = scores->values;
     const real *mask = scores->mask;
+    const size_t visible = scores->visible;
+    const real scale = (real)scores->scale;
     const vreal masked = v_splat(-REAL_INFINITY);
     vreal largest = masked;
-    for (size_t j = 0; j < scores->visible; j += LANES) {
-        vreal score = v_load(values + j) * (real)scores->scale;
+    for (size_t j = 0; j < visible; j += LANES) {
+        vreal score = v_load(values + j) * scale;
         if (mask != NULL) {
             vreal given = v_load(mask + j);
             score = scores->mask_is_bool ? v_select(given != 0, score, masked)
                                          : v_select(given != masked, score + given, masked);
         }
-        if (scores->visible - j < LANES) {
-            score = v_select(v_first(scores->visible - j), score, masked);
+        if (j < expired) {
+            score = v_select(v_first(expired - j), masked, score);
+        }
+        if (visible - j < LANES) {
+            score = v_select(v_first(visible - j), score, masked);
         }
         largest = v_max(score, largest);
         v_store(values + j, score);
@@ -40,7 +45,9 @@ static void softmax_step(const tl_scores *scores, tl_online_softmax *softmax, vo
                          size_t size) {
     real *values = scores->values;
     real previous = (real)softmax->largest;
-    real largest = mask_scores(scores);
+    /* The usual case gets a loop of its own, with no test for the window. */
+    real largest =
+        scores->expired == 0 ? mask_scores(scores, 0) : mask_scores(scores, scores->expired);
     largest = largest > previous ? largest : previous;
     /* While every key is masked, each weight is exp(-inf - 0). A NaN score makes the total NaN. */
     real shift = largest == -REAL_INFINITY ? 0 : largest;

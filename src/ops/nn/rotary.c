@@ -1,13 +1,12 @@
-/* Rotary position embedding (RoPE), and its sine and cosine tables. */
-#include "core/parallel.h"
+/* Rotary position embedding (RoPE). rotary_tables.c makes its sines and cosines. */
+#include "kernels/movement/index.h"
 #include "kernels/nn/attention.h"
+#include "ops/basic/index.h"
 #include "tenlane/attention.h"
 #include "tensor/copy.h"
-#include "tensor/map.h"
 #include "tensor/result.h"
+#include "tensor/rows.h"
 #include "tensor/view.h"
-
-#include <math.h>
 
 /* A view of the first (`side` 0) or second feature of each of `count` pairs. */
 static tl_tensor side_of(const tl_tensor *x, tl_rotary_pairs pairs, int64_t count, int64_t side) {
@@ -15,8 +14,9 @@ static tl_tensor side_of(const tl_tensor *x, tl_rotary_pairs pairs, int64_t coun
                                      : tl_sliced(x, x->rank - 1, side, count, 2);
 }
 
-static tl_status rotary(tl_context *ctx, const tl_tensor *x, const tl_tensor *cosines,
-                        const tl_tensor *sines, tl_rotary_pairs pairs, tl_tensor **result) {
+/* Sets `*count` to the number of pairs that are rotated. */
+static tl_status check_inputs(tl_context *ctx, const tl_tensor *x, const tl_tensor *cosines,
+                              const tl_tensor *sines, tl_rotary_pairs pairs, int64_t *count) {
     TL_REQUIRE(ctx, pairs <= TL_ROTARY_INTERLEAVED, TL_ERR_ARGUMENT, "unknown pairs: %" PRIu32,
                pairs);
     TL_TRY(tl_check_input(ctx, "x", x, TL_FLOATS));
@@ -24,24 +24,46 @@ static tl_status rotary(tl_context *ctx, const tl_tensor *x, const tl_tensor *co
     TL_TRY(tl_check_matching(ctx, "sines", sines, x));
     TL_TRY(tl_check_rank(ctx, "x", x, 1, TL_MAX_RANK));
     TL_TRY(tl_check_rank(ctx, "cosines", cosines, 1, TL_MAX_RANK));
-    size_t last = x->rank - 1;
-    int64_t count = cosines->shape[cosines->rank - 1];
-    TL_REQUIRE(ctx, 2 * count <= x->shape[last], TL_ERR_SHAPE,
+    *count = cosines->shape[cosines->rank - 1];
+    TL_REQUIRE(ctx, 2 * *count <= x->shape[x->rank - 1], TL_ERR_SHAPE,
                "cosines has shape %s, with more pairs than x has: %s", tl_shape_of(cosines).text,
                tl_shape_of(x).text);
+    return TL_OK;
+}
+
+static tl_status result_like(tl_context *ctx, const tl_tensor *x, tl_tensor **result,
+                             tl_tensor **y) {
+    return tl_result(
+        ctx, result,
+        &(tl_result_spec){.dtype = x->dtype, .shape = x->shape, .rank = x->rank, .like = x}, y);
+}
+
+/* Copies the features after the first `count` pairs. */
+static void copy_unrotated(tl_context *ctx, const tl_tensor *x, int64_t count, const tl_tensor *y) {
+    size_t last = x->rank - 1;
+    tl_tensor rest = tl_sliced(x, last, 2 * count, x->shape[last] - 2 * count, 1);
+    tl_tensor kept = tl_sliced(y, last, 2 * count, rest.shape[last], 1);
+    tl_copy_elements(ctx, &rest, &kept);
+}
+
+/* Of the sines, for the first and the second feature of a pair. */
+static const double SIGNS[] = {-1, 1};
+
+static tl_status rotary(tl_context *ctx, const tl_tensor *x, const tl_tensor *cosines,
+                        const tl_tensor *sines, tl_rotary_pairs pairs, tl_tensor **result) {
+    int64_t count;
+    TL_TRY(check_inputs(ctx, x, cosines, sines, pairs, &count));
     tl_tensor sides[] = {side_of(x, pairs, count, 0), side_of(x, pairs, count, 1)};
     TL_TRY(tl_check_broadcasts_to(ctx, "cosines", cosines, sides[0].shape, x->rank));
     TL_TRY(tl_check_broadcasts_to(ctx, "sines", sines, sides[0].shape, x->rank));
     tl_tensor *y;
-    TL_TRY(tl_result(
-        ctx, result,
-        &(tl_result_spec){.dtype = x->dtype, .shape = x->shape, .rank = x->rank, .like = x}, &y));
+    TL_TRY(result_like(ctx, x, result, &y));
 
     tl_dtype work = tl_compute_dtype(x->dtype);
     for (int64_t side = 0; side < 2; side++) {
         tl_tensor rotated = side_of(y, pairs, count, side);
         tl_map(ctx, &(tl_map_job){.kernel = tl_attention_kernels_for(ctx->isa, work)->rotate,
-                                  .parameters = &(double){side == 0 ? -1 : 1},
+                                  .parameters = &SIGNS[side],
                                   .element_cycles = 1,
                                   .operand_count = 5,
                                   .operands = {{&rotated, work, TL_WRITE},
@@ -50,55 +72,92 @@ static tl_status rotary(tl_context *ctx, const tl_tensor *x, const tl_tensor *co
                                                {cosines, work, TL_READ},
                                                {sines, work, TL_READ}}});
     }
-    tl_tensor rest = tl_sliced(x, last, 2 * count, x->shape[last] - 2 * count, 1);
-    tl_tensor kept = tl_sliced(y, last, 2 * count, rest.shape[last], 1);
-    tl_copy_elements(ctx, &rest, &kept);
+    copy_unrotated(ctx, x, count, y);
     return TL_OK;
 }
 
-typedef struct tables_job {
-    size_t pairs;
-    const double *frequencies;
-    double *cosines, *sines;
-} tables_job;
+typedef struct lookup_job {
+    tl_isa isa;
+    tl_dtype work;
+    const tl_tensor *cosines, *sines;
+} lookup_job;
 
-static void fill_positions(const void *argument, size_t begin, size_t end, uint32_t thread) {
-    (void)thread;
-    const tables_job *job = argument;
-    for (size_t position = begin; position < end; position++) {
-        for (size_t i = 0; i < job->pairs; i++) {
-            double angle = (double)position * job->frequencies[i];
-            job->cosines[position * job->pairs + i] = cos(angle);
-            job->sines[position * job->pairs + i] = sin(angle);
+/* The operands of rotate_rows. The result and the input each have two: their pairs' two sides. */
+enum { RESULT = 0, INPUT = 2, POSITION = 4 };
+
+/* One row of a table as contiguous elements of the work dtype: in place, or else in `buffer`. */
+static void *table_row(const lookup_job *job, const tl_tensor *table, int64_t position,
+                       void *buffer) {
+    const int64_t size = (int64_t)tl_element_size(table->dtype);
+    char *row = table->data + position * table->strides[0] * size;
+    if (table->dtype == job->work && table->strides[1] == 1) {
+        return row;
+    }
+    tl_copy_run(job->isa, (size_t)table->shape[1], row, table->dtype, table->strides[1] * size,
+                buffer, job->work, (int64_t)tl_element_size(job->work));
+    return buffer;
+}
+
+static void rotate_rows(const tl_rows *rows, const void *parameters) {
+    const lookup_job *job = parameters;
+    tl_map_kernel *rotate = tl_attention_kernels_for(job->isa, job->work)->rotate;
+    char *second_buffer = (char *)rows->scratch + rows->length * tl_element_size(job->work);
+    for (size_t row = 0; row < rows->count; row++) {
+        int64_t position =
+            tl_index_at(tl_row(rows, POSITION, row), (uint64_t)job->cosines->shape[0] - 1);
+        void *cosines = table_row(job, job->cosines, position, rows->scratch);
+        void *sines = table_row(job, job->sines, position, second_buffer);
+        for (size_t side = 0; side < 2; side++) {
+            void *operands[] = {tl_row(rows, RESULT + side, row), tl_row(rows, INPUT + side, row),
+                                tl_row(rows, INPUT + 1 - side, row), cosines, sines};
+            rotate(rows->length, operands, &SIGNS[side], 0);
         }
     }
 }
 
-static tl_status rotary_tables(tl_context *ctx, tl_dtype dtype, const int64_t shape[2], double base,
-                               tl_tensor **cosines, tl_tensor **sines) {
-    TL_TRY(tl_check_dtype(ctx, "dtype", dtype, TL_FLOATS));
-    TL_REQUIRE(ctx, base > 0, TL_ERR_ARGUMENT, "base must be positive");
-    TL_TRY(tl_check_distinct(ctx, "cosines", cosines, "sines", sines));
-    tl_result_spec spec = {.dtype = dtype,
-                           .shape = shape,
-                           .rank = 2,
-                           .work_dtype = TL_F64,
-                           .work_layout = TL_LAYOUT_ROW_MAJOR,
-                           .name = "cosines"};
-    tl_tensor *cosine_table;
-    tl_tensor *sine_table;
-    TL_TRY(tl_result(ctx, cosines, &spec, &cosine_table));
-    spec.name = "sines";
-    TL_TRY(tl_result(ctx, sines, &spec, &sine_table));
-    size_t pairs = (size_t)shape[1];
-    double *frequencies = tl_scratch(ctx, pairs * sizeof *frequencies);
-    TL_TRY(tl_allocated(frequencies));
-    for (size_t i = 0; i < pairs; i++) {
-        frequencies[i] = pow(base, -(double)i / (double)pairs);
-    }
-    tables_job job = {pairs, frequencies, (double *)cosine_table->data, (double *)sine_table->data};
-    double position_cycles = 100 * (double)pairs;
-    tl_parallel(ctx, pairs != 0 ? (size_t)shape[0] : 0, position_cycles, fill_positions, &job);
+/* Sets `*checked` to one position for each row of `x`, with a last axis of size 1. */
+static tl_status check_positions(tl_context *ctx, const tl_tensor *positions, const tl_tensor *x,
+                                 int64_t table_rows, tl_tensor *checked) {
+    const size_t last = x->rank - 1;
+    TL_TRY(tl_check_input(ctx, "positions", positions, TL_INTEGERS));
+    /* Otherwise [B, L] would pass for [H, L] whenever there are as many sequences as heads. */
+    TL_REQUIRE(ctx, positions->rank <= 1 || positions->rank >= last, TL_ERR_SHAPE,
+               "positions has shape %s, but needs one axis, or all but the last of x: %s",
+               tl_shape_of(positions).text, tl_shape_of(x).text);
+    TL_TRY(tl_check_broadcasts_to(ctx, "positions", positions, x->shape, last));
+    TL_TRY(tl_check_indices(ctx, positions, table_rows, checked));
+    *checked = tl_broadcast_to(checked, x->shape, last);
+    *checked = tl_unsqueezed(checked, last);
+    return TL_OK;
+}
+
+static tl_status rotary_at(tl_context *ctx, const tl_tensor *x, const tl_tensor *cosines,
+                           const tl_tensor *sines, const tl_tensor *positions,
+                           tl_rotary_pairs pairs, tl_tensor **result) {
+    int64_t count;
+    tl_tensor indices;
+    tl_tensor *y;
+    TL_TRY(check_inputs(ctx, x, cosines, sines, pairs, &count));
+    TL_TRY(tl_check_rank(ctx, "cosines", cosines, 2, 2));
+    TL_TRY(tl_check_shape(ctx, "sines", sines, cosines->shape, 2));
+    TL_TRY(check_positions(ctx, positions, x, cosines->shape[0], &indices));
+    TL_TRY(result_like(ctx, x, result, &y));
+
+    tl_dtype work = tl_compute_dtype(x->dtype);
+    tl_tensor sides[] = {side_of(y, pairs, count, 0), side_of(y, pairs, count, 1),
+                         side_of(x, pairs, count, 0), side_of(x, pairs, count, 1)};
+    TL_TRY(tl_for_each_row(
+        ctx, &(tl_row_job){.kernel = rotate_rows,
+                           .parameters = &(lookup_job){ctx->isa, work, cosines, sines},
+                           .element_cycles = 2,
+                           .scratch_bytes = 2 * (size_t)count * tl_element_size(work),
+                           .axes = tl_only_axis(x->rank - 1),
+                           .operands = {{&sides[RESULT], work, TL_WRITE},
+                                        {&sides[RESULT + 1], work, TL_WRITE},
+                                        {&sides[INPUT], work, TL_READ},
+                                        {&sides[INPUT + 1], work, TL_READ},
+                                        {&indices, TL_I64, TL_READ}}}));
+    copy_unrotated(ctx, x, count, y);
     return TL_OK;
 }
 
@@ -107,9 +166,8 @@ tl_status tl_rotary(tl_context *ctx, const tl_tensor *x, const tl_tensor *cosine
     return TL_CALL(ctx, "rotary", rotary(ctx, x, cosines, sines, pairs, result));
 }
 
-tl_status tl_rotary_tables(tl_context *ctx, tl_dtype dtype, int64_t positions, int64_t pair_count,
-                           double base, tl_tensor **cosines, tl_tensor **sines) {
-    return TL_CALL(
-        ctx, "rotary_tables",
-        rotary_tables(ctx, dtype, (int64_t[]){positions, pair_count}, base, cosines, sines));
+tl_status tl_rotary_at(tl_context *ctx, const tl_tensor *x, const tl_tensor *cosines,
+                       const tl_tensor *sines, const tl_tensor *positions, tl_rotary_pairs pairs,
+                       tl_tensor **result) {
+    return TL_CALL(ctx, "rotary_at", rotary_at(ctx, x, cosines, sines, positions, pairs, result));
 }

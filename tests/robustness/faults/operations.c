@@ -115,8 +115,17 @@ SHM_TEST(faults, products_and_attention) {
         tl_tensor *keys = X(2, 3, 4);
         CALL(tl_attention_cached, keys, X(2, 1, 4), X(2, 1, 4), keys, X(2, 3, 4), 2, NULL, NULL, Y);
     }
+    SCRIPT {
+        tl_tensor *ones = T(TL_I32, 2);
+        CALL(tl_fill_int, 1, ones);
+        CALL(tl_attention_cached_batch, X(2, 4, 3, 8), X(2, 2, 3, 8), X(2, 2, 3, 3), X(2, 2, 6, 8),
+             X(2, 2, 6, 3), ones, ones, NULL, NULL, Y);
+        CALL(tl_rotary_at, X(3, 2, 8), X(3, 2), X(3, 2), ones, TL_ROTARY_INTERLEAVED, Y);
+    }
     EACH(tl_rotary, X(2, 3, 8), X(3, 2), X(3, 2), TL_ROTARY_HALVES, Y);
     EACH(tl_rotary_tables, TL_F16, 5, 4, 10000, Y, Y);
+    EACH(tl_rotary_tables_scaled, TL_F32, 5, 4, 10000,
+         OPTIONS(tl_rotary_options, .rope_type = TL_ROPE_LINEAR, .factor = 2), Y, Y);
 }
 
 /* A failed call that moved the generator would give other numbers when it is made again. */

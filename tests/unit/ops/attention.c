@@ -26,7 +26,8 @@ static tl_tensor *reference(const problem *p) {
         double *sums = element_address(y, row * v[3]);
         int64_t first_key = row / q[2] / (q[1] / v[1]) * v[2];
         double total = 0;
-        for (int64_t j = 0;
+        int64_t window = p->options.sliding_window, oldest = row % q[2] + 1 - window;
+        for (int64_t j = window != 0 && oldest > 0 ? oldest : 0;
              j < v[2] && (j <= row % q[2] || !(p->options.flags & TL_ATTENTION_CAUSAL)); j++) {
             double score = 0;
             for (int64_t e = 0; e < q[3]; e++) {
@@ -179,6 +180,39 @@ TEST(attention, cached_queries_that_are_not_the_new_tokens_lose_no_keys_by_defau
         assert_everywhere(attend_cached, &p, reference(&p), 0, 0x1p-20);
         p.options.flags = TL_ATTENTION_NOT_CAUSAL;
         assert_everywhere(attend_cached, &p, reference(&p), 0, 0x1p-20);
+    }
+}
+
+TEST(attention, a_sliding_window_hides_older_keys_even_if_they_hold_nan) {
+    static const int64_t cases[][3] = {/* queries, keys, window */
+                                       {4, 4, 1},  {4, 4, 2},    {9, 9, 8},      {9, 9, INT64_MAX},
+                                       {30, 7, 5}, {70, 70, 17}, {330, 330, 260}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const int64_t queries = cases[i][0], keys = cases[i][1], window = cases[i][2];
+        tl_tensor *key = random_tensor(TL_F32, SHAPE(1, 1, keys, 5), i + 1);
+        tl_tensor *value = random_tensor(TL_F32, SHAPE(1, 1, keys, 3), i + 2);
+        set_element(key, 0, NAN);
+        set_element(value, 3, NAN);
+        problem p = {
+            random_tensor(TL_F32, SHAPE(1, 2, queries, 5), i),
+            key,
+            value,
+            NULL,
+            {.size = sizeof p.options, .flags = TL_ATTENTION_CAUSAL, .sliding_window = window}};
+        tl_tensor *expected = reference(&p);
+        assert_everywhere(attend, &p, expected, 0, 0x1p-20);
+        assert_everywhere(attend_cached, &p, expected, 0, 0x1p-20);
+
+        p.options.flags = 0;
+        assert_status(attend(ctx, &p, slot()), TL_ERR_ARGUMENT, "needs causal attention");
+        if (queries == keys) { /* with a cache, a single query is the last token */
+            p.query = RESULT(tl_tensor_slice, p.query, 2, keys - 1, keys, 1);
+            assert_close(RESULT(attend_cached, &p),
+                         RESULT(tl_tensor_slice, expected, 2, keys - 1, keys, 1), 0, 0x1p-20);
+        }
+        p.options.flags = TL_ATTENTION_NOT_CAUSAL;
+        assert_status(attend_cached(ctx, &p, slot()), TL_ERR_ARGUMENT, "needs causal attention");
+        drop_kept();
     }
 }
 

@@ -321,6 +321,58 @@ fn attention_weighs_the_values_that_it_may_see() -> Result<()> {
 }
 
 #[test]
+fn a_batch_decodes_each_sequence_in_its_own_window() -> Result<()> {
+    let ctx = isolated();
+    // Equal keys, so a result is the mean of the values in the window.
+    let zeros = floats(&ctx, &[2, 1, 2, 1], &[0.0; 4]);
+    let value = floats(&ctx, &[2, 1, 2, 1], &[2.0, 4.0, 8.0, 9.0]);
+    let cache = |values: &[f32]| ctx.cast(&floats(&ctx, &[2, 1, 3, 1], values), DType::F16);
+    let (mut keys, mut values) = (cache(&[0.0; 6])?, cache(&[7.0, 7.0, 7.0, 100.0, 6.0, 7.0])?);
+    let pair = |a, b| ctx.cast(&floats(&ctx, &[2], &[a, b]), DType::I32);
+    let (positions, lengths) = (pair(0.0, 2.0)?, pair(2.0, 1.0)?);
+    let mut step = |window| {
+        let (options, lengths) = (AttentionOptions::new().sliding_window(window), Some(&*lengths));
+        ctx.attention_cached_batch(
+            &zeros,
+            &zeros,
+            &value,
+            &mut keys,
+            &mut values,
+            &positions,
+            lengths,
+            None,
+            &options,
+        )
+    };
+    check(step(2), &[2, 1, 2, 1], &[2.0, 3.0, 7.0, 0.0]);
+    assert!(step(0).is_err());
+    check(ctx.cast(&values, DType::F32), &[2, 1, 3, 1], &[2.0, 4.0, 7.0, 100.0, 6.0, 8.0]);
+    Ok(())
+}
+
+#[test]
+fn rope_scales_its_tables_and_looks_positions_up() -> Result<()> {
+    let ctx = isolated();
+    let [two, four, eight] = [2.0, 4.0, 8.0].map(|x| floats(&ctx, &[1], &[x]));
+    let options = RotaryOptions::new()
+        .rope_type(RopeType::LongRope)
+        .original_max_position_embeddings(4)
+        .attention_factor(3.0)
+        .short_factor(&four)
+        .long_factor(&eight)
+        .frequency_factors(&two);
+    let x = floats(&ctx, &[1, 2], &[1.0, 0.0]);
+    let position = ctx.cast(&two, DType::I64)?;
+    for (rows, angle) in [(4, 0.25f64), (5, 0.125)] {
+        let (cosines, sines) = ctx.rotary_tables_scaled(DType::F32, rows, 1, 1e4, &options)?;
+        let turned = ctx.rotary_at(&x, &cosines, &sines, &position, RotaryPairs::Halves);
+        check(turned, &[1, 2], &[3.0 * angle.cos(), 3.0 * angle.sin()]);
+    }
+    assert!(ctx.rotary_tables_scaled(DType::F32, 4, 1, 1e4, &options.truncate(false)).is_err());
+    Ok(())
+}
+
+#[test]
 fn distributions_have_their_means() -> Result<()> {
     let ctx = Runtime::new()?.context().seed(1).build()?;
     let mean = |x: Result<Tensor>| values(&ctx, &x.unwrap()).iter().sum::<f64>() / 1e4;
