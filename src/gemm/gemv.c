@@ -10,13 +10,14 @@ enum { LINE = TL_ALIGNMENT / sizeof(float), MAX_PARTIAL_SUMS_BYTES = 4 << 20 };
 /* Shorter sums than these do not repay a kernel's set-up. */
 enum { MIN_NARROW_K = 16, MIN_WIDE_K = 48 };
 
-/* In the GEMM kernel's panels: the width below which B is narrow, and the one from which a partial
- * last panel is too small a share of the work to matter. */
-enum { NARROW_PANELS = 2, MANY_PANELS = 8 };
+/* From this many of the GEMM kernel's panels, a partial last one is too small a share of the work
+ * to matter. */
+enum { MANY_PANELS = 8 };
 
 /* The GEMM microkernel is bound by FMA latency where it has few rows, and few or ragged columns. */
 static bool wide_beats_gemm(const tl_gemv_kernels *kernels, const tl_gemm_args *args, size_t nr) {
-    if (args->m > TL_GEMV_WIDE_ROWS || args->n <= NARROW_PANELS * nr || args->k < MIN_WIDE_K) {
+    if (args->m > TL_GEMV_WIDE_ROWS || args->n <= TL_GEMV_NARROW_PANELS * nr ||
+        args->k < MIN_WIDE_K) {
         return false;
     }
     bool is_ragged = args->n < MANY_PANELS * nr && args->n % nr != 0;
@@ -31,7 +32,8 @@ static tl_gemv_plan plan_of(tl_gemv_kernel *kernel, size_t k, size_t max_kc) {
 
 tl_gemv_plan tl_gemv_choose(const tl_gemm_config *gemm, const tl_gemm_args *args) {
     const tl_gemv_kernels *kernels = tl_gemv_kernels_for(gemm->isa);
-    if (args->m <= TL_GEMV_ROWS && args->n < NARROW_PANELS * gemm->nr && args->k >= MIN_NARROW_K) {
+    if (args->m <= TL_GEMV_ROWS && args->n < TL_GEMV_NARROW_PANELS * gemm->nr &&
+        args->k >= MIN_NARROW_K) {
         return plan_of(kernels->narrow, args->k, 2 * TL_KC);
     }
     if (wide_beats_gemm(kernels, args, gemm->nr)) {

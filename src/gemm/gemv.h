@@ -7,6 +7,9 @@
 #include "kernels/gemm/config.h"
 #include "kernels/gemm/gemv.h"
 
+/* Below this many of the GEMM kernel's panels, B has too few columns for the wide kernel. */
+enum { TL_GEMV_NARROW_PANELS = 2 };
+
 typedef struct tl_gemv_plan {
     tl_gemv_kernel *kernel; /* NULL if the GEMM kernel is quicker */
     size_t kc;

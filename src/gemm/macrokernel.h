@@ -42,6 +42,14 @@ static inline bool tl_a_aliases_in_cache(const tl_gemm_plan *plan, const tl_gemm
            tl_stride_is_multiple_of(plan, args->a_row_stride, ALIASING_BYTES);
 }
 
+/* Whether A has so few rows that a transposed B is best read in place, by dot products. */
+static inline bool tl_suits_dots(const tl_gemm_plan *plan) {
+    enum { MAX_ROWS = 4 };
+    const tl_gemm_args *args = &plan->whole;
+    return args->a_column_stride == 1 && args->b_row_stride == 1 && args->m <= MAX_ROWS &&
+           args->k >= plan->config->nr;
+}
+
 /* For each thread, once `blocks` is set. */
 size_t tl_gemm_scratch_bytes(const tl_gemm_plan *plan);
 

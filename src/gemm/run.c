@@ -10,7 +10,6 @@
 #include "tensor/view.h"
 
 enum {
-    DOT_ROWS = 4, /* up to which a transposed B is read in place, by dot products */
     CACHED_B_BYTES =
         64 << 10, /* up to which B stays in the cache from one row of tiles to the next */
     B_ALIASING_BYTES = 1 << 10, /* rows of B that are a multiple of this apart share cache sets */
@@ -46,7 +45,8 @@ static void stack_rows(tl_tensor *a, tl_tensor *b, tl_tensor *c) {
 /* A result of one column is computed transposed, because the kernels vectorise along rows. */
 static void transpose_single_column(tl_tensor *a, tl_tensor *b, tl_tensor *c) {
     size_t last = c->rank - 1;
-    if (c->shape[last] == 1 && stride_of(c, 2) == 1 && tl_is_float(c->dtype)) {
+    if (c->shape[last] == 1 && stride_of(c, 2) == 1 &&
+        (tl_is_float(c->dtype) || a->dtype != c->dtype)) {
         tl_tensor left = tl_transposed(b, last - 1, last);
         *b = tl_transposed(a, last - 1, last);
         *a = left;
@@ -95,8 +95,7 @@ static tl_gemm_method choose_method(const tl_context *ctx, tl_gemm_plan *plan, t
     if (!tl_is_float(dtype)) {
         return TL_BY_INTEGERS;
     }
-    if (a_is_contiguous && args->b_row_stride == 1 && args->m <= DOT_ROWS &&
-        args->k >= plan->config->nr) {
+    if (tl_suits_dots(plan)) {
         return TL_BY_DOTS;
     }
     if (dtype == TL_F32 && a_is_contiguous && plan->b_column_stride == 1) {
@@ -142,7 +141,8 @@ static tl_block_limits limits_of(const tl_gemm_plan *plan, uint32_t threads) {
     return limits;
 }
 
-tl_status tl_gemm_run(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c) {
+tl_status tl_gemm_run(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c,
+                      const tl_narrow_output *narrow) {
     if (tl_count(&c) == 0) {
         return TL_OK;
     }
@@ -171,6 +171,9 @@ tl_status tl_gemm_run(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c) {
     c.rank -= 2;
     a.rank = c.rank;
     b.rank = c.rank;
+    if (narrow != NULL) {
+        return tl_gemm_run_narrow(ctx, &plan, &a, &b, narrow);
+    }
     tl_iterator_init(&plan.batch, (const tl_tensor *[]){&c, &a, &b}, 3, TL_ORDER_LOGICAL);
     size_t copies = (size_t)plan.batch.count;
     ctx->flops = 2.0 * (double)copies * (double)m * (double)n * (double)k;

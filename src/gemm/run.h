@@ -2,11 +2,16 @@
 #ifndef TL_GEMM_RUN_H
 #define TL_GEMM_RUN_H
 
+#include "gemm/narrow.h"
 #include "tensor/result.h"
 
 /* c = a * b. All three have the same batch axes, and one dtype of f32, f64, i32 and i64. `c`
  * overlaps nothing. Its rows are contiguous, as are those of an integer `b`. It can fail only
- * before it writes. */
-tl_status tl_gemm_run(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c);
+ * before it writes.
+ *
+ * With `narrow`, `a` and `b` have a narrower dtype and any strides. `c` then only describes a
+ * row-major matrix of their compute dtype, and is never written. */
+tl_status tl_gemm_run(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c,
+                      const tl_narrow_output *narrow);
 
 #endif

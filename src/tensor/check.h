@@ -29,6 +29,11 @@ static inline tl_dtype tl_compute_dtype(tl_dtype dtype) {
     return tl_is_float(dtype) ? TL_F32 : TL_I32;
 }
 
+/* Whether `dtype` is narrower than its compute dtype. */
+static inline bool tl_is_narrow(tl_dtype dtype) {
+    return tl_element_size(dtype) < sizeof(float);
+}
+
 tl_status tl_check_dtype(tl_context *ctx, const char *name, tl_dtype dtype, tl_dtypes allowed);
 
 /* Checks that `x` is not NULL, and notes it as an input, so that tl_result can detect a destination

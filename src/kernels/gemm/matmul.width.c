@@ -1,7 +1,12 @@
-/* Dot products, integer GEMM, and the scaling step of tl_gemm. */
+/* Dot products, integer GEMM, GEMV on narrow dtypes, and the scaling step of tl_gemm. */
 #include "kernels/gemm/matmul.h"
 
-#include "kernels/simd/vector.h"
+#include "kernels/simd/unroll.h"
+#if TL_WIDTH == 32
+#include "kernels/simd/widen.h"
+#endif
+
+enum { DOT_TERMS = TL_KC * LANES };
 
 /* The dot products of `a` and LANES rows, over the elements from `start` to `end`. */
 TL_INLINE vreal dot_block(const real *a, const real *const *rows, size_t start, size_t end) {
@@ -25,7 +30,7 @@ TL_INLINE vreal dot_block(const real *a, const real *const *rows, size_t start, 
 }
 
 static void dots(size_t n, size_t k, const void *a, const void *b, int64_t b_row_stride, void *c) {
-    const size_t block = TL_KC * LANES;
+    const size_t block = DOT_TERMS;
     for (size_t first = 0; first < n; first += LANES) {
         const real *rows[LANES];
         TL_UNROLL
@@ -86,5 +91,164 @@ static void axpby(size_t count, void *const *operands, const void *parameters, i
     }
 }
 
+#if TL_WIDTH == 32
+
+TL_INLINE bool is_half(tl_dtype dtype) {
+    return dtype == TL_F16 || dtype == TL_BF16;
+}
+
+/* These two work on floats, or on the bits of integers, as `dtype` says. */
+TL_INLINE vreal plus(tl_dtype dtype, vreal a, vreal b) {
+    return is_half(dtype) ? a + b : (vreal)((vuint)a + (vuint)b);
+}
+
+TL_INLINE vreal multiply_add(tl_dtype dtype, vreal a, vreal b, vreal c) {
+    return is_half(dtype) ? v_fma(a, b, c) : (vreal)((vuint)a * (vuint)b + (vuint)c);
+}
+
+/* The dot products of `a` and the LANES columns of B that start at `columns`. */
+TL_INLINE vreal narrow_dot_block(tl_dtype dtype, const real *a, const char *const *columns,
+                                 size_t k) {
+    const size_t size = tl_element_size(dtype);
+    vreal sums[LANES] = {{0}};
+    size_t at = 0;
+    for (; at + LANES <= k; at += LANES) {
+        vreal term = v_load(a + at);
+        EACH(j, LANES) {
+            vreal right = v_load_narrow(dtype, columns[j] + at * size);
+            sums[j] = multiply_add(dtype, term, right, sums[j]);
+        }
+    }
+    if (at < k) {
+        vreal term = v_load_part(a + at, k - at), rights[LANES];
+        for (size_t j = 0; j < LANES; j++) {
+            rights[j] = v_load_narrow_up_to(dtype, columns[j] + at * size, k - at);
+        }
+        EACH(j, LANES) {
+            sums[j] = multiply_add(dtype, term, rights[j], sums[j]);
+        }
+    }
+    if (is_half(dtype)) {
+        return v_zero() + v_sum_each(sums);
+    }
+    v_transpose(sums);
+    EACH(j, LANES - 1) {
+        sums[0] = plus(dtype, sums[0], sums[j + 1]);
+    }
+    return sums[0];
+}
+
+TL_INLINE void narrow_dots(tl_dtype dtype, const tl_gemm_args *args, int64_t b_column_stride) {
+    const int64_t column_bytes = b_column_stride * (int64_t)tl_element_size(dtype);
+    for (size_t first = 0; first < args->n; first += LANES) {
+        const char *columns[LANES];
+        EACH(j, LANES) {
+            int64_t column = (int64_t)tl_min_size(first + j, args->n - 1);
+            columns[j] = (const char *)args->b + column * column_bytes;
+        }
+        for (int64_t row = 0; row < (int64_t)args->m; row++) {
+            const real *a = (const real *)args->a + row * args->a_row_stride;
+            v_store_up_to((real *)args->c + row * args->c_row_stride + first,
+                          narrow_dot_block(dtype, a, columns, args->k), args->n - first);
+        }
+    }
+}
+
+/* The rows of B that are added to the sums at once. They stay in L1 for each row of A. */
+enum { GEMV_TERMS = 8 };
+
+/* Adds `terms` rows of B, each times its element of `a`, to the whole vectors of `c`. */
+TL_INLINE void add_rows(tl_dtype dtype, size_t terms, size_t n, const real *a, const char *b,
+                        int64_t row_bytes, real *c) {
+    vreal left[GEMV_TERMS];
+    EACH(t, terms) {
+        uinteger bits;
+        memcpy(&bits, a + t, sizeof bits);
+        left[t] = (vreal)((vuint){0} + bits);
+    }
+    for (size_t at = 0; at < n; at += LANES, b += LANES * tl_element_size(dtype)) {
+        vreal sum = v_load(c + at);
+        EACH(t, terms) {
+            vreal right = v_load_narrow(dtype, b + (int64_t)t * row_bytes);
+            sum = multiply_add(dtype, left[t], right, sum);
+        }
+        v_store(c + at, sum);
+    }
+}
+
+TL_INLINE void narrow_gemv(tl_dtype dtype, const tl_gemm_args *args) {
+    const size_t size = tl_element_size(dtype), edge = args->n % LANES, n = args->n - edge;
+    const int64_t row_bytes = args->b_row_stride * (int64_t)size;
+    real *const c = args->c;
+    real edge_sums[TL_GEMV_ROWS][LANES] = {{0}};
+    for (int64_t row = 0; row < (int64_t)args->m; row++) {
+        memset(c + row * args->c_row_stride, 0, n * sizeof *c);
+    }
+    for (size_t term = 0, terms; term < args->k; term += terms) {
+        const char *b = (const char *)args->b + (int64_t)term * row_bytes;
+        terms = args->k - term >= GEMV_TERMS ? GEMV_TERMS : 1;
+        for (int64_t row = 0; row < (int64_t)args->m; row++) {
+            const real *a = (const real *)args->a + row * args->a_row_stride + term;
+            if (terms == GEMV_TERMS) {
+                add_rows(dtype, GEMV_TERMS, n, a, b, row_bytes, c + row * args->c_row_stride);
+            } else {
+                add_rows(dtype, 1, n, a, b, row_bytes, c + row * args->c_row_stride);
+            }
+            for (size_t t = 0; edge != 0 && t < terms; t++) {
+                uint16_t padded[LANES] = {0};
+                memcpy(padded, b + (int64_t)t * row_bytes + n * size, edge * size);
+                add_rows(dtype, 1, LANES, a + t, (const char *)padded, 0, edge_sums[row]);
+            }
+        }
+    }
+    for (int64_t row = 0; row < (int64_t)args->m; row++) {
+        memcpy(c + row * args->c_row_stride + n, edge_sums[row], edge * sizeof *c);
+    }
+}
+
+TL_INLINE void add_sums(tl_dtype dtype, size_t count, const real *sums, real *totals) {
+    for (size_t at = 0; at < count; at += LANES) {
+        size_t left = count - at;
+        vreal total = plus(dtype, v_load_up_to(sums + at, left), v_load_up_to(totals + at, left));
+        v_store_up_to(totals + at, total, left);
+    }
+}
+
+static void add_floats(size_t count, const void *sums, void *totals) {
+    add_sums(TL_F16, count, sums, totals);
+}
+
+static void add_integers(size_t count, const void *sums, void *totals) {
+    add_sums(TL_I16, count, sums, totals);
+}
+
+#define NARROW_KERNELS(name, dtype)                                              \
+    static void name##_dots(const tl_gemm_args *args, int64_t b_column_stride) { \
+        narrow_dots(dtype, args, b_column_stride);                               \
+    }                                                                            \
+    static void name##_gemv(const tl_gemm_args *args, int64_t b_column_stride) { \
+        (void)b_column_stride;                                                   \
+        narrow_gemv(dtype, args);                                                \
+    }
+
+NARROW_KERNELS(f16, TL_F16)
+NARROW_KERNELS(bf16, TL_BF16)
+NARROW_KERNELS(i8, TL_I8)
+NARROW_KERNELS(u8, TL_U8)
+NARROW_KERNELS(i16, TL_I16)
+
+#endif
+
 TL_DEFINE_BY_WIDTH(tl_matmul_kernels) = {
-    .dots = dots, .multiply_integers = multiply_integers, .axpby = axpby};
+    .dots = dots,
+    .dot_terms = DOT_TERMS,
+    .multiply_integers = multiply_integers,
+    .axpby = axpby,
+#if TL_WIDTH == 32
+    .narrow = {[TL_F16] = {f16_dots, f16_gemv, add_floats},
+               [TL_BF16] = {bf16_dots, bf16_gemv, add_floats},
+               [TL_I8] = {i8_dots, i8_gemv, add_integers},
+               [TL_U8] = {u8_dots, u8_gemv, add_integers},
+               [TL_I16] = {i16_dots, i16_gemv, add_integers}},
+#endif
+};

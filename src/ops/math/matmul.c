@@ -59,25 +59,37 @@ static tl_tensor as_batch(const tl_tensor *x, size_t axis, const matmul_shapes *
     return tl_broadcast_to(&matrix, shape, shapes->rank);
 }
 
-/* Gives the product in `*y`, in the dtype that it is computed in. */
+static tl_status product_result(tl_context *ctx, const tl_tensor *a, const matmul_shapes *shapes,
+                                tl_layout work_layout, tl_tensor **result, tl_tensor **y) {
+    return tl_result(ctx, result,
+                     &(tl_result_spec){a->dtype, shapes->result, shapes->result_rank,
+                                       .work_layout = work_layout},
+                     y);
+}
+
+/* For a dtype that is its own compute dtype. Gives the product in `*y`. */
 static tl_status product(tl_context *ctx, const tl_tensor *a, const tl_tensor *b,
                          const matmul_shapes *shapes, tl_tensor **result, tl_tensor **y) {
-    tl_dtype work = tl_compute_dtype(a->dtype);
-    TL_TRY(tl_result(ctx, result,
-                     &(tl_result_spec){.dtype = a->dtype,
-                                       .shape = shapes->result,
-                                       .rank = shapes->result_rank,
-                                       .work_dtype = work,
-                                       .work_layout = TL_LAYOUT_ADJACENT_ROWS},
-                     y));
-    TL_TRY(tl_convert_if_needed(ctx, &a, work, TL_LAYOUT_ANY));
-    TL_TRY(tl_convert_if_needed(ctx, &b, work,
-                                tl_is_float(work) ? TL_LAYOUT_ANY : TL_LAYOUT_ADJACENT_ROWS));
+    TL_TRY(product_result(ctx, a, shapes, TL_LAYOUT_ADJACENT_ROWS, result, y));
+    if (!tl_is_float(b->dtype)) {
+        TL_TRY(tl_convert_if_needed(ctx, &b, b->dtype, TL_LAYOUT_ADJACENT_ROWS));
+    }
     tl_tensor c = b->rank == 1 ? tl_unsqueezed(*y, (*y)->rank) : **y;
     if (a->rank == 1) {
         c = tl_unsqueezed(&c, c.rank - 1);
     }
-    return tl_gemm_run(ctx, as_batch(a, 0, shapes), as_batch(b, 1, shapes), c);
+    return tl_gemm_run(ctx, as_batch(a, 0, shapes), as_batch(b, 1, shapes), c, NULL);
+}
+
+/* For the other dtypes. This sets the `y` of `output`. */
+static tl_status narrow_product(tl_context *ctx, const tl_tensor *a, const tl_tensor *b,
+                                const matmul_shapes *shapes, tl_narrow_output output,
+                                tl_tensor **result) {
+    tl_tensor *y;
+    TL_TRY(product_result(ctx, a, shapes, TL_LAYOUT_ANY, result, &y));
+    output.y = y;
+    tl_tensor c = tl_over(y->data, tl_compute_dtype(a->dtype), shapes->full, shapes->rank);
+    return tl_gemm_run(ctx, as_batch(a, 0, shapes), as_batch(b, 1, shapes), c, &output);
 }
 
 static tl_status matmul(tl_context *ctx, const tl_tensor *a, const tl_tensor *b,
@@ -85,6 +97,9 @@ static tl_status matmul(tl_context *ctx, const tl_tensor *a, const tl_tensor *b,
     matmul_shapes shapes;
     tl_tensor *y;
     TL_TRY(check_operands(ctx, a, b, TL_NUMBERS, &shapes));
+    if (tl_is_narrow(a->dtype)) {
+        return narrow_product(ctx, a, b, &shapes, (tl_narrow_output){0}, result);
+    }
     return product(ctx, a, b, &shapes, result, &y);
 }
 
@@ -97,15 +112,25 @@ static tl_status gemm(tl_context *ctx, double alpha, const tl_tensor *a, const t
         TL_TRY(tl_check_matching(ctx, "c", c, a));
         TL_TRY(tl_check_broadcasts_to(ctx, "c", c, shapes.result, shapes.result_rank));
     }
+    const bool scales = alpha != 1 || beta != 0;
+    const double zero_value = 0;
+    tl_tensor zero;
+    if (scales && beta == 0) {
+        zero = tl_over(&zero_value, TL_F64, NULL, 0);
+        c = &zero;
+    }
+    if (tl_is_narrow(a->dtype)) {
+        tl_narrow_output output = {.addend = scales ? c : NULL, .alpha_and_beta = {alpha, beta}};
+        return narrow_product(ctx, a, b, &shapes, output, result);
+    }
     TL_TRY(product(ctx, a, b, &shapes, result, &y));
-    if (alpha != 1 || beta != 0) {
-        tl_tensor zero = tl_over(&(double){0}, TL_F64, NULL, 0);
-        tl_map(ctx, &(tl_map_job){.kernel = tl_matmul_kernels_for(ctx->isa, y->dtype)->axpby,
-                                  .parameters = (double[]){alpha, beta},
-                                  .element_cycles = 0.4,
-                                  .operand_count = 2,
-                                  .operands = {{y, y->dtype, TL_READ_WRITE},
-                                               {beta != 0 ? c : &zero, y->dtype, TL_READ}}});
+    if (scales) {
+        tl_map(ctx,
+               &(tl_map_job){.kernel = tl_matmul_kernels_for(ctx->isa, y->dtype)->axpby,
+                             .parameters = (double[]){alpha, beta},
+                             .element_cycles = 0.4,
+                             .operand_count = 2,
+                             .operands = {{y, y->dtype, TL_READ_WRITE}, {c, y->dtype, TL_READ}}});
     }
     return TL_OK;
 }

@@ -182,6 +182,71 @@ TEST(matmul, integers_wrap_and_halves_sum_in_f32) {
     assert_values(RESULT(tl_matmul, ones, ones), SCALAR, VALUES(4096));
 }
 
+static tl_tensor *in_form(const tl_tensor *x, uint64_t form, uint64_t seed) {
+    return form == 0   ? RESULT(tl_contiguous, x)
+           : form == 1 ? stored_transposed(x)
+                       : scrambled(x, seed);
+}
+
+/* The terms are small integers, so only the last rounding, or the wrapping, changes a sum. */
+static void check_narrow_product(tl_dtype dtype, const int64_t mnk[3], uint64_t b_form,
+                                 uint64_t *seed) {
+    const int64_t m = mnk[0], n = mnk[1], k = mnk[2], batch = m * n * k < 20000 ? 2 : 1;
+    tl_tensor *operands[] = {zeros(dtype, SHAPE(batch, m, k)),
+                             zeros(dtype, SHAPE(pick(seed, 2) ? batch : 1, k, n))};
+    for (size_t i = 0; i < 2; i++) {
+        for (int64_t j = 0, count = tl_tensor_count(operands[i]); j < count; j++) {
+            set_element(operands[i], j, (double)pick(seed, 31) + (dtype == TL_U8 ? 120 : -15));
+        }
+    }
+    tl_tensor *sums = reference((pair){operands[0], operands[1]}, batch, m, n, k);
+    uint64_t a_form = pick(seed, 2) ? 0 : pick(seed, 3);
+    pair in = {in_form(operands[0], a_form, *seed), in_form(operands[1], b_form, *seed)};
+    tl_tensor *expected = RESULT(tl_cast, RESULT(tl_cast, sums, TL_I64), dtype);
+    assert_everywhere(multiply, &in, expected, 0, 0);
+    tl_tensor *strided = scrambled(zeros_like(expected), *seed);
+    assert_ok(tl_matmul(ctx, in.a, in.b, &strided));
+    assert_same_bits(strided, expected);
+    drop_kept();
+}
+
+/* As `m`, `n` and `k`: each method, with several blocks along each axis. */
+static const int64_t narrow_sizes[][3] = {
+    {1, 1, 1},     {3, 5, 0},     {2, 7, 9},    {1, 67, 300},  {3, 2070, 19},
+    {2, 9, 4200},  {4, 41, 70},   {7, 75, 290}, {13, 270, 99}, {20, 70, 259},
+    {30, 3, 1100}, {295, 19, 33}, {70, 1, 45},  {2, 21, 530},  {150, 35, 270}};
+
+TEST(matmul, narrow_dtypes_round_or_wrap_once_in_any_layout) {
+    static const tl_dtype dtypes[] = {TL_F16, TL_BF16, TL_I8, TL_U8, TL_I16};
+    uint64_t seed = 4;
+    for (size_t i = 0; i < COUNT_OF(narrow_sizes) * COUNT_OF(dtypes); i++) {
+        const int64_t *mnk = narrow_sizes[i / COUNT_OF(dtypes)];
+        for (uint64_t form = 0; form < 3; form++) {
+            if (mnk[0] <= 4 || form == i % 3) {
+                check_narrow_product(dtypes[i % COUNT_OF(dtypes)], mnk, form, &seed);
+            }
+        }
+    }
+}
+
+/* `c` cancels the leading bits of the product, so the order of the sums shows in the result. */
+TEST(gemm, halves_give_the_rounded_result_of_f32) {
+    for (size_t i = 0; i < COUNT_OF(narrow_sizes) * 8; i++) {
+        const int64_t *mnk = narrow_sizes[i / 8];
+        const tl_dtype dtype = i % 2 ? TL_F16 : TL_BF16;
+        tl_tensor *a = random_tensor(TL_F32, SHAPE(mnk[0], mnk[2]), i);
+        tl_tensor *b = random_tensor(TL_F32, SHAPE(mnk[2], mnk[1]), i + 1);
+        a = RESULT(tl_cast, in_form(a, i / 2 % 2, 0), dtype);
+        b = RESULT(tl_cast, in_form(b, i / 4 % 2, 0), dtype);
+        tl_tensor *wide_a = RESULT(tl_cast, a, TL_F32), *wide_b = RESULT(tl_cast, b, TL_F32);
+        tl_tensor *c = RESULT(tl_matmul, a, b);
+        assert_same_bits(c, RESULT(tl_cast, RESULT(tl_matmul, wide_a, wide_b), dtype));
+        tl_tensor *rest = RESULT(tl_gemm, 64, wide_a, wide_b, -64, RESULT(tl_cast, c, TL_F32));
+        assert_same_bits(RESULT(tl_gemm, 64, a, b, -64, c), RESULT(tl_cast, rest, dtype));
+        drop_kept();
+    }
+}
+
 TEST(matmul, a_long_sum_does_not_stall) {
     tl_tensor *ones =
         RESULT(tl_tensor_broadcast, tensor_of(TL_F32, SCALAR, VALUES(1)), SHAPE(1 << 25));

@@ -1,0 +1,93 @@
+/* Loads that widen f16 and bf16 to f32, and i8, u8 and i16 to i32, exactly. For 32-bit lanes. */
+#ifndef TL_KERNELS_SIMD_WIDEN_H
+#define TL_KERNELS_SIMD_WIDEN_H
+
+#include "kernels/simd/vector.h"
+
+typedef uint16_t vhalves __attribute__((vector_size(TL_VECTOR_BYTES / 2)));
+
+/* gcc makes several instructions of the generic conversion, where AVX2 has one. */
+#if TL_TARGET_ISA == TL_ISA_AVX2
+#define V_EXTENDING_LOAD(name, type, intrinsic)                                                    \
+    TL_INLINE vint name(const void *from) {                                                        \
+        return (vint)intrinsic(sizeof(type) == 1 ? _mm_loadl_epi64(from) : _mm_loadu_si128(from)); \
+    }
+#else
+#define V_EXTENDING_LOAD(name, type, intrinsic)                           \
+    TL_INLINE vint name(const void *from) {                               \
+        type elements __attribute__((vector_size(LANES * sizeof(type)))); \
+        memcpy(&elements, from, sizeof elements);                         \
+        return __builtin_convertvector(elements, vint);                   \
+    }
+#endif
+
+V_EXTENDING_LOAD(v_extend_i8, int8_t, _mm256_cvtepi8_epi32)
+V_EXTENDING_LOAD(v_extend_u8, uint8_t, _mm256_cvtepu8_epi32)
+V_EXTENDING_LOAD(v_extend_i16, int16_t, _mm256_cvtepi16_epi32)
+V_EXTENDING_LOAD(v_extend_u16, uint16_t, _mm256_cvtepu16_epi32)
+
+TL_INLINE vreal v_extend_f16(const void *from) {
+#if TL_TARGET_ISA == TL_ISA_AVX512
+    return _mm512_cvtph_ps(_mm256_loadu_si256(from));
+#elif TL_TARGET_ISA == TL_ISA_AVX2
+    return _mm256_cvtph_ps(_mm_loadu_si128(from));
+#elif TL_TARGET_ISA == TL_ISA_NEON
+    return vcvt_f32_f16((float16x4_t)vld1_u16(from));
+#else
+    /* The exponents are biased by 127 and 15. A subnormal f16 counts units of 2^-24. */
+    enum { BIAS_CHANGE = (127 - 15) << 23, FIRST_NORMAL = 0x400, FIRST_SPECIAL = 0x7C00 };
+    vint bits = v_extend_u16(from), magnitude = bits & 0x7FFF;
+    vint moved = (magnitude << 13) + BIAS_CHANGE + ((magnitude >= FIRST_SPECIAL) & BIAS_CHANGE);
+    vreal units = __builtin_convertvector(magnitude, vreal) * 0x1p-24F;
+    return v_copy_sign(v_select(magnitude < FIRST_NORMAL, units, (vreal)moved),
+                       (vreal)((vuint)bits << 16));
+#endif
+}
+
+/* LANES contiguous elements. For an integer dtype, the result has the bits of a `vint`. */
+TL_INLINE vreal v_load_narrow(tl_dtype dtype, const void *from) {
+    switch (dtype) {
+    case TL_F16:
+        return v_extend_f16(from);
+    case TL_BF16:
+        return (vreal)((vuint)v_extend_u16(from) << 16);
+    case TL_I8:
+        return (vreal)v_extend_i8(from);
+    case TL_U8:
+        return (vreal)v_extend_u8(from);
+    default:
+        return (vreal)v_extend_i16(from);
+    }
+}
+
+/* The same for `count` elements, or LANES if that is fewer, and zero in the other lanes. */
+TL_INLINE vreal v_load_narrow_up_to(tl_dtype dtype, const void *from, size_t count) {
+    if (count >= LANES) {
+        return v_load_narrow(dtype, from);
+    }
+    uint16_t padded[LANES] = {0};
+    memcpy(padded, from, count * tl_element_size(dtype));
+    return v_load_narrow(dtype, padded);
+}
+
+/* The same for f16 or bf16 elements that are `step` elements apart. `count` is not zero. */
+TL_INLINE vreal v_gather_halves(tl_dtype dtype, const uint16_t *from, int64_t step, size_t count) {
+    vhalves gathered = {0};
+    if (step == 1 && count >= LANES) {
+        return dtype == TL_F16 ? v_load_narrow(TL_F16, from) : v_load_narrow(TL_BF16, from);
+    }
+    if (count >= LANES) {
+        TL_UNROLL
+        for (size_t lane = 0; lane < LANES; lane++) {
+            gathered[lane] = from[(int64_t)lane * step];
+        }
+    } else {
+        TL_UNROLL
+        for (size_t lane = 0; lane < LANES; lane++) {
+            gathered[lane] = lane < count ? from[(int64_t)lane * step] : 0;
+        }
+    }
+    return dtype == TL_F16 ? v_load_narrow(TL_F16, &gathered) : v_load_narrow(TL_BF16, &gathered);
+}
+
+#endif
