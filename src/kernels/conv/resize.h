@@ -26,8 +26,18 @@ static inline size_t tl_resize_scratch(size_t x_width, size_t channels) {
                         : tl_round_up(x_width, TL_RESIZE_ROWS) * TL_RESIZE_ROWS;
 }
 
+/* `count` columns of an f16 or bf16 image. Strides are in elements. */
+typedef struct tl_half_columns {
+    tl_dtype dtype;
+    const uint16_t *x;
+    size_t count;
+    int64_t row_stride, step;
+} tl_half_columns;
+
 typedef struct tl_resize_kernels {
     void (*resample)(const tl_resize_band *band);
+    /* The vertical pass alone, from f16 or bf16 to f32. Only the 32-bit tables have it. */
+    void (*blend_halves)(const tl_half_columns *columns, const tl_taps *taps, float *y);
 } tl_resize_kernels;
 
 TL_FAMILY_BY_WIDTH(tl_resize_kernels)

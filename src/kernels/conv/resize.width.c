@@ -3,6 +3,9 @@
 #include "kernels/conv/resize.h"
 
 #include "kernels/simd/sums.h"
+#if TL_WIDTH == 32
+#include "kernels/simd/widen.h"
+#endif
 
 TL_INLINE vreal blend_few(const real *x, size_t stride, const real *weights, size_t count,
                           size_t lanes) {
@@ -89,4 +92,37 @@ static void resample(const tl_resize_band *band) {
     }
 }
 
-TL_DEFINE_BY_WIDTH(tl_resize_kernels) = {.resample = resample};
+#if TL_WIDTH == 32
+/* The sums are in the order of `blend`. */
+static void blend_halves(const tl_half_columns *given, const tl_taps *taps, float *y) {
+    const tl_half_columns columns = *given;
+    const size_t count = taps->count;
+    const real *weights = taps->weights;
+    const uint16_t *first = columns.x + (int64_t)taps->first * columns.row_stride;
+    for (size_t i = 0; i < columns.count; i += LANES) {
+        vtotal total = {0};
+        vreal sum = v_zero();
+        for (size_t start = 0; start < count; start += SHORT_SUM) {
+            sum = v_zero();
+            for (size_t tap = start; tap < tl_min_size(start + SHORT_SUM, count); tap++) {
+                const uint16_t *x =
+                    first + (int64_t)tap * columns.row_stride + (int64_t)i * columns.step;
+                vreal term = v_gather_halves(columns.dtype, x, columns.step, columns.count - i);
+                sum = v_fma(term, v_splat(weights[tap]), sum);
+            }
+            if (count > SHORT_SUM) {
+                v_add_to(&total, sum);
+                sum = total.sum;
+            }
+        }
+        v_store_up_to(y + i, sum, columns.count - i);
+    }
+}
+#endif
+
+TL_DEFINE_BY_WIDTH(tl_resize_kernels) = {
+    .resample = resample,
+#if TL_WIDTH == 32
+    .blend_halves = blend_halves,
+#endif
+};

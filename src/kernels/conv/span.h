@@ -15,9 +15,18 @@ typedef struct tl_span {
     int64_t y_pixel;
 } tl_span;
 
+/* Describes a span whose `x` is f16 or bf16, with channels that may be apart. Its `y` is f32. */
+typedef struct tl_half_taps {
+    tl_dtype dtype;
+    int64_t x_channel;
+} tl_half_taps;
+
 typedef struct tl_pooling_kernels {
     void (*maximum)(const tl_span *span);
     void (*average)(const tl_span *span, double divisor);
+    /* Only the 32-bit tables have these. */
+    void (*half_maximum)(const tl_span *span, const tl_half_taps *half);
+    void (*half_average)(const tl_span *span, const tl_half_taps *half, double divisor);
 } tl_pooling_kernels;
 
 TL_FAMILY_BY_WIDTH(tl_pooling_kernels)

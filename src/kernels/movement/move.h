@@ -13,20 +13,6 @@ typedef struct tl_gather_parameters {
 /* Operands, with any strides: the result, x at index 0, i64 indices. */
 tl_row_kernel tl_gather_rows;
 
-typedef struct tl_put_parameters {
-    size_t size; /* of an element */
-    uint64_t last_index, last_slot;
-} tl_put_parameters;
-
-/* `y[indices[i]] = values[slots[i]]`. Operands, with any strides: i64 indices, i64 slots, the
- * values and y. */
-tl_row_kernel tl_put_rows;
-
-/* For each index, the position of its first occurrence in its row. Operands: the indices and the
- * result, both i64. The parameter is the largest valid index, as a uint64_t. */
-tl_row_kernel tl_first_occurrence_rows;
-size_t tl_first_occurrence_scratch(size_t length);
-
 typedef struct tl_triangle_parameters {
     size_t size; /* of an element */
     bool lower;

@@ -10,14 +10,16 @@
 
 #include <stdlib.h>
 
-/* A longer row is gathered in pieces, so that threads can share it. */
+/* A longer row is gathered in pieces, so that threads can share it. More narrow indices
+ * than this are widened a piece at a time. */
 enum { PIECE_LENGTH = 16384 };
 
 tl_tensor tl_at_least_1d(const tl_tensor *x) {
     return x->rank > 0 ? *x : tl_unsqueezed(x, 0);
 }
 
-tl_tensor tl_distinct_indices(const tl_tensor *indices) {
+/* `indices` with its broadcast (stride 0) axes collapsed to size 1. */
+static tl_tensor distinct_indices(const tl_tensor *indices) {
     tl_axes repeated = 0;
     for (size_t axis = 0; axis < indices->rank; axis++) {
         repeated |=
@@ -26,11 +28,13 @@ tl_tensor tl_distinct_indices(const tl_tensor *indices) {
     return tl_collapsed(indices, repeated);
 }
 
-tl_status tl_check_indices(tl_context *ctx, const tl_tensor *indices, int64_t size,
-                           tl_tensor *checked) {
-    tl_tensor distinct = tl_distinct_indices(indices);
+static tl_status check_indices(tl_context *ctx, const tl_tensor *indices, int64_t size,
+                               bool needs_i64, tl_tensor *checked) {
+    tl_tensor distinct = distinct_indices(indices);
     const tl_tensor *wide = &distinct;
-    TL_TRY(tl_convert_if_needed(ctx, &wide, TL_I64, TL_LAYOUT_ANY));
+    if (needs_i64 || !tl_is_narrow(distinct.dtype) || tl_count(&distinct) <= PIECE_LENGTH) {
+        TL_TRY(tl_convert_if_needed(ctx, &wide, TL_I64, TL_LAYOUT_ANY));
+    }
     tl_findings findings = {.worst = INT64_MIN};
     tl_validate_tensor(ctx, tl_validate_kernels_for(ctx->isa)->not_index,
                        &(tl_validation){.findings = &findings, .size = size}, wide, TL_I64);
@@ -39,6 +43,16 @@ tl_status tl_check_indices(tl_context *ctx, const tl_tensor *indices, int64_t si
                (int64_t)findings.worst, size);
     *checked = tl_broadcast_to(wide, indices->shape, indices->rank);
     return TL_OK;
+}
+
+tl_status tl_check_indices(tl_context *ctx, const tl_tensor *indices, int64_t size,
+                           tl_tensor *checked) {
+    return check_indices(ctx, indices, size, true, checked);
+}
+
+tl_status tl_check_any_indices(tl_context *ctx, const tl_tensor *indices, int64_t size,
+                               tl_tensor *checked) {
+    return check_indices(ctx, indices, size, false, checked);
 }
 
 static tl_axes innermost_axis(const tl_tensor *x) {
@@ -60,16 +74,22 @@ tl_status tl_gather_elements(tl_context *ctx, const tl_tensor *x, tl_axes axes,
         origins.shape[axis] = y->shape[axis];
         origins.strides[axis] = tl_has_axis(axes, axis) ? 0 : x->strides[axis];
     }
+    const tl_axes row = innermost_axis(y);
+    const bool widens = indices->dtype != TL_I64;
+    /* An index that a whole row shares is widened once. */
+    if (widens && row != 0 && all_indices.strides[__builtin_ctz(row)] == 0) {
+        all_indices = tl_collapsed(&all_indices, row);
+    }
     size_t size = tl_element_size(x->dtype);
     tl_row_job job = {
         .kernel = tl_gather_rows,
         .parameters = &(tl_gather_parameters){size, choices.stride * (int64_t)size, choices.last},
         .element_cycles = 1,
-        .axes = innermost_axis(y),
+        .axes = row,
         .piece_length = PIECE_LENGTH,
         .operands = {{y, TL_KEEP_STRIDES, TL_WRITE},
                      {&origins, TL_KEEP_STRIDES, TL_READ},
-                     {&all_indices, TL_KEEP_STRIDES, TL_READ}},
+                     {&all_indices, widens ? TL_I64 : TL_KEEP_STRIDES, TL_READ}},
     };
     return tl_for_each_row(ctx, &job);
 }
@@ -95,7 +115,7 @@ static tl_status index_select(tl_context *ctx, const tl_tensor *x, int32_t given
                "a scalar takes one index, and indices has shape %s", tl_shape_of(indices).text);
     tl_tensor from = tl_at_least_1d(x), shaped = from, checked, *y;
     shaped.shape[axis] = tl_count(indices);
-    TL_TRY(tl_check_indices(ctx, indices, from.shape[axis], &checked));
+    TL_TRY(tl_check_any_indices(ctx, indices, from.shape[axis], &checked));
     tl_layout layout = x->rank >= 4 ? tl_image_layout(x) : TL_LAYOUT_ROW_MAJOR;
     TL_TRY(tl_result(ctx, result,
                      &(tl_result_spec){x->dtype, shaped.shape, x->rank, .new_layout = layout}, &y));
@@ -121,7 +141,7 @@ static tl_status embedding(tl_context *ctx, const tl_tensor *table, const tl_ten
     size_t last = indices->rank;
     tl_tensor shaped = *indices, checked, *y;
     shaped.shape[last] = table->shape[1];
-    TL_TRY(tl_check_indices(ctx, indices, table->shape[0], &checked));
+    TL_TRY(tl_check_any_indices(ctx, indices, table->shape[0], &checked));
     TL_TRY(tl_result(ctx, result, &(tl_result_spec){table->dtype, shaped.shape, .rank = last + 1},
                      &y));
     tl_tensor from = *table, column = tl_unsqueezed(&checked, last);
@@ -159,7 +179,7 @@ static tl_status gather(tl_context *ctx, const tl_tensor *x, int32_t given_axis,
     tl_tensor from, checked, *y;
     TL_TRY(tl_check_indexing(ctx, x, given_axis, indices, &axis));
     TL_TRY(tl_covered_part(ctx, "x", x, indices, tl_only_axis(axis), &from));
-    TL_TRY(tl_check_indices(ctx, indices, from.shape[axis], &checked));
+    TL_TRY(tl_check_any_indices(ctx, indices, from.shape[axis], &checked));
     TL_TRY(tl_result(ctx, result,
                      &(tl_result_spec){x->dtype, indices->shape, .rank = indices->rank}, &y));
     tl_tensor to = tl_at_least_1d(y);

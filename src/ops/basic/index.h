@@ -23,18 +23,19 @@ tl_status tl_check_indexing(tl_context *ctx, const tl_tensor *x, int32_t given_a
 tl_status tl_covered_part(tl_context *ctx, const char *name, const tl_tensor *x,
                           const tl_tensor *indices, tl_axes whole, tl_tensor *part);
 
-/* `indices` with its broadcast (stride 0) axes collapsed to size 1. */
-tl_tensor tl_distinct_indices(const tl_tensor *indices);
-
 /* Sets `*checked` to `indices` as i64, after checking that each is from 0 to `size - 1`. Broadcast
  * axes stay broadcast. If another process changes the indices afterwards, the kernels still stay in
  * bounds: see tl_index_at. */
 tl_status tl_check_indices(tl_context *ctx, const tl_tensor *indices, int64_t size,
                            tl_tensor *checked);
 
+/* The same for a caller that takes any integer dtype: many narrow indices keep theirs. */
+tl_status tl_check_any_indices(tl_context *ctx, const tl_tensor *indices, int64_t size,
+                               tl_tensor *checked);
+
 /* Sets each element of `y` to an element of `x`, which has the same rank: the one at the same
  * position on the axes outside `axes`, at 0 on `axes`, and then `index * choices.stride` further.
- * The indices are i64, and broadcast to `y`. */
+ * The indices are integers, and broadcast to `y`. */
 tl_status tl_gather_elements(tl_context *ctx, const tl_tensor *x, tl_axes axes,
                              const tl_tensor *indices, tl_choices choices, const tl_tensor *y);
 

@@ -1,17 +1,21 @@
-/* Max, average and adaptive average pooling. The kernels work on NHWC, so other layouts go through
- * a temporary. */
+/* Max, average and adaptive average pooling. The f32 and f64 kernels work on NHWC, so other
+ * layouts go through a temporary. f16 and bf16 are read in place, in any layout. */
 #include "tenlane/pooling.h"
 
 #include "core/options.h"
 #include "core/parallel.h"
+#include "ops/basic/index.h"
 #include "ops/image/window.h"
 #include "tensor/copy.h"
 
+#include <stdlib.h>
+
 typedef struct pooling_job {
+    tl_isa isa;
     const tl_pooling_kernels *kernels;
     tl_window window;
     bool counts_padding;
-    /* `x` and `y` are NHWC, in the compute dtype. `destination` is the caller's result. */
+    /* `x` and `y` are NHWC, unless they are f16 or bf16. `destination` is the caller's result. */
     tl_tensor x, y, destination;
 } pooling_job;
 
@@ -29,21 +33,24 @@ static tl_status check_input(tl_context *ctx, const tl_tensor *x, const int64_t 
 
 static tl_status prepare(tl_context *ctx, const tl_tensor *x, size_t rank, const int64_t sizes[2],
                          tl_tensor **result, pooling_job *job) {
-    tl_dtype work = tl_compute_dtype(x->dtype);
     tl_tensor *y;
-    job->kernels = tl_pooling_kernels_for(ctx->isa, work);
+    job->isa = ctx->isa;
+    job->kernels = tl_pooling_kernels_for(ctx->isa, x->dtype);
     job->x = tl_as_image(x, rank);
     TL_TRY(tl_image_result(ctx, x, rank, (int64_t[]){job->x.shape[TL_C], sizes[0], sizes[1]},
-                           (tl_result_spec){.work_dtype = work}, result, &y));
+                           (tl_result_spec){0}, result, &y));
     job->destination = tl_as_image(y, rank);
     job->y = job->destination;
-    if (job->x.dtype != work || (job->x.strides[TL_C] != 1 && job->x.shape[TL_C] > 1)) {
+    if (tl_is_narrow(x->dtype)) {
+        return TL_OK;
+    }
+    if (job->x.strides[TL_C] != 1 && job->x.shape[TL_C] > 1) {
         const tl_tensor *copy = &job->x;
-        TL_TRY(tl_snapshot(ctx, &copy, work, TL_LAYOUT_CHANNELS_LAST));
+        TL_TRY(tl_snapshot(ctx, &copy, x->dtype, TL_LAYOUT_CHANNELS_LAST));
         job->x = *copy;
     }
     if (job->y.strides[TL_C] != 1 && job->y.shape[TL_C] > 1) {
-        TL_TRY(tl_temporary(ctx, work, job->y.shape, 4, &y));
+        TL_TRY(tl_temporary(ctx, x->dtype, job->y.shape, 4, &y));
         tl_set_layout(y, TL_LAYOUT_CHANNELS_LAST);
         job->y = *y;
     }
@@ -81,9 +88,68 @@ static int64_t output_size(const tl_window *window, size_t axis, int64_t length,
     return size - (ceil && (size - 1) * stride >= length + window->before[axis]);
 }
 
+/* Pools a span of f16 or bf16 into a small f32 buffer, a part at a time, and rounds that. `divisor`
+ * is NULL for the maximum. */
+static __attribute__((noinline)) void pool_halves(const pooling_job *job, tl_span span,
+                                                  const double *divisor) {
+    enum { BUFFER_LENGTH = 512, SIZE = sizeof(uint16_t) };
+    const tl_dtype dtype = job->x.dtype;
+    tl_half_taps half = {dtype, tl_choices_along(&job->x, TL_C).stride};
+    int64_t y_channel = tl_choices_along(&job->y, TL_C).stride;
+    if (span.pixels == 1) { /* these strides may then be anything */
+        span.x_pixel = 0;
+        span.y_pixel = 0;
+    }
+    /* The kernels have a channel in each lane. In NCHW, the pixels of a row take that role. */
+    if (span.pixels > 1 && (span.channels == 1 || llabs(span.x_pixel) < llabs(half.x_channel))) {
+        const tl_span given = span;
+        span.pixels = given.channels;
+        span.channels = given.pixels;
+        span.x_pixel = half.x_channel;
+        span.y_pixel = y_channel;
+        half.x_channel = given.x_pixel;
+        y_channel = given.y_pixel;
+    }
+    float buffer[BUFFER_LENGTH];
+    tl_span part = span;
+    part.y = buffer;
+    for (int64_t c = 0; c < (int64_t)span.channels; c += BUFFER_LENGTH) {
+        part.channels = tl_min_size(span.channels - (size_t)c, BUFFER_LENGTH);
+        part.y_pixel = (int64_t)part.channels;
+        for (int64_t pixel = 0; pixel < (int64_t)span.pixels; pixel += (int64_t)part.pixels) {
+            part.pixels = tl_min_size(span.pixels - (size_t)pixel, BUFFER_LENGTH / part.channels);
+            part.x = (const char *)span.x + (pixel * span.x_pixel + c * half.x_channel) * SIZE;
+            if (divisor == NULL) {
+                job->kernels->half_maximum(&part, &half);
+            } else {
+                job->kernels->half_average(&part, &half, *divisor);
+            }
+            tl_row_operand from = {(char *)buffer, part.y_pixel * (int64_t)sizeof(float),
+                                   sizeof(float)};
+            tl_row_operand to = {(char *)span.y + (pixel * span.y_pixel + c * y_channel) * SIZE,
+                                 span.y_pixel * SIZE, y_channel * SIZE};
+            tl_copy_block(job->isa, part.pixels, part.channels, (tl_copy_side){from, TL_F32},
+                          (tl_copy_side){to, dtype});
+        }
+    }
+}
+
+static void average(const pooling_job *job, const tl_span *span, double divisor) {
+    if (tl_is_narrow(job->x.dtype)) {
+        pool_halves(job, *span, &divisor);
+    } else {
+        job->kernels->average(span, divisor);
+    }
+}
+
 static void max_pool_span(const void *argument, const tl_span *span, const tl_span_place *place) {
     (void)place;
-    ((const pooling_job *)argument)->kernels->maximum(span);
+    const pooling_job *job = argument;
+    if (tl_is_narrow(job->x.dtype)) {
+        pool_halves(job, *span, NULL);
+    } else {
+        job->kernels->maximum(span);
+    }
 }
 
 /* The number of taps inside the padded image. Only in ceil mode can a window extend past it. */
@@ -96,9 +162,10 @@ static double padded_taps(const pooling_job *job, size_t axis, int64_t output) {
 static void average_pool_span(const void *argument, const tl_span *span,
                               const tl_span_place *place) {
     const pooling_job *job = argument;
-    job->kernels->average(span, job->counts_padding ? padded_taps(job, 0, place->row) *
-                                                          padded_taps(job, 1, place->column)
-                                                    : (double)(span->rows * span->columns));
+    average(job, span,
+            job->counts_padding
+                ? padded_taps(job, 0, place->row) * padded_taps(job, 1, place->column)
+                : (double)(span->rows * span->columns));
 }
 
 static tl_status pool(tl_context *ctx, bool is_average, const tl_tensor *x, const int64_t *window,
@@ -160,7 +227,7 @@ static void adaptive_pool_pixels(const void *argument, size_t begin, size_t end,
         span.y =
             y->data +
             (image * y->strides[TL_N] + row * y->strides[TL_H] + column * y->strides[TL_W]) * size;
-        job->kernels->average(&span, (double)(span.rows * span.columns));
+        average(job, &span, (double)(span.rows * span.columns));
     }
 }
 

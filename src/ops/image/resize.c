@@ -6,7 +6,9 @@
 #include "kernels/conv/resize.h"
 #include "kernels/total.h"
 #include "ops/basic/index.h"
+#include "tensor/copy.h"
 #include "tensor/result.h"
+#include "tensor/view.h"
 
 #include <math.h>
 
@@ -44,24 +46,34 @@ static int64_t nearest_pixel(const sampling *axis, int64_t i, tl_resize_mode mod
     return pixel_at(round_to_precision(axis, position * axis->ratio), axis->from - 1);
 }
 
+/* The offsets of the pixels to take are tabulated for a band of rows at a time. */
 static tl_status resize_nearest(tl_context *ctx, tl_resize_mode mode, const tl_tensor *x,
                                 const sampling *vertical, const sampling *horizontal,
                                 const tl_tensor *y) {
+    enum { BAND_PIXELS = 1 << 16 };
+    const int64_t width = horizontal->to;
+    const int64_t band = tl_clamp_int(BAND_PIXELS / width, 1, vertical->to);
     tl_tensor *table;
-    TL_TRY(tl_temporary(ctx, TL_I64, y->shape + 2, 2, &table));
-    int64_t *offsets = (int64_t *)table->data, width = horizontal->to;
+    TL_TRY(tl_temporary(ctx, TL_I64, (int64_t[]){band + 1, width}, 2, &table));
+    int64_t *offsets = (int64_t *)table->data, *columns = offsets + band * width;
     for (int64_t column = 0; column < width; column++) {
-        offsets[column] = nearest_pixel(horizontal, column, mode) * x->strides[3];
+        columns[column] = nearest_pixel(horizontal, column, mode) * x->strides[3];
     }
-    /* Row 0 of the table holds the column offsets that the other rows need, so it is done last. */
-    for (int64_t row = vertical->to; row-- > 0;) {
-        int64_t start = nearest_pixel(vertical, row, mode) * x->strides[2];
-        for (int64_t column = 0; column < width; column++) {
-            offsets[row * width + column] = start + offsets[column];
+    for (int64_t top = 0; top < vertical->to; top += band) {
+        const int64_t rows = tl_min_int(band, vertical->to - top);
+        for (int64_t row = 0; row < rows; row++) {
+            int64_t start = nearest_pixel(vertical, top + row, mode) * x->strides[2];
+            for (int64_t column = 0; column < width; column++) {
+                offsets[row * width + column] = start + columns[column];
+            }
         }
+        tl_tensor indices = tl_sliced(table, 0, 0, rows, 1), part = tl_sliced(y, 2, top, rows, 1);
+        /* The gather's bounds check is off: offsets may be negative, and the table is private.
+         * With i64 indices it needs no buffers, so it cannot fail. */
+        TL_TRY(tl_gather_elements(ctx, x, tl_axis_range(2, 4), &indices,
+                                  (tl_choices){1, UINT64_MAX}, &part));
     }
-    /* The gather's bounds check is off: offsets may be negative, and the table is private. */
-    return tl_gather_elements(ctx, x, tl_axis_range(2, 4), table, (tl_choices){1, UINT64_MAX}, y);
+    return TL_OK;
 }
 
 static void set_weight(const sampling *axis, void *weights, size_t tap, double weight) {
@@ -127,6 +139,9 @@ typedef struct resample_job {
     tl_resize_band first; /* the first band of the first image */
     size_t x_height, y_height, pixel_bytes, bands;
     tl_thread_scratch scratch;
+    /* For f16 and bf16, which have any strides. */
+    tl_isa isa;
+    const tl_tensor *x, *y;
 } resample_job;
 
 static void resample_bands(const void *argument, size_t begin, size_t end, uint32_t thread) {
@@ -143,13 +158,93 @@ static void resample_bands(const void *argument, size_t begin, size_t end, uint3
     }
 }
 
-/* `y` is dense in `layout`, and has the compute dtype. */
+/* The rows of f16 or bf16 that are widened at once. With one channel, the lanes are rows. */
+static size_t widened_rows(size_t channels) {
+    return channels == 1 ? TL_RESIZE_ROWS : 1;
+}
+
+/* Image `index` of `x`, as `[height, width, channels]`. */
+static tl_tensor image_of(const tl_tensor *x, size_t index, size_t channels) {
+    const size_t per_sample = (size_t)x->shape[1] / channels;
+    tl_tensor image = tl_sliced(x, 1, (int64_t)(index % per_sample), (int64_t)channels, 1);
+    image = tl_selected(&image, 0, (int64_t)(index / per_sample));
+    image = tl_transposed(&image, 0, 1);
+    image = tl_transposed(&image, 1, 2);
+    for (size_t axis = 0; axis < image.rank; axis++) {
+        image.strides[axis] = tl_choices_along(&image, axis).stride;
+    }
+    return image;
+}
+
+static void blend_row(const resample_job *job, const tl_tensor *x, size_t row, float *blended) {
+    const size_t width = (size_t)x->shape[1], channels = (size_t)x->shape[2];
+    tl_half_columns columns = {x->dtype, (const uint16_t *)x->data, channels, x->strides[0],
+                               x->strides[2]};
+    if (channels == 1 || x->strides[1] == x->shape[2] * x->strides[2]) {
+        columns.count = width * channels;
+        columns.step = x->strides[channels == 1 ? 1 : 2];
+    }
+    for (size_t done = 0; done < width * channels; done += columns.count) {
+        columns.x = (const uint16_t *)x->data + (int64_t)(done / channels) * x->strides[1];
+        job->kernels->blend_halves(&columns, &job->first.vertical[row], blended + done);
+    }
+}
+
+static void round_row(const resample_job *job, float *resampled, const tl_tensor *y, size_t row) {
+    const int64_t wide = sizeof(float), half = sizeof(uint16_t);
+    tl_row_operand from = {(char *)resampled, y->shape[2] * wide, wide};
+    tl_row_operand to = {y->data + (int64_t)row * y->strides[0] * half, y->strides[1] * half,
+                         y->strides[2] * half};
+    tl_copy_block(job->isa, (size_t)y->shape[1], (size_t)y->shape[2], (tl_copy_side){from, TL_F32},
+                  (tl_copy_side){to, y->dtype});
+}
+
+/* For f16 and bf16. A few rows are blended vertically into f32, and the f32 kernel then takes them
+ * with a vertical filter that changes nothing. */
+static void resample_half_bands(const void *argument, size_t begin, size_t end, uint32_t thread) {
+    static const float one = 1;
+    const resample_job *job = argument;
+    tl_resize_band band = job->first;
+    const size_t step = widened_rows(band.channels);
+    const size_t x_length = band.x_width * band.channels, y_length = band.y_width * band.channels;
+    tl_taps identity[TL_RESIZE_ROWS];
+    for (size_t i = 0; i < TL_RESIZE_ROWS; i++) {
+        identity[i] = (tl_taps){i, 1, &one};
+    }
+    band.vertical = identity;
+    band.scratch = tl_scratch_of(job->scratch, thread);
+    float *blended = (float *)band.scratch + tl_resize_scratch(band.x_width, band.channels);
+    float *resampled = blended + step * x_length;
+    band.x = blended;
+    band.y = resampled;
+    for (size_t item = begin; item < end; item++) {
+        const tl_tensor x = image_of(job->x, item / job->bands, band.channels);
+        const tl_tensor y = image_of(job->y, item / job->bands, band.channels);
+        const size_t top = item % job->bands * TL_RESIZE_ROWS;
+        const size_t bottom = tl_min_size(top + TL_RESIZE_ROWS, job->y_height);
+        for (size_t row = top; row < bottom; row += step) {
+            band.rows = tl_min_size(step, bottom - row);
+            for (size_t i = 0; i < band.rows; i++) {
+                blend_row(job, &x, row + i, blended + i * x_length);
+            }
+            job->kernels->resample(&band);
+            for (size_t i = 0; i < band.rows; i++) {
+                round_row(job, resampled + i * y_length, &y, row + i);
+            }
+        }
+    }
+}
+
+/* An f32 or f64 `y` is dense in `layout`. */
 static tl_status resize_bilinear(tl_context *ctx, const tl_tensor *x, tl_layout layout,
                                  const sampling *vertical, const sampling *horizontal,
                                  const tl_tensor *y) {
-    TL_TRY(tl_convert_if_needed(ctx, &x, y->dtype, layout));
+    const bool is_half = tl_is_narrow(x->dtype);
+    if (!is_half) {
+        TL_TRY(tl_convert_if_needed(ctx, &x, y->dtype, layout));
+    }
     size_t channels = layout == TL_LAYOUT_CHANNELS_LAST ? (size_t)x->shape[1] : 1;
-    size_t size = tl_element_size(y->dtype);
+    size_t size = tl_element_size(vertical->precision);
     resample_job job = {
         .kernels = tl_resize_kernels_for(ctx->isa, y->dtype),
         .first = {x->data, y->data, .channels = channels, .x_width = (size_t)horizontal->from,
@@ -158,14 +253,21 @@ static tl_status resize_bilinear(tl_context *ctx, const tl_tensor *x, tl_layout 
         .y_height = (size_t)vertical->to,
         .pixel_bytes = channels * size,
         .bands = tl_divide_up((size_t)vertical->to, TL_RESIZE_ROWS),
+        .isa = ctx->isa,
+        .x = x,
+        .y = y,
     };
     TL_TRY(make_taps(ctx, vertical, &job.first.vertical));
     TL_TRY(make_taps(ctx, horizontal, &job.first.horizontal));
-    TL_TRY(tl_scratch_per_thread(
-        ctx, tl_size_product(tl_resize_scratch(job.first.x_width, channels), size), &job.scratch));
+    size_t elements = tl_resize_scratch(job.first.x_width, channels);
+    if (is_half) {
+        elements += widened_rows(channels) * (job.first.x_width + job.first.y_width) * channels;
+    }
+    TL_TRY(tl_scratch_per_thread(ctx, tl_size_product(elements, size), &job.scratch));
     size_t items = (size_t)(x->shape[0] * x->shape[1]) / channels * job.bands;
     double cycles = 0.3 * (double)tl_count(x) + (double)tl_count(y);
-    tl_parallel(ctx, items, cycles / (double)items, resample_bands, &job);
+    tl_parallel(ctx, items, cycles / (double)items, is_half ? resample_half_bands : resample_bands,
+                &job);
     return TL_OK;
 }
 
@@ -196,8 +298,7 @@ static tl_status resize(tl_context *ctx, tl_resize_mode mode, const tl_tensor *x
                "heights and widths must be positive: %s to %s", tl_shape_of(x).text,
                tl_shape_text(shape, 4).text);
     tl_result_spec spec = {x->dtype, shape, 4, .new_layout = tl_image_layout(x)};
-    if (bilinear) {
-        spec.work_dtype = tl_compute_dtype(x->dtype);
+    if (bilinear && !tl_is_narrow(x->dtype)) {
         spec.work_layout = spec.new_layout;
     }
     tl_tensor *y;
@@ -205,12 +306,12 @@ static tl_status resize(tl_context *ctx, tl_resize_mode mode, const tl_tensor *x
     if (tl_count(y) == 0) {
         return TL_OK;
     }
-    tl_dtype precision = bilinear ? y->dtype : TL_F32;
+    tl_dtype precision = bilinear ? tl_compute_dtype(y->dtype) : TL_F32;
     sampling vertical =
         sampling_of(x->shape[2], height, options.height_scale, options.flags, precision);
     sampling horizontal =
         sampling_of(x->shape[3], width, options.width_scale, options.flags, precision);
-    return bilinear ? resize_bilinear(ctx, x, spec.work_layout, &vertical, &horizontal, y)
+    return bilinear ? resize_bilinear(ctx, x, spec.new_layout, &vertical, &horizontal, y)
                     : resize_nearest(ctx, mode, x, &vertical, &horizontal, y);
 }
 

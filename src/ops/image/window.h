@@ -60,7 +60,8 @@ typedef struct tl_span_walk {
     bool crosses_edges;
 } tl_span_walk;
 
-/* Splits `y` into spans and visits each, on the context's threads. `x` and `y` are NHWC. */
+/* Splits `y` into spans and visits each, on the context's threads. A span does not have the
+ * channels' strides, which are 1 in NHWC. */
 void tl_for_each_span(tl_context *ctx, const tl_tensor *x, const tl_tensor *y,
                       const tl_window *window, const tl_span_walk *how);
 

@@ -4,6 +4,9 @@
 
 #include "tensor/copy.h"
 #include "tensor/result.h"
+#include "tensor/view.h"
+
+#include <stdlib.h>
 
 /* A stage reduces the last axes, as many as make its rows this long, and leaves the others to the
  * next stage. It can then read a permuted tensor in memory order, with few partial results. */
@@ -32,6 +35,33 @@ static tl_status new_results(tl_context *ctx, const tl_tensor *x, tl_axes axes, 
     return TL_OK;
 }
 
+enum { SCALES = 3 };
+
+typedef struct scaled_fold {
+    tl_row_kernel *along, *across;
+} scaled_fold;
+
+/* The rows have been widened into a buffer, so they can be scaled there. */
+static void scale_rows(const tl_rows *rows) {
+    for (size_t row = 0; row < rows->count; row++) {
+        const float scale = *(const float *)tl_row(rows, SCALES, row);
+        for (size_t i = 0; i < rows->length; i++) {
+            *(float *)tl_row_element(rows, 0, row, i) *= scale;
+        }
+    }
+}
+
+/* Only sums are scaled, and they have no parameter. */
+static void scale_and_fold_along(const tl_rows *rows, const void *kernels) {
+    scale_rows(rows);
+    ((const scaled_fold *)kernels)->along(rows, &(int64_t){0});
+}
+
+static void scale_and_fold_across(const tl_rows *rows, const void *kernels) {
+    scale_rows(rows);
+    ((const scaled_fold *)kernels)->across(rows, &(int64_t){0});
+}
+
 tl_status tl_fold_into(tl_context *ctx, const tl_folding *folding, tl_fold_op op,
                        const tl_tensor *centre, const tl_tensor *y) {
     const tl_tensor *x = folding->x;
@@ -43,7 +73,8 @@ tl_status tl_fold_into(tl_context *ctx, const tl_folding *folding, tl_fold_op op
 
     tl_tensor *parts = NULL;
     int64_t length = tl_count_along(x, axes);
-    size_t piece_length = x->dtype == folding->dtype ? PIECE : CAST_PIECE;
+    size_t piece_length =
+        x->dtype == folding->dtype || folding->scales != NULL ? PIECE : CAST_PIECE;
     if (tl_count(x) > 0 && (length < count || (size_t)length > piece_length)) {
         size_t pieces = tl_divide_up((size_t)length, piece_length);
         TL_TRY(new_results(ctx, x, axes, pieces, dtype, &parts));
@@ -64,11 +95,18 @@ tl_status tl_fold_into(tl_context *ctx, const tl_folding *folding, tl_fold_op op
                      {parts != NULL ? parts : y, dtype, TL_WRITE},
                      {centre, folding->dtype, TL_READ}},
     };
+    const scaled_fold scaled = {job.kernel, job.across};
+    if (folding->scales != NULL) {
+        job.kernel = scale_and_fold_along;
+        job.across = scale_and_fold_across;
+        job.parameters = &scaled;
+        job.operands[SCALES] = (tl_map_operand){folding->scales, TL_F32, TL_READ};
+    }
     TL_TRY(tl_for_each_row(ctx, &job));
     if (parts == NULL) {
         return TL_OK;
     }
-    tl_folding rest = {parts, folding->axes, dtype};
+    tl_folding rest = {parts, folding->axes, .dtype = dtype};
     return tl_fold_into(ctx, &rest, tl_fold_of_parts(op), NULL, y);
 }
 
@@ -90,6 +128,48 @@ void tl_finish_fold(tl_context *ctx, tl_map_kernel *kernel, tl_quotient quotient
                      {second, first->dtype, TL_READ}},
     };
     tl_map(ctx, &job);
+}
+
+/* Cuts the axis with the largest stride first, so that a block is close together in memory. */
+static tl_status each_block(tl_context *ctx, tl_folding folding, int64_t max_rows,
+                            tl_fold_block_fn *compute, const void *job, tl_tensor *y) {
+    const tl_tensor *x = folding.x;
+    const int64_t rows = tl_count_along(x, ~folding.axes);
+    if (rows <= max_rows) {
+        return TL_NESTED(ctx, "block", compute(ctx, &folding, y, job));
+    }
+    size_t cut = 0;
+    int64_t largest = -1;
+    for (size_t axis = 0; axis < x->rank; axis++) {
+        if (!tl_has_axis(folding.axes, axis) && x->shape[axis] > 1 &&
+            llabs(x->strides[axis]) > largest) {
+            largest = llabs(x->strides[axis]);
+            cut = axis;
+        }
+    }
+    const int64_t step = tl_max_int(max_rows / (rows / x->shape[cut]), 1);
+    for (int64_t start = 0; start < x->shape[cut]; start += step) {
+        int64_t count = tl_min_int(step, x->shape[cut] - start);
+        tl_tensor x_part = tl_sliced(x, cut, start, count, 1);
+        tl_tensor y_part = tl_sliced(y, cut, start, count, 1);
+        folding.x = &x_part;
+        TL_TRY(each_block(ctx, folding, max_rows, compute, job, &y_part));
+    }
+    return TL_OK;
+}
+
+tl_status tl_fold_in_blocks(tl_context *ctx, const tl_folding *folding, int64_t max_rows,
+                            tl_fold_block_fn *compute, const void *job, tl_tensor *y,
+                            bool y_is_new) {
+    if (y_is_new) {
+        return each_block(ctx, *folding, max_rows, compute, job, y);
+    }
+    tl_tensor *buffer;
+    TL_TRY(tl_temporary(ctx, y->dtype, y->shape, y->rank, &buffer));
+    tl_set_layout_like(buffer, y);
+    TL_TRY(each_block(ctx, *folding, max_rows, compute, job, buffer));
+    tl_copy_elements(ctx, buffer, y);
+    return TL_OK;
 }
 
 tl_status tl_fold_moments(tl_context *ctx, const tl_folding *folding, tl_moments *moments) {

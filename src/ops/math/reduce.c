@@ -41,7 +41,7 @@ static tl_status check_request(tl_context *ctx, const reduce_request *request, t
                                tl_folding *folding) {
     const tl_tensor *x = request->x;
     TL_TRY(tl_check_input(ctx, "x", x, dtypes));
-    *folding = (tl_folding){x, tl_axis_range(0, x->rank), tl_compute_dtype(x->dtype)};
+    *folding = (tl_folding){x, tl_axis_range(0, x->rank), .dtype = tl_compute_dtype(x->dtype)};
     if (request->all_axes) {
         return TL_OK;
     }
@@ -131,6 +131,22 @@ static tl_status reduce_in_two_passes(tl_context *ctx, tl_reduce_op op, const tl
     return TL_OK;
 }
 
+/* Whether the f32 or f64 values that are kept for each row would be a large, widened result. */
+static bool needs_blocks(const tl_tensor *y) {
+    return tl_is_narrow(y->dtype) && tl_count(y) > TL_FOLD_BLOCK_ROWS;
+}
+
+static tl_status sum_block(tl_context *ctx, const tl_folding *folding, tl_tensor *y,
+                           const void *op) {
+    return sum_without_overflow(ctx, *(const tl_reduce_op *)op, *folding, y, true);
+}
+
+static tl_status log_sum_exp_block(tl_context *ctx, const tl_folding *folding, tl_tensor *y,
+                                   const void *unused) {
+    (void)unused;
+    return reduce_in_two_passes(ctx, TL_REDUCE_LOG_SUM_EXP, folding, TL_FOLD_MAX, y);
+}
+
 static tl_status reduce(tl_context *ctx, tl_reduce_op op, const reduce_request *request,
                         tl_tensor **result) {
     reduce_rule rule = rule_of(op);
@@ -151,6 +167,9 @@ static tl_status reduce(tl_context *ctx, tl_reduce_op op, const reduce_request *
     case TL_REDUCE_SUM:
     case TL_REDUCE_MEAN:
     case TL_REDUCE_L2_NORM:
+        if (needs_blocks(&y)) {
+            return tl_fold_in_blocks(ctx, &folding, TL_FOLD_BLOCK_ROWS, sum_block, &op, &y, is_new);
+        }
         if (tl_is_float(folding.dtype)) {
             return sum_without_overflow(ctx, op, folding, &y, is_new);
         }
@@ -158,6 +177,10 @@ static tl_status reduce(tl_context *ctx, tl_reduce_op op, const reduce_request *
     case TL_REDUCE_ARGMIN:
     case TL_REDUCE_ARGMAX:
     case TL_REDUCE_LOG_SUM_EXP:
+        if (needs_blocks(&y)) {
+            return tl_fold_in_blocks(ctx, &folding, TL_FOLD_BLOCK_ROWS, log_sum_exp_block, NULL, &y,
+                                     is_new);
+        }
         return reduce_in_two_passes(ctx, op, &folding, fold, &y);
     case TL_REDUCE_ANY:
     case TL_REDUCE_ALL:
@@ -180,14 +203,16 @@ tl_status tl_reduce_all(tl_context *ctx, tl_reduce_op op, const tl_tensor *x, tl
     return TL_CALL(ctx, rule_of(op).name, reduce(ctx, op, &request, result));
 }
 
-static tl_status variance(tl_context *ctx, const reduce_request *request, double correction,
-                          bool root, tl_tensor **result) {
-    tl_folding folding;
-    TL_TRY(check_request(ctx, request, TL_FLOATS, &folding));
-    TL_REQUIRE(ctx, !__builtin_isnan(correction), TL_ERR_ARGUMENT, "correction is NaN");
-    folding.dtype = TL_F64;
-    tl_tensor y;
-    TL_TRY(reduced_result(ctx, &folding, request->keep_axes, request->x->dtype, result, &y));
+typedef struct spread_rule {
+    double correction;
+    bool root;
+} spread_rule;
+
+static tl_status variance_block(tl_context *ctx, const tl_folding *given, tl_tensor *y,
+                                const void *job) {
+    const double correction = ((const spread_rule *)job)->correction;
+    const bool root = ((const spread_rule *)job)->root;
+    tl_folding folding = *given;
     tl_moments moments;
     TL_TRY(tl_fold_moments(ctx, &folding, &moments));
     tl_tensor *scales;
@@ -195,16 +220,33 @@ static tl_status variance(tl_context *ctx, const reduce_request *request, double
     if (scales != NULL) {
         TL_TRY(tl_fold_moments(ctx, &folding, &moments));
     }
-    double count = (double)tl_count_along(request->x, folding.axes);
+    double count = (double)tl_count_along(folding.x, folding.axes);
     tl_quotient quotient = {count > correction ? count - correction : 0, root, count};
     const tl_reduce_kernels *kernels = tl_reduce_kernels_for(ctx->isa, TL_F64);
-    const tl_tensor *spread = scales != NULL ? moments.squares : &y;
+    const tl_tensor *spread = scales != NULL ? moments.squares : y;
     tl_finish_fold(ctx, kernels->variance, quotient, moments.squares, moments.offsets, spread);
     /* A variance is scaled by the square of the scale, which may overflow, so unscale it twice. */
     for (int left = root ? 1 : 2; scales != NULL && left > 0; left--) {
-        tl_finish_fold(ctx, kernels->unscale, quotient, spread, scales, left > 1 ? spread : &y);
+        tl_finish_fold(ctx, kernels->unscale, quotient, spread, scales, left > 1 ? spread : y);
     }
     return TL_OK;
+}
+
+static tl_status variance(tl_context *ctx, const reduce_request *request, double correction,
+                          bool root, tl_tensor **result) {
+    tl_folding folding;
+    TL_TRY(check_request(ctx, request, TL_FLOATS, &folding));
+    TL_REQUIRE(ctx, !__builtin_isnan(correction), TL_ERR_ARGUMENT, "correction is NaN");
+    folding.dtype = TL_F64;
+    const bool is_new = result != NULL && *result == NULL;
+    const spread_rule rule = {correction, root};
+    tl_tensor y;
+    TL_TRY(reduced_result(ctx, &folding, request->keep_axes, request->x->dtype, result, &y));
+    if (needs_blocks(&y)) {
+        return tl_fold_in_blocks(ctx, &folding, TL_FOLD_BLOCK_ROWS, variance_block, &rule, &y,
+                                 is_new);
+    }
+    return variance_block(ctx, &folding, &y, &rule);
 }
 
 tl_status tl_variance(tl_context *ctx, const tl_tensor *x, const int32_t *axes, size_t axis_count,

@@ -37,6 +37,11 @@ tl_status tl_rescale(tl_context *ctx, tl_folding *folding, const tl_tensor *sums
         return TL_OK;
     }
 
+    *scales = chosen;
+    if (x->dtype != dtype) {
+        folding->scales = chosen;
+        return TL_OK;
+    }
     TL_TRY(tl_temporary(ctx, dtype, x->shape, x->rank, &scaled));
     tl_set_layout_like(scaled, x);
     tl_map_job multiply = {
@@ -46,6 +51,5 @@ tl_status tl_rescale(tl_context *ctx, tl_folding *folding, const tl_tensor *sums
         .operands = {{scaled, dtype, TL_WRITE}, {x, dtype, TL_READ}, {chosen, dtype, TL_READ}}};
     tl_map(ctx, &multiply);
     folding->x = scaled;
-    *scales = chosen;
     return TL_OK;
 }

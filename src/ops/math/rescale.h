@@ -6,7 +6,8 @@
 
 /* `sums` is the result of `folding`, and `squares` says whether it is a sum of squares. If no row
  * needs scaling, `*scales` is NULL. Otherwise it has a power of two for each row, which is 1 for
- * rows that were in range, and `folding->x` becomes a temporary that holds the scaled rows. */
+ * rows that were in range, and `folding` is changed to give the scaled rows: by its `scales` for
+ * bf16, and otherwise by a temporary `x`. */
 tl_status tl_rescale(tl_context *ctx, tl_folding *folding, const tl_tensor *sums, bool squares,
                      tl_tensor **scales);
 

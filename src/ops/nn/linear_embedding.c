@@ -15,7 +15,7 @@ typedef struct lookup {
     const tl_layer *layer;
     tl_gemm_shape shape;
     tl_iterator rows; /* over the first element of each row of the result, and its index */
-    tl_dtype dtype;
+    tl_dtype dtype, index_dtype;
     int64_t step; /* along a row of the result, in bytes */
     tl_thread_scratch unpacked;
 } lookup;
@@ -27,7 +27,10 @@ static void look_up_rows(const void *argument, size_t begin, size_t end, uint32_
     tl_cursor cursor;
     tl_cursor_seek(&cursor, &job->rows, (int64_t)begin);
     for (size_t row = begin; row < end; row++) {
-        size_t column = (size_t)tl_index_at(cursor.data[INDEX], job->shape.n - 1);
+        int64_t index;
+        tl_copy_run(gemm->isa, 1, cursor.data[INDEX], job->index_dtype, 0, &index, TL_I64,
+                    sizeof index);
+        size_t column = (size_t)tl_index_at((const char *)&index, job->shape.n - 1);
         gemm->unpack_b(gemm, job->shape, job->layer->weights, column, unpacked);
         tl_copy_run(gemm->isa, job->shape.k, unpacked, gemm->dtype,
                     (int64_t)tl_element_size(gemm->dtype), cursor.data[ROW], job->dtype, job->step);
@@ -45,7 +48,7 @@ static tl_status embedding(tl_context *ctx, const tl_linear *layer, const tl_ten
     const size_t last = indices->rank;
     tl_tensor shaped = *indices, checked, *y;
     shaped.shape[last] = (int64_t)job.shape.k;
-    TL_TRY(tl_check_indices(ctx, indices, (int64_t)job.shape.n, &checked));
+    TL_TRY(tl_check_any_indices(ctx, indices, (int64_t)job.shape.n, &checked));
     TL_TRY(tl_result(ctx, result, &(tl_result_spec){dtype, shaped.shape, .rank = last + 1}, &y));
     if (tl_count(y) == 0) {
         return TL_OK;
@@ -55,6 +58,7 @@ static tl_status embedding(tl_context *ctx, const tl_linear *layer, const tl_ten
 
     const tl_tensor starts = tl_selected(y, last, 0);
     tl_iterator_init(&job.rows, (const tl_tensor *[]){&starts, &checked}, 2, TL_ORDER_MEMORY);
+    job.index_dtype = checked.dtype;
     job.step = job.shape.k > 1 ? y->strides[last] * (int64_t)tl_element_size(dtype) : 0;
     tl_parallel(ctx, (size_t)job.rows.count, ELEMENT_CYCLES * (double)job.shape.k, look_up_rows,
                 &job);

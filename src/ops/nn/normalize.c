@@ -4,6 +4,7 @@
 #include "kernels/nn/normalize.h"
 #include "kernels/nn/softmax.h"
 #include "ops/math/fold.h"
+#include "tensor/copy.h"
 #include "tensor/result.h"
 #include "tensor/view.h"
 
@@ -209,44 +210,67 @@ static const tl_tensor *in_groups(const tl_tensor *x, int64_t groups, tl_tensor 
     return view;
 }
 
-/* The slow path for groups whose moments overflowed or underflowed, which `centres` marks with NaN.
- * Replaces `*x` by a copy in which those groups are already standardized. */
-static tl_status standardize_marked_groups(tl_context *ctx, const tl_tensor **x, int64_t groups,
-                                           const tl_tensor *centres,
-                                           const tl_norm_parameters *parameters) {
-    tl_dtype dtype = tl_compute_dtype((*x)->dtype);
-    TL_TRY(tl_snapshot(ctx, x, dtype, TL_LAYOUT_ROW_MAJOR));
-    int64_t shape[] = {(*x)->shape[0], groups, tl_count_along(*x, ~tl_only_axis(0)) / groups};
-    tl_tensor rows = tl_over((*x)->data, dtype, shape, 3);
-    tl_row_job job = {
-        .kernel = kernels_of(ctx, *x)->standardize_marked,
-        .parameters = parameters,
-        .element_cycles = 1.2,
-        .axes = tl_only_axis(2),
-        .operands = {{&rows, dtype, TL_READ_WRITE}, {centres, dtype, TL_READ_WRITE}},
-    };
-    return tl_for_each_row(ctx, &job);
+/* The slow path, for when the moments of some groups overflowed or underflowed, which their centres
+ * mark with NaN. Each group is copied to a buffer, standardized if it is marked, and then scaled.
+ */
+static tl_status normalize_each_group(tl_context *ctx, const tl_tensor *x, int64_t groups,
+                                      const tl_moments *moments,
+                                      const tl_norm_parameters *parameters, const tl_tensor *y) {
+    const tl_normalize_kernels *kernels = kernels_of(ctx, x);
+    const int64_t channels = x->shape[1] / groups;
+    const int64_t size = (int64_t)tl_element_size(moments->centre->dtype);
+    tl_tensor shaped = tl_selected(x, 0, 0), *buffer, *centres;
+    shaped.shape[0] = channels;
+    TL_TRY(tl_temporary(ctx, moments->centre->dtype, shaped.shape, shaped.rank, &buffer));
+    TL_TRY(tl_temporary(ctx, buffer->dtype, &channels, 1, &centres));
+    const int64_t plane = tl_count(buffer) / channels;
+    const tl_row_operand planes = {buffer->data, plane * size, size};
+    const tl_rows whole = {1, (size_t)tl_count(buffer),
+                           .operands = {planes, {centres->data, 0, size}}};
+    for (int64_t i = 0; i < x->shape[0] * groups; i++) {
+        enum { X, Y, CENTRE, SCALE, SHIFT, COUNT };
+        const tl_tensor *tensors[] = {x, y, moments->centre, moments->squares, moments->offsets};
+        tl_tensor parts[COUNT];
+        tl_rows by_channel = {(size_t)channels, (size_t)plane, .operands = {planes, planes}};
+        for (size_t part = 0; part < COUNT; part++) {
+            tl_tensor sample = tl_selected(tensors[part], 0, i / groups);
+            parts[part] = tl_sliced(&sample, 0, i % groups * channels, channels, 1);
+        }
+        parts[CENTRE].rank = 1;
+        by_channel.operands[CENTRE] = (tl_row_operand){centres->data, size, 0};
+        for (size_t part = SCALE; part <= SHIFT; part++) {
+            by_channel.operands[part] =
+                (tl_row_operand){parts[part].data, parts[part].strides[0] * size, 0};
+        }
+        tl_copy_elements(ctx, &parts[X], buffer);
+        tl_copy_elements(ctx, &parts[CENTRE], centres);
+        kernels->standardize_marked(&whole, parameters);
+        kernels->affine(&by_channel, NULL);
+        tl_copy_elements(ctx, buffer, &parts[Y]);
+    }
+    return TL_OK;
 }
 
-static tl_status group_norm(tl_context *ctx, const tl_tensor *x, const tl_tensor *weight,
-                            const tl_tensor *bias, int64_t groups, double eps, tl_tensor **result) {
-    TL_TRY(prepare_channels(ctx, x, &weight, &bias, eps));
-    TL_REQUIRE(ctx, groups > 0, TL_ERR_ARGUMENT, "groups is %" PRId64 ", and must be positive",
-               groups);
-    TL_REQUIRE(ctx, x->shape[1] % groups == 0, TL_ERR_SHAPE,
-               "%" PRId64 " channels do not divide into %" PRId64 " groups", x->shape[1], groups);
-    tl_tensor *y, views[5];
-    TL_TRY(result_like(ctx, x, result, &y));
-    if (tl_count(x) == 0) {
-        return TL_OK;
-    }
-    tl_dtype dtype = tl_compute_dtype(x->dtype);
-    tl_folding planes = {x, tl_axis_range(2, x->rank), dtype};
+typedef struct group_job {
+    const tl_tensor *weight, *bias;
+    int64_t groups;
+    double eps;
+} group_job;
+
+/* Each row of `samples` is one sample of the batch. */
+static tl_status normalize_groups(tl_context *ctx, const tl_folding *samples, tl_tensor *y,
+                                  const void *argument) {
+    const group_job *given = argument;
+    const tl_tensor *x = samples->x, *weight = given->weight, *bias = given->bias;
+    const int64_t groups = given->groups;
+    const tl_dtype dtype = samples->dtype;
+    tl_tensor views[5];
+    tl_folding planes = {x, tl_axis_range(2, x->rank), .dtype = dtype};
     tl_moments moments;
     TL_TRY(tl_fold_moments(ctx, &planes, &moments));
     atomic_bool marked = false;
-    tl_norm_parameters parameters = {eps, .channel_length = (double)tl_count_along(x, planes.axes),
-                                     .marked = &marked};
+    tl_norm_parameters parameters = {
+        given->eps, .channel_length = (double)tl_count_along(x, planes.axes), .marked = &marked};
     tl_row_job job = {
         .kernel = kernels_of(ctx, x)->group_factors,
         .parameters = &parameters,
@@ -260,9 +284,34 @@ static tl_status group_norm(tl_context *ctx, const tl_tensor *x, const tl_tensor
     };
     TL_TRY(tl_for_each_row(ctx, &job));
     if (marked) {
-        TL_TRY(standardize_marked_groups(ctx, &x, groups, &views[0], &parameters));
+        return normalize_each_group(ctx, x, groups, &moments, &parameters, y);
     }
     return apply_to_channels(ctx, x, moments.centre, moments.squares, moments.offsets, y);
+}
+
+static tl_status group_norm(tl_context *ctx, const tl_tensor *x, const tl_tensor *weight,
+                            const tl_tensor *bias, int64_t groups, double eps, tl_tensor **result) {
+    TL_TRY(prepare_channels(ctx, x, &weight, &bias, eps));
+    TL_REQUIRE(ctx, groups > 0, TL_ERR_ARGUMENT, "groups is %" PRId64 ", and must be positive",
+               groups);
+    TL_REQUIRE(ctx, x->shape[1] % groups == 0, TL_ERR_SHAPE,
+               "%" PRId64 " channels do not divide into %" PRId64 " groups", x->shape[1], groups);
+    const bool is_new = result != NULL && *result == NULL;
+    tl_tensor *y;
+    TL_TRY(result_like(ctx, x, result, &y));
+    if (tl_count(x) == 0) {
+        return TL_OK;
+    }
+    const group_job job = {weight, bias, groups, eps};
+    const tl_folding samples = {x, tl_axis_range(1, x->rank), .dtype = tl_compute_dtype(x->dtype)};
+    /* Each plane has three f32 moments. For a given result, blocks need a buffer of its size. */
+    const int64_t planes = x->shape[0] * x->shape[1];
+    const bool blocks_save = is_new || (size_t)planes * 3 * sizeof(float) > tl_bytes(y);
+    if (tl_is_narrow(x->dtype) && planes > TL_FOLD_BLOCK_ROWS && blocks_save) {
+        return tl_fold_in_blocks(ctx, &samples, tl_max_int(TL_FOLD_BLOCK_ROWS / x->shape[1], 1),
+                                 normalize_groups, &job, y, is_new);
+    }
+    return normalize_groups(ctx, &samples, y, &job);
 }
 
 tl_status tl_group_norm(tl_context *ctx, const tl_tensor *x, const tl_tensor *weight,

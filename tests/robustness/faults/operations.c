@@ -53,6 +53,7 @@ SHM_TEST(faults, reductions) {
         EACH(tl_reduce_all, op, X(3, 4), Y);
     }
     EACH(tl_reduce_all, TL_REDUCE_SUM, T(TL_F32, 3, 7000), Y);
+    EACH(tl_reduce, TL_REDUCE_MEAN, T(TL_F16, 16400, 2), AXES(1), false, Y);
     EACH(tl_variance, X(3, 4, 5), AXES(0, 2), true, 1, Y);
     EACH(tl_standard_deviation, X(3, 4), AXES(0), false, 0, Y);
     EACH(tl_cumulative_sum, X(3, 4), 0, Y);
