@@ -3,6 +3,7 @@
 #define TENLANE_LINEAR_H
 
 #include "activation.h"
+#include "quantized.h"
 #include "tensor.h"
 
 #ifdef __cplusplus
@@ -28,6 +29,17 @@ typedef struct tl_linear_options {
     uint32_t flags;
     /** For `TL_ACTIVATION_LEAKY_RELU` only. The default is 0.01; see `TL_LINEAR_SLOPED`. */
     double negative_slope;
+    /**
+     * Quantises an f32, f16 or bf16 `weight`, which may have any number of inputs. Fails with
+     * `TL_ERR_ARGUMENT` if a weight is not finite, or is too large for the format's f16 scale.
+     */
+    tl_quantization quantization;
+    /**
+     * Unless 0, `weight` is already quantised: it is u8, `[outputs, bytes of a row]`, in this
+     * format. The layer holds those values without loss, and quantises its input as with
+     * `TL_QUANTIZATION_Q8_0`. `quantization` must then be 0.
+     */
+    tl_block_format blocks;
 } tl_linear_options;
 
 /**

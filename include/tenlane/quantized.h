@@ -31,6 +31,22 @@ typedef uint32_t tl_block_format;
 /** 256 elements in 210 bytes: 6-bit values, with a scale for each 16. */
 #define TL_BLOCK_Q6_K 14
 
+/**
+ * How a layer quantises float weights. A quantised layer also rounds each row of its input to int8,
+ * with a scale for each group of inputs, and sums each group's products exactly, as integers. A row
+ * gives the same bits in any batch, at any thread count, and with AVX2, AVX-512 and NEON alike. A
+ * NaN or an infinity in a row of the input makes that row of the result NaN.
+ */
+typedef uint32_t tl_quantization;
+/** The weights keep their dtype. */
+#define TL_QUANTIZATION_NONE 0
+/** int8 with an f32 scale for each output. The input has a scale for each 256. */
+#define TL_QUANTIZATION_INT8 1
+/** The values of `TL_BLOCK_Q8_0`. The input has a scale for each 32. */
+#define TL_QUANTIZATION_Q8_0 2
+/** The values of `TL_BLOCK_Q4_0`. The input has a scale for each 32. */
+#define TL_QUANTIZATION_Q4_0 3
+
 #ifdef __cplusplus
 }
 #endif

@@ -3,6 +3,7 @@
 #define TENLANE_RNN_H
 
 #include "bundle.h"
+#include "quantized.h"
 #include "tensor.h"
 
 #ifdef __cplusplus
@@ -37,6 +38,13 @@ typedef struct tl_rnn_options {
     size_t size;
     /** A combination of the `TL_RNN_` flags. */
     uint64_t flags;
+    /**
+     * Quantises the matrices. The input and the hidden state are then quantised at each step; the
+     * biases, the gates and the states themselves stay f32.
+     */
+    tl_quantization quantization;
+    /** Must be zero. */
+    uint32_t reserved;
 } tl_rnn_options;
 
 /**

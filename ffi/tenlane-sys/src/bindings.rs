@@ -295,6 +295,30 @@ pub const TL_SEGMENT_STALE: u32 = 2;
 pub const TL_SEGMENT_PERSISTENT: u32 = 3;
 /// Housekeeping flag: cover all this user's namespaces, and not only the runtime's.
 pub const TL_ALL_NAMESPACES: u32 = 1;
+/// 32 elements in 18 bytes: 4-bit values and a scale.
+pub const TL_BLOCK_Q4_0: u32 = 2;
+/// 32 elements in 20 bytes: 4-bit values, a scale and an offset.
+pub const TL_BLOCK_Q4_1: u32 = 3;
+/// 32 elements in 22 bytes: 5-bit values and a scale.
+pub const TL_BLOCK_Q5_0: u32 = 6;
+/// 32 elements in 24 bytes: 5-bit values, a scale and an offset.
+pub const TL_BLOCK_Q5_1: u32 = 7;
+/// 32 elements in 34 bytes: 8-bit values and a scale.
+pub const TL_BLOCK_Q8_0: u32 = 8;
+/// 256 elements in 144 bytes: 4-bit values, with a scale and an offset for each 32.
+pub const TL_BLOCK_Q4_K: u32 = 12;
+/// 256 elements in 176 bytes: 5-bit values, with a scale and an offset for each 32.
+pub const TL_BLOCK_Q5_K: u32 = 13;
+/// 256 elements in 210 bytes: 6-bit values, with a scale for each 16.
+pub const TL_BLOCK_Q6_K: u32 = 14;
+/// The weights keep their dtype.
+pub const TL_QUANTIZATION_NONE: u32 = 0;
+/// int8 with an f32 scale for each output. The input has a scale for each 256.
+pub const TL_QUANTIZATION_INT8: u32 = 1;
+/// The values of `TL_BLOCK_Q8_0`. The input has a scale for each 32.
+pub const TL_QUANTIZATION_Q8_0: u32 = 2;
+/// The values of `TL_BLOCK_Q4_0`. The input has a scale for each 32.
+pub const TL_QUANTIZATION_Q4_0: u32 = 3;
 /// Linear flag: a `negative_slope` of zero means zero, not the default.
 pub const TL_LINEAR_SLOPED: u32 = 1;
 /// Loader flag: visit the samples in an order that depends on the seed and the epoch.
@@ -317,22 +341,6 @@ pub const TL_PAD_REPLICATE: u32 = 3;
 pub const TL_POOLING_CEIL: u32 = 1;
 /// Pooling flag: leave the padding out of an average's divisor, as `count_include_pad=False`.
 pub const TL_POOLING_EXCLUDE_PADDING: u32 = 2;
-/// 32 elements in 18 bytes: 4-bit values and a scale.
-pub const TL_BLOCK_Q4_0: u32 = 2;
-/// 32 elements in 20 bytes: 4-bit values, a scale and an offset.
-pub const TL_BLOCK_Q4_1: u32 = 3;
-/// 32 elements in 22 bytes: 5-bit values and a scale.
-pub const TL_BLOCK_Q5_0: u32 = 6;
-/// 32 elements in 24 bytes: 5-bit values, a scale and an offset.
-pub const TL_BLOCK_Q5_1: u32 = 7;
-/// 32 elements in 34 bytes: 8-bit values and a scale.
-pub const TL_BLOCK_Q8_0: u32 = 8;
-/// 256 elements in 144 bytes: 4-bit values, with a scale and an offset for each 32.
-pub const TL_BLOCK_Q4_K: u32 = 12;
-/// 256 elements in 176 bytes: 5-bit values, with a scale and an offset for each 32.
-pub const TL_BLOCK_Q5_K: u32 = 13;
-/// 256 elements in 210 bytes: 6-bit values, with a scale for each 16.
-pub const TL_BLOCK_Q6_K: u32 = 14;
 /// It reserves slots and commits them.
 pub const TL_QUEUE_PRODUCER: u32 = 1;
 /// It pops messages.
@@ -1181,6 +1189,15 @@ const _: () = {
 pub struct tl_listing {
     _unused: [u8; 0],
 }
+/** One of the `TL_BLOCK_` formats, which have GGML's type numbers, or 0 for none. A format stores
+ each row as blocks of small integers with their scales. Quantised data is a u8 tensor of shape
+ `[..., bytes of a row]` with a format beside it, and never a dtype.*/
+pub type tl_block_format = u32;
+/** How a layer quantises float weights. A quantised layer also rounds each row of its input to int8,
+ with a scale for each group of inputs, and sums each group's products exactly, as integers. A row
+ gives the same bits in any batch, at any thread count, and with AVX2, AVX-512 and NEON alike. A
+ NaN or an infinity in a row of the input makes that row of the result NaN.*/
+pub type tl_quantization = u32;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 /// `torch.nn.Linear` with packed weights. It is immutable, so any number of threads may use it at
@@ -1200,10 +1217,17 @@ pub struct tl_linear_options {
     pub flags: u32,
     /// For `TL_ACTIVATION_LEAKY_RELU` only. The default is 0.01; see `TL_LINEAR_SLOPED`.
     pub negative_slope: f64,
+    /** Quantises an f32, f16 or bf16 `weight`, which may have any number of inputs. Fails with
+ `TL_ERR_ARGUMENT` if a weight is not finite, or is too large for the format's f16 scale.*/
+    pub quantization: tl_quantization,
+    /** Unless 0, `weight` is already quantised: it is u8, `[outputs, bytes of a row]`, in this
+ format. The layer holds those values without loss, and quantises its input as with
+ `TL_QUANTIZATION_Q8_0`. `quantization` must then be 0.*/
+    pub blocks: tl_block_format,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of tl_linear_options"][::core::mem::size_of::<tl_linear_options>() - 24usize];
+    ["Size of tl_linear_options"][::core::mem::size_of::<tl_linear_options>() - 32usize];
     [
         "Alignment of tl_linear_options",
     ][::core::mem::align_of::<tl_linear_options>() - 8usize];
@@ -1219,6 +1243,12 @@ const _: () = {
     [
         "Offset of field: tl_linear_options::negative_slope",
     ][::core::mem::offset_of!(tl_linear_options, negative_slope) - 16usize];
+    [
+        "Offset of field: tl_linear_options::quantization",
+    ][::core::mem::offset_of!(tl_linear_options, quantization) - 24usize];
+    [
+        "Offset of field: tl_linear_options::blocks",
+    ][::core::mem::offset_of!(tl_linear_options, blocks) - 28usize];
 };
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -1403,10 +1433,6 @@ const _: () = {
         "Offset of field: tl_profile_entry::flops",
     ][::core::mem::offset_of!(tl_profile_entry, flops) - 32usize];
 };
-/** One of the `TL_BLOCK_` formats, which have GGML's type numbers, or 0 for none. A format stores
- each row as blocks of small integers with their scales. Quantised data is a u8 tensor of shape
- `[..., bytes of a row]` with a format beside it, and never a dtype.*/
-pub type tl_block_format = u32;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 /// A fixed number of slots, each with the same fields, filled and read in place. Messages come out
@@ -1560,10 +1586,15 @@ pub struct tl_rnn_options {
     pub size: usize,
     /// A combination of the `TL_RNN_` flags.
     pub flags: u64,
+    /** Quantises the matrices. The input and the hidden state are then quantised at each step; the
+ biases, the gates and the states themselves stay f32.*/
+    pub quantization: tl_quantization,
+    /// Must be zero.
+    pub reserved: u32,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of tl_rnn_options"][::core::mem::size_of::<tl_rnn_options>() - 16usize];
+    ["Size of tl_rnn_options"][::core::mem::size_of::<tl_rnn_options>() - 24usize];
     ["Alignment of tl_rnn_options"][::core::mem::align_of::<tl_rnn_options>() - 8usize];
     [
         "Offset of field: tl_rnn_options::size",
@@ -1571,6 +1602,12 @@ const _: () = {
     [
         "Offset of field: tl_rnn_options::flags",
     ][::core::mem::offset_of!(tl_rnn_options, flags) - 8usize];
+    [
+        "Offset of field: tl_rnn_options::quantization",
+    ][::core::mem::offset_of!(tl_rnn_options, quantization) - 16usize];
+    [
+        "Offset of field: tl_rnn_options::reserved",
+    ][::core::mem::offset_of!(tl_rnn_options, reserved) - 20usize];
 };
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]

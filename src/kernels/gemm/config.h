@@ -16,6 +16,7 @@ typedef enum {
     TL_GEMM_BLIS_F64,
     TL_GEMM_F16,
     TL_GEMM_BF16,
+    TL_GEMM_QUANTIZED, /* the first of two for each quantised format */
 } tl_gemm_id;
 
 /* How the elements of a packed B are stored, which need not be the dtype of A and C. */
@@ -24,7 +25,19 @@ typedef enum {
     TL_WEIGHTS_F64,
     TL_WEIGHTS_F16,
     TL_WEIGHTS_BF16,
+    /* The rest are quantised, and kernels/qgemm/ has their configs. */
+    TL_WEIGHTS_INT8,      /* with a scale for each output */
+    TL_WEIGHTS_Q4,        /* with an f16 scale for each 32 */
+    TL_WEIGHTS_Q4_AFFINE, /* with an f32 scale and offset for each 32 */
+    TL_WEIGHTS_Q8,
+    TL_WEIGHTS_Q8_AFFINE,
+    TL_WEIGHTS_Q8_HALVES, /* with an f32 scale for each 16 */
+    TL_WEIGHTS_END,
 } tl_weight_format;
+
+static inline bool tl_is_quantized(tl_weight_format format) {
+    return format >= TL_WEIGHTS_INT8;
+}
 
 /* B has `taps * k` rows and `n` columns. In convolution, `taps` counts the positions of the window.
  * Elsewhere it is 1. */
@@ -83,10 +96,12 @@ struct tl_gemm_config {
     /* Writes any one column of a packed B with one tap to `row`, as `k` elements of `dtype`. */
     void (*unpack_b)(const tl_gemm_config *config, tl_gemm_shape shape, const void *packed,
                      size_t column, void *row);
-    /* NULL for a kernel that reads A in place. It writes `k` elements for each of `m` rows, once
-     * that is rounded up to `mr`. */
+    /* NULL for a kernel that reads A in place. A float kernel's writes `k` elements for each of `m`
+     * rows, once that is rounded up to `mr`. A quantised kernel's takes contiguous rows, and writes
+     * `a_row_bytes` for each. */
     void (*pack_a)(const tl_gemm_config *config, size_t m, size_t k, tl_gemm_matrix a,
                    void *packed);
+    size_t (*a_row_bytes)(const tl_gemm_config *config, size_t k);
     tl_gemm_kernel *multiply;
 };
 

@@ -4,6 +4,7 @@
 #define TL_OPS_NN_LAYER_H
 
 #include "kernels/gemm/config.h"
+#include "tenlane/quantized.h"
 #include "tensor/result.h"
 
 /* The first member of each layer's struct. The second is its settings, which have no pointers and
@@ -45,6 +46,10 @@ void tl_layer_destroy(tl_layer *layer);
 
 /* The limit on each size in a layer's settings, so that sums of a few cannot overflow. */
 #define TL_MAX_LAYER_SIZE INT32_MAX
+
+/* Replaces `*format` by that of a quantization, unless it is TL_QUANTIZATION_NONE. */
+tl_status tl_resolve_quantization(tl_context *ctx, tl_quantization quantization,
+                                  tl_weight_format *format);
 
 tl_status tl_check_activation(tl_context *ctx, uint64_t activation);
 

@@ -3,7 +3,9 @@
 
 #include "core/options.h"
 #include "gemm/prepacked.h"
-#include "kernels/gemm/select.h"
+#include "gemm/quantized.h"
+#include "kernels/qgemm/pack.h"
+#include "kernels/qgemm/select.h"
 #include "ops/nn/linear.h"
 #include "ops/nn/linear_blocks.h"
 #include "tensor/view.h"
@@ -12,7 +14,7 @@
 
 typedef struct linear_settings {
     uint64_t inputs, outputs;
-    tl_dtype dtype; /* of the weight that was given */
+    uint32_t format; /* a tl_weight_format */
     tl_activation activation;
     double slope;
 } linear_settings;
@@ -32,12 +34,11 @@ static char *bias_of(const tl_layer *layer, const linear_settings *settings) {
 
 static tl_status lay_out(tl_context *ctx, const void *unchecked, tl_layer_layout *layout) {
     const linear_settings *settings = unchecked;
-    TL_TRY(tl_check_dtype(ctx, "weight", settings->dtype, TL_FLOATS));
+    TL_REQUIRE(ctx, settings->format < TL_WEIGHTS_END, TL_ERR_ARGUMENT, "unknown weight format");
     TL_TRY(tl_check_activation(ctx, settings->activation));
     TL_REQUIRE(ctx, settings->inputs <= TL_MAX_LAYER_SIZE && settings->outputs <= TL_MAX_LAYER_SIZE,
                TL_ERR_LIMIT, "a size of the weight is past the limit of %d", TL_MAX_LAYER_SIZE);
-    tl_weight_format format = tl_weight_format_of(settings->dtype);
-    layout->gemm = tl_gemm_select(tl_cpu_of(ctx), format, shape_of(settings));
+    layout->gemm = tl_qgemm_select(tl_cpu_of(ctx), settings->format, shape_of(settings));
     layout->weight_bytes = tl_size_sum(tl_packed_bytes(layout->gemm, shape_of(settings)),
                                        settings->outputs * tl_element_size(layout->gemm->dtype));
     return TL_OK;
@@ -45,36 +46,78 @@ static tl_status lay_out(tl_context *ctx, const void *unchecked, tl_layer_layout
 
 static const tl_layer_kind kind = {"linear", sizeof(tl_linear), sizeof(linear_settings), lay_out};
 
+static tl_status read_blocks(tl_context *ctx, const tl_tensor *weight,
+                             const tl_linear_options *options, linear_settings *settings) {
+    const tl_block_info *info = tl_block_info_of(options->blocks);
+    TL_REQUIRE(ctx, info != NULL, TL_ERR_ARGUMENT, "unknown block format: %" PRIu32,
+               options->blocks);
+    TL_REQUIRE(ctx, options->quantization == TL_QUANTIZATION_NONE, TL_ERR_ARGUMENT,
+               "quantization is set, but the weight is already in %s blocks", info->name);
+    TL_REQUIRE(ctx, settings->inputs % info->bytes == 0, TL_ERR_SHAPE,
+               "weight has shape %s, and a row of %s blocks is a multiple of %zu bytes",
+               tl_shape_of(weight).text, info->name, info->bytes);
+    settings->inputs = settings->inputs / info->bytes * info->elements;
+    settings->format = tl_weights_for_blocks(options->blocks);
+    return TL_OK;
+}
+
+/* Sets the sizes and the format. */
+static tl_status read_weight(tl_context *ctx, const tl_tensor *weight,
+                             const tl_linear_options *options, linear_settings *settings) {
+    const bool quantizes = options->quantization != TL_QUANTIZATION_NONE;
+    const tl_dtypes floats = quantizes ? TL_FLOATS & ~TL_ONLY(TL_F64) : TL_FLOATS;
+    TL_TRY(tl_check_input(ctx, "weight", weight, options->blocks != 0 ? TL_ONLY(TL_U8) : floats));
+    TL_TRY(tl_check_rank(ctx, "weight", weight, 2, 2));
+    settings->outputs = (uint64_t)weight->shape[0];
+    settings->inputs = (uint64_t)weight->shape[1];
+    if (options->blocks != 0) {
+        return read_blocks(ctx, weight, options, settings);
+    }
+    tl_weight_format format = tl_weight_format_of(weight->dtype);
+    TL_TRY(tl_resolve_quantization(ctx, options->quantization, &format));
+    settings->format = format;
+    return TL_OK;
+}
+
+static tl_status pack(tl_context *ctx, const tl_layer *layer, tl_gemm_shape shape,
+                      const tl_tensor *weight, tl_block_format blocks) {
+    if (!tl_is_quantized(layer->gemm->weights)) {
+        TL_TRY(tl_convert_if_needed(ctx, &weight, layer->gemm->b_dtype, TL_LAYOUT_ANY));
+        tl_pack_weights(ctx, layer->gemm, weight, 1, layer->weights);
+        return TL_OK;
+    }
+    TL_TRY(blocks != 0 ? tl_convert_if_needed(ctx, &weight, TL_U8, TL_LAYOUT_ADJACENT_ROWS)
+                       : tl_check_quantizable(ctx, layer->gemm, "weight", weight));
+    return tl_pack_quantized(ctx, layer->gemm, shape, weight, blocks, layer->weights);
+}
+
 static tl_status create(tl_context *ctx, const tl_tensor *weight, const tl_tensor *bias,
                         const tl_linear_options *given, tl_linear **out) {
     tl_linear_options options;
     TL_TRY(TL_READ_OPTIONS(ctx, given, &options, negative_slope));
     TL_TRY(tl_check_flags(ctx, options.flags, TL_LINEAR_SLOPED));
-    TL_TRY(tl_check_input(ctx, "weight", weight, TL_FLOATS));
-    TL_TRY(tl_check_rank(ctx, "weight", weight, 2, 2));
-    linear_settings settings = {(uint64_t)weight->shape[1], (uint64_t)weight->shape[0],
-                                weight->dtype, options.activation, options.negative_slope};
+    linear_settings settings = {.activation = options.activation, .slope = options.negative_slope};
+    TL_TRY(read_weight(ctx, weight, &options, &settings));
     TL_TRY(tl_resolve_slope(ctx, settings.activation, options.flags & TL_LINEAR_SLOPED,
                             &settings.slope));
-    TL_TRY(
-        tl_prepare_vector(ctx, "bias", &bias, weight->shape[0], tl_compute_dtype(weight->dtype)));
+    TL_TRY(tl_prepare_vector(ctx, "bias", &bias, weight->shape[0],
+                             weight->dtype == TL_F64 ? TL_F64 : TL_F32));
 
     tl_layer *layer;
     TL_TRY(tl_layer_new(ctx, &kind, &settings, out, &layer));
-    TL_TRY(tl_convert_if_needed(ctx, &weight, layer->gemm->b_dtype, TL_LAYOUT_ANY));
-    tl_pack_weights(ctx, layer->gemm, weight, 1, layer->weights);
     if (bias != NULL) {
         memcpy(bias_of(layer, &settings), bias->data, tl_bytes(bias));
     }
-    return TL_OK;
+    return pack(ctx, layer, shape_of(&settings), weight, options.blocks);
 }
 
 static tl_status forward(tl_context *ctx, const tl_linear *layer, const tl_tensor *x,
                          const tl_tensor *residual, tl_tensor **result) {
     TL_REQUIRE_POINTER(ctx, layer);
     const linear_settings *settings = &layer->settings;
-    TL_TRY(tl_check_input(
-        ctx, "x", x, settings->dtype == TL_F64 ? TL_ONLY(TL_F64) : TL_FLOATS & ~TL_ONLY(TL_F64)));
+    TL_TRY(tl_check_input(ctx, "x", x,
+                          settings->format == TL_WEIGHTS_F64 ? TL_ONLY(TL_F64)
+                                                             : TL_FLOATS & ~TL_ONLY(TL_F64)));
     TL_REQUIRE(ctx, x->rank != 0 && (uint64_t)x->shape[x->rank - 1] == settings->inputs,
                TL_ERR_SHAPE,
                "x has shape %s, and the layer takes %" PRIu64 " inputs on the last axis",

@@ -3,6 +3,7 @@
 #include "ops/nn/linear_blocks.h"
 
 #include "gemm/prepacked.h"
+#include "gemm/quantized.h"
 #include "tensor/copy.h"
 #include "tensor/view.h"
 
@@ -101,7 +102,11 @@ static void run_block(tl_context *ctx, const plan *whole, tl_gemm_matrix a, tl_b
     args.epilogue.residual = residual.data;
     args.epilogue.residual_row_stride = residual.row_stride;
     move_block(ctx, &whole->residual, gemm->dtype, block, true);
-    tl_gemm_run_packed(ctx, gemm, &args, whole->scratch);
+    if (tl_is_quantized(gemm->weights)) {
+        tl_qgemm_run(ctx, gemm, &args, whole->scratch);
+    } else {
+        tl_gemm_run_packed(ctx, gemm, &args, whole->scratch);
+    }
     move_block(ctx, &whole->y, gemm->dtype, block, false);
 }
 
@@ -154,7 +159,9 @@ tl_status tl_linear_run(tl_context *ctx, const tl_linear_job *job) {
         TL_TRY(allocate_staging(ctx, &whole, whole.columns, &whole.residual));
         TL_TRY(allocate_staging(ctx, &whole, whole.columns, &whole.y));
     }
-    TL_TRY(tl_gemm_packed_scratch(ctx, job->gemm, whole.rows, &whole.scratch));
+    TL_TRY(tl_is_quantized(job->gemm->weights)
+               ? tl_qgemm_scratch(ctx, job->gemm, whole.rows, job->shape.k, &whole.scratch)
+               : tl_gemm_packed_scratch(ctx, job->gemm, whole.rows, &whole.scratch));
 
     for (size_t row = 0; row < m; row += whole.rows) {
         const tl_block inputs = {row, tl_min_size(whole.rows, m - row), 0, job->shape.k};

@@ -1,5 +1,6 @@
 /* Running a recurrent layer: its arguments, its states, and its layers and directions in turn. */
 #include "gemm/prepacked.h"
+#include "gemm/quantized.h"
 #include "ops/rnn/sweep.h"
 #include "tensor/copy.h"
 #include "tensor/view.h"
@@ -62,8 +63,11 @@ static tl_status run(tl_context *ctx, tl_rnn_sequence *sequence, const tl_tensor
     memset(sequence->hidden[1], 0, sequence->batch * sequence->state_row * sizeof(float));
     TL_TRY(tl_scratch_per_thread(ctx, gemm->mc * pass.gates * pass.nr * sizeof(float),
                                  &sequence->gates));
-    TL_TRY(tl_gemm_packed_scratch(ctx, gemm, sequence->chunk_steps * sequence->batch,
-                                  &sequence->gemm_scratch));
+    const size_t rows = sequence->chunk_steps * sequence->batch;
+    const size_t max_k = tl_max_size(settings->inputs, directions * settings->hidden);
+    TL_TRY(tl_is_quantized(gemm->weights)
+               ? tl_qgemm_scratch(ctx, gemm, rows, max_k, &sequence->gemm_scratch)
+               : tl_gemm_packed_scratch(ctx, gemm, rows, &sequence->gemm_scratch));
     /* Layers alternate between these two buffers, so that the last layer writes outputs[0]. */
     tl_tensor outputs[2] = {*y, *y};
     for (size_t i = tl_has_layout(y, TL_LAYOUT_ROW_MAJOR); i < tl_min_size(settings->layers, 2);

@@ -3,8 +3,10 @@
 
 #include "core/options.h"
 #include "gemm/prepacked.h"
+#include "gemm/quantized.h"
 #include "kernels/gemm/gemm.h"
 #include "kernels/gemm/half.h"
+#include "kernels/qgemm/select.h"
 #include "tensor/bundle.h"
 #include "tensor/copy.h"
 #include "tensor/view.h"
@@ -44,12 +46,16 @@ static tl_status check_kind(tl_context *ctx, tl_rnn_cell cell, uint64_t flags, u
     return tl_check_flags(ctx, flags, TL_RNN_BIDIRECTIONAL | TL_RNN_BATCH_FIRST);
 }
 
-/* NULL for a dtype that a layer is not packed in. */
-static const tl_gemm_config *gemm_for(tl_isa isa, uint64_t dtype) {
-    return dtype == TL_F16    ? &tl_half_gemms_for(isa)->f16
-           : dtype == TL_BF16 ? &tl_half_gemms_for(isa)->bf16
-           : dtype == TL_F32  ? tl_default_gemm_for(isa, TL_F32)
-                              : NULL;
+/* A pass multiplies many shapes by one matrix, so its config must take them all. NULL for a format
+ * that a layer is not packed in. */
+static const tl_gemm_config *gemm_for(tl_cpu cpu, uint64_t format) {
+    if (format < TL_WEIGHTS_END && tl_is_quantized(format)) {
+        return tl_qgemm_select(cpu, format, (tl_gemm_shape){0});
+    }
+    return format == TL_WEIGHTS_F16    ? &tl_half_gemms_for(cpu.isa)->f16
+           : format == TL_WEIGHTS_BF16 ? &tl_half_gemms_for(cpu.isa)->bf16
+           : format == TL_WEIGHTS_F32  ? tl_default_gemm_for(cpu.isa, TL_F32)
+                                       : NULL;
 }
 
 static tl_status lay_out(tl_context *ctx, const void *unchecked, tl_layer_layout *layout) {
@@ -58,8 +64,8 @@ static tl_status lay_out(tl_context *ctx, const void *unchecked, tl_layer_layout
     TL_REQUIRE(ctx, settings->hidden != 0, TL_ERR_SHAPE, "the hidden size is 0");
     TL_REQUIRE(ctx, settings->inputs <= TL_MAX_LAYER_SIZE && settings->hidden <= TL_MAX_LAYER_SIZE,
                TL_ERR_LIMIT, "a size of the weights is past the limit of %d", TL_MAX_LAYER_SIZE);
-    *layout = (tl_layer_layout){.gemm = gemm_for(ctx->isa, settings->dtype)};
-    TL_REQUIRE(ctx, layout->gemm != NULL, TL_ERR_DTYPE, "unknown dtype of the weights");
+    *layout = (tl_layer_layout){.gemm = gemm_for(tl_cpu_of(ctx), settings->format)};
+    TL_REQUIRE(ctx, layout->gemm != NULL, TL_ERR_ARGUMENT, "unknown weight format");
     for (size_t number = 0; number < settings->layers * tl_rnn_directions(settings); number++) {
         layout->weight_bytes =
             tl_rnn_pass_at(layout->gemm, settings, number, layout->weight_bytes).end;
@@ -132,6 +138,9 @@ static tl_status pack_pass(tl_context *ctx, const tl_rnn_settings *settings,
         if (is_bias) {
             pack_bias(ctx, pass, given, (float *)(layer->weights + pass->bias[i % 2]));
         } else {
+            TL_TRY(tl_is_quantized(layer->gemm->weights)
+                       ? tl_check_quantizable(ctx, layer->gemm, name.text, given)
+                       : TL_OK);
             pack_matrix(ctx, layer->gemm, pass, given, staging,
                         layer->weights + pass->matrix[i % 2]);
         }
@@ -151,8 +160,10 @@ static tl_dtype packed_dtype(const tl_tensor *const *weights, size_t count) {
 }
 
 static tl_status build(tl_context *ctx, tl_rnn_cell cell, const tl_tensor *const *weights,
-                       size_t count, uint64_t flags, tl_rnn **out) {
+                       size_t count, const tl_rnn_options *options, tl_rnn **out) {
+    const uint64_t flags = options->flags;
     size_t per_layer = flags & TL_RNN_BIDIRECTIONAL ? 2 * TENSORS_PER_PASS : TENSORS_PER_PASS;
+    TL_REQUIRE(ctx, options->reserved == 0, TL_ERR_ARGUMENT, "reserved must be zero");
     TL_REQUIRE_POINTER(ctx, weights);
     TL_REQUIRE(ctx, count != 0 && count % per_layer == 0, TL_ERR_ARGUMENT,
                "%zu weights were given, expected %zu for each layer", count, per_layer);
@@ -161,12 +172,14 @@ static tl_status build(tl_context *ctx, tl_rnn_cell cell, const tl_tensor *const
         TL_TRY(tl_check_input(ctx, name_of(i, 1).text, weights[i], TL_FLOATS));
         TL_TRY(tl_check_rank(ctx, name_of(i, 1).text, weights[i], 2, 2));
     }
+    tl_weight_format format = tl_weight_format_of(packed_dtype(weights, count));
+    TL_TRY(tl_resolve_quantization(ctx, options->quantization, &format));
     tl_rnn_settings settings = {(uint64_t)weights[0]->shape[1],
                                 (uint64_t)weights[1]->shape[1],
                                 count / per_layer,
                                 cell,
                                 (uint32_t)flags,
-                                packed_dtype(weights, count)};
+                                format};
     TL_TRY(tl_check_shape(
         ctx, "weight_hh_l0", weights[1],
         (int64_t[]){(int64_t)(gates_of(cell) * settings.hidden), (int64_t)settings.hidden}, 2));
@@ -188,7 +201,7 @@ static tl_status create(tl_context *ctx, tl_rnn_cell cell, const tl_tensor *cons
                         size_t count, const tl_rnn_options *given, tl_rnn **out) {
     tl_rnn_options options;
     TL_TRY(TL_READ_OPTIONS(ctx, given, &options, flags));
-    return build(ctx, cell, weights, count, options.flags, out);
+    return build(ctx, cell, weights, count, &options, out);
 }
 
 typedef struct finder {
@@ -240,7 +253,7 @@ static tl_status from_bundle(tl_context *ctx, tl_rnn_cell cell, const tl_bundle 
         if (found == NULL && count != 0 && count % (directions * TENSORS_PER_PASS) == 0) {
             TL_TRY(
                 check_none_left(ctx, &search, count / (directions * TENSORS_PER_PASS), directions));
-            return build(ctx, cell, weights, count, options.flags, out);
+            return build(ctx, cell, weights, count, &options, out);
         }
         TL_REQUIRE(ctx, found != NULL || (!has_biases && count % TENSORS_PER_PASS >= 2),
                    TL_ERR_NOT_FOUND, "the bundle has no tensor named %s",

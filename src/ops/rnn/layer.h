@@ -11,7 +11,7 @@ typedef struct tl_rnn_settings {
     uint64_t inputs, hidden, layers;
     tl_rnn_cell cell;
     uint32_t flags;
-    uint64_t dtype; /* of the packed matrices: f32, f16 or bf16 */
+    uint64_t format; /* of the packed matrices: a tl_weight_format other than f64 */
 } tl_rnn_settings;
 
 struct tl_rnn {

@@ -3,6 +3,7 @@
 #include "ops/rnn/sweep.h"
 
 #include "gemm/prepacked.h"
+#include "gemm/quantized.h"
 #include "kernels/nn/cell.h"
 #include "kernels/prefetch.h"
 
@@ -22,7 +23,7 @@ typedef struct sweep {
 } sweep;
 
 /* The GEMM that projects the input (side 0) or the hidden state onto the gates from `column` on. */
-static tl_gemm_args gate_sums(const sweep *job, size_t side, const float *a, size_t rows,
+static tl_gemm_args gate_sums(const sweep *job, size_t side, const void *a, size_t rows,
                               size_t column, size_t columns, float *sums) {
     const tl_rnn_pass *pass = job->pass;
     const char *weights = job->sequence->layer->base.weights;
@@ -41,7 +42,15 @@ static tl_gemm_args gate_sums(const sweep *job, size_t side, const float *a, siz
         .epilogue.bias = (const float *)(weights + pass->bias[side]) + column};
 }
 
-/* Runs one of those GEMMs on the calling thread. */
+/* The A that the kernel takes for one of those GEMMs, which has at most `mc` rows. */
+static const void *kernel_input(const sweep *job, const tl_gemm_args *args, uint32_t thread) {
+    const tl_gemm_config *gemm = job->sequence->layer->base.gemm;
+    return tl_is_quantized(gemm->weights)
+               ? tl_qgemm_pack_rows(gemm, args, job->sequence->gemm_scratch, thread)
+               : args->a;
+}
+
+/* Runs one on the calling thread, once `a` is its kernel_input. */
 static void multiply(const sweep *job, tl_gemm_args *args, uint32_t thread) {
     args->scratch = tl_gemm_scratch_of(job->sequence->gemm_scratch, thread);
     job->sequence->layer->base.gemm->multiply(args);
@@ -89,7 +98,7 @@ static void apply_gates(const sweep *job, tl_block block, size_t unit, const flo
 }
 
 /* The block's columns are all the gates of whole blocks of units. */
-static void step_panels(const sweep *job, tl_block block, uint32_t thread) {
+static void step_panels(const sweep *job, tl_block block, const void *hidden, uint32_t thread) {
     const tl_rnn_sequence *sequence = job->sequence;
     const tl_rnn_pass *pass = job->pass;
     float *gates = tl_scratch_of(sequence->gates, thread);
@@ -103,7 +112,6 @@ static void step_panels(const sweep *job, tl_block block, uint32_t thread) {
     }
 
     const float *from_input = job->from_input + block.row * pass->columns + block.column;
-    const float *hidden = sequence->hidden[job->done % 2] + block.row * sequence->state_row;
     tl_gemm_args args = gate_sums(job, 1, hidden, block.rows, block.column, width, gates);
     if (sequence->layer->settings.cell == TL_CELL_LSTM) {
         args.epilogue.residual = from_input;
@@ -121,6 +129,13 @@ static void step_panels(const sweep *job, tl_block block, uint32_t thread) {
  * reverse, to start on those that are still in the cache. Several blocks of units go in one GEMM,
  * so that the latencies of their gates overlap. */
 static void step_block(const sweep *job, tl_block block, uint32_t thread) {
+    const tl_rnn_sequence *sequence = job->sequence;
+    const tl_gemm_args rows = {.m = block.rows,
+                               .k = job->pass->k[1],
+                               .a = sequence->hidden[job->done % 2] +
+                                    block.row * sequence->state_row,
+                               .a_row_stride = (int64_t)sequence->state_row};
+    const void *hidden = kernel_input(job, &rows, thread);
     bool few = block.rows <= TL_GEMV_ROWS;
     size_t most = job->pass->gates * job->pass->nr * (few ? 4 : 1);
     size_t parts = tl_divide_up(block.columns, most);
@@ -128,7 +143,7 @@ static void step_block(const sweep *job, tl_block block, uint32_t thread) {
         size_t start = (few && job->done % 2 == 1 ? parts - 1 - index : index) * most;
         tl_block part = {block.row, block.rows, block.column + start,
                          tl_min_size(most, block.columns - start)};
-        step_panels(job, part, thread);
+        step_panels(job, part, hidden, thread);
     }
 }
 
@@ -158,7 +173,10 @@ static void sweep_by_units(tl_context *ctx, sweep *job) {
             gate_sums(job, 0, job->x + first * sequence->batch * pass->k[0],
                       count * sequence->batch, 0, pass->columns, sequence->from_input);
         if (alone) {
+            args.a = kernel_input(job, &args, 0);
             multiply(job, &args, 0);
+        } else if (tl_is_quantized(gemm->weights)) {
+            tl_qgemm_run(ctx, gemm, &args, sequence->gemm_scratch);
         } else {
             tl_gemm_run_packed(ctx, gemm, &args, sequence->gemm_scratch);
         }
@@ -185,6 +203,7 @@ static void sweep_chunk(sweep *job, tl_block block, uint32_t thread) {
     tl_gemm_args args = gate_sums(job, 0, job->x, count * block.rows, 0, columns, projections);
     args.indirection = rows;
     args.taps = 1;
+    args.a = kernel_input(job, &args, thread);
     multiply(job, &args, thread);
     for (size_t i = 0; i < count; i++, job->done++) {
         job->from_input = projections + i * block.rows * columns - block.row * columns;

@@ -71,5 +71,7 @@ aarch64)
     # This model has ARMv8.0 and nothing later.
     tests/platforms/standin/run.sh "on an emulated AArch64" \
         qemu-aarch64 -cpu cortex-a53 "$build/tests/platforms/emulated/suites"
+    ONLY='quanti[sz]ed|int8' tests/platforms/standin/run.sh "on an emulated AArch64 with the dot product" \
+        qemu-aarch64 -cpu neoverse-n1 "$build/tests/platforms/emulated/suites"
     ;;
 esac

@@ -2,6 +2,8 @@
 #ifndef TESTS_EMULATED_SIMDE_H
 #define TESTS_EMULATED_SIMDE_H
 
+#include "vnni.h"
+
 #include <immintrin.h>
 #include <string.h>
 
@@ -9,8 +11,11 @@
 #include <simde/x86/avx512/blend.h>
 #include <simde/x86/avx512/broadcast.h>
 #include <simde/x86/avx512/cmp.h>
+#include <simde/x86/avx512/cvt.h>
 #include <simde/x86/avx512/fmadd.h>
 #include <simde/x86/avx512/insert.h>
+#include <simde/x86/avx512/madd.h>
+#include <simde/x86/avx512/maddubs.h>
 #include <simde/x86/avx512/max.h>
 #include <simde/x86/avx512/min.h>
 #include <simde/x86/avx512/mul.h>

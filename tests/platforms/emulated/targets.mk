@@ -23,6 +23,14 @@ $(EMULATED)/suites $(EMULATED)/avx512 $(EMULATED)/simde: $(STANDIN) $(EMULATED)/
 # comparison as two halves, where gcc does it a lane at a time.
 $(EMULATED)/simde: $(subst _avx512_,_simde_,$(filter %_avx512_32.o %_avx512_64.o,$(OBJECTS)))
 
+$(EMULATED)/simde: $(BUILD)/obj/src/kernels/qgemm/qgemm.isa_emulated_vnni.o
+
+$(BUILD)/obj/%_emulated_vnni.o: %.c
+	@mkdir -p $(@D)
+	@echo "  CC $< (avx2 with emulated VNNI)"
+	@clang $(BASE_FLAGS) $(FINAL_FLAGS) $(FLAGS_avx2) -O1 -MMD -MP \
+	    -include tests/platforms/emulated/vnni.h -DTL_TARGET=avx2 -DTL_WIDTH=32 -c $< -o $@
+
 define simde_rule
 $(BUILD)/obj/%_simde_$(1).o: %.c
 	@mkdir -p $$(@D)

@@ -32,6 +32,24 @@ SHM_TEST(faults, linear_layers) {
     }
 }
 
+SHM_TEST(faults, quantised_layers) {
+    SCRIPT {
+        tl_linear *layer;
+        CALL(tl_linear_create, T(TL_BF16, 17, 4), NULL,
+             OPTIONS(tl_linear_options, .quantization = TL_QUANTIZATION_Q4_0), OUT(layer));
+        CALL(tl_linear_forward, layer, T(TL_F16, 5, 4), NULL, Y);
+        CALL(tl_linear_create, T(TL_U8, 3, 34), NULL,
+             OPTIONS(tl_linear_options, .blocks = TL_BLOCK_Q8_0), NEW(tl_linear));
+    }
+    SCRIPT {
+        tl_rnn *layer;
+        const tl_tensor *weights[] = {X(6, 3), X(6, 2), NULL, NULL};
+        CALL(tl_rnn_create, TL_CELL_GRU, weights, 4,
+             OPTIONS(tl_rnn_options, .quantization = TL_QUANTIZATION_INT8), OUT(layer));
+        CALL(tl_rnn_forward, layer, X(2, 2, 3), NULL, NULL, NULL, Y, NULL, NULL);
+    }
+}
+
 SHM_TEST(faults, convolutions) {
     const struct {
         int64_t weight[4], image[4], groups, stride;

@@ -14,11 +14,14 @@ typedef struct problem {
     const tl_tensor *weights[4 * MOST_PASSES];
     const tl_tensor *x, *lengths, *first[3];
     size_t wanted; /* which of the three results */
+    tl_quantization quantization;
 } problem;
 
 static tl_status prepare(tl_context *context, const problem *p, tl_rnn **layer) {
-    tl_rnn_options options = {sizeof options, (p->directions == 2 ? TL_RNN_BIDIRECTIONAL : 0) |
-                                                  (p->batch_first ? TL_RNN_BATCH_FIRST : 0)};
+    tl_rnn_options options = {sizeof options,
+                              (p->directions == 2 ? TL_RNN_BIDIRECTIONAL : 0) |
+                                  (p->batch_first ? TL_RNN_BATCH_FIRST : 0),
+                              .quantization = p->quantization};
     return tl_rnn_create(context, p->cell, p->weights, (size_t)(4 * p->layers * p->directions),
                          &options, layer);
 }
@@ -162,6 +165,62 @@ TEST(rnn, matches_its_equations_with_every_option) {
         }
         assert_everywhere(forward, &p, reference(&p), 1e-6, 1e-6);
         drop_kept();
+    }
+}
+
+/* Batches of each size take another way through the steps. */
+TEST(rnn, int8_weights_stay_close_to_the_equations) {
+    static const int64_t batches[] = {1, 5, 27, 100};
+    for (size_t i = 0; i < COUNT_OF(batches); i++) {
+        problem p = {.cell = i % 2 == 0 ? TL_CELL_LSTM : TL_CELL_GRU,
+                     .layers = 2,
+                     .directions = 2,
+                     .batch = batches[i],
+                     .steps = i == 0 ? 50 : 3,
+                     .inputs = 11,
+                     .hidden = i == 1 ? 37 : 9,
+                     .quantization = TL_QUANTIZATION_INT8};
+        make_weights(&p, true);
+        p.x = random_tensor(TL_F32, SHAPE(p.steps, p.batch, p.inputs), i);
+        assert_everywhere(forward, &p, reference(&p), 0, 0.02);
+        drop_kept();
+    }
+}
+
+static double *quantized_projection(const problem *p, size_t side, const tl_tensor *x) {
+    tl_linear *layer;
+    assert_ok(tl_linear_create(ctx, p->weights[side], p->weights[2 + side],
+                               OPTIONS(tl_linear_options, .quantization = p->quantization),
+                               &layer));
+    double *sums = values_of(RESULT(tl_linear_forward, layer, x, NULL));
+    tl_linear_destroy(layer);
+    return sums;
+}
+
+TEST(rnn, a_quantised_step_has_the_gates_of_quantised_linear_layers) {
+    enum { BATCH = 5, SIZE = 37 };
+    for (tl_quantization kind = TL_QUANTIZATION_INT8; kind <= TL_QUANTIZATION_Q4_0; kind++) {
+        problem p = {TL_CELL_LSTM, 1, 1, 1, BATCH, 300, SIZE, .wanted = CELL, .quantization = kind};
+        make_weights(&p, true);
+        p.x = random_tensor(TL_F32, SHAPE(1, BATCH, p.inputs), 1);
+        p.first[HIDDEN] = random_tensor(TL_F32, SHAPE(1, BATCH, SIZE), 2);
+        const double *a = quantized_projection(&p, 0, p.x),
+                     *b = quantized_projection(&p, 1, p.first[HIDDEN]);
+        tl_tensor *cell = zeros(TL_F64, SHAPE(1, BATCH, SIZE));
+        for (int64_t i = 0; i < BATCH * SIZE; i++) {
+            int64_t input = i / SIZE * 4 * SIZE + i % SIZE, candidate = input + 2 * SIZE;
+            set_element(cell, i, sigmoid(a[input] + b[input]) * tanh(a[candidate] + b[candidate]));
+        }
+        assert_close(RESULT(forward, &p), cell, 0, 1e-6);
+
+        tl_rnn *layer;
+        tl_tensor *spoiled = RESULT(tl_contiguous, p.weights[1]);
+        set_element(spoiled, SIZE, NAN);
+        p.weights[1] = spoiled;
+        assert_status(prepare(ctx, &p, &layer), TL_ERR_ARGUMENT, "row 1 of weight_hh_l0");
+        assert_status(tl_rnn_create(ctx, p.cell, p.weights, 4,
+                                    OPTIONS(tl_rnn_options, .reserved = 1), &layer),
+                      TL_ERR_ARGUMENT, "reserved");
     }
 }
 

@@ -1,7 +1,9 @@
 //! The linear (fully connected) layer.
 
 use crate::ops::Destination;
-use crate::{Activation, Context, DType, Result, Tensor, TensorRef, sys};
+use crate::{
+    Activation, BlockFormat, Context, DType, Quantization, Result, Tensor, TensorRef, sys,
+};
 
 handles!(tl_linear => tl_linear_destroy);
 
@@ -53,6 +55,23 @@ options! {
     LinearOptions(tl_linear_options) {
         /// The fused activation, applied last. The default is none.
         activation: Activation,
+        /// Quantises an f32, f16 or bf16 weight, which must be finite. The default is none.
+        quantization: Quantization,
+        /// Says that the weight is already quantised, as in a GGUF file: it is u8, `[outputs, bytes
+        /// of a row]`, in this format. The layer holds those values without loss.
+        ///
+        /// ```
+        /// # use tenlane::*;
+        /// # let ctx = Context::new()?;
+        /// let mut block = [3u8; 34];
+        /// block[..2].copy_from_slice(&[0x00, 0x38]); // an f16 scale of 0.5
+        /// let options = LinearOptions::new().blocks(BlockFormat::Q8_0);
+        /// let layer = Linear::with_options(&ctx, &ctx.tensor(&[1, 34], &block)?, None, &options)?;
+        /// let y = layer.forward(&ctx, &ctx.full(DType::F32, &[32], 127)?)?;
+        /// assert_eq!(y.as_slice::<f32>()?, [32.0 * 1.5 * 127.0]);
+        /// # Ok::<(), Error>(())
+        /// ```
+        blocks: BlockFormat,
     }
 }
 

@@ -2,13 +2,17 @@
 
 use crate::ffi::{Owned, c_text};
 use crate::ops::Destination;
-use crate::{Bundle, Context, Result, Tensor, TensorRef, sys};
+use crate::{Bundle, Context, Quantization, Result, Tensor, TensorRef, sys};
 
 handles!(tl_rnn => tl_rnn_destroy);
 
 options! {
     /// The settings of an [`Lstm`] or a [`Gru`].
-    RnnOptions(tl_rnn_options) {}
+    RnnOptions(tl_rnn_options) {
+        /// Quantises the matrices, and so the input and the hidden state at each step. The default is
+        /// none.
+        quantization: Quantization,
+    }
     flags {
         /// Whether each layer also runs backwards, with the two outputs concatenated.
         bidirectional = TL_RNN_BIDIRECTIONAL,

@@ -23,3 +23,31 @@ codes! {
         Q6_K = TL_BLOCK_Q6_K,
     }
 }
+
+codes! {
+    /// How a layer quantises float weights. A quantised layer also rounds each row of its input to
+    /// int8, with a scale for each group of inputs, and sums each group's products exactly. A row
+    /// gives the same bits in any batch, at any thread count, and with AVX2, AVX-512 and NEON alike.
+    ///
+    /// ```
+    /// # use tenlane::*;
+    /// # let ctx = Context::new()?;
+    /// let weight = ctx.tensor(&[1, 2], &[127.0f32, -2.9])?;
+    /// let options = LinearOptions::new().quantization(Quantization::Int8);
+    /// let layer = Linear::with_options(&ctx, &weight, None, &options)?;
+    /// let y = layer.forward(&ctx, &ctx.tensor(&[2], &[1.0f32, 127.0])?)?;
+    /// assert_eq!(y.as_slice::<f32>()?, [127.0 - 3.0 * 127.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[allow(non_camel_case_types, reason = "these are GGML's names")]
+    Quantization {
+        /// The weights keep their dtype.
+        None = TL_QUANTIZATION_NONE,
+        /// int8 with an f32 scale for each output.
+        Int8 = TL_QUANTIZATION_INT8,
+        /// The values of [`BlockFormat::Q8_0`].
+        Q8_0 = TL_QUANTIZATION_Q8_0,
+        /// The values of [`BlockFormat::Q4_0`].
+        Q4_0 = TL_QUANTIZATION_Q4_0,
+    }
+}

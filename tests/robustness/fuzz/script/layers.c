@@ -1,6 +1,8 @@
 /* Calls that prepare a layer, run it and destroy it. */
 #include "robustness/fuzz/script/packed.h"
 
+#include "kernels/quant/blocks.h"
+
 #include <stdio.h>
 
 /* `opening` is a call that takes `packed` and `out`. */
@@ -35,17 +37,32 @@ static tl_tensor *residual_for(tl_tensor *y) {
 LAYER_KIND(linear_kind, tl_linear_packed, tl_linear_from_packed(ctx, packed, out),
            tl_linear_destroy);
 
+static tl_quantization any_quantization(void) {
+    return choose(2) ? (tl_quantization)mostly_between(TL_QUANTIZATION_INT8, TL_QUANTIZATION_Q4_0)
+                     : TL_QUANTIZATION_NONE;
+}
+
 static void linear(void) {
     tl_dtype dtype = float_dtype();
     int64_t inputs = choose_size(), outputs = choose_size();
     tl_activation activation = any_activation();
     bool sloped = has_slope(activation);
+    form weight = FORM(dtype, outputs, inputs);
+    tl_block_format blocks = choose(4) == 3 ? choose(TL_BLOCK_Q6_K + 1) : 0;
+    const tl_block_info *info = tl_block_info_of(blocks);
+    if (info != NULL) {
+        int64_t count = choose(3);
+        weight = FORM(TL_U8, outputs, count * (int64_t)info->bytes);
+        inputs = count * (int64_t)info->elements;
+    }
+    tl_quantization quantization =
+        blocks == 0 || rarely() ? any_quantization() : TL_QUANTIZATION_NONE;
     tl_linear *layer;
-    step(tl_linear_create(ctx, operand(FORM(dtype, outputs, inputs)),
-                          optional(FORM(dtype, outputs)),
+    step(tl_linear_create(ctx, operand(weight), optional(FORM(dtype, outputs)),
                           SIZED(tl_linear_options, .activation = activation,
                                 .flags = (uint32_t)flags_of(sloped ? TL_LINEAR_SLOPED : 0),
-                                .negative_slope = sloped ? choose_real(0) : 0),
+                                .negative_slope = sloped ? choose_real(0) : 0,
+                                .quantization = quantization, .blocks = blocks),
                           out_to(&layer)));
     layer = repacked(&linear_kind, layer, &inputs);
     form f = choose_form(choose(4) == 3 ? float_dtype() : dtype, 0, TL_MAX_RANK - 1);
@@ -197,7 +214,8 @@ static void rnn(void) {
         weights[4 * pass + 3] = biased ? operand(FORM(dtype, rows)) : NULL;
     }
     count -= rarely() ? choose(count + 1) : 0;
-    const tl_rnn_options *options = SIZED(tl_rnn_options, .flags = flags);
+    const tl_rnn_options *options =
+        SIZED(tl_rnn_options, .flags = flags, .quantization = any_quantization());
     tl_rnn *layer;
     if (choose(4) == 3) {
         layer = rnn_by_name(weights, count, directions, options);

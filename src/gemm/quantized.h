@@ -1,0 +1,33 @@
+/* The driver of quantised GEMM: packing weights, and multiplying by them on the context's threads.
+ */
+#ifndef TL_GEMM_QUANTIZED_H
+#define TL_GEMM_QUANTIZED_H
+
+#include "core/parallel.h"
+#include "kernels/gemm/config.h"
+#include "tenlane/quantized.h"
+#include "tensor/tensor.h"
+
+/* Fails unless every element of `weight`, a float matrix, is one that the config can quantise. */
+tl_status tl_check_quantizable(tl_context *ctx, const tl_gemm_config *config, const char *name,
+                               const tl_tensor *weight);
+
+/* `weight` is B transposed: `[n, k]` of a float dtype if `blocks` is 0, and otherwise contiguous
+ * rows of that format. */
+tl_status tl_pack_quantized(tl_context *ctx, const tl_gemm_config *config, tl_gemm_shape shape,
+                            const tl_tensor *weight, tl_block_format blocks, void *packed);
+
+/* Allocates what tl_qgemm_run needs for up to `m` rows of `k` terms. */
+tl_status tl_qgemm_scratch(tl_context *ctx, const tl_gemm_config *config, size_t m, size_t k,
+                           tl_thread_scratch *scratch);
+
+/* Quantises up to `mc` rows of A into a thread's scratch, and returns them. They are contiguous,
+ * and may come through an indirection table of one tap. */
+const void *tl_qgemm_pack_rows(const tl_gemm_config *config, const tl_gemm_args *args,
+                               tl_thread_scratch scratch, uint32_t thread);
+
+/* As tl_gemm_run_packed, for a config that has `pack_a`. */
+void tl_qgemm_run(tl_context *ctx, const tl_gemm_config *config, const tl_gemm_args *args,
+                  tl_thread_scratch scratch);
+
+#endif

@@ -1,0 +1,217 @@
+/* Quantising weights, and moving them into and out of packed panels a group at a time. */
+#include "kernels/qgemm/pack.h"
+
+#include "kernels/movement/copy.h"
+
+#include <string.h>
+
+enum { Q4_MIN = -8, Q4_MAX = 7 };
+
+tl_weight_format tl_weights_for_blocks(tl_block_format format) {
+    const tl_block_info *info = tl_block_info_of(format);
+    if (info->bits == 4) {
+        return info->has_offset ? TL_WEIGHTS_Q4_AFFINE : TL_WEIGHTS_Q4;
+    }
+    return format == TL_BLOCK_Q6_K ? TL_WEIGHTS_Q8_HALVES
+           : info->has_offset      ? TL_WEIGHTS_Q8_AFFINE
+                                   : TL_WEIGHTS_Q8;
+}
+
+float tl_quantized_limit(tl_weight_format format) {
+    const float largest_f16 = 65504;
+    return format == TL_WEIGHTS_INT8
+               ? __builtin_inff()
+               : largest_f16 * (format == TL_WEIGHTS_Q4 ? -Q4_MIN : TL_INT8_MAX);
+}
+
+size_t tl_quantized_packed_bytes(const tl_gemm_config *config, tl_gemm_shape shape) {
+    return tl_size_product(tl_divide_up(shape.n, config->nr),
+                           tl_quant_panel_bytes(tl_quantized_layout(config), config->nr, shape.k));
+}
+
+size_t tl_quantized_b_offset(const tl_gemm_config *config, tl_gemm_shape shape, size_t column) {
+    shape.n = column;
+    return tl_quantized_packed_bytes(config, shape);
+}
+
+size_t tl_quantized_a_row_bytes(const tl_gemm_config *config, size_t k) {
+    return tl_quant_row_bytes(tl_quantized_layout(config), k);
+}
+
+/* Where one column of B is in a packed matrix. */
+typedef struct place {
+    tl_quant_layout layout;
+    const tl_copy_kernels *casts;
+    size_t nr, lane; /* the column's number in its panel */
+    size_t groups, record_bytes;
+    size_t panel; /* in bytes */
+} place;
+
+static place place_of(const tl_gemm_config *config, tl_gemm_shape shape, size_t column) {
+    const tl_quant_layout layout = tl_quantized_layout(config);
+    const size_t lane = column % config->nr;
+    return (place){layout,
+                   tl_copy_kernels_for(config->isa),
+                   config->nr,
+                   lane,
+                   tl_divide_up(shape.k, TL_GROUP_ELEMENTS),
+                   tl_quant_record_bytes(layout, config->nr),
+                   tl_quantized_b_offset(config, shape, column - lane)};
+}
+
+/* In bytes from a record's start: a term's value, and parameter `number`, of `size` bytes. */
+static size_t value_offset(const place *at, size_t term) {
+    if (at->layout.bits == 4) {
+        return (term / 8 * at->nr + at->lane) * 4 + term % 4;
+    }
+    const size_t step = at->layout.step;
+    return (term & -step) * at->nr + at->lane * step + (term & (step - 1));
+}
+
+static size_t parameter_offset(const place *at, size_t number, size_t size) {
+    return tl_quant_values_bytes(at->layout, at->nr) + (number * at->nr + at->lane) * size;
+}
+
+/* From the matrix's start, for TL_SCALE_PER_OUTPUT. */
+static size_t output_scale_offset(const place *at) {
+    return at->panel + at->groups * at->record_bytes + at->lane * sizeof(float);
+}
+
+/* Both halves of a byte of 4-bit values belong to one column. */
+static void put_group(const place *at, size_t index, const tl_quant_group *group, char *packed) {
+    uint8_t *record = (uint8_t *)packed + at->panel + index * at->record_bytes;
+    for (size_t term = 0; term < TL_GROUP_ELEMENTS; term++) {
+        uint8_t value = (uint8_t)(group->values[term] + at->layout.zero_point);
+        uint8_t *byte = record + value_offset(at, term);
+        *byte = at->layout.bits == 4 && term % 8 >= 4 ? (uint8_t)(*byte | value << 4) : value;
+    }
+    if (at->layout.parameters == TL_SCALE_F16) {
+        at->casts->cast[TL_F32][TL_F16](1, group->scales,
+                                        record + parameter_offset(at, 0, sizeof(uint16_t)));
+    } else if (at->layout.parameters != TL_SCALE_PER_OUTPUT) {
+        bool has_offset = at->layout.parameters == TL_SCALE_AND_OFFSET;
+        memcpy(record + parameter_offset(at, 0, sizeof(float)), group->scales, sizeof(float));
+        memcpy(record + parameter_offset(at, 1, sizeof(float)),
+               has_offset ? &group->offset : &group->scales[1], sizeof(float));
+    }
+}
+
+static tl_quant_group get_group(const place *at, size_t index, const char *packed) {
+    const uint8_t *record = (const uint8_t *)packed + at->panel + index * at->record_bytes;
+    tl_quant_group group = {.offset = -0.0F};
+    for (size_t term = 0; term < TL_GROUP_ELEMENTS; term++) {
+        int byte = record[value_offset(at, term)];
+        int value = at->layout.bits == 4 ? byte >> (term % 8 >= 4 ? 4 : 0) & 0xF : byte;
+        group.values[term] = (int8_t)(value - at->layout.zero_point);
+    }
+    if (at->layout.parameters == TL_SCALE_F16) {
+        at->casts->cast[TL_F16][TL_F32](1, record + parameter_offset(at, 0, sizeof(uint16_t)),
+                                        group.scales);
+    } else if (at->layout.parameters == TL_SCALE_PER_OUTPUT) {
+        memcpy(group.scales, packed + output_scale_offset(at), sizeof(float));
+    } else {
+        memcpy(group.scales, record + parameter_offset(at, 0, sizeof(float)), sizeof(float));
+    }
+    group.scales[1] = group.scales[0];
+    if (at->layout.parameters == TL_SCALE_AND_OFFSET) {
+        memcpy(&group.offset, record + parameter_offset(at, 1, sizeof(float)), sizeof(float));
+    } else if (at->layout.parameters == TL_SCALE_PER_HALF) {
+        memcpy(&group.scales[1], record + parameter_offset(at, 1, sizeof(float)), sizeof(float));
+    }
+    return group;
+}
+
+/* The first element of the largest magnitude, with its sign. */
+static float extreme_of(const float *x, size_t count, int64_t stride) {
+    float extreme = 0;
+    for (int64_t i = 0; i < (int64_t)count; i++) {
+        extreme =
+            __builtin_fabsf(x[i * stride]) > __builtin_fabsf(extreme) ? x[i * stride] : extreme;
+    }
+    return extreme;
+}
+
+/* To the nearest integer within the range of int8, with ties away from zero. */
+static int8_t round_to_int8(float x) {
+    float magnitude = __builtin_fabsf(x) < TL_INT8_MAX ? __builtin_fabsf(x) : TL_INT8_MAX;
+    int whole = (int)magnitude;
+    int rounded = whole + (magnitude - (float)whole >= 0.5F);
+    return (int8_t)(x < 0 ? -rounded : rounded);
+}
+
+/* Zero for a scale whose f16 is zero anyway. */
+static float inverse_of(float scale) {
+    return __builtin_fabsf(scale) >= 0x1p-100F ? 1 / scale : 0;
+}
+
+/* Q8 and Q4 round as GGUF's Q8_0 and Q4_0 do, so a model quantised here equals such a file. */
+static tl_quant_group quantize_group(tl_weight_format format, const float x[TL_GROUP_ELEMENTS],
+                                     float output_scale) {
+    const float extreme = extreme_of(x, TL_GROUP_ELEMENTS, 1);
+    const float scale =
+        format == TL_WEIGHTS_Q4 ? extreme / Q4_MIN : __builtin_fabsf(extreme) / TL_INT8_MAX;
+    const float inverse = inverse_of(scale);
+    tl_quant_group group = {.scales = {scale, scale}};
+    for (size_t i = 0; i < TL_GROUP_ELEMENTS; i++) {
+        if (format == TL_WEIGHTS_Q4) {
+            group.values[i] = (int8_t)tl_min_int((int)(x[i] * inverse + 8.5F) + Q4_MIN, Q4_MAX);
+        } else if (format == TL_WEIGHTS_Q8) {
+            group.values[i] = round_to_int8(x[i] * inverse);
+        } else if (output_scale != 0) {
+            group.values[i] = round_to_int8(x[i] / output_scale);
+        }
+    }
+    return group;
+}
+
+/* The columns that pad the last panel have values and scales of zero. */
+void tl_quantized_pack_b(const tl_gemm_config *config, tl_gemm_shape shape, tl_gemm_matrix b,
+                         void *packed) {
+    for (size_t column = 0; column < tl_round_up(shape.n, config->nr); column++) {
+        const place at = place_of(config, shape, column);
+        const size_t k = column < shape.n ? shape.k : 0;
+        const float *weights =
+            (const float *)b.data + (k != 0 ? (int64_t)column * b.column_stride : 0);
+        float scale = 0;
+        if (at.layout.parameters == TL_SCALE_PER_OUTPUT) {
+            scale = __builtin_fabsf(extreme_of(weights, k, b.row_stride)) / TL_INT8_MAX;
+            memcpy((char *)packed + output_scale_offset(&at), &scale, sizeof scale);
+        }
+        for (size_t index = 0; index < at.groups; index++) {
+            float x[TL_GROUP_ELEMENTS] = {0};
+            for (size_t term = index * TL_GROUP_ELEMENTS, i = 0; i < TL_GROUP_ELEMENTS && term < k;
+                 i++, term++) {
+                x[i] = weights[(int64_t)term * b.row_stride];
+            }
+            tl_quant_group group = quantize_group(config->weights, x, scale);
+            put_group(&at, index, &group, packed);
+        }
+    }
+}
+
+void tl_quantized_pack_blocks(const tl_gemm_config *config, tl_gemm_shape shape,
+                              tl_block_format format, const char *rows, int64_t row_stride,
+                              void *packed) {
+    for (size_t column = 0; column < tl_round_up(shape.n, config->nr); column++) {
+        const place at = place_of(config, shape, column);
+        for (size_t index = 0; index < at.groups; index++) {
+            tl_quant_group group = {.offset = 0};
+            if (column < shape.n) {
+                tl_unpack_group(format, rows + (int64_t)column * row_stride, index, &group);
+            }
+            put_group(&at, index, &group, packed);
+        }
+    }
+}
+
+void tl_quantized_unpack_b(const tl_gemm_config *config, tl_gemm_shape shape, const void *packed,
+                           size_t column, void *to) {
+    const place at = place_of(config, shape, column);
+    for (size_t start = 0; start < shape.k; start += TL_GROUP_ELEMENTS) {
+        const tl_quant_group group = get_group(&at, start / TL_GROUP_ELEMENTS, packed);
+        for (size_t i = 0; i < tl_min_size(TL_GROUP_ELEMENTS, shape.k - start); i++) {
+            ((float *)to)[start + i] =
+                group.scales[i / TL_GROUP_HALF] * (float)group.values[i] + group.offset;
+        }
+    }
+}
