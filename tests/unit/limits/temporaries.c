@@ -104,6 +104,21 @@ static tl_status run_linear(tl_context *c, const operands *in, const tl_tensor *
     return status;
 }
 
+/* Two heads of this many tokens. LONG has as many elements as `x`. */
+#define HEADS(tokens) OF_SHAPE(1, 2, tokens, 64)
+#define LONG HEADS(2 * in->rows)
+#define ROPE_TABLE OF_SHAPE(2 * in->rows, 32)
+
+static tl_status attend_in_batch(tl_context *c, const operands *in, tl_tensor **y) {
+    tl_tensor *positions = tensor_of(TL_I16, SHAPE(1), VALUES((double)in->rows * 2 - 1));
+    return tl_attention_cached_batch(c, HEADS(1), HEADS(1), HEADS(1), LONG, LONG, positions, NULL,
+                                     NULL, NULL, y);
+}
+
+static tl_status rope_tables(tl_context *c, const operands *in, tl_tensor **y) {
+    return tl_rotary_tables(c, in->dtype, in->rows, WIDTH, 1e4, y, &(tl_tensor *){in->x});
+}
+
 /* For a function that takes no destination. */
 #define ONLY_NEW(call) (*y == NULL ? (call) : TL_OK)
 #define POOLING OPTIONS(tl_pooling_options, .stride = {1, 1}, .padding = {1, 1})
@@ -183,6 +198,18 @@ static tl_status run_linear(tl_context *c, const operands *in, const tl_tensor *
     CASE(linear_forward, HALVES, run_linear(c, in, NULL, y))                                       \
     CASE(linear_embedding, HALVES, run_linear(c, in, in->indices, y))                              \
     CASE(rnn_create, HALVES, ONLY_NEW(create_rnn(c, in, y)))                                       \
+    CASE(attention_queries, HALVES, tl_attention(c, LONG, HEADS(8), HEADS(8), NULL, NULL, y))      \
+    CASE(attention_keys, HALVES,                                                                   \
+         tl_attention(c, HEADS(16), LONG, LONG, OF_SHAPE(16, 2 * in->rows), NULL, y))              \
+    CASE(attention_cached, HALVES,                                                                 \
+         tl_attention_cached(c, HEADS(1), HEADS(1), HEADS(1), LONG, LONG, 2 * in->rows - 1, NULL,  \
+                             NULL, y))                                                             \
+    CASE(attention_cached_batch, HALVES, attend_in_batch(c, in, y))                                \
+    CASE(rotary, HALVES, tl_rotary(c, LONG, ROPE_TABLE, ROPE_TABLE, TL_ROTARY_HALVES, y))          \
+    CASE(rotary_at, HALVES,                                                                        \
+         tl_rotary_at(c, LONG, ROPE_TABLE, ROPE_TABLE, zeros(TL_I16, SHAPE(2 * in->rows)),         \
+                      TL_ROTARY_INTERLEAVED, y))                                                   \
+    CASE(rotary_tables, HALVES, rope_tables(c, in, y))                                             \
     CASE(concatenate, NARROW, tl_concatenate(c, PAIR, 1, y))                                       \
     CASE(stack, NARROW, tl_stack(c, PAIR, 0, y))                                                   \
     CASE(flip, NARROW, tl_flip(c, in->x, AXES(0), y))                                              \
