@@ -2,7 +2,7 @@
 #ifndef TL_KERNELS_SIMD_WIDEN_H
 #define TL_KERNELS_SIMD_WIDEN_H
 
-#include "kernels/simd/vector.h"
+#include "kernels/simd/f16.h"
 
 typedef uint16_t vhalves __attribute__((vector_size(TL_VECTOR_BYTES / 2)));
 
@@ -26,29 +26,11 @@ V_EXTENDING_LOAD(v_extend_u8, uint8_t, _mm256_cvtepu8_epi32)
 V_EXTENDING_LOAD(v_extend_i16, int16_t, _mm256_cvtepi16_epi32)
 V_EXTENDING_LOAD(v_extend_u16, uint16_t, _mm256_cvtepu16_epi32)
 
-TL_INLINE vreal v_extend_f16(const void *from) {
-#if TL_TARGET_ISA == TL_ISA_AVX512
-    return _mm512_cvtph_ps(_mm256_loadu_si256(from));
-#elif TL_TARGET_ISA == TL_ISA_AVX2
-    return _mm256_cvtph_ps(_mm_loadu_si128(from));
-#elif TL_TARGET_ISA == TL_ISA_NEON
-    return vcvt_f32_f16((float16x4_t)vld1_u16(from));
-#else
-    /* The exponents are biased by 127 and 15. A subnormal f16 counts units of 2^-24. */
-    enum { BIAS_CHANGE = (127 - 15) << 23, FIRST_NORMAL = 0x400, FIRST_SPECIAL = 0x7C00 };
-    vint bits = v_extend_u16(from), magnitude = bits & 0x7FFF;
-    vint moved = (magnitude << 13) + BIAS_CHANGE + ((magnitude >= FIRST_SPECIAL) & BIAS_CHANGE);
-    vreal units = __builtin_convertvector(magnitude, vreal) * 0x1p-24F;
-    return v_copy_sign(v_select(magnitude < FIRST_NORMAL, units, (vreal)moved),
-                       (vreal)((vuint)bits << 16));
-#endif
-}
-
 /* LANES contiguous elements. For an integer dtype, the result has the bits of a `vint`. */
 TL_INLINE vreal v_load_narrow(tl_dtype dtype, const void *from) {
     switch (dtype) {
     case TL_F16:
-        return v_extend_f16(from);
+        return v_load_f16(from);
     case TL_BF16:
         return (vreal)((vuint)v_extend_u16(from) << 16);
     case TL_I8:
