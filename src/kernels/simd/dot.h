@@ -82,13 +82,16 @@ TL_INLINE vshort v_dot_u4(vint u, vint s) {
 #elif TL_TARGET_ISA == TL_ISA_NEON
 
 #define DOT_FEATURE TL_FEATURE_NEON_DOT
-#if defined(__ARM_FEATURE_DOTPROD)
-#define ENABLE_DOT ""
-#else
-#define ENABLE_DOT ".arch armv8.2-a+dotprod\n"
-#endif
-#define DOT_INSTRUCTION(sums, w, s) \
-    __asm__(ENABLE_DOT "sdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(w), "w"(s))
+/* `sdot sums.4s, w.16b, s.16b`, encoded by hand from the registers' numbers, because no directive
+ * that enables it works with both GNU as and clang's assembler. */
+__asm__(".irp n, "
+        "0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
+        ".set .Ltl_v\\n, \\n\n"
+        ".endr");
+#define DOT_INSTRUCTION(sums, w, s)                                         \
+    __asm__(".inst 0x4E809400 | .Ltl_%0 | (.Ltl_%1 << 5) | (.Ltl_%2 << 16)" \
+            : "+w"(sums)                                                    \
+            : "w"(w), "w"(s))
 
 TL_INLINE vshort v_load_i8_as_i16(const void *from) {
     return (vshort)vmovl_s8(vld1_s8(from));

@@ -25,6 +25,10 @@
 #include <simde/x86/avx512/sqrt.h>
 #include <simde/x86/avx512/test.h>
 
+/* SIMDe 0.7 gives this alias the parameters of the masked form. */
+#undef _mm512_madd_epi16
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
+
 /* SIMDe 0.7 has no masked loads or stores. Like the instructions, these touch only the lanes that
  * the mask has, so the tests' guard pages still catch a wrong one. */
 static __attribute__((noinline, unused)) void copy_lanes(void *to, const void *from, unsigned mask,
