@@ -6,11 +6,19 @@
 
 typedef uint16_t vhalves __attribute__((vector_size(TL_VECTOR_BYTES / 2)));
 
-/* gcc makes several instructions of the generic conversion, where AVX2 has one. */
+/* gcc makes several instructions of the generic conversion, where x86 has one. */
 #if TL_TARGET_ISA == TL_ISA_AVX2
-#define V_EXTENDING_LOAD(name, type, intrinsic)                                                    \
-    TL_INLINE vint name(const void *from) {                                                        \
-        return (vint)intrinsic(sizeof(type) == 1 ? _mm_loadl_epi64(from) : _mm_loadu_si128(from)); \
+#define V_EXTENDING_LOAD(name, type, intrinsic)                                     \
+    TL_INLINE vint name(const void *from) {                                         \
+        return (vint)_mm256_##intrinsic(sizeof(type) == 1 ? _mm_loadl_epi64(from)   \
+                                                          : _mm_loadu_si128(from)); \
+    }
+#elif TL_TARGET_ISA == TL_ISA_AVX512 && !defined(__clang__)
+#define V_EXTENDING_LOAD(name, type, intrinsic)                                \
+    TL_INLINE vint name(const void *from) {                                    \
+        long long elements __attribute__((vector_size(LANES * sizeof(type)))); \
+        memcpy(&elements, from, sizeof elements);                              \
+        return (vint)_mm512_##intrinsic(elements);                             \
     }
 #else
 #define V_EXTENDING_LOAD(name, type, intrinsic)                           \
@@ -21,10 +29,10 @@ typedef uint16_t vhalves __attribute__((vector_size(TL_VECTOR_BYTES / 2)));
     }
 #endif
 
-V_EXTENDING_LOAD(v_extend_i8, int8_t, _mm256_cvtepi8_epi32)
-V_EXTENDING_LOAD(v_extend_u8, uint8_t, _mm256_cvtepu8_epi32)
-V_EXTENDING_LOAD(v_extend_i16, int16_t, _mm256_cvtepi16_epi32)
-V_EXTENDING_LOAD(v_extend_u16, uint16_t, _mm256_cvtepu16_epi32)
+V_EXTENDING_LOAD(v_extend_i8, int8_t, cvtepi8_epi32)
+V_EXTENDING_LOAD(v_extend_u8, uint8_t, cvtepu8_epi32)
+V_EXTENDING_LOAD(v_extend_i16, int16_t, cvtepi16_epi32)
+V_EXTENDING_LOAD(v_extend_u16, uint16_t, cvtepu16_epi32)
 
 /* LANES contiguous elements. For an integer dtype, the result has the bits of a `vint`. */
 TL_INLINE vreal v_load_narrow(tl_dtype dtype, const void *from) {
