@@ -61,51 +61,61 @@ static void assign_slots(const narrow_scatter *job, workspace *work, size_t coun
             }
         }
         /* With no branch, since whether an index is new cannot be predicted. */
-        const int64_t is_new = table[at] < 0;
+        const int64_t is_new = table[at] < 0, slot = table[at] + is_new * (slot_count + 1);
         keys[slot_count] = index;
-        table[at] += is_new * (slot_count + 1);
-        work->indices[i] = table[at];
+        table[at] = slot;
+        work->indices[i] = slot;
         slot_count += is_new;
     }
     work->slot_count = (size_t)slot_count;
 }
 
-/* Copies one narrow element of each row of a group. */
-static inline void copy_across(const tl_copy_kernels *copy, size_t rows, size_t size,
-                               const char *from, int64_t from_stride, char *to, int64_t to_stride) {
-    if (rows > 1) {
-        copy->strided(rows, size, from, from_stride, to, to_stride);
-    } else if (size == 1) {
-        *to = *from;
-    } else {
-        memcpy(to, from, sizeof(uint16_t));
+/* Copies `count` slots' elements from the rows at `to` into `values`, or with `stores` back. A
+ * single row has its own loop, in which `size` is a constant after inlining. */
+static inline __attribute__((always_inline)) void move_elements(const narrow_scatter *job,
+                                                                const int64_t *keys, size_t count,
+                                                                char *to, size_t rows, char *values,
+                                                                size_t size, bool stores) {
+    const int64_t step = job->steps[TO], stride = job->rows.strides[TO][0];
+    if (rows == 1) {
+        for (size_t i = 0; i < count; i++) {
+            char *element = to + keys[i] * step, *value = values + i * size;
+            memcpy(stores ? element : value, stores ? value : element, size);
+        }
+        return;
+    }
+    const tl_copy_kernels *copy = tl_copy_kernels_for(job->isa);
+    for (size_t i = 0; i < count; i++) {
+        char *element = to + keys[i] * step, *value = values + i * rows * size;
+        if (stores) {
+            copy->strided(rows, size, value, (int64_t)size, element, stride);
+        } else {
+            copy->strided(rows, size, element, stride, value, (int64_t)size);
+        }
     }
 }
 
 /* Widens the slots from `first` on out of the rows at `to`, or with `stores` rounds them back. */
-static void transfer_slots(const narrow_scatter *job, workspace *work, char *to, size_t rows,
-                           size_t first, bool stores) {
+static inline __attribute__((always_inline)) void transfer_slots(const narrow_scatter *job,
+                                                                 workspace *work, char *to,
+                                                                 size_t rows, size_t first,
+                                                                 bool stores) {
     const tl_copy_kernels *copy = tl_copy_kernels_for(job->isa);
-    const size_t size = tl_element_size(job->dtype), slot_bytes = rows * tl_element_size(job->wide);
-    const int64_t stride = job->rows.strides[TO][0];
+    const size_t slot_bytes = rows * tl_element_size(job->wide);
+    char *values = (char *)work->values;
     for (size_t slot = first; slot < work->slot_count; slot += CHUNK / rows) {
         const size_t count = tl_min_size(CHUNK / rows, work->slot_count - slot);
+        char *slots = work->slots + slot * slot_bytes;
         if (stores) {
-            copy->cast[job->wide][job->dtype](count * rows, work->slots + slot * slot_bytes,
-                                              work->values);
+            copy->cast[job->wide][job->dtype](count * rows, slots, values);
         }
-        for (size_t i = 0; i < count; i++) {
-            char *element = to + work->keys[slot + i] * job->steps[TO];
-            char *value = (char *)work->values + i * rows * size;
-            if (stores) {
-                copy_across(copy, rows, size, value, (int64_t)size, element, stride);
-            } else {
-                copy_across(copy, rows, size, element, stride, value, (int64_t)size);
-            }
+        if (tl_element_size(job->dtype) == 1) {
+            move_elements(job, work->keys + slot, count, to, rows, values, 1, stores);
+        } else {
+            move_elements(job, work->keys + slot, count, to, rows, values, 2, stores);
         }
         if (!stores) {
-            copy->cast[job->dtype][job->wide](count * rows, work->values,
-                                              work->slots + slot * slot_bytes);
+            copy->cast[job->dtype][job->wide](count * rows, values, slots);
         }
     }
 }
