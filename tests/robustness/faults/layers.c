@@ -46,7 +46,7 @@ SHM_TEST(faults, quantised_layers) {
         const tl_tensor *weights[] = {X(6, 3), X(6, 2), NULL, NULL};
         CALL(tl_rnn_create, TL_CELL_GRU, weights, 4,
              OPTIONS(tl_rnn_options, .quantization = TL_QUANTIZATION_INT8), OUT(layer));
-        CALL(tl_rnn_forward, layer, X(2, 2, 3), NULL, NULL, NULL, Y, NULL, NULL);
+        CALL(tl_rnn_forward, layer, T(TL_F32, 2, 2, 3), NULL, NULL, NULL, Y, NULL, NULL);
     }
 }
 
