@@ -10,9 +10,6 @@
 
 enum { MAX_PANELS = 4, MAX_SUMS = TL_MR * NR_VECTORS };
 
-/* From this many rows, the default kernel's quicker tiles repay a separate pass that widens B. */
-enum { MIN_ROWS_TO_WIDEN_FIRST = 4 * TL_MR + 1 };
-
 /* Where shifts and masks do the widening, a row of a panel interleaves its two vectors, so that
  * each 32-bit lane has a column of the first in its low half and one of the second above that. */
 TL_INLINE bool interleaves(tl_dtype dtype) {
@@ -281,12 +278,18 @@ static void widen_first(const tl_gemm_args *args, tl_dtype dtype) {
     }
 }
 
+/* Whether the default kernel's quicker tiles repay a separate pass that widens B. With short sums
+ * they soon do, as the tiles here are slow to store. */
+static bool should_widen_first(const tl_gemm_args *args) {
+    enum { MAX_ROWS_IN_REGISTERS = 4 * TL_MR };
+    return args->k != 0 && args->m > (args->k <= TL_SHORT_K ? TL_MR : MAX_ROWS_IN_REGISTERS);
+}
+
 static void multiply(const tl_gemm_args *args, tl_dtype dtype) {
     if (args->m == 0) {
         return;
     }
-    bool many_rows = args->m >= MIN_ROWS_TO_WIDEN_FIRST && args->k != 0;
-    (many_rows ? widen_first : widen_in_registers)(args, dtype);
+    (should_widen_first(args) ? widen_first : widen_in_registers)(args, dtype);
     tl_activate(&args->epilogue, args->m, args->n, args->c, args->c_row_stride, sizeof(float));
 }
 
