@@ -52,6 +52,17 @@ tl_status tl_linear_create(tl_context *ctx, const tl_tensor *weight, const tl_te
                            const tl_linear_options *options, tl_linear **out);
 
 /**
+ * A gated layer, the first step of a SwiGLU or GeGLU feed-forward block. `tl_linear_forward` then
+ * gives `activation(x * gate^T + gate_bias) * (x * up^T + up_bias)`, with no whole intermediate.
+ * On f32 or f64 that has the bits of two plain layers and a product. `gate` and `up` have one shape
+ * and dtype, and all else is as in `tl_linear_create`. The layer takes no residual, and is not an
+ * embedding table.
+ */
+tl_status tl_linear_create_gated(tl_context *ctx, const tl_tensor *gate, const tl_tensor *gate_bias,
+                                 const tl_tensor *up, const tl_tensor *up_bias,
+                                 const tl_linear_options *options, tl_linear **out);
+
+/**
  * `activation(x * weight^T + bias + residual)`, from `[..., inputs]` to `[..., outputs]`.
  * `residual` is NULL or broadcasts to the result. A row gives the same bits in any batch.
  */

@@ -2659,6 +2659,20 @@ unsafe extern "C" {
         options: *const tl_linear_options,
         out: *mut *mut tl_linear,
     ) -> tl_status;
+    /** A gated layer, the first step of a SwiGLU or GeGLU feed-forward block. `tl_linear_forward` then
+ gives `activation(x * gate^T + gate_bias) * (x * up^T + up_bias)`, with no whole intermediate.
+ On f32 or f64 that has the bits of two plain layers and a product. `gate` and `up` have one shape
+ and dtype, and all else is as in `tl_linear_create`. The layer takes no residual, and is not an
+ embedding table.*/
+    pub fn tl_linear_create_gated(
+        ctx: *mut tl_context,
+        gate: *const tl_tensor,
+        gate_bias: *const tl_tensor,
+        up: *const tl_tensor,
+        up_bias: *const tl_tensor,
+        options: *const tl_linear_options,
+        out: *mut *mut tl_linear,
+    ) -> tl_status;
     /** `activation(x * weight^T + bias + residual)`, from `[..., inputs]` to `[..., outputs]`.
  `residual` is NULL or broadcasts to the result. A row gives the same bits in any batch.*/
     pub fn tl_linear_forward(

@@ -1,4 +1,5 @@
-/* The prepared linear layer. Its weights are the packed matrix, and then the bias. */
+/* The prepared linear layer. Its weights are its packed matrices, and then their biases. A plain
+ * layer has one of each, and a gated layer has those of the gate and then of the up projection. */
 #include "tenlane/linear.h"
 
 #include "core/options.h"
@@ -12,11 +13,14 @@
 
 #include <string.h>
 
+enum { MAX_MATRICES = 2 };
+
 typedef struct linear_settings {
     uint64_t inputs, outputs;
     uint32_t format; /* a tl_weight_format */
     tl_activation activation;
     double slope;
+    uint64_t matrices;
 } linear_settings;
 
 struct tl_linear {
@@ -28,25 +32,33 @@ static tl_gemm_shape shape_of(const linear_settings *settings) {
     return (tl_gemm_shape){settings->outputs, settings->inputs, 1};
 }
 
-static char *bias_of(const tl_layer *layer, const linear_settings *settings) {
-    return layer->weights + tl_packed_bytes(layer->gemm, shape_of(settings));
+static char *matrix_of(const tl_layer *layer, const linear_settings *settings, size_t index) {
+    return layer->weights + index * tl_packed_bytes(layer->gemm, shape_of(settings));
+}
+
+static char *bias_of(const tl_layer *layer, const linear_settings *settings, size_t index) {
+    return matrix_of(layer, settings, settings->matrices) +
+           index * settings->outputs * tl_element_size(layer->gemm->dtype);
 }
 
 static tl_status lay_out(tl_context *ctx, const void *unchecked, tl_layer_layout *layout) {
     const linear_settings *settings = unchecked;
     TL_REQUIRE(ctx, settings->format < TL_WEIGHTS_END, TL_ERR_ARGUMENT, "unknown weight format");
+    TL_REQUIRE(ctx, settings->matrices >= 1 && settings->matrices <= MAX_MATRICES, TL_ERR_ARGUMENT,
+               "unknown number of matrices");
     TL_TRY(tl_check_activation(ctx, settings->activation));
     TL_REQUIRE(ctx, settings->inputs <= TL_MAX_LAYER_SIZE && settings->outputs <= TL_MAX_LAYER_SIZE,
                TL_ERR_LIMIT, "a size of the weight is past the limit of %d", TL_MAX_LAYER_SIZE);
     layout->gemm = tl_qgemm_select(tl_cpu_of(ctx), settings->format, shape_of(settings));
-    layout->weight_bytes = tl_size_sum(tl_packed_bytes(layout->gemm, shape_of(settings)),
-                                       settings->outputs * tl_element_size(layout->gemm->dtype));
+    size_t each = tl_size_sum(tl_packed_bytes(layout->gemm, shape_of(settings)),
+                              settings->outputs * tl_element_size(layout->gemm->dtype));
+    layout->weight_bytes = tl_size_product(each, settings->matrices);
     return TL_OK;
 }
 
 static const tl_layer_kind kind = {"linear", sizeof(tl_linear), sizeof(linear_settings), lay_out};
 
-static tl_status read_blocks(tl_context *ctx, const tl_tensor *weight,
+static tl_status read_blocks(tl_context *ctx, const char *name, const tl_tensor *weight,
                              const tl_linear_options *options, linear_settings *settings) {
     const tl_block_info *info = tl_block_info_of(options->blocks);
     TL_REQUIRE(ctx, info != NULL, TL_ERR_ARGUMENT, "unknown block format: %" PRIu32,
@@ -54,7 +66,7 @@ static tl_status read_blocks(tl_context *ctx, const tl_tensor *weight,
     TL_REQUIRE(ctx, options->quantization == TL_QUANTIZATION_NONE, TL_ERR_ARGUMENT,
                "quantization is set, but the weight is already in %s blocks", info->name);
     TL_REQUIRE(ctx, settings->inputs % info->bytes == 0, TL_ERR_SHAPE,
-               "weight has shape %s, and a row of %s blocks is a multiple of %zu bytes",
+               "%s has shape %s, and a row of %s blocks is a multiple of %zu bytes", name,
                tl_shape_of(weight).text, info->name, info->bytes);
     settings->inputs = settings->inputs / info->bytes * info->elements;
     settings->format = tl_weights_for_blocks(options->blocks);
@@ -62,16 +74,16 @@ static tl_status read_blocks(tl_context *ctx, const tl_tensor *weight,
 }
 
 /* Sets the sizes and the format. */
-static tl_status read_weight(tl_context *ctx, const tl_tensor *weight,
+static tl_status read_weight(tl_context *ctx, const char *name, const tl_tensor *weight,
                              const tl_linear_options *options, linear_settings *settings) {
     const bool quantizes = options->quantization != TL_QUANTIZATION_NONE;
     const tl_dtypes floats = quantizes ? TL_FLOATS & ~TL_ONLY(TL_F64) : TL_FLOATS;
-    TL_TRY(tl_check_input(ctx, "weight", weight, options->blocks != 0 ? TL_ONLY(TL_U8) : floats));
-    TL_TRY(tl_check_rank(ctx, "weight", weight, 2, 2));
+    TL_TRY(tl_check_input(ctx, name, weight, options->blocks != 0 ? TL_ONLY(TL_U8) : floats));
+    TL_TRY(tl_check_rank(ctx, name, weight, 2, 2));
     settings->outputs = (uint64_t)weight->shape[0];
     settings->inputs = (uint64_t)weight->shape[1];
     if (options->blocks != 0) {
-        return read_blocks(ctx, weight, options, settings);
+        return read_blocks(ctx, name, weight, options, settings);
     }
     tl_weight_format format = tl_weight_format_of(weight->dtype);
     TL_TRY(tl_resolve_quantization(ctx, options->quantization, &format));
@@ -79,36 +91,56 @@ static tl_status read_weight(tl_context *ctx, const tl_tensor *weight,
     return TL_OK;
 }
 
-static tl_status pack(tl_context *ctx, const tl_layer *layer, tl_gemm_shape shape,
-                      const tl_tensor *weight, tl_block_format blocks) {
-    if (!tl_is_quantized(layer->gemm->weights)) {
-        TL_TRY(tl_convert_if_needed(ctx, &weight, layer->gemm->b_dtype, TL_LAYOUT_ANY));
-        tl_pack_weights(ctx, layer->gemm, weight, 1, layer->weights);
+static tl_status pack(tl_context *ctx, const tl_gemm_config *gemm, tl_gemm_shape shape,
+                      const char *name, const tl_tensor *weight, tl_block_format blocks,
+                      void *packed) {
+    if (!tl_is_quantized(gemm->weights)) {
+        TL_TRY(tl_convert_if_needed(ctx, &weight, gemm->b_dtype, TL_LAYOUT_ANY));
+        tl_pack_weights(ctx, gemm, weight, 1, packed);
         return TL_OK;
     }
     TL_TRY(blocks != 0 ? tl_convert_if_needed(ctx, &weight, TL_U8, TL_LAYOUT_ADJACENT_ROWS)
-                       : tl_check_quantizable(ctx, layer->gemm, "weight", weight));
-    return tl_pack_quantized(ctx, layer->gemm, shape, weight, blocks, layer->weights);
+                       : tl_check_quantizable(ctx, gemm, name, weight));
+    return tl_pack_quantized(ctx, gemm, shape, weight, blocks, packed);
 }
 
-static tl_status create(tl_context *ctx, const tl_tensor *weight, const tl_tensor *bias,
+/* A weight and its bias, with the names of their arguments. */
+typedef struct projection {
+    const char *name, *bias_name;
+    const tl_tensor *weight, *bias;
+} projection;
+
+static tl_status create(tl_context *ctx, const projection *parts, size_t count,
                         const tl_linear_options *given, tl_linear **out) {
     tl_linear_options options;
     TL_TRY(TL_READ_OPTIONS(ctx, given, &options, negative_slope));
     TL_TRY(tl_check_flags(ctx, options.flags, TL_LINEAR_SLOPED));
-    linear_settings settings = {.activation = options.activation, .slope = options.negative_slope};
-    TL_TRY(read_weight(ctx, weight, &options, &settings));
+    linear_settings settings = {
+        .activation = options.activation, .slope = options.negative_slope, .matrices = count};
+    const tl_tensor *first = parts[0].weight, *biases[MAX_MATRICES];
+    TL_TRY(read_weight(ctx, parts[0].name, first, &options, &settings));
     TL_TRY(tl_resolve_slope(ctx, settings.activation, options.flags & TL_LINEAR_SLOPED,
                             &settings.slope));
-    TL_TRY(tl_prepare_vector(ctx, "bias", &bias, weight->shape[0],
-                             weight->dtype == TL_F64 ? TL_F64 : TL_F32));
+    for (size_t i = 0; i < count; i++) {
+        if (i != 0) {
+            TL_TRY(tl_check_matching(ctx, parts[i].name, parts[i].weight, first));
+            TL_TRY(tl_check_shape(ctx, parts[i].name, parts[i].weight, first->shape, 2));
+        }
+        biases[i] = parts[i].bias;
+        TL_TRY(tl_prepare_vector(ctx, parts[i].bias_name, &biases[i], first->shape[0],
+                                 first->dtype == TL_F64 ? TL_F64 : TL_F32));
+    }
 
     tl_layer *layer;
     TL_TRY(tl_layer_new(ctx, &kind, &settings, out, &layer));
-    if (bias != NULL) {
-        memcpy(bias_of(layer, &settings), bias->data, tl_bytes(bias));
+    for (size_t i = 0; i < count; i++) {
+        if (biases[i] != NULL) {
+            memcpy(bias_of(layer, &settings, i), biases[i]->data, tl_bytes(biases[i]));
+        }
+        TL_TRY(pack(ctx, layer->gemm, shape_of(&settings), parts[i].name, parts[i].weight,
+                    options.blocks, matrix_of(layer, &settings, i)));
     }
-    return pack(ctx, layer, shape_of(&settings), weight, options.blocks);
+    return TL_OK;
 }
 
 static tl_status forward(tl_context *ctx, const tl_linear *layer, const tl_tensor *x,
@@ -126,6 +158,8 @@ static tl_status forward(tl_context *ctx, const tl_linear *layer, const tl_tenso
     memcpy(shape, x->shape, sizeof shape);
     shape[x->rank - 1] = (int64_t)settings->outputs;
     if (residual != NULL) {
+        TL_REQUIRE(ctx, !tl_linear_is_gated(layer), TL_ERR_ARGUMENT,
+                   "a gated layer takes no residual");
         TL_TRY(tl_check_matching(ctx, "residual", residual, x));
         TL_TRY(tl_check_broadcasts_to(ctx, "residual", residual, shape, x->rank));
     }
@@ -140,19 +174,32 @@ static tl_status forward(tl_context *ctx, const tl_linear *layer, const tl_tenso
         .epilogue = tl_epilogue_for(gemm->isa, gemm->dtype, settings->activation, settings->slope),
         .x = x,
         .y = y};
-    job.epilogue.bias = bias_of(&layer->base, settings);
+    job.epilogue.bias = bias_of(&layer->base, settings, 0);
+    if (tl_linear_is_gated(layer)) {
+        job.packed_up = matrix_of(&layer->base, settings, 1);
+        job.up_bias = bias_of(&layer->base, settings, 1);
+    }
     tl_tensor broadcast;
     if (residual != NULL) {
         broadcast = tl_broadcast_to(residual, shape, x->rank);
         job.residual = &broadcast;
     }
-    ctx->flops = 2.0 * (double)tl_count(y) * (double)settings->inputs;
+    ctx->flops = 2.0 * (double)tl_count(y) * (double)(settings->matrices * settings->inputs);
     return tl_linear_run(ctx, &job);
 }
 
 tl_status tl_linear_create(tl_context *ctx, const tl_tensor *weight, const tl_tensor *bias,
                            const tl_linear_options *options, tl_linear **out) {
-    return TL_CALL_OUT(ctx, "linear_create", out, create(ctx, weight, bias, options, out));
+    const projection only = {"weight", "bias", weight, bias};
+    return TL_CALL_OUT(ctx, "linear_create", out, create(ctx, &only, 1, options, out));
+}
+
+tl_status tl_linear_create_gated(tl_context *ctx, const tl_tensor *gate, const tl_tensor *gate_bias,
+                                 const tl_tensor *up, const tl_tensor *up_bias,
+                                 const tl_linear_options *options, tl_linear **out) {
+    const projection pair[] = {{"gate", "gate_bias", gate, gate_bias},
+                               {"up", "up_bias", up, up_bias}};
+    return TL_CALL_OUT(ctx, "linear_create_gated", out, create(ctx, pair, 2, options, out));
 }
 
 tl_status tl_linear_forward(tl_context *ctx, const tl_linear *layer, const tl_tensor *x,
@@ -172,6 +219,10 @@ tl_status tl_linear_from_packed(tl_context *ctx, const tl_tensor *packed, tl_lin
 
 tl_gemm_shape tl_linear_shape(const tl_linear *layer) {
     return shape_of(&layer->settings);
+}
+
+bool tl_linear_is_gated(const tl_linear *layer) {
+    return layer->settings.matrices > 1;
 }
 
 void tl_linear_destroy(tl_linear *layer) {

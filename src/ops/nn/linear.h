@@ -8,4 +8,6 @@
 /* The shape of the packed B that the layer's weights start with. */
 tl_gemm_shape tl_linear_shape(const tl_linear *layer);
 
+bool tl_linear_is_gated(const tl_linear *layer);
+
 #endif

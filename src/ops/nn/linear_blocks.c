@@ -4,12 +4,17 @@
 
 #include "gemm/prepacked.h"
 #include "gemm/quantized.h"
+#include "kernels/nn/gate.h"
 #include "tensor/copy.h"
+#include "tensor/map.h"
 #include "tensor/view.h"
 
 /* A staging buffer should stay in the threads' L2 caches. That of `x` may be larger, up to a limit,
  * since B is read again for each block of rows. */
 enum { STAGED_BYTES_PER_THREAD = 256 << 10, MAX_STAGED_X_BYTES = 16 << 20 };
+
+/* A quantised layer quantises `x` again for each block of columns, so its blocks are larger. */
+enum { QUANTIZED_BYTES_PER_THREAD = 1 << 20 };
 
 /* A tensor as the kernel sees it: a matrix of the config's dtype, with contiguous rows. */
 typedef struct operand {
@@ -22,6 +27,7 @@ typedef struct operand {
 typedef struct plan {
     const tl_linear_job *job;
     operand x, residual, y;
+    operand up;           /* a gated layer's up projection, which has a buffer and no tensor */
     size_t rows, columns; /* of a block */
     tl_thread_scratch scratch;
 } plan;
@@ -30,10 +36,16 @@ static operand operand_of(const tl_tensor *tensor, tl_dtype dtype, size_t rows) 
     if (tensor == NULL) {
         return (operand){0};
     }
+    if (tensor->dtype != dtype || !tl_has_layout(tensor, TL_LAYOUT_ADJACENT_ROWS)) {
+        return (operand){.tensor = tensor, .is_staged = true};
+    }
+    if (tensor->rank == 2 || rows == 1) {
+        return (operand){tensor, false, tensor->data,
+                         rows > 1 ? tensor->strides[0] : tensor->shape[tensor->rank - 1]};
+    }
     tl_tensor matrix;
-    int64_t shape[] = {(int64_t)rows, tensor->shape[tensor->rank - 1]};
-    if (tensor->dtype == dtype && tl_has_layout(tensor, TL_LAYOUT_ADJACENT_ROWS) &&
-        tl_reshaped(tensor, shape, 2, &matrix)) {
+    if (tl_reshaped(tensor, (int64_t[]){(int64_t)rows, tensor->shape[tensor->rank - 1]}, 2,
+                    &matrix)) {
         return (operand){tensor, false, matrix.data, matrix.strides[0]};
     }
     return (operand){.tensor = tensor, .is_staged = true};
@@ -82,11 +94,44 @@ static tl_gemm_matrix matrix_of(const operand *side, tl_dtype dtype, tl_block bl
                             1};
 }
 
+/* Runs the config's driver. `args` is for a block from `column` on, and lacks B. */
+static void run_gemm(tl_context *ctx, const plan *whole, const char *packed_b, size_t column,
+                     tl_gemm_args *args) {
+    const tl_gemm_config *gemm = whole->job->gemm;
+    args->b = packed_b + gemm->b_offset(gemm, whole->job->shape, column);
+    (tl_is_quantized(gemm->weights) ? tl_qgemm_run : tl_gemm_run_packed)(ctx, gemm, args,
+                                                                         whole->scratch);
+}
+
+/* Multiplies the block that `gate` has just computed, while it is in the cache, by the same block
+ * of the up projection. */
+static void multiply_by_up(tl_context *ctx, const plan *whole, const tl_gemm_args *gate,
+                           size_t column) {
+    const tl_gemm_config *gemm = whole->job->gemm;
+    tl_gemm_args args = *gate;
+    args.c = whole->up.data;
+    args.c_row_stride = (int64_t)args.n;
+    args.epilogue = tl_epilogue_at((tl_epilogue){.bias = whole->job->up_bias}, 0, column,
+                                   tl_element_size(gemm->dtype));
+    run_gemm(ctx, whole, whole->job->packed_up, column, &args);
+
+    const int64_t shape[] = {(int64_t)args.m, (int64_t)args.n};
+    const tl_tensor up = tl_over(args.c, gemm->dtype, shape, 2);
+    tl_tensor y = tl_over(gate->c, gemm->dtype, shape, 2);
+    y.strides[0] = gate->c_row_stride;
+    tl_map(ctx, &(tl_map_job){.kernel = tl_gate_kernels_for(gemm->isa, gemm->dtype)->multiply,
+                              .element_cycles = 0.3,
+                              .operand_count = 3,
+                              .operands = {{&y, gemm->dtype, TL_WRITE},
+                                           {&y, gemm->dtype, TL_READ},
+                                           {&up, gemm->dtype, TL_READ}}});
+}
+
 static void run_block(tl_context *ctx, const plan *whole, tl_gemm_matrix a, tl_block block) {
     const tl_linear_job *job = whole->job;
-    const tl_gemm_config *gemm = job->gemm;
-    const tl_gemm_matrix c = matrix_of(&whole->y, gemm->dtype, block);
-    const tl_gemm_matrix residual = matrix_of(&whole->residual, gemm->dtype, block);
+    const tl_dtype dtype = job->gemm->dtype;
+    const tl_gemm_matrix c = matrix_of(&whole->y, dtype, block);
+    const tl_gemm_matrix residual = matrix_of(&whole->residual, dtype, block);
     tl_gemm_args args = {
         .m = block.rows,
         .n = block.columns,
@@ -94,20 +139,18 @@ static void run_block(tl_context *ctx, const plan *whole, tl_gemm_matrix a, tl_b
         .a = a.data,
         .a_row_stride = a.row_stride,
         .a_column_stride = 1,
-        .b = job->packed_b + gemm->b_offset(gemm, job->shape, block.column),
         .b_is_packed = true,
         .c = (void *)c.data,
         .c_row_stride = c.row_stride,
-        .epilogue = tl_epilogue_at(job->epilogue, 0, block.column, tl_element_size(gemm->dtype))};
+        .epilogue = tl_epilogue_at(job->epilogue, 0, block.column, tl_element_size(dtype))};
     args.epilogue.residual = residual.data;
     args.epilogue.residual_row_stride = residual.row_stride;
-    move_block(ctx, &whole->residual, gemm->dtype, block, true);
-    if (tl_is_quantized(gemm->weights)) {
-        tl_qgemm_run(ctx, gemm, &args, whole->scratch);
-    } else {
-        tl_gemm_run_packed(ctx, gemm, &args, whole->scratch);
+    move_block(ctx, &whole->residual, dtype, block, true);
+    run_gemm(ctx, whole, job->packed_b, block.column, &args);
+    if (job->packed_up != NULL) {
+        multiply_by_up(ctx, whole, &args, block.column);
     }
-    move_block(ctx, &whole->y, gemm->dtype, block, false);
+    move_block(ctx, &whole->y, dtype, block, false);
 }
 
 /* The length of the fewest equal blocks of whole units, each at most `limit` or else one unit. */
@@ -120,8 +163,10 @@ static size_t block_length(size_t length, size_t limit, size_t unit) {
 static void choose_block(const tl_context *ctx, plan *whole) {
     const tl_gemm_config *gemm = whole->job->gemm;
     const size_t size = tl_element_size(gemm->dtype), k = whole->job->shape.k;
-    const size_t room = STAGED_BYTES_PER_THREAD / size * ctx->threads;
-    const bool stages_c = whole->y.is_staged || whole->residual.is_staged;
+    const size_t bytes =
+        tl_is_quantized(gemm->weights) ? QUANTIZED_BYTES_PER_THREAD : STAGED_BYTES_PER_THREAD;
+    const size_t room = bytes / size * ctx->threads;
+    const bool stages_c = whole->y.is_staged || whole->residual.is_staged || whole->up.is_staged;
     const size_t x_row = whole->x.is_staged ? tl_max_size(k, 1) : 1;
     size_t rows = tl_max_size(room / tl_max_size(x_row, stages_c ? whole->columns : 1), gemm->mc);
     rows = tl_min_size(rows, MAX_STAGED_X_BYTES / size / x_row);
@@ -151,13 +196,15 @@ tl_status tl_linear_run(tl_context *ctx, const tl_linear_job *job) {
                   .x = operand_of(job->x, dtype, m),
                   .residual = operand_of(job->residual, dtype, m),
                   .y = operand_of(job->y, dtype, m),
+                  .up.is_staged = job->packed_up != NULL,
                   .rows = m,
                   .columns = n};
-    if (whole.x.is_staged || whole.residual.is_staged || whole.y.is_staged) {
+    if (whole.x.is_staged || whole.residual.is_staged || whole.y.is_staged || whole.up.is_staged) {
         choose_block(ctx, &whole);
         TL_TRY(allocate_staging(ctx, &whole, job->shape.k, &whole.x));
         TL_TRY(allocate_staging(ctx, &whole, whole.columns, &whole.residual));
         TL_TRY(allocate_staging(ctx, &whole, whole.columns, &whole.y));
+        TL_TRY(allocate_staging(ctx, &whole, whole.columns, &whole.up));
     }
     TL_TRY(tl_is_quantized(job->gemm->weights)
                ? tl_qgemm_scratch(ctx, job->gemm, whole.rows, job->shape.k, &whole.scratch)

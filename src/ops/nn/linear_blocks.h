@@ -14,6 +14,9 @@ typedef struct tl_linear_job {
     tl_epilogue epilogue; /* with no residual */
     const tl_tensor *x, *y;
     const tl_tensor *residual; /* NULL, or of the shape of `y` */
+    /* Unless `packed_up` is NULL, the result is then multiplied by `x * up + up_bias`. */
+    const char *packed_up;
+    const void *up_bias;
 } tl_linear_job;
 
 /* Fails only for lack of memory, and then before anything is written. */

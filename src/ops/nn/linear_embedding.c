@@ -41,6 +41,8 @@ static void look_up_rows(const void *argument, size_t begin, size_t end, uint32_
 static tl_status embedding(tl_context *ctx, const tl_linear *layer, const tl_tensor *indices,
                            tl_dtype dtype, tl_tensor **result) {
     TL_REQUIRE_POINTER(ctx, layer);
+    TL_REQUIRE(ctx, !tl_linear_is_gated(layer), TL_ERR_ARGUMENT,
+               "a gated layer has two weights, and is not an embedding table");
     TL_TRY(tl_check_input(ctx, "indices", indices, TL_INTEGERS));
     TL_TRY(tl_check_dtype(ctx, "dtype", dtype, TL_FLOATS));
     TL_TRY(tl_check_shape_argument(ctx, indices->shape, indices->rank + 1));

@@ -108,6 +108,26 @@ def linear(c: Case) -> Any:
 
 
 @case
+def linear_gated(c: Case) -> Any:
+    inputs, outputs, stored = c.size(c.pick(40, 700)), c.size(150), c.dtype(FLOATS)
+    weights = [c.tensor(stored, [outputs, inputs], "finite", 0.1) for _ in range(2)]
+    biases = [c.tensor(stored, [outputs], "finite") if c.chance(0.5) else None for _ in range(2)]
+    dtype = F64 if stored == F64 else c.pick(F32, F16, BF16)
+    x = c.tensor(dtype, [*(c.size(12) for _ in range(c.between(0, 2))), inputs], "finite")
+    name = c.pick("silu", "gelu", "gelu_tanh", "relu", "sigmoid")
+    options = {"activation": f"TL_ACTIVATION_{name.upper()}"}
+    made = Call("tl_linear_create_gated", weights[0], biases[0], weights[1], biases[1], options)
+    c.call("tl_linear_forward", prepared(c, "linear", made), x, None, Result())
+    parts = [(x, weight, bias) for weight, bias in zip(weights, biases, strict=True)]
+    gate, up = (F.linear(*map(wide, part)) for part in parts)
+    gate_error, up_error = (c.sums(inputs + 1) * F.linear(*map(magnitude, part)) for part in parts)
+    opened = UNARY[name][0](gate)
+    opened_error = 1.5 * gate_error + own_error(name, gate, opened)
+    y = opened * up
+    return near(y, dtype, opened_error * up.abs() + opened.abs() * up_error + y.abs())
+
+
+@case
 def linear_embedding(c: Case) -> Any:
     weight = c.tensor(c.dtype(FLOATS), [c.size(c.pick(16, 150)), c.size(70)])
     indices = c.indices([c.size(9) for _ in range(c.between(0, 3))], len(weight))

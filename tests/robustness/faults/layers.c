@@ -29,6 +29,8 @@ SHM_TEST(faults, linear_layers) {
         tl_tensor *indices = T(TL_I32, 3);
         CALL(tl_fill_int, 16, indices);
         CALL(tl_linear_embedding, layer, indices, TL_F32, Y);
+        CALL(tl_linear_create_gated, X(5, 4), X(5), X(5, 4), X(5), NULL, OUT(layer));
+        CALL(tl_linear_forward, layer, X(2, 3, 4), NULL, Y);
     }
 }
 

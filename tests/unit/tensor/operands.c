@@ -184,6 +184,10 @@ TEST(operands, of_image_operations_and_layers) {
     assert_operands(tl_linear_embedding(ctx, linear, indices, TL_F32, made), READS(indices),
                     NEW(0));
     tl_linear_destroy(linear);
+    tl_tensor *up = zeros_like(weight);
+    assert_operands(tl_linear_create_gated(ctx, weight, NULL, up, bias, NULL, &linear),
+                    READS(weight), READS(up), READS(bias));
+    tl_linear_destroy(linear);
 
     weight = floats(SHAPE(2, 2, 1, 1));
     tl_conv *conv;

@@ -31,6 +31,33 @@ layer! {
 impl Linear {
     affine_methods!(LinearOptions, tl_linear_create, tl_linear_forward);
 
+    /// A gated layer, the first step of a SwiGLU or GeGLU feed-forward block. It computes
+    /// `activation(x * gate^T + gate_bias) * (x * up^T + up_bias)`, with no whole intermediate.
+    /// `gate` and `up` have one shape and dtype. It takes no residual, and is not an embedding table.
+    ///
+    /// ```
+    /// # use tenlane::*;
+    /// # let ctx = Context::new()?;
+    /// let gate = ctx.tensor(&[2, 1], &[1.0f32, -1.0])?;
+    /// let up = ctx.tensor(&[2, 1], &[3.0f32, 4.0])?;
+    /// let options = LinearOptions::new().activation(Activation::Relu);
+    /// let layer = Linear::gated(&ctx, &gate, None, &up, None, &options)?;
+    /// let y = layer.forward(&ctx, &ctx.tensor(&[1], &[2.0f32])?)?;
+    /// assert_eq!(y.as_slice::<f32>()?, [12.0, 0.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[doc(alias = "swiglu", alias = "geglu")]
+    pub fn gated(
+        ctx: &Context,
+        gate: &TensorRef,
+        gate_bias: Option<&TensorRef>,
+        up: &TensorRef,
+        up_bias: Option<&TensorRef>,
+        options: &LinearOptions,
+    ) -> Result<Self> {
+        create!(ctx, tl_linear_create_gated(gate, gate_bias, up, up_bias, options)).map(Self)
+    }
+
     /// `F.embedding` with the layer's weight as the table, so that a model with tied weights holds
     /// them once. `indices` of shape `[...]` give `[..., inputs]` in `dtype`, which is any floating
     /// one. The bias and the activation are not applied.

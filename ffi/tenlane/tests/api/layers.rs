@@ -34,6 +34,18 @@ fn a_linear_layer_is_also_its_own_embedding_table() -> Result<()> {
 }
 
 #[test]
+fn only_the_gate_of_a_gated_layer_is_activated() -> Result<()> {
+    let ctx = isolated();
+    let (gate, up) = (floats(&ctx, &[2, 1], &[1.0, -1.0]), floats(&ctx, &[2, 1], &[-3.0, 4.0]));
+    let (gate_bias, up_bias) = (floats(&ctx, &[2], &[1.0, 0.0]), floats(&ctx, &[2], &[2.0, 0.0]));
+    let options = LinearOptions::new().activation(Activation::Relu);
+    let layer = Linear::gated(&ctx, &gate, Some(&gate_bias), &up, Some(&up_bias), &options)?;
+    let y = layer.forward(&ctx, &floats(&ctx, &[1], &[2.0]))?;
+    assert_close!(y, floats(&ctx, &[2], &[-12.0, 0.0]));
+    Ok(())
+}
+
+#[test]
 fn each_activation_is_the_operation_of_its_name() -> Result<()> {
     type Operation = fn(&Context, &TensorRef) -> Result<Tensor>;
     let cases: [(Activation, Operation); 10] = [

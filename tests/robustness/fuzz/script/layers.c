@@ -58,12 +58,18 @@ static void linear(void) {
     tl_quantization quantization =
         blocks == 0 || rarely() ? any_quantization() : TL_QUANTIZATION_NONE;
     tl_linear *layer;
-    step(tl_linear_create(ctx, operand(weight), optional(FORM(dtype, outputs)),
-                          SIZED(tl_linear_options, .activation = activation,
-                                .flags = (uint32_t)flags_of(sloped ? TL_LINEAR_SLOPED : 0),
-                                .negative_slope = sloped ? choose_real(0) : 0,
-                                .quantization = quantization, .blocks = blocks),
-                          out_to(&layer)));
+    const tl_linear_options *options =
+        SIZED(tl_linear_options, .activation = activation,
+              .flags = (uint32_t)flags_of(sloped ? TL_LINEAR_SLOPED : 0),
+              .negative_slope = sloped ? choose_real(0) : 0, .quantization = quantization,
+              .blocks = blocks);
+    form bias = FORM(dtype, outputs);
+    if (choose(4) == 3) {
+        step(tl_linear_create_gated(ctx, operand(weight), optional(bias), operand(weight),
+                                    optional(bias), options, out_to(&layer)));
+    } else {
+        step(tl_linear_create(ctx, operand(weight), optional(bias), options, out_to(&layer)));
+    }
     layer = repacked(&linear_kind, layer, &inputs);
     form f = choose_form(choose(4) == 3 ? float_dtype() : dtype, 0, TL_MAX_RANK - 1);
     f.shape[f.rank++] = inputs;
