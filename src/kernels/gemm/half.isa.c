@@ -7,6 +7,7 @@
 #include "kernels/gemm/gemm.h"
 #include "kernels/gemm/pack.h"
 #include "kernels/gemm/tile_size.h"
+#include "kernels/simd/f16.h"
 
 enum { MAX_PANELS = 4, MAX_SUMS = TL_MR * NR_VECTORS };
 
@@ -45,33 +46,14 @@ static void pack_b(const tl_gemm_config *config, tl_gemm_shape shape, tl_gemm_ma
     }
 }
 
-#if TL_TARGET_ISA == TL_ISA_PORTABLE
-/* Widens the f16 in the high half of each lane. A subnormal one is converted as an integer, so that
- * no arithmetic is done on a subnormal f32. */
-TL_INLINE vreal widen_high_f16(vuint pairs) {
-    enum { REBIAS = (127 - 15) << 23, LEAST_NORMAL = 0x400 << 13, LEAST_SPECIAL = 0x7C00 << 13 };
-    vint magnitude = (vint)((pairs & 0x7FFF0000) >> 3);
-    vint normal = magnitude + REBIAS + ((magnitude >= LEAST_SPECIAL) & REBIAS);
-    vreal subnormal = __builtin_convertvector(magnitude, vreal) * 0x1p-37F;
-    return v_copy_sign(v_select(magnitude < LEAST_NORMAL, subnormal, (vreal)normal), (vreal)pairs);
-}
-#endif
-
 /* Vector `v` of one row of a panel. */
 TL_INLINE vreal widen(tl_dtype dtype, const uint16_t *row, size_t v) {
     if (dtype == TL_BF16) {
         vuint pairs = (vuint)v_load(row);
         return (vreal)(v == 0 ? pairs << 16 : pairs & 0xFFFF0000);
     }
-#if TL_TARGET_ISA == TL_ISA_AVX512
-    return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)(row + v * LANES)));
-#elif TL_TARGET_ISA == TL_ISA_AVX2
-    return _mm256_cvtph_ps(_mm_loadu_si128((const void *)(row + v * LANES)));
-#elif TL_TARGET_ISA == TL_ISA_NEON
-    return vcvt_f32_f16((float16x4_t)vld1_u16(row + v * LANES));
-#else
-    return widen_high_f16((vuint)v_load(row) << (v == 0 ? 16 : 0));
-#endif
+    return interleaves(dtype) ? v_widen_high_f16((vuint)v_load(row) << (v == 0 ? 16 : 0))
+                              : v_load_f16(row + v * LANES);
 }
 
 static void unpack_b(const tl_gemm_config *config, tl_gemm_shape shape, const void *packed,
