@@ -1,4 +1,4 @@
-/* Reading and writing safetensors and NumPy files. */
+/* Reading and writing safetensors and NumPy files, and reading GGUF files. */
 #ifndef TENLANE_FILES_H
 #define TENLANE_FILES_H
 
@@ -41,8 +41,9 @@ typedef struct tl_save_options {
 
 /**
  * Reads a safetensors file, or every shard that an index file such as
- * `model.safetensors.index.json` names. The contents decide which it is. Given a directory, it
- * reads the `model.safetensors` there, or else that index file.
+ * `model.safetensors.index.json` names, or a GGUF file. The contents decide which it is. Given a
+ * directory, it reads the `model.safetensors` there, or else that index file. Given any shard of a
+ * split GGUF model, it reads them all.
  *
  * A tensor that Tenlane cannot represent is skipped, and the rest are loaded: see
  * `tl_bundle_skipped_count`. A file that is damaged or of another kind gives `TL_ERR_FORMAT`, and
@@ -54,8 +55,8 @@ tl_status tl_bundle_load(tl_context *ctx, const char *path, const tl_load_option
 /**
  * Writes a safetensors file atomically: whatever happens, `path` holds either its old contents or
  * all of the new ones. The new file keeps the owner, group, permissions and extended attributes of
- * the one it replaces, where the caller may set them. A bundle that has skipped tensors is refused,
- * since the file would lack them.
+ * the one it replaces, where the caller may set them. A bundle that has skipped tensors, quantised
+ * tensors or metadata that is not text is refused, since the file would lack them.
  */
 tl_status tl_bundle_save(tl_context *ctx, const tl_bundle *bundle, const char *path,
                          const tl_save_options *options);

@@ -68,6 +68,8 @@ typedef struct tl_segment_info {
     const tl_field *fields;
     /** The length of `fields`. */
     size_t field_count;
+    /** NULL, or each field's block format. Where that is not 0, the field describes blocks. */
+    const tl_block_format *block_formats;
 } tl_segment_info;
 
 /** A list of segments, sorted by file name. Listing a segment does not keep it alive. */

@@ -31,6 +31,25 @@ typedef uint32_t tl_block_format;
 /** 256 elements in 210 bytes: 6-bit values, with a scale for each 16. */
 #define TL_BLOCK_Q6_K 14
 
+/** GGML's name of a format, such as `Q4_K`, or `unknown`. The string is static. */
+const char *tl_block_format_name(tl_block_format format);
+
+/** The number of elements in one block, or 0 for an unknown format. */
+size_t tl_block_elements(tl_block_format format);
+
+/** The size of one block in bytes, or 0 for an unknown format. */
+size_t tl_block_bytes(tl_block_format format);
+
+/**
+ * Expands quantised data to a floating `dtype`. `blocks` is u8, and its last axis is a whole number
+ * of blocks. The result has its shape, with the elements of a row as the last axis.
+ *
+ * In f32 each number has the bits that `gguf.dequantize` gives in Python. Other dtypes are cast
+ * from that, by the rules of `tl_copy`.
+ */
+tl_status tl_dequantize(tl_context *ctx, const tl_tensor *blocks, tl_block_format format,
+                        tl_dtype dtype, tl_tensor **result);
+
 /**
  * How a layer quantises float weights. A quantised layer also rounds each row of its input to int8,
  * with a scale for each group of inputs, and sums each group's products exactly, as integers. A row

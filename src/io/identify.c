@@ -35,7 +35,7 @@ static bool is_text(const tl_source *source) {
 /* The format has no magic number. It starts with the header's length, whose low bytes can equal any
  * other format's magic number, and then the JSON header. */
 bool tl_is_safetensors(const tl_source *source) {
-    if (source->head_bytes <= 8 || is_text(source)) {
+    if (source->head_bytes <= 8 || is_text(source) || tl_is_gguf(source)) {
         return false;
     }
     const char *header = skip_space(source->head + 8);
@@ -52,6 +52,11 @@ bool tl_is_json_object(const tl_source *source) {
 
 bool tl_is_npy(const tl_source *source) {
     return STARTS_WITH(source, TL_NPY_MAGIC);
+}
+
+/* As the length of a safetensors header, these bytes would be far past TL_MAX_HEADER_BYTES. */
+bool tl_is_gguf(const tl_source *source) {
+    return STARTS_WITH(source, "GGUF") && (source->head_bytes <= 4 || !is_text(source));
 }
 
 static bool is_zeros(const tl_source *source) {
@@ -79,6 +84,9 @@ static const char *kind_of(const tl_source *source) {
     if (tl_is_npy(source)) {
         return "a NumPy .npy file, which holds one tensor and no names; load it as a tensor";
     }
+    if (tl_is_gguf(source)) {
+        return "a GGUF file; load it as a bundle, by its own path";
+    }
     if (tl_is_safetensors(source)) {
         return "a safetensors file; load it as a bundle";
     }
@@ -88,9 +96,6 @@ static const char *kind_of(const tl_source *source) {
     /* The PROTO opcode of pickle, and a protocol version. */
     if (head[0] == '\x80' && head[1] >= 2 && head[1] <= 5 && source->head_bytes > 8) {
         return "a Python pickle, such as an old PyTorch checkpoint; " CONVERT;
-    }
-    if (STARTS_WITH(source, "GGUF")) {
-        return "a GGUF model; get the model's safetensors file";
     }
     if (STARTS_WITH(source, "\x89HDF")) {
         return "an HDF5 file, such as a Keras model; get the model's safetensors file";

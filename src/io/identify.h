@@ -9,6 +9,7 @@
 bool tl_is_safetensors(const tl_source *source);
 bool tl_is_json_object(const tl_source *source);
 bool tl_is_npy(const tl_source *source);
+bool tl_is_gguf(const tl_source *source);
 
 /* Fails with a message that says what the file is, instead of the `wanted` format, and what to do
  * about it. */

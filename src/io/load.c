@@ -1,6 +1,7 @@
-/* Loading a bundle from one safetensors file, from the shards that an index names, or from the
- * directory that holds either. */
+/* Loading a bundle from one safetensors file, from the shards that an index names, from the
+ * directory that holds either, or from a GGUF file. */
 #include "core/heap_sort.h"
+#include "io/gguf.h"
 #include "io/identify.h"
 #include "io/json.h"
 #include "io/safetensors.h"
@@ -132,6 +133,9 @@ static tl_status read_shards(tl_context *ctx, const tl_source *source, shard_ind
 }
 
 static tl_status read_any(tl_context *ctx, tl_source *source, void *bundle) {
+    if (tl_is_gguf(source)) {
+        return tl_read_gguf(ctx, source, bundle);
+    }
     if (!tl_is_json_object(source)) {
         return tl_read_safetensors(ctx, source, NULL, NULL, bundle);
     }

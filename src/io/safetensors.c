@@ -2,10 +2,9 @@
 #include "io/safetensors.h"
 
 #include "core/heap_sort.h"
+#include "io/entry.h"
 #include "io/identify.h"
 #include "io/json.h"
-
-#include <stdio.h>
 
 typedef struct byte_range {
     int64_t begin, end; /* from the start of the data */
@@ -172,39 +171,18 @@ static tl_status check_coverage(tl_context *ctx, const tl_source *source, const 
     return tl_source_needs(ctx, source, size);
 }
 
-static tl_status skip_tensor(tl_context *ctx, const entry *tensor, tl_bundle *bundle) {
-    char reason[96];
-    if (tensor->dtype == 0) {
-        snprintf(reason, sizeof reason, "was not loaded: its dtype is %.32s, which Tenlane lacks",
-                 tensor->dtype_name);
-    } else {
-        snprintf(reason, sizeof reason, "was not loaded: it has %zu axes, and TL_MAX_RANK is %d",
-                 tensor->rank, TL_MAX_RANK);
-    }
-    return tl_bundle_skip(ctx, bundle, tensor->range.name,
-                          tensor->dtype == 0 ? TL_ERR_DTYPE : TL_ERR_LIMIT, reason);
-}
-
 static tl_status load_tensor(tl_context *ctx, tl_source *source, const entry *tensor,
                              uint64_t data_start, tl_bundle *bundle) {
     const char *name = tensor->range.name;
-    if (tl_bundle_has_name(bundle, name)) {
-        return tl_fail_source(ctx, source, "is damaged: it has a second tensor named %s",
-                              tl_quote(name).text);
-    }
+    TL_TRY(tl_check_first_of_name(ctx, source, bundle, name));
     if (!is_loadable(tensor)) {
-        return skip_tensor(ctx, tensor, bundle);
+        const char *lacking = tensor->dtype == 0 ? tensor->dtype_name : NULL;
+        return tl_skip_tensor(ctx, bundle, name, lacking, tensor->rank);
     }
-    tl_tensor description, *loaded;
+    tl_tensor description;
     TL_TRY(tl_describe(ctx, tensor->dtype, tensor->shape, tensor->rank, &description));
     uint64_t offset = data_start + (uint64_t)tensor->range.begin;
-    TL_TRY(tl_source_tensor(ctx, source, &description, offset, false, &loaded));
-    if (!source->map) {
-        tl_freeze(loaded);
-    }
-    tl_status status = tl_bundle_insert(ctx, bundle, name, loaded);
-    tl_tensor_destroy(loaded);
-    return status;
+    return tl_load_into_bundle(ctx, source, &description, 0, offset, bundle, name);
 }
 
 tl_status tl_read_safetensors(tl_context *ctx, tl_source *source, tl_wanted_fn *wanted,

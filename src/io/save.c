@@ -34,7 +34,7 @@ static void write_metadata(tl_sink *sink, const tl_bundle *bundle) {
         tl_sink_text(sink, index != 0 ? "," : "");
         write_string(sink, tl_bundle_metadata_key(bundle, index));
         tl_sink_text(sink, ":");
-        write_string(sink, tl_bundle_metadata_value(bundle, index));
+        write_string(sink, tl_bundle_metadata_at(bundle, index)->text);
     }
     tl_sink_text(sink, "}");
 }
@@ -89,9 +89,23 @@ static void write_bundle(tl_sink *sink, const void *user) {
     }
 }
 
+static tl_status check_representable(tl_context *ctx, const tl_bundle *bundle) {
+    const char *name = tl_bundle_first_quantized(bundle);
+    TL_REQUIRE(ctx, name == NULL, TL_ERR_UNSUPPORTED,
+               "%s is quantised, which safetensors cannot express: dequantize it into a new bundle",
+               tl_quote(name).text);
+    const char *key = tl_bundle_first_typed_key(bundle);
+    TL_REQUIRE(ctx, key == NULL, TL_ERR_UNSUPPORTED,
+               "the metadata %s is not text, which is all that safetensors holds: set it to text, "
+               "or add the tensors to a new bundle",
+               tl_quote(key).text);
+    return TL_OK;
+}
+
 static tl_status save(tl_context *ctx, const tl_bundle *bundle, const char *path,
                       const tl_save_options *options) {
     TL_TRY(tl_check_bundle_whole(ctx, bundle));
+    TL_TRY(check_representable(ctx, bundle));
     TL_REQUIRE(ctx, !tl_bundle_contains(bundle, TL_METADATA_KEY), TL_ERR_ARGUMENT,
                "safetensors reserves the name %s", TL_METADATA_KEY);
     TL_TRY(tl_check_bundle_storable(ctx, bundle));

@@ -12,8 +12,8 @@ tl_status tl_read_load_options(tl_context *ctx, const tl_load_options *options, 
     return tl_check_flags(ctx, settings.flags, TL_LOAD_MAP);
 }
 
-static tl_status read_bytes(tl_context *ctx, const tl_source *source, uint64_t offset, void *buffer,
-                            size_t bytes) {
+tl_status tl_source_read(tl_context *ctx, const tl_source *source, uint64_t offset, void *buffer,
+                         size_t bytes) {
     int error = tl_os_file_read(&source->file, offset, buffer, bytes);
     if (error == ENODATA) {
         return tl_fail_source(ctx, source, "%s", "became shorter while it was being read");
@@ -34,7 +34,7 @@ tl_status tl_read_file(tl_context *ctx, const char *path, bool map, tl_reader_fn
         return tl_fail_os(ctx, error, "cannot open %s", tl_quote(path).text);
     }
     source.head_bytes = tl_min_size(source.file.size, sizeof source.head - 1);
-    tl_status status = read_bytes(ctx, &source, 0, source.head, source.head_bytes);
+    tl_status status = tl_source_read(ctx, &source, 0, source.head, source.head_bytes);
     if (status == TL_OK) {
         status = read(ctx, &source, user);
     }
@@ -62,7 +62,7 @@ tl_status tl_source_header(tl_context *ctx, const tl_source *source, uint64_t of
     *text = tl_scratch(ctx, bytes + 1);
     TL_TRY(tl_allocated(*text));
     (*text)[bytes] = '\0';
-    return read_bytes(ctx, source, offset, *text, bytes);
+    return tl_source_read(ctx, source, offset, *text, bytes);
 }
 
 typedef struct mapped_file {
@@ -128,7 +128,7 @@ tl_status tl_source_tensor(tl_context *ctx, tl_source *source, const tl_tensor *
 
     tl_tensor *copy;
     TL_TRY(tl_tensor_allocate(ctx, description, &copy));
-    tl_status status = read_bytes(ctx, source, offset, copy->data, bytes);
+    tl_status status = tl_source_read(ctx, source, offset, copy->data, bytes);
     if (status != TL_OK) {
         tl_tensor_destroy(copy);
         return status;

@@ -29,6 +29,10 @@ tl_status tl_read_file(tl_context *ctx, const char *path, bool map, tl_reader_fn
 /* Fails, reporting the file as truncated, unless it has this many bytes. */
 tl_status tl_source_needs(tl_context *ctx, const tl_source *source, uint64_t bytes);
 
+/* Reads bytes that the file had when it was opened. */
+tl_status tl_source_read(tl_context *ctx, const tl_source *source, uint64_t offset, void *buffer,
+                         size_t bytes);
+
 /* Reads a header into scratch memory, which is freed when the call ends, and appends a NUL. */
 tl_status tl_source_header(tl_context *ctx, const tl_source *source, uint64_t offset,
                            uint64_t bytes, char **text);

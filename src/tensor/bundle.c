@@ -1,6 +1,7 @@
 /* Building bundles and looking things up in them. */
 #include "tensor/bundle.h"
 
+#include "kernels/quant/blocks.h"
 #include "tensor/check.h"
 #include "tensor/copy.h"
 
@@ -11,9 +12,15 @@ typedef struct skipped_tensor {
     char reason[];
 } skipped_tensor;
 
+typedef struct quantization {
+    tl_block_format format;
+    int64_t shape[TL_MAX_RANK]; /* in elements */
+} quantization;
+
 void tl_bundle_destroy(tl_bundle *bundle) {
     if (bundle != NULL) {
         tl_string_map_free(&bundle->tensors, tl_tensor_destroy_untyped);
+        tl_string_map_free(&bundle->quantized, tl_release);
         tl_string_map_free(&bundle->metadata, tl_release);
         tl_string_map_free(&bundle->skipped, tl_release);
         tl_tensor_destroy(bundle->anchor);
@@ -54,31 +61,83 @@ static tl_status add_or_destroy(tl_context *ctx, tl_string_map *names, const cha
     return status;
 }
 
-tl_status tl_bundle_insert(tl_context *ctx, tl_bundle *bundle, const char *name,
-                           const tl_tensor *view) {
+/* The same for a block of memory, which replaces any that has this name. */
+static tl_status put_block(tl_context *ctx, tl_string_map *names, const char *name, void *block) {
+    tl_string_map_entry *entry = tl_string_map_find(names, name);
+    if (entry == NULL) {
+        return add_or_destroy(ctx, names, name, block, tl_release);
+    }
+    tl_release(entry->value);
+    entry->value = block;
+    return TL_OK;
+}
+
+/* Records the format of the tensor that is about to be added. If adding it then fails, the record
+ * stays, unseen, until the name's next use replaces it. */
+static tl_status note_format(tl_context *ctx, tl_bundle *bundle, const char *name,
+                             tl_block_format format, const int64_t *shape, size_t rank) {
+    quantization *blocks = NULL;
+    if (format != 0) {
+        blocks = tl_allocate(ctx, sizeof *blocks);
+        TL_TRY(tl_allocated(blocks));
+        blocks->format = format;
+        memcpy(blocks->shape, shape, rank * sizeof *shape);
+    } else if (tl_string_map_find(&bundle->quantized, name) == NULL) {
+        return TL_OK;
+    }
+    return put_block(ctx, &bundle->quantized, name, blocks);
+}
+
+static tl_status insert(tl_context *ctx, tl_bundle *bundle, const char *name, const tl_tensor *x,
+                        tl_block_format format, bool copies) {
+    int64_t shape[TL_MAX_RANK];
+    if (format != 0) {
+        TL_TRY(tl_shape_of_blocks(ctx, "blocks", x, format, shape));
+    }
     TL_TRY(check_new_name(ctx, bundle, name));
+    TL_TRY(note_format(ctx, bundle, name, format, shape, x->rank));
     tl_tensor *handle;
-    TL_TRY(tl_tensor_handle(ctx, view, &handle));
-    handle->read_only = true;
+    if (copies) {
+        TL_TRY(tl_tensor_new(ctx, x->dtype, x->shape, x->rank, &handle));
+        tl_copy_elements(ctx, x, handle);
+        tl_freeze(handle);
+    } else {
+        TL_TRY(tl_tensor_handle(ctx, x, &handle));
+        handle->read_only = true;
+    }
     return add_or_destroy(ctx, &bundle->tensors, name, handle, tl_tensor_destroy_untyped);
+}
+
+tl_status tl_bundle_insert(tl_context *ctx, tl_bundle *bundle, const char *name,
+                           const tl_tensor *view, tl_block_format format) {
+    return insert(ctx, bundle, name, view, format, false);
+}
+
+static bool needs_copy(const tl_tensor *x) {
+    return !x->storage->frozen || !tl_has_layout(x, TL_LAYOUT_ROW_MAJOR);
 }
 
 static tl_status add(tl_context *ctx, tl_bundle *bundle, const char *name, const tl_tensor *x) {
     TL_REQUIRE_POINTER(ctx, bundle);
     TL_TRY(tl_check_any_input(ctx, "x", x));
-    if (x->storage->frozen && tl_has_layout(x, TL_LAYOUT_ROW_MAJOR)) {
-        return tl_bundle_insert(ctx, bundle, name, x);
-    }
-    TL_TRY(check_new_name(ctx, bundle, name));
-    tl_tensor *copy;
-    TL_TRY(tl_tensor_new(ctx, x->dtype, x->shape, x->rank, &copy));
-    tl_copy_elements(ctx, x, copy);
-    tl_freeze(copy);
-    return add_or_destroy(ctx, &bundle->tensors, name, copy, tl_tensor_destroy_untyped);
+    return insert(ctx, bundle, name, x, 0, needs_copy(x));
 }
 
 tl_status tl_bundle_add(tl_context *ctx, tl_bundle *bundle, const char *name, const tl_tensor *x) {
     return TL_CALL(ctx, "bundle_add", add(ctx, bundle, name, x));
+}
+
+static tl_status add_blocks(tl_context *ctx, tl_bundle *bundle, const char *name,
+                            const tl_tensor *blocks, tl_block_format format) {
+    TL_REQUIRE_POINTER(ctx, bundle);
+    TL_TRY(tl_check_any_input(ctx, "blocks", blocks));
+    TL_REQUIRE(ctx, format != 0, TL_ERR_ARGUMENT, "unknown block format: 0");
+    return insert(ctx, bundle, name, blocks, format, needs_copy(blocks));
+}
+
+tl_status tl_bundle_add_blocks(tl_context *ctx, tl_bundle *bundle, const char *name,
+                               const tl_tensor *blocks, tl_block_format format) {
+    return TL_CALL(ctx, "bundle_add_blocks", add_blocks(ctx, bundle, name, blocks, format));
 }
 
 tl_status tl_bundle_skip(tl_context *ctx, tl_bundle *bundle, const char *name, tl_status status,
@@ -92,20 +151,31 @@ tl_status tl_bundle_skip(tl_context *ctx, tl_bundle *bundle, const char *name, t
     return add_or_destroy(ctx, &bundle->skipped, name, skipped, tl_release);
 }
 
-tl_status tl_bundle_put_metadata(tl_context *ctx, tl_bundle *bundle, const char *key,
-                                 const char *value) {
+tl_status tl_bundle_take_metadata(tl_context *ctx, tl_bundle *bundle, const char *key,
+                                  tl_held_metadata *held) {
+    return put_block(ctx, &bundle->metadata, key, held);
+}
+
+static tl_status set_typed_metadata(tl_context *ctx, tl_bundle *bundle, const char *key,
+                                    const tl_metadata *value) {
     TL_REQUIRE_POINTER(ctx, bundle);
     TL_TRY(tl_check_utf8(ctx, "key", key));
+    tl_held_metadata *held;
+    TL_TRY(tl_metadata_copy(ctx, value, &held));
+    return tl_bundle_take_metadata(ctx, bundle, key, held);
+}
+
+tl_status tl_bundle_set_typed_metadata(tl_context *ctx, tl_bundle *bundle, const char *key,
+                                       const tl_metadata *value) {
+    return TL_CALL(ctx, "bundle_set_typed_metadata", set_typed_metadata(ctx, bundle, key, value));
+}
+
+tl_status tl_bundle_put_metadata(tl_context *ctx, tl_bundle *bundle, const char *key,
+                                 const char *value) {
     TL_TRY(tl_check_utf8(ctx, "value", value));
-    char *copy = tl_copy_text(ctx, value);
-    TL_TRY(tl_allocated(copy));
-    tl_string_map_entry *entry = tl_string_map_find(&bundle->metadata, key);
-    if (entry == NULL) {
-        return add_or_destroy(ctx, &bundle->metadata, key, copy, tl_release);
-    }
-    tl_release(entry->value);
-    entry->value = copy;
-    return TL_OK;
+    tl_metadata_string string = {value, strlen(value)};
+    tl_metadata text = {.type = TL_METADATA_STRING, .count = 1, .items = &string};
+    return set_typed_metadata(ctx, bundle, key, &text);
 }
 
 tl_status tl_bundle_set_metadata(tl_context *ctx, tl_bundle *bundle, const char *key,
@@ -132,12 +202,45 @@ static const char *similar_name(const tl_bundle *bundle, const char *name) {
     return NULL;
 }
 
-static tl_status get(tl_context *ctx, const tl_bundle *bundle, const char *name, tl_tensor **out) {
+/* The value under `name`, or NULL. */
+static const void *find(const tl_string_map *names, const char *name) {
+    const tl_string_map_entry *entry = name != NULL ? tl_string_map_find(names, name) : NULL;
+    return entry != NULL ? entry->value : NULL;
+}
+
+tl_block_format tl_bundle_block_format(const tl_bundle *bundle, const char *name) {
+    const quantization *blocks = bundle != NULL ? find(&bundle->quantized, name) : NULL;
+    return blocks != NULL && tl_bundle_contains(bundle, name) ? blocks->format : 0;
+}
+
+const int64_t *tl_bundle_shape(const tl_bundle *bundle, const char *name, size_t *rank) {
+    const tl_tensor *x = bundle != NULL ? find(&bundle->tensors, name) : NULL;
+    if (rank != NULL) {
+        *rank = x != NULL ? x->rank : 0;
+    }
+    if (x == NULL) {
+        return NULL;
+    }
+    const quantization *blocks = find(&bundle->quantized, name);
+    return blocks != NULL ? blocks->shape : x->shape;
+}
+
+static tl_status get(tl_context *ctx, const tl_bundle *bundle, const char *name, bool as_blocks,
+                     tl_tensor **out) {
     TL_REQUIRE_POINTER(ctx, bundle);
     TL_REQUIRE_POINTER(ctx, name);
     const tl_string_map_entry *entry = tl_string_map_find(&bundle->tensors, name);
     if (entry != NULL) {
-        return tl_tensor_handle(ctx, entry->value, out);
+        const tl_tensor *x = entry->value;
+        const quantization *blocks = find(&bundle->quantized, name);
+        TL_REQUIRE(ctx, blocks == NULL || as_blocks, TL_ERR_DTYPE,
+                   "%s is quantised as %s: get its blocks with tl_bundle_get_blocks "
+                   "(Bundle::get_blocks in Rust), and dequantize them for floats",
+                   tl_quote(name).text, tl_block_info_of(blocks->format)->name);
+        TL_REQUIRE(ctx, blocks != NULL || !as_blocks, TL_ERR_DTYPE,
+                   "%s is %s, not quantised: get it with tl_bundle_get (Bundle::get in Rust)",
+                   tl_quote(name).text, tl_dtype_name(x->dtype));
+        return tl_tensor_handle(ctx, x, out);
     }
     entry = tl_string_map_find(&bundle->skipped, name);
     if (entry != NULL) {
@@ -152,7 +255,12 @@ static tl_status get(tl_context *ctx, const tl_bundle *bundle, const char *name,
 
 tl_status tl_bundle_get(tl_context *ctx, const tl_bundle *bundle, const char *name,
                         tl_tensor **out) {
-    return TL_CALL_OUT(ctx, "bundle_get", out, get(ctx, bundle, name, out));
+    return TL_CALL_OUT(ctx, "bundle_get", out, get(ctx, bundle, name, false, out));
+}
+
+tl_status tl_bundle_get_blocks(tl_context *ctx, const tl_bundle *bundle, const char *name,
+                               tl_tensor **out) {
+    return TL_CALL_OUT(ctx, "bundle_get_blocks", out, get(ctx, bundle, name, true, out));
 }
 
 bool tl_bundle_contains(const tl_bundle *bundle, const char *name) {
@@ -160,9 +268,32 @@ bool tl_bundle_contains(const tl_bundle *bundle, const char *name) {
 }
 
 const char *tl_bundle_metadata(const tl_bundle *bundle, const char *key) {
-    const tl_string_map_entry *entry =
-        bundle && key ? tl_string_map_find(&bundle->metadata, key) : NULL;
-    return entry != NULL ? entry->value : NULL;
+    const tl_held_metadata *held = bundle != NULL ? find(&bundle->metadata, key) : NULL;
+    return held != NULL ? held->text : NULL;
+}
+
+const tl_metadata *tl_bundle_typed_metadata(const tl_bundle *bundle, const char *key) {
+    const tl_held_metadata *held = bundle != NULL ? find(&bundle->metadata, key) : NULL;
+    return held != NULL ? &held->value : NULL;
+}
+
+const char *tl_bundle_first_typed_key(const tl_bundle *bundle) {
+    for (size_t index = 0; index < bundle->metadata.count; index++) {
+        if (!tl_bundle_metadata_at(bundle, index)->is_text) {
+            return bundle->metadata.entries[index].name;
+        }
+    }
+    return NULL;
+}
+
+const char *tl_bundle_first_quantized(const tl_bundle *bundle) {
+    for (size_t index = 0; index < bundle->quantized.count; index++) {
+        const char *name = bundle->quantized.entries[index].name;
+        if (tl_bundle_block_format(bundle, name) != 0) {
+            return name;
+        }
+    }
+    return NULL;
 }
 
 size_t tl_bundle_count(const tl_bundle *bundle) {

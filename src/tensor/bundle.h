@@ -3,28 +3,35 @@
 #ifndef TL_TENSOR_BUNDLE_H
 #define TL_TENSOR_BUNDLE_H
 
+#include "core/metadata.h"
 #include "core/string_map.h"
 #include "tenlane/bundle.h"
 #include "tensor/tensor.h"
 
 struct tl_bundle {
-    tl_string_map tensors;  /* each value is a read-only, row-major handle */
-    tl_string_map metadata; /* each value is text */
-    tl_string_map skipped;  /* tensors that could not be loaded, each with its error */
-    tl_tensor *anchor;      /* keeps a backing segment mapped, even if there are no tensors */
+    tl_string_map tensors;   /* each value is a read-only, row-major handle */
+    tl_string_map quantized; /* the format and shape of each tensor whose handle holds blocks */
+    tl_string_map metadata;  /* each value is a tl_held_metadata */
+    tl_string_map skipped;   /* tensors that could not be loaded, each with its error */
+    tl_tensor *anchor;       /* keeps a backing segment mapped, even if there are no tensors */
 };
 
 /* A new, empty bundle that is destroyed if the call fails. */
 tl_status tl_bundle_new(tl_context *ctx, tl_bundle **bundle);
 
 /* Adds a read-only handle equal to the row-major `view`, with no copy, whether or not its storage
- * is frozen. The name is copied, and must be UTF-8 and new. */
+ * is frozen. The name is copied, and must be UTF-8 and new. Unless `format` is 0, the view holds
+ * blocks. */
 tl_status tl_bundle_insert(tl_context *ctx, tl_bundle *bundle, const char *name,
-                           const tl_tensor *view);
+                           const tl_tensor *view, tl_block_format format);
 
 /* The body of tl_bundle_set_metadata. */
 tl_status tl_bundle_put_metadata(tl_context *ctx, tl_bundle *bundle, const char *key,
                                  const char *value);
+
+/* Sets the metadata under a UTF-8 key. The bundle takes `held`, which is freed on failure. */
+tl_status tl_bundle_take_metadata(tl_context *ctx, tl_bundle *bundle, const char *key,
+                                  tl_held_metadata *held);
 
 /* Records a tensor that could not be loaded. tl_bundle_get then fails with `status`, and a message
  * of its name followed by `reason`. */
@@ -39,13 +46,19 @@ static inline bool tl_bundle_has_name(const tl_bundle *bundle, const char *name)
     return tl_string_map_find(&bundle->tensors, name) || tl_string_map_find(&bundle->skipped, name);
 }
 
-/* `index` is below the count. The handle is the bundle's. */
+/* `index` is below the count. The handle is the bundle's. A quantised tensor's holds its blocks. */
 static inline const tl_tensor *tl_bundle_tensor(const tl_bundle *bundle, size_t index) {
     return bundle->tensors.entries[index].value;
 }
 
-static inline const char *tl_bundle_metadata_value(const tl_bundle *bundle, size_t index) {
+static inline const tl_held_metadata *tl_bundle_metadata_at(const tl_bundle *bundle, size_t index) {
     return bundle->metadata.entries[index].value;
 }
+
+/* The first key whose value is not text, or NULL. */
+const char *tl_bundle_first_typed_key(const tl_bundle *bundle);
+
+/* The name of the first quantised tensor, or NULL. */
+const char *tl_bundle_first_quantized(const tl_bundle *bundle);
 
 #endif

@@ -1,6 +1,8 @@
 /* The argument checks that operations start with. */
 #include "tensor/check.h"
 
+#include "kernels/quant/blocks.h"
+
 #include <math.h>
 #include <stdio.h>
 
@@ -22,6 +24,31 @@ tl_status tl_check_dtype(tl_context *ctx, const char *name, tl_dtype dtype, tl_d
     }
     return tl_fail(ctx, TL_ERR_DTYPE, "%s is %s, which is not supported: expected %s", name,
                    tl_dtype_name(dtype), list.text);
+}
+
+tl_status tl_shape_of_blocks(tl_context *ctx, const char *name, const tl_tensor *blocks,
+                             tl_block_format format, int64_t shape[TL_MAX_RANK]) {
+    const tl_block_info *info = tl_block_info_of(format);
+    TL_REQUIRE(ctx, info != NULL, TL_ERR_ARGUMENT, "unknown block format: %" PRIu32, format);
+    TL_TRY(tl_check_dtype(ctx, name, blocks->dtype, TL_ONLY(TL_U8)));
+    TL_TRY(tl_check_rank(ctx, name, blocks, 1, TL_MAX_RANK));
+    size_t last = blocks->rank - 1;
+    size_t row_bytes = (size_t)blocks->shape[last];
+    TL_REQUIRE(ctx, row_bytes % info->bytes == 0, TL_ERR_SHAPE,
+               "%s has rows of %zu bytes, and a block of %s has %zu", name, row_bytes, info->name,
+               info->bytes);
+    for (size_t axis = 0; axis < last; axis++) {
+        shape[axis] = blocks->shape[axis];
+    }
+    shape[last] = (int64_t)(row_bytes / info->bytes * info->elements);
+    tl_tensor expanded; /* must be within the limit on elements too */
+    return tl_describe(ctx, TL_F32, shape, blocks->rank, &expanded);
+}
+
+tl_status tl_check_blocks(tl_context *ctx, const char *name, const tl_tensor *blocks,
+                          tl_block_format format, int64_t shape[TL_MAX_RANK]) {
+    TL_TRY(tl_check_any_input(ctx, name, blocks));
+    return tl_shape_of_blocks(ctx, name, blocks, format, shape);
 }
 
 tl_status tl_check_rank(tl_context *ctx, const char *name, const tl_tensor *x, size_t least,

@@ -6,6 +6,7 @@
 #ifndef TL_TENSOR_CHECK_H
 #define TL_TENSOR_CHECK_H
 
+#include "tenlane/quantized.h"
 #include "tensor/tensor.h"
 
 /* A set of dtypes. */
@@ -72,6 +73,15 @@ static inline tl_status tl_check_destination(tl_context *ctx, const char *name,
     TL_TRY(tl_note_operand(ctx, TL_ROLE_DESTINATION, dst));
     return (allowed & TL_ONLY(dst->dtype)) ? TL_OK : tl_check_dtype(ctx, name, dst->dtype, allowed);
 }
+
+/* Checks that the input `blocks` is quantised data in `format`, and gives the shape that it stands
+ * for, which has its rank. */
+tl_status tl_check_blocks(tl_context *ctx, const char *name, const tl_tensor *blocks,
+                          tl_block_format format, int64_t shape[TL_MAX_RANK]);
+
+/* The same for a tensor that is not an operand of the call. */
+tl_status tl_shape_of_blocks(tl_context *ctx, const char *name, const tl_tensor *blocks,
+                             tl_block_format format, int64_t shape[TL_MAX_RANK]);
 
 tl_status tl_check_rank(tl_context *ctx, const char *name, const tl_tensor *x, size_t least,
                         size_t most);

@@ -18,7 +18,7 @@ static const char usage[] =
     "  show NAME         describe a segment and each of its tensors\n"
     "  rm NAME...        remove names; processes that hold a segment keep its memory\n"
     "  sweep             remove the stale segments, and list them\n"
-    "  load FILE NAME    copy a safetensors file into a new persistent bundle\n"
+    "  load FILE NAME    copy a safetensors or GGUF file into a new persistent bundle\n"
     "  save NAME FILE    write a bundle, a tensor or a board's latest version as safetensors\n"
     "\n"
     "Options:\n"

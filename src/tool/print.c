@@ -41,6 +41,12 @@ void print_json_text(const char *text) {
     putchar('"');
 }
 
+/* NULL unless the field is quantised. */
+static const char *format_name(const tl_segment_info *segment, size_t field) {
+    tl_block_format format = segment->block_formats != NULL ? segment->block_formats[field] : 0;
+    return format != 0 ? tl_block_format_name(format) : NULL;
+}
+
 static void print_json_segment(const tl_segment_info *segment) {
     fputs("{\"name\": ", stdout);
     print_json_text(segment->name);
@@ -58,8 +64,13 @@ static void print_json_segment(const tl_segment_info *segment) {
         const tl_field *field = &segment->fields[index];
         fputs(index > 0 ? ", {\"name\": " : "{\"name\": ", stdout);
         print_json_text(field->name);
-        printf(", \"dtype\": \"%s\", \"shape\": %s}", tl_dtype_name(field->dtype),
+        printf(", \"dtype\": \"%s\", \"shape\": %s", tl_dtype_name(field->dtype),
                tl_shape_text(field->shape, field->rank).text);
+        const char *format = format_name(segment, index);
+        if (format != NULL) {
+            printf(", \"block_format\": \"%s\"", format);
+        }
+        fputs("}", stdout);
     }
     fputs("]}", stdout);
 }
@@ -189,7 +200,12 @@ void print_segment(const tl_segment_info *segment, bool json) {
         const tl_field *field = &segment->fields[index];
         fputs("  ", stdout);
         print_escaped(stdout, field->name);
-        printf("  %s %s\n", tl_dtype_name(field->dtype),
+        printf("  %s %s", tl_dtype_name(field->dtype),
                tl_shape_text(field->shape, field->rank).text);
+        const char *format = format_name(segment, index);
+        if (format != NULL) {
+            printf("  %s blocks", format);
+        }
+        fputs("\n", stdout);
     }
 }

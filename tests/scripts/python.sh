@@ -9,7 +9,7 @@ fi
 prefix=$(cd "$(dirname "$0")/../.." && pwd)/build/peers
 packages="python=3.11 pip pytorch-cpu torchvision timm transformers safetensors onnx onnxruntime
     scikit-learn scikit-image pillow matplotlib-base onednn blis onnxruntime-cpp=*=*cpu
-    sentence-transformers"
+    sentence-transformers gguf"
 
 if [ "$(cat "$prefix/packages" 2>/dev/null)" != "$packages" ]; then
     installer=$(command -v micromamba || command -v mamba || command -v conda) || {

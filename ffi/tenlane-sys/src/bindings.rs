@@ -148,6 +148,40 @@ pub const TL_ROPE_YARN: u32 = 4;
 pub const TL_ROPE_LONGROPE: u32 = 5;
 /// RoPE flag, for YaRN: `"truncate": false`. The blend's ends are not rounded to whole pairs.
 pub const TL_ROTARY_NO_TRUNCATE: u32 = 1;
+/// 32 elements in 18 bytes: 4-bit values and a scale.
+pub const TL_BLOCK_Q4_0: u32 = 2;
+/// 32 elements in 20 bytes: 4-bit values, a scale and an offset.
+pub const TL_BLOCK_Q4_1: u32 = 3;
+/// 32 elements in 22 bytes: 5-bit values and a scale.
+pub const TL_BLOCK_Q5_0: u32 = 6;
+/// 32 elements in 24 bytes: 5-bit values, a scale and an offset.
+pub const TL_BLOCK_Q5_1: u32 = 7;
+/// 32 elements in 34 bytes: 8-bit values and a scale.
+pub const TL_BLOCK_Q8_0: u32 = 8;
+/// 256 elements in 144 bytes: 4-bit values, with a scale and an offset for each 32.
+pub const TL_BLOCK_Q4_K: u32 = 12;
+/// 256 elements in 176 bytes: 5-bit values, with a scale and an offset for each 32.
+pub const TL_BLOCK_Q5_K: u32 = 13;
+/// 256 elements in 210 bytes: 6-bit values, with a scale for each 16.
+pub const TL_BLOCK_Q6_K: u32 = 14;
+/// The weights keep their dtype.
+pub const TL_QUANTIZATION_NONE: u32 = 0;
+/// int8 with an f32 scale for each output. The input has a scale for each 256.
+pub const TL_QUANTIZATION_INT8: u32 = 1;
+/// The values of `TL_BLOCK_Q8_0`. The input has a scale for each 32.
+pub const TL_QUANTIZATION_Q8_0: u32 = 2;
+/// The values of `TL_BLOCK_Q4_0`. The input has a scale for each 32.
+pub const TL_QUANTIZATION_Q4_0: u32 = 3;
+/// `int64_t`, for integers of every width, signed or not.
+pub const TL_METADATA_INT: u32 = 1;
+/// `uint64_t`. A bundle gives this type only where an item is above `INT64_MAX`.
+pub const TL_METADATA_UINT: u32 = 2;
+/// `double`.
+pub const TL_METADATA_FLOAT: u32 = 3;
+/// `bool`.
+pub const TL_METADATA_BOOL: u32 = 4;
+/// `tl_metadata_string`.
+pub const TL_METADATA_STRING: u32 = 5;
 /// The maximum bytes in a segment's name. A name is any non-empty UTF-8 string, never a path.
 pub const TL_MAX_SHARED_NAME: u32 = 255;
 /// The maximum number of barrier parties, producers, consumers, workers, readers or writers.
@@ -295,30 +329,6 @@ pub const TL_SEGMENT_STALE: u32 = 2;
 pub const TL_SEGMENT_PERSISTENT: u32 = 3;
 /// Housekeeping flag: cover all this user's namespaces, and not only the runtime's.
 pub const TL_ALL_NAMESPACES: u32 = 1;
-/// 32 elements in 18 bytes: 4-bit values and a scale.
-pub const TL_BLOCK_Q4_0: u32 = 2;
-/// 32 elements in 20 bytes: 4-bit values, a scale and an offset.
-pub const TL_BLOCK_Q4_1: u32 = 3;
-/// 32 elements in 22 bytes: 5-bit values and a scale.
-pub const TL_BLOCK_Q5_0: u32 = 6;
-/// 32 elements in 24 bytes: 5-bit values, a scale and an offset.
-pub const TL_BLOCK_Q5_1: u32 = 7;
-/// 32 elements in 34 bytes: 8-bit values and a scale.
-pub const TL_BLOCK_Q8_0: u32 = 8;
-/// 256 elements in 144 bytes: 4-bit values, with a scale and an offset for each 32.
-pub const TL_BLOCK_Q4_K: u32 = 12;
-/// 256 elements in 176 bytes: 5-bit values, with a scale and an offset for each 32.
-pub const TL_BLOCK_Q5_K: u32 = 13;
-/// 256 elements in 210 bytes: 6-bit values, with a scale for each 16.
-pub const TL_BLOCK_Q6_K: u32 = 14;
-/// The weights keep their dtype.
-pub const TL_QUANTIZATION_NONE: u32 = 0;
-/// int8 with an f32 scale for each output. The input has a scale for each 256.
-pub const TL_QUANTIZATION_INT8: u32 = 1;
-/// The values of `TL_BLOCK_Q8_0`. The input has a scale for each 32.
-pub const TL_QUANTIZATION_Q8_0: u32 = 2;
-/// The values of `TL_BLOCK_Q4_0`. The input has a scale for each 32.
-pub const TL_QUANTIZATION_Q4_0: u32 = 3;
 /// Linear flag: a `negative_slope` of zero means zero, not the default.
 pub const TL_LINEAR_SLOPED: u32 = 1;
 /// Loader flag: visit the samples in an order that depends on the seed and the epoch.
@@ -862,14 +872,79 @@ const _: () = {
         "Offset of field: tl_rotary_options::frequency_factors",
     ][::core::mem::offset_of!(tl_rotary_options, frequency_factors) - 104usize];
 };
+/** One of the `TL_BLOCK_` formats, which have GGML's type numbers, or 0 for none. A format stores
+ each row as blocks of small integers with their scales. Quantised data is a u8 tensor of shape
+ `[..., bytes of a row]` with a format beside it, and never a dtype.*/
+pub type tl_block_format = u32;
+/** How a layer quantises float weights. A quantised layer also rounds each row of its input to int8,
+ with a scale for each group of inputs, and sums each group's products exactly, as integers. A row
+ gives the same bits in any batch, at any thread count, and with AVX2, AVX-512 and NEON alike. A
+ NaN or an infinity in a row of the input makes that row of the result NaN.*/
+pub type tl_quantization = u32;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
-/// Named tensors and text metadata, each in insertion order. The tensors are read-only and
-/// contiguous, and all text is UTF-8. Any number of threads may read a bundle at once, but adding to
-/// it needs exclusive access.
+/// Named tensors and metadata, each in insertion order. The tensors are read-only and
+/// contiguous, and some may be block-quantised. Names and keys are UTF-8. Any number of threads may
+/// read a bundle at once, but adding to it needs exclusive access.
 pub struct tl_bundle {
     _unused: [u8; 0],
 }
+/// The type of a metadata value's items.
+pub type tl_metadata_type = u32;
+/// A string of bytes. It is usually UTF-8, but a tokenizer's may hold any bytes.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_metadata_string {
+    /// The bytes. In a bundle a NUL follows them.
+    pub text: *const ::core::ffi::c_char,
+    /// Their number.
+    pub length: usize,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    [
+        "Size of tl_metadata_string",
+    ][::core::mem::size_of::<tl_metadata_string>() - 16usize];
+    [
+        "Alignment of tl_metadata_string",
+    ][::core::mem::align_of::<tl_metadata_string>() - 8usize];
+    [
+        "Offset of field: tl_metadata_string::text",
+    ][::core::mem::offset_of!(tl_metadata_string, text) - 0usize];
+    [
+        "Offset of field: tl_metadata_string::length",
+    ][::core::mem::offset_of!(tl_metadata_string, length) - 8usize];
+};
+/// A metadata value: one item, or an array of items of one type.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_metadata {
+    /// The type of the items.
+    pub type_: tl_metadata_type,
+    /// Whether it is an array.
+    pub is_array: bool,
+    /// The number of items, which is 1 unless it is an array.
+    pub count: usize,
+    /// The items, in the C type that `type` names.
+    pub items: *const ::core::ffi::c_void,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of tl_metadata"][::core::mem::size_of::<tl_metadata>() - 24usize];
+    ["Alignment of tl_metadata"][::core::mem::align_of::<tl_metadata>() - 8usize];
+    [
+        "Offset of field: tl_metadata::type_",
+    ][::core::mem::offset_of!(tl_metadata, type_) - 0usize];
+    [
+        "Offset of field: tl_metadata::is_array",
+    ][::core::mem::offset_of!(tl_metadata, is_array) - 4usize];
+    [
+        "Offset of field: tl_metadata::count",
+    ][::core::mem::offset_of!(tl_metadata, count) - 8usize];
+    [
+        "Offset of field: tl_metadata::items",
+    ][::core::mem::offset_of!(tl_metadata, items) - 16usize];
+};
 /// Options for creating or opening anything that is shared. Zero is each field's default.
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -1139,10 +1214,12 @@ pub struct tl_segment_info {
     pub fields: *const tl_field,
     /// The length of `fields`.
     pub field_count: usize,
+    /// NULL, or each field's block format. Where that is not 0, the field describes blocks.
+    pub block_formats: *const tl_block_format,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of tl_segment_info"][::core::mem::size_of::<tl_segment_info>() - 80usize];
+    ["Size of tl_segment_info"][::core::mem::size_of::<tl_segment_info>() - 88usize];
     [
         "Alignment of tl_segment_info",
     ][::core::mem::align_of::<tl_segment_info>() - 8usize];
@@ -1182,6 +1259,9 @@ const _: () = {
     [
         "Offset of field: tl_segment_info::field_count",
     ][::core::mem::offset_of!(tl_segment_info, field_count) - 72usize];
+    [
+        "Offset of field: tl_segment_info::block_formats",
+    ][::core::mem::offset_of!(tl_segment_info, block_formats) - 80usize];
 };
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -1189,15 +1269,6 @@ const _: () = {
 pub struct tl_listing {
     _unused: [u8; 0],
 }
-/** One of the `TL_BLOCK_` formats, which have GGML's type numbers, or 0 for none. A format stores
- each row as blocks of small integers with their scales. Quantised data is a u8 tensor of shape
- `[..., bytes of a row]` with a format beside it, and never a dtype.*/
-pub type tl_block_format = u32;
-/** How a layer quantises float weights. A quantised layer also rounds each row of its input to int8,
- with a scale for each group of inputs, and sums each group's products exactly, as integers. A row
- gives the same bits in any batch, at any thread count, and with AVX2, AVX-512 and NEON alike. A
- NaN or an infinity in a row of the input makes that row of the result NaN.*/
-pub type tl_quantization = u32;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 /// `torch.nn.Linear` with packed weights. It is immutable, so any number of threads may use it at
@@ -2143,6 +2214,24 @@ unsafe extern "C" {
         cosines: *mut *mut tl_tensor,
         sines: *mut *mut tl_tensor,
     ) -> tl_status;
+    /// GGML's name of a format, such as `Q4_K`, or `unknown`. The string is static.
+    pub fn tl_block_format_name(format: tl_block_format) -> *const ::core::ffi::c_char;
+    /// The number of elements in one block, or 0 for an unknown format.
+    pub fn tl_block_elements(format: tl_block_format) -> usize;
+    /// The size of one block in bytes, or 0 for an unknown format.
+    pub fn tl_block_bytes(format: tl_block_format) -> usize;
+    /** Expands quantised data to a floating `dtype`. `blocks` is u8, and its last axis is a whole number
+ of blocks. The result has its shape, with the elements of a row as the last axis.
+
+ In f32 each number has the bits that `gguf.dequantize` gives in Python. Other dtypes are cast
+ from that, by the rules of `tl_copy`.*/
+    pub fn tl_dequantize(
+        ctx: *mut tl_context,
+        blocks: *const tl_tensor,
+        format: tl_block_format,
+        dtype: tl_dtype,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
     /// Creates an empty bundle.
     pub fn tl_bundle_create(ctx: *mut tl_context, out: *mut *mut tl_bundle) -> tl_status;
     /// Destroys the handle. Tensors that came from it stay valid.
@@ -2156,37 +2245,82 @@ unsafe extern "C" {
         x: *const tl_tensor,
     ) -> tl_status;
     /** A read-only handle on a tensor, with no copy. Fails with `TL_ERR_NOT_FOUND` if there is none of
- this name, and with `TL_ERR_DTYPE` or `TL_ERR_LIMIT` if loading skipped it.*/
+ this name, with `TL_ERR_DTYPE` or `TL_ERR_LIMIT` if loading skipped it, and with `TL_ERR_DTYPE`
+ if it is quantised: see `tl_bundle_get_blocks`.*/
     pub fn tl_bundle_get(
         ctx: *mut tl_context,
         bundle: *const tl_bundle,
         name: *const ::core::ffi::c_char,
         out: *mut *mut tl_tensor,
     ) -> tl_status;
-    /// Whether the bundle has a tensor of this name.
+    /// As `tl_bundle_add`, for quantised data: `blocks` is as for `tl_dequantize`.
+    pub fn tl_bundle_add_blocks(
+        ctx: *mut tl_context,
+        bundle: *mut tl_bundle,
+        name: *const ::core::ffi::c_char,
+        blocks: *const tl_tensor,
+        format: tl_block_format,
+    ) -> tl_status;
+    /** As `tl_bundle_get`, for a quantised tensor: its blocks, as u8 of shape `[..., bytes of a row]`.
+ Fails with `TL_ERR_DTYPE` if it is not quantised.*/
+    pub fn tl_bundle_get_blocks(
+        ctx: *mut tl_context,
+        bundle: *const tl_bundle,
+        name: *const ::core::ffi::c_char,
+        out: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /// The format of a quantised tensor, or 0 if the tensor is not quantised or there is none.
+    pub fn tl_bundle_block_format(
+        bundle: *const tl_bundle,
+        name: *const ::core::ffi::c_char,
+    ) -> tl_block_format;
+    /** The shape of a tensor in elements, quantised or not, or NULL if there is none of this name. Valid
+ until the bundle is destroyed. Unless `rank` is NULL, it receives the number of axes.*/
+    pub fn tl_bundle_shape(
+        bundle: *const tl_bundle,
+        name: *const ::core::ffi::c_char,
+        rank: *mut usize,
+    ) -> *const i64;
+    /// Whether the bundle has a tensor of this name, quantised or not.
     pub fn tl_bundle_contains(
         bundle: *const tl_bundle,
         name: *const ::core::ffi::c_char,
     ) -> bool;
-    /// The number of tensors.
+    /// The number of tensors, with the quantised ones.
     pub fn tl_bundle_count(bundle: *const tl_bundle) -> usize;
     /// The name of tensor `index`, or NULL past the end. Valid until the bundle is destroyed.
     pub fn tl_bundle_name(
         bundle: *const tl_bundle,
         index: usize,
     ) -> *const ::core::ffi::c_char;
-    /// Sets the metadata under `key`. An existing key keeps its place in the list.
+    /// Sets the metadata under `key` to UTF-8 text. An existing key keeps its place in the list.
     pub fn tl_bundle_set_metadata(
         ctx: *mut tl_context,
         bundle: *mut tl_bundle,
         key: *const ::core::ffi::c_char,
         value: *const ::core::ffi::c_char,
     ) -> tl_status;
-    /// The metadata under `key`, or NULL. Valid until that key is set again or the bundle is destroyed.
+    /** The metadata under `key` as UTF-8 text, or NULL. Valid until that key is set again or the bundle
+ is destroyed. An integer is in decimal, a float has 7 significant digits, and a bool is `true` or
+ `false`. An array, or a string that has a NUL or is not UTF-8, is only described, as in
+ `[49152 strings]`.*/
     pub fn tl_bundle_metadata(
         bundle: *const tl_bundle,
         key: *const ::core::ffi::c_char,
     ) -> *const ::core::ffi::c_char;
+    /// As `tl_bundle_set_metadata`, with a copy of a value of any type.
+    pub fn tl_bundle_set_typed_metadata(
+        ctx: *mut tl_context,
+        bundle: *mut tl_bundle,
+        key: *const ::core::ffi::c_char,
+        value: *const tl_metadata,
+    ) -> tl_status;
+    /** The metadata under `key`, or NULL. Text is one string. The value and all that it points at are
+ valid until that key is set again or the bundle is destroyed.*/
+    pub fn tl_bundle_typed_metadata(
+        bundle: *const tl_bundle,
+        key: *const ::core::ffi::c_char,
+    ) -> *const tl_metadata;
     /// The number of metadata keys.
     pub fn tl_bundle_metadata_count(bundle: *const tl_bundle) -> usize;
     /// Metadata key `index`, or NULL past the end. Valid until the bundle is destroyed.
@@ -2512,8 +2646,9 @@ unsafe extern "C" {
         result: *mut *mut tl_tensor,
     ) -> tl_status;
     /** Reads a safetensors file, or every shard that an index file such as
- `model.safetensors.index.json` names. The contents decide which it is. Given a directory, it
- reads the `model.safetensors` there, or else that index file.
+ `model.safetensors.index.json` names, or a GGUF file. The contents decide which it is. Given a
+ directory, it reads the `model.safetensors` there, or else that index file. Given any shard of a
+ split GGUF model, it reads them all.
 
  A tensor that Tenlane cannot represent is skipped, and the rest are loaded: see
  `tl_bundle_skipped_count`. A file that is damaged or of another kind gives `TL_ERR_FORMAT`, and
@@ -2526,8 +2661,8 @@ unsafe extern "C" {
     ) -> tl_status;
     /** Writes a safetensors file atomically: whatever happens, `path` holds either its old contents or
  all of the new ones. The new file keeps the owner, group, permissions and extended attributes of
- the one it replaces, where the caller may set them. A bundle that has skipped tensors is refused,
- since the file would lack them.*/
+ the one it replaces, where the caller may set them. A bundle that has skipped tensors, quantised
+ tensors or metadata that is not text is refused, since the file would lack them.*/
     pub fn tl_bundle_save(
         ctx: *mut tl_context,
         bundle: *const tl_bundle,

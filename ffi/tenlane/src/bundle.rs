@@ -1,15 +1,15 @@
-//! Bundles: named read-only tensors with text metadata.
+//! Bundles: named read-only tensors with metadata.
 
 use std::collections::HashMap;
 use std::ffi::c_char;
-use std::fmt;
+use std::{fmt, slice};
 
 use crate::ffi::{Owned, c_text, rust_text};
-use crate::{Context, Result, TensorRef, View, sys};
+use crate::{BlockFormat, Context, Result, TensorRef, View, sys};
 
 handles!(tl_bundle => tl_bundle_destroy);
 
-/// Named read-only tensors and text metadata, such as a model's weights. Any number of threads may
+/// Named read-only tensors and metadata, such as a model's weights. Any number of threads may
 /// read one. [`Context::load_bundle`] reads one from a file.
 ///
 /// ```
@@ -26,6 +26,8 @@ pub struct Bundle {
     pub(crate) handle: Owned<sys::tl_bundle>,
     /// A cached handle on each tensor, so that `get` needs no context.
     tensors: HashMap<String, View<'static>>,
+    /// The same for the quantised ones.
+    blocks: HashMap<String, View<'static>>,
 }
 
 arguments! {
@@ -49,15 +51,27 @@ impl Bundle {
 
     /// Nothing may write the tensors of `handle`.
     pub(crate) fn wrap(ctx: &Context, handle: Owned<sys::tl_bundle>) -> Result<Self> {
-        let mut bundle = Self { handle, tensors: HashMap::new() };
-        bundle.tensors = ctx.insist(|ctx| {
-            bundle.names().map(|name| Ok((name.to_owned(), bundle.fetch(ctx, name)?))).collect()
+        let mut bundle = Self { handle, tensors: HashMap::new(), blocks: HashMap::new() };
+        (bundle.tensors, bundle.blocks) = ctx.insist(|ctx| {
+            let (mut tensors, mut blocks) = (HashMap::new(), HashMap::new());
+            for name in bundle.names() {
+                if bundle.block_format(name).is_some() {
+                    blocks.insert(name.to_owned(), bundle.fetch_blocks(ctx, name)?);
+                } else {
+                    tensors.insert(name.to_owned(), bundle.fetch(ctx, name)?);
+                }
+            }
+            Ok((tensors, blocks))
         })?;
         Ok(bundle)
     }
 
     fn fetch(&self, ctx: &Context, name: &str) -> Result<View<'static>> {
         Ok(View::new(create!(ctx, tl_bundle_get(self, &c_text(name)?))?, false))
+    }
+
+    fn fetch_blocks(&self, ctx: &Context, name: &str) -> Result<View<'static>> {
+        Ok(View::new(create!(ctx, tl_bundle_get_blocks(self, &c_text(name)?))?, false))
     }
 
     /// Adds a copy of `x` under a new name. A tensor from another bundle needs no copy.
@@ -67,7 +81,8 @@ impl Bundle {
         Ok(())
     }
 
-    /// The tensor of this name, with no copy. It may outlive the bundle.
+    /// The tensor of this name, with no copy. It may outlive the bundle. A quantised one is an
+    /// error: see [`get_blocks`](Self::get_blocks).
     pub fn get(&self, name: &str) -> Result<View<'static>> {
         match self.tensors.get(name) {
             Some(tensor) => Ok(tensor.clone()),
@@ -76,12 +91,63 @@ impl Bundle {
         }
     }
 
-    /// Whether the bundle has a tensor of this name.
-    pub fn contains(&self, name: &str) -> bool {
-        self.tensors.contains_key(name)
+    /// As [`add`](Self::add), for quantised data: `blocks` is as for [`Context::dequantize`].
+    pub fn add_blocks(
+        &mut self,
+        ctx: &Context,
+        name: &str,
+        blocks: &TensorRef,
+        format: BlockFormat,
+    ) -> Result<()> {
+        call!(ctx, tl_bundle_add_blocks(&mut self.handle, &c_text(name)?, blocks, format))?;
+        self.blocks.insert(name.to_owned(), ctx.insist(|ctx| self.fetch_blocks(ctx, name))?);
+        Ok(())
     }
 
-    /// The number of tensors.
+    /// As [`get`](Self::get), for a quantised tensor: its blocks, as u8 of shape
+    /// `[..., bytes of a row]`. A tensor that is not quantised is an error.
+    ///
+    /// ```
+    /// # use tenlane::*;
+    /// fn in_f32(ctx: &Context, model: &Bundle, name: &str) -> Result<Tensor> {
+    ///     match model.block_format(name) {
+    ///         Some(format) => ctx.dequantize(&model.get_blocks(name)?, format, DType::F32),
+    ///         None => ctx.cast(&model.get(name)?, DType::F32),
+    ///     }
+    /// }
+    /// # let ctx = Context::new()?;
+    /// # let mut model = Bundle::new(&ctx)?;
+    /// # model.add_blocks(&ctx, "w", &ctx.zeros(DType::U8, &[4, 18])?, BlockFormat::Q4_0)?;
+    /// # assert_eq!(in_f32(&ctx, &model, "w")?.shape(), [4, 32]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn get_blocks(&self, name: &str) -> Result<View<'static>> {
+        match self.blocks.get(name) {
+            Some(blocks) => Ok(blocks.clone()),
+            None => self.fetch_blocks(&Context::new()?, name),
+        }
+    }
+
+    /// The format of the tensor of this name, if there is one and it is quantised.
+    pub fn block_format(&self, name: &str) -> Option<BlockFormat> {
+        BlockFormat::from_raw(c!(tl_bundle_block_format(self, &c_text(name).ok()?)))
+    }
+
+    /// The shape in elements of the tensor of this name, quantised or not.
+    pub fn shape(&self, name: &str) -> Option<&[usize]> {
+        let mut rank = 0;
+        let shape = c!(tl_bundle_shape(self, &c_text(name).ok()?, &mut rank));
+        // SAFETY: the sizes live as long as the bundle. None is negative, and both types have 64
+        // bits.
+        (!shape.is_null()).then(|| unsafe { slice::from_raw_parts(shape.cast(), rank) })
+    }
+
+    /// Whether the bundle has a tensor of this name, quantised or not.
+    pub fn contains(&self, name: &str) -> bool {
+        self.tensors.contains_key(name) || self.blocks.contains_key(name)
+    }
+
+    /// The number of tensors, with the quantised ones.
     pub fn len(&self) -> usize {
         c!(tl_bundle_count(self))
     }
@@ -96,9 +162,16 @@ impl Bundle {
         self.list(self.len(), sys::tl_bundle_name)
     }
 
-    /// The tensors with their names, in insertion order.
+    /// The tensors that are not quantised, with their names, in insertion order.
+    /// [`iter_blocks`](Self::iter_blocks) has the others.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &View<'static>)> {
         self.names().filter_map(|name| Some((name, self.tensors.get(name)?)))
+    }
+
+    /// The quantised tensors' names, blocks and formats, in insertion order.
+    pub fn iter_blocks(&self) -> impl Iterator<Item = (&str, &View<'static>, BlockFormat)> {
+        self.names()
+            .filter_map(|name| Some((name, self.blocks.get(name)?, self.block_format(name)?)))
     }
 
     /// The names of the tensors that loading skipped, because Tenlane does not support their dtype
@@ -107,7 +180,8 @@ impl Bundle {
         self.list(c!(tl_bundle_skipped_count(self)), sys::tl_bundle_skipped_name)
     }
 
-    /// The metadata under `key`.
+    /// The metadata under `key`, as text. A number or a bool is written out, a float to 7 digits.
+    /// An array or a binary string is only described: see [`typed_metadata`](Self::typed_metadata).
     pub fn metadata(&self, key: &str) -> Option<&str> {
         let value = c!(tl_bundle_metadata(self, &c_text(key).ok()?));
         // SAFETY: the string is valid until the bundle is changed, which this borrow excludes.
@@ -119,7 +193,7 @@ impl Bundle {
         self.list(c!(tl_bundle_metadata_count(self)), sys::tl_bundle_metadata_key)
     }
 
-    /// Sets the metadata under `key`.
+    /// Sets the metadata under `key` to text.
     pub fn set_metadata(&mut self, ctx: &Context, key: &str, value: &str) -> Result<()> {
         call!(ctx, tl_bundle_set_metadata(&mut self.handle, &c_text(key)?, &c_text(value)?))
     }
@@ -153,6 +227,9 @@ impl Bundle {
 impl fmt::Debug for Bundle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let entries = self.iter().map(|(name, x)| (name, (x.dtype(), x.shape())));
-        f.debug_map().entries(entries).finish()
+        let blocks = self
+            .iter_blocks()
+            .map(|(name, _, format)| (name, (format, self.shape(name).unwrap_or_default())));
+        f.debug_map().entries(entries).entries(blocks).finish()
     }
 }

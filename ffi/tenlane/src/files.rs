@@ -1,4 +1,4 @@
-//! Reading and writing safetensors and NumPy files.
+//! Reading and writing safetensors and NumPy files, and reading GGUF files.
 
 use std::path::Path;
 
@@ -25,8 +25,8 @@ fn load_options(flags: u32) -> sys::tl_load_options {
 /// Files. Saving is atomic: whatever happens, the path holds its old contents or all the new ones.
 impl Context {
     /// Reads a safetensors file, or every shard that an index file such as
-    /// `model.safetensors.index.json` names. A tensor that Tenlane cannot represent is skipped: see
-    /// [`Bundle::skipped`].
+    /// `model.safetensors.index.json` names, or a GGUF file with any other shards of its model. A
+    /// tensor that Tenlane cannot represent is skipped: see [`Bundle::skipped`].
     pub fn load_bundle(&self, path: impl AsRef<Path>) -> Result<Bundle> {
         Bundle::wrap(self, create!(self, tl_bundle_load(&c_path(path)?, &load_options(0)))?)
     }
@@ -42,7 +42,8 @@ impl Context {
         Bundle::wrap(self, create!(self, tl_bundle_load(&c_path(path)?, &options))?)
     }
 
-    /// Writes a safetensors file.
+    /// Writes a safetensors file. That cannot hold quantised tensors or metadata that is not text,
+    /// so a bundle with either is refused.
     pub fn save_bundle(&self, bundle: &Bundle, path: impl AsRef<Path>) -> Result<()> {
         self.save_bundle_with(bundle, path, &SaveOptions::new())
     }

@@ -79,6 +79,10 @@ static tl_status check_same_fields(tl_context *ctx, const tl_segment *board,
         TL_REQUIRE(ctx, x->dtype == field->dtype, TL_ERR_DTYPE, "%s is %s, and the board's is %s",
                    tl_quote(field->name).text, tl_dtype_name(x->dtype),
                    tl_dtype_name(field->dtype));
+        TL_REQUIRE(
+            ctx, tl_bundle_block_format(bundle, field->name) == tl_format_of_field(contents, index),
+            TL_ERR_DTYPE, "%s does not have the block format of the board's",
+            tl_quote(field->name).text);
         TL_REQUIRE(ctx, tl_has_shape(x, field->shape, field->rank), TL_ERR_SHAPE,
                    "%s has shape %s, and the board's has %s", tl_quote(field->name).text,
                    tl_shape_of(x).text, tl_shape_text(field->shape, field->rank).text);

@@ -48,25 +48,47 @@ tl_tensor tl_field_view(const tl_segment *segment, size_t buffer, size_t field,
     return view;
 }
 
+/* Adds the block formats and the encoded metadata values. */
+static tl_status add_types(tl_context *ctx, const tl_bundle *bundle, tl_contents *contents) {
+    size_t count = contents->field_count, bytes = 0;
+    for (size_t index = 0; index < contents->metadata_count; index++) {
+        bytes += tl_metadata_encode(&tl_bundle_metadata_at(bundle, index)->value, NULL);
+    }
+    tl_block_format *formats = tl_scratch(ctx, count * sizeof *formats + bytes);
+    TL_TRY(tl_allocated(formats));
+    for (size_t index = 0; index < count; index++) {
+        formats[index] = tl_bundle_block_format(bundle, tl_bundle_name(bundle, index));
+    }
+    char *next = (char *)(formats + count);
+    contents->formats = formats;
+    contents->values = next;
+    contents->value_bytes = bytes;
+    for (size_t index = 0; index < contents->metadata_count; index++) {
+        next += tl_metadata_encode(&tl_bundle_metadata_at(bundle, index)->value, next);
+    }
+    return TL_OK;
+}
+
 tl_status tl_contents_of_bundle(tl_context *ctx, const tl_bundle *bundle, tl_contents *contents) {
     TL_TRY(tl_check_bundle_whole(ctx, bundle));
     size_t count = tl_bundle_count(bundle), keys = tl_bundle_metadata_count(bundle);
     tl_field *fields = tl_scratch(ctx, count * sizeof *fields + 2 * keys * sizeof(char *));
     TL_TRY(tl_allocated(fields));
     const char **metadata = (const char **)(fields + count);
+    bool has_types = tl_bundle_first_quantized(bundle) || tl_bundle_first_typed_key(bundle);
     for (size_t index = 0; index < count; index++) {
         fields[index] =
             tl_field_like(tl_bundle_name(bundle, index), tl_bundle_tensor(bundle, index));
     }
     for (size_t index = 0; index < keys; index++) {
         metadata[2 * index] = tl_bundle_metadata_key(bundle, index);
-        metadata[2 * index + 1] = tl_bundle_metadata_value(bundle, index);
+        metadata[2 * index + 1] = has_types ? "" : tl_bundle_metadata_at(bundle, index)->text;
     }
     contents->fields = fields;
     contents->field_count = count;
     contents->metadata = metadata;
     contents->metadata_count = keys;
-    return TL_OK;
+    return has_types ? add_types(ctx, bundle, contents) : TL_OK;
 }
 
 tl_status tl_check_storable_in(tl_context *ctx, const tl_segment *segment,
@@ -85,6 +107,26 @@ void tl_copy_to_buffer(tl_context *ctx, const tl_bundle *bundle, const tl_segmen
     }
 }
 
+static tl_status add_metadata(tl_context *ctx, const tl_segment *segment, tl_bundle *bundle) {
+    const tl_contents *contents = &segment->layout.contents;
+    tl_cursor values = {.data = contents->values, .bytes = contents->value_bytes};
+    for (size_t index = 0; index < contents->metadata_count; index++) {
+        const char *const *pair = contents->metadata + 2 * index;
+        if (contents->values == NULL) {
+            TL_TRY(tl_bundle_put_metadata(ctx, bundle, pair[0], pair[1]));
+            continue;
+        }
+        tl_encoded_metadata encoded;
+        TL_REQUIRE(ctx, tl_take_metadata(&values, &encoded), TL_ERR_FORMAT,
+                   "segment %s is damaged: the metadata %s has no valid value",
+                   tl_quote(segment->mapping.name).text, tl_quote(pair[0]).text);
+        tl_held_metadata *held;
+        TL_TRY(tl_metadata_decode(ctx, &encoded, &held));
+        TL_TRY(tl_bundle_take_metadata(ctx, bundle, pair[0], held));
+    }
+    return TL_OK;
+}
+
 tl_status tl_buffer_as_bundle(tl_context *ctx, const tl_segment *segment, size_t buffer,
                               tl_storage *storage, tl_bundle **out) {
     const tl_contents *contents = &segment->layout.contents;
@@ -96,12 +138,9 @@ tl_status tl_buffer_as_bundle(tl_context *ctx, const tl_segment *segment, size_t
                    "segment %s is damaged: two tensors are named %s",
                    tl_quote(segment->mapping.name).text, tl_quote(name).text);
         tl_tensor view = tl_field_view(segment, buffer, field, storage);
-        TL_TRY(tl_bundle_insert(ctx, bundle, name, &view));
+        TL_TRY(tl_bundle_insert(ctx, bundle, name, &view, tl_format_of_field(contents, field)));
     }
-    for (size_t index = 0; index < contents->metadata_count; index++) {
-        const char *const *pair = contents->metadata + 2 * index;
-        TL_TRY(tl_bundle_put_metadata(ctx, bundle, pair[0], pair[1]));
-    }
+    TL_TRY(add_metadata(ctx, segment, bundle));
     tl_tensor whole = {
         .storage = storage, .data = segment->mapping.base, .dtype = TL_U8, .rank = 1};
     TL_TRY(tl_tensor_handle(ctx, &whole, &bundle->anchor));

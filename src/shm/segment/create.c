@@ -143,7 +143,6 @@ tl_status tl_segment_create(tl_context *ctx, const char *name, const tl_contents
     TL_TRY(tl_segment_new(ctx, name, options.flags, &fresh));
     TL_TRY(tl_segment_new(ctx, name, options.flags, &existing));
     tl_header header = {.magic = TL_SEGMENT_MAGIC,
-                        .version = TL_SEGMENT_VERSION,
                         .flags = options.flags & TL_SHARED_PERSISTENT,
                         .holders = 1,
                         .created_at = tl_os_calendar_seconds(),

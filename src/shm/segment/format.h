@@ -16,7 +16,9 @@
 #define TL_SEGMENT_MAGIC "TENLANE"
 
 enum {
-    TL_SEGMENT_VERSION = 1,
+    TL_SEGMENT_VERSION = 2,
+    /* Only a segment with block formats or typed metadata needs the newest version. */
+    TL_PLAIN_VERSION = 1,
     TL_DATA_ALIGNMENT = 4096,
     TL_MAX_TABLE_BYTES = 1 << 30,
     TL_ERROR_TEXT_BYTES = 408,
@@ -43,11 +45,17 @@ typedef struct tl_header {
     uint32_t extent; /* a board's writers, or a loader's batch size */
     uint32_t field_count, metadata_count;
     uint64_t text_bytes;
-    uint64_t unused[2];
+    uint64_t value_bytes; /* from version 2 */
+    uint64_t unused;
 } tl_header;
 
+static inline bool tl_is_known_version(const tl_header *header) {
+    return header->version >= TL_PLAIN_VERSION && header->version <= TL_SEGMENT_VERSION;
+}
+
 /* The header is followed by these, and then by the text: each field's name, and each metadata key
- * and value, with a NUL after each. */
+ * and value, with a NUL after each. From version 2, each field's block format follows, and then
+ * each metadata value in the encoding of core/metadata.h. */
 typedef struct tl_stored_field {
     tl_dtype dtype;
     uint32_t rank;

@@ -98,7 +98,7 @@ static tl_status describe(tl_context *ctx, tl_listing *listing, const tl_segment
                               .state = state,
                               .format_version = header->version,
                               .bytes = found->file.bytes};
-    tl_status status = header->version == TL_SEGMENT_VERSION
+    tl_status status = tl_is_known_version(header)
                            ? tl_segment_layout_read(ctx, &found->file, header, &added->layout)
                            : TL_ERR_FORMAT;
     if (status == TL_OK) {
@@ -108,6 +108,7 @@ static tl_status describe(tl_context *ctx, tl_listing *listing, const tl_segment
         info->capacity = header->capacity;
         info->fields = added->layout.contents.fields;
         info->field_count = added->layout.contents.field_count;
+        info->block_formats = added->layout.contents.formats;
     }
     return status == TL_ERR_FORMAT ? TL_OK : status;
 }

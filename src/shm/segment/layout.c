@@ -2,6 +2,7 @@
 #include "shm/segment/layout.h"
 
 #include "tensor/bundle.h"
+#include "tensor/check.h"
 
 #include <errno.h>
 #include <string.h>
@@ -66,10 +67,16 @@ static tl_status measure_kind(tl_context *ctx, const tl_contents *contents, size
     }
 }
 
-static tl_status measure_field(tl_context *ctx, const tl_contents *contents, const tl_field *field,
+static tl_status measure_field(tl_context *ctx, const tl_contents *contents, size_t index,
                                size_t *bytes) {
+    const tl_field *field = &contents->fields[index];
     tl_tensor description;
     TL_TRY(tl_describe(ctx, field->dtype, field->shape, field->rank, &description));
+    tl_block_format format = tl_format_of_field(contents, index);
+    if (format != 0) {
+        int64_t unused[TL_MAX_RANK];
+        TL_TRY(tl_shape_of_blocks(ctx, "a quantised tensor", &description, format, unused));
+    }
     if (contents->kind == TL_SEGMENT_LOADER) {
         TL_REQUIRE(ctx, field->rank < TL_MAX_RANK, TL_ERR_LIMIT,
                    "field %s has %d axes, which leaves none for the batch",
@@ -88,7 +95,7 @@ static tl_status lay_out(tl_context *ctx, tl_segment_layout *layout) {
     TL_TRY(measure_kind(ctx, contents, &layout->buffer_count, &control_bytes));
     for (size_t index = 0; index < contents->field_count; index++) {
         size_t bytes = 0;
-        TL_TRY(measure_field(ctx, contents, &contents->fields[index], &bytes));
+        TL_TRY(measure_field(ctx, contents, index, &bytes));
         layout->field_offsets[index] = layout->buffer_bytes;
         layout->buffer_bytes = tl_size_sum(layout->buffer_bytes, bytes);
     }
@@ -102,10 +109,23 @@ static tl_status lay_out(tl_context *ctx, tl_segment_layout *layout) {
     return TL_OK;
 }
 
+/* The offset in the table where the text ends. */
+static size_t text_end(const tl_header *header) {
+    return tl_size_sum(header->field_count * sizeof(tl_stored_field), header->text_bytes);
+}
+
+static size_t table_bytes(const tl_header *header) {
+    if (header->version == TL_PLAIN_VERSION) {
+        return text_end(header);
+    }
+    size_t format_bytes = header->field_count * sizeof(tl_block_format);
+    return tl_size_sum(text_end(header), tl_size_sum(format_bytes, header->value_bytes));
+}
+
 /* Reads the NUL-terminated string at offset `*at` of the table, and moves past it. */
-static tl_status read_string(tl_context *ctx, const tl_segment_layout *layout, size_t *at,
-                             const char **text) {
-    const char *end = memchr(layout->table + *at, '\0', layout->table_bytes - *at);
+static tl_status read_string(tl_context *ctx, const tl_header *header,
+                             const tl_segment_layout *layout, size_t *at, const char **text) {
+    const char *end = memchr(layout->table + *at, '\0', text_end(header) - *at);
     TL_REQUIRE(ctx, end != NULL, TL_ERR_FORMAT, "the table of names is cut off");
     *text = layout->table + *at;
     *at = (size_t)(end - layout->table) + 1;
@@ -114,23 +134,37 @@ static tl_status read_string(tl_context *ctx, const tl_segment_layout *layout, s
 
 static tl_status parse_table(tl_context *ctx, const tl_header *header, tl_segment_layout *layout) {
     size_t count = header->field_count, texts = 2 * (size_t)header->metadata_count;
-    layout->field_offsets =
-        tl_allocate(ctx, count * (sizeof(size_t) + sizeof(tl_field)) + texts * sizeof(char *));
+    size_t bytes_each = sizeof(size_t) + sizeof(tl_field) + sizeof(tl_block_format);
+    layout->field_offsets = tl_allocate(ctx, count * bytes_each + texts * sizeof(char *));
     TL_TRY(tl_allocated(layout->field_offsets));
     tl_field *fields = (tl_field *)(layout->field_offsets + count);
     const char **metadata = (const char **)(fields + count);
-    layout->contents = (tl_contents){header->kind, header->capacity, header->extent, fields,
-                                     count,        metadata,         texts / 2,      NULL};
+    layout->contents = (tl_contents){.kind = header->kind,
+                                     .capacity = header->capacity,
+                                     .extent = header->extent,
+                                     .fields = fields,
+                                     .field_count = count,
+                                     .metadata = metadata,
+                                     .metadata_count = texts / 2};
+    if (header->version != TL_PLAIN_VERSION) {
+        TL_REQUIRE(ctx, header->kind == TL_SEGMENT_BUNDLE || header->kind == TL_SEGMENT_BOARD,
+                   TL_ERR_FORMAT, "only a bundle or a board has version %" PRIu32, header->version);
+        const char *unaligned = layout->table + text_end(header);
+        size_t format_bytes = count * sizeof(tl_block_format);
+        layout->contents.formats = memcpy(metadata + texts, unaligned, format_bytes);
+        layout->contents.values = unaligned + format_bytes;
+        layout->contents.value_bytes = header->value_bytes;
+    }
 
     const tl_stored_field *stored = (const tl_stored_field *)layout->table;
     size_t at = count * sizeof *stored;
     for (size_t index = 0; index < count; index++) {
         fields[index] = (tl_field){.dtype = stored[index].dtype, .rank = stored[index].rank};
         memcpy(fields[index].shape, stored[index].shape, sizeof stored->shape);
-        TL_TRY(read_string(ctx, layout, &at, &fields[index].name));
+        TL_TRY(read_string(ctx, header, layout, &at, &fields[index].name));
     }
     for (size_t index = 0; index < texts; index++) {
-        TL_TRY(read_string(ctx, layout, &at, &metadata[index]));
+        TL_TRY(read_string(ctx, header, layout, &at, &metadata[index]));
     }
     return lay_out(ctx, layout);
 }
@@ -147,7 +181,9 @@ tl_status tl_segment_layout_new(tl_context *ctx, const tl_contents *contents, tl
     for (size_t index = 0; index < texts; index++) {
         text_bytes += strlen(text_of(contents, index)) + 1;
     }
-    layout->table_bytes = count * sizeof(tl_stored_field) + text_bytes;
+    size_t format_bytes = contents->formats != NULL ? count * sizeof(tl_block_format) : 0;
+    layout->table_bytes =
+        count * sizeof(tl_stored_field) + text_bytes + format_bytes + contents->value_bytes;
     TL_REQUIRE(ctx, layout->table_bytes <= TL_MAX_TABLE_BYTES, TL_ERR_LIMIT,
                "the names, shapes and metadata take %zu bytes, and the limit is %d",
                layout->table_bytes, TL_MAX_TABLE_BYTES);
@@ -168,19 +204,24 @@ tl_status tl_segment_layout_new(tl_context *ctx, const tl_contents *contents, tl
         memcpy(text, text_of(contents, index), bytes);
         text += bytes;
     }
+    if (contents->formats != NULL) {
+        memcpy(text, contents->formats, format_bytes);
+        memcpy(text + format_bytes, contents->values, contents->value_bytes);
+    }
+    header->version = contents->formats != NULL ? TL_SEGMENT_VERSION : TL_PLAIN_VERSION;
     header->kind = contents->kind;
     header->capacity = contents->capacity;
     header->extent = contents->extent;
     header->field_count = (uint32_t)count;
     header->metadata_count = (uint32_t)contents->metadata_count;
     header->text_bytes = text_bytes;
+    header->value_bytes = contents->value_bytes;
     return parse_table(ctx, header, layout);
 }
 
 static tl_status read_layout(tl_context *ctx, const tl_shared_file *file, const tl_header *header,
                              tl_segment_layout *layout) {
-    layout->table_bytes =
-        tl_size_sum(header->field_count * sizeof(tl_stored_field), header->text_bytes);
+    layout->table_bytes = table_bytes(header);
     TL_REQUIRE(ctx,
                layout->table_bytes <= TL_MAX_TABLE_BYTES &&
                    sizeof *header + layout->table_bytes <= file->bytes &&
@@ -235,6 +276,9 @@ tl_status tl_check_same_contents(tl_context *ctx, const char *name, const tl_con
         TL_REQUIRE(ctx, existing->dtype == requested->dtype, TL_ERR_DTYPE,
                    "%s exists with dtype %s, not %s", tl_quote(name).text,
                    tl_dtype_name(existing->dtype), tl_dtype_name(requested->dtype));
+        TL_REQUIRE(ctx, tl_format_of_field(found, index) == tl_format_of_field(wanted, index),
+                   TL_ERR_DTYPE, "%s exists with another block format for %s", tl_quote(name).text,
+                   tl_quote(existing->name).text);
         TL_REQUIRE(ctx,
                    existing->rank == requested->rank &&
                        memcmp(existing->shape, requested->shape,

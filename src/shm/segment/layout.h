@@ -16,7 +16,15 @@ typedef struct tl_contents {
     const char *const *metadata; /* keys and values, alternating */
     size_t metadata_count;
     const void *elements; /* when creating: the only field's row-major data, or NULL */
+    /* Both NULL, unless a bundle or board has quantised tensors or typed metadata. */
+    const tl_block_format *formats; /* for each field */
+    const char *values;             /* each metadata value, encoded */
+    size_t value_bytes;
 } tl_contents;
+
+static inline tl_block_format tl_format_of_field(const tl_contents *contents, size_t field) {
+    return contents->formats != NULL ? contents->formats[field] : 0;
+}
 
 /* A buffer is one copy of all the fields: a queue's message, a loader's batch or a board's
  * version. */

@@ -59,9 +59,9 @@ tl_status tl_check_magic(tl_context *ctx, const char *name, const tl_segment_fil
     return TL_OK;
 }
 
-/* Persistent segments, and files of another format version or magic, are never stale. */
+/* Persistent segments, and files of an unknown format version or magic, are never stale. */
 static bool can_go_stale(const tl_segment_file *found) {
-    return found->has_magic && found->header.version == TL_SEGMENT_VERSION &&
+    return found->has_magic && tl_is_known_version(&found->header) &&
            (found->header.flags & TL_SHARED_PERSISTENT) == 0;
 }
 

@@ -101,8 +101,8 @@ static tl_status check_header(tl_context *ctx, const char *name, const tl_segmen
                               tl_segment_kind kind) {
     const tl_header *header = &found->header;
     TL_TRY(tl_check_magic(ctx, name, found));
-    TL_REQUIRE(ctx, header->version == TL_SEGMENT_VERSION, TL_ERR_VERSION,
-               "%s has format version %" PRIu32 ", and this release reads version %d",
+    TL_REQUIRE(ctx, tl_is_known_version(header), TL_ERR_VERSION,
+               "%s has format version %" PRIu32 ", and this release reads up to version %d",
                tl_quote(name).text, header->version, TL_SEGMENT_VERSION);
     TL_REQUIRE(ctx, strcmp(header->name, name) == 0, TL_ERR_FORMAT,
                "the file of %s holds the segment %s", tl_quote(name).text,

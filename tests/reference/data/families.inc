@@ -6,6 +6,7 @@
 #include "movement.inc"
 #include "norms.inc"
 #include "products.inc"
+#include "quantized.inc"
 #include "reductions.inc"
 #include "sequences.inc"
 #include "updates.inc"

@@ -8,20 +8,24 @@ import os
 import sys
 import tempfile
 import unittest
-from ctypes import byref, c_int64, c_void_p
+from ctypes import byref, c_bool, c_double, c_int64, c_uint64, c_void_p, string_at
 from pathlib import Path
+from typing import Any
 
+import gguf
 import numpy as np
 import torch
 from check import DTYPE_OF_CODE, array, struct
 from expect import DTYPE_CODES, DTYPES
-from headers import CONSTANTS, Library
+from headers import CONSTANTS, STRUCTS, Library
 from huggingface_hub import save_torch_state_dict
+from quantized import FORMATS, expanded
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 SHAPES = [(), (0,), (2, 0, 3), (7,), (3, 5), (2, 1, 3, 1, 2, 1, 2, 3)]
 METADATA = {"format": "pt", 'é"\\\n': "重\t😀", "": ""}
+LAST_NAMED_GGML_TYPE = 41
 READ, MAP = (byref(struct("tl_load_options", flags=f)) for f in (0, CONSTANTS["TL_LOAD_MAP"]))
 
 library = Library(Path(sys.argv.pop(1)))
@@ -65,6 +69,19 @@ def metadata_of(bundle: c_void_p) -> dict[str, str]:
     count = library.tl_bundle_metadata_count(bundle)
     keys = (library.tl_bundle_metadata_key(bundle, index) for index in range(count))
     return {key.decode(): library.tl_bundle_metadata(bundle, key).decode() for key in keys}
+
+
+def typed_metadata(bundle: c_void_p, key: str) -> Any:
+    address = library.tl_bundle_typed_metadata(bundle, key.encode())
+    value = STRUCTS["tl_metadata"].from_address(address)
+    item_types = {"INT": c_int64, "UINT": c_uint64, "FLOAT": c_double, "BOOL": c_bool}
+    if value.type == CONSTANTS["TL_METADATA_STRING"]:
+        pairs = (c_uint64 * 2 * value.count).from_address(value.items)
+        items = [string_at(text, length) for text, length in pairs]
+    else:
+        (item,) = (t for n, t in item_types.items() if CONSTANTS[f"TL_METADATA_{n}"] == value.type)
+        items = [*(item * value.count).from_address(value.items)]
+    return items if value.is_array else items[0]
 
 
 def assert_same(actual: object, expected: object) -> None:
@@ -140,6 +157,102 @@ class Interchange(unittest.TestCase):
         ):
             with self.assertRaisesRegex(ValueError, message):
                 create(function, path, READ)
+
+
+class Gguf(unittest.TestCase):
+    def setUp(self) -> None:
+        os.chdir(self.enterContext(tempfile.TemporaryDirectory()))
+        numbers = np.random.default_rng(0)
+        kinds = gguf.GGMLQuantizationType
+        self.plain = {
+            f"{dtype}/{shape} é": (numbers.standard_normal(shape) * 40).astype(dtype)
+            for dtype in ("f2", "f4", "f8", "i1", "i2", "i4", "i8")
+            for shape in [(7,), (3, 5), (2, 1, 3, 4)]
+        }
+        self.raw = {
+            kind.name: numbers.integers(0, 256, (2, 3, 4 * size), np.uint8)
+            for kind, (elements, size) in gguf.GGML_QUANT_SIZES.items()
+            if elements > 1 or kind == kinds.BF16
+        }
+        self.values: dict[str, Any] = {
+            f"{sign}INT{bits}": [int(limits.min), int(limits.max)]
+            for sign, code in (("", "i"), ("U", "u"))
+            for bits in (8, 16, 32, 64)
+            for limits in [np.iinfo(f"{code}{bits // 8}")]
+        }
+        self.values |= {"FLOAT32": [0.25, float(np.float32(1e-5))], "FLOAT64": [-np.inf, 0.1]}
+        self.values |= {"BOOL": [False, True], "STRING": [b"", "重😀".encode(), b"a\0\xff"]}
+
+    def write(self, path: str, alignment: int = 0, **options: Any) -> None:
+        writer = gguf.GGUFWriter(path, "llama", **options)
+        if alignment:
+            writer.add_custom_alignment(alignment)
+        for name, items in self.values.items():
+            kind = gguf.GGUFValueType[name]
+            writer.add_key_value(name, items[-1], kind)
+            writer.add_key_value(f"{name}s", items, gguf.GGUFValueType.ARRAY, kind)
+        for name, x in self.plain.items():
+            writer.add_tensor(name, x)
+        for name, x in self.raw.items():
+            writer.add_tensor(name, x, raw_dtype=gguf.GGMLQuantizationType[name])
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+
+    def check_blocks(self, bundle: c_void_p, name: str) -> None:
+        kind = gguf.GGMLQuantizationType[name]
+        self.assertEqual(library.tl_bundle_block_format(bundle, name.encode()), kind)
+        self.assertEqual(library.tl_block_format_name(kind).decode(), name)
+        sizes = (library.tl_block_elements(kind), library.tl_block_bytes(kind))
+        self.assertEqual(sizes, gguf.GGML_QUANT_SIZES[kind])
+        blocks = create("bundle_get_blocks", bundle, name)
+        y = from_tenlane(create("dequantize", blocks, kind, CONSTANTS["TL_F32"]))
+        expected = expanded(torch.from_numpy(self.raw[name]), name)
+        assert_same(y.isnan(), expected.isnan())
+        assert_same(*(x.masked_fill(x.isnan(), 0).view(torch.int32) for x in (y, expected)))
+
+    def check(self, path: str, options: object) -> None:
+        bundle = create("bundle_load", path, options)
+        self.assertEqual(metadata_of(bundle)["general.architecture"], "llama")
+        for name, items in self.values.items():
+            self.assertEqual(typed_metadata(bundle, name), items[-1])
+            self.assertEqual(typed_metadata(bundle, f"{name}s"), items)
+        for name, x in self.plain.items():
+            assert_same(from_tenlane(create("bundle_get", bundle, name)), torch.from_numpy(x))
+        for name, x in self.raw.items():
+            if name in FORMATS:
+                self.check_blocks(bundle, name)
+            elif name == "BF16":
+                y = from_tenlane(create("bundle_get", bundle, name))
+                self.assertEqual(y.dtype, torch.bfloat16)
+                assert_same(y.view(torch.uint8), torch.from_numpy(x))
+            else:
+                is_named = gguf.GGMLQuantizationType[name] <= LAST_NAMED_GGML_TYPE
+                with self.assertRaisesRegex(
+                    ValueError, f"is {name}," if is_named else "GGML's type"
+                ):
+                    create("bundle_get", bundle, name)
+
+    def test_reads_gguf(self) -> None:
+        for alignment, options in itertools.product((0, 8, 4096), (READ, MAP)):
+            self.write(f"{alignment}-{id(options)}", alignment)
+            self.check(f"{alignment}-{id(options)}", options)
+
+    def test_reads_split_gguf_from_any_shard(self) -> None:
+        for alignment, small_first_shard in itertools.product((0, 8, 256), (False, True)):
+            stem = f"{alignment}{small_first_shard}"
+            self.write(stem, alignment, split_max_tensors=16, small_first_shard=small_first_shard)
+            shards = sorted(Path().glob(f"{stem}-*.gguf"))
+            self.assertGreater(len(shards), 2)
+            for shard, options in zip(shards, itertools.cycle((READ, MAP))):
+                self.check(str(shard), options)
+
+    def test_refuses_big_endian_gguf(self) -> None:
+        self.raw = {}
+        self.write("f", endianess=gguf.GGUFEndian.BIG)
+        with self.assertRaisesRegex(ValueError, "big-endian"):
+            create("bundle_load", "f", READ)
 
 
 if __name__ == "__main__":

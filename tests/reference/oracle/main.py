@@ -28,6 +28,7 @@ SHARING = "shared memory, which PyTorch has no counterpart of: see tests/unit/sh
 WITHOUT_CASES = {
     "base.h runtime.h context.h profile.h": "no arithmetic: see tests/unit/core",
     "bundle.h files.h": "containers and files: see tests/unit/io and files.py",
+    "tl_block_format_name tl_block_elements tl_block_bytes": "constants: see files.py",
     "dlpack.h": "no arithmetic: see tests/release/package/pytorch.py",
     "shared.h atomic.h sync.h slot.h queue.h loader.h board.h housekeeping.h": SHARING,
     "TL_MAX_RANK TL_MAX_RNN_LAYERS": "limits",

@@ -112,5 +112,9 @@ SHM_TEST(faults, bundles) {
         }
         CALL(tl_bundle_set_metadata, bundle, "key", "old");
         CALL(tl_bundle_set_metadata, bundle, "key", "new");
+        CALL(tl_bundle_set_typed_metadata, bundle, "layers",
+             &(tl_metadata){TL_METADATA_INT, false, 1, &(int64_t){30}});
+        CALL(tl_bundle_add_blocks, bundle, "blocks", T(TL_U8, 2, 18), TL_BLOCK_Q4_0);
+        CALL(tl_bundle_get_blocks, bundle, "blocks", NEW(tl_tensor));
     }
 }

@@ -1,5 +1,6 @@
 /* Loading and saving under faults. */
 #include "robustness/faults/script.h"
+#include "support/gguf.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -35,6 +36,23 @@ SHM_TEST(faults, loading) {
     /* This file takes precedence over the index, and no fault may cause a fallback to the index. */
     write_safetensors("model.safetensors", "{'e':" BYTE_AT(0, 1) "}", BYTES("g"));
     EACH(tl_bundle_load, ".", NULL, NEW(tl_bundle));
+}
+
+SHM_TEST(faults, loading_and_sharing_gguf) {
+    gguf_model();
+    write_file("model.gguf", GGUF_BYTES);
+    gguf_shard(0, 2);
+    write_file("m-00001-of-00002.gguf", GGUF_BYTES);
+    gguf_shard(1, 2);
+    write_file("m-00002-of-00002.gguf", GGUF_BYTES);
+    EACH(tl_bundle_load, "model.gguf", NULL, NEW(tl_bundle));
+    EACH(tl_bundle_load, "m-00002-of-00002.gguf", OPTIONS(tl_load_options, .flags = TL_LOAD_MAP),
+         NEW(tl_bundle));
+    tl_bundle *model = loaded_bundle("model.gguf", 0);
+    SCRIPT {
+        CALL(tl_bundle_share, "model", model, NULL, NEW(tl_bundle));
+        CALL(tl_bundle_open, "model", NULL, NEW(tl_bundle));
+    }
 }
 
 SHM_TEST(faults, saving) {

@@ -9,6 +9,7 @@ SHM_TEST(faults, elementwise_operations) {
     EACH(tl_fill_int, 3, X(2, 3));
     EACH(tl_copy, T(TL_I32, 3), X(2, 3));
     EACH(tl_cast, X(2, 3), TL_BF16, Y);
+    EACH(tl_dequantize, T(TL_U8, 2, 210), TL_BLOCK_Q6_K, TL_BF16, Y);
     EACH(tl_contiguous, X(2, 3), NEW(tl_tensor));
     EACH(tl_channels_last, X(2, 3, 4), NEW(tl_tensor));
     EACH(tl_unary, TL_UNARY_EXP, X(2, 3), Y);

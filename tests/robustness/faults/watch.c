@@ -69,7 +69,10 @@ static uint64_t digest_of_bundle(const tl_bundle *bundle) {
     tl_tensor *x;
     for (size_t index = 0; index < tl_bundle_count(bundle); index++) {
         const char *name = tl_bundle_name(bundle, index);
-        digest = mix_and_destroy(mix_text(digest, name), tl_bundle_get(ctx, bundle, name, &x), &x);
+        tl_block_format format = tl_bundle_block_format(bundle, name);
+        tl_status status =
+            (format != 0 ? tl_bundle_get_blocks : tl_bundle_get)(ctx, bundle, name, &x);
+        digest = mix_and_destroy(mix_text(digest + format, name), status, &x);
     }
     for (size_t index = 0; index < tl_bundle_metadata_count(bundle); index++) {
         const char *key = tl_bundle_metadata_key(bundle, index);

@@ -11,10 +11,28 @@ static tl_status load(tl_context *ctx, const char *name, uint64_t flags, tl_bund
     return checked_out(ctx, tl_bundle_load(ctx, path_of(name).text, &options, out), out);
 }
 
+/* Whether it has a quantised tensor, or metadata whose text is not the whole value. */
+static bool has_types(const tl_bundle *bundle) {
+    bool found = false;
+    for (size_t index = 0; index < tl_bundle_count(bundle); index++) {
+        found |= tl_bundle_block_format(bundle, tl_bundle_name(bundle, index)) != 0;
+    }
+    for (size_t index = 0; index < tl_bundle_metadata_count(bundle); index++) {
+        const tl_metadata *value =
+            tl_bundle_typed_metadata(bundle, tl_bundle_metadata_key(bundle, index));
+        const tl_metadata_string *string = value->items;
+        found |= value->type != TL_METADATA_STRING || value->is_array ||
+                 strlen(string->text) != string->length || !is_utf8(string->text);
+    }
+    return found;
+}
+
 static void round_trip(tl_context *ctx, const tl_bundle *bundle, uint64_t digest) {
     tl_status status = checked(ctx, tl_bundle_save(ctx, bundle, path_of("saved").text, NULL));
-    bool refused = tl_bundle_skipped_count(bundle) != 0 || refused_as_packed(ctx);
-    REQUIRE(status == (refused ? TL_ERR_UNSUPPORTED : TL_OK));
+    bool refused =
+        tl_bundle_skipped_count(bundle) != 0 || has_types(bundle) || refused_as_packed(ctx);
+    bool has_reserved_name = tl_bundle_contains(bundle, "__metadata__");
+    REQUIRE(status == (refused ? TL_ERR_UNSUPPORTED : has_reserved_name ? TL_ERR_ARGUMENT : TL_OK));
     if (status == TL_OK) {
         tl_bundle *again;
         REQUIRE_OK(ctx, load(ctx, "saved", 0, &again));

@@ -1,4 +1,4 @@
-/* What the two targets that load bundles require of a checkpoint. */
+/* What the targets that load bundles require of a checkpoint. */
 #ifndef TESTS_FUZZ_CHECKPOINT_H
 #define TESTS_FUZZ_CHECKPOINT_H
 

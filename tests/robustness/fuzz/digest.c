@@ -66,23 +66,41 @@ static uint64_t digest_text(uint64_t digest, const char *text) {
     return digest_bytes(digest, text, strlen(text) + 1);
 }
 
+static uint64_t digest_metadata(uint64_t digest, const tl_metadata *value) {
+    REQUIRE(value != NULL && value->items != NULL && (value->is_array || value->count == 1));
+    digest = mixed(mixed(digest, 2 * value->type + value->is_array), value->count);
+    if (value->type != TL_METADATA_STRING) {
+        size_t size = value->type == TL_METADATA_BOOL ? sizeof(bool) : sizeof(uint64_t);
+        return digest_bytes(digest, value->items, value->count * size);
+    }
+    const tl_metadata_string *strings = value->items;
+    for (size_t index = 0; index < value->count; index++) {
+        REQUIRE(strings[index].text[strings[index].length] == '\0');
+        digest = digest_bytes(digest, strings[index].text, strings[index].length + 1);
+    }
+    return digest;
+}
+
 uint64_t digest_bundle(tl_context *ctx, const tl_bundle *bundle) {
     uint64_t digest = 0;
     for (size_t index = 0; index < tl_bundle_count(bundle); index++) {
         const char *name = tl_bundle_name(bundle, index);
         tl_tensor *x = UNSET;
-        tl_status status = checked_out(ctx, tl_bundle_get(ctx, bundle, name, &x), &x);
+        tl_block_format format = tl_bundle_block_format(bundle, name);
+        tl_status status = checked_out(
+            ctx, (format != 0 ? tl_bundle_get_blocks : tl_bundle_get)(ctx, bundle, name, &x), &x);
         if (status == TL_ERR_MEMORY) {
             return 0;
         }
         REQUIRE(status == TL_OK && tl_bundle_contains(bundle, name));
         REQUIRE(tl_tensor_is_read_only(x) && tl_tensor_is_contiguous(x));
-        digest = digest_text(digest ^ digest_tensor(x), name);
+        digest = digest_text(mixed(digest, format) ^ digest_tensor(x), name);
         tl_tensor_destroy(x);
     }
     for (size_t index = 0; index < tl_bundle_metadata_count(bundle); index++) {
         const char *key = tl_bundle_metadata_key(bundle, index);
         digest = digest_text(digest_text(digest, key), tl_bundle_metadata(bundle, key));
+        digest = digest_metadata(digest, tl_bundle_typed_metadata(bundle, key));
     }
     for (size_t index = 0; index < tl_bundle_skipped_count(bundle); index++) {
         const char *name = tl_bundle_skipped_name(bundle, index);

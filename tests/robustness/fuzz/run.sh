@@ -19,6 +19,7 @@ fuzz() {
         -entropic_scale_per_exec_time=1 "-artifact_prefix=$kept/$target-")
     case $target in
     safetensors | index) runs=8000 options+=("-dict=$here/json.dict" -max_len=4096) ;;
+    gguf) runs=8000 options+=("-dict=$here/gguf.dict" -max_len=10000) ;;
     npy) runs=8000 options+=("-dict=$here/npy.dict" -max_len=2048) ;;
     cgroup) runs=4000 options+=(-max_len=12000) ;;
     dlpack) runs=8000 options+=(-max_len=160) ;;

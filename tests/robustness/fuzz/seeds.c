@@ -1,5 +1,6 @@
-/* seeds TARGET FOLDER: writes a target's first inputs. Files are saved by the library itself. */
+/* seeds TARGET FOLDER: writes a target's first inputs. The library saves the formats it can. */
 #include "robustness/fuzz/fuzz.h"
+#include "support/gguf.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -67,6 +68,38 @@ static void index_seeds(tl_context *ctx) {
         "{\"y\":{\"dtype\":\"U8\",\"shape\":[3],\"data_offsets\":[0,3]}}");
 }
 
+static void gguf_seeds(tl_context *ctx) {
+    (void)ctx;
+    enum { TENSOR_TYPES = 43, LONG_HEADER_BYTES = 9000 };
+    gguf_model();
+    put(GGUF_BYTES);
+    for (uint32_t type = 0; type < TENSOR_TYPES; type++) {
+        gguf_begin(1, 2);
+        gguf_put_pair("general.alignment", GGUF_U32, 8);
+        gguf_put_pair("k", type % 3 == 0 ? GGUF_I64 + type % 2 : type % GGUF_STRING, type);
+        gguf_put_tensor("x", type, 0, (const int64_t[]){type >= 24 && type <= 28 ? 32 : 256, 1}, 2);
+        gguf_put_data(8, type <= 1 || type == 30 ? 1024 : 292, 0);
+        put(GGUF_BYTES);
+    }
+    gguf_begin(0, 1);
+    gguf_put_array_key("long", GGUF_U8, LONG_HEADER_BYTES);
+    gguf_put_data(1, LONG_HEADER_BYTES, 0);
+    put(GGUF_BYTES);
+
+    char second[256];
+    gguf_shard(1, 2);
+    size_t second_bytes = gguf.bytes;
+    memcpy(second, GGUF_BYTES);
+    gguf_shard(0, 2);
+    gguf_put(second, second_bytes);
+    put(GGUF_BYTES);
+    gguf_begin(0, 4);
+    gguf_put_pair("general.alignment", GGUF_U32, 2);
+    gguf_put_split(0, 2, 2);
+    gguf_put(second, second_bytes);
+    put(GGUF_BYTES);
+}
+
 static void npy_seeds(tl_context *ctx) {
     for (tl_dtype dtype = TL_F32; dtype <= TL_BOOL; dtype++) {
         if (dtype != TL_BF16) {
@@ -118,6 +151,7 @@ int main(int count, char **arguments) {
     REQUIRE(chdir(arguments[2]) == 0);
     (strcmp(target, "safetensors") == 0 ? safetensors_seeds
      : strcmp(target, "index") == 0     ? index_seeds
+     : strcmp(target, "gguf") == 0      ? gguf_seeds
      : strcmp(target, "npy") == 0       ? npy_seeds
      : strcmp(target, "cgroup") == 0    ? cgroup_seeds
                                         : choice_seeds)(ctx);

@@ -23,7 +23,6 @@ FILE_TEST(identify, says_what_the_file_is) {
         {BYTES("<?xml version=\"1.0\"?><Error>"), "XML"},
         {BYTES("{\"error\":\"Invalid username or password.\"}"), "Invalid username"},
         {BYTES("Entry not found"), "text that starts \"Entry not found\""},
-        {BYTES("GGUF\3\0\0\0\1\0\0\0"), "GGUF"},
         {BYTES("\x89HDF\r\n\x1a\n\0\0"), "HDF5"},
         {BYTES("\x1f\x8b\x08\0\0\0\0\0\0\3"), "gzip"},
         {BYTES("\xff\xfe{\0\r\0\n\0 \0"), "UTF-16"},
@@ -43,6 +42,8 @@ FILE_TEST(identify, each_format_points_to_the_other) {
     assert_ok(tl_bundle_save(ctx, new_bundle(), "bundle", NULL));
     assert_refused("array", TL_ERR_FORMAT, "NumPy .npy file");
     assert_status(tl_npy_load(ctx, "bundle", NULL, slot()), TL_ERR_FORMAT, "a safetensors file");
+    write_file("model", BYTES("GGUF\3\0\0\0{\0\0\0\0\0\0\0"));
+    assert_status(tl_npy_load(ctx, "model", NULL, slot()), TL_ERR_FORMAT, "a GGUF file; load it");
 }
 
 FILE_TEST(identify, a_path_may_name_no_regular_file) {

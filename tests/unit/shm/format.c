@@ -197,6 +197,64 @@ static void create_persistent(void) {
     path = segment_path(ctx, "x");
 }
 
+/* Its table has 72 bytes of field, 5 of text, 4 of format and 34 of value. */
+static tl_bundle *share_typed_bundle(void) {
+    tl_bundle *source = new_bundle(), *shared;
+    tl_metadata_string strings[] = {{"ab", 2}, {"", 0}};
+    tl_metadata value = {TL_METADATA_STRING, true, 2, strings};
+    assert_ok(tl_bundle_add_blocks(ctx, source, "w", zeros(TL_U8, SHAPE(18)), TL_BLOCK_Q4_0));
+    assert_ok(tl_bundle_set_typed_metadata(ctx, source, "k", &value));
+    assert_ok(tl_bundle_share(ctx, "b", source, NULL, &shared));
+    path = segment_path(ctx, "b");
+    return shared;
+}
+
+SHM_TEST(segment_format, block_formats_and_typed_metadata_are_stored_as_documented) {
+    tl_bundle *shared = share_typed_bundle();
+    assert_stored(8, 4, 2);
+    assert_stored(424, 8, 5);
+    assert_stored(432, 8, 34);
+    assert_stored(448, 4, 9);
+    assert_stored(456, 8, 18);
+    assert_stored(520, 5, 'w' | 'k' << 16);
+    assert_stored(525, 4, 2);
+    assert_stored(529, 4, 9);
+    assert_stored(533, 4, 8);
+    assert_stored(537, 8, 2);
+    assert_stored(545, 8, 2);
+    assert_stored(553, 2, 'a' | 'b' << 8);
+    assert_stored(555, 8, 0);
+    cr_assert_eq(file_size(), 4096 + 64);
+    tl_bundle_destroy(shared);
+}
+
+SHM_TEST(segment_damage, bad_block_formats_and_values_are_refused) {
+    static const struct {
+        off_t offset;
+        uint32_t value;
+        const char *message;
+    } cases[] = {
+        {404, 1, "only a bundle or a board"},
+        {432, 33, "no valid value"},
+        {436, 1, "does not fit"},
+        {525, 1, "unknown block format"},
+        {525, 3, "a block of Q4_1"},
+        {533, 9, "no valid value"},
+        {537, 3, "no valid value"},
+        {549, 1, "no valid value"},
+    };
+    tl_bundle *shared = share_typed_bundle(), *opened;
+    for (size_t index = 0; index < COUNT_OF(cases); index++) {
+        uint64_t original = peek(cases[index].offset, 4);
+        poke(cases[index].offset, 4, cases[index].value);
+        tl_status status = cases[index].offset == 404 ? tl_shared_open(ctx, "b", NULL, slot())
+                                                      : tl_bundle_open(ctx, "b", NULL, &opened);
+        assert_status(status, TL_ERR_FORMAT, cases[index].message);
+        poke(cases[index].offset, 4, original);
+    }
+    tl_bundle_destroy(shared);
+}
+
 SHM_TEST(segment_damage, is_named_and_the_segment_can_be_removed) {
     const struct {
         off_t offset;
@@ -244,14 +302,14 @@ SHM_TEST(segment_damage, a_loader_that_lost_its_consumer_does_not_end_the_epoch)
 
 SHM_TEST(segment_damage, another_version_is_refused_and_left_alone) {
     create_persistent();
-    poke(8, 8, 2); /* version 2, and not persistent */
-    assert_status(tl_shared_open(ctx, "x", NULL, slot()), TL_ERR_VERSION, "format version 2");
+    poke(8, 8, 3); /* version 3, and not persistent */
+    assert_status(tl_shared_open(ctx, "x", NULL, slot()), TL_ERR_VERSION, "format version 3");
     assert_status(tl_shared_create(ctx, "x", TL_U8, SCALAR, NULL, slot()), TL_ERR_EXISTS, "");
     cr_assert_eq(sweep_segments(ctx), 0);
     tl_listing *listing;
     assert_ok(tl_shared_inspect(ctx, "x", &listing));
     cr_assert(tl_listing_get(listing, 0)->kind == 0 &&
-              tl_listing_get(listing, 0)->format_version == 2);
+              tl_listing_get(listing, 0)->format_version == 3);
     tl_listing_destroy(listing);
     assert_ok(tl_shared_unlink(ctx, "x"));
 }

@@ -124,6 +124,8 @@ TEST(operands, of_constructors_and_copies) {
     assert_operands(tl_contiguous(ctx, x, made), READS(x), NEW(0));
     assert_operands(tl_channels_last(ctx, x, made), READS(x), NEW(0));
     assert_operands(tl_cast(ctx, x, TL_F16, made), READS(x), NEW(0));
+    tl_tensor *blocks = zeros(TL_U8, SHAPE(18));
+    assert_operands(tl_dequantize(ctx, blocks, TL_BLOCK_Q4_0, TL_F16, made), READS(blocks), NEW(0));
     assert_operands(tl_copy(ctx, x, y), READS(x), WRITES(y));
     assert_operands(tl_fill(ctx, 1, y), WRITES(y));
     assert_operands(tl_fill_int(ctx, 1, y), WRITES(y));

@@ -1,5 +1,7 @@
 //! Block-quantised data, in the formats of GGML and GGUF.
 
+use crate::{Context, DType, TensorRef};
+
 codes! {
     /// A format that stores each row as blocks of small integers with their scales. Quantised data
     /// is a u8 tensor of shape `[..., bytes of a row]` with a format beside it, and never a dtype.
@@ -21,6 +23,31 @@ codes! {
         Q5_K = TL_BLOCK_Q5_K,
         /// 256 elements in 210 bytes: 6-bit values, with a scale for each 16.
         Q6_K = TL_BLOCK_Q6_K,
+    }
+}
+
+display_by_name!(BlockFormat = tl_block_format_name);
+
+impl BlockFormat {
+    /// The number of elements in one block.
+    pub fn elements(self) -> usize {
+        c!(tl_block_elements(self))
+    }
+
+    /// The size of one block in bytes.
+    pub fn bytes(self) -> usize {
+        c!(tl_block_bytes(self))
+    }
+}
+
+/// Quantised data.
+impl Context {
+    operations! {
+        /// Expands quantised data to a floating `dtype`. `blocks` is u8, and its last axis is a
+        /// whole number of blocks. The result has its shape, with the elements of a row as the last
+        /// axis. In f32 each number has the bits that `gguf.dequantize` gives in Python.
+        fn dequantize, dequantize_into(blocks: &TensorRef, format: BlockFormat, dtype: DType)
+            = tl_dequantize(blocks, format, dtype);
     }
 }
 

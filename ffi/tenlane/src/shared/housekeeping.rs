@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::Field;
 use crate::ffi::{Owned, c_text, rust_text};
-use crate::{Context, Result, sys};
+use crate::{BlockFormat, Context, Result, sys};
 
 handles!(tl_listing => tl_listing_destroy);
 
@@ -86,6 +86,8 @@ pub struct SegmentInfo {
     pub capacity: u64,
     /// Its tensors: for a loader, those of one sample. A shared tensor has one, with no name.
     pub fields: Vec<Field>,
+    /// Each field's block format. Where there is one, the field describes blocks.
+    pub block_formats: Vec<Option<BlockFormat>>,
 }
 
 /// Housekeeping. Listing or inspecting a segment does not make the caller its holder.
@@ -113,6 +115,10 @@ fn segments(listing: Owned<sys::tl_listing>) -> Vec<SegmentInfo> {
         let text = |text| rust_text(text).unwrap_or_default().to_owned();
         let age = Duration::from_secs(raw.created_at.try_into().unwrap_or(0));
         let field = |index| Field::from_raw(&*raw.fields.add(index));
+        let format = |index| match raw.block_formats.is_null() {
+            true => None,
+            false => BlockFormat::from_raw(*raw.block_formats.add(index)),
+        };
         SegmentInfo {
             name: text(raw.name),
             namespace: text(raw.shared_namespace),
@@ -125,6 +131,7 @@ fn segments(listing: Owned<sys::tl_listing>) -> Vec<SegmentInfo> {
             bytes: raw.bytes,
             capacity: raw.capacity,
             fields: (0..raw.field_count).filter_map(field).collect(),
+            block_formats: (0..raw.field_count).map(format).collect(),
         }
     };
     (0..c!(tl_listing_count(&listing))).map(segment).collect()

@@ -64,3 +64,60 @@ fn a_skipped_tensor_says_why() -> Result<()> {
     assert_fails(bundle.get("odd"), ErrorKind::DType, "F8_E4M3");
     Ok(())
 }
+
+#[test]
+fn a_gguf_file_gives_blocks_and_shares_them() -> Result<()> {
+    let ctx = isolated();
+    let mut file = b"GGUF\x03\0\0\0".to_vec();
+    let numbers = |file: &mut Vec<u8>, numbers: &[(u64, usize)]| {
+        file.extend(numbers.iter().flat_map(|(n, size)| n.to_le_bytes().into_iter().take(*size)));
+    };
+    // One tensor and no metadata. The tensor is "w", with the sizes 32 and 1, in Q8_0 at offset 0.
+    numbers(&mut file, &[(1, 8), (0, 8), (1, 8), (b'w'.into(), 1)]);
+    numbers(&mut file, &[(2, 4), (32, 8), (1, 8), (8, 4), (0, 8)]);
+    file.resize(96, 0);
+    file.extend([0x00, 0x38].into_iter().chain(0..32)); // the scale is 0.5
+    let scratch = Scratch::new();
+    std::fs::write(scratch.0.join("model"), file).unwrap();
+
+    let mut model = ctx.share_bundle("model", &ctx.load_bundle(scratch.0.join("model"))?)?;
+    assert_eq!(ctx.inspect_shared("model")?.block_formats, [Some(BlockFormat::Q8_0)]);
+    assert_fails(model.get("w"), ErrorKind::DType, "Bundle::get_blocks");
+    assert!(model.contains("w") && model.iter().count() == 0);
+    assert_eq!(model.shape("w"), Some(&[1, 32][..]));
+    let (blocks, format) = (model.get_blocks("w")?, model.block_format("w").unwrap());
+    assert_eq!((format.to_string(), format.elements(), format.bytes()), ("Q8_0".into(), 32, 34));
+    let halves = Vec::from_iter((0..32u8).map(|value| f32::from(value) / 2.0));
+    assert_eq!(ctx.dequantize(&blocks, format, DType::F32)?.as_slice::<f32>()?, halves);
+
+    model.add_blocks(&ctx, "tied", &blocks, format)?;
+    assert_eq!(format!("{model:?}"), r#"{"w": (Q8_0, [1, 32]), "tied": (Q8_0, [1, 32])}"#);
+    assert_fails(model.get_blocks("none"), ErrorKind::NotFound, "none");
+    Ok(())
+}
+
+#[test]
+fn metadata_of_every_type_comes_back_from_a_shared_bundle() -> Result<()> {
+    let ctx = isolated();
+    let values = [
+        Metadata::Int(-3),
+        Metadata::Uint(u64::MAX),
+        Metadata::Float(0.1),
+        Metadata::Bool(true),
+        Metadata::String(b"\xff\0"),
+        Metadata::Ints(&[]),
+        Metadata::Uints(&[1, u64::MAX]),
+        Metadata::Floats(&[1.5, -2.0]),
+        Metadata::Bools(&[true, false]),
+        Metadata::Strings(vec![b"", b"a\0b"]),
+    ];
+    let mut bundle = Bundle::new(&ctx)?;
+    for (key, value) in values.iter().enumerate() {
+        bundle.set_typed_metadata(&ctx, &key.to_string(), value)?;
+    }
+    let shared = ctx.share_bundle("typed", &bundle)?;
+    let found = shared.metadata_keys().filter_map(|key| shared.typed_metadata(key));
+    assert_eq!(Vec::from_iter(found), values);
+    assert_eq!(shared.typed_metadata("none"), None);
+    Ok(())
+}

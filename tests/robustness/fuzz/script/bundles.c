@@ -1,7 +1,45 @@
-/* Calls on bundles and files. */
+/* Calls on bundles, files and quantised data. */
 #include "robustness/fuzz/script/bundles.h"
 
 static const char *const names[] = {"a", "b", "model.a", "c.d.e"};
+
+static tl_block_format any_block_format(void) {
+    static const tl_block_format formats[] = {TL_BLOCK_Q4_0, TL_BLOCK_Q4_1, TL_BLOCK_Q5_0,
+                                              TL_BLOCK_Q5_1, TL_BLOCK_Q8_0, TL_BLOCK_Q4_K,
+                                              TL_BLOCK_Q5_K, TL_BLOCK_Q6_K};
+    return (tl_block_format)mostly(CHOOSE_FROM(formats));
+}
+
+static tl_tensor *blocks_of(tl_block_format format) {
+    form f = choose_form(TL_U8, 1, 3);
+    f.shape[f.rank - 1] = (int64_t)(choose(6) * tl_block_bytes(format));
+    return operand(f);
+}
+
+static void dequantize(void) {
+    tl_block_format format = any_block_format();
+    step(tl_dequantize(ctx, blocks_of(format), format, float_dtype(), result()));
+}
+
+static const tl_metadata *any_metadata(void) {
+    static const uint64_t numbers[] = {1, UINT64_MAX, 0};
+    static const tl_metadata_string strings[] = {{"a\0\xff", 3}, {NULL, 0}, {NULL, 1}};
+    tl_metadata value = {.type =
+                             (tl_metadata_type)mostly_between(TL_METADATA_INT, TL_METADATA_STRING)};
+    value.is_array = choose(2);
+    value.count = value.is_array || rarely() ? choose(COUNT_OF(numbers) + 1) : 1;
+    const void *items = value.type == TL_METADATA_STRING ? (const void *)strings : numbers;
+    value.items = OR_NULL(items);
+    return OR_NULL(exact_copy(&value, sizeof value));
+}
+
+static void add_types(tl_bundle *bundle) {
+    if (choose(2)) {
+        tl_block_format format = any_block_format();
+        step(tl_bundle_add_blocks(ctx, OR_NULL(bundle), text_like("b"), blocks_of(format), format));
+    }
+    step(tl_bundle_set_typed_metadata(ctx, OR_NULL(bundle), text_like("key"), any_metadata()));
+}
 
 tl_bundle *new_bundle(void) {
     tl_bundle *bundle;
@@ -13,6 +51,9 @@ tl_bundle *new_bundle(void) {
                 tl_bundle_set_metadata(ctx, OR_NULL(bundle), text_like("key"), text_like("value")));
         }
     }
+    if (choose(4) == 3) {
+        add_types(bundle);
+    }
     return bundle;
 }
 
@@ -22,7 +63,7 @@ void read_bundle(const tl_bundle *bundle) {
     record(tl_bundle_contains(bundle, name) + 2 * (tl_bundle_metadata(bundle, name) != NULL));
     size_t past = tl_bundle_count(bundle) + tl_bundle_metadata_count(bundle);
     REQUIRE(tl_bundle_name(bundle, past) == NULL && tl_bundle_metadata_key(bundle, past) == NULL);
-    step(tl_bundle_get(ctx, bundle, name, out()));
+    step((choose(4) == 3 ? tl_bundle_get_blocks : tl_bundle_get)(ctx, bundle, name, out()));
 }
 
 static void build(void) {
@@ -74,4 +115,4 @@ static void npy(void) {
     }
 }
 
-FAMILY(bundle_family, NULL, build, safetensors, npy);
+FAMILY(bundle_family, NULL, build, safetensors, npy, dequantize);

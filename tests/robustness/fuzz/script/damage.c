@@ -39,18 +39,22 @@ static uint64_t any_word(uint64_t before) {
 /* Mostly near the start of a part, since the tables in it are long and repetitive. */
 static size_t any_offset(const tl_header *header, tl_segment_kind kind) {
     size_t text = sizeof *header + header->field_count * sizeof(tl_stored_field);
-    size_t control = (text + header->text_bytes + 63) / 64 * 64;
+    size_t type_bytes = header->version == TL_PLAIN_VERSION
+                            ? 0
+                            : header->field_count * sizeof(tl_block_format) + header->value_bytes;
+    size_t control = (text + header->text_bytes + type_bytes + 63) / 64 * 64;
     size_t own_words = kind == TL_SEGMENT_QUEUE    ? offsetof(tl_queue_control, slots)
                        : kind == TL_SEGMENT_LOADER ? offsetof(tl_loader_control, records) +
                                                          choose(4) * sizeof(tl_batch_record)
                                                    : offsetof(tl_board_control, words);
     const size_t parts[][2] = {{offsetof(tl_header, last_member_id), 12},
-                               {offsetof(tl_header, kind), 6},
+                               {offsetof(tl_header, kind), 9},
                                {0, 8},
                                {offsetof(tl_header, name), 2},
                                {sizeof *header, 8},
                                {sizeof *header, 54},
                                {text, 6},
+                               {text + header->text_bytes / 4 * 4, 12},
                                {control, 14},
                                {control, 48},
                                {control + own_words, 8},

@@ -1,0 +1,11 @@
+/* Written by `make oracle-record`, with PyTorch 2.13.0. */
+BEGIN_FAMILY(quantized)
+CASE(0, "dequantize_q4_0:2", OK(tl_dequantize(context, input(0), TL_BLOCK_Q4_0, TL_F32, output(0)));)
+CASE(1, "dequantize_q4_1:0", OK(tl_dequantize(context, input(0), TL_BLOCK_Q4_1, TL_F64, output(0)));)
+CASE(2, "dequantize_q5_0:0", OK(tl_dequantize(context, input(0), TL_BLOCK_Q5_0, TL_F32, output(0)));)
+CASE(3, "dequantize_q5_1:0", OK(tl_dequantize(context, input(0), TL_BLOCK_Q5_1, TL_F64, output(0)));)
+CASE(4, "dequantize_q8_0:0", OK(tl_dequantize(context, input(0), TL_BLOCK_Q8_0, TL_F32, output(0)));)
+CASE(5, "dequantize_q4_k:0", OK(tl_dequantize(context, input(0), TL_BLOCK_Q4_K, TL_F32, output(0)));)
+CASE(6, "dequantize_q5_k:0", OK(tl_dequantize(context, input(0), TL_BLOCK_Q5_K, TL_F32, output(0)));)
+CASE(7, "dequantize_q6_k:0", OK(tl_dequantize(context, input(0), TL_BLOCK_Q6_K, TL_F32, output(0)));)
+END_FAMILY(quantized)
