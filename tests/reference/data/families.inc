@@ -7,6 +7,7 @@
 #include "norms.inc"
 #include "products.inc"
 #include "quantized.inc"
+#include "quantized_layers.inc"
 #include "reductions.inc"
 #include "sequences.inc"
 #include "updates.inc"

@@ -31,6 +31,7 @@ WITHOUT_CASES = {
     "tl_block_format_name tl_block_elements tl_block_bytes": "constants: see files.py",
     "dlpack.h": "no arithmetic: see tests/release/package/pytorch.py",
     "shared.h atomic.h sync.h slot.h queue.h loader.h board.h housekeeping.h": SHARING,
+    "tl_rnn_options.reserved": "it must be zero",
     "TL_MAX_RANK TL_MAX_RNN_LAYERS": "limits",
     "TL_BORROW_READ_ONLY tl_borrow_options.strides tl_borrow_options.flags": "every case has them",
     "tl_borrow_options.release tl_borrow_options.user": "ownership: see tests/unit/tensor",

@@ -1,0 +1,83 @@
+"""Quantised layers, against PyTorch on inputs and weights that are rounded first."""
+
+from typing import Any
+
+import gguf
+import torch
+import torch.nn.functional as F
+from case import Call, Case, Result, cases
+from expect import BF16, F16, F32, F64, magnitude, near, wide
+from products import prepared
+from quantized import FORMATS, blocks_of, expanded
+from torch import Tensor
+
+QUANTIZATIONS = ("INT8", "Q8_0", "Q4_0")
+
+
+def rounded_input(x: Tensor, name: str) -> Tensor:
+    """To int8 and back, with a scale for each group."""
+    parts = []
+    for part in x.float().split(256 if name == "INT8" else 32, -1):
+        scale = part.abs().amax(-1, keepdim=True) / 127
+        parts.append((part / scale).round().nan_to_num(0).double() * scale)
+    return torch.cat(parts, -1)
+
+
+def rounded_weight(weight: Tensor, name: str) -> Tensor:
+    weight = weight.float()
+    if name == "INT8":
+        scale = weight.abs().amax(-1, keepdim=True) / 127
+        steps = (weight / scale).nan_to_num(0).double()
+        return (steps.abs() + 0.5).floor() * steps.sign() * scale
+    padded = F.pad(weight, (0, -weight.shape[1] % 32)).contiguous()
+    blocks = gguf.quantize(padded.numpy(), gguf.GGMLQuantizationType[name])
+    return wide(expanded(torch.from_numpy(blocks), name))[:, : weight.shape[1]]
+
+
+def applied(c: Case, layer: Call, weight: Tensor, bias: Tensor, name: str) -> Any:
+    dtype = c.pick(F32, F32, F16, BF16)
+    x = c.tensor(dtype, [c.size(c.pick(3, 60), 1), weight.shape[1]], "finite")
+    c.call("tl_linear_forward", prepared(c, "linear", layer), x, None, Result())
+    inputs = rounded_input(x, name)
+    # A weight is the sum of a product and an offset, each about as large as the row's largest.
+    size = inputs.abs().sum(-1, keepdim=True) * weight.abs().amax(-1) + magnitude(bias)
+    return near(F.linear(inputs, weight, wide(bias)), dtype, c.sums(x.shape[1] // 32 + 2) * size)
+
+
+@cases({f"linear_{name.lower()}": name for name in QUANTIZATIONS})
+def linear_quantizing(c: Case, name: str) -> Any:
+    shape = [c.size(70, 1), c.size(c.pick(40, 700), 1)]
+    weight = c.tensor(c.pick(F32, F16, BF16), shape, "finite", c.pick(1, 0.02))
+    bias = c.tensor(F32, shape[:1], "finite")
+    layer = Call("tl_linear_create", weight, bias, {"quantization": f"TL_QUANTIZATION_{name}"})
+    return applied(c, layer, rounded_weight(weight, name), bias, name)
+
+
+@cases({f"linear_from_{name.lower()}": name for name in FORMATS})
+def linear_from_blocks(c: Case, name: str) -> Any:
+    elements, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[name]]
+    outputs = c.size(40, 1)
+    blocks = blocks_of(c, name, [outputs, c.size(768 // elements, 1) * elements])
+    blocks = blocks.contiguous().view(-1, size)
+    blocks = torch.where(expanded(blocks, name).abs().amax(-1, keepdim=True) < 50, blocks, 0)
+    blocks, bias = blocks.view(outputs, -1), c.tensor(F32, [outputs], "finite")
+    options = {"blocks": f"TL_BLOCK_{name}", "quantization": "TL_QUANTIZATION_NONE"}
+    layer = Call("tl_linear_create", blocks, bias, options)
+    return applied(c, layer, wide(expanded(blocks, name)), bias, name)
+
+
+@cases({f"lstm_{name.lower()}": name for name in QUANTIZATIONS})
+def lstm_quantizing(c: Case, name: str) -> Any:
+    """One step, since a later one may round a state the other way."""
+    inputs, hidden, batch = c.size(300, 1), c.size(40, 1), c.size(20, 1)
+    weights = [c.tensor(F32, [4 * hidden, k], "finite", k**-0.5) for k in (inputs, hidden)]
+    x, *state = (c.tensor(F32, [1, batch, k], "finite") for k in (inputs, hidden, hidden))
+    options = {"quantization": f"TL_QUANTIZATION_{name}"}
+    layer = Call("tl_rnn_create", "TL_CELL_LSTM", [*weights, None, None], options)
+    c.call("tl_rnn_forward", layer, x, None, *state, Result(), None, None)
+
+    module = torch.nn.LSTM(inputs, hidden, bias=False, dtype=F64)
+    for parameter, weight in zip(module.parameters(), weights, strict=True):
+        parameter.copy_(rounded_weight(weight, name))
+    y, _ = module(rounded_input(x, name), (rounded_input(state[0], name), wide(state[1])))
+    return near(y, F32, (inputs + hidden) ** 0.5 * (2 + wide(state[1]).abs()))
