@@ -1,4 +1,5 @@
 /* The tenlane-shm command, run as a user would. */
+#include "support/gguf.h"
 #include "support/scratch_shm.h"
 
 #include <fcntl.h>
@@ -131,6 +132,19 @@ SHM_TEST(tool, load_and_save_go_between_a_file_and_a_persistent_bundle) {
     tl_bundle *saved = loaded_bundle("out.safetensors", 0);
     cr_assert_eq(stamp_of_bundle(ctx, saved), 5);
     cr_assert_str_eq(tl_bundle_metadata(saved, "epoch"), "3");
+    cr_assert_eq(TOOL("rm", "model", IN_TEST), 0);
+}
+
+SHM_TEST(tool, a_gguf_file_loads_and_shows_its_block_formats) {
+    gguf_model();
+    write_file("in.gguf", GGUF_BYTES);
+    cr_assert_eq(TOOL("load", "in.gguf", "model", "--json", IN_TEST), 0, "%s", output);
+    assert_output("\"shape\": [2, 3]}");
+    assert_output("\"shape\": [2, 34], \"block_format\": \"Q8_0\"}");
+    cr_assert_eq(TOOL("show", "model", IN_TEST), 0);
+    assert_output("blocks  u8 [2, 34]  Q8_0 blocks\n");
+    cr_assert_eq(TOOL("save", "model", "out.safetensors", IN_TEST), 1);
+    assert_output("is quantised");
     cr_assert_eq(TOOL("rm", "model", IN_TEST), 0);
 }
 
