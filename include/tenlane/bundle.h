@@ -101,8 +101,8 @@ typedef struct tl_metadata_string {
 typedef struct tl_metadata {
     /** The type of the items. */
     tl_metadata_type type;
-    /** Whether it is an array. */
-    bool is_array;
+    /** 1 for an array, and 0 for one item. */
+    uint32_t is_array;
     /** The number of items, which is 1 unless it is an array. */
     size_t count;
     /** The items, in the C type that `type` names. */

@@ -143,6 +143,7 @@ tl_status tl_metadata_copy(tl_context *ctx, const tl_metadata *value, tl_held_me
     TL_REQUIRE_POINTER(ctx, value);
     TL_REQUIRE(ctx, value->type >= TL_METADATA_INT && value->type <= TL_METADATA_STRING,
                TL_ERR_ARGUMENT, "unknown metadata type: %" PRIu32, value->type);
+    TL_REQUIRE(ctx, value->is_array <= 1, TL_ERR_ARGUMENT, "is_array must be 0 or 1");
     TL_REQUIRE(ctx, value->is_array || value->count == 1, TL_ERR_ARGUMENT,
                "the count is %zu, but the value is not an array", value->count);
     TL_REQUIRE(ctx, value->items != NULL || value->count == 0, TL_ERR_ARGUMENT, "items is NULL");

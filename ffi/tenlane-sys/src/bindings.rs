@@ -921,8 +921,8 @@ const _: () = {
 pub struct tl_metadata {
     /// The type of the items.
     pub type_: tl_metadata_type,
-    /// Whether it is an array.
-    pub is_array: bool,
+    /// 1 for an array, and 0 for one item.
+    pub is_array: u32,
     /// The number of items, which is 1 unless it is an array.
     pub count: usize,
     /// The items, in the C type that `type` names.

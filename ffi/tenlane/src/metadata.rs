@@ -49,7 +49,12 @@ arguments! {
 struct Described<'a>(&'a sys::tl_metadata);
 
 fn describe<T>(type_: u32, is_array: bool, items: &[T]) -> sys::tl_metadata {
-    sys::tl_metadata { type_, is_array, count: items.len(), items: items.as_ptr().cast() }
+    sys::tl_metadata {
+        type_,
+        is_array: is_array.into(),
+        count: items.len(),
+        items: items.as_ptr().cast(),
+    }
 }
 
 /// # Safety
@@ -73,7 +78,7 @@ impl Bundle {
             let bytes = |string: &sys::tl_metadata_string| {
                 slice::from_raw_parts(string.text.cast::<u8>(), string.length)
             };
-            Some(match (raw.type_, raw.is_array) {
+            Some(match (raw.type_, raw.is_array != 0) {
                 (sys::TL_METADATA_INT, false) => Metadata::Int(items(raw)[0]),
                 (sys::TL_METADATA_UINT, false) => Metadata::Uint(items(raw)[0]),
                 (sys::TL_METADATA_FLOAT, false) => Metadata::Float(items(raw)[0]),

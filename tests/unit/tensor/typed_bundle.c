@@ -76,6 +76,7 @@ SHM_TEST(typed_bundle, refuses_bad_blocks_and_values) {
         {{0, false, 1, numbers}, "type: 0"},
         {{TL_METADATA_STRING + 1, false, 1, numbers}, "type: 6"},
         {{TL_METADATA_INT, false, 2, numbers}, "not an array"},
+        {{TL_METADATA_INT, 2, 2, numbers}, "0 or 1"},
         {{TL_METADATA_INT, true, 2, NULL}, "items is NULL"},
         {{TL_METADATA_STRING, false, 1, &(tl_metadata_string){NULL, 1}}, "string 0 is NULL"},
     };
