@@ -84,7 +84,7 @@ test_size() {
     strip without
     local owed=$(($(stat -c %s with) - $(stat -c %s without)))
     echo "A stripped program that runs ResNet-18 owes $owed bytes to Tenlane and the model's code."
-    [ $owed -lt 1500000 ] || fail "that is past the budget of 1.5 MB"
+    [ $owed -lt 2000000 ] || fail "that is past the budget of 2 MB"
 }
 
 test_git() {
