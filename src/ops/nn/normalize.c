@@ -86,6 +86,15 @@ tl_status tl_l2_normalize(tl_context *ctx, const tl_tensor *x, int32_t axis, dou
     return TL_CALL(ctx, "l2_normalize", l2_normalize(ctx, x, axis, eps, result));
 }
 
+/* The kernels can work in place on `x`, but may write a row before they read the weight and bias.
+ * So one of those that the destination overlaps is copied. */
+static tl_status protect_factor(tl_context *ctx, const tl_tensor **factor,
+                                tl_tensor *const *result) {
+    bool overlaps =
+        *factor != NULL && result != NULL && *result != NULL && tl_may_overlap(*factor, *result);
+    return overlaps ? tl_snapshot(ctx, factor, (*factor)->dtype, TL_LAYOUT_ROW_MAJOR) : TL_OK;
+}
+
 static tl_status layer_norm(tl_context *ctx, const tl_tensor *x, const tl_tensor *weight,
                             const tl_tensor *bias, size_t axis_count, double eps, bool centred,
                             tl_tensor **result) {
@@ -96,6 +105,8 @@ static tl_status layer_norm(tl_context *ctx, const tl_tensor *x, const tl_tensor
     size_t first = x->rank - axis_count;
     TL_TRY(prepare_factor(ctx, "weight", &weight, x, first, axis_count));
     TL_TRY(prepare_factor(ctx, "bias", &bias, x, first, axis_count));
+    TL_TRY(protect_factor(ctx, &weight, result));
+    TL_TRY(protect_factor(ctx, &bias, result));
     tl_norm_parameters parameters = {eps, weight ? weight->data : NULL,
                                      .bias = bias ? bias->data : NULL};
     const tl_normalize_kernels *kernels = kernels_of(ctx, x);

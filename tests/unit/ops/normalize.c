@@ -244,6 +244,20 @@ TEST(normalize, can_write_over_part_of_an_input) {
     assert_same_bits(y, expected);
 }
 
+/* A row this large takes the path that writes the result before it reads the factors. */
+TEST(normalize, can_write_over_its_weight_or_bias) {
+    for (size_t i = 0; i < 3; i++) {
+        tl_tensor *x = tensor_of(TL_F32, SHAPE(3), VALUES(0x1p100, -0x1p101, 0x1p99));
+        tl_tensor *factors[] = {random_tensor(TL_F32, SHAPE(3), 1),
+                                random_tensor(TL_F32, SHAPE(3), 2)};
+        tl_tensor *expected = i < 2 ? RESULT(tl_layer_norm, x, factors[0], factors[1], 1, eps)
+                                    : RESULT(tl_rms_norm, x, factors[0], 1, eps);
+        assert_ok(i < 2 ? tl_layer_norm(ctx, x, factors[0], factors[1], 1, eps, &factors[i])
+                        : tl_rms_norm(ctx, x, factors[0], 1, eps, &factors[0]));
+        assert_same_bits(factors[i % 2], expected);
+    }
+}
+
 TEST(normalize, names_what_is_wrong) {
     tl_tensor *x = zeros(TL_F32, SHAPE(2, 6)), *six = zeros(TL_F32, SHAPE(6)), *y = NULL;
     assert_status(tl_softmax(ctx, zeros(TL_I32, SHAPE(2)), 0, &y), TL_ERR_DTYPE, "i32");
