@@ -177,7 +177,8 @@ typedef struct tl_rotary_options {
     double low_freq_factor;
     /** Llama 3: a pair with more turns is kept. The default is 4. */
     double high_freq_factor;
-    /** YaRN and LongRoPE: multiplies both tables. The default follows from `factor`. */
+    /** YaRN and LongRoPE: multiplies both tables. As in transformers, it takes the place of a
+     * default that follows from `factor`, `mscale` and `mscale_all_dim`. */
     double attention_factor;
     /** YaRN: a pair with more turns in the original context is kept. The default is 32. */
     double beta_fast;

@@ -9,7 +9,7 @@
 extern "C" {
 #endif
 
-/** What a segment holds. Zero is for one that is damaged or of another format version. */
+/** What a segment holds. Zero is for one that is damaged or of an unknown format version. */
 typedef uint32_t tl_segment_kind;
 
 /** A shared tensor. */
@@ -32,7 +32,7 @@ typedef uint32_t tl_segment_kind;
 /** Whether a segment is in use, left over or persistent. */
 typedef uint32_t tl_segment_state;
 
-/** It has a holder (an open handle), or is of another format version and so is left alone. */
+/** It has a holder (an open handle), or is of an unknown format version and so is left alone. */
 #define TL_SEGMENT_LIVE 1
 /** Its last holder died. Sweeping, or using its name, removes it. */
 #define TL_SEGMENT_STALE 2

@@ -87,7 +87,8 @@ tl_status tl_linear_packed(tl_context *ctx, const tl_linear *layer, tl_tensor **
 /**
  * Opens a layer from the result of `tl_linear_packed`. A tensor from a bundle is used in place, and
  * any other is copied. Fails with `TL_ERR_VERSION` if it was packed by another release or for
- * another instruction set, and with `TL_ERR_FORMAT` if it is not such a layer.
+ * another instruction set or dot product instruction, and with `TL_ERR_FORMAT` if it is not such a
+ * layer.
  */
 tl_status tl_linear_from_packed(tl_context *ctx, const tl_tensor *packed, tl_linear **out);
 

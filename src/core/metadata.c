@@ -212,16 +212,16 @@ size_t tl_metadata_encode(const tl_metadata *value, char *encoded) {
     return at;
 }
 
-bool tl_take_metadata(tl_cursor *cursor, tl_encoded_metadata *encoded) {
+bool tl_take_metadata(tl_byte_reader *cursor, tl_encoded_metadata *encoded) {
     *encoded = (tl_encoded_metadata){.count = 1};
-    encoded->type = (uint32_t)tl_cursor_number(cursor, sizeof(uint32_t));
+    encoded->type = (uint32_t)tl_byte_reader_number(cursor, sizeof(uint32_t));
     if (encoded->type == TL_ENCODED_ARRAY) {
         encoded->is_array = true;
-        encoded->type = (uint32_t)tl_cursor_number(cursor, sizeof(uint32_t));
-        encoded->count = tl_cursor_number(cursor, sizeof(uint64_t));
+        encoded->type = (uint32_t)tl_byte_reader_number(cursor, sizeof(uint32_t));
+        encoded->count = tl_byte_reader_number(cursor, sizeof(uint64_t));
     }
     size_t size = encoded->type < ENCODED_TYPES ? encoded_types[encoded->type].size : 0;
-    if (size == 0 || !tl_cursor_has(cursor, encoded->count, size)) {
+    if (size == 0 || !tl_byte_reader_has(cursor, encoded->count, size)) {
         return false;
     }
     size_t first = cursor->at;
@@ -230,9 +230,9 @@ bool tl_take_metadata(tl_cursor *cursor, tl_encoded_metadata *encoded) {
             tl_take_string(cursor);
         }
     } else {
-        tl_cursor_take(cursor, encoded->count, size);
+        tl_byte_reader_take(cursor, encoded->count, size);
     }
-    encoded->items = (tl_cursor){.data = cursor->data + first, .bytes = cursor->at - first};
+    encoded->items = (tl_byte_reader){.data = cursor->data + first, .bytes = cursor->at - first};
     return cursor->needed == 0;
 }
 
@@ -258,7 +258,7 @@ tl_status tl_metadata_decode(tl_context *ctx, const tl_encoded_metadata *encoded
                              tl_held_metadata **out) {
     tl_metadata value = {encoded_types[encoded->type].type, encoded->is_array, encoded->count,
                          NULL};
-    tl_cursor items = encoded->items;
+    tl_byte_reader items = encoded->items;
     size_t size = encoded_types[encoded->type].size;
     bool are_strings = encoded->type == ENCODED_STRING;
     builder made;
@@ -267,7 +267,7 @@ tl_status tl_metadata_decode(tl_context *ctx, const tl_encoded_metadata *encoded
         if (are_strings) {
             put_string(&made, index, tl_take_string(&items));
         } else {
-            put_number(&made, index, encoded->type, tl_cursor_number(&items, size));
+            put_number(&made, index, encoded->type, tl_byte_reader_number(&items, size));
         }
     }
     *out = finish(&made);

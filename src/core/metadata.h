@@ -3,8 +3,8 @@
 #ifndef TL_CORE_METADATA_H
 #define TL_CORE_METADATA_H
 
+#include "core/byte_reader.h"
 #include "core/call.h"
-#include "core/cursor.h"
 #include "tenlane/bundle.h"
 
 /* One block, with all that `value` points at. tl_release frees it. */
@@ -28,7 +28,7 @@ typedef struct tl_encoded_metadata {
     uint32_t type; /* of an item, in GGUF's numbers */
     bool is_array;
     size_t count;
-    tl_cursor items;
+    tl_byte_reader items;
 } tl_encoded_metadata;
 
 /* An array of arrays has this as the type of its items. */
@@ -36,13 +36,13 @@ enum { TL_ENCODED_ARRAY = 9 };
 
 /* Moves past a value. Returns false if the cursor runs out, or else if the type of its items is
  * unknown or TL_ENCODED_ARRAY. */
-bool tl_take_metadata(tl_cursor *cursor, tl_encoded_metadata *encoded);
+bool tl_take_metadata(tl_byte_reader *cursor, tl_encoded_metadata *encoded);
 
 /* Moves past a string: its length in 8 bytes, and its text, which no NUL follows. Past the end it
  * gives an empty one. */
-static inline tl_metadata_string tl_take_string(tl_cursor *cursor) {
-    size_t length = tl_cursor_number(cursor, sizeof(uint64_t));
-    const char *text = tl_cursor_take(cursor, length, 1);
+static inline tl_metadata_string tl_take_string(tl_byte_reader *cursor) {
+    size_t length = tl_byte_reader_number(cursor, sizeof(uint64_t));
+    const char *text = tl_byte_reader_take(cursor, length, 1);
     return text != NULL ? (tl_metadata_string){text, length} : (tl_metadata_string){"", 0};
 }
 

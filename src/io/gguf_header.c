@@ -38,13 +38,13 @@ typedef struct stored_tensor {
     size_t offset;
 } stored_tensor;
 
-static stored_tensor take_tensor(tl_cursor *cursor) {
+static stored_tensor take_tensor(tl_byte_reader *cursor) {
     stored_tensor tensor;
     tensor.name = tl_take_string(cursor);
-    tensor.rank = tl_cursor_number(cursor, sizeof(uint32_t));
-    tensor.sizes = tl_cursor_take(cursor, tensor.rank, sizeof(uint64_t));
-    tensor.type = (uint32_t)tl_cursor_number(cursor, sizeof(uint32_t));
-    tensor.offset = tl_cursor_number(cursor, sizeof(uint64_t));
+    tensor.rank = tl_byte_reader_number(cursor, sizeof(uint32_t));
+    tensor.sizes = tl_byte_reader_take(cursor, tensor.rank, sizeof(uint64_t));
+    tensor.type = (uint32_t)tl_byte_reader_number(cursor, sizeof(uint32_t));
+    tensor.offset = tl_byte_reader_number(cursor, sizeof(uint64_t));
     return tensor;
 }
 
@@ -71,20 +71,20 @@ typedef struct counts {
     size_t tensors, pairs;
 } counts;
 
-static counts take_counts(tl_cursor *cursor) {
+static counts take_counts(tl_byte_reader *cursor) {
     counts found;
-    tl_cursor_take(cursor, 1, MAGIC_BYTES + sizeof(uint32_t));
-    found.tensors = tl_cursor_number(cursor, sizeof(uint64_t));
-    found.pairs = tl_cursor_number(cursor, sizeof(uint64_t));
+    tl_byte_reader_take(cursor, 1, MAGIC_BYTES + sizeof(uint32_t));
+    found.tensors = tl_byte_reader_number(cursor, sizeof(uint64_t));
+    found.pairs = tl_byte_reader_number(cursor, sizeof(uint64_t));
     return found;
 }
 
 /* Moves past the header, unless the cursor runs out first. */
-static tl_status walk(tl_context *ctx, const tl_source *source, tl_cursor *cursor) {
+static tl_status walk(tl_context *ctx, const tl_source *source, tl_byte_reader *cursor) {
     counts count = take_counts(cursor);
-    tl_cursor_has(cursor, 1,
-                  tl_size_sum(tl_size_product(count.pairs, LEAST_PAIR_BYTES),
-                              tl_size_product(count.tensors, LEAST_TENSOR_BYTES)));
+    tl_byte_reader_has(cursor, 1,
+                       tl_size_sum(tl_size_product(count.pairs, LEAST_PAIR_BYTES),
+                                   tl_size_product(count.tensors, LEAST_TENSOR_BYTES)));
     for (size_t index = 0; index < count.pairs && cursor->needed == 0; index++) {
         tl_metadata_string key = tl_take_string(cursor);
         tl_encoded_metadata value;
@@ -111,7 +111,7 @@ static tl_status read_to_end(tl_context *ctx, const tl_source *source, tl_gguf_h
         header->buffer = tl_allocate(ctx, bytes);
         TL_TRY(tl_allocated(header->buffer));
         TL_TRY(tl_source_read(ctx, source, 0, header->buffer, bytes));
-        tl_cursor cursor = {.data = header->buffer, .bytes = bytes};
+        tl_byte_reader cursor = {.data = header->buffer, .bytes = bytes};
         TL_TRY(walk(ctx, source, &cursor));
         if (cursor.needed == 0) {
             header->bytes = cursor.at;
@@ -195,7 +195,7 @@ static tl_status describe(tl_context *ctx, const tl_source *source, const stored
 tl_status tl_gguf_read_header(tl_context *ctx, const tl_source *source, tl_gguf_header *header) {
     TL_TRY(check_version(ctx, source));
     TL_TRY(read_to_end(ctx, source, header));
-    tl_cursor cursor = {.data = header->buffer, .bytes = header->bytes};
+    tl_byte_reader cursor = {.data = header->buffer, .bytes = header->bytes};
     counts count = take_counts(&cursor);
     header->values = tl_allocate(ctx, count.pairs * sizeof *header->values);
     TL_TRY(tl_allocated(header->values));

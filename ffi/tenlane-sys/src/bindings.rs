@@ -321,7 +321,7 @@ pub const TL_SEGMENT_QUEUE: u32 = 6;
 pub const TL_SEGMENT_LOADER: u32 = 7;
 /// A board.
 pub const TL_SEGMENT_BOARD: u32 = 8;
-/// It has a holder (an open handle), or is of another format version and so is left alone.
+/// It has a holder (an open handle), or is of an unknown format version and so is left alone.
 pub const TL_SEGMENT_LIVE: u32 = 1;
 /// Its last holder died. Sweeping, or using its name, removes it.
 pub const TL_SEGMENT_STALE: u32 = 2;
@@ -800,7 +800,8 @@ pub struct tl_rotary_options {
     pub low_freq_factor: f64,
     /// Llama 3: a pair with more turns is kept. The default is 4.
     pub high_freq_factor: f64,
-    /// YaRN and LongRoPE: multiplies both tables. The default follows from `factor`.
+    /** YaRN and LongRoPE: multiplies both tables. As in transformers, it takes the place of a
+ default that follows from `factor`, `mscale` and `mscale_all_dim`.*/
     pub attention_factor: f64,
     /// YaRN: a pair with more turns in the original context is kept. The default is 32.
     pub beta_fast: f64,
@@ -1182,7 +1183,7 @@ const _: () = {
 pub struct tl_slot {
     _unused: [u8; 0],
 }
-/// What a segment holds. Zero is for one that is damaged or of another format version.
+/// What a segment holds. Zero is for one that is damaged or of an unknown format version.
 pub type tl_segment_kind = u32;
 /// Whether a segment is in use, left over or persistent.
 pub type tl_segment_state = u32;
@@ -2837,7 +2838,8 @@ unsafe extern "C" {
     ) -> tl_status;
     /** Opens a layer from the result of `tl_linear_packed`. A tensor from a bundle is used in place, and
  any other is copied. Fails with `TL_ERR_VERSION` if it was packed by another release or for
- another instruction set, and with `TL_ERR_FORMAT` if it is not such a layer.*/
+ another instruction set or dot product instruction, and with `TL_ERR_FORMAT` if it is not such a
+ layer.*/
     pub fn tl_linear_from_packed(
         ctx: *mut tl_context,
         packed: *const tl_tensor,

@@ -109,7 +109,7 @@ void tl_copy_to_buffer(tl_context *ctx, const tl_bundle *bundle, const tl_segmen
 
 static tl_status add_metadata(tl_context *ctx, const tl_segment *segment, tl_bundle *bundle) {
     const tl_contents *contents = &segment->layout.contents;
-    tl_cursor values = {.data = contents->values, .bytes = contents->value_bytes};
+    tl_byte_reader values = {.data = contents->values, .bytes = contents->value_bytes};
     for (size_t index = 0; index < contents->metadata_count; index++) {
         const char *const *pair = contents->metadata + 2 * index;
         if (contents->values == NULL) {

@@ -96,7 +96,8 @@ impl<'a> RotaryOptions<'a> {
             low_freq_factor: f64 => not_zero,
             /// Llama 3: a pair with more turns is kept. The default is 4.
             high_freq_factor: f64 => not_zero,
-            /// YaRN and LongRoPE: multiplies both tables. The default follows from the factor.
+            /// YaRN and LongRoPE: multiplies both tables. As in transformers, it takes the place of
+            /// a default that follows from the factor and `mscale`.
             attention_factor: f64 => not_zero,
             /// YaRN: a pair with more turns in the original context is kept. The default is 32.
             beta_fast: f64 => not_zero,

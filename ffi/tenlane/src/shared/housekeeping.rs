@@ -33,7 +33,7 @@ codes! {
 codes! {
     /// Why a segment is still there.
     SegmentState {
-        /// It has a holder, or is of another format version and so is left alone.
+        /// It has a holder, or is of an unknown format version and so is left alone.
         Live = TL_SEGMENT_LIVE,
         /// Its last holder died. Sweeping, or using its name, removes it.
         Stale = TL_SEGMENT_STALE,
@@ -70,7 +70,7 @@ pub struct SegmentInfo {
     pub namespace: String,
     /// The file's name in the shared directory.
     pub file: String,
-    /// What it holds, or `None` if it is damaged or of another format version.
+    /// What it holds, or `None` if it is damaged or of an unknown format version.
     pub kind: Option<SegmentKind>,
     /// Why it is still there.
     pub state: SegmentState,
