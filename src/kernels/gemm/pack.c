@@ -1,7 +1,7 @@
 /* The panel layout's sizes and offsets, and the calls of its packing kernel. */
 #include "kernels/gemm/pack.h"
 
-#include "kernels/movement/copy.h"
+#include <string.h>
 
 size_t tl_panel_packed_bytes(const tl_gemm_config *config, tl_gemm_shape shape) {
     size_t row_bytes = tl_round_up(shape.n, config->nr) * tl_element_size(config->b_dtype);
@@ -23,9 +23,14 @@ void tl_panel_unpack_b(const tl_gemm_config *config, tl_gemm_shape shape, const 
                        size_t column, void *row) {
     const size_t size = tl_element_size(config->dtype), place = column % config->nr;
     const char *panel = (const char *)packed + tl_panel_b_offset(config, shape, column - place);
-    tl_copy_kernels_for(config->isa)
-        ->strided(shape.k, size, panel + place * size, (int64_t)(config->nr * size), row,
-                  (int64_t)size);
+    for (size_t term = 0; term < shape.k; term++) {
+        const char *from = panel + (term * config->nr + place) * size;
+        if (size == sizeof(float)) {
+            memcpy((float *)row + term, from, sizeof(float));
+        } else {
+            memcpy((double *)row + term, from, sizeof(double));
+        }
+    }
 }
 
 void tl_panel_pack_a(const tl_gemm_config *config, size_t m, size_t k, tl_gemm_matrix a,
