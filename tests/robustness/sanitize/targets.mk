@@ -30,8 +30,12 @@ sanitize-address sanitize-address-short: asan-programs
 sanitize-thread sanitize-thread-short: tsan-programs
 	@$(SANITIZE) $(TSAN) $(subst -, ,$(@:sanitize-%=%))
 
+# On another architecture, this source is empty.
+EMPTY_SOURCES := $(if $(filter aarch64,$(MACHINE_ARCH)),,src/os/linux/arm_features.c)
+
 coverage: sanitize-address-short
-	@tests/robustness/sanitize/coverage.sh $(ASAN) $(LEAST_COVERAGE) $(SOURCES) $(wildcard src/tool/*.c)
+	@tests/robustness/sanitize/coverage.sh $(ASAN) $(LEAST_COVERAGE) \
+	    $(filter-out $(EMPTY_SOURCES),$(SOURCES)) $(wildcard src/tool/*.c)
 
 ifdef SANITIZER
 override CC := $(or $(shell tests/robustness/sanitize/compiler.sh),$(error There is no compiler to sanitize with))
