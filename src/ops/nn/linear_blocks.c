@@ -186,6 +186,25 @@ static tl_status allocate_staging(tl_context *ctx, const plan *whole, size_t col
     return tl_allocated(side->data);
 }
 
+/* The common case, with none of the bookkeeping of blocks, which a small layer would notice. */
+static void run_in_place(tl_context *ctx, const plan *whole) {
+    const tl_linear_job *job = whole->job;
+    tl_gemm_args args = {.m = whole->rows,
+                         .n = job->shape.n,
+                         .k = job->shape.k,
+                         .a = whole->x.data,
+                         .a_row_stride = whole->x.row_stride,
+                         .a_column_stride = 1,
+                         .b = job->packed_b,
+                         .b_is_packed = true,
+                         .c = whole->y.data,
+                         .c_row_stride = whole->y.row_stride,
+                         .epilogue = job->epilogue};
+    args.epilogue.residual = whole->residual.data;
+    args.epilogue.residual_row_stride = whole->residual.row_stride;
+    tl_gemm_run_packed(ctx, job->gemm, &args, (tl_thread_scratch){0});
+}
+
 tl_status tl_linear_run(tl_context *ctx, const tl_linear_job *job) {
     if (tl_count(job->y) == 0) {
         return TL_OK;
@@ -205,6 +224,9 @@ tl_status tl_linear_run(tl_context *ctx, const tl_linear_job *job) {
         TL_TRY(allocate_staging(ctx, &whole, whole.columns, &whole.residual));
         TL_TRY(allocate_staging(ctx, &whole, whole.columns, &whole.y));
         TL_TRY(allocate_staging(ctx, &whole, whole.columns, &whole.up));
+    } else if (job->gemm->scratch_bytes == 0 && !tl_is_quantized(job->gemm->weights)) {
+        run_in_place(ctx, &whole);
+        return TL_OK;
     }
     TL_TRY(tl_is_quantized(job->gemm->weights)
                ? tl_qgemm_scratch(ctx, job->gemm, whole.rows, job->shape.k, &whole.scratch)
