@@ -3,8 +3,7 @@
 #ifndef TL_GEMM_QUANTIZED_H
 #define TL_GEMM_QUANTIZED_H
 
-#include "core/parallel.h"
-#include "kernels/gemm/config.h"
+#include "gemm/prepacked.h"
 #include "tenlane/quantized.h"
 #include "tensor/tensor.h"
 
@@ -29,5 +28,19 @@ const void *tl_qgemm_pack_rows(const tl_gemm_config *config, const tl_gemm_args 
 /* As tl_gemm_run_packed, for a config that has `pack_a`. */
 void tl_qgemm_run(tl_context *ctx, const tl_gemm_config *config, const tl_gemm_args *args,
                   tl_thread_scratch scratch);
+
+/* These two serve a layer whose weights may be in any format. Convolution calls the float driver
+ * itself, and so does not link this one. */
+static inline tl_status tl_any_gemm_scratch(tl_context *ctx, const tl_gemm_config *config, size_t m,
+                                            size_t k, tl_thread_scratch *scratch) {
+    return tl_is_quantized(config->weights) ? tl_qgemm_scratch(ctx, config, m, k, scratch)
+                                            : tl_gemm_packed_scratch(ctx, config, m, scratch);
+}
+
+static inline void tl_any_gemm_run(tl_context *ctx, const tl_gemm_config *config,
+                                   const tl_gemm_args *args, tl_thread_scratch scratch) {
+    (tl_is_quantized(config->weights) ? tl_qgemm_run : tl_gemm_run_packed)(ctx, config, args,
+                                                                           scratch);
+}
 
 #endif

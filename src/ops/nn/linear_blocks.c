@@ -99,8 +99,7 @@ static void run_gemm(tl_context *ctx, const plan *whole, const char *packed_b, s
                      tl_gemm_args *args) {
     const tl_gemm_config *gemm = whole->job->gemm;
     args->b = packed_b + gemm->b_offset(gemm, whole->job->shape, column);
-    (tl_is_quantized(gemm->weights) ? tl_qgemm_run : tl_gemm_run_packed)(ctx, gemm, args,
-                                                                         whole->scratch);
+    tl_any_gemm_run(ctx, gemm, args, whole->scratch);
 }
 
 /* Multiplies the block that `gate` has just computed, while it is in the cache, by the same block
@@ -228,9 +227,7 @@ tl_status tl_linear_run(tl_context *ctx, const tl_linear_job *job) {
         run_in_place(ctx, &whole);
         return TL_OK;
     }
-    TL_TRY(tl_is_quantized(job->gemm->weights)
-               ? tl_qgemm_scratch(ctx, job->gemm, whole.rows, job->shape.k, &whole.scratch)
-               : tl_gemm_packed_scratch(ctx, job->gemm, whole.rows, &whole.scratch));
+    TL_TRY(tl_any_gemm_scratch(ctx, job->gemm, whole.rows, job->shape.k, &whole.scratch));
 
     for (size_t row = 0; row < m; row += whole.rows) {
         const tl_block inputs = {row, tl_min_size(whole.rows, m - row), 0, job->shape.k};

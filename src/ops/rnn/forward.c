@@ -65,9 +65,7 @@ static tl_status run(tl_context *ctx, tl_rnn_sequence *sequence, const tl_tensor
                                  &sequence->gates));
     const size_t rows = sequence->chunk_steps * sequence->batch;
     const size_t max_k = tl_max_size(settings->inputs, directions * settings->hidden);
-    TL_TRY(tl_is_quantized(gemm->weights)
-               ? tl_qgemm_scratch(ctx, gemm, rows, max_k, &sequence->gemm_scratch)
-               : tl_gemm_packed_scratch(ctx, gemm, rows, &sequence->gemm_scratch));
+    TL_TRY(tl_any_gemm_scratch(ctx, gemm, rows, max_k, &sequence->gemm_scratch));
     /* Layers alternate between these two buffers, so that the last layer writes outputs[0]. */
     tl_tensor outputs[2] = {*y, *y};
     for (size_t i = tl_has_layout(y, TL_LAYOUT_ROW_MAJOR); i < tl_min_size(settings->layers, 2);

@@ -175,10 +175,8 @@ static void sweep_by_units(tl_context *ctx, sweep *job) {
         if (alone) {
             args.a = kernel_input(job, &args, 0);
             multiply(job, &args, 0);
-        } else if (tl_is_quantized(gemm->weights)) {
-            tl_qgemm_run(ctx, gemm, &args, sequence->gemm_scratch);
         } else {
-            tl_gemm_run_packed(ctx, gemm, &args, sequence->gemm_scratch);
+            tl_any_gemm_run(ctx, gemm, &args, sequence->gemm_scratch);
         }
         for (size_t i = 0; i < count; i++, job->done++) {
             job->from_input = sequence->from_input + (job->backwards ? count - 1 - i : i) *
