@@ -1,12 +1,11 @@
 //! GPT-2 with a KV cache, such as `distilbert/distilgpt2`.
 
 use tenlane::{
-    Activation, AttentionOptions, Context, DType, Error, ErrorKind, INFER, Linear, LinearOptions,
-    Result, Tensor, TensorRef, View,
+    Activation, AttentionOptions, Context, DType, Error, ErrorKind, INFER, Linear, Result, Tensor,
+    TensorRef, View,
 };
 
-use super::weights::weight_and_bias;
-use super::{LayerNorm, Weights};
+use super::{LayerNorm, Weights, chunks};
 
 /// The features of an attention head, in each of OpenAI's sizes.
 const HEAD_WIDTH: usize = 64;
@@ -46,11 +45,12 @@ impl Default for Settings {
 
 /// GPT-2 of any size, which is inferred from the weights.
 pub struct Gpt2 {
-    words: View<'static>,
+    words: Linear,
     positions: View<'static>,
     blocks: Vec<Block>,
     norm: LayerNorm,
-    head: Linear,
+    /// `None` if the logits come from `words`.
+    head: Option<Linear>,
     heads: usize,
 }
 
@@ -81,8 +81,10 @@ impl Gpt2 {
     /// Takes the names with or without their `transformer.` prefix.
     pub fn with_settings(weights: &mut Weights, settings: &Settings) -> Result<Self> {
         let prefix = if weights.has_layer("wte") { "" } else { "transformer." };
-        let words = weights.tensor(&format!("{prefix}wte.weight"))?;
-        let [_, width] = words.sizes()?;
+        let words = weights.linear(&format!("{prefix}wte"), Activation::None)?;
+        let head = (!settings.is_tied).then(|| weights.linear("lm_head", Activation::None));
+        let positions = weights.tensor(&format!("{prefix}wpe.weight"))?;
+        let [_, width] = positions.sizes()?;
         let heads = settings.heads.unwrap_or(width / HEAD_WIDTH);
         if width.checked_rem(heads) != Some(0) {
             let message = format!("{width} features do not make {heads} attention heads");
@@ -92,16 +94,11 @@ impl Gpt2 {
         let blocks = (0..settings.layers.unwrap_or(depth))
             .map(|index| Block::new(weights, prefix, index, width / heads, settings))
             .collect::<Result<_>>()?;
-        let head = if settings.is_tied {
-            weights.layer("lm_head", |ctx, _| Linear::new(ctx, &words, None))?
-        } else {
-            weights.linear("lm_head", Activation::None)?
-        };
         Ok(Self {
-            head,
+            head: head.transpose()?,
             heads,
             words,
-            positions: weights.tensor(&format!("{prefix}wpe.weight"))?,
+            positions,
             blocks,
             norm: weights.layer_norm(&format!("{prefix}ln_f"), settings.eps)?,
         })
@@ -114,7 +111,7 @@ impl Gpt2 {
 
     /// An empty cache with room for `capacity` tokens.
     pub fn cache(&self, ctx: &Context, capacity: usize) -> Result<Cache> {
-        let shape = [self.heads, capacity, self.words.shape()[1] / self.heads];
+        let shape = [self.heads, capacity, self.positions.shape()[1] / self.heads];
         let zeros = || ctx.zeros(DType::F32, &shape);
         let keys_and_values = self.blocks.iter().map(|_| Ok((zeros()?, zeros()?)));
         Ok(Cache { length: 0, keys_and_values: keys_and_values.collect::<Result<_>>()? })
@@ -122,23 +119,24 @@ impl Gpt2 {
 
     /// Reads `tokens` after those in the cache, and gives the logits of the token that follows.
     pub fn forward(&self, ctx: &Context, tokens: &[i64], cache: &mut Cache) -> Result<Tensor> {
-        let (start, end) = (cache.length, cache.length + tokens.len());
-        let mut x = ctx.embedding(&self.words, &ctx.borrow(&[tokens.len()], tokens)?)?;
-        ctx.add_assign(&mut x, &ctx.slice(&self.positions, 0, start..end)?)?;
-        for (block, remembered) in self.blocks.iter().zip(&mut cache.keys_and_values) {
-            x = block.forward(ctx, &x, remembered, start)?;
-        }
-        cache.length = end;
-        self.head.forward(ctx, &self.norm.forward(ctx, &ctx.select(&x, 0, -1)?)?)
+        let last = chunks(tokens, &mut cache.length, |chunk, start| {
+            let mut x =
+                self.words.embedding(ctx, &ctx.borrow(&[chunk.len()], chunk)?, DType::F32)?;
+            ctx.add_assign(&mut x, &ctx.slice(&self.positions, 0, start..start + chunk.len())?)?;
+            for (block, remembered) in self.blocks.iter().zip(&mut cache.keys_and_values) {
+                x = block.forward(ctx, &x, remembered, start)?;
+            }
+            ctx.select(x, 0, -1)
+        })?;
+        self.head.as_ref().unwrap_or(&self.words).forward(ctx, &self.norm.forward(ctx, &last)?)
     }
 }
 
 /// GPT-2 stores its linear layers' weights as `[inputs, outputs]`.
 fn linear(weights: &mut Weights, name: &str, activation: Activation) -> Result<Linear> {
-    weights.layer(name, |ctx, source| {
-        let (weight, bias) = weight_and_bias(source, name)?;
-        let options = LinearOptions::new().activation(activation);
-        Linear::with_options(ctx, &ctx.transpose(&weight, 0, 1)?, bias.as_deref(), &options)
+    weights.linear_with(name, activation, |ctx, mut dense| {
+        dense.weight = ctx.transpose(dense.weight, 0, 1)?;
+        Ok(dense)
     })
 }
 

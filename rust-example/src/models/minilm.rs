@@ -4,7 +4,7 @@ use tenlane::{
     Activation, AttentionOptions, Context, DType, INFER, Linear, Result, Tensor, TensorRef, View,
 };
 
-use super::{LayerNorm, Weights};
+use super::{Joined, LayerNorm, Weights};
 
 /// The settings that cannot be inferred from the weights' shapes.
 #[derive(Clone, Copy, Debug)]
@@ -65,7 +65,7 @@ pub struct MiniLm {
 
 struct Block {
     heads: usize,
-    query_key_value: Linear,
+    query_key_value: Joined,
     attention_output: Linear,
     attention_norm: LayerNorm,
     intermediate: Linear,
@@ -86,7 +86,7 @@ impl MiniLm {
             .map(|index| Block::new(weights, index, settings))
             .collect::<Result<_>>()?;
         Ok(Self {
-            words: weights.tensor("embeddings.word_embeddings.weight")?,
+            words: weights.table("embeddings.word_embeddings.weight")?,
             positions: weights.tensor("embeddings.position_embeddings.weight")?,
             token_types: weights.tensor("embeddings.token_type_embeddings.weight")?,
             norm: weights.layer_norm("embeddings.LayerNorm", settings.eps)?,
@@ -107,6 +107,9 @@ impl MiniLm {
         mask: Option<&TensorRef>,
     ) -> Result<Tensor> {
         let mut x = ctx.embedding(&self.words, tokens)?;
+        if x.dtype() != DType::F32 {
+            x = ctx.cast(&x, DType::F32)?;
+        }
         let [batch, length, _] = x.sizes()?;
         ctx.add_assign(&mut x, &ctx.select(&self.token_types, 0, 0)?)?;
         ctx.add_assign(&mut x, &ctx.slice(&self.positions, 0, 0..length)?)?;
@@ -123,15 +126,10 @@ impl Block {
     fn new(weights: &mut Weights, index: usize, settings: &Settings) -> Result<Self> {
         let name = |part: &str| format!("encoder.layer.{index}.{part}");
         let attention = name("attention.self");
+        let parts = ["query", "key", "value"].map(|role| format!("{attention}.{role}"));
         Ok(Self {
             heads: settings.heads,
-            query_key_value: weights.layer(&attention, |ctx, source| {
-                let joined = |part: &str| {
-                    let get = |role: &str| source.get(&format!("{attention}.{role}.{part}"));
-                    ctx.concatenate(&[&get("query")?, &get("key")?, &get("value")?], 0)
-                };
-                Linear::new(ctx, &joined("weight")?, Some(&joined("bias")?))
-            })?,
+            query_key_value: weights.joined(&attention, &parts, |_, _, dense| Ok(dense))?,
             attention_output: weights.linear(&name("attention.output.dense"), Activation::None)?,
             attention_norm: weights
                 .layer_norm(&name("attention.output.LayerNorm"), settings.eps)?,

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use tenlane::{
-    Activation, Context, Conv, ConvOptions, INFER, Lstm, PadMode, Result, RnnState, RnnWeights,
-    Tensor, TensorRef,
+    Activation, Context, Conv, ConvOptions, INFER, Lstm, PadMode, Result, RnnState, Tensor,
+    TensorRef,
 };
 
 use super::Weights;
@@ -37,12 +37,7 @@ impl Silero {
         Ok(Self {
             fourier: weights.conv("stft_conv", ConvOptions::new().stride(128))?,
             encoder,
-            lstm: weights.layer("lstm_cell", |ctx, source| {
-                let get = |part: &str| source.get(&format!("lstm_cell.{part}"));
-                let (ih, hh) = (get("weight_ih")?, get("weight_hh")?);
-                let (bias_ih, bias_hh) = (get("bias_ih")?, get("bias_hh")?);
-                Lstm::new(ctx, &[RnnWeights::new(&ih, &hh, Some(&bias_ih), Some(&bias_hh))])
-            })?,
+            lstm: weights.lstm_cell("lstm_cell")?,
             output: weights
                 .conv("final_conv", ConvOptions::new().activation(Activation::Sigmoid))?,
         })

@@ -3,9 +3,11 @@
 use std::collections::HashSet;
 
 use tenlane::{
-    Activation, Bundle, Context, Conv, ConvOptions, DType, Linear, LinearOptions, Lstm, Result,
-    Tensor, TensorRef, View,
+    Activation, Bundle, Context, Conv, ConvOptions, Linear, Lstm, Result, RnnOptions, RnnWeights,
+    TensorRef, View,
 };
+
+use super::{Dense, Format};
 
 /// Hands a model its layers by their names in the checkpoint, and collects them in packed form.
 /// Building the same model from that collection, in any process, copies and packs nothing.
@@ -14,8 +16,9 @@ pub struct Weights<'a> {
     source: &'a Bundle,
     prepared: Bundle,
     /// The names of the modules and individual tensors that the model has asked for.
-    taken: HashSet<String>,
+    pub(super) taken: HashSet<String>,
     winograd: bool,
+    pub(super) format: Format,
 }
 
 /// A layer that can be kept in a bundle.
@@ -42,13 +45,21 @@ layers!(Linear, Conv, Lstm);
 impl<'a> Weights<'a> {
     /// `source` is a checkpoint, or came from [`Self::into_prepared`].
     pub fn new(ctx: &'a Context, source: &'a Bundle) -> Result<Self> {
-        Ok(Self { ctx, source, prepared: Bundle::new(ctx)?, taken: HashSet::new(), winograd: true })
+        let (prepared, taken) = (Bundle::new(ctx)?, HashSet::new());
+        Ok(Self { ctx, source, prepared, taken, winograd: true, format: Format::File })
     }
 
     /// Without Winograd's method, convolutions are slower and their packed weights smaller.
     #[must_use]
     pub fn winograd(self, winograd: bool) -> Self {
         Self { winograd, ..self }
+    }
+
+    /// The format of every linear layer that is made from a checkpoint. An LSTM takes it too, with
+    /// int8 in place of the block formats.
+    #[must_use]
+    pub fn format(self, format: Format) -> Self {
+        Self { format, ..self }
     }
 
     /// Everything that the model loaded, in packed form and ready to be shared.
@@ -63,6 +74,10 @@ impl<'a> Weights<'a> {
             let module = name.rsplit_once('.').map_or(*name, |(module, _)| module);
             !self.taken.contains(module) && !self.taken.contains(*name)
         })
+    }
+
+    pub(super) fn source(&self) -> &Bundle {
+        self.source
     }
 
     /// How many of the layers `name(0)`, `name(1)` and so on there are, and at least one.
@@ -92,17 +107,46 @@ impl<'a> Weights<'a> {
     }
 
     pub(super) fn linear(&mut self, name: &str, activation: Activation) -> Result<Linear> {
+        self.linear_with(name, activation, |_, dense| Ok(dense))
+    }
+
+    /// A linear layer whose weights `arrange` changes before they are packed.
+    pub(super) fn linear_with(
+        &mut self,
+        name: &str,
+        activation: Activation,
+        arrange: impl FnOnce(&Context, Dense) -> Result<Dense>,
+    ) -> Result<Linear> {
+        let format = self.format;
         self.layer(name, |ctx, source| {
-            let (weight, bias) = weight_and_bias(source, name)?;
-            let options = LinearOptions::new().activation(activation);
-            Linear::with_options(ctx, &weight, bias.as_deref(), &options)
+            arrange(ctx, Dense::read(source, name)?)?.pack(ctx, format, activation)
+        })
+    }
+
+    /// `torch.nn.LSTMCell`.
+    pub(super) fn lstm_cell(&mut self, name: &str) -> Result<Lstm> {
+        let format = match self.format {
+            Format::Q8_0 | Format::Q4_0 => Format::Int8,
+            format => format,
+        };
+        self.layer(name, |ctx, source| {
+            let get = |part: &str| source.get(&format!("{name}.{part}"));
+            let (ih, hh) =
+                (format.cast(ctx, get("weight_ih")?)?, format.cast(ctx, get("weight_hh")?)?);
+            let (bias_ih, bias_hh) = (get("bias_ih")?, get("bias_hh")?);
+            let weights = RnnWeights::new(&ih, &hh, Some(&bias_ih), Some(&bias_hh));
+            Lstm::with_options(
+                ctx,
+                &[weights],
+                &RnnOptions::new().quantization(format.quantization()),
+            )
         })
     }
 
     pub(super) fn conv(&mut self, name: &str, options: ConvOptions) -> Result<Conv> {
         let options = options.winograd(self.winograd);
         self.layer(name, |ctx, source| {
-            let (weight, bias) = weight_and_bias(source, name)?;
+            let Dense { weight, bias, .. } = Dense::read(source, name)?;
             Conv::with_options(ctx, &weight, bias.as_deref(), &options)
         })
     }
@@ -117,7 +161,7 @@ impl<'a> Weights<'a> {
         let options = options.winograd(self.winograd);
         self.taken.insert(norm.into());
         self.layer(name, |ctx, source| {
-            let (weight, bias) = weight_and_bias(source, name)?;
+            let Dense { weight, bias, .. } = Dense::read(source, name)?;
             let part = |part: &str| source.get(&format!("{norm}.{part}"));
             let (mean, variance) = (part("running_mean")?, part("running_var")?);
             let (scale, shift) = (part("weight")?, part("bias")?);
@@ -128,39 +172,17 @@ impl<'a> Weights<'a> {
 
     /// A tensor that is used as it is, in f32.
     pub(super) fn tensor(&mut self, name: &str) -> Result<View<'static>> {
+        self.tensor_as(name, Format::F32)
+    }
+
+    /// An embedding table. It is never quantised, and may be in 16 bits.
+    pub(super) fn table(&mut self, name: &str) -> Result<View<'static>> {
+        self.tensor_as(name, self.format)
+    }
+
+    fn tensor_as(&mut self, name: &str, format: Format) -> Result<View<'static>> {
         self.taken.insert(name.into());
-        let tensor = self.source.get(name)?;
-        match tensor.dtype() {
-            DType::F32 => self.prepared.add(self.ctx, name, &tensor)?,
-            _ => self.prepared.add(self.ctx, name, &self.ctx.cast(&tensor, DType::F32)?)?,
-        }
+        self.prepared.add(self.ctx, name, &format.cast(self.ctx, self.source.get(name)?)?)?;
         self.prepared.get(name)
-    }
-
-    pub(super) fn layer_norm(&mut self, name: &str, eps: f64) -> Result<LayerNorm> {
-        let weight = self.tensor(&format!("{name}.weight"))?;
-        Ok(LayerNorm { weight, bias: self.tensor(&format!("{name}.bias"))?, eps })
-    }
-}
-
-pub(super) fn weight_and_bias(
-    source: &Bundle,
-    name: &str,
-) -> Result<(View<'static>, Option<View<'static>>)> {
-    let bias = format!("{name}.bias");
-    let bias = source.contains(&bias).then(|| source.get(&bias)).transpose()?;
-    Ok((source.get(&format!("{name}.weight"))?, bias))
-}
-
-/// `torch.nn.LayerNorm` over the last axis.
-pub(super) struct LayerNorm {
-    weight: View<'static>,
-    bias: View<'static>,
-    eps: f64,
-}
-
-impl LayerNorm {
-    pub(super) fn forward(&self, ctx: &Context, x: &TensorRef) -> Result<Tensor> {
-        ctx.layer_norm(x, Some(&self.weight), Some(&self.bias), 1, self.eps)
     }
 }
