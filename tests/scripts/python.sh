@@ -1,6 +1,6 @@
 #!/bin/sh
 # Prints the path of a Python that has PyTorch's CPU build and the other peers, which it first
-# installs under build/ from conda-forge. TENLANE_PYTHON names another to use instead.
+# installs under build/ from conda-forge and PyPI. TENLANE_PYTHON names another to use instead.
 set -euf
 if [ -n "${TENLANE_PYTHON:-}" ]; then
     echo "$TENLANE_PYTHON"
@@ -10,15 +10,17 @@ prefix=$(cd "$(dirname "$0")/../.." && pwd)/build/peers
 packages="python=3.11 pip pytorch-cpu torchvision timm transformers safetensors onnx onnxruntime
     scikit-learn scikit-image pillow matplotlib-base onednn blis onnxruntime-cpp=*=*cpu
     sentence-transformers gguf"
+wheels="openvino nncf cmake sentencepiece"
 
-if [ "$(cat "$prefix/packages" 2>/dev/null)" != "$packages" ]; then
+if [ "$(cat "$prefix/packages" 2>/dev/null)" != "$packages $wheels" ]; then
     installer=$(command -v micromamba || command -v mamba || command -v conda) || {
         echo "This needs micromamba, mamba or conda. Or set TENLANE_PYTHON to a Python with:" >&2
-        echo "    $packages" >&2
+        echo "    $packages $wheels" >&2
         exit 1
     }
     [ -d "$prefix/conda-meta" ] && action=install || action=create
     "$installer" $action -y -q -p "$prefix" --override-channels -c conda-forge $packages >&2
-    echo "$packages" > "$prefix/packages"
+    "$prefix/bin/python" -m pip install -q --root-user-action ignore $wheels >&2
+    echo "$packages $wheels" > "$prefix/packages"
 fi
 echo "$prefix/bin/python"
