@@ -18,6 +18,12 @@ typedef struct tl_linear tl_linear;
 
 /** Linear flag: a `negative_slope` of zero means zero, not the default. */
 #define TL_LINEAR_SLOPED 1
+/**
+ * Linear flag: round an f32, f16 or bf16 weight to bf16, and multiply with the CPU's bf16 dot
+ * product, which rounds the input to bf16 too and sums in f32. Where `tl_runtime_has_bf16_dot` is
+ * false, the layer holds the same weights and computes in f32.
+ */
+#define TL_LINEAR_BF16_DOT 2
 
 /** Options for `tl_linear_create`. Zero is each field's default. */
 typedef struct tl_linear_options {

@@ -28,6 +28,8 @@ typedef uint32_t tl_rnn_cell;
 #define TL_RNN_BIDIRECTIONAL 1
 /** Recurrent flag: `x` and the result are `[batch, steps, ...]`. The states are not affected. */
 #define TL_RNN_BATCH_FIRST 2
+/** Recurrent flag: as `TL_LINEAR_BF16_DOT`, for the matrices. The states themselves stay f32. */
+#define TL_RNN_BF16_DOT 4
 
 /** The maximum number of stacked layers. */
 #define TL_MAX_RNN_LAYERS 64

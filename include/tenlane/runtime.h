@@ -113,6 +113,12 @@ tl_isa tl_runtime_isa(const tl_runtime *runtime);
 bool tl_runtime_uses_blis(const tl_runtime *runtime);
 
 /**
+ * Whether the runtime's kernels have a bf16 dot product, for layers with `TL_LINEAR_BF16_DOT` or
+ * `TL_RNN_BF16_DOT`. They do on a CPU with AVX-512 BF16.
+ */
+bool tl_runtime_has_bf16_dot(const tl_runtime *runtime);
+
+/**
  * Describes the kernels in use, such as `avx2+fma, BLIS haswell`. Valid until the runtime is freed.
  */
 const char *tl_runtime_kernels(const tl_runtime *runtime);

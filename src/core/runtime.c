@@ -1,6 +1,7 @@
 /* Creating, describing and destroying runtimes. */
 #include "core/memory.h"
 #include "core/options.h"
+#include "kernels/gemm/bf16_dot.h"
 #include "kernels/gemm/blis.h"
 #include "os/allocator.h"
 #include "os/directory.h"
@@ -154,6 +155,10 @@ tl_isa tl_runtime_isa(const tl_runtime *runtime) {
 
 bool tl_runtime_uses_blis(const tl_runtime *runtime) {
     return runtime != NULL && runtime->use_blis;
+}
+
+bool tl_runtime_has_bf16_dot(const tl_runtime *runtime) {
+    return runtime != NULL && tl_has_bf16_dot(runtime->features);
 }
 
 const char *tl_runtime_kernels(const tl_runtime *runtime) {

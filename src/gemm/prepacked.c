@@ -1,33 +1,60 @@
 /* Packing a layer's weights, and multiplying by them, in parallel. */
 #include "gemm/prepacked.h"
 
+#include "tensor/copy.h"
+
 typedef struct pack_job {
     const tl_gemm_config *config;
     tl_gemm_shape shape;
     const tl_tensor *weight;
     char *packed;
+    tl_thread_scratch staging; /* a panel, unless the weight is used in place */
 } pack_job;
 
-static void pack_panels(const void *argument, size_t begin, size_t end, uint32_t thread) {
-    (void)thread;
-    const pack_job *job = argument;
-    const tl_gemm_config *config = job->config;
-    const int64_t *strides = job->weight->strides;
-    size_t column = begin * config->nr;
-    int64_t offset = (int64_t)column * strides[0] * (int64_t)tl_element_size(config->b_dtype);
-    tl_gemm_shape part = job->shape;
-    part.n = tl_min_size(end * config->nr, job->shape.n) - column;
-    config->pack_b(config, part,
-                   (tl_gemm_matrix){job->weight->data + offset, strides[1], strides[0]},
-                   job->packed + config->b_offset(config, job->shape, column));
+/* The columns of B from `column` on, or a converted copy of the first `count`. */
+static tl_gemm_matrix columns_of(const pack_job *job, size_t column, size_t count,
+                                 uint32_t thread) {
+    const tl_tensor *weight = job->weight;
+    const tl_dtype dtype = job->config->b_dtype;
+    const int64_t size = (int64_t)tl_element_size(weight->dtype), terms = weight->shape[1];
+    const char *first = weight->data + (int64_t)column * weight->strides[0] * size;
+    if (weight->dtype == dtype) {
+        return (tl_gemm_matrix){first, weight->strides[1], weight->strides[0]};
+    }
+    const int64_t staged_size = (int64_t)tl_element_size(dtype);
+    char *staging = tl_scratch_of(job->staging, thread);
+    for (int64_t i = 0; i < (int64_t)count; i++) {
+        tl_copy_run(job->config->isa, (size_t)terms, first + i * weight->strides[0] * size,
+                    weight->dtype, weight->strides[1] * size, staging + i * terms * staged_size,
+                    dtype, staged_size);
+    }
+    return (tl_gemm_matrix){staging, 1, terms};
 }
 
-void tl_pack_weights(tl_context *ctx, const tl_gemm_config *config, const tl_tensor *weight,
-                     size_t taps, void *packed) {
-    tl_gemm_shape shape = {(size_t)weight->shape[0], (size_t)weight->shape[1] / taps, taps};
-    tl_parallel(ctx, tl_divide_up(shape.n, config->nr),
-                (double)config->nr * (double)weight->shape[1], pack_panels,
-                &(pack_job){config, shape, weight, packed});
+static void pack_panels(const void *argument, size_t begin, size_t end, uint32_t thread) {
+    const pack_job *job = argument;
+    const tl_gemm_config *config = job->config;
+    const size_t step = job->weight->dtype == config->b_dtype ? end - begin : 1;
+    for (size_t panel = begin; panel < end; panel += step) {
+        const size_t column = panel * config->nr;
+        tl_gemm_shape part = job->shape;
+        part.n = tl_min_size(step * config->nr, job->shape.n - column);
+        config->pack_b(config, part, columns_of(job, column, part.n, thread),
+                       job->packed + config->b_offset(config, job->shape, column));
+    }
+}
+
+tl_status tl_pack_weights(tl_context *ctx, const tl_gemm_config *config, const tl_tensor *weight,
+                          size_t taps, void *packed) {
+    const size_t n = (size_t)weight->shape[0], terms = (size_t)weight->shape[1];
+    pack_job job = {config, {n, terms / taps, taps}, weight, packed, {0}};
+    if (weight->dtype != config->b_dtype) {
+        size_t bytes = tl_min_size(config->nr, n) * terms * tl_element_size(config->b_dtype);
+        TL_TRY(tl_scratch_per_thread(ctx, bytes, &job.staging));
+    }
+    tl_parallel(ctx, tl_divide_up(n, config->nr), (double)config->nr * (double)terms, pack_panels,
+                &job);
+    return TL_OK;
 }
 
 typedef struct multiply_job {

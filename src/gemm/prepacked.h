@@ -11,9 +11,10 @@ static inline size_t tl_packed_bytes(const tl_gemm_config *config, tl_gemm_shape
     return tl_size_aligned(config->packed_bytes(config, shape));
 }
 
-/* `weight` is B transposed, `[n, taps * k]`, in the config's `b_dtype` and with any strides. */
-void tl_pack_weights(tl_context *ctx, const tl_gemm_config *config, const tl_tensor *weight,
-                     size_t taps, void *packed);
+/* `weight` is B transposed, `[n, taps * k]`, of any float dtype and strides. One that is not in the
+ * config's `b_dtype` is converted a panel at a time. */
+tl_status tl_pack_weights(tl_context *ctx, const tl_gemm_config *config, const tl_tensor *weight,
+                          size_t taps, void *packed);
 
 /* The blocks that suit `m` rows against a packed B. Up to three rows have tiles of several panels,
  * to keep eight accumulators (1 row x 4 panels x 2 vectors), and stream through B once. */
@@ -21,7 +22,8 @@ static inline tl_block_limits tl_packed_limits(const tl_gemm_config *config, siz
     enum { COLUMNS = 256, GEMV_COLUMNS = 4096, BLOCKS_PER_THREAD = 8 };
     size_t tile_panels = m == 1 ? 4 : m <= TL_GEMV_ROWS ? 2 : 1;
     return (tl_block_limits){.rows = config->mc,
-                             .columns = m <= TL_GEMV_ROWS ? GEMV_COLUMNS : COLUMNS,
+                             .columns = m <= TL_GEMV_ROWS ? GEMV_COLUMNS
+                                                          : tl_max_size(config->nc, COLUMNS),
                              .row_unit = config->mr,
                              .column_unit = tile_panels * config->nr,
                              .per_thread = BLOCKS_PER_THREAD};

@@ -331,6 +331,10 @@ pub const TL_SEGMENT_PERSISTENT: u32 = 3;
 pub const TL_ALL_NAMESPACES: u32 = 1;
 /// Linear flag: a `negative_slope` of zero means zero, not the default.
 pub const TL_LINEAR_SLOPED: u32 = 1;
+/// Linear flag: round an f32, f16 or bf16 weight to bf16, and multiply with the CPU's bf16 dot
+/// product, which rounds the input to bf16 too and sums in f32. Where `tl_runtime_has_bf16_dot` is
+/// false, the layer holds the same weights and computes in f32.
+pub const TL_LINEAR_BF16_DOT: u32 = 2;
 /// Loader flag: visit the samples in an order that depends on the seed and the epoch.
 pub const TL_LOADER_SHUFFLE: u32 = 1;
 /// Loader flag: leave out an epoch's last batch if it is not full.
@@ -401,6 +405,8 @@ pub const TL_CELL_GRU: u32 = 2;
 pub const TL_RNN_BIDIRECTIONAL: u32 = 1;
 /// Recurrent flag: `x` and the result are `[batch, steps, ...]`. The states are not affected.
 pub const TL_RNN_BATCH_FIRST: u32 = 2;
+/// Recurrent flag: as `TL_LINEAR_BF16_DOT`, for the matrices. The states themselves stay f32.
+pub const TL_RNN_BF16_DOT: u32 = 4;
 /// The maximum number of stacked layers.
 pub const TL_MAX_RNN_LAYERS: u32 = 64;
 /// The maximum `limit` of a semaphore.
@@ -1815,6 +1821,9 @@ unsafe extern "C" {
     pub fn tl_runtime_isa(runtime: *const tl_runtime) -> tl_isa;
     /// Whether large GEMMs run on BLIS's microkernels.
     pub fn tl_runtime_uses_blis(runtime: *const tl_runtime) -> bool;
+    /** Whether the runtime's kernels have a bf16 dot product, for layers with `TL_LINEAR_BF16_DOT` or
+ `TL_RNN_BF16_DOT`. They do on a CPU with AVX-512 BF16.*/
+    pub fn tl_runtime_has_bf16_dot(runtime: *const tl_runtime) -> bool;
     /// Describes the kernels in use, such as `avx2+fma, BLIS haswell`. Valid until the runtime is freed.
     pub fn tl_runtime_kernels(runtime: *const tl_runtime) -> *const ::core::ffi::c_char;
     /// The `memory_limit` that the runtime was created with, to pass to worker processes.

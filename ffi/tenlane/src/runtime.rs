@@ -71,6 +71,12 @@ impl Runtime {
         c!(tl_runtime_uses_blis(&self.0))
     }
 
+    /// Whether the kernels have a bf16 dot product, for layers with the option
+    /// [`bf16_dot`](crate::LinearOptions::bf16_dot). They do on a CPU with AVX-512 BF16.
+    pub fn has_bf16_dot(&self) -> bool {
+        c!(tl_runtime_has_bf16_dot(&self.0))
+    }
+
     /// The limit on the runtime's heap bytes, if it has one.
     pub fn memory_limit(&self) -> Option<usize> {
         Some(c!(tl_runtime_memory_limit(&self.0)) as usize).filter(|&bytes| bytes != 0)

@@ -66,6 +66,13 @@ typedef struct tl_gemm_args {
 
 typedef void tl_gemm_kernel(const tl_gemm_args *args);
 
+/* A row of A, in a call that has at most one tap. */
+static inline const void *tl_row_of_a(const tl_gemm_args *args, size_t row, size_t element_size) {
+    return args->indirection != NULL
+               ? (const char *)args->indirection[row] + args->indirection_offset * element_size
+               : (const char *)args->a + (int64_t)row * args->a_row_stride * (int64_t)element_size;
+}
+
 /* Whether `count` entries of the indirection table are all padding. */
 static inline bool tl_all_padding(const tl_gemm_args *args, const void *const *indirection,
                                   size_t count) {

@@ -16,6 +16,7 @@ typedef enum {
     TL_GEMM_BLIS_F64,
     TL_GEMM_F16,
     TL_GEMM_BF16,
+    TL_GEMM_BF16_DOT,
     TL_GEMM_QUANTIZED, /* the first of two for each quantised format */
 } tl_gemm_id;
 
@@ -25,6 +26,7 @@ typedef enum {
     TL_WEIGHTS_F64,
     TL_WEIGHTS_F16,
     TL_WEIGHTS_BF16,
+    TL_WEIGHTS_BF16_DOT, /* for the bf16 dot product, or as TL_WEIGHTS_BF16 on a CPU without one */
     /* The rest are quantised, and kernels/qgemm/ has their configs. */
     TL_WEIGHTS_INT8,      /* with a scale for each output */
     TL_WEIGHTS_Q4,        /* with an f16 scale for each 32 */
@@ -79,6 +81,9 @@ struct tl_gemm_config {
     /* C is cut at multiples of `mr` rows and `nr` columns, and the sums at multiples of `kr` terms.
      * matmul packs up to `kc` terms at a time, and a block of A has up to `mc` rows. */
     size_t mr, nr, kr, mc, kc;
+    /* The columns of a block of a packed B, if the kernel needs more than the usual to repay its
+     * work on A. */
+    size_t nc;
     /* The `scratch` that `multiply` needs for a packed B, if `m` is over TL_GEMV_ROWS. */
     size_t scratch_bytes;
     /* Whether the kernel takes this shape, and beats the default on it. NULL for all shapes. */

@@ -3,7 +3,7 @@
 #ifndef TL_KERNELS_GEMM_EPILOGUE_SIMD_H
 #define TL_KERNELS_GEMM_EPILOGUE_SIMD_H
 
-#include "kernels/gemm/epilogue.h"
+#include "kernels/gemm/args.h"
 #include "kernels/prefetch.h"
 #include "kernels/simd/unroll.h"
 
@@ -86,6 +86,36 @@ TL_INLINE void v_epilogue_tile(const tl_epilogue *epilogue, vreal *sums, size_t 
         EACH_SUM(i, v) {
             sums[i * vectors + v] = v_rectify(sums[i * vectors + v], epilogue->ceiling);
         }
+    }
+}
+
+/* Adds a tile of sums in memory to C, with the epilogue if its block of terms `is_last`. Tiles of
+ * all shapes share it, which keeps their code small. */
+static __attribute__((noinline, unused)) void
+v_store_spilled_tile(const tl_gemm_args *args, bool accumulates, bool is_last, size_t first_row,
+                     size_t rows, size_t first_column, size_t vectors, const vreal *sums) {
+    const tl_epilogue epilogue = is_last ? args->epilogue : (tl_epilogue){0};
+    const size_t end = tl_min_size(first_column + vectors * LANES, args->n);
+    for (size_t row = first_row; row < first_row + rows; row++, sums += vectors) {
+        real *c = (real *)args->c + (int64_t)row * args->c_row_stride;
+        const vreal *next = sums;
+        for (size_t column = first_column; column < end; column += LANES, next++) {
+            size_t lanes = tl_min_size(end - column, LANES);
+            vreal sum = accumulates ? *next + v_load_up_to(c + column, lanes) : *next;
+            v_store_up_to(c + column, v_epilogue(&epilogue, sum, row, column, lanes), lanes);
+        }
+    }
+}
+
+TL_INLINE void tl_prefetch_tile(const void *matrix, int64_t stride, size_t row, size_t rows,
+                                size_t column, size_t vectors) {
+    uintptr_t at = (uintptr_t)matrix + (row * (size_t)stride + column) * sizeof(real);
+    EACH(i, rows) {
+        TL_OPAQUE(at);
+        EACH(line, (vectors * sizeof(vreal) + 63) / 64) {
+            tl_prefetch(at + line * 64);
+        }
+        at += (size_t)stride * sizeof(real);
     }
 }
 

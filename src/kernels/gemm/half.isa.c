@@ -76,31 +76,6 @@ typedef struct tile {
     size_t row, column, start, k;
 } tile;
 
-/* Adds the sums to C, with the epilogue after the last block of terms. All tiles share it, which
- * keeps their code small. */
-static __attribute__((noinline)) void store_tile(const tile *at, size_t rows, size_t vectors,
-                                                 const vreal *sums) {
-    const tl_gemm_args *args = at->args;
-    const bool accumulates = args->accumulates || at->start != 0;
-    const tl_epilogue epilogue = at->start + at->k == args->k ? args->epilogue : (tl_epilogue){0};
-    const size_t end = tl_min_size(at->column + vectors * LANES, args->n);
-    for (size_t row = at->row; row < at->row + rows; row++, sums += vectors) {
-        float *c = (float *)args->c + (int64_t)row * args->c_row_stride;
-        const vreal *next = sums;
-        for (size_t column = at->column; column < end; column += LANES, next++) {
-            size_t lanes = tl_min_size(end - column, LANES);
-            vreal sum = accumulates ? *next + v_load_up_to(c + column, lanes) : *next;
-            v_store_up_to(c + column, v_epilogue(&epilogue, sum, row, column, lanes), lanes);
-        }
-    }
-}
-
-static const float *row_of_a(const tl_gemm_args *args, size_t row) {
-    return args->indirection != NULL
-               ? (const float *)args->indirection[row] + args->indirection_offset
-               : (const float *)args->a + (int64_t)row * args->a_row_stride;
-}
-
 static const uint16_t *b_at(const tl_gemm_args *args, size_t column, size_t start) {
     return (const uint16_t *)args->b + column * args->k + start * NR;
 }
@@ -130,7 +105,7 @@ TL_INLINE void run_tile(const tile *at, tl_dtype dtype, size_t rows, size_t pane
     const float *a[TL_MR];
     vreal sums[MAX_SUMS], spilled[MAX_SUMS];
     EACH(i, rows) {
-        a[i] = row_of_a(at->args, at->row + i);
+        a[i] = tl_row_of_a(at->args, at->row + i, sizeof(float));
     }
     EACH_SUM(i, v) {
         sums[i * vectors + v] = v_zero();
@@ -156,7 +131,8 @@ TL_INLINE void run_tile(const tile *at, tl_dtype dtype, size_t rows, size_t pane
     EACH_SUM(i, v) {
         spilled[i * vectors + v] = sums[i * vectors + v];
     }
-    store_tile(at, rows, vectors, spilled);
+    v_store_spilled_tile(at->args, at->args->accumulates || at->start != 0, at->start + at->k == k,
+                         at->row, rows, at->column, vectors, spilled);
 }
 
 typedef void tile_fn(const tile *at, tl_dtype dtype);

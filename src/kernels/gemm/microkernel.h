@@ -200,28 +200,16 @@ TL_INLINE void sum_tile(const k_block *block, size_t row, size_t rows, size_t ve
     }
 }
 
-TL_INLINE void prefetch_tile(const void *matrix, int64_t stride, size_t row, size_t rows,
-                             size_t column, size_t vectors) {
-    uintptr_t at = (uintptr_t)matrix + (row * (size_t)stride + column) * sizeof(real);
-    EACH(i, rows) {
-        TL_OPAQUE(at);
-        EACH(line, (vectors * sizeof(vreal) + 63) / 64) {
-            tl_prefetch(at + line * 64);
-        }
-        at += (size_t)stride * sizeof(real);
-    }
-}
-
 TL_INLINE void prefetch_results(const k_block *block, size_t row, size_t rows, size_t column,
                                 size_t vectors) {
     if (block->prefetches_c) {
-        prefetch_tile(block->args->c, block->args->c_row_stride, row + block->prefetch_row, rows,
-                      column, vectors);
+        tl_prefetch_tile(block->args->c, block->args->c_row_stride, row + block->prefetch_row, rows,
+                         column, vectors);
     }
     if (block->prefetches_residual) {
         const tl_epilogue *epilogue = &block->args->epilogue;
-        prefetch_tile(epilogue->residual, epilogue->residual_row_stride, row + block->prefetch_row,
-                      rows, column, vectors);
+        tl_prefetch_tile(epilogue->residual, epilogue->residual_row_stride,
+                         row + block->prefetch_row, rows, column, vectors);
     }
 }
 

@@ -44,8 +44,8 @@ static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tens
     for (size_t group = 0; group < shape->groups; group++) {
         tl_tensor matrix = tl_over((float *)weight->data + group * outputs * terms, TL_F32,
                                    (int64_t[]){(int64_t)outputs, (int64_t)terms}, 2);
-        tl_pack_weights(ctx, shape->gemm, &matrix, indirection_taps(shape),
-                        (char *)packed + group * group_bytes(shape));
+        TL_TRY(tl_pack_weights(ctx, shape->gemm, &matrix, indirection_taps(shape),
+                               (char *)packed + group * group_bytes(shape)));
     }
     return TL_OK;
 }

@@ -7,7 +7,7 @@
 #include <string.h>
 
 /* Raise this with any change to a layer's settings or to the order of its weights. */
-enum { LAYOUT_REVISION = 7 };
+enum { LAYOUT_REVISION = 8 };
 enum { SETTINGS_OFFSET = 64, WEIGHTS_OFFSET = 256 };
 
 /* The fields up to `isa` keep their offsets in every release, so that any release can report which
@@ -142,14 +142,17 @@ tl_status tl_layer_packed(tl_context *ctx, const tl_layer *layer, tl_tensor **ou
     return tl_tensor_handle(ctx, layer->packed, out);
 }
 
-tl_status tl_resolve_quantization(tl_context *ctx, tl_quantization quantization,
-                                  tl_weight_format *format) {
-    const tl_weight_format formats[] = {[TL_QUANTIZATION_NONE] = *format,
+tl_status tl_resolve_format(tl_context *ctx, tl_quantization quantization, bool bf16_dot,
+                            tl_weight_format *format) {
+    const tl_weight_format formats[] = {[TL_QUANTIZATION_NONE] =
+                                            bf16_dot ? TL_WEIGHTS_BF16_DOT : *format,
                                         [TL_QUANTIZATION_INT8] = TL_WEIGHTS_INT8,
                                         [TL_QUANTIZATION_Q8_0] = TL_WEIGHTS_Q8,
                                         [TL_QUANTIZATION_Q4_0] = TL_WEIGHTS_Q4};
     TL_REQUIRE(ctx, quantization < sizeof formats / sizeof formats[0], TL_ERR_ARGUMENT,
                "unknown quantization: %" PRIu32, quantization);
+    TL_REQUIRE(ctx, !bf16_dot || quantization == TL_QUANTIZATION_NONE, TL_ERR_ARGUMENT,
+               "bf16 dot products need float weights, but quantization is set");
     *format = formats[quantization];
     return TL_OK;
 }

@@ -47,9 +47,9 @@ void tl_layer_destroy(tl_layer *layer);
 /* The limit on each size in a layer's settings, so that sums of a few cannot overflow. */
 #define TL_MAX_LAYER_SIZE INT32_MAX
 
-/* Replaces `*format` by that of a quantization, unless it is TL_QUANTIZATION_NONE. */
-tl_status tl_resolve_quantization(tl_context *ctx, tl_quantization quantization,
-                                  tl_weight_format *format);
+/* Replaces `*format` by the one that these options ask for, if they ask for any. */
+tl_status tl_resolve_format(tl_context *ctx, tl_quantization quantization, bool bf16_dot,
+                            tl_weight_format *format);
 
 tl_status tl_check_activation(tl_context *ctx, uint64_t activation);
 

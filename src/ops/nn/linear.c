@@ -76,8 +76,11 @@ static tl_status read_blocks(tl_context *ctx, const char *name, const tl_tensor 
 /* Sets the sizes and the format. */
 static tl_status read_weight(tl_context *ctx, const char *name, const tl_tensor *weight,
                              const tl_linear_options *options, linear_settings *settings) {
-    const bool quantizes = options->quantization != TL_QUANTIZATION_NONE;
-    const tl_dtypes floats = quantizes ? TL_FLOATS & ~TL_ONLY(TL_F64) : TL_FLOATS;
+    const bool bf16_dot = options->flags & TL_LINEAR_BF16_DOT;
+    const bool narrows = bf16_dot || options->quantization != TL_QUANTIZATION_NONE;
+    TL_REQUIRE(ctx, !bf16_dot || options->blocks == 0, TL_ERR_ARGUMENT,
+               "bf16 dot products need float weights, but blocks is set");
+    const tl_dtypes floats = narrows ? TL_FLOATS & ~TL_ONLY(TL_F64) : TL_FLOATS;
     TL_TRY(tl_check_input(ctx, name, weight, options->blocks != 0 ? TL_ONLY(TL_U8) : floats));
     TL_TRY(tl_check_rank(ctx, name, weight, 2, 2));
     settings->outputs = (uint64_t)weight->shape[0];
@@ -86,7 +89,7 @@ static tl_status read_weight(tl_context *ctx, const char *name, const tl_tensor 
         return read_blocks(ctx, name, weight, options, settings);
     }
     tl_weight_format format = tl_weight_format_of(weight->dtype);
-    TL_TRY(tl_resolve_quantization(ctx, options->quantization, &format));
+    TL_TRY(tl_resolve_format(ctx, options->quantization, bf16_dot, &format));
     settings->format = format;
     return TL_OK;
 }
@@ -95,9 +98,7 @@ static tl_status pack(tl_context *ctx, const tl_gemm_config *gemm, tl_gemm_shape
                       const char *name, const tl_tensor *weight, tl_block_format blocks,
                       void *packed) {
     if (!tl_is_quantized(gemm->weights)) {
-        TL_TRY(tl_convert_if_needed(ctx, &weight, gemm->b_dtype, TL_LAYOUT_ANY));
-        tl_pack_weights(ctx, gemm, weight, 1, packed);
-        return TL_OK;
+        return tl_pack_weights(ctx, gemm, weight, 1, packed);
     }
     TL_TRY(blocks != 0 ? tl_convert_if_needed(ctx, &weight, TL_U8, TL_LAYOUT_ADJACENT_ROWS)
                        : tl_check_quantizable(ctx, gemm, name, weight));
@@ -114,7 +115,7 @@ static tl_status create(tl_context *ctx, const projection *parts, size_t count,
                         const tl_linear_options *given, tl_linear **out) {
     tl_linear_options options;
     TL_TRY(TL_READ_OPTIONS(ctx, given, &options, negative_slope));
-    TL_TRY(tl_check_flags(ctx, options.flags, TL_LINEAR_SLOPED));
+    TL_TRY(tl_check_flags(ctx, options.flags, TL_LINEAR_SLOPED | TL_LINEAR_BF16_DOT));
     linear_settings settings = {
         .activation = options.activation, .slope = options.negative_slope, .matrices = count};
     const tl_tensor *first = parts[0].weight, *biases[MAX_MATRICES];

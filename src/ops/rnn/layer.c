@@ -43,13 +43,13 @@ static tl_status check_kind(tl_context *ctx, tl_rnn_cell cell, uint64_t flags, u
                "unknown cell: %" PRIu32, cell);
     TL_REQUIRE(ctx, layers >= 1 && layers <= TL_MAX_RNN_LAYERS, TL_ERR_LIMIT,
                "%" PRIu64 " layers are past the limit of %d", layers, TL_MAX_RNN_LAYERS);
-    return tl_check_flags(ctx, flags, TL_RNN_BIDIRECTIONAL | TL_RNN_BATCH_FIRST);
+    return tl_check_flags(ctx, flags, TL_RNN_BIDIRECTIONAL | TL_RNN_BATCH_FIRST | TL_RNN_BF16_DOT);
 }
 
 /* A pass multiplies many shapes by one matrix, so its config must take them all. NULL for a format
  * that a layer is not packed in. */
 static const tl_gemm_config *gemm_for(tl_cpu cpu, uint64_t format) {
-    if (format < TL_WEIGHTS_END && tl_is_quantized(format)) {
+    if (format == TL_WEIGHTS_BF16_DOT || (format < TL_WEIGHTS_END && tl_is_quantized(format))) {
         return tl_qgemm_select(cpu, format, (tl_gemm_shape){0});
     }
     return format == TL_WEIGHTS_F16    ? &tl_half_gemms_for(cpu.isa)->f16
@@ -173,7 +173,7 @@ static tl_status build(tl_context *ctx, tl_rnn_cell cell, const tl_tensor *const
         TL_TRY(tl_check_rank(ctx, name_of(i, 1).text, weights[i], 2, 2));
     }
     tl_weight_format format = tl_weight_format_of(packed_dtype(weights, count));
-    TL_TRY(tl_resolve_quantization(ctx, options->quantization, &format));
+    TL_TRY(tl_resolve_format(ctx, options->quantization, flags & TL_RNN_BF16_DOT, &format));
     tl_rnn_settings settings = {(uint64_t)weights[0]->shape[1],
                                 (uint64_t)weights[1]->shape[1],
                                 count / per_layer,

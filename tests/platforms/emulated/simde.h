@@ -2,6 +2,7 @@
 #ifndef TESTS_EMULATED_SIMDE_H
 #define TESTS_EMULATED_SIMDE_H
 
+#include "bf16.h"
 #include "vnni.h"
 
 #include <immintrin.h>

@@ -1,6 +1,7 @@
 /* What every GEMM config must do for its callers, and the choice among them. */
 #include "kernels/gemm/gemm.h"
 
+#include "kernels/gemm/bf16_dot.h"
 #include "kernels/gemm/blis.h"
 #include "kernels/gemm/half.h"
 #include "kernels/gemm/select.h"
@@ -10,14 +11,18 @@
 #include <math.h>
 #include <string.h>
 
-enum { MAX_CONFIGS = 7 * TL_ISA_END };
+enum { MAX_CONFIGS = 8 * TL_ISA_END };
 
 /* Every config that this CPU can run. */
 static size_t list_configs(const tl_gemm_config *configs[MAX_CONFIGS]) {
     size_t count = 0;
     for (tl_isa isa = TL_ISA_PORTABLE; isa < TL_ISA_END; isa++) {
-        if (tl_cpu_capped(tl_os_detect_cpu(), isa).isa != isa) {
+        const tl_cpu cpu = tl_cpu_capped(tl_os_detect_cpu(), isa);
+        if (cpu.isa != isa) {
             continue;
+        }
+        if (tl_has_bf16_dot(cpu.features)) {
+            configs[count++] = tl_bf16_dot_gemm_for(isa);
         }
         configs[count++] = tl_default_gemm_for(isa, TL_F32);
         configs[count++] = tl_default_gemm_for(isa, TL_F64);

@@ -100,6 +100,24 @@ options! {
         /// ```
         blocks: BlockFormat,
     }
+    flags {
+        /// Whether to round an f32, f16 or bf16 weight to bf16, and multiply with the CPU's bf16 dot
+        /// product, which rounds the input to bf16 too and sums in f32. Where
+        /// [`has_bf16_dot`](crate::Runtime::has_bf16_dot) is false, the layer holds the same weights
+        /// and computes in f32.
+        ///
+        /// ```
+        /// # use tenlane::*;
+        /// # let ctx = Context::new()?;
+        /// let options = LinearOptions::new().bf16_dot(true);
+        /// let layer = Linear::with_options(&ctx, &ctx.tensor(&[1, 1], &[2.001f32])?, None, &options)?;
+        /// let y = layer.forward(&ctx, &ctx.tensor(&[1], &[1.001f32])?)?;
+        /// let expected = if ctx.runtime().has_bf16_dot() { 2.0 } else { 2.002 };
+        /// assert_eq!(y.as_slice::<f32>()?, [expected]);
+        /// # Ok::<(), Error>(())
+        /// ```
+        bf16_dot = TL_LINEAR_BF16_DOT,
+    }
 }
 
 impl LinearOptions {

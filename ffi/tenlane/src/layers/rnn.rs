@@ -18,6 +18,9 @@ options! {
         bidirectional = TL_RNN_BIDIRECTIONAL,
         /// Whether `x` and the result are `[batch, steps, ...]`. The states are not affected.
         batch_first = TL_RNN_BATCH_FIRST,
+        /// As [`LinearOptions::bf16_dot`](crate::LinearOptions::bf16_dot), for the matrices. The
+        /// states themselves stay f32.
+        bf16_dot = TL_RNN_BF16_DOT,
     }
 }
 

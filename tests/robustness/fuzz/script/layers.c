@@ -57,10 +57,12 @@ static void linear(void) {
     }
     tl_quantization quantization =
         blocks == 0 || rarely() ? any_quantization() : TL_QUANTIZATION_NONE;
+    bool is_float = (blocks == 0 && quantization == TL_QUANTIZATION_NONE) || rarely();
     tl_linear *layer;
     const tl_linear_options *options =
         SIZED(tl_linear_options, .activation = activation,
-              .flags = (uint32_t)flags_of(sloped ? TL_LINEAR_SLOPED : 0),
+              .flags = (uint32_t)flags_of((sloped ? TL_LINEAR_SLOPED : 0) |
+                                          (is_float ? TL_LINEAR_BF16_DOT : 0)),
               .negative_slope = sloped ? choose_real(0) : 0, .quantization = quantization,
               .blocks = blocks);
     form bias = FORM(dtype, outputs);
@@ -205,6 +207,7 @@ static void run_rnn(const tl_rnn *layer, int64_t inputs, form state, bool batch_
 static void rnn(void) {
     cell = (tl_rnn_cell)mostly_between(TL_CELL_LSTM, TL_CELL_GRU);
     uint64_t flags = flags_of(TL_RNN_BIDIRECTIONAL | TL_RNN_BATCH_FIRST);
+    flags |= rarely() ? TL_RNN_BF16_DOT : 0;
     size_t directions = flags & TL_RNN_BIDIRECTIONAL ? 2 : 1;
     size_t passes = directions * (1 + choose(4) / 2), count = 4 * passes;
     int64_t inputs = choose_size(), hidden = choose_size();
