@@ -17,6 +17,8 @@ pub enum Format {
     F32,
     /// 16-bit floats with the range of f32. The arithmetic is in f32.
     Bf16,
+    /// The same weights, with the arithmetic in bf16 too if the CPU has it.
+    Bf16Dot,
     /// 8-bit integers with a scale for each output.
     Int8,
     /// 8-bit integers with a scale for each 32.
@@ -28,7 +30,7 @@ pub enum Format {
 impl Format {
     pub(super) fn quantization(self) -> Quantization {
         match self {
-            Self::File | Self::F32 | Self::Bf16 => Quantization::None,
+            Self::File | Self::F32 | Self::Bf16 | Self::Bf16Dot => Quantization::None,
             Self::Int8 => Quantization::Int8,
             Self::Q8_0 => Quantization::Q8_0,
             Self::Q4_0 => Quantization::Q4_0,
@@ -38,7 +40,7 @@ impl Format {
     /// Floats in the dtype that this format holds, or else quantises.
     pub(super) fn cast(self, ctx: &Context, x: View<'static>) -> Result<View<'static>> {
         let dtype = match (self, x.dtype()) {
-            (Self::Bf16, _) => DType::BF16,
+            (Self::Bf16 | Self::Bf16Dot, _) => DType::BF16,
             (Self::F32, _) | (_, DType::F64) => DType::F32,
             (_, dtype) => dtype,
         };
@@ -128,6 +130,7 @@ impl Dense {
             None => self.weight,
         };
         let dense = Self { weight: format.cast(ctx, weight)?, bias: self.bias, blocks: None };
-        Ok((dense, LinearOptions::new().quantization(format.quantization())))
+        let options = LinearOptions::new().bf16_dot(format == Format::Bf16Dot);
+        Ok((dense, options.quantization(format.quantization())))
     }
 }

@@ -135,11 +135,8 @@ impl<'a> Weights<'a> {
                 (format.cast(ctx, get("weight_ih")?)?, format.cast(ctx, get("weight_hh")?)?);
             let (bias_ih, bias_hh) = (get("bias_ih")?, get("bias_hh")?);
             let weights = RnnWeights::new(&ih, &hh, Some(&bias_ih), Some(&bias_hh));
-            Lstm::with_options(
-                ctx,
-                &[weights],
-                &RnnOptions::new().quantization(format.quantization()),
-            )
+            let options = RnnOptions::new().bf16_dot(format == Format::Bf16Dot);
+            Lstm::with_options(ctx, &[weights], &options.quantization(format.quantization()))
         })
     }
 

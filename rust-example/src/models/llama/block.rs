@@ -127,7 +127,7 @@ impl Block {
             Place::Text { start, .. } if keys.shape()[0] == 1 => alone(keys, values, start),
             Place::Text { index, start } => {
                 let mut keys = ctx.slice(keys, 0, index..=index)?;
-                alone(&mut keys, &mut *ctx.slice(values, 0, index..=index)?, start)
+                alone(&mut keys, &mut ctx.slice(values, 0, index..=index)?, start)
             }
             Place::Batch(starts) => ctx.attention_cached_batch(
                 &query, &key, &value, keys, values, starts, None, None, options,
