@@ -6,7 +6,9 @@
 #include "kernels/qgemm/pack.h"
 #include "tensor/copy.h"
 
-enum { PACKING_CYCLES = 8 }; /* for each weight */
+#include <string.h>
+
+enum { PACKING_CYCLES = 3 }; /* for each weight */
 
 /* Converts `count` elements of a row of `weight` to f32. */
 static void widen(tl_isa isa, const tl_tensor *weight, size_t row, size_t start, size_t count,
@@ -19,16 +21,19 @@ static void widen(tl_isa isa, const tl_tensor *weight, size_t row, size_t start,
 
 tl_status tl_check_quantizable(tl_context *ctx, const tl_gemm_config *config, const char *name,
                                const tl_tensor *weight) {
-    enum { PIECE = 1024 };
+    enum { PIECE = 1024, UNIT = 16 };
     const float limit = tl_quantized_limit(config->weights);
     const size_t k = (size_t)weight->shape[1];
     for (size_t row = 0; k != 0 && row < (size_t)weight->shape[0]; row++) {
-        bool fits = true;
+        int fits = 1;
         for (size_t start = 0; start < k; start += PIECE) {
             float values[PIECE];
             const size_t count = tl_min_size(PIECE, k - start);
             widen(ctx->isa, weight, row, start, count, values);
-            for (size_t i = 0; i < count; i++) {
+            /* A length that is a multiple of the vector's lets the compiler vectorise the loop. */
+            const size_t padded = (count + UNIT - 1) / UNIT * UNIT;
+            memset(values + count, 0, (padded - count) * sizeof *values);
+            for (size_t i = 0; i < padded; i++) {
                 fits &= __builtin_fabsf(values[i]) < limit;
             }
         }
@@ -49,6 +54,10 @@ typedef struct pack_job {
     tl_thread_scratch staging; /* a panel of f32, unless the weight is used in place */
 } pack_job;
 
+static bool needs_staging(const tl_tensor *weight, tl_block_format blocks) {
+    return blocks == 0 && (weight->dtype != TL_F32 || weight->strides[1] != 1);
+}
+
 static void pack_panels(const void *argument, size_t begin, size_t end, uint32_t thread) {
     const pack_job *job = argument;
     const tl_gemm_config *config = job->config;
@@ -61,9 +70,8 @@ static void pack_panels(const void *argument, size_t begin, size_t end, uint32_t
         if (job->blocks != 0) {
             tl_quantized_pack_blocks(config, panel, job->blocks, weight->data + offset,
                                      weight->strides[0], packed);
-        } else if (weight->dtype == TL_F32) {
-            tl_gemm_matrix b = {(const float *)weight->data + offset, weight->strides[1],
-                                weight->strides[0]};
+        } else if (!needs_staging(weight, 0)) {
+            tl_gemm_matrix b = {(const float *)weight->data + offset, 1, weight->strides[0]};
             config->pack_b(config, panel, b, packed);
         } else {
             float *staging = tl_scratch_of(job->staging, thread);
@@ -78,7 +86,7 @@ static void pack_panels(const void *argument, size_t begin, size_t end, uint32_t
 tl_status tl_pack_quantized(tl_context *ctx, const tl_gemm_config *config, tl_gemm_shape shape,
                             const tl_tensor *weight, tl_block_format blocks, void *packed) {
     pack_job job = {config, shape, weight, blocks, packed, {0}};
-    if (blocks == 0 && weight->dtype != TL_F32) {
+    if (needs_staging(weight, blocks)) {
         size_t bytes = tl_min_size(config->nr, shape.n) * shape.k * sizeof(float);
         TL_TRY(tl_scratch_per_thread(ctx, bytes, &job.staging));
     }
@@ -87,20 +95,28 @@ tl_status tl_pack_quantized(tl_context *ctx, const tl_gemm_config *config, tl_ge
     return TL_OK;
 }
 
+/* In a thread's scratch, this follows what the kernel needs. */
 typedef struct workspace {
     size_t row; /* the first of those that are in `packed_a`, or SIZE_MAX */
     _Alignas(TL_ALIGNMENT) char packed_a[];
 } workspace;
 
+static workspace *workspace_of(const tl_gemm_config *config, tl_thread_scratch scratch,
+                               uint32_t thread) {
+    return (workspace *)((char *)tl_scratch_of(scratch, thread) +
+                         tl_size_aligned(config->scratch_bytes));
+}
+
 tl_status tl_qgemm_scratch(tl_context *ctx, const tl_gemm_config *config, size_t m, size_t k,
                            tl_thread_scratch *scratch) {
     size_t a_bytes = tl_min_size(m, config->mc) * config->a_row_bytes(config, k);
-    return tl_scratch_per_thread(ctx, sizeof(workspace) + a_bytes, scratch);
+    return tl_scratch_per_thread(
+        ctx, tl_size_aligned(config->scratch_bytes) + sizeof(workspace) + a_bytes, scratch);
 }
 
 const void *tl_qgemm_pack_rows(const tl_gemm_config *config, const tl_gemm_args *args,
                                tl_thread_scratch scratch, uint32_t thread) {
-    workspace *work = tl_scratch_of(scratch, thread);
+    workspace *work = workspace_of(config, scratch, thread);
     const size_t row_bytes = config->a_row_bytes(config, args->k);
     for (size_t i = 0; i < args->m; i++) {
         const void *row = args->indirection != NULL
@@ -115,22 +131,24 @@ const void *tl_qgemm_pack_rows(const tl_gemm_config *config, const tl_gemm_args 
 typedef struct multiply_job {
     const tl_gemm_config *config;
     const tl_gemm_args *whole;
-    size_t rows, panels; /* of a block of A, and of B */
+    size_t rows, columns; /* of a block of C */
+    size_t across;        /* the blocks side by side */
     tl_thread_scratch scratch;
 } multiply_job;
 
-/* An item is one panel for one block of rows, and the panels vary quickest. */
-static void multiply_panels(const void *argument, size_t begin, size_t end, uint32_t thread) {
+/* Blocks of the same rows are consecutive, and are run as one. */
+static void multiply_blocks(const void *argument, size_t begin, size_t end, uint32_t thread) {
     const multiply_job *job = argument;
     const tl_gemm_config *config = job->config;
     const tl_gemm_args *whole = job->whole;
-    workspace *work = tl_scratch_of(job->scratch, thread);
-    for (size_t item = begin, panels = 0; item < end; item += panels) {
-        const size_t row = item / job->panels * job->rows, column = item % job->panels * config->nr;
-        panels = tl_min_size(end - item, job->panels - item % job->panels);
+    workspace *work = workspace_of(config, job->scratch, thread);
+    for (size_t item = begin, count = 0; item < end; item += count) {
+        const size_t row = item / job->across * job->rows;
+        const size_t column = item % job->across * job->columns;
+        count = tl_min_size(end - item, job->across - item % job->across);
         tl_gemm_args part = *whole;
         part.m = tl_min_size(job->rows, whole->m - row);
-        part.n = tl_min_size(panels * config->nr, whole->n - column);
+        part.n = tl_min_size(count * job->columns, whole->n - column);
         if (work->row != row) {
             part.a = (const float *)whole->a + (int64_t)row * whole->a_row_stride;
             tl_qgemm_pack_rows(config, &part, job->scratch, thread);
@@ -141,22 +159,46 @@ static void multiply_panels(const void *argument, size_t begin, size_t end, uint
                  config->b_offset(config, (tl_gemm_shape){whole->n, whole->k, 1}, column);
         part.c = (float *)whole->c + (int64_t)row * whole->c_row_stride + column;
         part.epilogue = tl_epilogue_at(whole->epilogue, row, column, sizeof(float));
+        part.scratch = tl_scratch_of(job->scratch, thread);
         config->multiply(&part);
     }
+}
+
+/* A block of A stays in L2, and has rows enough to repay the unpacking of B. Threads take rows of
+ * their own where there are enough, so that each row is quantised once. */
+static size_t block_rows(const tl_context *ctx, const tl_gemm_config *config, size_t m, size_t k) {
+    enum { A_BYTES = 256 << 10, MIN_ROWS = 32 };
+    const size_t fitting = A_BYTES / tl_max_size(config->a_row_bytes(config, k), 1);
+    const size_t wanted = tl_min_size(fitting, tl_divide_up(m, ctx->threads));
+    const size_t limit = tl_min_size(tl_max_size(wanted, MIN_ROWS), config->mc);
+    return tl_round_up(tl_balanced_block(m, limit), config->mr);
+}
+
+/* Fewer rows than a tile stream B from memory, which is quickest in long runs. So each thread gets
+ * as few blocks as can still balance the load. */
+static size_t block_panels(const tl_context *ctx, const tl_gemm_config *config,
+                           const tl_gemm_args *args) {
+    enum { STREAMED_BYTES = 1 << 20 };
+    if (args->m >= config->mr) {
+        return 1;
+    }
+    const size_t bytes = config->packed_bytes(config, (tl_gemm_shape){args->n, args->k, 1});
+    const size_t blocks = tl_round_up(bytes / STREAMED_BYTES + 1, ctx->threads);
+    return tl_divide_up(args->n, blocks * config->nr);
 }
 
 void tl_qgemm_run(tl_context *ctx, const tl_gemm_config *config, const tl_gemm_args *args,
                   tl_thread_scratch scratch) {
     enum { SPEED_UP = 2 }; /* over f32, roughly */
-    if (args->m == 0) {
+    if (args->m == 0 || args->n == 0) {
         return;
     }
-    const multiply_job job = {config, args,
-                              tl_round_up(tl_balanced_block(args->m, config->mc), config->mr),
-                              tl_divide_up(args->n, config->nr), scratch};
+    multiply_job job = {config, args, block_rows(ctx, config, args->m, args->k),
+                        block_panels(ctx, config, args) * config->nr, .scratch = scratch};
+    job.across = tl_divide_up(args->n, job.columns);
     for (uint32_t thread = 0; thread < ctx->threads; thread++) {
-        ((workspace *)tl_scratch_of(scratch, thread))->row = SIZE_MAX;
+        workspace_of(config, scratch, thread)->row = SIZE_MAX;
     }
-    double cycles = tl_gemm_cycles(tl_min_size(job.rows, args->m), config->nr, args->k) / SPEED_UP;
-    tl_parallel(ctx, tl_divide_up(args->m, job.rows) * job.panels, cycles, multiply_panels, &job);
+    double cycles = tl_gemm_cycles(tl_min_size(job.rows, args->m), job.columns, args->k) / SPEED_UP;
+    tl_parallel(ctx, tl_divide_up(args->m, job.rows) * job.across, cycles, multiply_blocks, &job);
 }

@@ -12,6 +12,10 @@ static inline __attribute__((always_inline)) void tl_prefetch(uintptr_t address)
     __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
 }
 
+static inline __attribute__((always_inline)) void tl_prefetch_into_l1(uintptr_t address) {
+    __builtin_prefetch((const void *)address); /* NOLINT(performance-no-int-to-ptr) */
+}
+
 /* Into L1, for a store. */
 static inline __attribute__((always_inline)) void tl_prefetch_for_write(void *address) {
     __builtin_prefetch(address, 1);

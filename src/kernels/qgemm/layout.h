@@ -5,8 +5,7 @@
  * that one dot product takes, and no horizontal sum is needed:
  *
  *   8 bits   [32 / step, nr, step]
- *   4 bits   [4, nr, 4], where byte t of row r has term 8r + t in its low half, and 8r + t + 4
- * above
+ *   4 bits   [4, nr, 4], where byte t of row r has terms 8r + t and, in its high half, 8r + t + 4
  */
 #ifndef TL_KERNELS_QGEMM_LAYOUT_H
 #define TL_KERNELS_QGEMM_LAYOUT_H
@@ -85,8 +84,9 @@ static inline size_t tl_quant_panel_bytes(tl_quant_layout layout, size_t nr, siz
 typedef struct tl_quant_header {
     float scale;
     float scaled_sum; /* of the values, which multiplies the weights' offset */
-    /* Minus the weights' zero point times the sum of the values. With TL_SCALE_PER_HALF there is
-     * one for each half. */
+    /* What a kernel adds to its integer sum, with one for each half under TL_SCALE_PER_HALF. It is
+     * minus the weights' zero point times the sum of the values. For 16-bit values it is the row's
+     * term of Winograd's inner product: see microkernel.h. */
     int32_t corrections[2];
 } tl_quant_header;
 

@@ -77,13 +77,30 @@ static size_t output_scale_offset(const place *at) {
     return at->panel + at->groups * at->record_bytes + at->lane * sizeof(float);
 }
 
-/* Both halves of a byte of 4-bit values belong to one column. */
+/* Copies a lane's `step` bytes at a time. */
+static inline void put_values(const uint8_t *bytes, size_t step, size_t nr, uint8_t *to) {
+    for (size_t i = 0; i < TL_GROUP_ELEMENTS; i += step) {
+        memcpy(to + i * nr, bytes + i, step);
+    }
+}
+
 static void put_group(const place *at, size_t index, const tl_quant_group *group, char *packed) {
     uint8_t *record = (uint8_t *)packed + at->panel + index * at->record_bytes;
+    uint8_t bytes[TL_GROUP_ELEMENTS], *values = record + value_offset(at, 0);
     for (size_t term = 0; term < TL_GROUP_ELEMENTS; term++) {
-        uint8_t value = (uint8_t)(group->values[term] + at->layout.zero_point);
-        uint8_t *byte = record + value_offset(at, term);
-        *byte = at->layout.bits == 4 && term % 8 >= 4 ? (uint8_t)(*byte | value << 4) : value;
+        bytes[term] = (uint8_t)(group->values[term] + at->layout.zero_point);
+    }
+    if (at->layout.bits == 4) {
+        for (size_t term = 0; term < TL_GROUP_ELEMENTS; term += 8) {
+            uint32_t halves[2];
+            memcpy(halves, bytes + term, sizeof halves);
+            halves[0] |= halves[1] << 4;
+            memcpy(values + term / 2 * at->nr, halves, sizeof halves[0]);
+        }
+    } else if (at->layout.step == 4) {
+        put_values(bytes, 4, at->nr, values);
+    } else {
+        put_values(bytes, 2, at->nr, values);
     }
     if (at->layout.parameters == TL_SCALE_F16) {
         at->casts->cast[TL_F32][TL_F16](1, group->scales,
@@ -121,22 +138,36 @@ static tl_quant_group get_group(const place *at, size_t index, const char *packe
     return group;
 }
 
-/* The first element of the largest magnitude, with its sign. */
-static float extreme_of(const float *x, size_t count, int64_t stride) {
-    float extreme = 0;
-    for (int64_t i = 0; i < (int64_t)count; i++) {
-        extreme =
-            __builtin_fabsf(x[i * stride]) > __builtin_fabsf(extreme) ? x[i * stride] : extreme;
+/* The loops over a group have a fixed length and no branch, so that the compiler vectorises them.
+ */
+static float largest_magnitude(const float x[TL_GROUP_ELEMENTS]) {
+    int32_t bits[TL_GROUP_ELEMENTS], largest = 0;
+    memcpy(bits, x, sizeof bits);
+    for (size_t i = 0; i < TL_GROUP_ELEMENTS; i++) {
+        const int32_t magnitude = bits[i] & INT32_MAX;
+        largest = magnitude > largest ? magnitude : largest;
     }
-    return extreme;
+    float magnitude;
+    memcpy(&magnitude, &largest, sizeof magnitude);
+    return magnitude;
 }
 
-/* To the nearest integer within the range of int8, with ties away from zero. */
-static int8_t round_to_int8(float x) {
-    float magnitude = __builtin_fabsf(x) < TL_INT8_MAX ? __builtin_fabsf(x) : TL_INT8_MAX;
-    int whole = (int)magnitude;
-    int rounded = whole + (magnitude - (float)whole >= 0.5F);
-    return (int8_t)(x < 0 ? -rounded : rounded);
+/* The first element of the largest magnitude, with its sign. */
+static float extreme_of(const float x[TL_GROUP_ELEMENTS]) {
+    const float largest = largest_magnitude(x);
+    int32_t first = TL_GROUP_ELEMENTS - 1;
+    for (int32_t i = 0; i < TL_GROUP_ELEMENTS; i++) {
+        const int32_t found = __builtin_fabsf(x[i]) == largest ? i : TL_GROUP_ELEMENTS;
+        first = found < first ? found : first;
+    }
+    return largest != 0 ? x[first] : 0;
+}
+
+/* To the nearest integer within ±127, with ties away from zero. Twice `x` fits in an int. */
+static inline int8_t round_to_int8(float x) {
+    const int32_t halves = (int32_t)(2 * x), rounded = halves - halves / 2;
+    const int32_t capped = rounded < TL_INT8_MAX ? rounded : TL_INT8_MAX;
+    return (int8_t)(capped > -TL_INT8_MAX ? capped : -TL_INT8_MAX);
 }
 
 /* Zero for a scale whose f16 is zero anyway. */
@@ -147,21 +178,37 @@ static float inverse_of(float scale) {
 /* Q8 and Q4 round as GGUF's Q8_0 and Q4_0 do, so a model quantised here equals such a file. */
 static tl_quant_group quantize_group(tl_weight_format format, const float x[TL_GROUP_ELEMENTS],
                                      float output_scale) {
-    const float extreme = extreme_of(x, TL_GROUP_ELEMENTS, 1);
-    const float scale =
-        format == TL_WEIGHTS_Q4 ? extreme / Q4_MIN : __builtin_fabsf(extreme) / TL_INT8_MAX;
-    const float inverse = inverse_of(scale);
-    tl_quant_group group = {.scales = {scale, scale}};
-    for (size_t i = 0; i < TL_GROUP_ELEMENTS; i++) {
-        if (format == TL_WEIGHTS_Q4) {
-            group.values[i] = (int8_t)tl_min_int((int)(x[i] * inverse + 8.5F) + Q4_MIN, Q4_MAX);
-        } else if (format == TL_WEIGHTS_Q8) {
+    tl_quant_group group = {.offset = 0};
+    if (format == TL_WEIGHTS_Q4) {
+        group.scales[0] = extreme_of(x) / Q4_MIN;
+        const float inverse = inverse_of(group.scales[0]);
+        for (size_t i = 0; i < TL_GROUP_ELEMENTS; i++) {
+            const int32_t value = (int32_t)(x[i] * inverse + 8.5F) + Q4_MIN;
+            group.values[i] = (int8_t)(value < Q4_MAX ? value : Q4_MAX);
+        }
+    } else if (format == TL_WEIGHTS_Q8) {
+        group.scales[0] = largest_magnitude(x) / TL_INT8_MAX;
+        const float inverse = inverse_of(group.scales[0]);
+        for (size_t i = 0; i < TL_GROUP_ELEMENTS; i++) {
             group.values[i] = round_to_int8(x[i] * inverse);
-        } else if (output_scale != 0) {
+        }
+    } else if (output_scale != 0) {
+        for (size_t i = 0; i < TL_GROUP_ELEMENTS; i++) {
             group.values[i] = round_to_int8(x[i] / output_scale);
         }
     }
     return group;
+}
+
+/* Group `index` of `k` weights. One that they do not fill is copied to `padded`, before zeros. */
+static const float *group_at(const float *weights, size_t k, size_t index,
+                             float padded[TL_GROUP_ELEMENTS]) {
+    const size_t start = tl_min_size(index * TL_GROUP_ELEMENTS, k);
+    if (k - start >= TL_GROUP_ELEMENTS) {
+        return weights + start;
+    }
+    memset(padded, 0, TL_GROUP_ELEMENTS * sizeof *padded);
+    return start < k ? memcpy(padded, weights + start, (k - start) * sizeof *padded) : padded;
 }
 
 /* The columns that pad the last panel have values and scales of zero. */
@@ -171,19 +218,19 @@ void tl_quantized_pack_b(const tl_gemm_config *config, tl_gemm_shape shape, tl_g
         const place at = place_of(config, shape, column);
         const size_t k = column < shape.n ? shape.k : 0;
         const float *weights =
-            (const float *)b.data + (k != 0 ? (int64_t)column * b.column_stride : 0);
-        float scale = 0;
+            k != 0 ? (const float *)b.data + (int64_t)column * b.column_stride : NULL;
+        float padded[TL_GROUP_ELEMENTS], scale = 0;
         if (at.layout.parameters == TL_SCALE_PER_OUTPUT) {
-            scale = __builtin_fabsf(extreme_of(weights, k, b.row_stride)) / TL_INT8_MAX;
+            for (size_t index = 0; index < at.groups; index++) {
+                const float largest = largest_magnitude(group_at(weights, k, index, padded));
+                scale = largest > scale ? largest : scale;
+            }
+            scale /= TL_INT8_MAX;
             memcpy((char *)packed + output_scale_offset(&at), &scale, sizeof scale);
         }
         for (size_t index = 0; index < at.groups; index++) {
-            float x[TL_GROUP_ELEMENTS] = {0};
-            for (size_t term = index * TL_GROUP_ELEMENTS, i = 0; i < TL_GROUP_ELEMENTS && term < k;
-                 i++, term++) {
-                x[i] = weights[(int64_t)term * b.row_stride];
-            }
-            tl_quant_group group = quantize_group(config->weights, x, scale);
+            const tl_quant_group group =
+                quantize_group(config->weights, group_at(weights, k, index, padded), scale);
             put_group(&at, index, &group, packed);
         }
     }

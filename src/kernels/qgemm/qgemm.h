@@ -9,7 +9,8 @@
 
 enum { TL_QUANTIZED_FORMATS = TL_WEIGHTS_END - TL_WEIGHTS_INT8 };
 
-/* The kernels read a packed A from `a`, whatever `indirection` is, and do not accumulate. */
+/* The kernels read a packed A of up to `mc` rows from `a`, whatever `indirection` is, and do not
+ * accumulate. They need `scratch` for `mr` rows or more. */
 typedef struct tl_qgemms {
     /* In the order of the formats. `with_dot` is zeroed where the instruction set has no dot
      * product. */

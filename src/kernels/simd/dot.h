@@ -33,6 +33,7 @@ TL_INLINE vint v_broadcast_lane(const void *from) {
 
 /* Each instruction set supplies:
  *   v_load_i8_as_i16(from)   2 * LANES signed bytes, sign-extended
+ *   v_narrow_i16(a, b)       the lanes of `a` and then of `b`, which fit, as 16-bit integers
  *   v_dot_i16(a, b)          in each lane, the sum of two products of 16-bit integers
  *   v_dot_u4(u, s)           in each 16 bits, the sum of two products of a byte of `u`, which is
  *                            below 16, and a signed byte of `s`
@@ -48,6 +49,11 @@ TL_INLINE vint v_broadcast_lane(const void *from) {
 
 TL_INLINE vshort v_load_i8_as_i16(const void *from) {
     return (vshort)_mm512_cvtepi8_epi16(_mm256_loadu_si256(from));
+}
+
+TL_INLINE vshort v_narrow_i16(vint a, vint b) {
+    return (vshort)_mm512_inserti64x4(_mm512_castsi256_si512(_mm512_cvtepi32_epi16((__m512i)a)),
+                                      _mm512_cvtepi32_epi16((__m512i)b), 1);
 }
 
 TL_INLINE vint v_dot_i16(vshort a, vshort b) {
@@ -69,6 +75,10 @@ TL_INLINE vshort v_dot_u4(vint u, vint s) {
 
 TL_INLINE vshort v_load_i8_as_i16(const void *from) {
     return (vshort)_mm256_cvtepi8_epi16(_mm_loadu_si128(from));
+}
+
+TL_INLINE vshort v_narrow_i16(vint a, vint b) {
+    return (vshort)_mm256_permute4x64_epi64(_mm256_packs_epi32((__m256i)a, (__m256i)b), 0xD8);
 }
 
 TL_INLINE vint v_dot_i16(vshort a, vshort b) {
@@ -97,6 +107,10 @@ TL_INLINE vshort v_load_i8_as_i16(const void *from) {
     return (vshort)vmovl_s8(vld1_s8(from));
 }
 
+TL_INLINE vshort v_narrow_i16(vint a, vint b) {
+    return (vshort)vuzp1q_s16((int16x8_t)a, (int16x8_t)b);
+}
+
 TL_INLINE vint v_dot_i16(vshort a, vshort b) {
     int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
     return (vint)vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
@@ -115,6 +129,15 @@ TL_INLINE vshort v_load_i8_as_i16(const void *from) {
     int8_t bytes __attribute__((vector_size(TL_VECTOR_BYTES / 2)));
     memcpy(&bytes, from, sizeof bytes);
     return __builtin_convertvector(bytes, vshort);
+}
+
+TL_INLINE vshort v_narrow_i16(vint a, vint b) {
+    vshort narrow = {0};
+    for (size_t lane = 0; lane < LANES; lane++) {
+        narrow[lane] = (int16_t)a[lane];
+        narrow[LANES + lane] = (int16_t)b[lane];
+    }
+    return narrow;
 }
 
 TL_INLINE vint v_dot_i16(vshort a, vshort b) {

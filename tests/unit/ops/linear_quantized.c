@@ -196,7 +196,9 @@ static problem random_problem(format kind, int64_t m, int64_t n, int64_t k, uint
 }
 
 TEST(linear_quantized, every_format_and_kernel_gives_the_bits_of_the_definition) {
-    static const int64_t shapes[][3] = {{1, 131, 45}, {7, 33, 300}, {50, 9, 64}, {2, 3, 0}};
+    /* Rows that are streamed, in tiles, and in tiles on an expanded B. */
+    static const int64_t shapes[][3] = {{1, 163, 45}, {3, 150, 290}, {11, 33, 300},
+                                        {50, 9, 64},  {21, 43, 530}, {9, 3, 0}};
     uint64_t state = 1;
     for (size_t i = 0; i < COUNT_OF(FORMATS) * COUNT_OF(shapes); i++) {
         const int64_t *shape = shapes[i % COUNT_OF(shapes)];
@@ -214,7 +216,7 @@ TEST(linear_quantized, every_format_and_kernel_gives_the_bits_of_the_definition)
 TEST(linear_quantized, the_bits_do_not_depend_on_threads_or_strides) {
     uint64_t state = 2;
     for (size_t i = 0; i < 3; i++) {
-        problem given = random_problem(FORMATS[i], i == 0 ? 101 : 3, 70, 40, &state);
+        problem given = random_problem(FORMATS[i], i == 0 ? 301 : 3, 70, 40, &state);
         given.x = scrambled(given.x, i);
         assert_everywhere(forward, &given, reference(&given), 0, 2e-5);
     }
@@ -227,14 +229,14 @@ TEST(linear_quantized, the_bits_do_not_depend_on_threads_or_strides) {
 /* Every scale is 1, so the result is the integer sum itself. Multiplying unsigned by signed bytes
  * in pairs, as x86 can, would saturate on these. */
 TEST(linear_quantized, sums_of_the_largest_values_are_exact_on_every_table) {
-    enum { M = 5, N = 4, K = 1024 };
-    static const double signs[][2] = {{1, 1}, {-1, -1}, {1, -1}, {-1, 1}, {1, 1}};
+    enum { M = 25, FEW = 11, N = 4, K = 1024 };
+    static const double signs[][2] = {{1, 1}, {-1, -1}, {1, -1}, {-1, 1}};
     for (size_t i = 0; i < 4; i++) {
         const double largest = i == 2 ? 8 : i == 3 ? 128 : 127;
         tl_tensor *x = zeros(TL_F32, SHAPE(M, K)), *floats = zeros(TL_F32, SHAPE(N, K));
         tl_tensor *blocks = zeros(TL_U8, SHAPE(N, K / 32 * 34));
         for (int64_t at = 0; at < M * K; at++) {
-            set_element(x, at, 127 * signs[at / K][at % 2]);
+            set_element(x, at, 127 * signs[at / K % 4][at % 2]);
         }
         for (int64_t at = 0; at < N * K; at++) {
             /* Four bits and eight reach one further below zero than above. */
@@ -255,11 +257,13 @@ TEST(linear_quantized, sums_of_the_largest_values_are_exact_on_every_table) {
         problem given = {i < 3 ? FORMATS[i] : (format){0, TL_BLOCK_Q8_0}, i < 3 ? floats : blocks,
                          .x = x};
         assert_on_each_kernel(&given, expected, 0);
+        given.x = RESULT(tl_tensor_slice, x, 0, 0, FEW, 1);
+        assert_on_each_kernel(&given, RESULT(tl_tensor_slice, expected, 0, 0, FEW, 1), 0);
     }
 }
 
 TEST(linear_quantized, a_row_is_untouched_by_outliers_and_nan_in_the_rest_of_its_batch) {
-    enum { M = 9, N = 20, K = 288, LARGE = 1, TINY = 2, NOT_A_NUMBER = 4, INFINITE = 6 };
+    enum { M = 21, N = 20, K = 288, LARGE = 1, TINY = 2, NOT_A_NUMBER = 4, INFINITE = 6 };
     uint64_t state = 3;
     for (size_t i = 0; i < 3; i++) {
         problem given = random_problem(FORMATS[i], M, N, K, &state);

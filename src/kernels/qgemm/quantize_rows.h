@@ -1,0 +1,138 @@
+/* Quantising rows of A into the packed form of layout.h. Only qgemm.isa.c includes this. */
+#ifndef TL_KERNELS_QGEMM_QUANTIZE_ROWS_H
+#define TL_KERNELS_QGEMM_QUANTIZE_ROWS_H
+
+#include "kernels/qgemm/layout.h"
+#include "kernels/simd/dot.h"
+#include "kernels/simd/unroll.h"
+
+enum { GROUP_VECTORS = TL_GROUP_ELEMENTS / LANES };
+
+/* Of `count` terms, a multiple of TL_GROUP_ELEMENTS. It is NaN if any is not finite. */
+TL_INLINE float scale_of(const float *x, size_t count) {
+    vreal largest = v_zero(), nan_unless_finite = v_zero();
+    for (const float *end = x + count; x < end; x += TL_GROUP_ELEMENTS) {
+        EACH(v, GROUP_VECTORS) {
+            const vreal terms = v_load(x + v * LANES);
+            largest = v_max(v_abs(terms), largest);
+            nan_unless_finite = v_fma(terms, v_zero(), nan_unless_finite);
+        }
+    }
+    return v_any(v_is_nan(nan_unless_finite)) ? __builtin_nanf("")
+                                              : v_reduce_max(largest) / TL_INT8_MAX;
+}
+
+TL_INLINE int32_t sum_of_lanes(vint v) {
+    TL_UNROLL
+    for (size_t half = LANES / 2; half > 0; half /= 2) {
+        v += (vint)v_exchange((vreal)v, half);
+    }
+    return v[0];
+}
+
+/* A group's values summed in lanes, and twice the products of Winograd's row term. Each has a
+ * second entry for the second halves of groups, where those have their own scale. */
+typedef struct value_sums {
+    vint values[2], products[2];
+} value_sums;
+
+/* Quantises TL_GROUP_ELEMENTS terms by a positive scale. A subnormal one is inexact, and so needs
+ * the clamp. */
+TL_INLINE void quantize_terms(size_t a_size, bool by_halves, const float *x, float scale, char *to,
+                              value_sums *sums) {
+    EACH(pair, GROUP_VECTORS / 2) {
+        vint wide[2];
+        EACH(v, 2) {
+            vreal value = v_round(v_load(x + (2 * pair + v) * LANES) / scale);
+            value = v_max(v_min(value, v_splat(TL_INT8_MAX)), v_splat(-TL_INT8_MAX));
+            wide[v] = __builtin_convertvector(value, vint);
+        }
+        const vshort narrow = v_narrow_i16(wide[0], wide[1]);
+        if (a_size == 1) {
+            int8_t bytes __attribute__((vector_size(2 * LANES)));
+            bytes = __builtin_convertvector(narrow, __typeof__(bytes));
+            memcpy(to + pair * sizeof bytes, &bytes, sizeof bytes);
+        } else {
+            v_store(to + pair * sizeof narrow, (vreal)narrow);
+        }
+        const vint values = v_dot_i16(narrow, (vshort){0} + 1);
+        const vint products = v_dot_i16(narrow, (vshort)v_exchange((vreal)narrow, 1));
+        const vint is_second =
+            by_halves ? v_lane_numbers() + (integer)(pair * LANES) >= TL_GROUP_HALF / 2 : (vint){0};
+        EACH(half, 2) {
+            sums->values[half] += values & (half ? is_second : ~is_second);
+            sums->products[half] += products & (half ? is_second : ~is_second);
+        }
+    }
+}
+
+/* `count` is a multiple of TL_GROUP_ELEMENTS. A scale of zero or NaN gives zeros. */
+TL_INLINE void quantize_group(const tl_quant_layout *layout, size_t a_size, bool by_halves,
+                              const float *x, size_t count, float scale, char *to) {
+    tl_quant_header header = {.scale = scale};
+    char *values = to + sizeof header;
+    value_sums sums = {0};
+    if (header.scale > 0) {
+        for (size_t start = 0; start < count; start += TL_GROUP_ELEMENTS) {
+            quantize_terms(a_size, by_halves, x + start, header.scale, values + start * a_size,
+                           &sums);
+        }
+    } else {
+        memset(values, 0, count * a_size);
+    }
+    const size_t halves = by_halves ? 2 : 1;
+    EACH(half, halves) {
+        header.corrections[half] = a_size == 1
+                                       ? -layout->zero_point * sum_of_lanes(sums.values[half])
+                                       : sum_of_lanes(sums.products[half]) / -2;
+    }
+    if (layout->parameters == TL_SCALE_AND_OFFSET) {
+        header.scaled_sum = header.scale * (float)sum_of_lanes(sums.values[0]);
+    }
+    *(tl_quant_header *)to = header;
+}
+
+/* The scales of several groups are found first, so that their latencies overlap. */
+TL_INLINE void quantize_row(const tl_quant_layout *layout, size_t a_size, bool by_halves,
+                            const float *x, size_t k, char *to) {
+    for (size_t start = 0; start < k; start += TL_INT8_GROUP) {
+        float padded[TL_INT8_GROUP], scales[TL_INT8_GROUP / TL_GROUP_ELEMENTS];
+        const float *terms = x + start;
+        const size_t used = tl_min_size(TL_INT8_GROUP, k - start);
+        const size_t count = tl_round_up(used, TL_GROUP_ELEMENTS);
+        if (used != count) {
+            terms = memcpy(memset(padded, 0, count * sizeof *x), terms, used * sizeof *x);
+        }
+        if (layout->a_group == TL_INT8_GROUP) {
+            quantize_group(layout, a_size, false, terms, count, scale_of(terms, count), to);
+            to += sizeof(tl_quant_header) + count * a_size;
+            continue;
+        }
+        for (size_t i = 0; i < count / TL_GROUP_ELEMENTS; i++) {
+            scales[i] = scale_of(terms + i * TL_GROUP_ELEMENTS, TL_GROUP_ELEMENTS);
+        }
+        for (size_t i = 0; i < count / TL_GROUP_ELEMENTS; i++) {
+            quantize_group(layout, a_size, by_halves, terms + i * TL_GROUP_ELEMENTS,
+                           TL_GROUP_ELEMENTS, scales[i], to);
+            to += sizeof(tl_quant_header) + TL_GROUP_ELEMENTS * a_size;
+        }
+    }
+}
+
+static void pack_a(const tl_gemm_config *config, size_t m, size_t k, tl_gemm_matrix a,
+                   void *packed) {
+    const tl_quant_layout layout = tl_quantized_layout(config);
+    for (size_t row = 0; row < m; row++) {
+        const float *x = (const float *)a.data + (int64_t)row * a.row_stride;
+        char *to = (char *)packed + row * tl_quant_row_bytes(layout, k);
+        if (layout.parameters == TL_SCALE_PER_HALF) {
+            quantize_row(&layout, layout.a_size, true, x, k, to);
+        } else if (layout.a_size == 1) {
+            quantize_row(&layout, 1, false, x, k, to);
+        } else {
+            quantize_row(&layout, 2, false, x, k, to);
+        }
+    }
+}
+
+#endif
