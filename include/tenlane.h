@@ -8,6 +8,7 @@
 #include "tenlane/attention.h"
 #include "tenlane/base.h"
 #include "tenlane/board.h"
+#include "tenlane/builder.h"
 #include "tenlane/bundle.h"
 #include "tenlane/context.h"
 #include "tenlane/conv.h"

@@ -30,7 +30,7 @@ tl_status tl_bundle_add(tl_context *ctx, tl_bundle *bundle, const char *name, co
 /**
  * A read-only handle on a tensor, with no copy. Fails with `TL_ERR_NOT_FOUND` if there is none of
  * this name, with `TL_ERR_DTYPE` or `TL_ERR_LIMIT` if loading skipped it, and with `TL_ERR_DTYPE`
- * if it is quantised: see `tl_bundle_get_blocks`.
+ * if it is quantised: see `tl_bundle_get_blocks`. A lazy tensor is read from its file each time.
  */
 tl_status tl_bundle_get(tl_context *ctx, const tl_bundle *bundle, const char *name,
                         tl_tensor **out);
@@ -54,6 +54,15 @@ tl_block_format tl_bundle_block_format(const tl_bundle *bundle, const char *name
  * until the bundle is destroyed. Unless `rank` is NULL, it receives the number of axes.
  */
 const int64_t *tl_bundle_shape(const tl_bundle *bundle, const char *name, size_t *rank);
+
+/** The dtype of a tensor, which is `TL_U8` if it is quantised, or 0 if there is none. */
+tl_dtype tl_bundle_dtype(const tl_bundle *bundle, const char *name);
+
+/** Whether there is a tensor of this name that stays in its file: see `TL_LOAD_LAZY`. */
+bool tl_bundle_is_lazy(const tl_bundle *bundle, const char *name);
+
+/** The runtime that the bundle came from. The handle is borrowed: do not destroy it. */
+tl_runtime *tl_bundle_runtime(const tl_bundle *bundle);
 
 /** Whether the bundle has a tensor of this name, quantised or not. */
 bool tl_bundle_contains(const tl_bundle *bundle, const char *name);

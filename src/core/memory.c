@@ -333,6 +333,10 @@ void tl_release(void *block) {
     drop_references(heap, 1);
 }
 
+void tl_bypass_cache(void *block) {
+    header_of(block)->size_class = UNCACHED;
+}
+
 void *tl_object_allocate(tl_context *ctx, size_t bytes) {
     void *block = tl_allocate(ctx, bytes);
     if (block != NULL) {

@@ -19,6 +19,9 @@ void *tl_allocate(tl_context *ctx, size_t bytes);
 /* NULL is allowed. */
 void tl_release(void *block);
 
+/* Makes tl_release return the block to the allocator, and not to the cache. */
+void tl_bypass_cache(void *block);
+
 static inline tl_status tl_allocated(const void *block) {
     return block != NULL ? TL_OK : TL_ERR_MEMORY;
 }

@@ -1,6 +1,8 @@
 /* Loading or skipping one tensor of a file. */
 #include "io/entry.h"
 
+#include "io/lazy.h"
+
 #include <stdio.h>
 
 tl_status tl_check_first_of_name(tl_context *ctx, const tl_source *source, const tl_bundle *bundle,
@@ -28,9 +30,12 @@ tl_status tl_skip_tensor(tl_context *ctx, tl_bundle *bundle, const char *name, c
 tl_status tl_load_into_bundle(tl_context *ctx, tl_source *source, const tl_tensor *description,
                               tl_block_format format, uint64_t offset, tl_bundle *bundle,
                               const char *name) {
+    if (source->flags & TL_LOAD_LAZY) {
+        return tl_add_lazy_tensor(ctx, source, description, format, offset, bundle, name);
+    }
     tl_tensor *loaded;
     TL_TRY(tl_source_tensor(ctx, source, description, offset, false, &loaded));
-    if (!source->map) {
+    if ((source->flags & TL_LOAD_MAP) == 0) {
         tl_freeze(loaded);
     }
     tl_status status = tl_bundle_insert(ctx, bundle, name, loaded, format);

@@ -242,7 +242,7 @@ static tl_status read_shards(tl_context *ctx, const tl_source *given, split whol
         loading.expected.shard = shard;
         suffix = shard_suffix(loading.expected);
         memcpy(path + stem, suffix.text, strlen(suffix.text) + 1);
-        TL_TRY(tl_read_file(ctx, path, given->map, read_shard, &loading));
+        TL_TRY(tl_read_file(ctx, path, given->flags, read_shard, &loading));
     }
     if (whole.tensors >= 0 && loading.tensors_found != (size_t)whole.tensors) {
         return tl_fail_source(ctx, given,

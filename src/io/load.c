@@ -120,7 +120,7 @@ static tl_status read_shards(tl_context *ctx, const tl_source *source, shard_ind
         const char *path;
         index->current_shard = shards[shard];
         TL_TRY(join_path(ctx, source->path, directory_length, index->current_shard, &path));
-        TL_TRY(tl_read_file(ctx, path, source->map, read_shard, index));
+        TL_TRY(tl_read_file(ctx, path, source->flags, read_shard, index));
     }
     for (size_t tensor = 0; tensor < index->tensors.count; tensor++) {
         const tl_string_map_entry *listed = &index->tensors.entries[tensor];
@@ -164,8 +164,8 @@ static tl_status find_in_directory(tl_context *ctx, const char *directory, const
 static tl_status load(tl_context *ctx, const char *path, const tl_load_options *options,
                       tl_bundle **out) {
     TL_REQUIRE_POINTER(ctx, path);
-    bool map;
-    TL_TRY(tl_read_load_options(ctx, options, &map));
+    uint64_t flags;
+    TL_TRY(tl_read_load_options(ctx, options, &flags));
     bool is_directory;
     int error = tl_os_look_at(path, &is_directory);
     if (error != 0) {
@@ -176,7 +176,7 @@ static tl_status load(tl_context *ctx, const char *path, const tl_load_options *
     }
     tl_bundle *bundle;
     TL_TRY(tl_bundle_new(ctx, &bundle));
-    TL_TRY(tl_read_file(ctx, path, map, read_any, bundle));
+    TL_TRY(tl_read_file(ctx, path, flags, read_any, bundle));
     *out = bundle;
     return TL_OK;
 }

@@ -168,9 +168,10 @@ static tl_status read_npy(tl_context *ctx, tl_source *source, void *out) {
 static tl_status load(tl_context *ctx, const char *path, const tl_load_options *options,
                       tl_tensor **out) {
     TL_REQUIRE_POINTER(ctx, path);
-    bool map;
-    TL_TRY(tl_read_load_options(ctx, options, &map));
-    return tl_read_file(ctx, path, map, read_npy, out);
+    uint64_t flags;
+    TL_TRY(tl_read_load_options(ctx, options, &flags));
+    TL_REQUIRE(ctx, flags != TL_LOAD_LAZY, TL_ERR_ARGUMENT, "TL_LOAD_LAZY is only for bundles");
+    return tl_read_file(ctx, path, flags, read_npy, out);
 }
 
 tl_status tl_npy_load(tl_context *ctx, const char *path, const tl_load_options *options,

@@ -10,6 +10,7 @@
 enum { MAX_ELEMENT_BYTES = 8, LENGTH_BYTES = sizeof(uint64_t) };
 
 typedef struct saved_bundle {
+    tl_context *ctx;
     const tl_bundle *bundle;
     uint64_t header_bytes;
 } saved_bundle;
@@ -74,6 +75,17 @@ static void write_header(tl_sink *sink, const tl_bundle *bundle) {
     tl_sink_text(sink, "}");
 }
 
+static tl_status write_data(tl_sink *sink, const saved_bundle *saved, size_t index) {
+    const tl_tensor *x = tl_bundle_tensor(saved->bundle, index);
+    if (sink->file != NULL && sink->error == 0) {
+        TL_TRY(tl_bundle_read(saved->ctx, saved->bundle, tl_bundle_name(saved->bundle, index), &x));
+        tl_sink_bytes(sink, x->data, tl_bytes(x));
+    } else {
+        sink->written += tl_bytes(x);
+    }
+    return TL_OK;
+}
+
 static void write_bundle(tl_sink *sink, const void *user) {
     const saved_bundle *saved = user;
     tl_sink_bytes(sink, &saved->header_bytes, LENGTH_BYTES);
@@ -82,8 +94,9 @@ static void write_bundle(tl_sink *sink, const void *user) {
     for (size_t size = MAX_ELEMENT_BYTES; size != 0; size /= 2) {
         for (size_t index = 0; index < tl_bundle_count(saved->bundle); index++) {
             const tl_tensor *x = tl_bundle_tensor(saved->bundle, index);
-            if (tl_element_size(x->dtype) == size) {
-                tl_sink_bytes(sink, x->data, tl_bytes(x));
+            if (tl_element_size(x->dtype) == size && sink->status == TL_OK) {
+                /* The frame frees a lazy tensor before the next is read. */
+                sink->status = TL_NESTED(saved->ctx, "bundle_get", write_data(sink, saved, index));
             }
         }
     }
@@ -111,7 +124,8 @@ static tl_status save(tl_context *ctx, const tl_bundle *bundle, const char *path
     TL_TRY(tl_check_bundle_storable(ctx, bundle));
     tl_sink counter = {0};
     write_header(&counter, bundle);
-    saved_bundle saved = {bundle, tl_size_aligned(LENGTH_BYTES + counter.written) - LENGTH_BYTES};
+    saved_bundle saved = {ctx, bundle,
+                          tl_size_aligned(LENGTH_BYTES + counter.written) - LENGTH_BYTES};
     TL_REQUIRE(ctx, saved.header_bytes <= TL_MAX_HEADER_BYTES, TL_ERR_LIMIT,
                "the header would have %" PRIu64 " bytes, and TL_MAX_HEADER_BYTES is %d",
                saved.header_bytes, TL_MAX_HEADER_BYTES);

@@ -80,8 +80,10 @@ tl_status tl_write_file(tl_context *ctx, const char *path, const tl_save_options
         write(&sink, user);
         flush(&sink);
     }
-    int error = sink.error != 0 ? sink.error : tl_os_atomic_file_commit(&file);
+    bool complete = sink.error == 0 && sink.status == TL_OK;
+    int error = complete ? tl_os_atomic_file_commit(&file) : sink.error;
     tl_os_atomic_file_close(&file);
+    TL_TRY(sink.status);
     TL_REQUIRE(ctx, error != EISDIR && error != ESPIPE, TL_ERR_ARGUMENT,
                "%s is a %s, not a regular file", tl_quote(path).text,
                error == EISDIR ? "directory" : "pipe or device");

@@ -13,6 +13,7 @@ typedef struct tl_sink {
     size_t buffered;
     uint64_t written;
     int error;
+    tl_status status; /* a writer's own failure, whose message is set: the file is then discarded */
 } tl_sink;
 
 void tl_sink_bytes(tl_sink *sink, const void *data, size_t bytes);

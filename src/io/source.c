@@ -5,11 +5,14 @@
 
 #include <errno.h>
 
-tl_status tl_read_load_options(tl_context *ctx, const tl_load_options *options, bool *map) {
+tl_status tl_read_load_options(tl_context *ctx, const tl_load_options *options, uint64_t *flags) {
     tl_load_options settings;
     TL_TRY(TL_READ_OPTIONS(ctx, options, &settings, flags));
-    *map = (settings.flags & TL_LOAD_MAP) != 0;
-    return tl_check_flags(ctx, settings.flags, TL_LOAD_MAP);
+    *flags = settings.flags;
+    TL_TRY(tl_check_flags(ctx, *flags, TL_LOAD_MAP | TL_LOAD_LAZY));
+    TL_REQUIRE(ctx, *flags != (TL_LOAD_MAP | TL_LOAD_LAZY), TL_ERR_ARGUMENT,
+               "TL_LOAD_MAP and TL_LOAD_LAZY cannot be combined");
+    return TL_OK;
 }
 
 tl_status tl_source_read(tl_context *ctx, const tl_source *source, uint64_t offset, void *buffer,
@@ -22,9 +25,9 @@ tl_status tl_source_read(tl_context *ctx, const tl_source *source, uint64_t offs
                       : tl_fail_os(ctx, error, "cannot read %s", tl_quote(source->path).text);
 }
 
-tl_status tl_read_file(tl_context *ctx, const char *path, bool map, tl_reader_fn *read,
+tl_status tl_read_file(tl_context *ctx, const char *path, uint64_t flags, tl_reader_fn *read,
                        void *user) {
-    tl_source source = {.path = path, .map = map};
+    tl_source source = {.path = path, .flags = flags};
     int error = tl_os_file_open(path, &source.file);
     if (error == EISDIR || error == ESPIPE) {
         return tl_fail_source(ctx, &source, "is a %s, not a regular file",
@@ -39,7 +42,10 @@ tl_status tl_read_file(tl_context *ctx, const char *path, bool map, tl_reader_fn
         status = read(ctx, &source, user);
     }
     tl_tensor_destroy(source.mapping);
-    tl_os_file_close(&source.file);
+    if (source.keeper == NULL) {
+        tl_os_file_close(&source.file);
+    }
+    tl_tensor_destroy(source.keeper);
     return status;
 }
 
@@ -115,7 +121,8 @@ tl_status tl_source_tensor(tl_context *ctx, tl_source *source, const tl_tensor *
                            uint64_t offset, bool big_endian, tl_tensor **out) {
     size_t bytes = tl_bytes(description), size = tl_element_size(description->dtype);
     TL_TRY(tl_source_needs(ctx, source, offset + bytes));
-    if (source->map && !big_endian && offset % size == 0 && bytes != 0) {
+    bool map = source->flags & TL_LOAD_MAP;
+    if (map && !big_endian && offset % size == 0 && bytes != 0) {
         if (source->mapping == NULL) {
             TL_TRY(map_file(ctx, source));
         }
@@ -136,7 +143,7 @@ tl_status tl_source_tensor(tl_context *ctx, tl_source *source, const tl_tensor *
     if (big_endian) {
         swap_bytes(copy->data, bytes, size);
     }
-    if (source->map) {
+    if (map) {
         tl_freeze(copy);
     }
     *out = copy;

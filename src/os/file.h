@@ -9,6 +9,7 @@
 typedef struct tl_file {
     int descriptor;
     uint64_t size, device, inode;
+    uint64_t modified_ns; /* modulo 2^64 */
 } tl_file;
 
 /* Checks an `st_mode`: a directory gives EISDIR, and a pipe or device ESPIPE. */
@@ -20,6 +21,9 @@ void tl_os_file_close(const tl_file *file);
 
 /* Reads all of `bytes`, or returns ENODATA if the file ends first. */
 int tl_os_file_read(const tl_file *file, uint64_t offset, void *buffer, size_t bytes);
+
+/* Whether the size or the time of modification differs from when the file was opened. */
+int tl_os_file_has_changed(const tl_file *file, bool *changed);
 
 /* Maps the whole file, read-only. The mapping outlasts the descriptor. */
 int tl_os_file_map(const tl_file *file, char **start);

@@ -46,6 +46,13 @@ typedef struct tl_file_piece {
  * pages first. */
 int tl_os_shared_reserve(tl_shared_file *file, uint64_t bytes, tl_file_piece initial);
 
+/* Allocates and writes a piece, which starts at `file->bytes` or in the same page. Without data it
+ * holds zeros. The file may end up to a huge page past `file->bytes`, until it is truncated. */
+int tl_os_shared_append(tl_shared_file *file, tl_file_piece piece);
+
+/* Frees all that is past `bytes`, which is at most `file->bytes`. */
+int tl_os_shared_truncate(tl_shared_file *file, uint64_t bytes);
+
 /* The bytes free on the file's file system, or UINT64_MAX if it does not say. */
 uint64_t tl_os_shared_free_bytes(const tl_shared_file *file);
 
@@ -54,6 +61,19 @@ int tl_os_shared_read(const tl_shared_file *file, uint64_t offset, void *buffer,
 
 int tl_os_shared_map(const tl_shared_file *file, size_t bytes, void **address);
 void tl_os_shared_unmap(void *address, size_t bytes);
+
+/* A mapping of the pages that hold part of a file. */
+typedef struct tl_file_window {
+    void *start;
+    size_t bytes;
+    char *data; /* the part's first byte */
+} tl_file_window;
+
+int tl_os_shared_map_part(const tl_shared_file *file, uint64_t offset, size_t bytes, bool read_only,
+                          tl_file_window *window);
+
+/* A zeroed window is allowed. */
+void tl_os_shared_unmap_part(const tl_file_window *window);
 
 /* Makes a whole mapping read-only, or writable again. */
 int tl_os_shared_protect(void *address, size_t bytes, bool read_only);

@@ -4,6 +4,7 @@
 #include "kernels/quant/blocks.h"
 #include "tensor/check.h"
 #include "tensor/copy.h"
+#include "tensor/result.h"
 
 #include <string.h>
 
@@ -23,6 +24,7 @@ void tl_bundle_destroy(tl_bundle *bundle) {
         tl_string_map_free(&bundle->quantized, tl_release);
         tl_string_map_free(&bundle->metadata, tl_release);
         tl_string_map_free(&bundle->skipped, tl_release);
+        tl_string_map_free(&bundle->lazy, tl_release);
         tl_tensor_destroy(bundle->anchor);
         tl_object_release(bundle);
     }
@@ -88,13 +90,25 @@ static tl_status note_format(tl_context *ctx, tl_bundle *bundle, const char *nam
     return put_block(ctx, &bundle->quantized, name, blocks);
 }
 
-static tl_status insert(tl_context *ctx, tl_bundle *bundle, const char *name, const tl_tensor *x,
-                        tl_block_format format, bool copies) {
-    int64_t shape[TL_MAX_RANK];
+/* If `x` holds blocks, `shape` receives its shape in elements. */
+static tl_status check_insertion(tl_context *ctx, const tl_bundle *bundle, const char *name,
+                                 const tl_tensor *x, tl_block_format format, int64_t *shape) {
     if (format != 0) {
         TL_TRY(tl_shape_of_blocks(ctx, "blocks", x, format, shape));
     }
-    TL_TRY(check_new_name(ctx, bundle, name));
+    return check_new_name(ctx, bundle, name);
+}
+
+tl_status tl_check_insertion(tl_context *ctx, const tl_bundle *bundle, const char *name,
+                             const tl_tensor *view, tl_block_format format) {
+    int64_t unused[TL_MAX_RANK];
+    return check_insertion(ctx, bundle, name, view, format, unused);
+}
+
+static tl_status insert(tl_context *ctx, tl_bundle *bundle, const char *name, const tl_tensor *x,
+                        tl_block_format format, bool copies) {
+    int64_t shape[TL_MAX_RANK];
+    TL_TRY(check_insertion(ctx, bundle, name, x, format, shape));
     TL_TRY(note_format(ctx, bundle, name, format, shape, x->rank));
     tl_tensor *handle;
     if (copies) {
@@ -111,6 +125,14 @@ static tl_status insert(tl_context *ctx, tl_bundle *bundle, const char *name, co
 tl_status tl_bundle_insert(tl_context *ctx, tl_bundle *bundle, const char *name,
                            const tl_tensor *view, tl_block_format format) {
     return insert(ctx, bundle, name, view, format, false);
+}
+
+tl_status tl_bundle_make_lazy(tl_context *ctx, tl_bundle *bundle, const char *name,
+                              tl_lazy_tensor where) {
+    tl_lazy_tensor *lazy = tl_allocate(ctx, sizeof *lazy);
+    TL_TRY(tl_allocated(lazy));
+    *lazy = where;
+    return put_block(ctx, &bundle->lazy, name, lazy);
 }
 
 static bool needs_copy(const tl_tensor *x) {
@@ -156,8 +178,8 @@ tl_status tl_bundle_take_metadata(tl_context *ctx, tl_bundle *bundle, const char
     return put_block(ctx, &bundle->metadata, key, held);
 }
 
-static tl_status set_typed_metadata(tl_context *ctx, tl_bundle *bundle, const char *key,
-                                    const tl_metadata *value) {
+tl_status tl_bundle_put_typed_metadata(tl_context *ctx, tl_bundle *bundle, const char *key,
+                                       const tl_metadata *value) {
     TL_REQUIRE_POINTER(ctx, bundle);
     TL_TRY(tl_check_utf8(ctx, "key", key));
     tl_held_metadata *held;
@@ -167,7 +189,8 @@ static tl_status set_typed_metadata(tl_context *ctx, tl_bundle *bundle, const ch
 
 tl_status tl_bundle_set_typed_metadata(tl_context *ctx, tl_bundle *bundle, const char *key,
                                        const tl_metadata *value) {
-    return TL_CALL(ctx, "bundle_set_typed_metadata", set_typed_metadata(ctx, bundle, key, value));
+    return TL_CALL(ctx, "bundle_set_typed_metadata",
+                   tl_bundle_put_typed_metadata(ctx, bundle, key, value));
 }
 
 tl_status tl_bundle_put_metadata(tl_context *ctx, tl_bundle *bundle, const char *key,
@@ -175,7 +198,7 @@ tl_status tl_bundle_put_metadata(tl_context *ctx, tl_bundle *bundle, const char 
     TL_TRY(tl_check_utf8(ctx, "value", value));
     tl_metadata_string string = {value, strlen(value)};
     tl_metadata text = {.type = TL_METADATA_STRING, .count = 1, .items = &string};
-    return set_typed_metadata(ctx, bundle, key, &text);
+    return tl_bundle_put_typed_metadata(ctx, bundle, key, &text);
 }
 
 tl_status tl_bundle_set_metadata(tl_context *ctx, tl_bundle *bundle, const char *key,
@@ -225,6 +248,31 @@ const int64_t *tl_bundle_shape(const tl_bundle *bundle, const char *name, size_t
     return blocks != NULL ? blocks->shape : x->shape;
 }
 
+tl_dtype tl_bundle_dtype(const tl_bundle *bundle, const char *name) {
+    return tl_tensor_dtype(bundle != NULL ? find(&bundle->tensors, name) : NULL);
+}
+
+bool tl_bundle_is_lazy(const tl_bundle *bundle, const char *name) {
+    return bundle != NULL && find(&bundle->lazy, name) != NULL;
+}
+
+tl_runtime *tl_bundle_runtime(const tl_bundle *bundle) {
+    return bundle != NULL ? tl_runtime_of(bundle) : NULL;
+}
+
+tl_status tl_bundle_read(tl_context *ctx, const tl_bundle *bundle, const char *name,
+                         const tl_tensor **x) {
+    *x = find(&bundle->tensors, name);
+    const tl_lazy_tensor *lazy = find(&bundle->lazy, name);
+    if (lazy == NULL) {
+        return TL_OK;
+    }
+    tl_tensor *read;
+    TL_TRY(lazy->read(ctx, *x, lazy->offset, &read));
+    *x = read;
+    return tl_destroy_later(ctx, read);
+}
+
 static tl_status get(tl_context *ctx, const tl_bundle *bundle, const char *name, bool as_blocks,
                      tl_tensor **out) {
     TL_REQUIRE_POINTER(ctx, bundle);
@@ -240,6 +288,7 @@ static tl_status get(tl_context *ctx, const tl_bundle *bundle, const char *name,
         TL_REQUIRE(ctx, blocks != NULL || !as_blocks, TL_ERR_DTYPE,
                    "%s is %s, not quantised: get it with tl_bundle_get (Bundle::get in Rust)",
                    tl_quote(name).text, tl_dtype_name(x->dtype));
+        TL_TRY(tl_bundle_read(ctx, bundle, name, &x));
         return tl_tensor_handle(ctx, x, out);
     }
     entry = tl_string_map_find(&bundle->skipped, name);

@@ -13,8 +13,17 @@ struct tl_bundle {
     tl_string_map quantized; /* the format and shape of each tensor whose handle holds blocks */
     tl_string_map metadata;  /* each value is a tl_held_metadata */
     tl_string_map skipped;   /* tensors that could not be loaded, each with its error */
+    tl_string_map lazy;      /* a tl_lazy_tensor for each tensor whose handle has no data */
     tl_tensor *anchor;       /* keeps a backing segment mapped, even if there are no tensors */
 };
+
+/* Where a lazy tensor is. `read` makes a frozen tensor like `description`, which is the bundle's
+ * handle, and whose storage keeps the file open. */
+typedef struct tl_lazy_tensor {
+    tl_status (*read)(tl_context *ctx, const tl_tensor *description, uint64_t offset,
+                      tl_tensor **out);
+    uint64_t offset;
+} tl_lazy_tensor;
 
 /* A new, empty bundle that is destroyed if the call fails. */
 tl_status tl_bundle_new(tl_context *ctx, tl_bundle **bundle);
@@ -24,6 +33,24 @@ tl_status tl_bundle_new(tl_context *ctx, tl_bundle **bundle);
  * blocks. */
 tl_status tl_bundle_insert(tl_context *ctx, tl_bundle *bundle, const char *name,
                            const tl_tensor *view, tl_block_format format);
+
+/* Fails unless tl_bundle_insert would accept these. */
+tl_status tl_check_insertion(tl_context *ctx, const tl_bundle *bundle, const char *name,
+                             const tl_tensor *view, tl_block_format format);
+
+/* Makes the tensor that was just inserted a lazy one. After a failure the bundle must be
+ * destroyed. */
+tl_status tl_bundle_make_lazy(tl_context *ctx, tl_bundle *bundle, const char *name,
+                              tl_lazy_tensor where);
+
+/* The tensor or blocks of a name that the bundle has, with its data even if it is lazy. It is valid
+ * until the current frame closes. */
+tl_status tl_bundle_read(tl_context *ctx, const tl_bundle *bundle, const char *name,
+                         const tl_tensor **x);
+
+/* The body of tl_bundle_set_typed_metadata. */
+tl_status tl_bundle_put_typed_metadata(tl_context *ctx, tl_bundle *bundle, const char *key,
+                                       const tl_metadata *value);
 
 /* The body of tl_bundle_set_metadata. */
 tl_status tl_bundle_put_metadata(tl_context *ctx, tl_bundle *bundle, const char *key,
@@ -46,7 +73,8 @@ static inline bool tl_bundle_has_name(const tl_bundle *bundle, const char *name)
     return tl_string_map_find(&bundle->tensors, name) || tl_string_map_find(&bundle->skipped, name);
 }
 
-/* `index` is below the count. The handle is the bundle's. A quantised tensor's holds its blocks. */
+/* `index` is below the count. The handle is the bundle's. A quantised tensor's holds its blocks,
+ * and a lazy one's has no data. */
 static inline const tl_tensor *tl_bundle_tensor(const tl_bundle *bundle, size_t index) {
     return bundle->tensors.entries[index].value;
 }

@@ -1,27 +1,40 @@
 /* Keeping packed layers out of files and persistent segments. */
 #include "tensor/packed.h"
 
+enum { MAGIC_BYTES = sizeof TL_LAYER_MAGIC };
+
+static bool has_shape_of_layer(const tl_tensor *x) {
+    return x->dtype == TL_U8 && x->rank == 1 && x->shape[0] > MAGIC_BYTES;
+}
+
 bool tl_is_packed_layer(const tl_tensor *x) {
-    const int64_t length = sizeof TL_LAYER_MAGIC;
-    bool matches = x->dtype == TL_U8 && x->rank == 1 && x->shape[0] > length;
-    for (int64_t i = 0; matches && i < length; i++) {
+    bool matches = has_shape_of_layer(x);
+    for (int64_t i = 0; matches && i < MAGIC_BYTES; i++) {
         matches = x->data[i * x->strides[0]] == TL_LAYER_MAGIC[i];
     }
     return matches;
 }
 
+tl_status tl_refuse_packed_layer(tl_context *ctx, const char *name) {
+    return tl_fail(
+        ctx, TL_ERR_UNSUPPORTED,
+        "%s is a packed layer, which another release or CPU could not use, so it cannot be "
+        "saved or made persistent: store the layer's weights",
+        tl_quote(name).text);
+}
+
 tl_status tl_check_storable(tl_context *ctx, const char *name, const tl_tensor *x) {
-    TL_REQUIRE(ctx, !tl_is_packed_layer(x), TL_ERR_UNSUPPORTED,
-               "%s is a packed layer, which another release or CPU could not use, so it cannot be "
-               "saved or made persistent: store the layer's weights",
-               tl_quote(name).text);
-    return TL_OK;
+    return tl_is_packed_layer(x) ? tl_refuse_packed_layer(ctx, name) : TL_OK;
 }
 
 tl_status tl_check_bundle_storable(tl_context *ctx, const tl_bundle *bundle) {
     for (size_t index = 0; index < tl_bundle_count(bundle); index++) {
-        TL_TRY(
-            tl_check_storable(ctx, tl_bundle_name(bundle, index), tl_bundle_tensor(bundle, index)));
+        const char *name = tl_bundle_name(bundle, index);
+        const tl_tensor *x = tl_bundle_tensor(bundle, index);
+        if (has_shape_of_layer(x)) {
+            TL_TRY(tl_bundle_read(ctx, bundle, name, &x));
+            TL_TRY(tl_check_storable(ctx, name, x));
+        }
     }
     return TL_OK;
 }

@@ -9,6 +9,9 @@
 
 bool tl_is_packed_layer(const tl_tensor *x);
 
+/* Fails, saying that the packed layer `name` cannot be stored. */
+tl_status tl_refuse_packed_layer(tl_context *ctx, const char *name);
+
 /* Fails if `x`, or a tensor of `bundle`, is a packed layer. */
 tl_status tl_check_storable(tl_context *ctx, const char *name, const tl_tensor *x);
 tl_status tl_check_bundle_storable(tl_context *ctx, const tl_bundle *bundle);

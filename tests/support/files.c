@@ -107,7 +107,7 @@ void drop_bundles(void) {
 
 void check_refused(const char *path, tl_status status, const char *text, const char *file,
                    int line) {
-    for (uint64_t flags = 0; flags <= TL_LOAD_MAP; flags++) {
+    for (uint64_t flags = 0; flags <= TL_LOAD_LAZY; flags++) {
         tl_bundle *bundle;
         tl_load_options options = {sizeof options, flags};
         check_status(tl_bundle_load(ctx, path, &options, &bundle), status, text, "tl_bundle_load",

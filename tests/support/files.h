@@ -40,7 +40,7 @@ tl_bundle *new_bundle(void);
 tl_bundle *loaded_bundle(const char *path, uint64_t flags);
 void drop_bundles(void);
 
-/* Loading `path` gives `status` and a message with `text`, whether it is read or mapped. */
+/* Loading `path` gives `status` and a message with `text`, whether it is read, mapped or lazy. */
 #define assert_refused(path, status, text) check_refused(path, status, text, __FILE__, __LINE__)
 void check_refused(const char *path, tl_status status, const char *text, const char *file,
                    int line);

@@ -301,6 +301,12 @@ pub const TL_MAX_JSON_DEPTH: u32 = 128;
 /// processes. Nothing may change or truncate the file while one of its tensors is alive; replacing
 /// it, as saving does, is safe. Data that is misaligned or in the other byte order is still copied.
 pub const TL_LOAD_MAP: u32 = 1;
+/// Load flag, for bundles: read only the headers, and keep the files open. Each `tl_bundle_get` or
+/// `tl_bundle_get_blocks` then reads its tensor into new memory, which is freed with that handle and
+/// its views, and is not cached. A model can thus be packed with one source tensor in memory at a
+/// time. Reading fails with `TL_ERR_FORMAT` if the file has been modified; replacing or removing it
+/// is safe. It cannot be combined with `TL_LOAD_MAP`.
+pub const TL_LOAD_LAZY: u32 = 2;
 /// Save flag: fail with `TL_ERR_EXISTS` instead of replacing an existing file.
 pub const TL_SAVE_EXCLUSIVE: u32 = 1;
 /// The maximum number of slots in a queue or loader.
@@ -990,6 +996,14 @@ const _: () = {
 /// two versions, and no killed or stopped process blocks another. Any number of threads, and forked
 /// children, may use one handle.
 pub struct tl_board {
+    _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+/// A bundle that is being written straight into shared memory. No other process can see it until it
+/// is published, and nothing is left if it is destroyed first or its process dies. One thread may
+/// use it at a time. A forked child can only destroy it, and other calls give `TL_ERR_FORKED`.
+pub struct tl_bundle_builder {
     _unused: [u8; 0],
 }
 #[repr(C)]
@@ -2256,7 +2270,7 @@ unsafe extern "C" {
     ) -> tl_status;
     /** A read-only handle on a tensor, with no copy. Fails with `TL_ERR_NOT_FOUND` if there is none of
  this name, with `TL_ERR_DTYPE` or `TL_ERR_LIMIT` if loading skipped it, and with `TL_ERR_DTYPE`
- if it is quantised: see `tl_bundle_get_blocks`.*/
+ if it is quantised: see `tl_bundle_get_blocks`. A lazy tensor is read from its file each time.*/
     pub fn tl_bundle_get(
         ctx: *mut tl_context,
         bundle: *const tl_bundle,
@@ -2291,6 +2305,18 @@ unsafe extern "C" {
         name: *const ::core::ffi::c_char,
         rank: *mut usize,
     ) -> *const i64;
+    /// The dtype of a tensor, which is `TL_U8` if it is quantised, or 0 if there is none.
+    pub fn tl_bundle_dtype(
+        bundle: *const tl_bundle,
+        name: *const ::core::ffi::c_char,
+    ) -> tl_dtype;
+    /// Whether there is a tensor of this name that stays in its file: see `TL_LOAD_LAZY`.
+    pub fn tl_bundle_is_lazy(
+        bundle: *const tl_bundle,
+        name: *const ::core::ffi::c_char,
+    ) -> bool;
+    /// The runtime that the bundle came from. The handle is borrowed: do not destroy it.
+    pub fn tl_bundle_runtime(bundle: *const tl_bundle) -> *mut tl_runtime;
     /// Whether the bundle has a tensor of this name, quantised or not.
     pub fn tl_bundle_contains(
         bundle: *const tl_bundle,
@@ -2455,6 +2481,63 @@ unsafe extern "C" {
     ) -> tl_status;
     /// The number of the latest version, or 0 for NULL.
     pub fn tl_board_version(board: *const tl_board) -> u64;
+    /// Creates an empty builder in the runtime's shared directory.
+    pub fn tl_bundle_builder_create(
+        ctx: *mut tl_context,
+        out: *mut *mut tl_bundle_builder,
+    ) -> tl_status;
+    /// Destroys the handle. A published bundle, and the tensors that adding returned, stay valid.
+    pub fn tl_bundle_builder_destroy(builder: *mut tl_bundle_builder);
+    /** Copies `x` into shared memory. Fails with `TL_ERR_EXISTS` if the name is taken, and with
+ `TL_ERR_NO_SPACE` as `tl_shared_create` does. A failure leaves the builder as it was.
+
+ Unless `copy` is NULL, it receives a read-only handle on the shared copy, from which a packed
+ layer opens in place. The caller destroys it. It is a memory mapping of its own, and counts as
+ one holder together with the published bundle.*/
+    pub fn tl_bundle_builder_add(
+        ctx: *mut tl_context,
+        builder: *mut tl_bundle_builder,
+        name: *const ::core::ffi::c_char,
+        x: *const tl_tensor,
+        copy: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /// As `tl_bundle_builder_add`, for quantised data: `blocks` is as for `tl_dequantize`.
+    pub fn tl_bundle_builder_add_blocks(
+        ctx: *mut tl_context,
+        builder: *mut tl_bundle_builder,
+        name: *const ::core::ffi::c_char,
+        blocks: *const tl_tensor,
+        format: tl_block_format,
+        copy: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /// As `tl_bundle_set_metadata`.
+    pub fn tl_bundle_builder_set_metadata(
+        ctx: *mut tl_context,
+        builder: *mut tl_bundle_builder,
+        key: *const ::core::ffi::c_char,
+        value: *const ::core::ffi::c_char,
+    ) -> tl_status;
+    /// As `tl_bundle_set_typed_metadata`.
+    pub fn tl_bundle_builder_set_typed_metadata(
+        ctx: *mut tl_context,
+        builder: *mut tl_bundle_builder,
+        key: *const ::core::ffi::c_char,
+        value: *const tl_metadata,
+    ) -> tl_status;
+    /** Gives the bundle its name atomically, with no copy, and returns it as `tl_bundle_share` would.
+ The context must be of the builder's runtime. Its cache is emptied, since that would keep the
+ private tensors that were added and destroyed.
+
+ The builder is then used up: it must still be destroyed, and other calls give `TL_ERR_CLOSED`.
+ A bad argument, a name that was already taken or a lack of space leaves it as it was. Another
+ failure may use it up.*/
+    pub fn tl_bundle_builder_publish(
+        ctx: *mut tl_context,
+        builder: *mut tl_bundle_builder,
+        name: *const ::core::ffi::c_char,
+        options: *const tl_shared_options,
+        out: *mut *mut tl_bundle,
+    ) -> tl_status;
     /** Packs a copy of `weight`, `[outputs, inputs / groups, height, width]`, and of `bias`, `[outputs]`
  or NULL. A weight of rank 3 makes a 1-D convolution. A transposed convolution's weight starts
  with `[inputs, outputs / groups]`. Any floating dtype is accepted, and stored as f32.*/

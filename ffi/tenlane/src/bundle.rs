@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 use std::ffi::c_char;
+use std::mem::ManuallyDrop;
 use std::{fmt, slice};
 
 use crate::ffi::{Owned, c_text, rust_text};
-use crate::{BlockFormat, Context, Result, TensorRef, View, sys};
+use crate::lockless::FirstValue;
+use crate::{BlockFormat, Context, DType, Result, Runtime, TensorRef, View, sys};
 
 handles!(tl_bundle => tl_bundle_destroy);
 
@@ -24,10 +26,12 @@ handles!(tl_bundle => tl_bundle_destroy);
 /// ```
 pub struct Bundle {
     pub(crate) handle: Owned<sys::tl_bundle>,
-    /// A cached handle on each tensor, so that `get` needs no context.
+    /// A cached handle on each tensor that is not lazy, so that `get` needs no context.
     tensors: HashMap<String, View<'static>>,
     /// The same for the quantised ones.
     blocks: HashMap<String, View<'static>>,
+    /// The lazy tensors, once an iterator has had to lend them.
+    lent: FirstValue<HashMap<String, View<'static>>>,
 }
 
 arguments! {
@@ -51,10 +55,15 @@ impl Bundle {
 
     /// Nothing may write the tensors of `handle`.
     pub(crate) fn wrap(ctx: &Context, handle: Owned<sys::tl_bundle>) -> Result<Self> {
-        let mut bundle = Self { handle, tensors: HashMap::new(), blocks: HashMap::new() };
+        let mut bundle = Self {
+            handle,
+            tensors: HashMap::new(),
+            blocks: HashMap::new(),
+            lent: FirstValue::new(),
+        };
         (bundle.tensors, bundle.blocks) = ctx.insist(|ctx| {
             let (mut tensors, mut blocks) = (HashMap::new(), HashMap::new());
-            for name in bundle.names() {
+            for name in bundle.names().filter(|name| !bundle.is_lazy(name)) {
                 if bundle.block_format(name).is_some() {
                     blocks.insert(name.to_owned(), bundle.fetch_blocks(ctx, name)?);
                 } else {
@@ -74,6 +83,30 @@ impl Bundle {
         Ok(View::new(create!(ctx, tl_bundle_get_blocks(self, &c_text(name)?))?, false))
     }
 
+    /// A context for getting a tensor that has no cached handle. A lazy one counts towards the
+    /// memory limit of the bundle's runtime.
+    fn context_for(&self, name: &str) -> Result<Context> {
+        if !self.is_lazy(name) {
+            return Context::new();
+        }
+        // SAFETY: the bundle keeps its runtime alive, and this copy of it is never dropped.
+        let runtime = unsafe { Runtime::from_raw(sys::tl_bundle_runtime(self.as_raw())) };
+        ManuallyDrop::new(runtime).context().build()
+    }
+
+    /// The tensor or blocks of a name that the bundle has, for as long as the bundle.
+    fn lend(&self, name: &str) -> &View<'static> {
+        let read = |name: &str| match self.block_format(name) {
+            Some(_) => Ok((name.to_owned(), self.get_blocks(name)?)),
+            None => Ok((name.to_owned(), self.get(name)?)),
+        };
+        self.tensors.get(name).or_else(|| self.blocks.get(name)).unwrap_or_else(|| {
+            let lazy = self.names().filter(|name| self.is_lazy(name));
+            let lent: Result<_> = self.lent.get_or_make(|| lazy.map(read).collect());
+            &lent.unwrap_or_else(|error| panic!("{error}"))[name]
+        })
+    }
+
     /// Adds a copy of `x` under a new name. A tensor from another bundle needs no copy.
     pub fn add(&mut self, ctx: &Context, name: &str, x: &TensorRef) -> Result<()> {
         call!(ctx, tl_bundle_add(&mut self.handle, &c_text(name)?, x))?;
@@ -82,12 +115,12 @@ impl Bundle {
     }
 
     /// The tensor of this name, with no copy. It may outlive the bundle. A quantised one is an
-    /// error: see [`get_blocks`](Self::get_blocks).
+    /// error: see [`get_blocks`](Self::get_blocks). A lazy one is read from its file each time.
     pub fn get(&self, name: &str) -> Result<View<'static>> {
         match self.tensors.get(name) {
             Some(tensor) => Ok(tensor.clone()),
-            // Ask C for the error, which says if the tensor was skipped or suggests a similar name.
-            None => self.fetch(&Context::new()?, name),
+            // C reads it, or gives an error that says if it was skipped or suggests a similar name.
+            None => self.fetch(&self.context_for(name)?, name),
         }
     }
 
@@ -124,7 +157,7 @@ impl Bundle {
     pub fn get_blocks(&self, name: &str) -> Result<View<'static>> {
         match self.blocks.get(name) {
             Some(blocks) => Ok(blocks.clone()),
-            None => self.fetch_blocks(&Context::new()?, name),
+            None => self.fetch_blocks(&self.context_for(name)?, name),
         }
     }
 
@@ -142,9 +175,20 @@ impl Bundle {
         (!shape.is_null()).then(|| unsafe { slice::from_raw_parts(shape.cast(), rank) })
     }
 
+    /// The dtype of the tensor of this name, which is u8 if it is quantised.
+    pub fn dtype(&self, name: &str) -> Option<DType> {
+        DType::from_raw(c!(tl_bundle_dtype(self, &c_text(name).ok()?)))
+    }
+
+    /// Whether there is a tensor of this name that stays in its file: see
+    /// [`Context::load_bundle_lazily`].
+    pub fn is_lazy(&self, name: &str) -> bool {
+        c_text(name).is_ok_and(|name| c!(tl_bundle_is_lazy(self, &name)))
+    }
+
     /// Whether the bundle has a tensor of this name, quantised or not.
     pub fn contains(&self, name: &str) -> bool {
-        self.tensors.contains_key(name) || self.blocks.contains_key(name)
+        self.tensors.contains_key(name) || self.blocks.contains_key(name) || self.is_lazy(name)
     }
 
     /// The number of tensors, with the quantised ones.
@@ -164,14 +208,24 @@ impl Bundle {
 
     /// The tensors that are not quantised, with their names, in insertion order.
     /// [`iter_blocks`](Self::iter_blocks) has the others.
+    ///
+    /// # Panics
+    /// Lazy tensors are all read and kept, and it panics if that fails. [`names`](Self::names) and
+    /// [`get`](Self::get) read one at a time, and return an error.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &View<'static>)> {
-        self.names().filter_map(|name| Some((name, self.tensors.get(name)?)))
+        self.names()
+            .filter(|name| self.block_format(name).is_none())
+            .map(|name| (name, self.lend(name)))
     }
 
     /// The quantised tensors' names, blocks and formats, in insertion order.
+    ///
+    /// # Panics
+    /// As [`iter`](Self::iter) does.
     pub fn iter_blocks(&self) -> impl Iterator<Item = (&str, &View<'static>, BlockFormat)> {
-        self.names()
-            .filter_map(|name| Some((name, self.blocks.get(name)?, self.block_format(name)?)))
+        self.names().filter_map(|name| {
+            self.block_format(name).map(|format| (name, self.lend(name), format))
+        })
     }
 
     /// The names of the tensors that loading skipped, because Tenlane does not support their dtype
@@ -226,10 +280,11 @@ impl Bundle {
 
 impl fmt::Debug for Bundle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let entries = self.iter().map(|(name, x)| (name, (x.dtype(), x.shape())));
+        let plain = self.names().filter(|name| self.block_format(name).is_none());
+        let entries = plain.filter_map(|name| Some((name, (self.dtype(name)?, self.shape(name)?))));
         let blocks = self
-            .iter_blocks()
-            .map(|(name, _, format)| (name, (format, self.shape(name).unwrap_or_default())));
+            .names()
+            .filter_map(|name| Some((name, (self.block_format(name)?, self.shape(name)?))));
         f.debug_map().entries(entries).entries(blocks).finish()
     }
 }

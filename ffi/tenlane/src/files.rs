@@ -31,6 +31,16 @@ impl Context {
         Bundle::wrap(self, create!(self, tl_bundle_load(&c_path(path)?, &load_options(0)))?)
     }
 
+    /// As [`load_bundle`](Self::load_bundle), but reads only the headers, and keeps the files open.
+    /// Each [`Bundle::get`] or [`Bundle::get_blocks`] then reads its tensor into new memory, which
+    /// is freed when the view is dropped. A model can thus be packed with one source tensor in
+    /// memory at a time. Reading is an error once the file has been modified; replacing or removing
+    /// it is safe.
+    pub fn load_bundle_lazily(&self, path: impl AsRef<Path>) -> Result<Bundle> {
+        let options = load_options(sys::TL_LOAD_LAZY);
+        Bundle::wrap(self, create!(self, tl_bundle_load(&c_path(path)?, &options))?)
+    }
+
     /// As [`load_bundle`](Self::load_bundle), but memory-maps the file, so that its pages are read
     /// on demand and shared between processes.
     ///

@@ -16,7 +16,7 @@
 //! | compute | [`Context`], whose methods are the operations |
 //! | run layers | [`Linear`], [`Conv`], [`Lstm`], [`Gru`] |
 //! | own, borrow and view elements | [`TensorRef`], [`Viewable`] |
-//! | load and share weights | [`Bundle`], [`Context::load_bundle`], [`Context::share_bundle`] |
+//! | load and share weights | [`Bundle`], [`Context::load_bundle`], [`Context::share_bundle`], [`BundleBuilder`] |
 //! | share memory by name | [`SharedTensor`], [`Atomic`], [`Mutex`], [`Queue`], [`Board`] |
 //! | run processes | [`worker`], [`Loader`] |
 //!

@@ -46,7 +46,7 @@ arguments! {
 }
 
 /// A C value whose items, and their text, outlive the borrow.
-struct Described<'a>(&'a sys::tl_metadata);
+pub(crate) struct Described<'a>(&'a sys::tl_metadata);
 
 fn describe<T>(type_: u32, is_array: bool, items: &[T]) -> sys::tl_metadata {
     sys::tl_metadata {
@@ -98,27 +98,36 @@ impl Bundle {
 
     /// Sets the metadata under `key` to a copy of `value`.
     pub fn set_typed_metadata(&mut self, ctx: &Context, key: &str, value: &Metadata) -> Result<()> {
+        value.describe(|value| {
+            call!(ctx, tl_bundle_set_typed_metadata(&mut self.handle, &c_text(key)?, value))
+        })
+    }
+}
+
+impl Metadata<'_> {
+    /// Calls `with` on the value as C takes it.
+    pub(crate) fn describe<T>(&self, with: impl FnOnce(Described<'_>) -> T) -> T {
         let string = |bytes: &&[u8]| sys::tl_metadata_string {
             text: bytes.as_ptr().cast(),
             length: bytes.len(),
         };
-        let strings = match value {
-            Metadata::String(one) => vec![string(one)],
-            Metadata::Strings(all) => all.iter().map(string).collect(),
+        let strings = match self {
+            Self::String(one) => vec![string(one)],
+            Self::Strings(all) => all.iter().map(string).collect(),
             _ => Vec::new(),
         };
-        let raw = match value {
-            Metadata::Int(one) => describe(sys::TL_METADATA_INT, false, slice::from_ref(one)),
-            Metadata::Uint(one) => describe(sys::TL_METADATA_UINT, false, slice::from_ref(one)),
-            Metadata::Float(one) => describe(sys::TL_METADATA_FLOAT, false, slice::from_ref(one)),
-            Metadata::Bool(one) => describe(sys::TL_METADATA_BOOL, false, slice::from_ref(one)),
-            Metadata::String(_) => describe(sys::TL_METADATA_STRING, false, &strings),
-            Metadata::Ints(all) => describe(sys::TL_METADATA_INT, true, all),
-            Metadata::Uints(all) => describe(sys::TL_METADATA_UINT, true, all),
-            Metadata::Floats(all) => describe(sys::TL_METADATA_FLOAT, true, all),
-            Metadata::Bools(all) => describe(sys::TL_METADATA_BOOL, true, all),
-            Metadata::Strings(_) => describe(sys::TL_METADATA_STRING, true, &strings),
+        let raw = match self {
+            Self::Int(one) => describe(sys::TL_METADATA_INT, false, slice::from_ref(one)),
+            Self::Uint(one) => describe(sys::TL_METADATA_UINT, false, slice::from_ref(one)),
+            Self::Float(one) => describe(sys::TL_METADATA_FLOAT, false, slice::from_ref(one)),
+            Self::Bool(one) => describe(sys::TL_METADATA_BOOL, false, slice::from_ref(one)),
+            Self::String(_) => describe(sys::TL_METADATA_STRING, false, &strings),
+            Self::Ints(all) => describe(sys::TL_METADATA_INT, true, all),
+            Self::Uints(all) => describe(sys::TL_METADATA_UINT, true, all),
+            Self::Floats(all) => describe(sys::TL_METADATA_FLOAT, true, all),
+            Self::Bools(all) => describe(sys::TL_METADATA_BOOL, true, all),
+            Self::Strings(_) => describe(sys::TL_METADATA_STRING, true, &strings),
         };
-        call!(ctx, tl_bundle_set_typed_metadata(&mut self.handle, &c_text(key)?, Described(&raw)))
+        with(Described(&raw))
     }
 }

@@ -4,6 +4,7 @@
 #include "os/allocator.h"
 #include "os/descriptor.h"
 #include "os/file.h"
+#include "os/retry.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -138,12 +139,12 @@ static int extend(tl_shared_file *file, uint64_t end, const char *data) {
     return written < 0 ? errno : written == 0 ? EIO : 0;
 }
 
-/* Backs the next 2 MB of the file, which is mapped at `base`, with a huge page. That costs far less
- * to allocate, map and free than small pages. MADV_COLLAPSE needs Linux 6.1, a tmpfs whose huge
- * pages are not denied, and one page already in the range. */
-static bool take_huge_page(const tl_shared_file *file, char *base) {
+/* Backs the next 2 MB of the file, which are mapped at `range`, with a huge page. That costs far
+ * less to allocate, map and free than small pages. MADV_COLLAPSE needs Linux 6.1, a tmpfs whose
+ * huge pages are not denied, and one page already in the range. */
+static bool take_huge_page(const tl_shared_file *file, void *range) {
     return posix_fallocate(file->descriptor, (off_t)file->bytes + TL_HUGE_PAGE - 1, 1) == 0 &&
-           madvise(base + file->bytes, TL_HUGE_PAGE, MADV_COLLAPSE) == 0;
+           madvise(range, TL_HUGE_PAGE, MADV_COLLAPSE) == 0;
 }
 
 int tl_os_shared_reserve(tl_shared_file *file, uint64_t bytes, tl_file_piece initial) {
@@ -155,7 +156,7 @@ int tl_os_shared_reserve(tl_shared_file *file, uint64_t bytes, tl_file_piece ini
     bool huge = error == 0 && bytes >= TL_HUGE_PAGE && tl_os_shared_map(file, bytes, &base) == 0;
     while (file->bytes < bytes && (error == 0 || error == EINTR)) {
         if (huge && file->bytes % TL_HUGE_PAGE == 0 && bytes - file->bytes >= TL_HUGE_PAGE) {
-            huge = take_huge_page(file, base);
+            huge = take_huge_page(file, (char *)base + file->bytes);
         }
         if (file->bytes < initial.offset) {
             error = extend(file, initial.offset, NULL);
@@ -170,6 +171,38 @@ int tl_os_shared_reserve(tl_shared_file *file, uint64_t bytes, tl_file_piece ini
         munmap(base, bytes);
     }
     return error;
+}
+
+/* As take_huge_page, for a file that is not mapped. */
+static void take_huge_page_ahead(const tl_shared_file *file) {
+    tl_file_window range;
+    if (tl_os_check_file_size(file->bytes + TL_HUGE_PAGE) == 0 &&
+        tl_os_shared_map_part(file, file->bytes, TL_HUGE_PAGE, false, &range) == 0) {
+        take_huge_page(file, range.start);
+        tl_os_shared_unmap_part(&range);
+    }
+}
+
+int tl_os_shared_append(tl_shared_file *file, tl_file_piece piece) {
+    uint64_t end = piece.offset + piece.bytes;
+    int error = tl_os_check_file_size(end);
+    if (error == 0 && piece.bytes >= TL_HUGE_PAGE &&
+        piece.bytes - TL_HUGE_PAGE > tl_os_shared_free_bytes(file)) {
+        return ENOSPC; /* as in tl_os_shared_reserve, allowing for a huge page taken ahead */
+    }
+    file->bytes = piece.offset;
+    while (file->bytes < end && (error == 0 || error == EINTR)) {
+        if (file->bytes != 0 && file->bytes % TL_HUGE_PAGE == 0) {
+            take_huge_page_ahead(file);
+        }
+        error = extend(file, end, piece.data ? piece.data + (file->bytes - piece.offset) : NULL);
+    }
+    return error;
+}
+
+int tl_os_shared_truncate(tl_shared_file *file, uint64_t bytes) {
+    file->bytes = bytes;
+    return error_of((int)TEMP_FAILURE_RETRY(ftruncate(file->descriptor, (off_t)bytes)));
 }
 
 uint64_t tl_os_shared_free_bytes(const tl_shared_file *file) {
@@ -197,11 +230,32 @@ static void *aligned_space(size_t bytes) {
     return aligned;
 }
 
-int tl_os_shared_map(const tl_shared_file *file, size_t bytes, void **address) {
-    void *hint = bytes >= TL_HUGE_PAGE ? aligned_space(bytes) : NULL;
-    void *mapped = mmap(hint, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file->descriptor, 0);
+static int map_pages(const tl_shared_file *file, uint64_t offset, size_t bytes, int protection,
+                     void **address) {
+    void *hint = bytes >= TL_HUGE_PAGE && offset % TL_HUGE_PAGE == 0 ? aligned_space(bytes) : NULL;
+    void *mapped = mmap(hint, bytes, protection, MAP_SHARED, file->descriptor, (off_t)offset);
     *address = mapped != MAP_FAILED ? mapped : NULL;
     return mapped != MAP_FAILED ? 0 : errno;
+}
+
+int tl_os_shared_map(const tl_shared_file *file, size_t bytes, void **address) {
+    return map_pages(file, 0, bytes, PROT_READ | PROT_WRITE, address);
+}
+
+int tl_os_shared_map_part(const tl_shared_file *file, uint64_t offset, size_t bytes, bool read_only,
+                          tl_file_window *window) {
+    size_t before = offset % TL_LARGEST_PAGE;
+    window->bytes = before + bytes;
+    int error = map_pages(file, offset - before, window->bytes,
+                          read_only ? PROT_READ : PROT_READ | PROT_WRITE, &window->start);
+    window->data = error == 0 ? (char *)window->start + before : NULL;
+    return error;
+}
+
+void tl_os_shared_unmap_part(const tl_file_window *window) {
+    if (window->start != NULL) {
+        munmap(window->start, window->bytes);
+    }
 }
 
 /* liveness.c relies on a mapping of each of these keeping its open file description. */

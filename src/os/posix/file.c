@@ -18,6 +18,10 @@ int tl_os_check_regular(unsigned mode) {
     return S_ISDIR(mode) ? EISDIR : ESPIPE;
 }
 
+static uint64_t modified_ns(const struct stat *status) {
+    return (uint64_t)status->st_mtim.tv_sec * 1000000000 + (uint64_t)status->st_mtim.tv_nsec;
+}
+
 int tl_os_file_open(const char *path, tl_file *file) {
     /* Without O_NONBLOCK, opening a pipe waits for a writer. */
     int descriptor = tl_os_open_at(AT_FDCWD, path, O_RDONLY | O_NOCTTY | O_NONBLOCK, 0);
@@ -30,7 +34,8 @@ int tl_os_file_open(const char *path, tl_file *file) {
         close(descriptor);
         return error;
     }
-    *file = (tl_file){descriptor, (uint64_t)status.st_size, status.st_dev, status.st_ino};
+    *file = (tl_file){descriptor, (uint64_t)status.st_size, status.st_dev, status.st_ino,
+                      modified_ns(&status)};
     return 0;
 }
 
@@ -47,6 +52,15 @@ int tl_os_file_read(const tl_file *file, uint64_t offset, void *buffer, size_t b
         }
         done += (size_t)got;
     }
+    return 0;
+}
+
+int tl_os_file_has_changed(const tl_file *file, bool *changed) {
+    struct stat status;
+    if (fstat(file->descriptor, &status) != 0) {
+        return errno;
+    }
+    *changed = (uint64_t)status.st_size != file->size || modified_ns(&status) != file->modified_ns;
     return 0;
 }
 

@@ -30,7 +30,7 @@ static board_view view_of(const tl_segment *board) {
 
 static tl_status write_first_version(tl_context *ctx, tl_segment *board, const void *bundle) {
     TL_TRY(tl_check_storable_in(ctx, board, bundle));
-    tl_copy_to_buffer(ctx, bundle, board, 0);
+    TL_TRY(tl_copy_to_buffer(ctx, bundle, board, 0));
     atomic_store(&view_of(board).control->current, tl_word_of(1, 0));
     return TL_OK;
 }
@@ -136,6 +136,20 @@ static uint64_t make_current(board_view board, uint32_t buffer) {
     return tl_word_number(current) + 1;
 }
 
+/* Gives up the claim on `buffer`, whether or not it succeeds. */
+static tl_status write_version(tl_context *ctx, const tl_segment *board, const tl_bundle *bundle,
+                               uint32_t buffer, uint64_t *version) {
+    TL_REQUIRE(ctx, buffer != NO_BUFFER, TL_ERR_FORMAT, "segment %s is damaged: no buffer is free",
+               tl_quote(board->mapping.name).text);
+    tl_status status = tl_copy_to_buffer(ctx, bundle, board, buffer);
+    if (status == TL_OK) {
+        *version = make_current(view_of(board), buffer);
+    } else {
+        atomic_store(&view_of(board).owners[buffer], 0);
+    }
+    return status;
+}
+
 static tl_status publish(tl_context *ctx, tl_segment *board, const tl_bundle *bundle,
                          uint64_t *version) {
     TL_REQUIRE_POINTER(ctx, board);
@@ -151,13 +165,9 @@ static tl_status publish(tl_context *ctx, tl_segment *board, const tl_bundle *bu
                "%s was created for %" PRIu32 " writers at once, and has that many",
                tl_quote(board->mapping.name).text, view.writers);
     uint32_t buffer = claim_unused_buffer(board, owner);
-    if (buffer != NO_BUFFER) {
-        tl_copy_to_buffer(ctx, bundle, board, buffer);
-        published = make_current(view, buffer);
-    }
+    tl_status status = write_version(ctx, board, bundle, buffer, &published);
     atomic_store(writer_word, 0);
-    TL_REQUIRE(ctx, buffer != NO_BUFFER, TL_ERR_FORMAT, "segment %s is damaged: no buffer is free",
-               tl_quote(board->mapping.name).text);
+    TL_TRY(status);
     if (version != NULL) {
         *version = published;
     }

@@ -1,7 +1,6 @@
 /* Tensors and bundles that are views of a segment's buffers. */
 #include "shm/segment/buffer.h"
 
-#include "os/liveness.h"
 #include "tensor/bundle.h"
 #include "tensor/copy.h"
 #include "tensor/packed.h"
@@ -27,7 +26,6 @@ tl_status tl_segment_as_storage(tl_context *ctx, tl_segment *segment, bool read_
                           tl_quote(segment->mapping.name).text);
     }
     segment->is_read_only = read_only;
-    tl_os_liveness_keep_by_mapping(&segment->mapping.file);
     tl_tensor *whole;
     TL_TRY(tl_segment_storage(ctx, segment, tl_segment_release, segment, &whole));
     tl_segment_retain(segment);
@@ -69,13 +67,12 @@ static tl_status add_types(tl_context *ctx, const tl_bundle *bundle, tl_contents
     return TL_OK;
 }
 
-tl_status tl_contents_of_bundle(tl_context *ctx, const tl_bundle *bundle, tl_contents *contents) {
-    TL_TRY(tl_check_bundle_whole(ctx, bundle));
+tl_status tl_list_contents(tl_context *ctx, const tl_bundle *bundle, bool has_types,
+                           tl_contents *contents) {
     size_t count = tl_bundle_count(bundle), keys = tl_bundle_metadata_count(bundle);
     tl_field *fields = tl_scratch(ctx, count * sizeof *fields + 2 * keys * sizeof(char *));
     TL_TRY(tl_allocated(fields));
     const char **metadata = (const char **)(fields + count);
-    bool has_types = tl_bundle_first_quantized(bundle) || tl_bundle_first_typed_key(bundle);
     for (size_t index = 0; index < count; index++) {
         fields[index] =
             tl_field_like(tl_bundle_name(bundle, index), tl_bundle_tensor(bundle, index));
@@ -91,20 +88,35 @@ tl_status tl_contents_of_bundle(tl_context *ctx, const tl_bundle *bundle, tl_con
     return has_types ? add_types(ctx, bundle, contents) : TL_OK;
 }
 
+tl_status tl_contents_of_bundle(tl_context *ctx, const tl_bundle *bundle, tl_contents *contents) {
+    TL_TRY(tl_check_bundle_whole(ctx, bundle));
+    bool has_types = tl_bundle_first_quantized(bundle) || tl_bundle_first_typed_key(bundle);
+    return tl_list_contents(ctx, bundle, has_types, contents);
+}
+
 tl_status tl_check_storable_in(tl_context *ctx, const tl_segment *segment,
                                const tl_bundle *bundle) {
     return tl_is_persistent(segment) ? tl_check_bundle_storable(ctx, bundle) : TL_OK;
 }
 
-void tl_copy_to_buffer(tl_context *ctx, const tl_bundle *bundle, const tl_segment *segment,
-                       size_t buffer) {
+static tl_status copy_field(tl_context *ctx, const tl_bundle *bundle, const char *name,
+                            tl_tensor *view) {
+    const tl_tensor *x;
+    TL_TRY(tl_bundle_read(ctx, bundle, name, &x));
+    tl_copy_elements(ctx, x, view);
+    return TL_OK;
+}
+
+tl_status tl_copy_to_buffer(tl_context *ctx, const tl_bundle *bundle, const tl_segment *segment,
+                            size_t buffer) {
     const tl_contents *contents = &segment->layout.contents;
     for (size_t field = 0; field < contents->field_count; field++) {
         tl_tensor view = tl_field_view(segment, buffer, field, NULL);
-        const tl_string_map_entry *source =
-            tl_string_map_find(&bundle->tensors, contents->fields[field].name);
-        tl_copy_elements(ctx, source->value, &view);
+        const char *name = contents->fields[field].name;
+        /* The frame frees a lazy tensor before the next is read. */
+        TL_TRY(TL_NESTED(ctx, "bundle_get", copy_field(ctx, bundle, name, &view)));
     }
+    return TL_OK;
 }
 
 static tl_status add_metadata(tl_context *ctx, const tl_segment *segment, tl_bundle *bundle) {
@@ -146,4 +158,11 @@ tl_status tl_buffer_as_bundle(tl_context *ctx, const tl_segment *segment, size_t
     TL_TRY(tl_tensor_handle(ctx, &whole, &bundle->anchor));
     *out = bundle;
     return TL_OK;
+}
+
+tl_status tl_segment_as_bundle(tl_context *ctx, tl_segment *segment, tl_bundle **out) {
+    tl_storage *storage;
+    TL_TRY(tl_segment_as_storage(ctx, segment, true, &storage));
+    storage->frozen = true;
+    return tl_buffer_as_bundle(ctx, segment, 0, storage, out);
 }

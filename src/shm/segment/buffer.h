@@ -10,8 +10,7 @@
 tl_status tl_segment_storage(tl_context *ctx, const tl_segment *segment, tl_release_fn release,
                              void *user, tl_tensor **out);
 
-/* Storage that covers the segment and holds a reference to it. It is for kinds that have no
- * members, so the descriptor is closed where possible. The storage is released when the call
+/* Storage that covers the segment and holds a reference to it. It is released when the call
  * ends. */
 tl_status tl_segment_as_storage(tl_context *ctx, tl_segment *segment, bool read_only,
                                 tl_storage **storage);
@@ -20,16 +19,25 @@ tl_status tl_segment_as_storage(tl_context *ctx, tl_segment *segment, bool read_
 tl_tensor tl_field_view(const tl_segment *segment, size_t buffer, size_t field,
                         tl_storage *storage);
 
-/* Lists a bundle's tensors and metadata in `*contents`, in scratch memory of the current call. */
+/* Lists a bundle's tensors and metadata in `*contents`, in scratch memory of the current call. With
+ * `has_types` the segment has version 2. */
+tl_status tl_list_contents(tl_context *ctx, const tl_bundle *bundle, bool has_types,
+                           tl_contents *contents);
+
+/* The same in the oldest version that can hold the bundle, which must be whole. */
 tl_status tl_contents_of_bundle(tl_context *ctx, const tl_bundle *bundle, tl_contents *contents);
 
-/* Copies a bundle that has all the segment's fields into a buffer. */
-void tl_copy_to_buffer(tl_context *ctx, const tl_bundle *bundle, const tl_segment *segment,
-                       size_t buffer);
+/* Copies a bundle that has all the segment's fields into a buffer. Only reading a lazy tensor can
+ * fail. */
+tl_status tl_copy_to_buffer(tl_context *ctx, const tl_bundle *bundle, const tl_segment *segment,
+                            size_t buffer);
 
 /* A bundle of zero-copy views of a buffer. */
 tl_status tl_buffer_as_bundle(tl_context *ctx, const tl_segment *segment, size_t buffer,
                               tl_storage *storage, tl_bundle **out);
+
+/* The bundle of a segment of that kind, which it makes read-only and holds. */
+tl_status tl_segment_as_bundle(tl_context *ctx, tl_segment *segment, tl_bundle **out);
 
 /* Whether the segment stays until it is unlinked. */
 static inline bool tl_is_persistent(const tl_segment *segment) {

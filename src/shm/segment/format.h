@@ -17,7 +17,8 @@
 
 enum {
     TL_SEGMENT_VERSION = 2,
-    /* Only a segment with block formats or typed metadata needs the newest version. */
+    /* Only a segment with block formats or typed metadata, or from a builder, needs the newest
+     * version. */
     TL_PLAIN_VERSION = 1,
     TL_DATA_ALIGNMENT = 4096,
     TL_MAX_TABLE_BYTES = 1 << 30,
@@ -53,9 +54,9 @@ static inline bool tl_is_known_version(const tl_header *header) {
     return header->version >= TL_PLAIN_VERSION && header->version <= TL_SEGMENT_VERSION;
 }
 
-/* The header is followed by these, and then by the text: each field's name, and each metadata key
- * and value, with a NUL after each. From version 2, each field's block format follows, and then
- * each metadata value in the encoding of core/metadata.h. */
+/* The table has these, and then the text: each field's name, and each metadata key and value, with
+ * a NUL after each. In version 1 it follows the header. In version 2 it ends the file, and goes on
+ * with each field's block format, and each metadata value in the encoding of core/metadata.h. */
 typedef struct tl_stored_field {
     tl_dtype dtype;
     uint32_t rank;

@@ -99,11 +99,15 @@ static tl_status lay_out(tl_context *ctx, tl_segment_layout *layout) {
         layout->field_offsets[index] = layout->buffer_bytes;
         layout->buffer_bytes = tl_size_sum(layout->buffer_bytes, bytes);
     }
-    layout->control_offset = tl_size_aligned(sizeof(tl_header) + layout->table_bytes);
+    bool table_is_last = contents->formats != NULL;
+    layout->control_offset =
+        tl_size_aligned(sizeof(tl_header) + (table_is_last ? 0 : layout->table_bytes));
     layout->data_offset = layout->control_offset + control_bytes;
     layout->data_offset += -layout->data_offset % TL_DATA_ALIGNMENT;
-    layout->bytes = tl_size_sum(layout->data_offset,
-                                tl_size_product(layout->buffer_count, layout->buffer_bytes));
+    size_t data_end = tl_size_sum(layout->data_offset,
+                                  tl_size_product(layout->buffer_count, layout->buffer_bytes));
+    layout->table_offset = table_is_last ? data_end : sizeof(tl_header);
+    layout->bytes = tl_size_sum(data_end, table_is_last ? layout->table_bytes : 0);
     TL_REQUIRE(ctx, layout->bytes < SEGMENT_BYTES_LIMIT, TL_ERR_LIMIT,
                "the segment would have 2^60 bytes or more");
     return TL_OK;
@@ -229,7 +233,9 @@ static tl_status read_layout(tl_context *ctx, const tl_shared_file *file, const 
                TL_ERR_FORMAT, "its table does not fit in it");
     layout->table = tl_allocate(ctx, layout->table_bytes);
     TL_TRY(tl_allocated(layout->table));
-    int error = tl_os_shared_read(file, sizeof *header, layout->table, layout->table_bytes);
+    uint64_t offset =
+        header->version == TL_PLAIN_VERSION ? sizeof *header : file->bytes - layout->table_bytes;
+    int error = tl_os_shared_read(file, offset, layout->table, layout->table_bytes);
     TL_REQUIRE(ctx, error != ENODATA, TL_ERR_FORMAT, "it became shorter while it was being read");
     if (error != 0) {
         return tl_fail_os(ctx, error, "cannot read %s", tl_quote(header->name).text);

@@ -16,7 +16,7 @@ typedef struct tl_contents {
     const char *const *metadata; /* keys and values, alternating */
     size_t metadata_count;
     const void *elements; /* when creating: the only field's row-major data, or NULL */
-    /* Both NULL, unless a bundle or board has quantised tensors or typed metadata. */
+    /* Both NULL, unless a bundle or board has version 2. */
     const tl_block_format *formats; /* for each field */
     const char *values;             /* each metadata value, encoded */
     size_t value_bytes;
@@ -31,8 +31,9 @@ static inline tl_block_format tl_format_of_field(const tl_contents *contents, si
 typedef struct tl_segment_layout {
     tl_contents contents;
     size_t *field_offsets; /* within a buffer */
-    char *table;           /* as stored after the header */
-    size_t table_bytes, control_offset, data_offset, buffer_bytes, buffer_count, bytes;
+    char *table;           /* as stored */
+    size_t table_offset, table_bytes, control_offset, data_offset, buffer_bytes, buffer_count,
+        bytes;
 } tl_segment_layout;
 
 /* Validates and copies `contents`, computes the layout, and fills in the matching fields of

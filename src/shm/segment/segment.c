@@ -45,9 +45,9 @@ void tl_segment_release(void *pointer) {
     }
     tl_members_free(&segment->mapping);
     detach(segment);
-    if (segment->is_temporary) {
+    if (segment->temporary_of == tl_process_number(segment->mapping.runtime)) {
         tl_os_shared_unlink(segment->mapping.path.text);
-    } else if (segment->mapping.path.text[0] != '\0') {
+    } else if (segment->temporary_of == 0 && segment->mapping.path.text[0] != '\0') {
         tl_sweep_path(NULL, &segment->mapping.path, false);
     }
     tl_object_release(segment);

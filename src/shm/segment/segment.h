@@ -15,7 +15,9 @@ typedef struct tl_segment {
     tl_segment_layout layout;
     uint64_t counted_by; /* the process number that incremented `holders`, or zero */
     uint64_t flags;      /* of the options */
-    bool is_temporary, created, is_read_only;
+    uint64_t
+        temporary_of; /* while the file has a temporary name, the process number that gave it */
+    bool created, is_read_only;
     tl_mapping mapping;
 } tl_segment;
 

@@ -1,4 +1,6 @@
-/* Named shared tensors and bundles. */
+/* Named shared tensors and bundles. They have no members, so they keep no descriptor if they can
+ * avoid it. */
+#include "os/liveness.h"
 #include "shm/segment/buffer.h"
 #include "tensor/check.h"
 #include "tensor/copy.h"
@@ -6,6 +8,7 @@
 
 static tl_status as_tensor(tl_context *ctx, tl_segment *segment, tl_tensor **out) {
     bool read_only = segment->flags & TL_SHARED_READ_ONLY;
+    tl_os_liveness_keep_by_mapping(&segment->mapping.file);
     tl_storage *storage;
     TL_TRY(tl_segment_as_storage(ctx, segment, read_only, &storage));
     tl_tensor view = tl_field_view(segment, 0, 0, storage);
@@ -70,16 +73,13 @@ tl_status tl_shared_open(tl_context *ctx, const char *name, const tl_shared_opti
 }
 
 static tl_status as_bundle(tl_context *ctx, tl_segment *segment, tl_bundle **out) {
-    tl_storage *storage;
-    TL_TRY(tl_segment_as_storage(ctx, segment, true, &storage));
-    storage->frozen = true;
-    return tl_buffer_as_bundle(ctx, segment, 0, storage, out);
+    tl_os_liveness_keep_by_mapping(&segment->mapping.file);
+    return tl_segment_as_bundle(ctx, segment, out);
 }
 
 static tl_status copy_bundle(tl_context *ctx, tl_segment *segment, const void *bundle) {
     TL_TRY(tl_check_storable_in(ctx, segment, bundle));
-    tl_copy_to_buffer(ctx, bundle, segment, 0);
-    return TL_OK;
+    return tl_copy_to_buffer(ctx, bundle, segment, 0);
 }
 
 static tl_status share_bundle(tl_context *ctx, const char *name, const tl_bundle *bundle,

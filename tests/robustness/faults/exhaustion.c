@@ -28,6 +28,7 @@ static void check_that_nothing_can_be_made(const tl_bundle *bundle, tl_status st
     static union {
         tl_tensor *tensor;
         tl_bundle *bundle;
+        tl_bundle_builder *builder;
         tl_mutex *mutex;
         tl_semaphore *semaphore;
         tl_barrier *barrier;
@@ -40,6 +41,7 @@ static void check_that_nothing_can_be_made(const tl_bundle *bundle, tl_status st
     CHECK_STATUS(ctx, tl_shared_create(ctx, "x", TL_U8, SCALAR, NULL, &out.tensor), status);
     CHECK_STATUS(ctx, tl_shared_create_from(ctx, "x", x, NULL, &out.tensor), status);
     CHECK_STATUS(ctx, tl_bundle_share(ctx, "x", bundle, NULL, &out.bundle), status);
+    CHECK_STATUS(ctx, tl_bundle_builder_create(ctx, &out.builder), status);
     CHECK_STATUS(ctx, tl_mutex_create(ctx, "x", NULL, &out.mutex), status);
     CHECK_STATUS(ctx, tl_semaphore_create(ctx, "x", 1, 1, NULL, &out.semaphore), status);
     CHECK_STATUS(ctx, tl_barrier_create(ctx, "x", 1, NULL, &out.barrier), status);
@@ -117,6 +119,37 @@ static void compete_for_space(void *unused) {
 
 SHM_TEST(exhaustion, a_full_tmpfs_is_swept_before_it_is_an_error) {
     run_on_tmpfs("size=1m", compete_for_space);
+}
+
+/* Small tensors cross the boundaries where a huge page is taken ahead. */
+static void build_until_full(void *unused) {
+    (void)unused;
+    enum { ELEMENTS = 1 << 15, FITTING = 19, LEFT = (1 << 18) - 4096 };
+    tl_bundle_builder *builder;
+    tl_bundle *shared;
+    tl_tensor *x = zeros(TL_I64, SHAPE(ELEMENTS)), *copy;
+    stamp_tensor(x, 7);
+    CHECK_OK(ctx, tl_bundle_builder_create(ctx, &builder));
+    CHECK_STATUS(ctx, tl_bundle_builder_add(ctx, builder, "x", zeros(TL_U8, SHAPE(8 << 20)), NULL),
+                 TL_ERR_NO_SPACE);
+    CHECK(said("\"x\" needs 8388608 bytes after the bundle's first 4096") && said("5238784 free"));
+    for (char name[] = "a"; name[0] < 'a' + FITTING; name[0]++) {
+        CHECK_OK(ctx, tl_bundle_builder_add(ctx, builder, name, x, NULL));
+    }
+    /* A strided tensor is written through a mapping, where a missing page would raise SIGBUS. */
+    tl_tensor *strided = RESULT(tl_tensor_broadcast, zeros(TL_I64, SCALAR), SHAPE(ELEMENTS));
+    CHECK_STATUS(ctx, tl_bundle_builder_add(ctx, builder, "x", strided, &copy), TL_ERR_NO_SPACE);
+    CHECK_STATUS(ctx, tl_bundle_builder_add(ctx, builder, "x", x, &copy), TL_ERR_NO_SPACE);
+    tl_tensor *rest = new_counters(ctx, "rest", (LEFT - 4096) / 8);
+    CHECK_STATUS(ctx, tl_bundle_builder_publish(ctx, builder, "b", NULL, &shared), TL_ERR_NO_SPACE);
+    tl_tensor_destroy(rest);
+    CHECK_OK(ctx, tl_bundle_builder_publish(ctx, builder, "b", NULL, &shared));
+    CHECK(tl_bundle_count(shared) == FITTING &&
+          stamp_of_tensor(RESULT(tl_bundle_get, shared, "s")) == 7);
+}
+
+SHM_TEST(exhaustion, a_builder_that_runs_out_of_space_gives_it_back_and_goes_on) {
+    run_on_tmpfs("size=5m", build_until_full);
 }
 
 static void set_limit(int resource, rlim_t value) {

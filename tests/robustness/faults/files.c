@@ -55,6 +55,23 @@ SHM_TEST(faults, loading_and_sharing_gguf) {
     }
 }
 
+SHM_TEST(faults, lazy_bundles) {
+    write_safetensors("one", "{'a':" BYTE_AT(0, 1) ",'b':" BYTE_AT(1, 2) "}", BYTES("ab"));
+    EACH(tl_bundle_load, "one", OPTIONS(tl_load_options, .flags = TL_LOAD_LAZY), NEW(tl_bundle));
+    tl_bundle *lazy = loaded_bundle("one", TL_LOAD_LAZY);
+    EACH(tl_bundle_get, lazy, "a", NEW(tl_tensor));
+    EACH(tl_bundle_share, "b", lazy, NULL, NEW(tl_bundle));
+    SCRIPT {
+        CALL(tl_bundle_save, lazy, "f", NULL);
+        CHECK(unlink("f") == 0);
+    }
+    SCRIPT {
+        tl_board *board;
+        CALL(tl_board_create, "b", lazy, 1, 1, NULL, OUT(board));
+        CALL(tl_board_publish, board, lazy, NULL);
+    }
+}
+
 SHM_TEST(faults, saving) {
     tl_bundle *bundle = new_bundle();
     assert_ok(tl_bundle_add(ctx, bundle, "small", random_tensor(TL_F32, SHAPE(2, 3), 1)));

@@ -45,6 +45,7 @@ const fault faults[] = {
     FAILS("fcntl", ENOLCK, TL_ERR_IO),
     FAILS("getdents", EIO, TL_ERR_IO),
     FAILS("fallocate", ENOSPC, TL_ERR_NO_SPACE), IS_INTERRUPTED("fallocate"),
+    FAILS("ftruncate", EIO, TL_ERR_IO), IS_INTERRUPTED("ftruncate"),
     FAILS("read", EIO, TL_ERR_IO), IS_INTERRUPTED("read"), IS_SHORT("read"),
     FAILS("write", EDQUOT, TL_ERR_NO_SPACE), IS_INTERRUPTED("write"), IS_SHORT("write"),
     FAILS("fsync", EIO, TL_ERR_IO), IS_INTERRUPTED("fsync"),
@@ -269,6 +270,8 @@ WRAP(int, fremovexattr, int file, const char *name)
     FAILING_AS("xattr", fremovexattr, file, name)
 WRAP(int, posix_fallocate, int file, off_t offset, off_t bytes)
     RETURNING_ERRNO("fallocate", posix_fallocate, file, offset, bytes)
+WRAP(int, ftruncate, int file, off_t bytes)
+    FAILING_AS("ftruncate", ftruncate, file, bytes)
 WRAP(ssize_t, read, int file, void *to, size_t bytes)
     TRANSFERRING("read", read, file, to, bytes)
 WRAP(ssize_t, pread, int file, void *to, size_t bytes, off_t offset)

@@ -25,6 +25,11 @@ SHM_TEST(faults, a_segment_of_more_than_a_huge_page) {
     tl_tensor *large;
     assert_ok(tl_tensor_full(ctx, TL_F32, SHAPE(530000), 1, &large));
     EACH(tl_shared_create_from, "x", large, NULL, NEW(tl_tensor));
+    SCRIPT {
+        tl_bundle_builder *builder;
+        CALL(tl_bundle_builder_create, OUT(builder));
+        CALL(tl_bundle_builder_add, builder, "x", large, NULL);
+    }
     tl_tensor_destroy(large);
 }
 
@@ -37,6 +42,29 @@ SHM_TEST(faults, shared_bundles) {
         CALL(tl_shared_unlink, "b");
     }
     tl_bundle_destroy(bundle);
+}
+
+SHM_TEST(faults, building_a_bundle) {
+    const tl_metadata three = {TL_METADATA_INT, false, 1, &(int64_t){3}};
+    SCRIPT {
+        tl_bundle_builder *builder;
+        CALL(tl_bundle_builder_create, OUT(builder));
+        CALL(tl_bundle_builder_add, builder, "x", X(2, 3), NEW(tl_tensor));
+        CALL(tl_bundle_builder_add_blocks, builder, "w", T(TL_U8, 2, 18), TL_BLOCK_Q4_0, NULL);
+        CALL(tl_bundle_builder_set_metadata, builder, "key", "value");
+        CALL(tl_bundle_builder_set_typed_metadata, builder, "layers", &three);
+        CALL(tl_bundle_builder_publish, builder, "b", SHARED_OPTIONS(.created = VALUE(bool)),
+             NEW(tl_bundle));
+    }
+    SCRIPT {
+        tl_bundle_builder *first, *second;
+        CALL(tl_bundle_builder_create, OUT(first));
+        CALL(tl_bundle_builder_create, OUT(second));
+        CALL(tl_bundle_builder_publish, first, "b", PERSISTENT, NEW(tl_bundle));
+        CALL(tl_bundle_builder_publish, second, "b", SHARED_OPTIONS(.flags = TL_SHARED_OR_OPEN),
+             NEW(tl_bundle));
+        CALL(tl_shared_unlink, "b");
+    }
 }
 
 SHM_TEST(faults, locks) {

@@ -1,5 +1,5 @@
-/* Loading a checkpoint by reading and by mapping, saving it again, and building a file from a
- * header. */
+/* Loading a checkpoint by reading, by mapping and lazily, saving it again, and building a file from
+ * a header. */
 #include "robustness/fuzz/checkpoint.h"
 
 #include <stdlib.h>
@@ -42,16 +42,18 @@ static void round_trip(tl_context *ctx, const tl_bundle *bundle, uint64_t digest
 }
 
 tl_bundle *load_both_ways(tl_context *ctx, const char *read_name, const char *mapped_name) {
-    tl_bundle *read, *mapped;
+    tl_bundle *read, *mapped, *lazy;
     tl_status status = load(ctx, read_name, 0, &read);
     REQUIRE(status != TL_ERR_MEMORY); /* a small file must never cause a large allocation */
     REQUIRE(load(ctx, mapped_name, TL_LOAD_MAP, &mapped) == status);
+    REQUIRE(load(ctx, mapped_name, TL_LOAD_LAZY, &lazy) == status);
     if (status == TL_OK) {
         uint64_t digest = digest_bundle(ctx, read);
-        REQUIRE(digest_bundle(ctx, mapped) == digest);
+        REQUIRE(digest_bundle(ctx, mapped) == digest && digest_bundle(ctx, lazy) == digest);
         round_trip(ctx, mapped, digest);
     }
     tl_bundle_destroy(mapped);
+    tl_bundle_destroy(lazy);
     return read;
 }
 

@@ -197,7 +197,9 @@ static void create_persistent(void) {
     path = segment_path(ctx, "x");
 }
 
-/* Its table has 72 bytes of field, 5 of text, 4 of format and 34 of value. */
+/* Its table ends the file, with 72 bytes of field, 5 of text, 4 of format and 34 of value. */
+enum { TABLE = 4096 + 64 };
+
 static tl_bundle *share_typed_bundle(void) {
     tl_bundle *source = new_bundle(), *shared;
     tl_metadata_string strings[] = {{"ab", 2}, {"", 0}};
@@ -214,17 +216,17 @@ SHM_TEST(segment_format, block_formats_and_typed_metadata_are_stored_as_document
     assert_stored(8, 4, 2);
     assert_stored(424, 8, 5);
     assert_stored(432, 8, 34);
-    assert_stored(448, 4, 9);
-    assert_stored(456, 8, 18);
-    assert_stored(520, 5, 'w' | 'k' << 16);
-    assert_stored(525, 4, 2);
-    assert_stored(529, 4, 9);
-    assert_stored(533, 4, 8);
-    assert_stored(537, 8, 2);
-    assert_stored(545, 8, 2);
-    assert_stored(553, 2, 'a' | 'b' << 8);
-    assert_stored(555, 8, 0);
-    cr_assert_eq(file_size(), 4096 + 64);
+    assert_stored(TABLE, 4, 9);
+    assert_stored(TABLE + 8, 8, 18);
+    assert_stored(TABLE + 72, 5, 'w' | 'k' << 16);
+    assert_stored(TABLE + 77, 4, 2);
+    assert_stored(TABLE + 81, 4, 9);
+    assert_stored(TABLE + 85, 4, 8);
+    assert_stored(TABLE + 89, 8, 2);
+    assert_stored(TABLE + 97, 8, 2);
+    assert_stored(TABLE + 105, 2, 'a' | 'b' << 8);
+    assert_stored(TABLE + 107, 8, 0);
+    cr_assert_eq(file_size(), TABLE + 115);
     tl_bundle_destroy(shared);
 }
 
@@ -235,13 +237,13 @@ SHM_TEST(segment_damage, bad_block_formats_and_values_are_refused) {
         const char *message;
     } cases[] = {
         {404, 1, "only a bundle or a board"},
-        {432, 33, "no valid value"},
+        {432, 33, "damaged"},
         {436, 1, "does not fit"},
-        {525, 1, "unknown block format"},
-        {525, 3, "a block of Q4_1"},
-        {533, 9, "no valid value"},
-        {537, 3, "no valid value"},
-        {549, 1, "no valid value"},
+        {TABLE + 77, 1, "unknown block format"},
+        {TABLE + 77, 3, "a block of Q4_1"},
+        {TABLE + 85, 9, "no valid value"},
+        {TABLE + 89, 3, "no valid value"},
+        {TABLE + 101, 1, "no valid value"},
     };
     tl_bundle *shared = share_typed_bundle(), *opened;
     for (size_t index = 0; index < COUNT_OF(cases); index++) {

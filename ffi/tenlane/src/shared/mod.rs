@@ -16,6 +16,7 @@ macro_rules! open_by_name {
 
 mod atomic;
 mod board;
+mod builder;
 mod dataset;
 mod housekeeping;
 mod loader;
@@ -30,6 +31,7 @@ use std::time::Duration;
 
 pub use atomic::{Atomic, AtomicValue};
 pub use board::{Board, Version};
+pub use builder::BundleBuilder;
 pub(crate) use dataset::LoaderWorker;
 pub use dataset::{BoxError, Dataset};
 pub use housekeeping::{Namespaces, SegmentInfo, SegmentKind, SegmentState};

@@ -57,6 +57,34 @@ tl_bundle *new_bundle(void) {
     return bundle;
 }
 
+static void add_to_builder(tl_bundle_builder *builder, const char *name) {
+    tl_tensor **copy = choose(2) ? out() : NULL;
+    if (choose(4) == 3) {
+        tl_block_format format = any_block_format();
+        step(tl_bundle_builder_add_blocks(ctx, builder, name, blocks_of(format), format, copy));
+    } else {
+        step(tl_bundle_builder_add(ctx, builder, name, any_tensor(), copy));
+    }
+    if (choose(2)) {
+        const char *key = text_like("key");
+        step(choose(2) ? tl_bundle_builder_set_metadata(ctx, builder, key, text_like("value"))
+                       : tl_bundle_builder_set_typed_metadata(ctx, builder, key, any_metadata()));
+    }
+}
+
+void build_shared_bundle(const char *name, const tl_shared_options *options, tl_bundle **shared) {
+    tl_bundle_builder *builder;
+    step(tl_bundle_builder_create(ctx, out_to(&builder)));
+    for (size_t index = choose(COUNT_OF(names) + 1); index-- > 0;) {
+        add_to_builder(OR_NULL(builder), text_like(names[index]));
+    }
+    step(tl_bundle_builder_publish(ctx, OR_NULL(builder), name, options, out_to(shared)));
+    if (rarely()) {
+        add_to_builder(builder, "late");
+    }
+    tl_bundle_builder_destroy(builder);
+}
+
 void read_bundle(const tl_bundle *bundle) {
     record(digest_bundle(valid_ctx, bundle));
     const char *name = text_like(CHOOSE_FROM(names));
@@ -85,7 +113,7 @@ static const tl_save_options *save_options(void) {
 }
 
 static const tl_load_options *load_options(void) {
-    return SIZED(tl_load_options, .flags = flags_of(TL_LOAD_MAP));
+    return SIZED(tl_load_options, .flags = flags_of(choose(2) ? TL_LOAD_MAP : TL_LOAD_LAZY));
 }
 
 static void safetensors(void) {

@@ -37,12 +37,14 @@ static uint64_t any_word(uint64_t before) {
 }
 
 /* Mostly near the start of a part, since the tables in it are long and repetitive. */
-static size_t any_offset(const tl_header *header, tl_segment_kind kind) {
-    size_t text = sizeof *header + header->field_count * sizeof(tl_stored_field);
-    size_t type_bytes = header->version == TL_PLAIN_VERSION
-                            ? 0
-                            : header->field_count * sizeof(tl_block_format) + header->value_bytes;
-    size_t control = (text + header->text_bytes + type_bytes + 63) / 64 * 64;
+static size_t any_offset(const tl_header *header, tl_segment_kind kind, size_t file_bytes) {
+    size_t field_bytes = header->field_count * sizeof(tl_stored_field);
+    size_t type_bytes = header->field_count * sizeof(tl_block_format) + header->value_bytes;
+    bool is_plain = header->version == TL_PLAIN_VERSION;
+    size_t table =
+        is_plain ? sizeof *header : file_bytes - field_bytes - header->text_bytes - type_bytes;
+    size_t text = table + field_bytes;
+    size_t control = is_plain ? (text + header->text_bytes + 63) / 64 * 64 : sizeof *header;
     size_t own_words = kind == TL_SEGMENT_QUEUE    ? offsetof(tl_queue_control, slots)
                        : kind == TL_SEGMENT_LOADER ? offsetof(tl_loader_control, records) +
                                                          choose(4) * sizeof(tl_batch_record)
@@ -51,8 +53,8 @@ static size_t any_offset(const tl_header *header, tl_segment_kind kind) {
                                {offsetof(tl_header, kind), 9},
                                {0, 8},
                                {offsetof(tl_header, name), 2},
-                               {sizeof *header, 8},
-                               {sizeof *header, 54},
+                               {table, 8},
+                               {table, 54},
                                {text, 6},
                                {text + header->text_bytes / 4 * 4, 12},
                                {control, 14},
@@ -73,7 +75,8 @@ static void overwrite(int file, tl_segment_kind kind) {
         return;
     }
     for (unsigned count = 1 + choose(3); count > 0; count--) {
-        off_t offset = (off_t)(any_offset(&header, kind) % (size_t)(status.st_size - 7));
+        off_t offset = (off_t)(any_offset(&header, kind, (size_t)status.st_size) %
+                               (size_t)(status.st_size - 7));
         uint64_t word;
         REQUIRE(pread(file, &word, sizeof word, offset) == sizeof word);
         word = any_word(word);

@@ -53,6 +53,10 @@ static void use_tensor(void *x, bool created) {
 STRUCTURE(tensor, TL_SEGMENT_TENSOR, tl_shared_open, tl_tensor_destroy);
 
 static void create_bundle(const char *name, void *out) {
+    if (choose(2)) {
+        build_shared_bundle(name, creating_options(TL_SEGMENT_BUNDLE), out);
+        return;
+    }
     tl_bundle *bundle = new_bundle();
     step(tl_bundle_share(ctx, name, bundle, creating_options(TL_SEGMENT_BUNDLE), out_to(out)));
     tl_bundle_destroy(bundle);

@@ -147,6 +147,23 @@ static void serve_requests(int count, bool overlapping) {
     tl_runtime_destroy(runtime);
 }
 
+/* Copies a file into shared memory, a tensor at a time. */
+static tl_bundle *build_from(const char *path) {
+    tl_bundle *lazy = load(path, TL_LOAD_LAZY), *shared;
+    tl_bundle_builder *builder;
+    CHECK_OK(ctx, tl_bundle_builder_create(ctx, &builder));
+    for (size_t index = 0; index < tl_bundle_count(lazy); index++) {
+        tl_tensor *x;
+        CHECK_OK(ctx, tl_bundle_get(ctx, lazy, tl_bundle_name(lazy, index), &x));
+        CHECK_OK(ctx, tl_bundle_builder_add(ctx, builder, tl_bundle_name(lazy, index), x, NULL));
+        tl_tensor_destroy(x);
+    }
+    CHECK_OK(ctx, tl_bundle_builder_publish(ctx, builder, "bundle", NULL, &shared));
+    tl_bundle_builder_destroy(builder);
+    tl_bundle_destroy(lazy);
+    return shared;
+}
+
 static void run_steps(int count, cost *with_few) {
     static const char *const loads[] = {"loading sorted names", "loading reversed names",
                                         "loading colliding names"};
@@ -166,6 +183,8 @@ static void run_steps(int count, cost *with_few) {
     use_up(shared, SORTED, count);
     tl_bundle_destroy(bundle);
     end_step("sharing", count, &with_few);
+    use_up(build_from("f"), SORTED, count);
+    end_step("reading lazily and building", count, &with_few);
     serve_requests(count, false);
     end_step("a context for each result", count, &with_few);
     serve_requests(count, true);
