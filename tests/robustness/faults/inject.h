@@ -17,7 +17,7 @@ typedef struct fault {
     tl_status status; /* the status to expect, or TL_OK if the library must recover */
 } fault;
 
-enum { MOST_FAULTS = 64 };
+enum { MOST_FAULTS = 80 };
 extern const fault faults[];
 extern const size_t fault_count;
 
