@@ -4,9 +4,8 @@
 
 #include "gemm/partition.h"
 #include "kernels/qgemm/pack.h"
+#include "kernels/qgemm/quantize.h"
 #include "tensor/copy.h"
-
-#include <string.h>
 
 enum { PACKING_CYCLES = 3 }; /* for each weight */
 
@@ -21,21 +20,16 @@ static void widen(tl_isa isa, const tl_tensor *weight, size_t row, size_t start,
 
 tl_status tl_check_quantizable(tl_context *ctx, const tl_gemm_config *config, const char *name,
                                const tl_tensor *weight) {
-    enum { PIECE = 1024, UNIT = 16 };
+    enum { PIECE = 1024 };
     const float limit = tl_quantized_limit(config->weights);
     const size_t k = (size_t)weight->shape[1];
     for (size_t row = 0; k != 0 && row < (size_t)weight->shape[0]; row++) {
-        int fits = 1;
+        bool fits = true;
         for (size_t start = 0; start < k; start += PIECE) {
             float values[PIECE];
             const size_t count = tl_min_size(PIECE, k - start);
             widen(ctx->isa, weight, row, start, count, values);
-            /* A length that is a multiple of the vector's lets the compiler vectorise the loop. */
-            const size_t padded = (count + UNIT - 1) / UNIT * UNIT;
-            memset(values + count, 0, (padded - count) * sizeof *values);
-            for (size_t i = 0; i < padded; i++) {
-                fits &= __builtin_fabsf(values[i]) < limit;
-            }
+            fits &= tl_quantizers_for(ctx->isa)->largest_magnitude(values, count) < limit;
         }
         TL_REQUIRE(ctx, fits, TL_ERR_ARGUMENT,
                    "row %zu of %s cannot be quantised: it has a NaN, an infinity, or a value too "
@@ -131,21 +125,24 @@ const void *tl_qgemm_pack_rows(const tl_gemm_config *config, const tl_gemm_args 
 typedef struct multiply_job {
     const tl_gemm_config *config;
     const tl_gemm_args *whole;
+    const tl_up_projection *up;
     size_t rows, columns; /* of a block of C */
     size_t across;        /* the blocks side by side */
     tl_thread_scratch scratch;
 } multiply_job;
 
-/* Blocks of the same rows are consecutive, and are run as one. */
+/* Blocks of the same rows are consecutive. Several are run as one, but few enough that an
+ * activation or a gate finds them in the cache. */
 static void multiply_blocks(const void *argument, size_t begin, size_t end, uint32_t thread) {
     const multiply_job *job = argument;
     const tl_gemm_config *config = job->config;
     const tl_gemm_args *whole = job->whole;
+    const size_t most = TL_L2_BUDGET / sizeof(float) / (job->rows * job->columns) + 1;
     workspace *work = workspace_of(config, job->scratch, thread);
     for (size_t item = begin, count = 0; item < end; item += count) {
         const size_t row = item / job->across * job->rows;
         const size_t column = item % job->across * job->columns;
-        count = tl_min_size(end - item, job->across - item % job->across);
+        count = tl_min_size(tl_min_size(end - item, most), job->across - item % job->across);
         tl_gemm_args part = *whole;
         part.m = tl_min_size(job->rows, whole->m - row);
         part.n = tl_min_size(count * job->columns, whole->n - column);
@@ -155,12 +152,19 @@ static void multiply_blocks(const void *argument, size_t begin, size_t end, uint
             work->row = row;
         }
         part.a = work->packed_a;
-        part.b = (const char *)whole->b +
-                 config->b_offset(config, (tl_gemm_shape){whole->n, whole->k, 1}, column);
+        const size_t offset =
+            config->b_offset(config, (tl_gemm_shape){whole->n, whole->k, 1}, column);
+        part.b = (const char *)whole->b + offset;
         part.c = (float *)whole->c + (int64_t)row * whole->c_row_stride + column;
         part.epilogue = tl_epilogue_at(whole->epilogue, row, column, sizeof(float));
         part.scratch = tl_scratch_of(job->scratch, thread);
         config->multiply(&part);
+        if (job->up != NULL) {
+            part.b = (const char *)job->up->b + offset;
+            part.epilogue = (tl_epilogue){.bias = job->up->bias + column};
+            part.multiplies = true;
+            config->multiply(&part);
+        }
     }
 }
 
@@ -188,17 +192,22 @@ static size_t block_panels(const tl_context *ctx, const tl_gemm_config *config,
 }
 
 void tl_qgemm_run(tl_context *ctx, const tl_gemm_config *config, const tl_gemm_args *args,
-                  tl_thread_scratch scratch) {
+                  const tl_up_projection *up, tl_thread_scratch scratch) {
     enum { SPEED_UP = 2 }; /* over f32, roughly */
     if (args->m == 0 || args->n == 0) {
         return;
     }
-    multiply_job job = {config, args, block_rows(ctx, config, args->m, args->k),
-                        block_panels(ctx, config, args) * config->nr, .scratch = scratch};
+    multiply_job job = {config,
+                        args,
+                        up,
+                        block_rows(ctx, config, args->m, args->k),
+                        block_panels(ctx, config, args) * config->nr,
+                        .scratch = scratch};
     job.across = tl_divide_up(args->n, job.columns);
     for (uint32_t thread = 0; thread < ctx->threads; thread++) {
         workspace_of(config, scratch, thread)->row = SIZE_MAX;
     }
     double cycles = tl_gemm_cycles(tl_min_size(job.rows, args->m), job.columns, args->k) / SPEED_UP;
-    tl_parallel(ctx, tl_divide_up(args->m, job.rows) * job.across, cycles, multiply_blocks, &job);
+    tl_parallel(ctx, tl_divide_up(args->m, job.rows) * job.across, up != NULL ? 2 * cycles : cycles,
+                multiply_blocks, &job);
 }

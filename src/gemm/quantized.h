@@ -25,9 +25,16 @@ tl_status tl_qgemm_scratch(tl_context *ctx, const tl_gemm_config *config, size_t
 const void *tl_qgemm_pack_rows(const tl_gemm_config *config, const tl_gemm_args *args,
                                tl_thread_scratch scratch, uint32_t thread);
 
-/* As tl_gemm_run_packed, for a config that has `pack_a`. */
+/* A second packed B of the same shape, and its bias. */
+typedef struct tl_up_projection {
+    const void *b;
+    const float *bias;
+} tl_up_projection;
+
+/* As tl_gemm_run_packed, for a quantised config. Unless `up` is NULL, C is then multiplied by that
+ * projection of A, which is quantised once for both. */
 void tl_qgemm_run(tl_context *ctx, const tl_gemm_config *config, const tl_gemm_args *args,
-                  tl_thread_scratch scratch);
+                  const tl_up_projection *up, tl_thread_scratch scratch);
 
 /* These two serve a layer whose weights may be in any format. Convolution calls the float driver
  * itself, and so does not link this one. */
@@ -39,8 +46,11 @@ static inline tl_status tl_any_gemm_scratch(tl_context *ctx, const tl_gemm_confi
 
 static inline void tl_any_gemm_run(tl_context *ctx, const tl_gemm_config *config,
                                    const tl_gemm_args *args, tl_thread_scratch scratch) {
-    (tl_is_quantized(config->weights) ? tl_qgemm_run : tl_gemm_run_packed)(ctx, config, args,
-                                                                           scratch);
+    if (tl_is_quantized(config->weights)) {
+        tl_qgemm_run(ctx, config, args, NULL, scratch);
+    } else {
+        tl_gemm_run_packed(ctx, config, args, scratch);
+    }
 }
 
 #endif

@@ -58,6 +58,7 @@ typedef struct tl_gemm_args {
     void *c;
     int64_t c_row_stride;
     bool accumulates; /* C += A * B */
+    bool multiplies;  /* C *= epilogue(A * B), which only quantised kernels do */
     /* Sums are done in blocks of at most this many terms, which are then added in order. It is at
      * most TL_KC, and 0 lets the kernel choose. */
     size_t kc;

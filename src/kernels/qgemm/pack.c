@@ -1,11 +1,10 @@
-/* Quantising weights, and moving them into and out of packed panels a group at a time. */
+/* Moving quantised weights into and out of packed panels, a group at a time. */
 #include "kernels/qgemm/pack.h"
 
 #include "kernels/movement/copy.h"
+#include "kernels/qgemm/quantize.h"
 
 #include <string.h>
-
-enum { Q4_MIN = -8, Q4_MAX = 7 };
 
 tl_weight_format tl_weights_for_blocks(tl_block_format format) {
     const tl_block_info *info = tl_block_info_of(format);
@@ -21,7 +20,7 @@ float tl_quantized_limit(tl_weight_format format) {
     const float largest_f16 = 65504;
     return format == TL_WEIGHTS_INT8
                ? __builtin_inff()
-               : largest_f16 * (format == TL_WEIGHTS_Q4 ? -Q4_MIN : TL_INT8_MAX);
+               : largest_f16 * (format == TL_WEIGHTS_Q4 ? -TL_Q4_MIN : TL_INT8_MAX);
 }
 
 size_t tl_quantized_packed_bytes(const tl_gemm_config *config, tl_gemm_shape shape) {
@@ -138,68 +137,6 @@ static tl_quant_group get_group(const place *at, size_t index, const char *packe
     return group;
 }
 
-/* The loops over a group have a fixed length and no branch, so that the compiler vectorises them.
- */
-static float largest_magnitude(const float x[TL_GROUP_ELEMENTS]) {
-    int32_t bits[TL_GROUP_ELEMENTS], largest = 0;
-    memcpy(bits, x, sizeof bits);
-    for (size_t i = 0; i < TL_GROUP_ELEMENTS; i++) {
-        const int32_t magnitude = bits[i] & INT32_MAX;
-        largest = magnitude > largest ? magnitude : largest;
-    }
-    float magnitude;
-    memcpy(&magnitude, &largest, sizeof magnitude);
-    return magnitude;
-}
-
-/* The first element of the largest magnitude, with its sign. */
-static float extreme_of(const float x[TL_GROUP_ELEMENTS]) {
-    const float largest = largest_magnitude(x);
-    int32_t first = TL_GROUP_ELEMENTS - 1;
-    for (int32_t i = 0; i < TL_GROUP_ELEMENTS; i++) {
-        const int32_t found = __builtin_fabsf(x[i]) == largest ? i : TL_GROUP_ELEMENTS;
-        first = found < first ? found : first;
-    }
-    return largest != 0 ? x[first] : 0;
-}
-
-/* To the nearest integer within ±127, with ties away from zero. Twice `x` fits in an int. */
-static inline int8_t round_to_int8(float x) {
-    const int32_t halves = (int32_t)(2 * x), rounded = halves - halves / 2;
-    const int32_t capped = rounded < TL_INT8_MAX ? rounded : TL_INT8_MAX;
-    return (int8_t)(capped > -TL_INT8_MAX ? capped : -TL_INT8_MAX);
-}
-
-/* Zero for a scale whose f16 is zero anyway. */
-static float inverse_of(float scale) {
-    return __builtin_fabsf(scale) >= 0x1p-100F ? 1 / scale : 0;
-}
-
-/* Q8 and Q4 round as GGUF's Q8_0 and Q4_0 do, so a model quantised here equals such a file. */
-static tl_quant_group quantize_group(tl_weight_format format, const float x[TL_GROUP_ELEMENTS],
-                                     float output_scale) {
-    tl_quant_group group = {.offset = 0};
-    if (format == TL_WEIGHTS_Q4) {
-        group.scales[0] = extreme_of(x) / Q4_MIN;
-        const float inverse = inverse_of(group.scales[0]);
-        for (size_t i = 0; i < TL_GROUP_ELEMENTS; i++) {
-            const int32_t value = (int32_t)(x[i] * inverse + 8.5F) + Q4_MIN;
-            group.values[i] = (int8_t)(value < Q4_MAX ? value : Q4_MAX);
-        }
-    } else if (format == TL_WEIGHTS_Q8) {
-        group.scales[0] = largest_magnitude(x) / TL_INT8_MAX;
-        const float inverse = inverse_of(group.scales[0]);
-        for (size_t i = 0; i < TL_GROUP_ELEMENTS; i++) {
-            group.values[i] = round_to_int8(x[i] * inverse);
-        }
-    } else if (output_scale != 0) {
-        for (size_t i = 0; i < TL_GROUP_ELEMENTS; i++) {
-            group.values[i] = round_to_int8(x[i] / output_scale);
-        }
-    }
-    return group;
-}
-
 /* Group `index` of `k` weights. One that they do not fill is copied to `padded`, before zeros. */
 static const float *group_at(const float *weights, size_t k, size_t index,
                              float padded[TL_GROUP_ELEMENTS]) {
@@ -214,23 +151,22 @@ static const float *group_at(const float *weights, size_t k, size_t index,
 /* The columns that pad the last panel have values and scales of zero. */
 void tl_quantized_pack_b(const tl_gemm_config *config, tl_gemm_shape shape, tl_gemm_matrix b,
                          void *packed) {
+    const tl_quantizers *quantizers = tl_quantizers_for(config->isa);
     for (size_t column = 0; column < tl_round_up(shape.n, config->nr); column++) {
         const place at = place_of(config, shape, column);
         const size_t k = column < shape.n ? shape.k : 0;
         const float *weights =
             k != 0 ? (const float *)b.data + (int64_t)column * b.column_stride : NULL;
-        float padded[TL_GROUP_ELEMENTS], scale = 0;
+        float scale = 0;
         if (at.layout.parameters == TL_SCALE_PER_OUTPUT) {
-            for (size_t index = 0; index < at.groups; index++) {
-                const float largest = largest_magnitude(group_at(weights, k, index, padded));
-                scale = largest > scale ? largest : scale;
-            }
-            scale /= TL_INT8_MAX;
+            scale = quantizers->largest_magnitude(weights, k) / TL_INT8_MAX;
             memcpy((char *)packed + output_scale_offset(&at), &scale, sizeof scale);
         }
         for (size_t index = 0; index < at.groups; index++) {
-            const tl_quant_group group =
-                quantize_group(config->weights, group_at(weights, k, index, padded), scale);
+            float padded[TL_GROUP_ELEMENTS];
+            tl_quant_group group = {.offset = 0};
+            quantizers->quantize(config->weights, group_at(weights, k, index, padded), scale,
+                                 &group);
             put_group(&at, index, &group, packed);
         }
     }

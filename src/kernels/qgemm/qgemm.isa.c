@@ -163,9 +163,14 @@ TL_INLINE void store_tile(const product *job, size_t row, size_t rows, size_t pa
         }
     }
     v_epilogue_tile(&args->epilogue, sums, rows, vectors, lanes, row, panel * NR);
-    v_store_tile(sums, rows, vectors, lanes,
-                 (float *)args->c + (int64_t)row * args->c_row_stride + panel * NR,
-                 args->c_row_stride);
+    float *c = (float *)args->c + (int64_t)row * args->c_row_stride + panel * NR;
+    if (args->multiplies) {
+        EACH_SUM(i, v) {
+            const float *gate = c + (int64_t)i * args->c_row_stride + v * LANES;
+            sums[i * vectors + v] *= v_load_in_row(gate, v, vectors, lanes);
+        }
+    }
+    v_store_tile(sums, rows, vectors, lanes, c, args->c_row_stride);
 }
 
 static void store_rows(const product *job, size_t first, size_t rows, size_t panel,

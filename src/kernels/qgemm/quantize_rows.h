@@ -2,24 +2,22 @@
 #ifndef TL_KERNELS_QGEMM_QUANTIZE_ROWS_H
 #define TL_KERNELS_QGEMM_QUANTIZE_ROWS_H
 
-#include "kernels/qgemm/layout.h"
+#include "kernels/qgemm/quantize.h"
 #include "kernels/simd/dot.h"
 #include "kernels/simd/unroll.h"
 
 enum { GROUP_VECTORS = TL_GROUP_ELEMENTS / LANES };
 
-/* Of `count` terms, a multiple of TL_GROUP_ELEMENTS. It is NaN if any is not finite. */
-TL_INLINE float scale_of(const float *x, size_t count) {
-    vreal largest = v_zero(), nan_unless_finite = v_zero();
-    for (const float *end = x + count; x < end; x += TL_GROUP_ELEMENTS) {
-        EACH(v, GROUP_VECTORS) {
-            const vreal terms = v_load(x + v * LANES);
-            largest = v_max(v_abs(terms), largest);
-            nan_unless_finite = v_fma(terms, v_zero(), nan_unless_finite);
-        }
-    }
-    return v_any(v_is_nan(nan_unless_finite)) ? __builtin_nanf("")
-                                              : v_reduce_max(largest) / TL_INT8_MAX;
+/* The integers of a group are its terms times `boost` and then `inverse`. */
+typedef struct factors {
+    float scale, boost, inverse;
+} factors;
+
+/* The scale is NaN if a term is not finite. The boost is exact, and keeps the inverse finite. */
+TL_INLINE factors factors_of(const float *x, size_t count) {
+    const float largest = tl_largest_magnitude(x, count), boost = largest < 0x1p-100F ? 0x1p64F : 1;
+    return (factors){largest < __builtin_inff() ? largest / TL_INT8_MAX : __builtin_nanf(""), boost,
+                     TL_INT8_MAX / (largest * boost)};
 }
 
 TL_INLINE int32_t sum_of_lanes(vint v) {
@@ -36,16 +34,14 @@ typedef struct value_sums {
     vint values[2], products[2];
 } value_sums;
 
-/* Quantises TL_GROUP_ELEMENTS terms by a positive scale. A subnormal one is inexact, and so needs
- * the clamp. */
-TL_INLINE void quantize_terms(size_t a_size, bool by_halves, const float *x, float scale, char *to,
+/* Quantises TL_GROUP_ELEMENTS terms, whose scale is positive. */
+TL_INLINE void quantize_terms(size_t a_size, bool by_halves, const float *x, factors by, char *to,
                               value_sums *sums) {
     EACH(pair, GROUP_VECTORS / 2) {
         vint wide[2];
         EACH(v, 2) {
-            vreal value = v_round(v_load(x + (2 * pair + v) * LANES) / scale);
-            value = v_max(v_min(value, v_splat(TL_INT8_MAX)), v_splat(-TL_INT8_MAX));
-            wide[v] = __builtin_convertvector(value, vint);
+            const vreal terms = v_load(x + (2 * pair + v) * LANES);
+            wide[v] = __builtin_convertvector(v_round(terms * by.boost * by.inverse), vint);
         }
         const vshort narrow = v_narrow_i16(wide[0], wide[1]);
         if (a_size == 1) {
@@ -68,14 +64,13 @@ TL_INLINE void quantize_terms(size_t a_size, bool by_halves, const float *x, flo
 
 /* `count` is a multiple of TL_GROUP_ELEMENTS. A scale of zero or NaN gives zeros. */
 TL_INLINE void quantize_group(const tl_quant_layout *layout, size_t a_size, bool by_halves,
-                              const float *x, size_t count, float scale, char *to) {
-    tl_quant_header header = {.scale = scale};
+                              const float *x, size_t count, factors by, char *to) {
+    tl_quant_header header = {.scale = by.scale};
     char *values = to + sizeof header;
     value_sums sums = {0};
     if (header.scale > 0) {
         for (size_t start = 0; start < count; start += TL_GROUP_ELEMENTS) {
-            quantize_terms(a_size, by_halves, x + start, header.scale, values + start * a_size,
-                           &sums);
+            quantize_terms(a_size, by_halves, x + start, by, values + start * a_size, &sums);
         }
     } else {
         memset(values, 0, count * a_size);
@@ -96,7 +91,8 @@ TL_INLINE void quantize_group(const tl_quant_layout *layout, size_t a_size, bool
 TL_INLINE void quantize_row(const tl_quant_layout *layout, size_t a_size, bool by_halves,
                             const float *x, size_t k, char *to) {
     for (size_t start = 0; start < k; start += TL_INT8_GROUP) {
-        float padded[TL_INT8_GROUP], scales[TL_INT8_GROUP / TL_GROUP_ELEMENTS];
+        float padded[TL_INT8_GROUP];
+        factors by[TL_INT8_GROUP / TL_GROUP_ELEMENTS];
         const float *terms = x + start;
         const size_t used = tl_min_size(TL_INT8_GROUP, k - start);
         const size_t count = tl_round_up(used, TL_GROUP_ELEMENTS);
@@ -104,16 +100,18 @@ TL_INLINE void quantize_row(const tl_quant_layout *layout, size_t a_size, bool b
             terms = memcpy(memset(padded, 0, count * sizeof *x), terms, used * sizeof *x);
         }
         if (layout->a_group == TL_INT8_GROUP) {
-            quantize_group(layout, a_size, false, terms, count, scale_of(terms, count), to);
+            quantize_group(layout, a_size, false, terms, count, factors_of(terms, count), to);
             to += sizeof(tl_quant_header) + count * a_size;
             continue;
         }
+#pragma GCC unroll 1
         for (size_t i = 0; i < count / TL_GROUP_ELEMENTS; i++) {
-            scales[i] = scale_of(terms + i * TL_GROUP_ELEMENTS, TL_GROUP_ELEMENTS);
+            by[i] = factors_of(terms + i * TL_GROUP_ELEMENTS, TL_GROUP_ELEMENTS);
         }
+#pragma GCC unroll 1
         for (size_t i = 0; i < count / TL_GROUP_ELEMENTS; i++) {
             quantize_group(layout, a_size, by_halves, terms + i * TL_GROUP_ELEMENTS,
-                           TL_GROUP_ELEMENTS, scales[i], to);
+                           TL_GROUP_ELEMENTS, by[i], to);
             to += sizeof(tl_quant_header) + TL_GROUP_ELEMENTS * a_size;
         }
     }

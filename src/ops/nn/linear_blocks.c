@@ -27,7 +27,7 @@ typedef struct operand {
 typedef struct plan {
     const tl_linear_job *job;
     operand x, residual, y;
-    operand up;           /* a gated layer's up projection, which has a buffer and no tensor */
+    operand up;           /* a float gated layer's up projection: a buffer, and no tensor */
     size_t rows, columns; /* of a block */
     tl_thread_scratch scratch;
 } plan;
@@ -94,25 +94,17 @@ static tl_gemm_matrix matrix_of(const operand *side, tl_dtype dtype, tl_block bl
                             1};
 }
 
-/* Runs the config's driver. `args` is for a block from `column` on, and lacks B. */
-static void run_gemm(tl_context *ctx, const plan *whole, const char *packed_b, size_t column,
-                     tl_gemm_args *args) {
-    const tl_gemm_config *gemm = whole->job->gemm;
-    args->b = packed_b + gemm->b_offset(gemm, whole->job->shape, column);
-    tl_any_gemm_run(ctx, gemm, args, whole->scratch);
-}
-
 /* Multiplies the block that `gate` has just computed, while it is in the cache, by the same block
  * of the up projection. */
 static void multiply_by_up(tl_context *ctx, const plan *whole, const tl_gemm_args *gate,
-                           size_t column) {
+                           const char *packed_up, const void *bias) {
     const tl_gemm_config *gemm = whole->job->gemm;
     tl_gemm_args args = *gate;
     args.c = whole->up.data;
     args.c_row_stride = (int64_t)args.n;
-    args.epilogue = tl_epilogue_at((tl_epilogue){.bias = whole->job->up_bias}, 0, column,
-                                   tl_element_size(gemm->dtype));
-    run_gemm(ctx, whole, whole->job->packed_up, column, &args);
+    args.b = packed_up;
+    args.epilogue = (tl_epilogue){.bias = bias};
+    tl_gemm_run_packed(ctx, gemm, &args, whole->scratch);
 
     const int64_t shape[] = {(int64_t)args.m, (int64_t)args.n};
     const tl_tensor up = tl_over(args.c, gemm->dtype, shape, 2);
@@ -131,6 +123,7 @@ static void run_block(tl_context *ctx, const plan *whole, tl_gemm_matrix a, tl_b
     const tl_dtype dtype = job->gemm->dtype;
     const tl_gemm_matrix c = matrix_of(&whole->y, dtype, block);
     const tl_gemm_matrix residual = matrix_of(&whole->residual, dtype, block);
+    const size_t offset = job->gemm->b_offset(job->gemm, job->shape, block.column);
     tl_gemm_args args = {
         .m = block.rows,
         .n = block.columns,
@@ -138,6 +131,7 @@ static void run_block(tl_context *ctx, const plan *whole, tl_gemm_matrix a, tl_b
         .a = a.data,
         .a_row_stride = a.row_stride,
         .a_column_stride = 1,
+        .b = job->packed_b + offset,
         .b_is_packed = true,
         .c = (void *)c.data,
         .c_row_stride = c.row_stride,
@@ -145,9 +139,17 @@ static void run_block(tl_context *ctx, const plan *whole, tl_gemm_matrix a, tl_b
     args.epilogue.residual = residual.data;
     args.epilogue.residual_row_stride = residual.row_stride;
     move_block(ctx, &whole->residual, dtype, block, true);
-    run_gemm(ctx, whole, job->packed_b, block.column, &args);
-    if (job->packed_up != NULL) {
-        multiply_by_up(ctx, whole, &args, block.column);
+    if (job->packed_up == NULL) {
+        tl_any_gemm_run(ctx, job->gemm, &args, whole->scratch);
+    } else {
+        const char *up = job->packed_up + offset;
+        const void *bias = (const char *)job->up_bias + block.column * tl_element_size(dtype);
+        if (tl_is_quantized(job->gemm->weights)) {
+            tl_qgemm_run(ctx, job->gemm, &args, &(tl_up_projection){up, bias}, whole->scratch);
+        } else {
+            tl_gemm_run_packed(ctx, job->gemm, &args, whole->scratch);
+            multiply_by_up(ctx, whole, &args, up, bias);
+        }
     }
     move_block(ctx, &whole->y, dtype, block, false);
 }
@@ -214,7 +216,7 @@ tl_status tl_linear_run(tl_context *ctx, const tl_linear_job *job) {
                   .x = operand_of(job->x, dtype, m),
                   .residual = operand_of(job->residual, dtype, m),
                   .y = operand_of(job->y, dtype, m),
-                  .up.is_staged = job->packed_up != NULL,
+                  .up.is_staged = job->packed_up != NULL && !tl_is_quantized(job->gemm->weights),
                   .rows = m,
                   .columns = n};
     if (whole.x.is_staged || whole.residual.is_staged || whole.y.is_staged || whole.up.is_staged) {

@@ -18,8 +18,9 @@ def rounded_input(x: Tensor, name: str) -> Tensor:
     """To int8 and back, with a scale for each group."""
     parts = []
     for part in x.float().split(256 if name == "INT8" else 32, -1):
-        scale = part.abs().amax(-1, keepdim=True) / 127
-        parts.append((part / scale).round().nan_to_num(0).double() * scale)
+        largest = part.abs().amax(-1, keepdim=True)
+        steps = part * (torch.full_like(largest, 127) / largest)
+        parts.append(steps.round().nan_to_num(0).double() * (largest / 127))
     return torch.cat(parts, -1)
 
 

@@ -92,12 +92,14 @@ static float dot(format kind, const tl_quant_group *groups, const double *x, int
     float total = 0;
     for (int64_t start = 0; start < k; start += length) {
         const int64_t end = k - start < length ? k : start + length;
-        const float scale = fabsf(largest_of(x + start, end - start)) / 127;
+        const float largest = fabsf(largest_of(x + start, end - start)), scale = largest / 127;
+        const int power = largest != 0 ? -ilogbf(largest) : 0; /* so that nothing overflows */
         int64_t inputs = 0;
         for (int64_t first = start; first < end; first += part) {
             int64_t sum = 0;
             for (int64_t i = first; scale != 0 && i < first + part && i < end; i++) {
-                int64_t input = (int64_t)fmaxf(-127, fminf(127, rintf((float)x[i] / scale)));
+                int64_t input =
+                    (int64_t)rintf(ldexpf((float)x[i], power) * (127 / ldexpf(largest, power)));
                 sum += input * groups[i / 32].values[i % 32];
                 inputs += input;
             }
