@@ -74,6 +74,7 @@ static size_t block_terms(const tl_gemm_args *args) {
 typedef struct tile {
     const tl_gemm_args *args;
     size_t row, column, start, k;
+    size_t spacing; /* in columns, from each of its panels to the next */
 } tile;
 
 static const uint16_t *b_at(const tl_gemm_args *args, size_t column, size_t start) {
@@ -81,26 +82,24 @@ static const uint16_t *b_at(const tl_gemm_args *args, size_t column, size_t star
 }
 
 /* Prefetches as much of B as one term reads. A tile of one panel fetches the next panel into L2. A
- * wider one has a stream for each panel, which it fetches a short way ahead into L1, in turn. At
- * its end, a stream goes on in the matching panel of the next tile. */
-TL_INLINE void prefetch_b(const uint16_t *b, size_t panels, size_t term, size_t k) {
-    enum { TERM_BYTES = NR * sizeof(uint16_t), TERMS_AHEAD = 1024 / TERM_BYTES };
+ * wider one has a stream for each panel, which it fetches a short way ahead into L1, in turn. */
+TL_INLINE void prefetch_b(const uint16_t *b, size_t panels, size_t panel_stride, size_t term,
+                          size_t k) {
+    enum { TERM_BYTES = NR * sizeof(uint16_t), BYTES_AHEAD = 1024 };
     if (panels == 1) {
         tl_prefetch((uintptr_t)b + k * TERM_BYTES);
         return;
     }
     const size_t lines = (panels * TERM_BYTES + TL_CACHE_LINE - 1) / TL_CACHE_LINE;
-    const size_t skipped = term + TERMS_AHEAD >= k ? panels - 1 : 0;
     EACH(line, lines) {
-        size_t panel = skipped + term % (panels / lines) * lines + line;
-        /* NOLINTNEXTLINE(performance-no-int-to-ptr): it may be past the end */
-        __builtin_prefetch((const void *)((uintptr_t)b + (panel * k + TERMS_AHEAD) * TERM_BYTES));
+        const size_t panel = term % (panels / lines) * lines + line;
+        tl_prefetch_into_l1((uintptr_t)(b + panel * panel_stride) + BYTES_AHEAD);
     }
 }
 
 /* The microkernel. */
 TL_INLINE void run_tile(const tile *at, tl_dtype dtype, size_t rows, size_t panels) {
-    const size_t vectors = panels * NR_VECTORS, k = at->args->k, panel_stride = k * NR;
+    const size_t vectors = panels * NR_VECTORS, k = at->args->k, panel_stride = k * at->spacing;
     const uint16_t *b = b_at(at->args, at->column, at->start);
     const float *a[TL_MR];
     vreal sums[MAX_SUMS], spilled[MAX_SUMS];
@@ -112,7 +111,7 @@ TL_INLINE void run_tile(const tile *at, tl_dtype dtype, size_t rows, size_t pane
     }
 #pragma GCC unroll 1
     for (size_t term = at->start, end = at->start + at->k; term < end; term++, b += NR) {
-        prefetch_b(b, panels, term, k);
+        prefetch_b(b, panels, panel_stride, term, k);
         /* The operands of the tile's shorter side stay in registers. */
         vreal left[TL_MR], right[MAX_PANELS * NR_VECTORS];
         EACH(outer, (rows < vectors ? vectors : rows)) {
@@ -129,10 +128,15 @@ TL_INLINE void run_tile(const tile *at, tl_dtype dtype, size_t rows, size_t pane
         }
     }
     EACH_SUM(i, v) {
-        spilled[i * vectors + v] = sums[i * vectors + v];
+        spilled[(v / NR_VECTORS * rows + i) * NR_VECTORS + v % NR_VECTORS] = sums[i * vectors + v];
     }
-    v_store_spilled_tile(at->args, at->args->accumulates || at->start != 0, at->start + at->k == k,
-                         at->row, rows, at->column, vectors, spilled);
+#pragma GCC unroll 1
+    for (size_t panel = 0; panel < panels; panel++) {
+        v_store_spilled_tile(at->args, at->args->accumulates || at->start != 0,
+                             at->start + at->k == k, at->row, rows,
+                             at->column + panel * at->spacing, NR_VECTORS,
+                             spilled + panel * rows * NR_VECTORS);
+    }
 }
 
 typedef void tile_fn(const tile *at, tl_dtype dtype);
@@ -152,7 +156,8 @@ TILE(tile_3, 3, 1)
 TILE(tile_4, 4, 1)
 TILE(tile_5, 5, 1)
 TILE(tile_6, 6, 1)
-/* Up to three rows take several panels, for enough accumulators to hide the FMA latency. */
+/* Up to three rows take several panels, for enough accumulators to hide the FMA latency. Those are
+ * far apart, as a core reaches the memory's bandwidth only on several long sequential streams. */
 TILE(wide_tile_1, 1, MAX_PANELS)
 TILE(wide_tile_2, 2, 2)
 TILE(wide_tile_3, 3, 2)
@@ -161,10 +166,11 @@ static void widen_in_registers(const tl_gemm_args *args, tl_dtype dtype) {
     static tile_fn *const by_rows[TL_MR] = {tile_1, tile_2, tile_3, tile_4, tile_5, tile_6};
     static tile_fn *const wide_by_rows[TL_GEMV_ROWS] = {wide_tile_1, wide_tile_2, wide_tile_3};
     const size_t block_k = block_terms(args), block_m = tl_balanced_block(args->m, TL_MR);
-    const size_t wide_columns = (args->m == 1 ? MAX_PANELS : 2) * NR;
-    tile at = {.args = args};
+    const size_t streams = args->m == 1 ? MAX_PANELS : 2;
+    const size_t wide_tiles = args->m <= TL_GEMV_ROWS ? tl_divide_up(args->n, NR) / streams : 0;
+    tile at = {.args = args, .spacing = wide_tiles * NR};
     while (at.column < args->n) {
-        bool wide = args->m <= TL_GEMV_ROWS && tl_round_up(args->n - at.column, NR) >= wide_columns;
+        const bool wide = at.column < at.spacing;
         at.start = 0;
         do {
             at.k = tl_min_size(block_k, args->k - at.start);
@@ -174,7 +180,7 @@ static void widen_in_registers(const tl_gemm_args *args, tl_dtype dtype) {
             }
             at.start += at.k;
         } while (at.start < args->k);
-        at.column += wide ? wide_columns : NR;
+        at.column = at.column + NR == at.spacing ? streams * at.spacing : at.column + NR;
     }
 }
 
