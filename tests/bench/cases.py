@@ -1,7 +1,18 @@
-"""What is timed, who can run it, and which of the machine's limits bounds it."""
+"""What is timed, and which of the machine's limits bounds it."""
 
 from dataclasses import dataclass
 from math import prod
+
+# The bytes of a weight, with its share of the scales, and the arithmetic that multiplies by it.
+PRECISIONS = {
+    "f32": (4, "fma"),
+    "f16": (2, "fma"),
+    "bf16": (2, "bf16"),
+    "int8": (1, "int8"),
+    "q8_0": (34 / 32, "int8"),
+    "q4_0": (18 / 32, "int4"),
+}
+ARITHMETIC = {arithmetic for _, arithmetic in PRECISIONS.values()}
 
 
 @dataclass(frozen=True)
@@ -11,19 +22,25 @@ class Case:
     matmul, linear   m, k, n
     conv             batch, channels, height, width, outputs, kernel, stride, padding, groups
     gpt2             tokens in the cache
+    smollm2          sequences, tokens in the cache of each, new tokens of each
     loader           workers, batch size, batches in an epoch
+
+    `precision` is that of the weights.
     """
 
     kind: str
     sizes: tuple[int, ...]
+    precision: str = "f32"
 
     def __str__(self) -> str:
-        return f"{self.kind}-{'x'.join(map(str, self.sizes))}"
+        return f"{self.kind}-{'x'.join(map(str, self.sizes))}-{self.precision}".removesuffix("-f32")
 
     @property
     def settings(self) -> tuple[int, ...]:
         """The settings that a contestant cannot infer from the tensors."""
-        return self.sizes[-3:] if self.kind in ("conv", "loader", "random") else ()
+        if self.kind == "gpt2":
+            return 1, self.sizes[0], 1  # as for smollm2
+        return self.sizes[-3:] if self.kind in ("conv", "loader", "random", "smollm2") else ()
 
     @property
     def units(self) -> int:
@@ -32,7 +49,8 @@ class Case:
 
     @property
     def limit(self) -> tuple[str, int]:
-        """The arithmetic (`fma`) or else the bytes (`read`, `fill`, `copy`) of one unit."""
+        """The ARITHMETIC operations or else the bytes (`read`, `fill`, `copy`) of one unit."""
+        weight_bytes, arithmetic = PRECISIONS[self.precision]
         match self.kind, self.sizes:
             case (("matmul" | "linear"), sizes):
                 return "fma", 2 * prod(sizes)
@@ -46,13 +64,21 @@ class Case:
             case "mobilenet", (batch, *_):
                 return "fma", 2 * batch * 300_774_272
             case "minilm", (batch, length):
-                return "fma", 2 * batch * length * 6 * 384 * (12 * 384 + 2 * length)
+                return arithmetic, 2 * batch * length * 6 * 384 * (12 * 384 + 2 * length)
             case "lstm", (steps, batch, width):
-                return "fma", 2 * steps * batch * 8 * width**2
+                return arithmetic, 2 * steps * batch * 8 * width**2
             case "attention", (heads, length, width):
                 return "fma", 4 * heads * length**2 * width
             case "gpt2", (cached,):
-                return "read", 4 * 768 * (50257 + 6 * (12 * 768 + 2 * cached))
+                return "read", int(768 * (weight_bytes * (50257 + 6 * 12 * 768) + 4 * 12 * cached))
+            case "smollm2", (sequences, cached, count):
+                blocks, head = 30 * 576 * (2 * 576 + 2 * 192 + 3 * 1536), 49152 * 576
+                if sequences * count > 1:
+                    attention = 30 * 576 * (2 * cached + count + 1)
+                    return arithmetic, 2 * sequences * (count * (blocks + attention) + head)
+                # A Q4_0 file has its tied embedding in Q8_0.
+                head_bytes = head * max(weight_bytes, PRECISIONS["q8_0"][0])
+                return "read", int(blocks * weight_bytes + head_bytes) + 2 * 30 * 2 * 192 * cached
             case "mlp", _:
                 return "read", 4 * 256 * (64 + 256 + 8)
             case "random", sizes:
@@ -66,8 +92,8 @@ class Case:
 
 CONV3X3 = Case("conv", (1, 64, 56, 56, 64, 3, 1, 1, 1))
 
-# Each row's case, and the speed-up that it aims at.
-ROWS = {
+# Each row's case, and the speed-up that it aims at. A row with no aim is only reported.
+ROWS: dict[str, tuple[Case, float | None]] = {
     "resnet18": (Case("resnet", (1, 3, 224, 224)), 1.3),
     "mobilenetv2": (Case("mobilenet", (1, 3, 224, 224)), 1.05),
     "minilm": (Case("minilm", (1, 128)), 1.1),
@@ -87,30 +113,15 @@ ROWS = {
     "tiny-add": (Case("add", (16,)), 2),
     "loader": (Case("loader", (2, 32, 16)), 4),
     "queue": (Case("queue", (1024,)), 5),
-}
-
-# For each kind, the ways in which each peer can run it. A trial picks each peer's fastest. The very
-# first is the reference, which all the others must agree with.
-SINGLE = {"pytorch": "eager", "onnxruntime": "plain", "candle": "plain"}
-DENSE = SINGLE | {"candle": "plain transposed"}
-IMAGES = SINGLE | {"pytorch": "frozen channels-last optimized"}
-PEERS = {
-    "resnet": IMAGES,
-    "mobilenet": IMAGES,
-    "minilm": DENSE | {"pytorch": "eager frozen packed", "onnxruntime": "plain fused"},
-    "gpt2": DENSE | {"pytorch": "eager frozen packed"},
-    "lstm": SINGLE,
-    "mlp": DENSE | {"pytorch": "eager frozen"},
-    "conv": SINGLE | {"pytorch": "eager channels-last", "onednn": "blocked channels-last"},
-    "matmul": SINGLE | {"onednn": "sgemm matmul", "blis": "plain"},
-    "linear": DENSE
-    | {"pytorch": "eager packed", "onednn": "inner-product matmul", "blis": "plain transposed"},
-    "softmax": SINGLE,
-    "layer-norm": SINGLE,
-    "gelu": SINGLE,
-    "random": SINGLE,
-    "add": SINGLE,
-    "shared-copy": {"pytorch": "eager"},
-    "loader": {"pytorch": "eager"},
-    "queue": {"pipe": "plain", "pytorch": "Queue SimpleQueue"},
+    "smollm2-decode-f16": (Case("smollm2", (1, 128, 1), "f16"), 1.05),
+    "smollm2-decode-q8_0": (Case("smollm2", (1, 128, 1), "q8_0"), 1.4),
+    "smollm2-decode-q4_0": (Case("smollm2", (1, 128, 1), "q4_0"), 1.5),
+    "smollm2-prefill-q8_0": (Case("smollm2", (1, 0, 256), "q8_0"), 2),
+    "smollm2-prefill-q4_0": (Case("smollm2", (1, 0, 256), "q4_0"), 1.5),
+    "gpt2-decode-int8": (Case("gpt2", (128,), "int8"), 1.35),
+    "minilm-int8": (Case("minilm", (1, 128), "int8"), 1.15),
+    "lstm-b32-int8": (Case("lstm", (100, 32, 256), "int8"), 1.1),
+    "minilm-bf16": (Case("minilm", (1, 128), "bf16"), 1.05),
+    "smollm2-after-4096-q8_0": (Case("smollm2", (1, 4096, 1), "q8_0"), None),
+    "smollm2-8-sequences-q8_0": (Case("smollm2", (8, 128, 1), "q8_0"), None),
 }

@@ -1,11 +1,12 @@
-"""The cases as ONNX graphs. The transformers use ONNX Runtime's own fused operators, which an
+"""The cases as ONNX graphs. The `fused` transformers use ONNX Runtime's own operators, which an
 export from PyTorch would get only from its separate optimiser."""
 
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from cases import PEERS, Case
+from cases import Case
+from contestants import PEERS
 from onnx import TensorProto, helper, numpy_helper
 
 Arrays = dict[str, np.ndarray]
@@ -54,15 +55,18 @@ class Graph:
         path.write_bytes(model.SerializeToString())
 
 
-def lstm(g: Graph) -> str:
+def lstm(g: Graph, with_states: bool) -> str:
+    """OpenVINO's int8 kernel is right only if the first states are inputs."""
+
     def gates(name: str) -> np.ndarray:
         """From input, forget, cell, output to ONNX's input, output, forget, cell."""
         parts = np.split(g.weights[f"{name}_l0"], 4)
         return np.concatenate([parts[index] for index in (0, 3, 1, 2)])[None]
 
     bias = np.concatenate([gates("bias_ih"), gates("bias_hh")], axis=1)
-    width = g.inputs["x"].shape[2]
-    return g("LSTM", "x", gates("weight_ih"), gates("weight_hh"), bias, hidden_size=width)
+    steps, batch, width = g.inputs["x"].shape
+    states = (np.full(batch, steps, np.int32), "hidden", "cell") if with_states else ()
+    return g("LSTM", "x", gates("weight_ih"), gates("weight_hh"), bias, *states, hidden_size=width)
 
 
 def minilm(g: Graph, fused: bool) -> str:
@@ -107,7 +111,7 @@ def minilm(g: Graph, fused: bool) -> str:
     return x
 
 
-def gpt2(g: Graph) -> str:
+def gpt2(g: Graph, fused: bool) -> str:
     cached = len(g.inputs["text"]) - 1
 
     def dense(x: str, name: str) -> str:
@@ -116,17 +120,30 @@ def gpt2(g: Graph) -> str:
     def norm(x: str, name: str) -> str:
         return g("LayerNormalization", x, *g.affine(f"transformer.{name}."), epsilon=1e-5)
 
+    def attend(packed: str, index: int) -> str:
+        past = f"past.{index}.key", f"past.{index}.value"
+        if fused:
+            present = f"present.{index}.key", f"present.{index}.value"
+            lengths = np.array([cached], np.int32), np.int32(cached + 1)
+            heads: dict[str, Any] = {"num_heads": 12, "kv_num_heads": 12}
+            packed = g("Reshape", packed, [1, 1, -1])
+            return g("GroupQueryAttention", packed, "", "", *past, *lengths, more=present, **heads)
+        # Standard operators cannot append to the cache without copying it. So the new token is
+        # scored apart, and its place in the cache holds zeros.
+        packed = g("Reshape", packed, [3, 12, 1, 64])
+        query, key, value = (g("Slice", packed, [role], [role + 1], [0]) for role in range(3))
+        query = g("Mul", query, np.float32(64**-0.5))
+        scores = g("MatMul", query, g("Transpose", past[0], perm=[0, 1, 3, 2]))
+        is_new = (np.arange(cached + 1) == cached).astype(np.float32)
+        new_score = g("ReduceSum", g("Mul", query, key), [3])
+        shares = g("Softmax", g("Add", scores, g("Mul", new_score, is_new)))
+        new_share = g("Slice", shares, [cached], [cached + 1], [3])
+        return g("Add", g("MatMul", shares, past[1]), g("Mul", new_share, value))
+
     words = g.weights["transformer.wte.weight"]
     x = g("Add", g("Gather", words, "x"), g.weights["transformer.wpe.weight"][cached])
     for index in range(6):
-        packed = g(
-            "Reshape", dense(norm(x, f"h.{index}.ln_1"), f"h.{index}.attn.c_attn"), [1, 1, -1]
-        )
-        past = f"past.{index}.key", f"past.{index}.value"
-        present = f"present.{index}.key", f"present.{index}.value"
-        lengths = np.array([cached], np.int32), np.int32(cached + 1)
-        heads: dict[str, Any] = {"num_heads": 12, "kv_num_heads": 12}
-        mixed = g("GroupQueryAttention", packed, "", "", *past, *lengths, more=present, **heads)
+        mixed = attend(dense(norm(x, f"h.{index}.ln_1"), f"h.{index}.attn.c_attn"), index)
         x = g("Add", x, dense(g("Reshape", mixed, [1, -1]), f"h.{index}.attn.c_proj"))
         hidden = g("FastGelu", dense(norm(x, f"h.{index}.ln_2"), f"h.{index}.mlp.c_fc"))
         x = g("Add", x, dense(hidden, f"h.{index}.mlp.c_proj"))
@@ -141,9 +158,9 @@ def build(g: Graph, case: Case, variant: str) -> str:
         case "minilm":
             return minilm(g, fused=variant == "fused")
         case "gpt2":
-            return gpt2(g)
+            return gpt2(g, fused=variant == "fused")
         case "lstm":
-            return lstm(g)
+            return lstm(g, with_states=variant == "states")
         case "mlp":
             return linear(g("Tanh", linear(g("Tanh", linear("x", "0.")), "1.")), "2.")
         case "linear":
@@ -162,6 +179,7 @@ def build(g: Graph, case: Case, variant: str) -> str:
 
 
 def write(case: Case, folder: Path, inputs: Arrays, weights: Arrays) -> None:
-    for variant in PEERS[case.kind].get("onnxruntime", "").split():
+    peers = PEERS[case.kind]
+    for variant in {*peers.get("onnxruntime", "").split(), *peers.get("openvino", "").split()}:
         graph = Graph(inputs, weights)
         graph.save(build(graph, case, variant), folder / f"{variant}.onnx")

@@ -4,7 +4,8 @@ Each NAME is one of:
   a row           {rows}
   a measurement   {measurements}
   table           every row
-  KIND-SIZES      a case as the tables name it, such as matmul-100x200x300: see cases.py
+  KIND-SIZES      a case as the tables name it, such as matmul-100x200x300 or
+                  smollm2-1x512x1-q4_0: see cases.py
   report          no timing: prints the stored results again
 
 With no name it runs every row and measurement. The rows are stored in BUILD/results.json and drawn
@@ -24,12 +25,12 @@ from pathlib import Path
 for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(variable, None)
 
+import cpu  # noqa: E402
 import report  # noqa: E402
-from cases import PEERS, ROWS, Case  # noqa: E402
+from cases import ROWS, Case  # noqa: E402
+from contestants import KINDS  # noqa: E402
 from measurements import MEASUREMENTS  # noqa: E402
 from race import Bench, Pace, Record  # noqa: E402
-
-TITLE = "Tenlane against the fastest peer"
 
 
 def stored(path: Path) -> list[Record]:
@@ -43,7 +44,8 @@ def store(path: Path, records: list[Record]) -> None:
 def run_row(bench: Bench, name: str, threads: int, pace: Pace) -> Record:
     case, aim = ROWS[name]
     record = bench.race(case, threads, pace)
-    record |= {"case": name, "aim": aim, "met": record["speedup"] >= aim}
+    met = None if aim is None else record["speedup"] >= aim and "failure" not in record
+    record |= {"case": name, "aim": aim, "met": met}
     path = bench.build / "results.json"
     rows = {(list(ROWS).index(row["case"]), row["threads"]): row for row in [*stored(path), record]}
     store(path, [rows[key] for key in sorted(rows)])
@@ -51,10 +53,10 @@ def run_row(bench: Bench, name: str, threads: int, pace: Pace) -> Record:
 
 
 def parse_case(name: str) -> Case:
-    found = re.fullmatch(r"([a-z2-]+)-(\d+(?:x\d+)*)", name)
-    if not found or found[1] not in PEERS:
+    found = re.fullmatch(r"([a-z2-]+)-(\d+(?:x\d+)*)(?:-(\w+))?", name)
+    if not found or found[1] not in KINDS:
         raise SystemExit(f"Nothing is named {name!r}. Try: {', '.join([*ROWS, *MEASUREMENTS])}")
-    return Case(found[1], tuple(map(int, found[2].split("x"))))
+    return Case(found[1], tuple(map(int, found[2].split("x"))), found[3] or "f32")
 
 
 def main() -> None:
@@ -66,25 +68,34 @@ def main() -> None:
     parser.add_argument("--build", type=Path, default=Path("build/bench"))
     parser.add_argument("--threads", type=int, choices=(1, 2), help="only this many, for the rows")
     parser.add_argument("--rounds", type=int, default=9, help="for the rows")
+    parser.add_argument(
+        "--with", action="append", default=[], dest="only", metavar="PEER[:VARIANT]"
+    )
     parser.add_argument("--without", action="append", default=[], metavar="PEER")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
 
-    bench = Bench(options.build.resolve(), options.without)
+    bench = Bench(options.build.resolve(), options.only, options.without)
     pace = Pace(max(2, options.rounds), 0.025)
     counts = [options.threads] if options.threads else [1, 2]
     names = options.names or ["table", *MEASUREMENTS]
     cases = [parse_case(n) for n in names if n not in (*ROWS, *MEASUREMENTS, "table", "report")]
     rows = [name for name in ROWS if name in names or "table" in names]
+    for name in [name for name in rows if ROWS[name][0].precision == "bf16" and not cpu.HAS_BF16]:
+        print(f"`{name}` is left out, because this CPU has no bf16 instructions.")
+        rows.remove(name)
     results = bench.build / "results.json"
 
+    raced = []
     if rows:
-        report.table(TITLE, report.ROWS, (run_row(bench, r, t, pace) for r in rows for t in counts))
+        raced += report.races(
+            report.ROWS, (run_row(bench, r, t, pace) for r in rows for t in counts)
+        )
     elif "report" in names:
-        report.table(TITLE, report.ROWS, stored(results))
+        report.races(report.ROWS, stored(results))
     if cases:
         columns = report.RACE | {"share of limit": report.share, "other peers": report.other_peers}
-        report.table(TITLE, columns, (bench.race(c, t, pace) for c in cases for t in counts))
+        raced += report.races(columns, (bench.race(c, t, pace) for c in cases for t in counts))
     for name, (title, columns, measure) in MEASUREMENTS.items():
         path = bench.build / f"{name}.json"
         if name in names:
@@ -93,6 +104,8 @@ def main() -> None:
             report.table(title, columns, stored(path))
     if ("table" in names or "report" in names) and results.exists():
         report.chart(stored(results), bench.build / "chart.svg")
+    if failures := [record["failure"] for record in raced if "failure" in record]:
+        raise SystemExit("\n".join(failures))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from math import exp, log
 from pathlib import Path
 from statistics import median
 
+import cpu
 from cases import CONV3X3, ROWS, Case
 from race import Bench, Pace, Record, ratio
 from report import CASE, MET, RACE, Columns, duration, field, rate, with_spread
@@ -17,7 +18,8 @@ MODELS = ["resnet18", "mobilenetv2", "minilm", "gpt2-decode", "lstm-b1", "policy
 
 
 def machine(bench: Bench) -> Iterator[Record]:
-    for resource, amount in (("fma", 10**9), ("read", 2**28), ("fill", 2**28), ("copy", 2**27)):
+    amounts = dict.fromkeys(["fma", *["bf16"] * cpu.HAS_BF16, "int8", "int4"], 10**9)
+    for resource, amount in (amounts | {"read": 2**28, "fill": 2**28, "copy": 2**27}).items():
         entries = [bench.limit(resource, amount, threads) for threads in (1, 2)]
         servers = bench.compare(entries, Pace(5, 0.02))
         yield {"case": resource, "per_second": [amount / median(s.times) for s in servers]}

@@ -1,6 +1,7 @@
-"""The two transformers in PyTorch, with no more Python between its kernels than they need."""
+"""The transformers in PyTorch, with no more Python between its kernels than they need."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -105,3 +106,51 @@ def gpt2_past(weights: dict[str, np.ndarray], text: np.ndarray) -> dict[str, np.
     tensors = {name: torch.from_numpy(array) for name, array in weights.items()}
     gpt2(tensors, past, 0, len(text) - 1, packed=False)(torch.from_numpy(text[:-1]))
     return {name: tensor.numpy() for name, tensor in past.items()}
+
+
+def llama(path: Path, text: Tensor) -> Tensor:
+    """The logits that follow each row of `text`, in f32 from the values in a GGUF file."""
+    import gguf
+
+    file = gguf.GGUFReader(path)
+    weights = {
+        tensor.name.removesuffix(".weight"): torch.tensor(
+            gguf.dequantize(tensor.data, tensor.tensor_type)
+        )
+        for tensor in file.tensors
+    }
+    depth, width, base, eps = (
+        file.fields[f"llama.{key}"].contents()
+        for key in (
+            "block_count",
+            "rope.dimension_count",
+            "rope.freq_base",
+            "attention.layer_norm_rms_epsilon",
+        )
+    )
+    frequencies = base ** -(torch.arange(0, width, 2).double() / width)
+    turns = torch.exp(1j * torch.arange(text.shape[1])[:, None] * frequencies).cfloat()
+
+    def rms_norm(x: Tensor, name: str) -> Tensor:
+        return F.rms_norm(x, x.shape[-1:], weights[name], eps)
+
+    def rotated(heads: Tensor) -> Tensor:
+        """GGUF's Llama rotates adjacent pairs."""
+        pairs = torch.view_as_complex(heads.unflatten(-1, (-1, 2)))
+        return torch.view_as_real(pairs * turns).flatten(-2)
+
+    x = F.embedding(text, weights["token_embd"])
+    for block in (f"blk.{index}" for index in range(depth)):
+        y = rms_norm(x, f"{block}.attn_norm")
+        query, key, value = (
+            F.linear(y, weights[f"{block}.attn_{role}"]).unflatten(-1, (-1, width)).transpose(1, 2)
+            for role in "qkv"
+        )
+        mixed = F.scaled_dot_product_attention(
+            rotated(query), rotated(key), value, is_causal=True, enable_gqa=True
+        )
+        x = x + F.linear(mixed.transpose(1, 2).flatten(2), weights[f"{block}.attn_output"])
+        y = rms_norm(x, f"{block}.ffn_norm")
+        gate, up = (F.linear(y, weights[f"{block}.ffn_{role}"]) for role in ("gate", "up"))
+        x = x + F.linear(F.silu(gate) * up, weights[f"{block}.ffn_down"])
+    return F.linear(rms_norm(x[:, -1], "output_norm"), weights["token_embd"])

@@ -107,6 +107,8 @@ def prepare(case: Case, variant: str, folder: Path) -> Work:
         {name: x.clone() for name, x in load_file(folder / f"{file}.safetensors").items()}
         for file in ("inputs", "weights")
     )
+    if case.precision == "bf16":
+        weights = {name: weight.bfloat16() for name, weight in weights.items()}
     if case.kind == "random":
         return torch.empty(case.sizes).uniform_
     layout = torch.channels_last if variant == "channels-last" else torch.contiguous_format
@@ -147,7 +149,7 @@ def serve(threads: int, case: Case, folder: Path, variant: str, output: Path) ->
         return time.perf_counter() - start
 
     with torch.inference_mode():
-        work().numpy().tofile(output)
+        work().float().numpy().tofile(output)
         os.write(1, b"0\n")
         while line := os.read(0, 64):
             untimed, timed = map(int, line.split())

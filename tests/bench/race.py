@@ -5,17 +5,21 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from statistics import median, quantiles
 from typing import Any
 
+import accuracy
+import cpu
 import fixtures
 import numpy as np
-from cases import PEERS, Case
+from cases import ARITHMETIC, Case
+from contestants import contestants
 from server import Entry, Server
 
-# The largest difference from the reference, as a share of the reference's largest element.
-TOLERANCE = 5e-5
+# The most variants of one peer that go on from the trials to the rounds.
+FINALISTS = 3
 
 Record = dict[str, Any]
 
@@ -32,20 +36,6 @@ class Pace:
     seconds: float
     hopeless: float = 2
     same_core: bool = False
-
-
-def check(server: Server, result: np.ndarray, reference: np.ndarray) -> None:
-    if result.size != reference.size or result.size == 0:
-        raise SystemExit(f"{server} gives {result.size} elements, and not {reference.size}")
-    if server.entry.case.kind == "random":
-        sample = result[:: 1 + result.size // 10**6]
-        counts, expected = np.histogram(sample, 16, (0, 1))[0], sample.size / 16
-        if result.min() < 0 or result.max() > 1 or max(abs(counts - expected)) > 5 * expected**0.5:
-            raise SystemExit(f"{server} is not uniform between 0 and 1")
-    elif not np.array_equal(result, reference):
-        error = np.abs(result - reference).max() / np.abs(reference).max()
-        if not error <= TOLERANCE:
-            raise SystemExit(f"{server} differs from the reference by {error:.2g}")
 
 
 def trial(server: Server, pace: Pace) -> None:
@@ -71,6 +61,34 @@ def time_rounds(servers: list[Server], pace: Pace) -> None:
             server.times.append(turn(server, pace))
 
 
+def shortlist(servers: list[Server], count: int) -> list[Server]:
+    """That many of each contestant's variants: the fastest in the trials."""
+
+    def rank(server: Server) -> int:
+        variants = (other for other in servers if other.entry.name == server.entry.name)
+        return sum(other.estimate < server.estimate for other in variants)
+
+    return [server for server in servers if rank(server) < count]
+
+
+def time_peers(peers: list[Server], others: list[Server], pace: Pace) -> list[Server]:
+    """Times the peers that have a chance, in rounds with `others`. Gives their shortlist."""
+    for margin in (2 * pace.hopeless, pace.hopeless):
+        best = min(peer.estimate for peer in peers)
+        for peer in peers:
+            if peer.estimate <= margin * best:
+                trial(peer, pace)
+    peers = shortlist(peers, FINALISTS)
+    finalists: list[Server] = []
+    bar = pace.hopeless * min(peer.estimate for peer in peers)
+    # The rounds are repeated if a peer that was left out now looks the fastest.
+    while joining := [p for p in peers if p not in finalists and p.estimate <= bar]:
+        finalists += joining
+        time_rounds(others + finalists, pace)
+        bar = min(median(peer.times) for peer in finalists)
+    return peers
+
+
 def ratio(over: Server, under: Server, scale: float = 1) -> tuple[float, list[float]]:
     """The median of the rounds' ratios, and their quartiles."""
     ratios = [scale * a / b for a, b in zip(over.times, under.times, strict=True)]
@@ -80,7 +98,10 @@ def ratio(over: Server, under: Server, scale: float = 1) -> tuple[float, list[fl
 
 @dataclass(frozen=True)
 class Bench:
+    """`only` names peers, or variants as PEER:VARIANT. If it is empty, all run."""
+
     build: Path
+    only: list[str]
     without: list[str]
 
     def alone(self, case: Case, threads: int, variant: str = "plain") -> Entry:
@@ -102,13 +123,19 @@ class Bench:
 
     @contextmanager
     def checked(self, entries: list[Entry], pace: Pace) -> Iterator[list[Server]]:
-        """Each server agrees with the first one of its case, and has had a first trial."""
+        """Each server agrees with its case's stored reference, or else with the first server of
+        that case, and has had a first trial."""
         with self.started(entries) as servers:
-            references: dict[Case, np.ndarray] = {}
+            references = {
+                entry.case: np.load(entry.folder / "reference.npy")
+                for entry in entries
+                if entry.case.precision != "f32"
+            }
             for server in servers:
                 result = server.result()
                 if server.entry.program != "limits":
-                    check(server, result, references.setdefault(server.entry.case, result))
+                    reference = references.setdefault(server.entry.case, result)
+                    accuracy.check(server, result, reference)
             for server in servers * 2:
                 trial(server, pace)
             yield servers
@@ -118,56 +145,78 @@ class Bench:
             time_rounds(servers, pace)
         return servers
 
+    def is_wanted(self, program: str, variant: str) -> bool:
+        is_named = not self.only or program in self.only or f"{program}:{variant}" in self.only
+        return program == "tenlane" or (is_named and program not in self.without)
+
+    def entries(self, case: Case, threads: int) -> list[Entry]:
+        competing, beside = contestants(case)
+        wanted = [
+            (program, variant, name if name in beside else "")
+            for name, variants in (competing | beside).items()
+            for program, variant in product(name.split()[:1], variants.split())
+            if self.is_wanted(program, variant)
+        ]
+        if all(program == "tenlane" or name for program, _, name in wanted):
+            del competing["tenlane"]
+            raise SystemExit(f"No peer is left for {case}. Its peers and variants are {competing}")
+        folder = fixtures.folder_of(case, self.build, for_peers=True)
+        return [
+            Entry(program, variant, threads, case, folder, case.settings, name)
+            for program, variant, name in wanted
+        ]
+
     def race(self, case: Case, threads: int, pace: Pace, with_limit: bool = True) -> Record:
         """Tenlane against each peer's fastest variant, and against the machine."""
-        folder = fixtures.folder_of(case, self.build, for_peers=True)
-        entries = [
-            Entry(program, variant, threads, case, folder, case.settings)
-            for program, variants in (PEERS[case.kind] | {"tenlane": "plain"}).items()
-            for variant in variants.split()
-            if program not in self.without
-        ]
+        entries = self.entries(case, threads)
         pace = replace(pace, same_core=threads == 1 and case.kind not in ("loader", "queue"))
         resource, amount = case.limit
         if with_limit:
             cores = case.sizes[0] if case.kind == "loader" else threads
             # So little arithmetic would only measure the call, so it is timed many times over.
-            repeats = max(1, 10**8 // amount) if resource == "fma" else 1
+            repeats = max(1, 10**8 // amount) if resource in ARITHMETIC else 1
             entries.append(self.limit(resource, amount * repeats, cores))
         with self.checked(entries, pace) as servers:
-            own = [server for server in servers if server.entry.program in ("tenlane", "limits")]
-            peers = [server for server in servers if server not in own]
-            for margin in (2 * pace.hopeless, pace.hopeless):
-                best = min(peer.estimate for peer in peers)
-                for peer in peers:
-                    if peer.estimate <= margin * best:
-                        trial(peer, pace)
-            finalists: list[Server] = []
-            bar = pace.hopeless * min(peer.estimate for peer in peers)
-            # The rounds are repeated if a peer that was left out now looks the fastest.
-            while joining := [p for p in peers if p not in finalists and p.estimate <= bar]:
-                finalists += joining
-                time_rounds(own + finalists, pace)
-                bar = min(median(peer.times) for peer in finalists)
+            own = [server for server in servers if server.entry.program == "tenlane"]
+            limits = [server for server in servers if server.entry.program == "limits"]
+            beside = shortlist([server for server in servers if server.entry.beside], 1)
+            peers = [s for s in servers if s not in own + limits and not s.entry.beside]
+            peers = time_peers(peers, own + limits + beside, pace)
 
         def seconds(server: Server) -> float:
             return median(server.times or [server.estimate]) / case.units
 
-        fastest = min(finalists, key=seconds)
-        chosen = {peer.entry.program: peer for peer in sorted(peers, key=seconds, reverse=True)}
-        speedup, spread = ratio(fastest, own[0])
+        fastest = min((peer for peer in peers if peer.times), key=seconds)
+        chosen = {peer.entry.name: peer for peer in sorted(peers, key=seconds, reverse=True)}
+        chosen[fastest.entry.name] = fastest
+        matches = {
+            name: min(accuracy.as_accurate(own, peer), key=seconds, default=None)
+            for name, peer in chosen.items()
+        }
+        tenlane = matches[fastest.entry.name] or min(own, key=lambda server: server.error)
+        reported = {server.entry.name: server for server in beside}
+        reported |= {f"tenlane {s.entry.variant}": s for s in own if s is not tenlane}
+        everyone = chosen | reported | {"tenlane": tenlane}
+        speedup, spread = ratio(fastest, tenlane)
         record = {
             "case": str(case),
             "threads": threads,
-            "seconds": seconds(own[0]),
+            "cpu": cpu.name(),
+            "seconds": seconds(tenlane),
             "peers": {name: seconds(peer) for name, peer in chosen.items()},
+            "beside": {name: seconds(server) for name, server in reported.items()},
             "speedup": speedup,
             "spread": spread,
             "fastest": fastest.entry.program,
-            "variants": {name: peer.entry.variant for name, peer in chosen.items()},
+            "variants": {name: server.entry.variant for name, server in everyone.items()},
         }
+        if case.precision != "f32":
+            record["errors"] = {name: server.error for name, server in everyone.items()}
+            record["matches"] = {name: s and s.entry.variant for name, s in matches.items()}
+            if not matches[fastest.entry.name]:
+                record["failure"] = f"{tenlane} is less accurate than {fastest}"
         if with_limit:
-            share, _ = ratio(own[1], own[0], case.units / repeats)
-            rate = amount * repeats / median(own[1].times)
+            share, _ = ratio(limits[0], tenlane, case.units / repeats)
+            rate = amount * repeats / median(limits[0].times)
             record["limit"] = {"resource": resource, "per_second": rate, "share": share}
         return record

@@ -4,11 +4,23 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from cases import ARITHMETIC
 from race import Record
 
 Columns = dict[str, Callable[[Record], str]]
 
-NAMES = {"onnxruntime": "ONNX Runtime", "pytorch": "PyTorch", "onednn": "oneDNN", "blis": "BLIS"}
+NAMES = {
+    "tenlane": "Tenlane",
+    "onnxruntime": "ONNX Runtime",
+    "openvino": "OpenVINO",
+    "pytorch": "PyTorch",
+    "onednn": "oneDNN",
+    "blis": "BLIS",
+}
+
+
+def title_of(name: str) -> str:
+    return " ".join(NAMES.get(word, word) for word in name.split())
 
 
 def duration(seconds: float) -> str:
@@ -19,7 +31,8 @@ def duration(seconds: float) -> str:
 
 
 def rate(resource: str, per_second: float) -> str:
-    return f"{per_second / 1e9:.0f} " + ("GFLOP/s" if resource == "fma" else f"GB/s {resource}")
+    unit = f"{'GOP/s' if resource in ARITHMETIC else 'GB/s'} {resource}"
+    return f"{per_second / 1e9:.0f} {'GFLOP/s' if resource == 'fma' else unit}"
 
 
 def with_spread(key: str) -> Callable[[Record], str]:
@@ -31,12 +44,24 @@ def field(key: str, style: Callable[[Any], str] = str) -> Callable[[Record], str
 
 
 def peer(record: Record, name: str) -> str:
-    return f"{NAMES.get(name, name)} {duration(record['peers'][name])}"
+    return f"{title_of(name)} {duration(record['peers'][name])}"
 
 
 def other_peers(record: Record) -> str:
     names = sorted(record["peers"], key=record["peers"].get)
     return ", ".join(peer(record, name) for name in names if name != record["fastest"])
+
+
+def variant_and_error(record: Record, name: str) -> str:
+    return f"`{record['variants'][name]}` {record['errors'][name]:.2%}"
+
+
+def with_errors(record: Record, group: str) -> str:
+    times = record[group]
+    return ", ".join(
+        f"{title_of(name)} {variant_and_error(record, name)} in {duration(times[name])}"
+        for name in sorted(times, key=times.get)
+    )
 
 
 def share(record: Record) -> str:
@@ -45,16 +70,24 @@ def share(record: Record) -> str:
 
 
 CASE: Columns = {"case": field("case", "`{}`".format)}
-MET: Columns = {"met": field("met", lambda met: "yes" if met else "**no**")}
+MET: Columns = {"met": field("met", {True: "yes", False: "**no**", None: ""}.__getitem__)}
 RACE: Columns = CASE | {
     "threads": field("threads"),
     "Tenlane": field("seconds", duration),
     "fastest peer": lambda record: peer(record, record["fastest"]),
     "speed-up (quartiles)": with_spread("speedup"),
 }
-ROWS: Columns = (
-    RACE | {"aim": field("aim")} | MET | {"share of limit": share, "other peers": other_peers}
-)
+AIM: Columns = {"aim": field("aim", lambda aim: str(aim or "none"))}
+ROWS: Columns = RACE | AIM | MET | {"share of limit": share, "other peers": other_peers}
+ERRORS: Columns = CASE | {
+    "threads": field("threads"),
+    "Tenlane": lambda record: variant_and_error(record, "tenlane"),
+    "peers": lambda record: with_errors(record, "peers"),
+    "more accurate than Tenlane": lambda record: ", ".join(
+        title_of(name) for name, variant in record["matches"].items() if not variant
+    ),
+    "beside": lambda record: with_errors(record, "beside"),
+}
 
 
 def table(title: str, columns: Columns, records: Iterable[Record]) -> list[Record]:
@@ -64,6 +97,18 @@ def table(title: str, columns: Columns, records: Iterable[Record]) -> list[Recor
     for record in records:
         print(f"| {' | '.join(cell(record) for cell in columns.values())} |", flush=True)
         kept.append(record)
+    return kept
+
+
+def cpus(records: list[Record]) -> str:
+    return " and ".join(sorted({record.get("cpu", "an unrecorded CPU") for record in records}))
+
+
+def races(columns: Columns, records: Iterable[Record]) -> list[Record]:
+    kept = table("Tenlane against the fastest peer", columns, records)
+    print(f"\nOn {cpus(kept)}.")
+    if narrow := [record for record in kept if "errors" in record]:
+        table("Variants, and their errors against f32", ERRORS, narrow)
     return kept
 
 
@@ -83,7 +128,7 @@ def chart(records: list[Record], path: Path) -> None:
         label = "1 thread" if threads == 1 else "2 threads"
         axes.barh(places, lengths, 0.38, left=1, color=colour, label=label)
         for place, record in zip(places, rows, strict=True):
-            text = f" {record['speedup']:.2f}× {NAMES.get(record['fastest'], record['fastest'])}"
+            text = f" {record['speedup']:.2f}× {title_of(record['fastest'])}"
             axes.text(max(record["speedup"], 1), place, text, va="center", fontsize=7.5)
     speedups = [record["speedup"] for record in records]
     axes.set_xscale("log")
@@ -95,6 +140,7 @@ def chart(records: list[Record], path: Path) -> None:
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.set_xlabel("Tenlane's speed-up over the fastest peer, in f32")
+    label = "Tenlane's speed-up over the fastest peer, in f32 unless the row names a format"
+    axes.set_xlabel(f"{label}\n{cpus(records)}")
     figure.legend(loc="outside upper right", ncols=2, frameon=False)
     figure.savefig(path, metadata={"Date": None})

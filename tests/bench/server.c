@@ -16,6 +16,23 @@ bool same(const char *a, const char *b) {
     return strcmp(a, b) == 0;
 }
 
+bool has_option(const request *asked, const char *option) {
+    for (const char *at = strchr(asked->variant, '+'); at; at = strchr(at + 1, '+')) {
+        size_t length = strcspn(at + 1, "+");
+        if (length == strlen(option) && strncmp(at + 1, option, length) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+const char *model_path(const request *asked, const char *extension) {
+    static char path[4096];
+    int length = (int)strcspn(asked->variant, "+");
+    snprintf(path, sizeof path, "%s/%.*s.%s", asked->folder, length, asked->variant, extension);
+    return path;
+}
+
 void *allocate(size_t bytes) {
     void *memory = aligned_alloc(4096, (bytes / 4096 + 1) * 4096);
     if (!memory) {

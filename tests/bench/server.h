@@ -27,6 +27,12 @@ array finish(void);
 _Noreturn void fail(const char *what, const char *why);
 bool same(const char *a, const char *b);
 
+/* Whether the variant has this `+option`. */
+bool has_option(const request *asked, const char *option);
+
+/* The path of the model that the variant names before its options. The next call overwrites it. */
+const char *model_path(const request *asked, const char *extension);
+
 /* Zeros, aligned to a page. Nothing is freed, because a process serves one case. */
 void *allocate(size_t bytes);
 array new_result(size_t count);

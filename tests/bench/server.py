@@ -29,6 +29,12 @@ class Entry:
     case: Case
     folder: Path
     settings: tuple[int, ...]
+    # If it does not compete, the name under which it is reported.
+    beside: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.beside or self.program
 
     def command(self, build: Path, output: Path) -> list[str]:
         start = (build / "bin" / self.program, self.threads, self.case.kind, self.folder)
@@ -59,7 +65,7 @@ class Server:
     def __init__(self, entry: Entry, build: Path, output: Path) -> None:
         """Forks, so that PyTorch's servers need not each import it again."""
         self.entry, self.output = entry, output
-        self.calls, self.estimate = 1, float("inf")
+        self.calls, self.estimate, self.error = 1, float("inf"), 0.0
         self.times: list[float] = []
         (their_input, self.input), (answers, their_answers) = os.pipe(), os.pipe()
         self.pid = os.fork()

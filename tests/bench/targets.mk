@@ -1,5 +1,5 @@
 # `make bench` times Tenlane beside its peers, and `make bench CASE=name` runs only the named rows or
-# measurements. tests/bench/main.py lists them.
+# measurements. tests/bench/main.py lists them. WITH and WITHOUT choose among the peers.
 .PHONY: bench
 BENCH := $(BUILD)/bench
 BENCH_CARGO = $(CARGO) build --quiet --release --locked --manifest-path tests/bench/Cargo.toml
@@ -7,12 +7,14 @@ BENCH_CARGO = $(CARGO) build --quiet --release --locked --manifest-path tests/be
 bench: all
 	@python=$$(tests/scripts/python.sh) && \
 	    $(MAKE) -j$(JOBS) bench-servers PEERS="$$("$$python" -c 'import sys; print(sys.prefix)')" && \
-	    "$$python" tests/bench/main.py --build $(BENCH) $(WITHOUT:%=--without %) $(BENCH_FLAGS) \
-	        $(CASE)
+	    "$$python" tests/bench/main.py --build $(BENCH) $(WITH:%=--with %) \
+	        $(WITHOUT:%=--without %) $(BENCH_FLAGS) $(CASE)
 
 .PHONY: bench-servers bench-tenlane
-bench-servers: bench-tenlane $(addprefix $(BENCH)/bin/,onnxruntime onednn blis limits pipe) \
-               $(if $(findstring candle,$(WITHOUT)),,$(BENCH)/bin/candle)
+BENCH_IN_C := onnxruntime openvino llama.cpp onednn blis limits
+BENCH_WANTED := $(if $(WITH),$(foreach peer,$(WITH),$(firstword $(subst :, ,$(peer)))),%)
+BENCH_SERVERS := $(filter-out $(WITHOUT),$(filter limits $(BENCH_WANTED),$(BENCH_IN_C) pipe candle))
+bench-servers: bench-tenlane $(BENCH_SERVERS:%=$(BENCH)/bin/%)
 
 # Linking the archive that make has built spares compiling all the C again after a change.
 BENCH_LINK = target.$(shell rustc -vV | sed -n 's/^host: //p').tenlane
@@ -37,14 +39,24 @@ $(BENCH)/bin/candle: $(wildcard tests/bench/candle/src/* tests/bench/protocol/sr
 # The Python package may hold a newer ONNX Runtime than the package with the headers.
 ONNXRUNTIME = $(lastword $(wildcard $(PEERS)/lib/python3*/site-packages/onnxruntime/capi/libonnxruntime.so.*))
 PEER_LIBS_onnxruntime = $(ONNXRUNTIME) -Wl,-rpath,$(abspath $(BENCH)/bin)
+OPENVINO = $(firstword $(wildcard $(PEERS)/lib/python3*/site-packages/openvino))
+PEER_LIBS_openvino = -isystem $(OPENVINO)/include $(wildcard $(OPENVINO)/libs/libopenvino_c.so*) \
+                     -Wl,-rpath,$(OPENVINO)/libs
+LLAMA_CPP := $(abspath build/llama.cpp)
+PEER_LIBS_llama.cpp = -isystem $(LLAMA_CPP)/source/include -isystem $(LLAMA_CPP)/source/ggml/include \
+                      -L$(LLAMA_CPP)/bin -lllama -Wl,-rpath,$(LLAMA_CPP)/bin
 PEER_LIBS_onednn = $(PEERS)/lib/libdnnl.so
 PEER_LIBS_blis = $(PEERS)/lib/libblis.so
 PEER_LIBS_limits = -O3 -march=native -ffp-contract=fast -fopenmp
 
-$(BENCH)/bin/onnxruntime $(BENCH)/bin/onednn $(BENCH)/bin/blis $(BENCH)/bin/limits: \
-    $(BENCH)/bin/%: tests/bench/peers/%.c
+$(LLAMA_CPP)/stamp: FORCE
+	@tests/scripts/llama-cpp.sh > /dev/null
+
+$(filter-out %.cpp,$(BENCH_IN_C:%=$(BENCH)/bin/%)): $(BENCH)/bin/%: tests/bench/peers/%.c
+$(BENCH)/bin/llama.cpp: tests/bench/peers/llama_cpp.c $(LLAMA_CPP)/stamp
+$(BENCH)/bin/limits: tests/bench/peers/dot_products.h
 $(BENCH)/bin/pipe: tests/bench/pipe.c
-$(addprefix $(BENCH)/bin/,onnxruntime onednn blis limits pipe): \
+$(addprefix $(BENCH)/bin/,$(BENCH_IN_C) pipe): \
     tests/bench/server.c tests/bench/server.h | $(BUILD)/libtenlane.a
 	@mkdir -p $(@D)
 	@echo "  CC $(@F) server"

@@ -1,12 +1,12 @@
 #!/bin/sh
-# gguf.sh [NAME REPOSITORY TYPE...]: makes build/models/NAME-f16.gguf from a Hugging Face model, and
-# from that NAME-TYPE.gguf, with llama.cpp's converter and quantiser at their defaults. Files that
+# gguf.sh [NAME MODEL TYPE...]: makes build/models/NAME-f16.gguf from a Hugging Face name or a folder,
+# and from that NAME-TYPE.gguf, with llama.cpp's converter and quantiser at their defaults. Files that
 # exist are kept. With no arguments it makes smollm2-f16, smollm2-q8_0 and smollm2-q4_0.
 set -eu
 [ $# -gt 0 ] || set -- smollm2 HuggingFaceTB/SmolLM2-135M-Instruct q8_0 q4_0
 scripts=$(cd "$(dirname "$0")" && pwd)
 models=$scripts/../../build/models
-stem=$models/$1 repository=$2
+stem=$models/$1 model=$2
 shift 2
 llama=$("$scripts/llama-cpp.sh")
 mkdir -p "$models"
@@ -22,12 +22,12 @@ write() {
 
 if [ ! -f "$stem-f16.gguf" ]; then
     python=$("$scripts/python.sh")
-    folder=$("$python" -c 'import sys, huggingface_hub
+    [ -d "$model" ] && folder=$model || folder=$("$python" -c 'import sys, huggingface_hub
 files = ["*.json", "merges.txt", "model.safetensors"]
 print(huggingface_hub.snapshot_download(sys.argv[1], allow_patterns=files, ignore_patterns="*/*"))' \
-        "$repository")
+        "$model")
     write f16 "$python" "$llama/source/convert_hf_to_gguf.py" "$folder" --outtype f16 \
-        --model-name "${repository##*/}" --outfile "$stem.part"
+        --model-name "${model##*/}" --outfile "$stem.part"
 fi
 for type; do
     [ -f "$stem-$type.gguf" ] ||

@@ -10,7 +10,7 @@ prefix=$(cd "$(dirname "$0")/../.." && pwd)/build/peers
 packages="python=3.11 pip pytorch-cpu torchvision timm transformers safetensors onnx onnxruntime
     scikit-learn scikit-image pillow matplotlib-base onednn blis onnxruntime-cpp=*=*cpu
     sentence-transformers gguf"
-wheels="openvino nncf cmake sentencepiece"
+wheels="onnx-ir openvino nncf cmake sentencepiece"
 
 if [ "$(cat "$prefix/packages" 2>/dev/null)" != "$packages $wheels" ]; then
     installer=$(command -v micromamba || command -v mamba || command -v conda) || {

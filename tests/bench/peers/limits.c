@@ -1,17 +1,9 @@
-/* The machine's limits. The variant is `fma`, `read`, `fill` or `copy`. The settings are the number
- * of floating-point operations or bytes in one call, and the threads that share them. */
+/* The machine's limits. The variant is `fma`, `bf16`, `int8`, `int4`, `read`, `fill` or `copy`. The
+ * settings are the number of operations or bytes in one call, and the threads that share them. */
 #include "../server.h"
+#include "dot_products.h"
 
 #include <string.h>
-
-#ifdef __AVX512F__
-enum { LANES = 16 };
-#elif defined(__AVX__)
-enum { LANES = 8 };
-#else
-enum { LANES = 4 };
-#endif
-typedef float vector __attribute__((vector_size(LANES * sizeof(float))));
 
 /* Enough independent sums to hide the latency of each step. */
 enum { CHAINS = 12, STREAMS = 4 };
@@ -43,6 +35,35 @@ static void multiply_add(size_t first) {
     keep(sums, CHAINS);
 }
 
+/* Each step of `add` does that many products in each lane of a sum. */
+static inline __attribute__((always_inline)) void
+add_products(integers (*add)(integers, integers, integers), size_t products) {
+    integers a = (integers){0} + (int)opaque, b = a, sums[CHAINS] = {{0}};
+    for (size_t step = 0; step < share / (2 * products * LANES * CHAINS); step++) {
+#pragma GCC unroll CHAINS
+        for (int chain = 0; chain < CHAINS; chain++) {
+            HIDE(a);
+            sums[chain] = add(sums[chain], a, b);
+            HIDE(sums[chain]);
+        }
+    }
+}
+
+static void dot_int8(size_t first) {
+    (void)first;
+    add_products(add_int8, INT8_PRODUCTS);
+}
+
+static void dot_int4(size_t first) {
+    (void)first;
+    add_products(add_int4, INT4_PRODUCTS);
+}
+
+static void dot_bf16(size_t first) {
+    (void)first;
+    add_products(add_bf16, BF16_PRODUCTS);
+}
+
 /* One core reads several distant streams faster than it reads one. */
 static void read_all(size_t first) {
     const vector *from = (const vector *)(source + first);
@@ -68,13 +89,19 @@ void prepare(const request *asked) {
     size_t amount = asked->settings[0];
     threads = amount < 65536 ? 1 : asked->settings[1];
     share = amount / threads / 64 * 64;
-    if (same(asked->variant, "fma")) {
-        work = multiply_add;
-        return;
+    static const struct {
+        const char *name;
+        void (*work)(size_t first);
+    } limits[] = {{"fma", multiply_add}, {"bf16", dot_bf16}, {"int8", dot_int8}, {"int4", dot_int4},
+                  {"read", read_all},    {"fill", fill},     {"copy", copy}};
+    for (size_t index = 0; index < sizeof limits / sizeof *limits; index++) {
+        work = same(asked->variant, limits[index].name) ? limits[index].work : work;
     }
-    work = same(asked->variant, "read") ? read_all : same(asked->variant, "fill") ? fill : copy;
-    source = work == fill ? NULL : allocate(amount);
-    destination = work == read_all ? NULL : allocate(amount);
+    if (!work) {
+        fail(asked->variant, "is not a limit");
+    }
+    source = work == read_all || work == copy ? allocate(amount) : NULL;
+    destination = work == fill || work == copy ? allocate(amount) : NULL;
 }
 
 void run(void) {

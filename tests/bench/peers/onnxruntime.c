@@ -1,10 +1,10 @@
 /* ONNX Runtime through its C API, with every graph optimisation. The variant names the model's
- * file. The first output is allocated once, and an output `present.N` is written over the input
- * `past.N`, as in its makers' own text generation. */
+ * file, and `+exact` keeps int8 sums from saturating on a CPU without VNNI. The first output is
+ * allocated once, and an output `present.N` is written over the input `past.N`, as in its makers'
+ * own text generation. */
 #include "../server.h"
 
 #include <onnxruntime/core/session/onnxruntime_c_api.h>
-#include <stdio.h>
 #include <string.h>
 
 #define CHECK(call) check(api->call, #call)
@@ -32,8 +32,10 @@ static void open_session(const request *asked) {
     CHECK(CreateSessionOptions(&options));
     CHECK(SetSessionGraphOptimizationLevel(options, ORT_ENABLE_ALL));
     CHECK(SetIntraOpNumThreads(options, asked->threads));
-    char path[4096];
-    snprintf(path, sizeof path, "%s/%s.onnx", asked->folder, asked->variant);
+    if (has_option(asked, "exact")) {
+        CHECK(AddSessionConfigEntry(options, "session.x64quantprecision", "1"));
+    }
+    const char *path = model_path(asked, "onnx");
     CHECK(CreateSession(environment, path, options, &session));
     CHECK(CreateRunOptions(&run_options));
     CHECK(SessionGetInputCount(session, &input_count));

@@ -12,7 +12,7 @@ pub struct Request {
     pub kind: String,
     pub variant: String,
     pub settings: Vec<usize>,
-    folder: PathBuf,
+    pub folder: PathBuf,
     output: PathBuf,
 }
 

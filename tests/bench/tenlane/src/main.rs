@@ -1,6 +1,7 @@
 //! Tenlane as a contestant, through the safe crate. `server.py` describes the protocol.
 #![forbid(unsafe_code)]
 
+mod decoders;
 mod processes;
 mod work;
 
@@ -9,8 +10,7 @@ use std::thread;
 
 use anyhow::{Result, bail};
 use bench_protocol::Request;
-use rust_example::models::{Weights, gpt2::Gpt2};
-use tenlane::{Bundle, Context, DType, Runtime, Tensor, TensorRef, worker};
+use tenlane::{Context, DType, Runtime, Tensor, TensorRef, worker};
 use work::Work;
 
 fn main() -> Result<()> {
@@ -25,7 +25,8 @@ fn main() -> Result<()> {
     match request.kind.as_str() {
         "loader" => processes::loader(ctx, &request),
         "queue" => processes::queue(ctx, &request, &inputs.get("x")?),
-        "gpt2" => decode(ctx, &request, &inputs, &weights),
+        "gpt2" => decoders::gpt2(ctx, &request, &inputs, &weights),
+        "smollm2" => decoders::llama(ctx, &request, &inputs),
         "shared-copy" => {
             let x = inputs.get("x")?;
             request.serve(|| Ok(ctx.share("copy", &x)?), |y| elements(&y))
@@ -38,26 +39,12 @@ fn main() -> Result<()> {
         _ => {
             let work = work::prepare(ctx, &request, &inputs, &weights)?;
             match request.variant.as_str() {
-                "plain" => request.serve(|| Ok(work(ctx)?), |y| elements(&y)),
                 "memory" => request.serve(|| peak_bytes(&work), |bytes| Ok(vec![bytes as f32])),
-                _ => crowd(ctx, &request, &work),
+                counts if counts.contains(',') => crowd(ctx, &request, &work),
+                _ => request.serve(|| Ok(work(ctx)?), |y| elements(&y)),
             }
         }
     }
-}
-
-/// The last token of `text`, again and again, with the others in the cache.
-fn decode(ctx: &Context, request: &Request, inputs: &Bundle, weights: &Bundle) -> Result<()> {
-    let model = Gpt2::new(&mut Weights::new(ctx, weights)?)?;
-    let text = ctx.to_vec::<i64>(&inputs.get("text")?)?;
-    let (past, token) = text.split_at(text.len() - 1);
-    let mut cache = model.cache(ctx, text.len())?;
-    model.forward(ctx, past, &mut cache)?;
-    let step = || {
-        cache.length = past.len();
-        Ok(model.forward(ctx, token, &mut cache)?)
-    };
-    request.serve(step, |logits| Ok(ctx.to_vec(&logits)?))
 }
 
 /// The most that one call holds at once, its result included, in a runtime that holds nothing else.

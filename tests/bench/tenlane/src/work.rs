@@ -2,14 +2,26 @@
 
 use anyhow::{Result, bail};
 use bench_protocol::Request;
-use rust_example::models::{Weights, minilm::MiniLm, mobilenet::MobileNetV2, resnet::ResNet};
+use rust_example::models::{
+    Format, Weights, minilm::MiniLm, mobilenet::MobileNetV2, resnet::ResNet,
+};
 use tenlane::{
     Activation, AttentionOptions, Bundle, Context, Conv, ConvOptions, Linear, LinearOptions, Lstm,
-    PoolingOptions, RnnOptions, Tensor,
+    PoolingOptions, Quantization, RnnOptions, Tensor,
 };
 
 /// One call, which makes a new result.
 pub type Work = Box<dyn Fn(&Context) -> tenlane::Result<Tensor> + Sync>;
+
+/// The format of the weights, if the variant names one.
+pub fn format_of(request: &Request) -> Format {
+    match request.variant.as_str() {
+        "bf16" => Format::Bf16Dot,
+        "int8" => Format::Int8,
+        "q8_0" => Format::Q8_0,
+        _ => Format::File,
+    }
+}
 
 pub fn prepare(
     ctx: &Context,
@@ -37,11 +49,15 @@ pub fn prepare(
             Box::new(move |ctx| model.forward(ctx, &x))
         }
         "minilm" => {
-            let model = MiniLm::new(&mut Weights::new(ctx, weights)?, 12)?;
+            let model =
+                MiniLm::new(&mut Weights::new(ctx, weights)?.format(format_of(request)), 12)?;
             Box::new(move |ctx| model.forward(ctx, &x, None))
         }
         "lstm" => {
-            let layer = Lstm::from_bundle(ctx, weights, "", &RnnOptions::new())?;
+            let is_int8 = format_of(request) == Format::Int8;
+            let quantization = if is_int8 { Quantization::Int8 } else { Quantization::None };
+            let options = RnnOptions::new().quantization(quantization);
+            let layer = Lstm::from_bundle(ctx, weights, "", &options)?;
             Box::new(move |ctx| layer.forward(ctx, &x))
         }
         "mlp" => {
