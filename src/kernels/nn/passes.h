@@ -3,13 +3,11 @@
 #define TL_KERNELS_NN_PASSES_H
 
 #include "kernels/prefetch.h"
+#include "kernels/simd/chains.h"
 #include "kernels/simd/sums.h"
-#include "kernels/simd/unroll.h"
 
-/* Independent vector accumulators, to hide the latency of addition. */
-#define CHAINS ((size_t)4)
 /* The elements that are summed in vectors before their sum is added to an f64 total. */
-#define BLOCK (SHORT_SUM * CHAINS * LANES)
+#define BLOCK (SHORT_SUM * LONG_CHAINS)
 
 /* Each pass ends in a horizontal reduction with a long latency. Running a pass over this many rows
  * before the next starts lets those latencies overlap. */
@@ -50,28 +48,30 @@ TL_INLINE void add_terms(sum_kind kind, const real *x, real *y, size_t count, re
 TL_INLINE sums sum_row(sum_kind kind, const real *x, real *y, size_t length, real centre) {
     tl_total all_plain = {0}, all_squares = {0};
     for (size_t i = 0; i < length;) {
-        vreal terms[CHAINS] = {{0}}, squares[CHAINS] = {{0}};
+        vreal terms[LONG_VECTORS] = {{0}}, squares[LONG_VECTORS] = {{0}};
         size_t end = tl_min_size(i + BLOCK, length);
-        for (; i + CHAINS * LANES <= end; i += CHAINS * LANES) {
-            TL_UNROLL
-            for (size_t chain = 0; chain < CHAINS; chain++) {
-                size_t at = i + chain * LANES;
-                if (kind == DEVIATIONS_BEFORE_WRITING &&
-                    chain * sizeof(vreal) % TL_CACHE_LINE == 0) {
+        for (; i + LONG_CHAINS <= end; i += LONG_CHAINS) {
+            EACH(v, LONG_VECTORS) {
+                size_t at = i + v * LANES;
+                if (kind == DEVIATIONS_BEFORE_WRITING && v * sizeof(vreal) % TL_CACHE_LINE == 0) {
                     tl_prefetch_for_write(y + at);
                 }
-                if (kind >= EXPONENTIALS && chain * sizeof(vreal) % TL_CACHE_LINE == 0) {
+                if (kind >= EXPONENTIALS && v * sizeof(vreal) % TL_CACHE_LINE == 0) {
                     tl_prefetch((uintptr_t)(x + at) + PREFETCH_DISTANCE);
                     tl_prefetch((uintptr_t)(y + at) + PREFETCH_DISTANCE);
                 }
-                add_terms(kind, x + at, y + at, LANES, centre, &terms[chain], &squares[chain]);
+                add_terms(kind, x + at, y + at, LANES, centre, &terms[v], &squares[v]);
             }
         }
-        for (; i < end; i += LANES) {
-            add_terms(kind, x + i, y + i, end - i, centre, &terms[0], &squares[0]);
+        EACH(v, LONG_VECTORS) {
+            if (i >= end) {
+                break;
+            }
+            add_terms(kind, x + i, y + i, end - i, centre, &terms[v], &squares[v]);
+            i += LANES;
         }
-        add_to(&all_plain, v_sum((terms[0] + terms[2]) + (terms[1] + terms[3])));
-        add_to(&all_squares, v_sum((squares[0] + squares[2]) + (squares[1] + squares[3])));
+        add_to(&all_plain, v_sum_chains(terms, LONG_VECTORS));
+        add_to(&all_squares, v_sum_chains(squares, LONG_VECTORS));
     }
     return (sums){all_plain.sum, all_squares.sum};
 }

@@ -3,8 +3,12 @@
 
 #include "kernels/nn/passes.h"
 
-/* Ignores NaN, which reaches the result through the sum. */
+/* The longest row whose sum is one block of SHORT_CHAINS. */
+#define SHORT_ROW (SHORT_SUM / 2 * SHORT_CHAINS)
+
+/* Ignores NaN, which reaches the result through the sum. The order makes no difference. */
 TL_INLINE real largest_of(const real *x, size_t length) {
+    enum { CHAINS = 4 };
     const vreal none = v_splat(-REAL_INFINITY);
     vreal largest[CHAINS] = {none, none, none, none};
     size_t i = 0;
@@ -57,8 +61,29 @@ TL_INLINE void add_exponentials(size_t count, const real *const *x, real *const 
     }
 }
 
-/* For rows short enough to need only one accumulator each. Processing several in lockstep shares
- * the loop overhead. */
+/* Writes the exponentials that go to one vector of each row's chains, and sets `totals` to it. */
+TL_INLINE void sum_exponentials(size_t count, const real *const *x, real *const *y, size_t start,
+                                size_t length, const vreal *largest, vreal *totals) {
+    EACH(r, count) {
+        totals[r] = v_zero();
+    }
+    size_t i = start;
+    for (; i + LANES <= length; i += SHORT_CHAINS) {
+        EACH(r, count) {
+            if (r * sizeof(vreal) % TL_CACHE_LINE == 0) {
+                tl_prefetch((uintptr_t)(x[0] + count * i + r * LANES) + PREFETCH_DISTANCE);
+                tl_prefetch((uintptr_t)(y[0] + count * i + r * LANES) + PREFETCH_DISTANCE);
+            }
+        }
+        add_exponentials(count, x, y, i, LANES, largest, totals);
+    }
+    if (i < length) {
+        add_exponentials(count, x, y, i, length - i, largest, totals);
+    }
+}
+
+/* Processing several short rows in lockstep shares the loop overhead. Taking one vector of their
+ * chains at a time leaves the registers to the exponentials. */
 TL_INLINE void softmax_short_rows(const tl_rows *rows, size_t first, size_t count) {
     const size_t length = rows->length, whole = length - length % LANES;
     const real *x[ROW_GROUP];
@@ -68,7 +93,6 @@ TL_INLINE void softmax_short_rows(const tl_rows *rows, size_t first, size_t coun
         x[r] = tl_row_element(rows, X, first + r, 0);
         y[r] = tl_row_element(rows, Y, first + r, 0);
         largest[r] = v_splat(-REAL_INFINITY);
-        totals[r] = v_zero();
         if (whole != length) {
             largest[r] = v_max(v_load_or(x[r] + whole, length - whole, -REAL_INFINITY), largest[r]);
         }
@@ -81,20 +105,16 @@ TL_INLINE void softmax_short_rows(const tl_rows *rows, size_t first, size_t coun
     EACH(r, count) {
         largest[r] = v_splat(v_reduce_max(largest[r]));
     }
-    for (size_t i = 0; i < whole; i += LANES) {
+    vreal chains[ROW_GROUP][SHORT_VECTORS];
+#pragma GCC unroll 1
+    for (size_t v = 0; v < SHORT_VECTORS; v++) {
+        sum_exponentials(count, x, y, v * LANES, length, largest, totals);
         EACH(r, count) {
-            if (r * sizeof(vreal) % TL_CACHE_LINE == 0) {
-                tl_prefetch((uintptr_t)(x[0] + count * i + r * LANES) + PREFETCH_DISTANCE);
-                tl_prefetch((uintptr_t)(y[0] + count * i + r * LANES) + PREFETCH_DISTANCE);
-            }
+            chains[r][v] = totals[r];
         }
-        add_exponentials(count, x, y, i, LANES, largest, totals);
-    }
-    if (whole != length) {
-        add_exponentials(count, x, y, whole, length - whole, largest, totals);
     }
     EACH(r, count) {
-        totals[r] = v_splat(1 / v_sum(totals[r]));
+        totals[r] = v_splat(1 / v_sum_chains(chains[r], SHORT_VECTORS));
     }
     for (size_t i = 0; i < whole; i += LANES) {
         EACH(r, count) {
@@ -111,7 +131,7 @@ TL_INLINE void softmax_short_rows(const tl_rows *rows, size_t first, size_t coun
 
 static void softmax(const tl_rows *rows, const void *parameters) {
     (void)parameters;
-    if (rows->length > BLOCK / CHAINS) {
+    if (rows->length > SHORT_ROW) {
         softmax_rows(rows, false);
         return;
     }

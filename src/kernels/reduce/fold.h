@@ -2,6 +2,7 @@
 #ifndef TL_KERNELS_REDUCE_FOLD_H
 #define TL_KERNELS_REDUCE_FOLD_H
 
+#include "kernels/chains.h"
 #include "kernels/rows.h"
 
 /* `centre` is an optional value for each row, such as its mean or maximum. The default is zero. */
@@ -39,14 +40,13 @@ static inline tl_fold_op tl_fold_of_parts(tl_fold_op op) {
     return tl_fold_finds(op) ? TL_FOLD_INTEGER_MIN : op;
 }
 
-/* An `across` kernel reduces up to TL_FOLD_COLUMNS rows at once, with up to TL_FOLD_MAX_SLOTS
- * accumulators for each. */
-enum { TL_FOLD_COLUMNS = 256, TL_FOLD_MAX_SLOTS = 64 };
+/* An `across` kernel reduces up to this many rows at once, and keeps the chains of each. */
+enum { TL_FOLD_COLUMNS = 256 };
 
 /* The bytes of scratch that an across kernel needs for `count` rows of this length. */
 static inline size_t tl_fold_scratch(size_t count, size_t length, size_t element_size) {
     enum { WIDEST_VECTOR = 64 };
-    return tl_min_size(tl_max_size(length, 1), TL_FOLD_MAX_SLOTS) *
+    return tl_min_size(tl_max_size(length, 1), TL_LONG_CHAIN_BYTES / element_size) *
            tl_round_up(tl_min_size(count, TL_FOLD_COLUMNS) * element_size, WIDEST_VECTOR);
 }
 

@@ -1,22 +1,20 @@
 /* The reduction kernels, vectorised along a row or across rows.
  *
- * Both use the same order. A row has SLOTS accumulators, or slots, and element `i` goes to slot
- * `i % SLOTS`. Within each band of BAND elements, a slot's terms are first folded together, and
- * then merged into the slot. At the end the slots are merged as a pairwise tree. */
+ * Both use the order of chains.h. A row has an accumulator, or slot, for each of its LONG_CHAINS.
+ * Within each band of BAND elements, a slot's terms are first folded together, and then merged into
+ * the slot. */
 #include "kernels/reduce/fold.h"
 
+#include "kernels/simd/chains.h"
 #include "kernels/simd/math.h"
 
-#define CHAINS ((size_t)4)
-#define SLOTS (CHAINS * LANES)
-#define BAND ((LANES > 2 ? 4 : 8) * SLOTS) /* longer with few slots, so each adds fewer bands */
+#define SLOTS LONG_CHAINS
+#define BAND (4 * SLOTS)
 #define COLUMNS ((size_t)TL_FOLD_COLUMNS)
 #define ROLLED _Pragma("GCC unroll 1") /* keeps the many instantiations small */
 #define INTEGER_MAX ((integer)((uinteger)-1 >> 1))
 
 enum { X, RESULT, CENTRE };
-
-_Static_assert(SLOTS <= TL_FOLD_MAX_SLOTS, "the slots of an across kernel fit its scratch");
 
 /* Integers are carried as the bits of a vreal. */
 TL_INLINE vreal splat_integer(integer x) {
@@ -103,8 +101,13 @@ TL_INLINE void store_results(tl_fold_op op, const tl_rows *rows, const int64_t *
     }
 }
 
-/* A horizontal reduction. The result is in lane 0. */
-TL_INLINE vreal merge_lanes(tl_fold_op op, vreal v) {
+/* v_sum_chains for any fold. The result is in lane 0. */
+TL_INLINE vreal merge_slots(tl_fold_op op, vreal slots[LONG_VECTORS]) {
+    TL_UNROLL
+    for (size_t i = LONG_VECTORS - 1; i > 0; i--) {
+        slots[folded_into(i)] = merge(op, slots[folded_into(i)], slots[i]);
+    }
+    vreal v = slots[0];
     TL_UNROLL
     for (size_t half = LANES / 2; half > 0; half /= 2) {
         vreal other = v;
@@ -118,43 +121,41 @@ TL_INLINE vreal merge_lanes(tl_fold_op op, vreal v) {
 }
 
 TL_INLINE vreal fold_row(tl_fold_op op, const real *x, size_t length, vreal centre) {
-    vreal slots[CHAINS] = {identity(op), identity(op), identity(op), identity(op)};
+    vreal slots[LONG_VECTORS];
+    EACH(v, LONG_VECTORS) {
+        slots[v] = identity(op);
+    }
     for (size_t i = 0; i < length;) {
-        vreal band[CHAINS] = {identity(op), identity(op), identity(op), identity(op)};
+        vreal band[LONG_VECTORS];
+        EACH(v, LONG_VECTORS) {
+            band[v] = identity(op);
+        }
         size_t end = tl_min_size(i + BAND, length);
         ROLLED
         for (; i + SLOTS <= end; i += SLOTS) {
-            TL_UNROLL
-            for (size_t chain = 0; chain < CHAINS; chain++) {
-                size_t at = i + chain * LANES;
+            EACH(v, LONG_VECTORS) {
+                size_t at = i + v * LANES;
                 vreal next = term(op, v_load(x + at), centre, v_lane_numbers() + (integer)at);
-                band[chain] = merge(op, band[chain], next);
+                band[v] = merge(op, band[v], next);
             }
         }
         if (i < end) {
-            /* The accumulators rotate through band[0], so that the loop needs no unrolling. */
             ROLLED
-            for (size_t chain = 0; chain < CHAINS; chain++, i += LANES) {
-                vreal accumulator = band[0];
+            for (size_t v = 0; v < LONG_VECTORS; v++, i += LANES) {
                 if (i < end) {
                     size_t count = tl_min_size(end - i, LANES);
                     vreal next =
                         term(op, v_load_part(x + i, count), centre, v_lane_numbers() + (integer)i);
-                    accumulator =
-                        merge(op, accumulator, v_select(v_first(count), next, identity(op)));
+                    band[0] = merge(op, band[0], v_select(v_first(count), next, identity(op)));
                 }
-                band[0] = band[1];
-                band[1] = band[2];
-                band[2] = band[3];
-                band[3] = accumulator;
+                v_rotate_chains(band, LONG_VECTORS);
             }
         }
-        TL_UNROLL
-        for (size_t chain = 0; chain < CHAINS; chain++) {
-            slots[chain] = merge(op, slots[chain], band[chain]);
+        EACH(v, LONG_VECTORS) {
+            slots[v] = merge(op, slots[v], band[v]);
         }
     }
-    return merge_lanes(op, merge(op, merge(op, slots[0], slots[2]), merge(op, slots[1], slots[3])));
+    return merge_slots(op, slots);
 }
 
 TL_INLINE void fold_along(tl_fold_op op, const tl_rows *rows, const int64_t *not_found) {
@@ -181,7 +182,7 @@ TL_INLINE size_t fold_few_columns(tl_fold_op op, const real *x, size_t length, s
     size_t band = 0;
     for (; band + BAND <= length; band += BAND) {
         ROLLED
-        for (size_t v = 0; v < CHAINS * count; v++) {
+        for (size_t v = 0; v < LONG_VECTORS * count; v++) {
             vreal part = identity(op);
             TL_UNROLL
             for (size_t repeat = 0; repeat < BAND / SLOTS; repeat++) {
