@@ -4,6 +4,7 @@
 #include "kernels/nn/normalize.h"
 #include "kernels/nn/softmax.h"
 #include "ops/math/fold.h"
+#include "ops/nn/few_rows.h"
 #include "tensor/copy.h"
 #include "tensor/result.h"
 #include "tensor/view.h"
@@ -50,7 +51,7 @@ static tl_status normalize_rows(tl_context *ctx, const tl_tensor *x, tl_axes axe
         .axes = axes,
         .operands = {{x, dtype, TL_READ}, {y, dtype, TL_WRITE}},
     };
-    return tl_for_each_row(ctx, &job);
+    return tl_for_few_rows(ctx, &job);
 }
 
 static tl_status softmax(tl_context *ctx, const tl_tensor *x, int32_t axis, bool logarithm,

@@ -1,18 +1,16 @@
 /* Rotary position embedding (RoPE). rotary_tables.c makes its sines and cosines. */
+#include "kernels/nn/rotary.h"
 #include "kernels/movement/index.h"
-#include "kernels/nn/attention.h"
 #include "ops/basic/index.h"
+#include "ops/nn/few_rows.h"
 #include "tenlane/attention.h"
 #include "tensor/copy.h"
 #include "tensor/result.h"
-#include "tensor/rows.h"
 #include "tensor/view.h"
 
-/* A view of the first (`side` 0) or second feature of each of `count` pairs. */
-static tl_tensor side_of(const tl_tensor *x, tl_rotary_pairs pairs, int64_t count, int64_t side) {
-    return pairs == TL_ROTARY_HALVES ? tl_sliced(x, x->rank - 1, side * count, count, 1)
-                                     : tl_sliced(x, x->rank - 1, side, count, 2);
-}
+#include <string.h>
+
+static const double ELEMENT_CYCLES = 0.5;
 
 /* Sets `*count` to the number of pairs that are rotated. */
 static tl_status check_inputs(tl_context *ctx, const tl_tensor *x, const tl_tensor *cosines,
@@ -31,87 +29,109 @@ static tl_status check_inputs(tl_context *ctx, const tl_tensor *x, const tl_tens
     return TL_OK;
 }
 
+typedef struct rotation_job {
+    tl_isa isa;
+    tl_dtype work;
+    tl_rotation *rotate;
+    size_t pairs;
+    const tl_tensor *cosines, *sines; /* the tables in which rotate_rows_at looks up */
+} rotation_job;
+
+static rotation_job job_for(const tl_context *ctx, const tl_tensor *x, tl_rotary_pairs pairs,
+                            const tl_tensor *cosines, const tl_tensor *sines) {
+    const tl_dtype work = tl_compute_dtype(x->dtype);
+    const tl_rotary_kernels *kernels = tl_rotary_kernels_for(ctx->isa, work);
+    return (rotation_job){ctx->isa,
+                          work,
+                          pairs == TL_ROTARY_HALVES ? kernels->halves : kernels->interleaved,
+                          (size_t)cosines->shape[cosines->rank - 1],
+                          cosines,
+                          sines};
+}
+
 static tl_status result_like(tl_context *ctx, const tl_tensor *x, tl_tensor **result,
                              tl_tensor **y) {
-    return tl_result(
-        ctx, result,
-        &(tl_result_spec){.dtype = x->dtype, .shape = x->shape, .rank = x->rank, .like = x}, y);
+    return tl_result(ctx, result,
+                     &(tl_result_spec){x->dtype, x->shape, x->rank, x, .in_place = true}, y);
 }
 
-/* Copies the features after the first `count` pairs. */
-static void copy_unrotated(tl_context *ctx, const tl_tensor *x, int64_t count, const tl_tensor *y) {
-    size_t last = x->rank - 1;
-    tl_tensor rest = tl_sliced(x, last, 2 * count, x->shape[last] - 2 * count, 1);
-    tl_tensor kept = tl_sliced(y, last, 2 * count, rest.shape[last], 1);
-    tl_copy_elements(ctx, &rest, &kept);
+/* The operands of the row kernels. */
+enum { RESULT, INPUT, COSINES, SINES, POSITION = COSINES };
+
+/* Rotates the pairs of one row, and copies the features after them. */
+static void rotate_row(const rotation_job *job, const tl_rows *rows, size_t row,
+                       const void *cosines, const void *sines) {
+    const char *x = tl_row(rows, INPUT, row);
+    char *y = tl_row(rows, RESULT, row);
+    job->rotate(job->pairs, x, cosines, sines, y);
+    if (2 * job->pairs < rows->length) {
+        const size_t size = tl_element_size(job->work), rotated = 2 * job->pairs * size;
+        memmove(y + rotated, x + rotated, rows->length * size - rotated);
+    }
 }
 
-/* Of the sines, for the first and the second feature of a pair. */
-static const double SIGNS[] = {-1, 1};
+static void rotate_rows(const tl_rows *rows, const void *job) {
+    for (size_t row = 0; row < rows->count; row++) {
+        rotate_row(job, rows, row, tl_row(rows, COSINES, row), tl_row(rows, SINES, row));
+    }
+}
 
 static tl_status rotary(tl_context *ctx, const tl_tensor *x, const tl_tensor *cosines,
                         const tl_tensor *sines, tl_rotary_pairs pairs, tl_tensor **result) {
-    int64_t count;
+    int64_t shape[TL_MAX_RANK], count;
     TL_TRY(check_inputs(ctx, x, cosines, sines, pairs, &count));
-    tl_tensor sides[] = {side_of(x, pairs, count, 0), side_of(x, pairs, count, 1)};
-    TL_TRY(tl_check_broadcasts_to(ctx, "cosines", cosines, sides[0].shape, x->rank));
-    TL_TRY(tl_check_broadcasts_to(ctx, "sines", sines, sides[0].shape, x->rank));
+    memcpy(shape, x->shape, sizeof shape);
+    shape[x->rank - 1] = count;
+    TL_TRY(tl_check_broadcasts_to(ctx, "cosines", cosines, shape, x->rank));
+    TL_TRY(tl_check_broadcasts_to(ctx, "sines", sines, shape, x->rank));
     tl_tensor *y;
     TL_TRY(result_like(ctx, x, result, &y));
 
-    tl_dtype work = tl_compute_dtype(x->dtype);
-    for (int64_t side = 0; side < 2; side++) {
-        tl_tensor rotated = side_of(y, pairs, count, side);
-        tl_map(ctx, &(tl_map_job){.kernel = tl_attention_kernels_for(ctx->isa, work)->rotate,
-                                  .parameters = &SIGNS[side],
-                                  .element_cycles = 1,
-                                  .operand_count = 5,
-                                  .operands = {{&rotated, work, TL_WRITE},
-                                               {&sides[side], work, TL_READ},
-                                               {&sides[1 - side], work, TL_READ},
-                                               {cosines, work, TL_READ},
-                                               {sines, work, TL_READ}}});
-    }
-    copy_unrotated(ctx, x, count, y);
-    return TL_OK;
+    const rotation_job job = job_for(ctx, x, pairs, cosines, sines);
+    const tl_tensor all_cosines = tl_broadcast_to(cosines, shape, x->rank);
+    const tl_tensor all_sines = tl_broadcast_to(sines, shape, x->rank);
+    return tl_for_few_rows(ctx, &(tl_row_job){.kernel = rotate_rows,
+                                              .parameters = &job,
+                                              .element_cycles = ELEMENT_CYCLES,
+                                              .axes = tl_only_axis(x->rank - 1),
+                                              .operands = {{y, job.work, TL_WRITE},
+                                                           {x, job.work, TL_READ},
+                                                           {&all_cosines, job.work, TL_READ},
+                                                           {&all_sines, job.work, TL_READ}}});
 }
 
-typedef struct lookup_job {
-    tl_isa isa;
-    tl_dtype work;
-    const tl_tensor *cosines, *sines;
-} lookup_job;
+static bool is_read_in_place(const rotation_job *job, const tl_tensor *table) {
+    return table->dtype == job->work && table->strides[1] == 1;
+}
 
-/* The operands of rotate_rows. The result and the input each have two: their pairs' two sides. */
-enum { RESULT = 0, INPUT = 2, POSITION = 4 };
-
-/* One row of a table as contiguous elements of the work dtype: in place, or else in `buffer`. */
-static void *table_row(const lookup_job *job, const tl_tensor *table, int64_t position,
-                       void *buffer) {
+/* One row of a table as contiguous elements of the work dtype: in place, or else in the scratch,
+ * which has a row for each of the two tables. */
+static const void *table_row(const rotation_job *job, const tl_tensor *table, int64_t position,
+                             char *scratch, size_t scratch_row) {
     const int64_t size = (int64_t)tl_element_size(table->dtype);
-    char *row = table->data + position * table->strides[0] * size;
-    if (table->dtype == job->work && table->strides[1] == 1) {
+    const char *row = table->data + position * table->strides[0] * size;
+    if (is_read_in_place(job, table)) {
         return row;
     }
-    tl_copy_run(job->isa, (size_t)table->shape[1], row, table->dtype, table->strides[1] * size,
-                buffer, job->work, (int64_t)tl_element_size(job->work));
+    const size_t work_size = tl_element_size(job->work);
+    char *buffer = scratch + scratch_row * job->pairs * work_size;
+    tl_copy_run(job->isa, job->pairs, row, table->dtype, table->strides[1] * size, buffer,
+                job->work, (int64_t)work_size);
     return buffer;
 }
 
-static void rotate_rows(const tl_rows *rows, const void *parameters) {
-    const lookup_job *job = parameters;
-    tl_map_kernel *rotate = tl_attention_kernels_for(job->isa, job->work)->rotate;
-    char *second_buffer = (char *)rows->scratch + rows->length * tl_element_size(job->work);
+/* The heads of a token are often consecutive rows, which then share one lookup. */
+static void rotate_rows_at(const tl_rows *rows, const void *parameters) {
+    const rotation_job *job = parameters;
+    const void *cosines = NULL, *sines = NULL;
     for (size_t row = 0; row < rows->count; row++) {
-        int64_t position =
-            tl_index_at(tl_row(rows, POSITION, row), (uint64_t)job->cosines->shape[0] - 1);
-        void *cosines = table_row(job, job->cosines, position, rows->scratch);
-        void *sines = table_row(job, job->sines, position, second_buffer);
-        for (size_t side = 0; side < 2; side++) {
-            void *operands[] = {tl_row(rows, RESULT + side, row), tl_row(rows, INPUT + side, row),
-                                tl_row(rows, INPUT + 1 - side, row), cosines, sines};
-            rotate(rows->length, operands, &SIGNS[side], 0);
+        if (job->pairs != 0 && (row == 0 || rows->operands[POSITION].stride != 0)) {
+            int64_t position =
+                tl_index_at(tl_row(rows, POSITION, row), (uint64_t)job->cosines->shape[0] - 1);
+            cosines = table_row(job, job->cosines, position, rows->scratch, 0);
+            sines = table_row(job, job->sines, position, rows->scratch, 1);
         }
+        rotate_row(job, rows, row, cosines, sines);
     }
 }
 
@@ -143,22 +163,18 @@ static tl_status rotary_at(tl_context *ctx, const tl_tensor *x, const tl_tensor 
     TL_TRY(check_positions(ctx, positions, x, cosines->shape[0], &indices));
     TL_TRY(result_like(ctx, x, result, &y));
 
-    tl_dtype work = tl_compute_dtype(x->dtype);
-    tl_tensor sides[] = {side_of(y, pairs, count, 0), side_of(y, pairs, count, 1),
-                         side_of(x, pairs, count, 0), side_of(x, pairs, count, 1)};
-    TL_TRY(tl_for_each_row(
-        ctx, &(tl_row_job){.kernel = rotate_rows,
-                           .parameters = &(lookup_job){ctx->isa, work, cosines, sines},
-                           .element_cycles = 2,
-                           .scratch_bytes = 2 * (size_t)count * tl_element_size(work),
-                           .axes = tl_only_axis(x->rank - 1),
-                           .operands = {{&sides[RESULT], work, TL_WRITE},
-                                        {&sides[RESULT + 1], work, TL_WRITE},
-                                        {&sides[INPUT], work, TL_READ},
-                                        {&sides[INPUT + 1], work, TL_READ},
-                                        {&indices, TL_I64, TL_READ}}}));
-    copy_unrotated(ctx, x, count, y);
-    return TL_OK;
+    const rotation_job job = job_for(ctx, x, pairs, cosines, sines);
+    const bool in_place = is_read_in_place(&job, cosines) && is_read_in_place(&job, sines);
+    return tl_for_few_rows(
+        ctx,
+        &(tl_row_job){.kernel = rotate_rows_at,
+                      .parameters = &job,
+                      .element_cycles = ELEMENT_CYCLES,
+                      .scratch_bytes = in_place ? 0 : 2 * job.pairs * tl_element_size(job.work),
+                      .axes = tl_only_axis(x->rank - 1),
+                      .operands = {{y, job.work, TL_WRITE},
+                                   {x, job.work, TL_READ},
+                                   {&indices, TL_I64, TL_READ}}});
 }
 
 tl_status tl_rotary(tl_context *ctx, const tl_tensor *x, const tl_tensor *cosines,

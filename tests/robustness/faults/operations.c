@@ -111,6 +111,7 @@ SHM_TEST(faults, products_and_attention) {
     EACH(tl_matmul, T(TL_F32, 100, 140), T(TL_F32, 140, 130), Y);
     EACH(tl_gemm, 2, X(3, 4), X(4, 5), 0.5, X(5), Y);
     EACH(tl_attention, X(4, 5, 8), X(2, 6, 8), X(2, 6, 3), X(5, 6), NULL, Y);
+    EACH(tl_attention, X(4, 9, 8), X(2, 6, 8), X(2, 6, 3), X(9, 6), NULL, Y);
     EACH(tl_attention_cached, X(2, 1, 8), X(2, 1, 8), X(2, 1, 3), X(2, 6, 8), X(2, 6, 3), 4,
          T(TL_BOOL, 5), NULL, Y);
     SCRIPT { /* the queries are in the cache that the call writes */

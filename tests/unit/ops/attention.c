@@ -51,8 +51,8 @@ static tl_tensor *reference(const problem *p) {
 }
 
 TEST(attention, matches_its_definition_around_every_block_edge) {
-    static const int64_t queries[] = {1, 2, 4, 5, 13, 67, 133, 270};
-    static const int64_t keys[] = {0, 1, 7, 8, 17, 255, 256, 257, 530};
+    static const int64_t queries[] = {1, 2, 4, 5, 8, 9, 13, 67, 133, 270};
+    static const int64_t keys[] = {0, 1, 7, 8, 17, 97, 128, 255, 256, 257, 530};
     uint64_t seed = 1;
     for (uint64_t i = 0; i < COUNT_OF(queries) * COUNT_OF(keys); i++) {
         tl_dtype dtype = pick(&seed, 3) == 0 ? TL_F64 : TL_F32;
@@ -83,6 +83,24 @@ TEST(attention, matches_its_definition_around_every_block_edge) {
     }
 }
 
+TEST(attention, matches_its_definition_for_each_size_of_group_head_and_span) {
+    static const int64_t cases[][4] = {/* query heads, queries, keys, features */
+                                       {1, 1, 1030, 64}, {3, 1, 2100, 16}, {4, 1, 4200, 16},
+                                       {2, 1, 8300, 8},  {5, 2, 130, 80},  {7, 1, 300, 128},
+                                       {9, 8, 100, 48},  {3, 90, 140, 64}, {7, 11, 11, 32}};
+    for (size_t i = 0; i < 2 * COUNT_OF(cases); i++) {
+        const int64_t *size = cases[i / 2];
+        const tl_dtype dtype = i % 2 ? TL_F64 : TL_F32;
+        problem p = {random_tensor(dtype, SHAPE(1, size[0], size[1], size[3]), i),
+                     random_tensor(dtype, SHAPE(1, 1, size[2], size[3]), i + 1),
+                     random_tensor(dtype, SHAPE(1, 1, size[2], size[3]), i + 2),
+                     NULL,
+                     {.size = sizeof p.options}};
+        assert_everywhere(attend, &p, reference(&p), 0, dtype == TL_F32 ? 0x1p-20 : 0x1p-48);
+        drop_kept();
+    }
+}
+
 TEST(attention, a_query_that_sees_no_key_gives_zeros_and_nan_is_kept) {
     tl_tensor *value = tensor_of(TL_F32, SHAPE(2, 1), VALUES(2, 4));
     problem p = {tensor_of(TL_F32, SHAPE(3, 1), VALUES(1000, 0, NAN)),
@@ -91,6 +109,16 @@ TEST(attention, a_query_that_sees_no_key_gives_zeros_and_nan_is_kept) {
                  tensor_of(TL_F32, SHAPE(3, 2), VALUES(0, 0, -INFINITY, -INFINITY, 0, 0)),
                  {.size = sizeof p.options}};
     assert_everywhere(attend, &p, tensor_of(TL_F32, SHAPE(3, 1), VALUES(4, 0, NAN)), 0, 0);
+
+    /* The same three queries four times over, which is enough for a panel. */
+    tl_tensor *expected = zeros(TL_F32, SHAPE(12, 1));
+    tl_tensor *query = zeros_like(expected), *mask = zeros(TL_F32, SHAPE(12, 2));
+    for (int64_t i = 0; i < 24; i++) {
+        set_element(query, i / 2, element(p.query, i / 2 % 3));
+        set_element(mask, i, element(p.mask, i % 6));
+        set_element(expected, i / 2, (const double[]){4, 0, NAN}[i / 2 % 3]);
+    }
+    assert_everywhere(attend, (&(problem){query, value, value, mask, p.options}), expected, 0, 0);
 }
 
 TEST(attention, takes_memory_linear_in_the_length) {
@@ -227,8 +255,8 @@ static tl_tensor *mask_hiding(tl_dtype dtype, int64_t queries, int64_t keys, int
 }
 
 TEST(attention, a_hidden_key_or_value_reaches_only_the_queries_that_see_it) {
-    static const int64_t sizes[][3] = {
-        {1, 9, 8}, {4, 4, 3}, {45, 45, 20}, {6, 300, 2}, {7, 300, 280}};
+    static const int64_t sizes[][3] = {{1, 9, 8},   {4, 4, 3},     {45, 45, 20},
+                                       {6, 300, 2}, {7, 300, 280}, {10, 300, 280}};
     static const double specials[] = {NAN, INFINITY, -INFINITY};
     static const double errors[] = {
         [TL_F32] = 0x1p-20, [TL_F64] = 0x1p-48, [TL_F16] = 0x1p-11, [TL_BF16] = 0x1p-8};

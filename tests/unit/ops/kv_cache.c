@@ -83,10 +83,10 @@ TEST(kv_cache, no_narrow_operand_is_widened_whole) {
 }
 
 TEST(kv_cache, heads_that_share_their_keys_give_the_bits_that_they_do_alone) {
-    static const int64_t groups[] = {2, 3, 7, 35};
+    static const int64_t groups[] = {2, 3, 7, 35}, counts[] = {1, 2, 8, 11};
     uint64_t seed = 2;
     for (size_t i = 0; i < 4 * COUNT_OF(groups); i++) {
-        int64_t group = groups[i / 4], tokens = 1 + (int64_t)i % 4, keys = i % 3 ? 40 : 290;
+        int64_t group = groups[i / 4], tokens = counts[i % 4], keys = i % 3 ? 40 : 290;
         tl_dtype dtype = i % 5 ? TL_F32 : TL_F64;
         step s = random_step(dtype, dtype, 1, 2 * group, tokens, keys, &seed);
         s.mask = random_tensor(TL_BOOL, SHAPE(1, 2 * group, i % 2 ? 1 : tokens, keys), i);
@@ -110,13 +110,30 @@ TEST(kv_cache, heads_that_share_their_keys_give_the_bits_that_they_do_alone) {
     }
 }
 
+TEST(kv_cache, a_prompt_gives_the_same_bits_in_chunks_of_more_than_eight_tokens) {
+    static const int64_t cuts[] = {0, 9, 100, 131, 290};
+    uint64_t seed = 5;
+    for (int64_t window = 0; window <= 70; window += 70) {
+        step s = random_step(TL_F32, TL_F16, 1, 6, 290, 290, &seed);
+        s.options.sliding_window = window;
+        tl_tensor *whole = attend_at(&s, 0);
+        for (size_t i = 0; i + 1 < COUNT_OF(cuts); i++) {
+            step chunk = s;
+            chunk.query = part(s.query, TOKENS, cuts[i], cuts[i + 1]);
+            chunk.key = part(s.key, TOKENS, cuts[i], cuts[i + 1]);
+            chunk.value = part(s.value, TOKENS, cuts[i], cuts[i + 1]);
+            assert_same_bits(attend_at(&chunk, cuts[i]), part(whole, TOKENS, cuts[i], cuts[i + 1]));
+        }
+    }
+}
+
 TEST(kv_cache, rows_before_the_window_and_after_the_end_are_never_touched) {
     enum { SIZE = 64 };
     const size_t page = (size_t)sysconf(_SC_PAGESIZE);
     for (int i = 0; i < 4; i++) {
         /* Three pages of rows. The windows start with the second, and the new rows end with it. */
         tl_dtype dtype = i % 2 ? TL_F16 : TL_F32;
-        int64_t rows = (int64_t)page / SIZE / (i % 2 ? 2 : 4), tokens = i / 2 ? 7 : 1;
+        int64_t rows = (int64_t)page / SIZE / (i % 2 ? 2 : 4), tokens = i / 2 ? 9 : 1;
         char *memory = guarded_memory(3 * page);
         tl_tensor *cache =
             RESULT(tl_tensor_borrow, dtype, SHAPE(1, 1, 3 * rows, SIZE), memory, NULL);

@@ -39,6 +39,15 @@ TEST(rotary, turns_each_pair_by_its_angle_and_copies_the_rest) {
     }
 }
 
+TEST(rotary, can_write_over_its_input) {
+    for (tl_rotary_pairs pairs = TL_ROTARY_HALVES; pairs <= TL_ROTARY_INTERLEAVED; pairs++) {
+        turn t = {random_tensor(TL_F32, SHAPE(2, 9, 42), pairs), 19, pairs};
+        tl_tensor *expected = RESULT(rotate, &t), *x = (tl_tensor *)t.x;
+        assert_ok(rotate(ctx, &t, &x));
+        assert_same_bits(x, expected);
+    }
+}
+
 TEST(rotary, its_two_tables_cannot_be_one_tensor) {
     tl_tensor *fresh = NULL, *table = zeros(TL_F32, SHAPE(2, 3)), *again = table;
     assert_status(tl_rotary_tables(ctx, TL_F32, 2, 3, 100, &fresh, &fresh), TL_ERR_ARGUMENT,
