@@ -29,3 +29,14 @@ models: $(SILERO)
 	"$$(tests/scripts/python.sh)" tests/reference/models/originals.py build/models
 	$(CARGO) test $(EXAMPLE) --features full --no-fail-fast -- --include-ignored --nocapture
 	"$$(tests/scripts/python.sh)" tests/reference/models/tiny.py "$${CARGO_TARGET_DIR:-build/cargo}/tmp/tiny"
+
+PERPLEXITY_TEXT ?= /usr/share/common-licenses/GPL-3
+PERPLEXITY_TYPES := q8_0 q5_k_m q4_k_m q4_0
+
+.PHONY: perplexity
+perplexity:
+	tests/scripts/gguf.sh smollm2 HuggingFaceTB/SmolLM2-135M-Instruct $(PERPLEXITY_TYPES)
+	$(CARGO) build $(EXAMPLE) --example perplexity
+	python3 tests/reference/models/perplexity.py "$$(tests/scripts/llama-cpp.sh)/bin/llama-perplexity" \
+	    "$${CARGO_TARGET_DIR:-build/cargo}/release/examples/perplexity" $(PERPLEXITY_TEXT) \
+	    $(patsubst %,build/models/smollm2-%.gguf,f16 $(PERPLEXITY_TYPES))
