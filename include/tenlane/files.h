@@ -22,9 +22,9 @@ extern "C" {
 /**
  * Load flag, for bundles: read only the headers, and keep the files open. Each `tl_bundle_get` or
  * `tl_bundle_get_blocks` then reads its tensor into new memory, which is freed with that handle and
- * its views, and is not cached. A model can thus be packed with one source tensor in memory at a
- * time. Reading fails with `TL_ERR_FORMAT` if the file has been modified; replacing or removing it
- * is safe. It cannot be combined with `TL_LOAD_MAP`.
+ * its views, and is not cached unless it is small. A model can thus be packed with one source
+ * tensor in memory at a time. Reading fails with `TL_ERR_FORMAT` if the file has been modified;
+ * replacing or removing it is safe. It cannot be combined with `TL_LOAD_MAP`.
  */
 #define TL_LOAD_LAZY 2
 

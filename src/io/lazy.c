@@ -4,6 +4,10 @@
 
 #include <string.h>
 
+/* Source tensors are short-lived, and large ones would stay resident in the cache. Small ones are
+ * better reused from there, since freeing them between kept layers fragments malloc's heap. */
+enum { UNCACHED_BYTES = 256 << 10 };
+
 typedef struct kept_file {
     tl_file file;
     char path[];
@@ -46,8 +50,9 @@ static tl_status read_tensor(tl_context *ctx, const tl_tensor *description, uint
     tl_source source = {.path = kept->path, .file = kept->file};
     tl_tensor *x;
     TL_TRY(tl_source_tensor(ctx, &source, description, offset, false, &x));
-    /* Source tensors are large and short-lived, and would otherwise stay resident in the cache. */
-    tl_bypass_cache(x->storage);
+    if (tl_bytes(x) >= UNCACHED_BYTES) {
+        tl_bypass_cache(x->storage);
+    }
     /* After the read, so that a write during it is seen too. */
     tl_status status = check_unchanged(ctx, &source);
     if (status != TL_OK) {

@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-enum { TL_HUGE_PAGE = 2 << 20, TL_LARGEST_PAGE = 64 << 10 };
+enum { TL_HUGE_PAGE = 2 << 20 };
 
 void *tl_os_allocate(void *user, size_t size, size_t alignment);
 void tl_os_deallocate(void *user, void *memory, size_t size, size_t alignment);

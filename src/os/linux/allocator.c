@@ -8,10 +8,10 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-enum { MMAP_THRESHOLD = 256 << 10 };
+enum { MMAP_THRESHOLD = 256 << 10, LARGEST_PAGE = 64 << 10 };
 
 static size_t mapped_bytes(size_t size) {
-    return size + -size % TL_LARGEST_PAGE;
+    return size + -size % LARGEST_PAGE;
 }
 
 static char *map(size_t bytes) {

@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
@@ -244,7 +245,7 @@ int tl_os_shared_map(const tl_shared_file *file, size_t bytes, void **address) {
 
 int tl_os_shared_map_part(const tl_shared_file *file, uint64_t offset, size_t bytes, bool read_only,
                           tl_file_window *window) {
-    size_t before = offset % TL_LARGEST_PAGE;
+    size_t before = offset % getauxval(AT_PAGESZ);
     window->bytes = before + bytes;
     int error = map_pages(file, offset - before, window->bytes,
                           read_only ? PROT_READ : PROT_READ | PROT_WRITE, &window->start);

@@ -19,14 +19,17 @@ test-growth: $(GROWTH)
 	$< $<-files
 	@rm -r $<-files
 
-# `make test-resident` compares resident memory with the runtime's peak.
+# `make test-resident` compares resident memory with the runtime's peak, and with a checkpoint's size.
 RESIDENT := $(BUILD)/tests/unit/limits/resident
+PACKING := $(BUILD)/tests/unit/limits/packing
 
-$(RESIDENT): $(BUILD)/obj/tests/unit/limits/resident/main.o $(PLAIN_SUPPORT) $(BUILD)/libtenlane.a
+$(RESIDENT) $(PACKING): $(BUILD)/%: $(BUILD)/obj/%/main.o $(PLAIN_SUPPORT) $(BUILD)/libtenlane.a
 	@$(LINK_PLAIN)
 
 .PHONY: test-resident
 TEST_TARGETS += test-resident
-test-resident: $(RESIDENT)
+test-resident: $(RESIDENT) $(PACKING)
 	$< 10000 16000000 40000
 	$< 10000 1000000 4000
+	$(PACKING) $(<D) private
+	$(PACKING) $(<D) shared

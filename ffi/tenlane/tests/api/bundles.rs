@@ -25,6 +25,47 @@ fn a_bundle_copies_what_it_is_given_and_keeps_the_order() -> Result<()> {
 }
 
 #[test]
+fn a_lazy_bundle_reads_within_its_runtimes_memory_limit() -> Result<()> {
+    let (ctx, scratch) = (isolated(), Scratch::new());
+    let path = scratch.0.join("model");
+    let (small, large) = (floats(&ctx, &[2], &[1.5, -2.0]), ctx.zeros(DType::U8, &[600_000])?);
+    ctx.save_bundle(&Bundle::from_tensors(&ctx, &[("small", &small), ("large", &large)])?, &path)?;
+    let limited = Runtime::builder().memory_limit(1_000_000).build()?.context().build()?;
+    let lazy = limited.load_bundle_lazily(&path)?;
+    drop(limited);
+    assert!(lazy.contains("small") && lazy.is_lazy("small") && !lazy.is_lazy("other"));
+    assert_eq!(format!("{lazy:?}"), r#"{"small": (F32, [2]), "large": (U8, [600000])}"#);
+    let held = lazy.get("large")?;
+    assert_fails(lazy.get("large"), ErrorKind::Memory, "memory limit");
+    drop(held);
+    assert_close!(lazy.get("small")?, small);
+    let lent: Vec<_> = lazy.iter().map(|(name, x)| (name, x.shape()[0])).collect();
+    assert_eq!(lent, [("small", 2), ("large", 600_000)]);
+    Ok(())
+}
+
+#[test]
+fn a_builder_gives_copies_and_publishes_them() -> Result<()> {
+    let ctx = isolated();
+    let x = floats(&ctx, &[2], &[1.5, -2.0]);
+    let mut builder = BundleBuilder::new(&ctx)?;
+    let copy = builder.add(&ctx, "x", &x)?;
+    assert_fails(builder.add(&ctx, "x", &x), ErrorKind::Exists, "x");
+    builder.add_blocks(&ctx, "w", &ctx.zeros(DType::U8, &[4, 18])?, BlockFormat::Q4_0)?;
+    builder.set_metadata(&ctx, "format", "pt")?;
+    builder.set_typed_metadata(&ctx, "sizes", &Metadata::Ints(&[3, 4]))?;
+    assert_fails(ctx.open_bundle("model"), ErrorKind::NotFound, "model");
+    let _held = builder.publish(&ctx, "model")?;
+    let opened = ctx.open_bundle("model")?;
+    assert_eq!(copy.as_slice::<f32>()?, [1.5, -2.0]);
+    assert_close!(opened.get("x")?, x);
+    assert_eq!(opened.shape("w"), Some(&[4, 32][..]));
+    assert_eq!(opened.metadata("format"), Some("pt"));
+    assert_eq!(opened.typed_metadata("sizes"), Some(Metadata::Ints(&[3, 4])));
+    Ok(())
+}
+
+#[test]
 fn files_come_back_as_they_were_saved() -> Result<()> {
     let (ctx, scratch) = (isolated(), Scratch::new());
     let path = scratch.0.join(OsStr::from_bytes(b"not \xff text"));
