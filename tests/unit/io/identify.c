@@ -53,6 +53,6 @@ FILE_TEST(identify, a_path_may_name_no_regular_file) {
     cr_assert_eq(mkfifo("pipe", 0600), 0);
     assert_refused("pipe", TL_ERR_FORMAT, "pipe or device");
     assert_status(tl_npy_load(ctx, ".", NULL, slot()), TL_ERR_FORMAT, "is a directory");
-    tl_load_options options = {sizeof options, 2};
+    tl_load_options options = {sizeof options, 4};
     assert_status(tl_npy_load(ctx, "pipe", &options, slot()), TL_ERR_ARGUMENT, "flag");
 }
