@@ -303,9 +303,9 @@ pub const TL_MAX_JSON_DEPTH: u32 = 128;
 pub const TL_LOAD_MAP: u32 = 1;
 /// Load flag, for bundles: read only the headers, and keep the files open. Each `tl_bundle_get` or
 /// `tl_bundle_get_blocks` then reads its tensor into new memory, which is freed with that handle and
-/// its views, and is not cached. A model can thus be packed with one source tensor in memory at a
-/// time. Reading fails with `TL_ERR_FORMAT` if the file has been modified; replacing or removing it
-/// is safe. It cannot be combined with `TL_LOAD_MAP`.
+/// its views, and is not cached unless it is small. A model can thus be packed with one source
+/// tensor in memory at a time. Reading fails with `TL_ERR_FORMAT` if the file has been modified;
+/// replacing or removing it is safe. It cannot be combined with `TL_LOAD_MAP`.
 pub const TL_LOAD_LAZY: u32 = 2;
 /// Save flag: fail with `TL_ERR_EXISTS` instead of replacing an existing file.
 pub const TL_SAVE_EXCLUSIVE: u32 = 1;
@@ -2529,8 +2529,7 @@ unsafe extern "C" {
  private tensors that were added and destroyed.
 
  The builder is then used up: it must still be destroyed, and other calls give `TL_ERR_CLOSED`.
- A bad argument, a name that was already taken or a lack of space leaves it as it was. Another
- failure may use it up.*/
+ A failure leaves it as it was.*/
     pub fn tl_bundle_builder_publish(
         ctx: *mut tl_context,
         builder: *mut tl_bundle_builder,
