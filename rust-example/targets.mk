@@ -27,6 +27,8 @@ $(SILERO):
 
 models: $(SILERO)
 	"$$(tests/scripts/python.sh)" tests/reference/models/originals.py build/models
+	tests/scripts/gguf.sh
+	"$$(tests/scripts/python.sh)" tests/reference/models/llama.py build/models "$$(tests/scripts/llama-cpp.sh)"
 	$(CARGO) test $(EXAMPLE) --features full --no-fail-fast -- --include-ignored --nocapture
 	"$$(tests/scripts/python.sh)" tests/reference/models/tiny.py "$${CARGO_TARGET_DIR:-build/cargo}/tmp/tiny"
 

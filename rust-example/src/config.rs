@@ -1,7 +1,7 @@
 //! What the models' typed configs share.
 
 use anyhow::{Result, ensure};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 /// A whole number, which may be written as `12` or `12.0`.
@@ -22,6 +22,13 @@ impl From<Count> for usize {
     fn from(count: Count) -> Self {
         count.0 as usize
     }
+}
+
+/// For a field whose missing key, the outer `None`, means something else than null.
+pub fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    value: D,
+) -> Result<Option<Option<T>>, D::Error> {
+    Option::deserialize(value).map(Some)
 }
 
 /// The keys of a config that its struct has no field for.

@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context as _, Result, ensure};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use tenlane::{Bundle, Context};
 
 use crate::download::Repository;
 use crate::input::read_json;
@@ -34,6 +35,18 @@ impl Source {
                 Ok(Self::Local(name.to_owned()))
             }
         }
+    }
+
+    /// The weights, each of which is read only while it is in use.
+    pub fn checkpoint(&self, ctx: &Context) -> Result<Bundle> {
+        Ok(ctx.load_bundle_lazily(self.weights()?)?)
+    }
+
+    /// The [`checkpoint`](Self::checkpoint), if the model is a GGUF file.
+    pub fn gguf(&self, ctx: &Context) -> Result<Option<Bundle>> {
+        let is_file = matches!(self, Self::Local(path) if !path.is_dir());
+        let file = is_file.then(|| self.checkpoint(ctx)).transpose()?;
+        Ok(file.filter(|file| file.metadata("general.architecture").is_some()))
     }
 
     /// What to give to `load_bundle`.
@@ -90,6 +103,6 @@ fn is_repository(name: &str) -> bool {
         part.starts_with(|c: char| c.is_ascii_alphanumeric())
             && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
     };
-    let is_file = [".safetensors", ".json", ".txt"].iter().any(|end| name.ends_with(end));
+    let is_file = [".safetensors", ".gguf", ".json", ".txt"].iter().any(|end| name.ends_with(end));
     !is_file && name.split_once('/').is_some_and(|(owner, model)| is_part(owner) && is_part(model))
 }

@@ -1,6 +1,7 @@
 //! Reading text and JSON files as editors, shells and Python write them.
 
 use std::fs;
+use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
@@ -21,6 +22,16 @@ pub fn decode_text(bytes: &[u8]) -> Result<String> {
 pub fn read_text(path: &Path) -> Result<String> {
     let text = fs::read(path).map_err(Into::into).and_then(|bytes| decode_text(&bytes));
     text.with_context(|| format!("cannot read {path:?}"))
+}
+
+/// Like [`read_text`], with `-` for the standard input.
+pub fn read_file_or_input(path: &Path) -> Result<String> {
+    if path != Path::new("-") {
+        return read_text(path);
+    }
+    let mut bytes = Vec::new();
+    io::stdin().read_to_end(&mut bytes)?;
+    decode_text(&bytes).context("cannot read the standard input")
 }
 
 /// Parses a JSON file as JSON5, which has the `NaN` and `Infinity` that Python writes. An error

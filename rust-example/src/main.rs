@@ -19,7 +19,7 @@ enum Command {
     Classify(classify::Arguments),
     /// Rank the lines of a text file by how near their meaning is to a query, with MiniLM
     Embed(embed::Arguments),
-    /// Continue a text, with DistilGPT2
+    /// Continue a text or answer a message, with GPT-2 or the Llama family
     Generate(generate::Arguments),
     /// Find the speech in a WAV file, with Silero VAD
     Vad(vad::Arguments),
@@ -32,6 +32,8 @@ fn main() -> ExitCode {
     tenlane::worker::serve(cartpole::act);
     #[cfg(feature = "classify")]
     tenlane::worker::serve(classify::work);
+    #[cfg(feature = "text")]
+    tenlane::worker::serve(generate::work);
 
     let outcome = match Command::parse() {
         Command::Demo(arguments) => demo::run(&arguments),

@@ -10,7 +10,7 @@ use rust_example::audio::read_mono;
 use rust_example::hub::Source;
 use rust_example::labels;
 use rust_example::models::silero::{self, Silero};
-use rust_example::models::{Weights, gpt2::Gpt2, mobilenet::MobileNetV2, resnet::ResNet};
+use rust_example::models::{Format, Weights, gpt2::Gpt2, mobilenet::MobileNetV2, resnet::ResNet};
 use rust_example::text::{Embedder, Generator, Role, Sampling};
 use rust_example::timm::Config;
 use serde_json::from_str;
@@ -199,6 +199,28 @@ fn embed_gives_the_embeddings_of_sentence_transformers() -> Result<()> {
         assert_eq!(out, ranked.map(line).concat());
     }
     Ok(())
+}
+
+/// The scores are those of every pair among the lines of two pages of the manual.
+#[test]
+#[ignore = "run by `make models`"]
+fn int8_moves_no_embed_score_by_more_than_0_015() -> Result<()> {
+    let (ctx, original) = start("minilm")?;
+    let sentences: Vec<String> = from_str(texts(&original))?;
+    let manual =
+        [include_str!("../../docs/getting-started.md"), include_str!("../../docs/files.md")];
+    let lines = manual.iter().flat_map(|page| page.lines()).filter(|line| !line.is_empty());
+    let lines: Vec<_> = sentences.iter().map(String::as_str).chain(lines).collect();
+    let source = Source::new("sentence-transformers/all-MiniLM-L6-v2")?;
+    let scores = |format| -> Result<_> {
+        let embedder = Embedder::load_as(&ctx, &source, format)?;
+        let rows = lines.iter().map(|line| embedder.embed(&ctx, Role::Document, &[line]));
+        let rows = rows.collect::<Result<Vec<_>>>()?;
+        let rows = ctx.concatenate(&Vec::from_iter(rows.iter().map(AsRef::as_ref)), 0)?;
+        Ok(ctx.matmul(&rows, &ctx.transpose(&rows, 0, 1)?)?)
+    };
+    let what = format!("MiniLM in int8, on {} lines", lines.len());
+    check(&ctx, &what, &scores(Format::Int8)?, &scores(Format::F32)?, 0.015)
 }
 
 #[test]

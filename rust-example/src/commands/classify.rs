@@ -5,8 +5,6 @@ use std::ffi::OsStr;
 use std::io::{Write, stdout};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::thread::sleep;
-use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -15,11 +13,11 @@ use rust_example::labels;
 use rust_example::models::{Weights, resnet::ResNet};
 use rust_example::photo::Preprocessing;
 use rust_example::timm::Config;
-use tenlane::worker::Worker;
-use tenlane::{Bundle, Context, DType, ErrorKind, Runtime, SharedTensor};
+use tenlane::{Bundle, BundleBuilder, Context, DType, ErrorKind, Runtime, SharedTensor};
 
 use super::printable;
 use super::team::{self, Counter};
+use super::watch::{report_ready, watch};
 
 /// timm's configs name no ImageNet classes, and this one does.
 const IMAGENET_LABELS: &str = "microsoft/resnet-50";
@@ -96,17 +94,17 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 /// Gives the shared bundle and the number of classes.
 fn share_model(ctx: &Context, source: &Source, config: &Config) -> Result<(Bundle, usize)> {
     let preprocessing = serde_json::to_string(&config.preprocessing)?;
-    let checkpoint = ctx.load_bundle(source.weights()?)?;
+    let checkpoint = source.checkpoint(ctx)?;
     let share = |winograd: bool| {
-        let mut weights = Weights::new(ctx, &checkpoint)?.winograd(winograd);
+        let mut builder = BundleBuilder::new(ctx)?;
+        let mut weights = Weights::new(ctx, &checkpoint)?.winograd(winograd).sharing(&mut builder);
         ResNet::new(&mut weights)?;
         if let Some(name) = weights.unused().next() {
             let message = format!("it has {name:?}, which a plain ResNet does not");
             return Err(tenlane::Error::new(ErrorKind::Format, message));
         }
-        let mut prepared = weights.into_prepared();
-        prepared.set_metadata(ctx, "preprocessing", &preprocessing)?;
-        ctx.share_bundle("model", &prepared)
+        builder.set_metadata(ctx, "preprocessing", &preprocessing)?;
+        builder.publish(ctx, "model")
     };
     let shared = match share(true) {
         // A Docker container has 64 MB of shared memory, where ResNet-18 fits only without
@@ -140,30 +138,20 @@ fn run_workers(
     answers: &Answers,
 ) -> Result<HashMap<usize, String>> {
     let paths: Vec<_> = arguments.photos.iter().map(|path| path.as_os_str().as_bytes()).collect();
-    let ready = ctx.create_shared("ready", DType::I64, &[])?;
-    let worker = ctx.runtime().worker(work);
-    let mut workers = arguments.team.spawn(worker, &paths.join(&0), paths.len())?;
-    let mut names = vec!["model", "next photo", "classes", "probabilities", "states", "ready"];
-
+    let spawn = || arguments.team.spawn(ctx.runtime().worker(work), &paths.join(&0), paths.len());
+    let names = ["model", "next photo", "classes", "probabilities", "states"];
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} photos, {eta} left")?;
     let bar = ProgressBar::new(paths.len() as u64).with_style(style);
-    while !workers.iter_mut().all(Worker::is_finished) {
-        // An unlinked segment is freed with its last holder, so an interrupted run leaks nothing.
-        if ctx.atomic::<i64>(&ready, 0).load()? == workers.len() as i64 {
-            names.drain(..).try_for_each(|name| ctx.unlink_shared(name))?;
-        }
+    let replies = watch(ctx, &names, spawn, || {
         let states = ctx.to_vec::<i32>(&answers.states)?;
         bar.set_position(states.iter().filter(|&&state| state != 0).count() as u64);
-        sleep(Duration::from_millis(20));
-    }
+        Ok(())
+    })?;
     bar.finish_and_clear();
 
     let mut problems = HashMap::new();
-    for worker in workers {
-        match worker.join() {
-            Ok(reply) => problems.extend(serde_json::from_slice::<Vec<(usize, String)>>(&reply)?),
-            Err(error) => eprintln!("error: {}", printable(error.message())),
-        }
+    for reply in replies {
+        problems.extend(serde_json::from_slice::<Vec<(usize, String)>>(&reply)?);
     }
     Ok(problems)
 }
@@ -186,7 +174,7 @@ fn label_photos(ctx: &Context, paths: &[u8]) -> Result<Vec<u8>> {
         probabilities: ctx.open_shared("probabilities")?,
         states: ctx.open_shared("states")?,
     };
-    ctx.atomic::<i64>(&ctx.open_shared("ready")?, 0).fetch_add(1)?;
+    report_ready(ctx)?;
 
     let label = |index: usize| -> Result<()> {
         let logits = model.forward(ctx, &preprocessing.load(ctx, Path::new(paths[index]))?)?;

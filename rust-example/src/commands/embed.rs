@@ -1,17 +1,15 @@
 //! `embed`: ranks the lines of a text file against a query.
 
-use std::io::{self, Read, Write, stdout};
-use std::path::{Path, PathBuf};
+use std::io::{Write, stdout};
+use std::path::PathBuf;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
-use rust_example::input::{decode_text, read_text};
-use rust_example::{
-    hub::Source,
-    text::{Embedder, Role},
-};
+use rust_example::hub::Source;
+use rust_example::models::Format;
+use rust_example::text::{Embedder, Role};
 
-use super::{Compute, printable, profiled};
+use super::{Compute, printable, profiled, read_lines};
 
 const BATCH: usize = 16;
 
@@ -27,27 +25,27 @@ pub struct Arguments {
     /// A BERT model of sentence-transformers: a Hugging Face name or a directory
     #[arg(long, default_value = "sentence-transformers/all-MiniLM-L6-v2")]
     model: PathBuf,
+    /// The format to hold the weights in [default: the file's]
+    #[arg(long, value_name = "FORMAT")]
+    weights: Option<Format>,
     #[command(flatten)]
     compute: Compute,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let file = &arguments.file;
-    let text = read_file_or_input(file)?;
-    let mut lines: Vec<_> =
-        (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()).collect();
-    ensure!(!lines.is_empty(), "{file:?} has no text");
+    let mut lines = read_lines(&arguments.file)?;
     lines.sort_by_key(|(_, line)| line.len());
 
     let ctx = arguments.compute.context()?;
-    let embedder = Embedder::load(&ctx, &Source::new(&arguments.model)?)?;
+    let format = arguments.weights.unwrap_or_default();
+    let embedder = Embedder::load_as(&ctx, &Source::new(&arguments.model)?, format)?;
     let query = ctx.select(embedder.embed(&ctx, Role::Query, &[&arguments.query])?, 0, 0)?;
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} lines, {eta} left")?;
     let bar = ProgressBar::new(lines.len() as u64).with_style(style);
     let mut ranked = Vec::new();
     profiled(&ctx, arguments.compute.profile, "embed", || {
         for batch in lines.chunks(BATCH) {
-            let sentences: Vec<_> = batch.iter().map(|&(_, line)| line).collect();
+            let sentences: Vec<_> = batch.iter().map(|(_, line)| line.as_str()).collect();
             let scores = ctx.matmul(&embedder.embed(&ctx, Role::Document, &sentences)?, &query)?;
             ranked.extend(ctx.to_vec::<f32>(&scores)?.into_iter().zip(batch));
             bar.inc(batch.len() as u64);
@@ -62,13 +60,4 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         writeln!(out, "{score:6.3}  {number}: {}", printable(line))?;
     }
     Ok(())
-}
-
-fn read_file_or_input(path: &Path) -> Result<String> {
-    if path != Path::new("-") {
-        return read_text(path);
-    }
-    let mut bytes = Vec::new();
-    io::stdin().read_to_end(&mut bytes)?;
-    decode_text(&bytes).context("cannot read the standard input")
 }

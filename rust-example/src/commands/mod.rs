@@ -11,6 +11,8 @@ pub mod generate;
 mod team;
 #[cfg(feature = "vad")]
 pub mod vad;
+#[cfg(feature = "hub")]
+mod watch;
 
 /// If a command's Cargo feature is off, declares a module that says how to enable it.
 macro_rules! needs_feature {
@@ -71,6 +73,16 @@ pub fn printable(text: &str) -> String {
     escaped
 }
 
+/// The lines of a text file that are not blank, with their numbers. `-` is standard input.
+#[cfg(feature = "text")]
+fn read_lines(file: &std::path::Path) -> anyhow::Result<Vec<(usize, String)>> {
+    let text = rust_example::input::read_file_or_input(file)?;
+    let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
+    let lines: Vec<_> = lines.map(|(number, line)| (number, line.into())).collect();
+    anyhow::ensure!(!lines.is_empty(), "{file:?} has no text");
+    Ok(lines)
+}
+
 /// The options of the commands that run in one process.
 #[cfg(any(feature = "text", feature = "vad"))]
 #[derive(clap::Args)]
@@ -86,7 +98,11 @@ struct Compute {
 #[cfg(any(feature = "text", feature = "vad"))]
 impl Compute {
     fn context(&self) -> tenlane::Result<tenlane::Context> {
+        self.context_of(&tenlane::Runtime::new()?)
+    }
+
+    fn context_of(&self, runtime: &tenlane::Runtime) -> tenlane::Result<tenlane::Context> {
         let threads = self.threads.map_or(tenlane::AUTO_THREADS, usize::from);
-        tenlane::Runtime::new()?.context().threads(threads).build()
+        runtime.context().threads(threads).build()
     }
 }

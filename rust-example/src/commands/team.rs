@@ -22,6 +22,16 @@ pub struct Arguments {
 }
 
 impl Arguments {
+    /// For a command that runs in one process unless it is given many jobs.
+    #[cfg(feature = "text")]
+    pub fn new(workers: Option<NonZero<usize>>, compute: &super::Compute) -> Self {
+        Self {
+            workers,
+            threads: compute.threads.unwrap_or(NonZero::<usize>::MIN),
+            profile: compute.profile,
+        }
+    }
+
     /// Starts the workers, but no more than there are `pieces` of work. Each gets `job`, by way of
     /// [`take_job`].
     pub fn spawn(&self, worker: WorkerBuilder, job: &[u8], pieces: usize) -> Result<Vec<Worker>> {

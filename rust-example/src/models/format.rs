@@ -79,9 +79,9 @@ impl Dense {
     }
 
     /// Equal for the layers of `source` that can be [joined](Self::join) or gated.
-    pub(super) fn kind(source: &Bundle, name: &str) -> Result<impl PartialEq + use<>> {
-        let dense = Self::read(source, name)?;
-        Ok((dense.weight.dtype(), dense.blocks, dense.bias.map(|bias| bias.dtype())))
+    pub(super) fn kind(source: &Bundle, name: &str) -> impl PartialEq + use<> {
+        let (weight, bias) = (format!("{name}.weight"), format!("{name}.bias"));
+        (source.dtype(&weight), source.block_format(&weight), source.dtype(&bias))
     }
 
     /// One layer with the outputs of all `parts`, of which there is at least one.

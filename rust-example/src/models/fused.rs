@@ -46,7 +46,7 @@ impl Weights<'_> {
         arrange: impl Fn(&Context, usize, Dense) -> Result<Dense>,
     ) -> Result<Joined> {
         let (format, none, numbered) = (self.format, Activation::None, parts.iter().enumerate());
-        if !self.fuses(name, parts)? {
+        if !self.fuses(name, parts) {
             let alone = |(index, part): (_, &String)| {
                 self.linear_with(part, none, |ctx, dense| arrange(ctx, index, dense))
             };
@@ -67,7 +67,7 @@ impl Weights<'_> {
         parts @ [gate, up]: &[String; 2],
         activation: Activation,
     ) -> Result<Gated> {
-        if !self.fuses(name, parts)? {
+        if !self.fuses(name, parts) {
             let up = Some(self.linear(up, Activation::None)?);
             return Ok(Gated { gate: self.linear(gate, activation)?, up });
         }
@@ -79,13 +79,13 @@ impl Weights<'_> {
     }
 
     /// Whether `parts` are to be one layer, `name`.
-    fn fuses(&mut self, name: &str, parts: &[String]) -> Result<bool> {
+    fn fuses(&mut self, name: &str, parts: &[String]) -> bool {
         self.taken.extend(parts.iter().cloned());
         let is_packed = |name: &str| self.source().contains(&format!("{name}.packed"));
         if is_packed(name) || is_packed(&parts[0]) {
-            return Ok(is_packed(name));
+            return is_packed(name);
         }
-        let kinds = parts.iter().map(|part| Dense::kind(self.source(), part));
-        Ok(kinds.collect::<Result<Vec<_>>>()?.windows(2).all(|pair| pair[0] == pair[1]))
+        let kind = |part: &String| Dense::kind(self.source(), part);
+        parts.iter().all(|part| kind(part) == kind(&parts[0]))
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use tenlane::{
-    Activation, Bundle, Context, Conv, ConvOptions, Linear, Lstm, Result, RnnOptions, RnnWeights,
-    TensorRef, View,
+    Activation, Bundle, BundleBuilder, Context, Conv, ConvOptions, Linear, Lstm, Result,
+    RnnOptions, RnnWeights, TensorRef, View,
 };
 
 use super::{Dense, Format};
@@ -15,6 +15,8 @@ pub struct Weights<'a> {
     ctx: &'a Context,
     source: &'a Bundle,
     prepared: Bundle,
+    /// Takes the place of `prepared`.
+    shared: Option<&'a mut BundleBuilder>,
     /// The names of the modules and individual tensors that the model has asked for.
     pub(super) taken: HashSet<String>,
     winograd: bool,
@@ -46,7 +48,15 @@ impl<'a> Weights<'a> {
     /// `source` is a checkpoint, or came from [`Self::into_prepared`].
     pub fn new(ctx: &'a Context, source: &'a Bundle) -> Result<Self> {
         let (prepared, taken) = (Bundle::new(ctx)?, HashSet::new());
-        Ok(Self { ctx, source, prepared, taken, winograd: true, format: Format::File })
+        Ok(Self {
+            ctx,
+            source,
+            prepared,
+            shared: None,
+            taken,
+            winograd: true,
+            format: Format::File,
+        })
     }
 
     /// Without Winograd's method, convolutions are slower and their packed weights smaller.
@@ -62,7 +72,15 @@ impl<'a> Weights<'a> {
         Self { format, ..self }
     }
 
-    /// Everything that the model loaded, in packed form and ready to be shared.
+    /// Packs each layer straight into shared memory, so that the model is never held twice. The
+    /// model uses that copy, and so can other processes once `builder` is published.
+    #[must_use]
+    pub fn sharing(self, builder: &'a mut BundleBuilder) -> Self {
+        Self { shared: Some(builder), ..self }
+    }
+
+    /// Everything that the model loaded, in packed form and ready to be shared. After
+    /// [`sharing`](Self::sharing) it is empty.
     pub fn into_prepared(self) -> Bundle {
         self.prepared
     }
@@ -97,13 +115,23 @@ impl<'a> Weights<'a> {
     ) -> Result<L> {
         self.taken.insert(name.into());
         let name = format!("{name}.packed");
-        let layer = if self.source.contains(&name) {
-            L::open(self.ctx, &self.source.get(&name)?)?
+        let packed = if self.source.contains(&name) {
+            self.source.get(&name)?
         } else {
-            make(self.ctx, self.source)?
+            make(self.ctx, self.source)?.pack(self.ctx)?
         };
-        self.prepared.add(self.ctx, &name, &layer.pack(self.ctx)?)?;
-        Ok(layer)
+        let kept = self.keep(&name, &packed)?;
+        L::open(self.ctx, &kept)
+    }
+
+    fn keep(&mut self, name: &str, x: &TensorRef) -> Result<View<'static>> {
+        if let Some(builder) = &mut self.shared {
+            // Otherwise the context would keep the private copies of earlier layers.
+            self.ctx.empty_cache()?;
+            return builder.add(self.ctx, name, x);
+        }
+        self.prepared.add(self.ctx, name, x)?;
+        self.prepared.get(name)
     }
 
     pub(super) fn linear(&mut self, name: &str, activation: Activation) -> Result<Linear> {
@@ -179,7 +207,6 @@ impl<'a> Weights<'a> {
 
     fn tensor_as(&mut self, name: &str, format: Format) -> Result<View<'static>> {
         self.taken.insert(name.into());
-        self.prepared.add(self.ctx, name, &format.cast(self.ctx, self.source.get(name)?)?)?;
-        self.prepared.get(name)
+        self.keep(name, &format.cast(self.ctx, self.source.get(name)?)?)
     }
 }

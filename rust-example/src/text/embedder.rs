@@ -10,8 +10,8 @@ use super::modules::{Modules, Role};
 use super::{ActivationName, CONFIG, require_plain, tokenizer};
 use crate::config::{Count, Others};
 use crate::hub::Source;
-use crate::models::Weights;
 use crate::models::minilm::{MiniLm, Settings};
+use crate::models::{Format, Weights};
 
 /// The default `eps` of `torch.nn.functional.normalize`.
 const LEAST_NORM: f64 = 1e-12;
@@ -28,7 +28,8 @@ struct BertConfig {
 
 impl BertConfig {
     fn settings(self) -> Result<Settings> {
-        require_plain(&self.others, "bert")?;
+        self.others.require(CONFIG, &json!({"model_type": "bert"}))?;
+        require_plain(&self.others)?;
         let plain = json!({"is_decoder": false, "position_embedding_type": "absolute"});
         self.others.require(CONFIG, &plain)?;
         let heads = self.num_attention_heads;
@@ -53,12 +54,18 @@ pub struct Embedder {
 impl Embedder {
     /// Loads a BERT model, with the pooling, length and prompts that its files give.
     pub fn load(ctx: &Context, source: &Source) -> Result<Self> {
+        Self::load_as(ctx, source, Format::File)
+    }
+
+    /// [`load`](Self::load), with the weights in `format`.
+    pub fn load_as(ctx: &Context, source: &Source, format: Format) -> Result<Self> {
         let settings = source.config::<BertConfig>(CONFIG)?.settings()?;
         let modules = Modules::load(source)?;
         let (mut tokenizer, config, direction) = tokenizer::load(source)?;
-        let checkpoint = ctx.load_bundle(source.weights()?)?;
-        let model = MiniLm::with_settings(&mut Weights::new(ctx, &checkpoint)?, &settings)
-            .with_context(|| format!("cannot set the model up as the BERT of its {CONFIG}"))?;
+        let checkpoint = source.checkpoint(ctx)?;
+        let model =
+            MiniLm::with_settings(&mut Weights::new(ctx, &checkpoint)?.format(format), &settings)
+                .with_context(|| format!("cannot set the model up as the BERT of its {CONFIG}"))?;
 
         let limit = modules.max_tokens.or(config.model_max_length.map(|most| most as usize));
         let max_length = limit.unwrap_or(usize::MAX).min(model.max_length());

@@ -1,18 +1,22 @@
-//! How a text is continued: the caller's choices, and a model's `generation_config.json`.
+//! How a text is continued: the caller's choices, and a model's `generation_config.json` or
+//! GGUF metadata.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use serde::Deserialize;
-use serde_json::json;
-use tenlane::CategoricalOptions;
+use serde_json::{Map, Value, json};
+use tenlane::Bundle;
+use tokenizers::Tokenizer;
 
-use super::CONFIG;
-use crate::config::{Count, Others};
+use super::architecture::ModelType;
+use super::{CONFIG, Task, gguf};
+use crate::config::{Count, Others, present};
 use crate::hub::Source;
 use crate::input::read_json;
 
 const FILE: &str = "generation_config.json";
-/// GPT-2's `<|endoftext|>`, which a `config.json` need not name.
-const END_OF_TEXT: Count = Count(50256);
+/// A GGUF file names one `eos` token, where a model often has several. These are the usual others.
+const ENDS: [&str; 6] =
+    ["</s>", "<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>"];
 /// The `max_length` that older versions of transformers wrote where none was set.
 const UNSET_LENGTH: Count = Count(20);
 const DEFAULT_TOKENS: usize = 50;
@@ -29,6 +33,8 @@ pub struct Sampling {
     pub top_k: Option<usize>,
     /// Limits the choice to the likeliest tokens that together have this probability.
     pub top_p: Option<f64>,
+    /// Above one, makes the tokens that the text already has less likely.
+    pub repetition_penalty: Option<f64>,
 }
 
 #[derive(Default, Deserialize)]
@@ -43,6 +49,7 @@ pub(super) struct GenerationConfig {
     temperature: Option<f64>,
     top_k: Option<Count>,
     top_p: Option<f64>,
+    repetition_penalty: Option<f64>,
     #[serde(flatten)]
     others: Others,
 }
@@ -54,21 +61,52 @@ enum Tokens {
     Many(Vec<Count>),
 }
 
-fn present<'de, D: serde::Deserializer<'de>>(value: D) -> Result<Option<Option<Tokens>>, D::Error> {
-    Option::deserialize(value).map(Some)
-}
-
 impl GenerationConfig {
     /// A model without the file has these keys in its `config.json`.
-    pub(super) fn load(source: &Source) -> Result<Self> {
+    pub(super) fn load(source: &Source, kind: ModelType) -> Result<Self> {
         let mut config: Self = source.config(CONFIG)?;
         config.check(CONFIG)?;
-        config.bos_token_id.get_or_insert(END_OF_TEXT);
-        config.eos_token_id.get_or_insert(Some(Tokens::One(END_OF_TEXT)));
+        if let Some((start, end)) = kind.start_and_end() {
+            config.bos_token_id.get_or_insert(start);
+            config.eos_token_id.get_or_insert(Some(Tokens::One(end)));
+        }
         let Some(path) = source.find(FILE)? else { return Ok(config) };
         let own: Self = read_json(&path)?;
         own.check(FILE)?;
         Ok(Self { bos_token_id: own.bos_token_id.or(config.bos_token_id), ..own })
+    }
+
+    /// As in llama.cpp, a file with a temperature samples.
+    pub(super) fn from_gguf(file: &Bundle, tokenizer: &Tokenizer) -> Result<Self> {
+        let mut keys = Map::new();
+        for key in file.metadata_keys() {
+            let own = match key.strip_prefix("general.sampling.") {
+                None => continue,
+                Some("temp") => "temperature",
+                Some("penalty_repeat") => "repetition_penalty",
+                Some(other) => other,
+            };
+            let text = file.metadata(key).unwrap_or_default();
+            keys.insert(own.into(), text.parse::<f64>().map_or(text.into(), Value::from));
+        }
+        let config: Self = serde_path_to_error::deserialize(Value::Object(keys))
+            .context("cannot use the GGUF file's general.sampling")?;
+        let off = json!({"min_p": 0, "mirostat": 0, "xtc_probability": 0, "penalty_last_n": -1});
+        let idle = ["mirostat_eta", "mirostat_tau", "xtc_threshold"];
+        config.others.allow_only("the GGUF file's general.sampling", &off, &idle)?;
+
+        let is_special = |token: &&str| tokenizer.get_added_vocabulary().is_special_token(token);
+        let usual = ENDS.into_iter().filter(is_special);
+        let mut ends: Vec<_> = usual.filter_map(|token| tokenizer.token_to_id(token)).collect();
+        for role in ["eos", "eot", "eom"] {
+            ends.extend(gguf::token(file, role)?);
+        }
+        Ok(Self {
+            bos_token_id: gguf::token(file, "bos")?.map(Count),
+            eos_token_id: Some(Some(Tokens::Many(ends.into_iter().map(Count).collect()))),
+            do_sample: Some(config.temperature.is_some()),
+            ..config
+        })
     }
 
     fn check(&self, file: &str) -> Result<()> {
@@ -98,7 +136,6 @@ impl GenerationConfig {
             "min_new_tokens": 0,
             "min_p": 0,
             "no_repeat_ngram_size": 0,
-            "repetition_penalty": 1,
             "sequence_bias": null,
             "suppress_tokens": null,
             "top_h": null,
@@ -109,21 +146,42 @@ impl GenerationConfig {
         self.others.require(file, &logits)
     }
 
-    /// The token that stands for an empty prompt.
-    pub(super) fn start(&self) -> i64 {
-        self.bos_token_id.unwrap_or(END_OF_TEXT).0.into()
-    }
-
-    pub(super) fn is_end(&self, token: u32) -> bool {
-        match &self.eos_token_id {
-            Some(Some(Tokens::One(end))) => end.0 == token,
-            Some(Some(Tokens::Many(ends))) => ends.contains(&Count(token)),
-            _ => false,
+    /// An empty prompt becomes the model's first token.
+    pub(super) fn task(&self, mut prompt: Vec<i64>, sampling: &Sampling) -> Result<Task> {
+        if prompt.is_empty() {
+            let start =
+                self.bos_token_id.context("the prompt is empty, and there is no bos_token_id")?;
+            prompt.push(start.0.into());
         }
+        let own = if self.do_sample == Some(true) { self.temperature.unwrap_or(1.0) } else { 0.0 };
+        let task = Task {
+            count: self.count(sampling, prompt.len())?,
+            prompt,
+            ends: match &self.eos_token_id {
+                Some(Some(Tokens::One(end))) => vec![end.0],
+                Some(Some(Tokens::Many(ends))) => ends.iter().map(|end| end.0).collect(),
+                _ => Vec::new(),
+            },
+            temperature: sampling.temperature.unwrap_or(own),
+            top_k: sampling.top_k.or(self.top_k.map(usize::from)).unwrap_or(DEFAULT_TOP_K),
+            top_p: sampling.top_p.or(self.top_p).unwrap_or(1.0),
+            repetition_penalty: sampling
+                .repetition_penalty
+                .or(self.repetition_penalty)
+                .unwrap_or(1.0),
+        };
+        let Task { temperature, top_p, repetition_penalty: penalty, .. } = task;
+        ensure!(
+            temperature >= 0.0 && temperature.is_finite(),
+            "temperature cannot be {temperature}"
+        );
+        ensure!((0.0..=1.0).contains(&top_p), "top_p cannot be {top_p}");
+        ensure!(penalty > 0.0 && penalty.is_finite(), "repetition_penalty cannot be {penalty}");
+        Ok(task)
     }
 
     /// The most tokens to add to a prompt of `length`.
-    pub(super) fn count(&self, sampling: &Sampling, length: usize) -> Result<usize> {
+    fn count(&self, sampling: &Sampling, length: usize) -> Result<usize> {
         let count = sampling.tokens.or(self.max_new_tokens.map(usize::from));
         match (count, self.max_length.filter(|&most| most != UNSET_LENGTH).map(usize::from)) {
             (Some(count), _) => Ok(count),
@@ -136,13 +194,5 @@ impl GenerationConfig {
             }
             (None, None) => Ok(DEFAULT_TOKENS),
         }
-    }
-
-    /// The temperature and the options for `random_categorical`.
-    pub(super) fn choice(&self, sampling: &Sampling) -> (f64, CategoricalOptions) {
-        let own = if self.do_sample == Some(true) { self.temperature.unwrap_or(1.0) } else { 0.0 };
-        let top_k = sampling.top_k.or(self.top_k.map(usize::from)).unwrap_or(DEFAULT_TOP_K);
-        let top_p = sampling.top_p.or(self.top_p).unwrap_or(1.0);
-        (sampling.temperature.unwrap_or(own), CategoricalOptions::new().top_k(top_k).top_p(top_p))
     }
 }

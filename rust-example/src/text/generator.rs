@@ -1,70 +1,120 @@
-//! Continuing a text with a GPT-2 model of transformers.
+//! Continuing a text with a model of transformers, or one in a GGUF file.
 
-use anyhow::{Context as _, Error, Result, ensure};
-use serde::Deserialize;
-use tenlane::{Bundle, Context};
+use anyhow::{Context as _, Error, Result, bail, ensure};
+use tenlane::{Bundle, BundleBuilder, Context};
 use tokenizers::Tokenizer;
 
+use super::architecture::ModelType;
+use super::chat::Template;
 use super::generation::{GenerationConfig, Sampling};
-use super::{ActivationName, CONFIG, require_plain, tokenizer};
-use crate::config::{Count, Others};
+use super::{Architecture, CONFIG, Decoder, Task, Transcript, gguf, tokenizer};
 use crate::hub::Source;
-use crate::models::Weights;
-use crate::models::gpt2::{Gpt2, Settings};
+use crate::models::{Format, Weights, llama};
 
-#[derive(Default, Deserialize)]
-struct Gpt2Config {
-    #[serde(alias = "num_attention_heads")]
-    n_head: Option<Count>,
-    #[serde(alias = "num_hidden_layers")]
-    n_layer: Option<Count>,
-    activation_function: Option<ActivationName>,
-    layer_norm_epsilon: Option<f64>,
-    tie_word_embeddings: Option<bool>,
-    scale_attn_weights: Option<bool>,
-    scale_attn_by_inverse_layer_idx: Option<bool>,
-    #[serde(flatten)]
-    others: Others,
-}
-
-impl Gpt2Config {
-    fn settings(self) -> Result<Settings> {
-        require_plain(&self.others, "gpt2")?;
-        let usual = Settings::default();
-        Ok(Settings {
-            heads: self.n_head.map(usize::from),
-            layers: self.n_layer.map(usize::from),
-            activation: self.activation_function.map_or(usual.activation, Into::into),
-            eps: self.layer_norm_epsilon.unwrap_or(usual.eps),
-            is_tied: self.tie_word_embeddings.unwrap_or(usual.is_tied),
-            scales_by_width: self.scale_attn_weights.unwrap_or(usual.scales_by_width),
-            scales_by_depth: self.scale_attn_by_inverse_layer_idx.unwrap_or(usual.scales_by_depth),
-        })
-    }
+/// How a [`Generator`] is loaded.
+#[derive(Default)]
+pub struct Loading<'a> {
+    /// The format of the weights.
+    pub format: Format,
+    /// Whether a prompt is a user's message, which goes into the model's chat template.
+    pub chat: bool,
+    /// Receives the packed layers, from which other processes can make a [`Decoder`].
+    pub shared: Option<&'a mut BundleBuilder>,
 }
 
 /// Continues a text.
 pub struct Generator {
-    model: Gpt2,
-    tokenizer: Tokenizer,
+    decoder: Decoder,
+    parts: Parts,
+}
+
+/// All of a model but its weights.
+struct Parts {
+    architecture: Architecture,
     config: GenerationConfig,
+    tokenizer: Tokenizer,
+    template: Option<Template>,
+}
+
+impl Parts {
+    fn load(source: &Source, chat: bool) -> Result<Self> {
+        let kind = ModelType::load(source)?;
+        Ok(Self {
+            architecture: Architecture::load(source, kind)?,
+            config: GenerationConfig::load(source, kind)?,
+            template: chat.then(|| Template::load(source)).transpose()?,
+            tokenizer: tokenizer::load(source)?.0,
+        })
+    }
+
+    fn from_gguf(file: &Bundle, chat: bool) -> Result<Self> {
+        let architecture = Architecture::Llama(llama::Settings::from_gguf(file)?);
+        let tokenizer = gguf::tokenizer(file)?;
+        Ok(Self {
+            architecture,
+            config: GenerationConfig::from_gguf(file, &tokenizer)?,
+            template: chat.then(|| Template::from_gguf(file, &tokenizer)).transpose()?,
+            tokenizer,
+        })
+    }
 }
 
 impl Generator {
-    /// Loads a GPT-2 model.
+    /// Loads GPT-2 or a model of the Llama family, in its file's own format.
     pub fn load(ctx: &Context, source: &Source) -> Result<Self> {
-        let settings = source.config::<Gpt2Config>(CONFIG)?.settings()?;
-        let config = GenerationConfig::load(source)?;
-        let (tokenizer, ..) = tokenizer::load(source)?;
-        let checkpoint = ctx.load_bundle(source.weights()?)?;
-        // Versions of transformers disagree on whether a tied model uses its own `lm_head`.
+        Self::load_with(ctx, source, Loading::default())
+    }
+
+    /// [`load`](Self::load), with options.
+    pub fn load_with(ctx: &Context, source: &Source, loading: Loading) -> Result<Self> {
+        let file = source.gguf(ctx)?;
+        let is_gguf = file.is_some();
+        let (parts, checkpoint) = match file {
+            Some(file) => (Parts::from_gguf(&file, loading.chat)?, file),
+            None => (Parts::load(source, loading.chat)?, source.checkpoint(ctx)?),
+        };
+        parts.architecture.check_head(ctx, &checkpoint)?;
+        let mut weights = Weights::new(ctx, &checkpoint)?.format(loading.format);
+        if let Some(builder) = loading.shared {
+            weights = weights.sharing(builder);
+        }
+        let described = if is_gguf { "metadata" } else { CONFIG };
+        let decoder = Decoder::new(&mut weights, &parts.architecture)
+            .with_context(|| format!("cannot set the model up as its {described} describes it"))?;
+        if let Some(name) = weights.unused().next().filter(|_| is_gguf) {
+            bail!("the GGUF file has {name:?}, which is not implemented");
+        }
+        ctx.empty_cache()?;
+        Ok(Self { decoder, parts })
+    }
+
+    /// What another process needs to open the shared layers.
+    pub fn architecture(&self) -> &Architecture {
+        &self.parts.architecture
+    }
+
+    /// Tokenises `prompt`, and settles how to continue it.
+    pub fn task(&self, prompt: &str, sampling: &Sampling) -> Result<Task> {
+        let Parts { config, tokenizer, template, .. } = &self.parts;
+        // A template writes the special tokens itself.
+        let encoded = match template {
+            Some(template) => tokenizer.encode_fast(template.render(prompt)?, false),
+            None => tokenizer.encode_fast(prompt, true),
+        };
+        let encoded = encoded.map_err(Error::from_boxed)?;
+        let task =
+            config.task(encoded.get_ids().iter().map(|&id| id.into()).collect(), sampling)?;
+        let (start, count, most) = (task.prompt.len(), task.count, self.decoder.max_length());
         ensure!(
-            !(settings.is_tied && has_own_head(ctx, &checkpoint)?),
-            "lm_head.weight is not the word embeddings: set tie_word_embeddings to false in {CONFIG}"
+            start.saturating_add(count) <= most,
+            "the prompt's {start} tokens and {count} new ones are more than the model's {most}"
         );
-        let model = Gpt2::with_settings(&mut Weights::new(ctx, &checkpoint)?, &settings)
-            .with_context(|| format!("cannot set the model up as the GPT-2 of its {CONFIG}"))?;
-        Ok(Self { model, tokenizer, config })
+        Ok(task)
+    }
+
+    /// For turning the tokens that follow `prompt` into text.
+    pub fn transcript(&self, prompt: &str) -> Result<Transcript<'_>> {
+        Transcript::new(&self.parts.tokenizer, prompt.is_empty() || self.parts.template.is_some())
     }
 
     /// Gives the tokens that follow `prompt`, and hands their text to `show` as it comes.
@@ -75,39 +125,9 @@ impl Generator {
         sampling: &Sampling,
         mut show: impl FnMut(&str) -> Result<()>,
     ) -> Result<Vec<i64>> {
-        let prompt = self.tokenizer.encode_fast(prompt, true).map_err(Error::from_boxed)?;
-        let mut tokens: Vec<i64> = prompt.get_ids().iter().map(|&id| id.into()).collect();
-        if tokens.is_empty() {
-            tokens.push(self.config.start());
-        }
-        let (start, most) = (tokens.len(), self.model.max_length());
-        let count = self.config.count(sampling, start)?;
-        ensure!(
-            start.saturating_add(count) <= most,
-            "the prompt's {start} tokens and {count} new ones are more than the model's {most}"
-        );
-        let (temperature, options) = self.config.choice(sampling);
-        let mut cache = self.model.cache(ctx, start + count)?;
-        let mut text = self.tokenizer.decode_stream(true);
-        for _ in 0..count {
-            let logits = self.model.forward(ctx, &tokens[cache.length..], &mut cache)?;
-            let token =
-                ctx.item::<i64>(&ctx.random_categorical(&logits, temperature, &options)?)?;
-            tokens.push(token);
-            if let Some(piece) = text.step(token as u32).map_err(Error::from_boxed)? {
-                show(&piece)?;
-            }
-            if self.config.is_end(token as u32) {
-                break;
-            }
-        }
-        Ok(tokens.split_off(start))
+        let (task, mut transcript) = (self.task(prompt, sampling)?, self.transcript(prompt)?);
+        let tokens = self.decoder.run(ctx, &task, |token| show(&transcript.add(token)?))?;
+        show(&transcript.finish(&[])?)?;
+        Ok(tokens)
     }
-}
-
-fn has_own_head(ctx: &Context, checkpoint: &Bundle) -> Result<bool> {
-    let Ok(head) = checkpoint.get("lm_head.weight") else { return Ok(false) };
-    let words =
-        checkpoint.get("wte.weight").or_else(|_| checkpoint.get("transformer.wte.weight"))?;
-    Ok(head.shape() != words.shape() || ctx.item(&ctx.any_all(&ctx.not_equal(&head, &words)?)?)?)
 }

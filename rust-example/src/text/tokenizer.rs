@@ -1,13 +1,18 @@
 //! A model's `tokenizer.json`, set up as transformers does by `tokenizer_config.json`.
 
-use anyhow::{Error, Result, anyhow, ensure};
+use anyhow::{Context as _, Error, Result, anyhow, ensure};
 use serde::Deserialize;
-use tokenizers::{NormalizerWrapper, PreTokenizerWrapper, Tokenizer, TruncationDirection};
+use tokenizers::models::bpe::BPE;
+use tokenizers::processors::template::{SpecialToken, TemplateProcessing};
+use tokenizers::{
+    DecoderWrapper, NormalizerWrapper, PostProcessorWrapper, PreTokenizerWrapper, Tokenizer,
+    TokenizerImpl, TruncationDirection,
+};
 
 use crate::hub::Source;
 use crate::input::read_text;
 
-const FILE: &str = "tokenizer_config.json";
+pub(super) const FILE: &str = "tokenizer_config.json";
 
 #[derive(Default, Deserialize)]
 pub(super) struct TokenizerConfig {
@@ -21,6 +26,9 @@ pub(super) struct TokenizerConfig {
     add_bos_token: Option<bool>,
     add_eos_token: Option<bool>,
     split_special_tokens: Option<bool>,
+    tokenizer_class: Option<String>,
+    bos_token: Option<Token>,
+    eos_token: Option<Token>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -30,11 +38,26 @@ enum Side {
     Right,
 }
 
+/// A special token, in either of the forms that transformers saves.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a token")]
+pub(super) enum Token {
+    Plain(String),
+    Added { content: String },
+}
+
+impl Token {
+    pub(super) fn text(&self) -> &str {
+        let (Self::Plain(content) | Self::Added { content }) = self;
+        content
+    }
+}
+
 /// Gives a tokenizer that neither pads nor truncates, and the end that truncation would cut off.
 pub(super) fn load(source: &Source) -> Result<(Tokenizer, TokenizerConfig, TruncationDirection)> {
     let path = source.file("tokenizer.json")?;
-    let mut tokenizer: Tokenizer =
-        read_text(&path)?.parse().map_err(|error| anyhow!("cannot read {path:?}: {error}"))?;
+    let mut tokenizer =
+        parse(&read_text(&path)?).map_err(|error| anyhow!("cannot read {path:?}: {error}"))?;
     let config: TokenizerConfig = source.config(FILE)?;
     let direction = match config.truncation_side {
         Some(Side::Left) => TruncationDirection::Left,
@@ -46,6 +69,19 @@ pub(super) fn load(source: &Source) -> Result<(Tokenizer, TokenizerConfig, Trunc
     tokenizer.with_padding(None).with_truncation(None).map_err(Error::from_boxed)?;
     config.apply(&mut tokenizer)?;
     Ok((tokenizer, config, direction))
+}
+
+/// Parsing a model of any kind goes through a tree of JSON values, whose memory stays with the
+/// process. For BPE, which has the largest files, that is avoided.
+fn parse(text: &str) -> tokenizers::Result<Tokenizer> {
+    type Bpe = TokenizerImpl<
+        BPE,
+        NormalizerWrapper,
+        PreTokenizerWrapper,
+        PostProcessorWrapper,
+        DecoderWrapper,
+    >;
+    text.parse::<Bpe>().map(Into::into).or_else(|_| text.parse())
 }
 
 impl TokenizerConfig {
@@ -62,8 +98,11 @@ impl TokenizerConfig {
             tokenizer.with_pre_tokenizer(Some(bytes));
         }
         tokenizer.set_encode_special_tokens(self.split_special_tokens.unwrap_or(false));
+        if self.tokenizer_class.as_ref().is_some_and(|class| class.starts_with("LlamaTokenizer")) {
+            return self.apply_llama(tokenizer);
+        }
 
-        // transformers' tokenizer classes disagree on these keys, unless `tokenizer.json` adds the
+        // transformers' other tokenizer classes disagree on these keys, unless `tokenizer.json` adds the
         // token.
         let adds_none = tokenizer.encode_fast("", true).map_err(Error::from_boxed)?.is_empty();
         for (key, is_set) in
@@ -76,4 +115,49 @@ impl TokenizerConfig {
         }
         Ok(())
     }
+
+    /// This class takes the tokens around a text from here, and not from `tokenizer.json`.
+    fn apply_llama(&self, tokenizer: &mut Tokenizer) -> Result<()> {
+        let word = tokenizer.encode("a", false).map_err(Error::from_boxed)?;
+        let has_prefix =
+            word.get_tokens().first().is_some_and(|token| token.starts_with(['▁', 'Ġ']));
+        ensure!(
+            self.add_prefix_space.is_none_or(|wanted| wanted == has_prefix),
+            "the add_prefix_space of {FILE} contradicts tokenizer.json"
+        );
+        if self.add_bos_token.or(self.add_eos_token).is_none() {
+            return Ok(());
+        }
+        let id = |is_added: bool, token: &Option<Token>, usual: &str| {
+            let token = token.as_ref().map_or(usual, Token::text);
+            let id = tokenizer.token_to_id(token);
+            is_added
+                .then(|| id.with_context(|| format!("{FILE} adds {token:?}, which is no token")))
+                .transpose()
+        };
+        let start = id(self.add_bos_token.unwrap_or(true), &self.bos_token, "<s>")?;
+        let end = id(self.add_eos_token.unwrap_or(false), &self.eos_token, "</s>")?;
+        surround(tokenizer, start, end)
+    }
+}
+
+/// Has `tokenizer` put these tokens, and no others, before and after a text.
+pub(super) fn surround(
+    tokenizer: &mut Tokenizer,
+    start: Option<u32>,
+    end: Option<u32>,
+) -> Result<()> {
+    let special = |name: &str, id: Option<u32>| {
+        let text =
+            |id| tokenizer.id_to_token(id).with_context(|| format!("there is no token {id}"));
+        let texts = id.into_iter().map(text).collect::<Result<_>>()?;
+        SpecialToken::new(name.into(), id.into_iter().collect(), texts).map_err(Error::from_boxed)
+    };
+    let template = TemplateProcessing::builder()
+        .special_tokens(vec![special("start", start)?, special("end", end)?])
+        .try_single("start $A end")
+        .map_err(Error::msg)?
+        .build()?;
+    tokenizer.with_post_processor(Some(template));
+    Ok(())
 }

@@ -2,7 +2,10 @@
 
 mod audio;
 mod downloads;
+mod gguf;
+mod llama;
 mod photos;
+mod prompts;
 mod settings;
 mod text;
 mod tiny;

@@ -13,9 +13,9 @@ use serde_json::{Value, json};
 use crate::tiny::{Model, bert, gpt2, modules, resnet};
 use crate::{message, output, program};
 
-const CONFIG: &str = "config.json";
-const GENERATION: &str = "generation_config.json";
-const TOKENIZER: &str = "tokenizer_config.json";
+pub const CONFIG: &str = "config.json";
+pub const GENERATION: &str = "generation_config.json";
+pub const TOKENIZER: &str = "tokenizer_config.json";
 const TRANSFORMER: &str = "sentence_bert_config.json";
 const POOLING: &str = "1_Pooling/config.json";
 const SENTENCES: &str = "config_sentence_transformers.json";
@@ -26,7 +26,7 @@ pub fn answer(command: &str, case: &str) -> Value {
     serde_json::from_str::<Value>(include_str!("answers.json")).unwrap()[command][case].take()
 }
 
-fn generate(folder: &Path) -> Result<Value> {
+pub fn generate(folder: &Path) -> Result<Value> {
     fs::write(folder.join("prompt.txt"), PROMPT)?;
     let text = output(program().args(["generate", PROMPT, "--model"]).arg(folder))?;
     Ok(text.strip_suffix('\n').into())
@@ -61,7 +61,7 @@ fn classify(folder: &Path) -> Result<Value> {
 
 type Run = fn(&Path) -> Result<Value>;
 
-fn assert_answers(
+pub fn assert_answers(
     command: &str,
     run: Run,
     tolerance: f64,
@@ -87,7 +87,7 @@ fn assert_answers(
 }
 
 /// Each model must fail with an error that has the name beside it.
-fn assert_refused(command: &str, run: Run, cases: Vec<(&str, Model)>) -> Result<()> {
+pub fn assert_refused(command: &str, run: Run, cases: Vec<(&str, Model)>) -> Result<()> {
     let mut wrong = Vec::new();
     for (name, model) in cases {
         let outcome = run(&model.save(&format!("refused-{command}"))?);
@@ -100,7 +100,7 @@ fn assert_refused(command: &str, run: Run, cases: Vec<(&str, Model)>) -> Result<
 }
 
 /// A case that is named for the one key that it sets.
-fn key<'a>(model: fn() -> Model, file: &str, key: &'a str, value: Value) -> (&'a str, Model) {
+pub fn key<'a>(model: fn() -> Model, file: &str, key: &'a str, value: Value) -> (&'a str, Model) {
     (key, model().with(file, json!({ key: value })))
 }
 
@@ -180,7 +180,8 @@ fn generate_refuses_what_it_lacks() -> Result<()> {
         key(gpt2, CONFIG, "layer_norm_epsilon", json!("1e-5")),
         key(gpt2, CONFIG, "quantization_config", json!({"quant_method": "gptq"})),
         key(gpt2, CONFIG, "no_repeat_ngram_size", json!(2)),
-        key(gpt2, GENERATION, "repetition_penalty", json!(1.2)),
+        key(gpt2, GENERATION, "repetition_penalty", json!(-1)),
+        key(gpt2, GENERATION, "min_p", json!(0.1)),
         key(gpt2, GENERATION, "num_beams", json!(4)),
         key(gpt2, GENERATION, "suppress_tokens", json!([3])),
         key(gpt2, GENERATION, "eos_token_id", json!("</s>")),

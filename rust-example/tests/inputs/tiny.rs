@@ -13,7 +13,7 @@ use crate::{empty_folder, noise};
 #[derive(Default)]
 pub struct Model {
     files: BTreeMap<String, Value>,
-    tensors: BTreeMap<String, (Vec<usize>, Vec<f32>)>,
+    pub tensors: BTreeMap<String, (Vec<usize>, Vec<f32>)>,
 }
 
 /// A JSON merge patch (RFC 7386), except that null is a value like any other.
@@ -141,6 +141,56 @@ pub fn gpt2() -> Model {
         .with("config.json", config)
         .with("tokenizer.json", tokenizer(&["<|endoftext|>"], "abcdefghijklmnopqrstuvwxyzĠ"))
         .with("tokenizer.json", steps)
+}
+
+pub const SPECIAL: [&str; 3] = ["<unk>", "<s>", "</s>"];
+pub const LETTERS: &str = "abcdefghijklmnopqrstuvwxyz▁";
+
+/// Its tokenizer is SentencePiece's, with the tokens [`SPECIAL`] and [`LETTERS`].
+pub fn llama() -> Model {
+    let mut model = Model::default();
+    model.add("model.embed_tokens.weight", &[30, 64], 0.0, 0.5);
+    model.add("lm_head.weight", &[30, 64], 0.0, 0.5);
+    // With logits of zero, no special token ever comes first.
+    model.tensors.get_mut("lm_head.weight").unwrap().1[..3 * 64].fill(0.0);
+    model.add("model.norm.weight", &[64], 1.0, 0.5);
+    for block in ["model.layers.0", "model.layers.1"] {
+        for norm in ["input_layernorm", "post_attention_layernorm"] {
+            model.add(&format!("{block}.{norm}.weight"), &[64], 1.0, 0.5);
+        }
+        for (layer, shape) in [
+            ("self_attn.q", [64, 64]),
+            ("self_attn.k", [32, 64]),
+            ("self_attn.v", [32, 64]),
+            ("self_attn.o", [64, 64]),
+            ("mlp.gate", [96, 64]),
+            ("mlp.up", [96, 64]),
+            ("mlp.down", [64, 96]),
+        ] {
+            model.add(&format!("{block}.{layer}_proj.weight"), &shape, 0.0, 0.25);
+        }
+    }
+    let config = json!({
+        "model_type": "llama", "vocab_size": 30, "hidden_size": 64, "intermediate_size": 96,
+        "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2,
+    });
+    let replace = |from, to| json!({"type": "Replace", "pattern": {"String": from}, "content": to});
+    let strip = json!({"type": "Strip", "content": " ", "start": 1, "stop": 0});
+    let steps = json!({
+        "normalizer": {"type": "Sequence", "normalizers": [{"type": "Prepend", "prepend": "▁"}, replace(" ", "▁")]},
+        "decoder": {"type": "Sequence", "decoders": [replace("▁", " "), {"type": "Fuse"}, strip]},
+        "model": {"type": "BPE", "merges": [], "unk_token": "<unk>", "fuse_unk": true},
+    });
+    let tokens = json!({
+        "tokenizer_class": "LlamaTokenizer", "add_bos_token": true,
+        "bos_token": "<s>", "eos_token": {"__type": "AddedToken", "content": "</s>", "normalized": false},
+    });
+    model
+        .with("config.json", config)
+        .with("generation_config.json", json!({"max_new_tokens": 50, "eos_token_id": 2}))
+        .with("tokenizer.json", tokenizer(&SPECIAL, LETTERS))
+        .with("tokenizer.json", steps)
+        .with("tokenizer_config.json", tokens)
 }
 
 /// The `modules.json` of sentence-transformers' classes of these names.

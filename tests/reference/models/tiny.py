@@ -2,7 +2,7 @@
 
 Usage: tiny.py FOLDER [--record]
 
-FOLDER is where the tests of rust-example/tests/inputs/settings.rs have left the models. With
+FOLDER is where the tests of rust-example/tests/inputs/ have left the models. With
 --record, the answers are written instead.
 """
 
@@ -23,17 +23,43 @@ LEAST_LEAD = 1e-3
 Answer = str | list[float]
 
 
-def generate(folder: Path) -> Answer:
+def continued(folder: Path, is_chat: bool) -> Answer:
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     # The default attention of transformers 4 ignores GPT-2's two settings for the scale.
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
     prompt = (folder / "prompt.txt").read_text()
     batch = tokenizer(prompt, return_tensors="pt")
-    result = model.generate(**batch, output_logits=True, return_dict_in_generate=True)
-    first, second = torch.cat(result.logits).topk(2).values.T
+    if is_chat:
+        message = [{"role": "user", "content": prompt}]
+        text = tokenizer.apply_chat_template(message, add_generation_prompt=True, tokenize=False)
+        batch = tokenizer(text, add_special_tokens=False, return_tensors="pt")
+    result = model.generate(
+        **batch, output_logits=True, output_scores=True, return_dict_in_generate=True
+    )
+    # The scores have the repetition penalty, and where the model samples they also have its top-k.
+    logits = result.logits if model.generation_config.do_sample else result.scores
+    first, second = torch.cat(logits).topk(2).values.T
     assert (first - second).min() > LEAST_LEAD, f"{folder} has a near tie"
-    new = result.sequences[0, batch["input_ids"].shape[1] :]
-    return prompt + str(tokenizer.decode(new, skip_special_tokens=True))
+
+    def decode(tokens: torch.Tensor) -> str:
+        return str(tokenizer.decode(tokens, skip_special_tokens=True))
+
+    whole, length = result.sequences[0], batch["input_ids"].shape[1]
+    if is_chat:
+        return f"{prompt}\n{decode(whole[length:])}"
+    return prompt + decode(whole).removeprefix(decode(whole[:length]))
+
+
+def generate(folder: Path) -> Answer:
+    return continued(folder, is_chat=False)
+
+
+def llama(folder: Path) -> Answer:
+    return continued(folder, is_chat=False)
+
+
+def chat(folder: Path) -> Answer:
+    return continued(folder, is_chat=True)
 
 
 def embed(folder: Path) -> Answer:
@@ -67,7 +93,7 @@ def main() -> None:
                 folder.name: run(folder)
                 for folder in sorted(Path(sys.argv[1], run.__name__).iterdir())
             }
-            for run in (classify, embed, generate)
+            for run in (chat, classify, embed, generate, llama)
         }
     if "--record" in sys.argv:
         ANSWERS.write_text(json.dumps(answers, indent=1) + "\n")

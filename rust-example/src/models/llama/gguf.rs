@@ -8,7 +8,8 @@ use super::names::GGUF;
 use super::{RopeScaling, Settings, Yarn, invalid};
 
 /// Keys that repeat the weights' shapes, or have no bearing on the results.
-const HARMLESS: [&str; 3] = ["feed_forward_length", "vocab_size", "rope.scaling.finetuned"];
+const HARMLESS: [&str; 4] =
+    ["pooling_type", "feed_forward_length", "vocab_size", "rope.scaling.finetuned"];
 
 /// The keys under an architecture's name. It notes which of them are read.
 struct Keys<'a> {
@@ -84,6 +85,13 @@ impl<'a> Keys<'a> {
         })
     }
 
+    fn flag(&mut self, key: &'static str) -> Result<Option<bool>> {
+        self.get(key, "a bool", |value| match value {
+            Metadata::Bool(flag) => Some(flag),
+            _ => None,
+        })
+    }
+
     fn needed<T>(
         &mut self,
         key: &'static str,
@@ -117,7 +125,7 @@ impl<'a> Keys<'a> {
                 attention_factor: self.number("rope.scaling.yarn_attn_factor")?,
                 beta_fast: self.number("rope.scaling.yarn_beta_fast")?,
                 beta_slow: self.number("rope.scaling.yarn_beta_slow")?,
-                truncate: true,
+                truncate: self.flag("rope.scaling.yarn_truncate")?.unwrap_or(true),
             }),
             _ => RopeScaling::Linear { factor },
         })

@@ -72,6 +72,15 @@ impl Llama {
         Ok(Cache { length: 0, store: Store::new(ctx, self, 1, capacity, dtype)? })
     }
 
+    /// Gives a cache room for `capacity` tokens in all, if it has less.
+    pub fn reserve(&self, ctx: &Context, cache: &mut Cache, capacity: usize) -> Result<()> {
+        if capacity <= cache.store.capacity() {
+            Ok(())
+        } else {
+            cache.store.grow(ctx, self, capacity)
+        }
+    }
+
     /// An empty cache for several texts, with room for `capacity` tokens in each.
     pub fn batch_cache(
         &self,
