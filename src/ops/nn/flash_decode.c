@@ -312,8 +312,9 @@ tl_status tl_plan_decode(tl_context *ctx, tl_attention_plan *plan) {
         const tl_attention_sequence *sequence = &job->sequences[i];
         if (is_decoded(sequence)) {
             const tl_key_range seen = tl_visible_keys(plan, sequence, 0, sequence->queries - 1);
-            /* Reading a key from memory takes about as long as three rows take to use it. */
-            const double reading = 3 / (double)(plan->group * sequence->queries);
+            /* A cache comes from memory, at about eight bytes a cycle. */
+            const double reading = 2 * (double)tl_element_size(job->key.dtype) /
+                                   (double)(plan->group * sequence->queries);
             decode->cycles += tl_attention_terms(plan, sequence) * (1 + reading) / 16;
             queries = tl_max_size(queries, sequence->queries);
             spans = tl_max_size(spans, count_spans(seen.end - seen.first));
