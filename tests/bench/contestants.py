@@ -69,8 +69,12 @@ def int8(case: Case) -> tuple[Variants, Variants]:
         onnxruntime += ["fused-blocks32", "fused-blocks128"]
         openvino += ["plain-weights", "plain-weights+dynamic"]
     if case.kind != "gpt2":
-        static = "states-static" if case.kind == "lstm" else "plain-static"
-        openvino.append(f"{static}7" if cpu.INT8_SATURATES else static)
+        # NNCF makes no 7-bit LSTM. With asymmetric activations, OpenVINO runs it in f32.
+        static, exact = {
+            "lstm": ("states-static", "plain-asymmetric"),
+            "minilm": ("plain-static", "plain-static7"),
+        }[case.kind]
+        openvino.append(exact if cpu.INT8_SATURATES else static)
         beside["openvino saturating"] = static
     peers = {
         "onnxruntime": " ".join(onnxruntime),

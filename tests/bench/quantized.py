@@ -6,6 +6,7 @@ A model's name is GRAPH-METHOD. For ONNX Runtime, which quantises activations at
 For OpenVINO, through NNCF:
   weights           a scale for each output, with activations left to the runtime
   static            that, and activations with scales from calibration
+  asymmetric        that, with a zero point for activations
 A final 7 leaves a bit of each weight unused, so that no sum can saturate.
 """
 
@@ -54,11 +55,13 @@ def for_openvino(source: Path, method: str, path: Path, case: Case, samples: lis
     if method == "weights":
         model = nncf.compress_weights(model)
     else:
+        names = [port.any_name for port in model.inputs]
         overflow = nncf.OverflowFix.ENABLE if method.endswith("7") else nncf.OverflowFix.DISABLE
         model = nncf.quantize(
             model,
-            nncf.Dataset(samples),
+            nncf.Dataset([{name: sample[name] for name in names} for sample in samples]),
             subset_size=len(samples),
+            preset=nncf.QuantizationPreset.MIXED if method == "asymmetric" else None,
             model_type=nncf.ModelType.TRANSFORMER if case.kind == "minilm" else None,
             advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=overflow),
         )
