@@ -14,32 +14,32 @@ enum { MIN_NARROW_K = 16, MIN_WIDE_K = 48 };
  * to matter. */
 enum { MANY_PANELS = 8 };
 
-/* The GEMM microkernel is bound by FMA latency where it has few rows, and few or ragged columns. */
-static bool wide_beats_gemm(const tl_gemv_kernels *kernels, const tl_gemm_args *args, size_t nr) {
-    if (args->m > TL_GEMV_WIDE_ROWS || args->n <= TL_GEMV_NARROW_PANELS * nr ||
-        args->k < MIN_WIDE_K) {
-        return false;
-    }
-    bool is_ragged = args->n < MANY_PANELS * nr && args->n % nr != 0;
-    return args->m <= TL_GEMV_ROWS || (is_ragged && (kernels->ragged_row_counts >> args->m & 1));
-}
-
 static tl_gemv_plan plan_of(tl_gemv_kernel *kernel, size_t k, size_t max_kc) {
     size_t blocks = tl_divide_up(k, max_kc);
     blocks += blocks > 1 ? blocks % 2 : 0; /* so that two threads get equal shares */
     return (tl_gemv_plan){kernel, tl_round_up(tl_divide_up(k, blocks), TL_GEMV_K_UNIT)};
 }
 
-tl_gemv_plan tl_gemv_choose(const tl_gemm_config *gemm, const tl_gemm_args *args) {
-    const tl_gemv_kernels *kernels = tl_gemv_kernels_for(gemm->isa);
-    if (args->m <= TL_GEMV_ROWS && args->n < TL_GEMV_NARROW_PANELS * gemm->nr &&
+/* The GEMM microkernel is bound by FMA latency where it has few rows, and few or ragged columns. */
+tl_gemv_plan tl_gemv_choose(tl_isa isa, const tl_gemm_args *args) {
+    const tl_gemv_kernels *kernels = tl_gemv_kernels_for(isa);
+    const size_t nr = tl_logical_nr(sizeof(float));
+    if (args->m <= TL_GEMV_ROWS && args->n < TL_GEMV_NARROW_PANELS * nr &&
         args->k >= MIN_NARROW_K) {
         return plan_of(kernels->narrow, args->k, 2 * TL_KC);
     }
-    if (wide_beats_gemm(kernels, args, gemm->nr)) {
+    if (args->m > TL_GEMV_WIDE_ROWS || args->n <= TL_GEMV_NARROW_PANELS * nr ||
+        args->k < MIN_WIDE_K) {
+        return (tl_gemv_plan){0};
+    }
+    if (args->m <= TL_GEMV_ROWS) {
         return plan_of(kernels->wide, args->k, TL_KC);
     }
-    return (tl_gemv_plan){0};
+    /* This choice is the instruction set's own, so the blocks are those of the GEMM kernel. */
+    bool is_ragged = args->n < MANY_PANELS * nr && args->n % nr != 0;
+    return is_ragged && (kernels->ragged_row_counts >> args->m & 1)
+               ? (tl_gemv_plan){kernels->wide, tl_balanced_block(args->k, args->kc)}
+               : (tl_gemv_plan){0};
 }
 
 static size_t sums_bytes(tl_gemv_plan plan, const tl_gemm_args *args) {

@@ -7,7 +7,7 @@
 #include "kernels/gemm/config.h"
 #include "kernels/gemm/gemv.h"
 
-/* Below this many of the GEMM kernel's panels, B has too few columns for the wide kernel. */
+/* Below this many logical panels, B has too few columns for the wide kernel. */
 enum { TL_GEMV_NARROW_PANELS = 2 };
 
 typedef struct tl_gemv_plan {
@@ -15,8 +15,8 @@ typedef struct tl_gemv_plan {
     size_t kc;
 } tl_gemv_plan;
 
-/* For f32 operands with contiguous rows. `gemm` is the config that would run otherwise. */
-tl_gemv_plan tl_gemv_choose(const tl_gemm_config *gemm, const tl_gemm_args *args);
+/* For f32 operands with contiguous rows. `args` has the `kc` that the GEMM kernel would use. */
+tl_gemv_plan tl_gemv_choose(tl_isa isa, const tl_gemm_args *args);
 
 bool tl_gemv_should_split_k(const tl_context *ctx, tl_gemv_plan plan, const tl_gemm_args *args);
 

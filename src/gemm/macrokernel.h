@@ -47,7 +47,7 @@ static inline bool tl_suits_dots(const tl_gemm_plan *plan) {
     enum { MAX_ROWS = 4 };
     const tl_gemm_args *args = &plan->whole;
     return args->a_column_stride == 1 && args->b_row_stride == 1 && args->m <= MAX_ROWS &&
-           args->k >= plan->config->nr;
+           args->k >= tl_logical_nr(plan->size);
 }
 
 /* For each thread, once `blocks` is set. */

@@ -207,7 +207,7 @@ static void choose_kernel(narrow_job *job) {
         return;
     }
     if (whole->m <= TL_GEMV_ROWS && whole->a_column_stride == 1 && plan->b_column_stride == 1 &&
-        whole->n >= TL_GEMV_NARROW_PANELS * job->config->nr) {
+        whole->n >= TL_GEMV_NARROW_PANELS * tl_logical_nr(WIDE_SIZE)) {
         job->in_registers = kernels->gemv;
     }
     size_t limit = whole->kc != 0 ? whole->kc : job->config->kc;

@@ -1,5 +1,7 @@
 /* Choosing the method and the kernel of a batched GEMM whose operands are not prepacked. The choice
- * sets the order of the sums, so it depends on shapes and strides alone, never on threads. */
+ * of dot products, GEMV or small-n, and of `kc`, sets the order of the sums, so it depends on
+ * shapes and strides alone. The other methods give the same bits, and each instruction set has its
+ * own thresholds for them. */
 #include "gemm/run.h"
 
 #include "gemm/macrokernel.h"
@@ -55,8 +57,7 @@ static void transpose_single_column(tl_tensor *a, tl_tensor *b, tl_tensor *c) {
 }
 
 /* Packing B pays when many rows use each element, and the elements of a panel are far apart. */
-static size_t max_unpacked_rows(const tl_gemm_plan *plan) {
-    const tl_gemm_thresholds *limits = &plan->config->matmul;
+static size_t max_unpacked_rows(const tl_gemm_plan *plan, const tl_gemm_thresholds *limits) {
     const tl_gemm_args *args = &plan->whole;
     bool a_is_strided = args->a_column_stride != 1;
     if (args->n * args->k * plan->size <= CACHED_B_BYTES) {
@@ -68,6 +69,18 @@ static size_t max_unpacked_rows(const tl_gemm_plan *plan) {
         return limits->unpacked_rows_strided;
     }
     return limits->unpacked_rows;
+}
+
+/* Whether the sums are cut into blocks of UNPACKED_KC terms. These are the cases in which every
+ * instruction set reads B in place, and reads it again for a second tile. */
+static bool has_short_blocks(const tl_gemm_plan *plan) {
+    static const tl_gemm_thresholds everywhere = {.unpacked_rows = TL_UNPACKED_ROWS,
+                                                  .unpacked_rows_strided = TL_UNPACKED_ROWS_STRIDED,
+                                                  .unpacked_rows_cached = TL_UNPACKED_ROWS_CACHED,
+                                                  .suffers_from_aliasing = true};
+    const tl_gemm_args *args = &plan->whole;
+    return plan->b_column_stride == 1 && args->m > TL_GEMV_ROWS &&
+           args->n > tl_logical_nr(plan->size) && args->m <= max_unpacked_rows(plan, &everywhere);
 }
 
 /* With one block of rows, a separate packing pass would take much of the time. Packing in the
@@ -98,8 +111,9 @@ static tl_gemm_method choose_method(const tl_context *ctx, tl_gemm_plan *plan, t
     if (tl_suits_dots(plan)) {
         return TL_BY_DOTS;
     }
+    args->kc = has_short_blocks(plan) ? UNPACKED_KC : 0;
     if (dtype == TL_F32 && a_is_contiguous && plan->b_column_stride == 1) {
-        plan->gemv = tl_gemv_choose(plan->config, args);
+        plan->gemv = tl_gemv_choose(ctx->isa, args);
         if (plan->gemv.kernel != NULL) {
             return TL_BY_GEMV;
         }
@@ -108,8 +122,8 @@ static tl_gemm_method choose_method(const tl_context *ctx, tl_gemm_plan *plan, t
         plan->config = tl_small_n_gemm_for(ctx->isa);
         return TL_BY_PACKING;
     }
-    if (args->k == 0 || (plan->b_column_stride == 1 && args->m <= max_unpacked_rows(plan))) {
-        args->kc = args->m > TL_GEMV_ROWS && args->n > plan->config->nr ? UNPACKED_KC : 0;
+    if (args->k == 0 ||
+        (plan->b_column_stride == 1 && args->m <= max_unpacked_rows(plan, &plan->config->matmul))) {
         return TL_BY_UNPACKED;
     }
     if (packs_in_kernel(plan)) {

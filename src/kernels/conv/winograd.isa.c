@@ -4,6 +4,7 @@
 #include "kernels/conv/winograd.h"
 
 #include "kernels/gemm/epilogue_simd.h"
+#include "kernels/simd/chains.h"
 
 #define A 0.625
 #define B 1.5
@@ -57,7 +58,7 @@ TL_INLINE size_t region_of(size_t side, size_t row, size_t column) {
 
 TL_INLINE void input_vector(size_t side, const float *const *pixels, size_t channel, size_t lanes,
                             const float *importance, float *points, size_t point_stride,
-                            vreal totals[REGIONS]) {
+                            vreal totals[REGIONS][SHORT_VECTORS]) {
     const size_t span = side + 2;
     vreal halfway[6][6], squares[REGIONS];
     EACH(region, REGIONS) {
@@ -76,7 +77,8 @@ TL_INLINE void input_vector(size_t side, const float *const *pixels, size_t chan
         }
     }
     EACH(region, REGIONS) {
-        totals[region] = v_fma(squares[region], v_load(importance + channel), totals[region]);
+        vreal *chains = &totals[region][channel / LANES % SHORT_VECTORS];
+        *chains = v_fma(squares[region], v_load(importance + channel), *chains);
     }
     for (size_t row = 0; row < span; row++) {
         vreal line[6];
@@ -93,9 +95,12 @@ TL_INLINE void input_vector(size_t side, const float *const *pixels, size_t chan
 TL_INLINE void input(size_t side, const float *const *pixels, size_t channels,
                      const float *importance, float *points, size_t point_stride,
                      tl_winograd_squares *squares) {
-    vreal totals[REGIONS];
+    /* These sums choose a tile's method, so their order must not follow the vector width. */
+    vreal totals[REGIONS][SHORT_VECTORS];
     EACH(region, REGIONS) {
-        totals[region] = v_zero();
+        EACH(v, SHORT_VECTORS) {
+            totals[region][v] = v_zero();
+        }
     }
     size_t channel = 0;
     for (; channel + LANES <= channels; channel += LANES) {
@@ -105,11 +110,13 @@ TL_INLINE void input(size_t side, const float *const *pixels, size_t channels,
         input_vector(side, pixels, channel, channels - channel, importance, points, point_stride,
                      totals);
     }
+    float whole = v_sum_chains(totals[BORDER], SHORT_VECTORS);
     EACH(quarter, BORDER) {
-        squares->quarters[quarter / 2][quarter % 2] = v_sum(totals[quarter]);
-        totals[BORDER] += totals[quarter];
+        const float sum = v_sum_chains(totals[quarter], SHORT_VECTORS);
+        squares->quarters[quarter / 2][quarter % 2] = sum;
+        whole += sum;
     }
-    squares->whole = v_sum(totals[BORDER]);
+    squares->whole = whole;
 }
 
 TL_INLINE void output_vector(size_t side, const float *points, size_t point_stride, size_t channel,

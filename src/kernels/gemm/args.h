@@ -8,6 +8,12 @@
  * tile, and the rows and terms of a cache block. No config has an `mc` above TL_MC. */
 enum { TL_MR = 6, TL_MC = 24 * TL_MR, TL_KC = 256 };
 
+/* The columns of a panel with AVX2. A choice that changes the order of a sum counts in these on
+ * every instruction set, and never in the kernel's own `nr`. */
+static inline size_t tl_logical_nr(size_t element_size) {
+    return 64 / element_size;
+}
+
 /* Up to this `m`, a GEMM is like a GEMV: reading B takes most of its time. */
 enum { TL_GEMV_ROWS = 3 };
 
@@ -27,8 +33,8 @@ static inline size_t tl_balanced_block(size_t length, size_t limit) {
 }
 
 /* C = epilogue(A * B), where A is `m` x `k` and B is `k` x `n`. C is row-major and overlaps
- * nothing. For one kernel, the order of each sum depends only on `k`, `taps`, `b_is_packed` and
- * `kc`, so C can be partitioned in any way without changing a bit. */
+ * nothing. For one kernel, on any instruction set, the order of each sum depends only on `k`,
+ * `taps`, `b_is_packed` and `kc`, so C can be partitioned in any way without changing a bit. */
 typedef struct tl_gemm_args {
     size_t m, n, k;
 

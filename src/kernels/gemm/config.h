@@ -69,6 +69,13 @@ typedef struct tl_gemm_thresholds {
     bool packs_in_kernel;
 } tl_gemm_thresholds;
 
+/* No instruction set's `unpacked_rows` limits are below these. */
+enum {
+    TL_UNPACKED_ROWS = 3 * TL_MR,
+    TL_UNPACKED_ROWS_STRIDED = 2 * TL_MR,
+    TL_UNPACKED_ROWS_CACHED = 6 * TL_MR,
+};
+
 typedef struct tl_gemm_config tl_gemm_config;
 struct tl_gemm_config {
     tl_gemm_id id;

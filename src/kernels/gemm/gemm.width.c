@@ -298,9 +298,9 @@ TL_DEFINE_BY_WIDTH(tl_default_gemm) = {
     .kc = TL_KC,
     /* The assembly tiles need a packed B, so packing pays sooner where there are those. */
     .matmul = {.blocks_per_thread = 1,
-               .unpacked_rows = ASM_TILES ? 3 * TL_MR : 256,
-               .unpacked_rows_strided = 2 * TL_MR,
-               .unpacked_rows_cached = ASM_TILES ? 6 * TL_MR : SIZE_MAX,
+               .unpacked_rows = ASM_TILES ? TL_UNPACKED_ROWS : 256,
+               .unpacked_rows_strided = TL_UNPACKED_ROWS_STRIDED,
+               .unpacked_rows_cached = ASM_TILES ? TL_UNPACKED_ROWS_CACHED : SIZE_MAX,
                /* Narrower panels lose the lines that they prefetch before they use them. */
                .suffers_from_aliasing = NR * sizeof(real) < 2 * TL_CACHE_LINE,
                .packs_in_kernel = ASM_TILES},

@@ -6,40 +6,137 @@
 #include "kernels/simd/widen.h"
 #endif
 
-enum { DOT_TERMS = TL_KC * LANES };
+#define REAL_DTYPE (TL_WIDTH == 64 ? TL_F64 : TL_F32)
 
-/* The dot products of `a` and LANES rows, over the elements from `start` to `end`. */
-TL_INLINE vreal dot_block(const real *a, const real *const *rows, size_t start, size_t end) {
-    vreal sums[LANES] = {{0}};
-    size_t at = start;
-    for (; at + LANES <= end; at += LANES) {
-        vreal term = v_load(a + at);
-        TL_UNROLL
-        for (size_t j = 0; j < LANES; j++) {
-            sums[j] = v_fma(term, v_load(rows[j] + at), sums[j]);
+/* A dot product has as many chains as AVX2 has lanes: with more, AVX2 would have registers for too
+ * few columns at once to keep the memory busy. Narrower vectors take several for each column, and
+ * one of AVX-512 has the chains of two columns. */
+#define DOT_CHAINS (32 / sizeof(real))
+enum { DOT_TERMS = TL_KC * DOT_CHAINS, DOT_VECTORS = TL_VECTOR_BYTES == 16 ? 2 : 1 };
+enum { PAIRS_COLUMNS = LANES > DOT_CHAINS };
+
+TL_INLINE bool is_float(tl_dtype dtype) {
+    return dtype == REAL_DTYPE || dtype == TL_F16 || dtype == TL_BF16;
+}
+
+/* These two work on floats, or on the bits of integers, as `dtype` says. */
+TL_INLINE vreal plus(tl_dtype dtype, vreal a, vreal b) {
+    return is_float(dtype) ? a + b : (vreal)((vuint)a + (vuint)b);
+}
+
+TL_INLINE vreal multiply_add(tl_dtype dtype, vreal a, vreal b, vreal c) {
+    return is_float(dtype) ? v_fma(a, b, c) : (vreal)((vuint)a * (vuint)b + (vuint)c);
+}
+
+/* Up to `count` elements from index `at`, widened. */
+TL_INLINE vreal load_terms(tl_dtype dtype, const char *from, size_t at, size_t count) {
+    from += at * tl_element_size(dtype);
+#if TL_WIDTH == 32
+    if (dtype != REAL_DTYPE) {
+        return v_load_narrow_up_to(dtype, from, count);
+    }
+#endif
+    return v_load_up_to(from, count);
+}
+
+/* Half `half` of `a`, and then the same half of `b`. */
+TL_INLINE vreal halves_of(vreal a, vreal b, size_t half) {
+    const vint lane = v_lane_numbers();
+    return v_pick(a, b, lane + (lane & (integer)(LANES / 2)) + (integer)(half * LANES / 2));
+}
+
+/* Adds a vector of terms to vector `v` of the chains of each column. */
+TL_INLINE void add_to_chains(tl_dtype dtype, vreal left, const vreal *rights, size_t v,
+                             vreal chains[][DOT_VECTORS]) {
+    if (!PAIRS_COLUMNS) {
+        EACH(j, LANES) {
+            chains[j][v] = multiply_add(dtype, left, rights[j], chains[j][v]);
+        }
+        return;
+    }
+    EACH(j, LANES / 2) {
+        EACH(half, 2) {
+            vreal pair = halves_of(rights[j], rights[j + LANES / 2], half);
+            chains[j][v] = multiply_add(dtype, halves_of(left, left, half), pair, chains[j][v]);
         }
     }
-    if (at < end) {
-        vreal term = v_load_part(a + at, end - at);
-        TL_UNROLL
-        for (size_t j = 0; j < LANES; j++) {
-            sums[j] = v_fma(term, v_load_part(rows[j] + at, end - at), sums[j]);
+}
+
+/* The last `count` terms of each column. A narrow partial load takes much code, so that loop is not
+ * unrolled. */
+TL_INLINE void load_last_terms(tl_dtype dtype, const char *const *columns, size_t at, size_t count,
+                               vreal *rights) {
+    if (dtype == REAL_DTYPE) {
+        EACH(j, LANES) {
+            rights[j] = v_load_part((const real *)columns[j] + at, count);
+        }
+        return;
+    }
+#pragma GCC unroll 1
+    for (size_t j = 0; j < LANES; j++) {
+        rights[j] = load_terms(dtype, columns[j], at, count);
+    }
+}
+
+/* One vector whose lanes add up to the dot product of column `j`. */
+TL_INLINE vreal lanes_of(tl_dtype dtype, vreal chains[][DOT_VECTORS], size_t j) {
+    if (PAIRS_COLUMNS) {
+        return halves_of(chains[j % (LANES / 2)][0], v_zero(), j / (LANES / 2));
+    }
+    return DOT_VECTORS == 1 ? chains[j][0] : plus(dtype, chains[j][0], chains[j][DOT_VECTORS - 1]);
+}
+
+/* The dot products of `a` and LANES columns of B, over the terms from `at` to `end`. */
+TL_INLINE vreal dot_block(tl_dtype dtype, const real *a, const char *const *columns, size_t at,
+                          size_t end) {
+    vreal chains[LANES][DOT_VECTORS] = {{{0}}}, sums[LANES];
+    for (; at + DOT_VECTORS * LANES <= end; at += DOT_VECTORS * LANES) {
+        EACH(v, DOT_VECTORS) {
+            vreal rights[LANES];
+            EACH(j, LANES) {
+                rights[j] = load_terms(dtype, columns[j], at + v * LANES, LANES);
+            }
+            add_to_chains(dtype, v_load(a + at + v * LANES), rights, v, chains);
         }
     }
-    return v_sum_each(sums);
+    EACH(v, DOT_VECTORS) {
+        if (at < end) {
+            const size_t count = tl_min_size(end - at, LANES);
+            vreal rights[LANES];
+            load_last_terms(dtype, columns, at, count, rights);
+            add_to_chains(dtype, v_load_part(a + at, count), rights, v, chains);
+        }
+        at += LANES;
+    }
+    EACH(j, LANES) {
+        sums[j] = lanes_of(dtype, chains, j);
+    }
+    if (is_float(dtype)) {
+        return v_sum_each(sums);
+    }
+    v_transpose(sums);
+    EACH(j, LANES - 1) {
+        sums[0] = plus(dtype, sums[0], sums[j + 1]);
+    }
+    return sums[0];
+}
+
+/* Columns past the `n` of B repeat its last one. */
+TL_INLINE void point_at_columns(tl_dtype dtype, const char *b, int64_t stride, size_t first,
+                                size_t n, const char **columns) {
+    EACH(j, LANES) {
+        int64_t column = (int64_t)tl_min_size(first + j, n - 1);
+        columns[j] = b + column * stride * (int64_t)tl_element_size(dtype);
+    }
 }
 
 static void dots(size_t n, size_t k, const void *a, const void *b, int64_t b_row_stride, void *c) {
-    const size_t block = DOT_TERMS;
     for (size_t first = 0; first < n; first += LANES) {
-        const real *rows[LANES];
-        TL_UNROLL
-        for (size_t j = 0; j < LANES; j++) {
-            rows[j] = (const real *)b + (int64_t)tl_min_size(first + j, n - 1) * b_row_stride;
-        }
+        const char *columns[LANES];
+        point_at_columns(REAL_DTYPE, b, b_row_stride, first, n, columns);
         vreal totals = v_zero();
-        for (size_t start = 0; start < k; start += block) {
-            totals += dot_block(a, rows, start, tl_min_size(start + block, k));
+        for (size_t start = 0; start < k; start += DOT_TERMS) {
+            totals += dot_block(REAL_DTYPE, a, columns, start, tl_min_size(start + DOT_TERMS, k));
         }
         v_store_up_to((real *)c + first, totals, n - first);
     }
@@ -93,63 +190,15 @@ static void axpby(size_t count, void *const *operands, const void *parameters, i
 
 #if TL_WIDTH == 32
 
-TL_INLINE bool is_half(tl_dtype dtype) {
-    return dtype == TL_F16 || dtype == TL_BF16;
-}
-
-/* These two work on floats, or on the bits of integers, as `dtype` says. */
-TL_INLINE vreal plus(tl_dtype dtype, vreal a, vreal b) {
-    return is_half(dtype) ? a + b : (vreal)((vuint)a + (vuint)b);
-}
-
-TL_INLINE vreal multiply_add(tl_dtype dtype, vreal a, vreal b, vreal c) {
-    return is_half(dtype) ? v_fma(a, b, c) : (vreal)((vuint)a * (vuint)b + (vuint)c);
-}
-
-/* The dot products of `a` and the LANES columns of B that start at `columns`. */
-TL_INLINE vreal narrow_dot_block(tl_dtype dtype, const real *a, const char *const *columns,
-                                 size_t k) {
-    const size_t size = tl_element_size(dtype);
-    vreal sums[LANES] = {{0}};
-    size_t at = 0;
-    for (; at + LANES <= k; at += LANES) {
-        vreal term = v_load(a + at);
-        EACH(j, LANES) {
-            vreal right = v_load_narrow(dtype, columns[j] + at * size);
-            sums[j] = multiply_add(dtype, term, right, sums[j]);
-        }
-    }
-    if (at < k) {
-        vreal term = v_load_part(a + at, k - at), rights[LANES];
-        for (size_t j = 0; j < LANES; j++) {
-            rights[j] = v_load_narrow_up_to(dtype, columns[j] + at * size, k - at);
-        }
-        EACH(j, LANES) {
-            sums[j] = multiply_add(dtype, term, rights[j], sums[j]);
-        }
-    }
-    if (is_half(dtype)) {
-        return v_zero() + v_sum_each(sums);
-    }
-    v_transpose(sums);
-    EACH(j, LANES - 1) {
-        sums[0] = plus(dtype, sums[0], sums[j + 1]);
-    }
-    return sums[0];
-}
-
 TL_INLINE void narrow_dots(tl_dtype dtype, const tl_gemm_args *args, int64_t b_column_stride) {
-    const int64_t column_bytes = b_column_stride * (int64_t)tl_element_size(dtype);
     for (size_t first = 0; first < args->n; first += LANES) {
         const char *columns[LANES];
-        EACH(j, LANES) {
-            int64_t column = (int64_t)tl_min_size(first + j, args->n - 1);
-            columns[j] = (const char *)args->b + column * column_bytes;
-        }
+        point_at_columns(dtype, args->b, b_column_stride, first, args->n, columns);
         for (int64_t row = 0; row < (int64_t)args->m; row++) {
             const real *a = (const real *)args->a + row * args->a_row_stride;
-            v_store_up_to((real *)args->c + row * args->c_row_stride + first,
-                          narrow_dot_block(dtype, a, columns, args->k), args->n - first);
+            vreal totals = plus(dtype, v_zero(), dot_block(dtype, a, columns, 0, args->k));
+            v_store_up_to((real *)args->c + row * args->c_row_stride + first, totals,
+                          args->n - first);
         }
     }
 }

@@ -30,7 +30,7 @@ static inline tl_weight_format tl_weight_format_of(tl_dtype dtype) {
 }
 
 /* For a float format. Never NULL: each has a config that needs no feature and takes every shape.
- * For f16 or bf16 weights of at most one vector of columns, it may be an f32 config. */
+ * For f16 or bf16 weights of at most eight columns, it may be an f32 config. */
 const tl_gemm_config *tl_gemm_select(tl_cpu cpu, tl_weight_format weights, tl_gemm_shape shape);
 
 #endif

@@ -1,4 +1,4 @@
-/* The f32 GEMM kernel for at most one vector's worth of columns, where the default microkernel
+/* The f32 GEMM kernel for at most eight columns, where the default microkernel
  * would leave lanes empty or be bound by FMA latency. B must be packed, and the rows of A
  * contiguous. The order of each sum depends only on `k` and `taps`. */
 #ifndef TL_KERNELS_GEMM_SMALL_N_H

@@ -1,4 +1,4 @@
-/* The GEMM kernel for at most one vector's worth of columns. A vector holds KR terms of each of a
+/* The GEMM kernel for at most eight columns. A vector holds KR terms of each of a
  * few columns of B, and KR terms of a row of A are broadcast across it. Each column so has KR
  * partial sums, which are added horizontally at the end. */
 #include "kernels/gemm/small_n.h"
@@ -9,6 +9,10 @@
 enum { KR = 4 };
 #define COLUMNS (LANES / KR) /* in one vector */
 enum { MAX_ROWS = 8, MAX_SUMS = 24, KC = KR * TL_KC };
+
+/* This kernel has an order of sums of its own, so every instruction set gives it the same shapes.
+ * Where a vector has fewer lanes than this, the columns are done in parts of LANES. */
+enum { MAX_N = 8 };
 
 /* Returns the end of what it wrote. */
 static float *pack_tap(size_t n, size_t k, const float *from, int64_t column_stride, int64_t step,
@@ -34,16 +38,17 @@ static float *pack_tap(size_t n, size_t k, const float *from, int64_t column_str
     return to;
 }
 
-/* The vectors of a packed B for each tap. */
-static size_t vectors_per_tap(tl_gemm_shape shape) {
-    return tl_divide_up(shape.k, KR) * tl_divide_up(shape.n, COLUMNS);
+/* The floats of a packed B before the part that has `column`. */
+static size_t part_offset(size_t k, size_t taps, size_t column) {
+    return column / LANES * LANES * tl_round_up(k, KR) * taps;
 }
 
-/* The size of one panel of the default kernel, which is more than `suits` lets B take. The size of
- * an f32 layer then does not depend on its kernel. */
+/* The size that the default kernel has for a logical panel, which is more than `suits` lets B take.
+ */
 static size_t packed_bytes(const tl_gemm_config *config, tl_gemm_shape shape) {
     (void)config;
-    return tl_size_product(tl_size_product(shape.k, shape.taps), NR * sizeof(float));
+    return tl_size_product(tl_size_product(shape.k, shape.taps),
+                           tl_max_size(NR, tl_logical_nr(sizeof(float))) * sizeof(float));
 }
 
 /* There is one panel, so `column` is 0. */
@@ -55,31 +60,36 @@ static size_t b_offset(const tl_gemm_config *config, tl_gemm_shape shape, size_t
 static void pack_b(const tl_gemm_config *config, tl_gemm_shape shape, tl_gemm_matrix b,
                    void *packed) {
     (void)config;
-    for (size_t tap = 0; tap < shape.taps; tap++) {
-        const float *from = (const float *)b.data + (int64_t)(tap * shape.k) * b.row_stride;
-        packed = pack_tap(shape.n, shape.k, from, b.column_stride, b.row_stride, packed);
+    for (size_t column = 0; column < shape.n; column += LANES) {
+        const float *first = (const float *)b.data + (int64_t)column * b.column_stride;
+        for (size_t tap = 0; tap < shape.taps; tap++) {
+            packed = pack_tap(tl_min_size(shape.n - column, LANES), shape.k,
+                              first + (int64_t)(tap * shape.k) * b.row_stride, b.column_stride,
+                              b.row_stride, packed);
+        }
     }
 }
 
 static void unpack_b(const tl_gemm_config *config, tl_gemm_shape shape, const void *packed,
                      size_t column, void *row) {
     (void)config;
-    const size_t quad_stride = tl_divide_up(shape.n, COLUMNS) * LANES;
-    const float *first = (const float *)packed + column * KR;
+    const size_t place = column % LANES, n = tl_min_size(shape.n - (column - place), LANES);
+    const size_t quad_stride = tl_divide_up(n, COLUMNS) * LANES;
+    const float *first = (const float *)packed + part_offset(shape.k, 1, column) + place * KR;
     for (size_t term = 0; term < shape.k; term++) {
         ((float *)row)[term] = first[term / KR * quad_stride + term % KR];
     }
 }
 
 /* The default microkernel does one FMA for each row and term, but is bound by their latency unless
- * the sums are short. So this one may do a quarter more. */
+ * the sums are short. So this one may do a quarter more. The counts are those of AVX2. */
 static bool suits(tl_gemm_shape shape) {
     enum { MIN_K = 2, MIN_TERMS = 8 };
-    if (shape.n == 0 || shape.n > LANES || shape.k < MIN_K ||
+    if (shape.n == 0 || shape.n > MAX_N || shape.k < MIN_K ||
         tl_size_product(shape.k, shape.taps) < MIN_TERMS) {
         return false;
     }
-    size_t fmas = vectors_per_tap(shape);
+    size_t fmas = tl_divide_up(shape.k, KR) * tl_divide_up(shape.n, MAX_N / KR);
     bool is_short = shape.taps == 1 && shape.k <= TL_SHORT_K;
     return is_short ? fmas < shape.k : fmas <= shape.k + shape.k / 4;
 }
@@ -265,15 +275,34 @@ TL_INLINE void tile(const tl_gemm_args *args, size_t row, size_t rows, size_t ve
         }                                                          \
     }
 
-#define MANY_REGISTERS (TL_TARGET_ISA == TL_ISA_AVX512)
 TILES(tiles_1, 8, 1)
-TILES(tiles_2, MANY_REGISTERS ? 8 : 6, 2)
-TILES(tiles_3, MANY_REGISTERS ? 6 : 4, 3)
-TILES(tiles_4, MANY_REGISTERS ? 6 : 3, 4)
+#if TL_TARGET_ISA == TL_ISA_AVX512
+TILES(tiles_2, 8, 2)
+static tl_gemm_kernel *const by_vectors[] = {tiles_1, tiles_2};
+#else
+TILES(tiles_2, 6, 2)
+TILES(tiles_3, 4, 3)
+TILES(tiles_4, 3, 4)
+static tl_gemm_kernel *const by_vectors[] = {tiles_1, tiles_2, tiles_3, tiles_4};
+#endif
+
+static void multiply_part(const tl_gemm_args *args, size_t column) {
+    const size_t taps = args->indirection != NULL ? args->taps : 1;
+    tl_gemm_args part = *args;
+    part.n = tl_min_size(args->n - column, LANES);
+    part.b = (const float *)args->b + part_offset(args->k, taps, column);
+    part.c = (float *)args->c + column;
+    part.epilogue = tl_epilogue_at(args->epilogue, 0, column, sizeof(float));
+    by_vectors[(part.n - 1) / COLUMNS](&part);
+}
 
 static void multiply(const tl_gemm_args *args) {
-    static tl_gemm_kernel *const by_vectors[] = {tiles_1, tiles_2, tiles_3, tiles_4};
-    by_vectors[(args->n - 1) / COLUMNS](args);
+    if (LANES >= MAX_N) {
+        by_vectors[(args->n - 1) / COLUMNS](args);
+    }
+    for (size_t column = 0; LANES < MAX_N && column < args->n; column += LANES) {
+        multiply_part(args, column);
+    }
     tl_activate(&args->epilogue, args->m, args->n, args->c, args->c_row_stride, sizeof(real));
 }
 
@@ -284,7 +313,7 @@ TL_DEFINE_BY_ISA(tl_small_n_gemm) = {
     .dtype = TL_F32,
     .b_dtype = TL_F32,
     .mr = TL_MR,
-    .nr = LANES,
+    .nr = MAX_N,
     .kr = KR,
     .mc = TL_MC,
     .kc = 2 * KC,

@@ -20,9 +20,10 @@ static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tens
     return TL_OK;
 }
 
+/* Only for the windows on which both kernels add in the same order: up to three rows of three. */
 static bool aliases_in_cache(const tl_conv_shape *shape) {
     size_t period = tl_depthwise_kernels_for(shape->isa)->aliasing_channels;
-    return period != 0 && shape->window.size[1] == 3 &&
+    return period != 0 && shape->window.size[0] <= 3 && shape->window.size[1] == 3 &&
            shape->outputs * (size_t)shape->window.stride[1] % period == 0;
 }
 

@@ -28,8 +28,11 @@ const tl_gemm_config *tl_igemm_select(tl_cpu cpu, const tl_conv_shape *shape) {
     return tl_gemm_select(cpu, TL_WEIGHTS_F32, gemm_shape(shape));
 }
 
+/* There is room for at least a logical panel, so that every config takes the same. */
 static size_t group_bytes(const tl_conv_shape *shape) {
-    return tl_packed_bytes(shape->gemm, gemm_shape(shape));
+    tl_gemm_shape room = gemm_shape(shape);
+    room.n = tl_max_size(room.n, tl_logical_nr(sizeof(float)));
+    return tl_packed_bytes(shape->gemm, room);
 }
 
 static size_t weight_bytes(const tl_conv_shape *shape) {

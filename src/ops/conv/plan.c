@@ -62,13 +62,11 @@ const tl_gemm_config *tl_conv_select_gemm(tl_cpu cpu, const tl_conv_settings *se
                                                 : method->select_gemm(cpu, &largest);
 }
 
-/* A phase may use a quicker config than the layer's if its weights fit the same room. The packed
+/* A phase may use a quicker config than the layer's, and its weights fit the same room. The packed
  * header does not record that choice, so it must not depend on the CPU's features. */
 const tl_gemm_config *tl_phase_gemm(const tl_conv_plan *plan, tl_conv_shape phase) {
     if (plan->largest.gemm == NULL) {
         return NULL;
     }
-    phase.gemm = plan->method->select_gemm((tl_cpu){.isa = phase.isa}, &phase);
-    return plan->method->weight_bytes(&phase) <= plan->phase_bytes ? phase.gemm
-                                                                   : plan->largest.gemm;
+    return plan->method->select_gemm((tl_cpu){.isa = phase.isa}, &phase);
 }

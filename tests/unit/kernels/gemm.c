@@ -198,7 +198,7 @@ TEST(gemm_config, each_that_convolution_can_select_takes_indirection_and_an_epil
     }
 }
 
-TEST(gemm_config, the_size_of_f32_weights_does_not_depend_on_the_choice) {
+TEST(gemm_config, small_n_takes_the_room_of_a_logical_panel_and_the_same_shapes_everywhere) {
     const tl_gemm_config *configs[MAX_CONFIGS];
     for (size_t i = list_configs(configs); i-- > 0;) {
         const tl_gemm_config *fallback = tl_default_gemm_for(configs[i]->isa, TL_F32);
@@ -207,8 +207,12 @@ TEST(gemm_config, the_size_of_f32_weights_does_not_depend_on_the_choice) {
             tl_gemm_shape shape = {1 + index % 20, index / 20 % 80, 1 + index / (20 * 80) * 4};
             const tl_gemm_config *config =
                 tl_gemm_select((tl_cpu){fallback->isa, 0}, TL_WEIGHTS_F32, shape);
+            tl_gemm_shape room = shape;
+            room.n = config != fallback ? tl_logical_nr(sizeof(float)) : shape.n;
             different +=
-                config->packed_bytes(config, shape) != fallback->packed_bytes(fallback, shape);
+                config->packed_bytes(config, shape) != fallback->packed_bytes(fallback, room);
+            different += config->id !=
+                         tl_gemm_select((tl_cpu){TL_ISA_PORTABLE, 0}, TL_WEIGHTS_F32, shape)->id;
         }
         cr_assert_eq(different, 0);
     }

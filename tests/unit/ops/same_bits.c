@@ -2,9 +2,8 @@
  * NEON. A CPU has only some of those, so each family's results are compared with a digest that was
  * recorded with AVX2. The other suites check that the values are right. A change to the order of a
  * sum needs a new digest, which the failure prints, and a run of the emulated targets. */
-#include "support/support.h"
+#include "support/digest.h"
 
-#include <inttypes.h>
 #include <math.h>
 
 /* Around a vector, the short and long chains, a band, a short softmax, a block and a piece. */
@@ -12,48 +11,6 @@ static const int64_t LENGTHS[] = {1,   2,   3,   5,   7,   8,   9,    15,   16, 
                                   32,  33,  47,  63,  64,  65,  100,  127,  128,  129,  255, 256,
                                   257, 300, 512, 513, 576, 700, 1023, 1025, 2047, 2049, 4200};
 static const tl_dtype DTYPES[] = {TL_F32, TL_F64, TL_BF16};
-
-static uint64_t digest;
-
-/* FNV-1a, over the bits of each element as an f64. A NaN's sign and payload may differ. */
-static void note_value(double value) {
-    const union {
-        double value;
-        uint64_t bits;
-    } pun = {isnan(value) ? NAN : value};
-    for (unsigned shift = 0; shift < 64; shift += 8) {
-        digest = (digest ^ (pun.bits >> shift & 0xFF)) * 0x100000001B3;
-    }
-}
-
-static void note(const tl_tensor *x) {
-    const double *values = values_of(x);
-    for (int64_t i = 0, count = tl_tensor_count(x); i < count; i++) {
-        note_value(values[i]);
-    }
-}
-
-/* Runs `family` on each table but the portable one. */
-static void assert_digest(void (*family)(void), uint64_t recorded) {
-    tl_context *const usual = ctx;
-    if (next_isa(TL_ISA_PORTABLE) == TL_ISA_BEST) {
-        cr_skip_test("the portable kernels have no FMA");
-    }
-    for (tl_isa isa = next_isa(TL_ISA_PORTABLE); isa != TL_ISA_BEST; isa = next_isa(isa)) {
-        tl_runtime *table;
-        cr_assert_eq(tl_runtime_create(OPTIONS(tl_runtime_options, .max_isa = isa), NULL, &table),
-                     TL_OK);
-        cr_assert_eq(
-            tl_context_create(table, OPTIONS(tl_context_options, .threads = 2), NULL, &ctx), TL_OK);
-        digest = 0xCBF29CE484222325;
-        family();
-        cr_assert_eq(digest, recorded, "%s gives 0x%016" PRIX64, tl_runtime_kernels(table), digest);
-        drop_kept();
-        tl_context_destroy(ctx);
-        ctx = usual;
-        destroy_unleaked(table);
-    }
-}
 
 static void reduce_along(const tl_tensor *x, int32_t axis) {
     static const tl_reduce_op ops[] = {TL_REDUCE_SUM, TL_REDUCE_MEAN, TL_REDUCE_L1_NORM,
