@@ -24,6 +24,12 @@ typedef struct tl_profile_entry {
      * operations.
      */
     double flops;
+    /**
+     * The kernel or method that ran, such as `BLIS haswell` or `Winograd F(4x4, 3x3)`, for GEMM,
+     * linear layers, convolution and recurrent layers. Of several, it is the one that took the most
+     * time. It is NULL for other operations. Static, and for people: a release may change it.
+     */
+    const char *kernel;
 } tl_profile_entry;
 
 /** Starts an empty profile. Each later call in the context then reads the clock twice. */
@@ -37,6 +43,12 @@ tl_status tl_profile_stop(tl_context *ctx);
  * none, or if `entry->size` is too small. No other thread may be in a call on the context.
  */
 bool tl_profile_get(const tl_context *ctx, size_t index, tl_profile_entry *entry);
+
+/**
+ * As `tl_profile_get`, with an entry for each pair of an operation and a kernel that it ran, and
+ * none for an operation that names no kernel.
+ */
+bool tl_profile_get_by_kernel(const tl_context *ctx, size_t index, tl_profile_entry *entry);
 
 #ifdef __cplusplus
 }

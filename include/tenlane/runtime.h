@@ -109,7 +109,10 @@ tl_status tl_runtime_live_counts(const tl_runtime *runtime, tl_live_counts *coun
 /** The instruction set that the runtime chose. */
 tl_isa tl_runtime_isa(const tl_runtime *runtime);
 
-/** Whether large GEMMs run on BLIS's microkernels. */
+/**
+ * Whether large f32 and f64 products of `tl_matmul` and `tl_gemm` run on BLIS's microkernels.
+ * Layers never do. The profiler names the kernel that a call ran.
+ */
 bool tl_runtime_uses_blis(const tl_runtime *runtime);
 
 /**

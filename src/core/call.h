@@ -49,6 +49,7 @@ static inline bool tl_enter(tl_context *ctx, const char *operation) {
     if (ctx->profile != NULL) {
         ctx->started_ns = tl_os_now_ns();
         ctx->flops = 0;
+        ctx->kernel = NULL;
     }
     return true;
 }

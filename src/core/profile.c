@@ -1,4 +1,4 @@
-/* The profiler's table of operations, kept sorted by total time. */
+/* The profiler's two tables, of operations and of their kernels, kept sorted by total time. */
 #include "core/profile.h"
 
 #include "core/memory.h"
@@ -7,38 +7,61 @@
 
 #include <string.h>
 
-/* More than the library has operations. */
+/* More than the library has operations, or pairs of an operation and a kernel. */
 enum { MAX_ENTRIES = 512 };
 
-typedef struct tl_profile {
+typedef struct table {
     size_t count;
     tl_profile_entry entries[MAX_ENTRIES];
+} table;
+
+typedef struct tl_profile {
+    table operations; /* whose entries have no kernel */
+    table kernels;
 } tl_profile;
 
-void tl_profile_call(tl_context *ctx) {
-    tl_profile *profile = ctx->profile;
-    const char *operation = ctx->outermost.operation;
-    int64_t now = tl_os_now_ns();
+/* The index of the first entry for `operation` and, unless that is NULL, `kernel`; or the count. */
+static size_t find(const table *in, const char *operation, const char *kernel) {
     size_t i = 0;
-    while (i < profile->count && strcmp(profile->entries[i].operation, operation) != 0) {
+    while (i < in->count && (strcmp(in->entries[i].operation, operation) != 0 ||
+                             (kernel != NULL && strcmp(in->entries[i].kernel, kernel) != 0))) {
         i++;
     }
-    if (i == MAX_ENTRIES || ctx->started_ns == 0) {
+    return i;
+}
+
+/* Adds the totals of `entry` to those that the table has for its operation and kernel. */
+static void add(table *to, tl_profile_entry entry) {
+    size_t i = find(to, entry.operation, entry.kernel);
+    if (i == MAX_ENTRIES) {
         return;
     }
-    tl_profile_entry entry = {.operation = operation};
-    if (i < profile->count) {
-        entry = profile->entries[i];
+    if (i < to->count) {
+        entry.calls += to->entries[i].calls;
+        entry.nanoseconds += to->entries[i].nanoseconds;
+        entry.flops += to->entries[i].flops;
     } else {
-        profile->count++;
+        to->count++;
     }
-    entry.calls++;
-    entry.nanoseconds += (uint64_t)(now - ctx->started_ns);
-    entry.flops += ctx->flops;
-    for (; i > 0 && profile->entries[i - 1].nanoseconds < entry.nanoseconds; i--) {
-        profile->entries[i] = profile->entries[i - 1];
+    for (; i > 0 && to->entries[i - 1].nanoseconds < entry.nanoseconds; i--) {
+        to->entries[i] = to->entries[i - 1];
     }
-    profile->entries[i] = entry;
+    to->entries[i] = entry;
+}
+
+void tl_profile_call(tl_context *ctx) {
+    if (ctx->started_ns == 0) {
+        return;
+    }
+    tl_profile_entry call = {.operation = ctx->outermost.operation,
+                             .calls = 1,
+                             .nanoseconds = (uint64_t)(tl_os_now_ns() - ctx->started_ns),
+                             .flops = ctx->flops};
+    add(&ctx->profile->operations, call);
+    if (ctx->kernel != NULL) {
+        call.kernel = ctx->kernel;
+        add(&ctx->profile->kernels, call);
+    }
 }
 
 tl_status tl_profile_reset(tl_context *ctx) {
@@ -46,7 +69,8 @@ tl_status tl_profile_reset(tl_context *ctx) {
         ctx->profile = tl_allocate(ctx, sizeof *ctx->profile);
         TL_TRY(tl_allocated(ctx->profile));
     }
-    ctx->profile->count = 0;
+    ctx->profile->operations.count = 0;
+    ctx->profile->kernels.count = 0;
     ctx->started_ns = 0; /* so that tl_profile_start itself is not counted */
     return TL_OK;
 }
@@ -57,13 +81,26 @@ void tl_profile_discard(tl_context *ctx) {
     tl_release(profile);
 }
 
-bool tl_profile_get(const tl_context *ctx, size_t index, tl_profile_entry *entry) {
-    if (ctx == NULL || ctx->profile == NULL || index >= ctx->profile->count || entry == NULL ||
-        entry->size < TL_SIZE_THROUGH(entry, flops)) {
+static bool get(const tl_profile *profile, const table *from, size_t index,
+                tl_profile_entry *entry) {
+    if (index >= from->count || entry == NULL || entry->size < TL_SIZE_THROUGH(entry, flops)) {
         return false;
     }
-    tl_profile_entry copy = ctx->profile->entries[index];
+    tl_profile_entry copy = from->entries[index];
+    const size_t longest = find(&profile->kernels, copy.operation, copy.kernel);
+    copy.kernel =
+        longest < profile->kernels.count ? profile->kernels.entries[longest].kernel : NULL;
     copy.size = entry->size;
     memcpy(entry, &copy, tl_min_size(copy.size, sizeof copy));
     return true;
+}
+
+bool tl_profile_get(const tl_context *ctx, size_t index, tl_profile_entry *entry) {
+    return ctx != NULL && ctx->profile != NULL &&
+           get(ctx->profile, &ctx->profile->operations, index, entry);
+}
+
+bool tl_profile_get_by_kernel(const tl_context *ctx, size_t index, tl_profile_entry *entry) {
+    return ctx != NULL && ctx->profile != NULL &&
+           get(ctx->profile, &ctx->profile->kernels, index, entry);
 }

@@ -113,9 +113,10 @@ struct tl_context {
     struct tl_profile *profile; /* NULL unless the context is being profiled */
 
     /* The call in progress. */
-    tl_frame *frame;      /* the innermost: `outermost`, or a nested one on the caller's stack */
-    int64_t started_ns;   /* set only while profiling */
-    double flops;         /* for the profiler: a GEMM-based operation sets this, or adds to it */
+    tl_frame *frame;    /* the innermost: `outermost`, or a nested one on the caller's stack */
+    int64_t started_ns; /* set only while profiling */
+    double flops;       /* for the profiler: a GEMM-based operation sets this, or adds to it */
+    const char *kernel; /* for the profiler: such an operation names what it ran, in static text */
     tl_cleanup *cleanups; /* a stack that all frames share, newest first */
     size_t cleanup_count;
     tl_frame outermost;

@@ -50,6 +50,15 @@ static inline bool tl_suits_dots(const tl_gemm_plan *plan) {
            args->k >= tl_logical_nr(plan->size);
 }
 
+/* What the profiler reports. */
+static inline const char *tl_gemm_method_name(tl_gemm_method method, const tl_gemm_config *config) {
+    static const char *const names[] = {[TL_BY_INTEGERS] = "integer GEMM",
+                                        [TL_BY_DOTS] = "dot products",
+                                        [TL_BY_GEMV] = "GEMV",
+                                        [TL_BY_UNPACKED] = "GEMM on B in place"};
+    return method == TL_BY_PACKING ? config->name : names[method];
+}
+
 /* For each thread, once `blocks` is set. */
 size_t tl_gemm_scratch_bytes(const tl_gemm_plan *plan);
 

@@ -216,6 +216,15 @@ static void choose_kernel(narrow_job *job) {
                        : tl_round_up(tl_balanced_block(whole->k, limit), job->config->kr);
 }
 
+/* The method that runs, which for a B that is widened in registers need not be the plan's. */
+static tl_gemm_method method_of(const narrow_job *job) {
+    if (job->in_registers == NULL) {
+        return job->plan->method;
+    }
+    return job->in_registers == job->plan->kernels->narrow[job->dtype].dots ? TL_BY_DOTS
+                                                                            : TL_BY_GEMV;
+}
+
 static tl_status allocate_scratch(tl_context *ctx, narrow_job *job) {
     const size_t m = job->blocks.rows, n = job->blocks.columns, k = job->block_k;
     const size_t a_rows = tl_min_size(m, TL_MC);
@@ -258,6 +267,7 @@ tl_status tl_gemm_run_narrow(tl_context *ctx, const tl_gemm_plan *plan, const tl
                      output->addend != NULL ? 2 : 1, TL_ORDER_LOGICAL);
     size_t copies = (size_t)job.batch.count;
     ctx->flops = 2.0 * (double)tl_count(output->y) * (double)whole->k;
+    ctx->kernel = tl_gemm_method_name(method_of(&job), job.config);
     tl_block_limits limits = {BLOCK_ROWS, job.in_registers != NULL ? GEMV_COLUMNS : BLOCK_COLUMNS,
                               job.config->mr, job.config->nr, 1};
     job.blocks = tl_gemm_partition(ctx, copies, whole->m, whole->n, whole->k, limits);

@@ -95,10 +95,14 @@ static bool packs_in_kernel(const tl_gemm_plan *plan) {
            !tl_a_aliases_in_cache(plan, args);
 }
 
-static bool beats_default(const tl_gemm_config *config, const tl_gemm_args *args) {
+static bool is_preferred(const tl_gemm_config *config, const tl_gemm_args *args) {
     const tl_gemm_thresholds *limits = &config->matmul;
-    return args->m >= (args->a_column_stride == 1 ? limits->min_rows : limits->min_rows_strided) &&
-           tl_gemm_suits(config, (tl_gemm_shape){args->n, args->k, 1});
+    bool is_large = args->m >= limits->min_rows_strided;
+    if (args->a_column_stride == 1) {
+        is_large = args->m >= limits->min_rows && args->n >= limits->min_columns &&
+                   args->m * args->n >= limits->min_elements;
+    }
+    return is_large && tl_gemm_suits(config, (tl_gemm_shape){args->n, args->k, 1});
 }
 
 /* May also replace the plan's config, and set its `gemv`, `kc` and `packs_b`. */
@@ -118,7 +122,7 @@ static tl_gemm_method choose_method(const tl_context *ctx, tl_gemm_plan *plan, t
             return TL_BY_GEMV;
         }
     }
-    if (dtype == TL_F32 && beats_default(tl_small_n_gemm_for(ctx->isa), args)) {
+    if (dtype == TL_F32 && is_preferred(tl_small_n_gemm_for(ctx->isa), args)) {
         plan->config = tl_small_n_gemm_for(ctx->isa);
         return TL_BY_PACKING;
     }
@@ -130,7 +134,7 @@ static tl_gemm_method choose_method(const tl_context *ctx, tl_gemm_plan *plan, t
         args->packs_b = true;
         return TL_BY_UNPACKED;
     }
-    if (ctx->runtime->use_blis && beats_default(tl_blis_gemm_for(ctx->isa, dtype), args)) {
+    if (ctx->runtime->use_blis && is_preferred(tl_blis_gemm_for(ctx->isa, dtype), args)) {
         plan->config = tl_blis_gemm_for(ctx->isa, dtype);
     }
     return TL_BY_PACKING;
@@ -191,6 +195,7 @@ tl_status tl_gemm_run(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c,
     tl_iterator_init(&plan.batch, (const tl_tensor *[]){&c, &a, &b}, 3, TL_ORDER_LOGICAL);
     size_t copies = (size_t)plan.batch.count;
     ctx->flops = 2.0 * (double)copies * (double)m * (double)n * (double)k;
+    ctx->kernel = tl_gemm_method_name(plan.method, plan.config);
     if (plan.method == TL_BY_GEMV && copies == 1 &&
         tl_gemv_should_split_k(ctx, plan.gemv, &plan.whole)) {
         return tl_gemv_split_k(ctx, plan.gemv, &plan.whole);

@@ -1502,10 +1502,14 @@ pub struct tl_profile_entry {
  GEMM, linear layers, convolution, recurrent layers and attention. It is 0 for other
  operations.*/
     pub flops: f64,
+    /** The kernel or method that ran, such as `BLIS haswell` or `Winograd F(4x4, 3x3)`, for GEMM,
+ linear layers, convolution and recurrent layers. Of several, it is the one that took the most
+ time. It is NULL for other operations. Static, and for people: a release may change it.*/
+    pub kernel: *const ::core::ffi::c_char,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of tl_profile_entry"][::core::mem::size_of::<tl_profile_entry>() - 40usize];
+    ["Size of tl_profile_entry"][::core::mem::size_of::<tl_profile_entry>() - 48usize];
     [
         "Alignment of tl_profile_entry",
     ][::core::mem::align_of::<tl_profile_entry>() - 8usize];
@@ -1524,6 +1528,9 @@ const _: () = {
     [
         "Offset of field: tl_profile_entry::flops",
     ][::core::mem::offset_of!(tl_profile_entry, flops) - 32usize];
+    [
+        "Offset of field: tl_profile_entry::kernel",
+    ][::core::mem::offset_of!(tl_profile_entry, kernel) - 40usize];
 };
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -1833,7 +1840,8 @@ unsafe extern "C" {
     ) -> tl_status;
     /// The instruction set that the runtime chose.
     pub fn tl_runtime_isa(runtime: *const tl_runtime) -> tl_isa;
-    /// Whether large GEMMs run on BLIS's microkernels.
+    /** Whether large f32 and f64 products of `tl_matmul` and `tl_gemm` run on BLIS's microkernels.
+ Layers never do. The profiler names the kernel that a call ran.*/
     pub fn tl_runtime_uses_blis(runtime: *const tl_runtime) -> bool;
     /** Whether the runtime's kernels have a bf16 dot product, for layers with `TL_LINEAR_BF16_DOT` or
  `TL_RNN_BF16_DOT`. They do on a CPU with AVX-512 BF16.*/
@@ -3189,6 +3197,13 @@ unsafe extern "C" {
     /** Fills in `entry` for operation `index`, sorted by descending time. Returns false if there is
  none, or if `entry->size` is too small. No other thread may be in a call on the context.*/
     pub fn tl_profile_get(
+        ctx: *const tl_context,
+        index: usize,
+        entry: *mut tl_profile_entry,
+    ) -> bool;
+    /** As `tl_profile_get`, with an entry for each pair of an operation and a kernel that it ran, and
+ none for an operation that names no kernel.*/
+    pub fn tl_profile_get_by_kernel(
         ctx: *const tl_context,
         index: usize,
         entry: *mut tl_profile_entry,

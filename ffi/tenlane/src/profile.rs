@@ -7,7 +7,7 @@ use crate::ffi::rust_text;
 use crate::{Context, Result, sys};
 
 /// The time that a context has spent in each operation, from [`Context::profile`]. It prints as a
-/// table.
+/// table, with a row for each operation, and under one that ran several kernels a row for each.
 ///
 /// ```
 /// # use tenlane::*;
@@ -21,7 +21,10 @@ use crate::{Context, Result, sys};
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq)]
-pub struct Profile(Vec<ProfileEntry>);
+pub struct Profile {
+    operations: Vec<ProfileEntry>,
+    kernels: Vec<ProfileEntry>,
+}
 
 /// The totals for one operation in a [`Profile`].
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,31 +40,52 @@ pub struct ProfileEntry {
     /// GEMM, linear layers, convolution, recurrent layers and attention. It is 0 for other
     /// operations.
     pub flops: f64,
+    /// The kernel or method that ran, such as `BLIS haswell` or `Winograd F(4x4, 3x3)`, for GEMM,
+    /// linear layers, convolution and recurrent layers. Of several, it is the one that took the most
+    /// time. The names are for people: a release may change them.
+    pub kernel: Option<&'static str>,
 }
 
 impl Profile {
     /// The operations, sorted by descending time.
     pub fn entries(&self) -> &[ProfileEntry] {
-        &self.0
+        &self.operations
+    }
+
+    /// An entry for each pair of an operation and a kernel that it ran, sorted by descending time.
+    pub fn by_kernel(&self) -> &[ProfileEntry] {
+        &self.kernels
     }
 
     /// The total time of all calls.
     pub fn total(&self) -> Duration {
-        self.0.iter().map(|entry| entry.time).sum()
+        self.operations.iter().map(|entry| entry.time).sum()
     }
 }
 
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let width = self.0.iter().map(|entry| entry.operation.len()).fold(9, usize::max);
+        let width = self.operations.iter().map(|entry| entry.operation.len()).fold(9, usize::max);
         let total = self.total().as_secs_f64().max(1e-9);
-        write!(f, "{:width$}     calls          ms   share  GFLOP/s", "operation")?;
-        for ProfileEntry { operation, calls, time, flops } in &self.0 {
-            let seconds = time.as_secs_f64();
+        let row = |f: &mut fmt::Formatter<'_>, label: &str, entry: &ProfileEntry| {
+            let (calls, seconds) = (entry.calls, entry.time.as_secs_f64());
             let (milliseconds, share) = (seconds * 1e3, 100.0 * seconds / total);
-            write!(f, "\n{operation:width$} {calls:9} {milliseconds:11.3} {share:6.1}%")?;
-            if *flops > 0.0 && seconds > 0.0 {
-                write!(f, " {:8.1}", flops / seconds / 1e9)?;
+            write!(f, "\n{label:width$} {calls:9} {milliseconds:11.3} {share:6.1}%")?;
+            match (entry.flops > 0.0 && seconds > 0.0, entry.kernel) {
+                (true, _) => write!(f, " {:8.1}", entry.flops / seconds / 1e9)?,
+                (false, Some(_)) => write!(f, " {:8}", "")?,
+                (false, None) => {}
+            }
+            entry.kernel.map_or(Ok(()), |kernel| write!(f, "  {kernel}"))
+        };
+        write!(f, "{:width$}     calls          ms   share  GFLOP/s  kernel", "operation")?;
+        for entry in &self.operations {
+            let mut parts = self.kernels.iter().filter(|part| part.operation == entry.operation);
+            if parts.clone().count() > 1 {
+                row(f, entry.operation, &ProfileEntry { kernel: None, ..*entry })?;
+                parts.try_for_each(|part| row(f, "", part))?;
+            } else {
+                row(f, entry.operation, entry)?;
             }
         }
         Ok(())
@@ -86,16 +110,26 @@ impl Context {
 
     /// The profile so far. It is empty unless one was started.
     pub fn profile(&self) -> Profile {
-        let entry = |index: usize| {
-            let mut raw = sys::tl_profile_entry::default();
-            c!(tl_profile_get(self, index, &mut raw)).then(|| ProfileEntry {
-                // SAFETY: the string is static.
-                operation: unsafe { rust_text(raw.operation) }.unwrap_or_default(),
-                calls: raw.calls,
-                time: Duration::from_nanos(raw.nanoseconds),
-                flops: raw.flops,
-            })
-        };
-        Profile((0..).map_while(entry).collect())
+        Profile {
+            operations: entries_from(|index, raw| c!(tl_profile_get(self, index, raw))),
+            kernels: entries_from(|index, raw| c!(tl_profile_get_by_kernel(self, index, raw))),
+        }
     }
+}
+
+/// Every entry that `get` fills in, until it returns false.
+fn entries_from(get: impl Fn(usize, &mut sys::tl_profile_entry) -> bool) -> Vec<ProfileEntry> {
+    let entry = |index: usize| {
+        let mut raw = sys::tl_profile_entry::default();
+        get(index, &mut raw).then(|| ProfileEntry {
+            // SAFETY: the string is static.
+            operation: unsafe { rust_text(raw.operation) }.unwrap_or_default(),
+            calls: raw.calls,
+            time: Duration::from_nanos(raw.nanoseconds),
+            flops: raw.flops,
+            // SAFETY: the string is static, or the pointer is null.
+            kernel: unsafe { rust_text(raw.kernel) },
+        })
+    };
+    (0..).map_while(entry).collect()
 }

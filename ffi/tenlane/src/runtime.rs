@@ -66,7 +66,8 @@ impl Runtime {
         unsafe { rust_text(sys::tl_runtime_kernels(self.as_raw())) }.unwrap_or_default()
     }
 
-    /// Whether large GEMMs run on BLIS's microkernels.
+    /// Whether large f32 and f64 products of `matmul` and `gemm` run on BLIS's microkernels. Layers
+    /// never do. A [`Profile`](crate::Profile) names the kernel that a call ran.
     pub fn uses_blis(&self) -> bool {
         c!(tl_runtime_uses_blis(&self.0))
     }

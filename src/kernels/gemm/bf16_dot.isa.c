@@ -251,6 +251,7 @@ static void multiply(const tl_gemm_args *args) {
 
 TL_DEFINE_BY_ISA(tl_bf16_dot_gemm) = {
     .id = TL_GEMM_BF16_DOT,
+    .name = "GEMM by AVX-512 BF16",
     .isa = TL_TARGET_ISA,
     .features = TL_FEATURE_AVX512_BF16,
     .weights = TL_WEIGHTS_BF16_DOT,

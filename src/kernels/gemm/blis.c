@@ -53,47 +53,51 @@ static bool suits(tl_gemm_shape shape) {
 #define TYPE_F32 float
 #define TYPE_F64 double
 
-/* The last arguments are the fewest rows for which it beats the default kernel. */
-#define DEFINE_CONFIG(name, isa_code, kind, microkernel, rows, columns, transposed, ...) \
-    DEFINE_MULTIPLY(name, TYPE_##kind, microkernel, rows, columns, transposed)           \
-    static const tl_gemm_config name = {.id = TL_GEMM_BLIS_##kind,                       \
-                                        .isa = (isa_code),                               \
-                                        .weights = TL_WEIGHTS_##kind,                    \
-                                        .dtype = TL_##kind,                              \
-                                        .b_dtype = TL_##kind,                            \
-                                        .mr = (rows),                                    \
-                                        .nr = (columns),                                 \
-                                        .kr = 1,                                         \
-                                        .mc = TL_MC,                                     \
-                                        .kc = TL_KC,                                     \
-                                        .suits = suits,                                  \
-                                        .matmul = {__VA_ARGS__, .blocks_per_thread = 1}, \
-                                        .packed_bytes = tl_panel_packed_bytes,           \
-                                        .b_offset = tl_panel_b_offset,                   \
-                                        .pack_b = tl_panel_pack_b,                       \
-                                        .unpack_b = tl_panel_unpack_b,                   \
-                                        .pack_a = tl_panel_pack_a,                       \
-                                        .multiply = name##_multiply};
+/* The last arguments are the sizes from which it comes within 3% of the default kernel. Only those
+ * of haswell were found by timing this code: see docs/internals/gemm.md. */
+#define DEFINE_CONFIG(symbol, text, isa_code, kind, microkernel, rows, columns, transposed, ...) \
+    DEFINE_MULTIPLY(symbol, TYPE_##kind, microkernel, rows, columns, transposed)                 \
+    static const tl_gemm_config symbol = {.id = TL_GEMM_BLIS_##kind,                             \
+                                          .name = (text),                                        \
+                                          .isa = (isa_code),                                     \
+                                          .weights = TL_WEIGHTS_##kind,                          \
+                                          .dtype = TL_##kind,                                    \
+                                          .b_dtype = TL_##kind,                                  \
+                                          .mr = (rows),                                          \
+                                          .nr = (columns),                                       \
+                                          .kr = 1,                                               \
+                                          .mc = TL_MC,                                           \
+                                          .kc = TL_KC,                                           \
+                                          .suits = suits,                                        \
+                                          .matmul = {__VA_ARGS__, .blocks_per_thread = 1},       \
+                                          .packed_bytes = tl_panel_packed_bytes,                 \
+                                          .b_offset = tl_panel_b_offset,                         \
+                                          .pack_b = tl_panel_pack_b,                             \
+                                          .unpack_b = tl_panel_unpack_b,                         \
+                                          .pack_a = tl_panel_pack_a,                             \
+                                          .multiply = symbol##_multiply};
 
 #endif
 
 #if defined(TL_BLIS_haswell)
-DEFINE_CONFIG(haswell_f32, TL_ISA_AVX2, F32, bli_sgemm_haswell_asm_6x16, 6, 16, false,
-              .min_rows = 384, .min_rows_strided = 128)
-DEFINE_CONFIG(haswell_f64, TL_ISA_AVX2, F64, bli_dgemm_haswell_asm_6x8, 6, 8, false,
-              .min_rows = 384, .min_rows_strided = 128)
+DEFINE_CONFIG(haswell_f32, "BLIS haswell", TL_ISA_AVX2, F32, bli_sgemm_haswell_asm_6x16, 6, 16,
+              false, .min_rows = TL_MC + 1, .min_columns = 256, .min_elements = 72 << 10,
+              .min_rows_strided = 96)
+DEFINE_CONFIG(haswell_f64, "BLIS haswell", TL_ISA_AVX2, F64, bli_dgemm_haswell_asm_6x8, 6, 8, false,
+              .min_rows = TL_MC + 1, .min_columns = 128, .min_elements = 72 << 10,
+              .min_rows_strided = 96)
 #endif
 #if defined(TL_BLIS_skx)
-DEFINE_CONFIG(skx_f32, TL_ISA_AVX512, F32, bli_sgemm_skx_asm_32x12_l2, 12, 32, true,
-              .min_rows = SIZE_MAX, .min_rows_strided = 512)
-DEFINE_CONFIG(skx_f64, TL_ISA_AVX512, F64, bli_dgemm_skx_asm_16x14, 14, 16, true,
-              .min_rows = SIZE_MAX, .min_rows_strided = 512)
+DEFINE_CONFIG(skx_f32, "BLIS skx", TL_ISA_AVX512, F32, bli_sgemm_skx_asm_32x12_l2, 12, 32, true,
+              .min_rows = 512, .min_columns = 1024, .min_rows_strided = 512)
+DEFINE_CONFIG(skx_f64, "BLIS skx", TL_ISA_AVX512, F64, bli_dgemm_skx_asm_16x14, 14, 16, true,
+              .min_rows = 512, .min_columns = 1024, .min_rows_strided = 512)
 #endif
 #if defined(TL_BLIS_armv8a)
-DEFINE_CONFIG(armv8a_f32, TL_ISA_NEON, F32, bli_sgemm_armv8a_asm_8x12, 12, 8, true, .min_rows = 128,
-              .min_rows_strided = 128)
-DEFINE_CONFIG(armv8a_f64, TL_ISA_NEON, F64, bli_dgemm_armv8a_asm_6x8, 8, 6, true, .min_rows = 128,
-              .min_rows_strided = 128)
+DEFINE_CONFIG(armv8a_f32, "BLIS armv8a", TL_ISA_NEON, F32, bli_sgemm_armv8a_asm_8x12, 12, 8, true,
+              .min_rows = 128, .min_rows_strided = 128)
+DEFINE_CONFIG(armv8a_f64, "BLIS armv8a", TL_ISA_NEON, F64, bli_dgemm_armv8a_asm_6x8, 8, 6, true,
+              .min_rows = 128, .min_rows_strided = 128)
 #endif
 
 /* The names are a table of their own, so that a program with no matmul links no microkernel. */

@@ -57,6 +57,8 @@ typedef struct tl_gemm_matrix {
  * `_strided` one applies where the elements of a row of A are not contiguous. */
 typedef struct tl_gemm_thresholds {
     size_t min_rows, min_rows_strided;
+    /* Of C, for an A with contiguous rows, which the default kernel need not pack. */
+    size_t min_columns, min_elements;
     size_t blocks_per_thread; /* of C, to aim for; each one packs its part of B again */
 
     /* The rest is for the default kernel, which can read a row-major B in place. It does so for up
@@ -79,6 +81,7 @@ enum {
 typedef struct tl_gemm_config tl_gemm_config;
 struct tl_gemm_config {
     tl_gemm_id id;
+    const char *name; /* for the profiler; NULL for a quantised config: see gemm/name.h */
     tl_isa isa;
     tl_features features; /* that the CPU must have */
     tl_weight_format weights;

@@ -287,6 +287,7 @@ static void multiply(const tl_gemm_args *args) {
 
 TL_DEFINE_BY_WIDTH(tl_default_gemm) = {
     .id = TL_WIDTH == 64 ? TL_GEMM_F64 : TL_GEMM_F32,
+    .name = "GEMM",
     .isa = TL_TARGET_ISA,
     .weights = TL_WIDTH == 64 ? TL_WEIGHTS_F64 : TL_WEIGHTS_F32,
     .dtype = TL_WIDTH == 64 ? TL_F64 : TL_F32,

@@ -265,13 +265,14 @@ static void multiply_bf16(const tl_gemm_args *args) {
     multiply(args, TL_BF16);
 }
 
-#define CONFIG(kind, kernel)                                                                       \
-    {                                                                                              \
-        .id = TL_GEMM_##kind, .isa = TL_TARGET_ISA, .weights = TL_WEIGHTS_##kind, .dtype = TL_F32, \
-        .b_dtype = TL_##kind, .mr = TL_MR, .nr = NR, .kr = 1, .mc = TL_MC, .kc = TL_KC,            \
-        .scratch_bytes = PACKED_KC * NR * sizeof(float), .packed_bytes = tl_panel_packed_bytes,    \
-        .b_offset = tl_panel_b_offset, .pack_b = pack_b, .unpack_b = unpack_b,                     \
-        .multiply = (kernel)                                                                       \
+#define CONFIG(kind, text, kernel)                                                                \
+    {                                                                                             \
+        .id = TL_GEMM_##kind, .name = (text), .isa = TL_TARGET_ISA, .weights = TL_WEIGHTS_##kind, \
+        .dtype = TL_F32, .b_dtype = TL_##kind, .mr = TL_MR, .nr = NR, .kr = 1, .mc = TL_MC,       \
+        .kc = TL_KC, .scratch_bytes = PACKED_KC * NR * sizeof(float),                             \
+        .packed_bytes = tl_panel_packed_bytes, .b_offset = tl_panel_b_offset, .pack_b = pack_b,   \
+        .unpack_b = unpack_b, .multiply = (kernel)                                                \
     }
 
-TL_DEFINE_BY_ISA(tl_half_gemms) = {CONFIG(F16, multiply_f16), CONFIG(BF16, multiply_bf16)};
+TL_DEFINE_BY_ISA(tl_half_gemms) = {CONFIG(F16, "GEMM on f16 weights", multiply_f16),
+                                   CONFIG(BF16, "GEMM on bf16 weights", multiply_bf16)};

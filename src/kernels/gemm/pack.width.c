@@ -3,20 +3,36 @@
 
 #include "kernels/gemm/tile_size.h"
 
+/* The `mr` of BLIS's microkernels on x86-64, which is not a multiple of LANES. */
+enum {
+    BLIS_MR = TL_TARGET_ISA == TL_ISA_AVX2     ? 6
+              : TL_TARGET_ISA != TL_ISA_AVX512 ? 0
+              : TL_WIDTH == 32                 ? 12
+                                               : 14
+};
+
+/* Stores the part of a panel's row from `j`. Partial stores are slow, so a whole vector is stored
+ * if its excess falls in a next row, which the caller writes later. */
+TL_INLINE void store_in_panel(real *row, size_t width, size_t j, vreal part, bool has_next) {
+    v_store_up_to(row + j, part, has_next && j + LANES <= 2 * width ? LANES : width - j);
+}
+
 /* Each packs `terms` <= LANES elements of `lines` <= `width` lines into one panel. */
 TL_INLINE void pack_across(size_t width, size_t lines, size_t terms, const real *from, int64_t step,
                            real *to) {
     for (size_t term = 0; term < terms; term++, from += step, to += width) {
         for (size_t j = 0; j < width; j += LANES) {
-            v_store_up_to(to + j, j < lines ? v_load_up_to(from + j, lines - j) : v_zero(),
-                          width - j);
+            store_in_panel(to, width, j, j < lines ? v_load_up_to(from + j, lines - j) : v_zero(),
+                           term + 1 < terms);
         }
     }
 }
 
 TL_INLINE void pack_along(size_t width, size_t lines, size_t terms, const real *from,
                           int64_t line_stride, real *to) {
-    for (size_t j = 0; j < width; j += LANES) {
+    /* A partial vector goes first, so that the others overwrite its excess. */
+    for (size_t done = 0; done < width; done += LANES) {
+        const size_t j = width % LANES == 0 ? done : width / LANES * LANES - done;
         vreal square[LANES];
         TL_UNROLL
         for (size_t i = 0; i < LANES; i++) {
@@ -27,7 +43,7 @@ TL_INLINE void pack_along(size_t width, size_t lines, size_t terms, const real *
         TL_UNROLL
         for (size_t term = 0; term < LANES; term++) {
             if (term < terms) {
-                v_store_up_to(to + term * width + j, square[term], width - j);
+                store_in_panel(to + term * width, width, j, square[term], term + 1 < terms);
             }
         }
     }
@@ -77,9 +93,8 @@ static void pack(size_t width, size_t count, size_t k, const void *from, int64_t
                  int64_t step, void *to) {
     if (width == NR) {
         pack_as(NR, count, k, from, line_stride, step, to);
-    } else if (TL_TARGET_ISA == TL_ISA_AVX2 &&
-               width == TL_MR) { /* the A of BLIS's haswell microkernel */
-        pack_as(TL_MR, count, k, from, line_stride, step, to);
+    } else if (BLIS_MR != 0 && width == BLIS_MR) {
+        pack_as(BLIS_MR, count, k, from, line_stride, step, to);
     } else {
         pack_as(width, count, k, from, line_stride, step, to);
     }

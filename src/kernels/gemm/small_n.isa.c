@@ -308,6 +308,7 @@ static void multiply(const tl_gemm_args *args) {
 
 TL_DEFINE_BY_ISA(tl_small_n_gemm) = {
     .id = TL_GEMM_SMALL_N_F32,
+    .name = "small-n GEMM",
     .isa = TL_TARGET_ISA,
     .weights = TL_WEIGHTS_F32,
     .dtype = TL_F32,

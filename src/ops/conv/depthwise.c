@@ -63,6 +63,7 @@ static bool is_finite_tap(const tl_conv_pass *pass, size_t output, size_t tap) {
 
 static void run(tl_context *ctx, const tl_conv_pass *pass) {
     depthwise_job job = {pass, sliding_kernel(pass)};
+    ctx->kernel = job.slide != NULL ? "sliding depthwise" : "depthwise";
     tl_for_each_span(ctx, &pass->x, &pass->y, &pass->shape.window,
                      &(tl_span_walk){convolve_span, &job, 1, job.slide != NULL});
     tl_multiply_skipped_taps(ctx, pass, is_finite_tap);

@@ -96,6 +96,7 @@ static void run(tl_context *ctx, const tl_conv_pass *pass) {
         make_one_row(&x);
         make_one_row(&y);
     }
+    ctx->kernel = "grouped";
     tl_for_each_span(ctx, &x, &y, &shape->window,
                      &(tl_span_walk){convolve_span, &job, .terms = job.whole.inputs});
     tl_multiply_skipped_taps(ctx, pass, is_finite_tap);

@@ -204,9 +204,12 @@ static void run(tl_context *ctx, const tl_conv_pass *pass) {
     const tl_conv_shape *shape = &pass->shape;
     igemm_job job = job_for(pass);
     if (shape->groups == 1 && tl_is_pointwise(pass, &job.whole.a_row_stride)) {
+        ctx->kernel = shape->gemm->name;
         tl_gemm_run_packed(ctx, shape->gemm, &job.whole, (tl_thread_scratch){0});
         return;
     }
+    ctx->kernel =
+        shape->gemm->id == TL_GEMM_SMALL_N_F32 ? "indirect small-n GEMM" : "indirect GEMM";
     job.blocks = tl_gemm_partition(ctx, 1, job.whole.m, job.whole.n,
                                    (k_of(shape) + TL_TILE_OVERHEAD_TERMS) * shape->groups,
                                    tl_packed_limits(shape->gemm, job.whole.m));

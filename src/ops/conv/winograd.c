@@ -237,6 +237,7 @@ static void run(tl_context *ctx, const tl_conv_pass *pass) {
         .importance = pass->weights + tl_winograd_importance_offset(shape) / sizeof(float),
         .matrices = (const char *)pass->weights + tl_winograd_matrices_offset(shape),
         .chunks = tl_divide_up(shape->outputs, CHUNK)};
+    ctx->kernel = job.transform->side == 2 ? "Winograd F(2x2, 3x3)" : "Winograd F(4x4, 3x3)";
     job.down = tl_divide_up((size_t)pass->y.shape[TL_H], job.transform->side);
     job.across = tl_divide_up((size_t)pass->y.shape[TL_W], job.transform->side);
     job.tiles = (size_t)pass->y.shape[TL_N] * job.down * job.across;

@@ -3,6 +3,7 @@
 #include "tenlane/linear.h"
 
 #include "core/options.h"
+#include "gemm/name.h"
 #include "gemm/prepacked.h"
 #include "gemm/quantized.h"
 #include "kernels/qgemm/pack.h"
@@ -186,6 +187,7 @@ static tl_status forward(tl_context *ctx, const tl_linear *layer, const tl_tenso
         job.residual = &broadcast;
     }
     ctx->flops = 2.0 * (double)tl_count(y) * (double)(settings->matrices * settings->inputs);
+    ctx->kernel = tl_gemm_name(gemm);
     return tl_linear_run(ctx, &job);
 }
 

@@ -1,4 +1,5 @@
 /* Running a recurrent layer: its arguments, its states, and its layers and directions in turn. */
+#include "gemm/name.h"
 #include "gemm/prepacked.h"
 #include "gemm/quantized.h"
 #include "ops/rnn/sweep.h"
@@ -75,6 +76,7 @@ static tl_status run(tl_context *ctx, tl_rnn_sequence *sequence, const tl_tensor
         outputs[i] = *spare;
     }
 
+    ctx->kernel = tl_gemm_name(gemm);
     pass.end = 0;
     for (size_t number = 0; number < settings->layers * directions; number++) {
         size_t turn = (settings->layers - 1 - number / directions) % 2;

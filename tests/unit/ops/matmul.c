@@ -77,7 +77,7 @@ TEST(matmul, matches_plain_loops_around_every_tile_edge) {
 }
 
 TEST(matmul, matches_plain_loops_on_products_large_enough_for_blis) {
-    static const int64_t sizes[][3] = {{384, 128, 129}, {389, 131, 257},  {530, 145, 130},
+    static const int64_t sizes[][3] = {{288, 256, 129}, {283, 261, 257},  {530, 145, 130},
                                        {149, 131, 257}, {131, 1030, 128}, {2, 700, 300},
                                        {700, 1, 2100},  {259, 131, 257},  {25, 7, 4099}};
     uint64_t seed = 2;

@@ -144,7 +144,16 @@ fn a_profile_has_a_row_for_each_operation_until_it_is_stopped() -> Result<()> {
     let mut rows: Vec<Vec<_>> = table.lines().map(|row| row.split_whitespace().collect()).collect();
     rows.sort();
     let summary: Vec<_> = rows.iter().map(|row| (row[0], row[1], row.len())).collect();
-    assert_eq!(summary, [("matmul", "2", 5), ("operation", "calls", 5), ("softmax", "1", 4)]);
+    assert_eq!(summary, [("matmul", "2", 10), ("operation", "calls", 6), ("softmax", "1", 4)]);
+    assert_eq!(rows[0][5..].join(" "), "GEMM on B in place");
+
+    ctx.matmul(&ctx.zeros(DType::F32, &[1, 64])?, &ctx.zeros(DType::F32, &[64, 64])?)?;
+    let profile = ctx.profile();
+    let mut kernels: Vec<_> = profile.by_kernel().iter().map(|e| (e.kernel, e.calls)).collect();
+    kernels.sort();
+    assert_eq!(kernels, [(Some("GEMM on B in place"), 2), (Some("GEMV"), 1)]);
+    let table = profile.to_string();
+    assert!(table.lines().any(|row| row.starts_with(' ') && row.ends_with("  GEMV")), "{table}");
     ctx.stop_profile()?;
     assert_eq!(ctx.profile().entries(), []);
     Ok(())
