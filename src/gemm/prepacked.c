@@ -22,11 +22,11 @@ static tl_gemm_matrix columns_of(const pack_job *job, size_t column, size_t coun
         return (tl_gemm_matrix){first, weight->strides[1], weight->strides[0]};
     }
     const int64_t staged_size = (int64_t)tl_element_size(dtype);
+    const int64_t step = terms > 1 ? weight->strides[1] * size : 0;
     char *staging = tl_scratch_of(job->staging, thread);
     for (int64_t i = 0; i < (int64_t)count; i++) {
         tl_copy_run(job->config->isa, (size_t)terms, first + i * weight->strides[0] * size,
-                    weight->dtype, weight->strides[1] * size, staging + i * terms * staged_size,
-                    dtype, staged_size);
+                    weight->dtype, step, staging + i * terms * staged_size, dtype, staged_size);
     }
     return (tl_gemm_matrix){staging, 1, terms};
 }
@@ -45,9 +45,9 @@ static void pack_panels(const void *argument, size_t begin, size_t end, uint32_t
 }
 
 tl_status tl_pack_weights(tl_context *ctx, const tl_gemm_config *config, const tl_tensor *weight,
-                          size_t taps, void *packed) {
+                          void *packed) {
     const size_t n = (size_t)weight->shape[0], terms = (size_t)weight->shape[1];
-    pack_job job = {config, {n, terms / taps, taps}, weight, packed, {0}};
+    pack_job job = {config, {n, terms, 1}, weight, packed, {0}};
     if (weight->dtype != config->b_dtype) {
         size_t bytes = tl_min_size(config->nr, n) * terms * tl_element_size(config->b_dtype);
         TL_TRY(tl_scratch_per_thread(ctx, bytes, &job.staging));

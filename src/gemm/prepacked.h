@@ -11,10 +11,10 @@ static inline size_t tl_packed_bytes(const tl_gemm_config *config, tl_gemm_shape
     return tl_size_aligned(config->packed_bytes(config, shape));
 }
 
-/* `weight` is B transposed, `[n, taps * k]`, of any float dtype and strides. One that is not in the
+/* `weight` is B transposed, `[n, k]`, of any float dtype and strides. One that is not in the
  * config's `b_dtype` is converted a panel at a time. */
 tl_status tl_pack_weights(tl_context *ctx, const tl_gemm_config *config, const tl_tensor *weight,
-                          size_t taps, void *packed);
+                          void *packed);
 
 /* The blocks that suit `m` rows against a packed B. Up to three rows have tiles of several panels,
  * to keep eight accumulators (1 row x 4 panels x 2 vectors), and stream through B once. */

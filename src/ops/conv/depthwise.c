@@ -1,7 +1,5 @@
 /* Depthwise convolution. The packed weights are `[height, width, channels]`. */
 #include "ops/conv/method.h"
-#include "tensor/copy.h"
-#include "tensor/view.h"
 
 #include <math.h>
 
@@ -10,13 +8,12 @@ static size_t weight_bytes(const tl_conv_shape *shape) {
     return tl_size_aligned(tl_size_product(taps, shape->outputs * sizeof(float)));
 }
 
-static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tensor *weight,
+static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_filters *filters,
                       float *packed) {
-    (void)shape;
-    tl_tensor source = tl_transposed(weight, 0, 1);
-    tl_tensor target = tl_over(packed, TL_F32, source.shape, 4);
-    tl_set_layout(&target, TL_LAYOUT_CHANNELS_LAST);
-    tl_copy_elements(ctx, &source, &target);
+    (void)ctx;
+    for (size_t output = 0; output < shape->outputs; output++) {
+        tl_read_filter(filters, output, packed + output, 1, shape->outputs);
+    }
     return TL_OK;
 }
 

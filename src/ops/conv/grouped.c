@@ -30,17 +30,18 @@ static inline size_t weight_index(const tl_conv_shape *shape, size_t output, siz
     return (step + input / 4 * 4 + output % 4) * lanes + output % lanes / 4 * 4 + input % 4;
 }
 
-static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tensor *weight,
+static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_filters *filters,
                       float *packed) {
-    TL_TRY(tl_convert_if_needed(ctx, &weight, TL_F32, TL_LAYOUT_ROW_MAJOR));
-    const float *from = (const float *)weight->data;
+    float *filter = tl_scratch(ctx, tl_filter_length(filters) * sizeof(float));
+    TL_TRY(tl_allocated(filter));
     size_t lanes = tl_grouped_kernels_for(shape->isa)->lanes;
     size_t inputs = shape->inputs / shape->groups, taps = tap_count(shape);
     for (size_t output = 0; output < shape->outputs; output++) {
+        tl_read_filter(filters, output, filter, taps, 1);
         for (size_t input = 0; input < inputs; input++) {
             float *to = packed + weight_index(shape, output, input, 0);
             for (size_t tap = 0; tap < taps; tap++) {
-                to[tap * inputs * lanes] = *from++;
+                to[tap * inputs * lanes] = filter[input * taps + tap];
             }
         }
     }

@@ -39,17 +39,52 @@ static size_t weight_bytes(const tl_conv_shape *shape) {
     return tl_size_product(group_bytes(shape), shape->groups);
 }
 
-static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tensor *weight,
-                      float *packed) {
-    TL_TRY(tl_convert_if_needed(ctx, &weight, TL_F32, TL_LAYOUT_CHANNELS_LAST));
-    size_t outputs = shape->outputs / shape->groups;
-    size_t terms = k_of(shape);
-    for (size_t group = 0; group < shape->groups; group++) {
-        tl_tensor matrix = tl_over((float *)weight->data + group * outputs * terms, TL_F32,
-                                   (int64_t[]){(int64_t)outputs, (int64_t)terms}, 2);
-        TL_TRY(tl_pack_weights(ctx, shape->gemm, &matrix, indirection_taps(shape),
-                               (char *)packed + group * group_bytes(shape)));
+typedef struct packing {
+    const tl_conv_shape *shape;
+    const tl_filters *filters;
+    char *packed;
+    size_t panels, parts; /* the panels of all the groups */
+    float *staging;       /* for each part, one panel's filters: `[nr, height, width, inputs]` */
+} packing;
+
+static size_t staging_floats(const tl_conv_shape *shape) {
+    return tl_min_size(shape->gemm->nr, shape->outputs / shape->groups) * k_of(shape);
+}
+
+static void pack_parts(const void *argument, size_t begin, size_t end, uint32_t thread) {
+    (void)thread;
+    const packing *job = argument;
+    const tl_conv_shape *shape = job->shape;
+    const tl_gemm_config *gemm = shape->gemm;
+    const tl_gemm_shape whole = gemm_shape(shape);
+    const size_t terms = k_of(shape), per_group = job->panels / shape->groups;
+    float *staging = job->staging + begin * staging_floats(shape);
+    for (size_t panel = begin * job->panels / job->parts; panel < end * job->panels / job->parts;
+         panel++) {
+        const size_t group = panel / per_group, column = panel % per_group * gemm->nr;
+        tl_gemm_shape part = whole;
+        part.n = tl_min_size(gemm->nr, whole.n - column);
+        for (size_t i = 0; i < part.n; i++) {
+            tl_read_filter(job->filters, group * whole.n + column + i, staging + i * terms, 1,
+                           shape->inputs / shape->groups);
+        }
+        gemm->pack_b(gemm, part, (tl_gemm_matrix){staging, 1, (int64_t)terms},
+                     job->packed + group * group_bytes(shape) +
+                         gemm->b_offset(gemm, whole, column));
     }
+}
+
+static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_filters *filters,
+                      float *packed) {
+    enum { WEIGHT_CYCLES = 3 };
+    packing job = {shape, filters, (char *)packed,
+                   .panels = shape->groups *
+                             tl_divide_up(shape->outputs / shape->groups, shape->gemm->nr)};
+    job.parts = tl_packing_parts(ctx, job.panels);
+    job.staging = tl_scratch(ctx, job.parts * staging_floats(shape) * sizeof(float));
+    TL_TRY(tl_allocated(job.staging));
+    double cycles = WEIGHT_CYCLES * (double)shape->outputs * (double)k_of(shape);
+    tl_parallel(ctx, job.parts, cycles / (double)job.parts, pack_parts, &job);
     return TL_OK;
 }
 

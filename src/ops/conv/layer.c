@@ -3,7 +3,6 @@
 
 #include "core/options.h"
 #include "ops/conv/plan.h"
-#include "tensor/copy.h"
 #include "tensor/view.h"
 
 #include <math.h>
@@ -101,33 +100,26 @@ static tl_status read_settings(tl_context *ctx, const tl_tensor *weight,
                                settings->extra);
 }
 
-/* A row-major f32 copy of the weight as `[outputs, inputs / groups, height, width]`. */
-static tl_status copy_weight(tl_context *ctx, const tl_conv_settings *settings,
-                             const tl_tensor *weight, tl_tensor **copy) {
+static tl_filters filters_of(tl_isa isa, const tl_conv_settings *settings,
+                             const tl_tensor *weight) {
     tl_tensor image = tl_as_image(weight, settings->rank);
     int64_t grouped[] = {settings->groups, image.shape[0] / settings->groups, image.shape[1],
                          image.shape[2], image.shape[3]};
     tl_reshaped(&image, grouped, 5, &image);
     if (settings->flags & TL_CONV_TRANSPOSED) {
-        image = tl_transposed(&image, 1, 2);
+        image = tl_transposed(&image, TL_FILTER_OUTPUT, TL_FILTER_INPUT);
     }
-    TL_TRY(tl_temporary(
-        ctx, TL_F32,
-        (int64_t[]){settings->outputs, settings->inputs / settings->groups, grouped[3], grouped[4]},
-        4, copy));
-    tl_tensor target = tl_over((*copy)->data, TL_F32, image.shape, 5);
-    tl_copy_elements(ctx, &image, &target);
-    return TL_OK;
+    return (tl_filters){.isa = isa, .weight = image};
 }
 
 static double value_at(const tl_tensor *vector, int64_t index, double fallback) {
     return vector != NULL ? ((const double *)vector->data)[index] : fallback;
 }
 
-/* Writes the bias, and scales the weights, so that the convolution does the batch norm too. */
+/* Writes the bias, and sets the scales of the filters, so that the convolution does the batch norm
+ * too. */
 static tl_status fold_norm(tl_context *ctx, tl_conv_options options, const tl_tensor *bias,
-                           tl_tensor *weight, float *folded_bias) {
-    int64_t outputs = weight->shape[0];
+                           int64_t outputs, tl_filters *filters, float *folded_bias) {
     bool has_norm = options.norm_mean != NULL && options.norm_variance != NULL;
     TL_REQUIRE(ctx,
                has_norm || (!options.norm_mean && !options.norm_variance && !options.norm_weight &&
@@ -139,6 +131,9 @@ static tl_status fold_norm(tl_context *ctx, tl_conv_options options, const tl_te
     TL_TRY(tl_prepare_vector(ctx, "norm_variance", &options.norm_variance, outputs, TL_F64));
     TL_TRY(tl_prepare_vector(ctx, "norm_weight", &options.norm_weight, outputs, TL_F64));
     TL_TRY(tl_prepare_vector(ctx, "norm_bias", &options.norm_bias, outputs, TL_F64));
+    double *scales = tl_scratch(ctx, (size_t)outputs * sizeof *scales);
+    TL_TRY(tl_allocated(scales));
+    filters->scales = has_norm ? scales : NULL;
     double eps = !has_norm ? 0 : options.norm_eps != 0 ? options.norm_eps : 1e-5;
     for (int64_t i = 0; i < outputs; i++) {
         double scale =
@@ -146,36 +141,44 @@ static tl_status fold_norm(tl_context *ctx, tl_conv_options options, const tl_te
         folded_bias[i] =
             (float)((value_at(bias, i, 0) - value_at(options.norm_mean, i, 0)) * scale +
                     value_at(options.norm_bias, i, 0));
-        float *row = (float *)weight->data + i * weight->strides[0];
-        for (int64_t j = 0; has_norm && j < weight->strides[0]; j++) {
-            row[j] = (float)(row[j] * scale);
-        }
+        scales[i] = scale;
     }
     return TL_OK;
 }
 
-static uint32_t classify_weights(tl_isa isa, const tl_conv_settings *settings,
-                                 const tl_tensor *weight) {
-    for (int64_t i = 0, count = tl_count(weight); i < count; i++) {
-        if (!isfinite(((const float *)weight->data)[i])) {
-            return TL_CONV_WEIGHTS_NOT_FINITE;
+/* Sets `settings->weights`. */
+static tl_status classify_weights(tl_context *ctx, const tl_filters *filters,
+                                  tl_conv_settings *settings) {
+    const size_t length = tl_filter_length(filters);
+    float *filter = tl_scratch(ctx, tl_size_product(length, sizeof(float)));
+    TL_TRY(tl_allocated(filter));
+    bool finite = true;
+    for (size_t output = 0; finite && output < (size_t)settings->outputs; output++) {
+        tl_read_filter(filters, output, filter, 1, (size_t)(settings->inputs / settings->groups));
+        for (size_t i = 0; i < length; i++) {
+            finite &= isfinite(filter[i]) != 0;
         }
     }
-    tl_conv_shape largest = tl_phase_shape(isa, settings, (int64_t[]){0, 0});
-    bool unfit = tl_conv_method_for(settings, &largest) == &tl_conv_winograd &&
-                 !tl_winograd_suits_weights(weight);
-    return unfit ? TL_CONV_WEIGHTS_UNFIT_FOR_WINOGRAD : TL_CONV_WEIGHTS_ORDINARY;
+    tl_conv_shape largest = tl_phase_shape(ctx->isa, settings, (int64_t[]){0, 0});
+    if (!finite) {
+        settings->weights = TL_CONV_WEIGHTS_NOT_FINITE;
+    } else if (tl_conv_method_for(settings, &largest) == &tl_conv_winograd &&
+               !tl_winograd_suits_weights(&largest, filters, filter)) {
+        settings->weights = TL_CONV_WEIGHTS_UNFIT_FOR_WINOGRAD;
+    }
+    return TL_OK;
 }
 
 static tl_status pack_phase(tl_context *ctx, const tl_layer *layer,
                             const tl_conv_settings *settings, const tl_conv_plan *plan,
-                            tl_tensor taps, const int64_t first[2]) {
+                            tl_filters taps, const int64_t first[2]) {
     tl_conv_shape shape = tl_phase_shape(ctx->isa, settings, first);
     shape.gemm = settings->flags & TL_CONV_TRANSPOSED ? tl_phase_gemm(plan, shape) : layer->gemm;
     for (size_t axis = 0; (settings->flags & TL_CONV_TRANSPOSED) && axis < 2; axis++) {
         int64_t count = shape.window.size[axis];
         int64_t step = tl_tap_step(settings, axis);
-        taps = tl_sliced(&taps, TL_H + axis, first[axis] + (count - 1) * step, count, -step);
+        taps.weight = tl_sliced(&taps.weight, TL_FILTER_ROW + axis,
+                                first[axis] + (count - 1) * step, count, -step);
     }
     return plan->method->pack(ctx, &shape, &taps, tl_phase_weights(layer, settings, plan, first));
 }
@@ -185,21 +188,20 @@ static tl_status create(tl_context *ctx, const tl_tensor *weight, const tl_tenso
     tl_conv_options options;
     tl_conv_settings settings;
     tl_layer *layer;
-    tl_tensor *copy;
     tl_tensor *folded_bias;
     TL_TRY(TL_READ_OPTIONS(ctx, given, &options, norm_eps));
     TL_TRY(read_settings(ctx, weight, &options, &settings));
     TL_TRY(lay_out(ctx, &settings, &(tl_layer_layout){0}));
-    TL_TRY(copy_weight(ctx, &settings, weight, &copy));
+    tl_filters filters = filters_of(ctx->isa, &settings, weight);
     TL_TRY(tl_temporary(ctx, TL_F32, &settings.outputs, 1, &folded_bias));
-    TL_TRY(fold_norm(ctx, options, bias, copy, (float *)folded_bias->data));
-    settings.weights = classify_weights(ctx->isa, &settings, copy);
+    TL_TRY(fold_norm(ctx, options, bias, settings.outputs, &filters, (float *)folded_bias->data));
+    TL_TRY(classify_weights(ctx, &filters, &settings));
     TL_TRY(tl_layer_new(ctx, &kind, &settings, out, &layer));
     memcpy(layer->weights, folded_bias->data, tl_bytes(folded_bias));
     tl_conv_plan plan = tl_conv_plan_of(ctx->isa, layer->gemm, &settings);
     for (int64_t row = 0; row < tl_phase_count(&settings, 0); row++) {
         for (int64_t column = 0; column < tl_phase_count(&settings, 1); column++) {
-            TL_TRY(pack_phase(ctx, layer, &settings, &plan, *copy, (int64_t[]){row, column}));
+            TL_TRY(pack_phase(ctx, layer, &settings, &plan, filters, (int64_t[]){row, column}));
         }
     }
     return TL_OK;

@@ -4,6 +4,7 @@
 #define TL_OPS_CONV_METHOD_H
 
 #include "gemm/partition.h"
+#include "ops/conv/filters.h"
 #include "ops/image/window.h"
 
 /* What a method must do with the taps outside the image. It matters only if a weight is infinite or
@@ -36,8 +37,8 @@ typedef struct tl_conv_method {
     /* NULL for a method that does no GEMM. */
     const tl_gemm_config *(*select_gemm)(tl_cpu cpu, const tl_conv_shape *shape);
     size_t (*weight_bytes)(const tl_conv_shape *shape);
-    /* `weight` is f32 `[outputs, inputs / groups, height, width]`, and `packed` is zeroed. */
-    tl_status (*pack)(tl_context *ctx, const tl_conv_shape *shape, const tl_tensor *weight,
+    /* `packed` is zeroed. */
+    tl_status (*pack)(tl_context *ctx, const tl_conv_shape *shape, const tl_filters *filters,
                       float *packed);
     /* For each thread. It does not depend on the image. */
     size_t (*scratch_bytes)(const tl_conv_shape *shape); /* NULL for none */
@@ -49,8 +50,16 @@ extern const tl_conv_method tl_conv_igemm, tl_conv_depthwise, tl_conv_grouped, t
 const tl_gemm_config *tl_igemm_select(tl_cpu cpu, const tl_conv_shape *shape);
 bool tl_grouped_suits(const tl_conv_shape *shape);
 bool tl_winograd_suits(const tl_conv_shape *shape);
-/* For finite, row-major weights of such a shape. */
-bool tl_winograd_suits_weights(const tl_tensor *weight);
+/* For finite weights of such a shape. `filter` is room for one filter. */
+bool tl_winograd_suits_weights(const tl_conv_shape *shape, const tl_filters *filters,
+                               float *filter);
+
+/* The parts into which threads divide the packing of this many panels. Each has a staging buffer,
+ * and several panels, so that the buffers stay small beside the layer on many threads. */
+static inline size_t tl_packing_parts(const tl_context *ctx, size_t panels) {
+    enum { MIN_PANELS_PER_PART = 4 };
+    return tl_min_size(ctx->threads, tl_divide_up(panels, MIN_PANELS_PER_PART));
+}
 
 /* Runs indirect GEMM on up to TL_MC consecutive pixels. The pass's weights start with that
  * method's. The block's columns are output channels, from a multiple of `nr`. */

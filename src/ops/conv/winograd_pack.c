@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-enum { CHUNK = TL_WINOGRAD_CHUNK, TAPS = 9, TRANSFORM_CYCLES = 100, MIN_PANELS_PER_PART = 4 };
+enum { CHUNK = TL_WINOGRAD_CHUNK, TAPS = 9, TRANSFORM_CYCLES = 100 };
 
 /* Limits on the sum of an output's squared weights at one tap: its size, so that no GEMM overflows,
  * and its ratio to another tap's. */
@@ -37,12 +37,14 @@ static double sum_of_squares(const float *x, size_t count) {
 /* The rounding error of a huge tap would reach even the outputs where that tap multiplies a zero.
  * The comparison ignores taps that are all zeros, and outputs whose weights are all small beside
  * the layer's. */
-bool tl_winograd_suits_weights(const tl_tensor *weight) {
-    const size_t outputs = (size_t)weight->shape[0], inputs = (size_t)weight->shape[1];
-    const float *from = (const float *)weight->data;
+bool tl_winograd_suits_weights(const tl_conv_shape *shape, const tl_filters *filters,
+                               float *filter) {
+    const size_t outputs = shape->outputs, inputs = shape->inputs;
     double all = 0, largest_uneven = 0;
     for (size_t output = 0; output < outputs; output++) {
         double squares[TAPS] = {0}, largest = 0, least = INFINITY;
+        const float *from = filter;
+        tl_read_filter(filters, output, filter, TAPS, 1);
         for (size_t input = 0; input < inputs; input++, from += TAPS) {
             for (size_t tap = 0; tap < TAPS; tap++) {
                 squares[tap] += (double)from[tap] * from[tap];
@@ -79,22 +81,25 @@ size_t tl_winograd_weight_bytes(const tl_conv_shape *shape) {
                        tl_size_product(matrix, tl_winograd_points(shape)));
 }
 
-/* Every output contributes equally, whatever its scale. */
-static void add_importance(const tl_conv_shape *shape, const float *weight, float *importance) {
-    for (size_t output = 0; output < shape->outputs; output++, weight += shape->inputs * TAPS) {
-        double whole = sum_of_squares(weight, shape->inputs * TAPS) * (double)shape->outputs;
+/* Every output contributes equally, whatever its scale. `filter` is room for one filter. */
+static void add_importance(const tl_conv_shape *shape, const tl_filters *filters, float *filter,
+                           float *importance) {
+    for (size_t output = 0; output < shape->outputs; output++) {
+        tl_read_filter(filters, output, filter, TAPS, 1);
+        double whole = sum_of_squares(filter, shape->inputs * TAPS) * (double)shape->outputs;
         for (size_t input = 0; whole != 0 && input < shape->inputs; input++) {
-            importance[input] += (float)(sum_of_squares(weight + input * TAPS, TAPS) / whole);
+            importance[input] += (float)(sum_of_squares(filter + input * TAPS, TAPS) / whole);
         }
     }
 }
 
 typedef struct packing {
     const tl_conv_shape *shape;
-    const float *weight;
+    const tl_filters *filters;
     char *packed;
     size_t panels, parts;
-    float *staging; /* for each part, one panel's transformed weights: `[points, inputs, nr]` */
+    /* For each part, one panel's transformed weights, `[points, inputs, nr]`, and its filters. */
+    float *staging;
 } packing;
 
 static void transform_weights(const tl_winograd_transform *transform, const float taps[9],
@@ -123,12 +128,17 @@ static void pack_panels(const packing *job, size_t begin, size_t end, float *sta
     const tl_conv_shape *shape = job->shape;
     const tl_gemm_config *gemm = tl_winograd_gemm(shape);
     const size_t nr = gemm->nr, stride = staging_stride(shape);
+    float *filters = staging + tl_winograd_points(shape) * stride;
     for (size_t first = begin * nr; first < end * nr; first += nr) {
         tl_gemm_shape panel = {tl_min_size(nr, shape->outputs - first), shape->inputs, 1};
+        for (size_t column = 0; column < panel.n; column++) {
+            tl_read_filter(job->filters, first + column, filters + column * panel.k * TAPS, TAPS,
+                           1);
+        }
         for (size_t input = 0; input < panel.k; input++) {
             for (size_t column = 0; column < panel.n; column++) {
                 transform_weights(tl_winograd_transform_of(shape),
-                                  job->weight + ((first + column) * panel.k + input) * TAPS,
+                                  filters + (column * panel.k + input) * TAPS,
                                   staging + input * nr + column, stride);
             }
         }
@@ -143,7 +153,7 @@ static void pack_panels(const packing *job, size_t begin, size_t end, float *sta
 }
 
 static size_t staging_floats(const tl_conv_shape *shape) {
-    return tl_winograd_points(shape) * staging_stride(shape);
+    return (tl_winograd_points(shape) + TAPS) * staging_stride(shape);
 }
 
 static void pack_parts(const void *argument, size_t begin, size_t end, uint32_t thread) {
@@ -153,22 +163,19 @@ static void pack_parts(const void *argument, size_t begin, size_t end, uint32_t 
                 job->staging + begin * staging_floats(job->shape));
 }
 
-tl_status tl_winograd_pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tensor *weight,
+tl_status tl_winograd_pack(tl_context *ctx, const tl_conv_shape *shape, const tl_filters *filters,
                            float *packed) {
-    TL_TRY(tl_conv_igemm.pack(ctx, shape, weight, packed));
-    TL_TRY(tl_convert_if_needed(ctx, &weight, TL_F32, TL_LAYOUT_ROW_MAJOR));
-    const float *from = (const float *)weight->data;
-    add_importance(shape, from, packed + tl_winograd_importance_offset(shape) / sizeof(float));
+    TL_TRY(tl_conv_igemm.pack(ctx, shape, filters, packed));
     const size_t nr = tl_winograd_gemm(shape)->nr;
     packing job = {.shape = shape,
-                   .weight = from,
+                   .filters = filters,
                    .packed = (char *)packed + tl_winograd_matrices_offset(shape),
                    .panels = tl_divide_up(shape->outputs, nr)};
-    /* A part has several panels, so that the staging stays small beside the layer on many threads.
-     */
-    job.parts = tl_min_size(ctx->threads, tl_divide_up(job.panels, MIN_PANELS_PER_PART));
+    job.parts = tl_packing_parts(ctx, job.panels);
     job.staging = tl_scratch(ctx, job.parts * staging_floats(shape) * sizeof(float));
     TL_TRY(tl_allocated(job.staging));
+    add_importance(shape, filters, job.staging,
+                   packed + tl_winograd_importance_offset(shape) / sizeof(float));
     double cycles = (double)(TRANSFORM_CYCLES * shape->outputs * shape->inputs);
     tl_parallel(ctx, job.parts, cycles / (double)job.parts, pack_parts, &job);
     return TL_OK;

@@ -53,7 +53,7 @@ static inline tl_winograd_chunk tl_winograd_chunk_at(const tl_conv_shape *shape,
 }
 
 size_t tl_winograd_weight_bytes(const tl_conv_shape *shape);
-tl_status tl_winograd_pack(tl_context *ctx, const tl_conv_shape *shape, const tl_tensor *weight,
+tl_status tl_winograd_pack(tl_context *ctx, const tl_conv_shape *shape, const tl_filters *filters,
                            float *packed);
 
 #endif

@@ -99,7 +99,7 @@ static tl_status pack(tl_context *ctx, const tl_gemm_config *gemm, tl_gemm_shape
                       const char *name, const tl_tensor *weight, tl_block_format blocks,
                       void *packed) {
     if (!tl_is_quantized(gemm->weights)) {
-        return tl_pack_weights(ctx, gemm, weight, 1, packed);
+        return tl_pack_weights(ctx, gemm, weight, packed);
     }
     TL_TRY(blocks != 0 ? tl_convert_if_needed(ctx, &weight, TL_U8, TL_LAYOUT_ADJACENT_ROWS)
                        : tl_check_quantizable(ctx, gemm, name, weight));

@@ -89,7 +89,8 @@ static void context(void) {
 
 static void profile(void) {
     tl_profile_entry *entry = TO_FILL(tl_profile_entry);
-    if (tl_profile_get(ctx, (size_t)mostly_between(0, 2), entry)) {
+    if ((choose(2) ? tl_profile_get : tl_profile_get_by_kernel)(ctx, (size_t)mostly_between(0, 2),
+                                                                entry)) {
         REQUIRE(strlen(entry->operation) != 0 && entry->calls != 0 && entry->flops >= 0);
     }
     step(choose(4) == 3 ? tl_profile_stop(ctx) : tl_profile_start(ctx));

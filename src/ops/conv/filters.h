@@ -1,0 +1,26 @@
+/* A convolution's weight as the methods read it: one output's filter at a time, in f32, with any
+ * batch norm folded in. So the weight is never converted whole. */
+#ifndef TL_OPS_CONV_FILTERS_H
+#define TL_OPS_CONV_FILTERS_H
+
+#include "tensor/tensor.h"
+
+/* The axes of the weight. The outputs and the inputs are those of one group. */
+enum { TL_FILTER_GROUP, TL_FILTER_OUTPUT, TL_FILTER_INPUT, TL_FILTER_ROW, TL_FILTER_COLUMN };
+
+typedef struct tl_filters {
+    tl_isa isa;
+    tl_tensor weight;     /* of any float dtype and strides */
+    const double *scales; /* one for each output, or NULL */
+} tl_filters;
+
+static inline size_t tl_filter_length(const tl_filters *filters) {
+    return (size_t)tl_shape_count(filters->weight.shape + TL_FILTER_INPUT, 3);
+}
+
+/* Writes the filter of `output`, which counts through all the groups. Its taps are numbered row by
+ * row, and the strides of `to` are in elements. */
+void tl_read_filter(const tl_filters *filters, size_t output, float *to, size_t input_stride,
+                    size_t tap_stride);
+
+#endif
