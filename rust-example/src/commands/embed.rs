@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use rust_example::hub::Source;
-use rust_example::models::Format;
 use rust_example::text::{Embedder, Role};
 
 use super::{Compute, printable, profiled, read_lines};
@@ -25,9 +24,8 @@ pub struct Arguments {
     /// A BERT model of sentence-transformers: a Hugging Face name or a directory
     #[arg(long, default_value = "sentence-transformers/all-MiniLM-L6-v2")]
     model: PathBuf,
-    /// The format to hold the weights in [default: the file's]
-    #[arg(long, value_name = "FORMAT")]
-    weights: Option<Format>,
+    #[command(flatten)]
+    weights: super::weights::Arguments,
     #[command(flatten)]
     compute: Compute,
 }
@@ -37,7 +35,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     lines.sort_by_key(|(_, line)| line.len());
 
     let ctx = arguments.compute.context()?;
-    let format = arguments.weights.unwrap_or_default();
+    let format = arguments.weights.format();
     let embedder = Embedder::load_as(&ctx, &Source::new(&arguments.model)?, format)?;
     let query = ctx.select(embedder.embed(&ctx, Role::Query, &[&arguments.query])?, 0, 0)?;
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} lines, {eta} left")?;

@@ -13,6 +13,8 @@ mod team;
 pub mod vad;
 #[cfg(feature = "hub")]
 mod watch;
+#[cfg(feature = "text")]
+mod weights;
 
 /// If a command's Cargo feature is off, declares a module that says how to enable it.
 macro_rules! needs_feature {

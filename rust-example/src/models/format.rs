@@ -6,12 +6,10 @@ use tenlane::{
 };
 
 /// The format in which linear layers hold their weights.
-#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
-#[value(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Format {
     /// Whichever the checkpoint has for each layer.
     #[default]
-    #[value(skip)]
     File,
     /// 32-bit floats.
     F32,

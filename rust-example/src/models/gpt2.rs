@@ -12,14 +12,12 @@ const HEAD_WIDTH: usize = 64;
 
 /// The settings that cannot be inferred from the weights' shapes. The defaults are OpenAI's.
 #[derive(Clone, Copy, Debug)]
-#[cfg_attr(feature = "text", derive(serde::Deserialize, serde::Serialize))]
 pub struct Settings {
     /// The attention heads, or `None` for one to each 64 features.
     pub heads: Option<usize>,
     /// The blocks to run, or `None` for all that the weights have.
     pub layers: Option<usize>,
     /// The activation of the feed-forward layers.
-    #[cfg_attr(feature = "text", serde(with = "crate::text::activation"))]
     pub activation: Activation,
     /// The epsilon of the layer norms.
     pub eps: f64,

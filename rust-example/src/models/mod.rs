@@ -1,5 +1,6 @@
 //! The models, one to a module. Each is built from [`Weights`], never changes afterwards, and may be
-//! run by any number of threads at once.
+//! run by any number of threads at once. They use no crate but Tenlane, so the folder can be copied
+//! into any program.
 
 pub mod digits;
 mod format;

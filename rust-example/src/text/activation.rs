@@ -26,12 +26,12 @@ impl From<ActivationName> for Activation {
     }
 }
 
-pub fn serialize<S: Serializer>(activation: &Activation, to: S) -> Result<S::Ok, S::Error> {
+pub(super) fn serialize<S: Serializer>(activation: &Activation, to: S) -> Result<S::Ok, S::Error> {
     use ActivationName::{Gelu, GeluNew, Relu, Silu};
     let name = [Gelu, GeluNew, Relu, Silu].into_iter().find(|&name| *activation == name.into());
     name.ok_or_else(|| ser::Error::custom(format!("{activation:?} has no name")))?.serialize(to)
 }
 
-pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Activation, D::Error> {
+pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Activation, D::Error> {
     ActivationName::deserialize(from).map(Into::into)
 }

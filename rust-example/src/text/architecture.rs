@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use tenlane::{Bundle, Context};
 
 use super::llama_config::LlamaConfig;
-use super::{ActivationName, CONFIG, require_plain};
+use super::{ActivationName, CONFIG, remote, require_plain};
 use crate::config::{Count, Others};
 use crate::hub::Source;
 use crate::models::{gpt2, llama};
@@ -14,9 +14,9 @@ use crate::models::{gpt2, llama};
 #[derive(Clone, Deserialize, Serialize)]
 pub enum Architecture {
     /// GPT-2.
-    Gpt2(gpt2::Settings),
+    Gpt2(#[serde(with = "remote::Gpt2")] gpt2::Settings),
     /// The Llama family.
-    Llama(llama::Settings),
+    Llama(#[serde(with = "remote::Llama")] llama::Settings),
 }
 
 #[derive(Clone, Copy, Default, Deserialize, PartialEq)]

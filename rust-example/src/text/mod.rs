@@ -1,6 +1,6 @@
 //! The text models together with their tokenizers, as their configs describe them.
 
-pub(crate) mod activation;
+mod activation;
 mod architecture;
 mod chat;
 mod decoder;
@@ -10,6 +10,7 @@ mod generator;
 pub mod gguf;
 mod llama_config;
 mod modules;
+mod remote;
 mod tokenizer;
 mod transcript;
 

@@ -20,13 +20,17 @@ fn generate(model: &Path, flags: &str) -> Command {
 
 #[test]
 fn workers_write_what_one_process_does_in_the_files_order() -> Result<()> {
-    let file = file_with("prompts.txt", format!("\u{feff}{}\r\n \r\n", PROMPTS.join("\r\n\r\n")));
+    let file = file_with("prompts.txt", format!("\u{feff}{}\r\n \r\n", PROMPTS.join(" \r\n\r\n")));
     let mut mixed = Gguf::new("llama", &llama())
         .with("tokenizer.chat_template", json!("{{ messages[0].content }} b"));
     mixed.wide = &["attn_k", "ffn_gate"];
+    let yarn = json!({"hidden_act": "gelu", "rope_scaling": {"rope_type": "yarn", "factor": 4}});
     for (model, flags) in [
         (gpt2().save("many-gpt2")?, "--weights=int8"),
-        (llama().save("many-llama")?, "--weights=q4_0 --repetition-penalty=1.2"),
+        (
+            llama().with("config.json", yarn).save("many-llama")?,
+            "--weights=q4_0 --repetition-penalty=1.2",
+        ),
         (mixed.save("many"), "--chat"),
     ] {
         let mut expected = String::new();

@@ -62,24 +62,27 @@ fn measure(command: &mut Command) -> Result<[u64; 3]> {
 #[test]
 #[ignore = "run by `make models`"]
 fn smollm2_takes_little_more_memory_than_its_file() -> Result<()> {
-    let prompts = stored("prompts.txt");
-    fs::write(&prompts, "The meaning of life is\n".repeat(4))?;
-    let (gguf, mut wrong) = (stored("smollm2-f16.gguf"), Vec::new());
+    // With four, both of two workers are still busy when the first text is printed.
+    fs::write(stored("prompts.txt"), "The meaning of life is\n".repeat(4))?;
+    let gguf = stored("smollm2-f16.gguf");
     for (model, file) in [(SMOLLM2.into(), Source::new(SMOLLM2)?.weights()?), (gguf.clone(), gguf)]
     {
-        let alone = measure(generate(&model).arg("The meaning of life is"))?;
-        let shared = measure(generate(&model).args(["--workers=2", "--prompts"]).arg(&prompts))?;
-        for (how, sizes) in [("one process", alone), ("two workers", shared)] {
-            let size = file.metadata()?.len() as f64;
+        let size = file.metadata()?.len() as f64;
+        let held = |arguments: &[&str]| -> Result<f64> {
+            let sizes = measure(generate(&model).args(arguments).current_dir(stored("")))?;
             let [held, whole, peak] = sizes.map(|bytes| bytes as f64 / size);
-            let report = format!(
-                "{model:?} in {how}: holds {held:.3} of its file, or {whole:.3} with the program's \
-                 code, and peaks at {peak:.3}"
+            println!(
+                "{model:?} {arguments:?}: holds {held:.3} of its file, or {whole:.3} with the \
+                 program's code, and peaks at {peak:.3}"
             );
-            println!("{report}");
-            wrong.extend((!(0.95..=1.1).contains(&held) || peak >= 1.5).then_some(report));
-        }
+            assert!(held > 0.95 && peak < 1.5);
+            Ok(held)
+        };
+        assert!(held(&["The meaning of life is"])? <= 1.1);
+        let one = held(&["--prompts=prompts.txt", "--workers=1"])?;
+        assert!(one <= 1.1);
+        // Each further worker has its own KV cache and buffers.
+        assert!(held(&["--prompts=prompts.txt", "--workers=2"])? - one < 0.025);
     }
-    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
     Ok(())
 }

@@ -33,7 +33,9 @@ struct Answers {
 }
 
 pub fn run(arguments: &Arguments, file: &Path) -> Result<()> {
-    let prompts = read_lines(file)?;
+    let mut prompts = read_lines(file)?;
+    // An editor does not show the spaces at a line's end, and they would change its continuation.
+    prompts.iter_mut().for_each(|(_, prompt)| prompt.truncate(prompt.trim_end().len()));
     let runtime = Runtime::isolated()?;
     let ctx = arguments.compute.context_of(&runtime)?;
     let mut builder = BundleBuilder::new(&ctx)?;

@@ -10,7 +10,6 @@ use std::time::Instant;
 use anyhow::Result;
 pub use many::work;
 use rust_example::hub::Source;
-use rust_example::models::Format;
 use rust_example::text::{Generator, Loading, Sampling};
 use tenlane::{BundleBuilder, Context};
 
@@ -53,16 +52,15 @@ pub struct Arguments {
     /// GPT-2, Llama, SmolLM2, Qwen2 or Mistral: a Hugging Face name, a directory or a GGUF file
     #[arg(long, default_value = "distilbert/distilgpt2")]
     model: PathBuf,
-    /// The format to hold the weights in [default: the file's]
-    #[arg(long, value_name = "FORMAT")]
-    weights: Option<Format>,
+    #[command(flatten)]
+    weights: super::weights::Arguments,
     #[command(flatten)]
     compute: Compute,
 }
 
 impl Arguments {
     fn load(&self, ctx: &Context, shared: Option<&mut BundleBuilder>) -> Result<Generator> {
-        let loading = Loading { format: self.weights.unwrap_or_default(), chat: self.chat, shared };
+        let loading = Loading { format: self.weights.format(), chat: self.chat, shared };
         Generator::load_with(ctx, &Source::new(&self.model)?, loading)
     }
 

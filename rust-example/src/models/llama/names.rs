@@ -46,7 +46,10 @@ pub(super) const GGUF: Names = Names {
 
 impl Names {
     pub(super) fn of(weights: &Weights) -> &'static Self {
-        let is_gguf = weights.source().contains(&format!("{}.weight", GGUF.norm));
+        let source = weights.source();
+        // Packed layers come without their file's metadata.
+        let is_gguf =
+            source.metadata("general.architecture").is_some() || weights.has_layer(GGUF.words);
         if is_gguf { &GGUF } else { &TRANSFORMERS }
     }
 }

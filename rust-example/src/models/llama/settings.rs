@@ -6,7 +6,6 @@ use super::invalid;
 
 /// The settings that cannot be inferred from the weights' shapes.
 #[derive(Clone, Debug)]
-#[cfg_attr(feature = "text", derive(serde::Deserialize, serde::Serialize))]
 pub struct Settings {
     /// The blocks to run.
     pub layers: usize,
@@ -19,7 +18,6 @@ pub struct Settings {
     /// The most tokens in a text.
     pub max_length: usize,
     /// The activation of the feed-forward layers' gates.
-    #[cfg_attr(feature = "text", serde(with = "crate::text::activation"))]
     pub activation: Activation,
     /// The epsilon of the RMS norms.
     pub eps: f64,
@@ -41,7 +39,6 @@ pub struct Settings {
 /// A scaling of RoPE's frequencies. The fields are those of [`RotaryOptions`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[expect(missing_docs, reason = "RotaryOptions describes the fields")]
-#[cfg_attr(feature = "text", derive(serde::Deserialize, serde::Serialize))]
 pub enum RopeScaling {
     /// No scaling.
     None,
@@ -56,7 +53,6 @@ pub enum RopeScaling {
 /// The settings of YaRN, as in [`RotaryOptions`], whose defaults apply to a `None`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[expect(missing_docs, reason = "RotaryOptions describes the fields")]
-#[cfg_attr(feature = "text", derive(serde::Deserialize, serde::Serialize))]
 pub struct Yarn {
     pub factor: f64,
     pub original_length: usize,
