@@ -24,6 +24,12 @@ typedef struct tl_linear tl_linear;
  * false, the layer holds the same weights and computes in f32.
  */
 #define TL_LINEAR_BF16_DOT 2
+/**
+ * Linear flag, for quantised weights of more than 4 bits: round the input to 16 bits instead of 8.
+ * That suits inputs with outliers, such as those of a language model's output layer. It forgoes the
+ * CPU's int8 dot product, if there is one, which costs little with few rows.
+ */
+#define TL_LINEAR_INT16_INPUTS 4
 
 /** Options for `tl_linear_create`. Zero is each field's default. */
 typedef struct tl_linear_options {

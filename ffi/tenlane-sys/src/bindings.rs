@@ -341,6 +341,10 @@ pub const TL_LINEAR_SLOPED: u32 = 1;
 /// product, which rounds the input to bf16 too and sums in f32. Where `tl_runtime_has_bf16_dot` is
 /// false, the layer holds the same weights and computes in f32.
 pub const TL_LINEAR_BF16_DOT: u32 = 2;
+/// Linear flag, for quantised weights of more than 4 bits: round the input to 16 bits instead of 8.
+/// That suits inputs with outliers, such as those of a language model's output layer. It forgoes the
+/// CPU's int8 dot product, if there is one, which costs little with few rows.
+pub const TL_LINEAR_INT16_INPUTS: u32 = 4;
 /// Loader flag: visit the samples in an order that depends on the seed and the epoch.
 pub const TL_LOADER_SHUFFLE: u32 = 1;
 /// Loader flag: leave out an epoch's last batch if it is not full.

@@ -105,6 +105,13 @@ impl Dense {
         Linear::with_options(ctx, &dense.weight, dense.bias.as_deref(), &options)
     }
 
+    /// A language model's output layer, whose inputs have outliers that 8 bits would blur.
+    pub(super) fn pack_head(self, ctx: &Context, format: Format) -> Result<Linear> {
+        let (dense, options) = self.convert(ctx, format)?;
+        let options = options.int16_inputs(matches!(format, Format::Int8 | Format::Q8_0));
+        Linear::with_options(ctx, &dense.weight, dense.bias.as_deref(), &options)
+    }
+
     pub(super) fn pack_gated(
         self,
         ctx: &Context,

@@ -81,8 +81,8 @@ impl Gpt2 {
     /// Takes the names with or without their `transformer.` prefix.
     pub fn with_settings(weights: &mut Weights, settings: &Settings) -> Result<Self> {
         let prefix = if weights.has_layer("wte") { "" } else { "transformer." };
-        let words = weights.linear(&format!("{prefix}wte"), Activation::None)?;
-        let head = (!settings.is_tied).then(|| weights.linear("lm_head", Activation::None));
+        let words = weights.head(&format!("{prefix}wte"))?;
+        let head = (!settings.is_tied).then(|| weights.head("lm_head"));
         let positions = weights.tensor(&format!("{prefix}wpe.weight"))?;
         let [_, width] = positions.sizes()?;
         let heads = settings.heads.unwrap_or(width / HEAD_WIDTH);

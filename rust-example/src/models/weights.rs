@@ -151,6 +151,12 @@ impl<'a> Weights<'a> {
         })
     }
 
+    /// The layer that gives a language model's logits, or its word embeddings.
+    pub(super) fn head(&mut self, name: &str) -> Result<Linear> {
+        let format = self.format;
+        self.layer(name, |ctx, source| Dense::read(source, name)?.pack_head(ctx, format))
+    }
+
     /// `torch.nn.LSTMCell`.
     pub(super) fn lstm_cell(&mut self, name: &str) -> Result<Lstm> {
         let format = match self.format {

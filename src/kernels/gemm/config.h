@@ -117,6 +117,7 @@ struct tl_gemm_config {
     void (*pack_a)(const tl_gemm_config *config, size_t m, size_t k, tl_gemm_matrix a,
                    void *packed);
     size_t (*a_row_bytes)(const tl_gemm_config *config, size_t k);
+    float a_limit; /* the integer that a quantised kernel gives a group's largest magnitude */
     tl_gemm_kernel *multiply;
 };
 

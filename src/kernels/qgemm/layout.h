@@ -15,8 +15,11 @@
 
 enum { TL_INT8_MAX = 127 };
 
+/* For 16-bit inputs. It leaves room to add a weight, as Winograd's inner product does. */
+enum { TL_INT16_LIMIT = TL_INT8_MAX * 256 };
+
 /* The terms of A that share a scale where the weights have none for each group. Their sum is below
- * 2^24, so it converts to f32 exactly. */
+ * 2^24, so it converts to f32 exactly. With 16-bit inputs it is below 2^31, and is rounded once. */
 enum { TL_INT8_GROUP = 256 };
 
 typedef enum {

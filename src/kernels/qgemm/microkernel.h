@@ -67,8 +67,9 @@ TL_INLINE vreal load_parameter(tl_quant_layout layout, const char *record, size_
                                              : (vreal)load_b(parameters, number, v);
 }
 
+/* With 16-bit inputs, Winograd's sums may wrap on the way to a result that fits. */
 TL_INLINE void add_to_sum(vint *sum, vint products) {
-    vint next = *sum + products;
+    vint next = (vint)((vuint)*sum + (vuint)products);
     V_OPAQUE(next);
     *sum = next;
 }
@@ -175,7 +176,7 @@ TL_INLINE void start_sums(tl_quant_layout layout, method how, const group *start
             sum = ((const expanded_header *)start->b)->corrections[part][v];
         }
         if (by_winograd || (how == BY_DOT && layout.zero_point != 0)) {
-            sum += header_of(start, i)->corrections[part];
+            sum = (vint)((vuint)sum + (uint32_t)header_of(start, i)->corrections[part]);
         }
         sums[i * NR_VECTORS + v] = sum;
     }

@@ -15,6 +15,8 @@ typedef struct tl_qgemms {
     /* In the order of the formats. `with_dot` is zeroed where the instruction set has no dot
      * product. */
     tl_gemm_config with_dot[TL_QUANTIZED_FORMATS], without_dot[TL_QUANTIZED_FORMATS];
+    /* The kernels of `without_dot` on inputs of 16 bits. Those of 4-bit weights cannot be used. */
+    tl_gemm_config int16_inputs[TL_QUANTIZED_FORMATS];
 } tl_qgemms;
 
 TL_FAMILY_BY_ISA(tl_qgemms)

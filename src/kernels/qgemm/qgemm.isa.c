@@ -292,7 +292,7 @@ static __attribute__((noinline)) void multiply(const tl_gemm_args *args, tl_quan
     ((format) == TL_WEIGHTS_INT8 || (format) == TL_WEIGHTS_Q8 || (format) == TL_WEIGHTS_Q4 \
          ? tl_quantized_pack_b                                                             \
          : NULL)
-#define CONFIG(format, cpu_features, kernel)                                                 \
+#define CONFIG(format, cpu_features, limit, kernel)                                          \
     [(format)-TL_WEIGHTS_INT8] = {.id = TL_GEMM_QUANTIZED + 2 * ((format)-TL_WEIGHTS_INT8) + \
                                         ((cpu_features) != 0),                               \
                                   .isa = TL_TARGET_ISA,                                      \
@@ -311,6 +311,7 @@ static __attribute__((noinline)) void multiply(const tl_gemm_args *args, tl_quan
                                   .a_row_bytes = tl_quantized_a_row_bytes,                   \
                                   .unpack_b = tl_quantized_unpack_b,                         \
                                   .pack_a = pack_a,                                          \
+                                  .a_limit = (limit),                                        \
                                   .multiply = (kernel)},
 
 #define EACH_FORMAT(X)                 \
@@ -320,12 +321,13 @@ static __attribute__((noinline)) void multiply(const tl_gemm_args *args, tl_quan
     X(TL_WEIGHTS_Q8, q8) X(TL_WEIGHTS_Q8_AFFINE, q8_affine) X(TL_WEIGHTS_Q8_HALVES, q8_halves)
 
 #define PLAIN_KERNEL(format, name) KERNEL(name, format, WITHOUT_DOT)
-#define PLAIN_CONFIG(format, name) CONFIG(format, 0, name)
+#define PLAIN_CONFIG(format, name) CONFIG(format, 0, TL_INT8_MAX, name)
+#define INT16_CONFIG(format, name) CONFIG(format, 0, TL_INT16_LIMIT, name)
 EACH_FORMAT(PLAIN_KERNEL)
 
 #if defined(DOT_FEATURE)
 #define DOT_KERNEL(format, name) KERNEL(name##_by_dot, format, BY_DOT)
-#define DOT_CONFIG(format, name) CONFIG(format, DOT_FEATURE, name##_by_dot)
+#define DOT_CONFIG(format, name) CONFIG(format, DOT_FEATURE, TL_INT8_MAX, name##_by_dot)
 EACH_FORMAT(DOT_KERNEL)
 #endif
 
@@ -334,4 +336,5 @@ TL_DEFINE_BY_ISA(tl_qgemms) = {
     .with_dot = {EACH_FORMAT(DOT_CONFIG)},
 #endif
     .without_dot = {EACH_FORMAT(PLAIN_CONFIG)},
+    .int16_inputs = {EACH_FORMAT(INT16_CONFIG)},
 };

@@ -14,24 +14,24 @@ typedef struct factors {
 } factors;
 
 /* The scale is NaN if a term is not finite. The boost is exact, and keeps the inverse finite. */
-TL_INLINE factors factors_of(const float *x, size_t count) {
+TL_INLINE factors factors_of(const float *x, size_t count, float limit) {
     const float largest = tl_largest_magnitude(x, count), boost = largest < 0x1p-100F ? 0x1p64F : 1;
-    return (factors){largest < __builtin_inff() ? largest / TL_INT8_MAX : __builtin_nanf(""), boost,
-                     TL_INT8_MAX / (largest * boost)};
+    return (factors){largest < __builtin_inff() ? largest / limit : __builtin_nanf(""), boost,
+                     limit / (largest * boost)};
 }
 
-TL_INLINE int32_t sum_of_lanes(vint v) {
+TL_INLINE uint32_t sum_of_lanes(vuint v) {
     TL_UNROLL
     for (size_t half = LANES / 2; half > 0; half /= 2) {
-        v += (vint)v_exchange((vreal)v, half);
+        v += (vuint)v_exchange((vreal)v, half);
     }
     return v[0];
 }
 
-/* A group's values summed in lanes, and twice the products of Winograd's row term. Each has a
- * second entry for the second halves of groups, where those have their own scale. */
+/* A group's values summed in lanes, and the products of Winograd's row term, which may wrap. Each
+ * has a second entry for the second halves of groups, where those have their own scale. */
 typedef struct value_sums {
-    vint values[2], products[2];
+    vuint values[2], products[2];
 } value_sums;
 
 /* Quantises TL_GROUP_ELEMENTS terms, whose scale is positive. */
@@ -56,8 +56,8 @@ TL_INLINE void quantize_terms(size_t a_size, bool by_halves, const float *x, fac
         const vint is_second =
             by_halves ? v_lane_numbers() + (integer)(pair * LANES) >= TL_GROUP_HALF / 2 : (vint){0};
         EACH(half, 2) {
-            sums->values[half] += values & (half ? is_second : ~is_second);
-            sums->products[half] += products & (half ? is_second : ~is_second);
+            sums->values[half] += (vuint)(values & (half ? is_second : ~is_second));
+            sums->products[half] += (vuint)(products & (half ? is_second : ~is_second));
         }
     }
 }
@@ -77,19 +77,21 @@ TL_INLINE void quantize_group(const tl_quant_layout *layout, size_t a_size, bool
     }
     const size_t halves = by_halves ? 2 : 1;
     EACH(half, halves) {
-        header.corrections[half] = a_size == 1
-                                       ? -layout->zero_point * sum_of_lanes(sums.values[half])
-                                       : sum_of_lanes(sums.products[half]) / -2;
+        /* Each product is in two neighbouring lanes. */
+        const vuint products = sums.products[half] & -((vuint)v_lane_numbers() & 1);
+        header.corrections[half] =
+            a_size == 1 ? -layout->zero_point * (int32_t)sum_of_lanes(sums.values[half])
+                        : (int32_t)-sum_of_lanes(products);
     }
     if (layout->parameters == TL_SCALE_AND_OFFSET) {
-        header.scaled_sum = header.scale * (float)sum_of_lanes(sums.values[0]);
+        header.scaled_sum = header.scale * (float)(int32_t)sum_of_lanes(sums.values[0]);
     }
     *(tl_quant_header *)to = header;
 }
 
 /* The scales of several groups are found first, so that their latencies overlap. */
 TL_INLINE void quantize_row(const tl_quant_layout *layout, size_t a_size, bool by_halves,
-                            const float *x, size_t k, char *to) {
+                            float limit, const float *x, size_t k, char *to) {
     for (size_t start = 0; start < k; start += TL_INT8_GROUP) {
         float padded[TL_INT8_GROUP];
         factors by[TL_INT8_GROUP / TL_GROUP_ELEMENTS];
@@ -100,13 +102,14 @@ TL_INLINE void quantize_row(const tl_quant_layout *layout, size_t a_size, bool b
             terms = memcpy(memset(padded, 0, count * sizeof *x), terms, used * sizeof *x);
         }
         if (layout->a_group == TL_INT8_GROUP) {
-            quantize_group(layout, a_size, false, terms, count, factors_of(terms, count), to);
+            quantize_group(layout, a_size, false, terms, count, factors_of(terms, count, limit),
+                           to);
             to += sizeof(tl_quant_header) + count * a_size;
             continue;
         }
 #pragma GCC unroll 1
         for (size_t i = 0; i < count / TL_GROUP_ELEMENTS; i++) {
-            by[i] = factors_of(terms + i * TL_GROUP_ELEMENTS, TL_GROUP_ELEMENTS);
+            by[i] = factors_of(terms + i * TL_GROUP_ELEMENTS, TL_GROUP_ELEMENTS, limit);
         }
 #pragma GCC unroll 1
         for (size_t i = 0; i < count / TL_GROUP_ELEMENTS; i++) {
@@ -124,11 +127,11 @@ static void pack_a(const tl_gemm_config *config, size_t m, size_t k, tl_gemm_mat
         const float *x = (const float *)a.data + (int64_t)row * a.row_stride;
         char *to = (char *)packed + row * tl_quant_row_bytes(layout, k);
         if (layout.parameters == TL_SCALE_PER_HALF) {
-            quantize_row(&layout, layout.a_size, true, x, k, to);
+            quantize_row(&layout, layout.a_size, true, config->a_limit, x, k, to);
         } else if (layout.a_size == 1) {
-            quantize_row(&layout, 1, false, x, k, to);
+            quantize_row(&layout, 1, false, config->a_limit, x, k, to);
         } else {
-            quantize_row(&layout, 2, false, x, k, to);
+            quantize_row(&layout, 2, false, config->a_limit, x, k, to);
         }
     }
 }

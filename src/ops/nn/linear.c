@@ -21,7 +21,7 @@ typedef struct linear_settings {
     uint32_t format; /* a tl_weight_format */
     tl_activation activation;
     double slope;
-    uint64_t matrices;
+    uint32_t matrices, has_int16_inputs;
 } linear_settings;
 
 struct tl_linear {
@@ -50,7 +50,11 @@ static tl_status lay_out(tl_context *ctx, const void *unchecked, tl_layer_layout
     TL_TRY(tl_check_activation(ctx, settings->activation));
     TL_REQUIRE(ctx, settings->inputs <= TL_MAX_LAYER_SIZE && settings->outputs <= TL_MAX_LAYER_SIZE,
                TL_ERR_LIMIT, "a size of the weight is past the limit of %d", TL_MAX_LAYER_SIZE);
-    layout->gemm = tl_qgemm_select(tl_cpu_of(ctx), settings->format, shape_of(settings));
+    layout->gemm = settings->has_int16_inputs
+                       ? tl_qgemm_select_int16(ctx->isa, settings->format)
+                       : tl_qgemm_select(tl_cpu_of(ctx), settings->format, shape_of(settings));
+    TL_REQUIRE(ctx, layout->gemm != NULL, TL_ERR_ARGUMENT,
+               "int16 inputs need quantised weights of more than 4 bits");
     size_t each = tl_size_sum(tl_packed_bytes(layout->gemm, shape_of(settings)),
                               settings->outputs * tl_element_size(layout->gemm->dtype));
     layout->weight_bytes = tl_size_product(each, settings->matrices);
@@ -116,9 +120,12 @@ static tl_status create(tl_context *ctx, const projection *parts, size_t count,
                         const tl_linear_options *given, tl_linear **out) {
     tl_linear_options options;
     TL_TRY(TL_READ_OPTIONS(ctx, given, &options, negative_slope));
-    TL_TRY(tl_check_flags(ctx, options.flags, TL_LINEAR_SLOPED | TL_LINEAR_BF16_DOT));
-    linear_settings settings = {
-        .activation = options.activation, .slope = options.negative_slope, .matrices = count};
+    TL_TRY(tl_check_flags(ctx, options.flags,
+                          TL_LINEAR_SLOPED | TL_LINEAR_BF16_DOT | TL_LINEAR_INT16_INPUTS));
+    linear_settings settings = {.activation = options.activation,
+                                .slope = options.negative_slope,
+                                .matrices = (uint32_t)count,
+                                .has_int16_inputs = (options.flags & TL_LINEAR_INT16_INPUTS) != 0};
     const tl_tensor *first = parts[0].weight, *biases[MAX_MATRICES];
     TL_TRY(read_weight(ctx, parts[0].name, first, &options, &settings));
     TL_TRY(tl_resolve_slope(ctx, settings.activation, options.flags & TL_LINEAR_SLOPED,

@@ -12,13 +12,24 @@
 typedef struct format {
     tl_quantization quantization;
     tl_block_format blocks;
+    uint32_t flags;
 } format;
 
-static const format FORMATS[] = {
-    {TL_QUANTIZATION_INT8, 0}, {TL_QUANTIZATION_Q8_0, 0}, {TL_QUANTIZATION_Q4_0, 0},
-    {0, TL_BLOCK_Q4_0},        {0, TL_BLOCK_Q4_1},        {0, TL_BLOCK_Q5_0},
-    {0, TL_BLOCK_Q5_1},        {0, TL_BLOCK_Q8_0},        {0, TL_BLOCK_Q4_K},
-    {0, TL_BLOCK_Q5_K},        {0, TL_BLOCK_Q6_K}};
+static const format FORMATS[] = {{.quantization = TL_QUANTIZATION_INT8},
+                                 {.quantization = TL_QUANTIZATION_Q8_0},
+                                 {.quantization = TL_QUANTIZATION_Q4_0},
+                                 {.blocks = TL_BLOCK_Q4_0},
+                                 {.blocks = TL_BLOCK_Q4_1},
+                                 {.blocks = TL_BLOCK_Q5_0},
+                                 {.blocks = TL_BLOCK_Q5_1},
+                                 {.blocks = TL_BLOCK_Q8_0},
+                                 {.blocks = TL_BLOCK_Q4_K},
+                                 {.blocks = TL_BLOCK_Q5_K},
+                                 {.blocks = TL_BLOCK_Q6_K},
+                                 {TL_QUANTIZATION_INT8, 0, TL_LINEAR_INT16_INPUTS},
+                                 {0, TL_BLOCK_Q8_0, TL_LINEAR_INT16_INPUTS},
+                                 {0, TL_BLOCK_Q5_1, TL_LINEAR_INT16_INPUTS},
+                                 {0, TL_BLOCK_Q6_K, TL_LINEAR_INT16_INPUTS}};
 
 typedef struct problem {
     format format;
@@ -27,11 +38,11 @@ typedef struct problem {
 } problem;
 
 static tl_status create(tl_context *context, const problem *given, tl_linear **layer) {
-    return tl_linear_create(context, given->weight, given->bias,
-                            OPTIONS(tl_linear_options, .activation = given->activation,
-                                    .quantization = given->format.quantization,
-                                    .blocks = given->format.blocks),
-                            layer);
+    return tl_linear_create(
+        context, given->weight, given->bias,
+        OPTIONS(tl_linear_options, .activation = given->activation, .flags = given->format.flags,
+                .quantization = given->format.quantization, .blocks = given->format.blocks),
+        layer);
 }
 
 static tl_status forward(tl_context *context, const void *user, tl_tensor **result) {
@@ -89,17 +100,18 @@ static float dot(format kind, const tl_quant_group *groups, const double *x, int
     const bool per_output = kind.quantization == TL_QUANTIZATION_INT8;
     const bool has_offset = kind.blocks != 0 && tl_block_info_of(kind.blocks)->has_offset;
     const int64_t length = per_output ? 256 : 32, part = kind.blocks == TL_BLOCK_Q6_K ? 16 : length;
+    const float limit = kind.flags != 0 ? 32512 : 127;
     float total = 0;
     for (int64_t start = 0; start < k; start += length) {
         const int64_t end = k - start < length ? k : start + length;
-        const float largest = fabsf(largest_of(x + start, end - start)), scale = largest / 127;
+        const float largest = fabsf(largest_of(x + start, end - start)), scale = largest / limit;
         const int power = largest != 0 ? -ilogbf(largest) : 0; /* so that nothing overflows */
         int64_t inputs = 0;
         for (int64_t first = start; first < end; first += part) {
             int64_t sum = 0;
             for (int64_t i = first; scale != 0 && i < first + part && i < end; i++) {
                 int64_t input =
-                    (int64_t)rintf(ldexpf((float)x[i], power) * (127 / ldexpf(largest, power)));
+                    (int64_t)rintf(ldexpf((float)x[i], power) * (limit / ldexpf(largest, power)));
                 sum += input * groups[i / 32].values[i % 32];
                 inputs += input;
             }
@@ -222,7 +234,7 @@ TEST(linear_quantized, the_bits_do_not_depend_on_threads_or_strides) {
         given.x = scrambled(given.x, i);
         assert_everywhere(forward, &given, reference(&given), 0, 2e-5);
     }
-    problem given = random_problem((format){0, TL_BLOCK_Q4_1}, 5, 40, 64, &state);
+    problem given = random_problem((format){.blocks = TL_BLOCK_Q4_1}, 5, 40, 64, &state);
     const tl_tensor *expected = reference(&given);
     given.weight = scrambled(given.weight, 1);
     assert_everywhere(forward, &given, expected, 0, 2e-5);
@@ -256,8 +268,8 @@ TEST(linear_quantized, sums_of_the_largest_values_are_exact_on_every_table) {
             }
             set_element(expected, at, sum);
         }
-        problem given = {i < 3 ? FORMATS[i] : (format){0, TL_BLOCK_Q8_0}, i < 3 ? floats : blocks,
-                         .x = x};
+        problem given = {i < 3 ? FORMATS[i] : (format){.blocks = TL_BLOCK_Q8_0},
+                         i < 3 ? floats : blocks, .x = x};
         assert_on_each_kernel(&given, expected, 0);
         given.x = RESULT(tl_tensor_slice, x, 0, 0, FEW, 1);
         assert_on_each_kernel(&given, RESULT(tl_tensor_slice, expected, 0, 0, FEW, 1), 0);
@@ -290,6 +302,35 @@ TEST(linear_quantized, a_row_is_untouched_by_outliers_and_nan_in_the_rest_of_its
             assert_same_bits(RESULT(forward, &given),
                              RESULT(tl_tensor_slice, together, 0, row, row + 1, 1));
         }
+    }
+}
+
+/* The sums reach 32,512 * 127 * 256, and those of Winograd's inner product wrap. */
+TEST(linear_quantized, int16_inputs_at_their_limit_give_the_bits_of_the_definition) {
+    enum { M = 21, N = 4, K = 512 };
+    tl_tensor *x = zeros(TL_F32, SHAPE(M, K)), *weight = zeros(TL_F32, SHAPE(N, K));
+    for (int64_t at = 0; at < M * K; at++) {
+        set_element(x, at, at / K >> at % 4 & 1 ? -1 : 1);
+    }
+    for (int64_t at = 0; at < N * K; at++) {
+        set_element(weight, at, at / K >> at % 2 & 1 ? -1 : 1);
+    }
+    for (tl_quantization kind = TL_QUANTIZATION_INT8; kind <= TL_QUANTIZATION_Q8_0; kind++) {
+        problem given = {{kind, 0, TL_LINEAR_INT16_INPUTS}, weight, .x = x};
+        assert_on_each_kernel(&given, reference(&given), 1e-3);
+    }
+}
+
+TEST(linear_quantized, int16_inputs_keep_the_neighbours_of_an_outlier) {
+    tl_tensor *x = tensor_of(TL_F32, SHAPE(1, 2), VALUES(1000, 1));
+    problem given = {FORMATS[0], tensor_of(TL_F32, SHAPE(1, 2), VALUES(0, 1)), .x = x};
+    cr_assert_eq(element(RESULT(forward, &given), 0), 0);
+    given.format.flags = TL_LINEAR_INT16_INPUTS;
+    cr_assert_float_eq(element(RESULT(forward, &given), 0), 1, 1000 / 32512. / 2);
+    for (size_t i = 0; i < 2; i++) {
+        tl_linear *layer;
+        given.format.quantization = i == 0 ? TL_QUANTIZATION_NONE : TL_QUANTIZATION_Q4_0;
+        assert_status(create(ctx, &given, &layer), TL_ERR_ARGUMENT, "of more than 4 bits");
     }
 }
 
@@ -336,7 +377,7 @@ TEST(linear_quantized, a_reopened_layer_holds_the_blocks_without_loss) {
 
 TEST(linear_quantized, the_weights_take_the_bits_that_the_manual_gives) {
     enum { N = 64, K = 1024 };
-    static const double bits[] = {8, 8.5, 4.5, 4.5, 6, 8.5, 10, 8.5, 6, 10, 10};
+    static const double bits[] = {8, 8.5, 4.5, 4.5, 6, 8.5, 10, 8.5, 6, 10, 10, 8, 8.5, 10, 10};
     for (size_t i = 0; i < COUNT_OF(FORMATS); i++) {
         const tl_block_info *info = tl_block_info_of(FORMATS[i].blocks);
         const problem given = {
@@ -362,12 +403,12 @@ static void assert_refused(format kind, const tl_tensor *weight, tl_status statu
 
 TEST(linear_quantized, refuses_what_it_cannot_hold) {
     tl_tensor *floats = zeros(TL_F32, SHAPE(3, 2000)), *bytes = zeros(TL_U8, SHAPE(3, 34));
-    assert_refused((format){4, 0}, floats, TL_ERR_ARGUMENT, "unknown quantization: 4");
-    assert_refused((format){0, 5}, bytes, TL_ERR_ARGUMENT, "unknown block format: 5");
-    assert_refused((format){TL_QUANTIZATION_Q4_0, TL_BLOCK_Q8_0}, bytes, TL_ERR_ARGUMENT,
+    assert_refused((format){.quantization = 4}, floats, TL_ERR_ARGUMENT, "unknown quantization: 4");
+    assert_refused((format){.blocks = 5}, bytes, TL_ERR_ARGUMENT, "unknown block format: 5");
+    assert_refused((format){TL_QUANTIZATION_Q4_0, TL_BLOCK_Q8_0, 0}, bytes, TL_ERR_ARGUMENT,
                    "already in Q8_0");
-    assert_refused((format){0, TL_BLOCK_Q4_0}, bytes, TL_ERR_SHAPE, "multiple of 18 bytes");
-    assert_refused((format){0, TL_BLOCK_Q8_0}, floats, TL_ERR_DTYPE, "weight");
+    assert_refused((format){.blocks = TL_BLOCK_Q4_0}, bytes, TL_ERR_SHAPE, "multiple of 18 bytes");
+    assert_refused((format){.blocks = TL_BLOCK_Q8_0}, floats, TL_ERR_DTYPE, "weight");
     assert_refused((format){0}, bytes, TL_ERR_DTYPE, "weight");
     assert_refused(FORMATS[0], zeros(TL_F64, SHAPE(3, 32)), TL_ERR_DTYPE, "weight");
     const double unfit[] = {NAN, 1e7, -6e5};

@@ -117,6 +117,22 @@ options! {
         /// # Ok::<(), Error>(())
         /// ```
         bf16_dot = TL_LINEAR_BF16_DOT,
+        /// Whether a layer with quantised weights of more than 4 bits rounds its input to 16 bits
+        /// instead of 8. That suits inputs with outliers, such as those of a language model's output
+        /// layer. It forgoes the CPU's int8 dot product, if there is one, which costs little with
+        /// few rows.
+        ///
+        /// ```
+        /// # use tenlane::*;
+        /// # let ctx = Context::new()?;
+        /// let options = LinearOptions::new().quantization(Quantization::Int8).int16_inputs(true);
+        /// let weight = ctx.tensor(&[1, 2], &[0f32, 1.0])?;
+        /// let layer = Linear::with_options(&ctx, &weight, None, &options)?;
+        /// let y = layer.forward(&ctx, &ctx.tensor(&[2], &[1000f32, 1.0])?)?;
+        /// assert!((y.as_slice::<f32>()?[0] - 1.0).abs() < 0.02); // 8 bits would give 0
+        /// # Ok::<(), Error>(())
+        /// ```
+        int16_inputs = TL_LINEAR_INT16_INPUTS,
     }
 }
 

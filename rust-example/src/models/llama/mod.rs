@@ -7,7 +7,7 @@ mod gguf;
 mod names;
 mod settings;
 
-use tenlane::{Activation, Context, DType, Error, ErrorKind, Linear, Result, Tensor, View};
+use tenlane::{Context, DType, Error, ErrorKind, Linear, Result, Tensor, View};
 
 use self::block::{Block, Place, Step};
 use self::cache::Store;
@@ -40,8 +40,8 @@ impl Llama {
         settings.check()?;
         let names = Names::of(weights);
         // The largest layers are first, while little else is in memory.
-        let words = weights.linear(names.words, Activation::None)?;
-        let head = (!settings.is_tied).then(|| weights.linear(names.head, Activation::None));
+        let words = weights.head(names.words)?;
+        let head = (!settings.is_tied).then(|| weights.head(names.head));
         let has_factors = weights.source().contains(names::ROPE_FREQS);
         Ok(Self {
             words,

@@ -62,7 +62,7 @@ static void linear(void) {
     const tl_linear_options *options =
         SIZED(tl_linear_options, .activation = activation,
               .flags = (uint32_t)flags_of((sloped ? TL_LINEAR_SLOPED : 0) |
-                                          (is_float ? TL_LINEAR_BF16_DOT : 0)),
+                                          (is_float ? TL_LINEAR_BF16_DOT : TL_LINEAR_INT16_INPUTS)),
               .negative_slope = sloped ? choose_real(0) : 0, .quantization = quantization,
               .blocks = blocks);
     form bias = FORM(dtype, outputs);
