@@ -52,8 +52,9 @@ TL_INLINE vshort v_load_i8_as_i16(const void *from) {
 }
 
 TL_INLINE vshort v_narrow_i16(vint a, vint b) {
-    return (vshort)_mm512_inserti64x4(_mm512_castsi256_si512(_mm512_cvtepi32_epi16((__m512i)a)),
-                                      _mm512_cvtepi32_epi16((__m512i)b), 1);
+    const vshort even = {0,  2,  4,  6,  8,  10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30,
+                         32, 34, 36, 38, 40, 42, 44, 46, 48, 50, 52, 54, 56, 58, 60, 62};
+    return (vshort)_mm512_permutex2var_epi16((__m512i)a, (__m512i)even, (__m512i)b);
 }
 
 TL_INLINE vint v_dot_i16(vshort a, vshort b) {
