@@ -65,6 +65,12 @@ typedef uint32_t tl_quantization;
 #define TL_QUANTIZATION_Q8_0 2
 /** The values of `TL_BLOCK_Q4_0`. The input has a scale for each 32. */
 #define TL_QUANTIZATION_Q4_0 3
+/**
+ * As `TL_QUANTIZATION_INT8`, after rotating each 256 inputs and their weights by a Hadamard
+ * transform. That keeps their products and spreads outliers, so it suits transformers. Magnitudes
+ * must be below 2^123: a larger weight is refused, and a larger input may count as infinite.
+ */
+#define TL_QUANTIZATION_INT8_ROTATED 4
 
 #ifdef __cplusplus
 }

@@ -11,9 +11,13 @@ enum { PLAIN, AVX_VNNI, AVX512_VNNI, NEON_DOT, INSTRUCTION_COUNT };
 
 const char *tl_gemm_name(const tl_gemm_config *config) {
     static const char *const names[][INSTRUCTION_COUNT] = {
-        NAMES(TL_WEIGHTS_INT8, "int8"),           NAMES(TL_WEIGHTS_Q4, "q4"),
-        NAMES(TL_WEIGHTS_Q4_AFFINE, "affine q4"), NAMES(TL_WEIGHTS_Q8, "q8"),
-        NAMES(TL_WEIGHTS_Q8_AFFINE, "affine q8"), NAMES(TL_WEIGHTS_Q8_HALVES, "two-scale q8"),
+        NAMES(TL_WEIGHTS_INT8, "int8"),
+        NAMES(TL_WEIGHTS_INT8_ROTATED, "rotated int8"),
+        NAMES(TL_WEIGHTS_Q4, "q4"),
+        NAMES(TL_WEIGHTS_Q4_AFFINE, "affine q4"),
+        NAMES(TL_WEIGHTS_Q8, "q8"),
+        NAMES(TL_WEIGHTS_Q8_AFFINE, "affine q8"),
+        NAMES(TL_WEIGHTS_Q8_HALVES, "two-scale q8"),
     };
     _Static_assert(sizeof names / sizeof names[0] == TL_WEIGHTS_END - TL_WEIGHTS_INT8,
                    "each quantised format has names");

@@ -172,6 +172,10 @@ pub const TL_QUANTIZATION_INT8: u32 = 1;
 pub const TL_QUANTIZATION_Q8_0: u32 = 2;
 /// The values of `TL_BLOCK_Q4_0`. The input has a scale for each 32.
 pub const TL_QUANTIZATION_Q4_0: u32 = 3;
+/// As `TL_QUANTIZATION_INT8`, after rotating each 256 inputs and their weights by a Hadamard
+/// transform. That keeps their products and spreads outliers, so it suits transformers. Magnitudes
+/// must be below 2^123: a larger weight is refused, and a larger input may count as infinite.
+pub const TL_QUANTIZATION_INT8_ROTATED: u32 = 4;
 /// `int64_t`, for integers of every width, signed or not.
 pub const TL_METADATA_INT: u32 = 1;
 /// `uint64_t`. A bundle gives this type only where an item is above `INT64_MAX`.

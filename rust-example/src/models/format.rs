@@ -17,7 +17,7 @@ pub enum Format {
     Bf16,
     /// The same weights, with the arithmetic in bf16 too if the CPU has it.
     Bf16Dot,
-    /// 8-bit integers with a scale for each output.
+    /// 8-bit integers with a scale for each output, rotated so that outliers cost little.
     Int8,
     /// 8-bit integers with a scale for each 32.
     Q8_0,
@@ -29,7 +29,7 @@ impl Format {
     pub(super) fn quantization(self) -> Quantization {
         match self {
             Self::File | Self::F32 | Self::Bf16 | Self::Bf16Dot => Quantization::None,
-            Self::Int8 => Quantization::Int8,
+            Self::Int8 => Quantization::Int8Rotated,
             Self::Q8_0 => Quantization::Q8_0,
             Self::Q4_0 => Quantization::Q4_0,
         }

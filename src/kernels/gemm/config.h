@@ -28,9 +28,10 @@ typedef enum {
     TL_WEIGHTS_BF16,
     TL_WEIGHTS_BF16_DOT, /* for the bf16 dot product, or as TL_WEIGHTS_BF16 on a CPU without one */
     /* The rest are quantised, and kernels/qgemm/ has their configs. */
-    TL_WEIGHTS_INT8,      /* with a scale for each output */
-    TL_WEIGHTS_Q4,        /* with an f16 scale for each 32 */
-    TL_WEIGHTS_Q4_AFFINE, /* with an f32 scale and offset for each 32 */
+    TL_WEIGHTS_INT8,         /* with a scale for each output */
+    TL_WEIGHTS_INT8_ROTATED, /* the same, after a Hadamard transform of A and B */
+    TL_WEIGHTS_Q4,           /* with an f16 scale for each 32 */
+    TL_WEIGHTS_Q4_AFFINE,    /* with an f32 scale and offset for each 32 */
     TL_WEIGHTS_Q8,
     TL_WEIGHTS_Q8_AFFINE,
     TL_WEIGHTS_Q8_HALVES, /* with an f32 scale for each 16 */

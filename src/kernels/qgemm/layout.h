@@ -42,7 +42,7 @@ static inline __attribute__((always_inline)) tl_quant_layout
 tl_quant_layout_of(tl_weight_format format, tl_isa isa, bool has_dot) {
     tl_quant_layout layout = {8, TL_SCALE_F16, .step = 4, .a_group = TL_GROUP_ELEMENTS,
                               .a_size = 1};
-    if (format == TL_WEIGHTS_INT8) {
+    if (format == TL_WEIGHTS_INT8 || format == TL_WEIGHTS_INT8_ROTATED) {
         layout.parameters = TL_SCALE_PER_OUTPUT;
         layout.a_group = TL_INT8_GROUP;
     } else if (format == TL_WEIGHTS_Q4_AFFINE || format == TL_WEIGHTS_Q8_AFFINE) {

@@ -18,6 +18,9 @@ tl_weight_format tl_weights_for_blocks(tl_block_format format) {
 
 float tl_quantized_limit(tl_weight_format format) {
     const float largest_f16 = 65504;
+    if (format == TL_WEIGHTS_INT8_ROTATED) {
+        return 0x1p123F; /* which can grow 16 times */
+    }
     return format == TL_WEIGHTS_INT8
                ? __builtin_inff()
                : largest_f16 * (format == TL_WEIGHTS_Q4 ? -TL_Q4_MIN : TL_INT8_MAX);
@@ -137,15 +140,16 @@ static tl_quant_group get_group(const place *at, size_t index, const char *packe
     return group;
 }
 
-/* Group `index` of `k` weights. One that they do not fill is copied to `padded`, before zeros. */
-static const float *group_at(const float *weights, size_t k, size_t index,
-                             float padded[TL_GROUP_ELEMENTS]) {
-    const size_t start = tl_min_size(index * TL_GROUP_ELEMENTS, k);
-    if (k - start >= TL_GROUP_ELEMENTS) {
-        return weights + start;
+static float output_scale(const tl_gemm_config *config, const float *weights, size_t k) {
+    float largest = 0, buffer[TL_INT8_GROUP];
+    for (size_t start = 0; start < k; start += TL_INT8_GROUP) {
+        const size_t count = tl_round_up(tl_min_size(TL_INT8_GROUP, k - start), TL_GROUP_ELEMENTS);
+        const float magnitude =
+            tl_quantizers_for(config->isa)
+                ->largest_magnitude(tl_terms_to_quantize(config, weights, k, start, buffer), count);
+        largest = magnitude > largest ? magnitude : largest;
     }
-    memset(padded, 0, TL_GROUP_ELEMENTS * sizeof *padded);
-    return start < k ? memcpy(padded, weights + start, (k - start) * sizeof *padded) : padded;
+    return largest / TL_INT8_MAX;
 }
 
 /* The columns that pad the last panel have values and scales of zero. */
@@ -157,17 +161,21 @@ void tl_quantized_pack_b(const tl_gemm_config *config, tl_gemm_shape shape, tl_g
         const size_t k = column < shape.n ? shape.k : 0;
         const float *weights =
             k != 0 ? (const float *)b.data + (int64_t)column * b.column_stride : NULL;
-        float scale = 0;
+        float scale = 0, buffer[TL_INT8_GROUP];
         if (at.layout.parameters == TL_SCALE_PER_OUTPUT) {
-            scale = quantizers->largest_magnitude(weights, k) / TL_INT8_MAX;
+            scale = output_scale(config, weights, k);
             memcpy((char *)packed + output_scale_offset(&at), &scale, sizeof scale);
         }
-        for (size_t index = 0; index < at.groups; index++) {
-            float padded[TL_GROUP_ELEMENTS];
+        const float *terms = NULL;
+        for (size_t start = 0; start < shape.k; start += TL_GROUP_ELEMENTS) {
             tl_quant_group group = {.offset = 0};
-            quantizers->quantize(config->weights, group_at(weights, k, index, padded), scale,
-                                 &group);
-            put_group(&at, index, &group, packed);
+            if (k != 0) {
+                terms = start % TL_INT8_GROUP == 0
+                            ? tl_terms_to_quantize(config, weights, k, start, buffer)
+                            : terms + TL_GROUP_ELEMENTS;
+                quantizers->quantize(config->weights, terms, scale, &group);
+            }
+            put_group(&at, start / TL_GROUP_ELEMENTS, &group, packed);
         }
     }
 }
@@ -190,11 +198,21 @@ void tl_quantized_pack_blocks(const tl_gemm_config *config, tl_gemm_shape shape,
 void tl_quantized_unpack_b(const tl_gemm_config *config, tl_gemm_shape shape, const void *packed,
                            size_t column, void *to) {
     const place at = place_of(config, shape, column);
-    for (size_t start = 0; start < shape.k; start += TL_GROUP_ELEMENTS) {
-        const tl_quant_group group = get_group(&at, start / TL_GROUP_ELEMENTS, packed);
-        for (size_t i = 0; i < tl_min_size(TL_GROUP_ELEMENTS, shape.k - start); i++) {
-            ((float *)to)[start + i] =
-                group.scales[i / TL_GROUP_HALF] * (float)group.values[i] + group.offset;
+    for (size_t start = 0; start < shape.k; start += TL_INT8_GROUP) {
+        const size_t used = tl_min_size(TL_INT8_GROUP, shape.k - start);
+        float weights[TL_INT8_GROUP];
+        for (size_t first = 0; first < used; first += TL_GROUP_ELEMENTS) {
+            const tl_quant_group group =
+                get_group(&at, (start + first) / TL_GROUP_ELEMENTS, packed);
+            for (size_t i = 0; i < TL_GROUP_ELEMENTS; i++) {
+                weights[first + i] =
+                    group.scales[i / TL_GROUP_HALF] * (float)group.values[i] + group.offset;
+            }
         }
+        if (config->weights == TL_WEIGHTS_INT8_ROTATED) {
+            tl_quantizers_for(config->isa)
+                ->rotate(weights, tl_round_up(used, TL_GROUP_ELEMENTS), weights);
+        }
+        memcpy((float *)to + start, weights, used * sizeof *weights);
     }
 }

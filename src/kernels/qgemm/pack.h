@@ -12,8 +12,8 @@ tl_weight_format tl_weights_for_blocks(tl_block_format format);
  */
 float tl_quantized_limit(tl_weight_format format);
 
-/* Members of a config. `pack_b` quantises a B with contiguous columns. Only TL_WEIGHTS_INT8, Q8 and
- * Q4 have it, as the other formats come from blocks alone. */
+/* Members of a config. `pack_b` quantises a B with contiguous columns. Only the int8 formats, Q8
+ * and Q4 have it, as the other formats come from blocks alone. */
 size_t tl_quantized_packed_bytes(const tl_gemm_config *config, tl_gemm_shape shape);
 size_t tl_quantized_b_offset(const tl_gemm_config *config, tl_gemm_shape shape, size_t column);
 size_t tl_quantized_a_row_bytes(const tl_gemm_config *config, size_t k);

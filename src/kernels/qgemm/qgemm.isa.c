@@ -288,9 +288,10 @@ static __attribute__((noinline)) void multiply(const tl_gemm_args *args, tl_quan
         multiply(args, LAYOUT(format, how), &kernels);                                         \
     }
 
-#define PACK_B(format)                                                                     \
-    ((format) == TL_WEIGHTS_INT8 || (format) == TL_WEIGHTS_Q8 || (format) == TL_WEIGHTS_Q4 \
-         ? tl_quantized_pack_b                                                             \
+#define PACK_B(format)                                                     \
+    ((format) == TL_WEIGHTS_INT8 || (format) == TL_WEIGHTS_INT8_ROTATED || \
+             (format) == TL_WEIGHTS_Q8 || (format) == TL_WEIGHTS_Q4        \
+         ? tl_quantized_pack_b                                             \
          : NULL)
 #define CONFIG(format, cpu_features, limit, kernel)                                          \
     [(format)-TL_WEIGHTS_INT8] = {.id = TL_GEMM_QUANTIZED + 2 * ((format)-TL_WEIGHTS_INT8) + \
@@ -320,6 +321,9 @@ static __attribute__((noinline)) void multiply(const tl_gemm_args *args, tl_quan
     X(TL_WEIGHTS_Q4_AFFINE, q4_affine) \
     X(TL_WEIGHTS_Q8, q8) X(TL_WEIGHTS_Q8_AFFINE, q8_affine) X(TL_WEIGHTS_Q8_HALVES, q8_halves)
 
+/* Rotating is part of packing, so it needs no kernels of its own. */
+#define EACH_CONFIG(X) EACH_FORMAT(X) X(TL_WEIGHTS_INT8_ROTATED, int8)
+
 #define PLAIN_KERNEL(format, name) KERNEL(name, format, WITHOUT_DOT)
 #define PLAIN_CONFIG(format, name) CONFIG(format, 0, TL_INT8_MAX, name)
 #define INT16_CONFIG(format, name) CONFIG(format, 0, TL_INT16_LIMIT, name)
@@ -333,8 +337,8 @@ EACH_FORMAT(DOT_KERNEL)
 
 TL_DEFINE_BY_ISA(tl_qgemms) = {
 #if defined(DOT_FEATURE)
-    .with_dot = {EACH_FORMAT(DOT_CONFIG)},
+    .with_dot = {EACH_CONFIG(DOT_CONFIG)},
 #endif
-    .without_dot = {EACH_FORMAT(PLAIN_CONFIG)},
-    .int16_inputs = {EACH_FORMAT(INT16_CONFIG)},
+    .without_dot = {EACH_CONFIG(PLAIN_CONFIG)},
+    .int16_inputs = {EACH_CONFIG(INT16_CONFIG)},
 };

@@ -1,6 +1,8 @@
 /* Quantising weights. The loops over a group have no branch, so the compiler vectorises them. */
 #include "kernels/qgemm/quantize.h"
 
+#include "kernels/simd/unroll.h"
+
 /* The first element of the largest magnitude, with its sign. */
 static float extreme_of(const float x[TL_GROUP_ELEMENTS]) {
     const float largest = tl_largest_magnitude(x, TL_GROUP_ELEMENTS);
@@ -52,4 +54,66 @@ static float largest_magnitude(const float *x, size_t count) {
     return tl_largest_magnitude(x, count);
 }
 
-TL_DEFINE_BY_ISA(tl_quantizers) = {.largest_magnitude = largest_magnitude, .quantize = quantize};
+/* The butterflies between `count` vectors, nearest first. */
+TL_INLINE void butterflies(vreal *v, size_t count) {
+    TL_UNROLL
+    for (size_t half = 1; half < count; half *= 2) {
+        EACH(i, count) {
+            if ((i & half) == 0) {
+                const vreal first = v[i], second = v[i + half];
+                v[i] = first + second;
+                v[i + half] = first - second;
+            }
+        }
+    }
+}
+
+/* The butterflies within each group of `size` terms, after scaling them. */
+static void rotate_groups(const float *x, size_t size, float scale, float *to) {
+    enum { VECTORS = TL_GROUP_ELEMENTS / LANES };
+    for (size_t start = 0; start < size; start += TL_GROUP_ELEMENTS) {
+        vreal v[VECTORS];
+        EACH(i, VECTORS) {
+            v[i] = v_load(x + start + i * LANES) * scale;
+            TL_UNROLL
+            for (size_t half = 1; half < LANES; half *= 2) {
+                const vint is_second = (v_lane_numbers() & (integer)half) != 0;
+                v[i] = v_fma(v[i], __builtin_convertvector(is_second | 1, vreal),
+                             v_exchange(v[i], half));
+            }
+        }
+        butterflies(v, VECTORS);
+        EACH(i, VECTORS) {
+            v_store(to + start + i * LANES, v[i]);
+        }
+    }
+}
+
+/* Rotates `groups` groups as one, if they are among the powers of two of `count`. */
+TL_INLINE void rotate_block(const float *x, size_t count, size_t groups, float *to) {
+    const size_t size = groups * TL_GROUP_ELEMENTS, start = count & -(2 * size);
+    if ((count & size) == 0) {
+        return;
+    }
+    rotate_groups(x + start, size, (float)(1 / __builtin_sqrt((double)size)), to + start);
+    for (size_t at = start; groups > 1 && at < start + TL_GROUP_ELEMENTS; at += LANES) {
+        vreal v[TL_INT8_GROUP / TL_GROUP_ELEMENTS];
+        EACH(i, groups) {
+            v[i] = v_load(to + at + i * TL_GROUP_ELEMENTS);
+        }
+        butterflies(v, groups);
+        EACH(i, groups) {
+            v_store(to + at + i * TL_GROUP_ELEMENTS, v[i]);
+        }
+    }
+}
+
+static void rotate(const float *x, size_t count, float *to) {
+    rotate_block(x, count, 8, to);
+    rotate_block(x, count, 4, to);
+    rotate_block(x, count, 2, to);
+    rotate_block(x, count, 1, to);
+}
+
+TL_DEFINE_BY_ISA(tl_quantizers) = {
+    .largest_magnitude = largest_magnitude, .quantize = quantize, .rotate = rotate};

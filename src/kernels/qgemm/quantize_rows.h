@@ -90,17 +90,14 @@ TL_INLINE void quantize_group(const tl_quant_layout *layout, size_t a_size, bool
 }
 
 /* The scales of several groups are found first, so that their latencies overlap. */
-TL_INLINE void quantize_row(const tl_quant_layout *layout, size_t a_size, bool by_halves,
-                            float limit, const float *x, size_t k, char *to) {
+TL_INLINE void quantize_row(const tl_gemm_config *config, const tl_quant_layout *layout,
+                            size_t a_size, bool by_halves, const float *x, size_t k, char *to) {
+    const float limit = config->a_limit;
     for (size_t start = 0; start < k; start += TL_INT8_GROUP) {
-        float padded[TL_INT8_GROUP];
+        _Alignas(vreal) float buffer[TL_INT8_GROUP];
         factors by[TL_INT8_GROUP / TL_GROUP_ELEMENTS];
-        const float *terms = x + start;
-        const size_t used = tl_min_size(TL_INT8_GROUP, k - start);
-        const size_t count = tl_round_up(used, TL_GROUP_ELEMENTS);
-        if (used != count) {
-            terms = memcpy(memset(padded, 0, count * sizeof *x), terms, used * sizeof *x);
-        }
+        const float *terms = tl_terms_to_quantize(config, x, k, start, buffer);
+        const size_t count = tl_round_up(tl_min_size(TL_INT8_GROUP, k - start), TL_GROUP_ELEMENTS);
         if (layout->a_group == TL_INT8_GROUP) {
             quantize_group(layout, a_size, false, terms, count, factors_of(terms, count, limit),
                            to);
@@ -127,11 +124,11 @@ static void pack_a(const tl_gemm_config *config, size_t m, size_t k, tl_gemm_mat
         const float *x = (const float *)a.data + (int64_t)row * a.row_stride;
         char *to = (char *)packed + row * tl_quant_row_bytes(layout, k);
         if (layout.parameters == TL_SCALE_PER_HALF) {
-            quantize_row(&layout, layout.a_size, true, config->a_limit, x, k, to);
+            quantize_row(config, &layout, layout.a_size, true, x, k, to);
         } else if (layout.a_size == 1) {
-            quantize_row(&layout, 1, false, config->a_limit, x, k, to);
+            quantize_row(config, &layout, 1, false, x, k, to);
         } else {
-            quantize_row(&layout, 2, false, config->a_limit, x, k, to);
+            quantize_row(config, &layout, 2, false, x, k, to);
         }
     }
 }

@@ -148,7 +148,8 @@ tl_status tl_resolve_format(tl_context *ctx, tl_quantization quantization, bool 
                                             bf16_dot ? TL_WEIGHTS_BF16_DOT : *format,
                                         [TL_QUANTIZATION_INT8] = TL_WEIGHTS_INT8,
                                         [TL_QUANTIZATION_Q8_0] = TL_WEIGHTS_Q8,
-                                        [TL_QUANTIZATION_Q4_0] = TL_WEIGHTS_Q4};
+                                        [TL_QUANTIZATION_Q4_0] = TL_WEIGHTS_Q4,
+                                        [TL_QUANTIZATION_INT8_ROTATED] = TL_WEIGHTS_INT8_ROTATED};
     TL_REQUIRE(ctx, quantization < sizeof formats / sizeof formats[0], TL_ERR_ARGUMENT,
                "unknown quantization: %" PRIu32, quantization);
     TL_REQUIRE(ctx, !bf16_dot || quantization == TL_QUANTIZATION_NONE, TL_ERR_ARGUMENT,

@@ -54,6 +54,31 @@ def linear_quantizing(c: Case, name: str) -> Any:
     return applied(c, layer, rounded_weight(weight, name), bias, name)
 
 
+def rotated(x: Tensor) -> Tensor:
+    """By butterflies in f32, since another order of sums could round an input the other way."""
+    x = F.pad(x.float(), (0, -x.shape[1] % 32))
+    sizes = [256] * (x.shape[1] // 256) + [size for size in (128, 64, 32) if x.shape[1] & size]
+    blocks = []
+    for block, size in zip(x.split(sizes, -1), sizes, strict=True):
+        block = block * size**-0.5
+        for level in range(size.bit_length() - 1):
+            first, second = block.reshape(len(x), -1, 2, 2**level).unbind(2)
+            block = torch.stack([first + second, first - second], 2)
+        blocks.append(block.flatten(1))
+    return torch.cat(blocks, -1)
+
+
+@cases({"linear_int8_rotated": "INT8_ROTATED"})
+def linear_rotating(c: Case, name: str) -> Any:
+    weight = c.tensor(c.pick(F32, BF16), [c.size(70, 1), c.size(c.pick(40, 700), 1)], "finite")
+    x = c.tensor(F32, [c.size(c.pick(3, 60), 1), weight.shape[1]], "finite")
+    layer = Call("tl_linear_create", weight, None, {"quantization": f"TL_QUANTIZATION_{name}"})
+    c.call("tl_linear_forward", prepared(c, "linear", layer), x, None, Result())
+    inputs, weights = rounded_input(rotated(x), "INT8"), rounded_weight(rotated(weight), "INT8")
+    size = F.linear(inputs.abs(), weights.abs())
+    return near(F.linear(inputs, weights), F32, c.sums(x.shape[1] // 32 + 2) * size)
+
+
 @cases({f"linear_from_{name.lower()}": name for name in FORMATS})
 def linear_from_blocks(c: Case, name: str) -> Any:
     elements, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[name]]

@@ -128,7 +128,8 @@ TEST(profile, names_the_kernel_of_a_layer_by_its_weights) {
     static const char *const names[] = {[TL_QUANTIZATION_NONE] = "GEMM on f16 weights",
                                         [TL_QUANTIZATION_INT8] = "int8 GEMM",
                                         [TL_QUANTIZATION_Q8_0] = "q8 GEMM",
-                                        [TL_QUANTIZATION_Q4_0] = "q4 GEMM"};
+                                        [TL_QUANTIZATION_Q4_0] = "q4 GEMM",
+                                        [TL_QUANTIZATION_INT8_ROTATED] = "rotated int8 GEMM"};
     tl_tensor *weight = zeros(TL_F16, SHAPE(4 * 32, 32)), *x = zeros(TL_F32, SHAPE(2, 32));
     for (tl_quantization i = 0; i < COUNT_OF(names); i++) {
         tl_linear *linear;

@@ -97,7 +97,8 @@ TEST(linear_gated, matches_plain_loops_for_every_dtype_and_in_blocks) {
 }
 
 TEST(linear_gated, gives_the_bits_of_two_layers_with_quantised_weights) {
-    for (tl_quantization kind = TL_QUANTIZATION_INT8; kind <= TL_QUANTIZATION_Q4_0; kind++) {
+    for (tl_quantization kind = TL_QUANTIZATION_INT8; kind <= TL_QUANTIZATION_INT8_ROTATED;
+         kind++) {
         problem p = random_problem(TL_F32, TL_F32, 9, 37, 70);
         p.options.quantization = kind;
         assert_everywhere(forward, &p, by_two_layers(ctx, &p), 0, 1e-4);

@@ -334,6 +334,76 @@ TEST(linear_quantized, int16_inputs_keep_the_neighbours_of_an_outlier) {
     }
 }
 
+/* Rows of floats, padded and rotated by the textbook butterflies. */
+static tl_tensor *rotated(const tl_tensor *x) {
+    const int64_t rows = tl_tensor_shape(x)[0], k = tl_tensor_shape(x)[1];
+    const int64_t padded = (k + 31) / 32 * 32;
+    tl_tensor *result = zeros(TL_F32, SHAPE(rows, padded));
+    for (int64_t row = 0; row < rows; row++) {
+        for (int64_t start = 0, size = 256; start < padded; start += size) {
+            while (size > padded - start) {
+                size /= 2;
+            }
+            float *block = element_address(result, row * padded + start);
+            for (int64_t i = 0; i < size && start + i < k; i++) {
+                block[i] = (float)element(x, row * k + start + i) * (float)(1 / sqrt((double)size));
+            }
+            for (int64_t half = 1; half < size; half *= 2) {
+                for (int64_t i = 0; i < size; i += (i + 1) & half ? half + 1 : 1) {
+                    const float first = block[i], second = block[i + half];
+                    block[i] = first + second;
+                    block[i + half] = first - second;
+                }
+            }
+        }
+    }
+    return result;
+}
+
+static const format ROTATED = {.quantization = TL_QUANTIZATION_INT8_ROTATED};
+
+TEST(linear_quantized, rotated_int8_gives_the_bits_of_int8_on_rotated_operands) {
+    static const int64_t shapes[][3] = {{1, 35, 5}, {3, 20, 470}, {9, 17, 256}, {21, 18, 672}};
+    uint64_t state = 5;
+    for (size_t i = 0; i < COUNT_OF(shapes); i++) {
+        problem given = random_problem(ROTATED, shapes[i][0], shapes[i][1], shapes[i][2], &state);
+        given.format.flags = i == 2 ? TL_LINEAR_INT16_INPUTS : 0;
+        const problem plain = {{TL_QUANTIZATION_INT8, 0, given.format.flags},
+                               rotated(given.weight),
+                               .x = rotated(given.x)};
+        assert_on_each_kernel(&given, reference(&plain), 2e-5);
+    }
+}
+
+TEST(linear_quantized, rotating_keeps_the_product_and_spreads_an_outlier) {
+    enum { N = 16, K = 470 };
+    tl_tensor *x = random_tensor(TL_F32, SHAPE(1, K), 1),
+              *weight = random_tensor(TL_F32, SHAPE(N, K), 2);
+    problem exact = {.weight = weight, .x = x}, given = {ROTATED, weight, .x = x};
+    assert_close(RESULT(forward, &given), RESULT(forward, &exact), 0, 0.25);
+
+    /* Beside an outlier of 1000, plain int8 rounds the other inputs to zero. Rotated, they are
+     * rounded to steps of a half, and the weights' error of about 0.004 meets the outlier. */
+    set_element(x, 0, 1000);
+    for (int64_t at = 1; at < 256; at++) {
+        set_element(x, at, element(weight, at) < 0 ? -3 : 3);
+    }
+    const double expected = element(RESULT(forward, &exact), 0);
+    cr_assert_float_eq(element(RESULT(forward, &given), 0), expected, 20);
+    given.format = FORMATS[0];
+    cr_assert_float_neq(element(RESULT(forward, &given), 0), expected, 200);
+}
+
+TEST(linear_quantized, an_embedding_in_a_rotated_layer_is_rotated_back) {
+    const problem given = {ROTATED, .weight = random_tensor(TL_F32, SHAPE(3, 470), 1)};
+    tl_linear *layer;
+    assert_ok(create(ctx, &given, &layer));
+    assert_close(
+        RESULT(tl_linear_embedding, layer, tensor_of(TL_I64, SHAPE(3), VALUES(0, 1, 2)), TL_F32),
+        given.weight, 0, 0.025);
+    tl_linear_destroy(layer);
+}
+
 TEST(linear_quantized, an_outlier_costs_precision_only_in_its_own_group) {
     enum { N = 16, K = 512 };
     for (size_t i = 0; i < 2; i++) {
@@ -403,7 +473,7 @@ static void assert_refused(format kind, const tl_tensor *weight, tl_status statu
 
 TEST(linear_quantized, refuses_what_it_cannot_hold) {
     tl_tensor *floats = zeros(TL_F32, SHAPE(3, 2000)), *bytes = zeros(TL_U8, SHAPE(3, 34));
-    assert_refused((format){.quantization = 4}, floats, TL_ERR_ARGUMENT, "unknown quantization: 4");
+    assert_refused((format){.quantization = 5}, floats, TL_ERR_ARGUMENT, "unknown quantization: 5");
     assert_refused((format){.blocks = 5}, bytes, TL_ERR_ARGUMENT, "unknown block format: 5");
     assert_refused((format){TL_QUANTIZATION_Q4_0, TL_BLOCK_Q8_0, 0}, bytes, TL_ERR_ARGUMENT,
                    "already in Q8_0");
@@ -416,4 +486,6 @@ TEST(linear_quantized, refuses_what_it_cannot_hold) {
         set_element(floats, 2 * 2000 + 1999, unfit[i]);
         assert_refused(FORMATS[i], floats, TL_ERR_ARGUMENT, "row 2 of weight cannot be quantised");
     }
+    set_element(floats, 2 * 2000 + 1999, 0x1p123);
+    assert_refused(ROTATED, floats, TL_ERR_ARGUMENT, "row 2 of weight cannot be quantised");
 }

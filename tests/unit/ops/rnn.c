@@ -199,7 +199,8 @@ static double *quantized_projection(const problem *p, size_t side, const tl_tens
 
 TEST(rnn, a_quantised_step_has_the_gates_of_quantised_linear_layers) {
     enum { BATCH = 5, SIZE = 37 };
-    for (tl_quantization kind = TL_QUANTIZATION_INT8; kind <= TL_QUANTIZATION_Q4_0; kind++) {
+    for (tl_quantization kind = TL_QUANTIZATION_INT8; kind <= TL_QUANTIZATION_INT8_ROTATED;
+         kind++) {
         problem p = {TL_CELL_LSTM, 1, 1, 1, BATCH, 300, SIZE, .wanted = CELL, .quantization = kind};
         make_weights(&p, true);
         p.x = random_tensor(TL_F32, SHAPE(1, BATCH, p.inputs), 1);

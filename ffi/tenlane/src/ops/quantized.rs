@@ -76,5 +76,8 @@ codes! {
         Q8_0 = TL_QUANTIZATION_Q8_0,
         /// The values of [`BlockFormat::Q4_0`].
         Q4_0 = TL_QUANTIZATION_Q4_0,
+        /// As `Int8`, after rotating the inputs and their weights by a Hadamard transform. That
+        /// keeps their products and spreads outliers, so it suits transformers.
+        Int8Rotated = TL_QUANTIZATION_INT8_ROTATED,
     }
 }

@@ -38,8 +38,9 @@ LAYER_KIND(linear_kind, tl_linear_packed, tl_linear_from_packed(ctx, packed, out
            tl_linear_destroy);
 
 static tl_quantization any_quantization(void) {
-    return choose(2) ? (tl_quantization)mostly_between(TL_QUANTIZATION_INT8, TL_QUANTIZATION_Q4_0)
-                     : TL_QUANTIZATION_NONE;
+    return choose(2)
+               ? (tl_quantization)mostly_between(TL_QUANTIZATION_INT8, TL_QUANTIZATION_INT8_ROTATED)
+               : TL_QUANTIZATION_NONE;
 }
 
 static void linear(void) {
