@@ -10,8 +10,6 @@ TOLERANCE = 5e-5
 # the file's own values, so it comes from the activations and the KV cache alone. ONNX
 # Runtime's int8 MiniLM, with a scale for each matrix, has 0.36. An unrelated result has 1.4.
 WRONG = {"f16": 0.01, "q8_0": 0.1, "q4_0": 0.1, "bf16": 0.05, "int8": 0.5}
-# Tenlane's error may be this many times that of a peer with weights of its own.
-MARGIN = 1.1
 
 
 def relative_error(case: Case, result: np.ndarray, reference: np.ndarray) -> float:
@@ -48,4 +46,4 @@ def as_accurate(own: list[Server], peer: Server) -> list[Server]:
     their weights, in f32 or in one GGUF file, that is all of them."""
     if peer.entry.case.precision not in ("int8", "bf16"):
         return own
-    return [server for server in own if server.error <= MARGIN * peer.error]
+    return [server for server in own if server.error <= peer.error]

@@ -66,7 +66,7 @@ def int8(case: Case) -> tuple[Variants, Variants]:
     onnxruntime, openvino = [combined(dynamic.split(), ["+exact"])], []
     beside = {"onnxruntime saturating": dynamic, "onnxruntime 7-bit": f"{graphs[-1]}-channel7"}
     if case.kind != "lstm":
-        onnxruntime += ["fused-blocks32", "fused-blocks128"]
+        onnxruntime.append(combined(graphs, ["-blocks32", "-blocks128"]))
         openvino += ["plain-weights", "plain-weights+dynamic"]
     if case.kind != "gpt2":
         # NNCF makes no 7-bit LSTM. With asymmetric activations, OpenVINO runs it in f32.

@@ -46,6 +46,8 @@ def run_row(bench: Bench, name: str, threads: int, pace: Pace) -> Record:
     record = bench.race(case, threads, pace)
     met = None if aim is None else record["speedup"] >= aim and "failure" not in record
     record |= {"case": name, "aim": aim, "met": met}
+    if bench.only:  # the fastest peer may have been left out
+        return record
     path = bench.build / "results.json"
     rows = {(list(ROWS).index(row["case"]), row["threads"]): row for row in [*stored(path), record]}
     store(path, [rows[key] for key in sorted(rows)])
