@@ -27,13 +27,18 @@ tl_status tl_check_storable(tl_context *ctx, const char *name, const tl_tensor *
     return tl_is_packed_layer(x) ? tl_refuse_packed_layer(ctx, name) : TL_OK;
 }
 
+static tl_status check_entry(tl_context *ctx, const tl_bundle *bundle, const char *name) {
+    const tl_tensor *x;
+    TL_TRY(tl_bundle_read(ctx, bundle, name, &x));
+    return tl_check_storable(ctx, name, x);
+}
+
 tl_status tl_check_bundle_storable(tl_context *ctx, const tl_bundle *bundle) {
     for (size_t index = 0; index < tl_bundle_count(bundle); index++) {
-        const char *name = tl_bundle_name(bundle, index);
-        const tl_tensor *x = tl_bundle_tensor(bundle, index);
-        if (has_shape_of_layer(x)) {
-            TL_TRY(tl_bundle_read(ctx, bundle, name, &x));
-            TL_TRY(tl_check_storable(ctx, name, x));
+        if (has_shape_of_layer(tl_bundle_tensor(bundle, index))) {
+            /* The frame frees a lazy tensor before the next is read. */
+            TL_TRY(TL_NESTED(ctx, "bundle_get",
+                             check_entry(ctx, bundle, tl_bundle_name(bundle, index))));
         }
     }
     return TL_OK;

@@ -30,8 +30,8 @@ pub struct Bundle {
     tensors: HashMap<String, View<'static>>,
     /// The same for the quantised ones.
     blocks: HashMap<String, View<'static>>,
-    /// The lazy tensors, once an iterator has had to lend them.
-    lent: FirstValue<HashMap<String, View<'static>>>,
+    /// Each lazy tensor, once an iterator has had to lend it.
+    lent: HashMap<String, FirstValue<View<'static>>>,
 }
 
 arguments! {
@@ -55,12 +55,10 @@ impl Bundle {
 
     /// Nothing may write the tensors of `handle`.
     pub(crate) fn wrap(ctx: &Context, handle: Owned<sys::tl_bundle>) -> Result<Self> {
-        let mut bundle = Self {
-            handle,
-            tensors: HashMap::new(),
-            blocks: HashMap::new(),
-            lent: FirstValue::new(),
-        };
+        let mut bundle =
+            Self { handle, tensors: HashMap::new(), blocks: HashMap::new(), lent: HashMap::new() };
+        let lazy = bundle.names().filter(|name| bundle.is_lazy(name));
+        bundle.lent = lazy.map(|name| (name.to_owned(), FirstValue::new())).collect();
         (bundle.tensors, bundle.blocks) = ctx.insist(|ctx| {
             let (mut tensors, mut blocks) = (HashMap::new(), HashMap::new());
             for name in bundle.names().filter(|name| !bundle.is_lazy(name)) {
@@ -96,14 +94,12 @@ impl Bundle {
 
     /// The tensor or blocks of a name that the bundle has, for as long as the bundle.
     fn lend(&self, name: &str) -> &View<'static> {
-        let read = |name: &str| match self.block_format(name) {
-            Some(_) => Ok((name.to_owned(), self.get_blocks(name)?)),
-            None => Ok((name.to_owned(), self.get(name)?)),
+        let read = || match self.block_format(name) {
+            Some(_) => self.get_blocks(name),
+            None => self.get(name),
         };
         self.tensors.get(name).or_else(|| self.blocks.get(name)).unwrap_or_else(|| {
-            let lazy = self.names().filter(|name| self.is_lazy(name));
-            let lent: Result<_> = self.lent.get_or_make(|| lazy.map(read).collect());
-            &lent.unwrap_or_else(|error| panic!("{error}"))[name]
+            self.lent[name].get_or_make(read).unwrap_or_else(|error| panic!("{error}"))
         })
     }
 
@@ -210,8 +206,8 @@ impl Bundle {
     /// [`iter_blocks`](Self::iter_blocks) has the others.
     ///
     /// # Panics
-    /// Lazy tensors are all read and kept, and it panics if that fails. [`names`](Self::names) and
-    /// [`get`](Self::get) read one at a time, and return an error.
+    /// If a lazy tensor cannot be read. Those that it yields are also kept as long as the bundle, so
+    /// prefer [`names`](Self::names) and [`get`](Self::get), which returns an error.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &View<'static>)> {
         self.names()
             .filter(|name| self.block_format(name).is_none())

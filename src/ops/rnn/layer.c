@@ -260,7 +260,7 @@ static tl_status from_bundle(tl_context *ctx, tl_rnn_cell cell, const tl_bundle 
                    tl_quote(search.name).text);
         TL_REQUIRE(ctx, count < MAX_TENSORS, TL_ERR_LIMIT, "the layers are past the limit of %d",
                    TL_MAX_RNN_LAYERS);
-        weights[count] = found;
+        TL_TRY(found != NULL ? tl_bundle_read(ctx, bundle, search.name, &weights[count]) : TL_OK);
     }
 }
 

@@ -88,6 +88,24 @@ SHM_TEST(lazy, a_modified_or_truncated_file_is_an_error) {
     assert_status(tl_bundle_get(ctx, bundle, "a", slot()), TL_ERR_FORMAT, "became shorter");
 }
 
+FILE_TEST(lazy, a_recurrent_layer_reads_its_weights) {
+    tl_bundle *bundle;
+    assert_ok(tl_bundle_create(ctx, &bundle));
+    assert_ok(tl_bundle_add(ctx, bundle, "weight_ih_l0", random_tensor(TL_F32, SHAPE(12, 5), 1)));
+    assert_ok(tl_bundle_add(ctx, bundle, "weight_hh_l0", random_tensor(TL_F32, SHAPE(12, 3), 2)));
+    assert_ok(tl_bundle_save(ctx, bundle, "f", NULL));
+    const tl_bundle *sources[] = {bundle, loaded_bundle("f", TL_LOAD_LAZY)};
+    tl_tensor *x = random_tensor(TL_F32, SHAPE(4, 5), 3), **results[] = {slot(), slot()};
+    for (size_t i = 0; i < 2; i++) {
+        tl_rnn *layer;
+        assert_ok(tl_rnn_from_bundle(ctx, TL_CELL_LSTM, sources[i], "", NULL, &layer));
+        assert_ok(tl_rnn_forward(ctx, layer, x, NULL, NULL, NULL, results[i], NULL, NULL));
+        tl_rnn_destroy(layer);
+    }
+    assert_same_bits(*results[1], *results[0]);
+    tl_bundle_destroy(bundle);
+}
+
 FILE_TEST(lazy, it_cannot_be_mapped_or_be_a_numpy_file) {
     tl_bundle *bundle;
     assert_status(tl_bundle_load(ctx, "f",

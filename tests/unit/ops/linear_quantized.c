@@ -295,6 +295,9 @@ TEST(linear_quantized, a_row_is_untouched_by_outliers_and_nan_in_the_rest_of_its
             set_element(expected, INFINITE * N + at, NAN);
         }
         assert_on_each_kernel(&given, expected, 1e24);
+        given.x = RESULT(tl_tensor_slice, x, 0, LARGE + 1, M, 1);
+        assert_on_each_kernel(&given, RESULT(tl_tensor_slice, expected, 0, LARGE + 1, M, 1), 2e-5);
+        given.x = x;
 
         const tl_tensor *together = RESULT(forward, &given);
         for (int64_t row = 0; row < M; row++) {

@@ -94,6 +94,28 @@ TEST(same_bits, in_linear_layers) {
     assert_digest(linear_layers, 0xF8BDA34B92BD3E3F);
 }
 
+static void gated_layers(void) {
+    static const tl_activation activations[] = {TL_ACTIVATION_SILU, TL_ACTIVATION_GELU};
+    for (tl_quantization kind = 0; kind <= TL_QUANTIZATION_INT8_ROTATED; kind++) {
+        for (size_t i = 0; i < COUNT_OF(activations); i++) {
+            tl_linear *layer;
+            assert_ok(tl_linear_create_gated(
+                ctx, random_tensor(TL_F32, SHAPE(45, 290), 1), NULL,
+                random_tensor(TL_F32, SHAPE(45, 290), 2), NULL,
+                OPTIONS(tl_linear_options, .activation = activations[i], .quantization = kind),
+                &layer));
+            note_bits(
+                RESULT(tl_linear_forward, layer, random_tensor(TL_F32, SHAPE(25, 290), 3), NULL));
+            tl_linear_destroy(layer);
+            drop_kept();
+        }
+    }
+}
+
+TEST(same_bits, in_gated_layers_of_each_quantization) {
+    assert_digest(gated_layers, 0x2B0114CDED13C28B);
+}
+
 typedef struct convolution {
     int64_t inputs, outputs, groups, height, width, stride;
     uint32_t flags;

@@ -66,8 +66,13 @@ impl BundleBuilder {
 
     /// Gives the bundle its name atomically, with no copy, and returns it as
     /// [`Context::share_bundle`] would. The context must be of the builder's runtime. Its cache is
-    /// emptied, since that would keep the private tensors that were added and dropped.
-    pub fn publish<'n>(mut self, ctx: &Context, name: impl Into<SharedName<'n>>) -> Result<Bundle> {
+    /// emptied, since that would keep the private tensors that were added and dropped. After a
+    /// failure it can be tried again.
+    pub fn publish<'n>(
+        &mut self,
+        ctx: &Context,
+        name: impl Into<SharedName<'n>>,
+    ) -> Result<Bundle> {
         let name = name.into();
         let shared = create!(ctx, tl_bundle_builder_publish(&mut self.0, &name.text()?, &name))?;
         Bundle::wrap(ctx, shared)

@@ -37,10 +37,22 @@ fn a_lazy_bundle_reads_within_its_runtimes_memory_limit() -> Result<()> {
     assert_eq!(format!("{lazy:?}"), r#"{"small": (F32, [2]), "large": (U8, [600000])}"#);
     let held = lazy.get("large")?;
     assert_fails(lazy.get("large"), ErrorKind::Memory, "memory limit");
+    assert_eq!(lazy.iter().next().map(|(name, _)| name), Some("small"));
     drop(held);
     assert_close!(lazy.get("small")?, small);
     let lent: Vec<_> = lazy.iter().map(|(name, x)| (name, x.shape()[0])).collect();
     assert_eq!(lent, [("small", 2), ("large", 600_000)]);
+    Ok(())
+}
+
+#[test]
+fn a_lazy_bundle_is_saved_one_tensor_at_a_time() -> Result<()> {
+    let (ctx, scratch) = (isolated(), Scratch::new());
+    let (path, large) = (scratch.0.join("model"), ctx.zeros(DType::U8, &[600_000])?);
+    ctx.save_bundle(&Bundle::from_tensors(&ctx, &[("a", &large), ("b", &large)])?, &path)?;
+    let limited = Runtime::builder().memory_limit(1_000_000).build()?.context().build()?;
+    limited.save_bundle(&limited.load_bundle_lazily(&path)?, &path)?;
+    assert_close!(ctx.load_bundle(&path)?.get("b")?, large);
     Ok(())
 }
 
@@ -55,7 +67,10 @@ fn a_builder_gives_copies_and_publishes_them() -> Result<()> {
     builder.set_metadata(&ctx, "format", "pt")?;
     builder.set_typed_metadata(&ctx, "sizes", &Metadata::Ints(&[3, 4]))?;
     assert_fails(ctx.open_bundle("model"), ErrorKind::NotFound, "model");
+    let _taken = ctx.share("taken", &x)?;
+    assert_fails(builder.publish(&ctx, "taken"), ErrorKind::Exists, "taken");
     let _held = builder.publish(&ctx, "model")?;
+    assert_fails(builder.add(&ctx, "y", &x), ErrorKind::Closed, "published");
     let opened = ctx.open_bundle("model")?;
     assert_eq!(copy.as_slice::<f32>()?, [1.5, -2.0]);
     assert_close!(opened.get("x")?, x);
