@@ -31,7 +31,7 @@ SHM_TEST(faults, linear_layers) {
         CALL(tl_linear_embedding, layer, indices, TL_F32, Y);
         CALL(tl_linear_create_gated, X(5, 4), X(5), X(5, 4), X(5), NULL, OUT(layer));
         CALL(tl_linear_forward, layer, X(2, 3, 4), NULL, Y);
-        CALL(tl_linear_create, X(5, 4), NULL,
+        CALL(tl_linear_create, F32(5, 4), NULL,
              OPTIONS(tl_linear_options, .flags = TL_LINEAR_BF16_DOT), NEW(tl_linear));
     }
 }

@@ -394,7 +394,7 @@ TEST(linear_quantized, rotating_keeps_the_product_and_spreads_an_outlier) {
     const double expected = element(RESULT(forward, &exact), 0);
     cr_assert_float_eq(element(RESULT(forward, &given), 0), expected, 20);
     given.format = FORMATS[0];
-    cr_assert_float_neq(element(RESULT(forward, &given), 0), expected, 200);
+    cr_assert_gt(fabs(element(RESULT(forward, &given), 0) - expected), 200);
 }
 
 TEST(linear_quantized, an_embedding_in_a_rotated_layer_is_rotated_back) {
