@@ -46,7 +46,7 @@ impl Source {
     pub fn gguf(&self, ctx: &Context) -> Result<Option<Bundle>> {
         let is_file = matches!(self, Self::Local(path) if !path.is_dir());
         let file = is_file.then(|| self.checkpoint(ctx)).transpose()?;
-        Ok(file.filter(|file| file.metadata("general.architecture").is_some()))
+        Ok(file.filter(is_gguf))
     }
 
     /// What to give to `load_bundle`.
@@ -96,6 +96,10 @@ impl Source {
             Self::Hub(repository) => repository.lacks(name),
         }
     }
+}
+
+pub(crate) fn is_gguf(checkpoint: &Bundle) -> bool {
+    checkpoint.metadata("general.architecture").is_some()
 }
 
 fn is_repository(name: &str) -> bool {

@@ -12,11 +12,11 @@ use crate::input::{read_json, read_text};
 /// Reads a text file with a label on each line, a JSON file, or a model's `config.json`.
 pub fn load(name: &Path) -> Result<Vec<String>> {
     let json: Value = match Source::new(name)? {
-        Source::Local(path) if path.is_file() && !is_json(&path) => {
+        Source::Local(path) if !path.is_dir() && !is_json(&path) => {
             let text = read_text(&path)?;
             return Ok(text.trim_end().lines().map(|line| line.trim().to_owned()).collect());
         }
-        Source::Local(path) if path.is_file() => read_json(&path)?,
+        Source::Local(path) if !path.is_dir() => read_json(&path)?,
         source => read_json(&source.file("config.json")?)?,
     };
     let named = if json.is_object() { Named::deserialize(&json)?.labels()? } else { None };

@@ -33,6 +33,8 @@ fn main() -> ExitCode {
     #[cfg(feature = "classify")]
     tenlane::worker::serve(classify::work);
     #[cfg(feature = "text")]
+    tenlane::worker::serve(generate::plan);
+    #[cfg(feature = "text")]
     tenlane::worker::serve(generate::work);
 
     let outcome = match Command::parse() {

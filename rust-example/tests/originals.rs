@@ -11,10 +11,10 @@ use rust_example::hub::Source;
 use rust_example::labels;
 use rust_example::models::silero::{self, Silero};
 use rust_example::models::{Format, Weights, gpt2::Gpt2, mobilenet::MobileNetV2, resnet::ResNet};
-use rust_example::text::{Embedder, Generator, Role, Sampling};
+use rust_example::text::{Decoder, Embedder, Prompter, Role, Sampling};
 use rust_example::timm::Config;
 use serde_json::from_str;
-use tenlane::{Barrier, Bundle, Context, Runtime, TensorRef, assert_close};
+use tenlane::{Barrier, Bundle, Context, DType, Runtime, TensorRef, assert_close};
 
 const RESNET: &str = "timm/resnet18.a1_in1k";
 const GPT2: &str = "distilbert/distilgpt2";
@@ -201,15 +201,14 @@ fn embed_gives_the_embeddings_of_sentence_transformers() -> Result<()> {
     Ok(())
 }
 
-/// The scores are those of every pair among the lines of two pages of the manual.
+/// The scores are those of every pair among the lines of `lines.txt`: the prose, tables and code of
+/// two pages of an earlier manual.
 #[test]
 #[ignore = "run by `make models`"]
 fn int8_moves_no_embed_score_by_more_than_0_015() -> Result<()> {
     let (ctx, original) = start("minilm")?;
     let sentences: Vec<String> = from_str(texts(&original))?;
-    let manual =
-        [include_str!("../../docs/getting-started.md"), include_str!("../../docs/files.md")];
-    let lines = manual.iter().flat_map(|page| page.lines()).filter(|line| !line.is_empty());
+    let lines = include_str!("lines.txt").lines();
     let lines: Vec<_> = sentences.iter().map(String::as_str).chain(lines).collect();
     let source = Source::new("sentence-transformers/all-MiniLM-L6-v2")?;
     let scores = |format| -> Result<_> {
@@ -228,15 +227,17 @@ fn int8_moves_no_embed_score_by_more_than_0_015() -> Result<()> {
 fn gpt2_gives_the_original_greedy_tokens() -> Result<()> {
     let (ctx, original) = start("gpt2")?;
     let source = Source::new(GPT2)?;
-    let generator = Generator::load(&ctx, &source)?;
-    let model = Gpt2::new(&mut Weights::new(&ctx, &ctx.load_bundle(source.weights()?)?)?)?;
+    let (prompter, checkpoint) = (Prompter::load(&ctx, &source, false)?, source.checkpoint(&ctx)?);
+    let decoder = Decoder::load(&ctx, &checkpoint, &prompter.architecture, Format::File, None)?;
+    let model = Gpt2::new(&mut Weights::new(&ctx, &checkpoint)?)?;
     let cases: Vec<(String, String)> = from_str(texts(&original))?;
     for (index, (prompt, _)) in cases.iter().enumerate() {
         let part = |name: &str| original.get(&format!("{name}.{index}"));
         let logits =
             model.forward(&ctx, part("prompt")?.as_slice()?, &mut model.cache(&ctx, 32)?)?;
         check(&ctx, "DistilGPT2", &logits, &part("logits")?, 1e-3)?;
-        let tokens = generator.generate(&ctx, prompt, &Sampling::default(), |_| Ok(()))?;
+        let task = prompter.task(prompt, &Sampling::default())?;
+        let tokens = decoder.run(&ctx, &task, DType::F32, |_| Ok(()))?;
         assert_eq!(tokens, part("tokens")?.as_slice::<i64>()?);
         assert_eq!(tokens.len(), 50);
     }

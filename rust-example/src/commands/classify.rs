@@ -13,7 +13,7 @@ use rust_example::labels;
 use rust_example::models::{Weights, resnet::ResNet};
 use rust_example::photo::Preprocessing;
 use rust_example::timm::Config;
-use tenlane::{Bundle, BundleBuilder, Context, DType, ErrorKind, Runtime, SharedTensor};
+use tenlane::{BundleBuilder, Context, DType, ErrorKind, Runtime, SharedTensor};
 
 use super::printable;
 use super::team::{self, Counter};
@@ -57,17 +57,19 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let ctx = runtime.context().build()?;
     let source = Source::new(&arguments.model)?;
     let config = Config::load(&source)?;
-    let (_model, classes) = share_model(&ctx, &source, &config)?;
+    let (mut builder, classes) = pack_model(&ctx, &source, &config)?;
     let labels = load_labels(arguments.labels.as_deref(), &config, classes)?;
 
     let count = arguments.photos.len();
     let shape = [count, classes.min(arguments.top as usize)];
+    // Names come last: until a worker runs, nothing would remove them after Ctrl-C.
     let _next = Counter::create(&ctx, "next photo")?;
     let answers = Answers {
         classes: ctx.create_shared("classes", DType::I64, &shape)?,
         probabilities: ctx.create_shared("probabilities", DType::F32, &shape)?,
         states: ctx.create_shared("states", DType::I32, &[count])?,
     };
+    let _model = builder.publish(&ctx, "model")?;
     let problems = run_workers(&ctx, arguments, &answers)?;
 
     let mut out = stdout().lock();
@@ -91,8 +93,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-/// Gives the shared bundle and the number of classes.
-fn share_model(ctx: &Context, source: &Source, config: &Config) -> Result<(Bundle, usize)> {
+/// Gives the model in shared memory, still without a name, and the number of classes.
+fn pack_model(ctx: &Context, source: &Source, config: &Config) -> Result<(BundleBuilder, usize)> {
     let preprocessing = serde_json::to_string(&config.preprocessing)?;
     let checkpoint = source.checkpoint(ctx)?;
     let share = |winograd: bool| {
@@ -104,7 +106,7 @@ fn share_model(ctx: &Context, source: &Source, config: &Config) -> Result<(Bundl
             return Err(tenlane::Error::new(ErrorKind::Format, message));
         }
         builder.set_metadata(ctx, "preprocessing", &preprocessing)?;
-        builder.publish(ctx, "model")
+        Ok(builder)
     };
     let shared = match share(true) {
         // A Docker container has 64 MB of shared memory, where ResNet-18 fits only without

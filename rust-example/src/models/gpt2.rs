@@ -109,10 +109,15 @@ impl Gpt2 {
         self.positions.shape()[0]
     }
 
-    /// An empty cache with room for `capacity` tokens.
+    /// An empty f32 cache with room for `capacity` tokens.
     pub fn cache(&self, ctx: &Context, capacity: usize) -> Result<Cache> {
+        self.cache_as(ctx, capacity, DType::F32)
+    }
+
+    /// [`cache`](Self::cache) in f32, f16 or bf16.
+    pub fn cache_as(&self, ctx: &Context, capacity: usize, dtype: DType) -> Result<Cache> {
         let shape = [self.heads, capacity, self.positions.shape()[1] / self.heads];
-        let zeros = || ctx.zeros(DType::F32, &shape);
+        let zeros = || ctx.zeros(dtype, &shape);
         let keys_and_values = self.blocks.iter().map(|_| Ok((zeros()?, zeros()?)));
         Ok(Cache { length: 0, keys_and_values: keys_and_values.collect::<Result<_>>()? })
     }

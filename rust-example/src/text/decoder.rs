@@ -2,12 +2,13 @@
 
 use std::collections::HashSet;
 
-use anyhow::Result;
+use anyhow::{Context as _, Error, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
-use tenlane::{CategoricalOptions, Context, Tensor};
+use tenlane::{Bundle, BundleBuilder, CategoricalOptions, Context, DType, ErrorKind, Tensor};
 
-use super::Architecture;
-use crate::models::{Weights, gpt2::Gpt2, llama::Llama};
+use super::{Architecture, CONFIG};
+use crate::hub::is_gguf;
+use crate::models::{Format, Weights, gpt2::Gpt2, llama::Llama};
 
 /// The tokens by which a Llama's KV cache grows, since most texts end long before their limit.
 const CACHE_STEP: usize = 256;
@@ -45,29 +46,60 @@ impl Decoder {
         }
     }
 
-    pub(super) fn max_length(&self) -> usize {
+    /// From a checkpoint, which must be all that `architecture` describes. `shared` receives the
+    /// packed layers, from which other processes can make a decoder with [`new`](Self::new).
+    pub fn load(
+        ctx: &Context,
+        checkpoint: &Bundle,
+        architecture: &Architecture,
+        format: Format,
+        shared: Option<&mut BundleBuilder>,
+    ) -> Result<Self> {
+        architecture.check_head(ctx, checkpoint)?;
+        let mut weights = Weights::new(ctx, checkpoint)?.format(format);
+        if let Some(builder) = shared {
+            weights = weights.sharing(builder);
+        }
+        let described = if is_gguf(checkpoint) { "metadata" } else { CONFIG };
+        let decoder = Self::new(&mut weights, architecture)
+            .with_context(|| format!("cannot set the model up as its {described} describes it"))?;
+        if let Some(name) = weights.unused().next().filter(|_| is_gguf(checkpoint)) {
+            bail!("the GGUF file has {name:?}, which is not implemented");
+        }
+        Ok(decoder)
+    }
+
+    /// The most tokens in a text.
+    pub fn max_length(&self) -> usize {
         match self {
             Self::Gpt2(model) => model.max_length(),
             Self::Llama(model) => model.max_length(),
         }
     }
 
-    /// Gives the tokens that follow the prompt, and hands each to `show` as it comes.
+    /// Gives the tokens that follow the prompt, and hands each to `show` as it comes. The KV
+    /// cache is of `cache_type`: f32, f16 or bf16.
     pub fn run(
         &self,
         ctx: &Context,
         task: &Task,
+        cache_type: DType,
         show: impl FnMut(i64) -> Result<()>,
     ) -> Result<Vec<i64>> {
-        let capacity = task.prompt.len() + task.count;
+        let (start, count, most) = (task.prompt.len(), task.count, self.max_length());
+        let capacity = start.saturating_add(count);
+        ensure!(
+            capacity <= most,
+            "the prompt's {start} tokens and {count} new ones are more than the model's {most}"
+        );
         match self {
             Self::Gpt2(model) => {
-                let mut cache = model.cache(ctx, capacity)?;
+                let mut cache = model.cache_as(ctx, capacity, cache_type)?;
                 task.run(ctx, |tokens| model.forward(ctx, tokens, &mut cache), show)
             }
             Self::Llama(model) => {
                 let room = |length: usize| capacity.min(length.next_multiple_of(CACHE_STEP));
-                let mut cache = model.cache(ctx, room(task.prompt.len()))?;
+                let mut cache = model.cache_as(ctx, room(start), cache_type)?;
                 let read = |tokens: &[i64]| {
                     let wanted = room(cache.length + tokens.len());
                     model.reserve(ctx, &mut cache, wanted)?;
@@ -90,7 +122,12 @@ impl Task {
         let (mut tokens, mut seen) = (Vec::new(), HashSet::new());
         while tokens.len() < self.count {
             let unread = tokens.last().map_or(&self.prompt[..], std::slice::from_ref);
-            let mut logits = read(unread)?;
+            let mut logits = read(unread).map_err(|error| match error.kind() {
+                ErrorKind::Index => {
+                    Error::new(error).context("the model has no embedding for a token")
+                }
+                _ => error.into(),
+            })?;
             if self.repetition_penalty != 1.0 {
                 seen.extend(unread);
                 penalize(logits.as_mut_slice()?, &seen, self.repetition_penalty as f32);

@@ -2,7 +2,7 @@
 //! GGUF metadata.
 
 use anyhow::{Context as _, Result, ensure};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tenlane::Bundle;
 use tokenizers::Tokenizer;
@@ -22,8 +22,8 @@ const UNSET_LENGTH: Count = Count(20);
 const DEFAULT_TOKENS: usize = 50;
 const DEFAULT_TOP_K: usize = 50;
 
-/// How a [`Generator`](super::Generator) picks tokens. What is `None` is the model's choice.
-#[derive(Clone, Copy, Debug, Default)]
+/// How tokens are picked. What is `None` is the model's choice.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct Sampling {
     /// The most tokens to add.
     pub tokens: Option<usize>,

@@ -1,5 +1,7 @@
 //! The tokenizer in a GGUF file's metadata: byte-level BPE, or SentencePiece's BPE.
 
+use std::cmp::Reverse;
+
 use anyhow::{Context as _, Error, Result, bail, ensure};
 use tenlane::{Bundle, Metadata};
 use tokenizers::decoders::{self, byte_fallback::ByteFallback, fuse::Fuse, strip::Strip};
@@ -172,9 +174,17 @@ fn sentence_piece(
         _ => bail!("the GGUF file's {PREFIX}scores is not a number for each token"),
     };
     let mut ranked: Vec<_> = (0..tokens.len()).filter(|&id| types[id] == NORMAL).collect();
-    ranked.sort_by(|&a, &b| {
-        scores[b].total_cmp(&scores[a]).then(tokens[b].len().cmp(&tokens[a].len()))
-    });
+    if ranked.iter().all(|&id| scores[id] == scores[ranked[0]]) {
+        // The converter had no scores. SentencePiece numbers tokens in the order of their scores,
+        // except that Llama's runs of spaces have the worst.
+        ranked.sort_by_key(|&id| {
+            tokens[id].chars().all(|letter| letter == SPACE).then(|| Reverse(tokens[id].len()))
+        });
+    } else {
+        ranked.sort_by(|&a, &b| {
+            scores[b].total_cmp(&scores[a]).then(tokens[b].len().cmp(&tokens[a].len()))
+        });
+    }
     let merges = merges_into(ranked.into_iter().map(|id| tokens[id]), &vocab);
     let mut model = BPE::builder().vocab_and_merges(vocab, merges).byte_fallback(true);
     if let Some(&unknown) = token(file, "unknown")?.and_then(|id| tokens.get(id as usize)) {

@@ -137,34 +137,26 @@ impl Rope {
         };
         let factor = needed("factor", self.factor);
         let original_length = self.original_max_position_embeddings.map_or(length, usize::from);
-        let stretched = |factor: f64| length.max((original_length as f64 * factor) as usize);
-        Ok(match self.rope_type.or(self.older_type) {
+        let scaling = match self.rope_type.or(self.older_type) {
             None if self.factor.is_some() => bail!("the RoPE scaling in {CONFIG} has no rope_type"),
             // Dynamic NTK changes nothing within `length`.
-            None | Some(RopeType::Default | RopeType::Dynamic) => (RopeScaling::None, length),
-            Some(RopeType::Linear) => {
-                factor.map(|factor| (RopeScaling::Linear { factor }, stretched(factor)))?
-            }
-            Some(RopeType::Llama3) => {
-                let scaling = RopeScaling::Llama3 {
-                    factor: factor?,
-                    original_length,
-                    low_freq_factor: needed("low_freq_factor", self.low_freq_factor)?,
-                    high_freq_factor: needed("high_freq_factor", self.high_freq_factor)?,
-                };
-                (scaling, length)
-            }
-            Some(RopeType::Yarn) => {
-                let yarn = Yarn {
-                    factor: factor?,
-                    original_length,
-                    attention_factor: self.attention_factor,
-                    beta_fast: self.beta_fast,
-                    beta_slow: self.beta_slow,
-                    truncate: self.truncate.unwrap_or(true),
-                };
-                (RopeScaling::Yarn(yarn), stretched(yarn.factor))
-            }
-        })
+            None | Some(RopeType::Default | RopeType::Dynamic) => RopeScaling::None,
+            Some(RopeType::Linear) => RopeScaling::Linear { factor: factor? },
+            Some(RopeType::Llama3) => RopeScaling::Llama3 {
+                factor: factor?,
+                original_length,
+                low_freq_factor: needed("low_freq_factor", self.low_freq_factor)?,
+                high_freq_factor: needed("high_freq_factor", self.high_freq_factor)?,
+            },
+            Some(RopeType::Yarn) => RopeScaling::Yarn(Yarn {
+                factor: factor?,
+                original_length,
+                attention_factor: self.attention_factor,
+                beta_fast: self.beta_fast,
+                beta_slow: self.beta_slow,
+                truncate: self.truncate.unwrap_or(true),
+            }),
+        };
+        Ok((scaling, scaling.max_length(length, original_length)))
     }
 }

@@ -6,21 +6,23 @@ mod chat;
 mod decoder;
 mod embedder;
 mod generation;
-mod generator;
 pub mod gguf;
 mod llama_config;
 mod modules;
+mod prompter;
 mod remote;
 mod tokenizer;
 mod transcript;
+mod vocabulary;
 
 pub use architecture::Architecture;
 pub use decoder::{Decoder, Task};
 pub use embedder::Embedder;
 pub use generation::Sampling;
-pub use generator::{Generator, Loading};
 pub use modules::Role;
+pub use prompter::Prompter;
 pub use transcript::Transcript;
+pub use vocabulary::Vocabulary;
 
 use anyhow::Result;
 use serde_json::json;

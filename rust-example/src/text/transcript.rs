@@ -1,21 +1,20 @@
 //! Turning tokens into text as they come.
 
-use anyhow::{Error, Result};
-use tokenizers::Tokenizer;
+use anyhow::Result;
+
+use super::Vocabulary;
 
 /// Holds a token back while it may be only a part of a character.
 pub struct Transcript<'a> {
-    tokenizer: &'a Tokenizer,
-    /// Stands for the text so far, since SentencePiece drops the space of a text's first word.
-    lead: Vec<u32>,
+    vocabulary: &'a Vocabulary,
     is_at_start: bool,
     pending: Vec<u32>,
 }
 
 impl<'a> Transcript<'a> {
-    pub(super) fn new(tokenizer: &'a Tokenizer, is_at_start: bool) -> Result<Self> {
-        let lead = tokenizer.encode_fast("a", false).map_err(Error::from_boxed)?.get_ids().into();
-        Ok(Self { tokenizer, lead, is_at_start, pending: Vec::new() })
+    /// For tokens that start a text, or else continue one.
+    pub fn new(vocabulary: &'a Vocabulary, is_at_start: bool) -> Self {
+        Self { vocabulary, is_at_start, pending: Vec::new() }
     }
 
     /// The text that `token` completes, which may be none. Special tokens have no text.
@@ -37,9 +36,9 @@ impl<'a> Transcript<'a> {
     }
 
     fn pending_text(&self) -> Result<String> {
-        let decode =
-            |tokens: &[u32]| self.tokenizer.decode(tokens, true).map_err(Error::from_boxed);
-        let lead = if self.is_at_start { &[][..] } else { &self.lead };
+        let decode = |tokens: &[u32]| self.vocabulary.decode(tokens);
+        // Stands for the text so far, since SentencePiece drops the space of a text's first word.
+        let lead = if self.is_at_start { &[][..] } else { &self.vocabulary.word };
         match decode(&[lead, &self.pending].concat())?.strip_prefix(&decode(lead)?) {
             Some(text) => Ok(text.into()),
             None => decode(&self.pending),

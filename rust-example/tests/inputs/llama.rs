@@ -15,7 +15,7 @@ use crate::settings::{
     CONFIG, GENERATION, PROMPT, TOKENIZER, answer, assert_answers, assert_refused, generate, key,
 };
 use crate::tiny::{Model, llama};
-use crate::{message, noise, output, program};
+use crate::{message, noise, output, program, prompts};
 
 /// Its spaces and line ends show whether blocks are trimmed.
 const TEMPLATE: &str = "{{ bos_token }}{% for message in messages %}
@@ -166,6 +166,38 @@ fn a_gguf_file_writes_the_text_of_its_original() -> Result<()> {
         let expected = answer("llama", case).as_str().map(|text| format!("{text}\n"));
         let text = output(program().args(["generate", PROMPT, "--model"]).arg(&path))?;
         assert_eq!(Some(text), expected, "{case}");
+    }
+    Ok(())
+}
+
+/// llama.cpp's converter copies `max_position_embeddings` to `context_length`, unscaled.
+#[test]
+fn scaling_stretches_the_context_of_a_folder_and_of_its_gguf_file_alike() -> Result<()> {
+    for (kind, stated, original, most) in [
+        ("linear", 16, None, 64),
+        ("yarn", 16, Some(16), 64),
+        ("yarn", 64, Some(16), 64),
+        ("yarn", 80, Some(16), 80),
+        ("dynamic", 16, None, 16),
+    ] {
+        let scaling =
+            json!({"rope_type": kind, "factor": 4.0, "original_max_position_embeddings": original});
+        let folder = config(json!({"max_position_embeddings": stated, "rope_scaling": scaling}));
+        let mut file = Gguf::new("llama", &llama()).with("llama.context_length", json!(stated));
+        if kind != "dynamic" {
+            file = file
+                .with("llama.rope.scaling.type", json!(kind))
+                .with("llama.rope.scaling.factor", json!(4.0))
+                .with("llama.rope.scaling.original_context_length", json!(original));
+        }
+        for model in [folder.save("stretched")?, file.save("stretched")] {
+            // The prompt is three tokens.
+            let run = |length: usize| {
+                output(&mut prompts::generate(&model, &format!("a --tokens={}", length - 3)))
+            };
+            run(most)?;
+            assert!(message(run(most + 1)).contains(&format!("the model's {most}")), "{model:?}");
+        }
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod audio;
 mod downloads;
+mod formats;
 mod gguf;
 mod llama;
 mod photos;
@@ -9,6 +10,8 @@ mod prompts;
 mod settings;
 mod text;
 mod tiny;
+mod tokens;
+mod workers;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -7,15 +7,23 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::gguf::Gguf;
+use crate::settings::TOKENIZER;
 use crate::tiny::{gpt2, llama};
 use crate::{file_with, output, program};
 
 const PROMPTS: [&str; 5] = ["once upon a time", "a", "the cat sat", "a", "over the hills"];
 
-fn generate(model: &Path, flags: &str) -> Command {
+pub fn generate(model: &Path, flags: &str) -> Command {
     let mut command = program();
     command.args(["generate", "--model"]).arg(model).args(flags.split_whitespace());
     command
+}
+
+/// The line numbers in the headings of the results.
+pub fn headings(out: &str) -> Vec<usize> {
+    out.lines()
+        .filter_map(|line| line.strip_prefix("==> ")?.strip_suffix(" <==")?.parse().ok())
+        .collect()
 }
 
 #[test]
@@ -34,7 +42,7 @@ fn workers_write_what_one_process_does_in_the_files_order() -> Result<()> {
         (mixed.save("many"), "--chat"),
     ] {
         let mut expected = String::new();
-        for (number, prompt) in (1..).zip(PROMPTS) {
+        for (number, prompt) in (1..).step_by(2).zip(PROMPTS) {
             expected +=
                 &format!("==> {number} <==\n{}", output(generate(&model, flags).arg(prompt))?);
         }
@@ -60,15 +68,29 @@ fn a_seed_gives_the_same_texts_with_any_number_of_workers() -> Result<()> {
 }
 
 #[test]
-fn a_prompt_that_is_too_long_fails_alone() -> Result<()> {
-    let file = file_with("long.txt", format!("a\n\n{}\nb\n", "c".repeat(100)));
-    let run = generate(&gpt2().save("many-long")?, "--prompts").arg(file).output()?;
-    let (out, errors) = (String::try_from(run.stdout)?, String::try_from(run.stderr)?);
-    let headings: Vec<_> = out.lines().step_by(2).collect();
-    assert_eq!(headings, ["==> 1 <==", "==> 3 <=="]);
-    assert!(
-        !run.status.success() && errors.contains("line 3: the prompt's 100 tokens"),
-        "{errors}"
-    );
+fn a_prompt_that_fails_is_reported_by_its_line_and_skipped() -> Result<()> {
+    let template =
+        "{{ raise_exception('rude') if 'boo' in messages[0].content else messages[0].content }}";
+    let mut model = llama()
+        .with(TOKENIZER, json!({"chat_template": template}))
+        .with("tokenizer.json", json!({"model": {"vocab": {"é": 30}}}));
+    // The embedding of <unk>, which this model never writes.
+    model.tensors.get_mut("model.embed_tokens.weight").unwrap().1[0] = f32::NAN;
+    let model = model.save("many-failing")?;
+    let file = file_with("failing.txt", format!("\na\né\n\n{}\nboo\n?\nb\n", "c".repeat(2000)));
+    let alone = |prompt| output(generate(&model, "--chat").arg(prompt));
+    let expected = format!("==> 2 <==\n{}==> 8 <==\n{}", alone("a")?, alone("b")?);
+    for workers in ["--workers=1", "--workers=3"] {
+        let run = generate(&model, workers).args(["--chat", "--prompts"]).arg(&file).output()?;
+        let errors = String::try_from(run.stderr)?;
+        assert_eq!(String::try_from(run.stdout)?, expected, "{errors}");
+        for (line, cause) in [(3, "no embedding"), (5, "2001 tokens"), (6, "rude"), (7, "NaN")] {
+            let start = format!("error: line {line}: ");
+            let is_reported = |error: &str| error.starts_with(&start) && error.contains(cause);
+            assert!(errors.lines().any(is_reported), "{errors}");
+        }
+        assert!(errors.lines().count() == 5 && errors.contains("4 of 6 prompts"), "{errors}");
+        assert_eq!(run.status.code(), Some(1));
+    }
     Ok(())
 }

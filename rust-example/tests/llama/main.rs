@@ -11,9 +11,9 @@ use std::process::Command;
 use anyhow::{Error, Result};
 use rust_example::hub::Source;
 use rust_example::models::{Format, Weights};
-use rust_example::text::{Decoder, Generator, Loading, Sampling, gguf};
+use rust_example::text::{Decoder, Prompter, Sampling, gguf};
 use serde::Deserialize;
-use tenlane::{Context, TensorRef, assert_close};
+use tenlane::{Context, DType, TensorRef, assert_close};
 
 const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
@@ -52,17 +52,18 @@ fn smollm2_gives_transformers_greedy_tokens() -> Result<()> {
     let (ctx, cases) = (Context::new()?, answers()?.smollm2);
     let folder = Source::new(SMOLLM2)?.weights()?.with_file_name("");
     for model in [SMOLLM2.into(), folder, stored("smollm2-f16.gguf")] {
-        for chat in [false, true] {
-            let loading = Loading { chat, ..Loading::default() };
-            let generator = Generator::load_with(&ctx, &Source::new(&model)?, loading)?;
-            let cases: Vec<_> = cases.iter().filter(|case| case.chat == chat).collect();
-            for Continuation { prompt, tokens, .. } in &cases {
-                let ours = generator.generate(&ctx, prompt, &Sampling::default(), |_| Ok(()))?;
-                assert_eq!(&ours, tokens, "{model:?} on {prompt:?}");
-            }
-            let Continuation { prompt, text, .. } = cases[1];
+        let source = Source::new(&model)?;
+        let architecture = Prompter::load(&ctx, &source, false)?.architecture;
+        let decoder =
+            Decoder::load(&ctx, &source.checkpoint(&ctx)?, &architecture, Format::File, None)?;
+        for Continuation { prompt, chat, tokens, text } in &cases {
+            assert!(tokens.len() >= 10, "the original hardly continues {prompt:?}");
+            let task = Prompter::load(&ctx, &source, *chat)?.task(prompt, &Sampling::default())?;
+            let ours = decoder.run(&ctx, &task, DType::F32, |_| Ok(()))?;
+            assert_eq!(&ours, tokens, "{model:?} on {prompt:?}");
+
             let run = generate(&model).arg(prompt).args(chat.then_some("--chat")).output()?;
-            let gap = if chat { "\n" } else { "" };
+            let gap = if *chat { "\n" } else { "" };
             assert_eq!(String::try_from(run.stdout)?, format!("{prompt}{gap}{text}\n"));
         }
     }
@@ -97,14 +98,14 @@ fn random_models_give_transformers_logits() -> Result<()> {
         let tokens = ctx.to_vec::<i64>(&original.get("tokens")?)?;
         for file in ["model.safetensors", "f32.gguf", "q4_k_m.gguf"] {
             let source = Source::new(stored(&format!("llama/{kind}/{file}")))?;
-            let generator = Generator::load(&ctx, &source)?;
-            let task = generator.task(original.metadata("text").unwrap(), &Sampling::default())?;
+            let prompter = Prompter::load(&ctx, &source, false)?;
+            let task = prompter.task(original.metadata("text").unwrap(), &Sampling::default())?;
             assert_eq!(task.prompt, tokens, "{kind} from {file}");
 
             let checkpoint = source.checkpoint(&ctx)?;
             let logits = |format| -> Result<_> {
                 let mut weights = Weights::new(&ctx, &checkpoint)?.format(format);
-                let Decoder::Llama(model) = Decoder::new(&mut weights, generator.architecture())?
+                let Decoder::Llama(model) = Decoder::new(&mut weights, &prompter.architecture)?
                 else {
                     panic!("{kind} is no Llama");
                 };

@@ -18,13 +18,13 @@ import sentencepiece
 import torch
 import transformers
 from safetensors.torch import save_file
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.convert_slow_tokenizer import SentencePieceExtractor
 from transformers.utils import sentencepiece_model_pb2_new
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PROMPTS = ["The meaning of life is", "Write a haiku about 2 cafés ☕.", "What is 12 + 30? Explain."]
+PROMPTS = ["The meaning of life is", "Our 2 cafés ☕ are known for", "To add 12 and 30, you first"]
 SIZES = {
     "hidden_size": 256,
     "intermediate_size": 256,
@@ -51,6 +51,8 @@ MODELS: dict[str, dict[str, Any]] = {
 TEXT = "Two processes share one tensor, and it's 1,024 × 768 floats. " * 15
 # llama.cpp's sources have these vocabularies, with the ids that their original tokenizers give.
 VOCABULARIES = ["gpt-2", "llama-bpe", "llama-spm", "qwen2", "refact", "starcoder"]
+VOCABULARY_FOLDER = "source/models"
+CONVERTER = "source/convert_hf_to_gguf.py"
 
 Cases = list[tuple[str, list[int]]]
 
@@ -97,8 +99,33 @@ def sentence_piece(vocabulary: Path, is_small: bool) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def token_ids(folder: Path, vocabularies: Path) -> dict[str, Cases]:
+def save_tokenizer(folder: Path, pieces: bytes) -> transformers.LlamaTokenizerFast:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "tokenizer.model").write_bytes(pieces)
+    vocab, merges = SentencePieceExtractor(str(folder / "tokenizer.model")).extract()
+    bpe = Tokenizer(models.BPE(vocab, merges, byte_fallback=True))
+    bpe.pre_tokenizer = pre_tokenizers.Metaspace(split=False)
+    bpe.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Metaspace()])
+    tokenizer = transformers.LlamaTokenizerFast(tokenizer_object=bpe, legacy=True)
+    tokenizer.save_pretrained(folder)
+    return tokenizer
+
+
+def without_scores(folder: Path, llama_cpp: Path, pieces: bytes) -> Path:
+    """The GGUF vocabulary that the converter makes of a folder with only tokenizer.json."""
+    size = len(save_tokenizer(folder, pieces))
+    (folder / "tokenizer.model").unlink()
+    config = transformers.LlamaConfig(vocab_size=size, architectures=["LlamaForCausalLM"])
+    config.save_pretrained(folder)
+    path = folder.with_suffix(".gguf")
+    run(sys.executable, llama_cpp / CONVERTER, folder, "--vocab-only", "--outfile", path)
+    assert set(gguf.GGUFReader(path).fields["tokenizer.ggml.scores"].contents()) == {-1000}
+    return path
+
+
+def token_ids(folder: Path, llama_cpp: Path) -> dict[str, Cases]:
     """Texts and their ids, by the GGUF file that should give them."""
+    vocabularies = llama_cpp / VOCABULARY_FOLDER
     cases: dict[str, Cases] = {}
     for name in VOCABULARIES:
         path = vocabularies / f"ggml-vocab-{name}.gguf"
@@ -107,8 +134,10 @@ def token_ids(folder: Path, vocabularies: Path) -> dict[str, Cases]:
         ids = [[int(word) for word in line.split()] for line in lines]
         cases[str(path)] = list(zip(inputs, ids, strict=True))
     path = vocabularies / "ggml-vocab-llama-spm.gguf"
-    google = sentencepiece.SentencePieceProcessor(model_proto=sentence_piece(path, False))
+    pieces = sentence_piece(path, False)
+    google = sentencepiece.SentencePieceProcessor(model_proto=pieces)
     cases[str(path)] += [(text, google.encode(text)) for text in texts()]
+    cases[str(without_scores(folder / "llama/no-scores", llama_cpp, pieces))] = cases[str(path)]
     own = AutoTokenizer.from_pretrained(SMOLLM2)
     cases[str(folder / "smollm2-f16.gguf")] = [(text, own.encode(text)) for text in texts()]
     return cases
@@ -138,13 +167,7 @@ def dequantized(path: Path, model: transformers.PreTrainedModel) -> dict[str, to
 
 def random_model(kind: str, folder: Path, llama_cpp: Path, pieces: bytes) -> None:
     """Saves the model, its GGUF files, and the logits that each should give."""
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "tokenizer.model").write_bytes(pieces)
-    vocab, merges = SentencePieceExtractor(str(folder / "tokenizer.model")).extract()
-    bpe = Tokenizer(models.BPE(vocab, merges, byte_fallback=True))
-    bpe.pre_tokenizer = pre_tokenizers.Metaspace(split=False)
-    tokenizer = transformers.LlamaTokenizerFast(tokenizer_object=bpe, legacy=True)
-    tokenizer.save_pretrained(folder)
+    tokenizer = save_tokenizer(folder, pieces)
     config = AutoConfig.for_model(kind, vocab_size=len(tokenizer), **SIZES, **MODELS[kind])
     model = AutoModelForCausalLM.from_config(config).eval()
     for name, parameter in model.named_parameters():
@@ -152,8 +175,7 @@ def random_model(kind: str, folder: Path, llama_cpp: Path, pieces: bytes) -> Non
             parameter.normal_(0 if name.endswith("bias") else 1, 0.3)
     model.save_pretrained(folder)
     wide, mixed = folder / "f32.gguf", folder / "q4_k_m.gguf"
-    converter = llama_cpp / "source/convert_hf_to_gguf.py"
-    run(sys.executable, converter, folder, "--outtype", "f32", "--outfile", wide)
+    run(sys.executable, llama_cpp / CONVERTER, folder, "--outtype", "f32", "--outfile", wide)
     run(llama_cpp / "bin/llama-quantize", wide, mixed, "q4_k_m")
 
     tokens = torch.tensor([tokenizer.encode(TEXT)])
@@ -167,16 +189,15 @@ def random_model(kind: str, folder: Path, llama_cpp: Path, pieces: bytes) -> Non
 
 def main() -> None:
     folder, llama_cpp = (Path(argument).resolve() for argument in sys.argv[1:])
-    vocabularies = llama_cpp / "source/models"
     transformers.logging.set_verbosity_error()
     torch.manual_seed(0)
-    pieces = sentence_piece(vocabularies / "ggml-vocab-llama-spm.gguf", True)
+    pieces = sentence_piece(llama_cpp / VOCABULARY_FOLDER / "ggml-vocab-llama-spm.gguf", True)
     with torch.no_grad():
         for kind in MODELS:
             print(f"Running the original of a random {kind}", flush=True)
             random_model(kind, folder / "llama" / kind, llama_cpp, pieces)
         print("Running the original of SmolLM2", flush=True)
-        answers = {"smollm2": smollm2(), "tokenizers": token_ids(folder, vocabularies)}
+        answers = {"smollm2": smollm2(), "tokenizers": token_ids(folder, llama_cpp)}
     (folder / "llama.json").write_text(json.dumps(answers))
 
 

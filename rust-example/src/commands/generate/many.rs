@@ -1,5 +1,4 @@
 //! `generate --prompts`: worker processes continue many prompts with one shared copy of a model.
-//! Only the parent has the tokenizer.
 
 use std::io::{Write, stdout};
 use std::path::Path;
@@ -11,7 +10,7 @@ use rust_example::text::{Architecture, Decoder, Task};
 use serde::{Deserialize, Serialize};
 use tenlane::{BundleBuilder, Context, DType, Runtime, SharedTensor};
 
-use super::{Arguments, print_speed};
+use super::{Arguments, CacheType, decode, encode, print_speed};
 use crate::commands::team::{self, Counter};
 use crate::commands::watch::{report_ready, watch};
 use crate::commands::{printable, read_lines};
@@ -20,17 +19,21 @@ use crate::commands::{printable, read_lines};
 struct Job {
     architecture: Architecture,
     seed: Option<u64>,
-    /// `None` for a prompt that cannot be continued.
-    tasks: Vec<Option<Task>>,
+    kv_cache: CacheType,
+    /// Each with its prompt's line number.
+    tasks: Vec<(usize, Task)>,
 }
 
 /// The workers' results in shared memory. They survive a worker's death.
 struct Answers {
-    /// A row for each prompt.
+    /// A row for each task.
     tokens: SharedTensor,
-    /// Zero until a prompt is done, and then one more than the number of its new tokens.
+    /// `WAITING`, `FAILED`, or one more than the number of a task's new tokens.
     states: SharedTensor,
 }
+
+const WAITING: i64 = 0;
+const FAILED: i64 = -1;
 
 pub fn run(arguments: &Arguments, file: &Path) -> Result<()> {
     let mut prompts = read_lines(file)?;
@@ -38,63 +41,74 @@ pub fn run(arguments: &Arguments, file: &Path) -> Result<()> {
     prompts.iter_mut().for_each(|(_, prompt)| prompt.truncate(prompt.trim_end().len()));
     let runtime = Runtime::isolated()?;
     let ctx = arguments.compute.context_of(&runtime)?;
+    let plan = arguments.plan(&ctx, prompts.iter().map(|(_, prompt)| prompt.clone()).collect())?;
     let mut builder = BundleBuilder::new(&ctx)?;
-    let generator = arguments.load(&ctx, Some(&mut builder))?;
-    let _model = builder.publish(&ctx, "model")?;
+    let max_length = arguments.load(&ctx, &plan, Some(&mut builder))?.max_length();
 
-    let (sampling, count) = (arguments.sampling(), prompts.len());
-    let complain = |index: usize, problem: &str| {
-        eprintln!("error: line {}: {}", prompts[index].0, printable(problem));
-    };
-    let task = |(index, (_, prompt)): (_, &(_, String))| {
-        let task = generator.task(prompt, &sampling);
-        task.inspect_err(|error| complain(index, &format!("{error:#}"))).ok()
-    };
-    let job = Job {
-        architecture: generator.architecture().clone(),
-        seed: arguments.seed,
-        tasks: prompts.iter().enumerate().map(task).collect(),
-    };
-    let most = job.tasks.iter().flatten().map(|task| task.count).max().unwrap_or(0);
-    let _next = Counter::create(&ctx, "next prompt")?;
+    let (total, mut tasks, mut accepted) = (prompts.len(), Vec::new(), Vec::new());
+    for ((line, prompt), task) in prompts.into_iter().zip(plan.tasks) {
+        match task {
+            Ok(task) => {
+                tasks.push((line, task));
+                accepted.push((line, prompt));
+            }
+            Err(problem) => complain(line, &problem),
+        }
+    }
+    let (count, most) = (tasks.len(), tasks.iter().map(|(_, task)| task.count).max().unwrap_or(0));
+    let &Arguments { seed, kv_cache, .. } = arguments;
+    let job = encode(&Job { architecture: plan.architecture, seed, kv_cache, tasks })?;
+
+    // Names come last: until a worker runs, nothing would remove them after Ctrl-C.
     let answers = Answers {
-        tokens: ctx.create_shared("tokens", DType::I32, &[count, most])?,
+        tokens: ctx.create_shared("tokens", DType::I32, &[count, most.min(max_length)])?,
         states: ctx.create_shared("states", DType::I64, &[count])?,
     };
+    let _next = Counter::create(&ctx, "next prompt")?;
+    let _model = builder.publish(&ctx, "model")?;
 
-    // Prints a prompt's result if it has one yet, and gives the number of its new tokens.
-    let print = |index: usize| -> Result<Option<usize>> {
-        let state = ctx.atomic::<i64>(&answers.states, index).load()? as usize;
-        let Some(length) = state.checked_sub(1) else { return Ok(None) };
-        let tokens = ctx.slice(ctx.select(&answers.tokens, 0, index)?, 0, ..length)?;
-        let (tokens, prompt) = (ctx.cast(&tokens, DType::I64)?, &prompts[index].1);
-        let text = arguments.opening(prompt)
-            + &generator.transcript(prompt)?.finish(tokens.as_slice()?)?;
-        writeln!(stdout(), "==> {} <==\n{}", index + 1, printable(&text))?;
-        Ok(Some(length))
-    };
-    let mut unprinted = (0..count).filter(|&index| job.tasks[index].is_some()).peekable();
     let (start, mut lengths) = (Instant::now(), Vec::new());
+    // Prints a task's result if it has one, and gives whether it is over.
+    let mut print = |index: usize| -> Result<bool> {
+        let state = ctx.atomic::<i64>(&answers.states, index).load()?;
+        if let Ok(length) = usize::try_from(state - 1) {
+            let tokens = ctx.slice(ctx.select(&answers.tokens, 0, index)?, 0, ..length)?;
+            let (tokens, (line, prompt)) = (ctx.cast(&tokens, DType::I64)?, &accepted[index]);
+            let text = arguments.transcript(&plan.vocabulary, prompt).finish(tokens.as_slice()?)?;
+            writeln!(
+                stdout(),
+                "==> {line} <==\n{}",
+                printable(&(arguments.opening(prompt) + &text))
+            )?;
+            lengths.push(length);
+        }
+        Ok(state != WAITING)
+    };
     let team = team::Arguments::new(arguments.workers, &arguments.compute);
     let names = ["model", "next prompt", "tokens", "states"];
-    let spawn = || team.spawn(runtime.worker(work), &serde_json::to_vec(&job)?, count);
+    let spawn = move || team.spawn(runtime.worker(work), job.as_bytes(), count);
+    let mut printed = 0;
     watch(&ctx, &names, spawn, || {
-        while let Some(length) = unprinted.peek().map_or(Ok(None), |&index| print(index))? {
-            lengths.push(length);
-            unprinted.next();
+        while printed < count && print(printed)? {
+            printed += 1;
         }
         Ok(())
     })?;
-    for index in unprinted {
-        match print(index)? {
-            Some(length) => lengths.push(length),
-            None => complain(index, "no worker finished it"),
+    for (index, &(line, _)) in accepted.iter().enumerate().skip(printed) {
+        if !print(index)? {
+            complain(line, "no worker finished it");
         }
     }
-    let failures = count - lengths.len();
-    ensure!(failures == 0, "{failures} of {count} prompts could not be continued");
+    let failures = total - lengths.len();
+    ensure!(failures == 0, "{failures} of {total} prompts could not be continued");
     print_speed(lengths.iter().sum(), start);
     Ok(())
+}
+
+fn complain(line: usize, problem: &str) {
+    // One write, since several workers may print at once.
+    let report = format!("error: line {line}: {}\n", printable(problem));
+    eprint!("{report}");
 }
 
 /// A worker process.
@@ -103,8 +117,7 @@ pub fn work(ctx: &Context, args: &[u8]) -> Result<()> {
 }
 
 fn continue_prompts(ctx: &Context, job: &[u8]) -> Result<()> {
-    // Unlike serde_json, it reads back exactly the floats that were written.
-    let job: Job = json5::from_str(str::from_utf8(job)?)?;
+    let job: Job = decode(job)?;
     let shared = ctx.open_bundle("model")?;
     let decoder = Decoder::new(&mut Weights::new(ctx, &shared)?, &job.architecture)?;
     let next = Counter::open(ctx, "next prompt")?;
@@ -112,16 +125,23 @@ fn continue_prompts(ctx: &Context, job: &[u8]) -> Result<()> {
         Answers { tokens: ctx.open_shared("tokens")?, states: ctx.open_shared("states")? };
     report_ready(ctx)?;
 
-    while let Some(index) = next.take(ctx, job.tasks.len())? {
-        let Some(task) = &job.tasks[index] else { continue };
-        // Each prompt has its own random stream, so it does not matter which worker takes it.
+    let answer = |index: usize, line: usize, task: &Task| -> Result<i64> {
+        // Each line has its own random stream, so it does not matter which worker takes it.
         if let Some(seed) = job.seed {
-            ctx.seed(seed, index as u64)?;
+            ctx.seed(seed, line as u64 - 1)?;
         }
-        let tokens = decoder.run(ctx, task, |_| Ok(()))?;
+        let tokens = decoder.run(ctx, task, job.kv_cache.into(), |_| Ok(()))?;
         let mut row = ctx.slice(ctx.select(&answers.tokens, 0, index)?, 0, ..tokens.len())?;
         ctx.copy(&ctx.borrow(&[tokens.len()], &tokens)?, &mut row)?;
-        ctx.atomic(&answers.states, index).store(tokens.len() as i64 + 1)?;
+        Ok(tokens.len() as i64 + 1)
+    };
+    while let Some(index) = next.take(ctx, job.tasks.len())? {
+        let (line, task) = &job.tasks[index];
+        let state = answer(index, *line, task).unwrap_or_else(|error| {
+            complain(*line, &format!("{error:#}"));
+            FAILED
+        });
+        ctx.atomic(&answers.states, index).store(state)?;
     }
     Ok(())
 }

@@ -1,17 +1,21 @@
 //! `generate`: continues a text, a token at a time.
 
 mod many;
+mod plan;
 
 use std::io::{Write, stdout};
 use std::num::NonZero;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 pub use many::work;
-use rust_example::hub::Source;
-use rust_example::text::{Generator, Loading, Sampling};
-use tenlane::{BundleBuilder, Context};
+pub use plan::plan;
+use plan::{Plan, Request};
+use rust_example::text::{Decoder, Sampling, Transcript, Vocabulary};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tenlane::{BundleBuilder, Context, DType};
 
 use super::{Compute, printable, profiled};
 
@@ -54,19 +58,52 @@ pub struct Arguments {
     model: PathBuf,
     #[command(flatten)]
     weights: super::weights::Arguments,
+    /// The type of the KV cache. A narrower one takes half the memory, and is quicker to read
+    #[arg(long, value_name = "TYPE", default_value = "f32")]
+    kv_cache: CacheType,
     #[command(flatten)]
     compute: Compute,
 }
 
+#[derive(Clone, Copy, Deserialize, Serialize, clap::ValueEnum)]
+enum CacheType {
+    F32,
+    F16,
+    Bf16,
+}
+
+impl From<CacheType> for DType {
+    fn from(name: CacheType) -> Self {
+        match name {
+            CacheType::F32 => Self::F32,
+            CacheType::F16 => Self::F16,
+            CacheType::Bf16 => Self::BF16,
+        }
+    }
+}
+
 impl Arguments {
-    fn load(&self, ctx: &Context, shared: Option<&mut BundleBuilder>) -> Result<Generator> {
-        let loading = Loading { format: self.weights.format(), chat: self.chat, shared };
-        Generator::load_with(ctx, &Source::new(&self.model)?, loading)
+    fn plan(&self, ctx: &Context, prompts: Vec<String>) -> Result<Plan> {
+        let &Self { tokens, temperature, top_k, top_p, repetition_penalty, chat, .. } = self;
+        let sampling = Sampling { tokens, temperature, top_k, top_p, repetition_penalty };
+        Request { model: self.model.clone().into(), chat, sampling, prompts }.send(ctx)
     }
 
-    fn sampling(&self) -> Sampling {
-        let &Self { tokens, temperature, top_k, top_p, repetition_penalty, .. } = self;
-        Sampling { tokens, temperature, top_k, top_p, repetition_penalty }
+    fn load(
+        &self,
+        ctx: &Context,
+        plan: &Plan,
+        shared: Option<&mut BundleBuilder>,
+    ) -> Result<Decoder> {
+        let (checkpoint, format) = (ctx.load_bundle_lazily(&plan.weights)?, self.weights.format());
+        let decoder = Decoder::load(ctx, &checkpoint, &plan.architecture, format, shared)?;
+        drop(checkpoint);
+        ctx.empty_cache()?;
+        Ok(decoder)
+    }
+
+    fn transcript<'a>(&self, vocabulary: &'a Vocabulary, prompt: &str) -> Transcript<'a> {
+        Transcript::new(vocabulary, prompt.is_empty() || self.chat)
     }
 
     /// What is printed before the new text. An answer starts on a line of its own.
@@ -84,7 +121,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     if let Some(seed) = arguments.seed {
         ctx.seed(seed, 0)?;
     }
-    let generator = arguments.load(&ctx, None)?;
+    let mut plan = arguments.plan(&ctx, vec![prompt.into()])?;
+    let task = plan.tasks.remove(0).map_err(Error::msg)?;
+    let decoder = arguments.load(&ctx, &plan, None)?;
 
     // The prompt is printed with the first token, so that an early error is the only output.
     let mut opening = arguments.opening(prompt);
@@ -95,11 +134,22 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     };
     let start = Instant::now();
     let tokens = profiled(&ctx, arguments.compute.profile, "generate", || {
-        let tokens = generator.generate(&ctx, prompt, &arguments.sampling(), &mut show)?;
-        show("\n").map(|()| tokens)
+        let mut transcript = arguments.transcript(&plan.vocabulary, prompt);
+        let cache_type = arguments.kv_cache.into();
+        let tokens = decoder.run(&ctx, &task, cache_type, |token| show(&transcript.add(token)?))?;
+        show(&(transcript.finish(&[])? + "\n")).map(|()| tokens)
     })?;
     print_speed(tokens.len(), start);
     Ok(())
+}
+
+/// A message between processes. Unlike JSON, JSON5 reads back exactly the floats that were written.
+fn encode(message: &impl Serialize) -> Result<String> {
+    Ok(json5::to_string(message)?)
+}
+
+fn decode<T: DeserializeOwned>(message: &[u8]) -> Result<T> {
+    Ok(json5::from_str(str::from_utf8(message)?)?)
 }
 
 fn print_speed(tokens: usize, start: Instant) {

@@ -38,16 +38,19 @@ impl Settings {
         keys.require("rope.dimension_count", head_width)?;
         keys.require("expert_count", 0)?;
         keys.require("expert_used_count", 0)?;
-        let max_length = keys.needed("context_length", Keys::count)?;
+        // llama.cpp's converter copies it from `max_position_embeddings`, whatever the scaling.
+        let length = keys.needed("context_length", Keys::count)?;
+        let original_length = keys.count("rope.scaling.original_context_length")?.unwrap_or(length);
+        let rope_scaling = keys.rope_scaling(original_length)?;
         let head = format!("{}.weight", GGUF.head);
         let usual = Self::new(keys.needed("block_count", Keys::count)?, heads, head_width);
         let settings = Self {
             key_value_heads: keys.count("attention.head_count_kv")?.unwrap_or(heads),
-            max_length,
+            max_length: rope_scaling.max_length(length, original_length),
             eps: keys.needed("attention.layer_norm_rms_epsilon", Keys::number)?,
             is_tied: !file.names().chain(file.skipped()).any(|name| name == head),
             rope_base: keys.number("rope.freq_base")?.unwrap_or(usual.rope_base),
-            rope_scaling: keys.rope_scaling(max_length)?,
+            rope_scaling,
             is_interleaved: architecture == "llama",
             sliding_window: keys.count("attention.sliding_window")?.filter(|&keys| keys != 0),
             ..usual
@@ -109,10 +112,9 @@ impl<'a> Keys<'a> {
     }
 
     /// As in llama.cpp, a factor without a type is linear, and a factor of 0 is none.
-    fn rope_scaling(&mut self, max_length: usize) -> Result<RopeScaling> {
+    fn rope_scaling(&mut self, original_length: usize) -> Result<RopeScaling> {
         let factor = self.number("rope.scaling.factor")?.or(self.number("rope.scale_linear")?);
         let factor = factor.filter(|&factor| factor != 0.0).unwrap_or(1.0);
-        let original_length = self.count("rope.scaling.original_context_length")?;
         let kind = self.get("rope.scaling.type", "none, linear or yarn", |value| match value {
             Metadata::String(kind @ (b"none" | b"linear" | b"yarn")) => Some(kind),
             _ => None,
@@ -121,7 +123,7 @@ impl<'a> Keys<'a> {
             Some(b"none") => RopeScaling::None,
             Some(b"yarn") => RopeScaling::Yarn(Yarn {
                 factor,
-                original_length: original_length.unwrap_or(max_length),
+                original_length,
                 attention_factor: self.number("rope.scaling.yarn_attn_factor")?,
                 beta_fast: self.number("rope.scaling.yarn_beta_fast")?,
                 beta_slow: self.number("rope.scaling.yarn_beta_slow")?,

@@ -102,6 +102,17 @@ impl Settings {
 }
 
 impl RopeScaling {
+    /// The most tokens in a text, for a model that states `length` and was first trained on
+    /// `original_length`. Most models with linear or YaRN scaling state the length before scaling.
+    pub fn max_length(self, length: usize, original_length: usize) -> usize {
+        match self {
+            Self::Linear { factor } | Self::Yarn(Yarn { factor, .. }) => {
+                length.max((original_length as f64 * factor) as usize)
+            }
+            Self::None | Self::Llama3 { .. } => length,
+        }
+    }
+
     pub(super) fn options<'a>(self) -> RotaryOptions<'a> {
         let scaled = |rope_type, factor| RotaryOptions::new().rope_type(rope_type).factor(factor);
         match self {
