@@ -70,7 +70,7 @@ fn a_builder_gives_copies_and_publishes_them() -> Result<()> {
     let _taken = ctx.share("taken", &x)?;
     assert_fails(builder.publish(&ctx, "taken"), ErrorKind::Exists, "taken");
     let _held = builder.publish(&ctx, "model")?;
-    assert_fails(builder.add(&ctx, "y", &x), ErrorKind::Closed, "published");
+    assert_fails(builder.add(&ctx, "y", &x), ErrorKind::Closed, "used up");
     let opened = ctx.open_bundle("model")?;
     assert_eq!(copy.as_slice::<f32>()?, [1.5, -2.0]);
     assert_close!(opened.get("x")?, x);
