@@ -127,8 +127,7 @@ static float dot(format kind, const tl_quant_group *groups, const double *x, int
 static tl_tensor *reference(const problem *given) {
     const int64_t m = tl_tensor_shape(given->x)[0], k = tl_tensor_shape(given->x)[1];
     const int64_t n = tl_tensor_shape(given->weight)[0];
-    const double *x = values_of(given->x),
-                 *floats = given->format.blocks == 0 ? values_of(given->weight) : NULL;
+    const double *x = values_of(given->x), *floats = values_of(given->weight);
     tl_quant_group *groups = guarded_memory((size_t)(k + 31) / 32 * sizeof *groups);
     tl_tensor *y = zeros(TL_F32, SHAPE(m, n));
     for (int64_t output = 0; output < n; output++) {
@@ -431,7 +430,7 @@ TEST(linear_quantized, a_reopened_layer_holds_the_blocks_without_loss) {
         assert_same_bits(RESULT(tl_linear_forward, reopened, given.x, NULL),
                          RESULT(forward, &given));
 
-        const double *floats = given.format.blocks == 0 ? values_of(given.weight) : NULL;
+        const double *floats = values_of(given.weight);
         tl_tensor *indices = tensor_of(TL_I64, SHAPE(3), VALUES(0, 20, N - 1)),
                   *expected = zeros(TL_F32, SHAPE(3, K));
         for (int64_t at = 0; at < 3 * K; at += 32) {
