@@ -23,6 +23,10 @@ void begin_steps(void);
 /* Returns how many steps there were. */
 int stop_at_each_step(stepping scene);
 
+/* Also checks that it found steps, so that a test cannot pass by finding none. */
+#define assert_survives(min_steps, prepare, victim, check) \
+    cr_assert_geq(stop_at_each_step((stepping){prepare, victim, check}), min_steps)
+
 /* Lets a stopped victim run to its end, and gives what finish_child does. */
 int resume_victim(pid_t victim);
 

@@ -3,6 +3,7 @@
  * free buffer, so no one blocks. */
 #include "tenlane/board.h"
 
+#include "shm/control/board.h"
 #include "shm/segment/buffer.h"
 #include "shm/segment/member.h"
 #include "shm/segment/wait.h"

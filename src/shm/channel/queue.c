@@ -4,6 +4,7 @@
 
 #include "core/options.h"
 #include "shm/channel/slot.h"
+#include "shm/control/queue.h"
 #include "shm/segment/member.h"
 #include "shm/segment/wait.h"
 

@@ -4,7 +4,7 @@
 #define TL_SHM_CHANNEL_SAMPLING_H
 
 #include "core/context.h"
-#include "shm/segment/format.h"
+#include "shm/control/loader.h"
 
 typedef struct tl_sampler {
     tl_sampling settings;

@@ -2,6 +2,7 @@
 #ifndef TL_SHM_CHANNEL_SLOT_H
 #define TL_SHM_CHANNEL_SLOT_H
 
+#include "shm/control/slot.h"
 #include "shm/sync/guard.h"
 
 typedef enum {

@@ -1,6 +1,12 @@
 /* Writing and parsing a segment's field table, and computing its layout. */
 #include "shm/segment/layout.h"
 
+#include "shm/control/barrier.h"
+#include "shm/control/board.h"
+#include "shm/control/loader.h"
+#include "shm/control/mutex.h"
+#include "shm/control/queue.h"
+#include "shm/control/semaphore.h"
 #include "tensor/bundle.h"
 #include "tensor/check.h"
 
@@ -43,23 +49,23 @@ static tl_status measure_kind(tl_context *ctx, const tl_contents *contents, size
         *control = sizeof(tl_mutex_control);
         return TL_OK;
     case TL_SEGMENT_SEMAPHORE:
-        *control = sizeof(tl_semaphore_control) + capacity * sizeof(tl_word);
+        *control = tl_semaphore_control_bytes(capacity);
         return TL_CHECK_COUNT(ctx, "limit", capacity, TL_MAX_PERMITS);
     case TL_SEGMENT_BARRIER:
-        *control = sizeof(tl_barrier_control);
+        *control = tl_barrier_control_bytes(capacity);
         return TL_CHECK_COUNT(ctx, "parties", capacity, TL_MAX_PARTICIPANTS);
     case TL_SEGMENT_QUEUE:
         *buffers = capacity;
-        *control = sizeof(tl_queue_control) + capacity * (sizeof(tl_word) + TL_ERROR_TEXT_BYTES);
+        *control = tl_queue_control_bytes(capacity);
         return TL_CHECK_COUNT(ctx, "slots", capacity, TL_MAX_SLOTS);
     case TL_SEGMENT_LOADER:
         *buffers = capacity;
-        *control = sizeof(tl_loader_control) + capacity * sizeof(tl_batch_record);
+        *control = tl_loader_control_bytes(capacity);
         TL_TRY(TL_CHECK_COUNT(ctx, "batch_size", contents->extent, UINT32_MAX));
         return TL_CHECK_COUNT(ctx, "prefetch + held", capacity, TL_MAX_SLOTS);
     case TL_SEGMENT_BOARD:
-        *buffers = capacity + contents->extent + 1;
-        *control = sizeof(tl_board_control) + (2 * *buffers - 1) * sizeof(tl_word);
+        *buffers = tl_board_buffers(capacity, contents->extent);
+        *control = tl_board_control_bytes(capacity, contents->extent);
         TL_TRY(TL_CHECK_COUNT(ctx, "readers", capacity, TL_MAX_PARTICIPANTS));
         return TL_CHECK_COUNT(ctx, "writers", contents->extent, TL_MAX_PARTICIPANTS);
     default:

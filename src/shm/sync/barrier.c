@@ -1,4 +1,5 @@
 /* The barrier. All its state is in one word, so each transition is one CAS. */
+#include "shm/control/barrier.h"
 #include "shm/segment/member.h"
 #include "shm/segment/segment.h"
 #include "shm/segment/wait.h"

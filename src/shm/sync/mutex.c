@@ -1,4 +1,5 @@
 /* The mutex: one word that holds its owner's member id. */
+#include "shm/control/mutex.h"
 #include "shm/segment/member.h"
 #include "shm/segment/wait.h"
 #include "shm/sync/guard.h"

@@ -1,5 +1,6 @@
 /* The semaphore. A counter could not be updated atomically with the record of who holds each
  * permit. So each permit is a word, which is absent, free, or holds the member id of its guard. */
+#include "shm/control/semaphore.h"
 #include "shm/segment/member.h"
 #include "shm/segment/wait.h"
 #include "shm/sync/guard.h"

@@ -2,6 +2,9 @@
 #include "os/liveness.h"
 #include "robustness/fuzz/script/packed.h"
 #include "robustness/fuzz/script/shared.h"
+#include "shm/control/board.h"
+#include "shm/control/loader.h"
+#include "shm/control/queue.h"
 #include "shm/segment/format.h"
 
 #include <fcntl.h>

@@ -1,0 +1,84 @@
+/* A board, with one process stopped at each of its steps in turn. */
+#include "support/scratch_shm.h"
+#include "support/steps.h"
+
+static tl_board *board;
+
+/* A version's stamp is its number, or VICTIM. */
+enum { VICTIM = -1 };
+static uint32_t board_writers;
+
+static const char *new_board(void) {
+    tl_bundle *first = stamped_bundle(ctx, 1);
+    assert_ok(tl_board_create(ctx, "b", first, 2, board_writers, NULL, &board));
+    tl_bundle_destroy(first);
+    return segment_path(ctx, "b");
+}
+
+static tl_bundle *read_latest(void) {
+    tl_bundle *bundle;
+    uint64_t version;
+    CHECK_OK(ctx, tl_board_read(ctx, board, 0, 0, &version, &bundle));
+    int64_t stamp = stamp_of_bundle(ctx, bundle);
+    CHECK(stamp == (int64_t)version || stamp == VICTIM);
+    return bundle;
+}
+
+static void publish_next(int count) {
+    for (; count > 0; count--) {
+        assert_ok(publish_stamp(ctx, board, (int64_t)tl_board_version(board) + 1, NULL));
+    }
+}
+
+static void publish(void *unused) {
+    (void)unused;
+    tl_bundle *next = stamped_bundle(ctx, VICTIM);
+    tl_bundle_destroy(read_latest());
+    begin_steps();
+    CHECK_OK(ctx, tl_board_publish(ctx, board, next, NULL));
+    park();
+}
+
+static void read_once(void *unused) {
+    (void)unused;
+    tl_bundle_destroy(read_latest());
+    begin_steps();
+    tl_bundle_destroy(read_latest());
+    park();
+}
+
+/* With every pin in use, publishing needs every buffer that the victim had. */
+static void check_board_after_a_kill(pid_t victim) {
+    kill_child(victim);
+    tl_bundle *first = read_latest();
+    publish_next(1);
+    tl_bundle *second = read_latest();
+    publish_next(4);
+    tl_bundle_destroy(first);
+    tl_bundle_destroy(second);
+    tl_board_destroy(board);
+}
+
+static void check_board_after_preemption(pid_t victim) {
+    publish_next(3);
+    tl_bundle *pinned = read_latest();
+    int64_t stamp = stamp_of_bundle(ctx, pinned);
+    publish_next(3);
+    cr_assert_eq(resume_victim(victim), 0);
+    cr_assert_eq(stamp_of_bundle(ctx, pinned), stamp);
+    tl_bundle_destroy(pinned);
+    tl_bundle_destroy(read_latest());
+    tl_board_destroy(board);
+}
+
+SHM_TEST(steps, board_with_a_killed_writer_or_reader) {
+    board_writers = 1;
+    assert_survives(8, new_board, publish, check_board_after_a_kill);
+    assert_survives(3, new_board, read_once, check_board_after_a_kill);
+}
+
+SHM_TEST(steps, board_with_a_stopped_writer_or_reader) {
+    board_writers = 2;
+    assert_survives(8, new_board, publish, check_board_after_preemption);
+    assert_survives(3, new_board, read_once, check_board_after_preemption);
+}
