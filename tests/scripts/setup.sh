@@ -41,6 +41,7 @@ need libblis-serial-dev "BLIS 0.9 or later as a static archive (or set BLIS_DIR)
     "$here/../../src/scripts/blis.sh" --find ${CC:-cc}
 need libcriterion-dev "Criterion" links criterion/criterion.h -lcriterion
 need bindfs "bindfs, a FUSE file system to test on" command -v bindfs
+need spin "SPIN, the model checker" command -v spin
 need libclang-dev "libclang, for bindgen" has_libclang
 need clang "clang" command -v clang
 need libclang-rt-dev "clang's sanitizer headers, which the tests include" has_sanitizer_headers
