@@ -10,6 +10,7 @@
 #include "tenlane/board.h"
 #include "tenlane/builder.h"
 #include "tenlane/bundle.h"
+#include "tenlane/cancellation.h"
 #include "tenlane/context.h"
 #include "tenlane/conv.h"
 #include "tenlane/copy.h"

@@ -64,6 +64,8 @@ typedef uint32_t tl_status;
 #define TL_ERR_FORKED 20
 /** This build or system does not support the request. */
 #define TL_ERR_UNSUPPORTED 21
+/** The wait was ended by the `tl_cancellation` that the context watches. */
+#define TL_ERR_CANCELLED 22
 
 /** Error details for the calls that take no context. */
 typedef struct tl_error {

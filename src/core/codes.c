@@ -35,6 +35,7 @@ const char *tl_status_name(tl_status status) {
         NAMED(TL_ERR_BUSY),
         NAMED(TL_ERR_FORKED),
         NAMED(TL_ERR_UNSUPPORTED),
+        NAMED(TL_ERR_CANCELLED),
     };
     return status < sizeof names / sizeof names[0] ? names[status] : "unknown";
 }

@@ -149,6 +149,12 @@ tl_status tl_context_create(tl_runtime *runtime, const tl_context_options *optio
     return TL_OK;
 }
 
+void tl_cancellation_release(struct tl_cancellation *cancellation) {
+    if (cancellation != NULL && atomic_fetch_sub(&cancellation->references, 1) == 1) {
+        tl_object_release(cancellation);
+    }
+}
+
 /* If another thread was in a call on this context at a fork, the child's copy of that call's
  * cleanup list may be half updated. Pending cleanups are therefore not run: their memory is freed
  * when the process exits. */
@@ -159,6 +165,7 @@ void tl_context_destroy(tl_context *ctx) {
     tl_heap *heap = ctx->heap;
     tl_pool_stop(ctx);
     tl_profile_discard(ctx);
+    tl_cancellation_release(ctx->cancellation);
     tl_count_destroyed(ctx, TL_LIVE_CONTEXTS);
     tl_release(ctx);
     tl_heap_close(heap);

@@ -100,6 +100,12 @@ typedef struct tl_generator {
     bool seeded;      /* by the user, and not from entropy */
 } tl_generator;
 
+/* See shm/segment/cancellation.c. */
+struct tl_cancellation {
+    _Atomic uint32_t state;
+    atomic_size_t references; /* the user's handle, and each context that watches it */
+};
+
 struct tl_context {
     atomic_bool busy; /* a thread is inside a public call, and only it touches the rest */
     tl_runtime *runtime;
@@ -110,7 +116,8 @@ struct tl_context {
     tl_grain grain;
     struct tl_pool *pool;
     tl_generator generator;
-    struct tl_profile *profile; /* NULL unless the context is being profiled */
+    struct tl_profile *profile;           /* NULL unless the context is being profiled */
+    struct tl_cancellation *cancellation; /* what ends its waits, or NULL */
 
     /* The call in progress. */
     tl_frame *frame;    /* the innermost: `outermost`, or a nested one on the caller's stack */

@@ -5,8 +5,13 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-/* An event count on a futex. Bit 0 says that a waiter may be asleep, and the rest counts
- * signals. */
+/* An event count on a futex. The bits above the two flags count signals. */
 typedef _Atomic uint32_t tl_event;
+
+enum {
+    TL_EVENT_SLEEPING = 1, /* a waiter may be asleep */
+    TL_EVENT_CROWDED = 2,  /* several may be */
+    TL_EVENT_STEP = 4,
+};
 
 #endif

@@ -5,7 +5,7 @@
 #include "os/futex.h"
 #include "os/spin.h"
 
-enum { SLEEPING = 1, SIGNAL_STEP = 2, FIRST_PAUSE_NS = 100000, LIVENESS_CHECK_NS = 10000000 };
+enum { FIRST_PAUSE_NS = 100000, LIVENESS_CHECK_NS = 10000000 };
 
 enum { SPINS_BEFORE_SKIPPING = 4, SPIN_RETRY_PERIOD = 16 };
 
@@ -15,18 +15,50 @@ static int64_t deadline_after(int64_t now, int64_t timeout_ns) {
     return timeout_ns < 0 || timeout_ns > INT64_MAX - now ? INT64_MAX : now + timeout_ns;
 }
 
-/* SLEEPING is a flag, because a killed waiter would leave a count of sleepers too high for ever. A
- * waiter that goes to sleep between the clear and the wake has set the flag again. */
+/* Sleepers set flags, because a killed one would leave a count too high for ever. A waiter that
+ * goes to sleep between the clear and the wake has set a flag again. */
+static void wake_all(tl_event *event) {
+    atomic_fetch_and(event, ~(uint32_t)(TL_EVENT_SLEEPING | TL_EVENT_CROWDED));
+    tl_os_futex_wake(event, INT32_MAX, TL_FUTEX_SHARED);
+}
+
 void tl_event_signal(tl_event *event) {
-    if (atomic_fetch_add(event, SIGNAL_STEP) & SLEEPING) {
-        atomic_fetch_and(event, ~(uint32_t)SLEEPING);
-        tl_os_futex_wake(event, INT32_MAX, TL_FUTEX_SHARED);
+    if (atomic_fetch_add(event, TL_EVENT_STEP) & TL_EVENT_SLEEPING) {
+        wake_all(event);
     }
 }
 
-static void sleep_on(tl_event *event, uint32_t seen, int64_t duration) {
-    if (atomic_compare_exchange_strong(event, &seen, seen | SLEEPING)) {
-        tl_os_futex_wait(event, seen | SLEEPING, duration, TL_FUTEX_SHARED);
+/* In a crowd the flags stay set until a wake finds no one. They are never cleared without waking
+ * all, because someone may just have gone to sleep. */
+void tl_event_signal_one(tl_event *event) {
+    uint32_t flags = atomic_fetch_add(event, TL_EVENT_STEP);
+    if ((flags & TL_EVENT_SLEEPING) &&
+        !((flags & TL_EVENT_CROWDED) && tl_os_futex_wake(event, 1, TL_FUTEX_SHARED))) {
+        wake_all(event);
+    }
+}
+
+typedef struct waiter {
+    tl_event *event;
+    tl_cancel_watch watch;
+    uint32_t slept_on; /* the event's value at the last sleep, or zero */
+} waiter;
+
+/* A waiter that finds the event as it left it has only found its own flag. */
+static void sleep_on(waiter *self, uint32_t seen, int64_t duration) {
+    bool has_company = (seen & TL_EVENT_SLEEPING) && seen != self->slept_on;
+    uint32_t flagged = seen | (has_company ? TL_EVENT_CROWDED : TL_EVENT_SLEEPING);
+    if (atomic_compare_exchange_strong(self->event, &seen, flagged)) {
+        self->slept_on = flagged;
+        tl_sleep_unless_cancelled(self->watch, self->event, flagged, duration);
+    }
+}
+
+/* For a waiter that leaves without what a signal may have woken it for. */
+static void pass_wake_on(const waiter *self) {
+    if (self->slept_on != 0 &&
+        atomic_load(self->event) / TL_EVENT_STEP != self->slept_on / TL_EVENT_STEP) {
+        tl_event_signal_one(self->event);
     }
 }
 
@@ -48,8 +80,25 @@ static bool is_worth_spinning(tl_mapping *mapping) {
     return waits < SPINS_BEFORE_SKIPPING || waits % SPIN_RETRY_PERIOD == 0;
 }
 
-tl_status tl_wait(tl_context *ctx, tl_mapping *mapping, tl_event *event, int64_t timeout_ns,
-                  const char *what, tl_attempt_fn *attempt, void *job) {
+static tl_status fail_cancelled(tl_context *ctx, const char *what, const char *name) {
+    return tl_fail(ctx, TL_ERR_CANCELLED, "cancelled while waiting for %s %s", what,
+                   tl_quote(name).text);
+}
+
+tl_status tl_check_cancelled(tl_context *ctx, int64_t timeout_ns, const char *what,
+                             const char *name) {
+    return timeout_ns != 0 && tl_is_cancelled(ctx) ? fail_cancelled(ctx, what, name) : TL_OK;
+}
+
+static tl_status wait_for(tl_context *ctx, tl_mapping *mapping, tl_event *event, int64_t timeout_ns,
+                          const char *what, tl_attempt_fn *attempt, void *job, bool takes) {
+    waiter self = {.event = event};
+    if (timeout_ns != 0) {
+        self.watch = tl_watch_cancellation(ctx);
+    }
+    if (tl_was_cancelled(self.watch)) {
+        return fail_cancelled(ctx, what, mapping->name);
+    }
     /* The event is read before each attempt, so any change that the attempt misses prevents the
      * sleep. */
     uint32_t seen = atomic_load(event);
@@ -67,7 +116,11 @@ tl_status tl_wait(tl_context *ctx, tl_mapping *mapping, tl_event *event, int64_t
                 atomic_store_explicit(&mapping->waits_since_spin_hit, 0, memory_order_relaxed);
             }
         } else if (now < liveness_check_time) {
-            sleep_on(event, seen, liveness_check_time - now);
+            sleep_on(&self, seen, liveness_check_time - now);
+        }
+        if (tl_was_cancelled(self.watch)) {
+            status = fail_cancelled(ctx, what, mapping->name);
+            break;
         }
         now = tl_os_now_ns();
         bool check_liveness = now >= spin_end && tl_liveness_check_is_due(mapping, now);
@@ -81,16 +134,40 @@ tl_status tl_wait(tl_context *ctx, tl_mapping *mapping, tl_event *event, int64_t
     } while (status == TL_AGAIN && now < deadline);
     TL_REQUIRE(ctx, status != TL_AGAIN, TL_ERR_TIMEOUT, "timed out waiting for %s %s", what,
                tl_quote(mapping->name).text);
+    if (status != TL_OK || !takes) {
+        pass_wake_on(&self);
+    }
     return status;
 }
 
+tl_status tl_wait(tl_context *ctx, tl_mapping *mapping, tl_event *event, int64_t timeout_ns,
+                  const char *what, tl_attempt_fn *attempt, void *job) {
+    return wait_for(ctx, mapping, event, timeout_ns, what, attempt, job, true);
+}
+
+tl_status tl_wait_ready(tl_context *ctx, tl_mapping *mapping, tl_event *event, int64_t timeout_ns,
+                        const char *what, tl_attempt_fn *attempt, void *job) {
+    return wait_for(ctx, mapping, event, timeout_ns, what, attempt, job, false);
+}
+
 tl_backoff tl_backoff_for(int64_t timeout_ns, int64_t longest_pause_ns) {
-    return (tl_backoff){deadline_after(tl_os_now_ns(), timeout_ns), FIRST_PAUSE_NS,
-                        longest_pause_ns};
+    return (tl_backoff){.deadline = deadline_after(tl_os_now_ns(), timeout_ns),
+                        .pause = FIRST_PAUSE_NS,
+                        .longest_pause = longest_pause_ns};
 }
 
 tl_backoff tl_backoff_for_removal(void) {
-    return tl_backoff_for(REMOVAL_TIMEOUT_NS, TL_NAME_POLL_NS);
+    tl_backoff backoff = tl_backoff_for(REMOVAL_TIMEOUT_NS, TL_NAME_POLL_NS);
+    backoff.cancellable_pause = backoff.longest_pause;
+    return backoff;
+}
+
+void tl_backoff_watch(tl_backoff *backoff, const tl_context *ctx) {
+    backoff->watch = tl_watch_cancellation(ctx);
+}
+
+tl_status tl_check_backoff(tl_context *ctx, const tl_backoff *backoff, const char *name) {
+    return backoff->cancelled ? fail_cancelled(ctx, "the name", name) : TL_OK;
 }
 
 bool tl_back_off_while(tl_backoff *backoff, const _Atomic uint32_t *word, uint32_t seen) {
@@ -98,9 +175,12 @@ bool tl_back_off_while(tl_backoff *backoff, const _Atomic uint32_t *word, uint32
     if (left <= 0) {
         return false;
     }
-    tl_os_futex_wait(word, seen, tl_min_int(backoff->pause, left), TL_FUTEX_SHARED);
+    tl_cancel_watch watch =
+        backoff->pause >= backoff->cancellable_pause ? backoff->watch : (tl_cancel_watch){0};
+    tl_sleep_unless_cancelled(watch, word, seen, tl_min_int(backoff->pause, left));
     backoff->pause = tl_min_int(2 * backoff->pause, backoff->longest_pause);
-    return true;
+    backoff->cancelled = tl_was_cancelled(watch);
+    return !backoff->cancelled;
 }
 
 bool tl_back_off(tl_backoff *backoff) {

@@ -122,7 +122,9 @@ static const _Atomic uint32_t *futex_of(element at) {
 static tl_status await_change(tl_context *ctx, element at, uint64_t expected, int64_t timeout_ns,
                               uint64_t *seen) {
     tl_backoff backoff = tl_backoff_for(timeout_ns, TL_LONGEST_SLEEP_NS);
-    for (bool spin = timeout_ns != 0;; spin = false) {
+    tl_backoff_watch(&backoff, ctx);
+    backoff.cancelled = timeout_ns != 0 && tl_was_cancelled(backoff.watch);
+    for (bool spin = timeout_ns != 0; !backoff.cancelled; spin = false) {
         *seen = load(at);
         if (!is_same(at.dtype, *seen, expected)) {
             return TL_OK;
@@ -130,10 +132,11 @@ static tl_status await_change(tl_context *ctx, element at, uint64_t expected, in
         uint32_t half = (uint32_t)(*seen >> 32 * futex_half(at));
         if (spin) {
             tl_os_spin_while(futex_of(at), half, TL_SPIN_NS);
-        } else if (!tl_back_off_while(&backoff, futex_of(at), half)) {
+        } else if (!tl_back_off_while(&backoff, futex_of(at), half) && !backoff.cancelled) {
             return tl_fail(ctx, TL_ERR_TIMEOUT, "timed out waiting for the element to change");
         }
     }
+    return tl_fail(ctx, TL_ERR_CANCELLED, "cancelled while waiting for the element to change");
 }
 
 static tl_status locate(tl_context *ctx, const tl_tensor *tensor, tl_dtypes allowed, int64_t index,

@@ -27,6 +27,11 @@ SHM_TEST(faults, runtimes_and_contexts) {
         TRY(tl_profile_stop, faulty_ctx);
         TRY(tl_context_empty_cache, faulty_ctx);
     }
+    SCRIPT {
+        tl_cancellation *cancellation;
+        CALL(tl_cancellation_create, OUT(cancellation));
+        CALL(tl_context_set_cancellation, cancellation);
+    }
     /* With one CPU, the count is the same whether or not the quota can be read. */
     EACH(tl_pin_calling_thread, &cpu, 1);
     EACH(tl_context_set_threads, TL_THREADS_AUTO);

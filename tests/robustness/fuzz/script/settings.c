@@ -96,4 +96,17 @@ static void profile(void) {
     step(choose(4) == 3 ? tl_profile_stop(ctx) : tl_profile_start(ctx));
 }
 
-FAMILY(setting_family, NULL, runtime, context, profile);
+/* The context keeps it for the rest of the script, whose waits all have a zero timeout. */
+static void cancellation(void) {
+    tl_cancellation *made = NULL;
+    step(tl_cancellation_create(ctx, out_to(&made)));
+    step(tl_context_set_cancellation(ctx, OR_NULL(made)));
+    for (unsigned count = choose(4); count > 0; count--) {
+        bool cancels = choose(2);
+        (cancels ? tl_cancellation_cancel : tl_cancellation_reset)(made);
+        REQUIRE(tl_cancellation_is_cancelled(made) == (cancels && made != NULL));
+    }
+    tl_cancellation_destroy(made);
+}
+
+FAMILY(setting_family, NULL, runtime, context, profile, cancellation);
