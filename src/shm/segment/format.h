@@ -44,7 +44,8 @@ typedef struct tl_header {
     uint32_t extent; /* a board's writers, or a loader's batch size */
     uint32_t field_count, metadata_count;
     uint64_t text_bytes;
-    uint64_t value_bytes; /* from version 2 */
+    uint32_t value_bytes;    /* from version 2 */
+    uint32_t metadata_bytes; /* a board's room for each version's metadata */
     uint64_t unused;
 } tl_header;
 

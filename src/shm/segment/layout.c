@@ -15,6 +15,12 @@
 
 #define SEGMENT_BYTES_LIMIT (UINT64_C(1) << 60)
 
+const char *tl_segment_kind_name(tl_segment_kind kind) {
+    static const char names[][10] = {"unknown", "tensor", "bundle", "mutex", "semaphore",
+                                     "barrier", "queue",  "loader", "board"};
+    return names[kind <= TL_SEGMENT_BOARD ? kind : 0];
+}
+
 tl_status tl_check_count(tl_context *ctx, const char *what, uint64_t value, uint64_t limit,
                          const char *constant) {
     TL_REQUIRE(ctx, value != 0, TL_ERR_ARGUMENT, "%s must be at least 1", what);
@@ -152,6 +158,7 @@ static tl_status parse_table(tl_context *ctx, const tl_header *header, tl_segmen
     layout->contents = (tl_contents){.kind = header->kind,
                                      .capacity = header->capacity,
                                      .extent = header->extent,
+                                     .metadata_bytes = header->metadata_bytes,
                                      .fields = fields,
                                      .field_count = count,
                                      .metadata = metadata,
@@ -222,10 +229,11 @@ tl_status tl_segment_layout_new(tl_context *ctx, const tl_contents *contents, tl
     header->kind = contents->kind;
     header->capacity = contents->capacity;
     header->extent = contents->extent;
+    header->metadata_bytes = contents->metadata_bytes;
     header->field_count = (uint32_t)count;
     header->metadata_count = (uint32_t)contents->metadata_count;
     header->text_bytes = text_bytes;
-    header->value_bytes = contents->value_bytes;
+    header->value_bytes = (uint32_t)contents->value_bytes;
     return parse_table(ctx, header, layout);
 }
 
@@ -247,7 +255,10 @@ static tl_status read_layout(tl_context *ctx, const tl_shared_file *file, const 
         return tl_fail_os(ctx, error, "cannot read %s", tl_quote(header->name).text);
     }
     TL_TRY(parse_table(ctx, header, layout));
-    TL_REQUIRE(ctx, layout->bytes == file->bytes, TL_ERR_FORMAT,
+    /* A queue's file can grow by a copy of each buffer. */
+    size_t growth = header->kind == TL_SEGMENT_QUEUE ? layout->bytes - layout->data_offset : 0;
+    TL_REQUIRE(ctx, layout->bytes <= file->bytes && file->bytes - layout->bytes <= growth,
+               TL_ERR_FORMAT,
                "it has %" PRIu64 " bytes and should have %zu", file->bytes, layout->bytes);
     return TL_OK;
 }

@@ -10,7 +10,7 @@
 /* What a segment holds, which determines its layout. */
 typedef struct tl_contents {
     tl_segment_kind kind;
-    uint32_t capacity, extent;
+    uint32_t capacity, extent, metadata_bytes;
     const tl_field *fields;
     size_t field_count;
     const char *const *metadata; /* keys and values, alternating */

@@ -76,7 +76,7 @@ SHM_TEST(segment_damage, bad_block_formats_and_values_are_refused) {
     } cases[] = {
         {404, 1, "only a bundle or a board"},
         {432, 33, "damaged"},
-        {436, 1, "does not fit"},
+        {432, UINT32_MAX, "does not fit"},
         {TABLE + 77, 1, "unknown block format"},
         {TABLE + 77, 3, "a block of Q4_1"},
         {TABLE + 85, 9, "no valid value"},

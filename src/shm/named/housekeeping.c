@@ -19,12 +19,6 @@ struct tl_listing {
     size_t count, capacity;
 };
 
-const char *tl_segment_kind_name(tl_segment_kind kind) {
-    static const char names[][10] = {"unknown", "tensor", "bundle", "mutex", "semaphore",
-                                     "barrier", "queue",  "loader", "board"};
-    return names[kind <= TL_SEGMENT_BOARD ? kind : 0];
-}
-
 const char *tl_segment_state_name(tl_segment_state state) {
     static const char names[][11] = {"unknown", "live", "stale", "persistent"};
     return names[state <= TL_SEGMENT_PERSISTENT ? state : 0];
