@@ -83,10 +83,16 @@ bool tl_tensor_is_contiguous(const tl_tensor *tensor);
 /** Whether operations refuse the tensor as a destination. */
 bool tl_tensor_is_read_only(const tl_tensor *tensor);
 
-/** The first element. It is aligned for the dtype, and not NULL even if the tensor is empty. */
+/**
+ * The first element. It is aligned for the dtype, and not NULL even if the tensor is empty.
+ *
+ * In a forked child it is NULL for an inherited tensor of a slot or board version whose memory the
+ * parent has let go for reuse. If it is still not NULL after the elements were read, they were
+ * right.
+ */
 const void *tl_tensor_data(const tl_tensor *tensor);
 
-/** The first element, for writing, or NULL if the tensor is read-only. */
+/** The first element, for writing. NULL if the tensor is read-only, or if `tl_tensor_data` is. */
 void *tl_tensor_data_mut(tl_tensor *tensor);
 
 #ifdef __cplusplus

@@ -34,7 +34,16 @@ static inline void forget_operands(tl_frame *frame) {
     frame->operand_count = 0;
 }
 
+static inline tl_status confirm(tl_context *ctx, tl_frame *frame, tl_status status) {
+    if (frame->confirm != NULL) {
+        status = status == TL_OK ? frame->confirm(ctx) : status;
+        frame->confirm = NULL;
+    }
+    return status;
+}
+
 tl_status tl_leave(tl_context *ctx, tl_status status) {
+    status = confirm(ctx, &ctx->outermost, status);
     run_cleanups_above(ctx, 0, status);
     forget_operands(&ctx->outermost);
     if (status == TL_OK) {
@@ -58,6 +67,7 @@ void tl_open_frame(tl_context *ctx, tl_frame *frame) {
 
 tl_status tl_close_frame(tl_context *ctx, tl_status status) {
     tl_frame *frame = ctx->frame;
+    status = confirm(ctx, frame, status);
     run_cleanups_above(ctx, frame->cleanup_mark, status);
     forget_operands(frame);
     ctx->frame = frame->outer;

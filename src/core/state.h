@@ -89,6 +89,9 @@ typedef struct tl_frame {
     struct tl_frame *outer; /* NULL for the outermost */
     size_t cleanup_mark;    /* this many of the context's cleanups belong to outer frames */
     double outer_flops;     /* the context's `flops` when this frame opened */
+    /* If not NULL, it runs before the cleanups of an operation that has succeeded so far, and can
+     * still fail it: see tl_check_lease. */
+    tl_status (*confirm)(tl_context *ctx);
     size_t operand_count;
     tl_operand *heap_operands; /* holds all the operands, once they do not fit inline */
     tl_operand inline_operands[TL_INLINE_OPERANDS];

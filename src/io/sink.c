@@ -3,6 +3,7 @@
 
 #include "core/options.h"
 #include "os/file.h"
+#include "tensor/check.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -80,6 +81,7 @@ tl_status tl_write_file(tl_context *ctx, const char *path, const tl_save_options
         write(&sink, user);
         flush(&sink);
     }
+    sink.status = sink.status != TL_OK ? sink.status : tl_confirm_leases(ctx);
     bool complete = sink.error == 0 && sink.status == TL_OK;
     int error = complete ? tl_os_atomic_file_commit(&file) : sink.error;
     tl_os_atomic_file_close(&file);

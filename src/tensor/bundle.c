@@ -115,6 +115,7 @@ static tl_status insert(tl_context *ctx, tl_bundle *bundle, const char *name, co
         TL_TRY(tl_tensor_new(ctx, x->dtype, x->shape, x->rank, &handle));
         tl_copy_elements(ctx, x, handle);
         tl_freeze(handle);
+        TL_TRY(tl_confirm_result(ctx, &handle));
     } else {
         TL_TRY(tl_tensor_handle(ctx, x, &handle));
         handle->read_only = true;
@@ -265,7 +266,7 @@ tl_status tl_bundle_read(tl_context *ctx, const tl_bundle *bundle, const char *n
     *x = find(&bundle->tensors, name);
     const tl_lazy_tensor *lazy = find(&bundle->lazy, name);
     if (lazy == NULL) {
-        return TL_OK;
+        return tl_check_lease(ctx, "the bundle", *x);
     }
     tl_tensor *read;
     TL_TRY(lazy->read(ctx, *x, lazy->offset, &read));
@@ -289,6 +290,7 @@ static tl_status get(tl_context *ctx, const tl_bundle *bundle, const char *name,
                    "%s is %s, not quantised: get it with tl_bundle_get (Bundle::get in Rust)",
                    tl_quote(name).text, tl_dtype_name(x->dtype));
         TL_TRY(tl_bundle_read(ctx, bundle, name, &x));
+        TL_TRY(tl_confirm_leases(ctx));
         return tl_tensor_handle(ctx, x, out);
     }
     entry = tl_string_map_find(&bundle->skipped, name);

@@ -26,6 +26,40 @@ tl_status tl_check_dtype(tl_context *ctx, const char *name, tl_dtype dtype, tl_d
                    tl_dtype_name(dtype), list.text);
 }
 
+static tl_status require_lease(tl_context *ctx, const char *name, const tl_lease *lease) {
+    TL_REQUIRE(ctx, !tl_lease_is_lost(lease), TL_ERR_FORKED,
+               "%s is in a slot or board version that was inherited over fork, and that the parent "
+               "has let go",
+               name);
+    return TL_OK;
+}
+
+/* A frame's leases are on its list of cleanups, as entries that do nothing. */
+static void stop_watching(tl_context *ctx, tl_status status, void *lease, void *unused) {
+    (void)ctx, (void)status, (void)lease, (void)unused;
+}
+
+static tl_status require_watched_leases(tl_context *ctx) {
+    ctx->frame->confirm = NULL;
+    const tl_cleanup *cleanup = ctx->cleanups;
+    for (size_t left = ctx->cleanup_count - ctx->frame->cleanup_mark; left > 0; left--) {
+        if (cleanup->run == stop_watching) {
+            TL_TRY(require_lease(ctx, "an operand", cleanup->first));
+        }
+        cleanup = cleanup->next;
+    }
+    return TL_OK;
+}
+
+tl_status tl_watch_lease(tl_context *ctx, const char *name, tl_lease *lease) {
+    if (!tl_lease_is_inherited(lease)) {
+        return TL_OK;
+    }
+    TL_TRY(require_lease(ctx, name, lease));
+    ctx->frame->confirm = require_watched_leases;
+    return tl_defer(ctx, stop_watching, lease, NULL);
+}
+
 tl_status tl_shape_of_blocks(tl_context *ctx, const char *name, const tl_tensor *blocks,
                              tl_block_format format, int64_t shape[TL_MAX_RANK]) {
     const tl_block_info *info = tl_block_info_of(format);

@@ -37,10 +37,27 @@ static inline bool tl_is_narrow(tl_dtype dtype) {
 
 tl_status tl_check_dtype(tl_context *ctx, const char *name, tl_dtype dtype, tl_dtypes allowed);
 
+/* The slow path of tl_check_lease. */
+tl_status tl_watch_lease(tl_context *ctx, const char *name, tl_lease *lease);
+
+/* In a forked child, fails with TL_ERR_FORKED if `x` is in a slot or a board's version that the
+ * parent has let go. The parent can do so at any time, so the frame checks again as it closes. */
+static inline tl_status tl_check_lease(tl_context *ctx, const char *name, const tl_tensor *x) {
+    tl_lease *lease = tl_lease_of(x);
+    return __builtin_expect(lease == NULL, 1) ? TL_OK : tl_watch_lease(ctx, name, lease);
+}
+
+/* Makes that second check now instead. An operation calls it after its last read, if it then does
+ * something that its cleanups would not undo, such as naming a file or setting `*out` itself. */
+static inline tl_status tl_confirm_leases(tl_context *ctx) {
+    return ctx->frame->confirm != NULL ? ctx->frame->confirm(ctx) : TL_OK;
+}
+
 /* Checks that `x` is not NULL, and notes it as an input, so that tl_result can detect a destination
  * that overlaps it. */
 static inline tl_status tl_check_any_input(tl_context *ctx, const char *name, const tl_tensor *x) {
     TL_REQUIRE(ctx, x != NULL, TL_ERR_ARGUMENT, "%s is NULL", name);
+    TL_TRY(tl_check_lease(ctx, name, x));
     return tl_note_operand(ctx, TL_ROLE_INPUT, x);
 }
 
@@ -70,6 +87,7 @@ static inline tl_status tl_check_destination(tl_context *ctx, const char *name,
     TL_REQUIRE(ctx, !tl_may_overlap_itself(dst), TL_ERR_ARGUMENT,
                "%s overlaps itself: shape %s, strides %s", name, tl_shape_of(dst).text,
                tl_shape_text(dst->strides, dst->rank).text);
+    TL_TRY(tl_check_lease(ctx, name, dst));
     TL_TRY(tl_note_operand(ctx, TL_ROLE_DESTINATION, dst));
     return (allowed & TL_ONLY(dst->dtype)) ? TL_OK : tl_check_dtype(ctx, name, dst->dtype, allowed);
 }

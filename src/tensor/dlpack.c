@@ -134,6 +134,7 @@ static tl_storage *owner_of(tl_storage *storage) {
 /* An export references the owning storage and not an import of it, so that round trips within this
  * library make no chain. */
 static tl_status new_export(tl_context *ctx, const tl_tensor *x, tl_export **out) {
+    TL_TRY(tl_confirm_leases(ctx));
     *out = tl_object_allocate(ctx, sizeof **out);
     TL_TRY(tl_allocated(*out));
     tl_tensor view = *x;
@@ -199,8 +200,8 @@ static tl_status import(tl_context *ctx, const tl_dlpack_tensor *x, tl_release_f
     void *data = x->data != NULL ? (char *)x->data + x->byte_offset : NULL;
     tl_borrow_options options = {sizeof options, x->strides, release, managed, flags};
     TL_TRY(tl_borrow(ctx, dtype, x->shape, (size_t)x->ndim, data, &options, out));
-    /* Keep the owner's file identity, by which overlap with another mapping of the file is
-     * found. */
+    /* Keep the owner's lease, and its file identity, by which overlap with another mapping of the
+     * file is found. */
     tl_foreign_memory memory = owner_of((*out)->storage)->foreign;
     memory.release = release;
     memory.user = managed;

@@ -1,6 +1,8 @@
 /* Keeping packed layers out of files and persistent segments. */
 #include "tensor/packed.h"
 
+#include "tensor/check.h"
+
 enum { MAGIC_BYTES = sizeof TL_LAYER_MAGIC };
 
 static bool has_shape_of_layer(const tl_tensor *x) {
@@ -41,5 +43,5 @@ tl_status tl_check_bundle_storable(tl_context *ctx, const tl_bundle *bundle) {
                              check_entry(ctx, bundle, tl_bundle_name(bundle, index))));
         }
     }
-    return TL_OK;
+    return tl_confirm_leases(ctx);
 }

@@ -28,14 +28,23 @@ typedef struct tl_result_spec {
  * success. Check every input first. */
 tl_status tl_result(tl_context *ctx, tl_tensor **result, const tl_result_spec *spec, tl_tensor **y);
 
-/* Notes the new tensor `*out` in the current frame. On failure it destroys it and sets NULL. */
-static inline tl_status tl_note_result(tl_context *ctx, tl_operand_role role, tl_tensor **out) {
-    tl_status status = tl_note_operand(ctx, role, *out);
+/* Returns `status`. If that is a failure, it destroys the new tensor `*out` and sets NULL. */
+static inline tl_status tl_keep_result_if(tl_status status, tl_tensor **out) {
     if (status != TL_OK) {
         tl_tensor_destroy(*out);
         *out = NULL;
     }
     return status;
+}
+
+/* Notes the new tensor `*out` in the current frame, or destroys it. */
+static inline tl_status tl_note_result(tl_context *ctx, tl_operand_role role, tl_tensor **out) {
+    return tl_keep_result_if(tl_note_operand(ctx, role, *out), out);
+}
+
+/* tl_confirm_leases, for an operation that has set `*out` itself and filled it from its inputs. */
+static inline tl_status tl_confirm_result(tl_context *ctx, tl_tensor **out) {
+    return tl_keep_result_if(tl_confirm_leases(ctx), out);
 }
 
 /* These three set `*out` at once, and are quicker than tl_result. They are for a result that is
@@ -54,6 +63,7 @@ static inline tl_status tl_result_new(tl_context *ctx, tl_dtype dtype, const int
 }
 
 static inline tl_status tl_result_view(tl_context *ctx, const tl_tensor *view, tl_tensor **out) {
+    TL_TRY(tl_confirm_leases(ctx));
     TL_TRY(tl_tensor_handle(ctx, view, out));
     return tl_note_result(ctx, TL_ROLE_VIEW, out);
 }

@@ -130,10 +130,21 @@ bool tl_tensor_is_read_only(const tl_tensor *tensor) {
     return tensor == NULL || tensor->read_only;
 }
 
+/* The fence keeps earlier reads of the buffer from passing the load. */
+bool tl_lease_is_lost(const tl_lease *lease) {
+    atomic_thread_fence(memory_order_acquire);
+    return atomic_load(lease->generation) != lease->value && tl_lease_is_inherited(lease);
+}
+
+static char *data_of(const tl_tensor *tensor) {
+    const tl_lease *lease = tl_lease_of(tensor);
+    return lease != NULL && tl_lease_is_lost(lease) ? NULL : tensor->data;
+}
+
 const void *tl_tensor_data(const tl_tensor *tensor) {
-    return tensor != NULL ? tensor->data : NULL;
+    return tensor != NULL ? data_of(tensor) : NULL;
 }
 
 void *tl_tensor_data_mut(tl_tensor *tensor) {
-    return tensor != NULL && !tensor->read_only ? tensor->data : NULL;
+    return tensor != NULL && !tensor->read_only ? data_of(tensor) : NULL;
 }

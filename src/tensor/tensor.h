@@ -39,6 +39,18 @@ tl_status tl_tensor_handle(tl_context *ctx, const tl_tensor *view, tl_tensor **o
 /* tl_tensor_destroy as a tl_destroy_fn. */
 void tl_tensor_destroy_untyped(void *tensor);
 
+/* The lease on the memory of `x`, or NULL. A view within a call may have no storage. */
+static inline tl_lease *tl_lease_of(const tl_tensor *x) {
+    return x->storage != NULL ? x->storage->foreign.lease : NULL;
+}
+
+static inline bool tl_lease_is_inherited(const tl_lease *lease) {
+    return lease->process != tl_process_number(lease->runtime);
+}
+
+/* If it is false, everything that was read from the buffer before the call was the lease's own. */
+bool tl_lease_is_lost(const tl_lease *lease);
+
 /* Makes `x` permanently read-only. It must be the only handle on its storage. */
 static inline void tl_freeze(tl_tensor *x) {
     x->read_only = true;

@@ -11,6 +11,15 @@
 /* A tensor has at most 2^56 elements, so no count, stride or offset in bytes overflows. */
 enum { TL_COUNT_BITS = 56 };
 
+/* The use of a shared buffer that others reuse afterwards: a slot, or a board's version. The
+ * process that took the lease keeps the buffer, but its forked children cannot. So they check, as
+ * with a seqlock, that `generation` still has its `value`. It changes before the buffer does. */
+typedef struct tl_lease {
+    _Atomic uint64_t *generation;
+    uint64_t value, process;
+    tl_runtime *runtime; /* that numbered the process */
+} tl_lease;
+
 /* Memory that is not from a context's heap: borrowed, imported or mapped. */
 typedef struct tl_foreign_memory {
     tl_release_fn release; /* may be NULL */
@@ -19,6 +28,7 @@ typedef struct tl_foreign_memory {
      * compare two mappings of one file. `inode` is zero for all other memory. */
     uint64_t device, inode;
     const char *file_start;
+    tl_lease *lease; /* NULL for memory that is never reused while it has a handle */
 } tl_foreign_memory;
 
 typedef struct tl_storage tl_storage;

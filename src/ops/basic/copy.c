@@ -48,6 +48,7 @@ static tl_status copy_in_layout(tl_context *ctx, const tl_tensor *x, tl_layout l
     TL_TRY(tl_check_any_input(ctx, "x", x));
     TL_TRY(tl_check_rank(ctx, "x", x, layout == TL_LAYOUT_CHANNELS_LAST ? 2 : 0, TL_MAX_RANK));
     TL_TRY(tl_duplicate(ctx, x, x->dtype, layout, out));
+    TL_TRY(tl_confirm_result(ctx, out));
     return tl_note_result(ctx, TL_ROLE_RESULT, out);
 }
 

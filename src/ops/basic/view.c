@@ -52,6 +52,7 @@ static tl_status reshape(tl_context *ctx, const tl_tensor *x, const int64_t *sha
                tl_shape_of(&target).text);
     TL_TRY(tl_duplicate(ctx, x, x->dtype, TL_LAYOUT_ROW_MAJOR, out));
     tl_reshaped(*out, target.shape, rank, *out);
+    TL_TRY(tl_confirm_result(ctx, out));
     return tl_note_result(ctx, TL_ROLE_RESULT, out);
 }
 

@@ -134,7 +134,7 @@ static inline tl_status apply(tl_context *ctx, tl_map_job *job, const tl_tensor 
         TL_TRY(tl_result_allocate(ctx, inputs[0], result));
         operands[0] = (*result)->data;
         job->kernel(elements, operands, job->parameters, 0);
-        return TL_OK;
+        return tl_confirm_result(ctx, result);
     }
     TL_TRY(add_operands(ctx, job, inputs, count, work, dtype, result));
     tl_map(ctx, job);

@@ -151,6 +151,7 @@ static tl_status write_tensor(tl_context *ctx, tl_bundle_builder *builder, const
     bool is_dense = tl_bytes(x) == 0 || tl_has_layout(x, TL_LAYOUT_ROW_MAJOR);
     TL_TRY(append(ctx, segment, tl_quote(name).text, is_dense ? x->data : NULL, tl_bytes(x)));
     TL_TRY(is_dense ? TL_OK : copy_strided(ctx, segment, offset, x, dense));
+    TL_TRY(tl_confirm_leases(ctx));
     TL_TRY(copy != NULL ? map_tensor(ctx, segment, offset, dense, copy) : TL_OK);
     dense.storage = builder->listing->anchor->storage;
     return tl_bundle_insert(ctx, builder->listing, name, &dense, format);

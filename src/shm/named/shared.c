@@ -20,12 +20,14 @@ static tl_status create_like(tl_context *ctx, const char *name, const tl_tensor 
                              tl_fill_fn *fill, const tl_shared_options *options, tl_tensor **out) {
     tl_field field = tl_field_like("", x);
     tl_contents contents = {.kind = TL_SEGMENT_TENSOR, .fields = &field, .field_count = 1};
-    if (fill != NULL && tl_has_layout(x, TL_LAYOUT_ROW_MAJOR) && !tl_is_packed_layer(x)) {
+    if (fill != NULL && tl_has_layout(x, TL_LAYOUT_ROW_MAJOR) && !tl_is_packed_layer(x) &&
+        ctx->frame->confirm == NULL) {
         contents.elements = x->data;
         fill = NULL;
     }
     tl_segment *segment;
     TL_TRY(tl_segment_create(ctx, name, &contents, fill, x, options, &segment));
+    TL_TRY(tl_confirm_leases(ctx)); /* if it was opened instead, and so `fill` did not run */
     return as_tensor(ctx, segment, out);
 }
 
@@ -46,7 +48,7 @@ static tl_status copy_tensor(tl_context *ctx, tl_segment *segment, const void *x
     TL_TRY(tl_is_persistent(segment) ? tl_check_storable(ctx, "x", x) : TL_OK);
     tl_tensor view = tl_field_view(segment, 0, 0, NULL);
     tl_copy_elements(ctx, x, &view);
-    return TL_OK;
+    return tl_confirm_leases(ctx);
 }
 
 static tl_status create_from(tl_context *ctx, const char *name, const tl_tensor *x,

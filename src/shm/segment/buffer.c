@@ -10,8 +10,11 @@
 tl_status tl_segment_storage(tl_context *ctx, const tl_segment *segment, tl_release_fn release,
                              void *user, tl_tensor **out) {
     tl_tensor empty = {.data = segment->mapping.base, .dtype = TL_U8, .rank = 1};
-    tl_foreign_memory memory = {release, user, segment->mapping.file.device,
-                                segment->mapping.file.inode, segment->mapping.base};
+    tl_foreign_memory memory = {.release = release,
+                                .user = user,
+                                .device = segment->mapping.file.device,
+                                .inode = segment->mapping.file.inode,
+                                .file_start = segment->mapping.base};
     return tl_tensor_wrap(ctx, &empty, &memory, out);
 }
 

@@ -38,13 +38,43 @@ tl_status tl_guard_hand_over(tl_guard *guard, tl_status status, tl_guard **out) 
     return status;
 }
 
+/* The fence keeps the caller's writes to the buffer from passing the increment. */
+void tl_next_generation(_Atomic uint64_t *generation) {
+    atomic_fetch_add(generation, 1);
+    atomic_thread_fence(memory_order_release);
+}
+
+void tl_guard_share_lease(tl_storage *storage, tl_guard *guard, _Atomic uint64_t *generation) {
+    guard->lease = (tl_lease){generation, atomic_load(generation), guard->process,
+                              guard->segment->mapping.runtime};
+    storage->foreign.lease = &guard->lease;
+}
+
+void tl_guard_lease(tl_storage *storage, tl_guard *guard, _Atomic uint64_t *generation) {
+    tl_next_generation(generation);
+    tl_guard_share_lease(storage, guard, generation);
+    guard->ends_lease = true;
+}
+
+void tl_guard_end_lease(tl_guard *guard) {
+    if (guard->ends_lease && !tl_guard_is_inherited(guard)) {
+        tl_next_generation(guard->lease.generation);
+    }
+    guard->ends_lease = false;
+}
+
 /* No CAS is needed: the guard keeps its member alive, so no other process has changed the word. */
+static void free_word(tl_guard *guard) {
+    atomic_store(guard->word, guard->released);
+    if (guard->event != NULL) {
+        tl_event_signal_one(guard->event);
+    }
+}
+
 void tl_guard_release(tl_guard *guard) {
+    tl_guard_end_lease(guard);
     if (guard->word != NULL && !tl_guard_is_inherited(guard)) {
-        atomic_store(guard->word, guard->released);
-        if (guard->event != NULL) {
-            tl_event_signal(guard->event);
-        }
+        (guard->release != NULL ? guard->release : free_word)(guard);
     }
     guard->word = NULL;
 }

@@ -11,7 +11,11 @@ struct tl_guard {
     uint64_t process, member_id;
     tl_word *word;     /* NULL while it owns none */
     uint64_t released; /* the value that releasing stores in the word */
-    tl_event *event;   /* signalled on release, unless NULL */
+    tl_event *event;   /* one of its waiters is woken on release, unless it is NULL */
+    /* If not NULL, it releases the word, in place of the store and the signal. */
+    void (*release)(tl_guard *guard);
+    tl_lease lease;
+    bool ends_lease; /* it is the buffer's only user, so the lease ends with its release */
 };
 
 /* Allocates a zeroed block of `bytes` that starts with an empty guard. Call it before claiming the
@@ -24,6 +28,19 @@ tl_status tl_guard_with_storage(tl_context *ctx, tl_segment *segment, size_t byt
 
 /* Stores the guard in `*out` if `status` is TL_OK, and otherwise destroys it. Returns `status`. */
 tl_status tl_guard_hand_over(tl_guard *guard, tl_status status, tl_guard **out);
+
+/* Ends every lease on a buffer. Its new owner calls this before writing it. */
+void tl_next_generation(_Atomic uint64_t *generation);
+
+/* Gives the guard's storage a lease (tensor/types.h) on the buffer that it has just claimed, and
+ * ends earlier ones. */
+void tl_guard_lease(tl_storage *storage, tl_guard *guard, _Atomic uint64_t *generation);
+
+/* The same for one of several readers. The lease then lasts until the buffer's next writer. */
+void tl_guard_share_lease(tl_storage *storage, tl_guard *guard, _Atomic uint64_t *generation);
+
+/* Call it before the buffer changes hands other than by tl_guard_release. It can be repeated. */
+void tl_guard_end_lease(tl_guard *guard);
 
 void tl_guard_release(tl_guard *guard);
 

@@ -69,7 +69,7 @@ each!([Tensor, View<'_>, ViewMut<'_>] impl {
     /// [`SharedTensor`](crate::SharedTensor).
     pub fn as_array<T: Number>(&self) -> Result<ArrayViewD<'_, T>> {
         self.check_referable::<T>("as_array")?;
-        let first = self.as_ptr().cast::<T>();
+        let first = self.readable::<T>("as_array")?;
         // SAFETY: these are the tensor's own elements, which are in one allocation. They are not
         // shared, so this borrow keeps them from being written.
         Ok(array_of(self, |layout, lowest| unsafe {

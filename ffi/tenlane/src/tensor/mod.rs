@@ -145,12 +145,14 @@ impl TensorRef {
         self.handle().shared
     }
 
-    /// The address of the first element.
+    /// The address of the first element. In a forked child it is null for an inherited slot or
+    /// board version that the parent has let go.
     pub fn as_ptr(&self) -> *const u8 {
         c!(tl_tensor_data(self)).cast()
     }
 
-    /// The address of the first element for writing, or null if the tensor is read-only.
+    /// The address of the first element for writing, or null if the tensor is read-only or
+    /// [`as_ptr`](Self::as_ptr) is null.
     pub fn as_mut_ptr(&mut self) -> *mut u8 {
         c!(tl_tensor_data_mut(self)).cast()
     }
@@ -182,10 +184,25 @@ impl TensorRef {
         self.check_dtype::<T>(call)
     }
 
-    /// As [`Self::as_mut_ptr`], with an error for a read-only tensor.
+    /// As [`Self::as_ptr`], with an error in place of null.
+    pub(crate) fn readable<T>(&self, call: &str) -> Result<*const T> {
+        let first = self.as_ptr();
+        if first.is_null() {
+            let cause = "the tensor was inherited over fork, and the parent has let its memory go";
+            return Err(Error::new(ErrorKind::Forked, format!("{call}: {cause}")));
+        }
+        Ok(first.cast())
+    }
+
+    /// As [`Self::as_mut_ptr`], with an error in place of null.
     pub(crate) fn writable<T>(&mut self, call: &str) -> Result<*mut T> {
-        let refuse = || Error::new(ErrorKind::ReadOnly, format!("{call}: the tensor is read-only"));
-        NonNull::new(self.as_mut_ptr().cast()).map(NonNull::as_ptr).ok_or_else(refuse)
+        let first = self.as_mut_ptr();
+        if first.is_null() {
+            self.readable::<T>(call)?;
+            let message = format!("{call}: the tensor is read-only");
+            return Err(Error::new(ErrorKind::ReadOnly, message));
+        }
+        Ok(first.cast())
     }
 
     fn check_sliceable<T: Number>(&self, call: &str) -> Result<()> {
@@ -200,9 +217,10 @@ impl TensorRef {
 
     pub(crate) fn elements<T: Number>(&self) -> Result<&[T]> {
         self.check_sliceable::<T>("as_slice")?;
+        let data = self.readable("as_slice")?;
         // SAFETY: the elements are contiguous, aligned values of `T`. They are not shared, so
         // writing them takes a mutable borrow, which this one excludes.
-        Ok(unsafe { slice::from_raw_parts(self.as_ptr().cast(), self.count()) })
+        Ok(unsafe { slice::from_raw_parts(data, self.count()) })
     }
 
     pub(crate) fn elements_mut<T: Number>(&mut self) -> Result<&mut [T]> {
