@@ -22,7 +22,8 @@ extern "C" {
 /**
  * Shared flag, for creating: if the name is taken, open that segment instead of failing with
  * `TL_ERR_EXISTS`. It must be of the kind, dtypes, shapes and capacity asked for, and it keeps its
- * contents. Of any number of racing callers, exactly one creates.
+ * contents. Of any number of racing callers, exactly one creates. The others wait for it, and need
+ * no room of their own.
  */
 #define TL_SHARED_OR_OPEN 4
 /**
@@ -30,6 +31,13 @@ extern "C" {
  * earlier message. It saves time for a producer that writes every element.
  */
 #define TL_SHARED_NO_ZEROING 8
+/**
+ * Shared flag, for creating: if the name is taken, by a segment of any kind, move it to the new
+ * segment in one step. An opener gets the old segment or the new one, never neither, and a failed
+ * call leaves the old one. Its holders keep using it, so the directory needs room for both. It
+ * cannot be combined with `TL_SHARED_OR_OPEN`.
+ */
+#define TL_SHARED_REPLACE 16
 
 /** Options for creating or opening anything that is shared. Zero is each field's default. */
 typedef struct tl_shared_options {
@@ -37,7 +45,11 @@ typedef struct tl_shared_options {
     size_t size;
     /** A combination of the `TL_SHARED_` flags. */
     uint64_t flags;
-    /** For opening: how long to wait for the name to appear. Negative means no timeout. */
+    /**
+     * For opening: how long to wait for the name to appear. For creating: how long to wait for
+     * another caller that is creating the name, with zero for no timeout. Negative always means no
+     * timeout.
+     */
     int64_t timeout_ns;
     /** If not NULL, receives on success whether this call created the segment. */
     bool *created;
@@ -66,8 +78,9 @@ tl_status tl_shared_create_from(tl_context *ctx, const char *name, const tl_tens
 /**
  * Opens a shared tensor, whose dtype and shape come from the segment. Fails with
  * `TL_ERR_NOT_FOUND`, or with `TL_ERR_TIMEOUT` if it was asked to wait, and with `TL_ERR_FORMAT` if
- * the name belongs to another kind of segment. Every other function that opens by name fails in the
- * same ways.
+ * the name belongs to another kind of segment. A persistent segment of release 1.0.0 is migrated
+ * first, or gives `TL_ERR_VERSION` while a process of that release holds it. Every other function
+ * that opens by name does the same.
  */
 tl_status tl_shared_open(tl_context *ctx, const char *name, const tl_shared_options *options,
                          tl_tensor **out);

@@ -39,7 +39,7 @@ struct tl_runtime {
     _Atomic(tl_heap *) idle_hint; /* where the search for one starts */
     _Atomic int64_t slack_bytes;  /* of all heaps: see core/memory.c */
 
-    atomic_bool has_swept;         /* see shm/segment/sweep.h */
+    atomic_bool has_swept;         /* see shm/named/sweep.h */
     _Atomic uint64_t tried_device; /* a device number plus one: see shm/segment/file_system.h */
 
     tl_deleter deleters[TL_DELETERS];

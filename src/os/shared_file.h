@@ -30,6 +30,9 @@ int tl_os_shared_create(const char *path, tl_shared_file *file);
 
 /* Hard-links the file as `path`. `old_path` is its current name, or NULL if it has none. */
 int tl_os_shared_link(const tl_shared_file *file, const char *old_path, const char *path);
+
+/* Moves a name atomically, over any file that has `path`. */
+int tl_os_shared_rename(const char *old_path, const char *path);
 int tl_os_shared_unlink(const char *path);
 void tl_os_shared_close(tl_shared_file *file);
 

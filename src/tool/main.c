@@ -25,7 +25,7 @@ static const char usage[] =
     "  --directory PATH  where the segments are (default: %s)\n"
     "  --namespace TEXT  the namespace (default: all for ls and sweep, otherwise the empty one)\n"
     "  --json            print JSON\n"
-    "  --force           let save replace a file\n"
+    "  --force           let save replace a file, and load a segment\n"
     "  --help            print this\n"
     "  --version         print the version\n"
     "  --                take the rest as arguments, even if they start with -\n";
@@ -51,6 +51,12 @@ static int report(const invocation *call, tl_status status) {
         fprintf(stderr, "tenlane-shm: %s\n", tl_context_error(call->ctx));
     }
     return status == TL_OK ? 0 : FAILED;
+}
+
+static int report_with_remedy(const invocation *call, tl_status status) {
+    int outcome = report(call, status);
+    fputs(status == TL_ERR_EXISTS ? "Use --force to replace it.\n" : "", stderr);
+    return outcome;
 }
 
 typedef tl_status listing_fn(tl_context *ctx, uint64_t flags, tl_listing **out);
@@ -107,6 +113,7 @@ static int load(const invocation *call) {
     const char *path = call->words[1], *name = call->words[2];
     tl_load_options mapped = {.size = sizeof mapped, .flags = TL_LOAD_MAP};
     tl_shared_options persistent = {.size = sizeof persistent, .flags = TL_SHARED_PERSISTENT};
+    persistent.flags |= call->force ? TL_SHARED_REPLACE : 0;
     tl_bundle *loaded, *shared = NULL;
     tl_status status = tl_bundle_load(call->ctx, path, &mapped, &loaded);
     if (status == TL_OK) {
@@ -117,7 +124,7 @@ static int load(const invocation *call) {
     }
     tl_bundle_destroy(loaded);
     tl_bundle_destroy(shared);
-    return report(call, status);
+    return report_with_remedy(call, status);
 }
 
 /* `*bundle` is to be destroyed even on failure. */
@@ -165,9 +172,7 @@ static int save(const invocation *call) {
     }
     tl_bundle_destroy(bundle);
     tl_listing_destroy(listing);
-    int outcome = report(call, status);
-    fputs(status == TL_ERR_EXISTS ? "Use --force to replace it.\n" : "", stderr);
-    return outcome;
+    return report_with_remedy(call, status);
 }
 
 typedef struct command {
@@ -187,7 +192,7 @@ static int run(invocation *call, const command *chosen) {
         call->word_count - 1 > chosen->max_arguments) {
         return usage_error("this command takes ", chosen->arguments);
     }
-    if (call->force && chosen->run != save) {
+    if (call->force && chosen->run != save && chosen->run != load) {
         return usage_error("--force is not an option of ", chosen->name);
     }
     tl_error error;

@@ -106,6 +106,10 @@ int tl_os_shared_link(const tl_shared_file *file, const char *old_path, const ch
     return error_of(linkat(AT_FDCWD, proc_path_of(file).text, AT_FDCWD, path, AT_SYMLINK_FOLLOW));
 }
 
+int tl_os_shared_rename(const char *old_path, const char *path) {
+    return error_of(renameat(AT_FDCWD, old_path, AT_FDCWD, path));
+}
+
 int tl_os_shared_unlink(const char *path) {
     return error_of(unlink(path));
 }

@@ -44,7 +44,7 @@ void tl_queue_restore(void *block, const tl_restored_queue *state);
 typedef struct tl_restored_board {
     uint32_t readers, writers;
     uint64_t version; /* the latest */
-    uint32_t buffer;  /* that holds it; the others are zeroed */
+    uint32_t buffer;  /* that holds it */
 } tl_restored_board;
 
 void tl_board_restore(void *block, const tl_restored_board *state);

@@ -1,10 +1,11 @@
 /* Building a shared bundle a tensor at a time. Each tensor is appended to a file that has no name,
- * where a segment of version 2 has it. Publishing appends the table, and names the file. */
+ * where a segment with a typed table has it. Publishing appends the table, and names the file. */
 #include "tenlane/builder.h"
 
-#include "os/liveness.h"
+#include "shm/named/create.h"
+#include "shm/named/draft.h"
+#include "shm/named/shared.h"
 #include "shm/segment/buffer.h"
-#include "shm/segment/create.h"
 #include "tensor/check.h"
 #include "tensor/copy.h"
 #include "tensor/packed.h"
@@ -280,14 +281,7 @@ static tl_status publish(tl_context *ctx, tl_bundle_builder *builder, const char
     tl_segment *segment;
     TL_TRY(tl_segment_publish(ctx, builder->segment, name, &contents, complete, job, options,
                               &segment));
-    tl_os_liveness_keep_by_mapping(&segment->mapping.file);
-    if (segment == builder->segment) {
-        *out = job->bundle;
-        return TL_OK;
-    }
-    TL_TRY(tl_segment_as_bundle(ctx, segment, out));
-    tl_bundle_destroy(job->bundle); /* if another process took the name at the last moment */
-    return TL_OK;
+    return tl_return_bundle(ctx, segment, job->bundle, out);
 }
 
 tl_status tl_bundle_builder_publish(tl_context *ctx, tl_bundle_builder *builder, const char *name,

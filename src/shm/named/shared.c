@@ -1,5 +1,7 @@
 /* Named shared tensors and bundles. They have no members, so they keep no descriptor if they can
  * avoid it. */
+#include "shm/named/shared.h"
+
 #include "os/liveness.h"
 #include "shm/segment/buffer.h"
 #include "tensor/check.h"
@@ -8,7 +10,6 @@
 
 static tl_status as_tensor(tl_context *ctx, tl_segment *segment, tl_tensor **out) {
     bool read_only = segment->flags & TL_SHARED_READ_ONLY;
-    tl_os_liveness_keep_by_mapping(&segment->mapping.file);
     tl_storage *storage;
     TL_TRY(tl_segment_as_storage(ctx, segment, read_only, &storage));
     tl_tensor view = tl_field_view(segment, 0, 0, storage);
@@ -16,26 +17,51 @@ static tl_status as_tensor(tl_context *ctx, tl_segment *segment, tl_tensor **out
     return tl_tensor_handle(ctx, &view, out);
 }
 
-static tl_status create_like(tl_context *ctx, const char *name, const tl_tensor *x,
-                             tl_fill_fn *fill, const tl_shared_options *options, tl_tensor **out) {
+/* The handle is made before the name appears, since a replacement cannot be undone. */
+typedef struct sharing {
+    const void *source; /* the tensor or bundle to copy, or NULL */
+    tl_tensor **tensor;
+    tl_bundle **bundle;
+} sharing;
+
+static tl_status fill_tensor(tl_context *ctx, tl_segment *segment, const void *user) {
+    const sharing *job = user;
+    if (job->source != NULL) {
+        TL_TRY(tl_is_persistent(segment) ? tl_check_storable(ctx, "x", job->source) : TL_OK);
+        tl_tensor view = tl_field_view(segment, 0, 0, NULL);
+        tl_copy_elements(ctx, job->source, &view);
+    }
+    TL_TRY(as_tensor(ctx, segment, job->tensor));
+    return tl_destroy_on_failure(ctx, tl_tensor_destroy_untyped, *job->tensor);
+}
+
+static tl_status create_like(tl_context *ctx, const char *name, const tl_tensor *x, bool copying,
+                             const tl_shared_options *options, tl_tensor **out) {
     tl_field field = tl_field_like("", x);
     tl_contents contents = {.kind = TL_SEGMENT_TENSOR, .fields = &field, .field_count = 1};
-    if (fill != NULL && tl_has_layout(x, TL_LAYOUT_ROW_MAJOR) && !tl_is_packed_layer(x) &&
-        ctx->frame->confirm == NULL) {
+    tl_tensor *made = NULL;
+    sharing job = {.source = copying ? x : NULL, .tensor = &made};
+    if (copying && tl_has_layout(x, TL_LAYOUT_ROW_MAJOR) && !tl_is_packed_layer(x)) {
         contents.elements = x->data;
-        fill = NULL;
+        job.source = NULL;
     }
     tl_segment *segment;
-    TL_TRY(tl_segment_create(ctx, name, &contents, fill, x, options, &segment));
-    TL_TRY(tl_confirm_leases(ctx)); /* if it was opened instead, and so `fill` did not run */
-    return as_tensor(ctx, segment, out);
+    TL_TRY(tl_segment_create(ctx, name, &contents, fill_tensor, &job, options, &segment));
+    tl_os_liveness_keep_by_mapping(&segment->mapping.file);
+    if (segment->created) {
+        *out = made;
+        return TL_OK;
+    }
+    TL_TRY(as_tensor(ctx, segment, out));
+    tl_tensor_destroy(made); /* if another process took the name at the last moment */
+    return TL_OK;
 }
 
 static tl_status create(tl_context *ctx, const char *name, tl_dtype dtype, const int64_t *shape,
                         size_t rank, const tl_shared_options *options, tl_tensor **out) {
     tl_tensor description;
     TL_TRY(tl_describe(ctx, dtype, shape, rank, &description));
-    return create_like(ctx, name, &description, NULL, options, out);
+    return create_like(ctx, name, &description, false, options, out);
 }
 
 tl_status tl_shared_create(tl_context *ctx, const char *name, tl_dtype dtype, const int64_t *shape,
@@ -44,17 +70,10 @@ tl_status tl_shared_create(tl_context *ctx, const char *name, tl_dtype dtype, co
                        create(ctx, name, dtype, shape, rank, options, out));
 }
 
-static tl_status copy_tensor(tl_context *ctx, tl_segment *segment, const void *x) {
-    TL_TRY(tl_is_persistent(segment) ? tl_check_storable(ctx, "x", x) : TL_OK);
-    tl_tensor view = tl_field_view(segment, 0, 0, NULL);
-    tl_copy_elements(ctx, x, &view);
-    return tl_confirm_leases(ctx);
-}
-
 static tl_status create_from(tl_context *ctx, const char *name, const tl_tensor *x,
                              const tl_shared_options *options, tl_tensor **out) {
     TL_TRY(tl_check_input(ctx, "x", x, TL_ALL_DTYPES));
-    return create_like(ctx, name, x, copy_tensor, options, out);
+    return create_like(ctx, name, x, true, options, out);
 }
 
 tl_status tl_shared_create_from(tl_context *ctx, const char *name, const tl_tensor *x,
@@ -66,6 +85,7 @@ static tl_status open_tensor(tl_context *ctx, const char *name, const tl_shared_
                              tl_tensor **out) {
     tl_segment *segment;
     TL_TRY(tl_segment_open(ctx, name, TL_SEGMENT_TENSOR, options, &segment));
+    tl_os_liveness_keep_by_mapping(&segment->mapping.file);
     return as_tensor(ctx, segment, out);
 }
 
@@ -74,14 +94,22 @@ tl_status tl_shared_open(tl_context *ctx, const char *name, const tl_shared_opti
     return TL_CALL_OUT(ctx, "shared_open", out, open_tensor(ctx, name, options, out));
 }
 
-static tl_status as_bundle(tl_context *ctx, tl_segment *segment, tl_bundle **out) {
+tl_status tl_return_bundle(tl_context *ctx, tl_segment *segment, tl_bundle *made, tl_bundle **out) {
     tl_os_liveness_keep_by_mapping(&segment->mapping.file);
-    return tl_segment_as_bundle(ctx, segment, out);
+    if (segment->created) {
+        *out = made;
+        return TL_OK;
+    }
+    TL_TRY(tl_segment_as_bundle(ctx, segment, out));
+    tl_bundle_destroy(made); /* if another process took the name at the last moment */
+    return TL_OK;
 }
 
-static tl_status copy_bundle(tl_context *ctx, tl_segment *segment, const void *bundle) {
-    TL_TRY(tl_check_storable_in(ctx, segment, bundle));
-    return tl_copy_to_buffer(ctx, bundle, segment, 0);
+static tl_status fill_bundle(tl_context *ctx, tl_segment *segment, const void *user) {
+    const sharing *job = user;
+    TL_TRY(tl_check_storable_in(ctx, segment, job->source));
+    TL_TRY(tl_copy_to_buffer(ctx, job->source, segment, 0));
+    return tl_segment_as_bundle(ctx, segment, job->bundle);
 }
 
 static tl_status share_bundle(tl_context *ctx, const char *name, const tl_bundle *bundle,
@@ -89,8 +117,10 @@ static tl_status share_bundle(tl_context *ctx, const char *name, const tl_bundle
     tl_contents contents = {.kind = TL_SEGMENT_BUNDLE};
     tl_segment *segment;
     TL_TRY(tl_contents_of_bundle(ctx, bundle, &contents));
-    TL_TRY(tl_segment_create(ctx, name, &contents, copy_bundle, bundle, options, &segment));
-    return as_bundle(ctx, segment, out);
+    tl_bundle *made = NULL;
+    sharing job = {.source = bundle, .bundle = &made};
+    TL_TRY(tl_segment_create(ctx, name, &contents, fill_bundle, &job, options, &segment));
+    return tl_return_bundle(ctx, segment, made, out);
 }
 
 tl_status tl_bundle_share(tl_context *ctx, const char *name, const tl_bundle *bundle,
@@ -102,7 +132,7 @@ static tl_status open_bundle(tl_context *ctx, const char *name, const tl_shared_
                              tl_bundle **out) {
     tl_segment *segment;
     TL_TRY(tl_segment_open(ctx, name, TL_SEGMENT_BUNDLE, options, &segment));
-    return as_bundle(ctx, segment, out);
+    return tl_return_bundle(ctx, segment, NULL, out);
 }
 
 tl_status tl_bundle_open(tl_context *ctx, const char *name, const tl_shared_options *options,

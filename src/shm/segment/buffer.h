@@ -20,11 +20,11 @@ tl_tensor tl_field_view(const tl_segment *segment, size_t buffer, size_t field,
                         tl_storage *storage);
 
 /* Lists a bundle's tensors and metadata in `*contents`, in scratch memory of the current call. With
- * `has_types` the segment has version 2. */
+ * `has_types` the segment has a typed table. */
 tl_status tl_list_contents(tl_context *ctx, const tl_bundle *bundle, bool has_types,
                            tl_contents *contents);
 
-/* The same in the oldest version that can hold the bundle, which must be whole. */
+/* The same for a bundle that must be whole, with a typed table only if it needs one. */
 tl_status tl_contents_of_bundle(tl_context *ctx, const tl_bundle *bundle, tl_contents *contents);
 
 /* Copies a bundle that has all the segment's fields into a buffer. Only reading a lazy tensor can

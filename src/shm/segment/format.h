@@ -16,13 +16,14 @@
 #define TL_SEGMENT_MAGIC "TENLANE"
 
 enum {
-    TL_SEGMENT_VERSION = 2,
-    /* Only a segment with block formats or typed metadata, or from a builder, needs the newest
-     * version. */
-    TL_PLAIN_VERSION = 1,
+    TL_SEGMENT_VERSION = 3,
+    TL_OLD_VERSION = 1, /* of release 1.0.0, which is only listed, swept and migrated */
     TL_DATA_ALIGNMENT = 4096,
     TL_MAX_TABLE_BYTES = 1 << 30,
 };
+
+/* A flag in the header: the table ends the file, and has block formats and typed metadata. */
+enum { TL_TYPED_TABLE = 2 };
 
 /* Whoever removes the name write-locks this byte of the file. os/liveness.h has the other locks. */
 #define TL_REMOVAL_BYTE 1
@@ -31,7 +32,7 @@ typedef struct tl_header {
     /* These fields keep their offsets in every format version. */
     char magic[8];
     uint32_t version;
-    uint32_t flags; /* TL_SHARED_PERSISTENT */
+    uint32_t flags; /* TL_SHARED_PERSISTENT and TL_TYPED_TABLE */
     _Atomic uint64_t holders;
     char shared_namespace[104];
     char name[TL_MAX_SHARED_NAME + 1];
@@ -44,18 +45,18 @@ typedef struct tl_header {
     uint32_t extent; /* a board's writers, or a loader's batch size */
     uint32_t field_count, metadata_count;
     uint64_t text_bytes;
-    uint32_t value_bytes;    /* from version 2 */
+    uint32_t value_bytes;    /* in a typed table */
     uint32_t metadata_bytes; /* a board's room for each version's metadata */
     uint64_t unused;
 } tl_header;
 
 static inline bool tl_is_known_version(const tl_header *header) {
-    return header->version >= TL_PLAIN_VERSION && header->version <= TL_SEGMENT_VERSION;
+    return header->version == TL_SEGMENT_VERSION || header->version == TL_OLD_VERSION;
 }
 
 /* The table has these, and then the text: each field's name, and each metadata key and value, with
- * a NUL after each. In version 1 it follows the header. In version 2 it ends the file, and goes on
- * with each field's block format, and each metadata value in the encoding of core/metadata.h. */
+ * a NUL after each. A plain table follows the header. A typed one ends the file, and goes on with
+ * each field's block format, and each metadata value in the encoding of core/metadata.h. */
 typedef struct tl_stored_field {
     tl_dtype dtype;
     uint32_t rank;

@@ -3,6 +3,7 @@
 
 #include "shm/control/barrier.h"
 #include "shm/control/board.h"
+#include "shm/control/format_1.h"
 #include "shm/control/loader.h"
 #include "shm/control/mutex.h"
 #include "shm/control/queue.h"
@@ -101,10 +102,14 @@ static tl_status measure_field(tl_context *ctx, const tl_contents *contents, siz
     return TL_OK;
 }
 
-static tl_status lay_out(tl_context *ctx, tl_segment_layout *layout) {
+static tl_status lay_out(tl_context *ctx, const tl_header *header, tl_segment_layout *layout) {
     const tl_contents *contents = &layout->contents;
     size_t control_bytes = 0;
     TL_TRY(measure_kind(ctx, contents, &layout->buffer_count, &control_bytes));
+    if (header->version == TL_OLD_VERSION) {
+        tl_format_1_measure(header->kind, header->capacity, header->extent, &layout->buffer_count,
+                            &control_bytes);
+    }
     for (size_t index = 0; index < contents->field_count; index++) {
         size_t bytes = 0;
         TL_TRY(measure_field(ctx, contents, index, &bytes));
@@ -131,7 +136,7 @@ static size_t text_end(const tl_header *header) {
 }
 
 static size_t table_bytes(const tl_header *header) {
-    if (header->version == TL_PLAIN_VERSION) {
+    if ((header->flags & TL_TYPED_TABLE) == 0) {
         return text_end(header);
     }
     size_t format_bytes = header->field_count * sizeof(tl_block_format);
@@ -163,9 +168,10 @@ static tl_status parse_table(tl_context *ctx, const tl_header *header, tl_segmen
                                      .field_count = count,
                                      .metadata = metadata,
                                      .metadata_count = texts / 2};
-    if (header->version != TL_PLAIN_VERSION) {
+    if (header->flags & TL_TYPED_TABLE) {
+        TL_REQUIRE(ctx, header->version != TL_OLD_VERSION, TL_ERR_FORMAT, "it has an unknown flag");
         TL_REQUIRE(ctx, header->kind == TL_SEGMENT_BUNDLE || header->kind == TL_SEGMENT_BOARD,
-                   TL_ERR_FORMAT, "only a bundle or a board has version %" PRIu32, header->version);
+                   TL_ERR_FORMAT, "only a bundle or a board has a typed table");
         const char *unaligned = layout->table + text_end(header);
         size_t format_bytes = count * sizeof(tl_block_format);
         layout->contents.formats = memcpy(metadata + texts, unaligned, format_bytes);
@@ -183,7 +189,7 @@ static tl_status parse_table(tl_context *ctx, const tl_header *header, tl_segmen
     for (size_t index = 0; index < texts; index++) {
         TL_TRY(read_string(ctx, header, layout, &at, &metadata[index]));
     }
-    return lay_out(ctx, layout);
+    return lay_out(ctx, header, layout);
 }
 
 static const char *text_of(const tl_contents *contents, size_t index) {
@@ -225,7 +231,8 @@ tl_status tl_segment_layout_new(tl_context *ctx, const tl_contents *contents, tl
         memcpy(text, contents->formats, format_bytes);
         memcpy(text + format_bytes, contents->values, contents->value_bytes);
     }
-    header->version = contents->formats != NULL ? TL_SEGMENT_VERSION : TL_PLAIN_VERSION;
+    header->version = TL_SEGMENT_VERSION;
+    header->flags |= contents->formats != NULL ? TL_TYPED_TABLE : 0;
     header->kind = contents->kind;
     header->capacity = contents->capacity;
     header->extent = contents->extent;
@@ -247,8 +254,8 @@ static tl_status read_layout(tl_context *ctx, const tl_shared_file *file, const 
                TL_ERR_FORMAT, "its table does not fit in it");
     layout->table = tl_allocate(ctx, layout->table_bytes);
     TL_TRY(tl_allocated(layout->table));
-    uint64_t offset =
-        header->version == TL_PLAIN_VERSION ? sizeof *header : file->bytes - layout->table_bytes;
+    uint64_t offset = header->flags & TL_TYPED_TABLE ? file->bytes - layout->table_bytes
+                                                     : sizeof *header;
     int error = tl_os_shared_read(file, offset, layout->table, layout->table_bytes);
     TL_REQUIRE(ctx, error != ENODATA, TL_ERR_FORMAT, "it became shorter while it was being read");
     if (error != 0) {

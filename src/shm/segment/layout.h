@@ -16,7 +16,7 @@ typedef struct tl_contents {
     const char *const *metadata; /* keys and values, alternating */
     size_t metadata_count;
     const void *elements; /* when creating: the only field's row-major data, or NULL */
-    /* Both NULL, unless a bundle or board has version 2. */
+    /* Both NULL, unless a bundle or board has a typed table. */
     const tl_block_format *formats; /* for each field */
     const char *values;             /* each metadata value, encoded */
     size_t value_bytes;

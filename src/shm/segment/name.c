@@ -64,6 +64,10 @@ static uint64_t hash_of(const char *name) {
     return hash;
 }
 
+uint64_t tl_path_hash(const tl_path *path) {
+    return hash_of(strrchr(path->text, '/') + 1);
+}
+
 tl_status tl_segment_path(tl_context *ctx, const char *name, tl_path *path) {
     TL_TRY(tl_check_utf8(ctx, "name", name));
     TL_REQUIRE(ctx, name[0] != '\0', TL_ERR_ARGUMENT, "name is empty");

@@ -15,6 +15,9 @@ tl_status tl_segment_path(tl_context *ctx, const char *name, tl_path *path);
  * unnamed files. */
 void tl_temporary_segment_path(const tl_runtime *runtime, uint64_t random, tl_path *path);
 
+/* A hash of the file's name, which is the same however the directory is spelled. */
+uint64_t tl_path_hash(const tl_path *path);
+
 /* Calls `visit` for each of this user's segment files among the directory's first `entries`
  * entries, until it returns false. Returns 0 or an errno. */
 typedef bool tl_visit_fn(void *user, const tl_path *path, bool is_temporary);

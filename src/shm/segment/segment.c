@@ -102,13 +102,17 @@ static tl_status check_header(tl_context *ctx, const char *name, const tl_segmen
     const tl_header *header = &found->header;
     TL_TRY(tl_check_magic(ctx, name, found));
     TL_REQUIRE(ctx, tl_is_known_version(header), TL_ERR_VERSION,
-               "%s has format version %" PRIu32 ", and this release reads up to version %d",
-               tl_quote(name).text, header->version, TL_SEGMENT_VERSION);
+               "%s has format version %" PRIu32 ", and this release reads versions %d and %d",
+               tl_quote(name).text, header->version, TL_OLD_VERSION, TL_SEGMENT_VERSION);
     TL_REQUIRE(ctx, strcmp(header->name, name) == 0, TL_ERR_FORMAT,
                "the file of %s holds the segment %s", tl_quote(name).text,
                tl_quote(header->name).text);
     TL_REQUIRE(ctx, header->kind == kind, TL_ERR_FORMAT, "%s is a segment of kind %s, not %s",
                tl_quote(name).text, tl_segment_kind_name(header->kind), tl_segment_kind_name(kind));
+    /* If no process is using it after all, the caller migrates it. */
+    TL_REQUIRE(ctx, header->version == TL_SEGMENT_VERSION, TL_ERR_VERSION,
+               "%s has format version %d, and a process of release 1.0.0 is using it",
+               tl_quote(name).text, TL_OLD_VERSION);
     return TL_OK;
 }
 
@@ -140,10 +144,13 @@ static tl_status try_to_attach(tl_context *ctx, tl_segment *segment, const tl_pa
     tl_segment_file found;
     int error = tl_segment_file_open(path, &found);
     segment->mapping.file = found.file;
+    if (error == ENOENT) {
+        return TL_ERR_NOT_FOUND;
+    }
     TL_TRY(error == 0 ? tl_check_file_system(ctx, &segment->mapping.file) : TL_OK);
     error = error != 0 ? error : tl_remove_if_stale(&found, path);
     if (error == ENOENT || error == EAGAIN) {
-        return error == ENOENT ? TL_ERR_NOT_FOUND : TL_AGAIN;
+        return TL_AGAIN; /* a file that has gone may have been replaced */
     }
     if (error != 0) {
         return tl_fail_lookup(ctx, segment->mapping.name, error);
@@ -158,6 +165,7 @@ static tl_status try_to_attach(tl_context *ctx, tl_segment *segment, const tl_pa
 tl_status tl_segment_attach(tl_context *ctx, tl_segment *segment, const tl_path *path,
                             tl_segment_kind kind) {
     tl_backoff backoff = tl_backoff_for_removal();
+    tl_backoff_watch(&backoff, ctx);
     do {
         tl_status status = try_to_attach(ctx, segment, path, kind);
         if (status == TL_OK) {
@@ -169,17 +177,20 @@ tl_status tl_segment_attach(tl_context *ctx, tl_segment *segment, const tl_path 
             return status;
         }
     } while (tl_back_off(&backoff));
+    TL_TRY(tl_check_backoff(ctx, &backoff, segment->mapping.name));
     return tl_fail_lookup(ctx, segment->mapping.name, EAGAIN);
 }
 
 tl_status tl_read_shared_options(tl_context *ctx, const tl_shared_options *given,
                                  tl_segment_kind kind, bool creating, tl_shared_options *options) {
     TL_TRY(TL_READ_OPTIONS(ctx, given, options, created));
-    const uint64_t for_creating = TL_SHARED_PERSISTENT | TL_SHARED_OR_OPEN;
+    const uint64_t for_creating = TL_SHARED_PERSISTENT | TL_SHARED_OR_OPEN | TL_SHARED_REPLACE;
     TL_TRY(tl_check_flags(ctx, options->flags,
                           for_creating | TL_SHARED_READ_ONLY | TL_SHARED_NO_ZEROING));
     TL_REQUIRE(ctx, creating || (options->flags & for_creating) == 0, TL_ERR_ARGUMENT,
-               "TL_SHARED_PERSISTENT and TL_SHARED_OR_OPEN are only for creating");
+               "TL_SHARED_PERSISTENT, TL_SHARED_OR_OPEN and TL_SHARED_REPLACE are only for creating");
+    TL_REQUIRE(ctx, (~options->flags & (TL_SHARED_OR_OPEN | TL_SHARED_REPLACE)) != 0, TL_ERR_ARGUMENT,
+               "set at most one of TL_SHARED_OR_OPEN and TL_SHARED_REPLACE");
     TL_REQUIRE(ctx,
                (options->flags & TL_SHARED_READ_ONLY) == 0 || kind == TL_SEGMENT_TENSOR ||
                    kind == TL_SEGMENT_BUNDLE,
@@ -203,27 +214,6 @@ tl_status tl_segment_return(tl_context *ctx, tl_segment *segment, const tl_share
                                     : TL_OK;
 }
 
-tl_status tl_segment_open(tl_context *ctx, const char *name, tl_segment_kind kind,
-                          const tl_shared_options *given, tl_segment **out) {
-    tl_shared_options options;
-    tl_path path;
-    tl_segment *segment;
-    TL_TRY(tl_read_shared_options(ctx, given, kind, false, &options));
-    TL_TRY(tl_segment_path(ctx, name, &path));
-    TL_TRY(tl_segment_new(ctx, name, options.flags, &segment));
-    tl_backoff backoff = tl_backoff_for(options.timeout_ns, TL_NAME_POLL_NS);
-    do {
-        tl_status status = tl_segment_attach(ctx, segment, &path, kind);
-        if (status != TL_ERR_NOT_FOUND) {
-            return status == TL_OK ? tl_segment_return(ctx, segment, &options, out) : status;
-        }
-    } while (tl_back_off(&backoff));
-    TL_REQUIRE(ctx, options.timeout_ns == 0, TL_ERR_TIMEOUT,
-               "timed out waiting for %s to appear in namespace %s", tl_quote(name).text,
-               tl_quote(ctx->runtime->shared_namespace).text);
-    return tl_fail_lookup(ctx, name, ENOENT);
-}
-
 tl_status tl_segment_open_again(tl_context *ctx, const tl_segment *held, tl_segment **out) {
     TL_TRY(tl_segment_new(ctx, held->mapping.name, 0, out));
     int error = tl_os_shared_check_name(&held->mapping.file, held->mapping.path.text);
@@ -245,13 +235,18 @@ static tl_status unlink_name(tl_context *ctx, const char *name) {
     tl_path path;
     TL_TRY(tl_segment_path(ctx, name, &path));
     tl_backoff backoff = tl_backoff_for_removal();
+    tl_backoff_watch(&backoff, ctx);
     int error;
     do {
         tl_shared_file file;
         error = tl_os_shared_open(path.text, &file);
-        error = error != 0 ? error : tl_remove_name(&file, &path);
+        if (error == 0) {
+            error = tl_remove_name(&file, &path);
+            error = error == ENOENT ? EAGAIN : error; /* it may have been replaced */
+        }
         tl_os_shared_close(&file);
     } while (error == EAGAIN && tl_back_off(&backoff));
+    TL_TRY(tl_check_backoff(ctx, &backoff, name));
     return error == 0 ? TL_OK : tl_fail_lookup(ctx, name, error);
 }
 

@@ -22,3 +22,26 @@ interface-record: all $(BUILD)/store-samples
 
 $(BUILD)/store-samples: $(BUILD)/obj/tests/release/interface/store/main.o $(BUILD)/libtenlane.a
 	@$(LINK) -o $@ $^ $(LIBS)
+
+# Release 1.0.0, built from Git, against this tree. It takes a minute or two, and is not in CI.
+OLD_RELEASE := $(BUILD)/release-1.0.0
+OLD_LIBRARY := $(OLD_RELEASE)/build/libtenlane.a
+
+.PHONY: test-old-release
+test-old-release: $(OLD_RELEASE)/against $(OLD_RELEASE)/peer $(OLD_RELEASE)/store
+	@OLD_RELEASE='$(abspath $(OLD_RELEASE))' $< --jobs $(JOBS)
+
+$(OLD_LIBRARY):
+	@mkdir -p $(OLD_RELEASE)
+	@git archive 18a64dd Makefile include src | tar -x -C $(OLD_RELEASE)
+	@$(MAKE) -s -C $(OLD_RELEASE) -j$(JOBS) BUILD=build TENLANE_BLIS=off CFLAGS=-O0 \
+	    KERNEL_FLAGS= FLAGS_portable= build/libtenlane.a > /dev/null
+
+$(OLD_RELEASE)/peer: tests/release/interface/old/peer.c tests/support/any_kind.c $(OLD_LIBRARY)
+$(OLD_RELEASE)/store: tests/release/interface/store/main.c $(OLD_LIBRARY)
+$(OLD_RELEASE)/peer $(OLD_RELEASE)/store:
+	@$(CC) -I$(OLD_RELEASE)/include -Itests -o $@ $^ $(LIBS)
+
+$(OLD_RELEASE)/against: $(BUILD)/obj/tests/release/interface/old/against.o $(SUPPORT) \
+                        $(BUILD)/libtenlane.a
+	@$(LINK_TEST)

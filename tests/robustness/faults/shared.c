@@ -21,6 +21,20 @@ SHM_TEST(faults, shared_tensors) {
     }
 }
 
+SHM_TEST(faults, replacing_a_name) {
+    tl_bundle *bundle = stamped_bundle(ctx, 1);
+    const tl_shared_options *replace = SHARED_OPTIONS(.flags = TL_SHARED_REPLACE);
+    SCRIPT {
+        CALL(tl_shared_create_from, "x", T(TL_F32, 2, 3), replace, NEW(tl_tensor));
+        CALL(tl_shared_create, "x", TL_F32, SHAPE(2), replace, NEW(tl_tensor));
+        CALL(tl_bundle_share, "x", bundle, replace, NEW(tl_bundle));
+        CALL(tl_queue_create, "x", FIELDS, 1, replace, NEW(tl_queue));
+        CALL(tl_board_create, "x", bundle, 1, 1, replace, NEW(tl_board));
+        CALL(tl_barrier_create, "x", 1, replace, NEW(tl_barrier));
+    }
+    tl_bundle_destroy(bundle);
+}
+
 SHM_TEST(faults, a_segment_of_more_than_a_huge_page) {
     tl_tensor *large;
     assert_ok(tl_tensor_full(ctx, TL_F32, SHAPE(530000), 1, &large));

@@ -15,7 +15,7 @@ SHM_TEST(segment_format, a_tensor_is_stored_as_documented) {
     stored_path = segment_path(ctx, "a/b");
     cr_assert_str_eq(strrchr(stored_path, '/'), expected);
     cr_assert_arr_eq(&(uint64_t){peek(0, 8)}, "TENLANE", 8);
-    assert_stored(8, 8, 1);
+    assert_stored(8, 8, 3);
     assert_stored(16, 8, 2);
     cr_assert_arr_eq(&(uint64_t){peek(24, 8)}, "test", 5);
     cr_assert_arr_eq(&(uint64_t){peek(128, 8)}, "a/b", 4);
@@ -51,7 +51,7 @@ static tl_bundle *share_typed_bundle(void) {
 
 SHM_TEST(segment_format, block_formats_and_typed_metadata_are_stored_as_documented) {
     tl_bundle *shared = share_typed_bundle();
-    assert_stored(8, 4, 2);
+    assert_stored(8, 8, 3 | UINT64_C(2) << 32);
     assert_stored(424, 8, 5);
     assert_stored(432, 8, 34);
     assert_stored(TABLE, 4, 9);
@@ -125,14 +125,14 @@ SHM_TEST(segment_damage, is_named_and_the_segment_can_be_removed) {
 
 SHM_TEST(segment_damage, another_version_is_refused_and_left_alone) {
     create_persistent();
-    poke(8, 8, 3); /* version 3, and not persistent */
-    assert_status(tl_shared_open(ctx, "x", NULL, slot()), TL_ERR_VERSION, "format version 3");
+    poke(8, 8, 4); /* version 4, and not persistent */
+    assert_status(tl_shared_open(ctx, "x", NULL, slot()), TL_ERR_VERSION, "format version 4");
     assert_status(tl_shared_create(ctx, "x", TL_U8, SCALAR, NULL, slot()), TL_ERR_EXISTS, "");
     cr_assert_eq(sweep_segments(ctx), 0);
     tl_listing *listing;
     assert_ok(tl_shared_inspect(ctx, "x", &listing));
     cr_assert(tl_listing_get(listing, 0)->kind == 0 &&
-              tl_listing_get(listing, 0)->format_version == 3);
+              tl_listing_get(listing, 0)->format_version == 4);
     tl_listing_destroy(listing);
     assert_ok(tl_shared_unlink(ctx, "x"));
 }

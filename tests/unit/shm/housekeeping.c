@@ -16,7 +16,7 @@ static void assert_listed(const tl_listing *listing, size_t index, const char *n
                           tl_segment_kind kind, tl_segment_state state) {
     const tl_segment_info *info = tl_listing_get(listing, index);
     cr_assert_str_eq(info->name, name);
-    cr_assert(info->kind == kind && info->state == state && info->format_version == 1);
+    cr_assert(info->kind == kind && info->state == state && info->format_version == 3);
 }
 
 SHM_TEST(housekeeping, lists_each_state_and_sweeps_only_the_stale) {

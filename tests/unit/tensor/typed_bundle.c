@@ -109,7 +109,7 @@ SHM_TEST(typed_bundle, sharing_keeps_formats_and_types) {
     tl_listing *listing;
     assert_ok(tl_shared_inspect(ctx, "m", &listing));
     const tl_segment_info *info = tl_listing_get(listing, 0);
-    cr_assert(info->kind == TL_SEGMENT_BUNDLE && info->format_version == 2);
+    cr_assert(info->kind == TL_SEGMENT_BUNDLE && info->format_version == 3);
     cr_assert(info->block_formats[0] == 0 && info->block_formats[1] == TL_BLOCK_Q8_0);
     tl_listing_destroy(listing);
     drop_kept();

@@ -123,6 +123,10 @@ SHM_TEST(tool, load_and_save_go_between_a_file_and_a_persistent_bundle) {
     tl_bundle_destroy(opened);
     cr_assert_eq(TOOL("load", "in.safetensors", "model", IN_TEST), 1);
     assert_output("already exists");
+    assert_output("--force");
+    assert_ok(tl_shared_unlink(ctx, "model"));
+    keep(new_counters(ctx, "model", 1));
+    cr_assert_eq(TOOL("load", "in.safetensors", "model", "--force", IN_TEST), 0, "%s", output);
 
     write_file("out.safetensors", BYTES("precious"));
     cr_assert_eq(TOOL("save", "model", "out.safetensors", IN_TEST), 1);

@@ -115,9 +115,25 @@ impl<'a> SharedName<'a> {
 
     /// For creating: if the name exists, opens that segment instead. It must have the requested
     /// kind, dtypes and shapes, and keeps its contents. Of any number of racing callers, exactly
-    /// one creates.
+    /// one creates, and the others wait for it.
     pub fn or_open(self) -> Self {
         self.flag(sys::TL_SHARED_OR_OPEN)
+    }
+
+    /// For creating: if the name exists, moves it to the new segment in one step. An opener gets
+    /// the old segment or the new one, never neither. Those who hold the old one go on using it.
+    ///
+    /// ```
+    /// # use tenlane::*;
+    /// # let ctx = Runtime::isolated()?.context().build()?;
+    /// let old = ctx.create_shared("table", DType::F32, &[2])?;
+    /// let _new = ctx.create_shared(SharedName::new("table").replace(), DType::F32, &[3])?;
+    /// assert_eq!(ctx.open_shared("table")?.shape(), [3]);
+    /// assert_eq!(old.shape(), [2]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn replace(self) -> Self {
+        self.flag(sys::TL_SHARED_REPLACE)
     }
 
     /// Makes a successful call set `created` to whether it created the segment.
@@ -137,7 +153,8 @@ impl<'a> SharedName<'a> {
         self.flag(sys::TL_SHARED_NO_ZEROING)
     }
 
-    /// For opening: waits for the name to appear.
+    /// For opening: waits for the name to appear. For creating: a timeout other than zero limits
+    /// the wait for another caller that is creating the name.
     pub fn wait(mut self, timeout: impl Timeout) -> Self {
         self.options.timeout_ns = nanoseconds(timeout);
         self

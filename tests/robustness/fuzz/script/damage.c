@@ -43,7 +43,7 @@ static uint64_t any_word(uint64_t before) {
 static size_t any_offset(const tl_header *header, tl_segment_kind kind, size_t file_bytes) {
     size_t field_bytes = header->field_count * sizeof(tl_stored_field);
     size_t type_bytes = header->field_count * sizeof(tl_block_format) + header->value_bytes;
-    bool is_plain = header->version == TL_PLAIN_VERSION;
+    bool is_plain = (header->flags & TL_TYPED_TABLE) == 0;
     size_t table =
         is_plain ? sizeof *header : file_bytes - field_bytes - header->text_bytes - type_bytes;
     size_t text = table + field_bytes;

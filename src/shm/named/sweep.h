@@ -1,6 +1,6 @@
 /* The automatic sweep of stale segments, when a runtime first creates one. */
-#ifndef TL_SHM_SEGMENT_SWEEP_H
-#define TL_SHM_SEGMENT_SWEEP_H
+#ifndef TL_SHM_NAMED_SWEEP_H
+#define TL_SHM_NAMED_SWEEP_H
 
 #include "core/state.h"
 

@@ -1,6 +1,6 @@
 /* The automatic sweep of stale segments. If there are more than MAX_PROBES files, it starts at a
  * random one, so that live segments cannot hide a stale one from every runtime. */
-#include "shm/segment/sweep.h"
+#include "shm/named/sweep.h"
 
 #include "os/entropy.h"
 #include "shm/segment/probe.h"

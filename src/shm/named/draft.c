@@ -1,30 +1,36 @@
-/* Creating a segment. It is built in an unnamed file, and linked to its name once it is complete
- * and held. So no process sees a partial segment, and a creator that dies early leaves nothing. */
-#include "shm/segment/create.h"
+/* A segment's file before it has its name. It is built unnamed, and named once it is complete and
+ * held. So no process sees a partial segment, and a creator that dies early leaves nothing. */
+#include "shm/named/draft.h"
 
 #include "core/parallel.h"
-#include "os/clock.h"
 #include "os/entropy.h"
 #include "os/liveness.h"
-#include "os/process.h"
+#include "shm/named/sweep.h"
 #include "shm/segment/file_system.h"
 #include "shm/segment/probe.h"
-#include "shm/segment/sweep.h"
 #include "shm/segment/wait.h"
+#include "os/byte_lock.h"
 
 #include <errno.h>
 #include <string.h>
 
 enum { POPULATE_BYTES = 1 << 20 };
 
+static int choose_temporary_path(const tl_segment *segment, tl_path *path) {
+    uint64_t random;
+    int error = tl_os_entropy(&random, sizeof random);
+    if (error == 0) {
+        tl_temporary_segment_path(segment->mapping.runtime, random, path);
+    }
+    return error;
+}
+
 /* The fallback for systems with no unnamed files. Returns EAGAIN if a sweep removed the file before
  * it was held. */
 static int create_temporary(tl_segment *segment) {
-    uint64_t random;
-    int error = tl_os_entropy(&random, sizeof random);
+    int error = choose_temporary_path(segment, &segment->mapping.path);
     tl_os_shared_close(&segment->mapping.file);
     if (error == 0) {
-        tl_temporary_segment_path(segment->mapping.runtime, random, &segment->mapping.path);
         segment->temporary_of = tl_process_number(segment->mapping.runtime);
         error = tl_os_shared_create(segment->mapping.path.text, &segment->mapping.file);
     }
@@ -109,97 +115,66 @@ void tl_segment_write_header(tl_segment *segment, const tl_header *header) {
     segment->counted_by = tl_process_number(segment->mapping.runtime);
 }
 
-typedef struct build_job {
-    const void *elements;
-    tl_fill_fn *fill;
-    const void *user;
-} build_job;
-
-static tl_status build(tl_context *ctx, tl_segment *segment, const tl_header *header, void *user) {
-    const build_job *job = user;
-    tl_file_piece initial = {0};
-    if (job->elements != NULL) {
-        const tl_field *field = &segment->layout.contents.fields[0];
-        initial = (tl_file_piece){segment->layout.data_offset + segment->layout.field_offsets[0],
-                                  (size_t)tl_shape_count(field->shape, field->rank) *
-                                      tl_element_size(field->dtype),
-                                  job->elements};
-    }
+tl_status tl_draft_build(tl_context *ctx, tl_segment *segment, const tl_header *header,
+                         tl_file_piece initial) {
     TL_TRY(make_file(ctx, segment, initial));
     tl_parallel(ctx, segment->layout.bytes / POPULATE_BYTES, POPULATE_BYTES, populate, segment);
     tl_segment_write_header(segment, header);
     memcpy(segment->mapping.base + segment->layout.table_offset, segment->layout.table,
            segment->layout.table_bytes);
-    return job->fill != NULL ? job->fill(ctx, segment, job->user) : TL_OK;
+    return TL_OK;
 }
 
-static int link_name(tl_segment *segment, const tl_path *path) {
+static void note_name(tl_segment *segment, const tl_path *path) {
+    segment->temporary_of = 0;
+    segment->created = true;
+    segment->mapping.path = *path;
+}
+
+int tl_draft_link(tl_segment *segment, const tl_path *path) {
     const char *temporary = segment->temporary_of != 0 ? segment->mapping.path.text : NULL;
     int error = tl_os_shared_link(&segment->mapping.file, temporary, path->text);
     if (error == 0) {
         if (temporary != NULL) {
             tl_os_shared_unlink(temporary);
         }
-        segment->temporary_of = 0;
-        segment->created = true;
-        segment->mapping.path = *path;
+        note_name(segment, path);
     }
     return error;
 }
 
-tl_status tl_segment_publish(tl_context *ctx, tl_segment *fresh, const char *name,
-                             const tl_contents *contents, tl_complete_fn *complete, void *user,
-                             const tl_shared_options *given, tl_segment **out) {
-    tl_shared_options options;
+/* Only a file that has a name can be renamed. If this process dies, a sweep removes that name. */
+static int link_temporary(tl_segment *segment) {
     tl_path path;
-    tl_segment *existing;
-    TL_TRY(tl_read_shared_options(ctx, given, contents->kind, true, &options));
-    TL_TRY(tl_segment_path(ctx, name, &path));
-    fresh->flags = options.flags;
-    memset(fresh->mapping.name, 0, sizeof fresh->mapping.name);
-    memcpy(fresh->mapping.name, name, strlen(name));
-    TL_TRY(tl_segment_new(ctx, name, options.flags, &existing));
-    tl_header header = {.magic = TL_SEGMENT_MAGIC,
-                        .flags = options.flags & TL_SHARED_PERSISTENT,
-                        .holders = 1,
-                        .created_at = tl_os_calendar_seconds(),
-                        .creator = tl_os_process_id()};
-    memcpy(header.name, fresh->mapping.name, sizeof header.name);
-    memcpy(header.shared_namespace, ctx->runtime->shared_namespace,
-           strlen(ctx->runtime->shared_namespace));
-    TL_TRY(tl_segment_layout_new(ctx, contents, &header, &fresh->layout));
-    /* Early, so that nothing can fail once the name has appeared. */
-    TL_TRY(tl_segment_return(ctx, fresh, &options, out));
-
-    /* The loop repeats only if another process created the name between the attach and the link. */
-    int error = EEXIST;
-    while (error == EEXIST) {
-        bool or_open = options.flags & TL_SHARED_OR_OPEN;
-        tl_status status = tl_segment_attach(ctx, existing, &path, or_open ? contents->kind : 0);
-        if (status != TL_ERR_NOT_FOUND) {
-            TL_TRY(status);
-            TL_TRY(tl_check_same_contents(ctx, name, &existing->layout.contents, contents));
-            uint32_t flags = tl_header_of(&existing->mapping)->flags;
-            TL_REQUIRE(ctx, (options.flags & ~flags & TL_SHARED_PERSISTENT) == 0, TL_ERR_EXISTS,
-                       "%s already exists, and is not persistent", tl_quote(name).text);
-            *out = existing;
-            return TL_OK;
-        }
-        if (fresh->mapping.base == NULL) {
-            TL_TRY(complete(ctx, fresh, &header, user));
-        }
-        error = link_name(fresh, &path);
+    int error = choose_temporary_path(segment, &path);
+    error = error != 0 ? error : tl_os_shared_link(&segment->mapping.file, NULL, path.text);
+    if (error == 0) {
+        segment->mapping.path = path;
+        segment->temporary_of = tl_process_number(segment->mapping.runtime);
     }
-    return error == 0 ? TL_OK
-                      : tl_fail_os(ctx, error, "cannot name %s in %s", tl_quote(name).text,
-                                   tl_quote(ctx->runtime->shared_directory).text);
+    return error;
 }
 
-tl_status tl_segment_create(tl_context *ctx, const char *name, const tl_contents *contents,
-                            tl_fill_fn *fill, const void *user, const tl_shared_options *given,
-                            tl_segment **out) {
-    tl_segment *fresh;
-    TL_TRY(tl_segment_new(ctx, "", 0, &fresh));
-    build_job job = {contents->elements, fill, user};
-    return tl_segment_publish(ctx, fresh, name, contents, build, &job, given, out);
+/* Whoever unlinks a file takes its lock, and then checks that the name is still the file's. So no
+ * remover of `old` can unlink the new file. */
+int tl_draft_rename_over(tl_segment *segment, const tl_shared_file *old, const tl_path *path) {
+    int error = tl_os_lock_byte(old, TL_REMOVAL_BYTE, TL_WRITE_LOCKED);
+    if (error != 0) {
+        return error;
+    }
+    error = tl_os_shared_check_name(old, path->text);
+    error = error == ENOENT ? EAGAIN : error;
+    error = error != 0 || segment->temporary_of != 0 ? error : link_temporary(segment);
+    error = error != 0 ? error : tl_os_shared_rename(segment->mapping.path.text, path->text);
+    tl_os_lock_byte(old, TL_REMOVAL_BYTE, TL_UNLOCKED);
+    if (error == 0) {
+        note_name(segment, path);
+    }
+    return error;
+}
+
+tl_status tl_fail_naming(tl_context *ctx, const char *name, int error) {
+    return error == EAGAIN ? tl_fail_lookup(ctx, name, error)
+                           : tl_fail_os(ctx, error, "cannot name %s in %s", tl_quote(name).text,
+                                        tl_quote(ctx->runtime->shared_directory).text);
 }

@@ -1,0 +1,12 @@
+/* Opening a segment that may be of format 1. */
+#ifndef TL_SHM_NAMED_MIGRATE_H
+#define TL_SHM_NAMED_MIGRATE_H
+
+#include "shm/segment/segment.h"
+
+/* As tl_segment_attach, but a persistent segment of format 1 that no process is using is migrated
+ * first. */
+tl_status tl_attach_or_migrate(tl_context *ctx, tl_segment *segment, const tl_path *path,
+                               tl_segment_kind kind);
+
+#endif
