@@ -31,6 +31,8 @@ class Model:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.text = path.read_text()
+        # Without those that every model shares.
+        self.files = [path, *sorted(HERE.glob(f"{path.stem}_*.pml"))]
 
     def lines(self, key: str) -> list[str]:
         return re.findall(rf"^ \* {key}: *(.*)$", self.text, re.MULTILINE)
@@ -48,7 +50,9 @@ class Model:
         for line in self.lines("fault"):
             words, _, expected = line.partition("=>")
             name, *changes = words.split()
-            by_name = {word.split("=")[0]: word for word in self.lines("short")[0].split() + changes}
+            by_name = {
+                word.split("=")[0]: word for word in self.lines("short")[0].split() + changes
+            }
             searches.append(Search(self.path, (*by_name.values(),), True, name, expected.strip()))
         return searches
 
@@ -61,7 +65,7 @@ class Model:
             for function in functions:
                 if not re.search(rf"^(\w[^(\n]*\W)?{function}\([^;{{]*\) {{", source, re.MULTILINE):
                     yield f"it mirrors {function}, which {file} does not define"
-        planted = set(re.findall(r"\bFAULT_(\w+)", self.text))
+        planted = set(re.findall(r"\bFAULT_(\w+)", "".join(map(Path.read_text, self.files))))
         for name in sorted(planted ^ {search.fault for search in self.faults()}):
             yield f"FAULT_{name} needs both code and a `fault:` line"
         for line in self.lines("full"):

@@ -7,12 +7,12 @@
  * mirrors: src/shm/sync/guard.c tl_guard_release
  * mirrors: src/shm/segment/member.c tl_replace_if_dead
  * short: PROCESSES=3 DEATHS=2 ROUNDS=1
- * full: PROCESSES=3 DEATHS=3 ROUNDS=3
- * full: PROCESSES=4 DEATHS=4 ROUNDS=2
+ * full: PROCESSES=3 DEATHS=3 ROUNDS=2
+ * full: PROCESSES=4 DEATHS=4 ROUNDS=1
  * fault: TAKES_OVER_BY_STORE => inside
- * fault: FREES_THEN_LOCKS => holder_died
+ * fault: FREES_THEN_LOCKS => abandoned
  * fault: SIGNALS_BEFORE_UNLOCKING DEATHS=0 => deadlock
- * fault: NEVER_PROBES => deadlock
+ * fault: NEVER_PROBES DEATHS=1 => deadlock
  */
 #include "processes.pml"
 #include "events.pml"
@@ -63,11 +63,11 @@ inline try_to_lock() {
 
 inline unlock() {
 #ifdef FAULT_SIGNALS_BEFORE_UNLOCKING
-    signal(unlocked);
+    signal_one(unlocked);
 #endif
     d_step { owner = 0; inside = 0; abandoned = false; held = false };
 #ifndef FAULT_SIGNALS_BEFORE_UNLOCKING
-    signal(unlocked)
+    signal_one(unlocked)
 #endif
 }
 

@@ -26,21 +26,26 @@ byte ended;    /* the processes that were killed, or that have destroyed their h
 byte deaths;   /* how many were killed */
 byte timed_out; /* see events.pml */
 
-#define killed(p) (!is_alive(p))
+/* A kill is a rendezvous, so that no state has a process that is dead but has yet to escape. */
+chan doom = [0] of { byte };
+#define NO_ONE 255
+#define killed(p) doom?eval(p); d_step { ended = ended | BIT(p); deaths++; timed_out = 0 }
 
 /* Destroying a handle ends its member just as a kill does. Make it the body's last statement. */
 inline end_member(p) {
     d_step { ended = ended | BIT(p); timed_out = 0 }
 }
 
-#define KILL(p) :: d_step { p < MORTALS && deaths < DEATHS && is_alive(p) -> \
-                            ended = ended | BIT(p); deaths++; timed_out = 0 }
+#define KILL(p) :: doom!(p < MORTALS && deaths < DEATHS -> p : NO_ONE)
 
-/* It can also stop early, so that a deadlock is not hidden by a death that could still come. Start
- * it last, with `active proctype killer() { kill_at_random() }`, so that `_pid` numbers the others. */
-inline kill_at_random() {
-    do
-    KILL(0) KILL(1) KILL(2) KILL(3) KILL(4) KILL(5) KILL(6) KILL(7)
-    :: break
-    od
-}
+/* It can also stop early, so that a deadlock is not hidden by a death that could still come. It never
+ * ends, since then the others could, which only adds states. Start it last, so that `_pid` numbers
+ * the others: `active proctype killer() { kill_at_random() }`. An `inline` would lose its label. */
+#define kill_at_random()                                            \
+end_killing:                                                        \
+    do                                                              \
+    KILL(0) KILL(1) KILL(2) KILL(3) KILL(4) KILL(5) KILL(6) KILL(7) \
+    :: deaths < DEATHS -> break                                     \
+    od;                                                             \
+end_stopped:                                                        \
+    false
