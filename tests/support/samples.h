@@ -5,13 +5,13 @@
 #include "support/scratch_shm.h"
 
 /* Like a SHM_TEST, but it finds the samples before it changes directory. */
-#define SAMPLE_TEST(suite, name)                                                   \
-    static void suite##_##name##_body(void);                                       \
-    Test(suite, name, .init = find_samples, .fini = remove_scratch_directory) {    \
-        shm_fixture_open();                                                        \
-        suite##_##name##_body();                                                   \
-        shm_fixture_close();                                                       \
-    }                                                                              \
+#define SAMPLE_TEST(suite, name)                                                \
+    static void suite##_##name##_body(void);                                    \
+    Test(suite, name, .init = find_samples, .fini = remove_scratch_directory) { \
+        shm_fixture_open();                                                     \
+        suite##_##name##_body();                                                \
+        shm_fixture_close();                                                    \
+    }                                                                           \
     static void suite##_##name##_body(void)
 
 void find_samples(void);

@@ -50,6 +50,8 @@ pub const TL_ERR_BUSY: u32 = 19;
 pub const TL_ERR_FORKED: u32 = 20;
 /// This build or system does not support the request.
 pub const TL_ERR_UNSUPPORTED: u32 = 21;
+/// The wait was ended by the `tl_cancellation` that the context watches.
+pub const TL_ERR_CANCELLED: u32 = 22;
 /// IEEE 754 binary32.
 pub const TL_F32: u32 = 1;
 /// IEEE 754 binary64.
@@ -196,11 +198,17 @@ pub const TL_SHARED_PERSISTENT: u32 = 1;
 pub const TL_SHARED_READ_ONLY: u32 = 2;
 /// Shared flag, for creating: if the name is taken, open that segment instead of failing with
 /// `TL_ERR_EXISTS`. It must be of the kind, dtypes, shapes and capacity asked for, and it keeps its
-/// contents. Of any number of racing callers, exactly one creates.
+/// contents. Of any number of racing callers, exactly one creates. The others wait for it, and need
+/// no room of their own.
 pub const TL_SHARED_OR_OPEN: u32 = 4;
 /// Shared flag, for queues: this handle's reserved slots are not zeroed, and hold stale data from an
 /// earlier message. It saves time for a producer that writes every element.
 pub const TL_SHARED_NO_ZEROING: u32 = 8;
+/// Shared flag, for creating: if the name is taken, by a segment of any kind, move it to the new
+/// segment in one step. An opener gets the old segment or the new one, never neither, and a failed
+/// call leaves the old one. Its holders keep using it, so the directory needs room for both. It
+/// cannot be combined with `TL_SHARED_OR_OPEN`.
+pub const TL_SHARED_REPLACE: u32 = 16;
 /// Convolution flag: the transposed convolution.
 pub const TL_CONV_TRANSPOSED: u32 = 1;
 /// Convolution flag: never use the Winograd algorithm, which may otherwise be chosen for a 3x3
@@ -974,7 +982,9 @@ pub struct tl_shared_options {
     pub size: usize,
     /// A combination of the `TL_SHARED_` flags.
     pub flags: u64,
-    /// For opening: how long to wait for the name to appear. Negative means no timeout.
+    /** For opening: how long to wait for the name to appear. For creating: how long to wait for
+ another caller that is creating the name, with zero for no timeout. Negative always means no
+ timeout.*/
     pub timeout_ns: i64,
     /// If not NULL, receives on success whether this call created the segment.
     pub created: *mut bool,
@@ -1012,6 +1022,19 @@ pub struct tl_board {
 /// is published, and nothing is left if it is destroyed first or its process dies. One thread may
 /// use it at a time. A forked child can only destroy it, and other calls give `TL_ERR_FORKED`.
 pub struct tl_bundle_builder {
+    _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+/// A flag that ends the waits of every context that watches it. Threads may share it.
+///
+/// While it is cancelled, each call that is given a nonzero timeout fails with `TL_ERR_CANCELLED`,
+/// even if it would not have had to wait. As after a timeout, the call has taken nothing and left
+/// nothing behind. Calls with a zero timeout, and computations, run as usual.
+///
+/// It belongs to one process. A forked child has a copy of its own, in the state that it had at the
+/// fork, which the child's inherited contexts watch.
+pub struct tl_cancellation {
     _unused: [u8; 0],
 }
 #[repr(C)]
@@ -1962,9 +1985,13 @@ unsafe extern "C" {
     pub fn tl_tensor_is_contiguous(tensor: *const tl_tensor) -> bool;
     /// Whether operations refuse the tensor as a destination.
     pub fn tl_tensor_is_read_only(tensor: *const tl_tensor) -> bool;
-    /// The first element. It is aligned for the dtype, and not NULL even if the tensor is empty.
+    /** The first element. It is aligned for the dtype, and not NULL even if the tensor is empty.
+
+ In a forked child it is NULL for an inherited tensor of a slot or board version whose memory the
+ parent has let go for reuse. If it is still not NULL after the elements were read, they were
+ right.*/
     pub fn tl_tensor_data(tensor: *const tl_tensor) -> *const ::core::ffi::c_void;
-    /// The first element, for writing, or NULL if the tensor is read-only.
+    /// The first element, for writing. NULL if the tensor is read-only, or if `tl_tensor_data` is.
     pub fn tl_tensor_data_mut(tensor: *mut tl_tensor) -> *mut ::core::ffi::c_void;
     /** `torch.allclose`: compares `actual` and `expected`, which share a dtype and are broadcast
  together. Two elements are close if they are equal, or finite with
@@ -2418,8 +2445,9 @@ unsafe extern "C" {
     ) -> tl_status;
     /** Opens a shared tensor, whose dtype and shape come from the segment. Fails with
  `TL_ERR_NOT_FOUND`, or with `TL_ERR_TIMEOUT` if it was asked to wait, and with `TL_ERR_FORMAT` if
- the name belongs to another kind of segment. Every other function that opens by name fails in the
- same ways.*/
+ the name belongs to another kind of segment. A persistent segment of release 1.0.0 is migrated
+ first, or gives `TL_ERR_VERSION` while a process of that release holds it. Every other function
+ that opens by name does the same.*/
     pub fn tl_shared_open(
         ctx: *mut tl_context,
         name: *const ::core::ffi::c_char,
@@ -2552,6 +2580,28 @@ unsafe extern "C" {
         name: *const ::core::ffi::c_char,
         options: *const tl_shared_options,
         out: *mut *mut tl_bundle,
+    ) -> tl_status;
+    /// Creates a cancellation that is not cancelled, and that no context watches yet.
+    pub fn tl_cancellation_create(
+        ctx: *mut tl_context,
+        out: *mut *mut tl_cancellation,
+    ) -> tl_status;
+    /** Destroys the handle, which no signal handler may use afterwards. Contexts that watch it keep it
+ in its last state. NULL is allowed.*/
+    pub fn tl_cancellation_destroy(cancellation: *mut tl_cancellation);
+    /** Ends the waits in progress, and all later ones until a reset. It does not wait for them to
+ return. It is async-signal-safe, and keeps `errno`. NULL is allowed.*/
+    pub fn tl_cancellation_cancel(cancellation: *mut tl_cancellation);
+    /** Lets later waits run again. Those that were in progress when it was cancelled still end. It is
+ async-signal-safe. NULL is allowed.*/
+    pub fn tl_cancellation_reset(cancellation: *mut tl_cancellation);
+    /// Whether it is cancelled, which NULL is not. It is async-signal-safe.
+    pub fn tl_cancellation_is_cancelled(cancellation: *const tl_cancellation) -> bool;
+    /** Makes the context watch `cancellation` in place of any other, or none if it is NULL. It may come
+ from any context or runtime.*/
+    pub fn tl_context_set_cancellation(
+        ctx: *mut tl_context,
+        cancellation: *mut tl_cancellation,
     ) -> tl_status;
     /** Packs a copy of `weight`, `[outputs, inputs / groups, height, width]`, and of `bias`, `[outputs]`
  or NULL. A weight of rank 3 makes a 1-D convolution. A transposed convolution's weight starts

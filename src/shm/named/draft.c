@@ -3,13 +3,13 @@
 #include "shm/named/draft.h"
 
 #include "core/parallel.h"
+#include "os/byte_lock.h"
 #include "os/entropy.h"
 #include "os/liveness.h"
 #include "shm/named/sweep.h"
 #include "shm/segment/file_system.h"
 #include "shm/segment/probe.h"
 #include "shm/segment/wait.h"
-#include "os/byte_lock.h"
 
 #include <errno.h>
 #include <string.h>

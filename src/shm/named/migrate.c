@@ -71,7 +71,8 @@ static tl_status migrate_by_copy(tl_context *ctx, const migration *job) {
     TL_TRY(tl_segment_new(ctx, job->name, 0, &fresh));
     TL_TRY(tl_segment_layout_new(ctx, contents, &header, &fresh->layout));
     TL_TRY(tl_draft_build(ctx, fresh, &header, (tl_file_piece){0}));
-    tl_format_1_block old = {job->name, contents->kind, contents->capacity, contents->extent, block};
+    tl_format_1_block old = {job->name, contents->kind, contents->capacity, contents->extent,
+                             block};
     TL_TRY(tl_format_1_restore(ctx, &old, fresh->control));
     TL_TRY(copy_buffers(ctx, job, fresh));
 

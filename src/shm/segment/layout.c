@@ -254,8 +254,8 @@ static tl_status read_layout(tl_context *ctx, const tl_shared_file *file, const 
                TL_ERR_FORMAT, "its table does not fit in it");
     layout->table = tl_allocate(ctx, layout->table_bytes);
     TL_TRY(tl_allocated(layout->table));
-    uint64_t offset = header->flags & TL_TYPED_TABLE ? file->bytes - layout->table_bytes
-                                                     : sizeof *header;
+    uint64_t offset =
+        header->flags & TL_TYPED_TABLE ? file->bytes - layout->table_bytes : sizeof *header;
     int error = tl_os_shared_read(file, offset, layout->table, layout->table_bytes);
     TL_REQUIRE(ctx, error != ENODATA, TL_ERR_FORMAT, "it became shorter while it was being read");
     if (error != 0) {
@@ -265,8 +265,8 @@ static tl_status read_layout(tl_context *ctx, const tl_shared_file *file, const 
     /* A queue's file can grow by a copy of each buffer. */
     size_t growth = header->kind == TL_SEGMENT_QUEUE ? layout->bytes - layout->data_offset : 0;
     TL_REQUIRE(ctx, layout->bytes <= file->bytes && file->bytes - layout->bytes <= growth,
-               TL_ERR_FORMAT,
-               "it has %" PRIu64 " bytes and should have %zu", file->bytes, layout->bytes);
+               TL_ERR_FORMAT, "it has %" PRIu64 " bytes and should have %zu", file->bytes,
+               layout->bytes);
     return TL_OK;
 }
 

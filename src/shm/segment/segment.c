@@ -187,10 +187,11 @@ tl_status tl_read_shared_options(tl_context *ctx, const tl_shared_options *given
     const uint64_t for_creating = TL_SHARED_PERSISTENT | TL_SHARED_OR_OPEN | TL_SHARED_REPLACE;
     TL_TRY(tl_check_flags(ctx, options->flags,
                           for_creating | TL_SHARED_READ_ONLY | TL_SHARED_NO_ZEROING));
-    TL_REQUIRE(ctx, creating || (options->flags & for_creating) == 0, TL_ERR_ARGUMENT,
-               "TL_SHARED_PERSISTENT, TL_SHARED_OR_OPEN and TL_SHARED_REPLACE are only for creating");
-    TL_REQUIRE(ctx, (~options->flags & (TL_SHARED_OR_OPEN | TL_SHARED_REPLACE)) != 0, TL_ERR_ARGUMENT,
-               "set at most one of TL_SHARED_OR_OPEN and TL_SHARED_REPLACE");
+    TL_REQUIRE(
+        ctx, creating || (options->flags & for_creating) == 0, TL_ERR_ARGUMENT,
+        "TL_SHARED_PERSISTENT, TL_SHARED_OR_OPEN and TL_SHARED_REPLACE are only for creating");
+    TL_REQUIRE(ctx, (~options->flags & (TL_SHARED_OR_OPEN | TL_SHARED_REPLACE)) != 0,
+               TL_ERR_ARGUMENT, "set at most one of TL_SHARED_OR_OPEN and TL_SHARED_REPLACE");
     TL_REQUIRE(ctx,
                (options->flags & TL_SHARED_READ_ONLY) == 0 || kind == TL_SEGMENT_TENSOR ||
                    kind == TL_SEGMENT_BUNDLE,

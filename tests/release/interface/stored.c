@@ -13,7 +13,7 @@ static void check_files(void) {
 }
 
 /* A loader is never persistent, so what a release leaves of one is to be read and swept. */
-static void check_loader_and_remove_all(void) {
+static void check_loader(void) {
     tl_listing *listing;
     assert_ok(tl_shared_sweep(ctx, 0, &listing));
     cr_assert_eq(tl_listing_count(listing), 1);
@@ -22,7 +22,10 @@ static void check_loader_and_remove_all(void) {
     cr_assert_eq(loader->field_count, 2);
     cr_assert_str_eq(loader->fields[1].name, "pixels");
     tl_listing_destroy(listing);
+}
 
+static void remove_all(void) {
+    tl_listing *listing;
     assert_ok(tl_shared_list(ctx, 0, &listing));
     cr_assert_eq(tl_listing_count(listing), 7);
     for (size_t index = 0; index < tl_listing_count(listing); index++) {
@@ -47,10 +50,11 @@ static void for_each_path(const char *folder, void (*visit)(const char *path)) {
 static void check_folder(const char *folder) {
     for_each_path(folder, copy_sample);
     check_files();
+    check_loader();
     for (size_t index = 0; index < SEGMENT_SAMPLES; index++) {
         segment_samples[index].check();
     }
-    check_loader_and_remove_all();
+    remove_all();
     drop_bundles();
     drop_kept();
 }

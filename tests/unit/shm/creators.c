@@ -12,9 +12,7 @@
 
 enum { RACERS = 4, FORTY_MB = 40 << 20 };
 
-static struct {
-    atomic_int created, opened, refused;
-} *outcomes;
+static struct { atomic_int created, opened, refused; } * outcomes;
 
 static uint64_t flags;
 static int64_t bytes;

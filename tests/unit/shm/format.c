@@ -74,14 +74,10 @@ SHM_TEST(segment_damage, bad_block_formats_and_values_are_refused) {
         uint32_t value;
         const char *message;
     } cases[] = {
-        {404, 1, "only a bundle or a board"},
-        {432, 33, "damaged"},
-        {432, UINT32_MAX, "does not fit"},
-        {TABLE + 77, 1, "unknown block format"},
-        {TABLE + 77, 3, "a block of Q4_1"},
-        {TABLE + 85, 9, "no valid value"},
-        {TABLE + 89, 3, "no valid value"},
-        {TABLE + 101, 1, "no valid value"},
+        {404, 1, "only a bundle or a board"}, {432, 33, "damaged"},
+        {432, UINT32_MAX, "does not fit"},    {TABLE + 77, 1, "unknown block format"},
+        {TABLE + 77, 3, "a block of Q4_1"},   {TABLE + 85, 9, "no valid value"},
+        {TABLE + 89, 3, "no valid value"},    {TABLE + 101, 1, "no valid value"},
     };
     tl_bundle *shared = share_typed_bundle(), *opened;
     for (size_t index = 0; index < COUNT_OF(cases); index++) {

@@ -13,7 +13,8 @@
 static const segment_sample *sample;
 static const char *command;
 
-#define EACH_SAMPLE for (sample = segment_samples; sample < segment_samples + SEGMENT_SAMPLES; sample++)
+#define EACH_SAMPLE \
+    for (sample = segment_samples; sample < segment_samples + SEGMENT_SAMPLES; sample++)
 
 static const char *old_program(const char *name) {
     static char path[PATH_MAX];
@@ -114,7 +115,8 @@ SHM_TEST(old_release, its_names_are_free_once_it_is_killed) {
 }
 
 static void create_and_park(void *flags) {
-    CHECK_OK(ctx, create_any(ctx, sample->kind, sample->name, *(uint64_t *)flags, &(any_handle){0}));
+    CHECK_OK(ctx,
+             create_any(ctx, sample->kind, sample->name, *(uint64_t *)flags, &(any_handle){0}));
     park();
 }
 

@@ -1,5 +1,6 @@
-/* peer COMMAND KIND NAME: a process of release 1.0.0, in the namespace "test" of ./segments. It runs
- * the command, stops itself while it has the handle, and then exits with the command's status. */
+/* peer COMMAND KIND NAME: a process of release 1.0.0, in the namespace "test" of ./segments. It
+ * runs the command, stops itself while it has the handle, and then exits with the command's status.
+ */
 #include "support/any_kind.h"
 
 #include <signal.h>

@@ -44,7 +44,7 @@ const tl_shared_options *creating_options(tl_segment_kind kind) {
     static bool created;
     return SIZED(tl_shared_options, .created = OR_NULL(&created),
                  .flags = flags_of(TL_SHARED_PERSISTENT | TL_SHARED_OR_OPEN | TL_SHARED_REPLACE |
- handle_flags(kind)));
+                                   handle_flags(kind)));
 }
 
 static void replace(const structure *which, size_t index, void *handle) {
