@@ -60,10 +60,10 @@ typedef struct tl_shared_options {
  *
  * Each handle that was created or opened counts, together with its views, as one holder of the
  * segment. The name and the memory last until the last holder is destroyed or its process dies. A
- * handle inherited over `fork` is not a holder: it keeps the memory mapped, but it keeps the name
- * only if the last holder dies instead of being destroyed. Fails with `TL_ERR_EXISTS` if the name
- * is taken, with `TL_ERR_NO_SPACE` if the directory is full even after this user's stale segments
- * are removed, and with `TL_ERR_UNSUPPORTED` if its file system cannot hold segments.
+ * handle inherited over `fork` is not a holder: it keeps the memory mapped, but not the name. Fails
+ * with `TL_ERR_EXISTS` if the name is taken, with `TL_ERR_NO_SPACE` if the directory is full even
+ * after this user's stale segments are removed, and with `TL_ERR_UNSUPPORTED` if its file system
+ * cannot hold segments.
  *
  * The first time that a runtime creates a segment of any kind, it removes this user's stale
  * segments in all namespaces.
@@ -104,6 +104,34 @@ tl_status tl_bundle_share(tl_context *ctx, const char *name, const tl_bundle *bu
  */
 tl_status tl_bundle_open(tl_context *ctx, const char *name, const tl_shared_options *options,
                          tl_bundle **out);
+
+/** How the work of a process has ended, for `tl_runtime_settle_leaving`. */
+typedef uint32_t tl_outcome;
+/** It is still going on. */
+#define TL_OUTCOME_PENDING 0
+/** It has succeeded. */
+#define TL_OUTCOME_SUCCESS 1
+/** It has failed. */
+#define TL_OUTCOME_FAILURE 2
+
+/**
+ * For a worker that destroys its handles before it knows whether it has failed, as happens when an
+ * error unwinds its stack. From now on, a handle of this runtime and process that is destroyed
+ * still leaves its queue or board at once. But peers count it as dead if the outcome is a failure,
+ * or if the process ends before it is settled. NULL is allowed.
+ *
+ * Until then the runtime keeps a mapping and a descriptor of each such segment. It keeps at most 64
+ * more than the most handles that it has had open at once, and settles the oldest as a success.
+ */
+void tl_runtime_defer_leaving(tl_runtime *runtime);
+
+/**
+ * Settles what `tl_runtime_defer_leaving` deferred, and handles that are destroyed later too. Call
+ * it before destroying the runtime. `TL_OUTCOME_PENDING` only lets go of the segments that no one
+ * holds any more, so a worker that runs for long passes it now and then. An unknown outcome is a
+ * failure. Any thread may call it, and NULL is allowed.
+ */
+void tl_runtime_settle_leaving(tl_runtime *runtime, tl_outcome outcome);
 
 #ifdef __cplusplus
 }

@@ -7,6 +7,7 @@
 #include "os/affinity.h"
 #include "os/fork_watch.h"
 #include "os/isa.h"
+#include "os/process.h"
 #include "tenlane/context.h"
 
 typedef struct tl_heap tl_heap;
@@ -20,7 +21,24 @@ typedef struct tl_deleter {
 
 enum { TL_DELETERS = 32 };
 
-/* Everything but the atomics is fixed at creation. */
+/* What the handles of a runtime share within one process: see shm/liveness/registry.h. */
+typedef struct tl_registry_contents {
+    uint64_t process; /* that they belong to */
+    tl_process_identity identity;
+    struct tl_record *root;
+
+    /* See shm/liveness/presence.c. */
+    enum { TL_LEAVE_AT_ONCE, TL_LEAVE_LATER, TL_LEAVE_AS_DEAD } leaving;
+    struct tl_presence *deferred; /* oldest first */
+    size_t deferred_count, handles, most_handles;
+} tl_registry_contents;
+
+typedef struct tl_registry {
+    _Atomic uint32_t lock; /* zero, or the number of the process whose thread has it */
+    tl_registry_contents here;
+} tl_registry;
+
+/* Everything but the atomics and the registry is fixed at creation. */
 struct tl_runtime {
     tl_allocate_fn allocate;
     tl_deallocate_fn deallocate;
@@ -41,6 +59,7 @@ struct tl_runtime {
 
     atomic_bool has_swept;         /* see shm/named/sweep.h */
     _Atomic uint64_t tried_device; /* a device number plus one: see shm/segment/file_system.h */
+    tl_registry registry;
 
     tl_deleter deleters[TL_DELETERS];
 

@@ -11,4 +11,7 @@ int tl_os_open_at(int directory, const char *path, int flags, unsigned mode);
 /* A descriptor that becomes readable when the process has ended, or -1. */
 int tl_os_open_process(uint32_t process_id);
 
+/* A descriptor of this process's pid namespace, which needs no /proc, or -1. */
+int tl_os_open_pid_namespace(void);
+
 #endif

@@ -2,11 +2,12 @@
  * the kernel releases if its process dies, and which any other process can probe. Functions that
  * return `int` return 0 or an errno. None of them waits.
  *
- * A member is one user with an id, and is probed by that id. Holders are anonymous: a probe only
- * tells whether the file has any. */
+ * A member is one user with an id, and is probed by that id. The holders of byte 0 are anonymous: a
+ * probe only tells whether the file has any. Temporary files and format 1 use those. */
 #ifndef TL_OS_LIVENESS_H
 #define TL_OS_LIVENESS_H
 
+#include "os/process.h"
 #include "os/shared_file.h"
 
 /* The byte of the file that holders lock, and the byte of member 0. They are part of the segment
@@ -14,17 +15,18 @@
 #define TL_HOLDERS_BYTE 0
 #define TL_MEMBER_BYTES (UINT64_C(1) << 32)
 
-/* What keeps a member's lock: a mapping, or else an open descriptor. */
+/* What keeps a member's locks: a mapping, or else an open descriptor. */
 typedef struct tl_liveness {
-    void *mapping;
+    void *mapping; /* of the file's first `bytes`, writable; forked children do not have it */
+    size_t bytes;
     tl_shared_file file;
 } tl_liveness;
 
-/* Marks member `id` as alive until it is released or this process dies, whatever its forked
- * children do. `id` is below 2^48, and new to the file. `path` is the file's name, which may be
- * gone. */
+/* Marks member `id` as alive until it is released or this process, which is `owner`, dies. `id` is
+ * below 2^48, and new to the file; EAGAIN asks for another. `path` is the file's name, which may be
+ * gone. The caller sets `liveness->bytes`. */
 int tl_os_liveness_hold(const tl_shared_file *file, const char *path, uint64_t id,
-                        tl_liveness *liveness);
+                        tl_process_identity owner, tl_liveness *liveness);
 
 /* A forked child passes `inherited`, which frees its copy and leaves the member alive. */
 void tl_os_liveness_release(tl_liveness *liveness, bool inherited);

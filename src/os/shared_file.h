@@ -24,6 +24,12 @@ void tl_os_shared_identify_file_system(tl_shared_file *file);
  * have lost its name. */
 int tl_os_shared_reopen(const tl_shared_file *file, const char *path, tl_shared_file *reopened);
 
+/* Another descriptor of the same open file description. It is closed if there is none to spare. */
+tl_shared_file tl_os_shared_duplicate(const tl_shared_file *file);
+
+/* False only if the file has certainly lost its name. */
+bool tl_os_shared_has_name(const tl_shared_file *file);
+
 /* Creates an empty file with no name. Returns EOPNOTSUPP where it could not be linked later. */
 int tl_os_shared_create_unnamed(const char *directory, tl_shared_file *file);
 int tl_os_shared_create(const char *path, tl_shared_file *file);

@@ -209,6 +209,12 @@ pub const TL_SHARED_NO_ZEROING: u32 = 8;
 /// call leaves the old one. Its holders keep using it, so the directory needs room for both. It
 /// cannot be combined with `TL_SHARED_OR_OPEN`.
 pub const TL_SHARED_REPLACE: u32 = 16;
+/// It is still going on.
+pub const TL_OUTCOME_PENDING: u32 = 0;
+/// It has succeeded.
+pub const TL_OUTCOME_SUCCESS: u32 = 1;
+/// It has failed.
+pub const TL_OUTCOME_FAILURE: u32 = 2;
 /// Convolution flag: the transposed convolution.
 pub const TL_CONV_TRANSPOSED: u32 = 1;
 /// Convolution flag: never use the Winograd algorithm, which may otherwise be chosen for a 3x3
@@ -1008,6 +1014,8 @@ const _: () = {
         "Offset of field: tl_shared_options::created",
     ][::core::mem::offset_of!(tl_shared_options, created) - 24usize];
 };
+/// How the work of a process has ended, for `tl_runtime_settle_leaving`.
+pub type tl_outcome = u32;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 /// Holds the latest version of a set of tensors, such as a policy's weights. No reader sees a mix of
@@ -2419,10 +2427,10 @@ unsafe extern "C" {
 
  Each handle that was created or opened counts, together with its views, as one holder of the
  segment. The name and the memory last until the last holder is destroyed or its process dies. A
- handle inherited over `fork` is not a holder: it keeps the memory mapped, but it keeps the name
- only if the last holder dies instead of being destroyed. Fails with `TL_ERR_EXISTS` if the name
- is taken, with `TL_ERR_NO_SPACE` if the directory is full even after this user's stale segments
- are removed, and with `TL_ERR_UNSUPPORTED` if its file system cannot hold segments.
+ handle inherited over `fork` is not a holder: it keeps the memory mapped, but not the name. Fails
+ with `TL_ERR_EXISTS` if the name is taken, with `TL_ERR_NO_SPACE` if the directory is full even
+ after this user's stale segments are removed, and with `TL_ERR_UNSUPPORTED` if its file system
+ cannot hold segments.
 
  The first time that a runtime creates a segment of any kind, it removes this user's stale
  segments in all namespaces.*/
@@ -2477,6 +2485,19 @@ unsafe extern "C" {
         options: *const tl_shared_options,
         out: *mut *mut tl_bundle,
     ) -> tl_status;
+    /** For a worker that destroys its handles before it knows whether it has failed, as happens when an
+ error unwinds its stack. From now on, a handle of this runtime and process that is destroyed
+ still leaves its queue or board at once. But peers count it as dead if the outcome is a failure,
+ or if the process ends before it is settled. NULL is allowed.
+
+ Until then the runtime keeps a mapping and a descriptor of each such segment. It keeps at most 64
+ more than the most handles that it has had open at once, and settles the oldest as a success.*/
+    pub fn tl_runtime_defer_leaving(runtime: *mut tl_runtime);
+    /** Settles what `tl_runtime_defer_leaving` deferred, and handles that are destroyed later too. Call
+ it before destroying the runtime. `TL_OUTCOME_PENDING` only lets go of the segments that no one
+ holds any more, so a worker that runs for long passes it now and then. An unknown outcome is a
+ failure. Any thread may call it, and NULL is allowed.*/
+    pub fn tl_runtime_settle_leaving(runtime: *mut tl_runtime, outcome: tl_outcome);
     /** Creates a board whose version 1 is a copy of `first`, which fixes the names, dtypes, shapes and
  metadata of every version. Up to `readers` versions can be held at once, and up to `writers` can
  be in the middle of being published. Each is from 1 to `TL_MAX_PARTICIPANTS`. A reader that takes

@@ -11,7 +11,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define KEYS (UINT64_C(1) << 24)
@@ -21,14 +20,14 @@
 
 /* Zero if it is unknown. */
 static uint64_t pid_namespace(void) {
-    struct stat status;
-    return stat("/proc/thread-self/ns/pid", &status) == 0 ? 1 + status.st_ino % (NAMESPACES - 1)
-                                                          : 0;
+    uint32_t exact = tl_os_pid_namespace();
+    return exact != 0 ? 1 + exact % (NAMESPACES - 1) : 0;
 }
 
 static bool is_orphaned(uint64_t byte, uint64_t own_byte) {
     return own_byte % KEY_BYTES >= PIDS && byte / PIDS == own_byte / PIDS &&
-           tl_os_has_ended((uint32_t)(byte % PIDS));
+           tl_os_has_ended(
+               (tl_process_identity){.id = byte % PIDS, .pid_namespace = tl_os_pid_namespace()});
 }
 
 /* The kernel reports any one lock in a range. So this narrows the range to below each orphan, and

@@ -121,3 +121,16 @@ int tl_os_open_process(uint32_t process_id) {
     remove_placeholders(filled);
     return descriptor;
 }
+
+int tl_os_open_pid_namespace(void) {
+    enum { GET_PID_NAMESPACE = 0xff05 }; /* PIDFD_GET_PID_NAMESPACE, from Linux 6.11 */
+    bool filled[STANDARD_COUNT] = {false};
+    install_placeholders(filled);
+    int descriptor = -1, process = (int)syscall(SYS_pidfd_open, getpid(), 0);
+    if (process >= 0) {
+        descriptor = (int)syscall(SYS_ioctl, process, GET_PID_NAMESPACE, 0L);
+        close(process);
+    }
+    remove_placeholders(filled);
+    return descriptor;
+}

@@ -79,6 +79,17 @@ int tl_os_shared_reopen(const tl_shared_file *file, const char *path, tl_shared_
     return close_on_error(reopened, error);
 }
 
+tl_shared_file tl_os_shared_duplicate(const tl_shared_file *file) {
+    tl_shared_file copy = *file;
+    copy.descriptor = fcntl(file->descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    return copy;
+}
+
+bool tl_os_shared_has_name(const tl_shared_file *file) {
+    struct stat status;
+    return fstat(file->descriptor, &status) != 0 || status.st_nlink != 0;
+}
+
 static int create_file(const char *path, int flags, tl_shared_file *file) {
     int error = open_file(path, flags, file);
     /* The umask may have cleared the owner's permissions. */

@@ -238,18 +238,18 @@ static tl_status complete(tl_context *ctx, tl_segment *segment, const tl_header 
                           tl_quote(segment->mapping.name).text);
     }
     TL_TRY(tl_segment_map(ctx, segment));
-    tl_segment_write_header(segment, header);
+    TL_TRY(tl_segment_write_header(ctx, segment, header));
     return tl_segment_as_bundle(ctx, segment, &job->bundle);
 }
 
 /* Puts the builder back as it was. */
 static void undo(const publication *job) {
     tl_segment *segment = job->builder->segment;
+    tl_segment_unhold(segment);
     if (segment->mapping.base != NULL) {
         tl_os_shared_unmap(segment->mapping.base, segment->layout.bytes);
     }
     segment->mapping.base = NULL;
-    segment->counted_by = 0;
     tl_segment_layout_free(&segment->layout);
     tl_os_shared_truncate(&segment->mapping.file, job->bytes_before);
 }

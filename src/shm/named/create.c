@@ -36,7 +36,6 @@ static tl_status prepare(tl_context *ctx, creation *job, const char *name,
     memcpy(fresh->mapping.name, name, strlen(name));
     *header = (tl_header){.magic = TL_SEGMENT_MAGIC,
                           .flags = job->options.flags & TL_SHARED_PERSISTENT,
-                          .holders = 1,
                           .created_at = tl_os_calendar_seconds(),
                           .creator = tl_os_process_id()};
     memcpy(header->name, fresh->mapping.name, sizeof header->name);

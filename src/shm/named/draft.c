@@ -6,6 +6,7 @@
 #include "os/byte_lock.h"
 #include "os/entropy.h"
 #include "os/liveness.h"
+#include "shm/liveness/name_lock.h"
 #include "shm/named/sweep.h"
 #include "shm/segment/file_system.h"
 #include "shm/segment/probe.h"
@@ -110,16 +111,16 @@ static void populate(const void *job, size_t begin, size_t end, uint32_t thread)
                           (end - begin) * POPULATE_BYTES);
 }
 
-void tl_segment_write_header(tl_segment *segment, const tl_header *header) {
+tl_status tl_segment_write_header(tl_context *ctx, tl_segment *segment, const tl_header *header) {
     memcpy(segment->mapping.base, header, sizeof *header);
-    segment->counted_by = tl_process_number(segment->mapping.runtime);
+    return tl_segment_hold(ctx, segment);
 }
 
 tl_status tl_draft_build(tl_context *ctx, tl_segment *segment, const tl_header *header,
                          tl_file_piece initial) {
     TL_TRY(make_file(ctx, segment, initial));
     tl_parallel(ctx, segment->layout.bytes / POPULATE_BYTES, POPULATE_BYTES, populate, segment);
-    tl_segment_write_header(segment, header);
+    TL_TRY(tl_segment_write_header(ctx, segment, header));
     memcpy(segment->mapping.base + segment->layout.table_offset, segment->layout.table,
            segment->layout.table_bytes);
     return TL_OK;
@@ -158,7 +159,7 @@ static int link_temporary(tl_segment *segment) {
 /* Whoever unlinks a file takes its lock, and then checks that the name is still the file's. So no
  * remover of `old` can unlink the new file. */
 int tl_draft_rename_over(tl_segment *segment, const tl_shared_file *old, const tl_path *path) {
-    int error = tl_os_lock_byte(old, TL_REMOVAL_BYTE, TL_WRITE_LOCKED);
+    int error = tl_lock_name(old);
     if (error != 0) {
         return error;
     }
@@ -166,7 +167,7 @@ int tl_draft_rename_over(tl_segment *segment, const tl_shared_file *old, const t
     error = error == ENOENT ? EAGAIN : error;
     error = error != 0 || segment->temporary_of != 0 ? error : link_temporary(segment);
     error = error != 0 ? error : tl_os_shared_rename(segment->mapping.path.text, path->text);
-    tl_os_lock_byte(old, TL_REMOVAL_BYTE, TL_UNLOCKED);
+    tl_unlock_name(old);
     if (error == 0) {
         note_name(segment, path);
     }

@@ -13,7 +13,7 @@ tl_status tl_segment_create_file(tl_context *ctx, tl_segment *segment, int *erro
 bool tl_make_room(const tl_runtime *runtime, int error);
 
 /* Writes the header of a mapped segment, and so makes this process its first holder. */
-void tl_segment_write_header(tl_segment *segment, const tl_header *header);
+tl_status tl_segment_write_header(tl_context *ctx, tl_segment *segment, const tl_header *header);
 
 /* Gives a segment that has a layout its whole file, mapped, with the header and the table. The rest
  * is zeros, except for `initial`. */

@@ -7,6 +7,7 @@
 #include "os/directory.h"
 #include "os/entropy.h"
 #include "os/liveness.h"
+#include "shm/liveness/name_lock.h"
 #include "shm/segment/name.h"
 #include "shm/segment/wait.h"
 

@@ -25,15 +25,12 @@ enum {
 /* A flag in the header: the table ends the file, and has block formats and typed metadata. */
 enum { TL_TYPED_TABLE = 2 };
 
-/* Whoever removes the name write-locks this byte of the file. os/liveness.h has the other locks. */
-#define TL_REMOVAL_BYTE 1
-
 typedef struct tl_header {
     /* These fields keep their offsets in every format version. */
     char magic[8];
     uint32_t version;
-    uint32_t flags; /* TL_SHARED_PERSISTENT and TL_TYPED_TABLE */
-    _Atomic uint64_t holders;
+    uint32_t flags;   /* TL_SHARED_PERSISTENT and TL_TYPED_TABLE */
+    uint64_t holders; /* only format 1 counts them */
     char shared_namespace[104];
     char name[TL_MAX_SHARED_NAME + 1];
 

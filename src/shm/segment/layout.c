@@ -8,6 +8,7 @@
 #include "shm/control/mutex.h"
 #include "shm/control/queue.h"
 #include "shm/control/semaphore.h"
+#include "shm/liveness/hold.h"
 #include "tensor/bundle.h"
 #include "tensor/check.h"
 
@@ -102,6 +103,21 @@ static tl_status measure_field(tl_context *ctx, const tl_contents *contents, siz
     return TL_OK;
 }
 
+/* The offset in the table where the text ends. */
+static size_t text_end(const tl_header *header) {
+    return tl_size_sum(header->field_count * sizeof(tl_stored_field), header->text_bytes);
+}
+
+size_t tl_released_bits_offset(const tl_header *header) {
+    _Static_assert(sizeof(tl_mutex_control) <= TL_ALIGNMENT, "the bits follow a tensor's mutex");
+    if (header->version == TL_OLD_VERSION || (header->flags & TL_SHARED_PERSISTENT) ||
+        (header->kind != TL_SEGMENT_TENSOR && header->kind != TL_SEGMENT_BUNDLE)) {
+        return 0;
+    }
+    size_t table = header->flags & TL_TYPED_TABLE ? 0 : text_end(header);
+    return tl_size_aligned(sizeof *header + tl_min_size(table, TL_MAX_TABLE_BYTES)) + TL_ALIGNMENT;
+}
+
 static tl_status lay_out(tl_context *ctx, const tl_header *header, tl_segment_layout *layout) {
     const tl_contents *contents = &layout->contents;
     size_t control_bytes = 0;
@@ -119,7 +135,9 @@ static tl_status lay_out(tl_context *ctx, const tl_header *header, tl_segment_la
     bool table_is_last = contents->formats != NULL;
     layout->control_offset =
         tl_size_aligned(sizeof(tl_header) + (table_is_last ? 0 : layout->table_bytes));
-    layout->data_offset = layout->control_offset + control_bytes;
+    layout->released_offset = tl_released_bits_offset(header);
+    layout->data_offset = layout->released_offset != 0 ? layout->released_offset + TL_RELEASED_BYTES
+                                                       : layout->control_offset + control_bytes;
     layout->data_offset += -layout->data_offset % TL_DATA_ALIGNMENT;
     size_t data_end = tl_size_sum(layout->data_offset,
                                   tl_size_product(layout->buffer_count, layout->buffer_bytes));
@@ -128,11 +146,6 @@ static tl_status lay_out(tl_context *ctx, const tl_header *header, tl_segment_la
     TL_REQUIRE(ctx, layout->bytes < SEGMENT_BYTES_LIMIT, TL_ERR_LIMIT,
                "the segment would have 2^60 bytes or more");
     return TL_OK;
-}
-
-/* The offset in the table where the text ends. */
-static size_t text_end(const tl_header *header) {
-    return tl_size_sum(header->field_count * sizeof(tl_stored_field), header->text_bytes);
 }
 
 static size_t table_bytes(const tl_header *header) {

@@ -34,7 +34,11 @@ typedef struct tl_segment_layout {
     char *table;           /* as stored */
     size_t table_offset, table_bytes, control_offset, data_offset, buffer_bytes, buffer_count,
         bytes;
+    size_t released_offset;
 } tl_segment_layout;
+
+/* The offset of the released bits (shm/liveness/hold.h), or zero if the segment has none. */
+size_t tl_released_bits_offset(const tl_header *header);
 
 /* Validates and copies `contents`, computes the layout, and fills in the matching fields of
  * `header`. A layout can be freed when it is zeroed, and after a failure. */

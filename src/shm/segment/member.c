@@ -1,14 +1,26 @@
-/* Member ids and member tables. */
+/* Member ids, and the words that they own. */
 #include "shm/segment/member.h"
 
-static void free_member(tl_member *member, uint64_t process) {
-    tl_os_liveness_release(&member->liveness, member->process != process);
+#include "os/clock.h"
+
+/* A little under the shortest interval between a waiter's checks. */
+enum { TURN_NS = 8000000 };
+
+static void free_member(tl_member *member) {
+    tl_presence_release(member->presence);
     tl_release(member);
 }
 
 tl_member *tl_find_member(const tl_mapping *mapping) {
     tl_member *member = atomic_load(&mapping->member);
     return member != NULL && member->process == tl_process_number(mapping->runtime) ? member : NULL;
+}
+
+static tl_status acquire_presence(tl_context *ctx, const tl_mapping *mapping, tl_presence **out) {
+    tl_header *header = tl_header_of(mapping);
+    tl_presence_site site = {&mapping->file, mapping->path.text, mapping->control_end,
+                             &header->last_member_id, header->flags & TL_SHARED_PERSISTENT};
+    return tl_presence_acquire(ctx, mapping->runtime, mapping->name, &site, out);
 }
 
 tl_status tl_member_of(tl_context *ctx, tl_mapping *mapping, tl_member **member) {
@@ -20,18 +32,17 @@ tl_status tl_member_of(tl_context *ctx, tl_mapping *mapping, tl_member **member)
     }
     tl_member *created = tl_allocate(ctx, sizeof *created);
     TL_TRY(tl_allocated(created));
-    uint64_t id = atomic_fetch_add(&tl_header_of(mapping)->last_member_id, 1) + 1;
-    id = tl_word_number(tl_word_of(id, 0)); /* a damaged header may count past 48 bits */
-    *created = (tl_member){.process = process, .id = id, .inherited = last};
-    int error = tl_os_liveness_hold(&mapping->file, mapping->path.text, id, &created->liveness);
-    if (error != 0) {
+    *created = (tl_member){.process = process, .inherited = last};
+    tl_status status = acquire_presence(ctx, mapping, &created->presence);
+    if (status != TL_OK) {
         tl_release(created);
-        return tl_fail_os(ctx, error, "cannot take part in %s", tl_quote(mapping->name).text);
+        return status;
     }
+    created->id = created->presence->id;
     /* Members inherited over a fork stay on the list, since other threads may be reading them. */
     *member = created;
     if (!atomic_compare_exchange_strong(&mapping->member, &last, created)) {
-        free_member(created, process);
+        free_member(created);
         *member = last;
     }
     return TL_OK;
@@ -40,12 +51,22 @@ tl_status tl_member_of(tl_context *ctx, tl_mapping *mapping, tl_member **member)
 void tl_members_free(tl_mapping *mapping) {
     for (tl_member *member = atomic_load(&mapping->member), *next; member != NULL; member = next) {
         next = member->inherited;
-        free_member(member, tl_process_number(mapping->runtime));
+        free_member(member);
     }
 }
 
 bool tl_is_dead(const tl_mapping *mapping, uint64_t id) {
-    return !tl_os_liveness_probe(&mapping->file, id);
+    const tl_member *own = tl_find_member(mapping);
+    return (own == NULL || own->id != id) && !tl_os_liveness_probe(&mapping->file, id);
+}
+
+bool tl_is_dead_in_scan(const tl_mapping *mapping, tl_probes *probes, uint64_t id) {
+    enum { ALIVE = 1, DEAD };
+    uint64_t *answer = &probes->answers[id % TL_REMEMBERED_PROBES];
+    if (*answer == 0 || tl_word_number(*answer) != id) {
+        *answer = tl_word_of(id, tl_is_dead(mapping, id) ? DEAD : ALIVE);
+    }
+    return tl_word_tag(*answer) == DEAD;
 }
 
 bool tl_replace_if_dead(const tl_mapping *mapping, tl_word *word, uint64_t seen,
@@ -55,8 +76,12 @@ bool tl_replace_if_dead(const tl_mapping *mapping, tl_word *word, uint64_t seen,
 }
 
 void tl_clear_dead_words(const tl_mapping *mapping, tl_word *words, size_t count) {
+    tl_probes probes = {0};
     for (size_t index = 0; index < count; index++) {
-        tl_replace_if_dead(mapping, &words[index], atomic_load(&words[index]), 0);
+        uint64_t seen = atomic_load(&words[index]), id = tl_word_number(seen);
+        if (id != 0 && tl_is_dead_in_scan(mapping, &probes, id)) {
+            atomic_compare_exchange_strong(&words[index], &seen, 0);
+        }
     }
 }
 
@@ -79,51 +104,17 @@ tl_word *tl_claim_word(const tl_mapping *mapping, tl_word *words, size_t count, 
     return word;
 }
 
-tl_status tl_join_table(tl_context *ctx, tl_mapping *mapping, tl_member_table *table,
-                        size_t table_index, const char *role, bool clear_dead) {
-    tl_member *member;
-    TL_TRY(tl_member_of(ctx, mapping, &member));
-    if (atomic_load(&member->joined[table_index]) ||
-        atomic_exchange(&member->joined[table_index], true)) {
-        return TL_OK;
+/* Each handle times the period itself, since processes need not share a clock. A race between its
+ * threads only moves a check by one period. */
+bool tl_take_turn(tl_mapping *mapping, tl_turn *turn) {
+    uint64_t current = atomic_load(turn);
+    int64_t now = tl_os_now_ns(), since = atomic_load(&mapping->turn_seen_at);
+    bool stood_still = since != 0 && current == atomic_load(&mapping->turn_seen);
+    if (stood_still && now - since < TURN_NS) {
+        return false;
     }
-    if (tl_claim_word(mapping, table->entries, TL_MAX_PARTICIPANTS, tl_word_of(member->id, 0)) ==
-        NULL) {
-        atomic_store(&member->joined[table_index], false);
-        return tl_fail(ctx, TL_ERR_LIMIT, "%s has %d %s, which is the limit (TL_MAX_PARTICIPANTS)",
-                       tl_quote(mapping->name).text, TL_MAX_PARTICIPANTS, role);
-    }
-    atomic_fetch_add(&table->joined, 1);
-    if (clear_dead) {
-        tl_clear_dead_words(mapping, table->entries, TL_MAX_PARTICIPANTS);
-    }
-    return TL_OK;
-}
-
-void tl_leave_table(const tl_mapping *mapping, tl_member_table *table) {
-    const tl_member *member = tl_find_member(mapping);
-    for (size_t index = 0; member != NULL && index < TL_MAX_PARTICIPANTS; index++) {
-        if (tl_word_number(atomic_load(&table->entries[index])) == member->id) {
-            atomic_store(&table->entries[index], 0);
-        }
-    }
-}
-
-tl_member_counts tl_count_members(const tl_mapping *mapping, tl_member_table *table,
-                                  uint64_t enough) {
-    /* A member writes its entry before it increments `joined`, so the scan sees all that are
-     * counted. */
-    tl_member_counts members = {.joined = atomic_load(&table->joined)};
-    for (size_t index = 0; index < TL_MAX_PARTICIPANTS && members.alive < enough; index++) {
-        uint64_t entry = atomic_load(&table->entries[index]);
-        if (entry == 0) {
-            continue;
-        }
-        if (!tl_is_dead(mapping, tl_word_number(entry))) {
-            members.alive++;
-        } else if (atomic_load(&table->entries[index]) == entry) {
-            members.dead++; /* it did not just leave the table and then end */
-        }
-    }
-    return members;
+    bool taken = stood_still && atomic_compare_exchange_strong(turn, &current, current + 1);
+    atomic_store(&mapping->turn_seen_at, now);
+    atomic_store(&mapping->turn_seen, current + taken);
+    return taken;
 }

@@ -1,13 +1,11 @@
-/* Detecting and removing stale segments.
- *
- * Each holder increments a count in the header, and holds the file (os/liveness.h). Neither is
- * enough alone: a killed holder never decrements the count, and a forked or spawned child inherits
- * the hold without being a holder. So a segment is stale when either shows no holder. */
+/* Detecting and removing stale segments: those that are not persistent, and have no holder. */
 #include "shm/segment/probe.h"
 
-#include "os/byte_lock.h"
 #include "os/file.h"
 #include "os/liveness.h"
+#include "shm/liveness/hold.h"
+#include "shm/liveness/name_lock.h"
+#include "shm/segment/layout.h"
 
 #include <errno.h>
 #include <string.h>
@@ -65,19 +63,10 @@ static bool can_go_stale(const tl_segment_file *found) {
            (found->header.flags & TL_SHARED_PERSISTENT) == 0;
 }
 
-/* Sets `*stale` if the header's count of holders is zero, which is final. The copy was not read
- * atomically, so a zero in it is confirmed through a mapping. */
-static int check_count(const tl_segment_file *found, bool *stale) {
-    if (found->header.holders != 0) {
-        return 0;
-    }
-    void *header;
-    int error = tl_os_shared_map(&found->file, sizeof(tl_header), &header);
-    if (error == 0) {
-        *stale = atomic_load(&((tl_header *)header)->holders) == 0;
-        tl_os_shared_unmap(header, sizeof(tl_header));
-    }
-    return error;
+static int find_holder(const tl_segment_file *found, bool *held) {
+    return found->header.version == TL_OLD_VERSION
+               ? tl_os_liveness_probe_file(&found->file, held)
+               : tl_find_holder(&found->file, tl_released_bits_offset(&found->header), held);
 }
 
 int tl_segment_file_state(const tl_segment_file *found, tl_segment_state *state) {
@@ -86,55 +75,74 @@ int tl_segment_file_state(const tl_segment_file *found, tl_segment_state *state)
         return 0;
     }
     bool held;
-    int error = tl_os_liveness_probe_file(&found->file, &held);
-    bool stale = !held;
-    error = error != 0 || stale ? error : check_count(found, &stale);
-    *state = stale ? TL_SEGMENT_STALE : TL_SEGMENT_LIVE;
+    int error = find_holder(found, &held);
+    *state = held ? TL_SEGMENT_LIVE : TL_SEGMENT_STALE;
     return error;
 }
 
-/* Only the owner of the removal lock unlinks this file, so the name cannot change after the check.
- * The lock is released explicitly, since a fork may have copied the descriptor. */
+/* Only the owner of the name lock unlinks this file, so the name cannot change after the check. */
+static int unlink_if_named(const tl_shared_file *file, const tl_path *path) {
+    int error = tl_os_shared_check_name(file, path->text);
+    return error != 0 ? error : tl_os_shared_unlink(path->text);
+}
+
 int tl_remove_name(const tl_shared_file *file, const tl_path *path) {
-    int error = tl_os_lock_byte(file, TL_REMOVAL_BYTE, TL_WRITE_LOCKED);
+    int error = tl_lock_name(file);
     if (error == 0) {
-        error = tl_os_shared_check_name(file, path->text);
-        error = error != 0 ? error : tl_os_shared_unlink(path->text);
-        tl_os_lock_byte(file, TL_REMOVAL_BYTE, TL_UNLOCKED);
+        error = unlink_if_named(file, path);
+        tl_unlock_name(file);
     }
     return error;
 }
 
-/* Holders stay excluded until the name is gone. */
-static int remove_if_stale(const tl_segment_file *found, const tl_path *path, bool trust_count) {
-    const tl_shared_file *file = &found->file;
+/* For a temporary file, or one of format 1. Holders stay excluded until the name is gone. */
+static int remove_if_unlocked(const tl_shared_file *file, const tl_path *path) {
     int error = tl_os_liveness_exclude_holders(file);
-    bool stale = error == 0;
-    if (error == EAGAIN) {
-        error = trust_count ? check_count(found, &stale) : 0;
-    }
-    if (error != 0) {
-        return error;
-    }
-    if (stale) {
+    if (error == 0) {
         error = tl_remove_name(file, path);
         tl_os_liveness_release_file(file);
         return error == 0 ? ENOENT : error;
     }
-    bool held;
-    error = tl_os_liveness_probe_file(file, &held);
+    bool held = false;
+    error = error != EAGAIN ? error : tl_os_liveness_probe_file(file, &held);
     return error != 0 || held ? error : EAGAIN;
 }
 
+/* An opener that takes its hold after the second search waits for the name lock. A holder that the
+ * second search finds may close and be refused that lock, so the search is then made again. */
+static int remove_if_not_held(const tl_segment_file *found, const tl_path *path) {
+    for (;;) {
+        bool held;
+        int error = find_holder(found, &held);
+        error = error != 0 || held ? error : tl_lock_name_to_sweep(&found->file);
+        if (error != 0 || held) {
+            return error;
+        }
+        error = find_holder(found, &held);
+        error = error != 0 || held ? error : unlink_if_named(&found->file, path);
+        tl_unlock_name(&found->file);
+        if (error != 0 || !held) {
+            return error == 0 ? ENOENT : error;
+        }
+    }
+}
+
 int tl_remove_if_stale(const tl_segment_file *found, const tl_path *path) {
-    return can_go_stale(found) ? remove_if_stale(found, path, true) : 0;
+    if (!can_go_stale(found)) {
+        return 0;
+    }
+    return found->header.version == TL_OLD_VERSION ? remove_if_unlocked(&found->file, path)
+                                                   : remove_if_not_held(found, path);
 }
 
 bool tl_sweep_path(void *unused, const tl_path *path, bool is_temporary) {
     (void)unused;
     tl_segment_file found;
-    if (tl_segment_file_open(path, &found) == 0 && (is_temporary || can_go_stale(&found))) {
-        remove_if_stale(&found, path, !is_temporary);
+    int error = tl_segment_file_open(path, &found);
+    if (error == 0 && is_temporary) {
+        remove_if_unlocked(&found.file, path);
+    } else if (error == 0) {
+        tl_remove_if_stale(&found, path);
     }
     tl_os_shared_close(&found.file);
     return true;

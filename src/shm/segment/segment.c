@@ -2,7 +2,7 @@
 #include "shm/segment/segment.h"
 
 #include "core/options.h"
-#include "os/liveness.h"
+#include "shm/liveness/name_lock.h"
 #include "shm/segment/file_system.h"
 #include "shm/segment/member.h"
 #include "shm/segment/probe.h"
@@ -11,20 +11,45 @@
 #include <errno.h>
 #include <string.h>
 
+static tl_held_file held_file_of(const tl_segment *segment) {
+    return (tl_held_file){segment->mapping.file, segment->mapping.base, segment->layout.bytes,
+                          segment->layout.released_offset, segment->is_read_only};
+}
+
+static tl_status take_hold(tl_context *ctx, tl_segment *segment) {
+    tl_held_file held = held_file_of(segment);
+    return tl_hold_take(ctx, segment->mapping.name, &held, &segment->hold);
+}
+
+tl_status tl_segment_hold(tl_context *ctx, tl_segment *segment) {
+    TL_TRY(take_hold(ctx, segment));
+    tl_hold_share(segment->hold);
+    return TL_OK;
+}
+
+/* Returns whether other handles still share the hold. */
+static bool release_hold(tl_segment *segment) {
+    if (segment->hold == NULL) {
+        return false;
+    }
+    tl_held_file held = held_file_of(segment);
+    bool ended = tl_hold_release(segment->hold, &held);
+    segment->hold = NULL;
+    segment->mapping.base = held.base;
+    segment->mapping.file = held.file;
+    return !ended;
+}
+
+void tl_segment_unhold(tl_segment *segment) {
+    release_hold(segment);
+}
+
 /* Undoes creating or attaching, however far it got. */
 static void detach(tl_segment *segment) {
-    if (segment->counted_by == tl_process_number(segment->mapping.runtime)) {
-        /* If mprotect fails, the count stays too high, as after a kill. Liveness then decides. */
-        if (!segment->is_read_only ||
-            tl_os_shared_protect(segment->mapping.base, segment->layout.bytes, false) == 0) {
-            atomic_fetch_sub(&tl_header_of(&segment->mapping)->holders, 1);
-        }
-        tl_os_liveness_release_file(&segment->mapping.file);
-    }
+    release_hold(segment);
     if (segment->mapping.base != NULL) {
         tl_os_shared_unmap(segment->mapping.base, segment->layout.bytes);
     }
-    segment->counted_by = 0;
     segment->mapping.base = NULL;
     tl_os_shared_close(&segment->mapping.file);
     tl_segment_layout_free(&segment->layout);
@@ -43,11 +68,14 @@ void tl_segment_release(void *pointer) {
         atomic_fetch_sub_explicit(&segment->references, 1, memory_order_acq_rel) != 1) {
         return;
     }
-    tl_members_free(&segment->mapping);
+    tl_member_end(&segment->mapping);
+    bool is_still_held = release_hold(segment);
     detach(segment);
+    tl_members_free(&segment->mapping); /* after the hold, to see whether there is any other */
     if (segment->temporary_of == tl_process_number(segment->mapping.runtime)) {
         tl_os_shared_unlink(segment->mapping.path.text);
-    } else if (segment->temporary_of == 0 && segment->mapping.path.text[0] != '\0') {
+    } else if (!is_still_held && segment->temporary_of == 0 &&
+               segment->mapping.path.text[0] != '\0') {
         tl_sweep_path(NULL, &segment->mapping.path, false);
     }
     tl_object_release(segment);
@@ -93,6 +121,7 @@ tl_status tl_segment_map(tl_context *ctx, tl_segment *segment) {
                           tl_quote(segment->mapping.name).text);
     }
     segment->mapping.base = base;
+    segment->mapping.control_end = segment->layout.data_offset;
     segment->control = segment->mapping.base + segment->layout.control_offset;
     return TL_OK;
 }
@@ -116,26 +145,25 @@ static tl_status check_header(tl_context *ctx, const char *name, const tl_segmen
     return TL_OK;
 }
 
-/* Becomes a holder of a segment that was just seen live, or returns TL_AGAIN if it has gone stale
- * since. */
-static tl_status hold(tl_context *ctx, tl_segment *segment, const tl_path *path, bool persistent) {
-    int error = tl_os_liveness_hold_file(&segment->mapping.file);
-    error = error != 0 ? error : tl_os_shared_check_name(&segment->mapping.file, path->text);
-    if (error != 0) {
-        return error == EAGAIN || error == ENOENT
-                   ? TL_AGAIN
-                   : tl_fail_lookup(ctx, segment->mapping.name, error);
-    }
-    TL_TRY(tl_segment_map(ctx, segment));
-    uint64_t holders = atomic_load(&tl_header_of(&segment->mapping)->holders);
+/* Becomes a holder of a segment that was just seen live, or returns TL_AGAIN if it has lost its
+ * name since. A sweep that began before the hold may have missed it, and so must end first. The
+ * hold is kept meanwhile, since that sweep may also have seen it and told a creator that the name
+ * exists. */
+static tl_status hold_named(tl_context *ctx, tl_segment *segment, const tl_path *path) {
+    const tl_shared_file *file = &segment->mapping.file;
+    TL_TRY(take_hold(ctx, segment));
+    tl_backoff backoff = tl_backoff_for_removal();
+    tl_backoff_watch(&backoff, ctx);
+    int error;
     do {
-        if (holders == 0 && !persistent) {
-            return TL_AGAIN;
-        }
-    } while (!atomic_compare_exchange_weak(&tl_header_of(&segment->mapping)->holders, &holders,
-                                           holders + 1));
-    segment->counted_by = tl_process_number(segment->mapping.runtime);
-    segment->mapping.path = *path;
+        error = tl_check_not_sweeping(file);
+    } while (error == EAGAIN && tl_back_off(&backoff));
+    TL_TRY(tl_check_backoff(ctx, &backoff, segment->mapping.name));
+    error = error != 0 ? error : tl_os_shared_check_name(file, path->text);
+    if (error != 0) {
+        return error == ENOENT ? TL_AGAIN : tl_fail_lookup(ctx, segment->mapping.name, error);
+    }
+    tl_hold_share(segment->hold);
     return TL_OK;
 }
 
@@ -148,7 +176,12 @@ static tl_status try_to_attach(tl_context *ctx, tl_segment *segment, const tl_pa
         return TL_ERR_NOT_FOUND;
     }
     TL_TRY(error == 0 ? tl_check_file_system(ctx, &segment->mapping.file) : TL_OK);
-    error = error != 0 ? error : tl_remove_if_stale(&found, path);
+    segment->hold = error == 0 ? tl_hold_find(ctx->runtime, &found.file) : NULL;
+    if (segment->hold != NULL) {
+        segment->mapping.path = *path; /* even if the call fails, it may be the last to close it */
+    } else if (error == 0) {
+        error = tl_remove_if_stale(&found, path);
+    }
     if (error == ENOENT || error == EAGAIN) {
         return TL_AGAIN; /* a file that has gone may have been replaced */
     }
@@ -159,7 +192,9 @@ static tl_status try_to_attach(tl_context *ctx, tl_segment *segment, const tl_pa
                tl_quote(segment->mapping.name).text, tl_quote(ctx->runtime->shared_namespace).text);
     TL_TRY(check_header(ctx, segment->mapping.name, &found, kind));
     TL_TRY(tl_segment_layout_read(ctx, &found.file, &found.header, &segment->layout));
-    return hold(ctx, segment, path, found.header.flags & TL_SHARED_PERSISTENT);
+    TL_TRY(tl_segment_map(ctx, segment));
+    segment->mapping.path = *path;
+    return segment->hold != NULL ? TL_OK : hold_named(ctx, segment, path);
 }
 
 tl_status tl_segment_attach(tl_context *ctx, tl_segment *segment, const tl_path *path,
@@ -171,7 +206,6 @@ tl_status tl_segment_attach(tl_context *ctx, tl_segment *segment, const tl_path 
         if (status == TL_OK) {
             return TL_OK;
         }
-        tl_os_liveness_release_file(&segment->mapping.file);
         detach(segment);
         if (status != TL_AGAIN) {
             return status;

@@ -4,6 +4,7 @@
 #ifndef TL_SHM_SEGMENT_SEGMENT_H
 #define TL_SHM_SEGMENT_SEGMENT_H
 
+#include "shm/liveness/hold.h"
 #include "shm/segment/layout.h"
 #include "shm/segment/mapping.h"
 
@@ -13,8 +14,8 @@ typedef struct tl_segment {
     atomic_size_t references;
     void *control;
     tl_segment_layout layout;
-    uint64_t counted_by; /* the process number that incremented `holders`, or zero */
-    uint64_t flags;      /* of the options */
+    tl_hold *hold;
+    uint64_t flags; /* of the options */
     uint64_t
         temporary_of; /* while the file has a temporary name, the process number that gave it */
     bool created, is_read_only;
@@ -62,6 +63,10 @@ tl_status tl_read_shared_options(tl_context *ctx, const tl_shared_options *given
 tl_status tl_segment_new(tl_context *ctx, const char *name, uint64_t flags, tl_segment **out);
 
 tl_status tl_segment_map(tl_context *ctx, tl_segment *segment);
+
+/* Becomes the holder of a mapped file that has no name yet, and undoes that. */
+tl_status tl_segment_hold(tl_context *ctx, tl_segment *segment);
+void tl_segment_unhold(tl_segment *segment);
 
 /* Becomes a holder of the segment at `path`. If there is none, or it is stale, returns
  * TL_ERR_NOT_FOUND with no message. Kind zero only tests for one, and returns TL_ERR_EXISTS if it

@@ -1,4 +1,5 @@
 /* A process that has closed its standard descriptors, and still writes to them. */
+#include "os/descriptor.h"
 #include "os/process.h"
 #include "support/files.h"
 #include "support/steps.h"
@@ -57,7 +58,10 @@ static void ask_with_none_open(void *unused) {
     (void)unused;
     close_standard_descriptors();
     begin_steps();
-    CHECK(!tl_os_has_ended(tl_os_process_id()));
+    int descriptors[] = {tl_os_open_process(tl_os_process_id()), tl_os_open_pid_namespace()};
+    CHECK(!tl_os_has_ended(tl_os_own_identity()));
+    close(descriptors[0]);
+    close(descriptors[1]);
     park();
 }
 

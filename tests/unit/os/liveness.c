@@ -2,6 +2,7 @@
  * allows that, and with locks that a descriptor keeps, as on an unknown file system. */
 #include "os/liveness.h"
 
+#include "os/witnessed_lock.h"
 #include "support/files.h"
 #include "support/process.h"
 
@@ -12,7 +13,7 @@
 enum { ID = 7 };
 
 static tl_shared_file file;
-static tl_liveness member;
+static tl_liveness member = {.bytes = 1};
 
 static void with_each_method(void (*test)(void)) {
     for (int identified = 0; identified < 2; identified++) {
@@ -38,7 +39,7 @@ static void only_park(void *unused) {
 }
 
 static void hold_and_release(void) {
-    cr_assert_eq(tl_os_liveness_hold(&file, "f", ID, &member), 0);
+    cr_assert_eq(tl_os_liveness_hold(&file, "f", ID, tl_os_own_identity(), &member), 0);
     pid_t children[] = {fork_child(release_inherited_and_park, NULL), fork_child(only_park, NULL)};
     cr_assert(await_parked(children[0]) && await_parked(children[1]));
     cr_assert(tl_os_liveness_probe(&file, ID) && !tl_os_liveness_probe(&file, ID + 1));
@@ -54,7 +55,7 @@ FILE_TEST(liveness, a_member_lives_until_its_own_process_releases_it) {
 
 /* The grandchild must outlive its parent, so it is not started with fork_child. */
 static void hold_fork_and_park(void *grandchild) {
-    CHECK(tl_os_liveness_hold(&file, "f", ID, &member) == 0);
+    CHECK(tl_os_liveness_hold(&file, "f", ID, tl_os_own_identity(), &member) == 0);
     pid_t child = fork();
     if (child == 0) {
         sleep_ns(PATIENCE);
@@ -112,4 +113,48 @@ static void hold_and_exclude(void) {
 
 FILE_TEST(liveness, holding_a_file_and_excluding_its_holders_conflict) {
     with_each_method(hold_and_exclude);
+}
+
+static tl_process_identity ended;
+
+static void note_identity(void *out) {
+    *(tl_process_identity *)out = tl_os_own_identity();
+}
+
+static bool is_odd(const void *unused, uint32_t slot) {
+    (void)unused;
+    return slot % 2 != 0;
+}
+
+static bool has_live_slot(tl_ignore_slot_fn *ignore) {
+    bool found;
+    cr_assert_eq(tl_os_find_live_slot(&file, TL_HOLDER_SLOTS, ignore, NULL, &found), 0);
+    return found;
+}
+
+static void search_among_orphans(void) {
+    tl_shared_file other;
+    cr_assert_eq(tl_os_shared_open("f", &other), 0);
+    for (uint64_t number = 1; number <= 200; number++) {
+        uint32_t slot = tl_scatter_number(number, TL_LOCK_SLOT_BITS - 2) * 4 + 2;
+        cr_assert_eq(tl_os_lock_slot(&other, slot, ended), 0);
+        cr_assert(tl_os_is_slot_orphaned(&file, slot));
+        cr_assert_eq(tl_os_lock_slot(&file, slot, tl_os_own_identity()), EAGAIN);
+    }
+    const uint32_t slots[] = {0, 1, 12345, 40000, TL_LOCK_SLOTS - 1};
+    for (size_t index = 0; index < sizeof slots / sizeof *slots; index++) {
+        cr_assert(!has_live_slot(NULL));
+        cr_assert_eq(tl_os_lock_slot(&other, slots[index], tl_os_own_identity()), 0);
+        cr_assert(has_live_slot(NULL) && !tl_os_is_slot_orphaned(&file, slots[index]));
+        cr_assert_eq(has_live_slot(is_odd), slots[index] % 2 == 0);
+        tl_os_unlock_slots(&other, (tl_lock_slots){slots[index], 1});
+    }
+    tl_os_shared_close(&other);
+}
+
+FILE_TEST(liveness, a_live_lock_is_found_among_those_of_ended_processes) {
+    tl_process_identity *noted = memory_shared_with_children(sizeof *noted);
+    cr_assert_eq(run_child(note_identity, noted), 0);
+    ended = *noted;
+    with_each_method(search_among_orphans);
 }

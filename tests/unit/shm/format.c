@@ -16,7 +16,7 @@ SHM_TEST(segment_format, a_tensor_is_stored_as_documented) {
     cr_assert_str_eq(strrchr(stored_path, '/'), expected);
     cr_assert_arr_eq(&(uint64_t){peek(0, 8)}, "TENLANE", 8);
     assert_stored(8, 8, 3);
-    assert_stored(16, 8, 2);
+    assert_stored(16, 8, 0);
     cr_assert_arr_eq(&(uint64_t){peek(24, 8)}, "test", 5);
     cr_assert_arr_eq(&(uint64_t){peek(128, 8)}, "a/b", 4);
     assert_stored(400, 4, getpid());

@@ -122,14 +122,29 @@ static void park_with_an_inherited_handle(void *child) {
     park();
 }
 
-SHM_TEST(shared, a_dead_holders_child_keeps_the_name_until_it_is_unlinked) {
+SHM_TEST(shared, a_dead_holders_child_does_not_keep_the_name) {
     pid_t *orphan = memory_shared_with_children(sizeof *orphan);
     cr_assert_eq(prctl(PR_SET_CHILD_SUBREAPER, 1), 0);
     kill_when_parked(park_with_an_inherited_handle, orphan);
-    assert_status(tl_shared_create(ctx, "x", TL_I64, SHAPE(2), NULL, slot()), TL_ERR_EXISTS, "");
-    assert_ok(tl_shared_unlink(ctx, "x"));
-    keep(new_counters(ctx, "x", 2));
+    tl_status status = tl_shared_create(ctx, "x", TL_I64, SHAPE(2), NULL, slot());
     kill_child(*orphan);
+    assert_ok(status);
+}
+
+static void open_and_park(void *unused) {
+    (void)unused;
+    open_tensor(ctx, "x");
+    park();
+}
+
+SHM_TEST(shared, a_forked_child_and_a_killed_opener_together_do_not_keep_the_name) {
+    tl_tensor *x = new_counters(ctx, "x", 2);
+    stamp_tensor(x, 3);
+    pid_t child = parked_child(read_after_parking, x);
+    kill_when_parked(open_and_park, NULL);
+    tl_tensor_destroy(x);
+    keep(new_counters(ctx, "x", 5));
+    kill_child(child);
 }
 
 SHM_TEST(shared, a_persistent_segment_lasts_until_it_is_unlinked) {
