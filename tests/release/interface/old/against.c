@@ -146,11 +146,6 @@ static const char *copy_old_sample(void) {
     return NULL;
 }
 
-static void step_through_peer(void *unused) {
-    begin_steps();
-    become_peer(unused);
-}
-
 /* The two never share a file, unless it is a tensor or a bundle, which needs no protocol. */
 static void migrate_beside(pid_t peer) {
     any_handle handle;
@@ -165,9 +160,9 @@ static void migrate_beside(pid_t peer) {
 }
 
 SAMPLE_TEST(old_release, an_opener_that_is_preempted_anywhere_does_not_damage_a_migration) {
-    command = "open";
+    command = "open-stepwise";
     EACH_SAMPLE {
-        assert_survives(30, copy_old_sample, step_through_peer, migrate_beside);
+        assert_survives(15, copy_old_sample, become_peer, migrate_beside);
     }
 }
 

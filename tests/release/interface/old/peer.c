@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ptrace.h>
 
 /* Leaves a queue that is closed, with one message, one slot half written and one being read. */
 static tl_status use_queue(tl_context *ctx, tl_queue *queue) {
@@ -24,6 +25,10 @@ static tl_status run(tl_context *ctx, const char *command, tl_segment_kind kind,
     }
     if (strcmp(command, "create") == 0 || strcmp(command, "create-or-open") == 0) {
         return create_any(ctx, kind, name, strchr(command, '-') ? TL_SHARED_OR_OPEN : 0, handle);
+    }
+    if (strcmp(command, "open-stepwise") == 0) { /* as begin_steps in support/steps.h */
+        ptrace(PTRACE_TRACEME, 0, NULL, NULL);
+        raise(SIGSTOP);
     }
     tl_status status = open_any(ctx, kind, name, handle);
     return status == TL_OK && strcmp(command, "use") == 0 ? use_queue(ctx, handle->queue) : status;
