@@ -8,6 +8,7 @@ from pathlib import Path
 from model import HERE, Search
 
 MEMORY_MB = 6000
+MOST_BYTES_TO_OPTIMISE = 400_000  # beyond that, gcc takes minutes
 
 Line = tuple[str, int]
 State = tuple[str, int]  # a process type, and a place in it
@@ -37,7 +38,8 @@ def generate(search: Search, folder: Path, *options: str) -> None:
 def explore(search: Search, folder: Path) -> str:
     """It stores whole states, so the search is exhaustive. Partial order reduction would be unsound
     with a rendezvous in an escape."""
-    flags = ["-O0"] if search.is_short else ["-O1"]
+    is_large = (folder / "pan.m").stat().st_size > MOST_BYTES_TO_OPTIMISE
+    flags = ["-O0"] if search.is_short or is_large else ["-O1"]
     flags += ["-w", "-DSAFETY", "-DNOFAIR", "-DNOREDUCE", f"-DMEMLIM={MEMORY_MB}"]
     run(folder, "cc", *flags, "-o", "pan", "pan.c")
     limits = ["-m100000", "-w20"] if search.is_short else ["-m2000000", "-w25"]
