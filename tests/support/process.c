@@ -119,6 +119,27 @@ void *memory_shared_with_children(size_t bytes) {
     return memory;
 }
 
+/* A seccomp filter, with the kernel's numbers written out because musl-gcc lacks its headers. */
+void refuse_system_call(uint32_t call, uint32_t index, uint32_t bits, uint32_t error) {
+    enum { LOAD = 0x20, AND = 0x54, IF_EQUAL = 0x15, RETURN = 0x06 };
+    enum { MODE_FILTER = 2, ARGUMENTS = 16, FAIL = 0x50000, ALLOW = 0x7fff0000 };
+    const struct {
+        uint16_t code;
+        uint8_t skip_if_true, skip_if_false;
+        uint32_t operand;
+    } steps[] = {
+        {LOAD, 0, 0, 0},       {IF_EQUAL, 0, 4, call}, {LOAD, 0, 0, ARGUMENTS + 8 * index},
+        {AND, 0, 0, bits},     {IF_EQUAL, 0, 1, bits}, {RETURN, 0, 0, FAIL | error},
+        {RETURN, 0, 0, ALLOW},
+    };
+    const struct {
+        unsigned short count;
+        const void *steps;
+    } filter = {sizeof steps / sizeof steps[0], steps};
+    CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+    CHECK(prctl(PR_SET_SECCOMP, MODE_FILTER, &filter) == 0);
+}
+
 int64_t now_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);

@@ -54,6 +54,9 @@ bool await_parked(pid_t child);
 /* Zeroed memory that forked children share with their parent. It is never freed. */
 void *memory_shared_with_children(size_t bytes);
 
+/* Has `call` fail in this process when its argument number `index` has all of `bits`. */
+void refuse_system_call(uint32_t call, uint32_t index, uint32_t bits, uint32_t error);
+
 int64_t now_ns(void);
 void sleep_ns(int64_t duration);
 

@@ -110,6 +110,12 @@ static tl_status wait_for(tl_context *ctx, tl_mapping *mapping, tl_event *event,
     int64_t spin_end = tl_min_int(now + (is_worth_spinning(mapping) ? TL_SPIN_NS : 0), deadline);
     int64_t interval = LIVENESS_CHECK_NS;
     int64_t liveness_check_time = tl_min_int(now + interval, deadline);
+    /* A check that is due comes before the first sleep, or a series of waits that are all cancelled
+     * would never make one. */
+    if (spin_end == now && tl_liveness_check_is_due(mapping, now)) {
+        liveness_check_time = now;
+        interval /= 2;
+    }
     do {
         if (now < spin_end) {
             if (tl_os_spin_while(event, seen, spin_end - now)) {

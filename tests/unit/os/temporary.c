@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -15,31 +14,9 @@ static tl_tensor *contents;
 static bool like_nfs;
 static size_t other_files, most_left;
 
-/* Has `call` fail in this process when its argument number `index` has all of `bits`. This is a
- * seccomp filter, with the kernel's numbers written out because musl-gcc lacks its headers. */
-static void refuse(uint32_t call, uint32_t index, uint32_t bits, uint32_t error) {
-    enum { LOAD = 0x20, AND = 0x54, IF_EQUAL = 0x15, RETURN = 0x06 };
-    enum { MODE_FILTER = 2, ARGUMENTS = 16, FAIL = 0x50000, ALLOW = 0x7fff0000 };
-    const struct {
-        uint16_t code;
-        uint8_t skip_if_true, skip_if_false;
-        uint32_t operand;
-    } steps[] = {
-        {LOAD, 0, 0, 0},       {IF_EQUAL, 0, 4, call}, {LOAD, 0, 0, ARGUMENTS + 8 * index},
-        {AND, 0, 0, bits},     {IF_EQUAL, 0, 1, bits}, {RETURN, 0, 0, FAIL | error},
-        {RETURN, 0, 0, ALLOW},
-    };
-    const struct {
-        unsigned short count;
-        const void *steps;
-    } filter = {COUNT_OF(steps), steps};
-    CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
-    CHECK(prctl(PR_SET_SECCOMP, MODE_FILTER, &filter) == 0);
-}
-
 static void mock_the_file_system(void) {
     if (like_nfs) {
-        refuse(SYS_openat, 2, O_TMPFILE, EOPNOTSUPP);
+        refuse_system_call(SYS_openat, 2, O_TMPFILE, EOPNOTSUPP);
         CHECK(openat(AT_FDCWD, ".", O_TMPFILE | O_WRONLY, 0600) < 0 && errno == EOPNOTSUPP);
     }
 }
@@ -144,7 +121,7 @@ FILE_TEST(temporary, many_processes_save_into_one_directory) {
 }
 
 static void save_without_locks(void *unused) {
-    refuse(SYS_fcntl, 1, F_OFD_SETLK, ENOLCK);
+    refuse_system_call(SYS_fcntl, 1, F_OFD_SETLK, ENOLCK);
     save_often(unused);
 }
 
