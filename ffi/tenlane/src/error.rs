@@ -54,6 +54,8 @@ codes! {
         Forked = TL_ERR_FORKED,
         /// This build or system does not support the request.
         Unsupported = TL_ERR_UNSUPPORTED,
+        /// The wait was ended by a [`Cancellation`](crate::Cancellation).
+        Cancelled = TL_ERR_CANCELLED,
     }
 }
 

@@ -4,7 +4,7 @@
 
 use std::ffi::{CStr, c_void};
 use std::marker::PhantomData;
-use std::mem::MaybeUninit;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::os::unix::thread::RawPthread;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::AtomicPtr;
@@ -74,12 +74,18 @@ impl Thread {
         };
         Ok(Self { handle: thread as RawPthread, origin: Origin::here() })
     }
+
+    /// Lets the thread end by itself.
+    pub(crate) fn detach(self) {
+        // SAFETY: only `drop` would join the thread, and it does not run.
+        unsafe { libc::pthread_detach(ManuallyDrop::new(self).handle as libc::pthread_t) };
+    }
 }
 
 impl Drop for Thread {
     fn drop(&mut self) {
         if self.origin.is_here() {
-            // SAFETY: the thread is never detached, and is joined only here. A thread that joins
+            // SAFETY: the thread is not detached, and is joined only here. A thread that joins
             // itself gets an error, and continues.
             unsafe { libc::pthread_join(self.handle as libc::pthread_t, ptr::null_mut()) };
         }
@@ -92,6 +98,11 @@ pub(crate) struct FirstValue<T: Send + Sync>(AtomicPtr<T>, PhantomData<Box<T>>);
 impl<T: Send + Sync> FirstValue<T> {
     pub(crate) fn new() -> Self {
         Self(AtomicPtr::default(), PhantomData)
+    }
+
+    pub(crate) fn get(&self) -> Option<&T> {
+        // SAFETY: as in `get_or_make`.
+        unsafe { self.0.load(Acquire).as_ref() }
     }
 
     pub(crate) fn get_or_make<E>(&self, make: impl FnOnce() -> Result<T, E>) -> Result<&T, E> {

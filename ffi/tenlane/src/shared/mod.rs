@@ -17,7 +17,9 @@ macro_rules! open_by_name {
 mod atomic;
 mod board;
 mod builder;
+mod cancellation;
 mod dataset;
+mod futures;
 mod housekeeping;
 mod loader;
 mod queue;
@@ -32,6 +34,7 @@ use std::time::Duration;
 pub use atomic::{Atomic, AtomicValue};
 pub use board::{Board, Version};
 pub use builder::BundleBuilder;
+pub use cancellation::Cancellation;
 pub(crate) use dataset::LoaderWorker;
 pub use dataset::{BoxError, Dataset};
 pub use housekeeping::{Namespaces, SegmentInfo, SegmentKind, SegmentState};

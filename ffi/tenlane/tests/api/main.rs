@@ -2,7 +2,9 @@
 //! each method reaches it with the right arguments, and what the crate adds of its own.
 
 mod bundles;
+mod cancellation;
 mod dlpack;
+mod futures;
 mod interrupts;
 mod layers;
 mod loader;
