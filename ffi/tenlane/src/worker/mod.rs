@@ -5,6 +5,9 @@
 //! program lists those functions with [`serve`] at the top of `main`, or with [`test_workers!`]
 //! among its tests.
 //!
+//! A function that returns an error or panics counts as a death in each queue and board that it had
+//! opened through its context, even though it has dropped its handles by then.
+//!
 //! ```standalone_crate
 //! use tenlane::{Context, Result, Runtime, worker};
 //!
@@ -29,6 +32,7 @@
 
 mod child;
 mod interrupt;
+mod leaving;
 mod orphan;
 mod parent;
 mod wire;
@@ -115,5 +119,9 @@ impl FunctionId {
         const { assert!(size_of::<F>() == 0, "a worker runs a named `fn`, not a pointer or closure") };
         let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(TypeId::of::<F>());
         Self { name: type_name::<F>(), hash }
+    }
+
+    fn is_closure(&self) -> bool {
+        self.name.ends_with("{{closure}}")
     }
 }

@@ -9,6 +9,7 @@ use std::process::{self, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+use super::leaving::Leaving;
 use super::wire;
 use crate::{Namespaces, Runtime, RuntimeBuilder};
 
@@ -60,14 +61,16 @@ impl Parent {
     /// Starts a thread that ends this process soon after the parent. The parent sends nothing more,
     /// so end-of-file on the socket means that it died. If a forked child of the parent keeps the
     /// socket open, the change of parent id shows the death instead.
-    pub(super) fn watch(&self, mut socket: UnixStream) -> io::Result<()> {
+    pub(super) fn watch(&self, mut socket: UnixStream, leaving: Leaving) -> io::Result<()> {
         socket.set_read_timeout(Some(POLL))?;
         let watched = self.clone();
         thread::Builder::new().name("parent watch".into()).spawn(move || {
             let is_quiet = |error: io::Error| {
                 matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
             };
-            while !watched.is_gone() && socket.read(&mut [0]).is_err_and(is_quiet) {}
+            while !watched.is_gone() && socket.read(&mut [0]).is_err_and(is_quiet) {
+                leaving.prune();
+            }
             thread::sleep(GRACE);
             watched.become_sweeper()
         })?;

@@ -94,7 +94,7 @@ impl WorkerBuilder<'_> {
             let message = format!("this process was started to run {wanted}: {ADVICE}");
             return Err(Error::new(ErrorKind::NotFound, message));
         }
-        if function.ends_with("{{closure}}") {
+        if self.function.is_closure() {
             let message = format!("a worker runs a named `fn`, and {function} is a closure");
             return Err(Error::new(ErrorKind::Argument, message));
         }

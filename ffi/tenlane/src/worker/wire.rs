@@ -133,7 +133,7 @@ impl Request {
     pub(super) fn decode(
         from: &mut impl Read,
         namespace: &Namespace,
-    ) -> Result<(Context, String, Vec<u8>)> {
+    ) -> Result<(Runtime, Context, String, Vec<u8>)> {
         let runtime = namespace
             .runtime()
             .max_isa(Isa::from_raw(read_number(from)? as u32).unwrap_or(Isa::Portable))
@@ -146,9 +146,10 @@ impl Request {
         let seed = if seeded { Some((read_number(from)?, read_number(from)?)) } else { None };
         let (loader, args) = (read_text(from)?, read_bytes(from)?);
 
-        let ctx = runtime.build()?.context().threads(threads).cpus(&cpus).build()?;
+        let runtime = runtime.build()?;
+        let ctx = runtime.context().threads(threads).cpus(&cpus).build()?;
         seed.map(|(seed, stream)| ctx.seed(seed, stream)).transpose()?;
-        Ok((ctx, loader, args))
+        Ok((runtime, ctx, loader, args))
     }
 }
 

@@ -17,7 +17,9 @@ test_workers!(
     fail_boxed,
     fail_locally,
     fail_in_io,
-    fail_converted
+    fail_converted,
+    produce_and_end,
+    use_a_deep_stack
 );
 
 fn reverse(_: &Context, args: &[u8]) -> Result<Vec<u8>> {
@@ -182,5 +184,69 @@ fn a_workers_own_worker_ends_with_it() -> Result<()> {
     let orphan =
         String::from_utf8(isolated().runtime().worker(start_sleeper).spawn()?.join()?).unwrap();
     assert_ends(&orphan);
+    Ok(())
+}
+
+/// Joins a queue as its producer, and drops the handle. Then it sleeps, or ends as `how` says.
+fn produce_and_end(ctx: &Context, how: &[u8]) -> Result<()> {
+    let queue = Queue::open(ctx, "results")?;
+    queue.join(ctx, QueueRole::Producer)?;
+    match how {
+        b"succeed" => Ok(()),
+        b"sleep" => {
+            drop(queue);
+            sleep(ctx, &[])
+        }
+        _ => misbehave(ctx, how),
+    }
+}
+
+fn results_queue(ctx: &Context) -> Result<Queue> {
+    Queue::create(ctx, "results", &[Field::new("x", DType::U8, &[])], 1)
+}
+
+#[test]
+fn an_error_or_a_panic_is_a_death_for_the_queue_and_success_is_not() -> Result<()> {
+    let cases = [
+        ("fail", ErrorKind::PeerDied),
+        ("panic", ErrorKind::PeerDied),
+        ("succeed", ErrorKind::Timeout),
+    ];
+    for (how, expected) in cases {
+        let ctx = isolated();
+        let queue = results_queue(&ctx)?;
+        let joined = ctx.runtime().worker(produce_and_end).args(how).spawn()?.join();
+        assert_eq!(joined.is_ok(), how == "succeed");
+        assert_fails(queue.pop(&ctx, Duration::ZERO), expected, "results");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_handle_that_a_running_worker_dropped_has_left_and_keeps_no_memory() -> Result<()> {
+    let ctx = isolated();
+    let queue = results_queue(&ctx)?;
+    queue.expect_producers(&ctx, 1)?;
+    let mut worker = ctx.runtime().worker(produce_and_end).args("sleep").spawn()?;
+    assert_fails(queue.pop(&ctx, PATIENCE), ErrorKind::PeerDied, "results");
+    drop(queue);
+    let start = std::time::Instant::now();
+    while std::fs::read_to_string(format!("/proc/{}/maps", worker.id()))?.contains(".results") {
+        assert!(start.elapsed() < PATIENCE, "the worker still maps the queue");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    assert!(!worker.is_finished());
+    Ok(())
+}
+
+/// Uses more stack than a new thread has by default.
+fn use_a_deep_stack(_: &Context, _: &[u8]) -> Result<String> {
+    std::hint::black_box(&mut [0u8; 3 << 20]);
+    Ok(std::thread::current().name().unwrap_or_default().into())
+}
+
+#[test]
+fn a_function_has_its_own_thread_with_the_stack_of_a_main_thread() -> Result<()> {
+    assert_eq!(Runtime::new()?.worker(use_a_deep_stack).spawn()?.join()?, b"worker");
     Ok(())
 }
