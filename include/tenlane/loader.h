@@ -97,9 +97,9 @@ tl_status tl_loader_start_epoch(tl_context *ctx, tl_loader *loader, uint64_t epo
  *
  * `TL_ERR_WORKER_FAILED` names a sample that gave an error or kept killing its workers. Its batch
  * is skipped, and the next call continues with the following batch. After `TL_ERR_TIMEOUT`,
- * `TL_ERR_PEER_DIED` (every worker is gone) or `TL_ERR_LIMIT` (the caller holds too many batches)
- * no batch is lost, and the call can be retried. A killed worker's batch is reassigned to another
- * worker, with no error.
+ * `TL_ERR_CANCELLED`, `TL_ERR_PEER_DIED` (every worker is gone) or `TL_ERR_LIMIT` (the caller holds
+ * too many batches) no batch is lost, and the call can be retried. A killed worker's batch is
+ * reassigned to another worker, with no error.
  */
 tl_status tl_loader_next(tl_context *ctx, tl_loader *loader, int64_t timeout_ns, tl_slot **out);
 
@@ -116,7 +116,8 @@ void tl_worker_destroy(tl_worker *worker);
 /**
  * Loads batches, epoch after epoch, and returns `TL_OK` once the loader is destroyed. Fails with
  * `TL_ERR_PEER_DIED` if the consumer dies, and with `TL_ERR_TIMEOUT` after being idle for
- * `timeout_ns`. The generator of `ctx` is restored on return.
+ * `timeout_ns`. After `TL_ERR_CANCELLED` another worker loads the batch that it was in. The
+ * generator of `ctx` is restored on return.
  */
 tl_status tl_worker_run(tl_context *ctx, tl_worker *worker, tl_sample_fn load, void *user,
                         int64_t timeout_ns);

@@ -1,4 +1,4 @@
-/* A loader's worker: it claims the earliest batch that the consumer wants, and fills its slot. */
+/* A loader's worker: it claims the consumer's oldest request, and fills its slot. */
 #include "shm/channel/worker.h"
 
 #include "os/clock.h"
@@ -63,6 +63,7 @@ typedef struct assignment {
     tl_slot *sample;
     tl_batch_record *record;
     uint64_t batch;
+    bool is_cancellable, was_cancelled;
     tl_generator generator; /* the context's, to restore afterwards */
 } assignment;
 
@@ -90,36 +91,39 @@ static tl_status check_consumer(tl_context *ctx, const tl_worker *worker, bool c
     return status;
 }
 
-/* Returns the state word of the earliest wanted batch, or zero. */
-static uint64_t find_wanted(const tl_worker *worker, size_t *buffer) {
-    tl_loader_control *control = worker->segment->control;
-    uint64_t earliest = 0;
-    for (size_t index = 0; index < worker->segment->layout.buffer_count; index++) {
-        uint64_t word = atomic_load(&control->records[index].state);
-        if (tl_word_tag(word) == TL_SLOT_WANTED &&
-            tl_word_number(word) < worker->sampler.batch_count &&
-            (earliest == 0 || word < earliest)) {
-            earliest = word;
-            *buffer = index;
-        }
-    }
-    return earliest;
+/* Whoever looks at a request moves the head past it, since its claimer may have died. A request's
+ * number is never reused, so a worker that was delayed claims nothing by mistake. */
+static bool claim_request(assignment *job, uint64_t request) {
+    tl_loader_control *control = job->worker->segment->control;
+    size_t slots = job->worker->segment->layout.buffer_count;
+    job->sample->buffer = atomic_load(tl_slot_of_request(control, slots, request)) % slots;
+    job->record = &control->records[job->sample->buffer];
+    bool claimed = atomic_compare_exchange_strong(
+        &job->record->state, &(uint64_t){tl_word_of(request, TL_SLOT_WANTED)},
+        tl_word_of(job->sample->guard.member_id, TL_SLOT_WRITING));
+    atomic_compare_exchange_strong(&control->head, &request, request + 1);
+    return claimed;
 }
 
 static tl_status try_to_claim(tl_context *ctx, void *argument, bool check_liveness) {
     assignment *job = argument;
-    const tl_segment *segment = job->worker->segment;
-    tl_loader_control *control = segment->control;
+    tl_loader_control *control = job->worker->segment->control;
+    size_t slots = job->worker->segment->layout.buffer_count;
     TL_TRY(check_consumer(ctx, job->worker, check_liveness));
-    uint64_t wanted, writing = tl_word_of(job->sample->guard.member_id, TL_SLOT_WRITING);
-    while ((wanted = find_wanted(job->worker, &job->sample->buffer)) != 0) {
-        job->batch = tl_word_number(wanted);
-        job->record = &control->records[job->sample->buffer];
-        if (atomic_compare_exchange_strong(&job->record->state, &wanted, writing)) {
+    for (;;) {
+        uint64_t head = atomic_load(&control->head), tail = atomic_load(&control->tail);
+        if (head >= tail) {
+            return TL_AGAIN;
+        }
+        if (tail - head > slots) { /* no more than that can be wanted */
+            atomic_compare_exchange_strong(&control->head, &head, tail - slots);
+        } else if (claim_request(job, head)) {
+            /* The remainder keeps a damaged number in range. */
+            job->batch =
+                atomic_load(&job->record->batch) % tl_max_size(job->worker->sampler.batch_count, 1);
             return TL_OK;
         }
     }
-    return TL_AGAIN;
 }
 
 static tl_status claim(tl_context *ctx, assignment *job, int64_t timeout_ns) {
@@ -130,8 +134,9 @@ static tl_status claim(tl_context *ctx, assignment *job, int64_t timeout_ns) {
         TL_TRY(tl_slot_new(ctx, segment, TL_FORM_SAMPLE, 1, &job->sample));
     }
     job->sample->sample_count = 1;
-    return tl_wait(ctx, &segment->mapping, &control->wanted, timeout_ns, "work from", try_to_claim,
-                   job);
+    bool is_consumer = job->worker->sampler.settings.workers == 0; /* it has nothing to wait for */
+    return tl_wait(ctx, &segment->mapping, &control->wanted, is_consumer ? 0 : timeout_ns,
+                   "work from", try_to_claim, job);
 }
 
 /* Returns why the sample failed, or NULL. */
@@ -153,9 +158,14 @@ static const char *load_sample(tl_context *ctx, const assignment *job, uint64_t 
     return cause[0] != '\0' ? cause : tl_status_name(status);
 }
 
-/* Loads the batch, and returns the slot's next state. The record's `sample` stays set if that
- * sample fails or kills this process. */
-static uint32_t fill(tl_context *ctx, const assignment *job, tl_sample_fn load, void *user) {
+static bool note_cancellation(const tl_context *ctx, assignment *job) {
+    job->was_cancelled = job->is_cancellable && tl_is_cancelled(ctx);
+    return job->was_cancelled;
+}
+
+/* Loads the batch, and returns the slot's next state: free if it gives the batch back. The record's
+ * `sample` stays set if that sample fails or kills this process. */
+static uint32_t fill(tl_context *ctx, assignment *job, tl_sample_fn load, void *user) {
     tl_segment *segment = job->worker->segment;
     const tl_sampler *sampler = &job->worker->sampler;
     tl_batch_record *record = job->record;
@@ -163,7 +173,7 @@ static uint32_t fill(tl_context *ctx, const assignment *job, tl_sample_fn load, 
     bool zeroing = !((const tl_loader_control *)segment->control)->no_zeroing;
     tl_error error = {0};
     for (size_t row = 0; row < tl_batch_size(sampler, job->batch); row++) {
-        if (atomic_load(&record->cancelled) ||
+        if (atomic_load(&record->cancelled) || note_cancellation(ctx, job) ||
             consumer_status(segment, tl_liveness_check_is_due(&segment->mapping, tl_os_now_ns())) !=
                 TL_OK) {
             return TL_SLOT_FREE;
@@ -175,6 +185,9 @@ static uint32_t fill(tl_context *ctx, const assignment *job, tl_sample_fn load, 
             tl_zero_slot(job->sample); /* a row at a time, so that `load` finds it in the cache */
         }
         const char *cause = load_sample(ctx, job, epoch, load, user, &error);
+        if (cause != NULL && note_cancellation(ctx, job)) {
+            return TL_SLOT_FREE; /* a wait in `load` may have failed for that reason alone */
+        }
         if (cause != NULL) {
             tl_write_error_text(record->error_text, cause);
             return TL_SLOT_FAILED;
@@ -186,6 +199,8 @@ static uint32_t fill(tl_context *ctx, const assignment *job, tl_sample_fn load, 
 
 static tl_status finish(tl_context *ctx, const assignment *job, bool gave_up) {
     ctx->generator = job->generator;
+    TL_REQUIRE(ctx, !job->was_cancelled, TL_ERR_CANCELLED, "cancelled while loading a batch of %s",
+               tl_quote(job->worker->segment->mapping.name).text);
     return check_consumer(ctx, job->worker, gave_up);
 }
 
@@ -210,13 +225,15 @@ static void keep_as_spare(tl_worker *worker, tl_slot *sample) {
 tl_status tl_load_batch(tl_context *ctx, const char *operation, tl_worker *worker,
                         tl_sample_fn load, void *user, int64_t timeout_ns) {
     tl_slot *spare = take_spare(worker);
-    assignment job = {.worker = worker, .sample = spare};
+    assignment job = {.worker = worker, .sample = spare, .is_cancellable = timeout_ns != 0};
     tl_status status = TL_CALL(ctx, operation, claim(ctx, &job, timeout_ns));
     if (status != TL_OK) {
         keep_as_spare(worker, spare);
         return status;
     }
+    tl_guard_lease(job.sample->storage_ref->storage, &job.sample->guard, &job.record->generation);
     uint32_t outcome = fill(ctx, &job, load, user);
+    tl_guard_end_lease(&job.sample->guard);
     atomic_store(&job.record->state, outcome);
     tl_event_signal(&((tl_loader_control *)worker->segment->control)->loaded);
     keep_as_spare(worker, job.sample);

@@ -13,25 +13,34 @@ typedef struct tl_sampling {
 } tl_sampling;
 
 typedef struct tl_batch_record {
-    tl_word state;
-    _Atomic uint64_t epoch;
+    _Alignas(64) tl_word state; /* while it is wanted, its number is that of the request */
+    _Atomic uint64_t epoch, batch;
     _Atomic int64_t sample; /* being loaded, or -1 */
     _Atomic uint64_t cancelled;
+    _Atomic uint64_t generation; /* see tl_lease */
     char error_text[TL_ERROR_TEXT_BYTES];
-    uint64_t unused;
 } tl_batch_record;
 
+/* Requests are numbered in the order of posting. Those from `head` up to `tail` are still wanted,
+ * except perhaps the first. `records` is followed by a ring that gives each one's slot. */
 typedef struct tl_loader_control {
     tl_sampling sampling;
     _Atomic uint64_t consumer; /* its member id, or zero once it has closed the loader */
-    tl_event wanted, loaded;
-    tl_member_table workers;
     uint32_t no_zeroing;
-    _Alignas(64) tl_batch_record records[];
+    _Alignas(64) _Atomic uint64_t head;
+    _Atomic uint64_t tail;
+    tl_event wanted, loaded;
+    _Alignas(64) tl_member_table workers;
+    tl_batch_record records[];
 } tl_loader_control;
 
+static inline _Atomic uint32_t *tl_slot_of_request(tl_loader_control *control, size_t slots,
+                                                   uint64_t request) {
+    return (_Atomic uint32_t *)(control->records + slots) + request % slots;
+}
+
 static inline size_t tl_loader_control_bytes(size_t slots) {
-    return sizeof(tl_loader_control) + slots * sizeof(tl_batch_record);
+    return sizeof(tl_loader_control) + slots * (sizeof(tl_batch_record) + sizeof(uint32_t));
 }
 
 #endif

@@ -3,7 +3,7 @@
 #include "support/stored.h"
 
 SHM_TEST(segment_format, a_loader_is_stored_as_documented) {
-    enum { RECORDS = STAMPED_CONTROL + 8256 };
+    enum { RECORDS = STAMPED_CONTROL + 8384 };
     tl_loader *loader;
     tl_loader_options options = {
         .size = sizeof options, .seed = 9, .workers = 1, .flags = TL_LOADER_NO_ZEROING};
@@ -15,9 +15,13 @@ SHM_TEST(segment_format, a_loader_is_stored_as_documented) {
     assert_stored(STAMPED_CONTROL + 8, 8, 9);
     assert_stored(STAMPED_CONTROL + 16, 4, 0);
     assert_stored(STAMPED_CONTROL + 32, 8, 1);
-    assert_stored(STAMPED_CONTROL + 8248, 4, 1);
-    assert_stored(RECORDS + 448, 8, WORD(1, 5));
-    assert_stored(RECORDS + 448 + 8, 8, 4);
+    assert_stored(STAMPED_CONTROL + 40, 4, 1);
+    assert_stored(STAMPED_CONTROL + 64, 8, 0);
+    assert_stored(STAMPED_CONTROL + 72, 8, 2);
+    assert_stored(RECORDS + 512, 8, WORD(1, 5));
+    assert_stored(RECORDS + 512 + 8, 8, 4);
+    assert_stored(RECORDS + 512 + 16, 8, 1);
+    assert_stored(RECORDS + 4 * 512 + 4, 4, 1);
     cr_assert_eq(stored_bytes(), 12288 + 4 * (64 + 128));
     tl_loader_destroy(loader);
 }
