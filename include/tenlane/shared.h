@@ -15,6 +15,9 @@ extern "C" {
 /** The maximum number of barrier parties, producers, consumers, workers, readers or writers. */
 #define TL_MAX_PARTICIPANTS 1024
 
+/** The maximum of the option `metadata_bytes`. */
+#define TL_MAX_METADATA_BYTES 1073741824
+
 /** Shared flag, for creating: keep the segment after its last holder is gone, until unlinked. */
 #define TL_SHARED_PERSISTENT 1
 /** Shared flag, for tensors: map the elements so that this handle cannot write them. */
@@ -53,6 +56,8 @@ typedef struct tl_shared_options {
     int64_t timeout_ns;
     /** If not NULL, receives on success whether this call created the segment. */
     bool *created;
+    /** For creating a board: the limit on the size of each later version's metadata. */
+    uint64_t metadata_bytes;
 } tl_shared_options;
 
 /**

@@ -3,13 +3,12 @@
  * free buffer, so no one blocks. */
 #include "tenlane/board.h"
 
+#include "shm/channel/version.h"
 #include "shm/control/board.h"
 #include "shm/segment/buffer.h"
 #include "shm/segment/member.h"
 #include "shm/segment/wait.h"
 #include "shm/sync/guard.h"
-#include "tensor/bundle.h"
-#include "tensor/check.h"
 #include "tensor/result.h"
 
 /* A scan can miss every free buffer only while others are moving. This many misses mean damage. */
@@ -17,16 +16,32 @@ enum { NO_BUFFER = 0xffff, MAX_MISSES = 10000 };
 
 typedef struct board_view {
     tl_board_control *control;
-    tl_word *pins, *active_writers, *owners;
+    tl_word *pins, *active_writers;
+    tl_version_record *records;
     uint32_t readers, writers, buffers;
 } board_view;
 
 static board_view view_of(const tl_segment *board) {
     tl_board_control *control = board->control;
     uint32_t readers = board->layout.contents.capacity, writers = board->layout.contents.extent;
-    tl_word *words = control->words;
-    return (board_view){control, words,   words + readers,      words + readers + writers,
-                        readers, writers, readers + writers + 1};
+    return (board_view){control,
+                        control->words,
+                        control->words + readers,
+                        tl_version_records(board),
+                        readers,
+                        writers,
+                        (uint32_t)board->layout.buffer_count};
+}
+
+static uint32_t buffer_of(uint64_t current) {
+    return tl_word_tag(current) & ~(uint32_t)TL_BOARD_CLOSED;
+}
+
+static tl_status check_open(tl_context *ctx, const tl_segment *board, uint64_t current) {
+    TL_REQUIRE(ctx, (current & TL_BOARD_CLOSED) == 0, TL_ERR_CLOSED,
+               "%s was closed at version %" PRIu64, tl_quote(board->mapping.name).text,
+               tl_word_number(current));
+    return TL_OK;
 }
 
 static tl_status write_first_version(tl_context *ctx, tl_segment *board, const void *bundle) {
@@ -38,7 +53,16 @@ static tl_status write_first_version(tl_context *ctx, tl_segment *board, const v
 
 static tl_status create(tl_context *ctx, const char *name, const tl_bundle *first, uint32_t readers,
                         uint32_t writers, const tl_shared_options *options, tl_board **out) {
-    tl_contents contents = {.kind = TL_SEGMENT_BOARD, .capacity = readers, .extent = writers};
+    tl_shared_options settings;
+    TL_TRY(tl_read_shared_options(ctx, options, TL_SEGMENT_BOARD, true, &settings));
+    if (settings.metadata_bytes != 0) {
+        TL_TRY(
+            TL_CHECK_COUNT(ctx, "metadata_bytes", settings.metadata_bytes, TL_MAX_METADATA_BYTES));
+    }
+    tl_contents contents = {.kind = TL_SEGMENT_BOARD,
+                            .capacity = readers,
+                            .extent = writers,
+                            .metadata_bytes = (uint32_t)settings.metadata_bytes};
     TL_TRY(tl_contents_of_bundle(ctx, first, &contents));
     return tl_create_handle(ctx, name, &contents, write_first_version, first, options, out);
 }
@@ -56,119 +80,127 @@ tl_status tl_board_open(tl_context *ctx, const char *name, const tl_shared_optio
                        tl_open_handle(ctx, name, TL_SEGMENT_BOARD, options, out));
 }
 
-void tl_board_destroy(tl_board *board) {
-    tl_segment_release(board);
+/* The last publisher to go decides whether readers are told of a death. So one that has outlived
+ * the dead forgets them. */
+static void stop_publishing(tl_segment *board) {
+    tl_member_table *publishers = &view_of(board).control->publishers;
+    if (tl_has_joined(&board->mapping, 0) &&
+        tl_count_members(&board->mapping, publishers, 2).alive < 2) {
+        tl_forget_dead_members(&board->mapping, publishers, UINT64_MAX);
+    }
+    tl_leave_table(&board->mapping, publishers);
 }
 
-static uint64_t version_of(const tl_segment *board) {
-    return tl_word_number(atomic_load(&view_of(board).control->current));
+void tl_board_destroy(tl_board *board) {
+    if (board != NULL) {
+        stop_publishing((tl_segment *)board);
+        tl_segment_release(board);
+    }
+}
+
+static uint64_t current_of(const tl_segment *board) {
+    return atomic_load(&((tl_board_control *)board->control)->current);
 }
 
 uint64_t tl_board_version(const tl_board *board) {
-    return board != NULL ? version_of((const tl_segment *)board) : 0;
+    return board != NULL ? tl_word_number(current_of((const tl_segment *)board)) : 0;
 }
 
-static tl_status check_same_fields(tl_context *ctx, const tl_segment *board,
-                                   const tl_bundle *bundle) {
-    const tl_contents *contents = &board->layout.contents;
-    for (size_t index = 0; index < contents->field_count; index++) {
-        const tl_field *field = &contents->fields[index];
-        const tl_string_map_entry *given = tl_string_map_find(&bundle->tensors, field->name);
-        TL_REQUIRE(ctx, given != NULL, TL_ERR_NOT_FOUND, "the bundle lacks the board's tensor %s",
-                   tl_quote(field->name).text);
-        const tl_tensor *x = given->value;
-        TL_REQUIRE(ctx, x->dtype == field->dtype, TL_ERR_DTYPE, "%s is %s, and the board's is %s",
-                   tl_quote(field->name).text, tl_dtype_name(x->dtype),
-                   tl_dtype_name(field->dtype));
-        TL_REQUIRE(
-            ctx, tl_bundle_block_format(bundle, field->name) == tl_format_of_field(contents, index),
-            TL_ERR_DTYPE, "%s does not have the block format of the board's",
-            tl_quote(field->name).text);
-        TL_REQUIRE(ctx, tl_has_shape(x, field->shape, field->rank), TL_ERR_SHAPE,
-                   "%s has shape %s, and the board's has %s", tl_quote(field->name).text,
-                   tl_shape_of(x).text, tl_shape_text(field->shape, field->rank).text);
+typedef struct buffer_set {
+    uint64_t bits[(2 * TL_MAX_PARTICIPANTS + 1) / 64 + 1];
+} buffer_set;
+
+static void add_buffer(board_view board, buffer_set *set, uint32_t buffer) {
+    if (buffer < board.buffers) {
+        set->bits[buffer / 64] |= UINT64_C(1) << buffer % 64;
     }
-    TL_REQUIRE(ctx, tl_bundle_count(bundle) == contents->field_count, TL_ERR_SHAPE,
-               "the bundle has %zu tensors, and the board has %zu", tl_bundle_count(bundle),
-               contents->field_count);
-    return TL_OK;
 }
 
-/* The caller owns `buffer`, and `current` must be read before the pins. Only its owner can make a
- * buffer current, so one that is not current stays so. A reader that pins it too late for the scan
- * will see that `current` has changed, and retry. */
-static bool is_in_use(board_view board, uint32_t buffer) {
-    if (tl_word_tag(atomic_load(&board.control->current)) == buffer) {
-        return true;
-    }
+static bool has_buffer(const buffer_set *set, uint32_t buffer) {
+    return set->bits[buffer / 64] >> buffer % 64 & 1;
+}
+
+/* A buffer that the caller owns, and that is not in the result, is free to write. `current` must be
+ * read before the pins. Only its owner can make a buffer current, so one that is not current stays
+ * so. A reader that pins it too late for the scan will see that `current` has changed, and retry.
+ */
+static buffer_set buffers_in_use(board_view board) {
+    buffer_set used = {0};
+    add_buffer(board, &used, buffer_of(atomic_load(&board.control->current)));
     for (size_t reader = 0; reader < board.readers; reader++) {
         uint64_t pin = atomic_load(&board.pins[reader]);
-        if (pin != 0 && tl_word_tag(pin) == buffer) {
-            return true;
-        }
+        add_buffer(board, &used, pin != 0 ? tl_word_tag(pin) : NO_BUFFER);
     }
-    return false;
+    return used;
 }
 
+/* The first scan of the pins is only a hint, which saves one for each pinned buffer. */
 static uint32_t claim_unused_buffer(const tl_segment *segment, uint64_t owner) {
     board_view board = view_of(segment);
     for (int misses = 0; misses < MAX_MISSES; misses++) {
+        buffer_set used = buffers_in_use(board);
         for (uint32_t buffer = 0; buffer < board.buffers; buffer++) {
-            if (!atomic_compare_exchange_strong(&board.owners[buffer], &(uint64_t){0}, owner)) {
+            tl_word *word = &board.records[buffer].owner;
+            if (has_buffer(&used, buffer) ||
+                !atomic_compare_exchange_strong(word, &(uint64_t){0}, owner)) {
                 continue;
             }
-            if (!is_in_use(board, buffer)) {
+            used = buffers_in_use(board);
+            if (!has_buffer(&used, buffer)) {
                 return buffer;
             }
-            atomic_store(&board.owners[buffer], 0);
+            atomic_store(word, 0);
         }
-        tl_clear_dead_words(&segment->mapping, board.owners, board.buffers);
+        for (uint32_t buffer = 0; buffer < board.buffers; buffer++) {
+            tl_clear_dead_words(&segment->mapping, &board.records[buffer].owner, 1);
+        }
     }
     return NO_BUFFER;
 }
 
-static uint64_t make_current(board_view board, uint32_t buffer) {
-    uint64_t current = atomic_load(&board.control->current);
-    while (!atomic_compare_exchange_weak(&board.control->current, &current,
-                                         tl_word_of(tl_word_number(current) + 1, buffer))) {
-    }
-    atomic_store(&board.owners[buffer], 0);
-    tl_event_signal(&board.control->published);
-    return tl_word_number(current) + 1;
+static tl_status make_current(tl_context *ctx, const tl_segment *board, uint32_t buffer,
+                              uint64_t *version) {
+    tl_board_control *control = board->control;
+    uint64_t current = atomic_load(&control->current);
+    do {
+        TL_TRY(check_open(ctx, board, current));
+        *version = tl_word_number(current) + 1;
+    } while (
+        !atomic_compare_exchange_weak(&control->current, &current, tl_word_of(*version, buffer)));
+    return TL_OK;
 }
 
-/* Gives up the claim on `buffer`, whether or not it succeeds. */
-static tl_status write_version(tl_context *ctx, const tl_segment *board, const tl_bundle *bundle,
-                               uint32_t buffer, uint64_t *version) {
+static tl_status write_next(tl_context *ctx, const tl_segment *board, const tl_bundle *bundle,
+                            uint64_t owner, uint64_t *version) {
+    uint32_t buffer = claim_unused_buffer(board, owner);
     TL_REQUIRE(ctx, buffer != NO_BUFFER, TL_ERR_FORMAT, "segment %s is damaged: no buffer is free",
                tl_quote(board->mapping.name).text);
-    tl_status status = tl_copy_to_buffer(ctx, bundle, board, buffer);
-    if (status == TL_OK) {
-        *version = make_current(view_of(board), buffer);
-    } else {
-        atomic_store(&view_of(board).owners[buffer], 0);
-    }
+    tl_status status = tl_write_version(ctx, board, bundle, buffer);
+    status = status != TL_OK ? status : make_current(ctx, board, buffer, version);
+    atomic_store(&view_of(board).records[buffer].owner, 0);
     return status;
 }
 
+/* It joins before it writes, so that a death in the first publication is reported too. */
 static tl_status publish(tl_context *ctx, tl_segment *board, const tl_bundle *bundle,
                          uint64_t *version) {
     TL_REQUIRE_POINTER(ctx, board);
     TL_REQUIRE_POINTER(ctx, bundle);
-    TL_TRY(check_same_fields(ctx, board, bundle));
-    TL_TRY(tl_check_storable_in(ctx, board, bundle));
+    TL_TRY(tl_check_version(ctx, board, bundle));
+    TL_TRY(check_open(ctx, board, current_of(board)));
+    board_view view = view_of(board);
     tl_member *member;
     TL_TRY(tl_member_of(ctx, &board->mapping, &member));
-    board_view view = view_of(board);
+    TL_TRY(tl_join_table(ctx, &board->mapping, &view.control->publishers, 0, "publishers", true));
     uint64_t owner = tl_word_of(member->id, 0), published = 0;
     tl_word *writer_word = tl_claim_word(&board->mapping, view.active_writers, view.writers, owner);
     TL_REQUIRE(ctx, writer_word != NULL, TL_ERR_LIMIT,
                "%s was created for %" PRIu32 " writers at once, and has that many",
                tl_quote(board->mapping.name).text, view.writers);
-    uint32_t buffer = claim_unused_buffer(board, owner);
-    tl_status status = write_version(ctx, board, bundle, buffer, &published);
+    tl_status status = write_next(ctx, board, bundle, owner, &published);
     atomic_store(writer_word, 0);
     TL_TRY(status);
+    tl_event_signal(&view.control->published);
     if (version != NULL) {
         *version = published;
     }
@@ -180,15 +212,55 @@ tl_status tl_board_publish(tl_context *ctx, tl_board *board, const tl_bundle *bu
     return TL_CALL(ctx, "board_publish", publish(ctx, (tl_segment *)board, bundle, version));
 }
 
+static tl_status close_board(tl_context *ctx, const tl_segment *board) {
+    TL_REQUIRE_POINTER(ctx, board);
+    tl_board_control *control = board->control;
+    atomic_fetch_or(&control->current, TL_BOARD_CLOSED);
+    tl_event_signal(&control->published);
+    return TL_OK;
+}
+
+tl_status tl_board_close(tl_context *ctx, tl_board *board) {
+    return TL_CALL(ctx, "board_close", close_board(ctx, (tl_segment *)board));
+}
+
 typedef struct watch {
     const tl_segment *board;
     uint64_t after;
 } watch;
 
+/* A scan can miss a publisher that joins during it, so it counts only if none did. */
+static bool have_publishers_died(const tl_segment *board) {
+    tl_member_table *table = &view_of(board).control->publishers;
+    tl_member_counts publishers = tl_count_members(&board->mapping, table, 1);
+    return publishers.alive == 0 && publishers.dead > 0 &&
+           publishers.joined == atomic_load(&table->joined);
+}
+
+/* Liveness is checked first, so a version published just before the last death is seen. */
 static tl_status look_for_newer(tl_context *ctx, void *argument, bool check_liveness) {
-    (void)ctx, (void)check_liveness;
     const watch *job = argument;
-    return version_of(job->board) > job->after ? TL_OK : TL_AGAIN;
+    bool have_died = check_liveness && have_publishers_died(job->board);
+    uint64_t current = current_of(job->board);
+    if (tl_word_number(current) > job->after) {
+        return TL_OK;
+    }
+    TL_TRY(check_open(ctx, job->board, current));
+    TL_REQUIRE(ctx, !have_died, TL_ERR_PEER_DIED,
+               "every publisher of %s has died, at version %" PRIu64,
+               tl_quote(job->board->mapping.name).text, tl_word_number(current));
+    return TL_AGAIN;
+}
+
+static tl_status await_newer(tl_context *ctx, tl_segment *board, uint64_t after,
+                             int64_t timeout_ns) {
+    TL_REQUIRE_POINTER(ctx, board);
+    return tl_wait(ctx, &board->mapping, &view_of(board).control->published, timeout_ns,
+                   "a newer version of", look_for_newer, &(watch){board, after});
+}
+
+tl_status tl_board_wait(tl_context *ctx, tl_board *board, uint64_t after, int64_t timeout_ns) {
+    return TL_CALL(ctx, "board_wait", await_newer(ctx, (tl_segment *)board, after, timeout_ns));
 }
 
 /* Like a hazard pointer, the pin is valid only if its buffer is still current after it was
@@ -197,7 +269,7 @@ static uint64_t pin_current(board_view board, const tl_guard *pin) {
     uint64_t current, again = atomic_load(&board.control->current);
     do {
         current = again;
-        atomic_store(pin->word, tl_word_of(pin->member_id, tl_word_tag(current)));
+        atomic_store(pin->word, tl_word_of(pin->member_id, buffer_of(current)));
         again = atomic_load(&board.control->current);
     } while (again != current);
     return current;
@@ -205,10 +277,8 @@ static uint64_t pin_current(board_view board, const tl_guard *pin) {
 
 static tl_status read_latest(tl_context *ctx, tl_segment *board, uint64_t after, int64_t timeout_ns,
                              uint64_t *version, tl_bundle **out) {
-    TL_REQUIRE_POINTER(ctx, board);
+    TL_TRY(await_newer(ctx, board, after, timeout_ns));
     board_view view = view_of(board);
-    TL_TRY(tl_wait(ctx, &board->mapping, &view.control->published, timeout_ns, "a newer version of",
-                   look_for_newer, &(watch){board, after}));
     tl_guard *pin;
     tl_tensor *storage_ref;
     TL_TRY(tl_guard_with_storage(ctx, board, sizeof *pin, &pin, &storage_ref));
@@ -219,11 +289,13 @@ static tl_status read_latest(tl_context *ctx, tl_segment *board, uint64_t after,
                "%s was created for %" PRIu32 " readers, and that many versions are held",
                tl_quote(board->mapping.name).text, view.readers);
     uint64_t current = pin_current(view, pin);
-    TL_REQUIRE(ctx, tl_word_tag(current) < view.buffers, TL_ERR_FORMAT,
+    uint32_t buffer = buffer_of(current);
+    TL_REQUIRE(ctx, buffer < view.buffers, TL_ERR_FORMAT,
                "segment %s is damaged: it has no buffer %" PRIu32,
-               tl_quote(board->mapping.name).text, tl_word_tag(current));
+               tl_quote(board->mapping.name).text, buffer);
+    tl_guard_share_lease(storage_ref->storage, pin, &view.records[buffer].generation);
     /* The storage is not frozen, so that a layer copies its weights and does not keep the pin. */
-    TL_TRY(tl_buffer_as_bundle(ctx, board, tl_word_tag(current), storage_ref->storage, out));
+    TL_TRY(tl_read_version(ctx, board, buffer, storage_ref->storage, out));
     if (version != NULL) {
         *version = tl_word_number(current);
     }

@@ -142,8 +142,8 @@ static tl_status add_metadata(tl_context *ctx, const tl_segment *segment, tl_bun
     return TL_OK;
 }
 
-tl_status tl_buffer_as_bundle(tl_context *ctx, const tl_segment *segment, size_t buffer,
-                              tl_storage *storage, tl_bundle **out) {
+tl_status tl_buffer_as_tensors(tl_context *ctx, const tl_segment *segment, size_t buffer,
+                               tl_storage *storage, tl_bundle **out) {
     const tl_contents *contents = &segment->layout.contents;
     tl_bundle *bundle;
     TL_TRY(tl_bundle_new(ctx, &bundle));
@@ -155,10 +155,17 @@ tl_status tl_buffer_as_bundle(tl_context *ctx, const tl_segment *segment, size_t
         tl_tensor view = tl_field_view(segment, buffer, field, storage);
         TL_TRY(tl_bundle_insert(ctx, bundle, name, &view, tl_format_of_field(contents, field)));
     }
-    TL_TRY(add_metadata(ctx, segment, bundle));
     tl_tensor whole = {
         .storage = storage, .data = segment->mapping.base, .dtype = TL_U8, .rank = 1};
-    TL_TRY(tl_tensor_handle(ctx, &whole, &bundle->anchor));
+    *out = bundle;
+    return tl_tensor_handle(ctx, &whole, &bundle->anchor);
+}
+
+tl_status tl_buffer_as_bundle(tl_context *ctx, const tl_segment *segment, size_t buffer,
+                              tl_storage *storage, tl_bundle **out) {
+    tl_bundle *bundle;
+    TL_TRY(tl_buffer_as_tensors(ctx, segment, buffer, storage, &bundle));
+    TL_TRY(add_metadata(ctx, segment, bundle));
     *out = bundle;
     return TL_OK;
 }

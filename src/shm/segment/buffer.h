@@ -32,7 +32,11 @@ tl_status tl_contents_of_bundle(tl_context *ctx, const tl_bundle *bundle, tl_con
 tl_status tl_copy_to_buffer(tl_context *ctx, const tl_bundle *bundle, const tl_segment *segment,
                             size_t buffer);
 
-/* A bundle of zero-copy views of a buffer. */
+/* A bundle of zero-copy views of a buffer, which is destroyed if the call fails. */
+tl_status tl_buffer_as_tensors(tl_context *ctx, const tl_segment *segment, size_t buffer,
+                               tl_storage *storage, tl_bundle **out);
+
+/* The same with the table's metadata. It sets `*out` only on success. */
 tl_status tl_buffer_as_bundle(tl_context *ctx, const tl_segment *segment, size_t buffer,
                               tl_storage *storage, tl_bundle **out);
 

@@ -43,7 +43,7 @@ typedef struct tl_header {
     uint32_t field_count, metadata_count;
     uint64_t text_bytes;
     uint32_t value_bytes;    /* in a typed table */
-    uint32_t metadata_bytes; /* a board's room for each version's metadata */
+    uint32_t metadata_bytes; /* a board's room for each version's metadata; zero is the default */
     uint64_t unused;
 } tl_header;
 

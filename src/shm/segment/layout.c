@@ -38,9 +38,35 @@ tl_field tl_field_like(const char *name, const tl_tensor *x) {
     return field;
 }
 
+/* The size of the table's metadata, were it encoded as a board's version stores it. */
+static size_t encoded_metadata_bytes(const tl_contents *contents) {
+    enum { KEY_PREFIX_BYTES = 8, TEXT_PREFIX_BYTES = 12 };
+    size_t bytes = contents->value_bytes;
+    for (size_t index = 0; index < contents->metadata_count; index++) {
+        const char *const *pair = contents->metadata + 2 * index;
+        bytes += KEY_PREFIX_BYTES + strlen(pair[0]);
+        bytes += contents->values == NULL ? TEXT_PREFIX_BYTES + strlen(pair[1]) : 0;
+    }
+    return bytes;
+}
+
+static tl_status measure_board(tl_context *ctx, tl_contents *contents, size_t *buffers,
+                               size_t *control) {
+    TL_TRY(TL_CHECK_COUNT(ctx, "readers", contents->capacity, TL_MAX_PARTICIPANTS));
+    TL_TRY(TL_CHECK_COUNT(ctx, "writers", contents->extent, TL_MAX_PARTICIPANTS));
+    *buffers = tl_board_buffers(contents->capacity, contents->extent);
+    if (contents->metadata_bytes == 0) {
+        size_t room = tl_board_default_room(encoded_metadata_bytes(contents), *buffers);
+        contents->metadata_bytes = (uint32_t)tl_min_size(room, TL_MAX_METADATA_BYTES);
+    }
+    *control =
+        tl_board_control_bytes(contents->capacity, contents->extent, contents->metadata_bytes);
+    return TL_CHECK_COUNT(ctx, "metadata_bytes", contents->metadata_bytes, TL_MAX_METADATA_BYTES);
+}
+
 /* Validates the capacity and extent, and computes the number of buffers and the size of the control
  * block. */
-static tl_status measure_kind(tl_context *ctx, const tl_contents *contents, size_t *buffers,
+static tl_status measure_kind(tl_context *ctx, tl_contents *contents, size_t *buffers,
                               size_t *control) {
     size_t capacity = contents->capacity;
     switch (contents->kind) {
@@ -72,10 +98,7 @@ static tl_status measure_kind(tl_context *ctx, const tl_contents *contents, size
         TL_TRY(TL_CHECK_COUNT(ctx, "batch_size", contents->extent, UINT32_MAX));
         return TL_CHECK_COUNT(ctx, "prefetch + held", capacity, TL_MAX_SLOTS);
     case TL_SEGMENT_BOARD:
-        *buffers = tl_board_buffers(capacity, contents->extent);
-        *control = tl_board_control_bytes(capacity, contents->extent);
-        TL_TRY(TL_CHECK_COUNT(ctx, "readers", capacity, TL_MAX_PARTICIPANTS));
-        return TL_CHECK_COUNT(ctx, "writers", contents->extent, TL_MAX_PARTICIPANTS);
+        return measure_board(ctx, contents, buffers, control);
     default:
         return tl_fail(ctx, TL_ERR_FORMAT, "there is no kind %" PRIu32, contents->kind);
     }
@@ -119,7 +142,7 @@ size_t tl_released_bits_offset(const tl_header *header) {
 }
 
 static tl_status lay_out(tl_context *ctx, const tl_header *header, tl_segment_layout *layout) {
-    const tl_contents *contents = &layout->contents;
+    tl_contents *contents = &layout->contents;
     size_t control_bytes = 0;
     TL_TRY(measure_kind(ctx, contents, &layout->buffer_count, &control_bytes));
     if (header->version == TL_OLD_VERSION) {
@@ -308,6 +331,9 @@ tl_status tl_check_same_contents(tl_context *ctx, const char *name, const tl_con
     TL_REQUIRE(ctx, found->extent == wanted->extent, TL_ERR_SHAPE,
                "%s exists with room for %" PRIu32 " writers, not %" PRIu32, tl_quote(name).text,
                found->extent, wanted->extent);
+    TL_REQUIRE(ctx, found->metadata_bytes >= wanted->metadata_bytes, TL_ERR_SHAPE,
+               "%s exists with room for %" PRIu32 " bytes of metadata, not %" PRIu32,
+               tl_quote(name).text, found->metadata_bytes, wanted->metadata_bytes);
     TL_REQUIRE(ctx, found->field_count == wanted->field_count, TL_ERR_SHAPE,
                "%s exists with %zu tensors, not %zu", tl_quote(name).text, found->field_count,
                wanted->field_count);

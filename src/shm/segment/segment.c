@@ -232,6 +232,8 @@ tl_status tl_read_shared_options(tl_context *ctx, const tl_shared_options *given
                TL_ERR_ARGUMENT, "a %s cannot be read-only", tl_segment_kind_name(kind));
     TL_REQUIRE(ctx, (options->flags & TL_SHARED_NO_ZEROING) == 0 || kind == TL_SEGMENT_QUEUE,
                TL_ERR_ARGUMENT, "TL_SHARED_NO_ZEROING is only for queues");
+    TL_REQUIRE(ctx, options->metadata_bytes == 0 || (creating && kind == TL_SEGMENT_BOARD),
+               TL_ERR_ARGUMENT, "metadata_bytes is only for creating a board");
     return TL_OK;
 }
 

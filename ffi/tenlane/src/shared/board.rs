@@ -29,8 +29,9 @@ handles!(tl_board => tl_board_destroy);
 pub struct Board(Owned<sys::tl_board>);
 
 impl Board {
-    /// Creates a board whose version 1 is a copy of `first`, which fixes the names, dtypes, shapes
-    /// and metadata of every version.
+    /// Creates a board whose version 1 is a copy of `first`, which fixes the names, dtypes and
+    /// shapes of every version. Each has its own metadata, of up to
+    /// [`metadata_bytes`](SharedName::metadata_bytes).
     ///
     /// Up to `readers` versions can be held, and `writers` published, at once. A reader that takes
     /// a new version before it drops the old one counts twice.
@@ -47,10 +48,16 @@ impl Board {
 
     open_by_name!(tl_board_open);
 
-    /// Publishes a copy of `bundle`, and returns its number. It never waits.
+    /// Publishes a copy of `bundle` with its metadata, and returns its number. It never waits.
     pub fn publish(&self, ctx: &Context, bundle: &Bundle) -> Result<u64> {
         let mut number = 0;
         call!(ctx, tl_board_publish(Concurrent(&self.0), bundle, &mut number)).map(|()| number)
+    }
+
+    /// Makes the latest version the last. It can still be read, but publishing and waiting for a
+    /// newer one fail with [`Closed`](crate::ErrorKind::Closed).
+    pub fn close(&self, ctx: &Context) -> Result<()> {
+        call!(ctx, tl_board_close(Concurrent(&self.0)))
     }
 
     /// The latest version, with no copy. It never waits.
@@ -59,6 +66,9 @@ impl Board {
     }
 
     /// Waits until the latest version's number is above `after`, and returns it with no copy.
+    ///
+    /// From the death of the last publisher until someone publishes, a wait fails with
+    /// [`PeerDied`](crate::ErrorKind::PeerDied). Creating the board is not publishing.
     pub fn newer_than(&self, ctx: &Context, after: u64, timeout: impl Timeout) -> Result<Version> {
         let (timeout, mut number) = (nanoseconds(timeout), 0);
         let pinned = create!(ctx, tl_board_read(Concurrent(&self.0), after, timeout, &mut number))?;

@@ -156,6 +156,13 @@ impl<'a> SharedName<'a> {
         self.flag(sys::TL_SHARED_NO_ZEROING)
     }
 
+    /// For creating a [`Board`]: the limit on the size of each later version's metadata. The
+    /// default is twice the first's, plus 256 KiB, or an equal share of 4 MiB for over 16 copies.
+    pub fn metadata_bytes(mut self, bytes: usize) -> Self {
+        self.options.metadata_bytes = bytes as u64;
+        self
+    }
+
     /// For opening: waits for the name to appear. For creating: a timeout other than zero limits
     /// the wait for another caller that is creating the name.
     pub fn wait(mut self, timeout: impl Timeout) -> Self {
