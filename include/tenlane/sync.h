@@ -92,7 +92,10 @@ typedef struct tl_barrier tl_barrier;
 tl_status tl_barrier_create(tl_context *ctx, const char *name, uint32_t parties,
                             const tl_shared_options *options, tl_barrier **out);
 
-/** Opens a barrier. */
+/**
+ * Opens a barrier. If a handle that created or opened it dies while fewer than `parties` have
+ * joined, that counts as a party's death.
+ */
 tl_status tl_barrier_open(tl_context *ctx, const char *name, const tl_shared_options *options,
                           tl_barrier **out);
 
@@ -100,15 +103,16 @@ tl_status tl_barrier_open(tl_context *ctx, const char *name, const tl_shared_opt
 void tl_barrier_destroy(tl_barrier *barrier);
 
 /**
- * Registers the handle as a party, so that its death is reported from now on. The first wait does
- * this too. A handle that only creates, opens or resets the barrier is not a party.
+ * Registers the handle as a party, so that destroying it breaks the barrier as its death does. The
+ * first wait does this too. A forked child that inherited the handle is unknown until it joins.
  */
 tl_status tl_barrier_join(tl_context *ctx, tl_barrier *barrier);
 
 /**
  * Waits for the other parties. `leader`, which may be NULL, is true for one caller of each round.
- * After `TL_ERR_TIMEOUT` the caller no longer counts as waiting. Once a party is gone, this and
- * every later wait fails with `TL_ERR_PEER_DIED`, until the barrier is reset.
+ * After `TL_ERR_TIMEOUT` or `TL_ERR_CANCELLED` the caller no longer counts as waiting. Once a party
+ * is gone, this and every later wait fails with `TL_ERR_PEER_DIED`, until the barrier is reset.
+ * Either every caller that counts in a round gets `TL_OK` or none does, however late it wakes.
  */
 tl_status tl_barrier_wait(tl_context *ctx, tl_barrier *barrier, int64_t timeout_ns, bool *leader);
 

@@ -25,7 +25,7 @@ void tl_semaphore_restore(void *block, uint32_t limit, uint32_t permits) {
 void tl_barrier_restore(void *block, uint32_t parties, bool broken) {
     (void)parties;
     tl_barrier_control *control = block;
-    atomic_store(&control->parties.entries[0], broken ? tl_word_of(TL_DEAD_MEMBER, 0) : 0);
+    atomic_store(&control->state, broken ? TL_BARRIER_BROKEN : 0);
 }
 
 void tl_board_restore(void *block, const tl_restored_board *state) {

@@ -2,7 +2,7 @@
  * permit. So each permit is a word, which is absent, free, or holds the member id of its guard. */
 #include "shm/control/semaphore.h"
 #include "shm/segment/member.h"
-#include "shm/segment/wait.h"
+#include "shm/sync/crowd.h"
 #include "shm/sync/guard.h"
 
 static tl_status post_first_permits(tl_context *ctx, tl_segment *segment, const void *count) {
@@ -44,29 +44,51 @@ static bool is_free(uint64_t permit) {
 
 static void reclaim_dead_permits(const tl_segment *semaphore) {
     tl_semaphore_control *control = semaphore->control;
+    tl_probes probes = {0};
     for (size_t index = 0; index < semaphore->layout.contents.capacity; index++) {
         uint64_t seen = atomic_load(&control->permits[index]);
-        if (tl_replace_if_dead(&semaphore->mapping, &control->permits[index], seen,
-                               tl_word_tag(seen))) {
-            tl_event_signal(&control->freed);
+        if (tl_word_number(seen) != 0 &&
+            tl_is_dead_in_scan(&semaphore->mapping, &probes, tl_word_number(seen)) &&
+            atomic_compare_exchange_strong(&control->permits[index], &seen, tl_word_tag(seen))) {
+            tl_event_signal_one(&control->freed);
         }
     }
 }
 
+/* The next taker then finds the permit at once. */
+static void return_permit(tl_guard *guard) {
+    tl_semaphore_control *control = guard->segment->control;
+    atomic_store(guard->word, guard->released);
+    atomic_store(&control->hint, (uint32_t)(guard->word - control->permits));
+    tl_event_signal_one(&control->freed);
+}
+
 typedef struct take_job {
     tl_segment *semaphore;
-    tl_guard *guard; /* NULL to consume the permit */
+    tl_guard *guard;    /* NULL to consume the permit */
+    int64_t scanned_at; /* the number of signals before the last scan, or -1 */
 } take_job;
+
+/* Without a signal, a permit can have become free only if its signaller then died. */
+static bool is_worth_scanning(take_job *job, bool check_liveness) {
+    tl_semaphore_control *control = job->semaphore->control;
+    int64_t before = job->scanned_at;
+    job->scanned_at = atomic_load(&control->freed) / TL_EVENT_STEP;
+    return check_liveness || job->scanned_at != before;
+}
 
 /* Takers scan down from the last permit used, and posters scan up, so both scans are usually
  * short. */
 static tl_status try_to_take(tl_context *ctx, void *argument, bool check_liveness) {
     (void)ctx;
-    const take_job *job = argument;
+    take_job *job = argument;
     tl_guard *guard = job->guard;
     tl_semaphore_control *control = job->semaphore->control;
     if (check_liveness) {
         reclaim_dead_permits(job->semaphore);
+    }
+    if (!is_worth_scanning(job, check_liveness)) {
+        return TL_AGAIN;
     }
     uint32_t limit = job->semaphore->layout.contents.capacity;
     uint32_t index = atomic_load(&control->hint) % limit;
@@ -80,7 +102,7 @@ static tl_status try_to_take(tl_context *ctx, void *argument, bool check_livenes
             if (guard != NULL) {
                 guard->word = &control->permits[index];
                 guard->released = seen;
-                guard->event = &control->freed;
+                guard->release = return_permit;
             }
             return TL_OK;
         }
@@ -91,8 +113,8 @@ static tl_status try_to_take(tl_context *ctx, void *argument, bool check_livenes
 static tl_status take(tl_context *ctx, tl_segment *semaphore, tl_guard *guard, int64_t timeout_ns) {
     TL_REQUIRE_POINTER(ctx, semaphore);
     tl_semaphore_control *control = semaphore->control;
-    return tl_wait(ctx, &semaphore->mapping, &control->freed, timeout_ns, "a permit of",
-                   try_to_take, &(take_job){semaphore, guard});
+    return tl_wait_in_crowd(ctx, semaphore, &control->freed, &control->turn, timeout_ns,
+                            "a permit of", try_to_take, &(take_job){semaphore, guard, -1});
 }
 
 static tl_status acquire(tl_context *ctx, tl_segment *semaphore, int64_t timeout_ns,
@@ -144,7 +166,7 @@ static tl_status post(tl_context *ctx, const tl_segment *semaphore) {
                    "%s has %" PRIu32 " permits, which is its limit",
                    tl_quote(semaphore->mapping.name).text, limit);
     }
-    tl_event_signal(&control->freed);
+    tl_event_signal_one(&control->freed);
     return TL_OK;
 }
 

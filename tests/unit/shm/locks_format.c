@@ -20,8 +20,8 @@ SHM_TEST(segment_format, a_mutex_semaphore_and_barrier_are_stored_as_documented)
     assert_ok(tl_semaphore_post(ctx, semaphore));
     stored_path = segment_path(ctx, "s");
     assert_stored(408, 4, 3);
-    assert_stored(CONTROL + 8, 8, WORD(1, 1));
-    assert_stored(CONTROL + 16, 8, 3);
+    assert_stored(CONTROL + 16, 8, WORD(1, 1));
+    assert_stored(CONTROL + 24, 8, 3);
     tl_guard_destroy(guard);
     tl_semaphore_destroy(semaphore);
 

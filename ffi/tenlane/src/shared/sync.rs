@@ -169,8 +169,8 @@ impl Barrier {
 
     open_by_name!(tl_barrier_open);
 
-    /// Makes the handle a party, so that its death is reported from now on. The first wait does
-    /// this too.
+    /// Makes the handle a party, so that dropping it breaks the barrier. The first wait does this
+    /// too. Before that its death counts only while fewer than `parties` have joined.
     pub fn join(&self, ctx: &Context) -> Result<()> {
         call!(ctx, tl_barrier_join(Concurrent(&self.0)))
     }
