@@ -1,0 +1,265 @@
+/* The board. The first WRITERS processes each publish ROUNDS versions, may close it, and destroy
+ * their handles. The others each read READS newer versions, and may give up a wait. It has room for
+ * PINS readers and ACTIVE writers, so that with fewer a process must take over from a dead one.
+ *
+ * It shows that a pinned version's tensors and metadata are those of one publication and never
+ * change; that a forked child reads its parent's version or is told; that a writer always finds a
+ * buffer; that nothing is published after closing; and that readers get an error exactly when there
+ * is no newer version and the board is closed or its last publisher has died.
+ *
+ * mirrors: src/shm/channel/board.c publish write_next claim_unused_buffer buffers_in_use
+ * mirrors: src/shm/channel/board.c make_current close_board stop_publishing look_for_newer
+ * mirrors: src/shm/channel/board.c have_publishers_died read_latest pin_current
+ * mirrors: src/shm/channel/version.c tl_write_version tl_read_version
+ * mirrors: src/tensor/tensor.c tl_lease_is_lost
+ * short: PROCESSES=3 WRITERS=2 PINS=1 ACTIVE=1 DEATHS=1 ROUNDS=1 READS=1
+ * full: PROCESSES=3 WRITERS=2 PINS=1 ACTIVE=1 DEATHS=3 ROUNDS=2 READS=2
+ * full: PROCESSES=3 WRITERS=2 PINS=1 ACTIVE=2 DEATHS=3 ROUNDS=2 READS=1
+ * full: PROCESSES=3 WRITERS=1 PINS=2 ACTIVE=1 DEATHS=3 ROUNDS=3 READS=1
+ * full: PROCESSES=3 WRITERS=1 PINS=1 ACTIVE=1 DEATHS=3 ROUNDS=3 READS=2
+ * fault: PINS_ONCE ROUNDS=2 DEATHS=0 => expected
+ * fault: TRUSTS_THE_HINT ACTIVE=2 ROUNDS=2 DEATHS=0 => expected
+ * fault: KEEPS_THE_GENERATION ROUNDS=2 DEATHS=0 => expected
+ * fault: PUBLISHES_AFTER_CLOSING ACTIVE=2 => last_version
+ * fault: MISSES_A_JOIN => publishing
+ * fault: NEVER_PROBES => deadlock
+ * fault: KEEPS_DEAD_OWNERS ROUNDS=2 => misses
+ */
+#include "processes.pml"
+#include "events.pml"
+
+#define BUFFERS (PINS + ACTIVE + 1)
+#define NO_BUFFER 7
+#define MAX_MISSES 4
+
+/* `current` is one word. */
+byte version = 1, buffer;
+bool closed;
+Event published;
+byte publishers, joined; /* a set of processes, and the number of joins */
+byte pin_owner[PINS], pin_buffer[PINS] = NO_BUFFER, active_writer[ACTIVE];
+byte owner[BUFFERS], generation[BUFFERS];
+byte metadata[BUFFERS], tensors[BUFFERS]; /* the stamp of the publication that wrote each */
+
+/* Only for the assertions. */
+byte stamp;        /* of the current version */
+byte last_version; /* at closing */
+byte publishing;   /* the processes that have joined and not left */
+bool last_died;    /* the last publisher to go was killed */
+
+/* tl_claim_word. It leaves `word` at `count` if there is none. */
+inline claim_word(words, count) {
+    do
+    :: d_step { word < count && words[word] == 0 -> words[word] = MEMBER(me); cleared = false };
+        break
+    :: d_step { word < count && words[word] != 0 -> word++ }
+    :: d_step { word == count && cleared -> cleared = false }; break
+    :: d_step { word == count && !cleared -> word = 0 };
+        do
+        :: d_step { word < count -> words[word] = (is_dead(words[word]) -> 0 : words[word]); word++ }
+        :: d_step { word == count -> word = 0; cleared = true }; break
+        od
+    od
+}
+
+inline buffers_in_use() {
+    used = BIT(buffer);
+    do
+    :: d_step { index < PINS ->
+                used = used | (pin_owner[index] != 0 -> BIT(pin_buffer[index]) : 0); index++ }
+    :: d_step { index == PINS -> index = 0 }; break
+    od
+}
+
+inline claim_unused_buffer() {
+    buffers_in_use();
+    do
+    :: d_step { mine < BUFFERS && ((used & BIT(mine)) != 0 || owner[mine] != 0) -> mine++ }
+    :: d_step { mine < BUFFERS && (used & BIT(mine)) == 0 && owner[mine] == 0 ->
+                owner[mine] = MEMBER(me) };
+#ifndef FAULT_TRUSTS_THE_HINT
+        buffers_in_use();
+#endif
+        if
+        :: d_step { (used & BIT(mine)) == 0 -> used = 0; misses = 0 }; break
+        :: d_step { (used & BIT(mine)) != 0 -> owner[mine] = 0; mine++ }
+        fi
+    :: d_step { mine == BUFFERS -> misses++; assert(misses < MAX_MISSES); mine = 0; used = 0 };
+#ifndef FAULT_KEEPS_DEAD_OWNERS
+        do
+        :: d_step { index < BUFFERS ->
+                    owner[index] = (is_dead(owner[index]) -> 0 : owner[index]); index++ }
+        :: d_step { index == BUFFERS -> index = 0 }; break
+        od;
+#endif
+        buffers_in_use()
+    od
+}
+
+#define MY_STAMP (me * ROUNDS + round)
+
+inline write_next() {
+    claim_unused_buffer();
+#ifndef FAULT_KEEPS_THE_GENERATION
+    generation[mine]++;
+#endif
+    metadata[mine] = MY_STAMP;
+    tensors[mine] = MY_STAMP;
+    d_step {
+        if
+#ifndef FAULT_PUBLISHES_AFTER_CLOSING
+        :: closed
+#endif
+        :: else -> version++; buffer = mine; stamp = MY_STAMP
+        fi;
+        assert(!closed || version == last_version)
+    };
+    d_step { owner[mine] = 0; mine = 0 }
+}
+
+inline publish() {
+    if
+    :: (publishers & BIT(me)) == 0 ->
+        publishers = publishers | BIT(me);
+        d_step { joined++; publishing = publishing | BIT(me) };
+        publishers = publishers & ~ended
+    :: else
+    fi;
+    claim_word(active_writer, ACTIVE);
+    if
+    :: word < ACTIVE -> write_next(); d_step { active_writer[word] = 0; word = 0 }; signal(published)
+    :: else -> word = 0
+    fi
+}
+
+inline stop_publishing() {
+    if
+    :: (publishers & ~ended) == BIT(me) -> publishers = publishers & ~ended
+    :: else
+    fi;
+    d_step {
+        last_died = last_died && (publishers & BIT(me)) == 0;
+        publishers = publishers & ~BIT(me);
+        publishing = publishing & ~BIT(me)
+    }
+}
+
+active [WRITERS] proctype writer() {
+    byte me = _pid, round, word, mine, used, index, misses;
+    bool cleared;
+    {
+        do
+        :: d_step { round < ROUNDS && !closed -> round++ }; publish()
+        :: d_step { round == ROUNDS || closed -> round = 0 }; break
+        od;
+        if
+        :: d_step { me == 0 -> last_version = version; closed = true }; signal(published)
+        :: true
+        fi;
+        stop_publishing();
+        end_member(me)
+    } unless {
+        atomic {
+            killed(me);
+            last_died = last_died || (publishing & BIT(me)) != 0;
+            round = 0; word = 0; mine = 0; used = 0; index = 0; misses = 0; cleared = 0
+        }
+    }
+}
+
+inline have_publishers_died() {
+    joins = joined;
+    do
+    :: d_step { index < WRITERS && (publishers & ~ended & BIT(index)) != 0 ->
+                have_died = false; index = 0; joins = 0 };
+        break
+    :: d_step { index < WRITERS && (publishers & ~ended & BIT(index)) == 0 ->
+                have_died = have_died || (publishers & BIT(index)) != 0; index++ }
+    :: d_step {
+        index == WRITERS ->
+#ifndef FAULT_MISSES_A_JOIN
+        have_died = have_died && joins == joined;
+#endif
+        assert(!have_died || (deaths > 0 && (publishing & ~ended) == 0));
+        index = 0;
+        joins = 0
+    };
+        break
+    od
+}
+
+/* After the pin is released, the rest is what a child that inherited the version does. */
+inline read_pinned() {
+    do
+    :: d_step { after = version; mine = buffer; expected = stamp };
+        pin_buffer[word] = mine;
+        if
+#ifdef FAULT_PINS_ONCE
+        :: break
+#endif
+        :: version == after -> break
+        :: version != after
+        fi
+    od;
+    lease = generation[mine];
+    assert(metadata[mine] == expected);
+    assert(tensors[mine] == expected);
+    d_step { pin_owner[word] = 0; pin_buffer[word] = NO_BUFFER; word = 0 };
+    inherited = tensors[mine];
+    d_step {
+        assert(generation[mine] != lease || inherited == expected);
+        lease = 0; inherited = 0; expected = 0; mine = 0
+    }
+}
+
+/* Waiting for ever is right while a version may still come. */
+#define IS_RIGHT_TO_WAIT (version <= after && !closed && !last_died)
+
+inline end_wait() {
+    unwatch(published, me);
+    have_died = false;
+    check = false;
+    round++
+}
+
+active [PROCESSES - WRITERS] proctype reader() {
+    byte me = _pid, round, after, word, mine, index, joins, expected, lease, inherited;
+    bool check, have_died, cleared;
+    {
+        d_step { after = 1 };
+        do
+        :: round < READS ->
+            watch(published, me);
+#ifndef FAULT_NEVER_PROBES
+            if
+            :: check -> have_publishers_died()
+            :: else
+            fi;
+#endif
+            if
+            :: d_step { version > after -> end_wait() };
+                claim_word(pin_owner, PINS);
+                if
+                :: word < PINS -> read_pinned()
+                :: else -> word = 0
+                fi
+            :: d_step { version <= after -> end_wait() } /* closed, died, or gives up */
+            :: version <= after && !closed && !have_died ->
+                { sleep_on(published, me, check) } unless {
+                    timeout && IS_RIGHT_TO_WAIT -> d_step { end_wait() }
+                }
+            fi
+        :: else -> break
+        od;
+        end_member(me)
+    } unless {
+        atomic {
+            killed(me);
+            unwatch(published, me);
+            round = 0; after = 0; word = 0; mine = 0; index = 0; joins = 0; expected = 0;
+            lease = 0; inherited = 0; check = 0; have_died = 0; cleared = 0
+        }
+    }
+}
+
+active proctype killer() { kill_at_random() }
