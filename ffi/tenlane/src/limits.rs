@@ -26,6 +26,8 @@ limits! {
     /// The maximum number of parties of a barrier, producers or consumers of a queue, and workers
     /// of a loader.
     MAX_PARTICIPANTS = TL_MAX_PARTICIPANTS,
+    /// The maximum room for the metadata of a board's version.
+    MAX_METADATA_BYTES = TL_MAX_METADATA_BYTES,
     /// The maximum limit of a semaphore.
     MAX_PERMITS = TL_MAX_PERMITS,
     /// The maximum number of slots in a queue or loader.

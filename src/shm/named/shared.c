@@ -30,6 +30,7 @@ static tl_status fill_tensor(tl_context *ctx, tl_segment *segment, const void *u
         TL_TRY(tl_is_persistent(segment) ? tl_check_storable(ctx, "x", job->source) : TL_OK);
         tl_tensor view = tl_field_view(segment, 0, 0, NULL);
         tl_copy_elements(ctx, job->source, &view);
+        TL_TRY(tl_confirm_leases(ctx));
     }
     TL_TRY(as_tensor(ctx, segment, job->tensor));
     return tl_destroy_on_failure(ctx, tl_tensor_destroy_untyped, *job->tensor);
@@ -41,7 +42,8 @@ static tl_status create_like(tl_context *ctx, const char *name, const tl_tensor 
     tl_contents contents = {.kind = TL_SEGMENT_TENSOR, .fields = &field, .field_count = 1};
     tl_tensor *made = NULL;
     sharing job = {.source = copying ? x : NULL, .tensor = &made};
-    if (copying && tl_has_layout(x, TL_LAYOUT_ROW_MAJOR) && !tl_is_packed_layer(x)) {
+    if (copying && tl_has_layout(x, TL_LAYOUT_ROW_MAJOR) && !tl_is_packed_layer(x) &&
+        ctx->frame->confirm == NULL) {
         contents.elements = x->data;
         job.source = NULL;
     }
@@ -52,6 +54,7 @@ static tl_status create_like(tl_context *ctx, const char *name, const tl_tensor 
         *out = made;
         return TL_OK;
     }
+    TL_TRY(tl_confirm_leases(ctx));
     TL_TRY(as_tensor(ctx, segment, out));
     tl_tensor_destroy(made); /* if another process took the name at the last moment */
     return TL_OK;

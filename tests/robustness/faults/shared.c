@@ -140,12 +140,15 @@ SHM_TEST(faults, queues) {
 
 SHM_TEST(faults, boards) {
     tl_bundle *first = stamped_bundle(ctx, 1), *second = stamped_bundle(ctx, 2);
+    assert_ok(tl_bundle_set_metadata(ctx, second, "step", "2"));
     SCRIPT {
         tl_board *writer, *reader;
         CALL(tl_board_create, "b", first, 1, 1, NULL, OUT(writer));
         CALL(tl_board_open, "b", NULL, OUT(reader));
         CALL(tl_board_publish, writer, second, VALUE(uint64_t));
         CALL(tl_board_read, reader, 1, 0, VALUE(uint64_t), NEW(tl_bundle));
+        CALL(tl_board_wait, reader, 1, 0);
+        CALL(tl_board_close, writer);
     }
     tl_bundle_destroy(first);
     tl_bundle_destroy(second);

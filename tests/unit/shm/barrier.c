@@ -1,6 +1,9 @@
 /* The barrier. */
+#include "shm/control/barrier.h"
+#include "shm/segment/segment.h"
 #include "support/scratch_shm.h"
 
+#include <signal.h>
 #include <stdatomic.h>
 
 static tl_barrier *barrier;
@@ -68,5 +71,93 @@ SHM_TEST(barrier, a_newcomer_is_not_counted_beside_one_that_died_waiting) {
     await_asleep(waiter);
     kill_child(waiter);
     assert_status(tl_barrier_wait(ctx, barrier, 0, NULL), TL_ERR_PEER_DIED, "");
+    tl_barrier_destroy(barrier);
+}
+
+static void open_and_park(void *unused) {
+    (void)unused;
+    CHECK_OK(ctx,
+             tl_barrier_create(ctx, "b", 2, SHARED_OPTIONS(.flags = TL_SHARED_OR_OPEN), &barrier));
+    park();
+    tl_barrier_destroy(barrier);
+}
+
+SHM_TEST(barrier, reports_a_creator_or_opener_that_died_before_joining) {
+    pid_t creator = parked_child(open_and_park, NULL);
+    assert_ok(tl_barrier_open(ctx, "b", NULL, &barrier));
+    kill_child(creator);
+    assert_status(tl_barrier_wait(ctx, barrier, -1, NULL), TL_ERR_PEER_DIED, "");
+    assert_ok(tl_barrier_reset(ctx, barrier));
+    pid_t leaver = parked_child(open_and_park, NULL);
+    kill(leaver, SIGCONT);
+    cr_assert_eq(finish_child(leaver), 0);
+    assert_status(tl_barrier_wait(ctx, barrier, 0, NULL), TL_ERR_TIMEOUT, "");
+    kill_when_parked(open_and_park, NULL);
+    assert_status(tl_barrier_wait(ctx, barrier, -1, NULL), TL_ERR_PEER_DIED, "");
+    tl_barrier_destroy(barrier);
+}
+
+SHM_TEST(barrier, ignores_an_openers_death_once_every_party_has_joined) {
+    assert_ok(tl_barrier_create(ctx, "b", 2, NULL, &barrier));
+    pid_t party = parked_child(join_and_park, NULL);
+    assert_ok(tl_barrier_join(ctx, barrier));
+    kill_when_parked(open_and_park, NULL);
+    assert_status(tl_barrier_wait(ctx, barrier, 0, NULL), TL_ERR_TIMEOUT, "");
+    kill_child(party);
+    tl_barrier_destroy(barrier);
+}
+
+static void expect_result(void *status) {
+    CHECK_STATUS(ctx, tl_barrier_wait(ctx, barrier, -1, NULL), *(tl_status *)status);
+}
+
+static pid_t stopped_waiter(tl_status expected) {
+    pid_t waiter = fork_child(expect_result, &expected);
+    await_asleep(waiter);
+    kill(waiter, SIGSTOP);
+    cr_assert(await_parked(waiter));
+    return waiter;
+}
+
+static void lose_a_party_and_reset(void) {
+    tl_barrier *party;
+    assert_ok(tl_barrier_open(ctx, "b", NULL, &party));
+    assert_ok(tl_barrier_join(ctx, party));
+    tl_barrier_destroy(party);
+    assert_ok(tl_barrier_reset(ctx, barrier));
+}
+
+SHM_TEST(barrier, a_stopped_waiter_gets_its_own_rounds_result_after_any_resets) {
+    assert_ok(tl_barrier_create(ctx, "b", 2, NULL, &barrier));
+    pid_t waiters[12];
+    for (size_t index = 0; index < COUNT_OF(waiters); index++) {
+        bool passes = index % 3 != 1;
+        waiters[index] = stopped_waiter(passes ? TL_OK : TL_ERR_PEER_DIED);
+        if (passes) {
+            assert_ok(tl_barrier_wait(ctx, barrier, 0, NULL));
+        }
+        for (size_t resets = 0; resets < index % 3; resets++) {
+            lose_a_party_and_reset();
+        }
+    }
+    for (size_t index = 0; index < COUNT_OF(waiters); index++) {
+        kill(waiters[index], SIGCONT);
+        cr_assert_eq(finish_child(waiters[index]), 0);
+    }
+    tl_barrier_destroy(barrier);
+}
+
+SHM_TEST(barrier, takes_back_the_tickets_of_dead_waiters) {
+    assert_ok(tl_barrier_create(ctx, "b", 2, NULL, &barrier));
+    pid_t waiter = stopped_waiter(TL_OK);
+    assert_ok(tl_barrier_wait(ctx, barrier, 0, NULL));
+    tl_ticket *tickets = ((tl_barrier_control *)((tl_segment *)barrier)->control)->tickets;
+    for (size_t index = 1; index < TL_BARRIER_TICKETS; index++) {
+        tickets[index].owner = tickets[0].owner; /* as if it had that many threads */
+    }
+    assert_status(tl_barrier_wait(ctx, barrier, 0, NULL), TL_ERR_LIMIT, "2048 calls");
+    kill_child(waiter);
+    assert_ok(tl_barrier_reset(ctx, barrier));
+    assert_status(tl_barrier_wait(ctx, barrier, 0, NULL), TL_ERR_TIMEOUT, "");
     tl_barrier_destroy(barrier);
 }

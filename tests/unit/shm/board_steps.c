@@ -10,7 +10,8 @@ static uint32_t board_writers;
 
 static const char *new_board(void) {
     tl_bundle *first = stamped_bundle(ctx, 1);
-    assert_ok(tl_board_create(ctx, "b", first, 2, board_writers, NULL, &board));
+    assert_ok(tl_board_create(ctx, "b", first, 2, board_writers,
+                              SHARED_OPTIONS(.metadata_bytes = 64), &board));
     tl_bundle_destroy(first);
     return segment_path(ctx, "b");
 }
@@ -21,6 +22,7 @@ static tl_bundle *read_latest(void) {
     CHECK_OK(ctx, tl_board_read(ctx, board, 0, 0, &version, &bundle));
     int64_t stamp = stamp_of_bundle(ctx, bundle);
     CHECK(stamp == (int64_t)version || stamp == VICTIM);
+    CHECK(tl_bundle_metadata_count(bundle) == (stamp == VICTIM));
     return bundle;
 }
 
@@ -33,6 +35,7 @@ static void publish_next(int count) {
 static void publish(void *unused) {
     (void)unused;
     tl_bundle *next = stamped_bundle(ctx, VICTIM);
+    CHECK_OK(ctx, tl_bundle_set_metadata(ctx, next, "by", "the victim"));
     tl_bundle_destroy(read_latest());
     begin_steps();
     CHECK_OK(ctx, tl_board_publish(ctx, board, next, NULL));
@@ -50,6 +53,9 @@ static void read_once(void *unused) {
 /* With every pin in use, publishing needs every buffer that the victim had. */
 static void check_board_after_a_kill(pid_t victim) {
     kill_child(victim);
+    if (tl_board_version(board) == 2) {
+        assert_status(tl_board_wait(ctx, board, 2, 0), TL_ERR_PEER_DIED, "");
+    }
     tl_bundle *first = read_latest();
     publish_next(1);
     tl_bundle *second = read_latest();

@@ -101,3 +101,17 @@ SHM_TEST(loader, with_no_workers_leaves_nothing_when_it_is_killed) {
     kill_when_parked(load_alone_and_park, NULL);
     cr_assert_eq(count_files(SEGMENTS), 0);
 }
+
+static void open_and_park(void *unused) {
+    (void)unused;
+    CHECK_OK(ctx, tl_worker_open(ctx, "l", NULL, &(tl_worker *){NULL}));
+    park();
+}
+
+SHM_TEST(loader, reports_a_worker_that_was_killed_before_it_ran) {
+    create_loader(load_stamped, 4, 1, LOADER(.workers = 1));
+    kill_when_parked(open_and_park, NULL);
+    assert_ok(tl_loader_start_epoch(ctx, loader, 0));
+    assert_next(TL_ERR_PEER_DIED, "every worker");
+    stop_loader();
+}

@@ -12,7 +12,7 @@ SHM_TEST(segment_format, a_mutex_semaphore_and_barrier_are_stored_as_documented)
     assert_stored(384, 8, 1);
     assert_stored(CONTROL, 8, WORD(1, 0));
     tl_guard_destroy(guard);
-    assert_stored(CONTROL + 8, 4, 2);
+    assert_stored(CONTROL + 8, 4, 4);
     tl_mutex_destroy(mutex);
 
     assert_ok(tl_semaphore_create(ctx, "s", 1, 3, NULL, &semaphore));
@@ -28,9 +28,16 @@ SHM_TEST(segment_format, a_mutex_semaphore_and_barrier_are_stored_as_documented)
     assert_ok(tl_barrier_create(ctx, "b", 1, NULL, &barrier));
     assert_ok(tl_barrier_wait(ctx, barrier, 0, NULL));
     stored_path = segment_path(ctx, "b");
-    assert_stored(CONTROL, 8, UINT64_C(1) << 32);
-    assert_stored(CONTROL + 16, 8, 1);
-    assert_stored(CONTROL + 24, 8, WORD(1, 0));
-    cr_assert_eq(stored_bytes(), 12288);
+    assert_stored(CONTROL, 8, UINT64_C(1) << 24);
+    assert_stored(CONTROL + 64, 8, 1);
+    cr_assert_eq(stored_bytes(), 53248);
+    tl_barrier_destroy(barrier);
+
+    assert_ok(tl_barrier_create(ctx, "b", 2, NULL, &barrier));
+    assert_status(tl_barrier_wait(ctx, barrier, 0, NULL), TL_ERR_TIMEOUT, "");
+    assert_stored(CONTROL, 8, 1 << 13);
+    poke(CONTROL, 8, 1 << 12);
+    assert_ok(tl_barrier_reset(ctx, barrier));
+    assert_stored(CONTROL + 16464 + 8, 8, 1 << 12);
     tl_barrier_destroy(barrier);
 }

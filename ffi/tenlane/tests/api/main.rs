@@ -1,6 +1,7 @@
 //! The safe crate, used as a dependent would. The C suites test the arithmetic; these test that
 //! each method reaches it with the right arguments, and what the crate adds of its own.
 
+mod board;
 mod bundles;
 mod cancellation;
 mod dlpack;

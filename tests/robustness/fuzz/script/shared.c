@@ -43,6 +43,7 @@ static unsigned handle_flags(tl_segment_kind kind) {
 const tl_shared_options *creating_options(tl_segment_kind kind) {
     static bool created;
     return SIZED(tl_shared_options, .created = OR_NULL(&created),
+                 .metadata_bytes = kind == TL_SEGMENT_BOARD ? 64 * choose(4) : 0,
                  .flags = flags_of(TL_SHARED_PERSISTENT | TL_SHARED_OR_OPEN | TL_SHARED_REPLACE |
                                    handle_flags(kind)));
 }

@@ -129,6 +129,9 @@ static void use_board(void *board, bool created) {
         other = choose(4) == 3 ? new_bundle() : NULL;
         step(tl_board_publish(ctx, board, other != NULL ? other : latest, OR_NULL(&version)));
     }
+    if (choose(8) == 7) {
+        step(choose(2) ? tl_board_wait(ctx, board, version, 0) : tl_board_close(ctx, board));
+    }
     record(version + tl_board_version(board));
     tl_bundle_destroy(other);
     hold(latest, destroy_version);
