@@ -170,8 +170,11 @@ static tl_status make_current(tl_context *ctx, const tl_segment *board, uint32_t
     return TL_OK;
 }
 
-static tl_status write_next(tl_context *ctx, const tl_segment *board, const tl_bundle *bundle,
+/* It joins before it writes, so that a death in the first publication is reported too. */
+static tl_status write_next(tl_context *ctx, tl_segment *board, const tl_bundle *bundle,
                             uint64_t owner, uint64_t *version) {
+    tl_member_table *publishers = &view_of(board).control->publishers;
+    TL_TRY(tl_join_table(ctx, &board->mapping, publishers, 0, "publishers", true));
     uint32_t buffer = claim_unused_buffer(board, owner);
     TL_REQUIRE(ctx, buffer != NO_BUFFER, TL_ERR_FORMAT, "segment %s is damaged: no buffer is free",
                tl_quote(board->mapping.name).text);
@@ -181,7 +184,6 @@ static tl_status write_next(tl_context *ctx, const tl_segment *board, const tl_b
     return status;
 }
 
-/* It joins before it writes, so that a death in the first publication is reported too. */
 static tl_status publish(tl_context *ctx, tl_segment *board, const tl_bundle *bundle,
                          uint64_t *version) {
     TL_REQUIRE_POINTER(ctx, board);
@@ -191,7 +193,6 @@ static tl_status publish(tl_context *ctx, tl_segment *board, const tl_bundle *bu
     board_view view = view_of(board);
     tl_member *member;
     TL_TRY(tl_member_of(ctx, &board->mapping, &member));
-    TL_TRY(tl_join_table(ctx, &board->mapping, &view.control->publishers, 0, "publishers", true));
     uint64_t owner = tl_word_of(member->id, 0), published = 0;
     tl_word *writer_word = tl_claim_word(&board->mapping, view.active_writers, view.writers, owner);
     TL_REQUIRE(ctx, writer_word != NULL, TL_ERR_LIMIT,

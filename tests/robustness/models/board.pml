@@ -17,11 +17,11 @@
  * full: PROCESSES=3 WRITERS=2 PINS=1 ACTIVE=2 DEATHS=3 ROUNDS=2 READS=1
  * full: PROCESSES=3 WRITERS=1 PINS=2 ACTIVE=1 DEATHS=3 ROUNDS=3 READS=1
  * full: PROCESSES=3 WRITERS=1 PINS=1 ACTIVE=1 DEATHS=3 ROUNDS=3 READS=2
- * fault: PINS_ONCE ROUNDS=2 DEATHS=0 => expected
- * fault: TRUSTS_THE_HINT ACTIVE=2 ROUNDS=2 DEATHS=0 => expected
- * fault: KEEPS_THE_GENERATION ROUNDS=2 DEATHS=0 => expected
+ * fault: PINS_ONCE ROUNDS=2 => expected
+ * fault: TRUSTS_THE_HINT ACTIVE=2 ROUNDS=2 => expected
+ * fault: KEEPS_THE_GENERATION ROUNDS=2 => expected
  * fault: PUBLISHES_AFTER_CLOSING ACTIVE=2 => last_version
- * fault: MISSES_A_JOIN => publishing
+ * fault: MISSES_A_JOIN ACTIVE=2 => publishing
  * fault: NEVER_PROBES => deadlock
  * fault: KEEPS_DEAD_OWNERS ROUNDS=2 => misses
  */
@@ -37,27 +37,27 @@ byte version = 1, buffer;
 bool closed;
 Event published;
 byte publishers, joined; /* a set of processes, and the number of joins */
-byte pin_owner[PINS], pin_buffer[PINS] = NO_BUFFER, active_writer[ACTIVE];
+byte words[PINS + ACTIVE]; /* the owners of the pins, and then the active writers */
+byte pin_buffer[PINS] = NO_BUFFER;
 byte owner[BUFFERS], generation[BUFFERS];
 byte metadata[BUFFERS], tensors[BUFFERS]; /* the stamp of the publication that wrote each */
 
 /* Only for the assertions. */
 byte stamp;        /* of the current version */
 byte last_version; /* at closing */
-byte publishing;   /* the processes that have joined and not left */
-bool last_died;    /* the last publisher to go was killed */
+byte publishing;   /* the publishers, but for those that have left or were outlived by one that has */
 
 /* tl_claim_word. It leaves `word` at `count` if there is none. */
-inline claim_word(words, count) {
+inline claim_word(first, count) {
     do
-    :: d_step { word < count && words[word] == 0 -> words[word] = MEMBER(me); cleared = false };
+    :: atomic { word < count && words[first + word] == 0 -> words[first + word] = MEMBER(me); cleared = false };
         break
-    :: d_step { word < count && words[word] != 0 -> word++ }
-    :: d_step { word == count && cleared -> cleared = false }; break
-    :: d_step { word == count && !cleared -> word = 0 };
+    :: atomic { word < count && words[first + word] != 0 -> word++ }
+    :: atomic { word == count && cleared -> cleared = false }; break
+    :: atomic { word == count && !cleared -> word = 0 };
         do
-        :: d_step { word < count -> words[word] = (is_dead(words[word]) -> 0 : words[word]); word++ }
-        :: d_step { word == count -> word = 0; cleared = true }; break
+        :: atomic { word < count -> words[first + word] = (is_dead(words[first + word]) -> 0 : words[first + word]); word++ }
+        :: atomic { word == count -> word = 0; cleared = true }; break
         od
     od
 }
@@ -65,31 +65,31 @@ inline claim_word(words, count) {
 inline buffers_in_use() {
     used = BIT(buffer);
     do
-    :: d_step { index < PINS ->
-                used = used | (pin_owner[index] != 0 -> BIT(pin_buffer[index]) : 0); index++ }
-    :: d_step { index == PINS -> index = 0 }; break
+    :: atomic { index < PINS ->
+                used = used | (words[index] != 0 -> BIT(pin_buffer[index]) : 0); index++ }
+    :: atomic { index == PINS -> index = 0 }; break
     od
 }
 
 inline claim_unused_buffer() {
     buffers_in_use();
     do
-    :: d_step { mine < BUFFERS && ((used & BIT(mine)) != 0 || owner[mine] != 0) -> mine++ }
-    :: d_step { mine < BUFFERS && (used & BIT(mine)) == 0 && owner[mine] == 0 ->
+    :: atomic { mine < BUFFERS && ((used & BIT(mine)) != 0 || owner[mine] != 0) -> mine++ }
+    :: atomic { mine < BUFFERS && (used & BIT(mine)) == 0 && owner[mine] == 0 ->
                 owner[mine] = MEMBER(me) };
 #ifndef FAULT_TRUSTS_THE_HINT
         buffers_in_use();
 #endif
         if
-        :: d_step { (used & BIT(mine)) == 0 -> used = 0; misses = 0 }; break
-        :: d_step { (used & BIT(mine)) != 0 -> owner[mine] = 0; mine++ }
+        :: atomic { (used & BIT(mine)) == 0 -> used = 0; misses = 0 }; break
+        :: atomic { (used & BIT(mine)) != 0 -> owner[mine] = 0; mine++ }
         fi
-    :: d_step { mine == BUFFERS -> misses++; assert(misses < MAX_MISSES); mine = 0; used = 0 };
+    :: atomic { mine == BUFFERS -> misses++; assert(misses < MAX_MISSES); mine = 0; used = 0 };
 #ifndef FAULT_KEEPS_DEAD_OWNERS
         do
-        :: d_step { index < BUFFERS ->
+        :: atomic { index < BUFFERS ->
                     owner[index] = (is_dead(owner[index]) -> 0 : owner[index]); index++ }
-        :: d_step { index == BUFFERS -> index = 0 }; break
+        :: atomic { index == BUFFERS -> index = 0 }; break
         od;
 #endif
         buffers_in_use()
@@ -105,7 +105,7 @@ inline write_next() {
 #endif
     metadata[mine] = MY_STAMP;
     tensors[mine] = MY_STAMP;
-    d_step {
+    atomic {
         if
 #ifndef FAULT_PUBLISHES_AFTER_CLOSING
         :: closed
@@ -114,21 +114,23 @@ inline write_next() {
         fi;
         assert(!closed || version == last_version)
     };
-    d_step { owner[mine] = 0; mine = 0 }
+    atomic { owner[mine] = 0; mine = 0 }
 }
 
 inline publish() {
+    claim_word(PINS, ACTIVE);
     if
-    :: (publishers & BIT(me)) == 0 ->
-        publishers = publishers | BIT(me);
-        d_step { joined++; publishing = publishing | BIT(me) };
-        publishers = publishers & ~ended
-    :: else
-    fi;
-    claim_word(active_writer, ACTIVE);
-    if
-    :: word < ACTIVE -> write_next(); d_step { active_writer[word] = 0; word = 0 }; signal(published)
-    :: else -> word = 0
+    :: word < ACTIVE ->
+        if
+        :: atomic { (publishers & BIT(me)) == 0 -> publishers = publishers | BIT(me) };
+            atomic { joined++; publishing = publishing | BIT(me) };
+            publishers = publishers & ~ended
+        :: else
+        fi;
+        write_next();
+        atomic { words[PINS + word] = 0; word = 0 };
+        signal(published)
+    :: atomic { word == ACTIVE -> word = 0 }
     fi
 }
 
@@ -137,10 +139,9 @@ inline stop_publishing() {
     :: (publishers & ~ended) == BIT(me) -> publishers = publishers & ~ended
     :: else
     fi;
-    d_step {
-        last_died = last_died && (publishers & BIT(me)) == 0;
-        publishers = publishers & ~BIT(me);
-        publishing = publishing & ~BIT(me)
+    atomic {
+        publishing = publishing & ~((publishers & BIT(me)) != 0 -> ended | BIT(me) : 0);
+        publishers = publishers & ~BIT(me)
     }
 }
 
@@ -149,11 +150,11 @@ active [WRITERS] proctype writer() {
     bool cleared;
     {
         do
-        :: d_step { round < ROUNDS && !closed -> round++ }; publish()
-        :: d_step { round == ROUNDS || closed -> round = 0 }; break
+        :: atomic { round < ROUNDS && !closed -> round++ }; publish()
+        :: atomic { round == ROUNDS || closed -> round = 0 }; break
         od;
         if
-        :: d_step { me == 0 -> last_version = version; closed = true }; signal(published)
+        :: atomic { me == 0 -> last_version = version; closed = true }; signal(published)
         :: true
         fi;
         stop_publishing();
@@ -161,7 +162,6 @@ active [WRITERS] proctype writer() {
     } unless {
         atomic {
             killed(me);
-            last_died = last_died || (publishing & BIT(me)) != 0;
             round = 0; word = 0; mine = 0; used = 0; index = 0; misses = 0; cleared = 0
         }
     }
@@ -170,12 +170,12 @@ active [WRITERS] proctype writer() {
 inline have_publishers_died() {
     joins = joined;
     do
-    :: d_step { index < WRITERS && (publishers & ~ended & BIT(index)) != 0 ->
+    :: atomic { index < WRITERS && (publishers & ~ended & BIT(index)) != 0 ->
                 have_died = false; index = 0; joins = 0 };
         break
-    :: d_step { index < WRITERS && (publishers & ~ended & BIT(index)) == 0 ->
+    :: atomic { index < WRITERS && (publishers & ~ended & BIT(index)) == 0 ->
                 have_died = have_died || (publishers & BIT(index)) != 0; index++ }
-    :: d_step {
+    :: atomic {
         index == WRITERS ->
 #ifndef FAULT_MISSES_A_JOIN
         have_died = have_died && joins == joined;
@@ -191,7 +191,7 @@ inline have_publishers_died() {
 /* After the pin is released, the rest is what a child that inherited the version does. */
 inline read_pinned() {
     do
-    :: d_step { after = version; mine = buffer; expected = stamp };
+    :: atomic { after = version; mine = buffer; expected = stamp };
         pin_buffer[word] = mine;
         if
 #ifdef FAULT_PINS_ONCE
@@ -204,16 +204,16 @@ inline read_pinned() {
     lease = generation[mine];
     assert(metadata[mine] == expected);
     assert(tensors[mine] == expected);
-    d_step { pin_owner[word] = 0; pin_buffer[word] = NO_BUFFER; word = 0 };
+    atomic { words[word] = 0; pin_buffer[word] = NO_BUFFER; word = 0 };
     inherited = tensors[mine];
-    d_step {
+    atomic {
         assert(generation[mine] != lease || inherited == expected);
         lease = 0; inherited = 0; expected = 0; mine = 0
     }
 }
 
 /* Waiting for ever is right while a version may still come. */
-#define IS_RIGHT_TO_WAIT (version <= after && !closed && !last_died)
+#define IS_RIGHT_TO_WAIT (version <= after && !closed && (publishing & ended) == 0)
 
 inline end_wait() {
     unwatch(published, me);
@@ -226,7 +226,7 @@ active [PROCESSES - WRITERS] proctype reader() {
     byte me = _pid, round, after, word, mine, index, joins, expected, lease, inherited;
     bool check, have_died, cleared;
     {
-        d_step { after = 1 };
+        atomic { after = 1 };
         do
         :: round < READS ->
             watch(published, me);
@@ -237,16 +237,16 @@ active [PROCESSES - WRITERS] proctype reader() {
             fi;
 #endif
             if
-            :: d_step { version > after -> end_wait() };
-                claim_word(pin_owner, PINS);
+            :: atomic { version > after -> end_wait() };
+                claim_word(0, PINS);
                 if
                 :: word < PINS -> read_pinned()
                 :: else -> word = 0
                 fi
-            :: d_step { version <= after -> end_wait() } /* closed, died, or gives up */
+            :: atomic { version <= after -> end_wait() } /* closed, died, or gives up */
             :: version <= after && !closed && !have_died ->
                 { sleep_on(published, me, check) } unless {
-                    timeout && IS_RIGHT_TO_WAIT -> d_step { end_wait() }
+                    timeout && IS_RIGHT_TO_WAIT -> atomic { end_wait() }
                 }
             fi
         :: else -> break
