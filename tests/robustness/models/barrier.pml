@@ -98,6 +98,7 @@ inline finish(succeeded) {
     passed = passed & ~BIT(me);
     marked = marked & ~BIT(me);
     ticket[me] = 0;
+    timed_out = timed_out & ~BIT(me); /* the next wait has a timer of its own */
     check = false;
     unwatch(moved, me)
 }

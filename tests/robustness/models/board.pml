@@ -216,6 +216,7 @@ inline read_pinned() {
 #define IS_RIGHT_TO_WAIT (version <= after && !closed && (publishing & ended) == 0)
 
 inline end_wait() {
+    timed_out = timed_out & ~BIT(me); /* the next wait has a timer of its own */
     unwatch(published, me);
     have_died = false;
     check = false;
