@@ -230,12 +230,10 @@ typedef struct watch {
     uint64_t after;
 } watch;
 
-/* A scan can miss a publisher that joins during it, so it counts only if none did. */
 static bool have_publishers_died(const tl_segment *board) {
     tl_member_table *table = &view_of(board).control->publishers;
     tl_member_counts publishers = tl_count_members(&board->mapping, table, 1);
-    return publishers.alive == 0 && publishers.dead > 0 &&
-           publishers.joined == atomic_load(&table->joined);
+    return publishers.alive == 0 && publishers.dead > 0;
 }
 
 /* Liveness is checked first, so a version published just before the last death is seen. */

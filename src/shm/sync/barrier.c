@@ -234,7 +234,7 @@ static void clear_if_dead(const tl_segment *barrier, tl_word *entry) {
     do {
         found = atomic_load(&control->state);
         party = atomic_load(entry);
-        if (party == 0 || !tl_entry_is_dead(&barrier->mapping, party)) {
+        if (!tl_entry_is_dead(&barrier->mapping, party)) {
             return;
         }
     } while (!break_barrier(control, found));

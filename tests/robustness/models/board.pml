@@ -11,6 +11,7 @@
  * mirrors: src/shm/channel/board.c make_current close_board stop_publishing look_for_newer
  * mirrors: src/shm/channel/board.c have_publishers_died read_latest pin_current
  * mirrors: src/shm/channel/version.c tl_write_version tl_read_version
+ * mirrors: src/shm/segment/table.c tl_count_members
  * mirrors: src/tensor/tensor.c tl_lease_is_lost
  * short: PROCESSES=3 WRITERS=2 PINS=1 ACTIVE=1 DEATHS=1 ROUNDS=1 READS=1
  * full: PROCESSES=3 WRITERS=2 PINS=1 ACTIVE=1 DEATHS=3 ROUNDS=2 READS=2
