@@ -192,6 +192,8 @@ pub const TL_METADATA_STRING: u32 = 5;
 pub const TL_MAX_SHARED_NAME: u32 = 255;
 /// The maximum number of barrier parties, producers, consumers, workers, readers or writers.
 pub const TL_MAX_PARTICIPANTS: u32 = 1024;
+/// The maximum of the option `metadata_bytes`.
+pub const TL_MAX_METADATA_BYTES: u32 = 1073741824;
 /// Shared flag, for creating: keep the segment after its last holder is gone, until unlinked.
 pub const TL_SHARED_PERSISTENT: u32 = 1;
 /// Shared flag, for tensors: map the elements so that this handle cannot write them.
@@ -994,10 +996,12 @@ pub struct tl_shared_options {
     pub timeout_ns: i64,
     /// If not NULL, receives on success whether this call created the segment.
     pub created: *mut bool,
+    /// For creating a board: the limit on the size of each later version's metadata.
+    pub metadata_bytes: u64,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of tl_shared_options"][::core::mem::size_of::<tl_shared_options>() - 32usize];
+    ["Size of tl_shared_options"][::core::mem::size_of::<tl_shared_options>() - 40usize];
     [
         "Alignment of tl_shared_options",
     ][::core::mem::align_of::<tl_shared_options>() - 8usize];
@@ -1013,6 +1017,9 @@ const _: () = {
     [
         "Offset of field: tl_shared_options::created",
     ][::core::mem::offset_of!(tl_shared_options, created) - 24usize];
+    [
+        "Offset of field: tl_shared_options::metadata_bytes",
+    ][::core::mem::offset_of!(tl_shared_options, metadata_bytes) - 32usize];
 };
 /// How the work of a process has ended, for `tl_runtime_settle_leaving`.
 pub type tl_outcome = u32;
@@ -2498,11 +2505,15 @@ unsafe extern "C" {
  holds any more, so a worker that runs for long passes it now and then. An unknown outcome is a
  failure. Any thread may call it, and NULL is allowed.*/
     pub fn tl_runtime_settle_leaving(runtime: *mut tl_runtime, outcome: tl_outcome);
-    /** Creates a board whose version 1 is a copy of `first`, which fixes the names, dtypes, shapes and
- metadata of every version. Up to `readers` versions can be held at once, and up to `writers` can
- be in the middle of being published. Each is from 1 to `TL_MAX_PARTICIPANTS`. A reader that takes
- a new version before it releases the old one counts twice. The segment has room for
- `readers + writers + 1` copies.*/
+    /** Creates a board whose version 1 is a copy of `first`, which fixes the names, dtypes and shapes of
+ every version. Up to `readers` versions can be held at once, and up to `writers` can be in the
+ middle of being published. Each is from 1 to `TL_MAX_PARTICIPANTS`. A reader that takes a new
+ version before it releases the old one counts twice. The segment has room for
+ `readers + writers + 1` copies.
+
+ Each version has its own metadata, of up to the option `metadata_bytes`. The default is twice the
+ size of the first's, plus 256 KiB, or plus an equal share of 4 MiB if there are over 16 copies.
+ An entry takes 20 bytes more than its key and text.*/
     pub fn tl_board_create(
         ctx: *mut tl_context,
         name: *const ::core::ffi::c_char,
@@ -2519,23 +2530,32 @@ unsafe extern "C" {
         options: *const tl_shared_options,
         out: *mut *mut tl_board,
     ) -> tl_status;
-    /// Destroys the handle. The versions that were read through it stay valid.
+    /** Destroys the handle. The versions that were read through it stay valid. It is not a death, so
+ readers keep waiting.*/
     pub fn tl_board_destroy(board: *mut tl_board);
-    /** Publishes a copy of `bundle`, which has the board's tensors in any order, and returns its version
- number in `version`, which may be NULL. It never waits. Fails with `TL_ERR_LIMIT` if too many
- writers are publishing at once.*/
+    /** Publishes a copy of `bundle`, which has the board's tensors in any order and any metadata, and
+ returns its version number in `version`, which may be NULL. It never waits. The handle is a
+ publisher from then on, of which there can be `TL_MAX_PARTICIPANTS`. Fails with `TL_ERR_CLOSED`,
+ or with `TL_ERR_LIMIT` if too many writers are publishing at once or the metadata is too large.*/
     pub fn tl_board_publish(
         ctx: *mut tl_context,
         board: *mut tl_board,
         bundle: *const tl_bundle,
         version: *mut u64,
     ) -> tl_status;
+    /** Makes the latest version the last, for every handle. It can still be read, but publishing and
+ waiting for a newer one fail with `TL_ERR_CLOSED`. Closing again does nothing.*/
+    pub fn tl_board_close(ctx: *mut tl_context, board: *mut tl_board) -> tl_status;
     /** Waits until the latest version number is above `after`. Returns that version with no copy, and
  its number in `version`, which may be NULL. With `after` 0 it never waits.
 
  The version is pinned: it does not change while the bundle or any tensor that came from it is
- alive. That does not hold for a copy inherited over `fork`, which the parent may release at any
- time. Fails with `TL_ERR_TIMEOUT`, or with `TL_ERR_LIMIT` if too many versions are held.*/
+ alive. A forked child's copy pins nothing. Once the parent has let the version go and its memory
+ is reused, using that copy fails with `TL_ERR_FORKED`.
+
+ Fails with `TL_ERR_LIMIT` if too many versions are held. If there is no such version, it fails
+ with `TL_ERR_TIMEOUT`, `TL_ERR_CANCELLED` or `TL_ERR_CLOSED`, or with `TL_ERR_PEER_DIED` from the
+ death of the last publisher until someone publishes. Creating a board is not publishing.*/
     pub fn tl_board_read(
         ctx: *mut tl_context,
         board: *mut tl_board,
@@ -2543,6 +2563,13 @@ unsafe extern "C" {
         timeout_ns: i64,
         version: *mut u64,
         out: *mut *mut tl_bundle,
+    ) -> tl_status;
+    /// Waits as `tl_board_read` does, but pins and returns nothing.
+    pub fn tl_board_wait(
+        ctx: *mut tl_context,
+        board: *mut tl_board,
+        after: u64,
+        timeout_ns: i64,
     ) -> tl_status;
     /// The number of the latest version, or 0 for NULL.
     pub fn tl_board_version(board: *const tl_board) -> u64;
@@ -3054,9 +3081,9 @@ unsafe extern "C" {
 
  `TL_ERR_WORKER_FAILED` names a sample that gave an error or kept killing its workers. Its batch
  is skipped, and the next call continues with the following batch. After `TL_ERR_TIMEOUT`,
- `TL_ERR_PEER_DIED` (every worker is gone) or `TL_ERR_LIMIT` (the caller holds too many batches)
- no batch is lost, and the call can be retried. A killed worker's batch is reassigned to another
- worker, with no error.*/
+ `TL_ERR_CANCELLED`, `TL_ERR_PEER_DIED` (every worker is gone) or `TL_ERR_LIMIT` (the caller holds
+ too many batches) no batch is lost, and the call can be retried. A killed worker's batch is
+ reassigned to another worker, with no error.*/
     pub fn tl_loader_next(
         ctx: *mut tl_context,
         loader: *mut tl_loader,
@@ -3075,7 +3102,8 @@ unsafe extern "C" {
     pub fn tl_worker_destroy(worker: *mut tl_worker);
     /** Loads batches, epoch after epoch, and returns `TL_OK` once the loader is destroyed. Fails with
  `TL_ERR_PEER_DIED` if the consumer dies, and with `TL_ERR_TIMEOUT` after being idle for
- `timeout_ns`. The generator of `ctx` is restored on return.*/
+ `timeout_ns`. After `TL_ERR_CANCELLED` another worker loads the batch that it was in. The
+ generator of `ctx` is restored on return.*/
     pub fn tl_worker_run(
         ctx: *mut tl_context,
         worker: *mut tl_worker,
@@ -3660,7 +3688,8 @@ unsafe extern "C" {
         options: *const tl_shared_options,
         out: *mut *mut tl_barrier,
     ) -> tl_status;
-    /// Opens a barrier.
+    /** Opens a barrier. If a handle that created or opened it dies while fewer than `parties` have
+ joined, that counts as a party's death.*/
     pub fn tl_barrier_open(
         ctx: *mut tl_context,
         name: *const ::core::ffi::c_char,
@@ -3669,12 +3698,13 @@ unsafe extern "C" {
     ) -> tl_status;
     /// Destroys the handle. If it had joined, that party is gone, and the others' later waits fail.
     pub fn tl_barrier_destroy(barrier: *mut tl_barrier);
-    /** Registers the handle as a party, so that its death is reported from now on. The first wait does
- this too. A handle that only creates, opens or resets the barrier is not a party.*/
+    /** Registers the handle as a party, so that destroying it breaks the barrier as its death does. The
+ first wait does this too. A forked child that inherited the handle is unknown until it joins.*/
     pub fn tl_barrier_join(ctx: *mut tl_context, barrier: *mut tl_barrier) -> tl_status;
     /** Waits for the other parties. `leader`, which may be NULL, is true for one caller of each round.
- After `TL_ERR_TIMEOUT` the caller no longer counts as waiting. Once a party is gone, this and
- every later wait fails with `TL_ERR_PEER_DIED`, until the barrier is reset.*/
+ After `TL_ERR_TIMEOUT` or `TL_ERR_CANCELLED` the caller no longer counts as waiting. Once a party
+ is gone, this and every later wait fails with `TL_ERR_PEER_DIED`, until the barrier is reset.
+ Either every caller that counts in a round gets `TL_OK` or none does, however late it wakes.*/
     pub fn tl_barrier_wait(
         ctx: *mut tl_context,
         barrier: *mut tl_barrier,
