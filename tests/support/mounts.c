@@ -4,9 +4,11 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -103,4 +105,15 @@ bool run_on_private_overlay(const char *path, child_fn *body) {
 
 bool run_on_private_bindfs(const char *source, const char *path, child_fn *body) {
     return run_on("bindfs", (scene){path, source, body, mount_bindfs});
+}
+
+void run_as_init(child_fn *body) {
+    CHECK(unshare(CLONE_NEWPID) == 0);
+    pid_t init = fork();
+    if (init == 0) {
+        CHECK(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0);
+        body(NULL);
+        _exit(0);
+    }
+    CHECK(finish_child(init) == 0);
 }

@@ -12,4 +12,8 @@ bool run_on_private_tmpfs(const char *path, const char *options, child_fn *body)
 bool run_on_private_overlay(const char *path, child_fn *body);
 bool run_on_private_bindfs(const char *source, const char *path, child_fn *body);
 
+/* Within one of those, runs `body` as the first process of a new pid namespace. The caller cannot
+ * fork afterwards. */
+void run_as_init(child_fn *body);
+
 #endif

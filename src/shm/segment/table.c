@@ -52,14 +52,14 @@ static uint64_t examine(const tl_mapping *mapping, tl_probes *probes, tl_word *e
     return seen;
 }
 
-/* Goes back from the latest join, until it has met `most_alive` live entries or freed `most_dead`
- * dead ones. */
+/* Goes on until it has met `most_alive` live entries or freed `most_dead` dead ones. It starts with
+ * the oldest, whose locks come first in the kernel's list. */
 static void clear_dead_entries(const tl_mapping *mapping, tl_member_table *table, size_t most_alive,
                                size_t most_dead) {
     tl_probes probes = {0};
-    uint64_t latest = atomic_load(&table->joined) - 1;
-    for (size_t back = 0; back < TL_MAX_PARTICIPANTS && most_alive > 0 && most_dead > 0; back++) {
-        tl_word *entry = &table->entries[(latest - back) % TL_MAX_PARTICIPANTS];
+    uint64_t oldest = atomic_load(&table->joined);
+    for (size_t step = 0; step < TL_MAX_PARTICIPANTS && most_alive > 0 && most_dead > 0; step++) {
+        tl_word *entry = &table->entries[(oldest + step) % TL_MAX_PARTICIPANTS];
         uint64_t seen = examine(mapping, &probes, entry);
         if (seen & TL_ENTRY_DEAD) {
             most_dead -= atomic_compare_exchange_strong(entry, &seen, 0);
@@ -138,7 +138,7 @@ tl_status tl_join_table(tl_context *ctx, tl_mapping *mapping, tl_member_table *t
     record_entry(member, table_index, table, entry);
     tl_withdraw_opener(mapping);
     if (clear_dead) {
-        clear_dead_entries(mapping, table, 1 + FEW_PROBES, SIZE_MAX);
+        clear_dead_entries(mapping, table, FEW_PROBES, SIZE_MAX);
     }
     return TL_OK;
 }

@@ -6,8 +6,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -63,20 +61,20 @@ TEST(process, a_stopped_one_lives_and_a_zombie_has_ended) {
     cr_assert_eq(run_child(watch_a_killed_child, NULL), 0);
 }
 
-static void *outlive_the_main_thread(void *main_thread) {
-    CHECK(pthread_join(*(pthread_t *)main_thread, NULL) == 0);
+static void *outlive_the_main_thread(void *unused) {
+    while (access("/proc/self/cwd", F_OK) == 0) {
+        sleep_ns(MILLISECONDS);
+    }
     reported[1] = tl_os_own_identity();
     park();
-    return NULL;
+    return unused;
 }
 
 static void end_the_main_thread(void *unused) {
-    (void)unused;
-    static pthread_t main_thread, other;
-    main_thread = pthread_self();
+    pthread_t other;
     reported[0] = tl_os_own_identity();
-    CHECK(pthread_create(&other, NULL, outlive_the_main_thread, &main_thread) == 0);
-    syscall(SYS_exit, 0);
+    CHECK(pthread_create(&other, NULL, outlive_the_main_thread, unused) == 0);
+    pthread_exit(NULL);
 }
 
 static void watch_a_child_without_its_main_thread(void *unused) {
@@ -94,16 +92,7 @@ TEST(process, one_lives_after_its_main_thread_has_ended) {
 }
 
 static void watch_without_pidfds(void *unused) {
-    struct sock_filter steps[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
-                                  BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_pidfd_open, 0, 1),
-                                  BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
-                                  BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
-    struct sock_fprog filter = {sizeof steps / sizeof *steps, steps};
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
-        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) != 0) {
-        not_run("seccomp");
-        return;
-    }
+    refuse_system_call(SYS_pidfd_open, 0, 0, ENOSYS);
     watch_a_killed_child(unused);
     watch_a_child_without_its_main_thread(unused);
 }
@@ -141,21 +130,6 @@ static void run_with_namespaces(child_fn *body) {
     if (!run_on_private_tmpfs("mounted", "", body)) {
         cr_skip_test("no namespaces");
     }
-}
-
-/* Runs `body` as the first process of a new pid namespace, and is left unable to fork. */
-static void run_as_init(child_fn *body) {
-    if (unshare(CLONE_NEWPID) != 0) {
-        not_run("a pid namespace");
-        return;
-    }
-    pid_t init = fork();
-    if (init == 0) {
-        CHECK(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0);
-        body(NULL);
-        _exit(0);
-    }
-    CHECK(finish_child(init) == 0);
 }
 
 static void reuse_an_id(void *unused) {

@@ -14,24 +14,29 @@
 #include <unistd.h>
 
 static struct {
-    atomic_bool fork_wanted, victim_is_done;
+    atomic_bool fork_wanted, has_forked, victim_is_done;
     _Atomic pid_t helper;
 } * shared;
 
 static tl_mutex *mutex;
 
+static void await_flag(const atomic_bool *flag) {
+    for (int64_t start = now_ns(); !*flag; sleep_ns(MILLISECONDS / 10)) {
+        CHECK(now_ns() - start < PATIENCE);
+    }
+}
+
 /* The system call, since libc's fork takes locks that the stopped thread may have. */
 static void *fork_when_asked(void *unused) {
     (void)unused;
-    while (!shared->fork_wanted) {
-        sleep_ns(MILLISECONDS / 10);
-    }
+    await_flag(&shared->fork_wanted);
     pid_t helper = (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
     if (helper == 0) {
         sleep_ns(PATIENCE);
         _exit(0);
     }
     shared->helper = helper;
+    shared->has_forked = true;
     return NULL;
 }
 
@@ -48,9 +53,7 @@ static void finish(void) {
 
 static void fork_a_helper(void) {
     shared->fork_wanted = true;
-    for (int64_t start = now_ns(); shared->helper == 0; sleep_ns(MILLISECONDS / 10)) {
-        CHECK(now_ns() - start < PATIENCE);
-    }
+    await_flag(&shared->has_forked);
     CHECK(shared->helper > 0);
 }
 
@@ -66,8 +69,7 @@ static void let_finish(pid_t victim) {
 static void end_trial(bool passed) {
     CHECK(kill_child(shared->helper) == CHILD_SIGNALLED + SIGKILL);
     CHECK(passed);
-    shared->fork_wanted = shared->victim_is_done = false;
-    shared->helper = 0;
+    shared->fork_wanted = shared->has_forked = shared->victim_is_done = false;
     sweep_segments(ctx);
 }
 
@@ -180,4 +182,55 @@ SHM_TEST(forked_child, keeps_no_name_that_its_parent_was_creating_or_removing) {
 SHM_TEST(forked_child, keeps_no_name_that_its_living_parent_has_closed) {
     run_on_each_file_system(
         (stepping){start_a_creator, open_and_close, check_name_is_free_while_it_lives});
+}
+
+static void lock_fork_and_park(void *unused) {
+    (void)unused;
+    CHECK_OK(ctx, tl_mutex_lock(ctx, mutex, 0, NULL, &(tl_guard *){NULL}));
+    if (fork() == 0) {
+        sleep_ns(PATIENCE); /* or until the namespace ends */
+        _exit(0);
+    }
+    park();
+}
+
+static atomic_bool *stages;
+enum { LOCKED_INSIDE, SEEN_ALIVE, LOCKED_OUTSIDE, STAGES };
+
+static void kill_a_locker_inside(void *unused) {
+    (void)unused;
+    CHECK(!is_free("x"));
+    pid_t locker = fork_child(lock_fork_and_park, NULL);
+    CHECK(await_parked(locker));
+    stages[LOCKED_INSIDE] = true;
+    await_flag(&stages[SEEN_ALIVE]);
+    kill_child(locker);
+    await_flag(&stages[LOCKED_OUTSIDE]);
+    CHECK_STATUS(ctx, tl_mutex_lock(ctx, mutex, 0, NULL, &(tl_guard *){NULL}), TL_ERR_TIMEOUT);
+}
+
+static void start_a_namespace(void *unused) {
+    (void)unused;
+    run_as_init(kill_a_locker_inside);
+}
+
+static void watch_from_outside(void *unused) {
+    (void)unused;
+    tl_guard *guard;
+    bool holder_died;
+    stages = memory_shared_with_children(STAGES * sizeof *stages);
+    create_mutex();
+    pid_t child = fork_child(start_a_namespace, NULL);
+    await_flag(&stages[LOCKED_INSIDE]);
+    CHECK_STATUS(ctx, tl_mutex_lock(ctx, mutex, 0, NULL, &guard), TL_ERR_TIMEOUT);
+    stages[SEEN_ALIVE] = true;
+    CHECK_OK(ctx, tl_mutex_lock(ctx, mutex, PATIENCE / 2, &holder_died, &guard));
+    stages[LOCKED_OUTSIDE] = true;
+    CHECK(finish_child(child) == 0 && holder_died);
+}
+
+SHM_TEST(forked_child, keeps_no_lock_on_tmpfs_as_seen_from_another_pid_namespace) {
+    if (!run_on_private_tmpfs(SEGMENTS, "", watch_from_outside)) {
+        cr_skip_test("no namespaces");
+    }
 }
