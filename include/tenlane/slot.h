@@ -35,12 +35,19 @@ typedef struct tl_slot tl_slot;
 
 /**
  * Destroys the handle. The slot is released for reuse once its tensors are destroyed too. A slot
- * that was reserved and never committed sends nothing.
+ * that was reserved and never committed sends nothing, and a popped message is finished.
  */
 void tl_slot_destroy(tl_slot *slot);
 
 /** A writable, contiguous view of a field, with no copy. Fails with `TL_ERR_NOT_FOUND`. */
 tl_status tl_slot_get(tl_context *ctx, const tl_slot *slot, const char *name, tl_tensor **out);
+
+/**
+ * The same for field `index`, but the view does not keep the slot, or stop it from being committed.
+ * Once the slot is committed, put back or destroyed, the view and those made from it can only be
+ * destroyed. It is for bindings whose language enforces that.
+ */
+tl_status tl_slot_borrow(tl_context *ctx, const tl_slot *slot, size_t index, tl_tensor **out);
 
 /** The number of fields. */
 size_t tl_slot_field_count(const tl_slot *slot);

@@ -68,6 +68,9 @@ uint64_t tl_os_shared_free_bytes(const tl_shared_file *file);
 /* Returns ENODATA if the file ends first. */
 int tl_os_shared_read(const tl_shared_file *file, uint64_t offset, void *buffer, size_t bytes);
 
+/* Writes anywhere, also past `file->bytes`, which stays as it is. */
+int tl_os_shared_write(const tl_shared_file *file, uint64_t offset, const void *data, size_t bytes);
+
 int tl_os_shared_map(const tl_shared_file *file, size_t bytes, void **address);
 void tl_os_shared_unmap(void *address, size_t bytes);
 

@@ -88,6 +88,7 @@ static inline tl_status tl_check_destination(tl_context *ctx, const char *name,
                "%s overlaps itself: shape %s, strides %s", name, tl_shape_of(dst).text,
                tl_shape_text(dst->strides, dst->rank).text);
     TL_TRY(tl_check_lease(ctx, name, dst));
+    tl_before_write(dst);
     TL_TRY(tl_note_operand(ctx, TL_ROLE_DESTINATION, dst));
     return (allowed & TL_ONLY(dst->dtype)) ? TL_OK : tl_check_dtype(ctx, name, dst->dtype, allowed);
 }

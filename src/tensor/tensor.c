@@ -146,5 +146,9 @@ const void *tl_tensor_data(const tl_tensor *tensor) {
 }
 
 void *tl_tensor_data_mut(tl_tensor *tensor) {
-    return tensor != NULL && !tensor->read_only ? data_of(tensor) : NULL;
+    if (tensor == NULL || tensor->read_only) {
+        return NULL;
+    }
+    tl_before_write(tensor);
+    return data_of(tensor);
 }

@@ -44,6 +44,14 @@ static inline tl_lease *tl_lease_of(const tl_tensor *x) {
     return x->storage != NULL ? x->storage->foreign.lease : NULL;
 }
 
+/* Call it before writing to a caller's tensor, or giving out a pointer that can. */
+static inline void tl_before_write(const tl_tensor *x) {
+    tl_lease *lease = tl_lease_of(x);
+    if (__builtin_expect(lease != NULL, 0) && lease->before_write != NULL && !x->read_only) {
+        lease->before_write(lease);
+    }
+}
+
 static inline bool tl_lease_is_inherited(const tl_lease *lease) {
     return lease->process != tl_process_number(lease->runtime);
 }

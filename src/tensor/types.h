@@ -18,6 +18,8 @@ typedef struct tl_lease {
     _Atomic uint64_t *generation;
     uint64_t value, process;
     tl_runtime *runtime; /* that numbered the process */
+    /* If not NULL, it is called before anything may write the buffer, on any thread. */
+    void (*before_write)(struct tl_lease *lease);
 } tl_lease;
 
 /* Memory that is not from a context's heap: borrowed, imported or mapped. */

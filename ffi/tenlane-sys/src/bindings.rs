@@ -389,6 +389,14 @@ pub const TL_POOLING_EXCLUDE_PADDING: u32 = 2;
 pub const TL_QUEUE_PRODUCER: u32 = 1;
 /// It pops messages.
 pub const TL_QUEUE_CONSUMER: u32 = 2;
+/// It is delivered again, as it was committed, and before any later message that still waits.
+pub const TL_QUEUE_AT_LEAST_ONCE: u32 = 0;
+/// It is dropped.
+pub const TL_QUEUE_AT_MOST_ONCE: u32 = 1;
+/// How many consumers a message may fail, until `tl_queue_limit_failures` is called.
+pub const TL_DEFAULT_FAILURES: u32 = 3;
+/// For `tl_queue_limit_failures`: deliver a message again however often it fails.
+pub const TL_NO_FAILURE_LIMIT: u32 = 4294967295;
 /// `torch.sum`. Integers and bool give i64 and wrap on overflow. Empty input gives 0.
 pub const TL_REDUCE_SUM: u32 = 1;
 /// `torch.prod`. Integers and bool give i64 and wrap on overflow. Empty input gives 1.
@@ -1581,13 +1589,16 @@ const _: () = {
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 /// A fixed number of slots, each with the same fields, filled and read in place. Messages come out
-/// in commit order, each at most once and never half written. Any number of threads, and forked
-/// children, may use one handle.
+/// in commit order, and never half written. A message is finished when its consumer has destroyed
+/// the slot and its tensors. If the consumer dies first, the message is delivered again. Any number
+/// of threads, and forked children, may use one handle.
 pub struct tl_queue {
     _unused: [u8; 0],
 }
 /// What a handle does with a queue.
 pub type tl_queue_role = u32;
+/// What happens to a message whose consumer dies, or rejects it.
+pub type tl_queue_delivery = u32;
 /// A snapshot of a queue. It is approximate while others use the queue.
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -1608,12 +1619,14 @@ pub struct tl_queue_counts {
     pub consumers: u64,
     /// Slots reclaimed from producers that died before committing them.
     pub abandoned: u64,
-    /// Messages lost because the consumer that held them died.
+    /// Messages that were dropped because their consumers died or rejected them.
     pub lost: u64,
+    /// Deliveries of a message after its first.
+    pub redelivered: u64,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of tl_queue_counts"][::core::mem::size_of::<tl_queue_counts>() - 72usize];
+    ["Size of tl_queue_counts"][::core::mem::size_of::<tl_queue_counts>() - 80usize];
     [
         "Alignment of tl_queue_counts",
     ][::core::mem::align_of::<tl_queue_counts>() - 8usize];
@@ -1644,6 +1657,9 @@ const _: () = {
     [
         "Offset of field: tl_queue_counts::lost",
     ][::core::mem::offset_of!(tl_queue_counts, lost) - 64usize];
+    [
+        "Offset of field: tl_queue_counts::redelivered",
+    ][::core::mem::offset_of!(tl_queue_counts, redelivered) - 72usize];
 };
 /// Options for `tl_random_categorical`. Zero is each field's default.
 #[repr(C)]
@@ -2892,13 +2908,22 @@ unsafe extern "C" {
         options: *const tl_save_options,
     ) -> tl_status;
     /** Destroys the handle. The slot is released for reuse once its tensors are destroyed too. A slot
- that was reserved and never committed sends nothing.*/
+ that was reserved and never committed sends nothing, and a popped message is finished.*/
     pub fn tl_slot_destroy(slot: *mut tl_slot);
     /// A writable, contiguous view of a field, with no copy. Fails with `TL_ERR_NOT_FOUND`.
     pub fn tl_slot_get(
         ctx: *mut tl_context,
         slot: *const tl_slot,
         name: *const ::core::ffi::c_char,
+        out: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** The same for field `index`, but the view does not keep the slot, or stop it from being committed.
+ Once the slot is committed, put back or destroyed, the view and those made from it can only be
+ destroyed. It is for bindings whose language enforces that.*/
+    pub fn tl_slot_borrow(
+        ctx: *mut tl_context,
+        slot: *const tl_slot,
+        index: usize,
         out: *mut *mut tl_tensor,
     ) -> tl_status;
     /// The number of fields.
@@ -3343,7 +3368,8 @@ unsafe extern "C" {
     ) -> tl_status;
     /** Declares how many producers will join. Until that many have joined, consumers wait. From then on
  they get `TL_ERR_PEER_DIED` whenever no producer is left, whether the producers died or destroyed
- their handles. The count covers all joins since the queue was created, so add one for each
+ their handles. A process that dies with the queue open, before it has joined, counts as one that
+ has joined. The count covers all joins since the queue was created, so add one for each
  replacement. With zero, the initial value, only a producer's death causes that error.*/
     pub fn tl_queue_expect_producers(
         ctx: *mut tl_context,
@@ -3355,6 +3381,19 @@ unsafe extern "C" {
         ctx: *mut tl_context,
         queue: *mut tl_queue,
         consumers: u32,
+    ) -> tl_status;
+    /// Sets the delivery of messages that are popped from now on, for all of the queue's consumers.
+    pub fn tl_queue_set_delivery(
+        ctx: *mut tl_context,
+        queue: *mut tl_queue,
+        delivery: tl_queue_delivery,
+    ) -> tl_status;
+    /** Sets, for all of the queue's consumers, how many may die holding one message or reject it. The
+ next pop then drops it, and fails with `TL_ERR_WORKER_FAILED`. `failures` is at least 1.*/
+    pub fn tl_queue_limit_failures(
+        ctx: *mut tl_context,
+        queue: *mut tl_queue,
+        failures: u32,
     ) -> tl_status;
     /** Waits for a free slot. Its tensors hold zeros, unless `TL_SHARED_NO_ZEROING` was given. Fails
  with `TL_ERR_CLOSED`, with `TL_ERR_TIMEOUT`, or with `TL_ERR_PEER_DIED` if the queue is full and
@@ -3374,15 +3413,36 @@ unsafe extern "C" {
         slot: *mut tl_slot,
         text: *const ::core::ffi::c_char,
     ) -> tl_status;
-    /** Waits for the oldest message. If that is an error, it is consumed and the call fails with
- `TL_ERR_WORKER_FAILED` and its text. An empty queue gives `TL_ERR_TIMEOUT`, `TL_ERR_CLOSED`, or
- `TL_ERR_PEER_DIED` if its producers have died and no new one has joined, or all the expected
- producers have left.*/
+    /** Waits for the oldest message. If that is an error, or has failed too many consumers, it is
+ consumed and the call fails with `TL_ERR_WORKER_FAILED` and the reason. An empty queue gives
+ `TL_ERR_TIMEOUT`, `TL_ERR_CLOSED`, or `TL_ERR_PEER_DIED` if its producers have died and no new
+ one has joined, or all the expected producers have left.
+
+ The last two wait until other consumers have finished their messages, which might come back. A
+ message that this handle or this thread popped does not delay them.*/
     pub fn tl_queue_pop(
         ctx: *mut tl_context,
         queue: *mut tl_queue,
         timeout_ns: i64,
         out: *mut *mut tl_slot,
+    ) -> tl_status;
+    /// How often a popped message has been delivered, this time included. It is 0 for other slots.
+    pub fn tl_slot_attempts(slot: *const tl_slot) -> u32;
+    /** Returns a popped message to its place in the order. That does not count as a failure. As for
+ `tl_slot_commit`, its tensors must be destroyed first, and afterwards the slot can only be
+ destroyed.*/
+    pub fn tl_slot_put_back(ctx: *mut tl_context, slot: *mut tl_slot) -> tl_status;
+    /** As `tl_slot_destroy`, but a popped message is not finished. Once its tensors are destroyed too,
+ it is treated as if this consumer had died.*/
+    pub fn tl_slot_reject(slot: *mut tl_slot);
+    /** Joins in `role`, and waits until a producer could reserve a slot, or a consumer pop a message. It
+ takes nothing, so another may get there first. It fails as that call would on a full, empty or
+ closed queue.*/
+    pub fn tl_queue_wait(
+        ctx: *mut tl_context,
+        queue: *mut tl_queue,
+        role: tl_queue_role,
+        timeout_ns: i64,
     ) -> tl_status;
     /** Closes the queue for everyone. No slot can be reserved any more. Those already reserved can be
  committed, and consumers get every message before `TL_ERR_CLOSED`.*/

@@ -235,6 +235,18 @@ int tl_os_shared_read(const tl_shared_file *file, uint64_t offset, void *buffer,
     return tl_os_file_read(&(tl_file){.descriptor = file->descriptor}, offset, buffer, bytes);
 }
 
+int tl_os_shared_write(const tl_shared_file *file, uint64_t offset, const void *data,
+                       size_t bytes) {
+    int error = tl_os_check_file_size(offset + bytes);
+    for (size_t done = 0; error == 0 && done < bytes;) {
+        ssize_t written = TEMP_FAILURE_RETRY(pwrite(file->descriptor, (const char *)data + done,
+                                                    bytes - done, (off_t)(offset + done)));
+        error = written < 0 ? errno : written == 0 ? EIO : 0;
+        done += written > 0 ? (size_t)written : 0;
+    }
+    return error;
+}
+
 /* A hint for mmap: an address aligned to a huge page where `bytes` were free just now, or NULL. */
 static void *aligned_space(size_t bytes) {
     char *space = mmap(NULL, bytes + TL_HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

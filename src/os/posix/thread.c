@@ -1,4 +1,4 @@
-/* Starting and joining threads. */
+/* Starting, joining and identifying threads. */
 #include "os/thread.h"
 
 #include <signal.h>
@@ -16,4 +16,8 @@ int tl_os_thread_start(pthread_t *thread, void *(*run)(void *), void *argument) 
 
 void tl_os_thread_join(pthread_t thread) {
     pthread_join(thread, NULL);
+}
+
+uint64_t tl_os_thread_number(void) {
+    return (uintptr_t)pthread_self();
 }

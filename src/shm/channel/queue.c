@@ -1,24 +1,26 @@
-/* The queue. Each slot's state is one word, so there is no lock or ring index that a killed process
- * could leave inconsistent. Messages are ordered by a sequence number that each commit takes. */
+/* A queue's handle: its roles, its settings, and waiting for a slot or a message. ring.c has the
+ * steps that change the queue, and message.c what is done with a slot. */
 #include "tenlane/queue.h"
 
 #include "core/options.h"
-#include "shm/channel/slot.h"
-#include "shm/control/queue.h"
+#include "shm/channel/message.h"
+#include "shm/channel/recovery.h"
 #include "shm/segment/member.h"
 #include "shm/segment/wait.h"
 
-static size_t slot_count(const tl_segment *queue) {
-    return queue->layout.buffer_count;
-}
+#include <string.h>
 
-static char *error_text_of(const tl_segment *queue, size_t slot) {
+static tl_status register_opener(tl_context *ctx, tl_segment *queue, const void *unused) {
+    (void)unused;
     tl_queue_control *control = queue->control;
-    return (char *)(control->slots + slot_count(queue)) + slot * TL_ERROR_TEXT_BYTES;
+    return tl_register_opener(ctx, &queue->mapping, &control->openers);
 }
 
-static bool is_message(uint64_t word) {
-    return tl_word_tag(word) == TL_SLOT_READY || tl_word_tag(word) == TL_SLOT_FAILED;
+/* A creator has registered already, because nothing may fail once its segment has a name. */
+static tl_status return_queue(tl_context *ctx, tl_segment *queue, tl_queue **out) {
+    TL_TRY(queue->created ? TL_OK : register_opener(ctx, queue, NULL));
+    *out = tl_segment_retain(queue);
+    return TL_OK;
 }
 
 static tl_status create(tl_context *ctx, const char *name, const tl_field *fields,
@@ -26,7 +28,9 @@ static tl_status create(tl_context *ctx, const char *name, const tl_field *field
                         tl_queue **out) {
     tl_contents contents = {.kind = TL_SEGMENT_QUEUE, .capacity = slots};
     TL_TRY(tl_contents_of_fields(ctx, fields, field_count, &contents));
-    return tl_create_handle(ctx, name, &contents, NULL, NULL, options, out);
+    tl_segment *queue;
+    TL_TRY(tl_segment_create(ctx, name, &contents, register_opener, NULL, options, &queue));
+    return return_queue(ctx, queue, out);
 }
 
 tl_status tl_queue_create(tl_context *ctx, const char *name, const tl_field *fields,
@@ -36,10 +40,16 @@ tl_status tl_queue_create(tl_context *ctx, const char *name, const tl_field *fie
                        create(ctx, name, fields, field_count, slots, options, out));
 }
 
+static tl_status open_queue(tl_context *ctx, const char *name, const tl_shared_options *options,
+                            tl_queue **out) {
+    tl_segment *queue;
+    TL_TRY(tl_segment_open(ctx, name, TL_SEGMENT_QUEUE, options, &queue));
+    return return_queue(ctx, queue, out);
+}
+
 tl_status tl_queue_open(tl_context *ctx, const char *name, const tl_shared_options *options,
                         tl_queue **out) {
-    return TL_CALL_OUT(ctx, "queue_open", out,
-                       tl_open_handle(ctx, name, TL_SEGMENT_QUEUE, options, out));
+    return TL_CALL_OUT(ctx, "queue_open", out, open_queue(ctx, name, options, out));
 }
 
 void tl_queue_destroy(tl_queue *queue) {
@@ -86,68 +96,111 @@ tl_status tl_queue_expect_consumers(tl_context *ctx, tl_queue *queue, uint32_t c
                    expect(ctx, (tl_segment *)queue, TL_QUEUE_CONSUMER, consumers));
 }
 
-static void reclaim_dead_slots(const tl_segment *queue) {
+static tl_status set_delivery(tl_context *ctx, const tl_segment *queue,
+                              tl_queue_delivery delivery) {
+    TL_REQUIRE_POINTER(ctx, queue);
+    TL_REQUIRE(ctx, delivery == TL_QUEUE_AT_LEAST_ONCE || delivery == TL_QUEUE_AT_MOST_ONCE,
+               TL_ERR_ARGUMENT, "there is no delivery %" PRIu32, delivery);
     tl_queue_control *control = queue->control;
-    for (size_t index = 0; index < slot_count(queue); index++) {
-        uint64_t seen = atomic_load(&control->slots[index]);
-        bool writing = tl_word_tag(seen) == TL_SLOT_WRITING;
-        if ((writing || tl_word_tag(seen) == TL_SLOT_READING) &&
-            tl_replace_if_dead(&queue->mapping, &control->slots[index], seen, TL_SLOT_FREE)) {
-            atomic_fetch_add(writing ? &control->abandoned : &control->lost, 1);
-            tl_event_signal(&control->emptied);
-        }
-    }
+    atomic_store(&control->at_most_once, delivery == TL_QUEUE_AT_MOST_ONCE);
+    return TL_OK;
 }
 
-static bool have_all_gone(const tl_segment *queue, tl_member_table *table, uint32_t expected) {
-    tl_member_counts members = tl_count_members(&queue->mapping, table, 1);
-    return members.alive == 0 && (expected != 0 ? members.joined >= expected : members.dead > 0);
+tl_status tl_queue_set_delivery(tl_context *ctx, tl_queue *queue, tl_queue_delivery delivery) {
+    return TL_CALL(ctx, "queue_set_delivery", set_delivery(ctx, (tl_segment *)queue, delivery));
 }
 
-static bool claim(tl_slot *slot, size_t index, uint64_t seen, uint32_t tag) {
-    tl_queue_control *control = slot->guard.segment->control;
-    if (!atomic_compare_exchange_strong(&control->slots[index], &seen,
-                                        tl_word_of(slot->guard.member_id, tag))) {
-        return false;
-    }
-    slot->buffer = index;
-    slot->guard.word = &control->slots[index];
-    slot->guard.event = &control->emptied;
-    return true;
+static tl_status limit_failures(tl_context *ctx, const tl_segment *queue, uint32_t failures) {
+    TL_REQUIRE_POINTER(ctx, queue);
+    TL_TRY(TL_CHECK_COUNT(ctx, "failures", failures, TL_NO_FAILURE_LIMIT));
+    tl_queue_control *control = queue->control;
+    atomic_store(&control->failure_limit, failures);
+    return TL_OK;
+}
+
+tl_status tl_queue_limit_failures(tl_context *ctx, tl_queue *queue, uint32_t failures) {
+    return TL_CALL(ctx, "queue_limit_failures", limit_failures(ctx, (tl_segment *)queue, failures));
+}
+
+/* One call's wait for a free slot or for a message. */
+typedef struct request {
+    tl_segment *segment;
+    tl_queue_parts queue;
+    uint64_t member;
+    uint64_t taker; /* the member, or zero if it only looks */
+    tl_sweep_extent extent;
+    size_t slot; /* the result */
+} request;
+
+/* A call with no time to wait gets no second chance, so it does not leave the sweep to others. */
+static tl_status new_request(tl_context *ctx, tl_segment *segment, tl_queue_role role,
+                             int64_t timeout_ns, request *job) {
+    tl_member *member;
+    TL_TRY(join(ctx, segment, role));
+    TL_TRY(tl_member_of(ctx, &segment->mapping, &member));
+    *job = (request){.segment = segment,
+                     .queue = tl_queue_parts_of(segment),
+                     .member = member->id,
+                     .taker = member->id,
+                     .extent = timeout_ns == 0 ? TL_SWEEP_AT_LEAST : TL_SWEEP_IF_DUE};
+    return TL_OK;
+}
+
+/* Returns whether all in `table` are gone. Whoever died before joining may have been one of those
+ * expected. They are counted first, because a member joins before it stops being an opener. */
+static bool sweep_and_check_peers(const request *job, tl_member_table *table,
+                                  const _Atomic uint32_t *setting) {
+    tl_queue_sweep(job->segment, job->member, job->extent);
+    uint32_t expected = atomic_load(setting);
+    uint64_t dead_openers = atomic_load(&job->queue.control->dead_openers);
+    tl_member_counts members = tl_count_members(&job->segment->mapping, table, 1);
+    return members.alive == 0 &&
+           (expected != 0 ? members.joined + dead_openers >= expected : members.dead > 0);
+}
+
+static tl_status check_open(tl_context *ctx, const request *job) {
+    TL_REQUIRE(ctx, !atomic_load(&job->queue.control->closed), TL_ERR_CLOSED, "%s is closed",
+               tl_quote(job->segment->mapping.name).text);
+    return TL_OK;
 }
 
 static tl_status try_to_reserve(tl_context *ctx, void *argument, bool check_liveness) {
-    tl_slot *slot = argument;
-    const tl_segment *queue = slot->guard.segment;
-    tl_queue_control *control = queue->control;
-    bool peers_gone = check_liveness && have_all_gone(queue, &control->consumers,
-                                                      atomic_load(&control->expected_consumers));
-    if (check_liveness) {
-        reclaim_dead_slots(queue);
+    request *job = argument;
+    tl_queue_control *control = job->queue.control;
+    TL_TRY(check_open(ctx, job));
+    if (tl_ring_reserve(&job->queue, job->taker, &job->slot)) {
+        return TL_OK;
     }
-    bool claimed = false;
-    for (size_t index = 0; !claimed && index < slot_count(queue); index++) {
-        claimed = atomic_load(&control->slots[index]) == TL_SLOT_FREE &&
-                  claim(slot, index, TL_SLOT_FREE, TL_SLOT_WRITING);
+    if (!check_liveness) {
+        return TL_AGAIN;
     }
-    /* Checked after the claim, so a consumer that sees the queue closed also sees the claimed
-     * slot. */
-    TL_REQUIRE(ctx, !atomic_load(&control->closed), TL_ERR_CLOSED, "%s is closed",
-               tl_quote(queue->mapping.name).text);
-    TL_REQUIRE(ctx, claimed || !peers_gone, TL_ERR_PEER_DIED,
+    bool peers_gone = sweep_and_check_peers(job, &control->consumers, &control->expected_consumers);
+    if (peers_gone) {
+        tl_queue_sweep(job->segment, job->member, TL_SWEEP_ALL);
+    }
+    tl_queue_sweep_unused(job->segment, job->member);
+    if (tl_ring_reserve(&job->queue, job->taker, &job->slot)) {
+        return TL_OK;
+    }
+    TL_TRY(check_open(ctx, job));
+    TL_REQUIRE(ctx, !peers_gone, TL_ERR_PEER_DIED,
                "%s is full, and its consumers have died or left",
-               tl_quote(queue->mapping.name).text);
-    return claimed ? TL_OK : TL_AGAIN;
+               tl_quote(job->segment->mapping.name).text);
+    return TL_AGAIN;
 }
 
-static tl_status reserve(tl_context *ctx, tl_segment *queue, int64_t timeout_ns, tl_slot **out) {
-    TL_TRY(join(ctx, queue, TL_QUEUE_PRODUCER));
-    tl_queue_control *control = queue->control;
+static tl_status reserve(tl_context *ctx, tl_segment *segment, int64_t timeout_ns, tl_slot **out) {
+    request job;
     tl_slot *slot;
-    TL_TRY(tl_slot_new(ctx, queue, TL_FORM_RESERVED, 0, &slot));
-    TL_TRY(tl_wait(ctx, &queue->mapping, &control->emptied, timeout_ns, "room in", try_to_reserve,
-                   slot));
-    if (!(queue->flags & TL_SHARED_NO_ZEROING)) {
+    TL_TRY(new_request(ctx, segment, TL_QUEUE_PRODUCER, timeout_ns, &job));
+    TL_TRY(tl_slot_new(ctx, segment, TL_FORM_RESERVED, 0, &slot));
+    TL_TRY(tl_wait(ctx, &segment->mapping, &job.queue.used->changed, timeout_ns, "room in",
+                   try_to_reserve, &job));
+    slot->buffer = job.slot;
+    tl_begin_writing(slot);
+    /* Checked again, so that a consumer that sees the queue closed also sees the claimed slot. */
+    TL_TRY(check_open(ctx, &job));
+    if (!(segment->flags & TL_SHARED_NO_ZEROING)) {
         tl_zero_slot(slot);
     }
     *out = slot;
@@ -159,101 +212,41 @@ tl_status tl_queue_reserve(tl_context *ctx, tl_queue *queue, int64_t timeout_ns,
                        reserve(ctx, (tl_segment *)queue, timeout_ns, out));
 }
 
-static tl_status commit(tl_context *ctx, tl_slot *slot, uint32_t tag, const char *text) {
-    TL_REQUIRE_POINTER(ctx, slot);
-    TL_REQUIRE_POINTER(ctx, text);
-    TL_REQUIRE(ctx, slot->form == TL_FORM_RESERVED, TL_ERR_ARGUMENT,
-               "the slot is not one that was reserved, or has been committed");
-    TL_REQUIRE(ctx, !tl_guard_is_inherited(&slot->guard), TL_ERR_FORKED,
-               "the slot belongs to the process that this one was forked from");
-    TL_REQUIRE(ctx, tl_slot_tensors_alive(slot) == 0, TL_ERR_ARGUMENT,
-               "tensors from the slot are still alive (%zu); destroy them first",
-               tl_slot_tensors_alive(slot));
-    tl_queue_control *control = slot->guard.segment->control;
-    if (tag == TL_SLOT_FAILED) {
-        tl_write_error_text(error_text_of(slot->guard.segment, slot->buffer), text);
-    }
-    slot->form = TL_FORM_COMMITTED;
-    slot->guard.released = tl_word_of(atomic_fetch_add(&control->next_sequence, 1), tag);
-    slot->guard.event = &control->filled;
-    tl_guard_release(&slot->guard);
-    return TL_OK;
-}
-
-tl_status tl_slot_commit(tl_context *ctx, tl_slot *slot) {
-    return TL_CALL(ctx, "slot_commit", commit(ctx, slot, TL_SLOT_READY, ""));
-}
-
-tl_status tl_slot_commit_error(tl_context *ctx, tl_slot *slot, const char *text) {
-    return TL_CALL(ctx, "slot_commit_error", commit(ctx, slot, TL_SLOT_FAILED, text));
-}
-
-typedef struct search {
-    size_t index;
-    uint64_t oldest;  /* the word of that message, or zero */
-    bool more_coming; /* a slot is being written, or was committed during the scan */
-} search;
-
-/* Skips messages that were committed during the scan. Otherwise it could miss a producer's message
- * in a slot that it has passed, and return that producer's next one first. */
-static search find_oldest(const tl_segment *queue) {
-    tl_queue_control *control = queue->control;
-    uint64_t next = tl_word_of(atomic_load(&control->next_sequence), 0);
-    search found = {0};
-    int64_t greatest_age = 0;
-    for (size_t index = 0; index < slot_count(queue); index++) {
-        uint64_t word = atomic_load(&control->slots[index]);
-        int64_t age = (int64_t)(next - word); /* correct even when the sequence wraps */
-        if (is_message(word) && age > greatest_age) {
-            greatest_age = age;
-            found.index = index;
-            found.oldest = word;
-        }
-        found.more_coming |= is_message(word) || tl_word_tag(word) == TL_SLOT_WRITING;
-    }
-    return found;
-}
-
 static tl_status try_to_pop(tl_context *ctx, void *argument, bool check_liveness) {
-    tl_slot *slot = argument;
-    const tl_segment *queue = slot->guard.segment;
-    tl_queue_control *control = queue->control;
-    /* Both are read before the scan, so it sees every message sent before the close or the
+    request *job = argument;
+    tl_queue_control *control = job->queue.control;
+    /* Both are read before the search, so it sees every message sent before the close or the
      * deaths. */
     bool closed = atomic_load(&control->closed);
-    bool peers_gone = check_liveness && have_all_gone(queue, &control->producers,
-                                                      atomic_load(&control->expected_producers));
-    if (check_liveness) {
-        reclaim_dead_slots(queue);
+    bool peers_gone = check_liveness &&
+                      sweep_and_check_peers(job, &control->producers, &control->expected_producers);
+    tl_ring_result result = tl_ring_pop(&job->queue, job->taker, &job->slot);
+    if (result != TL_RING_EMPTY) {
+        return result == TL_RING_FOUND ? TL_OK : tl_fail_damaged_ring(ctx, job->segment);
     }
-    search found;
-    while ((found = find_oldest(queue)).oldest != 0) {
-        if (claim(slot, found.index, found.oldest, TL_SLOT_READING)) {
-            TL_REQUIRE(ctx, tl_word_tag(found.oldest) == TL_SLOT_READY, TL_ERR_WORKER_FAILED,
-                       "a producer failed: %s",
-                       tl_read_error_text(error_text_of(queue, found.index)).text);
-            return TL_OK;
-        }
-    }
-    if (found.more_coming) {
+    if (!(closed || peers_gone) || tl_is_more_coming(job->segment, job->member)) {
         return TL_AGAIN;
     }
     TL_REQUIRE(ctx, !closed, TL_ERR_CLOSED, "%s is closed and empty",
-               tl_quote(queue->mapping.name).text);
+               tl_quote(job->segment->mapping.name).text);
     /* A producer may have closed the queue and left since `closed` was read. */
-    TL_REQUIRE(ctx, !peers_gone || atomic_load(&control->closed), TL_ERR_PEER_DIED,
+    TL_REQUIRE(ctx, atomic_load(&control->closed), TL_ERR_PEER_DIED,
                "%s is empty, and its producers have died or left",
-               tl_quote(queue->mapping.name).text);
+               tl_quote(job->segment->mapping.name).text);
     return TL_AGAIN;
 }
 
-static tl_status pop(tl_context *ctx, tl_segment *queue, int64_t timeout_ns, tl_slot **out) {
-    TL_TRY(join(ctx, queue, TL_QUEUE_CONSUMER));
-    tl_queue_control *control = queue->control;
+static tl_status pop(tl_context *ctx, tl_segment *segment, int64_t timeout_ns, tl_slot **out) {
+    request job;
     tl_slot *slot;
-    TL_TRY(tl_slot_new(ctx, queue, TL_FORM_POPPED, 0, &slot));
-    TL_TRY(tl_wait(ctx, &queue->mapping, &control->filled, timeout_ns, "a message in", try_to_pop,
-                   slot));
+    TL_TRY(new_request(ctx, segment, TL_QUEUE_CONSUMER, timeout_ns, &job));
+    TL_TRY(tl_slot_new(ctx, segment, TL_FORM_POPPED, 0, &slot));
+    /* Consumers that always find a message never reach the check in the wait. */
+    tl_queue_sweep(segment, job.member, TL_SWEEP_IF_DUE);
+    TL_TRY(tl_wait(ctx, &segment->mapping, &job.queue.ring->changed, timeout_ns, "a message in",
+                   try_to_pop, &job));
+    slot->buffer = job.slot;
+    TL_TRY(tl_begin_reading(ctx, slot));
     *out = slot;
     return TL_OK;
 }
@@ -262,12 +255,29 @@ tl_status tl_queue_pop(tl_context *ctx, tl_queue *queue, int64_t timeout_ns, tl_
     return TL_CALL_OUT(ctx, "queue_pop", out, pop(ctx, (tl_segment *)queue, timeout_ns, out));
 }
 
-static tl_status close_queue(tl_context *ctx, const tl_segment *queue) {
-    TL_REQUIRE_POINTER(ctx, queue);
-    tl_queue_control *control = queue->control;
-    atomic_store(&control->closed, 1);
-    tl_event_signal(&control->filled);
-    tl_event_signal(&control->emptied);
+static tl_status wait_until_ready(tl_context *ctx, tl_segment *segment, tl_queue_role role,
+                                  int64_t timeout_ns) {
+    request job;
+    TL_TRY(new_request(ctx, segment, role, timeout_ns, &job));
+    job.taker = 0;
+    if (role == TL_QUEUE_PRODUCER) {
+        return tl_wait_ready(ctx, &segment->mapping, &job.queue.used->changed, timeout_ns,
+                             "room in", try_to_reserve, &job);
+    }
+    return tl_wait_ready(ctx, &segment->mapping, &job.queue.ring->changed, timeout_ns,
+                         "a message in", try_to_pop, &job);
+}
+
+tl_status tl_queue_wait(tl_context *ctx, tl_queue *queue, tl_queue_role role, int64_t timeout_ns) {
+    return TL_CALL(ctx, "queue_wait", wait_until_ready(ctx, (tl_segment *)queue, role, timeout_ns));
+}
+
+static tl_status close_queue(tl_context *ctx, const tl_segment *segment) {
+    TL_REQUIRE_POINTER(ctx, segment);
+    tl_queue_parts queue = tl_queue_parts_of(segment);
+    atomic_store(&queue.control->closed, 1);
+    tl_event_signal(&queue.ring->changed);
+    tl_event_signal(&queue.used->changed);
     return TL_OK;
 }
 
@@ -275,26 +285,32 @@ tl_status tl_queue_close(tl_context *ctx, tl_queue *queue) {
     return TL_CALL(ctx, "queue_close", close_queue(ctx, (tl_segment *)queue));
 }
 
-static tl_status count(tl_context *ctx, const tl_segment *queue, tl_queue_counts *counts) {
-    TL_REQUIRE_POINTER(ctx, queue);
+static tl_status count(tl_context *ctx, tl_segment *segment, tl_queue_counts *counts) {
+    TL_REQUIRE_POINTER(ctx, segment);
     TL_REQUIRE_POINTER(ctx, counts);
     TL_REQUIRE(ctx, counts->size >= TL_SIZE_THROUGH(counts, lost), TL_ERR_ARGUMENT,
                "counts->size is %zu: set it to sizeof(tl_queue_counts)", counts->size);
-    tl_queue_control *control = queue->control;
-    reclaim_dead_slots(queue);
-    *counts = (tl_queue_counts){
+    tl_queue_parts queue = tl_queue_parts_of(segment);
+    tl_queue_control *control = queue.control;
+    tl_member *member;
+    TL_TRY(tl_member_of(ctx, &segment->mapping, &member));
+    tl_queue_sweep(segment, member->id, TL_SWEEP_ALL);
+    tl_queue_sweep_unused(segment, member->id);
+    tl_queue_counts now = {
         .size = counts->size,
-        .slots = slot_count(queue),
-        .producers = tl_count_members(&queue->mapping, &control->producers, UINT64_MAX).alive,
-        .consumers = tl_count_members(&queue->mapping, &control->consumers, UINT64_MAX).alive,
+        .slots = queue.slots,
+        .producers = tl_count_members(&segment->mapping, &control->producers, UINT64_MAX).alive,
+        .consumers = tl_count_members(&segment->mapping, &control->consumers, UINT64_MAX).alive,
         .abandoned = atomic_load(&control->abandoned),
-        .lost = atomic_load(&control->lost)};
-    for (size_t index = 0; index < slot_count(queue); index++) {
-        uint64_t word = atomic_load(&control->slots[index]);
-        counts->writing += tl_word_tag(word) == TL_SLOT_WRITING;
-        counts->ready += is_message(word);
-        counts->reading += tl_word_tag(word) == TL_SLOT_READING;
+        .lost = atomic_load(&control->lost),
+        .redelivered = atomic_load(&control->redelivered)};
+    for (size_t slot = 0; slot < queue.slots; slot++) {
+        uint32_t state = tl_word_tag(atomic_load(&queue.records[slot].state));
+        now.writing += state == TL_RECORD_WRITING;
+        now.ready += state == TL_RECORD_READY || state == TL_RECORD_RETURNED;
+        now.reading += state == TL_RECORD_READING || state == TL_RECORD_RECOVERING;
     }
+    memcpy(counts, &now, tl_min_size(counts->size, sizeof now));
     return TL_OK;
 }
 

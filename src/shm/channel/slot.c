@@ -49,13 +49,18 @@ void tl_zero_slot(const tl_slot *slot) {
     }
 }
 
-static tl_status get(tl_context *ctx, const tl_slot *slot, const char *name, tl_tensor **out) {
+static tl_status check_usable(tl_context *ctx, const tl_slot *slot) {
     TL_REQUIRE_POINTER(ctx, slot);
-    TL_REQUIRE_POINTER(ctx, name);
-    TL_REQUIRE(ctx, slot->form != TL_FORM_COMMITTED, TL_ERR_ARGUMENT,
-               "the slot has been committed");
+    TL_REQUIRE(ctx, slot->form != TL_FORM_SENT, TL_ERR_ARGUMENT,
+               "the slot has been committed or put back");
     TL_REQUIRE(ctx, !tl_guard_is_inherited(&slot->guard), TL_ERR_FORKED,
                "the slot belongs to the process that this one was forked from");
+    return TL_OK;
+}
+
+static tl_status get(tl_context *ctx, const tl_slot *slot, const char *name, tl_tensor **out) {
+    TL_TRY(check_usable(ctx, slot));
+    TL_REQUIRE_POINTER(ctx, name);
     const tl_segment *segment = slot->guard.segment;
     for (size_t field = 0; field < segment->layout.contents.field_count; field++) {
         if (strcmp(segment->layout.contents.fields[field].name, name) == 0) {
@@ -69,6 +74,20 @@ static tl_status get(tl_context *ctx, const tl_slot *slot, const char *name, tl_
 
 tl_status tl_slot_get(tl_context *ctx, const tl_slot *slot, const char *name, tl_tensor **out) {
     return TL_CALL_OUT(ctx, "slot_get", out, get(ctx, slot, name, out));
+}
+
+static tl_status borrow(tl_context *ctx, const tl_slot *slot, size_t index, tl_tensor **out) {
+    TL_TRY(check_usable(ctx, slot));
+    TL_REQUIRE(ctx, index < tl_slot_field_count(slot), TL_ERR_INDEX,
+               "index %zu is out of range for %zu fields", index, tl_slot_field_count(slot));
+    tl_tensor view = view_of(slot, index);
+    tl_foreign_memory memory = view.storage->foreign;
+    memory.release = NULL;
+    return tl_tensor_wrap(ctx, &view, &memory, out);
+}
+
+tl_status tl_slot_borrow(tl_context *ctx, const tl_slot *slot, size_t index, tl_tensor **out) {
+    return TL_CALL_OUT(ctx, "slot_borrow", out, borrow(ctx, slot, index, out));
 }
 
 size_t tl_slot_field_count(const tl_slot *slot) {

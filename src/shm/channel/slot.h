@@ -7,8 +7,8 @@
 
 typedef enum {
     TL_FORM_RESERVED,
-    TL_FORM_COMMITTED,
     TL_FORM_POPPED,
+    TL_FORM_SENT, /* committed or put back */
     TL_FORM_BATCH,
     TL_FORM_SAMPLE, /* one row of a batch, lent to a tl_sample_fn */
 } tl_slot_form;
@@ -18,6 +18,9 @@ struct tl_slot {
     tl_guard guard;
     tl_tensor *storage_ref; /* the handle's reference to the storage */
     tl_slot_form form;
+    uint32_t attempts;       /* this and the next two are for a popped message */
+    _Atomic uint32_t backup; /* whether its contents must be saved before a write */
+    bool is_rejected;
     size_t buffer, row, sample_count;
     int64_t indices[];
 };

@@ -9,20 +9,26 @@ static void restore_role(tl_member_table *table, const tl_restored_role *role) {
     atomic_store(&table->entries[0], role->has_died ? tl_word_of(TL_DEAD_MEMBER, 0) : 0);
 }
 
-void tl_queue_restore(void *block, const tl_restored_queue *state) {
-    tl_queue_control *control = block;
-    char *texts = (char *)(control->slots + state->slots);
-    for (uint32_t sequence = 0; sequence < state->message_count; sequence++) {
-        tl_restored_message message = state->messages[sequence];
-        bool failed = message.error_text != NULL;
-        if (failed) {
-            memcpy(texts + (size_t)message.slot * TL_ERROR_TEXT_BYTES, message.error_text,
-                   TL_ERROR_TEXT_LENGTH);
-        }
-        atomic_store(&control->slots[message.slot],
-                     tl_word_of(sequence, failed ? TL_SLOT_FAILED : TL_SLOT_READY));
+static void restore_message(const tl_queue_parts *queue, uint64_t sequence,
+                            tl_restored_message message) {
+    tl_queue_record *record = &queue->records[message.slot];
+    if (message.error_text != NULL) {
+        memcpy(queue->error_texts[message.slot], message.error_text, TL_ERROR_TEXT_LENGTH);
+        atomic_store(&record->is_error, true);
     }
-    atomic_store(&control->next_sequence, state->message_count);
+    atomic_store(&record->sequence, sequence);
+    atomic_store(&record->state, tl_word_of(sequence, TL_RECORD_READY));
+    atomic_store(tl_cell_of(queue, sequence), tl_word_of(sequence, message.slot));
+    tl_set_bit(queue->used->words, message.slot);
+}
+
+void tl_queue_restore(void *block, const tl_restored_queue *state) {
+    tl_queue_parts queue = tl_queue_parts_at(block, state->slots);
+    tl_queue_control *control = queue.control;
+    for (uint32_t index = 0; index < state->message_count; index++) {
+        restore_message(&queue, index + 1, state->messages[index]);
+    }
+    atomic_store(&control->tail, state->message_count);
     atomic_store(&control->closed, state->closed);
     atomic_store(&control->expected_producers, state->producers.expected);
     atomic_store(&control->expected_consumers, state->consumers.expected);

@@ -175,6 +175,7 @@ static tl_status perform(tl_context *ctx, const tl_tensor *tensor, tl_dtypes all
     } else {
         TL_REQUIRE(ctx, !tensor->read_only, TL_ERR_READ_ONLY, "tensor is read-only");
         TL_TRY(tl_note_operand(ctx, TL_ROLE_DESTINATION, tensor));
+        tl_before_write(tensor);
         seen = update(at, asked->operation, operand, expected);
     }
     if (asked->previous != NULL) {

@@ -46,7 +46,7 @@ void tl_next_generation(_Atomic uint64_t *generation) {
 
 void tl_guard_share_lease(tl_storage *storage, tl_guard *guard, _Atomic uint64_t *generation) {
     guard->lease = (tl_lease){generation, atomic_load(generation), guard->process,
-                              guard->segment->mapping.runtime};
+                              guard->segment->mapping.runtime, NULL};
     storage->foreign.lease = &guard->lease;
 }
 

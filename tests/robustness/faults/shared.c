@@ -123,7 +123,13 @@ SHM_TEST(faults, queues) {
         CALL(tl_queue_reserve, producer, 0, OUT(held));
         stamp_slot(ctx, held, 7);
         CALL(tl_slot_commit, held);
+        CALL(tl_queue_set_delivery, consumer, TL_QUEUE_AT_LEAST_ONCE);
+        CALL(tl_queue_limit_failures, consumer, 2);
+        CALL(tl_queue_wait, consumer, TL_QUEUE_CONSUMER, 0);
         CALL(tl_queue_pop, consumer, 0, OUT(held));
+        CALL(tl_slot_put_back, held);
+        CALL(tl_queue_pop, consumer, 0, OUT(held));
+        CALL(tl_slot_borrow, held, 1, NEW(tl_tensor));
         CALL(tl_slot_get, held, "body", NEW(tl_tensor));
         CALL(tl_queue_close, producer);
         CALL(tl_queue_count, consumer, SIZED(tl_queue_counts));

@@ -1,30 +1,9 @@
 /* The queue. */
-#include "support/scratch_shm.h"
+#include "support/queueing.h"
 
 #include <stdatomic.h>
 #include <string.h>
 #include <unistd.h>
-
-static tl_queue *queue;
-
-static void create_queue(uint32_t slots) {
-    assert_ok(tl_queue_create(ctx, "q", stamped_fields, STAMPED_FIELDS, slots, NULL, &queue));
-}
-
-static tl_queue_counts counts(void) {
-    tl_queue_counts now = {.size = sizeof now};
-    assert_ok(tl_queue_count(ctx, queue, &now));
-    return now;
-}
-
-static int64_t received(void) {
-    int64_t stamp;
-    assert_ok(receive_stamp(ctx, queue, PATIENCE, &stamp));
-    return stamp;
-}
-
-#define assert_pop(timeout_ns, status, text) \
-    assert_status(tl_queue_pop(ctx, queue, timeout_ns, &(tl_slot *){NULL}), status, text)
 
 /* Gives the stamp that a reserved slot comes with, after a message with another. */
 static int64_t stamp_when_reused(tl_queue *producer) {
@@ -200,19 +179,50 @@ SHM_TEST(queue, expected_producers_are_awaited_and_their_leaving_counts) {
     tl_queue_destroy(queue);
 }
 
-static void pop_and_park(void *unused) {
+SHM_TEST(queue, a_producer_learns_when_all_consumers_have_died) {
+    create_filled_queue(1, 1);
+    kill_when_parked(pop_and_park, NULL);
+    assert_status(send_stamp(ctx, queue, -1, 2), TL_ERR_PEER_DIED, "its consumers have died");
+    cr_assert_eq(received(), 1);
+    tl_queue_destroy(queue);
+}
+
+static void open_and_park(void *unused) {
     (void)unused;
-    CHECK_OK(ctx, tl_queue_pop(ctx, queue, 0, &(tl_slot *){NULL}));
+    CHECK_OK(ctx, tl_queue_open(ctx, "q", NULL, &queue));
     park();
 }
 
-SHM_TEST(queue, a_producer_learns_when_all_consumers_have_died) {
+SHM_TEST(queue, an_expected_peer_that_dies_before_it_joins_is_not_awaited) {
     create_queue(1);
+    assert_ok(tl_queue_expect_producers(ctx, queue, 2));
+    kill_when_parked(open_and_park, NULL);
+    pid_t second = parked_child(open_and_park, NULL);
+    assert_pop(0, TL_ERR_TIMEOUT, "");
+    kill_child(second);
+    assert_pop(-1, TL_ERR_PEER_DIED, "its producers have died");
+    tl_queue_destroy(queue);
+
+    create_filled_queue(1, 1);
+    assert_ok(tl_queue_expect_consumers(ctx, queue, 1));
+    kill_when_parked(open_and_park, NULL);
+    assert_status(send_stamp(ctx, queue, -1, 2), TL_ERR_PEER_DIED, "its consumers have died");
+    tl_queue_destroy(queue);
+}
+
+SHM_TEST(queue, waiting_for_room_or_a_message_takes_neither) {
+    create_queue(1);
+    assert_status(tl_queue_wait(ctx, queue, 3, 0), TL_ERR_ARGUMENT, "no role 3");
+    assert_status(tl_queue_wait(ctx, queue, TL_QUEUE_CONSUMER, 0), TL_ERR_TIMEOUT, "a message in");
+    assert_ok(tl_queue_wait(ctx, queue, TL_QUEUE_PRODUCER, 0));
     assert_ok(send_stamp(ctx, queue, 0, 1));
+    assert_status(tl_queue_wait(ctx, queue, TL_QUEUE_PRODUCER, 0), TL_ERR_TIMEOUT, "room in");
     kill_when_parked(pop_and_park, NULL);
-    assert_ok(send_stamp(ctx, queue, PATIENCE, 2));
-    assert_status(send_stamp(ctx, queue, -1, 3), TL_ERR_PEER_DIED, "its consumers have died");
-    cr_assert_eq(counts().lost, 1);
+    assert_ok(tl_queue_wait(ctx, queue, TL_QUEUE_CONSUMER, PATIENCE));
+    tl_slot_destroy(popped(1, 2));
+    assert_ok(tl_queue_close(ctx, queue));
+    assert_status(tl_queue_wait(ctx, queue, TL_QUEUE_CONSUMER, -1), TL_ERR_CLOSED, "");
+    assert_status(tl_queue_wait(ctx, queue, TL_QUEUE_PRODUCER, -1), TL_ERR_CLOSED, "");
     tl_queue_destroy(queue);
 }
 

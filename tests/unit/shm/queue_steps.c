@@ -1,47 +1,143 @@
-/* A queue, with one process stopped at each of its steps in turn. */
-#include "support/scratch_shm.h"
+/* A queue, with one process stopped at each of its steps in turn. It is then killed, or resumed
+ * after others have used the queue. */
+#include "support/queueing.h"
 #include "support/steps.h"
 
-static tl_queue *queue;
+enum { SLOTS = 4, VICTIMS = 2, STAMPS = 16 };
+
+/* How often each stamp has been handled, in any process. */
+static int *handled;
 
 static const char *new_queue(void) {
-    assert_ok(tl_queue_create(ctx, "q", stamped_fields, STAMPED_FIELDS, 3, NULL, &queue));
-    assert_ok(send_stamp(ctx, queue, 0, 1));
+    handled = memory_shared_with_children(STAMPS * sizeof *handled);
+    create_filled_queue(SLOTS, 1);
     return segment_path(ctx, "q");
+}
+
+static const char *new_queue_with_a_dead_consumer(void) {
+    const char *path = new_queue();
+    kill_when_parked(pop_and_park, NULL);
+    return path;
+}
+
+/* Any delivery after the first must be marked. */
+static int64_t handle(const tl_slot *message) {
+    int64_t stamp = stamp_of_slot(ctx, message);
+    CHECK(stamp > 0 && stamp < STAMPS);
+    CHECK(tl_slot_attempts(message) > (uint32_t)handled[stamp]);
+    handled[stamp]++;
+    return stamp;
+}
+
+static void drain(void) {
+    tl_slot *message;
+    for (int64_t last = 0; tl_queue_pop(ctx, queue, 0, &message) == TL_OK;) {
+        int64_t stamp = handle(message);
+        CHECK(stamp > last || tl_slot_attempts(message) > 1 || stamp <= VICTIMS);
+        last = stamp;
+        tl_slot_destroy(message);
+    }
 }
 
 static void produce(void *unused) {
     (void)unused;
     CHECK_OK(ctx, tl_queue_join(ctx, queue, TL_QUEUE_PRODUCER));
     begin_steps();
-    CHECK_OK(ctx, send_stamp(ctx, queue, 0, 2));
+    CHECK_OK(ctx, send_stamp(ctx, queue, 0, VICTIMS));
+    handled[0] = 1;
     park();
+}
+
+/* Others may have taken the message while the victim was stopped. */
+static tl_slot *begin_and_pop(void) {
+    tl_slot *message;
+    CHECK_OK(ctx, tl_queue_join(ctx, queue, TL_QUEUE_CONSUMER));
+    begin_steps();
+    return tl_queue_pop(ctx, queue, 0, &message) == TL_OK ? message : NULL;
 }
 
 static void consume(void *unused) {
     (void)unused;
-    CHECK_OK(ctx, tl_queue_join(ctx, queue, TL_QUEUE_CONSUMER));
-    begin_steps();
-    CHECK_OK(ctx, receive_stamp(ctx, queue, 0, &(int64_t){0}));
+    tl_slot *message = begin_and_pop();
+    if (message != NULL) {
+        handle(message);
+        tl_slot_destroy(message);
+    }
     park();
 }
 
-/* The stopped victim blocks no one, its message is whole or absent, and no slot is lost. */
-static void check_queue(pid_t victim) {
-    assert_ok(send_stamp(ctx, queue, 0, 3));
-    int64_t last = 0;
-    for (int64_t stamp; receive_stamp(ctx, queue, 0, &stamp) == TL_OK; last = stamp) {
-        cr_assert_gt(stamp, last);
+static void write_and_put_back(void *unused) {
+    (void)unused;
+    tl_slot *message = begin_and_pop();
+    if (message != NULL) {
+        stamp_slot(ctx, message, -1);
+        CHECK_OK(ctx, tl_slot_put_back(ctx, message));
     }
-    cr_assert_eq(last, 3);
-    kill_child(victim);
-    for (int count = 0; count < 3; count++) {
-        assert_ok(send_stamp(ctx, queue, 0, 4));
+    park();
+}
+
+static void recover(void *unused) {
+    (void)unused;
+    CHECK_OK(ctx, tl_queue_join(ctx, queue, TL_QUEUE_CONSUMER));
+    begin_steps();
+    counts();
+    park();
+}
+
+/* No message that was sent is lost, and every slot can be used. */
+static void check_nothing_is_lost(void) {
+    drain();
+    cr_assert(handled[1] > 0 && handled[VICTIMS] >= handled[0] && handled[VICTIMS] <= 1);
+    for (int count = 0; count < SLOTS; count++) {
+        assert_ok(send_stamp(ctx, queue, 0, 3));
     }
+    cr_assert(counts().ready == SLOTS && counts().lost == 0);
     tl_queue_destroy(queue);
 }
 
-SHM_TEST(steps, queue) {
-    assert_survives(6, new_queue, produce, check_queue);
-    assert_survives(3, new_queue, consume, check_queue);
+/* Sends more than the ring has cells, past the stopped victim. */
+static void use_the_queue(void) {
+    for (int64_t stamp = VICTIMS + 1; stamp <= VICTIMS + 2 * SLOTS; stamp++) {
+        assert_ok(send_stamp(ctx, queue, 0, stamp));
+        drain();
+        cr_assert_eq(handled[stamp], 1);
+    }
+}
+
+static void kill_at_once(pid_t victim) {
+    kill_child(victim);
+    check_nothing_is_lost();
+}
+
+static void overtake_and_kill(pid_t victim) {
+    use_the_queue();
+    kill_at_once(victim);
+}
+
+static void overtake_and_resume(pid_t victim) {
+    use_the_queue();
+    cr_assert_eq(resume_victim(victim), 0);
+    check_nothing_is_lost();
+}
+
+static void assert_survives_all(int steps, const char *(*prepare)(void), child_fn *victim) {
+    assert_survives(steps, prepare, victim, kill_at_once);
+    assert_survives(steps, prepare, victim, overtake_and_kill);
+    assert_survives(steps, prepare, victim, overtake_and_resume);
+}
+
+SHM_TEST(steps, queue_producer) {
+    assert_survives_all(12, new_queue, produce);
+}
+
+SHM_TEST(steps, queue_consumer) {
+    assert_survives_all(12, new_queue, consume);
+}
+
+SHM_TEST(steps, queue_consumer_that_writes_and_puts_back) {
+    assert_survives_all(16, new_queue, write_and_put_back);
+}
+
+SHM_TEST(steps, queue_recovery_from_an_earlier_death) {
+    assert_survives_all(5, new_queue_with_a_dead_consumer, recover);
 }

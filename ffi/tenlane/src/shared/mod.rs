@@ -39,7 +39,7 @@ pub(crate) use dataset::LoaderWorker;
 pub use dataset::{BoxError, Dataset};
 pub use housekeeping::{Namespaces, SegmentInfo, SegmentKind, SegmentState};
 pub use loader::{Batch, Epoch, Loader, LoaderBuilder};
-pub use queue::{Message, Queue, QueueCounts, QueueRole, Reservation};
+pub use queue::{Delivery, Message, Queue, QueueCounts, QueueRole, Reservation};
 pub use slot::{Field, Slot};
 pub use sync::{Barrier, Guard, Mutex, Semaphore, TensorGuard};
 

@@ -1,11 +1,12 @@
 //! Slots: sets of named tensors in shared memory that one holder at a time uses in place.
 
 use std::ffi::CString;
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
-use std::{fmt, ptr};
+use std::{fmt, ptr, thread};
 
 use crate::ffi::{Owned, c_text, narrow, rust_text, wide};
-use crate::{Context, DType, Error, ErrorKind, Number, Result, Tensor, View, ViewMut, sys};
+use crate::{Context, DType, Error, ErrorKind, Number, Result, View, ViewMut, sys};
 
 handles!(tl_slot => tl_slot_destroy);
 
@@ -69,8 +70,8 @@ impl RawFields {
 pub struct Slot([Entry]);
 
 pub(super) struct Entry {
-    name: String,
-    /// Lent out only for as long as the `Slot` is borrowed.
+    /// This and the tensor are lent out only for as long as the `Slot` is borrowed.
+    name: &'static str,
     tensor: ViewMut<'static>,
 }
 
@@ -81,16 +82,12 @@ impl Slot {
     /// # Safety
     /// `slot` is live and the caller's alone for as long as the entries are used.
     pub(super) unsafe fn entries(ctx: &Context, slot: *const sys::tl_slot) -> Result<Vec<Entry>> {
-        // SAFETY: the slot is live, and so are its fields and the memory of its row-major tensors.
+        // SAFETY: the slot is live, and so are its fields and the memory of its tensors.
         let entry = |ctx: &Context, index| unsafe {
-            let name = (*sys::tl_slot_field(slot, index)).name;
-            let mut held = ptr::null_mut();
-            ctx.check(sys::tl_slot_get(ctx.as_raw(), slot, name, &mut held))?;
-            let mut held = Tensor::from_raw(held);
-            let data = held.as_mut_ptr();
-            let uncounted = ctx.wrap(held.dtype(), held.shape(), data, &Default::default())?;
-            let name = rust_text(name).unwrap_or_default().into();
-            Ok(Entry { name, tensor: ViewMut::new(uncounted, false) })
+            let mut uncounted = ptr::null_mut();
+            ctx.check(sys::tl_slot_borrow(ctx.as_raw(), slot, index, &mut uncounted))?;
+            let name = rust_text((*sys::tl_slot_field(slot, index)).name).unwrap_or_default();
+            Ok(Entry { name, tensor: ViewMut::new(Owned::from_raw(uncounted), false) })
         };
         // SAFETY: the slot is live.
         let count = unsafe { sys::tl_slot_field_count(slot) };
@@ -116,7 +113,7 @@ impl Slot {
 
     /// The names of the fields.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(|entry| entry.name.as_str())
+        self.0.iter().map(|entry| entry.name)
     }
 
     /// A field, for reading.
@@ -156,20 +153,49 @@ impl Slot {
 
 impl fmt::Debug for Slot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_map().entries(self.0.iter().map(|entry| (&entry.name, &entry.tensor))).finish()
+        f.debug_map().entries(self.0.iter().map(|entry| (entry.name, &entry.tensor))).finish()
     }
 }
 
 /// A slot and its tensors, which are released together.
 pub(super) struct HeldSlot {
     entries: Vec<Entry>,
-    pub(super) handle: Owned<sys::tl_slot>,
+    /// Destroyed by `drop`.
+    pub(super) handle: ManuallyDrop<Owned<sys::tl_slot>>,
+    pub(super) on_drop: OnDrop,
+}
+
+/// What dropping a slot does to the message in it, if it was popped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum OnDrop {
+    Finish,
+    FinishUnlessPanicking,
+    Reject,
 }
 
 impl HeldSlot {
     pub(super) fn new(ctx: &Context, handle: Owned<sys::tl_slot>) -> Result<Self> {
+        let handle = ManuallyDrop::new(handle);
+        // A failure here must not finish a message that no one has seen.
+        let mut held = Self { entries: Vec::new(), handle, on_drop: OnDrop::Reject };
         // SAFETY: the entries are kept beside the handle, and are reached only through it.
-        Ok(Self { entries: unsafe { Slot::entries(ctx, handle.0.as_ptr()) }?, handle })
+        held.entries = unsafe { Slot::entries(ctx, held.handle.0.as_ptr()) }?;
+        held.on_drop = OnDrop::Finish;
+        Ok(held)
+    }
+}
+
+impl Drop for HeldSlot {
+    fn drop(&mut self) {
+        self.entries.clear();
+        let failed = match self.on_drop {
+            OnDrop::Finish => false,
+            OnDrop::FinishUnlessPanicking => thread::panicking(),
+            OnDrop::Reject => true,
+        };
+        let destroy = if failed { sys::tl_slot_reject } else { sys::tl_slot_destroy };
+        // SAFETY: this value owns the handle, and nothing uses it or its entries again.
+        unsafe { destroy(self.handle.0.as_ptr()) }
     }
 }
 

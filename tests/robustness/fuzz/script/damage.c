@@ -48,10 +48,11 @@ static size_t any_offset(const tl_header *header, tl_segment_kind kind, size_t f
         is_plain ? sizeof *header : file_bytes - field_bytes - header->text_bytes - type_bytes;
     size_t text = table + field_bytes;
     size_t control = is_plain ? (text + header->text_bytes + 63) / 64 * 64 : sizeof *header;
-    size_t own_words = kind == TL_SEGMENT_QUEUE    ? offsetof(tl_queue_control, slots)
-                       : kind == TL_SEGMENT_LOADER ? offsetof(tl_loader_control, records) +
-                                                         choose(4) * sizeof(tl_batch_record)
-                                                   : offsetof(tl_board_control, words);
+    size_t own_words =
+        kind == TL_SEGMENT_QUEUE ? sizeof(tl_queue_control) + choose(8) * sizeof(tl_queue_record)
+        : kind == TL_SEGMENT_LOADER
+            ? offsetof(tl_loader_control, records) + choose(4) * sizeof(tl_batch_record)
+            : offsetof(tl_board_control, words);
     const size_t parts[][2] = {{offsetof(tl_header, last_member_id), 12},
                                {offsetof(tl_header, kind), 9},
                                {0, 8},

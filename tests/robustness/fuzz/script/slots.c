@@ -21,6 +21,10 @@ static void destroy_slot(void *slot) {
     tl_slot_destroy(slot);
 }
 
+static void reject_slot(void *slot) {
+    tl_slot_reject(slot);
+}
+
 /* Reads all that the slot describes, and writes its tensors whole. */
 static void use_slot(tl_context *context, const tl_slot *slot) {
     REQUIRE(tl_slot_field(slot, tl_slot_field_count(slot)) == NULL);
@@ -59,16 +63,25 @@ static void pass_message(tl_queue *queue, bool sending) {
     if (rarely()) {
         step(tl_slot_get(ctx, slot, text_like("a"), out()));
     }
+    if (rarely()) {
+        tl_tensor *borrowed = NULL;
+        step(tl_slot_borrow(ctx, slot, (size_t)mostly_between(0, 2), out_to(&borrowed)));
+        tl_tensor_destroy(borrowed);
+    }
+    if (choose(4) == 3) {
+        record(tl_slot_attempts(slot));
+        step(tl_slot_put_back(ctx, slot));
+    }
     for (unsigned count = rarely() ? choose(3) : sending; count > 0; count--) {
         step(choose(4) == 3 ? tl_slot_commit_error(ctx, slot, text_like("it broke"))
                             : tl_slot_commit(ctx, slot));
     }
-    hold(slot, destroy_slot);
+    hold(slot, choose(4) == 3 ? reject_slot : destroy_slot);
 }
 
 static void use_queue(void *queue, bool created) {
     (void)created;
-    unsigned kind = choose(13);
+    unsigned kind = choose(16);
     if (kind < 8) {
         pass_message(queue, kind < 5);
         return;
@@ -76,6 +89,9 @@ static void use_queue(void *queue, bool created) {
     step(kind == 8    ? tl_queue_join(ctx, queue, (tl_queue_role)mostly_between(1, 2))
          : kind == 9  ? tl_queue_expect_producers(ctx, queue, (uint32_t)mostly_between(0, 2))
          : kind == 12 ? tl_queue_expect_consumers(ctx, queue, (uint32_t)mostly_between(0, 2))
+         : kind == 13 ? tl_queue_set_delivery(ctx, queue, (tl_queue_delivery)mostly_between(0, 1))
+         : kind == 14 ? tl_queue_limit_failures(ctx, queue, (uint32_t)mostly_between(1, 2))
+         : kind == 15 ? tl_queue_wait(ctx, queue, (tl_queue_role)mostly_between(1, 2), 0)
          : kind == 10 ? tl_queue_count(ctx, queue, TO_FILL(tl_queue_counts))
                       : tl_queue_close(ctx, queue));
 }

@@ -254,7 +254,7 @@ held_slot! {
 impl Batch {
     /// The dataset index of each sample.
     pub fn indices(&self) -> &[usize] {
-        let slot = &self.0.handle;
+        let slot = &*self.0.handle;
         let (first, count) = (c!(tl_slot_indices(slot)), c!(tl_slot_sample_count(slot)));
         // SAFETY: the array lives as the slot does, and its 64-bit indices are not negative.
         unsafe { slice::from_raw_parts(first.cast(), count) }
