@@ -14,6 +14,7 @@ test-example:
 # Unoptimised, because the download client's crates take minutes to build.
 test-example-inputs:
 	$(CARGO) test $(filter-out --release,$(EXAMPLE)) --features full --test inputs
+	$(CARGO) test $(filter-out --release,$(EXAMPLE)) --features full --doc Recipes
 
 # Copied, because the next build without the features replaces Cargo's own file.
 example:

@@ -26,3 +26,7 @@ pub mod timm;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/examples.md")]
 struct Manual;
+
+#[cfg(all(doctest, feature = "recipes"))]
+#[doc = include_str!("../../docs/recipes.md")]
+struct Recipes;

@@ -18,6 +18,7 @@
 //! | own, borrow and view elements | [`TensorRef`], [`Viewable`] |
 //! | load and share weights | [`Bundle`], [`Context::load_bundle`], [`Context::share_bundle`], [`BundleBuilder`] |
 //! | share memory by name | [`SharedTensor`], [`Atomic`], [`Mutex`], [`Queue`], [`Board`] |
+//! | end or await a wait | [`Cancellation`], [`Queue::pop_async`], [`Board::newer_than_async`], [`Epoch::next_async`] |
 //! | run processes | [`worker`], [`Loader`] |
 //!
 //! An operation `op` returns a new tensor. `op_into` writes to a destination, which must have the

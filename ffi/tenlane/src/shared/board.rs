@@ -3,6 +3,7 @@
 use std::ops::Deref;
 use std::time::Duration;
 
+use super::futures::Watcher;
 use super::{SharedName, Timeout, nanoseconds};
 use crate::ffi::{Concurrent, Owned, narrow};
 use crate::{Bundle, Context, Result, sys};
@@ -26,7 +27,11 @@ handles!(tl_board => tl_board_destroy);
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Debug)]
-pub struct Board(Owned<sys::tl_board>);
+pub struct Board {
+    /// Its thread uses the handle, so it is dropped first.
+    pub(super) watcher: Watcher,
+    pub(super) handle: Owned<sys::tl_board>,
+}
 
 impl Board {
     /// Creates a board whose version 1 is a copy of `first`, which fixes the names, dtypes and
@@ -43,21 +48,25 @@ impl Board {
         writers: usize,
     ) -> Result<Self> {
         let (name, readers, writers) = (name.into(), narrow(readers), narrow(writers));
-        create!(ctx, tl_board_create(&name.text()?, first, readers, writers, &name)).map(Self)
+        create!(ctx, tl_board_create(&name.text()?, first, readers, writers, &name)).map(Self::new)
     }
 
-    open_by_name!(tl_board_open);
+    fn new(handle: Owned<sys::tl_board>) -> Self {
+        Self { watcher: Watcher::default(), handle }
+    }
+
+    open_by_name!(tl_board_open, Self::new);
 
     /// Publishes a copy of `bundle` with its metadata, and returns its number. It never waits.
     pub fn publish(&self, ctx: &Context, bundle: &Bundle) -> Result<u64> {
         let mut number = 0;
-        call!(ctx, tl_board_publish(Concurrent(&self.0), bundle, &mut number)).map(|()| number)
+        call!(ctx, tl_board_publish(Concurrent(&self.handle), bundle, &mut number)).map(|()| number)
     }
 
     /// Makes the latest version the last. It can still be read, but publishing and waiting for a
     /// newer one fail with [`Closed`](crate::ErrorKind::Closed).
     pub fn close(&self, ctx: &Context) -> Result<()> {
-        call!(ctx, tl_board_close(Concurrent(&self.0)))
+        call!(ctx, tl_board_close(Concurrent(&self.handle)))
     }
 
     /// The latest version, with no copy. It never waits.
@@ -71,13 +80,14 @@ impl Board {
     /// [`PeerDied`](crate::ErrorKind::PeerDied). Creating the board is not publishing.
     pub fn newer_than(&self, ctx: &Context, after: u64, timeout: impl Timeout) -> Result<Version> {
         let (timeout, mut number) = (nanoseconds(timeout), 0);
-        let pinned = create!(ctx, tl_board_read(Concurrent(&self.0), after, timeout, &mut number))?;
+        let pinned =
+            create!(ctx, tl_board_read(Concurrent(&self.handle), after, timeout, &mut number))?;
         Ok(Version { number, bundle: Bundle::wrap(ctx, pinned)? })
     }
 
     /// The number of the latest version.
     pub fn latest_number(&self) -> u64 {
-        c!(tl_board_version(&self.0))
+        c!(tl_board_version(&self.handle))
     }
 }
 

@@ -3,13 +3,16 @@
 /// Declares `open` for a type that wraps the handle of a shared structure.
 macro_rules! open_by_name {
     ($function:ident) => {
+        open_by_name!($function, Self);
+    };
+    ($function:ident, $wrap:expr) => {
         /// Opens the one that was created under this name.
         pub fn open<'n>(
             ctx: &$crate::Context,
             name: impl Into<$crate::SharedName<'n>>,
         ) -> $crate::Result<Self> {
             let name = name.into();
-            create!(ctx, $function(&name.text()?, &name)).map(Self)
+            create!(ctx, $function(&name.text()?, &name)).map($wrap)
         }
     };
 }

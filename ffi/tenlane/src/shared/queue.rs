@@ -1,5 +1,6 @@
 //! A bounded queue of tensors between any number of producers and consumers.
 
+use super::futures::Watcher;
 use super::slot::{HeldSlot, OnDrop, RawFields, held_slot};
 use super::{Field, SharedName, Timeout, nanoseconds};
 use crate::cause::{as_note, describe};
@@ -28,6 +29,8 @@ handles!(tl_queue => tl_queue_destroy);
 /// ```
 #[derive(Debug)]
 pub struct Queue {
+    /// For reserving and for popping. Their threads use the handle, so they are dropped first.
+    pub(super) watchers: [Watcher; 2],
     pub(super) handle: Owned<sys::tl_queue>,
     explicit_finish: bool,
 }
@@ -98,14 +101,10 @@ impl Queue {
     }
 
     fn new(handle: Owned<sys::tl_queue>) -> Self {
-        Self { handle, explicit_finish: false }
+        Self { watchers: Default::default(), handle, explicit_finish: false }
     }
 
-    /// Opens the one that was created under this name.
-    pub fn open<'n>(ctx: &Context, name: impl Into<SharedName<'n>>) -> Result<Self> {
-        let name = name.into();
-        create!(ctx, tl_queue_open(&name.text()?, &name)).map(Self::new)
-    }
+    open_by_name!(tl_queue_open, Self::new);
 
     /// Makes [`Message::finish`] the only way to finish a message that this handle pops. One that is
     /// dropped, as by an early return with `?`, is treated as if its consumer had died.

@@ -1,9 +1,11 @@
 //! Futures for queues, boards and loaders, which work on any executor.
 
 mod loader;
+mod readiness;
 mod watcher;
 
 pub(super) use loader::{Lender, Request};
+pub(super) use watcher::Watcher;
 
 use crate::{ErrorKind, Result};
 

@@ -1,6 +1,7 @@
 //! Futures, polled by hand so that each wake is counted. The manual's recipes run them on tokio.
 
 pub mod loader;
+mod readiness;
 
 use std::pin::Pin;
 use std::sync::Arc;
