@@ -192,6 +192,11 @@ static size_t append(char *encoded, size_t at, const void *data, size_t bytes) {
     return at + bytes;
 }
 
+size_t tl_encode_string(tl_metadata_string string, char *encoded) {
+    size_t at = append(encoded, 0, &string.length, sizeof(uint64_t));
+    return append(encoded, at, string.text, string.length);
+}
+
 size_t tl_metadata_encode(const tl_metadata *value, char *encoded) {
     size_t at = 0;
     if (value->is_array) {
@@ -206,8 +211,7 @@ size_t tl_metadata_encode(const tl_metadata *value, char *encoded) {
     }
     const tl_metadata_string *strings = value->items;
     for (size_t index = 0; index < value->count; index++) {
-        at = append(encoded, at, &strings[index].length, sizeof(uint64_t));
-        at = append(encoded, at, strings[index].text, strings[index].length);
+        at += tl_encode_string(strings[index], encoded != NULL ? encoded + at : NULL);
     }
     return at;
 }

@@ -20,8 +20,10 @@ tl_status tl_metadata_copy(tl_context *ctx, const tl_metadata *value, tl_held_me
 
 bool tl_metadata_equal(const tl_metadata *a, const tl_metadata *b);
 
-/* Returns the size of the encoding, and writes it unless `encoded` is NULL. */
+/* Both return the size of the encoding, and write it unless `encoded` is NULL. The second is a bare
+ * string, such as a key. */
 size_t tl_metadata_encode(const tl_metadata *value, char *encoded);
+size_t tl_encode_string(tl_metadata_string string, char *encoded);
 
 /* An encoded value that has been checked, but not decoded. */
 typedef struct tl_encoded_metadata {

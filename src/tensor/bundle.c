@@ -263,7 +263,7 @@ tl_runtime *tl_bundle_runtime(const tl_bundle *bundle) {
 
 tl_status tl_bundle_read(tl_context *ctx, const tl_bundle *bundle, const char *name,
                          const tl_tensor **x) {
-    *x = find(&bundle->tensors, name);
+    *x = tl_string_map_find(&bundle->tensors, name)->value;
     const tl_lazy_tensor *lazy = find(&bundle->lazy, name);
     if (lazy == NULL) {
         return tl_check_lease(ctx, "the bundle", *x);

@@ -20,8 +20,8 @@ void tl_schedule_init(tl_schedule *schedule, tl_segment *segment, uint64_t batch
                               .batch_count = batch_count,
                               .assignments = memory,
                               .slot_of_batch = lists,
-                              .idle = {lists + slots},
-                              .busy = {lists + 2 * slots}};
+                              .idle = {.slots = lists + slots},
+                              .busy = {.slots = lists + 2 * slots}};
 }
 
 static void push(tl_slot_list *list, size_t slot) {

@@ -19,12 +19,8 @@ static size_t encode_metadata(const tl_bundle *bundle, char *room) {
     size_t at = 0;
     for (size_t index = 0; index < tl_bundle_metadata_count(bundle); index++) {
         const char *key = tl_bundle_metadata_key(bundle, index);
-        uint64_t length = strlen(key);
-        if (room != NULL) {
-            memcpy(room + at, &length, sizeof length);
-            memcpy(room + at + sizeof length, key, length);
-        }
-        at += sizeof length + length;
+        at += tl_encode_string((tl_metadata_string){key, strlen(key)},
+                               room != NULL ? room + at : NULL);
         at += tl_metadata_encode(&tl_bundle_metadata_at(bundle, index)->value,
                                  room != NULL ? room + at : NULL);
     }

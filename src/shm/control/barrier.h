@@ -26,7 +26,7 @@ typedef struct tl_barrier_control {
     _Atomic uint64_t state;
     tl_event moved;
     tl_turn turn;
-    _Alignas(64) tl_member_table parties;
+    tl_member_table parties;
     tl_member_table openers;
     tl_ticket tickets[TL_BARRIER_TICKETS];
 } tl_barrier_control;

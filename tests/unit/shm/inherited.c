@@ -178,18 +178,34 @@ SHM_TEST(inherited, a_version_works_until_the_parent_lets_it_go) {
     tl_board_destroy(board);
 }
 
+static void assert_works_until_destroyed(tl_slot *held) {
+    assert_ok(tl_slot_get(ctx, held, "body", &inherited));
+    pid_t child = parked_child(use_before_and_after, NULL);
+    tl_tensor_destroy(inherited);
+    tl_slot_destroy(held);
+    assert_child_is_refused(child);
+}
+
 SHM_TEST(inherited, a_batch_works_until_the_parent_lets_it_go) {
     tl_slot *batch;
     create_loader(load_stamped, 4, 1, LOADER(.workers = 0));
     assert_ok(tl_loader_start_epoch(ctx, loader, 2));
     assert_ok(tl_loader_next(ctx, loader, 0, &batch));
-    assert_ok(tl_slot_get(ctx, batch, "body", &inherited));
     stamp = 2000;
-    pid_t child = parked_child(use_before_and_after, NULL);
-    tl_tensor_destroy(inherited);
-    tl_slot_destroy(batch);
-    assert_child_is_refused(child);
+    assert_works_until_destroyed(batch);
     tl_loader_destroy(loader);
+}
+
+SHM_TEST(inherited, a_reserved_or_popped_slot_works_until_the_parent_lets_it_go) {
+    tl_queue *queue;
+    tl_slot *held;
+    assert_ok(tl_queue_create(ctx, "q", stamped_fields, STAMPED_FIELDS, 1, NULL, &queue));
+    assert_ok(tl_queue_reserve(ctx, queue, 0, &held));
+    assert_works_until_destroyed(held);
+    assert_ok(send_stamp(ctx, queue, 0, stamp = 5));
+    assert_ok(tl_queue_pop(ctx, queue, 0, &held));
+    assert_works_until_destroyed(held);
+    tl_queue_destroy(queue);
 }
 
 static pid_t helper;

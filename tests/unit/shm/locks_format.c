@@ -29,7 +29,7 @@ SHM_TEST(segment_format, a_mutex_semaphore_and_barrier_are_stored_as_documented)
     assert_ok(tl_barrier_wait(ctx, barrier, 0, NULL));
     stored_path = segment_path(ctx, "b");
     assert_stored(CONTROL, 8, UINT64_C(1) << 24);
-    assert_stored(CONTROL + 64, 8, 1);
+    assert_stored(CONTROL + 24, 8, 1);
     cr_assert_eq(stored_bytes(), 53248);
     tl_barrier_destroy(barrier);
 
@@ -38,6 +38,6 @@ SHM_TEST(segment_format, a_mutex_semaphore_and_barrier_are_stored_as_documented)
     assert_stored(CONTROL, 8, 1 << 13);
     poke(CONTROL, 8, 1 << 12);
     assert_ok(tl_barrier_reset(ctx, barrier));
-    assert_stored(CONTROL + 16464 + 8, 8, 1 << 12);
+    assert_stored(CONTROL + 16424 + 8, 8, 1 << 12);
     tl_barrier_destroy(barrier);
 }

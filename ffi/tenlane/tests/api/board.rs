@@ -1,4 +1,4 @@
-//! A board's metadata and its end, and what a forked child sees of a version.
+//! A board's metadata and its end, and what a forked child sees of a version or a message.
 
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
@@ -50,12 +50,10 @@ fn readers_learn_that_the_publisher_was_killed_or_failed() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn a_forked_child_gets_its_own_values_or_an_error() -> Result<()> {
-    let ctx = isolated();
-    let board = Board::create(&ctx, "board", &weights(&ctx, 7)?, 1, 1)?;
-    let w = board.latest(&ctx)?.get("w")?;
+/// Forks a child that reads the four sevens in `holder`, before and after the parent lets it go.
+fn read_in_child<T>(ctx: &Context, holder: T, view: fn(&T) -> View<'_>, reuse: impl FnOnce()) {
     let (mut parent, mut child) = UnixStream::pair().unwrap();
+    let w = view(&holder);
     // SAFETY: the child uses only the library and the socket, and then exits at once.
     let id = unsafe { libc::fork() };
     if id == 0 {
@@ -69,13 +67,28 @@ fn a_forked_child_gets_its_own_values_or_an_error() -> Result<()> {
         // SAFETY: the call has no preconditions.
         unsafe { libc::_exit(checks.is_err().into()) }
     }
-    drop(child);
+    drop((child, w));
     parent.read_exact(&mut [0]).unwrap();
-    drop(w);
-    (0..3).try_for_each(|step| board.publish(&ctx, &weights(&ctx, step)?).map(drop))?;
+    drop(holder);
+    reuse();
     parent.write_all(b"g").unwrap();
     let mut status = -1;
     // SAFETY: `status` is writable.
     assert_eq!((unsafe { libc::waitpid(id, &mut status, 0) }, status), (id, 0));
+}
+
+#[test]
+fn a_forked_child_gets_its_own_values_or_an_error() -> Result<()> {
+    let ctx = isolated();
+    let board = Board::create(&ctx, "board", &weights(&ctx, 7)?, 1, 1)?;
+    let version = board.latest(&ctx)?;
+    let publish = |step| assert!(board.publish(&ctx, &weights(&ctx, step).unwrap()).is_ok());
+    read_in_child(&ctx, version, |held| held.get("w").unwrap(), || (0..3).for_each(publish));
+
+    let queue = Queue::create(&ctx, "queue", &[Field::new("w", DType::I64, &[4])], 1)?;
+    let mut reserved = queue.reserve(&ctx, PATIENCE)?;
+    reserved.slice_mut::<i64>("w")?.fill(7);
+    reserved.commit(&ctx)?;
+    read_in_child(&ctx, queue.pop(&ctx, PATIENCE)?, |held| held.get("w").unwrap(), || ());
     Ok(())
 }
