@@ -41,6 +41,8 @@ typedef tl_status (*tl_sample_fn)(void *user, tl_context *ctx, uint64_t epoch, i
  * It saves time for a function that writes every element.
  */
 #define TL_LOADER_NO_ZEROING 8
+/** Loader flag: take the name in one step from any segment that has it, as `TL_SHARED_REPLACE`. */
+#define TL_LOADER_REPLACE 16
 
 /** Options for `tl_loader_create`. Zero is each field's default. */
 typedef struct tl_loader_options {

@@ -374,6 +374,8 @@ pub const TL_LOADER_PAD_SHARDS: u32 = 4;
 /// Loader flag: a sample's tensors are not zeroed first, and hold stale data from an earlier sample.
 /// It saves time for a function that writes every element.
 pub const TL_LOADER_NO_ZEROING: u32 = 8;
+/// Loader flag: take the name in one step from any segment that has it, as `TL_SHARED_REPLACE`.
+pub const TL_LOADER_REPLACE: u32 = 16;
 /// With a constant value.
 pub const TL_PAD_CONSTANT: u32 = 1;
 /// By reflection about the edge element: `[1, 2, 3]` continues `2, 1`. The padding must be shorter
@@ -1053,7 +1055,8 @@ pub struct tl_bundle_builder {
 ///
 /// While it is cancelled, each call that is given a nonzero timeout fails with `TL_ERR_CANCELLED`,
 /// even if it would not have had to wait. As after a timeout, the call has taken nothing and left
-/// nothing behind. Calls with a zero timeout, and computations, run as usual.
+/// nothing behind. Calls with a zero timeout or none run as usual, except that creating, opening or
+/// unlinking a name ends too if another process holds it up for more than about 10 ms.
 ///
 /// It belongs to one process. A forked child has a copy of its own, in the state that it had at the
 /// fork, which the child's inherited contexts watch.

@@ -46,7 +46,7 @@ static tl_status read_options(tl_context *ctx, const tl_loader_options *given,
 }
 
 static tl_sampling sampling_of(const tl_loader_options *options, int64_t samples) {
-    uint32_t flags = options->flags & ~(uint32_t)TL_LOADER_NO_ZEROING;
+    uint32_t flags = options->flags & ~(uint32_t)(TL_LOADER_NO_ZEROING | TL_LOADER_REPLACE);
     return (tl_sampling){(uint64_t)samples, options->seed,       flags,
                          options->rank,     options->world_size, options->workers};
 }
@@ -82,7 +82,9 @@ static tl_status create(tl_context *ctx, const char *name, const tl_field *field
     tl_loader *loader = tl_object_allocate(ctx, sizeof *loader + tl_schedule_bytes(slots));
     TL_TRY(tl_allocated(loader));
     TL_TRY(tl_destroy_on_failure(ctx, tl_object_release, loader));
-    TL_TRY(tl_segment_create(ctx, name, &contents, write_settings, &chosen, NULL, &segment));
+    tl_shared_options naming = {.size = sizeof naming};
+    naming.flags = options.flags & TL_LOADER_REPLACE ? TL_SHARED_REPLACE : 0;
+    TL_TRY(tl_segment_create(ctx, name, &contents, write_settings, &chosen, &naming, &segment));
     if (options.workers == 0) {
         tl_segment_drop_name(segment);
     }

@@ -21,6 +21,8 @@ tl_status tl_claim_name(tl_context *ctx, tl_claim *claim, tl_claim_purpose purpo
                         const tl_path *path, const char *name, int64_t timeout_ns) {
     uint64_t key = tl_path_hash(path) << 1 | purpose;
     tl_backoff backoff = tl_backoff_for(timeout_ns, TL_NAME_POLL_NS);
+    /* So that a cancelled context does not fail by chance, in a race of microseconds. */
+    backoff.cancellable_pause = backoff.longest_pause;
     tl_backoff_watch(&backoff, ctx);
     do {
         if (tl_os_claim(ctx->runtime->shared_directory, key, claim) != EAGAIN) {

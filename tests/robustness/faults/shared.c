@@ -1,6 +1,8 @@
 /* Shared memory under faults. Each structure has room for one, so that a failure that kept a slot,
  * a pin or a lock shows when the call is made again. */
 #include "robustness/faults/script.h"
+#include "support/any_kind.h"
+#include "support/samples.h"
 
 #define FIELDS stamped_fields, STAMPED_FIELDS
 #define PERSISTENT SHARED_OPTIONS(.flags = TL_SHARED_PERSISTENT)
@@ -21,18 +23,28 @@ SHM_TEST(faults, shared_tensors) {
     }
 }
 
+/* The name must have the old tensor after a failure, and the new segment otherwise. */
+static tl_status replace_tensor(tl_context *context, tl_segment_kind kind) {
+    any_handle fresh, opened;
+    tl_status status = create_any(context, kind, "x", TL_SHARED_REPLACE, &fresh);
+    injection *plan = arm(NULL);
+    CHECK_OK(ctx, open_any(ctx, status == TL_OK ? kind : TL_SEGMENT_TENSOR, "x", &opened));
+    CHECK(opened.tensor == NULL || stamp_of_tensor(opened.tensor) == (status == TL_OK ? 0 : 7));
+    close_any(&opened);
+    close_any(&fresh);
+    arm(plan);
+    return status;
+}
+
 SHM_TEST(faults, replacing_a_name) {
-    tl_bundle *bundle = stamped_bundle(ctx, 1);
-    const tl_shared_options *replace = SHARED_OPTIONS(.flags = TL_SHARED_REPLACE);
-    SCRIPT {
-        CALL(tl_shared_create_from, "x", T(TL_F32, 2, 3), replace, NEW(tl_tensor));
-        CALL(tl_shared_create, "x", TL_F32, SHAPE(2), replace, NEW(tl_tensor));
-        CALL(tl_bundle_share, "x", bundle, replace, NEW(tl_bundle));
-        CALL(tl_queue_create, "x", FIELDS, 1, replace, NEW(tl_queue));
-        CALL(tl_board_create, "x", bundle, 1, 1, replace, NEW(tl_board));
-        CALL(tl_barrier_create, "x", 1, replace, NEW(tl_barrier));
+    for (size_t index = 0; index < SEGMENT_SAMPLES; index++) {
+        SCRIPT {
+            tl_tensor *old = new_counters(ctx, "x", 1);
+            stamp_tensor(old, 7);
+            CALL(replace_tensor, segment_samples[index].kind);
+            tl_tensor_destroy(old);
+        }
     }
-    tl_bundle_destroy(bundle);
 }
 
 SHM_TEST(faults, a_segment_of_more_than_a_huge_page) {

@@ -63,6 +63,25 @@ SHM_TEST(replace, a_builder_replaces_and_reports_that_it_created) {
     tl_bundle_destroy(opened);
 }
 
+SHM_TEST(replace, a_loader_takes_the_name_and_keeps_it_when_the_old_one_closes) {
+    tl_loader *old, *fresh;
+    tl_worker *worker;
+    tl_slot *batch;
+    tl_loader_options options = {.size = sizeof options, .workers = 1};
+    assert_ok(tl_loader_create(ctx, "l", stamped_fields, STAMPED_FIELDS, 1, 1, &options, &old));
+    options.flags = TL_LOADER_REPLACE;
+    assert_ok(tl_loader_create(ctx, "l", stamped_fields, STAMPED_FIELDS, 1, 1, &options, &fresh));
+    tl_loader_destroy(old);
+    assert_ok(tl_loader_start_epoch(ctx, fresh, 2));
+    assert_ok(tl_worker_open(ctx, "l", NULL, &worker));
+    assert_status(tl_worker_run(ctx, worker, load_stamped, NULL, 0), TL_ERR_TIMEOUT, "");
+    assert_ok(tl_loader_next(ctx, fresh, 0, &batch));
+    check_stamped_batch(ctx, batch, 2);
+    tl_slot_destroy(batch);
+    tl_worker_destroy(worker);
+    tl_loader_destroy(fresh);
+}
+
 SHM_TEST(replace, is_only_for_creating_and_not_with_or_open) {
     assert_status(tl_shared_open(ctx, "x", REPLACE, slot()), TL_ERR_ARGUMENT, "only for creating");
     assert_status(create_any(ctx, TL_SEGMENT_MUTEX, "x", TL_SHARED_REPLACE | TL_SHARED_OR_OPEN,

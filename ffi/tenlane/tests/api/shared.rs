@@ -51,6 +51,19 @@ fn a_name_lasts_as_long_as_its_holders_or_until_unlinked() -> Result<()> {
 }
 
 #[test]
+fn a_name_is_replaced_by_any_kind_and_the_old_handle_lives_on() -> Result<()> {
+    let ctx = isolated();
+    let old = ctx.share("x", &floats(&ctx, &[1], &[1.0]))?;
+    let _mutex = Mutex::create(&ctx, SharedName::new("x").replace())?;
+    assert_eq!(ctx.to_vec::<f32>(&old)?, [1.0]);
+    drop(old);
+    Mutex::open(&ctx, "x")?;
+    let both = SharedName::new("x").replace().or_open();
+    assert_fails(Mutex::create(&ctx, both), ErrorKind::Argument, "at most one");
+    Ok(())
+}
+
+#[test]
 fn a_shared_bundle_is_read_in_place() -> Result<()> {
     let ctx = isolated();
     let x = floats(&ctx, &[2], &[1.0, 2.0]);

@@ -1,5 +1,6 @@
 /* Calls that damage a segment, in use or not, and then open and use it. */
 #include "os/liveness.h"
+#include "os/witnessed_lock.h"
 #include "robustness/fuzz/script/packed.h"
 #include "robustness/fuzz/script/shared.h"
 #include "shm/control/board.h"
@@ -125,10 +126,32 @@ static int replace_by_copy(int file, const char *where) {
     REQUIRE(copy >= 0 && sendfile(copy, file, NULL, (size_t)status.st_size) == status.st_size);
     close(file);
     if (!rarely()) {
-        lock_byte(copy, F_RDLCK, TL_HOLDERS_BYTE);
+        REQUIRE(tl_os_lock_slot(&(tl_shared_file){.descriptor = copy}, TL_HOLDER_SLOTS.count - 1,
+                                tl_os_own_identity()) == 0);
         lock_byte(copy, F_WRLCK, TL_MEMBER_BYTES + 1);
     }
     return bystanders[bystander_count++] = copy;
+}
+
+/* Makes it a persistent segment of format 1 that no one uses, so that opening migrates it. Its
+ * control block is then noise, except for a few words where that format has a queue's slots. */
+static void make_format_1(int file) {
+    enum { FIRST_SLOT = 16576 };
+    tl_header header;
+    if (pread(file, &header, sizeof header, 0) != sizeof header) {
+        return;
+    }
+    header.version = TL_OLD_VERSION;
+    header.flags = TL_SHARED_PERSISTENT;
+    REQUIRE(pwrite(file, &header, sizeof header, 0) == sizeof header);
+    lock_byte(file, F_UNLCK, TL_MEMBER_BYTES + 1);
+    size_t table_end = sizeof header + header.field_count % 64 * sizeof(tl_stored_field) +
+                       header.text_bytes % 4096;
+    for (size_t slot = 0; header.kind == TL_SEGMENT_QUEUE && slot < 4; slot++) {
+        uint64_t word = any_word(0);
+        off_t offset = (off_t)((table_end + 63) / 64 * 64 + FIRST_SLOT + slot * sizeof word);
+        REQUIRE(pwrite(file, &word, sizeof word, offset) == sizeof word);
+    }
 }
 
 static void damage_then_open(void) {
@@ -142,6 +165,9 @@ static void damage_then_open(void) {
         exercise(which);
     }
     file = replace_by_copy(file, where.text);
+    if (choose(4) == 3) {
+        make_format_1(file);
+    }
     overwrite(file, which->kind);
     if (rarely()) {
         REQUIRE(ftruncate(file, (off_t)choose_raw(2)) == 0);

@@ -125,7 +125,7 @@ static void create_loader(const char *name, void *out) {
     uint32_t workers = (uint32_t)mostly_between(0, 2), ranks = (uint32_t)mostly_between(0, 3);
     const tl_loader_options *options =
         SIZED(tl_loader_options, .seed = choose(256), .workers = workers,
-              .load = (workers == 0) != rarely() ? load : NULL, .flags = (uint32_t)flags_of(15),
+              .load = (workers == 0) != rarely() ? load : NULL, .flags = (uint32_t)flags_of(31),
               .rank = (uint32_t)mostly(ranks > 1), .world_size = ranks,
               .prefetch = (uint32_t)mostly_between(0, 2), .held = (uint32_t)mostly_between(0, 4),
               .attempts = (uint32_t)mostly_between(0, 2), .reserved = (uint32_t)mostly(0));
