@@ -206,3 +206,26 @@ SHM_TEST(turns, one_waiter_checks_in_each_period_and_another_takes_over) {
         tl_segment_release(waiters[index]);
     }
 }
+
+TEST(registry, finds_exactly_the_records_that_were_added_and_not_released) {
+    enum { FILES = 300, STEPS = 20000 };
+    static tl_record records[FILES];
+    bool added[FILES] = {false};
+    uint64_t random = 1;
+    for (int step = 0; step < STEPS + FILES; step++) {
+        random = random * 6364136223846793005U + 1442695040888963407U;
+        size_t index = step < STEPS ? (random >> 33) % FILES : (size_t)(step - STEPS);
+        tl_shared_file file = {.device = index % 3, .inode = index / 3};
+        cr_assert_null(tl_record_find(runtime, &file, TL_RECORD_PRESENCE));
+        cr_assert_eq(tl_record_find(runtime, &file, TL_RECORD_HOLD),
+                     added[index] ? &records[index] : NULL);
+        if (added[index]) {
+            cr_assert(!tl_record_release(&records[index]) && tl_record_release(&records[index]));
+        } else if (step < STEPS) {
+            tl_record_init(&records[index], runtime, &file, TL_RECORD_HOLD);
+            tl_record_add(&records[index]);
+        }
+        added[index] = !added[index];
+    }
+    cr_assert_null(runtime->registry.here.root);
+}

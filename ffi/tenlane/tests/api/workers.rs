@@ -19,6 +19,7 @@ test_workers!(
     fail_in_io,
     fail_converted,
     produce_and_end,
+    open_and_end,
     use_a_deep_stack
 );
 
@@ -218,6 +219,30 @@ fn an_error_or_a_panic_is_a_death_for_the_queue_and_success_is_not() -> Result<(
         let joined = ctx.runtime().worker(produce_and_end).args(how).spawn()?.join();
         assert_eq!(joined.is_ok(), how == "succeed");
         assert_fails(queue.pop(&ctx, Duration::ZERO), expected, "results");
+    }
+    Ok(())
+}
+
+/// Publishes to a board, and only opens a queue and a barrier.
+fn open_and_end(ctx: &Context, how: &[u8]) -> Result<()> {
+    let _opened = (Queue::open(ctx, "results")?, Barrier::open(ctx, "start")?);
+    let board = Board::open(ctx, "weights")?;
+    board.publish(ctx, &Bundle::new(ctx)?)?;
+    if how == b"succeed" { Ok(()) } else { misbehave(ctx, how) }
+}
+
+#[test]
+fn a_failure_is_a_death_for_a_board_and_for_what_was_only_opened() -> Result<()> {
+    for (how, expected) in [("fail", ErrorKind::PeerDied), ("succeed", ErrorKind::Timeout)] {
+        let ctx = isolated();
+        let (queue, barrier) = (results_queue(&ctx)?, Barrier::create(&ctx, "start", 2)?);
+        let board = Board::create(&ctx, "weights", &Bundle::new(&ctx)?, 1, 1)?;
+        queue.expect_producers(&ctx, 1)?;
+        let joined = ctx.runtime().worker(open_and_end).args(how).spawn()?.join();
+        assert_eq!(joined.is_ok(), how == "succeed");
+        assert_fails(queue.pop(&ctx, Duration::ZERO), expected, "results");
+        assert_fails(barrier.wait(&ctx, Duration::ZERO), expected, "start");
+        assert_fails(board.newer_than(&ctx, 2, Duration::ZERO), expected, "weights");
     }
     Ok(())
 }
