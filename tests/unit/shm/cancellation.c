@@ -203,7 +203,7 @@ static tl_status load_and_be_cancelled(void *user, tl_context *context, uint64_t
 }
 
 SHM_TEST(cancellation, in_a_sample_loses_no_batch) {
-    counter = keep(new_counters(ctx, "counter", 1));
+    counter = new_counters(ctx, "counter", 1);
     watch_new_cancellation();
     start_loader(load_and_be_cancelled, 8, 4, LOADER(.workers = 0));
     assert_next(TL_OK, "");
@@ -212,6 +212,7 @@ SHM_TEST(cancellation, in_a_sample_loses_no_batch) {
     tl_cancellation_reset(stop);
     assert_indices(0, (int64_t[]){4, 5, 6, 7}, 4);
     stop_loader();
+    tl_tensor_destroy(counter);
     tl_cancellation_destroy(stop);
 }
 
