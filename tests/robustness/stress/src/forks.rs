@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 use std::{fs, io, mem, ptr, slice, thread};
 
 use tenlane::*;
@@ -15,6 +16,7 @@ const BUSY_THREADS: u64 = 3;
 const CHILDREN_AT_ONCE: usize = 8;
 const SIDE: usize = 256;
 const INNER: usize = 32;
+const PAUSE_AFTER_US: i64 = 80;
 
 pub fn run(world: &World, forks: u64) -> Result<()> {
     let (mut ctx, stop) = (world.context(0)?, AtomicBool::new(false));
@@ -48,6 +50,7 @@ pub fn run(world: &World, forks: u64) -> Result<()> {
                 if number % 2 == 1 {
                     ctx = world.context(0)?;
                 }
+                product.pause_after_us = PAUSE_AFTER_US;
                 product.compute_until_helped(&ctx)?;
                 assert_eq!(count_entries("/proc/self/task"), 2);
                 ctx.seed(world.seed, BUSY_THREADS + 1 + number)?;
@@ -187,6 +190,7 @@ struct Product {
     b: Tensor,
     expected: Vec<u8>,
     pages: &'static mut [f32],
+    pause_after_us: i64,
 }
 
 impl Product {
@@ -207,7 +211,7 @@ impl Product {
             libc::madvise(start, expected.len(), libc::MADV_NOHUGEPAGE);
             slice::from_raw_parts_mut(start.cast(), SIDE * SIDE)
         };
-        Ok(Self { a, b, expected, pages })
+        Ok(Self { a, b, expected, pages, pause_after_us: 0 })
     }
 
     fn is_helped(&mut self, ctx: &Context) -> Result<bool> {
@@ -222,7 +226,9 @@ impl Product {
         };
         let mut result = ctx.borrow_mut(&[SIDE, SIDE], self.pages)?;
         let before = own_page_faults();
+        pause_after(self.pause_after_us);
         ctx.matmul_into(&self.a, &self.b, &mut result)?;
+        pause_after(0);
         let faults = own_page_faults() - before;
         assert!(ctx.to_bytes(&result)? == self.expected, "the product is wrong");
         Ok(faults < bytes as i64 / page_size)
@@ -232,6 +238,21 @@ impl Product {
     fn compute_until_helped(&mut self, ctx: &Context) -> Result<()> {
         while !self.is_helped(ctx)? {}
         Ok(())
+    }
+}
+
+/// With more threads than cores, a child would compute dozens of products before its second thread
+/// had a turn. So a signal makes it sleep in the middle of one. Zero stops that.
+fn pause_after(microseconds: i64) {
+    extern "C" fn pause(_: libc::c_int) {
+        thread::sleep(Duration::from_millis(1));
+    }
+    let time = |tv_usec| libc::timeval { tv_sec: 0, tv_usec };
+    let timer = libc::itimerval { it_interval: time(0), it_value: time(microseconds) };
+    // SAFETY: the handler only makes a system call, and the pointer is to a local.
+    unsafe {
+        libc::signal(libc::SIGALRM, pause as *const () as libc::sighandler_t);
+        assert_eq!(libc::setitimer(libc::ITIMER_REAL, &timer, ptr::null_mut()), 0);
     }
 }
 
