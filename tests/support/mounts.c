@@ -76,10 +76,18 @@ static bool mount_bindfs(const scene *wanted) {
     return false;
 }
 
+static bool mount_privately(const scene *wanted) {
+    return enter_namespace() && mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0 &&
+           wanted->mount(wanted);
+}
+
+bool mount_private_overlay(const char *path) {
+    return mount_privately(&(scene){.path = path, .mount = mount_overlay});
+}
+
 static void mount_and_run(void *user) {
     const scene *wanted = user;
-    if (!enter_namespace() || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) != 0 ||
-        !wanted->mount(wanted)) {
+    if (!mount_privately(wanted)) {
         _exit(NO_NAMESPACE);
     }
     wanted->body(NULL);

@@ -16,4 +16,7 @@ bool run_on_private_bindfs(const char *source, const char *path, child_fn *body)
  * fork afterwards. */
 void run_as_init(child_fn *body);
 
+/* Mounts an empty overlayfs for this process and its children, if the system allows it. */
+bool mount_private_overlay(const char *path);
+
 #endif

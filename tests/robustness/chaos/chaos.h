@@ -17,6 +17,8 @@ typedef struct ledger {
      * just before it is killed until its first bit has been cleared. */
     _Atomic uint32_t holders;
     _Atomic uint64_t serial;
+    _Atomic uint64_t cancelled, forks, redelivered, unjoined; /* what the run has covered */
+    atomic_bool is_over;
     _Atomic uint64_t marks[1 << 24];
 } ledger;
 
@@ -28,17 +30,40 @@ extern tl_context *ctx;
 typedef struct scenario {
     const char *name;
     bool never_blocks; /* the others make progress while a worker is stopped */
+    bool always_forks;
     /* In the supervisor, before the first worker and after the last. Either may be NULL. */
     void (*create)(void), (*verify)(void);
+    /* Likewise, before and after each worker. */
+    void (*before_start)(int number), (*after_kill)(int number);
     /* In a worker: once, unless NULL, and then over and over. `step` returns whether it made
      * progress. */
     void (*open)(int number);
     bool (*step)(int number);
 } scenario;
 
-extern const scenario scenarios[];
-extern const size_t scenario_count;
+extern const scenario segments_scenario, replacing_scenario, atomics_scenario, mutex_scenario,
+    requests_scenario, semaphore_scenario, barrier_scenario, joining_scenario, queue_scenario,
+    board_scenario, loader_scenario;
 
 uint64_t total_of(const _Atomic uint64_t *per_worker);
+
+/* A seeded random number, for a process's main thread. */
+int below(int bound);
+
+_Noreturn void work(const scenario *current, int number);
+
+/* Widens the window in which a worker holds something, and lets others run in it. */
+void dawdle(void);
+
+/* If so, it lets the worker's next wait run. */
+bool was_cancelled(tl_status status);
+
+#define UNTIL_NOT_CANCELLED(status, call) \
+    do {                                  \
+        (status) = (call);                \
+    } while (was_cancelled(status))
+
+/* By the worker's other thread. */
+extern atomic_uint forks_begun, forks_ended;
 
 #endif

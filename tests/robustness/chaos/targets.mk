@@ -1,15 +1,19 @@
-# `make chaos` kills 10,000 processes, with a new seed unless given SEED. `make test` kills 160.
+# The kill tests. docs/internals/checks.md describes these targets.
 KILLS ?= 10000
+CHAOS := $(BUILD)/tests/robustness/chaos/chaos
 
-$(BUILD)/tests/robustness/chaos/chaos: $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/robustness/chaos/*.c)) \
-                            $(PLAIN_SUPPORT) $(BUILD)/libtenlane.a
+$(CHAOS): $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/robustness/chaos/*.c) tests/support/mounts.c) \
+          $(PLAIN_SUPPORT) $(BUILD)/libtenlane.a
 	@$(LINK_PLAIN)
 
-.PHONY: chaos test-chaos
-chaos: $(BUILD)/tests/robustness/chaos/chaos
-	$< $(KILLS) $(SEED)
+.PHONY: chaos chaos-overlayfs test-chaos
+chaos: $(CHAOS)
+	$< tmpfs $(KILLS) $(JOBS) $(or $(SEED),random) $(ONLY)
 
-test-chaos: $(BUILD)/tests/robustness/chaos/chaos
-	$< 160 1
+chaos-overlayfs: $(CHAOS)
+	$< overlayfs $(KILLS) $(JOBS) $(or $(SEED),random) $(ONLY)
+
+test-chaos: $(CHAOS)
+	$< tmpfs 330 $(JOBS) 1
 
 TEST_TARGETS += test-chaos
