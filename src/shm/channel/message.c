@@ -43,9 +43,8 @@ void tl_begin_writing(tl_slot *slot) {
 }
 
 static char *contents_of(const tl_slot *slot) {
-    const tl_segment *segment = slot->guard.segment;
-    return segment->mapping.base + segment->layout.data_offset +
-           slot->buffer * segment->layout.buffer_bytes;
+    tl_queue_parts queue = tl_queue_parts_of(slot->guard.segment);
+    return tl_buffer_of(&queue, slot->buffer);
 }
 
 /* Past the mapped part of the file, so that it takes no room until a consumer writes. */

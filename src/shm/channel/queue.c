@@ -193,6 +193,7 @@ static tl_status reserve(tl_context *ctx, tl_segment *segment, int64_t timeout_n
     request job;
     tl_slot *slot;
     TL_TRY(new_request(ctx, segment, TL_QUEUE_PRODUCER, timeout_ns, &job));
+    tl_ring_prefetch(&job.queue);
     TL_TRY(tl_slot_new(ctx, segment, TL_FORM_RESERVED, 0, &slot));
     TL_TRY(tl_wait(ctx, &segment->mapping, &job.queue.used->changed, timeout_ns, "room in",
                    try_to_reserve, &job));

@@ -2,6 +2,7 @@
  * if it has moved on by a cell, so damage cannot make one endless. */
 #include "shm/channel/ring.h"
 
+#include "os/cache_line.h"
 #include "shm/channel/returns.h"
 #include "shm/segment/wait.h"
 
@@ -10,7 +11,7 @@ tl_bit_scan tl_scan_bits(const tl_queue_parts *queue, const tl_word *bitmap, boo
     size_t words = queue->bitmap_words;
     return (tl_bit_scan){.bitmap = bitmap,
                          .slots = queue->slots,
-                         .word = (first != 0 && first < words ? first : words) - 1,
+                         .word = (first != 0 ? first : words) - 1,
                          .words_left = words,
                          .inverted = inverted};
 }
@@ -46,12 +47,27 @@ static void announce_message(const tl_queue_parts *queue) {
     }
 }
 
+/* Relaxed, because it is only a hint. */
+static uint64_t last_reserved(const tl_queue_parts *queue) {
+    uint64_t last = atomic_load_explicit(&queue->control->last_reserved, memory_order_relaxed);
+    return tl_word_tag(last) < queue->slots ? last : 0;
+}
+
+/* A slot that was reserved twice running will probably be free again. Any other may be in a
+ * consumer's hands, and is left there. */
+void tl_ring_prefetch(const tl_queue_parts *queue) {
+    uint64_t last = last_reserved(queue);
+    tl_prefetch_for_write(&queue->used->words[tl_word_tag(last) / TL_SLOTS_PER_WORD]);
+    if (tl_word_number(last) != 0) {
+        tl_prefetch_for_write(&queue->records[tl_word_tag(last)]);
+    }
+}
+
 /* The scan starts where the last one ended. Slots are freed in about the order in which they were
- * reserved, so the next free one is then close by. Relaxed, because that is only a hint. */
+ * reserved, so the next free one is then close by. */
 bool tl_ring_reserve(const tl_queue_parts *queue, uint64_t member, size_t *slot) {
-    _Atomic uint64_t *hint = &queue->control->free_hint;
-    size_t first = atomic_load_explicit(hint, memory_order_relaxed);
-    tl_bit_scan scan = tl_scan_bits(queue, queue->used->words, true, first);
+    size_t last = tl_word_tag(last_reserved(queue));
+    tl_bit_scan scan = tl_scan_bits(queue, queue->used->words, true, last / TL_SLOTS_PER_WORD);
     while (tl_next_bit(&scan, slot)) {
         tl_word *state = &queue->records[*slot].state;
         if (member == 0) {
@@ -60,7 +76,8 @@ bool tl_ring_reserve(const tl_queue_parts *queue, uint64_t member, size_t *slot)
             }
         } else if (replace(state, TL_RECORD_FREE, tl_word_of(member, TL_RECORD_WRITING))) {
             tl_set_bit(queue->used->words, *slot);
-            atomic_store_explicit(hint, scan.word, memory_order_relaxed);
+            atomic_store_explicit(&queue->control->last_reserved,
+                                  tl_word_of(*slot == last, (uint32_t)*slot), memory_order_relaxed);
             return true;
         }
     }
@@ -83,8 +100,8 @@ bool tl_ring_commit(const tl_queue_parts *queue, uint64_t member, size_t slot) {
             TL_SET_OWNED(record->sequence, sequence);
             atomic_store(&record->state, tl_word_of(sequence, TL_RECORD_READY));
             if (replace(cell, seen, tl_word_of(sequence, (uint32_t)slot))) {
-                replace(tail, last, sequence);
                 announce_message(queue);
+                replace(tail, last, sequence);
                 return true;
             }
         } else if (lead == 0) {
@@ -108,6 +125,16 @@ bool tl_ring_complete_commit(const tl_queue_parts *queue, size_t slot, uint64_t 
     return seen == named;
 }
 
+/* The record and the start of the message are fetched from the producer's core together. */
+static uint64_t load_state_to_pop(const tl_queue_parts *queue, size_t slot) {
+    enum { LINE_BYTES = 64, PREFETCHED_BYTES = 8 * LINE_BYTES };
+    tl_prefetch_for_write(&queue->records[slot]);
+    for (size_t at = 0; at < tl_min_size(queue->buffer_bytes, PREFETCHED_BYTES); at += LINE_BYTES) {
+        __builtin_prefetch(tl_buffer_of(queue, slot) + at);
+    }
+    return atomic_load(&queue->records[slot].state);
+}
+
 /* Returns false if the ring is damaged. */
 static bool find_in_ring(const tl_queue_parts *queue, tl_candidate *found, uint64_t *last_popped) {
     tl_word *head = &queue->control->head;
@@ -124,7 +151,7 @@ static bool find_in_ring(const tl_queue_parts *queue, tl_candidate *found, uint6
             if (atomic_load(head) == last) {
                 return false;
             }
-        } else if (lead == 0 && atomic_load(&queue->records[slot].state) == ready) {
+        } else if (lead == 0 && load_state_to_pop(queue, slot) == ready) {
             *found = (tl_candidate){slot, ready};
             *last_popped = last;
             return true;

@@ -11,7 +11,14 @@
 #include "shm/segment/segment.h"
 
 static inline tl_queue_parts tl_queue_parts_of(const tl_segment *segment) {
-    return tl_queue_parts_at(segment->control, segment->layout.buffer_count);
+    tl_queue_parts queue = tl_queue_parts_at(segment->control, segment->layout.buffer_count);
+    queue.buffers = segment->mapping.base + segment->layout.data_offset;
+    queue.buffer_bytes = segment->layout.buffer_bytes;
+    return queue;
+}
+
+static inline char *tl_buffer_of(const tl_queue_parts *queue, size_t slot) {
+    return queue->buffers + slot * queue->buffer_bytes;
 }
 
 /* Stores to a field of a record that the caller owns. Relaxed, because the next change of the
@@ -30,6 +37,9 @@ typedef struct tl_bit_scan {
 tl_bit_scan tl_scan_bits(const tl_queue_parts *queue, const tl_word *bitmap, bool inverted,
                          size_t first);
 bool tl_next_bit(tl_bit_scan *scan, size_t *slot);
+
+/* Starts to fetch what reserving will write, if the queue is being emptied as fast as it fills. */
+void tl_ring_prefetch(const tl_queue_parts *queue);
 
 /* Finds a free slot and makes it `member`'s, for writing. Member zero only looks. */
 bool tl_ring_reserve(const tl_queue_parts *queue, uint64_t member, size_t *slot);

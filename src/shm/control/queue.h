@@ -43,6 +43,7 @@ typedef struct tl_return_node {
 } tl_return_node;
 
 /* Each group has a cache line of its own, so that producers and consumers share few. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding) */
 typedef struct tl_queue_control {
     _Atomic uint32_t closed, at_most_once;
     _Atomic uint32_t failure_limit; /* zero is the default */
@@ -51,7 +52,7 @@ typedef struct tl_queue_control {
     tl_return_node root;
 
     _Alignas(64) _Atomic uint64_t tail; /* the last sequence number in the ring, or one less */
-    _Atomic uint64_t free_hint;         /* the word of `used` where a free slot was last found */
+    tl_word last_reserved; /* its tag is a slot, and its number is 1 if that came twice running */
 
     _Alignas(64) _Atomic uint64_t head; /* the last one popped from the ring, or one less */
     _Atomic uint64_t next_sweep;        /* on the monotonic clock */
@@ -79,6 +80,8 @@ typedef struct tl_queue_parts {
     tl_return_node *nodes;  /* one for each word of that, then one for each group of words */
     tl_queue_record *records;
     char (*error_texts)[TL_ERROR_TEXT_BYTES];
+    char *buffers; /* these two are not in the control block, and are set by tl_queue_parts_of */
+    size_t buffer_bytes;
 } tl_queue_parts;
 
 /* A power of two, so that a sequence number keeps its cell when it wraps. */

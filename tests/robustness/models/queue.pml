@@ -4,8 +4,8 @@
  * one, or KEEPS one while it pops again. Consumers are alike, so with one death only one is mortal.
  *
  * It shows that no message is torn, lost, held twice, overtaken or delivered again unmarked, that no
- * slot is lost, that the end is not reported early, and that no one waits for ever. A bitmap is one
- * word here, sequence numbers do not wrap, and each process has one handle and one thread.
+ * slot is lost, that the end is not reported early, and that no one waits for ever. The bitmap of used
+ * slots is one word here, sequence numbers do not wrap, and a process has one handle and thread.
  *
  * mirrors: src/shm/channel/ring.c tl_ring_reserve tl_ring_commit tl_ring_complete_commit
  * mirrors: src/shm/channel/ring.c tl_ring_pop find_in_ring take announce_message
@@ -24,7 +24,7 @@
  * full: PROCESSES=3 PRODUCERS=1 SLOTS=2 MESSAGES=2 DEATHS=1 MORTALS=2
  * full: PROCESSES=4 PRODUCERS=2 SLOTS=2 MESSAGES=1 DEATHS=0
  * fault: ENDS_WHILE_HELD => finished
- * fault: READY_AFTER_RING => deadlock
+ * fault: READY_AFTER_RING => waiting_since
  * fault: FREES_BEFORE_CLEARING MESSAGES=2 DEATHS=0 => assertion
  * fault: RETURNS_FINISHED_MESSAGE => assertion
  * fault: SWEEPS_ONLY_USED_SLOTS => state
@@ -32,8 +32,8 @@
  * fault: DROPS_UNFINISHED_COMMIT PRODUCERS=2 => assertion
  * fault: FORGETS_ATTEMPTS => attempts
  * fault: NEVER_RESTORES WRITES=1 => contents_of
- * fault: RETURNS_TO_THE_BACK SLOTS=2 MESSAGES=2 DEATHS=0 PUTS_BACK=1 => ahead_of
- * fault: IGNORES_LATE_RETURN SLOTS=2 MESSAGES=2 DEATHS=0 PUTS_BACK=1 => ahead_of
+ * fault: RETURNS_TO_THE_BACK SLOTS=2 MESSAGES=0 BACKLOG=2 DEATHS=0 PUTS_BACK=1 => assertion
+ * fault: IGNORES_LATE_RETURN PROCESSES=4 SLOTS=2 MESSAGES=0 BACKLOG=2 DEATHS=0 PUTS_BACK=2 LEVELS=2 => ahead_of
  * fault: COUNTS_BEFORE_SETTING DEATHS=0 PUTS_BACK=1 => waiting_since
  * fault: CACHES_IN_TRANSIT DEATHS=0 PUTS_BACK=1 => waiting_since
  * fault: HOLDERS_WAIT_FOR_HOLDERS SLOTS=2 MESSAGES=2 DEATHS=0 KEEPS=2 => deadlock
@@ -110,7 +110,7 @@ byte drops, writes, put_backs, rejections, keeps;
 
 /* Only for the assertions. The first six are sets of sequence numbers. */
 byte sent, waiting, delivered, finished;
-byte ahead_of[SEQUENCES];          /* those that have waited ever since it was sent */
+byte ahead_of[SEQUENCES];          /* those that have waited ever since it was sent or let go */
 byte waiting_since[PROCESSES + 1]; /* those that have waited ever since a search began */
 byte contents_of[SEQUENCES], holder_of[SEQUENCES];
 bool end_reported;

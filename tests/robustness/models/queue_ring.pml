@@ -1,6 +1,7 @@
 /* The part of queue.pml that mirrors ring.c and returns.c. Each step works on `slot`, and zeroes the
  * locals that it has used, to save states. */
 #define record records[slot]
+#define OLDER_THAN(number) (BIT(number) - 1)
 
 /* These two only keep the assertions' sets. */
 inline note_sent(number) {
@@ -12,7 +13,7 @@ inline note_sent(number) {
 }
 
 inline note_taken(number) {
-    assert(((ahead_of[number] | waiting_since[me]) & (BIT(number) - 1)) == 0);
+    assert((waiting_since[me] & OLDER_THAN(number)) == 0);
     record.was_popped = true;
     waiting = waiting & ~BIT(number);
     ahead_of[number] = 0;
@@ -96,6 +97,7 @@ inline tl_ring_return() {
         step(); record.at_most_once = false; record.has_seen_end = false
     :: else
     fi;
+    ahead_of[record.sequence] = waiting;
     tl_note_return();
     step();
     record.state = WORD(record.sequence, RETURNED);
@@ -160,9 +162,9 @@ inline tl_ring_commit() {
     make_ready();
 #endif
     seen = 0; slot = 0;
+    announce_message();
     advance(tail, last);
-    last = 0;
-    announce_message()
+    last = 0
 }
 
 /* This and the search below leave a message's state in `best`, if they find one. */
@@ -240,7 +242,11 @@ inline search() {
     fi;
 #endif
     if
-    :: (LEVELS > 1 -> seen : last) != 0 -> step(); bits = returned
+#if LEVELS > 1
+    :: seen != 0 -> step(); bits = returned & 1; step(); bits = bits | returned & 2 /* two words */
+#else
+    :: last != 0 -> step(); bits = returned
+#endif
     :: else
     fi;
     do
@@ -269,7 +275,9 @@ inline tl_ring_pop() {
             count = 0;
             if
             :: best == 0 -> assert(waiting_since[me] == 0); break
-            :: else -> step()
+            :: else ->
+                assert(record.state != best || (ahead_of[NUMBER(best)] & OLDER_THAN(NUMBER(best))) == 0);
+                step()
             fi;
             if
             :: record.state == best ->
