@@ -33,7 +33,7 @@
  * fault: FORGETS_ATTEMPTS => attempts
  * fault: NEVER_RESTORES WRITES=1 => contents_of
  * fault: RETURNS_TO_THE_BACK SLOTS=2 MESSAGES=0 BACKLOG=2 DEATHS=0 PUTS_BACK=1 => assertion
- * fault: IGNORES_LATE_RETURN PROCESSES=4 SLOTS=2 MESSAGES=0 BACKLOG=2 DEATHS=0 PUTS_BACK=2 LEVELS=2 => ahead_of
+ * fault: IGNORES_LATE_RETURN SLOTS=2 MESSAGES=0 BACKLOG=2 DEATHS=0 PUTS_BACK=2 KEEPS=1 LEVELS=2 => ahead_of
  * fault: COUNTS_BEFORE_SETTING DEATHS=0 PUTS_BACK=1 => waiting_since
  * fault: CACHES_IN_TRANSIT DEATHS=0 PUTS_BACK=1 => waiting_since
  * fault: HOLDERS_WAIT_FOR_HOLDERS SLOTS=2 MESSAGES=2 DEATHS=0 KEEPS=2 => deadlock
@@ -188,7 +188,8 @@ inline send_backlog() {
         used = used | BIT(slot);
         note_sent(tail)
     };
-    slot = 0
+    slot = 0;
+    returns[0] = LEVELS > 1; returns[ROOT] = LEVELS > 1 /* as after an earlier return */
 }
 
 active [PRODUCERS] proctype producer() {
@@ -329,10 +330,13 @@ active [PROCESSES - PRODUCERS] proctype consumer() {
     atomic {
         do
         :: !ends ->
-            pop();
             if
-            :: mine != 0 -> tl_begin_reading()
-            :: else
+            :: kept != 0 -> mine = kept; kept = 0
+            :: pop();
+                if
+                :: mine != 0 -> tl_begin_reading()
+                :: else
+                fi
             fi;
             if
             :: mine != 0 -> use_message()
