@@ -16,7 +16,7 @@ done
 # Allocation fails through the hooks. The rest cannot fail as the library calls them, or, in the case
 # of close, only after fsync has. kill and poll only ask whether a process has ended.
 left_alone='free posix_memalign clock_gettime getauxval geteuid getpid getrlimit time close
-            pthread_sigmask sched_yield sigfillset kill poll'
+            pthread_self pthread_sigmask sched_yield sigfillset kill poll'
 for name in $(sed -n '/^# Memory/,$ { /^#/!p; }' ../../scripts/allowed-imports.txt); do
     if ! grep -q "^WRAP([^,]*, $name," inject.c && ! echo "$left_alone" | grep -qw "$name"; then
         echo "$name is never made to fail: wrap it in tests/robustness/faults/inject.c" >&2

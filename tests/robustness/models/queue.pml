@@ -33,7 +33,7 @@
  * fault: FORGETS_ATTEMPTS => attempts
  * fault: NEVER_RESTORES WRITES=1 => contents_of
  * fault: RETURNS_TO_THE_BACK SLOTS=2 MESSAGES=0 BACKLOG=2 DEATHS=0 PUTS_BACK=1 => assertion
- * fault: IGNORES_LATE_RETURN SLOTS=2 MESSAGES=0 BACKLOG=2 DEATHS=0 PUTS_BACK=2 KEEPS=1 LEVELS=2 => ahead_of
+ * fault: IGNORES_LATE_RETURN SLOTS=2 MESSAGES=0 BACKLOG=2 DEATHS=0 PUTS_BACK=2 KEEPS=1 LEVELS=2 CHOOSERS=2 => ahead_of
  * fault: COUNTS_BEFORE_SETTING DEATHS=0 PUTS_BACK=1 => waiting_since
  * fault: CACHES_IN_TRANSIT DEATHS=0 PUTS_BACK=1 => waiting_since
  * fault: HOLDERS_WAIT_FOR_HOLDERS SLOTS=2 MESSAGES=2 DEATHS=0 KEEPS=2 => deadlock
@@ -68,6 +68,9 @@
 #endif
 #ifndef KEEPS
 #define KEEPS 0
+#endif
+#ifndef CHOOSERS
+#define CHOOSERS PROCESSES /* only the first so many put back or keep */
 #endif
 #define ROOT (LEVELS - 1)
 #define CELLS SLOTS /* 1 or 2 */
@@ -318,9 +321,10 @@ inline use_message() {
     fi;
     if
     :: let_go_of(mine); fate = FINISH
-    :: put_backs < PUTS_BACK -> put_backs++; let_go_of(mine); record.failures--; fate = PUT_BACK
+    :: put_backs < PUTS_BACK && me < CHOOSERS ->
+        put_backs++; let_go_of(mine); record.failures--; fate = PUT_BACK
     :: rejections < REJECTS -> rejections++; let_go_of(mine); fate = REJECT
-    :: keeps < KEEPS && kept == 0 -> keeps++; kept = mine; mine = 0
+    :: keeps < KEEPS && me < CHOOSERS && kept == 0 -> keeps++; kept = mine; mine = 0
     fi
 }
 

@@ -212,7 +212,7 @@ SHM_TEST(limits, capacities_of_shared_structures) {
 SHM_TEST(limits, bytes_of_a_segment) {
     tl_queue *queue;
     assert_limit_with(
-        TL_ERR_NO_SPACE, ((INT64_C(1) << 60) - 8 * 4096) / 32 - 64, "2^60 bytes",
+        TL_ERR_NO_SPACE, ((INT64_C(1) << 60) - 11 * 4096) / 32 - 64, "2^60 bytes",
         tl_queue_create(ctx, "x", &(tl_field){"x", TL_U8, 1, {n}}, 1, 32, NULL, &queue));
 }
 
