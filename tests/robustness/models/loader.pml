@@ -12,6 +12,7 @@
  * mirrors: src/shm/channel/loader.c try_to_fetch take are_workers_gone tl_loader_destroy
  * mirrors: src/shm/channel/worker.c consumer_status try_to_claim claim_request fill tl_load_batch
  * short: PROCESSES=3 DEATHS=1 EPOCHS=1 BATCHES=1 PREFETCH=1 ROWS=1 SURPRISES=0 ATTEMPTS=2
+ * full: PROCESSES=3 DEATHS=2 EPOCHS=1 BATCHES=1 PREFETCH=1 ROWS=2 SURPRISES=1 ATTEMPTS=1
  * full: PROCESSES=3 DEATHS=3 EPOCHS=2 BATCHES=1 PREFETCH=1 ROWS=2 SURPRISES=1 ATTEMPTS=2
  * full: PROCESSES=3 DEATHS=2 EPOCHS=1 BATCHES=3 PREFETCH=2 ROWS=1 SURPRISES=0 ATTEMPTS=1
  * full: PROCESSES=3 DEATHS=1 EPOCHS=2 BATCHES=2 PREFETCH=2 ROWS=1 SURPRISES=0 ATTEMPTS=2

@@ -147,6 +147,7 @@ inline take() {
     NEXT_SLOT = 0;
     next++;
     slot = 0; workers_gone = false;
+    timed_out = timed_out & ~BIT(me); /* the next wait has a timer of its own */
     unwatch(loaded, me)
 }
 
