@@ -14,6 +14,9 @@ PRECISIONS = {
 }
 ARITHMETIC = {arithmetic for _, arithmetic in PRECISIONS.values()}
 
+# In `queue-many`: the messages that each producer sends in a call, and the slots of the queue.
+MESSAGES, SLOTS = 4096, 1024
+
 
 @dataclass(frozen=True)
 class Case:
@@ -24,6 +27,7 @@ class Case:
     gpt2             tokens in the cache
     smollm2          sequences, tokens in the cache of each, new tokens of each
     loader           workers, batch size, batches in an epoch
+    queue-many       producers and as many consumers, elements of a message
 
     `precision` is that of the weights.
     """
@@ -40,11 +44,15 @@ class Case:
         """The settings that a contestant cannot infer from the tensors."""
         if self.kind == "gpt2":
             return 1, self.sizes[0], 1  # as for smollm2
+        if self.kind == "queue-many":
+            return MESSAGES, SLOTS
         return self.sizes[-3:] if self.kind in ("conv", "loader", "random", "smollm2") else ()
 
     @property
     def units(self) -> int:
         """What one call's time is divided by."""
+        if self.kind == "queue-many":
+            return self.sizes[0] * MESSAGES
         return self.sizes[2] if self.kind == "loader" else 1
 
     @property
@@ -87,6 +95,8 @@ class Case:
                 return "copy", 4 * batch * 3 * 224 * 224
             case "queue", (count,):
                 return "copy", 4 * 4 * count
+            case "queue-many", (_, count):
+                return "copy", 4 * count
         return "copy", 4 * prod(self.sizes)
 
 
@@ -113,6 +123,7 @@ ROWS: dict[str, tuple[Case, float | None]] = {
     "tiny-add": (Case("add", (16,)), 2),
     "loader": (Case("loader", (2, 32, 16)), 4),
     "queue": (Case("queue", (1024,)), 5),
+    "queue-many": (Case("queue-many", (4, 16)), 1.0),
     "smollm2-decode-f16": (Case("smollm2", (1, 128, 1), "f16"), 1.05),
     "smollm2-decode-q8_0": (Case("smollm2", (1, 128, 1), "q8_0"), 1.4),
     "smollm2-decode-q4_0": (Case("smollm2", (1, 128, 1), "q4_0"), 1.5),

@@ -36,7 +36,11 @@ PEERS = {
     "shared-copy": {"pytorch": "eager"},
     "loader": {"pytorch": "eager"},
     "queue": {"pipe": "plain", "pytorch": "Queue SimpleQueue"},
+    "queue-many": {"linux": "pipe mq", "boost": "plain"},
 }
+
+# Those that are only reported in f32. iceoryx2 broadcasts, and does not send a message again.
+BESIDE = {"queue": {"iceoryx2 polling": "polling", "iceoryx2 blocking": "blocking"}}
 
 KINDS = [*PEERS, "smollm2"]
 
@@ -97,7 +101,7 @@ def contestants(case: Case) -> tuple[Variants, Variants]:
             peers = {"openvino": "plain+bf16 fused+bf16", "pytorch": "eager frozen packed"}
             return peers | {"tenlane": "bf16"}, {}
         case kind, "f32" if kind in PEERS:
-            return PEERS[kind] | {"tenlane": "plain"}, {}
+            return PEERS[kind] | {"tenlane": "plain"}, BESIDE.get(kind, {})
     raise SystemExit(f"No peer runs {case.kind} in {case.precision}")
 
 

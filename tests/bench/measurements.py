@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from math import exp, log
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
 
 import cpu
 from cases import CONV3X3, ROWS, Case
@@ -124,6 +124,26 @@ def growth(bench: Bench) -> Iterator[Record]:
         yield record | {"met": max(time, memory) <= 1.1 * arithmetic}
 
 
+def participants(bench: Bench) -> Iterator[Record]:
+    """CPU time, at a count and at ten times that. participants.c defines each cost."""
+
+    def seconds(cost: str, count: int) -> float:
+        return float(subprocess.check_output([bench.build / "bin/participants", cost, str(count)]))
+
+    for cost, count, aim in (
+        ("slots", 1000, 10),
+        ("producer-handles", 100, 10),
+        ("producer-processes", 100, 10),
+        ("handles", 1000, 10),
+        ("idle-parties", 25, 10),
+        ("idle-consumers", 10, 1),
+    ):
+        rounds = [(seconds(cost, count), seconds(cost, 10 * count)) for _ in range(5)]
+        low, time, high = quantiles((many / few for few, many in rounds), method="inclusive")
+        record: Record = {"case": cost, "count": count, "seconds": median(few for few, _ in rounds)}
+        yield record | {"time": time, "spread": [low, high], "aim": aim, "met": time <= 1.5 * aim}
+
+
 def random_shapes(count: int) -> list[Case]:
     """Half are GEMMs and half convolutions. Sizes are log-uniform, so most are not round."""
     generator = random.Random(1)
@@ -205,6 +225,14 @@ MEASUREMENTS: dict[str, tuple[str, Columns, Callable[[Bench], Iterable[Record]]]
         | {"peak": field("peak_bytes", lambda count: f"{count / 1e6:.1f} MB")}
         | MET,
         growth,
+    ),
+    "participants": (
+        "Shared memory at ten times the slots or participants (aim: within a half)",
+        CASE
+        | {"count": field("count"), "CPU time": field("seconds", duration)}
+        | {"at ten times the count": with_spread("time"), "aim": field("aim")}
+        | MET,
+        participants,
     ),
     "sweep": ("Random shapes, worst first (aim: 0.8)", RACE | MET, sweep),
 }

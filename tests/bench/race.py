@@ -169,7 +169,8 @@ class Bench:
     def race(self, case: Case, threads: int, pace: Pace, with_limit: bool = True) -> Record:
         """Tenlane against each peer's fastest variant, and against the machine."""
         entries = self.entries(case, threads)
-        pace = replace(pace, same_core=threads == 1 and case.kind not in ("loader", "queue"))
+        has_processes = case.kind in ("loader", "queue", "queue-many")
+        pace = replace(pace, same_core=threads == 1 and not has_processes)
         resource, amount = case.limit
         if with_limit:
             cores = case.sizes[0] if case.kind == "loader" else threads

@@ -16,6 +16,8 @@ NAMES = {
     "pytorch": "PyTorch",
     "onednn": "oneDNN",
     "blis": "BLIS",
+    "linux": "Linux",
+    "boost": "Boost",
 }
 
 
@@ -49,7 +51,11 @@ def peer(record: Record, name: str) -> str:
 
 def other_peers(record: Record) -> str:
     names = sorted(record["peers"], key=record["peers"].get)
-    return ", ".join(peer(record, name) for name in names if name != record["fastest"])
+    text = ", ".join(peer(record, name) for name in names if name != record["fastest"])
+    # In narrow weights, the table of errors has those that are only reported.
+    beside = {} if "errors" in record else record.get("beside", {})
+    reported = ", ".join(f"{title_of(name)} {duration(beside[name])}" for name in sorted(beside))
+    return f"{text}; beside: {reported}".removeprefix("; ") if beside else text
 
 
 def variant_and_error(record: Record, name: str) -> str:

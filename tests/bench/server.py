@@ -109,14 +109,14 @@ class Server:
         return max(self.answer(), 1e-9) / calls
 
     def close(self) -> None:
-        """Tenlane ends by itself, so that it removes its segments. A peer is killed."""
+        """Those that have named segments end by themselves, to remove them. Others are killed."""
         workers = Path(f"/proc/{self.pid}/task/{self.pid}/children")
         pids = [self.pid, *map(int, workers.read_text().split() if workers.exists() else [])]
         os.close(self.input)
         self.answers.close()
         if os.getpgid(self.pid) == self.pid:
-            ending = signal.SIGCONT if self.entry.program == "tenlane" else signal.SIGKILL
-            os.killpg(self.pid, ending)
+            has_segments = self.entry.program in ("tenlane", "iceoryx2")
+            os.killpg(self.pid, signal.SIGCONT if has_segments else signal.SIGKILL)
         os.waitpid(self.pid, 0)
         for pid in pids:
             remove_openmp_mark(pid)

@@ -2,7 +2,7 @@
 # measurements. tests/bench/main.py lists them. WITH and WITHOUT choose among the peers.
 .PHONY: bench
 BENCH := $(BUILD)/bench
-BENCH_CARGO = $(CARGO) build --quiet --release --locked --manifest-path tests/bench/Cargo.toml
+BENCH_CARGO = $(CARGO) build --quiet --locked --manifest-path tests/bench/Cargo.toml
 
 bench: all
 	@python=$$(tests/scripts/python.sh) && \
@@ -13,13 +13,14 @@ bench: all
 .PHONY: bench-servers bench-tenlane
 BENCH_IN_C := onnxruntime openvino llama.cpp onednn blis limits
 BENCH_WANTED := $(if $(WITH),$(foreach peer,$(WITH),$(firstword $(subst :, ,$(peer)))),%)
-BENCH_SERVERS := $(filter-out $(WITHOUT),$(filter limits $(BENCH_WANTED),$(BENCH_IN_C) pipe candle))
-bench-servers: bench-tenlane $(BENCH_SERVERS:%=$(BENCH)/bin/%)
+BENCH_SERVERS := $(filter-out $(WITHOUT),$(filter limits $(BENCH_WANTED),$(BENCH_IN_C) pipe \
+                 linux boost candle iceoryx2))
+bench-servers: bench-tenlane $(BENCH_SERVERS:%=$(BENCH)/bin/%) $(BENCH)/bin/participants
 
 # Linking the archive that make has built spares compiling all the C again after a change.
 BENCH_LINK = target.$(shell rustc -vV | sed -n 's/^host: //p').tenlane
 bench-tenlane: $(BENCH)/archive-seen
-	@$(BENCH_CARGO) -p bench-tenlane --target-dir $(BENCH)/tenlane \
+	@$(BENCH_CARGO) --release -p bench-tenlane --target-dir $(BENCH)/tenlane \
 	    --config '$(BENCH_LINK).rustc-link-lib=["static:-bundle=tenlane"]' \
 	    --config '$(BENCH_LINK).rustc-link-search=["native=$(abspath $(BUILD))"]'
 	@ln -sf ../tenlane/release/bench-tenlane $(BENCH)/bin/tenlane
@@ -33,8 +34,21 @@ $(BENCH)/archive-seen: $(BUILD)/libtenlane.a
 # candle chooses its vector code when it is compiled.
 $(BENCH)/bin/candle: $(wildcard tests/bench/candle/src/* tests/bench/protocol/src/*)
 	@echo "  CARGO candle"
-	@RUSTFLAGS='-C target-cpu=native' $(BENCH_CARGO) -p bench-candle --target-dir $(BENCH)/candle
+	@RUSTFLAGS='-C target-cpu=native' $(BENCH_CARGO) --release -p bench-candle --target-dir $(BENCH)/candle
 	@install -D $(BENCH)/candle/release/bench-candle $@
+
+$(BENCH)/bin/iceoryx2: $(wildcard tests/bench/iceoryx2/src/* tests/bench/protocol/src/*)
+	@echo "  CARGO iceoryx2"
+	@RUSTFLAGS='-C target-cpu=native' $(BENCH_CARGO) --profile whole-program -p bench-iceoryx2 \
+	    --target-dir $(BENCH)/iceoryx2
+	@install -D $(BENCH)/iceoryx2/whole-program/bench-iceoryx2 $@
+
+$(BENCH)/bin/participants: $(BUILD)/obj/tests/bench/participants.o $(PLAIN_SUPPORT) $(BUILD)/libtenlane.a
+	@$(LINK_PLAIN)
+
+$(BENCH)/boost.o: tests/bench/queues/boost.cpp tests/bench/queues/many.h
+	@mkdir -p $(@D)
+	@headers=$$(tests/scripts/boost.sh) && $(CXX) -O2 -DNDEBUG -idirafter "$$headers" -c -o $@ $<
 
 # The Python package may hold a newer ONNX Runtime than the package with the headers.
 ONNXRUNTIME = $(lastword $(wildcard $(PEERS)/lib/python3*/site-packages/onnxruntime/capi/libonnxruntime.so.*))
@@ -47,6 +61,8 @@ PEER_LIBS_llama.cpp = -isystem $(LLAMA_CPP)/source/include -isystem $(LLAMA_CPP)
                       -L$(LLAMA_CPP)/bin -lllama -Wl,-rpath,$(LLAMA_CPP)/bin
 PEER_LIBS_onednn = $(PEERS)/lib/libdnnl.so
 PEER_LIBS_blis = $(PEERS)/lib/libblis.so
+PEER_LIBS_linux = -lrt
+PEER_LIBS_boost = $(BENCH)/boost.o -lstdc++ -lrt
 PEER_LIBS_limits = -O3 -march=native -ffp-contract=fast -fopenmp
 
 $(LLAMA_CPP)/stamp: FORCE
@@ -55,8 +71,11 @@ $(LLAMA_CPP)/stamp: FORCE
 $(filter-out %.cpp,$(BENCH_IN_C:%=$(BENCH)/bin/%)): $(BENCH)/bin/%: tests/bench/peers/%.c
 $(BENCH)/bin/llama.cpp: tests/bench/peers/llama_cpp.c $(LLAMA_CPP)/stamp
 $(BENCH)/bin/limits: tests/bench/peers/dot_products.h
-$(BENCH)/bin/pipe: tests/bench/pipe.c
-$(addprefix $(BENCH)/bin/,$(BENCH_IN_C) pipe): \
+$(BENCH)/bin/pipe: tests/bench/queues/pipe.c
+$(BENCH)/bin/linux: tests/bench/queues/linux.c
+$(BENCH)/bin/boost: $(BENCH)/boost.o
+$(BENCH)/bin/linux $(BENCH)/bin/boost: tests/bench/queues/many.c tests/bench/queues/many.h
+$(addprefix $(BENCH)/bin/,$(BENCH_IN_C) pipe linux boost): \
     tests/bench/server.c tests/bench/server.h | $(BUILD)/libtenlane.a
 	@mkdir -p $(@D)
 	@echo "  CC $(@F) server"

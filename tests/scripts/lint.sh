@@ -103,7 +103,8 @@ lint_rust() {
         return
     fi
     local left_out=()
-    [ "$1" != tests/bench/Cargo.toml ] || left_out=(--exclude bench-candle) # minutes to build
+    [ "$1" != tests/bench/Cargo.toml ] ||
+        left_out=(--exclude bench-candle --exclude bench-iceoryx2) # minutes to build
     # Nothing is linked, so the crates' users need not compile the C library again.
     local no_c=()
     [ "$1" = ffi/Cargo.toml ] ||

@@ -13,7 +13,8 @@ pub struct Request {
     pub variant: String,
     pub settings: Vec<usize>,
     pub folder: PathBuf,
-    output: PathBuf,
+    /// In a temporary folder.
+    pub output: PathBuf,
 }
 
 impl Request {

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod decoders;
+mod many;
 mod processes;
 mod work;
 
@@ -14,6 +15,7 @@ use tenlane::{Context, DType, Runtime, Tensor, TensorRef, worker};
 use work::Work;
 
 fn main() -> Result<()> {
+    worker::serve(many::take_part);
     worker::serve(processes::echo);
     worker::serve(processes::open_images);
 
@@ -25,6 +27,7 @@ fn main() -> Result<()> {
     match request.kind.as_str() {
         "loader" => processes::loader(ctx, &request),
         "queue" => processes::queue(ctx, &request, &inputs.get("x")?),
+        "queue-many" => many::serve(ctx, &request, &inputs),
         "gpt2" => decoders::gpt2(ctx, &request, &inputs, &weights),
         "smollm2" => decoders::llama(ctx, &request, &inputs),
         "shared-copy" => {

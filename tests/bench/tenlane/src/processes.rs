@@ -61,7 +61,7 @@ pub fn echo(ctx: &Context, _: &[u8]) -> Result<()> {
     }
 }
 
-fn send(ctx: &Context, queue: &Queue, elements: &[f32]) -> Result<()> {
+pub fn send(ctx: &Context, queue: &Queue, elements: &[f32]) -> Result<()> {
     let mut reservation = queue.reserve(ctx, FOREVER)?;
     reservation.slice_mut("x")?.copy_from_slice(elements);
     Ok(reservation.commit(ctx)?)

@@ -1,5 +1,5 @@
 /* The plainest way to send a tensor to another process and back: two pipes. */
-#include "server.h"
+#include "../server.h"
 
 #include <unistd.h>
 
