@@ -19,10 +19,13 @@
  * full: PROCESSES=3 PRODUCERS=2 SLOTS=2 MESSAGES=1 DEATHS=2
  * full: PROCESSES=3 PRODUCERS=1 SLOTS=1 MESSAGES=0 BACKLOG=1 DEATHS=2 WRITES=1 REJECTS=1
  * full: PROCESSES=3 PRODUCERS=1 SLOTS=2 MESSAGES=0 BACKLOG=2 DEATHS=1 MORTALS=2 KEEPS=2
- * full: PROCESSES=3 PRODUCERS=1 SLOTS=2 MESSAGES=0 BACKLOG=2 DEATHS=0 PUTS_BACK=2 LEVELS=2
+ * full: PROCESSES=3 PRODUCERS=1 SLOTS=2 MESSAGES=0 BACKLOG=2 DEATHS=0 PUTS_BACK=1
  * full: PROCESSES=3 PRODUCERS=1 SLOTS=1 MESSAGES=2 DEATHS=1 MORTALS=2 AT_MOST_ONCE=1 PUTS_BACK=1
  * full: PROCESSES=3 PRODUCERS=1 SLOTS=2 MESSAGES=2 DEATHS=1 MORTALS=2
  * full: PROCESSES=4 PRODUCERS=2 SLOTS=2 MESSAGES=1 DEATHS=0
+ * full: PROCESSES=3 PRODUCERS=1 SLOTS=2 MESSAGES=0 BACKLOG=2 DEATHS=0 PUTS_BACK=2 KEEPS=1 LEVELS=2 CHOOSERS=2 CLOSED=1
+ * full: PROCESSES=3 PRODUCERS=1 SLOTS=2 MESSAGES=0 BACKLOG=2 DEATHS=1 MORTALS=2 PUTS_BACK=2 LEVELS=2 CLOSED=1
+ * full: PROCESSES=4 PRODUCERS=1 SLOTS=1 MESSAGES=0 BACKLOG=1 DEATHS=2 CLOSED=1
  * fault: ENDS_WHILE_HELD => finished
  * fault: READY_AFTER_RING => waiting_since
  * fault: FREES_BEFORE_CLEARING MESSAGES=2 DEATHS=0 => assertion
@@ -33,7 +36,7 @@
  * fault: FORGETS_ATTEMPTS => attempts
  * fault: NEVER_RESTORES WRITES=1 => contents_of
  * fault: RETURNS_TO_THE_BACK SLOTS=2 MESSAGES=0 BACKLOG=2 DEATHS=0 PUTS_BACK=1 => assertion
- * fault: IGNORES_LATE_RETURN SLOTS=2 MESSAGES=0 BACKLOG=2 DEATHS=0 PUTS_BACK=2 KEEPS=1 LEVELS=2 CHOOSERS=2 => ahead_of
+ * fault: IGNORES_LATE_RETURN SLOTS=2 MESSAGES=0 BACKLOG=2 DEATHS=0 PUTS_BACK=2 KEEPS=1 LEVELS=2 CHOOSERS=2 CLOSED=1 => ahead_of
  * fault: COUNTS_BEFORE_SETTING DEATHS=0 PUTS_BACK=1 => waiting_since
  * fault: CACHES_IN_TRANSIT DEATHS=0 PUTS_BACK=1 => waiting_since
  * fault: HOLDERS_WAIT_FOR_HOLDERS SLOTS=2 MESSAGES=2 DEATHS=0 KEEPS=2 => deadlock
@@ -50,6 +53,9 @@
 #endif
 #ifndef AT_MOST_ONCE
 #define AT_MOST_ONCE 0
+#endif
+#ifndef CLOSED
+#define CLOSED 0 /* from the start, which leaves the producers nothing to do */
 #endif
 #ifndef BACKLOG
 #define BACKLOG 0
@@ -107,7 +113,7 @@ typedef Record {
 
 Record records[SLOTS];
 byte ring[CELLS], head, tail, used, returned, returns[LEVELS], cache[LEVELS];
-bool closed;
+bool closed = CLOSED;
 Event filled, emptied;
 byte drops, writes, put_backs, rejections, keeps;
 
@@ -218,10 +224,10 @@ active [PRODUCERS] proctype producer() {
         od;
         round = 0; ends = false;
         if
-        :: me == 0 -> step(); closed = true; step(); signal(filled); signal(emptied)
-        :: else
+        :: CLOSED
+        :: !CLOSED && me == 0 -> step(); closed = true; step(); signal(filled); signal(emptied); step()
+        :: else -> step()
         fi;
-        step();
 leave:  end_process()
     }
 }
@@ -315,6 +321,10 @@ inline back_up() {
 }
 
 inline use_message() {
+    if
+    :: kept != 0 -> other = mine; mine = kept; kept = other; other = 0 /* that one first */
+    :: true
+    fi;
     if
     :: writes < WRITES -> writes++; back_up(); records[mine - 1].data = TORN
     :: true
