@@ -27,9 +27,9 @@ typedef struct tl_field {
 
 /**
  * A message of a queue, or a batch or sample of a loader. Its owner has exclusive access for as
- * long as the handle or any tensor that came from it is alive. That does not hold for a copy
- * inherited over `fork`, which the parent may release at any time. One thread at a time may use a
- * slot.
+ * long as the handle or any tensor that came from it is alive. A forked child's copy holds nothing:
+ * once the parent has let the slot go, using its tensors fails with `TL_ERR_FORKED`. One thread at
+ * a time may use a slot.
  */
 typedef struct tl_slot tl_slot;
 
