@@ -12,7 +12,8 @@ typedef enum { TL_CLAIM_TO_CREATE, TL_CLAIM_TO_MIGRATE } tl_claim_purpose;
 tl_status tl_claim_new(tl_context *ctx, tl_claim **out);
 
 /* Waits until no other live process or thread has the claim. It fails only by timeout or
- * cancellation: where the directory allows no claim, the caller goes on without one. */
+ * cancellation: where the directory allows no claim, the caller goes on without one. A `timeout_ns`
+ * of zero is no limit. */
 tl_status tl_claim_name(tl_context *ctx, tl_claim *claim, tl_claim_purpose purpose,
                         const tl_path *path, const char *name, int64_t timeout_ns);
 

@@ -50,9 +50,8 @@ static bool needs_claim(const creation *job) {
 }
 
 static tl_status claim_name(tl_context *ctx, const creation *job) {
-    int64_t timeout_ns = job->options.timeout_ns != 0 ? job->options.timeout_ns : -1;
     return tl_claim_name(ctx, job->claim, TL_CLAIM_TO_CREATE, &job->path, job->header.name,
-                         timeout_ns);
+                         job->options.timeout_ns);
 }
 
 /* Opens the segment that has the name, for TL_SHARED_OR_OPEN, and otherwise only looks for one. */
@@ -60,7 +59,8 @@ static tl_status find_existing(tl_context *ctx, const creation *job, tl_segment 
     const tl_contents *contents = &job->fresh->layout.contents;
     const char *name = job->header.name;
     bool or_open = job->options.flags & TL_SHARED_OR_OPEN;
-    TL_TRY(tl_attach_or_migrate(ctx, existing, &job->path, or_open ? contents->kind : 0));
+    TL_TRY(tl_attach_or_migrate(ctx, existing, &job->path, or_open ? contents->kind : 0,
+                                job->options.timeout_ns));
     TL_TRY(tl_check_same_contents(ctx, name, &existing->layout.contents, contents));
     uint32_t flags = tl_header_of(&existing->mapping)->flags;
     TL_REQUIRE(ctx, (job->options.flags & ~flags & TL_SHARED_PERSISTENT) == 0, TL_ERR_EXISTS,

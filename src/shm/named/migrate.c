@@ -140,11 +140,12 @@ static tl_status try_to_migrate(tl_context *ctx, const char *name, const tl_path
     return status;
 }
 
-/* Copying can take any time, so it is the claim that others wait for, with no timeout. */
-static tl_status migrate(tl_context *ctx, const char *name, const tl_path *path) {
+/* Copying can take any time, so it is the claim that others wait for. */
+static tl_status migrate(tl_context *ctx, const char *name, const tl_path *path,
+                         int64_t timeout_ns) {
     tl_claim *claim;
     TL_TRY(tl_claim_new(ctx, &claim));
-    TL_TRY(tl_claim_name(ctx, claim, TL_CLAIM_TO_MIGRATE, path, name, -1));
+    TL_TRY(tl_claim_name(ctx, claim, TL_CLAIM_TO_MIGRATE, path, name, timeout_ns));
     tl_backoff backoff = tl_backoff_for_removal();
     tl_backoff_watch(&backoff, ctx);
     do {
@@ -162,10 +163,10 @@ static tl_status migrate(tl_context *ctx, const char *name, const tl_path *path)
 }
 
 tl_status tl_attach_or_migrate(tl_context *ctx, tl_segment *segment, const tl_path *path,
-                               tl_segment_kind kind) {
+                               tl_segment_kind kind, int64_t timeout_ns) {
     tl_status status;
     while ((status = tl_segment_attach(ctx, segment, path, kind)) == TL_ERR_VERSION) {
-        TL_TRY(migrate(ctx, segment->mapping.name, path));
+        TL_TRY(migrate(ctx, segment->mapping.name, path, timeout_ns));
     }
     return status;
 }

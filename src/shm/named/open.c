@@ -17,7 +17,7 @@ tl_status tl_segment_open(tl_context *ctx, const char *name, tl_segment_kind kin
     tl_backoff backoff = tl_backoff_for(options.timeout_ns, TL_NAME_POLL_NS);
     tl_backoff_watch(&backoff, ctx);
     do {
-        tl_status status = tl_attach_or_migrate(ctx, segment, &path, kind);
+        tl_status status = tl_attach_or_migrate(ctx, segment, &path, kind, options.timeout_ns);
         if (status != TL_ERR_NOT_FOUND) {
             return status == TL_OK ? tl_segment_return(ctx, segment, &options, out) : status;
         }

@@ -107,6 +107,24 @@ SAMPLE_TEST(migration, two_openers_agree_wherever_one_is_preempted) {
     assert_survives(50, copy_again, migrate, check_with_a_rival);
 }
 
+static int timeouts;
+
+static void check_with_a_hurried_rival(pid_t victim) {
+    tl_bundle *bundle;
+    const tl_status status = tl_bundle_open(
+        ctx, sample->name, OPTIONS(tl_shared_options, .timeout_ns = 1000000), &bundle);
+    cr_assert(status == TL_OK || status == TL_ERR_TIMEOUT, "%s", tl_context_error(ctx));
+    timeouts += status == TL_ERR_TIMEOUT;
+    tl_bundle_destroy(bundle);
+    check_after_a_kill(victim);
+}
+
+SAMPLE_TEST(migration, an_opener_can_time_out_behind_a_stopped_one) {
+    sample = sample_of_kind(TL_SEGMENT_BUNDLE);
+    assert_survives(50, copy_again, migrate, check_with_a_hurried_rival);
+    cr_assert_gt(timeouts, 0);
+}
+
 static tl_queue *open_queue(void) {
     tl_queue *queue;
     assert_ok(tl_queue_open(ctx, "queue", NULL, &queue));
