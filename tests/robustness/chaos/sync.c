@@ -17,18 +17,23 @@ static void open_atomics(int number) {
     reals = open_tensor(ctx, "real");
 }
 
-/* Both halves of the integer move together, so a torn write is detected. */
+/* Each addition changes both halves of the integer, so that a torn write gives a wrong count.
+ * Modulo 2^64, the inverse of 1 + 2^32 is 1 - 2^32. */
+static uint64_t additions_in(int64_t integer) {
+    return (uint64_t)integer - ((uint64_t)integer << 32);
+}
+
 static bool step_atomics(int number) {
     int64_t previous;
     book->begun[number]++;
     CHECK_OK(ctx, tl_atomic_fetch_add_int(ctx, tensor, 0, (INT64_C(1) << 32) + 1, &previous));
-    CHECK((uint64_t)previous >> 32 == (uint32_t)previous);
+    CHECK(additions_in(previous) < total_of(book->begun));
     CHECK_OK(ctx, tl_atomic_fetch_add(ctx, reals, 0, 1, NULL));
     return true;
 }
 
 static void verify_atomics(void) {
-    uint64_t integer = (uint32_t)stamp_of_tensor(tensor);
+    uint64_t integer = additions_in(stamp_of_tensor(tensor));
     uint64_t real = (uint64_t) * (const double *)tl_tensor_data(reals);
     CHECK(total_of(book->done) <= real && real <= integer && integer <= total_of(book->begun));
     tl_tensor_destroy(tensor);
