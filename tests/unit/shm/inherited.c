@@ -161,19 +161,19 @@ static void create_board(void) {
     tl_bundle_destroy(first);
 }
 
-static void overwrite_versions(tl_context *context) {
+static void overwrite_versions(void) {
     for (int count = 0; count < 3; count++) {
-        CHECK_OK(context, publish_stamp(context, board, -1, NULL));
+        assert_ok(publish_stamp(ctx, board, -1, NULL));
     }
 }
 
 SHM_TEST(inherited, a_version_works_until_the_parent_lets_it_go) {
     create_board();
     pin_a_version();
-    overwrite_versions(ctx);
+    overwrite_versions();
     pid_t child = parked_child(use_before_and_after, NULL);
     release_the_version();
-    overwrite_versions(ctx);
+    overwrite_versions();
     assert_child_is_refused(child);
     tl_board_destroy(board);
 }
@@ -226,30 +226,23 @@ SHM_TEST(inherited, a_sample_works_until_its_batch_is_loaded) {
     tl_loader_destroy(loader);
 }
 
-static tl_context *writer;
 static char *page;
 
-static void overwrite_at_the_first_read(int signal) {
+static void park_at_the_first_read(int signal) {
     (void)signal;
-    CHECK(mprotect(page, 1, PROT_READ | PROT_WRITE) == 0);
-    overwrite_versions(writer);
+    mprotect(page, 1, PROT_READ | PROT_WRITE);
+    park();
 }
 
-/* The version has been let go but is still whole, so the call passes its first check. */
 static void lose_it_in_the_call(void *use) {
-    park();
-    writer = context_beside(ctx);
-    CHECK_OK(writer, tl_board_open(writer, "b", NULL, &board));
     char *data = (char *)tl_tensor_data(inherited);
     CHECK(data != NULL);
     page = data - (uintptr_t)data % (uintptr_t)sysconf(_SC_PAGESIZE);
-    CHECK(sigaction(SIGSEGV, &(struct sigaction){.sa_handler = overwrite_at_the_first_read},
-                    NULL) == 0);
+    CHECK(sigaction(SIGSEGV, &(struct sigaction){.sa_handler = park_at_the_first_read}, NULL) == 0);
     CHECK(mprotect(page, 1, PROT_NONE) == 0);
     size_t before = live_counts(runtime).tensors;
     CHECK_STATUS(ctx, (*(use_fn **)use)(), TL_ERR_FORKED);
     CHECK(live_counts(runtime).tensors == before);
-    tl_board_destroy(board);
 }
 
 SHM_TEST(inherited, a_call_fails_if_the_version_is_overwritten_while_it_runs) {
@@ -261,6 +254,7 @@ SHM_TEST(inherited, a_call_fails_if_the_version_is_overwritten_while_it_runs) {
         pin_a_version();
         pid_t child = parked_child(lose_it_in_the_call, (void *)&uses[index]);
         release_the_version();
+        overwrite_versions();
         assert_child_is_refused(child);
     }
     tl_board_destroy(board);
