@@ -213,8 +213,7 @@ tl_status tl_queue_reserve(tl_context *ctx, tl_queue *queue, int64_t timeout_ns,
                        reserve(ctx, (tl_segment *)queue, timeout_ns, out));
 }
 
-static tl_status try_to_pop(tl_context *ctx, void *argument, bool check_liveness) {
-    request *job = argument;
+static tl_status look_for_message(tl_context *ctx, request *job, bool check_liveness) {
     tl_queue_control *control = job->queue.control;
     /* Both are read before the search, so it sees every message sent before the close or the
      * deaths. */
@@ -235,6 +234,12 @@ static tl_status try_to_pop(tl_context *ctx, void *argument, bool check_liveness
                "%s is empty, and its producers have died or left",
                tl_quote(job->segment->mapping.name).text);
     return TL_AGAIN;
+}
+
+/* A consumer that was woken for a message takes it without a system call. */
+static tl_status try_to_pop(tl_context *ctx, void *job, bool check_liveness) {
+    tl_status status = look_for_message(ctx, job, false);
+    return status == TL_AGAIN && check_liveness ? look_for_message(ctx, job, true) : status;
 }
 
 static tl_status pop(tl_context *ctx, tl_segment *segment, int64_t timeout_ns, tl_slot **out) {

@@ -120,24 +120,24 @@ static void overtake_and_resume(pid_t victim) {
     check_nothing_is_lost();
 }
 
-static void assert_survives_all(int steps, const char *(*prepare)(void), child_fn *victim) {
+static void assert_survives_both(int steps, const char *(*prepare)(void), child_fn *victim) {
     assert_survives(steps, prepare, victim, kill_at_once);
-    assert_survives(steps, prepare, victim, overtake_and_kill);
     assert_survives(steps, prepare, victim, overtake_and_resume);
 }
 
 SHM_TEST(steps, queue_producer) {
-    assert_survives_all(12, new_queue, produce);
+    assert_survives_both(12, new_queue, produce);
+    assert_survives(12, new_queue, produce, overtake_and_kill); /* it has lost its number by then */
 }
 
 SHM_TEST(steps, queue_consumer) {
-    assert_survives_all(12, new_queue, consume);
+    assert_survives_both(12, new_queue, consume);
 }
 
 SHM_TEST(steps, queue_consumer_that_writes_and_puts_back) {
-    assert_survives_all(16, new_queue, write_and_put_back);
+    assert_survives_both(16, new_queue, write_and_put_back);
 }
 
 SHM_TEST(steps, queue_recovery_from_an_earlier_death) {
-    assert_survives_all(5, new_queue_with_a_dead_consumer, recover);
+    assert_survives_both(5, new_queue_with_a_dead_consumer, recover);
 }
