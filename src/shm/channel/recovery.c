@@ -11,7 +11,7 @@
  * queue notices a death at once, and sweeping takes a fixed share of one core however many
  * members and slots there are. */
 enum {
-    PAUSE_NS = 50000,
+    PAUSE_NS = 200000,
     PAUSE_PER_WORD_NS = 100,
     PAUSE_PER_SLOT_NS = 1000,
     PAUSE_PER_PROBE_NS = 1000000,

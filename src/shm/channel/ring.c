@@ -6,6 +6,8 @@
 #include "shm/channel/returns.h"
 #include "shm/segment/wait.h"
 
+enum { LINE_BYTES = 64, PREFETCHED_LINES = 32 };
+
 tl_bit_scan tl_scan_bits(const tl_queue_parts *queue, const tl_word *bitmap, bool inverted,
                          size_t first) {
     size_t words = queue->bitmap_words;
@@ -47,6 +49,11 @@ static void announce_message(const tl_queue_parts *queue) {
     }
 }
 
+/* The start of a buffer. The hardware's prefetcher takes over from there. */
+static size_t prefetched_bytes(const tl_queue_parts *queue) {
+    return tl_min_size(queue->buffer_bytes, (size_t)PREFETCHED_LINES * LINE_BYTES);
+}
+
 /* Relaxed, because it is only a hint. */
 static uint64_t last_reserved(const tl_queue_parts *queue) {
     uint64_t last = atomic_load_explicit(&queue->control->last_reserved, memory_order_relaxed);
@@ -60,6 +67,9 @@ void tl_ring_prefetch(const tl_queue_parts *queue) {
     tl_prefetch_for_write(&queue->used->words[tl_word_tag(last) / TL_SLOTS_PER_WORD]);
     if (tl_word_number(last) != 0) {
         tl_prefetch_for_write(&queue->records[tl_word_tag(last)]);
+        for (size_t at = 0; at < prefetched_bytes(queue); at += LINE_BYTES) {
+            tl_prefetch_for_write(tl_buffer_of(queue, tl_word_tag(last)) + at);
+        }
     }
 }
 
@@ -127,9 +137,8 @@ bool tl_ring_complete_commit(const tl_queue_parts *queue, size_t slot, uint64_t 
 
 /* The record and the start of the message are fetched from the producer's core together. */
 static uint64_t load_state_to_pop(const tl_queue_parts *queue, size_t slot) {
-    enum { LINE_BYTES = 64, PREFETCHED_BYTES = 8 * LINE_BYTES };
     tl_prefetch_for_write(&queue->records[slot]);
-    for (size_t at = 0; at < tl_min_size(queue->buffer_bytes, PREFETCHED_BYTES); at += LINE_BYTES) {
+    for (size_t at = 0; at < prefetched_bytes(queue); at += LINE_BYTES) {
         __builtin_prefetch(tl_buffer_of(queue, slot) + at);
     }
     return atomic_load(&queue->records[slot].state);
