@@ -94,7 +94,8 @@ tl_status tl_barrier_create(tl_context *ctx, const char *name, uint32_t parties,
 
 /**
  * Opens a barrier. If a handle that created or opened it dies while fewer than `parties` have
- * joined, that counts as a party's death.
+ * joined, and before a round has passed since it was created or last broken, that counts as a
+ * party's death.
  */
 tl_status tl_barrier_open(tl_context *ctx, const char *name, const tl_shared_options *options,
                           tl_barrier **out);

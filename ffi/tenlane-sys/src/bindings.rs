@@ -3752,7 +3752,8 @@ unsafe extern "C" {
         out: *mut *mut tl_barrier,
     ) -> tl_status;
     /** Opens a barrier. If a handle that created or opened it dies while fewer than `parties` have
- joined, that counts as a party's death.*/
+ joined, and before a round has passed since it was created or last broken, that counts as a
+ party's death.*/
     pub fn tl_barrier_open(
         ctx: *mut tl_context,
         name: *const ::core::ffi::c_char,

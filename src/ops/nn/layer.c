@@ -95,7 +95,7 @@ static tl_status check_header(tl_context *ctx, const tl_layer_kind *kind, header
 
 tl_status tl_layer_from_packed(tl_context *ctx, const tl_layer_kind *kind, const tl_tensor *packed,
                                void *out, tl_layer **opened) {
-    TL_REQUIRE_POINTER(ctx, packed);
+    TL_TRY(tl_check_any_input(ctx, "packed", packed));
     TL_REQUIRE(ctx,
                packed->dtype == TL_U8 && packed->rank == 1 && packed->shape[0] >= WEIGHTS_OFFSET,
                TL_ERR_FORMAT, "the tensor, %s %s, is not a packed layer",

@@ -80,15 +80,23 @@ tl_status tl_board_open(tl_context *ctx, const char *name, const tl_shared_optio
                        tl_open_handle(ctx, name, TL_SEGMENT_BOARD, options, out));
 }
 
-/* The last publisher to go decides whether readers are told of a death. So one that has outlived
- * the dead forgets them. */
+/* The last publisher to go decides whether readers are told of a death, so one that has outlived
+ * the dead forgets them. It does so before leaving, so that no reader is told meanwhile, and
+ * otherwise looks again afterwards, in case the others were leaving too. */
 static void stop_publishing(tl_segment *board) {
+    tl_mapping *mapping = &board->mapping;
     tl_member_table *publishers = &view_of(board).control->publishers;
-    if (tl_has_joined(&board->mapping, 0) &&
-        tl_count_members(&board->mapping, publishers, 2).alive < 2) {
-        tl_forget_dead_members(&board->mapping, publishers, UINT64_MAX);
+    if (!tl_has_joined(mapping, 0)) {
+        return;
     }
-    tl_leave_table(&board->mapping, publishers);
+    bool is_last = tl_count_members(mapping, publishers, 2).alive < 2;
+    if (is_last) {
+        tl_forget_dead_members(mapping, publishers, UINT64_MAX);
+    }
+    tl_leave_table(mapping, publishers);
+    if (!is_last && tl_count_members(mapping, publishers, 1).alive == 0) {
+        tl_forget_dead_members(mapping, publishers, UINT64_MAX);
+    }
 }
 
 void tl_board_destroy(tl_board *board) {

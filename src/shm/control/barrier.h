@@ -10,8 +10,9 @@
 #define TL_BARRIER_WAITING UINT64_C(0xfff)
 #define TL_BARRIER_BROKEN (UINT64_C(1) << 12)
 #define TL_BARRIER_NEWCOMER (UINT64_C(1) << 13)
+#define TL_BARRIER_PASSED (UINT64_C(1) << 23) /* the round before this one passed */
 #define TL_BARRIER_ROUND (UINT64_C(1) << 24)
-#define TL_BARRIER_NEWCOMERS (TL_BARRIER_ROUND - TL_BARRIER_NEWCOMER)
+#define TL_BARRIER_NEWCOMERS (TL_BARRIER_PASSED - TL_BARRIER_NEWCOMER)
 
 /* Enough for a full round, and for all of the round before that have yet to wake. */
 enum { TL_BARRIER_TICKETS = 2 * TL_MAX_PARTICIPANTS };

@@ -62,6 +62,11 @@ static tl_status find_existing(tl_context *ctx, const creation *job, tl_segment 
     TL_TRY(tl_attach_or_migrate(ctx, existing, &job->path, or_open ? contents->kind : 0,
                                 job->options.timeout_ns));
     TL_TRY(tl_check_same_contents(ctx, name, &existing->layout.contents, contents));
+    /* The header has the room that was asked for, and the layout any default in its place. */
+    uint32_t room = existing->layout.contents.metadata_bytes;
+    TL_REQUIRE(ctx, room >= job->header.metadata_bytes, TL_ERR_SHAPE,
+               "%s exists with room for %" PRIu32 " bytes of metadata, not %" PRIu32,
+               tl_quote(name).text, room, job->header.metadata_bytes);
     uint32_t flags = tl_header_of(&existing->mapping)->flags;
     TL_REQUIRE(ctx, (job->options.flags & ~flags & TL_SHARED_PERSISTENT) == 0, TL_ERR_EXISTS,
                "%s already exists, and is not persistent", tl_quote(name).text);

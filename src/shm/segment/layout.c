@@ -331,9 +331,6 @@ tl_status tl_check_same_contents(tl_context *ctx, const char *name, const tl_con
     TL_REQUIRE(ctx, found->extent == wanted->extent, TL_ERR_SHAPE,
                "%s exists with room for %" PRIu32 " writers, not %" PRIu32, tl_quote(name).text,
                found->extent, wanted->extent);
-    TL_REQUIRE(ctx, found->metadata_bytes >= wanted->metadata_bytes, TL_ERR_SHAPE,
-               "%s exists with room for %" PRIu32 " bytes of metadata, not %" PRIu32,
-               tl_quote(name).text, found->metadata_bytes, wanted->metadata_bytes);
     TL_REQUIRE(ctx, found->field_count == wanted->field_count, TL_ERR_SHAPE,
                "%s exists with %zu tensors, not %zu", tl_quote(name).text, found->field_count,
                wanted->field_count);

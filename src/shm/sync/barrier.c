@@ -65,13 +65,15 @@ static bool break_barrier(tl_barrier_control *control, uint64_t found) {
     return false;
 }
 
-/* An opener that died can have been a party only while one is missing. */
-static bool is_party_gone(const tl_segment *barrier) {
+/* An opener that died can have been a party only while one is missing. Threads may share a handle,
+ * so a round that passed proves that none is, however few handles have joined. */
+static bool is_party_gone(const tl_segment *barrier, uint64_t state) {
     tl_barrier_control *control = barrier->control;
     tl_member_counts openers = tl_count_members(&barrier->mapping, &control->openers, UINT64_MAX);
     tl_member_counts parties = tl_count_members(&barrier->mapping, &control->parties, UINT64_MAX);
-    return parties.dead > 0 ||
-           (openers.dead > 0 && parties.alive < barrier->layout.contents.capacity);
+    bool lacks_party =
+        (state & TL_BARRIER_PASSED) == 0 && parties.alive < barrier->layout.contents.capacity;
+    return parties.dead > 0 || (openers.dead > 0 && lacks_party);
 }
 
 static void break_if_party_died(const tl_segment *barrier) {
@@ -79,7 +81,7 @@ static void break_if_party_died(const tl_segment *barrier) {
     uint64_t found;
     do {
         found = atomic_load(&control->state);
-    } while (is_party_gone(barrier) && !break_barrier(control, found));
+    } while (is_party_gone(barrier, found) && !break_barrier(control, found));
 }
 
 /* A new party may replace one that died waiting, and must not be counted beside it. So it makes the
@@ -181,7 +183,7 @@ static tl_status arrive(tl_context *ctx, arrival *job, bool *is_last) {
         }
         job->round = round_of(state);
         *is_last = (state & TL_BARRIER_WAITING) + 1 >= job->barrier->layout.contents.capacity;
-        next = *is_last ? job->round + TL_BARRIER_ROUND : state + 1;
+        next = *is_last ? job->round + TL_BARRIER_ROUND + TL_BARRIER_PASSED : state + 1;
         if (!*is_last) {
             TL_TRY(job->ticket != NULL ? TL_OK : claim_ticket(ctx, job, state));
             atomic_store(&job->ticket->round, job->round);

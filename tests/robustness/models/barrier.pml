@@ -29,7 +29,7 @@
 
 typedef Word {
     byte round, waiting, newcomers;
-    bool broken
+    bool broken, has_passed
 }
 
 Word state;
@@ -65,7 +65,8 @@ inline forget_seen() {
     seen.broken = false
 }
 
-inline next_round() {
+inline next_round(passing) {
+    state.has_passed = passing;
     state.round++;
     state.waiting = 0;
     state.newcomers = 0;
@@ -74,10 +75,11 @@ inline next_round() {
     doomed = false
 }
 
+#define LACKS_PARTY (!state.has_passed && SIZE(parties) < PARTIES)
 #ifdef FAULT_IGNORES_OPENERS
 #define IS_PARTY_GONE ((parties & ended) != 0)
 #else
-#define IS_PARTY_GONE ((parties & ended) != 0 || ((openers & ended) != 0 && SIZE(parties) < PARTIES))
+#define IS_PARTY_GONE ((parties & ended) != 0 || ((openers & ended) != 0 && LACKS_PARTY))
 #endif
 
 inline break_if_party_died() {
@@ -108,7 +110,8 @@ inline finish(succeeded) {
 #define IS_OPEN (!IS_OVER && !state.broken)
 
 /* Waiting for ever is right if the round is open, and no one that it might wait for is gone. */
-#define IS_RIGHT_TO_WAIT ((counted & BIT(me)) != 0 && !state.broken && (awaited & ended) == 0)
+#define IS_RIGHT_TO_WAIT ((counted & BIT(me)) != 0 && !state.broken && \
+                          (awaited & ended & ~(state.has_passed -> openers & ~parties : 0)) == 0)
 
 /* A withdrawal whose CAS fails ends in one of the first two ways. */
 inline await_result() {
@@ -158,7 +161,7 @@ inline arrive_and_wait() {
             assert(SIZE(counted) + 1 == PARTIES);
             assert(!doomed);
             passed = passed | counted;
-            next_round();
+            next_round(true);
             forget_seen()
         };
             signal(moved);
@@ -222,7 +225,7 @@ inline reset() {
 #endif
         atomic {
             if
-            :: state.round == found -> next_round()
+            :: state.round == found -> next_round(false)
             :: else
             fi;
             found = 0;

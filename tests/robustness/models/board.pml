@@ -136,15 +136,23 @@ inline publish() {
     fi
 }
 
+inline leave() {
+    publishing = publishing & ~(ended | BIT(me));
+    publishers = publishers & ~BIT(me)
+}
+
 inline stop_publishing() {
     if
-    :: (publishers & ~ended) == BIT(me) -> publishers = publishers & ~ended
-    :: else
-    fi;
-    atomic {
-        publishing = publishing & ~((publishers & BIT(me)) != 0 -> ended | BIT(me) : 0);
-        publishers = publishers & ~BIT(me)
-    }
+    :: (publishers & BIT(me)) == 0
+    :: (publishers & ~ended) == BIT(me) -> publishers = publishers & ~ended; atomic { leave() }
+    :: else ->
+        atomic { leave() };
+        if
+        :: (publishers & ~ended) == 0 ->
+            atomic { publishers = publishers & ~ended; publishing = publishing & ~ended }
+        :: else
+        fi
+    fi
 }
 
 active [WRITERS] proctype writer() {

@@ -161,3 +161,22 @@ SHM_TEST(barrier, takes_back_the_tickets_of_dead_waiters) {
     assert_status(tl_barrier_wait(ctx, barrier, 0, NULL), TL_ERR_TIMEOUT, "");
     tl_barrier_destroy(barrier);
 }
+
+static void meet_on_a_thread(void *unused, int number) {
+    (void)unused, (void)number;
+    tl_context *own = context_beside(ctx);
+    CHECK_OK(own, tl_barrier_wait(own, barrier, PATIENCE, NULL));
+    tl_context_destroy(own);
+}
+
+SHM_TEST(barrier, ignores_an_openers_death_once_threads_that_share_a_handle_have_passed) {
+    assert_ok(tl_barrier_create(ctx, "b", 2, NULL, &barrier));
+    run_threads(2, meet_on_a_thread, NULL);
+    kill_when_parked(open_and_park, NULL);
+    assert_status(tl_barrier_wait(ctx, barrier, 0, NULL), TL_ERR_TIMEOUT, "");
+    run_threads(2, meet_on_a_thread, NULL);
+    lose_a_party_and_reset();
+    kill_when_parked(open_and_park, NULL);
+    assert_status(tl_barrier_wait(ctx, barrier, 0, NULL), TL_ERR_PEER_DIED, "");
+    tl_barrier_destroy(barrier);
+}

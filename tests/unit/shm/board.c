@@ -227,14 +227,16 @@ SHM_TEST(board, readers_are_told_once_every_publisher_is_dead_until_someone_publ
 
 static void create_and_park(void *unused) {
     (void)unused;
-    CHECK_OK(ctx, tl_board_create(ctx, "b", stamped_bundle(ctx, 1), 1, 1, NULL, &board));
+    CHECK_OK(ctx, tl_board_create(ctx, "b", stamped_bundle(ctx, 1), 1, 1,
+                                  SHARED_OPTIONS(.flags = TL_SHARED_OR_OPEN), &board));
     park();
 }
 
-SHM_TEST(board, creating_is_not_publishing) {
+SHM_TEST(board, creating_or_opening_is_not_publishing) {
     pid_t creator = parked_child(create_and_park, NULL);
     assert_ok(tl_board_open(ctx, "b", NULL, &board));
     kill_child(creator);
+    kill_when_parked(create_and_park, NULL);
     assert_status(await_newer(0), TL_ERR_TIMEOUT, "");
     tl_board_destroy(board);
 }
@@ -251,5 +253,17 @@ SHM_TEST(board, once_closed_gives_its_last_version_and_then_says_so) {
     assert_status(await_newer(-1), TL_ERR_CLOSED, "closed at version 2");
     assert_status(publish_stamp(ctx, board, 3, NULL), TL_ERR_CLOSED, "");
     tl_bundle_destroy(latest(0));
+    tl_board_destroy(board);
+}
+
+SHM_TEST(board, create_or_open_does_not_compare_the_default_room_for_metadata) {
+    create_board(1, 1);
+    tl_board *other;
+    tl_bundle *first = stamped_bundle(ctx, 1);
+    assert_ok(tl_bundle_set_metadata(ctx, first, "policy", "a longer name"));
+    assert_ok(
+        tl_board_create(ctx, "b", first, 1, 1, SHARED_OPTIONS(.flags = TL_SHARED_OR_OPEN), &other));
+    tl_bundle_destroy(first);
+    tl_board_destroy(other);
     tl_board_destroy(board);
 }

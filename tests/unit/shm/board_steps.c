@@ -2,6 +2,8 @@
 #include "support/scratch_shm.h"
 #include "support/steps.h"
 
+#include <signal.h>
+
 static tl_board *board;
 
 /* A version's stamp is its number, or VICTIM. */
@@ -36,7 +38,8 @@ static void publish(void *unused) {
     (void)unused;
     tl_bundle *next = stamped_bundle(ctx, VICTIM);
     CHECK_OK(ctx, tl_bundle_set_metadata(ctx, next, "by", "the victim"));
-    tl_bundle_destroy(read_latest());
+    /* The first publication also scans the table of publishers, which is slow to step through. */
+    CHECK_OK(ctx, tl_board_publish(ctx, board, next, NULL));
     begin_steps();
     CHECK_OK(ctx, tl_board_publish(ctx, board, next, NULL));
     park();
@@ -53,8 +56,8 @@ static void read_once(void *unused) {
 /* With every pin in use, publishing needs every buffer that the victim had. */
 static void check_board_after_a_kill(pid_t victim) {
     kill_child(victim);
-    if (tl_board_version(board) == 2) {
-        assert_status(tl_board_wait(ctx, board, 2, 0), TL_ERR_PEER_DIED, "");
+    if (tl_board_version(board) > 1) {
+        assert_status(tl_board_wait(ctx, board, tl_board_version(board), 0), TL_ERR_PEER_DIED, "");
     }
     tl_bundle *first = read_latest();
     publish_next(1);
@@ -87,4 +90,42 @@ SHM_TEST(steps, board_with_a_stopped_writer_or_reader) {
     board_writers = 2;
     assert_survives(8, new_board, publish, check_board_after_preemption);
     assert_survives(3, new_board, read_once, check_board_after_preemption);
+}
+
+static void publish_and_park(void *unused) {
+    (void)unused;
+    CHECK_OK(ctx, publish_stamp(ctx, board, 0, NULL));
+    park();
+    tl_board_destroy(board);
+}
+
+static pid_t doomed, leaver;
+
+static const char *new_board_with_publishers(void) {
+    const char *path = new_board();
+    doomed = parked_child(publish_and_park, NULL);
+    leaver = parked_child(publish_and_park, NULL);
+    return path;
+}
+
+static void publish_and_leave(void *unused) {
+    (void)unused;
+    CHECK_OK(ctx, publish_stamp(ctx, board, 0, NULL));
+    begin_steps();
+    tl_board_destroy(board);
+    park();
+}
+
+static void check_death_is_forgotten(pid_t victim) {
+    kill_child(doomed);
+    kill(leaver, SIGCONT);
+    cr_assert_eq(finish_child(leaver), 0);
+    cr_assert_eq(resume_victim(victim), 0);
+    assert_status(tl_board_wait(ctx, board, tl_board_version(board), 0), TL_ERR_TIMEOUT, "");
+    tl_board_destroy(board);
+}
+
+SHM_TEST(steps, publishers_that_leave_together_forget_a_dead_one) {
+    board_writers = 1;
+    assert_survives(1, new_board_with_publishers, publish_and_leave, check_death_is_forgotten);
 }

@@ -259,3 +259,30 @@ SHM_TEST(inherited, a_call_fails_if_the_version_is_overwritten_while_it_runs) {
     }
     tl_board_destroy(board);
 }
+
+static void open_the_layer(void *unused) {
+    (void)unused;
+    tl_linear *layer;
+    CHECK_OK(ctx, tl_linear_from_packed(ctx, inherited, &layer));
+    tl_linear_destroy(layer);
+    park();
+    CHECK_STATUS(ctx, tl_linear_from_packed(ctx, inherited, &layer), TL_ERR_FORKED);
+}
+
+SHM_TEST(inherited, a_packed_layer_opens_until_the_parent_lets_it_go) {
+    tl_linear *layer;
+    tl_bundle *bundle = new_bundle();
+    assert_ok(tl_linear_create(ctx, zeros(TL_F32, SHAPE(2, 2)), NULL, NULL, &layer));
+    assert_ok(tl_bundle_add(ctx, bundle, "layer", RESULT(tl_linear_packed, layer)));
+    tl_linear_destroy(layer);
+    assert_ok(tl_board_create(ctx, "b", bundle, 1, 1, NULL, &board));
+    assert_ok(tl_board_read(ctx, board, 0, 0, NULL, &version));
+    assert_ok(tl_bundle_get(ctx, version, "layer", &inherited));
+    pid_t child = parked_child(open_the_layer, NULL);
+    release_the_version();
+    for (int count = 0; count < 3; count++) {
+        assert_ok(tl_board_publish(ctx, board, bundle, NULL));
+    }
+    assert_child_is_refused(child);
+    tl_board_destroy(board);
+}

@@ -28,7 +28,7 @@ SHM_TEST(segment_format, a_mutex_semaphore_and_barrier_are_stored_as_documented)
     assert_ok(tl_barrier_create(ctx, "b", 1, NULL, &barrier));
     assert_ok(tl_barrier_wait(ctx, barrier, 0, NULL));
     stored_path = segment_path(ctx, "b");
-    assert_stored(CONTROL, 8, UINT64_C(1) << 24);
+    assert_stored(CONTROL, 8, 1 << 24 | 1 << 23);
     assert_stored(CONTROL + 24, 8, 1);
     cr_assert_eq(stored_bytes(), 53248);
     tl_barrier_destroy(barrier);

@@ -170,7 +170,7 @@ impl Barrier {
     open_by_name!(tl_barrier_open);
 
     /// Makes the handle a party, so that dropping it breaks the barrier. The first wait does this
-    /// too. Before that its death counts only while fewer than `parties` have joined.
+    /// too. Before that its death counts only until `parties` have joined or a round has passed.
     pub fn join(&self, ctx: &Context) -> Result<()> {
         call!(ctx, tl_barrier_join(Concurrent(&self.0)))
     }

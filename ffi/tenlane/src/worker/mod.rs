@@ -5,8 +5,9 @@
 //! program lists those functions with [`serve`] at the top of `main`, or with [`test_workers!`]
 //! among its tests.
 //!
-//! A function that returns an error or panics counts as a death in each queue and board that it had
-//! opened through its context, even though it has dropped its handles by then.
+//! A function that returns an error or panics counts as a death, even though it has dropped its
+//! handles by then: in each board that it published to, each queue that it joined, and each barrier
+//! or queue with an expected count that it opened, through its context.
 //!
 //! ```standalone_crate
 //! use tenlane::{Context, Result, Runtime, worker};
