@@ -71,6 +71,9 @@ int tl_os_shared_read(const tl_shared_file *file, uint64_t offset, void *buffer,
 /* Writes anywhere, also past `file->bytes`, which stays as it is. */
 int tl_os_shared_write(const tl_shared_file *file, uint64_t offset, const void *data, size_t bytes);
 
+/* Frees the whole pages in a part of the file, where the file system can. */
+void tl_os_shared_discard(const tl_shared_file *file, uint64_t offset, size_t bytes);
+
 int tl_os_shared_map(const tl_shared_file *file, size_t bytes, void **address);
 void tl_os_shared_unmap(void *address, size_t bytes);
 

@@ -14,6 +14,7 @@
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/statvfs.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #ifndef MADV_POPULATE_READ
@@ -245,6 +246,11 @@ int tl_os_shared_write(const tl_shared_file *file, uint64_t offset, const void *
         done += written > 0 ? (size_t)written : 0;
     }
     return error;
+}
+
+void tl_os_shared_discard(const tl_shared_file *file, uint64_t offset, size_t bytes) {
+    TEMP_FAILURE_RETRY(syscall(SYS_fallocate, file->descriptor,
+                               FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, bytes));
 }
 
 /* A hint for mmap: an address aligned to a huge page where `bytes` were free just now, or NULL. */

@@ -13,14 +13,42 @@ static tl_queue_record *record_of(const tl_slot *slot) {
     return &tl_queue_parts_of(slot->guard.segment).records[slot->buffer];
 }
 
+static char *contents_of(const tl_slot *slot) {
+    tl_queue_parts queue = tl_queue_parts_of(slot->guard.segment);
+    return tl_buffer_of(&queue, slot->buffer);
+}
+
+/* Past the mapped part of the file, so that it takes no room until a consumer writes. */
+static uint64_t backup_offset(const tl_slot *slot) {
+    const tl_segment_layout *layout = &slot->guard.segment->layout;
+    return layout->bytes + slot->buffer * layout->buffer_bytes;
+}
+
+static void discard_backup(const tl_slot *slot) {
+    const tl_segment *segment = slot->guard.segment;
+    tl_os_shared_discard(&segment->mapping.file, backup_offset(slot), segment->layout.buffer_bytes);
+}
+
+/* Only for a slot whose message is finished. */
+static void forget_contents(const tl_slot *slot, tl_queue_record *record) {
+    if (atomic_load(&record->contents) != TL_CONTENTS_INTACT) {
+        discard_backup(slot);
+        TL_SET_OWNED(record->contents, TL_CONTENTS_INTACT);
+    }
+}
+
 static void let_go(tl_guard *guard) {
     const tl_slot *slot = (const tl_slot *)guard;
     tl_queue_parts queue = tl_queue_parts_of(guard->segment);
     if (slot->is_rejected) {
         tl_ring_reject(&queue, slot->buffer);
-    } else {
-        tl_ring_free(&queue, slot->buffer);
+        return;
     }
+    if (atomic_load(&queue.records[slot->buffer].contents) != TL_CONTENTS_INTACT) {
+        tl_clear_bit(queue.used->words, slot->buffer); /* finishes it, so the copy is not needed */
+        forget_contents(slot, &queue.records[slot->buffer]);
+    }
+    tl_ring_free(&queue, slot->buffer);
 }
 
 static void own(tl_slot *slot, tl_queue_record *record) {
@@ -39,35 +67,37 @@ void tl_begin_writing(tl_slot *slot) {
     own(slot, record);
     TL_SET_OWNED(record->attempts, 0);
     TL_SET_OWNED(record->failures, 0);
-    TL_SET_OWNED(record->contents, TL_CONTENTS_INTACT);
+    forget_contents(slot, record); /* if its last owner died while finishing */
 }
 
-static char *contents_of(const tl_slot *slot) {
-    tl_queue_parts queue = tl_queue_parts_of(slot->guard.segment);
-    return tl_buffer_of(&queue, slot->buffer);
-}
-
-/* Past the mapped part of the file, so that it takes no room until a consumer writes. */
-static uint64_t backup_offset(const tl_slot *slot) {
-    const tl_segment_layout *layout = &slot->guard.segment->layout;
-    return layout->bytes + slot->buffer * layout->buffer_bytes;
+/* By CAS, since a forked child may have spoiled the message meanwhile. */
+static void note_write(const tl_slot *slot, uint8_t contents) {
+    atomic_compare_exchange_strong(&record_of(slot)->contents, &(uint8_t){TL_CONTENTS_INTACT},
+                                   contents);
 }
 
 /* The lease's `before_write`. Threads may share a message's tensors, so the first one here makes
- * the copy, and the others wait for it. */
+ * the copy, and the others wait for it. A forked child cannot make one, because its parent may be
+ * writing. */
 static void back_up(tl_lease *lease) {
     tl_slot *slot = (tl_slot *)((char *)lease - offsetof(tl_slot, guard.lease));
     const tl_segment *segment = slot->guard.segment;
     uint32_t seen = atomic_load(&slot->backup);
-    if (seen == BACKUP_NOT_NEEDED || tl_guard_is_inherited(&slot->guard)) {
+    if (seen == BACKUP_NOT_NEEDED || tl_lease_is_lost(lease)) {
+        return;
+    }
+    if (tl_lease_is_inherited(lease)) {
+        note_write(slot, TL_CONTENTS_SPOILED);
         return;
     }
     if (seen == BACKUP_NEEDED &&
         atomic_compare_exchange_strong(&slot->backup, &seen, BACKUP_IN_PROGRESS)) {
         int error = tl_os_shared_write(&segment->mapping.file, backup_offset(slot),
                                        contents_of(slot), segment->layout.buffer_bytes);
-        atomic_store(&record_of(slot)->contents,
-                     error == 0 ? TL_CONTENTS_SAVED : TL_CONTENTS_SPOILED);
+        if (error != 0) {
+            discard_backup(slot);
+        }
+        note_write(slot, error == 0 ? TL_CONTENTS_SAVED : TL_CONTENTS_SPOILED);
         atomic_store(&slot->backup, BACKUP_NOT_NEEDED);
         tl_os_futex_wake(&slot->backup, INT32_MAX, TL_FUTEX_PRIVATE);
     }
@@ -119,7 +149,7 @@ tl_status tl_begin_reading(tl_context *ctx, tl_slot *slot) {
         atomic_fetch_add(&control->lost, 1);
         return tl_fail(ctx, TL_ERR_WORKER_FAILED,
                        "a message in %s was dropped, because an earlier consumer wrote to it and "
-                       "no copy could be kept: is the shared directory full?",
+                       "no copy could be kept: the directory was full, or a forked child wrote",
                        tl_quote(segment->mapping.name).text);
     }
     tl_note_consumer(segment, record);

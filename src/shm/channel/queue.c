@@ -10,15 +10,31 @@
 
 #include <string.h>
 
-static tl_status register_opener(tl_context *ctx, tl_segment *queue, const void *unused) {
-    (void)unused;
+static tl_status register_opener(tl_context *ctx, tl_segment *queue) {
     tl_queue_control *control = queue->control;
     return tl_register_opener(ctx, &queue->mapping, &control->openers);
 }
 
+static tl_status register_creator(tl_context *ctx, tl_segment *queue, const void *unused) {
+    (void)unused;
+    tl_queue_control *control = queue->control;
+    TL_TRY(register_opener(ctx, queue));
+    atomic_store(&control->idle_creator, tl_find_member(&queue->mapping)->id);
+    return TL_OK;
+}
+
+static void end_idleness(const tl_segment *queue) {
+    tl_queue_control *control = queue->control;
+    uint64_t creator = queue->created ? atomic_load(&control->idle_creator) : 0;
+    const tl_member *member = creator != 0 ? tl_find_member(&queue->mapping) : NULL;
+    if (member != NULL && member->id == creator) {
+        atomic_store(&control->idle_creator, 0);
+    }
+}
+
 /* A creator has registered already, because nothing may fail once its segment has a name. */
 static tl_status return_queue(tl_context *ctx, tl_segment *queue, tl_queue **out) {
-    TL_TRY(queue->created ? TL_OK : register_opener(ctx, queue, NULL));
+    TL_TRY(queue->created ? TL_OK : register_opener(ctx, queue));
     *out = tl_segment_retain(queue);
     return TL_OK;
 }
@@ -29,7 +45,7 @@ static tl_status create(tl_context *ctx, const char *name, const tl_field *field
     tl_contents contents = {.kind = TL_SEGMENT_QUEUE, .capacity = slots};
     TL_TRY(tl_contents_of_fields(ctx, fields, field_count, &contents));
     tl_segment *queue;
-    TL_TRY(tl_segment_create(ctx, name, &contents, register_opener, NULL, options, &queue));
+    TL_TRY(tl_segment_create(ctx, name, &contents, register_creator, NULL, options, &queue));
     return return_queue(ctx, queue, out);
 }
 
@@ -56,6 +72,7 @@ void tl_queue_destroy(tl_queue *queue) {
     tl_segment *segment = (tl_segment *)queue;
     if (segment != NULL) {
         tl_queue_control *control = segment->control;
+        end_idleness(segment);
         tl_leave_table(&segment->mapping, &control->producers);
         tl_leave_table(&segment->mapping, &control->consumers);
         tl_segment_release(segment);
@@ -65,11 +82,18 @@ void tl_queue_destroy(tl_queue *queue) {
 static tl_status join(tl_context *ctx, tl_segment *queue, tl_queue_role role) {
     TL_REQUIRE_POINTER(ctx, queue);
     tl_queue_control *control = queue->control;
-    if (role == TL_QUEUE_PRODUCER) {
-        return tl_join_table(ctx, &queue->mapping, &control->producers, 0, "producers", true);
+    TL_REQUIRE(ctx, role == TL_QUEUE_PRODUCER || role == TL_QUEUE_CONSUMER, TL_ERR_ARGUMENT,
+               "there is no role %" PRIu32, role);
+    bool consumes = role == TL_QUEUE_CONSUMER;
+    tl_member_table *table = consumes ? &control->consumers : &control->producers;
+    if (tl_has_joined(&queue->mapping, consumes)) {
+        return TL_OK;
     }
-    TL_REQUIRE(ctx, role == TL_QUEUE_CONSUMER, TL_ERR_ARGUMENT, "there is no role %" PRIu32, role);
-    return tl_join_table(ctx, &queue->mapping, &control->consumers, 1, "consumers", true);
+    TL_TRY(tl_join_table(ctx, &queue->mapping, table, consumes,
+                         consumes ? "consumers" : "producers", true));
+    end_idleness(queue);
+    tl_forget_replaced(queue, table, consumes);
+    return TL_OK;
 }
 
 tl_status tl_queue_join(tl_context *ctx, tl_queue *queue, tl_queue_role role) {
@@ -147,15 +171,20 @@ static tl_status new_request(tl_context *ctx, tl_segment *segment, tl_queue_role
 }
 
 /* Returns whether all in `table` are gone. Whoever died before joining may have been one of those
- * expected. They are counted first, because a member joins before it stops being an opener. */
+ * expected, unless enough others may still join. Openers are counted first, because a member joins
+ * before it stops being an opener. */
 static bool sweep_and_check_peers(const request *job, tl_member_table *table,
                                   const _Atomic uint32_t *setting) {
     tl_queue_sweep(job->segment, job->member, job->extent);
     uint32_t expected = atomic_load(setting);
     uint64_t dead_openers = atomic_load(&job->queue.control->dead_openers);
+    uint64_t live_openers = atomic_load(&job->queue.control->live_openers);
     tl_member_counts members = tl_count_members(&job->segment->mapping, table, 1);
-    return members.alive == 0 &&
-           (expected != 0 ? members.joined + dead_openers >= expected : members.dead > 0);
+    if (members.alive != 0 || expected == 0) {
+        return members.alive == 0 && members.dead > 0;
+    }
+    uint64_t missing = members.joined < expected ? expected - members.joined : 0;
+    return missing == 0 || (dead_openers >= missing && live_openers < missing);
 }
 
 static tl_status check_open(tl_context *ctx, const request *job) {

@@ -99,28 +99,39 @@ static void recover_slots(sweeper *self, bool unused, size_t most) {
     }
 }
 
-/* Openers matter only while someone who is expected has yet to join. */
+/* Openers matter only while someone who is expected has yet to join. A live creator is not counted,
+ * because it may be a supervisor that never joins. */
 static void count_dead_openers(sweeper *self) {
     tl_queue_control *control = self->queue.control;
     if (atomic_load(&control->producers.joined) < atomic_load(&control->expected_producers) ||
         atomic_load(&control->consumers.joined) < atomic_load(&control->expected_consumers)) {
         tl_member_counts openers = tl_count_members(self->mapping, &control->openers, UINT64_MAX);
+        uint64_t creator = atomic_load(&control->idle_creator);
+        bool omits_creator = openers.alive > 0 && creator != 0 && !has_died(self, creator);
+        atomic_store(&control->live_openers, openers.alive - omits_creator);
         atomic_store(&control->dead_openers, openers.dead);
         self->pause += (int64_t)openers.alive * PAUSE_PER_PROBE_NS;
     }
 }
 
 /* A time that is too far ahead is from another clock, as after a reboot, and counts as past. */
-static bool take_turn(tl_queue_control *control) {
-    uint64_t due = atomic_load(&control->next_sweep), now = (uint64_t)tl_os_now_ns();
+static bool take_turn(_Atomic uint64_t *next, uint64_t pause) {
+    uint64_t due = atomic_load(next), now = (uint64_t)tl_os_now_ns();
     return due - now > TL_LONGEST_SLEEP_NS &&
-           atomic_compare_exchange_strong(&control->next_sweep, &due,
-                                          now + PAUSE_WHILE_SWEEPING_NS);
+           atomic_compare_exchange_strong(next, &due, now + pause);
+}
+
+void tl_forget_replaced(const tl_segment *segment, tl_member_table *table, size_t table_index) {
+    tl_queue_control *control = segment->control;
+    if (take_turn(&control->next_roll_call[table_index], TL_LONGEST_SLEEP_NS)) {
+        tl_clear_dead_members(&segment->mapping, table);
+    }
 }
 
 void tl_queue_sweep(const tl_segment *segment, uint64_t member, tl_sweep_extent extent) {
     tl_queue_control *control = segment->control;
-    bool has_turn = extent != TL_SWEEP_ALL && take_turn(control);
+    bool has_turn =
+        extent != TL_SWEEP_ALL && take_turn(&control->next_sweep, PAUSE_WHILE_SWEEPING_NS);
     if (!has_turn && extent == TL_SWEEP_IF_DUE) {
         return;
     }
@@ -174,7 +185,7 @@ bool tl_is_more_coming(const tl_segment *segment, uint64_t member) {
         }
     }
     if (has_marked) {
-        tl_ring_announce_end(&queue);
+        tl_ring_announce_end(&queue, 0);
     }
     return is_coming || (holds_one ? others_work : others_hold);
 }

@@ -19,6 +19,10 @@ void tl_queue_sweep(const tl_segment *segment, uint64_t member, tl_sweep_extent 
  * sweep does not see. It is cheap when no slot is free. */
 void tl_queue_sweep_unused(const tl_segment *segment, uint64_t member);
 
+/* For a handle that has just joined. Joining probes only a few members, so this probes them all,
+ * unless another that joined has done so in the last 100 ms. */
+void tl_forget_replaced(const tl_segment *segment, tl_member_table *table, size_t table_index);
+
 /* Records that this thread has popped the slot through this handle. */
 void tl_note_consumer(const tl_segment *segment, tl_queue_record *record);
 

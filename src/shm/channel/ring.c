@@ -214,10 +214,11 @@ tl_status tl_fail_damaged_ring(tl_context *ctx, const tl_segment *segment) {
                    tl_quote(segment->mapping.name).text);
 }
 
-/* Whoever makes the last such change sees all the others, and so wakes them. */
-void tl_ring_announce_end(const tl_queue_parts *queue) {
+/* Whoever makes the last such change sees all the others, and so wakes them. While a queue drains,
+ * the next slot in use is close to the last. */
+void tl_ring_announce_end(const tl_queue_parts *queue, size_t changed) {
     bool may_return = !atomic_load(&queue->control->at_most_once);
-    tl_bit_scan scan = tl_scan_bits(queue, queue->used->words, false, 0);
+    tl_bit_scan scan = tl_scan_bits(queue, queue->used->words, false, changed / TL_SLOTS_PER_WORD);
     for (size_t slot; tl_next_bit(&scan, &slot);) {
         const tl_queue_record *record = &queue->records[slot];
         uint32_t state = tl_word_tag(atomic_load(&record->state));
@@ -243,7 +244,7 @@ void tl_ring_free(const tl_queue_parts *queue, size_t slot) {
     atomic_store(&queue->records[slot].state, TL_RECORD_FREE);
     tl_event_signal_one(&queue->used->changed);
     if (atomic_load(&queue->control->closed)) {
-        tl_ring_announce_end(queue);
+        tl_ring_announce_end(queue, slot);
     }
 }
 

@@ -58,9 +58,9 @@ tl_ring_result tl_ring_pop(const tl_queue_parts *queue, uint64_t member, size_t 
 
 tl_status tl_fail_damaged_ring(tl_context *ctx, const tl_segment *segment);
 
-/* After a change that may end their waits, wakes all consumers, unless some slot would only send
- * them back to sleep. */
-void tl_ring_announce_end(const tl_queue_parts *queue);
+/* After a change to a slot that may end their waits, wakes all consumers, unless some slot would
+ * only send them back to sleep. */
+void tl_ring_announce_end(const tl_queue_parts *queue, size_t changed);
 
 /* The caller owns the slot. The first frees it, and the second makes its message wait again. */
 void tl_ring_free(const tl_queue_parts *queue, size_t slot);

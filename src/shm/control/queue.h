@@ -50,12 +50,15 @@ typedef struct tl_queue_control {
     _Atomic uint32_t expected_producers, expected_consumers;
     _Atomic uint64_t dead_openers; /* as of the last sweep */
     tl_return_node root;
+    _Atomic uint64_t idle_creator; /* its member id, until it joins or leaves */
+    _Atomic uint64_t live_openers; /* other than that one, as of the last sweep */
 
     _Alignas(64) _Atomic uint64_t tail; /* the last sequence number in the ring, or one less */
     tl_word last_reserved; /* its tag is a slot, and its number is 1 if that came twice running */
 
     _Alignas(64) _Atomic uint64_t head; /* the last one popped from the ring, or one less */
     _Atomic uint64_t next_sweep;        /* on the monotonic clock */
+    _Atomic uint64_t next_roll_call[2]; /* likewise, for producers and for consumers */
 
     _Alignas(64) _Atomic uint64_t abandoned;
     _Atomic uint64_t lost, redelivered;

@@ -13,7 +13,7 @@
  * mirrors: src/shm/channel/returns.c tl_note_return search search_children look_at
  * mirrors: src/shm/channel/recovery.c recover_slots recover_slot tl_is_more_coming
  * mirrors: src/shm/channel/message.c tl_begin_reading back_up put_back
- * mirrors: src/shm/channel/queue.c try_to_reserve reserve try_to_pop close_queue
+ * mirrors: src/shm/channel/queue.c try_to_reserve reserve look_for_message close_queue
  * short: PROCESSES=3 PRODUCERS=1 SLOTS=1 MESSAGES=1 DEATHS=1
  * full: PROCESSES=3 PRODUCERS=2 SLOTS=1 MESSAGES=1 DEATHS=3 DROPS=1
  * full: PROCESSES=3 PRODUCERS=2 SLOTS=2 MESSAGES=1 DEATHS=2

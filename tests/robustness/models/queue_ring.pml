@@ -153,7 +153,7 @@ inline tl_ring_commit() {
             :: else
             fi
         :: NUMBER(seen) == last + 1 -> advance(tail, last)
-        :: else -> assert(tail != last)
+        :: else -> assert(tail != last) /* unreached: no search sends enough to lap a producer */
         fi;
         seen = 0; last = 0
     od;
@@ -182,7 +182,7 @@ inline find_in_ring() {
             :: else -> seen = 0; advance(head, last)
             fi
         :: NUMBER(seen) == last + 1 + CELLS -> seen = 0; advance(head, last)
-        :: else -> assert(head != last)
+        :: else -> assert(head != last) /* unreached: nor to lap a consumer twice */
         fi;
         seen = 0; last = 0
     od;

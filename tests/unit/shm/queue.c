@@ -210,6 +210,45 @@ SHM_TEST(queue, an_expected_peer_that_dies_before_it_joins_is_not_awaited) {
     tl_queue_destroy(queue);
 }
 
+static void pop_as_another_handle(void *status) {
+    CHECK_OK(ctx, tl_queue_open(ctx, "q", NULL, &queue));
+    CHECK_STATUS(ctx, tl_queue_pop(ctx, queue, 0, &(tl_slot *){NULL}), *(tl_status *)status);
+    tl_queue_destroy(queue);
+}
+
+SHM_TEST(queue, a_live_opener_may_be_the_expected_peer_but_an_idle_creator_is_not) {
+    create_queue(1);
+    assert_ok(tl_queue_expect_producers(ctx, queue, 1));
+    pid_t starting = parked_child(open_and_park, NULL);
+    kill_when_parked(open_and_park, NULL);
+    cr_assert_eq(run_child(pop_as_another_handle, &(tl_status){TL_ERR_TIMEOUT}), 0);
+    kill_child(starting);
+    cr_assert_eq(run_child(pop_as_another_handle, &(tl_status){TL_ERR_PEER_DIED}), 0);
+    tl_queue_destroy(queue);
+}
+
+SHM_TEST(queue, replaced_producers_are_forgotten_however_many_live) {
+    enum { LIVE = 8 };
+    tl_queue *others[LIVE + 1];
+    create_queue(2);
+    for (int index = 0; index <= LIVE; index++) {
+        if (index == LIVE) {
+            kill_when_parked(send_reserve_and_park, NULL);
+            sleep_ns(100 * MILLISECONDS);
+        }
+        tl_context *own = context_beside(ctx);
+        CHECK_OK(own, tl_queue_open(own, "q", NULL, &others[index]));
+        CHECK_OK(own, tl_queue_join(own, others[index], TL_QUEUE_PRODUCER));
+        tl_context_destroy(own);
+    }
+    for (int index = 0; index <= LIVE; index++) {
+        tl_queue_destroy(others[index]);
+    }
+    cr_assert_eq(received(), 1);
+    assert_pop(0, TL_ERR_TIMEOUT, "");
+    tl_queue_destroy(queue);
+}
+
 SHM_TEST(queue, waiting_for_room_or_a_message_takes_neither) {
     create_queue(1);
     assert_status(tl_queue_wait(ctx, queue, 3, 0), TL_ERR_ARGUMENT, "no role 3");

@@ -56,6 +56,25 @@ SHM_TEST(queue_cost, a_message_costs_the_same_with_a_hundred_times_the_slots) {
     }
 }
 
+static int64_t cost_of_draining(bool closed) {
+    assert_ok(tl_queue_create(ctx, "q", NULL, 0, TL_MAX_SLOTS, NULL, &queue));
+    for (int count = 0; count < TL_MAX_SLOTS; count++) {
+        send_empty();
+    }
+    assert_ok(closed ? tl_queue_close(ctx, queue) : TL_OK);
+    int64_t start = cpu_time_ns();
+    for (int count = 0; count < TL_MAX_SLOTS; count++) {
+        tl_slot_destroy(pop_at_once());
+    }
+    int64_t spent = cpu_time_ns() - start;
+    tl_queue_destroy(queue);
+    return spent;
+}
+
+SHM_TEST(queue_cost, a_closed_queue_drains_as_cheaply) {
+    cr_assert_lt(cost_of_draining(true), 3 * cost_of_draining(false));
+}
+
 enum { CONSUMERS = 50, MESSAGES = 200 };
 
 static void consume(void *sleeps) {

@@ -240,6 +240,45 @@ SHM_TEST(queue_delivery, one_that_could_not_be_copied_is_an_error_and_not_wrong)
     tl_queue_destroy(queue);
 }
 
+static void overwrite(void *body) {
+    stamp_tensor(body, -1);
+}
+
+SHM_TEST(queue_delivery, one_that_a_forked_child_wrote_is_an_error_and_not_wrong) {
+    create_filled_queue(1, 1);
+    tl_slot *message = popped(1, 1);
+    tl_tensor *body = RESULT(tl_slot_get, message, "body");
+    cr_assert_eq(run_child(overwrite, body), 0);
+    overwrite(body);
+    drop_kept();
+    tl_slot_reject(message);
+    assert_pop(0, TL_ERR_WORKER_FAILED, "a forked child wrote");
+    tl_queue_destroy(queue);
+}
+
+static blkcnt_t file_blocks(void) {
+    struct stat status;
+    CHECK(stat(segment_path(ctx, "q"), &status) == 0);
+    return status.st_blocks;
+}
+
+SHM_TEST(queue_delivery, finishing_a_message_frees_its_copy) {
+    enum { BYTES = 1 << 20, BLOCK_BYTES = 512 };
+    tl_slot *held;
+    assert_ok(tl_queue_create(ctx, "q", &(tl_field){"x", TL_U8, 1, {BYTES}}, 1, 1, NULL, &queue));
+    assert_ok(tl_queue_reserve(ctx, queue, 0, &held));
+    assert_ok(tl_slot_commit(ctx, held));
+    tl_slot_destroy(held);
+    blkcnt_t half_a_copy = file_blocks() + BYTES / BLOCK_BYTES / 2;
+    assert_ok(tl_queue_pop(ctx, queue, 0, &held));
+    tl_tensor_data_mut(RESULT(tl_slot_get, held, "x"));
+    drop_kept();
+    cr_assert_gt(file_blocks(), half_a_copy);
+    tl_slot_destroy(held);
+    cr_assert_lt(file_blocks(), half_a_copy);
+    tl_queue_destroy(queue);
+}
+
 static void send_and_park(void *unused) {
     (void)unused;
     CHECK_OK(ctx, tl_queue_open(ctx, "q", NULL, &queue));

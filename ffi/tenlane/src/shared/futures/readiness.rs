@@ -34,7 +34,8 @@ impl<T> Watched<T> {
 }
 
 /// A job that waits with a C function of a context, the handle, a key and a timeout. Any error but
-/// a timeout or an interruption counts as readiness, since the future will meet it too.
+/// an interruption counts as readiness, since the future will meet it too. So does a timeout: a
+/// queue may have ended for the future's thread, which holds a message, but not for this one.
 ///
 /// # Safety
 /// The job is dropped before `handle`, and `wait` is sound with any key.
@@ -51,7 +52,7 @@ unsafe fn job_on<T: Destroy + 'static>(
         // SAFETY: the context is this closure's own, and the rest is the caller's promise.
         let status =
             unsafe { wait(ctx.as_raw(), handle.as_raw(), key, nanoseconds(LONGEST_WATCH)) };
-        status != sys::TL_ERR_TIMEOUT && status != sys::TL_ERR_CANCELLED
+        status != sys::TL_ERR_CANCELLED
     });
     Ok(Job { wait, interrupt, wakes_all })
 }
