@@ -115,23 +115,23 @@ static void count_dead_openers(sweeper *self) {
 }
 
 /* A time that is too far ahead is from another clock, as after a reboot, and counts as past. */
-static bool take_turn(_Atomic uint64_t *next, uint64_t pause) {
+static bool take_turn(_Atomic uint64_t *next) {
     uint64_t due = atomic_load(next), now = (uint64_t)tl_os_now_ns();
     return due - now > TL_LONGEST_SLEEP_NS &&
-           atomic_compare_exchange_strong(next, &due, now + pause);
+           atomic_compare_exchange_strong(next, &due, now + PAUSE_WHILE_SWEEPING_NS);
 }
 
 void tl_forget_replaced(const tl_segment *segment, tl_member_table *table, size_t table_index) {
     tl_queue_control *control = segment->control;
-    if (take_turn(&control->next_roll_call[table_index], TL_LONGEST_SLEEP_NS)) {
+    uint64_t now = (uint64_t)tl_os_now_ns();
+    if (now - atomic_exchange(&control->last_join[table_index], now) >= TL_LONGEST_SLEEP_NS) {
         tl_clear_dead_members(&segment->mapping, table);
     }
 }
 
 void tl_queue_sweep(const tl_segment *segment, uint64_t member, tl_sweep_extent extent) {
     tl_queue_control *control = segment->control;
-    bool has_turn =
-        extent != TL_SWEEP_ALL && take_turn(&control->next_sweep, PAUSE_WHILE_SWEEPING_NS);
+    bool has_turn = extent != TL_SWEEP_ALL && take_turn(&control->next_sweep);
     if (!has_turn && extent == TL_SWEEP_IF_DUE) {
         return;
     }

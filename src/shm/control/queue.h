@@ -58,7 +58,7 @@ typedef struct tl_queue_control {
 
     _Alignas(64) _Atomic uint64_t head; /* the last one popped from the ring, or one less */
     _Atomic uint64_t next_sweep;        /* on the monotonic clock */
-    _Atomic uint64_t next_roll_call[2]; /* likewise, for producers and for consumers */
+    _Atomic uint64_t last_join[2];      /* likewise, for producers and for consumers */
 
     _Alignas(64) _Atomic uint64_t abandoned;
     _Atomic uint64_t lost, redelivered;

@@ -52,6 +52,19 @@ fn a_queue_wakes_its_futures_only_when_they_can_go_on() -> Result<()> {
 }
 
 #[test]
+fn a_future_does_not_wait_for_a_message_that_its_thread_popped_through_another_handle() -> Result<()>
+{
+    let ctx = isolated();
+    let (queue, other) = (numbers(&ctx, 1)?, Queue::open(&ctx, "numbers")?);
+    send(&ctx, &queue, 1)?;
+    let _held = queue.pop(&ctx, PATIENCE)?;
+    let pop = Task::pending(other.pop_async(&ctx));
+    queue.close(&ctx)?;
+    assert_fails(pop.finish(), ErrorKind::Closed, "closed");
+    Ok(())
+}
+
+#[test]
 fn a_future_that_is_dropped_or_ignored_after_its_wake_leaves_the_message_to_the_next() -> Result<()>
 {
     let ctx = isolated();
