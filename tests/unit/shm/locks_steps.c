@@ -1,4 +1,6 @@
 /* A mutex, a semaphore and a barrier, with one process stopped at each of its steps in turn. */
+#include "shm/control/barrier.h"
+#include "shm/segment/segment.h"
 #include "support/scratch_shm.h"
 #include "support/steps.h"
 
@@ -91,6 +93,8 @@ static const char *new_barrier_with_a_waiter(void) {
 static void arrive(void *unused) {
     (void)unused;
     CHECK_OK(ctx, tl_barrier_join(ctx, barrier));
+    /* As in a later round: the check for newcomers writes nothing, and is slow to step through. */
+    ((tl_barrier_control *)((tl_segment *)barrier)->control)->state &= ~TL_BARRIER_NEWCOMERS;
     begin_steps();
     CHECK_OK(ctx, tl_barrier_wait(ctx, barrier, 0, NULL));
     park();
