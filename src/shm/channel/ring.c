@@ -250,6 +250,11 @@ void tl_ring_free(const tl_queue_parts *queue, size_t slot) {
 
 void tl_ring_return(const tl_queue_parts *queue, size_t slot) {
     tl_queue_record *record = &queue->records[slot];
+    /* Its consumer may have died before counting the attempt, and later messages may have passed
+     * it since. So the next delivery is always marked. */
+    if (atomic_load(&record->attempts) == 0) {
+        TL_SET_OWNED(record->attempts, 1);
+    }
     forget_consumer(record);
     tl_note_return(queue, slot);
     atomic_store(&record->state, tl_word_of(atomic_load(&record->sequence), TL_RECORD_RETURNED));

@@ -14,6 +14,7 @@ inline note_sent(number) {
 
 inline note_taken(number) {
     assert((waiting_since[me] & OLDER_THAN(number)) == 0);
+    assert(!record.was_popped || record.attempts > 0); /* or it could come late, unmarked */
     record.was_popped = true;
     waiting = waiting & ~BIT(number);
     ahead_of[number] = 0;
@@ -97,6 +98,9 @@ inline tl_ring_return() {
         step(); record.at_most_once = false; record.has_seen_end = false
     :: else
     fi;
+#ifndef FAULT_RETURNS_UNMARKED
+    record.attempts = (record.attempts == 0 -> 1 : record.attempts);
+#endif
     ahead_of[record.sequence] = waiting;
     tl_note_return();
     step();

@@ -33,7 +33,8 @@ static void drain(void) {
     tl_slot *message;
     for (int64_t last = 0; tl_queue_pop(ctx, queue, 0, &message) == TL_OK;) {
         int64_t stamp = handle(message);
-        CHECK(stamp > last || tl_slot_attempts(message) > 1 || stamp <= VICTIMS);
+        bool was_overtaken = stamp < last || (stamp == 1 && handled[VICTIMS + 1] > 0);
+        CHECK(!was_overtaken || tl_slot_attempts(message) > 1);
         last = stamp;
         tl_slot_destroy(message);
     }
@@ -132,6 +133,7 @@ SHM_TEST(steps, queue_producer) {
 
 SHM_TEST(steps, queue_consumer) {
     assert_survives_both(12, new_queue, consume);
+    assert_survives(12, new_queue, consume, overtake_and_kill);
 }
 
 SHM_TEST(steps, queue_consumer_that_writes_and_puts_back) {
