@@ -11,6 +11,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mount.h>
+#include <sys/personality.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -101,7 +102,9 @@ TEST(process, the_answers_are_the_same_on_a_kernel_without_pidfds) {
     cr_assert_eq(run_child(watch_without_pidfds, NULL), 0);
 }
 
+/* Seeing an exec needs address space randomisation, which the sanitizers' runs switch off. */
 static void exec_when_resumed(void *unused) {
+    CHECK(personality(PER_LINUX) != -1);
     report_and_park(unused);
     execlp("sleep", "sleep", "300", NULL);
 }
