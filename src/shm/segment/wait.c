@@ -63,13 +63,17 @@ static void pass_wake_on(const waiter *self) {
 }
 
 /* Relaxed: a race between threads only causes an extra check. */
-bool tl_liveness_check_is_due(tl_mapping *mapping, int64_t now) {
-    if (now < atomic_load_explicit(&mapping->next_liveness_check, memory_order_relaxed)) {
+static bool is_overdue(tl_mapping *mapping, int64_t now, int64_t slack) {
+    if (now - slack < atomic_load_explicit(&mapping->next_liveness_check, memory_order_relaxed)) {
         return false;
     }
     atomic_store_explicit(&mapping->next_liveness_check, now + LIVENESS_CHECK_NS,
                           memory_order_relaxed);
     return true;
+}
+
+bool tl_liveness_check_is_due(tl_mapping *mapping, int64_t now) {
+    return is_overdue(mapping, now, 0);
 }
 
 /* If spinning keeps failing, the peer is slow or needs this core, so most waits then skip it.
@@ -108,11 +112,13 @@ static tl_status wait_for(tl_context *ctx, tl_mapping *mapping, tl_event *event,
     }
     int64_t now = tl_os_now_ns(), deadline = deadline_after(now, timeout_ns);
     int64_t spin_end = tl_min_int(now + (is_worth_spinning(mapping) ? TL_SPIN_NS : 0), deadline);
-    int64_t interval = LIVENESS_CHECK_NS;
+    /* Those who are already asleep make checks, so one who joins a crowd makes the fewest. */
+    const int64_t slack = seen & TL_EVENT_CROWDED ? TL_LONGEST_SLEEP_NS - LIVENESS_CHECK_NS : 0;
+    int64_t interval = LIVENESS_CHECK_NS + slack;
     int64_t liveness_check_time = tl_min_int(now + interval, deadline);
     /* A check that is due comes before the first sleep, or a series of waits that are all cancelled
      * would never make one. */
-    if (spin_end == now && tl_liveness_check_is_due(mapping, now)) {
+    if (spin_end == now && is_overdue(mapping, now, slack)) {
         liveness_check_time = now;
         interval /= 2;
     }
@@ -129,7 +135,7 @@ static tl_status wait_for(tl_context *ctx, tl_mapping *mapping, tl_event *event,
             break;
         }
         now = tl_os_now_ns();
-        bool check_liveness = now >= spin_end && tl_liveness_check_is_due(mapping, now);
+        bool check_liveness = now >= spin_end && is_overdue(mapping, now, slack);
         if (now >= liveness_check_time) {
             check_liveness = true;
             interval = tl_min_int(2 * interval, TL_LONGEST_SLEEP_NS);

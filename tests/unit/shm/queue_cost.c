@@ -105,8 +105,8 @@ SHM_TEST(queue_cost, a_message_wakes_one_of_many_idle_consumers) {
         cr_assert_eq(finish_child(consumers[index]), 0);
         total += sleeps[index];
     }
-    /* Each also wakes to check on its peers: every 100 ms, and more often after a message. */
-    long checks = CONSUMERS * (10 + (now_ns() - start) / (100 * MILLISECONDS)) + 4L * MESSAGES;
+    /* Each also wakes to check on its peers: every 100 ms. */
+    long checks = CONSUMERS * (10 + (now_ns() - start) / (100 * MILLISECONDS));
     cr_assert_lt(total - checks, 4 * MESSAGES, "they slept %ld times", total);
     tl_queue_destroy(queue);
 }
