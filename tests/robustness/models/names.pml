@@ -16,7 +16,6 @@
  * mirrors: src/shm/segment/probe.c remove_if_not_held unlink_if_named tl_remove_name tl_sweep_path
  * mirrors: src/shm/liveness/name_lock.c lock tl_check_not_sweeping
  * short: PROCESSES=3 DEATHS=1 ROUNDS=1 FIXED_CALLS
- * full: PROCESSES=3 DEATHS=1 ROUNDS=1 FIXED_CALLS
  * full: PROCESSES=3 DEATHS=0 ROUNDS=1 CLAIMS
  * full: PROCESSES=3 DEATHS=3 ROUNDS=1 CLAIMS
  * full: PROCESSES=3 DEATHS=3 ROUNDS=1
