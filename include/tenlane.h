@@ -38,6 +38,7 @@
 #include "tenlane/slot.h"
 #include "tenlane/sort.h"
 #include "tenlane/sync.h"
+#include "tenlane/tape.h"
 #include "tenlane/tensor.h"
 #include "tenlane/update.h"
 #include "tenlane/view.h"

@@ -161,7 +161,17 @@ fn library_sources(src: &Path) -> Vec<PathBuf> {
     sources.retain(|path| {
         has_suffix(path, &[".c"]) && !left_out.iter().any(|folder| path.starts_with(folder))
     });
+    if !cfg!(feature = "train") {
+        sources.retain(|path| !path.strip_prefix(src).is_ok_and(is_for_training));
+    }
     sources
+}
+
+/// Whether only training needs this file of `src/`. Of the tape, every operation needs `record.c`.
+fn is_for_training(path: &Path) -> bool {
+    ["tape", "train", "kernels/train"].iter().any(|folder| path.starts_with(folder))
+        && !path.ends_with("tape/record.c")
+        || path.to_string_lossy().contains("backward")
 }
 
 fn files_below(path: &Path) -> Vec<PathBuf> {

@@ -83,6 +83,15 @@ bool tl_tensor_is_contiguous(const tl_tensor *tensor);
 /** Whether operations refuse the tensor as a destination. */
 bool tl_tensor_is_read_only(const tl_tensor *tensor);
 
+/** Whether operations on this handle are recorded on a tape: see `tl_tape`. */
+bool tl_tensor_is_tracked(const tl_tensor *tensor);
+
+/**
+ * If a tape has saved the tensor's storage, so that it cannot be written, the name of an operation
+ * whose gradient needed it, as static text. Otherwise NULL.
+ */
+const char *tl_tensor_saved_for(const tl_tensor *tensor);
+
 /**
  * The first element. It is aligned for the dtype, and not NULL even if the tensor is empty.
  *
@@ -92,7 +101,10 @@ bool tl_tensor_is_read_only(const tl_tensor *tensor);
  */
 const void *tl_tensor_data(const tl_tensor *tensor);
 
-/** The first element, for writing. NULL if the tensor is read-only, or if `tl_tensor_data` is. */
+/**
+ * The first element, for writing. NULL if the tensor is read-only or a tape has saved it, or if
+ * `tl_tensor_data` is NULL.
+ */
 void *tl_tensor_data_mut(tl_tensor *tensor);
 
 #ifdef __cplusplus

@@ -14,6 +14,9 @@ tl_status tl_tensor_alias(tl_context *ctx, const tl_tensor *x, tl_tensor **out);
 /** A read-only handle on the same elements. */
 tl_status tl_tensor_read_only(tl_context *ctx, const tl_tensor *x, tl_tensor **out);
 
+/** `Tensor.detach`: a handle on the same elements that no tape tracks. */
+tl_status tl_tensor_detach(tl_context *ctx, const tl_tensor *x, tl_tensor **out);
+
 /**
  * `Tensor.view`: the same elements in another shape, of which one size may be -1. Never copies: it
  * fails with `TL_ERR_SHAPE` where the strides do not allow the shape.

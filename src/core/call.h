@@ -46,6 +46,8 @@ static inline bool tl_enter(tl_context *ctx, const char *operation) {
         return false;
     }
     ctx->outermost.operation = operation;
+    ctx->tracker = NULL;
+    ctx->has_rule = false;
     if (ctx->profile != NULL) {
         ctx->started_ns = tl_os_now_ns();
         ctx->flops = 0;

@@ -146,7 +146,10 @@ struct tl_context {
     int64_t started_ns; /* set only while profiling */
     double flops;       /* for the profiler: a GEMM-based operation sets this, or adds to it */
     const char *kernel; /* for the profiler: such an operation names what it ran, in static text */
-    tl_cleanup *cleanups; /* a stack that all frames share, newest first */
+    struct tl_tracker *tracker; /* the tape that tracks one of its inputs, or NULL */
+    bool has_rule;              /* it is differentiable: see TL_RECORDED in tape/record.h */
+    tl_status outcome;          /* of such a call's body */
+    tl_cleanup *cleanups;       /* a stack that all frames share, newest first */
     size_t cleanup_count;
     tl_frame outermost;
     tl_cleanup inline_cleanups[TL_INLINE_CLEANUPS];

@@ -60,6 +60,51 @@ tl_status tl_watch_lease(tl_context *ctx, const char *name, tl_lease *lease) {
     return tl_defer(ctx, stop_watching, lease, NULL);
 }
 
+/* Recording can fail after the work is done, so a differentiable call takes no destination. */
+tl_status tl_check_tracked_destination(tl_context *ctx, const tl_tensor *dst) {
+    TL_REQUIRE(ctx, ctx->frame->outer != NULL || !(ctx->has_rule || tl_is_float(dst->dtype)),
+               TL_ERR_UNSUPPORTED,
+               "an input is tracked, and a write to a destination has no gradient: ask for a new "
+               "result, or detach the input");
+    return TL_OK;
+}
+
+tl_status tl_check_tracked_input(tl_context *ctx, const char *name, const tl_tensor *x) {
+    const tl_context *recorder = tl_recorder_of(x->tracker);
+    if (recorder == NULL || x->tracker == ctx->tracker) {
+        return TL_OK;
+    }
+    TL_REQUIRE(ctx, recorder == ctx, TL_ERR_ARGUMENT,
+               "%s is tracked by another context's tape: detach it to use it here", name);
+    TL_REQUIRE(ctx, ctx->tracker == NULL, TL_ERR_ARGUMENT,
+               "%s is tracked by another tape than an earlier input", name);
+    ctx->tracker = x->tracker;
+    const tl_operand *operands = tl_operands(ctx->frame);
+    for (size_t i = 0; i < ctx->frame->operand_count; i++) {
+        if (operands[i].role == TL_ROLE_DESTINATION) {
+            TL_TRY(tl_check_tracked_destination(ctx, operands[i].tensor));
+        }
+    }
+    return TL_OK;
+}
+
+tl_status tl_refuse_tracked(tl_context *ctx) {
+    TL_REQUIRE(ctx, ctx->tracker == NULL, TL_ERR_UNSUPPORTED,
+               "an input is tracked, and this operation has no gradient: detach the input");
+    return TL_OK;
+}
+
+tl_status tl_check_tracked_result(tl_context *ctx, const tl_tensor *y) {
+    if (!tl_is_float(y->dtype)) {
+        return TL_OK;
+    }
+    TL_TRY(ctx->has_rule ? TL_OK : tl_refuse_tracked(ctx));
+    TL_REQUIRE(ctx, ctx->frame->outer != NULL || !tl_is_narrow(y->dtype), TL_ERR_DTYPE,
+               "an input is tracked, so the result must be f32 or f64, and not %s",
+               tl_dtype_name(y->dtype));
+    return TL_OK;
+}
+
 tl_status tl_shape_of_blocks(tl_context *ctx, const char *name, const tl_tensor *blocks,
                              tl_block_format format, int64_t shape[TL_MAX_RANK]) {
     const tl_block_info *info = tl_block_info_of(format);

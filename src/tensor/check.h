@@ -17,6 +17,7 @@ typedef uint32_t tl_dtypes;
     (TL_ONLY(TL_I8) | TL_ONLY(TL_I16) | TL_ONLY(TL_I32) | TL_ONLY(TL_I64) | TL_ONLY(TL_U8))
 #define TL_NUMBERS (TL_FLOATS | TL_INTEGERS)
 #define TL_ALL_DTYPES (TL_NUMBERS | TL_ONLY(TL_BOOL))
+#define TL_TRAINABLE (TL_ONLY(TL_F32) | TL_ONLY(TL_F64))
 
 static inline bool tl_is_float(tl_dtype dtype) {
     return (TL_FLOATS & TL_ONLY(dtype)) != 0;
@@ -53,11 +54,32 @@ static inline tl_status tl_confirm_leases(tl_context *ctx) {
     return ctx->frame->confirm != NULL ? ctx->frame->confirm(ctx) : TL_OK;
 }
 
+/* The slow paths of the checks below, for a call with a tracked input. It sets `ctx->tracker`, and
+ * may then have floating results only if it is differentiable, and no floating destination. */
+tl_status tl_check_tracked_input(tl_context *ctx, const char *name, const tl_tensor *x);
+tl_status tl_check_tracked_destination(tl_context *ctx, const tl_tensor *dst);
+tl_status tl_check_tracked_result(tl_context *ctx, const tl_tensor *y);
+
+/* Fails if an input that the call has checked is tracked. */
+tl_status tl_refuse_tracked(tl_context *ctx);
+
+/* Fails if a tape has saved the storage of `x`. */
+static inline tl_status tl_check_unsaved(tl_context *ctx, const char *name, const tl_tensor *x) {
+    TL_REQUIRE(
+        ctx, !tl_is_pinned(x), TL_ERR_READ_ONLY,
+        "%s cannot be written until backward has run: a tape saved it for the gradient of %s", name,
+        atomic_load_explicit(&x->storage->pinned_for, memory_order_relaxed));
+    return TL_OK;
+}
+
 /* Checks that `x` is not NULL, and notes it as an input, so that tl_result can detect a destination
  * that overlaps it. */
 static inline tl_status tl_check_any_input(tl_context *ctx, const char *name, const tl_tensor *x) {
     TL_REQUIRE(ctx, x != NULL, TL_ERR_ARGUMENT, "%s is NULL", name);
     TL_TRY(tl_check_lease(ctx, name, x));
+    if (__builtin_expect(x->tracker != NULL, 0)) {
+        TL_TRY(tl_check_tracked_input(ctx, name, x));
+    }
     return tl_note_operand(ctx, TL_ROLE_INPUT, x);
 }
 
@@ -78,12 +100,14 @@ static inline tl_status tl_check_matching(tl_context *ctx, const char *name, con
     return TL_OK;
 }
 
-/* Checks that `dst` is not NULL, is writable, does not overlap itself and has an allowed dtype, and
- * notes it as a destination. */
-static inline tl_status tl_check_destination(tl_context *ctx, const char *name,
-                                             const tl_tensor *dst, tl_dtypes allowed) {
+/* tl_check_destination for state that a differentiable operation updates, and to which no gradient
+ * flows, such as running statistics. Check every input first. */
+static inline tl_status tl_check_state(tl_context *ctx, const char *name, const tl_tensor *dst,
+                                       tl_dtypes allowed) {
     TL_REQUIRE(ctx, dst != NULL, TL_ERR_ARGUMENT, "%s is NULL", name);
-    TL_REQUIRE(ctx, !dst->read_only, TL_ERR_READ_ONLY, "%s is read-only", name);
+    TL_REQUIRE(ctx, !dst->read_only, TL_ERR_READ_ONLY, "%s is read-only%s", name,
+               dst->tracker != NULL ? ", because it came from a tape" : "");
+    TL_TRY(tl_check_unsaved(ctx, name, dst));
     TL_REQUIRE(ctx, !tl_may_overlap_itself(dst), TL_ERR_ARGUMENT,
                "%s overlaps itself: shape %s, strides %s", name, tl_shape_of(dst).text,
                tl_shape_text(dst->strides, dst->rank).text);
@@ -91,6 +115,14 @@ static inline tl_status tl_check_destination(tl_context *ctx, const char *name,
     tl_before_write(dst);
     TL_TRY(tl_note_operand(ctx, TL_ROLE_DESTINATION, dst));
     return (allowed & TL_ONLY(dst->dtype)) ? TL_OK : tl_check_dtype(ctx, name, dst->dtype, allowed);
+}
+
+/* Checks that `dst` is not NULL, is writable, does not overlap itself and has an allowed dtype, and
+ * notes it as a destination. */
+static inline tl_status tl_check_destination(tl_context *ctx, const char *name,
+                                             const tl_tensor *dst, tl_dtypes allowed) {
+    TL_TRY(tl_check_state(ctx, name, dst, allowed));
+    return ctx->tracker == NULL ? TL_OK : tl_check_tracked_destination(ctx, dst);
 }
 
 /* Checks that the input `blocks` is quantised data in `format`, and gives the shape that it stands

@@ -135,6 +135,7 @@ static tl_storage *owner_of(tl_storage *storage) {
  * library make no chain. */
 static tl_status new_export(tl_context *ctx, const tl_tensor *x, tl_export **out) {
     TL_TRY(tl_confirm_leases(ctx));
+    TL_TRY(x->read_only ? TL_OK : tl_check_unsaved(ctx, "x", x));
     tl_before_write(x);
     *out = tl_object_allocate(ctx, sizeof **out);
     TL_TRY(tl_allocated(*out));

@@ -39,6 +39,9 @@ static inline tl_status tl_keep_result_if(tl_status status, tl_tensor **out) {
 
 /* Notes the new tensor `*out` in the current frame, or destroys it. */
 static inline tl_status tl_note_result(tl_context *ctx, tl_operand_role role, tl_tensor **out) {
+    if (__builtin_expect(ctx->tracker != NULL, 0)) {
+        TL_TRY(tl_keep_result_if(tl_check_tracked_result(ctx, *out), out));
+    }
     return tl_keep_result_if(tl_note_operand(ctx, role, *out), out);
 }
 

@@ -19,6 +19,7 @@ tl_status tl_describe(tl_context *ctx, tl_dtype dtype, const int64_t *shape, siz
                TL_COUNT_BITS);
     description->storage = NULL;
     description->data = NULL;
+    description->tracker = NULL;
     description->dtype = dtype;
     description->read_only = false;
     description->rank = rank;
@@ -33,9 +34,12 @@ static tl_status new_storage(tl_context *ctx, const tl_tensor *description, size
     TL_TRY(tl_allocated(storage));
     atomic_init(&storage->references, 1);
     storage->frozen = false;
+    storage->is_foreign = false;
+    atomic_init(&storage->pins, 0);
     storage->foreign = (tl_foreign_memory){0};
     storage->first = *description;
     storage->first.storage = storage;
+    storage->first.tracker = NULL;
     storage->first.data = (char *)storage + tl_size_aligned(sizeof *storage);
     tl_count_made(storage, TL_LIVE_TENSORS);
     *out = &storage->first;
@@ -58,6 +62,7 @@ tl_status tl_tensor_new(tl_context *ctx, tl_dtype dtype, const int64_t *shape, s
 tl_status tl_tensor_wrap(tl_context *ctx, const tl_tensor *description,
                          const tl_foreign_memory *memory, tl_tensor **out) {
     TL_TRY(new_storage(ctx, description, 0, out));
+    (*out)->storage->is_foreign = true;
     (*out)->storage->foreign = *memory;
     if (description->data != NULL) {
         (*out)->data = description->data;
@@ -69,6 +74,7 @@ tl_status tl_tensor_handle(tl_context *ctx, const tl_tensor *view, tl_tensor **o
     tl_tensor *handle = tl_allocate(ctx, sizeof *handle);
     TL_TRY(tl_allocated(handle));
     *handle = *view;
+    handle->tracker = NULL;
     /* Relaxed, because the caller's own handle keeps the count above zero. */
     atomic_fetch_add_explicit(&view->storage->references, 1, memory_order_relaxed);
     tl_count_made(handle, TL_LIVE_TENSORS);
@@ -76,9 +82,34 @@ tl_status tl_tensor_handle(tl_context *ctx, const tl_tensor *view, tl_tensor **o
     return TL_OK;
 }
 
+/* Acquire and release order every owner's accesses before the last one frees the memory. A sole
+ * owner has no one to race with, and skips the decrement. */
+static inline bool drop_reference(atomic_size_t *references) {
+    return atomic_load_explicit(references, memory_order_acquire) == 1 ||
+           atomic_fetch_sub_explicit(references, 1, memory_order_acq_rel) == 1;
+}
+
+void tl_storage_release(tl_storage *storage) {
+    if (drop_reference(&storage->references)) {
+        if (storage->foreign.release != NULL) {
+            storage->foreign.release(storage->foreign.user);
+        }
+        tl_release(storage);
+    }
+}
+
+void tl_tracker_release(tl_tracker *tracker) {
+    if (drop_reference(&tracker->references)) {
+        tl_release(tracker);
+    }
+}
+
 void tl_tensor_destroy(tl_tensor *tensor) {
     if (tensor == NULL) {
         return;
+    }
+    if (__builtin_expect(tensor->tracker != NULL, 0)) {
+        tl_tracker_release(tensor->tracker);
     }
     tl_storage *storage = tensor->storage;
     if (tensor == &storage->first) {
@@ -87,15 +118,7 @@ void tl_tensor_destroy(tl_tensor *tensor) {
         tl_count_destroyed(tensor, TL_LIVE_TENSORS);
         tl_release(tensor);
     }
-    /* Acquire and release order every owner's accesses before the last one frees the memory. A sole
-     * owner has no one to race with, and skips the decrement. */
-    if (atomic_load_explicit(&storage->references, memory_order_acquire) == 1 ||
-        atomic_fetch_sub_explicit(&storage->references, 1, memory_order_acq_rel) == 1) {
-        if (storage->foreign.release != NULL) {
-            storage->foreign.release(storage->foreign.user);
-        }
-        tl_release(storage);
-    }
+    tl_storage_release(storage);
 }
 
 void tl_tensor_destroy_untyped(void *tensor) {
@@ -130,6 +153,16 @@ bool tl_tensor_is_read_only(const tl_tensor *tensor) {
     return tensor == NULL || tensor->read_only;
 }
 
+bool tl_tensor_is_tracked(const tl_tensor *tensor) {
+    return tensor != NULL && tensor->tracker != NULL && tl_recorder_of(tensor->tracker) != NULL;
+}
+
+const char *tl_tensor_saved_for(const tl_tensor *tensor) {
+    return tensor != NULL && tl_is_pinned(tensor)
+               ? atomic_load_explicit(&tensor->storage->pinned_for, memory_order_relaxed)
+               : NULL;
+}
+
 /* The fence keeps earlier reads of the buffer from passing the load. */
 bool tl_lease_is_lost(const tl_lease *lease) {
     atomic_thread_fence(memory_order_acquire);
@@ -146,7 +179,7 @@ const void *tl_tensor_data(const tl_tensor *tensor) {
 }
 
 void *tl_tensor_data_mut(tl_tensor *tensor) {
-    if (tensor == NULL || tensor->read_only) {
+    if (tensor == NULL || tensor->read_only || tl_is_pinned(tensor)) {
         return NULL;
     }
     tl_before_write(tensor);

@@ -33,11 +33,25 @@ tl_status tl_tensor_wrap(tl_context *ctx, const tl_tensor *description,
                          const tl_foreign_memory *memory, tl_tensor **out);
 
 /* A new handle equal to `view`, with its own reference to the storage. The view's dtype may differ
- * from that of other handles on the storage. */
+ * from that of other handles on the storage. It is not tracked. */
 tl_status tl_tensor_handle(tl_context *ctx, const tl_tensor *view, tl_tensor **out);
 
 /* tl_tensor_destroy as a tl_destroy_fn. */
 void tl_tensor_destroy_untyped(void *tensor);
+
+/* Each drops a reference that is not a handle's. */
+void tl_storage_release(tl_storage *storage);
+void tl_tracker_release(tl_tracker *tracker);
+
+/* Relaxed, because only the recording context goes on to use the tape. */
+static inline const tl_context *tl_recorder_of(const tl_tracker *tracker) {
+    return atomic_load_explicit(&tracker->recorder, memory_order_relaxed);
+}
+
+/* Whether a tape has saved the storage of `x`. Acquire orders the tape's reads before a write. */
+static inline bool tl_is_pinned(const tl_tensor *x) {
+    return x->storage != NULL && atomic_load_explicit(&x->storage->pins, memory_order_acquire) != 0;
+}
 
 /* The lease on the memory of `x`, or NULL. A view within a call may have no storage. */
 static inline tl_lease *tl_lease_of(const tl_tensor *x) {

@@ -33,6 +33,15 @@ typedef struct tl_foreign_memory {
     tl_lease *lease; /* NULL for memory that is never reused while it has a handle */
 } tl_foreign_memory;
 
+struct tl_tape_entry;
+
+/* The part of a tape that its tracked handles see. It lasts as long as the tape or any of them. */
+typedef struct tl_tracker {
+    atomic_size_t references;
+    _Atomic(const tl_context *) recorder; /* NULL once the handles are no longer tracked */
+    tl_status (*record)(tl_context *ctx, const struct tl_tape_entry *entry);
+} tl_tracker;
+
 typedef struct tl_storage tl_storage;
 
 /* A copy of this struct, with its shape, strides or data changed, is a view that holds no
@@ -45,11 +54,17 @@ struct tl_tensor {
     size_t rank;
     int64_t shape[TL_MAX_RANK];
     int64_t strides[TL_MAX_RANK];
+    tl_tracker *tracker;          /* NULL unless the handle is or was tracked */
+    struct tl_variable *variable; /* on that tape, and valid while the handle is tracked */
 };
 
 struct tl_storage {
     atomic_size_t references;
-    bool frozen; /* immutable from now on, so it can be shared instead of copied */
+    bool frozen;     /* immutable from now on, so it can be shared instead of copied */
+    bool is_foreign; /* the elements are not in this block */
+    /* How often tapes have saved it, which forbids writes, and the last operation to need it. */
+    _Atomic uint32_t pins;
+    _Atomic(const char *) pinned_for;
     tl_foreign_memory foreign;
     tl_tensor first; /* the handle that was made with the storage, in the same block */
 };

@@ -451,6 +451,8 @@ pub const TL_RNN_BF16_DOT: u32 = 4;
 pub const TL_MAX_RNN_LAYERS: u32 = 64;
 /// The maximum `limit` of a semaphore.
 pub const TL_MAX_PERMITS: u32 = 65536;
+/// Backward flag: keep the saved tensors and go on recording, as PyTorch's `retain_graph`.
+pub const TL_BACKWARD_RETAIN: u32 = 1;
 /// SGD flag: use Nesterov momentum.
 pub const TL_SGD_NESTEROV: u32 = 1;
 /// Adam flag: decoupled weight decay (AdamW), which shrinks the parameter itself by
@@ -1800,6 +1802,99 @@ pub struct tl_semaphore {
 pub struct tl_barrier {
     _unused: [u8; 0],
 }
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+/// The record of one forward pass, from which `tl_tape_backward` computes gradients. Only the
+/// context that created it can record on it.
+///
+/// An operation is recorded when one of its inputs is a tracked handle. Its floating results are
+/// then new, read-only and tracked, and must be f32 or f64. It fails with `TL_ERR_UNSUPPORTED` if it
+/// has no gradient, or is given a destination. Once the tape has finished or is destroyed, its
+/// handles are no longer tracked.
+///
+/// The tape saves the tensors that the gradients will need. Until it has used one, a write to its
+/// storage fails with `TL_ERR_READ_ONLY`. Memory that the library does not own is copied instead.
+/// The exception is a watched tensor in shared memory, which others may change meanwhile (Hogwild).
+pub struct tl_tape {
+    _unused: [u8; 0],
+}
+/// Options for `tl_tape_backward`. Zero is each field's default.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_backward_options {
+    /// `sizeof(tl_backward_options)`.
+    pub size: usize,
+    /// A combination of the `TL_BACKWARD_` flags.
+    pub flags: u64,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    [
+        "Size of tl_backward_options",
+    ][::core::mem::size_of::<tl_backward_options>() - 16usize];
+    [
+        "Alignment of tl_backward_options",
+    ][::core::mem::align_of::<tl_backward_options>() - 8usize];
+    [
+        "Offset of field: tl_backward_options::size",
+    ][::core::mem::offset_of!(tl_backward_options, size) - 0usize];
+    [
+        "Offset of field: tl_backward_options::flags",
+    ][::core::mem::offset_of!(tl_backward_options, flags) - 8usize];
+};
+/** A backward function of the user's, which may make any call on `ctx`. It gets the tensors that it
+ saved, and the gradient of each result, which is NULL if the loss does not depend on that one.
+ Where `wanted[i]` is true, it sets `gradients[i]` to a new handle on the gradient of input `i`,
+ or leaves NULL for none. The tape destroys those handles, even after a failure. A gradient with
+ a shape to which its input broadcasts is summed down.*/
+pub type tl_backward_fn = ::core::option::Option<
+    unsafe extern "C" fn(
+        user: *mut ::core::ffi::c_void,
+        ctx: *mut tl_context,
+        saved: *const *const tl_tensor,
+        result_gradients: *const *const tl_tensor,
+        wanted: *const bool,
+        gradients: *mut *mut tl_tensor,
+    ) -> tl_status,
+>;
+/// Options for `tl_tape_custom`. Zero is each field's default.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_custom_options {
+    /// `sizeof(tl_custom_options)`.
+    pub size: usize,
+    /// Tensors to save for the backward function.
+    pub saved: *const *const tl_tensor,
+    /// How many there are.
+    pub saved_count: usize,
+    /** Called once when the backward function is no longer needed, unless `tl_tape_custom` fails. It
+ must make no call on the context.*/
+    pub release: tl_release_fn,
+    /// Passed to both functions.
+    pub user: *mut ::core::ffi::c_void,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of tl_custom_options"][::core::mem::size_of::<tl_custom_options>() - 40usize];
+    [
+        "Alignment of tl_custom_options",
+    ][::core::mem::align_of::<tl_custom_options>() - 8usize];
+    [
+        "Offset of field: tl_custom_options::size",
+    ][::core::mem::offset_of!(tl_custom_options, size) - 0usize];
+    [
+        "Offset of field: tl_custom_options::saved",
+    ][::core::mem::offset_of!(tl_custom_options, saved) - 8usize];
+    [
+        "Offset of field: tl_custom_options::saved_count",
+    ][::core::mem::offset_of!(tl_custom_options, saved_count) - 16usize];
+    [
+        "Offset of field: tl_custom_options::release",
+    ][::core::mem::offset_of!(tl_custom_options, release) - 24usize];
+    [
+        "Offset of field: tl_custom_options::user",
+    ][::core::mem::offset_of!(tl_custom_options, user) - 32usize];
+};
 /// Options for `tl_sgd_step`. Zero is each field's default.
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -2019,13 +2114,19 @@ unsafe extern "C" {
     pub fn tl_tensor_is_contiguous(tensor: *const tl_tensor) -> bool;
     /// Whether operations refuse the tensor as a destination.
     pub fn tl_tensor_is_read_only(tensor: *const tl_tensor) -> bool;
+    /// Whether operations on this handle are recorded on a tape: see `tl_tape`.
+    pub fn tl_tensor_is_tracked(tensor: *const tl_tensor) -> bool;
+    /** If a tape has saved the tensor's storage, so that it cannot be written, the name of an operation
+ whose gradient needed it, as static text. Otherwise NULL.*/
+    pub fn tl_tensor_saved_for(tensor: *const tl_tensor) -> *const ::core::ffi::c_char;
     /** The first element. It is aligned for the dtype, and not NULL even if the tensor is empty.
 
  In a forked child it is NULL for an inherited tensor of a slot or board version whose memory the
  parent has let go for reuse. If it is still not NULL after the elements were read, they were
  right.*/
     pub fn tl_tensor_data(tensor: *const tl_tensor) -> *const ::core::ffi::c_void;
-    /// The first element, for writing. NULL if the tensor is read-only, or if `tl_tensor_data` is.
+    /** The first element, for writing. NULL if the tensor is read-only or a tape has saved it, or if
+ `tl_tensor_data` is NULL.*/
     pub fn tl_tensor_data_mut(tensor: *mut tl_tensor) -> *mut ::core::ffi::c_void;
     /** `torch.allclose`: compares `actual` and `expected`, which share a dtype and are broadcast
  together. Two elements are close if they are equal, or finite with
@@ -3777,6 +3878,55 @@ unsafe extern "C" {
     ) -> tl_status;
     /// Removes the parties that are gone, so that others can take their place.
     pub fn tl_barrier_reset(ctx: *mut tl_context, barrier: *mut tl_barrier) -> tl_status;
+    /// Creates an empty tape. That is cheap: make one for each step.
+    pub fn tl_tape_create(ctx: *mut tl_context, out: *mut *mut tl_tape) -> tl_status;
+    /// Destroys the tape, with what it has saved and the gradients left in it. No call may be using it.
+    pub fn tl_tape_destroy(tape: *mut tl_tape);
+    /** Asks for the gradient of `x`, which is f32 or f64, and gives a tracked handle on its elements.
+ All that comes from watching the same view of the same storage again adds to the same gradient.*/
+    pub fn tl_tape_watch(
+        ctx: *mut tl_context,
+        tape: *mut tl_tape,
+        x: *const tl_tensor,
+        out: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** Adds the gradient of `loss` to that of each watched tensor, and finishes the tape. `seed` is the
+ gradient of `loss` itself, with its shape and dtype. If `loss` has one element, NULL means 1.
+
+ Each saved tensor is freed after its last use. If the call fails part of the way, for lack of
+ memory or in a function of the user's, a call with the same arguments goes on from there.*/
+    pub fn tl_tape_backward(
+        ctx: *mut tl_context,
+        tape: *mut tl_tape,
+        loss: *const tl_tensor,
+        seed: *const tl_tensor,
+        options: *const tl_backward_options,
+    ) -> tl_status;
+    /** Takes out of the tape the gradients of `count` tensors, each as it was given to `tl_tape_watch`
+ or returned by it. A gradient is a new, writable tensor with storage of its own, in its tensor's
+ axis order. It is NULL if the tensor was not watched, no loss depended on it, or it was already
+ taken. `out` has room for `count` handles, and all are NULL on failure.*/
+    pub fn tl_tape_gradients(
+        ctx: *mut tl_context,
+        tape: *mut tl_tape,
+        tensors: *const *const tl_tensor,
+        count: usize,
+        out: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** Records an operation of the user's own, as `torch.autograd.Function` does. The caller has already
+ computed its f32 or f64 `results`, usually from detached `inputs`. `out` has room for
+ `result_count` handles, and receives read-only ones on those results, which are tracked if an
+ input is. All are NULL on failure.*/
+    pub fn tl_tape_custom(
+        ctx: *mut tl_context,
+        inputs: *const *const tl_tensor,
+        input_count: usize,
+        results: *const *const tl_tensor,
+        result_count: usize,
+        backward: tl_backward_fn,
+        options: *const tl_custom_options,
+        out: *mut *mut tl_tensor,
+    ) -> tl_status;
     /** One step of `torch.optim.SGD`. The tensors share a shape and a floating dtype, but the `velocity`
  of an f16 or bf16 parameter may be f32, which is more accurate. `velocity`, PyTorch's momentum
  buffer, may be NULL if there is no momentum.*/
@@ -3821,6 +3971,12 @@ unsafe extern "C" {
     ) -> tl_status;
     /// A read-only handle on the same elements.
     pub fn tl_tensor_read_only(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        out: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /// `Tensor.detach`: a handle on the same elements that no tape tracks.
+    pub fn tl_tensor_detach(
         ctx: *mut tl_context,
         x: *const tl_tensor,
         out: *mut *mut tl_tensor,
@@ -3922,6 +4078,8 @@ default_sets_size! {
     tl_categorical_options
     tl_resize_options
     tl_rnn_options
+    tl_backward_options
+    tl_custom_options
     tl_sgd_options
     tl_adam_options
 }

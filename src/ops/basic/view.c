@@ -12,6 +12,12 @@ static tl_status alias(tl_context *ctx, const tl_tensor *x, bool read_only, tl_t
     return TL_OK;
 }
 
+static tl_status detach(tl_context *ctx, const tl_tensor *x, tl_tensor **out) {
+    TL_REQUIRE_POINTER(ctx, x);
+    TL_TRY(tl_check_lease(ctx, "x", x));
+    return tl_result_view(ctx, x, out);
+}
+
 /* Describes a tensor of `shape`, inferring a size of -1 from the element count of `x`. */
 static tl_status complete_shape(tl_context *ctx, const tl_tensor *x, const int64_t *shape,
                                 size_t rank, tl_tensor *target) {
@@ -158,6 +164,10 @@ tl_status tl_tensor_alias(tl_context *ctx, const tl_tensor *x, tl_tensor **out) 
 
 tl_status tl_tensor_read_only(tl_context *ctx, const tl_tensor *x, tl_tensor **out) {
     return TL_CALL_OUT(ctx, "read_only", out, alias(ctx, x, true, out));
+}
+
+tl_status tl_tensor_detach(tl_context *ctx, const tl_tensor *x, tl_tensor **out) {
+    return TL_CALL_OUT(ctx, "detach", out, detach(ctx, x, out));
 }
 
 tl_status tl_tensor_view(tl_context *ctx, const tl_tensor *x, const int64_t *shape, size_t rank,

@@ -58,6 +58,7 @@ static tl_status new_handle(tl_context *ctx, const tl_layer_kind *kind, const vo
 
 tl_status tl_layer_new(tl_context *ctx, const tl_layer_kind *kind, const void *settings, void *out,
                        tl_layer **layer) {
+    TL_TRY(tl_refuse_tracked(ctx));
     tl_layer_layout layout;
     TL_TRY(kind->lay_out(ctx, settings, &layout));
     TL_TRY(new_handle(ctx, kind, settings, layout.gemm, out, layer));

@@ -174,6 +174,7 @@ static tl_status perform(tl_context *ctx, const tl_tensor *tensor, tl_dtypes all
         TL_TRY(await_change(ctx, at, expected, asked->timeout_ns, &seen));
     } else {
         TL_REQUIRE(ctx, !tensor->read_only, TL_ERR_READ_ONLY, "tensor is read-only");
+        TL_TRY(tl_check_unsaved(ctx, "tensor", tensor));
         TL_TRY(tl_note_operand(ctx, TL_ROLE_DESTINATION, tensor));
         tl_before_write(tensor);
         seen = update(at, asked->operation, operand, expected);
