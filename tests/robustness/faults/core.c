@@ -88,6 +88,7 @@ SHM_TEST(faults, tensors) {
 
 SHM_TEST(faults, views) {
     EACH(tl_tensor_alias, X(2, 3), NEW(tl_tensor));
+    EACH(tl_tensor_detach, X(2, 3), NEW(tl_tensor));
     EACH(tl_tensor_read_only, X(2, 3), NEW(tl_tensor));
     EACH(tl_tensor_view, X(6), SHAPE(2, 3), NEW(tl_tensor));
     EACH(tl_tensor_reshape, X(2, 3, 4), SHAPE(-1), NEW(tl_tensor));

@@ -36,6 +36,21 @@ extern tl_error report;
     }                      \
     (void)0
 
+/* A script that records one call on a tape, and takes the gradients of its tracked arguments (see
+ * track_on). The macro adds the last argument, which is a `result` or an `out`. */
+#define GRADIENTS(...)                          \
+    SCRIPT {                                    \
+        tl_tape *tape_ = begin_recording();     \
+        tl_tensor **result_;                    \
+        CALL(__VA_ARGS__, NEW_RESULT(result_)); \
+        take_gradients(tape_, *result_);        \
+    }                                           \
+    (void)0
+
+/* The two halves of that, for a longer script. */
+tl_tape *begin_recording(void);
+void take_gradients(tl_tape *tape, const tl_tensor *result);
+
 /* Destroys a handle that came through OUT. Faults are injected there too. */
 #define DROP(handle) drop_handle(handle)
 

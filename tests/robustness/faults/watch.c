@@ -13,7 +13,8 @@ typedef struct watched {
     watched_kind kind;
     bool owned, is_out, is_result;
     void *handle;
-    void *variable; /* where the current call puts the handle, if not in `handle` */
+    tl_tensor *tracked; /* a tracked handle on the same elements, or NULL */
+    void *variable;     /* where the current call puts the handle, if not in `handle` */
     uint64_t digest, value[16];
 } watched;
 
@@ -25,6 +26,8 @@ static size_t count, count_before_call;
 static uint64_t files_before_call;
 static tl_dtype float_dtype;
 static bool scrambles, gives_destinations;
+static tl_context *recorder;
+static tl_tape *tracking;
 
 static uint64_t mix(uint64_t digest, uint64_t word) {
     digest = (digest ^ word) * UINT64_C(0x9e3779b97f4a7c15);
@@ -156,7 +159,7 @@ static watched *add(watched_kind kind) {
     return &all[count++];
 }
 
-tl_tensor *watch_tensor(tl_dtype dtype, const int64_t *shape, size_t rank) {
+tl_tensor *watch_constant(tl_dtype dtype, const int64_t *shape, size_t rank) {
     injection *plan = arm(NULL);
     tl_tensor *x = zeros(dtype != 0 ? dtype : float_dtype, shape, rank);
     uint64_t seed = count;
@@ -171,6 +174,33 @@ tl_tensor *watch_tensor(tl_dtype dtype, const int64_t *shape, size_t rank) {
     return it->handle;
 }
 
+void track_on(tl_context *context, tl_tape *tape) {
+    recorder = context;
+    tracking = tape;
+    float_dtype = float_dtype == TL_F64 ? TL_F64 : TL_F32;
+}
+
+tl_tensor *watch_tracked(tl_dtype dtype, const int64_t *shape, size_t rank) {
+    const tl_tensor *x = watch_constant(dtype, shape, rank);
+    injection *plan = arm(NULL);
+    CHECK_OK(recorder, tl_tape_watch(recorder, tracking, x, &all[count - 1].tracked));
+    arm(plan);
+    return all[count - 1].tracked;
+}
+
+tl_tensor *watch_tensor(tl_dtype dtype, const int64_t *shape, size_t rank) {
+    return (tracking != NULL && dtype == 0 ? watch_tracked : watch_constant)(dtype, shape, rank);
+}
+
+const tl_tensor *tracked_at(size_t index) {
+    for (const watched *it = all; it < all + count; it++) {
+        if (it->tracked != NULL && index-- == 0) {
+            return it->tracked;
+        }
+    }
+    return NULL;
+}
+
 /* The variable starts as something other than NULL. */
 void *watch_out(watched_kind kind, void *variable) {
     watched *it = add(kind);
@@ -183,11 +213,16 @@ void *watch_out(watched_kind kind, void *variable) {
 tl_tensor **watch_result(void) {
     const tl_field *form = &result_forms[count];
     if (gives_destinations) {
-        watch_tensor(form->dtype, form->shape, form->rank);
+        watch_constant(form->dtype, form->shape, form->rank);
     } else {
         add(KIND_tensor)->owned = true;
     }
     all[count - 1].is_result = true;
+    return (tl_tensor **)&all[count - 1].handle;
+}
+
+tl_tensor **watch_new_result(void) {
+    add(KIND_tensor)->owned = true;
     return (tl_tensor **)&all[count - 1].handle;
 }
 
@@ -200,6 +235,7 @@ void *watch_value(size_t size) {
 
 void start_watching(tl_dtype floats, bool scramble, bool destinations) {
     count = 0;
+    tracking = NULL;
     float_dtype = floats;
     scrambles = scramble;
     gives_destinations = destinations;
@@ -233,6 +269,7 @@ const char *note_failure(void) {
         } else if (is_there(it) && digest_of(it) != it->digest) {
             change = "changed an argument";
         }
+        tl_tensor_destroy(it >= all + count_before_call ? it->tracked : NULL);
     }
     count = count_before_call;
     return change;
@@ -265,7 +302,8 @@ static void destroy(watched *it) {
     default:
         break;
     }
-    it->handle = NULL;
+    tl_tensor_destroy(it->tracked);
+    it->handle = it->tracked = NULL;
 }
 
 void destroy_watched(const void *handle) {

@@ -20,6 +20,9 @@
 /* A `result` parameter: NULL or a destination, depending on the variant. */
 #define Y watch_result()
 
+/* A `result` parameter that is NULL in every variant. */
+#define NEW_RESULT(variable) ((variable) = watch_new_result())
+
 /* A pointer to a number, or to a struct whose `size` is set. */
 #define VALUE(type) ((type *)watch_value(0))
 #define SIZED(type) ((type *)watch_value(sizeof(type)))
@@ -28,7 +31,7 @@
 #define HANDLES(each)                                                                          \
     each(runtime) each(context) each(tensor) each(bundle) each(linear) each(conv) each(rnn)    \
     each(mutex) each(guard) each(semaphore) each(barrier) each(queue) each(slot) each(loader)  \
-    each(worker) each(board) each(listing) each(bundle_builder) each(cancellation)
+    each(worker) each(board) each(listing) each(bundle_builder) each(cancellation) each(tape)
 #define KIND_NAME(name) KIND_##name,
 #define KIND_CHOICE(name) , tl_##name *: KIND_##name
 #define KIND_OF(handle) _Generic((handle) HANDLES(KIND_CHOICE))
@@ -38,7 +41,19 @@ typedef enum { HANDLES(KIND_NAME) KIND_unread, KIND_value } watched_kind;
 tl_tensor *watch_tensor(tl_dtype dtype, const int64_t *shape, size_t rank);
 void *watch_out(watched_kind kind, void *variable);
 tl_tensor **watch_result(void);
+tl_tensor **watch_new_result(void);
 void *watch_value(size_t size);
+
+/* From now on in this run, X is f32 or f64, and `tape` tracks it. So it does W, of a given dtype.
+ * CONSTANT has the dtype of X, and is not tracked. */
+void track_on(tl_context *context, tl_tape *tape);
+#define W(dtype, ...) watch_tracked(dtype, SHAPE(__VA_ARGS__))
+#define CONSTANT(...) watch_constant(0, SHAPE(__VA_ARGS__))
+tl_tensor *watch_tracked(tl_dtype dtype, const int64_t *shape, size_t rank);
+tl_tensor *watch_constant(tl_dtype dtype, const int64_t *shape, size_t rank);
+
+/* The tracked tensors in the order of their making, and then NULL. */
+const tl_tensor *tracked_at(size_t index);
 
 /* The rest is for script.c. With `destinations`, each Y has the shape that it last came out with.
  */

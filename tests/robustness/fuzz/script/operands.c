@@ -2,6 +2,7 @@
 #include "robustness/fuzz/script/operands.h"
 
 #include "robustness/fuzz/script/elements.h"
+#include "robustness/fuzz/script/tape.h"
 
 enum { MOST_OPERANDS = 512, MOST_KEPT = 6 };
 
@@ -48,7 +49,8 @@ tl_tensor *operand_below(form f, int64_t bound) {
     f = twisted(f);
     unsigned style = (unsigned)choose_raw(2);
     tl_tensor *x = huge_allowed || has_few_elements(f) ? new_tensor(f, style, bound) : NULL;
-    return watched(x, true);
+    tl_tensor *tracked = maybe_tracked(watched(x, true));
+    return tracked != NULL ? watched(tracked, true) : x;
 }
 
 tl_tensor *operand(form f) {

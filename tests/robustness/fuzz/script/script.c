@@ -1,7 +1,7 @@
 /* The loop over a script's calls, and what it requires of their statuses and results. */
 #include "robustness/fuzz/script/script.h"
 
-#include "robustness/fuzz/script/operands.h"
+#include "robustness/fuzz/script/tape.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -172,8 +172,19 @@ static void run_with_destinations(call_fn *function, const uint8_t *start) {
 }
 
 static void run_call(call_fn *function) {
+    bool records = choose(4) == 3 && begin_recording();
     const uint8_t *start = move_choices(NULL);
     run_once(function, false);
+    if (records) {
+        for (size_t index = 0; index < call.result_count; index++) {
+            run_backward(call.results[index].given == NULL ? call.results[index].tensor : NULL);
+        }
+        for (size_t index = 0; index < call.made_count; index++) {
+            run_backward(call.made[index]);
+        }
+        end_recording();
+        call.repeatable = false;
+    }
     for (size_t index = 0; call.repeatable && index < call.result_count; index++) {
         call.repeatable = is_small(call.results[index].tensor);
     }

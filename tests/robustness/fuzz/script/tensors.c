@@ -85,8 +85,9 @@ static tl_tensor *viewed(form *f) {
 static void simple_views(void) {
     form f;
     tl_tensor *x = viewed(&f);
-    unsigned kind = choose(5);
+    unsigned kind = choose(6);
     step(kind == 0   ? tl_tensor_alias(ctx, x, out())
+         : kind == 5 ? tl_tensor_detach(ctx, x, out())
          : kind == 1 ? tl_tensor_read_only(ctx, x, out())
          : kind == 2 ? tl_tensor_transpose(ctx, x, any_axis(f), any_axis(f), out())
          : kind == 3 ? tl_tensor_squeeze(ctx, x, any_axis(f), out())
