@@ -49,7 +49,7 @@ tl_tensor **tl_input_gradient(tl_node *node, size_t input) {
 }
 
 tl_status tl_pass_gradient(tl_context *ctx, tl_node *node, size_t input, const tl_tensor *view) {
-    return TL_CALL(ctx, "backward", tl_tensor_handle(ctx, view, tl_input_gradient(node, input)));
+    return TL_CALL(ctx, "tape", tl_tensor_handle(ctx, view, tl_input_gradient(node, input)));
 }
 
 tl_status tl_reuse_gradient(tl_context *ctx, tl_node *node, size_t output, size_t input) {
@@ -60,7 +60,7 @@ tl_status tl_reuse_gradient(tl_context *ctx, tl_node *node, size_t output, size_
 tl_status tl_accumulator(tl_context *ctx, tl_node *node, size_t input, tl_tensor **sum) {
     tl_variable *source = node->variables[input].source;
     if (source->gradient == NULL || !tl_owns_gradient(source->gradient)) {
-        TL_TRY(TL_CALL(ctx, "backward", tl_renew_gradient(ctx, source)));
+        TL_TRY(TL_CALL(ctx, "tape", tl_renew_gradient(ctx, source)));
     }
     *sum = source->gradient;
     return TL_OK;

@@ -77,7 +77,7 @@ static tl_status check_gradients(tl_context *ctx, const tl_node *node) {
         const tl_tensor *gradient = input->source != NULL ? input->gradient : NULL;
         if (gradient != NULL && (gradient->dtype != input->value.dtype ||
                                  !tl_has_shape(gradient, input->value.shape, input->value.rank))) {
-            TL_TRY(TL_CALL(ctx, "backward", check_gradient(ctx, gradient, &input->value)));
+            TL_TRY(TL_CALL(ctx, "tape", check_gradient(ctx, gradient, &input->value)));
         }
     }
     return TL_OK;

@@ -232,7 +232,10 @@ static void judge_failure(tl_status status) {
     /* On NFS a handle keeps a descriptor open for its liveness lock. */
     int64_t kept = now.descriptors - call.holdings.descriptors;
     complain_unless(kept == 0 || (kept == 1 && run.plan.like_nfs), "kept a descriptor");
-    complain_unless(live.contexts == call.live.contexts && live.tensors == call.live.tensors &&
+    /* A tape holds the gradients that it has so far, until the script's end looks for leaks. */
+    bool in_tape = strcmp(call.function, "tl_tape_backward") == 0;
+    complain_unless(live.contexts == call.live.contexts &&
+                        (live.tensors == call.live.tensors || in_tape) &&
                         live.objects == call.live.objects,
                     "kept or destroyed a handle");
     /* Where unlink fails, the temporary files that probe a file system stay until a sweep. */
