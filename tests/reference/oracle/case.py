@@ -2,6 +2,7 @@
 
 A case's function draws arguments, names the call with `c.call`, and returns what each `Result` and
 `Updated` argument must then hold. If PyTorch raises after `c.call`, the library must refuse too.
+Each case is also one of gradients, if it computes its results after `c.call`: see derivatives.py.
 """
 
 import math
@@ -101,6 +102,15 @@ class Case:
     # By `id`: tensors that the library gets in place of PyTorch's, and strides that it must get.
     substitutes: dict[int, Tensor] = field(default_factory=dict)
     strides: dict[int, Shape] = field(default_factory=dict)
+    # Floating inputs that have no gradient, so that the library must refuse them if tracked.
+    constants: list[Tensor | None] = field(default_factory=list)
+    # An error that any element of a gradient may have, in epsilons of its largest element.
+    shared_error: float = 0
+    # The library's own results, when gradients are worked out: for what it draws at random.
+    observed: list[Tensor] = field(default_factory=list)
+    # The largest that `sums` has given.
+    sum_error: float = 0
+    is_gradient = False
 
     def __post_init__(self) -> None:
         self.random = random.Random(str(self))
@@ -110,6 +120,9 @@ class Case:
         self.may_repeat = self.chance(0.15)
         self.may_be_empty = self.chance(0.12)
         self.may_spoil = self.chance(0.25)
+        self.draw()
+
+    def draw(self) -> None:
         function, parameters = CASES[self.name]
         try:
             outputs = function(self, *parameters)
@@ -127,6 +140,9 @@ class Case:
     def call(self, function: str, *arguments: Any) -> None:
         self.made = Call(function, *arguments)
 
+    def take(self, x: Tensor) -> None:
+        """Names an argument that is computed with before `call` is given it."""
+
     def refuse(self, condition: Any, reason: str) -> None:
         """For what the headers forbid, whether or not PyTorch does."""
         if condition and not self.refusal:
@@ -135,7 +151,9 @@ class Case:
     def sums(self, terms: int) -> float:
         """The rounding error of a sum, in epsilons of the sum of its terms' magnitudes. Errors of
         random terms cancel, to a square root. Those of equal terms can all have one sign."""
-        return 1 + (terms / 2 if self.may_repeat else min(terms / 2, math.sqrt(terms)))
+        error = 1 + (terms / 2 if self.may_repeat else min(terms / 2, math.sqrt(terms)))
+        self.sum_error = max(self.sum_error, error)
+        return error
 
     # Choices. To spoil one is to make it invalid on purpose. A case has at most one such.
 
@@ -167,6 +185,10 @@ class Case:
             self.refuse(True, "the operation lacks the dtype")
             return self.pick(*(dtype for dtype in DTYPES if dtype not in allowed))
         return F32 if F32 in allowed and self.chance(0.3) else self.pick(*allowed)
+
+    def stored_dtype(self) -> Any:
+        """For the weights of a prepared layer, which may be narrow in a gradient's case too."""
+        return Case.dtype(self, FLOATS)
 
     def size(self, most: int, least: int = 0) -> int:
         """Often 1, or next to a multiple of a vector's or a tile's size."""
@@ -222,10 +244,12 @@ class Case:
             specials = [0.0, -0.0, INF, -INF, NAN]
             if kind == "extreme":
                 limits = torch.finfo(dtype)
-                spread = self.pick(0, 0, 2, 5, math.log(limits.max) - 2)
+                # A derivative's formula may overflow on its way, for the largest and smallest.
+                ends = [limits.max, limits.tiny, limits.tiny * limits.eps] * (not self.is_gradient)
+                spread = self.pick(0, 0, 2, 5, math.log(limits.max) - 2 if ends else 1)
                 x *= (spread * (2 * self.uniform(shape) - 1)).exp()
                 x = self.pick(x, x, x, (x * 4).round() / 2)
-                edges = [limits.max, limits.tiny, limits.tiny * limits.eps, 0.5, 1, 2, 3, 6, 20]
+                edges = [*ends, 0.5, 1, 2, 3, 6, 20]
                 specials += [sign * edge for edge in edges for sign in (1, -1)]
             x = x.to(dtype)
         if self.is_special and kind != "finite" and x.numel():

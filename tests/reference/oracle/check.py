@@ -8,15 +8,15 @@ from typing import Any
 
 import torch
 from case import Bundle, Call, Case, Data, Result, Text, Updated, walk
-from expect import DTYPE_CODES, DTYPES
-from headers import CONSTANTS, SCALARS, STRUCTS, Declaration, Library
+from expect import DTYPE_CODES, DTYPES, Expected
+from headers import CONSTANTS, RULES, SCALARS, STRUCTS, Declaration, Library
 from memory import Placed, dense_strides, has_layout, random_strides, row_major
 from torch import Tensor
 
 DTYPE_OF_CODE = {CONSTANTS[code]: dtype for dtype, code in DTYPE_CODES.items()}
 THREADS = (1, 2, 3, 7)
 CAUSES = ("ARGUMENT", "SHAPE", "DTYPE", "INDEX", "READ_ONLY", "LIMIT", "NOT_FOUND")
-REFUSALS = [CONSTANTS[f"TL_ERR_{cause}"] for cause in CAUSES]
+REFUSALS = tuple(CONSTANTS[f"TL_ERR_{cause}"] for cause in CAUSES)
 
 
 class Fault(Exception):
@@ -45,7 +45,8 @@ class Tables:
 
     def __init__(self, build: Path) -> None:
         self.tl = tl = Library(build / "libtenlane.so")
-        split = ctypes.CDLL(str((build / "tests/oracle-split.so").resolve())).split_small_jobs
+        self.inside = ctypes.CDLL(str((build / "tests/oracle-inside.so").resolve()))
+        self.inside.was_recorded.restype = ctypes.c_bool
         self.runtimes: dict[str, Any] = {}
         self.contexts: dict[tuple[str, int], Any] = {}
         for isa in (value for name, value in CONSTANTS.items() if name.startswith("TL_ISA_")):
@@ -60,13 +61,16 @@ class Tables:
             for threads in THREADS:
                 self.contexts[table, threads] = self.create("context", runtime, threads=threads)
                 if threads > 2:
-                    split(self.contexts[table, threads])
+                    self.inside.split_small_jobs(self.contexts[table, threads])
 
     def create(self, kind: str, *parents: Any, **options: Any) -> Any:
         handle, given = ctypes.c_void_p(), ctypes.byref(struct(f"tl_{kind}_options", **options))
         status = getattr(self.tl, f"tl_{kind}_create")(*parents, given, None, ctypes.byref(handle))
         require(status == 0, f"no {kind}: status {status}")
         return handle
+
+    def recorded_rules(self) -> list[str]:
+        return [name for rule, name in enumerate(RULES) if self.inside.was_recorded(rule)]
 
     def leaks(self, table: str) -> int:
         counts = struct("tl_live_counts")
@@ -76,6 +80,9 @@ class Tables:
 
 class Trial:
     """A case with its choice of strides, destinations and kernels."""
+
+    refusals = REFUSALS
+    gives_destinations = True
 
     def __init__(self, c: Case, tables: Tables) -> None:
         self.c, self.tables, self.tl = c, tables, tables.tl
@@ -104,7 +111,7 @@ class Trial:
             self.places[key] = self.destination(tensors[key], may_misfit=False)
         new = [y for parameter, x in c.made.arguments if parameter.name == "out" for y in walk(x)]
         for y, expected in zip(self.outputs, c.expected, strict=False):
-            if isinstance(y, Result) and y not in new and c.chance(0.6):
+            if self.gives_destinations and isinstance(y, Result) and y not in new and c.chance(0.6):
                 self.places[id(y)] = self.destination(expected.value, may_misfit=True)
 
     def destination(self, model: Tensor, may_misfit: bool) -> Placed:
@@ -132,15 +139,27 @@ class Trial:
         alone = self.run(1, misalignment=0)
         together = self.run(self.threads, misalignment=8 * self.c.between(0, 7))
         require(self.tables.leaks(self.table) == 0, "a handle leaked")
-        for index, got in enumerate(alone):
-            expected = self.c.expected[index]
+        if self.c.refusal:
+            return
+        for (name, expected), got, again in zip(
+            self.expectations(alone), alone, together, strict=True
+        ):
+            if expected is None:
+                require(got is None or not got.any(), f"{name} must be NULL or zeros")
+                continue
+            require(got is not None and again is not None, f"{name} is NULL")
             fault = expected.fault(got)
-            require(not fault, f"output {index} {fault}")
+            require(not fault, f"{name} {fault}")
             self.share_used = max(self.share_used, expected.share_used(got))
-            fault = type(expected)(got).fault(together[index])
-            require(not fault, f"with {self.threads} threads, not 1, output {index} {fault}")
+            fault = Expected(got).fault(again)
+            require(not fault, f"with {self.threads} threads, not 1, {name} {fault}")
 
-    def run(self, threads: int, misalignment: int) -> list[Tensor]:
+    def expectations(self, got: list[Any]) -> Iterator[tuple[str, Expected | None]]:
+        """The name of each of `results`, and what it must be."""
+        for index, expected in enumerate(self.c.expected):
+            yield f"output {index}", expected
+
+    def run(self, threads: int, misalignment: int) -> list[Any]:
         memories = {place.memory for place in self.places.values()}
         for memory in memories:
             memory.allocate(misalignment)
@@ -154,7 +173,7 @@ class Trial:
         got = []
         with ExitStack() as self.cleanup:
             try:
-                self.call(self.c.made)
+                self.perform()
             except Refused as error:
                 require(self.c.refusal, f"refused: {error}")
                 new = [slot for key, slot in self.slots.items() if key not in self.places]
@@ -162,17 +181,24 @@ class Trial:
             else:
                 require(not self.c.refusal, f"accepted, but {self.c.refusal}")
                 require(len(self.outputs) == len(self.c.expected), "the case lacks an output")
-                for y in self.outputs:
-                    place = self.places.get(id(y.tensor if isinstance(y, Updated) else y))
-                    got.append((place or self.new_result(y)).read())
-                    if place:
-                        place.bits(before[place.memory])[...] = place.bits()
+                got = self.results()
+                for place in filter(None, map(self.destination_of, self.outputs)):
+                    place.bits(before[place.memory])[...] = place.bits()
         untouched = all((memory.data == data).all() for memory, data in before.items())
         require(untouched, "wrote outside its destinations, or wrote and failed")
         return got
 
-    def new_result(self, y: Any) -> Placed:
-        tl, handle = self.tl, self.slots[id(y)].value
+    def perform(self) -> None:
+        self.call(self.c.made)
+
+    def destination_of(self, y: Result | Updated) -> Placed | None:
+        return self.places.get(id(y.tensor if isinstance(y, Updated) else y))
+
+    def results(self) -> list[Any]:
+        return [(self.destination_of(y) or self.new_result(y)).read() for y in self.outputs]
+
+    def place_of(self, handle: Any) -> Placed:
+        tl = self.tl
         require(handle, "a result is NULL")
         sizes = ctypes.c_int64 * tl.tl_tensor_rank(handle)
         shape = [*sizes.from_address(tl.tl_tensor_shape(handle))]
@@ -183,8 +209,14 @@ class Trial:
         require(tl.tl_tensor_count(handle) == place.bits().size, "the count is wrong")
         require(tl.tl_tensor_is_contiguous(handle) == place.is_row_major(), "contiguity is wrong")
         require((tl.tl_tensor_data_mut(handle) is None) == place.is_read_only, "data_mut is wrong")
+        return place
+
+    def new_result(self, y: Any) -> Placed:
+        place = self.place_of(self.slots[id(y)].value)
         models = [self.places[key] for key in [*map(id, y.of)] or self.inputs]
-        require(has_layout(y.layout, place, models), f"strides {strides} are not `{y.layout}`")
+        require(
+            has_layout(y.layout, place, models), f"strides {place.strides} are not `{y.layout}`"
+        )
         return place
 
     def call(self, call: Call, *out: Any) -> None:
@@ -195,7 +227,7 @@ class Trial:
         status = getattr(self.tl, function)(self.ctx, *arguments)
         if status != 0:
             message = self.tl.tl_context_error(self.ctx).decode()
-            require(status in REFUSALS and message, f"status {status}: {message}")
+            require(status in self.refusals and message, f"status {status}: {message}")
             raise Refused(message)
 
     def owned(self, kind: str, handle: Any) -> Any:
@@ -263,13 +295,18 @@ class Trial:
 
     def describe(self, numbers: dict[int, int]) -> Iterator[str]:
         """The tensors as they were laid out in memory. `numbers` are theirs in the call's text."""
-        memories = [place.memory for place in self.places.values()]
-        for key, place in self.places.items():
-            x = self.inputs.get(key)
-            values = f": {x.tolist()}" if x is not None and 0 < x.numel() <= 24 else ""
-            yield (
-                f"{f'input({numbers[key]})' if key in numbers else 'destination'}"
-                f" is {DTYPE_CODES[place.dtype]} {[*place.shape]}, strides {place.strides},"
-                f" at byte {place.first} of buffer {memories.index(place.memory)}{values}"
-            )
+        for key in self.places:
+            if key in numbers:
+                yield f"input({numbers[key]}) {self.layout_of(key)}"
+            elif key not in self.inputs:
+                yield f"destination {self.layout_of(key)}"
         yield f"kernels: {self.table}"
+
+    def layout_of(self, key: int) -> str:
+        place, x = self.places[key], self.inputs.get(key)
+        buffer = [other.memory for other in self.places.values()].index(place.memory)
+        values = f": {x.tolist()}" if x is not None and 0 < x.numel() <= 24 else ""
+        return (
+            f"is {DTYPE_CODES[place.dtype]} {[*place.shape]}, strides {place.strides},"
+            f" at byte {place.first} of buffer {buffer}{values}"
+        )

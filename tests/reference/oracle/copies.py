@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from case import INF, NAN, Case, Data, Result, Updated, case, cases, like
-from expect import BOOL, F64, FLOATS, I32, I64, INTEGERS, NUMBERS, near
+from expect import BOOL, DTYPES, F64, FLOATS, I32, I64, INTEGERS, NUMBERS, near
 from torch import Tensor
 
 WHOLES = (0, 1, -1, 7, 127, 128, -128, -129, 255, 256, 2049, 65520, 2**31 - 1, 2**31, 2**53 + 1)
@@ -33,6 +33,7 @@ def cast_source(c: Case, shape: list[int]) -> Tensor:
 @case
 def cast(c: Case) -> Any:
     x, dtype = cast_source(c, c.shape()), c.dtype()
+    dtype = c.pick(dtype, dtype, c.pick(*DTYPES)) if c.is_gradient else dtype
     c.call("tl_cast", x, dtype, like(x))
     return converted(x, dtype)
 

@@ -15,12 +15,18 @@ EXACT, EQUAL = "exact", "equal"
 
 def with_tail(function: Any, power: int) -> Any:
     """Far below zero the result is `x ** power * exp(x)`, which PyTorch rounds to zero early."""
-    return lambda x: torch.where(x < -40, x**power * (x / 2).exp() * (x / 2).exp(), function(x))
+
+    def extended(x: Tensor) -> Tensor:
+        if x.requires_grad:  # the branch that is not taken would make NaN of the gradient
+            return function(x)
+        return torch.where(x < -40, x**power * (x / 2).exp() * (x / 2).exp(), function(x))
+
+    return extended
 
 
 def hard_swish(x: Tensor) -> Tensor:
     """PyTorch's product overflows for the largest numbers, where the result is `x`."""
-    return torch.where(x > 1e300, x, F.hardswish(x))
+    return F.hardswish(x) if x.requires_grad else torch.where(x > 1e300, x, F.hardswish(x))
 
 
 def remainder(a: Tensor, b: Tensor) -> Tensor:
@@ -80,7 +86,7 @@ BINARY: dict[str, Any] = {
 # For floats, and for integers.
 DIVISIONS: dict[str, Any] = {
     "divide": (torch.div, partial(torch.div, rounding_mode="trunc")),
-    "floor_divide": (torch.floor_divide, torch.floor_divide),
+    "floor_divide": (partial(torch.div, rounding_mode="floor"), torch.floor_divide),
     "remainder": (remainder, torch.remainder),
 }
 
@@ -178,4 +184,7 @@ def clamp(c: Case) -> Any:
     x, *bounds = operands(c, c.dtype(NUMBERS), c.shape(), 3)
     low, high = (bound if id(bound) in c.substitutes else c.maybe(bound) for bound in bounds)
     c.call("tl_clamp", x, low, high, Result())
+    if c.is_gradient:  # PyTorch's backward pass fails to broadcast some shapes
+        x = torch.broadcast_tensors(*(y for y in (x, low, high) if y is not None))[0]
+        low, high = (None if bound is None else bound.expand_as(x) for bound in (low, high))
     return equal(torch.clamp(x, low, high))

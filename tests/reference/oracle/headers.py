@@ -80,8 +80,12 @@ def include(path: Path) -> None:
         read_header(path)
 
 
-for header in sorted((Path(__file__).parents[3] / "include/tenlane").glob("*.h")):
+ROOT = Path(__file__).parents[3]
+for header in sorted((ROOT / "include/tenlane").glob("*.h")):
     include(header)
+
+# The names of the backward rules, in the order of their enum.
+RULES = re.findall(r"^ +(TL_RULE_\w+),", (ROOT / "src/tape/rules.h").read_text(), re.MULTILINE)
 
 
 class Library:

@@ -21,7 +21,7 @@ def chosen_options(c: Case, defaults: dict[str, Any], **values: Any) -> dict[str
 
 
 def with_outlier(c: Case, x: Tensor, *values: float) -> Tensor:
-    if x.dtype in FLOATS and x.numel():
+    if x.dtype in FLOATS and x.numel() and not c.is_gradient:
         x = x.clone(memory_format=torch.contiguous_format)
         x.view(-1)[c.between(0, x.numel() - 1)] = c.pick(*values)
     return x
@@ -99,7 +99,7 @@ def convolution(c: Case, rank: int, is_transposed: bool) -> Any:
     x = c.loose(c.dtype([F32]), shape, "special")
     x = with_outlier(c, x, 1e8, -1e20) if c.chance(0.2) else x
     channels = [groups * inputs, outputs] if is_transposed else [groups * outputs, inputs]
-    weight = c.tensor(c.dtype(FLOATS), [*channels, *window], "finite", c.pick(1, 0.1))
+    weight = c.tensor(c.stored_dtype(), [*channels, *window], "finite", c.pick(1, 0.1))
     weight = with_outlier(c, weight, math.inf, -math.inf, math.nan) if c.chance(0.15) else weight
     bias = c.loose(weight.dtype, [groups * outputs]) if c.chance(0.7) else None
     activation = activation_options(c)
@@ -210,10 +210,11 @@ def resize(c: Case, mode: str) -> Any:
     c.refuse(x.dim() != 4, "the rank is not 4")
     if blends:
         # A sample's position is known to an epsilon of the image's size.
+        c.shared_error = 2 + sum(old)
         y = F.interpolate(wide(x), **{way: amounts}, **settings)
         if antialiases and sizes[1] == 1:  # where PyTorch gives every row the first one's weights
             y = F.interpolate(wide(x).mT, **{way: amounts[::-1]}, **settings).mT
-        return near(y, x.dtype, (2 + sum(old)) * magnitude(x).amax((2, 3), keepdim=True))
+        return near(y, x.dtype, c.shared_error * magnitude(x).amax((2, 3), keepdim=True))
     # PyTorch lacks most dtypes, and its 2-D kernel for small images ignores some scales that its
     # other kernels follow. So it resizes each axis's positions, as it would an f32 image.
     for axis in (0, 1):

@@ -1,4 +1,4 @@
-"""Compares Tenlane's operations with PyTorch's on seeded random cases."""
+"""Compares Tenlane's operations and their gradients with PyTorch's on seeded random cases."""
 
 import argparse
 import importlib
@@ -16,7 +16,9 @@ from typing import Any
 import torch
 from case import CASES, Case
 from check import Fault, Tables, Trial
-from headers import HOMES
+from derivatives import GradientCase
+from gradients import GradientTrial
+from headers import HOMES, RULES
 from record import Source, features, record, write_index
 
 FAMILIES = sorted(
@@ -32,11 +34,18 @@ WITHOUT_CASES = {
     "dlpack.h": "no arithmetic: see tests/release/package/pytorch.py",
     "shared.h atomic.h sync.h slot.h queue.h loader.h board.h housekeeping.h": SHARING,
     "tl_rnn_options.reserved": "it must be zero",
+    "TL_BACKWARD_RETAIN tl_backward_options.flags": "no arithmetic: see tests/unit/train",
+    "tl_custom_options.saved tl_custom_options.saved_count": "the same",
+    "tl_custom_options.release tl_custom_options.user tl_tensor_detach": "the same",
     "TL_MAX_RANK TL_MAX_RNN_LAYERS": "limits",
     "TL_BORROW_READ_ONLY tl_borrow_options.strides tl_borrow_options.flags": "every case has them",
     "tl_borrow_options.release tl_borrow_options.user": "ownership: see tests/unit/tensor",
 }
 EXCUSED = {word for words in WITHOUT_CASES for word in words.split()}
+# Each of these also needs a case that passes on a tape.
+ON_TAPE = [*RULES, *(n for n in HOMES if n.startswith(("TL_UNARY_", "TL_BINARY_", "TL_REDUCE_")))]
+ON_TAPE.remove("TL_RULE_CUSTOM")  # which joins the seeds of any case that has several
+GRADIENT = ".grad"
 SHOWN_FAULTS = 2
 PATIENCE_SECONDS = 300
 
@@ -49,14 +58,21 @@ class Outcome:
     faults: list[str] = field(default_factory=list)
     share_used: float = 0
     used: set[str] = field(default_factory=set)
+    on_tape: set[str] = field(default_factory=set)
 
 
 def run_cases(name: str, seeds: range, build: Path, progress: Any) -> Outcome:
     outcome, tables = Outcome(name), Tables(build)
     for seed in seeds:
         progress.value = seed
-        c = Case(name, seed)
-        trial = Trial(c, tables)
+        trial = (
+            GradientTrial(GradientCase(name.removesuffix(GRADIENT), seed), tables)
+            if name.endswith(GRADIENT)
+            else Trial(Case(name, seed), tables)
+        )
+        c = trial.c
+        if isinstance(trial, GradientTrial) and not trial.tracked:
+            continue
         try:
             trial.judge()
         except Fault as fault:
@@ -69,7 +85,10 @@ def run_cases(name: str, seeds: range, build: Path, progress: Any) -> Outcome:
             outcome.matched += 1
             outcome.share_used = max(outcome.share_used, trial.share_used)
             outcome.used.update(features(c.made))
-    if len(seeds) >= 50 and outcome.refused > len(seeds) / 2:
+        if not c.refusal and isinstance(trial, GradientTrial):
+            outcome.on_tape.update(features(c.made), trial.rules)
+    has_no_gradient = name.endswith(GRADIENT) and not outcome.matched
+    if len(seeds) >= 50 and outcome.refused > len(seeds) / 2 and not has_no_gradient:
         outcome.faults.append(f"{name}: most cases are refusals, so little was compared")
     outcome.used |= tables.tl.used
     return outcome
@@ -113,8 +132,11 @@ def outcomes(jobs: list[tuple[str, range]], build: Path, at_once: int) -> Iterat
 def select(words: list[str], seeds: range) -> list[tuple[str, range]]:
     jobs = []
     for word in words or FAMILIES:
-        name, _, seed = word.partition(":")
-        names = [key for key, (function, _) in CASES.items() if name in (key, function.__module__)]
+        named, _, seed = word.partition(":")
+        name = named.removesuffix(GRADIENT)
+        modes = [GRADIENT] if name != named else [""] if seed else ["", GRADIENT]
+        found = [key for key, (f, _) in CASES.items() if name in (key, f.__module__, "")]
+        names = [key + mode for key in found for mode in modes]
         if not names or not (seed or "0").isdigit():
             sys.exit(f"{word} is no family, operation or operation:seed. Families: {FAMILIES}")
         jobs += [(key, range(int(seed), int(seed) + 1) if seed else seeds) for key in names]
@@ -133,7 +155,7 @@ def stale_excuses(used: set[str]) -> list[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="*", help="a family, an operation, or operation:seed")
+    parser.add_argument("only", nargs="*", help=f"[FAMILY or OPERATION][{GRADIENT}][:SEED]")
     parser.add_argument("--build", type=Path, default=Path("build"), help="holds libtenlane.so")
     parser.add_argument("--cases", type=int, default=300, help="of each operation")
     parser.add_argument("--first-seed", type=int, default=0)
@@ -147,33 +169,41 @@ def main() -> int:
         importlib.import_module(family)
     jobs = select(options.only, range(options.first_seed, options.first_seed + options.cases))
     if options.record:
-        for family in sorted({CASES[name][0].__module__ for name, _ in jobs}):
+        for family in sorted(
+            {CASES[name.removesuffix(GRADIENT)][0].__module__ for name, _ in jobs}
+        ):
             record(family, options.record)
         write_index(FAMILIES, options.record)
         return 0
 
     total = Outcome("total")
-    print(f"{'operation':24} matched refused  faults  share of the f32 tolerance used", flush=True)
+    print(f"{'operation':32} matched refused  faults  share of the f32 tolerance used", flush=True)
     for outcome in outcomes(jobs, options.build, options.jobs):
+        if not (outcome.matched or outcome.refused or outcome.faults):  # no floating input to track
+            continue
         counts = f"{outcome.matched:7} {outcome.refused:7} {len(outcome.faults):7}"
         share = f"  {outcome.share_used:.2f}" if outcome.share_used else ""
-        print(f"{outcome.name:24} {counts}{share}", flush=True)
+        print(f"{outcome.name:32} {counts}{share}", flush=True)
         for fault in sorted(outcome.faults, key=lambda text: "]: " not in text)[:SHOWN_FAULTS]:
             print(f"  {fault}", flush=True)
         total.matched += outcome.matched
         total.refused += outcome.refused
         total.faults += outcome.faults
         total.used |= outcome.used
+        total.on_tape |= outcome.on_tape
     missing = [] if options.only else uncovered(total.used)
     if missing:
         print("No case passes with, and no reason is given for:", *missing)
+    is_whole = options.only in ([], [GRADIENT])
+    if untaped := [name for name in ON_TAPE if is_whole and name not in total.on_tape]:
+        print("No case of a gradient passes with:", *untaped)
     if stale := stale_excuses(total.used):
         print("These no longer belong in WITHOUT_CASES:", *stale)
     print(
         f"PyTorch {torch.__version__}: {total.matched} cases matched,"
         f" {total.refused} were rightly refused, {len(total.faults)} failed"
     )
-    return 1 if total.faults or missing or stale else 0
+    return 1 if total.faults or missing or untaped or stale else 0
 
 
 if __name__ == "__main__":

@@ -114,6 +114,8 @@ def scatter_add(c: Case) -> Any:
     source = c.operand(x.dtype, [size + c.chance(0.2) for size in indices.shape], "special")
     c.call("tl_scatter_add", x, axis, indices, source, Result())
     c.refuse(len({max(y.dim(), 1) for y in (x, indices, source)}) > 1, "the ranks differ")
+    if c.is_gradient:  # PyTorch's backward pass takes no larger source
+        source = source[tuple(slice(size) for size in indices.shape)]
     # On one thread PyTorch too adds in order along the axis.
     dtype = working(x.dtype)
     y = x.to(dtype).scatter_add(axis, indices.long().contiguous(), source.to(dtype)).to(x.dtype)

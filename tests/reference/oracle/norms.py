@@ -88,6 +88,8 @@ def group_norm(c: Case) -> Any:
     weight, bias = affine(c, x, x.shape[1:2])
     groups = c.unless_spoiled(groups, 0, -1, groups + 1)
     c.call("tl_group_norm", x, weight, bias, groups, eps, like(x))
+    if c.is_gradient and weight is None:  # PyTorch's backward pass fails on a bias alone
+        weight = x.new_ones(x.shape[1:2])
     # `F.group_norm` adds a check for training, that a group has more than one element.
     y = torch.group_norm(wide(x), groups, wide(weight), wide(bias), eps)
     rows = wide(x).reshape(len(x), groups, math.prod(x.shape[1:]) // groups)
@@ -102,6 +104,7 @@ def batch_norm(c: Case) -> Any:
     variance = variance.abs().to(x.dtype)
     weight, bias = affine(c, x, x.shape[1:2])
     c.call("tl_batch_norm", x, mean, variance, weight, bias, eps, like(x))
+    c.constants += [mean, variance]
     given = [part for part in (mean, variance, weight, bias) if part is not None]
     c.refuse(any(part.shape != x.shape[1:2] for part in given), "a shape is not [C]")
     if x.numel() == 0:  # PyTorch fails on no channels

@@ -84,13 +84,14 @@ def residual_for(c: Case, dtype: Any, y: Tensor) -> tuple[Tensor | None, Any]:
         size in (1, full) for size, full in zip(residual.shape[::-1], y.shape[::-1], strict=False)
     )
     c.refuse(not fits, "the residual does not broadcast to the result")
+    c.take(residual)
     return residual, wide(residual) if fits else 0
 
 
 @case
 def linear(c: Case) -> Any:
     inputs, outputs = c.size(c.pick(40, 700)), c.size(150)
-    weight = c.tensor(c.dtype(FLOATS), [outputs, inputs], "finite", c.pick(1, 0.1))
+    weight = c.tensor(c.stored_dtype(), [outputs, inputs], "finite", c.pick(1, 0.1))
     bias = c.loose(weight.dtype, [outputs]) if c.chance(0.7) else None
     dtype = c.dtype([F64] if weight.dtype == F64 else [F32, F16, BF16])
     rows = [c.size(c.pick(3, 12)) for _ in range(c.between(0, 2))] + [c.size(20)] * c.chance(0.7)
@@ -109,10 +110,10 @@ def linear(c: Case) -> Any:
 
 @case
 def linear_gated(c: Case) -> Any:
-    inputs, outputs, stored = c.size(c.pick(40, 700)), c.size(150), c.dtype(FLOATS)
+    inputs, outputs, stored = c.size(c.pick(40, 700)), c.size(150), c.stored_dtype()
     weights = [c.tensor(stored, [outputs, inputs], "finite", 0.1) for _ in range(2)]
     biases = [c.tensor(stored, [outputs], "finite") if c.chance(0.5) else None for _ in range(2)]
-    dtype = F64 if stored == F64 else c.pick(F32, F16, BF16)
+    dtype = F64 if stored == F64 else F32 if c.is_gradient else c.pick(F32, F16, BF16)
     x = c.tensor(dtype, [*(c.size(12) for _ in range(c.between(0, 2))), inputs], "finite")
     name = c.pick("silu", "gelu", "gelu_tanh", "relu", "sigmoid")
     options = {"activation": f"TL_ACTIVATION_{name.upper()}"}

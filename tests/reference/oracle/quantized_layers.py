@@ -15,13 +15,13 @@ QUANTIZATIONS = ("INT8", "Q8_0", "Q4_0")
 
 
 def rounded_input(x: Tensor, name: str) -> Tensor:
-    """To int8 and back, with a scale for each group."""
+    """To int8 and back, with a scale for each group. The gradient passes straight through."""
     parts = []
-    for part in x.float().split(256 if name == "INT8" else 32, -1):
+    for part in x.detach().float().split(256 if name == "INT8" else 32, -1):
         largest = part.abs().amax(-1, keepdim=True)
         steps = part * (torch.full_like(largest, 127) / largest)
         parts.append(steps.round().nan_to_num(0).double() * (largest / 127))
-    return torch.cat(parts, -1)
+    return torch.cat(parts, -1) + (x - x.detach())
 
 
 def rounded_weight(weight: Tensor, name: str) -> Tensor:
@@ -36,7 +36,7 @@ def rounded_weight(weight: Tensor, name: str) -> Tensor:
 
 
 def applied(c: Case, layer: Call, weight: Tensor, bias: Tensor, name: str) -> Any:
-    dtype = c.pick(F32, F32, F16, BF16)
+    dtype = F32 if c.is_gradient else c.pick(F32, F32, F16, BF16)
     x = c.tensor(dtype, [c.size(c.pick(3, 60), 1), weight.shape[1]], "finite")
     c.call("tl_linear_forward", prepared(c, "linear", layer), x, None, Result())
     inputs = rounded_input(x, name)
@@ -104,6 +104,6 @@ def lstm_quantizing(c: Case, name: str) -> Any:
 
     module = torch.nn.LSTM(inputs, hidden, bias=False, dtype=F64)
     for parameter, weight in zip(module.parameters(), weights, strict=True):
-        parameter.copy_(rounded_weight(weight, name))
+        parameter.data.copy_(rounded_weight(weight, name))
     y, _ = module(rounded_input(x, name), (rounded_input(state[0], name), wide(state[1])))
     return near(y, F32, (inputs + hidden) ** 0.5 * (2 + wide(state[1]).abs()))

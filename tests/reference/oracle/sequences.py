@@ -18,7 +18,7 @@ from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 def recurrent_layer(c: Case, module: Any) -> Call:
     """Gives `module` random weights, of the size that PyTorch starts them at."""
-    dtype, weights = c.dtype(FLOATS), {}
+    dtype, weights = c.stored_dtype(), {}
     for name, parameter in module.named_parameters():
         scale = (3 * parameter.shape[-1]) ** -0.5
         weights[name] = c.tensor(dtype, parameter.shape, "finite", scale)
