@@ -21,7 +21,7 @@ include src/scripts/flags.txt
 BASE_FLAGS += $(BASE_FLAGS_$(MACHINE_ARCH))
 TARGETS := portable $(ISAS_$(MACHINE_ARCH))
 WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla \
-            -Wformat=2 -Wwrite-strings
+            -Wformat=2 -Wwrite-strings $(WERROR)
 # -Ofast also lets the compiler invent stores, which race with other threads and processes.
 NOT_OFAST = $(if $(filter -Ofast,$(lastword $(filter -O%,$(CC) $(CFLAGS) $(CPPFLAGS)))),-O3)
 COMPILE = $(CC) $(BASE_FLAGS) $(TUNING) $(WARNINGS) $(CFLAGS) $(CPPFLAGS) $(NOT_OFAST) \

@@ -1,4 +1,4 @@
-"""Trains the demo's model, and stores it beside the held-out digits and PyTorch's answers."""
+"""Trains the demo's model, and stores it beside the digits and PyTorch's answers."""
 
 from pathlib import Path
 
@@ -66,6 +66,8 @@ def main() -> None:
 
     folder = Path(__file__).parent
     save_file(model.state_dict(), folder / "model.safetensors", {"trained_on": CREDIT})
+    training = {"images": images.byte().contiguous(), "labels": labels.byte()}
+    save_file(training, folder / "training.safetensors", {"credit": CREDIT})
     held_out = {
         "images": held_out_images.byte().contiguous(),
         "labels": held_out_labels.byte(),

@@ -66,16 +66,19 @@ compilations() {
     done
 }
 
+# With WERROR set, `make test` and the sanitizers' build have compiled these folders with gcc and
+# with clang, and failed on a warning. clang-tidy gives clang's warnings too.
 check_c_source() {
-    local depth=$1 file=$2
+    local depth=$1 file=$2 built=false
     shift 2
-    case $depth in
-    all) gcc $flags -O2 -Werror "$@" -S -o /dev/null "$file" || return ;;
-    syntax) gcc $flags -Werror "$@" -fsyntax-only "$file" || return ;;
-    esac
-    clang $flags -Werror "$@" -fsyntax-only "$file" || return
-    [ "$depth" = syntax ] ||
-        clang-tidy --quiet "$file" -- $flags "$@" 2> >(grep -v 'warnings\? generated' >&2)
+    case ${WERROR:+$file} in src/* | tests/unit/* | tests/support/*) built=true ;; esac
+    if [ "$depth" = syntax ]; then
+        $built || { gcc $flags -Werror "$@" -fsyntax-only "$file" &&
+            clang $flags -Werror "$@" -fsyntax-only "$file"; }
+        return
+    fi
+    $built || [ "$depth" = tidy ] || gcc $flags -O2 -Werror "$@" -S -o /dev/null "$file" || return
+    clang-tidy --quiet "$file" -- $flags -Werror "$@" 2> >(grep -v 'warnings\? generated' >&2)
 }
 
 lint_c() {
