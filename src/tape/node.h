@@ -3,7 +3,7 @@
 #define TL_TAPE_NODE_H
 
 #include "tape/record.h"
-#include "tape/rule.h"
+#include "tape/rule_type.h"
 #include "tenlane/tape.h"
 
 /* An input, a result or a kept tensor of a node. A tracked handle points to a result. */

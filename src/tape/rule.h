@@ -1,4 +1,4 @@
-/* Backward rules, and what one can ask of its node, the tape's record of one call.
+/* What a backward rule (rule_type.h) can ask of its node, the tape's record of one call.
  *
  * A rule runs outside any call, so it computes with ordinary public functions, or with a fused
  * kernel under a TL_CALL of its own. It can return at any point, and the tape frees what it made.
@@ -14,30 +14,8 @@
 #ifndef TL_TAPE_RULE_H
 #define TL_TAPE_RULE_H
 
-#include "tape/rules.h"
+#include "tape/rule_type.h"
 #include "tensor/result.h"
-
-typedef struct tl_node tl_node;
-
-/* A set of a node's tensors. The last bit of each kind stands for all the later ones too. */
-typedef uint32_t tl_node_set;
-enum { TL_INPUT_BITS = 24, TL_OUTPUT_BITS = 8 };
-#define TL_INPUT(index) ((tl_node_set)1 << (index))
-#define TL_OUTPUT(index) ((tl_node_set)1 << (TL_INPUT_BITS + (index)))
-#define TL_ALL_INPUTS (TL_OUTPUT(0) - 1)
-
-typedef struct tl_rule {
-    /* It runs only if some input wants a gradient, and some result has one. */
-    tl_status (*backward)(tl_context *ctx, tl_node *node);
-    /* The tensors whose elements it reads: those of `saves`, and those that `also_saves` chooses
-     * from the shapes, the attributes and tl_wants, if that is not NULL. */
-    tl_node_set saves;
-    tl_node_set (*also_saves)(const tl_node *node);
-    /* Floating inputs that have no gradient. A call in which one of them is tracked fails. */
-    tl_node_set constants;
-    /* If not NULL, it is called once, when the node's saved tensors are freed. */
-    void (*release)(const tl_node *node);
-} tl_rule;
 
 size_t tl_input_count(const tl_node *node);
 size_t tl_output_count(const tl_node *node);
@@ -78,7 +56,6 @@ tl_status tl_accumulator(tl_context *ctx, tl_node *node, size_t input, tl_tensor
 
 /* An empty `result` or `out` parameter, whose tensor is destroyed when the rule returns. A rule has
  * TL_MAX_INTERMEDIATES of them, so a loop must reuse its own. */
-enum { TL_MAX_INTERMEDIATES = 32 };
 tl_tensor **tl_intermediate(tl_node *node);
 
 #endif

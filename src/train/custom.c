@@ -49,10 +49,13 @@ static tl_status explain(tl_context *ctx, tl_status status) {
 
 static tl_status custom_backward(tl_context *ctx, tl_node *node) {
     const custom *self = tl_attributes(node);
-    arguments given = {NULL};
-    TL_TRY(TL_CALL(ctx, "tape", gather_arguments(ctx, node, &given)));
-    tl_status status = self->backward(self->user, ctx, given.saved, given.result_gradients,
-                                      given.wanted, given.gradients);
+    arguments given = {.saved = NULL};
+    tl_status status = TL_CALL(ctx, "tape", gather_arguments(ctx, node, &given));
+    if (given.saved == NULL) {
+        return status;
+    }
+    status = self->backward(self->user, ctx, given.saved, given.result_gradients, given.wanted,
+                            given.gradients);
     for (size_t i = 0; i < tl_input_count(node); i++) {
         *tl_input_gradient(node, i) = given.gradients[i];
     }

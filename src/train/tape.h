@@ -3,6 +3,7 @@
 #define TL_TRAIN_TAPE_H
 
 #include "tape/node.h"
+#include "tape/rule.h"
 
 /* Fails unless `ctx` created the tape, and is not in its backward pass. */
 tl_status tl_check_tape(tl_context *ctx, const tl_tape *tape);

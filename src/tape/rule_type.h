@@ -1,0 +1,32 @@
+/* The struct of a backward rule. rule.h says how to write one. */
+#ifndef TL_TAPE_RULE_TYPE_H
+#define TL_TAPE_RULE_TYPE_H
+
+#include "tape/rules.h"
+#include "tenlane/context.h"
+
+enum { TL_MAX_INTERMEDIATES = 32 };
+
+typedef struct tl_node tl_node;
+
+/* A set of a node's tensors. The last bit of each kind stands for all the later ones too. */
+typedef uint32_t tl_node_set;
+enum { TL_INPUT_BITS = 24, TL_OUTPUT_BITS = 8 };
+#define TL_INPUT(index) ((tl_node_set)1 << (index))
+#define TL_OUTPUT(index) ((tl_node_set)1 << (TL_INPUT_BITS + (index)))
+#define TL_ALL_INPUTS (TL_OUTPUT(0) - 1)
+
+typedef struct tl_rule {
+    /* It runs only if some input wants a gradient, and some result has one. */
+    tl_status (*backward)(tl_context *ctx, tl_node *node);
+    /* The tensors whose elements it reads: those of `saves`, and those that `also_saves` chooses
+     * from the shapes, the attributes and tl_wants, if that is not NULL. */
+    tl_node_set saves;
+    tl_node_set (*also_saves)(const tl_node *node);
+    /* Floating inputs that have no gradient. A call in which one of them is tracked fails. */
+    tl_node_set constants;
+    /* If not NULL, it is called once, when the node's saved tensors are freed. */
+    void (*release)(const tl_node *node);
+} tl_rule;
+
+#endif
