@@ -6,10 +6,33 @@
 
 typedef enum {
     /* Views, copies and movement */
+    TL_RULE_IDENTITY,
+    TL_RULE_RESHAPE,
+    TL_RULE_TRANSPOSE,
+    TL_RULE_PERMUTE,
+    TL_RULE_SLICE,
+    TL_RULE_JOIN,
+    TL_RULE_SPLIT,
+    TL_RULE_FLIP,
+    TL_RULE_PAD,
+    TL_RULE_LOWER_TRIANGLE,
+    TL_RULE_UPPER_TRIANGLE,
 
     /* Indexing and sorting */
+    TL_RULE_INDEX_SELECT,
+    TL_RULE_EMBEDDING,
+    TL_RULE_GATHER,
+    TL_RULE_SCATTER_ADD,
 
     /* Elementwise operations and reductions */
+    TL_RULE_UNARY,
+    TL_RULE_BINARY,
+    TL_RULE_WHERE,
+    TL_RULE_CLAMP,
+    TL_RULE_LEAKY_RELU,
+    TL_RULE_REDUCE,
+    TL_RULE_CUMULATIVE_SUM,
+    TL_RULE_ROTARY,
 
     /* Products and recurrent layers */
 

@@ -2,10 +2,16 @@
 #include "train/rules.h"
 
 /* Views, copies and movement */
+extern const tl_rule tl_identity_rule, tl_reshape_rule, tl_transpose_rule, tl_permute_rule,
+    tl_slice_rule, tl_join_rule, tl_split_rule, tl_flip_rule, tl_pad_rule, tl_lower_triangle_rule,
+    tl_upper_triangle_rule;
 
 /* Indexing and sorting */
+extern const tl_rule tl_index_select_rule, tl_embedding_rule, tl_gather_rule, tl_scatter_add_rule;
 
 /* Elementwise operations and reductions */
+extern const tl_rule tl_unary_rule, tl_binary_rule, tl_where_rule, tl_clamp_rule,
+    tl_leaky_relu_rule, tl_reduce_rule, tl_cumulative_sum_rule, tl_rotary_rule;
 
 /* Products and recurrent layers */
 
@@ -20,10 +26,33 @@ extern const tl_rule tl_custom_rule;
 
 static const tl_rule *const RULES[TL_RULE_COUNT] = {
     /* Views, copies and movement */
+    [TL_RULE_IDENTITY] = &tl_identity_rule,
+    [TL_RULE_RESHAPE] = &tl_reshape_rule,
+    [TL_RULE_TRANSPOSE] = &tl_transpose_rule,
+    [TL_RULE_PERMUTE] = &tl_permute_rule,
+    [TL_RULE_SLICE] = &tl_slice_rule,
+    [TL_RULE_JOIN] = &tl_join_rule,
+    [TL_RULE_SPLIT] = &tl_split_rule,
+    [TL_RULE_FLIP] = &tl_flip_rule,
+    [TL_RULE_PAD] = &tl_pad_rule,
+    [TL_RULE_LOWER_TRIANGLE] = &tl_lower_triangle_rule,
+    [TL_RULE_UPPER_TRIANGLE] = &tl_upper_triangle_rule,
 
     /* Indexing and sorting */
+    [TL_RULE_INDEX_SELECT] = &tl_index_select_rule,
+    [TL_RULE_EMBEDDING] = &tl_embedding_rule,
+    [TL_RULE_GATHER] = &tl_gather_rule,
+    [TL_RULE_SCATTER_ADD] = &tl_scatter_add_rule,
 
     /* Elementwise operations and reductions */
+    [TL_RULE_UNARY] = &tl_unary_rule,
+    [TL_RULE_BINARY] = &tl_binary_rule,
+    [TL_RULE_WHERE] = &tl_where_rule,
+    [TL_RULE_CLAMP] = &tl_clamp_rule,
+    [TL_RULE_LEAKY_RELU] = &tl_leaky_relu_rule,
+    [TL_RULE_REDUCE] = &tl_reduce_rule,
+    [TL_RULE_CUMULATIVE_SUM] = &tl_cumulative_sum_rule,
+    [TL_RULE_ROTARY] = &tl_rotary_rule,
 
     /* Products and recurrent layers */
 

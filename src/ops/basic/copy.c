@@ -1,6 +1,7 @@
 /* Filling, copying and casting. */
 #include "tenlane/copy.h"
 
+#include "tape/record.h"
 #include "tensor/copy.h"
 #include "tensor/result.h"
 #include "tensor/view.h"
@@ -65,14 +66,17 @@ tl_status tl_copy(tl_context *ctx, const tl_tensor *src, tl_tensor *dst) {
 }
 
 tl_status tl_cast(tl_context *ctx, const tl_tensor *x, tl_dtype dtype, tl_tensor **result) {
-    return TL_CALL(ctx, "cast", cast(ctx, x, dtype, result));
+    return TL_RECORDED(ctx, "cast", cast(ctx, x, dtype, result), TL_RULE_IDENTITY, TL_INPUTS(x),
+                       TL_RESULTS(result));
 }
 
 tl_status tl_contiguous(tl_context *ctx, const tl_tensor *x, tl_tensor **out) {
-    return TL_CALL_OUT(ctx, "contiguous", out, copy_in_layout(ctx, x, TL_LAYOUT_ROW_MAJOR, out));
+    return TL_RECORDED_OUT(ctx, "contiguous", out, copy_in_layout(ctx, x, TL_LAYOUT_ROW_MAJOR, out),
+                           TL_RULE_IDENTITY, TL_INPUTS(x));
 }
 
 tl_status tl_channels_last(tl_context *ctx, const tl_tensor *x, tl_tensor **out) {
-    return TL_CALL_OUT(ctx, "channels_last", out,
-                       copy_in_layout(ctx, x, TL_LAYOUT_CHANNELS_LAST, out));
+    return TL_RECORDED_OUT(ctx, "channels_last", out,
+                           copy_in_layout(ctx, x, TL_LAYOUT_CHANNELS_LAST, out), TL_RULE_IDENTITY,
+                           TL_INPUTS(x));
 }

@@ -4,6 +4,7 @@
 #include "kernels/movement/move.h"
 #include "ops/basic/index.h"
 #include "ops/basic/validate.h"
+#include "tape/record.h"
 #include "tensor/result.h"
 #include "tensor/rows.h"
 #include "tensor/view.h"
@@ -129,7 +130,9 @@ static tl_status index_select(tl_context *ctx, const tl_tensor *x, int32_t given
 
 tl_status tl_index_select(tl_context *ctx, const tl_tensor *x, int32_t axis,
                           const tl_tensor *indices, tl_tensor **result) {
-    return TL_CALL(ctx, "index_select", index_select(ctx, x, axis, indices, result));
+    return TL_RECORDED(ctx, "index_select", index_select(ctx, x, axis, indices, result),
+                       TL_RULE_INDEX_SELECT, TL_INPUTS(x, indices), TL_RESULTS(result),
+                       TL_ATTRIBUTES(axis));
 }
 
 static tl_status embedding(tl_context *ctx, const tl_tensor *table, const tl_tensor *indices,
@@ -153,7 +156,8 @@ static tl_status embedding(tl_context *ctx, const tl_tensor *table, const tl_ten
 
 tl_status tl_embedding(tl_context *ctx, const tl_tensor *table, const tl_tensor *indices,
                        tl_tensor **result) {
-    return TL_CALL(ctx, "embedding", embedding(ctx, table, indices, result));
+    return TL_RECORDED(ctx, "embedding", embedding(ctx, table, indices, result), TL_RULE_EMBEDDING,
+                       TL_INPUTS(table, indices), TL_RESULTS(result));
 }
 
 tl_status tl_covered_part(tl_context *ctx, const char *name, const tl_tensor *x,
@@ -189,5 +193,6 @@ static tl_status gather(tl_context *ctx, const tl_tensor *x, int32_t given_axis,
 
 tl_status tl_gather(tl_context *ctx, const tl_tensor *x, int32_t axis, const tl_tensor *indices,
                     tl_tensor **result) {
-    return TL_CALL(ctx, "gather", gather(ctx, x, axis, indices, result));
+    return TL_RECORDED(ctx, "gather", gather(ctx, x, axis, indices, result), TL_RULE_GATHER,
+                       TL_INPUTS(x, indices), TL_RESULTS(result), TL_ATTRIBUTES(axis));
 }

@@ -1,6 +1,7 @@
 /* Concatenate, stack and split. */
 #include "tenlane/move.h"
 
+#include "tape/record.h"
 #include "tensor/copy.h"
 #include "tensor/result.h"
 #include "tensor/view.h"
@@ -64,7 +65,9 @@ static tl_status concatenate(tl_context *ctx, const tl_tensor *const *tensors, s
 
 tl_status tl_concatenate(tl_context *ctx, const tl_tensor *const *tensors, size_t count,
                          int32_t axis, tl_tensor **result) {
-    return TL_CALL(ctx, "concatenate", concatenate(ctx, tensors, count, axis, result));
+    return TL_RECORDED(ctx, "concatenate", concatenate(ctx, tensors, count, axis, result),
+                       TL_RULE_JOIN, .inputs = tensors, .input_count = count, TL_RESULTS(result),
+                       TL_ATTRIBUTES(axis));
 }
 
 static tl_status stack(tl_context *ctx, const tl_tensor *const *tensors, size_t count,
@@ -89,7 +92,9 @@ static tl_status stack(tl_context *ctx, const tl_tensor *const *tensors, size_t 
 
 tl_status tl_stack(tl_context *ctx, const tl_tensor *const *tensors, size_t count, int32_t axis,
                    tl_tensor **result) {
-    return TL_CALL(ctx, "stack", stack(ctx, tensors, count, axis, result));
+    return TL_RECORDED(ctx, "stack", stack(ctx, tensors, count, axis, result), TL_RULE_JOIN,
+                       .inputs = tensors, .input_count = count, TL_RESULTS(result),
+                       TL_ATTRIBUTES(axis));
 }
 
 static tl_status check_sizes(tl_context *ctx, const int64_t *sizes, size_t count, int64_t total) {
@@ -137,5 +142,7 @@ tl_status tl_split(tl_context *ctx, const tl_tensor *x, const int64_t *sizes, si
     for (size_t i = 0; out != NULL && i < count; i++) {
         out[i] = NULL;
     }
-    return TL_CALL(ctx, "split", split(ctx, x, sizes, count, axis, out));
+    return TL_RECORDED(ctx, "split", split(ctx, x, sizes, count, axis, out), TL_RULE_SPLIT,
+                       TL_INPUTS(x), .result_array = out, .result_count = count,
+                       TL_ATTRIBUTES(axis));
 }

@@ -2,20 +2,21 @@
 #include "tenlane/move.h"
 
 #include "kernels/movement/move.h"
+#include "ops/basic/attributes.h"
+#include "tape/record.h"
 #include "tensor/copy.h"
 #include "tensor/result.h"
 #include "tensor/rows.h"
 #include "tensor/view.h"
 
 static tl_status flip(tl_context *ctx, const tl_tensor *x, const int32_t *given_axes,
-                      size_t axis_count, tl_tensor **result) {
+                      size_t axis_count, tl_axes *axes, tl_tensor **result) {
     TL_TRY(tl_check_any_input(ctx, "x", x));
-    tl_axes axes;
-    TL_TRY(tl_resolve_axes(ctx, x->rank, given_axes, axis_count, &axes));
+    TL_TRY(tl_resolve_axes(ctx, x->rank, given_axes, axis_count, axes));
     tl_tensor reversed = *x, *y;
     TL_TRY(tl_result(ctx, result, &(tl_result_spec){x->dtype, x->shape, x->rank, .like = x}, &y));
     for (size_t axis = 0; axis < x->rank; axis++) {
-        if (tl_has_axis(axes, axis) && x->shape[axis] > 1) {
+        if (tl_has_axis(*axes, axis) && x->shape[axis] > 1) {
             reversed = tl_sliced(&reversed, axis, x->shape[axis] - 1, x->shape[axis], -1);
         }
     }
@@ -25,42 +26,31 @@ static tl_status flip(tl_context *ctx, const tl_tensor *x, const int32_t *given_
 
 tl_status tl_flip(tl_context *ctx, const tl_tensor *x, const int32_t *axes, size_t axis_count,
                   tl_tensor **result) {
-    return TL_CALL(ctx, "flip", flip(ctx, x, axes, axis_count, result));
+    tl_axes flipped;
+    return TL_RECORDED(ctx, "flip", flip(ctx, x, axes, axis_count, &flipped, result), TL_RULE_FLIP,
+                       TL_INPUTS(x), TL_RESULTS(result), TL_ATTRIBUTES(flipped));
 }
 
-typedef struct padding_plan {
-    tl_pad_mode mode;
-    double value;
-    int64_t before[TL_MAX_RANK];
-} padding_plan;
-
-/* Along `axis`, `y` has three parts: the padding before `x`, `x` itself, and the padding after.
- * Each is either filled with the constant, or is a strided view of `x` (reversed to reflect, stride
- * 0 to replicate) that is then padded along the next axis. */
-static void pad_from(tl_context *ctx, const padding_plan *plan, size_t axis, const tl_tensor *x,
+/* Each part of `y` along `axis` is either filled with the constant, or is a strided view of `x`
+ * that is then padded along the next axis. */
+static void pad_from(tl_context *ctx, const tl_padding *plan, size_t axis, const tl_tensor *x,
                      const tl_tensor *y) {
     if (axis == x->rank) {
         tl_copy_elements(ctx, x, y);
         return;
     }
-    int64_t size = x->shape[axis], before = plan->before[axis], end = y->shape[axis];
-    int64_t bounds[] = {0, tl_clamp_int(before, 0, end), tl_clamp_int(before + size, 0, end), end};
-    for (size_t part = 0; part < 3; part++) {
-        int64_t count = bounds[part + 1] - bounds[part], start = bounds[part] - before, step = 1;
-        if (count == 0) {
+    for (size_t i = 0; i < TL_PAD_PARTS; i++) {
+        const tl_pad_part part = tl_part_of_padding(plan, axis, i, x->shape[axis], y->shape[axis]);
+        const tl_slicing source = part.source;
+        if (source.count == 0) {
             continue;
         }
-        tl_tensor to = tl_sliced(y, axis, bounds[part], count, 1);
-        if (part != 1 && plan->mode == TL_PAD_CONSTANT) {
+        tl_tensor to = tl_sliced(y, axis, part.offset, source.count, 1);
+        if (i != TL_PAD_INSIDE && plan->mode == TL_PAD_CONSTANT) {
             tl_fill_elements(ctx, plan->value, &to);
             continue;
         }
-        if (part != 1) {
-            int64_t edge = part == 0 ? 0 : size - 1;
-            step = plan->mode == TL_PAD_REFLECT ? -1 : 0;
-            start = edge + step * (start - edge);
-        }
-        tl_tensor from = tl_sliced(x, axis, start, count, step);
+        tl_tensor from = tl_sliced(x, axis, source.start, source.count, source.step);
         pad_from(ctx, plan, axis + 1, &from, &to);
     }
 }
@@ -87,8 +77,10 @@ static tl_status pad_size(tl_context *ctx, tl_pad_mode mode, size_t axis, int64_
     return TL_OK;
 }
 
-static tl_status pad(tl_context *ctx, tl_pad_mode mode, const tl_tensor *x, const int64_t *padding,
-                     size_t padding_count, double value, tl_tensor **result) {
+/* Fills in the amounts of `plan`. */
+static tl_status pad(tl_context *ctx, tl_padding *plan, const tl_tensor *x, const int64_t *padding,
+                     size_t padding_count, tl_tensor **result) {
+    const tl_pad_mode mode = plan->mode;
     TL_REQUIRE(ctx, mode >= TL_PAD_CONSTANT && mode <= TL_PAD_REPLICATE, TL_ERR_ARGUMENT,
                "there is no mode %" PRIu32, mode);
     TL_TRY(tl_check_any_input(ctx, "x", x));
@@ -96,26 +88,27 @@ static tl_status pad(tl_context *ctx, tl_pad_mode mode, const tl_tensor *x, cons
     TL_REQUIRE(ctx, padding_count % 2 == 0 && padding_count / 2 <= x->rank, TL_ERR_SHAPE,
                "padding has %zu amounts, expected a pair for each of up to %zu axes", padding_count,
                x->rank);
-    TL_REQUIRE(ctx, mode == TL_PAD_CONSTANT || value == 0, TL_ERR_ARGUMENT,
+    TL_REQUIRE(ctx, mode == TL_PAD_CONSTANT || plan->value == 0, TL_ERR_ARGUMENT,
                "only constant padding takes a value");
-    TL_TRY(tl_check_value(ctx, "value", value, x->dtype));
-    padding_plan plan = {mode, .value = value};
+    TL_TRY(tl_check_value(ctx, "value", plan->value, x->dtype));
     tl_tensor shaped = *x, *y;
     for (size_t pair = 0; pair < padding_count / 2; pair++) {
         size_t axis = x->rank - 1 - pair;
-        plan.before[axis] = padding[2 * pair];
-        TL_TRY(pad_size(ctx, mode, axis, plan.before[axis], padding[2 * pair + 1],
+        plan->before[axis] = padding[2 * pair];
+        TL_TRY(pad_size(ctx, mode, axis, plan->before[axis], padding[2 * pair + 1],
                         &shaped.shape[axis]));
     }
     TL_TRY(
         tl_result(ctx, result, &(tl_result_spec){x->dtype, shaped.shape, x->rank, .like = x}, &y));
-    pad_from(ctx, &plan, 0, x, y);
+    pad_from(ctx, plan, 0, x, y);
     return TL_OK;
 }
 
 tl_status tl_pad(tl_context *ctx, tl_pad_mode mode, const tl_tensor *x, const int64_t *padding,
                  size_t padding_count, double value, tl_tensor **result) {
-    return TL_CALL(ctx, "pad", pad(ctx, mode, x, padding, padding_count, value, result));
+    tl_padding plan = {mode, .value = value};
+    return TL_RECORDED(ctx, "pad", pad(ctx, &plan, x, padding, padding_count, result), TL_RULE_PAD,
+                       TL_INPUTS(x), TL_RESULTS(result), TL_ATTRIBUTES(plan));
 }
 
 static tl_status triangle(tl_context *ctx, const tl_tensor *x, int64_t diagonal, bool lower,
@@ -148,10 +141,14 @@ static tl_status triangle(tl_context *ctx, const tl_tensor *x, int64_t diagonal,
 
 tl_status tl_lower_triangle(tl_context *ctx, const tl_tensor *x, int64_t diagonal,
                             tl_tensor **result) {
-    return TL_CALL(ctx, "lower_triangle", triangle(ctx, x, diagonal, true, result));
+    return TL_RECORDED(ctx, "lower_triangle", triangle(ctx, x, diagonal, true, result),
+                       TL_RULE_LOWER_TRIANGLE, TL_INPUTS(x), TL_RESULTS(result),
+                       TL_ATTRIBUTES(diagonal));
 }
 
 tl_status tl_upper_triangle(tl_context *ctx, const tl_tensor *x, int64_t diagonal,
                             tl_tensor **result) {
-    return TL_CALL(ctx, "upper_triangle", triangle(ctx, x, diagonal, false, result));
+    return TL_RECORDED(ctx, "upper_triangle", triangle(ctx, x, diagonal, false, result),
+                       TL_RULE_UPPER_TRIANGLE, TL_INPUTS(x), TL_RESULTS(result),
+                       TL_ATTRIBUTES(diagonal));
 }

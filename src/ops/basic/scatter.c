@@ -5,6 +5,7 @@
 #include "kernels/movement/scatter.h"
 #include "ops/basic/index.h"
 #include "ops/basic/scatter_narrow.h"
+#include "tape/record.h"
 #include "tensor/copy.h"
 #include "tensor/result.h"
 #include "tensor/rows.h"
@@ -67,7 +68,9 @@ static tl_status scatter_add(tl_context *ctx, const tl_tensor *x, int32_t given_
 
 tl_status tl_scatter_add(tl_context *ctx, const tl_tensor *x, int32_t axis,
                          const tl_tensor *indices, const tl_tensor *source, tl_tensor **result) {
-    return TL_CALL(ctx, "scatter_add", scatter_add(ctx, x, axis, indices, source, result));
+    return TL_RECORDED(ctx, "scatter_add", scatter_add(ctx, x, axis, indices, source, result),
+                       TL_RULE_SCATTER_ADD, TL_INPUTS(x, indices, source), TL_RESULTS(result),
+                       TL_ATTRIBUTES(axis));
 }
 
 tl_status tl_op_scatter_add(tl_context *ctx, const tl_tensor *x, int32_t axis,

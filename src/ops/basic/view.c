@@ -1,6 +1,8 @@
 /* The public views: check the arguments, then make a handle. */
 #include "tenlane/view.h"
 
+#include "ops/basic/attributes.h"
+#include "tape/record.h"
 #include "tensor/axes.h"
 #include "tensor/result.h"
 #include "tensor/view.h"
@@ -102,26 +104,28 @@ static int64_t clamp_bound(int64_t bound, int64_t size) {
 }
 
 static tl_status slice(tl_context *ctx, const tl_tensor *x, int32_t axis, int64_t start,
-                       int64_t stop, int64_t step, tl_tensor **out) {
+                       int64_t stop, int64_t step, tl_slicing *taken, tl_tensor **out) {
     size_t along;
     TL_TRY(resolve_non_scalar_axis(ctx, x, axis, &along));
     TL_REQUIRE(ctx, step > 0, TL_ERR_ARGUMENT, "step is %" PRId64 ", and must be positive", step);
     start = clamp_bound(start, x->shape[along]);
     stop = clamp_bound(stop, x->shape[along]);
     int64_t count = stop > start ? (stop - start - 1) / step + 1 : 0;
+    *taken = (tl_slicing){along, start, count, step};
     tl_tensor view = tl_sliced(x, along, start, count, step);
     return tl_result_view(ctx, &view, out);
 }
 
 static tl_status select_index(tl_context *ctx, const tl_tensor *x, int32_t axis, int64_t index,
-                              tl_tensor **out) {
+                              tl_slicing *taken, tl_tensor **out) {
     size_t along;
     TL_TRY(resolve_non_scalar_axis(ctx, x, axis, &along));
     int64_t size = x->shape[along];
     TL_REQUIRE(ctx, index >= -size && index < size, TL_ERR_INDEX,
                "index %" PRId64 " is out of range for axis %zu of %s", index, along,
                tl_shape_of(x).text);
-    tl_tensor view = tl_selected(x, along, index < 0 ? index + size : index);
+    *taken = (tl_slicing){along, index < 0 ? index + size : index, 1, 1};
+    tl_tensor view = tl_selected(x, along, taken->start);
     return tl_result_view(ctx, &view, out);
 }
 
@@ -159,11 +163,13 @@ static tl_status broadcast(tl_context *ctx, const tl_tensor *x, const int64_t *s
 }
 
 tl_status tl_tensor_alias(tl_context *ctx, const tl_tensor *x, tl_tensor **out) {
-    return TL_CALL_OUT(ctx, "alias", out, alias(ctx, x, false, out));
+    return TL_RECORDED_OUT(ctx, "alias", out, alias(ctx, x, false, out), TL_RULE_IDENTITY,
+                           TL_INPUTS(x));
 }
 
 tl_status tl_tensor_read_only(tl_context *ctx, const tl_tensor *x, tl_tensor **out) {
-    return TL_CALL_OUT(ctx, "read_only", out, alias(ctx, x, true, out));
+    return TL_RECORDED_OUT(ctx, "read_only", out, alias(ctx, x, true, out), TL_RULE_IDENTITY,
+                           TL_INPUTS(x));
 }
 
 tl_status tl_tensor_detach(tl_context *ctx, const tl_tensor *x, tl_tensor **out) {
@@ -172,43 +178,56 @@ tl_status tl_tensor_detach(tl_context *ctx, const tl_tensor *x, tl_tensor **out)
 
 tl_status tl_tensor_view(tl_context *ctx, const tl_tensor *x, const int64_t *shape, size_t rank,
                          tl_tensor **out) {
-    return TL_CALL_OUT(ctx, "view", out, reshape(ctx, x, shape, rank, false, out));
+    return TL_RECORDED_OUT(ctx, "view", out, reshape(ctx, x, shape, rank, false, out),
+                           TL_RULE_RESHAPE, TL_INPUTS(x));
 }
 
 tl_status tl_tensor_reshape(tl_context *ctx, const tl_tensor *x, const int64_t *shape, size_t rank,
                             tl_tensor **out) {
-    return TL_CALL_OUT(ctx, "reshape", out, reshape(ctx, x, shape, rank, true, out));
+    return TL_RECORDED_OUT(ctx, "reshape", out, reshape(ctx, x, shape, rank, true, out),
+                           TL_RULE_RESHAPE, TL_INPUTS(x));
 }
 
 tl_status tl_tensor_transpose(tl_context *ctx, const tl_tensor *x, int32_t axis_a, int32_t axis_b,
                               tl_tensor **out) {
-    return TL_CALL_OUT(ctx, "transpose", out, transpose(ctx, x, axis_a, axis_b, out));
+    const int32_t axes[] = {axis_a, axis_b};
+    return TL_RECORDED_OUT(ctx, "transpose", out, transpose(ctx, x, axis_a, axis_b, out),
+                           TL_RULE_TRANSPOSE, TL_INPUTS(x), TL_ATTRIBUTES(axes));
 }
 
 tl_status tl_tensor_permute(tl_context *ctx, const tl_tensor *x, const int32_t *axes,
                             size_t axis_count, tl_tensor **out) {
-    return TL_CALL_OUT(ctx, "permute", out, permute(ctx, x, axes, axis_count, out));
+    return TL_RECORDED_OUT(ctx, "permute", out, permute(ctx, x, axes, axis_count, out),
+                           TL_RULE_PERMUTE, TL_INPUTS(x), .attributes = axes,
+                           .attribute_bytes = axis_count * sizeof *axes);
 }
 
 tl_status tl_tensor_slice(tl_context *ctx, const tl_tensor *x, int32_t axis, int64_t start,
                           int64_t stop, int64_t step, tl_tensor **out) {
-    return TL_CALL_OUT(ctx, "slice", out, slice(ctx, x, axis, start, stop, step, out));
+    tl_slicing taken;
+    return TL_RECORDED_OUT(ctx, "slice", out, slice(ctx, x, axis, start, stop, step, &taken, out),
+                           TL_RULE_SLICE, TL_INPUTS(x), TL_ATTRIBUTES(taken));
 }
 
 tl_status tl_tensor_select(tl_context *ctx, const tl_tensor *x, int32_t axis, int64_t index,
                            tl_tensor **out) {
-    return TL_CALL_OUT(ctx, "select", out, select_index(ctx, x, axis, index, out));
+    tl_slicing taken;
+    return TL_RECORDED_OUT(ctx, "select", out, select_index(ctx, x, axis, index, &taken, out),
+                           TL_RULE_SLICE, TL_INPUTS(x), TL_ATTRIBUTES(taken));
 }
 
 tl_status tl_tensor_squeeze(tl_context *ctx, const tl_tensor *x, int32_t axis, tl_tensor **out) {
-    return TL_CALL_OUT(ctx, "squeeze", out, squeeze(ctx, x, axis, out));
+    return TL_RECORDED_OUT(ctx, "squeeze", out, squeeze(ctx, x, axis, out), TL_RULE_RESHAPE,
+                           TL_INPUTS(x));
 }
 
 tl_status tl_tensor_unsqueeze(tl_context *ctx, const tl_tensor *x, int32_t axis, tl_tensor **out) {
-    return TL_CALL_OUT(ctx, "unsqueeze", out, unsqueeze(ctx, x, axis, out));
+    return TL_RECORDED_OUT(ctx, "unsqueeze", out, unsqueeze(ctx, x, axis, out), TL_RULE_RESHAPE,
+                           TL_INPUTS(x));
 }
 
 tl_status tl_tensor_broadcast(tl_context *ctx, const tl_tensor *x, const int64_t *shape,
                               size_t rank, tl_tensor **out) {
-    return TL_CALL_OUT(ctx, "broadcast", out, broadcast(ctx, x, shape, rank, out));
+    return TL_RECORDED_OUT(ctx, "broadcast", out, broadcast(ctx, x, shape, rank, out),
+                           TL_RULE_IDENTITY, TL_INPUTS(x));
 }

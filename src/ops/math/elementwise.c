@@ -4,6 +4,7 @@
 #include "kernels/pointwise/activation.h"
 #include "kernels/pointwise/elementwise.h"
 #include "ops/basic/validate.h"
+#include "tape/record.h"
 #include "tensor/copy.h"
 #include "tensor/result.h"
 #include "tensor/view.h"
@@ -146,16 +147,9 @@ static tl_map_kernel *binary_kernel(const tl_context *ctx, tl_binary_op op, tl_d
 }
 
 static tl_map_kernel *unary_kernel(const tl_context *ctx, tl_unary_op op, tl_dtype work) {
-    static const uint8_t activations[TL_UNARY_HARD_SWISH + 1] = {
-        [TL_UNARY_TANH] = TL_ACTIVATION_TANH,
-        [TL_UNARY_SIGMOID] = TL_ACTIVATION_SIGMOID,
-        [TL_UNARY_GELU] = TL_ACTIVATION_GELU,
-        [TL_UNARY_GELU_TANH] = TL_ACTIVATION_GELU_TANH,
-        [TL_UNARY_SILU] = TL_ACTIVATION_SILU,
-        [TL_UNARY_HARD_SIGMOID] = TL_ACTIVATION_HARD_SIGMOID,
-        [TL_UNARY_HARD_SWISH] = TL_ACTIVATION_HARD_SWISH};
-    return activations[op] != TL_ACTIVATION_NONE
-               ? tl_activation_kernels_for(ctx->isa, work)->activate[activations[op]]
+    const tl_activation activation = tl_unary_activation(op);
+    return activation != TL_ACTIVATION_NONE
+               ? tl_activation_kernels_for(ctx->isa, work)->activate[activation]
                : kernel_for(tl_unary_kernels_for(ctx->isa, work)->by_op[op], work);
 }
 
@@ -296,12 +290,14 @@ static tl_status leaky_relu(tl_context *ctx, const tl_tensor *x, double slope, t
 }
 
 tl_status tl_unary(tl_context *ctx, tl_unary_op op, const tl_tensor *x, tl_tensor **result) {
-    return TL_CALL(ctx, "unary", unary(ctx, op, x, result));
+    return TL_RECORDED(ctx, "unary", unary(ctx, op, x, result), TL_RULE_UNARY, TL_INPUTS(x),
+                       TL_RESULTS(result), TL_ATTRIBUTES(op));
 }
 
 tl_status tl_binary(tl_context *ctx, tl_binary_op op, const tl_tensor *a, const tl_tensor *b,
                     tl_tensor **result) {
-    return TL_CALL(ctx, "binary", binary(ctx, op, a, b, result));
+    return TL_RECORDED(ctx, "binary", binary(ctx, op, a, b, result), TL_RULE_BINARY,
+                       TL_INPUTS(a, b), TL_RESULTS(result), TL_ATTRIBUTES(op));
 }
 
 tl_status tl_op_binary(tl_context *ctx, tl_binary_op op, const tl_tensor *a, const tl_tensor *b,
@@ -311,14 +307,17 @@ tl_status tl_op_binary(tl_context *ctx, tl_binary_op op, const tl_tensor *a, con
 
 tl_status tl_where(tl_context *ctx, const tl_tensor *condition, const tl_tensor *a,
                    const tl_tensor *b, tl_tensor **result) {
-    return TL_CALL(ctx, "where", where(ctx, condition, a, b, result));
+    return TL_RECORDED(ctx, "where", where(ctx, condition, a, b, result), TL_RULE_WHERE,
+                       TL_INPUTS(condition, a, b), TL_RESULTS(result));
 }
 
 tl_status tl_clamp(tl_context *ctx, const tl_tensor *x, const tl_tensor *low, const tl_tensor *high,
                    tl_tensor **result) {
-    return TL_CALL(ctx, "clamp", clamp(ctx, x, low, high, result));
+    return TL_RECORDED(ctx, "clamp", clamp(ctx, x, low, high, result), TL_RULE_CLAMP,
+                       TL_INPUTS(x, low, high), TL_RESULTS(result));
 }
 
 tl_status tl_leaky_relu(tl_context *ctx, const tl_tensor *x, double slope, tl_tensor **result) {
-    return TL_CALL(ctx, "leaky_relu", leaky_relu(ctx, x, slope, result));
+    return TL_RECORDED(ctx, "leaky_relu", leaky_relu(ctx, x, slope, result), TL_RULE_LEAKY_RELU,
+                       TL_INPUTS(x), TL_RESULTS(result), TL_ATTRIBUTES(slope));
 }

@@ -1,7 +1,8 @@
 /* Reductions, variance and the cumulative sum. */
-#include "tenlane/reduce.h"
+#include "ops/math/reduce.h"
 
 #include "ops/math/rescale.h"
+#include "tape/record.h"
 #include "tensor/result.h"
 
 /* What a caller asks to reduce. */
@@ -10,6 +11,7 @@ typedef struct reduce_request {
     const int32_t *axes;
     size_t axis_count;
     bool all_axes, keep_axes;
+    tl_reduction resolved; /* check_request sets its axes */
 } reduce_request;
 
 typedef struct reduce_rule {
@@ -37,15 +39,17 @@ static reduce_rule rule_of(tl_reduce_op op) {
     return known ? rules[op] : (reduce_rule){.name = "reduce"};
 }
 
-static tl_status check_request(tl_context *ctx, const reduce_request *request, tl_dtypes dtypes,
+static tl_status check_request(tl_context *ctx, reduce_request *request, tl_dtypes dtypes,
                                tl_folding *folding) {
     const tl_tensor *x = request->x;
     TL_TRY(tl_check_input(ctx, "x", x, dtypes));
-    *folding = (tl_folding){x, tl_axis_range(0, x->rank), .dtype = tl_compute_dtype(x->dtype)};
-    if (request->all_axes) {
-        return TL_OK;
+    tl_axes *axes = &request->resolved.axes;
+    *axes = tl_axis_range(0, x->rank);
+    if (!request->all_axes) {
+        TL_TRY(tl_resolve_axes(ctx, x->rank, request->axes, request->axis_count, axes));
     }
-    return tl_resolve_axes(ctx, x->rank, request->axes, request->axis_count, &folding->axes);
+    *folding = (tl_folding){x, *axes, .dtype = tl_compute_dtype(x->dtype)};
+    return TL_OK;
 }
 
 /* Gets the result, and sets `*view` to a view of it with size 1 on the reduced axes. */
@@ -147,8 +151,8 @@ static tl_status log_sum_exp_block(tl_context *ctx, const tl_folding *folding, t
     return reduce_in_two_passes(ctx, TL_REDUCE_LOG_SUM_EXP, folding, TL_FOLD_MAX, y);
 }
 
-static tl_status reduce(tl_context *ctx, tl_reduce_op op, const reduce_request *request,
-                        tl_tensor **result) {
+static tl_status reduce(tl_context *ctx, reduce_request *request, tl_tensor **result) {
+    const tl_reduce_op op = request->resolved.op;
     reduce_rule rule = rule_of(op);
     TL_REQUIRE(ctx, rule.dtypes != 0, TL_ERR_ARGUMENT, "there is no reduction %" PRIu32, op);
     tl_folding folding;
@@ -192,26 +196,27 @@ static tl_status reduce(tl_context *ctx, tl_reduce_op op, const reduce_request *
     return tl_fold_into(ctx, &folding, fold, NULL, &y);
 }
 
+static tl_status call_reduce(tl_context *ctx, reduce_request *request, tl_tensor **result) {
+    return TL_RECORDED(ctx, rule_of(request->resolved.op).name, reduce(ctx, request, result),
+                       TL_RULE_REDUCE, TL_INPUTS(request->x), TL_RESULTS(result),
+                       TL_ATTRIBUTES(request->resolved));
+}
+
 tl_status tl_reduce(tl_context *ctx, tl_reduce_op op, const tl_tensor *x, const int32_t *axes,
                     size_t axis_count, bool keep_axes, tl_tensor **result) {
-    reduce_request request = {x, axes, axis_count, .keep_axes = keep_axes};
-    return TL_CALL(ctx, rule_of(op).name, reduce(ctx, op, &request, result));
+    reduce_request request = {x, axes, axis_count, .keep_axes = keep_axes, .resolved.op = op};
+    return call_reduce(ctx, &request, result);
 }
 
 tl_status tl_reduce_all(tl_context *ctx, tl_reduce_op op, const tl_tensor *x, tl_tensor **result) {
-    reduce_request request = {x, .all_axes = true};
-    return TL_CALL(ctx, rule_of(op).name, reduce(ctx, op, &request, result));
+    reduce_request request = {x, .all_axes = true, .resolved.op = op};
+    return call_reduce(ctx, &request, result);
 }
-
-typedef struct spread_rule {
-    double correction;
-    bool root;
-} spread_rule;
 
 static tl_status variance_block(tl_context *ctx, const tl_folding *given, tl_tensor *y,
                                 const void *job) {
-    const double correction = ((const spread_rule *)job)->correction;
-    const bool root = ((const spread_rule *)job)->root;
+    const double correction = ((const tl_reduction *)job)->correction;
+    const bool root = ((const tl_reduction *)job)->op == TL_REDUCE_DEVIATION;
     tl_folding folding = *given;
     tl_moments moments;
     TL_TRY(tl_fold_moments(ctx, &folding, &moments));
@@ -232,34 +237,37 @@ static tl_status variance_block(tl_context *ctx, const tl_folding *given, tl_ten
     return TL_OK;
 }
 
-static tl_status variance(tl_context *ctx, const reduce_request *request, double correction,
-                          bool root, tl_tensor **result) {
+static tl_status variance(tl_context *ctx, reduce_request *request, tl_tensor **result) {
+    const tl_reduction *rule = &request->resolved;
     tl_folding folding;
     TL_TRY(check_request(ctx, request, TL_FLOATS, &folding));
-    TL_REQUIRE(ctx, !__builtin_isnan(correction), TL_ERR_ARGUMENT, "correction is NaN");
+    TL_REQUIRE(ctx, !__builtin_isnan(rule->correction), TL_ERR_ARGUMENT, "correction is NaN");
     folding.dtype = TL_F64;
     const bool is_new = result != NULL && *result == NULL;
-    const spread_rule rule = {correction, root};
     tl_tensor y;
     TL_TRY(reduced_result(ctx, &folding, request->keep_axes, request->x->dtype, result, &y));
     if (needs_blocks(&y)) {
-        return tl_fold_in_blocks(ctx, &folding, TL_FOLD_BLOCK_ROWS, variance_block, &rule, &y,
+        return tl_fold_in_blocks(ctx, &folding, TL_FOLD_BLOCK_ROWS, variance_block, rule, &y,
                                  is_new);
     }
-    return variance_block(ctx, &folding, &y, &rule);
+    return variance_block(ctx, &folding, &y, rule);
 }
 
 tl_status tl_variance(tl_context *ctx, const tl_tensor *x, const int32_t *axes, size_t axis_count,
                       bool keep_axes, double correction, tl_tensor **result) {
-    reduce_request request = {x, axes, axis_count, .keep_axes = keep_axes};
-    return TL_CALL(ctx, "variance", variance(ctx, &request, correction, false, result));
+    reduce_request request = {x, axes, axis_count, .keep_axes = keep_axes,
+                              .resolved = {TL_REDUCE_VARIANCE, .correction = correction}};
+    return TL_RECORDED(ctx, "variance", variance(ctx, &request, result), TL_RULE_REDUCE,
+                       TL_INPUTS(x), TL_RESULTS(result), TL_ATTRIBUTES(request.resolved));
 }
 
 tl_status tl_standard_deviation(tl_context *ctx, const tl_tensor *x, const int32_t *axes,
                                 size_t axis_count, bool keep_axes, double correction,
                                 tl_tensor **result) {
-    reduce_request request = {x, axes, axis_count, .keep_axes = keep_axes};
-    return TL_CALL(ctx, "standard_deviation", variance(ctx, &request, correction, true, result));
+    reduce_request request = {x, axes, axis_count, .keep_axes = keep_axes,
+                              .resolved = {TL_REDUCE_DEVIATION, .correction = correction}};
+    return TL_RECORDED(ctx, "standard_deviation", variance(ctx, &request, result), TL_RULE_REDUCE,
+                       TL_INPUTS(x), TL_RESULTS(result), TL_ATTRIBUTES(request.resolved));
 }
 
 static tl_status cumulative_sum(tl_context *ctx, const tl_tensor *x, int32_t axis,
@@ -284,5 +292,7 @@ static tl_status cumulative_sum(tl_context *ctx, const tl_tensor *x, int32_t axi
 }
 
 tl_status tl_cumulative_sum(tl_context *ctx, const tl_tensor *x, int32_t axis, tl_tensor **result) {
-    return TL_CALL(ctx, "cumulative_sum", cumulative_sum(ctx, x, axis, result));
+    return TL_RECORDED(ctx, "cumulative_sum", cumulative_sum(ctx, x, axis, result),
+                       TL_RULE_CUMULATIVE_SUM, TL_INPUTS(x), TL_RESULTS(result),
+                       TL_ATTRIBUTES(axis));
 }

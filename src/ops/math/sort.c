@@ -1,7 +1,8 @@
-/* Sort and top-k. */
+/* Sort and top-k. Their gradient is that of a gather at the indices. */
 #include "tenlane/sort.h"
 
 #include "kernels/reduce/sort.h"
+#include "tape/record.h"
 #include "tensor/result.h"
 #include "tensor/rows.h"
 
@@ -31,6 +32,12 @@ static tl_status sort(tl_context *ctx, const tl_tensor *x, const int64_t *k, int
         tl_result_spec spec = {TL_I64, shaped.shape, x->rank, x, .name = "indices"};
         TL_TRY(tl_result(ctx, indices, &spec, &positions));
     }
+    if (tl_is_recording(ctx) && values != NULL) {
+        if (indices == NULL) {
+            TL_TRY(tl_temporary(ctx, TL_I64, shaped.shape, x->rank, &positions));
+        }
+        TL_TRY(tl_keep(ctx, positions));
+    }
     tl_dtype dtype = tl_compute_dtype(x->dtype);
     size_t capacity = tl_sort_capacity((size_t)length, (size_t)wanted);
     tl_row_job job = {
@@ -46,10 +53,12 @@ static tl_status sort(tl_context *ctx, const tl_tensor *x, const int64_t *k, int
 
 tl_status tl_sort(tl_context *ctx, const tl_tensor *x, int32_t axis, bool descending,
                   tl_tensor **values, tl_tensor **indices) {
-    return TL_CALL(ctx, "sort", sort(ctx, x, NULL, axis, descending, values, indices));
+    return TL_RECORDED(ctx, "sort", sort(ctx, x, NULL, axis, descending, values, indices),
+                       TL_RULE_GATHER, TL_INPUTS(x), TL_RESULTS(values), TL_ATTRIBUTES(axis));
 }
 
 tl_status tl_top_k(tl_context *ctx, const tl_tensor *x, int64_t k, int32_t axis, bool largest,
                    tl_tensor **values, tl_tensor **indices) {
-    return TL_CALL(ctx, "top_k", sort(ctx, x, &k, axis, largest, values, indices));
+    return TL_RECORDED(ctx, "top_k", sort(ctx, x, &k, axis, largest, values, indices),
+                       TL_RULE_GATHER, TL_INPUTS(x), TL_RESULTS(values), TL_ATTRIBUTES(axis));
 }

@@ -3,6 +3,7 @@
 #include "kernels/movement/index.h"
 #include "ops/basic/index.h"
 #include "ops/nn/few_rows.h"
+#include "tape/record.h"
 #include "tenlane/attention.h"
 #include "tensor/copy.h"
 #include "tensor/result.h"
@@ -179,11 +180,16 @@ static tl_status rotary_at(tl_context *ctx, const tl_tensor *x, const tl_tensor 
 
 tl_status tl_rotary(tl_context *ctx, const tl_tensor *x, const tl_tensor *cosines,
                     const tl_tensor *sines, tl_rotary_pairs pairs, tl_tensor **result) {
-    return TL_CALL(ctx, "rotary", rotary(ctx, x, cosines, sines, pairs, result));
+    return TL_RECORDED(ctx, "rotary", rotary(ctx, x, cosines, sines, pairs, result), TL_RULE_ROTARY,
+                       TL_INPUTS(x, cosines, sines, NULL), TL_RESULTS(result),
+                       TL_ATTRIBUTES(pairs));
 }
 
 tl_status tl_rotary_at(tl_context *ctx, const tl_tensor *x, const tl_tensor *cosines,
                        const tl_tensor *sines, const tl_tensor *positions, tl_rotary_pairs pairs,
                        tl_tensor **result) {
-    return TL_CALL(ctx, "rotary_at", rotary_at(ctx, x, cosines, sines, positions, pairs, result));
+    return TL_RECORDED(ctx, "rotary_at",
+                       rotary_at(ctx, x, cosines, sines, positions, pairs, result), TL_RULE_ROTARY,
+                       TL_INPUTS(x, cosines, sines, positions), TL_RESULTS(result),
+                       TL_ATTRIBUTES(pairs));
 }
