@@ -79,6 +79,99 @@ tl_status tl_adam_step(tl_context *ctx, tl_tensor *parameter, const tl_tensor *g
                        tl_tensor *first_moment, tl_tensor *second_moment, tl_tensor *step,
                        double learning_rate, const tl_adam_options *options);
 
+/** RMSprop flag: divide by the gradient's standard deviation, and not its root mean square. */
+#define TL_RMSPROP_CENTERED 1
+/** RMSprop flag: an `alpha` or `eps` of zero means zero, and not the default. */
+#define TL_RMSPROP_NO_DEFAULTS 2
+
+/** Options for `tl_rmsprop_step`. Zero is each field's default. */
+typedef struct tl_rmsprop_options {
+    /** `sizeof(tl_rmsprop_options)`. */
+    size_t size;
+    /** The decay rate of the running means, up to 1. The default is 0.99. */
+    double alpha;
+    /** Added to the denominator, after its square root. The default is 1e-8. */
+    double eps;
+    /** This multiple of the parameter is added to the gradient. The default is 0. */
+    double weight_decay;
+    /** The fraction of the velocity that each step keeps. The default is 0. */
+    double momentum;
+    /** A combination of the `TL_RMSPROP_` flags. */
+    uint64_t flags;
+} tl_rmsprop_options;
+
+/**
+ * One step of `torch.optim.RMSprop`. The tensors share a shape and a floating dtype, but the state
+ * of an f16 or bf16 parameter is f32. `mean` may be NULL unless it is centered, and `velocity` if
+ * there is no momentum. PyTorch calls the three `square_avg`, `grad_avg` and `momentum_buffer`.
+ */
+tl_status tl_rmsprop_step(tl_context *ctx, tl_tensor *parameter, const tl_tensor *gradient,
+                          tl_tensor *square_mean, tl_tensor *mean, tl_tensor *velocity,
+                          double learning_rate, const tl_rmsprop_options *options);
+
+/** The arguments of one `tl_sgd_step`. */
+typedef struct tl_sgd_update {
+    /** The parameter. */
+    tl_tensor *parameter;
+    /** Its gradient. If this is NULL, the entry is skipped, and its other fields are not read. */
+    const tl_tensor *gradient;
+    /** The velocity, or NULL if there is no momentum. */
+    tl_tensor *velocity;
+    /** The learning rate. */
+    double learning_rate;
+    /** The options, or NULL. */
+    const tl_sgd_options *options;
+} tl_sgd_update;
+
+/**
+ * Steps a set of parameters, with the bits of `count` calls of `tl_sgd_step` in this order. It
+ * checks every entry before it writes anything, and divides the work of all among the threads at
+ * once. It is quickest where an entry's tensors have the same dense strides.
+ */
+tl_status tl_sgd_step_all(tl_context *ctx, const tl_sgd_update *updates, size_t count);
+
+/** The arguments of one `tl_adam_step`. */
+typedef struct tl_adam_update {
+    /** The parameter. */
+    tl_tensor *parameter;
+    /** Its gradient. If this is NULL, the entry is skipped, and its other fields are not read. */
+    const tl_tensor *gradient;
+    /** The running mean of the gradient. */
+    tl_tensor *first_moment;
+    /** The running mean of its square. */
+    tl_tensor *second_moment;
+    /** The count of this parameter's steps. */
+    tl_tensor *step;
+    /** The learning rate. */
+    double learning_rate;
+    /** The options, or NULL. */
+    const tl_adam_options *options;
+} tl_adam_update;
+
+/** As `tl_sgd_step_all`, for `tl_adam_step`. */
+tl_status tl_adam_step_all(tl_context *ctx, const tl_adam_update *updates, size_t count);
+
+/** The arguments of one `tl_rmsprop_step`. */
+typedef struct tl_rmsprop_update {
+    /** The parameter. */
+    tl_tensor *parameter;
+    /** Its gradient. If this is NULL, the entry is skipped, and its other fields are not read. */
+    const tl_tensor *gradient;
+    /** The running mean of the squared gradient. */
+    tl_tensor *square_mean;
+    /** The running mean of the gradient, or NULL unless it is centered. */
+    tl_tensor *mean;
+    /** The velocity, or NULL if there is no momentum. */
+    tl_tensor *velocity;
+    /** The learning rate. */
+    double learning_rate;
+    /** The options, or NULL. */
+    const tl_rmsprop_options *options;
+} tl_rmsprop_update;
+
+/** As `tl_sgd_step_all`, for `tl_rmsprop_step`. */
+tl_status tl_rmsprop_step_all(tl_context *ctx, const tl_rmsprop_update *updates, size_t count);
+
 /**
  * Scales `count` floating tensors by one factor, so that the L2 norm of all their elements together
  * is at most `max_norm`, as `torch.nn.utils.clip_grad_norm_` does. `norm` may be NULL, and

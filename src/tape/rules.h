@@ -41,6 +41,9 @@ typedef enum {
     /* Softmax, norms and attention */
 
     /* Losses and dropout */
+    TL_RULE_CROSS_ENTROPY,
+    TL_RULE_LOSS,
+    TL_RULE_DROPOUT,
 
     /* The user's own */
     TL_RULE_CUSTOM,

@@ -1,6 +1,8 @@
 /* Strides: laying a tensor out, recognising a layout, and finding overlap. */
 #include "tensor/layout.h"
 
+#include "tensor/extent.h"
+
 #include <stdlib.h>
 
 /* The axis that is `place` steps from the innermost. */
@@ -80,23 +82,6 @@ tl_layout tl_image_layout(const tl_tensor *x) {
     return has_pixels ? TL_LAYOUT_CHANNELS_LAST : TL_LAYOUT_ROW_MAJOR;
 }
 
-typedef struct extent {
-    int64_t begin, end;
-} extent;
-
-/* The range of bytes that `x` spans, relative to `origin`. */
-static extent extent_of(const tl_tensor *x, const char *origin) {
-    int64_t size = (int64_t)tl_element_size(x->dtype);
-    int64_t first = (int64_t)((uintptr_t)x->data - (uintptr_t)origin);
-    extent bytes = {first, first + size};
-    for (size_t axis = 0; axis < x->rank; axis++) {
-        int64_t reach = (x->shape[axis] - 1) * x->strides[axis] * size;
-        bytes.begin += tl_min_int(reach, 0);
-        bytes.end += tl_max_int(reach, 0);
-    }
-    return bytes;
-}
-
 static bool share_a_file(const tl_tensor *a, const tl_tensor *b) {
     return a->storage != NULL && b->storage != NULL && a->storage->foreign.inode != 0 &&
            a->storage->foreign.inode == b->storage->foreign.inode &&
@@ -108,8 +93,8 @@ bool tl_may_overlap(const tl_tensor *a, const tl_tensor *b) {
         return false;
     }
     bool by_offset = share_a_file(a, b);
-    extent of_a = extent_of(a, by_offset ? a->storage->foreign.file_start : NULL);
-    extent of_b = extent_of(b, by_offset ? b->storage->foreign.file_start : NULL);
+    tl_extent of_a = tl_extent_of(a, by_offset ? a->storage->foreign.file_start : NULL);
+    tl_extent of_b = tl_extent_of(b, by_offset ? b->storage->foreign.file_start : NULL);
     return of_a.begin < of_b.end && of_b.begin < of_a.end;
 }
 

@@ -20,6 +20,7 @@ extern const tl_rule tl_unary_rule, tl_binary_rule, tl_where_rule, tl_clamp_rule
 /* Softmax, norms and attention */
 
 /* Losses and dropout */
+extern const tl_rule tl_cross_entropy_rule, tl_loss_rule, tl_dropout_rule;
 
 /* The user's own */
 extern const tl_rule tl_custom_rule;
@@ -61,6 +62,9 @@ static const tl_rule *const RULES[TL_RULE_COUNT] = {
     /* Softmax, norms and attention */
 
     /* Losses and dropout */
+    [TL_RULE_CROSS_ENTROPY] = &tl_cross_entropy_rule,
+    [TL_RULE_LOSS] = &tl_loss_rule,
+    [TL_RULE_DROPOUT] = &tl_dropout_rule,
 
     /* The user's own */
     [TL_RULE_CUSTOM] = &tl_custom_rule,

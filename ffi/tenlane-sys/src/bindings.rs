@@ -376,6 +376,16 @@ pub const TL_LOADER_PAD_SHARDS: u32 = 4;
 pub const TL_LOADER_NO_ZEROING: u32 = 8;
 /// Loader flag: take the name in one step from any segment that has it, as `TL_SHARED_REPLACE`.
 pub const TL_LOADER_REPLACE: u32 = 16;
+/// Their mean, of rank 0. It is NaN if there are none.
+pub const TL_REDUCTION_MEAN: u32 = 0;
+/// Their sum, of rank 0.
+pub const TL_REDUCTION_SUM: u32 = 1;
+/// The terms themselves.
+pub const TL_REDUCTION_NONE: u32 = 2;
+/// Their sum divided by the size of axis 0. Only `tl_kl_divergence` takes it.
+pub const TL_REDUCTION_BATCH_MEAN: u32 = 3;
+/// Cross-entropy flag: an `ignore_index` of zero means class 0, and not the default.
+pub const TL_CROSS_ENTROPY_IGNORE_ZERO: u32 = 1;
 /// With a constant value.
 pub const TL_PAD_CONSTANT: u32 = 1;
 /// By reflection about the edge element: `[1, 2, 3]` continues `2, 1`. The padding must be shorter
@@ -460,6 +470,10 @@ pub const TL_SGD_NESTEROV: u32 = 1;
 pub const TL_ADAM_DECOUPLED: u32 = 1;
 /// Adam flag: a `beta1`, `beta2` or `eps` of zero means zero, and not the default.
 pub const TL_ADAM_NO_DEFAULTS: u32 = 2;
+/// RMSprop flag: divide by the gradient's standard deviation, and not its root mean square.
+pub const TL_RMSPROP_CENTERED: u32 = 1;
+/// RMSprop flag: an `alpha` or `eps` of zero means zero, and not the default.
+pub const TL_RMSPROP_NO_DEFAULTS: u32 = 2;
 /// The outcome of a call: `TL_OK` or one of the `TL_ERR_` codes.
 pub type tl_status = u32;
 /// Error details for the calls that take no context.
@@ -1502,6 +1516,43 @@ const _: () = {
         "Offset of field: tl_loader_options::reserved",
     ][::core::mem::offset_of!(tl_loader_options, reserved) - 60usize];
 };
+/// How a loss combines its terms: one of the `TL_REDUCTION_` constants.
+pub type tl_reduction = u32;
+/// Options for `tl_cross_entropy`. Zero is each field's default.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_cross_entropy_options {
+    /// `sizeof(tl_cross_entropy_options)`.
+    pub size: usize,
+    /// The fraction of each target, up to 1, that is spread over all classes. The default is 0.
+    pub label_smoothing: f64,
+    /** A sample with this class index has no loss and no gradient, and does not count in the mean.
+ The default is -100.*/
+    pub ignore_index: i64,
+    /// A combination of the `TL_CROSS_ENTROPY_` flags.
+    pub flags: u64,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    [
+        "Size of tl_cross_entropy_options",
+    ][::core::mem::size_of::<tl_cross_entropy_options>() - 32usize];
+    [
+        "Alignment of tl_cross_entropy_options",
+    ][::core::mem::align_of::<tl_cross_entropy_options>() - 8usize];
+    [
+        "Offset of field: tl_cross_entropy_options::size",
+    ][::core::mem::offset_of!(tl_cross_entropy_options, size) - 0usize];
+    [
+        "Offset of field: tl_cross_entropy_options::label_smoothing",
+    ][::core::mem::offset_of!(tl_cross_entropy_options, label_smoothing) - 8usize];
+    [
+        "Offset of field: tl_cross_entropy_options::ignore_index",
+    ][::core::mem::offset_of!(tl_cross_entropy_options, ignore_index) - 16usize];
+    [
+        "Offset of field: tl_cross_entropy_options::flags",
+    ][::core::mem::offset_of!(tl_cross_entropy_options, flags) - 24usize];
+};
 /// How padding is filled.
 pub type tl_pad_mode = u32;
 /** Options for `tl_max_pool` and `tl_average_pool`. Zero is each field's default. Each pair is
@@ -1974,6 +2025,177 @@ const _: () = {
     [
         "Offset of field: tl_adam_options::flags",
     ][::core::mem::offset_of!(tl_adam_options, flags) - 40usize];
+};
+/// Options for `tl_rmsprop_step`. Zero is each field's default.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_rmsprop_options {
+    /// `sizeof(tl_rmsprop_options)`.
+    pub size: usize,
+    /// The decay rate of the running means, up to 1. The default is 0.99.
+    pub alpha: f64,
+    /// Added to the denominator, after its square root. The default is 1e-8.
+    pub eps: f64,
+    /// This multiple of the parameter is added to the gradient. The default is 0.
+    pub weight_decay: f64,
+    /// The fraction of the velocity that each step keeps. The default is 0.
+    pub momentum: f64,
+    /// A combination of the `TL_RMSPROP_` flags.
+    pub flags: u64,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    [
+        "Size of tl_rmsprop_options",
+    ][::core::mem::size_of::<tl_rmsprop_options>() - 48usize];
+    [
+        "Alignment of tl_rmsprop_options",
+    ][::core::mem::align_of::<tl_rmsprop_options>() - 8usize];
+    [
+        "Offset of field: tl_rmsprop_options::size",
+    ][::core::mem::offset_of!(tl_rmsprop_options, size) - 0usize];
+    [
+        "Offset of field: tl_rmsprop_options::alpha",
+    ][::core::mem::offset_of!(tl_rmsprop_options, alpha) - 8usize];
+    [
+        "Offset of field: tl_rmsprop_options::eps",
+    ][::core::mem::offset_of!(tl_rmsprop_options, eps) - 16usize];
+    [
+        "Offset of field: tl_rmsprop_options::weight_decay",
+    ][::core::mem::offset_of!(tl_rmsprop_options, weight_decay) - 24usize];
+    [
+        "Offset of field: tl_rmsprop_options::momentum",
+    ][::core::mem::offset_of!(tl_rmsprop_options, momentum) - 32usize];
+    [
+        "Offset of field: tl_rmsprop_options::flags",
+    ][::core::mem::offset_of!(tl_rmsprop_options, flags) - 40usize];
+};
+/// The arguments of one `tl_sgd_step`.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_sgd_update {
+    /// The parameter.
+    pub parameter: *mut tl_tensor,
+    /// Its gradient. If this is NULL, the entry is skipped, and its other fields are not read.
+    pub gradient: *const tl_tensor,
+    /// The velocity, or NULL if there is no momentum.
+    pub velocity: *mut tl_tensor,
+    /// The learning rate.
+    pub learning_rate: f64,
+    /// The options, or NULL.
+    pub options: *const tl_sgd_options,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of tl_sgd_update"][::core::mem::size_of::<tl_sgd_update>() - 40usize];
+    ["Alignment of tl_sgd_update"][::core::mem::align_of::<tl_sgd_update>() - 8usize];
+    [
+        "Offset of field: tl_sgd_update::parameter",
+    ][::core::mem::offset_of!(tl_sgd_update, parameter) - 0usize];
+    [
+        "Offset of field: tl_sgd_update::gradient",
+    ][::core::mem::offset_of!(tl_sgd_update, gradient) - 8usize];
+    [
+        "Offset of field: tl_sgd_update::velocity",
+    ][::core::mem::offset_of!(tl_sgd_update, velocity) - 16usize];
+    [
+        "Offset of field: tl_sgd_update::learning_rate",
+    ][::core::mem::offset_of!(tl_sgd_update, learning_rate) - 24usize];
+    [
+        "Offset of field: tl_sgd_update::options",
+    ][::core::mem::offset_of!(tl_sgd_update, options) - 32usize];
+};
+/// The arguments of one `tl_adam_step`.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_adam_update {
+    /// The parameter.
+    pub parameter: *mut tl_tensor,
+    /// Its gradient. If this is NULL, the entry is skipped, and its other fields are not read.
+    pub gradient: *const tl_tensor,
+    /// The running mean of the gradient.
+    pub first_moment: *mut tl_tensor,
+    /// The running mean of its square.
+    pub second_moment: *mut tl_tensor,
+    /// The count of this parameter's steps.
+    pub step: *mut tl_tensor,
+    /// The learning rate.
+    pub learning_rate: f64,
+    /// The options, or NULL.
+    pub options: *const tl_adam_options,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of tl_adam_update"][::core::mem::size_of::<tl_adam_update>() - 56usize];
+    ["Alignment of tl_adam_update"][::core::mem::align_of::<tl_adam_update>() - 8usize];
+    [
+        "Offset of field: tl_adam_update::parameter",
+    ][::core::mem::offset_of!(tl_adam_update, parameter) - 0usize];
+    [
+        "Offset of field: tl_adam_update::gradient",
+    ][::core::mem::offset_of!(tl_adam_update, gradient) - 8usize];
+    [
+        "Offset of field: tl_adam_update::first_moment",
+    ][::core::mem::offset_of!(tl_adam_update, first_moment) - 16usize];
+    [
+        "Offset of field: tl_adam_update::second_moment",
+    ][::core::mem::offset_of!(tl_adam_update, second_moment) - 24usize];
+    [
+        "Offset of field: tl_adam_update::step",
+    ][::core::mem::offset_of!(tl_adam_update, step) - 32usize];
+    [
+        "Offset of field: tl_adam_update::learning_rate",
+    ][::core::mem::offset_of!(tl_adam_update, learning_rate) - 40usize];
+    [
+        "Offset of field: tl_adam_update::options",
+    ][::core::mem::offset_of!(tl_adam_update, options) - 48usize];
+};
+/// The arguments of one `tl_rmsprop_step`.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_rmsprop_update {
+    /// The parameter.
+    pub parameter: *mut tl_tensor,
+    /// Its gradient. If this is NULL, the entry is skipped, and its other fields are not read.
+    pub gradient: *const tl_tensor,
+    /// The running mean of the squared gradient.
+    pub square_mean: *mut tl_tensor,
+    /// The running mean of the gradient, or NULL unless it is centered.
+    pub mean: *mut tl_tensor,
+    /// The velocity, or NULL if there is no momentum.
+    pub velocity: *mut tl_tensor,
+    /// The learning rate.
+    pub learning_rate: f64,
+    /// The options, or NULL.
+    pub options: *const tl_rmsprop_options,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of tl_rmsprop_update"][::core::mem::size_of::<tl_rmsprop_update>() - 56usize];
+    [
+        "Alignment of tl_rmsprop_update",
+    ][::core::mem::align_of::<tl_rmsprop_update>() - 8usize];
+    [
+        "Offset of field: tl_rmsprop_update::parameter",
+    ][::core::mem::offset_of!(tl_rmsprop_update, parameter) - 0usize];
+    [
+        "Offset of field: tl_rmsprop_update::gradient",
+    ][::core::mem::offset_of!(tl_rmsprop_update, gradient) - 8usize];
+    [
+        "Offset of field: tl_rmsprop_update::square_mean",
+    ][::core::mem::offset_of!(tl_rmsprop_update, square_mean) - 16usize];
+    [
+        "Offset of field: tl_rmsprop_update::mean",
+    ][::core::mem::offset_of!(tl_rmsprop_update, mean) - 24usize];
+    [
+        "Offset of field: tl_rmsprop_update::velocity",
+    ][::core::mem::offset_of!(tl_rmsprop_update, velocity) - 32usize];
+    [
+        "Offset of field: tl_rmsprop_update::learning_rate",
+    ][::core::mem::offset_of!(tl_rmsprop_update, learning_rate) - 40usize];
+    [
+        "Offset of field: tl_rmsprop_update::options",
+    ][::core::mem::offset_of!(tl_rmsprop_update, options) - 48usize];
 };
 unsafe extern "C" {
     /// The version of the linked library, such as `1.0.0`. The string is static.
@@ -2926,6 +3148,16 @@ unsafe extern "C" {
         managed: *mut DLManagedTensor,
         out: *mut *mut tl_tensor,
     ) -> tl_status;
+    /** `F.dropout` in training: multiplies each element of a floating tensor by 0 with this probability,
+ and otherwise by `1 / (1 - probability)`. For one seed and stream, the mask is the same for any
+ dtype, strides, thread count and instruction set. A tape does not store it, but generates it
+ again. A probability of 0 does not advance the generator.*/
+    pub fn tl_dropout(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        probability: f64,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
     /// Applies `op` to each element. A new result keeps the layout of `x`.
     pub fn tl_unary(
         ctx: *mut tl_context,
@@ -3239,6 +3471,60 @@ unsafe extern "C" {
         load: tl_sample_fn,
         user: *mut ::core::ffi::c_void,
         timeout_ns: i64,
+    ) -> tl_status;
+    /** `F.cross_entropy` of `logits` of shape `[N, C, ...]` or `[C]`. `target` is either class indices,
+ of any integer dtype and in that shape without `C`, or class probabilities like `logits`. An
+ index that is neither a class nor ignored is `TL_ERR_INDEX`. `class_weights` is NULL or has shape
+ `[C]`. With indices, the mean divides by the total weight of the targets.*/
+    pub fn tl_cross_entropy(
+        ctx: *mut tl_context,
+        logits: *const tl_tensor,
+        target: *const tl_tensor,
+        class_weights: *const tl_tensor,
+        reduction: tl_reduction,
+        options: *const tl_cross_entropy_options,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `F.binary_cross_entropy_with_logits`. `target` has the shape of `logits`. `weight` multiplies
+ each term, and `positive_weight` its part for a positive target. Each is NULL or broadcasts to
+ that shape.*/
+    pub fn tl_binary_cross_entropy_with_logits(
+        ctx: *mut tl_context,
+        logits: *const tl_tensor,
+        target: *const tl_tensor,
+        weight: *const tl_tensor,
+        positive_weight: *const tl_tensor,
+        reduction: tl_reduction,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /// `F.mse_loss`: the squared error. `target` has the shape of `x`, and is not broadcast.
+    pub fn tl_mse_loss(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        target: *const tl_tensor,
+        reduction: tl_reduction,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `F.huber_loss`: half the squared error up to an error of `delta`, and linear beyond. `delta` is
+ above 0. At 1, PyTorch's default, this is also `F.smooth_l1_loss`. `target` has the shape of `x`.*/
+    pub fn tl_huber_loss(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        target: *const tl_tensor,
+        delta: f64,
+        reduction: tl_reduction,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `F.kl_div`: `target * (log(target) - x)`, where `x` is log-probabilities. `target` has the shape
+ of `x`, and is probabilities, or their logarithms with `log_target`. The mean divergence of a
+ batch's rows is `TL_REDUCTION_BATCH_MEAN`.*/
+    pub fn tl_kl_divergence(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        target: *const tl_tensor,
+        log_target: bool,
+        reduction: tl_reduction,
+        result: *mut *mut tl_tensor,
     ) -> tl_status;
     /** `torch.matmul`: `[..., m, k]` times `[..., k, n]` gives `[..., m, n]`, and the leading axes
  broadcast. A vector is a row on the left and a column on the right, and its axis is dropped from
@@ -3953,6 +4239,39 @@ unsafe extern "C" {
         learning_rate: f64,
         options: *const tl_adam_options,
     ) -> tl_status;
+    /** One step of `torch.optim.RMSprop`. The tensors share a shape and a floating dtype, but the state
+ of an f16 or bf16 parameter is f32. `mean` may be NULL unless it is centered, and `velocity` if
+ there is no momentum. PyTorch calls the three `square_avg`, `grad_avg` and `momentum_buffer`.*/
+    pub fn tl_rmsprop_step(
+        ctx: *mut tl_context,
+        parameter: *mut tl_tensor,
+        gradient: *const tl_tensor,
+        square_mean: *mut tl_tensor,
+        mean: *mut tl_tensor,
+        velocity: *mut tl_tensor,
+        learning_rate: f64,
+        options: *const tl_rmsprop_options,
+    ) -> tl_status;
+    /** Steps a set of parameters, with the bits of `count` calls of `tl_sgd_step` in this order. It
+ checks every entry before it writes anything, and divides the work of all among the threads at
+ once. It is quickest where an entry's tensors have the same dense strides.*/
+    pub fn tl_sgd_step_all(
+        ctx: *mut tl_context,
+        updates: *const tl_sgd_update,
+        count: usize,
+    ) -> tl_status;
+    /// As `tl_sgd_step_all`, for `tl_adam_step`.
+    pub fn tl_adam_step_all(
+        ctx: *mut tl_context,
+        updates: *const tl_adam_update,
+        count: usize,
+    ) -> tl_status;
+    /// As `tl_sgd_step_all`, for `tl_rmsprop_step`.
+    pub fn tl_rmsprop_step_all(
+        ctx: *mut tl_context,
+        updates: *const tl_rmsprop_update,
+        count: usize,
+    ) -> tl_status;
     /** Scales `count` floating tensors by one factor, so that the L2 norm of all their elements together
  is at most `max_norm`, as `torch.nn.utils.clip_grad_norm_` does. `norm` may be NULL, and
  otherwise receives the norm before clipping. If that is NaN, every element becomes NaN.*/
@@ -4072,6 +4391,7 @@ default_sets_size! {
     tl_save_options
     tl_linear_options
     tl_loader_options
+    tl_cross_entropy_options
     tl_pooling_options
     tl_profile_entry
     tl_queue_counts
@@ -4082,4 +4402,5 @@ default_sets_size! {
     tl_custom_options
     tl_sgd_options
     tl_adam_options
+    tl_rmsprop_options
 }

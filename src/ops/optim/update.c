@@ -1,20 +1,10 @@
 /* In-place optimiser steps: SGD and Adam. */
-#include "tenlane/update.h"
+#include "ops/optim/update.h"
 
 #include "core/options.h"
-#include "kernels/nn/update.h"
-#include "tensor/copy.h"
-#include "tensor/map.h"
-#include "tensor/result.h"
 
 #include <float.h>
 #include <math.h>
-
-static tl_status check_setting(tl_context *ctx, const char *name, double value) {
-    TL_REQUIRE(ctx, isfinite(value) && value >= 0, TL_ERR_ARGUMENT,
-               "%s must be finite, and 0 or more", name);
-    return TL_OK;
-}
 
 /* The range of the state's dtype. Arithmetic on subnormal f32 is slow and may be flushed to zero,
  * so only f16's subnormals, which are normal in f32, count as in range. */
@@ -26,89 +16,58 @@ static tl_state_range range_of(const tl_tensor *state) {
     return ranges[state->dtype];
 }
 
-/* Adds an operand that the step reads and writes. If it may overlap an earlier operand, as two
- * columns of one matrix appear to, the step works on a copy that is written back at the end. */
-static tl_status add_state(tl_context *ctx, tl_map_job *job, const char *name, tl_tensor *state,
-                           const tl_tensor *parameter) {
-    TL_REQUIRE(ctx, state != NULL, TL_ERR_ARGUMENT, "%s is NULL", name);
-    tl_dtype work = job->operands[0].dtype;
-    tl_result_spec spec = {.dtype = state->dtype == work ? work : parameter->dtype,
-                           .shape = parameter->shape,
-                           .rank = parameter->rank,
-                           .name = name};
-    tl_tensor *y;
-    TL_TRY(tl_result(ctx, &state, &spec, &y));
-    if (y != state) {
-        for (size_t i = 0; i < job->operand_count; i++) {
-            TL_REQUIRE(ctx, job->operands[i].tensor->data != state->data, TL_ERR_ARGUMENT,
-                       "%s is the same memory as another tensor of the step", name);
-        }
-        tl_copy_elements(ctx, state, y);
-    }
-    job->operands[job->operand_count++] = (tl_map_operand){y, work, TL_READ_WRITE};
-    return tl_check_input(ctx, name, state, TL_FLOATS);
-}
-
-static tl_status start_job(tl_context *ctx, tl_map_job *job, tl_tensor *parameter,
-                           const tl_tensor *gradient) {
-    TL_TRY(tl_check_destination(ctx, "parameter", parameter, TL_FLOATS));
-    TL_TRY(tl_check_input(ctx, "parameter", parameter, TL_FLOATS));
-    TL_TRY(tl_check_matching(ctx, "gradient", gradient, parameter));
-    TL_TRY(tl_check_shape(ctx, "gradient", gradient, parameter->shape, parameter->rank));
-    if (tl_may_overlap(gradient, parameter)) {
-        TL_TRY(tl_snapshot(ctx, &gradient, gradient->dtype, TL_LAYOUT_ANY));
-    }
-    tl_dtype work = tl_compute_dtype(parameter->dtype);
-    job->operand_count = 2;
-    job->operands[0] = (tl_map_operand){parameter, work, TL_READ_WRITE};
-    job->operands[1] = (tl_map_operand){gradient, work, TL_READ};
-    return TL_OK;
-}
-
-/* Whether `velocity` is all +0, which means that this is the first step. */
-static bool is_first_step(tl_context *ctx, const tl_tensor *velocity) {
+/* The first step is not dampened. It is the one whose velocity is all +0. */
+static void begin_dampened_sgd(tl_context *ctx, tl_step *step) {
+    enum { VELOCITY = 2 };
+    const tl_map_operand velocity = step->job.operands[VELOCITY];
     atomic_bool written = false;
-    tl_dtype work = tl_compute_dtype(velocity->dtype);
-    tl_map(ctx, &(tl_map_job){.kernel = tl_update_kernels_for(ctx->isa, work)->find_bits,
+    tl_map(ctx, &(tl_map_job){.kernel = tl_update_kernels_for(ctx->isa, velocity.dtype)->find_bits,
                               .parameters = &(atomic_bool *){&written},
                               .element_cycles = 0.1,
                               .operand_count = 1,
-                              .operands = {{velocity, work, TL_READ}}});
-    return !written;
+                              .operands = {{velocity.tensor, velocity.dtype, TL_READ}}});
+    if (!written) {
+        step->factors.sgd.dampening = 0;
+    }
 }
 
-static tl_status sgd(tl_context *ctx, tl_tensor *parameter, const tl_tensor *gradient,
-                     tl_tensor *velocity, double learning_rate, const tl_sgd_options *given) {
-    tl_sgd_options options;
-    TL_TRY(TL_READ_OPTIONS(ctx, given, &options, dampening));
-    TL_TRY(tl_check_flags(ctx, options.flags, TL_SGD_NESTEROV));
-    TL_TRY(check_setting(ctx, "learning_rate", learning_rate));
-    TL_TRY(check_setting(ctx, "momentum", options.momentum));
-    TL_TRY(check_setting(ctx, "weight_decay", options.weight_decay));
-    TL_REQUIRE(ctx, options.dampening >= 0 && options.dampening <= 1, TL_ERR_ARGUMENT,
+static tl_status read_sgd_options(tl_context *ctx, const tl_sgd_options *given,
+                                  tl_sgd_options *options) {
+    TL_TRY(TL_READ_OPTIONS(ctx, given, options, dampening));
+    TL_TRY(tl_check_flags(ctx, options->flags, TL_SGD_NESTEROV));
+    TL_TRY(tl_check_setting(ctx, "momentum", options->momentum));
+    TL_TRY(tl_check_setting(ctx, "weight_decay", options->weight_decay));
+    TL_REQUIRE(ctx, options->dampening >= 0 && options->dampening <= 1, TL_ERR_ARGUMENT,
                "dampening must be from 0 to 1");
-    TL_REQUIRE(ctx, options.dampening == 0 || options.momentum > 0, TL_ERR_ARGUMENT,
+    TL_REQUIRE(ctx, options->dampening == 0 || options->momentum > 0, TL_ERR_ARGUMENT,
                "dampening needs a momentum");
-    tl_sgd_factors factors = {learning_rate,
-                              options.momentum,
-                              options.dampening,
-                              options.weight_decay,
-                              .nesterov = (options.flags & TL_SGD_NESTEROV) != 0,
-                              .marks_zeros = options.dampening != 0};
-    TL_REQUIRE(ctx, !factors.nesterov || (factors.momentum > 0 && factors.dampening == 0),
+    TL_REQUIRE(ctx,
+               !(options->flags & TL_SGD_NESTEROV) ||
+                   (options->momentum > 0 && options->dampening == 0),
                TL_ERR_ARGUMENT, "TL_SGD_NESTEROV needs a momentum and no dampening");
+    return TL_OK;
+}
 
-    tl_map_job job = {.parameters = &factors, .element_cycles = 0.6};
-    TL_TRY(start_job(ctx, &job, parameter, gradient));
-    if (factors.momentum != 0) {
-        TL_TRY(add_state(ctx, &job, "velocity", velocity, parameter));
-        factors.range = range_of(velocity);
-        if (factors.dampening != 0 && is_first_step(ctx, velocity)) {
-            factors.dampening = 0;
-        }
+tl_status tl_prepare_sgd(tl_context *ctx, const void *update, tl_step *step) {
+    const tl_sgd_update *sgd = update;
+    tl_sgd_options options;
+    TL_TRY(read_sgd_options(ctx, sgd->options, &options));
+    TL_TRY(tl_check_setting(ctx, "learning_rate", sgd->learning_rate));
+    TL_TRY(tl_step_start(ctx, step, sgd->parameter, sgd->gradient));
+    const tl_dtype dtype = sgd->parameter->dtype;
+    step->job.kernel = tl_update_kernels_for(ctx->isa, dtype)->sgd;
+    step->job.element_cycles = 0.6;
+    step->factors.sgd = (tl_sgd_factors){sgd->learning_rate,
+                                         options.momentum,
+                                         options.dampening,
+                                         options.weight_decay,
+                                         .nesterov = (options.flags & TL_SGD_NESTEROV) != 0,
+                                         .marks_zeros = options.dampening != 0};
+    if (options.momentum != 0) {
+        TL_TRY(tl_step_add_state(ctx, step, "velocity", sgd->velocity, dtype));
+        step->factors.sgd.range = range_of(sgd->velocity);
+        step->begin = options.dampening != 0 ? begin_dampened_sgd : NULL;
     }
-    job.kernel = tl_update_kernels_for(ctx->isa, parameter->dtype)->sgd;
-    tl_map(ctx, &job);
     return TL_OK;
 }
 
@@ -125,22 +84,34 @@ static tl_status read_adam_options(tl_context *ctx, const tl_adam_options *given
                "beta1 must be 0 or more, and below 1");
     TL_REQUIRE(ctx, options->beta2 >= 0 && options->beta2 < 1, TL_ERR_ARGUMENT,
                "beta2 must be 0 or more, and below 1");
-    TL_TRY(check_setting(ctx, "eps", options->eps));
-    return check_setting(ctx, "weight_decay", options->weight_decay);
+    TL_TRY(tl_check_setting(ctx, "eps", options->eps));
+    return tl_check_setting(ctx, "weight_decay", options->weight_decay);
 }
 
-/* Increments the step counter by CAS, and returns its new value. Relaxed is enough: it publishes
- * nothing else. */
-static tl_status take_step_number(tl_context *ctx, const tl_tensor *step, int64_t *number) {
-    _Atomic int64_t *count = (_Atomic int64_t *)step->data;
-    int64_t seen = atomic_load_explicit(count, memory_order_relaxed);
-    do {
-        TL_REQUIRE(ctx, seen >= 0 && seen < INT64_MAX, TL_ERR_ARGUMENT,
-                   "step holds %" PRId64 ", which no step can follow", seen);
-    } while (!atomic_compare_exchange_weak_explicit(count, &seen, seen + 1, memory_order_relaxed,
-                                                    memory_order_relaxed));
-    *number = seen + 1;
+/* Relaxed is enough for the step counter: it publishes nothing else. */
+static int64_t steps_taken(const tl_tensor *counter) {
+    return atomic_load_explicit((_Atomic int64_t *)counter->data, memory_order_relaxed);
+}
+
+static tl_status check_counter(tl_context *ctx, const tl_tensor *counter) {
+    TL_TRY(tl_check_destination(ctx, "step", counter, TL_ONLY(TL_I64)));
+    TL_REQUIRE(ctx, tl_count(counter) == 1, TL_ERR_SHAPE, "step has shape %s, expected one element",
+               tl_shape_of(counter).text);
+    const int64_t taken = steps_taken(counter);
+    TL_REQUIRE(ctx, taken >= 0 && taken < INT64_MAX, TL_ERR_ARGUMENT,
+               "step holds %" PRId64 ", which no step can follow", taken);
     return TL_OK;
+}
+
+/* Increments the counter by CAS, and returns its new value. It may have changed since it was
+ * checked, so it is clamped. */
+static int64_t take_step_number(const tl_tensor *counter) {
+    int64_t seen = steps_taken(counter), number;
+    do {
+        number = tl_clamp_int(seen, 0, INT64_MAX - 1) + 1;
+    } while (!atomic_compare_exchange_weak_explicit((_Atomic int64_t *)counter->data, &seen, number,
+                                                    memory_order_relaxed, memory_order_relaxed));
+    return number;
 }
 
 /* The threshold of this step's stochastic rounding. Multiples of the golden ratio are a
@@ -151,56 +122,60 @@ static double dither_of(int64_t number) {
     return (double)(fraction >> 40) * 0x1p-24;
 }
 
-static tl_status adam(tl_context *ctx, tl_tensor *parameter, const tl_tensor *gradient,
-                      tl_tensor *first_moment, tl_tensor *second_moment, tl_tensor *step,
-                      double learning_rate, const tl_adam_options *given) {
-    tl_adam_options options;
-    TL_TRY(read_adam_options(ctx, given, &options));
-    TL_TRY(check_setting(ctx, "learning_rate", learning_rate));
-    tl_map_job job = {.element_cycles = 1.5};
-    TL_TRY(start_job(ctx, &job, parameter, gradient));
-    TL_TRY(add_state(ctx, &job, "first_moment", first_moment, parameter));
-    TL_TRY(add_state(ctx, &job, "second_moment", second_moment, parameter));
-    TL_TRY(tl_check_destination(ctx, "step", step, TL_ONLY(TL_I64)));
-    TL_REQUIRE(ctx, tl_count(step) == 1, TL_ERR_SHAPE, "step has shape %s, expected one element",
-               tl_shape_of(step).text);
+/* Sets the factors that depend on the step's number. */
+static void begin_adam(tl_context *ctx, tl_step *step) {
+    (void)ctx;
+    tl_adam_factors *factors = &step->factors.adam;
+    const int64_t number = take_step_number(step->counter);
+    const double beta1 = factors->beta1, beta2 = factors->beta2;
+    const double first_correction = 1 - pow(beta1, (double)number);
+    factors->rate /= first_correction;
+    factors->first_scale = 1 / first_correction;
+    factors->root_scale = 1 / sqrt(1 - pow(beta2, (double)number));
+    const double oldest_ratio = sqrt(1 - beta2) * factors->root_scale / (1 - beta1) *
+                                pow(sqrt(beta2) / beta1, (double)(number - 1));
+    factors->oldest_ratio = oldest_ratio < FLT_MAX ? oldest_ratio : FLT_MAX;
+    factors->dither = dither_of(number);
+}
 
-    int64_t number;
-    TL_TRY(take_step_number(ctx, step, &number));
-    bool decoupled = (options.flags & TL_ADAM_DECOUPLED) != 0;
-    job.kernel = tl_update_kernels_for(ctx->isa, parameter->dtype)->adam;
-    double first_correction = 1 - pow(options.beta1, (double)number);
-    double root_scale = 1 / sqrt(1 - pow(options.beta2, (double)number));
-    double oldest_ratio = sqrt(1 - options.beta2) * root_scale / (1 - options.beta1) *
-                          pow(sqrt(options.beta2) / options.beta1, (double)(number - 1));
-    job.parameters = &(tl_adam_factors){
+tl_status tl_prepare_adam(tl_context *ctx, const void *update, tl_step *step) {
+    const tl_adam_update *adam = update;
+    tl_adam_options options;
+    TL_TRY(read_adam_options(ctx, adam->options, &options));
+    TL_TRY(tl_check_setting(ctx, "learning_rate", adam->learning_rate));
+    TL_TRY(tl_step_start(ctx, step, adam->parameter, adam->gradient));
+    const tl_dtype dtype = adam->parameter->dtype;
+    TL_TRY(tl_step_add_state(ctx, step, "first_moment", adam->first_moment, dtype));
+    TL_TRY(tl_step_add_state(ctx, step, "second_moment", adam->second_moment, dtype));
+    TL_TRY(check_counter(ctx, adam->step));
+    step->job.kernel = tl_update_kernels_for(ctx->isa, dtype)->adam;
+    step->job.element_cycles = 1.5;
+    step->begin = begin_adam;
+    step->counter = adam->step;
+    const bool decoupled = (options.flags & TL_ADAM_DECOUPLED) != 0;
+    step->factors.adam = (tl_adam_factors){
         .beta1 = options.beta1,
         .beta2 = options.beta2,
         .eps = options.eps,
         .weight_decay = decoupled ? 0 : options.weight_decay,
-        .kept = decoupled ? 1 - learning_rate * options.weight_decay : 1,
-        .rate = learning_rate / first_correction,
-        .first_scale = 1 / first_correction,
-        .root_scale = root_scale,
-        .oldest_ratio = oldest_ratio < FLT_MAX ? oldest_ratio : FLT_MAX,
-        .dither = dither_of(number),
-        .first_range = range_of(first_moment),
-        .second_range = range_of(second_moment),
+        .kept = decoupled ? 1 - adam->learning_rate * options.weight_decay : 1,
+        .rate = adam->learning_rate,
+        .first_range = range_of(adam->first_moment),
+        .second_range = range_of(adam->second_moment),
     };
-    tl_map(ctx, &job);
     return TL_OK;
 }
 
 tl_status tl_sgd_step(tl_context *ctx, tl_tensor *parameter, const tl_tensor *gradient,
                       tl_tensor *velocity, double learning_rate, const tl_sgd_options *options) {
-    return TL_CALL(ctx, "sgd_step",
-                   sgd(ctx, parameter, gradient, velocity, learning_rate, options));
+    const tl_sgd_update update = {parameter, gradient, velocity, learning_rate, options};
+    return TL_CALL(ctx, "sgd_step", tl_step_alone(ctx, tl_prepare_sgd, &update));
 }
 
 tl_status tl_adam_step(tl_context *ctx, tl_tensor *parameter, const tl_tensor *gradient,
                        tl_tensor *first_moment, tl_tensor *second_moment, tl_tensor *step,
                        double learning_rate, const tl_adam_options *options) {
-    return TL_CALL(
-        ctx, "adam_step",
-        adam(ctx, parameter, gradient, first_moment, second_moment, step, learning_rate, options));
+    const tl_adam_update update = {parameter, gradient,      first_moment, second_moment,
+                                   step,      learning_rate, options};
+    return TL_CALL(ctx, "adam_step", tl_step_alone(ctx, tl_prepare_adam, &update));
 }

@@ -66,6 +66,8 @@ mod copy;
 mod create;
 mod elementwise;
 mod index;
+#[cfg(feature = "train")]
+mod loss;
 mod matmul;
 mod movement;
 mod normalize;
@@ -75,8 +77,13 @@ mod quantized;
 mod random;
 mod reduce;
 mod resize;
+#[cfg(feature = "train")]
+mod rmsprop;
 mod sort;
 mod update;
+
+#[cfg(feature = "train")]
+pub use {loss::*, rmsprop::*};
 
 // Every module is listed, so that an operation's options need no line here.
 #[allow(unused_imports)]

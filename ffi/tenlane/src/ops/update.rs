@@ -48,7 +48,7 @@ impl AdamOptions {
     }
 
     /// The same settings with the defaults filled in, so that zero means zero.
-    fn with_explicit_defaults(self) -> sys::tl_adam_options {
+    pub(crate) fn with_explicit_defaults(self) -> sys::tl_adam_options {
         let flags = self.0.flags | u64::from(sys::TL_ADAM_NO_DEFAULTS);
         if flags == self.0.flags {
             return self.0;
