@@ -30,7 +30,7 @@ pub struct Bundle {
     tensors: HashMap<String, View<'static>>,
     /// The same for the quantised ones.
     blocks: HashMap<String, View<'static>>,
-    /// Each lazy tensor, once an iterator has had to lend it.
+    /// Each lazy tensor, once `iter` has had to lend it.
     lent: HashMap<String, FirstValue<View<'static>>>,
 }
 
@@ -92,15 +92,9 @@ impl Bundle {
         ManuallyDrop::new(runtime).context().build()
     }
 
-    /// The tensor or blocks of a name that the bundle has, for as long as the bundle.
-    fn lend(&self, name: &str) -> &View<'static> {
-        let read = || match self.block_format(name) {
-            Some(_) => self.get_blocks(name),
-            None => self.get(name),
-        };
-        self.tensors.get(name).or_else(|| self.blocks.get(name)).unwrap_or_else(|| {
-            self.lent[name].get_or_make(read).unwrap_or_else(|error| panic!("{error}"))
-        })
+    /// The tensor of a name that the bundle has, for as long as the bundle.
+    fn lend(&self, name: &str) -> Result<&View<'static>> {
+        self.tensors.get(name).map_or_else(|| self.lent[name].get_or_make(|| self.get(name)), Ok)
     }
 
     /// Adds a copy of `x` under a new name. A tensor from another bundle needs no copy.
@@ -202,25 +196,32 @@ impl Bundle {
         self.list(self.len(), sys::tl_bundle_name)
     }
 
-    /// The tensors that are not quantised, with their names, in insertion order.
-    /// [`iter_blocks`](Self::iter_blocks) has the others.
-    ///
-    /// # Panics
-    /// If a lazy tensor cannot be read. Those that it yields are also kept as long as the bundle, so
-    /// prefer [`names`](Self::names) and [`get`](Self::get), which returns an error.
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &View<'static>)> {
-        self.names()
-            .filter(|name| self.block_format(name).is_none())
-            .map(|name| (name, self.lend(name)))
+    fn plain_names(&self) -> impl Iterator<Item = &str> {
+        self.names().filter(|name| self.block_format(name).is_none())
     }
 
-    /// The quantised tensors' names, blocks and formats, in insertion order.
+    /// The tensors that are not quantised, with their names, in insertion order.
+    /// [`iter_blocks`](Self::iter_blocks) has the others. A lazy tensor is read as by
+    /// [`get`](Self::get), and one that cannot be read is an error that does not end the iteration.
+    pub fn try_iter(&self) -> impl Iterator<Item = Result<(&str, View<'static>)>> {
+        self.plain_names().map(|name| Ok((name, self.get(name)?)))
+    }
+
+    /// [`try_iter`](Self::try_iter) for a bundle that is in memory, where nothing can fail.
     ///
     /// # Panics
-    /// As [`iter`](Self::iter) does.
-    pub fn iter_blocks(&self) -> impl Iterator<Item = (&str, &View<'static>, BlockFormat)> {
+    /// If the bundle is from [`Context::load_bundle_lazily`], and a tensor cannot be read. The lazy
+    /// tensors that it yields are also kept as long as the bundle.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &View<'static>)> {
+        self.plain_names()
+            .map(|name| (name, self.lend(name).unwrap_or_else(|error| panic!("{error}"))))
+    }
+
+    /// As [`try_iter`](Self::try_iter), for the quantised tensors: names, blocks and formats.
+    pub fn iter_blocks(&self) -> impl Iterator<Item = Result<(&str, View<'static>, BlockFormat)>> {
         self.names().filter_map(|name| {
-            self.block_format(name).map(|format| (name, self.lend(name), format))
+            let format = self.block_format(name)?;
+            Some(self.get_blocks(name).map(|blocks| (name, blocks, format)))
         })
     }
 
@@ -276,7 +277,7 @@ impl Bundle {
 
 impl fmt::Debug for Bundle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let plain = self.names().filter(|name| self.block_format(name).is_none());
+        let plain = self.plain_names();
         let entries = plain.filter_map(|name| Some((name, (self.dtype(name)?, self.shape(name)?))));
         let blocks = self
             .names()

@@ -1,5 +1,9 @@
 //! Dtypes, and the Rust types that correspond to them.
 
+use std::str::FromStr;
+
+use crate::{Error, ErrorKind};
+
 codes! {
     /// The type of a tensor's elements.
     DType {
@@ -39,6 +43,38 @@ impl DType {
 }
 
 display_by_name!(DType = tl_dtype_name);
+
+/// Parses the names that `Display` gives, and those of PyTorch and NumPy, in either case.
+///
+/// ```
+/// # use tenlane::DType;
+/// assert_eq!("bf16".parse(), Ok(DType::BF16));
+/// assert_eq!("torch.float32".parse(), Ok(DType::F32));
+/// ```
+impl FromStr for DType {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let name = text.to_ascii_lowercase();
+        Ok(match name.strip_prefix("torch.").unwrap_or(&name) {
+            "f32" | "float32" => Self::F32,
+            "f64" | "float64" | "double" => Self::F64,
+            "f16" | "float16" | "half" => Self::F16,
+            "bf16" | "bfloat16" => Self::BF16,
+            "i8" | "int8" => Self::I8,
+            "i16" | "int16" => Self::I16,
+            "i32" | "int32" => Self::I32,
+            "i64" | "int64" | "long" => Self::I64,
+            "u8" | "uint8" => Self::U8,
+            "bool" => Self::Bool,
+            _ => {
+                let known = "f32, f64, f16, bf16, i8, i16, i32, i64, u8 or bool";
+                let message = format!("{text:?} is not a dtype: use {known}");
+                return Err(Error::new(ErrorKind::DType, message));
+            }
+        })
+    }
+}
 
 /// A Rust type that corresponds to a dtype: a [`Number`], or `bool`.
 #[expect(private_bounds, reason = "sealed")]

@@ -14,7 +14,9 @@
 //! |---|---|
 //! | set up threads, CPUs, seeds and memory | [`Runtime`], [`ContextBuilder`] |
 //! | compute | [`Context`], whose methods are the operations |
+//! | write formulas with operators and chained methods | [`Value`] |
 //! | run layers | [`Linear`], [`Conv`], [`Lstm`], [`Gru`] |
+//! | train, with the `train` feature | `Tape`, `Parameter`, `Module`, `nn` |
 //! | own, borrow and view elements | [`TensorRef`], [`Viewable`] |
 //! | load and share weights | [`Bundle`], [`Context::load_bundle`], [`Context::share_bundle`], [`BundleBuilder`] |
 //! | share memory by name | [`SharedTensor`], [`Atomic`], [`Mutex`], [`Queue`], [`Board`] |
@@ -43,10 +45,15 @@ mod layers;
 pub mod limits;
 mod lockless;
 mod metadata;
+#[cfg(feature = "train")]
+pub mod nn;
 mod profile;
 mod runtime;
 mod shared;
 mod tensor;
+#[cfg(feature = "train")]
+mod train;
+mod value;
 pub mod worker;
 
 pub use bundle::*;
@@ -56,6 +63,8 @@ pub use error::*;
 pub use files::*;
 pub use layers::*;
 pub use metadata::*;
+#[cfg(feature = "train")]
+pub use nn::Module;
 pub use ops::*;
 pub use profile::*;
 pub use runtime::*;
@@ -63,6 +72,9 @@ pub use shared::*;
 /// The C API.
 pub use tenlane_sys as sys;
 pub use tensor::*;
+#[cfg(feature = "train")]
+pub use train::*;
+pub use value::*;
 
 /// The version of the C library, such as `1.0.0`.
 pub fn version() -> &'static str {

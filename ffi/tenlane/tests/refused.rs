@@ -254,6 +254,117 @@ mod a_view_that_outlives {
     }
 }
 
+mod a_value {
+    use super::*;
+
+    #[test]
+    fn that_outlives_its_elements_or_its_context() -> Result<()> {
+        let (ctx, x) = setup()?;
+        let first = ctx.value(&x).select(0, 0)?;
+        #[cfg(refused)]
+        drop(x); //~ E0505 cannot move out of `x`
+        #[cfg(refused)]
+        drop(ctx); //~ E0505 cannot move out of `ctx`
+        assert_eq!(first.item::<i32>()?, 1);
+        Ok(())
+    }
+
+    #[test]
+    fn that_is_written() -> Result<()> {
+        let (ctx, mut x) = setup()?;
+        let value = ctx.value(&x);
+        #[cfg(refused)]
+        ctx.fill(0, &mut x)?; //~ E0502 cannot borrow `x` as mutable
+        #[cfg(refused)]
+        ctx.fill(0, &mut value.clone())?; //~ E0596 cannot borrow data in dereference
+        assert_eq!(value.as_slice::<i32>()?, [1, 2]);
+        ctx.fill(0, &mut x)
+    }
+
+    #[test]
+    fn on_another_thread() -> Result<()> {
+        let (ctx, x) = setup()?;
+        let value = ctx.value(x);
+        #[cfg(refused)]
+        thread::scope(|scope| scope.spawn(move || value.rank()).join()); //~ E0277 between threads
+        let view = View::from(value);
+        assert_eq!(thread::scope(|scope| scope.spawn(move || view.rank()).join()).unwrap(), 1);
+        Ok(())
+    }
+}
+
+#[cfg(feature = "train")]
+mod a_tape {
+    use super::*;
+
+    #[test]
+    fn that_outlives_its_context() -> Result<()> {
+        let ctx = Context::new()?;
+        let _tape = ctx.tape()?;
+        #[cfg(refused)]
+        drop(ctx); //~ E0505 cannot move out of `ctx`
+        Ok(())
+    }
+
+    #[test]
+    fn on_another_thread() -> Result<()> {
+        let ctx = Context::new()?;
+        let tape = ctx.tape()?;
+        #[cfg(refused)]
+        thread::scope(|scope| scope.spawn(move || drop(tape)).join()); //~ E0277 between threads
+        let gradients = tape.backward(&tape.watch(ctx.zeros(DType::F32, &[])?)?)?;
+        thread::spawn(move || drop(gradients)).join().unwrap();
+        Ok(())
+    }
+
+    #[test]
+    fn whose_values_outlive_a_borrow() -> Result<()> {
+        let (ctx, mut data, other) = (Context::new()?, [1.0f32], vec![2.0f32]);
+        let tape = ctx.tape()?;
+        let (x, y) =
+            (tape.watch(ctx.borrow(&[1], &data)?)?, tape.input(ctx.borrow(&[1], &other)?)?);
+        #[cfg(refused)]
+        data.fill(0.0); //~ E0502 cannot borrow `data` as mutable
+        #[cfg(refused)]
+        drop(other); //~ E0505 cannot move out of `other`
+        tape.backward(&(x * y)?)?;
+        data.fill(0.0);
+        Ok(())
+    }
+
+    #[test]
+    fn with_a_function_that_borrows() -> Result<()> {
+        let (ctx, factor) = (Context::new()?, 2.0);
+        let x = ctx.value(ctx.zeros(DType::F32, &[])?);
+        #[cfg(refused)]
+        x.with_backward([&x], &[], |dy, _| Ok([(dy * factor).ok()])); //~ E0373 may outlive
+        x.with_backward([&x], &[], move |dy, _| Ok([(dy * factor).ok()])).map(drop)
+    }
+
+    #[test]
+    fn with_a_function_that_keeps_what_it_gets() -> Result<()> {
+        let ctx = Context::new()?;
+        let x = ctx.value(ctx.zeros(DType::F32, &[])?);
+        let kept = std::cell::Cell::<Option<View<'static>>>::new(None);
+        let keeping = x.with_backward([&x], &[&x], move |_, saved| {
+            #[cfg(refused)]
+            kept.set(Some(saved[0].clone().into())); //~ E0521 borrowed data escapes
+            kept.set(Some(saved[0].to_tensor()?.into()));
+            Ok([None])
+        });
+        keeping.map(drop)
+    }
+
+    #[test]
+    fn that_a_parameter_slips_past() -> Result<()> {
+        let ctx = Context::new()?;
+        let w = Parameter::new(ctx.zeros(DType::F32, &[])?);
+        #[cfg(refused)]
+        ctx.exp(&w)?; //~ E0308 mismatched types
+        ctx.tape()?.parameter(&w)?.exp().map(drop)
+    }
+}
+
 mod a_slice_of_shared_memory {
     use super::*;
 

@@ -55,14 +55,14 @@ impl Linear {
         up_bias: Option<&TensorRef>,
         options: &LinearOptions,
     ) -> Result<Self> {
-        create!(ctx, tl_linear_create_gated(gate, gate_bias, up, up_bias, options)).map(Self)
+        create!(ctx, tl_linear_create_gated(gate, gate_bias, up, up_bias, options)).map(Self::wrap)
     }
 
     /// `F.embedding` with the layer's weight as the table, so that a model with tied weights holds
     /// them once. `indices` of shape `[...]` give `[..., inputs]` in `dtype`, which is any floating
     /// one. The bias and the activation are not applied.
     pub fn embedding(&self, ctx: &Context, indices: &TensorRef, dtype: DType) -> Result<Tensor> {
-        create!(ctx, tl_linear_embedding(&self.0, indices, dtype)).map(Tensor::new)
+        create!(ctx, tl_linear_embedding(&*self.0, indices, dtype)).map(Tensor::new)
     }
 
     /// [`embedding`](Self::embedding), into `dst` and in its dtype.
@@ -73,7 +73,7 @@ impl Linear {
         dst: &mut TensorRef,
     ) -> Result<()> {
         let dtype = dst.dtype();
-        call!(ctx, tl_linear_embedding(&self.0, indices, dtype, &mut Destination::new(dst)))
+        call!(ctx, tl_linear_embedding(&*self.0, indices, dtype, &mut Destination::new(dst)))
     }
 }
 

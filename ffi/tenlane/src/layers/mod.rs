@@ -7,22 +7,28 @@ macro_rules! layer {
         $name:ident($raw:ident): $packed:ident, $from_packed:ident $(($cell:expr))?
     ) => {
         $(#[$meta])*
-        #[derive(Debug)]
-        pub struct $name($crate::ffi::Owned<$crate::sys::$raw>);
+        ///
+        /// A clone shares the packed weights.
+        #[derive(Clone, Debug)]
+        pub struct $name(std::sync::Arc<$crate::ffi::Owned<$crate::sys::$raw>>);
 
         impl $name {
+            fn wrap(handle: $crate::ffi::Owned<$crate::sys::$raw>) -> Self {
+                Self(handle.into())
+            }
+
             /// The whole layer, options included, as a u8 vector that shares the layer's memory.
             /// Put it in a bundle, and other processes can open the layer with no copy. Only this
             /// release can use it, so files and persistent segments refuse it.
             pub fn packed(&self, ctx: &Context) -> Result<$crate::View<'static>> {
-                Ok($crate::View::new(create!(ctx, $packed(&self.0))?, false))
+                Ok($crate::View::new(create!(ctx, $packed(&*self.0))?, false))
             }
 
             /// Opens a layer from the result of [`packed`](Self::packed). A tensor from a bundle is
             /// used in place, and any other is copied. Weights that were packed by another release
             /// or for another instruction set give [`Version`](crate::ErrorKind::Version).
             pub fn from_packed(ctx: &Context, packed: &TensorRef) -> Result<Self> {
-                create!(ctx, $from_packed($($cell,)? packed)).map(Self)
+                create!(ctx, $from_packed($($cell,)? packed)).map(Self::wrap)
             }
         }
     };
@@ -43,12 +49,12 @@ macro_rules! affine_methods {
             bias: Option<&TensorRef>,
             options: &$options,
         ) -> Result<Self> {
-            create!(ctx, $create(weight, bias, options)).map(Self)
+            create!(ctx, $create(weight, bias, options)).map(Self::wrap)
         }
 
         /// Applies the layer.
         pub fn forward(&self, ctx: &Context, x: &TensorRef) -> Result<Tensor> {
-            create!(ctx, $forward(&self.0, x, None::<&TensorRef>)).map(Tensor::new)
+            create!(ctx, $forward(&*self.0, x, None::<&TensorRef>)).map(Tensor::new)
         }
 
         /// Applies the layer, adding `residual` before the activation.
@@ -58,7 +64,7 @@ macro_rules! affine_methods {
             x: &TensorRef,
             residual: &TensorRef,
         ) -> Result<Tensor> {
-            create!(ctx, $forward(&self.0, x, residual)).map(Tensor::new)
+            create!(ctx, $forward(&*self.0, x, residual)).map(Tensor::new)
         }
 
         /// Applies the layer, with or without a residual, into `dst`.
@@ -69,7 +75,7 @@ macro_rules! affine_methods {
             residual: Option<&TensorRef>,
             dst: &mut TensorRef,
         ) -> Result<()> {
-            call!(ctx, $forward(&self.0, x, residual, &mut $crate::ops::Destination::new(dst)))
+            call!(ctx, $forward(&*self.0, x, residual, &mut $crate::ops::Destination::new(dst)))
         }
 
         /// Applies the layer with `residual`, and overwrites `residual` with the result.
@@ -80,7 +86,7 @@ macro_rules! affine_methods {
             residual: &mut TensorRef,
         ) -> Result<()> {
             let mut dst = $crate::ops::Destination::new(residual);
-            call!(ctx, $forward(&self.0, x, &*residual, &mut dst))
+            call!(ctx, $forward(&*self.0, x, &*residual, &mut dst))
         }
     };
 }
@@ -91,6 +97,7 @@ mod rnn;
 
 pub use conv::{Conv, ConvOptions};
 pub use linear::{Linear, LinearOptions};
+pub(crate) use rnn::RnnResults;
 pub use rnn::{Gru, Lstm, RnnOptions, RnnState, RnnWeights};
 
 codes! {

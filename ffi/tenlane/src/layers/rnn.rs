@@ -67,7 +67,14 @@ impl RnnState {
     pub fn new(hidden: Tensor, cell: Option<Tensor>) -> Self {
         Self { hidden: Some(hidden), cell }
     }
+
+    fn tensors(&self) -> [Option<&TensorRef>; 2] {
+        [self.hidden.as_deref(), self.cell.as_deref()]
+    }
 }
+
+/// The output at each step, and the final state.
+pub(crate) type RnnResults = (Tensor, RnnState);
 
 macro_rules! recurrent {
     ($(#[$meta:meta])* $name:ident = $cell:ident) => {
@@ -95,7 +102,7 @@ macro_rules! recurrent {
                 let tensors: Vec<_> = (weights.iter())
                     .flat_map(|w| [Some(w.weight_ih), Some(w.weight_hh), w.bias_ih, w.bias_hh])
                     .collect();
-                create!(ctx, tl_rnn_create(sys::$cell, ..tensors, options)).map(Self)
+                create!(ctx, tl_rnn_create(sys::$cell, ..tensors, options)).map(Self::wrap)
             }
 
             /// Packs the weights from a PyTorch checkpoint, where the weights are named `prefix`
@@ -108,7 +115,7 @@ macro_rules! recurrent {
                 options: &RnnOptions,
             ) -> Result<Self> {
                 let prefix = c_text(prefix)?;
-                create!(ctx, tl_rnn_from_bundle(sys::$cell, bundle, &prefix, options)).map(Self)
+                create!(ctx, tl_rnn_from_bundle(sys::$cell, bundle, &prefix, options)).map(Self::wrap)
             }
 
             /// Runs whole sequences from a state of zeros.
@@ -127,9 +134,21 @@ macro_rules! recurrent {
                 lengths: Option<&TensorRef>,
                 state: &mut RnnState,
             ) -> Result<Tensor> {
-                let mut result = None;
-                run(ctx, (&self.0, sys::$cell), x, lengths, state, &mut result)?;
-                Ok(Tensor::new($crate::ffi::made(result)))
+                let output;
+                (output, *state) = self.run_from(ctx, x, lengths, state.tensors())?;
+                Ok(output)
+            }
+
+            pub(crate) fn run_from(
+                &self,
+                ctx: &Context,
+                x: &TensorRef,
+                lengths: Option<&TensorRef>,
+                first: [Option<&TensorRef>; 2],
+            ) -> Result<RnnResults> {
+                let mut output = None;
+                let last = run(ctx, (&self.0, sys::$cell), x, lengths, first, &mut output)?;
+                Ok((Tensor::new($crate::ffi::made(output)), last))
             }
 
             /// [`forward_with`](Self::forward_with), into `dst`.
@@ -141,7 +160,9 @@ macro_rules! recurrent {
                 state: &mut RnnState,
                 dst: &mut TensorRef,
             ) -> Result<()> {
-                run(ctx, (&self.0, sys::$cell), x, lengths, state, &mut Destination::new(dst))
+                let mut dst = Destination::new(dst);
+                *state = run(ctx, (&self.0, sys::$cell), x, lengths, state.tensors(), &mut dst)?;
+                Ok(())
             }
         }
     };
@@ -162,10 +183,9 @@ fn run(
     (layer, kind): (&Owned<sys::tl_rnn>, sys::tl_rnn_cell),
     x: &TensorRef,
     lengths: Option<&TensorRef>,
-    state: &mut RnnState,
+    [first_hidden, first_cell]: [Option<&TensorRef>; 2],
     result: impl crate::ffi::Argument<C = *mut *mut sys::tl_tensor>,
-) -> Result<()> {
-    let (first_hidden, first_cell) = (state.hidden.as_deref(), state.cell.as_deref());
+) -> Result<RnnState> {
     let (mut hidden, mut cell) = (None, None);
     let cell_result = (kind == sys::TL_CELL_LSTM).then_some(&mut cell);
     call!(
@@ -181,6 +201,5 @@ fn run(
             cell_result
         )
     )?;
-    *state = RnnState { hidden: hidden.map(Tensor::new), cell: cell.map(Tensor::new) };
-    Ok(())
+    Ok(RnnState { hidden: hidden.map(Tensor::new), cell: cell.map(Tensor::new) })
 }

@@ -1,6 +1,6 @@
 //! Joining, flipping, padding and masking.
 
-use crate::{Context, TensorRef, sys};
+use crate::{Context, Result, Tensor, TensorRef, sys};
 
 /// How padding is filled.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,7 +31,8 @@ impl PadMode {
 /// Joining, flipping, padding and masking, for any dtype.
 impl Context {
     operations! {
-        /// `torch.cat`: joins one or more tensors along `axis`.
+        /// `torch.cat`: joins one or more tensors along `axis`. For a `Vec` of tensors, use
+        /// [`concatenate_iter`](Self::concatenate_iter).
         ///
         /// ```
         /// # use tenlane::*;
@@ -39,10 +40,6 @@ impl Context {
         /// let x = ctx.tensor(&[3], &[1, 2, 3])?;
         /// let longer = ctx.concatenate(&[&x, &ctx.slice(&x, 0, ..2)?], 0)?;
         /// assert_eq!(longer.as_slice::<i32>()?, [1, 2, 3, 1, 2]);
-        ///
-        /// let steps: Vec<Tensor> = vec![x, longer];
-        /// let all = ctx.concatenate(&Vec::from_iter(steps.iter().map(Tensor::as_ref)), 0)?;
-        /// assert_eq!(all.shape(), [8]);
         /// # Ok::<(), Error>(())
         /// ```
         #[doc(alias = "cat")]
@@ -65,4 +62,39 @@ impl Context {
         fn upper_triangle, upper_triangle_into, upper_triangle_assign(x: &TensorRef, diagonal: i64)
             = tl_upper_triangle(x, diagonal);
     }
+
+    /// [`concatenate`](Self::concatenate), of a `Vec`, a slice or an iterator of tensors.
+    ///
+    /// ```
+    /// # use tenlane::*;
+    /// # let ctx = Context::new()?;
+    /// let steps: Vec<Tensor> = vec![ctx.tensor(&[2], &[1, 2])?, ctx.tensor(&[1], &[3])?];
+    /// assert_eq!(ctx.concatenate_iter(&steps, 0)?.as_slice::<i32>()?, [1, 2, 3]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[doc(alias("cat", "concat"))]
+    pub fn concatenate_iter(
+        &self,
+        tensors: impl IntoIterator<Item: AsRef<TensorRef>>,
+        axis: i32,
+    ) -> Result<Tensor> {
+        as_list(tensors, |tensors| self.concatenate(tensors, axis))
+    }
+
+    /// [`stack`](Self::stack), of a `Vec`, a slice or an iterator of tensors.
+    pub fn stack_iter(
+        &self,
+        tensors: impl IntoIterator<Item: AsRef<TensorRef>>,
+        axis: i32,
+    ) -> Result<Tensor> {
+        as_list(tensors, |tensors| self.stack(tensors, axis))
+    }
+}
+
+fn as_list<T>(
+    tensors: impl IntoIterator<Item: AsRef<TensorRef>>,
+    join: impl FnOnce(&[&TensorRef]) -> T,
+) -> T {
+    let tensors = Vec::from_iter(tensors);
+    join(&Vec::from_iter(tensors.iter().map(AsRef::as_ref)))
 }

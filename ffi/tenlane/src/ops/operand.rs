@@ -1,10 +1,11 @@
 //! Operands that may be tensors or numbers, and the dtype that a number takes.
 
-use self::sealed::Value;
+use self::sealed::Kind;
 use super::Destination;
-use crate::{Context, DType, Error, ErrorKind, Result, Scalar, Tensor, TensorRef, View, sys};
+use crate::{Context, DType, Error, ErrorKind, Result, Scalar, sys};
+use crate::{SharedTensor, Tensor, TensorRef, Value, View, ViewMut};
 
-/// An operand of an elementwise operation: a reference to a tensor, or a number.
+/// An operand of an elementwise operation: a tensor, a reference to one, or a number.
 ///
 /// Tensors are broadcast together and must share a dtype. A number never changes the result's
 /// dtype, and an integer dtype or bool must represent it exactly. With an f16, bf16 or f32 tensor
@@ -27,21 +28,52 @@ pub trait Operand: sealed::Operand {}
 
 pub(super) mod sealed {
     #[derive(Debug)]
-    pub(crate) enum Value<'a> {
+    pub(crate) enum Kind<'a> {
         Tensor(&'a crate::TensorRef),
         Number(crate::Scalar),
     }
 
     pub(crate) trait Operand {
-        fn value(&self) -> Value<'_>;
+        fn kind(&self) -> Kind<'_>;
     }
 }
 
 impl<T: AsRef<TensorRef> + ?Sized> Operand for &T {}
 impl<T: AsRef<TensorRef> + ?Sized> sealed::Operand for &T {
     #[inline]
-    fn value(&self) -> Value<'_> {
-        Value::Tensor((**self).as_ref())
+    fn kind(&self) -> Kind<'_> {
+        Kind::Tensor((**self).as_ref())
+    }
+}
+
+macro_rules! owned {
+    ($($type:ty),*) => {$(
+        impl Operand for $type {}
+        impl sealed::Operand for $type {
+            #[inline]
+            fn kind(&self) -> Kind<'_> {
+                Kind::Tensor(self)
+            }
+        }
+    )*};
+}
+
+owned!(Tensor, View<'_>, ViewMut<'_>, SharedTensor, Value<'_>);
+
+/// An operand of a value's operation, once any parameter is watched.
+pub(crate) enum Resolved<'a> {
+    Tensor(View<'a>),
+    Number(Scalar),
+}
+
+impl Operand for Resolved<'_> {}
+impl sealed::Operand for Resolved<'_> {
+    #[inline]
+    fn kind(&self) -> Kind<'_> {
+        match self {
+            Self::Tensor(tensor) => Kind::Tensor(tensor),
+            Self::Number(number) => Kind::Number(*number),
+        }
     }
 }
 
@@ -49,8 +81,8 @@ macro_rules! numbers {
     ($($type:ty),*) => {$(
         impl Operand for $type {}
         impl sealed::Operand for $type {
-            fn value(&self) -> Value<'_> {
-                Value::Number((*self).into())
+            fn kind(&self) -> Kind<'_> {
+                Kind::Number((*self).into())
             }
         }
     )*};
@@ -60,9 +92,9 @@ numbers!(f32, f64, i8, i16, i32, i64, u8, u16, u32, usize, bool, Scalar);
 
 /// The dtype of the first tensor. Two numbers become f32 or i64, as in PyTorch.
 fn dtype_of(pair: [&dyn sealed::Operand; 2]) -> DType {
-    match pair.map(sealed::Operand::value) {
-        [Value::Tensor(tensor), _] | [_, Value::Tensor(tensor)] => tensor.dtype(),
-        [Value::Number(Scalar::Int(_)), Value::Number(Scalar::Int(_))] => DType::I64,
+    match pair.map(sealed::Operand::kind) {
+        [Kind::Tensor(tensor), _] | [_, Kind::Tensor(tensor)] => tensor.dtype(),
+        [Kind::Number(Scalar::Int(_)), Kind::Number(Scalar::Int(_))] => DType::I64,
         _ => DType::F32,
     }
 }
@@ -70,11 +102,11 @@ fn dtype_of(pair: [&dyn sealed::Operand; 2]) -> DType {
 /// Whether a number would overflow or underflow in f32, where the operation would be done.
 fn needs_f64(pair: [&dyn sealed::Operand; 2]) -> bool {
     let is_beyond_f32 = |value| match value {
-        Value::Number(Scalar::Float(x)) => x.is_finite() && x != 0.0 && !(x as f32).is_normal(),
+        Kind::Number(Scalar::Float(x)) => x.is_finite() && x != 0.0 && !(x as f32).is_normal(),
         _ => false,
     };
     matches!(dtype_of(pair), DType::F32 | DType::F16 | DType::BF16)
-        && pair.map(sealed::Operand::value).into_iter().any(is_beyond_f32)
+        && pair.map(sealed::Operand::kind).into_iter().any(is_beyond_f32)
 }
 
 impl Context {
@@ -84,9 +116,9 @@ impl Context {
         operand: &'a dyn sealed::Operand,
         dtype: DType,
     ) -> Result<View<'a>> {
-        let number = match operand.value() {
-            Value::Tensor(tensor) => return Ok(tensor.view()),
-            Value::Number(number) => number,
+        let number = match operand.kind() {
+            Kind::Tensor(tensor) => return Ok(tensor.view()),
+            Kind::Number(number) => number,
         };
         let value = number.to_f64();
         let is_inexact = match dtype {
@@ -143,7 +175,7 @@ impl Context {
         a: impl Operand,
         b: impl Operand,
     ) -> Result<Tensor> {
-        if let (Value::Tensor(a), Value::Tensor(b)) = (a.value(), b.value()) {
+        if let (Kind::Tensor(a), Kind::Tensor(b)) = (a.kind(), b.kind()) {
             return create!(self, tl_binary(op, a, b)).map(Tensor::new);
         }
         if needs_f64([&a, &b]) {
@@ -163,7 +195,7 @@ impl Context {
         b: impl Operand,
         mut dst: Destination,
     ) -> Result<()> {
-        if let (Value::Tensor(a), Value::Tensor(b)) = (a.value(), b.value()) {
+        if let (Kind::Tensor(a), Kind::Tensor(b)) = (a.kind(), b.kind()) {
             return call!(self, tl_binary(op, a, b, &mut dst));
         }
         if needs_f64([&a, &b]) {

@@ -93,6 +93,20 @@ impl View<'_> {
         let raw = NonNull::new(raw.cast_mut()).expect("the handle is null");
         Self { handle: Handle { raw, shared: false }, _owner: None, borrow: PhantomData }
     }
+
+    /// The same view, of elements that others may write if `shared`.
+    #[cfg(feature = "train")]
+    pub(crate) fn shared_if(mut self, shared: bool) -> Self {
+        self.handle.shared |= shared;
+        self
+    }
+
+    /// Write access through a shared reference, which needs elements that are never sliced.
+    #[cfg(feature = "train")]
+    pub(crate) fn view_mut_shared(&self) -> ViewMut<'_> {
+        assert!(self.handle.shared, "only shared elements can be written through an alias");
+        ViewMut { handle: self.handle, _owner: None, borrow: PhantomData }
+    }
 }
 
 impl ViewMut<'_> {
@@ -146,6 +160,18 @@ impl TensorRef {
     /// A writable view of the whole tensor. It costs nothing.
     pub fn view_mut(&mut self) -> ViewMut<'_> {
         ViewMut { handle: self.handle(), _owner: None, borrow: PhantomData }
+    }
+}
+
+impl From<Tensor> for View<'_> {
+    fn from(tensor: Tensor) -> Self {
+        tensor.into_view()
+    }
+}
+
+impl<'a, T: AsRef<TensorRef> + ?Sized> From<&'a T> for View<'a> {
+    fn from(tensor: &'a T) -> Self {
+        tensor.as_ref().view()
     }
 }
 

@@ -17,7 +17,7 @@ pub use dlpack::Exportable;
 pub use kinds::{SharedTensor, Tensor, View, ViewMut};
 pub use view::{INFER, Position, Viewable};
 
-use crate::ffi::{Argument, Item};
+use crate::ffi::{Argument, Item, rust_text};
 use crate::{DType, Element, Error, ErrorKind, Number, Result, sys};
 
 handles!(tl_tensor => tl_tensor_destroy);
@@ -140,7 +140,8 @@ impl TensorRef {
         c!(tl_tensor_is_read_only(self))
     }
 
-    /// Whether this is a [`SharedTensor`] or a view of one.
+    /// Whether others may write the elements: this is a [`SharedTensor`], a parameter of the `train`
+    /// feature, or a view of one.
     pub fn is_shared(&self) -> bool {
         self.handle().shared
     }
@@ -151,8 +152,8 @@ impl TensorRef {
         c!(tl_tensor_data(self)).cast()
     }
 
-    /// The address of the first element for writing, or null if the tensor is read-only or
-    /// [`as_ptr`](Self::as_ptr) is null.
+    /// The address of the first element for writing, or null if the tensor is read-only, a tape has
+    /// saved it, or [`as_ptr`](Self::as_ptr) is null.
     pub fn as_mut_ptr(&mut self) -> *mut u8 {
         c!(tl_tensor_data_mut(self)).cast()
     }
@@ -199,8 +200,14 @@ impl TensorRef {
         let first = self.as_mut_ptr();
         if first.is_null() {
             self.readable::<T>(call)?;
-            let message = format!("{call}: the tensor is read-only");
-            return Err(Error::new(ErrorKind::ReadOnly, message));
+            // SAFETY: the handle is live, and the text is null or static.
+            let cause = match unsafe { rust_text(sys::tl_tensor_saved_for(self.as_raw())) } {
+                Some(name) if !self.is_read_only() => {
+                    format!("a tape has saved the tensor for the gradient of {name}")
+                }
+                _ => "the tensor is read-only".into(),
+            };
+            return Err(Error::new(ErrorKind::ReadOnly, format!("{call}: {cause}")));
         }
         Ok(first.cast())
     }

@@ -38,7 +38,10 @@ fn a_lazy_bundle_reads_within_its_runtimes_memory_limit() -> Result<()> {
     let held = lazy.get("large")?;
     assert_fails(lazy.get("large"), ErrorKind::Memory, "memory limit");
     assert_eq!(lazy.iter().next().map(|(name, _)| name), Some("small"));
+    let outcomes = lazy.try_iter().map(|item| item.map(|(name, _)| name).map_err(|e| e.kind()));
+    assert_eq!(Vec::from_iter(outcomes), [Ok("small"), Err(ErrorKind::Memory)]);
     drop(held);
+    assert_eq!(lazy.try_iter().chain(lazy.try_iter()).filter(Result::is_ok).count(), 4);
     assert_close!(lazy.get("small")?, small);
     let lent: Vec<_> = lazy.iter().map(|(name, x)| (name, x.shape()[0])).collect();
     assert_eq!(lent, [("small", 2), ("large", 600_000)]);
@@ -147,6 +150,8 @@ fn a_gguf_file_gives_blocks_and_shares_them() -> Result<()> {
     assert_eq!(ctx.dequantize(&blocks, format, DType::F32)?.as_slice::<f32>()?, halves);
 
     model.add_blocks(&ctx, "tied", &blocks, format)?;
+    let (name, tied, tied_format) = model.iter_blocks().last().unwrap()?;
+    assert_eq!((name, tied.as_ptr(), tied_format), ("tied", blocks.as_ptr(), format));
     assert_eq!(format!("{model:?}"), r#"{"w": (Q8_0, [1, 32]), "tied": (Q8_0, [1, 32])}"#);
     assert_fails(model.get_blocks("none"), ErrorKind::NotFound, "none");
     Ok(())

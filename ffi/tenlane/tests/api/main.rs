@@ -16,6 +16,9 @@ mod runtime;
 mod shared;
 mod soundness;
 mod tensors;
+#[cfg(feature = "train")]
+mod train;
+mod values;
 mod workers;
 
 use std::fmt::Debug;

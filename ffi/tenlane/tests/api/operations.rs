@@ -107,7 +107,7 @@ fn a_number_takes_the_tensors_dtype_or_is_refused() -> Result<()> {
     assert_fails(ctx.less(&x, f64::NAN), ErrorKind::DType, "NaN");
     assert_fails(ctx.add(&ctx.tensor(&[1], &[1u8])?, 256), ErrorKind::DType, "256");
     assert_fails(ctx.equal(&ctx.tensor(&[1], &[true])?, 2), ErrorKind::DType, "bool");
-    assert_fails(ctx.add(&x, &floats(&ctx, &[1], &[1.0])), ErrorKind::DType, "f32");
+    assert_fails(ctx.add(&x, floats(&ctx, &[1], &[1.0])), ErrorKind::DType, "f32");
     assert_eq!([ctx.add(1, 2)?.dtype(), ctx.add(1, 0.5)?.dtype()], [DType::I64, DType::F32]);
     Ok(())
 }
@@ -136,18 +136,18 @@ fn a_number_is_not_rounded_before_it_is_used() -> Result<()> {
     let ctx = isolated();
     let read = |result: Result<Tensor>| values(&ctx, &result.unwrap())[0];
     let half = |value: f64| ctx.full(DType::F16, &[1], value).unwrap();
-    assert_eq!(ctx.divide(1e5, &half(100.0))?.dtype(), DType::F16);
-    assert_eq!(read(ctx.divide(1e5, &half(100.0))), 1000.0);
-    assert_eq!(read(ctx.subtract(100_000, &half(60000.0))), 40000.0);
-    assert_eq!(read(ctx.add(&half(-2048.0), 2049)), 1.0);
-    assert_eq!(read(ctx.remainder(1e5, &half(300.0))), 100.0);
-    assert_eq!(read(ctx.power(1e6, &half(0.5))), 1000.0);
-    assert_eq!(read(ctx.power(&half(-1.0), 2049)), -1.0);
-    assert_eq!(read(ctx.less(&half(0.0), 1e-10)), 1.0);
-    assert_eq!(read(ctx.equal(1e5, &half(f64::INFINITY))), 0.0);
-    assert_eq!(read(ctx.and(&half(1.0), 1e-10)), 1.0);
+    assert_eq!(ctx.divide(1e5, half(100.0))?.dtype(), DType::F16);
+    assert_eq!(read(ctx.divide(1e5, half(100.0))), 1000.0);
+    assert_eq!(read(ctx.subtract(100_000, half(60000.0))), 40000.0);
+    assert_eq!(read(ctx.add(half(-2048.0), 2049)), 1.0);
+    assert_eq!(read(ctx.remainder(1e5, half(300.0))), 100.0);
+    assert_eq!(read(ctx.power(1e6, half(0.5))), 1000.0);
+    assert_eq!(read(ctx.power(half(-1.0), 2049)), -1.0);
+    assert_eq!(read(ctx.less(half(0.0), 1e-10)), 1.0);
+    assert_eq!(read(ctx.equal(1e5, half(f64::INFINITY))), 0.0);
+    assert_eq!(read(ctx.and(half(1.0), 1e-10)), 1.0);
     assert_eq!(read(ctx.clamp(&half(7.0), -1e9, f64::MAX)), 7.0);
-    assert_eq!(read(ctx.where_(&ctx.less(&half(0.0), 0)?, &half(1.0), -1e9)), f64::NEG_INFINITY);
+    assert_eq!(read(ctx.where_(&ctx.less(half(0.0), 0)?, half(1.0), -1e9)), f64::NEG_INFINITY);
 
     let two_to_the = |exponent| 2f64.powi(exponent);
     for dtype in [DType::F32, DType::BF16] {

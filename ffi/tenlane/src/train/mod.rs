@@ -1,0 +1,13 @@
+//! Automatic differentiation: the tape, what it watches, and the gradients that it gives.
+
+mod custom;
+mod gradients;
+mod parameter;
+mod recording;
+mod tape;
+
+pub use custom::Backward;
+pub use gradients::{Gradients, Watched};
+pub use parameter::Parameter;
+pub(crate) use recording::Recording;
+pub use tape::Tape;

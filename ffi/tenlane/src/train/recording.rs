@@ -1,0 +1,141 @@
+//! What a tape shares with the values that are on it.
+
+use std::any::Any;
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, HashSet};
+use std::ptr::NonNull;
+use std::rc::Rc;
+
+use super::gradients::Key;
+use crate::ffi::Owned;
+use crate::value::sealed::Source;
+use crate::{Context, Error, ErrorKind, Gradients, Parameter, Result, Tensor, TensorRef};
+use crate::{Value, View, sys};
+
+handles!(tl_tape => tl_tape_destroy);
+
+/// A C tape that a [`Tape`](crate::Tape) owns, and that no backward pass is using.
+#[derive(Clone, Copy)]
+pub(super) struct Open(pub(super) NonNull<sys::tl_tape>);
+
+arguments! {
+    |tape: Open| -> *mut sys::tl_tape { tape.0.as_ptr() }
+}
+
+#[derive(Default)]
+pub(crate) struct Recording {
+    /// `None` during the backward pass and after it, and once the tape is dropped. No user's code
+    /// may run between reading it and using it.
+    pub(super) tape: Cell<Option<Open>>,
+    variables: RefCell<Variables>,
+    /// The users' backward functions, which are dropped after the C tape.
+    pub(super) functions: RefCell<Vec<Rc<dyn Any>>>,
+    /// The error of the one that has just failed, of which C passes on only the status.
+    pub(super) failure: Cell<Option<Error>>,
+}
+
+#[derive(Default)]
+struct Variables {
+    /// In the order of watching, with their tracked handles. Only a parameter's elements may be
+    /// read through these: another's may have been borrowed.
+    all: Vec<(Option<Parameter>, View<'static>)>,
+    position_of: HashMap<Parameter, usize>,
+    first_elements: HashSet<*const u8>,
+}
+
+impl Recording {
+    /// The open tape that any of these is on.
+    pub(crate) fn common_to(first: &Value<'_>, others: &[&dyn Source]) -> Result<Option<Rc<Self>>> {
+        let sources = || [first as &dyn Source].into_iter().chain(others.iter().copied());
+        let mut tapes = sources()
+            .filter_map(|source| source.origin()?.1?.tape.as_ref())
+            .filter(|recording| recording.tape.get().is_some());
+        let cause = match tapes.next() {
+            Some(tape) if tapes.all(|other| Rc::ptr_eq(tape, other)) => {
+                return Ok(Some(tape.clone()));
+            }
+            Some(_) => "the values are on two different tapes",
+            // The parameters that are used from here on would silently get no gradient.
+            None if sources().filter_map(Source::origin).any(|(x, _)| x.is_tracked()) => {
+                "a tensor is tracked, but no value is on its tape: pass it to Tape::input"
+            }
+            None => return Ok(None),
+        };
+        Err(Error::new(ErrorKind::Argument, cause))
+    }
+
+    pub(super) fn open(&self, call: &str) -> Result<Open> {
+        self.tape.get().ok_or_else(|| {
+            let cause = "the tape has already run its backward pass; make one for each step";
+            Error::new(ErrorKind::Argument, format!("{call}: {cause}"))
+        })
+    }
+
+    /// A tracked handle on `x` that has a gradient of its own. It lasts only as long as `x`'s
+    /// elements do.
+    pub(super) fn watch(
+        &self,
+        ctx: &Context,
+        x: &TensorRef,
+        parameter: Option<&Parameter>,
+    ) -> Result<View<'static>> {
+        let (tape, variables) = (self.open("watch")?, &mut *self.variables.borrow_mut());
+        // C would give two views of the same elements one gradient.
+        let is_repeated = variables.first_elements.contains(&x.as_ptr());
+        let copy = is_repeated.then(|| ctx.cast(x, x.dtype())).transpose()?;
+        let tracked = create!(ctx, tl_tape_watch(tape, copy.as_deref().unwrap_or(x)))?;
+        let tracked = View::new(tracked, x.is_shared());
+        variables.first_elements.insert(x.as_ptr());
+        variables.position_of.extend(parameter.map(|key| (key.clone(), variables.all.len())));
+        variables.all.push((parameter.cloned(), tracked.clone()));
+        Ok(tracked)
+    }
+
+    pub(super) fn watch_parameter(
+        &self,
+        ctx: &Context,
+        parameter: &Parameter,
+    ) -> Result<View<'static>> {
+        let variables = self.variables.borrow();
+        if let Some(&position) = variables.position_of.get(parameter) {
+            return Ok(variables.all[position].1.clone());
+        }
+        drop(variables);
+        self.watch(ctx, &parameter.view(), Some(parameter))
+    }
+
+    /// Takes every gradient out of the C tape.
+    pub(super) fn take_gradients(&self, ctx: &Context, tape: Open) -> Result<Gradients> {
+        let all = &self.variables.borrow().all;
+        let handles = Vec::from_iter(all.iter().map(|(_, tracked)| tracked.as_raw()));
+        let gradients = new_handles(ctx, all.len(), |out| {
+            // SAFETY: the tape and the handles are live, and `out` has room for as many.
+            unsafe {
+                let (ctx, tape) = (ctx.as_raw(), tape.0.as_ptr());
+                sys::tl_tape_gradients(ctx, tape, handles.as_ptr(), handles.len(), out)
+            }
+        })?;
+        let mut found = Gradients::with_capacity(all.len());
+        for ((parameter, tracked), gradient) in all.iter().zip(gradients) {
+            let key = parameter.clone().map_or_else(|| Key::Value(tracked.clone()), Key::Parameter);
+            *found.place(key) = gradient.map(Tensor::new);
+        }
+        Ok(found)
+    }
+
+    /// Lets go of what only the C tape needed, which the values on it would otherwise keep alive.
+    pub(super) fn release(&self) {
+        drop((self.variables.take(), self.functions.take()));
+    }
+}
+
+/// Makes a C call that stores `count` new handles, or nulls, through its argument.
+pub(super) fn new_handles(
+    ctx: &Context,
+    count: usize,
+    call: impl FnOnce(*mut *mut sys::tl_tensor) -> sys::tl_status,
+) -> Result<Vec<Option<Owned<sys::tl_tensor>>>> {
+    // An optional handle is laid out as a pointer.
+    let mut handles = Vec::from_iter((0..count).map(|_| None));
+    ctx.check(call(handles.as_mut_ptr().cast())).map(|()| handles)
+}
