@@ -72,15 +72,30 @@ macro_rules! layers {
     )*};
 }
 
+mod dropout;
+mod embedding;
 mod linear;
 mod module;
 mod state;
 
+pub use dropout::Dropout;
+pub use embedding::{Embedding, EmbeddingBuilder};
 pub use linear::{Linear, LinearBuilder};
 pub use module::{Buffer, Mode, Module, Visitor};
 pub use state::Mismatch;
 
-use crate::{Context, DType, Parameter, Result};
+use crate::{Context, DType, Error, ErrorKind, Parameter, Result};
+
+fn invalid<T>(message: String) -> Result<T> {
+    Err(Error::new(ErrorKind::Argument, message))
+}
+
+fn check_probability(module: &str, probability: f64) -> Result<()> {
+    if (0.0..=1.0).contains(&probability) {
+        return Ok(());
+    }
+    invalid(format!("{module}: the probability of dropout must be from 0 to 1, not {probability}"))
+}
 
 /// Uniform values within `1 / sqrt(fan_in)` of zero: PyTorch's initialisation of most parameters.
 fn uniform(ctx: &Context, dtype: DType, shape: &[usize], fan_in: usize) -> Result<Parameter> {

@@ -4,7 +4,8 @@ use super::Scope;
 use crate::ops::Resolved;
 use crate::{Result, Scalar, SharedTensor, Tensor, TensorRef, Value, View, ViewMut};
 
-/// Declares methods of `Value` that call the `Context` method of the same name:
+/// Declares methods of `Value` that call the `Context` method of the same name, or of the name
+/// after `=`:
 ///
 /// ```text
 /// name[inputs][optional inputs](settings: types);
@@ -12,29 +13,33 @@ use crate::{Result, Scalar, SharedTensor, Tensor, TensorRef, Value, View, ViewMu
 macro_rules! methods {
     ($(
         $(#[$meta:meta])*
-        $name:ident $([$($input:ident),*] $([$($optional:ident),*])?)?
+        $name:ident $(= $operation:ident)? $([$($input:ident),*] $([$($optional:ident),*])?)?
             ($($setting:ident: $type:ty),* $(,)?);
     )*) => {$(
-        #[doc = same_as!($name)]
-        $(#[$meta])*
+        methods!(@ [$(#[$meta])*] $name [$($operation)? $name] [$($($input)*)?]
+            [$($($($optional)*)?)?] ($($setting: $type),*));
+    )*};
+    (@ [$($meta:tt)*] $name:ident [$operation:ident $($default:ident)?] [$($input:ident)*]
+        [$($optional:ident)*] ($($setting:ident: $type:ty),*)) => {
+        #[doc = same_as!($operation)]
+        $($meta)*
         #[allow(clippy::too_many_arguments)]
         pub fn $name(
             &self,
-            $($($input: impl $crate::Input,)* $($($optional: impl $crate::OptionalInput,)*)?)?
+            $($input: impl $crate::Input,)*
+            $($optional: impl $crate::OptionalInput,)*
             $($setting: $type),*
         ) -> $crate::Result<Self> {
-            let scope = self.scope_with(&[$($(&$input,)* $($(&$optional,)*)?)?])?;
-            let result = scope.ctx.$name(
+            let scope = self.scope_with(&[$(&$input,)* $(&$optional,)*])?;
+            let result = scope.ctx.$operation(
                 self,
-                $(
-                    $(&*$input.resolve(&scope)?,)*
-                    $($($optional.resolve_optional(&scope)?.as_deref(),)*)?
-                )?
+                $(&*$input.resolve(&scope)?,)*
+                $($optional.resolve_optional(&scope)?.as_deref(),)*
                 $($setting),*
             )?;
             Ok(scope.into_value(result))
         }
-    )*};
+    };
 }
 
 /// The documentation of a method that does what the `Context` method `$name` does.

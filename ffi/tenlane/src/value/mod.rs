@@ -6,6 +6,8 @@ mod layers;
 mod operations;
 mod operators;
 mod scope;
+#[cfg(feature = "train")]
+mod training;
 mod views;
 
 use std::fmt;
