@@ -104,8 +104,10 @@ class Case:
     strides: dict[int, Shape] = field(default_factory=dict)
     # Floating inputs that have no gradient, so that the library must refuse them if tracked.
     constants: list[Tensor | None] = field(default_factory=list)
-    # An error that any element of a gradient may have, in epsilons of its largest element.
+    # Errors of a gradient that moving its operands does not show, in epsilons: of its largest
+    # element, and of the seed at the same place, for a formula that subtracts from the seed.
     shared_error: float = 0
+    seed_error: float = 0
     # The library's own results, when gradients are worked out: for what it draws at random.
     observed: list[Tensor] = field(default_factory=list)
     # The largest that `sums` has given.

@@ -208,7 +208,8 @@ class Trial:
         place.is_read_only = tl.tl_tensor_is_read_only(handle)
         require(tl.tl_tensor_count(handle) == place.bits().size, "the count is wrong")
         require(tl.tl_tensor_is_contiguous(handle) == place.is_row_major(), "contiguity is wrong")
-        require((tl.tl_tensor_data_mut(handle) is None) == place.is_read_only, "data_mut is wrong")
+        is_fixed = bool(place.is_read_only or tl.tl_tensor_saved_for(handle))
+        require((tl.tl_tensor_data_mut(handle) is None) == is_fixed, "data_mut is wrong")
         return place
 
     def new_result(self, y: Any) -> Placed:

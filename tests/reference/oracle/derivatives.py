@@ -24,7 +24,16 @@ PASSES = [(-1, 0), *((1, seed) for seed in range(7))]
 # The families and cases whose inputs may be infinite or NaN. In the others, where those would reach
 # depends on how PyTorch's kernels pad and order their sums.
 WITH_SPECIAL_VALUES = {
-    *("elementwise", "reductions", "views", "movement", "copies", "softmax", "log_softmax"),
+    *(
+        "elementwise",
+        "reductions",
+        "views",
+        "movement",
+        "copies",
+        "losses",
+        "softmax",
+        "log_softmax",
+    ),
     *("matmul", "max_pool1d", "max_pool2d", "resize_nearest", "resize_nearest_exact"),
 }
 
@@ -82,6 +91,9 @@ class Jitter:
         noise = torch.rand(x.shape, generator=self.generator).sub_(0.5)
         return x + (x * (noise + noise.sign() / 2) * self.amount).nan_to_num_(0, 0, 0)
 
+    def unless_short(self, x: Tensor) -> Tensor:
+        return torch.where(x == x.bfloat16(), x, self(x)) if self.amount else x
+
 
 @dataclass
 class Replay(GradientCase):
@@ -116,13 +128,15 @@ def one_pass(
     rounds = not all(map(is_exact, c.expected))
     values = [x.to(F64, copy=True, memory_format=torch.contiguous_format) for x in c.taken]
     if rounds:
-        values = [torch.where(x == x.bfloat16(), x, jitter(x)) for x in values]
+        values = [*map(jitter.unless_short, values)]
     for value, x in zip(values, c.taken, strict=True):
         value.requires_grad_(not c.is_constant(x))
-    moved = {x.untyped_storage().data_ptr() for x in values}
+    inputs = {x.untyped_storage().data_ptr() for x in values}
 
     def unpack(x: Tensor) -> Tensor:
-        return jitter(x) if rounds and x.untyped_storage().data_ptr() not in moved else x
+        if not rounds:
+            return x
+        return jitter.unless_short(x) if x.untyped_storage().data_ptr() in inputs else jitter(x)
 
     with torch.no_grad(), torch.autograd.graph.saved_tensors_hooks(Tensor.detach, unpack):
         replay = Replay(c.name, c.seed, observed=observed, values=values)
@@ -136,12 +150,12 @@ def one_pass(
     return [x.grad for x in replay.taken]
 
 
-def bounded(truth: Tensor, others: list[Any], dtype: Any, growth: float, shared: float) -> Expected:
+def bounded(truth: Tensor, others: list[Any], dtype: Any, growth: float, error: Any) -> Expected:
     limits = torch.finfo(dtype)
     size = truth.abs().nan_to_num(0, 0, 0)
     reach = (torch.stack(others) - truth).abs().nan_to_num(0, 0, 0).amax(0)
     room = growth * (2 * reach + JITTER * limits.eps * size)
-    room += shared * limits.eps * (size.max() if size.numel() else 0)
+    room += error * limits.eps
     # Near the ends of the range, a factor may underflow or overflow although the product does not.
     room += limits.tiny / limits.eps
     is_free = size > limits.max * limits.eps
@@ -161,10 +175,13 @@ def expected_gradients(
     largest = max(x.numel() for x in tensors)
     gradients: list[Expected | None] = []
     for x, truth, *others in zip(c.taken, truths, *passes, strict=True):
+        if truth is None:
+            gradients.append(None)
+            continue
         # The passes move the terms of a sum, but do not round its partial sums.
         terms = largest if c.sum_error else largest / max(x.numel(), 1)
         growth = max(1, max(c.sum_error, math.sqrt(terms)) / 16)
-        gradients.append(
-            None if truth is None else bounded(truth, others, x.dtype, growth, c.shared_error)
-        )
+        error = c.shared_error * truth.abs().nan_to_num(0, 0, 0).max() if truth.numel() else 0
+        error = error + (c.seed_error and c.seed_error * roots[0].seed.abs())
+        gradients.append(bounded(truth, others, x.dtype, growth, error))
     return gradients

@@ -1,11 +1,12 @@
 """Operations on each element."""
 
+import math
 from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from case import Case, Result, case, cases, like
+from case import NAN, Case, Result, case, cases, like
 from expect import BF16, BOOL, DTYPES, F16, FLOATS, INTEGERS, NUMBERS, equal, near, working
 from torch import Tensor
 
@@ -25,8 +26,30 @@ def with_tail(function: Any, power: int) -> Any:
 
 
 def hard_swish(x: Tensor) -> Tensor:
-    """PyTorch's product overflows for the largest numbers, where the result is `x`."""
-    return F.hardswish(x) if x.requires_grad else torch.where(x > 1e300, x, F.hardswish(x))
+    """PyTorch's product overflows for the largest numbers, where the result is `x`. Its gradient
+    at NaN is NaN in its vector loop, and not in its scalar one."""
+    if x.requires_grad:
+        return F.hardswish(x) + x * torch.where(x.isnan(), NAN, 0)
+    return torch.where(x > 1e300, x, F.hardswish(x))
+
+
+def hard_sigmoid(x: Tensor) -> Tensor:
+    """PyTorch's gradient has a sixth rounded to f32, even in f64."""
+    return F.hardsigmoid(x) / (6 * torch.tensor(1 / 6).item() if x.requires_grad else 1)
+
+
+def gelu(approximate: str, x: Tensor) -> Tensor:
+    """Far below zero, PyTorch's gradient loses all its digits to `1 + erf` or `1 + tanh`."""
+    y = F.gelu(x, approximate=approximate)
+    if not x.requires_grad:
+        return y
+    is_far = (x < -2) & x.isfinite()
+    far = x.where(is_far, -2)
+    if approximate == "tanh":
+        share = torch.sigmoid(math.sqrt(8 / math.pi) * (far + 0.044715 * far**3))
+    else:
+        share = torch.erfc(-far * math.sqrt(0.5)) / 2
+    return torch.where(is_far, far * share, y)
 
 
 def remainder(a: Tensor, b: Tensor) -> Tensor:
@@ -56,10 +79,10 @@ UNARY: dict[str, Any] = {
     "softplus": (F.softplus, FLOATS, 2),
     "relu": (torch.relu, NUMBERS, EQUAL),
     "relu6": (F.relu6, NUMBERS, EQUAL),
-    "gelu": (F.gelu, FLOATS, 3),
-    "gelu_tanh": (partial(F.gelu, approximate="tanh"), FLOATS, 3),
+    "gelu": (partial(gelu, "none"), FLOATS, 3),
+    "gelu_tanh": (partial(gelu, "tanh"), FLOATS, 3),
     "silu": (with_tail(F.silu, 1), FLOATS, 3),
-    "hard_sigmoid": (F.hardsigmoid, FLOATS, 1.5),
+    "hard_sigmoid": (hard_sigmoid, FLOATS, 1.5),
     "hard_swish": (hard_swish, FLOATS, 2),
     "is_nan": (torch.isnan, DTYPES, EXACT),
     "not": (torch.logical_not, DTYPES, EXACT),
@@ -158,6 +181,7 @@ def wide_scalar(c: Case) -> Any:
 @cases(DIVISIONS)
 def division(c: Case, of_floats: Any, of_integers: Any) -> Any:
     a, b = operands(c, c.dtype(NUMBERS), c.shape(), 2)
+    b = b.clone() if c.is_gradient else b  # the gradient of x / x is nothing but rounding
     if a.dtype in INTEGERS and not c.substitutes:
         b, drawn = b.masked_fill(b == 0, 7), b
         if (drawn == 0).any() and a.numel() and c.spoils():

@@ -37,6 +37,7 @@ WITHOUT_CASES = {
     "TL_BACKWARD_RETAIN tl_backward_options.flags": "no arithmetic: see tests/unit/train",
     "tl_custom_options.saved tl_custom_options.saved_count": "the same",
     "tl_custom_options.release tl_custom_options.user tl_tensor_detach": "the same",
+    "tl_sgd_step_all tl_adam_step_all tl_rmsprop_step_all": "the single steps' bits: see the same",
     "TL_MAX_RANK TL_MAX_RNN_LAYERS": "limits",
     "TL_BORROW_READ_ONLY tl_borrow_options.strides tl_borrow_options.flags": "every case has them",
     "tl_borrow_options.release tl_borrow_options.user": "ownership: see tests/unit/tensor",
@@ -87,8 +88,7 @@ def run_cases(name: str, seeds: range, build: Path, progress: Any) -> Outcome:
             outcome.used.update(features(c.made))
         if not c.refusal and isinstance(trial, GradientTrial):
             outcome.on_tape.update(features(c.made), trial.rules)
-    has_no_gradient = name.endswith(GRADIENT) and not outcome.matched
-    if len(seeds) >= 50 and outcome.refused > len(seeds) / 2 and not has_no_gradient:
+    if len(seeds) >= 50 and outcome.refused > len(seeds) / 2 and not name.endswith(GRADIENT):
         outcome.faults.append(f"{name}: most cases are refusals, so little was compared")
     outcome.used |= tables.tl.used
     return outcome

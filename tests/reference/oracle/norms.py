@@ -21,6 +21,7 @@ def softmax(c: Case, function: Any) -> Any:
     axis = c.axis(x.dim())
     c.call(f"tl_{c.name}", x, axis, like(x))
     y, logarithm = function(x.double(), axis), x.double().log_softmax(axis)
+    c.seed_error = 2 * (c.name == "log_softmax")
     # The rounding of `x - max` is a relative error in its exponential.
     error = 2 + c.sums(x.shape[axis] if x.dim() else 1) + logarithm.abs()
     return near(y, x.dtype, error * y if c.name == "softmax" else error)
@@ -90,6 +91,8 @@ def group_norm(c: Case) -> Any:
     c.call("tl_group_norm", x, weight, bias, groups, eps, like(x))
     if c.is_gradient and weight is None:  # PyTorch's backward pass fails on a bias alone
         weight = x.new_ones(x.shape[1:2])
+    if c.is_gradient and x.numel() == 0:  # and gives 0 / 0 for a sum of no terms
+        return x + sum(part.sum() for part in (weight, bias) if part is not None)
     # `F.group_norm` adds a check for training, that a group has more than one element.
     y = torch.group_norm(wide(x), groups, wide(weight), wide(bias), eps)
     rows = wide(x).reshape(len(x), groups, math.prod(x.shape[1:]) // groups)

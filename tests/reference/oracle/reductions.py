@@ -80,6 +80,8 @@ def spread(c: Case, power: float) -> Any:
     mean = rows.mean(-1).abs()
     error = c.sums(count) * (y + mean * y.sqrt())
     error = error if power == 1 else error / y.sqrt()
+    if c.is_gradient and power != 1:  # which is zero, and not NaN, where all are equal
+        return near(rows.std(-1, correction=correction), x.dtype, error, computed_in=F64)
     return near(y**power, x.dtype, error, computed_in=F64)
 
 
