@@ -15,6 +15,20 @@ pub const AUTO_THREADS: usize = usize::MAX;
 ///
 /// A context is `Send` but not `Sync`: it may move to another thread, but two threads cannot share
 /// one.
+///
+/// | to | see |
+/// |---|---|
+/// | set it up | [threads, seed and cache](#threads-seed-and-cache), [profiling](#profiling) |
+/// | make tensors | [new tensors](#new-tensors), [slices and vectors](#slices-and-vectors), [random numbers](#random-numbers) |
+/// | rearrange them | [views](#views), [copying and casting](#copying-and-casting), [joining and padding](#joining-and-padding), [indexing](#indexing), [sorting](#sorting) |
+/// | compute | [unary](#unary-operations) and [binary operations](#binary-operations), [reductions](#reductions), [matrix multiplication](#matrix-multiplication), [tolerances](#tolerances) |
+/// | chain operations | [values](#values) |
+/// | run networks | [softmax and normalisation](#softmax-and-normalisation), [attention](#attention), [pooling](#pooling), [resizing](#resizing), [quantised data](#quantised-data) |
+/// | train them | [optimiser steps](#optimiser-steps); with the `train` feature, [gradients](#gradients), [losses and dropout](#losses-and-dropout), [RMSprop](#rmsprop) |
+/// | load and exchange | [files](#files), [DLPack](#dlpack); with its feature, [ndarray](#ndarray) |
+/// | share memory | [shared memory](#shared-memory), [atomics](#atomics), [cancellation](#cancellation), [housekeeping](#housekeeping) |
+///
+/// Searching for PyTorch's name of an operation finds it too.
 #[derive(Debug)]
 pub struct Context {
     raw: NonNull<sys::tl_context>,
@@ -28,6 +42,7 @@ arguments! {
     |ctx: &Context| -> *mut sys::tl_context { ctx.as_raw() }
 }
 
+/// # Threads, seed and cache
 impl Context {
     /// A single-threaded context on a new default runtime. For other settings, use
     /// [`Runtime::context`].
@@ -41,11 +56,13 @@ impl Context {
     }
 
     /// The number of compute threads, including the caller.
+    #[doc(alias = "get_num_threads")]
     pub fn threads(&self) -> usize {
         c!(tl_context_threads(self)) as usize
     }
 
     /// Sets the thread count, or [`AUTO_THREADS`]. On failure the context keeps the old one.
+    #[doc(alias = "set_num_threads")]
     pub fn set_threads(&self, threads: usize) -> Result<()> {
         call!(self, tl_context_set_threads(thread_count(threads)))
     }
@@ -78,6 +95,7 @@ impl Context {
     }
 
     /// Restarts the generator at the beginning of random stream `stream` of `seed`.
+    #[doc(alias = "manual_seed")]
     pub fn seed(&self, seed: u64, stream: u64) -> Result<()> {
         call!(self, tl_context_seed(seed, stream))
     }

@@ -22,11 +22,14 @@ fn load_options(flags: u32) -> sys::tl_load_options {
     sys::tl_load_options { flags: flags.into(), ..Default::default() }
 }
 
-/// Files. Saving is atomic: whatever happens, the path holds its old contents or all the new ones.
+/// # Files
+///
+/// Saving is atomic: whatever happens, the path holds its old contents or all the new ones.
 impl Context {
     /// Reads a safetensors file, or every shard that an index file such as
     /// `model.safetensors.index.json` names, or a GGUF file with any other shards of its model. A
     /// tensor that Tenlane cannot represent is skipped: see [`Bundle::skipped`].
+    #[doc(alias = "load_file")]
     pub fn load_bundle(&self, path: impl AsRef<Path>) -> Result<Bundle> {
         Bundle::wrap(self, create!(self, tl_bundle_load(&c_path(path)?, &load_options(0)))?)
     }
@@ -54,6 +57,7 @@ impl Context {
 
     /// Writes a safetensors file. That cannot hold quantised tensors or metadata that is not text,
     /// so a bundle with either is refused.
+    #[doc(alias = "save_file")]
     pub fn save_bundle(&self, bundle: &Bundle, path: impl AsRef<Path>) -> Result<()> {
         self.save_bundle_with(bundle, path, &SaveOptions::new())
     }

@@ -96,7 +96,7 @@ arguments! {
     |entry: &mut sys::tl_profile_entry| -> *mut sys::tl_profile_entry { entry }
 }
 
-/// Profiling.
+/// # Profiling
 impl Context {
     /// Starts an empty profile. Each later call in the context then reads the clock twice.
     pub fn start_profile(&self) -> Result<()> {

@@ -137,7 +137,9 @@ impl<'a> RotaryOptions<'a> {
     }
 }
 
-/// Attention, of floats.
+/// # Attention
+///
+/// These take floats.
 impl Context {
     operations! {
         /// `F.scaled_dot_product_attention`, in memory linear in the sequence lengths. `query` is

@@ -81,9 +81,10 @@ arguments! {
     |report: &mut sys::tl_closeness| -> *mut sys::tl_closeness { report }
 }
 
-/// Comparing tensors.
+/// # Tolerances
 impl Context {
     /// Compares two tensors, which share a dtype and are broadcast together.
+    #[doc(alias = "isclose")]
     pub fn allclose(
         &self,
         actual: &TensorRef,

@@ -2,10 +2,11 @@
 
 use crate::{Context, DType, Result, Scalar, Tensor, TensorRef};
 
-/// Filling, copying and casting.
+/// # Copying and casting
 impl Context {
     /// Sets every element to `value`. An integer dtype drops the fraction, and a floating one
     /// rounds. A finite value that is then out of the dtype's range is an error.
+    #[doc(alias("fill_", "zero_"))]
     pub fn fill(&self, value: impl Into<Scalar>, dst: &mut TensorRef) -> Result<()> {
         match value.into() {
             Scalar::Float(value) => call!(self, tl_fill(value, dst)),
@@ -18,11 +19,13 @@ impl Context {
     /// Floats round to nearest, ties to even. A float converts to an integer by truncating: NaN
     /// becomes 0, and i32 and i64 saturate. Every other narrowing to an integer wraps. Any nonzero
     /// value converts to true.
+    #[doc(alias = "copy_")]
     pub fn copy(&self, src: &TensorRef, dst: &mut TensorRef) -> Result<()> {
         call!(self, tl_copy(src, dst))
     }
 
     /// A copy of `x` in `dtype`, by the rules of [`copy`](Self::copy). It keeps the layout of `x`.
+    #[doc(alias("to", "type_as", "astype"))]
     pub fn cast(&self, x: &TensorRef, dtype: DType) -> Result<Tensor> {
         create!(self, tl_cast(x, dtype)).map(Tensor::new)
     }

@@ -3,14 +3,16 @@
 use crate::ffi::wide;
 use crate::{Context, DType, Result, Scalar, Tensor};
 
-/// New tensors.
+/// # New tensors
 impl Context {
     /// A tensor of zeros.
+    #[doc(alias("empty", "zeros_like"))]
     pub fn zeros(&self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
         create!(self, tl_tensor_zeros(dtype, ..shape)).map(Tensor::new)
     }
 
     /// A tensor with `value` in every element, by the rules of [`fill`](Self::fill).
+    #[doc(alias("ones", "ones_like", "full_like"))]
     pub fn full(&self, dtype: DType, shape: &[usize], value: impl Into<Scalar>) -> Result<Tensor> {
         match value.into() {
             Scalar::Float(value) => create!(self, tl_tensor_full(dtype, ..shape, value)),

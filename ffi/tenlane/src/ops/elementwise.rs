@@ -32,11 +32,14 @@ macro_rules! binary {
     )*};
 }
 
-/// Unary elementwise operations. They take the floating dtypes, and others where they say so. A new
-/// result keeps the layout of `x`.
+/// # Unary operations
+///
+/// They take the floating dtypes, and others where they say so. A new result keeps the layout of
+/// `x`.
 impl Context {
     unary! {
         /// `-x`. Integers too, wrapping.
+        #[doc(alias = "neg")]
         negate, negate_into, negate_assign = TL_UNARY_NEGATE;
         /// The absolute value. Integers too, wrapping.
         abs, abs_into, abs_assign = TL_UNARY_ABS;
@@ -79,14 +82,19 @@ impl Context {
         /// GELU's tanh approximation: `x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2`.
         gelu_tanh, gelu_tanh_into, gelu_tanh_assign = TL_UNARY_GELU_TANH;
         /// SiLU, or swish: `x * sigmoid(x)`.
+        #[doc(alias = "swish")]
         silu, silu_into, silu_assign = TL_UNARY_SILU;
         /// `relu6(x + 3) / 6`.
+        #[doc(alias = "hardsigmoid")]
         hard_sigmoid, hard_sigmoid_into, hard_sigmoid_assign = TL_UNARY_HARD_SIGMOID;
         /// `x * relu6(x + 3) / 6`.
+        #[doc(alias = "hardswish")]
         hard_swish, hard_swish_into, hard_swish_assign = TL_UNARY_HARD_SWISH;
         /// Whether `x` is NaN. Takes every dtype and gives bool.
+        #[doc(alias = "isnan")]
         is_nan, is_nan_into = TL_UNARY_IS_NAN;
         /// `torch.logical_not`: whether `x` is zero. Takes every dtype and gives bool.
+        #[doc(alias = "logical_not")]
         not, not_into, not_assign = TL_UNARY_NOT;
     }
 
@@ -97,18 +105,23 @@ impl Context {
     }
 }
 
-/// Binary elementwise operations, with broadcasting: see [`Operand`]. They take the floating and
-/// integer dtypes, and bool where they say so. Integer arithmetic wraps, and integer division by
-/// zero is an error.
+/// # Binary operations
+///
+/// They are elementwise, with broadcasting: see [`Operand`]. They take the floating and integer
+/// dtypes, and bool where they say so. Integer arithmetic wraps, and integer division by zero is an
+/// error.
 impl Context {
     binary! {
         /// `a + b`.
         add, add_into, add_assign = TL_BINARY_ADD;
         /// `a - b`.
+        #[doc(alias = "sub")]
         subtract, subtract_into, subtract_assign = TL_BINARY_SUBTRACT;
         /// `a * b`.
+        #[doc(alias = "mul")]
         multiply, multiply_into, multiply_assign = TL_BINARY_MULTIPLY;
         /// `a / b`. An integer quotient is rounded towards zero.
+        #[doc(alias = "div")]
         divide, divide_into, divide_assign = TL_BINARY_DIVIDE;
         /// `a / b` rounded down, as Python's `//`.
         floor_divide, floor_divide_into, floor_divide_assign = TL_BINARY_FLOOR_DIVIDE;
@@ -116,33 +129,45 @@ impl Context {
         /// Python's `%`.
         remainder, remainder_into, remainder_assign = TL_BINARY_REMAINDER;
         /// `a` to the power `b`. A negative power of an integer other than 1 and -1 is 0.
+        #[doc(alias = "pow")]
         power, power_into, power_assign = TL_BINARY_POWER;
         /// The smaller, or NaN if either is. Bool too.
+        #[doc(alias = "clamp_max")]
         minimum, minimum_into, minimum_assign = TL_BINARY_MIN;
         /// The larger, or NaN if either is. Bool too.
+        #[doc(alias = "clamp_min")]
         maximum, maximum_into, maximum_assign = TL_BINARY_MAX;
         /// `a == b`. Takes every dtype and gives bool.
+        #[doc(alias = "eq")]
         equal, equal_into = TL_BINARY_EQUAL;
         /// `a != b`, which is true for NaN. Takes every dtype and gives bool.
+        #[doc(alias = "ne")]
         not_equal, not_equal_into = TL_BINARY_NOT_EQUAL;
         /// `a < b`. Takes every dtype and gives bool.
+        #[doc(alias = "lt")]
         less, less_into = TL_BINARY_LESS;
         /// `a <= b`. Takes every dtype and gives bool.
+        #[doc(alias = "le")]
         less_equal, less_equal_into = TL_BINARY_LESS_EQUAL;
         /// `a > b`. Takes every dtype and gives bool.
+        #[doc(alias = "gt")]
         greater, greater_into = TL_BINARY_GREATER;
         /// `a >= b`. Takes every dtype and gives bool.
+        #[doc(alias = "ge")]
         greater_equal, greater_equal_into = TL_BINARY_GREATER_EQUAL;
         /// `torch.logical_and`: whether both are nonzero. Takes every dtype and gives bool.
+        #[doc(alias = "logical_and")]
         and, and_into, and_assign = TL_BINARY_AND;
         /// `torch.logical_or`: whether either is nonzero. Takes every dtype and gives bool.
+        #[doc(alias = "logical_or")]
         or, or_into, or_assign = TL_BINARY_OR;
         /// `torch.logical_xor`: whether exactly one is nonzero. Takes every dtype and gives bool.
+        #[doc(alias = "logical_xor")]
         xor, xor_into, xor_assign = TL_BINARY_XOR;
     }
 
     /// Takes `a` where the bool `condition` is true, and `b` elsewhere.
-    #[doc(alias = "where")]
+    #[doc(alias("where", "masked_fill"))]
     pub fn where_(
         &self,
         condition: &TensorRef,
@@ -167,6 +192,7 @@ impl Context {
 
     /// `min(max(x, low), high)`, or NaN if any of them is. For one bound alone, use
     /// [`maximum`](Self::maximum) or [`minimum`](Self::minimum).
+    #[doc(alias = "clip")]
     pub fn clamp(&self, x: &TensorRef, low: impl Operand, high: impl Operand) -> Result<Tensor> {
         let (low, high) = (self.operand(&low, x.dtype())?, self.operand(&high, x.dtype())?);
         create!(self, tl_clamp(x, &*low, &*high)).map(Tensor::new)

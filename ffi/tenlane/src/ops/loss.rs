@@ -37,7 +37,9 @@ impl CrossEntropyOptions {
     }
 }
 
-/// Losses and dropout, of floats. They need the feature `train`.
+/// # Losses and dropout
+///
+/// They take floats, and need the feature `train`.
 impl Context {
     operations! {
         /// `F.cross_entropy` of `logits` of shape `[N, C, ...]` or `[C]`. `target` is either class

@@ -3,7 +3,7 @@
 use super::Destination;
 use crate::{Context, Result, TensorRef};
 
-/// Matrix multiplication.
+/// # Matrix multiplication
 impl Context {
     operations! {
         /// `torch.matmul`: `[..., m, k]` times `[..., k, n]` gives `[..., m, n]`, and the leading
@@ -17,6 +17,7 @@ impl Context {
         /// assert_eq!(gram.as_slice::<f32>()?, [5.0, 11.0, 11.0, 25.0]);
         /// # Ok::<(), Error>(())
         /// ```
+        #[doc(alias("mm", "bmm", "mv", "dot"))]
         fn matmul, matmul_into(a: &TensorRef, b: &TensorRef) = tl_matmul(a, b);
         /// GEMM: `alpha * matmul(a, b) + beta * c`, of floats, as `torch.addmm` and
         /// `torch.baddbmm`. `c` broadcasts to the product's shape. When `beta` is 0 it is ignored,

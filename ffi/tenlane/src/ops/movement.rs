@@ -28,7 +28,9 @@ impl PadMode {
     }
 }
 
-/// Joining, flipping, padding and masking, for any dtype.
+/// # Joining and padding
+///
+/// These take any dtype.
 impl Context {
     operations! {
         /// `torch.cat`: joins one or more tensors along `axis`. For a `Vec` of tensors, use

@@ -3,7 +3,9 @@
 use crate::ffi::wide;
 use crate::{Context, TensorRef};
 
-/// Softmax and normalisation, of floats. Weights and statistics have the dtype of `x`.
+/// # Softmax and normalisation
+///
+/// These take floats. Weights and statistics have the dtype of `x`.
 impl Context {
     operations! {
         /// `torch.softmax` along `axis`, with no overflow in `exp`.
@@ -30,6 +32,7 @@ impl Context {
             x: &TensorRef, weight: Option<&TensorRef>, axis_count: usize, eps: f64
         ) = tl_rms_norm(x, weight, axis_count, eps);
         /// `F.group_norm` of `[N, C, ...]`. `weight` and `bias` have shape `[C]`.
+        #[doc(alias = "instance_norm")]
         fn group_norm, group_norm_into, group_norm_assign(
             x: &TensorRef, weight: Option<&TensorRef>, bias: Option<&TensorRef>, groups: usize,
             eps: f64
@@ -41,6 +44,7 @@ impl Context {
         ) = tl_batch_norm(x, mean, variance, weight, bias, eps);
         /// `F.normalize`: `x / max(norm, eps)`, with the L2 norm along `axis`. PyTorch's default
         /// `eps` is `1e-12`.
+        #[doc(alias = "normalize")]
         fn l2_normalize, l2_normalize_into, l2_normalize_assign(x: &TensorRef, axis: i32, eps: f64)
             = tl_l2_normalize(x, axis, eps);
     }

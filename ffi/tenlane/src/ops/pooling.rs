@@ -30,7 +30,9 @@ options! {
     }
 }
 
-/// Pooling of floats over the last one or two axes of `[N, C, L]` or `[N, C, H, W]`, or the same
+/// # Pooling
+///
+/// It takes floats over the last one or two axes of `[N, C, L]` or `[N, C, H, W]`, or the same
 /// without `N`. A new result is channels-last (NHWC) if `x` is.
 impl Context {
     operations! {
@@ -54,6 +56,7 @@ impl Context {
             x: &TensorRef, window: &[usize], options: &PoolingOptions
         ) = tl_average_pool(x, ..window, options);
         /// `adaptive_avg_pool1d` or `adaptive_avg_pool2d`: the last axes get these `sizes`.
+        #[doc(alias("adaptive_avg_pool1d", "adaptive_avg_pool2d"))]
         fn adaptive_average_pool, adaptive_average_pool_into(x: &TensorRef, sizes: &[usize])
             = tl_adaptive_average_pool(x, ..sizes);
     }

@@ -40,7 +40,7 @@ impl BlockFormat {
     }
 }
 
-/// Quantised data.
+/// # Quantised data
 impl Context {
     operations! {
         /// Expands quantised data to a floating `dtype`. `blocks` is u8, and its last axis is a

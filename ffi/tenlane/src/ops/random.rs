@@ -32,8 +32,10 @@ macro_rules! distributions {
     )*};
 }
 
-/// Random numbers. For one seed and stream, the values are the same for any thread count, strides,
-/// instruction set and release. A failed call does not advance the generator.
+/// # Random numbers
+///
+/// For one seed and stream, the values are the same for any thread count, strides, instruction set
+/// and release. A failed call does not advance the generator.
 impl Context {
     distributions! {
         /// Uniform floating numbers from `low` (inclusive) to `high` (exclusive).
@@ -47,6 +49,7 @@ impl Context {
         /// assert!(draw(1)? == draw(3)?);
         /// # Ok::<(), Error>(())
         /// ```
+        #[doc(alias("rand", "uniform_"))]
         fn random_uniform, random_uniform_into(low: f64, high: f64) = tl_random_uniform;
         /// Normal (Gaussian) floating numbers of this mean and standard deviation.
         #[doc(alias = "randn")]
@@ -55,6 +58,7 @@ impl Context {
         #[doc(alias = "randint")]
         fn random_integer, random_integer_into(low: i64, high: i64) = tl_random_integer;
         /// Ones with this probability, and otherwise zeros, in any dtype.
+        #[doc(alias = "bernoulli")]
         fn random_bernoulli, random_bernoulli_into(probability: f64) = tl_random_bernoulli;
         /// As [`random_bernoulli`](Self::random_bernoulli), with floating `probabilities` that are
         /// broadcast to the shape.
@@ -78,6 +82,7 @@ impl Context {
         /// Samples a class for each row of `logits`, of shape `[..., classes]`, with the
         /// probabilities `softmax(logits / temperature)`. The result is i64, of shape `[...]`.
         /// Temperature 0 is greedy: it takes the first largest logit.
+        #[doc(alias = "multinomial")]
         fn random_categorical, random_categorical_into(
             logits: &TensorRef, temperature: f64, options: &CategoricalOptions
         ) = tl_random_categorical(logits, temperature, options);

@@ -14,9 +14,11 @@ macro_rules! reductions {
     };
 }
 
-/// Reductions. The result drops `axes`, or with `keep_axes` (PyTorch's `keepdim`) has size 1 there.
-/// An empty list does not mean all axes: use the `_all` forms for that. The bits are the same for
-/// any strides and thread count.
+/// # Reductions
+///
+/// The result drops `axes`, or with `keep_axes` (PyTorch's `keepdim`) has size 1 there. An empty
+/// list does not mean all axes: use the `_all` forms for that. The bits are the same for any
+/// strides and thread count.
 impl Context {
     reductions! {
         /// `torch.sum`. Integers and bool give i64 and wrap on overflow. Empty input gives 0.
@@ -31,12 +33,15 @@ impl Context {
         /// ```
         sum, sum_into, sum_all, sum_all_into = TL_REDUCE_SUM;
         /// `torch.prod`. Integers and bool give i64 and wrap on overflow. Empty input gives 1.
+        #[doc(alias = "prod")]
         product, product_into, product_all, product_all_into = TL_REDUCE_PRODUCT;
         /// `torch.mean`, of floats only. Empty input gives NaN.
         mean, mean_into, mean_all, mean_all_into = TL_REDUCE_MEAN;
         /// `torch.amin`, of any dtype. NaN propagates. An empty axis is an error.
+        #[doc(alias = "amin")]
         min, min_into, min_all, min_all_into = TL_REDUCE_MIN;
         /// `torch.amax`, of any dtype. NaN propagates. An empty axis is an error.
+        #[doc(alias = "amax")]
         max, max_into, max_all, max_all_into = TL_REDUCE_MAX;
         /// `torch.argmin`: the i64 position of the first NaN, or else of the first smallest.
         argmin, argmin_into, argmin_all, argmin_all_into = TL_REDUCE_ARGMIN;
@@ -50,8 +55,10 @@ impl Context {
         /// The sum of the absolute values, of floats only.
         l1_norm, l1_norm_into, l1_norm_all, l1_norm_all_into = TL_REDUCE_L1_NORM;
         /// The square root of the sum of the squares, of floats only.
+        #[doc(alias("norm", "vector_norm"))]
         l2_norm, l2_norm_into, l2_norm_all, l2_norm_all_into = TL_REDUCE_L2_NORM;
         /// `torch.logsumexp`, of floats only, with no overflow in `exp`.
+        #[doc(alias = "logsumexp")]
         log_sum_exp, log_sum_exp_into, log_sum_exp_all, log_sum_exp_all_into
             = TL_REDUCE_LOG_SUM_EXP;
     }
@@ -59,6 +66,7 @@ impl Context {
     operations! {
         /// `torch.var`, of floats: the sum of the `n` squared deviations from the mean, divided by
         /// `n - correction`. PyTorch's default correction is 1.
+        #[doc(alias = "var")]
         fn variance, variance_into(x: &TensorRef, axes: &[i32], keep_axes: bool, correction: f64)
             = tl_variance(x, ..axes, keep_axes, correction);
         /// `torch.std`: the square root of the [`variance`](Self::variance).

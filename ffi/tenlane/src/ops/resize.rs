@@ -34,7 +34,7 @@ options! {
     }
 }
 
-/// Resizing.
+/// # Resizing
 impl Context {
     operations! {
         /// `F.interpolate`: resizes `x` from `[N, C, H, W]` to `[N, C, height, width]`.

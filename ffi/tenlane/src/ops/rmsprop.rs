@@ -35,7 +35,9 @@ impl RmsPropOptions {
     }
 }
 
-/// RMSprop, which needs the feature `train`.
+/// # RMSprop
+///
+/// It needs the feature `train`.
 impl Context {
     /// One step of `torch.optim.RMSprop`. The state starts as zeros in the parameter's shape and
     /// dtype, or f32 for f16 and bf16. `mean` is needed only if it is centered, and `velocity` only

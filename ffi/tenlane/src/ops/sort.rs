@@ -4,10 +4,12 @@ use super::Destination;
 use crate::ffi::{made, wide};
 use crate::{Context, Result, Tensor, TensorRef};
 
-/// Sorting, which is stable: equal elements keep their order, and NaN counts as larger than all
-/// else.
+/// # Sorting
+///
+/// It is stable: equal elements keep their order, and NaN counts as larger than all else.
 impl Context {
     /// `torch.sort` along `axis`: the sorted elements, and their i64 positions.
+    #[doc(alias = "argsort")]
     pub fn sort(&self, x: &TensorRef, axis: i32, descending: bool) -> Result<(Tensor, Tensor)> {
         let mut values = None;
         let indices = create!(self, tl_sort(x, axis, descending, &mut values))?;
@@ -30,6 +32,7 @@ impl Context {
 
     /// `torch.topk` along `axis`: the `k` largest elements from the largest down, or the smallest
     /// from the smallest up, and their i64 positions.
+    #[doc(alias = "topk")]
     pub fn top_k(
         &self,
         x: &TensorRef,

@@ -91,8 +91,10 @@ impl AdamState {
     }
 }
 
-/// Optimiser steps. Workers that step one shared parameter concurrently can overwrite each other's
-/// changes to an element, as in Hogwild, unless they hold a lock.
+/// # Optimiser steps
+///
+/// Workers that step one shared parameter concurrently can overwrite each other's changes to an
+/// element, as in Hogwild, unless they hold a lock.
 impl Context {
     /// One step of `torch.optim.SGD`. `velocity`, PyTorch's momentum buffer, starts as zeros and is
     /// needed only with momentum. For an f16 or bf16 parameter it may be f32, which is more
@@ -135,6 +137,7 @@ impl Context {
 
     /// `torch.nn.utils.clip_grad_norm_`: scales the gradients by one factor, so that the L2 norm of
     /// all their elements together is at most `max_norm`. Returns the norm before clipping.
+    #[doc(alias = "clip_grad_norm_")]
     pub fn clip_gradient_norm(
         &self,
         gradients: &mut [&mut TensorRef],

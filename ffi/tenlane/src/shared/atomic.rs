@@ -66,7 +66,7 @@ arguments! {
     |x: &SharedTensor| -> *mut crate::sys::tl_tensor { x.as_raw().cast_mut() }
 }
 
-/// Atomics.
+/// # Atomics
 impl Context {
     /// The element at row-major position `index`. `T` must be the tensor's dtype.
     pub fn atomic<'a, T: AtomicValue>(

@@ -62,6 +62,7 @@ impl Cancellation {
     }
 }
 
+/// # Cancellation
 impl Context {
     /// Makes the context watch `cancellation` in place of any other, or none.
     pub fn set_cancellation(&self, cancellation: Option<&Cancellation>) -> Result<()> {

@@ -90,7 +90,9 @@ pub struct SegmentInfo {
     pub block_formats: Vec<Option<BlockFormat>>,
 }
 
-/// Housekeeping. Listing or inspecting a segment does not make the caller its holder.
+/// # Housekeeping
+///
+/// Listing or inspecting a segment does not make the caller its holder.
 impl Context {
     /// Lists segments, sorted by file name.
     pub fn list_shared(&self, namespaces: Namespaces) -> Result<Vec<SegmentInfo>> {

@@ -189,7 +189,9 @@ impl<'a, T: AsRef<str> + ?Sized> From<&'a T> for SharedName<'a> {
     }
 }
 
-/// Named shared memory. A name and its memory last until the last holder is dropped or dies.
+/// # Shared memory
+///
+/// A name and its memory last until the last holder is dropped or dies.
 impl Context {
     /// Creates a row-major tensor of zeros under a name in the runtime's namespace.
     ///
@@ -213,6 +215,7 @@ impl Context {
     }
 
     /// Creates a shared copy of `x`. The name appears only once the copy is complete.
+    #[doc(alias = "share_memory_")]
     pub fn share<'n>(
         &self,
         name: impl Into<SharedName<'n>>,

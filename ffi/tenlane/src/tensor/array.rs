@@ -6,7 +6,9 @@ use ndarray::{ArrayView, ArrayViewD, ArrayViewMut, ArrayViewMutD, Axis, Dimensio
 use super::kinds::{OwnedTensor, each};
 use crate::{Context, Element, Number, Result, Tensor, TensorRef, View, ViewMut, sys};
 
-/// Views of `ndarray` arrays, with the `ndarray` feature.
+/// # ndarray
+///
+/// These need the `ndarray` feature.
 impl Context {
     /// A view of an array of any strides.
     pub fn borrow_array<'a, T: Element, D: Dimension>(

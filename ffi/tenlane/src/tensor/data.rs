@@ -15,7 +15,7 @@ arguments! {
     |bytes: Bytes<'_>| -> *const c_void { bytes.0.as_ptr().cast() }
 }
 
-/// Tensors from Rust's data, and back.
+/// # Slices and vectors
 impl Context {
     /// A contiguous (row-major) tensor with a copy of `data`.
     ///
@@ -58,6 +58,7 @@ impl Context {
     }
 
     /// A contiguous view of `data`, with no copy.
+    #[doc(alias = "frombuffer")]
     pub fn borrow<'a, T: Element>(&self, shape: &[usize], data: &'a [T]) -> Result<View<'a>> {
         check_count("borrow", shape, data.len())?;
         let flags = sys::TL_BORROW_READ_ONLY.into();
@@ -108,6 +109,7 @@ impl Context {
     }
 
     /// A copy of the elements, in row-major order. `T` must be the tensor's dtype.
+    #[doc(alias = "tolist")]
     pub fn to_vec<T: Element>(&self, x: &TensorRef) -> Result<Vec<T>> {
         x.check_dtype::<T>("to_vec")?;
         Ok(self.copy_out(x)?.into_iter().map(T::from_stored).collect())

@@ -46,7 +46,9 @@ type Export<T> =
 type Import<T> =
     unsafe extern "C" fn(*mut sys::tl_context, *mut T, *mut *mut sys::tl_tensor) -> u32;
 
-/// DLPack. The structs are opaque here: `cast` the pointers to and from the other library's types.
+/// # DLPack
+///
+/// The structs are opaque here: `cast` the pointers to and from the other library's types.
 impl Context {
     /// Exports `x`. Its elements live until the receiver calls the deleter.
     ///
@@ -58,6 +60,7 @@ impl Context {
     /// assert_eq!(ctx.to_vec::<i32>(&back)?, [1, 2]);
     /// # Ok::<(), tenlane::Error>(())
     /// ```
+    #[doc(alias = "to_dlpack")]
     pub fn export_dlpack(&self, x: impl Exportable) -> Result<NonNull<DLManagedTensorVersioned>> {
         self.export_with(sys::tl_dlpack_export, x)
     }
@@ -74,6 +77,7 @@ impl Context {
     /// # Safety
     /// `managed` is live, and nothing else deletes it. Its pointers and elements are valid until
     /// its deleter is called, which any thread may do. No Rust reference points at the elements.
+    #[doc(alias = "from_dlpack")]
     pub unsafe fn import_dlpack(
         &self,
         managed: NonNull<DLManagedTensorVersioned>,

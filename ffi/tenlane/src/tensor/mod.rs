@@ -100,11 +100,13 @@ impl TensorRef {
     }
 
     /// The number of axes.
+    #[doc(alias("dim", "ndim"))]
     pub fn rank(&self) -> usize {
         c!(tl_tensor_rank(self))
     }
 
     /// The size of each axis.
+    #[doc(alias = "size")]
     pub fn shape(&self) -> &[usize] {
         // SAFETY: the array lives as long as the handle, and its 64-bit sizes are not negative.
         unsafe { slice::from_raw_parts(sys::tl_tensor_shape(self.as_raw()).cast(), self.rank()) }
@@ -118,6 +120,7 @@ impl TensorRef {
     }
 
     /// The stride of each axis, in elements.
+    #[doc(alias = "stride")]
     pub fn strides(&self) -> &[isize] {
         // SAFETY: the array lives as long as the handle, and `isize` has 64 bits.
         unsafe { slice::from_raw_parts(sys::tl_tensor_strides(self.as_raw()).cast(), self.rank()) }
@@ -148,6 +151,7 @@ impl TensorRef {
 
     /// The address of the first element. In a forked child it is null for an inherited slot or
     /// board version that the parent has let go.
+    #[doc(alias = "data_ptr")]
     pub fn as_ptr(&self) -> *const u8 {
         c!(tl_tensor_data(self)).cast()
     }

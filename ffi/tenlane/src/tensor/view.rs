@@ -109,12 +109,15 @@ macro_rules! positions {
 
 positions!(i32, i64, isize, u32, u64, usize);
 
-/// Views. See [`Viewable`] for the kind of tensor that each gives.
+/// # Views
+///
+/// See [`Viewable`] for the kind of tensor that each gives.
 impl Context {
     /// The same elements in another shape, of which one size may be [`INFER`].
     ///
     /// Where the strides allow no view, it gives a contiguous copy, unless the source is borrowed
     /// for writing or is a [`SharedTensor`]: then it fails, as [`view`](Self::view) does.
+    #[doc(alias = "flatten")]
     pub fn reshape<X: Viewable>(&self, x: X, shape: &[usize]) -> Result<X::Output> {
         if X::WRITES_THROUGH {
             return self.view(x, shape);
@@ -128,6 +131,7 @@ impl Context {
     }
 
     /// Swaps two axes. Here and everywhere, a negative axis counts from the end.
+    #[doc(alias("t", "swapaxes"))]
     pub fn transpose<X: Viewable>(&self, x: X, axis_a: i32, axis_b: i32) -> Result<X::Output> {
         create!(self, tl_tensor_transpose(x.tensor(), axis_a, axis_b)).map(|view| x.wrap(view))
     }
@@ -139,6 +143,7 @@ impl Context {
 
     /// A range of `axis`, as in Python: negative bounds count from the end, and bounds past either
     /// end are clamped.
+    #[doc(alias = "narrow")]
     pub fn slice<X: Viewable, P: Position>(
         &self,
         x: X,
@@ -202,6 +207,7 @@ impl Context {
     }
 
     /// Cuts `x` along `axis` into `N` equal parts, as in `let [q, k, v] = ctx.chunks(&qkv, -1)?`.
+    #[doc(alias("chunk", "unbind"))]
     pub fn chunks<X: Viewable, const N: usize>(&self, x: X, axis: i32) -> Result<[X::Output; N]> {
         let mut parts = self.cut(x, None, N, axis)?.into_iter();
         Ok([(); N].map(|()| parts.next().expect("there are N parts")))
