@@ -47,6 +47,8 @@ mod lockless;
 mod metadata;
 #[cfg(feature = "train")]
 pub mod nn;
+#[cfg(feature = "train")]
+pub mod optim;
 mod profile;
 mod runtime;
 mod shared;

@@ -1,6 +1,8 @@
 //! The `train` feature: tapes, gradients, parameters and modules.
 
 mod custom;
+mod optimizers;
+mod schedules;
 mod soundness;
 mod state;
 mod tape;
