@@ -1,4 +1,4 @@
-/* The convolution layer, whose weights are packed once at creation. */
+/* Convolution: on plain tensors, and as a layer whose weights are packed once at creation. */
 #ifndef TENLANE_CONV_H
 #define TENLANE_CONV_H
 
@@ -27,9 +27,9 @@ typedef struct tl_conv tl_conv;
 #define TL_CONV_SLOPED 4
 
 /**
- * Options for `tl_conv_create`. Zero is each field's default. Each pair is height, then width. A
- * 1-D convolution uses the first, and the second must then be zero, the default or equal to the
- * first.
+ * Options for `tl_conv_create` and `tl_convolve`. Zero is each field's default. Each pair is
+ * height, then width. A 1-D convolution uses the first, and the second must then be zero, the
+ * default or equal to the first.
  */
 typedef struct tl_conv_options {
     /** `sizeof(tl_conv_options)`. */
@@ -63,6 +63,15 @@ typedef struct tl_conv_options {
     /** That norm's epsilon, which is positive. The default is 1e-5. */
     double norm_eps;
 } tl_conv_options;
+
+/**
+ * `F.conv1d`, `conv2d`, `conv_transpose1d` or `conv_transpose2d`, and then the options' activation.
+ * `x` is f32 or f64, and `weight` and `bias` have its dtype. Shapes and layouts are as for
+ * `tl_conv_create` and `tl_conv_forward`. `bias` and `options` may be NULL, and the options may not
+ * have a batch norm. It packs the weight on every call, so a layer is faster for fixed weights.
+ */
+tl_status tl_convolve(tl_context *ctx, const tl_tensor *x, const tl_tensor *weight,
+                      const tl_tensor *bias, const tl_conv_options *options, tl_tensor **result);
 
 /**
  * Packs a copy of `weight`, `[outputs, inputs / groups, height, width]`, and of `bias`, `[outputs]`

@@ -37,6 +37,12 @@ typedef enum {
     /* Products and recurrent layers */
 
     /* Convolution and images */
+    TL_RULE_CONVOLVE,
+    TL_RULE_CONV_FORWARD,
+    TL_RULE_MAX_POOL,
+    TL_RULE_AVERAGE_POOL,
+    TL_RULE_ADAPTIVE_AVERAGE_POOL,
+    TL_RULE_RESIZE,
 
     /* Softmax, norms and attention */
 

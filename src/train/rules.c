@@ -16,6 +16,8 @@ extern const tl_rule tl_unary_rule, tl_binary_rule, tl_where_rule, tl_clamp_rule
 /* Products and recurrent layers */
 
 /* Convolution and images */
+extern const tl_rule tl_convolve_rule, tl_conv_forward_rule, tl_max_pool_rule, tl_average_pool_rule,
+    tl_adaptive_average_pool_rule, tl_resize_rule;
 
 /* Softmax, norms and attention */
 
@@ -58,6 +60,12 @@ static const tl_rule *const RULES[TL_RULE_COUNT] = {
     /* Products and recurrent layers */
 
     /* Convolution and images */
+    [TL_RULE_CONVOLVE] = &tl_convolve_rule,
+    [TL_RULE_CONV_FORWARD] = &tl_conv_forward_rule,
+    [TL_RULE_MAX_POOL] = &tl_max_pool_rule,
+    [TL_RULE_AVERAGE_POOL] = &tl_average_pool_rule,
+    [TL_RULE_ADAPTIVE_AVERAGE_POOL] = &tl_adaptive_average_pool_rule,
+    [TL_RULE_RESIZE] = &tl_resize_rule,
 
     /* Softmax, norms and attention */
 

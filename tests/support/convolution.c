@@ -28,6 +28,54 @@ tl_status convolve(tl_context *context, const void *user, tl_tensor **result) {
     return status;
 }
 
+tl_status convolve_plain(tl_context *context, const void *user, tl_tensor **result) {
+    const convolution *p = user;
+    return tl_convolve(context, p->x, p->weight, p->bias, &p->options, result);
+}
+
+tl_conv_options random_geometry(uint32_t flags, int64_t taps[2], uint64_t *seed) {
+    tl_conv_options o = padded_by(0, flags);
+    for (size_t axis = 0; axis < 2; axis++) {
+        taps[axis] = 1 + (int64_t)pick(seed, 4);
+        o.stride[axis] = 1 + (int64_t)pick(seed, 3);
+        o.dilation[axis] = pick(seed, 2) ? 1 : 1 + (int64_t)pick(seed, 4);
+        o.padding_before[axis] = (int64_t)pick(seed, 4);
+        o.padding_after[axis] = (int64_t)pick(seed, 3);
+        o.output_padding[axis] =
+            flags & TL_CONV_TRANSPOSED ? (int64_t)pick(seed, (uint64_t)o.stride[axis]) : 0;
+    }
+    return o;
+}
+
+const tl_tensor *in_some_layout(const tl_tensor *x, uint64_t *seed) {
+    uint64_t form = pick(seed, 4);
+    return form == 0 ? x : form == 1 ? scrambled(x, *seed) : RESULT(tl_channels_last, x);
+}
+
+convolution random_convolution(tl_dtype dtype, tl_conv_options options, const int64_t x[4],
+                               int64_t outputs, const int64_t taps[2], uint64_t *seed) {
+    bool transposed = options.flags & TL_CONV_TRANSPOSED;
+    convolution p = {.options = options};
+    p.weight = in_some_layout(
+        random_tensor(dtype,
+                      SHAPE(transposed ? x[1] : outputs,
+                            (transposed ? outputs : x[1]) / options.groups, taps[0], taps[1]),
+                      *seed),
+        seed);
+    p.bias = pick(seed, 2) ? random_tensor(dtype, SHAPE(outputs), *seed) : NULL;
+    p.x = in_some_layout(random_tensor(dtype, x, 4, *seed), seed);
+    return p;
+}
+
+bool convolved_shape(const convolution *p, int64_t shape[4]) {
+    const int64_t *x = tl_tensor_shape(p->x), *w = tl_tensor_shape(p->weight);
+    shape[0] = x[0];
+    shape[1] = p->options.flags & TL_CONV_TRANSPOSED ? w[1] * p->options.groups : w[0];
+    shape[2] = convolved_size(&p->options, 0, x[2], w[2]);
+    shape[3] = convolved_size(&p->options, 1, x[3], w[3]);
+    return shape[2] > 0 && shape[3] > 0;
+}
+
 int64_t convolved_size(const tl_conv_options *o, size_t axis, int64_t length, int64_t taps) {
     int64_t spare =
         o->padding_before[axis] + o->padding_after[axis] - (taps - 1) * o->dilation[axis] - 1;

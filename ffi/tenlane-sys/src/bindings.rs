@@ -1086,9 +1086,9 @@ pub struct tl_cancellation {
 pub struct tl_conv {
     _unused: [u8; 0],
 }
-/** Options for `tl_conv_create`. Zero is each field's default. Each pair is height, then width. A
- 1-D convolution uses the first, and the second must then be zero, the default or equal to the
- first.*/
+/** Options for `tl_conv_create` and `tl_convolve`. Zero is each field's default. Each pair is
+ height, then width. A 1-D convolution uses the first, and the second must then be zero, the
+ default or equal to the first.*/
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct tl_conv_options {
@@ -2992,6 +2992,18 @@ unsafe extern "C" {
     pub fn tl_context_set_cancellation(
         ctx: *mut tl_context,
         cancellation: *mut tl_cancellation,
+    ) -> tl_status;
+    /** `F.conv1d`, `conv2d`, `conv_transpose1d` or `conv_transpose2d`, and then the options' activation.
+ `x` is f32 or f64, and `weight` and `bias` have its dtype. Shapes and layouts are as for
+ `tl_conv_create` and `tl_conv_forward`. `bias` and `options` may be NULL, and the options may not
+ have a batch norm. It packs the weight on every call, so a layer is faster for fixed weights.*/
+    pub fn tl_convolve(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        weight: *const tl_tensor,
+        bias: *const tl_tensor,
+        options: *const tl_conv_options,
+        result: *mut *mut tl_tensor,
     ) -> tl_status;
     /** Packs a copy of `weight`, `[outputs, inputs / groups, height, width]`, and of `bias`, `[outputs]`
  or NULL. A weight of rank 3 makes a 1-D convolution. A transposed convolution's weight starts

@@ -10,6 +10,14 @@ typedef struct tl_taps {
     const void *weights; /* of the image's dtype */
 } tl_taps;
 
+static inline void tl_set_weight(tl_dtype dtype, void *weights, size_t tap, double weight) {
+    if (dtype == TL_F64) {
+        ((double *)weights)[tap] = weight;
+    } else {
+        ((float *)weights)[tap] = (float)weight;
+    }
+}
+
 /* Up to TL_RESIZE_ROWS output rows of a contiguous [height, width, channels] image. */
 typedef struct tl_resize_band {
     const void *x;

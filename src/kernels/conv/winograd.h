@@ -6,7 +6,7 @@
 
 #include "kernels/gemm/epilogue.h"
 
-enum { TL_WINOGRAD_MAX_POINTS = 36 };
+enum { TL_WINOGRAD_TAPS = 9, TL_WINOGRAD_MAX_POINTS = 36 };
 
 typedef struct tl_winograd_tile {
     float *y;

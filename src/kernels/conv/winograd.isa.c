@@ -1,17 +1,9 @@
-/* Winograd's transforms for 3x3 convolution. F(2, 3) interpolates at 0, 1, -1 and infinity. F(4, 3)
- * interpolates at 0, A, -A, B, -B and infinity, where these values lose fewer bits than the
- * customary 1 and 2. */
+/* Winograd's transforms for 3x3 convolution. F(2, 3) interpolates at 0, 1, -1 and infinity. */
 #include "kernels/conv/winograd.h"
 
+#include "kernels/conv/winograd_points.h"
 #include "kernels/gemm/epilogue_simd.h"
 #include "kernels/simd/chains.h"
-
-#define A 0.625
-#define B 1.5
-
-TL_INLINE vreal plus_times(vreal x, double factor, vreal y) {
-    return v_fma(v_splat((float)factor), y, x);
-}
 
 /* One dimension of the input transform, in place. */
 TL_INLINE void to_points(size_t side, vreal d[6]) {
@@ -190,8 +182,7 @@ TL_INLINE void output(size_t side, const float *points, size_t point_stride, siz
 TRANSFORMS(2, input_2, output_2)
 TRANSFORMS(4, input_4, output_4)
 
-/* The powers of a point, over the product of its distances from the other finite ones. */
-#define DISTANCES(p, other) (2 * (p) * (p) * ((p) * (p) - (other) * (other)))
+/* A row of G. */
 #define AT(p, other) \
     { 1 / DISTANCES(p, other), (p) / DISTANCES(p, other), (p) * (p) / DISTANCES(p, other) }
 

@@ -1,5 +1,7 @@
 /* Depthwise convolution. The packed weights are `[height, width, channels]`. */
 #include "ops/conv/method.h"
+#include "tensor/copy.h"
+#include "tensor/view.h"
 
 #include <math.h>
 
@@ -9,11 +11,22 @@ static size_t weight_bytes(const tl_conv_shape *shape) {
 }
 
 static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_filters *filters,
-                      float *packed) {
+                      void *packed) {
     (void)ctx;
     for (size_t output = 0; output < shape->outputs; output++) {
-        tl_read_filter(filters, output, packed + output, 1, shape->outputs);
+        tl_read_filter(filters, output, (float *)packed + output, 1, shape->outputs);
     }
+    return TL_OK;
+}
+
+static tl_status unpack(tl_context *ctx, const tl_conv_shape *shape, const tl_filters *filters,
+                        void *packed) {
+    const int64_t *size = shape->window.size;
+    tl_tensor weight =
+        tl_over(packed, TL_F32, (int64_t[]){size[0], size[1], 1, (int64_t)shape->outputs, 1}, 5);
+    weight = tl_transposed(&weight, 0, TL_FILTER_ROW);
+    weight = tl_transposed(&weight, 1, TL_FILTER_COLUMN);
+    tl_copy_elements(ctx, &weight, &filters->weight);
     return TL_OK;
 }
 
@@ -44,8 +57,9 @@ static void convolve_span(const void *argument, const tl_span *span, const tl_sp
     const depthwise_job *job = argument;
     const tl_conv_pass *pass = job->pass;
     size_t row = (size_t)pass->shape.window.size[1] * span->channels;
+    const float *weights = pass->weights;
     tl_depthwise_job part = {
-        span, pass->weights + place->first_row * row + place->first_column * span->channels, row,
+        span, weights + place->first_row * row + place->first_column * span->channels, row,
         tl_epilogue_at(pass->epilogue, place->pixel, 0, sizeof(float))};
     if (job->slide != NULL) {
         job->slide(&part, place->left, pass->x.shape[TL_W]);
@@ -55,7 +69,7 @@ static void convolve_span(const void *argument, const tl_span *span, const tl_sp
 }
 
 static bool is_finite_tap(const tl_conv_pass *pass, size_t output, size_t tap) {
-    return isfinite(pass->weights[tap * pass->shape.outputs + output]);
+    return isfinite(((const float *)pass->weights)[tap * pass->shape.outputs + output]);
 }
 
 static void run(tl_context *ctx, const tl_conv_pass *pass) {
@@ -66,4 +80,5 @@ static void run(tl_context *ctx, const tl_conv_pass *pass) {
     tl_multiply_skipped_taps(ctx, pass, is_finite_tap);
 }
 
-const tl_conv_method tl_conv_depthwise = {.weight_bytes = weight_bytes, .pack = pack, .run = run};
+const tl_conv_method tl_conv_depthwise = {
+    .weight_bytes = weight_bytes, .pack = pack, .unpack = unpack, .run = run};

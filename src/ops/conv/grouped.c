@@ -31,7 +31,7 @@ static inline size_t weight_index(const tl_conv_shape *shape, size_t output, siz
 }
 
 static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_filters *filters,
-                      float *packed) {
+                      void *packed) {
     float *filter = tl_scratch(ctx, tl_filter_length(filters) * sizeof(float));
     TL_TRY(tl_allocated(filter));
     size_t lanes = tl_grouped_kernels_for(shape->isa)->lanes;
@@ -39,9 +39,24 @@ static tl_status pack(tl_context *ctx, const tl_conv_shape *shape, const tl_filt
     for (size_t output = 0; output < shape->outputs; output++) {
         tl_read_filter(filters, output, filter, taps, 1);
         for (size_t input = 0; input < inputs; input++) {
-            float *to = packed + weight_index(shape, output, input, 0);
+            float *to = (float *)packed + weight_index(shape, output, input, 0);
             for (size_t tap = 0; tap < taps; tap++) {
                 to[tap * inputs * lanes] = filter[input * taps + tap];
+            }
+        }
+    }
+    return TL_OK;
+}
+
+static tl_status unpack(tl_context *ctx, const tl_conv_shape *shape, const tl_filters *filters,
+                        void *packed) {
+    (void)ctx;
+    for (size_t output = 0; output < shape->outputs; output++) {
+        for (size_t tap = 0; tap < tap_count(shape); tap++) {
+            float *to = (float *)tl_filter_at(&filters->weight, output, 0, tap);
+            for (size_t input = 0; input < shape->inputs / shape->groups; input++) {
+                to[(int64_t)input * filters->weight.strides[TL_FILTER_INPUT]] =
+                    ((const float *)packed)[weight_index(shape, output, input, tap)];
             }
         }
     }
@@ -74,9 +89,10 @@ static void make_one_row(tl_tensor *image) {
 }
 
 static bool is_finite_tap(const tl_conv_pass *pass, size_t output, size_t tap) {
+    const float *weights = pass->weights;
     bool finite = true;
     for (size_t input = 0; finite && input < pass->shape.inputs / pass->shape.groups; input++) {
-        finite = isfinite(pass->weights[weight_index(&pass->shape, output, input, tap)]);
+        finite = isfinite(weights[weight_index(&pass->shape, output, input, tap)]);
     }
     return finite;
 }
@@ -103,4 +119,5 @@ static void run(tl_context *ctx, const tl_conv_pass *pass) {
     tl_multiply_skipped_taps(ctx, pass, is_finite_tap);
 }
 
-const tl_conv_method tl_conv_grouped = {.weight_bytes = weight_bytes, .pack = pack, .run = run};
+const tl_conv_method tl_conv_grouped = {
+    .weight_bytes = weight_bytes, .pack = pack, .unpack = unpack, .run = run};

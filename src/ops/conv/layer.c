@@ -1,116 +1,24 @@
-/* Preparing a convolution layer: its settings, folding a batch norm, and packing each phase. */
+/* Preparing a convolution layer: folding a batch norm, judging the weights, and packing them. */
 #include "tenlane/conv.h"
 
 #include "core/options.h"
 #include "ops/conv/plan.h"
-#include "tensor/view.h"
 
 #include <math.h>
 #include <string.h>
 
-enum { MAX_TAPS = 1 << 24 };
-
-static tl_status check_window(tl_context *ctx, const tl_conv_settings *settings) {
-    const tl_window *window = &settings->window;
-    int64_t unused[2];
-    TL_TRY(tl_read_pair(ctx, "the window", window->size, 2, 1, NULL, unused));
-    TL_TRY(tl_read_pair(ctx, "stride", window->stride, 2, 1, NULL, unused));
-    TL_TRY(tl_read_pair(ctx, "dilation", window->dilation, 2, 1, NULL, unused));
-    TL_TRY(tl_read_pair(ctx, "padding_before", window->before, 2, 0, NULL, unused));
-    TL_TRY(tl_read_pair(ctx, "padding_after", settings->after, 2, 0, NULL, unused));
-    TL_TRY(tl_read_pair(ctx, "output_padding", settings->extra, 2, 0, NULL, unused));
-    TL_REQUIRE(ctx, window->size[0] * window->size[1] <= MAX_TAPS, TL_ERR_LIMIT,
-               "the window is past the limit of %d taps", MAX_TAPS);
-    TL_REQUIRE(ctx,
-               settings->rank == 2 ||
-                   (settings->rank == 1 && window->size[0] == 1 &&
-                    window->before[0] + settings->after[0] + settings->extra[0] == 0),
-               TL_ERR_ARGUMENT, "a window has 1 or 2 axes");
-    for (size_t axis = 0; axis < 2; axis++) {
-        TL_REQUIRE(ctx, settings->extra[axis] == 0 || (settings->flags & TL_CONV_TRANSPOSED),
-                   TL_ERR_ARGUMENT, "output_padding is for a transposed convolution");
-        TL_REQUIRE(ctx,
-                   settings->extra[axis] < window->stride[axis] ||
-                       settings->extra[axis] < window->dilation[axis],
-                   TL_ERR_ARGUMENT, "output_padding must be less than the stride or the dilation");
-    }
-    return TL_OK;
-}
-
 static tl_status lay_out(tl_context *ctx, const void *unchecked, tl_layer_layout *layout) {
     const tl_conv_settings *settings = unchecked;
-    TL_TRY(tl_check_flags(ctx, settings->flags, TL_CONV_TRANSPOSED | TL_CONV_NO_WINOGRAD));
-    TL_TRY(tl_check_activation(ctx, settings->activation));
-    TL_TRY(check_window(ctx, settings));
-    TL_REQUIRE(ctx, settings->weights <= TL_CONV_WEIGHTS_NOT_FINITE, TL_ERR_ARGUMENT,
-               "unknown weights");
-    TL_REQUIRE(ctx, settings->inputs <= TL_MAX_LAYER_SIZE && settings->outputs <= TL_MAX_LAYER_SIZE,
-               TL_ERR_LIMIT, "the channels are past the limit of %d", TL_MAX_LAYER_SIZE);
-    TL_REQUIRE(ctx,
-               settings->inputs > 0 && settings->outputs > 0 && settings->groups > 0 &&
-                   settings->inputs % settings->groups == 0 &&
-                   settings->outputs % settings->groups == 0,
-               TL_ERR_SHAPE,
-               "%" PRId64 " inputs and %" PRId64 " outputs do not make %" PRId64 " equal groups",
-               settings->inputs, settings->outputs, settings->groups);
-    layout->gemm = tl_conv_select_gemm(tl_cpu_of(ctx), settings);
-    tl_conv_plan plan = tl_conv_plan_of(ctx->isa, layout->gemm, settings);
-    layout->weight_bytes = tl_size_sum(
-        plan.bias_bytes, tl_size_product(plan.phase_bytes, (size_t)(tl_phase_count(settings, 0) *
-                                                                    tl_phase_count(settings, 1))));
+    TL_TRY(tl_conv_check_settings(ctx, settings));
+    layout->gemm =
+        tl_conv_select_gemm(tl_layer_target(ctx->isa), tl_cpu_of(ctx).features, settings);
+    tl_conv_plan plan = tl_conv_plan_of(tl_layer_target(ctx->isa), layout->gemm, settings);
+    layout->weight_bytes = tl_conv_weight_bytes(settings, &plan);
     return TL_OK;
 }
 
 static const tl_layer_kind kind = {"convolution", sizeof(tl_conv), sizeof(tl_conv_settings),
                                    lay_out};
-
-static tl_status read_settings(tl_context *ctx, const tl_tensor *weight,
-                               const tl_conv_options *options, tl_conv_settings *settings) {
-    static const int64_t ones[] = {1, 1};
-    TL_TRY(tl_check_input(ctx, "weight", weight, TL_FLOATS));
-    TL_TRY(tl_check_rank(ctx, "weight", weight, 3, 4));
-    TL_REQUIRE(ctx, tl_count(weight) != 0, TL_ERR_SHAPE, "weight is empty: %s",
-               tl_shape_of(weight).text);
-    size_t rank = weight->rank - 2;
-    *settings = (tl_conv_settings){.groups = options->groups != 0 ? options->groups : 1,
-                                   .slope = options->negative_slope,
-                                   .activation = options->activation,
-                                   .flags = options->flags & ~(uint32_t)TL_CONV_SLOPED,
-                                   .rank = (uint32_t)rank};
-    TL_TRY(tl_resolve_slope(ctx, settings->activation, options->flags & TL_CONV_SLOPED,
-                            &settings->slope));
-    TL_REQUIRE(ctx, settings->groups > 0, TL_ERR_ARGUMENT, "groups must be 1 or more");
-    TL_REQUIRE(ctx, weight->shape[0] % settings->groups == 0, TL_ERR_SHAPE,
-               "weight has shape %s, whose first axis does not split into %" PRId64 " groups",
-               tl_shape_of(weight).text, settings->groups);
-    bool transposed = settings->flags & TL_CONV_TRANSPOSED;
-    settings->inputs = transposed ? weight->shape[0] : weight->shape[1] * settings->groups;
-    settings->outputs = transposed ? weight->shape[1] * settings->groups : weight->shape[0];
-    TL_TRY(
-        tl_read_pair(ctx, "the window", weight->shape + 2, rank, 1, NULL, settings->window.size));
-    TL_TRY(tl_read_option_pair(ctx, "stride", options->stride, rank, 1, ones,
-                               settings->window.stride));
-    TL_TRY(tl_read_option_pair(ctx, "dilation", options->dilation, rank, 1, ones,
-                               settings->window.dilation));
-    TL_TRY(tl_read_option_pair(ctx, "padding_before", options->padding_before, rank, 0, NULL,
-                               settings->window.before));
-    TL_TRY(tl_read_option_pair(ctx, "padding_after", options->padding_after, rank, 0, NULL,
-                               settings->after));
-    return tl_read_option_pair(ctx, "output_padding", options->output_padding, rank, 0, NULL,
-                               settings->extra);
-}
-
-static tl_filters filters_of(tl_isa isa, const tl_conv_settings *settings,
-                             const tl_tensor *weight) {
-    tl_tensor image = tl_as_image(weight, settings->rank);
-    int64_t grouped[] = {settings->groups, image.shape[0] / settings->groups, image.shape[1],
-                         image.shape[2], image.shape[3]};
-    tl_reshaped(&image, grouped, 5, &image);
-    if (settings->flags & TL_CONV_TRANSPOSED) {
-        image = tl_transposed(&image, TL_FILTER_OUTPUT, TL_FILTER_INPUT);
-    }
-    return (tl_filters){.isa = isa, .weight = image};
-}
 
 static double value_at(const tl_tensor *vector, int64_t index, double fallback) {
     return vector != NULL ? ((const double *)vector->data)[index] : fallback;
@@ -159,7 +67,7 @@ static tl_status classify_weights(tl_context *ctx, const tl_filters *filters,
             finite &= isfinite(filter[i]) != 0;
         }
     }
-    tl_conv_shape largest = tl_phase_shape(ctx->isa, settings, (int64_t[]){0, 0});
+    tl_conv_shape largest = tl_phase_shape(tl_layer_target(ctx->isa), settings, (int64_t[]){0, 0});
     if (!finite) {
         settings->weights = TL_CONV_WEIGHTS_NOT_FINITE;
     } else if (tl_conv_method_for(settings, &largest) == &tl_conv_winograd &&
@@ -169,20 +77,6 @@ static tl_status classify_weights(tl_context *ctx, const tl_filters *filters,
     return TL_OK;
 }
 
-static tl_status pack_phase(tl_context *ctx, const tl_layer *layer,
-                            const tl_conv_settings *settings, const tl_conv_plan *plan,
-                            tl_filters taps, const int64_t first[2]) {
-    tl_conv_shape shape = tl_phase_shape(ctx->isa, settings, first);
-    shape.gemm = settings->flags & TL_CONV_TRANSPOSED ? tl_phase_gemm(plan, shape) : layer->gemm;
-    for (size_t axis = 0; (settings->flags & TL_CONV_TRANSPOSED) && axis < 2; axis++) {
-        int64_t count = shape.window.size[axis];
-        int64_t step = tl_tap_step(settings, axis);
-        taps.weight = tl_sliced(&taps.weight, TL_FILTER_ROW + axis,
-                                first[axis] + (count - 1) * step, count, -step);
-    }
-    return plan->method->pack(ctx, &shape, &taps, tl_phase_weights(layer, settings, plan, first));
-}
-
 static tl_status create(tl_context *ctx, const tl_tensor *weight, const tl_tensor *bias,
                         const tl_conv_options *given, tl_conv **out) {
     tl_conv_options options;
@@ -190,21 +84,16 @@ static tl_status create(tl_context *ctx, const tl_tensor *weight, const tl_tenso
     tl_layer *layer;
     tl_tensor *folded_bias;
     TL_TRY(TL_READ_OPTIONS(ctx, given, &options, norm_eps));
-    TL_TRY(read_settings(ctx, weight, &options, &settings));
-    TL_TRY(lay_out(ctx, &settings, &(tl_layer_layout){0}));
-    tl_filters filters = filters_of(ctx->isa, &settings, weight);
+    TL_TRY(tl_check_input(ctx, "weight", weight, TL_FLOATS));
+    TL_TRY(tl_conv_read_settings(ctx, weight, &options, &settings));
+    tl_filters filters = {ctx->isa, TL_F32, .weight = tl_as_filters(&settings, weight)};
     TL_TRY(tl_temporary(ctx, TL_F32, &settings.outputs, 1, &folded_bias));
     TL_TRY(fold_norm(ctx, options, bias, settings.outputs, &filters, (float *)folded_bias->data));
     TL_TRY(classify_weights(ctx, &filters, &settings));
     TL_TRY(tl_layer_new(ctx, &kind, &settings, out, &layer));
     memcpy(layer->weights, folded_bias->data, tl_bytes(folded_bias));
-    tl_conv_plan plan = tl_conv_plan_of(ctx->isa, layer->gemm, &settings);
-    for (int64_t row = 0; row < tl_phase_count(&settings, 0); row++) {
-        for (int64_t column = 0; column < tl_phase_count(&settings, 1); column++) {
-            TL_TRY(pack_phase(ctx, layer, &settings, &plan, filters, (int64_t[]){row, column}));
-        }
-    }
-    return TL_OK;
+    tl_conv_plan plan = tl_conv_plan_of(tl_layer_target(ctx->isa), layer->gemm, &settings);
+    return tl_for_each_phase(ctx, &settings, &plan, &filters, layer->weights, plan.method->pack);
 }
 
 tl_status tl_conv_create(tl_context *ctx, const tl_tensor *weight, const tl_tensor *bias,

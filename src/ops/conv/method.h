@@ -1,5 +1,6 @@
-/* The algorithms for convolution. Each takes f32 NHWC images and a window that is not transposed,
- * and the layer reduces every other case to that. A tap is one position of the window. */
+/* The algorithms for convolution. Each takes NHWC images and a window that is not transposed, and
+ * every other case is reduced to that. Only indirect GEMM takes f64 as well as f32. A tap is one
+ * position of the window. */
 #ifndef TL_OPS_CONV_METHOD_H
 #define TL_OPS_CONV_METHOD_H
 
@@ -17,6 +18,8 @@ typedef enum {
 
 typedef struct tl_conv_shape {
     tl_isa isa;
+    tl_dtype dtype;
+    bool transient; /* the weights are packed for one call, so packing must be quick */
     size_t inputs, outputs, groups;
     tl_window window; /* a size may be zero, and the padding negative */
     tl_padding_rule padding;
@@ -25,11 +28,11 @@ typedef struct tl_conv_shape {
 
 typedef struct tl_conv_pass {
     tl_conv_shape shape;
-    const float *weights;
+    const void *weights;
     tl_tensor x; /* has contiguous channels */
     tl_tensor y; /* the same, with evenly spaced pixels, as the residual has */
     tl_epilogue epilogue;
-    const float *zeros; /* a pixel of padding, or a window's row of them if taps are joined */
+    const void *zeros; /* a pixel of padding, or a window's row of them if taps are joined */
     tl_thread_scratch scratch;
 } tl_conv_pass;
 
@@ -39,7 +42,10 @@ typedef struct tl_conv_method {
     size_t (*weight_bytes)(const tl_conv_shape *shape);
     /* `packed` is zeroed. */
     tl_status (*pack)(tl_context *ctx, const tl_conv_shape *shape, const tl_filters *filters,
-                      float *packed);
+                      void *packed);
+    /* The reverse, for a layer's gradient: writes the weight of `filters`, which is f32. */
+    tl_status (*unpack)(tl_context *ctx, const tl_conv_shape *shape, const tl_filters *filters,
+                        void *packed);
     /* For each thread. It does not depend on the image. */
     size_t (*scratch_bytes)(const tl_conv_shape *shape); /* NULL for none */
     void (*run)(tl_context *ctx, const tl_conv_pass *pass);
@@ -48,6 +54,8 @@ typedef struct tl_conv_method {
 extern const tl_conv_method tl_conv_igemm, tl_conv_depthwise, tl_conv_grouped, tl_conv_winograd;
 
 const tl_gemm_config *tl_igemm_select(tl_cpu cpu, const tl_conv_shape *shape);
+tl_status tl_igemm_unpack(tl_context *ctx, const tl_conv_shape *shape, const tl_filters *filters,
+                          void *packed);
 bool tl_grouped_suits(const tl_conv_shape *shape);
 bool tl_winograd_suits(const tl_conv_shape *shape);
 /* For finite weights of such a shape. `filter` is room for one filter. */

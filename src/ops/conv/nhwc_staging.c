@@ -38,10 +38,9 @@ static void size_parts(const tl_conv_shape *shape, const tl_tensor *y, tl_nhwc_s
     }
 }
 
-static tl_status buffer(tl_context *ctx, bool needed, int64_t pixels, size_t channels,
-                        float **memory) {
-    *memory =
-        needed ? tl_scratch(ctx, tl_size_product((size_t)pixels, channels * sizeof(float))) : NULL;
+static tl_status buffer(tl_context *ctx, bool needed, int64_t pixels, size_t pixel_bytes,
+                        void **memory) {
+    *memory = needed ? tl_scratch(ctx, tl_size_product((size_t)pixels, pixel_bytes)) : NULL;
     return needed ? tl_allocated(*memory) : TL_OK;
 }
 
@@ -50,6 +49,7 @@ tl_status tl_nhwc_staging_open(tl_context *ctx, const tl_conv_method *method,
                                const tl_tensor *residual, bool buffers_result,
                                tl_nhwc_staging *staging) {
     const tl_window *window = &shape->window;
+    const size_t size = tl_element_size(shape->dtype);
     bool joins = tl_conv_joins_taps(shape);
     int64_t stride;
     bool buffers_x = (x->strides[TL_C] != 1 && x->shape[TL_C] > 1) ||
@@ -71,14 +71,15 @@ tl_status tl_nhwc_staging_open(tl_context *ctx, const tl_conv_method *method,
                             x->shape[TL_H]);
     int64_t width = within((staging->columns - 1) * window->stride[1] + tl_window_reach(window, 1),
                            x->shape[TL_W]);
-    TL_TRY(buffer(ctx, buffers_x, staging->images * height * width, shape->inputs, &staging->x));
-    TL_TRY(buffer(ctx, buffers_y || cuts_rows, pixels, shape->outputs, &staging->y));
-    TL_TRY(buffer(ctx, buffers_residual || (residual != NULL && cuts_rows), pixels, shape->outputs,
-                  &staging->residual));
+    TL_TRY(buffer(ctx, buffers_x, staging->images * height * width, shape->inputs * size,
+                  &staging->x));
+    TL_TRY(buffer(ctx, buffers_y || cuts_rows, pixels, shape->outputs * size, &staging->y));
+    TL_TRY(buffer(ctx, buffers_residual || (residual != NULL && cuts_rows), pixels,
+                  shape->outputs * size, &staging->residual));
 
     size_t zero_pixels = joins ? (size_t)window->size[1] : 1;
-    size_t zero_bytes = tl_size_product(zero_pixels, shape->inputs * sizeof(float));
-    float *zeros = tl_scratch(ctx, zero_bytes);
+    size_t zero_bytes = tl_size_product(zero_pixels, shape->inputs * size);
+    void *zeros = tl_scratch(ctx, zero_bytes);
     TL_TRY(tl_allocated(zeros));
     staging->zeros = memset(zeros, 0, zero_bytes);
     size_t bytes = method->scratch_bytes != NULL ? method->scratch_bytes(shape) : 0;
@@ -91,16 +92,16 @@ static tl_tensor part_of(const tl_tensor *image, const int64_t start[4], const i
     return tl_sliced(&part, TL_W, start[TL_W], shape[TL_W], 1);
 }
 
-static tl_tensor in_buffer(const tl_tensor *part, float *memory) {
+static tl_tensor in_buffer(const tl_tensor *part, void *memory) {
     tl_tensor image = *part;
     if (memory != NULL) {
-        image.data = (char *)memory;
+        image.data = memory;
         tl_set_layout(&image, TL_LAYOUT_CHANNELS_LAST);
     }
     return image;
 }
 
-static tl_tensor copied_in(tl_context *ctx, tl_tensor part, float *memory) {
+static tl_tensor copied_in(tl_context *ctx, tl_tensor part, void *memory) {
     tl_tensor image = in_buffer(&part, memory);
     if (memory != NULL) {
         tl_copy_elements(ctx, &part, &image);

@@ -9,8 +9,8 @@
 typedef struct tl_nhwc_staging {
     const tl_conv_method *method;
     int64_t images, rows, columns; /* of the result, in one part */
-    float *x, *y, *residual;       /* each is NULL where the image is used in place */
-    const float *zeros;
+    void *x, *y, *residual;        /* each is NULL where the image is used in place */
+    const void *zeros;
     tl_thread_scratch scratch;
 } tl_nhwc_staging;
 

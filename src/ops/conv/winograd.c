@@ -5,16 +5,19 @@
  * and an infinity becomes NaN. A tile that holds such an outlier is done by indirect GEMM. */
 #include "ops/conv/winograd_pack.h"
 
-#include "ops/conv/prefetch_list.h"
-
-#include <math.h>
+#include "kernels/conv/filters.h"
+#include "ops/conv/winograd_tiles.h"
 
 /* In elements. The gap keeps the points of a tile out of each other's cache sets. */
 enum { CHUNK = TL_WINOGRAD_CHUNK, GAP = TL_ALIGNMENT / sizeof(float) };
 
 enum { MAX_TILES = 9 * TL_MR };
+
+/* Where the weights are transformed late: the tiles of a block, and the inputs done at once. */
+enum { LATE_TILES = 11 * TL_MR, LATE_INPUTS = 128 };
+
 _Static_assert(2 * 4 * MAX_TILES <= TL_MAX_PREFETCH_SPANS, "a tile lists two squares of four rows");
-_Static_assert(2 * MAX_TILES <= TL_MC, "a row of a block's outputs is one block of indirect GEMM");
+_Static_assert((int)MAX_TILES <= LATE_TILES, "no block has more");
 
 enum {
     CACHED_BYTES = 2 << 20
@@ -23,6 +26,9 @@ enum {
 /* The tiles in a block: enough to repay reading the weights, and otherwise few enough that their
  * transforms stay in L2. */
 static size_t max_tiles(const tl_conv_shape *shape) {
+    if (tl_winograd_transforms_late(shape)) {
+        return LATE_TILES;
+    }
     if (tl_winograd_transform_of(shape)->side == 2) {
         return MAX_TILES;
     }
@@ -34,16 +40,23 @@ static size_t input_row(const tl_conv_shape *shape) {
     return tl_round_up(shape->inputs, GAP);
 }
 
+/* In elements, from one point's weights to the next, where they are transformed late. */
+static size_t late_stride(const tl_conv_shape *shape) {
+    return LATE_INPUTS * tl_winograd_gemm(shape)->nr + GAP;
+}
+
 /* A thread's scratch. That of indirect GEMM follows it. */
 typedef struct workspace {
     size_t block; /* the one whose transformed inputs are in `points` */
-    bool has_outlier[MAX_TILES];
+    bool has_outlier[LATE_TILES];
     tl_prefetch_list prefetches;
-    _Alignas(TL_ALIGNMENT) float points[]; /* and after them, one chunk's GEMM results */
+    /* After them are one chunk's GEMM results, and any weights that are transformed late. */
+    _Alignas(TL_ALIGNMENT) float points[];
 } workspace;
 
 static size_t workspace_bytes(const tl_conv_shape *shape) {
     size_t floats = max_tiles(shape) * (input_row(shape) + CHUNK) + 2 * GAP;
+    floats += tl_winograd_transforms_late(shape) ? late_stride(shape) : 0;
     return sizeof(workspace) + tl_winograd_points(shape) * floats * sizeof(float);
 }
 
@@ -63,47 +76,22 @@ typedef struct winograd_job {
 } winograd_job;
 
 static tl_pixel_position position_of(const winograd_job *job, size_t tile) {
-    size_t side = job->transform->side;
-    size_t line = tile / job->across;
-    return (tl_pixel_position){(int64_t)(line / job->down), (int64_t)(line % job->down * side),
-                               (int64_t)(tile % job->across * side)};
-}
-
-/* Whether the tile's inputs dwarf those of some output's window, or are too large to square. */
-static bool has_outlier(const winograd_job *job, tl_pixel_position at,
-                        const tl_winograd_squares *squares) {
-    const int64_t *shape = job->pass->y.shape, half = (int64_t)job->transform->side / 2;
-    bool even = squares->whole < INFINITY;
-    for (int64_t i = 0; i < 2 && at.row + i * half < shape[TL_H]; i++) {
-        for (int64_t t = 0; t < 2 && at.column + t * half < shape[TL_W]; t++) {
-            even &= squares->whole / job->transform->max_ratio <= squares->quarters[i][t];
-        }
-    }
-    return !even;
+    return tl_tile_position(tile, job->transform->side, job->down, job->across);
 }
 
 /* Returns whether the tile has an outlier. */
 static bool transform_input(const winograd_job *job, size_t tile, float *points,
                             size_t point_stride) {
-    const tl_tensor *x = &job->pass->x;
-    int64_t span = (int64_t)job->transform->side + 2;
+    const int64_t *before = job->pass->shape.window.before;
     tl_pixel_position at = position_of(job, tile);
-    const float *image = (const float *)x->data + at.image * x->strides[TL_N];
     const float *pixels[TL_WINOGRAD_MAX_POINTS];
-    for (int64_t i = 0, row = at.row - job->pass->shape.window.before[0]; i < span; i++, row++) {
-        for (int64_t t = 0, column = at.column - job->pass->shape.window.before[1]; t < span;
-             t++, column++) {
-            bool inside = (uint64_t)row < (uint64_t)x->shape[TL_H] &&
-                          (uint64_t)column < (uint64_t)x->shape[TL_W];
-            pixels[i * span + t] = inside
-                                       ? image + row * x->strides[TL_H] + column * x->strides[TL_W]
-                                       : job->pass->zeros;
-        }
-    }
+    tl_point_at_square(&job->pass->x,
+                       (tl_pixel_position){at.image, at.row - before[0], at.column - before[1]},
+                       (int64_t)job->transform->side + 2, 0, job->pass->zeros, pixels);
     tl_winograd_squares squares;
     job->transform->input(pixels, job->pass->shape.inputs, job->importance, points, point_stride,
                           &squares);
-    return has_outlier(job, at, &squares);
+    return tl_has_outlier(job->transform, &job->pass->y, at, &squares);
 }
 
 static void transform_output(const winograd_job *job, size_t tile, size_t channel, size_t channels,
@@ -179,6 +167,37 @@ static void multiply_points(const winograd_job *job, const tl_prefetch_list *lis
     }
 }
 
+/* The same where the weights are transformed late, into the room after the products. */
+static void transform_and_multiply(const winograd_job *job, size_t chunk, tl_gemm_args first,
+                                   size_t input_stride, size_t product_stride) {
+    const tl_conv_shape *shape = &job->pass->shape;
+    const tl_gemm_config *gemm = tl_winograd_gemm(shape);
+    const tl_gemm_shape taps = {shape->outputs, shape->inputs, TL_WINOGRAD_TAPS};
+    const size_t points = tl_winograd_points(shape), stride = late_stride(shape);
+    const size_t columns = tl_round_up(tl_winograd_chunk_at(shape, chunk).shape.n,
+                                       tl_winograd_kernels_for(shape->isa)->lanes);
+    const size_t step = tl_balanced_block(shape->inputs, LATE_INPUTS);
+    float *weights = (float *)first.c + points * product_stride;
+    tl_gemm_args args = first;
+    for (size_t column = 0; column < columns; column += gemm->nr) {
+        const char *panel =
+            (const char *)job->pass->weights + gemm->b_offset(gemm, taps, chunk * CHUNK + column);
+        args.n = tl_min_size(gemm->nr, columns - column);
+        for (size_t input = 0; input < shape->inputs; input += step) {
+            args.k = tl_min_size(step, shape->inputs - input);
+            args.accumulates = input != 0;
+            tl_filter_kernels_for(shape->isa, TL_F32)
+                ->to_points((tl_tap_panel){panel, shape->inputs}, input, args.k, weights, stride);
+            for (size_t point = 0; point < points; point++) {
+                args.a = (const float *)first.a + point * input_stride + input;
+                args.b = weights + point * stride;
+                args.c = (float *)first.c + point * product_stride + column;
+                gemm->multiply(&args);
+            }
+        }
+    }
+}
+
 static void convolve_items(const void *argument, size_t begin, size_t end, uint32_t thread) {
     const winograd_job *job = argument;
     const tl_conv_shape *shape = &job->pass->shape;
@@ -205,23 +224,27 @@ static void convolve_items(const void *argument, size_t begin, size_t end, uint3
             list_prefetches(&work->prefetches, job, first + i, first + count + i, chunk);
         }
         size_t channels = tl_min_size(CHUNK, shape->outputs - chunk * CHUNK);
-        multiply_points(job, &work->prefetches, chunk,
-                        (tl_gemm_args){.m = count,
-                                       .k = shape->inputs,
-                                       .a = inputs,
-                                       .a_row_stride = (int64_t)row,
-                                       .a_column_stride = 1,
-                                       .b_is_packed = true,
-                                       .c = products,
-                                       .c_row_stride = CHUNK},
-                        input_stride, product_stride);
+        const tl_gemm_args args = {.m = count,
+                                   .k = shape->inputs,
+                                   .a = inputs,
+                                   .a_row_stride = (int64_t)row,
+                                   .a_column_stride = 1,
+                                   .b_is_packed = true,
+                                   .c = products,
+                                   .c_row_stride = CHUNK};
+        if (tl_winograd_transforms_late(shape)) {
+            transform_and_multiply(job, chunk, args, input_stride, product_stride);
+        } else {
+            multiply_points(job, &work->prefetches, chunk, args, input_stride, product_stride);
+        }
         for (size_t i = 0, next = 1; i < count; i = next++) {
             if (!work->has_outlier[i]) {
                 transform_output(job, first + i, chunk * CHUNK, channels, products + i * CHUNK,
                                  product_stride);
                 continue;
             }
-            while (next < count && work->has_outlier[next] && (first + next) % job->across != 0) {
+            while (next < count && work->has_outlier[next] && (first + next) % job->across != 0 &&
+                   (next - i + 1) * job->transform->side <= TL_MC) {
                 next++;
             }
             convolve_by_igemm(job, work, first + i, next - i, chunk * CHUNK, channels);
@@ -231,19 +254,21 @@ static void convolve_items(const void *argument, size_t begin, size_t end, uint3
 
 static void run(tl_context *ctx, const tl_conv_pass *pass) {
     const tl_conv_shape *shape = &pass->shape;
-    winograd_job job = {
-        .pass = pass,
-        .transform = tl_winograd_transform_of(shape),
-        .importance = pass->weights + tl_winograd_importance_offset(shape) / sizeof(float),
-        .matrices = (const char *)pass->weights + tl_winograd_matrices_offset(shape),
-        .chunks = tl_divide_up(shape->outputs, CHUNK)};
+    winograd_job job = {.pass = pass,
+                        .transform = tl_winograd_transform_of(shape),
+                        .importance = (const float *)pass->weights +
+                                      tl_winograd_importance_offset(shape) / sizeof(float),
+                        .matrices =
+                            (const char *)pass->weights + tl_winograd_matrices_offset(shape),
+                        .chunks = tl_divide_up(shape->outputs, CHUNK)};
     ctx->kernel = job.transform->side == 2 ? "Winograd F(2x2, 3x3)" : "Winograd F(4x4, 3x3)";
     job.down = tl_divide_up((size_t)pass->y.shape[TL_H], job.transform->side);
     job.across = tl_divide_up((size_t)pass->y.shape[TL_W], job.transform->side);
     job.tiles = (size_t)pass->y.shape[TL_N] * job.down * job.across;
     job.blocks = tl_divide_up(job.tiles, max_tiles(shape));
     tl_pixel_stride(&pass->y, &job.y_pixel);
-    job.prefetches = tl_bytes(&pass->x) + tl_bytes(&pass->y) > CACHED_BYTES;
+    job.prefetches = !tl_winograd_transforms_late(shape) &&
+                     tl_bytes(&pass->x) + tl_bytes(&pass->y) > CACHED_BYTES;
     for (uint32_t thread = 0; thread < ctx->threads; thread++) {
         ((workspace *)tl_scratch_of(pass->scratch, thread))->block = SIZE_MAX;
     }
@@ -253,5 +278,6 @@ static void run(tl_context *ctx, const tl_conv_pass *pass) {
                 convolve_items, &job);
 }
 
-const tl_conv_method tl_conv_winograd = {tl_igemm_select, tl_winograd_weight_bytes,
-                                         tl_winograd_pack, scratch_bytes, run};
+const tl_conv_method tl_conv_winograd = {tl_igemm_select,  tl_winograd_weight_bytes,
+                                         tl_winograd_pack, tl_igemm_unpack,
+                                         scratch_bytes,    run};

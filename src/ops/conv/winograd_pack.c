@@ -6,19 +6,21 @@
 
 #include <math.h>
 
-enum { CHUNK = TL_WINOGRAD_CHUNK, TAPS = 9, TRANSFORM_CYCLES = 100 };
+enum { CHUNK = TL_WINOGRAD_CHUNK, TAPS = TL_WINOGRAD_TAPS, TRANSFORM_CYCLES = 100 };
 
 /* Limits on the sum of an output's squared weights at one tap: its size, so that no GEMM overflows,
  * and its ratio to another tap's. */
 #define MAX_SQUARES 0x1p64
 #define MAX_TAP_RATIO 0x1p16
 
-/* With fewer channels, the transforms cost more than the GEMMs save. */
-enum { MIN_INPUTS = 16, MIN_OUTPUTS = 8 };
+/* With fewer channels, the transforms cost more than the GEMMs save. Transient weights are
+ * transformed from the default config's panels, so they need more outputs than small-n takes. */
+enum { MIN_INPUTS = 16, MIN_OUTPUTS = 8, MIN_TRANSIENT_OUTPUTS = 16 };
 
 bool tl_winograd_suits(const tl_conv_shape *shape) {
     const tl_window *window = &shape->window;
-    bool suits = shape->groups == 1 && shape->inputs >= MIN_INPUTS && shape->outputs >= MIN_OUTPUTS;
+    bool suits = shape->groups == 1 && shape->inputs >= MIN_INPUTS &&
+                 shape->outputs >= (shape->transient ? MIN_TRANSIENT_OUTPUTS : MIN_OUTPUTS);
     for (size_t axis = 0; axis < 2; axis++) {
         suits = suits && window->size[axis] == 3 && window->stride[axis] == 1 &&
                 window->dilation[axis] == 1;
@@ -37,32 +39,39 @@ static double sum_of_squares(const float *x, size_t count) {
 /* The rounding error of a huge tap would reach even the outputs where that tap multiplies a zero.
  * The comparison ignores taps that are all zeros, and outputs whose weights are all small beside
  * the layer's. */
+void tl_tap_balance_add(tl_tap_balance *balance, const double squares[TAPS]) {
+    double largest = 0, least = INFINITY;
+    for (size_t tap = 0; tap < TAPS; tap++) {
+        balance->all += squares[tap];
+        largest = squares[tap] > largest ? squares[tap] : largest;
+        least = squares[tap] != 0 && squares[tap] < least ? squares[tap] : least;
+    }
+    balance->largest = largest > balance->largest ? largest : balance->largest;
+    if (largest > MAX_TAP_RATIO * least && largest > balance->largest_uneven) {
+        balance->largest_uneven = largest;
+    }
+}
+
+bool tl_tap_balance_suits(const tl_tap_balance *balance, size_t outputs) {
+    return balance->largest <= MAX_SQUARES &&
+           balance->largest_uneven <= balance->all / (double)outputs;
+}
+
 bool tl_winograd_suits_weights(const tl_conv_shape *shape, const tl_filters *filters,
                                float *filter) {
-    const size_t outputs = shape->outputs, inputs = shape->inputs;
-    double all = 0, largest_uneven = 0;
-    for (size_t output = 0; output < outputs; output++) {
-        double squares[TAPS] = {0}, largest = 0, least = INFINITY;
+    tl_tap_balance balance = {0};
+    for (size_t output = 0; output < shape->outputs; output++) {
+        double squares[TAPS] = {0};
         const float *from = filter;
         tl_read_filter(filters, output, filter, TAPS, 1);
-        for (size_t input = 0; input < inputs; input++, from += TAPS) {
+        for (size_t input = 0; input < shape->inputs; input++, from += TAPS) {
             for (size_t tap = 0; tap < TAPS; tap++) {
                 squares[tap] += (double)from[tap] * from[tap];
             }
         }
-        for (size_t tap = 0; tap < TAPS; tap++) {
-            all += squares[tap];
-            largest = squares[tap] > largest ? squares[tap] : largest;
-            least = squares[tap] != 0 && squares[tap] < least ? squares[tap] : least;
-        }
-        if (largest > MAX_SQUARES) {
-            return false;
-        }
-        if (largest > MAX_TAP_RATIO * least && largest > largest_uneven) {
-            largest_uneven = largest;
-        }
+        tl_tap_balance_add(&balance, squares);
     }
-    return largest_uneven <= all / (double)outputs;
+    return tl_tap_balance_suits(&balance, shape->outputs);
 }
 
 size_t tl_winograd_importance_offset(const tl_conv_shape *shape) {
@@ -75,6 +84,9 @@ size_t tl_winograd_matrices_offset(const tl_conv_shape *shape) {
 }
 
 size_t tl_winograd_weight_bytes(const tl_conv_shape *shape) {
+    if (tl_winograd_transforms_late(shape)) {
+        return tl_winograd_matrices_offset(shape);
+    }
     size_t matrix =
         tl_packed_bytes(tl_winograd_gemm(shape), (tl_gemm_shape){shape->outputs, shape->inputs, 1});
     return tl_size_sum(tl_winograd_matrices_offset(shape),
@@ -164,7 +176,7 @@ static void pack_parts(const void *argument, size_t begin, size_t end, uint32_t 
 }
 
 tl_status tl_winograd_pack(tl_context *ctx, const tl_conv_shape *shape, const tl_filters *filters,
-                           float *packed) {
+                           void *packed) {
     TL_TRY(tl_conv_igemm.pack(ctx, shape, filters, packed));
     const size_t nr = tl_winograd_gemm(shape)->nr;
     packing job = {.shape = shape,
@@ -175,7 +187,7 @@ tl_status tl_winograd_pack(tl_context *ctx, const tl_conv_shape *shape, const tl
     job.staging = tl_scratch(ctx, job.parts * staging_floats(shape) * sizeof(float));
     TL_TRY(tl_allocated(job.staging));
     add_importance(shape, filters, job.staging,
-                   packed + tl_winograd_importance_offset(shape) / sizeof(float));
+                   (float *)packed + tl_winograd_importance_offset(shape) / sizeof(float));
     double cycles = (double)(TRANSFORM_CYCLES * shape->outputs * shape->inputs);
     tl_parallel(ctx, job.parts, cycles / (double)job.parts, pack_parts, &job);
     return TL_OK;

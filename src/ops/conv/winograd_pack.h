@@ -2,7 +2,9 @@
  *
  *   - those of indirect GEMM, for the tiles that hold an outlier;
  *   - each input channel's importance, its share of the squared weights, to detect those tiles;
- *   - a packed matrix for each chunk of output channels and, within that, each point. */
+ *   - a packed matrix for each chunk of output channels and, within that, each point.
+ *
+ * Transient weights with many channels have no third part: see tl_winograd_transforms_late. */
 #ifndef TL_OPS_CONV_WINOGRAD_PACK_H
 #define TL_OPS_CONV_WINOGRAD_PACK_H
 
@@ -13,13 +15,23 @@
 /* The output channels done at once. */
 enum { TL_WINOGRAD_CHUNK = 32 };
 
-/* The larger tile saves more arithmetic, but makes the weights four times as large. Layers with
- * many channels have small images, where reading the weights takes most of the time. */
-static inline const tl_winograd_transform *tl_winograd_transform_of(const tl_conv_shape *shape) {
+static inline bool tl_winograd_has_many_channels(const tl_conv_shape *shape) {
     enum { MAX_CHANNEL_PAIRS = 192 * 192 };
+    return shape->inputs * shape->outputs > MAX_CHANNEL_PAIRS;
+}
+
+/* Whether each block of tiles transforms the weights itself, a part at a time, so that they are in
+ * the cache when it multiplies by them. */
+static inline bool tl_winograd_transforms_late(const tl_conv_shape *shape) {
+    return shape->transient && tl_winograd_has_many_channels(shape);
+}
+
+/* The larger tile saves more arithmetic, but makes the weights four times as large. Layers with
+ * many channels have small images, where reading stored weights takes most of the time. */
+static inline const tl_winograd_transform *tl_winograd_transform_of(const tl_conv_shape *shape) {
     const tl_winograd_kernels *kernels = tl_winograd_kernels_for(shape->isa);
-    return shape->inputs * shape->outputs <= MAX_CHANNEL_PAIRS ? &kernels->side_4
-                                                               : &kernels->side_2;
+    return tl_winograd_has_many_channels(shape) && !shape->transient ? &kernels->side_2
+                                                                     : &kernels->side_4;
 }
 
 static inline size_t tl_winograd_points(const tl_conv_shape *shape) {
@@ -52,8 +64,17 @@ static inline tl_winograd_chunk tl_winograd_chunk_at(const tl_conv_shape *shape,
                                gemm->packed_bytes(gemm, part)};
 }
 
+/* Judges whether a layer's weights suit the method, from the sum of each output's squared weights
+ * at each tap. It starts zeroed. */
+typedef struct tl_tap_balance {
+    double all, largest, largest_uneven;
+} tl_tap_balance;
+
+void tl_tap_balance_add(tl_tap_balance *balance, const double squares[TL_WINOGRAD_TAPS]);
+bool tl_tap_balance_suits(const tl_tap_balance *balance, size_t outputs);
+
 size_t tl_winograd_weight_bytes(const tl_conv_shape *shape);
 tl_status tl_winograd_pack(tl_context *ctx, const tl_conv_shape *shape, const tl_filters *filters,
-                           float *packed);
+                           void *packed);
 
 #endif

@@ -5,7 +5,8 @@
 #include "core/options.h"
 #include "core/parallel.h"
 #include "ops/basic/index.h"
-#include "ops/image/window.h"
+#include "ops/image/pooling.h"
+#include "tape/record.h"
 #include "tensor/copy.h"
 
 #include <stdlib.h>
@@ -152,24 +153,19 @@ static void max_pool_span(const void *argument, const tl_span *span, const tl_sp
     }
 }
 
-/* The number of taps inside the padded image. Only in ceil mode can a window extend past it. */
-static double padded_taps(const pooling_job *job, size_t axis, int64_t output) {
-    int64_t extent = job->x.shape[TL_H + axis] + 2 * job->window.before[axis] -
-                     output * job->window.stride[axis];
-    return (double)tl_min_int(extent, job->window.size[axis]);
-}
-
 static void average_pool_span(const void *argument, const tl_span *span,
                               const tl_span_place *place) {
     const pooling_job *job = argument;
     average(job, span,
             job->counts_padding
-                ? padded_taps(job, 0, place->row) * padded_taps(job, 1, place->column)
+                ? tl_padded_taps(&job->window, 0, place->row, job->x.shape[TL_H]) *
+                      tl_padded_taps(&job->window, 1, place->column, job->x.shape[TL_W])
                 : (double)(span->rows * span->columns));
 }
 
 static tl_status pool(tl_context *ctx, bool is_average, const tl_tensor *x, const int64_t *window,
-                      size_t rank, const tl_pooling_options *options, tl_tensor **result) {
+                      size_t rank, const tl_pooling_options *options, tl_pooling *record,
+                      tl_tensor **result) {
     tl_pooling_options settings;
     pooling_job job;
     TL_TRY(TL_READ_OPTIONS(ctx, options, &settings, flags));
@@ -179,6 +175,7 @@ static tl_status pool(tl_context *ctx, bool is_average, const tl_tensor *x, cons
     TL_REQUIRE(ctx, !is_average || job.window.dilation[0] * job.window.dilation[1] == 1,
                TL_ERR_ARGUMENT, "an average has no dilation");
     job.counts_padding = !(settings.flags & TL_POOLING_EXCLUDE_PADDING);
+    *record = (tl_pooling){job.window, rank, job.counts_padding};
     tl_tensor image = tl_as_image(x, rank);
     int64_t sizes[2];
     for (size_t axis = 0; axis < 2; axis++) {
@@ -193,15 +190,6 @@ static tl_status pool(tl_context *ctx, bool is_average, const tl_tensor *x, cons
         ctx, &job.x, &job.y, &job.window,
         &(tl_span_walk){is_average ? average_pool_span : max_pool_span, &job, .terms = 1});
     return copy_to_destination(ctx, &job);
-}
-
-/* The window of output `i`: from floor(i * length / outputs) to ceil((i + 1) * length / outputs).
- * Returns its size. Splitting the division avoids overflow. */
-static size_t adaptive_taps(int64_t i, int64_t outputs, int64_t length, int64_t *start) {
-    int64_t whole = length / outputs;
-    int64_t rest = length % outputs;
-    *start = i * whole + i * rest / outputs;
-    return (size_t)((i + 1) * whole + ((i + 1) * rest + outputs - 1) / outputs - *start);
 }
 
 static void adaptive_pool_pixels(const void *argument, size_t begin, size_t end, uint32_t thread) {
@@ -220,8 +208,8 @@ static void adaptive_pool_pixels(const void *argument, size_t begin, size_t end,
         int64_t image = pixel / y->shape[TL_W] / y->shape[TL_H];
         int64_t top;
         int64_t left;
-        span.rows = adaptive_taps(row, y->shape[TL_H], x->shape[TL_H], &top);
-        span.columns = adaptive_taps(column, y->shape[TL_W], x->shape[TL_W], &left);
+        span.rows = tl_adaptive_taps(row, y->shape[TL_H], x->shape[TL_H], &top);
+        span.columns = tl_adaptive_taps(column, y->shape[TL_W], x->shape[TL_W], &left);
         span.x =
             x->data + (image * x->strides[TL_N] + top * span.x_row + left * span.x_column) * size;
         span.y =
@@ -249,17 +237,25 @@ static tl_status adaptive_average(tl_context *ctx, const tl_tensor *x, const int
 
 tl_status tl_max_pool(tl_context *ctx, const tl_tensor *x, const int64_t *window,
                       size_t window_rank, const tl_pooling_options *options, tl_tensor **result) {
-    return TL_CALL(ctx, "max_pool", pool(ctx, false, x, window, window_rank, options, result));
+    tl_pooling record;
+    return TL_RECORDED(ctx, "max_pool",
+                       pool(ctx, false, x, window, window_rank, options, &record, result),
+                       TL_RULE_MAX_POOL, TL_INPUTS(x), TL_RESULTS(result), TL_ATTRIBUTES(record));
 }
 
 tl_status tl_average_pool(tl_context *ctx, const tl_tensor *x, const int64_t *window,
                           size_t window_rank, const tl_pooling_options *options,
                           tl_tensor **result) {
-    return TL_CALL(ctx, "average_pool", pool(ctx, true, x, window, window_rank, options, result));
+    tl_pooling record;
+    return TL_RECORDED(
+        ctx, "average_pool", pool(ctx, true, x, window, window_rank, options, &record, result),
+        TL_RULE_AVERAGE_POOL, TL_INPUTS(x), TL_RESULTS(result), TL_ATTRIBUTES(record));
 }
 
 tl_status tl_adaptive_average_pool(tl_context *ctx, const tl_tensor *x, const int64_t *sizes,
                                    size_t size_count, tl_tensor **result) {
-    return TL_CALL(ctx, "adaptive_average_pool",
-                   adaptive_average(ctx, x, sizes, size_count, result));
+    return TL_RECORDED(ctx, "adaptive_average_pool",
+                       adaptive_average(ctx, x, sizes, size_count, result),
+                       TL_RULE_ADAPTIVE_AVERAGE_POOL, TL_INPUTS(x), TL_RESULTS(result),
+                       TL_ATTRIBUTES((tl_pooling){.rank = size_count}));
 }

@@ -126,13 +126,27 @@ static void visit_spans(const void *argument, size_t begin, size_t end, uint32_t
     }
 }
 
+static span_job span_job_for(const tl_tensor *x, const tl_tensor *y, const tl_window *window,
+                             const tl_span_walk *how, size_t *items) {
+    span_job job = {x, y, window, *how, tl_divide_up((size_t)y->shape[TL_W], ITEM_PIXELS)};
+    *items = (size_t)(y->shape[TL_N] * y->shape[TL_H]) * job.items_per_row;
+    return job;
+}
+
+void tl_visit_spans(const tl_tensor *x, const tl_tensor *y, const tl_window *window,
+                    const tl_span_walk *how) {
+    size_t items;
+    span_job job = span_job_for(x, y, window, how, &items);
+    visit_spans(&job, 0, items, 0);
+}
+
 void tl_for_each_span(tl_context *ctx, const tl_tensor *x, const tl_tensor *y,
                       const tl_window *window, const tl_span_walk *how) {
     if (tl_count(y) == 0) {
         return;
     }
-    span_job job = {x, y, window, *how, tl_divide_up((size_t)y->shape[TL_W], ITEM_PIXELS)};
-    size_t items = (size_t)(y->shape[TL_N] * y->shape[TL_H]) * job.items_per_row;
+    size_t items;
+    span_job job = span_job_for(x, y, window, how, &items);
     double terms = (double)window->size[0] * (double)window->size[1] * (double)how->terms;
     double item_cycles = (double)tl_count(y) / (double)items * (terms + 3) / 8;
     tl_parallel(ctx, items, item_cycles, visit_spans, &job);

@@ -65,4 +65,8 @@ typedef struct tl_span_walk {
 void tl_for_each_span(tl_context *ctx, const tl_tensor *x, const tl_tensor *y,
                       const tl_window *window, const tl_span_walk *how);
 
+/* The same on the calling thread, in row-major order, for a `y` that is not empty. */
+void tl_visit_spans(const tl_tensor *x, const tl_tensor *y, const tl_window *window,
+                    const tl_span_walk *how);
+
 #endif

@@ -2,29 +2,14 @@
 #include "support/activation.h"
 #include "support/convolution.h"
 
-static const tl_tensor *in_some_layout(const tl_tensor *x, uint64_t *seed) {
-    uint64_t form = pick(seed, 4);
-    return form == 0 ? x : form == 1 ? scrambled(x, *seed) : RESULT(tl_channels_last, x);
-}
-
 /* `slack` is the error allowed, in roundings of a number the size of a typical sum. */
 static void check_convolution(tl_conv_options options, const int64_t x[4], int64_t outputs,
                               const int64_t taps[2], double slack, uint64_t *seed) {
-    int64_t shape[] = {x[0], outputs, convolved_size(&options, 0, x[2], taps[0]),
-                       convolved_size(&options, 1, x[3], taps[1])};
-    bool transposed = options.flags & TL_CONV_TRANSPOSED;
     options.size = sizeof options;
     options.activation = (tl_activation)pick(seed, ACTIVATION_COUNT);
-    convolution p = {.options = options};
-    p.weight = in_some_layout(
-        random_tensor(TL_F32,
-                      SHAPE(transposed ? x[1] : outputs,
-                            (transposed ? outputs : x[1]) / options.groups, taps[0], taps[1]),
-                      *seed),
-        seed);
-    p.bias = pick(seed, 2) ? random_tensor(TL_F32, SHAPE(outputs), *seed) : NULL;
-    p.x = in_some_layout(random_tensor(TL_F32, x, 4, *seed), seed);
-    if (shape[2] < 1 || shape[3] < 1) {
+    convolution p = random_convolution(TL_F32, options, x, outputs, taps, seed);
+    int64_t shape[4];
+    if (!convolved_shape(&p, shape)) {
         assert_status(convolve(ctx, &p, slot()), TL_ERR_SHAPE, "too small");
     } else {
         p.residual =
@@ -42,20 +27,10 @@ static int64_t from_1_to(int64_t most, uint64_t *seed) {
 static void check_random_geometries(uint32_t flags, uint64_t seed) {
     for (int i = 0; i < 150; i++) {
         bool depthwise = i % 4 == 0;
-        tl_conv_options o = {.flags = flags,
-                             .groups = depthwise    ? from_1_to(50, &seed)
-                                       : i % 4 == 1 ? from_1_to(3, &seed)
-                                                    : 1};
+        int64_t groups = depthwise ? from_1_to(50, &seed) : i % 4 == 1 ? from_1_to(3, &seed) : 1;
         int64_t taps[2];
-        for (size_t axis = 0; axis < 2; axis++) {
-            taps[axis] = from_1_to(4, &seed);
-            o.stride[axis] = from_1_to(3, &seed);
-            o.dilation[axis] = pick(&seed, 2) ? 1 : from_1_to(4, &seed);
-            o.padding_before[axis] = (int64_t)pick(&seed, 4);
-            o.padding_after[axis] = (int64_t)pick(&seed, 3);
-            o.output_padding[axis] =
-                flags & TL_CONV_TRANSPOSED ? (int64_t)pick(&seed, (uint64_t)o.stride[axis]) : 0;
-        }
+        tl_conv_options o = random_geometry(flags, taps, &seed);
+        o.groups = groups;
         int64_t x[] = {from_1_to(2, &seed), o.groups * (depthwise ? 1 : from_1_to(24, &seed)),
                        from_1_to(9, &seed), from_1_to(14, &seed)};
         check_convolution(o, x, o.groups * (depthwise ? 1 : from_1_to(36, &seed)), taps, 16, &seed);

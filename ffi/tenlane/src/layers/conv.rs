@@ -1,4 +1,4 @@
-//! The convolution layer.
+//! Convolution, on plain tensors and as a layer.
 
 use std::marker::PhantomData;
 
@@ -33,7 +33,30 @@ impl Conv {
     affine_methods!(ConvOptions<'_>, tl_conv_create, tl_conv_forward);
 }
 
-/// The settings of a [`Conv`] layer. It borrows the tensors of a batch norm.
+/// Convolution.
+impl Context {
+    operations! {
+        /// `F.conv1d`, `conv2d` and their transposes on f32 or f64, and then the options'
+        /// activation. Shapes and layouts are as for a [`Conv`] layer, which is faster for fixed
+        /// weights. The options may not have a batch norm.
+        ///
+        /// ```
+        /// # use tenlane::*;
+        /// # let ctx = Context::new()?;
+        /// let x = ctx.tensor(&[1, 3], &[1.0f64, 2.0, 3.0])?;
+        /// let weight = ctx.tensor(&[1, 1, 2], &[1.0f64, 10.0])?;
+        /// let y = ctx.convolve(&x, &weight, None, &ConvOptions::new())?;
+        /// assert_eq!(ctx.to_vec::<f64>(&y)?, [21.0, 32.0]);
+        /// # Ok::<(), Error>(())
+        /// ```
+        #[doc(alias("conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d"))]
+        fn convolve, convolve_into(
+            x: &TensorRef, weight: &TensorRef, bias: Option<&TensorRef>, options: &ConvOptions<'_>
+        ) = tl_convolve(x, weight, bias, options);
+    }
+}
+
+/// The settings of a [`Conv`] layer, or of [`Context::convolve`]. It borrows the tensors of a batch norm.
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct ConvOptions<'a>(sys::tl_conv_options, PhantomData<&'a TensorRef>);

@@ -104,6 +104,18 @@ static void add_epilogue(tl_conv_options *options, form channels) {
     }
 }
 
+static form signal_form(tl_dtype dtype, int64_t channels, size_t rank) {
+    form f = {dtype, 0, {0}};
+    if (choose(4) != 3) {
+        f.shape[f.rank++] = choose(4) == 3 ? choose_size() : 1;
+    }
+    f.shape[f.rank++] = channels;
+    for (size_t axis = 0; axis < rank; axis++) {
+        f.shape[f.rank++] = choose_size() + 2 * choose(2);
+    }
+    return f;
+}
+
 /* `inputs` and `outputs` are of one group. */
 static void convolve(tl_conv_options options, int64_t inputs, int64_t outputs, form window) {
     bool transposed = options.flags & TL_CONV_TRANSPOSED;
@@ -118,20 +130,16 @@ static void convolve(tl_conv_options options, int64_t inputs, int64_t outputs, f
     options.size = sizeof options;
     options.groups = mostly(options.groups);
     add_epilogue(&options, FORM(weight.dtype, all_outputs));
+    const form bias = FORM(weight.dtype, all_outputs);
+    if (choose(2) == 1) {
+        tl_tensor *x = operand(signal_form(weight.dtype, all_inputs, window.rank));
+        step(tl_convolve(ctx, x, operand(weight), optional(bias), sized(&options), result()));
+        return;
+    }
     tl_conv *layer;
-    step(tl_conv_create(ctx, operand(weight), optional(FORM(weight.dtype, all_outputs)),
-                        sized(&options), out_to(&layer)));
+    step(tl_conv_create(ctx, operand(weight), optional(bias), sized(&options), out_to(&layer)));
     layer = repacked(&conv_kind, layer, &all_inputs);
-
-    form f = {TL_F32, 0, {0}};
-    if (choose(4) != 3) {
-        f.shape[f.rank++] = choose(4) == 3 ? choose_size() : 1;
-    }
-    f.shape[f.rank++] = all_inputs;
-    for (size_t axis = 0; axis < window.rank; axis++) {
-        f.shape[f.rank++] = choose_size() + 2 * choose(2);
-    }
-    tl_tensor *x = operand(f), *plain = NULL;
+    tl_tensor *x = operand(signal_form(TL_F32, all_inputs, window.rank)), *plain = NULL;
     if (choose(4) == 3) {
         note_status(tl_conv_forward(valid_ctx, layer, x, NULL, &plain));
     }
