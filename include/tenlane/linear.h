@@ -1,4 +1,5 @@
-/* The linear (fully connected) layer, whose weights are packed for GEMM once at creation. */
+/* The linear (fully connected) layer: on plain tensors, or with weights that are packed for GEMM
+ * once at creation. */
 #ifndef TENLANE_LINEAR_H
 #define TENLANE_LINEAR_H
 
@@ -31,7 +32,7 @@ typedef struct tl_linear tl_linear;
  */
 #define TL_LINEAR_INT16_INPUTS 4
 
-/** Options for `tl_linear_create`. Zero is each field's default. */
+/** Options for `tl_linear_create` and `tl_linear_apply`. Zero is each field's default. */
 typedef struct tl_linear_options {
     /** `sizeof(tl_linear_options)`. */
     size_t size;
@@ -53,6 +54,16 @@ typedef struct tl_linear_options {
      */
     tl_block_format blocks;
 } tl_linear_options;
+
+/**
+ * `F.linear` and then an activation: `activation(x * weight^T + bias)`, from `[..., inputs]` to
+ * `[..., outputs]`. `weight` is `[outputs, inputs]`, `bias` is `[outputs]` or NULL, and all have
+ * one floating dtype. It suits weights that change, as in training; a `tl_linear` is quicker for
+ * those that do not. Of the options it takes only the activation and its slope.
+ */
+tl_status tl_linear_apply(tl_context *ctx, const tl_tensor *x, const tl_tensor *weight,
+                          const tl_tensor *bias, const tl_linear_options *options,
+                          tl_tensor **result);
 
 /**
  * Packs a copy of `weight`, `[outputs, inputs]`, and of `bias`, `[outputs]` or NULL. With f64

@@ -1,4 +1,4 @@
-/* LSTM and GRU layers, whose weights are packed once at creation. */
+/* LSTM and GRU layers: with weights that are packed once at creation, or on plain tensors. */
 #ifndef TENLANE_RNN_H
 #define TENLANE_RNN_H
 
@@ -34,7 +34,7 @@ typedef uint32_t tl_rnn_cell;
 /** The maximum number of stacked layers. */
 #define TL_MAX_RNN_LAYERS 64
 
-/** Options for `tl_rnn_create` and `tl_rnn_from_bundle`. Zero is each field's default. */
+/** Options for making a layer, and for `tl_rnn_apply`. Zero is each field's default. */
 typedef struct tl_rnn_options {
     /** `sizeof(tl_rnn_options)`. */
     size_t size;
@@ -83,6 +83,16 @@ tl_status tl_rnn_from_bundle(tl_context *ctx, tl_rnn_cell cell, const tl_bundle 
 tl_status tl_rnn_forward(tl_context *ctx, const tl_rnn *layer, const tl_tensor *x,
                          const tl_tensor *lengths, const tl_tensor *hidden, const tl_tensor *cell,
                          tl_tensor **result, tl_tensor **hidden_result, tl_tensor **cell_result);
+
+/**
+ * As `tl_rnn_forward`, on plain `weights` in the order of `tl_rnn_create`. It suits weights that
+ * change, as in training. All but `lengths` have one dtype, f32 or f64, and f32 gives the bits of a
+ * layer. It takes neither `quantization` nor `TL_RNN_BF16_DOT`.
+ */
+tl_status tl_rnn_apply(tl_context *ctx, const tl_tensor *x, const tl_tensor *const *weights,
+                       size_t weight_count, const tl_tensor *lengths, const tl_tensor *hidden,
+                       const tl_tensor *cell, tl_rnn_cell kind, const tl_rnn_options *options,
+                       tl_tensor **result, tl_tensor **hidden_result, tl_tensor **cell_result);
 
 /**
  * The whole layer, options included, as a read-only u8 vector that shares the layer's memory. Put

@@ -75,6 +75,7 @@ static void multiply_rows(const tl_gemm_plan *plan, const tl_gemm_args *args, ch
         part.m = tl_min_size(block_m, args->m - row);
         part.a = at(plan, args->a, row, args->a_row_stride, 0, 0);
         part.c = at(plan, args->c, row, args->c_row_stride, 0, 0);
+        part.epilogue = tl_epilogue_at(args->epilogue, row, 0, plan->size);
         if (config->pack_a != NULL) {
             config->pack_a(config, part.m, part.k,
                            (tl_gemm_matrix){part.a, part.a_row_stride, part.a_column_stride},
@@ -97,7 +98,8 @@ static void by_packing(const tl_gemm_plan *plan, const tl_gemm_args *args, void 
     for (size_t start = 0; start < args->k; start += block_k) {
         part.k = tl_min_size(block_k, args->k - start);
         part.a = at(plan, args->a, 0, 0, start, args->a_column_stride);
-        part.accumulates = start != 0;
+        part.accumulates = args->accumulates || start != 0;
+        part.epilogue = start + part.k == args->k ? args->epilogue : (tl_epilogue){0};
         tl_gemm_matrix b = {at(plan, args->b, start, args->b_row_stride, 0, 0), args->b_row_stride,
                             plan->b_column_stride};
         config->pack_b(config, (tl_gemm_shape){part.n, part.k, 1}, b, scratch);
@@ -126,6 +128,7 @@ void tl_gemm_macrokernel(const void *argument, size_t begin, size_t end, uint32_
         part.a = at(plan, matrices.data[A], block.row, part.a_row_stride, 0, 0);
         part.b = at(plan, matrices.data[B], 0, 0, block.column, plan->b_column_stride);
         part.c = at(plan, matrices.data[C], block.row, part.c_row_stride, block.column, 1);
+        part.epilogue = tl_epilogue_at(part.epilogue, block.row, block.column, plan->size);
         methods[plan->method](plan, &part, scratch);
         if (++index == per_matrix) {
             index = 0;

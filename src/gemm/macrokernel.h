@@ -50,6 +50,26 @@ static inline bool tl_suits_dots(const tl_gemm_plan *plan) {
            args->k >= tl_logical_nr(plan->size);
 }
 
+static inline bool tl_epilogue_has_work(const tl_epilogue *epilogue) {
+    return epilogue->bias != NULL || epilogue->residual != NULL || epilogue->clamps ||
+           epilogue->activate != NULL;
+}
+
+/* A product of no terms, with which the default kernel only applies an epilogue to C. */
+static inline tl_gemm_args tl_epilogue_alone(const tl_epilogue *epilogue, size_t m, size_t n,
+                                             void *c, int64_t c_row_stride) {
+    return (tl_gemm_args){.m = m,
+                          .n = n,
+                          .a = c,
+                          .a_column_stride = 1,
+                          .b = c,
+                          .b_is_packed = true,
+                          .c = c,
+                          .c_row_stride = c_row_stride,
+                          .accumulates = true,
+                          .epilogue = *epilogue};
+}
+
 /* What the profiler reports. */
 static inline const char *tl_gemm_method_name(tl_gemm_method method, const tl_gemm_config *config) {
     static const char *const names[] = {[TL_BY_INTEGERS] = "integer GEMM",

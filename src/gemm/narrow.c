@@ -161,6 +161,10 @@ static void store(const narrow_job *job, size_t position, size_t count, char *su
                         results->strides[ADDEND][0], addend, TL_F32, WIDE_SIZE);
             job->plan->kernels->axpby(run, (void *[]){sums, addend}, output->alpha_and_beta, 0);
         }
+        if (output->activation != NULL) {
+            const tl_gemm_args args = tl_epilogue_alone(output->activation, 1, run, sums, 0);
+            tl_default_gemm_for(job->isa, TL_F32)->multiply(&args);
+        }
         tl_copy_run(job->isa, run, sums, job->wide, WIDE_SIZE, cursor.data[Y], job->dtype,
                     results->strides[Y][0]);
         tl_cursor_advance(&cursor, results, (int64_t)run);

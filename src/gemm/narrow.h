@@ -10,6 +10,7 @@ typedef struct tl_narrow_output {
     /* If `addend` is set, it broadcasts to `y`, which gets `alpha * C + beta * addend`. */
     const tl_tensor *addend;
     double alpha_and_beta[2];
+    const tl_epilogue *activation; /* applied after that, or NULL; it has no bias or residual */
 } tl_narrow_output;
 
 /* `plan` has the method that f32 or i32 operands with these strides would get, and the sums are in

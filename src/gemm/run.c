@@ -112,11 +112,12 @@ static tl_gemm_method choose_method(const tl_context *ctx, tl_gemm_plan *plan, t
     if (!tl_is_float(dtype)) {
         return TL_BY_INTEGERS;
     }
-    if (tl_suits_dots(plan)) {
+    /* Dot products and GEMV overwrite C. */
+    if (tl_suits_dots(plan) && !args->accumulates) {
         return TL_BY_DOTS;
     }
     args->kc = has_short_blocks(plan) ? UNPACKED_KC : 0;
-    if (dtype == TL_F32 && a_is_contiguous && plan->b_column_stride == 1) {
+    if (dtype == TL_F32 && a_is_contiguous && plan->b_column_stride == 1 && !args->accumulates) {
         plan->gemv = tl_gemv_choose(ctx->isa, args);
         if (plan->gemv.kernel != NULL) {
             return TL_BY_GEMV;
@@ -134,7 +135,8 @@ static tl_gemm_method choose_method(const tl_context *ctx, tl_gemm_plan *plan, t
         args->packs_b = true;
         return TL_BY_UNPACKED;
     }
-    if (ctx->runtime->use_blis && is_preferred(tl_blis_gemm_for(ctx->isa, dtype), args)) {
+    if (ctx->runtime->use_blis && !tl_epilogue_has_work(&args->epilogue) &&
+        is_preferred(tl_blis_gemm_for(ctx->isa, dtype), args)) {
         plan->config = tl_blis_gemm_for(ctx->isa, dtype);
     }
     return TL_BY_PACKING;
@@ -159,6 +161,54 @@ static tl_block_limits limits_of(const tl_gemm_plan *plan, uint32_t threads) {
     return limits;
 }
 
+/* Sets the plan's operands and method. `fusion` may be NULL. */
+static inline void plan_product(const tl_context *ctx, const tl_tensor *a, const tl_tensor *b,
+                                const tl_tensor *c, const tl_gemm_fusion *fusion,
+                                tl_gemm_plan *plan) {
+    plan->config = tl_default_gemm_for(ctx->isa, c->dtype);
+    plan->kernels = tl_matmul_kernels_for(ctx->isa, c->dtype);
+    plan->size = tl_element_size(c->dtype);
+    plan->whole = (tl_gemm_args){.m = (size_t)c->shape[c->rank - 2],
+                                 .n = (size_t)c->shape[c->rank - 1],
+                                 .k = (size_t)a->shape[a->rank - 1],
+                                 .a = a->data,
+                                 .b = b->data,
+                                 .c = c->data,
+                                 .a_row_stride = stride_of(a, 2),
+                                 .a_column_stride = stride_of(a, 1),
+                                 .b_row_stride = stride_of(b, 2),
+                                 .c_row_stride = stride_of(c, 2)};
+    if (fusion != NULL) {
+        plan->whole.accumulates = fusion->accumulates;
+        plan->whole.epilogue = fusion->epilogue;
+    }
+    plan->b_column_stride = stride_of(b, 1);
+    plan->method = choose_method(ctx, plan, c->dtype);
+}
+
+/* The tensors have only their batch axes. */
+static tl_status run_plan(tl_context *ctx, tl_gemm_plan *plan, const tl_tensor *a,
+                          const tl_tensor *b, const tl_tensor *c) {
+    const size_t m = plan->whole.m, n = plan->whole.n, k = plan->whole.k;
+    tl_iterator_init(&plan->batch, (const tl_tensor *[]){c, a, b}, 3, TL_ORDER_LOGICAL);
+    size_t copies = (size_t)plan->batch.count;
+    ctx->flops += 2.0 * (double)copies * (double)m * (double)n * (double)k;
+    ctx->kernel = tl_gemm_method_name(plan->method, plan->config);
+    if (plan->method == TL_BY_GEMV && copies == 1 &&
+        tl_gemv_should_split_k(ctx, plan->gemv, &plan->whole)) {
+        return tl_gemv_split_k(ctx, plan->gemv, &plan->whole);
+    }
+    plan->blocks = tl_gemm_partition(ctx, copies, m, n, k, limits_of(plan, ctx->threads));
+    plan->scratch.base = NULL;
+    size_t bytes = tl_gemm_scratch_bytes(plan);
+    if (bytes != 0) {
+        TL_TRY(tl_scratch_per_thread(ctx, bytes, &plan->scratch));
+    }
+    tl_parallel(ctx, copies * plan->blocks.down * plan->blocks.across, plan->blocks.cycles,
+                tl_gemm_macrokernel, plan);
+    return TL_OK;
+}
+
 tl_status tl_gemm_run(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c,
                       const tl_narrow_output *narrow) {
     if (tl_count(&c) == 0) {
@@ -166,47 +216,35 @@ tl_status tl_gemm_run(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c,
     }
     stack_rows(&a, &b, &c);
     transpose_single_column(&a, &b, &c);
-    size_t m = (size_t)c.shape[c.rank - 2];
-    size_t n = (size_t)c.shape[c.rank - 1];
-    size_t k = (size_t)a.shape[a.rank - 1];
     tl_gemm_plan plan;
-    plan.config = tl_default_gemm_for(ctx->isa, c.dtype);
-    plan.kernels = tl_matmul_kernels_for(ctx->isa, c.dtype);
-    plan.size = tl_element_size(c.dtype);
-    plan.whole = (tl_gemm_args){.m = m,
-                                .n = n,
-                                .k = k,
-                                .a = a.data,
-                                .b = b.data,
-                                .c = c.data,
-                                .a_row_stride = stride_of(&a, 2),
-                                .a_column_stride = stride_of(&a, 1),
-                                .b_row_stride = stride_of(&b, 2),
-                                .c_row_stride = stride_of(&c, 2)};
-    plan.b_column_stride = stride_of(&b, 1);
-    plan.method = choose_method(ctx, &plan, c.dtype);
-
+    plan_product(ctx, &a, &b, &c, NULL, &plan);
     c.rank -= 2;
     a.rank = c.rank;
     b.rank = c.rank;
-    if (narrow != NULL) {
-        return tl_gemm_run_narrow(ctx, &plan, &a, &b, narrow);
+    return narrow != NULL ? tl_gemm_run_narrow(ctx, &plan, &a, &b, narrow)
+                          : run_plan(ctx, &plan, &a, &b, &c);
+}
+
+tl_status tl_gemm_run_fused(tl_context *ctx, const tl_tensor *a, const tl_tensor *b,
+                            const tl_tensor *c, const tl_gemm_fusion *fusion) {
+    if (tl_count(c) == 0) {
+        return TL_OK;
     }
-    tl_iterator_init(&plan.batch, (const tl_tensor *[]){&c, &a, &b}, 3, TL_ORDER_LOGICAL);
-    size_t copies = (size_t)plan.batch.count;
-    ctx->flops = 2.0 * (double)copies * (double)m * (double)n * (double)k;
-    ctx->kernel = tl_gemm_method_name(plan.method, plan.config);
-    if (plan.method == TL_BY_GEMV && copies == 1 &&
-        tl_gemv_should_split_k(ctx, plan.gemv, &plan.whole)) {
-        return tl_gemv_split_k(ctx, plan.gemv, &plan.whole);
+    tl_tensor left = *a, right = *b, product = *c;
+    transpose_single_column(&left, &right, &product);
+    tl_gemm_plan plan;
+    plan_product(ctx, &left, &right, &product, fusion, &plan);
+    const bool fuses = c->shape[1] > 1 && plan.method != TL_BY_DOTS && plan.method != TL_BY_GEMV;
+    if (!fuses) {
+        plan.whole.epilogue = (tl_epilogue){0};
     }
-    plan.blocks = tl_gemm_partition(ctx, copies, m, n, k, limits_of(&plan, ctx->threads));
-    plan.scratch.base = NULL;
-    size_t bytes = tl_gemm_scratch_bytes(&plan);
-    if (bytes != 0) {
-        TL_TRY(tl_scratch_per_thread(ctx, bytes, &plan.scratch));
+    left.rank = right.rank = product.rank = 0;
+    TL_TRY(run_plan(ctx, &plan, &left, &right, &product));
+    if (!fuses && tl_epilogue_has_work(&fusion->epilogue)) {
+        const tl_gemm_args args = tl_epilogue_alone(&fusion->epilogue, (size_t)c->shape[0],
+                                                    (size_t)c->shape[1], c->data, stride_of(c, 2));
+        tl_gemm_run_packed(ctx, tl_default_gemm_for(ctx->isa, c->dtype), &args,
+                           (tl_thread_scratch){0});
     }
-    tl_parallel(ctx, copies * plan.blocks.down * plan.blocks.across, plan.blocks.cycles,
-                tl_gemm_macrokernel, &plan);
     return TL_OK;
 }

@@ -14,4 +14,13 @@
 tl_status tl_gemm_run(tl_context *ctx, tl_tensor a, tl_tensor b, tl_tensor c,
                       const tl_narrow_output *narrow);
 
+typedef struct tl_gemm_fusion {
+    bool accumulates; /* the product is added to C, before the epilogue */
+    tl_epilogue epilogue;
+} tl_gemm_fusion;
+
+/* The same for one product of f32 or f64 matrices: c = epilogue(a * b). */
+tl_status tl_gemm_run_fused(tl_context *ctx, const tl_tensor *a, const tl_tensor *b,
+                            const tl_tensor *c, const tl_gemm_fusion *fusion);
+
 #endif

@@ -35,6 +35,12 @@ typedef enum {
     TL_RULE_ROTARY,
 
     /* Products and recurrent layers */
+    TL_RULE_MATMUL,
+    TL_RULE_GEMM,
+    TL_RULE_LINEAR_APPLY,
+    TL_RULE_LINEAR_FORWARD,
+    TL_RULE_RNN_APPLY,
+    TL_RULE_RNN_FORWARD,
 
     /* Convolution and images */
     TL_RULE_CONVOLVE,

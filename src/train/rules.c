@@ -14,6 +14,8 @@ extern const tl_rule tl_unary_rule, tl_binary_rule, tl_where_rule, tl_clamp_rule
     tl_leaky_relu_rule, tl_reduce_rule, tl_cumulative_sum_rule, tl_rotary_rule;
 
 /* Products and recurrent layers */
+extern const tl_rule tl_matmul_rule, tl_gemm_rule, tl_linear_apply_rule, tl_linear_forward_rule;
+extern const tl_rule tl_rnn_apply_rule, tl_rnn_forward_rule;
 
 /* Convolution and images */
 extern const tl_rule tl_convolve_rule, tl_conv_forward_rule, tl_max_pool_rule, tl_average_pool_rule,
@@ -58,6 +60,12 @@ static const tl_rule *const RULES[TL_RULE_COUNT] = {
     [TL_RULE_ROTARY] = &tl_rotary_rule,
 
     /* Products and recurrent layers */
+    [TL_RULE_MATMUL] = &tl_matmul_rule,
+    [TL_RULE_GEMM] = &tl_gemm_rule,
+    [TL_RULE_LINEAR_APPLY] = &tl_linear_apply_rule,
+    [TL_RULE_LINEAR_FORWARD] = &tl_linear_forward_rule,
+    [TL_RULE_RNN_APPLY] = &tl_rnn_apply_rule,
+    [TL_RULE_RNN_FORWARD] = &tl_rnn_forward_rule,
 
     /* Convolution and images */
     [TL_RULE_CONVOLVE] = &tl_convolve_rule,

@@ -1370,7 +1370,7 @@ pub struct tl_listing {
 pub struct tl_linear {
     _unused: [u8; 0],
 }
-/// Options for `tl_linear_create`. Zero is each field's default.
+/// Options for `tl_linear_create` and `tl_linear_apply`. Zero is each field's default.
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct tl_linear_options {
@@ -1795,7 +1795,7 @@ pub struct tl_rnn {
 }
 /// The kind of recurrent cell.
 pub type tl_rnn_cell = u32;
-/// Options for `tl_rnn_create` and `tl_rnn_from_bundle`. Zero is each field's default.
+/// Options for making a layer, and for `tl_rnn_apply`. Zero is each field's default.
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct tl_rnn_options {
@@ -3362,6 +3362,18 @@ unsafe extern "C" {
         source: *const tl_tensor,
         result: *mut *mut tl_tensor,
     ) -> tl_status;
+    /** `F.linear` and then an activation: `activation(x * weight^T + bias)`, from `[..., inputs]` to
+ `[..., outputs]`. `weight` is `[outputs, inputs]`, `bias` is `[outputs]` or NULL, and all have
+ one floating dtype. It suits weights that change, as in training; a `tl_linear` is quicker for
+ those that do not. Of the options it takes only the activation and its slope.*/
+    pub fn tl_linear_apply(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        weight: *const tl_tensor,
+        bias: *const tl_tensor,
+        options: *const tl_linear_options,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
     /** Packs a copy of `weight`, `[outputs, inputs]`, and of `bias`, `[outputs]` or NULL. With f64
  weights the layer works on f64. With f32, f16 or bf16 weights it computes in f32, and
  accepts input of any of those three dtypes. f16 and bf16 weights stay in 16 bits, and give the
@@ -4014,6 +4026,23 @@ unsafe extern "C" {
         lengths: *const tl_tensor,
         hidden: *const tl_tensor,
         cell: *const tl_tensor,
+        result: *mut *mut tl_tensor,
+        hidden_result: *mut *mut tl_tensor,
+        cell_result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** As `tl_rnn_forward`, on plain `weights` in the order of `tl_rnn_create`. It suits weights that
+ change, as in training. All but `lengths` have one dtype, f32 or f64, and f32 gives the bits of a
+ layer. It takes neither `quantization` nor `TL_RNN_BF16_DOT`.*/
+    pub fn tl_rnn_apply(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        weights: *const *const tl_tensor,
+        weight_count: usize,
+        lengths: *const tl_tensor,
+        hidden: *const tl_tensor,
+        cell: *const tl_tensor,
+        kind: tl_rnn_cell,
+        options: *const tl_rnn_options,
         result: *mut *mut tl_tensor,
         hidden_result: *mut *mut tl_tensor,
         cell_result: *mut *mut tl_tensor,

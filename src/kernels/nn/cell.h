@@ -1,27 +1,36 @@
-/* One time step of an LSTM or GRU cell on f32, for a block of hidden units. */
+/* One time step of an LSTM or GRU cell, for a block of hidden units. */
 #ifndef TL_KERNELS_NN_CELL_H
 #define TL_KERNELS_NN_CELL_H
 
 #include "kernels/family.h"
 
+/* The gates in PyTorch's order, and then what else a step keeps for its gradient. */
+enum { TL_LSTM_INPUT, TL_LSTM_FORGET, TL_LSTM_CELL, TL_LSTM_OUTPUT, TL_LSTM_OLD_CELL };
+enum { TL_GRU_RESET, TL_GRU_UPDATE, TL_GRU_NEW, TL_GRU_NEW_FROM_HIDDEN, TL_GRU_OLD_HIDDEN };
+enum { TL_KEPT_PER_UNIT = 5 };
+
 typedef struct tl_cell_step {
-    /* The gates follow each other in PyTorch's order, `gate_stride` elements apart. That is a
-     * multiple of the vector's lanes, and every array but `output` is padded to it. */
+    /* The gates follow each other, `gate_stride` elements apart. That is a multiple of the vector's
+     * lanes, and every array but `output` and `kept` is padded to it. */
     size_t units, gate_stride;
     /* The gates' pre-activations from each GEMM, with its bias. An LSTM reads only `from_hidden`,
      * which must hold the sum of the two. */
-    const float *from_input, *from_hidden;
-    const float *hidden;
-    float *next_hidden;
-    float *cell; /* updated in place */
-    float *output;
+    const void *from_input, *from_hidden;
+    const void *hidden;
+    void *next_hidden;
+    void *cell; /* updated in place */
+    void *output;
+    /* Only for the kernels that keep: TL_KEPT_PER_UNIT arrays, `kept_stride` elements apart. */
+    void *kept;
+    size_t kept_stride;
 } tl_cell_step;
 
+typedef void tl_cell_kernel(const tl_cell_step *step);
+
 typedef struct tl_cell_kernels {
-    void (*lstm)(const tl_cell_step *step);
-    void (*gru)(const tl_cell_step *step);
+    tl_cell_kernel *lstm, *gru, *keeping_lstm, *keeping_gru;
 } tl_cell_kernels;
 
-TL_FAMILY_BY_ISA(tl_cell_kernels)
+TL_FAMILY_BY_WIDTH(tl_cell_kernels)
 
 #endif

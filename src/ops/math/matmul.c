@@ -3,6 +3,7 @@
 
 #include "gemm/run.h"
 #include "kernels/gemm/matmul.h"
+#include "tape/record.h"
 #include "tensor/map.h"
 #include "tensor/view.h"
 
@@ -136,10 +137,13 @@ static tl_status gemm(tl_context *ctx, double alpha, const tl_tensor *a, const t
 }
 
 tl_status tl_matmul(tl_context *ctx, const tl_tensor *a, const tl_tensor *b, tl_tensor **result) {
-    return TL_CALL(ctx, "matmul", matmul(ctx, a, b, result));
+    return TL_RECORDED(ctx, "matmul", matmul(ctx, a, b, result), TL_RULE_MATMUL, TL_INPUTS(a, b),
+                       TL_RESULTS(result));
 }
 
 tl_status tl_gemm(tl_context *ctx, double alpha, const tl_tensor *a, const tl_tensor *b,
                   double beta, const tl_tensor *c, tl_tensor **result) {
-    return TL_CALL(ctx, "gemm", gemm(ctx, alpha, a, b, beta, c, result));
+    return TL_RECORDED(ctx, "gemm", gemm(ctx, alpha, a, b, beta, c, result), TL_RULE_GEMM,
+                       TL_INPUTS(a, b, c), TL_RESULTS(result),
+                       TL_ATTRIBUTES((double[]){alpha, beta}));
 }

@@ -14,28 +14,33 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { TENSORS_PER_PASS = 4, MAX_TENSORS = TL_MAX_RNN_LAYERS * 2 * TENSORS_PER_PASS };
-
-static size_t gates_of(tl_rnn_cell cell) {
-    return cell == TL_CELL_LSTM ? 4 : 3;
-}
+enum { MAX_TENSORS = TL_MAX_RNN_LAYERS * 2 * TL_TENSORS_PER_PASS };
 
 tl_rnn_pass tl_rnn_pass_at(const tl_gemm_config *gemm, const tl_rnn_settings *settings,
                            size_t number, size_t start) {
     size_t directions = tl_rnn_directions(settings);
+    const size_t size = tl_element_size(gemm->dtype);
     tl_rnn_pass pass = {
         .nr = gemm->nr,
-        .gates = gates_of(settings->cell),
+        .gates = tl_rnn_gates(settings->cell),
         .k = {number < directions ? settings->inputs : directions * settings->hidden,
               settings->hidden},
         .end = start};
     pass.columns = pass.gates * tl_round_up(settings->hidden, pass.nr);
     for (size_t i = 0; i < 2; i++) {
         pass.bias[i] = pass.end;
-        pass.matrix[i] = tl_size_sum(pass.bias[i], tl_size_aligned(pass.columns * sizeof(float)));
+        pass.matrix[i] = tl_size_sum(pass.bias[i], tl_size_aligned(pass.columns * size));
         pass.end = tl_size_sum(pass.matrix[i], tl_packed_bytes(gemm, tl_rnn_shape(&pass, i)));
     }
     return pass;
+}
+
+size_t tl_rnn_weight_bytes(const tl_gemm_config *gemm, const tl_rnn_settings *settings) {
+    size_t bytes = 0;
+    for (size_t number = 0; number < tl_rnn_passes(settings); number++) {
+        bytes = tl_rnn_pass_at(gemm, settings, number, bytes).end;
+    }
+    return bytes;
 }
 
 static tl_status check_kind(tl_context *ctx, tl_rnn_cell cell, uint64_t flags, uint64_t layers) {
@@ -58,18 +63,20 @@ static const tl_gemm_config *gemm_for(tl_cpu cpu, uint64_t format) {
                                        : NULL;
 }
 
-static tl_status lay_out(tl_context *ctx, const void *unchecked, tl_layer_layout *layout) {
-    const tl_rnn_settings *settings = unchecked;
-    TL_TRY(check_kind(ctx, settings->cell, settings->flags, settings->layers));
+static tl_status check_sizes(tl_context *ctx, const tl_rnn_settings *settings) {
     TL_REQUIRE(ctx, settings->hidden != 0, TL_ERR_SHAPE, "the hidden size is 0");
     TL_REQUIRE(ctx, settings->inputs <= TL_MAX_LAYER_SIZE && settings->hidden <= TL_MAX_LAYER_SIZE,
                TL_ERR_LIMIT, "a size of the weights is past the limit of %d", TL_MAX_LAYER_SIZE);
+    return TL_OK;
+}
+
+static tl_status lay_out(tl_context *ctx, const void *unchecked, tl_layer_layout *layout) {
+    const tl_rnn_settings *settings = unchecked;
+    TL_TRY(check_kind(ctx, settings->cell, settings->flags, settings->layers));
+    TL_TRY(check_sizes(ctx, settings));
     *layout = (tl_layer_layout){.gemm = gemm_for(tl_cpu_of(ctx), settings->format)};
     TL_REQUIRE(ctx, layout->gemm != NULL, TL_ERR_ARGUMENT, "unknown weight format");
-    for (size_t number = 0; number < settings->layers * tl_rnn_directions(settings); number++) {
-        layout->weight_bytes =
-            tl_rnn_pass_at(layout->gemm, settings, number, layout->weight_bytes).end;
-    }
+    layout->weight_bytes = tl_rnn_weight_bytes(layout->gemm, settings);
     return TL_OK;
 }
 
@@ -78,9 +85,9 @@ static const tl_layer_kind kind = {"recurrent", sizeof(tl_rnn), sizeof(tl_rnn_se
 /* PyTorch's name for tensor `index` of the list. */
 static tl_text name_of(size_t index, size_t directions) {
     static const char parts[][12] = {"weight_ih", "weight_hh", "bias_ih", "bias_hh"};
-    size_t number = index / TENSORS_PER_PASS;
+    size_t number = index / TL_TENSORS_PER_PASS;
     tl_text name;
-    snprintf(name.text, sizeof name.text, "%s_l%zu%s", parts[index % TENSORS_PER_PASS],
+    snprintf(name.text, sizeof name.text, "%s_l%zu%s", parts[index % TL_TENSORS_PER_PASS],
              number / directions, number % directions != 0 ? "_reverse" : "");
     return name;
 }
@@ -125,16 +132,13 @@ static void pack_matrix(tl_context *ctx, const tl_gemm_config *gemm, const tl_rn
 static tl_status pack_pass(tl_context *ctx, const tl_rnn_settings *settings,
                            const tl_rnn_pass *pass, const tl_tensor *const *weights, size_t first,
                            const tl_layer *layer, void *staging) {
-    for (size_t i = 0; i < TENSORS_PER_PASS; i++) {
+    for (size_t i = 0; i < TL_TENSORS_PER_PASS; i++) {
         const tl_tensor *given = weights[first + i];
         bool is_bias = i >= 2;
         if (given == NULL && is_bias) {
             continue;
         }
         tl_text name = name_of(first + i, tl_rnn_directions(settings));
-        int64_t shape[] = {(int64_t)(pass->gates * settings->hidden), (int64_t)pass->k[i % 2]};
-        TL_TRY(tl_check_input(ctx, name.text, given, TL_FLOATS));
-        TL_TRY(tl_check_shape(ctx, name.text, given, shape, is_bias ? 1 : 2));
         if (is_bias) {
             pack_bias(ctx, pass, given, (float *)(layer->weights + pass->bias[i % 2]));
         } else {
@@ -153,45 +157,78 @@ static tl_dtype packed_dtype(const tl_tensor *const *weights, size_t count) {
     const tl_dtype dtype = weights[0]->dtype;
     bool stays = dtype == TL_F16 || dtype == TL_BF16;
     for (size_t i = 0; stays && i < count; i++) {
-        bool is_bias = i % TENSORS_PER_PASS >= 2;
-        stays = is_bias || (weights[i] != NULL && weights[i]->dtype == dtype);
+        bool is_bias = i % TL_TENSORS_PER_PASS >= 2;
+        stays = is_bias || weights[i]->dtype == dtype;
     }
     return stays ? dtype : TL_F32;
 }
 
-static tl_status build(tl_context *ctx, tl_rnn_cell cell, const tl_tensor *const *weights,
-                       size_t count, const tl_rnn_options *options, tl_rnn **out) {
+static tl_status check_shapes(tl_context *ctx, const tl_rnn_settings *settings,
+                              const tl_tensor *const *weights, size_t count, tl_dtypes allowed) {
+    const size_t directions = tl_rnn_directions(settings);
+    const int64_t hidden = (int64_t)settings->hidden;
+    for (size_t i = 0; i < count; i++) {
+        const size_t role = i % TL_TENSORS_PER_PASS;
+        const bool is_bias = role >= TL_BIAS_IH;
+        if (weights[i] == NULL && is_bias) {
+            continue;
+        }
+        const int64_t inputs = i / TL_TENSORS_PER_PASS < directions ? (int64_t)settings->inputs
+                                                                    : (int64_t)directions * hidden;
+        const int64_t shape[] = {(int64_t)tl_rnn_gates(settings->cell) * hidden,
+                                 role == TL_WEIGHT_IH ? inputs : hidden};
+        const tl_text name = name_of(i, directions);
+        TL_TRY(i > TL_WEIGHT_HH ? tl_check_input(ctx, name.text, weights[i], allowed) : TL_OK);
+        TL_TRY(tl_check_shape(ctx, name.text, weights[i], shape, is_bias ? 1 : 2));
+    }
+    return TL_OK;
+}
+
+tl_status tl_rnn_check_weights(tl_context *ctx, tl_rnn_cell cell, const tl_tensor *const *weights,
+                               size_t count, const tl_rnn_options *options, tl_dtypes allowed,
+                               tl_rnn_settings *settings) {
     const uint64_t flags = options->flags;
-    size_t per_layer = flags & TL_RNN_BIDIRECTIONAL ? 2 * TENSORS_PER_PASS : TENSORS_PER_PASS;
+    const size_t per_layer = (flags & TL_RNN_BIDIRECTIONAL ? 2 : 1) * (size_t)TL_TENSORS_PER_PASS;
     TL_REQUIRE(ctx, options->reserved == 0, TL_ERR_ARGUMENT, "reserved must be zero");
     TL_REQUIRE_POINTER(ctx, weights);
     TL_REQUIRE(ctx, count != 0 && count % per_layer == 0, TL_ERR_ARGUMENT,
                "%zu weights were given, expected %zu for each layer", count, per_layer);
     TL_TRY(check_kind(ctx, cell, flags, count / per_layer));
-    for (size_t i = 0; i < 2; i++) {
-        TL_TRY(tl_check_input(ctx, name_of(i, 1).text, weights[i], TL_FLOATS));
-        TL_TRY(tl_check_rank(ctx, name_of(i, 1).text, weights[i], 2, 2));
+    for (size_t i = TL_WEIGHT_IH; i <= TL_WEIGHT_HH; i++) {
+        const tl_text name = name_of(i, 1);
+        TL_TRY(tl_check_input(ctx, name.text, weights[i], allowed));
+        TL_TRY(tl_check_rank(ctx, name.text, weights[i], 2, 2));
     }
-    tl_weight_format format = tl_weight_format_of(packed_dtype(weights, count));
-    TL_TRY(tl_resolve_format(ctx, options->quantization, flags & TL_RNN_BF16_DOT, &format));
-    tl_rnn_settings settings = {(uint64_t)weights[0]->shape[1],
-                                (uint64_t)weights[1]->shape[1],
-                                count / per_layer,
-                                cell,
-                                (uint32_t)flags,
-                                format};
+    *settings = (tl_rnn_settings){.inputs = (uint64_t)weights[TL_WEIGHT_IH]->shape[1],
+                                  .hidden = (uint64_t)weights[TL_WEIGHT_HH]->shape[1],
+                                  .layers = count / per_layer,
+                                  .cell = cell,
+                                  .flags = (uint32_t)flags};
     TL_TRY(tl_check_shape(
-        ctx, "weight_hh_l0", weights[1],
-        (int64_t[]){(int64_t)(gates_of(cell) * settings.hidden), (int64_t)settings.hidden}, 2));
+        ctx, "weight_hh_l0", weights[TL_WEIGHT_HH],
+        (int64_t[]){(int64_t)(tl_rnn_gates(cell) * settings->hidden), (int64_t)settings->hidden},
+        2));
+    TL_TRY(check_sizes(ctx, settings));
+    return check_shapes(ctx, settings, weights, count, allowed);
+}
+
+static tl_status build(tl_context *ctx, tl_rnn_cell cell, const tl_tensor *const *weights,
+                       size_t count, const tl_rnn_options *options, tl_rnn **out) {
+    tl_rnn_settings settings;
+    TL_TRY(tl_rnn_check_weights(ctx, cell, weights, count, options, TL_FLOATS, &settings));
+    tl_weight_format format = tl_weight_format_of(packed_dtype(weights, count));
+    TL_TRY(
+        tl_resolve_format(ctx, options->quantization, options->flags & TL_RNN_BF16_DOT, &format));
+    settings.format = format;
     tl_layer *layer;
     TL_TRY(tl_layer_new(ctx, &kind, &settings, out, &layer));
     size_t max_k = tl_max_size(settings.inputs, tl_rnn_directions(&settings) * settings.hidden);
-    void *staging = tl_scratch(ctx, gates_of(cell) * layer->gemm->nr * max_k *
+    void *staging = tl_scratch(ctx, tl_rnn_gates(cell) * layer->gemm->nr * max_k *
                                         tl_element_size(layer->gemm->b_dtype));
     TL_TRY(tl_allocated(staging));
     tl_rnn_pass pass = {0};
-    for (size_t first = 0; first < count; first += TENSORS_PER_PASS) {
-        pass = tl_rnn_pass_at(layer->gemm, &settings, first / TENSORS_PER_PASS, pass.end);
+    for (size_t first = 0; first < count; first += TL_TENSORS_PER_PASS) {
+        pass = tl_rnn_pass_at(layer->gemm, &settings, first / TL_TENSORS_PER_PASS, pass.end);
         TL_TRY(pack_pass(ctx, &settings, &pass, weights, first, layer, staging));
     }
     return TL_OK;
@@ -221,7 +258,7 @@ static const tl_tensor *find(const finder *search, const char *suffix) {
 static tl_status check_none_left(tl_context *ctx, const finder *search, size_t layers,
                                  size_t directions) {
     for (size_t index = 0; index < MAX_TENSORS; index++) {
-        size_t number = index / TENSORS_PER_PASS;
+        size_t number = index / TL_TENSORS_PER_PASS;
         bool taken = number / 2 < layers && number % 2 < directions;
         TL_REQUIRE(ctx, taken || find(search, name_of(index, 2).text) == NULL, TL_ERR_NOT_FOUND,
                    "the bundle has %s, but lacks a weight_ih that must come before it",
@@ -250,12 +287,12 @@ static tl_status from_bundle(tl_context *ctx, tl_rnn_cell cell, const tl_bundle 
     size_t count = 0;
     for (;; count++) {
         const tl_tensor *found = find(&search, name_of(count, directions).text);
-        if (found == NULL && count != 0 && count % (directions * TENSORS_PER_PASS) == 0) {
-            TL_TRY(
-                check_none_left(ctx, &search, count / (directions * TENSORS_PER_PASS), directions));
+        if (found == NULL && count != 0 && count % (directions * TL_TENSORS_PER_PASS) == 0) {
+            TL_TRY(check_none_left(ctx, &search, count / (directions * TL_TENSORS_PER_PASS),
+                                   directions));
             return build(ctx, cell, weights, count, &options, out);
         }
-        TL_REQUIRE(ctx, found != NULL || (!has_biases && count % TENSORS_PER_PASS >= 2),
+        TL_REQUIRE(ctx, found != NULL || (!has_biases && count % TL_TENSORS_PER_PASS >= 2),
                    TL_ERR_NOT_FOUND, "the bundle has no tensor named %s",
                    tl_quote(search.name).text);
         TL_REQUIRE(ctx, count < MAX_TENSORS, TL_ERR_LIMIT, "the layers are past the limit of %d",

@@ -7,11 +7,14 @@
 #include "ops/nn/layer.h"
 #include "tenlane/rnn.h"
 
+/* The weights of one layer in one direction, in the order of tl_rnn_create's list. */
+enum { TL_WEIGHT_IH, TL_WEIGHT_HH, TL_BIAS_IH, TL_BIAS_HH, TL_TENSORS_PER_PASS };
+
 typedef struct tl_rnn_settings {
     uint64_t inputs, hidden, layers;
     tl_rnn_cell cell;
     uint32_t flags;
-    uint64_t format; /* of the packed matrices: a tl_weight_format other than f64 */
+    uint64_t format; /* of the packed matrices: a tl_weight_format, and f64 only in tl_rnn_apply */
 } tl_rnn_settings;
 
 struct tl_rnn {
@@ -36,8 +39,25 @@ static inline size_t tl_rnn_directions(const tl_rnn_settings *settings) {
     return settings->flags & TL_RNN_BIDIRECTIONAL ? 2 : 1;
 }
 
+static inline size_t tl_rnn_passes(const tl_rnn_settings *settings) {
+    return settings->layers * tl_rnn_directions(settings);
+}
+
+static inline size_t tl_rnn_gates(tl_rnn_cell cell) {
+    return cell == TL_CELL_LSTM ? 4 : 3;
+}
+
+/* Checks a list of weights, which may have any of the `allowed` dtypes, and sets all of `settings`
+ * but the format. */
+tl_status tl_rnn_check_weights(tl_context *ctx, tl_rnn_cell cell, const tl_tensor *const *weights,
+                               size_t count, const tl_rnn_options *options, tl_dtypes allowed,
+                               tl_rnn_settings *settings);
+
 /* Passes are numbered as PyTorch numbers its states. `start` is the `end` of the one before. */
 tl_rnn_pass tl_rnn_pass_at(const tl_gemm_config *gemm, const tl_rnn_settings *settings,
                            size_t number, size_t start);
+
+/* Of all the passes. It saturates at SIZE_MAX. */
+size_t tl_rnn_weight_bytes(const tl_gemm_config *gemm, const tl_rnn_settings *settings);
 
 #endif

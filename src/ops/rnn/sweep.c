@@ -15,16 +15,18 @@ typedef struct sweep {
     const tl_rnn_sequence *sequence;
     const tl_rnn_pass *pass;
     bool backwards;
-    const float *x;
-    float *y;
+    const char *x;
+    char *y, *kept;
+    size_t size; /* of an element */
+    tl_cell_kernel *apply_cell;
     tl_blocks blocks;
-    size_t done;             /* the steps before this one */
-    const float *from_input; /* for this step, and row 0 of the batch */
+    size_t done;            /* the steps before this one */
+    const char *from_input; /* for this step, and row 0 of the batch */
 } sweep;
 
 /* The GEMM that projects the input (side 0) or the hidden state onto the gates from `column` on. */
 static tl_gemm_args gate_sums(const sweep *job, size_t side, const void *a, size_t rows,
-                              size_t column, size_t columns, float *sums) {
+                              size_t column, size_t columns, void *sums) {
     const tl_rnn_pass *pass = job->pass;
     const char *weights = job->sequence->layer->base.weights;
     const tl_gemm_config *gemm = job->sequence->layer->base.gemm;
@@ -39,7 +41,7 @@ static tl_gemm_args gate_sums(const sweep *job, size_t side, const void *a, size
         .b_is_packed = true,
         .c = sums,
         .c_row_stride = (int64_t)columns,
-        .epilogue.bias = (const float *)(weights + pass->bias[side]) + column};
+        .epilogue.bias = weights + pass->bias[side] + column * job->size};
 }
 
 /* The A that the kernel takes for one of those GEMMs, which has at most `mc` rows. */
@@ -61,38 +63,38 @@ static size_t time_of(const sweep *job, size_t done) {
     return job->backwards ? job->sequence->steps - 1 - done : done;
 }
 
-static float *output_of(const sweep *job, size_t row, size_t unit) {
+static char *output_of(const sweep *job, size_t row, size_t unit) {
     size_t hidden = job->pass->k[1],
            directions = tl_rnn_directions(&job->sequence->layer->settings);
-    return job->y +
-           ((time_of(job, job->done) * job->sequence->batch + row) * directions + job->backwards) *
-               hidden +
-           unit;
+    size_t position = time_of(job, job->done) * job->sequence->batch + row;
+    return job->y + ((position * directions + job->backwards) * hidden + unit) * job->size;
 }
 
 /* For one block of hidden units. `hidden_row` is the row stride of `from_hidden`. */
-static void apply_gates(const sweep *job, tl_block block, size_t unit, const float *from_input,
-                        const float *from_hidden, size_t hidden_row) {
+static void apply_gates(const sweep *job, tl_block block, size_t unit, const char *from_input,
+                        const char *from_hidden, size_t hidden_row) {
     const tl_rnn_sequence *sequence = job->sequence;
-    const tl_cell_kernels *cells = tl_cell_kernels_for(sequence->layer->base.isa);
+    const size_t size = job->size, hidden = job->pass->k[1], time = time_of(job, job->done);
+    tl_cell_step cell = {.units = tl_min_size(job->pass->nr, hidden - unit),
+                         .gate_stride = job->pass->nr,
+                         .kept_stride = hidden};
     for (size_t i = 0, row = block.row; i < block.rows; i++, row++) {
-        size_t state = row * sequence->state_row + unit;
-        tl_cell_step cell = {
-            .units = tl_min_size(job->pass->nr, job->pass->k[1] - unit),
-            .gate_stride = job->pass->nr,
-            .from_input = from_input + i * job->pass->columns,
-            .from_hidden = from_hidden + i * hidden_row,
-            .hidden = sequence->hidden[job->done % 2] + state,
-            .next_hidden = sequence->hidden[1 - job->done % 2] + state,
-            .cell = sequence->cell + state,
-            .output = output_of(job, row, unit),
-        };
-        if (sequence->lengths != NULL &&
-            (int64_t)time_of(job, job->done) >= sequence->lengths[row]) {
-            memcpy(cell.next_hidden, cell.hidden, cell.units * sizeof(float));
-            memset(cell.output, 0, cell.units * sizeof(float));
+        const size_t state = (row * sequence->state_row + unit) * size;
+        cell.from_input = from_input + i * job->pass->columns * size;
+        cell.from_hidden = from_hidden + i * hidden_row * size;
+        cell.hidden = sequence->hidden[job->done % 2] + state;
+        cell.next_hidden = sequence->hidden[1 - job->done % 2] + state;
+        cell.cell = sequence->cell + state;
+        cell.output = output_of(job, row, unit);
+        if (job->kept != NULL) {
+            const size_t position = time * sequence->batch + row;
+            cell.kept = job->kept + (position * TL_KEPT_PER_UNIT * hidden + unit) * size;
+        }
+        if (sequence->lengths != NULL && (int64_t)time >= sequence->lengths[row]) {
+            memcpy(cell.next_hidden, cell.hidden, cell.units * size);
+            memset(cell.output, 0, cell.units * size);
         } else {
-            (sequence->layer->settings.cell == TL_CELL_LSTM ? cells->lstm : cells->gru)(&cell);
+            job->apply_cell(&cell);
         }
     }
 }
@@ -101,7 +103,7 @@ static void apply_gates(const sweep *job, tl_block block, size_t unit, const flo
 static void step_panels(const sweep *job, tl_block block, const void *hidden, uint32_t thread) {
     const tl_rnn_sequence *sequence = job->sequence;
     const tl_rnn_pass *pass = job->pass;
-    float *gates = tl_scratch_of(sequence->gates, thread);
+    char *gates = tl_scratch_of(sequence->gates, thread);
     const size_t width = block.columns, first_unit = block.column / pass->gates;
 
     /* The GEMM hides the cache misses on the rows that the cell is about to write. */
@@ -111,7 +113,8 @@ static void step_panels(const sweep *job, tl_block block, const void *hidden, ui
         }
     }
 
-    const float *from_input = job->from_input + block.row * pass->columns + block.column;
+    const char *from_input =
+        job->from_input + (block.row * pass->columns + block.column) * job->size;
     tl_gemm_args args = gate_sums(job, 1, hidden, block.rows, block.column, width, gates);
     if (sequence->layer->settings.cell == TL_CELL_LSTM) {
         args.epilogue.residual = from_input;
@@ -120,7 +123,7 @@ static void step_panels(const sweep *job, tl_block block, const void *hidden, ui
     multiply(job, &args, thread);
 
     for (size_t at = 0, unit = first_unit; at < width; at += pass->gates * pass->nr) {
-        apply_gates(job, block, unit, from_input + at, gates + at, width);
+        apply_gates(job, block, unit, from_input + at * job->size, gates + at * job->size, width);
         unit += pass->nr;
     }
 }
@@ -133,7 +136,7 @@ static void step_block(const sweep *job, tl_block block, uint32_t thread) {
     const tl_gemm_args rows = {.m = block.rows,
                                .k = job->pass->k[1],
                                .a = sequence->hidden[job->done % 2] +
-                                    block.row * sequence->state_row,
+                                    block.row * sequence->state_row * job->size,
                                .a_row_stride = (int64_t)sequence->state_row};
     const void *hidden = kernel_input(job, &rows, thread);
     bool few = block.rows <= TL_GEMV_ROWS;
@@ -170,7 +173,7 @@ static void sweep_by_units(tl_context *ctx, sweep *job) {
         size_t count = tl_min_size(sequence->chunk_steps, sequence->steps - job->done);
         size_t first = job->backwards ? sequence->steps - job->done - count : job->done;
         tl_gemm_args args =
-            gate_sums(job, 0, job->x + first * sequence->batch * pass->k[0],
+            gate_sums(job, 0, job->x + first * sequence->batch * pass->k[0] * job->size,
                       count * sequence->batch, 0, pass->columns, sequence->from_input);
         if (alone) {
             args.a = kernel_input(job, &args, 0);
@@ -180,7 +183,8 @@ static void sweep_by_units(tl_context *ctx, sweep *job) {
         }
         for (size_t i = 0; i < count; i++, job->done++) {
             job->from_input = sequence->from_input + (job->backwards ? count - 1 - i : i) *
-                                                         sequence->batch * pass->columns;
+                                                         sequence->batch * pass->columns *
+                                                         job->size;
             tl_parallel(ctx, job->blocks.down * job->blocks.across, job->blocks.cycles, step_blocks,
                         job);
         }
@@ -190,21 +194,22 @@ static void sweep_by_units(tl_context *ctx, sweep *job) {
 /* Takes the block's sequences through the next chunk of steps. */
 static void sweep_chunk(sweep *job, tl_block block, uint32_t thread) {
     const tl_rnn_sequence *sequence = job->sequence;
-    const size_t columns = job->pass->columns;
+    const size_t columns = job->pass->columns, row_bytes = columns * job->size;
     const size_t count = tl_min_size(sequence->chunk_steps, sequence->steps - job->done);
     const void *rows[TL_MC];
     for (size_t i = 0; i < count * block.rows; i++) {
         size_t time = time_of(job, job->done + i / block.rows);
-        rows[i] = job->x + (time * sequence->batch + block.row + i % block.rows) * job->pass->k[0];
+        rows[i] = job->x + (time * sequence->batch + block.row + i % block.rows) * job->pass->k[0] *
+                               job->size;
     }
-    float *projections = sequence->from_input + block.row * sequence->chunk_steps * columns;
+    char *projections = sequence->from_input + block.row * sequence->chunk_steps * row_bytes;
     tl_gemm_args args = gate_sums(job, 0, job->x, count * block.rows, 0, columns, projections);
     args.indirection = rows;
     args.taps = 1;
     args.a = kernel_input(job, &args, thread);
     multiply(job, &args, thread);
     for (size_t i = 0; i < count; i++, job->done++) {
-        job->from_input = projections + i * block.rows * columns - block.row * columns;
+        job->from_input = projections + i * block.rows * row_bytes - block.row * row_bytes;
         step_block(job, block, thread);
     }
 }
@@ -232,7 +237,14 @@ static void sweep_by_batch(tl_context *ctx, sweep *job) {
 }
 
 void tl_rnn_sweep(tl_context *ctx, const tl_rnn_sequence *sequence, const tl_rnn_pass *pass,
-                  bool backwards, const float *x, float *y) {
-    sweep job = {sequence, pass, backwards, x, y, .done = 0};
+                  bool backwards, const void *x, void *y, void *kept) {
+    const tl_layer *layer = &sequence->layer->base;
+    const tl_cell_kernels *cells = tl_cell_kernels_for(layer->isa, layer->gemm->dtype);
+    sweep job = {sequence, pass, backwards, x, y, kept, .size = sequence->size};
+    if (sequence->layer->settings.cell == TL_CELL_LSTM) {
+        job.apply_cell = kept != NULL ? cells->keeping_lstm : cells->lstm;
+    } else {
+        job.apply_cell = kept != NULL ? cells->keeping_gru : cells->gru;
+    }
     (sequence->batch_parts > 1 ? sweep_by_batch : sweep_by_units)(ctx, &job);
 }

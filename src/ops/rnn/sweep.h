@@ -7,22 +7,24 @@
 
 typedef struct tl_rnn_sequence {
     const tl_rnn *layer;
+    size_t size; /* of an element */
     size_t steps, batch;
     const int64_t *lengths;      /* may be NULL */
     tl_tensor first[2], last[2]; /* a state that is not given, or not wanted, has no data */
 
     size_t batch_parts; /* 1, or the parts that threads each take through all the steps */
     size_t chunk_steps;
-    float *from_input; /* the input projection of one chunk of steps */
-    size_t state_row;  /* the hidden size, rounded up to `nr` */
-    float *hidden[2];  /* double-buffered: each step reads one and writes the other */
-    float *cell;
+    char *from_input; /* the input projection of one chunk of steps */
+    size_t state_row; /* the hidden size, rounded up to `nr` */
+    char *hidden[2];  /* double-buffered: each step reads one and writes the other */
+    char *cell;
     tl_thread_scratch gates; /* the hidden state's projection for a few blocks of units */
     tl_thread_scratch gemm_scratch;
 } tl_rnn_sequence;
 
-/* `x` and `y` are row-major `[steps, batch, ...]`. */
+/* `x` and `y` are row-major `[steps, batch, ...]`. Unless `kept` is NULL, it gets what the gradient
+ * needs, `[steps, batch, TL_KEPT_PER_UNIT, hidden]`, for the steps within each length. */
 void tl_rnn_sweep(tl_context *ctx, const tl_rnn_sequence *sequence, const tl_rnn_pass *pass,
-                  bool backwards, const float *x, float *y);
+                  bool backwards, const void *x, void *y, void *kept);
 
 #endif

@@ -195,6 +195,7 @@ static tl_status rope_tables(tl_context *c, const operands *in, tl_tensor **y) {
          ONLY_NEW(tl_tensor_arange(c, in->dtype, 0, (double)in->rows, 1.0 / WIDTH, y)))            \
     CASE(identity, NARROW, ONLY_NEW(tl_tensor_identity(c, in->dtype, in->rows, WIDTH, y)))         \
     CASE(linear_create, HALVES, ONLY_NEW(create_linear(c, in, y)))                                 \
+    CASE(linear_apply, HALVES, tl_linear_apply(c, in->x, in->square, NULL, NULL, y))               \
     CASE(linear_forward, HALVES, run_linear(c, in, NULL, y))                                       \
     CASE(linear_embedding, HALVES, run_linear(c, in, in->indices, y))                              \
     CASE(rnn_create, HALVES, ONLY_NEW(create_rnn(c, in, y)))                                       \

@@ -1,4 +1,4 @@
-/* The prepared linear layer, against plain loops in f64. */
+/* The linear layer, prepared and on plain tensors, against plain loops in f64. */
 #include "support/activation.h"
 #include "support/support.h"
 
@@ -61,6 +61,70 @@ TEST(linear, matches_plain_loops_with_every_epilogue) {
                           epsilon * (4 + (double)k / 4));
         drop_kept();
     }
+}
+
+static tl_status apply(tl_context *context, const void *user, tl_tensor **result) {
+    const problem *p = user;
+    return tl_linear_apply(context, p->x, p->weight, p->bias, &p->options, result);
+}
+
+/* The shapes take each of matmul's methods, and the weights are row-major, column-major or neither.
+ */
+TEST(linear, on_plain_tensors_matches_plain_loops) {
+    static const int64_t shapes[][3] = {{1, 70, 300}, {3, 5, 40},    {2, 40, 600},  {40, 1, 33},
+                                        {1, 1, 9},    {30, 4, 1100}, {7, 33, 0},    {0, 3, 4},
+                                        {5, 0, 4},    {13, 44, 257}, {40, 80, 300}, {150, 37, 20}};
+    uint64_t seed = 1;
+    for (size_t i = 0; i < 3 * COUNT_OF(shapes); i++) {
+        const int64_t m = shapes[i / 3][0], n = shapes[i / 3][1], k = shapes[i / 3][2];
+        tl_dtype dtype = pick(&seed, 4) == 0 ? TL_F64 : TL_F32;
+        problem p = {
+            i % 3 == 1 ? RESULT(tl_tensor_transpose, random_tensor(dtype, SHAPE(k, n), i), 0, 1)
+                       : random_tensor(dtype, SHAPE(n, k), i),
+            pick(&seed, 4) != 0 ? random_tensor(dtype, SHAPE(n), i + 1) : NULL,
+            random_tensor(dtype, SHAPE(m, k), i + 2),
+            NULL,
+            {.size = sizeof p.options, .activation = (tl_activation)(i % ACTIVATION_COUNT)}};
+        if (i % 3 == 2) {
+            p.weight = scrambled(p.weight, i);
+            p.x = scrambled(p.x, i + 1);
+            p.bias = p.bias != NULL ? scrambled(p.bias, i + 2) : NULL;
+        }
+        double epsilon = dtype == TL_F32 ? 0x1p-23 : 0x1p-52;
+        assert_everywhere(apply, &p, reference(&p, m, n, k), 4 * epsilon,
+                          epsilon * (4 + (double)k / 4));
+        drop_kept();
+    }
+}
+
+TEST(linear, on_plain_halves_rounds_once) {
+    static const tl_activation activations[] = {TL_ACTIVATION_RELU, TL_ACTIVATION_GELU};
+    for (size_t i = 0; i < COUNT_OF(activations); i++) {
+        const tl_dtype dtype = i == 0 ? TL_F16 : TL_BF16;
+        problem p = {random_tensor(dtype, SHAPE(19, 21), 1),
+                     random_tensor(dtype, SHAPE(19), 2),
+                     random_tensor(dtype, SHAPE(2, 5, 21), 3),
+                     NULL,
+                     {.size = sizeof p.options, .activation = activations[i]}};
+        const tl_tensor *y = RESULT(apply, &p);
+        p.weight = RESULT(tl_cast, p.weight, TL_F32);
+        p.bias = RESULT(tl_cast, p.bias, TL_F32);
+        p.x = RESULT(tl_cast, p.x, TL_F32);
+        assert_same_bits(y, RESULT(tl_cast, RESULT(apply, &p), dtype));
+    }
+}
+
+TEST(linear, on_plain_tensors_names_what_is_wrong) {
+    problem p = {zeros(TL_F32, SHAPE(2, 3)), NULL, zeros(TL_F32, SHAPE(4)),
+                 .options.size = sizeof p.options};
+    assert_status(apply(ctx, &p, slot()), TL_ERR_SHAPE,
+                  "x has shape [4], and a weight of shape [2, 3] takes 3 inputs");
+    p.x = zeros(TL_F64, SHAPE(3));
+    assert_status(apply(ctx, &p, slot()), TL_ERR_DTYPE, "weight is f32, expected f64");
+    p.x = p.bias = zeros(TL_F32, SHAPE(3));
+    assert_status(apply(ctx, &p, slot()), TL_ERR_SHAPE, "bias has shape [3], expected [2]");
+    p.options.quantization = TL_QUANTIZATION_INT8;
+    assert_status(apply(ctx, &p, slot()), TL_ERR_ARGUMENT, "need a prepared layer");
 }
 
 TEST(linear, a_row_has_the_same_bits_in_any_batch) {

@@ -17,11 +17,15 @@ typedef struct problem {
     tl_quantization quantization;
 } problem;
 
+static tl_rnn_options options_of(const problem *p) {
+    return (tl_rnn_options){sizeof(tl_rnn_options),
+                            (p->directions == 2 ? TL_RNN_BIDIRECTIONAL : 0) |
+                                (p->batch_first ? TL_RNN_BATCH_FIRST : 0),
+                            .quantization = p->quantization};
+}
+
 static tl_status prepare(tl_context *context, const problem *p, tl_rnn **layer) {
-    tl_rnn_options options = {sizeof options,
-                              (p->directions == 2 ? TL_RNN_BIDIRECTIONAL : 0) |
-                                  (p->batch_first ? TL_RNN_BATCH_FIRST : 0),
-                              .quantization = p->quantization};
+    const tl_rnn_options options = options_of(p);
     return tl_rnn_create(context, p->cell, p->weights, (size_t)(4 * p->layers * p->directions),
                          &options, layer);
 }
@@ -38,6 +42,22 @@ static tl_status forward(tl_context *context, const void *user, tl_tensor **resu
     }
     tl_rnn_destroy(layer);
     return status;
+}
+
+static tl_status apply(tl_context *context, const void *user, tl_tensor **result) {
+    const problem *p = user;
+    const tl_rnn_options options = options_of(p);
+    tl_tensor **results[] = {slot(), NULL, NULL};
+    results[p->wanted] = result;
+    return tl_rnn_apply(context, p->x, p->weights, (size_t)(4 * p->layers * p->directions),
+                        p->lengths, p->first[HIDDEN], p->first[CELL], p->cell, &options,
+                        results[OUTPUT], results[HIDDEN], results[CELL]);
+}
+
+static void widen(const tl_tensor **tensors, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        tensors[i] = tensors[i] != NULL ? RESULT(tl_cast, tensors[i], TL_F64) : NULL;
+    }
 }
 
 static void make_weights(problem *p, bool biases) {
@@ -163,9 +183,29 @@ TEST(rnn, matches_its_equations_with_every_option) {
             }
             p.lengths = lengths;
         }
-        assert_everywhere(forward, &p, reference(&p), 1e-6, 1e-6);
+        const tl_tensor *expected = reference(&p);
+        assert_everywhere(forward, &p, expected, 1e-6, 1e-6);
+        assert_same_bits(RESULT(apply, &p), RESULT(forward, &p));
+        if (i % 7 == 0) {
+            widen(p.weights, COUNT_OF(p.weights));
+            widen(p.first, COUNT_OF(p.first));
+            widen(&p.x, 1);
+            assert_everywhere(apply, &p, expected, 1e-14, 1e-14);
+        }
         drop_kept();
     }
+}
+
+TEST(rnn, on_plain_weights_names_what_is_wrong) {
+    problem p = {TL_CELL_GRU, .layers = 1, .directions = 1, .inputs = 2, .hidden = 3};
+    make_weights(&p, true);
+    p.x = zeros(TL_F16, SHAPE(4, 2));
+    assert_status(apply(ctx, &p, slot()), TL_ERR_DTYPE, "x is f16");
+    p.x = zeros(TL_F32, SHAPE(4, 2));
+    widen(&p.weights[3], 1);
+    assert_status(apply(ctx, &p, slot()), TL_ERR_DTYPE, "bias_hh_l0 is f64");
+    p.quantization = TL_QUANTIZATION_INT8;
+    assert_status(apply(ctx, &p, slot()), TL_ERR_ARGUMENT, "need a prepared layer");
 }
 
 /* Batches of each size take another way through the steps. */

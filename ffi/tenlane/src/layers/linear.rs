@@ -77,8 +77,33 @@ impl Linear {
     }
 }
 
+/// The linear layer on plain tensors, for weights that change. A [`Linear`] is quicker for those that
+/// do not.
+impl Context {
+    operations! {
+        /// `F.linear`: `x * weight^T + bias`, from `[..., inputs]` to `[..., outputs]`. `weight` is
+        /// `[outputs, inputs]`, `bias` is `[outputs]`, and all have one floating dtype.
+        ///
+        /// ```
+        /// # use tenlane::*;
+        /// # let ctx = Context::new()?;
+        /// let weight = ctx.tensor(&[2, 2], &[1.0f32, 1.0, 1.0, -1.0])?;
+        /// let y = ctx.linear(&ctx.tensor(&[2], &[2.0f32, 3.0])?, &weight, None)?;
+        /// assert_eq!(y.as_slice::<f32>()?, [5.0, -1.0]);
+        /// # Ok::<(), Error>(())
+        /// ```
+        fn linear, linear_into(x: &TensorRef, weight: &TensorRef, bias: Option<&TensorRef>)
+            = tl_linear_apply(x, weight, bias, &LinearOptions::new());
+        /// [`linear`](Self::linear), and then the activation of `options`, in one pass. The options
+        /// for packing weights are errors.
+        fn linear_with, linear_with_into(
+            x: &TensorRef, weight: &TensorRef, bias: Option<&TensorRef>, options: &LinearOptions
+        ) = tl_linear_apply(x, weight, bias, options);
+    }
+}
+
 options! {
-    /// The settings of a [`Linear`] layer.
+    /// The settings of a [`Linear`] layer, or of [`linear_with`](Context::linear_with).
     LinearOptions(tl_linear_options) {
         /// The fused activation, applied last. The default is none.
         activation: Activation,

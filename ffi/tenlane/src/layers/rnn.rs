@@ -51,6 +51,13 @@ impl<'a> RnnWeights<'a> {
     }
 }
 
+fn listed<'a>(weights: &[RnnWeights<'a>]) -> Vec<Option<&'a TensorRef>> {
+    weights
+        .iter()
+        .flat_map(|w| [Some(w.weight_ih), Some(w.weight_hh), w.bias_ih, w.bias_hh])
+        .collect()
+}
+
 /// A recurrent layer's state. Each tensor is `[layers * directions, batch, hidden]`. `None`, the
 /// default, means zeros.
 #[derive(Debug, Default)]
@@ -99,9 +106,7 @@ macro_rules! recurrent {
                 weights: &[RnnWeights],
                 options: &RnnOptions,
             ) -> Result<Self> {
-                let tensors: Vec<_> = (weights.iter())
-                    .flat_map(|w| [Some(w.weight_ih), Some(w.weight_hh), w.bias_ih, w.bias_hh])
-                    .collect();
+                let tensors = listed(weights);
                 create!(ctx, tl_rnn_create(sys::$cell, ..tensors, options)).map(Self::wrap)
             }
 
@@ -176,6 +181,78 @@ recurrent! {
 recurrent! {
     /// `torch.nn.GRU`. Its 3 gates are reset, update and new.
     Gru = TL_CELL_GRU
+}
+
+/// Recurrent layers on plain f32 or f64 tensors, for weights that change. An [`Lstm`] or a [`Gru`] is
+/// quicker for those that do not, and has the same shapes. The options for packing weights are errors.
+impl Context {
+    /// `torch.nn.LSTM`, with the weights of each layer and, within it, each direction. It starts from
+    /// `hidden` and `cell`, or from zeros, and gives the output and the final state.
+    ///
+    /// ```
+    /// # use tenlane::*;
+    /// # let ctx = Context::new()?;
+    /// let (x, weight) = (ctx.zeros(DType::F64, &[5, 2, 3])?, ctx.zeros(DType::F64, &[12, 3])?);
+    /// let weights = [RnnWeights::new(&weight, &weight, None, None)];
+    /// let cell = ctx.full(DType::F64, &[1, 2, 3], 32)?;
+    /// let (y, last) = ctx.lstm(&x, &weights, None, None, Some(&cell), &RnnOptions::new())?;
+    /// assert_eq!(y.shape(), [5, 2, 3]);
+    /// assert_eq!(last.cell.unwrap().as_slice::<f64>()?, [1.0; 6]); // halved five times
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn lstm(
+        &self,
+        x: &TensorRef,
+        weights: &[RnnWeights],
+        lengths: Option<&TensorRef>,
+        hidden: Option<&TensorRef>,
+        cell: Option<&TensorRef>,
+        options: &RnnOptions,
+    ) -> Result<(Tensor, RnnState)> {
+        apply(self, sys::TL_CELL_LSTM, x, weights, [lengths, hidden, cell], options)
+    }
+
+    /// `torch.nn.GRU`, as [`lstm`](Self::lstm) but with no cell state.
+    pub fn gru(
+        &self,
+        x: &TensorRef,
+        weights: &[RnnWeights],
+        lengths: Option<&TensorRef>,
+        hidden: Option<&TensorRef>,
+        options: &RnnOptions,
+    ) -> Result<(Tensor, RnnState)> {
+        apply(self, sys::TL_CELL_GRU, x, weights, [lengths, hidden, None], options)
+    }
+}
+
+fn apply(
+    ctx: &Context,
+    kind: sys::tl_rnn_cell,
+    x: &TensorRef,
+    weights: &[RnnWeights],
+    [lengths, first_hidden, first_cell]: [Option<&TensorRef>; 3],
+    options: &RnnOptions,
+) -> Result<(Tensor, RnnState)> {
+    let tensors = listed(weights);
+    let (mut result, mut hidden, mut cell) = (None, None, None);
+    let cell_result = (kind == sys::TL_CELL_LSTM).then_some(&mut cell);
+    call!(
+        ctx,
+        tl_rnn_apply(
+            x,
+            ..tensors,
+            lengths,
+            first_hidden,
+            first_cell,
+            kind,
+            options,
+            &mut result,
+            &mut hidden,
+            cell_result
+        )
+    )?;
+    let last = RnnState { hidden: hidden.map(Tensor::new), cell: cell.map(Tensor::new) };
+    Ok((Tensor::new(crate::ffi::made(result)), last))
 }
 
 fn run(

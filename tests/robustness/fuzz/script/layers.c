@@ -87,6 +87,20 @@ static void linear(void) {
     tl_linear_destroy(layer);
 }
 
+static void plain_linear(void) {
+    form f = choose_form(float_dtype(), 0, TL_MAX_RANK - 1);
+    int64_t inputs = choose_size(), outputs = choose_size();
+    f.shape[f.rank++] = inputs;
+    tl_activation activation = any_activation();
+    bool sloped = has_slope(activation);
+    const tl_linear_options *options =
+        SIZED(tl_linear_options, .activation = activation,
+              .flags = (uint32_t)flags_of(sloped ? TL_LINEAR_SLOPED : 0),
+              .negative_slope = sloped ? choose_real(0) : 0);
+    step(tl_linear_apply(ctx, operand(f), operand(FORM(f.dtype, outputs, inputs)),
+                         optional(FORM(f.dtype, outputs)), options, result()));
+}
+
 LAYER_KIND(conv_kind, tl_conv_packed, tl_conv_from_packed(ctx, packed, out), tl_conv_destroy);
 
 static void add_epilogue(tl_conv_options *options, form channels) {
@@ -196,21 +210,38 @@ static tl_rnn *rnn_by_name(const tl_tensor *const *weights, size_t count, size_t
     return layer;
 }
 
-static void run_rnn(const tl_rnn *layer, int64_t inputs, form state, bool batch_first) {
+/* A prepared layer, or else the arguments of tl_rnn_apply. */
+typedef struct recurrence {
+    const tl_rnn *layer;
+    const tl_tensor *const *weights;
+    size_t count;
+    const tl_rnn_options *options;
+} recurrence;
+
+static void run_rnn(recurrence with, int64_t inputs, form state, bool batch_first) {
     int64_t steps = choose_size(), batch = state.shape[1];
-    form f = batch_first ? FORM(TL_F32, batch, steps, inputs) : FORM(TL_F32, steps, batch, inputs);
+    tl_dtype dtype = state.dtype;
+    form f = batch_first ? FORM(dtype, batch, steps, inputs) : FORM(dtype, steps, batch, inputs);
     form lengths = FORM(integer_dtype(), batch);
     if (choose(8) == 7) {
-        f = FORM(TL_F32, steps, inputs);
-        state = FORM(TL_F32, state.shape[0], state.shape[2]);
+        f = FORM(dtype, steps, inputs);
+        state = FORM(dtype, state.shape[0], state.shape[2]);
         lengths.shape[0] = 1;
         lengths.rank = choose(2);
     }
     bool has_cell = (cell == TL_CELL_LSTM) != rarely();
-    step(tl_rnn_forward(ctx, layer, operand(f),
-                        choose(2) ? operand_below(lengths, steps + 1) : NULL, optional(state),
-                        has_cell ? optional(state) : NULL, result(), choose(2) ? result() : NULL,
-                        has_cell && choose(2) ? result() : NULL));
+    const tl_tensor *x = operand(f), *ends = choose(2) ? operand_below(lengths, steps + 1) : NULL;
+    const tl_tensor *first_hidden = optional(state),
+                    *first_cell = has_cell ? optional(state) : NULL;
+    tl_tensor **y = result(), **last_hidden = choose(2) ? result() : NULL;
+    tl_tensor **last_cell = has_cell && choose(2) ? result() : NULL;
+    if (with.weights != NULL) {
+        step(tl_rnn_apply(ctx, x, EXACTLY(with.weights, with.count), ends, first_hidden, first_cell,
+                          cell, with.options, y, last_hidden, last_cell));
+    } else {
+        step(tl_rnn_forward(ctx, with.layer, x, ends, first_hidden, first_cell, y, last_hidden,
+                            last_cell));
+    }
 }
 
 static void rnn(void) {
@@ -232,8 +263,16 @@ static void rnn(void) {
         weights[4 * pass + 3] = biased ? operand(FORM(dtype, rows)) : NULL;
     }
     count -= rarely() ? choose(count + 1) : 0;
+    const bool is_plain = choose(3) == 2;
     const tl_rnn_options *options =
-        SIZED(tl_rnn_options, .flags = flags, .quantization = any_quantization());
+        SIZED(tl_rnn_options, .flags = flags,
+              .quantization = !is_plain || rarely() ? any_quantization() : TL_QUANTIZATION_NONE);
+    const form state = FORM(is_plain ? dtype : TL_F32, (int64_t)passes, choose_size(), hidden);
+    if (is_plain) {
+        run_rnn((recurrence){NULL, weights, count, options}, inputs, state,
+                flags & TL_RNN_BATCH_FIRST);
+        return;
+    }
     tl_rnn *layer;
     if (choose(4) == 3) {
         layer = rnn_by_name(weights, count, directions, options);
@@ -241,9 +280,8 @@ static void rnn(void) {
         step(tl_rnn_create(ctx, cell, EXACTLY(weights, count), options, out_to(&layer)));
     }
     layer = repacked(&rnn_kind, layer, &inputs);
-    run_rnn(layer, inputs, FORM(TL_F32, (int64_t)passes, choose_size(), hidden),
-            flags & TL_RNN_BATCH_FIRST);
+    run_rnn((recurrence){.layer = layer}, inputs, state, flags & TL_RNN_BATCH_FIRST);
     tl_rnn_destroy(layer);
 }
 
-FAMILY(layer_family, NULL, linear, conv, conv, narrow_groups, winograd, rnn);
+FAMILY(layer_family, NULL, linear, plain_linear, conv, conv, narrow_groups, winograd, rnn);

@@ -1,7 +1,7 @@
 /* A linear layer's GEMM on tensors of any strides and float dtypes. An operand that the kernel
  * cannot use in place goes through a staging buffer, one block at a time. */
-#ifndef TL_OPS_NN_LINEAR_BLOCKS_H
-#define TL_OPS_NN_LINEAR_BLOCKS_H
+#ifndef TL_OPS_LINEAR_BLOCKS_H
+#define TL_OPS_LINEAR_BLOCKS_H
 
 #include "kernels/gemm/config.h"
 #include "tensor/tensor.h"
@@ -21,5 +21,9 @@ typedef struct tl_linear_job {
 
 /* Fails only for lack of memory, and then before anything is written. */
 tl_status tl_linear_run(tl_context *ctx, const tl_linear_job *job);
+
+/* y = gate * up, in the config's dtype. `y` may be `gate`. */
+void tl_multiply_gate(tl_context *ctx, const tl_gemm_config *gemm, const tl_tensor *gate,
+                      const tl_tensor *up, const tl_tensor *y);
 
 #endif

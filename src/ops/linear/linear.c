@@ -8,8 +8,9 @@
 #include "gemm/quantized.h"
 #include "kernels/qgemm/pack.h"
 #include "kernels/qgemm/select.h"
-#include "ops/nn/linear.h"
-#include "ops/nn/linear_blocks.h"
+#include "ops/linear/blocks.h"
+#include "ops/linear/linear.h"
+#include "tape/record.h"
 #include "tensor/view.h"
 
 #include <string.h>
@@ -152,6 +153,49 @@ static tl_status create(tl_context *ctx, const projection *parts, size_t count,
     return TL_OK;
 }
 
+static tl_linear_record record_of(const tl_linear *layer) {
+    const linear_settings *settings = &layer->settings;
+    tl_linear_record record = {settings->activation, settings->slope, layer->base.gemm,
+                               shape_of(settings), .matrices = settings->matrices};
+    for (size_t i = 0; i < settings->matrices; i++) {
+        record.offsets[i] =
+            (size_t)(matrix_of(&layer->base, settings, i) - layer->base.packed->data);
+    }
+    return record;
+}
+
+/* Runs `job` into a new tensor like `y`, which the tape keeps. */
+static tl_status run_and_keep(tl_context *ctx, tl_linear_job job, tl_tensor **kept) {
+    TL_TRY(tl_temporary(ctx, job.y->dtype, job.y->shape, job.y->rank, kept));
+    TL_TRY(tl_keep(ctx, *kept));
+    job.y = *kept;
+    job.packed_up = NULL;
+    return tl_linear_run(ctx, &job);
+}
+
+/* Runs in the stages whose results the gradient needs. That changes no bit. */
+static tl_status run_recorded(tl_context *ctx, const tl_linear *layer, tl_linear_job job) {
+    const tl_linear_record record = record_of(layer);
+    const bool activates_later = tl_keeps_activation_input(&record);
+    TL_TRY(tl_keep(ctx, layer->base.packed));
+    if (!activates_later && job.packed_up == NULL) {
+        return tl_linear_run(ctx, &job);
+    }
+    tl_tensor *gate, *up;
+    job.epilogue.activate = activates_later ? NULL : job.epilogue.activate;
+    TL_TRY(run_and_keep(ctx, job, &gate));
+    if (activates_later) {
+        tl_activate_kept(ctx, job.gemm->isa, &record, gate, job.y);
+    }
+    if (job.packed_up != NULL) {
+        job.packed_b = job.packed_up;
+        job.epilogue = (tl_epilogue){.bias = job.up_bias};
+        TL_TRY(run_and_keep(ctx, job, &up));
+        tl_multiply_gate(ctx, job.gemm, activates_later ? job.y : gate, up, job.y);
+    }
+    return TL_OK;
+}
+
 static tl_status forward(tl_context *ctx, const tl_linear *layer, const tl_tensor *x,
                          const tl_tensor *residual, tl_tensor **result) {
     TL_REQUIRE_POINTER(ctx, layer);
@@ -195,7 +239,7 @@ static tl_status forward(tl_context *ctx, const tl_linear *layer, const tl_tenso
     }
     ctx->flops = 2.0 * (double)tl_count(y) * (double)(settings->matrices * settings->inputs);
     ctx->kernel = tl_gemm_name(gemm);
-    return tl_linear_run(ctx, &job);
+    return tl_is_recording(ctx) ? run_recorded(ctx, layer, job) : tl_linear_run(ctx, &job);
 }
 
 tl_status tl_linear_create(tl_context *ctx, const tl_tensor *weight, const tl_tensor *bias,
@@ -214,7 +258,9 @@ tl_status tl_linear_create_gated(tl_context *ctx, const tl_tensor *gate, const t
 
 tl_status tl_linear_forward(tl_context *ctx, const tl_linear *layer, const tl_tensor *x,
                             const tl_tensor *residual, tl_tensor **result) {
-    return TL_CALL(ctx, "linear_forward", forward(ctx, layer, x, residual, result));
+    return TL_RECORDED(ctx, "linear_forward", forward(ctx, layer, x, residual, result),
+                       TL_RULE_LINEAR_FORWARD, TL_INPUTS(x, residual), TL_RESULTS(result),
+                       TL_ATTRIBUTES((tl_linear_record[]){record_of(layer)}));
 }
 
 tl_status tl_linear_packed(tl_context *ctx, const tl_linear *layer, tl_tensor **out) {

@@ -2,7 +2,7 @@
 #include "core/parallel.h"
 #include "kernels/movement/index.h"
 #include "ops/basic/index.h"
-#include "ops/nn/linear.h"
+#include "ops/linear/linear.h"
 #include "tensor/copy.h"
 #include "tensor/iterator.h"
 #include "tensor/view.h"

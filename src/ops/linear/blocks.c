@@ -1,6 +1,6 @@
 /* Running a linear layer a block of its result at a time. No sum is split, so the blocks change no
  * bit. */
-#include "ops/nn/linear_blocks.h"
+#include "ops/linear/blocks.h"
 
 #include "gemm/prepacked.h"
 #include "gemm/quantized.h"
@@ -94,6 +94,16 @@ static tl_gemm_matrix matrix_of(const operand *side, tl_dtype dtype, tl_block bl
                             1};
 }
 
+void tl_multiply_gate(tl_context *ctx, const tl_gemm_config *gemm, const tl_tensor *gate,
+                      const tl_tensor *up, const tl_tensor *y) {
+    tl_map(ctx, &(tl_map_job){.kernel = tl_gate_kernels_for(gemm->isa, gemm->dtype)->multiply,
+                              .element_cycles = 0.3,
+                              .operand_count = 3,
+                              .operands = {{y, gemm->dtype, TL_WRITE},
+                                           {gate, gemm->dtype, TL_READ},
+                                           {up, gemm->dtype, TL_READ}}});
+}
+
 /* Multiplies the block that `gate` has just computed, while it is in the cache, by the same block
  * of the up projection. */
 static void multiply_by_up(tl_context *ctx, const plan *whole, const tl_gemm_args *gate,
@@ -110,12 +120,7 @@ static void multiply_by_up(tl_context *ctx, const plan *whole, const tl_gemm_arg
     const tl_tensor up = tl_over(args.c, gemm->dtype, shape, 2);
     tl_tensor y = tl_over(gate->c, gemm->dtype, shape, 2);
     y.strides[0] = gate->c_row_stride;
-    tl_map(ctx, &(tl_map_job){.kernel = tl_gate_kernels_for(gemm->isa, gemm->dtype)->multiply,
-                              .element_cycles = 0.3,
-                              .operand_count = 3,
-                              .operands = {{&y, gemm->dtype, TL_WRITE},
-                                           {&y, gemm->dtype, TL_READ},
-                                           {&up, gemm->dtype, TL_READ}}});
+    tl_multiply_gate(ctx, gemm, &y, &up, &y);
 }
 
 static void run_block(tl_context *ctx, const plan *whole, tl_gemm_matrix a, tl_block block) {
