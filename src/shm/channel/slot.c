@@ -30,22 +30,28 @@ size_t tl_slot_tensors_alive(const tl_slot *slot) {
     return atomic_load_explicit(&slot->storage_ref->storage->references, memory_order_acquire) - 1;
 }
 
-static tl_tensor view_of(const tl_slot *slot, size_t field) {
-    tl_tensor view =
-        tl_field_view(slot->guard.segment, slot->buffer, field, slot->storage_ref->storage);
-    view.data += slot->row * tl_bytes(&view);
-    if (slot->form == TL_FORM_BATCH) {
-        view = tl_unsqueezed(&view, 0);
-        view.shape[0] = (int64_t)slot->sample_count;
-        tl_set_layout(&view, TL_LAYOUT_ROW_MAJOR);
+static size_t bytes_of(const tl_field *field) {
+    return (size_t)tl_shape_count(field->shape, field->rank) * tl_element_size(field->dtype);
+}
+
+/* It changes a new handle in place, because copying a struct that was just filled in defeats store
+ * forwarding, which is much of a small message's cost. */
+static void point_at_field(const tl_slot *slot, size_t field, tl_tensor *view) {
+    tl_view_field(slot->guard.segment, slot->buffer, field, view);
+    if (slot->form == TL_FORM_SAMPLE) {
+        view->data += slot->row * tl_bytes(view);
+    } else if (slot->form == TL_FORM_BATCH) {
+        *view = tl_unsqueezed(view, 0);
+        view->shape[0] = (int64_t)slot->sample_count;
+        tl_set_layout(view, TL_LAYOUT_ROW_MAJOR);
     }
-    return view;
 }
 
 void tl_zero_slot(const tl_slot *slot) {
     for (size_t field = 0; field < tl_slot_field_count(slot); field++) {
-        tl_tensor view = view_of(slot, field);
-        memset(view.data, 0, tl_bytes(&view));
+        size_t bytes = bytes_of(tl_slot_field(slot, field));
+        char *first_row = tl_field_data(slot->guard.segment, slot->buffer, field);
+        memset(first_row + slot->row * bytes, 0, bytes);
     }
 }
 
@@ -64,8 +70,9 @@ static tl_status get(tl_context *ctx, const tl_slot *slot, const char *name, tl_
     const tl_segment *segment = slot->guard.segment;
     for (size_t field = 0; field < segment->layout.contents.field_count; field++) {
         if (strcmp(segment->layout.contents.fields[field].name, name) == 0) {
-            tl_tensor view = view_of(slot, field);
-            return tl_tensor_handle(ctx, &view, out);
+            TL_TRY(tl_tensor_handle(ctx, slot->storage_ref, out));
+            point_at_field(slot, field, *out);
+            return TL_OK;
         }
     }
     return tl_fail(ctx, TL_ERR_NOT_FOUND, "%s has no field named %s",
@@ -80,10 +87,10 @@ static tl_status borrow(tl_context *ctx, const tl_slot *slot, size_t index, tl_t
     TL_TRY(check_usable(ctx, slot));
     TL_REQUIRE(ctx, index < tl_slot_field_count(slot), TL_ERR_INDEX,
                "index %zu is out of range for %zu fields", index, tl_slot_field_count(slot));
-    tl_tensor view = view_of(slot, index);
-    tl_foreign_memory memory = view.storage->foreign;
-    memory.release = NULL;
-    return tl_tensor_wrap(ctx, &view, &memory, out);
+    TL_TRY(tl_tensor_wrap(ctx, slot->storage_ref, &slot->storage_ref->storage->foreign, out));
+    (*out)->storage->foreign.release = NULL;
+    point_at_field(slot, index, *out);
+    return TL_OK;
 }
 
 tl_status tl_slot_borrow(tl_context *ctx, const tl_slot *slot, size_t index, tl_tensor **out) {

@@ -30,6 +30,7 @@ struct tl_slot {
 tl_status tl_slot_new(tl_context *ctx, tl_segment *segment, tl_slot_form form, size_t indices,
                       tl_slot **slot);
 
+/* For a reserved slot or a sample. */
 void tl_zero_slot(const tl_slot *slot);
 
 /* The number of live tensors that view the slot. */

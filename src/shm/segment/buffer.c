@@ -7,15 +7,13 @@
 #include "tensor/result.h"
 #include "tensor/view.h"
 
-tl_status tl_segment_storage(tl_context *ctx, const tl_segment *segment, tl_release_fn release,
-                             void *user, tl_tensor **out) {
-    tl_tensor empty = {.data = segment->mapping.base, .dtype = TL_U8, .rank = 1};
-    tl_foreign_memory memory = {.release = release,
-                                .user = user,
-                                .device = segment->mapping.file.device,
-                                .inode = segment->mapping.file.inode,
-                                .file_start = segment->mapping.base};
-    return tl_tensor_wrap(ctx, &empty, &memory, out);
+void tl_cover_segment(const tl_segment *segment, tl_release_fn release, void *user,
+                      tl_foreign_memory *memory) {
+    *memory = (tl_foreign_memory){.release = release,
+                                  .user = user,
+                                  .device = segment->mapping.file.device,
+                                  .inode = segment->mapping.file.inode,
+                                  .file_start = segment->mapping.base};
 }
 
 tl_status tl_segment_as_storage(tl_context *ctx, tl_segment *segment, bool read_only,
@@ -29,23 +27,30 @@ tl_status tl_segment_as_storage(tl_context *ctx, tl_segment *segment, bool read_
                           tl_quote(segment->mapping.name).text);
     }
     segment->is_read_only = read_only;
-    tl_tensor *whole;
-    TL_TRY(tl_segment_storage(ctx, segment, tl_segment_release, segment, &whole));
+    tl_tensor empty = {.data = segment->mapping.base, .dtype = TL_U8, .rank = 1}, *whole;
+    tl_foreign_memory memory;
+    tl_cover_segment(segment, tl_segment_release, segment, &memory);
+    TL_TRY(tl_tensor_wrap(ctx, &empty, &memory, &whole));
     tl_segment_retain(segment);
     *storage = whole->storage;
     return tl_destroy_later(ctx, whole);
 }
 
+void tl_view_field(const tl_segment *segment, size_t buffer, size_t field, tl_tensor *view) {
+    const tl_field *described = &segment->layout.contents.fields[field];
+    view->data = tl_field_data(segment, buffer, field);
+    view->dtype = described->dtype;
+    view->rank = described->rank;
+    for (size_t axis = 0; axis < described->rank; axis++) {
+        view->shape[axis] = described->shape[axis];
+    }
+    tl_set_layout(view, TL_LAYOUT_ROW_MAJOR);
+}
+
 tl_tensor tl_field_view(const tl_segment *segment, size_t buffer, size_t field,
                         tl_storage *storage) {
-    const tl_segment_layout *layout = &segment->layout;
-    const tl_field *described = &layout->contents.fields[field];
-    size_t offset =
-        layout->data_offset + buffer * layout->buffer_bytes + layout->field_offsets[field];
-    tl_tensor view = tl_over(segment->mapping.base + offset, described->dtype, described->shape,
-                             described->rank);
-    view.storage = storage;
-    view.read_only = false;
+    tl_tensor view = {.storage = storage};
+    tl_view_field(segment, buffer, field, &view);
     return view;
 }
 

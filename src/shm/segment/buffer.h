@@ -4,18 +4,28 @@
 
 #include "shm/segment/segment.h"
 #include "tenlane/bundle.h"
+#include "tensor/types.h"
 
-/* An empty tensor whose new storage covers the segment, and calls `release` when it is freed. On
- * failure `release` is not called. */
-tl_status tl_segment_storage(tl_context *ctx, const tl_segment *segment, tl_release_fn release,
-                             void *user, tl_tensor **out);
+/* Describes the segment as the memory of a storage, which calls `release` when it is freed. */
+void tl_cover_segment(const tl_segment *segment, tl_release_fn release, void *user,
+                      tl_foreign_memory *memory);
 
 /* Storage that covers the segment and holds a reference to it. It is released when the call
  * ends. */
 tl_status tl_segment_as_storage(tl_context *ctx, tl_segment *segment, bool read_only,
                                 tl_storage **storage);
 
-/* A view of one field of a buffer: for a loader, of its first sample. `storage` may be NULL. */
+/* Where one field of a buffer starts: for a loader, that of its first sample. */
+static inline char *tl_field_data(const tl_segment *segment, size_t buffer, size_t field) {
+    const tl_segment_layout *layout = &segment->layout;
+    return segment->mapping.base + layout->data_offset + buffer * layout->buffer_bytes +
+           layout->field_offsets[field];
+}
+
+/* Sets the data, dtype, shape and strides of `view` to that field's. */
+void tl_view_field(const tl_segment *segment, size_t buffer, size_t field, tl_tensor *view);
+
+/* The same as a new view. `storage` may be NULL. */
 tl_tensor tl_field_view(const tl_segment *segment, size_t buffer, size_t field,
                         tl_storage *storage);
 

@@ -5,28 +5,48 @@
 #include "shm/segment/member.h"
 #include "shm/segment/wait.h"
 
-tl_status tl_guard_new(tl_context *ctx, tl_segment *segment, size_t bytes, tl_guard **guard) {
+#include <string.h>
+
+static tl_guard *start_guard(tl_guard *zeroed, tl_segment *segment, const tl_member *member) {
+    zeroed->segment = tl_segment_retain(segment);
+    zeroed->process = member->process;
+    zeroed->member_id = member->id;
+    return zeroed;
+}
+
+static void end_guard(tl_guard *guard) {
+    tl_guard_release(guard);
+    tl_segment_release(guard->segment);
+}
+
+tl_status tl_guard_new(tl_context *ctx, tl_segment *segment, tl_guard **guard) {
     tl_member *member;
     TL_TRY(tl_member_of(ctx, &segment->mapping, &member));
-    tl_guard *created = tl_object_allocate(ctx, bytes);
+    tl_guard *created = tl_object_allocate(ctx, sizeof *created);
     TL_TRY(tl_allocated(created));
-    created->segment = tl_segment_retain(segment);
-    created->process = member->process;
-    created->member_id = member->id;
-    *guard = created;
+    *guard = start_guard(created, segment, member);
     return TL_OK;
 }
 
-static void destroy_guard(void *guard) {
-    tl_guard_destroy(guard);
+static void end_guard_of(void *pointer) {
+    tl_storage *storage = pointer;
+    end_guard((tl_guard *)storage->first.data);
+    tl_count_destroyed(storage, TL_LIVE_OBJECTS);
 }
 
+/* The guard takes the place of the tensor's elements, so that a message needs one block less. */
 tl_status tl_guard_with_storage(tl_context *ctx, tl_segment *segment, size_t bytes,
                                 tl_guard **guard, tl_tensor **storage) {
-    tl_guard *created;
-    TL_TRY(tl_guard_new(ctx, segment, bytes, &created));
-    return tl_guard_hand_over(
-        created, tl_segment_storage(ctx, segment, destroy_guard, created, storage), guard);
+    tl_member *member;
+    TL_TRY(tl_member_of(ctx, &segment->mapping, &member));
+    tl_tensor room = {.dtype = TL_U8, .rank = 1, .shape = {(int64_t)bytes}};
+    TL_TRY(tl_tensor_allocate(ctx, &room, storage));
+    tl_storage *block = (*storage)->storage;
+    block->first.shape[0] = 0;
+    tl_cover_segment(segment, end_guard_of, block, &block->foreign);
+    tl_count_made(block, TL_LIVE_OBJECTS);
+    *guard = start_guard(memset(block->first.data, 0, bytes), segment, member);
+    return TL_OK;
 }
 
 tl_status tl_guard_hand_over(tl_guard *guard, tl_status status, tl_guard **out) {
@@ -81,8 +101,7 @@ void tl_guard_release(tl_guard *guard) {
 
 void tl_guard_destroy(tl_guard *guard) {
     if (guard != NULL) {
-        tl_guard_release(guard);
-        tl_segment_release(guard->segment);
+        end_guard(guard);
         tl_object_release(guard);
     }
 }

@@ -18,11 +18,11 @@ struct tl_guard {
     bool ends_lease; /* it is the buffer's only user, so the lease ends with its release */
 };
 
-/* Allocates a zeroed block of `bytes` that starts with an empty guard. Call it before claiming the
- * word, so that nothing can fail afterwards. */
-tl_status tl_guard_new(tl_context *ctx, tl_segment *segment, size_t bytes, tl_guard **guard);
+/* An empty guard. Call it before claiming the word, so that nothing can fail afterwards. */
+tl_status tl_guard_new(tl_context *ctx, tl_segment *segment, tl_guard **guard);
 
-/* The same, plus an empty tensor whose new storage covers the segment and owns the guard. */
+/* The same at the start of `bytes` zeroed bytes, and an empty tensor whose new storage covers the
+ * segment and owns the guard. Only that storage's end destroys it. */
 tl_status tl_guard_with_storage(tl_context *ctx, tl_segment *segment, size_t bytes,
                                 tl_guard **guard, tl_tensor **storage);
 

@@ -71,7 +71,7 @@ static tl_status lock(tl_context *ctx, tl_segment *mutex, int64_t timeout_ns, bo
     TL_REQUIRE_POINTER(ctx, mutex);
     tl_mutex_control *control = mutex->control;
     lock_job job = {0};
-    TL_TRY(tl_guard_new(ctx, mutex, sizeof(tl_guard), &job.guard));
+    TL_TRY(tl_guard_new(ctx, mutex, &job.guard));
     tl_status status = tl_wait(ctx, &mutex->mapping, &control->unlocked, timeout_ns, "the lock on",
                                try_to_lock, &job);
     if (holder_died != NULL) {

@@ -121,7 +121,7 @@ static tl_status acquire(tl_context *ctx, tl_segment *semaphore, int64_t timeout
                          tl_guard **out) {
     TL_REQUIRE_POINTER(ctx, semaphore);
     tl_guard *guard;
-    TL_TRY(tl_guard_new(ctx, semaphore, sizeof *guard, &guard));
+    TL_TRY(tl_guard_new(ctx, semaphore, &guard));
     return tl_guard_hand_over(guard, take(ctx, semaphore, guard, timeout_ns), out);
 }
 
