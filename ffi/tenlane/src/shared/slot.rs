@@ -81,17 +81,25 @@ impl Slot {
     ///
     /// # Safety
     /// `slot` is live and the caller's alone for as long as the entries are used.
+    #[inline]
     pub(super) unsafe fn entries(ctx: &Context, slot: *const sys::tl_slot) -> Result<Vec<Entry>> {
-        // SAFETY: the slot is live, and so are its fields and the memory of its tensors.
-        let entry = |ctx: &Context, index| unsafe {
-            let mut uncounted = ptr::null_mut();
-            ctx.check(sys::tl_slot_borrow(ctx.as_raw(), slot, index, &mut uncounted))?;
-            let name = rust_text((*sys::tl_slot_field(slot, index)).name).unwrap_or_default();
-            Ok(Entry { name, tensor: ViewMut::new(Owned::from_raw(uncounted), false) })
-        };
         // SAFETY: the slot is live.
         let count = unsafe { sys::tl_slot_field_count(slot) };
-        ctx.insist(|ctx| (0..count).map(|index| entry(ctx, index)).collect())
+        // Collecting into a `Result` is markedly slower for a small message.
+        let mut entries = Vec::with_capacity(count);
+        for index in 0..count {
+            // SAFETY: the slot is live, and so are its fields and the memory of its tensors.
+            entries.push(unsafe {
+                let uncounted = ctx.insist(|ctx| {
+                    let mut raw = ptr::null_mut();
+                    ctx.check(sys::tl_slot_borrow(ctx.as_raw(), slot, index, &mut raw))?;
+                    Ok(Owned::from_raw(raw))
+                })?;
+                let name = rust_text((*sys::tl_slot_field(slot, index)).name).unwrap_or_default();
+                Entry { name, tensor: ViewMut::new(uncounted, false) }
+            });
+        }
+        Ok(entries)
     }
 
     fn new(entries: &[Entry]) -> &Self {
@@ -174,6 +182,7 @@ pub(super) enum OnDrop {
 }
 
 impl HeldSlot {
+    #[inline]
     pub(super) fn new(ctx: &Context, handle: Owned<sys::tl_slot>) -> Result<Self> {
         let handle = ManuallyDrop::new(handle);
         // A failure here must not finish a message that no one has seen.
