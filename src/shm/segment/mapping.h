@@ -13,7 +13,7 @@ typedef struct tl_mapping {
     size_t control_end;                    /* the offset of the first buffer */
     _Atomic(struct tl_member *) member;    /* see member.h */
     _Atomic int64_t next_liveness_check;   /* see wait.h */
-    _Atomic uint32_t waits_since_spin_hit; /* waits since one last ended while spinning */
+    _Atomic uint32_t waits_since_spin_hit; /* from 1, or zero before the first wait */
     _Atomic uint64_t turn_seen;            /* see tl_take_turn */
     _Atomic int64_t turn_seen_at;
     tl_shared_file file;

@@ -76,12 +76,15 @@ bool tl_liveness_check_is_due(tl_mapping *mapping, int64_t now) {
     return is_overdue(mapping, now, 0);
 }
 
-/* If spinning keeps failing, the peer is slow or needs this core, so most waits then skip it.
- * Relaxed, because the count is only a hint. */
-static bool is_worth_spinning(tl_mapping *mapping) {
+/* If spinning keeps failing, the peer is slow or needs this core, so most waits then skip it. A new
+ * handle that finds a crowd asleep knows that already. Relaxed, since the count is only a hint. */
+static bool is_worth_spinning(tl_mapping *mapping, bool is_crowded) {
     uint32_t waits = atomic_load_explicit(&mapping->waits_since_spin_hit, memory_order_relaxed);
+    if (waits == 0) {
+        waits = is_crowded ? SPINS_BEFORE_SKIPPING + 1 : 1;
+    }
     atomic_store_explicit(&mapping->waits_since_spin_hit, waits + 1, memory_order_relaxed);
-    return waits < SPINS_BEFORE_SKIPPING || waits % SPIN_RETRY_PERIOD == 0;
+    return waits <= SPINS_BEFORE_SKIPPING || waits % SPIN_RETRY_PERIOD == 0;
 }
 
 static tl_status fail_cancelled(tl_context *ctx, const char *what, const char *name) {
@@ -111,9 +114,11 @@ static tl_status wait_for(tl_context *ctx, tl_mapping *mapping, tl_event *event,
         return status;
     }
     int64_t now = tl_os_now_ns(), deadline = deadline_after(now, timeout_ns);
-    int64_t spin_end = tl_min_int(now + (is_worth_spinning(mapping) ? TL_SPIN_NS : 0), deadline);
+    const bool is_crowded = seen & TL_EVENT_CROWDED;
+    int64_t spin_ns = is_worth_spinning(mapping, is_crowded) ? TL_SPIN_NS : 0;
+    int64_t spin_end = tl_min_int(now + spin_ns, deadline);
     /* Those who are already asleep make checks, so one who joins a crowd makes the fewest. */
-    const int64_t slack = seen & TL_EVENT_CROWDED ? TL_LONGEST_SLEEP_NS - LIVENESS_CHECK_NS : 0;
+    const int64_t slack = is_crowded ? TL_LONGEST_SLEEP_NS - LIVENESS_CHECK_NS : 0;
     int64_t interval = LIVENESS_CHECK_NS + slack;
     int64_t liveness_check_time = tl_min_int(now + interval, deadline);
     /* A check that is due comes before the first sleep, or a series of waits that are all cancelled
@@ -125,7 +130,7 @@ static tl_status wait_for(tl_context *ctx, tl_mapping *mapping, tl_event *event,
     do {
         if (now < spin_end) {
             if (tl_os_spin_while(event, seen, spin_end - now)) {
-                atomic_store_explicit(&mapping->waits_since_spin_hit, 0, memory_order_relaxed);
+                atomic_store_explicit(&mapping->waits_since_spin_hit, 1, memory_order_relaxed);
             }
         } else if (now < liveness_check_time) {
             sleep_on(&self, seen, liveness_check_time - now);

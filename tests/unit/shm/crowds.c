@@ -2,6 +2,7 @@
 #include "support/loading.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -14,7 +15,7 @@
 enum { CROWD = 60 };
 
 static pid_t crowd[CROWD];
-static struct { atomic_long probes, done, told; } * counts;
+static struct { atomic_long probes, spinners, done, told; } * counts;
 
 static tl_barrier *barrier;
 static tl_semaphore *semaphore;
@@ -30,6 +31,16 @@ int fcntl(int file, int command, ...) { /* NOLINT(readability-inconsistent-decla
         counts->probes++;
     }
     return (int)syscall(SYS_fcntl, file, command, argument);
+}
+
+/* And this one while it spins. */
+int sched_yield(void) {
+    static pid_t counted;
+    if (counts != NULL && counted != getpid()) {
+        counted = getpid();
+        counts->spinners++;
+    }
+    return (int)syscall(SYS_sched_yield);
 }
 
 static void await_all_asleep(void) {
@@ -171,10 +182,11 @@ static void post(void) {
     assert_ok(tl_semaphore_post(ctx, semaphore));
 }
 
-SHM_TEST(crowds, a_post_wakes_one) {
+SHM_TEST(crowds, a_post_wakes_one_and_those_who_join_a_sleeping_crowd_do_not_spin) {
     assert_ok(tl_semaphore_create(ctx, "s", 0, CROWD, NULL, &semaphore));
     start_crowd(consume_permits);
     assert_wakes_one(post);
+    cr_assert_leq(counts->spinners, CROWD / 6);
     tl_semaphore_destroy(semaphore);
 }
 
