@@ -114,13 +114,6 @@ static void count_dead_openers(sweeper *self) {
     }
 }
 
-/* A time that is too far ahead is from another clock, as after a reboot, and counts as past. */
-static bool take_turn(_Atomic uint64_t *next) {
-    uint64_t due = atomic_load(next), now = (uint64_t)tl_os_now_ns();
-    return due - now > TL_LONGEST_SLEEP_NS &&
-           atomic_compare_exchange_strong(next, &due, now + PAUSE_WHILE_SWEEPING_NS);
-}
-
 void tl_forget_replaced(const tl_segment *segment, tl_member_table *table, size_t table_index) {
     tl_queue_control *control = segment->control;
     uint64_t now = (uint64_t)tl_os_now_ns();
@@ -131,7 +124,8 @@ void tl_forget_replaced(const tl_segment *segment, tl_member_table *table, size_
 
 void tl_queue_sweep(const tl_segment *segment, uint64_t member, tl_sweep_extent extent) {
     tl_queue_control *control = segment->control;
-    bool has_turn = extent != TL_SWEEP_ALL && take_turn(&control->next_sweep);
+    bool has_turn =
+        extent != TL_SWEEP_ALL && tl_take_turn(&control->next_sweep, PAUSE_WHILE_SWEEPING_NS);
     if (!has_turn && extent == TL_SWEEP_IF_DUE) {
         return;
     }

@@ -20,7 +20,7 @@ typedef struct tl_member_table {
     tl_word entries[TL_MAX_PARTICIPANTS];
 } tl_member_table;
 
-/* Counts the checks for dead members that waiters have made on behalf of all. */
+/* When a waiter is next to check for dead members on behalf of all, on the monotonic clock. */
 typedef _Atomic uint64_t tl_turn;
 
 #endif

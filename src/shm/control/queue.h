@@ -57,8 +57,8 @@ typedef struct tl_queue_control {
     tl_word last_reserved; /* its tag is a slot, and its number is 1 if that came twice running */
 
     _Alignas(64) _Atomic uint64_t head; /* the last one popped from the ring, or one less */
-    _Atomic uint64_t next_sweep;        /* on the monotonic clock */
-    _Atomic uint64_t last_join[2];      /* likewise, for producers and for consumers */
+    tl_turn next_sweep;
+    _Atomic uint64_t last_join[2]; /* of a producer and of a consumer, on the monotonic clock */
 
     _Alignas(64) _Atomic uint64_t abandoned;
     _Atomic uint64_t lost, redelivered;

@@ -14,8 +14,6 @@ typedef struct tl_mapping {
     _Atomic(struct tl_member *) member;    /* see member.h */
     _Atomic int64_t next_liveness_check;   /* see wait.h */
     _Atomic uint32_t waits_since_spin_hit; /* from 1, or zero before the first wait */
-    _Atomic uint64_t turn_seen;            /* see tl_take_turn */
-    _Atomic int64_t turn_seen_at;
     tl_shared_file file;
     char name[TL_MAX_SHARED_NAME + 1];
     tl_path path; /* empty while the file has no name */

@@ -1,11 +1,6 @@
 /* Member ids, and the words that they own. */
 #include "shm/segment/member.h"
 
-#include "os/clock.h"
-
-/* A little under the shortest interval between a waiter's checks. */
-enum { TURN_NS = 8000000 };
-
 static void free_member(tl_member *member) {
     tl_presence_release(member->presence);
     tl_release(member);
@@ -102,19 +97,4 @@ tl_word *tl_claim_word(const tl_mapping *mapping, tl_word *words, size_t count, 
         word = claim_free_word(words, count, value);
     }
     return word;
-}
-
-/* Each handle times the period itself, since processes need not share a clock. A race between its
- * threads only moves a check by one period. */
-bool tl_take_turn(tl_mapping *mapping, tl_turn *turn) {
-    uint64_t current = atomic_load(turn);
-    int64_t now = tl_os_now_ns(), since = atomic_load(&mapping->turn_seen_at);
-    bool stood_still = since != 0 && current == atomic_load(&mapping->turn_seen);
-    if (stood_still && now - since < TURN_NS) {
-        return false;
-    }
-    bool taken = stood_still && atomic_compare_exchange_strong(turn, &current, current + 1);
-    atomic_store(&mapping->turn_seen_at, now);
-    atomic_store(&mapping->turn_seen, current + taken);
-    return taken;
 }

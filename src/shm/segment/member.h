@@ -54,11 +54,6 @@ void tl_clear_dead_words(const tl_mapping *mapping, tl_word *words, size_t count
  * from the start, so none is refused unless there are more callers than words. */
 tl_word *tl_claim_word(const tl_mapping *mapping, tl_word *words, size_t count, uint64_t value);
 
-/* Whether the caller is to check for dead members on behalf of all waiters. It is true once the
- * handle has watched `turn` stand still for a period, and then advances it. So one waiter checks in
- * each period, and another takes over if that one dies, stops or stops waiting. */
-bool tl_take_turn(tl_mapping *mapping, tl_turn *turn);
-
 /* Member tables, which are in table.c. */
 
 /* Adds the handle to a table, unless it is already there, and then withdraws it as an opener.

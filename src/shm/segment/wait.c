@@ -76,6 +76,14 @@ bool tl_liveness_check_is_due(tl_mapping *mapping, int64_t now) {
     return is_overdue(mapping, now, 0);
 }
 
+/* A time that is too far ahead is from another clock, as after a reboot or in another time
+ * namespace, and counts as past. */
+bool tl_take_turn(tl_turn *turn, int64_t pause_ns) {
+    uint64_t due = atomic_load(turn), now = (uint64_t)tl_os_now_ns();
+    return due - now > TL_LONGEST_SLEEP_NS &&
+           atomic_compare_exchange_strong(turn, &due, now + (uint64_t)pause_ns);
+}
+
 /* If spinning keeps failing, the peer is slow or needs this core, so most waits then skip it. A new
  * handle that finds a crowd asleep knows that already. Relaxed, since the count is only a hint. */
 static bool is_worth_spinning(tl_mapping *mapping, bool is_crowded) {

@@ -3,6 +3,7 @@
 #ifndef TL_SHM_SEGMENT_WAIT_H
 #define TL_SHM_SEGMENT_WAIT_H
 
+#include "shm/control/members.h"
 #include "shm/segment/cancellation.h"
 #include "shm/segment/mapping.h"
 
@@ -40,6 +41,10 @@ tl_status tl_check_cancelled(tl_context *ctx, int64_t timeout_ns, const char *wh
 /* True at a fixed interval for each handle, so that a series of short waits still checks
  * liveness. */
 bool tl_liveness_check_is_due(tl_mapping *mapping, int64_t now);
+
+/* Whether the caller is to check for dead members on behalf of all waiters. If so, the next turn
+ * comes after `pause_ns`, which is at most TL_LONGEST_SLEEP_NS, whatever becomes of the caller. */
+bool tl_take_turn(tl_turn *turn, int64_t pause_ns);
 
 /* Exponential backoff, for conditions that have no event. */
 typedef struct tl_backoff {

@@ -1,13 +1,13 @@
 /* Member tables, openers, deferred leaving and turns, apart from any structure's use of them. */
 #include "shm/segment/member.h"
 #include "shm/segment/segment.h"
+#include "shm/segment/wait.h"
 #include "support/scratch_shm.h"
 
 #include <stdio.h>
 #include <string.h>
 
 typedef struct tables {
-    tl_turn turn;
     tl_member_table openers, role;
 } tables;
 
@@ -182,28 +182,18 @@ SHM_TEST(deferred_leaving, keeps_only_the_latest_segments_that_someone_holds) {
     tl_context_destroy(worker);
 }
 
-static int count_turns(tl_segment *const *waiters, int count) {
-    int turns = 0;
-    for (int index = 0; index < count; index++) {
-        turns += tl_take_turn(&waiters[index]->mapping, &tables_of(waiters[index])->turn);
-    }
-    sleep_ns(10 * MILLISECONDS);
-    return turns;
-}
-
-SHM_TEST(turns, one_waiter_checks_in_each_period_and_another_takes_over) {
-    enum { WAITERS = 20 };
-    tl_segment *waiters[WAITERS] = {create("s")};
-    for (int index = 1; index < WAITERS; index++) {
-        waiters[index] = open_in(ctx, "s");
-    }
-    cr_assert_eq(count_turns(waiters, WAITERS), 0);
-    for (int period = 0; period < 3; period++) {
-        cr_assert_eq(count_turns(waiters, WAITERS), 1);
-    }
-    cr_assert_eq(count_turns(waiters + 1, WAITERS - 1), 1);
-    for (int index = 0; index < WAITERS; index++) {
-        tl_segment_release(waiters[index]);
+TEST(turns, one_waiter_checks_in_each_period_whatever_clock_the_last_had) {
+    const int64_t period = 20 * MILLISECONDS;
+    const int64_t earlier_turns[] = {0, now_ns() - 1000 * SECONDS, now_ns() + 1000 * SECONDS};
+    for (size_t index = 0; index < COUNT_OF(earlier_turns); index++) {
+        tl_turn turn = (uint64_t)earlier_turns[index];
+        int64_t start = now_ns();
+        cr_assert(tl_take_turn(&turn, period));
+        while (!tl_take_turn(&turn, period)) {
+            cr_assert_lt(now_ns() - start, PATIENCE);
+            sleep_ns(MILLISECONDS);
+        }
+        cr_assert_geq(now_ns() - start, period);
     }
 }
 
