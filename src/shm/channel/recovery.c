@@ -19,6 +19,9 @@ enum {
     PARTIAL_SWEEP_SLOTS = 256,
 };
 
+/* Up to this many, every join probes them all. */
+enum { SMALL_TABLE_ENTRIES = 32 };
+
 typedef struct sweeper {
     const tl_mapping *mapping;
     tl_queue_parts queue;
@@ -114,11 +117,14 @@ static void count_dead_openers(sweeper *self) {
     }
 }
 
+/* The time is stored again afterwards, or a long scan would pass for a pause between joins. */
 void tl_forget_replaced(const tl_segment *segment, tl_member_table *table, size_t table_index) {
-    tl_queue_control *control = segment->control;
+    _Atomic uint64_t *last_join = &((tl_queue_control *)segment->control)->last_join[table_index];
     uint64_t now = (uint64_t)tl_os_now_ns();
-    if (now - atomic_exchange(&control->last_join[table_index], now) >= TL_LONGEST_SLEEP_NS) {
+    bool is_in_burst = now - atomic_exchange(last_join, now) < TL_LONGEST_SLEEP_NS;
+    if (!is_in_burst || tl_count_entries(table) <= SMALL_TABLE_ENTRIES) {
         tl_clear_dead_members(&segment->mapping, table);
+        atomic_store(last_join, (uint64_t)tl_os_now_ns());
     }
 }
 

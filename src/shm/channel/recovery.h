@@ -20,7 +20,7 @@ void tl_queue_sweep(const tl_segment *segment, uint64_t member, tl_sweep_extent 
 void tl_queue_sweep_unused(const tl_segment *segment, uint64_t member);
 
 /* For a handle that has just joined. Joining probes only a few members, so this probes them all,
- * unless it is one of a burst: another has joined in the last 100 ms. */
+ * unless they are many and another has joined in the last 100 ms. */
 void tl_forget_replaced(const tl_segment *segment, tl_member_table *table, size_t table_index);
 
 /* Records that this thread has popped the slot through this handle. */

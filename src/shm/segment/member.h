@@ -81,6 +81,9 @@ typedef struct tl_member_counts {
 tl_member_counts tl_count_members(const tl_mapping *mapping, tl_member_table *table,
                                   uint64_t enough);
 
+/* The entries in use, live or dead. It makes no probe. */
+size_t tl_count_entries(const tl_member_table *table);
+
 /* `entry` is a value that was read from a table. A dead one may be replaced with zero by CAS. */
 bool tl_entry_is_dead(const tl_mapping *mapping, uint64_t entry);
 

@@ -253,6 +253,14 @@ tl_member_counts tl_count_members(const tl_mapping *mapping, tl_member_table *ta
     return members;
 }
 
+size_t tl_count_entries(const tl_member_table *table) {
+    size_t count = 0;
+    for (size_t index = 0; index < TL_MAX_PARTICIPANTS; index++) {
+        count += atomic_load(&table->entries[index]) != 0;
+    }
+    return count;
+}
+
 uint64_t tl_forget_dead_members(const tl_mapping *mapping, tl_member_table *table, uint64_t most) {
     (void)mapping;
     uint64_t forgotten = 0;

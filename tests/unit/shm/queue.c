@@ -227,26 +227,30 @@ SHM_TEST(queue, a_live_opener_may_be_the_expected_peer_but_an_idle_creator_is_no
     tl_queue_destroy(queue);
 }
 
-SHM_TEST(queue, replaced_producers_are_forgotten_however_many_live) {
-    enum { LIVE = 8 };
-    tl_queue *others[LIVE + 1];
+static void assert_replaced_is_forgotten(int live, int64_t pause_ns) {
+    tl_queue *others[64];
     create_queue(2);
-    for (int index = 0; index <= LIVE; index++) {
-        if (index == LIVE) {
+    for (int index = 0; index <= live; index++) {
+        if (index == live) {
             kill_when_parked(send_reserve_and_park, NULL);
-            sleep_ns(100 * MILLISECONDS);
+            sleep_ns(pause_ns);
         }
         tl_context *own = context_beside(ctx);
         CHECK_OK(own, tl_queue_open(own, "q", NULL, &others[index]));
         CHECK_OK(own, tl_queue_join(own, others[index], TL_QUEUE_PRODUCER));
         tl_context_destroy(own);
     }
-    for (int index = 0; index <= LIVE; index++) {
+    for (int index = 0; index <= live; index++) {
         tl_queue_destroy(others[index]);
     }
     cr_assert_eq(received(), 1);
     assert_pop(0, TL_ERR_TIMEOUT, "");
     tl_queue_destroy(queue);
+}
+
+SHM_TEST(queue, replaced_producers_are_forgotten_at_once_among_few_and_after_a_pause_among_many) {
+    assert_replaced_is_forgotten(30, 0);
+    assert_replaced_is_forgotten(40, 100 * MILLISECONDS);
 }
 
 SHM_TEST(queue, waiting_for_room_or_a_message_takes_neither) {
