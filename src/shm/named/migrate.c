@@ -77,6 +77,7 @@ static tl_status migrate_by_copy(tl_context *ctx, const migration *job) {
     TL_TRY(copy_buffers(ctx, job, fresh));
 
     tl_backoff backoff = tl_backoff_for_removal();
+    tl_backoff_watch(&backoff, ctx);
     int error;
     do {
         error = tl_draft_rename_over(fresh, &job->old.file, job->path);
@@ -84,6 +85,7 @@ static tl_status migrate_by_copy(tl_context *ctx, const migration *job) {
             return TL_OK; /* it was unlinked or replaced meanwhile */
         }
     } while (error == EAGAIN && tl_back_off(&backoff));
+    TL_TRY(tl_check_backoff(ctx, &backoff, job->name));
     return error == 0 ? TL_OK : tl_fail_naming(ctx, job->name, error);
 }
 
@@ -158,7 +160,9 @@ static tl_status migrate(tl_context *ctx, const char *name, const tl_path *path,
         }
     } while (tl_back_off(&backoff));
     TL_TRY(tl_check_backoff(ctx, &backoff, name));
-    return tl_fail(ctx, TL_ERR_TIMEOUT, "a process has stopped while migrating %s",
+    return tl_fail(ctx, TL_ERR_TIMEOUT,
+                   "a process has stopped while migrating %s, or has died and left the lock with "
+                   "a forked child",
                    tl_quote(name).text);
 }
 

@@ -229,6 +229,20 @@ SAMPLE_TEST(migration, changes_nothing_while_the_old_release_has_a_holder_or_a_m
     }
 }
 
+SAMPLE_TEST(migration, can_be_cancelled_while_a_stopped_process_has_the_name_lock) {
+    tl_cancellation *stop;
+    assert_ok(tl_cancellation_create(ctx, &stop));
+    assert_ok(tl_context_set_cancellation(ctx, stop));
+    tl_cancellation_cancel(stop);
+    copy_kind(TL_SEGMENT_QUEUE);
+    int remover = lock_as_old_release(F_WRLCK, 1);
+    assert_refused_unchanged(TL_ERR_CANCELLED, "the name \"queue\"");
+    close(remover);
+    assert_ok(tl_context_set_cancellation(ctx, NULL));
+    tl_cancellation_destroy(stop);
+    check_whole_and_remove();
+}
+
 SAMPLE_TEST(migration, a_segment_that_is_not_persistent_keeps_its_name_only_while_it_is_held) {
     any_handle handle;
     copy_kind(TL_SEGMENT_QUEUE);
