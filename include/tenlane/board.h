@@ -42,6 +42,13 @@ tl_status tl_board_open(tl_context *ctx, const char *name, const tl_shared_optio
 void tl_board_destroy(tl_board *board);
 
 /**
+ * Makes the handle a publisher without publishing, so that readers learn of its death from now on.
+ * A writer calls it right after creating or opening the board. Joining again does nothing. Fails
+ * with `TL_ERR_LIMIT` if there are `TL_MAX_PARTICIPANTS` publishers.
+ */
+tl_status tl_board_join(tl_context *ctx, tl_board *board);
+
+/**
  * Publishes a copy of `bundle`, which has the board's tensors in any order and any metadata, and
  * returns its version number in `version`, which may be NULL. It never waits. The handle is a
  * publisher from then on, of which there can be `TL_MAX_PARTICIPANTS`. Fails with `TL_ERR_CLOSED`,
@@ -66,7 +73,7 @@ tl_status tl_board_close(tl_context *ctx, tl_board *board);
  *
  * Fails with `TL_ERR_LIMIT` if too many versions are held. If there is no such version, it fails
  * with `TL_ERR_TIMEOUT`, `TL_ERR_CANCELLED` or `TL_ERR_CLOSED`, or with `TL_ERR_PEER_DIED` from the
- * death of the last publisher until someone publishes. Creating a board is not publishing.
+ * death of the last publisher until someone publishes or joins. Creating a board does neither.
  */
 tl_status tl_board_read(tl_context *ctx, tl_board *board, uint64_t after, int64_t timeout_ns,
                         uint64_t *version, tl_bundle **out);

@@ -124,7 +124,8 @@ tl_status tl_slot_commit_error(tl_context *ctx, tl_slot *slot, const char *text)
  * one has joined, or all the expected producers have left.
  *
  * The last two wait until other consumers have finished their messages, which might come back. A
- * message that this handle or this thread popped does not delay them.
+ * message that this handle or this thread popped does not delay them, unless the handle has
+ * `TL_SHARED_WAIT_FOR_HELD`.
  */
 tl_status tl_queue_pop(tl_context *ctx, tl_queue *queue, int64_t timeout_ns, tl_slot **out);
 

@@ -41,6 +41,12 @@ extern "C" {
  * cannot be combined with `TL_SHARED_OR_OPEN`.
  */
 #define TL_SHARED_REPLACE 16
+/**
+ * Shared flag, for queues: this handle's pops report the queue's end only once every message is
+ * finished, even one that this handle or this thread popped. It is for threads or tasks that share
+ * a handle. One that pops while it holds a message would then wait for itself at the end.
+ */
+#define TL_SHARED_WAIT_FOR_HELD 32
 
 /** Options for creating or opening anything that is shared. Zero is each field's default. */
 typedef struct tl_shared_options {

@@ -211,6 +211,10 @@ pub const TL_SHARED_NO_ZEROING: u32 = 8;
 /// call leaves the old one. Its holders keep using it, so the directory needs room for both. It
 /// cannot be combined with `TL_SHARED_OR_OPEN`.
 pub const TL_SHARED_REPLACE: u32 = 16;
+/// Shared flag, for queues: this handle's pops report the queue's end only once every message is
+/// finished, even one that this handle or this thread popped. It is for threads or tasks that share
+/// a handle. One that pops while it holds a message would then wait for itself at the end.
+pub const TL_SHARED_WAIT_FOR_HELD: u32 = 32;
 /// It is still going on.
 pub const TL_OUTCOME_PENDING: u32 = 0;
 /// It has succeeded.
@@ -2875,6 +2879,10 @@ unsafe extern "C" {
     /** Destroys the handle. The versions that were read through it stay valid. It is not a death, so
  readers keep waiting.*/
     pub fn tl_board_destroy(board: *mut tl_board);
+    /** Makes the handle a publisher without publishing, so that readers learn of its death from now on.
+ A writer calls it right after creating or opening the board. Joining again does nothing. Fails
+ with `TL_ERR_LIMIT` if there are `TL_MAX_PARTICIPANTS` publishers.*/
+    pub fn tl_board_join(ctx: *mut tl_context, board: *mut tl_board) -> tl_status;
     /** Publishes a copy of `bundle`, which has the board's tensors in any order and any metadata, and
  returns its version number in `version`, which may be NULL. It never waits. The handle is a
  publisher from then on, of which there can be `TL_MAX_PARTICIPANTS`. Fails with `TL_ERR_CLOSED`,
@@ -2897,7 +2905,7 @@ unsafe extern "C" {
 
  Fails with `TL_ERR_LIMIT` if too many versions are held. If there is no such version, it fails
  with `TL_ERR_TIMEOUT`, `TL_ERR_CANCELLED` or `TL_ERR_CLOSED`, or with `TL_ERR_PEER_DIED` from the
- death of the last publisher until someone publishes. Creating a board is not publishing.*/
+ death of the last publisher until someone publishes or joins. Creating a board does neither.*/
     pub fn tl_board_read(
         ctx: *mut tl_context,
         board: *mut tl_board,
@@ -3833,7 +3841,8 @@ unsafe extern "C" {
  one has joined, or all the expected producers have left.
 
  The last two wait until other consumers have finished their messages, which might come back. A
- message that this handle or this thread popped does not delay them.*/
+ message that this handle or this thread popped does not delay them, unless the handle has
+ `TL_SHARED_WAIT_FOR_HELD`.*/
     pub fn tl_queue_pop(
         ctx: *mut tl_context,
         queue: *mut tl_queue,

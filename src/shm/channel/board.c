@@ -80,6 +80,16 @@ tl_status tl_board_open(tl_context *ctx, const char *name, const tl_shared_optio
                        tl_open_handle(ctx, name, TL_SEGMENT_BOARD, options, out));
 }
 
+static tl_status join(tl_context *ctx, tl_segment *board) {
+    TL_REQUIRE_POINTER(ctx, board);
+    tl_member_table *publishers = &view_of(board).control->publishers;
+    return tl_join_table(ctx, &board->mapping, publishers, 0, "publishers", true);
+}
+
+tl_status tl_board_join(tl_context *ctx, tl_board *board) {
+    return TL_CALL(ctx, "board_join", join(ctx, (tl_segment *)board));
+}
+
 /* The last publisher to go decides whether readers are told of a death, so one that has outlived
  * the dead forgets them. It does so before leaving, so that no reader is told meanwhile, and
  * otherwise looks again afterwards, in case the others were leaving too. */
@@ -181,8 +191,7 @@ static tl_status make_current(tl_context *ctx, const tl_segment *board, uint32_t
 /* It joins before it writes, so that a death in the first publication is reported too. */
 static tl_status write_next(tl_context *ctx, tl_segment *board, const tl_bundle *bundle,
                             uint64_t owner, uint64_t *version) {
-    tl_member_table *publishers = &view_of(board).control->publishers;
-    TL_TRY(tl_join_table(ctx, &board->mapping, publishers, 0, "publishers", true));
+    TL_TRY(join(ctx, board));
     uint32_t buffer = claim_unused_buffer(board, owner);
     TL_REQUIRE(ctx, buffer != NO_BUFFER, TL_ERR_FORMAT, "segment %s is damaged: no buffer is free",
                tl_quote(board->mapping.name).text);

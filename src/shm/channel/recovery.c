@@ -157,8 +157,9 @@ void tl_note_consumer(const tl_segment *segment, tl_queue_record *record) {
 }
 
 static bool is_callers(const tl_segment *segment, const tl_queue_record *record) {
-    return atomic_load(&record->handle) == (uintptr_t)segment ||
-           atomic_load(&record->thread) == tl_os_thread_number();
+    return !(segment->flags & TL_SHARED_WAIT_FOR_HELD) &&
+           (atomic_load(&record->handle) == (uintptr_t)segment ||
+            atomic_load(&record->thread) == tl_os_thread_number());
 }
 
 /* One pass is enough, because a slot that is seen to be free gets no more messages.

@@ -219,8 +219,8 @@ tl_status tl_read_shared_options(tl_context *ctx, const tl_shared_options *given
                                  tl_segment_kind kind, bool creating, tl_shared_options *options) {
     TL_TRY(TL_READ_OPTIONS(ctx, given, options, created));
     const uint64_t for_creating = TL_SHARED_PERSISTENT | TL_SHARED_OR_OPEN | TL_SHARED_REPLACE;
-    TL_TRY(tl_check_flags(ctx, options->flags,
-                          for_creating | TL_SHARED_READ_ONLY | TL_SHARED_NO_ZEROING));
+    const uint64_t for_queues = TL_SHARED_NO_ZEROING | TL_SHARED_WAIT_FOR_HELD;
+    TL_TRY(tl_check_flags(ctx, options->flags, for_creating | for_queues | TL_SHARED_READ_ONLY));
     TL_REQUIRE(
         ctx, creating || (options->flags & for_creating) == 0, TL_ERR_ARGUMENT,
         "TL_SHARED_PERSISTENT, TL_SHARED_OR_OPEN and TL_SHARED_REPLACE are only for creating");
@@ -230,8 +230,8 @@ tl_status tl_read_shared_options(tl_context *ctx, const tl_shared_options *given
                (options->flags & TL_SHARED_READ_ONLY) == 0 || kind == TL_SEGMENT_TENSOR ||
                    kind == TL_SEGMENT_BUNDLE,
                TL_ERR_ARGUMENT, "a %s cannot be read-only", tl_segment_kind_name(kind));
-    TL_REQUIRE(ctx, (options->flags & TL_SHARED_NO_ZEROING) == 0 || kind == TL_SEGMENT_QUEUE,
-               TL_ERR_ARGUMENT, "TL_SHARED_NO_ZEROING is only for queues");
+    TL_REQUIRE(ctx, (options->flags & for_queues) == 0 || kind == TL_SEGMENT_QUEUE, TL_ERR_ARGUMENT,
+               "TL_SHARED_NO_ZEROING and TL_SHARED_WAIT_FOR_HELD are only for queues");
     TL_REQUIRE(ctx, options->metadata_bytes == 0 || (creating && kind == TL_SEGMENT_BOARD),
                TL_ERR_ARGUMENT, "metadata_bytes is only for creating a board");
     return TL_OK;

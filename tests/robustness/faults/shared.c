@@ -163,6 +163,7 @@ SHM_TEST(faults, boards) {
         tl_board *writer, *reader;
         CALL(tl_board_create, "b", first, 1, 1, NULL, OUT(writer));
         CALL(tl_board_open, "b", NULL, OUT(reader));
+        CALL(tl_board_join, writer);
         CALL(tl_board_publish, writer, second, VALUE(uint64_t));
         CALL(tl_board_read, reader, 1, 0, VALUE(uint64_t), NEW(tl_bundle));
         CALL(tl_board_wait, reader, 1, 0);

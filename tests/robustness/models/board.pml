@@ -1,13 +1,14 @@
 /* The board. The first WRITERS processes each publish ROUNDS versions, may close it, and destroy
- * their handles. The others each read READS newer versions, and may give up a wait. It has room for
- * PINS readers and ACTIVE writers, so that with fewer a process must take over from a dead one.
+ * their handles. The last of them may join first. The others each read READS newer versions, and
+ * may give up a wait. It has room for PINS readers and ACTIVE writers, so that with fewer a process
+ * must take over from a dead one.
  *
  * It shows that a pinned version's tensors and metadata are those of one publication and never
  * change; that a forked child reads its parent's version or is told; that a writer always finds a
  * buffer; that nothing is published after closing; and that readers get an error exactly when there
  * is no newer version and the board is closed or its last publisher has died.
  *
- * mirrors: src/shm/channel/board.c publish write_next claim_unused_buffer buffers_in_use
+ * mirrors: src/shm/channel/board.c join publish write_next claim_unused_buffer buffers_in_use
  * mirrors: src/shm/channel/board.c make_current close_board stop_publishing look_for_newer
  * mirrors: src/shm/channel/board.c have_publishers_died read_latest pin_current
  * mirrors: src/shm/channel/version.c tl_write_version tl_read_version
@@ -119,16 +120,20 @@ inline write_next() {
     atomic { owner[mine] = 0; mine = 0 }
 }
 
+inline join() {
+    if
+    :: atomic { (publishers & BIT(me)) == 0 -> publishers = publishers | BIT(me) };
+        atomic { joined++; publishing = publishing | BIT(me) };
+        publishers = publishers & ~ended
+    :: else
+    fi
+}
+
 inline publish() {
     claim_word(PINS, ACTIVE);
     if
     :: word < ACTIVE ->
-        if
-        :: atomic { (publishers & BIT(me)) == 0 -> publishers = publishers | BIT(me) };
-            atomic { joined++; publishing = publishing | BIT(me) };
-            publishers = publishers & ~ended
-        :: else
-        fi;
+        join();
         write_next();
         atomic { words[PINS + word] = 0; word = 0 };
         signal(published)
@@ -159,6 +164,10 @@ active [WRITERS] proctype writer() {
     byte me = _pid, round, word, mine, used, index, misses;
     bool cleared;
     {
+        if
+        :: me == WRITERS - 1 -> join()
+        :: true
+        fi;
         do
         :: atomic { round < ROUNDS && !closed -> round++ }; publish()
         :: atomic { round == ROUNDS || closed -> round = 0 }; break

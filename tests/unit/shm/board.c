@@ -241,6 +241,28 @@ SHM_TEST(board, creating_or_opening_is_not_publishing) {
     tl_board_destroy(board);
 }
 
+static void join_and_park(void *unused) {
+    (void)unused;
+    CHECK_OK(ctx, tl_board_open(ctx, "b", NULL, &board));
+    CHECK_OK(ctx, tl_board_join(ctx, board));
+    CHECK_OK(ctx, tl_board_join(ctx, board));
+    park();
+    tl_board_destroy(board);
+}
+
+SHM_TEST(board, a_writer_that_has_joined_is_missed_before_its_first_publication) {
+    create_board(1, 1);
+    pid_t writer = parked_child(join_and_park, NULL), waiter = start_waiter(TL_ERR_PEER_DIED);
+    kill_child(writer);
+    cr_assert_eq(finish_child(waiter), 0);
+    assert_status(await_newer(0), TL_ERR_PEER_DIED, "has died, at version 1");
+    pid_t replacement = parked_child(join_and_park, NULL);
+    assert_status(await_newer(0), TL_ERR_TIMEOUT, "");
+    let_leave(replacement);
+    assert_status(await_newer(0), TL_ERR_TIMEOUT, "");
+    tl_board_destroy(board);
+}
+
 SHM_TEST(board, once_closed_gives_its_last_version_and_then_says_so) {
     create_board(1, 1);
     pid_t publisher = parked_child(publish_and_park, NULL), waiter = start_waiter(TL_ERR_CLOSED);

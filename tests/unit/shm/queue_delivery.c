@@ -331,6 +331,24 @@ SHM_TEST(queue_delivery, the_end_does_not_wait_for_the_same_handle_or_thread) {
     tl_queue_destroy(queue);
 }
 
+SHM_TEST(queue_delivery, on_request_the_end_waits_for_the_same_handle_and_thread) {
+    tl_queue *patient;
+    tl_slot *message;
+    create_filled_queue(1, 1);
+    assert_ok(tl_queue_open(ctx, "q", SHARED_OPTIONS(.flags = TL_SHARED_WAIT_FOR_HELD), &patient));
+    assert_ok(tl_queue_close(ctx, queue));
+    for (uint32_t attempt = 1; attempt <= 2; attempt++) {
+        assert_ok(tl_queue_pop(ctx, patient, 0, &message));
+        cr_assert_eq(tl_slot_attempts(message), attempt);
+        run_threads(1, expect_to_wait, patient);
+        expect_to_wait(patient, 0);
+        (attempt == 1 ? tl_slot_reject : tl_slot_destroy)(message);
+    }
+    expect_closed(patient, 0);
+    tl_queue_destroy(patient);
+    tl_queue_destroy(queue);
+}
+
 static void pop_again_while_holding(void *unused) {
     pop_and_park(unused);
     CHECK_STATUS(ctx, tl_queue_pop(ctx, queue, PATIENCE, &(tl_slot *){NULL}), TL_ERR_CLOSED);

@@ -57,6 +57,12 @@ impl Board {
 
     open_by_name!(tl_board_open, Self::new);
 
+    /// Makes the handle a publisher without publishing, so that readers learn of its death, or of
+    /// its worker's failure, from now on. A writer calls it right after creating or opening.
+    pub fn join(&self, ctx: &Context) -> Result<()> {
+        call!(ctx, tl_board_join(Concurrent(&self.handle)))
+    }
+
     /// Publishes a copy of `bundle` with its metadata, and returns its number. It never waits.
     pub fn publish(&self, ctx: &Context, bundle: &Bundle) -> Result<u64> {
         let mut number = 0;
@@ -76,8 +82,8 @@ impl Board {
 
     /// Waits until the latest version's number is above `after`, and returns it with no copy.
     ///
-    /// From the death of the last publisher until someone publishes, a wait fails with
-    /// [`PeerDied`](crate::ErrorKind::PeerDied). Creating the board is not publishing.
+    /// From the death of the last publisher until someone publishes or joins, a wait fails with
+    /// [`PeerDied`](crate::ErrorKind::PeerDied). Creating the board does neither.
     pub fn newer_than(&self, ctx: &Context, after: u64, timeout: impl Timeout) -> Result<Version> {
         let (timeout, mut number) = (nanoseconds(timeout), 0);
         let pinned =

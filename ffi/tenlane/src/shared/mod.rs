@@ -159,6 +159,13 @@ impl<'a> SharedName<'a> {
         self.flag(sys::TL_SHARED_NO_ZEROING)
     }
 
+    /// For queues: this handle's pops report the queue's end only once every message is finished,
+    /// even one that this handle or this thread popped. It is for threads or tasks that share a
+    /// handle. One that pops while it holds a message would then wait for itself at the end.
+    pub fn wait_for_held(self) -> Self {
+        self.flag(sys::TL_SHARED_WAIT_FOR_HELD)
+    }
+
     /// For creating a [`Board`]: the limit on the size of each later version's metadata. The
     /// default is twice the first's, plus 256 KiB, or an equal share of 4 MiB for over 16 copies.
     pub fn metadata_bytes(mut self, bytes: usize) -> Self {

@@ -173,7 +173,8 @@ impl Queue {
     /// producers have died, or those expected have all gone.
     ///
     /// Those two wait until other consumers have finished their messages, which might come back. A
-    /// message that this handle or this thread popped does not delay them.
+    /// message that this handle or this thread popped does not delay them, unless the handle has
+    /// [`wait_for_held`](SharedName::wait_for_held).
     pub fn pop(&self, ctx: &Context, timeout: impl Timeout) -> Result<Message> {
         let slot = create!(ctx, tl_queue_pop(Concurrent(&self.handle), nanoseconds(timeout)))?;
         let mut held = HeldSlot::new(ctx, slot)?;

@@ -223,11 +223,12 @@ fn an_error_or_a_panic_is_a_death_for_the_queue_and_success_is_not() -> Result<(
     Ok(())
 }
 
-/// Publishes to a board, and only opens a queue and a barrier.
+/// Publishes to a board, joins another, and only opens a queue and a barrier.
 fn open_and_end(ctx: &Context, how: &[u8]) -> Result<()> {
     let _opened = (Queue::open(ctx, "results")?, Barrier::open(ctx, "start")?);
     let board = Board::open(ctx, "weights")?;
     board.publish(ctx, &Bundle::new(ctx)?)?;
+    Board::open(ctx, "joined")?.join(ctx)?;
     if how == b"succeed" { Ok(()) } else { misbehave(ctx, how) }
 }
 
@@ -237,12 +238,14 @@ fn a_failure_is_a_death_for_a_board_and_for_what_was_only_opened() -> Result<()>
         let ctx = isolated();
         let (queue, barrier) = (results_queue(&ctx)?, Barrier::create(&ctx, "start", 2)?);
         let board = Board::create(&ctx, "weights", &Bundle::new(&ctx)?, 1, 1)?;
+        let unpublished = Board::create(&ctx, "joined", &Bundle::new(&ctx)?, 1, 1)?;
         queue.expect_producers(&ctx, 1)?;
         let joined = ctx.runtime().worker(open_and_end).args(how).spawn()?.join();
         assert_eq!(joined.is_ok(), how == "succeed");
         assert_fails(queue.pop(&ctx, Duration::ZERO), expected, "results");
         assert_fails(barrier.wait(&ctx, Duration::ZERO), expected, "start");
         assert_fails(board.newer_than(&ctx, 2, Duration::ZERO), expected, "weights");
+        assert_fails(unpublished.newer_than(&ctx, 1, Duration::ZERO), expected, "joined");
     }
     Ok(())
 }

@@ -36,7 +36,7 @@ static const char *name_of(const structure *which) {
 
 static unsigned handle_flags(tl_segment_kind kind) {
     return kind <= TL_SEGMENT_BUNDLE  ? TL_SHARED_READ_ONLY
-           : kind == TL_SEGMENT_QUEUE ? TL_SHARED_NO_ZEROING
+           : kind == TL_SEGMENT_QUEUE ? TL_SHARED_NO_ZEROING | TL_SHARED_WAIT_FOR_HELD
                                       : 0;
 }
 

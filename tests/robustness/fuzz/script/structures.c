@@ -130,6 +130,7 @@ static void use_board(void *board, bool created) {
         step(tl_board_publish(ctx, board, other != NULL ? other : latest, OR_NULL(&version)));
     }
     if (choose(8) == 7) {
+        step(tl_board_join(ctx, board));
         step(choose(2) ? tl_board_wait(ctx, board, version, 0) : tl_board_close(ctx, board));
     }
     record(version + tl_board_version(board));

@@ -65,6 +65,23 @@ fn a_future_does_not_wait_for_a_message_that_its_thread_popped_through_another_h
 }
 
 #[test]
+fn tasks_that_share_a_handle_can_wait_for_each_others_messages_at_the_end() -> Result<()> {
+    let ctx = isolated();
+    let producer = numbers(&ctx, 1)?;
+    let queue = Queue::open(&ctx, SharedName::new("numbers").wait_for_held())?.explicit_finish();
+    send(&ctx, &producer, 1)?;
+    producer.close(&ctx)?;
+    let failed = block_on(queue.pop_async(&ctx))?;
+    let [second, third] = [(); 2].map(|()| Task::pending(queue.pop_async(&ctx)));
+    drop(failed);
+    let message = second.finish()?;
+    assert_eq!(message.attempts(), 2);
+    message.finish();
+    assert_fails(third.finish(), ErrorKind::Closed, "closed");
+    Ok(())
+}
+
+#[test]
 fn a_future_that_is_dropped_or_ignored_after_its_wake_leaves_the_message_to_the_next() -> Result<()>
 {
     let ctx = isolated();
