@@ -158,24 +158,21 @@ static void be_consumer(void *user) {
     }
 }
 
-/* Each message is sent once the last has arrived. What the consumers would have spent idle in that
- * time is left out, since `parties_idle` measures waiting. */
+/* Each message is sent once the last has arrived. Nothing is deducted for idling, since messages
+ * wake the consumers in turn before their sleeps time out. */
 static int64_t message_among_idle_consumers(void) {
     tl_queue *queue = new_queue(4);
     CHECK_OK(ctx, tl_queue_join(ctx, queue, TL_QUEUE_PRODUCER));
     start_children(be_consumer);
     sleep_ns(SETTLING_NS);
-    int64_t at_start = cpu_ns_of_children();
-    sleep_ns(SECONDS);
-    int64_t idle = cpu_ns_of_children(), start = now_ns(), sending = 0;
+    int64_t start = cpu_ns_of_children(), sending = 0;
     for (int sent = 1; sent <= MESSAGES; sent++) {
         int64_t before = cpu_ns_of(0);
         send_one(queue);
         sending += cpu_ns_of(0) - before;
         await_count(&shared->received, sent);
     }
-    int64_t idling = (idle - at_start) * (now_ns() - start) / SECONDS;
-    return (sending + cpu_ns_of_children() - idle - idling) / MESSAGES;
+    return (sending + cpu_ns_of_children() - start) / MESSAGES;
 }
 
 static const struct {
