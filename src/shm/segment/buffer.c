@@ -8,12 +8,13 @@
 #include "tensor/view.h"
 
 void tl_cover_segment(const tl_segment *segment, tl_release_fn release, void *user,
-                      tl_foreign_memory *memory) {
-    *memory = (tl_foreign_memory){.release = release,
-                                  .user = user,
-                                  .device = segment->mapping.file.device,
-                                  .inode = segment->mapping.file.inode,
-                                  .file_start = segment->mapping.base};
+                      tl_storage *storage) {
+    storage->is_foreign = true;
+    storage->foreign = (tl_foreign_memory){.release = release,
+                                           .user = user,
+                                           .device = segment->mapping.file.device,
+                                           .inode = segment->mapping.file.inode,
+                                           .file_start = segment->mapping.base};
 }
 
 tl_status tl_segment_as_storage(tl_context *ctx, tl_segment *segment, bool read_only,
@@ -27,10 +28,9 @@ tl_status tl_segment_as_storage(tl_context *ctx, tl_segment *segment, bool read_
                           tl_quote(segment->mapping.name).text);
     }
     segment->is_read_only = read_only;
-    tl_tensor empty = {.data = segment->mapping.base, .dtype = TL_U8, .rank = 1}, *whole;
-    tl_foreign_memory memory;
-    tl_cover_segment(segment, tl_segment_release, segment, &memory);
-    TL_TRY(tl_tensor_wrap(ctx, &empty, &memory, &whole));
+    tl_tensor *whole;
+    TL_TRY(tl_tensor_allocate(ctx, &(tl_tensor){.dtype = TL_U8, .rank = 1}, &whole));
+    tl_cover_segment(segment, tl_segment_release, segment, whole->storage);
     tl_segment_retain(segment);
     *storage = whole->storage;
     return tl_destroy_later(ctx, whole);

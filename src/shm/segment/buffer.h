@@ -6,9 +6,9 @@
 #include "tenlane/bundle.h"
 #include "tensor/types.h"
 
-/* Describes the segment as the memory of a storage, which calls `release` when it is freed. */
+/* Makes the segment the memory of a new storage, which then calls `release` when it is freed. */
 void tl_cover_segment(const tl_segment *segment, tl_release_fn release, void *user,
-                      tl_foreign_memory *memory);
+                      tl_storage *storage);
 
 /* Storage that covers the segment and holds a reference to it. It is released when the call
  * ends. */

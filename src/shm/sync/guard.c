@@ -43,7 +43,7 @@ tl_status tl_guard_with_storage(tl_context *ctx, tl_segment *segment, size_t byt
     TL_TRY(tl_tensor_allocate(ctx, &room, storage));
     tl_storage *block = (*storage)->storage;
     block->first.shape[0] = 0;
-    tl_cover_segment(segment, end_guard_of, block, &block->foreign);
+    tl_cover_segment(segment, end_guard_of, block, block);
     tl_count_made(block, TL_LIVE_OBJECTS);
     *guard = start_guard(memset(block->first.data, 0, bytes), segment, member);
     return TL_OK;

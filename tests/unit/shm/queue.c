@@ -1,5 +1,6 @@
 /* The queue. */
 #include "support/queueing.h"
+#include "tensor/types.h"
 
 #include <stdatomic.h>
 #include <string.h>
@@ -251,6 +252,18 @@ static void assert_replaced_is_forgotten(int live, int64_t pause_ns) {
 SHM_TEST(queue, replaced_producers_are_forgotten_at_once_among_few_and_after_a_pause_among_many) {
     assert_replaced_is_forgotten(30, 0);
     assert_replaced_is_forgotten(40, 100 * MILLISECONDS);
+}
+
+/* A tape copies such memory. If it held the slot instead, the slot could not be handed on. */
+SHM_TEST(queue, a_slots_tensors_count_as_foreign_memory) {
+    tl_slot *reserved;
+    create_queue(1);
+    assert_ok(tl_queue_reserve(ctx, queue, 0, &reserved));
+    cr_assert(RESULT(tl_slot_get, reserved, "body")->storage->is_foreign);
+    cr_assert(RESULT(tl_slot_borrow, reserved, 0)->storage->is_foreign);
+    drop_kept();
+    tl_slot_destroy(reserved);
+    tl_queue_destroy(queue);
 }
 
 SHM_TEST(queue, waiting_for_room_or_a_message_takes_neither) {
