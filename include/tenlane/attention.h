@@ -35,6 +35,12 @@ typedef struct tl_attention_options {
      * every query's window are never read. Attention must be causal. The default is no window.
      */
     int64_t sliding_window;
+    /**
+     * PyTorch's `dropout_p`, for training: applies `tl_dropout` with this probability to the
+     * weights after the softmax, which have shape `[..., H, L, S]`. The cached forms do not take
+     * it.
+     */
+    double dropout;
 } tl_attention_options;
 
 /**
@@ -48,6 +54,8 @@ typedef struct tl_attention_options {
  * a key. A mask of the queries' dtype is added to the scores, and minus infinity masks a key out.
  * It applies on top of the causal mask. A masked key and its value have no effect on the query,
  * even if they hold NaN, and a query whose keys are all masked gives zeros.
+ *
+ * The gradient takes linear memory too. A floating mask has one, as a learned bias needs.
  */
 tl_status tl_attention(tl_context *ctx, const tl_tensor *query, const tl_tensor *key,
                        const tl_tensor *value, const tl_tensor *mask,
@@ -67,7 +75,8 @@ tl_status tl_attention(tl_context *ctx, const tl_tensor *query, const tl_tensor 
  * the new rows are then rounded as by `tl_copy`, and attention reads the rounded ones. Rows from
  * `S` on are never read.
  *
- * Fails with `TL_ERR_LIMIT` if the caches have no room. Any failure leaves them unchanged.
+ * Fails with `TL_ERR_LIMIT` if the caches have no room. Any failure leaves them unchanged. The
+ * cached forms have no gradient, and fail if an input is tracked.
  */
 tl_status tl_attention_cached(tl_context *ctx, const tl_tensor *query, const tl_tensor *key,
                               const tl_tensor *value, tl_tensor *key_cache, tl_tensor *value_cache,

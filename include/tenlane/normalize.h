@@ -43,10 +43,25 @@ tl_status tl_group_norm(tl_context *ctx, const tl_tensor *x, const tl_tensor *we
  * `F.batch_norm` for inference, of floats of shape `[N, C, ...]`:
  * `(x - mean) / sqrt(variance + eps) * weight + bias`. The other tensors have shape `[C]` and the
  * dtype of `x`, and `weight` and `bias` may each be NULL. A new result keeps the layout of `x`.
+ * `mean` and `variance` have no gradient, and must not be tracked.
  */
 tl_status tl_batch_norm(tl_context *ctx, const tl_tensor *x, const tl_tensor *mean,
                         const tl_tensor *variance, const tl_tensor *weight, const tl_tensor *bias,
                         double eps, tl_tensor **result);
+
+/**
+ * `F.batch_norm` in training, of f32 or f64: as `tl_batch_norm`, with each channel's own mean and
+ * population variance. A channel must not have exactly one element.
+ *
+ * `running_mean` and `running_variance` are both NULL, or are updated in place if the call succeeds
+ * and `x` is not empty: each becomes `(1 - momentum) * running + momentum * statistic`, with the
+ * unbiased variance. No gradient flows to them, so they are not tracked. `momentum` is from 0 to 1,
+ * and PyTorch's default is 0.1.
+ */
+tl_status tl_batch_norm_train(tl_context *ctx, const tl_tensor *x, tl_tensor *running_mean,
+                              tl_tensor *running_variance, const tl_tensor *weight,
+                              const tl_tensor *bias, double momentum, double eps,
+                              tl_tensor **result);
 
 /**
  * `F.normalize` of floats: `x / max(norm, eps)`, with the L2 norm along `axis`. `eps` must not be

@@ -51,6 +51,15 @@ typedef enum {
     TL_RULE_RESIZE,
 
     /* Softmax, norms and attention */
+    TL_RULE_SOFTMAX,
+    TL_RULE_LOG_SOFTMAX,
+    TL_RULE_L2_NORMALIZE,
+    TL_RULE_LAYER_NORM,
+    TL_RULE_RMS_NORM,
+    TL_RULE_GROUP_NORM,
+    TL_RULE_BATCH_NORM,
+    TL_RULE_BATCH_NORM_TRAIN,
+    TL_RULE_ATTENTION,
 
     /* Losses and dropout */
     TL_RULE_CROSS_ENTROPY,

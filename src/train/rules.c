@@ -22,6 +22,9 @@ extern const tl_rule tl_convolve_rule, tl_conv_forward_rule, tl_max_pool_rule, t
     tl_adaptive_average_pool_rule, tl_resize_rule;
 
 /* Softmax, norms and attention */
+extern const tl_rule tl_softmax_rule, tl_log_softmax_rule, tl_l2_normalize_rule, tl_layer_norm_rule,
+    tl_rms_norm_rule, tl_group_norm_rule, tl_batch_norm_rule, tl_batch_norm_train_rule,
+    tl_attention_rule;
 
 /* Losses and dropout */
 extern const tl_rule tl_cross_entropy_rule, tl_loss_rule, tl_dropout_rule;
@@ -76,6 +79,15 @@ static const tl_rule *const RULES[TL_RULE_COUNT] = {
     [TL_RULE_RESIZE] = &tl_resize_rule,
 
     /* Softmax, norms and attention */
+    [TL_RULE_SOFTMAX] = &tl_softmax_rule,
+    [TL_RULE_LOG_SOFTMAX] = &tl_log_softmax_rule,
+    [TL_RULE_L2_NORMALIZE] = &tl_l2_normalize_rule,
+    [TL_RULE_LAYER_NORM] = &tl_layer_norm_rule,
+    [TL_RULE_RMS_NORM] = &tl_rms_norm_rule,
+    [TL_RULE_GROUP_NORM] = &tl_group_norm_rule,
+    [TL_RULE_BATCH_NORM] = &tl_batch_norm_rule,
+    [TL_RULE_BATCH_NORM_TRAIN] = &tl_batch_norm_train_rule,
+    [TL_RULE_ATTENTION] = &tl_attention_rule,
 
     /* Losses and dropout */
     [TL_RULE_CROSS_ENTROPY] = &tl_cross_entropy_rule,

@@ -818,12 +818,16 @@ pub struct tl_attention_options {
  one at its own position. This is `sliding_window` in transformers. Keys and values outside
  every query's window are never read. Attention must be causal. The default is no window.*/
     pub sliding_window: i64,
+    /** PyTorch's `dropout_p`, for training: applies `tl_dropout` with this probability to the
+ weights after the softmax, which have shape `[..., H, L, S]`. The cached forms do not take
+ it.*/
+    pub dropout: f64,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
     [
         "Size of tl_attention_options",
-    ][::core::mem::size_of::<tl_attention_options>() - 32usize];
+    ][::core::mem::size_of::<tl_attention_options>() - 40usize];
     [
         "Alignment of tl_attention_options",
     ][::core::mem::align_of::<tl_attention_options>() - 8usize];
@@ -839,6 +843,9 @@ const _: () = {
     [
         "Offset of field: tl_attention_options::sliding_window",
     ][::core::mem::offset_of!(tl_attention_options, sliding_window) - 24usize];
+    [
+        "Offset of field: tl_attention_options::dropout",
+    ][::core::mem::offset_of!(tl_attention_options, dropout) - 32usize];
 };
 /// Which pairs of features RoPE rotates together.
 pub type tl_rotary_pairs = u32;
@@ -2528,7 +2535,9 @@ unsafe extern "C" {
  `mask` is NULL or broadcasts to `[..., H, L, S]`. A bool mask is true where a query may attend to
  a key. A mask of the queries' dtype is added to the scores, and minus infinity masks a key out.
  It applies on top of the causal mask. A masked key and its value have no effect on the query,
- even if they hold NaN, and a query whose keys are all masked gives zeros.*/
+ even if they hold NaN, and a query whose keys are all masked gives zeros.
+
+ The gradient takes linear memory too. A floating mask has one, as a learned bias needs.*/
     pub fn tl_attention(
         ctx: *mut tl_context,
         query: *const tl_tensor,
@@ -2551,7 +2560,8 @@ unsafe extern "C" {
  the new rows are then rounded as by `tl_copy`, and attention reads the rounded ones. Rows from
  `S` on are never read.
 
- Fails with `TL_ERR_LIMIT` if the caches have no room. Any failure leaves them unchanged.*/
+ Fails with `TL_ERR_LIMIT` if the caches have no room. Any failure leaves them unchanged. The
+ cached forms have no gradient, and fail if an input is tracked.*/
     pub fn tl_attention_cached(
         ctx: *mut tl_context,
         query: *const tl_tensor,
@@ -3696,7 +3706,8 @@ unsafe extern "C" {
     ) -> tl_status;
     /** `F.batch_norm` for inference, of floats of shape `[N, C, ...]`:
  `(x - mean) / sqrt(variance + eps) * weight + bias`. The other tensors have shape `[C]` and the
- dtype of `x`, and `weight` and `bias` may each be NULL. A new result keeps the layout of `x`.*/
+ dtype of `x`, and `weight` and `bias` may each be NULL. A new result keeps the layout of `x`.
+ `mean` and `variance` have no gradient, and must not be tracked.*/
     pub fn tl_batch_norm(
         ctx: *mut tl_context,
         x: *const tl_tensor,
@@ -3704,6 +3715,24 @@ unsafe extern "C" {
         variance: *const tl_tensor,
         weight: *const tl_tensor,
         bias: *const tl_tensor,
+        eps: f64,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `F.batch_norm` in training, of f32 or f64: as `tl_batch_norm`, with each channel's own mean and
+ population variance. A channel must not have exactly one element.
+
+ `running_mean` and `running_variance` are both NULL, or are updated in place if the call succeeds
+ and `x` is not empty: each becomes `(1 - momentum) * running + momentum * statistic`, with the
+ unbiased variance. No gradient flows to them, so they are not tracked. `momentum` is from 0 to 1,
+ and PyTorch's default is 0.1.*/
+    pub fn tl_batch_norm_train(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        running_mean: *mut tl_tensor,
+        running_variance: *mut tl_tensor,
+        weight: *const tl_tensor,
+        bias: *const tl_tensor,
+        momentum: f64,
         eps: f64,
         result: *mut *mut tl_tensor,
     ) -> tl_status;

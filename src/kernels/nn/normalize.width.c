@@ -1,70 +1,13 @@
 /* Layer, RMS, L2, batch and group normalisation, a row at a time. */
 #include "kernels/nn/normalize.h"
 
-#include "kernels/nn/passes.h"
-
-#define COLD static __attribute__((noinline, cold))
-
-/* Rounding can take a variance below zero. */
-static inline double with_eps(double variance, double eps) {
-    return (variance < 0 ? 0 : variance) + eps;
-}
-
-static inline double inverse_root(double x) {
-    return 1 / __builtin_sqrt(x);
-}
-
-/* Not inlined, so that its many accumulators have the registers to themselves. */
-static __attribute__((noinline)) sums moments_of(const real *x, real *y, size_t length,
-                                                 real centre) {
-    return sum_row(DEVIATIONS_BEFORE_WRITING, x, y, length, centre);
-}
-
-/* For a row whose sum of squares overflows or underflows. A norm does not change when the row and
- * sqrt(eps) are scaled alike, so this writes the row to `y`, scaled so that the larger of the two
- * is near 1. Returns the scale, which is 1 if either is infinite. */
-COLD real rescale_row(const real *x, real *y, size_t length, double root_of_eps) {
-    vreal largest = v_zero();
-    for (size_t i = 0; i < length; i += LANES) {
-        largest = v_max(v_abs(v_load_up_to(x + i, length - i)), largest);
-    }
-    double magnitude = v_reduce_max(largest) > root_of_eps ? v_reduce_max(largest) : root_of_eps;
-    real scale = magnitude < REAL_INFINITY ? scale_for(magnitude) : 1;
-    map_row((affine_map){.scale = scale}, x, y, length);
-    return scale;
-}
-
-/* An `eps` that scaling has made tiny must still prevent 0 / 0. */
-static inline double kept_positive(double scaled, double eps) {
-    return eps > 0 && scaled < REAL_MIN ? REAL_MIN : scaled;
-}
-
-/* The first pass: sets the centre to the mean, up to rounding error. */
-TL_INLINE void find_centre(const real *x, real *y, size_t length, affine_map *map) {
-    map->centre = (real)(sum_row(DEVIATIONS, x, y, length, 0).terms / (double)length);
-}
-
-/* The second pass: sets the scale and, if the row is `centred`, the offset that corrects the
- * centre. Returns false if the variance may have overflowed or underflowed. */
-TL_INLINE bool find_scale(const real *x, real *y, size_t length, bool centred, double eps,
-                          affine_map *map) {
-    sums about = moments_of(x, y, length, map->centre);
-    double mean = centred ? about.terms / (double)length : 0;
-    double variance = with_eps(about.squares / (double)length - mean * mean, eps);
-    map->offset = (real)mean;
-    map->scale = (real)inverse_root(variance);
-    return squares_are_safe(variance);
-}
+#include "kernels/nn/standardize.h"
 
 /* The slow path of layer norm and RMS norm, which is right for any magnitude. */
 COLD void standardize_rescaled(const real *x, real *y, size_t length, bool centred,
                                const tl_norm_parameters *norm) {
-    double scale = rescale_row(x, y, length, __builtin_sqrt(norm->eps));
     affine_map map = {.weight = norm->weight, .bias = norm->bias};
-    if (centred) {
-        find_centre(y, y, length, &map);
-    }
-    find_scale(y, y, length, centred, kept_positive(norm->eps * scale * scale, norm->eps), &map);
+    find_rescaled(x, y, length, centred, norm->eps, &map);
     map_row(map, y, y, length);
 }
 
@@ -118,14 +61,9 @@ static void l2_normalize(const tl_rows *rows, const void *parameters) {
     for (size_t row = 0; row < rows->count; row++) {
         const real *x = tl_row_element(rows, X, row, 0);
         real *y = tl_row_element(rows, Y, row, 0);
-        double eps = norm->eps, squares = moments_of(x, y, length, 0).squares;
-        if (!squares_are_safe(squares + eps * eps)) {
-            eps = kept_positive(eps * rescale_row(x, y, length, eps), eps);
-            x = y;
-            squares = moments_of(x, y, length, 0).squares;
-        }
-        double size = __builtin_sqrt(squares);
-        real divisor = (real)(size < eps ? eps : size);
+        const row_norm found = find_norm(x, y, length, norm->eps);
+        const real divisor = (real)(found.size < found.eps ? found.eps : found.size);
+        x = found.row;
         for (size_t i = 0; i < length; i += LANES) {
             v_store_up_to(y + i, v_load_up_to(x + i, length - i) / divisor, length - i);
         }

@@ -20,8 +20,15 @@ enum { X, Y };
 enum { PREFETCH_DISTANCE = 4096 };
 
 /* What sum_row adds up: x - centre, or its exponential. DEVIATIONS_BEFORE_WRITING also prefetches
- * the result's row, and STORED_EXPONENTIALS also writes the terms to it. */
-typedef enum { DEVIATIONS, DEVIATIONS_BEFORE_WRITING, EXPONENTIALS, STORED_EXPONENTIALS } sum_kind;
+ * the result's row, and STORED_EXPONENTIALS also writes the terms to it. PRODUCTS multiplies the
+ * terms by `y` in place of squaring them. */
+typedef enum {
+    PRODUCTS,
+    DEVIATIONS,
+    DEVIATIONS_BEFORE_WRITING,
+    EXPONENTIALS,
+    STORED_EXPONENTIALS
+} sum_kind;
 
 /* The sum of the terms, and the sum of their squares. */
 typedef struct sums {
@@ -41,7 +48,7 @@ TL_INLINE void add_terms(sum_kind kind, const real *x, real *y, size_t count, re
         v = v_select(v_first(count), v, v_zero());
     }
     *terms += v;
-    *squares = v_fma(v, v, *squares);
+    *squares = v_fma(v, kind == PRODUCTS ? v_load_up_to(y, count) : v, *squares);
 }
 
 /* `y` is written only for STORED_EXPONENTIALS. The compiler drops a sum that nothing reads. */

@@ -5,8 +5,9 @@
 #include "kernels/nn/softmax.h"
 #include "ops/math/fold.h"
 #include "ops/nn/few_rows.h"
+#include "ops/nn/normalize.h"
+#include "tape/record.h"
 #include "tensor/copy.h"
-#include "tensor/result.h"
 #include "tensor/view.h"
 
 #include <stdlib.h>
@@ -65,11 +66,13 @@ static tl_status softmax(tl_context *ctx, const tl_tensor *x, int32_t axis, bool
 }
 
 tl_status tl_softmax(tl_context *ctx, const tl_tensor *x, int32_t axis, tl_tensor **result) {
-    return TL_CALL(ctx, "softmax", softmax(ctx, x, axis, false, result));
+    return TL_RECORDED(ctx, "softmax", softmax(ctx, x, axis, false, result), TL_RULE_SOFTMAX,
+                       TL_INPUTS(x), TL_RESULTS(result), TL_ATTRIBUTES(axis));
 }
 
 tl_status tl_log_softmax(tl_context *ctx, const tl_tensor *x, int32_t axis, tl_tensor **result) {
-    return TL_CALL(ctx, "log_softmax", softmax(ctx, x, axis, true, result));
+    return TL_RECORDED(ctx, "log_softmax", softmax(ctx, x, axis, true, result), TL_RULE_LOG_SOFTMAX,
+                       TL_INPUTS(x), TL_RESULTS(result), TL_ATTRIBUTES(axis));
 }
 
 static tl_status l2_normalize(tl_context *ctx, const tl_tensor *x, int32_t axis, double eps,
@@ -84,7 +87,9 @@ static tl_status l2_normalize(tl_context *ctx, const tl_tensor *x, int32_t axis,
 
 tl_status tl_l2_normalize(tl_context *ctx, const tl_tensor *x, int32_t axis, double eps,
                           tl_tensor **result) {
-    return TL_CALL(ctx, "l2_normalize", l2_normalize(ctx, x, axis, eps, result));
+    return TL_RECORDED(ctx, "l2_normalize", l2_normalize(ctx, x, axis, eps, result),
+                       TL_RULE_L2_NORMALIZE, TL_INPUTS(x), TL_RESULTS(result),
+                       TL_ATTRIBUTES((tl_norm_attributes){eps, axis}));
 }
 
 /* The kernels can work in place on `x`, but may write a row before they read the weight and bias.
@@ -117,18 +122,21 @@ static tl_status layer_norm(tl_context *ctx, const tl_tensor *x, const tl_tensor
 
 tl_status tl_layer_norm(tl_context *ctx, const tl_tensor *x, const tl_tensor *weight,
                         const tl_tensor *bias, size_t axis_count, double eps, tl_tensor **result) {
-    return TL_CALL(ctx, "layer_norm",
-                   layer_norm(ctx, x, weight, bias, axis_count, eps, true, result));
+    return TL_RECORDED(ctx, "layer_norm",
+                       layer_norm(ctx, x, weight, bias, axis_count, eps, true, result),
+                       TL_RULE_LAYER_NORM, TL_INPUTS(x, weight, bias), TL_RESULTS(result),
+                       TL_ATTRIBUTES((tl_norm_attributes){eps, (int64_t)axis_count}));
 }
 
 tl_status tl_rms_norm(tl_context *ctx, const tl_tensor *x, const tl_tensor *weight,
                       size_t axis_count, double eps, tl_tensor **result) {
-    return TL_CALL(ctx, "rms_norm",
-                   layer_norm(ctx, x, weight, NULL, axis_count, eps, false, result));
+    return TL_RECORDED(ctx, "rms_norm",
+                       layer_norm(ctx, x, weight, NULL, axis_count, eps, false, result),
+                       TL_RULE_RMS_NORM, TL_INPUTS(x, weight, NULL), TL_RESULTS(result),
+                       TL_ATTRIBUTES((tl_norm_attributes){eps, (int64_t)axis_count}));
 }
 
-/* The checks that group norm and batch norm share. */
-static tl_status prepare_channels(tl_context *ctx, const tl_tensor *x, const tl_tensor **weight,
+tl_status tl_prepare_channel_norm(tl_context *ctx, const tl_tensor *x, const tl_tensor **weight,
                                   const tl_tensor **bias, double eps) {
     TL_TRY(tl_check_input(ctx, "x", x, TL_FLOATS));
     TL_TRY(tl_check_rank(ctx, "x", x, 2, TL_MAX_RANK));
@@ -177,7 +185,7 @@ static const tl_tensor *per_channel(const tl_tensor *factor, size_t rank, tl_ten
 static tl_status batch_norm(tl_context *ctx, const tl_tensor *x, const tl_tensor *mean,
                             const tl_tensor *variance, const tl_tensor *weight,
                             const tl_tensor *bias, double eps, tl_tensor **result) {
-    TL_TRY(prepare_channels(ctx, x, &weight, &bias, eps));
+    TL_TRY(tl_prepare_channel_norm(ctx, x, &weight, &bias, eps));
     TL_REQUIRE_POINTER(ctx, mean);
     TL_REQUIRE_POINTER(ctx, variance);
     TL_TRY(prepare_factor(ctx, "mean", &mean, x, 1, 1));
@@ -203,8 +211,10 @@ static tl_status batch_norm(tl_context *ctx, const tl_tensor *x, const tl_tensor
 tl_status tl_batch_norm(tl_context *ctx, const tl_tensor *x, const tl_tensor *mean,
                         const tl_tensor *variance, const tl_tensor *weight, const tl_tensor *bias,
                         double eps, tl_tensor **result) {
-    return TL_CALL(ctx, "batch_norm",
-                   batch_norm(ctx, x, mean, variance, weight, bias, eps, result));
+    return TL_RECORDED(ctx, "batch_norm",
+                       batch_norm(ctx, x, mean, variance, weight, bias, eps, result),
+                       TL_RULE_BATCH_NORM, TL_INPUTS(x, weight, bias, mean, variance),
+                       TL_RESULTS(result), TL_ATTRIBUTES((tl_norm_attributes){.eps = eps}));
 }
 
 /* Sets `*view` to an [N, C, 1, ...] or [C] tensor as [N or 1, groups, C / groups] and returns it.
@@ -303,7 +313,7 @@ static tl_status normalize_groups(tl_context *ctx, const tl_folding *samples, tl
 
 static tl_status group_norm(tl_context *ctx, const tl_tensor *x, const tl_tensor *weight,
                             const tl_tensor *bias, int64_t groups, double eps, tl_tensor **result) {
-    TL_TRY(prepare_channels(ctx, x, &weight, &bias, eps));
+    TL_TRY(tl_prepare_channel_norm(ctx, x, &weight, &bias, eps));
     TL_REQUIRE(ctx, groups > 0, TL_ERR_ARGUMENT, "groups is %" PRId64 ", and must be positive",
                groups);
     TL_REQUIRE(ctx, x->shape[1] % groups == 0, TL_ERR_SHAPE,
@@ -328,5 +338,7 @@ static tl_status group_norm(tl_context *ctx, const tl_tensor *x, const tl_tensor
 
 tl_status tl_group_norm(tl_context *ctx, const tl_tensor *x, const tl_tensor *weight,
                         const tl_tensor *bias, int64_t groups, double eps, tl_tensor **result) {
-    return TL_CALL(ctx, "group_norm", group_norm(ctx, x, weight, bias, groups, eps, result));
+    return TL_RECORDED(ctx, "group_norm", group_norm(ctx, x, weight, bias, groups, eps, result),
+                       TL_RULE_GROUP_NORM, TL_INPUTS(x, weight, bias), TL_RESULTS(result),
+                       TL_ATTRIBUTES((tl_norm_attributes){eps, groups}));
 }

@@ -12,6 +12,9 @@ options! {
         /// the one at its own position. Keys and values outside every query's window are never
         /// read. Attention must be [`causal`](Self::causal). The default is no window.
         sliding_window: usize => not_zero,
+        /// PyTorch's `dropout_p`, for training: the probability that a weight becomes 0 after the
+        /// softmax. The others are scaled up to match. The cached forms do not take it.
+        dropout: f64,
     }
 }
 

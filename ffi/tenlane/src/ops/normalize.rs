@@ -48,4 +48,34 @@ impl Context {
         fn l2_normalize, l2_normalize_into, l2_normalize_assign(x: &TensorRef, axis: i32, eps: f64)
             = tl_l2_normalize(x, axis, eps);
     }
+
+    /// `F.batch_norm` in training, of f32 or f64 `[N, C, ...]`: it normalises with the batch's own
+    /// statistics. `running` is the running mean and variance. If the call succeeds, each moves
+    /// towards the batch's by the fraction `momentum`, for which PyTorch's default is 0.1.
+    ///
+    /// ```
+    /// # use tenlane::*;
+    /// # let ctx = Context::new()?;
+    /// let x = ctx.tensor(&[2, 1], &[1.0f32, 3.0])?;
+    /// let (mut mean, mut variance) = (ctx.tensor(&[1], &[0.0f32])?, ctx.tensor(&[1], &[1.0f32])?);
+    /// let y = ctx.batch_norm_train(&x, Some((&mut mean, &mut variance)), None, None, 0.5, 0.0)?;
+    /// assert_eq!(y.as_slice::<f32>()?, [-1.0, 1.0]);
+    /// assert_eq!(mean.as_slice::<f32>()?, [1.0]);
+    /// assert_eq!(variance.as_slice::<f32>()?, [1.5]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[cfg(feature = "train")]
+    pub fn batch_norm_train(
+        &self,
+        x: &TensorRef,
+        running: Option<(&mut TensorRef, &mut TensorRef)>,
+        weight: Option<&TensorRef>,
+        bias: Option<&TensorRef>,
+        momentum: f64,
+        eps: f64,
+    ) -> crate::Result<crate::Tensor> {
+        let (mean, variance) = running.unzip();
+        create!(self, tl_batch_norm_train(x, mean, variance, weight, bias, momentum, eps))
+            .map(crate::Tensor::new)
+    }
 }

@@ -92,6 +92,13 @@ static void channel_norm(void) {
     int64_t groups = 1 + choose(4);
     groups = mostly(f.shape[1] % groups == 0 ? groups : f.shape[1]);
     double eps = choose_real(1e-5);
+    if (choose(3) == 2) {
+        tl_tensor *mean = choose(2) ? written(operand(channels)) : NULL;
+        tl_tensor *variance = mean != NULL ? written(operand(channels)) : NULL;
+        step(tl_batch_norm_train(ctx, x, mean, variance, weight, bias, choose_real(0.1), eps,
+                                 result()));
+        return;
+    }
     step(choose(2) ? tl_group_norm(ctx, x, weight, bias, groups, eps, result())
                    : tl_batch_norm(ctx, x, operand(channels), operand(channels), weight, bias, eps,
                                    result()));

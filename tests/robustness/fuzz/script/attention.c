@@ -14,7 +14,8 @@ static const tl_attention_options *attention_options(void) {
     double scale = flags & TL_ATTENTION_SCALED || rarely() ? choose_real(0.3) : 0;
     bool has_window = flags & TL_ATTENTION_CAUSAL ? choose(2) : rarely();
     return SIZED(tl_attention_options, .flags = flags, .scale = scale,
-                 .sliding_window = has_window ? mostly(choose_size()) : 0);
+                 .sliding_window = has_window ? mostly(choose_size()) : 0,
+                 .dropout = choose(8) == 7 ? choose_real(0.3) : 0);
 }
 
 /* Under f32, a cache is often narrower. */

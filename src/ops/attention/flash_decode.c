@@ -4,12 +4,12 @@
  * read once. As in Flash-Decoding, the keys are cut into spans, each with a softmax of its own, and
  * the partial results are merged in order. One thread does that as it goes. Where there are too few
  * stacks to keep the threads busy, each span is an item instead, which gives the same bits. */
-#include "ops/nn/flash_decode.h"
+#include "ops/attention/flash_decode.h"
 
 #include "kernels/chains.h"
 #include "kernels/gemm/args.h"
 #include "kernels/nn/decode.h"
-#include "ops/nn/flash_operands.h"
+#include "ops/attention/flash_operands.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,8 +1,9 @@
 /* An attention job, and the plan by which its two methods run it. */
-#ifndef TL_OPS_NN_FLASH_PLAN_H
-#define TL_OPS_NN_FLASH_PLAN_H
+#ifndef TL_OPS_ATTENTION_FLASH_PLAN_H
+#define TL_OPS_ATTENTION_FLASH_PLAN_H
 
 #include "core/parallel.h"
+#include "kernels/random/dropout_mask.h"
 #include "tensor/tensor.h"
 
 /* The leading rows of a head that are in use. The others are neither read nor written. */
@@ -17,8 +18,12 @@ typedef struct tl_attention_sequence {
 typedef struct tl_flash_attention_job {
     tl_tensor query, key, value, y;
     tl_tensor mask; /* has no data if there is none */
+    /* Has no data, or receives each query's largest score and its sum of exponentials about that.
+     * The two are the log-sum-exp, in a form that a large score does not round. */
+    tl_tensor statistics;
     double scale;
-    size_t window; /* the most keys that a causal query sees, or 0 for no limit */
+    const tl_dropout_mask *dropout; /* NULL, or for the weights in row-major order */
+    size_t window;                  /* the most keys that a causal query sees, or 0 for no limit */
     /* One for all heads, or one for each index of the first axis. */
     const tl_attention_sequence *sequences;
     size_t sequence_count;
@@ -36,12 +41,18 @@ typedef struct tl_decode_plan {
     tl_thread_scratch scratch;
 } tl_decode_plan;
 
+/* The scratch in which a panel of queries and a block of keys are made ready for the kernels. */
+typedef struct tl_panel_buffers {
+    bool stages_keys, stages_values;
+    size_t mask, dropout, draws, staging, keys, values;
+} tl_panel_buffers;
+
 /* For the other sequences. */
 typedef struct tl_prefill_plan {
     size_t block, blocks; /* the queries in an item, and the items of the longest group */
-    bool stages_keys, stages_values;
     double cycles;
-    size_t queries, states, scores, mask, staging, keys, values;
+    size_t queries, states, scores;
+    tl_panel_buffers buffers;
     tl_thread_scratch scratch;
 } tl_prefill_plan;
 

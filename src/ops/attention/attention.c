@@ -3,10 +3,12 @@
 #include "tenlane/attention.h"
 
 #include "core/options.h"
-#include "ops/nn/flash_attention.h"
+#include "kernels/nn/prefill.h"
+#include "ops/attention/attention.h"
+#include "ops/attention/flash_attention.h"
+#include "ops/random/dropout_mask.h"
+#include "tape/record.h"
 #include "tensor/copy.h"
-#include "tensor/result.h"
-#include "tensor/view.h"
 
 #include <math.h>
 #include <string.h>
@@ -59,10 +61,11 @@ static tl_status broadcast_batch(tl_context *ctx, const tl_tensor *x, int64_t *s
 
 enum { CAUSAL_FLAGS = TL_ATTENTION_CAUSAL | TL_ATTENTION_NOT_CAUSAL };
 
-/* Sets the job's scale and window. `*order` is the causal flag that is set, or else `otherwise`. */
+/* Sets the job's scale and window. `*order` is the causal flag that is set, or else `otherwise`.
+ * `dropout` is NULL for the cached forms. */
 static tl_status read_options(tl_context *ctx, const tl_attention_options *options,
                               const tl_tensor *query, uint64_t otherwise,
-                              tl_flash_attention_job *job, uint64_t *order) {
+                              tl_flash_attention_job *job, uint64_t *order, double *dropout) {
     const int64_t features = from_end(query, 1);
     tl_attention_options settings;
     TL_TRY(TL_READ_OPTIONS(ctx, options, &settings, flags));
@@ -80,6 +83,11 @@ static tl_status read_options(tl_context *ctx, const tl_attention_options *optio
                      ? settings.scale
                      : 1 / sqrt((double)features);
     job->window = (size_t)settings.sliding_window;
+    TL_REQUIRE(ctx, dropout != NULL || settings.dropout == 0, TL_ERR_ARGUMENT,
+               "attention with a KV cache is for inference, and has no dropout");
+    if (dropout != NULL) {
+        *dropout = settings.dropout;
+    }
     return TL_OK;
 }
 
@@ -108,18 +116,9 @@ static tl_status describe_sequence(tl_context *ctx, uint64_t order, int64_t posi
     return TL_OK;
 }
 
-/* `x` with leading axes of size 1 up to `rank`. */
-static tl_tensor with_rank(const tl_tensor *x, size_t rank) {
-    tl_tensor view = *x;
-    while (view.rank < rank) {
-        view = tl_unsqueezed(&view, 0);
-    }
-    return view;
-}
-
-/* Checks the batch and mask shapes, sets the job's tensors, and plans it. */
+/* Checks the batch and mask shapes, and sets the job's tensors. */
 static tl_status prepare(tl_context *ctx, operands in, tl_tensor **result,
-                         tl_flash_attention_job *job, tl_attention_plan *plan) {
+                         tl_flash_attention_job *job) {
     int64_t shape[TL_MAX_RANK];
     size_t rank = in.query->rank - 2;
     memcpy(shape, in.query->shape, sizeof shape);
@@ -139,23 +138,54 @@ static tl_status prepare(tl_context *ctx, operands in, tl_tensor **result,
         &(tl_result_spec){.dtype = in.query->dtype, .shape = shape, .rank = rank, .like = in.query},
         &y));
     job->y = *y;
-    job->query = with_rank(in.query, rank);
-    job->key = with_rank(in.key, rank);
-    job->value = with_rank(in.value, rank);
-    return tl_flash_attention_plan(ctx, job, plan);
+    job->query = tl_with_rank(in.query, rank);
+    job->key = tl_with_rank(in.key, rank);
+    job->value = tl_with_rank(in.value, rank);
+    return TL_OK;
+}
+
+/* Has the job write what its gradient needs, and the tape keep that. */
+static tl_status keep_statistics(tl_context *ctx, tl_flash_attention_job *job) {
+    tl_tensor shaped = job->y, *statistics;
+    shaped.shape[shaped.rank - 1] = tl_count(&job->y) != 0 ? TL_SOFTMAX_ROWS : 0;
+    TL_TRY(
+        tl_temporary(ctx, tl_compute_dtype(shaped.dtype), shaped.shape, shaped.rank, &statistics));
+    job->statistics = *statistics;
+    return tl_keep(ctx, statistics);
 }
 
 static tl_status attention(tl_context *ctx, operands in, const tl_attention_options *options,
-                           tl_tensor **result) {
-    tl_attention_sequence sequence;
-    tl_flash_attention_job job = {.sequences = &sequence, .sequence_count = 1};
+                           tl_attention_attributes *attributes, tl_tensor **result) {
+    tl_attention_sequence *sequence = &attributes->sequence;
+    tl_flash_attention_job job = {.sequences = sequence, .sequence_count = 1};
     tl_attention_plan plan;
     uint64_t order;
+    double dropout;
     TL_TRY(check_inputs(ctx, in));
-    TL_TRY(read_options(ctx, options, in.query, TL_ATTENTION_NOT_CAUSAL, &job, &order));
-    TL_TRY(describe_sequence(ctx, order, 0, from_end(in.query, 2), from_end(in.key, 2), &sequence));
-    TL_TRY(prepare(ctx, in, result, &job, &plan));
+    TL_TRY(read_options(ctx, options, in.query, TL_ATTENTION_NOT_CAUSAL, &job, &order, &dropout));
+    TL_TRY(describe_sequence(ctx, order, 0, from_end(in.query, 2), from_end(in.key, 2), sequence));
+    TL_TRY(prepare(ctx, in, result, &job));
+    if (dropout != 0) {
+        const size_t rows = (size_t)tl_shape_count(job.y.shape, job.y.rank - 1);
+        TL_TRY(tl_draw_dropout_mask(ctx, "dropout", dropout, tl_size_product(rows, sequence->keys),
+                                    &attributes->dropout));
+        job.dropout = &attributes->dropout;
+    }
+    if (tl_is_recording(ctx)) {
+        attributes->scale = job.scale;
+        attributes->window = job.window;
+        TL_TRY(keep_statistics(ctx, &job));
+    }
+    TL_TRY(tl_flash_attention_plan(ctx, &job, &plan));
     tl_flash_attention(ctx, &plan);
+    return TL_OK;
+}
+
+static tl_status check_cached_inputs(tl_context *ctx, operands in) {
+    TL_TRY(check_inputs(ctx, in));
+    TL_REQUIRE(ctx, !tl_is_recording(ctx), TL_ERR_UNSUPPORTED,
+               "an input is tracked, and attention with a KV cache has no gradient: use "
+               "tl_attention, or detach the input");
     return TL_OK;
 }
 
@@ -207,13 +237,14 @@ static tl_status attention_cached(tl_context *ctx, operands in, kv_cache cache, 
     tl_tensor keys;
     tl_tensor values;
     uint64_t order;
-    TL_TRY(check_inputs(ctx, in));
+    TL_TRY(check_cached_inputs(ctx, in));
     TL_REQUIRE(ctx, position >= 0, TL_ERR_ARGUMENT, "position is negative");
     int64_t new_keys = from_end(in.key, 2);
     TL_TRY(open_cache(ctx, &in, cache, position, new_keys, &keys, &values));
-    TL_TRY(read_options(ctx, options, in.query, 0, &job, &order));
+    TL_TRY(read_options(ctx, options, in.query, 0, &job, &order, NULL));
     TL_TRY(describe_sequence(ctx, order, position, from_end(in.query, 2), new_keys, &sequence));
-    TL_TRY(prepare(ctx, (operands){in.query, &keys, &values, in.mask}, result, &job, &plan));
+    TL_TRY(prepare(ctx, (operands){in.query, &keys, &values, in.mask}, result, &job));
+    TL_TRY(tl_flash_attention_plan(ctx, &job, &plan));
     append(ctx, in.key, position, &keys);
     append(ctx, in.value, position, &values);
     tl_flash_attention(ctx, &plan);
@@ -224,7 +255,7 @@ static tl_status attention_cached(tl_context *ctx, operands in, kv_cache cache, 
 enum { BATCH, HEADS, TOKENS, BATCH_RANK = 4 };
 
 static tl_status check_batch(tl_context *ctx, operands in) {
-    TL_TRY(check_inputs(ctx, in));
+    TL_TRY(check_cached_inputs(ctx, in));
     const char names[][8] = {"query", "key", "value"};
     const tl_tensor *inputs[] = {in.query, in.key, in.value};
     for (size_t i = 0; i < sizeof inputs / sizeof *inputs; i++) {
@@ -322,11 +353,12 @@ static tl_status attention_cached_batch(tl_context *ctx, operands in, kv_cache c
     tl_tensor values;
     uint64_t order;
     TL_TRY(check_batch(ctx, in));
-    TL_TRY(read_options(ctx, options, in.query, 0, &job, &order));
+    TL_TRY(read_options(ctx, options, in.query, 0, &job, &order, NULL));
     TL_TRY(describe_batch(ctx, in.query, positions, lengths, order, &job, &longest));
     TL_TRY(open_cache(ctx, &in, cache, (int64_t)(longest.keys - longest.queries),
                       (int64_t)longest.queries, &keys, &values));
-    TL_TRY(prepare(ctx, (operands){in.query, &keys, &values, in.mask}, result, &job, &plan));
+    TL_TRY(prepare(ctx, (operands){in.query, &keys, &values, in.mask}, result, &job));
+    TL_TRY(tl_flash_attention_plan(ctx, &job, &plan));
     append_to_each(ctx, &job, in.key, &keys);
     append_to_each(ctx, &job, in.value, &values);
     zero_padding(ctx, &job);
@@ -337,8 +369,12 @@ static tl_status attention_cached_batch(tl_context *ctx, operands in, kv_cache c
 tl_status tl_attention(tl_context *ctx, const tl_tensor *query, const tl_tensor *key,
                        const tl_tensor *value, const tl_tensor *mask,
                        const tl_attention_options *options, tl_tensor **result) {
-    return TL_CALL(ctx, "attention",
-                   attention(ctx, (operands){query, key, value, mask}, options, result));
+    tl_attention_attributes attributes = {0};
+    return TL_RECORDED(
+        ctx, "attention",
+        attention(ctx, (operands){query, key, value, mask}, options, &attributes, result),
+        TL_RULE_ATTENTION, TL_INPUTS(query, key, value, mask), TL_RESULTS(result),
+        TL_ATTRIBUTES(attributes));
 }
 
 tl_status tl_attention_cached(tl_context *ctx, const tl_tensor *query, const tl_tensor *key,

@@ -1,8 +1,8 @@
 /* How attention's two methods find a head's rows, and the keys that a query sees. */
-#ifndef TL_OPS_NN_FLASH_OPERANDS_H
-#define TL_OPS_NN_FLASH_OPERANDS_H
+#ifndef TL_OPS_ATTENTION_FLASH_OPERANDS_H
+#define TL_OPS_ATTENTION_FLASH_OPERANDS_H
 
-#include "ops/nn/flash_plan.h"
+#include "ops/attention/flash_plan.h"
 #include "tensor/copy.h"
 
 /* Up to this many queries, a sequence is decoded. A panel would leave most of its lanes idle. */
