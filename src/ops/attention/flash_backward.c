@@ -176,7 +176,8 @@ static void add_tiles(const query_block *block) {
         memset(list->scratch + in->query_sums, 0,
                QUERY_BLOCK * query_size * tl_element_size(in->plan.work));
     }
-    tl_panel_step step = tl_step_for(list);
+    tl_panel_step step;
+    tl_begin_steps(list, &step);
     for (size_t first = seen.first; first < seen.end;) {
         const size_t end = tl_min_size(tl_round_up(first + 1, KEY_BLOCK), seen.end);
         add_tile(block, (tl_key_range){first, end}, &step);
@@ -209,9 +210,10 @@ static void store_sums(const query_block *block, const tl_tensor *x, size_t sums
 
 /* Runs share number `share` of the group of heads that starts at `head`. */
 static void run_share(const pass *in, size_t head, size_t share, uint32_t thread) {
-    query_block block = {.pass = in,
-                         .list = tl_query_list_from(&in->plan, head, &in->buffers,
-                                                    tl_scratch_of(in->scratch, thread))};
+    query_block block = {
+        .pass = in,
+        .list = tl_query_list_in(&in->plan, &in->buffers, tl_scratch_of(in->scratch, thread))};
+    tl_select_heads(&block.list, head);
     const tl_attention_sequence *sequence = block.list.sequence;
     const size_t first_key = share % in->key_items * in->key_share;
     const size_t first = share / in->key_items * in->query_share;

@@ -34,33 +34,34 @@ tl_panel_buffers tl_reserve_panel_buffers(const tl_attention_plan *plan, size_t 
     return buffers;
 }
 
-tl_query_list tl_query_list_from(const tl_attention_plan *plan, size_t first_head,
-                                 const tl_panel_buffers *buffers, char *scratch) {
-    const tl_flash_attention_job *job = plan->job;
-    tl_query_list list = {.plan = plan,
-                          .kernels = tl_prefill_kernels_for(plan->isa, plan->work),
-                          .sequence = &job->sequences[first_head / plan->sequence_heads],
-                          .buffers = buffers,
-                          .first_head = first_head,
-                          .queries = tl_heads_of(&job->query, &job->y, first_head),
-                          .keys = tl_heads_of(&job->key, &job->y, first_head),
-                          .values = tl_heads_of(&job->value, &job->y, first_head),
-                          .y = tl_heads_of(&job->y, &job->y, first_head)};
-    list.scratch = scratch;
+void tl_select_heads(tl_query_list *list, size_t first_head) {
+    const tl_flash_attention_job *job = list->plan->job;
+    list->sequence = &job->sequences[first_head / list->plan->sequence_heads];
+    list->first_head = first_head;
+    list->queries = tl_heads_of(&job->query, &job->y, first_head);
+    list->keys = tl_heads_of(&job->key, &job->y, first_head);
+    list->values = tl_heads_of(&job->value, &job->y, first_head);
+    list->y = tl_heads_of(&job->y, &job->y, first_head);
     if (job->mask.data != NULL) {
-        list.mask = tl_heads_of(&job->mask, &job->y, first_head);
+        list->mask = tl_heads_of(&job->mask, &job->y, first_head);
     }
     if (job->statistics.data != NULL) {
-        list.statistics = tl_heads_of(&job->statistics, &job->y, first_head);
+        list->statistics = tl_heads_of(&job->statistics, &job->y, first_head);
     }
-    return list;
 }
 
 void tl_read_panel(const tl_query_list *list, tl_panel p, const tl_heads *x, size_t first,
-                   size_t columns, const void **rows) {
+                   size_t columns, const void **restrict rows) {
     for (size_t lane = 0; lane < p.count; lane++, tl_next_lane(list, &p)) {
-        rows[lane] = tl_readable_row(list->plan, x, tl_head_element(x, p.head, p.query, first),
-                                     columns, tl_staged_lane(list, lane, columns));
+        rows[lane] = tl_head_element(x, p.head, p.query, first);
+    }
+    if (tl_is_in_work_form(list->plan, x)) {
+        return;
+    }
+    for (size_t lane = 0; lane < p.count; lane++) {
+        void *staged = tl_staged_lane(list, lane, columns);
+        tl_stage_row(list->plan, x, rows[lane], columns, staged);
+        rows[lane] = staged;
     }
 }
 
@@ -71,14 +72,17 @@ void tl_pack_panel(const tl_query_list *list, tl_panel p, const tl_heads *x, siz
     list->kernels->pack(p.count, rows, columns, packed);
 }
 
-tl_panel_step tl_step_for(const tl_query_list *list) {
+void tl_begin_steps(const tl_query_list *list, tl_panel_step *step) {
     const tl_attention_plan *plan = list->plan;
-    return (tl_panel_step){.query_size = plan->query_size,
-                           .value_size = plan->value_size,
-                           .scale = plan->job->scale,
-                           .mask_is_shared = list->mask.stride == 0 &&
-                                             (plan->group == 1 || list->mask.head_stride == 0),
-                           .mask_is_bool = list->mask.dtype == TL_BOOL};
+    step->query_size = plan->query_size;
+    step->value_size = plan->value_size;
+    step->scale = plan->job->scale;
+    step->mask = NULL;
+    step->mask_is_shared =
+        list->mask.stride == 0 && (plan->group == 1 || list->mask.head_stride == 0);
+    step->mask_is_bool = list->mask.dtype == TL_BOOL;
+    step->dropout = NULL;
+    step->skips_hidden = false;
 }
 
 tl_key_block tl_read_key_block(const tl_query_list *list, tl_key_range keys, tl_panel_step *step) {

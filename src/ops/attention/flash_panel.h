@@ -21,8 +21,17 @@ typedef struct tl_query_list {
 tl_panel_buffers tl_reserve_panel_buffers(const tl_attention_plan *plan, size_t key_count,
                                           size_t *end);
 
-tl_query_list tl_query_list_from(const tl_attention_plan *plan, size_t first_head,
-                                 const tl_panel_buffers *buffers, char *scratch);
+/* A list in a thread's `scratch`, which has no heads yet. */
+static inline tl_query_list tl_query_list_in(const tl_attention_plan *plan,
+                                             const tl_panel_buffers *buffers, char *scratch) {
+    return (tl_query_list){.plan = plan,
+                           .kernels = tl_prefill_kernels_for(plan->isa, plan->work),
+                           .buffers = buffers,
+                           .scratch = scratch};
+}
+
+/* Moves the list to the group that starts at `first_head`. */
+void tl_select_heads(tl_query_list *list, size_t first_head);
 
 /* The queries of one panel. */
 typedef struct tl_panel {
@@ -61,8 +70,8 @@ void tl_read_panel(const tl_query_list *list, tl_panel p, const tl_heads *x, siz
 void tl_pack_panel(const tl_query_list *list, tl_panel p, const tl_heads *x, size_t first,
                    size_t columns, void *packed);
 
-/* What all the steps of a list have in common. */
-tl_panel_step tl_step_for(const tl_query_list *list);
+/* Sets what all the steps of a list have in common. */
+void tl_begin_steps(const tl_query_list *list, tl_panel_step *step);
 
 typedef struct tl_key_block {
     tl_heads keys, values;

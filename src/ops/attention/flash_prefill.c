@@ -93,7 +93,8 @@ static bool attend_block(const query_block *block, bool skips_hidden) {
                       plan->query_size, queries_at(block, first));
         list->kernels->start(state_at(block, first), plan->value_size);
     }
-    tl_panel_step step = tl_step_for(list);
+    tl_panel_step step;
+    tl_begin_steps(list, &step);
     step.scores = list->scratch + plan->prefill.scores;
     step.skips_hidden = skips_hidden;
     const tl_key_range seen = tl_visible_keys(plan, list->sequence, block->first / plan->group,
@@ -121,11 +122,11 @@ static bool is_prefilled(const tl_flash_attention_job *job, const tl_attention_s
 static void attend_items(const void *argument, size_t begin, size_t end, uint32_t thread) {
     const tl_attention_plan *plan = argument;
     const tl_prefill_plan *prefill = &plan->prefill;
+    query_block block = {
+        .list = tl_query_list_in(plan, &prefill->buffers, tl_scratch_of(prefill->scratch, thread))};
     for (size_t item = begin; item < end; item++) {
-        query_block block = {.list = tl_query_list_from(plan, item / prefill->blocks * plan->group,
-                                                        &prefill->buffers,
-                                                        tl_scratch_of(prefill->scratch, thread)),
-                             .first = item % prefill->blocks * prefill->block};
+        tl_select_heads(&block.list, item / prefill->blocks * plan->group);
+        block.first = item % prefill->blocks * prefill->block;
         const tl_attention_sequence *sequence = block.list.sequence;
         block.end = tl_min_size(block.first + prefill->block, plan->group * sequence->queries);
         if (!is_prefilled(plan->job, sequence) || block.first >= block.end) {
