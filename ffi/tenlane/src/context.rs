@@ -23,7 +23,7 @@ pub const AUTO_THREADS: usize = usize::MAX;
 /// | rearrange them | [views](#views), [copying and casting](#copying-and-casting), [joining and padding](#joining-and-padding), [indexing](#indexing), [sorting](#sorting) |
 /// | compute | [unary](#unary-operations) and [binary operations](#binary-operations), [reductions](#reductions), [matrix multiplication](#matrix-multiplication), [tolerances](#tolerances) |
 /// | chain operations | [values](#values) |
-/// | run networks | [softmax and normalisation](#softmax-and-normalisation), [attention](#attention), [pooling](#pooling), [resizing](#resizing), [quantised data](#quantised-data) |
+/// | run networks | [linear layers](#linear-layers), [convolution](#convolution), [recurrent layers](#recurrent-layers), [softmax and normalisation](#softmax-and-normalisation), [attention](#attention), [pooling](#pooling), [resizing](#resizing), [quantised data](#quantised-data) |
 /// | train them | [optimiser steps](#optimiser-steps); with the `train` feature, [gradients](#gradients), [losses and dropout](#losses-and-dropout), [RMSprop](#rmsprop) |
 /// | load and exchange | [files](#files), [DLPack](#dlpack); with its feature, [ndarray](#ndarray) |
 /// | share memory | [shared memory](#shared-memory), [atomics](#atomics), [cancellation](#cancellation), [housekeeping](#housekeeping) |

@@ -33,7 +33,7 @@ impl Conv {
     affine_methods!(ConvOptions<'_>, tl_conv_create, tl_conv_forward);
 }
 
-/// Convolution.
+/// # Convolution
 impl Context {
     operations! {
         /// `F.conv1d`, `conv2d` and their transposes on f32 or f64, and then the options'

@@ -77,8 +77,9 @@ impl Linear {
     }
 }
 
-/// The linear layer on plain tensors, for weights that change. A [`Linear`] is quicker for those that
-/// do not.
+/// # Linear layers
+///
+/// These are for weights that change. A [`Linear`] is quicker for those that do not.
 impl Context {
     operations! {
         /// `F.linear`: `x * weight^T + bias`, from `[..., inputs]` to `[..., outputs]`. `weight` is

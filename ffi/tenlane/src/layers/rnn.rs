@@ -183,8 +183,10 @@ recurrent! {
     Gru = TL_CELL_GRU
 }
 
-/// Recurrent layers on plain f32 or f64 tensors, for weights that change. An [`Lstm`] or a [`Gru`] is
-/// quicker for those that do not, and has the same shapes. The options for packing weights are errors.
+/// # Recurrent layers
+///
+/// These are for f32 or f64 weights that change. An [`Lstm`] or a [`Gru`] is quicker for those that
+/// do not, and has the same shapes. The options for packing weights are errors.
 impl Context {
     /// `torch.nn.LSTM`, with the weights of each layer and, within it, each direction. It starts from
     /// `hidden` and `cell`, or from zeros, and gives the output and the final state.

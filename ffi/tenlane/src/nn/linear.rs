@@ -1,7 +1,7 @@
 //! The linear (fully connected) module.
 
 use super::uniform;
-use crate::{Context, LinearOptions, Parameter, Result, Value};
+use crate::{Activation, Context, LinearOptions, Parameter, Result, Value};
 
 /// `torch.nn.Linear`: `x * weight^T + bias`, from `[..., inputs]` to `[..., outputs]`.
 #[derive(Debug)]
@@ -41,8 +41,16 @@ impl Linear {
 
     /// Applies the module.
     pub fn forward<'a>(&self, x: &Value<'a>) -> Result<Value<'a>> {
-        let y = x.matmul(self.weight.on(x)?.transpose(0, 1)?)?;
-        self.bias.iter().try_fold(y, |y, bias| y + bias)
+        x.linear(&self.weight, &self.bias)
+    }
+
+    /// Applies the module and an activation, in one pass over the result.
+    pub fn forward_activated<'a>(
+        &self,
+        x: &Value<'a>,
+        activation: Activation,
+    ) -> Result<Value<'a>> {
+        x.linear_with(&self.weight, &self.bias, &LinearOptions::new().activation(activation))
     }
 
     /// A layer with a packed copy of the current weights, for inference.

@@ -72,17 +72,19 @@ macro_rules! layers {
     )*};
 }
 
+mod attention;
+mod conv;
 mod dropout;
 mod embedding;
 mod linear;
 mod module;
+mod norms;
+mod recurrent;
 mod state;
 
-pub use dropout::Dropout;
-pub use embedding::{Embedding, EmbeddingBuilder};
-pub use linear::{Linear, LinearBuilder};
 pub use module::{Buffer, Mode, Module, Visitor};
 pub use state::Mismatch;
+pub use {attention::*, conv::*, dropout::*, embedding::*, linear::*, norms::*, recurrent::*};
 
 use crate::{Context, DType, Error, ErrorKind, Parameter, Result};
 

@@ -2,6 +2,7 @@
 
 use crate::layers::RnnResults;
 use crate::{Context, Conv, DType, Gru, Input, Linear, Lstm, Result, TensorRef, Value};
+use crate::{Error, ErrorKind, RnnOptions, RnnWeights};
 
 /// A function from one value to another, for [`Value::apply`]: a prepared layer, or a module of the
 /// `train` feature.
@@ -46,6 +47,33 @@ impl<'a> Value<'a> {
     /// [`Linear::embedding`]: the rows of the layer's weight that `self` holds the indices of.
     pub fn look_up(&self, table: &Linear, dtype: DType) -> Result<Self> {
         Ok(self.new_value(table.embedding(self.context(), self, dtype)?))
+    }
+
+    /// [`Context::lstm`], from `state`. It stores the final state there.
+    pub fn lstm(
+        &self,
+        weights: &[RnnWeights],
+        lengths: Option<&TensorRef>,
+        state: &mut RecurrentState<'a>,
+        options: &RnnOptions,
+    ) -> Result<Self> {
+        self.recur(state, |ctx, [hidden, cell]| {
+            ctx.lstm(self, weights, lengths, hidden, cell, options)
+        })
+    }
+
+    /// [`Context::gru`], from `state`. It stores the final state there.
+    pub fn gru(
+        &self,
+        weights: &[RnnWeights],
+        lengths: Option<&TensorRef>,
+        state: &mut RecurrentState<'a>,
+        options: &RnnOptions,
+    ) -> Result<Self> {
+        if state.cell.is_some() {
+            return Err(Error::new(ErrorKind::Argument, "gru: a GRU has no cell state"));
+        }
+        self.recur(state, |ctx, [hidden, _]| ctx.gru(self, weights, lengths, hidden, options))
     }
 
     /// Runs a recurrent operation on `self` and `state`, and stores the final state there.

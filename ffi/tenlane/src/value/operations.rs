@@ -1,8 +1,8 @@
 //! The operations of [`Context`](crate::Context), as methods of a value.
 
 use crate::{AttentionOptions, BlockFormat, CategoricalOptions, DType, Input, OptionalInput};
+use crate::{ConvOptions, LinearOptions, TensorRef, Value, ValueOperand};
 use crate::{PadMode, PoolingOptions, ResizeMode, ResizeOptions, Result, RotaryPairs};
-use crate::{TensorRef, Value, ValueOperand};
 
 macro_rules! elementwise {
     ($($(#[$meta:meta])* $name:ident($($operand:ident),+);)*) => {$(
@@ -197,6 +197,10 @@ impl Value<'_> {
     methods! {
         #[doc(alias("mm", "bmm", "mv", "dot"))]
         matmul[other]();
+        linear[weight][bias]();
+        linear_with[weight][bias](options: &LinearOptions);
+        #[doc(alias("conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d"))]
+        convolve[weight][bias](options: &ConvOptions<'_>);
         softmax(axis: i32);
         log_softmax(axis: i32);
         layer_norm[][weight, bias](axis_count: usize, eps: f64);

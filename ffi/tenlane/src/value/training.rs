@@ -1,6 +1,6 @@
 //! The operations of the `train` feature, as methods of a value.
 
-use crate::{CrossEntropyOptions, Input, Reduction, Result, Value};
+use crate::{CrossEntropyOptions, Input, OptionalInput, Reduction, Result, TensorRef, Value};
 
 /// # Losses and dropout
 ///
@@ -42,5 +42,20 @@ impl Value<'_> {
         #[doc(alias("kl_div", "KLDivLoss"))]
         kl_divergence[target](log_target: bool, reduction: Reduction);
         dropout(probability: f64);
+    }
+
+    #[doc = same_as!(batch_norm_train)]
+    pub fn batch_norm_train(
+        &self,
+        running: Option<(&mut TensorRef, &mut TensorRef)>,
+        weight: impl OptionalInput,
+        bias: impl OptionalInput,
+        momentum: f64,
+        eps: f64,
+    ) -> Result<Self> {
+        let scope = self.scope_with(&[&weight, &bias])?;
+        let (weight, bias) = (weight.resolve_optional(&scope)?, bias.resolve_optional(&scope)?);
+        let (weight, bias) = (weight.as_deref(), bias.as_deref());
+        Ok(scope.value(scope.ctx.batch_norm_train(self, running, weight, bias, momentum, eps)?))
     }
 }

@@ -1,6 +1,7 @@
 //! The `train` feature: tapes, gradients, parameters and modules.
 
 mod custom;
+mod modules;
 mod optimizers;
 mod schedules;
 mod soundness;
