@@ -80,5 +80,8 @@ static void run(tl_context *ctx, const tl_conv_pass *pass) {
     tl_multiply_skipped_taps(ctx, pass, is_finite_tap);
 }
 
-const tl_conv_method tl_conv_depthwise = {
-    .weight_bytes = weight_bytes, .pack = pack, .unpack = unpack, .run = run};
+const tl_conv_method tl_conv_depthwise = {.weight_bytes = weight_bytes,
+                                          .pack = pack,
+                                          .unpack = unpack,
+                                          .run = run,
+                                          .takes_uneven_pixels = true};

@@ -314,4 +314,4 @@ static void run(tl_context *ctx, const tl_conv_pass *pass) {
 }
 
 const tl_conv_method tl_conv_igemm = {tl_igemm_select, weight_bytes,  pack,
-                                      tl_igemm_unpack, scratch_bytes, run};
+                                      tl_igemm_unpack, scratch_bytes, .run = run};

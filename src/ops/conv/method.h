@@ -49,6 +49,7 @@ typedef struct tl_conv_method {
     /* For each thread. It does not depend on the image. */
     size_t (*scratch_bytes)(const tl_conv_shape *shape); /* NULL for none */
     void (*run)(tl_context *ctx, const tl_conv_pass *pass);
+    bool takes_uneven_pixels; /* in `y`, where there is no residual */
 } tl_conv_method;
 
 extern const tl_conv_method tl_conv_igemm, tl_conv_depthwise, tl_conv_grouped, tl_conv_winograd;

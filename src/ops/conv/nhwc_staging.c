@@ -54,7 +54,8 @@ tl_status tl_nhwc_staging_open(tl_context *ctx, const tl_conv_method *method,
     int64_t stride;
     bool buffers_x = (x->strides[TL_C] != 1 && x->shape[TL_C] > 1) ||
                      (joins && x->strides[TL_W] != x->shape[TL_C] && x->shape[TL_W] > 1);
-    bool buffers_y = buffers_result || !tl_pixel_stride(y, &stride);
+    bool takes_y = method->takes_uneven_pixels && residual == NULL && y->strides[TL_C] == 1;
+    bool buffers_y = !takes_y && (buffers_result || !tl_pixel_stride(y, &stride));
     bool buffers_residual =
         residual != NULL && (buffers_result || !tl_pixel_stride(residual, &stride));
     *staging = (tl_nhwc_staging){.method = method,

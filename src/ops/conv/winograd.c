@@ -280,4 +280,4 @@ static void run(tl_context *ctx, const tl_conv_pass *pass) {
 
 const tl_conv_method tl_conv_winograd = {tl_igemm_select,  tl_winograd_weight_bytes,
                                          tl_winograd_pack, tl_igemm_unpack,
-                                         scratch_bytes,    run};
+                                         scratch_bytes,    .run = run};

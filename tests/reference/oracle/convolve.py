@@ -79,11 +79,13 @@ def convolve(c: Case, rank: int, is_transposed: bool) -> Any:
     y = convolved(wide(x), wide(weight), wide(bias), options)
     c.refuse(0 in y.shape[-rank:], "the result has no pixels")
     size = convolved(magnitude(x), magnitude(weight), magnitude(bias), options)
-    suits_winograd = [window, stride, dilation, groups] == [[3, 3], [1, 1], [1, 1], 1]
-    if suits_winograd and min(inputs, outputs) >= 16 and dtype == F32 and not is_direct:
+    suits_winograd = [window, stride, dilation] == [[3, 3], [1, 1], [1, 1]] and dtype == F32
+    suits_winograd &= not is_direct and groups * min(inputs, outputs) >= 16
+    if suits_winograd and max(inputs, outputs) > 1:
+        c.shared_error = 16  # in a weight's gradient, every pixel of a tile meets every tap
+    if suits_winograd and groups == 1:
         # As for a layer, every pixel of a tile but an outlier meets every weight.
         pixel = magnitude(x).where(x.abs() < 100, 0).mean((-2, -1), keepdim=True)
         taps = magnitude(weight).nan_to_num(0, 0, 0).sum((2, 3), keepdim=True)
-        c.shared_error = 16  # and in a gradient, every pixel meets every tap
         size = size + F.conv2d(pixel, taps.transpose(0, 1) if is_transposed else taps)
     return activated(options, y, dtype, (1 + c.sums(inputs * math.prod(window) + 2)) * size)

@@ -4,7 +4,10 @@
 
 #include "kernels/gemm/args.h"
 
-enum { CHANNELS = 32, PATCH_PIXELS = 256, MIN_PATCH_ROWS = 8, MAX_INPUT_PIXELS = 8192 };
+enum { PATCH_PIXELS = 256, MIN_PATCH_ROWS = 8, MAX_INPUT_PIXELS = 8192 };
+
+/* A block has whole pixels if it can, as those are read quickest, but its copy must stay in L2. */
+enum { CHANNEL_UNIT = 32, COPY_BYTES = 256 << 10 };
 
 /* The height and width of the largest patch. */
 static void patch_sides(const tl_weight_problem *problem, size_t sides[2]) {
@@ -33,15 +36,19 @@ static tl_weight_cuts cut(const tl_weight_problem *problem) {
     const int64_t *shape = problem->gradient.shape;
     size_t sides[2];
     patch_sides(problem, sides);
+    const size_t copy_bytes = input_pixels(problem) * (size_t)problem->size;
+    const size_t most = tl_round_up(COPY_BYTES / copy_bytes, CHANNEL_UNIT);
+    const size_t channels = tl_min_size(
+        tl_round_up(tl_balanced_block(problem->inputs, most), CHANNEL_UNIT), problem->inputs);
     return (tl_weight_cuts){
         .outputs = 1,
         .taps = problem->taps,
-        .inputs = tl_min_size(problem->inputs, CHANNELS),
+        .inputs = channels,
         .units = (size_t)shape[TL_N] * tl_divide_up((size_t)shape[TL_H], sides[0]) *
                  tl_divide_up((size_t)shape[TL_W], sides[1]),
         .part_units = 2,
         .term_cycles = 0.15,
-        .scratch_bytes = (PATCH_PIXELS + input_pixels(problem)) * CHANNELS * (size_t)problem->size};
+        .scratch_bytes = (PATCH_PIXELS * (size_t)problem->size + copy_bytes) * channels};
 }
 
 /* `top` is the first of the patch's `rows`. */
@@ -54,7 +61,7 @@ static void add_patch(const tl_weight_problem *problem, const tl_weight_block *b
                                   top.at.column * window->stride[1] - window->before[1]},
                                  input_side(window, 1, top.count)};
     const int64_t line = (int64_t)inputs.count * channels;
-    char *x = scratch + PATCH_PIXELS * CHANNELS * size;
+    char *x = scratch + PATCH_PIXELS * channels * size;
     tl_gather_patch(problem, &problem->x, inputs, input_side(window, 0, rows), block->inputs, x);
     tl_depthwise_patch patch = {.rows = rows,
                                 .columns = top.count,

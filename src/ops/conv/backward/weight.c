@@ -15,6 +15,7 @@ enum { WANTED_ITEMS = 32, MAX_PARTIAL_BYTES = 4 << 20 };
 typedef struct weight_job {
     tl_weight_problem problem;
     const tl_weight_method *method;
+    size_t merged; /* the weight's groups in each of the problem's */
     tl_weight_cuts cuts;
     size_t blocks, parts, block_bytes;
     char *partials; /* `[blocks, parts]` of sums, or NULL if there is one part */
@@ -49,15 +50,18 @@ static size_t row_elements(const tl_weight_block *block) {
 static void deliver(const weight_job *job, const tl_weight_block *block, size_t row) {
     const tl_weight_problem *problem = &job->problem;
     const int64_t size = problem->size;
-    const tl_row_operand from = {block->sums + row * row_elements(block) * (size_t)size,
+    const size_t output = block->outputs.first + row, inputs = block->inputs.count / job->merged;
+    const size_t group = output % problem->outputs / (problem->outputs / job->merged);
+    const tl_row_operand from = {block->sums +
+                                     (row * row_elements(block) + group * inputs) * (size_t)size,
                                  (int64_t)block->inputs.count * size, size};
-    const tl_row_operand to = {
-        job->result + (int64_t)(block->outputs.first + row) * job->output_stride +
-            (int64_t)block->taps.first * job->tap_stride +
-            (int64_t)(block->inputs.first % problem->inputs) * job->input_stride,
-        job->tap_stride, job->input_stride};
-    tl_copy_block(problem->isa, block->taps.count, block->inputs.count,
-                  (tl_copy_side){from, problem->x.dtype}, (tl_copy_side){to, problem->x.dtype});
+    const tl_row_operand to = {job->result + (int64_t)output * job->output_stride +
+                                   (int64_t)block->taps.first * job->tap_stride +
+                                   (int64_t)(block->inputs.first % problem->inputs) *
+                                       job->input_stride,
+                               job->tap_stride, job->input_stride};
+    tl_copy_block(problem->isa, block->taps.count, inputs, (tl_copy_side){from, problem->x.dtype},
+                  (tl_copy_side){to, problem->x.dtype});
 }
 
 /* The blocks of one part are adjacent items, as they read the same pixels. */
@@ -100,21 +104,38 @@ static bool suits_winograd(const tl_conv_settings *settings, const tl_weight_pro
     const tl_conv_shape shape = {.transient = true,
                                  .inputs = problem->inputs,
                                  .outputs = problem->outputs,
-                                 .groups = problem->groups,
+                                 .groups = 1,
                                  .window = problem->window};
     return problem->x.dtype == TL_F32 && !(settings->flags & TL_CONV_NO_WINOGRAD) &&
            tl_winograd_suits(&shape) && tl_winograd_tiles_pay(&problem->gradient);
 }
 
+/* Narrow groups would leave most lanes empty. So several are summed as one dense group, and the
+ * sums that pair one's outputs with another's inputs are dropped. */
+static void merge_groups(weight_job *job) {
+    enum { MAX_INPUTS = 16, MAX_OUTPUTS = 64 };
+    tl_weight_problem *problem = &job->problem;
+    const size_t most = tl_min_size(MAX_INPUTS / problem->inputs, MAX_OUTPUTS / problem->outputs);
+    for (size_t count = 2; count <= most; count++) {
+        job->merged = problem->groups % count == 0 ? count : job->merged;
+    }
+    problem->groups /= job->merged;
+    problem->inputs *= job->merged;
+    problem->outputs *= job->merged;
+}
+
 static void choose_method(const tl_conv_settings *settings, weight_job *job) {
     tl_weight_problem *problem = &job->problem;
-    job->method = suits_winograd(settings, problem) ? &tl_winograd_sums : &tl_direct_sums;
+    job->merged = 1;
     if (tl_is_depthwise(settings) && tl_depthwise_sums_suit(problem)) {
         job->method = &tl_depthwise_sums;
         job->input_stride = job->output_stride;
         problem->inputs = problem->groups;
         problem->groups = 1;
+        return;
     }
+    merge_groups(job);
+    job->method = suits_winograd(settings, problem) ? &tl_winograd_sums : &tl_direct_sums;
 }
 
 /* The parts are a power of two, which the usual numbers of threads share evenly. */
