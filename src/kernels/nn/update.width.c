@@ -1,7 +1,7 @@
 /* The arithmetic of SGD, Adam and gradient scaling. */
 #include "kernels/nn/update.h"
+#include "kernels/nn/subnormal.h"
 #include "kernels/simd/loop.h"
-#include "kernels/simd/math.h"
 
 /* With zero decay the gradient is unchanged, even if the parameter is infinite. */
 TL_INLINE vreal v_with_decay(vreal gradient, vreal parameter, real decay) {
@@ -27,7 +27,8 @@ TL_INLINE void sgd_steps(size_t count, void *const *operands, const tl_sgd_facto
         if (velocities != NULL) {
             vreal velocity = v_fma(v_load_up_to(velocities + i, left), momentum,
                                    change * (real)(1 - factors.dampening));
-            vreal stored = plain ? velocity : v_saturated(velocity, &factors.range);
+            vreal stored = v_flushed(velocity, v_splat(REAL_MIN));
+            stored = plain ? stored : v_saturated(stored, &factors.range);
             if (!plain && factors.marks_zeros) {
                 stored = v_select(stored == 0, v_splat((real)-0.0), stored);
             }
@@ -79,6 +80,14 @@ TL_INLINE vint v_too_large(const tl_adam_factors *factors, moments new) {
     return (new.second > (real)(max / 2)) | (v_abs(new.first) > (real)__builtin_sqrt(max));
 }
 
+/* A cheap superset of both masks, and of the lanes with a subnormal moment. Subtracting one from
+ * the bits of zero gives NaN, which v_min passes over. */
+TL_INLINE vint v_unusual(moments new) {
+    vreal size = v_abs(new.first), least = v_min((vreal)((vuint)size - 1), new.second);
+    vint is_small = (least < REAL_MIN) & (((vint)size | (vint) new.second) != 0);
+    return is_small | ~(v_max(size, new.second) <= BY_WIDTH(0x1p63, 0x1p511));
+}
+
 /* The bias-corrected square root of a second moment that may be out of its dtype's range. Roots
  * have the magnitude of gradients, so they are in range. The earlier gradients' contribution is
  * estimated from the first moment. The estimate is exact for a constant gradient, and never lets a
@@ -122,7 +131,7 @@ TL_INLINE adam_loop adam_loop_of(const tl_adam_factors *factors, void *const *op
                        .seconds = operands[3]};
 }
 
-/* One Adam step on up to a vector of elements from `i`. The fast path gives up on a second moment
+/* One Adam step on up to a vector of elements from `i`. The fast path gives up on a moment
  * that may be out of range, and returns false with nothing written. */
 TL_INLINE bool adam_step(const tl_adam_factors *factors, const adam_loop *loop, size_t i,
                          size_t left, bool slow_path) {
@@ -136,10 +145,10 @@ TL_INLINE bool adam_step(const tl_adam_factors *factors, const adam_loop *loop, 
         v_fma(gradient * (real)(1 - factors->beta2), gradient, old.second * (real)factors->beta2),
     };
     vreal root = v_sqrt(new.second) * loop->root_scale;
-    if (v_any(v_too_small(factors, old, new) | v_too_large(factors, new))) {
-        if (!slow_path) {
-            return false;
-        }
+    if (!slow_path && v_any(v_unusual(new))) {
+        return false;
+    }
+    if (slow_path && v_any(v_too_small(factors, old, new) | v_too_large(factors, new))) {
         root = v_estimated_root(factors, gradient, old, new);
         new.second =
             v_select(v_is_finite(gradient), v_min(v_splat(REAL_MAX), new.second), new.second);
@@ -150,6 +159,8 @@ TL_INLINE bool adam_step(const tl_adam_factors *factors, const adam_loop *loop, 
         new.first = v_dithered(new.first, old.first, factors->beta1, &factors->first_range, dither);
         new.second =
             v_dithered(new.second, old.second, factors->beta2, &factors->second_range, dither);
+        const vreal limit = v_flush_limit(factors->eps);
+        new = (moments){v_flushed(new.first, limit), v_flushed(new.second, limit)};
     }
     v_store_up_to(firsts, new.first, left);
     v_store_up_to(seconds, new.second, left);
@@ -177,7 +188,9 @@ MAP_KERNEL(adam) {
             i += LANES;
         }
         size_t end = narrow ? count : tl_min_size(i + SLOW_PATH_ELEMENTS, count);
-        adam_slow_path(parameters, operands, i, end);
+        if (i < end) {
+            adam_slow_path(parameters, operands, i, end);
+        }
         i = end;
     }
 }

@@ -1,6 +1,7 @@
 /* The arithmetic of RMSprop. */
 #include "kernels/train/rmsprop.h"
 
+#include "kernels/nn/subnormal.h"
 #include "kernels/simd/loop.h"
 
 MAP_KERNEL(step) {
@@ -9,6 +10,7 @@ MAP_KERNEL(step) {
     const real eps = (real)factors->eps, decay = (real)factors->weight_decay;
     const vreal momentum = v_splat((real)factors->momentum),
                 descent = v_splat((real)-factors->rate);
+    const vreal limit = v_flush_limit(factors->eps);
     real *values = operands[0], *squares = operands[2];
     const real *gradients = operands[1];
     real *means = factors->centered ? operands[3] : NULL;
@@ -18,18 +20,18 @@ MAP_KERNEL(step) {
         vreal value = v_load_up_to(values + i, left), gradient = v_load_up_to(gradients + i, left);
         gradient = decay != 0 ? v_fma(value, v_splat(decay), gradient) : gradient;
         vreal square = v_fma(gradient * fresh, gradient, v_load_up_to(squares + i, left) * alpha);
-        v_store_up_to(squares + i, square, left);
+        v_store_up_to(squares + i, v_flushed(square, limit), left);
         if (means != NULL) {
             vreal mean = v_load_up_to(means + i, left);
             mean = v_fma(gradient - mean, v_splat(fresh), mean);
-            v_store_up_to(means + i, mean, left);
+            v_store_up_to(means + i, v_flushed(mean, limit), left);
             /* Rounding can take the variance of a steady gradient below zero. */
             square = v_max(v_zero(), v_fma(-mean, mean, square));
         }
         vreal change = gradient / (v_sqrt(square) + eps);
         if (velocities != NULL) {
             change = v_fma(v_load_up_to(velocities + i, left), momentum, change);
-            v_store_up_to(velocities + i, change, left);
+            v_store_up_to(velocities + i, v_flushed(change, limit), left);
         }
         v_store_up_to(values + i, v_fma(change, descent, value), left);
     }

@@ -14,6 +14,13 @@ tl_status tl_check_setting(tl_context *ctx, const char *name, double value) {
     return TL_OK;
 }
 
+/* Two blocks of the library's own memory cannot overlap, and that is quicker to see. */
+static bool may_overlap(const tl_tensor *a, const tl_tensor *b) {
+    const bool are_apart =
+        a->storage != b->storage && !a->storage->is_foreign && !b->storage->is_foreign;
+    return !are_apart && tl_may_overlap(a, b);
+}
+
 /* If `x` may overlap an earlier operand, as two columns of one matrix appear to, the step works on
  * a copy. */
 static tl_status add_operand(tl_context *ctx, tl_step *step, const char *name, const tl_tensor *x,
@@ -23,7 +30,7 @@ static tl_status add_operand(tl_context *ctx, tl_step *step, const char *name, c
         tl_check_shape(ctx, name, x, step->given[PARAMETER]->shape, step->given[PARAMETER]->rank));
     bool overlaps = false;
     for (size_t i = 0; i < count; i++) {
-        if (tl_may_overlap(step->given[i], x)) {
+        if (may_overlap(step->given[i], x)) {
             TL_REQUIRE(ctx, access == TL_READ || step->given[i]->data != x->data, TL_ERR_ARGUMENT,
                        "%s is the same memory as another tensor of the step", name);
             overlaps = true;

@@ -91,7 +91,7 @@ TEST(rmsprop, refuses_bad_arguments) {
         TL_ERR_ARGUMENT, "alpha");
 }
 
-typedef enum { SGD, ADAM, RMSPROP, KINDS } kind;
+typedef enum { SGD, ADAM, RMSPROP, KINDS } algorithm;
 
 /* A parameter, its gradient, three tensors of state and a count of steps. */
 enum { PARAMETER, GRADIENT, FIRST, SECOND, THIRD, COUNTER, PARTS };
@@ -128,7 +128,7 @@ static set new_set(bool tied) {
     return s;
 }
 
-static tl_status step_set(tl_context *context, kind kind, const set *s, bool at_once) {
+static tl_status step_set(tl_context *context, algorithm kind, const set *s, bool at_once) {
     const tl_sgd_options *dampened = OPTIONS(tl_sgd_options, .momentum = 0.9, .dampening = 0.5);
     const tl_adam_options *decayed = OPTIONS(tl_adam_options, .weight_decay = 0.1, .beta1 = 0.7);
     const tl_rmsprop_options *centered =
@@ -183,11 +183,29 @@ TEST(step_all, has_the_bits_of_single_steps) {
     }
 }
 
+TEST(step_all, state_with_no_gradient_decays_to_zero_and_not_to_subnormals) {
+    for (algorithm kind = SGD; kind < KINDS; kind++) {
+        const set s = new_set(false);
+        tl_tensor *const *parts = s.parts[9];
+        const size_t last = kind == SGD ? FIRST : kind == ADAM ? SECOND : THIRD;
+        assert_ok(tl_fill(ctx, 0, parts[GRADIENT]));
+        assert_ok(tl_fill(ctx, 0, parts[PARAMETER]));
+        for (size_t part = FIRST; part <= last; part++) {
+            assert_ok(tl_fill(ctx, 0x1p-126, parts[part]));
+        }
+        assert_ok(step_set(ctx, kind, &s, true));
+        for (size_t part = FIRST; part <= last; part++) {
+            assert_close(parts[part], zeros_like(parts[part]), 0, 0);
+        }
+        drop_kept();
+    }
+}
+
 TEST(step_all, checks_every_entry_before_it_writes) {
     const set before = new_set(false);
     set s = new_set(false);
     s.parts[9][GRADIENT] = zeros(TL_F32, SHAPE(3));
-    for (kind kind = SGD; kind < KINDS; kind++) {
+    for (algorithm kind = SGD; kind < KINDS; kind++) {
         assert_status(step_set(ctx, kind, &s, true), TL_ERR_SHAPE,
                       "step_all: updates[9]: gradient has shape [3], expected [130, 16]");
     }
