@@ -53,7 +53,8 @@ TL_INLINE vreal v_binary_cross_entropy(tl_loss_output output, vreal x, vreal tar
         return (positive_weight - 1) * shared + positive_weight * below - above;
     }
     vreal loss = negatives * (above + shared) + positives * (below + shared);
-    return v_select(x == -REAL_INFINITY, v_splat((real)NAN), loss);
+    vreal at_minus_infinity = negatives * x - (negatives + positives) * x;
+    return v_select(x == -REAL_INFINITY, at_minus_infinity, loss);
 }
 
 TL_INLINE vreal v_term(const tl_loss_parameters *loss, vreal x, vreal target,

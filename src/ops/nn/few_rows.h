@@ -5,8 +5,8 @@
 
 #include "tensor/rows.h"
 
-/* tl_for_each_row, for a job with no pieces or `across` kernel. If it is too small for threads, and
- * each operand is evenly spaced rows that need no buffer, it calls the kernel at once. */
+/* tl_for_each_row, for a job with no pieces. If it is too small for threads, and
+ * each operand is evenly spaced rows that need no buffer, it calls `kernel` at once. */
 tl_status tl_for_few_rows(tl_context *ctx, const tl_row_job *job);
 
 #endif

@@ -10,7 +10,7 @@
 enum { LOGITS, TARGET, CLASS_WEIGHTS, INPUTS };
 enum { DEFAULT_IGNORE_INDEX = -100 };
 
-tl_status tl_run_cross_entropy(tl_context *ctx, tl_row_kernel *kernel,
+tl_status tl_run_cross_entropy(tl_context *ctx, tl_loss_output output,
                                const tl_cross_entropy_call *call,
                                const tl_tensor *const inputs[INPUTS], double scale,
                                const tl_tensor *factors, const tl_tensor *y) {
@@ -18,6 +18,7 @@ tl_status tl_run_cross_entropy(tl_context *ctx, tl_row_kernel *kernel,
     const tl_dtype work = tl_compute_dtype(logits->dtype);
     const size_t axis = tl_class_axis(logits), classes = (size_t)logits->shape[axis];
     tl_cross_entropy_parameters parameters = {
+        .output = output,
         .total_class_weight = (double)classes,
         .smoothing = call->smoothing,
         .scale = scale,
@@ -33,11 +34,13 @@ tl_status tl_run_cross_entropy(tl_context *ctx, tl_row_kernel *kernel,
     const tl_tensor target =
         parameters.has_probabilities ? *inputs[TARGET] : tl_unsqueezed(inputs[TARGET], axis);
     const tl_tensor row_factors = factors != NULL ? tl_unsqueezed(factors, axis) : (tl_tensor){0};
+    const tl_cross_entropy_kernels *kernels = tl_cross_entropy_kernels_for(ctx->isa, work);
     const tl_row_job job = {
-        .kernel = kernel,
+        .kernel = classes <= TL_FEW_CLASSES ? kernels->few_classes : kernels->many_classes,
+        .across = classes <= TL_FEW_CLASSES ? kernels->few_classes : NULL,
         .parameters = &parameters,
         .element_cycles = 1.5,
-        .scratch_bytes = classes > TL_CLASSES_ON_STACK && y->shape[axis] == 1
+        .scratch_bytes = classes > TL_CLASSES_ON_STACK && output == TL_LOSS_VALUE
                              ? tl_size_product(classes, tl_element_size(work))
                              : 0,
         .axes = tl_only_axis(axis),
@@ -139,8 +142,7 @@ static tl_status cross_entropy(tl_context *ctx, const tl_tensor *const inputs[IN
         TL_TRY(tl_temporary(ctx, work, samples.shape, samples.rank, &losses));
     }
     const tl_tensor rows = tl_unsqueezed(losses, axis);
-    TL_TRY(tl_run_cross_entropy(ctx, tl_cross_entropy_kernels_for(ctx->isa, work)->losses, call,
-                                inputs, 1, NULL, &rows));
+    TL_TRY(tl_run_cross_entropy(ctx, TL_LOSS_VALUE, call, inputs, 1, NULL, &rows));
     if (reduces) {
         double sum =
             tl_loss_kernels_for(ctx->isa, work)->sum((size_t)tl_count(losses), losses->data);

@@ -18,9 +18,9 @@ static inline size_t tl_class_axis(const tl_tensor *logits) {
     return logits->rank > 1 ? 1 : 0;
 }
 
-/* Runs a kernel of tl_cross_entropy_kernels on checked inputs. `y` has the rank of the logits.
+/* Computes each row's loss, or a gradient, from checked inputs. `y` has the rank of the logits.
  * `factors` is NULL, or has their shape without the classes. */
-tl_status tl_run_cross_entropy(tl_context *ctx, tl_row_kernel *kernel,
+tl_status tl_run_cross_entropy(tl_context *ctx, tl_loss_output output,
                                const tl_cross_entropy_call *call, const tl_tensor *const inputs[3],
                                double scale, const tl_tensor *factors, const tl_tensor *y);
 

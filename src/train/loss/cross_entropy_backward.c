@@ -9,11 +9,10 @@ static tl_status derive(tl_context *ctx, tl_node *node, size_t input) {
     tl_tensor *y;
     TL_TRY(tl_result(ctx, tl_input_gradient(node, input),
                      &(tl_result_spec){x->dtype, x->shape, x->rank, .like = x}, &y));
-    const tl_cross_entropy_kernels *kernels = tl_cross_entropy_kernels_for(ctx->isa, x->dtype);
     const bool reduces = call->reduction != TL_REDUCTION_NONE;
-    return tl_run_cross_entropy(
-        ctx, input == 0 ? kernels->by_logits : kernels->by_probabilities, call, inputs,
-        reduces ? tl_only_element(ctx, gradient) / call->divisor : 1, reduces ? NULL : gradient, y);
+    return tl_run_cross_entropy(ctx, input == 0 ? TL_LOSS_BY_X : TL_LOSS_BY_TARGET, call, inputs,
+                                reduces ? tl_only_element(ctx, gradient) / call->divisor : 1,
+                                reduces ? NULL : gradient, y);
 }
 
 static tl_status cross_entropy_backward(tl_context *ctx, tl_node *node) {

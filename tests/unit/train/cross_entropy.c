@@ -74,7 +74,7 @@ TEST(cross_entropy, follows_its_formula) {
     static const struct {
         int64_t shape[4];
         size_t rank;
-    } shapes[] = {{{37, 10}, 2}, {{3, 1100}, 2}, {{7, 70}, 2}, {{2, 5, 3, 7}, 4}, {{4, 1}, 2}};
+    } shapes[] = {{{37, 10}, 2}, {{3, 1100}, 2}, {{21, 33}, 2}, {{2, 19, 3, 7}, 4}, {{4, 1}, 2}};
     for (unsigned variant = 0; variant < 40; variant++) {
         const tl_dtype dtype = variant < 24 ? TL_F32 : variant < 32 ? TL_F64 : TL_BF16;
         problem p = problem_of(dtype, shapes[variant % 5].shape, shapes[variant % 5].rank, variant);
@@ -102,9 +102,10 @@ static tl_status forward(tl_context *context, const tl_tensor *const *inputs, co
 
 TEST(cross_entropy, has_gradients_for_logits_and_probabilities) {
     for (unsigned variant = 0; variant < 24; variant++) {
-        const problem p = variant % 5 == 0   ? problem_of(TL_F64, SHAPE(2, 3, 2, 2), variant)
-                          : variant % 5 == 1 ? problem_of(TL_F64, SHAPE(2, 530), variant)
-                                             : problem_of(TL_F64, SHAPE(19, 3), variant);
+        const problem p = variant % 5 == 0 ? problem_of(TL_F64, SHAPE(2, 3, 2, 2), variant)
+                          : variant % 5 == 1
+                              ? problem_of(TL_F64, SHAPE(7, 37 + variant % 2 * 500), variant)
+                              : problem_of(TL_F64, SHAPE(19, 3), variant);
         const tl_tensor *inputs[] = {p.logits, p.target};
         check_gradients(forward, &p, inputs, 1 + has_probabilities(&p), true, __FILE__, __LINE__);
         drop_kept();

@@ -3,11 +3,11 @@
 
 #include <math.h>
 
-typedef enum { MSE, HUBER, KL, KL_LOG, BCE, KINDS } kind;
+typedef enum { MSE, HUBER, KL, KL_LOG, BCE, KINDS } formula;
 static const double DELTA = 0.75;
 
 typedef struct problem {
-    kind kind;
+    formula kind;
     tl_reduction reduction;
     const tl_tensor *x, *target, *weight, *positive_weight;
 } problem;
@@ -129,6 +129,11 @@ TEST(loss, binary_cross_entropy_is_accurate_for_confident_logits) {
     assert_close(
         RESULT(tl_binary_cross_entropy_with_logits, x, target, NULL, NULL, TL_REDUCTION_NONE),
         tensor_of(TL_F64, SHAPE(4), VALUES(exp(-30), exp(-30), 1e30, 200)), 1e-6, 0);
+    tl_tensor *gradients[2];
+    gradients_of(forward, &(problem){BCE, .reduction = TL_REDUCTION_SUM},
+                 ARRAY(tl_tensor *, x, target), tensor_of(TL_F32, SCALAR, VALUES(1)), gradients);
+    assert_close(gradients[0], tensor_of(TL_F64, SHAPE(4), VALUES(exp(-30), -exp(-30), -1, 1)),
+                 1e-6, 0);
 }
 
 TEST(loss, a_target_of_zero_has_no_divergence) {
