@@ -7,6 +7,9 @@
 
 enum { FIRST_BUCKET_COUNT = 64 };
 
+/* A smaller result is not worth computing twice. */
+enum { MIN_RECOMPUTED_BYTES = 256 << 10 };
+
 static void describe(tl_variable *variable, const tl_tensor *x) {
     if (x != NULL) {
         variable->value = *x;
@@ -79,6 +82,29 @@ static tl_status save(tl_context *ctx, tl_variable *variable, const tl_tensor *x
     atomic_fetch_add_explicit(&storage->pins, 1, memory_order_relaxed);
     variable->pinned = true;
     return TL_OK;
+}
+
+tl_status tl_recompute_inputs(tl_context *ctx, tl_node *node) {
+    for (size_t i = 0; i < node->input_count; i++) {
+        tl_variable *input = &node->variables[i];
+        if (input->recomputer != NULL) {
+            tl_tensor *again = NULL;
+            TL_TRY(TL_CALL(ctx, "tape", tl_tensor_allocate(ctx, &input->value, &again)));
+            hold(input, again);
+            tl_status status = input->recomputer->rule->recompute(ctx, input->recomputer, again);
+            tl_tensor_destroy(again);
+            TL_TRY(status);
+        }
+    }
+    return TL_OK;
+}
+
+void tl_drop_recomputed(tl_node *node) {
+    for (size_t i = 0; i < node->input_count; i++) {
+        if (node->variables[i].recomputer != NULL) {
+            let_go(&node->variables[i]);
+        }
+    }
 }
 
 static size_t variable_count(const tl_node *node) {
@@ -170,7 +196,9 @@ static tl_status save_tensors(tl_context *ctx, const tl_tape_entry *entry, const
     tl_node_set saves = rule->saves | (rule->also_saves != NULL ? rule->also_saves(node) : 0);
     for (size_t i = 0; i < node->input_count; i++) {
         if (entry->inputs[i] != NULL && has_input(saves, i)) {
-            TL_TRY(save(ctx, &node->variables[i], entry->inputs[i]));
+            tl_variable *input = &node->variables[i];
+            input->recomputer = input->source != NULL ? input->source->recomputer : NULL;
+            TL_TRY(input->recomputer == NULL ? save(ctx, input, entry->inputs[i]) : TL_OK);
         }
     }
     for (size_t i = 0; i < node->output_count; i++) {
@@ -220,6 +248,11 @@ tl_status tl_record_node(tl_context *ctx, const tl_tape_entry *entry, const tl_r
     tl_tape *tape = (tl_tape *)ctx->tracker;
     node->rule = rule;
     append(tape, node);
+    tl_variable *first = tl_outputs_of(node);
+    if (rule->can_recompute != NULL && tl_bytes(&first->value) >= MIN_RECOMPUTED_BYTES &&
+        rule->can_recompute(node)) {
+        first->recomputer = node;
+    }
     for (size_t i = 0; i < node->output_count; i++) {
         tl_tensor *y = tl_entry_result(ctx, entry, i);
         if (is_floating(y)) {

@@ -14,6 +14,8 @@ typedef struct tl_variable {
     tl_tensor *gradient;
     struct tl_variable *source; /* for a tracked input, the result that it was */
     bool watched;               /* it is the one result of a node with no rule */
+    /* For a result, its node if that can recompute it. For an input, the same if it is to be. */
+    const tl_node *recomputer;
 } tl_variable;
 
 typedef struct tl_intermediates {
@@ -59,6 +61,11 @@ tl_variable *tl_find_watched(const tl_tape *tape, const tl_tensor *x);
 
 /* Sets `*out` to a tracked handle on `x`, which the tape watches from now on. */
 tl_status tl_watch(tl_context *ctx, tl_tape *tape, const tl_tensor *x, tl_tensor **out);
+
+/* Gives the node the saved inputs that it does not hold, until tl_drop_recomputed. It is a series
+ * of public calls. */
+tl_status tl_recompute_inputs(tl_context *ctx, tl_node *node);
+void tl_drop_recomputed(tl_node *node);
 
 /* Frees what the node has saved, so that its rule cannot run again. */
 void tl_forget_saved(tl_node *node);

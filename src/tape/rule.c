@@ -32,6 +32,15 @@ const tl_tensor *tl_kept(const tl_node *node, size_t index) {
     return value_at(node, node->input_count + node->output_count + index);
 }
 
+bool tl_holds_inputs(const tl_node *node) {
+    for (size_t i = 0; i < node->input_count; i++) {
+        if (node->variables[i].recomputer != NULL) {
+            return false;
+        }
+    }
+    return true;
+}
+
 const void *tl_attributes(const tl_node *node) {
     return node->variables + node->input_count + node->output_count + node->kept_count;
 }

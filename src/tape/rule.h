@@ -26,6 +26,9 @@ size_t tl_kept_count(const tl_node *node);
 const tl_tensor *tl_input(const tl_node *node, size_t index);
 const tl_tensor *tl_output(const tl_node *node, size_t index);
 
+/* Whether the node holds every input that it saves, so that none has to be recomputed. */
+bool tl_holds_inputs(const tl_node *node);
+
 /* What the operation gave to tl_keep, in that order. */
 const tl_tensor *tl_kept(const tl_node *node, size_t index);
 

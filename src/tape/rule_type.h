@@ -3,7 +3,7 @@
 #define TL_TAPE_RULE_TYPE_H
 
 #include "tape/rules.h"
-#include "tenlane/context.h"
+#include "tenlane/tensor.h"
 
 enum { TL_MAX_INTERMEDIATES = 32 };
 
@@ -27,6 +27,11 @@ typedef struct tl_rule {
     tl_node_set constants;
     /* If not NULL, it is called once, when the node's saved tensors are freed. */
     void (*release)(const tl_node *node);
+    /* For a result that is cheap to compute again from what the node saves anyway. If the first is
+     * not NULL and gives true, later nodes that save that result do not hold it. The second then
+     * writes it to `result` before each of their rules, and runs as a rule does. */
+    bool (*can_recompute)(const tl_node *node);
+    tl_status (*recompute)(tl_context *ctx, const tl_node *node, tl_tensor *result);
 } tl_rule;
 
 #endif

@@ -88,7 +88,9 @@ static tl_status run_rule(tl_context *ctx, tl_node *node) {
     tl_intermediates intermediates;
     intermediates.count = 0;
     node->intermediates = &intermediates;
-    tl_status status = node->rule->backward(ctx, node);
+    tl_status status = tl_recompute_inputs(ctx, node);
+    status = status == TL_OK ? node->rule->backward(ctx, node) : status;
+    tl_drop_recomputed(node);
     node->intermediates = NULL;
     for (size_t i = 0; i < intermediates.count; i++) {
         tl_tensor_destroy(intermediates.tensors[i]);

@@ -6,7 +6,7 @@
 #include "ops/nn/few_rows.h"
 #include "ops/nn/normalize.h"
 #include "tape/rule.h"
-#include "tensor/copy.h"
+#include "tenlane/normalize.h"
 
 enum { X, WEIGHT, BIAS };
 
@@ -192,7 +192,23 @@ static tl_status rms_norm_backward(tl_context *ctx, tl_node *node) {
     return layer_norm_with(ctx, node, "rms_norm_backward", false);
 }
 
+static tl_status layer_norm_again(tl_context *ctx, const tl_node *node, tl_tensor *y) {
+    const tl_norm_attributes *given = tl_attributes(node);
+    return tl_layer_norm(ctx, tl_input(node, X), tl_input(node, WEIGHT), tl_input(node, BIAS),
+                         (size_t)given->extent, given->eps, &y);
+}
+
+static tl_status rms_norm_again(tl_context *ctx, const tl_node *node, tl_tensor *y) {
+    const tl_norm_attributes *given = tl_attributes(node);
+    return tl_rms_norm(ctx, tl_input(node, X), tl_input(node, WEIGHT), (size_t)given->extent,
+                       given->eps, &y);
+}
+
 const tl_rule tl_layer_norm_rule = {.backward = layer_norm_backward,
-                                    .saves = TL_INPUT(X) | TL_INPUT(WEIGHT)};
+                                    .saves = TL_ALL_INPUTS,
+                                    .can_recompute = tl_holds_inputs,
+                                    .recompute = layer_norm_again};
 const tl_rule tl_rms_norm_rule = {.backward = rms_norm_backward,
-                                  .saves = TL_INPUT(X) | TL_INPUT(WEIGHT)};
+                                  .saves = TL_ALL_INPUTS,
+                                  .can_recompute = tl_holds_inputs,
+                                  .recompute = rms_norm_again};
