@@ -169,7 +169,8 @@ static tl_status differentiate_layer(tl_context *ctx, tl_node *node, bool centre
     job.blocks = tl_divide_up(job.all.count, job.block);
     TL_TRY(new_parts(ctx, &job, weight_gradient, &job.all.weight_gradient));
     TL_TRY(new_parts(ctx, &job, bias_gradient, &job.all.bias_gradient));
-    TL_TRY(tl_scratch_per_thread(ctx, job.all.length * job.size, &job.scratch));
+    TL_TRY(
+        tl_scratch_per_thread(ctx, job.blocks != 0 ? job.all.length * job.size : 0, &job.scratch));
     tl_parallel(ctx, job.blocks, (double)job.block * (double)job.all.length * 1.5, run_blocks,
                 &job);
     add_blocks(ctx, &job, job.all.weight_gradient, weight_gradient);

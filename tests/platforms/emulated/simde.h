@@ -62,4 +62,7 @@ static inline simde__m512 widen_f16_halves(__m256i x) {
 }
 #define _mm512_cvtph_ps(x) widen_f16_halves(x)
 
+/* Nor f32. */
+#define _mm512_cvtps_pd(x) __builtin_convertvector(x, simde__m512d)
+
 #endif
