@@ -99,6 +99,15 @@ static tl_status unary_backward(tl_context *ctx, tl_node *node) {
                                       .inputs = {gradient, one_of(node, saved)}});
 }
 
+static bool unary_can_recompute(const tl_node *node) {
+    return activation_of(*(const tl_unary_op *)tl_attributes(node)) != TL_ACTIVATION_NONE &&
+           unary_saves(node) == TL_INPUT(0) && tl_holds_inputs(node);
+}
+
+static tl_status unary_again(tl_context *ctx, const tl_node *node, tl_tensor *y) {
+    return tl_unary(ctx, *(const tl_unary_op *)tl_attributes(node), tl_input(node, 0), &y);
+}
+
 static tl_node_set leaky_relu_saves(const tl_node *node) {
     return activation_saves(TL_ACTIVATION_LEAKY_RELU, *(const double *)tl_attributes(node));
 }
@@ -214,7 +223,8 @@ static tl_status clamp_backward(tl_context *ctx, tl_node *node) {
     return each_input(ctx, node, clamp_partial);
 }
 
-const tl_rule tl_unary_rule = {unary_backward, .also_saves = unary_saves};
+const tl_rule tl_unary_rule = {unary_backward, .also_saves = unary_saves,
+                               .can_recompute = unary_can_recompute, .recompute = unary_again};
 const tl_rule tl_leaky_relu_rule = {leaky_relu_backward, .also_saves = leaky_relu_saves};
 const tl_rule tl_binary_rule = {binary_backward, .also_saves = binary_saves};
 const tl_rule tl_where_rule = {where_backward, .saves = TL_INPUT(CONDITION)};
