@@ -33,9 +33,11 @@ typedef struct tl_derivative_kernels {
     tl_map_kernel *clamp[3];
 
     tl_map_kernel *l2_norm, *log_sum_exp, *product; /* x, the result */
-    tl_map_kernel *variance;  /* x, its mean. The parameter is 2 / (n - correction), a double. */
+    /* x less its mean, then the mean of that. The parameter is 2 / (n - correction), a double. */
+    tl_map_kernel *variance;
     tl_map_kernel *deviation; /* the standard deviation; it gives the gradient of the variance */
-    tl_map_kernel *matches; /* operands: 1 where they are equal and otherwise 0, then two values */
+    /* Its operands are a result, which is 1 where the other two are equal, and otherwise 0. */
+    tl_map_kernel *matches;
     /* A product's gradient without division, for rows that may hold zeros. Operands: the input's
      * gradient, the result's gradient, x. */
     tl_row_kernel *product_of_others;

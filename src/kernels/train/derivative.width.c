@@ -114,7 +114,7 @@ OF_ONE(matches, v_one_where(a == b))
 
 MAP_KERNEL(variance) {
     real factor = (real)(*(const double *)parameters);
-    MAP_VECTORS(vreal, 3, (factor * a * (b - c)));
+    MAP_VECTORS(vreal, 3, (factor * a * (b - v_only_where(v_is_finite(c), c))));
 }
 
 /* The product of the elements before each, times that of the elements after it. */

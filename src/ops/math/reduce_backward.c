@@ -98,15 +98,19 @@ static tl_status product_backward(tl_context *ctx, tl_node *node, const reduced 
     return TL_CALL(ctx, "reduce_backward", product_of_others(ctx, r, tl_input_gradient(node, 0)));
 }
 
+/* The mean is subtracted twice, so that the rounding of a large one costs no precision. */
 static tl_status variance_backward(tl_context *ctx, tl_node *node, const reduced *r,
                                    const tl_tensor *gradient) {
     const double count = (double)tl_count_along(r->x, r->reduction->axes);
     const double factor = 2 / (count - r->reduction->correction);
-    tl_tensor **mean = tl_intermediate(node);
+    tl_tensor **mean = tl_intermediate(node), **offsets = tl_input_gradient(node, 0);
     TL_TRY(reduce_again(ctx, r, TL_REDUCE_MEAN, r->x, mean));
-    const tl_derivative_job job = {
-        .kernel = r->kernels->variance, .parameters = &factor, .inputs = {gradient, r->x, *mean}};
-    return derive(ctx, r->x, job, tl_input_gradient(node, 0));
+    TL_TRY(tl_binary(ctx, TL_BINARY_SUBTRACT, r->x, *mean, offsets));
+    TL_TRY(reduce_again(ctx, r, TL_REDUCE_MEAN, *offsets, mean));
+    const tl_derivative_job job = {.kernel = r->kernels->variance,
+                                   .parameters = &factor,
+                                   .inputs = {gradient, *offsets, *mean}};
+    return derive(ctx, r->x, job, offsets);
 }
 
 static tl_status deviation_backward(tl_context *ctx, tl_node *node, const reduced *r) {

@@ -3,6 +3,7 @@
 
 #include "kernels/reduce/sort.h"
 #include "tape/record.h"
+#include "tensor/copy.h"
 #include "tensor/result.h"
 #include "tensor/rows.h"
 
@@ -32,10 +33,11 @@ static tl_status sort(tl_context *ctx, const tl_tensor *x, const int64_t *k, int
         tl_result_spec spec = {TL_I64, shaped.shape, x->rank, x, .name = "indices"};
         TL_TRY(tl_result(ctx, indices, &spec, &positions));
     }
+    /* The tape keeps indices of its own, so that the caller's stay writable. */
+    const tl_tensor *callers = positions;
     if (tl_is_recording(ctx) && values != NULL) {
-        if (indices == NULL) {
-            TL_TRY(tl_temporary(ctx, TL_I64, shaped.shape, x->rank, &positions));
-        }
+        TL_TRY(tl_temporary(ctx, TL_I64, shaped.shape, x->rank, &positions));
+        tl_set_layout_like(positions, x);
         TL_TRY(tl_keep(ctx, positions));
     }
     tl_dtype dtype = tl_compute_dtype(x->dtype);
@@ -48,7 +50,11 @@ static tl_status sort(tl_context *ctx, const tl_tensor *x, const int64_t *k, int
         .axes = tl_only_axis(axis),
         .operands = {{x, dtype, TL_READ}, {sorted, dtype, TL_WRITE}, {positions, TL_I64, TL_WRITE}},
     };
-    return tl_for_each_row(ctx, &job);
+    TL_TRY(tl_for_each_row(ctx, &job));
+    if (callers != NULL && callers != positions) {
+        tl_copy_elements(ctx, positions, callers);
+    }
+    return TL_OK;
 }
 
 tl_status tl_sort(tl_context *ctx, const tl_tensor *x, int32_t axis, bool descending,

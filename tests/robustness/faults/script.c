@@ -226,6 +226,8 @@ static void judge_failure(tl_status status) {
     int os_error = reported ? report.os_error : tl_context_os_error(faulty_ctx);
     complain_unless(os_error == planned->error || (os_error == 0 && run.plan.allocator_refused),
                     "gave another errno");
+    /* This destroys the tracked handles that were made as the call's arguments. */
+    const char *change = note_failure();
     holdings now = current_holdings();
     tl_live_counts live = live_counts(tl_context_runtime(faulty_ctx));
     complain_unless(now.threads == call.holdings.threads, "kept a thread");
@@ -241,7 +243,6 @@ static void judge_failure(tl_status status) {
     /* Where unlink fails, the temporary files that probe a file system stay until a sweep. */
     complain_unless(count_all_files() <= call.files || (run.may_leave_files && run.plan.like_nfs),
                     "left a file");
-    const char *change = note_failure();
     complain_unless(change == NULL, change);
 }
 
