@@ -1,11 +1,21 @@
 /* Gather and triangular masking. */
 #include "kernels/movement/move.h"
 
-#include "kernels/movement/index.h"
-
 #include <string.h>
 
 #define SPECIALISED static inline __attribute__((always_inline))
+
+/* tl_index_at, which also reports an index that is out of range. */
+SPECIALISED int64_t index_at(const char *address, const tl_gather_parameters *settings) {
+    const uint64_t index = *(const volatile uint64_t *)address;
+    if (__builtin_expect(index <= settings->last_index, 1)) {
+        return (int64_t)index;
+    }
+    if (settings->strayed != NULL) {
+        atomic_store_explicit(settings->strayed, true, memory_order_relaxed);
+    }
+    return 0;
+}
 
 SPECIALISED void gather(const tl_rows *rows, tl_gather_parameters settings, int64_t size) {
     const tl_row_operand y = rows->operands[0], x = rows->operands[1], indices = rows->operands[2];
@@ -17,16 +27,16 @@ SPECIALISED void gather(const tl_rows *rows, tl_gather_parameters settings, int6
         char *to = y.data + row * y.stride, *from = x.data + row * x.stride;
         char *index = indices.data + row * indices.stride;
         if (whole_rows) {
-            memcpy(to, from + tl_index_at(index, settings.last_index) * settings.index_step,
+            memcpy(to, from + index_at(index, &settings) * settings.index_step,
                    (size_t)(length * size));
         } else if (contiguous) {
             _Pragma("GCC unroll 4") for (int64_t i = 0; i < length; i++) {
-                int64_t at = tl_index_at(index + i * (int64_t)sizeof at, settings.last_index);
+                int64_t at = index_at(index + i * (int64_t)sizeof at, &settings);
                 memcpy(to + i * size, from + at * size, (size_t)size);
             }
         } else {
             for (int64_t i = 0; i < length; i++) {
-                int64_t at = tl_index_at(index + i * indices.step, settings.last_index);
+                int64_t at = index_at(index + i * indices.step, &settings);
                 memcpy(to + i * y.step, from + i * x.step + at * settings.index_step, (size_t)size);
             }
         }

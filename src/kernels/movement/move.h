@@ -4,10 +4,15 @@
 
 #include "kernels/rows.h"
 
+#include <stdatomic.h>
+
 typedef struct tl_gather_parameters {
     size_t size;        /* of an element */
     int64_t index_step; /* the bytes in x from one index to the next */
     uint64_t last_index;
+    /* Unless NULL, it is set if an index is out of range. Relaxed is enough: it is read after the
+     * parallel loop has ended. */
+    atomic_bool *strayed;
 } tl_gather_parameters;
 
 /* Operands, with any strides: the result, x at index 0, i64 indices. */

@@ -68,8 +68,10 @@ static tl_axes innermost_axis(const tl_tensor *x) {
     return innermost;
 }
 
-tl_status tl_gather_elements(tl_context *ctx, const tl_tensor *x, tl_axes axes,
-                             const tl_tensor *indices, tl_choices choices, const tl_tensor *y) {
+/* Unless `strayed` is NULL, an index that is out of range sets it. */
+static tl_status gather_elements(tl_context *ctx, const tl_tensor *x, tl_axes axes,
+                                 const tl_tensor *indices, tl_choices choices, const tl_tensor *y,
+                                 atomic_bool *strayed) {
     tl_tensor origins = *x, all_indices = tl_broadcast_to(indices, y->shape, y->rank);
     for (size_t axis = 0; axis < y->rank; axis++) {
         origins.shape[axis] = y->shape[axis];
@@ -84,7 +86,8 @@ tl_status tl_gather_elements(tl_context *ctx, const tl_tensor *x, tl_axes axes,
     size_t size = tl_element_size(x->dtype);
     tl_row_job job = {
         .kernel = tl_gather_rows,
-        .parameters = &(tl_gather_parameters){size, choices.stride * (int64_t)size, choices.last},
+        .parameters =
+            &(tl_gather_parameters){size, choices.stride * (int64_t)size, choices.last, strayed},
         .element_cycles = 1,
         .axes = row,
         .piece_length = PIECE_LENGTH,
@@ -93,6 +96,11 @@ tl_status tl_gather_elements(tl_context *ctx, const tl_tensor *x, tl_axes axes,
                      {&all_indices, widens ? TL_I64 : TL_KEEP_STRIDES, TL_READ}},
     };
     return tl_for_each_row(ctx, &job);
+}
+
+tl_status tl_gather_elements(tl_context *ctx, const tl_tensor *x, tl_axes axes,
+                             const tl_tensor *indices, tl_choices choices, const tl_tensor *y) {
+    return gather_elements(ctx, x, axes, indices, choices, y, NULL);
 }
 
 /* The stride of an axis of one element, or none, can be anything. */
@@ -180,15 +188,23 @@ tl_status tl_covered_part(tl_context *ctx, const char *name, const tl_tensor *x,
 static tl_status gather(tl_context *ctx, const tl_tensor *x, int32_t given_axis,
                         const tl_tensor *indices, tl_tensor **result) {
     size_t axis;
-    tl_tensor from, checked, *y;
+    tl_tensor from, *y;
     TL_TRY(tl_check_indexing(ctx, x, given_axis, indices, &axis));
     TL_TRY(tl_covered_part(ctx, "x", x, indices, tl_only_axis(axis), &from));
-    TL_TRY(tl_check_any_indices(ctx, indices, from.shape[axis], &checked));
+    /* The indices are most of what a gather reads. A new result may be written before a failure, so
+     * they are then checked as they are used, and read again only to name a bad one. */
+    const int64_t size = from.shape[axis];
+    const bool checks_late =
+        result != NULL && *result == NULL && indices->dtype == TL_I64 && size > 0;
+    tl_tensor checked = *indices;
+    TL_TRY(checks_late ? TL_OK : tl_check_any_indices(ctx, indices, size, &checked));
     TL_TRY(tl_result(ctx, result,
                      &(tl_result_spec){x->dtype, indices->shape, .rank = indices->rank}, &y));
     tl_tensor to = tl_at_least_1d(y);
-    return tl_gather_elements(ctx, &from, tl_only_axis(axis), &checked,
-                              tl_choices_along(&from, axis), &to);
+    atomic_bool strayed = false;
+    TL_TRY(gather_elements(ctx, &from, tl_only_axis(axis), &checked, tl_choices_along(&from, axis),
+                           &to, checks_late ? &strayed : NULL));
+    return strayed ? tl_check_any_indices(ctx, indices, size, &checked) : TL_OK;
 }
 
 tl_status tl_gather(tl_context *ctx, const tl_tensor *x, int32_t axis, const tl_tensor *indices,

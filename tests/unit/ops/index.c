@@ -165,6 +165,22 @@ TEST(index, a_bad_index_leaves_the_destination_untouched) {
     }
 }
 
+TEST(index, a_bad_index_anywhere_gives_no_new_result) {
+    tl_tensor *x = random_tensor(TL_F32, SHAPE(40, 3), 1), *y = NULL;
+    tl_tensor *indices = zeros(TL_I64, SHAPE(40, 3));
+    tl_tensor *column = RESULT(tl_tensor_slice, indices, 1, 2, 3, 1);
+    const tl_tensor *layouts[] = {indices, column,
+                                  RESULT(tl_tensor_broadcast, column, SHAPE(40, 3))};
+    set_element(indices, 119, -7);
+    for (size_t i = 0; i < 2 * COUNT_OF(layouts); i++) {
+        assert_status(tl_gather(ctx, x, (int32_t)(i % 2), layouts[i / 2], &y), TL_ERR_INDEX,
+                      "index -7 is out of range");
+        cr_assert_null(y);
+    }
+    assert_status(tl_gather(ctx, zeros(TL_F32, SHAPE(0, 3)), 0, column, &y), TL_ERR_INDEX,
+                  "axis of size 0");
+}
+
 enum { RACED = 3000 };
 
 static void keep_writing(void *memory) {
