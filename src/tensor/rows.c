@@ -220,6 +220,12 @@ static void plan_tiles(row_plan *plan, uint32_t threads) {
     if (unit > 1) {
         plan->tile = tl_max_size(plan->tile, plan->across || widest == 0 ? WIDE_TILE : unit);
     }
+    const size_t asked = plan->across ? plan->job->across_tile : plan->job->tile;
+    if (asked != 0 && widest == 0) {
+        /* A run is cut evenly, and into a number of tiles that the threads can share. */
+        size_t tiles = tl_divide_up(run, asked);
+        plan->tile = tl_divide_up(run, tiles > 1 ? tl_round_up(tiles, threads) : 1);
+    }
     plan->tile = tl_round_up(tl_min_size(plan->tile, run), unit);
     while (plan->tile > unit && count_items(plan) < threads) {
         plan->tile = tl_round_up(plan->tile / 2, unit);

@@ -28,6 +28,8 @@ typedef struct tl_row_job {
      * operand's rows are then as long as the first's, or have one element, or one for each piece.
      */
     size_t piece_length;
+    /* Unless zero, how many rows to give the kernel at once where no operand needs a buffer. */
+    size_t tile, across_tile;
     /* All have the same rank. On the axes outside `axes`, the others broadcast to the first. Any
      * but the first may have a NULL tensor. */
     tl_map_operand operands[TL_MAX_OPERANDS];

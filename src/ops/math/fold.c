@@ -2,6 +2,7 @@
  * reduces in turn, so all the pieces of a long row can run in parallel. */
 #include "ops/math/fold.h"
 
+#include "kernels/reduce/sum.h"
 #include "tensor/copy.h"
 #include "tensor/result.h"
 #include "tensor/view.h"
@@ -15,12 +16,36 @@ enum { LONG_ROW = 128 };
 /* Elements in a piece. Pieces that need a cast are shorter, so that many fit in one buffer. */
 enum { PIECE = 2048, CAST_PIECE = 512 };
 
-static tl_axes first_stage_axes(const tl_tensor *x, tl_axes axes) {
+static tl_axes last_axes(const tl_tensor *x, tl_axes axes, int64_t length) {
     tl_axes taken = 0;
-    for (size_t axis = x->rank; axis-- > 0 && tl_count_along(x, taken) < LONG_ROW;) {
+    for (size_t axis = x->rank; axis-- > 0 && tl_count_along(x, taken) < length;) {
         taken |= axes & tl_only_axis(axis);
     }
     return taken;
+}
+
+/* Several axes are one evenly spaced row in some layouts, and must be copied in the others. One
+ * axis never is. So unless its last axis is long enough, a large sum starts with its longest axis
+ * alone, if that leaves few partial results. The two short axes of an image seldom need the copy.
+ */
+enum { LARGE_SUM = 1 << 14, LARGE_SUM_ROW = 512, LONG_AXIS = 32, SHORT_IMAGE_SIDE = 63 };
+
+static tl_axes large_sum_axes(const tl_tensor *x, tl_axes axes) {
+    const tl_axes last = last_axes(x, axes, LARGE_SUM_ROW);
+    size_t longest = 0, last_count = 0;
+    int64_t most = 0, most_of_last = 0;
+    for (size_t axis = 0; axis < x->rank; axis++) {
+        const int64_t size = tl_has_axis(axes, axis) ? x->shape[axis] : 0;
+        longest = size > most ? axis : longest;
+        most = tl_max_int(most, size);
+        if (tl_has_axis(last, axis) && size > 1) {
+            most_of_last = tl_max_int(most_of_last, size);
+            last_count++;
+        }
+    }
+    const bool is_image = last_count == 2 && most_of_last <= SHORT_IMAGE_SIDE;
+    return last_count > 1 && !is_image && most >= LONG_AXIS ? tl_only_axis(longest)
+                                                            : last_axes(x, axes, LONG_ROW);
 }
 
 /* A temporary laid out as `x`, with `length` elements in place of each of its rows. */
@@ -62,38 +87,116 @@ static void scale_and_fold_across(const tl_rows *rows, const void *kernels) {
     ((const scaled_fold *)kernels)->across(rows, &(int64_t){0});
 }
 
-tl_status tl_fold_into(tl_context *ctx, const tl_folding *folding, tl_fold_op op,
-                       const tl_tensor *centre, const tl_tensor *y) {
-    const tl_tensor *x = folding->x;
-    int64_t count = tl_count_along(x, folding->axes);
-    /* A search (for argmin or argmax) returns a position in the whole row, so it takes all axes. */
-    bool whole = tl_fold_finds(op) || tl_count(x) == 0;
-    tl_axes axes = whole ? folding->axes : first_stage_axes(x, folding->axes);
-    tl_dtype dtype = tl_fold_finds(op) ? TL_I64 : folding->dtype;
+/* What is left to fold. A stage takes some of its axes, or all. */
+typedef struct stage {
+    tl_folding folding;
+    tl_fold_op op;
+    const tl_tensor *centre;
+    bool is_large_sum; /* the first stage decides, from the shape and dtype */
+} stage;
 
-    tl_tensor *parts = NULL;
-    int64_t length = tl_count_along(x, axes);
-    size_t piece_length =
-        x->dtype == folding->dtype || folding->scales != NULL ? PIECE : CAST_PIECE;
-    if (tl_count(x) > 0 && (length < count || (size_t)length > piece_length)) {
-        size_t pieces = tl_divide_up((size_t)length, piece_length);
-        TL_TRY(new_results(ctx, x, axes, pieces, dtype, &parts));
+/* Whether the kernels of kernels/reduce/sum.h can do it. */
+static bool is_plain_sum(const stage *now) {
+    return now->op == TL_FOLD_SUM && now->centre == NULL && now->folding.scales == NULL;
+}
+
+static tl_axes stage_axes(const stage *now) {
+    const tl_tensor *x = now->folding.x;
+    /* A search (for argmin or argmax) returns a position in the whole row, so it takes all axes. */
+    if (tl_fold_finds(now->op) || tl_count(x) == 0) {
+        return now->folding.axes;
     }
+    return now->is_large_sum ? large_sum_axes(x, now->folding.axes)
+                             : last_axes(x, now->folding.axes, LONG_ROW);
+}
+
+/* The axes longer than 1 along which `x` repeats one element. */
+static tl_axes repeated_axes(const tl_tensor *x) {
+    tl_axes repeated = 0;
+    for (size_t axis = 0; axis < x->rank; axis++) {
+        repeated |= x->strides[axis] == 0 && x->shape[axis] > 1 ? tl_only_axis(axis) : 0;
+    }
+    return repeated;
+}
+
+/* Sums rows that each repeat one element, in time that hardly depends on their length. */
+static void sum_copies(tl_context *ctx, const stage *now, tl_axes axes, size_t piece_length,
+                       const tl_tensor *to) {
+    const tl_dtype dtype = now->folding.dtype;
+    const tl_tensor element = tl_collapsed(now->folding.x, axes);
+    const size_t length = (size_t)tl_count_along(now->folding.x, axes);
+    const size_t axis = (size_t)__builtin_ctz(axes), whole = length / piece_length;
+    const size_t lengths[] = {piece_length, length % piece_length};
+    const tl_tensor pieces[] = {tl_sliced(to, axis, 0, (int64_t)whole, 1),
+                                tl_sliced(to, axis, (int64_t)whole, lengths[1] != 0, 1)};
+    for (size_t i = 0; i < 2; i++) {
+        tl_map(ctx, &(tl_map_job){
+                        .kernel = tl_sum_kernels_for(ctx->isa, dtype)->copies,
+                        .parameters = &lengths[i],
+                        .element_cycles = 4,
+                        .operand_count = 2,
+                        .operands = {{&pieces[i], dtype, TL_WRITE}, {&element, dtype, TL_READ}}});
+    }
+}
+
+/* The elements in a call of a sum kernel; the shortest contiguous row that is not worth
+ * transposing; and the rows for each thread that keep it busy without sharing the pieces of one. */
+enum { SUM_TILE = 1 << 15, MIN_ALONG = 4, ROWS_PER_THREAD = 8 };
+
+static tl_status sum_pieces(tl_context *ctx, const stage *now, tl_axes axes, size_t piece_length,
+                            const tl_tensor *to) {
+    const tl_tensor *x = now->folding.x, row = tl_collapsed(x, ~axes);
+    const tl_dtype dtype = now->folding.dtype;
+    const tl_sum_kernels *kernels = tl_sum_kernels_for(ctx->isa, dtype);
+    const size_t size = tl_element_size(dtype), rows = (size_t)tl_count_along(x, ~axes);
+    const size_t length = (size_t)tl_count(&row), piece = tl_min_size(length, piece_length);
+    if (length > 1 && tl_count_along(x, axes & ~repeated_axes(x)) == 1) {
+        sum_copies(ctx, now, axes, piece_length, to);
+        return TL_OK;
+    }
+    const bool along =
+        length >= MIN_ALONG && x->dtype == dtype && tl_has_layout(&row, TL_LAYOUT_ROW_MAJOR);
+    const bool whole_rows = along && rows >= (size_t)ROWS_PER_THREAD * ctx->threads;
+    const size_t tile = tl_divide_up(SUM_TILE, tl_max_size(length, 1));
+    const tl_row_job job = {
+        .kernel = kernels->along,
+        .across = along ? NULL : kernels->across,
+        .parameters = &piece_length,
+        .element_cycles = 0.2,
+        .across_scratch_bytes = TL_SUM_SCRATCH_RUNS * tl_sum_run_bytes(rows, piece, size),
+        .axes = axes,
+        .piece_length = whole_rows ? 0 : piece_length,
+        .tile = tile,
+        .across_tile = tl_max_size(tile, TL_SUM_RUN_BYTES / size),
+        .operands = {{x, dtype, TL_READ}, {to, dtype, TL_WRITE}},
+    };
+    return tl_for_each_row(ctx, &job);
+}
+
+/* Folds each piece of the rows along `axes` into an element of `to`. */
+static tl_status fold_pieces(tl_context *ctx, const stage *now, tl_axes axes, size_t piece_length,
+                             const tl_tensor *to) {
+    const tl_folding *folding = &now->folding;
+    const tl_tensor *x = folding->x;
+    const tl_fold_op op = now->op;
+    if (is_plain_sum(now)) {
+        return sum_pieces(ctx, now, axes, piece_length, to);
+    }
+    const size_t length = (size_t)tl_count_along(x, axes), rows = (size_t)tl_count_along(x, ~axes);
     /* Even if another process changes the elements under a search, it gives a valid position. */
-    int64_t not_found = count - 1;
+    int64_t not_found = (int64_t)length - 1;
     const tl_fold_kernels *kernels = tl_fold_kernels_for(ctx->isa, folding->dtype);
     tl_row_job job = {
         .kernel = kernels->fold[op].along,
         .across = kernels->fold[op].across,
         .parameters = &not_found,
         .element_cycles = op == TL_FOLD_EXPONENTIALS ? 1.2 : 0.3,
-        .across_scratch_bytes = tl_fold_scratch((size_t)tl_count_along(x, ~axes), (size_t)length,
-                                                tl_element_size(folding->dtype)),
+        .across_scratch_bytes = tl_fold_scratch(rows, length, tl_element_size(folding->dtype)),
         .axes = axes,
         .piece_length = piece_length,
         .operands = {{x, folding->dtype, TL_READ},
-                     {parts != NULL ? parts : y, dtype, TL_WRITE},
-                     {centre, folding->dtype, TL_READ}},
+                     {to, tl_fold_finds(op) ? TL_I64 : folding->dtype, TL_WRITE},
+                     {now->centre, folding->dtype, TL_READ}},
     };
     const scaled_fold scaled = {job.kernel, job.across};
     if (folding->scales != NULL) {
@@ -102,12 +205,53 @@ tl_status tl_fold_into(tl_context *ctx, const tl_folding *folding, tl_fold_op op
         job.parameters = &scaled;
         job.operands[SCALES] = (tl_map_operand){folding->scales, TL_F32, TL_READ};
     }
-    TL_TRY(tl_for_each_row(ctx, &job));
-    if (parts == NULL) {
+    return tl_for_each_row(ctx, &job);
+}
+
+static tl_status fold_stages(tl_context *ctx, stage now, const tl_tensor *y) {
+    const tl_tensor *x = now.folding.x;
+    const tl_axes axes = stage_axes(&now);
+    const size_t length = (size_t)tl_count_along(x, axes);
+    const bool casts = x->dtype != now.folding.dtype && now.folding.scales == NULL;
+    const size_t piece_length = casts ? CAST_PIECE : PIECE;
+    const size_t pieces = tl_divide_up(length, piece_length);
+    const bool is_last =
+        tl_count(x) == 0 || (pieces == 1 && tl_count_along(x, now.folding.axes & ~axes) == 1);
+    /* Rows that a broadcast repeats are folded once, and their results are broadcast in turn. */
+    const bool same_terms = now.centre == NULL && now.folding.scales == NULL && tl_count(x) > 0;
+    const tl_axes shared = same_terms ? repeated_axes(x) & ~axes : 0;
+    if (is_last && shared == 0) {
+        return fold_pieces(ctx, &now, axes, piece_length, y);
+    }
+
+    const tl_tensor distinct = tl_collapsed(x, shared);
+    const tl_dtype dtype = tl_fold_finds(now.op) ? TL_I64 : now.folding.dtype;
+    tl_tensor *parts;
+    now.folding.x = &distinct;
+    TL_TRY(new_results(ctx, &distinct, axes, pieces, dtype, &parts));
+    TL_TRY(fold_pieces(ctx, &now, axes, piece_length, parts));
+    if (is_last) {
+        tl_copy_elements(ctx, parts, y);
         return TL_OK;
     }
-    tl_folding rest = {parts, folding->axes, .dtype = dtype};
-    return tl_fold_into(ctx, &rest, tl_fold_of_parts(op), NULL, y);
+    for (size_t axis = 0; axis < x->rank; axis++) {
+        if (tl_has_axis(shared, axis)) {
+            parts->shape[axis] = x->shape[axis];
+            parts->strides[axis] = 0;
+        }
+    }
+    const stage next = {{parts, now.folding.axes, .dtype = dtype},
+                        tl_fold_of_parts(now.op),
+                        .is_large_sum = now.is_large_sum};
+    return fold_stages(ctx, next, y);
+}
+
+tl_status tl_fold_into(tl_context *ctx, const tl_folding *folding, tl_fold_op op,
+                       const tl_tensor *centre, const tl_tensor *y) {
+    stage first = {*folding, op, .centre = centre};
+    first.is_large_sum = is_plain_sum(&first) && folding->x->dtype == folding->dtype &&
+                         tl_count(folding->x) >= LARGE_SUM;
+    return fold_stages(ctx, first, y);
 }
 
 tl_status tl_fold(tl_context *ctx, const tl_folding *folding, tl_fold_op op,
