@@ -164,7 +164,12 @@ def pooling(c: Case, kind: str, rank: int) -> Any:
     c.call(f"tl_{kind}_pool", x, window, options or None, image_result(x, rank))
     if kind == "max":
         pool = getattr(F, f"max_pool{rank}d_with_indices")
-        return equal(pool(wide(x), window, stride, padding, dilation, is_ceil)[0].to(x.dtype))
+        y, taps = (
+            pool(z, window, stride, padding, dilation, is_ceil)[0]
+            for z in (wide(x), torch.ones(x.shape))
+        )
+        # Dilation can leave a window no pixel, and PyTorch gives its gradient to one outside it.
+        return equal(y.where(taps == 1, y.detach()).to(x.dtype))
     pool = getattr(F, f"avg_pool{rank}d")
     y, size = (
         pool(z, window, stride, padding, is_ceil, not excludes) for z in (wide(x), magnitude(x))
@@ -180,6 +185,8 @@ def adaptive_pooling(c: Case, rank: int) -> Any:
     c.refuse(x.dim() - rank not in (1, 2), "the rank does not fit")
     pool = getattr(F, f"adaptive_avg_pool{rank}d")
     y = pool(wide(x), sizes)
+    if c.is_gradient and y.numel() == 0:  # where PyTorch's backward pass fails
+        return (y.detach() + x.sum()).to(x.dtype)
     terms = math.prod(x.shape[-1 - i] // max(sizes[-1 - i], 1) + 2 for i in range(rank))
     return near(y, x.dtype, c.sums(terms) * pool(magnitude(x), sizes))
 
