@@ -77,12 +77,12 @@ TL_INLINE vreal v_masses(const masses *m, size_t i, size_t left) {
     return m->weights != NULL ? mass * v_load_up_to(m->weights + i, left) : mass;
 }
 
-/* Sets `to` to the masses times `factors`, which may be NULL or `to` itself. */
-static void weigh(masses m, const real *factors, real *to, size_t length) {
+/* Sets `row` to the masses, or multiplies it by them. */
+static void weigh(masses m, bool multiplies, real *row, size_t length) {
     for (size_t i = 0; i < length; i += LANES) {
         vreal mass = v_masses(&m, i, length - i);
-        mass = factors != NULL ? mass * v_load_up_to(factors + i, length - i) : mass;
-        v_store_up_to(to + i, mass, length - i);
+        mass = multiplies ? mass * v_load_up_to(row + i, length - i) : mass;
+        v_store_up_to(row + i, mass, length - i);
     }
 }
 
@@ -108,7 +108,7 @@ static void losses(const tl_rows *rows, const tl_cross_entropy_parameters *p) {
                 loss -= weighted(&m, run.classes[r], m.slope) * logs[run.classes[r]];
             }
             if (p->has_probabilities || p->smoothing != 0) {
-                weigh(m, logs, logs, length);
+                weigh(m, true, logs, length);
                 loss -= KERNELS_OF(tl_loss_kernels).sum(length, logs);
             }
             *(real *)tl_row_element(rows, RESULT, first + r, 0) = (real)loss;
@@ -130,7 +130,7 @@ TL_INLINE real total_mass(const tl_rows *rows, const tl_cross_entropy_parameters
                (p->smoothing != 0 ? m.uniform * (real)p->total_class_weight : 0);
     }
     real *scratch = tl_row_element(rows, RESULT, row, 0);
-    weigh(m, NULL, scratch, rows->length);
+    weigh(m, false, scratch, rows->length);
     return (real)KERNELS_OF(tl_loss_kernels).sum(rows->length, scratch);
 }
 
@@ -176,7 +176,7 @@ static void by_probabilities(const tl_rows *rows, const tl_cross_entropy_paramet
     for (size_t row = 0; row < rows->count; row++) {
         real *y = tl_row_element(rows, RESULT, row, 0);
         real slope = (real)(p->smoothing - 1) * factor_of(rows, p, row);
-        weigh((masses){p->class_weights, .uniform = slope}, y, y, rows->length);
+        weigh((masses){p->class_weights, .uniform = slope}, true, y, rows->length);
     }
 }
 

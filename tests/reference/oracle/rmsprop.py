@@ -33,7 +33,8 @@ def rmsprop(c: Case) -> Any:
     square_error = 2 * after["square_avg"] + 3 * fresh * size**2
     mean_error = 2 * (magnitude(mean) + fresh * size)
     centre = after["grad_avg"].abs() * is_centered
-    variance, variance_error = after["square_avg"] - centre**2, square_error + 2 * centre * mean_error
+    variance = after["square_avg"] - centre**2
+    variance_error = square_error + 2 * centre * mean_error
     quotient = size / (variance.sqrt() + options.get("eps", 1e-8))
     move_error = quotient * (4 + variance_error / variance / 2) + 2 * magnitude(velocity)
     errors = zip(state, is_used, (square_error, mean_error, move_error), strict=True)

@@ -226,6 +226,12 @@ static tl_status rope_tables(tl_context *c, const operands *in, tl_tensor **y) {
     CASE(sgd, HALVES,                                                                              \
          tl_sgd_step(c, in->x, in->other, OF_SHAPE(in->rows, WIDTH), 1,                            \
                      OPTIONS(tl_sgd_options, .momentum = 0.5)))                                    \
+    CASE(cross_entropy, HALVES, tl_cross_entropy(c, in->x, in->other, in->row, 0, NULL, y))        \
+    CASE(mse_loss, HALVES, tl_mse_loss(c, in->x, in->other, TL_REDUCTION_MEAN, y))                 \
+    CASE(binary_cross_entropy, HALVES,                                                             \
+         tl_binary_cross_entropy_with_logits(c, in->x, in->other, in->row, in->row,                \
+                                             TL_REDUCTION_NONE, y))                                \
+    CASE(dropout, HALVES, tl_dropout(c, in->x, 0.5, y))                                            \
     CASE(adam, HALVES,                                                                             \
          tl_adam_step(c, in->x, in->other, OF_SHAPE(in->rows, WIDTH), OF_SHAPE(in->rows, WIDTH),   \
                       zeros(TL_I64, SCALAR), 1, NULL))                                             \

@@ -82,6 +82,7 @@ pub type Sgd = Optimizer<SgdRule>;
 
 /// The algorithm of [`Sgd`].
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum SgdRule {}
 
 impl Rule for SgdRule {
@@ -126,6 +127,7 @@ pub type AdamW = Optimizer<AdamRule<true>>;
 
 /// The algorithm of [`Adam`] and [`AdamW`].
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum AdamRule<const DECOUPLED: bool> {}
 
 impl<const DECOUPLED: bool> Rule for AdamRule<DECOUPLED> {
@@ -172,6 +174,7 @@ pub type RmsProp = Optimizer<RmsPropRule>;
 
 /// The algorithm of [`RmsProp`].
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum RmsPropRule {}
 
 impl Rule for RmsPropRule {

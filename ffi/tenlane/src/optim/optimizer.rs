@@ -85,12 +85,12 @@ impl<A: Algorithm> Optimizer<A> {
         let group = self.groups.len();
         let options = self.groups.first().map_or_else(A::defaults, |first| first.options);
         self.groups.push(Group { initial_rate: learning_rate, rate: learning_rate, options });
-        let known: HashMap<_, _> =
+        #[expect(clippy::mutable_key_type, reason = "a parameter is hashed by its address")]
+        let known: HashMap<_, usize> =
             self.entries.iter().map(|entry| entry.parameter.clone()).zip(0..).collect();
         for (name, parameter) in module.named_parameters() {
             if let Some(&index) = known.get(&parameter) {
-                let entry: &mut Entry = &mut self.entries[index];
-                entry.group = group;
+                self.entries[index].group = group;
             } else {
                 let name = if group == 0 { name } else { format!("group{group}.{name}") };
                 self.entries.push(Entry { name, parameter, group, state: State::default() });
