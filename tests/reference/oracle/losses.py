@@ -147,6 +147,8 @@ def dropout(c: Case) -> Any:
     c.call("tl_dropout", x, probability, like(x))
     c.refuse(math.isnan(probability), "the probability is NaN")
     scale = F.dropout(torch.ones(1000, dtype=F64), probability).max()
+    if probability in (0, 1):
+        return near(F.dropout(wide(x), probability), x.dtype, 0)
     if c.observed:
         return near(wide(x) * (c.observed[0] != 0) * scale, x.dtype, 2 * scale * magnitude(x))
     in_shares = counts(torch.tensor([probability, 1 - probability], dtype=F64))
