@@ -1,6 +1,8 @@
 /* The loops of each method, over one block of C. */
 #include "gemm/macrokernel.h"
 
+#include "kernels/movement/transpose.h"
+
 #include <string.h>
 
 enum { C, A, B };
@@ -42,24 +44,44 @@ static void by_dots(const tl_gemm_plan *plan, const tl_gemm_args *args, void *sc
 }
 
 static size_t packed_k(const tl_gemm_plan *plan) {
-    return tl_round_up(tl_balanced_block(plan->whole.k, plan->config->kc), plan->config->kr);
+    const size_t limit = plan->whole.kc != 0 ? plan->whole.kc : plan->config->kc;
+    return tl_round_up(tl_balanced_block(plan->whole.k, limit), plan->config->kr);
 }
 
-/* With one panel to spare, which BLIS's microkernels read ahead into. */
+/* BLIS's microkernels read ahead into a spare panel. */
 static size_t packed_b_bytes(const tl_gemm_plan *plan) {
     const tl_gemm_config *config = plan->config;
-    tl_gemm_shape shape = {plan->blocks.columns + config->nr, packed_k(plan), 1};
+    const size_t spare = config->pack_a != NULL ? config->nr : 0;
+    tl_gemm_shape shape = {plan->blocks.columns + spare, packed_k(plan), 1};
     return tl_size_aligned(config->packed_bytes(config, shape));
 }
 
-/* Copies the rows of A to an odd number of cache lines apart, so that they do not alias. */
-static void spread_rows(const tl_gemm_plan *plan, tl_gemm_args *args, char *copy) {
-    size_t bytes = args->k * plan->size, stride = tl_size_aligned(bytes) | TL_ALIGNMENT;
-    for (size_t row = 0; row < args->m; row++) {
-        memcpy(copy + row * stride, at(plan, args->a, row, args->a_row_stride, 0, 0), bytes);
+/* The bytes from one row of a copy to the next: an odd number of cache lines, so that the rows do
+ * not alias. */
+static size_t spread_stride(const tl_gemm_plan *plan, size_t columns) {
+    return tl_size_aligned(columns * plan->size) | TL_ALIGNMENT;
+}
+
+static void transpose(const tl_gemm_plan *plan, size_t rows, size_t columns, const void *from,
+                      int64_t from_stride, void *to, int64_t to_stride) {
+    tl_transpose_kernels_for(plan->config->isa, plan->config->dtype)
+        ->transpose(rows, columns, from, from_stride, to, to_stride);
+}
+
+/* Replaces A, which is row-major or column-major, by a row-major copy. */
+static void copy_rows(const tl_gemm_plan *plan, tl_gemm_args *args, char *copy) {
+    const size_t bytes = spread_stride(plan, args->k);
+    const int64_t stride = (int64_t)(bytes / plan->size);
+    if (args->a_column_stride != 1) {
+        transpose(plan, args->k, args->m, args->a, args->a_column_stride, copy, stride);
+    }
+    for (size_t row = 0; args->a_column_stride == 1 && row < args->m; row++) {
+        memcpy(copy + row * bytes, at(plan, args->a, row, args->a_row_stride, 0, 0),
+               args->k * plan->size);
     }
     args->a = copy;
-    args->a_row_stride = (int64_t)(stride / plan->size);
+    args->a_row_stride = stride;
+    args->a_column_stride = 1;
 }
 
 /* Multiplies by a packed block of B, `mc` rows at a time. If B is one panel wide, A is read only
@@ -81,8 +103,8 @@ static void multiply_rows(const tl_gemm_plan *plan, const tl_gemm_args *args, ch
                            (tl_gemm_matrix){part.a, part.a_row_stride, part.a_column_stride},
                            a_copy);
             part.a = a_copy;
-        } else if (tl_a_aliases_in_cache(plan, args)) {
-            spread_rows(plan, &part, a_copy);
+        } else if (tl_copies_a(plan, args)) {
+            copy_rows(plan, &part, a_copy);
         }
         config->multiply(&part);
     }
@@ -107,6 +129,24 @@ static void by_packing(const tl_gemm_plan *plan, const tl_gemm_args *args, void 
     }
 }
 
+static size_t transposed_c_bytes(const tl_gemm_plan *plan) {
+    return plan->is_transposed ? plan->blocks.rows * spread_stride(plan, plan->blocks.columns) : 0;
+}
+
+static void by_transposing(const tl_gemm_plan *plan, const tl_gemm_args *args, void *scratch) {
+    tl_gemm_args sums = *args;
+    sums.c = scratch;
+    sums.c_row_stride = (int64_t)(spread_stride(plan, args->n) / plan->size);
+    sums.epilogue = (tl_epilogue){0};
+    by_packing(plan, &sums, (char *)scratch + transposed_c_bytes(plan));
+    transpose(plan, args->m, args->n, scratch, sums.c_row_stride, args->c, args->c_row_stride);
+    if (tl_epilogue_has_work(&args->epilogue)) {
+        const tl_gemm_args rest =
+            tl_epilogue_alone(&args->epilogue, args->n, args->m, args->c, args->c_row_stride);
+        plan->config->multiply(&rest);
+    }
+}
+
 void tl_gemm_macrokernel(const void *argument, size_t begin, size_t end, uint32_t thread) {
     static void (*const methods[])(const tl_gemm_plan *, const tl_gemm_args *,
                                    void *) = {[TL_BY_INTEGERS] = by_integers,
@@ -127,9 +167,11 @@ void tl_gemm_macrokernel(const void *argument, size_t begin, size_t end, uint32_
         part.scratch = scratch;
         part.a = at(plan, matrices.data[A], block.row, part.a_row_stride, 0, 0);
         part.b = at(plan, matrices.data[B], 0, 0, block.column, plan->b_column_stride);
-        part.c = at(plan, matrices.data[C], block.row, part.c_row_stride, block.column, 1);
-        part.epilogue = tl_epilogue_at(part.epilogue, block.row, block.column, plan->size);
-        methods[plan->method](plan, &part, scratch);
+        const size_t row = plan->is_transposed ? block.column : block.row;
+        const size_t column = plan->is_transposed ? block.row : block.column;
+        part.c = at(plan, matrices.data[C], row, part.c_row_stride, column, 1);
+        part.epilogue = tl_epilogue_at(part.epilogue, row, column, plan->size);
+        (plan->is_transposed ? by_transposing : methods[plan->method])(plan, &part, scratch);
         if (++index == per_matrix) {
             index = 0;
             tl_cursor_advance(&matrices, &plan->batch, 1);
@@ -151,7 +193,7 @@ size_t tl_gemm_scratch_bytes(const tl_gemm_plan *plan) {
         return 0;
     }
     /* A block's rows are rounded up to a panel, and one more is read ahead. */
-    size_t a_bytes = (config->mc + 2 * config->mr) * (config->kc * plan->size + TL_ALIGNMENT);
-    bool copies_a = config->pack_a != NULL || tl_a_aliases_in_cache(plan, args);
-    return packed_b_bytes(plan) + (copies_a ? a_bytes : 0);
+    size_t a_rows = tl_min_size(plan->blocks.rows, config->mc) + 2 * config->mr;
+    return transposed_c_bytes(plan) + packed_b_bytes(plan) +
+           (tl_copies_a(plan, args) ? a_rows * spread_stride(plan, packed_k(plan)) : 0);
 }

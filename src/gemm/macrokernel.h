@@ -24,6 +24,9 @@ typedef struct tl_gemm_plan {
     size_t size; /* of an element */
     tl_gemm_args whole;
     int64_t b_column_stride;
+    /* With TL_BY_PACKING, `whole` may be the transposed product, B^T * A^T. Its `c`, `c_row_stride`
+     * and `epilogue` are still those of C, into which each block is transposed from scratch. */
+    bool is_transposed;
     tl_blocks blocks;
     tl_iterator batch; /* over the matrices of C, A and B */
     tl_thread_scratch scratch;
@@ -40,6 +43,19 @@ static inline bool tl_a_aliases_in_cache(const tl_gemm_plan *plan, const tl_gemm
     enum { ALIASING_BYTES = 8 << 10, MIN_COLUMNS = 512 };
     return args->a_column_stride == 1 && args->n >= MIN_COLUMNS &&
            tl_stride_is_multiple_of(plan, args->a_row_stride, ALIASING_BYTES);
+}
+
+/* The same for the columns of a column-major A, whose blocks are then copied to row-major. */
+static inline bool tl_transposes_a(const tl_gemm_plan *plan, const tl_gemm_args *args) {
+    enum { ALIASING_BYTES = 512, MIN_COLUMNS = 128 };
+    return args->a_row_stride == 1 && args->n >= MIN_COLUMNS &&
+           tl_stride_is_multiple_of(plan, args->a_column_stride, ALIASING_BYTES);
+}
+
+/* Whether the method TL_BY_PACKING copies each block of A. */
+static inline bool tl_copies_a(const tl_gemm_plan *plan, const tl_gemm_args *args) {
+    return plan->config->pack_a != NULL || tl_a_aliases_in_cache(plan, args) ||
+           tl_transposes_a(plan, args);
 }
 
 /* Whether A has so few rows that a transposed B is best read in place, by dot products. */

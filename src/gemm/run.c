@@ -19,8 +19,12 @@ enum {
 };
 
 /* BLIS's `nc`, the columns of B that are packed at once. `kc` rows of the first fill a slice of L3.
- * Where A is a single block, B is used once, and is packed in pieces that stay in L2. */
+ * Where A is a single block that is read in place, B is used once, and is packed in pieces that
+ * stay in L2. */
 enum { NC = 1024, NC_FOR_ONE_BLOCK = 128, MIN_NC_PER_THREAD = 256 };
+
+/* A transposed block of C stays in L2 until it is copied out. */
+enum { TRANSPOSED_C_BYTES = 256 << 10 };
 
 static int64_t stride_of(const tl_tensor *x, size_t from_end) {
     return x->shape[x->rank - from_end] > 1 ? x->strides[x->rank - from_end] : 1;
@@ -95,6 +99,13 @@ static bool packs_in_kernel(const tl_gemm_plan *plan) {
            !tl_a_aliases_in_cache(plan, args);
 }
 
+/* Whether a B that is small enough to read in place should be packed, so that A can be copied. */
+static bool is_spoilt_by_aliasing(const tl_gemm_plan *plan) {
+    const tl_gemm_args *args = &plan->whole;
+    return args->k != 0 && args->n * args->k * plan->size <= CACHED_B_BYTES &&
+           args->m > plan->config->matmul.unpacked_rows_cached && tl_transposes_a(plan, args);
+}
+
 static bool is_preferred(const tl_gemm_config *config, const tl_gemm_args *args) {
     const tl_gemm_thresholds *limits = &config->matmul;
     bool is_large = args->m >= limits->min_rows_strided;
@@ -106,7 +117,8 @@ static bool is_preferred(const tl_gemm_config *config, const tl_gemm_args *args)
 }
 
 /* May also replace the plan's config, and set its `gemv`, `kc` and `packs_b`. */
-static tl_gemm_method choose_method(const tl_context *ctx, tl_gemm_plan *plan, tl_dtype dtype) {
+static tl_gemm_method choose_method(const tl_context *ctx, tl_gemm_plan *plan, tl_dtype dtype,
+                                    bool is_layer) {
     tl_gemm_args *args = &plan->whole;
     const bool a_is_contiguous = args->a_column_stride == 1;
     if (!tl_is_float(dtype)) {
@@ -125,6 +137,15 @@ static tl_gemm_method choose_method(const tl_context *ctx, tl_gemm_plan *plan, t
     }
     if (dtype == TL_F32 && is_preferred(tl_small_n_gemm_for(ctx->isa), args)) {
         plan->config = tl_small_n_gemm_for(ctx->isa);
+        return TL_BY_PACKING;
+    }
+    /* Longer blocks of terms write a large C less often. A few rows are quicker with a smaller B.
+     */
+    if (is_layer && a_is_contiguous && args->m > TL_MC && args->k > TL_KC) {
+        args->kc = TL_PACKED_KC;
+        return TL_BY_PACKING;
+    }
+    if (is_spoilt_by_aliasing(plan)) {
         return TL_BY_PACKING;
     }
     if (args->k == 0 ||
@@ -146,10 +167,14 @@ static tl_block_limits limits_of(const tl_gemm_plan *plan, uint32_t threads) {
     const tl_gemm_config *config = plan->config;
     tl_block_limits limits = {SIZE_MAX, SIZE_MAX, config->mr, config->nr,
                               config->matmul.blocks_per_thread};
-    if (plan->whole.packs_b) {
+    if (plan->is_transposed) {
+        limits.rows = tl_max_size(TRANSPOSED_C_BYTES / plan->size / plan->whole.n, config->mc);
+        limits.column_unit = plan->whole.n;
+    } else if (plan->whole.packs_b) {
         limits.columns = MIN_NC_PER_THREAD;
     } else if (plan->method == TL_BY_PACKING) {
-        limits.columns = plan->whole.m > config->mc ? NC : NC_FOR_ONE_BLOCK;
+        limits.columns =
+            plan->whole.m > config->mc || tl_copies_a(plan, &plan->whole) ? NC : NC_FOR_ONE_BLOCK;
         /* Where only B is packed, threads that each take their own columns pack nothing twice. */
         if (config->pack_a == NULL) {
             size_t share = tl_max_size(tl_divide_up(plan->whole.n, threads), MIN_NC_PER_THREAD);
@@ -183,14 +208,46 @@ static inline void plan_product(const tl_context *ctx, const tl_tensor *a, const
         plan->whole.epilogue = fusion->epilogue;
     }
     plan->b_column_stride = stride_of(b, 1);
-    plan->method = choose_method(ctx, plan, c->dtype);
+    plan->is_transposed = false;
+    plan->method = choose_method(ctx, plan, c->dtype, fusion != NULL);
+}
+
+/* With few rows, packing a transposed B would take much of the time. The transposed product reads
+ * it in place, as its A, and gives the same bits. That pays if A and C, which are transposed
+ * instead, are small beside B, and if the rows nearly fill whole vectors. */
+static bool suits_transposing(const tl_gemm_plan *plan) {
+    const tl_gemm_config *config = plan->config;
+    const tl_gemm_args *args = &plan->whole;
+    const size_t m = args->m, b_elements = args->n * args->k, lanes = config->nr / 2;
+    return plan->method == TL_BY_PACKING && args->b_row_stride == 1 && !args->accumulates &&
+           config->pack_a == NULL && b_elements * plan->size > CACHED_B_BYTES && m >= lanes &&
+           m <= config->mc && tl_round_up(m, lanes) - m <= lanes / 2 &&
+           2 * m * (args->n + args->k) <= b_elements;
+}
+
+static void transpose_product(tl_gemm_plan *plan) {
+    tl_gemm_args *args = &plan->whole;
+    const tl_gemm_args given = *args;
+    args->m = given.n;
+    args->n = given.m;
+    args->a_row_stride = plan->b_column_stride;
+    args->a_column_stride = 1;
+    args->b_row_stride = given.a_column_stride;
+    plan->b_column_stride = given.a_row_stride;
+    plan->is_transposed = true;
 }
 
 /* The tensors have only their batch axes. */
 static tl_status run_plan(tl_context *ctx, tl_gemm_plan *plan, const tl_tensor *a,
                           const tl_tensor *b, const tl_tensor *c) {
+    if (suits_transposing(plan)) {
+        transpose_product(plan);
+    }
     const size_t m = plan->whole.m, n = plan->whole.n, k = plan->whole.k;
-    tl_iterator_init(&plan->batch, (const tl_tensor *[]){c, a, b}, 3, TL_ORDER_LOGICAL);
+    tl_iterator_init(
+        &plan->batch,
+        (const tl_tensor *[]){c, plan->is_transposed ? b : a, plan->is_transposed ? a : b}, 3,
+        TL_ORDER_LOGICAL);
     size_t copies = (size_t)plan->batch.count;
     ctx->flops += 2.0 * (double)copies * (double)m * (double)n * (double)k;
     ctx->kernel = tl_gemm_method_name(plan->method, plan->config);

@@ -19,7 +19,8 @@ typedef struct tl_gemm_fusion {
     tl_epilogue epilogue;
 } tl_gemm_fusion;
 
-/* The same for one product of f32 or f64 matrices: c = epilogue(a * b). */
+/* The same for one product of f32 or f64 matrices: c = epilogue(a * b). It may cut its sums
+ * into the longer blocks of a layer. */
 tl_status tl_gemm_run_fused(tl_context *ctx, const tl_tensor *a, const tl_tensor *b,
                             const tl_tensor *c, const tl_gemm_fusion *fusion);
 

@@ -8,6 +8,11 @@
  * tile, and the rows and terms of a cache block. No config has an `mc` above TL_MC. */
 enum { TL_MR = 6, TL_MC = 24 * TL_MR, TL_KC = 256 };
 
+/* After each block of terms a tile drains the pipeline and updates C. So a layer's packed B has the
+ * longest blocks whose panel stays in L1 with AVX2. They set the order of the sums, so every
+ * instruction set has the same. */
+enum { TL_PACKED_KC = 384 };
+
 /* The columns of a panel with AVX2. A choice that changes the order of a sum counts in these on
  * every instruction set, and never in the kernel's own `nr`. */
 static inline size_t tl_logical_nr(size_t element_size) {
@@ -66,7 +71,7 @@ typedef struct tl_gemm_args {
     bool accumulates; /* C += A * B */
     bool multiplies;  /* C *= epilogue(A * B), which only quantised kernels do */
     /* Sums are done in blocks of at most this many terms, which are then added in order. It is at
-     * most TL_KC, and 0 lets the kernel choose. */
+     * most TL_KC unless B is packed, and 0 lets the kernel choose. */
     size_t kc;
     tl_epilogue epilogue;
 } tl_gemm_args;

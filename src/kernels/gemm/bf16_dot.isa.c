@@ -10,7 +10,7 @@
 
 /* 24 accumulators hide a latency of six cycles at two instructions a cycle twice over, and a panel
  * of KC terms stays in L1. */
-enum { MR = 12, MC = TL_MC, KC = PACKED_KC, NC = 512, MAX_PANELS = 4 };
+enum { MR = 12, MC = TL_MC, KC = TL_PACKED_KC, NC = 512, MAX_PANELS = 4 };
 
 /* Rounded A is in tiles of rows, and a tile in chunks. A chunk has one vector of each row, so the
  * microkernel reads it through one pointer, and the chunks in the order of their addresses. */

@@ -217,7 +217,7 @@ static void run_columns(k_block *block, size_t column, size_t end, uintptr_t aft
 }
 
 static size_t max_kc(const tl_gemm_args *args) {
-    return args->kc != 0 ? args->kc : args->b_is_packed ? PACKED_KC : TL_KC;
+    return args->kc != 0 ? args->kc : args->b_is_packed ? TL_PACKED_KC : TL_KC;
 }
 
 /* Runs every block of terms for a range of columns. A block is several whole taps, or part of

@@ -67,7 +67,7 @@ static void unpack_b(const tl_gemm_config *config, tl_gemm_shape shape, const vo
 
 /* The terms in each block of a sum, as the default kernel cuts it. */
 static size_t block_terms(const tl_gemm_args *args) {
-    return tl_balanced_block(args->k, args->kc != 0 ? args->kc : PACKED_KC);
+    return tl_balanced_block(args->k, args->kc != 0 ? args->kc : TL_PACKED_KC);
 }
 
 /* A register tile's place in C, and the block of terms that it sums. */
@@ -225,7 +225,7 @@ static void run_widened(const tl_gemm_args *args, tl_dtype dtype, size_t column,
 /* The loops are in the default kernel's order: while A stays in L2, each panel is finished before
  * the next, and otherwise each block of terms. Short panels share the scratch. */
 static void widen_first(const tl_gemm_args *args, tl_dtype dtype) {
-    const size_t block_k = block_terms(args), block_n = PACKED_KC / block_k * NR;
+    const size_t block_k = block_terms(args), block_n = TL_PACKED_KC / block_k * NR;
     const size_t across = args->m * args->k * sizeof(float) <= TL_L2_BUDGET ? block_n : args->n;
     for (size_t first = 0; first < args->n; first += across) {
         const size_t end = tl_min_size(first + across, args->n);
@@ -269,7 +269,7 @@ static void multiply_bf16(const tl_gemm_args *args) {
     {                                                                                             \
         .id = TL_GEMM_##kind, .name = (text), .isa = TL_TARGET_ISA, .weights = TL_WEIGHTS_##kind, \
         .dtype = TL_F32, .b_dtype = TL_##kind, .mr = TL_MR, .nr = NR, .kr = 1, .mc = TL_MC,       \
-        .kc = TL_KC, .scratch_bytes = PACKED_KC * NR * sizeof(float),                             \
+        .kc = TL_KC, .scratch_bytes = TL_PACKED_KC * NR * sizeof(float),                          \
         .packed_bytes = tl_panel_packed_bytes, .b_offset = tl_panel_b_offset, .pack_b = pack_b,   \
         .unpack_b = unpack_b, .multiply = (kernel)                                                \
     }

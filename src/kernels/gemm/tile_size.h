@@ -9,9 +9,4 @@
 enum { NR_VECTORS = 2 };
 #define NR (NR_VECTORS * LANES)
 
-/* After each block of `kc` terms a tile drains the pipeline and updates C. So a packed B has the
- * longest blocks whose panel stays in L1 with AVX2. They set the order of the sums, so every
- * instruction set has the same. */
-enum { PACKED_KC = 384 };
-
 #endif

@@ -63,9 +63,8 @@ static tl_status narrow_product(tl_context *ctx, const tl_tensor *x, const tl_te
     return tl_gemm_run(ctx, a, tl_broadcast_to(b, shape, a.rank), c, &output);
 }
 
-/* The rows of `y` are contiguous, and evenly spaced. */
-static tl_status product(tl_context *ctx, const tl_tensor *x, const tl_tensor *b,
-                         const tl_tensor *bias, tl_epilogue epilogue, const tl_tensor *y) {
+tl_status tl_linear_product(tl_context *ctx, const tl_tensor *x, const tl_tensor *b,
+                            const tl_tensor *bias, tl_epilogue epilogue, const tl_tensor *y) {
     tl_tensor a, c;
     if (!as_matrix(x, &a)) {
         TL_TRY(tl_snapshot(ctx, &x, x->dtype, TL_LAYOUT_ROW_MAJOR));
@@ -99,12 +98,12 @@ static tl_status apply(tl_context *ctx, const tl_tensor *x, const tl_tensor *wei
         return narrow_product(ctx, x, &b, bias, &activation, y);
     }
     if (!tl_is_recording(ctx) || !tl_keeps_activation_input(record)) {
-        return product(ctx, x, &b, bias, activation, y);
+        return tl_linear_product(ctx, x, &b, bias, activation, y);
     }
     tl_tensor *sums;
     TL_TRY(tl_temporary(ctx, x->dtype, shape, x->rank, &sums));
     TL_TRY(tl_keep(ctx, sums));
-    TL_TRY(product(ctx, x, &b, bias, (tl_epilogue){0}, sums));
+    TL_TRY(tl_linear_product(ctx, x, &b, bias, (tl_epilogue){0}, sums));
     tl_activate_kept(ctx, ctx->isa, record, sums, y);
     return TL_OK;
 }

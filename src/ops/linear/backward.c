@@ -1,7 +1,7 @@
 /* The gradients of linear layers. A prepared layer is frozen, so only its inputs have any. They
  * come from the weights that it holds, and take no account of its rounding of `x`. */
-#include "gemm/packed_backward.h"
 #include "ops/basic/backward.h"
+#include "gemm/packed_backward.h"
 #include "ops/linear/linear.h"
 #include "ops/math/activation_backward.h"
 #include "ops/math/matmul_backward.h"
@@ -43,6 +43,13 @@ static tl_tensor as_rows(const tl_tensor *x) {
     return x->rank == 1 ? tl_unsqueezed(x, 0) : *x;
 }
 
+static tl_status through_weight(tl_context *ctx, tl_node *node, const tl_tensor *gradient) {
+    const tl_tensor *x = tl_input(node, X);
+    tl_tensor **of_x = tl_input_gradient(node, X);
+    TL_TRY(tl_result_new(ctx, x->dtype, x->shape, x->rank, of_x));
+    return tl_linear_product(ctx, gradient, tl_input(node, WEIGHT), NULL, (tl_epilogue){0}, *of_x);
+}
+
 static tl_status apply_backward(tl_context *ctx, tl_node *node) {
     const tl_tensor *gradient = tl_gradient(node, 0);
     TL_TRY(through_activation(ctx, node, 0, &gradient));
@@ -53,11 +60,10 @@ static tl_status apply_backward(tl_context *ctx, tl_node *node) {
         const tl_tensor rows = as_rows(gradient), x = as_rows(tl_input(node, X));
         TL_TRY(tl_pass_product(ctx, node, WEIGHT, 1, &rows, &x));
     }
-    if (tl_wants(node, X)) {
-        const tl_tensor columns = tl_matrix_transposed(gradient);
-        TL_TRY(tl_pass_product(ctx, node, X, 1, &columns, tl_input(node, WEIGHT)));
+    if (!tl_wants(node, X)) {
+        return TL_OK;
     }
-    return TL_OK;
+    return TL_CALL(ctx, "linear_backward", through_weight(ctx, node, gradient));
 }
 
 static tl_node_set layer_saves(const tl_node *node) {
@@ -69,7 +75,24 @@ static tl_node_set apply_saves(const tl_node *node) {
            (tl_wants(node, WEIGHT) ? TL_INPUT(X) : 0);
 }
 
-const tl_rule tl_linear_apply_rule = {.backward = apply_backward, .also_saves = apply_saves};
+static tl_status activate(tl_context *ctx, const tl_node *node, size_t kept,
+                          const tl_tensor *activated) {
+    tl_activate_kept(ctx, ctx->isa, tl_attributes(node), tl_kept(node, kept), activated);
+    return TL_OK;
+}
+
+static bool keeps_activation_input(const tl_node *node) {
+    return tl_keeps_activation_input(tl_attributes(node));
+}
+
+static tl_status activate_again(tl_context *ctx, const tl_node *node, tl_tensor *y) {
+    return TL_CALL(ctx, "activation", activate(ctx, node, 0, y));
+}
+
+const tl_rule tl_linear_apply_rule = {.backward = apply_backward,
+                                      .also_saves = apply_saves,
+                                      .can_recompute = keeps_activation_input,
+                                      .recompute = activate_again};
 
 /* Sets the gradient of `x` to `gradient` times the layer's first matrix, or adds its product with
  * the second. */
@@ -99,11 +122,6 @@ static tl_status pass_through_matrix(tl_context *ctx, tl_node *node, size_t matr
     return TL_CALL(ctx, "linear_backward", through_matrix(ctx, node, matrix, gradient));
 }
 
-static tl_status activate_gate(tl_context *ctx, const tl_node *node, const tl_tensor *activated) {
-    tl_activate_kept(ctx, ctx->isa, tl_attributes(node), tl_kept(node, KEPT_GATE), activated);
-    return TL_OK;
-}
-
 /* One buffer holds the gradient of the activated gate, and then that of the up projection. */
 static tl_status gated_backward(tl_context *ctx, tl_node *node) {
     const tl_tensor *gradient = tl_gradient(node, 0), *gate = tl_kept(node, KEPT_GATE);
@@ -113,7 +131,7 @@ static tl_status gated_backward(tl_context *ctx, tl_node *node) {
     TL_TRY(through_activation(ctx, node, KEPT_GATE, &of_gate));
     TL_TRY(pass_through_matrix(ctx, node, 0, of_gate));
     if (tl_keeps_activation_input(tl_attributes(node))) {
-        TL_TRY(TL_CALL(ctx, "linear_backward", activate_gate(ctx, node, *buffer)));
+        TL_TRY(TL_CALL(ctx, "linear_backward", activate(ctx, node, KEPT_GATE, *buffer)));
         gate = *buffer;
     }
     TL_TRY(tl_binary(ctx, TL_BINARY_MULTIPLY, gate, gradient, buffer));

@@ -12,6 +12,11 @@ tl_gemm_shape tl_linear_shape(const tl_linear *layer);
 
 bool tl_linear_is_gated(const tl_linear *layer);
 
+/* y = epilogue(x * b + bias), on plain f32 or f64 tensors. `b` is a matrix, and `bias` may be NULL.
+ * The rows of `y` are contiguous, and evenly spaced. */
+tl_status tl_linear_product(tl_context *ctx, const tl_tensor *x, const tl_tensor *b,
+                            const tl_tensor *bias, tl_epilogue epilogue, const tl_tensor *y);
+
 /* The attributes of a recorded call. It keeps these tensors, in this order:
  * - for a prepared layer, the packed tensor;
  * - the activation's input if its derivative needs that, or else a gated layer's activated gate;

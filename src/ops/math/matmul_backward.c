@@ -11,8 +11,8 @@
 enum { A, B, C };
 enum { ALPHA, BETA };
 
-tl_tensor tl_matrix_transposed(const tl_tensor *x) {
-    return x->rank == 1 ? tl_unsqueezed(x, 1) : tl_transposed(x, x->rank - 2, x->rank - 1);
+static tl_tensor transposed(const tl_tensor *x) {
+    return tl_transposed(x, x->rank - 2, x->rank - 1);
 }
 
 /* Whether `input` lacks this batch axis of `x`, or has size 1 there. */
@@ -66,14 +66,14 @@ static tl_status merge_terms(tl_context *ctx, tl_node *node, const tl_tensor *in
         return TL_OK;
     }
     const bool columns_last = x->strides[terms] != 1 || x->strides[columns] == 1;
-    merged = columns_last ? merged : tl_matrix_transposed(&merged);
+    merged = columns_last ? merged : transposed(&merged);
     const tl_tensor view = regrouped(input, x, columns_last);
     if (!tl_reshaped(&view, merged.shape, merged.rank, x)) {
         tl_tensor **copy = tl_intermediate(node);
         TL_TRY(tl_contiguous(ctx, &view, copy));
         tl_reshaped(*copy, merged.shape, merged.rank, x);
     }
-    *x = columns_last ? *x : tl_matrix_transposed(x);
+    *x = columns_last ? *x : transposed(x);
     return TL_OK;
 }
 
@@ -91,13 +91,13 @@ tl_status tl_pass_product(tl_context *ctx, tl_node *node, size_t input, double a
     tl_tensor a = transposes ? *right : *left, b = transposes ? *left : *right;
     TL_TRY(merge_terms(ctx, node, x, &a));
     TL_TRY(merge_terms(ctx, node, x, &b));
-    a = tl_matrix_transposed(&a);
+    a = transposed(&a);
     if (!transposes && tl_max_size(a.rank, b.rank) == x->rank) {
         return tl_gemm(ctx, alpha, &a, &b, 0, NULL, tl_input_gradient(node, input));
     }
     tl_tensor **product = tl_intermediate(node), gradient;
     TL_TRY(tl_gemm(ctx, alpha, &a, &b, 0, NULL, product));
-    const tl_tensor whole = transposes ? tl_matrix_transposed(*product) : **product;
+    const tl_tensor whole = transposes ? transposed(*product) : **product;
     tl_reshaped(&whole, x->shape, x->rank, &gradient);
     return tl_pass_gradient(ctx, node, input, &gradient);
 }
@@ -116,8 +116,8 @@ static tl_status pass_to_factors(tl_context *ctx, tl_node *node, double alpha) {
         TL_TRY(tl_pass_product(ctx, node, B, alpha, &a, &gradient));
     }
     if (tl_wants(node, A)) {
-        gradient = tl_matrix_transposed(&gradient);
-        b = tl_matrix_transposed(&b);
+        gradient = transposed(&gradient);
+        b = transposed(&b);
         TL_TRY(tl_pass_product(ctx, node, A, alpha, &gradient, &b));
     }
     return TL_OK;

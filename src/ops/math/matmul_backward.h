@@ -9,7 +9,4 @@
 tl_status tl_pass_product(tl_context *ctx, tl_node *node, size_t input, double alpha,
                           const tl_tensor *left, const tl_tensor *right);
 
-/* `x` with its last two axes swapped. A vector is first made a row. */
-tl_tensor tl_matrix_transposed(const tl_tensor *x);
-
 #endif

@@ -71,9 +71,10 @@ static tl_status apply(tl_context *context, const void *user, tl_tensor **result
 /* The shapes take each of matmul's methods, and the weights are row-major, column-major or neither.
  */
 TEST(linear, on_plain_tensors_matches_plain_loops) {
-    static const int64_t shapes[][3] = {{1, 70, 300}, {3, 5, 40},    {2, 40, 600},  {40, 1, 33},
-                                        {1, 1, 9},    {30, 4, 1100}, {7, 33, 0},    {0, 3, 4},
-                                        {5, 0, 4},    {13, 44, 257}, {40, 80, 300}, {150, 37, 20}};
+    static const int64_t shapes[][3] = {{1, 70, 300},   {3, 5, 40},    {2, 40, 600},  {40, 1, 33},
+                                        {1, 1, 9},      {30, 4, 1100}, {7, 33, 0},    {0, 3, 4},
+                                        {5, 0, 4},      {13, 44, 257}, {40, 80, 300}, {150, 37, 20},
+                                        {16, 140, 300}, {150, 20, 400}};
     uint64_t seed = 1;
     for (size_t i = 0; i < 3 * COUNT_OF(shapes); i++) {
         const int64_t m = shapes[i / 3][0], n = shapes[i / 3][1], k = shapes[i / 3][2];

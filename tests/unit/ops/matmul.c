@@ -163,6 +163,27 @@ TEST(matmul, rows_that_collide_in_the_cache_or_are_transposed_match_plain_loops)
     assert_everywhere(multiply, (&(pair){stored_transposed(a), b}), expected, 0, 0);
 }
 
+/* Few rows by a transposed B run as the transposed product, and a column-major A that collides in
+ * the cache is copied. Operands of other strides take neither way. */
+TEST(matmul, transposing_an_operand_to_suit_the_cache_changes_no_bit) {
+    static const int64_t sizes[][3] = {
+        {16, 150, 300}, {45, 530, 130}, {128, 130, 100}, {128, 150, 270}};
+    for (size_t i = 0; i < 2 * COUNT_OF(sizes); i++) {
+        const int64_t m = sizes[i / 2][0], n = sizes[i / 2][1], k = sizes[i / 2][2];
+        const tl_dtype dtype = i % 2 ? TL_F64 : TL_F32;
+        pair in = {random_tensor(dtype, SHAPE(2, m, k), 1),
+                   random_tensor(dtype, SHAPE(2, k, n), 2)};
+        const tl_tensor **turned = m == 128 ? &in.a : &in.b;
+        const tl_tensor *twice = RESULT(tl_stack, (const tl_tensor *[]){*turned, *turned}, 2, -1);
+        *turned = RESULT(tl_tensor_select, twice, -1, 0);
+        const tl_tensor *expected = RESULT(multiply, &in);
+        *turned = stored_transposed(*turned);
+        assert_same_bits(RESULT(multiply, &in), expected);
+        assert_everywhere(multiply, &in, expected, 0, dtype == TL_F32 ? 2e-5 : 1e-13);
+        drop_kept();
+    }
+}
+
 TEST(matmul, drops_the_axes_of_vectors_and_broadcasts_batches) {
     tl_tensor *vector = tensor_of(TL_F32, SHAPE(2), VALUES(1, 2));
     tl_tensor *matrices = tensor_of(TL_F32, SHAPE(2, 1, 2, 2), VALUES(1, 2, 3, 4, 5, 6, 7, 8));
