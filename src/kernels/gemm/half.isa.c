@@ -7,7 +7,7 @@
 #include "kernels/gemm/gemm.h"
 #include "kernels/gemm/pack.h"
 #include "kernels/gemm/tile_size.h"
-#include "kernels/simd/f16.h"
+#include "kernels/simd/widen.h"
 
 enum { MAX_PANELS = 4, MAX_SUMS = TL_MR * NR_VECTORS };
 
@@ -15,6 +15,11 @@ enum { MAX_PANELS = 4, MAX_SUMS = TL_MR * NR_VECTORS };
  * each 32-bit lane has a column of the first in its low half and one of the second above that. */
 TL_INLINE bool interleaves(tl_dtype dtype) {
     return dtype == TL_BF16 || TL_TARGET_ISA == TL_ISA_PORTABLE;
+}
+
+/* Where a panel's column `j` is in each of its rows. */
+TL_INLINE size_t place_of(bool interleaved, size_t j) {
+    return interleaved ? j % LANES * NR_VECTORS + j / LANES : j;
 }
 
 /* `count` elements of f16 or bf16 for each of a panel's columns, `step` apart. */
@@ -25,7 +30,7 @@ static void pack_terms(bool interleaved, size_t columns, size_t count, const uin
     }
     for (size_t j = 0; j < columns; j++) {
         const uint16_t *column = from + (int64_t)j * column_stride;
-        size_t place = interleaved ? j % LANES * NR_VECTORS + j / LANES : j;
+        size_t place = place_of(interleaved, j);
         for (size_t term = 0; term < count; term++) {
             to[term * NR + place] = column[(int64_t)term * step];
         }
@@ -59,9 +64,12 @@ TL_INLINE vreal widen(tl_dtype dtype, const uint16_t *row, size_t v) {
 static void unpack_b(const tl_gemm_config *config, tl_gemm_shape shape, const void *packed,
                      size_t column, void *row) {
     const uint16_t *panel = (const uint16_t *)packed + column / NR * NR * shape.k;
-    const size_t v = column % NR / LANES;
-    for (size_t term = 0; term < shape.k; term++) {
-        ((float *)row)[term] = widen(config->b_dtype, panel + term * NR, v)[column % LANES];
+    const tl_dtype dtype = config->b_dtype;
+    const uint16_t *first = panel + place_of(interleaves(dtype), column % NR);
+    for (size_t term = 0; term < shape.k; term += LANES) {
+        const size_t left = shape.k - term;
+        v_store_up_to((float *)row + term, v_gather_halves(dtype, first + term * NR, NR, left),
+                      left);
     }
 }
 

@@ -19,17 +19,21 @@ void tl_panel_pack_b(const tl_gemm_config *config, tl_gemm_shape shape, tl_gemm_
                packed);
 }
 
+static inline void gather(size_t size, size_t count, const char *from, size_t step, char *to) {
+#pragma GCC unroll 4
+    for (size_t i = 0; i < count; i++) {
+        memcpy(to + i * size, from + i * step, size);
+    }
+}
+
 void tl_panel_unpack_b(const tl_gemm_config *config, tl_gemm_shape shape, const void *packed,
                        size_t column, void *row) {
     const size_t size = tl_element_size(config->dtype), place = column % config->nr;
     const char *panel = (const char *)packed + tl_panel_b_offset(config, shape, column - place);
-    for (size_t term = 0; term < shape.k; term++) {
-        const char *from = panel + (term * config->nr + place) * size;
-        if (size == sizeof(float)) {
-            memcpy((float *)row + term, from, sizeof(float));
-        } else {
-            memcpy((double *)row + term, from, sizeof(double));
-        }
+    if (size == sizeof(float)) {
+        gather(sizeof(float), shape.k, panel + place * size, config->nr * size, row);
+    } else {
+        gather(sizeof(double), shape.k, panel + place * size, config->nr * size, row);
     }
 }
 

@@ -61,13 +61,9 @@ static place place_of(const tl_gemm_config *config, tl_gemm_shape shape, size_t 
                    tl_quantized_b_offset(config, shape, column - lane)};
 }
 
-/* In bytes from a record's start: a term's value, and parameter `number`, of `size` bytes. */
-static size_t value_offset(const place *at, size_t term) {
-    if (at->layout.bits == 4) {
-        return (term / 8 * at->nr + at->lane) * 4 + term % 4;
-    }
-    const size_t step = at->layout.step;
-    return (term & -step) * at->nr + at->lane * step + (term & (step - 1));
+/* In bytes from a record's start: the first value, and parameter `number`, of `size` bytes. */
+static size_t values_offset(const place *at) {
+    return at->lane * at->layout.step;
 }
 
 static size_t parameter_offset(const place *at, size_t number, size_t size) {
@@ -88,7 +84,7 @@ static inline void put_values(const uint8_t *bytes, size_t step, size_t nr, uint
 
 static void put_group(const place *at, size_t index, const tl_quant_group *group, char *packed) {
     uint8_t *record = (uint8_t *)packed + at->panel + index * at->record_bytes;
-    uint8_t bytes[TL_GROUP_ELEMENTS], *values = record + value_offset(at, 0);
+    uint8_t bytes[TL_GROUP_ELEMENTS], *values = record + values_offset(at);
     for (size_t term = 0; term < TL_GROUP_ELEMENTS; term++) {
         bytes[term] = (uint8_t)(group->values[term] + at->layout.zero_point);
     }
@@ -115,13 +111,32 @@ static void put_group(const place *at, size_t index, const tl_quant_group *group
     }
 }
 
+static inline void get_values(const uint8_t *from, size_t step, size_t nr, uint8_t *bytes) {
+#pragma GCC unroll 16
+    for (size_t i = 0; i < TL_GROUP_ELEMENTS; i += step) {
+        memcpy(bytes + i, from + i * nr, step);
+    }
+}
+
 static tl_quant_group get_group(const place *at, size_t index, const char *packed) {
     const uint8_t *record = (const uint8_t *)packed + at->panel + index * at->record_bytes;
     tl_quant_group group = {.offset = -0.0F};
+    const uint8_t *values = record + values_offset(at);
+    uint8_t bytes[TL_GROUP_ELEMENTS];
+    if (at->layout.bits == 4) {
+        for (size_t term = 0; term < TL_GROUP_ELEMENTS; term += 8) {
+            uint32_t both;
+            memcpy(&both, values + term / 2 * at->nr, sizeof both);
+            const uint32_t halves[] = {both & 0x0F0F0F0F, both >> 4 & 0x0F0F0F0F};
+            memcpy(bytes + term, halves, sizeof halves);
+        }
+    } else if (at->layout.step == 4) {
+        get_values(values, 4, at->nr, bytes);
+    } else {
+        get_values(values, 2, at->nr, bytes);
+    }
     for (size_t term = 0; term < TL_GROUP_ELEMENTS; term++) {
-        int byte = record[value_offset(at, term)];
-        int value = at->layout.bits == 4 ? byte >> (term % 8 >= 4 ? 4 : 0) & 0xF : byte;
-        group.values[term] = (int8_t)(value - at->layout.zero_point);
+        group.values[term] = (int8_t)(bytes[term] - at->layout.zero_point);
     }
     if (at->layout.parameters == TL_SCALE_F16) {
         at->casts->cast[TL_F16][TL_F32](1, record + parameter_offset(at, 0, sizeof(uint16_t)),
@@ -195,6 +210,15 @@ void tl_quantized_pack_blocks(const tl_gemm_config *config, tl_gemm_shape shape,
     }
 }
 
+static void expand_group(const tl_quant_group *restrict group, float *restrict weights) {
+    for (size_t start = 0; start < TL_GROUP_ELEMENTS; start += TL_GROUP_HALF) {
+        const float scale = group->scales[start / TL_GROUP_HALF];
+        for (size_t i = 0; i < TL_GROUP_HALF; i++) {
+            weights[start + i] = scale * (float)group->values[start + i] + group->offset;
+        }
+    }
+}
+
 void tl_quantized_unpack_b(const tl_gemm_config *config, tl_gemm_shape shape, const void *packed,
                            size_t column, void *to) {
     const place at = place_of(config, shape, column);
@@ -204,10 +228,7 @@ void tl_quantized_unpack_b(const tl_gemm_config *config, tl_gemm_shape shape, co
         for (size_t first = 0; first < used; first += TL_GROUP_ELEMENTS) {
             const tl_quant_group group =
                 get_group(&at, (start + first) / TL_GROUP_ELEMENTS, packed);
-            for (size_t i = 0; i < TL_GROUP_ELEMENTS; i++) {
-                weights[first + i] =
-                    group.scales[i / TL_GROUP_HALF] * (float)group.values[i] + group.offset;
-            }
+            expand_group(&group, weights + first);
         }
         if (config->weights == TL_WEIGHTS_INT8_ROTATED) {
             tl_quantizers_for(config->isa)
