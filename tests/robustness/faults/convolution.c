@@ -18,12 +18,12 @@ SHM_TEST(faults, plain_convolutions) {
 SHM_TEST(faults, convolution_layer_gradients) {
     SCRIPT {
         tl_conv *layer;
-        tl_tensor *y;
+        tl_tensor **y;
         CALL(tl_conv_create, X(5, 2, 3), NULL, CONV_OPTIONS(.activation = TL_ACTIVATION_GELU),
              OUT(layer));
         tl_tape *tape = begin_recording();
-        CALL(tl_conv_forward, layer, W(TL_F32, 2, 7), W(TL_F32, 5, 1), OUT(y));
-        take_gradients(tape, y);
+        CALL(tl_conv_forward, layer, W(TL_F32, 2, 7), W(TL_F32, 5, 1), NEW_RESULT(y));
+        take_gradients(tape, *y);
     }
 }
 
