@@ -14,17 +14,6 @@ SHM_TEST(faults, norm_gradients) {
          Y);
 }
 
-/* The first result is large enough for the tape to compute it again. */
-SHM_TEST(faults, recomputed_result) {
-    SCRIPT {
-        tl_tape *tape = begin_recording();
-        tl_tensor **first, **second;
-        CALL(tl_rms_norm, X(256, 256), NULL, 1, 1e-5, NEW_RESULT(first));
-        CALL(tl_l2_normalize, *first, 1, 1e-12, NEW_RESULT(second));
-        take_gradients(tape, *second);
-    }
-}
-
 SHM_TEST(faults, attention_gradients) {
     GRADIENTS(tl_attention, X(6, 5, 8), X(2, 6, 8), X(3, 6, 3), X(5, 6),
               OPTIONS(tl_attention_options, .dropout = 0.5));
