@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 pub mod models;
+pub mod trainable;
 
 #[cfg(feature = "vad")]
 pub mod audio;
@@ -14,6 +15,8 @@ pub mod download;
 pub mod hub;
 #[cfg(feature = "hub")]
 pub mod input;
+#[cfg(feature = "text")]
+pub mod labelled;
 #[cfg(feature = "classify")]
 pub mod labels;
 #[cfg(feature = "classify")]

@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
 use clap::Parser;
-use commands::{cartpole, classify, demo, embed, generate, printable, vad};
+use commands::{cartpole, classify, demo, embed, finetune, generate, printable, train, vad};
 
 /// Real models on Tenlane.
 #[derive(Parser)]
@@ -23,6 +23,10 @@ enum Command {
     Generate(generate::Arguments),
     /// Find the speech in a WAV file, with Silero VAD
     Vad(vad::Arguments),
+    /// Train the demo's reader of digits from random weights
+    Train(train::Arguments),
+    /// Fit MiniLM to a file of labelled lines
+    Finetune(finetune::Arguments),
     /// Learn to balance a pole, with actor processes that may be killed at any time
     Cartpole(cartpole::Arguments),
 }
@@ -43,6 +47,8 @@ fn main() -> ExitCode {
         Command::Embed(arguments) => embed::run(&arguments),
         Command::Generate(arguments) => generate::run(&arguments),
         Command::Vad(arguments) => vad::run(&arguments),
+        Command::Train(arguments) => train::run(&arguments),
+        Command::Finetune(arguments) => finetune::run(&arguments),
         Command::Cartpole(arguments) => cartpole::run(&arguments),
     };
     match outcome {

@@ -7,8 +7,12 @@ pub mod demo;
 #[cfg(feature = "text")]
 pub mod embed;
 #[cfg(feature = "text")]
+pub mod finetune;
+#[cfg(feature = "text")]
 pub mod generate;
+mod progress;
 mod team;
+pub mod train;
 #[cfg(feature = "vad")]
 pub mod vad;
 #[cfg(feature = "hub")]
@@ -41,6 +45,7 @@ macro_rules! needs_feature {
 }
 needs_feature!(classify, "classify");
 needs_feature!(embed, "text");
+needs_feature!(finetune, "text");
 needs_feature!(generate, "text");
 needs_feature!(vad, "vad");
 
@@ -86,7 +91,6 @@ fn read_lines(file: &std::path::Path) -> anyhow::Result<Vec<(usize, String)>> {
 }
 
 /// The options of the commands that run in one process.
-#[cfg(any(feature = "text", feature = "vad"))]
 #[derive(clap::Args)]
 struct Compute {
     /// Threads that compute [default: one for each CPU]
@@ -97,7 +101,6 @@ struct Compute {
     profile: bool,
 }
 
-#[cfg(any(feature = "text", feature = "vad"))]
 impl Compute {
     fn context(&self) -> tenlane::Result<tenlane::Context> {
         self.context_of(&tenlane::Runtime::new()?)

@@ -1,7 +1,7 @@
 //! A BERT encoder, such as `sentence-transformers/all-MiniLM-L6-v2`.
 
 use tenlane::{
-    Activation, AttentionOptions, Context, DType, INFER, Linear, Result, Tensor, TensorRef, View,
+    Activation, AttentionOptions, Context, DType, INFER, Linear, Result, Tensor, TensorRef, Value, View,
 };
 
 use super::{Joined, LayerNorm, Weights};
@@ -41,15 +41,15 @@ pub enum Pooling {
 
 impl Pooling {
     /// The `[N, width]` vectors of `[N, L, width]` states. `mask`, `[N, L]`, is false at padding.
-    pub fn apply(self, ctx: &Context, states: &TensorRef, mask: &TensorRef) -> Result<Tensor> {
-        let mask = ctx.unsqueeze(mask, 2)?;
-        let sum = || ctx.sum(&ctx.where_(&mask, states, 0.0)?, &[1], false);
-        let length = || ctx.sum(&ctx.cast(&mask, DType::F32)?, &[1], false);
+    pub fn apply<'a>(self, states: &Value<'a>, mask: &TensorRef) -> Result<Value<'a>> {
+        let mask = states.context().value(mask).unsqueeze(2)?;
+        let sum = || states.where_(&mask, 0.0)?.sum(&[1], false);
+        let length = || mask.cast(DType::F32)?.sum(&[1], false);
         match self {
-            Self::Cls => ctx.cast(&ctx.select(states, 1, 0)?, DType::F32),
-            Self::Max => ctx.max(&ctx.where_(&mask, states, f64::NEG_INFINITY)?, &[1], false),
-            Self::Mean => ctx.divide(&sum()?, &length()?),
-            Self::MeanSqrtLength => ctx.divide(&sum()?, &ctx.sqrt(&length()?)?),
+            Self::Cls => states.select(1, 0),
+            Self::Max => states.where_(&mask, f64::NEG_INFINITY)?.max(&[1], false),
+            Self::Mean => sum()? / length()?,
+            Self::MeanSqrtLength => sum()? / length()?.sqrt()?,
         }
     }
 }

@@ -2,7 +2,9 @@
 
 mod activation;
 mod architecture;
+mod bert_config;
 mod chat;
+mod classifier;
 mod decoder;
 mod embedder;
 mod generation;
@@ -11,11 +13,13 @@ mod llama_config;
 mod modules;
 mod prompter;
 mod remote;
+mod sentences;
 mod tokenizer;
 mod transcript;
 mod vocabulary;
 
 pub use architecture::Architecture;
+pub use classifier::Classifier;
 pub use decoder::{Decoder, Task};
 pub use embedder::Embedder;
 pub use generation::Sampling;

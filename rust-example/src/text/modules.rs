@@ -29,6 +29,7 @@ pub(super) struct Modules {
     /// Their results are joined, in this order.
     pub(super) poolings: Vec<Pooling>,
     pub(super) normalizes: bool,
+    pooling_file: Option<String>,
     lowers_case: bool,
     query_prompt: String,
     document_prompt: String,
@@ -95,6 +96,7 @@ impl Modules {
                 max_tokens: None,
                 poolings: vec![Pooling::Mean],
                 normalizes: true,
+                pooling_file: None,
                 lowers_case: false,
                 query_prompt: String::new(),
                 document_prompt: String::new(),
@@ -137,10 +139,16 @@ impl Modules {
             max_tokens: transformer.max_seq_length.map(usize::from),
             poolings: pooling.modes(&file)?,
             normalizes: has_normalize || model.similarity_fn_name != Some(Similarity::Dot),
+            pooling_file: Some(file),
             lowers_case: transformer.do_lower_case.unwrap_or(false),
             query_prompt,
             document_prompt,
         })
+    }
+
+    /// The names of the files that it may have come from.
+    pub(super) fn files(&self) -> impl Iterator<Item = &str> {
+        [MODULES, TRANSFORMER, MODEL].into_iter().chain(self.pooling_file.as_deref())
     }
 
     /// The text for the tokenizer.

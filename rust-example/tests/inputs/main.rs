@@ -2,6 +2,7 @@
 
 mod audio;
 mod downloads;
+mod finetune;
 mod formats;
 mod gguf;
 mod llama;

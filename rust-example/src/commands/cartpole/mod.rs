@@ -137,7 +137,7 @@ impl Steps {
         Ok(Experience {
             states: ctx.tensor_from_vec(&[count, 4], self.states)?,
             actions: ctx.tensor_from_vec(&[count], self.actions)?,
-            advantages: ctx.unsqueeze(ctx.divide(&standardised, -(count as f64))?, 1)?,
+            advantages: ctx.negate(&standardised)?,
         })
     }
 }
