@@ -33,8 +33,9 @@ impl Labelled {
         let mut uses = BTreeMap::<&str, usize>::new();
         for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
             let parts = line.split_once('\t').map(|(label, text)| (label.trim(), text.trim()));
-            let (label, text) = (parts.filter(|(label, text)| !label.is_empty() && !text.is_empty()))
-                .with_context(|| format!("line {number} is not a label, a tab and a text"))?;
+            let (label, text) = (parts
+                .filter(|(label, text)| !label.is_empty() && !text.is_empty()))
+            .with_context(|| format!("line {number} is not a label, a tab and a text"))?;
             *uses.entry(label).or_default() += 1;
             lines.push((number, label, text));
         }

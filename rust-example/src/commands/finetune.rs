@@ -11,7 +11,7 @@ use rust_example::input::read_file_or_input;
 use rust_example::labelled::{Labelled, Sample};
 use rust_example::text::Classifier;
 use tenlane::optim::{AdamW, Schedule};
-use tenlane::{Context, DType, Module};
+use tenlane::{Context, Module};
 
 use super::progress::{Progress, print_accuracy};
 use super::{Compute, printable, profiled, read_lines};
@@ -61,7 +61,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let (training, held_out) = labelled.split(&shuffled(&ctx, labelled.samples.len())?);
     let (labels, kept, left) = (labelled.labels.len(), training.len(), held_out.len());
     writeln!(stdout(), "Learning {labels} labels from {kept} lines, with {left} held out.")?;
-    profiled(&ctx, arguments.compute.profile, "finetune", || fit(&ctx, &model, &training, arguments))?;
+    profiled(&ctx, arguments.compute.profile, "finetune", || {
+        fit(&ctx, &model, &training, arguments)
+    })?;
     if let Some(directory) = &arguments.save {
         model.save_to(&ctx, &source, directory).context("cannot save the model")?;
     }
@@ -83,11 +85,16 @@ fn make_empty_directory(path: &Path) -> Result<()> {
 }
 
 fn shuffled(ctx: &Context, count: usize) -> Result<Vec<usize>> {
-    let order = ctx.random_permutation(DType::I64, count)?;
+    let order = ctx.random_permutation(count)?;
     Ok(order.as_slice::<i64>()?.iter().map(|&index| index as usize).collect())
 }
 
-fn fit(ctx: &Context, model: &Classifier, samples: &[&Sample], arguments: &Arguments) -> Result<()> {
+fn fit(
+    ctx: &Context,
+    model: &Classifier,
+    samples: &[&Sample],
+    arguments: &Arguments,
+) -> Result<()> {
     let epochs = usize::from(arguments.epochs.get());
     let steps = (epochs * samples.len().div_ceil(BATCH)) as u64;
     let schedule = Schedule::linear(1.0, 0.0, steps - steps / 10).after_warm_up(steps / 10);

@@ -28,7 +28,11 @@ impl Progress {
 
     /// Counts a batch, by its mean loss.
     pub fn add(&mut self, loss: f32, samples: usize) -> Result<()> {
-        ensure!(loss.is_finite(), "training diverged: the loss is {loss} in epoch {}", self.epoch + 1);
+        ensure!(
+            loss.is_finite(),
+            "training diverged: the loss is {loss} in epoch {}",
+            self.epoch + 1
+        );
         self.loss += f64::from(loss) * samples as f64;
         self.samples += samples;
         self.bar.inc(samples as u64);

@@ -56,13 +56,14 @@ fn fit(ctx: &Context, model: &Digits, digits: &Bundle) -> Result<()> {
     let mut optimizer = AdamW::new(model, PEAK_RATE);
     let mut progress = Progress::start(EPOCHS, count)?;
     for _ in 0..EPOCHS {
-        let order = ctx.random_permutation(DType::I64, count)?;
+        let order = ctx.random_permutation(count)?;
         for first in (0..count).step_by(BATCH) {
             let batch = ctx.slice(&order, 0, first..first + BATCH)?;
             let tape = ctx.tape()?;
             let x = tape.input(&images)?.index_select(0, &batch)?;
             let noisy = (&x + &ctx.random_normal(DType::F32, x.shape(), 0.0, NOISE)?)?;
-            let loss = model.forward(&noisy)?.cross_entropy(&ctx.index_select(&labels, 0, &batch)?)?;
+            let loss =
+                model.forward(&noisy)?.cross_entropy(&ctx.index_select(&labels, 0, &batch)?)?;
             optimizer.apply_schedule(&schedule, optimizer.steps())?;
             optimizer.step(ctx, &tape.backward(&loss)?)?;
             progress.add(loss.item()?, batch.shape()[0])?;

@@ -1,7 +1,8 @@
 //! A BERT encoder, such as `sentence-transformers/all-MiniLM-L6-v2`.
 
 use tenlane::{
-    Activation, AttentionOptions, Context, DType, INFER, Linear, Result, Tensor, TensorRef, Value, View,
+    Activation, AttentionOptions, Context, DType, INFER, Linear, Result, Tensor, TensorRef, Value,
+    View,
 };
 
 use super::{Joined, LayerNorm, Weights};

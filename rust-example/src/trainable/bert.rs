@@ -98,10 +98,14 @@ impl Bert {
                 activation: settings.activation,
             })
         };
-        let has_block = |i: &usize| checkpoint.contains(&format!("encoder.layer.{i}.output.dense.weight"));
+        let has_block =
+            |i: &usize| checkpoint.contains(&format!("encoder.layer.{i}.output.dense.weight"));
         let depth = settings.layers.unwrap_or_else(|| (0..).take_while(has_block).count());
         if let Some(absent) = (0..depth).find(|index| !has_block(index)) {
-            return Err(Error::new(ErrorKind::NotFound, format!("it has no encoder.layer.{absent}")));
+            return Err(Error::new(
+                ErrorKind::NotFound,
+                format!("it has no encoder.layer.{absent}"),
+            ));
         }
         let model = Self {
             words: table("word")?,
@@ -147,7 +151,12 @@ impl Block {
         let heads = |layer| x.apply(layer)?.reshape(&split)?.transpose(1, 2);
         let dropout = if self.mode.is_training() { self.attention_dropout } else { 0.0 };
         let options = AttentionOptions::new().dropout(dropout);
-        let mixed = heads(&self.query)?.attention(heads(&self.key)?, heads(&self.value)?, mask, &options)?;
+        let mixed = heads(&self.query)?.attention(
+            heads(&self.key)?,
+            heads(&self.value)?,
+            mask,
+            &options,
+        )?;
         let x = self.attention_output.forward(&mixed.transpose(1, 2)?.flatten(2)?, x)?;
         self.output.forward(&self.intermediate.forward_activated(&x, self.activation)?, &x)
     }

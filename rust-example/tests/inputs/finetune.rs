@@ -39,9 +39,11 @@ fn the_trainable_bert_computes_what_the_prepared_one_does_but_for_dropout() -> R
     let expected = prepared.forward(&ctx, &tokens, Some(&mask))?;
     for (hidden, attention) in [(0.5, 0.0), (0.0, 0.5)] {
         let model = Bert::load(&ctx, &checkpoint, &settings, Dropouts { hidden, attention })?;
-        assert!((model.forward(&tokens, &mask)? - &expected)?.abs()?.max_all()?.item::<f32>()? > 0.01);
+        assert!(
+            (model.forward(&tokens, &mask)? - &expected)?.abs()?.max_all()?.item::<f32>()? > 0.01
+        );
         model.eval();
-        assert_close!(&ctx, &model.forward(&tokens, &mask)?, &expected);
+        assert_close!(&model.forward(&tokens, &mask)?, &expected);
     }
     Ok(())
 }
@@ -61,7 +63,9 @@ fn finetune_learns_the_order_of_two_letters_and_saves_what_embed_reads() -> Resu
     assert!(text.ends_with("\\u{1b}[2J\tz b a\nup\tz a b\naccuracy 100.0%\n"), "{text}");
     assert!(message(output(&mut command)).contains("is not empty"));
 
-    let embed = |model| output(program().args(["embed", "z a b"]).arg(&new_lines).arg("--model").arg(model));
+    let embed = |model| {
+        output(program().args(["embed", "z a b"]).arg(&new_lines).arg("--model").arg(model))
+    };
     let least_score = |text: String| text.lines().last().unwrap()[..6].trim().parse::<f64>();
     assert!(least_score(embed(&saved)?)? < least_score(embed(&model)?)? - 0.2);
     let head = Context::new()?.load_bundle(saved.join("head/model.safetensors"))?;

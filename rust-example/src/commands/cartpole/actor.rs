@@ -36,8 +36,7 @@ fn play(ctx: &Context, policy: &Policy, episode: &mut Slot) -> Result<()> {
     ctx.random_uniform_into(-0.05, 0.05, &mut ctx.borrow_mut(&[4], &mut state)?)?;
     while steps < MAX_STEPS && !cart::has_failed(state) {
         let logits = policy.logits(&ctx.value(ctx.tensor(&[4], &state)?))?;
-        let action =
-logits.random_categorical(1.0, &CategoricalOptions::new())?.item()?;
+        let action = logits.random_categorical(1.0, &CategoricalOptions::new())?.item()?;
         episode.slice_mut("states")?[4 * steps..][..4].copy_from_slice(&state);
         episode.slice_mut::<i64>("actions")?[steps] = action;
         (state, steps) = (cart::step(state, action == 1), steps + 1);
