@@ -83,15 +83,16 @@ static tl_status convolve_backward(tl_context *ctx, tl_node *node) {
     if (tl_wants(node, BIAS)) {
         TL_TRY(bias_gradient(ctx, settings, gradient, tl_input_gradient(node, BIAS)));
     }
-    if (tl_wants(node, WEIGHT)) {
-        TL_TRY(TL_CALL(
-            ctx, "convolve_weight_backward",
-            weight_gradient(ctx, settings, x, weight, gradient, tl_input_gradient(node, WEIGHT))));
-    }
+    /* This comes first, so that its packed weight is freed before the weight's gradient exists. */
     if (tl_wants(node, X)) {
         TL_TRY(TL_CALL(
             ctx, "convolve_input_backward",
             input_gradient(ctx, settings, x, weight, gradient, tl_input_gradient(node, X))));
+    }
+    if (tl_wants(node, WEIGHT)) {
+        TL_TRY(TL_CALL(
+            ctx, "convolve_weight_backward",
+            weight_gradient(ctx, settings, x, weight, gradient, tl_input_gradient(node, WEIGHT))));
     }
     return TL_OK;
 }
