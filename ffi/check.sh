@@ -25,6 +25,12 @@ complain "These have no safe counterpart. Add one, or give the reason in ffi/unw
 complain "These no longer belong in ffi/unwrapped.txt:" \
     "$(comm -13 <(echo "$unused") <(echo "$excused"))"
 
+# An operation has a form with a destination. Those that only fill one have no value to start from.
+operations=$(grep -rhoP '\b(?!random_)\w+(?=_into\b)' tenlane/src/{ops,layers} | sort -u)
+methods=$(sed 's|//.*||' tenlane/src/value/*.rs | grep -oP '\w+' | sort -u)
+complain "These operations have no method of Value. Add one in ffi/tenlane/src/value/:" \
+    "$(comm -23 <(grep -vxP 'try|where' <<<"$operations") <(echo "$methods"))"
+
 complain "The safe crate may have no global state:" \
     "$(grep -P "thread_local!|(?<!')\bstatic\b" <<<"$code" || true)"
 

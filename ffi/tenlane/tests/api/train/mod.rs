@@ -1,5 +1,6 @@
 //! The `train` feature: tapes, gradients, parameters and modules.
 
+mod attention;
 mod custom;
 mod modules;
 mod optimizers;
@@ -8,7 +9,17 @@ mod soundness;
 mod state;
 mod tape;
 
-use tenlane::{Context, Parameter, Tensor};
+use tenlane::{Context, DType, Parameter, Tensor};
+
+fn normal(ctx: &Context, shape: &[usize]) -> Tensor {
+    ctx.random_normal(DType::F32, shape, 0.0, 1.0).unwrap()
+}
+
+fn seeded() -> Context {
+    let ctx = crate::isolated();
+    ctx.seed(1, 0).unwrap();
+    ctx
+}
 
 fn vector(ctx: &Context, values: &[f32]) -> Tensor {
     ctx.tensor(&[values.len()], values).unwrap()
