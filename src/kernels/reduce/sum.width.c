@@ -70,8 +70,10 @@ static void along(const tl_rows *rows, const void *piece_length) {
     }
     const size_t whole = length / piece;
     for (size_t row = 0; row < rows->count; row++) {
-        tl_row_operand x = {tl_row(rows, X, row), .stride = (int64_t)(piece * sizeof(real))};
-        tl_row_operand y = {tl_row(rows, RESULT, row), .stride = rows->operands[RESULT].step};
+        tl_row_operand x = {tl_row_element(rows, X, row, 0),
+                            .stride = (int64_t)(piece * sizeof(real))};
+        tl_row_operand y = {tl_row_element(rows, RESULT, row, 0),
+                            .stride = rows->operands[RESULT].step};
         sum_rows(x, whole, piece, y);
         if (length % piece != 0) {
             x.data += (int64_t)whole * x.stride;
@@ -197,7 +199,7 @@ static void sum_subtree(const columns *matrix, size_t first, size_t spacing, sub
 static void sum_columns(const tl_rows *rows, size_t first, size_t count) {
     const size_t length = rows->length;
     const int64_t step = rows->operands[X].step;
-    columns matrix = {tl_row(rows, X, first), .slots = SLOTS};
+    columns matrix = {tl_row_element(rows, X, first, 0), .slots = SLOTS};
     while (matrix.slots > STREAMS && length <= matrix.slots / 2) {
         matrix.slots /= 2;
     }
@@ -235,7 +237,7 @@ static void sum_columns(const tl_rows *rows, size_t first, size_t count) {
             v_store(sums + at, v_load(sums + at) + v_load(sums + half + at));
         }
     }
-    real *y = tl_row(rows, RESULT, first);
+    real *y = tl_row_element(rows, RESULT, first, 0);
     for (size_t at = 0; at < count; at += LANES) {
         v_store_up_to(y + at, v_load(sums + at) + 0, count - at);
     }

@@ -3,7 +3,6 @@
 #define TL_OPS_BASIC_BACKWARD_H
 
 #include "tape/rule.h"
-#include "tenlane/elementwise.h"
 #include "tensor/axes.h"
 
 /* The node's attribute, an int32_t axis that the operation has accepted for this rank. */
@@ -28,10 +27,8 @@ static inline tl_axis_list tl_list_axes(tl_axes axes) {
     return list;
 }
 
-/* `sum += term`, where `sum` is usually a view of an accumulator. */
-static inline tl_status tl_add_in_place(tl_context *ctx, tl_tensor *sum, const tl_tensor *term) {
-    return tl_binary(ctx, TL_BINARY_ADD, sum, term, &sum);
-}
+/* `sum += term`, where `sum` is a view of an accumulator or of a rule's own tensor. */
+tl_status tl_add_in_place(tl_context *ctx, const tl_tensor *sum, const tl_tensor *term);
 
 /* Adds each row of `rows` to the row of `table` that its index names, in order. `rows` has the
  * shape of `indices` and one more axis. Only its last step writes. */

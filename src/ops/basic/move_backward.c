@@ -1,7 +1,7 @@
 /* The gradients of flip, pad and the triangular masks. */
 #include "ops/basic/attributes.h"
 #include "ops/basic/backward.h"
-#include "tenlane/reduce.h"
+#include "tenlane/index.h"
 #include "tensor/view.h"
 
 static tl_status flip_backward(tl_context *ctx, tl_node *node) {
@@ -25,8 +25,8 @@ static tl_status unpad(tl_context *ctx, const tl_padding *padding, tl_axes axes,
 }
 
 /* Adds the gradient of a reflected or replicated border to the elements that it repeats. */
-static tl_status add_border(tl_context *ctx, tl_node *node, tl_pad_part border,
-                            const tl_tensor *gradient, const tl_tensor *sum) {
+static tl_status add_border(tl_context *ctx, tl_pad_part border, const tl_tensor *gradient,
+                            tl_tensor *sum) {
     const tl_slicing source = border.source;
     if (source.count == 0) {
         return TL_OK;
@@ -36,10 +36,9 @@ static tl_status add_border(tl_context *ctx, tl_node *node, tl_pad_part border,
         tl_tensor mirrored = tl_sliced(sum, source.axis, source.start, source.count, source.step);
         return tl_add_in_place(ctx, &mirrored, &from);
     }
-    tl_tensor **total = tl_intermediate(node);
-    TL_TRY(tl_reduce(ctx, TL_REDUCE_SUM, &from, &(int32_t){(int32_t)source.axis}, 1, true, total));
-    tl_tensor edge = tl_sliced(sum, source.axis, source.start, 1, 1);
-    return tl_add_in_place(ctx, &edge, *total);
+    const tl_tensor edge = tl_over(&source.start, TL_I64, NULL, 0);
+    const tl_tensor indices = tl_broadcast_to(&edge, from.shape, from.rank);
+    return tl_scatter_add(ctx, sum, (int32_t)source.axis, &indices, &from, &sum);
 }
 
 /* Reflection and replication are undone an axis at a time, which takes care of the corners. */
@@ -59,7 +58,7 @@ static tl_status pad_backward(tl_context *ctx, tl_node *node) {
         TL_TRY(unpad(ctx, padding, tl_only_axis(axis), x, gradient, sum));
         for (size_t part = TL_PAD_BEFORE; part <= TL_PAD_AFTER; part += TL_PAD_AFTER) {
             const tl_pad_part border = tl_part_of_padding(padding, axis, part, size, padded_size);
-            TL_TRY(add_border(ctx, node, border, gradient, *sum));
+            TL_TRY(add_border(ctx, border, gradient, *sum));
         }
         gradient = *sum;
     }

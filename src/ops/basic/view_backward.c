@@ -1,7 +1,9 @@
 /* The gradients of views, and of copies that only change the dtype or the layout. */
+#include "kernels/pointwise/elementwise.h"
 #include "ops/basic/attributes.h"
 #include "ops/basic/backward.h"
 #include "tenlane/view.h"
+#include "tensor/map.h"
 #include "tensor/view.h"
 
 /* The tape itself undoes a cast and a broadcast. */
@@ -29,6 +31,21 @@ static tl_status permute_backward(tl_context *ctx, tl_node *node) {
     }
     return tl_tensor_permute(ctx, tl_gradient(node, 0), inverse, (size_t)rank,
                              tl_input_gradient(node, 0));
+}
+
+static tl_status add_in_place(tl_context *ctx, const tl_tensor *sum, const tl_tensor *term) {
+    const tl_dtype dtype = sum->dtype;
+    const tl_map_job job = {
+        .kernel = tl_binary_kernels_for(ctx->isa, dtype)->by_op[TL_BINARY_ADD].floats,
+        .element_cycles = 0.3,
+        .operand_count = 3,
+        .operands = {{sum, dtype, TL_WRITE}, {sum, dtype, TL_READ}, {term, dtype, TL_READ}}};
+    tl_map(ctx, &job);
+    return TL_OK;
+}
+
+tl_status tl_add_in_place(tl_context *ctx, const tl_tensor *sum, const tl_tensor *term) {
+    return TL_CALL(ctx, "add", add_in_place(ctx, sum, term));
 }
 
 /* A selection is a slice of one index that drops its axis. */

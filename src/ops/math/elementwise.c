@@ -197,8 +197,8 @@ static tl_status binary(tl_context *ctx, tl_binary_op op, const tl_tensor *a, co
                "there is no operation %" PRIu32, op);
     ctx->frame->operation = BINARY[op].name;
     TL_TRY(tl_check_input(ctx, "a", a, BINARY[op].dtypes));
-    bool mixed =
-        b != NULL && a->dtype != b->dtype && (is_wide_scalar(a, b) || is_wide_scalar(b, a));
+    TL_REQUIRE_POINTER(ctx, b);
+    bool mixed = a->dtype != b->dtype && (is_wide_scalar(a, b) || is_wide_scalar(b, a));
     TL_TRY(tl_check_matching(ctx, "b", b, mixed ? b : a));
 
     const tl_tensor *inputs[] = {a, b};

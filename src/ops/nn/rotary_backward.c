@@ -1,6 +1,7 @@
 /* The gradients of RoPE. That of the input is the result's, rotated back. */
 #include "ops/basic/backward.h"
 #include "tenlane/attention.h"
+#include "tenlane/elementwise.h"
 #include "tenlane/index.h"
 #include "tensor/view.h"
 
