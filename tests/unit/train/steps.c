@@ -1,6 +1,6 @@
 /* RMSprop against the algorithm in PyTorch's manual, and steps over a set against single steps. */
 #include "core/state.h"
-#include "support/support.h"
+#include "support/scratch_shm.h"
 
 #include <math.h>
 
@@ -181,6 +181,20 @@ TEST(step_all, has_the_bits_of_single_steps) {
         assert_same_sets(&joint, &single);
         drop_kept();
     }
+}
+
+/* If the overlap were missed, the second step would run first, since it is strided. */
+SHM_TEST(step_all, a_step_sees_what_an_earlier_one_wrote_through_another_mapping) {
+    const tl_tensor *ones = tensor_of(TL_F32, SHAPE(3), VALUES(1, 1, 1));
+    tl_tensor *first = RESULT(tl_shared_create_from, "x", ones, NULL);
+    tl_tensor *second = RESULT(tl_tensor_select, zeros(TL_F32, SHAPE(3, 2)), 1, 0);
+    assert_ok(tl_context_set_threads(ctx, 2));
+    ctx->grain = (tl_grain){.cycles = 1};
+    const tl_sgd_update updates[] = {
+        {first, ones, .learning_rate = 3},
+        {second, RESULT(tl_shared_open, "x", NULL), .learning_rate = 1}};
+    assert_ok(tl_sgd_step_all(ctx, updates, COUNT_OF(updates)));
+    assert_values(second, SHAPE(3), VALUES(2, 2, 2));
 }
 
 TEST(step_all, state_with_no_gradient_decays_to_zero_and_not_to_subnormals) {
