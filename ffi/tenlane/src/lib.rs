@@ -95,3 +95,7 @@ struct FrontPage;
 #[cfg(doctest)]
 #[doc = include_str!("../getting-started.md")]
 struct GettingStarted;
+
+#[cfg(all(doctest, feature = "train"))]
+#[doc = include_str!("../optimisers.md")]
+struct Optimisers;

@@ -50,7 +50,3 @@ use crate::{Error, ErrorKind, Result};
 fn require(condition: bool, message: &str) -> Result<()> {
     if condition { Ok(()) } else { Err(Error::new(ErrorKind::Argument, message.to_owned())) }
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../optimisers.md")]
-struct Manual;
