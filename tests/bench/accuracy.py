@@ -6,6 +6,9 @@ from server import Server
 
 # In f32: the largest difference from the reference, as a share of the reference's largest element.
 TOLERANCE = 5e-5
+# The same for ResNet's losses. Adam's first step follows the sign of each gradient, which rounding
+# decides for the smallest: PyTorch's two layouts differ by 3e-5.
+TOLERANCES = {"train-resnet": 5e-4}
 # In narrow weights: the error at which a result is plainly wrong. That of a GGUF file is against
 # the file's own values, so it comes from the activations and the KV cache alone. ONNX
 # Runtime's int8 MiniLM, with a scale for each matrix, has 0.36. An unrelated result has 1.4.
@@ -37,7 +40,7 @@ def check(server: Server, result: np.ndarray, reference: np.ndarray) -> None:
             raise SystemExit(f"{server} is not uniform between 0 and 1")
     elif not np.array_equal(result, reference):
         error = np.abs(result - reference).max() / np.abs(reference).max()
-        if not error <= TOLERANCE:
+        if not error <= TOLERANCES.get(case.kind, TOLERANCE):
             raise SystemExit(f"{server} differs from the reference by {error:.2g}")
 
 

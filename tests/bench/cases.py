@@ -1,6 +1,7 @@
 """What is timed, and which of the machine's limits bounds it."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from math import prod
 
 # The bytes of a weight, with its share of the scales, and the arithmetic that multiplies by it.
@@ -13,6 +14,9 @@ PRECISIONS = {
     "q4_0": (18 / 32, "int4"),
 }
 ARITHMETIC = {arithmetic for _, arithmetic in PRECISIONS.values()}
+
+TRAINING = ("train-policy", "train-mlp", "train-resnet", "train-encoder")
+STRIDED = ("sum-permuted", "sum-broadcast", "gather")
 
 # In `queue-many`: the messages that each producer sends in a call, and the slots of the queue.
 MESSAGES, SLOTS = 4096, 1024
@@ -28,7 +32,14 @@ class Case:
     smollm2          sequences, tokens in the cache of each, new tokens of each
     loader           workers, batch size, batches in an epoch
     queue-many       producers and as many consumers, elements of a message
+    train-policy     batch, and the width of each layer; train-mlp is the same with ReLU for tanh
+    train-encoder    batch, tokens
+    sum-permuted     the shape in memory, the permutation, the axes of that view that are summed
+    sum-broadcast    the shape, its axes that are broadcast, those that are summed
+    gather           the shape, the count of indices along the axis, their axes that are broadcast,
+                     the axis
 
+    A list of axes is one number, whose digits count from 1.
     `precision` is that of the weights.
     """
 
@@ -46,7 +57,31 @@ class Case:
             return 1, self.sizes[0], 1  # as for smollm2
         if self.kind == "queue-many":
             return MESSAGES, SLOTS
+        if self.kind in ("train-policy", "train-mlp"):
+            return self.sizes[1:]
+        if self.kind in STRIDED:
+            return *self.sizes[-2:], *self.view_shape
         return self.sizes[-3:] if self.kind in ("conv", "loader", "random", "smollm2") else ()
+
+    def axes(self, index: int) -> list[int]:
+        return [int(digit) - 1 for digit in str(self.sizes[index]) if digit != "0"]
+
+    @property
+    def view_shape(self) -> list[int]:
+        """In the STRIDED kinds, that of the tensor that is summed, or of the indices."""
+        if self.kind == "sum-permuted":
+            return [self.sizes[axis] for axis in self.axes(-2)]
+        if self.kind == "sum-broadcast":
+            return [*self.sizes[:-2]]
+        *shape, count = self.sizes[:-2]
+        return [count if [axis] == self.axes(-1) else size for axis, size in enumerate(shape)]
+
+    @property
+    def stored_shape(self) -> list[int]:
+        """That of the same tensor in memory."""
+        if self.kind == "sum-permuted":
+            return [*self.sizes[:-2]]
+        return [1 if axis in self.axes(-2) else size for axis, size in enumerate(self.view_shape)]
 
     @property
     def units(self) -> int:
@@ -87,6 +122,17 @@ class Case:
                 # A Q4_0 file has its tied embedding in Q8_0.
                 head_bytes = head * max(weight_bytes, PRECISIONS["q8_0"][0])
                 return "read", int(blocks * weight_bytes + head_bytes) + 2 * 30 * 2 * 192 * cached
+            # A step's backward pass has two products for each, but the input needs no gradient.
+            case (("train-policy" | "train-mlp"), (batch, *widths)):
+                return "fma", 2 * batch * (3 * sum(map(prod, pairwise(widths))) - prod(widths[:2]))
+            case "train-resnet", (batch, *_):
+                return "fma", 2 * batch * (3 * 1_814_073_344 - 118_013_952)
+            case "train-encoder", sizes:
+                return "fma", 3 * Case("minilm", sizes).limit[1] - 2 * prod(sizes) * 3 * 384**2
+            case (("sum-permuted" | "sum-broadcast"), _):
+                return "read", 4 * prod(self.stored_shape)
+            case "gather", _:
+                return "copy", 4 * prod(self.view_shape)
             case "mlp", _:
                 return "read", 4 * 256 * (64 + 256 + 8)
             case "random", sizes:
@@ -101,6 +147,32 @@ class Case:
 
 
 CONV3X3 = Case("conv", (1, 64, 56, 56, 64, 3, 1, 1, 1))
+
+# These rows have several shapes, and report the one in which Tenlane does worst.
+SHAPES = {
+    "sum-permuted": [
+        (2048, 2048, 21, 12),
+        (2048, 2048, 21, 1),
+        (2048, 2048, 21, 2),
+        (8, 56, 56, 64, 1423, 134),
+        (8, 128, 12, 32, 1324, 12),
+        (64, 128, 256, 312, 13),
+    ],
+    "sum-broadcast": [
+        (2048, 1024, 1, 12),
+        (2048, 1024, 1, 1),
+        (2048, 1024, 2, 2),
+        (2048, 1024, 2, 1),
+        (1024, 1536, 0, 1),
+        (8, 64, 56, 56, 0, 134),
+    ],
+    "gather": [
+        (1024, 1024, 1024, 0, 2),
+        (1024, 1024, 1024, 0, 1),
+        (4096, 1000, 1, 0, 2),
+        (32, 512, 128, 256, 3, 2),
+    ],
+}
 
 # Each row's case, and the speed-up that it aims at. A row with no aim is only reported.
 ROWS: dict[str, tuple[Case, float | None]] = {
@@ -124,6 +196,11 @@ ROWS: dict[str, tuple[Case, float | None]] = {
     "loader": (Case("loader", (2, 32, 16)), 4),
     "queue": (Case("queue", (1024,)), 5),
     "queue-many": (Case("queue-many", (4, 16)), 1.0),
+    "train-policy": (Case("train-policy", (64, 8, 64, 64, 4)), 6),
+    "train-mlp": (Case("train-mlp", (128, 784, 512, 512, 10)), 2),
+    "train-resnet18": (Case("train-resnet", (8, 3, 224, 224)), 1.5),
+    "train-encoder": (Case("train-encoder", (8, 128)), 1.5),
+    **{kind: (Case(kind, shapes[0]), 1.0) for kind, shapes in SHAPES.items()},
     "smollm2-decode-f16": (Case("smollm2", (1, 128, 1), "f16"), 1.05),
     "smollm2-decode-q8_0": (Case("smollm2", (1, 128, 1), "q8_0"), 1.4),
     "smollm2-decode-q4_0": (Case("smollm2", (1, 128, 1), "q4_0"), 1.5),

@@ -14,6 +14,7 @@ Variants = dict[str, str]
 
 # The peers of each kind in f32. The very first is the reference, which all others must agree with.
 SINGLE = {"pytorch": "eager", "onnxruntime": "plain", "candle": "plain"}
+EAGER = {"pytorch": "eager", "candle": "plain"}
 DENSE = SINGLE | {"candle": "plain transposed"}
 IMAGES = SINGLE | {"pytorch": "frozen channels-last optimized", "openvino": "plain"}
 BOTH_GRAPHS = {"onnxruntime": "plain fused", "openvino": "plain fused"}
@@ -33,6 +34,13 @@ PEERS = {
     "gelu": SINGLE,
     "random": SINGLE,
     "add": SINGLE,
+    "sum-permuted": EAGER,
+    "sum-broadcast": EAGER,
+    "gather": EAGER,
+    "train-policy": EAGER,
+    "train-mlp": EAGER,
+    "train-resnet": EAGER | {"pytorch": "eager channels-last"},
+    "train-encoder": EAGER | {"pytorch": "eager lean"},
     "shared-copy": {"pytorch": "eager"},
     "loader": {"pytorch": "eager"},
     "queue": {"pipe": "plain", "pytorch": "Queue SimpleQueue"},

@@ -18,7 +18,8 @@ import numpy as np
 import pytorch
 import quantized
 import torch
-from cases import Case
+import training
+from cases import TRAINING, Case
 from contestants import contestants
 from graphs import Arrays
 from safetensors.numpy import load_file, save_file
@@ -30,7 +31,7 @@ CHECKPOINTS = {
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
 }
 ROOT = Path(__file__).resolve().parents[2]
-MAKERS = ("fixtures", "graphs", "networks", "quantized")
+MAKERS = ("fixtures", "graphs", "networks", "quantized", "training")
 
 
 def tokens(case: Case, seed: int, rows: int, length: int) -> np.ndarray:
@@ -78,6 +79,14 @@ def inputs_and_weights(case: Case, seed: int = 0) -> tuple[Arrays, Arrays]:
             return {"x": normal(*case.sizes)}, affine(width)
         case "add", sizes:
             return {"x": normal(*sizes), "y": normal(*sizes)}, {}
+        case (("sum-permuted" | "sum-broadcast"), _):
+            # Small integers, whose sum is the same in any order.
+            return {"x": generator.integers(-3, 4, case.stored_shape).astype(np.float32)}, {}
+        case "gather", (*shape, _, _, axis):
+            indices = generator.integers(0, shape[axis - 1], case.stored_shape)
+            return {"x": normal(*shape), "indices": indices}, {}
+        case kind, _ if kind in TRAINING:
+            return training.inputs_and_weights(case)
         case "minilm", sizes:
             return {"x": tokens(case, seed, *sizes)}, {}
         case "gpt2", (cached,):

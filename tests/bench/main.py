@@ -27,7 +27,7 @@ for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
 
 import cpu  # noqa: E402
 import report  # noqa: E402
-from cases import ROWS, Case  # noqa: E402
+from cases import ROWS, SHAPES, Case  # noqa: E402
 from contestants import KINDS  # noqa: E402
 from measurements import MEASUREMENTS  # noqa: E402
 from race import Bench, Pace, Record  # noqa: E402
@@ -43,7 +43,11 @@ def store(path: Path, records: list[Record]) -> None:
 
 def run_row(bench: Bench, name: str, threads: int, pace: Pace) -> Record:
     case, aim = ROWS[name]
-    record = bench.race(case, threads, pace)
+    if name in SHAPES:
+        shapes = [bench.race(Case(case.kind, sizes), threads, pace) for sizes in SHAPES[name]]
+        record = min(shapes, key=lambda shape: shape["speedup"]) | {"shapes": shapes}
+    else:
+        record = bench.race(case, threads, pace)
     met = None if aim is None else record["speedup"] >= aim and "failure" not in record
     record |= {"case": name, "aim": aim, "met": met}
     if bench.only:  # the fastest peer may have been left out

@@ -89,7 +89,7 @@ def quiet(bench: Bench) -> Iterator[Record]:
         fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
         return int(fields[7]) + int(fields[9])
 
-    for name in MODELS:
+    for name in [*MODELS, *(name for name in ROWS if name.startswith("train-"))]:
         case, calls = ROWS[name][0], 20
         with bench.started([bench.alone(case, 1)]) as (server,):
             server.result()

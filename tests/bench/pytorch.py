@@ -1,4 +1,4 @@
-"""PyTorch as a contestant, in inference mode. server.py describes the protocol.
+"""PyTorch as a contestant, in inference mode unless it trains. server.py describes the protocol.
 
 The variants: `eager`; `channels-last`; `frozen`, traced so that one call runs the whole network;
 `optimized`, by torch.jit.optimize_for_inference; and `packed`, with weights prepared for oneDNN.
@@ -15,7 +15,8 @@ import networks
 import torch
 import torch.multiprocessing
 import torch.nn.functional as F
-from cases import Case
+import training
+from cases import TRAINING, Case
 from networks import Layer, Tensors
 from safetensors.torch import load_file
 from torch import Tensor
@@ -109,6 +110,10 @@ def prepare(case: Case, variant: str, folder: Path) -> Work:
     )
     if case.precision == "bf16":
         weights = {name: weight.bfloat16() for name, weight in weights.items()}
+    if case.kind in TRAINING:
+        variant, _, peak = variant.partition("+")
+        make = partial(training.stepper, case, variant, inputs, weights)
+        return (lambda: torch.tensor(training.PEAKS[peak](make))) if peak else make()
     if case.kind == "random":
         return torch.empty(case.sizes).uniform_
     layout = torch.channels_last if variant == "channels-last" else torch.contiguous_format
@@ -122,6 +127,14 @@ def prepare(case: Case, variant: str, folder: Path) -> Work:
             stride, padding, groups = case.settings
             weight = weights["weight"].contiguous(memory_format=layout)
             return partial(F.conv2d, x, weight, weights["bias"], stride, padding, 1, groups)
+        case "sum-permuted":
+            return partial(torch.sum, x.permute(case.axes(-2)), case.axes(-1))
+        case "sum-broadcast":
+            return partial(torch.sum, x.expand(case.view_shape), case.axes(-1))
+        case "gather":
+            return partial(
+                torch.gather, x, *case.axes(-1), inputs["indices"].expand(case.view_shape)
+            )
         case "softmax":
             return partial(torch.softmax, x, -1)
         case "gelu":
@@ -139,7 +152,8 @@ def prepare(case: Case, variant: str, folder: Path) -> Work:
 
 def serve(threads: int, case: Case, folder: Path, variant: str, output: Path) -> None:
     torch.set_num_threads(threads)
-    torch.set_grad_enabled(False)
+    trains = case.kind in TRAINING
+    torch.set_grad_enabled(trains)
     work = prepare(case, variant, folder)
 
     def seconds_for(calls: int) -> float:
@@ -148,8 +162,9 @@ def serve(threads: int, case: Case, folder: Path, variant: str, output: Path) ->
             work()
         return time.perf_counter() - start
 
-    with torch.inference_mode():
-        work().float().numpy().tofile(output)
+    with torch.inference_mode(not trains):
+        calls = 3 if trains and "+" not in variant else 1
+        torch.stack([work() for _ in range(calls)]).float().numpy().tofile(output)
         os.write(1, b"0\n")
         while line := os.read(0, 64):
             untimed, timed = map(int, line.split())

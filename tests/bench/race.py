@@ -14,9 +14,10 @@ import accuracy
 import cpu
 import fixtures
 import numpy as np
-from cases import ARITHMETIC, Case
+from cases import ARITHMETIC, TRAINING, Case
 from contestants import contestants
 from server import Entry, Server
+from training import PEAKS
 
 # The most variants of one peer that go on from the trials to the rounds.
 FINALISTS = 3
@@ -166,6 +167,15 @@ class Bench:
             for program, variant, name in wanted
         ]
 
+    def peak_bytes(self, entries: list[Entry], kind: str) -> dict[str, int]:
+        """Of Tenlane and of PyTorch's most frugal variant, each in a new process."""
+        peaks: dict[str, int] = {}
+        for entry in (entry for entry in entries if entry.program in ("tenlane", "pytorch")):
+            with self.started([replace(entry, variant=f"{entry.variant}+{kind}")]) as (server,):
+                peak = int(server.result()[0])
+            peaks[entry.program] = min(peak, peaks.get(entry.program, peak))
+        return peaks
+
     def race(self, case: Case, threads: int, pace: Pace, with_limit: bool = True) -> Record:
         """Tenlane against each peer's fastest variant, and against the machine."""
         entries = self.entries(case, threads)
@@ -216,6 +226,8 @@ class Bench:
             record["matches"] = {name: s and s.entry.variant for name, s in matches.items()}
             if not matches[fastest.entry.name]:
                 record["failure"] = f"{tenlane} is less accurate than {fastest}"
+        if case.kind in TRAINING and "pytorch" in chosen:
+            record["peak_bytes"] = {kind: self.peak_bytes(entries, kind) for kind in PEAKS}
         if with_limit:
             share, _ = ratio(limits[0], tenlane, case.units / repeats)
             rate = amount * repeats / median(limits[0].times)

@@ -1,6 +1,7 @@
 """Markdown tables of the records, and the chart."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -70,13 +71,19 @@ def with_errors(record: Record, group: str) -> str:
     )
 
 
+def peaks(kind: str, record: Record) -> str:
+    ours, theirs = (record["peak_bytes"][kind][name] for name in ("tenlane", "pytorch"))
+    return f"{ours / 1e6:.3g} MB, {theirs / 1e6:.3g} MB, {YES_NO[ours <= theirs]}"
+
+
 def share(record: Record) -> str:
     limit = record["limit"]
     return f"{limit['share']:.0%} of {rate(limit['resource'], limit['per_second'])}"
 
 
 CASE: Columns = {"case": field("case", "`{}`".format)}
-MET: Columns = {"met": field("met", {True: "yes", False: "**no**", None: ""}.__getitem__)}
+YES_NO = {True: "yes", False: "**no**", None: ""}
+MET: Columns = {"met": field("met", YES_NO.__getitem__)}
 RACE: Columns = CASE | {
     "threads": field("threads"),
     "Tenlane": field("seconds", duration),
@@ -93,6 +100,11 @@ ERRORS: Columns = CASE | {
         title_of(name) for name, variant in record["matches"].items() if not variant
     ),
     "beside": lambda record: with_errors(record, "beside"),
+}
+MEMORY: Columns = CASE | {
+    "threads": field("threads"),
+    "in use: Tenlane, PyTorch, met": partial(peaks, "in-use"),
+    "held: Tenlane, PyTorch, met": partial(peaks, "held"),
 }
 
 
@@ -115,6 +127,12 @@ def races(columns: Columns, records: Iterable[Record]) -> list[Record]:
     print(f"\nOn {cpus(kept)}.")
     if narrow := [record for record in kept if "errors" in record]:
         table("Variants, and their errors against f32", ERRORS, narrow)
+    if trained := [record for record in kept if "peak_bytes" in record]:
+        table("Peak memory of a step (aim: at most PyTorch's)", MEMORY, trained)
+    if shapes := [shape for record in kept for shape in record.get("shapes", [])]:
+        table(
+            "Each shape of the rows that have several", RACE | {"other peers": other_peers}, shapes
+        )
     return kept
 
 

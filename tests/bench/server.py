@@ -2,7 +2,8 @@
 
 Its arguments are THREADS KIND FOLDER VARIANT OUTPUT [SETTING...]. It prepares the case from FOLDER,
 runs it once, writes the result to OUTPUT as raw f32 and prints `0`. Then for each line `U T` on its
-input it makes U calls, makes T more, and prints the seconds that those took.
+input it makes U calls, makes T more, and prints the seconds that those took. In training, a call
+is a step, and the result is the losses of the first three.
 """
 
 import ctypes

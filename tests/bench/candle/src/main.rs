@@ -1,6 +1,7 @@
 //! candle as a contestant. `server.py` describes the protocol.
 
 mod models;
+mod training;
 
 use std::collections::HashMap;
 
@@ -23,6 +24,9 @@ fn main() -> Result<()> {
         }
         let inputs = safetensors::load(request.file("inputs"), &Device::Cpu)?;
         let weights = safetensors::load(request.file("weights"), &Device::Cpu)?;
+        if request.kind.starts_with("train-") {
+            return training::serve(&request, &inputs, weights);
+        }
         let (layer, x) = (prepare(&request, &inputs, weights)?, &inputs["x"]);
         request.serve(|| Ok(layer(x)?), elements)
     })
@@ -65,6 +69,20 @@ fn prepare(request: &Request, inputs: &Tensors, weights: Tensors) -> Result<Laye
         "add" => {
             let y = inputs["y"].clone();
             Box::new(move |x| x + &y)
+        }
+        "sum-permuted" => {
+            let (view, axes) = (inputs["x"].permute(request.axes(0))?, request.axes(1));
+            Box::new(move |_| view.sum(&axes[..]))
+        }
+        "sum-broadcast" => {
+            let (view, axes) = (inputs["x"].broadcast_as(&request.settings[2..])?, request.axes(1));
+            Box::new(move |_| view.sum(&axes[..]))
+        }
+        "gather" => {
+            // candle takes only contiguous indices.
+            let indices = inputs["indices"].broadcast_as(&request.settings[2..])?.contiguous()?;
+            let axis = request.axes(1)[0];
+            Box::new(move |x| x.gather(&indices, axis))
         }
         "softmax" => Box::new(ops::softmax_last_dim),
         "gelu" => Box::new(Tensor::gelu_erf),

@@ -38,6 +38,22 @@ impl Request {
         self.folder.join(name).with_extension("safetensors")
     }
 
+    /// The axes that a setting lists, as digits that count from 1.
+    pub fn axes(&self, setting: usize) -> Vec<usize> {
+        let digits = self.settings[setting].to_string();
+        digits.bytes().filter(|&digit| digit > b'0').map(|digit| (digit - b'1').into()).collect()
+    }
+
+    /// For training: `step` gets its number and gives its loss. The result is the first three.
+    pub fn serve_steps(&self, mut step: impl FnMut(usize) -> Result<f32>) -> Result<()> {
+        let (first, second, mut taken) = (step(0)?, step(1)?, 1);
+        let next = || {
+            taken += 1;
+            step(taken)
+        };
+        self.serve(next, |third| Ok(vec![first, second, third]))
+    }
+
     /// Stores the `elements` of what `run` gives, and then times it until the input ends.
     pub fn serve<T>(
         &self,

@@ -4,6 +4,7 @@
 mod decoders;
 mod many;
 mod processes;
+mod training;
 mod work;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -21,6 +22,9 @@ fn main() -> Result<()> {
 
     let request = Request::from_arguments()?;
     let ctx = &Runtime::isolated()?.context().threads(request.threads).seed(1).build()?;
+    if request.kind.starts_with("train-") {
+        return training::serve(ctx, &request);
+    }
     let inputs = ctx.load_bundle(request.file("inputs"))?;
     let weights = ctx.load_bundle(request.file("weights"))?;
     let elements = |y: &TensorRef| Ok(ctx.to_vec(y)?);

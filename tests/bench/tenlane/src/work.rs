@@ -37,6 +37,7 @@ pub fn prepare(
         let ((weight, bias), options) = (affine(prefix)?, LinearOptions::new());
         Ok(Linear::with_options(ctx, &weight, Some(&bias), &options.activation(activation))?)
     };
+    let axes = |setting| Vec::from_iter(request.axes(setting).into_iter().map(|axis| axis as i32));
     Ok(match request.kind.as_str() {
         "resnet" => {
             let (model, x) =
@@ -99,6 +100,19 @@ pub fn prepare(
         "softmax" => Box::new(move |ctx| ctx.softmax(&x, -1)),
         "gelu" => Box::new(move |ctx| ctx.gelu(&x)),
         "sum" => Box::new(move |ctx| ctx.sum(&x, &[0, 1], false)),
+        "sum-permuted" | "sum-broadcast" => {
+            let view = match request.kind.as_str() {
+                "sum-permuted" => ctx.permute(x, &axes(0))?,
+                _ => ctx.broadcast(x, &request.settings[2..])?,
+            };
+            let axes = axes(1);
+            Box::new(move |ctx| ctx.sum(&view, &axes, false))
+        }
+        "gather" => {
+            let indices = ctx.broadcast(inputs.get("indices")?, &request.settings[2..])?;
+            let axis = axes(1)[0];
+            Box::new(move |ctx| ctx.gather(&x, axis, &indices))
+        }
         "transpose" => Box::new(move |ctx| ctx.contiguous(&ctx.transpose(&x, 0, 1)?)),
         other => bail!("no kind of case is named {other:?}"),
     })
