@@ -77,9 +77,9 @@ static tl_status save(tl_context *ctx, tl_variable *variable, const tl_tensor *x
         return save_copy(ctx, variable, x);
     }
     hold(variable, x);
-    /* Relaxed, because a write that is not ordered after this call already races with it. */
+    /* Release pairs with the acquire in tl_is_pinned, so whoever sees a pin sees a name. */
     atomic_store_explicit(&storage->pinned_for, ctx->frame->operation, memory_order_relaxed);
-    atomic_fetch_add_explicit(&storage->pins, 1, memory_order_relaxed);
+    atomic_fetch_add_explicit(&storage->pins, 1, memory_order_release);
     variable->pinned = true;
     return TL_OK;
 }
