@@ -29,6 +29,7 @@ struct tl_node {
     const char *operation; /* static text */
     tl_node *next_watched; /* in its bucket */
     tl_intermediates *intermediates; /* while its rule runs */
+    bool took_first_step;            /* of its rule, in the pass that has reached it */
     size_t input_count, output_count, kept_count;
     tl_variable variables[]; /* the inputs, the results and the kept; then come the attributes */
 };

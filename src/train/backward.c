@@ -83,12 +83,27 @@ static tl_status check_gradients(tl_context *ctx, const tl_node *node) {
     return TL_OK;
 }
 
+static tl_status take_first_step(tl_context *ctx, tl_node *node) {
+    if (node->rule->first_step == NULL || node->took_first_step) {
+        return TL_OK;
+    }
+    tl_tensor **gradient = &tl_outputs_of(node)[0].gradient;
+    tl_tensor *result = tl_owns_gradient(*gradient) ? *gradient : NULL;
+    TL_TRY(node->rule->first_step(ctx, node, &result));
+    if (result != NULL && result != *gradient) {
+        replace(gradient, result);
+    }
+    node->took_first_step = true;
+    return TL_OK;
+}
+
 /* On success the results' gradients are gone, and the tracked inputs have theirs. */
 static tl_status run_rule(tl_context *ctx, tl_node *node) {
     tl_intermediates intermediates;
     intermediates.count = 0;
     node->intermediates = &intermediates;
     tl_status status = tl_recompute_inputs(ctx, node);
+    status = status == TL_OK ? take_first_step(ctx, node) : status;
     status = status == TL_OK ? node->rule->backward(ctx, node) : status;
     tl_drop_recomputed(node);
     node->intermediates = NULL;
@@ -103,6 +118,7 @@ static tl_status run_rule(tl_context *ctx, tl_node *node) {
     }
     for (size_t i = 0; status == TL_OK && i < node->output_count; i++) {
         replace(&tl_outputs_of(node)[i].gradient, NULL);
+        node->took_first_step = false;
     }
     return status;
 }

@@ -18,20 +18,21 @@ static bool saves_result(const tl_linear_record *record) {
            record->matrices <= 1;
 }
 
-/* Replaces `*gradient` by that of the activation's input. `kept` is where the call kept what the
- * derivative needs, unless that is its result. */
-static tl_status through_activation(tl_context *ctx, tl_node *node, size_t kept,
-                                    const tl_tensor **gradient) {
+/* The gradient of the activation's input. `kept` is where the call kept what the derivative needs,
+ * unless that is its result. With no activation it leaves `*result` as it is. */
+static tl_status through_activation(tl_context *ctx, const tl_node *node, size_t kept,
+                                    const tl_tensor *gradient, tl_tensor **result) {
     const tl_linear_record *record = tl_attributes(node);
     if (record->activation == TL_ACTIVATION_NONE) {
         return TL_OK;
     }
-    tl_tensor **before = tl_intermediate(node);
-    TL_TRY(tl_activation_backward(ctx, record->activation, record->slope, *gradient,
+    return tl_activation_backward(ctx, record->activation, record->slope, gradient,
                                   saves_result(record) ? tl_output(node, 0) : tl_kept(node, kept),
-                                  before));
-    *gradient = *before;
-    return TL_OK;
+                                  result);
+}
+
+static tl_status apply_first_step(tl_context *ctx, tl_node *node, tl_tensor **result) {
+    return through_activation(ctx, node, 0, tl_gradient(node, 0), result);
 }
 
 static tl_status sum_rows(tl_context *ctx, const tl_tensor *x, tl_tensor **result) {
@@ -52,7 +53,6 @@ static tl_status through_weight(tl_context *ctx, tl_node *node, const tl_tensor 
 
 static tl_status apply_backward(tl_context *ctx, tl_node *node) {
     const tl_tensor *gradient = tl_gradient(node, 0);
-    TL_TRY(through_activation(ctx, node, 0, &gradient));
     if (tl_wants(node, BIAS)) {
         TL_TRY(sum_rows(ctx, gradient, tl_input_gradient(node, BIAS)));
     }
@@ -90,6 +90,7 @@ static tl_status activate_again(tl_context *ctx, const tl_node *node, tl_tensor 
 }
 
 const tl_rule tl_linear_apply_rule = {.backward = apply_backward,
+                                      .first_step = apply_first_step,
                                       .also_saves = apply_saves,
                                       .can_recompute = keeps_activation_input,
                                       .recompute = activate_again};
@@ -127,9 +128,8 @@ static tl_status gated_backward(tl_context *ctx, tl_node *node) {
     const tl_tensor *gradient = tl_gradient(node, 0), *gate = tl_kept(node, KEPT_GATE);
     tl_tensor **buffer = tl_intermediate(node);
     TL_TRY(tl_binary(ctx, TL_BINARY_MULTIPLY, tl_kept(node, KEPT_UP), gradient, buffer));
-    const tl_tensor *of_gate = *buffer;
-    TL_TRY(through_activation(ctx, node, KEPT_GATE, &of_gate));
-    TL_TRY(pass_through_matrix(ctx, node, 0, of_gate));
+    TL_TRY(through_activation(ctx, node, KEPT_GATE, *buffer, buffer));
+    TL_TRY(pass_through_matrix(ctx, node, 0, *buffer));
     if (tl_keeps_activation_input(tl_attributes(node))) {
         TL_TRY(TL_CALL(ctx, "linear_backward", activate(ctx, node, KEPT_GATE, *buffer)));
         gate = *buffer;
@@ -138,15 +138,22 @@ static tl_status gated_backward(tl_context *ctx, tl_node *node) {
     return pass_through_matrix(ctx, node, 1, *buffer);
 }
 
+static tl_status layer_first_step(tl_context *ctx, tl_node *node, tl_tensor **result) {
+    const tl_linear_record *record = tl_attributes(node);
+    return record->matrices > 1
+               ? TL_OK
+               : through_activation(ctx, node, KEPT_GATE, tl_gradient(node, 0), result);
+}
+
 static tl_status layer_backward(tl_context *ctx, tl_node *node) {
     const tl_linear_record *record = tl_attributes(node);
     if (record->matrices > 1) {
         return gated_backward(ctx, node);
     }
     const tl_tensor *gradient = tl_gradient(node, 0);
-    TL_TRY(through_activation(ctx, node, KEPT_GATE, &gradient));
     TL_TRY(tl_wants(node, X) ? pass_through_matrix(ctx, node, 0, gradient) : TL_OK);
     return tl_wants(node, RESIDUAL) ? tl_pass_gradient(ctx, node, RESIDUAL, gradient) : TL_OK;
 }
 
-const tl_rule tl_linear_forward_rule = {.backward = layer_backward, .also_saves = layer_saves};
+const tl_rule tl_linear_forward_rule = {
+    .backward = layer_backward, .first_step = layer_first_step, .also_saves = layer_saves};

@@ -48,6 +48,38 @@ TEST(linear_gradient, covers_vectors_single_outputs_and_empty_tensors) {
     assert_gradients(apply_without_bias, NULL, x, weight);
 }
 
+/* The addition gives one gradient to both of its operands, so the activation's derivative must not
+ * overwrite it. */
+static tl_status apply_and_add(tl_context *context, const tl_tensor *const *inputs,
+                               const void *user, tl_tensor **result) {
+    tl_tensor *y = NULL;
+    tl_status status = apply(context, inputs, user, &y);
+    status = status == TL_OK ? tl_binary(context, TL_BINARY_ADD, inputs[0], y, result) : status;
+    tl_tensor_destroy(y);
+    return status;
+}
+
+TEST(linear_gradient, leaves_a_shared_gradient_alone) {
+    const tl_linear_options options = options_for(TL_ACTIVATION_TANH);
+    assert_gradients(apply_and_add, &options, random_tensor(TL_F64, SHAPE(2, 3), 1),
+                     random_tensor(TL_F64, SHAPE(3, 3), 2), random_tensor(TL_F64, SHAPE(3), 3));
+}
+
+TEST(linear_gradient, each_retained_pass_goes_through_the_activation) {
+    const tl_linear_options options = options_for(TL_ACTIVATION_RELU);
+    const tl_tensor *weight = tensor_of(TL_F32, SHAPE(2, 1), VALUES(3, -5));
+    tl_tape *tape;
+    assert_ok(tl_tape_create(ctx, &tape));
+    const tl_tensor *x = RESULT(tl_tape_watch, tape, tensor_of(TL_F32, SHAPE(1), VALUES(2)));
+    const tl_tensor *y = RESULT(tl_linear_apply, x, weight, NULL, &options);
+    for (int pass = 0; pass < 2; pass++) {
+        assert_ok(tl_tape_backward(ctx, tape, y, tensor_of(TL_F32, SHAPE(2), VALUES(1, 1)),
+                                   OPTIONS(tl_backward_options, .flags = TL_BACKWARD_RETAIN)));
+        assert_values(RESULT(tl_tape_gradients, tape, &x, 1), SHAPE(1), VALUES(3));
+    }
+    tl_tape_destroy(tape);
+}
+
 typedef struct frozen {
     const tl_tensor *weight, *up, *bias;
     tl_linear_options options;
