@@ -92,7 +92,8 @@ class Jitter:
         return x + (x * (noise + noise.sign() / 2) * self.amount).nan_to_num_(0, 0, 0)
 
     def unless_short(self, x: Tensor) -> Tensor:
-        return torch.where(x == x.bfloat16(), x, self(x)) if self.amount else x
+        """No kink is below -3, and there the tails of the activations amplify rounding."""
+        return torch.where((x == x.bfloat16()) & (x >= -3), x, self(x)) if self.amount else x
 
 
 @dataclass
