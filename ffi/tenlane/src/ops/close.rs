@@ -135,7 +135,9 @@ pub fn __assert_close(
 ) {
     let tolerance = adjust(Tolerance::of(actual.dtype()));
     let problem = if actual.shape() == expected.shape() {
-        match Context::new().and_then(|ctx| ctx.allclose(actual, expected, tolerance)) {
+        let compare =
+            |ctx: Context| ctx.allclose(&ctx.detach(actual)?, &ctx.detach(expected)?, tolerance);
+        match Context::new().and_then(compare) {
             Ok(closeness) if closeness.is_close() => return,
             Ok(closeness) => {
                 format!("{closeness} (rtol {:e}, atol {:e})", tolerance.rtol, tolerance.atol)

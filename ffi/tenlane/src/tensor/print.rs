@@ -117,7 +117,8 @@ impl Page {
 /// The elements that are shown, formatted and padded to one width.
 fn words(x: &TensorRef, precision: usize) -> Result<Vec<String>> {
     let ctx = Context::new()?;
-    let elements = shown_elements(&ctx, x)?;
+    let untracked = ctx.detach(x)?;
+    let elements = shown_elements(&ctx, &untracked)?;
     let elements = elements.iter();
     let (words, min_width): (Vec<String>, _) = if x.dtype().is_floating() {
         let values = elements.map(|element| ctx.item(&ctx.cast(element, DType::F64)?));
@@ -184,7 +185,8 @@ fn exponent(power: &str, width: usize) -> String {
 /// A rank-0 float, as Python prints it.
 fn scalar_float(x: &TensorRef) -> Result<String> {
     let ctx = Context::new()?;
-    let text = format!("{:?}", shortest(ctx.item(&ctx.cast(x, DType::F64)?)?, x.dtype()));
+    let text =
+        format!("{:?}", shortest(ctx.item(&ctx.cast(&ctx.detach(x)?, DType::F64)?)?, x.dtype()));
     Ok(match text.split_once('e') {
         Some((number, power)) => format!("{number}{}", exponent(power, 2)),
         None => text.to_lowercase(),

@@ -201,6 +201,12 @@ impl Context {
         create!(self, tl_tensor_broadcast(x.tensor(), ..shape)).map(|view| x.wrap_read_only(view))
     }
 
+    /// `Tensor.detach`: the same elements, which no tape tracks. Unlike every other operation, it
+    /// takes a tensor that is tracked on another context.
+    pub fn detach<X: Viewable>(&self, x: X) -> Result<X::ReadOnly> {
+        create!(self, tl_tensor_detach(x.tensor())).map(|view| x.wrap_read_only(view))
+    }
+
     /// `torch.split`: cuts `x` along `axis` into parts of these sizes, which add up to the axis's.
     pub fn split<X: Viewable>(&self, x: X, sizes: &[usize], axis: i32) -> Result<Vec<X::Output>> {
         self.cut(x, Some(sizes), sizes.len(), axis)

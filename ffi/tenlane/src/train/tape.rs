@@ -148,7 +148,6 @@ impl Value<'_> {
         if !self.is_tracked() {
             return Ok(self.clone());
         }
-        let handle = create!(self.context(), tl_tensor_detach(&**self))?;
-        Ok(self.new_value(View::new(handle, self.is_shared())))
+        Ok(self.new_value(self.context().detach(&self.view)?))
     }
 }

@@ -16,6 +16,18 @@ macro_rules! elementwise {
     )*};
 }
 
+macro_rules! indexing {
+    ($($(#[$meta:meta])* $name:ident($($input:ident),+);)*) => {$(
+        #[doc = same_as!($name)]
+        $(#[$meta])*
+        pub fn $name(&self, axis: i32, $($input: impl Input),+) -> Result<Self> {
+            let scope = self.scope_with(&[$(&$input),+])?;
+            let result = scope.ctx.$name(self, axis, $(&*$input.resolve(&scope)?),+)?;
+            Ok(scope.into_value(result))
+        }
+    )*};
+}
+
 macro_rules! reductions {
     ($($(#[$meta:meta])* $name:ident, $all:ident;)*) => {
         methods! { $($(#[$meta])* $name(axes: &[i32], keep_axes: bool); $all();)* }
@@ -100,17 +112,17 @@ impl Value<'_> {
 
     /// `Tensor.where`: `self` where the bool `condition` is true, and `other` elsewhere.
     #[doc(alias = "where")]
-    pub fn where_(&self, condition: &TensorRef, other: impl ValueOperand) -> Result<Self> {
-        let scope = self.scope_with(&[&other])?;
-        let result = scope.ctx.where_(condition, self, other.resolve_operand(&scope)?)?;
-        Ok(scope.into_value(result))
+    pub fn where_(&self, condition: impl Input, other: impl ValueOperand) -> Result<Self> {
+        let scope = self.scope_with(&[&condition, &other])?;
+        let (condition, other) = (condition.resolve(&scope)?, other.resolve_operand(&scope)?);
+        Ok(scope.value(scope.ctx.where_(&condition, self, other)?))
     }
 
     /// `Tensor.masked_fill`: `other` where the bool `mask` is true, and `self` elsewhere.
-    pub fn masked_fill(&self, mask: &TensorRef, other: impl ValueOperand) -> Result<Self> {
-        let scope = self.scope_with(&[&other])?;
-        let result = scope.ctx.where_(mask, other.resolve_operand(&scope)?, self)?;
-        Ok(scope.into_value(result))
+    pub fn masked_fill(&self, mask: impl Input, other: impl ValueOperand) -> Result<Self> {
+        let scope = self.scope_with(&[&mask, &other])?;
+        let (mask, other) = (mask.resolve(&scope)?, other.resolve_operand(&scope)?);
+        Ok(scope.value(scope.ctx.where_(&mask, other, self)?))
     }
 }
 
@@ -174,21 +186,18 @@ impl Value<'_> {
         lower_triangle(diagonal: i64);
         #[doc(alias = "triu")]
         upper_triangle(diagonal: i64);
-        index_select(axis: i32, indices: &TensorRef);
         /// `self` is the table.
         embedding[indices]();
-        #[doc(alias = "take_along_dim")]
-        gather(axis: i32, indices: &TensorRef);
         /// `self` holds the logits.
         #[doc(alias = "multinomial")]
         random_categorical(temperature: f64, options: &CategoricalOptions);
     }
 
-    #[doc = same_as!(scatter_add)]
-    pub fn scatter_add(&self, axis: i32, indices: &TensorRef, source: impl Input) -> Result<Self> {
-        let scope = self.scope_with(&[&source])?;
-        let result = scope.ctx.scatter_add(self, axis, indices, &source.resolve(&scope)?)?;
-        Ok(scope.into_value(result))
+    indexing! {
+        index_select(indices);
+        #[doc(alias = "take_along_dim")]
+        gather(indices);
+        scatter_add(indices, source);
     }
 }
 
@@ -232,7 +241,7 @@ impl Value<'_> {
         );
         #[doc(alias = "rope")]
         rotary[cosines, sines](pairs: RotaryPairs);
-        rotary_at[cosines, sines](positions: &TensorRef, pairs: RotaryPairs);
+        rotary_at[cosines, sines, positions](pairs: RotaryPairs);
     }
 
     /// [`Context::gemm`](crate::Context::gemm): `alpha * matmul(self, b) + beta * c`.

@@ -3,7 +3,7 @@
 use tenlane::*;
 
 use super::{assert_holds, parameter, vector};
-use crate::{assert_fails, isolated};
+use crate::{Scratch, assert_fails, isolated};
 
 /// The gradients of `sum(x * a) + sum(b)`: `x` for `a`, and ones for `b`.
 fn gradients_of(ctx: &Context, x: &[f32], a: &Parameter, b: &Parameter) -> Result<Gradients> {
@@ -37,6 +37,34 @@ fn a_tape_spreads_from_any_operand_and_survives_detaching() -> Result<()> {
     let gradients = tape.backward(&(hidden.detach()? * &after)?)?;
     assert!(gradients.get(&before).is_none());
     assert_holds(&gradients[&after], &[5.0]);
+    Ok(())
+}
+
+#[test]
+fn a_tape_spreads_from_indices_and_masks_too() -> Result<()> {
+    let ctx = isolated();
+    let (w, tape, table) = (parameter(&ctx, &[1.0]), ctx.tape()?, ctx.value(vector(&ctx, &[5.0])));
+    let ids = tape.input(ctx.tensor(&[1], &[0])?)?;
+    for x in [table.index_select(0, &ids), table.gather(0, &ids), table.where_(ids.not()?, 0)] {
+        assert!((x * &w)?.is_tracked());
+    }
+    Ok(())
+}
+
+#[test]
+fn a_tracked_value_can_be_printed_compared_and_stored() -> Result<()> {
+    let (ctx, scratch) = (isolated(), Scratch::new());
+    let (tape, plain) = (ctx.tape()?, vector(&ctx, &[1.0, 2.5]));
+    let x = tape.watch(&plain)?;
+    assert_eq!(format!("{x} {}", x.sum_all()?), "[1.  2.5] 3.5");
+    assert_close!(x, x);
+    assert!(ctx.allclose(&x, &plain, Tolerance::of(DType::F32))?.is_close());
+    ctx.save_npy(&x, scratch.0.join("x"))?;
+    let (bundle, shared) = (Bundle::from_tensors(&ctx, &[("x", &x)])?, ctx.share("x", &x)?);
+    for copy in [&*ctx.load_npy(scratch.0.join("x"))?, &bundle.get("x")?, &shared] {
+        assert!(!copy.is_tracked());
+        assert_close!(copy, plain);
+    }
     Ok(())
 }
 
