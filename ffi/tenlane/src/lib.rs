@@ -99,3 +99,7 @@ struct GettingStarted;
 #[cfg(all(doctest, feature = "train"))]
 #[doc = include_str!("../optimisers.md")]
 struct Optimisers;
+
+#[cfg(all(doctest, feature = "train"))]
+#[doc = include_str!("../training.md")]
+struct Training;

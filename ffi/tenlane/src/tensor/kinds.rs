@@ -101,6 +101,12 @@ impl View<'_> {
         self
     }
 
+    /// What the view has in common with its clones alone, without keeping its elements alive.
+    #[cfg(feature = "train")]
+    pub(crate) fn identity(&self) -> std::sync::Weak<OwnedTensor> {
+        self._owner.as_ref().map(Arc::downgrade).unwrap_or_default()
+    }
+
     /// Write access through a shared reference, which needs elements that are never sliced.
     #[cfg(feature = "train")]
     pub(crate) fn view_mut_shared(&self) -> ViewMut<'_> {

@@ -78,7 +78,7 @@ impl<'a> Value<'a> {
         let sources = results.iter().map(|x| x as &dyn Source);
         let sources = Vec::from_iter(sources.chain(inputs.iter().map(|x| x as &dyn Source)));
         let scope = results[0].scope_with(&sources)?;
-        let Some(recording) = &scope.tape else {
+        let Some(recording) = scope.tape.as_ref().filter(|tape| tape.is_recording()) else {
             return Ok(results.map(Self::clone));
         };
         let detached = results.iter().map(|result| result.detach()).collect::<Result<Vec<_>>>()?;

@@ -3,8 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::ops::Index;
+use std::sync::Weak;
 
-use crate::{Context, Error, ErrorKind, Module, Parameter, Result, Tensor, TensorRef, Value, View};
+use crate::ffi::Owned;
+use crate::{Context, Error, ErrorKind, Module, Parameter, Result, Tensor, TensorRef, Value, sys};
 
 /// The gradient of each parameter and watched value that a loss depends on. It borrows nothing, and
 /// can be sent to another thread.
@@ -18,11 +20,10 @@ pub struct Gradients {
     position_of: HashMap<usize, usize>,
 }
 
-/// What a gradient belongs to. It keeps the handle alive, so that its address stays unique.
+/// What a gradient belongs to. It keeps its address from being reused.
 pub(super) enum Key {
     Parameter(Parameter),
-    /// Its elements may be gone.
-    Value(View<'static>),
+    Value(Weak<Owned<sys::tl_tensor>>),
 }
 
 /// What has a gradient: a [`Parameter`], or a [`Value`] from [`Tape::watch`](crate::Tape::watch) or
@@ -31,7 +32,7 @@ pub(super) enum Key {
 pub trait Watched: Identified {}
 
 pub(crate) trait Identified {
-    /// The address of its C handle.
+    /// An address that only its clones have.
     fn identity(&self) -> usize;
 }
 
@@ -45,7 +46,7 @@ impl Identified for Parameter {
 impl Watched for Value<'_> {}
 impl Identified for Value<'_> {
     fn identity(&self) -> usize {
-        self.as_raw().addr()
+        self.view.identity().as_ptr().addr()
     }
 }
 
@@ -53,7 +54,7 @@ impl Identified for Key {
     fn identity(&self) -> usize {
         match self {
             Self::Parameter(parameter) => parameter.identity(),
-            Self::Value(tracked) => tracked.as_raw().addr(),
+            Self::Value(tracked) => tracked.as_ptr().addr(),
         }
     }
 }

@@ -11,7 +11,3 @@ pub use gradients::{Gradients, Watched};
 pub use parameter::Parameter;
 pub(crate) use recording::Recording;
 pub use tape::Tape;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../training.md")]
-struct Manual;

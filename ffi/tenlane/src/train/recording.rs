@@ -22,11 +22,22 @@ arguments! {
     |tape: Open| -> *mut sys::tl_tape { tape.0.as_ptr() }
 }
 
+#[derive(Clone, Copy, Default)]
+pub(super) enum Phase {
+    /// No user's code may run between reading the tape from here and using it.
+    Recording(Open),
+    /// A backward pass failed part of the way, and C has stopped recording until it goes on.
+    Interrupted,
+    /// The pass for this output and these flags is complete, but taking its gradients failed.
+    Untaken(*const sys::tl_tensor, u32),
+    /// The backward pass is running or has run, or the tape is dropped.
+    #[default]
+    Finished,
+}
+
 #[derive(Default)]
 pub(crate) struct Recording {
-    /// `None` during the backward pass and after it, and once the tape is dropped. No user's code
-    /// may run between reading it and using it.
-    pub(super) tape: Cell<Option<Open>>,
+    pub(super) phase: Cell<Phase>,
     variables: RefCell<Variables>,
     /// The users' backward functions, which are dropped after the C tape.
     pub(super) functions: RefCell<Vec<Rc<dyn Any>>>,
@@ -44,31 +55,39 @@ struct Variables {
 }
 
 impl Recording {
-    /// The open tape that any of these is on.
+    /// The open tape that any of these is on, or else a finished one, so that a parameter that
+    /// meets the result is refused and does not silently go without a gradient.
     pub(crate) fn common_to(first: &Value<'_>, others: &[&dyn Source]) -> Result<Option<Rc<Self>>> {
         let sources = || [first as &dyn Source].into_iter().chain(others.iter().copied());
-        let mut tapes = sources()
-            .filter_map(|source| source.origin()?.1?.tape.as_ref())
-            .filter(|recording| recording.tape.get().is_some());
-        let cause = match tapes.next() {
-            Some(tape) if tapes.all(|other| Rc::ptr_eq(tape, other)) => {
-                return Ok(Some(tape.clone()));
+        let (mut open, mut finished) = (None, None);
+        for tape in sources().filter_map(|source| source.origin()?.1?.tape.as_ref()) {
+            if matches!(tape.phase.get(), Phase::Finished) {
+                finished = Some(tape);
+                continue;
             }
-            Some(_) => "the values are on two different tapes",
-            // The parameters that are used from here on would silently get no gradient.
-            None if sources().filter_map(Source::origin).any(|(x, _)| x.is_tracked()) => {
-                "a tensor is tracked, but no value is on its tape: pass it to Tape::input"
+            tape.open("an operation on a value")?;
+            if !Rc::ptr_eq(open.get_or_insert(tape), tape) {
+                return refuse("the values are on two different tapes".into());
             }
-            None => return Ok(None),
-        };
-        Err(Error::new(ErrorKind::Argument, cause))
+        }
+        if open.is_none() && sources().filter_map(Source::origin).any(|(x, _)| x.is_tracked()) {
+            let cause = "a tensor is tracked, but no value is on its tape: pass it to Tape::input";
+            return refuse(cause.into());
+        }
+        Ok(open.or(finished).cloned())
+    }
+
+    pub(super) fn is_recording(&self) -> bool {
+        matches!(self.phase.get(), Phase::Recording(_))
     }
 
     pub(super) fn open(&self, call: &str) -> Result<Open> {
-        self.tape.get().ok_or_else(|| {
-            let cause = "the tape has already run its backward pass; make one for each step";
-            Error::new(ErrorKind::Argument, format!("{call}: {cause}"))
-        })
+        let cause = match self.phase.get() {
+            Phase::Recording(tape) => return Ok(tape),
+            Phase::Finished => "the tape has already run its backward pass; make one for each step",
+            _ => "the tape's backward pass failed, and must first be called again as it was",
+        };
+        refuse(format!("{call}: {cause}"))
     }
 
     /// A tracked handle on `x` that has a gradient of its own. It lasts only as long as `x`'s
@@ -80,11 +99,13 @@ impl Recording {
         parameter: Option<&Parameter>,
     ) -> Result<View<'static>> {
         let (tape, variables) = (self.open("watch")?, &mut *self.variables.borrow_mut());
-        // C would give two views of the same elements one gradient.
-        let is_repeated = variables.first_elements.contains(&x.as_ptr());
-        let copy = is_repeated.then(|| ctx.cast(x, x.dtype())).transpose()?;
-        let tracked = create!(ctx, tl_tape_watch(tape, copy.as_deref().unwrap_or(x)))?;
-        let tracked = View::new(tracked, x.is_shared());
+        // C would give two views of the same elements one gradient, and would read shared memory in
+        // place, which is right only for a parameter.
+        let needs_copy =
+            variables.first_elements.contains(&x.as_ptr()) || parameter.is_none() && x.is_shared();
+        let copy = needs_copy.then(|| ctx.cast(x, x.dtype())).transpose()?;
+        let x = copy.as_deref().unwrap_or(x);
+        let tracked = View::new(create!(ctx, tl_tape_watch(tape, x))?, x.is_shared());
         variables.first_elements.insert(x.as_ptr());
         variables.position_of.extend(parameter.map(|key| (key.clone(), variables.all.len())));
         variables.all.push((parameter.cloned(), tracked.clone()));
@@ -96,6 +117,11 @@ impl Recording {
         ctx: &Context,
         parameter: &Parameter,
     ) -> Result<View<'static>> {
+        if !self.is_recording() {
+            let cause = "a parameter met a value of a finished tape, and would get no gradient";
+            let remedy = "pass the value to Tape::input, or to Context::value for inference";
+            return refuse(format!("{cause}: {remedy}"));
+        }
         let variables = self.variables.borrow();
         if let Some(&position) = variables.position_of.get(parameter) {
             return Ok(variables.all[position].1.clone());
@@ -117,7 +143,8 @@ impl Recording {
         })?;
         let mut found = Gradients::with_capacity(all.len());
         for ((parameter, tracked), gradient) in all.iter().zip(gradients) {
-            let key = parameter.clone().map_or_else(|| Key::Value(tracked.clone()), Key::Parameter);
+            let key =
+                parameter.clone().map_or_else(|| Key::Value(tracked.identity()), Key::Parameter);
             *found.place(key) = gradient.map(Tensor::new);
         }
         Ok(found)
@@ -127,6 +154,10 @@ impl Recording {
     pub(super) fn release(&self) {
         drop((self.variables.take(), self.functions.take()));
     }
+}
+
+fn refuse<T>(message: String) -> Result<T> {
+    Err(Error::new(ErrorKind::Argument, message))
 }
 
 /// Makes a C call that stores `count` new handles, or nulls, through its argument.

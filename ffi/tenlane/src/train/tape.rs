@@ -1,9 +1,10 @@
 //! The tape: recording a forward pass, and running its backward pass.
 
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::rc::Rc;
 
-use super::recording::{Open, Recording};
+use super::recording::{Open, Phase, Recording};
 use crate::ffi::Owned;
 use crate::value::Scope;
 use crate::{Context, Gradients, Parameter, Result, TensorRef, Value, View, sys};
@@ -23,10 +24,12 @@ use crate::{Context, Gradients, Parameter, Result, TensorRef, Value, View, sys};
 /// The tape saves the tensors that the backward pass will read, and writing one of them is an
 /// error until then. It copies borrowed memory instead, so it may outlive any borrow but that of
 /// its context. After the backward pass, or once the tape is dropped, its values are constants.
+/// Before one meets a parameter again, pass it to [`input`](Self::input) or [`Context::value`].
 #[doc(alias("autograd", "GradientTape"))]
 pub struct Tape<'c> {
     ctx: &'c Context,
-    handle: Option<Owned<sys::tl_tape>>,
+    /// It is destroyed before the recording lets go of the users' functions.
+    handle: ManuallyDrop<Owned<sys::tl_tape>>,
     recording: Rc<Recording>,
 }
 
@@ -40,8 +43,8 @@ impl Context {
     pub fn tape(&self) -> Result<Tape<'_>> {
         let handle = create!(self, tl_tape_create())?;
         let recording = Recording::default();
-        recording.tape.set(Some(Open(handle.0)));
-        Ok(Tape { ctx: self, handle: Some(handle), recording: Rc::new(recording) })
+        recording.phase.set(Phase::Recording(Open(handle.0)));
+        Ok(Tape { ctx: self, handle: ManuallyDrop::new(handle), recording: Rc::new(recording) })
     }
 }
 
@@ -74,8 +77,11 @@ impl<'c> Tape<'c> {
         Ok(scope.value(parameter.in_scope(&scope)?))
     }
 
-    /// The gradients of `loss`, which has one element. This finishes the tape. If it fails for lack
-    /// of memory, calling it again goes on from there.
+    /// The gradients of `loss`, which has one element. This finishes the tape.
+    ///
+    /// If the pass fails part of the way, for lack of memory or in a function of the user's, the
+    /// same call goes on from there, with the first call's seed. Until then, any other use of the
+    /// tape or operation on its values is an error.
     pub fn backward(&self, loss: &Value<'_>) -> Result<Gradients> {
         self.run(loss, None, 0)
     }
@@ -100,16 +106,29 @@ impl<'c> Tape<'c> {
     }
 
     fn run(&self, output: &TensorRef, seed: Option<&TensorRef>, flags: u32) -> Result<Gradients> {
-        let (ctx, recording) = (self.ctx, &*self.recording);
-        let tape = recording.open("backward")?;
-        let options = sys::tl_backward_options { flags: flags.into(), ..Default::default() };
-        recording.tape.set(None);
-        let outcome = call!(ctx, tl_tape_backward(tape, output, seed, &options));
-        if outcome.is_err() || flags & sys::TL_BACKWARD_RETAIN != 0 {
-            recording.tape.set(Some(tape));
+        let (recording, tape) = (&*self.recording, Open(self.handle.0));
+        match recording.phase.get() {
+            Phase::Untaken(done, with) if (done, with) == (output.as_raw(), flags) => {}
+            Phase::Interrupted => self.pass(output, seed, flags)?,
+            _ => recording.open("backward").and_then(|_| self.pass(output, seed, flags))?,
         }
-        outcome.map_err(|error| recording.failure.take().unwrap_or(error))?;
-        recording.take_gradients(ctx, tape)
+        recording.phase.set(Phase::Untaken(output.as_raw(), flags));
+        let gradients = recording.take_gradients(self.ctx, tape)?;
+        let retains = flags & sys::TL_BACKWARD_RETAIN != 0;
+        recording.phase.set(if retains { Phase::Recording(tape) } else { Phase::Finished });
+        Ok(gradients)
+    }
+
+    fn pass(&self, output: &TensorRef, seed: Option<&TensorRef>, flags: u32) -> Result<()> {
+        let options = sys::tl_backward_options { flags: flags.into(), ..Default::default() };
+        let (before, was_tracked) = (self.recording.phase.take(), output.is_tracked());
+        let tape = Open(self.handle.0);
+        call!(self.ctx, tl_tape_backward(tape, output, seed, &options)).map_err(|error| {
+            // C stops tracking once it has accepted the arguments.
+            let has_begun = was_tracked && !output.is_tracked();
+            self.recording.phase.set(if has_begun { Phase::Interrupted } else { before });
+            self.recording.failure.take().unwrap_or(error)
+        })
     }
 
     fn scope(&self) -> Scope<'c> {
@@ -119,15 +138,16 @@ impl<'c> Tape<'c> {
 
 impl Drop for Tape<'_> {
     fn drop(&mut self) {
-        self.recording.tape.set(None);
-        self.handle = None;
+        self.recording.phase.set(Phase::Finished);
+        // SAFETY: nothing uses the handle from here on.
+        unsafe { ManuallyDrop::drop(&mut self.handle) };
         self.recording.release();
     }
 }
 
 impl fmt::Debug for Tape<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Tape").field("is_recording", &self.recording.tape.get().is_some()).finish()
+        f.debug_struct("Tape").field("is_recording", &self.recording.is_recording()).finish()
     }
 }
 

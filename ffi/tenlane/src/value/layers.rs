@@ -46,7 +46,7 @@ impl<'a> Value<'a> {
 
     /// [`Linear::embedding`]: the rows of the layer's weight that `self` holds the indices of.
     pub fn look_up(&self, table: &Linear, dtype: DType) -> Result<Self> {
-        Ok(self.new_value(table.embedding(self.context(), self, dtype)?))
+        Ok(self.scope_with(&[])?.into_value(table.embedding(self.context(), self, dtype)?))
     }
 
     /// [`Context::lstm`], from `state`. It stores the final state there.
@@ -94,7 +94,7 @@ macro_rules! layers {
     ($($name:ident),*) => {$(
         impl Layer for $name {
             fn apply<'a>(&self, x: &Value<'a>) -> Result<Value<'a>> {
-                Ok(x.new_value(self.forward(x.context(), x)?))
+                Ok(x.scope_with(&[])?.into_value(self.forward(x.context(), x)?))
             }
         }
     )*};

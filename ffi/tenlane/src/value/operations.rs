@@ -160,15 +160,17 @@ impl Value<'_> {
     #[doc = same_as!(sort)]
     #[doc(alias = "argsort")]
     pub fn sort(&self, axis: i32, descending: bool) -> Result<(Self, Self)> {
-        let (values, indices) = self.context().sort(self, axis, descending)?;
-        Ok((self.new_value(values), self.new_value(indices)))
+        let scope = self.scope_with(&[])?;
+        let (values, indices) = scope.ctx.sort(self, axis, descending)?;
+        Ok((scope.value(values), scope.value(indices)))
     }
 
     #[doc = same_as!(top_k)]
     #[doc(alias = "topk")]
     pub fn top_k(&self, k: usize, axis: i32, largest: bool) -> Result<(Self, Self)> {
-        let (values, indices) = self.context().top_k(self, k, axis, largest)?;
-        Ok((self.new_value(values), self.new_value(indices)))
+        let scope = self.scope_with(&[])?;
+        let (values, indices) = scope.ctx.top_k(self, k, axis, largest)?;
+        Ok((scope.value(values), scope.value(indices)))
     }
 }
 

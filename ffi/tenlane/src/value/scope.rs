@@ -11,7 +11,7 @@ use crate::{Context, Result, Value, View};
 #[derive(Clone)]
 pub(crate) struct Scope<'a> {
     pub(crate) ctx: &'a Context,
-    /// Where parameters are watched. The values themselves may be tracked or not.
+    /// Where parameters are watched, unless it has finished. The values themselves may be tracked or not.
     #[cfg(feature = "train")]
     pub(crate) tape: Option<Rc<Recording>>,
 }

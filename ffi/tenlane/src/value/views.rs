@@ -11,7 +11,8 @@ macro_rules! views {
         #[doc = same_as!($name)]
         $(#[$meta])*
         pub fn $name$(<$position: Position>)?(&self, $($setting: $type),*) -> Result<Self> {
-            self.context().$name(&self.view, $($setting),*).map(|view| self.new_value(view))
+            let scope = self.scope_with(&[])?;
+            scope.ctx.$name(&self.view, $($setting),*).map(|view| scope.into_value(view))
         }
     )*};
 }
@@ -47,14 +48,16 @@ impl<'a> Value<'a> {
 
     #[doc = same_as!(split)]
     pub fn split(&self, sizes: &[usize], axis: i32) -> Result<Vec<Self>> {
-        let parts = self.context().split(&self.view, sizes, axis)?;
-        Ok(parts.into_iter().map(|part| self.new_value(part)).collect())
+        let scope = self.scope_with(&[])?;
+        let parts = scope.ctx.split(&self.view, sizes, axis)?;
+        Ok(parts.into_iter().map(|part| scope.value(part)).collect())
     }
 
     #[doc = same_as!(chunks)]
     #[doc(alias = "chunk")]
     pub fn chunks<const N: usize>(&self, axis: i32) -> Result<[Self; N]> {
-        Ok(self.context().chunks(&self.view, axis)?.map(|part| self.new_value(part)))
+        let scope = self.scope_with(&[])?;
+        Ok(scope.ctx.chunks(&self.view, axis)?.map(|part| scope.value(part)))
     }
 
     /// [`Context::concatenate`], of values or of references to them.

@@ -36,6 +36,9 @@ fn an_error_or_a_panic_is_returned_and_the_pass_can_go_on() -> Result<()> {
             _ => Ok([Some((-gradient)?)]),
         })?;
     assert_fails(tape.backward(&y), ErrorKind::Timeout, "my own error");
+    for outcome in [x.exp(), x.unsqueeze(0), tape.input(&x)] {
+        assert_fails(outcome, ErrorKind::Argument, "called again");
+    }
     assert_fails(tape.backward(&y), ErrorKind::WorkerFailed, "panicked: my own panic");
     assert_holds(&tape.backward(&y)?[&x], &[-1.0]);
     Ok(())

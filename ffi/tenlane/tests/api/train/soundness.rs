@@ -83,7 +83,7 @@ fn no_alias_of_a_parameter_gives_a_slice() -> Result<()> {
     let custom = watched.with_backward([&watched], &[], |_, _| Ok([None]))?;
     let untracked = w.on(&ctx.value(w.view()))?;
     let views = [watched.reshape(&[2, 1])?, watched.detach()?, custom, untracked, watched];
-    for alias in views.into_iter().chain([ctx.value(w.view()), tape.watch(w.view())?]) {
+    for alias in views.into_iter().chain([ctx.value(w.view()), tape.input(w.view())?]) {
         assert_fails(alias.as_slice::<f32>(), ErrorKind::Argument, "others may write");
     }
     assert_fails(w.view_mut().as_mut_slice::<f32>(), ErrorKind::Argument, "others may write");
@@ -91,12 +91,15 @@ fn no_alias_of_a_parameter_gives_a_slice() -> Result<()> {
 }
 
 #[test]
-fn a_parameter_in_shared_memory_may_change_under_the_tape() -> Result<()> {
+fn only_a_parameter_in_shared_memory_may_change_under_the_tape() -> Result<()> {
     let ctx = isolated();
     let mut shared = ctx.share("w", &vector(&ctx, &[2.0]))?;
     let (w, tape) = (Parameter::from_shared(&ctx, &shared)?, ctx.tape()?);
-    let loss = tape.parameter(&w)?.power(2)?;
+    let (loss, other) = (tape.parameter(&w)?.power(2)?, ctx.tape()?);
+    let x = other.watch(w.view())?;
+    let square = x.power(2)?;
     ctx.fill(5, &mut shared)?;
+    assert_holds(&other.backward(&square)?[&x], &[4.0]);
     assert_holds(&tape.backward(&loss)?[&w], &[10.0]);
     Ok(())
 }

@@ -110,6 +110,56 @@ fn the_values_of_a_finished_tape_are_constants_on_the_next() -> Result<()> {
 }
 
 #[test]
+fn a_parameter_refuses_a_value_of_a_finished_tape() -> Result<()> {
+    let ctx = isolated();
+    let (w, first) = (parameter(&ctx, &[2.0]), ctx.tape()?);
+    let state = (first.input(vector(&ctx, &[3.0]))? * &w)?;
+    first.backward(&state)?;
+    assert_fails(&state * &w, ErrorKind::Argument, "finished tape");
+    drop(first);
+    assert_fails(state.relu()?.unsqueeze(0)? * &w, ErrorKind::Argument, "finished tape");
+    assert_eq!((ctx.value(&state) * &w)?.item::<f32>()?, 12.0);
+    let second = ctx.tape()?;
+    assert_holds(&second.backward(&(second.input(&state)? * &w)?)?[&w], &[6.0]);
+    w.freeze();
+    assert_eq!((state * &w)?.item::<f32>()?, 12.0);
+    Ok(())
+}
+
+#[test]
+fn gradients_that_found_no_memory_are_given_once_by_the_next_call() -> Result<()> {
+    const COUNT: usize = 100_000;
+    let ctx =
+        Runtime::builder().memory_limit(10 * COUNT).build()?.context().cache_limit(0).build()?;
+    for retains in [false, true] {
+        let tape = ctx.tape()?;
+        let x = tape.watch(ctx.zeros(DType::F32, &[COUNT])?)?;
+        let (loss, ballast) = (x.sum_all()?, ctx.zeros(DType::F32, &[COUNT])?);
+        let run =
+            |loss| if retains { tape.backward_and_retain(loss, None) } else { tape.backward(loss) };
+        assert_fails(run(&loss), ErrorKind::Memory, "gradients: ");
+        assert_fails(run(&x), ErrorKind::Argument, "called again");
+        drop(ballast);
+        assert!(run(&loss)?[&x].as_slice::<f32>()?.iter().all(|&gradient| gradient == 1.0));
+        assert_eq!(tape.input(&x).is_ok(), retains);
+    }
+    Ok(())
+}
+
+#[test]
+fn gradients_do_not_keep_a_watched_tensor_alive() -> Result<()> {
+    const COUNT: usize = 100_000;
+    let ctx =
+        Runtime::builder().memory_limit(10 * COUNT).build()?.context().cache_limit(0).build()?;
+    let tape = ctx.tape()?;
+    let gradients = tape.backward(&tape.watch(ctx.zeros(DType::F32, &[COUNT])?)?.sum_all()?)?;
+    assert_fails(ctx.zeros(DType::F32, &[COUNT]), ErrorKind::Memory, "limit");
+    drop(tape);
+    assert!(gradients.get(&ctx.value(ctx.zeros(DType::F32, &[COUNT])?)).is_none());
+    Ok(())
+}
+
+#[test]
 fn a_retained_tape_gives_each_row_of_a_jacobian() -> Result<()> {
     let ctx = isolated();
     let tape = ctx.tape()?;
