@@ -26,6 +26,9 @@ enum { NC = 1024, NC_FOR_ONE_BLOCK = 128, MIN_NC_PER_THREAD = 256 };
 /* A transposed block of C stays in L2 until it is copied out. */
 enum { TRANSPOSED_C_BYTES = 256 << 10 };
 
+/* Both entry points get their own copy, as a small product would notice the calls. */
+#define INLINE static inline __attribute__((always_inline))
+
 static int64_t stride_of(const tl_tensor *x, size_t from_end) {
     return x->shape[x->rank - from_end] > 1 ? x->strides[x->rank - from_end] : 1;
 }
@@ -117,7 +120,7 @@ static bool is_preferred(const tl_gemm_config *config, const tl_gemm_args *args)
 }
 
 /* May also replace the plan's config, and set its `gemv`, `kc` and `packs_b`. */
-static tl_gemm_method choose_method(const tl_context *ctx, tl_gemm_plan *plan, tl_dtype dtype,
+INLINE tl_gemm_method choose_method(const tl_context *ctx, tl_gemm_plan *plan, tl_dtype dtype,
                                     bool is_layer) {
     tl_gemm_args *args = &plan->whole;
     const bool a_is_contiguous = args->a_column_stride == 1;
@@ -187,9 +190,8 @@ static tl_block_limits limits_of(const tl_gemm_plan *plan, uint32_t threads) {
 }
 
 /* Sets the plan's operands and method. `fusion` may be NULL. */
-static inline void plan_product(const tl_context *ctx, const tl_tensor *a, const tl_tensor *b,
-                                const tl_tensor *c, const tl_gemm_fusion *fusion,
-                                tl_gemm_plan *plan) {
+INLINE void plan_product(const tl_context *ctx, const tl_tensor *a, const tl_tensor *b,
+                         const tl_tensor *c, const tl_gemm_fusion *fusion, tl_gemm_plan *plan) {
     plan->config = tl_default_gemm_for(ctx->isa, c->dtype);
     plan->kernels = tl_matmul_kernels_for(ctx->isa, c->dtype);
     plan->size = tl_element_size(c->dtype);
@@ -238,7 +240,7 @@ static void transpose_product(tl_gemm_plan *plan) {
 }
 
 /* The tensors have only their batch axes. */
-static tl_status run_plan(tl_context *ctx, tl_gemm_plan *plan, const tl_tensor *a,
+INLINE tl_status run_plan(tl_context *ctx, tl_gemm_plan *plan, const tl_tensor *a,
                           const tl_tensor *b, const tl_tensor *c) {
     if (suits_transposing(plan)) {
         transpose_product(plan);

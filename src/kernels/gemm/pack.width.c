@@ -2,7 +2,6 @@
 #include "kernels/gemm/pack.h"
 
 #include "kernels/gemm/tile_size.h"
-#include "kernels/prefetch.h"
 
 /* The `mr` of BLIS's microkernels on x86-64, which is not a multiple of LANES. */
 enum {
@@ -65,34 +64,18 @@ static void pack_part(size_t width, size_t lines, size_t terms, const real *from
     }
 }
 
-/* Rows that are far apart defeat the hardware's prefetcher. This asks for the cache line that ends
- * each of LANES rows of a panel, a few rows before they are packed. */
-enum { PREFETCH_TERMS = 16 };
-
-TL_INLINE void prefetch_across(const real *from, int64_t step) {
-    TL_UNROLL
-    for (size_t term = PREFETCH_TERMS; term < PREFETCH_TERMS + LANES; term++) {
-        tl_prefetch_into_l1((uintptr_t)(from + (int64_t)term * step) + TL_CACHE_LINE - 1);
-    }
-}
-
 /* The loops are ordered so that the source is read sequentially. */
 TL_INLINE void pack_as(size_t width, size_t count, size_t k, const real *from, int64_t line_stride,
                        int64_t step, real *to) {
     size_t panels = tl_divide_up(count, width);
     size_t groups = tl_divide_up(k, LANES);
     bool across = line_stride == 1;
-    bool prefetches = across && count * k * sizeof(real) > TL_L1_BUDGET;
     for (size_t outer = 0; outer < (across ? groups : panels); outer++) {
         for (size_t inner = 0; inner < (across ? panels : groups); inner++) {
             size_t line = (across ? inner : outer) * width;
             size_t term = (across ? outer : inner) * LANES;
             const real *source = from + (int64_t)line * line_stride + (int64_t)term * step;
             real *target = to + line * k + term * width;
-            if (prefetches && term + PREFETCH_TERMS + LANES <= k &&
-                line * sizeof(real) % TL_CACHE_LINE < width * sizeof(real)) {
-                prefetch_across(source, step);
-            }
             bool whole = line + width <= count && term + LANES <= k;
             if (whole && across) {
                 pack_across(width, width, LANES, source, step, target);

@@ -75,6 +75,9 @@ static tl_status product(tl_context *ctx, const tl_tensor *a, const tl_tensor *b
     if (!tl_is_float(b->dtype)) {
         TL_TRY(tl_convert_if_needed(ctx, &b, b->dtype, TL_LAYOUT_ADJACENT_ROWS));
     }
+    if (a->rank == 2 && b->rank == 2) {
+        return tl_gemm_run(ctx, *a, *b, **y, NULL);
+    }
     tl_tensor c = b->rank == 1 ? tl_unsqueezed(*y, (*y)->rank) : **y;
     if (a->rank == 1) {
         c = tl_unsqueezed(&c, c.rank - 1);
