@@ -6,6 +6,7 @@
 #include "losses.inc"
 #include "movement.inc"
 #include "norms.inc"
+#include "plain_layers.inc"
 #include "products.inc"
 #include "quantized.inc"
 #include "quantized_layers.inc"

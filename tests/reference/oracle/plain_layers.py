@@ -49,7 +49,7 @@ def recurrent_apply(c: Case, kind: Any, state_count: int) -> Any:
     x, lengths = c.tensor(dtype, [steps, *batch, inputs], "finite"), None
     if batch and c.chance(0.5):
         lengths = c.integers(batch, 1, steps).to(c.pick(*INTEGERS))
-        x[torch.arange(steps)[:, None] >= lengths] = NAN
+        x[torch.arange(steps)[:, None] >= lengths] = NAN if dtype in FLOATS else 0
     x = x.transpose(0, 1) if batch_first and batch else x
     if c.spoils():
         c.substitute(x, c.pick(x[..., 1:], x.half()), "x does not fit")
