@@ -35,6 +35,10 @@
 enum { CLASS_BITS = 3, FIRST_POWER = 9, LAST_POWER = 40 };
 enum { CLASSES = (LAST_POWER - FIRST_POWER + 1) << CLASS_BITS, UNCACHED = CLASSES };
 
+/* A tensor's elements are often a round size, so from this size up each class also has room for the
+ * block's header and the tensor's own struct. */
+enum { ROOMY_CLASS = 4096, HEADER_ROOM = 5 * TL_ALIGNMENT };
+
 /* The search for the nearest cached block covers sizes up to 32 times larger or smaller. */
 enum { NEAR_CLASSES = 5 << CLASS_BITS };
 
@@ -68,6 +72,7 @@ struct tl_heap {
     _Atomic int64_t references; /* from the context, and from each block in use */
     _Atomic int64_t references_transferred;
     atomic_size_t cache_limit;
+    bool has_default_limit; /* only the context's thread uses it */
     _Atomic int64_t bytes; /* from the allocator, less the slack */
     _Atomic int64_t slack_bytes;
     tl_demand demand;
@@ -109,10 +114,11 @@ static header *header_of(const void *block) {
 
 /* Rounds `*bytes`, which is from 1 to 2^LAST_POWER, up to the size of its class. */
 static size_t size_class_of(size_t *bytes) {
-    size_t last = *bytes - 1;
+    size_t last = (*bytes > ROOMY_CLASS ? tl_max_size(*bytes - HEADER_ROOM, ROOMY_CLASS) : *bytes) - 1;
     size_t power = 63 - (size_t)__builtin_clzll(last | (size_t)1 << FIRST_POWER);
     size_t steps = last >> (power - CLASS_BITS);
     *bytes = (steps + 1) << (power - CLASS_BITS);
+    *bytes += *bytes >= ROOMY_CLASS ? HEADER_ROOM : 0;
     return ((power - FIRST_POWER) << CLASS_BITS) + steps;
 }
 
@@ -382,7 +388,7 @@ static tl_heap *take_idle_heap(tl_runtime *runtime) {
     return heap;
 }
 
-tl_heap *tl_heap_open(tl_runtime *runtime, size_t cache_limit) {
+tl_heap *tl_heap_open(tl_runtime *runtime, size_t cache_limit, bool is_default_limit) {
     tl_heap *heap = take_idle_heap(runtime);
     if (heap == NULL) {
         heap = runtime->allocate(runtime->user, sizeof *heap, TL_ALIGNMENT);
@@ -401,8 +407,16 @@ tl_heap *tl_heap_open(tl_runtime *runtime, size_t cache_limit) {
     }
     atomic_store(&heap->references_transferred, 0);
     atomic_store(&heap->cache_limit, cache_limit);
+    heap->has_default_limit = is_default_limit;
     heap->demand = (tl_demand){.period = TL_FIRST_PERIOD, .remaining = TL_FIRST_PERIOD};
     return heap;
+}
+
+void tl_lift_default_cache_limit(tl_context *ctx) {
+    if (ctx->heap->has_default_limit) {
+        ctx->heap->has_default_limit = false;
+        atomic_store(&ctx->heap->cache_limit, PTRDIFF_MAX);
+    }
 }
 
 void tl_heap_close(tl_heap *heap) {

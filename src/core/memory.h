@@ -41,8 +41,11 @@ static inline size_t tl_size_aligned(size_t bytes) {
     return tl_size_sum(bytes, -bytes % TL_ALIGNMENT);
 }
 
+/* Lifts the cache's limit, unless the user set it. Only the recent working set then bounds it. */
+void tl_lift_default_cache_limit(tl_context *ctx);
+
 /* Only context.c and runtime.c call these. */
-tl_heap *tl_heap_open(tl_runtime *runtime, size_t cache_limit);
+tl_heap *tl_heap_open(tl_runtime *runtime, size_t cache_limit, bool is_default_limit);
 void tl_heap_close(tl_heap *heap);
 void *tl_heap_allocate(tl_heap *heap, size_t bytes);
 void tl_heap_empty_cache(tl_heap *heap);

@@ -14,6 +14,8 @@ static tl_status create(tl_context *ctx, tl_tape **out) {
     atomic_init(&tape->tracker.recorder, ctx);
     tape->tracker.record = record;
     tape->owner = ctx;
+    /* A step frees all its activations at once, and the next step needs as many again. */
+    tl_lift_default_cache_limit(ctx);
     *out = tape;
     return TL_OK;
 }

@@ -212,8 +212,8 @@ impl ContextBuilder<'_> {
         self
     }
 
-    /// The maximum bytes of freed buffers to cache for reuse. The default is 128 MiB, and zero
-    /// turns the cache off.
+    /// The maximum bytes of freed buffers to cache for reuse. The default is 128 MiB, and no limit
+    /// once the context has created a tape. Zero turns the cache off.
     pub fn cache_limit(mut self, bytes: usize) -> Self {
         self.options.cache_limit = bytes as u64;
         set_flag(&mut self.options.flags, sys::TL_CONTEXT_NO_CACHE, bytes == 0);

@@ -6,7 +6,8 @@ test-avx512 test-aarch64 test-no-avx:
 
 EMULATED := $(BUILD)/tests/platforms/emulated
 STANDIN := $(patsubst %.c,$(BUILD)/obj/standin/%.o,tests/platforms/standin/runner.c \
-             tests/unit/kernels/gemm.c $(wildcard tests/unit/tensor/*.c tests/unit/ops/*.c))
+             tests/unit/kernels/gemm.c $(wildcard tests/unit/tensor/*.c tests/unit/ops/*.c) \
+             $(filter-out %/tape.c,$(wildcard tests/unit/train/*.c)))
 
 # As an archive, so that only the helpers that these suites use are linked.
 $(EMULATED)/support.a: $(SUPPORT:$(BUILD)/obj/%=$(BUILD)/obj/standin/%)

@@ -246,3 +246,26 @@ TEST(tape, a_long_tape_with_many_watched_tensors_needs_no_deep_stack) {
     assert_values(taken(tape, RESULT(tl_tensor_select, all, 0, 777)), SCALAR, VALUES(-1));
     tl_tape_destroy(tape);
 }
+
+/* Gives the bytes that stay cached after a tensor past the default limit is freed. */
+static uint64_t cached_after_a_huge_tensor(uint64_t cache_limit, bool trains) {
+    tl_context *context;
+    tl_tape *tape = NULL;
+    tl_tensor *huge;
+    assert_ok(tl_context_create(runtime, OPTIONS(tl_context_options, .cache_limit = cache_limit),
+                                NULL, &context));
+    assert_ok(trains ? tl_tape_create(context, &tape) : TL_OK);
+    assert_ok(tl_tensor_zeros(context, TL_U8, SHAPE(144 << 20), &huge));
+    tl_tensor_destroy(huge);
+    uint64_t cached = live_counts(runtime).cached_bytes;
+    tl_tape_destroy(tape);
+    tl_context_destroy(context);
+    return cached;
+}
+
+TEST(tape, lifts_only_the_default_limit_of_the_cache) {
+    uint64_t cached = cached_after_a_huge_tensor(0, true);
+    cr_assert(cached >= 144 << 20 && cached < (144 << 20) + 4096, "a round size wastes nothing");
+    cr_assert(cached_after_a_huge_tensor(0, false) < 4096);
+    cr_assert(cached_after_a_huge_tensor(128 << 20, true) < 4096);
+}
