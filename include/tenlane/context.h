@@ -43,8 +43,9 @@ typedef struct tl_context_options {
     /** Selects one of the seed's independent random streams. Needs `TL_CONTEXT_SEEDED`. */
     uint64_t stream;
     /**
-     * The maximum bytes of freed buffers to cache for reuse. The default is 128 MiB, and no limit once the context has created a tape. Below that
-     * limit, the cache holds about the peak that recent work needed.
+     * The maximum bytes of freed buffers to cache for reuse. The default is 128 MiB, and no limit
+     * once the context has created a tape. Below that limit, the cache holds about the peak that
+     * recent work needed.
      */
     uint64_t cache_limit;
 } tl_context_options;

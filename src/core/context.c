@@ -99,7 +99,8 @@ static tl_status apply_options(tl_context *ctx, const tl_context_options *option
 static tl_context *new_context(tl_runtime *runtime, const tl_context_options *options) {
     size_t cache_limit = options->cache_limit != 0 ? options->cache_limit : DEFAULT_CACHE_LIMIT;
     bool caches = !(options->flags & TL_CONTEXT_NO_CACHE);
-    tl_heap *heap = tl_heap_open(runtime, caches ? cache_limit : 0, caches && options->cache_limit == 0);
+    tl_heap *heap =
+        tl_heap_open(runtime, caches ? cache_limit : 0, caches && options->cache_limit == 0);
     if (heap == NULL) {
         return NULL;
     }

@@ -73,7 +73,7 @@ struct tl_heap {
     _Atomic int64_t references_transferred;
     atomic_size_t cache_limit;
     bool has_default_limit; /* only the context's thread uses it */
-    _Atomic int64_t bytes; /* from the allocator, less the slack */
+    _Atomic int64_t bytes;  /* from the allocator, less the slack */
     _Atomic int64_t slack_bytes;
     tl_demand demand;
     split_counter cached_bytes, live[TL_LIVE_KINDS];
@@ -114,7 +114,8 @@ static header *header_of(const void *block) {
 
 /* Rounds `*bytes`, which is from 1 to 2^LAST_POWER, up to the size of its class. */
 static size_t size_class_of(size_t *bytes) {
-    size_t last = (*bytes > ROOMY_CLASS ? tl_max_size(*bytes - HEADER_ROOM, ROOMY_CLASS) : *bytes) - 1;
+    size_t last =
+        (*bytes > ROOMY_CLASS ? tl_max_size(*bytes - HEADER_ROOM, ROOMY_CLASS) : *bytes) - 1;
     size_t power = 63 - (size_t)__builtin_clzll(last | (size_t)1 << FIRST_POWER);
     size_t steps = last >> (power - CLASS_BITS);
     *bytes = (steps + 1) << (power - CLASS_BITS);

@@ -668,8 +668,9 @@ pub struct tl_context_options {
     pub seed: u64,
     /// Selects one of the seed's independent random streams. Needs `TL_CONTEXT_SEEDED`.
     pub stream: u64,
-    /** The maximum bytes of freed buffers to cache for reuse. The default is 128 MiB. Below that
- limit, the cache holds about the peak that recent work needed.*/
+    /** The maximum bytes of freed buffers to cache for reuse. The default is 128 MiB, and no limit
+ once the context has created a tape. Below that limit, the cache holds about the peak that
+ recent work needed.*/
     pub cache_limit: u64,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
