@@ -55,7 +55,8 @@ tl_status tl_batch_norm(tl_context *ctx, const tl_tensor *x, const tl_tensor *me
  *
  * `running_mean` and `running_variance` are both NULL, or are updated in place if the call succeeds
  * and `x` is not empty: each becomes `(1 - momentum) * running + momentum * statistic`, with the
- * unbiased variance. No gradient flows to them, so they are not tracked. `momentum` is from 0 to 1,
+ * unbiased variance. No gradient flows to them, so they are not tracked. They must not overlap `x`,
+ * `weight` or the result. `momentum` is from 0 to 1,
  * and PyTorch's default is 0.1.
  */
 tl_status tl_batch_norm_train(tl_context *ctx, const tl_tensor *x, tl_tensor *running_mean,

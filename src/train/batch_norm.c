@@ -35,26 +35,32 @@ static tl_status update_later(tl_context *ctx, running_update update) {
     return tl_defer(ctx, update_on_success, copy, NULL);
 }
 
-static tl_status check_running(tl_context *ctx, const char *name, const tl_tensor *running,
-                               const tl_tensor *x, tl_tensor *const *result) {
-    TL_TRY(tl_check_state(ctx, name, running, TL_ALL_DTYPES));
-    TL_REQUIRE(ctx, running->dtype == x->dtype, TL_ERR_DTYPE,
-               "dtypes differ: %s is %s, expected %s", name, tl_dtype_name(running->dtype),
-               tl_dtype_name(x->dtype));
-    TL_TRY(tl_check_shape(ctx, name, running, x->shape + 1, 1));
-    TL_REQUIRE(ctx, result == NULL || *result == NULL || !tl_may_overlap(running, *result),
-               TL_ERR_ARGUMENT, "%s overlaps the result", name);
-    return TL_OK;
-}
-
 typedef struct operands {
     const tl_tensor *x;
     tl_tensor *running_mean, *running_variance;
     const tl_tensor *weight, *bias;
 } operands;
 
+/* `given` has the caller's own tensors, which the tape saves before the update is written. */
+static tl_status check_running(tl_context *ctx, const char *name, const tl_tensor *running,
+                               const operands *given, tl_tensor *const *result) {
+    const tl_tensor *x = given->x;
+    TL_TRY(tl_check_state(ctx, name, running, TL_ALL_DTYPES));
+    TL_REQUIRE(ctx, running->dtype == x->dtype, TL_ERR_DTYPE,
+               "dtypes differ: %s is %s, expected %s", name, tl_dtype_name(running->dtype),
+               tl_dtype_name(x->dtype));
+    TL_TRY(tl_check_shape(ctx, name, running, x->shape + 1, 1));
+    TL_REQUIRE(ctx, !tl_may_overlap(running, x), TL_ERR_ARGUMENT, "%s overlaps x", name);
+    TL_REQUIRE(ctx, given->weight == NULL || !tl_may_overlap(running, given->weight),
+               TL_ERR_ARGUMENT, "%s overlaps weight", name);
+    TL_REQUIRE(ctx, result == NULL || *result == NULL || !tl_may_overlap(running, *result),
+               TL_ERR_ARGUMENT, "%s overlaps the result", name);
+    return TL_OK;
+}
+
 static tl_status check_operands(tl_context *ctx, operands *in, double momentum, double eps,
                                 tl_tensor *const *result) {
+    const operands given = *in;
     const tl_tensor *x = in->x;
     TL_TRY(tl_prepare_channel_norm(ctx, x, &in->weight, &in->bias, eps));
     TL_TRY(tl_check_dtype(ctx, "x", x->dtype, TL_TRAINABLE));
@@ -66,8 +72,8 @@ static tl_status check_operands(tl_context *ctx, operands *in, double momentum, 
     if (in->running_mean == NULL && in->running_variance == NULL) {
         return TL_OK;
     }
-    TL_TRY(check_running(ctx, "running_mean", in->running_mean, x, result));
-    TL_TRY(check_running(ctx, "running_variance", in->running_variance, x, result));
+    TL_TRY(check_running(ctx, "running_mean", in->running_mean, &given, result));
+    TL_TRY(check_running(ctx, "running_variance", in->running_variance, &given, result));
     return tl_check_distinct(ctx, "running_mean", &in->running_mean, "running_variance",
                              &in->running_variance);
 }

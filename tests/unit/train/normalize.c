@@ -221,6 +221,10 @@ TEST(batch_norm_train, updates_beside_a_tracked_input_and_only_on_success) {
                   text)
     REFUSED(x, mean, NULL, 0.5, &y, TL_ERR_ARGUMENT, "running_variance is NULL");
     REFUSED(x, mean, mean, 0.5, &y, TL_ERR_ARGUMENT, "the same tensor");
+    REFUSED(x, RESULT(tl_tensor_select, plain, 0, 1), variance, 0.5, &y, TL_ERR_ARGUMENT,
+            "running_mean overlaps x");
+    assert_status(tl_batch_norm_train(ctx, x, mean, variance, variance, NULL, 0.5, 0, &y),
+                  TL_ERR_ARGUMENT, "running_variance overlaps weight");
     REFUSED(x, mean, wrong, 0.5, &y, TL_ERR_SHAPE, "running_variance");
     REFUSED(x, zeros(TL_F64, SHAPE(1)), variance, 0.5, &y, TL_ERR_DTYPE, "running_mean is f64");
     REFUSED(x, RESULT(tl_tape_watch, tape, mean), variance, 0.5, &y, TL_ERR_READ_ONLY, "tape");
