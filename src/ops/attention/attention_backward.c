@@ -2,7 +2,6 @@
 #include "ops/attention/attention.h"
 #include "ops/attention/flash_attention.h"
 #include "ops/attention/flash_backward.h"
-#include "ops/math/fold.h"
 #include "tape/rule.h"
 #include "tensor/copy.h"
 
@@ -39,51 +38,19 @@ static tl_status zero_gradient(tl_context *ctx, tl_node *node, size_t input, tl_
     return TL_OK;
 }
 
-/* One of query, key and value. The kernels write a matrix for each `group` heads of the result. The
- * tape adds up those that were broadcast, but not those that were shared in groups of another size.
- */
-typedef struct gradient {
-    tl_tensor *written;
-    tl_tensor *total; /* NULL if that is `written` itself */
-} gradient;
-
-static tl_status new_gradient(tl_context *ctx, tl_node *node, size_t input, size_t group,
-                              gradient *made) {
+/* For the query, key or value. The query's has the result's leading axes, and the tape adds up
+ * those along which it was broadcast. */
+static tl_status new_gradient(tl_context *ctx, tl_node *node, size_t input, tl_tensor **gradient) {
     const tl_tensor *y = tl_output(node, 0);
     const size_t rank = y->rank;
     const tl_tensor x = tl_with_rank(tl_input(node, input), rank);
-    tl_tensor shaped = *y;
-    shaped.shape[rank - 2] = x.shape[rank - 2];
+    tl_tensor shaped = input == QUERY ? *y : x;
     shaped.shape[rank - 1] = x.shape[rank - 1];
     tl_result_spec spec = {.dtype = y->dtype, .shape = shaped.shape, .rank = rank};
-    if (rank > 2) {
-        int64_t *heads = &shaped.shape[rank - 3];
-        *heads /= (int64_t)group;
-        if (x.shape[rank - 3] != 1 && x.shape[rank - 3] != *heads) {
-            TL_TRY(tl_temporary(ctx, y->dtype, shaped.shape, rank, &made->written));
-            *heads = x.shape[rank - 3];
-            return tl_result(ctx, tl_input_gradient(node, input), &spec, &made->total);
-        }
-    }
     /* The gradient of heads that were split from a projection then needs no copy to be joined. */
     tl_set_layout_like(&shaped, &x);
     spec.like = tl_has_shape(&x, shaped.shape, rank) && shaped.strides[rank - 1] == 1 ? &x : NULL;
-    return tl_result(ctx, tl_input_gradient(node, input), &spec, &made->written);
-}
-
-static tl_status add_up_heads(tl_context *ctx, gradient of) {
-    if (of.total == NULL || tl_count(of.total) == 0) {
-        return TL_OK;
-    }
-    const size_t rank = of.total->rank;
-    const int64_t heads = tl_shape_count(of.total->shape, rank - 2);
-    const int64_t sharers = of.written->shape[rank - 3] / of.total->shape[rank - 3];
-    const int64_t size = tl_count(of.total) / heads;
-    const tl_dtype dtype = of.total->dtype;
-    const tl_tensor terms = tl_over(of.written->data, dtype, (int64_t[]){heads, sharers, size}, 3);
-    const tl_tensor sums = tl_over(of.total->data, dtype, (int64_t[]){heads, 1, size}, 3);
-    return tl_fold_into(ctx, &(tl_folding){&terms, tl_only_axis(1), .dtype = dtype}, TL_FOLD_SUM,
-                        NULL, &sums);
+    return tl_result(ctx, tl_input_gradient(node, input), &spec, gradient);
 }
 
 static tl_status differentiate(tl_context *ctx, tl_node *node) {
@@ -92,29 +59,25 @@ static tl_status differentiate(tl_context *ctx, tl_node *node) {
     const bool is_empty = tl_count(&job.y) == 0 || keys == 0;
     tl_attention_plan plan;
     tl_flash_attention_describe(ctx, &job, &plan);
-    gradient made[INPUTS] = {{0}};
+    tl_tensor *made[INPUTS] = {NULL};
     for (size_t input = 0; input < INPUTS; input++) {
         if (tl_wants(node, input)) {
-            TL_TRY(is_empty || input == MASK
-                       ? zero_gradient(ctx, node, input, &made[input].written)
-                       : new_gradient(ctx, node, input, input == QUERY ? 1 : plan.group,
-                                      &made[input]));
+            TL_TRY(is_empty || input == MASK ? zero_gradient(ctx, node, input, &made[input])
+                                             : new_gradient(ctx, node, input, &made[input]));
         }
     }
     if (is_empty) {
         return TL_OK;
     }
-    tl_attention_gradients gradients = {tl_gradient(node, 0), made[QUERY].written,
-                                        made[KEY].written, made[VALUE].written, NULL};
+    tl_attention_gradients gradients = {tl_gradient(node, 0), made[QUERY], made[KEY], made[VALUE],
+                                        NULL};
     tl_tensor mask;
-    if (made[MASK].written != NULL) {
+    if (made[MASK] != NULL) {
         /* Adding the same number to all of a query's scores changes nothing. */
-        mask = tl_with_rank(made[MASK].written, job.y.rank);
+        mask = tl_with_rank(made[MASK], job.y.rank);
         gradients.mask = (size_t)mask.shape[mask.rank - 1] == keys ? &mask : NULL;
     }
-    TL_TRY(tl_flash_backward(ctx, &plan, &gradients));
-    TL_TRY(add_up_heads(ctx, made[KEY]));
-    return add_up_heads(ctx, made[VALUE]);
+    return tl_flash_backward(ctx, &plan, &gradients);
 }
 
 static tl_status attention_backward(tl_context *ctx, tl_node *node) {

@@ -3,8 +3,9 @@
  *
  * Each gradient is a sum over tiles, in the order of the queries or the keys. A pass divides the
  * tiles among items so that no two add to one element. With enough heads, one pass gives each item
- * a group of them. Otherwise one pass divides the keys and another the queries, and both compute
- * the weights. The order of the sums is the same either way. */
+ * a matrix of keys, with all the heads that share it. Otherwise one pass divides the keys and
+ * another the queries, and both compute the weights. The order of the sums is the same either way.
+ */
 #include "ops/attention/flash_backward.h"
 
 #include "kernels/nn/prefill_backward.h"
@@ -21,9 +22,10 @@ enum { ONE_PASS_PRODUCTS = 5, TWO_PASS_PRODUCTS = 7 };
 typedef struct pass {
     tl_attention_plan plan;
     tl_attention_gradients gradients; /* those that this pass computes */
+    const tl_tensor *owned;           /* the one whose matrices the items divide */
     const tl_prefill_backward_kernels *kernels;
     size_t query_share, key_share; /* of one item: a block, or all */
-    size_t query_items, key_items; /* of one group */
+    size_t query_items, key_items; /* of one matrix */
     size_t key_row, value_row;     /* the bytes of a padded row */
     /* Offsets into a thread's scratch: what a block of queries has as panels, */
     size_t queries, y_gradients, states, query_sums, weights, score_gradients;
@@ -208,61 +210,61 @@ static void store_sums(const query_block *block, const tl_tensor *x, size_t sums
     }
 }
 
-/* Runs share number `share` of the group of heads that starts at `head`. */
-static void run_share(const pass *in, size_t head, size_t share, uint32_t thread) {
+static size_t matrices_of(const tl_tensor *x) {
+    return (size_t)tl_shape_count(x->shape, x->rank - 2);
+}
+
+/* The first head of group number `turn` among those that share a matrix of the owned gradient. */
+static size_t head_of(const pass *in, size_t matrix, size_t turn) {
+    const tl_tensor *y = &in->plan.job->y;
+    size_t head = 0, stride = 1;
+    turn *= in->plan.group;
+    for (size_t axis = y->rank - 2; axis-- > 0;) {
+        const size_t size = (size_t)in->owned->shape[axis];
+        const size_t sharers = (size_t)y->shape[axis] / size;
+        head += (matrix % size * sharers + turn % sharers) * stride;
+        matrix /= size;
+        turn /= sharers;
+        stride *= size * sharers;
+    }
+    return head;
+}
+
+static void run_share(const pass *in, size_t matrix, size_t first, size_t first_key,
+                      uint32_t thread) {
+    const tl_attention_sequence *sequence = in->plan.job->sequences;
+    const size_t group = in->plan.group;
     query_block block = {
         .pass = in,
-        .list = tl_query_list_in(&in->plan, &in->buffers, tl_scratch_of(in->scratch, thread))};
-    tl_select_heads(&block.list, head);
-    const tl_attention_sequence *sequence = block.list.sequence;
-    const size_t first_key = share % in->key_items * in->key_share;
-    const size_t first = share / in->key_items * in->query_share;
-    const size_t end = tl_min_size(first + in->query_share, in->plan.group * sequence->queries);
-    block.keys = (tl_key_range){first_key, tl_min_size(first_key + in->key_share, sequence->keys)};
+        .list = tl_query_list_in(&in->plan, &in->buffers, tl_scratch_of(in->scratch, thread)),
+        .keys = {first_key, tl_min_size(first_key + in->key_share, sequence->keys)}};
+    const size_t end = tl_min_size(first + in->query_share, group * sequence->queries);
+    size_t stop = end;
+    if (in->key_items > 1) {
+        /* Or a sliding window would take quadratic time. The blocks stay where they are. */
+        const tl_key_range seers = tl_queries_that_see(&in->plan, sequence, block.keys);
+        first = seers.first * group / QUERY_BLOCK * QUERY_BLOCK;
+        stop = seers.end * group;
+    }
     clear_sums(&block, in->gradients.key, in->key_sums, in->key_row);
     clear_sums(&block, in->gradients.value, in->value_sums, in->value_row);
-    for (block.first = first; block.first < end; block.first = block.end) {
-        block.end = tl_min_size(block.first + QUERY_BLOCK, end);
-        add_tiles(&block);
+    for (size_t turn = 0; turn < in->plan.heads / group / matrices_of(in->owned); turn++) {
+        tl_select_heads(&block.list, head_of(in, matrix, turn));
+        for (block.first = first; block.first < stop; block.first = block.end) {
+            block.end = tl_min_size(block.first + QUERY_BLOCK, end);
+            add_tiles(&block);
+        }
     }
     store_sums(&block, in->gradients.key, in->key_sums, in->key_row);
     store_sums(&block, in->gradients.value, in->value_sums, in->value_row);
 }
 
-static void run_groups(const void *argument, size_t begin, size_t end, uint32_t thread) {
+static void run_items(const void *argument, size_t begin, size_t end, uint32_t thread) {
     const pass *in = argument;
-    const size_t shares = in->query_items * in->key_items;
     for (size_t item = begin; item < end; item++) {
-        run_share(in, item / shares * in->plan.group, item % shares, thread);
-    }
-}
-
-/* Head number `turn` of those that share matrix number `matrix` of the mask. */
-static size_t head_of_mask(const tl_tensor *mask, const tl_tensor *y, size_t matrix, size_t turn) {
-    size_t head = 0, stride = 1;
-    for (size_t axis = y->rank - 2; axis-- > 0;) {
-        const size_t size = (size_t)y->shape[axis];
-        size_t *number = mask->shape[axis] > 1 ? &matrix : &turn;
-        head += *number % size * stride;
-        *number /= size;
-        stride *= size;
-    }
-    return head;
-}
-
-static size_t mask_matrices(const tl_tensor *mask) {
-    return (size_t)tl_shape_count(mask->shape, mask->rank - 2);
-}
-
-static void run_masks(const void *argument, size_t begin, size_t end, uint32_t thread) {
-    const pass *in = argument;
-    const tl_tensor *mask = in->gradients.mask;
-    const size_t shares = in->query_items * in->key_items;
-    for (size_t item = begin; item < end; item++) {
-        for (size_t turn = 0; turn < in->plan.heads / mask_matrices(mask); turn++) {
-            run_share(in, head_of_mask(mask, &in->plan.job->y, item / shares, turn), item % shares,
-                      thread);
-        }
+        const size_t rest = item / in->key_items;
+        run_share(in, rest / in->query_items, rest % in->query_items * in->query_share,
+                  item % in->key_items * in->key_share, thread);
     }
 }
 
@@ -293,45 +295,55 @@ static tl_status allocate_scratch(tl_context *ctx, pass *in) {
 /* What a pass divides among its items, besides the heads. */
 typedef enum { ONLY_HEADS, QUERIES, KEYS } division;
 
+/* The keys' and the values' gradients, if there are both, have the same leading axes. The mask's
+ * comes alone. */
 static tl_status run_pass(tl_context *ctx, const tl_attention_plan *plan,
                           tl_attention_gradients gradients, division divides) {
-    if (gradients.query == NULL && gradients.key == NULL && gradients.value == NULL &&
-        gradients.mask == NULL) {
+    pass in = {*plan, gradients, gradients.key != NULL ? gradients.key : gradients.value,
+               .kernels = tl_prefill_backward_kernels_for(plan->isa, plan->work)};
+    tl_tensor groups = plan->job->y;
+    if (gradients.mask != NULL) {
+        in.plan.group = 1;
+        in.owned = gradients.mask;
+    } else if (in.owned == NULL && gradients.query != NULL) {
+        if (groups.rank > 2) {
+            groups.shape[groups.rank - 3] /= (int64_t)plan->group;
+        }
+        in.owned = &groups;
+    } else if (in.owned == NULL) {
         return TL_OK;
     }
     const tl_attention_sequence *sequence = plan->job->sequences;
-    pass in = {*plan, gradients, .kernels = tl_prefill_backward_kernels_for(plan->isa, plan->work)};
-    if (gradients.mask != NULL) {
-        in.plan.group = 1;
-    }
     const size_t queries = in.plan.group * sequence->queries;
     in.query_share = divides == QUERIES ? QUERY_BLOCK : queries;
     in.key_share = divides == KEYS ? KEY_BLOCK : sequence->keys;
     in.query_items = tl_divide_up(queries, in.query_share);
     in.key_items = tl_divide_up(sequence->keys, in.key_share);
     TL_TRY(allocate_scratch(ctx, &in));
-    const size_t owners =
-        gradients.mask != NULL ? mask_matrices(gradients.mask) : plan->heads / plan->group;
-    const size_t items = owners * in.query_items * in.key_items;
+    const size_t items = matrices_of(in.owned) * in.query_items * in.key_items;
     const double cycles = tl_attention_terms(plan, sequence) / 5;
-    tl_parallel(ctx, items, cycles / (double)items, gradients.mask != NULL ? run_masks : run_groups,
-                &in);
+    tl_parallel(ctx, items, cycles / (double)items, run_items, &in);
     return TL_OK;
 }
 
-/* Whether threads that wait for the last groups lose less than a second pass would cost. */
-static bool one_pass_is_faster(const tl_context *ctx, const tl_attention_plan *plan) {
-    const size_t groups = plan->heads / plan->group;
-    return tl_round_up(groups, ctx->threads) * ONE_PASS_PRODUCTS <= groups * TWO_PASS_PRODUCTS;
+/* Whether threads that wait for the last matrices of `x`, which may be NULL, lose less than a
+ * second pass would cost. */
+static bool one_pass_is_faster(const tl_context *ctx, const tl_tensor *x) {
+    return x != NULL && tl_round_up(matrices_of(x), ctx->threads) * ONE_PASS_PRODUCTS <=
+                            matrices_of(x) * TWO_PASS_PRODUCTS;
 }
 
 tl_status tl_flash_backward(tl_context *ctx, const tl_attention_plan *plan,
                             const tl_attention_gradients *gradients) {
-    const tl_tensor *y = gradients->y, *mask = gradients->mask;
+    const tl_tensor *y = gradients->y, *key = gradients->key, *mask = gradients->mask;
     ctx->flops = plan->flops * ONE_PASS_PRODUCTS / 2;
-    tl_attention_gradients wanted = *gradients;
-    wanted.mask = NULL;
-    if (one_pass_is_faster(ctx, plan)) {
+    tl_attention_gradients wanted = {y, gradients->query, key, gradients->value, NULL};
+    if (key != NULL && wanted.value != NULL &&
+        memcmp(key->shape, wanted.value->shape, (key->rank - 2) * sizeof *key->shape) != 0) {
+        TL_TRY(run_pass(ctx, plan, (tl_attention_gradients){y, .value = wanted.value}, KEYS));
+        wanted.value = NULL;
+    }
+    if (one_pass_is_faster(ctx, key != NULL ? key : wanted.value)) {
         TL_TRY(run_pass(ctx, plan, wanted, ONLY_HEADS));
     } else {
         TL_TRY(run_pass(ctx, plan, (tl_attention_gradients){y, .query = wanted.query}, QUERIES));

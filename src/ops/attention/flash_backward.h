@@ -9,7 +9,7 @@
 typedef struct tl_attention_gradients {
     const tl_tensor *y;
     const tl_tensor *query;       /* has the result's leading axes */
-    const tl_tensor *key, *value; /* the same, but with one head for each of the plan's groups */
+    const tl_tensor *key, *value; /* have their operands' shapes */
     const tl_tensor *mask;        /* has every key, broadcasts along other axes, and is added to */
 } tl_attention_gradients;
 

@@ -99,6 +99,16 @@ static inline tl_key_range tl_keys_within(tl_key_range keys, tl_key_range block)
                           tl_min_size(tl_max_size(keys.end, block.first), block.end) - block.first};
 }
 
+/* The reverse of tl_visible_keys: the queries that may see any of `keys`, which is not empty. */
+static inline tl_key_range tl_queries_that_see(const tl_attention_plan *plan,
+                                               const tl_attention_sequence *sequence,
+                                               tl_key_range keys) {
+    const size_t window = plan->job->window, start = sequence->first_position;
+    const tl_key_range positions = {sequence->causal ? keys.first : 0,
+                                    window != 0 ? keys.end - 1 + window : SIZE_MAX};
+    return tl_keys_within(positions, (tl_key_range){start, start + sequence->queries});
+}
+
 /* A hidden value can affect a result only by making it NaN. Such a result is computed again. */
 static inline bool tl_may_hide_keys(const tl_attention_plan *plan,
                                     const tl_attention_sequence *sequence) {

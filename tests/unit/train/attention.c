@@ -1,4 +1,5 @@
 /* The gradient of attention, and its dropout. */
+#include "ops/attention/flash_operands.h" /* before the fixture's globals, which it would shadow */
 #include "support/gradient.h"
 
 #include <math.h>
@@ -45,6 +46,10 @@ TEST(attention_gradients, with_shared_and_broadcast_heads) {
     assert_gradients(attend, &PLAIN, F64(1, 2, 6, 3, 4), F64(2, 2, 5, 4), F64(3, 2, 3, 5, 3));
     assert_gradients(attend, &PLAIN, F64(1, 8, 3, 4), F64(2, 3, 2, 5, 4), F64(3, 4, 5, 3));
     assert_gradients(attend, &PLAIN, F64(1, 10, 4), F64(2, 2, 3, 5, 4), F64(3, 5, 3));
+    /* Keys and values that a batch shares, along the same axes or others. */
+    assert_gradients(attend, &scaled, F64(1, 3, 4, 70, 3), F64(2, 2, 70, 3), F64(3, 2, 70, 2));
+    assert_gradients(attend, &PLAIN, F64(1, 2, 3, 2, 3, 4), F64(2, 3, 1, 5, 4),
+                     F64(3, 2, 1, 2, 5, 3));
 }
 
 TEST(attention_gradients, of_an_additive_mask_of_any_shape) {
@@ -126,8 +131,9 @@ TEST(attention_gradients, recording_changes_no_bit_and_the_cached_forms_refuse) 
     tl_tape_destroy(tape);
 }
 
-/* The peak of a forward and a backward pass, with dropout and a learned bias for each key. */
-static double peak_bytes(int64_t length) {
+/* The peak of a forward and a backward pass, with dropout and a learned bias for each key. A batch
+ * shares the keys and values, and its queries are `length` in all. */
+static double peak_bytes(int64_t batch, int64_t length) {
     tl_runtime *own;
     tl_context *context;
     tl_tape *tape;
@@ -137,8 +143,12 @@ static double peak_bytes(int64_t length) {
     assert_ok(tl_tape_create(context, &tape));
     tl_tensor *inputs[4], *tracked[4], *y = NULL;
     for (size_t i = 0; i < 4; i++) {
-        const int64_t shape[] = {length, 8};
-        assert_ok(tl_tensor_zeros(context, TL_F32, shape, i < 3 ? 2 : 1, &inputs[i]));
+        const int64_t queries[] = {batch, 1, length / batch, 8}, keys[] = {length, 8};
+        assert_ok(tl_tensor_zeros(context, TL_F32, i == 0 ? queries : keys,
+                                  i == 0  ? 4
+                                  : i < 3 ? 2
+                                          : 1,
+                                  &inputs[i]));
         assert_ok(tl_tape_watch(context, tape, inputs[i], &tracked[i]));
     }
     assert_ok(tl_attention(context, tracked[0], tracked[1], tracked[2], tracked[3],
@@ -158,9 +168,34 @@ static double peak_bytes(int64_t length) {
 
 /* The weights alone would take 16 MiB, and a mask of bytes 4 MiB. */
 TEST(attention_gradients, peak_memory_is_linear_in_the_length) {
-    const double first = peak_bytes(512), second = peak_bytes(1024), third = peak_bytes(2048);
+    const double first = peak_bytes(1, 512), second = peak_bytes(1, 1024),
+                 third = peak_bytes(1, 2048);
     cr_assert(third < 2048.0 * 2048 / 2, "%g bytes", third);
     cr_assert(third - second <= 2.2 * (second - first), "%g, %g, %g bytes", first, second, third);
+}
+
+TEST(attention_gradients, of_keys_that_a_batch_shares_are_held_once) {
+    const double alone = peak_bytes(1, 512), shared = peak_bytes(64, 512);
+    cr_assert(shared <= 1.1 * alone, "%g and %g bytes", alone, shared);
+}
+
+/* So the work of a sliding window is linear in the length. */
+TEST(attention_gradients, visit_just_the_queries_that_see_a_block_of_keys) {
+    uint64_t state = 1;
+    for (int trial = 0; trial < 500; trial++) {
+        const tl_attention_sequence sequence = {1 + pick(&state, 20), 1 + pick(&state, 20), 0,
+                                                pick(&state, 4) != 0};
+        const tl_flash_attention_job job = {.window = sequence.causal ? pick(&state, 6) : 0};
+        const tl_attention_plan plan = {.job = &job};
+        const size_t first = pick(&state, sequence.keys);
+        const tl_key_range keys = {first, first + 1 + pick(&state, sequence.keys - first)};
+        const tl_key_range visited = tl_queries_that_see(&plan, &sequence, keys);
+        for (size_t query = 0; query < sequence.queries; query++) {
+            const tl_key_range seen =
+                tl_keys_within(tl_visible_keys(&plan, &sequence, query, query), keys);
+            cr_assert_eq(query >= visited.first && query < visited.end, seen.first < seen.end);
+        }
+    }
 }
 
 static tl_status attend_with_dropout(tl_context *context, const void *user, tl_tensor **y) {
