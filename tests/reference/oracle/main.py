@@ -29,6 +29,7 @@ FAMILIES = sorted(
 SHARING = "shared memory, which PyTorch has no counterpart of: see tests/unit/shm"
 WITHOUT_CASES = {
     "base.h runtime.h context.h profile.h": "no arithmetic: see tests/unit/core",
+    "builder.h cancellation.h": "no arithmetic: see tests/unit/shm",
     "bundle.h files.h": "containers and files: see tests/unit/io and files.py",
     "tl_block_format_name tl_block_elements tl_block_bytes": "constants: see files.py",
     "dlpack.h": "no arithmetic: see tests/release/package/pytorch.py",

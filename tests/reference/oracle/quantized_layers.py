@@ -5,7 +5,7 @@ from typing import Any
 import gguf
 import torch
 import torch.nn.functional as F
-from case import Call, Case, Result, cases
+from case import Call, Case, Result, case, cases
 from expect import BF16, F16, F32, F64, magnitude, near, wide
 from products import prepared
 from quantized import FORMATS, blocks_of, expanded
@@ -14,18 +14,22 @@ from torch import Tensor
 QUANTIZATIONS = ("INT8", "Q8_0", "Q4_0")
 
 
-def rounded_input(x: Tensor, name: str) -> Tensor:
-    """To int8 and back, with a scale for each group. The gradient passes straight through."""
+def rounded_input(x: Tensor, name: str, most: int = 127) -> Tensor:
+    """To integers and back, with a scale for each group. The gradient passes straight through."""
+    if name == "BF16":
+        return wide(x)
     parts = []
     for part in x.detach().float().split(256 if name == "INT8" else 32, -1):
         largest = part.abs().amax(-1, keepdim=True)
-        steps = part * (torch.full_like(largest, 127) / largest)
-        parts.append(steps.round().nan_to_num(0).double() * (largest / 127))
+        steps = part * (torch.full_like(largest, most) / largest)
+        parts.append(steps.round().nan_to_num(0).double() * (largest / most))
     return torch.cat(parts, -1) + (x - x.detach())
 
 
 def rounded_weight(weight: Tensor, name: str) -> Tensor:
     weight = weight.float()
+    if name == "BF16":
+        return wide(weight.to(BF16))
     if name == "INT8":
         scale = weight.abs().amax(-1, keepdim=True) / 127
         steps = (weight / scale).nan_to_num(0).double()
@@ -52,6 +56,28 @@ def linear_quantizing(c: Case, name: str) -> Any:
     bias = c.tensor(F32, shape[:1], "finite")
     layer = Call("tl_linear_create", weight, bias, {"quantization": f"TL_QUANTIZATION_{name}"})
     return applied(c, layer, rounded_weight(weight, name), bias, name)
+
+
+@case
+def linear_int16_inputs(c: Case) -> Any:
+    name, inputs = c.pick("INT8", "Q8_0"), c.size(c.pick(40, 700), 1)
+    weight, x = (c.tensor(F32, [c.size(most, 1), inputs], "finite") for most in (70, 30))
+    options = {"quantization": f"TL_QUANTIZATION_{name}", "flags": "TL_LINEAR_INT16_INPUTS"}
+    c.call("tl_linear_forward", Call("tl_linear_create", weight, None, options), x, None, Result())
+    parts = rounded_input(x, name, 32512), rounded_weight(weight, name)
+    return near(F.linear(*parts), F32, c.sums(inputs // 32 + 2) * F.linear(*map(magnitude, parts)))
+
+
+@case
+def linear_bf16_dot(c: Case) -> Any:
+    """The input needs no rounding, so that any CPU gives this result."""
+    inputs = c.size(c.pick(40, 700), 1)
+    weight, x = (c.tensor(F32, [c.size(most, 1), inputs], "finite") for most in (70, 30))
+    layer = Call("tl_linear_create", weight, None, {"flags": "TL_LINEAR_BF16_DOT"})
+    x = x.to(BF16).float()
+    c.call("tl_linear_forward", layer, x, None, Result())
+    parts = wide(x), wide(weight.to(BF16))
+    return near(F.linear(*parts), F32, c.sums(inputs) * F.linear(*map(magnitude, parts)))
 
 
 def rotated(x: Tensor) -> Tensor:
@@ -92,13 +118,16 @@ def linear_from_blocks(c: Case, name: str) -> Any:
     return applied(c, layer, wide(expanded(blocks, name)), bias, name)
 
 
-@cases({f"lstm_{name.lower()}": name for name in QUANTIZATIONS})
+@cases({f"lstm_{name.lower()}": name for name in (*QUANTIZATIONS, "BF16")})
 def lstm_quantizing(c: Case, name: str) -> Any:
     """One step, since a later one may round a state the other way."""
     inputs, hidden, batch = c.size(300, 1), c.size(40, 1), c.size(20, 1)
     weights = [c.tensor(F32, [4 * hidden, k], "finite", k**-0.5) for k in (inputs, hidden)]
     x, *state = (c.tensor(F32, [1, batch, k], "finite") for k in (inputs, hidden, hidden))
     options = {"quantization": f"TL_QUANTIZATION_{name}"}
+    if name == "BF16":
+        options = {"flags": "TL_RNN_BF16_DOT"}
+        x, state[0] = x.to(BF16).float(), state[0].to(BF16).float()
     layer = Call("tl_rnn_create", "TL_CELL_LSTM", [*weights, None, None], options)
     c.call("tl_rnn_forward", layer, x, None, *state, Result(), None, None)
 

@@ -88,6 +88,14 @@ def recurrent(c: Case, kind: Any, state_count: int) -> Any:
     return [near(y, F32, error * (0.5 + y.abs())) for y in wanted]
 
 
+def as_in_flash_attention(y: Tensor, scores: Tensor) -> Tensor:
+    """`y`, with two terms that cancel until their saved factors are moved. A backward pass in
+    linear memory takes each row's sum of dP * P as that of dO * O, which rounds on its own."""
+    total = F.pad(scores, [0, 1], value=-1e30).logsumexp(-1, keepdim=True)  # finite with no keys
+    zero = total - total.detach()
+    return y + (zero * y.detach() - zero * y.detach())
+
+
 def attended(
     c: Case,
     operands: list[Tensor],
@@ -110,7 +118,8 @@ def attended(
         heads = q.shape[-3] if q.dim() > 2 and q.shape[-3] != 1 else leading[-1]
         c.refuse(heads % leading[-1], "the heads do not split into groups")
         repeated = k.repeat_interleave(heads // leading[-1], -3)
-    products = (q.abs() @ repeated.abs().mT) * abs(q.shape[-1] ** -0.5 if scale is None else scale)
+    factor = q.shape[-1] ** -0.5 if scale is None else scale
+    products = (q.abs() @ repeated.abs().mT) * abs(factor)
     q, added = q.expand(*products.shape[:-1], -1), torch.zeros_like(products)
     if mask is not None:
         added += torch.where(mask, 0, -math.inf) if mask.dtype == BOOL else mask
@@ -126,6 +135,8 @@ def attended(
     with sdpa_kernel(SDPBackend.MATH):
         y, size = attend(q, k, v), attend(q, k, v.abs())
         y = y.masked_fill(attend(torch.zeros_like(q), k, nans) > 0, NAN)
+    if c.is_gradient:
+        y = as_in_flash_attention(y, q @ repeated.mT * factor + added)
     # An error in a score is a relative one in its weight, and in the sum of the weights.
     score_error = c.sums(q.shape[-1]) * products + added.abs().nan_to_num(0, 0, 0)
     error = F.pad(score_error, [0, 1]).amax(-1, keepdim=True) + 2 + c.sums(k.shape[-2])

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from case import Case, Updated, case, like
 from expect import BOOL, F32, F64, FLOATS, near, wide
 from norms import affine, eps_of, size_of, standardised_error
+from sequences import as_in_flash_attention
 from torch import Tensor
 
 
@@ -73,8 +74,9 @@ def attention_dropout(c: Case) -> Any:
     q = wide(query) * features**-0.5
     products = q @ k.mT + (0 if mask is None else wide(mask))
     is_hidden = torch.ones(scores, dtype=BOOL).triu(1) & is_causal
-    weights = products.masked_fill(is_hidden, -math.inf).softmax(-1)
-    weights = weights * dropout_factors(c.seed, scores, probability)
+    visible = products.masked_fill(is_hidden, -math.inf)
+    weights = visible.softmax(-1) * dropout_factors(c.seed, scores, probability)
     score_error = c.sums(features) * (q.abs() @ k.abs().mT) + products.abs()
     error = score_error.amax(-1, keepdim=True) + 3 + c.sums(keys)
-    return near(weights @ v, dtype, error * (weights @ v.abs()))
+    y = as_in_flash_attention(weights @ v, visible)
+    return near(y, dtype, error * (weights @ v.abs()))
