@@ -6,15 +6,36 @@
 #include "kernels/chains.h"
 #include "kernels/rows.h"
 
-/* `across` streams runs of up to this many bytes, and needs scratch for some of them. */
-enum { TL_SUM_RUN_BYTES = 16384, TL_SUM_SCRATCH_RUNS = 8 };
+/* `across` reads eight runs at a time. A run is a row of the matrix, or several narrow ones. With a
+ * single band, long runs of those cost more to add together than they save. */
+enum { TL_SUM_STREAMS = 8, TL_SUM_RUN_BYTES = 16384, TL_SUM_SHORT_RUN_BYTES = 4096 };
 
-/* The bytes from one run to the next in that scratch, for `count` rows of this length. */
-static inline size_t tl_sum_run_bytes(size_t count, size_t length, size_t element_size) {
+static inline size_t tl_sum_joined_bytes(size_t length, size_t element_size) {
+    enum { BAND_BYTES = 4 * TL_LONG_CHAIN_BYTES };
+    return length * element_size <= BAND_BYTES ? TL_SUM_SHORT_RUN_BYTES : TL_SUM_RUN_BYTES;
+}
+
+/* The room that a run takes in the scratch. */
+static inline size_t tl_sum_padded(size_t run_bytes) {
     enum { WIDEST_VECTOR = 64 };
-    const size_t slots = tl_min_size(tl_max_size(length, 1), TL_LONG_CHAIN_BYTES / element_size);
-    const size_t all = tl_size_product(count * element_size, slots);
-    return tl_round_up(tl_min_size(all, TL_SUM_RUN_BYTES), WIDEST_VECTOR) + WIDEST_VECTOR;
+    return tl_round_up(run_bytes, WIDEST_VECTOR) + WIDEST_VECTOR;
+}
+
+/* The bytes of scratch that `across` needs for up to `count` rows of this length: a run for the
+ * sums, two for padding, and one for each level of the tree that joining leaves. */
+static inline size_t tl_sum_scratch(size_t count, size_t length, size_t element_size) {
+    size_t levels = 0, most = 0;
+    while ((size_t)TL_SUM_STREAMS << levels < length &&
+           element_size << levels < TL_LONG_CHAIN_BYTES) {
+        levels++;
+    }
+    const size_t row = tl_min_size(count * element_size, TL_SUM_RUN_BYTES);
+    for (size_t joins = 0; joins <= levels; joins++) {
+        const size_t run =
+            joins == 0 ? row : tl_min_size(row << joins, tl_sum_joined_bytes(length, element_size));
+        most = tl_max_size(most, (3 + levels - joins) * tl_sum_padded(run));
+    }
+    return most;
 }
 
 typedef struct tl_sum_kernels {

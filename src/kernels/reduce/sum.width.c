@@ -99,7 +99,7 @@ typedef struct columns {
 } columns;
 
 /* One pass reads this many runs together. */
-enum { STREAMS = 8 };
+enum { STREAMS = TL_SUM_STREAMS };
 
 typedef enum { PAIRWISE, TWO_CHAINS, TWO_MORE_CHAINS } pass_kind;
 
@@ -205,8 +205,7 @@ static void sum_columns(const tl_rows *rows, size_t first, size_t count) {
     }
     const size_t terms = tl_max_size(tl_divide_up(length, SLOTS), 1);
     matrix.terms = terms <= 2 ? terms : terms <= REPEATS ? REPEATS : tl_round_up(terms, STREAMS);
-    /* With a single band, wider runs cost more to add together than they save. */
-    const size_t widest = terms <= REPEATS ? RUN / 4 : RUN;
+    const size_t widest = tl_sum_joined_bytes(length, sizeof(real)) / sizeof(real);
     size_t joined = 1;
     while (step == (int64_t)(count * sizeof(real)) && 2 * joined * count <= widest &&
            matrix.slots > 1 && matrix.slots * matrix.terms > STREAMS) {
@@ -216,7 +215,7 @@ static void sum_columns(const tl_rows *rows, size_t first, size_t count) {
     matrix.step = step * (int64_t)joined;
     matrix.width = count * joined;
     matrix.runs = length / joined;
-    matrix.scratch_step = tl_sum_run_bytes(rows->count, length, sizeof(real)) / sizeof(real);
+    matrix.scratch_step = tl_sum_padded(matrix.width * sizeof(real)) / sizeof(real);
 
     real *zeros = rows->scratch, *last = zeros + matrix.scratch_step;
     real *sums = last + matrix.scratch_step;

@@ -27,8 +27,8 @@ static tl_axes last_axes(const tl_tensor *x, tl_axes axes, int64_t length) {
 /* Several axes are one evenly spaced row in some layouts, and must be copied in the others. One
  * axis never is. So unless its last axis is long enough, a large sum starts with its longest axis
  * alone, if that leaves few partial results. The two short axes of an image seldom need the copy.
- */
-enum { LARGE_SUM = 1 << 14, LARGE_SUM_ROW = 512, LONG_AXIS = 32, SHORT_IMAGE_SIDE = 63 };
+ * Only the summed axes count, so that a row has the same bits in any batch. */
+enum { LARGE_SUM = 1024, LARGE_SUM_ROW = 512, LONG_AXIS = 32, SHORT_IMAGE_SIDE = 63 };
 
 static tl_axes large_sum_axes(const tl_tensor *x, tl_axes axes) {
     const tl_axes last = last_axes(x, axes, LARGE_SUM_ROW);
@@ -163,7 +163,7 @@ static tl_status sum_pieces(tl_context *ctx, const stage *now, tl_axes axes, siz
         .across = along ? NULL : kernels->across,
         .parameters = &piece_length,
         .element_cycles = 0.2,
-        .across_scratch_bytes = TL_SUM_SCRATCH_RUNS * tl_sum_run_bytes(rows, piece, size),
+        .across_scratch_bytes = tl_sum_scratch(rows, piece, size),
         .axes = axes,
         .piece_length = whole_rows ? 0 : piece_length,
         .tile = tile,
@@ -250,7 +250,7 @@ tl_status tl_fold_into(tl_context *ctx, const tl_folding *folding, tl_fold_op op
                        const tl_tensor *centre, const tl_tensor *y) {
     stage first = {*folding, op, .centre = centre};
     first.is_large_sum = is_plain_sum(&first) && folding->x->dtype == folding->dtype &&
-                         tl_count(folding->x) >= LARGE_SUM;
+                         tl_count_along(folding->x, folding->axes) >= LARGE_SUM;
     return fold_stages(ctx, first, y);
 }
 

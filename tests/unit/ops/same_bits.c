@@ -45,7 +45,7 @@ static void reductions(void) {
 }
 
 TEST(same_bits, in_reductions) {
-    assert_digest(reductions, 0x4DD29A12CBE7D614);
+    assert_digest(reductions, 0xFB218961CFF9DDF6);
 }
 
 static void normalisations(void) {

@@ -73,6 +73,25 @@ TEST(sum_layouts, of_a_large_tensor_give_the_same_bits) {
     }
 }
 
+TEST(sum_layouts, a_row_has_the_same_bits_in_any_batch) {
+    static const int64_t shapes[][3] = {{2, 128, 100}, {20, 130, 9}, {30, 70, 9}};
+    for (size_t i = 0; i < COUNT_OF(shapes); i++) {
+        const tl_tensor *x = random_tensor(TL_F32, shapes[i], 3, i);
+        const tl_tensor *sums = RESULT(add_up, (&(sum){x, 6}));
+        for (int64_t row = 0; row < shapes[i][0]; row++) {
+            const tl_tensor *alone = RESULT(tl_tensor_slice, x, 0, row, row + 1, 1);
+            cr_assert_eq(element(RESULT(add_up, (&(sum){alone, 6})), 0), element(sums, row));
+        }
+    }
+}
+
+TEST(sum_layouts, a_small_column_sum_needs_less_scratch_than_its_input) {
+    const tl_tensor *x = zeros(TL_F32, SHAPE(64, 64));
+    const uint64_t before = live_counts(runtime).peak_bytes;
+    RESULT(add_up, (&(sum){x, 1}));
+    cr_assert_lt(live_counts(runtime).peak_bytes - before, sizeof(float) * 64 * 64 / 2);
+}
+
 TEST(sum_layouts, a_broadcast_reduces_as_its_copy_does) {
     static const int64_t shapes[][3] = {{33, 70, 9}, {2100, 3, 3}, {5, 12, 13}};
     static const tl_reduce_op others[] = {TL_REDUCE_MEAN, TL_REDUCE_ARGMAX, TL_REDUCE_L2_NORM,
