@@ -15,8 +15,8 @@ enum { TL_FIRST_PERIOD = 1 << 11, TL_PERIOD_GROWTH = 8, TL_LONGEST_PERIOD = 1 <<
 /* A cache of this size is not worth trimming. */
 enum { TL_SMALL_CACHE = 4 << 20 };
 
-/* The margin is this fraction of the need. */
-enum { TL_MARGIN_DIVISOR = 4 };
+/* The margin is this fraction of the need, and at least this many bytes. */
+enum { TL_MARGIN_DIVISOR = 4, TL_LEAST_MARGIN = 256 << 10 };
 
 typedef struct tl_demand {
     struct {
@@ -37,7 +37,7 @@ static inline int64_t tl_demand_need(const tl_demand *demand) {
 
 /* By how much the bytes in use plus the cached bytes may exceed the peak. */
 static inline int64_t tl_demand_margin(const tl_demand *demand) {
-    return tl_max_int(tl_demand_need(demand) / TL_MARGIN_DIVISOR, TL_SMALL_CACHE);
+    return tl_max_int(tl_demand_need(demand) / TL_MARGIN_DIVISOR, TL_LEAST_MARGIN);
 }
 
 /* Returns true if the need has halved, so that the cache should be emptied. If the old need then
