@@ -3724,7 +3724,8 @@ unsafe extern "C" {
 
  `running_mean` and `running_variance` are both NULL, or are updated in place if the call succeeds
  and `x` is not empty: each becomes `(1 - momentum) * running + momentum * statistic`, with the
- unbiased variance. No gradient flows to them, so they are not tracked. `momentum` is from 0 to 1,
+ unbiased variance. No gradient flows to them, so they are not tracked. They must not overlap `x`,
+ `weight` or the result. `momentum` is from 0 to 1,
  and PyTorch's default is 0.1.*/
     pub fn tl_batch_norm_train(
         ctx: *mut tl_context,
