@@ -16,7 +16,7 @@ enum { TL_FIRST_PERIOD = 1 << 11, TL_PERIOD_GROWTH = 8, TL_LONGEST_PERIOD = 1 <<
 enum { TL_SMALL_CACHE = 4 << 20 };
 
 /* The margin is this fraction of the need, and at least this many bytes. */
-enum { TL_MARGIN_DIVISOR = 4, TL_LEAST_MARGIN = 256 << 10 };
+enum { TL_MARGIN_DIVISOR = 4, TL_LEAST_MARGIN = 1 << 20 };
 
 typedef struct tl_demand {
     struct {
