@@ -162,8 +162,13 @@ TL_INLINE void pass(pass_kind kind, const columns *matrix, const size_t runs[STR
     }
 }
 
-/* Sums the subtree of the slots `first`, `first + spacing` and so on. */
-static void sum_subtree(const columns *matrix, size_t first, size_t spacing, subtree_stack stack) {
+/* Sums the subtree of the slots `first`, `first + spacing` and so on. gcc would make a copy of it
+ * for the first call, which gains nothing. */
+#if __has_attribute(noclone)
+__attribute__((noclone))
+#endif
+static void
+sum_subtree(const columns *matrix, size_t first, size_t spacing, subtree_stack stack) {
     const size_t slots = matrix->slots, taken = slots / spacing;
     size_t runs[STREAMS];
     if (taken > 1 && taken * matrix->terms > STREAMS) {
