@@ -78,7 +78,8 @@ check_c_source() {
         return
     fi
     $built || [ "$depth" = tidy ] || gcc $flags -O2 -Werror "$@" -S -o /dev/null "$file" || return
-    clang-tidy --quiet "$file" -- $flags -Werror "$@" 2> >(grep -v 'warnings\? generated' >&2)
+    clang-tidy --quiet "$file" -- $flags -Werror "$@" \
+        ${ANALYZER_NODES:+-Xclang -analyzer-config -Xclang max-nodes=$ANALYZER_NODES} 2> >(grep -v 'warnings\? generated' >&2)
 }
 
 lint_c() {

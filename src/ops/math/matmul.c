@@ -112,7 +112,8 @@ static tl_status gemm(tl_context *ctx, double alpha, const tl_tensor *a, const t
     matmul_shapes shapes;
     tl_tensor *y;
     TL_TRY(check_operands(ctx, a, b, TL_FLOATS, &shapes));
-    if (c != NULL || beta != 0) {
+    TL_REQUIRE(ctx, c != NULL || beta == 0, TL_ERR_ARGUMENT, "c is NULL");
+    if (c != NULL) {
         TL_TRY(tl_check_matching(ctx, "c", c, a));
         TL_TRY(tl_check_broadcasts_to(ctx, "c", c, shapes.result, shapes.result_rank));
     }
