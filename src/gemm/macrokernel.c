@@ -76,6 +76,7 @@ static void copy_rows(const tl_gemm_plan *plan, tl_gemm_args *args, char *copy) 
         transpose(plan, args->k, args->m, args->a, args->a_column_stride, copy, stride);
     }
     for (size_t row = 0; args->a_column_stride == 1 && row < args->m; row++) {
+        /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): a plan that packs has scratch */
         memcpy(copy + row * bytes, at(plan, args->a, row, args->a_row_stride, 0, 0),
                args->k * plan->size);
     }
@@ -148,11 +149,12 @@ static void by_transposing(const tl_gemm_plan *plan, const tl_gemm_args *args, v
 }
 
 void tl_gemm_macrokernel(const void *argument, size_t begin, size_t end, uint32_t thread) {
-    enum { BY_TRANSPOSING = TL_BY_PACKING + 1 };
-    static void (*const methods[])(const tl_gemm_plan *, const tl_gemm_args *, void *) = {
-        [TL_BY_INTEGERS] = by_integers, [TL_BY_UNPACKED] = by_unpacked,
-        [TL_BY_GEMV] = by_gemv,         [TL_BY_DOTS] = by_dots,
-        [TL_BY_PACKING] = by_packing,   [BY_TRANSPOSING] = by_transposing};
+    static void (*const methods[])(const tl_gemm_plan *, const tl_gemm_args *,
+                                   void *) = {[TL_BY_INTEGERS] = by_integers,
+                                              [TL_BY_UNPACKED] = by_unpacked,
+                                              [TL_BY_GEMV] = by_gemv,
+                                              [TL_BY_DOTS] = by_dots,
+                                              [TL_BY_PACKING] = by_packing};
     const tl_gemm_plan *plan = argument;
     size_t per_matrix = plan->blocks.down * plan->blocks.across;
     void *scratch = plan->scratch.base != NULL ? tl_scratch_of(plan->scratch, thread) : NULL;
@@ -170,7 +172,7 @@ void tl_gemm_macrokernel(const void *argument, size_t begin, size_t end, uint32_
         const size_t column = plan->is_transposed ? block.row : block.column;
         part.c = at(plan, matrices.data[C], row, part.c_row_stride, column, 1);
         part.epilogue = tl_epilogue_at(part.epilogue, row, column, plan->size);
-        methods[plan->is_transposed ? BY_TRANSPOSING : (size_t)plan->method](plan, &part, scratch);
+        (plan->is_transposed ? by_transposing : methods[plan->method])(plan, &part, scratch);
         if (++index == per_matrix) {
             index = 0;
             tl_cursor_advance(&matrices, &plan->batch, 1);
