@@ -24,10 +24,14 @@ static void use_each_structure(const tl_bundle *weights) {
     CHECK_OK(ctx, tl_board_publish(ctx, board, weights, NULL));
 }
 
-static void use_each_structure_twice(void *unused) {
+/* Every slot and buffer is used first, since ThreadSanitizer maps memory for atomics that are new.
+ */
+static void use_each_structure_again(void *unused) {
     (void)unused;
     tl_bundle *weights = stamped_bundle(ctx, 2);
-    use_each_structure(weights);
+    for (int round = 0; round < 4; round++) {
+        use_each_structure(weights);
+    }
     begin_steps();
     use_each_structure(weights);
     park();
@@ -44,7 +48,7 @@ SHM_TEST(steps, operations_that_need_not_wait_make_no_system_call) {
     assert_ok(tl_queue_create(ctx, "q", stamped_fields, STAMPED_FIELDS, 3, NULL, &queue));
     assert_ok(send_stamp(ctx, queue, 0, 1));
     assert_ok(tl_board_create(ctx, "b", first, 2, 1, NULL, &board));
-    cr_assert_eq(stop_at_each_step((stepping){no_segment, use_each_structure_twice, let_finish}),
+    cr_assert_eq(stop_at_each_step((stepping){no_segment, use_each_structure_again, let_finish}),
                  stop_at_each_step((stepping){no_segment, do_nothing, let_finish}));
     tl_bundle_destroy(first);
     tl_mutex_destroy(mutex);
