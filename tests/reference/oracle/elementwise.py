@@ -33,6 +33,11 @@ def hard_swish(x: Tensor) -> Tensor:
     return torch.where(x > 1e300, x, F.hardswish(x))
 
 
+def relu6(x: Tensor) -> Tensor:
+    """PyTorch's gradient at NaN is 0 in its vector loop, and not in its scalar one."""
+    return F.relu6(torch.where(x.isnan(), x.detach(), x) if x.requires_grad else x)
+
+
 def hard_sigmoid(x: Tensor) -> Tensor:
     """PyTorch's gradient has a sixth rounded to f32, even in f64."""
     return F.hardsigmoid(x) / (6 * torch.tensor(1 / 6).item() if x.requires_grad else 1)
@@ -78,7 +83,7 @@ UNARY: dict[str, Any] = {
     "sigmoid": (with_tail(torch.sigmoid, 0), FLOATS, 2),
     "softplus": (F.softplus, FLOATS, 2),
     "relu": (torch.relu, NUMBERS, EQUAL),
-    "relu6": (F.relu6, NUMBERS, EQUAL),
+    "relu6": (relu6, NUMBERS, EQUAL),
     "gelu": (partial(gelu, "none"), FLOATS, 3),
     "gelu_tanh": (partial(gelu, "tanh"), FLOATS, 3),
     "silu": (with_tail(F.silu, 1), FLOATS, 3),

@@ -186,7 +186,7 @@ TEST(linear_gradient, every_weight_format_passes_them_through_the_weights_that_i
         p.layer.options.activation = i % 2 == 0 ? TL_ACTIVATION_RELU : TL_ACTIVATION_SILU;
         tl_tensor **y = slot();
         assert_ok(recorded(ctx, &p, y, slot()));
-        assert_same_bits(*y, RESULT(forward, &p.x, &p.layer));
+        assert_same_bits(*y, RESULT(forward, ((const tl_tensor *[]){p.x, NULL}), &p.layer));
         drop_kept();
     }
 }

@@ -8,7 +8,8 @@ enum { MOST_WEIGHTS = 16, ALL_RESULTS = 7 };
 /* The inputs are x, then the states if it has any, and then the weights that are not NULL. */
 typedef struct problem {
     tl_rnn_cell cell;
-    int64_t layers, steps, batch, inputs, hidden; /* a batch of -1 leaves that axis out */
+    int32_t layers;
+    int64_t steps, batch, inputs, hidden; /* a batch of -1 leaves that axis out */
     uint64_t flags;
     bool has_states, has_biases, has_lengths;
     unsigned used; /* a bit for each result that the loss depends on */
@@ -26,7 +27,7 @@ static int64_t directions_of(const problem *p) {
 
 static tl_status run(tl_context *context, const problem *p, const tl_tensor *const *inputs,
                      tl_tensor *results[3]) {
-    const size_t count = (size_t)(4 * p->layers * directions_of(p));
+    const size_t count = (size_t)(directions_of(p) * 4 * p->layers);
     const tl_tensor *const *next = (p->frozen != NULL ? p->frozen : inputs) + 1 + p->states;
     const tl_tensor *weights[MOST_WEIGHTS];
     for (size_t i = 0; i < count; i++) {

@@ -82,7 +82,9 @@ static void whole_pass(void) {
         step(tl_tape_backward(ctx, OR_NULL(tape), y, optional(f),
                               SIZED(tl_backward_options, .flags = flags_of(TL_BACKWARD_RETAIN))));
     }
-    step(tl_tape_gradients(ctx, OR_NULL(tape), OR_NULL(inputs), 1, out_to(&gradient)));
+    /* A gradient may be NULL after a success too. */
+    REQUIRE(step(tl_tape_gradients(ctx, OR_NULL(tape), OR_NULL(inputs), 1, OR_NULL(&gradient))) ||
+            gradient == NULL);
     tl_tape_destroy(tape);
     keep(x);
     keep(y);
