@@ -131,7 +131,7 @@ static tl_status recorded(tl_context *context, const backward_problem *p, tl_ten
     tl_tensor *x;
     cr_assert(tl_tape_create(context, &tape) == TL_OK);
     cr_assert(tl_tape_watch(context, tape, p->x, &x) == TL_OK);
-    tl_status status = forward(context, (const tl_tensor *[]){x}, &p->layer, y);
+    tl_status status = forward(context, (const tl_tensor *[]){x, NULL}, &p->layer, y);
     status = status == TL_OK ? tl_tape_backward(context, tape, *y, p->seed, NULL) : status;
     status = status == TL_OK ? tl_tape_gradients(context, tape, &p->x, 1, gradient) : status;
     tl_tensor_destroy(x);

@@ -13,6 +13,7 @@ static const tl_attention_options *attention_options(void) {
     flags |= (flags & TL_ATTENTION_CAUSAL ? rarely() : choose(2)) ? TL_ATTENTION_NOT_CAUSAL : 0;
     double scale = flags & TL_ATTENTION_SCALED || rarely() ? choose_real(0.3) : 0;
     bool has_window = flags & TL_ATTENTION_CAUSAL ? choose(2) : rarely();
+    REQUIRE_OK(valid_ctx, tl_context_seed(valid_ctx, 1, 0)); /* so that a repeat drops the same */
     return SIZED(tl_attention_options, .flags = flags, .scale = scale,
                  .sliding_window = has_window ? mostly(choose_size()) : 0,
                  .dropout = choose(8) == 7 ? choose_real(0.3) : 0);
