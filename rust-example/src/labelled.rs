@@ -30,13 +30,14 @@ impl Labelled {
     /// both learnt and tested, and is more likely a header, a misspelling or a text.
     pub fn parse(text: &str) -> Result<Self> {
         let mut lines = Vec::new();
-        let mut uses = BTreeMap::<&str, usize>::new();
+        let mut uses = BTreeMap::<String, usize>::new();
         for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
-            let parts = line.split_once('\t').map(|(label, text)| (label.trim(), text.trim()));
-            let (label, text) = (parts
-                .filter(|(label, text)| !label.is_empty() && !text.is_empty()))
-            .with_context(|| format!("line {number} is not a label, a tab and a text"))?;
-            *uses.entry(label).or_default() += 1;
+            let cells: Vec<_> = line.trim_end().split('\t').map(unquoted).collect();
+            let cells =
+                <[_; 2]>::try_from(cells).ok().filter(|cells| !cells.contains(&String::new()));
+            let [label, text] = cells
+                .with_context(|| format!("line {number} is not a label, one tab and a text"))?;
+            *uses.entry(label.clone()).or_default() += 1;
             lines.push((number, label, text));
         }
         if let Some((number, label, _)) = lines.iter().find(|(_, label, _)| uses[label] == 1) {
@@ -46,12 +47,12 @@ impl Labelled {
             );
         }
         ensure!(uses.len() >= 2, "it needs at least two different labels");
-        let labels: Vec<String> = uses.into_keys().map(Into::into).collect();
-        let sample = |&(_, label, text): &(usize, &str, &str)| Sample {
-            label: labels.partition_point(|other| other.as_str() < label),
-            text: text.into(),
+        let labels: Vec<String> = uses.into_keys().collect();
+        let sample = |(_, label, text): (usize, String, String)| Sample {
+            label: labels.partition_point(|other| *other < label),
+            text,
         };
-        Ok(Self { samples: lines.iter().map(sample).collect(), labels })
+        Ok(Self { samples: lines.into_iter().map(sample).collect(), labels })
     }
 
     /// The samples to learn from, and those to hold out: the first of each label in `order`, and
@@ -62,5 +63,14 @@ impl Labelled {
             seen[sample.label] += 1;
             seen[sample.label] % HOLD_OUT_EVERY != 1
         })
+    }
+}
+
+/// A cell without the quotes that a spreadsheet puts around it, and doubles within it.
+fn unquoted(cell: &str) -> String {
+    let inside = cell.trim().strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    match inside.filter(|inside| !inside.replace("\"\"", "").contains('"')) {
+        Some(inside) => inside.replace("\"\"", "\"").trim().into(),
+        None => cell.trim().into(),
     }
 }

@@ -11,15 +11,21 @@ use crate::{empty_folder, file_with, message, output, program, tiny};
 
 #[test]
 fn labelled_lines_are_read_or_refused_by_their_number() -> Result<()> {
-    let clean = Labelled::parse("b\tone\na\ttwo\tparts\nb\tthree\na\tfour")?;
+    let clean = Labelled::parse("b\tone\na\t\"two\" or \"2\"\nb\tthree\na\tfour")?;
     assert_eq!(clean.labels, ["a", "b"]);
     assert!(clean.samples.iter().map(|sample| sample.label).eq([1, 0, 1, 0]));
-    assert_eq!(Labelled::parse(" b \t one\t\n\n\t\t\na\ttwo\tparts\nb\tthree\na\tfour\n")?, clean);
+    assert_eq!(
+        Labelled::parse(
+            " b \t one\t\n\n\t\t\n\"a\"\t\"\"\"two\"\" or \"\"2\"\"\"\nb\tthree\na\tfour\n"
+        )?,
+        clean
+    );
     let (learnt, held_out) = clean.split(&[3, 2, 1, 0]);
     assert_eq!([learnt, held_out], [[1, 0], [3, 2]].map(|part| part.map(|i| &clean.samples[i])));
     for (text, cause) in [
         ("label\ttext\na\t1\na\t2\nb\t3\nb\t4", "only line 1 has the label \"label\""),
-        ("a\t1\n\na,2", "line 3 is not a label, a tab and a text"),
+        ("a\t1\n\na,2", "line 3 is not a label, one tab and a text"),
+        ("a\t1\t2", "line 1 is not"),
         ("a\t1\na\t", "line 2 is not"),
         ("a\t1\na\t2", "two different labels"),
         ("\n", "two different labels"),
