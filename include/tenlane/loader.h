@@ -95,6 +95,51 @@ int64_t tl_loader_batch_count(const tl_loader *loader);
 tl_status tl_loader_start_epoch(tl_context *ctx, tl_loader *loader, uint64_t epoch);
 
 /**
+ * Starts an epoch at batch `batch`, and loads none before it. Its batches and their random numbers
+ * are those of an unbroken epoch. Past the number of batches, it fails with `TL_ERR_INDEX`.
+ */
+tl_status tl_loader_start_epoch_at(tl_context *ctx, tl_loader *loader, uint64_t epoch,
+                                   uint64_t batch);
+
+/**
+ * The batch that a loader gives next, and the settings that decide what is in it. It holds no
+ * pointer, so it can be stored. The numbers of workers and slots are not among the settings.
+ */
+typedef struct tl_loader_position {
+    /** `sizeof(tl_loader_position)`. */
+    size_t size;
+    /** The epoch that was last started, or 0 before any. */
+    uint64_t epoch;
+    /** The number of the next batch in it, from 0. */
+    uint64_t batch;
+    /** The loader's seed. */
+    uint64_t seed;
+    /** The number of samples in the dataset, or 0 for a stream. */
+    uint64_t samples;
+    /** The loader's batch size. */
+    uint64_t batch_size;
+    /** The number of ranks. */
+    uint64_t world_size;
+    /** The loader's flags that affect its batches. */
+    uint64_t flags;
+    /** A hash of the order that the user supplied for the epoch, or 0. */
+    uint64_t order;
+    /** A stream's number of shards on each rank, or 0. */
+    uint64_t shards;
+    /** A stream's rank. Otherwise it is 0, since one rank's position then serves all. */
+    uint64_t rank;
+} tl_loader_position;
+
+/** Fills in `position`, whose `size` must be set. A batch that was loaded ahead does not count. */
+tl_status tl_loader_tell(tl_context *ctx, tl_loader *loader, tl_loader_position *position);
+
+/**
+ * Starts the epoch of `position` at its batch. If one of its settings is not this loader's, it
+ * fails with `TL_ERR_ARGUMENT`, and the loader stays where it was.
+ */
+tl_status tl_loader_seek(tl_context *ctx, tl_loader *loader, const tl_loader_position *position);
+
+/**
  * Waits for the epoch's next batch, or fails with `TL_ERR_CLOSED` after the last.
  *
  * `TL_ERR_WORKER_FAILED` names a sample that gave an error or kept killing its workers. Its batch

@@ -86,3 +86,13 @@ void assert_indices(uint64_t epoch, const int64_t *expected, size_t count) {
     cr_assert_eq(drain_epoch(epoch, indices), count);
     cr_assert_arr_eq(indices, expected, count * sizeof *indices);
 }
+
+tl_status load_random(void *user, tl_context *context, uint64_t epoch, int64_t index,
+                      tl_slot *sample, tl_error *error) {
+    (void)user, (void)epoch, (void)index, (void)error;
+    tl_tensor *head;
+    CHECK_OK(context, tl_slot_get(context, sample, "head", &head));
+    CHECK_OK(context, tl_random_integer(context, 0, INT64_MAX, head));
+    tl_tensor_destroy(head);
+    return TL_OK;
+}

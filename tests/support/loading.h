@@ -38,4 +38,8 @@ tl_status next_batch(uint64_t epoch, int64_t *values, size_t *count);
 size_t drain_epoch(uint64_t epoch, int64_t *values);
 void assert_indices(uint64_t epoch, const int64_t *expected, size_t count);
 
+/* Draws a random number into the field "head". */
+tl_status load_random(void *user, tl_context *context, uint64_t epoch, int64_t index,
+                      tl_slot *sample, tl_error *error);
+
 #endif

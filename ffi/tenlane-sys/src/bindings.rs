@@ -1528,6 +1528,76 @@ const _: () = {
         "Offset of field: tl_loader_options::reserved",
     ][::core::mem::offset_of!(tl_loader_options, reserved) - 60usize];
 };
+/** The batch that a loader gives next, and the settings that decide what is in it. It holds no
+ pointer, so it can be stored. The numbers of workers and slots are not among the settings.*/
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_loader_position {
+    /// `sizeof(tl_loader_position)`.
+    pub size: usize,
+    /// The epoch that was last started, or 0 before any.
+    pub epoch: u64,
+    /// The number of the next batch in it, from 0.
+    pub batch: u64,
+    /// The loader's seed.
+    pub seed: u64,
+    /// The number of samples in the dataset, or 0 for a stream.
+    pub samples: u64,
+    /// The loader's batch size.
+    pub batch_size: u64,
+    /// The number of ranks.
+    pub world_size: u64,
+    /// The loader's flags that affect its batches.
+    pub flags: u64,
+    /// A hash of the order that the user supplied for the epoch, or 0.
+    pub order: u64,
+    /// A stream's number of shards on each rank, or 0.
+    pub shards: u64,
+    /// A stream's rank. Otherwise it is 0, since one rank's position then serves all.
+    pub rank: u64,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    [
+        "Size of tl_loader_position",
+    ][::core::mem::size_of::<tl_loader_position>() - 88usize];
+    [
+        "Alignment of tl_loader_position",
+    ][::core::mem::align_of::<tl_loader_position>() - 8usize];
+    [
+        "Offset of field: tl_loader_position::size",
+    ][::core::mem::offset_of!(tl_loader_position, size) - 0usize];
+    [
+        "Offset of field: tl_loader_position::epoch",
+    ][::core::mem::offset_of!(tl_loader_position, epoch) - 8usize];
+    [
+        "Offset of field: tl_loader_position::batch",
+    ][::core::mem::offset_of!(tl_loader_position, batch) - 16usize];
+    [
+        "Offset of field: tl_loader_position::seed",
+    ][::core::mem::offset_of!(tl_loader_position, seed) - 24usize];
+    [
+        "Offset of field: tl_loader_position::samples",
+    ][::core::mem::offset_of!(tl_loader_position, samples) - 32usize];
+    [
+        "Offset of field: tl_loader_position::batch_size",
+    ][::core::mem::offset_of!(tl_loader_position, batch_size) - 40usize];
+    [
+        "Offset of field: tl_loader_position::world_size",
+    ][::core::mem::offset_of!(tl_loader_position, world_size) - 48usize];
+    [
+        "Offset of field: tl_loader_position::flags",
+    ][::core::mem::offset_of!(tl_loader_position, flags) - 56usize];
+    [
+        "Offset of field: tl_loader_position::order",
+    ][::core::mem::offset_of!(tl_loader_position, order) - 64usize];
+    [
+        "Offset of field: tl_loader_position::shards",
+    ][::core::mem::offset_of!(tl_loader_position, shards) - 72usize];
+    [
+        "Offset of field: tl_loader_position::rank",
+    ][::core::mem::offset_of!(tl_loader_position, rank) - 80usize];
+};
 /// How a loss combines its terms: one of the `TL_REDUCTION_` constants.
 pub type tl_reduction = u32;
 /// Options for `tl_cross_entropy`. Zero is each field's default.
@@ -3481,6 +3551,27 @@ unsafe extern "C" {
         loader: *mut tl_loader,
         epoch: u64,
     ) -> tl_status;
+    /** Starts an epoch at batch `batch`, and loads none before it. Its batches and their random numbers
+ are those of an unbroken epoch. Past the number of batches, it fails with `TL_ERR_INDEX`.*/
+    pub fn tl_loader_start_epoch_at(
+        ctx: *mut tl_context,
+        loader: *mut tl_loader,
+        epoch: u64,
+        batch: u64,
+    ) -> tl_status;
+    /// Fills in `position`, whose `size` must be set. A batch that was loaded ahead does not count.
+    pub fn tl_loader_tell(
+        ctx: *mut tl_context,
+        loader: *mut tl_loader,
+        position: *mut tl_loader_position,
+    ) -> tl_status;
+    /** Starts the epoch of `position` at its batch. If one of its settings is not this loader's, it
+ fails with `TL_ERR_ARGUMENT`, and the loader stays where it was.*/
+    pub fn tl_loader_seek(
+        ctx: *mut tl_context,
+        loader: *mut tl_loader,
+        position: *const tl_loader_position,
+    ) -> tl_status;
     /** Waits for the epoch's next batch, or fails with `TL_ERR_CLOSED` after the last.
 
  `TL_ERR_WORKER_FAILED` names a sample that gave an error or kept killing its workers. Its batch
@@ -4472,6 +4563,7 @@ default_sets_size! {
     tl_save_options
     tl_linear_options
     tl_loader_options
+    tl_loader_position
     tl_cross_entropy_options
     tl_pooling_options
     tl_profile_entry

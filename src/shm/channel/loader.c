@@ -1,6 +1,7 @@
 /* A loader's consumer: creating the loader, and waiting for each batch in turn. */
 #include "core/options.h"
 #include "os/clock.h"
+#include "shm/channel/position.h"
 #include "shm/channel/schedule.h"
 #include "shm/channel/slot.h"
 #include "shm/channel/worker.h"
@@ -134,17 +135,68 @@ static tl_status enter(tl_context *ctx, tl_loader *loader) {
     return TL_OK;
 }
 
-static tl_status start_epoch(tl_context *ctx, tl_loader *loader, uint64_t epoch) {
-    TL_TRY(enter(ctx, loader));
-    loader->started = true;
-    tl_schedule_start(&loader->schedule, epoch);
-    tl_schedule_request(&loader->schedule, loader->options.prefetch);
+static tl_status leave(tl_loader *loader, tl_status status) {
     atomic_store(&loader->busy, false);
+    return status;
+}
+
+/* A batch from this rank's count up to `last` is the epoch's end. */
+static tl_status start(tl_context *ctx, tl_loader *loader, uint64_t epoch, uint64_t batch,
+                       uint64_t last) {
+    uint64_t count = loader->schedule.batch_count;
+    TL_REQUIRE(ctx, batch <= last, TL_ERR_INDEX,
+               "batch %" PRIu64 " is past the end of epoch %" PRIu64 ", which has %" PRIu64, batch,
+               epoch, count);
+    loader->started = true;
+    tl_schedule_start(&loader->schedule, epoch, tl_min_size(batch, count));
+    tl_schedule_request(&loader->schedule, loader->options.prefetch);
     return TL_OK;
 }
 
+static tl_status start_epoch(tl_context *ctx, tl_loader *loader, uint64_t epoch, uint64_t batch) {
+    TL_TRY(enter(ctx, loader));
+    return leave(loader, start(ctx, loader, epoch, batch, loader->schedule.batch_count));
+}
+
 tl_status tl_loader_start_epoch(tl_context *ctx, tl_loader *loader, uint64_t epoch) {
-    return TL_CALL(ctx, "loader_start_epoch", start_epoch(ctx, loader, epoch));
+    return TL_CALL(ctx, "loader_start_epoch", start_epoch(ctx, loader, epoch, 0));
+}
+
+tl_status tl_loader_start_epoch_at(tl_context *ctx, tl_loader *loader, uint64_t epoch,
+                                   uint64_t batch) {
+    return TL_CALL(ctx, "loader_start_epoch_at", start_epoch(ctx, loader, epoch, batch));
+}
+
+static tl_loader_position position_of(const tl_loader *loader) {
+    const tl_sampler *sampler = &loader->worker.sampler;
+    return (tl_loader_position){.epoch = loader->schedule.epoch,
+                                .batch = loader->schedule.next,
+                                .seed = sampler->settings.seed,
+                                .samples = sampler->settings.samples,
+                                .batch_size = sampler->batch_size,
+                                .world_size = sampler->settings.world_size,
+                                .flags = sampler->settings.flags};
+}
+
+static tl_status tell(tl_context *ctx, tl_loader *loader, tl_loader_position *position) {
+    TL_TRY(enter(ctx, loader));
+    return leave(loader, tl_write_position(ctx, position_of(loader), position));
+}
+
+tl_status tl_loader_tell(tl_context *ctx, tl_loader *loader, tl_loader_position *position) {
+    return TL_CALL(ctx, "loader_tell", tell(ctx, loader, position));
+}
+
+static tl_status seek(tl_context *ctx, tl_loader *loader, const tl_loader_position *given) {
+    tl_loader_position own = position_of(loader), position;
+    TL_TRY(tl_read_position(ctx, given, &own, &position));
+    return start(ctx, loader, position.epoch, position.batch,
+                 tl_most_batches(&loader->worker.sampler));
+}
+
+tl_status tl_loader_seek(tl_context *ctx, tl_loader *loader, const tl_loader_position *position) {
+    TL_TRY(TL_CALL(ctx, "loader_seek", enter(ctx, loader)));
+    return leave(loader, TL_CALL(ctx, "loader_seek", seek(ctx, loader, position)));
 }
 
 static bool are_workers_gone(tl_loader *loader) {
@@ -257,7 +309,5 @@ static tl_status next_batch(tl_context *ctx, tl_loader *loader, int64_t timeout_
 
 tl_status tl_loader_next(tl_context *ctx, tl_loader *loader, int64_t timeout_ns, tl_slot **out) {
     TL_TRY(TL_CALL_OUT(ctx, "loader_next", out, enter(ctx, loader)));
-    tl_status status = next_batch(ctx, loader, timeout_ns, out);
-    atomic_store(&loader->busy, false);
-    return status;
+    return leave(loader, next_batch(ctx, loader, timeout_ns, out));
 }

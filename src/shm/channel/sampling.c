@@ -10,6 +10,14 @@
 
 enum { ROUNDS = 8, MIN_HALF_BITS = 4 };
 
+static tl_sampler sampler_of(tl_sampling settings, uint64_t batch_size) {
+    uint64_t first = settings.flags & TL_LOADER_PAD_SHARDS ? 0 : settings.rank;
+    uint64_t shard_size =
+        (settings.samples + settings.world_size - 1 - first) / settings.world_size;
+    uint64_t rounding = settings.flags & TL_LOADER_DROP_LAST ? 0 : batch_size - 1;
+    return (tl_sampler){settings, batch_size, shard_size, (shard_size + rounding) / batch_size};
+}
+
 tl_status tl_sampler_init(tl_context *ctx, tl_sampler *sampler, tl_sampling settings,
                           uint32_t batch_size) {
     TL_TRY(tl_check_flags(ctx, settings.flags,
@@ -20,12 +28,14 @@ tl_status tl_sampler_init(tl_context *ctx, tl_sampler *sampler, tl_sampling sett
     TL_REQUIRE(ctx, settings.rank < settings.world_size, TL_ERR_ARGUMENT,
                "rank %" PRIu32 " is not below the world size of %" PRIu32, settings.rank,
                settings.world_size);
-    uint64_t first = settings.flags & TL_LOADER_PAD_SHARDS ? 0 : settings.rank;
-    uint64_t shard_size =
-        (settings.samples + settings.world_size - 1 - first) / settings.world_size;
-    uint64_t rounding = settings.flags & TL_LOADER_DROP_LAST ? 0 : batch_size - 1;
-    *sampler = (tl_sampler){settings, batch_size, shard_size, (shard_size + rounding) / batch_size};
+    *sampler = sampler_of(settings, batch_size);
     return TL_OK;
+}
+
+uint64_t tl_most_batches(const tl_sampler *sampler) {
+    tl_sampling first = sampler->settings;
+    first.rank = 0;
+    return sampler_of(first, sampler->batch_size).batch_count;
 }
 
 size_t tl_batch_size(const tl_sampler *sampler, uint64_t batch) {

@@ -16,6 +16,9 @@ typedef struct tl_sampler {
 tl_status tl_sampler_init(tl_context *ctx, tl_sampler *sampler, tl_sampling settings,
                           uint32_t batch_size);
 
+/* The `batch_count` of rank 0, which no other rank's exceeds. */
+uint64_t tl_most_batches(const tl_sampler *sampler);
+
 /* `batch` must be below `batch_count`, and `row` below that batch's size. */
 size_t tl_batch_size(const tl_sampler *sampler, uint64_t batch);
 int64_t tl_sample_index(const tl_sampler *sampler, uint64_t epoch, uint64_t batch, size_t row);

@@ -47,7 +47,7 @@ uint32_t tl_schedule_count_held(tl_schedule *schedule) {
     return held;
 }
 
-void tl_schedule_start(tl_schedule *schedule, uint64_t epoch) {
+void tl_schedule_start(tl_schedule *schedule, uint64_t epoch, uint64_t batch) {
     tl_loader_control *control = schedule->control;
     schedule->idle.count = 0;
     schedule->busy.count = 0;
@@ -63,8 +63,8 @@ void tl_schedule_start(tl_schedule *schedule, uint64_t epoch) {
     }
     atomic_store(&control->head, atomic_load(&control->tail));
     schedule->epoch = epoch;
-    schedule->next = 0;
-    schedule->requested = 0;
+    schedule->next = batch;
+    schedule->requested = batch;
 }
 
 /* Relaxed, because a worker reads the record only after it has claimed the state. */

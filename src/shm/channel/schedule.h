@@ -35,8 +35,8 @@ size_t tl_schedule_bytes(size_t slots);
 void tl_schedule_init(tl_schedule *schedule, tl_segment *segment, uint64_t batch_count,
                       void *memory);
 
-/* Drops every pending batch. */
-void tl_schedule_start(tl_schedule *schedule, uint64_t epoch);
+/* Drops every pending batch, and makes `batch` the next. */
+void tl_schedule_start(tl_schedule *schedule, uint64_t epoch, uint64_t batch);
 
 /* The number of batches that the consumer still holds. */
 uint32_t tl_schedule_count_held(tl_schedule *schedule);

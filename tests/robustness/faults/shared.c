@@ -194,6 +194,10 @@ SHM_TEST(faults, loaders) {
         CALL(tl_loader_start_epoch, loader, 3);
         CALL(tl_loader_next, loader, 0, NEW(tl_slot));
         CALL(tl_random_uniform, 0, 1, X(8));
+        tl_loader_position position = {.size = sizeof position};
+        CALL(tl_loader_start_epoch_at, loader, 4, 1);
+        CALL(tl_loader_tell, loader, &position);
+        CALL(tl_loader_seek, loader, &position);
     }
     SCRIPT {
         tl_loader *loader;

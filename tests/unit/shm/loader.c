@@ -66,16 +66,6 @@ SHM_TEST(loader, every_order_of_four_samples_is_equally_likely) {
     stop_loader();
 }
 
-static tl_status load_random(void *user, tl_context *context, uint64_t epoch, int64_t index,
-                             tl_slot *sample, tl_error *error) {
-    (void)user, (void)epoch, (void)index, (void)error;
-    tl_tensor *head;
-    CHECK_OK(context, tl_slot_get(context, sample, "head", &head));
-    CHECK_OK(context, tl_random_integer(context, 0, INT64_MAX, head));
-    tl_tensor_destroy(head);
-    return TL_OK;
-}
-
 SHM_TEST(loader, random_numbers_depend_on_seed_epoch_and_index_alone) {
     enum { SAMPLES = 30 };
     int64_t draws[4][2 * SAMPLES];

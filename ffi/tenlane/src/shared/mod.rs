@@ -41,7 +41,7 @@ pub use cancellation::Cancellation;
 pub(crate) use dataset::LoaderWorker;
 pub use dataset::{BoxError, Dataset};
 pub use housekeeping::{Namespaces, SegmentInfo, SegmentKind, SegmentState};
-pub use loader::{Batch, Epoch, Loader, LoaderBuilder};
+pub use loader::{Batch, Epoch, Loader, LoaderBuilder, LoaderPosition};
 pub use queue::{Delivery, Message, Queue, QueueCounts, QueueRole, Reservation};
 pub use slot::{Field, Slot};
 pub use sync::{Barrier, Guard, Mutex, Semaphore, TensorGuard};

@@ -385,3 +385,34 @@ fn worker_threads_start_without_the_standard_librarys_lock() -> Result<()> {
     assert_eq!(loader.epoch(0).next().unwrap()?.slice::<i64>("has_one")?, [0, 0]);
     Ok(())
 }
+
+#[test]
+fn a_new_loader_goes_on_from_a_saved_position() -> Result<()> {
+    let ctx = isolated();
+    let builder = ctx.runtime().loader(3).shuffle(true).seed(8);
+    let draws = |batch: Result<Batch>| ctx.to_vec::<f32>(&batch?.get("noise")?);
+    let mut unbroken = builder.on_threads(Noise(String::new()))?;
+    let mut batches = unbroken.epoch(1);
+    batches.next().unwrap()?;
+    let saved = batches.position()?;
+    let mut expected = batches.map(draws).collect::<Result<Vec<_>>>()?;
+    assert_eq!(unbroken.epoch_from(1, 1).map(draws).collect::<Result<Vec<_>>>()?, expected);
+    expected.extend(unbroken.epoch(2).map(draws).collect::<Result<Vec<_>>>()?);
+    assert_eq!((saved.epoch(), saved.batch(), expected.len()), (1, 1, 7));
+
+    each_way(&ctx, builder.clone(), noise, "", |mut loader| {
+        assert_eq!(loader.resume_epoch(0).count(), 4);
+        loader.seek(&LoaderPosition::from_raw(saved.to_raw()))?;
+        assert_eq!(loader.position()?, saved);
+        let mut resumed = Vec::new();
+        for epoch in saved.epoch()..3 {
+            resumed.extend(loader.resume_epoch(epoch).map(draws).collect::<Result<Vec<_>>>()?);
+        }
+        assert_eq!(resumed, expected);
+        Ok(())
+    })?;
+    assert_fails(unbroken.epoch_from(0, 5).next().unwrap(), ErrorKind::Index, "past the end");
+    let mut other = builder.seed(9).on_threads(Noise(String::new()))?;
+    assert_fails(other.seek(&saved), ErrorKind::Argument, "seed is 8");
+    Ok(())
+}

@@ -142,13 +142,29 @@ static tl_status open_worker(const char *name, const tl_shared_options *options,
     return tl_worker_open(ctx, name, options, out);
 }
 
+static void move_loader(tl_loader *loader) {
+    unsigned kind = choose(3);
+    if (kind == 0) {
+        step(tl_loader_start_epoch(ctx, loader, (uint64_t)mostly(1)));
+    } else if (kind == 1) {
+        step(tl_loader_start_epoch_at(ctx, loader, 1, (uint64_t)mostly_between(0, 3)));
+    } else {
+        tl_loader_position *position = TO_FILL(tl_loader_position);
+        if (step(tl_loader_tell(ctx, loader, position))) {
+            position->batch += (uint64_t)mostly_between(0, 1);
+            position->seed += (uint64_t)mostly(0);
+        }
+        step(tl_loader_seek(ctx, loader, position));
+    }
+    record((uint64_t)tl_loader_batch_count(loader));
+}
+
 static void use_loader(void *handle, bool created) {
     samples_left = 24;
     if (!created) {
         step(tl_worker_run(ctx, handle, rarely() ? NULL : load, NULL, 0));
     } else if (choose(8) == 7) {
-        step(tl_loader_start_epoch(ctx, handle, (uint64_t)mostly(1)));
-        record((uint64_t)tl_loader_batch_count(handle));
+        move_loader(handle);
     } else {
         tl_slot *batch;
         tl_status status = tl_loader_next(ctx, handle, 0, out_to(&batch));

@@ -23,10 +23,19 @@ impl Request {
     /// Ends a request whose future was dropped, and gives the batch or the failure that it used up.
     /// Any other error may no longer hold, and would come again if it did.
     pub(in crate::shared) fn salvage(&mut self) -> Option<Result<Batch>> {
+        let used_up = self.has_used_a_batch();
         match mem::take(self) {
-            Self::Fetched(Err(error)) if error.kind() != ErrorKind::WorkerFailed => None,
-            Self::Fetched(item) => Some(item),
-            Self::None | Self::Wanted => None,
+            Self::Fetched(item) if used_up => Some(item),
+            _ => None,
+        }
+    }
+
+    /// Whether the loader has moved past a batch that its user has not been given yet.
+    pub(in crate::shared) fn has_used_a_batch(&self) -> bool {
+        match self {
+            Self::Fetched(Err(error)) => error.kind() == ErrorKind::WorkerFailed,
+            Self::Fetched(Ok(_)) => true,
+            Self::None | Self::Wanted => false,
         }
     }
 }

@@ -221,6 +221,8 @@ impl LoaderBuilder<'_> {
         };
         Ok(Consumer {
             request: Request::None,
+            before_request: None,
+            is_started: false,
             handle,
             pool,
             cancellation: self.cancellation.clone(),

@@ -1,12 +1,14 @@
 //! A data loader: batches in order, collated by any number of workers into shared slots.
 
 mod builder;
+mod position;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, mem, slice};
 
 pub use builder::LoaderBuilder;
+pub use position::LoaderPosition;
 
 use super::dataset::Source;
 use super::futures::{Lender, Request};
@@ -55,6 +57,9 @@ pub struct Loader {
 /// The part of a loader that gets batches.
 pub(super) struct Consumer {
     pub(super) request: Request,
+    /// Where the loader was before it fetched the request's batch.
+    before_request: Option<LoaderPosition>,
+    is_started: bool,
     // Fields drop in order. Destroying the handle stops the workers, so it precedes the pool that
     // joins them.
     handle: Owned<sys::tl_loader>,
@@ -107,8 +112,44 @@ impl Loader {
     /// The batches of an epoch, whose number decides the shuffling and the samples' random numbers.
     /// What was left of the last epoch is dropped.
     pub fn epoch(&mut self, epoch: u64) -> Epoch<'_> {
-        let started = self.consumer.recall().and_then(|mut consumer| consumer.start(epoch));
-        Epoch { loader: Some(self), not_started: started.err(), last_error: None }
+        self.batches(|consumer| consumer.start(epoch))
+    }
+
+    /// The same from batch `batch` on, with the same contents. None before it is loaded.
+    pub fn epoch_from(&mut self, epoch: u64, batch: u64) -> Epoch<'_> {
+        self.batches(|consumer| {
+            call!(&consumer.pool.ctx, tl_loader_start_epoch_at(&mut consumer.handle, epoch, batch))
+                .map(|()| consumer.note_start())
+        })
+    }
+
+    /// The rest of `epoch` if the loader's [position](Self::position) is in it, and otherwise all
+    /// of it. After a [`seek`](Self::seek), a loop over the epochs calls this.
+    pub fn resume_epoch(&mut self, epoch: u64) -> Epoch<'_> {
+        self.batches(|consumer| {
+            let is_inside = consumer.is_started && consumer.position()?.epoch() == epoch;
+            if is_inside { Ok(()) } else { consumer.start(epoch) }
+        })
+    }
+
+    /// The batch that comes next. Those that were loaded ahead do not count.
+    #[doc(alias = "state_dict")]
+    pub fn position(&self) -> Result<LoaderPosition> {
+        self.consumer.recall()?.position()
+    }
+
+    /// Returns to a position, from where [`resume_epoch`](Self::resume_epoch) goes on. It fails,
+    /// and changes nothing, if the position's loader had settings that give other batches.
+    #[doc(alias = "load_state_dict")]
+    pub fn seek(&mut self, position: &LoaderPosition) -> Result<()> {
+        let consumer = &mut *self.consumer.recall()?;
+        call!(&consumer.pool.ctx, tl_loader_seek(&mut consumer.handle, position))
+            .map(|()| consumer.note_start())
+    }
+
+    fn batches(&mut self, start: impl FnOnce(&mut Consumer) -> Result<()>) -> Epoch<'_> {
+        let started = self.consumer.recall().and_then(|mut consumer| start(&mut consumer));
+        Epoch { loader: self, is_over: false, not_started: started.err(), last_error: None }
     }
 
     /// The number of batches in each epoch.
@@ -143,8 +184,20 @@ impl Loader {
 
 impl Consumer {
     fn start(&mut self, epoch: u64) -> Result<()> {
-        self.request = Request::None;
         call!(&self.pool.ctx, tl_loader_start_epoch(&mut self.handle, epoch))
+            .map(|()| self.note_start())
+    }
+
+    fn note_start(&mut self) {
+        (self.request, self.is_started) = (Request::None, true);
+    }
+
+    fn position(&mut self) -> Result<LoaderPosition> {
+        if let Some(before) = self.before_request.filter(|_| self.request.has_used_a_batch()) {
+            return Ok(before);
+        }
+        let mut position = LoaderPosition::from_raw(Default::default());
+        call!(&self.pool.ctx, tl_loader_tell(&mut self.handle, &mut position)).map(|()| position)
     }
 
     /// Whether fetching a batch neither loads it nor starts a worker.
@@ -168,6 +221,7 @@ impl Consumer {
 
     /// Fetches with no timeout, and with `interrupt` in place of the loader's cancellation.
     pub(super) fn fetch_unless(&mut self, interrupt: &Cancellation) -> Result<Batch> {
+        self.before_request = Some(self.position()?);
         self.pool.ctx.set_cancellation(Some(interrupt))?;
         let item = self.fetch(-1);
         self.pool.ctx.set_cancellation(self.cancellation.as_ref()).and(item)
@@ -190,13 +244,19 @@ impl fmt::Debug for Loader {
 #[derive(Debug)]
 #[must_use]
 pub struct Epoch<'a> {
-    loader: Option<&'a mut Loader>,
+    loader: &'a mut Loader,
+    is_over: bool,
     not_started: Option<Error>,
     /// The kind of the previous item, if it was an error.
     last_error: Option<ErrorKind>,
 }
 
 impl Epoch<'_> {
+    /// The loader's [position](Loader::position), for a loop that calls `next` itself.
+    pub fn position(&self) -> Result<LoaderPosition> {
+        self.loader.position()
+    }
+
     /// [`next`](Iterator::next) as a future, for any executor. If it is dropped, its batch goes to
     /// the next call. That is also how to end it: it ignores the loader's timeout and cancellation.
     ///
@@ -213,7 +273,7 @@ impl Epoch<'_> {
     /// }
     /// ```
     pub async fn next_async(&mut self) -> Option<Result<Batch>> {
-        let loader = self.loader.as_mut()?;
+        let loader = (!self.is_over).then_some(&mut *self.loader)?;
         let item = match self.not_started.take() {
             Some(error) => Err(error),
             None => loader.consumer.next().await,
@@ -229,7 +289,7 @@ impl Epoch<'_> {
             Some(ErrorKind::Memory | ErrorKind::Cancelled) if !is_repeated => Some(item),
             None | Some(ErrorKind::WorkerFailed | ErrorKind::Timeout) => Some(item),
             Some(kind) => {
-                self.loader = None;
+                self.is_over = true;
                 (kind != ErrorKind::Closed).then_some(item)
             }
         }
@@ -240,7 +300,7 @@ impl Iterator for Epoch<'_> {
     type Item = Result<Batch>;
 
     fn next(&mut self) -> Option<Result<Batch>> {
-        let loader = self.loader.as_mut()?;
+        let loader = (!self.is_over).then_some(&mut *self.loader)?;
         let item = self.not_started.take().map_or_else(|| loader.next(), Err);
         self.deliver(item)
     }

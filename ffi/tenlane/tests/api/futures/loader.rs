@@ -52,6 +52,7 @@ fn a_dropped_futures_batch_goes_to_the_next_call() -> Result<()> {
                 task.await_wake();
             }
             drop(task);
+            assert_eq!(epoch.position()?.batch(), index as u64);
             let batch = if index % 2 == 0 { epoch.next() } else { block_on(epoch.next_async()) };
             indices.extend_from_slice(batch.unwrap()?.indices());
         }
