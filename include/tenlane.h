@@ -11,6 +11,7 @@
 #include "tenlane/builder.h"
 #include "tenlane/bundle.h"
 #include "tenlane/cancellation.h"
+#include "tenlane/checkpoint.h"
 #include "tenlane/context.h"
 #include "tenlane/conv.h"
 #include "tenlane/copy.h"

@@ -10,6 +10,28 @@
 extern "C" {
 #endif
 
+/** The whole state of a generator, which decides all the values that follow. */
+typedef struct tl_generator_state {
+    /** As given to `tl_context_seed`, or else from system entropy. */
+    uint64_t seed;
+    /** Likewise. */
+    uint64_t stream;
+    /** The position in the stream: the number of Philox blocks used since seeding. */
+    uint64_t counter;
+} tl_generator_state;
+
+/**
+ * Gives the state of the context's generator, and does not advance it. As a draw would, it takes
+ * entropy if there is no seed yet, and gives `TL_ERR_FORKED` if the seed is from before a fork.
+ */
+tl_status tl_context_generator(tl_context *ctx, tl_generator_state *state);
+
+/**
+ * Puts the context's generator in a state that any context of any process had. The values that
+ * follow are those that followed there. The generator then counts as seeded.
+ */
+tl_status tl_context_set_generator(tl_context *ctx, const tl_generator_state *state);
+
 /**
  * Fills a floating tensor with uniform random numbers from `low` (inclusive) to `high` (exclusive).
  * Both bounds are first rounded to the dtype, and must be finite in it. If they are then equal,

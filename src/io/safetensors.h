@@ -22,4 +22,8 @@ typedef bool tl_wanted_fn(const void *user, const char *name);
 tl_status tl_read_safetensors(tl_context *ctx, tl_source *source, tl_wanted_fn *wanted,
                               const void *user, tl_bundle *bundle);
 
+/* The body of tl_bundle_save. */
+tl_status tl_write_safetensors(tl_context *ctx, const tl_bundle *bundle, const char *path,
+                               const tl_save_options *options);
+
 #endif

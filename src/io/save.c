@@ -115,8 +115,8 @@ static tl_status check_representable(tl_context *ctx, const tl_bundle *bundle) {
     return TL_OK;
 }
 
-static tl_status save(tl_context *ctx, const tl_bundle *bundle, const char *path,
-                      const tl_save_options *options) {
+tl_status tl_write_safetensors(tl_context *ctx, const tl_bundle *bundle, const char *path,
+                               const tl_save_options *options) {
     TL_TRY(tl_check_bundle_whole(ctx, bundle));
     TL_TRY(check_representable(ctx, bundle));
     TL_REQUIRE(ctx, !tl_bundle_contains(bundle, TL_METADATA_KEY), TL_ERR_ARGUMENT,
@@ -134,5 +134,5 @@ static tl_status save(tl_context *ctx, const tl_bundle *bundle, const char *path
 
 tl_status tl_bundle_save(tl_context *ctx, const tl_bundle *bundle, const char *path,
                          const tl_save_options *options) {
-    return TL_CALL(ctx, "bundle_save", save(ctx, bundle, path, options));
+    return TL_CALL(ctx, "bundle_save", tl_write_safetensors(ctx, bundle, path, options));
 }

@@ -221,6 +221,22 @@ pub const TL_OUTCOME_PENDING: u32 = 0;
 pub const TL_OUTCOME_SUCCESS: u32 = 1;
 /// It has failed.
 pub const TL_OUTCOME_FAILURE: u32 = 2;
+/// The maximum size of a file's header, or of the index file of a sharded checkpoint.
+pub const TL_MAX_HEADER_BYTES: u32 = 100000000;
+/// The maximum nesting depth of a file's JSON.
+pub const TL_MAX_JSON_DEPTH: u32 = 128;
+/// Load flag: memory-map the file (`mmap`), so that pages are read on demand and shared between
+/// processes. Nothing may change or truncate the file while one of its tensors is alive; replacing
+/// it, as saving does, is safe. Data that is misaligned or in the other byte order is still copied.
+pub const TL_LOAD_MAP: u32 = 1;
+/// Load flag, for bundles: read only the headers, and keep the files open. Each `tl_bundle_get` or
+/// `tl_bundle_get_blocks` then reads its tensor into new memory, which is freed with that handle and
+/// its views, and is not cached unless it is small. A model can thus be packed with one source
+/// tensor in memory at a time. Reading fails with `TL_ERR_FORMAT` if the file has been modified;
+/// replacing or removing it is safe. It cannot be combined with `TL_LOAD_MAP`.
+pub const TL_LOAD_LAZY: u32 = 2;
+/// Save flag: fail with `TL_ERR_EXISTS` instead of replacing an existing file.
+pub const TL_SAVE_EXCLUSIVE: u32 = 1;
 /// Convolution flag: the transposed convolution.
 pub const TL_CONV_TRANSPOSED: u32 = 1;
 /// Convolution flag: never use the Winograd algorithm, which may otherwise be chosen for a 3x3
@@ -317,22 +333,6 @@ pub const TL_BINARY_AND: u32 = 16;
 pub const TL_BINARY_OR: u32 = 17;
 /// `torch.logical_xor`: whether exactly one is nonzero. Takes every dtype and gives bool.
 pub const TL_BINARY_XOR: u32 = 18;
-/// The maximum size of a file's header, or of the index file of a sharded checkpoint.
-pub const TL_MAX_HEADER_BYTES: u32 = 100000000;
-/// The maximum nesting depth of a file's JSON.
-pub const TL_MAX_JSON_DEPTH: u32 = 128;
-/// Load flag: memory-map the file (`mmap`), so that pages are read on demand and shared between
-/// processes. Nothing may change or truncate the file while one of its tensors is alive; replacing
-/// it, as saving does, is safe. Data that is misaligned or in the other byte order is still copied.
-pub const TL_LOAD_MAP: u32 = 1;
-/// Load flag, for bundles: read only the headers, and keep the files open. Each `tl_bundle_get` or
-/// `tl_bundle_get_blocks` then reads its tensor into new memory, which is freed with that handle and
-/// its views, and is not cached unless it is small. A model can thus be packed with one source
-/// tensor in memory at a time. Reading fails with `TL_ERR_FORMAT` if the file has been modified;
-/// replacing or removing it is safe. It cannot be combined with `TL_LOAD_MAP`.
-pub const TL_LOAD_LAZY: u32 = 2;
-/// Save flag: fail with `TL_ERR_EXISTS` instead of replacing an existing file.
-pub const TL_SAVE_EXCLUSIVE: u32 = 1;
 /// The maximum number of slots in a queue or loader.
 pub const TL_MAX_SLOTS: u32 = 65536;
 /// A shared tensor.
@@ -1091,6 +1091,96 @@ pub struct tl_bundle_builder {
 pub struct tl_cancellation {
     _unused: [u8; 0],
 }
+/// Options for `tl_bundle_load` and `tl_npy_load`. Zero is each field's default.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_load_options {
+    /// `sizeof(tl_load_options)`.
+    pub size: usize,
+    /// A combination of the `TL_LOAD_` flags.
+    pub flags: u64,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of tl_load_options"][::core::mem::size_of::<tl_load_options>() - 16usize];
+    [
+        "Alignment of tl_load_options",
+    ][::core::mem::align_of::<tl_load_options>() - 8usize];
+    [
+        "Offset of field: tl_load_options::size",
+    ][::core::mem::offset_of!(tl_load_options, size) - 0usize];
+    [
+        "Offset of field: tl_load_options::flags",
+    ][::core::mem::offset_of!(tl_load_options, flags) - 8usize];
+};
+/// Options for `tl_bundle_save` and `tl_npy_save`. Zero is each field's default.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_save_options {
+    /// `sizeof(tl_save_options)`.
+    pub size: usize,
+    /// A combination of the `TL_SAVE_` flags.
+    pub flags: u64,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of tl_save_options"][::core::mem::size_of::<tl_save_options>() - 16usize];
+    [
+        "Alignment of tl_save_options",
+    ][::core::mem::align_of::<tl_save_options>() - 8usize];
+    [
+        "Offset of field: tl_save_options::size",
+    ][::core::mem::offset_of!(tl_save_options, size) - 0usize];
+    [
+        "Offset of field: tl_save_options::flags",
+    ][::core::mem::offset_of!(tl_save_options, flags) - 8usize];
+};
+/** One named part of a run's state. Set the name and exactly one other field. The same list of
+ entries serves to save and to restore.*/
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_checkpoint_entry {
+    /// UTF-8, and unique in the list.
+    pub name: *const ::core::ffi::c_char,
+    /// A tensor with any strides, such as a parameter or an optimiser's moment.
+    pub tensor: *mut tl_tensor,
+    /// A context, for its generator. The file has the seed, stream and counter as three i64.
+    pub generator: *mut tl_context,
+    /// A number such as a step or a loader's epoch. The file has an i64 scalar.
+    pub integer: *mut i64,
+    /// A number such as a learning rate or the best loss. The file has an f64 scalar.
+    pub real: *mut f64,
+    /** UTF-8 text that a restore only compares, such as the batch size or the number of workers. It
+ is in the file's metadata.*/
+    pub setting: *const ::core::ffi::c_char,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    [
+        "Size of tl_checkpoint_entry",
+    ][::core::mem::size_of::<tl_checkpoint_entry>() - 48usize];
+    [
+        "Alignment of tl_checkpoint_entry",
+    ][::core::mem::align_of::<tl_checkpoint_entry>() - 8usize];
+    [
+        "Offset of field: tl_checkpoint_entry::name",
+    ][::core::mem::offset_of!(tl_checkpoint_entry, name) - 0usize];
+    [
+        "Offset of field: tl_checkpoint_entry::tensor",
+    ][::core::mem::offset_of!(tl_checkpoint_entry, tensor) - 8usize];
+    [
+        "Offset of field: tl_checkpoint_entry::generator",
+    ][::core::mem::offset_of!(tl_checkpoint_entry, generator) - 16usize];
+    [
+        "Offset of field: tl_checkpoint_entry::integer",
+    ][::core::mem::offset_of!(tl_checkpoint_entry, integer) - 24usize];
+    [
+        "Offset of field: tl_checkpoint_entry::real",
+    ][::core::mem::offset_of!(tl_checkpoint_entry, real) - 32usize];
+    [
+        "Offset of field: tl_checkpoint_entry::setting",
+    ][::core::mem::offset_of!(tl_checkpoint_entry, setting) - 40usize];
+};
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 /// `torch.nn.Conv1d`, `Conv2d`, `ConvTranspose1d` or `ConvTranspose2d` with packed weights. It is
@@ -1205,50 +1295,6 @@ pub type tl_unary_op = u32;
 /** An operation of `tl_binary`. It takes the floating and integer dtypes, and bool where its comment
  says so. Integer arithmetic wraps.*/
 pub type tl_binary_op = u32;
-/// Options for `tl_bundle_load` and `tl_npy_load`. Zero is each field's default.
-#[repr(C)]
-#[derive(Debug, Copy, Clone)]
-pub struct tl_load_options {
-    /// `sizeof(tl_load_options)`.
-    pub size: usize,
-    /// A combination of the `TL_LOAD_` flags.
-    pub flags: u64,
-}
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of tl_load_options"][::core::mem::size_of::<tl_load_options>() - 16usize];
-    [
-        "Alignment of tl_load_options",
-    ][::core::mem::align_of::<tl_load_options>() - 8usize];
-    [
-        "Offset of field: tl_load_options::size",
-    ][::core::mem::offset_of!(tl_load_options, size) - 0usize];
-    [
-        "Offset of field: tl_load_options::flags",
-    ][::core::mem::offset_of!(tl_load_options, flags) - 8usize];
-};
-/// Options for `tl_bundle_save` and `tl_npy_save`. Zero is each field's default.
-#[repr(C)]
-#[derive(Debug, Copy, Clone)]
-pub struct tl_save_options {
-    /// `sizeof(tl_save_options)`.
-    pub size: usize,
-    /// A combination of the `TL_SAVE_` flags.
-    pub flags: u64,
-}
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of tl_save_options"][::core::mem::size_of::<tl_save_options>() - 16usize];
-    [
-        "Alignment of tl_save_options",
-    ][::core::mem::align_of::<tl_save_options>() - 8usize];
-    [
-        "Offset of field: tl_save_options::size",
-    ][::core::mem::offset_of!(tl_save_options, size) - 0usize];
-    [
-        "Offset of field: tl_save_options::flags",
-    ][::core::mem::offset_of!(tl_save_options, flags) - 8usize];
-};
 /// Describes one tensor of a slot or segment. It is passed in arrays, so it will never gain members.
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -1798,6 +1844,35 @@ const _: () = {
     [
         "Offset of field: tl_queue_counts::redelivered",
     ][::core::mem::offset_of!(tl_queue_counts, redelivered) - 72usize];
+};
+/// The whole state of a generator, which decides all the values that follow.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_generator_state {
+    /// As given to `tl_context_seed`, or else from system entropy.
+    pub seed: u64,
+    /// Likewise.
+    pub stream: u64,
+    /// The position in the stream: the number of Philox blocks used since seeding.
+    pub counter: u64,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    [
+        "Size of tl_generator_state",
+    ][::core::mem::size_of::<tl_generator_state>() - 24usize];
+    [
+        "Alignment of tl_generator_state",
+    ][::core::mem::align_of::<tl_generator_state>() - 8usize];
+    [
+        "Offset of field: tl_generator_state::seed",
+    ][::core::mem::offset_of!(tl_generator_state, seed) - 0usize];
+    [
+        "Offset of field: tl_generator_state::stream",
+    ][::core::mem::offset_of!(tl_generator_state, stream) - 8usize];
+    [
+        "Offset of field: tl_generator_state::counter",
+    ][::core::mem::offset_of!(tl_generator_state, counter) - 16usize];
 };
 /// Options for `tl_random_categorical`. Zero is each field's default.
 #[repr(C)]
@@ -3082,6 +3157,80 @@ unsafe extern "C" {
         ctx: *mut tl_context,
         cancellation: *mut tl_cancellation,
     ) -> tl_status;
+    /** Reads a safetensors file, or every shard that an index file such as
+ `model.safetensors.index.json` names, or a GGUF file. The contents decide which it is. Given a
+ directory, it reads the `model.safetensors` there, or else that index file. Given any shard of a
+ split GGUF model, it reads them all.
+
+ A tensor that Tenlane cannot represent is skipped, and the rest are loaded: see
+ `tl_bundle_skipped_count`. A file that is damaged or of another kind gives `TL_ERR_FORMAT`, and
+ the message says what it is.*/
+    pub fn tl_bundle_load(
+        ctx: *mut tl_context,
+        path: *const ::core::ffi::c_char,
+        options: *const tl_load_options,
+        out: *mut *mut tl_bundle,
+    ) -> tl_status;
+    /** Writes a safetensors file atomically: whatever happens, `path` holds either its old contents or
+ all of the new ones. The new file keeps the owner, group, permissions and extended attributes of
+ the one it replaces, where the caller may set them. A bundle that has skipped tensors, quantised
+ tensors or metadata that is not text is refused, since the file would lack them.*/
+    pub fn tl_bundle_save(
+        ctx: *mut tl_context,
+        bundle: *const tl_bundle,
+        path: *const ::core::ffi::c_char,
+        options: *const tl_save_options,
+    ) -> tl_status;
+    /** Reads a NumPy `.npy` file of version 1 to 3, in either byte order. A file in Fortran order gives
+ column-major strides. The tensor is writable, unless `TL_LOAD_MAP` is given.*/
+    pub fn tl_npy_load(
+        ctx: *mut tl_context,
+        path: *const ::core::ffi::c_char,
+        options: *const tl_load_options,
+        out: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** Writes `x` as a NumPy `.npy` file, as atomically as `tl_bundle_save` does. NumPy has no bf16, so
+ that gives `TL_ERR_DTYPE`.*/
+    pub fn tl_npy_save(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        path: *const ::core::ffi::c_char,
+        options: *const tl_save_options,
+    ) -> tl_status;
+    /** Writes the entries to a safetensors file, as atomically as `tl_bundle_save` does, and syncs it to
+ disk. The same state gives the same bytes. Only a tensor that is not row-major is copied first.*/
+    pub fn tl_checkpoint_save(
+        ctx: *mut tl_context,
+        entries: *const tl_checkpoint_entry,
+        count: usize,
+        path: *const ::core::ffi::c_char,
+        options: *const tl_save_options,
+    ) -> tl_status;
+    /** Gives each entry, in place, the value that it has in the file: `tl_checkpoint_load`, and then
+ `tl_checkpoint_apply`. A failure changes nothing. `TL_ERR_NOT_FOUND` means only that there is no
+ file, so that a run can start afresh.*/
+    pub fn tl_checkpoint_restore(
+        ctx: *mut tl_context,
+        entries: *const tl_checkpoint_entry,
+        count: usize,
+        path: *const ::core::ffi::c_char,
+    ) -> tl_status;
+    /** Reads a checkpoint into memory, to look at before applying it or to share with other processes.
+ A file that is damaged, or that `tl_checkpoint_save` did not write, gives `TL_ERR_FORMAT`.*/
+    pub fn tl_checkpoint_load(
+        ctx: *mut tl_context,
+        path: *const ::core::ffi::c_char,
+        out: *mut *mut tl_bundle,
+    ) -> tl_status;
+    /** Gives each entry, in place, the value that it has in `saved`. Everything is checked first, so a
+ failure changes nothing. A setting that differs gives `TL_ERR_ARGUMENT`, a name that only one
+ side has `TL_ERR_FORMAT`, and a tensor of another kind `TL_ERR_SHAPE` or `TL_ERR_DTYPE`.*/
+    pub fn tl_checkpoint_apply(
+        ctx: *mut tl_context,
+        entries: *const tl_checkpoint_entry,
+        count: usize,
+        saved: *const tl_bundle,
+    ) -> tl_status;
     /** `F.conv1d`, `conv2d`, `conv_transpose1d` or `conv_transpose2d`, and then the options' activation.
  `x` is f32 or f64, and `weight` and `bias` have its dtype. Shapes and layouts are as for
  `tl_conv_create` and `tl_conv_forward`. `bias` and `options` may be NULL, and the options may not
@@ -3303,46 +3452,6 @@ unsafe extern "C" {
         x: *const tl_tensor,
         slope: f64,
         result: *mut *mut tl_tensor,
-    ) -> tl_status;
-    /** Reads a safetensors file, or every shard that an index file such as
- `model.safetensors.index.json` names, or a GGUF file. The contents decide which it is. Given a
- directory, it reads the `model.safetensors` there, or else that index file. Given any shard of a
- split GGUF model, it reads them all.
-
- A tensor that Tenlane cannot represent is skipped, and the rest are loaded: see
- `tl_bundle_skipped_count`. A file that is damaged or of another kind gives `TL_ERR_FORMAT`, and
- the message says what it is.*/
-    pub fn tl_bundle_load(
-        ctx: *mut tl_context,
-        path: *const ::core::ffi::c_char,
-        options: *const tl_load_options,
-        out: *mut *mut tl_bundle,
-    ) -> tl_status;
-    /** Writes a safetensors file atomically: whatever happens, `path` holds either its old contents or
- all of the new ones. The new file keeps the owner, group, permissions and extended attributes of
- the one it replaces, where the caller may set them. A bundle that has skipped tensors, quantised
- tensors or metadata that is not text is refused, since the file would lack them.*/
-    pub fn tl_bundle_save(
-        ctx: *mut tl_context,
-        bundle: *const tl_bundle,
-        path: *const ::core::ffi::c_char,
-        options: *const tl_save_options,
-    ) -> tl_status;
-    /** Reads a NumPy `.npy` file of version 1 to 3, in either byte order. A file in Fortran order gives
- column-major strides. The tensor is writable, unless `TL_LOAD_MAP` is given.*/
-    pub fn tl_npy_load(
-        ctx: *mut tl_context,
-        path: *const ::core::ffi::c_char,
-        options: *const tl_load_options,
-        out: *mut *mut tl_tensor,
-    ) -> tl_status;
-    /** Writes `x` as a NumPy `.npy` file, as atomically as `tl_bundle_save` does. NumPy has no bf16, so
- that gives `TL_ERR_DTYPE`.*/
-    pub fn tl_npy_save(
-        ctx: *mut tl_context,
-        x: *const tl_tensor,
-        path: *const ::core::ffi::c_char,
-        options: *const tl_save_options,
     ) -> tl_status;
     /** Destroys the handle. The slot is released for reuse once its tensors are destroyed too. A slot
  that was reserved and never committed sends nothing, and a popped message is finished.*/
@@ -3998,6 +4107,18 @@ unsafe extern "C" {
         queue: *mut tl_queue,
         counts: *mut tl_queue_counts,
     ) -> tl_status;
+    /** Gives the state of the context's generator, and does not advance it. As a draw would, it takes
+ entropy if there is no seed yet, and gives `TL_ERR_FORKED` if the seed is from before a fork.*/
+    pub fn tl_context_generator(
+        ctx: *mut tl_context,
+        state: *mut tl_generator_state,
+    ) -> tl_status;
+    /** Puts the context's generator in a state that any context of any process had. The values that
+ follow are those that followed there. The generator then counts as seeded.*/
+    pub fn tl_context_set_generator(
+        ctx: *mut tl_context,
+        state: *const tl_generator_state,
+    ) -> tl_status;
     /** Fills a floating tensor with uniform random numbers from `low` (inclusive) to `high` (exclusive).
  Both bounds are first rounded to the dtype, and must be finite in it. If they are then equal,
  every element is `low`.*/
@@ -4558,9 +4679,9 @@ default_sets_size! {
     tl_attention_options
     tl_rotary_options
     tl_shared_options
-    tl_conv_options
     tl_load_options
     tl_save_options
+    tl_conv_options
     tl_linear_options
     tl_loader_options
     tl_loader_position

@@ -16,7 +16,7 @@
 //! | compute | [`Context`], whose methods are the operations |
 //! | write formulas with operators and chained methods | [`Value`] |
 //! | run layers | [`Linear`], [`Conv`], [`Lstm`], [`Gru`] |
-//! | train, with the `train` feature | `Tape`, `Parameter`, `Module`, `nn` |
+//! | train, with the `train` feature | `Tape`, `Parameter`, `Module`, `nn`, `Checkpoint` |
 //! | own, borrow and view elements | [`TensorRef`], [`Viewable`] |
 //! | load and share weights | [`Bundle`], [`Context::load_bundle`], [`Context::share_bundle`], [`BundleBuilder`] |
 //! | share memory by name | [`SharedTensor`], [`Atomic`], [`Mutex`], [`Queue`], [`Board`] |

@@ -23,6 +23,7 @@ SHM_TEST(faults, runtimes_and_contexts) {
         CALL(tl_context_set_cpus, &cpu, 1);
         TRY(tl_profile_start, faulty_ctx);
         CALL(tl_context_seed, 1, 2);
+        CALL(tl_context_set_generator, &(tl_generator_state){1, 2, 3});
         CALL(tl_random_normal, 0, 1, X(40));
         TRY(tl_profile_stop, faulty_ctx);
         TRY(tl_context_empty_cache, faulty_ctx);
@@ -49,6 +50,10 @@ SHM_TEST(faults, a_generator_that_needs_entropy) {
     SCRIPT {
         faulty_ctx->generator = (tl_generator){0}; /* as in a context with no seed */
         CALL(tl_random_integer, 7, 8, T(TL_I32, 5));
+    }
+    SCRIPT {
+        faulty_ctx->generator = (tl_generator){0};
+        CALL(tl_context_generator, &(tl_generator_state){0});
     }
 }
 

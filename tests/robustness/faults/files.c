@@ -86,3 +86,21 @@ SHM_TEST(faults, saving) {
         CHECK(unlink("f") == 0);
     }
 }
+
+SHM_TEST(faults, checkpoints) {
+    SCRIPT {
+        tl_checkpoint_entry entries[] = {
+            {"first", .tensor = X(2, 3)},      {"generator", .generator = faulty_ctx},
+            {"step", .integer = VALUE(int64_t)}, {"best", .real = VALUE(double)},
+            {"last", .tensor = X(2, 3)},       {"workers", .setting = "2"}};
+        CALL(tl_checkpoint_save, entries, COUNT_OF(entries), "f", NULL);
+        entries[0].tensor = X(2, 3);
+        CALL(tl_random_uniform, 0, 1, entries[4].tensor);
+        CALL(tl_checkpoint_restore, entries, COUNT_OF(entries), "f");
+        tl_bundle *saved;
+        CALL(tl_checkpoint_load, "f", OUT(saved));
+        CALL(tl_random_uniform, 0, 1, entries[0].tensor);
+        CALL(tl_checkpoint_apply, entries, COUNT_OF(entries), saved);
+        CHECK(unlink("f") == 0);
+    }
+}

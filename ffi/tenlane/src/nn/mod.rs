@@ -84,6 +84,7 @@ mod state;
 
 pub use module::{Buffer, Mode, Module, Visitor};
 pub use state::Mismatch;
+pub(crate) use state::named_elements;
 pub use {attention::*, conv::*, dropout::*, embedding::*, linear::*, norms::*, recurrent::*};
 
 use crate::{Context, DType, Error, ErrorKind, Parameter, Result};

@@ -70,6 +70,11 @@ fn entries(module: &(impl Module + ?Sized)) -> Vec<Entry> {
     entries
 }
 
+/// The parameters and buffers. A tied parameter is there under each of its names.
+pub(crate) fn named_elements(module: &(impl Module + ?Sized)) -> Vec<(String, Parameter)> {
+    entries(module).into_iter().map(|entry| (entry.name, entry.elements)).collect()
+}
+
 pub(super) fn collect(ctx: &Context, module: &(impl Module + ?Sized)) -> Result<Bundle> {
     let mut state = Bundle::new(ctx)?;
     for entry in entries(module) {

@@ -1,6 +1,32 @@
 //! Random numbers from the context's generator.
 
-use crate::{Context, DType, Result, Tensor, TensorRef};
+use crate::{Context, DType, Result, Tensor, TensorRef, sys};
+
+/// The whole state of a generator, which decides all the values that follow.
+///
+/// ```
+/// # use tenlane::*;
+/// let (first, second) = (Context::new()?, Context::new()?);
+/// first.random_permutation(5)?;
+/// second.set_generator(first.generator()?)?;
+/// let draw = |ctx: &Context| ctx.to_vec::<i64>(&ctx.random_permutation(100)?);
+/// assert_eq!(draw(&first)?, draw(&second)?);
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct GeneratorState {
+    /// As given to [`Context::seed`], or else from system entropy.
+    pub seed: u64,
+    /// Likewise.
+    pub stream: u64,
+    /// The position in the stream: the number of Philox blocks used since seeding.
+    pub counter: u64,
+}
+
+arguments! {
+    |state: &sys::tl_generator_state| -> *const sys::tl_generator_state { state }
+    |state: &mut sys::tl_generator_state| -> *mut sys::tl_generator_state { state }
+}
 
 options! {
     /// Which classes [`Context::random_categorical`] may draw. The default is all.
@@ -37,6 +63,22 @@ macro_rules! distributions {
 /// For one seed and stream, the values are the same for any thread count, strides, instruction set
 /// and release. A failed call does not advance the generator.
 impl Context {
+    /// The state of the generator. One with no seed takes its entropy now.
+    #[doc(alias("get_rng_state", "get_state"))]
+    pub fn generator(&self) -> Result<GeneratorState> {
+        let mut state = sys::tl_generator_state { seed: 0, stream: 0, counter: 0 };
+        call!(self, tl_context_generator(&mut state))?;
+        Ok(GeneratorState { seed: state.seed, stream: state.stream, counter: state.counter })
+    }
+
+    /// Puts the generator in a state that any context of any process had. The values that follow
+    /// are those that followed there.
+    #[doc(alias("set_rng_state", "set_state"))]
+    pub fn set_generator(&self, state: GeneratorState) -> Result<()> {
+        let GeneratorState { seed, stream, counter } = state;
+        call!(self, tl_context_set_generator(&sys::tl_generator_state { seed, stream, counter }))
+    }
+
     distributions! {
         /// Uniform floating numbers from `low` (inclusive) to `high` (exclusive).
         ///

@@ -1,4 +1,4 @@
-//! Saving and loading an optimiser's state.
+//! Saving and loading an optimiser's state, alone or as a part of a checkpoint.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -7,125 +7,190 @@ use std::str::FromStr;
 use super::optimizer::{Entry, State};
 use super::plateau::Progress;
 use super::{Algorithm, Optimizer};
+use crate::train::checkpoint::{Entries, Part, joined};
 use crate::{Bundle, Context, Error, ErrorKind, Result};
 
-fn key_of(entry: &Entry, state: &str) -> String {
-    if entry.name.is_empty() { state.to_owned() } else { format!("{}.{state}", entry.name) }
+/// A saved state, whose names follow `prefix`.
+struct Saved<'a> {
+    bundle: &'a Bundle,
+    prefix: &'a str,
+    /// What is reading it, for messages.
+    call: &'a str,
 }
 
-fn failure(kind: ErrorKind, cause: String) -> Error {
-    Error::new(kind, format!("load_state_dict: {cause}"))
+impl Saved<'_> {
+    fn failure(&self, kind: ErrorKind, cause: &str) -> Error {
+        Error::new(kind, format!("{}: {cause}", self.call))
+    }
+
+    fn text(&self, key: &str) -> Option<&str> {
+        self.bundle.metadata(&joined(self.prefix, key))
+    }
+
+    /// A float's text gives back its exact value.
+    fn number<T: FromStr>(&self, key: &str) -> Result<T> {
+        let wrong = |what| {
+            let cause = format!("the optimiser's {:?} is {what}", joined(self.prefix, key));
+            self.failure(ErrorKind::Format, &cause)
+        };
+        self.text(key).ok_or_else(|| wrong("missing"))?.parse().map_err(|_| wrong("not valid"))
+    }
 }
 
-/// The metadata under `key`. A float's text gives back its exact value.
-fn setting<T: FromStr>(saved: &Bundle, key: &str) -> Result<T> {
-    let wrong = |what| failure(ErrorKind::Format, format!("the optimiser's {key:?} is {what}"));
-    saved.metadata(key).ok_or_else(|| wrong("missing"))?.parse().map_err(|_| wrong("not valid"))
+/// The part of the state that is metadata.
+struct Numbers {
+    steps: u64,
+    /// Each group's learning rate and momentum.
+    groups: Vec<(f64, f64)>,
+    progress: Progress,
+}
+
+impl Numbers {
+    fn texts(&self, algorithm: &str) -> Vec<(String, String)> {
+        let mut texts = Vec::new();
+        let mut set = |key: &str, value: &dyn ToString| texts.push((key.into(), value.to_string()));
+        set("optimizer", &algorithm);
+        set("steps", &self.steps);
+        set("groups", &self.groups.len());
+        for (index, (rate, momentum)) in self.groups.iter().enumerate() {
+            set(&format!("group{index}.learning_rate"), rate);
+            set(&format!("group{index}.momentum"), momentum);
+        }
+        if let Some(best) = self.progress.best {
+            set("plateau.best", &best);
+        }
+        set("plateau.bad_epochs", &self.progress.bad_epochs);
+        set("plateau.cooldown", &self.progress.cooldown);
+        texts
+    }
+
+    fn read(saved: &Saved<'_>, algorithm: &str, groups: usize) -> Result<Self> {
+        let found = saved.text("optimizer");
+        if found != Some(algorithm) {
+            let found = found.map_or("no optimiser".to_owned(), |name| format!("{name:?}"));
+            let cause = format!("this is the state of {found}, not of {algorithm:?}");
+            return Err(saved.failure(ErrorKind::Format, &cause));
+        }
+        let count: usize = saved.number("groups")?;
+        if count != groups {
+            let cause =
+                format!("the state's count of groups is {count}, and the optimiser's {groups}");
+            return Err(saved.failure(ErrorKind::Argument, &cause));
+        }
+        let of_group = |index, key| saved.number::<f64>(&format!("group{index}.{key}"));
+        let groups =
+            (0..count).map(|i| Ok((of_group(i, "learning_rate")?, of_group(i, "momentum")?)));
+        let best = saved.text("plateau.best").map(|_| saved.number("plateau.best"));
+        Ok(Self {
+            groups: groups.collect::<Result<_>>()?,
+            progress: Progress {
+                best: best.transpose()?,
+                bad_epochs: saved.number("plateau.bad_epochs")?,
+                cooldown: saved.number("plateau.cooldown")?,
+            },
+            steps: saved.number("steps")?,
+        })
+    }
+}
+
+/// A state that is ready to replace an optimiser's, once its tensors have been filled.
+struct Staged {
+    numbers: Numbers,
+    states: Vec<State>,
 }
 
 impl<A: Algorithm> Optimizer<A> {
+    fn numbers(&self) -> Numbers {
+        let groups = self.groups.iter();
+        let groups = groups.map(|group| (group.rate, *A::momentum(&mut { group.options })));
+        Numbers { steps: self.steps, groups: groups.collect(), progress: self.progress }
+    }
+
+    /// The name of each tensor that a parameter's state may have.
+    fn keys(prefix: &str, entry: &Entry) -> impl Iterator<Item = String> + use<A> {
+        let parameter = joined(prefix, &entry.name);
+        A::STATE.iter().map(move |state| joined(&parameter, state))
+    }
+
     /// A copy of the state: for each parameter that has stepped, tensors such as
     /// `fc.weight.exp_avg`. The metadata has the count of steps, each group's learning rate and
     /// momentum, and the progress towards a plateau. The other settings are the program's.
     pub fn state_dict(&self, ctx: &Context) -> Result<Bundle> {
         let mut saved = Bundle::new(ctx)?;
         for entry in &self.entries {
-            for (name, tensor) in A::STATE.iter().zip(&entry.state) {
+            for (key, tensor) in Self::keys("", entry).zip(&entry.state) {
                 if let Some(tensor) = tensor {
-                    saved.add(ctx, &key_of(entry, name), tensor)?;
+                    saved.add(ctx, &key, tensor)?;
                 }
             }
         }
-        let mut set =
-            |key: &str, value: &dyn ToString| saved.set_metadata(ctx, key, &value.to_string());
-        set("optimizer", &A::NAME)?;
-        set("steps", &self.steps)?;
-        set("groups", &self.groups.len())?;
-        for (index, group) in self.groups.iter().enumerate() {
-            set(&format!("group{index}.learning_rate"), &group.rate)?;
-            set(&format!("group{index}.momentum"), A::momentum(&mut { group.options }))?;
+        for (key, text) in self.numbers().texts(A::NAME) {
+            saved.set_metadata(ctx, &key, &text)?;
         }
-        if let Some(best) = self.progress.best {
-            set("plateau.best", &best)?;
-        }
-        set("plateau.bad_epochs", &self.progress.bad_epochs)?;
-        set("plateau.cooldown", &self.progress.cooldown)?;
         Ok(saved)
     }
 
     /// Replaces the state by that of an optimiser with the same algorithm, groups and parameter
     /// names. The steps that follow then give that one's bits. An error changes nothing.
     pub fn load_state_dict(&mut self, ctx: &Context, saved: &Bundle) -> Result<()> {
-        let algorithm = saved.metadata("optimizer");
-        if algorithm != Some(A::NAME) {
-            let found = algorithm.map_or("no optimiser".to_owned(), |name| format!("{name:?}"));
-            let cause = format!("this is the state of {found}, not of {:?}", A::NAME);
-            return Err(failure(ErrorKind::Format, cause));
-        }
-        let (count, own): (usize, _) = (setting(saved, "groups")?, self.groups.len());
-        if count != own {
-            let cause =
-                format!("the state's count of groups is {count}, and the optimiser's {own}");
-            return Err(failure(ErrorKind::Argument, cause));
-        }
-        let of_group = |index, key| setting::<f64>(saved, &format!("group{index}.{key}"));
-        let groups =
-            (0..count).map(|i| Ok((of_group(i, "learning_rate")?, of_group(i, "momentum")?)));
-        let groups = groups.collect::<Result<Vec<_>>>()?;
-        let progress = Progress {
-            best: saved
-                .metadata("plateau.best")
-                .map(|_| setting(saved, "plateau.best"))
-                .transpose()?,
-            bad_epochs: setting(saved, "plateau.bad_epochs")?,
-            cooldown: setting(saved, "plateau.cooldown")?,
-        };
-        let steps = setting(saved, "steps")?;
-        self.check_names(saved)?;
-        let states = self.entries.iter().map(|entry| Self::read_state(ctx, entry, saved));
-        let states = states.collect::<Result<Vec<_>>>()?;
-
-        (self.steps, self.progress) = (steps, progress);
-        self.entries.iter_mut().zip(states).for_each(|(entry, state)| entry.state = state);
-        for (group, (rate, momentum)) in self.groups.iter_mut().zip(groups) {
-            (group.rate, *A::momentum(&mut group.options)) = (rate, momentum);
-        }
-        Ok(())
-    }
-
-    fn check_names(&self, saved: &Bundle) -> Result<()> {
-        let keys = |entry| A::STATE.iter().map(move |name| key_of(entry, name));
-        let known: HashSet<_> = self.entries.iter().flat_map(keys).collect();
-        let mut names = saved.names().filter(|&name| !known.contains(name)).chain(saved.skipped());
-        names.next().map_or(Ok(()), |name| {
-            let cause = format!("{name:?} is not the state of any of the optimiser's parameters");
-            Err(failure(ErrorKind::Argument, cause))
-        })
-    }
-
-    fn read_state(ctx: &Context, entry: &Entry, saved: &Bundle) -> Result<State> {
-        let has_stepped = A::STATE.iter().any(|name| saved.contains(&key_of(entry, name)));
-        let mut state = State::default();
-        for (slot, name) in A::STATE.iter().enumerate() {
-            let key = key_of(entry, name);
-            if saved.contains(&key) || (has_stepped && slot < A::REQUIRED) {
-                let (found, mut own) = (saved.get(&key)?, entry.new_state(ctx, name)?);
+        let saved = Saved { bundle: saved, prefix: "", call: "load_state_dict" };
+        let mut staged = self.stage(ctx, &saved)?;
+        self.check_names(&saved)?;
+        for (entry, state) in self.entries.iter().zip(&mut staged.states) {
+            for (key, own) in Self::keys("", entry).zip(state) {
+                let Some(own) = own else { continue };
+                let found = saved.bundle.get(&key)?;
                 let (form, expected) = ((found.dtype(), found.shape()), (own.dtype(), own.shape()));
                 if form != expected {
                     let kind =
                         if form.0 == expected.0 { ErrorKind::Shape } else { ErrorKind::DType };
                     let text = |(dtype, shape)| format!("{dtype} of shape {shape:?}");
                     let cause = format!("{key:?} is {}, expected {}", text(form), text(expected));
-                    return Err(failure(kind, cause));
+                    return Err(saved.failure(kind, &cause));
                 }
-                ctx.copy(&found, &mut own)?;
-                state[slot] = Some(own);
+                ctx.copy(&found, own)?;
             }
         }
-        Ok(state)
+        self.adopt(ctx, staged)
     }
 
-    /// Writes [`state_dict`](Self::state_dict) to a safetensors file.
+    fn check_names(&self, saved: &Saved<'_>) -> Result<()> {
+        let known: HashSet<_> = self.entries.iter().flat_map(|at| Self::keys("", at)).collect();
+        let unknown = saved.bundle.names().filter(|&name| !known.contains(name));
+        unknown.chain(saved.bundle.skipped()).next().map_or(Ok(()), |name| {
+            let cause = format!("{name:?} is not the state of any of the optimiser's parameters");
+            Err(saved.failure(ErrorKind::Argument, &cause))
+        })
+    }
+
+    /// Reads the numbers, and allocates each tensor that is saved or ought to be.
+    fn stage(&self, ctx: &Context, saved: &Saved<'_>) -> Result<Staged> {
+        let numbers = Numbers::read(saved, A::NAME, self.groups.len())?;
+        let states = self.entries.iter().map(|entry| {
+            let keys = Self::keys(saved.prefix, entry);
+            let is_saved = Vec::from_iter(keys.map(|key| saved.bundle.contains(&key)));
+            let mut state = State::default();
+            for (slot, name) in A::STATE.iter().enumerate() {
+                if is_saved[slot] || (is_saved.contains(&true) && slot < A::REQUIRED) {
+                    state[slot] = Some(entry.new_state(ctx, name)?);
+                }
+            }
+            Ok(state)
+        });
+        Ok(Staged { numbers, states: states.collect::<Result<_>>()? })
+    }
+
+    fn adopt(&mut self, _: &Context, Staged { numbers, states }: Staged) -> Result<()> {
+        (self.steps, self.progress) = (numbers.steps, numbers.progress);
+        self.entries.iter_mut().zip(states).for_each(|(entry, state)| entry.state = state);
+        for (group, (rate, momentum)) in self.groups.iter_mut().zip(numbers.groups) {
+            (group.rate, *A::momentum(&mut group.options)) = (rate, momentum);
+        }
+        Ok(())
+    }
+
+    /// Writes [`state_dict`](Self::state_dict) to a safetensors file. A
+    /// [`Checkpoint`](crate::Checkpoint) has the model and the rest in the same file.
     pub fn save(&self, ctx: &Context, path: impl AsRef<Path>) -> Result<()> {
         ctx.save_bundle(&self.state_dict(ctx)?, path)
     }
@@ -133,5 +198,49 @@ impl<A: Algorithm> Optimizer<A> {
     /// [`load_state_dict`](Self::load_state_dict) from a safetensors file.
     pub fn load(&mut self, ctx: &Context, path: impl AsRef<Path>) -> Result<()> {
         self.load_state_dict(ctx, &ctx.load_bundle_lazily(path)?)
+    }
+
+    pub(crate) fn as_part(&mut self) -> impl Part {
+        OptimizerPart { optimizer: self, staged: None }
+    }
+}
+
+struct OptimizerPart<'a, A: Algorithm> {
+    optimizer: &'a mut Optimizer<A>,
+    staged: Option<Staged>,
+}
+
+impl<A: Algorithm> Part for OptimizerPart<'_, A> {
+    fn list<'e>(
+        &'e mut self,
+        ctx: &Context,
+        name: &str,
+        saved: Option<&Bundle>,
+        entries: &mut Entries<'e>,
+    ) -> Result<()> {
+        let optimizer = &mut *self.optimizer;
+        let keys = Vec::from_iter(optimizer.entries.iter().map(|at| Optimizer::<A>::keys(name, at)));
+        let (texts, states): (_, Vec<&mut State>) = if let Some(bundle) = saved {
+            let saved = Saved { bundle, prefix: name, call: "checkpoint" };
+            let staged = self.staged.insert(optimizer.stage(ctx, &saved)?);
+            (staged.numbers.texts(A::NAME), staged.states.iter_mut().collect())
+        } else {
+            let texts = optimizer.numbers().texts(A::NAME);
+            (texts, optimizer.entries.iter_mut().map(|entry| &mut entry.state).collect())
+        };
+        for (key, text) in texts {
+            let key = joined(name, &key);
+            entries.setting(&key, saved.and_then(|saved| saved.metadata(&key)).unwrap_or(&text))?;
+        }
+        for (key, tensor) in keys.into_iter().zip(states).flat_map(|(keys, at)| keys.zip(at)) {
+            if let Some(tensor) = tensor {
+                entries.tensor(&key, tensor)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn adopt(&mut self, ctx: &Context) -> Result<()> {
+        self.staged.take().map_or(Ok(()), |staged| self.optimizer.adopt(ctx, staged))
     }
 }

@@ -1,11 +1,13 @@
 //! Automatic differentiation: the tape, what it watches, and the gradients that it gives.
 
+pub(crate) mod checkpoint;
 mod custom;
 mod gradients;
 mod parameter;
 mod recording;
 mod tape;
 
+pub use checkpoint::Checkpoint;
 pub use custom::Backward;
 pub use gradients::{Gradients, Watched};
 pub use parameter::Parameter;

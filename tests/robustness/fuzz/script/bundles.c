@@ -143,4 +143,42 @@ static void npy(void) {
     }
 }
 
-FAMILY(bundle_family, NULL, build, safetensors, npy, dequantize);
+/* An entry of any kind, or rarely one that is wrong. */
+static tl_checkpoint_entry any_entry(const char *name) {
+    tl_checkpoint_entry entry = {text_like(name), .setting = rarely() ? "a second field" : NULL};
+    unsigned kind = choose(8);
+    entry.generator = kind == 0 ? valid_ctx : NULL;
+    entry.integer = kind == 1 ? exact_copy(&(int64_t){mostly(1)}, sizeof(int64_t)) : NULL;
+    entry.real = kind == 2 ? exact_copy(&(double){0.5}, sizeof(double)) : NULL;
+    entry.setting = kind == 3 ? text_like("value") : entry.setting;
+    entry.tensor = kind > 3 ? operand(choose_form(any_dtype(), 0, 3)) : NULL;
+    return entry;
+}
+
+static void checkpoint(void) {
+    tl_generator_state state = {choose(256), (uint64_t)mostly(0), (uint64_t)mostly(0)};
+    REQUIRE_OK(valid_ctx, tl_context_set_generator(valid_ctx, &state));
+    step(tl_context_generator(ctx, OR_NULL(&state)));
+    RECORD(state);
+    tl_checkpoint_entry entries[COUNT_OF(names)];
+    size_t count = choose(COUNT_OF(names) + 1);
+    for (size_t index = 0; index < count; index++) {
+        entries[index] = any_entry(names[index]);
+    }
+    const char *where = any_path();
+    step(tl_checkpoint_save(ctx, EXACTLY(entries, count), where, save_options()));
+    tl_bundle *saved;
+    step(tl_checkpoint_load(ctx, where, out_to(&saved)));
+    for (size_t index = 0; index < count; index++) {
+        entries[index] = rarely() ? any_entry(CHOOSE_FROM(names)) : entries[index];
+        if (entries[index].tensor != NULL) {
+            entries[index].tensor = written(operand(form_of(entries[index].tensor)));
+        }
+    }
+    count -= count != 0 && rarely();
+    step(choose(2) ? tl_checkpoint_apply(ctx, EXACTLY(entries, count), saved)
+                   : tl_checkpoint_restore(ctx, EXACTLY(entries, count), where));
+    tl_bundle_destroy(saved);
+}
+
+FAMILY(bundle_family, NULL, build, safetensors, npy, dequantize, checkpoint);

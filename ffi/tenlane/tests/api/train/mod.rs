@@ -1,6 +1,7 @@
 //! The `train` feature: tapes, gradients, parameters and modules.
 
 mod attention;
+mod checkpoints;
 mod custom;
 mod modules;
 mod optimizers;

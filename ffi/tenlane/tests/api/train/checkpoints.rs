@@ -1,0 +1,158 @@
+//! Saving a whole run in one file, and resuming it.
+
+use std::fs;
+
+use tenlane::optim::{AdamW, Algorithm, OneCycleOptions, Optimizer, RmsProp, Schedule, Sgd};
+use tenlane::{Checkpoint, Context, DType, ErrorKind, Module, Result, Tensor, nn};
+
+use super::normal;
+use crate::{Scratch, assert_fails, isolated};
+
+const STEPS: u64 = 6;
+
+type Model = (nn::Linear, nn::BatchNorm, nn::Dropout);
+
+struct Run<A: Algorithm> {
+    ctx: Context,
+    model: Model,
+    optimizer: Optimizer<A>,
+    seen: Tensor,
+    best: f64,
+    note: String,
+    losses: Vec<f32>,
+}
+
+impl<A: Algorithm> Run<A> {
+    fn new(seed: u64, width: usize, optimizer: fn(&Model) -> Optimizer<A>) -> Result<Self> {
+        let ctx = isolated();
+        ctx.seed(seed, 0)?;
+        let linear = nn::Linear::new(&ctx, 3, width)?;
+        let model = (linear, nn::BatchNorm::new(&ctx, width)?, nn::Dropout::new(0.5));
+        let (optimizer, seen) = (optimizer(&model), normal(&ctx, &[8, 3]));
+        let (best, note, losses) = (f64::INFINITY, format!("seed\n{seed}"), vec![seed as f32]);
+        Ok(Self { ctx, model, optimizer, seen, best, note, losses })
+    }
+
+    fn checkpoint(&mut self) -> (Checkpoint<'_>, &Context) {
+        let checkpoint = Checkpoint::new()
+            .module("model", &self.model)
+            .optimizer("optimizer", &mut self.optimizer)
+            .generator("generator", &self.ctx)
+            .tensor("seen", &mut self.seen)
+            .value("best", &mut self.best)
+            .value("note", &mut self.note)
+            .list("losses", &mut self.losses);
+        (checkpoint, &self.ctx)
+    }
+
+    fn train_until(&mut self, step: u64) -> Result<()> {
+        let (ctx, schedule) = (&self.ctx, Schedule::one_cycle(STEPS, &OneCycleOptions::new()));
+        while self.optimizer.steps() < step {
+            ctx.add_assign(&mut self.seen, &normal(ctx, &[8, 3]))?;
+            let tape = ctx.tape()?;
+            let (linear, norm, dropout) = &self.model;
+            let y = tape.input(&self.seen)?.apply(linear)?.apply(norm)?.apply(dropout)?;
+            let loss = y.mse_loss(&normal(ctx, y.shape()))?;
+            self.optimizer.apply_schedule(&schedule, self.optimizer.steps())?;
+            self.optimizer.step(ctx, &tape.backward(&loss)?)?;
+            self.losses.push(loss.item()?);
+            self.best = self.best.min(f64::from(loss.item::<f32>()?) / 3.0);
+        }
+        Ok(())
+    }
+
+    /// Saves to the file of this name, and gives its contents.
+    fn save(&mut self, scratch: &Scratch, name: &str) -> Result<Vec<u8>> {
+        let (checkpoint, ctx) = self.checkpoint();
+        checkpoint.save(ctx, scratch.0.join(name))?;
+        Ok(fs::read(scratch.0.join(name))?)
+    }
+}
+
+fn assert_resumes<A: Algorithm>(optimizer: fn(&Model) -> Optimizer<A>) -> Result<()> {
+    let (scratch, mut unbroken) = (Scratch::new(), Run::new(1, 4, optimizer)?);
+    for step in 0..=STEPS {
+        unbroken.train_until(step)?;
+        unbroken.save(&scratch, &step.to_string())?;
+    }
+    for step in 0..=STEPS {
+        // It has another seed, and an optimiser whose state must go.
+        let mut resumed = Run::new(2, 4, optimizer)?;
+        resumed.train_until(step.abs_diff(1))?;
+        let (checkpoint, ctx) = resumed.checkpoint();
+        assert!(checkpoint.resume(ctx, scratch.0.join(step.to_string()))?);
+        assert_eq!(resumed.optimizer.steps(), step);
+        resumed.train_until(STEPS)?;
+        assert_eq!((&resumed.losses, resumed.best), (&unbroken.losses, unbroken.best));
+        assert_eq!(resumed.note, "seed\n1");
+        assert!(resumed.save(&scratch, "resumed")? == unbroken.save(&scratch, "unbroken")?);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_run_resumed_at_any_step_ends_with_the_same_bytes() -> Result<()> {
+    assert_resumes(|model| AdamW::new(model, 0.1).group(&model.1, 0.01))?;
+    assert_resumes(|model| Sgd::new(model, 0.1).dampening(0.5))?;
+    assert_resumes(|model| RmsProp::new(model, 0.1).centered(true))
+}
+
+fn adam(model: &Model) -> AdamW {
+    AdamW::new(model, 0.1)
+}
+
+#[test]
+fn a_refused_checkpoint_changes_nothing() -> Result<()> {
+    let (scratch, mut run) = (Scratch::new(), Run::new(1, 4, adam)?);
+    let (path, before) = (scratch.0.join("other"), run.save(&scratch, "before")?);
+    let mut assert_refused = |kind, words| {
+        let (checkpoint, ctx) = run.checkpoint();
+        let outcome = checkpoint.setting("workers", 2).resume(ctx, &path);
+        assert_fails(outcome.clone(), kind, words);
+        assert_fails(outcome, kind, "other");
+        assert!(run.save(&scratch, "after").unwrap() == before);
+    };
+    let save = |width, add: fn(Checkpoint<'_>) -> Checkpoint<'_>| {
+        let mut other = Run::new(2, width, adam)?;
+        other.train_until(2)?;
+        let (checkpoint, ctx) = other.checkpoint();
+        add(checkpoint).save(ctx, &path)
+    };
+    save(4, |list| list)?;
+    assert_refused(ErrorKind::Format, "\"workers\" is missing");
+    save(5, |list| list.setting("workers", 3))?;
+    assert_refused(ErrorKind::Argument, "\"workers\" is \"3\" in the checkpoint, but \"2\" in");
+    save(5, |list| list.setting("workers", 2))?;
+    assert_refused(ErrorKind::Shape, "\"model.0.weight\" is f32 [5, 3]");
+    save(4, |list| list.setting("workers", 2).setting("optimizer.lookahead", 5))?;
+    assert_refused(ErrorKind::Format, "has \"optimizer.lookahead\"");
+    fs::write(&path, &before[..before.len() - 1])?;
+    assert_refused(ErrorKind::Format, "is cut off");
+    Run::new(1, 4, |model| Sgd::new(model, 0.1))?.save(&scratch, "other")?;
+    assert_refused(ErrorKind::Format, "\"Sgd\"");
+    let weights = Run::new(1, 4, adam)?;
+    weights.model.save(&weights.ctx, &path)?;
+    assert_refused(ErrorKind::Format, "is not a checkpoint");
+    Ok(())
+}
+
+#[test]
+fn a_value_or_list_of_another_type_is_refused() -> Result<()> {
+    let (ctx, scratch) = (isolated(), Scratch::new());
+    let (path, mut matrix) = (scratch.0.join("file"), ctx.zeros(DType::F32, &[2, 1])?);
+    assert!(!Checkpoint::new().resume(&ctx, &path)?);
+    assert_fails(Checkpoint::new().restore(&ctx, &path), ErrorKind::NotFound, "file");
+    Checkpoint::new().value("n", &mut -1).tensor("list", &mut matrix).save(&ctx, &path)?;
+
+    let (saved, mut count, mut list) = (Checkpoint::load(&ctx, &path)?, 7u8, vec![1f32]);
+    let wrong = Checkpoint::new().value("n", &mut count).apply(&ctx, &saved);
+    assert_fails(wrong, ErrorKind::Format, "\"n\" is \"-1\", which is no u8");
+    let wrong = Checkpoint::new().value("m", &mut count).apply(&ctx, &saved);
+    assert_fails(wrong, ErrorKind::Format, "\"m\" is missing");
+    let wrong = Checkpoint::new().list("list", &mut list).apply(&ctx, &saved);
+    assert_fails(wrong, ErrorKind::Shape, "f32 [2, 1]");
+    let wrong = Checkpoint::new().list("list", &mut vec![true]).apply(&ctx, &saved);
+    assert_fails(wrong, ErrorKind::DType, "bool");
+    assert_eq!((count, list), (7, vec![1.0]));
+    Ok(())
+}
