@@ -3,6 +3,7 @@
 #define TENLANE_CHECKPOINT_H
 
 #include "files.h"
+#include "loader.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -19,13 +20,18 @@ typedef struct tl_checkpoint_entry {
     tl_tensor *tensor;
     /** A context, for its generator. The file has the seed, stream and counter as three i64. */
     tl_context *generator;
-    /** A number such as a step or a loader's epoch. The file has an i64 scalar. */
+    /**
+     * What `tl_loader_tell` gave. A restore fails unless the saved one has the same settings, and
+     * then replaces it, ready for `tl_loader_seek`. The file has its ten numbers as i64.
+     */
+    tl_loader_position *position;
+    /** A number such as a step or a schedule's time. The file has an i64 scalar. */
     int64_t *integer;
     /** A number such as a learning rate or the best loss. The file has an f64 scalar. */
     double *real;
     /**
-     * UTF-8 text that a restore only compares, such as the batch size or the number of workers. It
-     * is in the file's metadata.
+     * UTF-8 text that a restore only compares, such as the seed or the number of workers. It is
+     * in the file's metadata.
      */
     const char *setting;
 } tl_checkpoint_entry;

@@ -4,6 +4,7 @@
 
 #include "io/safetensors.h"
 #include "ops/random/generator.h"
+#include "shm/channel/position.h"
 #include "tensor/copy.h"
 #include "tensor/result.h"
 #include "tensor/view.h"
@@ -13,7 +14,11 @@
 #define MARK "tenlane.checkpoint"
 #define VERSION "1"
 
-enum { GENERATOR_WORDS = sizeof(tl_generator_state) / sizeof(int64_t) };
+/* The numbers of a tl_generator_state, and those of a tl_loader_position from `epoch` on. */
+enum { GENERATOR_WORDS = 3, POSITION_WORDS = 10 };
+_Static_assert(sizeof(tl_generator_state) == GENERATOR_WORDS * sizeof(int64_t) &&
+                   sizeof(tl_loader_position) == (1 + POSITION_WORDS) * sizeof(int64_t),
+               "a new field needs a place in the file");
 
 /* A call's entries, once they have been checked. */
 typedef struct entry_list {
@@ -64,15 +69,18 @@ static tl_status claim_context(tl_context *ctx, const tl_checkpoint_entry *entri
 static tl_status check_entry(tl_context *ctx, const tl_checkpoint_entry *entry,
                              const tl_string_map *earlier) {
     TL_TRY(tl_check_utf8(ctx, "an entry's name", entry->name));
-    int fields = (entry->tensor != NULL) + (entry->generator != NULL) + (entry->integer != NULL) +
-                 (entry->real != NULL) + (entry->setting != NULL);
+    int fields = (entry->tensor != NULL) + (entry->generator != NULL) + (entry->position != NULL) +
+                 (entry->integer != NULL) + (entry->real != NULL) + (entry->setting != NULL);
     TL_REQUIRE(ctx, fields == 1, TL_ERR_ARGUMENT,
-               "%s has %d of tensor, generator, integer, real and setting, and needs one",
+               "%s has %d of tensor, generator, position, integer, real and setting, and needs one",
                tl_quote(entry->name).text, fields);
     TL_REQUIRE(ctx, strcmp(entry->name, MARK) != 0, TL_ERR_ARGUMENT,
                "the name " MARK " is reserved");
     TL_REQUIRE(ctx, tl_string_map_find(earlier, entry->name) == NULL, TL_ERR_ARGUMENT,
                "two entries are named %s", tl_quote(entry->name).text);
+    TL_REQUIRE(ctx, entry->position == NULL || entry->position->size >= sizeof *entry->position,
+               TL_ERR_ARGUMENT, "%s is no position: get one from tl_loader_tell",
+               tl_quote(entry->name).text);
     return entry->setting != NULL ? tl_check_utf8(ctx, "a setting", entry->setting) : TL_OK;
 }
 
@@ -93,6 +101,11 @@ static tl_status open_list(tl_context *ctx, const tl_checkpoint_entry *entries, 
     return TL_OK;
 }
 
+static tl_tensor words_of(tl_loader_position *position) {
+    char *first = (char *)position + offsetof(tl_loader_position, epoch);
+    return tl_over(first, TL_I64, &(int64_t){POSITION_WORDS}, 1);
+}
+
 /* Any entry but a setting, as a tensor. A generator's elements are those of `state`. */
 static tl_tensor elements_of(const tl_checkpoint_entry *entry, tl_generator_state *state) {
     if (entry->tensor != NULL) {
@@ -100,6 +113,9 @@ static tl_tensor elements_of(const tl_checkpoint_entry *entry, tl_generator_stat
     }
     if (entry->generator != NULL) {
         return tl_over(state, TL_I64, &(int64_t){GENERATOR_WORDS}, 1);
+    }
+    if (entry->position != NULL) {
+        return words_of(entry->position);
     }
     return entry->integer != NULL ? tl_over(entry->integer, TL_I64, NULL, 0)
                                   : tl_over(entry->real, TL_F64, NULL, 0);
@@ -188,6 +204,14 @@ static tl_status check_setting(tl_context *ctx, const tl_checkpoint_entry *entry
     return TL_OK;
 }
 
+static tl_status check_position(tl_context *ctx, const tl_tensor *saved,
+                                const tl_loader_position *own) {
+    tl_loader_position found = {.size = sizeof found}, unused;
+    const tl_tensor words = words_of(&found);
+    tl_copy_elements(ctx, saved, &words);
+    return tl_read_position(ctx, &found, own, &unused);
+}
+
 /* Gives the saved elements of an entry that is not a setting, if they can be copied to it. */
 static tl_status find_elements(tl_context *ctx, const tl_checkpoint_entry *entry,
                                const tl_bundle *saved, const char *source, const tl_tensor **x) {
@@ -207,6 +231,8 @@ static tl_status find_elements(tl_context *ctx, const tl_checkpoint_entry *entry
                tl_shape_of(found).text, source, tl_dtype_name(own.dtype), tl_shape_of(&own).text);
     if (entry->tensor != NULL) {
         TL_TRY(tl_check_destination(ctx, name.text, entry->tensor, TL_ALL_DTYPES));
+    } else if (entry->position != NULL) {
+        TL_TRY(check_position(ctx, found, entry->position));
     }
     /* Storage that can be written may be that of an entry. */
     return found->storage->frozen ? TL_OK : tl_snapshot(ctx, x, found->dtype, TL_LAYOUT_ANY);

@@ -237,6 +237,19 @@ pub const TL_LOAD_MAP: u32 = 1;
 pub const TL_LOAD_LAZY: u32 = 2;
 /// Save flag: fail with `TL_ERR_EXISTS` instead of replacing an existing file.
 pub const TL_SAVE_EXCLUSIVE: u32 = 1;
+/// The maximum number of slots in a queue or loader.
+pub const TL_MAX_SLOTS: u32 = 65536;
+/// Loader flag: visit the samples in an order that depends on the seed and the epoch.
+pub const TL_LOADER_SHUFFLE: u32 = 1;
+/// Loader flag: leave out an epoch's last batch if it is not full.
+pub const TL_LOADER_DROP_LAST: u32 = 2;
+/// Loader flag: give every rank equally many samples, by repeating the first few of the epoch.
+pub const TL_LOADER_PAD_SHARDS: u32 = 4;
+/// Loader flag: a sample's tensors are not zeroed first, and hold stale data from an earlier sample.
+/// It saves time for a function that writes every element.
+pub const TL_LOADER_NO_ZEROING: u32 = 8;
+/// Loader flag: take the name in one step from any segment that has it, as `TL_SHARED_REPLACE`.
+pub const TL_LOADER_REPLACE: u32 = 16;
 /// Convolution flag: the transposed convolution.
 pub const TL_CONV_TRANSPOSED: u32 = 1;
 /// Convolution flag: never use the Winograd algorithm, which may otherwise be chosen for a 3x3
@@ -333,8 +346,6 @@ pub const TL_BINARY_AND: u32 = 16;
 pub const TL_BINARY_OR: u32 = 17;
 /// `torch.logical_xor`: whether exactly one is nonzero. Takes every dtype and gives bool.
 pub const TL_BINARY_XOR: u32 = 18;
-/// The maximum number of slots in a queue or loader.
-pub const TL_MAX_SLOTS: u32 = 65536;
 /// A shared tensor.
 pub const TL_SEGMENT_TENSOR: u32 = 1;
 /// A shared bundle.
@@ -369,17 +380,6 @@ pub const TL_LINEAR_BF16_DOT: u32 = 2;
 /// That suits inputs with outliers, such as those of a language model's output layer. It forgoes the
 /// CPU's int8 dot product, if there is one, which costs little with few rows.
 pub const TL_LINEAR_INT16_INPUTS: u32 = 4;
-/// Loader flag: visit the samples in an order that depends on the seed and the epoch.
-pub const TL_LOADER_SHUFFLE: u32 = 1;
-/// Loader flag: leave out an epoch's last batch if it is not full.
-pub const TL_LOADER_DROP_LAST: u32 = 2;
-/// Loader flag: give every rank equally many samples, by repeating the first few of the epoch.
-pub const TL_LOADER_PAD_SHARDS: u32 = 4;
-/// Loader flag: a sample's tensors are not zeroed first, and hold stale data from an earlier sample.
-/// It saves time for a function that writes every element.
-pub const TL_LOADER_NO_ZEROING: u32 = 8;
-/// Loader flag: take the name in one step from any segment that has it, as `TL_SHARED_REPLACE`.
-pub const TL_LOADER_REPLACE: u32 = 16;
 /// Their mean, of rank 0. It is NaN if there are none.
 pub const TL_REDUCTION_MEAN: u32 = 0;
 /// Their sum, of rank 0.
@@ -1135,166 +1135,6 @@ const _: () = {
         "Offset of field: tl_save_options::flags",
     ][::core::mem::offset_of!(tl_save_options, flags) - 8usize];
 };
-/** One named part of a run's state. Set the name and exactly one other field. The same list of
- entries serves to save and to restore.*/
-#[repr(C)]
-#[derive(Debug, Copy, Clone)]
-pub struct tl_checkpoint_entry {
-    /// UTF-8, and unique in the list.
-    pub name: *const ::core::ffi::c_char,
-    /// A tensor with any strides, such as a parameter or an optimiser's moment.
-    pub tensor: *mut tl_tensor,
-    /// A context, for its generator. The file has the seed, stream and counter as three i64.
-    pub generator: *mut tl_context,
-    /// A number such as a step or a loader's epoch. The file has an i64 scalar.
-    pub integer: *mut i64,
-    /// A number such as a learning rate or the best loss. The file has an f64 scalar.
-    pub real: *mut f64,
-    /** UTF-8 text that a restore only compares, such as the batch size or the number of workers. It
- is in the file's metadata.*/
-    pub setting: *const ::core::ffi::c_char,
-}
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    [
-        "Size of tl_checkpoint_entry",
-    ][::core::mem::size_of::<tl_checkpoint_entry>() - 48usize];
-    [
-        "Alignment of tl_checkpoint_entry",
-    ][::core::mem::align_of::<tl_checkpoint_entry>() - 8usize];
-    [
-        "Offset of field: tl_checkpoint_entry::name",
-    ][::core::mem::offset_of!(tl_checkpoint_entry, name) - 0usize];
-    [
-        "Offset of field: tl_checkpoint_entry::tensor",
-    ][::core::mem::offset_of!(tl_checkpoint_entry, tensor) - 8usize];
-    [
-        "Offset of field: tl_checkpoint_entry::generator",
-    ][::core::mem::offset_of!(tl_checkpoint_entry, generator) - 16usize];
-    [
-        "Offset of field: tl_checkpoint_entry::integer",
-    ][::core::mem::offset_of!(tl_checkpoint_entry, integer) - 24usize];
-    [
-        "Offset of field: tl_checkpoint_entry::real",
-    ][::core::mem::offset_of!(tl_checkpoint_entry, real) - 32usize];
-    [
-        "Offset of field: tl_checkpoint_entry::setting",
-    ][::core::mem::offset_of!(tl_checkpoint_entry, setting) - 40usize];
-};
-#[repr(C)]
-#[derive(Debug, Copy, Clone)]
-/// `torch.nn.Conv1d`, `Conv2d`, `ConvTranspose1d` or `ConvTranspose2d` with packed weights. It is
-/// immutable, so any number of threads may use it at once.
-pub struct tl_conv {
-    _unused: [u8; 0],
-}
-/** Options for `tl_conv_create` and `tl_convolve`. Zero is each field's default. Each pair is
- height, then width. A 1-D convolution uses the first, and the second must then be zero, the
- default or equal to the first.*/
-#[repr(C)]
-#[derive(Debug, Copy, Clone)]
-pub struct tl_conv_options {
-    /// `sizeof(tl_conv_options)`.
-    pub size: usize,
-    /// The default is 1.
-    pub stride: [i64; 2usize],
-    /// The default is 1.
-    pub dilation: [i64; 2usize],
-    /// Zero padding at the top and left. A transposed convolution crops its result by as much.
-    pub padding_before: [i64; 2usize],
-    /// The same at the bottom and right. PyTorch's `padding` sets both fields.
-    pub padding_after: [i64; 2usize],
-    /// Added to a transposed convolution's result at the bottom and right.
-    pub output_padding: [i64; 2usize],
-    /// Splits the channels into this many independent convolutions. The default is 1.
-    pub groups: i64,
-    /// The fused activation, applied after the bias, batch norm and residual.
-    pub activation: tl_activation,
-    /// A combination of the `TL_CONV_` flags.
-    pub flags: u32,
-    /// For `TL_ACTIVATION_LEAKY_RELU` only. The default is 0.01; see `TL_CONV_SLOPED`.
-    pub negative_slope: f64,
-    /// The running mean, `[outputs]`, of a following batch norm to fold into the weights.
-    pub norm_mean: *const tl_tensor,
-    /// That norm's running variance. Set it with `norm_mean`, or neither.
-    pub norm_variance: *const tl_tensor,
-    /// That norm's weight. The default is ones.
-    pub norm_weight: *const tl_tensor,
-    /// That norm's bias. The default is zeros.
-    pub norm_bias: *const tl_tensor,
-    /// That norm's epsilon, which is positive. The default is 1e-5.
-    pub norm_eps: f64,
-}
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of tl_conv_options"][::core::mem::size_of::<tl_conv_options>() - 152usize];
-    [
-        "Alignment of tl_conv_options",
-    ][::core::mem::align_of::<tl_conv_options>() - 8usize];
-    [
-        "Offset of field: tl_conv_options::size",
-    ][::core::mem::offset_of!(tl_conv_options, size) - 0usize];
-    [
-        "Offset of field: tl_conv_options::stride",
-    ][::core::mem::offset_of!(tl_conv_options, stride) - 8usize];
-    [
-        "Offset of field: tl_conv_options::dilation",
-    ][::core::mem::offset_of!(tl_conv_options, dilation) - 24usize];
-    [
-        "Offset of field: tl_conv_options::padding_before",
-    ][::core::mem::offset_of!(tl_conv_options, padding_before) - 40usize];
-    [
-        "Offset of field: tl_conv_options::padding_after",
-    ][::core::mem::offset_of!(tl_conv_options, padding_after) - 56usize];
-    [
-        "Offset of field: tl_conv_options::output_padding",
-    ][::core::mem::offset_of!(tl_conv_options, output_padding) - 72usize];
-    [
-        "Offset of field: tl_conv_options::groups",
-    ][::core::mem::offset_of!(tl_conv_options, groups) - 88usize];
-    [
-        "Offset of field: tl_conv_options::activation",
-    ][::core::mem::offset_of!(tl_conv_options, activation) - 96usize];
-    [
-        "Offset of field: tl_conv_options::flags",
-    ][::core::mem::offset_of!(tl_conv_options, flags) - 100usize];
-    [
-        "Offset of field: tl_conv_options::negative_slope",
-    ][::core::mem::offset_of!(tl_conv_options, negative_slope) - 104usize];
-    [
-        "Offset of field: tl_conv_options::norm_mean",
-    ][::core::mem::offset_of!(tl_conv_options, norm_mean) - 112usize];
-    [
-        "Offset of field: tl_conv_options::norm_variance",
-    ][::core::mem::offset_of!(tl_conv_options, norm_variance) - 120usize];
-    [
-        "Offset of field: tl_conv_options::norm_weight",
-    ][::core::mem::offset_of!(tl_conv_options, norm_weight) - 128usize];
-    [
-        "Offset of field: tl_conv_options::norm_bias",
-    ][::core::mem::offset_of!(tl_conv_options, norm_bias) - 136usize];
-    [
-        "Offset of field: tl_conv_options::norm_eps",
-    ][::core::mem::offset_of!(tl_conv_options, norm_eps) - 144usize];
-};
-#[repr(C)]
-#[derive(Debug, Copy, Clone)]
-/// A tensor of DLPack 1.x, with its deleter. It is the type that DLPack's own header defines, which
-/// may be included before or after this one. Passing a tensor along needs no such header.
-pub struct DLManagedTensorVersioned {
-    _unused: [u8; 0],
-}
-#[repr(C)]
-#[derive(Debug, Copy, Clone)]
-/// The equivalent from before DLPack 1.0. It has no version and no read-only flag.
-pub struct DLManagedTensor {
-    _unused: [u8; 0],
-}
-/// An operation of `tl_unary`. It takes the floating dtypes, and others where its comment says so.
-pub type tl_unary_op = u32;
-/** An operation of `tl_binary`. It takes the floating and integer dtypes, and bool where its comment
- says so. Integer arithmetic wraps.*/
-pub type tl_binary_op = u32;
 /// Describes one tensor of a slot or segment. It is passed in arrays, so it will never gain members.
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -1334,145 +1174,6 @@ const _: () = {
 pub struct tl_slot {
     _unused: [u8; 0],
 }
-/// What a segment holds. Zero is for one that is damaged or of an unknown format version.
-pub type tl_segment_kind = u32;
-/// Whether a segment is in use, left over or persistent.
-pub type tl_segment_state = u32;
-/// A snapshot of a segment. The library owns the struct, which may grow at its end.
-#[repr(C)]
-#[derive(Debug, Copy, Clone)]
-pub struct tl_segment_info {
-    /// The name, as it was given. It may hold any character, so escape it before printing.
-    pub name: *const ::core::ffi::c_char,
-    /// The namespace. Escape it too before printing.
-    pub shared_namespace: *const ::core::ffi::c_char,
-    /// The file's name in the shared directory.
-    pub file: *const ::core::ffi::c_char,
-    /// What it holds.
-    pub kind: tl_segment_kind,
-    /// Whether it is live, stale or persistent.
-    pub state: tl_segment_state,
-    /// The version of the segment format that it was written in.
-    pub format_version: u32,
-    /// The id of the process that created it, in that process's own pid namespace.
-    pub creator: u32,
-    /// When it was created, in seconds since the Unix epoch.
-    pub created_at: i64,
-    /// The size of the file.
-    pub bytes: u64,
-    /// A semaphore's limit, a barrier's parties, a board's readers, or the number of slots.
-    pub capacity: u64,
-    /// Its tensors: for a loader, those of one sample. A shared tensor has one, with no name.
-    pub fields: *const tl_field,
-    /// The length of `fields`.
-    pub field_count: usize,
-    /// NULL, or each field's block format. Where that is not 0, the field describes blocks.
-    pub block_formats: *const tl_block_format,
-}
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of tl_segment_info"][::core::mem::size_of::<tl_segment_info>() - 88usize];
-    [
-        "Alignment of tl_segment_info",
-    ][::core::mem::align_of::<tl_segment_info>() - 8usize];
-    [
-        "Offset of field: tl_segment_info::name",
-    ][::core::mem::offset_of!(tl_segment_info, name) - 0usize];
-    [
-        "Offset of field: tl_segment_info::shared_namespace",
-    ][::core::mem::offset_of!(tl_segment_info, shared_namespace) - 8usize];
-    [
-        "Offset of field: tl_segment_info::file",
-    ][::core::mem::offset_of!(tl_segment_info, file) - 16usize];
-    [
-        "Offset of field: tl_segment_info::kind",
-    ][::core::mem::offset_of!(tl_segment_info, kind) - 24usize];
-    [
-        "Offset of field: tl_segment_info::state",
-    ][::core::mem::offset_of!(tl_segment_info, state) - 28usize];
-    [
-        "Offset of field: tl_segment_info::format_version",
-    ][::core::mem::offset_of!(tl_segment_info, format_version) - 32usize];
-    [
-        "Offset of field: tl_segment_info::creator",
-    ][::core::mem::offset_of!(tl_segment_info, creator) - 36usize];
-    [
-        "Offset of field: tl_segment_info::created_at",
-    ][::core::mem::offset_of!(tl_segment_info, created_at) - 40usize];
-    [
-        "Offset of field: tl_segment_info::bytes",
-    ][::core::mem::offset_of!(tl_segment_info, bytes) - 48usize];
-    [
-        "Offset of field: tl_segment_info::capacity",
-    ][::core::mem::offset_of!(tl_segment_info, capacity) - 56usize];
-    [
-        "Offset of field: tl_segment_info::fields",
-    ][::core::mem::offset_of!(tl_segment_info, fields) - 64usize];
-    [
-        "Offset of field: tl_segment_info::field_count",
-    ][::core::mem::offset_of!(tl_segment_info, field_count) - 72usize];
-    [
-        "Offset of field: tl_segment_info::block_formats",
-    ][::core::mem::offset_of!(tl_segment_info, block_formats) - 80usize];
-};
-#[repr(C)]
-#[derive(Debug, Copy, Clone)]
-/// A list of segments, sorted by file name. Listing a segment does not keep it alive.
-pub struct tl_listing {
-    _unused: [u8; 0],
-}
-#[repr(C)]
-#[derive(Debug, Copy, Clone)]
-/// `torch.nn.Linear` with packed weights. It is immutable, so any number of threads may use it at
-/// once.
-pub struct tl_linear {
-    _unused: [u8; 0],
-}
-/// Options for `tl_linear_create` and `tl_linear_apply`. Zero is each field's default.
-#[repr(C)]
-#[derive(Debug, Copy, Clone)]
-pub struct tl_linear_options {
-    /// `sizeof(tl_linear_options)`.
-    pub size: usize,
-    /// The fused activation, applied after the bias and residual.
-    pub activation: tl_activation,
-    /// A combination of the `TL_LINEAR_` flags.
-    pub flags: u32,
-    /// For `TL_ACTIVATION_LEAKY_RELU` only. The default is 0.01; see `TL_LINEAR_SLOPED`.
-    pub negative_slope: f64,
-    /** Quantises an f32, f16 or bf16 `weight`, which may have any number of inputs. Fails with
- `TL_ERR_ARGUMENT` if a weight is not finite, or is too large for the format's f16 scale.*/
-    pub quantization: tl_quantization,
-    /** Unless 0, `weight` is already quantised: it is u8, `[outputs, bytes of a row]`, in this
- format. The layer holds those values without loss, and quantises its input as with
- `TL_QUANTIZATION_Q8_0`. `quantization` must then be 0.*/
-    pub blocks: tl_block_format,
-}
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of tl_linear_options"][::core::mem::size_of::<tl_linear_options>() - 32usize];
-    [
-        "Alignment of tl_linear_options",
-    ][::core::mem::align_of::<tl_linear_options>() - 8usize];
-    [
-        "Offset of field: tl_linear_options::size",
-    ][::core::mem::offset_of!(tl_linear_options, size) - 0usize];
-    [
-        "Offset of field: tl_linear_options::activation",
-    ][::core::mem::offset_of!(tl_linear_options, activation) - 8usize];
-    [
-        "Offset of field: tl_linear_options::flags",
-    ][::core::mem::offset_of!(tl_linear_options, flags) - 12usize];
-    [
-        "Offset of field: tl_linear_options::negative_slope",
-    ][::core::mem::offset_of!(tl_linear_options, negative_slope) - 16usize];
-    [
-        "Offset of field: tl_linear_options::quantization",
-    ][::core::mem::offset_of!(tl_linear_options, quantization) - 24usize];
-    [
-        "Offset of field: tl_linear_options::blocks",
-    ][::core::mem::offset_of!(tl_linear_options, blocks) - 28usize];
-};
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 /// The consumer's side of a loader. One thread at a time may use it, and only in the process that
@@ -1643,6 +1344,311 @@ const _: () = {
     [
         "Offset of field: tl_loader_position::rank",
     ][::core::mem::offset_of!(tl_loader_position, rank) - 80usize];
+};
+/** One named part of a run's state. Set the name and exactly one other field. The same list of
+ entries serves to save and to restore.*/
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_checkpoint_entry {
+    /// UTF-8, and unique in the list.
+    pub name: *const ::core::ffi::c_char,
+    /// A tensor with any strides, such as a parameter or an optimiser's moment.
+    pub tensor: *mut tl_tensor,
+    /// A context, for its generator. The file has the seed, stream and counter as three i64.
+    pub generator: *mut tl_context,
+    /** What `tl_loader_tell` gave. A restore fails unless the saved one has the same settings, and
+ then replaces it, ready for `tl_loader_seek`. The file has its ten numbers as i64.*/
+    pub position: *mut tl_loader_position,
+    /// A number such as a step or a schedule's time. The file has an i64 scalar.
+    pub integer: *mut i64,
+    /// A number such as a learning rate or the best loss. The file has an f64 scalar.
+    pub real: *mut f64,
+    /** UTF-8 text that a restore only compares, such as the seed or the number of workers. It is
+ in the file's metadata.*/
+    pub setting: *const ::core::ffi::c_char,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    [
+        "Size of tl_checkpoint_entry",
+    ][::core::mem::size_of::<tl_checkpoint_entry>() - 56usize];
+    [
+        "Alignment of tl_checkpoint_entry",
+    ][::core::mem::align_of::<tl_checkpoint_entry>() - 8usize];
+    [
+        "Offset of field: tl_checkpoint_entry::name",
+    ][::core::mem::offset_of!(tl_checkpoint_entry, name) - 0usize];
+    [
+        "Offset of field: tl_checkpoint_entry::tensor",
+    ][::core::mem::offset_of!(tl_checkpoint_entry, tensor) - 8usize];
+    [
+        "Offset of field: tl_checkpoint_entry::generator",
+    ][::core::mem::offset_of!(tl_checkpoint_entry, generator) - 16usize];
+    [
+        "Offset of field: tl_checkpoint_entry::position",
+    ][::core::mem::offset_of!(tl_checkpoint_entry, position) - 24usize];
+    [
+        "Offset of field: tl_checkpoint_entry::integer",
+    ][::core::mem::offset_of!(tl_checkpoint_entry, integer) - 32usize];
+    [
+        "Offset of field: tl_checkpoint_entry::real",
+    ][::core::mem::offset_of!(tl_checkpoint_entry, real) - 40usize];
+    [
+        "Offset of field: tl_checkpoint_entry::setting",
+    ][::core::mem::offset_of!(tl_checkpoint_entry, setting) - 48usize];
+};
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+/// `torch.nn.Conv1d`, `Conv2d`, `ConvTranspose1d` or `ConvTranspose2d` with packed weights. It is
+/// immutable, so any number of threads may use it at once.
+pub struct tl_conv {
+    _unused: [u8; 0],
+}
+/** Options for `tl_conv_create` and `tl_convolve`. Zero is each field's default. Each pair is
+ height, then width. A 1-D convolution uses the first, and the second must then be zero, the
+ default or equal to the first.*/
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_conv_options {
+    /// `sizeof(tl_conv_options)`.
+    pub size: usize,
+    /// The default is 1.
+    pub stride: [i64; 2usize],
+    /// The default is 1.
+    pub dilation: [i64; 2usize],
+    /// Zero padding at the top and left. A transposed convolution crops its result by as much.
+    pub padding_before: [i64; 2usize],
+    /// The same at the bottom and right. PyTorch's `padding` sets both fields.
+    pub padding_after: [i64; 2usize],
+    /// Added to a transposed convolution's result at the bottom and right.
+    pub output_padding: [i64; 2usize],
+    /// Splits the channels into this many independent convolutions. The default is 1.
+    pub groups: i64,
+    /// The fused activation, applied after the bias, batch norm and residual.
+    pub activation: tl_activation,
+    /// A combination of the `TL_CONV_` flags.
+    pub flags: u32,
+    /// For `TL_ACTIVATION_LEAKY_RELU` only. The default is 0.01; see `TL_CONV_SLOPED`.
+    pub negative_slope: f64,
+    /// The running mean, `[outputs]`, of a following batch norm to fold into the weights.
+    pub norm_mean: *const tl_tensor,
+    /// That norm's running variance. Set it with `norm_mean`, or neither.
+    pub norm_variance: *const tl_tensor,
+    /// That norm's weight. The default is ones.
+    pub norm_weight: *const tl_tensor,
+    /// That norm's bias. The default is zeros.
+    pub norm_bias: *const tl_tensor,
+    /// That norm's epsilon, which is positive. The default is 1e-5.
+    pub norm_eps: f64,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of tl_conv_options"][::core::mem::size_of::<tl_conv_options>() - 152usize];
+    [
+        "Alignment of tl_conv_options",
+    ][::core::mem::align_of::<tl_conv_options>() - 8usize];
+    [
+        "Offset of field: tl_conv_options::size",
+    ][::core::mem::offset_of!(tl_conv_options, size) - 0usize];
+    [
+        "Offset of field: tl_conv_options::stride",
+    ][::core::mem::offset_of!(tl_conv_options, stride) - 8usize];
+    [
+        "Offset of field: tl_conv_options::dilation",
+    ][::core::mem::offset_of!(tl_conv_options, dilation) - 24usize];
+    [
+        "Offset of field: tl_conv_options::padding_before",
+    ][::core::mem::offset_of!(tl_conv_options, padding_before) - 40usize];
+    [
+        "Offset of field: tl_conv_options::padding_after",
+    ][::core::mem::offset_of!(tl_conv_options, padding_after) - 56usize];
+    [
+        "Offset of field: tl_conv_options::output_padding",
+    ][::core::mem::offset_of!(tl_conv_options, output_padding) - 72usize];
+    [
+        "Offset of field: tl_conv_options::groups",
+    ][::core::mem::offset_of!(tl_conv_options, groups) - 88usize];
+    [
+        "Offset of field: tl_conv_options::activation",
+    ][::core::mem::offset_of!(tl_conv_options, activation) - 96usize];
+    [
+        "Offset of field: tl_conv_options::flags",
+    ][::core::mem::offset_of!(tl_conv_options, flags) - 100usize];
+    [
+        "Offset of field: tl_conv_options::negative_slope",
+    ][::core::mem::offset_of!(tl_conv_options, negative_slope) - 104usize];
+    [
+        "Offset of field: tl_conv_options::norm_mean",
+    ][::core::mem::offset_of!(tl_conv_options, norm_mean) - 112usize];
+    [
+        "Offset of field: tl_conv_options::norm_variance",
+    ][::core::mem::offset_of!(tl_conv_options, norm_variance) - 120usize];
+    [
+        "Offset of field: tl_conv_options::norm_weight",
+    ][::core::mem::offset_of!(tl_conv_options, norm_weight) - 128usize];
+    [
+        "Offset of field: tl_conv_options::norm_bias",
+    ][::core::mem::offset_of!(tl_conv_options, norm_bias) - 136usize];
+    [
+        "Offset of field: tl_conv_options::norm_eps",
+    ][::core::mem::offset_of!(tl_conv_options, norm_eps) - 144usize];
+};
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+/// A tensor of DLPack 1.x, with its deleter. It is the type that DLPack's own header defines, which
+/// may be included before or after this one. Passing a tensor along needs no such header.
+pub struct DLManagedTensorVersioned {
+    _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+/// The equivalent from before DLPack 1.0. It has no version and no read-only flag.
+pub struct DLManagedTensor {
+    _unused: [u8; 0],
+}
+/// An operation of `tl_unary`. It takes the floating dtypes, and others where its comment says so.
+pub type tl_unary_op = u32;
+/** An operation of `tl_binary`. It takes the floating and integer dtypes, and bool where its comment
+ says so. Integer arithmetic wraps.*/
+pub type tl_binary_op = u32;
+/// What a segment holds. Zero is for one that is damaged or of an unknown format version.
+pub type tl_segment_kind = u32;
+/// Whether a segment is in use, left over or persistent.
+pub type tl_segment_state = u32;
+/// A snapshot of a segment. The library owns the struct, which may grow at its end.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_segment_info {
+    /// The name, as it was given. It may hold any character, so escape it before printing.
+    pub name: *const ::core::ffi::c_char,
+    /// The namespace. Escape it too before printing.
+    pub shared_namespace: *const ::core::ffi::c_char,
+    /// The file's name in the shared directory.
+    pub file: *const ::core::ffi::c_char,
+    /// What it holds.
+    pub kind: tl_segment_kind,
+    /// Whether it is live, stale or persistent.
+    pub state: tl_segment_state,
+    /// The version of the segment format that it was written in.
+    pub format_version: u32,
+    /// The id of the process that created it, in that process's own pid namespace.
+    pub creator: u32,
+    /// When it was created, in seconds since the Unix epoch.
+    pub created_at: i64,
+    /// The size of the file.
+    pub bytes: u64,
+    /// A semaphore's limit, a barrier's parties, a board's readers, or the number of slots.
+    pub capacity: u64,
+    /// Its tensors: for a loader, those of one sample. A shared tensor has one, with no name.
+    pub fields: *const tl_field,
+    /// The length of `fields`.
+    pub field_count: usize,
+    /// NULL, or each field's block format. Where that is not 0, the field describes blocks.
+    pub block_formats: *const tl_block_format,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of tl_segment_info"][::core::mem::size_of::<tl_segment_info>() - 88usize];
+    [
+        "Alignment of tl_segment_info",
+    ][::core::mem::align_of::<tl_segment_info>() - 8usize];
+    [
+        "Offset of field: tl_segment_info::name",
+    ][::core::mem::offset_of!(tl_segment_info, name) - 0usize];
+    [
+        "Offset of field: tl_segment_info::shared_namespace",
+    ][::core::mem::offset_of!(tl_segment_info, shared_namespace) - 8usize];
+    [
+        "Offset of field: tl_segment_info::file",
+    ][::core::mem::offset_of!(tl_segment_info, file) - 16usize];
+    [
+        "Offset of field: tl_segment_info::kind",
+    ][::core::mem::offset_of!(tl_segment_info, kind) - 24usize];
+    [
+        "Offset of field: tl_segment_info::state",
+    ][::core::mem::offset_of!(tl_segment_info, state) - 28usize];
+    [
+        "Offset of field: tl_segment_info::format_version",
+    ][::core::mem::offset_of!(tl_segment_info, format_version) - 32usize];
+    [
+        "Offset of field: tl_segment_info::creator",
+    ][::core::mem::offset_of!(tl_segment_info, creator) - 36usize];
+    [
+        "Offset of field: tl_segment_info::created_at",
+    ][::core::mem::offset_of!(tl_segment_info, created_at) - 40usize];
+    [
+        "Offset of field: tl_segment_info::bytes",
+    ][::core::mem::offset_of!(tl_segment_info, bytes) - 48usize];
+    [
+        "Offset of field: tl_segment_info::capacity",
+    ][::core::mem::offset_of!(tl_segment_info, capacity) - 56usize];
+    [
+        "Offset of field: tl_segment_info::fields",
+    ][::core::mem::offset_of!(tl_segment_info, fields) - 64usize];
+    [
+        "Offset of field: tl_segment_info::field_count",
+    ][::core::mem::offset_of!(tl_segment_info, field_count) - 72usize];
+    [
+        "Offset of field: tl_segment_info::block_formats",
+    ][::core::mem::offset_of!(tl_segment_info, block_formats) - 80usize];
+};
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+/// A list of segments, sorted by file name. Listing a segment does not keep it alive.
+pub struct tl_listing {
+    _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+/// `torch.nn.Linear` with packed weights. It is immutable, so any number of threads may use it at
+/// once.
+pub struct tl_linear {
+    _unused: [u8; 0],
+}
+/// Options for `tl_linear_create` and `tl_linear_apply`. Zero is each field's default.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_linear_options {
+    /// `sizeof(tl_linear_options)`.
+    pub size: usize,
+    /// The fused activation, applied after the bias and residual.
+    pub activation: tl_activation,
+    /// A combination of the `TL_LINEAR_` flags.
+    pub flags: u32,
+    /// For `TL_ACTIVATION_LEAKY_RELU` only. The default is 0.01; see `TL_LINEAR_SLOPED`.
+    pub negative_slope: f64,
+    /** Quantises an f32, f16 or bf16 `weight`, which may have any number of inputs. Fails with
+ `TL_ERR_ARGUMENT` if a weight is not finite, or is too large for the format's f16 scale.*/
+    pub quantization: tl_quantization,
+    /** Unless 0, `weight` is already quantised: it is u8, `[outputs, bytes of a row]`, in this
+ format. The layer holds those values without loss, and quantises its input as with
+ `TL_QUANTIZATION_Q8_0`. `quantization` must then be 0.*/
+    pub blocks: tl_block_format,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of tl_linear_options"][::core::mem::size_of::<tl_linear_options>() - 32usize];
+    [
+        "Alignment of tl_linear_options",
+    ][::core::mem::align_of::<tl_linear_options>() - 8usize];
+    [
+        "Offset of field: tl_linear_options::size",
+    ][::core::mem::offset_of!(tl_linear_options, size) - 0usize];
+    [
+        "Offset of field: tl_linear_options::activation",
+    ][::core::mem::offset_of!(tl_linear_options, activation) - 8usize];
+    [
+        "Offset of field: tl_linear_options::flags",
+    ][::core::mem::offset_of!(tl_linear_options, flags) - 12usize];
+    [
+        "Offset of field: tl_linear_options::negative_slope",
+    ][::core::mem::offset_of!(tl_linear_options, negative_slope) - 16usize];
+    [
+        "Offset of field: tl_linear_options::quantization",
+    ][::core::mem::offset_of!(tl_linear_options, quantization) - 24usize];
+    [
+        "Offset of field: tl_linear_options::blocks",
+    ][::core::mem::offset_of!(tl_linear_options, blocks) - 28usize];
 };
 /// How a loss combines its terms: one of the `TL_REDUCTION_` constants.
 pub type tl_reduction = u32;
@@ -3197,6 +3203,115 @@ unsafe extern "C" {
         path: *const ::core::ffi::c_char,
         options: *const tl_save_options,
     ) -> tl_status;
+    /** Destroys the handle. The slot is released for reuse once its tensors are destroyed too. A slot
+ that was reserved and never committed sends nothing, and a popped message is finished.*/
+    pub fn tl_slot_destroy(slot: *mut tl_slot);
+    /// A writable, contiguous view of a field, with no copy. Fails with `TL_ERR_NOT_FOUND`.
+    pub fn tl_slot_get(
+        ctx: *mut tl_context,
+        slot: *const tl_slot,
+        name: *const ::core::ffi::c_char,
+        out: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** The same for field `index`, but the view does not keep the slot, or stop it from being committed.
+ Once the slot is committed, put back or destroyed, the view and those made from it can only be
+ destroyed. It is for bindings whose language enforces that.*/
+    pub fn tl_slot_borrow(
+        ctx: *mut tl_context,
+        slot: *const tl_slot,
+        index: usize,
+        out: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /// The number of fields.
+    pub fn tl_slot_field_count(slot: *const tl_slot) -> usize;
+    /** Field `index` as it was declared to the queue or loader, or NULL past the end. Valid until the
+ slot is destroyed.*/
+    pub fn tl_slot_field(slot: *const tl_slot, index: usize) -> *const tl_field;
+    /** The number of samples in a loader's batch, which is the size of its tensors' first axis. It is 1
+ for the slot that a `tl_sample_fn` gets, and 0 for a queue's.*/
+    pub fn tl_slot_sample_count(slot: *const tl_slot) -> usize;
+    /// The dataset index of each sample in a loader's batch. Valid until the slot is destroyed.
+    pub fn tl_slot_indices(slot: *const tl_slot) -> *const i64;
+    /** Creates a loader over samples 0 to `samples - 1`. `fields` describe one sample, and a batch's
+ tensors have an extra leading batch axis. It starts no worker: each opens the loader by `name`.
+ `options` must set either `workers` or `load`. With no workers the name is unlinked at once, so
+ nothing is left behind however the process ends.*/
+    pub fn tl_loader_create(
+        ctx: *mut tl_context,
+        name: *const ::core::ffi::c_char,
+        fields: *const tl_field,
+        field_count: usize,
+        samples: i64,
+        batch_size: u32,
+        options: *const tl_loader_options,
+        out: *mut *mut tl_loader,
+    ) -> tl_status;
+    /** Destroys the handle, which makes each `tl_worker_run` return and removes the name. Its batches
+ stay valid. A worker that starts too late gets `TL_ERR_NOT_FOUND` from `tl_worker_open`.*/
+    pub fn tl_loader_destroy(loader: *mut tl_loader);
+    /// The number of batches in each epoch.
+    pub fn tl_loader_batch_count(loader: *const tl_loader) -> i64;
+    /// Starts an epoch. Call it before `tl_loader_next`. The rest of the previous epoch is dropped.
+    pub fn tl_loader_start_epoch(
+        ctx: *mut tl_context,
+        loader: *mut tl_loader,
+        epoch: u64,
+    ) -> tl_status;
+    /** Starts an epoch at batch `batch`, and loads none before it. Its batches and their random numbers
+ are those of an unbroken epoch. Past the number of batches, it fails with `TL_ERR_INDEX`.*/
+    pub fn tl_loader_start_epoch_at(
+        ctx: *mut tl_context,
+        loader: *mut tl_loader,
+        epoch: u64,
+        batch: u64,
+    ) -> tl_status;
+    /// Fills in `position`, whose `size` must be set. A batch that was loaded ahead does not count.
+    pub fn tl_loader_tell(
+        ctx: *mut tl_context,
+        loader: *mut tl_loader,
+        position: *mut tl_loader_position,
+    ) -> tl_status;
+    /** Starts the epoch of `position` at its batch. If one of its settings is not this loader's, it
+ fails with `TL_ERR_ARGUMENT`, and the loader stays where it was.*/
+    pub fn tl_loader_seek(
+        ctx: *mut tl_context,
+        loader: *mut tl_loader,
+        position: *const tl_loader_position,
+    ) -> tl_status;
+    /** Waits for the epoch's next batch, or fails with `TL_ERR_CLOSED` after the last.
+
+ `TL_ERR_WORKER_FAILED` names a sample that gave an error or kept killing its workers. Its batch
+ is skipped, and the next call continues with the following batch. After `TL_ERR_TIMEOUT`,
+ `TL_ERR_CANCELLED`, `TL_ERR_PEER_DIED` (every worker is gone) or `TL_ERR_LIMIT` (the caller holds
+ too many batches) no batch is lost, and the call can be retried. A killed worker's batch is
+ reassigned to another worker, with no error.*/
+    pub fn tl_loader_next(
+        ctx: *mut tl_context,
+        loader: *mut tl_loader,
+        timeout_ns: i64,
+        out: *mut *mut tl_slot,
+    ) -> tl_status;
+    /** Opens a loader as one of its workers. Do this before slow work such as reading a dataset: the
+ consumer waits for a worker that has joined, and detects its death.*/
+    pub fn tl_worker_open(
+        ctx: *mut tl_context,
+        name: *const ::core::ffi::c_char,
+        options: *const tl_shared_options,
+        out: *mut *mut tl_worker,
+    ) -> tl_status;
+    /// Destroys the handle, and leaves the loader.
+    pub fn tl_worker_destroy(worker: *mut tl_worker);
+    /** Loads batches, epoch after epoch, and returns `TL_OK` once the loader is destroyed. Fails with
+ `TL_ERR_PEER_DIED` if the consumer dies, and with `TL_ERR_TIMEOUT` after being idle for
+ `timeout_ns`. After `TL_ERR_CANCELLED` another worker loads the batch that it was in. The
+ generator of `ctx` is restored on return.*/
+    pub fn tl_worker_run(
+        ctx: *mut tl_context,
+        worker: *mut tl_worker,
+        load: tl_sample_fn,
+        user: *mut ::core::ffi::c_void,
+        timeout_ns: i64,
+    ) -> tl_status;
     /** Writes the entries to a safetensors file, as atomically as `tl_bundle_save` does, and syncs it to
  disk. The same state gives the same bytes. Only a tensor that is not row-major is copied first.*/
     pub fn tl_checkpoint_save(
@@ -3453,35 +3568,6 @@ unsafe extern "C" {
         slope: f64,
         result: *mut *mut tl_tensor,
     ) -> tl_status;
-    /** Destroys the handle. The slot is released for reuse once its tensors are destroyed too. A slot
- that was reserved and never committed sends nothing, and a popped message is finished.*/
-    pub fn tl_slot_destroy(slot: *mut tl_slot);
-    /// A writable, contiguous view of a field, with no copy. Fails with `TL_ERR_NOT_FOUND`.
-    pub fn tl_slot_get(
-        ctx: *mut tl_context,
-        slot: *const tl_slot,
-        name: *const ::core::ffi::c_char,
-        out: *mut *mut tl_tensor,
-    ) -> tl_status;
-    /** The same for field `index`, but the view does not keep the slot, or stop it from being committed.
- Once the slot is committed, put back or destroyed, the view and those made from it can only be
- destroyed. It is for bindings whose language enforces that.*/
-    pub fn tl_slot_borrow(
-        ctx: *mut tl_context,
-        slot: *const tl_slot,
-        index: usize,
-        out: *mut *mut tl_tensor,
-    ) -> tl_status;
-    /// The number of fields.
-    pub fn tl_slot_field_count(slot: *const tl_slot) -> usize;
-    /** Field `index` as it was declared to the queue or loader, or NULL past the end. Valid until the
- slot is destroyed.*/
-    pub fn tl_slot_field(slot: *const tl_slot, index: usize) -> *const tl_field;
-    /** The number of samples in a loader's batch, which is the size of its tensors' first axis. It is 1
- for the slot that a `tl_sample_fn` gets, and 0 for a queue's.*/
-    pub fn tl_slot_sample_count(slot: *const tl_slot) -> usize;
-    /// The dataset index of each sample in a loader's batch. Valid until the slot is destroyed.
-    pub fn tl_slot_indices(slot: *const tl_slot) -> *const i64;
     /// Lists this user's segments. `flags` is 0 or `TL_ALL_NAMESPACES`.
     pub fn tl_shared_list(
         ctx: *mut tl_context,
@@ -3635,86 +3721,6 @@ unsafe extern "C" {
     ) -> tl_status;
     /// Destroys the layer. No call may be using it.
     pub fn tl_linear_destroy(layer: *mut tl_linear);
-    /** Creates a loader over samples 0 to `samples - 1`. `fields` describe one sample, and a batch's
- tensors have an extra leading batch axis. It starts no worker: each opens the loader by `name`.
- `options` must set either `workers` or `load`. With no workers the name is unlinked at once, so
- nothing is left behind however the process ends.*/
-    pub fn tl_loader_create(
-        ctx: *mut tl_context,
-        name: *const ::core::ffi::c_char,
-        fields: *const tl_field,
-        field_count: usize,
-        samples: i64,
-        batch_size: u32,
-        options: *const tl_loader_options,
-        out: *mut *mut tl_loader,
-    ) -> tl_status;
-    /** Destroys the handle, which makes each `tl_worker_run` return and removes the name. Its batches
- stay valid. A worker that starts too late gets `TL_ERR_NOT_FOUND` from `tl_worker_open`.*/
-    pub fn tl_loader_destroy(loader: *mut tl_loader);
-    /// The number of batches in each epoch.
-    pub fn tl_loader_batch_count(loader: *const tl_loader) -> i64;
-    /// Starts an epoch. Call it before `tl_loader_next`. The rest of the previous epoch is dropped.
-    pub fn tl_loader_start_epoch(
-        ctx: *mut tl_context,
-        loader: *mut tl_loader,
-        epoch: u64,
-    ) -> tl_status;
-    /** Starts an epoch at batch `batch`, and loads none before it. Its batches and their random numbers
- are those of an unbroken epoch. Past the number of batches, it fails with `TL_ERR_INDEX`.*/
-    pub fn tl_loader_start_epoch_at(
-        ctx: *mut tl_context,
-        loader: *mut tl_loader,
-        epoch: u64,
-        batch: u64,
-    ) -> tl_status;
-    /// Fills in `position`, whose `size` must be set. A batch that was loaded ahead does not count.
-    pub fn tl_loader_tell(
-        ctx: *mut tl_context,
-        loader: *mut tl_loader,
-        position: *mut tl_loader_position,
-    ) -> tl_status;
-    /** Starts the epoch of `position` at its batch. If one of its settings is not this loader's, it
- fails with `TL_ERR_ARGUMENT`, and the loader stays where it was.*/
-    pub fn tl_loader_seek(
-        ctx: *mut tl_context,
-        loader: *mut tl_loader,
-        position: *const tl_loader_position,
-    ) -> tl_status;
-    /** Waits for the epoch's next batch, or fails with `TL_ERR_CLOSED` after the last.
-
- `TL_ERR_WORKER_FAILED` names a sample that gave an error or kept killing its workers. Its batch
- is skipped, and the next call continues with the following batch. After `TL_ERR_TIMEOUT`,
- `TL_ERR_CANCELLED`, `TL_ERR_PEER_DIED` (every worker is gone) or `TL_ERR_LIMIT` (the caller holds
- too many batches) no batch is lost, and the call can be retried. A killed worker's batch is
- reassigned to another worker, with no error.*/
-    pub fn tl_loader_next(
-        ctx: *mut tl_context,
-        loader: *mut tl_loader,
-        timeout_ns: i64,
-        out: *mut *mut tl_slot,
-    ) -> tl_status;
-    /** Opens a loader as one of its workers. Do this before slow work such as reading a dataset: the
- consumer waits for a worker that has joined, and detects its death.*/
-    pub fn tl_worker_open(
-        ctx: *mut tl_context,
-        name: *const ::core::ffi::c_char,
-        options: *const tl_shared_options,
-        out: *mut *mut tl_worker,
-    ) -> tl_status;
-    /// Destroys the handle, and leaves the loader.
-    pub fn tl_worker_destroy(worker: *mut tl_worker);
-    /** Loads batches, epoch after epoch, and returns `TL_OK` once the loader is destroyed. Fails with
- `TL_ERR_PEER_DIED` if the consumer dies, and with `TL_ERR_TIMEOUT` after being idle for
- `timeout_ns`. After `TL_ERR_CANCELLED` another worker loads the batch that it was in. The
- generator of `ctx` is restored on return.*/
-    pub fn tl_worker_run(
-        ctx: *mut tl_context,
-        worker: *mut tl_worker,
-        load: tl_sample_fn,
-        user: *mut ::core::ffi::c_void,
-        timeout_ns: i64,
-    ) -> tl_status;
     /** `F.cross_entropy` of `logits` of shape `[N, C, ...]` or `[C]`. `target` is either class indices,
  of any integer dtype and in that shape without `C`, or class probabilities like `logits`. An
  index that is neither a class nor ignored is `TL_ERR_INDEX`. `class_weights` is NULL or has shape
@@ -4681,10 +4687,10 @@ default_sets_size! {
     tl_shared_options
     tl_load_options
     tl_save_options
-    tl_conv_options
-    tl_linear_options
     tl_loader_options
     tl_loader_position
+    tl_conv_options
+    tl_linear_options
     tl_cross_entropy_options
     tl_pooling_options
     tl_profile_entry

@@ -8,7 +8,7 @@ import os
 import sys
 import tempfile
 import unittest
-from ctypes import byref, c_bool, c_double, c_int64, c_uint64, c_void_p, string_at
+from ctypes import addressof, byref, c_bool, c_double, c_int64, c_uint64, c_void_p, string_at
 from pathlib import Path
 from typing import Any
 
@@ -128,6 +128,29 @@ class Interchange(unittest.TestCase):
         assert_same(load_file("f"), self.tensors)
         with safe_open("f", "pt") as file:
             self.assertEqual(file.metadata(), METADATA)
+
+    def test_writes_checkpoints_and_restores_what_python_saves_again(self) -> None:
+        step, weight = c_int64(-7), to_tenlane(torch.eye(3))
+        fields: dict[bytes, dict[str, object]] = {
+            b"weight": {"tensor": weight},
+            b"generator": {"generator": context},
+            b"step": {"integer": addressof(step)},
+            b"workers": {"setting": b"2"},
+        }
+        entry = STRUCTS["tl_checkpoint_entry"]
+        entries = array(entry, [entry(name=name, **field) for name, field in fields.items()])
+        call("context_seed", 5, 6)
+        call("checkpoint_save", entries, len(entries), "f", None)
+        saved = load_file("f")
+        numbers = {"generator": torch.tensor([5, 6, 0]), "step": torch.tensor(-7)}
+        assert_same(saved, {"weight": torch.eye(3), **numbers})
+        with safe_open("f", "pt") as file:
+            metadata = file.metadata()
+        self.assertEqual(metadata, {"tenlane.checkpoint": "1", "workers": "2"})
+
+        save_file({name: 2 * x for name, x in saved.items()}, "edited", metadata)
+        call("checkpoint_restore", entries, len(entries), "edited")
+        assert_same((from_tenlane(weight), step.value), (2 * torch.eye(3), -14))
 
     def test_reads_npy(self) -> None:
         cases = itertools.product(self.arrays, (1, 2, 3), ("<", ">"), ("C", "F"), (READ, MAP))

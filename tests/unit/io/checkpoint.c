@@ -7,11 +7,12 @@
 #include <string.h>
 #include <sys/stat.h>
 
-enum { WEIGHT, MOMENT, GENERATOR, STEP, BEST, WORKERS, ENTRY_COUNT };
+enum { WEIGHT, MOMENT, GENERATOR, LOADER, STEP, BEST, WORKERS, ENTRY_COUNT };
 
 typedef struct run {
     int64_t step;
     double best;
+    tl_loader_position position;
     tl_checkpoint_entry entries[ENTRY_COUNT + 1];
 } run;
 
@@ -22,9 +23,11 @@ static run *new_run(uint64_t number) {
     *made = (run){
         -(int64_t)number,
         1.0 / (double)number,
+        {sizeof made->position, .epoch = number, .batch = 2 * number, .seed = 4, .rank = 9},
         {{"weight", .tensor = scrambled(random_tensor(TL_F32, SHAPE(3, 5), number), number)},
          {"moment", .tensor = random_tensor(TL_BF16, SHAPE(4), number)},
          {"generator", .generator = ctx},
+         {"loader", .position = &made->position},
          {"step", .integer = &made->step},
          {"best", .real = &made->best},
          {"workers", .setting = "2"}}};
@@ -36,6 +39,7 @@ static void assert_run_is(const run *found, uint64_t number) {
     assert_ok(tl_context_generator(ctx, &state));
     cr_assert(state.seed == number && state.stream == ~number && state.counter == 3 * number);
     cr_assert(found->step == -(int64_t)number && found->best == 1.0 / (double)number);
+    cr_assert(found->position.epoch == number && found->position.batch == 2 * number);
     assert_same_bits(found->entries[WEIGHT].tensor, random_tensor(TL_F32, SHAPE(3, 5), number));
     assert_same_bits(found->entries[MOMENT].tensor, random_tensor(TL_BF16, SHAPE(4), number));
 }
@@ -123,10 +127,13 @@ FILE_TEST(checkpoint, names_what_differs_and_changes_nothing) {
                     "\"best\" is f64 [] in \"f\", but i64 [] in this run");
     assert_mismatch(MOMENT, ENTRY("moment", .tensor = zeros(TL_BF16, SHAPE(1, 4))), all,
                     TL_ERR_SHAPE, "\"moment\" is bf16 [4] in \"f\", but bf16 [1, 4] in this run");
+    tl_loader_position position = {sizeof position, .seed = 5, .rank = 9};
+    assert_mismatch(LOADER, ENTRY("loader", .position = &position), all, TL_ERR_ARGUMENT,
+                    "a loader whose seed is 4, and this one's is 5");
     tl_tensor *read_only = RESULT(tl_bundle_get, loaded_bundle("f", 0), "moment");
     assert_mismatch(MOMENT, ENTRY("moment", .tensor = read_only), all, TL_ERR_READ_ONLY,
                     "\"moment\" is read-only");
-    cr_assert_eq(number, 0);
+    cr_assert(number == 0 && position.epoch == 0);
 }
 
 static void assert_file_refused(const char *path, tl_status status, const char *text) {
@@ -187,6 +194,7 @@ FILE_TEST(checkpoint, refuses_a_wrong_list_and_keeps_the_old_file) {
         {{"a", .setting = "\xff"}, "UTF-8"},
         {{.name = "a"}, "\"a\" has 0 of"},
         {{"a", .real = &x, .setting = ""}, "\"a\" has 2 of"},
+        {{"a", .position = &(tl_loader_position){0}}, "\"a\" is no position"},
         {{"step", .setting = ""}, "two entries are named \"step\""},
         {{"tenlane.checkpoint", .setting = "1"}, "reserved"},
     };

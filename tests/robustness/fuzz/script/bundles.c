@@ -151,7 +151,11 @@ static tl_checkpoint_entry any_entry(const char *name) {
     entry.integer = kind == 1 ? exact_copy(&(int64_t){mostly(1)}, sizeof(int64_t)) : NULL;
     entry.real = kind == 2 ? exact_copy(&(double){0.5}, sizeof(double)) : NULL;
     entry.setting = kind == 3 ? text_like("value") : entry.setting;
-    entry.tensor = kind > 3 ? operand(choose_form(any_dtype(), 0, 3)) : NULL;
+    if (kind == 4) {
+        tl_loader_position position = {rarely() ? 0 : sizeof position, .seed = (uint64_t)mostly(0)};
+        entry.position = exact_copy(&position, sizeof position);
+    }
+    entry.tensor = kind > 4 ? operand(choose_form(any_dtype(), 0, 3)) : NULL;
     return entry;
 }
 

@@ -5,7 +5,7 @@ use crate::sys;
 /// The batch that a [`Loader`](crate::Loader) gives next, and the settings that decide what is in
 /// it. [`seek`](crate::Loader::seek) returns there, in this process or a later one.
 #[derive(Clone, Copy, Debug)]
-pub struct LoaderPosition(pub(super) sys::tl_loader_position);
+pub struct LoaderPosition(pub(crate) sys::tl_loader_position);
 
 arguments! {
     |position: &LoaderPosition| -> *const sys::tl_loader_position { &position.0 }

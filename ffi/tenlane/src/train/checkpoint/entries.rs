@@ -5,7 +5,7 @@ use std::path::Path;
 use std::ptr::{null, null_mut};
 
 use crate::ffi::{c_path, c_text};
-use crate::sys::{self, tl_checkpoint_entry};
+use crate::sys::{self, tl_checkpoint_entry, tl_loader_position};
 use crate::{Bundle, Context, Parameter, Result, TensorRef, ViewMut};
 
 /// Something that a checkpoint holds, as any number of entries.
@@ -51,6 +51,7 @@ impl<'e> Entries<'e> {
             name: self.keep(name)?,
             tensor: null_mut(),
             generator: null_mut(),
+            position: null_mut(),
             integer: null_mut(),
             real: null_mut(),
             setting: null(),
@@ -73,6 +74,10 @@ impl<'e> Entries<'e> {
 
     pub fn generator(&mut self, name: &str, ctx: &'e Context) -> Result<()> {
         self.add(name, |entry| entry.generator = ctx.as_raw())
+    }
+
+    pub fn position(&mut self, name: &str, position: &'e mut tl_loader_position) -> Result<()> {
+        self.add(name, |entry| entry.position = position)
     }
 
     pub fn setting(&mut self, name: &str, text: &str) -> Result<()> {

@@ -13,7 +13,7 @@ use parts::{List, Setting, Variable};
 use crate::ffi::c_path;
 use crate::nn::named_elements;
 use crate::optim::{Algorithm, Optimizer};
-use crate::{Bundle, Context, Element, Error, ErrorKind, Module, Result, TensorRef};
+use crate::{Bundle, Context, Element, Error, ErrorKind, LoaderPosition, Module, Result, TensorRef};
 
 /// The named parts of a run's state, to save or to restore. Write one function that lists them, and
 /// use it for both.
@@ -81,6 +81,12 @@ impl<'a> Checkpoint<'a> {
         self.with(name, ctx)
     }
 
+    /// Adds a loader's position. Restoring fails unless the saved one is of a loader with the same
+    /// settings, and then replaces it, ready for [`Loader::seek`](crate::Loader::seek).
+    pub fn position(self, name: &str, position: &'a mut LoaderPosition) -> Self {
+        self.with(name, position)
+    }
+
     /// Adds a tensor, which is restored in place.
     pub fn tensor(self, name: &str, tensor: &'a mut TensorRef) -> Self {
         self.with(name, tensor)
@@ -96,7 +102,7 @@ impl<'a> Checkpoint<'a> {
         self.with(name, List { list, restored: Vec::new(), tensor: None })
     }
 
-    /// Adds something that must not change in a run, such as the batch size or the number of
+    /// Adds something that must not change in a run, such as the seed or the number of
     /// workers. Restoring fails if its text differs.
     pub fn setting(self, name: &str, setting: impl Display) -> Self {
         self.with(name, Setting(setting.to_string()))

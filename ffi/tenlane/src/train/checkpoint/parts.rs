@@ -6,7 +6,7 @@ use std::mem;
 use std::str::FromStr;
 
 use super::{Entries, Part, joined};
-use crate::{Bundle, Context, Element, Error, ErrorKind, Parameter, Result, Tensor, TensorRef};
+use crate::{Bundle, Context, Element, Error, ErrorKind, LoaderPosition, Parameter, Result, Tensor, TensorRef};
 
 /// Implements [`Part`] for types that C restores by itself.
 macro_rules! plain_parts {
@@ -31,6 +31,7 @@ pub(super) struct Setting(pub String);
 plain_parts! {
     Setting: |setting, name, entries| entries.setting(name, &setting.0);
     &Context: |ctx, name, entries| entries.generator(name, ctx);
+    &mut LoaderPosition: |position, name, entries| entries.position(name, &mut position.0);
     &mut TensorRef: |tensor, name, entries| entries.tensor(name, tensor);
     Vec<(String, Parameter)>: |module, name, entries| {
         module.iter().try_for_each(|(inner, x)| entries.parameter(&joined(name, inner), x))
