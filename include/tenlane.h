@@ -20,6 +20,7 @@
 #include "tenlane/dropout.h"
 #include "tenlane/elementwise.h"
 #include "tenlane/files.h"
+#include "tenlane/group.h"
 #include "tenlane/housekeeping.h"
 #include "tenlane/index.h"
 #include "tenlane/linear.h"

@@ -28,6 +28,8 @@ typedef uint32_t tl_segment_kind;
 #define TL_SEGMENT_LOADER 7
 /** A board. */
 #define TL_SEGMENT_BOARD 8
+/** A group, for collectives. */
+#define TL_SEGMENT_GROUP 10
 
 /** Whether a segment is in use, left over or persistent. */
 typedef uint32_t tl_segment_state;
@@ -62,7 +64,7 @@ typedef struct tl_segment_info {
     int64_t created_at;
     /** The size of the file. */
     uint64_t bytes;
-    /** A semaphore's limit, a barrier's parties, a board's readers, or the number of slots. */
+    /** A semaphore's limit, or the number of parties, ranks, readers or slots. */
     uint64_t capacity;
     /** Its tensors: for a loader, those of one sample. A shared tensor has one, with no name. */
     const tl_field *fields;

@@ -110,6 +110,9 @@ static cell contents_cell(const tl_segment_info *segment) {
         snprintf(result.text, sizeof result.text, "%s %" PRIu64,
                  segment->kind == TL_SEGMENT_BARRIER ? "parties" : "limit", segment->capacity);
         break;
+    case TL_SEGMENT_GROUP:
+        snprintf(result.text, sizeof result.text, "ranks %" PRIu64, segment->capacity);
+        break;
     default:
         result.text[0] = '-';
     }

@@ -346,6 +346,32 @@ pub const TL_BINARY_AND: u32 = 16;
 pub const TL_BINARY_OR: u32 = 17;
 /// `torch.logical_xor`: whether exactly one is nonzero. Takes every dtype and gives bool.
 pub const TL_BINARY_XOR: u32 = 18;
+/// `torch.sum`. Integers and bool give i64 and wrap on overflow. Empty input gives 0.
+pub const TL_REDUCE_SUM: u32 = 1;
+/// `torch.prod`. Integers and bool give i64 and wrap on overflow. Empty input gives 1.
+pub const TL_REDUCE_PRODUCT: u32 = 2;
+/// `torch.mean`, of floats only. Empty input gives NaN.
+pub const TL_REDUCE_MEAN: u32 = 3;
+/// `torch.amin`, of any dtype. NaN propagates. An empty axis is an error.
+pub const TL_REDUCE_MIN: u32 = 4;
+/// `torch.amax`, of any dtype. NaN propagates. An empty axis is an error.
+pub const TL_REDUCE_MAX: u32 = 5;
+/// `torch.argmin`: as `TL_REDUCE_ARGMAX`, for the first NaN or else the first smallest element.
+pub const TL_REDUCE_ARGMIN: u32 = 6;
+/// `torch.argmax`, of any dtype: the i64 position of the first NaN, or else of the first largest
+/// element. Over several axes, the position is the row-major index within them. An empty axis is an
+/// error.
+pub const TL_REDUCE_ARGMAX: u32 = 7;
+/// `torch.any`: whether any element is not zero. Gives bool, or u8 for u8. Empty gives false.
+pub const TL_REDUCE_ANY: u32 = 8;
+/// `torch.all`: whether no element is zero. Gives bool, or u8 for u8. Empty gives true.
+pub const TL_REDUCE_ALL: u32 = 9;
+/// `torch.linalg.vector_norm` of order 1, of floats only. Empty input gives 0.
+pub const TL_REDUCE_L1_NORM: u32 = 10;
+/// `torch.linalg.vector_norm` of order 2, of floats only. Empty input gives 0.
+pub const TL_REDUCE_L2_NORM: u32 = 11;
+/// `torch.logsumexp`, of floats only, with no overflow in `exp`. Empty input gives `-inf`.
+pub const TL_REDUCE_LOG_SUM_EXP: u32 = 12;
 /// A shared tensor.
 pub const TL_SEGMENT_TENSOR: u32 = 1;
 /// A shared bundle.
@@ -362,6 +388,8 @@ pub const TL_SEGMENT_QUEUE: u32 = 6;
 pub const TL_SEGMENT_LOADER: u32 = 7;
 /// A board.
 pub const TL_SEGMENT_BOARD: u32 = 8;
+/// A group, for collectives.
+pub const TL_SEGMENT_GROUP: u32 = 10;
 /// It has a holder (an open handle), or is of an unknown format version and so is left alone.
 pub const TL_SEGMENT_LIVE: u32 = 1;
 /// Its last holder died. Sweeping, or using its name, removes it.
@@ -413,32 +441,6 @@ pub const TL_QUEUE_AT_MOST_ONCE: u32 = 1;
 pub const TL_DEFAULT_FAILURES: u32 = 3;
 /// For `tl_queue_limit_failures`: deliver a message again however often it fails.
 pub const TL_NO_FAILURE_LIMIT: u32 = 4294967295;
-/// `torch.sum`. Integers and bool give i64 and wrap on overflow. Empty input gives 0.
-pub const TL_REDUCE_SUM: u32 = 1;
-/// `torch.prod`. Integers and bool give i64 and wrap on overflow. Empty input gives 1.
-pub const TL_REDUCE_PRODUCT: u32 = 2;
-/// `torch.mean`, of floats only. Empty input gives NaN.
-pub const TL_REDUCE_MEAN: u32 = 3;
-/// `torch.amin`, of any dtype. NaN propagates. An empty axis is an error.
-pub const TL_REDUCE_MIN: u32 = 4;
-/// `torch.amax`, of any dtype. NaN propagates. An empty axis is an error.
-pub const TL_REDUCE_MAX: u32 = 5;
-/// `torch.argmin`: as `TL_REDUCE_ARGMAX`, for the first NaN or else the first smallest element.
-pub const TL_REDUCE_ARGMIN: u32 = 6;
-/// `torch.argmax`, of any dtype: the i64 position of the first NaN, or else of the first largest
-/// element. Over several axes, the position is the row-major index within them. An empty axis is an
-/// error.
-pub const TL_REDUCE_ARGMAX: u32 = 7;
-/// `torch.any`: whether any element is not zero. Gives bool, or u8 for u8. Empty gives false.
-pub const TL_REDUCE_ANY: u32 = 8;
-/// `torch.all`: whether no element is zero. Gives bool, or u8 for u8. Empty gives true.
-pub const TL_REDUCE_ALL: u32 = 9;
-/// `torch.linalg.vector_norm` of order 1, of floats only. Empty input gives 0.
-pub const TL_REDUCE_L1_NORM: u32 = 10;
-/// `torch.linalg.vector_norm` of order 2, of floats only. Empty input gives 0.
-pub const TL_REDUCE_L2_NORM: u32 = 11;
-/// `torch.logsumexp`, of floats only, with no overflow in `exp`. Empty input gives `-inf`.
-pub const TL_REDUCE_LOG_SUM_EXP: u32 = 12;
 /// PyTorch's `nearest`, of any dtype: the input pixel under the output pixel's top left corner.
 pub const TL_RESIZE_NEAREST: u32 = 1;
 /// PyTorch's `nearest-exact`, of any dtype: the input pixel under the output pixel's centre, as in
@@ -1511,6 +1513,29 @@ pub type tl_unary_op = u32;
 /** An operation of `tl_binary`. It takes the floating and integer dtypes, and bool where its comment
  says so. Integer arithmetic wraps.*/
 pub type tl_binary_op = u32;
+/// A reduction. The result has the input's dtype unless the comment on the code says otherwise.
+pub type tl_reduce_op = u32;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+/// One rank of a named group of processes or threads. Every rank makes the same collective calls in
+/// the same order, with the same dtypes and shapes. Strides and thread counts may differ. A handle
+/// is in one call at a time, and in a forked child it gives `TL_ERR_FORKED`.
+///
+/// A collective call's timeout and cancellation end its wait for the other ranks to make theirs.
+/// After `TL_ERR_TIMEOUT` or `TL_ERR_CANCELLED` it has had no effect, and can be made again.
+///
+/// If the ranks disagree, all fail with `TL_ERR_ARGUMENT`, `TL_ERR_DTYPE` or `TL_ERR_SHAPE`. A rank
+/// whose own tensors, `op` or `root` are refused, or that lacks memory, still waits for the others,
+/// who then fail with `TL_ERR_WORKER_FAILED`. Either way nothing is written, and the group goes on.
+///
+/// The group breaks when a rank dies or destroys its handle. It also breaks when a rank stalls in
+/// the middle of a call for a second, and another's timeout has passed or it is cancelled. Calls
+/// then fail with `TL_ERR_PEER_DIED` and name the rank. A call that is cut short that way leaves
+/// each element of a destination either as it was or with its final value. Either every surviving
+/// rank's call succeeds, or none does.
+pub struct tl_group {
+    _unused: [u8; 0],
+}
 /// What a segment holds. Zero is for one that is damaged or of an unknown format version.
 pub type tl_segment_kind = u32;
 /// Whether a segment is in use, left over or persistent.
@@ -1537,7 +1562,7 @@ pub struct tl_segment_info {
     pub created_at: i64,
     /// The size of the file.
     pub bytes: u64,
-    /// A semaphore's limit, a barrier's parties, a board's readers, or the number of slots.
+    /// A semaphore's limit, or the number of parties, ranks, readers or slots.
     pub capacity: u64,
     /// Its tensors: for a loader, those of one sample. A shared tensor has one, with no name.
     pub fields: *const tl_field,
@@ -1911,8 +1936,6 @@ const _: () = {
         "Offset of field: tl_categorical_options::top_p",
     ][::core::mem::offset_of!(tl_categorical_options, top_p) - 16usize];
 };
-/// A reduction. The result has the input's dtype unless the comment on the code says otherwise.
-pub type tl_reduce_op = u32;
 /// The interpolation method.
 pub type tl_resize_mode = u32;
 /// Options for `tl_resize`. Zero is each field's default.
@@ -3568,6 +3591,125 @@ unsafe extern "C" {
         slope: f64,
         result: *mut *mut tl_tensor,
     ) -> tl_status;
+    /** Reduces `x` over `axes`, which may come in any order and must not repeat. The result drops them,
+ or with `keep_axes` (PyTorch's `keepdim`) has size 1 there. An empty list of axes does not mean
+ all axes: each element is then reduced by itself.
+
+ f16 and bf16 are accumulated in f32. The summation tree depends only on the shape, so the bits
+ are the same for any strides and thread count. A sum, mean or L2 norm that the dtype can
+ represent is correct even if a partial sum or a square overflows or underflows.*/
+    pub fn tl_reduce(
+        ctx: *mut tl_context,
+        op: tl_reduce_op,
+        x: *const tl_tensor,
+        axes: *const i32,
+        axis_count: usize,
+        keep_axes: bool,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /// `tl_reduce` over every axis. The result has rank 0.
+    pub fn tl_reduce_all(
+        ctx: *mut tl_context,
+        op: tl_reduce_op,
+        x: *const tl_tensor,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `torch.var`, of floats, over axes as in `tl_reduce`: the sum of the `n` squared deviations from
+ the mean, divided by `max(0, n - correction)`. PyTorch's default correction is 1, and 0 gives the
+ population variance. It is computed in f64, and stays accurate when the mean is large.*/
+    pub fn tl_variance(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        axes: *const i32,
+        axis_count: usize,
+        keep_axes: bool,
+        correction: f64,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /// `torch.std`: the square root of `tl_variance`.
+    pub fn tl_standard_deviation(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        axes: *const i32,
+        axis_count: usize,
+        keep_axes: bool,
+        correction: f64,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `torch.cumsum`: the running sum along `axis`, in the shape of `x`. Floats are accumulated in f64
+ and keep their dtype. Integers and bool give i64 and wrap on overflow.*/
+    pub fn tl_cumulative_sum(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        axis: i32,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** Creates a group of `size` ranks, at most `TL_MAX_PARTICIPANTS`, as its rank `rank`. With
+ `TL_SHARED_OR_OPEN` every rank can call this, in any order. Names and holders are as for
+ `tl_shared_create`, but a group cannot be persistent, and a broken one gives up its name. So a
+ job starts again by destroying its handles, and then creating and opening as it first did.*/
+    pub fn tl_group_create(
+        ctx: *mut tl_context,
+        name: *const ::core::ffi::c_char,
+        rank: u32,
+        size: u32,
+        options: *const tl_shared_options,
+        out: *mut *mut tl_group,
+    ) -> tl_status;
+    /** Opens a group as its rank `rank`, whose death the others notice from now on. Fails with
+ `TL_ERR_EXISTS` if another handle is that rank. A broken group that has had that rank counts as
+ absent, so a timeout waits for its successor.*/
+    pub fn tl_group_open(
+        ctx: *mut tl_context,
+        name: *const ::core::ffi::c_char,
+        rank: u32,
+        options: *const tl_shared_options,
+        out: *mut *mut tl_group,
+    ) -> tl_status;
+    /// Destroys the handle. Calls that it has finished still succeed on the other ranks.
+    pub fn tl_group_destroy(group: *mut tl_group);
+    /// The handle's rank, from 0.
+    pub fn tl_group_rank(group: *const tl_group) -> u32;
+    /// The number of ranks.
+    pub fn tl_group_size(group: *const tl_group) -> u32;
+    /** Replaces each of `count` tensors by its elementwise reduction over the ranks. `op` is
+ `TL_REDUCE_SUM` (not of bool), `TL_REDUCE_MEAN` (of floats), `TL_REDUCE_MIN` or `TL_REDUCE_MAX`.
+
+ A sum is `(x0 + x1) + x2` and so on, in rank order, and a mean is that divided by the size. Every
+ rank gets the same bits. f16 and bf16 are summed in f32, integers wrap, and NaN propagates.*/
+    pub fn tl_group_all_reduce(
+        ctx: *mut tl_context,
+        group: *mut tl_group,
+        op: tl_reduce_op,
+        tensors: *const *mut tl_tensor,
+        count: usize,
+        timeout_ns: i64,
+    ) -> tl_status;
+    /// Copies the `count` tensors of rank `root`, which may be read-only, to every other rank's.
+    pub fn tl_group_broadcast(
+        ctx: *mut tl_context,
+        group: *mut tl_group,
+        root: u32,
+        tensors: *const *mut tl_tensor,
+        count: usize,
+        timeout_ns: i64,
+    ) -> tl_status;
+    /** Stacks every rank's `tensors[i]` along a new first axis, in rank order, as `results[i]`. Each of
+ the `count` results is a destination, or NULL to receive a new tensor.*/
+    pub fn tl_group_all_gather(
+        ctx: *mut tl_context,
+        group: *mut tl_group,
+        tensors: *const *const tl_tensor,
+        count: usize,
+        timeout_ns: i64,
+        results: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /// Waits until every rank has called this.
+    pub fn tl_group_barrier(
+        ctx: *mut tl_context,
+        group: *mut tl_group,
+        timeout_ns: i64,
+    ) -> tl_status;
     /// Lists this user's segments. `flags` is 0 or `TL_ALL_NAMESPACES`.
     pub fn tl_shared_list(
         ctx: *mut tl_context,
@@ -4174,59 +4316,6 @@ unsafe extern "C" {
         logits: *const tl_tensor,
         temperature: f64,
         options: *const tl_categorical_options,
-        result: *mut *mut tl_tensor,
-    ) -> tl_status;
-    /** Reduces `x` over `axes`, which may come in any order and must not repeat. The result drops them,
- or with `keep_axes` (PyTorch's `keepdim`) has size 1 there. An empty list of axes does not mean
- all axes: each element is then reduced by itself.
-
- f16 and bf16 are accumulated in f32. The summation tree depends only on the shape, so the bits
- are the same for any strides and thread count. A sum, mean or L2 norm that the dtype can
- represent is correct even if a partial sum or a square overflows or underflows.*/
-    pub fn tl_reduce(
-        ctx: *mut tl_context,
-        op: tl_reduce_op,
-        x: *const tl_tensor,
-        axes: *const i32,
-        axis_count: usize,
-        keep_axes: bool,
-        result: *mut *mut tl_tensor,
-    ) -> tl_status;
-    /// `tl_reduce` over every axis. The result has rank 0.
-    pub fn tl_reduce_all(
-        ctx: *mut tl_context,
-        op: tl_reduce_op,
-        x: *const tl_tensor,
-        result: *mut *mut tl_tensor,
-    ) -> tl_status;
-    /** `torch.var`, of floats, over axes as in `tl_reduce`: the sum of the `n` squared deviations from
- the mean, divided by `max(0, n - correction)`. PyTorch's default correction is 1, and 0 gives the
- population variance. It is computed in f64, and stays accurate when the mean is large.*/
-    pub fn tl_variance(
-        ctx: *mut tl_context,
-        x: *const tl_tensor,
-        axes: *const i32,
-        axis_count: usize,
-        keep_axes: bool,
-        correction: f64,
-        result: *mut *mut tl_tensor,
-    ) -> tl_status;
-    /// `torch.std`: the square root of `tl_variance`.
-    pub fn tl_standard_deviation(
-        ctx: *mut tl_context,
-        x: *const tl_tensor,
-        axes: *const i32,
-        axis_count: usize,
-        keep_axes: bool,
-        correction: f64,
-        result: *mut *mut tl_tensor,
-    ) -> tl_status;
-    /** `torch.cumsum`: the running sum along `axis`, in the shape of `x`. Floats are accumulated in f64
- and keep their dtype. Integers and bool give i64 and wrap on overflow.*/
-    pub fn tl_cumulative_sum(
-        ctx: *mut tl_context,
-        x: *const tl_tensor,
-        axis: i32,
         result: *mut *mut tl_tensor,
     ) -> tl_status;
     /** `F.interpolate`: resizes `x` from `[N, C, H, W]` to `[N, C, height, width]`. Both heights and

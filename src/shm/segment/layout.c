@@ -4,6 +4,7 @@
 #include "shm/control/barrier.h"
 #include "shm/control/board.h"
 #include "shm/control/format_1.h"
+#include "shm/control/group.h"
 #include "shm/control/loader.h"
 #include "shm/control/mutex.h"
 #include "shm/control/queue.h"
@@ -19,8 +20,8 @@
 
 const char *tl_segment_kind_name(tl_segment_kind kind) {
     static const char names[][10] = {"unknown", "tensor", "bundle", "mutex", "semaphore",
-                                     "barrier", "queue",  "loader", "board"};
-    return names[kind <= TL_SEGMENT_BOARD ? kind : 0];
+                                     "barrier", "queue",  "loader", "board", "unknown", "group"};
+    return names[kind < sizeof names / sizeof *names ? kind : 0];
 }
 
 tl_status tl_check_count(tl_context *ctx, const char *what, uint64_t value, uint64_t limit,
@@ -99,6 +100,10 @@ static tl_status measure_kind(tl_context *ctx, tl_contents *contents, size_t *bu
         return TL_CHECK_COUNT(ctx, "prefetch + held", capacity, TL_MAX_SLOTS);
     case TL_SEGMENT_BOARD:
         return measure_board(ctx, contents, buffers, control);
+    case TL_SEGMENT_GROUP:
+        *buffers = 2 * capacity;
+        *control = tl_group_control_bytes(capacity);
+        return TL_CHECK_COUNT(ctx, "size", capacity, TL_MAX_PARTICIPANTS);
     default:
         return tl_fail(ctx, TL_ERR_FORMAT, "there is no kind %" PRIu32, contents->kind);
     }
@@ -146,8 +151,13 @@ static tl_status lay_out(tl_context *ctx, const tl_header *header, tl_segment_la
     size_t control_bytes = 0;
     TL_TRY(measure_kind(ctx, contents, &layout->buffer_count, &control_bytes));
     if (header->version == TL_OLD_VERSION) {
+        TL_REQUIRE(ctx, header->kind <= TL_SEGMENT_BOARD, TL_ERR_FORMAT,
+                   "format 1 has no kind %" PRIu32, header->kind);
         tl_format_1_measure(header->kind, header->capacity, header->extent, &layout->buffer_count,
                             &control_bytes);
+    }
+    if (contents->kind == TL_SEGMENT_GROUP) {
+        layout->buffer_bytes = tl_group_buffer_bytes(contents->capacity);
     }
     for (size_t index = 0; index < contents->field_count; index++) {
         size_t bytes = 0;

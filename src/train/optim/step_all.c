@@ -2,10 +2,9 @@
  * that many small tensors keep the threads as busy as a large one. */
 #include "train/optim/step_all.h"
 
-#include "core/heap_sort.h"
 #include "core/parallel.h"
 #include "ops/optim/update.h"
-#include "tensor/extent.h"
+#include "tensor/overlap.h"
 
 #include <string.h>
 
@@ -13,64 +12,16 @@ _Static_assert(offsetof(tl_adam_update, gradient) == offsetof(tl_sgd_update, gra
                    offsetof(tl_rmsprop_update, gradient) == offsetof(tl_sgd_update, gradient),
                "the gradient is in one place");
 
-/* The bytes of an operand, as addresses, or as offsets in a file if `inode` is not zero. */
-typedef struct span {
-    uint64_t device, inode;
-    tl_extent bytes;
-    bool is_written;
-} span;
-
-static bool span_precedes(const void *first, const void *second) {
-    const span *a = first, *b = second;
-    return a->inode != b->inode     ? a->inode < b->inode
-           : a->device != b->device ? a->device < b->device
-                                    : a->bytes.begin < b->bytes.begin;
-}
-
-/* A tensor in a mapped file has both kinds of span, since the file may be mapped twice. */
-static size_t list_spans(const tl_step *steps, size_t count, span *spans) {
+static tl_status find_overlap(tl_context *ctx, const tl_step *steps, size_t count, bool *overlaps) {
+    tl_use *uses = tl_scratch(ctx, count * TL_MAX_OPERANDS * sizeof *uses);
+    TL_TRY(tl_allocated(uses));
     size_t listed = 0;
     for (const tl_step *step = steps; step < steps + count; step++) {
-        for (size_t i = 0; i < step->job.operand_count && tl_count(step->given[i]) != 0; i++) {
-            const tl_tensor *x = step->given[i];
-            const tl_foreign_memory *file = &x->storage->foreign;
-            const bool is_written = step->job.operands[i].access & TL_WRITE;
-            spans[listed++] = (span){0, 0, tl_extent_of(x, NULL), is_written};
-            if (file->inode != 0) {
-                spans[listed++] = (span){file->device, file->inode,
-                                         tl_extent_of(x, file->file_start), is_written};
-            }
+        for (size_t i = 0; i < step->job.operand_count; i++) {
+            uses[listed++] = (tl_use){step->given[i], step->job.operands[i].access & TL_WRITE};
         }
     }
-    return listed;
-}
-
-/* Finds whether an operand that is written may overlap any other, by a sweep over their spans. */
-static tl_status find_overlap(tl_context *ctx, const tl_step *steps, size_t count, bool *overlaps) {
-    const size_t most = 2 * count * TL_MAX_OPERANDS;
-    span *spans = tl_scratch(ctx, most * (sizeof(span) + sizeof(void *)));
-    TL_TRY(tl_allocated(spans));
-    void **sorted = (void **)(spans + most);
-    const size_t listed = list_spans(steps, count, spans);
-    for (size_t i = 0; i < listed; i++) {
-        sorted[i] = &spans[i];
-    }
-    tl_heap_sort(sorted, listed, span_precedes);
-    int64_t used_until = INT64_MIN, written_until = INT64_MIN;
-    *overlaps = false;
-    for (size_t i = 0; i < listed && !*overlaps; i++) {
-        const span *next = sorted[i], *last = sorted[i > 0 ? i - 1 : 0];
-        if (next->inode != last->inode || next->device != last->device) {
-            used_until = INT64_MIN;
-            written_until = INT64_MIN;
-        }
-        *overlaps = next->bytes.begin < (next->is_written ? used_until : written_until);
-        used_until = tl_max_int(used_until, next->bytes.end);
-        if (next->is_written) {
-            written_until = tl_max_int(written_until, next->bytes.end);
-        }
-    }
-    return TL_OK;
+    return tl_find_overlap(ctx, uses, listed, overlaps);
 }
 
 /* Whether the kernel can take the tensors' own memory, each as one run. */

@@ -124,6 +124,26 @@ SHM_TEST(faults, locks) {
     }
 }
 
+SHM_TEST(faults, groups) {
+    SCRIPT {
+        tl_group *group;
+        CALL(tl_group_create, "g", 0, 1, NULL, OUT(group));
+        tl_tensor *tensors[] = {X(2, 3), X(9000), T(TL_I64, 2), NULL};
+        tensors[3] = tensors[0];
+        CALL(tl_group_all_reduce, group, TL_REDUCE_SUM, tensors, 4, 0);
+        CALL(tl_group_broadcast, group, 0, tensors, 3, 0);
+        CALL(tl_group_all_gather, group, (const tl_tensor *const *)tensors, 1, 0, Y);
+        CALL(tl_group_barrier, group, 0);
+    }
+    SCRIPT {
+        tl_group *first, *second;
+        CALL(tl_group_create, "g", 0, 2, NULL, OUT(first));
+        CALL(tl_group_open, "g", 1, NULL, OUT(second));
+        DROP(first);
+        CALL(tl_group_create, "g", 0, 2, SHARED_OPTIONS(.flags = TL_SHARED_OR_OPEN), NEW(tl_group));
+    }
+}
+
 SHM_TEST(faults, queues) {
     SCRIPT {
         tl_queue *producer, *consumer;

@@ -79,6 +79,7 @@ mod embedding;
 mod linear;
 mod module;
 mod norms;
+mod parallel;
 mod recurrent;
 mod state;
 

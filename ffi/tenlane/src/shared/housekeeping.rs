@@ -27,6 +27,8 @@ codes! {
         Loader = TL_SEGMENT_LOADER,
         /// A [`Board`](crate::Board).
         Board = TL_SEGMENT_BOARD,
+        /// A [`Group`](crate::Group).
+        Group = TL_SEGMENT_GROUP,
     }
 }
 
@@ -82,7 +84,7 @@ pub struct SegmentInfo {
     pub created_at: SystemTime,
     /// The size of the file.
     pub bytes: u64,
-    /// A semaphore's limit, a barrier's parties, a board's readers, or the number of slots.
+    /// A semaphore's limit, or the number of parties, ranks, readers or slots.
     pub capacity: u64,
     /// Its tensors: for a loader, those of one sample. A shared tensor has one, with no name.
     pub fields: Vec<Field>,

@@ -7,6 +7,7 @@ mod cancellation;
 mod delivery;
 mod dlpack;
 mod futures;
+mod group;
 mod interrupts;
 mod layers;
 mod loader;

@@ -4,7 +4,7 @@
 #include <string.h>
 
 /* The first of each kind was created, and the others were opened. */
-static void *handles[TL_SEGMENT_BOARD + 1][3];
+static void *handles[TL_SEGMENT_GROUP + 1][3];
 
 static struct held {
     void *handle;
@@ -13,7 +13,7 @@ static struct held {
 
 static const structure *const structures[] = {&shared_tensor,    &shared_bundle,  &shared_mutex,
                                               &shared_semaphore, &shared_barrier, &shared_queue,
-                                              &shared_loader,    &shared_board};
+                                              &shared_loader,    &shared_board, &shared_group};
 
 const structure *any_structure(void) {
     return CHOOSE_FROM(structures);
@@ -94,7 +94,7 @@ static void read_listing(const tl_listing *listing) {
     for (size_t index = 0; index < count; index++) {
         const tl_segment_info *info = tl_listing_get(listing, index);
         REQUIRE(index == 0 || strcmp(tl_listing_get(listing, index - 1)->file, info->file) < 0);
-        REQUIRE(strlen(info->name) <= TL_MAX_SHARED_NAME && info->kind <= TL_SEGMENT_BOARD);
+        REQUIRE(strlen(info->name) <= TL_MAX_SHARED_NAME && info->kind <= TL_SEGMENT_GROUP);
         REQUIRE(strlen(info->shared_namespace) <= TL_MAX_NAMESPACE);
         REQUIRE(strcmp(tl_segment_state_name(info->state), "unknown") != 0);
         for (size_t field = 0; field < info->field_count; field++) {

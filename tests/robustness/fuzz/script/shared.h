@@ -14,7 +14,7 @@ typedef struct structure {
 } structure;
 
 extern const structure shared_tensor, shared_bundle, shared_mutex, shared_semaphore, shared_barrier,
-    shared_queue, shared_loader, shared_board;
+    shared_queue, shared_loader, shared_board, shared_group;
 
 const structure *any_structure(void);
 

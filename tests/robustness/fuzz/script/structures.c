@@ -1,4 +1,4 @@
-/* The calls on shared tensors, bundles, locks and boards. */
+/* The calls on shared tensors, bundles, locks, groups and boards. */
 #include "robustness/fuzz/script/bundles.h"
 #include "robustness/fuzz/script/shared.h"
 
@@ -104,6 +104,45 @@ static void use_barrier(void *barrier, bool created) {
 }
 
 STRUCTURE(barrier, TL_SEGMENT_BARRIER, tl_barrier_open, tl_barrier_destroy);
+
+static void create_group(const char *name, void *out) {
+    step(tl_group_create(ctx, name, (uint32_t)mostly(0), (uint32_t)mostly_between(1, 2),
+                         creating_options(TL_SEGMENT_GROUP), out_to(out)));
+}
+
+static tl_status open_rank(tl_context *context, const char *name, const tl_shared_options *options,
+                           void *out) {
+    return tl_group_open(context, name, (uint32_t)mostly(1), options, out);
+}
+
+/* With two ranks, a round passes only if the state is damaged, and the requests may be too. */
+static void use_group(void *group, bool created) {
+    (void)created;
+    static const tl_reduce_op ops[] = {TL_REDUCE_SUM, TL_REDUCE_MEAN, TL_REDUCE_MIN, TL_REDUCE_MAX};
+    unsigned kind = choose(4);
+    size_t count = kind == 0 ? 0 : kind == 1 ? 1 : choose(4);
+    tl_tensor *tensors[3];
+    for (size_t index = 0; index < count; index++) {
+        tensors[index] = operand(choose_form(any_dtype(), 0, TL_MAX_RANK));
+    }
+    if (kind == 0) {
+        step(tl_group_barrier(ctx, group, 0));
+    } else if (kind == 1) {
+        step(tl_group_all_gather(ctx, group, EXACTLY(tensors, count), 0, out()));
+    } else if (kind == 2) {
+        step(tl_group_broadcast(ctx, group, (uint32_t)mostly(tl_group_rank(group)),
+                                EXACTLY(tensors, count), 0));
+    } else {
+        for (size_t index = 0; index < count; index++) {
+            written(tensors[index]);
+        }
+        step(tl_group_all_reduce(ctx, group, (uint32_t)mostly(CHOOSE_FROM(ops)),
+                                 EXACTLY(tensors, count), 0));
+    }
+    record(tl_group_size(group));
+}
+
+STRUCTURE(group, TL_SEGMENT_GROUP, open_rank, tl_group_destroy);
 
 static void create_board(const char *name, void *out) {
     tl_bundle *first = new_bundle();

@@ -5,6 +5,7 @@ mod checkpoints;
 mod custom;
 mod modules;
 mod optimizers;
+mod parallel;
 mod schedules;
 mod soundness;
 mod state;
