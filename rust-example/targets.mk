@@ -2,7 +2,7 @@
 EXAMPLE := --release --locked --manifest-path rust-example/Cargo.toml
 SILERO := build/models/silero_vad
 
-.PHONY: demo example silero-vad test-example test-example-inputs models
+.PHONY: demo example silero-vad test-example test-example-inputs test-resume models
 TEST_TARGETS += test-example
 
 demo:
@@ -10,6 +10,10 @@ demo:
 
 test-example:
 	$(CARGO) test $(EXAMPLE)
+
+# Kills `train` KILLS times, at moments that SEED picks.
+test-resume:
+	$(CARGO) test $(EXAMPLE) --test train -- --ignored --nocapture
 
 # Unoptimised, because the download client's crates take minutes to build.
 test-example-inputs:

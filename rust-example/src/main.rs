@@ -33,6 +33,7 @@ enum Command {
 
 fn main() -> ExitCode {
     tenlane::worker::serve(demo::work);
+    tenlane::worker::serve(train::work);
     tenlane::worker::serve(cartpole::act);
     #[cfg(feature = "classify")]
     tenlane::worker::serve(classify::work);

@@ -74,7 +74,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         writeln!(stdout(), "{}\t{}", printable(&labelled.labels[label]), printable(line))?;
     }
     let (texts, labels): (Vec<_>, Vec<_>) = held_out.iter().map(|s| (&*s.text, s.label)).unzip();
-    print_accuracy(&model.predict(&ctx, &texts)?, &labels)
+    print_accuracy(&model.predict(&ctx, &texts)?, &labels).map(drop)
 }
 
 fn make_empty_directory(path: &Path) -> Result<()> {

@@ -102,6 +102,7 @@ struct Compute {
 }
 
 impl Compute {
+    #[cfg(any(feature = "text", feature = "vad"))]
     fn context(&self) -> tenlane::Result<tenlane::Context> {
         self.context_of(&tenlane::Runtime::new()?)
     }

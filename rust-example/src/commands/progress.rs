@@ -59,8 +59,10 @@ impl Drop for Progress {
     }
 }
 
-/// The last line of such a command.
-pub fn print_accuracy<T: PartialEq>(predictions: &[T], labels: &[T]) -> Result<()> {
+/// The last line of such a command. Returns the percentage.
+pub fn print_accuracy<T: PartialEq>(predictions: &[T], labels: &[T]) -> Result<f64> {
     let right = predictions.iter().zip(labels).filter(|(a, b)| a == b).count();
-    Ok(writeln!(stdout(), "accuracy {:.1}%", 100.0 * right as f64 / labels.len() as f64)?)
+    let percent = 100.0 * right as f64 / labels.len() as f64;
+    writeln!(stdout(), "accuracy {percent:.1}%")?;
+    Ok(percent)
 }
