@@ -38,6 +38,7 @@
 #include "tenlane/resize.h"
 #include "tenlane/rnn.h"
 #include "tenlane/runtime.h"
+#include "tenlane/select.h"
 #include "tenlane/shared.h"
 #include "tenlane/slot.h"
 #include "tenlane/sort.h"

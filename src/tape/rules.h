@@ -24,6 +24,10 @@ typedef enum {
     TL_RULE_GATHER,
     TL_RULE_SCATTER_ADD,
 
+    /* Selecting by value */
+    TL_RULE_MASKED_SELECT,
+    TL_RULE_BINCOUNT,
+
     /* Elementwise operations and reductions */
     TL_RULE_UNARY,
     TL_RULE_BINARY,

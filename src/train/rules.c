@@ -9,6 +9,9 @@ extern const tl_rule tl_identity_rule, tl_reshape_rule, tl_transpose_rule, tl_pe
 /* Indexing and sorting */
 extern const tl_rule tl_index_select_rule, tl_embedding_rule, tl_gather_rule, tl_scatter_add_rule;
 
+/* Selecting by value */
+extern const tl_rule tl_masked_select_rule, tl_bincount_rule;
+
 /* Elementwise operations and reductions */
 extern const tl_rule tl_unary_rule, tl_binary_rule, tl_where_rule, tl_clamp_rule,
     tl_leaky_relu_rule, tl_reduce_rule, tl_cumulative_sum_rule, tl_rotary_rule;
@@ -51,6 +54,10 @@ static const tl_rule *const RULES[TL_RULE_COUNT] = {
     [TL_RULE_EMBEDDING] = &tl_embedding_rule,
     [TL_RULE_GATHER] = &tl_gather_rule,
     [TL_RULE_SCATTER_ADD] = &tl_scatter_add_rule,
+
+    /* Selecting by value */
+    [TL_RULE_MASKED_SELECT] = &tl_masked_select_rule,
+    [TL_RULE_BINCOUNT] = &tl_bincount_rule,
 
     /* Elementwise operations and reductions */
     [TL_RULE_UNARY] = &tl_unary_rule,

@@ -4413,6 +4413,102 @@ unsafe extern "C" {
     ) -> tl_status;
     /// Destroys the layer. No call may be using it.
     pub fn tl_rnn_destroy(layer: *mut tl_rnn);
+    /** `Tensor.masked_fill`, of any dtype: `value` where the bool `mask` is true, and `x` elsewhere.
+ `value` has the dtype of `x`, and is usually a scalar. The three are broadcast together.
+
+ Pass `x` as the result to fill in place. Only the masked elements are then written.*/
+    pub fn tl_masked_fill(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        mask: *const tl_tensor,
+        value: *const tl_tensor,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `torch.masked_select`, of any dtype: the elements of `x` where the bool `mask` is true, along one
+ axis and in row-major order. The two are broadcast together.*/
+    pub fn tl_masked_select(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        mask: *const tl_tensor,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `torch.nonzero`, of any dtype: the i64 coordinates of the elements that are not zero, in
+ row-major order, with shape `[count, rank]`. `-0` is zero, and NaN is not.*/
+    pub fn tl_nonzero(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `torch.unique`, of any dtype. `values` gets the distinct elements of `x` in ascending order,
+ `counts` how often each occurs, and `inverse`, in the shape of `x`, each element's position in
+ `values`. The last two are i64. Each works as a `result` parameter, and any two may be NULL.
+
+ `-0` equals `0`, and the first of them stands for both. Each NaN is distinct, and they come last.*/
+    pub fn tl_unique(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        values: *mut *mut tl_tensor,
+        inverse: *mut *mut tl_tensor,
+        counts: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `torch.unique` with `dim`: the same for the slices of `x` along `axis`, such as a matrix's rows
+ for axis 0. They are in lexicographic order, and one that has a NaN equals no other. `values` has
+ the rank of `x`, and `inverse` an element for each slice.*/
+    pub fn tl_unique_along(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        axis: i32,
+        values: *mut *mut tl_tensor,
+        inverse: *mut *mut tl_tensor,
+        counts: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `torch.searchsorted`, of any dtype: for each of `values`, the i64 position at which inserting it
+ keeps `sorted` in order. That is before any equal elements, or after them if `right`. A NaN goes
+ at the end.
+
+ `sorted` ascends along its last axis, as from `tl_sort`, which is not checked. It has rank 1, or
+ else the shape of `values` on all other axes, and each row of `values` is then looked up in its
+ own row. A search reads only as many elements as a binary search needs.*/
+    pub fn tl_searchsorted(
+        ctx: *mut tl_context,
+        sorted: *const tl_tensor,
+        values: *const tl_tensor,
+        right: bool,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `F.one_hot`, in any `dtype`: integer `indices` of shape `[...]` give `[..., classes]`, with a 1
+ at each index and 0 elsewhere. A `classes` of -1 means one more than the largest index. An index
+ that is negative or past the end gives `TL_ERR_INDEX`.*/
+    pub fn tl_one_hot(
+        ctx: *mut tl_context,
+        indices: *const tl_tensor,
+        classes: i64,
+        dtype: tl_dtype,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `torch.bincount`: how often each number from 0 occurs in `x`, which has rank 1 and integers that
+ are not negative. The result is i64, and ends at the largest, or has `min_length` elements if
+ that is more.
+
+ `weights` is NULL, or has the shape of `x` and any dtype. Each bin is then the sum of its weights
+ in their order: in f32 for f32 weights, and in f64 for all others.*/
+    pub fn tl_bincount(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        weights: *const tl_tensor,
+        min_length: i64,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `torch.repeat_interleave`, of any dtype: each position of `axis`, repeated in place. `repeats`
+ has rank 0 or 1 and integers that are not negative: one count for all positions, or one for each.
+ A scalar `x` counts as one element along one axis.*/
+    pub fn tl_repeat_interleave(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        repeats: *const tl_tensor,
+        axis: i32,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
     /** `torch.sort` with `stable=True`, of any dtype, along `axis`. Equal elements keep their order in
  both directions, `-0` equals `0`, and NaN counts as larger than all else.
 

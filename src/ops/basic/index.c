@@ -19,19 +19,17 @@ tl_tensor tl_at_least_1d(const tl_tensor *x) {
     return x->rank > 0 ? *x : tl_unsqueezed(x, 0);
 }
 
-/* `indices` with its broadcast (stride 0) axes collapsed to size 1. */
-static tl_tensor distinct_indices(const tl_tensor *indices) {
+tl_tensor tl_without_repeats(const tl_tensor *x) {
     tl_axes repeated = 0;
-    for (size_t axis = 0; axis < indices->rank; axis++) {
-        repeated |=
-            indices->strides[axis] == 0 && indices->shape[axis] > 1 ? tl_only_axis(axis) : 0;
+    for (size_t axis = 0; axis < x->rank; axis++) {
+        repeated |= x->strides[axis] == 0 && x->shape[axis] > 1 ? tl_only_axis(axis) : 0;
     }
-    return tl_collapsed(indices, repeated);
+    return tl_collapsed(x, repeated);
 }
 
 static tl_status check_indices(tl_context *ctx, const tl_tensor *indices, int64_t size,
                                bool needs_i64, tl_tensor *checked) {
-    tl_tensor distinct = distinct_indices(indices);
+    tl_tensor distinct = tl_without_repeats(indices);
     const tl_tensor *wide = &distinct;
     if (needs_i64 || !tl_is_narrow(distinct.dtype) || tl_count(&distinct) <= PIECE_LENGTH) {
         TL_TRY(tl_convert_if_needed(ctx, &wide, TL_I64, TL_LAYOUT_ANY));

@@ -14,6 +14,9 @@ tl_choices tl_choices_along(const tl_tensor *x, size_t axis);
 
 tl_tensor tl_at_least_1d(const tl_tensor *x);
 
+/* `x` with its broadcast (stride 0) axes collapsed to size 1. */
+tl_tensor tl_without_repeats(const tl_tensor *x);
+
 /* Checks the two inputs, and resolves the axis. */
 tl_status tl_check_indexing(tl_context *ctx, const tl_tensor *x, int32_t given_axis,
                             const tl_tensor *indices, size_t *axis);

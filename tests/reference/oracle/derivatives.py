@@ -29,6 +29,7 @@ WITH_SPECIAL_VALUES = {
         "reductions",
         "views",
         "movement",
+        "selection",
         "copies",
         "losses",
         "softmax",

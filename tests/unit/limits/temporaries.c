@@ -185,6 +185,17 @@ static tl_status rope_tables(tl_context *c, const operands *in, tl_tensor **y) {
     CASE(scatter_add_f32, INTEGERS,                                                                \
          tl_scatter_add(c, shaped(in, TL_F32, SHAPE(1, WIDTH)), 0, in->indices,                    \
                         shaped(in, TL_F32, SHAPE(in->rows, WIDTH)), y))                            \
+    CASE(masked_fill, NARROW,                                                                      \
+         tl_masked_fill(c, in->x, shaped(in, TL_BOOL, SHAPE(in->rows, WIDTH)), in->row, y))        \
+    CASE(masked_select, NARROW,                                                                    \
+         tl_masked_select(c, in->x, huge(shaped(in, TL_BOOL, SHAPE(in->rows, WIDTH))), y))         \
+    CASE(nonzero, NARROW, tl_nonzero(c, in->x, y))                                                 \
+    CASE(searchsorted, NARROW, tl_searchsorted(c, in->x, in->other, false, y))                     \
+    CASE(one_hot, NARROW, ONLY_NEW(tl_one_hot(c, in->indices, 2, in->dtype, y)))                   \
+    CASE(bincount, INTEGERS,                                                                       \
+         tl_bincount(c, OF_SHAPE(in->rows *WIDTH), OF_SHAPE(in->rows *WIDTH), 0, y))               \
+    CASE(repeat_interleave, NARROW,                                                                \
+         tl_repeat_interleave(c, in->x, tensor_of(TL_I8, SCALAR, VALUES(2)), 0, y))                \
     CASE(fill, NARROW, tl_fill(c, 1, in->x))                                                       \
     CASE(copy, NARROW, tl_copy(c, in->indices, in->x))                                             \
     CASE(cast, NARROW, tl_cast(c, in->x, TL_BF16, y))                                              \

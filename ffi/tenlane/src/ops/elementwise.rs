@@ -167,7 +167,7 @@ impl Context {
     }
 
     /// Takes `a` where the bool `condition` is true, and `b` elsewhere.
-    #[doc(alias("where", "masked_fill"))]
+    #[doc(alias = "where")]
     pub fn where_(
         &self,
         condition: &TensorRef,

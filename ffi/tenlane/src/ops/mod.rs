@@ -79,6 +79,7 @@ mod reduce;
 mod resize;
 #[cfg(feature = "train")]
 mod rmsprop;
+mod select;
 mod sort;
 mod update;
 
@@ -89,8 +90,8 @@ pub use {loss::*, rmsprop::*};
 #[allow(unused_imports)]
 pub use {
     attention::*, close::*, copy::*, create::*, elementwise::*, index::*, matmul::*, movement::*,
-    normalize::*, operand::*, pooling::*, quantized::*, random::*, reduce::*, resize::*, sort::*,
-    update::*,
+    normalize::*, operand::*, pooling::*, quantized::*, random::*, reduce::*, resize::*, select::*,
+    sort::*, update::*,
 };
 
 /// A `result` that already exists. It holds no borrow, so that it can also be an input: use it

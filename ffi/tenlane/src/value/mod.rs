@@ -6,6 +6,7 @@ mod layers;
 mod operations;
 mod operators;
 mod scope;
+mod select;
 #[cfg(feature = "train")]
 mod training;
 mod views;

@@ -117,13 +117,6 @@ impl Value<'_> {
         let (condition, other) = (condition.resolve(&scope)?, other.resolve_operand(&scope)?);
         Ok(scope.value(scope.ctx.where_(&condition, self, other)?))
     }
-
-    /// `Tensor.masked_fill`: `other` where the bool `mask` is true, and `self` elsewhere.
-    pub fn masked_fill(&self, mask: impl Input, other: impl ValueOperand) -> Result<Self> {
-        let scope = self.scope_with(&[&mask, &other])?;
-        let (mask, other) = (mask.resolve(&scope)?, other.resolve_operand(&scope)?);
-        Ok(scope.value(scope.ctx.where_(&mask, other, self)?))
-    }
 }
 
 /// # Reductions and sorting

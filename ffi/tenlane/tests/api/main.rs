@@ -14,6 +14,7 @@ mod loader;
 mod operations;
 mod printing;
 mod runtime;
+mod select;
 mod shared;
 mod soundness;
 mod tensors;
