@@ -3,6 +3,7 @@
 #define TENLANE_H
 
 #include "tenlane/activation.h"
+#include "tenlane/affinity.h"
 #include "tenlane/allclose.h"
 #include "tenlane/atomic.h"
 #include "tenlane/attention.h"
@@ -47,5 +48,6 @@
 #include "tenlane/tensor.h"
 #include "tenlane/update.h"
 #include "tenlane/view.h"
+#include "tenlane/writable.h"
 
 #endif

@@ -28,6 +28,8 @@ typedef uint32_t tl_segment_kind;
 #define TL_SEGMENT_LOADER 7
 /** A board. */
 #define TL_SEGMENT_BOARD 8
+/** A writable bundle. */
+#define TL_SEGMENT_WRITABLE_BUNDLE 9
 /** A group, for collectives. */
 #define TL_SEGMENT_GROUP 10
 

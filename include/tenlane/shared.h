@@ -20,7 +20,7 @@ extern "C" {
 
 /** Shared flag, for creating: keep the segment after its last holder is gone, until unlinked. */
 #define TL_SHARED_PERSISTENT 1
-/** Shared flag, for tensors: map the elements so that this handle cannot write them. */
+/** Shared flag, for tensors and writable bundles: map them so that this handle cannot write. */
 #define TL_SHARED_READ_ONLY 2
 /**
  * Shared flag, for creating: if the name is taken, open that segment instead of failing with

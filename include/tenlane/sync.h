@@ -32,9 +32,10 @@ tl_status tl_mutex_open(tl_context *ctx, const char *name, const tl_shared_optio
                         tl_mutex **out);
 
 /**
- * The mutex embedded in the segment of a shared tensor, or of the shared tensor that `tensor` is a
- * view of. It is advisory: it excludes only callers that lock it too. Fails with `TL_ERR_ARGUMENT`
- * for any other tensor, and with `TL_ERR_NOT_FOUND` once the segment has been unlinked.
+ * The mutex embedded in the segment of a shared tensor or a writable bundle, given a tensor of it
+ * or a view of one. It is advisory: it excludes only callers that lock it too. Fails with
+ * `TL_ERR_ARGUMENT` for any other tensor, and with `TL_ERR_NOT_FOUND` once the segment has been
+ * unlinked.
  */
 tl_status tl_shared_mutex(tl_context *ctx, const tl_tensor *tensor, tl_mutex **out);
 

@@ -6,6 +6,7 @@
 #include "core/profile.h"
 #include "os/entropy.h"
 #include "os/quota.h"
+#include "tenlane/affinity.h"
 
 #include <string.h>
 
@@ -197,10 +198,10 @@ tl_status tl_context_set_cpus(tl_context *ctx, const uint32_t *cpus, size_t cpu_
     return TL_CALL(ctx, "context_set_cpus", set_cpus(ctx, cpus, cpu_count));
 }
 
-size_t tl_context_cpus(const tl_context *ctx, uint32_t *cpus, size_t capacity) {
+static size_t list_cpus(const tl_cpu_set *set, uint32_t *cpus, size_t capacity) {
     size_t count = 0;
-    for (uint32_t cpu = 0; ctx != NULL && cpu < TL_MAX_CPUS; cpu++) {
-        if (!tl_cpu_set_has(&ctx->cpus, cpu)) {
+    for (uint32_t cpu = 0; cpu < TL_MAX_CPUS; cpu++) {
+        if (!tl_cpu_set_has(set, cpu)) {
             continue;
         }
         if (cpus != NULL && count < capacity) {
@@ -209,6 +210,15 @@ size_t tl_context_cpus(const tl_context *ctx, uint32_t *cpus, size_t capacity) {
         count++;
     }
     return count;
+}
+
+size_t tl_context_cpus(const tl_context *ctx, uint32_t *cpus, size_t capacity) {
+    return ctx != NULL ? list_cpus(&ctx->cpus, cpus, capacity) : 0;
+}
+
+size_t tl_calling_thread_cpus(uint32_t *cpus, size_t capacity) {
+    tl_cpu_set set;
+    return tl_os_get_affinity(&set) == 0 ? list_cpus(&set, cpus, capacity) : 0;
 }
 
 tl_status tl_pin_calling_thread(tl_context *ctx, const uint32_t *cpus, size_t cpu_count) {

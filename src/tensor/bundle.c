@@ -128,6 +128,11 @@ tl_status tl_bundle_insert(tl_context *ctx, tl_bundle *bundle, const char *name,
     return insert(ctx, bundle, name, view, format, false);
 }
 
+tl_status tl_bundle_insert_copy(tl_context *ctx, tl_bundle *bundle, const char *name,
+                                const tl_tensor *x) {
+    return insert(ctx, bundle, name, x, 0, true);
+}
+
 tl_status tl_bundle_make_lazy(tl_context *ctx, tl_bundle *bundle, const char *name,
                               tl_lazy_tensor where) {
     tl_lazy_tensor *lazy = tl_allocate(ctx, sizeof *lazy);
@@ -274,8 +279,8 @@ tl_status tl_bundle_read(tl_context *ctx, const tl_bundle *bundle, const char *n
     return tl_destroy_later(ctx, read);
 }
 
-static tl_status get(tl_context *ctx, const tl_bundle *bundle, const char *name, bool as_blocks,
-                     tl_tensor **out) {
+tl_status tl_bundle_fetch(tl_context *ctx, const tl_bundle *bundle, const char *name,
+                          bool as_blocks, tl_tensor **out) {
     TL_REQUIRE_POINTER(ctx, bundle);
     TL_REQUIRE_POINTER(ctx, name);
     const tl_string_map_entry *entry = tl_string_map_find(&bundle->tensors, name);
@@ -306,12 +311,13 @@ static tl_status get(tl_context *ctx, const tl_bundle *bundle, const char *name,
 
 tl_status tl_bundle_get(tl_context *ctx, const tl_bundle *bundle, const char *name,
                         tl_tensor **out) {
-    return TL_CALL_OUT(ctx, "bundle_get", out, get(ctx, bundle, name, false, out));
+    return TL_CALL_OUT(ctx, "bundle_get", out, tl_bundle_fetch(ctx, bundle, name, false, out));
 }
 
 tl_status tl_bundle_get_blocks(tl_context *ctx, const tl_bundle *bundle, const char *name,
                                tl_tensor **out) {
-    return TL_CALL_OUT(ctx, "bundle_get_blocks", out, get(ctx, bundle, name, true, out));
+    return TL_CALL_OUT(ctx, "bundle_get_blocks", out,
+                       tl_bundle_fetch(ctx, bundle, name, true, out));
 }
 
 bool tl_bundle_contains(const tl_bundle *bundle, const char *name) {

@@ -34,6 +34,10 @@ tl_status tl_bundle_new(tl_context *ctx, tl_bundle **bundle);
 tl_status tl_bundle_insert(tl_context *ctx, tl_bundle *bundle, const char *name,
                            const tl_tensor *view, tl_block_format format);
 
+/* The same with a frozen copy of `x`, which may have any strides. */
+tl_status tl_bundle_insert_copy(tl_context *ctx, tl_bundle *bundle, const char *name,
+                                const tl_tensor *x);
+
 /* Fails unless tl_bundle_insert would accept these. */
 tl_status tl_check_insertion(tl_context *ctx, const tl_bundle *bundle, const char *name,
                              const tl_tensor *view, tl_block_format format);
@@ -47,6 +51,10 @@ tl_status tl_bundle_make_lazy(tl_context *ctx, tl_bundle *bundle, const char *na
  * until the current frame closes. */
 tl_status tl_bundle_read(tl_context *ctx, const tl_bundle *bundle, const char *name,
                          const tl_tensor **x);
+
+/* The body of tl_bundle_get, or of tl_bundle_get_blocks. */
+tl_status tl_bundle_fetch(tl_context *ctx, const tl_bundle *bundle, const char *name,
+                          bool as_blocks, tl_tensor **out);
 
 /* The body of tl_bundle_set_typed_metadata. */
 tl_status tl_bundle_put_typed_metadata(tl_context *ctx, tl_bundle *bundle, const char *key,

@@ -26,6 +26,7 @@ static const char usage[] =
     "  --namespace TEXT  the namespace (default: all for ls and sweep, otherwise the empty one)\n"
     "  --json            print JSON\n"
     "  --force           let save replace a file, and load a segment\n"
+    "  --writable        let load make a writable bundle\n"
     "  --help            print this\n"
     "  --version         print the version\n"
     "  --                take the rest as arguments, even if they start with -\n";
@@ -33,7 +34,7 @@ static const char usage[] =
 typedef struct invocation {
     tl_context *ctx;
     tl_runtime_options runtime;
-    bool json, force, help, version;
+    bool json, force, writable, help, version;
     char **words; /* the command, then its arguments */
     int word_count;
 } invocation;
@@ -115,8 +116,11 @@ static int load(const invocation *call) {
     tl_shared_options persistent = {.size = sizeof persistent, .flags = TL_SHARED_PERSISTENT};
     persistent.flags |= call->force ? TL_SHARED_REPLACE : 0;
     tl_bundle *loaded, *shared = NULL;
+    tl_writable_bundle *writable = NULL;
     tl_status status = tl_bundle_load(call->ctx, path, &mapped, &loaded);
-    if (status == TL_OK) {
+    if (status == TL_OK && call->writable) {
+        status = tl_writable_bundle_create_from(call->ctx, name, loaded, &persistent, &writable);
+    } else if (status == TL_OK) {
         status = tl_bundle_share(call->ctx, name, loaded, &persistent, &shared);
     }
     if (status == TL_OK && call->json) {
@@ -124,25 +128,35 @@ static int load(const invocation *call) {
     }
     tl_bundle_destroy(loaded);
     tl_bundle_destroy(shared);
+    tl_writable_bundle_destroy(writable);
     return report_with_remedy(call, status);
 }
 
-/* `*bundle` is to be destroyed even on failure. */
-static tl_status open_as_bundle(tl_context *ctx, const tl_segment_info *segment,
-                                tl_bundle **bundle) {
+static tl_status save_segment(tl_context *ctx, const tl_segment_info *segment, const char *path,
+                              const tl_save_options *options) {
     tl_tensor *tensor = NULL;
     tl_board *board = NULL;
+    tl_writable_bundle *writable = NULL;
+    tl_bundle *bundle = NULL;
     tl_status status;
     if (segment->kind == TL_SEGMENT_TENSOR) {
         status = tl_shared_open(ctx, segment->name, NULL, &tensor);
-        status = status != TL_OK ? status : tl_bundle_create(ctx, bundle);
-        status = status != TL_OK ? status : tl_bundle_add(ctx, *bundle, segment->name, tensor);
+        status = status != TL_OK ? status : tl_bundle_create(ctx, &bundle);
+        status = status != TL_OK ? status : tl_bundle_add(ctx, bundle, segment->name, tensor);
     } else if (segment->kind == TL_SEGMENT_BOARD) {
         status = tl_board_open(ctx, segment->name, NULL, &board);
-        status = status != TL_OK ? status : tl_board_read(ctx, board, 0, 0, NULL, bundle);
+        status = status != TL_OK ? status : tl_board_read(ctx, board, 0, 0, NULL, &bundle);
+    } else if (segment->kind == TL_SEGMENT_WRITABLE_BUNDLE) {
+        status = tl_writable_bundle_open(ctx, segment->name, NULL, &writable);
     } else {
-        status = tl_bundle_open(ctx, segment->name, NULL, bundle);
+        status = tl_bundle_open(ctx, segment->name, NULL, &bundle);
     }
+    if (status == TL_OK) {
+        const tl_bundle *saved = writable != NULL ? tl_writable_bundle_view(writable) : bundle;
+        status = tl_bundle_save(ctx, saved, path, options);
+    }
+    tl_bundle_destroy(bundle);
+    tl_writable_bundle_destroy(writable);
     tl_tensor_destroy(tensor);
     tl_board_destroy(board);
     return status;
@@ -152,7 +166,6 @@ static int save(const invocation *call) {
     tl_save_options options = {.size = sizeof options,
                                .flags = call->force ? 0 : TL_SAVE_EXCLUSIVE};
     tl_listing *listing;
-    tl_bundle *bundle = NULL;
     tl_status status = tl_shared_inspect(call->ctx, call->words[1], &listing);
     if (status == TL_OK && tl_listing_get(listing, 0)->state == TL_SEGMENT_STALE) {
         /* Trying to open it would remove it. */
@@ -162,15 +175,11 @@ static int save(const invocation *call) {
         return FAILED;
     }
     if (status == TL_OK) {
-        status = open_as_bundle(call->ctx, tl_listing_get(listing, 0), &bundle);
-    }
-    if (status == TL_OK) {
-        status = tl_bundle_save(call->ctx, bundle, call->words[2], &options);
+        status = save_segment(call->ctx, tl_listing_get(listing, 0), call->words[2], &options);
     }
     if (status == TL_OK && call->json) {
         print_segment(tl_listing_get(listing, 0), true);
     }
-    tl_bundle_destroy(bundle);
     tl_listing_destroy(listing);
     return report_with_remedy(call, status);
 }
@@ -195,6 +204,9 @@ static int run(invocation *call, const command *chosen) {
     if (call->force && chosen->run != save && chosen->run != load) {
         return usage_error("--force is not an option of ", chosen->name);
     }
+    if (call->writable && chosen->run != load) {
+        return usage_error("--writable is not an option of ", chosen->name);
+    }
     tl_error error;
     tl_runtime *runtime;
     int outcome = FAILED;
@@ -215,6 +227,7 @@ static int parse(invocation *call, int count, char **arguments) {
                                             {"namespace", required_argument, NULL, 'n'},
                                             {"json", no_argument, NULL, 'j'},
                                             {"force", no_argument, NULL, 'f'},
+                                            {"writable", no_argument, NULL, 'w'},
                                             {"help", no_argument, NULL, 'h'},
                                             {"version", no_argument, NULL, 'v'},
                                             {0}};
@@ -239,6 +252,7 @@ static int parse(invocation *call, int count, char **arguments) {
         call->runtime.shared_namespace = letter == 'n' ? optarg : call->runtime.shared_namespace;
         call->json |= letter == 'j';
         call->force |= letter == 'f';
+        call->writable |= letter == 'w';
         call->help |= letter == 'h';
         call->version |= letter == 'v';
     }

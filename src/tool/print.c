@@ -97,6 +97,7 @@ static cell contents_cell(const tl_segment_info *segment) {
                  tl_shape_text(segment->fields->shape, segment->fields->rank).text);
         break;
     case TL_SEGMENT_BUNDLE:
+    case TL_SEGMENT_WRITABLE_BUNDLE:
     case TL_SEGMENT_BOARD:
         snprintf(result.text, sizeof result.text, "%zu tensor%s", count, plural);
         break;

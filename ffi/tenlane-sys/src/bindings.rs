@@ -196,7 +196,7 @@ pub const TL_MAX_PARTICIPANTS: u32 = 1024;
 pub const TL_MAX_METADATA_BYTES: u32 = 1073741824;
 /// Shared flag, for creating: keep the segment after its last holder is gone, until unlinked.
 pub const TL_SHARED_PERSISTENT: u32 = 1;
-/// Shared flag, for tensors: map the elements so that this handle cannot write them.
+/// Shared flag, for tensors and writable bundles: map them so that this handle cannot write.
 pub const TL_SHARED_READ_ONLY: u32 = 2;
 /// Shared flag, for creating: if the name is taken, open that segment instead of failing with
 /// `TL_ERR_EXISTS`. It must be of the kind, dtypes, shapes and capacity asked for, and it keeps its
@@ -388,6 +388,8 @@ pub const TL_SEGMENT_QUEUE: u32 = 6;
 pub const TL_SEGMENT_LOADER: u32 = 7;
 /// A board.
 pub const TL_SEGMENT_BOARD: u32 = 8;
+/// A writable bundle.
+pub const TL_SEGMENT_WRITABLE_BUNDLE: u32 = 9;
 /// A group, for collectives.
 pub const TL_SEGMENT_GROUP: u32 = 10;
 /// It has a holder (an open handle), or is of an unknown format version and so is left alone.
@@ -2383,6 +2385,18 @@ const _: () = {
         "Offset of field: tl_rmsprop_update::options",
     ][::core::mem::offset_of!(tl_rmsprop_update, options) - 48usize];
 };
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+/// Named tensors in one segment, which every holder may write in place, as it may a shared tensor.
+/// The names, dtypes, shapes and metadata are fixed at creation. Each tensor is contiguous, and
+/// aligned to 64 bytes. The handle and the tensors that came from it count as one holder, and any
+/// number of threads may use them at once.
+///
+/// It is another kind of segment than that of `tl_bundle_share`, whose tensors never change. Opening
+/// one kind as the other fails with `TL_ERR_FORMAT`.
+pub struct tl_writable_bundle {
+    _unused: [u8; 0],
+}
 unsafe extern "C" {
     /// The version of the linked library, such as `1.0.0`. The string is static.
     pub fn tl_version() -> *const ::core::ffi::c_char;
@@ -2470,6 +2484,10 @@ unsafe extern "C" {
     pub fn tl_context_seed(ctx: *mut tl_context, seed: u64, stream: u64) -> tl_status;
     /// Returns the context's cached buffers to the allocator.
     pub fn tl_context_empty_cache(ctx: *mut tl_context) -> tl_status;
+    /** Writes the first `capacity` CPUs that the calling thread may run on, ascending, and returns how
+ many there are, or 0 if the system does not say. In a container or under `taskset` they need not
+ start at 0.*/
+    pub fn tl_calling_thread_cpus(cpus: *mut u32, capacity: usize) -> usize;
     /// Creates a contiguous (row-major) tensor of zeros. `shape` may be NULL when `rank` is 0.
     pub fn tl_tensor_zeros(
         ctx: *mut tl_context,
@@ -4551,9 +4569,10 @@ unsafe extern "C" {
         options: *const tl_shared_options,
         out: *mut *mut tl_mutex,
     ) -> tl_status;
-    /** The mutex embedded in the segment of a shared tensor, or of the shared tensor that `tensor` is a
- view of. It is advisory: it excludes only callers that lock it too. Fails with `TL_ERR_ARGUMENT`
- for any other tensor, and with `TL_ERR_NOT_FOUND` once the segment has been unlinked.*/
+    /** The mutex embedded in the segment of a shared tensor or a writable bundle, given a tensor of it
+ or a view of one. It is advisory: it excludes only callers that lock it too. Fails with
+ `TL_ERR_ARGUMENT` for any other tensor, and with `TL_ERR_NOT_FOUND` once the segment has been
+ unlinked.*/
     pub fn tl_shared_mutex(
         ctx: *mut tl_context,
         tensor: *const tl_tensor,
@@ -4859,6 +4878,65 @@ unsafe extern "C" {
         shape: *const i64,
         rank: usize,
         out: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** Creates a writable bundle with a tensor for each of `count` fields. The name appears only once
+ they are complete, and lasts as that of `tl_shared_create` does.
+
+ `initial` is NULL, or has for each field NULL or a tensor of its dtype and shape to copy. The
+ others start as zeros.*/
+    pub fn tl_writable_bundle_create(
+        ctx: *mut tl_context,
+        name: *const ::core::ffi::c_char,
+        fields: *const tl_field,
+        count: usize,
+        initial: *const *const tl_tensor,
+        options: *const tl_shared_options,
+        out: *mut *mut tl_writable_bundle,
+    ) -> tl_status;
+    /** As `tl_writable_bundle_create`, with a copy of the tensors and metadata of `bundle`. Fails with
+ `TL_ERR_DTYPE` if a tensor is quantised.*/
+    pub fn tl_writable_bundle_create_from(
+        ctx: *mut tl_context,
+        name: *const ::core::ffi::c_char,
+        bundle: *const tl_bundle,
+        options: *const tl_shared_options,
+        out: *mut *mut tl_writable_bundle,
+    ) -> tl_status;
+    /** Opens a writable bundle with no copy. With `TL_SHARED_READ_ONLY` this handle cannot write the
+ tensors, but it still sees what others write.*/
+    pub fn tl_writable_bundle_open(
+        ctx: *mut tl_context,
+        name: *const ::core::ffi::c_char,
+        options: *const tl_shared_options,
+        out: *mut *mut tl_writable_bundle,
+    ) -> tl_status;
+    /// Destroys the handle. Tensors that came from it stay valid.
+    pub fn tl_writable_bundle_destroy(bundle: *mut tl_writable_bundle);
+    /// A handle on a tensor, with no copy. Fails with `TL_ERR_NOT_FOUND`.
+    pub fn tl_writable_bundle_get(
+        ctx: *mut tl_context,
+        bundle: *const tl_writable_bundle,
+        name: *const ::core::ffi::c_char,
+        out: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** The bundle for reading: to list its tensors and metadata, or to save, share or publish it. The
+ tensors of this view change as others write them, so whatever keeps one, such as a layer or
+ another bundle, takes a copy. It is valid until `bundle` is destroyed: do not destroy it.*/
+    pub fn tl_writable_bundle_view(
+        bundle: *const tl_writable_bundle,
+    ) -> *const tl_bundle;
+    /** A private copy of the tensors and metadata, which never changes. A write that is under way may be
+ in it partly, unless the writers and the caller hold the mutex.*/
+    pub fn tl_writable_bundle_snapshot(
+        ctx: *mut tl_context,
+        bundle: *const tl_writable_bundle,
+        out: *mut *mut tl_bundle,
+    ) -> tl_status;
+    /// The bundle's one advisory mutex, which `tl_shared_mutex` also gives for each of its tensors.
+    pub fn tl_writable_bundle_mutex(
+        ctx: *mut tl_context,
+        bundle: *const tl_writable_bundle,
+        out: *mut *mut tl_mutex,
     ) -> tl_status;
 }
 default_sets_size! {

@@ -69,10 +69,10 @@ impl Context {
 
     /// The CPUs that the context's worker threads are pinned to, ascending. Empty if none were set.
     pub fn cpus(&self) -> Vec<usize> {
-        let mut cpus = vec![0; crate::limits::MAX_CPUS];
         // SAFETY: the call writes no more than the capacity that it is given.
-        let count = unsafe { sys::tl_context_cpus(self.as_raw(), cpus.as_mut_ptr(), cpus.len()) };
-        cpus.iter().take(count).map(|&cpu| cpu as usize).collect()
+        read_cpus(|cpus| unsafe {
+            sys::tl_context_cpus(self.as_raw(), cpus.as_mut_ptr(), cpus.len())
+        })
     }
 
     /// Pins the context's worker threads, and no other thread, to these CPUs. An empty list resets
@@ -159,6 +159,21 @@ impl Drop for Context {
         // SAFETY: this value is the handle's only owner, so no thread is in a call on it.
         unsafe { sys::tl_context_destroy(self.as_raw()) }
     }
+}
+
+/// The CPUs that the calling thread may run on, ascending, to divide among contexts or workers. In
+/// a container or under `taskset` they need not start at 0. Empty if the system does not say.
+#[doc(alias = "sched_getaffinity")]
+pub fn calling_thread_cpus() -> Vec<usize> {
+    // SAFETY: the call writes no more than the capacity that it is given.
+    read_cpus(|cpus| unsafe { sys::tl_calling_thread_cpus(cpus.as_mut_ptr(), cpus.len()) })
+}
+
+/// `list` writes CPUs, and returns their count.
+fn read_cpus(list: impl FnOnce(&mut [u32]) -> usize) -> Vec<usize> {
+    let mut cpus = vec![0; crate::limits::MAX_CPUS];
+    let count = list(&mut cpus);
+    cpus.iter().take(count).map(|&cpu| cpu as usize).collect()
 }
 
 fn thread_count(threads: usize) -> u32 {

@@ -19,7 +19,7 @@
 //! | train, with the `train` feature | `Tape`, `Parameter`, `Module`, `nn`, `Checkpoint` |
 //! | own, borrow and view elements | [`TensorRef`], [`Viewable`] |
 //! | load and share weights | [`Bundle`], [`Context::load_bundle`], [`Context::share_bundle`], [`BundleBuilder`] |
-//! | share memory by name | [`SharedTensor`], [`Atomic`], [`Mutex`], [`Queue`], [`Board`] |
+//! | share memory by name | [`SharedTensor`], [`WritableBundle`], [`Atomic`], [`Mutex`], [`Queue`], [`Board`] |
 //! | all-reduce, broadcast and all-gather among processes | [`Group`] |
 //! | end or await a wait | [`Cancellation`], [`Queue::pop_async`], [`Board::newer_than_async`], [`Epoch::next_async`] |
 //! | run processes | [`worker`], [`Loader`] |

@@ -383,6 +383,30 @@ mod a_slice_of_shared_memory {
     }
 
     #[test]
+    fn from_a_writable_bundle() -> Result<()> {
+        let (ctx, x) = setup()?;
+        let writable = WritableBundle::from_tensors(&ctx, "writable", &[("x", &x)])?;
+        #[cfg(refused)]
+        writable.get("x")?.as_slice::<i32>()?; //~ E0599 no method named `as_slice`
+        #[cfg(refused)]
+        let frozen: &Bundle = &writable; //~ E0308 mismatched types
+        #[cfg(refused)]
+        let frozen: Bundle = writable.into(); //~ E0277 From<tenlane::WritableBundle>
+        let frozen = writable.snapshot(&ctx)?;
+        assert_eq!(frozen.get("x")?.as_slice::<i32>()?, [1, 2]);
+        Ok(())
+    }
+
+    #[test]
+    fn or_a_write_to_a_frozen_bundle() -> Result<()> {
+        let (ctx, x) = setup()?;
+        let frozen = ctx.share_bundle("frozen", &Bundle::from_tensors(&ctx, &[("x", &x)])?)?;
+        #[cfg(refused)]
+        ctx.fill(0, &mut frozen.get("x")?)?; //~ E0596 cannot borrow data in dereference
+        ctx.fill(0, &mut WritableBundle::from_bundle(&ctx, "copy", &frozen)?.get("x")?)
+    }
+
+    #[test]
     fn under_its_lock() -> Result<()> {
         let (ctx, x) = setup()?;
         let guard = ctx.share("x", &x)?.lock(&ctx, FOREVER)?;

@@ -5,6 +5,7 @@
 #include "shm/channel/schedule.h"
 #include "shm/channel/slot.h"
 #include "shm/channel/worker.h"
+#include "shm/segment/buffer.h"
 #include "shm/segment/member.h"
 #include "shm/segment/wait.h"
 

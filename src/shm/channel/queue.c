@@ -5,6 +5,7 @@
 #include "core/options.h"
 #include "shm/channel/message.h"
 #include "shm/channel/recovery.h"
+#include "shm/segment/buffer.h"
 #include "shm/segment/member.h"
 #include "shm/segment/wait.h"
 

@@ -1,7 +1,6 @@
 /* Slots: their tensors, their error texts, and releasing them. */
 #include "shm/channel/slot.h"
 
-#include "core/string_map.h"
 #include "shm/segment/buffer.h"
 #include "tensor/view.h"
 
@@ -112,34 +111,6 @@ size_t tl_slot_sample_count(const tl_slot *slot) {
 
 const int64_t *tl_slot_indices(const tl_slot *slot) {
     return slot != NULL ? slot->indices : NULL;
-}
-
-static tl_status check_fields(tl_context *ctx, const tl_field *fields, size_t count,
-                              tl_string_map *seen) {
-    for (size_t index = 0; index < count; index++) {
-        const char *name = fields[index].name;
-        TL_TRY(tl_check_utf8(ctx, "a field's name", name));
-        TL_REQUIRE(ctx, tl_string_map_find(seen, name) == NULL, TL_ERR_ARGUMENT,
-                   "two fields are named %s", tl_quote(name).text);
-        TL_TRY(tl_string_map_add(ctx, seen, name, NULL));
-        for (size_t axis = fields[index].rank; axis < TL_MAX_RANK; axis++) {
-            TL_REQUIRE(ctx, fields[index].shape[axis] == 0, TL_ERR_SHAPE,
-                       "field %s has rank %" PRIu32 ", but a size for axis %zu",
-                       tl_quote(name).text, fields[index].rank, axis);
-        }
-    }
-    return TL_OK;
-}
-
-tl_status tl_contents_of_fields(tl_context *ctx, const tl_field *fields, size_t field_count,
-                                tl_contents *contents) {
-    TL_REQUIRE(ctx, fields != NULL || field_count == 0, TL_ERR_ARGUMENT, "fields is NULL");
-    contents->fields = fields;
-    contents->field_count = field_count;
-    tl_string_map seen = {0};
-    tl_status status = check_fields(ctx, fields, field_count, &seen);
-    tl_string_map_free(&seen, NULL);
-    return status;
 }
 
 void tl_write_error_text(char *stored, const char *text) {

@@ -36,10 +36,6 @@ void tl_zero_slot(const tl_slot *slot);
 /* The number of live tensors that view the slot. */
 size_t tl_slot_tensors_alive(const tl_slot *slot);
 
-/* Validates the user's fields, and points `*contents` at them. */
-tl_status tl_contents_of_fields(tl_context *ctx, const tl_field *fields, size_t field_count,
-                                tl_contents *contents);
-
 /* A slot's error text, copied out of the segment and NUL-terminated. */
 typedef struct tl_error_text {
     char text[TL_ERROR_TEXT_LENGTH + 1];

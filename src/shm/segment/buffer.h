@@ -29,6 +29,10 @@ void tl_view_field(const tl_segment *segment, size_t buffer, size_t field, tl_te
 tl_tensor tl_field_view(const tl_segment *segment, size_t buffer, size_t field,
                         tl_storage *storage);
 
+/* Validates the user's fields, and points `*contents` at them. */
+tl_status tl_contents_of_fields(tl_context *ctx, const tl_field *fields, size_t field_count,
+                                tl_contents *contents);
+
 /* Lists a bundle's tensors and metadata in `*contents`, in scratch memory of the current call. With
  * `has_types` the segment has a typed table. */
 tl_status tl_list_contents(tl_context *ctx, const tl_bundle *bundle, bool has_types,

@@ -19,8 +19,9 @@
 #define SEGMENT_BYTES_LIMIT (UINT64_C(1) << 60)
 
 const char *tl_segment_kind_name(tl_segment_kind kind) {
-    static const char names[][10] = {"unknown", "tensor", "bundle", "mutex", "semaphore",
-                                     "barrier", "queue",  "loader", "board", "unknown", "group"};
+    static const char names[][16] = {"unknown",   "tensor",          "bundle", "mutex",
+                                     "semaphore", "barrier",         "queue",  "loader",
+                                     "board",     "writable-bundle", "group"};
     return names[kind < sizeof names / sizeof *names ? kind : 0];
 }
 
@@ -79,6 +80,10 @@ static tl_status measure_kind(tl_context *ctx, tl_contents *contents, size_t *bu
         return TL_OK;
     case TL_SEGMENT_BUNDLE:
         *buffers = 1;
+        return TL_OK;
+    case TL_SEGMENT_WRITABLE_BUNDLE:
+        *buffers = 1;
+        *control = sizeof(tl_mutex_control);
         return TL_OK;
     case TL_SEGMENT_MUTEX:
         *control = sizeof(tl_mutex_control);
@@ -139,7 +144,7 @@ static size_t text_end(const tl_header *header) {
 size_t tl_released_bits_offset(const tl_header *header) {
     _Static_assert(sizeof(tl_mutex_control) <= TL_ALIGNMENT, "the bits follow a tensor's mutex");
     if (header->version == TL_OLD_VERSION || (header->flags & TL_SHARED_PERSISTENT) ||
-        (header->kind != TL_SEGMENT_TENSOR && header->kind != TL_SEGMENT_BUNDLE)) {
+        !tl_is_only_tensors(header->kind)) {
         return 0;
     }
     size_t table = header->flags & TL_TYPED_TABLE ? 0 : text_end(header);
@@ -216,7 +221,10 @@ static tl_status parse_table(tl_context *ctx, const tl_header *header, tl_segmen
                                      .metadata_count = texts / 2};
     if (header->flags & TL_TYPED_TABLE) {
         TL_REQUIRE(ctx, header->version != TL_OLD_VERSION, TL_ERR_FORMAT, "it has an unknown flag");
-        TL_REQUIRE(ctx, header->kind == TL_SEGMENT_BUNDLE || header->kind == TL_SEGMENT_BOARD,
+        TL_REQUIRE(ctx,
+                   header->kind == TL_SEGMENT_BUNDLE ||
+                       header->kind == TL_SEGMENT_WRITABLE_BUNDLE ||
+                       header->kind == TL_SEGMENT_BOARD,
                    TL_ERR_FORMAT, "only a bundle or a board has a typed table");
         const char *unaligned = layout->table + text_end(header);
         size_t format_bytes = count * sizeof(tl_block_format);

@@ -26,6 +26,13 @@ static inline tl_block_format tl_format_of_field(const tl_contents *contents, si
     return contents->formats != NULL ? contents->formats[field] : 0;
 }
 
+/* Whether the handles of this kind only hold tensors. They are not members, so they need no
+ * descriptor, and can be read-only. */
+static inline bool tl_is_only_tensors(tl_segment_kind kind) {
+    return kind == TL_SEGMENT_TENSOR || kind == TL_SEGMENT_BUNDLE ||
+           kind == TL_SEGMENT_WRITABLE_BUNDLE;
+}
+
 /* A buffer is one copy of all the fields: a queue's message, a loader's batch or a board's
  * version. */
 typedef struct tl_segment_layout {

@@ -226,9 +226,7 @@ tl_status tl_read_shared_options(tl_context *ctx, const tl_shared_options *given
         "TL_SHARED_PERSISTENT, TL_SHARED_OR_OPEN and TL_SHARED_REPLACE are only for creating");
     TL_REQUIRE(ctx, (~options->flags & (TL_SHARED_OR_OPEN | TL_SHARED_REPLACE)) != 0,
                TL_ERR_ARGUMENT, "set at most one of TL_SHARED_OR_OPEN and TL_SHARED_REPLACE");
-    TL_REQUIRE(ctx,
-               (options->flags & TL_SHARED_READ_ONLY) == 0 || kind == TL_SEGMENT_TENSOR ||
-                   kind == TL_SEGMENT_BUNDLE,
+    TL_REQUIRE(ctx, (options->flags & TL_SHARED_READ_ONLY) == 0 || tl_is_only_tensors(kind),
                TL_ERR_ARGUMENT, "a %s cannot be read-only", tl_segment_kind_name(kind));
     TL_REQUIRE(ctx, (options->flags & for_queues) == 0 || kind == TL_SEGMENT_QUEUE, TL_ERR_ARGUMENT,
                "TL_SHARED_NO_ZEROING and TL_SHARED_WAIT_FOR_HELD are only for queues");

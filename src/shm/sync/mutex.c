@@ -3,6 +3,8 @@
 #include "shm/segment/member.h"
 #include "shm/segment/wait.h"
 #include "shm/sync/guard.h"
+#include "tenlane/writable.h"
+#include "tensor/bundle.h"
 
 static tl_status create(tl_context *ctx, const char *name, const tl_shared_options *options,
                         tl_mutex **out) {
@@ -26,7 +28,8 @@ static tl_status open_mutex_of(tl_context *ctx, const tl_tensor *tensor, tl_mute
     TL_REQUIRE_POINTER(ctx, tensor);
     const tl_foreign_memory *memory = &tensor->storage->foreign;
     const tl_segment *held = memory->release == tl_segment_release ? memory->user : NULL;
-    TL_REQUIRE(ctx, held != NULL && held->layout.contents.kind == TL_SEGMENT_TENSOR,
+    const tl_segment_kind kind = held != NULL ? held->layout.contents.kind : 0;
+    TL_REQUIRE(ctx, kind == TL_SEGMENT_TENSOR || kind == TL_SEGMENT_WRITABLE_BUNDLE,
                TL_ERR_ARGUMENT, "tensor is not a shared tensor or a view of one");
     tl_segment *segment;
     TL_TRY(tl_segment_open_again(ctx, held, &segment));
@@ -36,6 +39,17 @@ static tl_status open_mutex_of(tl_context *ctx, const tl_tensor *tensor, tl_mute
 
 tl_status tl_shared_mutex(tl_context *ctx, const tl_tensor *tensor, tl_mutex **out) {
     return TL_CALL_OUT(ctx, "shared_mutex", out, open_mutex_of(ctx, tensor, out));
+}
+
+static tl_status open_mutex_of_bundle(tl_context *ctx, const tl_writable_bundle *bundle,
+                                      tl_mutex **out) {
+    TL_REQUIRE_POINTER(ctx, bundle);
+    return open_mutex_of(ctx, tl_writable_bundle_view(bundle)->anchor, out);
+}
+
+tl_status tl_writable_bundle_mutex(tl_context *ctx, const tl_writable_bundle *bundle,
+                                   tl_mutex **out) {
+    return TL_CALL_OUT(ctx, "writable_bundle_mutex", out, open_mutex_of_bundle(ctx, bundle, out));
 }
 
 void tl_mutex_destroy(tl_mutex *mutex) {

@@ -70,6 +70,31 @@ SHM_TEST(faults, shared_bundles) {
     tl_bundle_destroy(bundle);
 }
 
+SHM_TEST(faults, writable_bundles) {
+    static const tl_field fields[] = {{"weight", TL_F32, 2, {2, 3}}, {"step", TL_I64, 0, {0}}};
+    tl_bundle *source = stamped_bundle(ctx, 1);
+    assert_ok(tl_bundle_set_metadata(ctx, source, "key", "value"));
+    SCRIPT {
+        tl_writable_bundle *bundle;
+        const tl_tensor *initial[] = {T(TL_F32, 2, 3), NULL};
+        CALL(tl_writable_bundle_create, "b", fields, 2, initial, NULL, OUT(bundle));
+        CALL(tl_writable_bundle_create, "b", fields, 2, NULL,
+             SHARED_OPTIONS(.flags = TL_SHARED_OR_OPEN, .created = VALUE(bool)),
+             NEW(tl_writable_bundle));
+        CALL(tl_writable_bundle_get, bundle, "weight", NEW(tl_tensor));
+        CALL(tl_writable_bundle_mutex, bundle, NEW(tl_mutex));
+    }
+    SCRIPT {
+        tl_writable_bundle *bundle;
+        CALL(tl_writable_bundle_create_from, "b", source, PERSISTENT, NEW(tl_writable_bundle));
+        CALL(tl_writable_bundle_open, "b", SHARED_OPTIONS(.flags = TL_SHARED_READ_ONLY),
+             OUT(bundle));
+        CALL(tl_writable_bundle_snapshot, bundle, NEW(tl_bundle));
+        CALL(tl_shared_unlink, "b");
+    }
+    tl_bundle_destroy(source);
+}
+
 SHM_TEST(faults, building_a_bundle) {
     const tl_metadata three = {TL_METADATA_INT, false, 1, &(int64_t){3}};
     SCRIPT {

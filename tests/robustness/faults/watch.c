@@ -114,6 +114,8 @@ static uint64_t digest_of(const watched *it) {
         return mix_tensor(0, it->handle);
     case KIND_bundle:
         return digest_of_bundle(it->handle);
+    case KIND_writable_bundle:
+        return digest_of_bundle(tl_writable_bundle_view(it->handle));
     case KIND_slot:
         return digest_of_slot(it->handle);
     case KIND_listing:

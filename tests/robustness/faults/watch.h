@@ -31,8 +31,8 @@
 #define HANDLES(each)                                                                          \
     each(runtime) each(context) each(tensor) each(bundle) each(linear) each(conv) each(rnn)    \
     each(mutex) each(guard) each(semaphore) each(barrier) each(queue) each(slot) each(loader)  \
-    each(group)                                                                                \
-    each(worker) each(board) each(listing) each(bundle_builder) each(cancellation) each(tape)
+    each(worker) each(board) each(listing) each(bundle_builder) each(cancellation) each(tape)  \
+    each(writable_bundle) each(group)
 #define KIND_NAME(name) KIND_##name,
 #define KIND_CHOICE(name) , tl_##name *: KIND_##name
 #define KIND_OF(handle) _Generic((handle) HANDLES(KIND_CHOICE))

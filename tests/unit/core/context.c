@@ -19,6 +19,18 @@ TEST(context, automatic_threads_follow_the_affinity_mask) {
     cr_assert_eq(tl_context_threads(ctx), 1);
 }
 
+TEST(context, the_calling_threads_cpus_are_those_of_its_affinity_mask) {
+    cpu_set_t mask;
+    cr_assert_eq(sched_getaffinity(0, sizeof mask, &mask), 0);
+    uint32_t cpus[TL_MAX_CPUS];
+    const size_t count = tl_calling_thread_cpus(cpus, TL_MAX_CPUS);
+    cr_assert_eq(count, (size_t)CPU_COUNT(&mask));
+    const uint32_t last = cpus[count - 1];
+    assert_ok(tl_pin_calling_thread(ctx, &last, 1));
+    cr_assert_eq(tl_calling_thread_cpus(NULL, 0), 1);
+    cr_assert(tl_calling_thread_cpus(cpus, 1) == 1 && cpus[0] == last);
+}
+
 TEST(context, a_seed_without_its_flag_is_an_error) {
     tl_error error;
     tl_context *made;

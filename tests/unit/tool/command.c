@@ -139,6 +139,30 @@ SHM_TEST(tool, load_and_save_go_between_a_file_and_a_persistent_bundle) {
     cr_assert_eq(TOOL("rm", "model", IN_TEST), 0);
 }
 
+SHM_TEST(tool, a_writable_bundle_is_loaded_listed_and_saved_as_it_is_now) {
+    tl_bundle *bundle = new_bundle();
+    assert_ok(tl_bundle_add(ctx, bundle, "x", zeros(TL_I64, SHAPE(3))));
+    assert_ok(tl_bundle_set_metadata(ctx, bundle, "epoch", "3"));
+    assert_ok(tl_bundle_save(ctx, bundle, "in.safetensors", NULL));
+    cr_assert_eq(TOOL("load", "--writable", "in.safetensors", "model", IN_TEST), 0, "%s", output);
+    cr_assert_eq(TOOL("ls"), 0);
+    assert_output("model  writable-bundle  persistent  4.1 KiB  1 tensor\n");
+    cr_assert_eq(TOOL("show", "model", IN_TEST), 0);
+    assert_output("  x  i64 [3]\n");
+
+    tl_writable_bundle *opened;
+    assert_ok(tl_writable_bundle_open(ctx, "model", NULL, &opened));
+    stamp_tensor(RESULT(tl_writable_bundle_get, opened, "x"), 7);
+    tl_writable_bundle_destroy(opened);
+    cr_assert_eq(TOOL("save", "model", "out.safetensors", IN_TEST), 0, "%s", output);
+    tl_bundle *saved = loaded_bundle("out.safetensors", 0);
+    assert_values(RESULT(tl_bundle_get, saved, "x"), SHAPE(3), VALUES(7, 7, 7));
+    cr_assert_str_eq(tl_bundle_metadata(saved, "epoch"), "3");
+    cr_assert_eq(TOOL("save", "--writable", "model", "other.safetensors", IN_TEST), 2);
+    assert_output("--writable is not an option of save");
+    cr_assert_eq(TOOL("rm", "model", IN_TEST), 0);
+}
+
 SHM_TEST(tool, a_gguf_file_loads_and_shows_its_block_formats) {
     gguf_model();
     write_file("in.gguf", GGUF_BYTES);

@@ -81,9 +81,11 @@ mod module;
 mod norms;
 mod parallel;
 mod recurrent;
+mod sharing;
 mod state;
 
 pub use module::{Buffer, Mode, Module, Visitor};
+pub(crate) use sharing::{Move, OPTIMIZER_PREFIX, Sharing};
 pub use state::Mismatch;
 pub(crate) use state::named_elements;
 pub use {attention::*, conv::*, dropout::*, embedding::*, linear::*, norms::*, recurrent::*};

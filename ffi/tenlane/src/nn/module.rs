@@ -6,9 +6,11 @@ use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::sharing::{Sharing, move_module};
 use super::state::{self, Mismatch};
 use crate::value::{Scope, sealed};
-use crate::{Bundle, Context, Input, Parameter, Result, Tensor, View, ViewMut};
+use crate::{Bundle, Context, Input, Parameter, Result, SharedName, Tensor};
+use crate::{View, ViewMut, WritableBundle};
 
 /// A model or a part of one: `torch.nn.Module`. Implement it for your own struct with
 /// [`impl_module!`](crate::impl_module).
@@ -94,6 +96,35 @@ pub trait Module {
         Self: Sized,
     {
         self.load_state_dict(ctx, &ctx.load_bundle(path)?)
+    }
+
+    /// Moves the parameters and buffers into one new segment of shared memory, under their names
+    /// in the state dict. A tied parameter is there once, under its first name. With
+    /// [`or_open`](SharedName::or_open), they take the values of a segment that exists.
+    ///
+    /// Whatever has them, such as an optimiser, goes on with the shared elements, and they keep the
+    /// name alive. A view or a tape from before keeps the private ones. A parameter moves only
+    /// once, and after an error none has moved. To share the optimiser's state too, call
+    /// [`Optimizer::share`](crate::optim::Optimizer::share) instead.
+    #[doc(alias = "share_memory")]
+    fn share<'n>(&self, ctx: &Context, name: impl Into<SharedName<'n>>) -> Result<WritableBundle>
+    where
+        Self: Sized,
+    {
+        move_module(ctx, Sharing::Create, &name.into(), self)
+    }
+
+    /// Takes the parameters and buffers of a [shared](Self::share) module in place of its own, with
+    /// no copy. Their names, dtypes and shapes must match, and an optimiser's state is ignored.
+    fn open_shared<'n>(
+        &self,
+        ctx: &Context,
+        name: impl Into<SharedName<'n>>,
+    ) -> Result<WritableBundle>
+    where
+        Self: Sized,
+    {
+        move_module(ctx, Sharing::Open, &name.into(), self)
     }
 }
 

@@ -103,7 +103,7 @@ impl<A: Algorithm> Optimizer<A> {
     fn numbers(&self) -> Numbers {
         let groups = self.groups.iter();
         let groups = groups.map(|group| (group.rate, *A::momentum(&mut { group.options })));
-        Numbers { steps: self.steps, groups: groups.collect(), progress: self.progress }
+        Numbers { steps: self.steps(), groups: groups.collect(), progress: self.progress }
     }
 
     /// The name of each tensor that a parameter's state may have.
@@ -131,7 +131,8 @@ impl<A: Algorithm> Optimizer<A> {
     }
 
     /// Replaces the state by that of an optimiser with the same algorithm, groups and parameter
-    /// names. The steps that follow then give that one's bits. An error changes nothing.
+    /// names. The steps that follow then give that one's bits. An error changes nothing. A
+    /// [shared](Self::share) state is overwritten in place, for all who share it.
     pub fn load_state_dict(&mut self, ctx: &Context, saved: &Bundle) -> Result<()> {
         let saved = Saved { bundle: saved, prefix: "", call: "load_state_dict" };
         let mut staged = self.stage(ctx, &saved)?;
@@ -172,6 +173,7 @@ impl<A: Algorithm> Optimizer<A> {
             let mut state = State::default();
             for (slot, name) in A::STATE.iter().enumerate() {
                 if is_saved[slot] || (is_saved.contains(&true) && slot < A::REQUIRED) {
+                    self.steps.check_has_room(entry, slot, name)?;
                     state[slot] = Some(entry.new_state(ctx, name)?);
                 }
             }
@@ -180,9 +182,9 @@ impl<A: Algorithm> Optimizer<A> {
         Ok(Staged { numbers, states: states.collect::<Result<_>>()? })
     }
 
-    fn adopt(&mut self, _: &Context, Staged { numbers, states }: Staged) -> Result<()> {
-        (self.steps, self.progress) = (numbers.steps, numbers.progress);
-        self.entries.iter_mut().zip(states).for_each(|(entry, state)| entry.state = state);
+    fn adopt(&mut self, ctx: &Context, Staged { numbers, states }: Staged) -> Result<()> {
+        self.set_state(ctx, numbers.steps, states)?;
+        self.progress = numbers.progress;
         for (group, (rate, momentum)) in self.groups.iter_mut().zip(numbers.groups) {
             (group.rate, *A::momentum(&mut group.options)) = (rate, momentum);
         }
@@ -219,7 +221,8 @@ impl<A: Algorithm> Part for OptimizerPart<'_, A> {
         entries: &mut Entries<'e>,
     ) -> Result<()> {
         let optimizer = &mut *self.optimizer;
-        let keys = Vec::from_iter(optimizer.entries.iter().map(|at| Optimizer::<A>::keys(name, at)));
+        let keys =
+            Vec::from_iter(optimizer.entries.iter().map(|at| Optimizer::<A>::keys(name, at)));
         let (texts, states): (_, Vec<&mut State>) = if let Some(bundle) = saved {
             let saved = Saved { bundle, prefix: name, call: "checkpoint" };
             let staged = self.staged.insert(optimizer.stage(ctx, &saved)?);

@@ -38,6 +38,7 @@ mod checkpoint;
 mod optimizer;
 mod plateau;
 mod schedule;
+mod sharing;
 
 pub use algorithms::{Adam, AdamRule, AdamW, Algorithm, RmsProp, RmsPropRule, Sgd, SgdRule};
 pub use optimizer::Optimizer;

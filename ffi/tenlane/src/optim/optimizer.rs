@@ -5,8 +5,9 @@ use std::{fmt, ptr};
 
 use super::algorithms::{Algorithm, MAX_STATE};
 use super::plateau::Progress;
+use super::sharing::Steps;
 use super::{Plateau, Schedule};
-use crate::{Context, DType, Gradients, Module, Parameter, Result, Tensor};
+use crate::{Context, DType, Gradients, Module, Parameter, Result, ViewMut};
 
 /// An optimiser: one of [`Sgd`](super::Sgd), [`Adam`](super::Adam), [`AdamW`](super::AdamW) and
 /// [`RmsProp`](super::RmsProp).
@@ -16,7 +17,7 @@ use crate::{Context, DType, Gradients, Module, Parameter, Result, Tensor};
 pub struct Optimizer<A: Algorithm> {
     pub(super) entries: Vec<Entry>,
     pub(super) groups: Vec<Group<A>>,
-    pub(super) steps: u64,
+    pub(super) steps: Steps,
     pub(super) progress: Progress,
 }
 
@@ -26,27 +27,36 @@ pub(super) struct Group<A: Algorithm> {
     pub options: A::Options,
 }
 
-/// Each tensor of a parameter's state, from the first step that needs it.
-pub(super) type State = [Option<Tensor>; MAX_STATE];
+/// Each tensor of a parameter's state, from the first step that needs it, or from when it is shared.
+pub(super) type State = [Option<ViewMut<'static>>; MAX_STATE];
 
 pub(super) struct Entry {
     pub name: String,
     pub parameter: Parameter,
-    group: usize,
+    pub group: usize,
     pub state: State,
 }
 
 impl Entry {
+    /// The dtype and shape of the state of this name.
+    pub fn form_of(&self, name: &str) -> (DType, &[usize]) {
+        match (name, self.parameter.dtype()) {
+            ("step", _) => (DType::I64, &[]),
+            (_, DType::F64) => (DType::F64, self.parameter.shape()),
+            _ => (DType::F32, self.parameter.shape()),
+        }
+    }
+
     /// Zeros for the state of this name. They have the parameter's axis order, which lets the step
     /// treat them all as flat arrays.
-    pub fn new_state(&self, ctx: &Context, name: &str) -> Result<Tensor> {
+    pub fn new_state(&self, ctx: &Context, name: &str) -> Result<ViewMut<'static>> {
+        let (dtype, shape) = self.form_of(name);
         if name == "step" {
-            return ctx.zeros(DType::I64, &[]);
+            return Ok(ctx.zeros(dtype, shape)?.into_view_mut());
         }
-        let dtype = if self.parameter.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
         let mut state = ctx.cast(&self.parameter.view(), dtype)?;
         ctx.fill(0, &mut state)?;
-        Ok(state)
+        Ok(state.into_view_mut())
     }
 }
 
@@ -57,7 +67,7 @@ impl<A: Algorithm> Optimizer<A> {
         let empty = Self {
             entries: Vec::new(),
             groups: Vec::new(),
-            steps: 0,
+            steps: Steps::Private(0),
             progress: Progress::default(),
         };
         empty.group(module, learning_rate)
@@ -119,6 +129,7 @@ impl<A: Algorithm> Optimizer<A> {
                 state[slot] = if let Some(tensor) = &mut entry.state[slot] {
                     tensor.as_raw_mut()
                 } else {
+                    self.steps.check_has_room(entry, slot, A::STATE[slot])?;
                     let mut tensor = entry.new_state(ctx, A::STATE[slot])?;
                     let raw = tensor.as_raw_mut();
                     created.push((index, slot, tensor));
@@ -137,13 +148,12 @@ impl<A: Algorithm> Optimizer<A> {
         for (index, slot, tensor) in created {
             self.entries[index].state[slot] = Some(tensor);
         }
-        self.steps = self.steps.saturating_add(1);
-        Ok(())
+        self.steps.advance(ctx)
     }
 
-    /// The number of steps so far, with those of a loaded state.
+    /// The number of steps so far, with those of a loaded state and of all who share it.
     pub fn steps(&self) -> u64 {
-        self.steps
+        self.steps.get()
     }
 
     /// The first group's learning rate.
@@ -201,7 +211,7 @@ impl<A: Algorithm> fmt::Debug for Optimizer<A> {
         f.debug_struct(A::NAME)
             .field("parameters", &self.entries.len())
             .field("learning_rates", &Vec::from_iter(self.learning_rates()))
-            .field("steps", &self.steps)
+            .field("steps", &self.steps())
             .finish_non_exhaustive()
     }
 }

@@ -27,6 +27,8 @@ codes! {
         Loader = TL_SEGMENT_LOADER,
         /// A [`Board`](crate::Board).
         Board = TL_SEGMENT_BOARD,
+        /// A [`WritableBundle`](crate::WritableBundle).
+        WritableBundle = TL_SEGMENT_WRITABLE_BUNDLE,
         /// A [`Group`](crate::Group).
         Group = TL_SEGMENT_GROUP,
     }

@@ -29,6 +29,7 @@ mod loader;
 mod queue;
 mod slot;
 mod sync;
+mod writable;
 
 use std::cell::Cell;
 use std::ffi::CString;
@@ -47,6 +48,7 @@ pub use loader::{Batch, Epoch, Loader, LoaderBuilder, LoaderPosition};
 pub use queue::{Delivery, Message, Queue, QueueCounts, QueueRole, Reservation};
 pub use slot::{Field, Slot};
 pub use sync::{Barrier, Guard, Mutex, Semaphore, TensorGuard};
+pub use writable::WritableBundle;
 
 use crate::ffi::{c_text, set_flag};
 use crate::{Bundle, Context, DType, Result, SharedTensor, TensorRef, sys};
@@ -150,7 +152,7 @@ impl<'a> SharedName<'a> {
         self
     }
 
-    /// For tensors: maps the elements so that this handle cannot write them.
+    /// For tensors and writable bundles: maps the elements so that this handle cannot write them.
     pub fn read_only(self) -> Self {
         self.flag(sys::TL_SHARED_READ_ONLY)
     }

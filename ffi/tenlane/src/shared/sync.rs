@@ -32,7 +32,7 @@ impl Guard {
 
 /// A lock between threads and processes. It is neither recursive nor fair.
 #[derive(Debug)]
-pub struct Mutex(Owned<sys::tl_mutex>);
+pub struct Mutex(pub(super) Owned<sys::tl_mutex>);
 
 impl Mutex {
     /// Creates an unlocked mutex.
@@ -61,8 +61,9 @@ pub struct TensorGuard {
 }
 
 impl SharedTensor {
-    /// Waits for the mutex in the tensor's segment. It excludes only those who lock it too. A
-    /// handle's first lock needs the segment to still have its name.
+    /// Waits for the mutex in the tensor's segment. It excludes only those who lock it too. The
+    /// tensors of a [`WritableBundle`](crate::WritableBundle) have one between them. A handle's
+    /// first lock needs the segment to still have its name.
     ///
     /// ```
     /// # use tenlane::*;

@@ -37,6 +37,8 @@ pub struct View<'a> {
 pub struct ViewMut<'a> {
     handle: Handle,
     _owner: Option<OwnedTensor>,
+    /// The owner of a view that this one was made from.
+    _co_owner: Option<Arc<OwnedTensor>>,
     borrow: PhantomData<&'a mut ()>,
 }
 
@@ -60,6 +62,12 @@ impl Tensor {
     /// Converts to a read-only view that can be cloned and that borrows nothing.
     pub fn into_view(self) -> View<'static> {
         View::new(self.owner, false)
+    }
+
+    /// Converts to a writable view that borrows nothing.
+    #[cfg(feature = "train")]
+    pub(crate) fn into_view_mut(self) -> ViewMut<'static> {
+        ViewMut::new(self.owner, false)
     }
 
     /// The C handle, which the caller must then destroy.
@@ -107,19 +115,33 @@ impl View<'_> {
         self._owner.as_ref().map(Arc::downgrade).unwrap_or_default()
     }
 
-    /// Write access through a shared reference, which needs elements that are never sliced.
+    /// Another view of elements that others may write.
     #[cfg(feature = "train")]
-    pub(crate) fn view_mut_shared(&self) -> ViewMut<'_> {
+    pub(crate) fn of_shared_elements(owner: Arc<OwnedTensor>) -> Self {
+        let handle = Handle { raw: owner.0, shared: true };
+        Self { handle, _owner: Some(owner), borrow: PhantomData }
+    }
+}
+
+#[cfg(feature = "train")]
+impl<'a> View<'a> {
+    /// Write access beside other views, which needs elements that are never sliced.
+    pub(crate) fn into_mut_shared(self) -> ViewMut<'a> {
         assert!(self.handle.shared, "only shared elements can be written through an alias");
-        ViewMut { handle: self.handle, _owner: None, borrow: PhantomData }
+        ViewMut { _co_owner: self._owner, ..ViewMut::borrowing(self.handle) }
     }
 }
 
 impl ViewMut<'_> {
+    fn borrowing(handle: Handle) -> Self {
+        Self { handle, _owner: None, _co_owner: None, borrow: PhantomData }
+    }
+
     /// The elements must last for the view's lifetime and, unless `shared`, be accessed only
     /// through it.
     pub(crate) fn new(owner: OwnedTensor, shared: bool) -> Self {
-        Self { handle: Handle { raw: owner.0, shared }, _owner: Some(owner), borrow: PhantomData }
+        let handle = Handle { raw: owner.0, shared };
+        Self { _owner: Some(owner), ..Self::borrowing(handle) }
     }
 
     /// Borrows a C handle.
@@ -129,7 +151,7 @@ impl ViewMut<'_> {
     /// two of its indices alias one element.
     pub unsafe fn from_raw(raw: *mut sys::tl_tensor) -> Self {
         let raw = NonNull::new(raw).expect("the handle is null");
-        Self { handle: Handle { raw, shared: false }, _owner: None, borrow: PhantomData }
+        Self::borrowing(Handle { raw, shared: false })
     }
 }
 
@@ -139,6 +161,12 @@ impl SharedTensor {
             handle: Handle { raw: owner.0, shared: true },
             owner: Arc::new((owner, FirstValue::new())),
         }
+    }
+
+    /// A C handle of its own on the same elements.
+    #[cfg(feature = "train")]
+    pub(crate) fn alias(&self, ctx: &crate::Context) -> Result<OwnedTensor> {
+        ctx.insist(|ctx| create!(ctx, tl_tensor_alias(&**self)))
     }
 
     /// The segment's mutex, once it has been opened.
@@ -165,7 +193,7 @@ impl TensorRef {
 
     /// A writable view of the whole tensor. It costs nothing.
     pub fn view_mut(&mut self) -> ViewMut<'_> {
-        ViewMut { handle: self.handle(), _owner: None, borrow: PhantomData }
+        ViewMut::borrowing(self.handle())
     }
 }
 

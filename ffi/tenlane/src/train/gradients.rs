@@ -39,7 +39,7 @@ pub(crate) trait Identified {
 impl Watched for Parameter {}
 impl Identified for Parameter {
     fn identity(&self) -> usize {
-        self.view().as_raw().addr()
+        self.address()
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod checkpoint;
 mod custom;
+mod elements;
 mod gradients;
 mod parameter;
 mod recording;

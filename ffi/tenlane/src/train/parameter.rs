@@ -1,11 +1,13 @@
 //! The tensors that training changes.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::elements::Elements;
 use crate::ffi::Owned;
 use crate::value::{Scope, sealed};
 use crate::{Context, DType, Input, Result, SharedTensor, Tensor, Value, View, ViewMut};
@@ -35,8 +37,7 @@ use crate::{Context, DType, Input, Result, SharedTensor, Tensor, Value, View, Vi
 pub struct Parameter(Arc<State>);
 
 struct State {
-    /// It counts as shared, and so does every view of it.
-    elements: View<'static>,
+    elements: Elements,
     /// It guards no other memory, so accesses are relaxed.
     is_frozen: AtomicBool,
 }
@@ -45,37 +46,40 @@ impl Parameter {
     /// A parameter that starts as `tensor`. To be trained it must be f32 or f64.
     pub fn new(tensor: Tensor) -> Self {
         // SAFETY: the tensor has given up its handle.
-        Self::wrap(unsafe { Owned::from_raw(tensor.into_raw()) })
+        Self::wrap(Elements::private(unsafe { Owned::from_raw(tensor.into_raw()) }))
     }
 
     /// A parameter whose elements are those of `tensor`, with no copy.
     pub fn from_shared(ctx: &Context, tensor: &SharedTensor) -> Result<Self> {
-        create!(ctx, tl_tensor_alias(&**tensor)).map(Self::wrap)
+        tensor.alias(ctx).map(Elements::shared).map(Self::wrap)
     }
 
-    fn wrap(handle: Owned<crate::sys::tl_tensor>) -> Self {
-        Self(Arc::new(State { elements: View::new(handle, true), is_frozen: false.into() }))
+    fn wrap(elements: Elements) -> Self {
+        Self(Arc::new(State { elements, is_frozen: false.into() }))
     }
 
     /// The size of each axis.
     pub fn shape(&self) -> &[usize] {
-        self.0.elements.shape()
+        &self.0.elements.shape
     }
 
     /// The type of the elements.
     pub fn dtype(&self) -> DType {
-        self.0.elements.dtype()
+        self.0.elements.dtype
     }
 
     /// The elements, for reading. No gradient passes through the view.
     #[doc(alias = "data")]
     pub fn view(&self) -> View<'_> {
-        self.0.elements.view()
+        match self.0.elements.current() {
+            Cow::Borrowed(elements) => elements.view(),
+            Cow::Owned(elements) => elements,
+        }
     }
 
     /// The elements, as a destination. Writing them fails while a tape has them saved.
     pub fn view_mut(&self) -> ViewMut<'_> {
-        self.0.elements.view_mut_shared()
+        self.view().into_mut_shared()
     }
 
     /// The parameter as a value on the context and tape of `x`, to start a chain of methods.
@@ -93,10 +97,25 @@ impl Parameter {
         self.0.is_frozen.store(is_frozen, Relaxed);
     }
 
+    /// Whether the elements are in named shared memory.
+    pub(crate) fn has_moved(&self) -> bool {
+        self.0.elements.have_moved()
+    }
+
+    /// Takes `shared` as its elements from now on, unless it [has moved](Self::has_moved).
+    pub(crate) fn move_to(&self, shared: &View<'static>) -> bool {
+        self.0.elements.move_to(shared)
+    }
+
+    /// An address that only its clones have.
+    pub(super) fn address(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
     pub(super) fn in_scope(&self, scope: &Scope<'_>) -> Result<View<'static>> {
         match &scope.tape {
             Some(tape) if !self.is_frozen() => tape.watch_parameter(scope.ctx, self),
-            _ => Ok(self.0.elements.clone()),
+            _ => Ok(self.0.elements.current().into_owned()),
         }
     }
 }

@@ -22,6 +22,7 @@ mod tensors;
 mod train;
 mod values;
 mod workers;
+mod writable;
 
 use std::fmt::Debug;
 use std::path::PathBuf;

@@ -12,7 +12,7 @@ fn handles_cross_threads_as_documented() {
     fn send<T: Send>() {}
     fn share<T: Send + Sync>() {}
     send::<(Context, Loader, worker::Worker)>();
-    share::<(Runtime, Error, Tensor, View, ViewMut, SharedTensor, Bundle)>();
+    share::<(Runtime, Error, Tensor, View, ViewMut, SharedTensor, Bundle, WritableBundle)>();
     share::<(Linear, Conv, Lstm, Gru)>();
     share::<(Mutex, Semaphore, Barrier, Guard, TensorGuard, Queue, Message, Board, Version, Batch)>(
     );

@@ -259,3 +259,44 @@ fn arrays_come_from_broadcast_and_empty_views_too() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn neither_kind_of_bundle_opens_as_the_other() -> Result<()> {
+    let ctx = isolated();
+    let source = Bundle::from_tensors(&ctx, &[("x", &ctx.tensor(&[2], &[1, 2])?)])?;
+    let frozen = ctx.share_bundle("frozen", &source)?;
+    let _writable = WritableBundle::from_bundle(&ctx, "writable", &frozen)?;
+    let (is_frozen, is_writable) = ("kind bundle", "kind writable-bundle");
+    let name = SharedName::new("writable");
+    assert_fails(ctx.open_bundle(name.clone().read_only()), ErrorKind::Format, is_writable);
+    assert_fails(ctx.share_bundle(name.or_open(), &source), ErrorKind::Format, is_writable);
+    assert_fails(WritableBundle::open(&ctx, "frozen"), ErrorKind::Format, is_frozen);
+    let name = SharedName::new("frozen");
+    let opened = WritableBundle::from_bundle(&ctx, name.clone().or_open(), &source);
+    assert_fails(opened, ErrorKind::Format, is_frozen);
+
+    let x = frozen.get("x")?;
+    let slice = x.as_slice::<i32>()?;
+    ctx.fill(0, &mut WritableBundle::from_bundle(&ctx, name.replace(), &frozen)?.get("x")?)?;
+    assert_eq!(slice, [1, 2]);
+    Ok(())
+}
+
+#[test]
+fn a_writable_bundle_gives_no_slice_even_if_it_is_opened_for_reading() -> Result<()> {
+    let ctx = isolated();
+    let writable = WritableBundle::create(&ctx, "b", &[Field::new("x", DType::I32, &[2])])?;
+    let reader = WritableBundle::open(&ctx, SharedName::new("b").read_only())?;
+    let mut x = reader.get("x")?;
+    assert_fails(ctx.fill(1, &mut x), ErrorKind::ReadOnly, "read-only");
+    assert_fails(x.view().as_slice::<i32>(), ErrorKind::Argument, "others may write");
+    assert_fails(ctx.value(&x).as_slice::<i32>(), ErrorKind::Argument, "others may write");
+
+    let copies = [Bundle::from_tensors(&ctx, &[("x", &x)])?, reader.snapshot(&ctx)?];
+    ctx.fill(7, &mut writable.get("x")?)?;
+    assert_eq!(ctx.to_vec::<i32>(&x)?, [7, 7]);
+    for copy in copies {
+        assert_eq!(copy.get("x")?.as_slice::<i32>()?, [0, 0]);
+    }
+    Ok(())
+}

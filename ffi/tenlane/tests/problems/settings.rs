@@ -27,6 +27,7 @@ fn reconfigure(ctx: &Context, _: &[u8]) -> Result<String> {
     let cpus = [first_cpu()?];
     ctx.set_threads(3).and(ctx.set_cpus(&cpus)).and(ctx.seed(5, 1))?;
     ctx.pin_calling_thread(&cpus)?;
+    assert_eq!(calling_thread_cpus(), cpus);
     report(ctx, &[])
 }
 

@@ -4,16 +4,16 @@
 #include <string.h>
 
 /* The first of each kind was created, and the others were opened. */
-static void *handles[TL_SEGMENT_GROUP + 1][3];
+static void *handles[KINDS][3];
 
 static struct held {
     void *handle;
     void (*destroy)(void *handle);
 } held[4];
 
-static const structure *const structures[] = {&shared_tensor,    &shared_bundle,  &shared_mutex,
-                                              &shared_semaphore, &shared_barrier, &shared_queue,
-                                              &shared_loader,    &shared_board, &shared_group};
+static const structure *const structures[] = {
+    &shared_tensor, &shared_bundle, &shared_mutex, &shared_semaphore,       &shared_barrier,
+    &shared_queue,  &shared_loader, &shared_board, &shared_writable_bundle, &shared_group};
 
 const structure *any_structure(void) {
     return CHOOSE_FROM(structures);
@@ -35,7 +35,7 @@ static const char *name_of(const structure *which) {
 }
 
 static unsigned handle_flags(tl_segment_kind kind) {
-    return kind <= TL_SEGMENT_BUNDLE  ? TL_SHARED_READ_ONLY
+    return kind <= TL_SEGMENT_BUNDLE || kind == TL_SEGMENT_WRITABLE_BUNDLE ? TL_SHARED_READ_ONLY
            : kind == TL_SEGMENT_QUEUE ? TL_SHARED_NO_ZEROING | TL_SHARED_WAIT_FOR_HELD
                                       : 0;
 }
@@ -94,7 +94,7 @@ static void read_listing(const tl_listing *listing) {
     for (size_t index = 0; index < count; index++) {
         const tl_segment_info *info = tl_listing_get(listing, index);
         REQUIRE(index == 0 || strcmp(tl_listing_get(listing, index - 1)->file, info->file) < 0);
-        REQUIRE(strlen(info->name) <= TL_MAX_SHARED_NAME && info->kind <= TL_SEGMENT_GROUP);
+        REQUIRE(strlen(info->name) <= TL_MAX_SHARED_NAME && info->kind < KINDS);
         REQUIRE(strlen(info->shared_namespace) <= TL_MAX_NAMESPACE);
         REQUIRE(strcmp(tl_segment_state_name(info->state), "unknown") != 0);
         for (size_t field = 0; field < info->field_count; field++) {

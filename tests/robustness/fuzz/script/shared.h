@@ -14,7 +14,10 @@ typedef struct structure {
 } structure;
 
 extern const structure shared_tensor, shared_bundle, shared_mutex, shared_semaphore, shared_barrier,
-    shared_queue, shared_loader, shared_board, shared_group;
+    shared_queue, shared_loader, shared_board, shared_writable_bundle, shared_group;
+
+/* One more than the last kind. */
+enum { KINDS = TL_SEGMENT_GROUP + 1 };
 
 const structure *any_structure(void);
 
@@ -31,6 +34,9 @@ void exercise(const structure *which);
 void keep_house(const structure *which);
 
 const tl_shared_options *creating_options(tl_segment_kind kind);
+
+/* A few fields, or rarely NULL. */
+const tl_field *any_fields(size_t *count);
 
 /* Keeps a guard, slot or version for a while, in place of one that is then destroyed. */
 void hold(void *handle, void (*destroy)(void *handle));

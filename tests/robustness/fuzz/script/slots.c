@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-static const tl_field *any_fields(size_t *count) {
+const tl_field *any_fields(size_t *count) {
     static const char *const names[] = {"a", "b", "c"};
     *count = choose(COUNT_OF(names) + 1);
     tl_field *fields = buffer_of(*count * sizeof *fields);

@@ -2,6 +2,8 @@
 #include "robustness/fuzz/script/bundles.h"
 #include "robustness/fuzz/script/shared.h"
 
+#include <string.h>
+
 /* Defines a structure from create_NAME and use_NAME. */
 #define STRUCTURE(name, kind, open, destroy)                                                      \
     static tl_status open_##name(const char *text, const tl_shared_options *options, void *out) { \
@@ -68,6 +70,57 @@ static void use_bundle(void *bundle, bool created) {
 }
 
 STRUCTURE(bundle, TL_SEGMENT_BUNDLE, tl_bundle_open, tl_bundle_destroy);
+
+/* For each field, NULL or a tensor that is mostly like it. */
+static const tl_tensor *const *initial_tensors(const tl_field *fields, size_t count) {
+    const tl_tensor **initial = buffer_of(count * sizeof(tl_tensor *));
+    for (size_t index = 0; index < count; index++) {
+        form f = {fields[index].dtype, fields[index].rank % (TL_MAX_RANK + 1), {0}};
+        memcpy(f.shape, fields[index].shape, sizeof fields->shape);
+        initial[index] = optional(f);
+    }
+    return initial;
+}
+
+static void create_writable_bundle(const char *name, void *out) {
+    const tl_shared_options *options = creating_options(TL_SEGMENT_WRITABLE_BUNDLE);
+    if (choose(2)) {
+        tl_bundle *bundle = new_bundle();
+        step(tl_writable_bundle_create_from(ctx, name, bundle, options, out_to(out)));
+        tl_bundle_destroy(bundle);
+        return;
+    }
+    size_t count;
+    const tl_field *fields = any_fields(&count);
+    const tl_tensor *const *initial =
+        fields != NULL && choose(2) ? initial_tensors(fields, count) : NULL;
+    step(tl_writable_bundle_create(ctx, name, fields, count, initial, options, out_to(out)));
+}
+
+static void use_writable_bundle(void *bundle, bool created) {
+    const tl_bundle *view = tl_writable_bundle_view(bundle);
+    tl_tensor *x = NULL;
+    tl_bundle *snapshot = NULL;
+    tl_mutex *mutex = NULL;
+    unsigned kind = choose(4);
+    if (kind == 0) {
+        read_bundle(view);
+    } else if (kind == 1) {
+        step(tl_writable_bundle_get(ctx, bundle, tl_bundle_name(view, choose(3)), out_to(&x)));
+        use_tensor(x, created);
+    } else if (kind == 2) {
+        step(tl_writable_bundle_snapshot(ctx, bundle, out_to(&snapshot)));
+        read_bundle(snapshot);
+    } else if (step(tl_writable_bundle_mutex(ctx, bundle, out_to(&mutex)))) {
+        use_mutex(mutex, created);
+    }
+    tl_tensor_destroy(x);
+    tl_bundle_destroy(snapshot);
+    tl_mutex_destroy(mutex);
+}
+
+STRUCTURE(writable_bundle, TL_SEGMENT_WRITABLE_BUNDLE, tl_writable_bundle_open,
+          tl_writable_bundle_destroy);
 
 static void create_semaphore(const char *name, void *out) {
     step(tl_semaphore_create(ctx, name, (uint32_t)mostly_between(0, 2),

@@ -7,6 +7,7 @@ mod modules;
 mod optimizers;
 mod parallel;
 mod schedules;
+mod sharing;
 mod soundness;
 mod state;
 mod tape;
