@@ -22,7 +22,9 @@ typedef enum {
     TL_RULE_INDEX_SELECT,
     TL_RULE_EMBEDDING,
     TL_RULE_GATHER,
-    TL_RULE_SCATTER_ADD,
+    TL_RULE_SCATTER,
+    TL_RULE_INDEX_PUT,
+    TL_RULE_SEGMENT_SOFTMAX,
 
     /* Selecting by value */
     TL_RULE_MASKED_SELECT,

@@ -7,7 +7,8 @@ extern const tl_rule tl_identity_rule, tl_reshape_rule, tl_transpose_rule, tl_pe
     tl_upper_triangle_rule;
 
 /* Indexing and sorting */
-extern const tl_rule tl_index_select_rule, tl_embedding_rule, tl_gather_rule, tl_scatter_add_rule;
+extern const tl_rule tl_index_select_rule, tl_embedding_rule, tl_gather_rule;
+extern const tl_rule tl_scatter_rule, tl_index_put_rule, tl_segment_softmax_rule;
 
 /* Selecting by value */
 extern const tl_rule tl_masked_select_rule, tl_bincount_rule;
@@ -53,7 +54,9 @@ static const tl_rule *const RULES[TL_RULE_COUNT] = {
     [TL_RULE_INDEX_SELECT] = &tl_index_select_rule,
     [TL_RULE_EMBEDDING] = &tl_embedding_rule,
     [TL_RULE_GATHER] = &tl_gather_rule,
-    [TL_RULE_SCATTER_ADD] = &tl_scatter_add_rule,
+    [TL_RULE_SCATTER] = &tl_scatter_rule,
+    [TL_RULE_INDEX_PUT] = &tl_index_put_rule,
+    [TL_RULE_SEGMENT_SOFTMAX] = &tl_segment_softmax_rule,
 
     /* Selecting by value */
     [TL_RULE_MASKED_SELECT] = &tl_masked_select_rule,

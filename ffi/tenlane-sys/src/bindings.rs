@@ -3806,6 +3806,87 @@ unsafe extern "C" {
         source: *const tl_tensor,
         result: *mut *mut tl_tensor,
     ) -> tl_status;
+    /** `torch.scatter`: as `tl_scatter_add`, but `result[indices[i][j]][j] = source[i][j]`. Of elements
+ with the same destination, the last along `axis` wins, and only it gets a gradient. A `source` of
+ rank 0 is written at every index.*/
+    pub fn tl_scatter(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        axis: i32,
+        indices: *const tl_tensor,
+        source: *const tl_tensor,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `torch.scatter_reduce`: as `tl_scatter_add`, with `TL_REDUCE_SUM`, `TL_REDUCE_PRODUCT`,
+ `TL_REDUCE_MEAN`, `TL_REDUCE_MIN` or `TL_REDUCE_MAX`. The element of `x` is the first term if
+ `include_self` is true, and otherwise no term. An element that no index names keeps its value.
+
+ The result has the dtype of `x`. A mean of integers is rounded down, and bool has none. NaN
+ propagates.*/
+    pub fn tl_scatter_reduce(
+        ctx: *mut tl_context,
+        op: tl_reduce_op,
+        x: *const tl_tensor,
+        axis: i32,
+        indices: *const tl_tensor,
+        source: *const tl_tensor,
+        include_self: bool,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `torch.index_copy`, of any dtype: a copy of `x` with, along axis 0, `result[indices[i]] =
+ source[i]`, and so on. `indices` is as in `tl_index_select`. `source` has the shape of `x`, but
+ with the count of indices along `axis`. Of slices with the same index, the last wins, and only it
+ gets a gradient.
+
+ Pass `x` as the result to work in place. Only the slices that `indices` names are then touched,
+ and the cost is proportional to their number, so processes can update different rows of one
+ shared table with no lock.*/
+    pub fn tl_index_copy(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        axis: i32,
+        indices: *const tl_tensor,
+        source: *const tl_tensor,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `torch.index_add`: as `tl_index_copy`, but `result[indices[i]] += source[i]`. Slices with the
+ same index are added in their order, with the arithmetic of `tl_scatter_add`.*/
+    pub fn tl_index_add(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        axis: i32,
+        indices: *const tl_tensor,
+        source: *const tl_tensor,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `torch.index_put`, of any dtype: a copy of `x` with `result[indices[0], indices[1], ...] =
+ values`, or with `accumulate`, `+=`. It works in place as `tl_index_copy` does.
+
+ The `count` index tensors, one or more, are for the leading axes of `x`, and are broadcast
+ together. A negative index counts from the end. A bool tensor is a mask, which has the sizes of
+ as many axes as its rank, and stands for the list of its true positions. `values` broadcasts to
+ the shape of the indices followed by the other axes of `x`. Values with the same destination are
+ taken in row-major order: the last wins, or they are added in that order.*/
+    pub fn tl_index_put(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        indices: *const *const tl_tensor,
+        count: usize,
+        values: *const tl_tensor,
+        accumulate: bool,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** Softmax within segments, as `torch_geometric.utils.softmax`: for attention over a graph's edges.
+ `segments` has one integer for each position along `axis` of the floats `x`, and the positions
+ that have the same one are normalised together, summed in their order. The integers may come in
+ any order, and their size has no cost. A negative one gives `TL_ERR_INDEX`.*/
+    pub fn tl_segment_softmax(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        axis: i32,
+        segments: *const tl_tensor,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
     /** `F.linear` and then an activation: `activation(x * weight^T + bias)`, from `[..., inputs]` to
  `[..., outputs]`. `weight` is `[outputs, inputs]`, `bias` is `[outputs]` or NULL, and all have
  one floating dtype. It suits weights that change, as in training; a `tl_linear` is quicker for

@@ -30,9 +30,4 @@ static inline tl_axis_list tl_list_axes(tl_axes axes) {
 /* `sum += term`, where `sum` is a view of an accumulator or of a rule's own tensor. */
 tl_status tl_add_in_place(tl_context *ctx, const tl_tensor *sum, const tl_tensor *term);
 
-/* Adds each row of `rows` to the row of `table` that its index names, in order. `rows` has the
- * shape of `indices` and one more axis. Only its last step writes. */
-tl_status tl_add_to_rows(tl_context *ctx, tl_node *node, tl_tensor *table, const tl_tensor *indices,
-                         const tl_tensor *rows);
-
 #endif

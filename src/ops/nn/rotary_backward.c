@@ -1,5 +1,6 @@
 /* The gradients of RoPE. That of the input is the result's, rotated back. */
 #include "ops/basic/backward.h"
+#include "ops/scatter/index_backward.h"
 #include "tenlane/attention.h"
 #include "tenlane/elementwise.h"
 #include "tenlane/index.h"

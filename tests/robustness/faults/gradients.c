@@ -40,6 +40,16 @@ SHM_TEST(faults, gradients_of_indexing) {
     }
 }
 
+SHM_TEST(faults, gradients_of_scatters) {
+    GRADIENTS(tl_index_copy, X(3, 4), 0, T(TL_I32, 2), X(2, 4));
+    for (tl_reduce_op op = TL_REDUCE_PRODUCT; op <= TL_REDUCE_MIN; op++) {
+        GRADIENTS(tl_scatter_reduce, op, X(3, 2), 0, T(TL_I64, 2, 2), X(2, 2),
+                  op != TL_REDUCE_MEAN);
+    }
+    GRADIENTS(tl_index_put, X(3, 4), (const tl_tensor *[]){T(TL_I32, 2, 2)}, 1, X(4), false);
+    GRADIENTS(tl_segment_softmax, X(3, 4), 0, T(TL_I32, 3));
+}
+
 SHM_TEST(faults, gradients_of_arithmetic) {
     GRADIENTS(tl_unary, TL_UNARY_GELU, X(2, 3));
     GRADIENTS(tl_unary, TL_UNARY_FLOOR, X(2, 3));

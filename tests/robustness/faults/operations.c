@@ -94,6 +94,23 @@ SHM_TEST(faults, movement) {
     EACH(tl_scatter_add, X(3, 4), 0, T(TL_I64, 2, 4), X(2, 4), Y);
 }
 
+SHM_TEST(faults, scatters) {
+    EACH(tl_scatter, X(3, 4), 0, T(TL_I32, 2, 4), X(2, 4), Y);
+    EACH(tl_scatter_reduce, TL_REDUCE_MEAN, X(3, 4), 0, T(TL_I64, 2, 4), X(2, 4), false, Y);
+    EACH(tl_index_copy, X(3, 4), 0, T(TL_I32, 2), X(2, 4), Y);
+    EACH(tl_index_add, X(3, 4), 1, T(TL_I64, 2), X(3, 2), Y);
+    SCRIPT {
+        const tl_tensor *indices[] = {T(TL_I32, 2, 1), T(TL_I64, 3)}, *mask = T(TL_BOOL, 3, 4);
+        CALL(tl_index_put, X(3, 4, 2), indices, 2, X(3, 2), true, Y);
+        CALL(tl_index_put, X(3, 4), &mask, 1, X(1), false, Y);
+    }
+    SCRIPT {
+        tl_tensor *far = T(TL_I32, 3);
+        CALL(tl_fill_int, 1000, far);
+        CALL(tl_segment_softmax, X(3, 4), 0, far, Y);
+    }
+}
+
 SHM_TEST(faults, images) {
     EACH(tl_max_pool, X(1, 3, 4, 4), SHAPE(2, 2), NULL, Y);
     EACH(tl_average_pool, X(2, 9, 6), SHAPE(3), NULL, Y);

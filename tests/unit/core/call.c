@@ -1,6 +1,6 @@
 /* Frames: operations that call other operations, and calls with many operands and cleanups. */
-#include "ops/basic/scatter.h" /* these come first, as their parameters shadow the fixture's */
-#include "ops/math/elementwise.h"
+#include "ops/math/elementwise.h" /* these come first, as their parameters shadow the fixture's */
+#include "ops/scatter/scatter.h"
 #include "tensor/result.h"
 
 #include "os/allocator.h"

@@ -196,6 +196,16 @@ static tl_status rope_tables(tl_context *c, const operands *in, tl_tensor **y) {
          tl_bincount(c, OF_SHAPE(in->rows *WIDTH), OF_SHAPE(in->rows *WIDTH), 0, y))               \
     CASE(repeat_interleave, NARROW,                                                                \
          tl_repeat_interleave(c, in->x, tensor_of(TL_I8, SCALAR, VALUES(2)), 0, y))                \
+    CASE(scatter, NARROW, tl_scatter(c, in->x, 1, in->indices, in->other, y))                      \
+    CASE(scatter_mean, NARROW,                                                                     \
+         tl_scatter_reduce(c, TL_REDUCE_MEAN, in->x, 1, in->indices, in->other, false, y))         \
+    CASE(index_copy, NARROW,                                                                       \
+         tl_index_copy(c, in->x, 0, zeros(TL_I16, SHAPE(in->rows)), in->other, y))                 \
+    CASE(index_add, NARROW,                                                                        \
+         tl_index_add(c, in->square, 0, zeros(TL_I16, SHAPE(in->rows)), in->other, y))             \
+    CASE(index_put, NARROW,                                                                        \
+         tl_index_put(c, in->square, (const tl_tensor *[]){zeros(TL_I16, SHAPE(in->rows))}, 1,     \
+                      in->other, true, y))                                                         \
     CASE(fill, NARROW, tl_fill(c, 1, in->x))                                                       \
     CASE(copy, NARROW, tl_copy(c, in->indices, in->x))                                             \
     CASE(cast, NARROW, tl_cast(c, in->x, TL_BF16, y))                                              \

@@ -96,3 +96,40 @@ SHM_TEST(shared_table, scatter_add_is_in_place_through_two_handles_of_one_segmen
                              indices_of(1, 1, columns), filled(TL_F32, 1, columns, 2), &table));
     assert_rows(table, 3);
 }
+
+/* A table of 2^22 rows, each a page, in which only two can be read or written. So any other access
+ * ends the test, and even a byte for each row of the table would show in the peak. */
+SHM_TEST(shared_table, scatters_in_place_touch_only_the_rows_named) {
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE), rows = (size_t)1 << 22, far = rows - 7;
+    char *data =
+        mmap(NULL, rows * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    cr_assert(data != MAP_FAILED && mprotect(data + page, page, PROT_READ | PROT_WRITE) == 0 &&
+              mprotect(data + far * page, page, PROT_READ | PROT_WRITE) == 0);
+    for (tl_dtype dtype = TL_F32; dtype <= TL_U8; dtype++) {
+        const tl_tensor *list = tensor_of(TL_I64, SHAPE(3), VALUES((double)far, 1, (double)far));
+        const int64_t columns = (int64_t)(page / tl_dtype_size(dtype));
+        tl_tensor *table =
+            RESULT(tl_tensor_borrow, dtype, SHAPE((int64_t)rows, columns), data, NULL);
+        tl_tensor *turned = RESULT(tl_tensor_transpose, table, 0, 1);
+        const tl_tensor *twos = filled(dtype, 3, columns, 2), *two = filled(dtype, 1, 1, 2);
+        const tl_tensor *spread =
+            RESULT(tl_tensor_broadcast, RESULT(tl_tensor_unsqueeze, list, 1), SHAPE(3, columns));
+        const tl_tensor *each = RESULT(tl_contiguous, spread);
+        const tl_tensor *all = RESULT(tl_tensor_arange_int, TL_I64, 0, columns, 1);
+        const tl_tensor *pair[] = {RESULT(tl_tensor_unsqueeze, all, 1), list};
+        assert_ok(tl_scatter(ctx, table, 0, each, twos, &table));
+        assert_ok(tl_index_copy(ctx, table, 0, list, twos, &table));
+        assert_ok(tl_index_put(ctx, table, &list, 1, two, false, &table));
+        for (tl_reduce_op op = TL_REDUCE_MAX; op >= TL_REDUCE_SUM; op--) {
+            assert_ok(
+                tl_scatter_reduce(ctx, op, table, 0, op % 2 ? spread : each, twos, false, &table));
+        }
+        assert_ok(tl_index_add(ctx, table, 0, list, twos, &table));
+        assert_ok(tl_index_put(ctx, turned, pair, 2, two, true, &turned));
+        assert_values(RESULT(tl_tensor_select, RESULT(tl_index_select, table, 0, list), 1, -1),
+                      SHAPE(3), VALUES(12, 6, 12));
+        drop_kept();
+    }
+    cr_assert_lt(live_counts(runtime).peak_bytes, rows / 2);
+    cr_assert_eq(munmap(data, rows * page), 0);
+}

@@ -1,7 +1,7 @@
 //! The operations of [`Context`](crate::Context), as methods of a value.
 
 use crate::{AttentionOptions, BlockFormat, CategoricalOptions, DType, Input, OptionalInput};
-use crate::{ConvOptions, LinearOptions, TensorRef, Value, ValueOperand};
+use crate::{ConvOptions, LinearOptions, ScatterReduction, TensorRef, Value, ValueOperand};
 use crate::{PadMode, PoolingOptions, ResizeMode, ResizeOptions, Result, RotaryPairs};
 
 macro_rules! elementwise {
@@ -193,6 +193,50 @@ impl Value<'_> {
         #[doc(alias = "take_along_dim")]
         gather(indices);
         scatter_add(indices, source);
+        index_copy(indices, source);
+        index_add(indices, source);
+        #[doc(alias("scatter_softmax", "edge_softmax"))]
+        segment_softmax(segments);
+    }
+
+    #[doc = same_as!(scatter)]
+    pub fn scatter(
+        &self,
+        axis: i32,
+        indices: impl Input,
+        source: impl ValueOperand,
+    ) -> Result<Self> {
+        let scope = self.scope_with(&[&indices, &source])?;
+        let (indices, source) = (indices.resolve(&scope)?, source.resolve_operand(&scope)?);
+        Ok(scope.value(scope.ctx.scatter(self, axis, &indices, source)?))
+    }
+
+    #[doc = same_as!(scatter_reduce)]
+    pub fn scatter_reduce(
+        &self,
+        axis: i32,
+        indices: impl Input,
+        source: impl Input,
+        reduction: ScatterReduction,
+        include_self: bool,
+    ) -> Result<Self> {
+        let scope = self.scope_with(&[&indices, &source])?;
+        let (indices, source) = (indices.resolve(&scope)?, source.resolve(&scope)?);
+        let result =
+            scope.ctx.scatter_reduce(self, axis, &indices, &source, reduction, include_self)?;
+        Ok(scope.into_value(result))
+    }
+
+    #[doc = same_as!(index_put)]
+    pub fn index_put(
+        &self,
+        indices: &[&TensorRef],
+        values: impl ValueOperand,
+        accumulate: bool,
+    ) -> Result<Self> {
+        let scope = self.scope_with(&[&values])?;
+        let values = values.resolve_operand(&scope)?;
+        Ok(scope.value(scope.ctx.index_put(self, indices, values, accumulate)?))
     }
 }
 

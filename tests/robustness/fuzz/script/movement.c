@@ -91,8 +91,51 @@ static void gather(void) {
     }
     tl_tensor *indices = operand_below(picked, f.rank != 0 ? f.shape[along] : 1);
     int32_t axis = axis_argument(f, along);
-    step(choose(2) ? tl_gather(ctx, x, axis, indices, result())
-                   : tl_scatter_add(ctx, x, axis, indices, operand(source), result()));
+    const unsigned kind = choose(4);
+    source.rank = kind == 2 && choose(4) == 0 ? 0 : source.rank;
+    step(kind == 0   ? tl_gather(ctx, x, axis, indices, result())
+         : kind == 1 ? tl_scatter_add(ctx, x, axis, indices, operand(source), result())
+         : kind == 2
+             ? tl_scatter(ctx, x, axis, indices, operand(source), result())
+             : tl_scatter_reduce(ctx, (tl_reduce_op)mostly_between(TL_REDUCE_SUM, TL_REDUCE_MAX), x,
+                                 axis, indices, operand(source), choose(2), result()));
+}
+
+static void scatter_slices(void) {
+    form f;
+    tl_tensor *x = leading(any_dtype(), 1, TL_MAX_RANK, &f);
+    const size_t along = choose_axis(f);
+    const int64_t size = f.shape[along];
+    f.shape[along] = choose_size();
+    tl_tensor *indices = operand_below(FORM(integer_dtype(), f.shape[along]), size);
+    step((choose(2) ? tl_index_copy : tl_index_add)(ctx, x, axis_argument(f, along), indices,
+                                                    operand(f), result()));
+}
+
+static void index_put(void) {
+    form f;
+    tl_tensor *x = leading(any_dtype(), 1, TL_MAX_RANK, &f);
+    const form common = choose_form(integer_dtype(), 0, 2);
+    const tl_tensor *indices[TL_MAX_RANK + 4];
+    const size_t count = rarely() || f.rank == 0 ? choose(COUNT_OF(indices)) : 1 + choose(f.rank);
+    for (size_t axis = 0; axis < count; axis++) {
+        indices[axis] = choose(8) == 0 ? operand(FORM(TL_BOOL, f.shape[axis]))
+                                       : operand_below(narrowed(common), f.shape[axis]);
+    }
+    form values = retyped(common, f.dtype);
+    for (size_t axis = count; axis < f.rank; axis++) {
+        values.shape[values.rank++] = f.shape[axis];
+    }
+    step(tl_index_put(ctx, x, EXACTLY(indices, count), operand(narrowed(values)), choose(2),
+                      result()));
+}
+
+static void segment_softmax(void) {
+    form f;
+    tl_tensor *x = leading(float_dtype(), 1, TL_MAX_RANK, &f);
+    const size_t along = choose_axis(f);
+    tl_tensor *segments = operand_below(FORM(integer_dtype(), f.shape[along]), choose_size());
+    step(tl_segment_softmax(ctx, x, axis_argument(f, along), segments, result()));
 }
 
 static void sort(void) {
@@ -140,4 +183,4 @@ static void resize(void) {
 }
 
 FAMILY(movement_family, NULL, join, split, flip, pad, triangle, index_select, gather, sort, pool,
-       resize);
+       resize, scatter_slices, index_put, segment_softmax);
