@@ -169,7 +169,9 @@ macro_rules! recurrent {
                 lengths: Option<&TensorRef>,
                 state: &mut RecurrentState<'a>,
             ) -> Result<Value<'a>> {
-                let x = x.scope_with(&[&state.hidden, &state.cell])?.into_value(x.clone());
+                let mut all = self.weights.iter().flat_map(RnnParameters::all).flatten();
+                let trained = all.find(|parameter| !parameter.is_frozen());
+                let x = x.scope_with(&[&state.hidden, &state.cell, &trained])?.into_value(x.clone());
                 let (options, directions) = (self.shaped(RnnOptions::new()), self.directions());
                 with_weights(&self.weights, &x, |weights| {
                     if self.dropout.rate() == 0.0 || weights.len() <= directions {

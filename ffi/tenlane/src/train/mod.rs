@@ -12,5 +12,5 @@ pub use checkpoint::Checkpoint;
 pub use custom::Backward;
 pub use gradients::{Gradients, Watched};
 pub use parameter::Parameter;
-pub(crate) use recording::Recording;
+pub(crate) use recording::{Recording, unwatched_parameter};
 pub use tape::Tape;

@@ -84,7 +84,7 @@ impl Parameter {
 
     /// The parameter as a value on the context and tape of `x`, to start a chain of methods.
     pub fn on<'a>(&self, x: &Value<'a>) -> Result<Value<'a>> {
-        let scope = x.scope_with(&[])?;
+        let scope = x.scope_with(&[self])?;
         Ok(scope.value(self.in_scope(&scope)?))
     }
 
@@ -121,7 +121,12 @@ impl Parameter {
 }
 
 impl Input for Parameter {}
-impl sealed::Source for Parameter {}
+impl sealed::Source for Parameter {
+    fn is_trainable(&self) -> bool {
+        !self.is_frozen()
+    }
+}
+
 impl sealed::Input for Parameter {
     fn resolve(&self, scope: &Scope<'_>) -> Result<View<'_>> {
         // Inference borrows the handle, so that threads do not contend for its reference count.

@@ -77,7 +77,7 @@ impl Recording {
         Ok(open.or(finished).cloned())
     }
 
-    pub(super) fn is_recording(&self) -> bool {
+    pub(crate) fn is_recording(&self) -> bool {
         matches!(self.phase.get(), Phase::Recording(_))
     }
 
@@ -154,6 +154,15 @@ impl Recording {
     pub(super) fn release(&self) {
         drop((self.variables.take(), self.functions.take()));
     }
+}
+
+/// The error for a value whose gradient would not reach the parameters that it was computed from.
+#[cold]
+pub(crate) fn unwatched_parameter() -> Error {
+    let cause = "a value was computed on no tape, so its parameters would get no gradient";
+    let remedy = "make the model's input with Tape::input and not Context::value, or else detach \
+                  the value or freeze the parameters";
+    Error::new(ErrorKind::Argument, format!("{cause}: {remedy}"))
 }
 
 fn refuse<T>(message: String) -> Result<T> {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::mem::ManuallyDrop;
 use std::rc::Rc;
 
-use super::recording::{Open, Phase, Recording};
+use super::recording::{Open, Phase, Recording, unwatched_parameter};
 use crate::ffi::Owned;
 use crate::value::Scope;
 use crate::{Context, Gradients, Parameter, Result, TensorRef, Value, View, sys};
@@ -105,7 +105,10 @@ impl<'c> Tape<'c> {
         self.run(output, seed, sys::TL_BACKWARD_RETAIN)
     }
 
-    fn run(&self, output: &TensorRef, seed: Option<&TensorRef>, flags: u32) -> Result<Gradients> {
+    fn run(&self, output: &Value<'_>, seed: Option<&TensorRef>, flags: u32) -> Result<Gradients> {
+        if output.scope.loses_gradient(output) {
+            return Err(unwatched_parameter());
+        }
         let (recording, tape) = (&*self.recording, Open(self.handle.0));
         match recording.phase.get() {
             Phase::Untaken(done, with) if (done, with) == (output.as_raw(), flags) => {}
@@ -132,7 +135,7 @@ impl<'c> Tape<'c> {
     }
 
     fn scope(&self) -> Scope<'c> {
-        Scope { ctx: self.ctx, tape: Some(self.recording.clone()) }
+        Scope { tape: Some(self.recording.clone()), ..Scope::new(self.ctx) }
     }
 }
 
@@ -163,10 +166,13 @@ impl TensorRef {
 impl Value<'_> {
     /// The same elements, with no gradient passing through them. The value stays on its tape, so
     /// the parameters that it meets later are still watched.
+    ///
+    /// A value that was computed from a parameter on no tape, such as a target network's output,
+    /// must be detached before it meets a value that is on one.
     #[doc(alias("stop_gradient", "no_grad"))]
     pub fn detach(&self) -> Result<Self> {
         if !self.is_tracked() {
-            return Ok(self.clone());
+            return Ok(self.new_value(self.clone()));
         }
         Ok(self.new_value(self.context().detach(&self.view)?))
     }

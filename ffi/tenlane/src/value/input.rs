@@ -77,6 +77,12 @@ pub(crate) mod sealed {
         fn origin(&self) -> Option<(&TensorRef, Option<&Scope<'_>>)> {
             None
         }
+
+        /// Whether it is a parameter that is not frozen.
+        #[cfg(feature = "train")]
+        fn is_trainable(&self) -> bool {
+            false
+        }
     }
 
     pub(crate) trait Input: Source {
@@ -104,11 +110,21 @@ impl<T: Source + ?Sized> Source for &T {
     fn origin(&self) -> Option<(&TensorRef, Option<&Scope<'_>>)> {
         (**self).origin()
     }
+
+    #[cfg(feature = "train")]
+    fn is_trainable(&self) -> bool {
+        (**self).is_trainable()
+    }
 }
 
 impl<T: Source> Source for Option<T> {
     fn origin(&self) -> Option<(&TensorRef, Option<&Scope<'_>>)> {
         self.as_ref()?.origin()
+    }
+
+    #[cfg(feature = "train")]
+    fn is_trainable(&self) -> bool {
+        self.as_ref().is_some_and(T::is_trainable)
     }
 }
 

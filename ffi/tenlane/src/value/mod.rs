@@ -71,7 +71,7 @@ impl<'a> Value<'a> {
     /// tensor that a module will read, such as the positions for an embedding.
     #[doc(alias = "new_tensor")]
     pub fn new_value(&self, x: impl Into<View<'a>>) -> Self {
-        self.scope.value(x)
+        self.scope.for_constant().into_value(x)
     }
 
     /// The elements, under the conditions of [`View::as_slice`]. A view of a parameter counts as

@@ -2,7 +2,7 @@
 
 use tenlane::*;
 
-use super::{assert_holds, parameter, vector};
+use super::{assert_holds, normal, parameter, vector};
 use crate::{Scratch, assert_fails, isolated};
 
 /// The gradients of `sum(x * a) + sum(b)`: `x` for `a`, and ones for `b`.
@@ -37,6 +37,47 @@ fn a_tape_spreads_from_any_operand_and_survives_detaching() -> Result<()> {
     let gradients = tape.backward(&(hidden.detach()? * &after)?)?;
     assert!(gradients.get(&before).is_none());
     assert_holds(&gradients[&after], &[5.0]);
+    Ok(())
+}
+
+#[test]
+fn a_module_that_ran_on_no_tape_does_not_silently_go_untrained() -> Result<()> {
+    let ctx = isolated();
+    let (x, ids) = (normal(&ctx, &[3, 2]), ctx.tensor(&[3], &[0i64, 1, 0])?);
+    let (linear, table) = (nn::Linear::new(&ctx, 2, 2)?, nn::Embedding::new(&ctx, 2, 2)?);
+    let results = [
+        ctx.value(&x).apply(&linear)?.tanh()?.transpose(0, 1)?.transpose(0, 1)?,
+        ctx.value(&x).apply(&nn::LayerNorm::new(&ctx, &[2])?)?,
+        ctx.value(&x).apply(&nn::BatchNorm::new(&ctx, 2)?)?,
+        ctx.value(&x).apply(&nn::Gru::new(&ctx, 2, 2)?)?,
+        ctx.value(&x).apply(&nn::MultiheadAttention::new(&ctx, 2, 1)?)?,
+        ctx.value(&ids).apply(&table)?,
+        (&parameter(&ctx, &[2.0]) * ctx.value(&x))?,
+    ];
+    for result in results {
+        let (tape, loss) = (ctx.tape()?, result.cross_entropy(&ids)?);
+        let penalty = tape.parameter(&linear.weight)?.power(2)?.sum_all()?;
+        assert_fails(tape.backward(&loss), ErrorKind::Argument, "Tape::input");
+        assert_fails(&loss + &penalty, ErrorKind::Argument, "Tape::input");
+        assert_fails(tape.input(&x)? + &result, ErrorKind::Argument, "Tape::input");
+        assert_fails(result.cross_entropy(tape.input(&ids)?), ErrorKind::Argument, "Tape::input");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_result_from_no_tape_can_be_a_constant_on_one() -> Result<()> {
+    let ctx = isolated();
+    let (online, target) = (parameter(&ctx, &[2.0]), parameter(&ctx, &[3.0]));
+    let (tape, x) = (ctx.tape()?, vector(&ctx, &[1.0]));
+    let inferred = (ctx.value(&x) * &target)?;
+    let rounded = inferred.cast(DType::I32)?.cast(DType::F32)?;
+    target.freeze();
+    let frozen = (ctx.value(&x) * &target)?;
+    for constant in [inferred.detach()?, tape.input(inferred)?, rounded, frozen] {
+        let loss = (tape.input(&x)? * &online)?.mse_loss(constant)?;
+        assert_holds(&tape.backward_and_retain(&loss, None)?[&online], &[-2.0]);
+    }
     Ok(())
 }
 
