@@ -195,6 +195,8 @@ size_t tl_gemm_scratch_bytes(const tl_gemm_plan *plan) {
     }
     /* A block's rows are rounded up to a panel, and one more is read ahead. */
     size_t a_rows = tl_min_size(plan->blocks.rows, config->mc) + 2 * config->mr;
+    tl_gemm_args block = *args;
+    block.n = plan->blocks.columns;
     return transposed_c_bytes(plan) + packed_b_bytes(plan) +
-           (tl_copies_a(plan, args) ? a_rows * spread_stride(plan, packed_k(plan)) : 0);
+           (tl_copies_a(plan, &block) ? a_rows * spread_stride(plan, packed_k(plan)) : 0);
 }

@@ -20,8 +20,8 @@ enum {
 
 /* BLIS's `nc`, the columns of B that are packed at once. `kc` rows of the first fill a slice of L3.
  * Where A is a single block that is read in place, B is used once, and is packed in pieces that
- * stay in L2. */
-enum { NC = 1024, NC_FOR_ONE_BLOCK = 128, MIN_NC_PER_THREAD = 256 };
+ * stay in L2. Where all of A stays there too, the pieces are smaller still. */
+enum { NC = 1024, NC_FOR_ONE_BLOCK = 128, NC_FOR_CACHED_A = 64, MIN_NC_PER_THREAD = 256 };
 
 /* A transposed block of C stays in L2 until it is copied out. */
 enum { TRANSPOSED_C_BYTES = 256 << 10 };
@@ -109,6 +109,17 @@ static bool is_spoilt_by_aliasing(const tl_gemm_plan *plan) {
            args->m > plan->config->matmul.unpacked_rows_cached && tl_transposes_a(plan, args);
 }
 
+/* Whether A costs nothing to read again, in place, for each few panels of B. That is as fast as
+ * packing much of B at once, in a fraction of the scratch. With a short `k`, C is best written in
+ * whole rows. */
+static bool has_cached_a(const tl_gemm_plan *plan) {
+    enum { ONE_SET_BYTES = 4 << 10 }; /* lines this far apart share one set of L1 */
+    const tl_gemm_args *args = &plan->whole;
+    return args->m * args->k * plan->size <= plan->config->matmul.cached_a_bytes &&
+           args->k > TL_SHORT_K && !tl_a_aliases_in_cache(plan, args) &&
+           !tl_stride_is_multiple_of(plan, args->a_column_stride, ONE_SET_BYTES);
+}
+
 static bool is_preferred(const tl_gemm_config *config, const tl_gemm_args *args) {
     const tl_gemm_thresholds *limits = &config->matmul;
     bool is_large = args->m >= limits->min_rows_strided;
@@ -160,6 +171,7 @@ INLINE tl_gemm_method choose_method(const tl_context *ctx, tl_gemm_plan *plan, t
         return TL_BY_UNPACKED;
     }
     if (ctx->runtime->use_blis && !tl_epilogue_has_work(&args->epilogue) &&
+        (a_is_contiguous || !has_cached_a(plan)) &&
         is_preferred(tl_blis_gemm_for(ctx->isa, dtype), args)) {
         plan->config = tl_blis_gemm_for(ctx->isa, dtype);
     }
@@ -175,6 +187,8 @@ static tl_block_limits limits_of(const tl_gemm_plan *plan, uint32_t threads) {
         limits.column_unit = plan->whole.n;
     } else if (plan->whole.packs_b) {
         limits.columns = MIN_NC_PER_THREAD;
+    } else if (plan->method == TL_BY_PACKING && has_cached_a(plan)) {
+        limits.columns = NC_FOR_CACHED_A;
     } else if (plan->method == TL_BY_PACKING) {
         limits.columns =
             plan->whole.m > config->mc || tl_copies_a(plan, &plan->whole) ? NC : NC_FOR_ONE_BLOCK;

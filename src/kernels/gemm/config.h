@@ -68,6 +68,8 @@ typedef struct tl_gemm_thresholds {
     size_t unpacked_rows, unpacked_rows_strided, unpacked_rows_cached;
     /* Whether `unpacked_rows_strided` also applies to a B whose rows alias in the cache. */
     bool suffers_from_aliasing;
+    /* An A of up to this size stays in L2, so B can be packed a few panels at a time. */
+    size_t cached_a_bytes;
     /* Whether, given `packs_b` and an A with contiguous rows, it can pack B as it multiplies. */
     bool packs_in_kernel;
 } tl_gemm_thresholds;

@@ -299,11 +299,14 @@ TL_DEFINE_BY_WIDTH(tl_default_gemm) = {
     .kc = TL_KC,
     /* The assembly tiles need a packed B, so packing pays sooner where there are those. */
     .matmul = {.blocks_per_thread = 1,
-               .unpacked_rows = ASM_TILES ? TL_UNPACKED_ROWS : 256,
+               .unpacked_rows = ASM_TILES    ? TL_UNPACKED_ROWS
+                                : WIDE_TILES ? 96
+                                             : 256,
                .unpacked_rows_strided = TL_UNPACKED_ROWS_STRIDED,
                .unpacked_rows_cached = ASM_TILES ? TL_UNPACKED_ROWS_CACHED : SIZE_MAX,
                /* Narrower panels lose the lines that they prefetch before they use them. */
                .suffers_from_aliasing = NR * sizeof(real) < 2 * TL_CACHE_LINE,
+               .cached_a_bytes = WIDE_TILES ? 512 << 10 : 0,
                .packs_in_kernel = ASM_TILES},
     .packed_bytes = tl_panel_packed_bytes,
     .b_offset = tl_panel_b_offset,

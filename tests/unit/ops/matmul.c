@@ -184,6 +184,19 @@ TEST(matmul, transposing_an_operand_to_suit_the_cache_changes_no_bit) {
     }
 }
 
+/* With AVX-512, B is packed 64 columns at a time where A stays in L2. All of it has 350 KB. */
+TEST(matmul, a_small_left_side_needs_little_scratch) {
+    const pair in = {RESULT(tl_tensor_transpose, random_tensor(TL_F32, SHAPE(130, 512), 1), 0, 1),
+                     random_tensor(TL_F32, SHAPE(130, 700), 2)};
+    const tl_tensor *product = RESULT(multiply, &in);
+    const tl_live_counts counts = live_counts(runtime);
+    if (tl_runtime_isa(runtime) == TL_ISA_AVX512) {
+        cr_assert_lt(counts.peak_bytes - counts.bytes, tl_context_threads(ctx) * (40 << 10));
+    }
+    assert_same_bits(product, RESULT(tl_matmul, RESULT(tl_contiguous, in.a), in.b));
+    assert_everywhere(multiply, &in, product, 0, 2e-5);
+}
+
 TEST(matmul, drops_the_axes_of_vectors_and_broadcasts_batches) {
     tl_tensor *vector = tensor_of(TL_F32, SHAPE(2), VALUES(1, 2));
     tl_tensor *matrices = tensor_of(TL_F32, SHAPE(2, 1, 2, 2), VALUES(1, 2, 3, 4, 5, 6, 7, 8));
