@@ -111,6 +111,12 @@ static size_t variable_count(const tl_node *node) {
     return node->input_count + node->output_count + node->kept_count;
 }
 
+void tl_forget_results(tl_node *node) {
+    for (size_t i = 0; i < node->output_count; i++) {
+        let_go(&tl_outputs_of(node)[i]);
+    }
+}
+
 void tl_forget_saved(tl_node *node) {
     if (node->rule != NULL && node->rule->release != NULL) {
         node->rule->release(node);

@@ -68,6 +68,9 @@ tl_status tl_watch(tl_context *ctx, tl_tape *tape, const tl_tensor *x, tl_tensor
 tl_status tl_recompute_inputs(tl_context *ctx, tl_node *node);
 void tl_drop_recomputed(tl_node *node);
 
+/* Frees the results that the node has saved. */
+void tl_forget_results(tl_node *node);
+
 /* Frees what the node has saved, so that its rule cannot run again. */
 void tl_forget_saved(tl_node *node);
 

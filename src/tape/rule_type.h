@@ -21,7 +21,8 @@ typedef struct tl_rule {
     tl_status (*backward)(tl_context *ctx, tl_node *node);
     /* If not NULL, a first step, such as the derivative of a fused activation. It may set
      * `*result`, which then replaces the gradient of result 0. `*result` is NULL, or that gradient
-     * if nothing else uses it. It is not repeated when `backward` fails and runs again. */
+     * if nothing else uses it. It is not repeated when `backward` fails and runs again. Only it
+     * may read the saved results, which are then freed. */
     tl_status (*first_step)(tl_context *ctx, tl_node *node, tl_tensor **result);
     /* The tensors whose elements it reads: those of `saves`, and those that `also_saves` chooses
      * from the shapes, the attributes and tl_wants, if that is not NULL. */

@@ -83,7 +83,7 @@ static tl_status check_gradients(tl_context *ctx, const tl_node *node) {
     return TL_OK;
 }
 
-static tl_status take_first_step(tl_context *ctx, tl_node *node) {
+static tl_status take_first_step(tl_context *ctx, tl_node *node, bool retain) {
     if (node->rule->first_step == NULL || node->took_first_step) {
         return TL_OK;
     }
@@ -94,16 +94,19 @@ static tl_status take_first_step(tl_context *ctx, tl_node *node) {
         replace(gradient, result);
     }
     node->took_first_step = true;
+    if (!retain) {
+        tl_forget_results(node);
+    }
     return TL_OK;
 }
 
 /* On success the results' gradients are gone, and the tracked inputs have theirs. */
-static tl_status run_rule(tl_context *ctx, tl_node *node) {
+static tl_status run_rule(tl_context *ctx, tl_node *node, bool retain) {
     tl_intermediates intermediates;
     intermediates.count = 0;
     node->intermediates = &intermediates;
     tl_status status = tl_recompute_inputs(ctx, node);
-    status = status == TL_OK ? take_first_step(ctx, node) : status;
+    status = status == TL_OK ? take_first_step(ctx, node, retain) : status;
     status = status == TL_OK ? node->rule->backward(ctx, node) : status;
     tl_drop_recomputed(node);
     node->intermediates = NULL;
@@ -129,7 +132,7 @@ static tl_status visit(tl_context *ctx, tl_node *node, bool retain) {
         for (size_t i = 0; !reached && i < node->output_count; i++) {
             reached = tl_gradient(node, i) != NULL;
         }
-        TL_TRY(reached ? run_rule(ctx, node) : TL_OK);
+        TL_TRY(reached ? run_rule(ctx, node, retain) : TL_OK);
         if (!retain) {
             tl_forget_saved(node);
         }

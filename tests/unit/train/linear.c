@@ -191,6 +191,24 @@ TEST(linear_gradient, every_weight_format_passes_them_through_the_weights_that_i
     }
 }
 
+/* The result, its gradient and that of the input each have 4 MiB. */
+TEST(linear_gradient, frees_an_activated_result_before_the_inputs_gradient_is_made) {
+    const tl_linear_options relu = options_for(TL_ACTIVATION_RELU);
+    tl_tape *tape;
+    tl_tensor *y = NULL, *loss = NULL;
+    assert_ok(tl_tape_create(ctx, &tape));
+    const tl_tensor *x = RESULT(tl_tape_watch, tape, zeros(TL_F32, SHAPE(16384, 64)));
+    assert_ok(tl_linear_apply(ctx, x, zeros(TL_F32, SHAPE(64, 64)), NULL, &relu, &y));
+    assert_ok(tl_reduce_all(ctx, TL_REDUCE_SUM, y, &loss));
+    tl_tensor_destroy(y);
+    assert_ok(tl_context_empty_cache(ctx));
+    assert_ok(tl_tape_backward(ctx, tape, loss, NULL, NULL));
+    tl_tensor_destroy(loss);
+    tl_tape_destroy(tape);
+
+    cr_assert_lt(live_counts(runtime).peak_bytes, 10 << 20);
+}
+
 /* The weight has 2 MB, and would have 16 MB in f32. */
 TEST(linear_gradient, a_quantised_weight_is_never_expanded_whole) {
     const backward_problem p = {{zeros(TL_U8, SHAPE(16384, 144)),
