@@ -130,6 +130,11 @@ impl<A: Algorithm> Optimizer<A> {
                     tensor.as_raw_mut()
                 } else {
                     self.steps.check_has_room(entry, slot, A::STATE[slot])?;
+                    if created.is_empty() {
+                        // State lasts for the whole run, and would keep any larger buffer that it
+                        // took from the cache.
+                        ctx.empty_cache()?;
+                    }
                     let mut tensor = entry.new_state(ctx, A::STATE[slot])?;
                     let raw = tensor.as_raw_mut();
                     created.push((index, slot, tensor));

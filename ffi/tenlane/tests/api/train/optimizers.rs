@@ -255,3 +255,20 @@ fn losses_and_rmsprop_reach_their_c_functions() -> Result<()> {
     assert_eq!(values(&ctx, &weight), [0.0, -0.5]);
     Ok(())
 }
+
+#[test]
+fn the_state_does_not_keep_the_buffers_of_the_first_steps_activations() -> Result<()> {
+    const MIB: u64 = 1 << 20;
+    let ctx = isolated();
+    let weight = Parameter::new(ctx.zeros(DType::F32, &[MIB as usize / 4])?);
+    let mut optimizer = Adam::new(&weight, 0.1);
+    let tape = ctx.tape()?;
+    let gradients = tape.backward(&tape.parameter(&weight)?.sum_all()?)?;
+    for size in [16, 3] {
+        drop(ctx.zeros(DType::U8, &[size * MIB as usize])?);
+    }
+    optimizer.step(&ctx, &gradients)?;
+    let bytes = ctx.runtime().live_counts().bytes;
+    assert!(bytes < 5 * MIB, "a weight, its gradient and two moments take {bytes} bytes");
+    Ok(())
+}
