@@ -50,13 +50,13 @@ pub fn serve(ctx: &Context, request: &Request) -> Result<()> {
 }
 
 /// Loads the weights, and gives the batch and its two sets of labels. It has a context of its own,
-/// whose cache of the files' buffers does not outlive it.
+/// with no cache to keep the files' buffers.
 fn load(
     runtime: &Runtime,
     request: &Request,
     model: &impl Module,
 ) -> Result<(Tensor, [Tensor; 2])> {
-    let ctx = &runtime.context().build()?;
+    let ctx = &runtime.context().cache_limit(0).build()?;
     model.load(ctx, request.file("weights"))?;
     let inputs = ctx.load_bundle(request.file("inputs"))?;
     let (x, labels) = (inputs.get("x")?, inputs.get("labels")?);
