@@ -1,6 +1,7 @@
 //! One rank of data-parallel training. Every rank has the same model and optimiser, loads its own
 //! part of each batch, and steps by the average of all the gradients.
 
+use std::mem;
 use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
@@ -12,7 +13,7 @@ use tenlane::{
 };
 
 pub const EPOCHS: usize = 40;
-/// The digits of one step, over all ranks.
+/// The digits of one step over all ranks, before it is rounded up to give each as many.
 pub const BATCH: usize = 64;
 const PEAK_RATE: f64 = 0.02;
 /// The deviation of the noise that is added to each pixel, of 16 levels.
@@ -69,7 +70,7 @@ impl State {
             .list("losses", &mut self.losses)
     }
 
-    /// Gives the loss, over all ranks.
+    /// Gives this rank's loss.
     fn step(&mut self, ctx: &Context, group: &Group, batch: &Batch) -> Result<f32> {
         let tape = ctx.tape()?;
         let x = tape.input(batch.get("image")?)?;
@@ -78,13 +79,15 @@ impl State {
         let mut gradients = tape.backward(&loss)?;
         group.average_gradients(ctx, &self.model, &mut gradients, FOREVER)?;
         self.optimizer.step(ctx, &gradients)?;
-
-        let mut mean = loss.to_tensor()?;
-        group.all_reduce(ctx, AllReduce::Mean, &mut [&mut mean], FOREVER)?;
-        Ok(ctx.item(&mean)?)
+        Ok(loss.item()?)
     }
 
-    fn gather_generators(&mut self, ctx: &Context, group: &Group) -> Result<()> {
+    /// Collects what differs between the ranks: their latest losses, and their generators.
+    fn gather(&mut self, ctx: &Context, group: &Group, losses: &[f32]) -> Result<()> {
+        let mut means = ctx.tensor(&[losses.len()], losses)?;
+        group.all_reduce(ctx, AllReduce::Mean, &mut [&mut means], FOREVER)?;
+        self.losses.extend(means.as_slice::<f32>()?);
+
         let GeneratorState { seed, stream, counter } = ctx.generator()?;
         let own = ctx.tensor(&[3], &[seed, stream, counter].map(u64::cast_signed))?;
         self.generators = group.all_gather(ctx, &[&own], FOREVER)?.remove(0);
@@ -109,7 +112,7 @@ impl<'c> Trainer<'c> {
 
         let training = digits(ctx, "training")?;
         let samples = Samples { images: training.get("images")?, labels: training.get("labels")? };
-        let loader = ctx.runtime().loader(BATCH / workers).seed(seed).shuffle(true);
+        let loader = ctx.runtime().loader(BATCH.div_ceil(workers)).seed(seed).shuffle(true);
         let loader = loader.shard(rank, workers).pad_shards(true).on_threads(samples)?;
         let state = State {
             seed,
@@ -164,17 +167,17 @@ impl<'c> Trainer<'c> {
         let Self { ctx, loader, state, .. } = self;
         let steps = EPOCHS * loader.batch_count();
         let schedule = Schedule::one_cycle(steps as u64, &OneCycleOptions::new());
+        let mut latest = Vec::new();
         for epoch in state.position.epoch()..EPOCHS as u64 {
             let mut batches = loader.resume_epoch(epoch);
             while let Some(batch) = batches.next() {
                 state.optimizer.apply_schedule(&schedule, state.optimizer.steps())?;
-                let loss = state.step(ctx, group, &batch?)?;
-                show(loss)?;
-                state.losses.push(loss);
-                let done = state.losses.len();
-                if done.is_multiple_of(STEPS_BETWEEN_SAVES) || done == steps {
+                latest.push(state.step(ctx, group, &batch?)?);
+                let gathered = state.losses.len();
+                if latest.len() == STEPS_BETWEEN_SAVES || gathered + latest.len() == steps {
                     state.position = batches.position()?;
-                    state.gather_generators(ctx, group)?;
+                    state.gather(ctx, group, &mem::take(&mut latest))?;
+                    state.losses[gathered..].iter().try_for_each(|&loss| show(loss))?;
                     let saved = file.map_or(Ok(()), |file| state.checkpoint().save(ctx, file));
                     saved.context("cannot save the checkpoint")?;
                 }
