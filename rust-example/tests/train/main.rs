@@ -82,8 +82,10 @@ fn assert_learnt(text: &str, weights: &Path) -> Result<()> {
 
 #[test]
 fn it_reaches_97_percent_and_saves_the_same_bytes_on_one_and_two_threads() -> Result<()> {
-    let (first, other) = (Unbroken::new("one thread", 1), empty_folder("two threads").join(WEIGHTS));
-    let text = output_of(Command::new(PROGRAM).args(["train", "--threads=2", "--save"]).arg(&other));
+    let (first, other) =
+        (Unbroken::new("one thread", 1), empty_folder("two threads").join(WEIGHTS));
+    let text =
+        output_of(Command::new(PROGRAM).args(["train", "--threads=2", "--save"]).arg(&other));
     assert!(fs::read(&other)? == fs::read(first.folder.join(WEIGHTS))?);
     assert_learnt(&text, &other)
 }
@@ -110,7 +112,10 @@ fn the_checkpoint_of_another_run_is_refused_and_left_alone() -> Result<()> {
     let path = folder.join(CHECKPOINT);
     fs::write(&path, &saved)?;
     assert_fails(&mut train(&folder, 3, 1), r#""workers" is "2" in the checkpoint, but "3""#);
-    assert_fails(train(&folder, 2, 1).arg("--seed=7"), r#""seed" is "0" in the checkpoint, but "7""#);
+    assert_fails(
+        train(&folder, 2, 1).arg("--seed=7"),
+        r#""seed" is "0" in the checkpoint, but "7""#,
+    );
     let mut both = Command::new(PROGRAM);
     both.current_dir(&folder).args(["train", "--checkpoint", CHECKPOINT, "--save"]).arg(&path);
     assert_fails(&mut both, "would overwrite the checkpoint");

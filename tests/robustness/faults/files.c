@@ -90,9 +90,9 @@ SHM_TEST(faults, saving) {
 SHM_TEST(faults, checkpoints) {
     SCRIPT {
         tl_checkpoint_entry entries[] = {
-            {"first", .tensor = X(2, 3)},      {"generator", .generator = faulty_ctx},
+            {"first", .tensor = X(2, 3)},        {"generator", .generator = faulty_ctx},
             {"step", .integer = VALUE(int64_t)}, {"best", .real = VALUE(double)},
-            {"last", .tensor = X(2, 3)},       {"workers", .setting = "2"}};
+            {"last", .tensor = X(2, 3)},         {"workers", .setting = "2"}};
         CALL(tl_checkpoint_save, entries, COUNT_OF(entries), "f", NULL);
         entries[0].tensor = X(2, 3);
         CALL(tl_random_uniform, 0, 1, entries[4].tensor);

@@ -20,17 +20,17 @@ typedef struct run {
 static run *new_run(uint64_t number) {
     run *made = guarded_memory(sizeof *made);
     assert_ok(tl_context_set_generator(ctx, &(tl_generator_state){number, ~number, 3 * number}));
-    *made = (run){
-        -(int64_t)number,
-        1.0 / (double)number,
-        {sizeof made->position, .epoch = number, .batch = 2 * number, .seed = 4, .rank = 9},
-        {{"weight", .tensor = scrambled(random_tensor(TL_F32, SHAPE(3, 5), number), number)},
-         {"moment", .tensor = random_tensor(TL_BF16, SHAPE(4), number)},
-         {"generator", .generator = ctx},
-         {"loader", .position = &made->position},
-         {"step", .integer = &made->step},
-         {"best", .real = &made->best},
-         {"workers", .setting = "2"}}};
+    *made =
+        (run){-(int64_t)number,
+              1.0 / (double)number,
+              {sizeof made->position, .epoch = number, .batch = 2 * number, .seed = 4, .rank = 9},
+              {{"weight", .tensor = scrambled(random_tensor(TL_F32, SHAPE(3, 5), number), number)},
+               {"moment", .tensor = random_tensor(TL_BF16, SHAPE(4), number)},
+               {"generator", .generator = ctx},
+               {"loader", .position = &made->position},
+               {"step", .integer = &made->step},
+               {"best", .real = &made->best},
+               {"workers", .setting = "2"}}};
     return made;
 }
 
@@ -165,7 +165,8 @@ FILE_TEST(checkpoint, refuses_other_files) {
     write_safetensors("later", "{'__metadata__':{'tenlane.checkpoint':'2'}}", BYTES(""));
     assert_file_refused("later", TL_ERR_VERSION, "version \"2\"");
 
-    write_safetensors("weights", "{'a':{'dtype':'U8','shape':[],'data_offsets':[0,1]}}", BYTES("a"));
+    write_safetensors("weights", "{'a':{'dtype':'U8','shape':[],'data_offsets':[0,1]}}",
+                      BYTES("a"));
     assert_file_refused("weights", TL_ERR_FORMAT, "\"weights\" is not a checkpoint");
     assert_status(tl_checkpoint_apply(ctx, NULL, 0, loaded_bundle("weights", 0)), TL_ERR_FORMAT,
                   "the bundle is not a checkpoint");

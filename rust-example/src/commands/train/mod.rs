@@ -125,7 +125,8 @@ fn lead(
     };
     trainer.losses().iter().try_for_each(|&loss| show(loss))?;
     let file = arguments.checkpoint.as_deref();
-    let outcome = profiled(ctx, arguments.compute.profile, "train", || trainer.fit(&group, file, show));
+    let outcome =
+        profiled(ctx, arguments.compute.profile, "train", || trainer.fit(&group, file, show));
     if outcome.as_ref().err().is_none_or(is_peers_death) {
         // The error of the worker that ended first says more.
         workers.into_iter().try_for_each(|worker| worker.join().map(drop))?;

@@ -13,7 +13,9 @@ use parts::{List, Setting, Variable};
 use crate::ffi::c_path;
 use crate::nn::named_elements;
 use crate::optim::{Algorithm, Optimizer};
-use crate::{Bundle, Context, Element, Error, ErrorKind, LoaderPosition, Module, Result, TensorRef};
+use crate::{
+    Bundle, Context, Element, Error, ErrorKind, LoaderPosition, Module, Result, TensorRef,
+};
 
 /// The named parts of a run's state, to save or to restore. Write one function that lists them, and
 /// use it for both.

@@ -6,7 +6,10 @@ use std::mem;
 use std::str::FromStr;
 
 use super::{Entries, Part, joined};
-use crate::{Bundle, Context, Element, Error, ErrorKind, LoaderPosition, Parameter, Result, Tensor, TensorRef};
+use crate::{
+    Bundle, Context, Element, Error, ErrorKind, LoaderPosition, Parameter, Result, Tensor,
+    TensorRef,
+};
 
 /// Implements [`Part`] for types that C restores by itself.
 macro_rules! plain_parts {
