@@ -10,6 +10,9 @@ use super::{Algorithm, Optimizer};
 use crate::train::checkpoint::{Entries, Part, joined};
 use crate::{Bundle, Context, Error, ErrorKind, Result};
 
+/// The text that stands for a number or a tensor that the state does not have yet.
+const NONE: &str = "none";
+
 /// A saved state, whose names follow `prefix`.
 struct Saved<'a> {
     bundle: &'a Bundle,
@@ -56,9 +59,7 @@ impl Numbers {
             set(&format!("group{index}.learning_rate"), rate);
             set(&format!("group{index}.momentum"), momentum);
         }
-        if let Some(best) = self.progress.best {
-            set("plateau.best", &best);
-        }
+        set("plateau.best", &self.progress.best.map_or(NONE.into(), |best| best.to_string()));
         set("plateau.bad_epochs", &self.progress.bad_epochs);
         set("plateau.cooldown", &self.progress.cooldown);
         texts
@@ -80,7 +81,7 @@ impl Numbers {
         let of_group = |index, key| saved.number::<f64>(&format!("group{index}.{key}"));
         let groups =
             (0..count).map(|i| Ok((of_group(i, "learning_rate")?, of_group(i, "momentum")?)));
-        let best = saved.text("plateau.best").map(|_| saved.number("plateau.best"));
+        let best = (saved.text("plateau.best") != Some(NONE)).then(|| saved.number("plateau.best"));
         Ok(Self {
             groups: groups.collect::<Result<_>>()?,
             progress: Progress {
@@ -135,7 +136,7 @@ impl<A: Algorithm> Optimizer<A> {
     /// [shared](Self::share) state is overwritten in place, for all who share it.
     pub fn load_state_dict(&mut self, ctx: &Context, saved: &Bundle) -> Result<()> {
         let saved = Saved { bundle: saved, prefix: "", call: "load_state_dict" };
-        let mut staged = self.stage(ctx, &saved)?;
+        let mut staged = self.stage(ctx, &saved, |key| saved.bundle.contains(key))?;
         self.check_names(&saved)?;
         for (entry, state) in self.entries.iter().zip(&mut staged.states) {
             for (key, own) in Self::keys("", entry).zip(state) {
@@ -164,12 +165,17 @@ impl<A: Algorithm> Optimizer<A> {
         })
     }
 
-    /// Reads the numbers, and allocates each tensor that is saved or ought to be.
-    fn stage(&self, ctx: &Context, saved: &Saved<'_>) -> Result<Staged> {
+    /// Reads the numbers, and allocates each tensor that the state `has`, or ought to beside those.
+    fn stage(
+        &self,
+        ctx: &Context,
+        saved: &Saved<'_>,
+        has: impl Fn(&str) -> bool,
+    ) -> Result<Staged> {
         let numbers = Numbers::read(saved, A::NAME, self.groups.len())?;
         let states = self.entries.iter().map(|entry| {
             let keys = Self::keys(saved.prefix, entry);
-            let is_saved = Vec::from_iter(keys.map(|key| saved.bundle.contains(&key)));
+            let is_saved = Vec::from_iter(keys.map(|key| has(&key)));
             let mut state = State::default();
             for (slot, name) in A::STATE.iter().enumerate() {
                 if is_saved[slot] || (is_saved.contains(&true) && slot < A::REQUIRED) {
@@ -225,7 +231,8 @@ impl<A: Algorithm> Part for OptimizerPart<'_, A> {
             Vec::from_iter(optimizer.entries.iter().map(|at| Optimizer::<A>::keys(name, at)));
         let (texts, states): (_, Vec<&mut State>) = if let Some(bundle) = saved {
             let saved = Saved { bundle, prefix: name, call: "checkpoint" };
-            let staged = self.staged.insert(optimizer.stage(ctx, &saved)?);
+            let has = |key: &str| bundle.metadata(key) != Some(NONE);
+            let staged = self.staged.insert(optimizer.stage(ctx, &saved, has)?);
             (staged.numbers.texts(A::NAME), staged.states.iter_mut().collect())
         } else {
             let texts = optimizer.numbers().texts(A::NAME);
@@ -236,8 +243,10 @@ impl<A: Algorithm> Part for OptimizerPart<'_, A> {
             entries.setting(&key, saved.and_then(|saved| saved.metadata(&key)).unwrap_or(&text))?;
         }
         for (key, tensor) in keys.into_iter().zip(states).flat_map(|(keys, at)| keys.zip(at)) {
-            if let Some(tensor) = tensor {
-                entries.tensor(&key, tensor)?;
+            match tensor {
+                Some(tensor) => entries.tensor(&key, tensor)?,
+                // Otherwise a file that had lost a tensor would pass for one that never had it.
+                None => entries.setting(&key, NONE)?,
             }
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::fs;
 
 use tenlane::optim::{AdamW, Algorithm, OneCycleOptions, Optimizer, RmsProp, Schedule, Sgd};
-use tenlane::{Checkpoint, Context, DType, ErrorKind, Module, Result, Tensor, nn};
+use tenlane::{Bundle, Checkpoint, Context, DType, ErrorKind, Module, Result, Tensor, nn};
 
 use super::normal;
 use crate::{Scratch, assert_fails, isolated};
@@ -154,5 +154,29 @@ fn a_value_or_list_of_another_type_is_refused() -> Result<()> {
     let wrong = Checkpoint::new().list("list", &mut vec![true]).apply(&ctx, &saved);
     assert_fails(wrong, ErrorKind::DType, "bool");
     assert_eq!((count, list), (7, vec![1.0]));
+    Ok(())
+}
+
+#[test]
+fn a_checkpoint_that_lacks_any_one_entry_is_refused() -> Result<()> {
+    let (scratch, mut run) = (Scratch::new(), Run::new(1, 4, |model| Sgd::new(model, 0.1))?);
+    run.model.1.freeze();
+    run.train_until(1)?;
+    run.save(&scratch, "whole")?;
+    let whole = Checkpoint::load(&run.ctx, scratch.0.join("whole"))?;
+    assert!(whole.contains("optimizer.0.bias.momentum_buffer"));
+    assert_eq!(whole.metadata("optimizer.1.bias.momentum_buffer"), Some("none"));
+    for lost in whole.names().chain(whole.metadata_keys()) {
+        let (checkpoint, ctx) = run.checkpoint();
+        let mut rest = Bundle::new(ctx)?;
+        for (name, tensor) in whole.iter().filter(|&(name, _)| name != lost) {
+            rest.add(ctx, name, tensor)?;
+        }
+        for key in whole.metadata_keys().filter(|&key| key != lost) {
+            rest.set_metadata(ctx, key, whole.metadata(key).unwrap())?;
+        }
+        let words = if lost == "optimizer.optimizer" { "no optimiser" } else { lost };
+        assert_fails(checkpoint.apply(ctx, &rest), ErrorKind::Format, words);
+    }
     Ok(())
 }
