@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
 use clap::Parser;
-use commands::{cartpole, classify, demo, embed, finetune, generate, printable, train, vad};
+use commands::{cartpole, classify, demo, embed, finetune, generate, hogwild, printable, train, vad};
 
 /// Real models on Tenlane.
 #[derive(Parser)]
@@ -27,14 +27,18 @@ enum Command {
     Train(train::Arguments),
     /// Fit MiniLM to a file of labelled lines
     Finetune(finetune::Arguments),
-    /// Learn to balance a pole, with actor processes that may be killed at any time
+    /// Learn to balance a pole, with PPO and processes that may be killed at any time
     Cartpole(cartpole::Arguments),
+    /// Learn to balance a pole, with A3C on parameters and an optimiser in shared memory
+    Hogwild(hogwild::Arguments),
 }
 
 fn main() -> ExitCode {
     tenlane::worker::serve(demo::work);
     tenlane::worker::serve(train::work);
     tenlane::worker::serve(cartpole::act);
+    tenlane::worker::serve(cartpole::learn);
+    tenlane::worker::serve(hogwild::work);
     #[cfg(feature = "classify")]
     tenlane::worker::serve(classify::work);
     #[cfg(feature = "text")]
@@ -51,6 +55,7 @@ fn main() -> ExitCode {
         Command::Train(arguments) => train::run(&arguments),
         Command::Finetune(arguments) => finetune::run(&arguments),
         Command::Cartpole(arguments) => cartpole::run(&arguments),
+        Command::Hogwild(arguments) => hogwild::run(&arguments),
     };
     match outcome {
         Err(error) if !is_closed_pipe(&error) => {

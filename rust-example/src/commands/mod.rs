@@ -10,7 +10,10 @@ pub mod embed;
 pub mod finetune;
 #[cfg(feature = "text")]
 pub mod generate;
+pub mod hogwild;
+mod pole;
 mod progress;
+mod supervise;
 mod team;
 pub mod train;
 #[cfg(feature = "vad")]

@@ -1,143 +1,114 @@
-//! `cartpole`: actor processes read the policy from a board and send episodes through a queue, and
-//! this process learns from them.
+//! `cartpole`: PPO. Actor processes read the agent from a board and send episodes through a queue,
+//! and a learner process trains on them. This process only starts, watches and kills them.
 
 mod actor;
-mod cart;
-mod policy;
+mod learner;
 
-use std::io::{Write, stdout};
-use std::time::{Duration, Instant};
+use std::fs::{self, DirBuilder};
+use std::os::unix::{ffi::OsStrExt, fs::DirBuilderExt};
+use std::path::PathBuf;
 
 pub use actor::act;
-use anyhow::{Result, ensure};
-use policy::{Experience, Learner};
-use tenlane::worker::Worker;
-use tenlane::{Board, Context, DType, Queue, Runtime, Slot};
+use anyhow::{Context as _, Result};
+pub use learner::learn;
+use tenlane::{Board, Module, Queue, QueueRole, Runtime};
 
-const GOAL: f64 = 475.0;
-const WINDOW: usize = 100;
-const EPISODES_PER_UPDATE: usize = 16;
-const MAX_UPDATES: usize = 2000;
-const EPISODES_PER_KILL: usize = 10;
-const DISCOUNT: f32 = 0.99;
+use super::pole::{self, Agent, Curve, Scores};
+use super::supervise::Supervisor;
+
+const EPISODES_PER_ACTOR_KILL: u64 = 10;
+const UPDATES_PER_LEARNER_KILL: u64 = 3;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Actor processes
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..=256))]
     actors: u16,
-    /// Kill an actor with SIGKILL every few episodes, and start another
+    /// Threads in each actor, which gets as many CPUs of its own while there are enough
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=256))]
+    threads: u16,
+    /// Kill an actor with SIGKILL every few episodes and the learner every few updates, and start
+    /// others
     #[arg(long)]
     chaos: bool,
-    /// Seeds the first weights and the actors. Runs still differ, since the actors race
-    #[arg(long, default_value_t = 0)]
-    seed: u64,
+    #[command(flatten)]
+    common: pole::Arguments,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let (start, count) = (Instant::now(), usize::from(arguments.actors));
-    let ctx = Runtime::isolated()?.context().seed(arguments.seed).build()?;
-    let mut learner = Learner::new(&ctx)?;
-    let board = Board::create(&ctx, "policy", &learner.weights(&ctx)?, count, 1)?;
-    let episodes = Queue::create(&ctx, "episodes", &actor::episode_fields(), count + 2)?;
-    let mut actors = Actors {
-        ctx: &ctx,
-        episodes: &episodes,
-        seed: arguments.seed,
-        started: 0,
-        running: vec![],
-    };
-    (0..count).try_for_each(|_| actors.start_one())?;
+    Supervisor::run(|supervisor| supervise(arguments, supervisor))
+}
 
-    let mut returns = Vec::new();
-    writeln!(stdout(), "seconds  episodes  mean return of the last {WINDOW}")?;
-    for update in 1..=MAX_UPDATES {
-        let mut steps = Steps::default();
-        for _ in 0..EPISODES_PER_UPDATE {
-            returns.push(steps.add(&episodes.pop(&ctx, Duration::from_secs(60))?)?);
-            if arguments.chaos && returns.len() % EPISODES_PER_KILL == 0 {
-                actors.kill_one()?;
-                actors.start_one()?;
-            }
+fn supervise(arguments: &Arguments, supervisor: &Supervisor) -> Result<()> {
+    let pole::Arguments { seed, max_steps } = arguments.common;
+    let (actors, threads) = (usize::from(arguments.actors), usize::from(arguments.threads));
+    let runtime = Runtime::isolated()?;
+    let ctx = runtime.context().seed(seed).build()?;
+    let scores = Scores::create(&ctx)?;
+    let board = Board::create(&ctx, "agent", &Agent::new(&ctx)?.state_dict(&ctx)?, actors, 1)?;
+    let episodes = Queue::create(&ctx, "episodes", &actor::episode_fields(), actors + 2)?;
+    // With this process on both sides of the queue, a death on one side is no error on the other.
+    episodes.join(&ctx, QueueRole::Producer)?;
+    episodes.join(&ctx, QueueRole::Consumer)?;
+    episodes.limit_failures(&ctx, None)?;
+
+    // The learner has this context's seed and stream, and so starts with the board's weights.
+    let directory = TemporaryDirectory::create(&runtime)?;
+    let checkpoint = directory.0.join("learner.safetensors");
+    let learner = runtime.worker(learn).seed(seed, 0).args(checkpoint.as_os_str().as_bytes());
+    // An actor has the CPUs of the one that it replaces, and a random stream of its own.
+    let all_cpus = tenlane::calling_thread_cpus();
+    let start_actor = |number: usize| {
+        let own = all_cpus.iter().copied().cycle().skip(number % actors * threads).take(threads);
+        let actor = runtime.worker(act).threads(threads).cpus(&Vec::from_iter(own));
+        actor.seed(seed, 1 + number as u64).spawn()
+    };
+
+    let mut curve = Curve::start(max_steps)?;
+    let mut workers = (0..actors).map(start_actor).collect::<Result<Vec<_>, _>>()?;
+    workers.push(learner.spawn()?);
+    let (mut killed_actors, mut killed_learners) = (0, 0);
+    let (mut fatal_episode, mut fatal_version) = (EPISODES_PER_ACTOR_KILL, UPDATES_PER_LEARNER_KILL);
+    while !curve.has_passed(&ctx, &scores)? {
+        supervisor.pause(&mut workers)?;
+        if arguments.chaos && scores.episodes(&ctx)? >= fatal_episode {
+            let victim = &mut workers[killed_actors % actors];
+            victim.kill()?;
+            *victim = start_actor(actors + killed_actors)?;
+            killed_actors += 1;
+            fatal_episode = scores.episodes(&ctx)? + EPISODES_PER_ACTOR_KILL;
         }
-        let recent = &returns[returns.len().saturating_sub(WINDOW)..];
-        let mean = recent.iter().sum::<usize>() as f64 / recent.len() as f64;
-        let solved = recent.len() == WINDOW && mean > GOAL;
-        if solved || update % 4 == 1 {
-            let (seconds, bar) = (start.elapsed().as_secs_f64(), "#".repeat(mean as usize / 10));
-            writeln!(stdout(), "{seconds:7.2}  {:8}  {mean:5.1} {bar}", returns.len())?;
+        if arguments.chaos && board.latest_number() > fatal_version {
+            workers[actors].kill()?;
+            workers[actors] = learner.spawn()?;
+            killed_learners += 1;
+            fatal_version += UPDATES_PER_LEARNER_KILL;
         }
-        if solved {
-            break;
-        }
-        ensure!(update < MAX_UPDATES, "the mean return is still {mean:.1} after {update} updates");
-        learner.update(&ctx, &steps.into_experience(&ctx)?)?;
-        board.publish(&ctx, &learner.weights(&ctx)?)?;
     }
 
     episodes.close(&ctx)?;
-    actors.running.into_iter().try_for_each(|actor| actor.join().map(drop))?;
-    let (seconds, versions) = (start.elapsed().as_secs_f64(), board.latest_number());
-    writeln!(stdout(), "Passed {GOAL} in {seconds:.1} s, with version {versions} of the policy.")?;
+    let replies = workers.into_iter().map(|worker| worker.join()).collect::<Result<Vec<_>, _>>()?;
+    let mut details = format!("after {} updates", String::from_utf8_lossy(&replies[actors]));
     if arguments.chaos {
-        let (killed, cut_short) = (actors.started - count, episodes.counts(&ctx)?.abandoned);
-        writeln!(stdout(), "Killed {killed} actors, {cut_short} of them in mid-episode.")?;
+        details += &format!(", with {killed_actors} actors and {killed_learners} learners killed");
     }
-    Ok(())
+    curve.finish(&details)
 }
 
-struct Actors<'a> {
-    ctx: &'a Context,
-    episodes: &'a Queue,
-    seed: u64,
-    started: usize,
-    running: Vec<Worker>,
-}
+/// A new directory that is removed with this value.
+struct TemporaryDirectory(PathBuf);
 
-impl Actors<'_> {
-    fn start_one(&mut self) -> Result<()> {
-        self.started += 1;
-        // The queue then waits for the newcomer even if every other actor is dead.
-        self.episodes.expect_producers(self.ctx, self.started)?;
-        let actor = self.ctx.runtime().worker(act).seed(self.seed, self.started as u64);
-        self.running.push(actor.spawn()?);
-        Ok(())
-    }
-
-    fn kill_one(&mut self) -> Result<()> {
-        let victim = self.ctx.random_integer(DType::I64, &[], 0, self.running.len() as i64)?;
-        Ok(self.running.swap_remove(self.ctx.item::<i64>(&victim)? as usize).kill()?)
+impl TemporaryDirectory {
+    fn create(isolated: &Runtime) -> Result<Self> {
+        let path = std::env::temp_dir().join(format!("cartpole-{}", isolated.namespace()));
+        let created = DirBuilder::new().mode(0o700).create(&path);
+        created.with_context(|| format!("cannot create {path:?} for the checkpoint"))?;
+        Ok(Self(path))
     }
 }
 
-/// The steps of several episodes.
-#[derive(Default)]
-struct Steps {
-    states: Vec<f32>,
-    actions: Vec<i64>,
-    blame: Vec<f32>,
-}
-
-impl Steps {
-    /// Adds an episode, and returns its total reward. A fall counts against the steps that led up
-    /// to it.
-    fn add(&mut self, episode: &Slot) -> Result<usize> {
-        let steps = usize::try_from(episode.slice::<i64>("steps")?[0])?;
-        self.states.extend(&episode.slice("states")?[..4 * steps]);
-        self.actions.extend(&episode.slice("actions")?[..steps]);
-        let fall = if steps < cart::MAX_STEPS { 1.0 } else { 0.0 };
-        self.blame.extend((0..steps as i32).rev().map(|to_go| fall * DISCOUNT.powi(to_go)));
-        Ok(steps)
-    }
-
-    fn into_experience(self, ctx: &Context) -> Result<Experience> {
-        let count = self.actions.len();
-        let blame = ctx.tensor_from_vec(&[count], self.blame)?;
-        let standardised = ctx.layer_norm(&blame, None, None, 1, 1e-5)?;
-        Ok(Experience {
-            states: ctx.tensor_from_vec(&[count, 4], self.states)?,
-            actions: ctx.tensor_from_vec(&[count], self.actions)?,
-            advantages: ctx.negate(&standardised)?,
-        })
+impl Drop for TemporaryDirectory {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.0);
     }
 }

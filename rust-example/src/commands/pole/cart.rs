@@ -1,6 +1,8 @@
 //! The pole on a cart of Barto, Sutton and Anderson (1983), with the constants of Gymnasium's
 //! `CartPole-v1`. An episode's return is the number of steps that it lasts.
 
+use tenlane::{Context, Result};
+
 pub const MAX_STEPS: usize = 500;
 
 const GRAVITY: f32 = 9.8;
@@ -15,7 +17,36 @@ const FALLEN_DEGREES: f32 = 12.0;
 /// The cart's position and speed, and the pole's angle and its rate of turning.
 pub type State = [f32; 4];
 
-pub fn step([position, speed, angle, turning]: State, push_right: bool) -> State {
+/// One episode.
+pub struct Cart {
+    pub state: State,
+    pub steps: usize,
+}
+
+impl Cart {
+    /// Nearly at rest, and nearly upright.
+    pub fn new(ctx: &Context) -> Result<Self> {
+        let mut state = State::default();
+        ctx.random_uniform_into(-0.05, 0.05, &mut ctx.borrow_mut(&[4], &mut state)?)?;
+        Ok(Self { state, steps: 0 })
+    }
+
+    pub fn push(&mut self, right: bool) {
+        (self.state, self.steps) = (step(self.state, right), self.steps + 1);
+    }
+
+    /// Whether the pole is down, or the cart has left the track.
+    pub fn has_fallen(&self) -> bool {
+        let [position, _, angle, _] = self.state;
+        position.abs() > TRACK_END || angle.abs() > FALLEN_DEGREES.to_radians()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_fallen() || self.steps == MAX_STEPS
+    }
+}
+
+fn step([position, speed, angle, turning]: State, push_right: bool) -> State {
     let (mass, (sin, cos)) = (CART_MASS + POLE_MASS, angle.sin_cos());
     let push = if push_right { PUSH } else { -PUSH };
     let free = (push + POLE_MASS * HALF_POLE * turning * turning * sin) / mass;
@@ -29,10 +60,6 @@ pub fn step([position, speed, angle, turning]: State, push_right: bool) -> State
         after(angle, turning),
         after(turning, spin),
     ]
-}
-
-pub fn has_failed([position, _, angle, _]: State) -> bool {
-    position.abs() > TRACK_END || angle.abs() > FALLEN_DEGREES.to_radians()
 }
 
 #[cfg(test)]
