@@ -8,7 +8,7 @@
 
 /* If all the ranks together have no more than this, the elements go with the requests, and the
  * call takes one round. */
-enum { EAGER_BYTES = 32 * 1024 };
+enum { EAGER_BYTES = 8 * 1024 };
 
 /* For each byte of one rank. */
 #define COPY_CYCLES 0.06
@@ -133,6 +133,12 @@ static void receive_piece(const void *argument, uint32_t rank, tl_piece piece) {
                     tl_incoming(call->group, rank)->payload + piece.offset);
 }
 
+static void receive_reply(const void *argument, uint32_t rank, tl_piece piece) {
+    (void)rank;
+    const tl_collective *call = argument;
+    tl_unpack_piece(call->stream.isa, piece, tl_outgoing(call->group)->payload + piece.offset);
+}
+
 static void combine_whole(const void *call, uint32_t rank, tl_piece piece) {
     (void)rank;
     tl_combine_piece(call, piece, false);
@@ -185,8 +191,8 @@ static tl_status exchange(tl_context *ctx, const job *self) {
     return TL_OK;
 }
 
-/* A reduce-scatter and an all-gather, pipelined. Each rank reduces its own part of a chunk. So in
- * one round its payload has the others' parts of one chunk, and its result for the chunk before. */
+/* A reduce-scatter and an all-gather, pipelined. Each rank reduces its own part of a chunk, and
+ * replies in the buffers that the others sent it in. They find that there a round later. */
 static tl_status reduce_in_parts(tl_context *ctx, const job *self) {
     tl_group *group = self->call.group;
     size_t bytes = self->call.stream.bytes, lines = tl_divide_up(bytes, TL_ALIGNMENT);
@@ -201,7 +207,7 @@ static tl_status reduce_in_parts(tl_context *ctx, const job *self) {
         TL_TRY(tl_next_round(ctx, group, self->call.timeout_ns));
         if (index > 0) {
             pass(ctx, self, (tl_chunk){chunk.begin - step, part, part}, next, others,
-                 receive_piece);
+                 receive_reply);
         }
         pass(ctx, self, chunk, group->rank, 1, combine_split);
     }

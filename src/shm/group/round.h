@@ -1,5 +1,5 @@
 /* A group's rounds. A round is a barrier: each rank fills its outgoing buffer and arrives, and once
- * all have, each reads the others' until it next arrives. */
+ * all have, each uses the others' until it next arrives. */
 #ifndef TL_SHM_GROUP_ROUND_H
 #define TL_SHM_GROUP_ROUND_H
 
@@ -29,7 +29,7 @@ static inline tl_group_buffer *tl_outgoing(const tl_group *group) {
 }
 
 /* Any rank's buffer of the last round that passed. */
-static inline const tl_group_buffer *tl_incoming(const tl_group *group, uint32_t rank) {
+static inline tl_group_buffer *tl_incoming(const tl_group *group, uint32_t rank) {
     return tl_buffer_of_round(group, rank, group->round - TL_GROUP_ROUND);
 }
 
