@@ -65,12 +65,24 @@ test_mpi() {
         UCX_TLS=self,posix timeout 300 mpiexec.mpich -launcher fork -hosts 127.0.0.1 -iface lo \
             "$@" < /dev/null
     }
-    local alone together apart
+    elements() { od -v -A n -t f8 -w8 -j 128 "$1"; }
+    # follows_one_process WORKERS OUTPUT: they all saved the same weights, which are the reference's.
+    follows_one_process() {
+        same "the losses" "$(cat losses)" "$2"
+        same "the workers" "$(seq -f 'weights-%g.npy' 0 $(($1 - 1)))" "$(ls weights-*.npy)"
+        for file in weights-*.npy; do cmp weights-0.npy "$file"; done
+        paste <(elements reference.npy) <(elements weights-0.npy) |
+            awk '($1 - $2) ^ 2 < 1e-20 { near++ } END { exit near != 65 }' ||
+            fail "the weights of $1 workers are not those of one process"
+        rm weights-*.npy
+    }
+    local together
     together=$(follow_page docs/interchange.md)
-    alone=$(mpiexec -n 1 ./train)
-    apart=$(MPIR_CVAR_NOLOCAL=1 mpiexec -n 2 ./train) # MPICH then takes each rank for its own node
-    echo "$together"
-    same "the result" "weights 1.000 2.000 3.000 4.000" "$(tail -n 1 <<<"$alone")"
-    same "one node" "ranks: 2, nodes: 1"$'\n'"${alone#*$'\n'}" "$together"
-    same "two nodes" "ranks: 2, nodes: 2"$'\n'"${alone#*$'\n'}" "$apart"
+    mkdir alone
+    (cd alone && mpiexec -n 1 ../train 1) | tee losses
+    mv alone/weights-0.npy reference.npy
+    awk 'NR == 1 { first = $4 } END { exit !($4 < first / 20) }' losses || fail "it did not learn"
+    follows_one_process 4 "$together"
+    # With this setting, MPICH takes each rank for a node of its own.
+    follows_one_process 4 "$(MPIR_CVAR_NOLOCAL=1 mpiexec -n 1 ./train 1 : -n 1 ./train 3)"
 }
