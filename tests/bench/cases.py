@@ -32,6 +32,7 @@ class Case:
     smollm2          sequences, tokens in the cache of each, new tokens of each
     loader           workers, batch size, batches in an epoch
     queue-many       producers and as many consumers, elements of a message
+    all-reduce       elements in each of two processes
     train-policy     batch, and the width of each layer; train-mlp is the same with ReLU for tanh
     train-encoder    batch, tokens
     sum-permuted     the shape in memory, the permutation, the axes of that view that are summed
@@ -141,6 +142,8 @@ class Case:
                 return "copy", 4 * batch * 3 * 224 * 224
             case "queue", (count,):
                 return "copy", 4 * 4 * count
+            case "all-reduce", (count,):
+                return "copy", 2 * 4 * count
             case "queue-many", (_, count):
                 return "copy", 4 * count
         return "copy", 4 * prod(self.sizes)
@@ -196,6 +199,7 @@ ROWS: dict[str, tuple[Case, float | None]] = {
     "loader": (Case("loader", (2, 32, 16)), 4),
     "queue": (Case("queue", (1024,)), 5),
     "queue-many": (Case("queue-many", (4, 16)), 1.0),
+    "all-reduce": (Case("all-reduce", (2_500_000,)), 3),
     "train-policy": (Case("train-policy", (64, 8, 64, 64, 4)), 6),
     "train-mlp": (Case("train-mlp", (128, 784, 512, 512, 10)), 2),
     "train-resnet18": (Case("train-resnet", (8, 3, 224, 224)), 1.5),

@@ -45,10 +45,14 @@ PEERS = {
     "loader": {"pytorch": "eager"},
     "queue": {"pipe": "plain", "pytorch": "Queue SimpleQueue"},
     "queue-many": {"linux": "pipe mq", "boost": "plain"},
+    "all-reduce": {"pytorch": "gloo"},
 }
 
 # Those that are only reported in f32. iceoryx2 broadcasts, and does not send a message again.
-BESIDE = {"queue": {"iceoryx2 polling": "polling", "iceoryx2 blocking": "blocking"}}
+BESIDE = {
+    "queue": {"iceoryx2 polling": "polling", "iceoryx2 blocking": "blocking"},
+    "all-reduce": {"mpich": "plain"},
+}
 
 KINDS = [*PEERS, "smollm2"]
 

@@ -77,7 +77,7 @@ def inputs_and_weights(case: Case, seed: int = 0) -> tuple[Arrays, Arrays]:
             return {"x": normal(*case.sizes)}, weights | affine(8, 256, prefix="2.")
         case "layer-norm", (_, width):
             return {"x": normal(*case.sizes)}, affine(width)
-        case "add", sizes:
+        case (("add" | "all-reduce"), sizes):
             return {"x": normal(*sizes), "y": normal(*sizes)}, {}
         case (("sum-permuted" | "sum-broadcast"), _):
             # Small integers, whose sum is the same in any order.

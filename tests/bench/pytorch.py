@@ -5,6 +5,7 @@ The variants: `eager`; `channels-last`; `frozen`, traced so that one call runs t
 """
 
 import os
+import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -13,6 +14,7 @@ from typing import Any
 
 import networks
 import torch
+import torch.distributed
 import torch.multiprocessing
 import torch.nn.functional as F
 import training
@@ -103,6 +105,31 @@ def queue(x: Tensor, variant: str) -> Work:
     return round_trip
 
 
+def all_reduce(x: Tensor, y: Tensor) -> Work:
+    """Two ranks of Gloo, which meet through a file and talk over loopback."""
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+
+    def join(folder: str, rank: int) -> None:
+        store = f"file://{folder}/store"
+        torch.distributed.init_process_group("gloo", store, world_size=2, rank=rank)
+        torch.distributed.barrier()
+
+    def be_second(folder: str) -> None:
+        join(folder, 1)
+        while True:
+            torch.distributed.all_reduce(y)
+
+    def add_up() -> Tensor:
+        torch.distributed.all_reduce(x)
+        return x
+
+    with tempfile.TemporaryDirectory() as folder:
+        context = torch.multiprocessing.get_context("fork")
+        context.Process(target=be_second, args=(folder,), daemon=True).start()
+        join(folder, 0)
+    return add_up
+
+
 def prepare(case: Case, variant: str, folder: Path) -> Work:
     inputs, weights = (
         {name: x.clone() for name, x in load_file(folder / f"{file}.safetensors").items()}
@@ -145,6 +172,8 @@ def prepare(case: Case, variant: str, folder: Path) -> Work:
             return partial(shared_copy, x)
         case "loader":
             return loader(x, *case.settings)
+        case "all-reduce":
+            return all_reduce(x, inputs["y"])
         case "queue":
             return queue(x, variant)
     return partial(network(case, variant, folder, inputs, weights), x)

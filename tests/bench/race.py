@@ -179,11 +179,11 @@ class Bench:
     def race(self, case: Case, threads: int, pace: Pace, with_limit: bool = True) -> Record:
         """Tenlane against each peer's fastest variant, and against the machine."""
         entries = self.entries(case, threads)
-        has_processes = case.kind in ("loader", "queue", "queue-many")
+        has_processes = case.kind in ("loader", "queue", "queue-many", "all-reduce")
         pace = replace(pace, same_core=threads == 1 and not has_processes)
         resource, amount = case.limit
         if with_limit:
-            cores = case.sizes[0] if case.kind == "loader" else threads
+            cores = {"loader": case.sizes[0], "all-reduce": 2}.get(case.kind, threads)
             # So little arithmetic would only measure the call, so it is timed many times over.
             repeats = max(1, 10**8 // amount) if resource in ARITHMETIC else 1
             entries.append(self.limit(resource, amount * repeats, cores))

@@ -19,6 +19,7 @@ NAMES = {
     "blis": "BLIS",
     "linux": "Linux",
     "boost": "Boost",
+    "mpich": "MPICH",
 }
 
 

@@ -116,7 +116,7 @@ class Server:
         os.close(self.input)
         self.answers.close()
         if os.getpgid(self.pid) == self.pid:
-            has_segments = self.entry.program in ("tenlane", "iceoryx2")
+            has_segments = self.entry.program in ("tenlane", "iceoryx2", "mpich")
             os.killpg(self.pid, signal.SIGCONT if has_segments else signal.SIGKILL)
         os.waitpid(self.pid, 0)
         for pid in pids:

@@ -14,7 +14,7 @@ bench: all
 BENCH_IN_C := onnxruntime openvino llama.cpp onednn blis limits
 BENCH_WANTED := $(if $(WITH),$(foreach peer,$(WITH),$(firstword $(subst :, ,$(peer)))),%)
 BENCH_SERVERS := $(filter-out $(WITHOUT),$(filter limits $(BENCH_WANTED),$(BENCH_IN_C) pipe \
-                 linux boost candle iceoryx2))
+                 linux boost candle iceoryx2 mpich))
 bench-servers: bench-tenlane $(BENCH_SERVERS:%=$(BENCH)/bin/%) $(BENCH)/bin/participants
 
 # Linking the archive that make has built spares compiling all the C again after a change.
@@ -43,6 +43,9 @@ $(BENCH)/bin/iceoryx2: $(wildcard tests/bench/iceoryx2/src/* tests/bench/protoco
 	    --target-dir $(BENCH)/iceoryx2
 	@install -D $(BENCH)/iceoryx2/whole-program/bench-iceoryx2 $@
 
+$(BENCH)/bin/mpich: tests/bench/peers/mpich.sh $(BENCH)/bin/mpich-rank
+	@install $< $@
+
 $(BENCH)/bin/participants: $(BUILD)/obj/tests/bench/participants.o $(PLAIN_SUPPORT) $(BUILD)/libtenlane.a
 	@$(LINK_PLAIN)
 
@@ -61,6 +64,7 @@ PEER_LIBS_llama.cpp = -isystem $(LLAMA_CPP)/source/include -isystem $(LLAMA_CPP)
                       -L$(LLAMA_CPP)/bin -lllama -Wl,-rpath,$(LLAMA_CPP)/bin
 PEER_LIBS_onednn = $(PEERS)/lib/libdnnl.so
 PEER_LIBS_blis = $(PEERS)/lib/libblis.so
+PEER_LIBS_mpich-rank = $(shell pkg-config --cflags --libs mpich)
 PEER_LIBS_linux = -lrt
 PEER_LIBS_boost = $(BENCH)/boost.o -lstdc++ -lrt
 PEER_LIBS_limits = -O3 -march=native -ffp-contract=fast -fopenmp
@@ -71,11 +75,12 @@ $(LLAMA_CPP)/stamp: FORCE
 $(filter-out %.cpp,$(BENCH_IN_C:%=$(BENCH)/bin/%)): $(BENCH)/bin/%: tests/bench/peers/%.c
 $(BENCH)/bin/llama.cpp: tests/bench/peers/llama_cpp.c $(LLAMA_CPP)/stamp
 $(BENCH)/bin/limits: tests/bench/peers/dot_products.h
+$(BENCH)/bin/mpich-rank: tests/bench/peers/mpich.c
 $(BENCH)/bin/pipe: tests/bench/queues/pipe.c
 $(BENCH)/bin/linux: tests/bench/queues/linux.c
 $(BENCH)/bin/boost: $(BENCH)/boost.o
 $(BENCH)/bin/linux $(BENCH)/bin/boost: tests/bench/queues/many.c tests/bench/queues/many.h
-$(addprefix $(BENCH)/bin/,$(BENCH_IN_C) pipe linux boost): \
+$(addprefix $(BENCH)/bin/,$(BENCH_IN_C) pipe linux boost mpich-rank): \
     tests/bench/server.c tests/bench/server.h | $(BUILD)/libtenlane.a
 	@mkdir -p $(@D)
 	@echo "  CC $(@F) server"

@@ -17,6 +17,7 @@ use work::Work;
 
 fn main() -> Result<()> {
     worker::serve(many::take_part);
+    worker::serve(processes::be_second_rank);
     worker::serve(processes::echo);
     worker::serve(processes::open_images);
 
@@ -31,6 +32,7 @@ fn main() -> Result<()> {
     match request.kind.as_str() {
         "loader" => processes::loader(ctx, &request),
         "queue" => processes::queue(ctx, &request, &inputs.get("x")?),
+        "all-reduce" => processes::all_reduce(ctx, &request, &inputs.get("x")?),
         "queue-many" => many::serve(ctx, &request, &inputs),
         "gpt2" => decoders::gpt2(ctx, &request, &inputs, &weights),
         "smollm2" => decoders::llama(ctx, &request, &inputs),

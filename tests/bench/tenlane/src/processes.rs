@@ -1,4 +1,4 @@
-//! The cases that need other processes: the loader and the queue.
+//! The cases that need other processes: the loader, the queue and all-reduce.
 
 use std::cell::RefCell;
 use std::ffi::OsStr;
@@ -6,7 +6,10 @@ use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context as _, Result};
 use bench_protocol::Request;
-use tenlane::{BoxError, Context, DType, Dataset, FOREVER, Field, Queue, Slot, TensorRef, View};
+use tenlane::{
+    AllReduce, BoxError, Context, DType, Dataset, FOREVER, Field, Group, Queue, Slot, TensorRef,
+    View,
+};
 
 /// Images that are already decoded, in a cycle, so that only their delivery is timed.
 pub struct Images {
@@ -80,4 +83,23 @@ pub fn queue(ctx: &Context, request: &Request, x: &TensorRef) -> Result<()> {
         Ok(())
     };
     request.serve(round_trip, |()| Ok(received.borrow().clone()))
+}
+
+/// Takes part in every all-reduce, until it is killed. `path` is that of the inputs.
+pub fn be_second_rank(ctx: &Context, path: &[u8]) -> Result<()> {
+    let group = Group::open(ctx, "ranks", 1)?;
+    let mut y = ctx.contiguous(&ctx.load_bundle(OsStr::from_bytes(path))?.get("y")?)?;
+    loop {
+        group.all_reduce(ctx, AllReduce::Sum, &mut [&mut y], FOREVER)?;
+    }
+}
+
+/// A call sums in place, with one other process.
+pub fn all_reduce(ctx: &Context, request: &Request, x: &TensorRef) -> Result<()> {
+    let (group, path) = (Group::create(ctx, "ranks", 0, 2)?, request.file("inputs"));
+    let second = ctx.runtime().worker(be_second_rank).threads(request.threads);
+    let _second = second.args(path.as_os_str().as_bytes()).spawn()?;
+    let x = RefCell::new(ctx.contiguous(x)?);
+    let add_up = || Ok(group.all_reduce(ctx, AllReduce::Sum, &mut [&mut x.borrow_mut()], FOREVER)?);
+    request.serve(add_up, |()| Ok(ctx.to_vec(&x.borrow())?))
 }
