@@ -23,8 +23,8 @@ limits! {
     MAX_NAMESPACE = TL_MAX_NAMESPACE,
     /// The maximum length in bytes of a shared-memory name.
     MAX_SHARED_NAME = TL_MAX_SHARED_NAME,
-    /// The maximum number of parties of a barrier, producers or consumers of a queue, and workers
-    /// of a loader.
+    /// The maximum number of parties of a barrier, ranks of a group, producers or consumers of a
+    /// queue, and workers of a loader.
     MAX_PARTICIPANTS = TL_MAX_PARTICIPANTS,
     /// The maximum room for the metadata of a board's version.
     MAX_METADATA_BYTES = TL_MAX_METADATA_BYTES,

@@ -14,6 +14,6 @@ chaos-overlayfs: $(CHAOS)
 	$< overlayfs $(KILLS) $(JOBS) $(or $(SEED),random) $(ONLY)
 
 test-chaos: $(CHAOS)
-	$< tmpfs 330 $(JOBS) 1
+	$< tmpfs 360 $(JOBS) 1
 
 TEST_TARGETS += test-chaos

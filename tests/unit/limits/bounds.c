@@ -191,6 +191,7 @@ SHM_TEST(limits, capacities_of_shared_structures) {
     const char *name = "1024 (TL_MAX_PARTICIPANTS)";
     tl_bundle *empty = new_bundle();
     assert_limit_of(barrier, TL_MAX_PARTICIPANTS, name, tl_barrier_create, "x", n, NULL);
+    assert_limit_of(group, TL_MAX_PARTICIPANTS, name, tl_group_create, "x", 0, n, NULL);
     assert_limit_of(board, TL_MAX_PARTICIPANTS, name, tl_board_create, "x", empty, n, 1, NULL);
     assert_limit_of(board, TL_MAX_PARTICIPANTS, name, tl_board_create, "x", empty, 1, n, NULL);
     assert_limit_of(loader, TL_MAX_PARTICIPANTS, name, tl_loader_create, "x", FIELDS, 1, 1,

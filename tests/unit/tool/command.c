@@ -79,6 +79,14 @@ SHM_TEST(tool, ls_says_what_each_kind_holds) {
     tl_bundle_destroy(source);
 }
 
+SHM_TEST(tool, ls_gives_the_ranks_of_a_group) {
+    tl_group *group;
+    assert_ok(tl_group_create(ctx, "trainers", 0, 2, NULL, &group));
+    cr_assert_eq(TOOL("ls"), 0);
+    assert_output("trainers  group  live   1.0 MiB  ranks 2\n");
+    tl_group_destroy(group);
+}
+
 SHM_TEST(tool, output_that_cannot_be_written_is_an_error) {
     int full = open("/dev/full", O_WRONLY);
     cr_assert_geq(full, 0);
