@@ -1,4 +1,4 @@
-/* The range of addresses that a tensor spans. */
+/* The range of addresses that a tensor spans, and whether those of a set meet. */
 #ifndef TL_TENSOR_EXTENT_H
 #define TL_TENSOR_EXTENT_H
 
@@ -20,5 +20,14 @@ static inline tl_extent tl_extent_of(const tl_tensor *x, const char *origin) {
     }
     return bytes;
 }
+
+typedef struct tl_use {
+    const tl_tensor *tensor;
+    bool is_written;
+} tl_use;
+
+/* Whether a tensor that is written may overlap any other, in the sense of tl_may_overlap. It is a
+ * sweep over their extents, in layout.c, and takes O(n log n). */
+tl_status tl_find_overlap(tl_context *ctx, const tl_use *uses, size_t count, bool *overlaps);
 
 #endif

@@ -1,8 +1,6 @@
 /* A group whose ranks are threads of the test. */
 #include "support/ranks.h"
 
-#include "core/state.h"
-
 #include <string.h>
 
 ranks team;

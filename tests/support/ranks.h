@@ -2,6 +2,7 @@
 #ifndef TESTS_SUPPORT_RANKS_H
 #define TESTS_SUPPORT_RANKS_H
 
+#include "core/state.h" /* before the fixture's globals, which its parameters would shadow */
 #include "support/scratch_shm.h"
 
 enum { MOST_RANKS = 40 };

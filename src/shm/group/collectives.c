@@ -1,7 +1,7 @@
 /* The collective calls: their checks, and what each rank copies in each round. */
 #include "shm/group/combine.h"
 #include "tensor/copy.h"
-#include "tensor/overlap.h"
+#include "tensor/extent.h"
 #include "tensor/result.h"
 
 #include <string.h>

@@ -1,7 +1,10 @@
 /* Creating, opening and leaving a group. A rank's seat is taken once, and never given back. */
 #include "shm/group/round.h"
 #include "shm/segment/member.h"
+#include "shm/segment/probe.h"
 #include "shm/segment/wait.h"
+
+#include <errno.h>
 
 static tl_word *owner_of(const tl_segment *segment, uint32_t rank) {
     return &((tl_group_control *)segment->control)->seats[rank].owner;
@@ -48,11 +51,12 @@ static tl_status free_name(tl_context *ctx, const char *name, const tl_group *gr
     }
     tl_backoff backoff = tl_backoff_for_removal();
     tl_backoff_watch(&backoff, ctx);
+    int error;
     do {
-        tl_segment_drop_name(old);
-    } while (tl_os_shared_check_name(&old->mapping.file, old->mapping.path.text) == 0 &&
-             tl_back_off(&backoff));
-    return tl_check_backoff(ctx, &backoff, name);
+        error = tl_segment_drop_name(old);
+    } while (error == EAGAIN && tl_back_off(&backoff));
+    TL_TRY(tl_check_backoff(ctx, &backoff, name));
+    return error == 0 || error == ENOENT ? TL_OK : tl_fail_lookup(ctx, name, error);
 }
 
 static tl_status new_handle(tl_context *ctx, uint32_t rank, uint32_t size, tl_group **out) {

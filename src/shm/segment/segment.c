@@ -82,14 +82,16 @@ void tl_segment_release(void *pointer) {
 }
 
 /* It locks a fresh descriptor if it can open one, because forked children share the segment's. */
-void tl_segment_drop_name(const tl_segment *segment) {
+int tl_segment_drop_name(const tl_segment *segment) {
     tl_shared_file file;
+    int error = ENOENT;
     if (tl_os_shared_open(segment->mapping.path.text, &file) != 0) {
-        tl_remove_name(&segment->mapping.file, &segment->mapping.path);
+        error = tl_remove_name(&segment->mapping.file, &segment->mapping.path);
     } else if (file.inode == segment->mapping.file.inode) {
-        tl_remove_name(&file, &segment->mapping.path);
+        error = tl_remove_name(&file, &segment->mapping.path);
     }
     tl_os_shared_close(&file);
+    return error;
 }
 
 static void end_call(tl_context *ctx, tl_status status, void *pointer, void *unused) {

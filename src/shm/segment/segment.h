@@ -44,8 +44,9 @@ tl_status tl_open_handle(tl_context *ctx, const char *name, tl_segment_kind kind
 /* Opens the segment again as a separate holder. It fails if the segment has lost its name. */
 tl_status tl_segment_open_again(tl_context *ctx, const tl_segment *held, tl_segment **out);
 
-/* Unlinks the segment, unless another process has done so or is doing so. */
-void tl_segment_drop_name(const tl_segment *segment);
+/* Unlinks the segment, unless another process has done so or is doing so. Those give ENOENT and
+ * EAGAIN. Returns 0 or an errno. */
+int tl_segment_drop_name(const tl_segment *segment);
 
 /* Returns its argument. */
 void *tl_segment_retain(tl_segment *segment);

@@ -4,7 +4,7 @@
 
 #include "core/parallel.h"
 #include "ops/optim/update.h"
-#include "tensor/overlap.h"
+#include "tensor/extent.h"
 
 #include <string.h>
 

@@ -181,7 +181,11 @@ static void use_group(void *group, bool created) {
     if (kind == 0) {
         step(tl_group_barrier(ctx, group, 0));
     } else if (kind == 1) {
-        step(tl_group_all_gather(ctx, group, EXACTLY(tensors, count), 0, out()));
+        tl_tensor *gathered = NULL;
+        bool succeeded =
+            step(tl_group_all_gather(ctx, group, EXACTLY(tensors, count), 0, OR_NULL(&gathered)));
+        REQUIRE(succeeded == (gathered != NULL));
+        tl_tensor_destroy(gathered);
     } else if (kind == 2) {
         step(tl_group_broadcast(ctx, group, (uint32_t)mostly(tl_group_rank(group)),
                                 EXACTLY(tensors, count), 0));
