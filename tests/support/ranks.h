@@ -30,7 +30,9 @@ typedef tl_status rank_fn(tl_context *context, tl_group *group, int rank);
 
 /* The two halves of that, for ranks that end differently. */
 void run_ranks(rank_fn *body);
-#define assert_rank(rank, status, text) check_ranks(rank, (rank) + 1, status, text, __FILE__, __LINE__)
-void check_ranks(int first, int end, tl_status status, const char *text, const char *file, int line);
+#define assert_rank(rank, status, text) \
+    check_ranks(rank, (rank) + 1, status, text, __FILE__, __LINE__)
+void check_ranks(int first, int end, tl_status status, const char *text, const char *file,
+                 int line);
 
 #endif

@@ -57,7 +57,7 @@ static const char *reduction_name(tl_reduce_op op) {
     return names[op <= TL_REDUCE_MAX ? op : 0];
 }
 
-#define DISAGREE(ctx, group, status, format, ...)                 \
+#define DISAGREE(ctx, group, status, format, ...)             \
     tl_fail(ctx, status, "the ranks of %s disagree: " format, \
             tl_quote((group)->segment->mapping.name).text, __VA_ARGS__)
 
@@ -130,8 +130,8 @@ tl_status tl_agree(tl_context *ctx, const tl_collective *call, bool *is_uniform)
     tl_group *group = call->group;
     tl_outgoing(group)->request = request_of(call);
     TL_TRY(tl_first_round(ctx, group, call->timeout_ns));
-    /* A rank that refused has left the call. The others may go on to another round only if none has,
-     * and if all have as many tensors. */
+    /* A rank that refused has left the call. The others may go on to another round only if none
+     * has, and if all have as many tensors. */
     for (uint32_t rank = 0; rank < group->size; rank++) {
         if (tl_incoming(group, rank)->request.refusal != TL_OK) {
             return fail_refused(ctx, group, rank);

@@ -59,8 +59,8 @@ static tl_status stacked_result(tl_context *ctx, const job *self, size_t index, 
                "it has %d axes, which leaves none for the ranks", TL_MAX_RANK);
     int64_t shape[TL_MAX_RANK] = {self->call.group->size};
     memcpy(shape + 1, x->shape, x->rank * sizeof *shape);
-    return tl_result(ctx, &self->results[index], &(tl_result_spec){.dtype = x->dtype, .shape = shape, .rank = x->rank + 1},
-                     y);
+    return tl_result(ctx, &self->results[index],
+                     &(tl_result_spec){.dtype = x->dtype, .shape = shape, .rank = x->rank + 1}, y);
 }
 
 static tl_status prepare_results(tl_context *ctx, job *self) {
@@ -262,13 +262,15 @@ static tl_status run(tl_context *ctx, tl_collective call, const tl_tensor *const
     TL_REQUIRE_POINTER(ctx, group);
     const tl_mapping *mapping = &group->segment->mapping;
     TL_REQUIRE(ctx, group->process == tl_process_number(mapping->runtime), TL_ERR_FORKED,
-               "rank %" PRIu32 " of %s was inherited over fork: open a rank of its own in the child",
+               "rank %" PRIu32
+               " of %s was inherited over fork: open a rank of its own in the child",
                group->rank, tl_quote(mapping->name).text);
     /* Acquire pairs with the release below, so a handle may move between threads. */
     TL_REQUIRE(ctx, !atomic_exchange_explicit(&group->busy, true, memory_order_acquire),
                TL_ERR_ARGUMENT, "rank %" PRIu32 " of %s is in a call on another thread",
                group->rank, tl_quote(mapping->name).text);
-    tl_status status = take_part(ctx, &(job){.call = call, .given = tensors, .count = count, .results = results});
+    tl_status status =
+        take_part(ctx, &(job){.call = call, .given = tensors, .count = count, .results = results});
     atomic_store_explicit(&group->busy, false, memory_order_release);
     return status;
 }

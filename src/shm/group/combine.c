@@ -1,4 +1,5 @@
-/* Reducing the ranks' elements with the elementwise kernels, in blocks that stay in the L1 cache. */
+/* Reducing the ranks' elements with the elementwise kernels, in blocks that stay in the L1 cache.
+ */
 #include "shm/group/combine.h"
 
 #include "kernels/pointwise/elementwise.h"
@@ -91,8 +92,9 @@ void tl_combine_piece(const tl_collective *call, tl_piece piece, bool is_split) 
     size_t length = BLOCK_BYTES / tl_element_size(wide);
     block packed, divisors;
     if (call->parameter == TL_REDUCE_MEAN) {
-        tl_copy_run(call->stream.isa, tl_min_size(length, piece.count), &(double){call->group->size},
-                    TL_F64, 0, divisors.bytes, wide, (int64_t)tl_element_size(wide));
+        tl_copy_run(call->stream.isa, tl_min_size(length, piece.count),
+                    &(double){call->group->size}, TL_F64, 0, divisors.bytes, wide,
+                    (int64_t)tl_element_size(wide));
     }
     for (size_t done = 0; done < piece.count; done += length) {
         tl_piece part = {piece.item, piece.first + done, tl_min_size(length, piece.count - done),

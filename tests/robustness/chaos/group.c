@@ -59,9 +59,9 @@ static tl_status overwrite(int number, int64_t kind, tl_tensor *x) {
         values[index] = element_of(number, index);
     }
     tl_status status;
-    UNTIL_NOT_CANCELLED(status,
-                        kind == 0 ? tl_group_broadcast(ctx, group, calls % WORKERS, &x, 1, -1)
-                                  : tl_group_all_reduce(ctx, group, TL_REDUCE_SUM, &x, 1, -1));
+    UNTIL_NOT_CANCELLED(status, kind == 0
+                                    ? tl_group_broadcast(ctx, group, calls % WORKERS, &x, 1, -1)
+                                    : tl_group_all_reduce(ctx, group, TL_REDUCE_SUM, &x, 1, -1));
     for (int64_t index = 0; index < count; index++) {
         CHECK(values[index] == result_of(kind, index) ||
               (status != TL_OK && values[index] == element_of(number, index)));
@@ -71,7 +71,8 @@ static tl_status overwrite(int number, int64_t kind, tl_tensor *x) {
 
 static bool step_group(int number) {
     int64_t kind = (calls + 1) % 3;
-    tl_status status = kind == 2 ? gather(number) : overwrite(number, kind, tensors[(calls + 1) % 2]);
+    tl_status status =
+        kind == 2 ? gather(number) : overwrite(number, kind, tensors[(calls + 1) % 2]);
     calls++;
     if (status != TL_OK) {
         CHECK_STATUS(ctx, status, TL_ERR_PEER_DIED);

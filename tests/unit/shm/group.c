@@ -274,7 +274,8 @@ SHM_TEST(group, ranks_that_disagree_all_fail_and_go_on) {
 
     start_alike(TL_REDUCE_SUM);
     calls[1].tensors[1] = zeros(TL_I32, SHAPE(1));
-    assert_on_every_rank(all_reduce, TL_ERR_DTYPE, "tensors[1] is f32 on rank 0, and i32 on rank 1");
+    assert_on_every_rank(all_reduce, TL_ERR_DTYPE,
+                         "tensors[1] is f32 on rank 0, and i32 on rank 1");
     calls[2].count = 1;
     assert_on_every_rank(all_reduce, TL_ERR_SHAPE, "tensors is 2 on rank 0, and 1 on rank 2");
     calls[2].count = 2;
@@ -330,7 +331,8 @@ SHM_TEST(group, one_ranks_bad_argument_fails_every_rank) {
 SHM_TEST(group, only_the_root_may_broadcast_a_read_only_tensor) {
     open_team(3, false);
     tl_tensor *shared = keep(new_counters(ctx, "x", 1));
-    tl_tensor *read_only = RESULT(tl_shared_open, "x", SHARED_OPTIONS(.flags = TL_SHARED_READ_ONLY));
+    tl_tensor *read_only =
+        RESULT(tl_shared_open, "x", SHARED_OPTIONS(.flags = TL_SHARED_READ_ONLY));
     stamp_tensor(shared, 7);
     start_alike(0);
     calls[1].tensors[1] = read_only;

@@ -80,8 +80,11 @@ impl Group {
         let absent = |x: &Parameter| gradients.get(x).is_none();
         let zeros = parameters.iter().map(|x| absent(x).then(|| ctx.zeros(x.dtype(), x.shape())));
         let zeros: Vec<_> = zeros.map(Option::transpose).collect::<Result<_>>()?;
-        let mut own: Vec<_> =
-            parameters.iter().zip(zeros).filter_map(|(x, zero)| gradients.take(x).or(zero)).collect();
+        let mut own: Vec<_> = parameters
+            .iter()
+            .zip(zeros)
+            .filter_map(|(x, zero)| gradients.take(x).or(zero))
+            .collect();
 
         let mut tensors: Vec<_> = own.iter_mut().chain([&mut users]).map(|x| &mut **x).collect();
         let outcome = self.all_reduce(ctx, op, &mut tensors, timeout);

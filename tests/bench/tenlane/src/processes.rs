@@ -100,6 +100,7 @@ pub fn all_reduce(ctx: &Context, request: &Request, x: &TensorRef) -> Result<()>
     let second = ctx.runtime().worker(be_second_rank).threads(request.threads);
     let _second = second.args(path.as_os_str().as_bytes()).spawn()?;
     let x = RefCell::new(ctx.contiguous(x)?);
-    let add_up = || Ok(group.all_reduce(ctx, AllReduce::Sum, &mut [&mut x.borrow_mut()], FOREVER)?);
+    let add_up =
+        || Ok(group.all_reduce(ctx, AllReduce::Sum, &mut [&mut x.borrow_mut()], FOREVER)?);
     request.serve(add_up, |()| Ok(ctx.to_vec(&x.borrow())?))
 }

@@ -18,7 +18,8 @@ enum { FIRST_WEIGHT, FIRST_BIAS, LAST_WEIGHT, LAST_BIAS, PARTS };
 static const int64_t part_sizes[PARTS] = {HIDDEN * FEATURES, HIDDEN, HIDDEN, 1};
 enum { PARAMETERS = HIDDEN * (FEATURES + 2) + 1 };
 
-/* A worker's death is noticed at once. This is for one that hangs, or that never opens the group. */
+/* A worker's death is noticed at once. This is for one that hangs, or that never opens the group.
+ */
 #define TIMEOUT_NS INT64_C(120000000000)
 
 typedef struct worker {

@@ -51,7 +51,8 @@ static size_t any_offset(const tl_header *header, tl_segment_kind kind, size_t f
     size_t text = table + field_bytes;
     size_t control = is_plain ? (text + header->text_bytes + 63) / 64 * 64 : sizeof *header;
     size_t own_words =
-        kind == TL_SEGMENT_GROUP ? TL_DATA_ALIGNMENT - control + choose(4) * tl_group_buffer_bytes(2)
+        kind == TL_SEGMENT_GROUP
+            ? TL_DATA_ALIGNMENT - control + choose(4) * tl_group_buffer_bytes(2)
         : kind == TL_SEGMENT_QUEUE ? sizeof(tl_queue_control) + choose(8) * sizeof(tl_queue_record)
         : kind == TL_SEGMENT_LOADER
             ? offsetof(tl_loader_control, records) + choose(4) * sizeof(tl_batch_record)
