@@ -7,8 +7,9 @@
 
 static const char AWAITED[] = "the other ranks of";
 
-/* In the middle of a call, a rank is given this long whatever the timeout and the cancellation. */
-#define PATIENCE_NS TL_NS_PER_SECOND
+/* In the middle of a call, a rank is given this long whatever the timeout and the cancellation. It
+ * is counted in slices, so that suspending the whole job uses up only one. */
+enum { PATIENCE_NS = 1000000000, PATIENCE_SLICES = 10 };
 
 static uint64_t round_of(uint64_t state) {
     return state & ~(TL_GROUP_ROUND - 1);
@@ -170,7 +171,10 @@ static tl_status abandon(tl_context *ctx, const tl_group *group) {
 static tl_status wait_patiently(tl_context *ctx, tl_group *group, int64_t timeout_ns) {
     struct tl_cancellation *cancellation = ctx->cancellation;
     ctx->cancellation = NULL;
-    tl_status status = wait_to_pass(ctx, group, PATIENCE_NS);
+    tl_status status = TL_ERR_TIMEOUT;
+    for (int slice = 0; slice < PATIENCE_SLICES && status == TL_ERR_TIMEOUT; slice++) {
+        status = wait_to_pass(ctx, group, PATIENCE_NS / PATIENCE_SLICES);
+    }
     ctx->cancellation = cancellation;
     if (status == TL_ERR_TIMEOUT && (timeout_ns < 0 || timeout_ns > PATIENCE_NS)) {
         status = wait_to_pass(ctx, group, timeout_ns < 0 ? timeout_ns : timeout_ns - PATIENCE_NS);

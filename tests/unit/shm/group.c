@@ -73,7 +73,7 @@ static tl_tensor *reduced(tl_reduce_op op, size_t index) {
 }
 
 static void assert_reduces(tl_reduce_op op) {
-    tl_tensor *expected[8];
+    tl_tensor *expected[8] = {NULL};
     for (size_t i = 0; i < calls[0].count; i++) {
         expected[i] = reduced(op, i);
     }
@@ -84,7 +84,7 @@ static void assert_reduces(tl_reduce_op op) {
 }
 
 static void assert_broadcasts(uint32_t root) {
-    tl_tensor *expected[8];
+    tl_tensor *expected[8] = {NULL};
     for (size_t i = 0; i < calls[0].count; i++) {
         const tl_tensor *x = calls[root].tensors[i];
         expected[i] = RESULT(tl_cast, x, tl_tensor_dtype(x));
@@ -97,7 +97,7 @@ static void assert_broadcasts(uint32_t root) {
 
 /* The odd ranks supply destinations. */
 static void assert_gathers(void) {
-    tl_tensor *expected[8];
+    tl_tensor *expected[8] = {NULL};
     for (size_t i = 0; i < calls[0].count; i++) {
         const tl_tensor *parts[MOST_RANKS];
         for (int rank = 0; rank < team.size; rank++) {

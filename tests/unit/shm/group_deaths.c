@@ -188,6 +188,31 @@ SHM_TEST(group, a_rank_that_stalls_in_a_call_breaks_it_after_a_second) {
     tl_group_destroy(group);
 }
 
+static void add_one_without_waiting(void *unused) {
+    (void)unused;
+    CHECK_OK(ctx, tl_group_create(ctx, "g", 0, 2, NULL, &group));
+    park();
+    CHECK_OK(ctx, sum(group, stamped(1), 0));
+    tl_group_destroy(group);
+}
+
+SHM_TEST(group, suspending_the_whole_job_is_no_stall) {
+    length = LARGE;
+    pid_t first = parked_child(add_one_without_waiting, NULL);
+    pid_t second = stopped_peer(add_ten_as_rank_1);
+    kill(first, SIGCONT);
+    while (peek(CONTROL + 5, 1) == 0 || peek(CONTROL, 2) == 0) {
+        sleep_ns(MILLISECONDS);
+    }
+    await_asleep(first);
+    kill(first, SIGSTOP);
+    sleep_ns(1100 * MILLISECONDS);
+    kill(first, SIGCONT);
+    await_asleep(first);
+    kill(second, SIGCONT);
+    cr_assert(finish_child(first) == 0 && finish_child(second) == 0);
+}
+
 static tl_cancellation *interruption;
 static pid_t stalled;
 static bool resumes;
