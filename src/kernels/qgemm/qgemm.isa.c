@@ -70,7 +70,7 @@ TL_INLINE void add_to_tile(tl_quant_layout layout, method how, tile_job job, vre
 
 /* Fewer rows than a tile are bound by reading B. A core reaches the memory's bandwidth only on
  * several long sequential streams, so B is read at that many places in turn. */
-enum { STREAMS = 4, BYTES_AHEAD = 1024 };
+enum { STREAMS = 4, BYTES_AHEAD = TL_TARGET_ISA == TL_ISA_AVX512 ? 2048 : 1024 };
 
 /* Some rows of A against one panel of each stream. */
 typedef struct streams {
@@ -191,6 +191,25 @@ static void store_rows(const product *job, size_t first, size_t rows, size_t pan
     }
 }
 
+/* A layer's bias is as far from the core as its weights. */
+TL_INLINE void prefetch_bias(const tl_gemm_args *args, size_t panel) {
+    if (args->epilogue.bias != NULL) {
+        tl_prefetch_tile(args->epilogue.bias, 0, 0, 1, panel * NR, NR_VECTORS);
+    }
+}
+
+/* What store_rows touches for a tile. Only AVX-512's tiles are quick enough to wait for it. */
+TL_INLINE void prefetch_result(const tl_gemm_args *args, size_t row, size_t panel) {
+    if (TL_TARGET_ISA != TL_ISA_AVX512) {
+        return;
+    }
+    tl_prefetch_tile(args->c, args->c_row_stride, row, MR, panel * NR, NR_VECTORS);
+    if (args->epilogue.residual != NULL) {
+        tl_prefetch_tile(args->epilogue.residual, args->epilogue.residual_row_stride, row, MR,
+                         panel * NR, NR_VECTORS);
+    }
+}
+
 /* Up to MR rows from `row`, against `panels` panels from `first`. */
 static void run_streams(const product *job, size_t row, size_t rows, size_t first, size_t panels) {
     const size_t length = tl_divide_up(panels, STREAMS);
@@ -202,6 +221,9 @@ static void run_streams(const product *job, size_t row, size_t rows, size_t firs
                               length * job->panel_bytes,
                               job->args->k};
         vreal totals[STREAMS * MR * NR_VECTORS];
+        for (size_t stream = 0; stream < part.count; stream++) {
+            prefetch_bias(job->args, first + index + stream * length);
+        }
         job->kernels->sum_streams(&part, totals);
         for (size_t stream = 0; stream < part.count; stream++) {
             store_rows(job, row, rows, first + index + stream * length,
@@ -222,8 +244,10 @@ static void run_tiles(const product *job, size_t rows, size_t panel) {
     tile_fn *add = expands ? job->kernels->add_expanded : job->kernels->add_to_tile;
     tile_job part = {.at.a_row_bytes = job->row_bytes,
                      .ahead_stride = tl_divide_up(record_bytes, rows / MR * prefetches)};
+    prefetch_bias(args, panel);
     for (size_t start = 0; start < k; start += KC) {
         part.terms = tl_min_size(KC, k - start);
+        const bool is_last = start + part.terms == k;
         part.at.b = (const char *)args->b + panel * job->panel_bytes +
                     start / TL_GROUP_ELEMENTS * record_bytes;
         part.ahead = (uintptr_t)part.at.b + RECORDS_IN_KC * record_bytes;
@@ -239,9 +263,12 @@ static void run_tiles(const product *job, size_t rows, size_t panel) {
                 }
             }
             part.at.a = (const char *)args->a + row * job->row_bytes + start / KC * a_bytes;
+            if (is_last) {
+                prefetch_result(args, row, panel);
+            }
             add(&part, totals);
             part.ahead += part.terms / TL_GROUP_ELEMENTS * prefetches * part.ahead_stride;
-            if (start + part.terms == k) {
+            if (is_last) {
                 store_rows(job, row, MR, panel, totals);
             }
         }
