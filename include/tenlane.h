@@ -43,6 +43,7 @@
 #include "tenlane/shared.h"
 #include "tenlane/slot.h"
 #include "tenlane/sort.h"
+#include "tenlane/sparse.h"
 #include "tenlane/sync.h"
 #include "tenlane/tape.h"
 #include "tenlane/tensor.h"

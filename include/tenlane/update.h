@@ -121,6 +121,8 @@ typedef struct tl_sgd_update {
     double learning_rate;
     /** The options, or NULL. */
     const tl_sgd_options *options;
+    /** Unless it is NULL, `gradient` is the rows of a sparse one, as in `tl_sparse_sgd_step`. */
+    const tl_tensor *indices;
 } tl_sgd_update;
 
 /**
@@ -146,6 +148,8 @@ typedef struct tl_adam_update {
     double learning_rate;
     /** The options, or NULL. */
     const tl_adam_options *options;
+    /** Unless it is NULL, `gradient` is the rows of a sparse one, as in `tl_sparse_adam_step`. */
+    const tl_tensor *indices;
 } tl_adam_update;
 
 /** As `tl_sgd_step_all`, for `tl_adam_step`. */

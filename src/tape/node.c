@@ -131,6 +131,9 @@ static void free_node(tl_node *node) {
     tl_forget_saved(node);
     for (size_t i = 0; i < variable_count(node); i++) {
         tl_tensor_destroy(node->variables[i].gradient);
+        while (node->variables[i].sparse != NULL) {
+            tl_drop_sparse_term(&node->variables[i].sparse);
+        }
     }
     tl_release(node);
 }

@@ -4,6 +4,7 @@
 
 #include "tape/record.h"
 #include "tape/rule_type.h"
+#include "tape/sparse.h"
 #include "tenlane/tape.h"
 
 /* An input, a result or a kept tensor of a node. A tracked handle points to a result. */
@@ -14,6 +15,7 @@ typedef struct tl_variable {
     tl_tensor *gradient;
     struct tl_variable *source; /* for a tracked input, the result that it was */
     bool watched;               /* it is the one result of a node with no rule */
+    tl_sparse_term *sparse;     /* for a watched tensor, terms to add to `gradient` */
     /* For a result, its node if that can recompute it. For an input, the same if it is to be. */
     const tl_node *recomputer;
 } tl_variable;

@@ -21,6 +21,7 @@ typedef enum {
     /* Indexing and sorting */
     TL_RULE_INDEX_SELECT,
     TL_RULE_EMBEDDING,
+    TL_RULE_SPARSE_EMBEDDING,
     TL_RULE_GATHER,
     TL_RULE_SCATTER,
     TL_RULE_INDEX_PUT,

@@ -7,7 +7,8 @@ extern const tl_rule tl_identity_rule, tl_reshape_rule, tl_transpose_rule, tl_pe
     tl_upper_triangle_rule;
 
 /* Indexing and sorting */
-extern const tl_rule tl_index_select_rule, tl_embedding_rule, tl_gather_rule;
+extern const tl_rule tl_index_select_rule, tl_embedding_rule, tl_sparse_embedding_rule,
+    tl_gather_rule;
 extern const tl_rule tl_scatter_rule, tl_index_put_rule, tl_segment_softmax_rule;
 
 /* Selecting by value */
@@ -53,6 +54,7 @@ static const tl_rule *const RULES[TL_RULE_COUNT] = {
     /* Indexing and sorting */
     [TL_RULE_INDEX_SELECT] = &tl_index_select_rule,
     [TL_RULE_EMBEDDING] = &tl_embedding_rule,
+    [TL_RULE_SPARSE_EMBEDDING] = &tl_sparse_embedding_rule,
     [TL_RULE_GATHER] = &tl_gather_rule,
     [TL_RULE_SCATTER] = &tl_scatter_rule,
     [TL_RULE_INDEX_PUT] = &tl_index_put_rule,

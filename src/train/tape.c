@@ -1,7 +1,9 @@
 /* The tape's handle: creating and destroying it, watching tensors and taking their gradients. */
 #include "train/tape.h"
 
+#include "tenlane/sparse.h"
 #include "train/rules.h"
+#include "train/sparse/gradient.h"
 
 static tl_status record(tl_context *ctx, const tl_tape_entry *entry) {
     return tl_record_node(ctx, entry, tl_rule_named(entry->rule));
@@ -51,8 +53,19 @@ static bool is_fit_to_give(const tl_variable *variable) {
            tl_same_shape_and_strides(variable->gradient, &dense);
 }
 
+/* Does all that can fail in taking a gradient. It is then dense, or one sparse term, or absent. */
+static tl_status settle(tl_context *ctx, tl_variable *variable, bool may_be_sparse) {
+    if (variable->sparse != NULL) {
+        const bool stays_sparse = may_be_sparse && variable->gradient == NULL;
+        TL_TRY((stays_sparse ? tl_coalesce_gradient : tl_densify_gradient)(ctx, variable));
+    }
+    const bool is_fit = variable->gradient == NULL || is_fit_to_give(variable);
+    return is_fit ? TL_OK : tl_renew_gradient(ctx, variable);
+}
+
+/* `indices` is NULL to make every gradient dense. */
 static tl_status gradients(tl_context *ctx, tl_tape *tape, const tl_tensor *const *tensors,
-                           size_t count, tl_tensor **out) {
+                           size_t count, tl_tensor **indices, tl_tensor **out) {
     TL_TRY(check_idle(ctx, tape));
     if (count != 0) {
         TL_REQUIRE_POINTER(ctx, tensors);
@@ -61,13 +74,16 @@ static tl_status gradients(tl_context *ctx, tl_tape *tape, const tl_tensor *cons
     for (size_t i = 0; i < count; i++) {
         TL_REQUIRE(ctx, tensors[i] != NULL, TL_ERR_ARGUMENT, "tensors[%zu] is NULL", i);
         tl_variable *variable = tl_find_watched(tape, tensors[i]);
-        if (variable != NULL && variable->gradient != NULL && !is_fit_to_give(variable)) {
-            TL_TRY(tl_renew_gradient(ctx, variable));
-        }
+        TL_TRY(variable != NULL ? settle(ctx, variable, indices != NULL) : TL_OK);
     }
     for (size_t i = 0; i < count; i++) {
         tl_variable *variable = tl_find_watched(tape, tensors[i]);
-        if (variable != NULL) {
+        if (variable != NULL && indices != NULL && variable->sparse != NULL) {
+            indices[i] = variable->sparse->indices;
+            out[i] = variable->sparse->rows;
+            tl_release(variable->sparse);
+            variable->sparse = NULL;
+        } else if (variable != NULL) {
             out[i] = variable->gradient;
             variable->gradient = NULL;
         }
@@ -92,10 +108,24 @@ tl_status tl_tape_watch(tl_context *ctx, tl_tape *tape, const tl_tensor *x, tl_t
     return TL_CALL_OUT(ctx, "watch", out, watch(ctx, tape, x, out));
 }
 
+static void clear(tl_tensor **handles, size_t count) {
+    for (size_t i = 0; handles != NULL && i < count; i++) {
+        handles[i] = NULL;
+    }
+}
+
 tl_status tl_tape_gradients(tl_context *ctx, tl_tape *tape, const tl_tensor *const *tensors,
                             size_t count, tl_tensor **out) {
-    for (size_t i = 0; out != NULL && i < count; i++) {
-        out[i] = NULL;
-    }
-    return TL_CALL(ctx, "gradients", gradients(ctx, tape, tensors, count, out));
+    clear(out, count);
+    return TL_CALL(ctx, "gradients", gradients(ctx, tape, tensors, count, NULL, out));
+}
+
+tl_status tl_tape_sparse_gradients(tl_context *ctx, tl_tape *tape, const tl_tensor *const *tensors,
+                                   size_t count, tl_tensor **indices, tl_tensor **out) {
+    clear(indices, count);
+    clear(out, count);
+    return TL_CALL(ctx, "gradients",
+                   indices != NULL || count == 0
+                       ? gradients(ctx, tape, tensors, count, indices, out)
+                       : tl_fail(ctx, TL_ERR_ARGUMENT, "indices is NULL"));
 }

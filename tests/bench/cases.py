@@ -39,6 +39,7 @@ class Case:
     sum-broadcast    the shape, its axes that are broadcast, those that are summed
     gather           the shape, the count of indices along the axis, their axes that are broadcast,
                      the axis
+    index-copy       the rows of a table, their length, the rows written in place; index-add is alike
 
     A list of axes is one number, whose digits count from 1.
     `precision` is that of the weights.
@@ -134,6 +135,8 @@ class Case:
                 return "read", 4 * prod(self.stored_shape)
             case "gather", _:
                 return "copy", 4 * prod(self.view_shape)
+            case (("index-copy" | "index-add"), (_, width, count)):
+                return "copy", 4 * count * width
             case "mlp", _:
                 return "read", 4 * 256 * (64 + 256 + 8)
             case "random", sizes:
@@ -205,6 +208,8 @@ ROWS: dict[str, tuple[Case, float | None]] = {
     "train-resnet18": (Case("train-resnet", (8, 3, 224, 224)), 1.5),
     "train-encoder": (Case("train-encoder", (8, 128)), 1.5),
     **{kind: (Case(kind, shapes[0]), 1.0) for kind, shapes in SHAPES.items()},
+    "index-copy": (Case("index-copy", (9999, 100, 6000)), 1.2),
+    "index-add": (Case("index-add", (9999, 100, 6000)), 1.2),
     "smollm2-decode-f16": (Case("smollm2", (1, 128, 1), "f16"), 1.05),
     "smollm2-decode-q8_0": (Case("smollm2", (1, 128, 1), "q8_0"), 1.4),
     "smollm2-decode-q4_0": (Case("smollm2", (1, 128, 1), "q4_0"), 1.5),

@@ -41,6 +41,8 @@ PEERS = {
     "train-mlp": EAGER,
     "train-resnet": EAGER | {"pytorch": "eager channels-last"},
     "train-encoder": EAGER | {"pytorch": "eager lean"},
+    "index-copy": {"pytorch": "eager put"},
+    "index-add": {"pytorch": "eager scatter"},
     "shared-copy": {"pytorch": "eager"},
     "loader": {"pytorch": "eager"},
     "queue": {"pipe": "plain", "pytorch": "Queue SimpleQueue"},

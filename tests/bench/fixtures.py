@@ -85,6 +85,10 @@ def inputs_and_weights(case: Case, seed: int = 0) -> tuple[Arrays, Arrays]:
         case "gather", (*shape, _, _, axis):
             indices = generator.integers(0, shape[axis - 1], case.stored_shape)
             return {"x": normal(*shape), "indices": indices}, {}
+        case (("index-copy" | "index-add"), (rows, width, count)):
+            # With threads, PyTorch does not say which of two copies to one row wins.
+            indices = generator.choice(rows, count, replace=case.kind == "index-add")
+            return {"x": normal(rows, width), "indices": indices, "y": normal(count, width)}, {}
         case kind, _ if kind in TRAINING:
             return training.inputs_and_weights(case)
         case "minilm", sizes:

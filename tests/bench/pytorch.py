@@ -162,6 +162,15 @@ def prepare(case: Case, variant: str, folder: Path) -> Work:
             return partial(
                 torch.gather, x, *case.axes(-1), inputs["indices"].expand(case.view_shape)
             )
+        case "index-copy" if variant == "put":
+            return partial(x.index_put_, (inputs["indices"],), inputs["y"])
+        case "index-copy":
+            return partial(x.index_copy_, 0, inputs["indices"], inputs["y"])
+        case "index-add" if variant == "scatter":
+            spread = inputs["indices"][:, None].expand_as(inputs["y"])
+            return partial(x.scatter_add_, 0, spread, inputs["y"])
+        case "index-add":
+            return partial(x.index_add_, 0, inputs["indices"], inputs["y"])
         case "softmax":
             return partial(torch.softmax, x, -1)
         case "gelu":

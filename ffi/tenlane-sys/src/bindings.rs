@@ -467,8 +467,6 @@ pub const TL_RNN_BATCH_FIRST: u32 = 2;
 pub const TL_RNN_BF16_DOT: u32 = 4;
 /// The maximum number of stacked layers.
 pub const TL_MAX_RNN_LAYERS: u32 = 64;
-/// The maximum `limit` of a semaphore.
-pub const TL_MAX_PERMITS: u32 = 65536;
 /// Backward flag: keep the saved tensors and go on recording, as PyTorch's `retain_graph`.
 pub const TL_BACKWARD_RETAIN: u32 = 1;
 /// SGD flag: use Nesterov momentum.
@@ -482,6 +480,8 @@ pub const TL_ADAM_NO_DEFAULTS: u32 = 2;
 pub const TL_RMSPROP_CENTERED: u32 = 1;
 /// RMSprop flag: an `alpha` or `eps` of zero means zero, and not the default.
 pub const TL_RMSPROP_NO_DEFAULTS: u32 = 2;
+/// The maximum `limit` of a semaphore.
+pub const TL_MAX_PERMITS: u32 = 65536;
 /// The outcome of a call: `TL_OK` or one of the `TL_ERR_` codes.
 pub type tl_status = u32;
 /// Error details for the calls that take no context.
@@ -2016,33 +2016,6 @@ const _: () = {
 };
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
-/// A held mutex or semaphore permit. It may move between threads, and outlive the handle that it
-/// came from. If its process dies, the lock or permit is released.
-pub struct tl_guard {
-    _unused: [u8; 0],
-}
-#[repr(C)]
-#[derive(Debug, Copy, Clone)]
-/// A lock between threads and processes. It is neither recursive nor fair. Any number of threads,
-/// and forked children, may use one handle.
-pub struct tl_mutex {
-    _unused: [u8; 0],
-}
-#[repr(C)]
-#[derive(Debug, Copy, Clone)]
-/// A counting semaphore. Any number of threads, and forked children, may use one handle.
-pub struct tl_semaphore {
-    _unused: [u8; 0],
-}
-#[repr(C)]
-#[derive(Debug, Copy, Clone)]
-/// A barrier for a fixed number of parties, reusable for any number of rounds. Any number of
-/// threads, and forked children, may use one handle.
-pub struct tl_barrier {
-    _unused: [u8; 0],
-}
-#[repr(C)]
-#[derive(Debug, Copy, Clone)]
 /// The record of one forward pass, from which `tl_tape_backward` computes gradients. Only the
 /// context that created it can record on it.
 ///
@@ -2272,10 +2245,12 @@ pub struct tl_sgd_update {
     pub learning_rate: f64,
     /// The options, or NULL.
     pub options: *const tl_sgd_options,
+    /// Unless it is NULL, `gradient` is the rows of a sparse one, as in `tl_sparse_sgd_step`.
+    pub indices: *const tl_tensor,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of tl_sgd_update"][::core::mem::size_of::<tl_sgd_update>() - 40usize];
+    ["Size of tl_sgd_update"][::core::mem::size_of::<tl_sgd_update>() - 48usize];
     ["Alignment of tl_sgd_update"][::core::mem::align_of::<tl_sgd_update>() - 8usize];
     [
         "Offset of field: tl_sgd_update::parameter",
@@ -2292,6 +2267,9 @@ const _: () = {
     [
         "Offset of field: tl_sgd_update::options",
     ][::core::mem::offset_of!(tl_sgd_update, options) - 32usize];
+    [
+        "Offset of field: tl_sgd_update::indices",
+    ][::core::mem::offset_of!(tl_sgd_update, indices) - 40usize];
 };
 /// The arguments of one `tl_adam_step`.
 #[repr(C)]
@@ -2311,10 +2289,12 @@ pub struct tl_adam_update {
     pub learning_rate: f64,
     /// The options, or NULL.
     pub options: *const tl_adam_options,
+    /// Unless it is NULL, `gradient` is the rows of a sparse one, as in `tl_sparse_adam_step`.
+    pub indices: *const tl_tensor,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of tl_adam_update"][::core::mem::size_of::<tl_adam_update>() - 56usize];
+    ["Size of tl_adam_update"][::core::mem::size_of::<tl_adam_update>() - 64usize];
     ["Alignment of tl_adam_update"][::core::mem::align_of::<tl_adam_update>() - 8usize];
     [
         "Offset of field: tl_adam_update::parameter",
@@ -2337,6 +2317,9 @@ const _: () = {
     [
         "Offset of field: tl_adam_update::options",
     ][::core::mem::offset_of!(tl_adam_update, options) - 48usize];
+    [
+        "Offset of field: tl_adam_update::indices",
+    ][::core::mem::offset_of!(tl_adam_update, indices) - 56usize];
 };
 /// The arguments of one `tl_rmsprop_step`.
 #[repr(C)]
@@ -2385,6 +2368,33 @@ const _: () = {
         "Offset of field: tl_rmsprop_update::options",
     ][::core::mem::offset_of!(tl_rmsprop_update, options) - 48usize];
 };
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+/// A held mutex or semaphore permit. It may move between threads, and outlive the handle that it
+/// came from. If its process dies, the lock or permit is released.
+pub struct tl_guard {
+    _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+/// A lock between threads and processes. It is neither recursive nor fair. Any number of threads,
+/// and forked children, may use one handle.
+pub struct tl_mutex {
+    _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+/// A counting semaphore. Any number of threads, and forked children, may use one handle.
+pub struct tl_semaphore {
+    _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+/// A barrier for a fixed number of parties, reusable for any number of rounds. Any number of
+/// threads, and forked children, may use one handle.
+pub struct tl_barrier {
+    _unused: [u8; 0],
+}
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 /// Named tensors in one segment, which every holder may write in place, as it may a shared tensor.
@@ -4634,120 +4644,6 @@ unsafe extern "C" {
         values: *mut *mut tl_tensor,
         indices: *mut *mut tl_tensor,
     ) -> tl_status;
-    /// Releases the lock or permit. A guard that was inherited over `fork` releases nothing.
-    pub fn tl_guard_destroy(guard: *mut tl_guard);
-    /// Creates an unlocked mutex. Names and holders are as for `tl_shared_create`.
-    pub fn tl_mutex_create(
-        ctx: *mut tl_context,
-        name: *const ::core::ffi::c_char,
-        options: *const tl_shared_options,
-        out: *mut *mut tl_mutex,
-    ) -> tl_status;
-    /// Opens a mutex.
-    pub fn tl_mutex_open(
-        ctx: *mut tl_context,
-        name: *const ::core::ffi::c_char,
-        options: *const tl_shared_options,
-        out: *mut *mut tl_mutex,
-    ) -> tl_status;
-    /** The mutex embedded in the segment of a shared tensor or a writable bundle, given a tensor of it
- or a view of one. It is advisory: it excludes only callers that lock it too. Fails with
- `TL_ERR_ARGUMENT` for any other tensor, and with `TL_ERR_NOT_FOUND` once the segment has been
- unlinked.*/
-    pub fn tl_shared_mutex(
-        ctx: *mut tl_context,
-        tensor: *const tl_tensor,
-        out: *mut *mut tl_mutex,
-    ) -> tl_status;
-    /// Destroys the handle. Its guards stay valid.
-    pub fn tl_mutex_destroy(mutex: *mut tl_mutex);
-    /** Waits for the lock. `holder_died`, which may be NULL, receives whether the previous owner died
- while holding it, in which case the data that it protects may be half written. Fails with
- `TL_ERR_TIMEOUT`.*/
-    pub fn tl_mutex_lock(
-        ctx: *mut tl_context,
-        mutex: *mut tl_mutex,
-        timeout_ns: i64,
-        holder_died: *mut bool,
-        out: *mut *mut tl_guard,
-    ) -> tl_status;
-    /** Creates a semaphore with `permits` permits. There can never be more than `limit`, those held as
- guards included.*/
-    pub fn tl_semaphore_create(
-        ctx: *mut tl_context,
-        name: *const ::core::ffi::c_char,
-        permits: u32,
-        limit: u32,
-        options: *const tl_shared_options,
-        out: *mut *mut tl_semaphore,
-    ) -> tl_status;
-    /// Opens a semaphore.
-    pub fn tl_semaphore_open(
-        ctx: *mut tl_context,
-        name: *const ::core::ffi::c_char,
-        options: *const tl_shared_options,
-        out: *mut *mut tl_semaphore,
-    ) -> tl_status;
-    /// Destroys the handle. Its guards stay valid.
-    pub fn tl_semaphore_destroy(semaphore: *mut tl_semaphore);
-    /// Waits for a permit, and holds it as a guard. Fails with `TL_ERR_TIMEOUT`.
-    pub fn tl_semaphore_acquire(
-        ctx: *mut tl_context,
-        semaphore: *mut tl_semaphore,
-        timeout_ns: i64,
-        out: *mut *mut tl_guard,
-    ) -> tl_status;
-    /// Waits for a permit and consumes it, as `sem_wait` does. Fails with `TL_ERR_TIMEOUT`.
-    pub fn tl_semaphore_wait(
-        ctx: *mut tl_context,
-        semaphore: *mut tl_semaphore,
-        timeout_ns: i64,
-    ) -> tl_status;
-    /// Adds a permit. Fails with `TL_ERR_LIMIT` if that would exceed the semaphore's limit.
-    pub fn tl_semaphore_post(
-        ctx: *mut tl_context,
-        semaphore: *mut tl_semaphore,
-    ) -> tl_status;
-    /// The number of permits that could be taken now, including those that dead processes held.
-    pub fn tl_semaphore_available(
-        ctx: *mut tl_context,
-        semaphore: *mut tl_semaphore,
-        permits: *mut u32,
-    ) -> tl_status;
-    /// Creates a barrier that releases its waiters each time `parties` callers have arrived.
-    pub fn tl_barrier_create(
-        ctx: *mut tl_context,
-        name: *const ::core::ffi::c_char,
-        parties: u32,
-        options: *const tl_shared_options,
-        out: *mut *mut tl_barrier,
-    ) -> tl_status;
-    /** Opens a barrier. If a handle that created or opened it dies while fewer than `parties` have
- joined, and before a round has passed since it was created or last broken, that counts as a
- party's death.*/
-    pub fn tl_barrier_open(
-        ctx: *mut tl_context,
-        name: *const ::core::ffi::c_char,
-        options: *const tl_shared_options,
-        out: *mut *mut tl_barrier,
-    ) -> tl_status;
-    /// Destroys the handle. If it had joined, that party is gone, and the others' later waits fail.
-    pub fn tl_barrier_destroy(barrier: *mut tl_barrier);
-    /** Registers the handle as a party, so that destroying it breaks the barrier as its death does. The
- first wait does this too. A forked child that inherited the handle is unknown until it joins.*/
-    pub fn tl_barrier_join(ctx: *mut tl_context, barrier: *mut tl_barrier) -> tl_status;
-    /** Waits for the other parties. `leader`, which may be NULL, is true for one caller of each round.
- After `TL_ERR_TIMEOUT` or `TL_ERR_CANCELLED` the caller no longer counts as waiting. Once a party
- is gone, this and every later wait fails with `TL_ERR_PEER_DIED`, until the barrier is reset.
- Either every caller that counts in a round gets `TL_OK` or none does, however late it wakes.*/
-    pub fn tl_barrier_wait(
-        ctx: *mut tl_context,
-        barrier: *mut tl_barrier,
-        timeout_ns: i64,
-        leader: *mut bool,
-    ) -> tl_status;
-    /// Removes the parties that are gone, so that others can take their place.
-    pub fn tl_barrier_reset(ctx: *mut tl_context, barrier: *mut tl_barrier) -> tl_status;
     /// Creates an empty tape. That is cheap: make one for each step.
     pub fn tl_tape_create(ctx: *mut tl_context, out: *mut *mut tl_tape) -> tl_status;
     /// Destroys the tape, with what it has saved and the gradients left in it. No call may be using it.
@@ -4866,6 +4762,178 @@ unsafe extern "C" {
         max_norm: f64,
         norm: *mut f64,
     ) -> tl_status;
+    /** `F.embedding` with `sparse=True`: the result of `tl_embedding`. If `table` is a handle from
+ `tl_tape_watch`, its gradient stays sparse. The row `padding_index` gets no gradient, and -1
+ means that there is no such row.*/
+    pub fn tl_sparse_embedding(
+        ctx: *mut tl_context,
+        table: *const tl_tensor,
+        indices: *const tl_tensor,
+        padding_index: i64,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** As `tl_tape_gradients`, but the gradient of a tensor that only `tl_sparse_embedding` has used is
+ not made dense. `out[i]` is then its rows and `indices[i]` their indices, as `tl_coalesce` gives
+ them for all the lookups in order. For any other gradient `indices[i]` is NULL. Both arrays have
+ room for `count` handles, and all are NULL on failure.
+
+ The rows are a gradient that `tl_clip_gradient_norm` can take beside the dense ones.*/
+    pub fn tl_tape_sparse_gradients(
+        ctx: *mut tl_context,
+        tape: *mut tl_tape,
+        tensors: *const *const tl_tensor,
+        count: usize,
+        indices: *mut *mut tl_tensor,
+        out: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `torch.Tensor.coalesce`. `indices` is a list of integers, none negative, and the floats `rows`
+ have one slice along axis 0 for each. `distinct` gets each index once, in ascending order and as
+ i64, and `sums` gets the sum of its rows, added in their order.*/
+    pub fn tl_coalesce(
+        ctx: *mut tl_context,
+        indices: *const tl_tensor,
+        rows: *const tl_tensor,
+        distinct: *mut *mut tl_tensor,
+        sums: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** One step of `torch.optim.SGD` for a sparse gradient, which it coalesces first. It reads and
+ writes only the rows of `parameter` that `indices` names, and checks them all before it writes.
+ There is no momentum or weight decay, because those change every row.*/
+    pub fn tl_sparse_sgd_step(
+        ctx: *mut tl_context,
+        parameter: *mut tl_tensor,
+        indices: *const tl_tensor,
+        rows: *const tl_tensor,
+        learning_rate: f64,
+    ) -> tl_status;
+    /** One step of `torch.optim.SparseAdam`: as `tl_sparse_sgd_step`, with the state of `tl_adam_step`.
+ The moments of other rows do not decay. `eps` is added before the bias correction, where Adam
+ adds it after. A weight decay is an error.*/
+    pub fn tl_sparse_adam_step(
+        ctx: *mut tl_context,
+        parameter: *mut tl_tensor,
+        indices: *const tl_tensor,
+        rows: *const tl_tensor,
+        first_moment: *mut tl_tensor,
+        second_moment: *mut tl_tensor,
+        step: *mut tl_tensor,
+        learning_rate: f64,
+        options: *const tl_adam_options,
+    ) -> tl_status;
+    /// Releases the lock or permit. A guard that was inherited over `fork` releases nothing.
+    pub fn tl_guard_destroy(guard: *mut tl_guard);
+    /// Creates an unlocked mutex. Names and holders are as for `tl_shared_create`.
+    pub fn tl_mutex_create(
+        ctx: *mut tl_context,
+        name: *const ::core::ffi::c_char,
+        options: *const tl_shared_options,
+        out: *mut *mut tl_mutex,
+    ) -> tl_status;
+    /// Opens a mutex.
+    pub fn tl_mutex_open(
+        ctx: *mut tl_context,
+        name: *const ::core::ffi::c_char,
+        options: *const tl_shared_options,
+        out: *mut *mut tl_mutex,
+    ) -> tl_status;
+    /** The mutex embedded in the segment of a shared tensor or a writable bundle, given a tensor of it
+ or a view of one. It is advisory: it excludes only callers that lock it too. Fails with
+ `TL_ERR_ARGUMENT` for any other tensor, and with `TL_ERR_NOT_FOUND` once the segment has been
+ unlinked.*/
+    pub fn tl_shared_mutex(
+        ctx: *mut tl_context,
+        tensor: *const tl_tensor,
+        out: *mut *mut tl_mutex,
+    ) -> tl_status;
+    /// Destroys the handle. Its guards stay valid.
+    pub fn tl_mutex_destroy(mutex: *mut tl_mutex);
+    /** Waits for the lock. `holder_died`, which may be NULL, receives whether the previous owner died
+ while holding it, in which case the data that it protects may be half written. Fails with
+ `TL_ERR_TIMEOUT`.*/
+    pub fn tl_mutex_lock(
+        ctx: *mut tl_context,
+        mutex: *mut tl_mutex,
+        timeout_ns: i64,
+        holder_died: *mut bool,
+        out: *mut *mut tl_guard,
+    ) -> tl_status;
+    /** Creates a semaphore with `permits` permits. There can never be more than `limit`, those held as
+ guards included.*/
+    pub fn tl_semaphore_create(
+        ctx: *mut tl_context,
+        name: *const ::core::ffi::c_char,
+        permits: u32,
+        limit: u32,
+        options: *const tl_shared_options,
+        out: *mut *mut tl_semaphore,
+    ) -> tl_status;
+    /// Opens a semaphore.
+    pub fn tl_semaphore_open(
+        ctx: *mut tl_context,
+        name: *const ::core::ffi::c_char,
+        options: *const tl_shared_options,
+        out: *mut *mut tl_semaphore,
+    ) -> tl_status;
+    /// Destroys the handle. Its guards stay valid.
+    pub fn tl_semaphore_destroy(semaphore: *mut tl_semaphore);
+    /// Waits for a permit, and holds it as a guard. Fails with `TL_ERR_TIMEOUT`.
+    pub fn tl_semaphore_acquire(
+        ctx: *mut tl_context,
+        semaphore: *mut tl_semaphore,
+        timeout_ns: i64,
+        out: *mut *mut tl_guard,
+    ) -> tl_status;
+    /// Waits for a permit and consumes it, as `sem_wait` does. Fails with `TL_ERR_TIMEOUT`.
+    pub fn tl_semaphore_wait(
+        ctx: *mut tl_context,
+        semaphore: *mut tl_semaphore,
+        timeout_ns: i64,
+    ) -> tl_status;
+    /// Adds a permit. Fails with `TL_ERR_LIMIT` if that would exceed the semaphore's limit.
+    pub fn tl_semaphore_post(
+        ctx: *mut tl_context,
+        semaphore: *mut tl_semaphore,
+    ) -> tl_status;
+    /// The number of permits that could be taken now, including those that dead processes held.
+    pub fn tl_semaphore_available(
+        ctx: *mut tl_context,
+        semaphore: *mut tl_semaphore,
+        permits: *mut u32,
+    ) -> tl_status;
+    /// Creates a barrier that releases its waiters each time `parties` callers have arrived.
+    pub fn tl_barrier_create(
+        ctx: *mut tl_context,
+        name: *const ::core::ffi::c_char,
+        parties: u32,
+        options: *const tl_shared_options,
+        out: *mut *mut tl_barrier,
+    ) -> tl_status;
+    /** Opens a barrier. If a handle that created or opened it dies while fewer than `parties` have
+ joined, and before a round has passed since it was created or last broken, that counts as a
+ party's death.*/
+    pub fn tl_barrier_open(
+        ctx: *mut tl_context,
+        name: *const ::core::ffi::c_char,
+        options: *const tl_shared_options,
+        out: *mut *mut tl_barrier,
+    ) -> tl_status;
+    /// Destroys the handle. If it had joined, that party is gone, and the others' later waits fail.
+    pub fn tl_barrier_destroy(barrier: *mut tl_barrier);
+    /** Registers the handle as a party, so that destroying it breaks the barrier as its death does. The
+ first wait does this too. A forked child that inherited the handle is unknown until it joins.*/
+    pub fn tl_barrier_join(ctx: *mut tl_context, barrier: *mut tl_barrier) -> tl_status;
+    /** Waits for the other parties. `leader`, which may be NULL, is true for one caller of each round.
+ After `TL_ERR_TIMEOUT` or `TL_ERR_CANCELLED` the caller no longer counts as waiting. Once a party
+ is gone, this and every later wait fails with `TL_ERR_PEER_DIED`, until the barrier is reset.
+ Either every caller that counts in a round gets `TL_OK` or none does, however late it wakes.*/
+    pub fn tl_barrier_wait(
+        ctx: *mut tl_context,
+        barrier: *mut tl_barrier,
+        timeout_ns: i64,
+        leader: *mut bool,
+    ) -> tl_status;
+    /// Removes the parties that are gone, so that others can take their place.
+    pub fn tl_barrier_reset(ctx: *mut tl_context, barrier: *mut tl_barrier) -> tl_status;
     /// A second handle on the same elements.
     pub fn tl_tensor_alias(
         ctx: *mut tl_context,

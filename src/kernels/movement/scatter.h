@@ -29,10 +29,14 @@ typedef struct tl_scatter_kernel {
     void (*slices)(const tl_slice_pair *pairs, size_t count, size_t length, bool repeats);
 } tl_scatter_kernel;
 
+/* Divides `count` contiguous sums by the number of their terms. Integers are rounded down. */
+typedef void tl_mean_kernel(void *sums, size_t count, int64_t terms);
+
 typedef struct tl_scatter_kernels {
     tl_scatter_kernel floats[TL_COMBINE_REPLACE], integers[TL_COMBINE_REPLACE];
     /* For elements of the family's width and, in the 32-bit family, for those of 1 and 2 bytes. */
     tl_scatter_kernel replace, replace_narrow[2];
+    tl_mean_kernel *mean_of_floats, *mean_of_integers;
 } tl_scatter_kernels;
 
 TL_FAMILY_BY_WIDTH(tl_scatter_kernels)
@@ -46,6 +50,12 @@ static inline const tl_scatter_kernel *tl_scatter_kernel_for(tl_isa isa, tl_comb
         return size < sizeof(float) ? &kernels->replace_narrow[size - 1] : &kernels->replace;
     }
     return &(dtype == TL_F32 || dtype == TL_F64 ? kernels->floats : kernels->integers)[combine];
+}
+
+/* `dtype` is a compute dtype. */
+static inline tl_mean_kernel *tl_mean_kernel_for(tl_isa isa, tl_dtype dtype) {
+    const tl_scatter_kernels *kernels = tl_scatter_kernels_for(isa, dtype);
+    return dtype == TL_F32 || dtype == TL_F64 ? kernels->mean_of_floats : kernels->mean_of_integers;
 }
 
 #endif

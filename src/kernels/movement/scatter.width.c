@@ -171,6 +171,23 @@ TL_INLINE void scatter_elements(method how, const tl_rows *rows, uint64_t last) 
     }
 }
 
+static void mean_of_floats(void *sums, size_t count, int64_t terms) {
+    real *values = sums;
+    if (count == 1) {
+        *values /= (real)terms;
+        return;
+    }
+    for (size_t i = 0; i < count; i += LANES) {
+        v_store_up_to(values + i, v_load_up_to(values + i, count - i) / (real)terms, count - i);
+    }
+}
+
+static void mean_of_integers(void *sums, size_t count, int64_t terms) {
+    for (integer *sum = sums; sum < (integer *)sums + count; sum++) {
+        *sum = (integer)(*sum / terms - (*sum % terms < 0));
+    }
+}
+
 #define DEFINE_KERNEL(name, ...)                                                       \
     static void name##_elements(const tl_rows *rows, const void *parameters) {         \
         scatter_elements((method){__VA_ARGS__}, rows, *(const uint64_t *)parameters);  \
@@ -200,6 +217,8 @@ TL_DEFINE_BY_WIDTH(tl_scatter_kernels) = {
     .floats = {KERNEL(add), KERNEL(multiply), KERNEL(min), KERNEL(max)},
     .integers = {KERNEL(add_integers), KERNEL(multiply_integers), KERNEL(min_integers),
                  KERNEL(max_integers)},
+    .mean_of_floats = mean_of_floats,
+    .mean_of_integers = mean_of_integers,
     .replace = KERNEL(replace),
 #if TL_WIDTH == 32
     .replace_narrow = {KERNEL(replace_bytes), KERNEL(replace_halves)},

@@ -5,6 +5,7 @@
 #include "ops/basic/index.h"
 #include "ops/basic/validate.h"
 #include "tape/record.h"
+#include "tenlane/sparse.h"
 #include "tensor/result.h"
 #include "tensor/rows.h"
 #include "tensor/view.h"
@@ -164,6 +165,23 @@ tl_status tl_embedding(tl_context *ctx, const tl_tensor *table, const tl_tensor 
                        tl_tensor **result) {
     return TL_RECORDED(ctx, "embedding", embedding(ctx, table, indices, result), TL_RULE_EMBEDDING,
                        TL_INPUTS(table, indices), TL_RESULTS(result));
+}
+
+static tl_status sparse_embedding(tl_context *ctx, const tl_tensor *table, const tl_tensor *indices,
+                                  int64_t padding_index, tl_tensor **result) {
+    const bool is_matrix = table != NULL && table->rank == 2;
+    TL_REQUIRE(ctx, !is_matrix || (padding_index >= -1 && padding_index < table->shape[0]),
+               TL_ERR_ARGUMENT, "padding_index %" PRId64 " is no row of a table of shape %s",
+               padding_index, tl_shape_of(table).text);
+    return embedding(ctx, table, indices, result);
+}
+
+tl_status tl_sparse_embedding(tl_context *ctx, const tl_tensor *table, const tl_tensor *indices,
+                              int64_t padding_index, tl_tensor **result) {
+    return TL_RECORDED(ctx, "sparse_embedding",
+                       sparse_embedding(ctx, table, indices, padding_index, result),
+                       TL_RULE_SPARSE_EMBEDDING, TL_INPUTS(table, indices), TL_RESULTS(result),
+                       TL_ATTRIBUTES(padding_index));
 }
 
 tl_status tl_covered_part(tl_context *ctx, const char *name, const tl_tensor *x,

@@ -54,6 +54,7 @@ tl_status tl_step_start(tl_context *ctx, tl_step *step, tl_tensor *parameter,
                      .operands = {{parameter, tl_compute_dtype(parameter->dtype), TL_READ_WRITE}}};
     step->given[PARAMETER] = parameter;
     step->begin = NULL;
+    step->run = NULL;
     return add_operand(ctx, step, "gradient", gradient, TL_READ);
 }
 
@@ -77,7 +78,11 @@ void tl_step_run(tl_context *ctx, tl_step *step) {
         }
     }
     tl_step_begin(ctx, step);
-    tl_map(ctx, &step->job);
+    if (step->run != NULL) {
+        step->run(ctx, step);
+    } else {
+        tl_map(ctx, &step->job);
+    }
     for (size_t i = FIRST_STATE; i < step->job.operand_count; i++) {
         if (operands[i].tensor != step->given[i]) {
             tl_copy_elements(ctx, operands[i].tensor, step->given[i]);

@@ -16,6 +16,9 @@ typedef struct tl_step {
     /* If not NULL, it completes the factors from the state, just before the job runs. */
     void (*begin)(tl_context *ctx, struct tl_step *step);
     const tl_tensor *counter; /* Adam's */
+    /* For a sparse gradient: what runs in place of tl_map, and the index of each of its rows. */
+    void (*run)(tl_context *ctx, struct tl_step *step);
+    const int64_t *rows;
     union {
         tl_sgd_factors sgd;
         tl_adam_factors adam;

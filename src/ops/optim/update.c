@@ -168,7 +168,7 @@ tl_status tl_prepare_adam(tl_context *ctx, const void *update, tl_step *step) {
 
 tl_status tl_sgd_step(tl_context *ctx, tl_tensor *parameter, const tl_tensor *gradient,
                       tl_tensor *velocity, double learning_rate, const tl_sgd_options *options) {
-    const tl_sgd_update update = {parameter, gradient, velocity, learning_rate, options};
+    const tl_sgd_update update = {parameter, gradient, velocity, learning_rate, options, NULL};
     return TL_CALL(ctx, "sgd_step", tl_step_alone(ctx, tl_prepare_sgd, &update));
 }
 
@@ -176,6 +176,6 @@ tl_status tl_adam_step(tl_context *ctx, tl_tensor *parameter, const tl_tensor *g
                        tl_tensor *first_moment, tl_tensor *second_moment, tl_tensor *step,
                        double learning_rate, const tl_adam_options *options) {
     const tl_adam_update update = {parameter, gradient,      first_moment, second_moment,
-                                   step,      learning_rate, options};
+                                   step,      learning_rate, options,      NULL};
     return TL_CALL(ctx, "adam_step", tl_step_alone(ctx, tl_prepare_adam, &update));
 }

@@ -5,6 +5,7 @@
 #include "core/parallel.h"
 #include "ops/scatter/slices.h"
 #include "ops/scatter/slots.h"
+#include "ops/scatter/sorted.h"
 #include "tensor/result.h"
 #include "tensor/view.h"
 
@@ -34,9 +35,8 @@ tl_status tl_scatter_result(tl_context *ctx, const tl_tensor *x, tl_tensor **res
     return TL_OK;
 }
 
-/* Rows that are interleaved in memory go to the kernel together, and to a thread in whole cache
- * lines. */
-enum { ROWS_PER_ITEM = 16 };
+/* Interleaved rows share cache lines, so each thread takes one band of them: a multiple of this. */
+enum { BAND_ROWS = 16 };
 
 typedef struct element_job {
     const tl_scatter_rows *rows;
@@ -71,9 +71,10 @@ static void combine(tl_context *ctx, const tl_scatter_job *job, const tl_scatter
         return;
     }
     const bool interleaved = llabs(rows->starts.strides[TO][0]) < llabs(rows->steps[TO]);
+    const size_t band = tl_divide_up((size_t)rows->starts.count, ctx->threads);
     const element_job elements = {
         rows, tl_scatter_kernel_for(ctx->isa, job->combine, job->to.dtype)->elements,
-        interleaved ? ROWS_PER_ITEM : 1};
+        interleaved ? tl_round_up(band, BAND_ROWS) : 1};
     tl_parallel(ctx, tl_divide_up((size_t)rows->starts.count, elements.rows_per_item),
                 3 * (double)elements.rows_per_item * (double)rows->length, scatter_rows, &elements);
 }
@@ -110,8 +111,12 @@ tl_status tl_run_scatter(tl_context *ctx, tl_scatter_job *job) {
     tl_scatter_rows rows;
     tl_find_scatter_rows(job, &rows);
     const bool widens_values = tl_is_narrow(job->to.dtype) && job->combine != TL_COMBINE_REPLACE;
-    const bool widens_indices = job->indices.dtype != TL_I64 && !tl_has_slices(job, &rows);
-    if (widens_values || widens_indices || job->averages) {
+    const bool needs_buffers = widens_values || job->averages,
+               has_slices = tl_has_slices(job, &rows);
+    if (needs_buffers && has_slices && tl_is_worth_sorting(job, &rows)) {
+        return tl_scatter_sorted(ctx, job, &rows);
+    }
+    if (needs_buffers || (job->indices.dtype != TL_I64 && !has_slices)) {
         return tl_scatter_through_slots(ctx, job, &rows);
     }
     tl_copy_initial(ctx, job);

@@ -14,7 +14,7 @@ enum { CHUNK = 256, PIECE_BYTES = 16 << 10 };
 
 /* A part is made of blocks of neighbouring slices. Large blocks keep the threads off each other's
  * cache lines, and many blocks keep the parts even where the indices cluster. */
-enum { MIN_BLOCK_BYTES = 512, MAX_BLOCK_BYTES = 16 << 10, BLOCKS_PER_PART = 16 };
+enum { MIN_BLOCK_BYTES = 16 << 10, MAX_BLOCK_BYTES = 256 << 10, BLOCKS_PER_PART = 8 };
 
 /* With this many pieces for each thread, the destination need not be divided any further. */
 enum { PIECES_PER_THREAD = 4 };
@@ -61,7 +61,9 @@ static void scatter_piece(slice_job job, char *const *starts, size_t length, siz
                 pairs[taken] = (tl_slice_pair){source + (int64_t)(start + i) * source_step,
                                                to + (int64_t)indices[i] * to_step};
                 /* With no branch, since the part cannot be predicted. */
-                taken += parts == job.parts || part_of(&job, indices[i]) - first_part < parts;
+                taken += parts == job.parts
+                             ? 1
+                             : (size_t)(part_of(&job, indices[i]) - first_part < parts);
             }
         }
         job.kernel->slices(pairs, taken, length, job.rows->starts.strides[SOURCE][0] == 0);
@@ -99,8 +101,10 @@ void tl_scatter_slices(tl_context *ctx, const tl_scatter_job *job, const tl_scat
                         .pieces_per_run = tl_divide_up(run * size, PIECE_BYTES)};
     slices.piece_length = tl_min_size(run, PIECE_BYTES / size);
     const size_t pieces = (size_t)rows->starts.count / run * slices.pieces_per_run;
-    slices.parts = pieces < (size_t)ctx->threads * PIECES_PER_THREAD ? ctx->threads : 1;
-    slices.block_bits = block_bits_of(rows, slices.parts);
+    slices.block_bits = block_bits_of(rows, ctx->threads);
+    const size_t blocks = (rows->last_index >> slices.block_bits) + 1;
+    const bool has_enough = pieces >= (size_t)ctx->threads * PIECES_PER_THREAD;
+    slices.parts = has_enough ? 1 : tl_min_size(ctx->threads, blocks);
     const double cycles = (double)rows->length * (4 + (double)(slices.piece_length * size) / 8);
     tl_parallel(ctx, pieces * slices.parts, cycles / (double)slices.parts, scatter_items, &slices);
 }

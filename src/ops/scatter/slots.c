@@ -153,25 +153,10 @@ static void open_slots(const slot_job *job, workspace *work, size_t count, char 
     }
 }
 
-static int64_t floor_quotient(int64_t sum, int64_t terms) {
-    return sum / terms - (sum % terms < 0);
-}
-
 static void divide_slots(const slot_job *job, workspace *work, size_t rows) {
-    void *slots = work->slots;
+    tl_mean_kernel *mean = tl_mean_kernel_for(job->isa, job->wide);
     for (size_t slot = 0; slot < work->slot_count; slot++) {
-        const int64_t terms = work->terms[slot];
-        for (size_t i = slot * rows; i < (slot + 1) * rows; i++) {
-            if (job->wide == TL_F32) {
-                ((float *)slots)[i] /= (float)terms;
-            } else if (job->wide == TL_F64) {
-                ((double *)slots)[i] /= (double)terms;
-            } else if (job->wide == TL_I32) {
-                ((int32_t *)slots)[i] = (int32_t)floor_quotient(((int32_t *)slots)[i], terms);
-            } else {
-                ((int64_t *)slots)[i] = floor_quotient(((int64_t *)slots)[i], terms);
-            }
-        }
+        mean(work->slots + slot * rows * tl_element_size(job->wide), rows, work->terms[slot]);
     }
 }
 

@@ -3,8 +3,8 @@
 #include "train/optim/step_all.h"
 
 #include "core/parallel.h"
-#include "ops/optim/update.h"
 #include "tensor/extent.h"
+#include "train/sparse/step.h"
 
 #include <string.h>
 
@@ -28,7 +28,7 @@ static tl_status find_overlap(tl_context *ctx, const tl_step *steps, size_t coun
 static bool is_flat(const tl_step *step) {
     tl_tensor dense = *step->given[0];
     tl_set_layout_like(&dense, step->given[0]);
-    bool flat = true;
+    bool flat = step->run == NULL;
     for (size_t i = 0; flat && i < step->job.operand_count; i++) {
         const tl_map_operand *operand = &step->job.operands[i];
         flat = operand->tensor->dtype == operand->dtype &&
@@ -118,7 +118,7 @@ tl_status tl_step_all(tl_context *ctx, tl_prepare_fn *prepare, const void *updat
             tl_step *step = &steps[prepared++];
             const tl_status status = prepare(ctx, update, step);
             TL_TRY(status == TL_OK ? TL_OK : fail_at(ctx, status, i));
-            cycles += (double)tl_count(step->given[0]) * step->job.element_cycles;
+            cycles += (double)tl_count(step->given[1]) * step->job.element_cycles;
         }
     }
     bool in_order = prepared < 2 || !tl_may_split(ctx, cycles);
@@ -134,10 +134,10 @@ tl_status tl_step_all(tl_context *ctx, tl_prepare_fn *prepare, const void *updat
 
 tl_status tl_sgd_step_all(tl_context *ctx, const tl_sgd_update *updates, size_t count) {
     return TL_CALL(ctx, "sgd_step_all",
-                   tl_step_all(ctx, tl_prepare_sgd, updates, sizeof *updates, count));
+                   tl_step_all(ctx, tl_prepare_any_sgd, updates, sizeof *updates, count));
 }
 
 tl_status tl_adam_step_all(tl_context *ctx, const tl_adam_update *updates, size_t count) {
     return TL_CALL(ctx, "adam_step_all",
-                   tl_step_all(ctx, tl_prepare_adam, updates, sizeof *updates, count));
+                   tl_step_all(ctx, tl_prepare_any_adam, updates, sizeof *updates, count));
 }

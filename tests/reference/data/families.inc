@@ -12,6 +12,8 @@
 #include "quantized_layers.inc"
 #include "reductions.inc"
 #include "rmsprop.inc"
+#include "scatters.inc"
 #include "sequences.inc"
+#include "sparse.inc"
 #include "updates.inc"
 #include "views.inc"

@@ -14,7 +14,7 @@ from record import Source
 from torch import Tensor
 
 # The functions that make a floating result from a floating input, and yet have no gradient.
-WITHOUT_GRADIENT = {"tl_attention_cached", "tl_attention_cached_batch"}
+WITHOUT_GRADIENT = {"tl_attention_cached", "tl_attention_cached_batch", "tl_coalesce"}
 WITHOUT_GRADIENT |= {"tl_unique", "tl_unique_along"}
 
 HANDLES = ctypes.POINTER(ctypes.c_void_p)

@@ -35,3 +35,22 @@ SHM_TEST(faults, steps_over_a_set) {
         CALL(tl_rmsprop_step_all, rmsprop, 2);
     }
 }
+
+SHM_TEST(faults, sparse_gradients) {
+    EACH(tl_sparse_embedding, X(3, 4), T(TL_I32, 5), -1, Y);
+    GRADIENTS(tl_sparse_embedding, X(3, 4), T(TL_I32, 2, 3), 0);
+    SCRIPT {
+        tl_tape *tape = begin_recording();
+        tl_tensor *table = X(3, 4), **first, **second, **sum;
+        CALL(tl_sparse_embedding, table, T(TL_I64, 3), -1, NEW_RESULT(first));
+        CALL(tl_sparse_embedding, table, T(TL_I32, 3), -1, NEW_RESULT(second));
+        CALL(tl_binary, TL_BINARY_ADD, *first, *second, NEW_RESULT(sum));
+        CALL(tl_tape_backward, tape, *sum, CONSTANT(3, 4), NULL);
+        CALL(tl_tape_sparse_gradients, tape, (const tl_tensor *[]){table}, 1, NEW(tl_tensor),
+             NEW(tl_tensor));
+    }
+    EACH(tl_coalesce, T(TL_I32, 5), X(5, 2), Y, Y);
+    EACH(tl_sparse_sgd_step, X(3, 2), T(TL_I32, 5), X(5, 2), 0.1);
+    EACH(tl_sparse_adam_step, X(3, 2), T(TL_I64, 5), X(5, 2), X(3, 2), X(3, 2), T(TL_I64, 1), 0.1,
+         NULL);
+}

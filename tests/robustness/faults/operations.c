@@ -97,6 +97,7 @@ SHM_TEST(faults, movement) {
 SHM_TEST(faults, scatters) {
     EACH(tl_scatter, X(3, 4), 0, T(TL_I32, 2, 4), X(2, 4), Y);
     EACH(tl_scatter_reduce, TL_REDUCE_MEAN, X(3, 4), 0, T(TL_I64, 2, 4), X(2, 4), false, Y);
+    EACH(tl_index_add, T(TL_F16, 3, 48), 0, T(TL_I64, 2), T(TL_F16, 2, 48), Y);
     EACH(tl_index_copy, X(3, 4), 0, T(TL_I32, 2), X(2, 4), Y);
     EACH(tl_index_add, X(3, 4), 1, T(TL_I64, 2), X(3, 2), Y);
     SCRIPT {

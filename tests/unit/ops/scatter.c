@@ -131,8 +131,9 @@ TEST(scatter, each_reduction_takes_its_terms_in_order) {
 
 TEST(scatter, slices_of_any_length_keep_their_order) {
     /* The shape of x, the axis and the count of indices. */
-    static const int64_t cases[][5] = {{700, 1, 3, 0, 600}, {40, 1, 100, 0, 50}, {3, 1, 8300, 0, 4},
-                                       {9, 6, 5, 1, 11},    {2, 30, 16, 1, 9},   {3, 17, 6, 2, 9}};
+    static const int64_t cases[][5] = {{5000, 1, 3, 0, 600}, {130, 1, 100, 0, 50},
+                                       {3, 1, 8300, 0, 4},   {9, 6, 5, 1, 11},
+                                       {2, 30, 16, 1, 9},    {3, 17, 6, 2, 9}};
     for (uint64_t seed = 0, state = 1; seed < 6 * COUNT_OF(cases); seed++) {
         static const tl_dtype dtypes[] = {TL_F32, TL_F32, TL_F64, TL_I64, TL_BF16, TL_U8};
         const int64_t *sizes = cases[seed / 6];
@@ -149,6 +150,22 @@ TEST(scatter, slices_of_any_length_keep_their_order) {
                                 random_tensor(dtype, SHAPE(shape[0], shape[1], 1), seed), shape, 3);
         const tl_tensor *indices = spread(s.indices[0], s.axis, shape);
         assert_everywhere(run, &s, reference_along(&s, indices, s.source), 0, 0);
+        drop_kept();
+    }
+}
+
+TEST(scatter, long_slices_are_finished_once_for_each_destination) {
+    for (uint64_t seed = 0; seed < 20; seed++) {
+        static const tl_dtype dtypes[] = {TL_F32, TL_F16, TL_F64, TL_I16, TL_I64};
+        const tl_dtype dtype = dtypes[seed % 5];
+        const int64_t shape[] = {2, seed % 3 ? 40 : 5, seed % 3 ? 49 : 520};
+        scattering s = {ELEMENTS, seed < 15 ? TL_REDUCE_MEAN : TL_REDUCE_MIN,
+                        seed % 2, seed % 4 < 2,
+                        1,        .x = random_tensor(dtype, SHAPE(2, 3, shape[2]), seed)};
+        s.indices[0] = spread(indices_below(2, TL_I32, &shape[1], 1, seed), 1, shape);
+        s.source = random_tensor(dtype, SHAPE(2, shape[1], seed % 7 ? shape[2] : 1), seed + 1);
+        s.source = RESULT(tl_tensor_broadcast, s.source, shape, 3);
+        assert_everywhere(run, &s, reference_along(&s, s.indices[0], s.source), 0, 0);
         drop_kept();
     }
 }
@@ -290,7 +307,7 @@ TEST(scatter, an_index_that_goes_bad_after_the_check_is_skipped) {
     const tl_tensor *list = tensor_of(TL_I64, SHAPE(4), VALUES(2, 3, -1, 0x1p40));
     for (int way = 0; way < 8; way++) {
         const tl_dtype dtype = way % 2 ? TL_F16 : TL_F32;
-        const int64_t columns = way / 2 % 2 ? 20 : 1;
+        const int64_t columns = way / 2 % 2 ? 50 : 1;
         tl_tensor *y = zeros(dtype, SHAPE(3, columns));
         const tl_tensor *source = RESULT(tl_tensor_full, dtype, SHAPE(4, columns), 6);
         const tl_scatter_job job = {TL_COMBINE_ADD,    .averages = way >= 4,

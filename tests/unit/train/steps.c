@@ -139,9 +139,9 @@ static tl_status step_set(tl_context *context, algorithm kind, const set *s, boo
     for (size_t i = 0; i < ENTRIES; i++) {
         tl_tensor *const *x = s->parts[i];
         const double rate = 0.01 * (double)(i + 1);
-        sgd[i] = (tl_sgd_update){x[0], x[1], x[2], rate, i % 4 ? dampened : NULL};
-        adam[i] =
-            (tl_adam_update){x[0], x[1], x[2], x[3], x[COUNTER], rate, i % 4 ? decayed : NULL};
+        sgd[i] = (tl_sgd_update){x[0], x[1], x[2], rate, i % 4 ? dampened : NULL, NULL};
+        adam[i] = (tl_adam_update){x[0], x[1], x[2], x[3], x[COUNTER], rate, i % 4 ? decayed : NULL,
+                                   NULL};
         rmsprop[i] =
             (tl_rmsprop_update){x[0], x[1], x[2], x[3], x[4], rate, i % 4 ? centered : NULL};
         if (!at_once && x[GRADIENT] != NULL) {

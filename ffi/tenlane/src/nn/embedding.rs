@@ -9,14 +9,18 @@ pub struct Embedding {
     /// `[count, features]`.
     pub weight: Parameter,
     padding_index: Option<usize>,
+    sparse: bool,
 }
 
-crate::impl_module!(Embedding { weight, padding_index: _ });
+crate::impl_module!(Embedding { weight, padding_index: _, sparse: _ });
 layers!(Embedding);
 
 builder! {
     /// A table of `count` rows of standard normal values.
     EmbeddingBuilder for Embedding(count: usize, features: usize) {
+        /// Whether the table's gradient is [sparse](crate::Gradients::sparse), so that a step costs
+        /// nothing for the rows that were not looked up. The default is false.
+        sparse: bool = false,
         ..
         padding_index: Option<usize> = None,
     }
@@ -39,7 +43,7 @@ impl EmbeddingBuilder {
         if let Some(index) = padding_index {
             ctx.fill(0, &mut ctx.select(&mut table, 0, index)?)?;
         }
-        Ok(Embedding { weight: Parameter::new(table), padding_index })
+        Ok(Embedding { weight: Parameter::new(table), padding_index, sparse: self.sparse })
     }
 }
 
@@ -47,6 +51,9 @@ impl Embedding {
     /// Looks the rows up. To train the table, `indices` must be on the tape: see
     /// [`Tape::input`](crate::Tape::input) and [`Value::new_value`].
     pub fn forward<'a>(&self, indices: &Value<'a>) -> Result<Value<'a>> {
+        if self.sparse {
+            return self.weight.on(indices)?.sparse_embedding(indices, self.padding_index);
+        }
         let rows = self.weight.on(indices)?.embedding(indices)?;
         match self.padding_index {
             Some(index) if rows.is_tracked() => {

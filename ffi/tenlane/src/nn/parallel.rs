@@ -41,7 +41,8 @@ impl Group {
     /// [`all_reduce`](Self::all_reduce).
     ///
     /// A gradient that only some ranks have counts as zeros on the others, and one that no rank has
-    /// stays absent. They come out in the module's order, so that every rank clips alike.
+    /// stays absent. They come out in the module's order, so that every rank clips alike. Sparse
+    /// gradients come out dense.
     #[doc(alias("DistributedDataParallel", "DDP"))]
     pub fn average_gradients(
         &self,
@@ -73,6 +74,7 @@ impl Group {
         timeout: impl Timeout,
     ) -> Result<()> {
         parameters.retain(|x| !x.is_frozen() && matches!(x.dtype(), DType::F32 | DType::F64));
+        gradients.densify(ctx, &parameters)?;
         let mut is_used: Vec<f32> =
             parameters.iter().map(|x| gradients.get(x).is_some().into()).collect();
         let mut users = ctx.tensor(&[is_used.len()], &is_used)?;

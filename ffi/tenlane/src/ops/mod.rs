@@ -81,6 +81,8 @@ mod resize;
 mod rmsprop;
 mod select;
 mod sort;
+#[cfg(feature = "train")]
+mod sparse;
 mod update;
 
 #[cfg(feature = "train")]

@@ -2,7 +2,7 @@
 
 use super::Optimizer;
 use crate::ffi::set_flag;
-use crate::{AdamOptions, RmsPropOptions, sys};
+use crate::{AdamOptions, Error, ErrorKind, Result, RmsPropOptions, sys};
 
 /// The most tensors in one parameter's state.
 pub const MAX_STATE: usize = 3;
@@ -36,11 +36,19 @@ pub(super) trait Rule {
         learning_rate: f64,
         options: &Self::Options,
     ) -> Self::Update;
+
+    /// The field for the indices of a sparse gradient.
+    fn indices(_: &mut Self::Update) -> Result<&mut *const sys::tl_tensor> {
+        let remedy = "use Sgd or Adam for the table, or Gradients::densify";
+        let message = format!("step: {} takes no sparse gradient: {remedy}", Self::NAME);
+        Err(Error::new(ErrorKind::Unsupported, message))
+    }
 }
 
-/// Implements the part of [`Rule`] that fills in a C struct, whose fields for the state are named.
+/// Implements the part of [`Rule`] that fills in a C struct, whose fields for the state are named,
+/// and last any that is for the indices of a sparse gradient.
 macro_rules! updates {
-    ($step_all:ident($update:ident { $($field:ident),+ }, $options:ident)) => {
+    ($step_all:ident($update:ident { $($field:ident),+ }, $options:ident) $(, $indices:ident)?) => {
         const STEP_ALL: StepAll<Self::Update> = sys::$step_all;
         type Options = sys::$options;
         type Update = sys::$update;
@@ -52,8 +60,14 @@ macro_rules! updates {
             learning_rate: f64,
             options: &Self::Options,
         ) -> Self::Update {
-            sys::$update { parameter, gradient, $($field,)+ learning_rate, options }
+            sys::$update {
+                parameter, gradient, $($field,)+ learning_rate, options, $($indices: std::ptr::null())?
+            }
         }
+
+        $(fn indices(update: &mut Self::Update) -> Result<&mut *const sys::tl_tensor> {
+            Ok(&mut update.$indices)
+        })?
     };
 }
 
@@ -89,7 +103,7 @@ impl Rule for SgdRule {
     const NAME: &str = "Sgd";
     const STATE: &[&str] = &["momentum_buffer"];
     const REQUIRED: usize = 0;
-    updates!(tl_sgd_step_all(tl_sgd_update { velocity }, tl_sgd_options));
+    updates!(tl_sgd_step_all(tl_sgd_update { velocity }, tl_sgd_options), indices);
 
     fn defaults() -> Self::Options {
         Self::Options::default()
@@ -121,6 +135,10 @@ impl Sgd {
 /// `torch.optim.Adam`. [`Optimizer`] has the methods that all optimisers share.
 pub type Adam = Optimizer<AdamRule<false>>;
 
+/// `torch.optim.SparseAdam`. It is [`Adam`], which steps a sparse gradient that way, and so serves a
+/// whole model.
+pub type SparseAdam = Adam;
+
 /// `torch.optim.AdamW`: Adam with decoupled weight decay. [`Optimizer`] has the methods that all
 /// optimisers share.
 pub type AdamW = Optimizer<AdamRule<true>>;
@@ -134,10 +152,10 @@ impl<const DECOUPLED: bool> Rule for AdamRule<DECOUPLED> {
     const NAME: &str = if DECOUPLED { "AdamW" } else { "Adam" };
     const STATE: &[&str] = &["exp_avg", "exp_avg_sq", "step"];
     const REQUIRED: usize = 3;
-    updates!(tl_adam_step_all(
-        tl_adam_update { first_moment, second_moment, step },
-        tl_adam_options
-    ));
+    updates!(
+        tl_adam_step_all(tl_adam_update { first_moment, second_moment, step }, tl_adam_options),
+        indices
+    );
 
     fn defaults() -> Self::Options {
         let weight_decay = if DECOUPLED { 0.01 } else { 0.0 };

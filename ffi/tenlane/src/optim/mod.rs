@@ -40,7 +40,9 @@ mod plateau;
 mod schedule;
 mod sharing;
 
-pub use algorithms::{Adam, AdamRule, AdamW, Algorithm, RmsProp, RmsPropRule, Sgd, SgdRule};
+pub use algorithms::{
+    Adam, AdamRule, AdamW, Algorithm, RmsProp, RmsPropRule, Sgd, SgdRule, SparseAdam,
+};
 pub use optimizer::Optimizer;
 pub use plateau::Plateau;
 pub use schedule::{OneCycleOptions, Schedule};

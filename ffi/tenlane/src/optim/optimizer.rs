@@ -117,12 +117,16 @@ impl<A: Algorithm> Optimizer<A> {
 
     /// Steps each parameter that has a gradient, in place. The others, and their state, stay as
     /// they are. So does everything after an error.
+    ///
+    /// For a [sparse](Gradients::sparse) gradient, only its rows are stepped: by Adam as in
+    /// `torch.optim.SparseAdam`. Weight decay, SGD's momentum and RMSprop would change every row, and
+    /// are errors, so give the table a [`group`](Self::group) without them.
     pub fn step(&mut self, ctx: &Context, gradients: &Gradients) -> Result<()> {
         let mut updates = Vec::with_capacity(self.entries.len());
         let mut views = Vec::with_capacity(self.entries.len());
         let mut created = Vec::new();
         for (index, entry) in self.entries.iter_mut().enumerate() {
-            let Some(gradient) = gradients.get(&entry.parameter) else { continue };
+            let Some(gradient) = gradients.find(&entry.parameter) else { continue };
             let group = &self.groups[entry.group];
             let mut state = [ptr::null_mut(); MAX_STATE];
             for slot in (0..A::STATE.len()).filter(|&slot| A::uses(&group.options, slot)) {
@@ -142,8 +146,13 @@ impl<A: Algorithm> Optimizer<A> {
                 };
             }
             let mut view = entry.parameter.view_mut();
-            let (parameter, gradient) = (view.as_raw_mut(), gradient.as_raw());
-            updates.push(A::update(parameter, gradient, state, group.rate, &group.options));
+            let parameter = view.as_raw_mut();
+            let mut update =
+                A::update(parameter, gradient.values.as_raw(), state, group.rate, &group.options);
+            if let Some(indices) = &gradient.indices {
+                *A::indices(&mut update)? = indices.as_raw();
+            }
+            updates.push(update);
             views.push(view);
         }
         // SAFETY: `views`, `gradients`, `created` and `self` keep every handle and the options

@@ -5,6 +5,7 @@ use std::fmt;
 use std::ops::Index;
 use std::sync::Weak;
 
+use super::sparse::Gradient;
 use crate::ffi::Owned;
 use crate::{Context, Error, ErrorKind, Module, Parameter, Result, Tensor, TensorRef, Value, sys};
 
@@ -16,7 +17,7 @@ use crate::{Context, Error, ErrorKind, Module, Parameter, Result, Tensor, Tensor
 #[doc(alias = "grad")]
 pub struct Gradients {
     /// In the order of watching, which is the order of every sum over them.
-    entries: Vec<(Key, Option<Tensor>)>,
+    entries: Vec<(Key, Option<Gradient>)>,
     position_of: HashMap<usize, usize>,
 }
 
@@ -69,7 +70,7 @@ impl Gradients {
         Self { entries: Vec::with_capacity(count), position_of: HashMap::with_capacity(count) }
     }
 
-    pub(super) fn place(&mut self, key: Key) -> &mut Option<Tensor> {
+    pub(super) fn place(&mut self, key: Key) -> &mut Option<Gradient> {
         let position = *self.position_of.entry(key.identity()).or_insert_with(|| {
             self.entries.push((key, None));
             self.entries.len() - 1
@@ -77,20 +78,28 @@ impl Gradients {
         &mut self.entries[position].1
     }
 
-    /// The gradient of `x`. There is none if the loss does not depend on `x`, or `x` is frozen or
-    /// was not watched.
-    pub fn get(&self, x: &impl Watched) -> Option<&Tensor> {
+    pub(crate) fn find(&self, x: &impl Watched) -> Option<&Gradient> {
         self.entries[*self.position_of.get(&x.identity())?].1.as_ref()
     }
 
-    /// The gradient of `x`, for writing.
-    pub fn get_mut(&mut self, x: &impl Watched) -> Option<&mut TensorRef> {
-        self.entries[*self.position_of.get(&x.identity())?].1.as_deref_mut()
+    fn find_mut(&mut self, x: &impl Watched) -> Option<&mut Option<Gradient>> {
+        Some(&mut self.entries[*self.position_of.get(&x.identity())?].1)
     }
 
-    /// Removes the gradient of `x`, and returns it.
+    /// The dense gradient of `x`. There is none if the loss does not depend on `x`, or `x` is frozen
+    /// or was not watched, or its gradient is [`sparse`](Self::sparse).
+    pub fn get(&self, x: &impl Watched) -> Option<&Tensor> {
+        Some(&self.find(x).filter(|gradient| gradient.is_dense())?.values)
+    }
+
+    /// The dense gradient of `x`, for writing.
+    pub fn get_mut(&mut self, x: &impl Watched) -> Option<&mut TensorRef> {
+        Some(&mut self.find_mut(x)?.as_mut().filter(|gradient| gradient.is_dense())?.values)
+    }
+
+    /// Removes the dense gradient of `x`, and returns it.
     pub fn take(&mut self, x: &impl Watched) -> Option<Tensor> {
-        self.entries[*self.position_of.get(&x.identity())?].1.take()
+        Some(self.find_mut(x)?.take_if(|gradient| gradient.is_dense())?.values)
     }
 
     /// Sets the gradient of a parameter, whose shape and dtype it must have.
@@ -101,7 +110,8 @@ impl Gradients {
             let message = format!("insert: {shape:?} of {dtype} is no gradient of {parameter:?}");
             return Err(Error::new(kind, message));
         }
-        *self.place(Key::Parameter(parameter.clone())) = Some(gradient);
+        *self.place(Key::Parameter(parameter.clone())) =
+            Some(Gradient { values: gradient, indices: None });
         Ok(())
     }
 
@@ -113,16 +123,18 @@ impl Gradients {
         }
     }
 
-    /// The parameters that have a gradient, in the order in which they were first used.
+    /// The parameters that have a dense gradient, in the order in which they were first used.
     pub fn iter(&self) -> impl Iterator<Item = (&Parameter, &Tensor)> {
         self.entries.iter().filter_map(|entry| match entry {
-            (Key::Parameter(parameter), Some(gradient)) => Some((parameter, gradient)),
+            (Key::Parameter(parameter), Some(Gradient { values, indices: None })) => {
+                Some((parameter, values))
+            }
             _ => None,
         })
     }
 
     fn tensors(&mut self) -> impl Iterator<Item = &mut TensorRef> {
-        self.entries.iter_mut().filter_map(|(_, gradient)| gradient.as_deref_mut())
+        self.entries.iter_mut().filter_map(|(_, gradient)| Some(&mut *gradient.as_mut()?.values))
     }
 
     /// [`Context::clip_gradient_norm`] of all the gradients together. Returns their norm before
@@ -152,7 +164,7 @@ impl Gradients {
     pub fn accumulate(&mut self, ctx: &Context, other: Self) -> Result<()> {
         for (key, gradient) in other.entries {
             match (self.place(key), gradient) {
-                (Some(total), Some(gradient)) => ctx.add_assign(total, gradient)?,
+                (Some(total), Some(gradient)) => total.add(ctx, gradient)?,
                 (total @ None, gradient) => *total = gradient,
                 (Some(_), None) => {}
             }
@@ -166,12 +178,15 @@ impl<W: Watched> Index<&W> for Gradients {
 
     #[track_caller]
     fn index(&self, x: &W) -> &Tensor {
+        assert!(self.sparse(x).is_none(), "the gradient is sparse: use `sparse` or `densify`");
         self.get(x).expect("no gradient: it is frozen or not watched, or the loss does not use it")
     }
 }
 
 impl fmt::Debug for Gradients {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.entries.iter().filter_map(|entry| entry.1.as_ref())).finish()
+        f.debug_list()
+            .entries(self.entries.iter().filter_map(|entry| Some(&entry.1.as_ref()?.values)))
+            .finish()
     }
 }

@@ -6,6 +6,7 @@ mod elements;
 mod gradients;
 mod parameter;
 mod recording;
+mod sparse;
 mod tape;
 
 pub use checkpoint::Checkpoint;

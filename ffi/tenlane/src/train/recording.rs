@@ -7,6 +7,7 @@ use std::ptr::NonNull;
 use std::rc::Rc;
 
 use super::gradients::Key;
+use super::sparse::Gradient;
 use crate::ffi::Owned;
 use crate::value::sealed::Source;
 use crate::{Context, Error, ErrorKind, Gradients, Parameter, Result, Tensor, TensorRef};
@@ -134,18 +135,27 @@ impl Recording {
     pub(super) fn take_gradients(&self, ctx: &Context, tape: Open) -> Result<Gradients> {
         let all = &self.variables.borrow().all;
         let handles = Vec::from_iter(all.iter().map(|(_, tracked)| tracked.as_raw()));
-        let gradients = new_handles(ctx, all.len(), |out| {
-            // SAFETY: the tape and the handles are live, and `out` has room for as many.
+        let mut gradients = new_handles(ctx, 2 * all.len(), |out| {
+            // SAFETY: the tape and the handles are live, and each half of `out` has room for as many.
             unsafe {
-                let (ctx, tape) = (ctx.as_raw(), tape.0.as_ptr());
-                sys::tl_tape_gradients(ctx, tape, handles.as_ptr(), handles.len(), out)
+                let (ctx, tape, count) = (ctx.as_raw(), tape.0.as_ptr(), handles.len());
+                sys::tl_tape_sparse_gradients(
+                    ctx,
+                    tape,
+                    handles.as_ptr(),
+                    count,
+                    out.add(count),
+                    out,
+                )
             }
         })?;
+        let (values, indices) = gradients.split_at_mut(all.len());
         let mut found = Gradients::with_capacity(all.len());
-        for ((parameter, tracked), gradient) in all.iter().zip(gradients) {
+        for (((parameter, tracked), values), indices) in all.iter().zip(values).zip(indices) {
             let key =
                 parameter.clone().map_or_else(|| Key::Value(tracked.identity()), Key::Parameter);
-            *found.place(key) = gradient.map(Tensor::new);
+            let [values, indices] = [values, indices].map(|handle| handle.take().map(Tensor::new));
+            *found.place(key) = values.map(|values| Gradient { values, indices });
         }
         Ok(found)
     }

@@ -59,3 +59,11 @@ impl Value<'_> {
         Ok(scope.value(scope.ctx.batch_norm_train(self, running, weight, bias, momentum, eps)?))
     }
 }
+
+/// # Sparse gradients
+impl Value<'_> {
+    methods! {
+        /// `self` is the table.
+        sparse_embedding[indices](padding_index: Option<usize>);
+    }
+}

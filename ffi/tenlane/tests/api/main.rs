@@ -14,6 +14,7 @@ mod loader;
 mod operations;
 mod printing;
 mod runtime;
+mod scatter;
 mod select;
 mod shared;
 mod soundness;

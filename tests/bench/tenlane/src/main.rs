@@ -40,6 +40,14 @@ fn main() -> Result<()> {
             let x = inputs.get("x")?;
             request.serve(|| Ok(ctx.share("copy", &x)?), |y| elements(&y))
         }
+        "index-copy" | "index-add" => {
+            let table = std::cell::RefCell::new(ctx.contiguous(&inputs.get("x")?)?);
+            let (indices, rows) = (inputs.get("indices")?, inputs.get("y")?);
+            let adds = request.kind == "index-add";
+            let write = if adds { Context::index_add_assign } else { Context::index_copy_assign };
+            let update = || Ok(write(ctx, &mut table.borrow_mut(), 0, &indices, &rows)?);
+            request.serve(update, |()| elements(&table.borrow()))
+        }
         "random" => {
             let y = std::cell::RefCell::new(ctx.zeros(DType::F32, &request.settings)?);
             let fill = || Ok(ctx.random_uniform_into(0.0, 1.0, &mut y.borrow_mut())?);

@@ -72,7 +72,8 @@ static void steps(void) {
     for (size_t i = 0; i < count; i++) {
         u = i > 0 && choose(4) == 0 ? u : any_update(options);
         tl_tensor *counter = written(operand(choose_form(TL_I64, 0, 0)));
-        sgd[i] = (tl_sgd_update){u.parameter, u.gradient, u.velocity, u.learning_rate, sgd_options};
+        sgd[i] = (tl_sgd_update){u.parameter,     u.gradient,  u.velocity,
+                                 u.learning_rate, sgd_options, NULL};
         adam[i] = (tl_adam_update){u.parameter,   u.gradient, u.mean,
                                    u.square_mean, counter,    .learning_rate = u.learning_rate};
         rmsprop[i] = u;
@@ -85,4 +86,32 @@ static void steps(void) {
                                        u.velocity, u.learning_rate, options));
 }
 
-FAMILY(loss_family, NULL, cross_entropy, elementwise_loss, dropout, steps);
+static void sparse_lookup(void) {
+    form f;
+    tl_tensor *table = leading(float_dtype(), 2, 2, &f);
+    tl_tensor *indices = operand_below(choose_form(integer_dtype(), 0, 3), f.shape[0]);
+    step(tl_sparse_embedding(ctx, table, indices, mostly_between(-1, 0), result()));
+}
+
+static void sparse_steps(void) {
+    const form f = choose_form(float_dtype(), 1, 3);
+    form part = f;
+    part.shape[0] = choose_size();
+    tl_tensor *indices = operand_below(FORM(integer_dtype(), part.shape[0]), f.shape[0]);
+    tl_tensor *rows = operand(part);
+    const unsigned kind = choose(3);
+    if (kind == 0) {
+        tl_tensor **distinct = result(), **sums = result();
+        step(tl_coalesce(ctx, indices, rows, distinct, sums));
+    } else if (kind == 1) {
+        step(tl_sparse_sgd_step(ctx, written(operand(f)), indices, rows, choose_real(0.1)));
+    } else {
+        tl_tensor *counter = written(operand(choose_form(TL_I64, 0, 0)));
+        step(tl_sparse_adam_step(ctx, written(operand(f)), indices, rows, written(operand(f)),
+                                 written(operand(f)), counter, choose_real(0.1),
+                                 SIZED(tl_adam_options, .beta2 = choose_real(0.99))));
+    }
+}
+
+FAMILY(loss_family, NULL, cross_entropy, elementwise_loss, dropout, steps, sparse_lookup,
+       sparse_steps);

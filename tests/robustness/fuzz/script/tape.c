@@ -45,12 +45,16 @@ void run_backward(const tl_tensor *y) {
 void end_recording(void) {
     for (; tracked_count > 0; tracked_count--) {
         const tl_tensor *x = tracked[tracked_count - 1];
-        tl_tensor *gradient = NULL;
+        tl_tensor *gradient = NULL, *indices = NULL;
         if (!stopped &&
-            succeeds_if_it_fits(tl_tape_gradients(valid_ctx, recording, &x, 1, &gradient))) {
+            succeeds_if_it_fits(
+                tracked_count % 2
+                    ? tl_tape_sparse_gradients(valid_ctx, recording, &x, 1, &indices, &gradient)
+                    : tl_tape_gradients(valid_ctx, recording, &x, 1, &gradient))) {
             record(is_small(gradient) ? digest_values(gradient) : 0);
         }
         tl_tensor_destroy(gradient);
+        tl_tensor_destroy(indices);
         tl_tensor_destroy(tracked[tracked_count - 1]);
     }
     tl_tape_destroy(recording);

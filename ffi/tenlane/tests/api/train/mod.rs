@@ -9,6 +9,7 @@ mod parallel;
 mod schedules;
 mod sharing;
 mod soundness;
+mod sparse;
 mod state;
 mod tape;
 

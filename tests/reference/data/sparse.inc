@@ -1,0 +1,13 @@
+/* Written by `make oracle-record`, with PyTorch 2.13.0. */
+BEGIN_FAMILY(sparse)
+CASE(0, "sparse_embedding:0", OK(tl_sparse_embedding(context, input(0), input(1), -1, output(0)));)
+CASE(1, "sparse_embedding:4", OK(tl_sparse_embedding(context, input(0), input(1), 0, output(0)));)
+CASE(2, "sparse_embedding:7", OK(tl_sparse_embedding(context, input(0), input(1), -1, output(0)));)
+CASE(3, "coalesce:0", OK(tl_coalesce(context, input(0), input(1), output(0), output(1)));)
+CASE(4, "sparse_sgd:4", OK(tl_sparse_sgd_step(context, updated(0, input(0)), input(1), input(2), 0));)
+CASE(5, "sparse_sgd:21", OK(tl_sparse_sgd_step(context, updated(0, input(0)), input(1), input(2), 0.001));)
+CASE(6, "sparse_sgd:38", OK(tl_sparse_sgd_step(context, updated(0, input(0)), input(1), input(2), 0.001));)
+CASE(7, "sparse_adam:29", OK(tl_sparse_adam_step(context, updated(0, input(0)), input(1), input(2), updated(1, input(3)), updated(2, input(4)), updated(3, input(5)), 0.1, OPTIONS(tl_adam_options, .beta1 = 0.8, .beta2 = 0.95, .eps = 0.01, .weight_decay = 0)));)
+CASE(8, "sparse_adam:0", OK(tl_sparse_adam_step(context, updated(0, input(0)), input(1), input(2), updated(1, input(3)), updated(2, input(4)), updated(3, input(5)), 0.1, OPTIONS(tl_adam_options, .weight_decay = 0)));)
+CASE(9, "sparse_adam:5", OK(tl_sparse_adam_step(context, updated(0, input(0)), input(1), input(2), updated(1, input(3)), updated(2, input(4)), updated(3, input(5)), 0.1, OPTIONS(tl_adam_options, .weight_decay = 0)));)
+END_FAMILY(sparse)
