@@ -14,6 +14,7 @@ use crate::{Context, DType, Result, Tensor, TensorRef, sys};
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[expect(clippy::exhaustive_structs, reason = "Philox has no other state, in any release")]
 pub struct GeneratorState {
     /// As given to [`Context::seed`], or else from system entropy.
     pub seed: u64,

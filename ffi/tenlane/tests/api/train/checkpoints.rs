@@ -48,11 +48,11 @@ impl<A: Algorithm> Run<A> {
     fn train_until(&mut self, step: u64) -> Result<()> {
         let (ctx, schedule) = (&self.ctx, Schedule::one_cycle(STEPS, &OneCycleOptions::new()));
         while self.optimizer.steps() < step {
-            ctx.add_assign(&mut self.seen, &normal(ctx, &[8, 3]))?;
+            ctx.add_assign(&mut self.seen, normal(ctx, &[8, 3]))?;
             let tape = ctx.tape()?;
             let (linear, norm, dropout) = &self.model;
             let y = tape.input(&self.seen)?.apply(linear)?.apply(norm)?.apply(dropout)?;
-            let loss = y.mse_loss(&normal(ctx, y.shape()))?;
+            let loss = y.mse_loss(normal(ctx, y.shape()))?;
             self.optimizer.apply_schedule(&schedule, self.optimizer.steps())?;
             self.optimizer.step(ctx, &tape.backward(&loss)?)?;
             self.losses.push(loss.item()?);
