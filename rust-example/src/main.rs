@@ -7,7 +7,9 @@ use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
 use clap::Parser;
-use commands::{cartpole, classify, demo, embed, finetune, generate, hogwild, printable, train, vad};
+use commands::{
+    cartpole, classify, demo, embed, finetune, generate, hogwild, printable, train, vad,
+};
 
 /// Real models on Tenlane.
 #[derive(Parser)]

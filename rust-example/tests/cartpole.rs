@@ -61,7 +61,8 @@ fn ppo_passes_475() {
 
 #[test]
 fn ppo_gets_there_while_its_only_actor_and_its_learner_are_killed() {
-    let [_, updates, actors, learners] = learn(&["cartpole", "--chaos", "--actors", "1"])[..] else {
+    let [_, updates, actors, learners] = learn(&["cartpole", "--chaos", "--actors", "1"])[..]
+    else {
         panic!("the last line lacks a count");
     };
     assert!(actors >= 3 && learners >= 3, "{actors} actors, {learners} learners");

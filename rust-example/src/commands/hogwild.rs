@@ -70,7 +70,8 @@ fn update(ctx: &Context, agent: &Agent, optimizer: &mut Adam, rollout: &Rollout)
     let tape = ctx.tape()?;
     let states = tape.input(&rollout.states)?;
     let policy = agent.policy(&states)?;
-    let gain = (log_probability_of(&policy, &rollout.actions)? * &rollout.advantages)?.mean_all()?;
+    let gain =
+        (log_probability_of(&policy, &rollout.actions)? * &rollout.advantages)?.mean_all()?;
     let entropy = (-(policy.exp()? * &policy)?.sum(&[1], false)?.mean_all()?)?;
     let critic_loss = agent.values(&states)?.mse_loss(&rollout.targets)?;
     let mut gradients = tape.backward(&((critic_loss - gain)? - ENTROPY_BONUS * entropy)?)?;

@@ -35,7 +35,8 @@ pub fn act(ctx: &Context, _: &[u8]) -> Result<()> {
             agent.play(ctx, &mut cart, MAX_STEPS)?;
         let log_probabilities = log_probability_of(&agent.policy(&ctx.value(&states))?, &actions)?;
 
-        let played: [&TensorRef; 5] = [&states, &actions, &log_probabilities, &advantages, &targets];
+        let played: [&TensorRef; 5] =
+            [&states, &actions, &log_probabilities, &advantages, &targets];
         for (name, rows) in COLUMNS.into_iter().zip(played) {
             ctx.copy(rows, &mut ctx.slice(&mut episode.get_mut(name)?, 0, ..cart.steps)?)?;
         }

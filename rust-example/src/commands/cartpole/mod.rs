@@ -68,7 +68,8 @@ fn supervise(arguments: &Arguments, supervisor: &Supervisor) -> Result<()> {
     let mut workers = (0..actors).map(start_actor).collect::<Result<Vec<_>, _>>()?;
     workers.push(learner.spawn()?);
     let (mut killed_actors, mut killed_learners) = (0, 0);
-    let (mut fatal_episode, mut fatal_version) = (EPISODES_PER_ACTOR_KILL, UPDATES_PER_LEARNER_KILL);
+    let (mut fatal_episode, mut fatal_version) =
+        (EPISODES_PER_ACTOR_KILL, UPDATES_PER_LEARNER_KILL);
     while !curve.has_passed(&ctx, &scores)? {
         supervisor.pause(&mut workers)?;
         if arguments.chaos && scores.episodes(&ctx)? >= fatal_episode {
