@@ -14,6 +14,15 @@ typedef struct tl_findings {
     _Atomic int64_t first; /* the lowest position with that error key */
 } tl_findings;
 
+/* A relaxed atomic maximum if `higher`, and otherwise an atomic minimum. */
+static inline void tl_atomic_extremum(_Atomic int64_t *record, int64_t value, bool higher) {
+    int64_t seen = atomic_load_explicit(record, memory_order_relaxed);
+    while ((higher ? value > seen : value < seen) &&
+           !atomic_compare_exchange_weak_explicit(record, &seen, value, memory_order_relaxed,
+                                                  memory_order_relaxed)) {
+    }
+}
+
 /* A pair's error key is the bits of its absolute difference, with the sign bit set if the pair is
  * close. As signed integers, the keys order close pairs first, and then by difference. */
 typedef struct tl_validation {

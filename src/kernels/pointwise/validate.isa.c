@@ -16,15 +16,6 @@ static void add_count(const tl_validation *validation, int64_t found) {
     }
 }
 
-/* An atomic maximum if `higher`, and otherwise an atomic minimum. */
-static void atomic_extremum(_Atomic int64_t *record, int64_t value, bool higher) {
-    int64_t seen = atomic_load_explicit(record, memory_order_relaxed);
-    while ((higher ? value > seen : value < seen) &&
-           !atomic_compare_exchange_weak_explicit(record, &seen, value, memory_order_relaxed,
-                                                  memory_order_relaxed)) {
-    }
-}
-
 MAP_KERNEL(zeros) {
     const int64_t *x = operands[0];
     int64_t found = 0;
@@ -55,7 +46,7 @@ MAP_KERNEL(not_index) {
         int64_t index = x[i];
         if (index < 0 || index >= size) {
             add_count(validation, 1);
-            atomic_extremum(&validation->findings->worst, index, true);
+            tl_atomic_extremum(&validation->findings->worst, index, true);
         }
     }
 }
@@ -98,7 +89,7 @@ MAP_KERNEL(compare) {
     }
     for (size_t lane = 0; lane < LANES; lane++) {
         add_count(&validation, found[lane]);
-        atomic_extremum(&validation.findings->worst, worst[lane], true);
+        tl_atomic_extremum(&validation.findings->worst, worst[lane], true);
     }
 }
 
@@ -112,7 +103,7 @@ MAP_KERNEL(locate) {
             while (!hits[lane]) {
                 lane++;
             }
-            atomic_extremum(&validation.findings->first, position + (int64_t)(i + lane), false);
+            tl_atomic_extremum(&validation.findings->first, position + (int64_t)(i + lane), false);
             return;
         }
     }

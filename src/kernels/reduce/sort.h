@@ -15,6 +15,14 @@ typedef struct tl_sort_entry {
     int64_t index;
 } tl_sort_entry;
 
+/* Inserts `entry` into the sorted entries before `place`, after any with an equal key. */
+static inline void tl_insert_entry(tl_sort_entry *entries, size_t place, tl_sort_entry entry) {
+    for (; place > 0 && entry.key < entries[place - 1].key; place--) {
+        entries[place] = entries[place - 1];
+    }
+    entries[place] = entry;
+}
+
 /* The most entries that the kernel holds at once. Its scratch has room for twice as many. */
 static inline size_t tl_sort_capacity(size_t length, size_t wanted) {
     return tl_min_size(length, 2 * wanted + 32);

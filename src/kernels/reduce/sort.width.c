@@ -24,14 +24,6 @@ TL_INLINE vint keys_of(vreal x, const tl_sort_parameters *sort) {
     return sort->descending ? ~keys : keys;
 }
 
-/* Inserts `entry` into the sorted entries before `place`, after any with an equal key. */
-TL_INLINE void insert(tl_sort_entry *entries, size_t place, tl_sort_entry entry) {
-    for (; place > 0 && entry.key < entries[place - 1].key; place--) {
-        entries[place] = entries[place - 1];
-    }
-    entries[place] = entry;
-}
-
 /* An LSD radix sort on bytes. It skips the bytes in which all keys are equal. */
 static void radix_sort(tl_sort_entry *entries, tl_sort_entry *spare, size_t count) {
     uint64_t differing = 0;
@@ -92,7 +84,7 @@ static void select_entries(const real *x, size_t length, tl_sort_parameters sort
                 held += better;
             } else if (better) {
                 held += !enough;
-                insert(entries, held - 1, entry);
+                tl_insert_entry(entries, held - 1, entry);
                 enough = held == sort.wanted;
             }
         }

@@ -7,11 +7,11 @@
 typedef struct tl_search_parameters {
     tl_dtype dtype;
     int64_t length, step; /* of a sorted row: at least one element, and the bytes between them */
-    bool right, floating;
+    bool right;
 } tl_search_parameters;
 
-/* One row, with any steps. Operands: the i64 positions, the values, and for each value the first
- * element of its sorted row. */
-tl_row_kernel tl_search_row;
+/* Operands, with any strides: the i64 positions, the values, and for each value the first element
+ * of its sorted row. */
+tl_row_kernel tl_search_rows;
 
 #endif

@@ -1,4 +1,4 @@
-/* Kernels for masks, and for the range of indices. In a mask, any nonzero byte is true. */
+/* Kernels for masks, repeats and the range of indices. In a mask, any nonzero byte is true. */
 #ifndef TL_KERNELS_SELECT_SELECT_H
 #define TL_KERNELS_SELECT_SELECT_H
 
@@ -11,22 +11,22 @@ typedef struct tl_range {
 } tl_range;
 
 /* The kernels for one size of element, which only move its bits. */
-typedef struct tl_mask_kernels {
-    /* Operands: the result, which overlaps no other, the mask, the value, x. */
-    tl_map_kernel *fill;
-    /* One row, with any steps. Operands: x, of which it writes only the masked elements, the mask,
-     * the value. */
-    tl_row_kernel *fill_in_place;
+typedef struct tl_element_kernels {
+    /* Operands, with any strides: the result, which overlaps no other, the mask, the value, x. In
+     * place there is no x, and only the masked elements of the result are written. */
+    tl_row_kernel *fill, *fill_in_place;
     /* `packed[i] = spread[positions[i]]`, and the reverse. `step` is the bytes between packed
      * elements. */
-    void (*compress)(size_t count, const uint16_t *positions, const void *spread, char *packed,
+    void (*compress)(size_t count, const uint16_t *positions, const char *spread, char *packed,
                      int64_t step);
-    void (*expand)(size_t count, const uint16_t *positions, void *spread, const char *packed,
+    void (*expand)(size_t count, const uint16_t *positions, char *spread, const char *packed,
                    int64_t step);
-} tl_mask_kernels;
+    /* Writes each of `count` contiguous elements `repeats` times, which is at least once. */
+    void (*repeat)(size_t count, const void *x, size_t repeats, void *y);
+} tl_element_kernels;
 
 typedef struct tl_select_kernels {
-    tl_mask_kernels by_size[TL_ELEMENT_SIZES]; /* of 1, 2, 4 and 8 bytes */
+    tl_element_kernels by_size[TL_ELEMENT_SIZES]; /* of 1, 2, 4 and 8 bytes */
     /* Sets a bit of `words` for each true byte, and returns how many those are. It clears the
      * rest of the last word. */
     int64_t (*pack)(size_t count, const uint8_t *mask, uint64_t *words);
@@ -36,7 +36,7 @@ typedef struct tl_select_kernels {
 
 TL_FAMILY_BY_ISA(tl_select_kernels)
 
-static inline const tl_mask_kernels *tl_mask_kernels_for(tl_isa isa, tl_dtype dtype) {
+static inline const tl_element_kernels *tl_element_kernels_for(tl_isa isa, tl_dtype dtype) {
     return &tl_select_kernels_for(isa)->by_size[__builtin_ctzll(tl_element_size(dtype))];
 }
 

@@ -1,63 +1,151 @@
-/* Masks and ranges. Most loops are plain, for the compiler to vectorise. */
+/* Masks, repeats and ranges. Most loops are plain, for the compiler to vectorise. */
 #include "kernels/select/select.h"
 
-#include "kernels/simd/loop.h"
+#include "kernels/simd/vector.h"
 
 enum { TARGET, MASK, VALUE, X };
 
+/* For shorter rows, the fast paths cost more than they save. */
+enum { LONG_ROW = 16 };
+
+/* In bytes. Such a store seldom crosses a cache line. */
+enum { SHORT_STORE = 16 };
+
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types */
-#define MASK_KERNELS(type)                                                                   \
-    MAP_KERNEL(fill_##type) {                                                                \
-        type *restrict y = operands[TARGET];                                                 \
-        const uint8_t *mask = operands[MASK];                                                \
-        const type *value = operands[VALUE], *x = operands[X];                               \
-        for (size_t i = 0; i < count; i++) {                                                 \
-            const type chosen = (type)(0 - (type)(mask[i] != 0));                            \
-            y[i] = (type)((value[i] & chosen) | (x[i] & ~chosen));                           \
-        }                                                                                    \
-    }                                                                                        \
-    static void fill_in_place_##type(const tl_rows *rows, const void *unused) {              \
-        (void)unused;                                                                        \
-        const tl_row_operand x = rows->operands[TARGET], mask = rows->operands[MASK];        \
-        const tl_row_operand value = rows->operands[VALUE];                                  \
-        const int64_t length = (int64_t)rows->length;                                        \
-        if (x.step == sizeof(type) && mask.step == 1 && value.step == 0) {                   \
-            fill_where_##type(length, (type *)x.data, mask.data, *(const type *)value.data); \
-        } else if (mask.step != 0 || *mask.data != 0) {                                      \
-            for (int64_t i = 0; i < length; i++) {                                           \
-                if (mask.data[i * mask.step] != 0) {                                         \
-                    memcpy(x.data + i * x.step, value.data + i * value.step, sizeof(type));  \
-                }                                                                            \
+
+/* Contiguous elements and one value. In place it becomes masked stores, if there are any. */
+#define CONTIGUOUS_FILL(type)                                                                \
+    static inline void fill_run_##type(int64_t count, void *to, const char *mask,            \
+                                       const void *value, const void *from, bool in_place) { \
+        type *restrict y = to;                                                               \
+        const type filler = *(const type *)value, *x = from;                                 \
+        for (int64_t i = 0; i < count; i++) {                                                \
+            if (!in_place) {                                                                 \
+                const type chosen = (type)(0 - (type)(mask[i] != 0));                        \
+                y[i] = (type)((filler & chosen) | (x[i] & ~chosen));                         \
+            } else if (mask[i] != 0) {                                                       \
+                y[i] = filler;                                                               \
             }                                                                                \
-        }                                                                                    \
-    }                                                                                        \
-    static void compress_##type(size_t count, const uint16_t *positions, const void *spread, \
-                                char *packed, int64_t step) {                                \
-        for (int64_t i = 0; i < (int64_t)count; i++) {                                       \
-            memcpy(packed + i * step, (const type *)spread + positions[i], sizeof(type));    \
-        }                                                                                    \
-    }                                                                                        \
-    static void expand_##type(size_t count, const uint16_t *positions, void *spread,         \
-                              const char *packed, int64_t step) {                            \
-        for (int64_t i = 0; i < (int64_t)count; i++) {                                       \
-            memcpy((type *)spread + positions[i], packed + i * step, sizeof(type));          \
         }                                                                                    \
     }
 
-/* It becomes masked stores where the instruction set has them. */
-#define FILL_WHERE(type)                                                                \
-    TL_INLINE void fill_where_##type(int64_t count, type *restrict x, const char *mask, \
-                                     type value) {                                      \
-        for (int64_t i = 0; i < count; i++) {                                           \
-            if (mask[i] != 0) {                                                         \
-                x[i] = value;                                                           \
-            }                                                                           \
-        }                                                                               \
+/* Whole stores of copies are made while there is room, and the next overwrites the excess. */
+#define REPEAT(type)                                                                      \
+    static void repeat_##type(size_t count, const void *from, size_t repeats, void *to) { \
+        typedef type vector __attribute__((vector_size(TL_VECTOR_BYTES)));                \
+        typedef type short_vector __attribute__((vector_size(SHORT_STORE)));              \
+        const size_t lanes = sizeof(vector) / sizeof(type);                               \
+        const size_t reach = tl_round_up(repeats, lanes);                                 \
+        const size_t roomy = count - tl_min_size(count, (reach - 1) / repeats);           \
+        const type *x = from;                                                             \
+        type *y = to;                                                                     \
+        size_t i = 0;                                                                     \
+        for (; repeats * sizeof(type) <= SHORT_STORE && i < roomy; i++, y += repeats) {   \
+            const short_vector copies = (short_vector){0} + x[i];                         \
+            memcpy(y, &copies, sizeof copies);                                            \
+        }                                                                                 \
+        for (; i < roomy; i++, y += repeats) {                                            \
+            const vector copies = (vector){0} + x[i];                                     \
+            for (size_t j = 0; j < reach; j += lanes) {                                   \
+                v_store(y + j, (vreal)copies);                                            \
+            }                                                                             \
+        }                                                                                 \
+        for (; i < count; i++, y += repeats) {                                            \
+            const type element = x[i];                                                    \
+            for (size_t j = 0; j < repeats; j++) {                                        \
+                y[j] = element;                                                           \
+            }                                                                             \
+        }                                                                                 \
     }
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 #define EACH_SIZE(each) each(uint8_t) each(uint16_t) each(uint32_t) each(uint64_t)
-EACH_SIZE(FILL_WHERE)
+EACH_SIZE(CONTIGUOUS_FILL)
+EACH_SIZE(REPEAT)
+
+typedef void fill_run_fn(int64_t count, void *to, const char *mask, const void *value,
+                         const void *from, bool in_place);
+
+/* There is no branch on the mask to mispredict: in place, it indexes a pair of addresses. */
+TL_INLINE void fill_strided(const tl_rows *rows, size_t row, size_t size, bool in_place) {
+    const tl_row_operand *at = rows->operands;
+    char *y = tl_row_element(rows, TARGET, row, 0);
+    const char *mask = tl_row_element(rows, MASK, row, 0);
+    const char *value = tl_row_element(rows, VALUE, row, 0);
+    const char *x = in_place ? value : tl_row_element(rows, X, row, 0);
+    uint64_t discarded;
+    for (int64_t i = 0; i < (int64_t)rows->length; i++) {
+        const bool chosen = mask[i * at[MASK].step] != 0;
+        if (in_place) {
+            char *const targets[] = {(char *)&discarded, y + i * at[TARGET].step};
+            memcpy(targets[chosen], value + i * at[VALUE].step, size);
+        } else {
+            uint64_t kept = 0, filler = 0;
+            memcpy(&kept, x + i * at[X].step, size);
+            memcpy(&filler, value + i * at[VALUE].step, size);
+            kept ^= (kept ^ filler) & (0 - (uint64_t)chosen);
+            memcpy(y + i * at[TARGET].step, &kept, size);
+        }
+    }
+}
+
+/* A mask that is broadcast along a row fills all of it or none. */
+TL_INLINE void fill_whole(size_t length, char *restrict y, bool chosen, const char *value,
+                          const char *x, size_t size) {
+    if (chosen) {
+        for (size_t i = 0; i < length; i++) {
+            memcpy(y + i * size, value, size);
+        }
+    } else if (x != NULL) {
+        memcpy(y, x, length * size);
+    }
+}
+
+TL_INLINE void fill(const tl_rows *given, size_t size, fill_run_fn *fill_run, bool in_place) {
+    const tl_rows rows = *given;
+    const tl_row_operand *at = rows.operands;
+    const bool contiguous = rows.length >= LONG_ROW && at[TARGET].step == (int64_t)size &&
+                            at[VALUE].step == 0 && (in_place || at[X].step == (int64_t)size);
+    if (!contiguous || (at[MASK].step != 0 && at[MASK].step != 1)) {
+        for (size_t row = 0; row < rows.count; row++) {
+            fill_strided(&rows, row, size, in_place);
+        }
+        return;
+    }
+    for (size_t row = 0; row < rows.count; row++) {
+        char *y = tl_row_element(&rows, TARGET, row, 0);
+        const char *mask = tl_row_element(&rows, MASK, row, 0);
+        const char *value = tl_row_element(&rows, VALUE, row, 0);
+        const char *x = in_place ? NULL : tl_row_element(&rows, X, row, 0);
+        if (at[MASK].step == 0) {
+            fill_whole(rows.length, y, *mask != 0, value, x, size);
+        } else {
+            fill_run((int64_t)rows.length, y, mask, value, x, in_place);
+        }
+    }
+}
+
+#define MASK_KERNELS(type)                                                                   \
+    static void fill_##type(const tl_rows *rows, const void *unused) {                       \
+        (void)unused;                                                                        \
+        fill(rows, sizeof(type), fill_run_##type, false);                                    \
+    }                                                                                        \
+    static void fill_in_place_##type(const tl_rows *rows, const void *unused) {              \
+        (void)unused;                                                                        \
+        fill(rows, sizeof(type), fill_run_##type, true);                                     \
+    }                                                                                        \
+    static void compress_##type(size_t count, const uint16_t *positions, const char *spread, \
+                                char *packed, int64_t step) {                                \
+        for (int64_t i = 0; i < (int64_t)count; i++) {                                       \
+            memcpy(packed + i * step, spread + positions[i] * sizeof(type), sizeof(type));   \
+        }                                                                                    \
+    }                                                                                        \
+    static void expand_##type(size_t count, const uint16_t *positions, char *spread,         \
+                              const char *packed, int64_t step) {                            \
+        for (int64_t i = 0; i < (int64_t)count; i++) {                                       \
+            memcpy(spread + positions[i] * sizeof(type), packed + i * step, sizeof(type));   \
+        }                                                                                    \
+    }
 EACH_SIZE(MASK_KERNELS)
 
 /* Bit i is whether byte i of a little-endian word is nonzero. The sum carries into the top bit of
@@ -114,6 +202,7 @@ static void widen_range(size_t count, const int64_t *x, tl_range *range) {
     *range = wider;
 }
 
-#define MASK_TABLE(type) {fill_##type, fill_in_place_##type, compress_##type, expand_##type},
+#define TABLE(type) \
+    {fill_##type, fill_in_place_##type, compress_##type, expand_##type, repeat_##type},
 
-TL_DEFINE_BY_ISA(tl_select_kernels) = {{EACH_SIZE(MASK_TABLE)}, pack, widen_range};
+TL_DEFINE_BY_ISA(tl_select_kernels) = {{EACH_SIZE(TABLE)}, pack, widen_range};

@@ -6,7 +6,7 @@
 #include "tensor/copy.h"
 
 typedef struct spread_job {
-    const tl_mask_kernels *kernels;
+    const tl_element_kernels *kernels;
     const char *gradient;
     char *y;
     int64_t size, step;
@@ -31,7 +31,7 @@ static tl_status spread(tl_context *ctx, tl_node *node) {
     tl_fill_elements(ctx, 0, y);
     const int64_t size = (int64_t)tl_element_size(y->dtype);
     tl_for_each_selection(ctx, tl_kept(node, 0), spread_selected,
-                          &(spread_job){tl_mask_kernels_for(ctx->isa, y->dtype), gradient->data,
+                          &(spread_job){tl_element_kernels_for(ctx->isa, y->dtype), gradient->data,
                                         y->data, size,
                                         tl_choices_along(gradient, 0).stride * size});
     return TL_OK;

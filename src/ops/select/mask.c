@@ -4,7 +4,6 @@
 #include "ops/basic/index.h"
 #include "ops/select/bitmap.h"
 #include "tape/record.h"
-#include "tensor/map.h"
 #include "tensor/view.h"
 
 /* Checks `x` and `mask`, and gives `*whole` their broadcast shape. */
@@ -26,8 +25,8 @@ static tl_status fill_in_place(tl_context *ctx, tl_tensor *y, const tl_tensor *m
     if (tl_may_overlap(value, y)) {
         TL_TRY(tl_snapshot(ctx, &value, value->dtype, TL_LAYOUT_ANY));
     }
-    tl_for_each_run(ctx, tl_mask_kernels_for(ctx->isa, y->dtype)->fill_in_place, NULL, 0.3,
-                    (const tl_tensor *[]){y, mask, value});
+    tl_for_each_run(ctx, tl_element_kernels_for(ctx->isa, y->dtype)->fill_in_place, NULL, 0.3,
+                    (const tl_tensor *[]){y, mask, value}, 3);
     return TL_OK;
 }
 
@@ -41,16 +40,10 @@ static tl_status masked_fill(tl_context *ctx, const tl_tensor *x, const tl_tenso
         tl_has_shape(*result, whole.shape, whole.rank)) {
         return fill_in_place(ctx, *result, mask, value);
     }
-    const tl_dtype dtype = x->dtype;
-    TL_TRY(
-        tl_result(ctx, result, &(tl_result_spec){dtype, whole.shape, whole.rank, .like = x}, &y));
-    tl_map(ctx, &(tl_map_job){.kernel = tl_mask_kernels_for(ctx->isa, dtype)->fill,
-                              .element_cycles = 0.3,
-                              .operand_count = 4,
-                              .operands = {{y, dtype, TL_WRITE},
-                                           {mask, TL_BOOL, TL_READ},
-                                           {value, dtype, TL_READ},
-                                           {x, dtype, TL_READ}}});
+    const tl_result_spec spec = {x->dtype, whole.shape, whole.rank, .like = x};
+    TL_TRY(tl_result(ctx, result, &spec, &y));
+    tl_for_each_run(ctx, tl_element_kernels_for(ctx->isa, y->dtype)->fill, NULL, 0.3,
+                    (const tl_tensor *[]){y, mask, value, x}, 4);
     return TL_OK;
 }
 
@@ -69,7 +62,7 @@ typedef struct select_job {
 static void copy_selected(const void *argument, const tl_selection *selection) {
     const select_job *job = argument;
     tl_piece buffer;
-    tl_mask_kernels_for(job->x.isa, job->x.to)
+    tl_element_kernels_for(job->x.isa, job->x.to)
         ->compress(selection->count, selection->positions,
                    tl_read_piece(&job->x, selection->start, &buffer),
                    job->y + selection->earlier * job->step, job->step);

@@ -1,9 +1,10 @@
 /* Repeat-interleave. It is a gather at ascending indices, and has a gather's gradient. */
 #include "tenlane/select.h"
 
+#include "core/parallel.h"
 #include "ops/basic/index.h"
+#include "ops/select/traverse.h"
 #include "tape/record.h"
-#include "tensor/copy.h"
 #include "tensor/view.h"
 
 /* Indices are written this many at a time, whatever the count, so that small counts cost no
@@ -39,8 +40,9 @@ static tl_status read_counts(tl_context *ctx, const tl_tensor *repeats, int64_t 
     return TL_OK;
 }
 
-/* Sets `*indices` to the position that each position of the result repeats. */
-static tl_status list_positions(tl_context *ctx, repetition plan, tl_tensor *indices) {
+/* Sets `*indices`, in the shape of `y`, to the position along `axis` that each element repeats. */
+static tl_status list_positions(tl_context *ctx, repetition plan, const tl_tensor *y, size_t axis,
+                                tl_tensor *indices) {
     tl_tensor *padded;
     TL_TRY(tl_temporary(ctx, TL_I64, &(int64_t){plan.total + INDICES_AT_ONCE}, 1, &padded));
     int64_t *next = (int64_t *)padded->data;
@@ -55,18 +57,36 @@ static tl_status list_positions(tl_context *ctx, repetition plan, tl_tensor *ind
         next = end;
     }
     *indices = tl_sliced(padded, 0, 0, plan.total, 1);
+    while (indices->rank < y->rank - axis) {
+        *indices = tl_unsqueezed(indices, indices->rank);
+    }
+    *indices = tl_broadcast_to(indices, y->shape, y->rank);
     return TL_OK;
 }
 
-/* Copies `x`, broadcast along a new axis after `axis`, to `y` with that axis split in two. */
-static void repeat_evenly(tl_context *ctx, const tl_tensor *x, size_t axis, int64_t count,
-                          const tl_tensor *y) {
-    const tl_tensor from = tl_unsqueezed(x, axis + 1);
-    tl_tensor to = tl_unsqueezed(y, axis);
-    to.shape[axis] = x->shape[axis];
-    to.shape[axis + 1] = count;
-    to.strides[axis] = count * to.strides[axis + 1];
-    tl_copy_elements(ctx, &from, &to);
+typedef struct repeat_job {
+    tl_piece_reader x;
+    size_t repeats;
+    char *y;
+} repeat_job;
+
+static void repeat_elements(const void *argument, size_t begin, size_t end, uint32_t thread) {
+    (void)thread;
+    const repeat_job *job = argument;
+    for (size_t start = begin; start < end; start += TL_PIECE_LENGTH) {
+        tl_piece buffer;
+        tl_element_kernels_for(job->x.isa, job->x.to)
+            ->repeat(tl_min_size(end - start, TL_PIECE_LENGTH),
+                     tl_read_piece(&job->x, (int64_t)start, &buffer), job->repeats,
+                     job->y + start * job->repeats * tl_element_size(job->x.to));
+    }
+}
+
+/* Repeats every element of `x` alike, into a row-major `y`. That needs no indices. */
+static void repeat_each(tl_context *ctx, const tl_tensor *x, int64_t repeats, const tl_tensor *y) {
+    repeat_job job = {.repeats = (size_t)repeats, .y = y->data};
+    tl_piece_reader_init(&job.x, ctx->isa, x, x->dtype);
+    tl_parallel(ctx, (size_t)tl_count(x), 2 + 0.25 * (double)repeats, repeat_elements, &job);
 }
 
 static tl_status repeat_interleave(tl_context *ctx, const tl_tensor *x, const tl_tensor *repeats,
@@ -86,17 +106,16 @@ static tl_status repeat_interleave(tl_context *ctx, const tl_tensor *x, const tl
         TL_TRY(tl_temporary(ctx, TL_I64, y->shape, y->rank, &none));
         return tl_keep(ctx, none);
     }
-    if (plan.step == 0 && plan.counts[0] >= TL_SHORT_ROW && from.rank < TL_MAX_RANK &&
-        !tl_is_recording(ctx)) {
-        repeat_evenly(ctx, &from, axis, plan.counts[0], y);
+    const bool each_alike = plan.step == 0 && tl_has_layout(y, TL_LAYOUT_ROW_MAJOR) &&
+                            tl_count_along(y, tl_axis_range(axis + 1, y->rank)) == 1;
+    if (!each_alike || tl_is_recording(ctx)) {
+        TL_TRY(list_positions(ctx, plan, y, axis, &indices));
+        TL_TRY(tl_keep(ctx, &indices));
+    }
+    if (each_alike) {
+        repeat_each(ctx, &from, plan.counts[0], y);
         return TL_OK;
     }
-    TL_TRY(list_positions(ctx, plan, &indices));
-    while (indices.rank < from.rank - axis) {
-        indices = tl_unsqueezed(&indices, indices.rank);
-    }
-    indices = tl_broadcast_to(&indices, y->shape, y->rank);
-    TL_TRY(tl_keep(ctx, &indices));
     return tl_gather_elements(ctx, &from, tl_only_axis(axis), &indices,
                               tl_choices_along(&from, axis), y);
 }

@@ -7,7 +7,7 @@
 #include "tensor/copy.h"
 #include "tensor/result.h"
 
-enum { STEP_CYCLES = 3 };
+enum { STEP_CYCLES = 2 };
 
 static tl_status searchsorted(tl_context *ctx, const tl_tensor *sorted, const tl_tensor *values,
                               bool right, tl_tensor **result) {
@@ -30,13 +30,12 @@ static tl_status searchsorted(tl_context *ctx, const tl_tensor *sorted, const tl
         return TL_OK;
     }
     starts.rank = last == 0 ? 0 : starts.rank;
-    const tl_search_parameters search = {sorted->dtype, length,
-                                         tl_choices_along(sorted, last).stride *
-                                             (int64_t)tl_element_size(sorted->dtype),
-                                         right, tl_is_float(sorted->dtype)};
+    const tl_search_parameters search = {
+        sorted->dtype, length,
+        tl_choices_along(sorted, last).stride * (int64_t)tl_element_size(sorted->dtype), right};
     const int steps = TL_WORD_BITS - __builtin_clzll((uint64_t)length);
-    tl_for_each_run(ctx, tl_search_row, &search, STEP_CYCLES * (steps + 1),
-                    (const tl_tensor *[]){y, values, &starts});
+    tl_for_each_run(ctx, tl_search_rows, &search, STEP_CYCLES * (steps + 1),
+                    (const tl_tensor *[]){y, values, &starts}, 3);
     return TL_OK;
 }
 

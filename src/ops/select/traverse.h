@@ -33,11 +33,11 @@ const void *tl_read_piece(const tl_piece_reader *reader, int64_t start, tl_piece
 
 /* The least and the greatest of integers, or 0 and -1 if there are none. A broadcast element is
  * read once. */
-tl_range tl_range_of(const tl_context *ctx, const tl_tensor *x);
+tl_range tl_range_of(tl_context *ctx, const tl_tensor *x);
 
-/* Calls `kernel` with one row at a time, on the context's threads. The first operand sets the shape
- * and the order, and the other two broadcast to it. */
+/* Calls `kernel` with runs as its rows, on the context's threads. The first operand sets the shape
+ * and the order, and the others broadcast to it. */
 void tl_for_each_run(tl_context *ctx, tl_row_kernel *kernel, const void *parameters,
-                     double element_cycles, const tl_tensor *const operands[3]);
+                     double element_cycles, const tl_tensor *const *operands, size_t operand_count);
 
 #endif

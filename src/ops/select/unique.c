@@ -3,16 +3,16 @@
  * groups, which are private, so a concurrent write to the input cannot change them. */
 #include "tenlane/select.h"
 
-#include "kernels/reduce/sort.h"
-#include "kernels/select/key.h"
 #include "ops/basic/index.h"
 #include "ops/select/bins.h"
+#include "ops/select/groups.h"
 #include "tensor/result.h"
-#include "tensor/rows.h"
 #include "tensor/view.h"
 
+#include <string.h>
+
 /* A table with this many bins for each element takes as much memory as a sort. */
-enum { BINS_PER_ELEMENT = 6 };
+enum { BINS_PER_ELEMENT = 4 };
 
 /* The caller's parameters, and the tensors to write. Those that are not wanted are NULL. */
 typedef struct outputs {
@@ -101,125 +101,47 @@ static tl_status unique_by_counting(tl_context *ctx, const tl_tensor *x, tl_rang
     return TL_OK;
 }
 
-/* Contiguous rows of `width` elements. An element is a row of one. */
-typedef struct table {
-    const char *data;
-    tl_dtype dtype;
-    int64_t size, width, count;
-} table;
-
-static table table_of(const tl_tensor *x, int64_t count) {
-    return (table){x->data, x->dtype, (int64_t)tl_element_size(x->dtype),
-                   tl_count(x) / tl_max_int(count, 1), count};
-}
-
-static inline int64_t key_of(const table *rows, int64_t row, int64_t column) {
-    return tl_key_at(rows->data + (row * rows->width + column) * rows->size, rows->dtype);
-}
-
-static inline bool precedes(const table *rows, int64_t a, int64_t b) {
-    for (int64_t column = 0; column < rows->width; column++) {
-        const int64_t a_key = key_of(rows, a, column), b_key = key_of(rows, b, column);
-        if (a_key != b_key) {
-            return a_key < b_key;
-        }
-    }
-    return false;
-}
-
-static inline bool differ(const table *rows, int64_t a, int64_t b) {
-    bool differs = false;
-    for (int64_t column = 0; column < rows->width && !differs; column++) {
-        const int64_t key = key_of(rows, a, column);
-        differs = (key != key_of(rows, b, column)) | (key == TL_LAST_KEY && rows->dtype != TL_I64);
-    }
-    return differs;
-}
-
-/* A stable bottom-up merge sort of the rows' numbers. Returns `from` or `to`, whichever has them.
- */
-static int64_t *sort_rows(const table *rows, int64_t *from, int64_t *to) {
-    for (int64_t i = 0; i < rows->count; i++) {
-        from[i] = i;
-    }
-    for (int64_t run = 1; run < rows->count; run *= 2) {
-        for (int64_t start = 0; start < rows->count; start += 2 * run) {
-            const int64_t middle = tl_min_int(start + run, rows->count);
-            const int64_t end = tl_min_int(middle + run, rows->count);
-            for (int64_t i = start, left = start, right = middle; i < end; i++) {
-                const bool from_right =
-                    left == middle || (right < end && precedes(rows, from[right], from[left]));
-                to[i] = from[from_right ? right : left];
-                right += from_right;
-                left += !from_right;
-            }
-        }
-        int64_t *merged = to;
-        to = from;
-        from = merged;
-    }
-    return from;
-}
-
-/* Writes the results for the slices of `x` along `axis`, which `order` lists in ascending order.
- * `rows` has their elements: in that order if `is_sorted`, and otherwise in their own. */
-static tl_status write_groups(tl_context *ctx, const tl_tensor *x, size_t axis, table rows,
-                              bool is_sorted, const int64_t *order, outputs *out) {
-    /* Where each group starts in `order`, and later the position of its first slice. */
-    int64_t *starts = tl_scratch(ctx, (size_t)(rows.count + 1) * sizeof *starts);
-    TL_TRY(tl_allocated(starts));
-    starts[0] = 0;
-    int64_t groups = rows.count > 0;
-    for (int64_t i = 1; i < rows.count; i++) {
-        starts[groups] = i;
-        groups += differ(&rows, is_sorted ? i - 1 : order[i - 1], is_sorted ? i : order[i]);
-    }
-    starts[groups] = rows.count;
-
+/* For the slices of `x` along `axis`, which are the rows of the row-major `rows`. */
+static tl_status unique_by_sorting(tl_context *ctx, const tl_tensor *x, size_t axis,
+                                   const tl_tensor *rows, outputs *out) {
+    const int64_t count = x->shape[axis];
+    tl_groups groups;
+    TL_TRY(tl_group_rows(ctx, rows, count, &groups));
     tl_tensor shaped = *x;
-    shaped.shape[axis] = groups;
-    TL_TRY(
-        finish_outputs(ctx, out, (tl_result_spec){x->dtype, shaped.shape, .rank = x->rank}, axis));
-    int64_t *const inverse = out->inverse, *const counts = out->counts;
-    for (int64_t i = 0, group = 0; inverse != NULL && i < rows.count; i++) {
-        group += i == starts[group + 1];
-        inverse[order[i]] = group;
+    shaped.shape[axis] = groups.count;
+    /* An integer is its own key, which saves a gather. */
+    const bool from_keys = x->rank == 1 && !tl_is_float(x->dtype) && count > 1;
+    const tl_result_spec spec = {x->dtype, shaped.shape, x->rank,
+                                 .work_dtype = from_keys ? TL_I64 : x->dtype,
+                                 .work_layout = from_keys ? TL_LAYOUT_ROW_MAJOR : TL_LAYOUT_ANY};
+    TL_TRY(finish_outputs(ctx, out, spec, axis));
+    int64_t *const inverse = out->inverse, *const counts = out->counts,
+                   *const starts = groups.starts;
+    for (int64_t group = 0; counts != NULL && group < groups.count; group++) {
+        counts[group] = starts[group + 1] - starts[group];
     }
-    for (int64_t group = 0; group < groups; group++) {
-        if (counts != NULL) {
-            counts[group] = starts[group + 1] - starts[group];
-        }
-        starts[group] = order[starts[group]];
+    for (int64_t i = 0, group = 0; inverse != NULL && i < count; i++) {
+        group += i == starts[group + 1];
+        inverse[groups.order[i].index] = group;
     }
     if (out->values == NULL) {
         return TL_OK;
+    }
+    if (from_keys) {
+        uint64_t *values = (uint64_t *)out->values->data;
+        for (int64_t group = 0; group < groups.count; group++) {
+            values[group] = groups.order[starts[group]].key ^ TL_KEY_SIGN;
+        }
+        return TL_OK;
+    }
+    for (int64_t group = 0; group < groups.count; group++) {
+        starts[group] = groups.order[starts[group]].index;
     }
     shaped = tl_collapsed(&shaped, ~tl_only_axis(axis));
     const tl_tensor firsts = tl_over(starts, TL_I64, shaped.shape, shaped.rank);
     /* With i64 indices this needs no buffers, so it cannot fail. */
     return tl_gather_elements(ctx, x, tl_only_axis(axis), &firsts, tl_choices_along(x, axis),
                               out->values);
-}
-
-static tl_status unique_by_sorting(tl_context *ctx, const tl_tensor *x, outputs *out) {
-    const int64_t count = tl_count(x);
-    tl_tensor flat, *sorted, *order;
-    if (!tl_reshaped(x, &count, 1, &flat)) {
-        TL_TRY(tl_snapshot(ctx, &x, x->dtype, TL_LAYOUT_ROW_MAJOR));
-        flat = tl_over(x->data, x->dtype, &count, 1);
-    }
-    const tl_dtype dtype = tl_compute_dtype(x->dtype);
-    TL_TRY(tl_temporary(ctx, dtype, &count, 1, &sorted));
-    TL_TRY(tl_temporary(ctx, TL_I64, &count, 1, &order));
-    const tl_row_job job = {
-        .kernel = tl_sort_kernels_for(ctx->isa, dtype)->sort,
-        .parameters = &(tl_sort_parameters){(size_t)count, .floating = tl_is_float(dtype)},
-        .scratch_bytes = (size_t)count * 2 * sizeof(tl_sort_entry),
-        .axes = tl_only_axis(0),
-        .operands = {{&flat, dtype, TL_READ}, {sorted, dtype, TL_WRITE}, {order, TL_I64, TL_WRITE}},
-    };
-    TL_TRY(tl_for_each_row(ctx, &job));
-    return write_groups(ctx, &flat, 0, table_of(sorted, count), true, (int64_t *)order->data, out);
 }
 
 static tl_status unique(tl_context *ctx, const tl_tensor *x, outputs *out) {
@@ -232,7 +154,9 @@ static tl_status unique(tl_context *ctx, const tl_tensor *x, outputs *out) {
             return unique_by_counting(ctx, x, range, out);
         }
     }
-    return unique_by_sorting(ctx, x, out);
+    TL_TRY(tl_convert_if_needed(ctx, &x, x->dtype, TL_LAYOUT_ROW_MAJOR));
+    const tl_tensor flat = tl_over(x->data, x->dtype, &(int64_t){tl_count(x)}, 1);
+    return unique_by_sorting(ctx, &flat, 0, &flat, out);
 }
 
 tl_status tl_unique(tl_context *ctx, const tl_tensor *x, tl_tensor **values, tl_tensor **inverse,
@@ -247,18 +171,14 @@ static tl_status unique_along(tl_context *ctx, const tl_tensor *x, int32_t given
     TL_TRY(tl_check_any_input(ctx, "x", x));
     TL_TRY(tl_check_rank(ctx, "x", x, 1, TL_MAX_RANK));
     TL_TRY(tl_resolve_axis(ctx, x->rank, given_axis, &axis));
-    const int64_t count = x->shape[axis];
-    TL_TRY(begin_outputs(ctx, out, &count, 1));
+    TL_TRY(begin_outputs(ctx, out, &x->shape[axis], 1));
     tl_tensor moved = *x;
     for (size_t place = axis; place > 0; place--) {
         moved = tl_transposed(&moved, place, place - 1);
     }
     const tl_tensor *slices = &moved;
     TL_TRY(tl_convert_if_needed(ctx, &slices, x->dtype, TL_LAYOUT_ROW_MAJOR));
-    int64_t *numbers = tl_scratch(ctx, (size_t)count * 2 * sizeof *numbers);
-    TL_TRY(tl_allocated(numbers));
-    const table rows = table_of(slices, count);
-    return write_groups(ctx, x, axis, rows, false, sort_rows(&rows, numbers, numbers + count), out);
+    return unique_by_sorting(ctx, x, axis, slices, out);
 }
 
 tl_status tl_unique_along(tl_context *ctx, const tl_tensor *x, int32_t axis, tl_tensor **values,

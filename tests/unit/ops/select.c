@@ -132,7 +132,9 @@ TEST(masks, fill_and_select_at_every_edge_of_a_word_and_a_piece) {
         const int64_t length = lengths[dtype - TL_F32];
         const tl_tensor *x = awkward(dtype, SHAPE(3, length), dtype);
         check_masking(x, mask_of(SHAPE(3, length), rarities[dtype % 3]));
-        check_masking(x, dtype % 2 ? mask_of(SHAPE(length), 2) : mask_of(SHAPE(3, 1), 2));
+        check_masking(x, mask_of(SHAPE(length), 2));
+        check_masking(x, tensor_of(TL_BOOL, SHAPE(3, 1), VALUES(1, 0, 1)));
+        check_masking(awkward(dtype, SHAPE(2, 200, 3), dtype), mask_of(SHAPE(200, 1), 2));
         drop_kept();
     }
 }
@@ -246,6 +248,23 @@ TEST(unique, groups_elements_by_counting_and_by_sorting) {
     check_unique(below(TL_I64, SHAPE(600), UINT64_C(1) << 30), FLAT);
 }
 
+/* Clusters within clusters take every level of the radix sort. */
+TEST(unique, agrees_with_sort_on_many_keys_of_every_magnitude) {
+    enum { COUNT = 9000 };
+    tl_tensor *x = zeros(TL_I64, SHAPE(COUNT)), **sorted = slot();
+    uint64_t seed = 1;
+    for (int64_t i = 0; i < COUNT; i++) {
+        set_element(x, i, ldexp((double)pick(&seed, 400) - 200, (int)pick(&seed, 55)));
+    }
+    const tl_tensor *order = RESULT(tl_sort, x, 0, false, sorted);
+    tl_tensor *inverse = zeros_like(x);
+    for (int64_t i = 1, group = 0; i < COUNT; i++) {
+        group += element(*sorted, i) != element(*sorted, i - 1);
+        set_element(inverse, (int64_t)element(order, i), (double)group);
+    }
+    check((call){INVERSE_OF_UNIQUE, x, .number = FLAT}, inverse);
+}
+
 TEST(unique, groups_slices_in_lexicographic_order) {
     for (tl_dtype dtype = TL_F32; dtype <= TL_BOOL; dtype++) {
         check_unique(awkward(dtype, SHAPE(150 + dtype, 2), dtype), 0);
@@ -354,8 +373,11 @@ TEST(repeat_interleave, takes_one_count_or_one_for_each_position) {
         check_repeats(x, tensor_of(TL_I64, SCALAR, VALUES(dtype * dtype / 3)), axis);
         drop_kept();
     }
-    check_repeats(awkward(TL_F32, SHAPE(1, 2, 1, 2, 1, 2, 1, 2), 1),
-                  tensor_of(TL_U8, SHAPE(1), VALUES(20)), 7);
+    for (tl_dtype dtype = TL_I8; dtype <= TL_I64; dtype++) {
+        const tl_tensor *x = scrambled(awkward(dtype, SHAPE(70, 9), 1), 1);
+        check_repeats(x, tensor_of(TL_U8, SHAPE(1), VALUES(dtype - TL_I8 + 1)), 1);
+        check_repeats(first(x, 2), tensor_of(TL_U8, SHAPE(1), VALUES(128 + dtype % 2)), 1);
+    }
 }
 
 #define assert_empty(x, dtype, ...) assert_same_bits(x, zeros(dtype, SHAPE(__VA_ARGS__)))
