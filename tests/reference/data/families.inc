@@ -13,6 +13,7 @@
 #include "reductions.inc"
 #include "rmsprop.inc"
 #include "scatters.inc"
+#include "selection.inc"
 #include "sequences.inc"
 #include "sparse.inc"
 #include "updates.inc"

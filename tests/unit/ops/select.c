@@ -358,7 +358,7 @@ static void check_repeats(const tl_tensor *x, const tl_tensor *repeats, int32_t 
     }
     shape[axis] = total;
     tl_tensor *expected = zeros(tl_tensor_dtype(x), shape, tl_tensor_rank(x));
-    for (int64_t i = 0; i < tl_tensor_count(expected); i++) {
+    for (int64_t i = 0; total > 0 && i < tl_tensor_count(expected); i++) {
         copy_element(x, row_index(x, 1U << axis, i / total, sources[i % total]), expected,
                      row_index(expected, 1U << axis, i / total, i % total));
     }
@@ -370,7 +370,7 @@ TEST(repeat_interleave, takes_one_count_or_one_for_each_position) {
         const tl_tensor *x = awkward(dtype, SHAPE(4, 5, 9), dtype);
         const int32_t axis = (int32_t)dtype % 3;
         check_repeats(x, below(TL_I8 + dtype % 5, SHAPE(tl_tensor_shape(x)[axis]), 11), axis);
-        check_repeats(x, tensor_of(TL_I64, SCALAR, VALUES(dtype * dtype / 3)), axis);
+        check_repeats(x, tensor_of(TL_I64, SCALAR, VALUES(3 * (dtype - TL_F32))), axis);
         drop_kept();
     }
     for (tl_dtype dtype = TL_I8; dtype <= TL_I64; dtype++) {

@@ -4,9 +4,9 @@
 static void masking(void) {
     form f;
     tl_tensor *x = leading(any_dtype(), 0, TL_MAX_RANK, &f);
-    tl_tensor *mask = operand(retyped(narrowed(f), TL_BOOL));
+    tl_tensor *mask = operand(retyped(narrowed(f), TL_BOOL)), *value = operand(narrowed(f));
     step(choose(2) ? tl_masked_select(ctx, x, mask, result())
-                   : tl_masked_fill(ctx, x, mask, operand(narrowed(f)), result()));
+                   : tl_masked_fill(ctx, x, mask, value, result()));
 }
 
 static void nonzero(void) {
@@ -40,10 +40,9 @@ static void counting(void) {
     bool encodes = choose(2);
     form f = choose_form(integer_dtype(), !encodes, encodes ? TL_MAX_RANK : 1);
     int64_t bound = 1 + choose(40);
-    tl_tensor *x = operand_below(f, bound);
+    tl_tensor *x = operand_below(f, bound), *weights = optional(retyped(f, any_dtype()));
     step(encodes ? tl_one_hot(ctx, x, mostly(choose(2) ? bound : -1), any_dtype(), result())
-                 : tl_bincount(ctx, x, optional(retyped(f, any_dtype())), mostly(choose(50)),
-                               result()));
+                 : tl_bincount(ctx, x, weights, mostly(choose(50)), result()));
 }
 
 static void repeat_interleave(void) {
