@@ -6,6 +6,7 @@ use crate::{Context, DType, Operand, Result, Tensor, TensorRef};
 
 /// What [`Context::unique`] and [`Context::unique_along`] give: tensors, or else values.
 #[derive(Clone, Debug)]
+#[expect(clippy::exhaustive_structs, reason = "it is made to be destructured")]
 pub struct Unique<T = Tensor> {
     /// The distinct elements or slices, in ascending order.
     pub values: T,
