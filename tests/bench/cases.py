@@ -146,7 +146,7 @@ class Case:
             case "queue", (count,):
                 return "copy", 4 * 4 * count
             case "all-reduce", (count,):
-                return "copy", 2 * 4 * count
+                return "read", 2 * 4 * count
             case "queue-many", (_, count):
                 return "copy", 4 * count
         return "copy", 4 * prod(self.sizes)
