@@ -89,7 +89,7 @@ impl Round<'_> {
             let has_come = match moment {
                 Moment::Starting => true,
                 Moment::Training => checkpoint_size(folder) != first,
-                Moment::Saving => has_file_open_in(id, folder),
+                Moment::Saving => checkpoint_size(folder) != first && has_file_open_in(id, folder),
                 Moment::AfterTheLastStep => checkpoint_size(folder) == last,
             };
             has_come || run.try_wait().unwrap().is_some()

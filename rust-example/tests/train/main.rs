@@ -3,8 +3,9 @@
 mod kills;
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
 use rust_example::models::{Weights, digits::Digits};
@@ -119,6 +120,16 @@ fn the_checkpoint_of_another_run_is_refused_and_left_alone() -> Result<()> {
     let mut both = Command::new(PROGRAM);
     both.current_dir(&folder).args(["train", "--checkpoint", CHECKPOINT, "--save"]).arg(&path);
     assert_fails(&mut both, "would overwrite the checkpoint");
+    symlink(CHECKPOINT, folder.join("latest"))?;
+    let mut linked = Command::new(PROGRAM);
+    linked.current_dir(&folder).args([
+        "train",
+        "--workers=2",
+        "--checkpoint=latest",
+        "--save",
+        CHECKPOINT,
+    ]);
+    assert_fails(&mut linked, "would overwrite the checkpoint");
 
     let weights = fs::read(TWO_WORKERS.folder.join(WEIGHTS))?;
     let files: [(&[u8], _); 4] = [
@@ -132,6 +143,44 @@ fn the_checkpoint_of_another_run_is_refused_and_left_alone() -> Result<()> {
         assert_fails(&mut train(&folder, 2, 1), words);
     }
     Ok(())
+}
+
+#[test]
+fn a_file_that_cannot_be_saved_is_refused_before_training() {
+    let (folder, long) = (empty_folder("unsaved"), "n".repeat(300));
+    for flag in ["--save", "--checkpoint"] {
+        for path in ["missing/file", "missing/", ".", &long] {
+            let mut command = Command::new(PROGRAM);
+            command.current_dir(&folder).args(["train", flag, path]);
+            assert_eq!(
+                assert_fails(&mut command, &path[..path.len().min(20)]),
+                "",
+                "{flag} {path}"
+            );
+        }
+    }
+}
+
+#[test]
+fn of_two_different_runs_that_start_together_one_gets_the_file() {
+    let folder = empty_folder("together");
+    let start = |seed| {
+        train(&folder, 1, 1).arg(seed).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap()
+    };
+    let runs = ["--seed=1", "--seed=2"].map(start).map(|run| run.wait_with_output().unwrap());
+    let failed = Vec::from_iter(runs.iter().filter(|run| !run.status.success()));
+    let is_refused = |message| String::from_utf8_lossy(message).contains(r#""seed" is"#);
+    assert!(matches!(failed[..], [run] if is_refused(&run.stderr)), "{runs:?}");
+}
+
+#[test]
+fn it_resumes_from_before_the_first_step() {
+    let folder = empty_folder("first step");
+    // With nobody to read it, the first line of output ends the run.
+    let (_, unread) = std::io::pipe().unwrap();
+    train(&folder, 2, 1).stdout(unread).output().unwrap();
+    assert!(output_of(&mut train(&folder, 2, 1)).contains("Resuming after step 0."));
+    assert!(contents(&folder) == contents(&TWO_WORKERS.folder));
 }
 
 #[test]

@@ -4,6 +4,7 @@
 //! This process is rank 0, and no other touches the checkpoint. So the workers of a killed run
 //! cannot disturb the next one, however long they take to end.
 
+mod files;
 mod trainer;
 
 use std::io::{Write, stdout};
@@ -14,11 +15,13 @@ use anyhow::{Context as _, Result, bail, ensure};
 use tenlane::worker::Worker;
 use tenlane::{
     Bundle, Checkpoint, Context, DType, ErrorKind, FOREVER, Group, Module, Namespaces, Runtime,
+    SaveOptions,
 };
 
 use super::progress::{Progress, print_accuracy};
 use super::{Compute, profiled};
-use trainer::{BATCH, EPOCHS, Trainer, digits};
+use files::{check_writable, resolved};
+use trainer::{BATCH, CANNOT_SAVE, EPOCHS, Trainer, digits};
 
 /// The percentage of the held-out digits below which the model did not learn.
 const LEAST_ACCURACY: f64 = 95.0;
@@ -49,15 +52,17 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     if let (Some(save), Some(checkpoint)) = (&arguments.save, &arguments.checkpoint) {
         ensure!(resolved(save) != resolved(checkpoint), "--save would overwrite the checkpoint");
     }
+    if let Some(path) = &arguments.save {
+        check_writable(path).with_context(|| format!("cannot save the model to {path:?}"))?;
+    }
     let ctx = arguments.compute.context_of(&Runtime::isolated()?)?;
     let workers = usize::from(arguments.workers);
     if arguments.compute.threads.is_none() {
         ctx.set_threads((ctx.threads() / workers).max(1))?;
     }
     let mut trainer = Trainer::new(&ctx, arguments.seed, 0, workers)?;
-    let saved = arguments.checkpoint.as_deref().map_or(Ok(None), |path| {
-        resume(&ctx, &mut trainer, path).with_context(|| format!("cannot resume from {path:?}"))
-    })?;
+    let file = arguments.checkpoint.as_deref();
+    let saved = file.map_or(Ok(None), |path| create_or_resume(&ctx, &mut trainer, path))?;
 
     let credit = digits(&ctx, "training")?.metadata("credit").unwrap_or_default().to_owned();
     writeln!(stdout(), "Digits of {credit}.")?;
@@ -65,8 +70,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         writeln!(stdout(), "Resuming after step {}.", trainer.losses().len())?;
     }
     lead(&ctx, arguments, &mut trainer, saved.as_ref())?;
-    // A killed run may still have held its segments when this one started, and swept.
-    ctx.sweep_shared(Namespaces::All)?;
+    // Every program removes stale segments as it starts, when a killed run may still have held its
+    // own. One that cannot be removed is no fault of this run.
+    drop(ctx.sweep_shared(Namespaces::All));
     if let Some(path) = &arguments.save {
         trainer.model().save(&ctx, path).context("cannot save the model")?;
     }
@@ -79,20 +85,23 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-/// Where a save to `path` goes, which need not exist yet.
-fn resolved(path: &Path) -> PathBuf {
-    let path = Path::new(".").join(path);
-    let folder = path.parent().and_then(|folder| folder.canonicalize().ok());
-    folder.zip(path.file_name()).map_or_else(|| path.clone(), |(folder, name)| folder.join(name))
-}
-
-/// Restores the trainer if the file exists, and gives what it holds.
-fn resume(ctx: &Context, trainer: &mut Trainer<'_>, path: &Path) -> Result<Option<Bundle>> {
-    let saved = match Checkpoint::load(ctx, path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        saved => saved?,
-    };
-    trainer.restore(&saved)?;
+/// Saves before the first step, which shows that saving works. Of two runs that start together,
+/// only one creates the file. If it exists, this restores the trainer and gives what it holds.
+fn create_or_resume(
+    ctx: &Context,
+    trainer: &mut Trainer<'_>,
+    path: &Path,
+) -> Result<Option<Bundle>> {
+    match trainer.save(path, &SaveOptions::new().exclusive(true)) {
+        Err(error) if error.kind() == ErrorKind::Exists => {}
+        created => return created.map(|()| None).context(CANNOT_SAVE),
+    }
+    let cannot_resume = || format!("cannot resume from {path:?}");
+    let saved = Checkpoint::load(ctx, path).with_context(cannot_resume)?;
+    trainer.restore(&saved).with_context(cannot_resume)?;
+    if trainer.losses().len() < EPOCHS * trainer.batches() {
+        trainer.save(path, &SaveOptions::new()).context(CANNOT_SAVE)?;
+    }
     Ok(Some(saved))
 }
 

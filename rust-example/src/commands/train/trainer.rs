@@ -9,7 +9,7 @@ use rust_example::trainable::digits::Digits;
 use tenlane::optim::{AdamW, OneCycleOptions, Schedule};
 use tenlane::{
     AllReduce, Batch, BoxError, Bundle, Checkpoint, Context, DType, Dataset, FOREVER, Field,
-    GeneratorState, Group, Loader, LoaderPosition, Slot, Tensor, View,
+    GeneratorState, Group, Loader, LoaderPosition, SaveOptions, Slot, Tensor, View,
 };
 
 pub const EPOCHS: usize = 40;
@@ -19,6 +19,7 @@ const PEAK_RATE: f64 = 0.02;
 /// The deviation of the noise that is added to each pixel, of 16 levels.
 const NOISE: f64 = 2.0;
 const STEPS_BETWEEN_SAVES: usize = 25;
+pub const CANNOT_SAVE: &str = "cannot save the checkpoint";
 
 /// The `images` and `labels` of the part named `training` or `held-out`.
 pub fn digits(ctx: &Context, part: &str) -> tenlane::Result<Bundle> {
@@ -109,6 +110,7 @@ impl<'c> Trainer<'c> {
         ctx.seed(seed, 0)?;
         let model = Digits::new(ctx)?;
         ctx.seed(seed, 1 + rank as u64)?;
+        let generators = (1..=workers as i64).flat_map(|stream| [seed.cast_signed(), stream, 0]);
 
         let training = digits(ctx, "training")?;
         let samples = Samples { images: training.get("images")?, labels: training.get("labels")? };
@@ -120,10 +122,15 @@ impl<'c> Trainer<'c> {
             optimizer: AdamW::new(&model, PEAK_RATE),
             model,
             position: loader.position()?,
-            generators: ctx.zeros(DType::I64, &[workers, 3])?,
+            generators: ctx.tensor(&[workers, 3], &Vec::from_iter(generators))?,
             losses: Vec::new(),
         };
         Ok(Self { ctx, rank, loader, state })
+    }
+
+    /// Only outside `fit`, where the state is whole.
+    pub fn save(&mut self, path: &Path, options: &SaveOptions) -> tenlane::Result<()> {
+        self.state.checkpoint().save_with(self.ctx, path, options)
     }
 
     pub fn restore(&mut self, saved: &Bundle) -> Result<()> {
@@ -179,7 +186,7 @@ impl<'c> Trainer<'c> {
                     state.gather(ctx, group, &mem::take(&mut latest))?;
                     state.losses[gathered..].iter().try_for_each(|&loss| show(loss))?;
                     let saved = file.map_or(Ok(()), |file| state.checkpoint().save(ctx, file));
-                    saved.context("cannot save the checkpoint")?;
+                    saved.context(CANNOT_SAVE)?;
                 }
             }
         }

@@ -4,9 +4,9 @@ use std::ffi::{CString, c_char};
 use std::path::Path;
 use std::ptr::{null, null_mut};
 
-use crate::ffi::{c_path, c_text};
+use crate::ffi::{Argument, c_path, c_text};
 use crate::sys::{self, tl_checkpoint_entry, tl_loader_position};
-use crate::{Bundle, Context, Parameter, Result, TensorRef, ViewMut};
+use crate::{Bundle, Context, Parameter, Result, SaveOptions, TensorRef, ViewMut};
 
 /// Something that a checkpoint holds, as any number of entries.
 pub(crate) trait Part {
@@ -85,11 +85,11 @@ impl<'e> Entries<'e> {
         self.add(name, |entry| entry.setting = text)
     }
 
-    pub(super) fn save(self, ctx: &Context, path: &Path) -> Result<()> {
+    pub(super) fn save(self, ctx: &Context, path: &Path, options: &SaveOptions) -> Result<()> {
         let (first, count, path) = (self.raw.as_ptr(), self.raw.len(), c_path(path)?);
         // SAFETY: every pointer in the list is valid, as the struct says.
         ctx.check(unsafe {
-            sys::tl_checkpoint_save(ctx.as_raw(), first, count, path.as_ptr(), null())
+            sys::tl_checkpoint_save(ctx.as_raw(), first, count, path.as_ptr(), options.to_c())
         })
     }
 

@@ -14,7 +14,8 @@ use crate::ffi::c_path;
 use crate::nn::named_elements;
 use crate::optim::{Algorithm, Optimizer};
 use crate::{
-    Bundle, Context, Element, Error, ErrorKind, LoaderPosition, Module, Result, TensorRef,
+    Bundle, Context, Element, Error, ErrorKind, LoaderPosition, Module, Result, SaveOptions,
+    TensorRef,
 };
 
 /// The named parts of a run's state, to save or to restore. Write one function that lists them, and
@@ -112,8 +113,18 @@ impl<'a> Checkpoint<'a> {
 
     /// Writes a safetensors file atomically, and syncs it to disk. The same state gives the same
     /// bytes.
-    pub fn save(mut self, ctx: &Context, path: impl AsRef<Path>) -> Result<()> {
-        self.entries(ctx, None)?.save(ctx, path.as_ref())
+    pub fn save(self, ctx: &Context, path: impl AsRef<Path>) -> Result<()> {
+        self.save_with(ctx, path, &SaveOptions::new())
+    }
+
+    /// [`save`](Self::save), with options.
+    pub fn save_with(
+        mut self,
+        ctx: &Context,
+        path: impl AsRef<Path>,
+        options: &SaveOptions,
+    ) -> Result<()> {
+        self.entries(ctx, None)?.save(ctx, path.as_ref(), options)
     }
 
     /// Gives each part the state that it has in the file. Everything is checked first, so an error
