@@ -23,16 +23,76 @@ typedef struct tl_worker tl_worker;
  * Writes sample `index` into the tensors of `sample`, which start as zeros.
  *
  * `ctx` is the worker's context. The callback may make any call on it. It is seeded from the
- * loader's seed, `epoch` and `index` alone. `sample` is borrowed, and every tensor taken from it
+ * loader's seed, `epoch` and `index` alone. With a `tl_order_fn` the sample's place in the order
+ * stands for `index`, so that repeats differ. `sample` is borrowed, and every tensor taken from it
  * must be destroyed before returning. Any status but `TL_OK` fails the batch, with `error->message`
  * as the cause, or the last error of `ctx` if that is left empty.
  */
 typedef tl_status (*tl_sample_fn)(void *user, tl_context *ctx, uint64_t epoch, int64_t index,
                                   tl_slot *sample, tl_error *error);
 
+/**
+ * Gives the order of an epoch, for all ranks together. The consumer calls it when the epoch starts,
+ * with `ctx` seeded from the loader's seed and `epoch` alone. It fails as a `tl_sample_fn` does.
+ *
+ * It sets `*indices` to a vector of an integer dtype and any length, in which a sample may repeat.
+ * It may set `*batch_sizes` to such a vector too, which cuts the indices into batches of 1 to
+ * `batch_size` samples. The ranks then share out whole batches, and the flags apply to those. The
+ * loader destroys both tensors, even after a failure.
+ */
+typedef tl_status (*tl_order_fn)(void *user, tl_context *ctx, uint64_t epoch, tl_tensor **indices,
+                                 tl_tensor **batch_sizes, tl_error *error);
+
+/** The part of a stream that a `tl_open_fn` is to open, and what it returns. */
+typedef struct tl_shard {
+    /** The epoch to read. */
+    uint64_t epoch;
+    /** Which part it is, below `count`. */
+    uint64_t index;
+    /** The number of parts on all ranks together, among which each item must occur once. */
+    uint64_t count;
+    /** How many of its first items are not needed. The loader reads past them, with no `load`. */
+    uint64_t unneeded;
+    /** A function that can seek sets this to how many of those it has skipped itself. */
+    uint64_t skipped;
+    /** The function sets this to its state, which `next`, `load` and `close` get as `user`. */
+    void *reader;
+} tl_shard;
+
+/**
+ * Opens a shard, which must have the same items each time for the same epoch. `ctx` is seeded from
+ * the loader's seed and the epoch, and so is the same for all shards.
+ */
+typedef tl_status (*tl_open_fn)(void *user, tl_context *ctx, tl_shard *shard, tl_error *error);
+
+/** Moves to the shard's next item, or sets `*ended`. `ctx` is seeded for that item. */
+typedef tl_status (*tl_next_fn)(void *reader, tl_context *ctx, bool *ended, tl_error *error);
+
+/** The callbacks of a stream. A failure of `open` or `next` ends the shard for that epoch. */
+typedef struct tl_stream {
+    /** `sizeof(tl_stream)`. */
+    size_t size;
+    /** Opens a shard. */
+    tl_open_fn open;
+    /** Reads an item, and should leave the costly work to `load`. */
+    tl_next_fn next;
+    /** Writes the item that was read last. Item `i` of a shard is sample `i * count + index`. */
+    tl_sample_fn load;
+    /** Frees a reader that was opened. It may be NULL. */
+    tl_release_fn close;
+    /** Passed to `open`. */
+    void *user;
+} tl_stream;
+
+/** The maximum number of a stream's shards on each rank. */
+#define TL_MAX_SHARDS 1024
+
 /** Loader flag: visit the samples in an order that depends on the seed and the epoch. */
 #define TL_LOADER_SHUFFLE 1
-/** Loader flag: leave out an epoch's last batch if it is not full. */
+/**
+ * Loader flag: leave out the last batch of an epoch, or of each shard of a stream, if it is not
+ * full. Of batches that an order gives, leave out the last if there is not one for every rank.
+ */
 #define TL_LOADER_DROP_LAST 2
 /** Loader flag: give every rank equally many samples, by repeating the first few of the epoch. */
 #define TL_LOADER_PAD_SHARDS 4
@@ -70,6 +130,14 @@ typedef struct tl_loader_options {
     uint32_t attempts;
     /** Must be zero. */
     uint32_t reserved;
+    /** For each field, what fills out its short samples if it is padded. The default is zeros. */
+    const double *pad_values;
+    /** Gives each epoch's order. The default is every sample once. */
+    tl_order_fn order;
+    /** Passed to `order`. */
+    void *order_user;
+    /** Takes the place of `load` for a stream with no workers. The struct is copied. */
+    const tl_stream *stream;
 } tl_loader_options;
 
 /**
@@ -83,15 +151,28 @@ tl_status tl_loader_create(tl_context *ctx, const char *name, const tl_field *fi
                            const tl_loader_options *options, tl_loader **out);
 
 /**
+ * Creates a loader over a stream of unknown length, which this rank reads as `shards` parts at
+ * once. Batch `k` is the `k / shards`-th of shard `k % shards`, and is passed over if that shard
+ * has ended, so the batches do not depend on the workers. Each shard stays with one worker while
+ * that runs. It cannot shuffle, pad shards or take an order. The rest is as `tl_loader_create`.
+ */
+tl_status tl_loader_create_stream(tl_context *ctx, const char *name, const tl_field *fields,
+                                  size_t field_count, uint32_t shards, uint32_t batch_size,
+                                  const tl_loader_options *options, tl_loader **out);
+
+/**
  * Destroys the handle, which makes each `tl_worker_run` return and removes the name. Its batches
  * stay valid. A worker that starts too late gets `TL_ERR_NOT_FOUND` from `tl_worker_open`.
  */
 void tl_loader_destroy(tl_loader *loader);
 
-/** The number of batches in each epoch. */
+/** The number of batches in the epoch, or -1 for a stream and for an order not yet given. */
 int64_t tl_loader_batch_count(const tl_loader *loader);
 
-/** Starts an epoch. Call it before `tl_loader_next`. The rest of the previous epoch is dropped. */
+/**
+ * Starts an epoch. Call it before `tl_loader_next`. The rest of the previous epoch is dropped,
+ * unless it fails. A `tl_order_fn` that fails gives `TL_ERR_WORKER_FAILED`.
+ */
 tl_status tl_loader_start_epoch(tl_context *ctx, tl_loader *loader, uint64_t epoch);
 
 /**
@@ -110,7 +191,7 @@ typedef struct tl_loader_position {
     size_t size;
     /** The epoch that was last started, or 0 before any. */
     uint64_t epoch;
-    /** The number of the next batch in it, from 0. */
+    /** The number of the next batch in it, from 0. A stream's end is a number past any batch. */
     uint64_t batch;
     /** The loader's seed. */
     uint64_t seed;
@@ -134,8 +215,8 @@ typedef struct tl_loader_position {
 tl_status tl_loader_tell(tl_context *ctx, tl_loader *loader, tl_loader_position *position);
 
 /**
- * Starts the epoch of `position` at its batch. If one of its settings is not this loader's, it
- * fails with `TL_ERR_ARGUMENT`, and the loader stays where it was.
+ * Starts the epoch of `position` at its batch. If one of its settings or its order is not this
+ * loader's, it fails with `TL_ERR_ARGUMENT`, and the loader stays where it was.
  */
 tl_status tl_loader_seek(tl_context *ctx, tl_loader *loader, const tl_loader_position *position);
 
@@ -144,9 +225,9 @@ tl_status tl_loader_seek(tl_context *ctx, tl_loader *loader, const tl_loader_pos
  *
  * `TL_ERR_WORKER_FAILED` names a sample that gave an error or kept killing its workers. Its batch
  * is skipped, and the next call continues with the following batch. After `TL_ERR_TIMEOUT`,
- * `TL_ERR_CANCELLED`, `TL_ERR_PEER_DIED` (every worker is gone) or `TL_ERR_LIMIT` (the caller holds
- * too many batches) no batch is lost, and the call can be retried. A killed worker's batch is
- * reassigned to another worker, with no error.
+ * `TL_ERR_CANCELLED`, `TL_ERR_PEER_DIED` (every worker is gone), `TL_ERR_LIMIT` (the caller holds
+ * too many batches) or `TL_ERR_NO_SPACE` (for a padded or packed batch) no batch is lost, and the
+ * call can be retried. A killed worker's batch is reassigned to another worker, with no error.
  */
 tl_status tl_loader_next(tl_context *ctx, tl_loader *loader, int64_t timeout_ns, tl_slot **out);
 
@@ -168,6 +249,10 @@ void tl_worker_destroy(tl_worker *worker);
  */
 tl_status tl_worker_run(tl_context *ctx, tl_worker *worker, tl_sample_fn load, void *user,
                         int64_t timeout_ns);
+
+/** The same for a stream. It closes its shards on return, and other workers take them over. */
+tl_status tl_worker_run_stream(tl_context *ctx, tl_worker *worker, const tl_stream *stream,
+                               int64_t timeout_ns);
 
 #ifdef __cplusplus
 }

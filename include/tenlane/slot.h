@@ -12,6 +12,15 @@ extern "C" {
 #define TL_MAX_SLOTS 65536
 
 /**
+ * As the first size of a loader's field, these say that each sample has its own length along that
+ * axis. A padded batch is `[samples, longest, ...]`. A packed one is `[total, ...]`, with its
+ * samples end to end.
+ */
+#define TL_PADDED (-1)
+/** See `TL_PADDED`. */
+#define TL_PACKED (-2)
+
+/**
  * Describes one tensor of a slot or segment. It is passed in arrays, so it will never gain members.
  */
 typedef struct tl_field {
@@ -59,13 +68,31 @@ size_t tl_slot_field_count(const tl_slot *slot);
 const tl_field *tl_slot_field(const tl_slot *slot, size_t index);
 
 /**
- * The number of samples in a loader's batch, which is the size of its tensors' first axis. It is 1
- * for the slot that a `tl_sample_fn` gets, and 0 for a queue's.
+ * The number of samples in a loader's batch, which is the first size of its tensors unless they are
+ * packed. It is 1 for the slot that a `tl_sample_fn` gets, and 0 for a queue's.
  */
 size_t tl_slot_sample_count(const tl_slot *slot);
 
 /** The dataset index of each sample in a loader's batch. Valid until the slot is destroyed. */
 const int64_t *tl_slot_indices(const tl_slot *slot);
+
+/**
+ * In a `tl_sample_fn`, gives a padded or packed field its length, once. `tl_slot_get` then gives
+ * that many zeroed steps. Until then the length is 0.
+ */
+tl_status tl_slot_set_length(tl_context *ctx, tl_slot *sample, const char *name, int64_t length);
+
+/**
+ * The length of each sample in a batch's padded or packed field, or NULL if it has no such field.
+ * Valid until the slot is destroyed.
+ */
+const int64_t *tl_slot_lengths(const tl_slot *batch, const char *name);
+
+/**
+ * The same for the running sums of the lengths, from 0, of which there is one more. Sample `i` of a
+ * packed field has the steps from `offsets[i]` up to `offsets[i + 1]`.
+ */
+const int64_t *tl_slot_offsets(const tl_slot *batch, const char *name);
 
 #ifdef __cplusplus
 }

@@ -4,7 +4,7 @@
 
 #include "io/safetensors.h"
 #include "ops/random/generator.h"
-#include "shm/channel/position.h"
+#include "shm/loader/position.h"
 #include "tensor/copy.h"
 #include "tensor/result.h"
 #include "tensor/view.h"

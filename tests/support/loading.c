@@ -6,13 +6,18 @@
 
 tl_loader *loader;
 tl_sample_fn dataset;
+const tl_stream *streamed;
+field_list loader_fields = {stamped_fields, STAMPED_FIELDS, check_stamped_batch};
 pid_t workers[8];
 uint32_t worker_count;
 
 void run_worker(void *expected) {
     tl_worker *worker;
     CHECK_OK(ctx, tl_worker_open(ctx, "l", NULL, &worker));
-    CHECK_STATUS(ctx, tl_worker_run(ctx, worker, dataset, NULL, -1), *(tl_status *)expected);
+    CHECK_STATUS(ctx,
+                 streamed != NULL ? tl_worker_run_stream(ctx, worker, streamed, -1)
+                                  : tl_worker_run(ctx, worker, dataset, NULL, -1),
+                 *(tl_status *)expected);
     tl_worker_destroy(worker);
 }
 
@@ -24,8 +29,8 @@ void create_loader(tl_sample_fn load, int64_t samples, uint32_t batch_size,
                    tl_loader_options options) {
     dataset = load;
     options.load = options.workers == 0 ? load : NULL;
-    CHECK_OK(ctx, tl_loader_create(ctx, "l", stamped_fields, STAMPED_FIELDS, samples, batch_size,
-                                   &options, &loader));
+    CHECK_OK(ctx, tl_loader_create(ctx, "l", loader_fields.fields, loader_fields.count, samples,
+                                   batch_size, &options, &loader));
 }
 
 void start_loader(tl_sample_fn load, int64_t samples, uint32_t batch_size,
@@ -63,7 +68,7 @@ tl_status next_batch(uint64_t epoch, int64_t *values, size_t *count) {
     if (epoch == HEADS) {
         source = tl_tensor_data(RESULT(tl_slot_get, batch, "head"));
     } else {
-        check_stamped_batch(ctx, batch, epoch);
+        loader_fields.check(ctx, batch, epoch);
     }
     memcpy(values + *count, source, tl_slot_sample_count(batch) * sizeof *values);
     *count += tl_slot_sample_count(batch);

@@ -1,4 +1,4 @@
-/* One loader for a test, named "l" and of `stamped_fields`, with workers in forked children. */
+/* One loader for a test, named "l", with workers in forked children. */
 #ifndef TESTS_SUPPORT_LOADING_H
 #define TESTS_SUPPORT_LOADING_H
 
@@ -6,8 +6,17 @@
 
 extern tl_loader *loader;
 extern tl_sample_fn dataset;
+extern const tl_stream *streamed; /* if not NULL, the workers run this and not `dataset` */
 extern pid_t workers[8];
 extern uint32_t worker_count;
+
+/* The loader's fields, and the check of a batch. By default they are the stamped ones. */
+typedef struct field_list {
+    const tl_field *fields;
+    size_t count;
+    void (*check)(tl_context *context, const tl_slot *batch, uint64_t epoch);
+} field_list;
+extern field_list loader_fields;
 
 #define LOADER(...) (*OPTIONS(tl_loader_options, __VA_ARGS__))
 

@@ -239,9 +239,18 @@ pub const TL_LOAD_LAZY: u32 = 2;
 pub const TL_SAVE_EXCLUSIVE: u32 = 1;
 /// The maximum number of slots in a queue or loader.
 pub const TL_MAX_SLOTS: u32 = 65536;
+/// As the first size of a loader's field, these say that each sample has its own length along that
+/// axis. A padded batch is `[samples, longest, ...]`. A packed one is `[total, ...]`, with its
+/// samples end to end.
+pub const TL_PADDED: i32 = -1;
+/// See `TL_PADDED`.
+pub const TL_PACKED: i32 = -2;
+/// The maximum number of a stream's shards on each rank.
+pub const TL_MAX_SHARDS: u32 = 1024;
 /// Loader flag: visit the samples in an order that depends on the seed and the epoch.
 pub const TL_LOADER_SHUFFLE: u32 = 1;
-/// Loader flag: leave out an epoch's last batch if it is not full.
+/// Loader flag: leave out the last batch of an epoch, or of each shard of a stream, if it is not
+/// full. Of batches that an order gives, leave out the last if there is not one for every rank.
 pub const TL_LOADER_DROP_LAST: u32 = 2;
 /// Loader flag: give every rank equally many samples, by repeating the first few of the epoch.
 pub const TL_LOADER_PAD_SHARDS: u32 = 4;
@@ -1194,7 +1203,8 @@ pub struct tl_worker {
 /** Writes sample `index` into the tensors of `sample`, which start as zeros.
 
  `ctx` is the worker's context. The callback may make any call on it. It is seeded from the
- loader's seed, `epoch` and `index` alone. `sample` is borrowed, and every tensor taken from it
+ loader's seed, `epoch` and `index` alone. With a `tl_order_fn` the sample's place in the order
+ stands for `index`, so that repeats differ. `sample` is borrowed, and every tensor taken from it
  must be destroyed before returning. Any status but `TL_OK` fails the batch, with `error->message`
  as the cause, or the last error of `ctx` if that is left empty.*/
 pub type tl_sample_fn = ::core::option::Option<
@@ -1207,6 +1217,122 @@ pub type tl_sample_fn = ::core::option::Option<
         error: *mut tl_error,
     ) -> tl_status,
 >;
+/** Gives the order of an epoch, for all ranks together. The consumer calls it when the epoch starts,
+ with `ctx` seeded from the loader's seed and `epoch` alone. It fails as a `tl_sample_fn` does.
+
+ It sets `*indices` to a vector of an integer dtype and any length, in which a sample may repeat.
+ It may set `*batch_sizes` to such a vector too, which cuts the indices into batches of 1 to
+ `batch_size` samples. The ranks then share out whole batches, and the flags apply to those. The
+ loader destroys both tensors, even after a failure.*/
+pub type tl_order_fn = ::core::option::Option<
+    unsafe extern "C" fn(
+        user: *mut ::core::ffi::c_void,
+        ctx: *mut tl_context,
+        epoch: u64,
+        indices: *mut *mut tl_tensor,
+        batch_sizes: *mut *mut tl_tensor,
+        error: *mut tl_error,
+    ) -> tl_status,
+>;
+/// The part of a stream that a `tl_open_fn` is to open, and what it returns.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_shard {
+    /// The epoch to read.
+    pub epoch: u64,
+    /// Which part it is, below `count`.
+    pub index: u64,
+    /// The number of parts on all ranks together, among which each item must occur once.
+    pub count: u64,
+    /// How many of its first items are not needed. The loader reads past them, with no `load`.
+    pub unneeded: u64,
+    /// A function that can seek sets this to how many of those it has skipped itself.
+    pub skipped: u64,
+    /// The function sets this to its state, which `next`, `load` and `close` get as `user`.
+    pub reader: *mut ::core::ffi::c_void,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of tl_shard"][::core::mem::size_of::<tl_shard>() - 48usize];
+    ["Alignment of tl_shard"][::core::mem::align_of::<tl_shard>() - 8usize];
+    [
+        "Offset of field: tl_shard::epoch",
+    ][::core::mem::offset_of!(tl_shard, epoch) - 0usize];
+    [
+        "Offset of field: tl_shard::index",
+    ][::core::mem::offset_of!(tl_shard, index) - 8usize];
+    [
+        "Offset of field: tl_shard::count",
+    ][::core::mem::offset_of!(tl_shard, count) - 16usize];
+    [
+        "Offset of field: tl_shard::unneeded",
+    ][::core::mem::offset_of!(tl_shard, unneeded) - 24usize];
+    [
+        "Offset of field: tl_shard::skipped",
+    ][::core::mem::offset_of!(tl_shard, skipped) - 32usize];
+    [
+        "Offset of field: tl_shard::reader",
+    ][::core::mem::offset_of!(tl_shard, reader) - 40usize];
+};
+/** Opens a shard, which must have the same items each time for the same epoch. `ctx` is seeded from
+ the loader's seed and the epoch, and so is the same for all shards.*/
+pub type tl_open_fn = ::core::option::Option<
+    unsafe extern "C" fn(
+        user: *mut ::core::ffi::c_void,
+        ctx: *mut tl_context,
+        shard: *mut tl_shard,
+        error: *mut tl_error,
+    ) -> tl_status,
+>;
+/// Moves to the shard's next item, or sets `*ended`. `ctx` is seeded for that item.
+pub type tl_next_fn = ::core::option::Option<
+    unsafe extern "C" fn(
+        reader: *mut ::core::ffi::c_void,
+        ctx: *mut tl_context,
+        ended: *mut bool,
+        error: *mut tl_error,
+    ) -> tl_status,
+>;
+/// The callbacks of a stream. A failure of `open` or `next` ends the shard for that epoch.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_stream {
+    /// `sizeof(tl_stream)`.
+    pub size: usize,
+    /// Opens a shard.
+    pub open: tl_open_fn,
+    /// Reads an item, and should leave the costly work to `load`.
+    pub next: tl_next_fn,
+    /// Writes the item that was read last. Item `i` of a shard is sample `i * count + index`.
+    pub load: tl_sample_fn,
+    /// Frees a reader that was opened. It may be NULL.
+    pub close: tl_release_fn,
+    /// Passed to `open`.
+    pub user: *mut ::core::ffi::c_void,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of tl_stream"][::core::mem::size_of::<tl_stream>() - 48usize];
+    ["Alignment of tl_stream"][::core::mem::align_of::<tl_stream>() - 8usize];
+    [
+        "Offset of field: tl_stream::size",
+    ][::core::mem::offset_of!(tl_stream, size) - 0usize];
+    [
+        "Offset of field: tl_stream::open",
+    ][::core::mem::offset_of!(tl_stream, open) - 8usize];
+    [
+        "Offset of field: tl_stream::next",
+    ][::core::mem::offset_of!(tl_stream, next) - 16usize];
+    [
+        "Offset of field: tl_stream::load",
+    ][::core::mem::offset_of!(tl_stream, load) - 24usize];
+    [
+        "Offset of field: tl_stream::close",
+    ][::core::mem::offset_of!(tl_stream, close) - 32usize];
+    [
+        "Offset of field: tl_stream::user",
+    ][::core::mem::offset_of!(tl_stream, user) - 40usize];
+};
 /// Options for `tl_loader_create`. Zero is each field's default.
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -1235,10 +1361,18 @@ pub struct tl_loader_options {
     pub attempts: u32,
     /// Must be zero.
     pub reserved: u32,
+    /// For each field, what fills out its short samples if it is padded. The default is zeros.
+    pub pad_values: *const f64,
+    /// Gives each epoch's order. The default is every sample once.
+    pub order: tl_order_fn,
+    /// Passed to `order`.
+    pub order_user: *mut ::core::ffi::c_void,
+    /// Takes the place of `load` for a stream with no workers. The struct is copied.
+    pub stream: *const tl_stream,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of tl_loader_options"][::core::mem::size_of::<tl_loader_options>() - 64usize];
+    ["Size of tl_loader_options"][::core::mem::size_of::<tl_loader_options>() - 96usize];
     [
         "Alignment of tl_loader_options",
     ][::core::mem::align_of::<tl_loader_options>() - 8usize];
@@ -1278,6 +1412,18 @@ const _: () = {
     [
         "Offset of field: tl_loader_options::reserved",
     ][::core::mem::offset_of!(tl_loader_options, reserved) - 60usize];
+    [
+        "Offset of field: tl_loader_options::pad_values",
+    ][::core::mem::offset_of!(tl_loader_options, pad_values) - 64usize];
+    [
+        "Offset of field: tl_loader_options::order",
+    ][::core::mem::offset_of!(tl_loader_options, order) - 72usize];
+    [
+        "Offset of field: tl_loader_options::order_user",
+    ][::core::mem::offset_of!(tl_loader_options, order_user) - 80usize];
+    [
+        "Offset of field: tl_loader_options::stream",
+    ][::core::mem::offset_of!(tl_loader_options, stream) - 88usize];
 };
 /** The batch that a loader gives next, and the settings that decide what is in it. It holds no
  pointer, so it can be stored. The numbers of workers and slots are not among the settings.*/
@@ -1288,7 +1434,7 @@ pub struct tl_loader_position {
     pub size: usize,
     /// The epoch that was last started, or 0 before any.
     pub epoch: u64,
-    /// The number of the next batch in it, from 0.
+    /// The number of the next batch in it, from 0. A stream's end is a number past any batch.
     pub batch: u64,
     /// The loader's seed.
     pub seed: u64,
@@ -3278,11 +3424,31 @@ unsafe extern "C" {
     /** Field `index` as it was declared to the queue or loader, or NULL past the end. Valid until the
  slot is destroyed.*/
     pub fn tl_slot_field(slot: *const tl_slot, index: usize) -> *const tl_field;
-    /** The number of samples in a loader's batch, which is the size of its tensors' first axis. It is 1
- for the slot that a `tl_sample_fn` gets, and 0 for a queue's.*/
+    /** The number of samples in a loader's batch, which is the first size of its tensors unless they are
+ packed. It is 1 for the slot that a `tl_sample_fn` gets, and 0 for a queue's.*/
     pub fn tl_slot_sample_count(slot: *const tl_slot) -> usize;
     /// The dataset index of each sample in a loader's batch. Valid until the slot is destroyed.
     pub fn tl_slot_indices(slot: *const tl_slot) -> *const i64;
+    /** In a `tl_sample_fn`, gives a padded or packed field its length, once. `tl_slot_get` then gives
+ that many zeroed steps. Until then the length is 0.*/
+    pub fn tl_slot_set_length(
+        ctx: *mut tl_context,
+        sample: *mut tl_slot,
+        name: *const ::core::ffi::c_char,
+        length: i64,
+    ) -> tl_status;
+    /** The length of each sample in a batch's padded or packed field, or NULL if it has no such field.
+ Valid until the slot is destroyed.*/
+    pub fn tl_slot_lengths(
+        batch: *const tl_slot,
+        name: *const ::core::ffi::c_char,
+    ) -> *const i64;
+    /** The same for the running sums of the lengths, from 0, of which there is one more. Sample `i` of a
+ packed field has the steps from `offsets[i]` up to `offsets[i + 1]`.*/
+    pub fn tl_slot_offsets(
+        batch: *const tl_slot,
+        name: *const ::core::ffi::c_char,
+    ) -> *const i64;
     /** Creates a loader over samples 0 to `samples - 1`. `fields` describe one sample, and a batch's
  tensors have an extra leading batch axis. It starts no worker: each opens the loader by `name`.
  `options` must set either `workers` or `load`. With no workers the name is unlinked at once, so
@@ -3297,12 +3463,27 @@ unsafe extern "C" {
         options: *const tl_loader_options,
         out: *mut *mut tl_loader,
     ) -> tl_status;
+    /** Creates a loader over a stream of unknown length, which this rank reads as `shards` parts at
+ once. Batch `k` is the `k / shards`-th of shard `k % shards`, and is passed over if that shard
+ has ended, so the batches do not depend on the workers. Each shard stays with one worker while
+ that runs. It cannot shuffle, pad shards or take an order. The rest is as `tl_loader_create`.*/
+    pub fn tl_loader_create_stream(
+        ctx: *mut tl_context,
+        name: *const ::core::ffi::c_char,
+        fields: *const tl_field,
+        field_count: usize,
+        shards: u32,
+        batch_size: u32,
+        options: *const tl_loader_options,
+        out: *mut *mut tl_loader,
+    ) -> tl_status;
     /** Destroys the handle, which makes each `tl_worker_run` return and removes the name. Its batches
  stay valid. A worker that starts too late gets `TL_ERR_NOT_FOUND` from `tl_worker_open`.*/
     pub fn tl_loader_destroy(loader: *mut tl_loader);
-    /// The number of batches in each epoch.
+    /// The number of batches in the epoch, or -1 for a stream and for an order not yet given.
     pub fn tl_loader_batch_count(loader: *const tl_loader) -> i64;
-    /// Starts an epoch. Call it before `tl_loader_next`. The rest of the previous epoch is dropped.
+    /** Starts an epoch. Call it before `tl_loader_next`. The rest of the previous epoch is dropped,
+ unless it fails. A `tl_order_fn` that fails gives `TL_ERR_WORKER_FAILED`.*/
     pub fn tl_loader_start_epoch(
         ctx: *mut tl_context,
         loader: *mut tl_loader,
@@ -3322,8 +3503,8 @@ unsafe extern "C" {
         loader: *mut tl_loader,
         position: *mut tl_loader_position,
     ) -> tl_status;
-    /** Starts the epoch of `position` at its batch. If one of its settings is not this loader's, it
- fails with `TL_ERR_ARGUMENT`, and the loader stays where it was.*/
+    /** Starts the epoch of `position` at its batch. If one of its settings or its order is not this
+ loader's, it fails with `TL_ERR_ARGUMENT`, and the loader stays where it was.*/
     pub fn tl_loader_seek(
         ctx: *mut tl_context,
         loader: *mut tl_loader,
@@ -3333,9 +3514,9 @@ unsafe extern "C" {
 
  `TL_ERR_WORKER_FAILED` names a sample that gave an error or kept killing its workers. Its batch
  is skipped, and the next call continues with the following batch. After `TL_ERR_TIMEOUT`,
- `TL_ERR_CANCELLED`, `TL_ERR_PEER_DIED` (every worker is gone) or `TL_ERR_LIMIT` (the caller holds
- too many batches) no batch is lost, and the call can be retried. A killed worker's batch is
- reassigned to another worker, with no error.*/
+ `TL_ERR_CANCELLED`, `TL_ERR_PEER_DIED` (every worker is gone), `TL_ERR_LIMIT` (the caller holds
+ too many batches) or `TL_ERR_NO_SPACE` (for a padded or packed batch) no batch is lost, and the
+ call can be retried. A killed worker's batch is reassigned to another worker, with no error.*/
     pub fn tl_loader_next(
         ctx: *mut tl_context,
         loader: *mut tl_loader,
@@ -3361,6 +3542,13 @@ unsafe extern "C" {
         worker: *mut tl_worker,
         load: tl_sample_fn,
         user: *mut ::core::ffi::c_void,
+        timeout_ns: i64,
+    ) -> tl_status;
+    /// The same for a stream. It closes its shards on return, and other workers take them over.
+    pub fn tl_worker_run_stream(
+        ctx: *mut tl_context,
+        worker: *mut tl_worker,
+        stream: *const tl_stream,
         timeout_ns: i64,
     ) -> tl_status;
     /** Writes the entries to a safetensors file, as atomically as `tl_bundle_save` does, and syncs it to
@@ -5099,6 +5287,7 @@ default_sets_size! {
     tl_shared_options
     tl_load_options
     tl_save_options
+    tl_stream
     tl_loader_options
     tl_loader_position
     tl_conv_options

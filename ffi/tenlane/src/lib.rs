@@ -97,6 +97,10 @@ struct FrontPage;
 #[doc = include_str!("../getting-started.md")]
 struct GettingStarted;
 
+#[cfg(doctest)]
+#[doc = include_str!("../datasets.md")]
+struct Datasets;
+
 #[cfg(all(doctest, feature = "train"))]
 #[doc = include_str!("../optimisers.md")]
 struct Optimisers;

@@ -29,13 +29,31 @@ size_t tl_slot_tensors_alive(const tl_slot *slot) {
     return atomic_load_explicit(&slot->storage_ref->storage->references, memory_order_acquire) - 1;
 }
 
+/* In a buffer. */
 static size_t bytes_of(const tl_field *field) {
-    return (size_t)tl_shape_count(field->shape, field->rank) * tl_element_size(field->dtype);
+    int64_t count = tl_is_varying(field) ? 0 : tl_shape_count(field->shape, field->rank);
+    return (size_t)count * tl_element_size(field->dtype);
+}
+
+static void point_at_varying(const tl_slot *slot, size_t index, tl_tensor *view) {
+    const tl_field *field = tl_slot_field(slot, index);
+    bool has_batch_axis = slot->form == TL_FORM_BATCH && field->shape[0] == TL_PADDED;
+    view->data = slot->varying[index].data;
+    view->dtype = field->dtype;
+    view->rank = field->rank + has_batch_axis;
+    view->shape[0] = (int64_t)slot->sample_count;
+    memcpy(view->shape + has_batch_axis, field->shape, field->rank * sizeof *field->shape);
+    view->shape[has_batch_axis] = slot->varying[index].steps;
+    tl_set_layout(view, TL_LAYOUT_ROW_MAJOR);
 }
 
 /* It changes a new handle in place, because copying a struct that was just filled in defeats store
  * forwarding, which is much of a small message's cost. */
 static void point_at_field(const tl_slot *slot, size_t field, tl_tensor *view) {
+    if (slot->varying != NULL && tl_is_varying(tl_slot_field(slot, field))) {
+        point_at_varying(slot, field, view);
+        return;
+    }
     tl_view_field(slot->guard.segment, slot->buffer, field, view);
     if (slot->form == TL_FORM_SAMPLE) {
         view->data += slot->row * tl_bytes(view);
@@ -63,19 +81,31 @@ static tl_status check_usable(tl_context *ctx, const tl_slot *slot) {
     return TL_OK;
 }
 
-static tl_status get(tl_context *ctx, const tl_slot *slot, const char *name, tl_tensor **out) {
+size_t tl_find_field(const tl_slot *slot, const char *name) {
+    const tl_contents *contents = &slot->guard.segment->layout.contents;
+    size_t field = 0;
+    while (field < contents->field_count && strcmp(contents->fields[field].name, name) != 0) {
+        field++;
+    }
+    return field;
+}
+
+tl_status tl_require_field(tl_context *ctx, const tl_slot *slot, const char *name, size_t *field) {
     TL_TRY(check_usable(ctx, slot));
     TL_REQUIRE_POINTER(ctx, name);
-    const tl_segment *segment = slot->guard.segment;
-    for (size_t field = 0; field < segment->layout.contents.field_count; field++) {
-        if (strcmp(segment->layout.contents.fields[field].name, name) == 0) {
-            TL_TRY(tl_tensor_handle(ctx, slot->storage_ref, out));
-            point_at_field(slot, field, *out);
-            return TL_OK;
-        }
-    }
-    return tl_fail(ctx, TL_ERR_NOT_FOUND, "%s has no field named %s",
-                   tl_quote(segment->mapping.name).text, tl_quote(name).text);
+    *field = tl_find_field(slot, name);
+    TL_REQUIRE(ctx, *field < tl_slot_field_count(slot), TL_ERR_NOT_FOUND,
+               "%s has no field named %s", tl_quote(slot->guard.segment->mapping.name).text,
+               tl_quote(name).text);
+    return TL_OK;
+}
+
+static tl_status get(tl_context *ctx, const tl_slot *slot, const char *name, tl_tensor **out) {
+    size_t field;
+    TL_TRY(tl_require_field(ctx, slot, name, &field));
+    TL_TRY(tl_tensor_handle(ctx, slot->storage_ref, out));
+    point_at_field(slot, field, *out);
+    return TL_OK;
 }
 
 tl_status tl_slot_get(tl_context *ctx, const tl_slot *slot, const char *name, tl_tensor **out) {

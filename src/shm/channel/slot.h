@@ -13,6 +13,12 @@ typedef enum {
     TL_FORM_SAMPLE, /* one row of a batch, lent to a tl_sample_fn */
 } tl_slot_form;
 
+/* Where a slot has a loader's padded or packed field. `steps` is the size of the varying axis. */
+typedef struct tl_varying_view {
+    char *data;
+    int64_t steps;
+} tl_varying_view;
+
 /* The storage owns the slot, so the buffer is released only with the last tensor that views it. */
 struct tl_slot {
     tl_guard guard;
@@ -22,6 +28,7 @@ struct tl_slot {
     _Atomic uint32_t backup; /* whether its contents must be saved before a write */
     bool is_rejected;
     size_t buffer, row, sample_count;
+    tl_varying_view *varying; /* for each field, or NULL if none varies */
     int64_t indices[];
 };
 
@@ -29,6 +36,12 @@ struct tl_slot {
  * call fails. */
 tl_status tl_slot_new(tl_context *ctx, tl_segment *segment, tl_slot_form form, size_t indices,
                       tl_slot **slot);
+
+/* The index of a field, or the number of fields if none has that name. */
+size_t tl_find_field(const tl_slot *slot, const char *name);
+
+/* The same, but fails if there is none, or if the slot can no longer be used. */
+tl_status tl_require_field(tl_context *ctx, const tl_slot *slot, const char *name, size_t *field);
 
 /* For a reserved slot or a sample. */
 void tl_zero_slot(const tl_slot *slot);

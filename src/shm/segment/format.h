@@ -42,8 +42,9 @@ typedef struct tl_header {
     uint32_t extent; /* a board's writers, or a loader's batch size */
     uint32_t field_count, metadata_count;
     uint64_t text_bytes;
-    uint32_t value_bytes;    /* in a typed table */
-    uint32_t metadata_bytes; /* a board's room for each version's metadata; zero is the default */
+    uint32_t value_bytes; /* in a typed table */
+    /* A board's room for each version's metadata, where zero is the default. A loader's extras. */
+    uint32_t metadata_bytes;
     uint64_t unused;
 } tl_header;
 

@@ -100,7 +100,7 @@ static tl_status measure_kind(tl_context *ctx, tl_contents *contents, size_t *bu
         return TL_CHECK_COUNT(ctx, "slots", capacity, TL_MAX_SLOTS);
     case TL_SEGMENT_LOADER:
         *buffers = capacity;
-        *control = tl_loader_control_bytes(capacity);
+        *control = tl_loader_control_bytes(capacity) + contents->metadata_bytes;
         TL_TRY(TL_CHECK_COUNT(ctx, "batch_size", contents->extent, UINT32_MAX));
         return TL_CHECK_COUNT(ctx, "prefetch + held", capacity, TL_MAX_SLOTS);
     case TL_SEGMENT_BOARD:
@@ -114,23 +114,44 @@ static tl_status measure_kind(tl_context *ctx, tl_contents *contents, size_t *bu
     }
 }
 
+size_t tl_count_varying(const tl_contents *contents) {
+    size_t count = 0;
+    for (size_t index = 0; index < contents->field_count; index++) {
+        count += tl_is_varying(&contents->fields[index]);
+    }
+    return count;
+}
+
+static tl_status measure_batch(tl_context *ctx, const tl_field *field, uint32_t samples,
+                               size_t *bytes) {
+    int64_t shape[TL_MAX_RANK + 1] = {samples};
+    tl_tensor description;
+    memcpy(shape + 1, field->shape, sizeof field->shape);
+    shape[1] = tl_is_varying(field) ? 1 : shape[1];
+    TL_TRY(tl_describe(ctx, field->dtype, shape + 1, field->rank, &description));
+    TL_REQUIRE(ctx, field->rank < TL_MAX_RANK, TL_ERR_LIMIT,
+               "field %s has %d axes, which leaves none for the batch", tl_quote(field->name).text,
+               TL_MAX_RANK);
+    TL_REQUIRE(ctx, !tl_is_varying(field) || tl_count(&description) > 0, TL_ERR_SHAPE,
+               "field %s varies in length, and its other sizes must not be 0",
+               tl_quote(field->name).text);
+    TL_TRY(tl_describe(ctx, field->dtype, shape, field->rank + 1, &description));
+    *bytes = tl_is_varying(field) ? 0 : tl_size_aligned(tl_bytes(&description));
+    return TL_OK;
+}
+
 static tl_status measure_field(tl_context *ctx, const tl_contents *contents, size_t index,
                                size_t *bytes) {
     const tl_field *field = &contents->fields[index];
+    if (contents->kind == TL_SEGMENT_LOADER) {
+        return measure_batch(ctx, field, contents->extent, bytes);
+    }
     tl_tensor description;
     TL_TRY(tl_describe(ctx, field->dtype, field->shape, field->rank, &description));
     tl_block_format format = tl_format_of_field(contents, index);
     if (format != 0) {
         int64_t unused[TL_MAX_RANK];
         TL_TRY(tl_shape_of_blocks(ctx, "a quantised tensor", &description, format, unused));
-    }
-    if (contents->kind == TL_SEGMENT_LOADER) {
-        TL_REQUIRE(ctx, field->rank < TL_MAX_RANK, TL_ERR_LIMIT,
-                   "field %s has %d axes, which leaves none for the batch",
-                   tl_quote(field->name).text, TL_MAX_RANK);
-        int64_t shape[TL_MAX_RANK] = {contents->extent};
-        memcpy(shape + 1, field->shape, field->rank * sizeof *shape);
-        TL_TRY(tl_describe(ctx, field->dtype, shape, field->rank + 1, &description));
     }
     *bytes = tl_size_aligned(tl_bytes(&description));
     return TL_OK;
@@ -316,8 +337,9 @@ static tl_status read_layout(tl_context *ctx, const tl_shared_file *file, const 
         return tl_fail_os(ctx, error, "cannot read %s", tl_quote(header->name).text);
     }
     TL_TRY(parse_table(ctx, header, layout));
-    /* A queue's file can grow by a copy of each buffer. */
+    /* A queue's file can grow by a copy of each buffer, and a loader's by its varying fields. */
     size_t growth = header->kind == TL_SEGMENT_QUEUE ? layout->bytes - layout->data_offset : 0;
+    growth = tl_count_varying(&layout->contents) > 0 ? SIZE_MAX : growth;
     TL_REQUIRE(ctx, layout->bytes <= file->bytes && file->bytes - layout->bytes <= growth,
                TL_ERR_FORMAT, "it has %" PRIu64 " bytes and should have %zu", file->bytes,
                layout->bytes);

@@ -33,6 +33,13 @@ static inline bool tl_is_only_tensors(tl_segment_kind kind) {
            kind == TL_SEGMENT_WRITABLE_BUNDLE;
 }
 
+/* Whether a loader's field has a length for each sample. It then takes no room in a buffer. */
+static inline bool tl_is_varying(const tl_field *field) {
+    return field->rank > 0 && (field->shape[0] == TL_PADDED || field->shape[0] == TL_PACKED);
+}
+
+size_t tl_count_varying(const tl_contents *contents);
+
 /* A buffer is one copy of all the fields: a queue's message, a loader's batch or a board's
  * version. */
 typedef struct tl_segment_layout {

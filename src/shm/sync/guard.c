@@ -16,6 +16,9 @@ static tl_guard *start_guard(tl_guard *zeroed, tl_segment *segment, const tl_mem
 
 static void end_guard(tl_guard *guard) {
     tl_guard_release(guard);
+    if (guard->end != NULL) {
+        guard->end(guard);
+    }
     tl_segment_release(guard->segment);
 }
 

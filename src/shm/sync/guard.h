@@ -14,6 +14,8 @@ struct tl_guard {
     tl_event *event;   /* one of its waiters is woken on release, unless it is NULL */
     /* If not NULL, it releases the word, in place of the store and the signal. */
     void (*release)(tl_guard *guard);
+    /* If not NULL, it is called when the guard is destroyed, in a forked child too. */
+    void (*end)(tl_guard *guard);
     tl_lease lease;
     bool ends_lease; /* it is the buffer's only user, so the lease ends with its release */
 };

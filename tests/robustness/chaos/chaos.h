@@ -43,7 +43,7 @@ typedef struct scenario {
 
 extern const scenario segments_scenario, replacing_scenario, atomics_scenario, mutex_scenario,
     requests_scenario, semaphore_scenario, barrier_scenario, joining_scenario, queue_scenario,
-    board_scenario, loader_scenario, group_scenario;
+    board_scenario, loader_scenario, order_scenario, stream_scenario, group_scenario;
 
 uint64_t total_of(const _Atomic uint64_t *per_worker);
 

@@ -21,7 +21,8 @@ tl_context *ctx;
 static const scenario *const scenarios[] = {
     &segments_scenario, &replacing_scenario, &atomics_scenario, &mutex_scenario,
     &requests_scenario, &semaphore_scenario, &barrier_scenario, &joining_scenario,
-    &queue_scenario,    &board_scenario,     &loader_scenario,  &group_scenario,
+    &queue_scenario,    &board_scenario,     &loader_scenario,  &order_scenario,
+    &stream_scenario,   &group_scenario,
 };
 enum { SCENARIOS = sizeof scenarios / sizeof *scenarios };
 

@@ -2,7 +2,8 @@
 KILLS ?= 10000
 CHAOS := $(BUILD)/tests/robustness/chaos/chaos
 
-$(CHAOS): $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/robustness/chaos/*.c) tests/support/mounts.c) \
+$(CHAOS): $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/robustness/chaos/*.c) tests/support/mounts.c \
+                                          tests/support/ragged.c) \
           $(PLAIN_SUPPORT) $(BUILD)/libtenlane.a
 	@$(LINK_PLAIN)
 

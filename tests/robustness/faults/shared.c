@@ -2,6 +2,7 @@
  * a pin or a lock shows when the call is made again. */
 #include "robustness/faults/script.h"
 #include "support/any_kind.h"
+#include "support/ragged.h"
 #include "support/samples.h"
 
 #define FIELDS stamped_fields, STAMPED_FIELDS
@@ -257,6 +258,77 @@ SHM_TEST(faults, loaders) {
         DROP(loader);
         CALL(tl_worker_run, worker, load_soundly, NULL, 0);
     }
+}
+
+static tl_status load_ragged_soundly(void *user, tl_context *context, uint64_t epoch, int64_t index,
+                                     tl_slot *sample, tl_error *error) {
+    (void)context;
+    return load_ragged(user, ctx, epoch, index, sample, error);
+}
+
+/* The second batch is past the smallest region. */
+static int64_t growing_length(int64_t index) {
+    return index == 2 ? 30000 : index + 1;
+}
+
+static tl_status give_order_soundly(void *user, tl_context *context, uint64_t epoch,
+                                    tl_tensor **indices, tl_tensor **batch_sizes, tl_error *error) {
+    (void)user, (void)context, (void)epoch, (void)error;
+    CHECK_OK(ctx, tl_tensor_full(ctx, TL_I32, SHAPE(4), 1, indices));
+    return tl_tensor_full(ctx, TL_I32, SHAPE(2), 2, batch_sizes);
+}
+
+static tl_status set_a_length(void *user, tl_context *context, uint64_t epoch, int64_t index,
+                              tl_slot *sample, tl_error *error) {
+    (void)user, (void)context, (void)epoch, (void)index, (void)error;
+    CALL(tl_slot_set_length, sample, "body", 3);
+    return TL_OK;
+}
+
+SHM_TEST(faults, loaders_with_varying_lengths_and_orders) {
+    ragged_length = growing_length;
+    SCRIPT {
+        tl_loader *loader;
+        CALL(tl_loader_create, "l", ragged_fields, RAGGED_FIELDS, 3, 2,
+             OPTIONS(tl_loader_options, .load = load_ragged_soundly, .pad_values = ragged_pads),
+             OUT(loader));
+        CALL(tl_loader_start_epoch, loader, 3);
+        CALL(tl_loader_next, loader, 0, NEW(tl_slot));
+        CALL(tl_loader_next, loader, 0, NEW(tl_slot));
+    }
+    SCRIPT {
+        tl_loader *loader;
+        tl_slot *batch;
+        CALL(tl_loader_create, "l", ragged_fields, RAGGED_FIELDS, 2, 2,
+             OPTIONS(tl_loader_options, .load = set_a_length, .order = give_order_soundly),
+             OUT(loader));
+        CALL(tl_loader_start_epoch_at, loader, 3, 1);
+        assert_ok(tl_loader_next(ctx, loader, 0, &batch));
+        cr_assert_eq(tl_slot_offsets(batch, "body")[2], 6);
+        tl_slot_destroy(batch);
+    }
+}
+
+SHM_TEST(faults, streams) {
+    listed_stream listed = {.lengths = (int64_t[]){0, 3}, .load = load_soundly};
+    tl_stream stream = callbacks_of(&listed);
+    SCRIPT {
+        tl_loader *loader;
+        CALL(tl_loader_create_stream, "l", FIELDS, 2, 2,
+             OPTIONS(tl_loader_options, .stream = &stream), OUT(loader));
+        CALL(tl_loader_start_epoch, loader, 3);
+        CALL(tl_loader_next, loader, 0, NEW(tl_slot));
+    }
+    SCRIPT {
+        tl_loader *loader;
+        tl_worker *worker;
+        CALL(tl_loader_create_stream, "l", FIELDS, 2, 2, OPTIONS(tl_loader_options, .workers = 1),
+             OUT(loader));
+        CALL(tl_worker_open, "l", NULL, OUT(worker));
+        DROP(loader);
+        CALL(tl_worker_run_stream, worker, &stream, 0);
+    }
+    cr_assert_eq(open_readers, 0);
 }
 
 static void leave_a_stale_segment(void *name) {

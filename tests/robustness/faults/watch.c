@@ -1,7 +1,7 @@
 /* Making a script's arguments, and taking digests of them through the fixture's context, which has
  * no faults. */
 #include "robustness/faults/inject.h"
-#include "shm/channel/worker.h"
+#include "shm/loader/worker.h"
 
 #include "robustness/faults/watch.h"
 

@@ -1,21 +1,26 @@
 /* The loader. Process 0 is the consumer, which runs EPOCHS epochs of BATCHES batches, may abandon
  * any but the last, and then closes the loader. The others are workers. SURPRISES times in all, a
- * sample fails or a worker is cancelled, after which it runs again or leaves.
+ * sample fails or a worker is cancelled, after which it runs again or leaves. SHORTAGES times, a
+ * batch finds no room, and the consumer requests it again with fewer ahead.
  *
  * It shows that each batch arrives whole, in order and once, and stays so while it is held; that one
  * fails only for a cause; that a peer is reported dead only if it is; and that no one waits for
  * ever. All workers have joined before it starts, and each has one thread.
  *
- * mirrors: src/shm/channel/schedule.c tl_schedule_start tl_schedule_request post_request
- * mirrors: src/shm/channel/schedule.c tl_schedule_count_held tl_schedule_recover recover
- * mirrors: src/shm/channel/schedule.c tl_schedule_next_state tl_schedule_take
- * mirrors: src/shm/channel/loader.c try_to_fetch take are_workers_gone tl_loader_destroy
- * mirrors: src/shm/channel/worker.c consumer_status try_to_claim claim_request fill tl_load_batch
+ * mirrors: src/shm/loader/schedule.c tl_schedule_start withdraw_all withdraw tl_schedule_retry
+ * mirrors: src/shm/loader/schedule.c tl_schedule_request post_request
+ * mirrors: src/shm/loader/schedule.c tl_schedule_count_held tl_schedule_recover recover
+ * mirrors: src/shm/loader/schedule.c tl_schedule_next_state tl_schedule_take
+ * mirrors: src/shm/loader/next.c try_to_fetch catch_up pass_over take are_workers_gone
+ * mirrors: src/shm/loader/loader.c tl_loader_destroy
+ * mirrors: src/shm/loader/worker.c try_to_claim claim_oldest claim_request tl_load_batch
+ * mirrors: src/shm/loader/fill.c tl_consumer_status fill_by_index complete
  * short: PROCESSES=3 DEATHS=1 EPOCHS=1 BATCHES=1 PREFETCH=1 ROWS=1 SURPRISES=0 ATTEMPTS=2
  * full: PROCESSES=3 DEATHS=2 EPOCHS=1 BATCHES=1 PREFETCH=1 ROWS=2 SURPRISES=1 ATTEMPTS=1
  * full: PROCESSES=3 DEATHS=3 EPOCHS=2 BATCHES=1 PREFETCH=1 ROWS=2 SURPRISES=1 ATTEMPTS=2
  * full: PROCESSES=3 DEATHS=2 EPOCHS=1 BATCHES=3 PREFETCH=2 ROWS=1 SURPRISES=0 ATTEMPTS=1
  * full: PROCESSES=3 DEATHS=1 EPOCHS=2 BATCHES=2 PREFETCH=2 ROWS=1 SURPRISES=0 ATTEMPTS=2
+ * full: PROCESSES=3 DEATHS=1 EPOCHS=1 BATCHES=2 PREFETCH=2 ROWS=1 SURPRISES=0 ATTEMPTS=2 SHORTAGES=2
  * fault: READY_BEFORE_WRITTEN => data
  * fault: CLAIMS_BY_STORE DEATHS=0 => loading
  * fault: MOVES_THE_HEAD_FIRST => deadlock
@@ -23,8 +28,13 @@
  * fault: FORGETS_WHAT_IS_GIVEN_BACK SURPRISES=1 => deadlock
  * fault: PROBES_AFTER_LOOKING DEATHS=2 => records
  * fault: TRUSTS_ONE_READING => open
+ * fault: SKIPS_WHAT_FOUND_NO_ROOM SHORTAGES=1 DEATHS=0 => deadlock
  */
 #include "processes.pml"
+
+#ifndef SHORTAGES
+#define SHORTAGES 0
+#endif
 
 /* No signal tells of a worker that has left. */
 bool has_left;
@@ -51,7 +61,7 @@ typedef Record {
     byte state;
     byte stamp;  /* its epoch and batch */
     byte sample; /* 1 + the row being loaded, or 0 */
-    bool cancelled;
+    bool cancelled, found_no_room;
     byte data[ROWS];
     /* Only for the assertions. */
     byte loading; /* the workers that think it theirs */
@@ -59,7 +69,7 @@ typedef Record {
 }
 
 Record records[SLOTS];
-byte ring[SLOTS], head, tail, surprises;
+byte ring[SLOTS], head, tail, surprises, shortages;
 bool open = true;
 Event wanted, loaded;
 
@@ -152,6 +162,11 @@ inline fill() {
 #endif
     do
     :: d_step { row == ROWS -> records[slot].sample = 0; outcome = READY }; break
+    :: d_step {
+        row == ROWS && shortages < SHORTAGES ->
+        shortages++; records[slot].found_no_room = true; outcome = FAILED
+    };
+        break
     :: row < ROWS && (records[slot].cancelled || !open || !is_alive(CONSUMER)) -> break
     :: d_step { row < ROWS && !records[slot].cancelled -> records[slot].sample = 1 + row };
         if

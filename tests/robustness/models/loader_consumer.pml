@@ -2,7 +2,8 @@
  * takes the lowest. Private work shares a step with a neighbouring access. */
 
 /* Its private memory. */
-byte epoch, next, requested, idle, busy, pending;
+byte epoch, next, requested, idle, busy, pending, ahead;
+bool awaits_writers;
 byte slot_of_batch[SLOTS], batch_in[SLOTS], fatal_sample[SLOTS], deaths_in[SLOTS];
 
 #define NEXT_SLOT slot_of_batch[next % SLOTS]
@@ -13,7 +14,7 @@ inline forget() {
     for (slot : 0 .. SLOTS - 1) {
         slot_of_batch[slot] = 0; batch_in[slot] = 0; fatal_sample[slot] = 0; deaths_in[slot] = 0
     };
-    epoch = 0; next = 0; requested = 0; idle = 0; busy = 0; pending = 0;
+    epoch = 0; next = 0; requested = 0; idle = 0; busy = 0; pending = 0; ahead = 0; awaits_writers = 0;
     slot = 0; held = 0; check = 0; workers_gone = 0
 }
 
@@ -25,6 +26,7 @@ inline post_request(next_slot) {
         records[slot].stamp = STAMP(epoch, batch_in[slot]);
         records[slot].sample = 0;
         records[slot].cancelled = false;
+        records[slot].found_no_room = false;
         records[slot].loading = 0;
         records[slot].sample_failed = false;
         records[slot].data[0] = 0;
@@ -61,9 +63,19 @@ inline assign() {
     requested++
 }
 
-#define WANTS_MORE (requested < next + PREFETCH && requested < BATCHES)
+/* `least` is 1 while the consumer waits for the next batch. */
+#define WANTS_MORE(least) \
+    (!awaits_writers && requested < next + (ahead > least -> ahead : least) && requested < BATCHES)
 
-inline request_batches() {
+inline request_batches(least) {
+#if SHORTAGES > 0
+    d_step {
+        if
+        :: awaits_writers -> count_held(); awaits_writers = (busy != 0) /* it holds no batch now */
+        :: else
+        fi
+    };
+#endif
 #ifndef FAULT_FORGETS_WHAT_IS_GIVEN_BACK
     if
     :: d_step { next < requested && NEXT_STATE == FREE -> slot = NEXT_SLOT }; post_request(0)
@@ -71,13 +83,13 @@ inline request_batches() {
     fi;
 #endif
     do
-    :: d_step { WANTS_MORE && idle != 0 -> assign() }; post_request(0)
-    :: d_step { WANTS_MORE && idle == 0 -> count_held() };
+    :: d_step { WANTS_MORE(least) && idle != 0 -> assign() }; post_request(0)
+    :: d_step { WANTS_MORE(least) && idle == 0 -> count_held() };
         if
         :: idle == 0 -> break
         :: d_step { idle != 0 -> assign() }; post_request(0)
         fi
-    :: !WANTS_MORE -> break
+    :: !WANTS_MORE(least) -> break
     od
 }
 
@@ -88,16 +100,25 @@ inline drop_assignment() {
 }
 
 /* Only the consumer makes a slot wanted, so its load and its CAS are one step. */
-inline start_epoch() {
+inline withdraw_all(first, most, must_wait) {
     do
     :: d_step {
         slot < SLOTS ->
         records[slot].state = (TAG(records[slot].state) == WANTED -> FREE : records[slot].state)
     };
         d_step { records[slot].cancelled = true; drop_assignment(); slot_of_batch[slot] = 0; slot++ }
-    :: d_step { slot == SLOTS -> slot = 0; head = tail; idle = 0; next = 0; requested = 0 }; break
-    od;
-    request_batches()
+    :: d_step {
+        slot == SLOTS ->
+        slot = 0; head = tail; idle = 0; next = first; ahead = most; awaits_writers = must_wait;
+        requested = first
+    };
+        break
+    od
+}
+
+inline start_epoch() {
+    withdraw_all(0, PREFETCH, false);
+    request_batches(0)
 }
 
 #define IS_ABANDONED (TAG(records[slot].state) == WRITING && is_dead(NUMBER(records[slot].state)))
@@ -126,6 +147,7 @@ inline recover_from_dead_workers() {
 }
 
 #define is_loaded (NEXT_STATE == READY || NEXT_STATE == FAILED)
+#define has_no_room (NEXT_STATE == FAILED && records[NEXT_SLOT].found_no_room)
 #define ARE_WORKERS_GONE ((ended & WORKER_SET) == WORKER_SET)
 
 inline check_batch(number) {
@@ -163,9 +185,15 @@ inline fetch() {
 #endif
         :: !check
         fi;
-        request_batches();
+        request_batches(1);
         if
-        :: atomic { is_loaded -> take() }; break
+        :: atomic { is_loaded && !has_no_room -> take() }; break
+        :: has_no_room ->
+#ifndef FAULT_SKIPS_WHAT_FOUND_NO_ROOM
+            withdraw_all(next, ahead / 2, true) /* with none ahead, the user calls again */
+#else
+            withdraw_all(next + 1, ahead / 2, true)
+#endif
         :: atomic { !is_loaded && workers_gone -> assert(ARE_WORKERS_GONE) }; goto close
         :: !is_loaded && !workers_gone ->
 #ifdef FAULT_PROBES_AFTER_LOOKING
@@ -177,7 +205,7 @@ inline fetch() {
             sleep_on(loaded, me, check)
         fi
     od;
-    request_batches()
+    request_batches(0)
 }
 
 /* The batch is checked when it is taken, and again here. */

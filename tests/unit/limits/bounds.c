@@ -203,6 +203,10 @@ SHM_TEST(limits, capacities_of_shared_structures) {
                     LOADER(.workers = 1, .prefetch = n - 1, .held = 1));
     assert_limit_of(loader, (INT64_C(1) << 48) - 1, "below 2^48", tl_loader_create, "x", FIELDS, n,
                     1, LOADER(.workers = 1));
+    assert_limit_of(loader, TL_MAX_SHARDS, "TL_MAX_SHARDS", tl_loader_create_stream, "x", FIELDS, n,
+                    1, LOADER(.workers = 1));
+    assert_limit_of(loader, (1 << 28) - 1, "below 2^48", tl_loader_create_stream, "x", NULL, 0,
+                    1024, 1024, LOADER(.workers = 1, .world_size = n));
     assert_limit_of(queue, TL_MAX_RANK, "TL_MAX_RANK", tl_queue_create, "x",
                     &(tl_field){"x", TL_U8, n, {0}}, 1, 1, NULL);
     assert_limit_of(loader, TL_MAX_RANK - 1, "none for the batch", tl_loader_create, "x",

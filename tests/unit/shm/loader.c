@@ -155,8 +155,8 @@ SHM_TEST(loader, an_epoch_can_be_abandoned) {
 }
 
 /* Sample `index` writes only its first `index % 7` elements. */
-static tl_status load_ragged(void *user, tl_context *context, uint64_t epoch, int64_t index,
-                             tl_slot *sample, tl_error *error) {
+static tl_status load_in_part(void *user, tl_context *context, uint64_t epoch, int64_t index,
+                              tl_slot *sample, tl_error *error) {
     (void)user, (void)epoch, (void)error;
     tl_tensor *body;
     CHECK_OK(context, tl_slot_get(context, sample, "body", &body));
@@ -171,7 +171,7 @@ static tl_status load_ragged(void *user, tl_context *context, uint64_t epoch, in
 static int count_old_elements(uint32_t count, uint32_t flags) {
     int old = 0;
     tl_slot *batch;
-    start_loader(load_ragged, 60, 4, LOADER(.workers = count, .flags = flags));
+    start_loader(load_in_part, 60, 4, LOADER(.workers = count, .flags = flags));
     while (tl_loader_next(ctx, loader, PATIENCE, &batch) == TL_OK) {
         const tl_tensor *body = RESULT(tl_slot_get, batch, "body");
         for (int64_t at = 0; at < tl_tensor_count(body); at++) {

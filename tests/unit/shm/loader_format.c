@@ -1,5 +1,5 @@
 /* The bytes of a loader, as docs/internals/loader.md gives them. */
-#include "shm/channel/worker.h"
+#include "shm/loader/worker.h"
 #include "support/stored.h"
 
 SHM_TEST(segment_format, a_loader_is_stored_as_documented) {
@@ -14,8 +14,8 @@ SHM_TEST(segment_format, a_loader_is_stored_as_documented) {
     assert_stored(STAMPED_CONTROL, 8, 10);
     assert_stored(STAMPED_CONTROL + 8, 8, 9);
     assert_stored(STAMPED_CONTROL + 16, 4, 0);
-    assert_stored(STAMPED_CONTROL + 32, 8, 1);
-    assert_stored(STAMPED_CONTROL + 40, 4, 1);
+    assert_stored(STAMPED_CONTROL + 40, 8, 1);
+    assert_stored(STAMPED_CONTROL + 48, 4, 1);
     assert_stored(STAMPED_CONTROL + 64, 8, 0);
     assert_stored(STAMPED_CONTROL + 72, 8, 2);
     assert_stored(RECORDS + 512, 8, WORD(1, 5));
@@ -23,6 +23,38 @@ SHM_TEST(segment_format, a_loader_is_stored_as_documented) {
     assert_stored(RECORDS + 512 + 16, 8, 1);
     assert_stored(RECORDS + 4 * 512 + 4, 4, 1);
     cr_assert_eq(stored_bytes(), 12288 + 4 * (64 + 128));
+    tl_loader_destroy(loader);
+}
+
+static tl_status give_two(void *user, tl_context *context, uint64_t epoch, tl_tensor **indices,
+                          tl_tensor **batch_sizes, tl_error *error) {
+    (void)user, (void)epoch, (void)batch_sizes, (void)error;
+    return tl_tensor_full(context, TL_I64, SHAPE(2), 7, indices);
+}
+
+SHM_TEST(segment_format, a_loaders_extras_are_stored_as_documented) {
+    enum { OWN_CONTROL = 576, RECORDS = OWN_CONTROL + 8384, EXTRAS = RECORDS + 3 * 512 + 16 };
+    const tl_field field = {"x", TL_I16, 1, {TL_PADDED}};
+    tl_loader *loader;
+    tl_loader_options options = {
+        .size = sizeof options, .workers = 1, .held = 1, .pad_values = &(double){-2}};
+    assert_ok(tl_loader_create_stream(ctx, "l", &field, 1, 5, 2, &options, &loader));
+    stored_path = segment_path(ctx, "l");
+    assert_stored(436, 4, 8 + 8);
+    assert_stored(448 + 8, 8, -1);
+    assert_stored(OWN_CONTROL + 32, 8, 5);
+    assert_stored(EXTRAS, 8, 0xfffe);
+    tl_loader_destroy(loader);
+
+    options.order = give_two;
+    assert_ok(tl_loader_create(ctx, "l", &field, 1, 10, 2, &options, &loader));
+    assert_ok(tl_loader_start_epoch(ctx, loader, 0));
+    assert_stored(436, 4, 8 + 3 * 2 * 16);
+    assert_stored(OWN_CONTROL + 36, 4, 1);
+    assert_stored(RECORDS + 56, 4, 2);
+    assert_stored(RECORDS + 64, 8, 1);
+    assert_stored(EXTRAS + 8 + 16, 8, 7);
+    assert_stored(EXTRAS + 8 + 24, 8, 1);
     tl_loader_destroy(loader);
 }
 

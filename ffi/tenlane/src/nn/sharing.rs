@@ -91,7 +91,7 @@ fn check_fields(bundle: &WritableBundle, fields: &[Field], has_optimizer: bool) 
     let unexpected = bundle.names().filter(|name| !wanted.contains(name) && !is_ignored(name));
     let mut mismatch =
         Mismatch { unexpected: unexpected.map(str::to_owned).collect(), ..Default::default() };
-    for Field { name, dtype, shape } in fields {
+    for Field { name, dtype, shape, .. } in fields {
         if !bundle.contains(name) {
             mismatch.missing.push(name.clone());
             continue;

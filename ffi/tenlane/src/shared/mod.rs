@@ -28,6 +28,7 @@ mod housekeeping;
 mod loader;
 mod queue;
 mod slot;
+mod stream;
 mod sync;
 mod writable;
 
@@ -40,13 +41,14 @@ pub use atomic::{Atomic, AtomicValue};
 pub use board::{Board, Version};
 pub use builder::BundleBuilder;
 pub use cancellation::Cancellation;
-pub(crate) use dataset::LoaderWorker;
-pub use dataset::{BoxError, Dataset};
+pub use dataset::{BoxError, Dataset, Loadable};
+pub(crate) use dataset::{LoaderWorker, Samples};
 pub use group::{AllReduce, Group};
 pub use housekeeping::{Namespaces, SegmentInfo, SegmentKind, SegmentState};
-pub use loader::{Batch, Epoch, Loader, LoaderBuilder, LoaderPosition};
+pub use loader::{Batch, Epoch, Loader, LoaderBuilder, LoaderPosition, Order};
 pub use queue::{Delivery, Message, Queue, QueueCounts, QueueRole, Reservation};
 pub use slot::{Field, Slot};
+pub use stream::{Items, IterableDataset, Shard, Streamed};
 pub use sync::{Barrier, Guard, Mutex, Semaphore, TensorGuard};
 pub use writable::WritableBundle;
 

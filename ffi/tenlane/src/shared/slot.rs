@@ -18,14 +18,53 @@ pub struct Field {
     pub name: String,
     /// The type of its elements.
     pub dtype: DType,
-    /// The size of each axis.
+    /// The size of each axis. That of a padded or packed field's first axis is 0 here.
     pub shape: Vec<usize>,
+    collation: Collation,
+}
+
+/// How a loader puts the samples of a field together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Collation {
+    Stacked,
+    /// With the bits of this `f64`.
+    Padded(u64),
+    Packed,
 }
 
 impl Field {
     /// Describes a tensor.
     pub fn new(name: impl Into<String>, dtype: DType, shape: &[usize]) -> Self {
-        Self { name: name.into(), dtype, shape: shape.into() }
+        Self { name: name.into(), dtype, shape: shape.into(), collation: Collation::Stacked }
+    }
+
+    /// For a dataset: a tensor of shape `[length, ..step]`, where each sample
+    /// [sets its length](Slot::set_length). A batch is `[samples, longest, ..step]`, with
+    /// `pad_value` after each shorter sample, and has their [`lengths`](crate::Batch::lengths).
+    #[doc(alias = "pad_sequence")]
+    pub fn padded(name: impl Into<String>, dtype: DType, step: &[usize], pad_value: f64) -> Self {
+        Self {
+            collation: Collation::Padded(pad_value.to_bits()),
+            ..Self::packed(name, dtype, step)
+        }
+    }
+
+    /// The same with no padding. A batch is `[total, ..step]`, with its samples end to end at their
+    /// [`offsets`](crate::Batch::offsets).
+    pub fn packed(name: impl Into<String>, dtype: DType, step: &[usize]) -> Self {
+        Self { collation: Collation::Packed, ..Self::new(name, dtype, &[&[0], step].concat()) }
+    }
+
+    pub(super) fn pad_value(&self) -> f64 {
+        if let Collation::Padded(bits) = self.collation { f64::from_bits(bits) } else { 0.0 }
+    }
+
+    fn raw_size(&self, axis: usize) -> i64 {
+        match (axis, self.collation) {
+            (0, Collation::Padded(_)) => sys::TL_PADDED.into(),
+            (0, Collation::Packed) => sys::TL_PACKED.into(),
+            _ => self.shape.get(axis).copied().map_or(0, wide),
+        }
     }
 
     /// `None` for a dtype that this release lacks.
@@ -35,8 +74,14 @@ impl Field {
     pub(super) unsafe fn from_raw(raw: &sys::tl_field) -> Option<Self> {
         // SAFETY: the caller's promise.
         let name = unsafe { rust_text(raw.name) }.unwrap_or_default().into();
-        let shape = raw.shape.iter().take(raw.rank as usize).map(|&size| size as usize).collect();
-        Some(Self { name, dtype: DType::from_raw(raw.dtype)?, shape })
+        let sizes = raw.shape.iter().take(raw.rank as usize);
+        let shape = sizes.map(|&size| size.max(0) as usize).collect();
+        let collation = match raw.shape[0].try_into() {
+            Ok(sys::TL_PADDED) => Collation::Padded(0),
+            Ok(sys::TL_PACKED) => Collation::Packed,
+            _ => Collation::Stacked,
+        };
+        Some(Self { name, dtype: DType::from_raw(raw.dtype)?, shape, collation })
     }
 }
 
@@ -57,7 +102,7 @@ impl RawFields {
             name: name.as_ptr(),
             dtype: field.dtype as u32,
             rank: narrow(field.shape.len()),
-            shape: std::array::from_fn(|axis| field.shape.get(axis).copied().map_or(0, wide)),
+            shape: std::array::from_fn(|axis| field.raw_size(axis)),
         };
         Ok(Self { fields: fields.iter().zip(&names).map(raw).collect(), _names: names })
     }
@@ -73,7 +118,17 @@ pub(super) struct Entry {
     /// This and the tensor are lent out only for as long as the `Slot` is borrowed.
     name: &'static str,
     tensor: ViewMut<'static>,
+    slot: RawSlot,
 }
+
+/// The C handle that an entry is of.
+#[derive(Clone, Copy)]
+struct RawSlot(*mut sys::tl_slot);
+
+// SAFETY: any thread may use a C slot, and this is used only through a `&mut Slot`.
+unsafe impl Send for RawSlot {}
+// SAFETY: as above.
+unsafe impl Sync for RawSlot {}
 
 impl Slot {
     /// The tensors of `slot`. They do not hold a reference count on it, so a view that is out of
@@ -82,24 +137,32 @@ impl Slot {
     /// # Safety
     /// `slot` is live and the caller's alone for as long as the entries are used.
     #[inline]
-    pub(super) unsafe fn entries(ctx: &Context, slot: *const sys::tl_slot) -> Result<Vec<Entry>> {
+    pub(super) unsafe fn entries(ctx: &Context, slot: *mut sys::tl_slot) -> Result<Vec<Entry>> {
         // SAFETY: the slot is live.
         let count = unsafe { sys::tl_slot_field_count(slot) };
         // Collecting into a `Result` is markedly slower for a small message.
         let mut entries = Vec::with_capacity(count);
         for index in 0..count {
-            // SAFETY: the slot is live, and so are its fields and the memory of its tensors.
-            entries.push(unsafe {
-                let uncounted = ctx.insist(|ctx| {
-                    let mut raw = ptr::null_mut();
-                    ctx.check(sys::tl_slot_borrow(ctx.as_raw(), slot, index, &mut raw))?;
-                    Ok(Owned::from_raw(raw))
-                })?;
-                let name = rust_text((*sys::tl_slot_field(slot, index)).name).unwrap_or_default();
-                Entry { name, tensor: ViewMut::new(uncounted, false) }
-            });
+            // SAFETY: the caller's promise.
+            entries.push(unsafe { Self::entry(ctx, slot, index) }?);
         }
         Ok(entries)
+    }
+
+    /// # Safety
+    /// As for [`entries`](Self::entries).
+    #[inline]
+    unsafe fn entry(ctx: &Context, slot: *mut sys::tl_slot, index: usize) -> Result<Entry> {
+        // SAFETY: the slot is live, and so are its fields and the memory of its tensors.
+        unsafe {
+            let uncounted = ctx.insist(|ctx| {
+                let mut raw = ptr::null_mut();
+                ctx.check(sys::tl_slot_borrow(ctx.as_raw(), slot, index, &mut raw))?;
+                Ok(Owned::from_raw(raw))
+            })?;
+            let name = rust_text((*sys::tl_slot_field(slot, index)).name).unwrap_or_default();
+            Ok(Entry { name, tensor: ViewMut::new(uncounted, false), slot: RawSlot(slot) })
+        }
     }
 
     fn new(entries: &[Entry]) -> &Self {
@@ -146,6 +209,20 @@ impl Slot {
         let repeated =
             |_| Error::new(ErrorKind::Argument, format!("{names:?} names a field twice"));
         taken.try_into().map_err(repeated)
+    }
+
+    /// For a sample that is being loaded: gives a [padded](Field::padded) or
+    /// [packed](Field::packed) field that many zeroed steps, once. Until then it has none.
+    pub fn set_length(&mut self, ctx: &Context, name: &str, length: usize) -> Result<()> {
+        let (index, name) = (self.find(name)?, c_text(name)?);
+        let slot = self.0[index].slot.0;
+        // SAFETY: the slot is live and ours while `self` is borrowed, so no view of the old entry
+        // is in use. C keeps the new steps until the sample's callback has returned.
+        self.0[index] = unsafe {
+            ctx.check(sys::tl_slot_set_length(ctx.as_raw(), slot, name.as_ptr(), wide(length)))?;
+            Self::entry(ctx, slot, index)?
+        };
+        Ok(())
     }
 
     /// A field's elements. `T` must be its dtype.

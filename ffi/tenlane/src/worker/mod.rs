@@ -44,10 +44,10 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 pub use child::serve;
 pub use parent::{Worker, WorkerBuilder};
 
-use crate::Dataset;
+use crate::Loadable;
 
 /// What a worker's function may return: `()`, or bytes or text for [`Worker::join`]. A function
-/// that returns a [`Dataset`] is a constructor for
+/// that returns a [dataset](Loadable) is a constructor for
 /// [`on_processes`](crate::LoaderBuilder::on_processes).
 #[expect(private_bounds, reason = "sealed")]
 pub trait Output: sealed::Output {}
@@ -55,7 +55,7 @@ pub trait Output: sealed::Output {}
 mod sealed {
     pub(crate) enum Value {
         Reply(Vec<u8>),
-        Dataset(Box<dyn crate::Dataset>),
+        Dataset(crate::shared::Samples),
     }
 
     pub(crate) trait Output {
@@ -76,10 +76,10 @@ macro_rules! replies {
 
 replies!((): |()| Vec::new(), Vec<u8>: Vec::from, String: String::into_bytes);
 
-impl<D: Dataset> Output for D {}
-impl<D: Dataset> sealed::Output for D {
+impl<D: Loadable> Output for D {}
+impl<D: Loadable> sealed::Output for D {
     fn into_value(self) -> sealed::Value {
-        sealed::Value::Dataset(Box::new(self))
+        sealed::Value::Dataset(self.into_samples())
     }
 }
 

@@ -29,7 +29,7 @@ impl Dataset for Tickets {
 }
 
 /// Every way to run a dataset: no workers, two threads and two processes.
-fn each_way<D: Dataset>(
+pub fn each_way<D: Loadable>(
     ctx: &Context,
     builder: LoaderBuilder,
     constructor: impl Fn(&Context, &[u8]) -> Result<D> + Copy + 'static,

@@ -4,6 +4,7 @@
 mod board;
 mod bundles;
 mod cancellation;
+mod datasets;
 mod delivery;
 mod dlpack;
 mod futures;

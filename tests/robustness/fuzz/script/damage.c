@@ -71,7 +71,13 @@ static size_t any_offset(const tl_header *header, tl_segment_kind kind, size_t f
                                {control + own_words, 24},
                                {control + offsetof(tl_queue_control, consumers), 6},
                                {choose_raw(2) * 4, 1}};
-    const size_t *part = CHOOSE_FROM(parts);
+    /* A loader's extras, and the lengths of its first slots' varying fields. */
+    const size_t loader_parts[][2] = {
+        {control + tl_loader_control_bytes(header->capacity % 16), 16},
+        {TL_SMALLEST_REGION, 8},
+        {(size_t)2 * TL_SMALLEST_REGION, 8}};
+    const size_t *part = kind == TL_SEGMENT_LOADER && choose(4) == 3 ? CHOOSE_FROM(loader_parts)
+                                                                     : CHOOSE_FROM(parts);
     return part[0] + 4 * choose((unsigned)part[1]);
 }
 

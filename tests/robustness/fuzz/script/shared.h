@@ -38,6 +38,10 @@ const tl_shared_options *creating_options(tl_segment_kind kind);
 /* A few fields, or rarely NULL. */
 const tl_field *any_fields(size_t *count);
 
+/* Reads all that the slot describes, and writes its tensors whole. */
+void use_slot(tl_context *context, const tl_slot *slot);
+void destroy_slot(void *slot);
+
 /* Keeps a guard, slot or version for a while, in place of one that is then destroyed. */
 void hold(void *handle, void (*destroy)(void *handle));
 

@@ -1,4 +1,4 @@
-/* The calls on queues and loaders. */
+/* The calls on queues, and on any slot. */
 #include "robustness/fuzz/script/shared.h"
 
 #include <string.h>
@@ -17,7 +17,7 @@ const tl_field *any_fields(size_t *count) {
     return OR_NULL(fields);
 }
 
-static void destroy_slot(void *slot) {
+void destroy_slot(void *slot) {
     tl_slot_destroy(slot);
 }
 
@@ -25,8 +25,7 @@ static void reject_slot(void *slot) {
     tl_slot_reject(slot);
 }
 
-/* Reads all that the slot describes, and writes its tensors whole. */
-static void use_slot(tl_context *context, const tl_slot *slot) {
+void use_slot(tl_context *context, const tl_slot *slot) {
     REQUIRE(tl_slot_field(slot, tl_slot_field_count(slot)) == NULL);
     for (size_t index = 0; index < tl_slot_field_count(slot); index++) {
         tl_tensor *x;
@@ -103,83 +102,3 @@ static void destroy_queue(void *queue, bool created) {
 
 const structure shared_queue = {TL_SEGMENT_QUEUE, create_queue, open_queue, use_queue,
                                 destroy_queue};
-
-/* A batch may have billions of samples, so loading fails once this many are done. */
-static int samples_left;
-
-static tl_status load(void *user, tl_context *context, uint64_t epoch, int64_t index,
-                      tl_slot *sample, tl_error *error) {
-    (void)user, (void)epoch;
-    REQUIRE(tl_slot_sample_count(sample) == 1 && tl_slot_indices(sample)[0] == index);
-    if (samples_left-- <= 0 || rarely()) {
-        memset(error->message, 0xc3, choose(2) * sizeof error->message);
-        return (tl_status)mostly(TL_ERR_IO) | 1;
-    }
-    use_slot(context, sample);
-    return TL_OK;
-}
-
-static void create_loader(const char *name, void *out) {
-    size_t count;
-    const tl_field *fields = any_fields(&count);
-    uint32_t workers = (uint32_t)mostly_between(0, 2), ranks = (uint32_t)mostly_between(0, 3);
-    const tl_loader_options *options =
-        SIZED(tl_loader_options, .seed = choose(256), .workers = workers,
-              .load = (workers == 0) != rarely() ? load : NULL, .flags = (uint32_t)flags_of(31),
-              .rank = (uint32_t)mostly(ranks > 1), .world_size = ranks,
-              .prefetch = (uint32_t)mostly_between(0, 2), .held = (uint32_t)mostly_between(0, 4),
-              .attempts = (uint32_t)mostly_between(0, 2), .reserved = (uint32_t)mostly(0));
-    tl_loader *loader;
-    if (step(tl_loader_create(ctx, name, fields, count, mostly_between(0, 40),
-                              (uint32_t)mostly_between(1, 4), options, out_to(&loader))) &&
-        !rarely()) {
-        step(tl_loader_start_epoch(ctx, loader, 0));
-    }
-    memcpy(out, &loader, sizeof loader);
-}
-
-static tl_status open_worker(const char *name, const tl_shared_options *options, void *out) {
-    return tl_worker_open(ctx, name, options, out);
-}
-
-static void move_loader(tl_loader *loader) {
-    unsigned kind = choose(3);
-    if (kind == 0) {
-        step(tl_loader_start_epoch(ctx, loader, (uint64_t)mostly(1)));
-    } else if (kind == 1) {
-        step(tl_loader_start_epoch_at(ctx, loader, 1, (uint64_t)mostly_between(0, 3)));
-    } else {
-        tl_loader_position *position = TO_FILL(tl_loader_position);
-        if (step(tl_loader_tell(ctx, loader, position))) {
-            position->batch += (uint64_t)mostly_between(0, 1);
-            position->seed += (uint64_t)mostly(0);
-        }
-        step(tl_loader_seek(ctx, loader, position));
-    }
-    record((uint64_t)tl_loader_batch_count(loader));
-}
-
-static void use_loader(void *handle, bool created) {
-    samples_left = 24;
-    if (!created) {
-        step(tl_worker_run(ctx, handle, rarely() ? NULL : load, NULL, 0));
-    } else if (choose(8) == 7) {
-        move_loader(handle);
-    } else {
-        tl_slot *batch;
-        tl_status status = tl_loader_next(ctx, handle, 0, out_to(&batch));
-        if (status == TL_ERR_PEER_DIED) {
-            stop_comparing(); /* the loader gives late workers some time */
-        }
-        step(status);
-        use_slot(valid_ctx, batch);
-        hold(batch, destroy_slot);
-    }
-}
-
-static void destroy_loader(void *handle, bool created) {
-    created ? tl_loader_destroy(handle) : tl_worker_destroy(handle);
-}
-
-const structure shared_loader = {TL_SEGMENT_LOADER, create_loader, open_worker, use_loader,
-                                 destroy_loader};

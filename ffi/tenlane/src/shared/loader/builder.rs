@@ -5,15 +5,19 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{process, ptr};
 
-use super::{Consumer, Loader, WorkerPool};
+use super::order::Sampler;
+use super::{Consumer, Loader, Order, WorkerPool};
 use crate::cause::describe;
 use crate::ffi::{Argument, Owned, c_text, narrow, wide};
 use crate::lockless::Thread;
-use crate::shared::dataset::{LoaderWorker, Source, load_sample};
+use crate::shared::dataset::{LoaderWorker, Samples, Source, load_sample};
 use crate::shared::futures::Request;
-use crate::shared::nanoseconds;
 use crate::shared::slot::RawFields;
-use crate::{Cancellation, Context, Dataset, Error, ErrorKind, Result, Runtime, Timeout, sys};
+use crate::shared::{nanoseconds, stream};
+use crate::{
+    BoxError, Cancellation, Context, Error, ErrorKind, Field, Loadable, Result, Runtime, Timeout,
+    sys,
+};
 
 impl Runtime {
     /// Returns a builder for a loader with this batch size.
@@ -28,6 +32,7 @@ impl Runtime {
             replacements,
             timeout: -1,
             cancellation: None,
+            sampler: None,
         }
     }
 }
@@ -44,6 +49,7 @@ pub struct LoaderBuilder<'r> {
     replacements: usize,
     timeout: i64,
     cancellation: Option<Cancellation>,
+    sampler: Option<Sampler>,
 }
 
 /// Marks a count that the user set to zero, which is an error. C would take zero for the default.
@@ -70,7 +76,7 @@ impl LoaderBuilder<'_> {
         flags {
             /// Whether to visit the samples in an order that depends on the seed and the epoch.
             shuffle = TL_LOADER_SHUFFLE,
-            /// Whether to leave out an epoch's last batch if it is not full.
+            /// Whether to leave out the last batch of an epoch, or of a stream's shard, if it is not full.
             drop_last = TL_LOADER_DROP_LAST,
             /// Whether to give every rank as many samples, by repeating the first few of the epoch.
             pad_shards = TL_LOADER_PAD_SHARDS,
@@ -85,6 +91,18 @@ impl LoaderBuilder<'_> {
     pub fn shard(mut self, rank: usize, world_size: usize) -> Self {
         (self.options.rank, self.options.world_size) =
             (narrow(rank), mark_zero(narrow(world_size)));
+        self
+    }
+
+    /// Takes each epoch's order from `order`, and not every sample once. It is called with the
+    /// epoch when that starts, and with a context that is seeded from the loader's seed and the
+    /// epoch alone. So all ranks get one order, and share it out, and a resumed run gets it again.
+    #[doc(alias("sampler", "batch_sampler"))]
+    pub fn order(
+        mut self,
+        order: impl Fn(&Context, u64) -> Result<Order, BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        self.sampler = Some(Sampler::new(Box::new(order)));
         self
     }
 
@@ -121,7 +139,7 @@ impl LoaderBuilder<'_> {
     /// Creates the loader, with worker threads that share `dataset`. Each has 8 MiB of stack. They
     /// are not started by `std::thread`, so a test does not capture what they print. Dropping the
     /// loader waits for the samples that they are loading.
-    pub fn on_threads(&self, dataset: impl Dataset) -> Result<Loader> {
+    pub fn on_threads(&self, dataset: impl Loadable) -> Result<Loader> {
         let mut consumer = self.create(self.consumer_context()?, dataset)?;
         for cpus in self.cpus_of_each_worker() {
             let ctx = self.runtime.context().threads(self.threads).cpus(cpus).build()?;
@@ -142,7 +160,7 @@ impl LoaderBuilder<'_> {
     pub fn on_processes<F, D, E>(&self, constructor: F, args: impl AsRef<[u8]>) -> Result<Loader>
     where
         F: Fn(&Context, &[u8]) -> Result<D, E> + 'static,
-        D: Dataset,
+        D: Loadable,
         E: Display,
     {
         let ctx = self.consumer_context()?;
@@ -169,7 +187,7 @@ impl LoaderBuilder<'_> {
         self.runtime.context().threads(threads).build()
     }
 
-    fn create(&self, ctx: Context, dataset: impl Dataset) -> Result<Consumer> {
+    fn check_counts(&self) -> Result<()> {
         let sys::tl_loader_options { prefetch, held, attempts, world_size, .. } = self.options;
         let counts = [
             ("prefetch", prefetch),
@@ -183,38 +201,50 @@ impl LoaderBuilder<'_> {
                 format!("loader: {name} must be at least 1"),
             ));
         }
+        Ok(())
+    }
+
+    fn create(&self, ctx: Context, dataset: impl Loadable) -> Result<Consumer> {
+        self.check_counts()?;
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
         let name = format!("loader-{}-{:x}-{now:x}", process::id(), ctx.as_raw().addr());
-        let (fields, samples) = (dataset.fields(), wide(dataset.count()));
-        let source = Arc::new(Source::Ok(Box::new(dataset)));
-        let mut options = self.options;
-        if options.workers == 0 {
+        let samples = dataset.into_samples();
+        let (is_stream, (count, fields)) = match &samples {
+            Samples::Indexed(dataset) => (false, (dataset.count(), dataset.fields())),
+            Samples::Streamed(stream) => (true, stream.shards_and_fields()),
+        };
+        let source = Arc::new(Source::Ok(samples));
+        let (mut options, stream) = (self.options, stream::callbacks(&source));
+        let pad_values: Vec<_> = fields.iter().map(Field::pad_value).collect();
+        options.pad_values = pad_values.as_ptr();
+        if let Some(sampler) = &self.sampler {
+            sampler.set_in(&mut options);
+        }
+        if options.workers == 0 && is_stream {
+            options.stream = &stream;
+        } else if options.workers == 0 {
             options.load = Some(load_sample);
-            options.user = Arc::as_ptr(&source).cast_mut().cast();
+            options.user = stream.user;
         }
         let (text, raw, size) = (c_text(&name)?, RawFields::new(&fields)?, narrow(self.batch_size));
         let mut handle = ptr::null_mut();
-        // SAFETY: the pool keeps the source alive until after the handle, which we own, is
-        // destroyed.
+        // SAFETY: the pool keeps the source and the sampler alive until after the handle, which we
+        // own, is destroyed. C copies the rest.
         let handle = unsafe {
-            let (text, raw, count) = (text.as_ptr(), (&raw).to_c(), fields.len());
-            let out = &mut handle;
-            ctx.check(sys::tl_loader_create(
-                ctx.as_raw(),
-                text,
-                raw,
-                count,
-                samples,
-                size,
-                &options,
-                out,
-            ))?;
+            let (c, text, raw, length) = (ctx.as_raw(), text.as_ptr(), (&raw).to_c(), fields.len());
+            let (shards, samples, out) = (narrow(count), wide(count), &mut handle);
+            ctx.check(if is_stream {
+                sys::tl_loader_create_stream(c, text, raw, length, shards, size, &options, out)
+            } else {
+                sys::tl_loader_create(c, text, raw, length, samples, size, &options, out)
+            })?;
             Owned::from_raw(handle)
         };
         let pool = WorkerPool {
             ctx,
             name,
             source,
+            _sampler: self.sampler.clone(),
             threads: Vec::new(),
             processes: Vec::new(),
             replacements: 0,

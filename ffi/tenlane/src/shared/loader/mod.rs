@@ -1,6 +1,7 @@
 //! A data loader: batches in order, collated by any number of workers into shared slots.
 
 mod builder;
+mod order;
 mod position;
 
 use std::sync::Arc;
@@ -8,19 +9,22 @@ use std::time::{Duration, Instant};
 use std::{fmt, mem, slice};
 
 pub use builder::LoaderBuilder;
+pub use order::Order;
 pub use position::LoaderPosition;
 
+use self::order::Sampler;
 use super::dataset::Source;
 use super::futures::{Lender, Request};
 use super::slot::{HeldSlot, held_slot};
-use crate::ffi::Owned;
+use crate::ffi::{Owned, c_text};
 use crate::lockless::Thread;
 use crate::worker::Worker;
 use crate::{Cancellation, Context, Error, ErrorKind, Result, Runtime, sys};
 
 handles!(tl_loader => tl_loader_destroy);
 
-/// Batches of a [`Dataset`](crate::Dataset), in order. They are the same bits for any number of workers, be they
+/// Batches of a [`Dataset`](crate::Dataset) or an [`IterableDataset`](crate::IterableDataset), in order.
+/// They are the same bits for any number of workers, be they
 /// threads or processes. A killed worker's batch goes to another.
 ///
 /// ```
@@ -79,6 +83,7 @@ struct WorkerPool {
     /// The dataset, which the consumer uses if there are no workers. It also holds the segments
     /// that worker processes open by name.
     source: Arc<Source>,
+    _sampler: Option<Sampler>,
     threads: Vec<Thread>,
     processes: Vec<(Worker, Starter)>,
     replacements: usize,
@@ -142,17 +147,26 @@ impl Loader {
     /// and changes nothing, if the position's loader had settings that give other batches.
     #[doc(alias = "load_state_dict")]
     pub fn seek(&mut self, position: &LoaderPosition) -> Result<()> {
-        let consumer = &mut *self.consumer.recall()?;
-        call!(&consumer.pool.ctx, tl_loader_seek(&mut consumer.handle, position))
-            .map(|()| consumer.note_start())
+        self.reposition(|consumer| {
+            call!(&consumer.pool.ctx, tl_loader_seek(&mut consumer.handle, position))
+                .map(|()| consumer.note_start())
+        })
+    }
+
+    fn reposition(&mut self, step: impl FnOnce(&mut Consumer) -> Result<()>) -> Result<()> {
+        let mut consumer = self.consumer.recall()?;
+        step(&mut consumer)?;
+        self.batch_count = consumer.batch_count();
+        Ok(())
     }
 
     fn batches(&mut self, start: impl FnOnce(&mut Consumer) -> Result<()>) -> Epoch<'_> {
-        let started = self.consumer.recall().and_then(|mut consumer| start(&mut consumer));
+        let started = self.reposition(start);
         Epoch { loader: self, is_over: false, not_started: started.err(), last_error: None }
     }
 
-    /// The number of batches in each epoch.
+    /// The number of batches in the epoch. It is 0 where that is not known: for a stream, and
+    /// before the first epoch of an [`order`](LoaderBuilder::order).
     pub fn batch_count(&self) -> usize {
         self.batch_count
     }
@@ -172,7 +186,7 @@ impl Loader {
         }
         ctx.set_cancellation(consumer.cancellation.as_ref())?;
         let (name, interrupt) = (name.clone(), Cancellation::new(ctx)?);
-        let batch_count = c!(tl_loader_batch_count(&consumer.handle)) as usize;
+        let batch_count = consumer.batch_count();
         Ok(Self { consumer: Lender::new(consumer, interrupt), name, batch_count, timeout })
     }
 
@@ -186,6 +200,10 @@ impl Consumer {
     fn start(&mut self, epoch: u64) -> Result<()> {
         call!(&self.pool.ctx, tl_loader_start_epoch(&mut self.handle, epoch))
             .map(|()| self.note_start())
+    }
+
+    fn batch_count(&self) -> usize {
+        c!(tl_loader_batch_count(&self.handle)).try_into().unwrap_or(0)
     }
 
     fn note_start(&mut self) {
@@ -240,7 +258,9 @@ impl fmt::Debug for Loader {
 /// error, panicked or kept killing its workers. After a [`Timeout`](ErrorKind::Timeout), the next
 /// item retries the same batch. So it does after [`Memory`](ErrorKind::Memory) or
 /// [`Cancelled`](ErrorKind::Cancelled), unless that comes twice in a row. Any other error, such as
-/// the loss of every worker, is the last item.
+/// the loss of every worker or a full directory, is the last item, and
+/// [`resume_epoch`](Loader::resume_epoch) then tries the same batch again. An epoch that
+/// cannot start has only that error.
 #[derive(Debug)]
 #[must_use]
 pub struct Epoch<'a> {
@@ -274,11 +294,17 @@ impl Epoch<'_> {
     /// ```
     pub async fn next_async(&mut self) -> Option<Result<Batch>> {
         let loader = (!self.is_over).then_some(&mut *self.loader)?;
-        let item = match self.not_started.take() {
-            Some(error) => Err(error),
-            None => loader.consumer.next().await,
-        };
+        if self.not_started.is_some() {
+            return self.fail_to_start();
+        }
+        let item = loader.consumer.next().await;
         self.deliver(item)
+    }
+
+    /// Nothing follows the error, since the loader is still in its old epoch.
+    fn fail_to_start(&mut self) -> Option<Result<Batch>> {
+        self.is_over = true;
+        self.not_started.take().map(Err)
     }
 
     /// Ends the epoch if `item` is its last.
@@ -301,7 +327,10 @@ impl Iterator for Epoch<'_> {
 
     fn next(&mut self) -> Option<Result<Batch>> {
         let loader = (!self.is_over).then_some(&mut *self.loader)?;
-        let item = self.not_started.take().map_or_else(|| loader.next(), Err);
+        if self.not_started.is_some() {
+            return self.fail_to_start();
+        }
+        let item = loader.next();
         self.deliver(item)
     }
 }
@@ -318,5 +347,29 @@ impl Batch {
         let (first, count) = (c!(tl_slot_indices(slot)), c!(tl_slot_sample_count(slot)));
         // SAFETY: the array lives as the slot does, and its 64-bit indices are not negative.
         unsafe { slice::from_raw_parts(first.cast(), count) }
+    }
+
+    /// The length of each sample in a [padded](crate::Field::padded) or
+    /// [packed](crate::Field::packed) field.
+    pub fn lengths(&self, name: &str) -> Result<&[i64]> {
+        self.numbers(name, c!(tl_slot_lengths(&*self.0.handle, &c_text(name)?)), 0)
+    }
+
+    /// The running sums of the [`lengths`](Self::lengths), from 0. Sample `i` of a packed field has
+    /// the steps from `offsets[i]` up to `offsets[i + 1]`.
+    #[doc(alias = "cu_seqlens")]
+    pub fn offsets(&self, name: &str) -> Result<&[i64]> {
+        self.numbers(name, c!(tl_slot_offsets(&*self.0.handle, &c_text(name)?)), 1)
+    }
+
+    /// `first` is this batch's array for the field, with `extra` more numbers than samples.
+    fn numbers(&self, name: &str, first: *const i64, extra: usize) -> Result<&[i64]> {
+        if first.is_null() {
+            self.get(name)?;
+            let message = format!("field {name:?} is neither padded nor packed");
+            return Err(Error::new(ErrorKind::Argument, message));
+        }
+        // SAFETY: the array is in this process's own memory, and lives as the slot does.
+        Ok(unsafe { slice::from_raw_parts(first, self.indices().len() + extra) })
     }
 }

@@ -1,5 +1,5 @@
 /* A loader's saved position: the settings that it records, and whether it fits another loader. */
-#include "shm/channel/position.h"
+#include "shm/loader/position.h"
 
 #include "core/options.h"
 #include "kernels/arithmetic.h"

@@ -1,6 +1,6 @@
 /* A loader's saved position: the settings that it records, and whether it fits another loader. */
-#ifndef TL_SHM_CHANNEL_POSITION_H
-#define TL_SHM_CHANNEL_POSITION_H
+#ifndef TL_SHM_LOADER_POSITION_H
+#define TL_SHM_LOADER_POSITION_H
 
 #include "tenlane/loader.h"
 

@@ -1,0 +1,42 @@
+/* The regions of a loader's file that hold varying fields. */
+#include "shm/loader/region.h"
+
+static uint64_t region_bytes(uint64_t bytes) {
+    uint64_t room = TL_SMALLEST_REGION;
+    while (room < bytes) {
+        room *= 2;
+    }
+    return room;
+}
+
+/* The regions of one size are side by side, after all the smaller ones. */
+uint64_t tl_region_offset(const tl_segment *segment, size_t slot, uint64_t bytes) {
+    uint64_t room = region_bytes(bytes),
+             first = tl_round_up(segment->layout.bytes, TL_SMALLEST_REGION);
+    return first + segment->layout.buffer_count * (room - TL_SMALLEST_REGION) + slot * room;
+}
+
+/* The size is cleared last, so that the next owner frees what a killed one did not. */
+void tl_region_free(const tl_segment *segment, size_t slot) {
+    tl_batch_record *record = &((tl_loader_control *)segment->control)->records[slot];
+    uint64_t bytes = atomic_load(&record->varying_bytes);
+    if (bytes > TL_SMALLEST_REGION && bytes <= TL_MAX_VARYING_BYTES) {
+        tl_os_shared_discard(&segment->mapping.file, tl_region_offset(segment, slot, bytes),
+                             region_bytes(bytes));
+        atomic_store(&record->varying_bytes, 0);
+    }
+}
+
+size_t tl_step_bytes(const tl_field *field) {
+    return (size_t)tl_shape_count(field->shape + 1, field->rank - 1) *
+           tl_element_size(field->dtype);
+}
+
+size_t tl_lengths_bytes(const tl_contents *contents, size_t rows) {
+    return tl_size_product(tl_count_varying(contents), rows * sizeof(int64_t));
+}
+
+size_t tl_elements_bytes(const tl_field *field, size_t rows, size_t longest, size_t total) {
+    size_t steps = field->shape[0] == TL_PADDED ? tl_size_product(rows, longest) : total;
+    return tl_size_product(steps, tl_step_bytes(field));
+}
