@@ -104,17 +104,25 @@ static tl_status old_hidden_of(tl_context *ctx, const plan *whole, size_t number
     const tl_tensor to = tl_sliced(old, 0, !backwards, whole->steps - 1, 1);
     const tl_tensor start = tl_selected(old, 0, backwards ? whole->steps - 1 : 0);
     tl_copy_elements(ctx, &from, &to);
-    tl_fill_elements(ctx, 0, &start);
 
     const tl_tensor *states = tl_input(whole->node, TL_RNN_STATES + TL_HIDDEN);
-    for (int64_t row = 0; states != NULL && row < whole->batch; row++) {
-        const int64_t length = whole->lengths != NULL ? whole->lengths[row] : whole->steps;
-        if (length != 0) {
-            tl_tensor initial = tl_selected(states, 0, (int64_t)number);
-            initial = initial.rank == 2 ? tl_selected(&initial, 0, row) : initial;
-            const int64_t time = backwards ? length - 1 : 0;
+    if (states == NULL) {
+        tl_fill_elements(ctx, 0, &start);
+        return TL_OK;
+    }
+    tl_tensor initial = tl_selected(states, 0, (int64_t)number);
+    initial = initial.rank == 2 ? initial : tl_unsqueezed(&initial, 0);
+    if (whole->lengths == NULL) {
+        tl_copy_elements(ctx, &initial, &start);
+        return TL_OK;
+    }
+    tl_fill_elements(ctx, 0, &start);
+    for (int64_t row = 0; row < whole->batch; row++) {
+        if (whole->lengths[row] != 0) {
+            const int64_t time = backwards ? whole->lengths[row] - 1 : 0;
+            const tl_tensor state = tl_selected(&initial, 0, row);
             const tl_tensor place = tl_selected(matrix, 0, time * whole->batch + row);
-            tl_copy_elements(ctx, &initial, &place);
+            tl_copy_elements(ctx, &state, &place);
         }
     }
     return TL_OK;
@@ -168,6 +176,7 @@ static tl_status through_time(tl_context *ctx, const plan *whole, size_t number,
         .weight_hh = &weight_hh,
         .states = {tl_selected(&whole->states[TL_HIDDEN], 0, (int64_t)number),
                    tl_selected(&whole->states[TL_CELL], 0, (int64_t)number)},
+        .wants_initial_hidden = tl_wants(whole->node, TL_RNN_STATES + TL_HIDDEN),
         .projections = {projections[0], projections[1]}};
     tl_tensor output;
     if (of_output != NULL) {

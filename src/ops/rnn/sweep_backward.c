@@ -56,6 +56,9 @@ void tl_rnn_sweep_backward(tl_context *ctx, const tl_rnn_unwinding *pass) {
     for (size_t done = 0; done < pass->steps && pass->batch != 0; done++) {
         job.time = pass->backwards ? done : pass->steps - 1 - done;
         tl_parallel(ctx, pass->batch, UNIT_CYCLES * (double)pass->hidden, unwind_gates, &job);
+        if (done + 1 == pass->steps && !pass->wants_initial_hidden) {
+            break;
+        }
         const tl_tensor gates = tl_sliced(
             &pass->projections[1], 0, (int64_t)(job.time * pass->batch), (int64_t)pass->batch, 1);
         tl_multiply_by_weight(ctx, pass->weight_hh, &gates, hidden, true);

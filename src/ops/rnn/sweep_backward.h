@@ -18,6 +18,7 @@ typedef struct tl_rnn_unwinding {
      * ones.
      */
     tl_tensor states[2];
+    bool wants_initial_hidden; /* if not, that one is left unfinished */
     /* These are set to the gradients of the projections of the input and of the hidden state,
      * `[steps * batch, gates * hidden]`. In an LSTM the two are the same tensor. */
     tl_tensor projections[2];
