@@ -2,6 +2,7 @@
 #![warn(missing_docs)]
 #![forbid(unsafe_code)]
 
+pub mod graph;
 pub mod models;
 pub mod trainable;
 

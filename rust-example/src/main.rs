@@ -7,9 +7,8 @@ use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
 use clap::Parser;
-use commands::{
-    cartpole, classify, demo, embed, finetune, generate, hogwild, printable, train, vad,
-};
+use commands::{cartpole, classify, demo, embed, finetune, generate, graph, hogwild};
+use commands::{printable, train, vad};
 
 /// Real models on Tenlane.
 #[derive(Parser)]
@@ -33,6 +32,8 @@ enum Command {
     Cartpole(cartpole::Arguments),
     /// Learn to balance a pole, with A3C on parameters and an optimiser in shared memory
     Hogwild(hogwild::Arguments),
+    /// Predict the links of a temporal graph, with trainers and a daemon that keeps the node memory
+    Graph(graph::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -41,6 +42,8 @@ fn main() -> ExitCode {
     tenlane::worker::serve(cartpole::act);
     tenlane::worker::serve(cartpole::learn);
     tenlane::worker::serve(hogwild::work);
+    tenlane::worker::serve(rust_example::graph::serve_memory);
+    tenlane::worker::serve(rust_example::graph::train);
     #[cfg(feature = "classify")]
     tenlane::worker::serve(classify::work);
     #[cfg(feature = "text")]
@@ -58,6 +61,7 @@ fn main() -> ExitCode {
         Command::Finetune(arguments) => finetune::run(&arguments),
         Command::Cartpole(arguments) => cartpole::run(&arguments),
         Command::Hogwild(arguments) => hogwild::run(&arguments),
+        Command::Graph(arguments) => graph::run(&arguments),
     };
     match outcome {
         Err(error) if !is_closed_pipe(&error) => {

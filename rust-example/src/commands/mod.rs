@@ -10,6 +10,7 @@ pub mod embed;
 pub mod finetune;
 #[cfg(feature = "text")]
 pub mod generate;
+pub mod graph;
 pub mod hogwild;
 mod pole;
 mod progress;
