@@ -20,6 +20,8 @@ STRIDED = ("sum-permuted", "sum-broadcast", "gather")
 
 # In `queue-many`: the messages that each producer sends in a call, and the slots of the queue.
 MESSAGES, SLOTS = 4096, 1024
+# `graph-step` takes this many of the last training batches in turn. Earlier ones have fewer nodes.
+GRAPH_BATCHES = 16
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Case:
     conv             batch, channels, height, width, outputs, kernel, stride, padding, groups
     gpt2             tokens in the cache
     smollm2          sequences, tokens in the cache of each, new tokens of each
+    graph-step       edges of the graph, and of a batch
     loader           workers, batch size, batches in an epoch
     queue-many       producers and as many consumers, elements of a message
     all-reduce       elements in each of two processes
@@ -61,6 +64,8 @@ class Case:
             return MESSAGES, SLOTS
         if self.kind in ("train-policy", "train-mlp"):
             return self.sizes[1:]
+        if self.kind == "graph-step":
+            return *self.sizes, GRAPH_BATCHES
         if self.kind in STRIDED:
             return *self.sizes[-2:], *self.view_shape
         return self.sizes[-3:] if self.kind in ("conv", "loader", "random", "smollm2") else ()
@@ -131,6 +136,9 @@ class Case:
                 return "fma", 2 * batch * (3 * 1_814_073_344 - 118_013_952)
             case "train-encoder", sizes:
                 return "fma", 3 * Case("minilm", sizes).limit[1] - 2 * prod(sizes) * 3 * 384**2
+            # The GRU, on about 7 distinct nodes for each edge, and the linear layers of 3 roots.
+            case "graph-step", (_, batch):
+                return "fma", 2 * batch * (2 * 7 * 300 * 472 + 3 * 3 * 100 * (744 + 844 + 100))
             case (("sum-permuted" | "sum-broadcast"), _):
                 return "read", 4 * prod(self.stored_shape)
             case "gather", _:
@@ -207,6 +215,7 @@ ROWS: dict[str, tuple[Case, float | None]] = {
     "train-mlp": (Case("train-mlp", (128, 784, 512, 512, 10)), 2),
     "train-resnet18": (Case("train-resnet", (8, 3, 224, 224)), 1.5),
     "train-encoder": (Case("train-encoder", (8, 128)), 1.5),
+    "graph-step": (Case("graph-step", (157475, 600)), 2),
     **{kind: (Case(kind, shapes[0]), 1.0) for kind, shapes in SHAPES.items()},
     "index-copy": (Case("index-copy", (9999, 100, 6000)), 1.2),
     "index-add": (Case("index-add", (9999, 100, 6000)), 1.2),

@@ -43,6 +43,7 @@ PEERS = {
     "train-encoder": EAGER | {"pytorch": "eager lean"},
     "index-copy": {"pytorch": "eager put"},
     "index-add": {"pytorch": "eager scatter"},
+    "graph-step": {"pytorch": "single pair"},
     "shared-copy": {"pytorch": "eager"},
     "loader": {"pytorch": "eager"},
     "queue": {"pipe": "plain", "pytorch": "Queue SimpleQueue"},

@@ -100,6 +100,8 @@ def inputs_and_weights(case: Case, seed: int = 0) -> tuple[Arrays, Arrays]:
             return {"text": tokens(case, seed, sequences, cached + count)}, {}
         case "loader", _:
             return {"x": normal(48, 3, 224, 224)}, {}
+        case "graph-step", _:
+            return {}, {}
         case "random", _:
             return {}, {}
     return {"x": normal(*case.sizes)}, {}

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import graph_step
 import networks
 import torch
 import torch.distributed
@@ -141,6 +142,8 @@ def prepare(case: Case, variant: str, folder: Path) -> Work:
         variant, _, peak = variant.partition("+")
         make = partial(training.stepper, case, variant, inputs, weights)
         return (lambda: torch.tensor(training.PEAKS[peak](make))) if peak else make()
+    if case.kind == "graph-step":
+        return graph_step.stepper(case, variant, folder)
     if case.kind == "random":
         return torch.empty(case.sizes).uniform_
     layout = torch.channels_last if variant == "channels-last" else torch.contiguous_format
@@ -190,7 +193,7 @@ def prepare(case: Case, variant: str, folder: Path) -> Work:
 
 def serve(threads: int, case: Case, folder: Path, variant: str, output: Path) -> None:
     torch.set_num_threads(threads)
-    trains = case.kind in TRAINING
+    trains = case.kind in (*TRAINING, "graph-step")
     torch.set_grad_enabled(trains)
     work = prepare(case, variant, folder)
 

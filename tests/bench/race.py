@@ -179,7 +179,7 @@ class Bench:
     def race(self, case: Case, threads: int, pace: Pace, with_limit: bool = True) -> Record:
         """Tenlane against each peer's fastest variant, and against the machine."""
         entries = self.entries(case, threads)
-        has_processes = case.kind in ("loader", "queue", "queue-many", "all-reduce")
+        has_processes = case.kind in ("loader", "queue", "queue-many", "all-reduce", "graph-step")
         pace = replace(pace, same_core=threads == 1 and not has_processes)
         resource, amount = case.limit
         if with_limit:

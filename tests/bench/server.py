@@ -48,6 +48,8 @@ def remove_openmp_mark(pid: int) -> None:
 
 
 def become(entry: Entry, build: Path, output: Path) -> None:
+    if entry.case.kind == "graph-step":  # All of a job's processes share that many cores.
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: entry.threads])
     if entry.program == "pytorch":
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_MAX, 0)

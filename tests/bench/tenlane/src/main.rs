@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod decoders;
+mod graph;
 mod many;
 mod processes;
 mod training;
@@ -20,6 +21,8 @@ fn main() -> Result<()> {
     worker::serve(processes::be_second_rank);
     worker::serve(processes::echo);
     worker::serve(processes::open_images);
+    worker::serve(rust_example::graph::serve_memory);
+    worker::serve(rust_example::graph::train);
 
     let request = Request::from_arguments()?;
     let ctx = &Runtime::isolated()?.context().threads(request.threads).seed(1).build()?;
@@ -30,6 +33,7 @@ fn main() -> Result<()> {
     let weights = ctx.load_bundle(request.file("weights"))?;
     let elements = |y: &TensorRef| Ok(ctx.to_vec(y)?);
     match request.kind.as_str() {
+        "graph-step" => graph::serve(ctx, &request),
         "loader" => processes::loader(ctx, &request),
         "queue" => processes::queue(ctx, &request, &inputs.get("x")?),
         "all-reduce" => processes::all_reduce(ctx, &request, &inputs.get("x")?),
