@@ -253,3 +253,20 @@ fn state_that_the_segment_lacks_is_an_error_and_never_private() -> Result<()> {
     assert_eq!((optimizer.steps(), values(&ctx, &weight.view())), (0, vec![1.0]));
     Ok(())
 }
+
+#[test]
+fn a_sparse_gradient_steps_only_its_rows_of_a_shared_table() -> Result<()> {
+    let ctx = seeded();
+    let table = nn::Embedding::builder(3, 2).sparse(true).build(&ctx)?;
+    ctx.fill(1, &mut table.weight.view_mut())?;
+    let mut optimizer = Adam::new(&table, 0.5).eps(0.0);
+    let shared = optimizer.share(&ctx, "table", &table)?;
+    let tape = ctx.tape()?;
+    let loss = table.forward(&tape.input(ctx.tensor(&[1], &[1i64])?)?)?.sum_all()?;
+    optimizer.step(&ctx, &tape.backward(&loss)?)?;
+    // Adam's first step is the learning rate, and its first moment a tenth of the gradient.
+    let rows = |others: f32, own| ctx.tensor(&[3, 2], &[others, others, own, own, others, others]);
+    assert_close!(shared.get("weight")?, rows(1.0, 0.5)?);
+    assert_close!(shared.get("optimizer.weight.exp_avg")?, rows(0.0, 0.1)?);
+    Ok(())
+}
