@@ -31,14 +31,21 @@ static void by_gemv(const tl_gemm_plan *plan, const tl_gemm_args *args, void *sc
 /* A few columns at a time, so that they are still in the cache for the next row of A. */
 static void by_dots(const tl_gemm_plan *plan, const tl_gemm_args *args, void *scratch) {
     (void)scratch;
+    const tl_matmul_kernels *kernels = plan->kernels;
     size_t step = args->m == 1 ? args->n : plan->config->nr;
     for (size_t column = 0; column < args->n; column += step) {
+        const size_t n = tl_min_size(step, args->n - column);
+        const void *b = at(plan, args->b, 0, 0, column, plan->b_column_stride);
         for (size_t row = 0; row < args->m; row++) {
-            plan->kernels->dots(tl_min_size(step, args->n - column), args->k,
-                                at(plan, args->a, row, args->a_row_stride, 0, 0),
-                                at(plan, args->b, 0, 0, column, plan->b_column_stride),
-                                plan->b_column_stride,
-                                at(plan, args->c, row, args->c_row_stride, column, 1));
+            const void *a = at(plan, args->a, row, args->a_row_stride, 0, 0);
+            void *c = at(plan, args->c, row, args->c_row_stride, column, 1);
+            if (kernels->dots_of_two_rows != NULL && row + 1 < args->m) {
+                kernels->dots_of_two_rows(n, args->k, a, args->a_row_stride, b,
+                                          plan->b_column_stride, c, args->c_row_stride);
+                row++;
+            } else {
+                kernels->dots(n, args->k, a, b, plan->b_column_stride, c);
+            }
         }
     }
 }

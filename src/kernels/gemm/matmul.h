@@ -19,6 +19,9 @@ typedef struct tl_matmul_kernels {
     /* GEMV on a transposed matrix: c[j] is the dot product of `a` and row j of `b`, for `n` rows of
      * `k` contiguous elements. */
     void (*dots)(size_t n, size_t k, const void *a, const void *b, int64_t b_row_stride, void *c);
+    /* The same for two rows of A and C, or NULL where that would be no faster. */
+    void (*dots_of_two_rows)(size_t n, size_t k, const void *a, int64_t a_row_stride, const void *b,
+                             int64_t b_row_stride, void *c, int64_t c_row_stride);
     size_t dot_terms; /* in each block of its sums */
 
     /* GEMM on integers, which wrap. B is row-major, and there is no indirection or epilogue. */

@@ -1,7 +1,7 @@
 /* Dot products, integer GEMM, GEMV on narrow dtypes, and the scaling step of tl_gemm. */
 #include "kernels/gemm/matmul.h"
 
-#include "kernels/simd/unroll.h"
+#include "kernels/simd/chains.h"
 #if TL_WIDTH == 32
 #include "kernels/simd/widen.h"
 #endif
@@ -141,6 +141,58 @@ static void dots(size_t n, size_t k, const void *a, const void *b, int64_t b_row
         v_store_up_to((real *)c + first, totals, n - first);
     }
 }
+
+#if TL_TARGET_ISA == TL_ISA_AVX512
+/* The first `count` <= DOT_CHAINS elements, and then zeros, in both halves. */
+TL_INLINE vreal load_twice(const real *from, size_t count) {
+    if (count == DOT_CHAINS) {
+        return (vreal)_mm512_broadcast_f64x4(_mm256_loadu_pd((const double *)from));
+    }
+    const vreal part = v_load_part(from, count);
+    return halves_of(part, part, 0);
+}
+
+TL_INLINE void add_to_both_rows(const real *const rows[2], const char *const *columns, size_t at,
+                                size_t count, vreal chains[DOT_CHAINS]) {
+    const vreal left = v_select(v_first(DOT_CHAINS), load_twice(rows[0] + at, count),
+                                load_twice(rows[1] + at, count));
+    EACH(j, DOT_CHAINS) {
+        chains[j] = v_fma(left, load_twice((const real *)columns[j] + at, count), chains[j]);
+    }
+}
+
+/* A vector has one column's chains for two rows, so B is read once, and with no shuffles. */
+static void dots_of_two_rows(size_t n, size_t k, const void *a, int64_t a_row_stride, const void *b,
+                             int64_t b_row_stride, void *c, int64_t c_row_stride) {
+    const real *const rows[] = {a, (const real *)a + a_row_stride};
+    for (size_t first = 0; first < n; first += DOT_CHAINS) {
+        const char *columns[LANES];
+        point_at_columns(REAL_DTYPE, b, b_row_stride, first, n, columns);
+        vreal totals = v_zero();
+        for (size_t at = 0; at < k;) {
+            const size_t end = tl_min_size(at + DOT_TERMS, k);
+            vreal chains[DOT_CHAINS] = {{0}};
+            for (; at + DOT_CHAINS <= end; at += DOT_CHAINS) {
+                add_to_both_rows(rows, columns, at, DOT_CHAINS, chains);
+            }
+            if (at < end) {
+                add_to_both_rows(rows, columns, at, (end - at) % DOT_CHAINS, chains);
+                at = end;
+            }
+            TL_UNROLL
+            for (size_t half = DOT_CHAINS / 2; half > 0; half /= 2) {
+                EACH(j, half) {
+                    chains[j] = v_fold_both(chains[j], chains[j + half], half);
+                }
+            }
+            totals += chains[0];
+        }
+        const size_t count = tl_min_size(n - first, DOT_CHAINS);
+        v_store_part((real *)c + first, totals, count);
+        v_store_part((real *)c + c_row_stride + first, halves_of(totals, totals, 1), count);
+    }
+}
+#endif
 
 TL_INLINE void integer_row(const tl_gemm_args *args, size_t row, size_t column, size_t vectors,
                            size_t lanes) {
@@ -290,6 +342,9 @@ NARROW_KERNELS(i16, TL_I16)
 
 TL_DEFINE_BY_WIDTH(tl_matmul_kernels) = {
     .dots = dots,
+#if TL_TARGET_ISA == TL_ISA_AVX512
+    .dots_of_two_rows = dots_of_two_rows,
+#endif
     .dot_terms = DOT_TERMS,
     .multiply_integers = multiply_integers,
     .axpby = axpby,

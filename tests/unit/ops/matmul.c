@@ -121,6 +121,24 @@ TEST(matmul, few_rows_match_plain_loops_over_every_strip_and_block_of_terms) {
 }
 
 /* Each fused product underflows, to a negative zero. */
+TEST(matmul, few_rows_by_a_transposed_right_side_have_the_bits_of_each_row_alone) {
+    static const int64_t sizes[][3] = {{2, 2, 16}, {2, 10, 172}, {3, 37, 23}, {4, 8, 2051}};
+    for (size_t i = 0; i < 2 * COUNT_OF(sizes); i++) {
+        const int64_t m = sizes[i / 2][0], n = sizes[i / 2][1], k = sizes[i / 2][2];
+        const tl_dtype dtype = i % 2 ? TL_F64 : TL_F32;
+        const pair in = {random_tensor(dtype, SHAPE(m, k), 1),
+                         RESULT(tl_tensor_transpose, random_tensor(dtype, SHAPE(n, k), 2), 0, 1)};
+        const tl_tensor *rows[4];
+        for (int64_t row = 0; row < m; row++) {
+            rows[row] = RESULT(tl_matmul, RESULT(tl_tensor_select, in.a, 0, row), in.b);
+        }
+        const tl_tensor *expected = RESULT(tl_stack, rows, (size_t)m, 0);
+        assert_same_bits(RESULT(multiply, &in), expected);
+        assert_everywhere(multiply, &in, expected, 0, dtype == TL_F32 ? 1e-4 : 1e-12);
+        drop_kept();
+    }
+}
+
 TEST(matmul, few_rows_give_a_zero_the_same_sign_at_any_thread_count) {
     for (int64_t n = 5; n <= 205; n += 200) {
         tl_tensor *a = zeros(TL_F32, SHAPE(1, 1024)), *b = zeros(TL_F32, SHAPE(1024, n));
