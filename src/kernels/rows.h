@@ -16,6 +16,10 @@ typedef struct tl_rows {
     size_t length; /* of the first operand's rows */
     size_t start;  /* these elements' offset in the whole row, if it was split into pieces */
     void *scratch;
+    /* Unless zero, the first operand's rows are runs of this length, `run_step` bytes apart, and
+     * its `data` is at element 0 and not at `start`. See tl_row_job's `across_takes_runs`. */
+    size_t run_length;
+    int64_t run_step;
     tl_row_operand operands[TL_MAX_OPERANDS];
 } tl_rows;
 

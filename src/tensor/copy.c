@@ -53,6 +53,9 @@ void tl_copy_run(tl_isa isa, size_t count, const void *from, tl_dtype from_dtype
 /* With fewer rows or columns than this, the transpose kernel's square tiles are nearly empty. */
 enum { MIN_TRANSPOSE_SIDE = 4 };
 
+/* Up to this size, calling memcpy for a run costs more than moving its bytes. */
+enum { SHORT_RUN_BYTES = 512 };
+
 static tl_copy_side transposed(tl_copy_side side) {
     return (tl_copy_side){{side.at.data, side.at.step, side.at.stride}, side.dtype};
 }
@@ -73,8 +76,16 @@ static bool copy_at_once(tl_isa isa, size_t count, size_t length, tl_copy_side f
         return true;
     }
     int64_t size = (int64_t)tl_element_size(from.dtype);
-    if (from.dtype != to.dtype || size < 4 || tl_min_size(count, length) < MIN_TRANSPOSE_SIDE ||
-        from.at.step != size || to.at.stride != size) {
+    if (from.dtype != to.dtype || size < 4 || from.at.step != size) {
+        return false;
+    }
+    const size_t run_bytes = length * (size_t)size;
+    if (to.at.step == size && length >= MIN_TRANSPOSE_SIDE && run_bytes <= SHORT_RUN_BYTES) {
+        tl_copy_kernels_for(isa)->short_runs(count, run_bytes / 4, from.at.data, from.at.stride,
+                                             to.at.data, to.at.stride);
+        return true;
+    }
+    if (tl_min_size(count, length) < MIN_TRANSPOSE_SIDE || to.at.stride != size) {
         return false;
     }
     tl_transpose_kernels_for(isa, from.dtype)

@@ -12,6 +12,7 @@ enum {
     TILE_ELEMENTS = 4096,      /* amortises a kernel call, and fits in the L1 cache */
     WIDE_TILE = 256,           /* interleaved rows per tile, so that reads are contiguous */
     LINE_TILE = 16,            /* the fewest interleaved rows that fill a cache line */
+    MIN_TRANSPOSED = 4,        /* the shortest axis that is worth reading by transposing */
     BUFFER_BYTES = 256 * 1024, /* for each operand, unless one row needs more */
 };
 
@@ -20,6 +21,7 @@ typedef struct operand_layout {
     size_t length;  /* of a whole piece */
     size_t advance; /* elements from one piece to the next */
     bool buffered;
+    bool has_runs; /* its rows span two axes, and are read in place */
     size_t buffer; /* its offset in the scratch */
 } operand_layout;
 
@@ -105,7 +107,7 @@ static tl_row_operand locate(const row_plan *plan, size_t i, const tl_rows *rows
         at.data = (char *)rows->scratch + layout->buffer;
         at.stride = plan->across ? size : size * (int64_t)piece_length(layout, piece);
         at.step = plan->across ? size * (int64_t)rows->count : size;
-    } else {
+    } else if (!layout->has_runs) {
         at.data += (int64_t)(piece * layout->advance) * at.step;
     }
     at.step = layout->length > 1 ? at.step : 0;
@@ -119,6 +121,10 @@ static void run_items(const void *job, size_t begin, size_t end, uint32_t thread
     if (plan->scratch.base != NULL) {
         rows.scratch =
             tl_scratch_of(plan->scratch, plan->scratch_per_item ? (uint32_t)begin : thread);
+    }
+    if (plan->layouts[0].has_runs) {
+        rows.run_length = (size_t)plan->layouts[0].row.shape[0];
+        rows.run_step = plan->layouts[0].row.strides[0][1];
     }
     size_t tile = begin / plan->pieces, piece = begin % plan->pieces;
     tl_cursor cursor;
@@ -154,6 +160,7 @@ static bool split_axes(row_plan *plan) {
         const tl_tensor *tensor = job->operands[i].tensor;
         outer[i] = &starts[0];
         plan->layouts[i].buffered = false;
+        plan->layouts[i].has_runs = false;
         if (tensor != NULL) {
             tl_tensor row = tl_collapsed(tensor, ~job->axes);
             tl_iterator_init(&plan->layouts[i].row, &(const tl_tensor *){&row}, 1,
@@ -192,8 +199,10 @@ static size_t plan_operands(row_plan *plan) {
         bool contiguous = plan->across
                               ? plan->outer.strides[i][0] == (int64_t)size
                               : layout->length == 1 || layout->row.strides[0][0] == (int64_t)size;
-        layout->buffered =
-            operand->dtype != operand->tensor->dtype || layout->row.rank > 1 || !contiguous;
+        const bool is_usable = contiguous && operand->dtype == operand->tensor->dtype;
+        layout->has_runs = is_usable && i == 0 && layout->row.rank == 2 && plan->across &&
+                           plan->job->across_takes_runs;
+        layout->buffered = !is_usable || (layout->row.rank > 1 && !layout->has_runs);
         if (layout->buffered) {
             widest = tl_max_size(widest, tl_size_product(layout->length, size));
         }
@@ -206,11 +215,20 @@ static size_t count_items(const row_plan *plan) {
     return runs * tl_divide_up((size_t)plan->outer.shape[0], plan->tile) * plan->pieces;
 }
 
+/* The bytes between a row's elements along its last axis, or along the one before if that is closer
+ * and long enough to be read by transposing. */
+static int64_t closest_step(const tl_iterator *row) {
+    const int64_t step = llabs(row->strides[0][0]);
+    const bool transposes =
+        row->rank > 1 && row->shape[1] >= MIN_TRANSPOSED && row->strides[0][1] > 0;
+    return transposes ? tl_min_int(step, row->strides[0][1]) : step;
+}
+
 static void plan_tiles(row_plan *plan, uint32_t threads) {
     const tl_iterator *row = &plan->layouts[0].row;
     size_t run = (size_t)plan->outer.shape[0];
     int64_t stride = llabs(plan->outer.strides[0][0]);
-    bool interleaved = run > 1 && stride != 0 && stride < llabs(row->strides[0][0]);
+    bool interleaved = run > 1 && stride != 0 && stride < closest_step(row);
     plan->across =
         plan->job->across != NULL && (interleaved || (run > 1 && row->count < TL_SHORT_ROW));
     size_t widest = plan_operands(plan);

@@ -19,6 +19,8 @@ typedef struct tl_row_job {
      * not consecutive elements, are adjacent in memory, as along axis 0 of a row-major matrix. It
      * is chosen when the first operand is laid out that way, or has short rows. */
     tl_row_kernel *across;
+    /* Whether `across` reads the first operand in place even if its rows span two axes. */
+    bool across_takes_runs;
     const void *parameters;
     double element_cycles; /* a rough cost for each element of the first operand */
     size_t scratch_bytes;  /* for `kernel` */

@@ -13,6 +13,10 @@ typedef struct tl_copy_kernels {
     /* Copies `count` elements of `size` bytes. Strides are in bytes, and `from`'s may be zero. */
     void (*strided)(size_t count, size_t size, const void *from, int64_t from_stride, void *to,
                     int64_t to_stride);
+
+    /* Copies `count` runs of `words` times four bytes, which are too short to repay a call each. */
+    void (*short_runs)(size_t count, size_t words, const void *from, int64_t from_stride, void *to,
+                       int64_t to_stride);
 } tl_copy_kernels;
 
 TL_FAMILY_BY_ISA(tl_copy_kernels)

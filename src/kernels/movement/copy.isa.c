@@ -1,7 +1,7 @@
 /* Casts between dtypes, and strided copies. The loops are plain, for the compiler to vectorise. */
 #include "kernels/movement/copy.h"
 
-#include "kernels/simd/vector.h"
+#include "kernels/simd/unroll.h"
 
 TL_INLINE uint32_t bits_of(float x) {
     uint32_t bits;
@@ -164,6 +164,24 @@ static void strided(size_t count, size_t size, const void *from, int64_t from_st
     }
 }
 
+/* A run's last vector overlaps the one before, so that only a run of under a vector is masked. */
+static void short_runs(size_t count, size_t words, const void *from, int64_t from_stride, void *to,
+                       int64_t to_stride) {
+    for (int64_t run = 0; run < (int64_t)count; run++) {
+        const real *source = (const real *)((const char *)from + run * from_stride);
+        real *target = (real *)((char *)to + run * to_stride);
+        if (words < LANES) {
+            v_store_part(target, v_load_part(source, words), words);
+            continue;
+        }
+        for (size_t at = 0; at + LANES < words; at += LANES) {
+            TL_OPAQUE(at); /* or gcc calls memcpy */
+            v_store(target + at, v_load(source + at));
+        }
+        v_store(target + words - LANES, v_load(source + words - LANES));
+    }
+}
+
 TL_DEFINE_BY_ISA(tl_copy_kernels) = {
     .cast =
         {
@@ -179,4 +197,5 @@ TL_DEFINE_BY_ISA(tl_copy_kernels) = {
             [TL_BOOL] = PLAIN_ROW(truth),
         },
     .strided = strided,
+    .short_runs = short_runs,
 };

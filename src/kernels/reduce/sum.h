@@ -40,8 +40,8 @@ static inline size_t tl_sum_scratch(size_t count, size_t length, size_t element_
 
 typedef struct tl_sum_kernels {
     /* Operands: x, the result. As in tl_fold_kernels, `along` needs contiguous rows, and `across`
-     * a row stride of one element. The parameter of `along` is the length of a piece, a size_t: a
-     * longer row gives a result for each piece. */
+     * a row stride of one element, but takes runs. The parameter of `along` is the length of a
+     * piece, a size_t: a longer row gives a result for each piece. */
     tl_row_kernel *along, *across;
     /* Operands: the result, x. The sum of a row of copies of x. The parameter is their number, a
      * size_t. */

@@ -96,7 +96,20 @@ typedef struct columns {
     size_t terms;
     const real *last, *zeros; /* the run after the whole ones, padded with zeros; those after it */
     size_t scratch_step;      /* in elements */
+    /* Unless zero, the runs are in groups of this many, `group_step` bytes apart, and the first is
+     * number `start` from `x`. */
+    size_t group, start;
+    int64_t group_step;
 } columns;
+
+TL_INLINE const real *run_at(const columns *matrix, size_t run) {
+    if (matrix->group == 0) {
+        return (const real *)(matrix->x + (int64_t)run * matrix->step);
+    }
+    run += matrix->start;
+    return (const real *)(matrix->x + (int64_t)(run / matrix->group) * matrix->group_step +
+                          (int64_t)(run % matrix->group) * matrix->step);
+}
 
 /* One pass reads this many runs together. */
 enum { STREAMS = TL_SUM_STREAMS };
@@ -143,8 +156,7 @@ TL_INLINE void pass(pass_kind kind, const columns *matrix, const size_t runs[STR
                     subtree_stack stack) {
     const real *from[STREAMS];
     EACH(i, STREAMS) {
-        from[i] = runs[i] < matrix->runs
-                      ? (const real *)(matrix->x + (int64_t)runs[i] * matrix->step)
+        from[i] = runs[i] < matrix->runs    ? run_at(matrix, runs[i])
                   : runs[i] == matrix->runs ? matrix->last
                                             : matrix->zeros;
     }
@@ -204,7 +216,8 @@ sum_subtree(const columns *matrix, size_t first, size_t spacing, subtree_stack s
 static void sum_columns(const tl_rows *rows, size_t first, size_t count) {
     const size_t length = rows->length;
     const int64_t step = rows->operands[X].step;
-    columns matrix = {tl_row_element(rows, X, first, 0), .slots = SLOTS};
+    columns matrix = {tl_row_element(rows, X, first, 0), .slots = SLOTS, .group = rows->run_length,
+                      .start = rows->start, .group_step = rows->run_step};
     while (matrix.slots > STREAMS && length <= matrix.slots / 2) {
         matrix.slots /= 2;
     }
@@ -212,8 +225,9 @@ static void sum_columns(const tl_rows *rows, size_t first, size_t count) {
     matrix.terms = terms <= 2 ? terms : terms <= REPEATS ? REPEATS : tl_round_up(terms, STREAMS);
     const size_t widest = tl_sum_joined_bytes(length, sizeof(real)) / sizeof(real);
     size_t joined = 1;
-    while (step == (int64_t)(count * sizeof(real)) && 2 * joined * count <= widest &&
-           matrix.slots > 1 && matrix.slots * matrix.terms > STREAMS) {
+    while (matrix.group == 0 && step == (int64_t)(count * sizeof(real)) &&
+           2 * joined * count <= widest && matrix.slots > 1 &&
+           matrix.slots * matrix.terms > STREAMS) {
         joined *= 2;
         matrix.slots /= 2;
     }

@@ -161,6 +161,7 @@ static tl_status sum_pieces(tl_context *ctx, const stage *now, tl_axes axes, siz
     const tl_row_job job = {
         .kernel = kernels->along,
         .across = along ? NULL : kernels->across,
+        .across_takes_runs = true,
         .parameters = &piece_length,
         .element_cycles = 0.2,
         .across_scratch_bytes = tl_sum_scratch(rows, piece, size),

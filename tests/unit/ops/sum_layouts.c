@@ -53,7 +53,8 @@ static tl_tensor *laid_out(const tl_tensor *x, const int32_t order[3]) {
 }
 
 TEST(sum_layouts, of_a_large_tensor_give_the_same_bits) {
-    static const int64_t shapes[][3] = {{33, 70, 9}, {2100, 3, 3}, {9, 45, 45}, {300, 7, 8}};
+    static const int64_t shapes[][3] = {
+        {33, 70, 9}, {2100, 3, 3}, {9, 45, 45}, {300, 7, 8}, {20, 50, 47}};
     static const int32_t orders[][3] = {{0, 2, 1}, {1, 0, 2}, {1, 2, 0}, {2, 0, 1}, {2, 1, 0}};
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
         const tl_tensor *x = random_tensor(TL_F32, shapes[i], 3, i);
