@@ -56,7 +56,7 @@ pub struct SharedTensor {
 impl Tensor {
     /// `owner` must be the only handle on its elements.
     pub(crate) fn new(owner: OwnedTensor) -> Self {
-        Self { handle: Handle { raw: owner.0, shared: false }, owner }
+        Self { handle: Handle::new(owner.0, false), owner }
     }
 
     /// Converts to a read-only view that can be cloned and that borrows nothing.
@@ -89,7 +89,7 @@ impl Tensor {
 impl View<'_> {
     /// The elements must last for the view's lifetime, and unless `shared`, stay unchanged.
     pub(crate) fn new(owner: OwnedTensor, shared: bool) -> Self {
-        let handle = Handle { raw: owner.0, shared };
+        let handle = Handle::new(owner.0, shared);
         Self { handle, _owner: Some(Arc::new(owner)), borrow: PhantomData }
     }
 
@@ -99,13 +99,13 @@ impl View<'_> {
     /// For the view's lifetime, `raw` and its elements are live and nothing writes them.
     pub unsafe fn from_raw(raw: *const sys::tl_tensor) -> Self {
         let raw = NonNull::new(raw.cast_mut()).expect("the handle is null");
-        Self { handle: Handle { raw, shared: false }, _owner: None, borrow: PhantomData }
+        Self { handle: Handle::new(raw, false), _owner: None, borrow: PhantomData }
     }
 
     /// The same view, of elements that others may write if `shared`.
     #[cfg(feature = "train")]
     pub(crate) fn shared_if(mut self, shared: bool) -> Self {
-        self.handle.shared |= shared;
+        self.handle = Handle::new(self.handle.raw, self.handle.is_shared() || shared);
         self
     }
 
@@ -118,7 +118,7 @@ impl View<'_> {
     /// Another view of elements that others may write.
     #[cfg(feature = "train")]
     pub(crate) fn of_shared_elements(owner: Arc<OwnedTensor>) -> Self {
-        let handle = Handle { raw: owner.0, shared: true };
+        let handle = Handle::new(owner.0, true);
         Self { handle, _owner: Some(owner), borrow: PhantomData }
     }
 }
@@ -127,7 +127,7 @@ impl View<'_> {
 impl<'a> View<'a> {
     /// Write access beside other views, which needs elements that are never sliced.
     pub(crate) fn into_mut_shared(self) -> ViewMut<'a> {
-        assert!(self.handle.shared, "only shared elements can be written through an alias");
+        assert!(self.handle.is_shared(), "only shared elements can be written through an alias");
         ViewMut { _co_owner: self._owner, ..ViewMut::borrowing(self.handle) }
     }
 }
@@ -140,7 +140,7 @@ impl ViewMut<'_> {
     /// The elements must last for the view's lifetime and, unless `shared`, be accessed only
     /// through it.
     pub(crate) fn new(owner: OwnedTensor, shared: bool) -> Self {
-        let handle = Handle { raw: owner.0, shared };
+        let handle = Handle::new(owner.0, shared);
         Self { _owner: Some(owner), ..Self::borrowing(handle) }
     }
 
@@ -151,16 +151,13 @@ impl ViewMut<'_> {
     /// two of its indices alias one element.
     pub unsafe fn from_raw(raw: *mut sys::tl_tensor) -> Self {
         let raw = NonNull::new(raw).expect("the handle is null");
-        Self::borrowing(Handle { raw, shared: false })
+        Self::borrowing(Handle::new(raw, false))
     }
 }
 
 impl SharedTensor {
     pub(crate) fn new(owner: OwnedTensor) -> Self {
-        Self {
-            handle: Handle { raw: owner.0, shared: true },
-            owner: Arc::new((owner, FirstValue::new())),
-        }
+        Self { handle: Handle::new(owner.0, true), owner: Arc::new((owner, FirstValue::new())) }
     }
 
     /// A C handle of its own on the same elements.

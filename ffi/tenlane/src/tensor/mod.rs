@@ -26,8 +26,27 @@ handles!(tl_tensor => tl_tensor_destroy);
 #[derive(Clone, Copy)]
 struct Handle {
     raw: NonNull<sys::tl_tensor>,
+    sharing: Sharing,
+}
+
+/// It fills a word. Moving the padding after a `bool` stalls store forwarding, which costs a small
+/// operation an eighth of its time.
+#[derive(Clone, Copy)]
+#[repr(usize)]
+enum Sharing {
+    Private,
     /// Others may write the elements at any time, so they must not be borrowed as a slice.
-    shared: bool,
+    Shared,
+}
+
+impl Handle {
+    fn new(raw: NonNull<sys::tl_tensor>, shared: bool) -> Self {
+        Self { raw, sharing: if shared { Sharing::Shared } else { Sharing::Private } }
+    }
+
+    fn is_shared(self) -> bool {
+        matches!(self.sharing, Sharing::Shared)
+    }
 }
 
 // SAFETY: a C tensor belongs to no thread, and its dtype, shape and strides never change. The
@@ -146,7 +165,7 @@ impl TensorRef {
     /// Whether others may write the elements: this is a [`SharedTensor`], a parameter of the `train`
     /// feature, or a view of one.
     pub fn is_shared(&self) -> bool {
-        self.handle().shared
+        self.handle().is_shared()
     }
 
     /// The address of the first element. In a forked child it is null for an inherited slot or
