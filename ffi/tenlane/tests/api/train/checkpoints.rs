@@ -1,9 +1,14 @@
 //! Saving a whole run in one file, and resuming it.
 
 use std::fs;
+use std::path::Path;
 
-use tenlane::optim::{AdamW, Algorithm, OneCycleOptions, Optimizer, RmsProp, Schedule, Sgd};
-use tenlane::{Bundle, Checkpoint, Context, DType, ErrorKind, Module, Result, Tensor, nn};
+use tenlane::optim::{Adam, AdamW, Algorithm, OneCycleOptions, Optimizer, RmsProp, Schedule, Sgd};
+use tenlane::{
+    BoxError, Bundle, Checkpoint, Context, DType, Dataset, ErrorKind, Field, Items,
+    IterableDataset, Loader, LoaderPosition, Module, Order, Result, Shard, Slot, Streamed, Tensor,
+    nn,
+};
 
 use super::normal;
 use crate::{Scratch, assert_fails, isolated};
@@ -177,6 +182,100 @@ fn a_checkpoint_that_lacks_any_one_entry_is_refused() -> Result<()> {
         }
         let words = if lost == "optimizer.optimizer" { "no optimiser" } else { lost };
         assert_fails(checkpoint.apply(ctx, &rest), ErrorKind::Format, words);
+    }
+    Ok(())
+}
+
+/// The numbers below 10, by index or as a stream.
+struct Ids;
+
+impl Dataset for Ids {
+    fn count(&self) -> usize {
+        10
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        vec![Field::new("id", DType::I64, &[])]
+    }
+
+    fn load(&self, ctx: &Context, _: u64, id: usize, sample: &mut Slot) -> Result<(), BoxError> {
+        IterableDataset::load(self, ctx, id, sample)
+    }
+}
+
+impl IterableDataset for Ids {
+    type Item = usize;
+
+    fn shards(&self) -> usize {
+        3
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        Dataset::fields(self)
+    }
+
+    fn open(&self, _: &Context, shard: &mut Shard) -> Result<Items<'_, usize>, BoxError> {
+        Ok(Box::new((shard.index..10).step_by(shard.count).map(Ok)))
+    }
+
+    fn load(&self, _: &Context, id: usize, sample: &mut Slot) -> Result<(), BoxError> {
+        sample.slice_mut("id")?[0] = id as i64;
+        Ok(())
+    }
+}
+
+/// Resumes the training of a sparse table for up to `steps` steps, and says whether it has ended.
+fn train_table(ctx: &Context, mut loader: Loader, path: &Path, steps: usize) -> Result<bool> {
+    fn list<'a>(
+        table: &nn::Embedding,
+        adam: &'a mut Adam,
+        at: &'a mut LoaderPosition,
+    ) -> Checkpoint<'a> {
+        Checkpoint::new().module("table", table).optimizer("adam", adam).position("loader", at)
+    }
+    ctx.seed(1, 0)?;
+    let table = nn::Embedding::builder(12, 2).sparse(true).build(ctx)?;
+    let (mut adam, mut position) = (Adam::new(&table, 0.1), loader.position()?);
+    list(&table, &mut adam, &mut position).resume(ctx, path)?;
+    loader.seek(&position)?;
+    let end = adam.steps() + steps as u64;
+    for epoch in position.epoch()..3 {
+        let mut batches = loader.resume_epoch(epoch);
+        while let Some(batch) = batches.next() {
+            let (tape, batch) = (ctx.tape()?, batch?);
+            let rows = table.forward(&tape.input(batch.get("id")?)?)?;
+            adam.step(ctx, &tape.backward(&(&rows * &rows)?.sum_all()?)?)?;
+            list(&table, &mut adam, &mut batches.position()?).save(ctx, path)?;
+            if adam.steps() == end {
+                return Ok(false);
+            }
+        }
+    }
+    Ok(true)
+}
+
+#[test]
+fn a_sparse_table_resumes_after_every_step_of_an_order_or_a_stream() -> Result<()> {
+    let ctx = isolated();
+    let ordered = || {
+        // Each epoch has another length.
+        let order = |ctx: &Context, epoch| {
+            let drawn = ctx.random_integer(DType::I64, &[7 + 2 * epoch as usize], 0, 10)?;
+            Ok(Order::samples(ctx.to_vec::<i64>(&drawn)?.into_iter().map(|id| id as usize)))
+        };
+        ctx.runtime().loader(3).seed(5).order(order).on_threads(Ids)
+    };
+    let streamed = || ctx.runtime().loader(3).seed(5).workers(2).on_threads(Streamed(Ids));
+    let loaders: [(&dyn Fn() -> Result<Loader>, _); 2] =
+        [(&ordered, 3 + 3 + 4), (&streamed, 3 * 4)];
+    for (loader, steps) in loaders {
+        let scratch = Scratch::new();
+        let (unbroken, broken) = (scratch.0.join("unbroken"), scratch.0.join("broken"));
+        assert!(train_table(&ctx, loader()?, &unbroken, 100)?);
+        for step in 0..=steps {
+            assert_eq!(train_table(&ctx, loader()?, &broken, 1)?, step == steps);
+        }
+        assert!(fs::read(broken)? == fs::read(unbroken)?);
     }
     Ok(())
 }
