@@ -20,6 +20,7 @@ extern "C" {
  * If the ranks disagree, all fail with `TL_ERR_ARGUMENT`, `TL_ERR_DTYPE` or `TL_ERR_SHAPE`. A rank
  * whose own tensors, `op` or `root` are refused, or that lacks memory, still waits for the others,
  * who then fail with `TL_ERR_WORKER_FAILED`. Either way nothing is written, and the group goes on.
+ * That wait too can time out or be cancelled, and the message then has both errors.
  *
  * The group breaks when a rank dies or destroys its handle. It also breaks when a rank stalls in
  * the middle of a call for a second, and another's timeout has passed or it is cancelled. Calls

@@ -36,7 +36,9 @@ tl_status tl_refuse(tl_context *ctx, const tl_collective *call, tl_status status
     tl_group_buffer *buffer = tl_outgoing(call->group);
     buffer->request = (tl_request){.refusal = status};
     memcpy(buffer->payload, error.message, sizeof error.message);
-    tl_first_round(ctx, call->group, call->timeout_ns);
+    tl_status told = tl_first_round(ctx, call->group, call->timeout_ns);
+    TL_REQUIRE(ctx, !tl_gave_up(told), told, "%s, to report an error: %s",
+               tl_cause_in(ctx, &ctx->error), tl_cause_in(ctx, &error));
     ctx->error = error;
     return status;
 }

@@ -49,16 +49,22 @@ static tl_status check_parameter(tl_context *ctx, const tl_collective *call, tl_
 /* Puts a tensor's index in the message, after the operation's name. */
 static tl_status at_index(tl_context *ctx, tl_status status, size_t index) {
     TL_REQUIRE(ctx, status == TL_OK, status, "tensors[%zu]: %s", index,
-               ctx->error.message + strlen(ctx->frame->operation) + strlen(": "));
+               tl_cause_in(ctx, &ctx->error));
     return TL_OK;
 }
 
+/* A destination bypasses tl_result, which would compare each with every input. */
 static tl_status stacked_result(tl_context *ctx, const job *self, size_t index, tl_tensor **y) {
     const tl_tensor *x = self->given[index];
     TL_REQUIRE(ctx, x->rank < TL_MAX_RANK, TL_ERR_LIMIT,
                "it has %d axes, which leaves none for the ranks", TL_MAX_RANK);
     int64_t shape[TL_MAX_RANK] = {self->call.group->size};
     memcpy(shape + 1, x->shape, x->rank * sizeof *shape);
+    *y = self->results[index];
+    if (*y != NULL) {
+        TL_TRY(tl_check_destination(ctx, "result", *y, TL_ONLY(x->dtype)));
+        return tl_check_shape(ctx, "result", *y, shape, x->rank + 1);
+    }
     return tl_result(ctx, &self->results[index],
                      &(tl_result_spec){.dtype = x->dtype, .shape = shape, .rank = x->rank + 1}, y);
 }
@@ -74,19 +80,21 @@ static tl_status prepare_results(tl_context *ctx, job *self) {
     return TL_OK;
 }
 
-/* Destinations that share memory would be read after a part of them was written, so the call works
- * on copies. */
+/* Memory that a destination shares with another tensor would be read after a part of it was
+ * written, so the call works on copies of the destinations. */
 static tl_status copy_if_overlapping(tl_context *ctx, job *self) {
-    if (self->count < 2) {
+    size_t count = self->call.kind == TL_GROUP_ALL_GATHER ? 2 * self->count : self->count;
+    if (count < 2) {
         return TL_OK;
     }
-    tl_use *uses = tl_scratch(ctx, self->count * sizeof *uses);
+    tl_use *uses = tl_scratch(ctx, count * sizeof *uses);
     TL_TRY(tl_allocated(uses));
-    for (size_t i = 0; i < self->count; i++) {
-        uses[i] = (tl_use){self->target.items[i].tensor, true};
+    for (size_t i = 0; i < count; i++) {
+        uses[i] = i < self->count ? (tl_use){self->target.items[i].tensor, true}
+                                  : (tl_use){self->given[i - self->count], false};
     }
     bool overlaps;
-    TL_TRY(tl_find_overlap(ctx, uses, self->count, &overlaps));
+    TL_TRY(tl_find_overlap(ctx, uses, count, &overlaps));
     if (!overlaps) {
         return TL_OK;
     }

@@ -109,7 +109,10 @@ static tl_status arrive(tl_context *ctx, const tl_group *group) {
         if (cause_of(state) != 0) {
             return fail_broken(ctx, group, state);
         }
-        is_last = (state & TL_GROUP_WAITING) + 1 >= group->size;
+        /* Only the ranks waiting can differ, or the caller would pass and read an old buffer. */
+        TL_REQUIRE(ctx, state - group->round < group->size, TL_ERR_FORMAT, "segment %s is damaged",
+                   tl_quote(group->segment->mapping.name).text);
+        is_last = (state & TL_GROUP_WAITING) + 1 == group->size;
         next = is_last ? group->round + TL_GROUP_ROUND : state + 1;
     } while (!atomic_compare_exchange_weak(&control->state, &state, next));
     if (is_last) {
@@ -117,10 +120,6 @@ static tl_status arrive(tl_context *ctx, const tl_group *group) {
     }
     note_round(group, group->round + TL_GROUP_ROUND);
     return is_last ? TL_OK : TL_AGAIN;
-}
-
-static bool gave_up(tl_status status) {
-    return status == TL_ERR_TIMEOUT || status == TL_ERR_CANCELLED;
 }
 
 /* Takes the caller out of the round and returns `cause`, unless the round has just ended. */
@@ -151,7 +150,7 @@ tl_status tl_first_round(tl_context *ctx, tl_group *group, int64_t timeout_ns) {
     TL_TRY(tl_check_cancelled(ctx, timeout_ns, AWAITED, group->segment->mapping.name));
     tl_status status = arrive(ctx, group);
     status = status == TL_AGAIN ? wait_to_pass(ctx, group, timeout_ns) : status;
-    return count_round(group, gave_up(status) ? withdraw(ctx, group, status) : status);
+    return count_round(group, tl_gave_up(status) ? withdraw(ctx, group, status) : status);
 }
 
 /* Breaks the group, unless the round has just ended. */
@@ -179,7 +178,7 @@ static tl_status wait_patiently(tl_context *ctx, tl_group *group, int64_t timeou
     if (status == TL_ERR_TIMEOUT && (timeout_ns < 0 || timeout_ns > PATIENCE_NS)) {
         status = wait_to_pass(ctx, group, timeout_ns < 0 ? timeout_ns : timeout_ns - PATIENCE_NS);
     }
-    return gave_up(status) ? abandon(ctx, group) : status;
+    return tl_gave_up(status) ? abandon(ctx, group) : status;
 }
 
 tl_status tl_next_round(tl_context *ctx, tl_group *group, int64_t timeout_ns) {

@@ -33,10 +33,14 @@ static inline tl_group_buffer *tl_incoming(const tl_group *group, uint32_t rank)
     return tl_buffer_of_round(group, rank, group->round - TL_GROUP_ROUND);
 }
 
+static inline bool tl_gave_up(tl_status status) {
+    return status == TL_ERR_TIMEOUT || status == TL_ERR_CANCELLED;
+}
+
 /* A call's first round. A timeout or a cancellation withdraws the rank from it. */
 tl_status tl_first_round(tl_context *ctx, tl_group *group, int64_t timeout_ns);
 
-/* Each later one, from which there is no way back. It fails only with TL_ERR_PEER_DIED. */
+/* Each later one, from which there is no way back. It fails only if the group is lost. */
 tl_status tl_next_round(tl_context *ctx, tl_group *group, int64_t timeout_ns);
 
 /* Does nothing if the group is broken already. */

@@ -3,6 +3,7 @@
 
 #include <fenv.h>
 #include <math.h>
+#include <time.h>
 
 enum { MOST_TENSORS = 4000 };
 
@@ -238,6 +239,28 @@ SHM_TEST(group, gathers_into_the_tensor_that_its_input_is_a_row_of) {
     close_team();
 }
 
+SHM_TEST(group, gathers_into_many_destinations_as_quickly_as_into_new_tensors) {
+    enum { COUNT = 10000 };
+    static const tl_tensor *inputs[COUNT];
+    static tl_tensor *results[COUNT];
+    const tl_tensor *x = tensor_of(TL_I32, SHAPE(1), VALUES(7));
+    for (size_t i = 0; i < COUNT; i++) {
+        inputs[i] = x;
+    }
+    open_team(1, false);
+    clock_t spent[2];
+    for (int pass = 0; pass < 2; pass++) {
+        clock_t start = clock();
+        assert_ok(tl_group_all_gather(ctx, team.groups[0], inputs, COUNT, 0, results));
+        spent[pass] = clock() - start;
+    }
+    cr_assert_lt(spent[1], 5 * spent[0] + CLOCKS_PER_SEC / 20);
+    for (size_t i = 0; i < COUNT; i++) {
+        tl_tensor_destroy(results[i]);
+    }
+    close_team();
+}
+
 /* Three ranks with two tensors each, which hold the rank. */
 static void start_alike(uint32_t parameter) {
     start_calls(parameter);
@@ -325,6 +348,12 @@ SHM_TEST(group, one_ranks_bad_argument_fails_every_rank) {
     start_alike(0);
     calls[1].tensors[1] = zeros(TL_F32, SHAPE(1, 1, 1, 1, 1, 1, 1, 1));
     assert_rank_1_refuses(all_gather, TL_ERR_LIMIT, "leaves none for the ranks");
+    start_alike(0);
+    calls[1].results[0] = zeros(TL_F32, SHAPE(2, 1));
+    assert_rank_1_refuses(all_gather, TL_ERR_SHAPE, "tensors[0]: result has shape [2, 1]");
+    start_alike(0);
+    calls[1].results[0] = zeros(TL_I32, SHAPE(3, 1));
+    assert_rank_1_refuses(all_gather, TL_ERR_DTYPE, "tensors[0]: result is i32");
     close_team();
 }
 

@@ -84,6 +84,24 @@ SHM_TEST(group, a_call_that_timed_out_or_was_cancelled_can_be_made_again) {
     tl_cancellation_destroy(cancellation);
 }
 
+SHM_TEST(group, a_refusal_that_no_other_rank_heard_is_a_timeout) {
+    assert_ok(tl_group_create(ctx, "g", 0, 2, NULL, &group));
+    assert_status(sum(group, NULL, 0), TL_ERR_TIMEOUT,
+                  "has not opened it, to report an error: tensors[0]: it is NULL");
+    tl_group_destroy(group);
+}
+
+SHM_TEST(group, a_damaged_state_never_lets_a_rank_pass_alone) {
+    const uint64_t states[] = {UINT64_C(1) << 40, UINT64_C(7) << 40, 2};
+    assert_ok(tl_group_create(ctx, "g", 0, 2, NULL, &group));
+    stored_path = segment_path(ctx, "g");
+    for (size_t i = 0; i < sizeof states / sizeof *states; i++) {
+        poke(CONTROL, 8, states[i]);
+        assert_status(tl_group_barrier(ctx, group, 0), TL_ERR_FORMAT, "is damaged");
+    }
+    tl_group_destroy(group);
+}
+
 static void open_and_park(void *rank) {
     CHECK_OK(ctx, tl_group_open(ctx, "g", *(uint32_t *)rank, NULL, &other));
     park();
