@@ -153,9 +153,7 @@ static tl_status migrate(tl_context *ctx, const char *name, const tl_path *path,
     do {
         tl_status status = try_to_migrate(ctx, name, path);
         if (status != TL_AGAIN) {
-            if (status == TL_OK) {
-                tl_os_claim_release(claim);
-            }
+            tl_os_claim_release(claim); /* after an error too, since the caller may open again */
             return status;
         }
     } while (tl_back_off(&backoff));

@@ -102,6 +102,19 @@ SHM_TEST(group, a_damaged_state_never_lets_a_rank_pass_alone) {
     tl_group_destroy(group);
 }
 
+SHM_TEST(group, a_name_of_a_later_format_is_refused) {
+    enum { VERSION = 8 };
+    assert_ok(tl_group_create(ctx, "g", 0, 2, NULL, &group));
+    stored_path = segment_path(ctx, "g");
+    uint64_t version = peek(VERSION, 4);
+    poke(VERSION, 4, 99);
+    const tl_shared_options *brief = SHARED_OPTIONS(.timeout_ns = SECONDS);
+    assert_status(tl_group_open(ctx, "g", 1, brief, &other), TL_ERR_VERSION, "version 99");
+    assert_status(tl_group_create(ctx, "g", 1, 2, OR_OPEN, &other), TL_ERR_VERSION, "version 99");
+    poke(VERSION, 4, version);
+    tl_group_destroy(group);
+}
+
 static void open_and_park(void *rank) {
     CHECK_OK(ctx, tl_group_open(ctx, "g", *(uint32_t *)rank, NULL, &other));
     park();
