@@ -42,7 +42,7 @@ class Case:
     sum-broadcast    the shape, its axes that are broadcast, those that are summed
     gather           the shape, the count of indices along the axis, their axes that are broadcast,
                      the axis
-    index-copy       the rows of a table, their length, the rows written in place; index-add is alike
+    index-copy       the rows of a table, their length, the rows written; index-add is the same
 
     A list of axes is one number, whose digits count from 1.
     `precision` is that of the weights.
