@@ -26,6 +26,16 @@ def corner(source: Tensor, indices: Tensor) -> Tensor:
     return source[tuple(slice(size) for size in indices.shape)]
 
 
+def refuse_misfits(c: Case, x: Tensor, axis: int, indices: Tensor, source: Tensor) -> None:
+    """PyTorch checks no shape if there are no indices."""
+    c.refuse(len({max(y.dim(), 1) for y in (x, indices, source)}) > 1, "the ranks differ")
+    for at, (size, room, given) in enumerate(
+        zip(indices.shape, x.shape, source.shape, strict=False)
+    ):
+        is_across = at != axis % x.dim()
+        c.refuse(size > given or (is_across and size > room), "the indices are too large")
+
+
 @cases({"index_copy": (), "index_add": ()})
 def slices(c: Case) -> Any:
     x = c.tensor(c.dtype(), c.shape())
@@ -60,7 +70,7 @@ def scatter(c: Case, is_scalar: bool) -> Any:
     source = c.tensor(x.dtype, []) if is_scalar else c.operand(x.dtype, shape, "special")
     c.call("tl_scatter", x, axis, indices, source, like(x))
     source = source.expand(indices.shape) if is_scalar else source
-    c.refuse(len({max(y.dim(), 1) for y in (x, indices, source)}) > 1, "the ranks differ")
+    refuse_misfits(c, x, axis, indices, source)
     at = indices.long().contiguous()
     if c.is_gradient:
         source = only_last(
@@ -84,7 +94,7 @@ def scatter_reduce(c: Case, name: str) -> Any:
         x, source = x.round(), source.round()
     op = f"TL_REDUCE_{REDUCTIONS[name]}"
     c.call("tl_scatter_reduce", op, x, axis, indices, source, include_self, like(x))
-    c.refuse(len({max(y.dim(), 1) for y in (x, indices, source)}) > 1, "the ranks differ")
+    refuse_misfits(c, x, axis, indices, source)
     at = indices.long().contiguous()
     start = x
     if c.is_gradient:
