@@ -2,6 +2,7 @@
  * axes, which makes it a scatter of slices. */
 #include "tenlane/index.h"
 
+#include "kernels/pointwise/validate.h"
 #include "ops/scatter/put.h"
 #include "ops/scatter/run.h"
 #include "tape/record.h"
@@ -60,16 +61,6 @@ typedef struct merging {
     _Atomic int64_t *lowest, *highest;
 } merging;
 
-/* Relaxed is enough: the two are read after the parallel loop has ended. */
-static void note_stray(const merging *merge, int64_t index) {
-    int64_t seen = atomic_load_explicit(merge->lowest, memory_order_relaxed);
-    while (index < seen && !atomic_compare_exchange_weak(merge->lowest, &seen, index)) {
-    }
-    seen = atomic_load_explicit(merge->highest, memory_order_relaxed);
-    while (index > seen && !atomic_compare_exchange_weak(merge->highest, &seen, index)) {
-    }
-}
-
 /* Operands: the positions so far, and the indices of the next axis, of which each is read once. */
 static void merge_indices(size_t count, void *const *operands, const void *parameters,
                           int64_t position) {
@@ -82,7 +73,8 @@ static void merge_indices(size_t count, void *const *operands, const void *param
         if ((uint64_t)wrapped < (uint64_t)merge.size) {
             positions[i] = positions[i] * merge.size + wrapped;
         } else {
-            note_stray(&merge, index);
+            tl_atomic_extremum(merge.lowest, index, false);
+            tl_atomic_extremum(merge.highest, index, true);
         }
     }
 }

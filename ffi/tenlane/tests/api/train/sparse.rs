@@ -166,7 +166,7 @@ fn processes_train_a_shared_table_in_far_less_memory_than_it_has() -> Result<()>
     let (table, mut optimizer) = shared_run(&ctx)?;
     optimizer.share(&ctx, "run", &table)?;
     let _start = Barrier::create(&ctx, "start", 2)?;
-    let workers = [0, 2].map(|row| ctx.runtime().worker(train_own_row).args(&[row]).spawn());
+    let workers = [0, 2].map(|row| ctx.runtime().worker(train_own_row).args([row]).spawn());
     workers.into_iter().try_for_each(|worker| worker?.join().map(drop))?;
     let moved = -(STEPS as f64);
     assert_eq!(values(&ctx, &ctx.slice(table.weight.view(), 0, ..4)?), [moved, 0.0, moved, 0.0]);
