@@ -70,8 +70,7 @@ fn processes_that_update_different_rows_lose_nothing() -> Result<()> {
     let ctx = isolated();
     let table = ctx.create_shared("table", DType::F32, &[64, 5])?;
     let _start = Barrier::create(&ctx, "start", 2)?;
-    let workers =
-        [0, 1].map(|worker| ctx.runtime().worker(update_own_rows).args([worker]).spawn());
+    let workers = [0, 1].map(|worker| ctx.runtime().worker(update_own_rows).args([worker]).spawn());
     workers.into_iter().try_for_each(|worker| worker?.join().map(drop))?;
     assert_eq!(values(&ctx, &table), [3.0 * ROUNDS as f64; 64 * 5]);
     Ok(())
