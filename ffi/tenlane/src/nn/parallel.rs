@@ -1,8 +1,7 @@
 //! Data-parallel training: a module's weights and gradients across the ranks of a [`Group`].
 
-use std::collections::HashSet;
-
-use super::module::{Member, Module, walk};
+use super::module::Module;
+use super::state::distinct_elements;
 use crate::{AllReduce, Context, DType, Gradients, Group, Parameter, Result, Timeout};
 
 /// # Data-parallel training
@@ -19,20 +18,8 @@ impl Group {
         module: &(impl Module + ?Sized),
         timeout: impl Timeout,
     ) -> Result<()> {
-        #[expect(clippy::mutable_key_type, reason = "a parameter is hashed by its address")]
-        let mut seen = HashSet::new();
-        let mut members = Vec::new();
-        walk(module, |_, member| {
-            let elements = match member {
-                Member::Parameter(parameter) => parameter,
-                Member::Buffer(buffer) => &buffer.elements,
-                Member::Mode(_) => return,
-            };
-            if seen.insert(elements.clone()) {
-                members.push(elements.clone());
-            }
-        });
-        let mut views: Vec<_> = members.iter().map(Parameter::view_mut).collect();
+        let members = distinct_elements(module);
+        let mut views: Vec<_> = members.iter().map(|(_, member)| member.view_mut()).collect();
         let mut tensors: Vec<_> = views.iter_mut().map(|view| &mut **view).collect();
         self.broadcast(ctx, root, &mut tensors, timeout)
     }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::module::Module;
-use super::state::{Mismatch, named_elements};
+use super::state::{Mismatch, distinct_elements};
 use crate::{Context, Error, ErrorKind, Field, Parameter, Result, SharedName, TensorRef};
 use crate::{View, WritableBundle};
 
@@ -32,8 +32,7 @@ impl Move {
         module: &(impl Module + ?Sized),
         state: &[(Field, Option<&TensorRef>)],
     ) -> Result<Self> {
-        let (mut members, mut seen) = (named_elements(module), HashSet::new());
-        members.retain(|(_, member)| seen.insert(member.clone()));
+        let members = distinct_elements(module);
         if let Some((name, _)) = members.iter().find(|(_, member)| member.has_moved()) {
             return Err(already_shared(name));
         }

@@ -75,6 +75,13 @@ pub(crate) fn named_elements(module: &(impl Module + ?Sized)) -> Vec<(String, Pa
     entries(module).into_iter().map(|entry| (entry.name, entry.elements)).collect()
 }
 
+/// The same, with a tied parameter only under its first name.
+pub(super) fn distinct_elements(module: &(impl Module + ?Sized)) -> Vec<(String, Parameter)> {
+    let (mut members, mut seen) = (named_elements(module), HashSet::new());
+    members.retain(|(_, member)| seen.insert(member.clone()));
+    members
+}
+
 pub(super) fn collect(ctx: &Context, module: &(impl Module + ?Sized)) -> Result<Bundle> {
     let mut state = Bundle::new(ctx)?;
     for entry in entries(module) {

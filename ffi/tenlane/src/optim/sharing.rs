@@ -1,6 +1,6 @@
 //! An optimiser whose state is in shared memory, beside its module's parameters.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -49,14 +49,14 @@ impl Steps {
         if matches!(self, Self::Private(_)) || entry.state[slot].is_some() {
             return Ok(());
         }
-        let cause = format!("the shared optimiser has no {:?}", key_of(entry, state));
+        let cause = format!("the shared optimiser has no {:?}", joined(&entry.name, state));
         let remedy = "give it all its groups and settings, such as a momentum, before sharing it";
         Err(Error::new(ErrorKind::Argument, format!("{cause}: {remedy}")))
     }
 }
 
-fn key_of(entry: &Entry, state: &str) -> String {
-    format!("{OPTIMIZER_PREFIX}{}", joined(&entry.name, state))
+fn key_of(parameter: &str, state: &str) -> String {
+    format!("{OPTIMIZER_PREFIX}{}", joined(parameter, state))
 }
 
 /// # Hogwild
@@ -94,7 +94,7 @@ impl<A: Algorithm> Optimizer<A> {
     }
 
     /// [`Module::open_shared`], and takes up the state that an optimiser of the same algorithm and
-    /// groups has [shared](Self::share), in place of its own.
+    /// parameters has [shared](Self::share), in place of its own.
     pub fn open_shared<'n>(
         &mut self,
         ctx: &Context,
@@ -111,22 +111,22 @@ impl<A: Algorithm> Optimizer<A> {
         name: &SharedName<'_>,
         module: &(impl Module + ?Sized),
     ) -> Result<WritableBundle> {
-        self.check_is_within(module)?;
+        let owners = self.names_in(module)?;
         let steps_key = format!("{OPTIMIZER_PREFIX}steps");
         let count = ctx.tensor(&[], &[self.steps() as i64])?;
         let mut state = vec![(Field::new(&steps_key, DType::I64, &[]), Some(&*count))];
-        for entry in &self.entries {
+        for (entry, owner) in self.entries.iter().zip(&owners) {
             for (slot, name) in self.slots_of(entry) {
                 let (dtype, shape) = entry.form_of(name);
-                let field = Field::new(key_of(entry, name), dtype, shape);
+                let field = Field::new(key_of(owner, name), dtype, shape);
                 state.push((field, entry.state[slot].as_deref()));
             }
         }
         let prepared = Move::prepare(ctx, sharing, name, module, &state)?;
-        let states = self.entries.iter().map(|entry| {
+        let states = self.entries.iter().zip(&owners).map(|(entry, owner)| {
             let mut state = State::default();
             for (slot, name) in self.slots_of(entry) {
-                let home = prepared.bundle.get(&key_of(entry, name))?;
+                let home = prepared.bundle.get(&key_of(owner, name))?;
                 state[slot] = Some(ViewMut::new(home.alias(ctx)?, true));
             }
             Ok(state)
@@ -146,14 +146,19 @@ impl<A: Algorithm> Optimizer<A> {
         A::STATE.iter().copied().enumerate().filter(move |&(slot, _)| A::uses(options, slot))
     }
 
-    fn check_is_within(&self, module: &(impl Module + ?Sized)) -> Result<()> {
+    /// The module's name for each entry. The optimiser's own are relative to what it was made from,
+    /// and so could mean other parameters in another process.
+    fn names_in(&self, module: &(impl Module + ?Sized)) -> Result<Vec<String>> {
         #[expect(clippy::mutable_key_type, reason = "a parameter is hashed by its address")]
-        let parameters: HashSet<_> = module.parameters().into_iter().collect();
-        let stray = self.entries.iter().find(|entry| !parameters.contains(&entry.parameter));
-        stray.map_or(Ok(()), |Entry { name, .. }| {
-            let cause = format!("the optimiser's {name:?} is not in the module that is shared");
-            Err(Error::new(ErrorKind::Argument, cause))
-        })
+        let mut names: HashMap<_, _> =
+            module.named_parameters().into_iter().map(|(name, x)| (x, name)).collect();
+        let name_of = |Entry { name, parameter, .. }: &Entry| {
+            names.remove(parameter).ok_or_else(|| {
+                let cause = format!("the optimiser's {name:?} is not in the module that is shared");
+                Error::new(ErrorKind::Argument, cause)
+            })
+        };
+        self.entries.iter().map(name_of).collect()
     }
 
     /// Replaces the state and the count of steps. Shared ones are overwritten in place, and what

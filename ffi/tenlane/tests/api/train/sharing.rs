@@ -112,7 +112,7 @@ fn the_segment_has_each_tensor_once_and_lasts_as_long_as_they_do() -> Result<()>
     let names = Vec::from_iter(optimizer.share(&ctx, "run", &model)?.names().map(str::to_owned));
     let expected = "first.weight first.bias norm.weight norm.bias norm.running_mean \
                     norm.running_var norm.num_batches_tracked optimizer.steps \
-                    optimizer.weight.momentum_buffer optimizer.bias.momentum_buffer";
+                    optimizer.first.weight.momentum_buffer optimizer.first.bias.momentum_buffer";
     assert_eq!(names.join(" "), expected);
     assert_eq!(ctx.list_shared(Namespaces::Own)?.len(), 1);
     drop((model, optimizer));
@@ -234,6 +234,23 @@ fn a_mismatch_is_named_and_moves_nothing() -> Result<()> {
 }
 
 #[test]
+fn state_belongs_to_a_parameter_however_the_optimiser_lists_it() -> Result<()> {
+    let ctx = isolated();
+    let [model, twin] = [(); 2].map(|()| [(); 2].map(|()| parameter(&ctx, &[0.0])));
+    let _part = Adam::new(&model[0], 0.1).share(&ctx, "part", &model)?;
+    let opened = Adam::new(&twin[1], 0.1).open_shared(&ctx, "part", &twin);
+    assert_fails(opened, ErrorKind::Format, r#"missing: "optimizer.1.exp_avg""#);
+
+    let mut reversed = Sgd::new(&[twin[1].clone(), twin[0].clone()], 0.1).momentum(0.9);
+    let shared = reversed.share(&ctx, "all", &twin)?;
+    let mut gradients = Gradients::new();
+    gradients.insert(&twin[0], vector(&ctx, &[3.0]))?;
+    reversed.step(&ctx, &gradients)?;
+    assert_eq!(values(&ctx, &shared.get("optimizer.0.momentum_buffer")?), [3.0]);
+    Ok(())
+}
+
+#[test]
 fn state_that_the_segment_lacks_is_an_error_and_never_private() -> Result<()> {
     let ctx = isolated();
     let (weight, other) = (parameter(&ctx, &[1.0]), parameter(&ctx, &[1.0]));
@@ -245,7 +262,7 @@ fn state_that_the_segment_lacks_is_an_error_and_never_private() -> Result<()> {
 
     let mut optimizer = Sgd::new(&weight, 0.1);
     optimizer.share(&ctx, "run", &weight)?;
-    let words = r#"has no "optimizer.momentum_buffer""#;
+    let words = r#"has no "momentum_buffer""#;
     let loaded = optimizer.load_state_dict(&ctx, &private.state_dict(&ctx)?);
     assert_fails(loaded, ErrorKind::Argument, words);
     let mut optimizer = optimizer.momentum(0.9);
