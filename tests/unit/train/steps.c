@@ -76,6 +76,17 @@ TEST(rmsprop, a_steady_gradient_never_has_a_negative_variance) {
     cr_assert(isfinite(element(RESULT(tl_reduce_all, TL_REDUCE_SUM, p), 0)));
 }
 
+/* The mean has a gradient of 100 in it, and a racing step has overwritten its square. */
+TEST(rmsprop, a_lost_update_does_not_leave_only_eps_to_divide_by) {
+    const tl_tensor *g = tensor_of(TL_F32, SHAPE(3), VALUES(2, -5, 0.01));
+    tl_tensor *p = zeros_like(g), *mean = tensor_of(TL_F32, SHAPE(3), VALUES(1, 1, 1));
+    assert_ok(tl_rmsprop_step(ctx, p, g, zeros_like(g), mean, NULL, 0.01,
+                              OPTIONS(tl_rmsprop_options, .flags = TL_RMSPROP_CENTERED)));
+    for (int64_t i = 0; i < 3; i++) {
+        cr_assert_lt(fabs(element(p, i)), 0.3); /* an ordinary first step is 0.1 */
+    }
+}
+
 TEST(rmsprop, refuses_bad_arguments) {
     tl_tensor *p = zeros(TL_F16, SHAPE(2)), *g = zeros_like(p), *square = state_for(p);
     assert_status(tl_rmsprop_step(ctx, p, g, zeros_like(p), NULL, NULL, 1, NULL), TL_ERR_DTYPE,
