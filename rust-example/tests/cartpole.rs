@@ -86,6 +86,20 @@ fn a_run_that_has_not_learnt_fails() {
 }
 
 #[test]
+fn killing_the_parent_leaves_nothing_behind() {
+    let kill = |_| {
+        let mut run = Run::start(&["cartpole"]);
+        while !run.has_checkpoint() && run.child.try_wait().unwrap().is_none() {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        run.child.kill().unwrap();
+        run.finish().status
+    };
+    // On a busy machine a run can be over before the signal is sent.
+    assert_eq!((0..10).map(kill).find(|status| !status.success()).unwrap().signal(), Some(9));
+}
+
+#[test]
 fn ctrl_c_leaves_nothing_behind() {
     const SIGINT: i32 = 2;
     let interrupt = |command| {

@@ -5,8 +5,9 @@ mod actor;
 mod learner;
 
 use std::fs::{self, DirBuilder};
-use std::os::unix::{ffi::OsStrExt, fs::DirBuilderExt};
+use std::os::unix::{ffi::OsStrExt, fs::DirBuilderExt, process::CommandExt};
 use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
 
 pub use actor::act;
 use anyhow::{Context as _, Result};
@@ -54,7 +55,7 @@ fn supervise(arguments: &Arguments, supervisor: &Supervisor) -> Result<()> {
 
     // The learner has this context's seed and stream, and so starts with the board's weights.
     let directory = TemporaryDirectory::create(&runtime)?;
-    let checkpoint = directory.0.join("learner.safetensors");
+    let checkpoint = directory.path.join("learner.safetensors");
     let learner = runtime.worker(learn).seed(seed, 0).args(checkpoint.as_os_str().as_bytes());
     // An actor has the CPUs of the one that it replaces, and a random stream of its own.
     let all_cpus = tenlane::calling_thread_cpus();
@@ -96,20 +97,29 @@ fn supervise(arguments: &Arguments, supervisor: &Supervisor) -> Result<()> {
     curve.finish(&details)
 }
 
-/// A new directory that is removed with this value.
-struct TemporaryDirectory(PathBuf);
+/// A new directory that is removed with this value, or else when this process is killed.
+struct TemporaryDirectory {
+    path: PathBuf,
+    /// A shell, if there is one, that removes it once its input closes.
+    cleaner: Option<Child>,
+}
 
 impl TemporaryDirectory {
     fn create(isolated: &Runtime) -> Result<Self> {
+        // The second try is for a file that the learner made during the first.
+        const CLEAN: &str = r#"read -r _; rm -rf -- "$0" 2> /dev/null || rm -rf -- "$0""#;
         let path = std::env::temp_dir().join(format!("cartpole-{}", isolated.namespace()));
         let created = DirBuilder::new().mode(0o700).create(&path);
         created.with_context(|| format!("cannot create {path:?} for the checkpoint"))?;
-        Ok(Self(path))
+        let mut shell = Command::new("sh");
+        shell.args(["-c", CLEAN]).arg(&path).stdin(Stdio::piped()).process_group(0);
+        Ok(Self { path, cleaner: shell.spawn().ok() })
     }
 }
 
 impl Drop for TemporaryDirectory {
     fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.0);
+        let _ = fs::remove_dir_all(&self.path);
+        let _ = self.cleaner.as_mut().map(Child::wait);
     }
 }
