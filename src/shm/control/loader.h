@@ -45,6 +45,7 @@ typedef struct tl_loader_control {
     tl_sampling sampling;
     _Atomic uint64_t consumer; /* its member id, or zero once it has closed the loader */
     uint32_t no_zeroing;
+    _Atomic uint64_t kept_region; /* the size up to which a free slot keeps its region's pages */
     _Alignas(64) _Atomic uint64_t head;
     _Atomic uint64_t tail;
     tl_event wanted, loaded;

@@ -218,7 +218,8 @@ static int write_batch(const tl_slot *sample, size_t rows, size_t bytes,
     writer out = {.file = &segment->mapping.file,
                   .offset = tl_region_offset(segment, sample->buffer, bytes),
                   .buffer = state->buffer};
-    if (bytes > TL_SMALLEST_REGION && bytes > tl_os_shared_free_bytes(out.file)) {
+    if (!tl_region_reuse(segment, sample->buffer, bytes) &&
+        bytes > tl_os_shared_free_bytes(out.file)) {
         return ENOSPC; /* trying would briefly fill the file system for everyone */
     }
     for (size_t field = 0; field < contents->field_count; field++) {
@@ -239,15 +240,13 @@ static int write_batch(const tl_slot *sample, size_t rows, size_t bytes,
 
 int tl_collate(tl_slot *sample, size_t rows, const uint64_t *pad_values) {
     const tl_segment *segment = sample->guard.segment;
-    tl_batch_record *record = &((tl_loader_control *)segment->control)->records[sample->buffer];
     size_t bytes = batch_bytes(&segment->layout.contents, collation_of(sample)->columns, rows);
     if (bytes > TL_MAX_VARYING_BYTES) {
         return EFBIG;
     }
-    tl_region_free(segment, sample->buffer); /* a killed worker may have left some */
-    atomic_store(&record->varying_bytes, bytes);
     int error = write_batch(sample, rows, bytes, pad_values);
     if (tl_make_room(segment->mapping.runtime, error)) {
+        tl_region_free(segment, sample->buffer);
         error = write_batch(sample, rows, bytes, pad_values);
     }
     if (error != 0) {

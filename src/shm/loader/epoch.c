@@ -14,6 +14,7 @@ static tl_status begin(tl_context *ctx, tl_loader *loader, tl_order order, uint6
                "batch %" PRIu64 " is past the end of epoch %" PRIu64 ", which has %" PRIu64, batch,
                epoch, count);
     loader->started = true;
+    loader->is_short_of_space = false;
     loader->ahead = loader->options.prefetch;
     tl_schedule_start(&loader->schedule, order, epoch, tl_min_size(batch, count));
     tl_schedule_request(&loader->schedule, loader->ahead);

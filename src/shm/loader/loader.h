@@ -13,7 +13,9 @@ struct tl_loader {
     tl_loader_options options;
     atomic_bool busy;
     bool started;
-    uint32_t ahead; /* the option `prefetch`, or less once this epoch has run out of space */
+    bool is_short_of_space; /* it has run out in this epoch */
+    uint32_t ahead;         /* the option `prefetch`, or less if so */
+    uint64_t last_region;   /* the size of the last batch's, if its fields vary */
     uint64_t process;
     int64_t workers_gone_at; /* when all workers were first seen gone, or zero */
     tl_schedule schedule;

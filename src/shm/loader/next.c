@@ -1,6 +1,7 @@
 /* Waiting for a loader's next batch, and taking it or its failure. */
 #include "os/clock.h"
 #include "shm/loader/loader.h"
+#include "shm/loader/region.h"
 #include "shm/loader/varying.h"
 #include "shm/segment/member.h"
 #include "shm/segment/wait.h"
@@ -75,10 +76,12 @@ static bool pass_over(tl_loader *loader, const outcome *next) {
         tl_schedule_end_shard(schedule, next->number, next->number);
         return true;
     }
-    /* The batches that were loaded ahead may have taken its room. */
+    /* The batches that were loaded ahead, or regions that were kept, may have taken its room. */
     if (next->os_error != 0 && tl_status_of_errno(next->os_error) == TL_ERR_NO_SPACE &&
-        loader->ahead > 0) {
+        (loader->ahead > 0 || atomic_load(&loader->control->kept_region) > TL_SMALLEST_REGION)) {
+        loader->is_short_of_space = true;
         loader->ahead /= 2;
+        tl_schedule_keep_regions(schedule, 0);
         tl_schedule_retry(schedule);
         return true;
     }
@@ -120,12 +123,23 @@ static tl_status take_failure(tl_context *ctx, tl_loader *loader, const outcome 
                    (uint64_t)sample / tl_shard_count(sampler), cause.text);
 }
 
+/* A size that two batches in a row have needed is likely to be needed again. */
+static void note_region(tl_loader *loader, const tl_batch_record *record) {
+    uint64_t region = tl_region_bytes(atomic_load(&record->varying_bytes));
+    uint64_t usual = tl_min_size(region, loader->last_region);
+    tl_schedule_keep_regions(&loader->schedule, loader->is_short_of_space ? 0 : usual);
+    loader->last_region = region;
+}
+
 static tl_status take(tl_context *ctx, tl_loader *loader, const outcome *next, tl_slot *batch) {
     tl_schedule *schedule = &loader->schedule;
     tl_batch_record *record = &loader->control->records[next->slot];
     batch->buffer = next->slot;
     batch->sample_count = next->rows.count;
-    TL_TRY(schedule->extras.pad_values != NULL ? tl_map_varying(ctx, batch) : TL_OK);
+    if (schedule->extras.pad_values != NULL) {
+        TL_TRY(tl_map_varying(ctx, batch));
+        note_region(loader, record);
+    }
     for (size_t row = 0; row < batch->sample_count; row++) {
         batch->indices[row] = (int64_t)tl_row_at(&next->rows, row).index;
     }
@@ -193,13 +207,15 @@ static tl_status prepare(tl_context *ctx, tl_loader *loader, int64_t timeout_ns,
 }
 
 static tl_status next_batch(tl_context *ctx, tl_loader *loader, int64_t timeout_ns, tl_slot **out) {
+    /* A shard may have had no more, or a batch no room. */
+    bool may_pass_over = loader->schedule.shards != 0 || loader->schedule.extras.pad_values != NULL;
     bool must_load = false;
     do {
         TL_TRY(TL_CALL(ctx, "loader_next", prepare(ctx, loader, timeout_ns, &must_load)));
         if (must_load) {
             TL_TRY(tl_load_batch(ctx, "loader_next", &loader->worker, &loader->source, timeout_ns));
         }
-    } while (must_load && loader->schedule.shards != 0); /* the shard may have had no more */
+    } while (must_load && may_pass_over);
     return TL_CALL(ctx, "loader_next", await_batch(ctx, loader, timeout_ns, out));
 }
 

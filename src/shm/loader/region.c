@@ -1,9 +1,10 @@
 /* The regions of a loader's file that hold varying fields. */
 #include "shm/loader/region.h"
 
-static uint64_t region_bytes(uint64_t bytes) {
+/* The limit keeps a damaged size in range. */
+uint64_t tl_region_bytes(uint64_t bytes) {
     uint64_t room = TL_SMALLEST_REGION;
-    while (room < bytes) {
+    while (room < bytes && room < TL_MAX_VARYING_BYTES) {
         room *= 2;
     }
     return room;
@@ -11,20 +12,42 @@ static uint64_t region_bytes(uint64_t bytes) {
 
 /* The regions of one size are side by side, after all the smaller ones. */
 uint64_t tl_region_offset(const tl_segment *segment, size_t slot, uint64_t bytes) {
-    uint64_t room = region_bytes(bytes),
+    uint64_t room = tl_region_bytes(bytes),
              first = tl_round_up(segment->layout.bytes, TL_SMALLEST_REGION);
     return first + segment->layout.buffer_count * (room - TL_SMALLEST_REGION) + slot * room;
 }
 
+static _Atomic uint64_t *stored_bytes(const tl_segment *segment, size_t slot) {
+    return &((tl_loader_control *)segment->control)->records[slot].varying_bytes;
+}
+
+static uint64_t present_region(const tl_segment *segment, size_t slot) {
+    return tl_region_bytes(atomic_load(stored_bytes(segment, slot)));
+}
+
 /* The size is cleared last, so that the next owner frees what a killed one did not. */
 void tl_region_free(const tl_segment *segment, size_t slot) {
-    tl_batch_record *record = &((tl_loader_control *)segment->control)->records[slot];
-    uint64_t bytes = atomic_load(&record->varying_bytes);
-    if (bytes > TL_SMALLEST_REGION && bytes <= TL_MAX_VARYING_BYTES) {
-        tl_os_shared_discard(&segment->mapping.file, tl_region_offset(segment, slot, bytes),
-                             region_bytes(bytes));
-        atomic_store(&record->varying_bytes, 0);
+    uint64_t room = present_region(segment, slot);
+    if (room > TL_SMALLEST_REGION) {
+        tl_os_shared_discard(&segment->mapping.file, tl_region_offset(segment, slot, room), room);
+        atomic_store(stored_bytes(segment, slot), 0);
     }
+}
+
+void tl_region_trim(const tl_segment *segment, size_t slot) {
+    const tl_loader_control *control = segment->control;
+    if (present_region(segment, slot) > atomic_load(&control->kept_region)) {
+        tl_region_free(segment, slot);
+    }
+}
+
+bool tl_region_reuse(const tl_segment *segment, size_t slot, uint64_t bytes) {
+    bool is_same = present_region(segment, slot) == tl_region_bytes(bytes);
+    if (!is_same) {
+        tl_region_free(segment, slot);
+    }
+    atomic_store(stored_bytes(segment, slot), bytes);
+    return is_same;
 }
 
 size_t tl_step_bytes(const tl_field *field) {

@@ -14,8 +14,16 @@
 /* The file offset of a slot's region for a batch of `bytes`, which are within that limit. */
 uint64_t tl_region_offset(const tl_segment *segment, size_t slot, uint64_t bytes);
 
-/* Frees the pages of the slot's last batch, unless that was small. Only the slot's owner may. */
+/* The size of that region. */
+uint64_t tl_region_bytes(uint64_t bytes);
+
+/* Both free the pages of the slot's region, unless it is the smallest. Only the slot's owner may.
+ * The second also spares one of up to `kept_region`, since new pages cost far more than a copy. */
 void tl_region_free(const tl_segment *segment, size_t slot);
+void tl_region_trim(const tl_segment *segment, size_t slot);
+
+/* Notes that the slot is to hold `bytes`. Returns whether it keeps its region, or has freed it. */
+bool tl_region_reuse(const tl_segment *segment, size_t slot, uint64_t bytes);
 
 /* The bytes of one step along a varying field's first axis. */
 size_t tl_step_bytes(const tl_field *field);

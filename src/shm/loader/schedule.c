@@ -52,8 +52,8 @@ uint32_t tl_schedule_count_held(tl_schedule *schedule) {
         uint32_t slot = schedule->busy.slots[index], state = state_of(schedule, slot);
         held += state == TL_SLOT_READING;
         bool is_busy = state == TL_SLOT_READING || state == TL_SLOT_WRITING;
-        if (!is_busy) {
-            tl_region_free(schedule->segment, slot);
+        if (!is_busy && schedule->extras.pad_values != NULL) {
+            tl_region_trim(schedule->segment, slot);
         }
         push(is_busy ? &schedule->busy : &schedule->idle, slot);
     }
@@ -134,6 +134,14 @@ void tl_schedule_end_shard(tl_schedule *schedule, uint64_t batch_of_shard, uint6
     }
     schedule->ends[shard] = tl_min_size(schedule->ends[shard], end);
     request_from(schedule, schedule->requested);
+}
+
+void tl_schedule_keep_regions(tl_schedule *schedule, uint64_t bytes) {
+    if (atomic_exchange(&schedule->control->kept_region, bytes) > bytes) {
+        for (size_t index = 0; index < schedule->idle.count; index++) {
+            tl_region_trim(schedule->segment, schedule->idle.slots[index]);
+        }
+    }
 }
 
 bool tl_schedule_is_over(const tl_schedule *schedule) {

@@ -51,6 +51,9 @@ void tl_schedule_retry(tl_schedule *schedule);
 /* Drops the pending batches of a stream's shard from number `end` on, and requests no more. */
 void tl_schedule_end_shard(tl_schedule *schedule, uint64_t batch_of_shard, uint64_t end);
 
+/* Lets free slots keep regions of up to this size, and frees the larger. */
+void tl_schedule_keep_regions(tl_schedule *schedule, uint64_t bytes);
+
 bool tl_schedule_is_over(const tl_schedule *schedule);
 
 /* The number of batches that the consumer still holds. */

@@ -25,7 +25,7 @@ static void end_mapping(tl_guard *guard) {
 }
 
 static void release_batch(tl_guard *guard) {
-    tl_region_free(guard->segment, ((tl_slot *)guard)->buffer);
+    tl_region_trim(guard->segment, ((tl_slot *)guard)->buffer);
     atomic_store(guard->word, TL_SLOT_FREE);
 }
 

@@ -6,7 +6,7 @@
 
 /* Maps the varying fields of a batch that is ready, whose `buffer` and `sample_count` are set. The
  * lengths are copied and checked, so nothing in the segment can change a tensor's extent. Releasing
- * the slot then frees its region. */
+ * the slot then trims its region. */
 tl_status tl_map_varying(tl_context *ctx, tl_slot *batch);
 
 #endif

@@ -117,6 +117,27 @@ SHM_TEST(loader_lengths, real_memory_follows_what_the_batches_hold) {
     stop_loader();
 }
 
+static int64_t eight_are_large(int64_t index) {
+    return index < 8 ? MIB / 10 : 100;
+}
+
+SHM_TEST(loader_lengths, slots_keep_their_pages_only_while_the_batches_are_large) {
+    tl_slot *batches[2];
+    ragged_length = eight_are_large;
+    start_ragged(load_ragged, 10, 1, LOADER(.workers = 0));
+    for (int pair = 0; pair < 4; pair++) {
+        assert_ok(tl_loader_next(ctx, loader, 0, &batches[0]));
+        assert_ok(tl_loader_next(ctx, loader, 0, &batches[1]));
+        check_ragged_batch(ctx, batches[1], 0);
+        tl_slot_destroy(batches[0]);
+        tl_slot_destroy(batches[1]);
+        cr_assert(real_bytes() > 1800 * KIB && real_bytes() < 2 * MIB);
+    }
+    assert_next(TL_OK, "");
+    cr_assert_lt(real_bytes(), 64 * KIB); /* of the slot that was not used again, too */
+    stop_loader();
+}
+
 static void run_on_tmpfs(const char *options, child_fn *body) {
     if (!run_on_private_tmpfs(SEGMENTS, options, body)) {
         cr_skip_test("no mount namespace");
@@ -164,6 +185,31 @@ static void load_with_room_for_one(void *unused) {
 
 SHM_TEST(loader_lengths, batches_that_are_loaded_ahead_give_way_to_the_next) {
     run_on_tmpfs("size=1500k", load_with_room_for_one);
+}
+
+static int64_t the_last_is_larger(int64_t index) {
+    return index < 4 ? MIB / 10 : MIB / 5;
+}
+
+static void load_beside_kept_pages(void *unused) {
+    (void)unused;
+    tl_slot *batches[2];
+    ragged_length = the_last_is_larger;
+    start_ragged(load_ragged, 5, 1, LOADER(.workers = 0));
+    for (int number = 0; number < 5; number++) {
+        CHECK_OK(ctx, tl_loader_next(ctx, loader, 0, &batches[number % 2]));
+        if (number % 2 == 1) {
+            tl_slot_destroy(batches[0]);
+            tl_slot_destroy(batches[1]);
+        }
+    }
+    check_ragged_batch(ctx, batches[0], 0);
+    tl_slot_destroy(batches[0]);
+    stop_loader();
+}
+
+SHM_TEST(loader_lengths, so_do_the_pages_that_free_slots_keep) {
+    run_on_tmpfs("size=2200k", load_beside_kept_pages);
 }
 
 static void meet_the_file_size_limit(void *unused) {
