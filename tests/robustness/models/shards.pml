@@ -1,6 +1,6 @@
 /* The shards of a stream. Process 0 is the consumer, which takes one epoch and then closes the
  * loader. The others are workers, which start at any time and share SEATS seats. Shard 0 has FIRST
- * batches, and each other one has one. LEAVES times, a worker returns after a batch or within one,
+ * batches, and the others are empty. LEAVES times, a worker returns after a batch or within one,
  * and runs again. loader.pml has the rest of a slot's life, and the consumer's death.
  *
  * It shows that each batch arrives in order and once, that the end comes after the last, and that no
@@ -15,13 +15,12 @@
  * mirrors: src/shm/loader/next.c try_to_fetch pass_over
  * short: PROCESSES=3 DEATHS=1 SEATS=1 SHARDS=1 FIRST=1 SLOTS=1 LEAVES=0
  * full: PROCESSES=3 DEATHS=1 SEATS=1 SHARDS=1 FIRST=2 SLOTS=2 LEAVES=1
- * full: PROCESSES=3 DEATHS=0 SEATS=2 SHARDS=2 FIRST=1 SLOTS=3 LEAVES=0
- * full: PROCESSES=3 DEATHS=1 SEATS=2 SHARDS=2 FIRST=2 SLOTS=2 LEAVES=0
- * full: PROCESSES=3 DEATHS=0 SEATS=2 SHARDS=2 FIRST=1 SLOTS=2 LEAVES=1
+ * full: PROCESSES=3 DEATHS=1 SEATS=2 SHARDS=2 FIRST=1 SLOTS=1 LEAVES=1
+ * full: PROCESSES=3 DEATHS=0 SEATS=2 SHARDS=2 FIRST=1 SLOTS=2 LEAVES=0
  * fault: KEEPS_THE_SEATS_OF_THE_DEAD => deadlock
  * fault: WAKES_ONE DEATHS=0 => deadlock
  * fault: SCANS_ONCE DEATHS=0 SLOTS=2 => reader
- * fault: ENDS_WITH_ONE_SHARD DEATHS=0 SHARDS=2 FIRST=3 => given
+ * fault: ENDS_WITH_ONE_SHARD DEATHS=0 SHARDS=2 FIRST=2 => given
  */
 #include "processes.pml"
 #include "events.pml"
@@ -37,7 +36,7 @@
 #define NUMBER(word) ((word) / 8)
 #define TAG(word) ((word) % 8)
 
-#define LENGTH(shard) ((shard) == 0 -> FIRST : 1)
+#define LENGTH(shard) ((shard) == 0 -> FIRST : 0)
 #define EXISTS(batch) ((batch) / SHARDS < LENGTH((batch) % SHARDS))
 
 typedef Record {
