@@ -32,4 +32,6 @@ limits! {
     MAX_PERMITS = TL_MAX_PERMITS,
     /// The maximum number of slots in a queue or loader.
     MAX_SLOTS = TL_MAX_SLOTS,
+    /// The maximum number of shards of a stream on each rank.
+    MAX_SHARDS = TL_MAX_SHARDS,
 }

@@ -54,6 +54,7 @@ pub struct Shard {
 
 /// An [`IterableDataset`], as a loader takes it.
 #[derive(Clone, Debug)]
+#[expect(clippy::exhaustive_structs, reason = "a wrapper, which users build")]
 pub struct Streamed<D>(pub D);
 
 impl<D: IterableDataset> Loadable for Streamed<D> {}
