@@ -53,8 +53,8 @@ static bool suits(tl_gemm_shape shape) {
 #define TYPE_F32 float
 #define TYPE_F64 double
 
-/* The last arguments are the sizes from which it comes within 3% of the default kernel. Only those
- * of haswell were found by timing this code: see docs/internals/gemm.md. */
+/* The last arguments are the sizes from which it comes within 3% of the default kernel. Those of
+ * armv8a were not timed: see docs/internals/gemm.md. */
 #define DEFINE_CONFIG(symbol, text, isa_code, kind, microkernel, rows, columns, transposed, ...) \
     DEFINE_MULTIPLY(symbol, TYPE_##kind, microkernel, rows, columns, transposed)                 \
     static const tl_gemm_config symbol = {.id = TL_GEMM_BLIS_##kind,                             \
