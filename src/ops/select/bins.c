@@ -8,14 +8,15 @@
 
 #include <string.h>
 
-void tl_count_into_bins(const tl_context *ctx, const tl_tensor *x, tl_range range, int64_t *bins) {
+void tl_count_into_bins(const tl_context *ctx, const tl_tensor *x, int64_t copies, tl_range range,
+                        int64_t *bins) {
     tl_piece_reader reader;
     tl_piece_reader_init(&reader, ctx->isa, x, TL_I64);
     for (int64_t start = 0; start < reader.iterator.count; start += TL_PIECE_LENGTH) {
         tl_piece buffer;
         const int64_t *piece = tl_read_piece(&reader, start, &buffer);
         for (size_t i = 0, length = tl_piece_length(&reader, start); i < length; i++) {
-            bins[tl_bin_of(piece + i, range)]++;
+            bins[tl_bin_of(piece + i, range)] += copies;
         }
     }
 }
@@ -73,7 +74,9 @@ static tl_status bincount(tl_context *ctx, const tl_tensor *x, const tl_tensor *
     if (weights != NULL) {
         add_weights(ctx, x, weights, range, y);
     } else {
-        tl_count_into_bins(ctx, x, range, (int64_t *)y->data);
+        tl_tensor distinct;
+        const int64_t copies = tl_undo_broadcast(x, &distinct);
+        tl_count_into_bins(ctx, &distinct, copies, range, (int64_t *)y->data);
     }
     return TL_OK;
 }

@@ -11,7 +11,8 @@ static inline uint64_t tl_bin_of(const int64_t *element, tl_range range) {
     return bin <= (uint64_t)range.most - (uint64_t)range.least ? bin : 0;
 }
 
-/* Adds 1 to the bin of each element of `x`. */
-void tl_count_into_bins(const tl_context *ctx, const tl_tensor *x, tl_range range, int64_t *bins);
+/* Adds `copies` to the bin of each element of `x`. */
+void tl_count_into_bins(const tl_context *ctx, const tl_tensor *x, int64_t copies, tl_range range,
+                        int64_t *bins);
 
 #endif

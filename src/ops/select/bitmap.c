@@ -2,7 +2,6 @@
 #include "ops/select/bitmap.h"
 
 #include "core/parallel.h"
-#include "ops/basic/index.h"
 #include "tensor/view.h"
 
 #include <string.h>
@@ -61,8 +60,9 @@ static tl_status pack(tl_context *ctx, const tl_tensor *mask, tl_tensor **bitmap
  * there is a result. So one that is too large is refused at once. */
 tl_status tl_bitmap_and_result(tl_context *ctx, const tl_tensor *mask, tl_result_spec spec,
                                tl_tensor **result, tl_tensor **y, tl_tensor **bitmap) {
-    const tl_tensor collapsed = tl_without_repeats(mask), *distinct = &collapsed;
-    const int64_t copies = tl_count(mask) / tl_max_int(tl_count(distinct), 1);
+    tl_tensor collapsed;
+    const tl_tensor *distinct = &collapsed;
+    const int64_t copies = tl_undo_broadcast(mask, &collapsed);
     if (copies > 1) {
         TL_TRY(tl_snapshot(ctx, &distinct, TL_BOOL, TL_LAYOUT_ROW_MAJOR));
     }

@@ -62,6 +62,11 @@ const void *tl_read_piece(const tl_piece_reader *reader, int64_t start, tl_piece
     return buffer;
 }
 
+int64_t tl_undo_broadcast(const tl_tensor *x, tl_tensor *distinct) {
+    *distinct = tl_without_repeats(x);
+    return tl_count(x) / tl_max_int(tl_count(distinct), 1);
+}
+
 typedef struct range_job {
     tl_piece_reader reader;
     _Atomic int64_t *least, *most;

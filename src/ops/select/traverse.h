@@ -31,6 +31,10 @@ static inline size_t tl_piece_length(const tl_piece_reader *reader, int64_t star
  */
 const void *tl_read_piece(const tl_piece_reader *reader, int64_t start, tl_piece *buffer);
 
+/* Sets `*distinct` to `x` with its broadcast axes collapsed, and returns how many copies of that
+ * make up `x`. */
+int64_t tl_undo_broadcast(const tl_tensor *x, tl_tensor *distinct);
+
 /* The least and the greatest of integers, or 0 and -1 if there are none. A broadcast element is
  * read once. */
 tl_range tl_range_of(tl_context *ctx, const tl_tensor *x);

@@ -19,6 +19,7 @@ typedef struct outputs {
     tl_tensor **values_result, **inverse_result, **counts_result;
     tl_tensor *values;
     int64_t *inverse, *counts;
+    int64_t copies; /* what each element or slice counts for */
 } outputs;
 
 static tl_status integer_result(tl_context *ctx, const char *name, tl_tensor **result,
@@ -74,7 +75,7 @@ static tl_status unique_by_counting(tl_context *ctx, const tl_tensor *x, tl_rang
     int64_t *bins = tl_scratch(ctx, bin_count * sizeof *bins), groups = 0;
     TL_TRY(tl_allocated(bins));
     memset(bins, 0, bin_count * sizeof *bins);
-    tl_count_into_bins(ctx, x, range, bins);
+    tl_count_into_bins(ctx, x, out->copies, range, bins);
     for (size_t bin = 0; bin < bin_count; bin++) {
         groups += bins[bin] != 0;
     }
@@ -118,7 +119,7 @@ static tl_status unique_by_sorting(tl_context *ctx, const tl_tensor *x, size_t a
     int64_t *const inverse = out->inverse, *const counts = out->counts,
                    *const starts = groups.starts;
     for (int64_t group = 0; counts != NULL && group < groups.count; group++) {
-        counts[group] = starts[group + 1] - starts[group];
+        counts[group] = (starts[group + 1] - starts[group]) * out->copies;
     }
     for (int64_t i = 0, group = 0; inverse != NULL && i < count; i++) {
         group += i == starts[group + 1];
@@ -147,7 +148,13 @@ static tl_status unique_by_sorting(tl_context *ctx, const tl_tensor *x, size_t a
 static tl_status unique(tl_context *ctx, const tl_tensor *x, outputs *out) {
     TL_TRY(tl_check_any_input(ctx, "x", x));
     TL_TRY(begin_outputs(ctx, out, x->shape, x->rank));
+    tl_tensor distinct;
     if (!tl_is_float(x->dtype) && tl_count(x) > 0) {
+        /* With floats, each copy of a NaN would be a value of its own. */
+        if (out->inverse == NULL) {
+            out->copies = tl_undo_broadcast(x, &distinct);
+            x = &distinct;
+        }
         const tl_range range = tl_range_of(ctx, x);
         if ((uint64_t)range.most - (uint64_t)range.least <
             (uint64_t)tl_count(x) * BINS_PER_ELEMENT) {
@@ -162,7 +169,7 @@ static tl_status unique(tl_context *ctx, const tl_tensor *x, outputs *out) {
 tl_status tl_unique(tl_context *ctx, const tl_tensor *x, tl_tensor **values, tl_tensor **inverse,
                     tl_tensor **counts) {
     return TL_CALL(ctx, "unique",
-                   unique(ctx, x, &(outputs){values, inverse, .counts_result = counts}));
+                   unique(ctx, x, &(outputs){values, inverse, counts, .copies = 1}));
 }
 
 static tl_status unique_along(tl_context *ctx, const tl_tensor *x, int32_t given_axis,
@@ -185,5 +192,5 @@ tl_status tl_unique_along(tl_context *ctx, const tl_tensor *x, int32_t axis, tl_
                           tl_tensor **inverse, tl_tensor **counts) {
     return TL_CALL(
         ctx, "unique_along",
-        unique_along(ctx, x, axis, &(outputs){values, inverse, .counts_result = counts}));
+        unique_along(ctx, x, axis, &(outputs){values, inverse, counts, .copies = 1}));
 }

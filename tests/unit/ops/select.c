@@ -460,6 +460,26 @@ TEST(select, refuses_a_huge_result_at_once) {
     assert_empty(RESULT(tl_repeat_interleave, ones, indices, 0), TL_BOOL, 0);
 }
 
+TEST(select, counts_a_broadcast_integer_once) {
+    const int64_t huge = INT64_C(1) << 50;
+    const double copies = (double)huge;
+    const tl_tensor *twos =
+        RESULT(tl_tensor_broadcast, tensor_of(TL_U8, SCALAR, VALUES(2)), SHAPE(huge));
+    assert_values(RESULT(tl_bincount, twos, NULL, 0), SHAPE(3), VALUES(0, 0, copies));
+    static const double counted_and_sorted[] = {5, 0x1p45};
+    for (size_t i = 0; i < COUNT_OF(counted_and_sorted); i++) {
+        const double most = counted_and_sorted[i];
+        const tl_tensor *row = tensor_of(TL_I64, SHAPE(3), VALUES(most, 1, most));
+        const tl_tensor *x = RESULT(tl_tensor_broadcast, row, SHAPE(huge, 3));
+        tl_tensor **values = slot();
+        assert_values(RESULT(tl_unique, x, values, NULL), SHAPE(2), VALUES(copies, 2 * copies));
+        assert_values(*values, SHAPE(2), VALUES(1, most));
+        check_unique(RESULT(tl_tensor_broadcast, row, SHAPE(2, 3)), FLAT);
+    }
+    check_unique(RESULT(tl_tensor_broadcast, tensor_of(TL_F32, SCALAR, VALUES(NAN)), SHAPE(3)),
+                 FLAT);
+}
+
 enum { RACED = 2000, ROUNDS = 150 };
 
 /* Its elements are mostly from 0 to 3. */
