@@ -78,6 +78,10 @@ impl Gradients {
         &mut self.entries[position].1
     }
 
+    pub(crate) fn slot(&mut self, parameter: &Parameter) -> &mut Option<Gradient> {
+        self.place(Key::Parameter(parameter.clone()))
+    }
+
     pub(crate) fn find(&self, x: &impl Watched) -> Option<&Gradient> {
         self.entries[*self.position_of.get(&x.identity())?].1.as_ref()
     }
@@ -110,8 +114,7 @@ impl Gradients {
             let message = format!("insert: {shape:?} of {dtype} is no gradient of {parameter:?}");
             return Err(Error::new(kind, message));
         }
-        *self.place(Key::Parameter(parameter.clone())) =
-            Some(Gradient { values: gradient, indices: None });
+        *self.slot(parameter) = Some(Gradient { values: gradient, indices: None });
         Ok(())
     }
 

@@ -14,4 +14,5 @@ pub use custom::Backward;
 pub use gradients::{Gradients, Watched};
 pub use parameter::Parameter;
 pub(crate) use recording::{Recording, unwatched_parameter};
+pub(crate) use sparse::Gradient;
 pub use tape::Tape;

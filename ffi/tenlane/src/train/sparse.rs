@@ -1,6 +1,5 @@
 //! Gradients that may be sparse: adding them up, and getting at the sparse ones.
 
-use super::gradients::Key;
 use crate::{
     Context, Error, ErrorKind, Gradients, Module, Parameter, Result, Tensor, TensorRef, Watched,
 };
@@ -13,12 +12,12 @@ pub(crate) struct Gradient {
 }
 
 impl Gradient {
-    fn coalesced(ctx: &Context, indices: &TensorRef, rows: &TensorRef) -> Result<Self> {
+    pub(crate) fn coalesced(ctx: &Context, indices: &TensorRef, rows: &TensorRef) -> Result<Self> {
         let (indices, values) = ctx.coalesce(indices, rows)?;
         Ok(Self { values, indices: Some(indices) })
     }
 
-    pub(super) fn is_dense(&self) -> bool {
+    pub(crate) fn is_dense(&self) -> bool {
         self.indices.is_none()
     }
 
@@ -73,8 +72,7 @@ impl Gradients {
                 format!("insert_sparse: {shape:?} of {dtype} are no rows of {parameter:?}");
             return Err(Error::new(kind, message));
         }
-        let gradient = Gradient::coalesced(ctx, indices, rows)?;
-        *self.place(Key::Parameter(parameter.clone())) = Some(gradient);
+        *self.slot(parameter) = Some(Gradient::coalesced(ctx, indices, rows)?);
         Ok(())
     }
 

@@ -130,15 +130,48 @@ fn a_step_that_would_change_every_row_is_refused_whole() -> Result<()> {
 }
 
 #[test]
-fn ranks_average_sparse_gradients_as_dense_ones() -> Result<()> {
-    on_ranks(2, |ctx, group| {
-        let table = table(ctx, 3)?;
-        let mut gradients = gradients_of(ctx, &table, &[group.rank() as i64, 1])?;
-        group.average_gradients(ctx, &table, &mut gradients, PATIENCE)?;
-        assert_holds(&gradients[&table.weight], &[0.5, 1.5, 0.0]);
+fn the_mean_over_ranks_is_sparse_unless_one_is_dense() -> Result<()> {
+    on_ranks(3, |ctx, group| {
+        let model = [table(ctx, 4)?, table(ctx, 4)?, table(ctx, 4)?];
+        let mut gradients = Gradients::new();
+        if let Some(rows) = [&[3, 1, 3][..], &[3]].get(group.rank()) {
+            for (table, rows) in model.iter().zip([*rows, rows, &[]]) {
+                gradients.accumulate(ctx, gradients_of(ctx, table, rows)?)?;
+            }
+            gradients.scale(ctx, 3.0)?;
+        }
+        if group.rank() == 1 {
+            gradients.densify(ctx, &model[1])?;
+        }
+        group.average_gradients(ctx, &model, &mut gradients, PATIENCE)?;
+        assert_sparse(&gradients, &model[0], &[1, 3], &[1.0, 3.0]);
+        assert_holds(&gradients[&model[1].weight], &[0.0, 1.0, 0.0, 3.0]);
+        assert_sparse(&gradients, &model[2], &[], &[]);
+        group.sum_gradients(ctx, &model[0], &mut gradients, PATIENCE)?;
+        assert_sparse(&gradients, &model[0], &[1, 3], &[3.0, 9.0]);
         Ok(())
     })
     .map(drop)
+}
+
+#[test]
+fn ranks_step_a_table_as_one_process_does_in_far_less_memory_than_it_has() -> Result<()> {
+    const BATCHES: [[i64; 2]; 3] = [[0, 1], [2, 2], [1, 3]];
+    let train = |ctx: &Context, group: &Group| {
+        let table = table(ctx, ROWS)?;
+        let mut optimizer = SparseAdam::new(&table, 1.0);
+        let small = Runtime::builder().memory_limit(ROWS).build()?.context().build()?;
+        for batch in BATCHES {
+            let own = batch.chunks(2 / group.size()).nth(group.rank()).unwrap();
+            let mut gradients = gradients_of(&small, &table, own)?;
+            group.sum_gradients(&small, &table, &mut gradients, PATIENCE)?;
+            assert!(gradients.sparse(&table.weight).is_some());
+            optimizer.step(ctx, &gradients)?;
+        }
+        Ok(values(ctx, &ctx.slice(table.weight.view(), 0, ..5)?))
+    };
+    assert_eq!(on_ranks(2, train)?, vec![on_ranks(1, train)?.remove(0); 2]);
+    Ok(())
 }
 
 const ROWS: usize = 200_000;
