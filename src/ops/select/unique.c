@@ -168,8 +168,7 @@ static tl_status unique(tl_context *ctx, const tl_tensor *x, outputs *out) {
 
 tl_status tl_unique(tl_context *ctx, const tl_tensor *x, tl_tensor **values, tl_tensor **inverse,
                     tl_tensor **counts) {
-    return TL_CALL(ctx, "unique",
-                   unique(ctx, x, &(outputs){values, inverse, counts, .copies = 1}));
+    return TL_CALL(ctx, "unique", unique(ctx, x, &(outputs){values, inverse, counts, .copies = 1}));
 }
 
 static tl_status unique_along(tl_context *ctx, const tl_tensor *x, int32_t given_axis,
@@ -190,7 +189,6 @@ static tl_status unique_along(tl_context *ctx, const tl_tensor *x, int32_t given
 
 tl_status tl_unique_along(tl_context *ctx, const tl_tensor *x, int32_t axis, tl_tensor **values,
                           tl_tensor **inverse, tl_tensor **counts) {
-    return TL_CALL(
-        ctx, "unique_along",
-        unique_along(ctx, x, axis, &(outputs){values, inverse, counts, .copies = 1}));
+    return TL_CALL(ctx, "unique_along",
+                   unique_along(ctx, x, axis, &(outputs){values, inverse, counts, .copies = 1}));
 }
