@@ -131,7 +131,7 @@ impl Group {
             let parts = counts.iter().enumerate().map(part).collect::<Result<Vec<_>>>()?;
             ctx.concatenate_iter(&parts, 0)
         };
-        Gradient::coalesced(ctx, &*joined(&all[0])?, &*joined(&all[1])?)
+        Gradient::coalesced(ctx, &joined(&all[0])?, &joined(&all[1])?)
     }
 }
 
