@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,9 @@ use crate::{Context, Error, ErrorKind, Result, Runtime, Timeout};
 
 /// How long a new process may take to find its function.
 const START_LIMIT: Duration = Duration::from_secs(120);
+
+/// How long a process may take to end once its socket has closed.
+const EXIT_LIMIT: Duration = Duration::from_secs(1);
 
 const ADVICE: &str = "call `tenlane::worker::serve` with it at the top of `main`, \
                       or in a test binary list it in `tenlane::test_workers!`";
@@ -86,7 +90,8 @@ impl WorkerBuilder<'_> {
     }
 
     /// Starts the worker, and returns when it is about to call the function. It is an error, of the
-    /// kind [`NotFound`](ErrorKind::NotFound), if the program never gets there.
+    /// kind [`NotFound`](ErrorKind::NotFound), if the program never gets there, and
+    /// [`PeerDied`](ErrorKind::PeerDied) if the process is killed on the way.
     pub fn spawn(&self) -> Result<Worker> {
         let function = self.function.name;
         if let Some((wanted, _)) = wire::wanted_function() {
@@ -102,6 +107,9 @@ impl WorkerBuilder<'_> {
         if worker.receive(Some(START_LIMIT), |bytes| bytes.ends_with(wire::HELLO))
             != Received::Enough
         {
+            if worker.was_killed()? {
+                return worker.worker_result(Err(io::ErrorKind::UnexpectedEof.into())).map(|_| worker);
+            }
             let message = format!("worker {function} never reached its function: {ADVICE}");
             return Err(Error::new(ErrorKind::NotFound, message));
         }
@@ -204,6 +212,16 @@ impl Worker {
             ));
         }
         Ok(())
+    }
+
+    /// Whether a signal ends the process. A program that takes itself for the parent may abort.
+    fn was_killed(&mut self) -> io::Result<bool> {
+        let start = Instant::now();
+        while self.child.try_wait()?.is_none() && start.elapsed() < EXIT_LIMIT {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        let signal = self.child.try_wait()?.and_then(|status| status.signal());
+        Ok(signal.is_some_and(|signal| signal != libc::SIGABRT))
     }
 
     /// Appends what the worker sends to `received`, until `enough` accepts it.

@@ -74,6 +74,26 @@ fn a_function_that_is_never_reached_is_an_error() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn a_worker_that_is_killed_while_it_starts_has_died() -> Result<()> {
+    let runtime = Runtime::isolated()?;
+    let children = std::fs::canonicalize("/proc/thread-self")?.join("children");
+    let kill_the_next_child = || loop {
+        if let Ok(id) = std::fs::read_to_string(&children).unwrap().trim().parse() {
+            // SAFETY: it only sends a signal, to a child that has not been waited for.
+            break unsafe { libc::kill(id, libc::SIGKILL) };
+        }
+    };
+    for _ in 0..10 {
+        let outcome = std::thread::scope(|scope| {
+            scope.spawn(kill_the_next_child);
+            runtime.worker(sleep).spawn()?.join()
+        });
+        assert_fails(outcome, ErrorKind::PeerDied, "SIGKILL");
+    }
+    Ok(())
+}
+
 fn describe(ctx: &Context, _: &[u8]) -> Result<String> {
     let runtime = ctx.runtime();
     Ok(format!("{runtime:?} in {:?}", runtime.shared_directory()))
