@@ -108,7 +108,9 @@ impl WorkerBuilder<'_> {
             != Received::Enough
         {
             if worker.was_killed()? {
-                return worker.worker_result(Err(io::ErrorKind::UnexpectedEof.into())).map(|_| worker);
+                return worker
+                    .worker_result(Err(io::ErrorKind::UnexpectedEof.into()))
+                    .map(|_| worker);
             }
             let message = format!("worker {function} never reached its function: {ADVICE}");
             return Err(Error::new(ErrorKind::NotFound, message));
