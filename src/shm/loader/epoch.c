@@ -15,6 +15,7 @@ static tl_status begin(tl_context *ctx, tl_loader *loader, tl_order order, uint6
                epoch, count);
     loader->started = true;
     loader->is_short_of_space = false;
+    loader->is_alone = false;
     loader->ahead = loader->options.prefetch;
     tl_schedule_start(&loader->schedule, order, epoch, tl_min_size(batch, count));
     tl_schedule_request(&loader->schedule, loader->ahead);

@@ -14,6 +14,7 @@ struct tl_loader {
     atomic_bool busy;
     bool started;
     bool is_short_of_space; /* it has run out in this epoch */
+    bool is_alone;          /* the next batch has been given all the room that there is */
     uint32_t ahead;         /* the option `prefetch`, or less if so */
     uint64_t last_region;   /* the size of the last batch's, if its fields vary */
     uint64_t process;

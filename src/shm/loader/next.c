@@ -78,9 +78,10 @@ static bool pass_over(tl_loader *loader, const outcome *next) {
     }
     /* The batches that were loaded ahead, or regions that were kept, may have taken its room. */
     if (next->os_error != 0 && tl_status_of_errno(next->os_error) == TL_ERR_NO_SPACE &&
-        (loader->ahead > 0 || atomic_load(&loader->control->kept_region) > TL_SMALLEST_REGION)) {
+        !loader->is_alone) {
         loader->is_short_of_space = true;
         loader->ahead /= 2;
+        loader->is_alone = loader->ahead == 0;
         tl_schedule_keep_regions(schedule, 0);
         tl_schedule_retry(schedule);
         return true;
@@ -129,6 +130,7 @@ static void note_region(tl_loader *loader, const tl_batch_record *record) {
     uint64_t usual = tl_min_size(region, loader->last_region);
     tl_schedule_keep_regions(&loader->schedule, loader->is_short_of_space ? 0 : usual);
     loader->last_region = region;
+    loader->is_alone = false;
 }
 
 static tl_status take(tl_context *ctx, tl_loader *loader, const outcome *next, tl_slot *batch) {

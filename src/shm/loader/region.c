@@ -34,6 +34,12 @@ void tl_region_free(const tl_segment *segment, size_t slot) {
     }
 }
 
+void tl_region_free_all(const tl_segment *segment, size_t slot) {
+    tl_region_free(segment, slot);
+    tl_os_shared_discard(&segment->mapping.file, tl_region_offset(segment, slot, 0),
+                         TL_SMALLEST_REGION);
+}
+
 void tl_region_trim(const tl_segment *segment, size_t slot) {
     const tl_loader_control *control = segment->control;
     if (present_region(segment, slot) > atomic_load(&control->kept_region)) {

@@ -22,6 +22,9 @@ uint64_t tl_region_bytes(uint64_t bytes);
 void tl_region_free(const tl_segment *segment, size_t slot);
 void tl_region_trim(const tl_segment *segment, size_t slot);
 
+/* The first, and the smallest region too. */
+void tl_region_free_all(const tl_segment *segment, size_t slot);
+
 /* Notes that the slot is to hold `bytes`. Returns whether it keeps its region, or has freed it. */
 bool tl_region_reuse(const tl_segment *segment, size_t slot, uint64_t bytes);
 

@@ -198,6 +198,9 @@ void tl_schedule_request(tl_schedule *schedule, uint64_t ahead) {
         if (schedule->busy.count > held) {
             return;
         }
+        for (size_t index = 0; index < schedule->idle.count; index++) {
+            tl_region_free_all(schedule->segment, schedule->idle.slots[index]);
+        }
         schedule->awaits_writers = false;
     }
     if (schedule->pending.count > 0 && tl_schedule_next_state(schedule) == TL_SLOT_FREE) {
