@@ -93,6 +93,10 @@ void tl_os_shared_unmap_part(const tl_file_window *window);
 /* Makes a whole mapping read-only, or writable again. */
 int tl_os_shared_protect(void *address, size_t bytes, bool read_only);
 
+/* Moves each whole 2 MB of a window that starts a huge page into one, and returns whether it could.
+ * That costs a copy, and next to nothing if they are there already. */
+bool tl_os_shared_collapse(const tl_file_window *window);
+
 /* Faults pages in at once, where the kernel can. `address` starts a page. */
 void tl_os_shared_populate(void *address, size_t bytes);
 

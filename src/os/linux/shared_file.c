@@ -311,6 +311,11 @@ int tl_os_shared_protect(void *address, size_t bytes, bool read_only) {
     return error_of(mprotect(address, bytes, read_only ? PROT_READ : PROT_READ | PROT_WRITE));
 }
 
+bool tl_os_shared_collapse(const tl_file_window *window) {
+    size_t whole = window->bytes - window->bytes % TL_HUGE_PAGE;
+    return whole == 0 || madvise(window->start, whole, MADV_COLLAPSE) == 0;
+}
+
 void tl_os_shared_populate(void *address, size_t bytes) {
     madvise(address, bytes, MADV_POPULATE_READ);
 }

@@ -15,6 +15,7 @@ struct tl_loader {
     bool started;
     bool is_short_of_space; /* it has run out in this epoch */
     bool is_alone;          /* the next batch has been given all the room that there is */
+    bool lacks_huge_pages;  /* asking again could compact memory for every batch */
     uint32_t ahead;         /* the option `prefetch`, or less if so */
     uint64_t last_region;   /* the size of the last batch's, if its fields vary */
     uint64_t process;

@@ -125,10 +125,13 @@ static tl_status take_failure(tl_context *ctx, tl_loader *loader, const outcome 
 }
 
 /* A size that two batches in a row have needed is likely to be needed again. */
-static void note_region(tl_loader *loader, const tl_batch_record *record) {
+static void note_region(tl_loader *loader, const tl_batch_record *record, const tl_slot *batch) {
     uint64_t region = tl_region_bytes(atomic_load(&record->varying_bytes));
     uint64_t usual = tl_min_size(region, loader->last_region);
     tl_schedule_keep_regions(&loader->schedule, loader->is_short_of_space ? 0 : usual);
+    if (region == usual && !loader->is_short_of_space && !loader->lacks_huge_pages) {
+        loader->lacks_huge_pages = !tl_take_huge_pages(batch);
+    }
     loader->last_region = region;
     loader->is_alone = false;
 }
@@ -140,7 +143,7 @@ static tl_status take(tl_context *ctx, tl_loader *loader, const outcome *next, t
     batch->sample_count = next->rows.count;
     if (schedule->extras.pad_values != NULL) {
         TL_TRY(tl_map_varying(ctx, batch));
-        note_region(loader, record);
+        note_region(loader, record, batch);
     }
     for (size_t row = 0; row < batch->sample_count; row++) {
         batch->indices[row] = (int64_t)tl_row_at(&next->rows, row).index;

@@ -1,6 +1,8 @@
 /* The regions of a loader's file that hold varying fields. */
 #include "shm/loader/region.h"
 
+#include "os/allocator.h"
+
 /* The limit keeps a damaged size in range. */
 uint64_t tl_region_bytes(uint64_t bytes) {
     uint64_t room = TL_SMALLEST_REGION;
@@ -14,7 +16,8 @@ uint64_t tl_region_bytes(uint64_t bytes) {
 uint64_t tl_region_offset(const tl_segment *segment, size_t slot, uint64_t bytes) {
     uint64_t room = tl_region_bytes(bytes),
              first = tl_round_up(segment->layout.bytes, TL_SMALLEST_REGION);
-    return first + segment->layout.buffer_count * (room - TL_SMALLEST_REGION) + slot * room;
+    first += segment->layout.buffer_count * (room - TL_SMALLEST_REGION);
+    return (room >= TL_HUGE_PAGE ? tl_round_up(first, TL_HUGE_PAGE) : first) + slot * room;
 }
 
 static _Atomic uint64_t *stored_bytes(const tl_segment *segment, size_t slot) {

@@ -94,6 +94,10 @@ tl_status tl_map_varying(tl_context *ctx, tl_slot *batch) {
     return place_fields(batch, bytes) ? TL_OK : fail_damaged(ctx, batch);
 }
 
+bool tl_take_huge_pages(const tl_slot *batch) {
+    return tl_os_shared_collapse(&mapping_of(batch)->window);
+}
+
 /* Sets `*column` to the field's place among those that vary, if the batch has such a field. */
 static bool find_column(const tl_slot *batch, const char *name, size_t *column) {
     if (batch == NULL || name == NULL || batch->form != TL_FORM_BATCH) {

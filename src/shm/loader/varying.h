@@ -9,4 +9,7 @@
  * the slot then trims its region. */
 tl_status tl_map_varying(tl_context *ctx, tl_slot *batch);
 
+/* Backs that mapping with huge pages, which are cheaper to map again. Returns whether it could. */
+bool tl_take_huge_pages(const tl_slot *batch);
+
 #endif

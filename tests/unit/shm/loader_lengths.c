@@ -1,4 +1,5 @@
 /* Samples of varying length: padding, packing, and the memory that they take. */
+#include "shm/loader/region.h"
 #include "shm/loader/worker.h"
 #include "support/loading.h"
 #include "support/mounts.h"
@@ -135,6 +136,27 @@ SHM_TEST(loader_lengths, slots_keep_their_pages_only_while_the_batches_are_large
     }
     assert_next(TL_OK, "");
     cr_assert_lt(real_bytes(), 64 * KIB); /* of the slot that was not used again, too */
+    stop_loader();
+}
+
+static int64_t four_are_huge(int64_t index) {
+    return index < 4 ? HUGE_LENGTH + 40000 * (index % 3) : 100;
+}
+
+SHM_TEST(loader_lengths, large_regions_suit_huge_pages_and_still_go_back) {
+    int64_t indices[6];
+    ragged_length = four_are_huge;
+    start_ragged(load_ragged, 6, 1, LOADER(.workers = 0, .held = 3));
+    uint64_t end = 0;
+    for (uint64_t bytes = 256 * KIB; bytes <= 64 * MIB; bytes *= 2) {
+        for (size_t slot = 0; slot < 3; slot++) {
+            uint64_t offset = tl_region_offset(segment_of_loader(), slot, bytes);
+            cr_assert(offset >= end && (bytes < 2 * MIB || offset % (2 * MIB) == 0));
+            end = offset + bytes;
+        }
+    }
+    cr_assert_eq(drain_epoch(0, indices), 6);
+    cr_assert_lt(real_bytes(), 64 * KIB);
     stop_loader();
 }
 
