@@ -116,7 +116,7 @@ SHM_TEST(loader_order, is_drawn_anew_for_each_epoch_and_again_for_a_position) {
     assert_ok(next_batch(1, second, &(size_t){0}));
     assert_ok(tl_loader_tell(ctx, loader, &saved));
     drain_epoch(1, second + 4);
-    cr_assert_arr_neq(first, second, sizeof first);
+    cr_assert(memcmp(first, second, sizeof first) != 0);
     stop_loader();
 
     create_loader(load_stamped, 900, 4, options);
