@@ -11,9 +11,10 @@ use anyhow::{Context as _, Result, ensure};
 use clap::value_parser;
 use rust_example::graph::{Graph, Model, Scores, Settings, Team};
 use rust_example::graph::{average_precision, export, planted, read_jodie};
-use tenlane::{Context, Runtime};
+use tenlane::{Context, Runtime, Tensor};
 
 use super::progress::Progress;
+use super::supervise::Supervisor;
 
 /// The synthetic graph's goal, which is out of reach without the memory or without the neighbours.
 const PLANTED_GOAL: f64 = 0.87;
@@ -58,33 +59,44 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let threads = arguments.threads.map_or(share.max(2), NonZero::get);
     let ctx = &Runtime::isolated()?.context().threads(threads).seed(seed).build()?;
 
-    let (mut graph, title) = match &arguments.file {
+    let (graph, title) = match &arguments.file {
         Some(path) => (read(ctx, path).with_context(|| format!("cannot use {path:?}"))?, "A graph"),
         None => (Graph::new(ctx, planted(ctx, arguments.edges as usize)?)?, "A synthetic graph"),
     };
     let (edges, nodes, features) = (graph.edge_count(), graph.node_count(), graph.feature_count());
     writeln!(stdout(), "{title} of {nodes} nodes, and {edges} edges with {features} features.")?;
     let model = Model::new(ctx, features)?;
-    let negatives = |graph: &Graph, pass: usize| {
-        ctx.seed(seed, 1 + pass as u64)?;
-        graph.draw_negatives(ctx)
-    };
     if let Some(path) = &arguments.export {
-        let all =
-            (0..=epochs).map(|pass| negatives(&graph, pass)).collect::<Result<Vec<_>, _>>()?;
+        let all = (0..=epochs)
+            .map(|pass| draw_negatives(ctx, &graph, seed, pass))
+            .collect::<Result<Vec<_>, _>>()?;
         export(ctx, &graph, &model, &all, path).context("cannot export the run")?;
     }
 
     let settings = Settings { trainers, threads, batch, profile };
-    let mut team = Team::start(ctx, &mut graph, &model, &settings)?;
+    Supervisor::run(|supervisor| fit(ctx, graph, &model, &settings, arguments, supervisor))
+}
+
+fn fit(
+    ctx: &Context,
+    mut graph: Graph,
+    model: &Model,
+    settings: &Settings,
+    arguments: &Arguments,
+    supervisor: &Supervisor,
+) -> Result<()> {
+    let &Settings { batch, profile, .. } = settings;
+    let (epochs, seed) = (arguments.epochs.get().into(), arguments.seed);
+    let mut team = Team::start(ctx, &mut graph, model, settings)?;
     let batches = |edges: Range<usize>| {
         edges.clone().step_by(batch).map(move |first| first..edges.end.min(first + batch))
     };
     let [training, validation, test] = graph.split();
     let mut progress = Progress::start(epochs, training.len())?;
     for epoch in 0..epochs {
-        let negatives = negatives(&graph, 1 + epoch)?;
+        let negatives = draw_negatives(ctx, &graph, seed, 1 + epoch)?;
         for edges in batches(training.clone()) {
+            supervisor.check()?;
             progress.add(team.step(ctx, edges.clone(), &negatives, true)?.0, edges.len())?;
         }
         progress.end_epoch()?;
@@ -92,10 +104,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     drop(progress);
 
     // The weights are now fixed, but the memory goes on following the edges.
-    let negatives = negatives(&graph, 0)?;
+    let negatives = draw_negatives(ctx, &graph, seed, 0)?;
     let mut evaluate = |edges| {
         let mut all = Scores::default();
         for edges in batches(edges) {
+            supervisor.check()?;
             let (loss, scores) = team.step(ctx, edges, &negatives, false)?;
             ensure!(loss.is_finite(), "the loss is {loss}: later features dwarf those in training");
             all.positive.extend(scores.positive);
@@ -115,6 +128,12 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let goal = if arguments.file.is_some() { above_chance } else { above_chance.max(PLANTED_GOAL) };
     ensure!(precision >= goal, "it did not learn: the average precision is under {goal:.2}");
     Ok(())
+}
+
+/// Pass 0 is the evaluation, and the others are the epochs.
+fn draw_negatives(ctx: &Context, graph: &Graph, seed: u64, pass: usize) -> Result<Tensor> {
+    ctx.seed(seed, 1 + pass as u64)?;
+    Ok(graph.draw_negatives(ctx)?)
 }
 
 fn read(ctx: &Context, path: &Path) -> Result<Graph> {

@@ -29,10 +29,16 @@ impl Supervisor {
         }
     }
 
+    /// Fails if a signal has come.
+    pub fn check(&self) -> Result<()> {
+        ensure!(self.signal.load(Relaxed) == 0, "interrupted");
+        Ok(())
+    }
+
     /// Sleeps a little. Fails if a signal has come, or if one of `workers` has ended.
     pub fn pause(&self, workers: &mut Vec<Worker>) -> Result<()> {
         std::thread::sleep(Duration::from_millis(2));
-        ensure!(self.signal.load(Relaxed) == 0, "interrupted");
+        self.check()?;
         if let Some(ended) = workers.iter_mut().position(Worker::is_finished) {
             workers.swap_remove(ended).join()?;
             bail!("a worker ended early");

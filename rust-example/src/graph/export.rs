@@ -19,5 +19,5 @@ pub fn export(
         bundle.add(ctx, &format!("graph.{name}"), &graph.bundle.get(name)?)?;
     }
     bundle.add(ctx, "graph.negatives", &ctx.stack_iter(negatives, 0)?)?;
-    Ok(ctx.save_bundle(&bundle, path)?)
+    ctx.save_bundle(&bundle, path)
 }

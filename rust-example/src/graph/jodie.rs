@@ -68,7 +68,7 @@ impl Table {
         let is_first = !self.has_header && self.width.is_none();
         if is_first && [time, label].iter().all(|cell| parse::<f64>(cell).is_none()) {
             let is_time = |name: &[u8]| name.to_ascii_lowercase().starts_with(b"time");
-            let is_moved = !is_time(time) && cells.iter().any(|name| is_time(name));
+            let is_moved = !is_time(time) && [user, item, label].into_iter().any(is_time);
             ensure!(!is_moved, "column 3 is {}, but the order must be {COLUMNS}", quote(time));
             self.has_header = true;
             return Ok(());

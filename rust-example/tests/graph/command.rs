@@ -101,7 +101,15 @@ fn is_running(pid: u32) -> bool {
 
 #[test]
 fn killing_any_process_ends_the_run_and_leaves_nothing() {
-    for (victim, name) in ["", "serve_memory", "train", "train"].into_iter().enumerate() {
+    // The processes are the parent, the daemon and the trainers.
+    for (signal, victims, name) in [
+        (9, 0..1, None),
+        (9, 1..2, Some("serve_memory")),
+        (9, 2..3, Some("train")),
+        (9, 3..4, Some("train")),
+        (15, 0..4, None),
+        (2, 0..1, None),
+    ] {
         let mut command = graph("--edges 300 --batch 50 --epochs 60000");
         let mut parent = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let mut lines =
@@ -110,14 +118,15 @@ fn killing_any_process_ends_the_run_and_leaves_nothing() {
         let pids = [vec![parent.id()], children(parent.id())].concat();
         let files: BTreeSet<_> = pids.iter().flat_map(|&pid| segments(pid)).collect();
 
-        let killed = Command::new("sh").arg("-c").arg(format!("kill -9 {}", pids[victim])).status();
-        assert!(killed.unwrap().success());
+        let mut kill = Command::new("sh");
+        kill.args(["-c", &format!("kill -{signal} $@"), "sh"]);
+        kill.args(pids[victims].iter().map(u32::to_string)).status().unwrap();
         wait_until("all have ended", || !pids.iter().any(|&pid| is_running(pid)));
         let output = parent.wait_with_output().unwrap();
         assert_eq!((pids.len(), files.len()), (4, 14), "{files:?}");
         wait_until("the segments are gone", || !files.iter().any(|file| file.exists()));
         let errors = String::from_utf8(output.stderr).unwrap();
-        let is_reported = errors.contains(&format!("{name}: ended early, with signal: 9"));
-        assert!(!output.status.success() && (victim == 0 || is_reported), "{errors}");
+        let is_reported = |name| errors.contains(&format!("{name}: ended early, with signal: 9"));
+        assert!(!output.status.success() && name.is_none_or(is_reported), "{errors}");
     }
 }

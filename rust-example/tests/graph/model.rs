@@ -33,7 +33,7 @@ fn logits(
 }
 
 #[test]
-fn a_score_depends_on_nothing_at_or_after_its_time() -> Result<()> {
+fn a_score_depends_on_no_later_edge_nor_on_features_at_its_time() -> Result<()> {
     // These edges have one time, and lie on both sides of the start of a batch.
     let tied = 6 * BATCH - 10..6 * BATCH + 10;
     let with_ties = |is_changed| {

@@ -23,6 +23,7 @@ fn every_way_to_save_a_file_gives_the_same_edges() -> Result<()> {
     for text in [
         format!("{HEADER}{ROWS}"),
         ROWS.into(),
+        format!("user,item,ts,label,time_spent,clicks\n{ROWS}"),
         format!("\u{feff}{}", ROWS.trim_end()),
         format!("\n{HEADER}\n{ROWS},,,,,\n").replace('\n', ",\r\n"),
         ROWS.replace(',', " , "),
@@ -61,7 +62,7 @@ fn a_fault_is_reported_with_its_line() -> Result<()> {
         ("1;2;3;0;1;1", "it starts with \"1;2;3;0;1;1\", and lacks the comma-separated"),
         ("1,\"2,3,0,1,1", "a quote is not closed"),
         ("1,2,3,0,1,1\r1,2,3,0,1,1", "lines end with CR alone"),
-        ("1\0,\02\0", "it is not UTF-8"),
+        ("a\0,\0b\0", "it is not UTF-8"),
         (HEADER.trim_end(), "the timestamp is \"timestamp\""),
     ] {
         for (end, rest) in [("\n", ROWS), ("\r\n", ROWS), ("\n", "")] {

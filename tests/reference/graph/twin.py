@@ -1,15 +1,15 @@
 """The `graph` example in PyTorch: the same model and batches, on what `graph --export` writes.
 
 It needs no daemon. One process can take each whole batch, or several can divide it, with the memory
-in a shared tensor and their gradients summed by DistributedDataParallel.
+and their gradients in shared tensors.
 """
 
+import multiprocessing
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-import torch.distributed as dist
 import torch.nn.functional as F
 from safetensors.torch import load_file
 from sklearn.metrics import average_precision_score
@@ -104,22 +104,28 @@ class Model(nn.Module):
 
 
 class Trainer:
-    def __init__(self, exported: Path, without: str = "") -> None:
+    def __init__(self, exported: Path, without: str = "", size: int = 1) -> None:
+        """With a `size` above 1, each of that many forks sets its `rank`, and then only trains."""
         weights = load_file(exported)
         self.graph = Graph(weights)
         self.model = Model(self.graph.features.shape[1], without)
         self.model.load_state_dict({name.removesuffix("_l0"): x for name, x in weights.items()})
         self.optimizer = torch.optim.Adam(self.model.parameters(), LEARNING_RATE, fused=True)
         self.memory = torch.zeros(len(self.graph.starts), MEMORY).share_memory_()
-        self.rank, self.size = 0, 1
+        self.rank, self.size = 0, size
+        self.barrier = multiprocessing.get_context("fork").Barrier(size)
+        count = 1 + sum(parameter.numel() for parameter in self.model.parameters())
+        self.exchange = torch.zeros(size, count).share_memory_()
 
-    def join(self, rendezvous: Path, rank: int, size: int) -> None:
-        """In each of `size` forks of one trainer, which then only train."""
-        dist.init_process_group("gloo", rendezvous.as_uri(), rank=rank, world_size=size)
-        self.model = nn.parallel.DistributedDataParallel(
-            self.model, broadcast_buffers=False, gradient_as_bucket_view=True
-        )
-        self.rank, self.size = rank, size
+    def average(self, loss: Tensor) -> Tensor:
+        """Averages the ranks' gradients in place, and returns their mean loss."""
+        parts = [loss.detach(), *(parameter.grad for parameter in self.model.parameters())]
+        torch.cat([part.flatten() for part in parts], out=self.exchange[self.rank])
+        self.barrier.wait()
+        means = self.exchange.mean(0).split([part.numel() for part in parts])
+        for parameter, mean in zip(self.model.parameters(), means[1:], strict=True):
+            parameter.grad = mean.view_as(parameter)
+        return means[0][0]
 
     def step(self, edges: range, negatives: Tensor) -> tuple[Tensor, Tensor]:
         """The loss and the logits of this rank's part. It learns if gradients are enabled."""
@@ -139,13 +145,14 @@ class Trainer:
         loss = F.binary_cross_entropy_with_logits(logits, labels)
         if torch.is_grad_enabled():
             self.optimizer.zero_grad()
-            loss.backward()  # After its all-reduce, every rank has read the memory.
+            loss.backward()
+            if self.size > 1:
+                loss = self.average(loss)  # After this, every rank has read the memory.
             self.optimizer.step()
         self.memory.index_copy_(0, roots[: logits.numel()], own[: logits.numel()])
-        loss = loss.detach() / self.size
         if self.size > 1:
-            dist.all_reduce(loss)  # And after this, every rank has written it.
-        return loss, logits.detach()
+            self.barrier.wait()
+        return loss.detach(), logits.detach()
 
 
 def batches(edges: range, size: int = BATCH) -> Iterator[range]:
