@@ -2,6 +2,7 @@
 #include "gemm/macrokernel.h"
 
 #include "kernels/movement/transpose.h"
+#include "kernels/prefetch.h"
 
 #include <string.h>
 
@@ -155,6 +156,17 @@ static void by_transposing(const tl_gemm_plan *plan, const tl_gemm_args *args, v
     }
 }
 
+/* The kernels read a small B as several short streams, which no hardware prefetcher follows. So
+ * where those of a batch are adjacent, and too many for L2, the next one is prefetched. This is its
+ * size, or else zero. */
+static size_t bytes_to_prefetch(const tl_gemm_plan *plan) {
+    enum { MAX_BYTES = 16 << 10, MIN_TOTAL = 1 << 20 };
+    const size_t bytes = plan->whole.k * plan->whole.n * plan->size;
+    const bool suits = bytes <= MAX_BYTES && (size_t)plan->batch.count * bytes >= MIN_TOTAL &&
+                       plan->batch.strides[B][0] == (int64_t)bytes;
+    return suits ? bytes : 0;
+}
+
 void tl_gemm_macrokernel(const void *argument, size_t begin, size_t end, uint32_t thread) {
     static void (*const methods[])(const tl_gemm_plan *, const tl_gemm_args *,
                                    void *) = {[TL_BY_INTEGERS] = by_integers,
@@ -165,6 +177,7 @@ void tl_gemm_macrokernel(const void *argument, size_t begin, size_t end, uint32_
     const tl_gemm_plan *plan = argument;
     size_t per_matrix = plan->blocks.down * plan->blocks.across;
     void *scratch = plan->scratch.base != NULL ? tl_scratch_of(plan->scratch, thread) : NULL;
+    const size_t b_bytes = bytes_to_prefetch(plan);
     tl_cursor matrices;
     tl_cursor_seek(&matrices, &plan->batch, (int64_t)(begin / per_matrix));
     for (size_t item = begin, index = begin % per_matrix; item < end; item++) {
@@ -179,6 +192,9 @@ void tl_gemm_macrokernel(const void *argument, size_t begin, size_t end, uint32_
         const size_t column = plan->is_transposed ? block.row : block.column;
         part.c = at(plan, matrices.data[C], row, part.c_row_stride, column, 1);
         part.epilogue = tl_epilogue_at(part.epilogue, row, column, plan->size);
+        if (b_bytes != 0 && index == 0) {
+            tl_prefetch_bytes((uintptr_t)matrices.data[B] + b_bytes, b_bytes);
+        }
         (plan->is_transposed ? by_transposing : methods[plan->method])(plan, &part, scratch);
         if (++index == per_matrix) {
             index = 0;

@@ -16,6 +16,14 @@ static inline __attribute__((always_inline)) void tl_prefetch_into_l1(uintptr_t 
     __builtin_prefetch((const void *)address); /* NOLINT(performance-no-int-to-ptr) */
 }
 
+/* Into L1: every line that has one of `bytes` bytes. */
+static inline void tl_prefetch_bytes(uintptr_t address, size_t bytes) {
+    for (size_t at = 0; at < bytes + address % TL_CACHE_LINE; at += TL_CACHE_LINE) {
+        tl_prefetch_into_l1(address + at);
+        __asm__ volatile(""); /* or gcc removes the call as having no effect */
+    }
+}
+
 /* Into L1, for a store. */
 static inline __attribute__((always_inline)) void tl_prefetch_for_write(void *address) {
     __builtin_prefetch(address, 1);

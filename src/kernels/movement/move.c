@@ -1,6 +1,8 @@
 /* Gather and triangular masking. */
 #include "kernels/movement/move.h"
 
+#include "kernels/prefetch.h"
+
 #include <string.h>
 
 #define SPECIALISED static inline __attribute__((always_inline))
@@ -17,19 +19,36 @@ SPECIALISED int64_t index_at(const char *address, const tl_gather_parameters *se
     return 0;
 }
 
+/* A row of a table that is too large for the cache is prefetched, unless it is so short that the
+ * core runs ahead by itself. The hardware finds the rest of a long one. */
+static void copy_whole_rows(const tl_rows *rows, tl_gather_parameters settings) {
+    enum { ROWS_AHEAD = 6, MIN_BYTES = 256, MAX_BYTES = 1024, MIN_TABLE_BYTES = 8 << 20 };
+    const tl_row_operand y = rows->operands[0], x = rows->operands[1], indices = rows->operands[2];
+    const int64_t count = (int64_t)rows->count;
+    const size_t bytes = rows->length * settings.size;
+    const bool prefetches = bytes >= MIN_BYTES && settings.last_index >= MIN_TABLE_BYTES / bytes;
+    for (int64_t row = 0; row < count; row++) {
+        const int64_t ahead = row + ROWS_AHEAD;
+        if (prefetches && ahead < count) {
+            const int64_t index = index_at(indices.data + ahead * indices.stride, &settings);
+            tl_prefetch_bytes((uintptr_t)(x.data + ahead * x.stride + index * settings.index_step),
+                              bytes < MAX_BYTES ? bytes : MAX_BYTES);
+        }
+        const int64_t index = index_at(indices.data + row * indices.stride, &settings);
+        memcpy(y.data + row * y.stride, x.data + row * x.stride + index * settings.index_step,
+               bytes);
+    }
+}
+
 SPECIALISED void gather(const tl_rows *rows, tl_gather_parameters settings, int64_t size) {
     const tl_row_operand y = rows->operands[0], x = rows->operands[1], indices = rows->operands[2];
     const int64_t count = (int64_t)rows->count, length = (int64_t)rows->length;
-    const bool whole_rows = indices.step == 0 && x.step == size && y.step == size;
     const bool contiguous = indices.step == sizeof(int64_t) && x.step == 0 && y.step == size &&
                             settings.index_step == size;
     for (int64_t row = 0; row < count; row++) {
         char *to = y.data + row * y.stride, *from = x.data + row * x.stride;
         char *index = indices.data + row * indices.stride;
-        if (whole_rows) {
-            memcpy(to, from + index_at(index, &settings) * settings.index_step,
-                   (size_t)(length * size));
-        } else if (contiguous) {
+        if (contiguous) {
             _Pragma("GCC unroll 4") for (int64_t i = 0; i < length; i++) {
                 int64_t at = index_at(index + i * (int64_t)sizeof at, &settings);
                 memcpy(to + i * size, from + at * size, (size_t)size);
@@ -45,7 +64,11 @@ SPECIALISED void gather(const tl_rows *rows, tl_gather_parameters settings, int6
 
 void tl_gather_rows(const tl_rows *rows, const void *parameters) {
     const tl_gather_parameters settings = *(const tl_gather_parameters *)parameters;
-    if (settings.size == 1) {
+    const int64_t size = (int64_t)settings.size;
+    if (rows->operands[2].step == 0 && rows->operands[1].step == size &&
+        rows->operands[0].step == size) {
+        copy_whole_rows(rows, settings);
+    } else if (settings.size == 1) {
         gather(rows, settings, 1);
     } else if (settings.size == 2) {
         gather(rows, settings, 2);
