@@ -142,7 +142,9 @@ static tl_status gemm_backward(tl_context *ctx, tl_node *node) {
         return tl_pass_gradient(ctx, node, C, gradient);
     }
     tl_tensor **beta = tl_intermediate(node);
-    TL_TRY(tl_tensor_full(ctx, gradient->dtype, NULL, 0, scales[BETA], beta));
+    /* Rounded as in the forward pass, where it may overflow. */
+    const double rounded = gradient->dtype == TL_F32 ? (float)scales[BETA] : scales[BETA];
+    TL_TRY(tl_tensor_full(ctx, gradient->dtype, NULL, 0, rounded, beta));
     return tl_binary(ctx, TL_BINARY_MULTIPLY, gradient, *beta, tl_input_gradient(node, C));
 }
 

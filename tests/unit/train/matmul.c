@@ -1,6 +1,7 @@
 /* The gradients of matmul and gemm. */
 #include "support/gradient.h"
 
+#include <float.h>
 #include <string.h>
 
 static tl_status matmul(tl_context *context, const tl_tensor *const *inputs, const void *user,
@@ -44,6 +45,17 @@ static tl_status gemm(tl_context *context, const tl_tensor *const *inputs, const
                       tl_tensor **result) {
     const double *scales = user;
     return tl_gemm(context, scales[0], inputs[0], inputs[1], scales[1], inputs[2], result);
+}
+
+TEST(matmul_gradient, a_beta_that_overflows_gives_an_infinite_gradient) {
+    tl_tensor *ones[3], *gradients[3];
+    for (size_t i = 0; i < COUNT_OF(ones); i++) {
+        ones[i] = random_tensor(TL_F32, SHAPE(1, 1), i);
+        set_element(ones[i], 0, 1);
+    }
+    gradients_of(gemm, (const double[]){1, 1e300}, (const tl_tensor *const *)ones, 3, ones[0],
+                 gradients);
+    cr_assert(element(gradients[0], 0) == 1 && element(gradients[2], 0) > FLT_MAX);
 }
 
 TEST(matmul_gradient, gemm_scales_each_term) {

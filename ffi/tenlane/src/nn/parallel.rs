@@ -6,7 +6,8 @@ use super::module::Module;
 use super::state::distinct_elements;
 use crate::ffi::wide;
 use crate::train::Gradient;
-use crate::{AllReduce, Context, DType, Gradients, Group, Parameter, Result, Tensor, Timeout};
+use crate::{AllReduce, Context, DType, Error, ErrorKind, Gradients, Group, Parameter};
+use crate::{Result, Tensor, Timeout};
 
 /// # Data-parallel training
 ///
@@ -32,7 +33,8 @@ impl Group {
     /// ones take one [`all_reduce`](Self::all_reduce).
     ///
     /// A gradient that only some ranks have counts as zeros on the others, and one that no rank has
-    /// stays absent. They come out in the module's order, so that every rank clips alike.
+    /// stays absent. They come out in the module's order, so that every rank clips alike. It is an
+    /// error for the ranks to freeze different parameters.
     ///
     /// A [sparse](Gradients::sparse) gradient stays sparse, with the rows of all the ranks, unless
     /// some rank's is dense.
@@ -69,11 +71,18 @@ impl Group {
         gradients: &mut Gradients,
         timeout: impl Timeout,
     ) -> Result<()> {
-        parameters.retain(|x| !x.is_frozen() && matches!(x.dtype(), DType::F32 | DType::F64));
-        let own = Vec::from_iter(parameters.iter().map(|x| row_count(gradients.find(x))));
+        parameters.retain(|x| matches!(x.dtype(), DType::F32 | DType::F64));
+        let mark =
+            |x: &Parameter| if x.is_frozen() { FROZEN } else { row_count(gradients.find(x)) };
+        let own = Vec::from_iter(parameters.iter().map(mark));
         let census = self.all_gather(ctx, &[&ctx.tensor(&[own.len()], &own)?], timeout)?;
         let census = census[0].as_slice::<i64>()?;
         let timeout = timeout.duration().map(|duration| duration.max(STALL));
+        let differs = |(&count, &own): (&i64, &i64)| (count == FROZEN) != (own == FROZEN);
+        if census.iter().zip(own.iter().cycle()).any(differs) {
+            let message = "the ranks have frozen different parameters";
+            return Err(Error::new(ErrorKind::Argument, message));
+        }
 
         // Until the all-reduce, no gradient changes its value.
         let mut used = Vec::new();
@@ -85,7 +94,7 @@ impl Group {
                     gradients.insert(x, ctx.zeros(x.dtype(), x.shape())?)?;
                 }
                 used.push((x, None));
-            } else if counts.iter().any(|&count| count != ABSENT) {
+            } else if counts.iter().any(|&count| count >= 0) {
                 let mut sum = self.sum_rows(ctx, x, gradients, &counts, timeout)?;
                 if op == AllReduce::Mean {
                     ctx.divide_assign(&mut sum.values, self.size() as f64)?;
@@ -137,11 +146,12 @@ impl Group {
 
 const ABSENT: i64 = -1;
 const DENSE: i64 = -2;
+const FROZEN: i64 = -3;
 
 /// Once every rank has come, only a stall is a timeout, as within one collective.
 const STALL: Duration = Duration::from_secs(1);
 
-/// What a rank tells the others of a gradient: the rows of a sparse one, or one of the two marks.
+/// What a rank tells the others of a gradient: the rows of a sparse one, or a mark.
 fn row_count(gradient: Option<&Gradient>) -> i64 {
     match gradient {
         None => ABSENT,

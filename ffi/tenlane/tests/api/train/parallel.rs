@@ -48,6 +48,21 @@ fn a_gradient_is_absent_only_if_no_rank_has_it() -> Result<()> {
 }
 
 #[test]
+fn ranks_that_freeze_different_parameters_are_refused() -> Result<()> {
+    on_ranks(2, |ctx, group| {
+        let model = [0; 2].map(|_| Parameter::new(floats(ctx, &[], &[0.0])));
+        let (learning, mut gradients) = (&model[group.rank()], Gradients::new());
+        model[1 - group.rank()].freeze();
+        gradients.insert(learning, floats(ctx, &[], &[1.0]))?;
+        let error = group.sum_gradients(ctx, &model, &mut gradients, PATIENCE).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Argument);
+        assert_eq!(values(ctx, gradients.get(learning).unwrap()), [1.0]);
+        Ok(())
+    })
+    .map(drop)
+}
+
+#[test]
 fn a_timeout_keeps_the_gradients() -> Result<()> {
     let ctx = isolated();
     let group = Group::create(&ctx, "group", 0, 2)?;
