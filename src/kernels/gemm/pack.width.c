@@ -49,8 +49,9 @@ TL_INLINE void pack_along(size_t width, size_t lines, size_t terms, const real *
     }
 }
 
-static void pack_part(size_t width, size_t lines, size_t terms, const real *from,
-                      int64_t line_stride, int64_t step, real *to) {
+static __attribute__((noinline)) void pack_part(size_t width, size_t lines, size_t terms,
+                                                const real *from, int64_t line_stride, int64_t step,
+                                                real *to) {
     if (line_stride == 1) {
         pack_across(width, lines, terms, from, step, to);
     } else if (step == 1) {

@@ -53,7 +53,10 @@ TL_INLINE bool v_any(vint mask) {
     return (halves[0] | halves[1]) != 0;
 }
 
-TL_INLINE vreal v_load_part(const void *from, size_t count) {
+/* These branch on every lane. Every program carries them, so each file has one copy. */
+#define OUT_OF_LINE static __attribute__((noinline, unused))
+
+OUT_OF_LINE vreal v_load_part(const void *from, size_t count) {
     vreal v = {0};
     TL_UNROLL
     for (size_t lane = 0; lane < LANES; lane++) {
@@ -74,7 +77,7 @@ TL_INLINE vreal v_repeat_quad(const float *from, size_t count) {
     return count == 4 ? v_load(from) : v_load_part(from, count);
 }
 
-TL_INLINE void v_store_part(void *to, vreal v, size_t count) {
+OUT_OF_LINE void v_store_part(void *to, vreal v, size_t count) {
     TL_UNROLL
     for (size_t lane = 0; lane < LANES; lane++) {
         real value = v[lane];
