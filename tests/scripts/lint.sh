@@ -66,12 +66,12 @@ compilations() {
     done
 }
 
-# With WERROR set, `make test` and the sanitizers' build have compiled these folders with gcc and
-# with clang, and failed on a warning. clang-tidy gives clang's warnings too.
+# With WERROR set, CI's other builds compile these folders with gcc and with clang, and fail on a
+# warning. clang-tidy gives clang's warnings too.
 check_c_source() {
     local depth=$1 file=$2 built=false
     shift 2
-    case ${WERROR:+$file} in src/* | tests/unit/* | tests/support/*) built=true ;; esac
+    case ${WERROR:+$file} in src/* | tests/unit/* | tests/support/* | tests/robustness/faults/*) built=true ;; esac
     if [ "$depth" = syntax ]; then
         $built || { gcc $flags -Werror "$@" -fsyntax-only "$file" &&
             clang $flags -Werror "$@" -fsyntax-only "$file"; }

@@ -22,7 +22,11 @@ asan-programs:
 
 tsan-programs:
 	@$(if $(WIDE_KERNELS),$(MAKE) -s -j$(JOBS) $(WIDE_KERNELS))
-	@+$(TSAN_MAKE) $(TSAN)/tests/sanitized
+	@+$(TSAN_MAKE) SUITES='$(TSAN_SUITES)' $(TSAN)/tests/sanitized
+
+# The short run has the suites in which threads share state. The operations' threads share none.
+TSAN_SUITES = $(SUITES)
+sanitize-thread-short: TSAN_SUITES = $(wildcard $(patsubst %,tests/unit/%/*.c,core problems shm))
 
 sanitize-address sanitize-address-short: asan-programs
 	@$(SANITIZE) $(ASAN) $(subst -, ,$(@:sanitize-%=%))
