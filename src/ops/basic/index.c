@@ -28,6 +28,14 @@ tl_tensor tl_without_repeats(const tl_tensor *x) {
     return tl_collapsed(x, repeated);
 }
 
+tl_tensor tl_spread_along(const tl_tensor *list, size_t axis, const tl_tensor *like) {
+    tl_tensor spread = *list;
+    while (spread.rank < like->rank - axis) {
+        spread = tl_unsqueezed(&spread, spread.rank);
+    }
+    return tl_broadcast_to(&spread, like->shape, like->rank);
+}
+
 static tl_status check_indices(tl_context *ctx, const tl_tensor *indices, int64_t size,
                                bool needs_i64, tl_tensor *checked) {
     tl_tensor distinct = tl_without_repeats(indices);
@@ -127,10 +135,8 @@ static tl_status index_select(tl_context *ctx, const tl_tensor *x, int32_t given
     tl_layout layout = x->rank >= 4 ? tl_image_layout(x) : TL_LAYOUT_ROW_MAJOR;
     TL_TRY(tl_result(ctx, result,
                      &(tl_result_spec){x->dtype, shaped.shape, x->rank, .new_layout = layout}, &y));
-    while (checked.rank < from.rank - axis) {
-        checked = tl_unsqueezed(&checked, checked.rank);
-    }
-    tl_tensor to = tl_at_least_1d(y);
+    const tl_tensor to = tl_at_least_1d(y);
+    checked = tl_spread_along(&checked, axis, &to);
     return tl_gather_elements(ctx, &from, tl_only_axis(axis), &checked,
                               tl_choices_along(&from, axis), &to);
 }

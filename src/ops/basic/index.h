@@ -17,6 +17,9 @@ tl_tensor tl_at_least_1d(const tl_tensor *x);
 /* `x` with its broadcast (stride 0) axes collapsed to size 1. */
 tl_tensor tl_without_repeats(const tl_tensor *x);
 
+/* `list`, of rank 0 or 1, laid along `axis` of `like` and broadcast to its shape. */
+tl_tensor tl_spread_along(const tl_tensor *list, size_t axis, const tl_tensor *like);
+
 /* Checks the two inputs, and resolves the axis. */
 tl_status tl_check_indexing(tl_context *ctx, const tl_tensor *x, int32_t given_axis,
                             const tl_tensor *indices, size_t *axis);

@@ -13,14 +13,6 @@
 
 enum { TO = TL_SCATTER_TO };
 
-tl_tensor tl_spread_along(const tl_tensor *list, size_t axis, const tl_tensor *like) {
-    tl_tensor spread = *list;
-    while (spread.rank < like->rank - axis) {
-        spread = tl_unsqueezed(&spread, spread.rank);
-    }
-    return tl_broadcast_to(&spread, like->shape, like->rank);
-}
-
 tl_status tl_scatter_result(tl_context *ctx, const tl_tensor *x, tl_tensor **result,
                             tl_scatter_job *job) {
     if (result != NULL && *result != NULL && tl_is_same_view(x, *result)) {

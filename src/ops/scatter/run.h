@@ -14,7 +14,4 @@ tl_status tl_scatter_result(tl_context *ctx, const tl_tensor *x, tl_tensor **res
  * and it takes no mean. */
 tl_status tl_run_scatter(tl_context *ctx, tl_scatter_job *job);
 
-/* `list`, of rank 0 or 1, laid along `axis` of `like` and broadcast to its shape. */
-tl_tensor tl_spread_along(const tl_tensor *list, size_t axis, const tl_tensor *like);
-
 #endif

@@ -104,12 +104,6 @@ tl_status tl_index_add(tl_context *ctx, const tl_tensor *x, int32_t axis, const 
     return recorded(ctx, "index_add", how, x, indices, source, result);
 }
 
-tl_status tl_op_scatter_add(tl_context *ctx, const tl_tensor *x, int32_t axis,
-                            const tl_tensor *indices, const tl_tensor *source, tl_tensor **result) {
-    const tl_scattering how = {axis, TL_REDUCE_SUM, .include_self = true};
-    return TL_NESTED(ctx, "scatter_add", scatter(ctx, how, x, indices, source, result));
-}
-
 tl_status tl_op_index_add(tl_context *ctx, const tl_tensor *x, int32_t axis,
                           const tl_tensor *indices, const tl_tensor *source, tl_tensor **result) {
     const tl_scattering how = {axis, TL_REDUCE_SUM, .include_self = true, .by_slice = true};

@@ -13,8 +13,6 @@ typedef struct tl_scattering {
 } tl_scattering;
 
 /* See TL_NESTED in core/call.h. */
-tl_status tl_op_scatter_add(tl_context *ctx, const tl_tensor *x, int32_t axis,
-                            const tl_tensor *indices, const tl_tensor *source, tl_tensor **result);
 tl_status tl_op_index_add(tl_context *ctx, const tl_tensor *x, int32_t axis,
                           const tl_tensor *indices, const tl_tensor *source, tl_tensor **result);
 

@@ -56,11 +56,8 @@ static tl_status list_positions(tl_context *ctx, repetition plan, const tl_tenso
         } while (next < end);
         next = end;
     }
-    *indices = tl_sliced(padded, 0, 0, plan.total, 1);
-    while (indices->rank < y->rank - axis) {
-        *indices = tl_unsqueezed(indices, indices->rank);
-    }
-    *indices = tl_broadcast_to(indices, y->shape, y->rank);
+    const tl_tensor list = tl_sliced(padded, 0, 0, plan.total, 1);
+    *indices = tl_spread_along(&list, axis, y);
     return TL_OK;
 }
 
