@@ -6,9 +6,9 @@
 
 enum { TL_WORD_BITS = 64, TL_ELEMENT_SIZES = 4 };
 
-typedef struct tl_range {
+typedef struct tl_value_range {
     int64_t least, most;
-} tl_range;
+} tl_value_range;
 
 /* The kernels for one size of element, which only move its bits. */
 typedef struct tl_element_kernels {
@@ -31,7 +31,7 @@ typedef struct tl_select_kernels {
      * rest of the last word. */
     int64_t (*pack)(size_t count, const uint8_t *mask, uint64_t *words);
     /* Widens `range` to include each of `x`. */
-    void (*widen_range)(size_t count, const int64_t *x, tl_range *range);
+    void (*widen_range)(size_t count, const int64_t *x, tl_value_range *range);
 } tl_select_kernels;
 
 TL_FAMILY_BY_ISA(tl_select_kernels)

@@ -193,8 +193,8 @@ static int64_t pack(size_t count, const uint8_t *mask, uint64_t *words) {
     return total;
 }
 
-static void widen_range(size_t count, const int64_t *x, tl_range *range) {
-    tl_range wider = *range;
+static void widen_range(size_t count, const int64_t *x, tl_value_range *range) {
+    tl_value_range wider = *range;
     for (size_t i = 0; i < count; i++) {
         wider.least = tl_min_int(wider.least, x[i]);
         wider.most = tl_max_int(wider.most, x[i]);

@@ -8,8 +8,8 @@
 
 #include <string.h>
 
-void tl_count_into_bins(const tl_context *ctx, const tl_tensor *x, int64_t copies, tl_range range,
-                        int64_t *bins) {
+void tl_count_into_bins(const tl_context *ctx, const tl_tensor *x, int64_t copies,
+                        tl_value_range range, int64_t *bins) {
     tl_piece_reader reader;
     tl_piece_reader_init(&reader, ctx->isa, x, TL_I64);
     for (int64_t start = 0; start < reader.iterator.count; start += TL_PIECE_LENGTH) {
@@ -23,7 +23,7 @@ void tl_count_into_bins(const tl_context *ctx, const tl_tensor *x, int64_t copie
 
 /* One thread adds them, in their order. */
 static void add_weights(const tl_context *ctx, const tl_tensor *x, const tl_tensor *weights,
-                        tl_range range, const tl_tensor *y) {
+                        tl_value_range range, const tl_tensor *y) {
     tl_piece_reader index_reader, weight_reader;
     tl_piece_reader_init(&index_reader, ctx->isa, x, TL_I64);
     tl_piece_reader_init(&weight_reader, ctx->isa, weights, y->dtype);
@@ -62,7 +62,7 @@ static tl_status bincount(tl_context *ctx, const tl_tensor *x, const tl_tensor *
     }
     TL_REQUIRE(ctx, min_length >= 0, TL_ERR_ARGUMENT, "min_length is negative: %" PRId64,
                min_length);
-    tl_range range = tl_range_of(ctx, x);
+    tl_value_range range = tl_range_of(ctx, x);
     TL_REQUIRE(ctx, range.least >= 0, TL_ERR_INDEX, "x has a negative element: %" PRId64,
                range.least);
     range.least = 0;
@@ -91,7 +91,7 @@ static inline __attribute__((always_inline)) void set_ones(size_t count, const i
                                                            int64_t classes, char *rows,
                                                            const void *one, size_t size) {
     for (size_t i = 0; i < count; i++) {
-        const uint64_t column = tl_bin_of(indices + i, (tl_range){0, classes - 1});
+        const uint64_t column = tl_bin_of(indices + i, (tl_value_range){0, classes - 1});
         memcpy(rows + (i * (size_t)classes + column) * size, one, size);
     }
 }
@@ -128,7 +128,7 @@ static tl_status one_hot(tl_context *ctx, const tl_tensor *indices, int64_t clas
                "classes is %" PRId64 ", expected a positive number, or -1 to infer it", classes);
     TL_REQUIRE(ctx, classes > 0 || tl_count(indices) > 0, TL_ERR_ARGUMENT,
                "indices is empty, so the number of classes must be given");
-    const tl_range range = tl_range_of(ctx, indices);
+    const tl_value_range range = tl_range_of(ctx, indices);
     TL_REQUIRE(ctx, range.least >= 0, TL_ERR_INDEX, "index %" PRId64 " is negative", range.least);
     TL_REQUIRE(ctx, classes < 0 || range.most < classes, TL_ERR_INDEX,
                "index %" PRId64 " is out of range for %" PRId64 " classes", range.most, classes);

@@ -76,7 +76,7 @@ typedef struct range_job {
 static void widen_by_pieces(const void *argument, size_t begin, size_t end, uint32_t thread) {
     (void)thread;
     const range_job *job = argument;
-    tl_range range = {INT64_MAX, INT64_MIN};
+    tl_value_range range = {INT64_MAX, INT64_MIN};
     for (size_t i = begin; i < end; i++) {
         const int64_t start = (int64_t)i * TL_PIECE_LENGTH;
         tl_piece buffer;
@@ -88,9 +88,9 @@ static void widen_by_pieces(const void *argument, size_t begin, size_t end, uint
     tl_atomic_extremum(job->most, range.most, true);
 }
 
-tl_range tl_range_of(tl_context *ctx, const tl_tensor *x) {
+tl_value_range tl_range_of(tl_context *ctx, const tl_tensor *x) {
     if (tl_count(x) == 0) {
-        return (tl_range){0, -1};
+        return (tl_value_range){0, -1};
     }
     const tl_tensor distinct = tl_without_repeats(x);
     _Atomic int64_t least = INT64_MAX, most = INT64_MIN;
@@ -99,7 +99,7 @@ tl_range tl_range_of(tl_context *ctx, const tl_tensor *x) {
     tl_parallel(ctx, tl_divide_up((size_t)tl_count(&distinct), TL_PIECE_LENGTH),
                 TL_PIECE_LENGTH * 0.3, widen_by_pieces, &job);
     /* The two may come from different reads of an element that another process changed. */
-    return (tl_range){least, tl_max_int(least, most)};
+    return (tl_value_range){least, tl_max_int(least, most)};
 }
 
 enum { ITEM_LENGTH = 64 };

@@ -37,7 +37,7 @@ int64_t tl_undo_broadcast(const tl_tensor *x, tl_tensor *distinct);
 
 /* The least and the greatest of integers, or 0 and -1 if there are none. A broadcast element is
  * read once. */
-tl_range tl_range_of(tl_context *ctx, const tl_tensor *x);
+tl_value_range tl_range_of(tl_context *ctx, const tl_tensor *x);
 
 /* Calls `kernel` with runs as its rows, on the context's threads. The first operand sets the shape
  * and the order, and the others broadcast to it. */

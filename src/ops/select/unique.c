@@ -56,7 +56,7 @@ static tl_status finish_outputs(tl_context *ctx, outputs *out, tl_result_spec va
 }
 
 /* Sets each element of `inverse` to what the bin of that element of `x` holds. */
-static void look_up_bins(const tl_context *ctx, const tl_tensor *x, tl_range range,
+static void look_up_bins(const tl_context *ctx, const tl_tensor *x, tl_value_range range,
                          const int64_t *bins, int64_t *inverse) {
     tl_piece_reader reader;
     tl_piece_reader_init(&reader, ctx->isa, x, TL_I64);
@@ -69,7 +69,7 @@ static void look_up_bins(const tl_context *ctx, const tl_tensor *x, tl_range ran
     }
 }
 
-static tl_status unique_by_counting(tl_context *ctx, const tl_tensor *x, tl_range range,
+static tl_status unique_by_counting(tl_context *ctx, const tl_tensor *x, tl_value_range range,
                                     outputs *out) {
     const size_t bin_count = (size_t)(range.most - range.least) + 1;
     int64_t *bins = tl_scratch(ctx, bin_count * sizeof *bins), groups = 0;
@@ -155,7 +155,7 @@ static tl_status unique(tl_context *ctx, const tl_tensor *x, outputs *out) {
             out->copies = tl_undo_broadcast(x, &distinct);
             x = &distinct;
         }
-        const tl_range range = tl_range_of(ctx, x);
+        const tl_value_range range = tl_range_of(ctx, x);
         if ((uint64_t)range.most - (uint64_t)range.least <
             (uint64_t)tl_count(x) * BINS_PER_ELEMENT) {
             return unique_by_counting(ctx, x, range, out);

@@ -12,7 +12,7 @@ static uint64_t mix(uint64_t hash, uint64_t value) {
 }
 
 static tl_request request_of(const tl_collective *call) {
-    const tl_stream *stream = &call->stream;
+    const tl_byte_stream *stream = &call->stream;
     tl_request request = {.collective = call->kind,
                           .parameter = call->parameter,
                           .count = stream->count,

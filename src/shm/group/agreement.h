@@ -14,7 +14,7 @@ typedef struct tl_collective {
     tl_group *group;
     uint32_t kind, parameter;
     int64_t timeout_ns;
-    tl_stream stream;
+    tl_byte_stream stream;
 } tl_collective;
 
 /* `*is_uniform` says whether the ranks also have the same axis orders, instruction set and

@@ -18,7 +18,7 @@ typedef struct job {
     const tl_tensor *const *given;
     size_t count;
     tl_tensor **results;        /* of an all-gather */
-    tl_stream target;           /* the call's stream, over the tensors that it writes */
+    tl_byte_stream target;      /* the call's stream, over the tensors that it writes */
     const tl_tensor **deferred; /* NULL, or destinations that get the target's copies at the end */
 } job;
 
@@ -126,13 +126,13 @@ static tl_status prepare(tl_context *ctx, job *self) {
     return receives(call) ? copy_if_overlapping(ctx, self) : TL_OK;
 }
 
-static void send_piece(const void *argument, uint32_t rank, tl_piece piece) {
+static void send_piece(const void *argument, uint32_t rank, tl_stream_piece piece) {
     (void)rank;
     const tl_collective *call = argument;
     tl_pack_piece(call->stream.isa, piece, tl_outgoing(call->group)->payload + piece.offset);
 }
 
-static void receive_piece(const void *argument, uint32_t rank, tl_piece piece) {
+static void receive_piece(const void *argument, uint32_t rank, tl_stream_piece piece) {
     const tl_collective *call = argument;
     if (call->kind == TL_GROUP_ALL_GATHER) {
         piece.first += rank * (size_t)(piece.item->elements.count / call->group->size);
@@ -141,18 +141,18 @@ static void receive_piece(const void *argument, uint32_t rank, tl_piece piece) {
                     tl_incoming(call->group, rank)->payload + piece.offset);
 }
 
-static void receive_reply(const void *argument, uint32_t rank, tl_piece piece) {
+static void receive_reply(const void *argument, uint32_t rank, tl_stream_piece piece) {
     (void)rank;
     const tl_collective *call = argument;
     tl_unpack_piece(call->stream.isa, piece, tl_outgoing(call->group)->payload + piece.offset);
 }
 
-static void combine_whole(const void *call, uint32_t rank, tl_piece piece) {
+static void combine_whole(const void *call, uint32_t rank, tl_stream_piece piece) {
     (void)rank;
     tl_combine_piece(call, piece, false);
 }
 
-static void combine_split(const void *call, uint32_t rank, tl_piece piece) {
+static void combine_split(const void *call, uint32_t rank, tl_stream_piece piece) {
     (void)rank;
     tl_combine_piece(call, piece, true);
 }

@@ -30,7 +30,7 @@ static void cast(tl_isa isa, size_t count, const void *from, tl_dtype from_dtype
 }
 
 /* `own` is this rank's elements, or NULL if they are in its payload. `divisors` is for a mean. */
-static void combine_block(const tl_collective *call, tl_piece piece, const char *own,
+static void combine_block(const tl_collective *call, tl_stream_piece piece, const char *own,
                           const block *divisors, char *to) {
     const tl_group *group = call->group;
     tl_isa isa = call->stream.isa;
@@ -67,8 +67,8 @@ static void combine_block(const tl_collective *call, tl_piece piece, const char 
 /* A cache line that this core has just read is cheap for it to write, so each rank gets the result
  * in the place of what it sent. It is made in the first such place, which is an operand of the
  * first step only. */
-static void combine_and_reply(const tl_collective *call, tl_piece piece, const block *divisors,
-                              block *packed) {
+static void combine_and_reply(const tl_collective *call, tl_stream_piece piece,
+                              const block *divisors, block *packed) {
     const tl_group *group = call->group;
     const char *own = tl_piece_data(piece);
     if (own == NULL) {
@@ -87,7 +87,7 @@ static void combine_and_reply(const tl_collective *call, tl_piece piece, const b
     tl_unpack_piece(call->stream.isa, piece, result);
 }
 
-void tl_combine_piece(const tl_collective *call, tl_piece piece, bool is_split) {
+void tl_combine_piece(const tl_collective *call, tl_stream_piece piece, bool is_split) {
     tl_dtype dtype = piece.item->tensor->dtype, wide = tl_compute_dtype(dtype);
     size_t length = BLOCK_BYTES / tl_element_size(wide);
     block packed, divisors;
@@ -97,8 +97,9 @@ void tl_combine_piece(const tl_collective *call, tl_piece piece, bool is_split) 
                     (int64_t)tl_element_size(wide));
     }
     for (size_t done = 0; done < piece.count; done += length) {
-        tl_piece part = {piece.item, piece.first + done, tl_min_size(length, piece.count - done),
-                         piece.offset + done * tl_element_size(dtype)};
+        tl_stream_piece part = {piece.item, piece.first + done,
+                                tl_min_size(length, piece.count - done),
+                                piece.offset + done * tl_element_size(dtype)};
         if (is_split) {
             combine_and_reply(call, part, &divisors, &packed);
         } else {

@@ -12,7 +12,7 @@ enum { BLOCK_BYTES = 4096 };
 #define STREAM_BYTES_LIMIT (UINT64_C(1) << 60)
 
 tl_status tl_stream_new(tl_context *ctx, const tl_tensor *const *tensors, size_t count,
-                        tl_stream *stream) {
+                        tl_byte_stream *stream) {
     tl_stream_item *items = tl_scratch(ctx, tl_size_product(count, sizeof *items));
     TL_TRY(tl_allocated(items));
     size_t bytes = 0;
@@ -24,17 +24,17 @@ tl_status tl_stream_new(tl_context *ctx, const tl_tensor *const *tensors, size_t
         TL_REQUIRE(ctx, bytes < STREAM_BYTES_LIMIT, TL_ERR_LIMIT,
                    "the tensors have 2^60 bytes or more");
     }
-    *stream = (tl_stream){items, count, bytes, ctx->isa};
+    *stream = (tl_byte_stream){items, count, bytes, ctx->isa};
     return TL_OK;
 }
 
-void tl_stream_order(const tl_stream *stream, tl_order order) {
+void tl_stream_order(const tl_byte_stream *stream, tl_order order) {
     for (size_t i = 0; i < stream->count; i++) {
         tl_iterator_init(&stream->items[i].elements, &stream->items[i].tensor, 1, order);
     }
 }
 
-char *tl_piece_data(tl_piece piece) {
+char *tl_piece_data(tl_stream_piece piece) {
     const tl_iterator *elements = &piece.item->elements;
     size_t size = tl_element_size(piece.item->tensor->dtype);
     bool is_adjacent = elements->rank == 1 && elements->strides[0][0] == (int64_t)size;
@@ -42,7 +42,7 @@ char *tl_piece_data(tl_piece piece) {
 }
 
 /* One of `to` and `from` is NULL, and stands for the piece. */
-static void copy_piece(tl_isa isa, tl_piece piece, const char *from, char *to) {
+static void copy_piece(tl_isa isa, tl_stream_piece piece, const char *from, char *to) {
     const tl_iterator *elements = &piece.item->elements;
     tl_dtype dtype = piece.item->tensor->dtype;
     int64_t size = (int64_t)tl_element_size(dtype), stride = elements->strides[0][0];
@@ -66,16 +66,16 @@ static void copy_piece(tl_isa isa, tl_piece piece, const char *from, char *to) {
     }
 }
 
-void tl_pack_piece(tl_isa isa, tl_piece piece, char *to) {
+void tl_pack_piece(tl_isa isa, tl_stream_piece piece, char *to) {
     copy_piece(isa, piece, NULL, to);
 }
 
-void tl_unpack_piece(tl_isa isa, tl_piece piece, const char *from) {
+void tl_unpack_piece(tl_isa isa, tl_stream_piece piece, const char *from) {
     copy_piece(isa, piece, from, NULL);
 }
 
 typedef struct visit_job {
-    const tl_stream *stream;
+    const tl_byte_stream *stream;
     tl_chunk chunk;
     tl_ranks ranks;
     size_t blocks; /* in a part */
@@ -84,7 +84,7 @@ typedef struct visit_job {
 } visit_job;
 
 /* The first item that ends after `offset`, or the end of the items. */
-static const tl_stream_item *item_at(const tl_stream *stream, size_t offset) {
+static const tl_stream_item *item_at(const tl_byte_stream *stream, size_t offset) {
     const tl_stream_item *item = stream->items;
     for (size_t left = stream->count; left > 0;) {
         size_t half = left / 2;
@@ -103,8 +103,8 @@ static void visit_range(const visit_job *job, uint32_t rank, size_t begin, size_
         size_t size = tl_element_size(item->tensor->dtype);
         if (from < to) {
             job->visit(job->job, rank,
-                       (tl_piece){item, (from - item->begin) / size, (to - from) / size,
-                                  from - job->chunk.begin});
+                       (tl_stream_piece){item, (from - item->begin) / size, (to - from) / size,
+                                         from - job->chunk.begin});
         }
     }
 }
@@ -122,7 +122,7 @@ static void visit_blocks(const void *argument, size_t begin, size_t end, uint32_
     }
 }
 
-void tl_visit_chunk(tl_context *ctx, const tl_stream *stream, tl_chunk chunk, tl_ranks ranks,
+void tl_visit_chunk(tl_context *ctx, const tl_byte_stream *stream, tl_chunk chunk, tl_ranks ranks,
                     double byte_cycles, tl_piece_fn *visit, const void *job) {
     size_t left = stream->bytes - tl_min_size(chunk.begin, stream->bytes);
     size_t bytes = tl_min_size(chunk.part_bytes, left), blocks = tl_divide_up(bytes, BLOCK_BYTES);

@@ -4,7 +4,7 @@
 
 /* With no position, `batch` must be one of this rank's. Another rank's position may be past its
  * last, which then is the end. */
-static tl_status begin(tl_context *ctx, tl_loader *loader, tl_order order, uint64_t epoch,
+static tl_status begin(tl_context *ctx, tl_loader *loader, tl_epoch_order order, uint64_t epoch,
                        uint64_t batch, const tl_loader_position *position) {
     uint64_t count = order.sampler.batch_count;
     TL_REQUIRE(ctx, position == NULL || batch == 0 || position->order == order.hash,
@@ -24,7 +24,7 @@ static tl_status begin(tl_context *ctx, tl_loader *loader, tl_order order, uint6
 
 static tl_status start(tl_context *ctx, const char *operation, tl_loader *loader, uint64_t epoch,
                        uint64_t batch, const tl_loader_position *position) {
-    tl_order order;
+    tl_epoch_order order;
     tl_status status =
         tl_order_new(ctx, operation, &loader->worker.sampler, &loader->options, epoch, &order);
     if (status == TL_OK) {

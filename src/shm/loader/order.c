@@ -35,7 +35,7 @@ static tl_status check_indices(tl_context *ctx, const tl_tensor *indices, uint64
 }
 
 /* Replaces each batch's size by its end. */
-static tl_status sum_sizes(tl_context *ctx, const tl_order *order, uint64_t batch_size) {
+static tl_status sum_sizes(tl_context *ctx, const tl_epoch_order *order, uint64_t batch_size) {
     int64_t *sizes = numbers_of(order->ends), count = order->indices->shape[0], end = 0;
     for (int64_t batch = 0; batch < order->ends->shape[0]; batch++) {
         TL_REQUIRE(ctx, sizes[batch] >= 1 && (uint64_t)sizes[batch] <= batch_size, TL_ERR_ARGUMENT,
@@ -54,7 +54,7 @@ static tl_status sum_sizes(tl_context *ctx, const tl_order *order, uint64_t batc
 }
 
 /* The sampler treats each of the user's batches as one sample. */
-static tl_status pick_from_batches(tl_context *ctx, tl_sampling settings, tl_order *order) {
+static tl_status pick_from_batches(tl_context *ctx, tl_sampling settings, tl_epoch_order *order) {
     settings.samples = (uint64_t)order->ends->shape[0];
     TL_TRY(tl_sampler_init(ctx, &order->sampler, settings, 1));
     if ((settings.flags & TL_LOADER_DROP_LAST) && !(settings.flags & TL_LOADER_PAD_SHARDS)) {
@@ -65,7 +65,7 @@ static tl_status pick_from_batches(tl_context *ctx, tl_sampling settings, tl_ord
 }
 
 static tl_status adopt(tl_context *ctx, const tl_sampler *sampler, const tl_tensor *indices,
-                       const tl_tensor *batch_sizes, tl_order *order) {
+                       const tl_tensor *batch_sizes, tl_epoch_order *order) {
     tl_sampling settings = sampler->settings;
     TL_TRY(copy_vector(ctx, "the order's indices", indices, &order->indices));
     TL_TRY(check_indices(ctx, order->indices, settings.samples));
@@ -82,8 +82,8 @@ static tl_status adopt(tl_context *ctx, const tl_sampler *sampler, const tl_tens
 }
 
 tl_status tl_order_new(tl_context *ctx, const char *operation, const tl_sampler *sampler,
-                       const tl_loader_options *options, uint64_t epoch, tl_order *order) {
-    *order = (tl_order){.sampler = *sampler};
+                       const tl_loader_options *options, uint64_t epoch, tl_epoch_order *order) {
+    *order = (tl_epoch_order){.sampler = *sampler};
     if (options->order == NULL) {
         return TL_OK;
     }
@@ -106,12 +106,12 @@ tl_status tl_order_new(tl_context *ctx, const char *operation, const tl_sampler 
     return status;
 }
 
-void tl_order_free(tl_order *order) {
+void tl_order_free(tl_epoch_order *order) {
     tl_tensor_destroy(order->indices);
     tl_tensor_destroy(order->ends);
 }
 
-tl_batch_rows tl_rows_of_batch(const tl_order *order, uint64_t epoch, uint64_t batch) {
+tl_batch_rows tl_rows_of_batch(const tl_epoch_order *order, uint64_t epoch, uint64_t batch) {
     const tl_sampler *sampler = &order->sampler;
     tl_batch_rows rows = {.order = order, .epoch = epoch, .batch = batch};
     if (order->ends != NULL) {
@@ -125,7 +125,7 @@ tl_batch_rows tl_rows_of_batch(const tl_order *order, uint64_t epoch, uint64_t b
 }
 
 tl_batch_row tl_row_at(const tl_batch_rows *rows, size_t row) {
-    const tl_order *order = rows->order;
+    const tl_epoch_order *order = rows->order;
     uint64_t place = order->ends != NULL ? rows->first + row
                                          : (uint64_t)tl_sample_index(&order->sampler, rows->epoch,
                                                                      rows->batch, row);

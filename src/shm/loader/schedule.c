@@ -94,7 +94,8 @@ static void request_from(tl_schedule *schedule, uint64_t batch) {
     schedule->requested = is_over ? schedule->order.sampler.batch_count : batch;
 }
 
-void tl_schedule_start(tl_schedule *schedule, tl_order order, uint64_t epoch, uint64_t batch) {
+void tl_schedule_start(tl_schedule *schedule, tl_epoch_order order, uint64_t epoch,
+                       uint64_t batch) {
     withdraw_all(schedule);
     tl_order_free(&schedule->order);
     schedule->order = order;

@@ -25,7 +25,7 @@ typedef struct tl_schedule {
     tl_loader_control *control;
     tl_loader_extras extras;
     size_t slot_count;
-    tl_order order;
+    tl_epoch_order order;
     uint64_t epoch, pass;
     uint64_t next, requested;   /* the number after the last batch taken, and the next to request */
     tl_assignment *assignments; /* by slot */
@@ -43,7 +43,7 @@ void tl_schedule_init(tl_schedule *schedule, tl_segment *segment, const tl_sampl
                       void *memory);
 
 /* Drops every pending batch, and makes `batch` the next. The schedule takes over `order`. */
-void tl_schedule_start(tl_schedule *schedule, tl_order order, uint64_t epoch, uint64_t batch);
+void tl_schedule_start(tl_schedule *schedule, tl_epoch_order order, uint64_t epoch, uint64_t batch);
 
 /* Drops every pending batch, to request it again once their memory is free. */
 void tl_schedule_retry(tl_schedule *schedule);

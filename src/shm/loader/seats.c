@@ -63,8 +63,8 @@ typedef struct search {
 
 /* The earliest batch comes first, so that a reader only moves forward. A worker's own shards come
  * before those of an empty seat, whose worker may be about to start. */
-static tl_request scan(const search *job) {
-    tl_request found = {.slot = job->slots};
+static tl_batch_request scan(const search *job) {
+    tl_batch_request found = {.slot = job->slots};
     ownership best = ANOTHERS;
     for (size_t slot = 0; slot < job->slots; slot++) {
         uint64_t state = atomic_load(&job->control->records[slot].state);
@@ -76,7 +76,7 @@ static tl_request scan(const search *job) {
         }
         ownership whose = ownership_of(job->extras, shard, job->seat);
         if (whose < best || (whose == best && batch < found.batch)) {
-            found = (tl_request){slot, state, batch, whose == ADOPTED};
+            found = (tl_batch_request){slot, state, batch, whose == ADOPTED};
             best = whose;
         }
     }
@@ -97,12 +97,12 @@ static bool is_being_read(const search *job, size_t shard) {
 
 /* A scan can miss one new request and see a later one, but only if the tail moves meanwhile. A
  * shard that changes hands waits for its batch in progress, which may have a fatal item. */
-tl_request tl_find_request(const tl_segment *segment, const tl_loader_extras *extras, size_t shards,
-                           size_t seat) {
+tl_batch_request tl_find_request(const tl_segment *segment, const tl_loader_extras *extras,
+                                 size_t shards, size_t seat) {
     search job = {segment->control, extras, segment->layout.buffer_count, shards, seat, {0}};
     for (;;) {
         uint64_t tail = atomic_load(&job.control->tail);
-        tl_request found = scan(&job);
+        tl_batch_request found = scan(&job);
         size_t shard = found.batch % shards;
         if (found.slot < job.slots && is_being_read(&job, shard)) {
             job.passed_over[shard / 64] |= UINT64_C(1) << shard % 64;

@@ -16,14 +16,14 @@ size_t tl_take_seat(const tl_loader_extras *extras, uint64_t member_id);
 void tl_leave_seat(const tl_segment *segment, const tl_loader_extras *extras, size_t seat);
 void tl_empty_seats_of_dead(const tl_segment *segment, const tl_loader_extras *extras);
 
-typedef struct tl_request {
+typedef struct tl_batch_request {
     size_t slot; /* the number of slots if there is none */
     uint64_t state, batch;
     bool is_adopted; /* its shard is another seat's, whose worker must be woken once it is loaded */
-} tl_request;
+} tl_batch_request;
 
 /* The request that this seat is to load first. With no seats, every request is the caller's. */
-tl_request tl_find_request(const tl_segment *segment, const tl_loader_extras *extras, size_t shards,
-                           size_t seat);
+tl_batch_request tl_find_request(const tl_segment *segment, const tl_loader_extras *extras,
+                                 size_t shards, size_t seat);
 
 #endif

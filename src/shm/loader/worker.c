@@ -121,7 +121,7 @@ static tl_status claim_from_shards(tl_fill_job *job) {
         *seat = tl_take_seat(job->extras, job->sample->guard.member_id);
     }
     while (*seat != TL_NO_SEAT || job->extras->seat_count == 0) {
-        tl_request found =
+        tl_batch_request found =
             tl_find_request(job->segment, job->extras, job->sampler->settings.shards, *seat);
         if (found.slot == job->segment->layout.buffer_count) {
             break;
