@@ -1,4 +1,5 @@
-/* Sorting and ranking indices, by a radix sort from the least significant digit. */
+/* Sorting and ranking indices, by a radix sort from the least significant digit. Indices have few
+ * digits, so for thousands of them this is quicker than tl_sort_entries. */
 #include "ops/scatter/ranks.h"
 
 #include "tensor/view.h"
