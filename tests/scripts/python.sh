@@ -9,8 +9,9 @@ fi
 prefix=$(cd "$(dirname "$0")/../.." && pwd)/build/peers
 packages="python=3.11 pip pytorch-cpu torchvision timm transformers safetensors onnx onnxruntime
     scikit-learn scikit-image pillow matplotlib-base onednn blis onnxruntime-cpp=*=*cpu
-    sentence-transformers gguf"
-wheels="onnx-ir openvino nncf cmake sentencepiece"
+    sentence-transformers"
+# conda-forge's gguf 0.17 rounds Q4_0 as if with an FMA, and llama.cpp's own copy does not.
+wheels="onnx-ir openvino nncf cmake sentencepiece gguf>=0.19"
 
 if [ "$(cat "$prefix/packages" 2>/dev/null)" != "$packages $wheels" ]; then
     installer=$(command -v micromamba || command -v mamba || command -v conda) || {

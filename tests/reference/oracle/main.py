@@ -28,12 +28,15 @@ FAMILIES = sorted(
 # Every function, constant and option of the headers needs a case that passes, or a reason here.
 SHARING = "shared memory, which PyTorch has no counterpart of: see tests/unit/shm"
 WITHOUT_CASES = {
-    "base.h runtime.h context.h profile.h": "no arithmetic: see tests/unit/core",
+    "base.h runtime.h context.h affinity.h profile.h": "no arithmetic: see tests/unit/core",
+    "tl_context_generator tl_context_set_generator": "no arithmetic: see tests/unit/ops",
     "builder.h cancellation.h": "no arithmetic: see tests/unit/shm",
-    "bundle.h files.h": "containers and files: see tests/unit/io and files.py",
+    "bundle.h files.h checkpoint.h": "containers and files: see tests/unit/io and files.py",
     "tl_block_format_name tl_block_elements tl_block_bytes": "constants: see files.py",
     "dlpack.h": "no arithmetic: see tests/release/package/pytorch.py",
     "shared.h atomic.h sync.h slot.h queue.h loader.h board.h housekeeping.h": SHARING,
+    "writable.h": SHARING,
+    "group.h": "several processes, and sums in rank order: see tests/unit/shm",
     "tl_rnn_options.reserved": "it must be zero",
     "TL_BACKWARD_RETAIN tl_backward_options.flags": "no arithmetic: see tests/unit/train",
     "tl_custom_options.saved tl_custom_options.saved_count": "the same",
