@@ -95,8 +95,13 @@ impl Drop for Scratch {
     }
 }
 
+/// A process that calls `exec` from a second thread, as an orphaned worker does, looks like a
+/// zombie for a moment. It has ended only when no other thread is left.
 fn is_running(id: impl std::fmt::Display) -> bool {
-    std::fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+    match std::fs::read_to_string(format!("/proc/{id}/status")) {
+        Ok(status) => !(status.contains("\nState:\tZ") && status.contains("\nThreads:\t1\n")),
+        Err(error) => error.kind() != std::io::ErrorKind::NotFound,
+    }
 }
 
 fn assert_ends(id: &str) {
