@@ -35,14 +35,14 @@ static void destroy_counted(tl_context *context) {
     destroy_unleaked(owner);
 }
 
-/* (x with `source` added at `indices`) * x. In half precision, scatter_add works in an f32 buffer
+/* (x with `source` added at `indices`) * x. In half precision, index_add works in an f32 buffer
  * and narrows it when its frame closes, so the product is right only if that has happened. */
 static tl_status scatter_times(tl_context *context, const tl_tensor *x, const tl_tensor *indices,
                                const tl_tensor *source, tl_tensor **result) {
     TL_TRY(tl_check_input(context, "x", x, TL_FLOATS));
     tl_tensor *sums = NULL, *y;
     TL_TRY(tl_result(context, result, &(tl_result_spec){x->dtype, x->shape, .rank = x->rank}, &y));
-    TL_TRY(tl_op_scatter_add(context, x, 0, indices, source, &sums));
+    TL_TRY(tl_op_index_add(context, x, 0, indices, source, &sums));
     TL_TRY(tl_destroy_later(context, sums));
     return tl_op_binary(context, TL_BINARY_MULTIPLY, sums, x, &y);
 }
@@ -114,7 +114,7 @@ TEST(nesting, an_inner_failure_names_both_operations_and_leaves_no_result) {
     tl_tensor *y = NULL, *given = tensor_of(TL_F16, SHAPE(3), VALUES(7, 8, 9));
     cr_assert_eq(call_scatter_times(ctx, x, indices, x, &y), TL_ERR_INDEX);
     cr_assert_str_eq(tl_context_error(ctx),
-                     "scatter_times: scatter_add: index 3 is out of range for an axis of size 3");
+                     "scatter_times: index_add: index 3 is out of range for an axis of size 3");
     cr_assert_null(y);
     cr_assert_eq(call_scatter_times(ctx, x, indices, x, &given), TL_ERR_INDEX);
     assert_values(given, SHAPE(3), VALUES(7, 8, 9));
