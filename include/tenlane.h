@@ -28,6 +28,7 @@
 #include "tenlane/loader.h"
 #include "tenlane/loss.h"
 #include "tenlane/matmul.h"
+#include "tenlane/model.h"
 #include "tenlane/move.h"
 #include "tenlane/normalize.h"
 #include "tenlane/pooling.h"

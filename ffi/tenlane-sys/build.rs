@@ -164,6 +164,9 @@ fn library_sources(src: &Path) -> Vec<PathBuf> {
     if !cfg!(feature = "train") {
         sources.retain(|path| !path.strip_prefix(src).is_ok_and(is_for_training));
     }
+    if !cfg!(feature = "onnx") {
+        sources.retain(|path| !path.strip_prefix(src).is_ok_and(is_for_onnx));
+    }
     sources
 }
 
@@ -172,6 +175,11 @@ fn is_for_training(path: &Path) -> bool {
     ["tape", "train", "kernels/train"].iter().any(|folder| path.starts_with(folder))
         && !path.ends_with("tape/record.c")
         || path.to_string_lossy().contains("backward")
+}
+
+/// Whether only ONNX models need this file of `src/`.
+fn is_for_onnx(path: &Path) -> bool {
+    ["runner", "graph", "onnx"].iter().any(|folder| path.starts_with(folder))
 }
 
 fn files_below(path: &Path) -> Vec<PathBuf> {
