@@ -11,7 +11,7 @@ packages="python=3.11 pip pytorch-cpu torchvision timm transformers safetensors 
     scikit-learn scikit-image pillow matplotlib-base onednn blis onnxruntime-cpp=*=*cpu
     sentence-transformers"
 # conda-forge's gguf 0.17 rounds Q4_0 as if with an FMA, and llama.cpp's own copy does not.
-wheels="onnx-ir openvino nncf cmake sentencepiece gguf>=0.19"
+wheels="onnx-ir onnxscript openvino nncf cmake sentencepiece gguf>=0.19"
 
 if [ "$(cat "$prefix/packages" 2>/dev/null)" != "$packages $wheels" ]; then
     installer=$(command -v micromamba || command -v mamba || command -v conda) || {
