@@ -13,6 +13,7 @@
 #define ROLLED _Pragma("GCC unroll 1")
 
 enum { X, RESULT };
+enum { FEW_PIECES = 4 };
 
 /* Adds the first `count` elements of a band to the slots. */
 TL_INLINE void add_band(vreal slots[LONG_VECTORS], const real *x, size_t count) {
@@ -64,11 +65,17 @@ static void sum_rows(tl_row_operand x, size_t count, size_t length, tl_row_opera
 
 static void along(const tl_rows *rows, const void *piece_length) {
     const size_t length = rows->length, piece = *(const size_t *)piece_length;
-    if (length <= piece) {
-        sum_rows(rows->operands[X], rows->count, length, rows->operands[RESULT]);
+    const size_t whole = length / piece;
+    /* With few pieces, each goes through all the rows, so that successive loops have one length. */
+    if (whole < FEW_PIECES) {
+        for (size_t i = 0; i < tl_max_size(tl_divide_up(length, piece), 1); i++) {
+            tl_row_operand x = rows->operands[X], y = rows->operands[RESULT];
+            x.data += i * piece * sizeof(real);
+            y.data += (int64_t)i * y.step;
+            sum_rows(x, rows->count, tl_min_size(piece, length - i * piece), y);
+        }
         return;
     }
-    const size_t whole = length / piece;
     for (size_t row = 0; row < rows->count; row++) {
         tl_row_operand x = {tl_row_element(rows, X, row, 0),
                             .stride = (int64_t)(piece * sizeof(real))};
