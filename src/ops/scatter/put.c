@@ -79,17 +79,18 @@ static void merge_indices(size_t count, void *const *operands, const void *param
     }
 }
 
-static tl_status merge_list(tl_context *ctx, index_list list, const tl_tensor *positions) {
+tl_status tl_merge_indices(tl_context *ctx, const tl_tensor *indices, int64_t size,
+                           const tl_tensor *positions) {
     _Atomic int64_t lowest = INT64_MAX, highest = INT64_MIN;
     tl_map(ctx, &(tl_map_job){.kernel = merge_indices,
-                              .parameters = &(merging){list.size, &lowest, &highest},
+                              .parameters = &(merging){size, &lowest, &highest},
                               .element_cycles = 1.5,
                               .operand_count = 2,
                               .operands = {{positions, TL_I64, TL_READ_WRITE},
-                                           {list.indices, TL_I64, TL_READ}}});
+                                           {indices, TL_I64, TL_READ}}});
     TL_REQUIRE(ctx, lowest > highest, TL_ERR_INDEX,
                "index %" PRId64 " is out of range for an axis of size %" PRId64,
-               (int64_t)(lowest < 0 ? lowest : highest), list.size);
+               (int64_t)(lowest < 0 ? lowest : highest), size);
     return TL_OK;
 }
 
@@ -112,7 +113,7 @@ static tl_status find_positions(tl_context *ctx, const tl_tensor *x,
     TL_TRY(tl_temporary(ctx, TL_I64, shape, rank, positions));
     tl_fill_elements(ctx, 0, *positions);
     for (size_t i = 0; i < count; i++) {
-        TL_TRY(merge_list(ctx, lists[i], *positions));
+        TL_TRY(tl_merge_indices(ctx, lists[i].indices, lists[i].size, *positions));
     }
     return TL_OK;
 }

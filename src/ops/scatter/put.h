@@ -1,4 +1,4 @@
-/* What index-put records for its backward rule. */
+/* Row-major positions from indices, and what index-put records for its backward rule. */
 #ifndef TL_OPS_SCATTER_PUT_H
 #define TL_OPS_SCATTER_PUT_H
 
@@ -10,6 +10,11 @@ typedef struct tl_putting {
     size_t indexed_axes;
     bool accumulates;
 } tl_putting;
+
+/* Sets the i64 `positions` to `positions * size + indices`. A negative index counts from the end,
+ * and one that is out of range is an error. */
+tl_status tl_merge_indices(tl_context *ctx, const tl_tensor *indices, int64_t size,
+                           const tl_tensor *positions);
 
 /* Sets `shape` to that of `x` with its first `axes` axes replaced by the `rank` sizes of `leading`,
  * and returns its rank. */

@@ -6,6 +6,20 @@
     /* control/ */ \
     X(tl_optional_operators) \
     /* tensors/ */ \
+    X(tl_elementwise_operators) \
+    X(tl_function_operators) \
+    X(tl_shape_operators) \
+    X(tl_movement_operators) \
+    X(tl_padding_operators) \
+    X(tl_gather_operators) \
+    X(tl_scatter_operators) \
+    X(tl_selection_operators) \
+    X(tl_reduction_operators) \
+    X(tl_order_operators) \
+    X(tl_matrix_operators) \
+    X(tl_creation_operators) \
+    X(tl_random_operators) \
+    X(tl_ngram_operators) \
     /* layers/ */ \
     /* signal/ */ \
     /* quantized/ */ \
