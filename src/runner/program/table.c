@@ -24,6 +24,11 @@
     /* signal/ */ \
     /* quantized/ */ \
     /* fused/ */ \
+    X(tl_linear_operators) \
+    X(tl_packed_conv_operators) \
+    X(tl_packed_rnn_operators) \
+    X(tl_fused_norm_operators) \
+    X(tl_fused_attention_operators) \
     /* the end */
 /* clang-format on */
 

@@ -1,0 +1,96 @@
+/* The table of passes, and the sweeps that run them. */
+#include "graph/passes/driver.h"
+
+#include "graph/passes/pass.h"
+
+typedef struct pass {
+    const char *name;
+    tl_pass_fn *run;
+    /* It shares the sweep of the pass above, so each sees what the other did to earlier nodes. */
+    bool joins;
+} pass;
+
+static const pass passes[] = {
+    {"remove_dead", tl_remove_dead, false},
+    {"infer_types", tl_infer_types, false},
+    {"simplify", tl_simplify, true},
+    {"fold_constants", tl_fold_constants, true},
+    {"merge_duplicates", tl_merge_duplicates, true},
+    {"fuse_activations", tl_fuse_activations, false},
+    {"fuse_norms", tl_fuse_norms, true},
+    {"fuse_attention", tl_fuse_attention, true},
+    /* The passes for quantised models go here, while DequantizeLinear is still unfolded. */
+    {"fold_weights", tl_fold_weights, false},
+    {"fuse_linear", tl_fuse_linear, false},
+    {"merge_projections", tl_merge_projections, false},
+    {"pack_linear", tl_pack_linear, false},
+    {"pack_conv", tl_pack_conv, false},
+    {"pack_rnn", tl_pack_rnn, false},
+};
+
+enum { PASS_COUNT = sizeof passes / sizeof passes[0] };
+
+/* In one sweep, folding makes at most a fixed amount and a multiple of the file's constants. */
+enum { FOLD_BYTES = 32 << 20, FOLD_GROWTH = 8 };
+
+typedef struct schedule {
+    bool is_skipped[PASS_COUNT];
+    size_t first, end; /* the passes of this sweep */
+    tl_sweep sweep;
+} schedule;
+
+const char *tl_pass_name(size_t index) {
+    return index < PASS_COUNT ? passes[index].name : NULL;
+}
+
+static tl_status read_skipped(tl_context *ctx, const char *list, bool is_skipped[PASS_COUNT]) {
+    const char *name = list != NULL ? list : "";
+    for (name += strspn(name, ", "); *name != '\0'; name += strspn(name, ", ")) {
+        const size_t length = strcspn(name, ", ");
+        size_t index = 0;
+        while (index < PASS_COUNT && (strncmp(passes[index].name, name, length) != 0 ||
+                                      passes[index].name[length] != '\0')) {
+            index++;
+        }
+        TL_REQUIRE(ctx, index < PASS_COUNT, TL_ERR_ARGUMENT,
+                   "skip_passes names \"%.*s\", which is not a pass", (int)tl_min_size(length, 64),
+                   name);
+        is_skipped[index] = true;
+        name += length;
+    }
+    return TL_OK;
+}
+
+static tl_status visit(tl_context *ctx, tl_graph_node *node, void *user) {
+    schedule *plan = user;
+    for (size_t i = plan->first; i < plan->end && !node->is_removed; i++) {
+        TL_TRY(plan->is_skipped[i] ? TL_OK : passes[i].run(ctx, node, &plan->sweep));
+    }
+    return TL_OK;
+}
+
+static tl_status run_sweep(tl_context *ctx, tl_module *module, schedule *plan) {
+    size_t bytes = 0;
+    for (tl_graph_value *value = module->values; value != NULL; value = value->next_in_module) {
+        value->note = NULL;
+        bytes = tl_size_sum(bytes, value->constant != NULL ? tl_bytes(value->constant) : 0);
+    }
+    plan->sweep = (tl_sweep){
+        module, .fold_budget = tl_size_sum(FOLD_BYTES, tl_size_product(bytes, FOLD_GROWTH))};
+    const tl_status status = tl_graph_visit(ctx, module->main, visit, plan);
+    tl_string_map_free(&plan->sweep.seen, NULL);
+    return status;
+}
+
+tl_status tl_run_passes(tl_context *ctx, tl_module *module) {
+    schedule plan = {0};
+    TL_TRY(read_skipped(ctx, module->options.skip_passes, plan.is_skipped));
+    for (; plan.first < PASS_COUNT; plan.first = plan.end) {
+        plan.end = plan.first + 1;
+        while (plan.end < PASS_COUNT && passes[plan.end].joins) {
+            plan.end++;
+        }
+        TL_TRY(run_sweep(ctx, module, &plan));
+    }
+    return TL_OK;
+}

@@ -1,0 +1,32 @@
+/* What a pass is: a function that the driver calls on each node in order, subgraphs included. It
+ * takes a bounded time beyond what it changes, so a sweep is linear in the nodes. */
+#ifndef TL_GRAPH_PASSES_PASS_H
+#define TL_GRAPH_PASSES_PASS_H
+
+#include "graph/edit.h"
+
+/* What lasts for one sweep over the nodes. So does the `note` of each value, which starts NULL. */
+typedef struct tl_sweep {
+    tl_module *module;
+    tl_string_map seen; /* for one pass of the sweep to use */
+    size_t fold_budget; /* the bytes that folding may still make */
+} tl_sweep;
+
+typedef tl_status tl_pass_fn(tl_context *ctx, tl_graph_node *node, tl_sweep *sweep);
+
+tl_pass_fn tl_remove_dead;
+tl_pass_fn tl_infer_types;
+tl_pass_fn tl_simplify;
+tl_pass_fn tl_fold_constants;
+tl_pass_fn tl_merge_duplicates;
+tl_pass_fn tl_fuse_activations;
+tl_pass_fn tl_fuse_norms;
+tl_pass_fn tl_fuse_attention;
+tl_pass_fn tl_fold_weights;
+tl_pass_fn tl_fuse_linear;
+tl_pass_fn tl_merge_projections;
+tl_pass_fn tl_pack_linear;
+tl_pass_fn tl_pack_conv;
+tl_pass_fn tl_pack_rnn;
+
+#endif

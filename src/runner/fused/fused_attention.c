@@ -1,0 +1,142 @@
+/* The operator tenlane.Attention: `softmax(query * key * scale + mask) * value`, with the products
+ * of MatMul, so `key` is `[..., E, S]`. The scores may be reshaped to take the mask, and back.
+ * Shapes and masks that tl_attention would treat otherwise are computed step by step. */
+#include "runner/fused/epilogue.h"
+#include "runner/layers/compose.h"
+#include "tensor/copy.h"
+
+#include <math.h>
+
+enum { QUERY, KEY, VALUE, SCALE, MASK, SPLIT_SHAPE, JOINED_SHAPE };
+
+/* The operator Reshape, by the step's input `index` if it has that. */
+static tl_status reshape(tl_context *ctx, tl_step *step, size_t index, tl_tensor *x) {
+    tl_ints sizes;
+    int64_t shape[TL_MAX_RANK];
+    if (!tl_has_in(step, index)) {
+        return TL_OK;
+    }
+    TL_TRY(tl_in_ints(ctx, step, index, &sizes));
+    TL_TRY(tl_check_shape_argument(ctx, shape, sizes.count));
+    const bool copies_zeros = tl_attr_int(step, "allowzero", 0) == 0;
+    for (size_t i = 0; i < sizes.count; i++) {
+        shape[i] = sizes.items[i] == 0 && copies_zeros && i < x->rank ? x->shape[i] : sizes.items[i];
+    }
+    TL_LET(step, *x, tl_tensor_reshape, x, shape, sizes.count);
+    return TL_OK;
+}
+
+static tl_status step_by_step(tl_context *ctx, tl_step *step, double scale) {
+    tl_tensor scores, is_nan, zero;
+    TL_LET(step, scores, tl_gemm, scale, tl_in(step, QUERY), tl_in(step, KEY), 0, NULL);
+    TL_TRY(reshape(ctx, step, SPLIT_SHAPE, &scores));
+    if (tl_has_in(step, MASK)) {
+        TL_LET(step, scores, tl_binary, TL_BINARY_ADD, &scores, tl_in(step, MASK));
+    }
+    TL_TRY(reshape(ctx, step, JOINED_SHAPE, &scores));
+    TL_TRY(tl_softmax(ctx, &scores, -1, TL_INTO(scores)));
+    if (tl_attr_int(step, "nan_to_zero", 0) != 0) {
+        TL_LET(step, is_nan, tl_unary, TL_UNARY_IS_NAN, &scores);
+        TL_LET(step, zero, tl_tensor_zeros, scores.dtype, NULL, 0);
+        TL_TRY(tl_where(ctx, &is_nan, &zero, &scores, TL_INTO(scores)));
+    }
+    return tl_matmul(ctx, &scores, tl_in(step, VALUE), tl_out(step, 0));
+}
+
+static bool shares_batch(const tl_tensor *x, const tl_tensor *query) {
+    bool fits = x->rank == query->rank && x->dtype == query->dtype && tl_count(x) != 0;
+    for (size_t axis = 0; fits && axis + 2 < x->rank; axis++) {
+        fits = x->shape[axis] == query->shape[axis] || x->shape[axis] == 1;
+    }
+    return fits;
+}
+
+/* Views `[B * H, L, E]` operands as `[B, H, L, E]`, if that is all that the two reshapes of scores
+ * of this `shape` do. */
+static tl_status split_heads(tl_context *ctx, tl_step *step, tl_tensor operands[3],
+                             const int64_t *shape, bool *fits) {
+    tl_ints split, joined;
+    TL_TRY(tl_in_ints(ctx, step, SPLIT_SHAPE, &split));
+    TL_TRY(tl_in_ints(ctx, step, JOINED_SHAPE, &joined));
+    *fits = operands[QUERY].rank == 3 && split.count == 4 && joined.count == 3 &&
+            split.items[1] > 0 && shape[0] % split.items[1] == 0 &&
+            split.items[0] == shape[0] / split.items[1] &&
+            memcmp(split.items + 2, shape + 1, 2 * sizeof *shape) == 0 &&
+            memcmp(joined.items, shape, 3 * sizeof *shape) == 0;
+    for (size_t i = 0; *fits && i < 3; i++) {
+        const tl_tensor x = operands[i];
+        *fits = x.shape[0] == shape[0] &&
+                tl_reshaped(&x, TL_SHAPE(split.items[0], split.items[1], x.shape[1], x.shape[2]),
+                            &operands[i]);
+    }
+    return TL_OK;
+}
+
+static tl_status extreme(tl_step *step, tl_reduce_op op, tl_tensor x, double *value) {
+    TL_LET(step, x, tl_reduce_over, op, &x, tl_axis_range(0, x.rank));
+    const tl_tensor wide = tl_over(value, TL_F64, x.shape, x.rank);
+    tl_copy_elements(step->ctx, &x, &wide);
+    return TL_OK;
+}
+
+/* Drops a mask of zeros. One that hides every key from a query does not fit, unless NaN becomes
+ * zero, because softmax then gives NaN where tl_attention gives zeros. */
+static tl_status examine_mask(tl_step *step, const tl_tensor **mask, bool *fits) {
+    tl_tensor distinct = (*mask)->rank == 0 ? tl_unsqueezed(*mask, 0) : **mask, best;
+    for (size_t axis = 0; axis < distinct.rank; axis++) {
+        distinct.shape[axis] = distinct.strides[axis] == 0 ? 1 : distinct.shape[axis];
+    }
+    double least, most;
+    TL_TRY(extreme(step, TL_REDUCE_MIN, distinct, &least));
+    if (least == 0) {
+        TL_TRY(extreme(step, TL_REDUCE_MAX, distinct, &most));
+        *mask = most == 0 ? NULL : *mask;
+    } else if (least == -INFINITY && tl_attr_int(step, "nan_to_zero", 0) == 0) {
+        TL_LET(step, best, tl_reduce_over, TL_REDUCE_MAX, &distinct,
+               tl_only_axis(distinct.rank - 1));
+        TL_TRY(extreme(step, TL_REDUCE_MIN, best, &least));
+        *fits = least > -INFINITY;
+    }
+    return TL_OK;
+}
+
+static void shape_scores(const tl_tensor operands[3], int64_t shape[TL_MAX_RANK]) {
+    const size_t last = operands[QUERY].rank - 1;
+    memcpy(shape, operands[QUERY].shape, sizeof operands->shape);
+    shape[last] = operands[KEY].shape[last];
+}
+
+static tl_status attention(tl_context *ctx, tl_step *step) {
+    tl_tensor in[] = {*tl_in(step, QUERY), *tl_in(step, KEY), *tl_in(step, VALUE)}, y;
+    const tl_tensor *mask = tl_in(step, MASK);
+    const bool splits = tl_has_in(step, SPLIT_SHAPE) || tl_has_in(step, JOINED_SHAPE);
+    tl_attention_options options = {sizeof options, .flags = TL_ATTENTION_SCALED};
+    int64_t shape[TL_MAX_RANK];
+    TL_TRY(tl_in_float(ctx, step, SCALE, &options.scale));
+    bool fits = in[QUERY].rank >= 2 && tl_count(&in[QUERY]) != 0 && isfinite(options.scale) &&
+                shares_batch(&in[KEY], &in[QUERY]) && shares_batch(&in[VALUE], &in[QUERY]);
+    if (fits && splits) {
+        shape_scores(in, shape);
+        TL_TRY(split_heads(ctx, step, in, shape, &fits));
+    }
+    if (fits && mask != NULL) {
+        shape_scores(in, shape);
+        fits = mask->dtype == in[QUERY].dtype && tl_fits_within(mask, shape, in[QUERY].rank);
+        TL_TRY(fits ? examine_mask(step, &mask, &fits) : TL_OK);
+    }
+    if (!fits) {
+        return step_by_step(ctx, step, options.scale);
+    }
+    const tl_tensor key = tl_transposed(&in[KEY], in[KEY].rank - 2, in[KEY].rank - 1);
+    TL_LET(step, y, tl_attention, &in[QUERY], &key, &in[VALUE], mask, &options);
+    if (splits) {
+        TL_LET(step, y, tl_tensor_reshape, &y, TL_SHAPE(-1, y.shape[2], y.shape[3]));
+    }
+    return tl_out_view(ctx, step, 0, &y);
+}
+
+const tl_operator tl_fused_attention_operators[] = {
+    TL_OPERATOR("Attention", attention, 4, 7, .domain = TL_DOMAIN_TENLANE,
+                .attributes = "nan_to_zero:i allowzero:i"),
+    {0},
+};
