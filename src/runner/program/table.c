@@ -21,6 +21,18 @@
     X(tl_random_operators) \
     X(tl_ngram_operators) \
     /* layers/ */ \
+    X(tl_conv_operators) \
+    X(tl_pool_operators) \
+    X(tl_resize_operators) \
+    X(tl_norm_operators) \
+    X(tl_recurrent_operators) \
+    X(tl_transformer_operators) \
+    X(tl_multi_head_operators) \
+    X(tl_group_query_operators) \
+    X(tl_linear_attention_operators) \
+    X(tl_loss_operators) \
+    X(tl_suppression_operators) \
+    X(tl_region_operators) \
     /* signal/ */ \
     /* quantized/ */ \
     /* fused/ */ \
