@@ -18,7 +18,7 @@ typedef struct tl_model tl_model;
 /** An immutable list of tensors of one dtype, which a model may take or give. */
 typedef struct tl_sequence tl_sequence;
 
-/** The maximum number of nodes in a model, with its subgraphs, once its functions are expanded. */
+/** The maximum number of nodes in a model, with its subgraphs, functions and their expansions. */
 #define TL_MAX_MODEL_NODES 1000000
 /** The maximum depth to which subgraphs and function calls nest. */
 #define TL_MAX_MODEL_DEPTH 32
@@ -60,7 +60,7 @@ tl_status tl_model_load_bytes(tl_context *ctx, const void *data, size_t bytes,
 /** Destroys the model, which no thread may be running. NULL is allowed. */
 void tl_model_destroy(tl_model *model);
 
-/** Port flag: the value is a sequence of tensors, each of the port's dtype and shape. */
+/** Port flag: the value is a sequence of tensors, of the port's dtype and any shapes. */
 #define TL_PORT_SEQUENCE 1
 /** Port flag: the value may be absent. */
 #define TL_PORT_OPTIONAL 2

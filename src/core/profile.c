@@ -18,6 +18,7 @@ typedef struct table {
 typedef struct tl_profile {
     table operations; /* whose entries have no kernel */
     table kernels;
+    tl_profile_by_node nodes;
 } tl_profile;
 
 /* The index of the first entry for `operation` and, unless that is NULL, `kernel`; or the count. */
@@ -58,19 +59,33 @@ void tl_profile_call(tl_context *ctx) {
                              .nanoseconds = (uint64_t)(tl_os_now_ns() - ctx->started_ns),
                              .flops = ctx->flops};
     add(&ctx->profile->operations, call);
+    ctx->profile->nodes.flops += ctx->flops;
     if (ctx->kernel != NULL) {
+        ctx->profile->nodes.kernel = ctx->kernel;
         call.kernel = ctx->kernel;
         add(&ctx->profile->kernels, call);
     }
 }
 
+tl_profile_by_node *tl_profile_nodes(const tl_context *ctx) {
+    return ctx->profile != NULL ? &ctx->profile->nodes : NULL;
+}
+
+static void release_nodes(const tl_profile *profile) {
+    if (profile != NULL && profile->nodes.table != NULL) {
+        profile->nodes.release(profile->nodes.table);
+    }
+}
+
 tl_status tl_profile_reset(tl_context *ctx) {
+    release_nodes(ctx->profile);
     if (ctx->profile == NULL) {
         ctx->profile = tl_allocate(ctx, sizeof *ctx->profile);
         TL_TRY(tl_allocated(ctx->profile));
     }
     ctx->profile->operations.count = 0;
     ctx->profile->kernels.count = 0;
+    ctx->profile->nodes = (tl_profile_by_node){0};
     ctx->started_ns = 0; /* so that tl_profile_start itself is not counted */
     return TL_OK;
 }
@@ -78,6 +93,7 @@ tl_status tl_profile_reset(tl_context *ctx) {
 void tl_profile_discard(tl_context *ctx) {
     tl_profile *profile = ctx->profile;
     ctx->profile = NULL;
+    release_nodes(profile);
     tl_release(profile);
 }
 

@@ -5,7 +5,7 @@
 #ifndef TL_GRAPH_EDIT_H
 #define TL_GRAPH_EDIT_H
 
-#include "graph/graph.h"
+#include "graph/evaluate.h"
 
 /* Makes a node, with new values as its outputs, just before `before`, which may be a sink. Its
  * inputs must be defined by then. An `output_count` of 0 means one. */
@@ -32,17 +32,6 @@ void tl_graph_prune(tl_graph_value *value);
 tl_status tl_graph_constant(tl_context *ctx, tl_module *module, const tl_tensor *tensor,
                             tl_graph_value **out);
 
-/* The constant of `value`, with its data. */
-tl_status tl_graph_read(tl_context *ctx, tl_graph_value *value, const tl_tensor **tensor);
-
-/* Whether all inputs are constants, and the operator is not random and has no subgraph. */
-bool tl_graph_can_evaluate(const tl_graph_node *node);
-
-/* Runs such a node. `outputs` has room for each output, and receives tensors with any strides for
- * the caller to destroy. One that nothing reads, or that is no tensor, is NULL. The graph is
- * unchanged, so the caller may ignore a failure. */
-tl_status tl_graph_evaluate(tl_context *ctx, tl_graph_node *node, tl_tensor **outputs);
-
 /* Moves the nodes of `body`, a subgraph of `node` that has no inputs, to just before `node`, and
  * replaces the node's outputs by those of `body`. It is for an If whose condition is known. */
 void tl_graph_inline(tl_graph_node *node, tl_graph *body);
@@ -51,5 +40,8 @@ void tl_graph_inline(tl_graph_node *node, tl_graph *body);
  * node. It may edit the graph. Nodes that it inserts before the current one are not visited. */
 typedef tl_status tl_visit_fn(tl_context *ctx, tl_graph_node *node, void *user);
 tl_status tl_graph_visit(tl_context *ctx, tl_graph *graph, tl_visit_fn *visit, void *user);
+
+/* Removes every node and constant that no output needs. */
+void tl_module_prune(tl_module *module);
 
 #endif

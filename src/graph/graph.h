@@ -64,7 +64,7 @@ struct tl_graph_node {
     tl_attribute *attributes; /* a TL_ATTR_GRAPH is a subgraph */
     size_t input_count, output_count, attribute_count;
     void *note; /* for the pass that is running */
-    size_t waiting;
+    size_t output_uses, waiting, call_depth;
     tl_graph_node *next_in_work;
 };
 
@@ -76,7 +76,10 @@ struct tl_graph {
     size_t input_count;
     tl_graph_node sink; /* its inputs are the graph's outputs; it is not in the list */
 
+    tl_model_port *input_ports, *output_ports; /* as the file declares them */
+
     tl_string_map names;
+    bool is_being_copied;
     tl_graph *next_in_module;
 };
 
@@ -86,12 +89,11 @@ struct tl_module {
     tl_model_options options;
     int64_t ir_version; /* before 4, an initializer is a constant even if it is an input too */
     tl_arena arena;     /* which the reader and passes may use too */
-    tl_model_port *outputs;
     tl_string_map metadata, functions, refusals;
-    struct tl_operator_index *operators;
+    tl_string_map usage; /* a tl_model_operator for each operator */
     tl_graph *graphs;
     tl_graph_value *values;
-    size_t node_count, item_count; /* ever made, for the limits */
+    size_t node_count; /* ever made, for the limit */
     bool is_resolved;
 };
 

@@ -7,7 +7,7 @@
 typedef struct tl_arena {
     struct tl_arena_chunk *chunks;
     char *next;
-    size_t left, chunk_bytes;
+    size_t left, total; /* bytes in the current chunk, and in all */
     struct tl_arena_tensor *tensors;
 } tl_arena;
 

@@ -13,7 +13,7 @@
 #ifndef TL_RUNNER_OPERATOR_H
 #define TL_RUNNER_OPERATOR_H
 
-#include "tenlane/context.h"
+#include "core/text.h"
 
 typedef struct tl_step tl_step;
 typedef tl_status tl_step_fn(tl_context *ctx, tl_step *step);
@@ -70,5 +70,11 @@ typedef struct tl_operator {
 /* After `least` comes the most inputs, and then any other fields by name. */
 #define TL_OPERATOR(type, function, least, ...) \
     {.name = (type), .run = (function), .least_inputs = (least), .most_inputs = __VA_ARGS__}
+
+/* The standard domain's is empty. */
+const char *tl_domain_name(tl_domain domain);
+
+/* Such as "Add" or "com.microsoft.Gelu". */
+tl_text tl_operator_title(const char *domain, const char *type);
 
 #endif

@@ -51,6 +51,7 @@ struct tl_step {
     struct tl_node_clock *clock; /* NULL unless the context is being profiled */
     tl_temps *temps;             /* the newest group */
     bool lacks_memory;           /* tl_temp returned NULL */
+    bool is_blamed;              /* the message already names a node, of a subgraph */
 };
 
 /* The node's version of its domain, its operator's `code`, and what `open` made. */
@@ -100,6 +101,9 @@ tl_status tl_in_float(tl_context *ctx, const tl_step *step, size_t index, double
  * uses, and this is its last reader. */
 bool tl_owns_in(const tl_step *step, size_t index);
 
+/* Sets the empty `*to` to an input's value, which it takes over if this is its last reader. */
+tl_status tl_take_in(tl_context *ctx, tl_step *step, size_t index, tl_value *to);
+
 /* Attributes. Their types were checked at load. Each lookup compares a few names. */
 
 static inline const tl_attribute *tl_attr(const tl_step *step, const char *name) {
@@ -139,6 +143,9 @@ void *tl_temp_bytes(tl_context *ctx, tl_step *step, size_t bytes);
 /* Replaces `*x` by a copy unless it is NULL, or has this dtype and layout. */
 tl_status tl_temp_as(tl_context *ctx, tl_step *step, const tl_tensor **x, tl_dtype dtype,
                      tl_layout layout);
+
+/* For the runner: destroys them all. */
+void tl_release_temps(tl_step *step);
 
 /* Outputs. The operator must set each one that tl_wants_out, and may set the others. */
 

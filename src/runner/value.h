@@ -32,8 +32,19 @@ static inline void tl_value_clear(tl_value *value) {
 /* Sets the empty `*to` to a handle of its own on what `from` holds. */
 tl_status tl_value_share(tl_context *ctx, const tl_value *from, tl_value *to);
 
+/* Whether `value` is a tensor with the only handle on memory of the library's own. */
+bool tl_value_is_exclusive(const tl_value *value);
+
+/* Whether `x` covers all the memory that was allocated for it. */
+static inline bool tl_fills_storage(const tl_tensor *x) {
+    return tl_bytes(x) == tl_bytes(&x->storage->first);
+}
+
 /* An empty sequence. */
 tl_status tl_sequence_new(tl_context *ctx, tl_sequence **out);
+
+/* Makes the sequence in `value` one that it may change, by copying the list if it is shared. */
+tl_status tl_own_sequence(tl_context *ctx, tl_value *value);
 
 /* Inserts a new handle on `view` before position `index`. */
 tl_status tl_sequence_insert(tl_context *ctx, tl_sequence *sequence, size_t index,

@@ -4,7 +4,9 @@
 /* clang-format off */
 #define FAMILIES(X) \
     /* control/ */ \
+    X(tl_flow_operators) \
     X(tl_optional_operators) \
+    X(tl_sequence_operators) \
     /* tensors/ */ \
     X(tl_elementwise_operators) \
     X(tl_function_operators) \
