@@ -63,8 +63,9 @@ static void unpack_rows(const void *argument, size_t begin, size_t end, uint32_t
     for (size_t i = begin; i < end; i++) {
         const size_t group = (job->first_row + i) / group_rows;
         const size_t row = (job->first_row + i) % group_rows;
+        const size_t first = row / nr * nr, width = tl_min_size(nr, group_rows - first);
         gemm->unpack_b(gemm, weight->shape, weight->data,
-                       (row / nr * weight->groups + group) * nr + row % nr,
+                       first * weight->groups + group * width + row % nr,
                        job->repacker->staging + i * weight->shape.k * tl_element_size(gemm->dtype));
     }
 }

@@ -6,7 +6,8 @@
 #include "gemm/prepacked.h"
 
 /* A weight of `rows` x `shape.k`, whose rows are columns of a packed B. Its rows are in `groups`
- * equal groups, as the gates of a recurrent layer are, which take turns at the panels of B. */
+ * equal groups, as the gates of a recurrent layer are, which take turns: `nr` rows each, and then
+ * what is left of each. */
 typedef struct tl_packed_weight {
     const tl_gemm_config *gemm;
     tl_gemm_shape shape;

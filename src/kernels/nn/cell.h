@@ -10,11 +10,9 @@ enum { TL_GRU_RESET, TL_GRU_UPDATE, TL_GRU_NEW, TL_GRU_NEW_FROM_HIDDEN, TL_GRU_O
 enum { TL_KEPT_PER_UNIT = 5 };
 
 typedef struct tl_cell_step {
-    /* The gates follow each other, `gate_stride` elements apart. That is a multiple of the vector's
-     * lanes, and every array but `output` and `kept` is padded to it. */
-    size_t units, gate_stride;
-    /* The gates' pre-activations from each GEMM, with its bias. An LSTM reads only `from_hidden`,
-     * which must hold the sum of the two. */
+    size_t units;
+    /* The pre-activations of each gate in turn, from each GEMM, with its bias. An LSTM reads only
+     * `from_hidden`, which must hold the sum of the two. */
     const void *from_input, *from_hidden;
     const void *hidden;
     void *next_hidden;

@@ -7,7 +7,7 @@
 #include <string.h>
 
 /* Raise this with any change to a layer's settings or to the order of its weights. */
-enum { LAYOUT_REVISION = 9 };
+enum { LAYOUT_REVISION = 10 };
 enum { SETTINGS_OFFSET = 64, WEIGHTS_OFFSET = 256 };
 
 /* The fields up to `isa` keep their offsets in every release, so that any release can report which

@@ -14,7 +14,8 @@ typedef struct pack_job {
     const tl_tensor *const *weights; /* of this pass */
 } pack_job;
 
-/* An item is a panel: one gate of one block of units. A bias is packed as a matrix of one term. */
+/* An item is a panel: one gate of one whole block of units. A bias is packed as a matrix of one
+ * term. */
 static void pack_panels(const void *argument, size_t begin, size_t end, uint32_t thread) {
     (void)thread;
     const pack_job *job = argument;
@@ -30,7 +31,7 @@ static void pack_panels(const void *argument, size_t begin, size_t end, uint32_t
             tl_gemm_shape shape = {pass->columns, is_bias ? 1 : pass->k[role], 1};
             char *to = job->layer->base.weights + gemm->b_offset(gemm, shape, column) +
                        (is_bias ? pass->bias[role - TL_BIAS_IH] : pass->matrix[role]);
-            shape.n = tl_min_size(pass->nr, hidden - unit);
+            shape.n = pass->nr;
             if (from == NULL) {
                 memset(to, 0, pass->nr * size);
             } else if (shape.k != 0) {
@@ -42,15 +43,44 @@ static void pack_panels(const void *argument, size_t begin, size_t end, uint32_t
     }
 }
 
+/* The gates of a last block of under `nr` units share their panels, so they are gathered first. */
+static void pack_last_block(tl_context *ctx, const pack_job *job, size_t unit, void *staging) {
+    const tl_rnn_pass *pass = job->pass;
+    const tl_gemm_config *gemm = job->layer->base.gemm;
+    const size_t size = tl_element_size(gemm->dtype), column = unit * pass->gates;
+    for (size_t side = 0; side < 2; side++) {
+        char *bias = job->layer->base.weights + pass->bias[side] + column * size;
+        memset(bias, 0, (pass->row - column) * size);
+        if (job->weights[TL_BIAS_IH + side] != NULL) {
+            const tl_tensor matrix = tl_unsqueezed(job->weights[TL_BIAS_IH + side], 1);
+            tl_rnn_gather_gates(ctx, pass, &matrix, unit, gemm->dtype, bias);
+        }
+        const tl_gemm_shape block =
+            tl_rnn_gather_gates(ctx, pass, job->weights[side], unit, gemm->dtype, staging);
+        gemm->pack_b(gemm, block, (tl_gemm_matrix){staging, 1, (int64_t)block.k},
+                     job->layer->base.weights + pass->matrix[side] +
+                         gemm->b_offset(gemm, tl_rnn_shape(pass, side), column));
+    }
+}
+
 static tl_status pack(tl_context *ctx, const tl_tensor *const *weights, tl_rnn *layer) {
     const tl_gemm_config *gemm = layer->base.gemm;
     layer->base.weights = tl_scratch(ctx, tl_rnn_weight_bytes(gemm, &layer->settings));
     TL_TRY(tl_allocated(layer->base.weights));
+    const tl_rnn_settings *settings = &layer->settings;
+    const size_t blocks = settings->hidden / gemm->nr, rest = settings->hidden % gemm->nr;
+    void *staging = tl_scratch(ctx, tl_rnn_gates(settings->cell) * rest * tl_rnn_max_k(settings) *
+                                        tl_element_size(gemm->dtype));
+    TL_TRY(tl_allocated(staging));
     tl_rnn_pass pass = {0};
-    for (size_t number = 0; number < tl_rnn_passes(&layer->settings); number++) {
-        pass = tl_rnn_pass_at(gemm, &layer->settings, number, pass.end);
-        tl_parallel(ctx, pass.columns / pass.nr, (double)(pass.nr * (pass.k[0] + pass.k[1])),
-                    pack_panels, &(pack_job){layer, &pass, weights + number * TL_TENSORS_PER_PASS});
+    for (size_t number = 0; number < tl_rnn_passes(settings); number++) {
+        pass = tl_rnn_pass_at(gemm, settings, number, pass.end);
+        const pack_job job = {layer, &pass, weights + number * TL_TENSORS_PER_PASS};
+        tl_parallel(ctx, blocks * pass.gates, (double)(pass.nr * (pass.k[0] + pass.k[1])),
+                    pack_panels, &job);
+        if (rest != 0) {
+            pack_last_block(ctx, &job, blocks * pass.nr, staging);
+        }
     }
     return TL_OK;
 }

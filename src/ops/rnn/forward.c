@@ -23,13 +23,12 @@ static void move_states(tl_context *ctx, const tl_rnn_sequence *sequence, size_t
                         bool inwards) {
     for (size_t i = TL_HIDDEN; i <= TL_CELL; i++) {
         const tl_tensor *outer = inwards ? &sequence->first[i] : &sequence->last[i];
-        tl_tensor state = state_view(
-            sequence,
-            i == TL_HIDDEN ? sequence->hidden[inwards ? 0 : sequence->steps % 2] : sequence->cell);
-        if (inwards) {
-            memset(state.data, 0, sequence->batch * sequence->state_row * sequence->size);
-        }
-        if (outer->data != NULL) {
+        char *data =
+            i == TL_HIDDEN ? sequence->hidden[inwards ? 0 : sequence->steps % 2] : sequence->cell;
+        if (outer->data == NULL && inwards && data != NULL) {
+            memset(data, 0, sequence->batch * sequence->state_row * sequence->size);
+        } else if (outer->data != NULL) {
+            tl_tensor state = state_view(sequence, data);
             tl_tensor user_state = tl_selected(outer, 0, (int64_t)number);
             tl_copy_elements(ctx, inwards ? &user_state : &state, inwards ? &state : &user_state);
         }
@@ -47,28 +46,27 @@ static tl_status plan_sweeps(tl_context *ctx, tl_rnn_sequence *sequence) {
     const tl_rnn_settings *settings = &sequence->layer->settings;
     const tl_gemm_config *gemm = sequence->layer->base.gemm;
     const tl_rnn_pass pass = tl_rnn_pass_at(gemm, settings, 0, 0);
-    sequence->state_row = pass.columns / pass.gates;
+    sequence->state_row = tl_round_up(settings->hidden, pass.nr);
     /* If the batch is split, each thread reads all the weights at each step, so it needs enough
-     * rows to repay that. */
-    bool splits_batch = ctx->threads > 1 && sequence->batch >= 2 * gemm->mr * ctx->threads;
+     * rows to repay that. One thread splits it too, so that a part's sums stay in the cache. */
+    bool splits_batch = sequence->batch >= 2 * gemm->mr * ctx->threads;
     sequence->batch_parts =
         splits_batch ? tl_round_up(tl_divide_up(sequence->batch, gemm->mc), ctx->threads) : 1;
-    sequence->chunk_steps =
-        tl_max_size(gemm->mc / tl_divide_up(sequence->batch, sequence->batch_parts), 1);
-    sequence->chunk_steps = tl_min_size(sequence->chunk_steps, sequence->steps);
-    TL_TRY(allocate(ctx, sequence, sequence->chunk_steps * sequence->batch, pass.columns,
-                    &sequence->from_input));
-    TL_TRY(allocate(ctx, sequence, 3 * sequence->batch, sequence->state_row, &sequence->hidden[0]));
+    const size_t part_rows = tl_divide_up(sequence->batch, sequence->batch_parts);
+    sequence->chunk_steps = tl_min_size(tl_max_size(gemm->mc / part_rows, 1), sequence->steps);
+    const size_t rows = sequence->chunk_steps * part_rows;
+    TL_TRY(sequence->batch_parts > 1
+               ? tl_scratch_per_thread(ctx, rows * pass.row * sequence->size, &sequence->from_input)
+               : allocate(ctx, sequence, rows, pass.row, &sequence->from_input.base));
+    const bool has_cell = settings->cell == TL_CELL_LSTM;
+    TL_TRY(allocate(ctx, sequence, (2 + has_cell) * sequence->batch, sequence->state_row,
+                    &sequence->hidden[0]));
     const size_t state_bytes = sequence->batch * sequence->state_row * sequence->size;
     sequence->hidden[1] = sequence->hidden[0] + state_bytes;
-    sequence->cell = sequence->hidden[1] + state_bytes;
-    memset(sequence->hidden[1], 0, state_bytes);
+    sequence->cell = has_cell ? sequence->hidden[1] + state_bytes : NULL;
     TL_TRY(tl_scratch_per_thread(ctx, gemm->mc * pass.gates * pass.nr * sequence->size,
                                  &sequence->gates));
-    const size_t rows = sequence->chunk_steps * sequence->batch;
-    const size_t max_k =
-        tl_max_size(settings->inputs, tl_rnn_directions(settings) * settings->hidden);
-    return tl_any_gemm_scratch(ctx, gemm, rows, max_k, &sequence->gemm_scratch);
+    return tl_any_gemm_scratch(ctx, gemm, rows, tl_rnn_max_k(settings), &sequence->gemm_scratch);
 }
 
 /* The tensors of TL_RNN_KEPT_GATES and, for plain weights, TL_RNN_KEPT_LAYERS. Or else NULL. */

@@ -26,10 +26,11 @@ tl_rnn_pass tl_rnn_pass_at(const tl_gemm_config *gemm, const tl_rnn_settings *se
         .k = {number < directions ? settings->inputs : directions * settings->hidden,
               settings->hidden},
         .end = start};
-    pass.columns = pass.gates * tl_round_up(settings->hidden, pass.nr);
+    pass.columns = pass.gates * settings->hidden;
+    pass.row = tl_round_up(pass.columns, pass.nr);
     for (size_t i = 0; i < 2; i++) {
         pass.bias[i] = pass.end;
-        pass.matrix[i] = tl_size_sum(pass.bias[i], tl_size_aligned(pass.columns * size));
+        pass.matrix[i] = tl_size_sum(pass.bias[i], tl_size_aligned(pass.row * size));
         pass.end = tl_size_sum(pass.matrix[i], tl_packed_bytes(gemm, tl_rnn_shape(&pass, i)));
     }
     return pass;
@@ -92,38 +93,33 @@ static tl_text name_of(size_t index, size_t directions) {
     return name;
 }
 
-/* Copies the rows of one block of hidden units from `source`, `[gates * hidden, k]`, to `target`,
- * `[gates, nr, k]`. Rows past the last unit are zeros. */
-static void gather_gates(tl_context *ctx, const tl_rnn_pass *pass, const tl_tensor *source,
-                         size_t unit, tl_dtype dtype, void *target) {
+tl_gemm_shape tl_rnn_gather_gates(tl_context *ctx, const tl_rnn_pass *pass, const tl_tensor *source,
+                                  size_t unit, tl_dtype dtype, void *target) {
     const int64_t gates = (int64_t)pass->gates, nr = (int64_t)pass->nr;
     const int64_t hidden = source->shape[0] / gates, k = source->shape[1];
     const int64_t units = tl_min_int(hidden - (int64_t)unit, nr);
     tl_tensor from;
     tl_reshaped(source, (int64_t[]){gates, hidden, k}, 3, &from);
     from = tl_sliced(&from, 1, (int64_t)unit, units, 1);
-    tl_tensor to = tl_over(target, dtype, (int64_t[]){gates, nr, k}, 3);
-    if (units < nr) {
-        memset(target, 0, tl_bytes(&to));
-    }
-    to.shape[1] = units;
+    const tl_tensor to = tl_over(target, dtype, from.shape, 3);
     tl_copy_elements(ctx, &from, &to);
+    return (tl_gemm_shape){(size_t)(gates * units), (size_t)k, 1};
 }
 
 static void pack_bias(tl_context *ctx, const tl_rnn_pass *pass, const tl_tensor *bias,
                       float *packed) {
     tl_tensor matrix = tl_unsqueezed(bias, 1);
     for (size_t column = 0; column < pass->columns; column += pass->gates * pass->nr) {
-        gather_gates(ctx, pass, &matrix, column / pass->gates, TL_F32, packed + column);
+        tl_rnn_gather_gates(ctx, pass, &matrix, column / pass->gates, TL_F32, packed + column);
     }
 }
 
 static void pack_matrix(tl_context *ctx, const tl_gemm_config *gemm, const tl_rnn_pass *pass,
                         const tl_tensor *weight, void *staging, char *packed) {
     const tl_gemm_shape whole = {pass->columns, (size_t)weight->shape[1], 1};
-    const tl_gemm_shape block = {pass->gates * pass->nr, whole.k, 1};
-    for (size_t column = 0; column < whole.n; column += block.n) {
-        gather_gates(ctx, pass, weight, column / pass->gates, gemm->b_dtype, staging);
+    for (size_t column = 0; column < whole.n; column += pass->gates * pass->nr) {
+        const tl_gemm_shape block =
+            tl_rnn_gather_gates(ctx, pass, weight, column / pass->gates, gemm->b_dtype, staging);
         gemm->pack_b(gemm, block, (tl_gemm_matrix){staging, 1, weight->shape[1]},
                      packed + gemm->b_offset(gemm, whole, column));
     }
@@ -222,8 +218,7 @@ static tl_status build(tl_context *ctx, tl_rnn_cell cell, const tl_tensor *const
     settings.format = format;
     tl_layer *layer;
     TL_TRY(tl_layer_new(ctx, &kind, &settings, out, &layer));
-    size_t max_k = tl_max_size(settings.inputs, tl_rnn_directions(&settings) * settings.hidden);
-    void *staging = tl_scratch(ctx, tl_rnn_gates(cell) * layer->gemm->nr * max_k *
+    void *staging = tl_scratch(ctx, tl_rnn_gates(cell) * layer->gemm->nr * tl_rnn_max_k(&settings) *
                                         tl_element_size(layer->gemm->b_dtype));
     TL_TRY(tl_allocated(staging));
     tl_rnn_pass pass = {0};

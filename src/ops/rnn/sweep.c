@@ -21,7 +21,8 @@ typedef struct sweep {
     tl_cell_kernel *apply_cell;
     tl_blocks blocks;
     size_t done;            /* the steps before this one */
-    const char *from_input; /* for this step, and row 0 of the batch */
+    const char *from_input; /* for this step, and row `first_row` of the batch */
+    size_t first_row;
 } sweep;
 
 /* The GEMM that projects the input (side 0) or the hidden state onto the gates from `column` on. */
@@ -40,7 +41,7 @@ static tl_gemm_args gate_sums(const sweep *job, size_t side, const void *a, size
         .b = weights + pass->matrix[side] + gemm->b_offset(gemm, tl_rnn_shape(pass, side), column),
         .b_is_packed = true,
         .c = sums,
-        .c_row_stride = (int64_t)columns,
+        .c_row_stride = (int64_t)(side == 0 ? pass->row : columns),
         .epilogue.bias = weights + pass->bias[side] + column * job->size};
 }
 
@@ -75,16 +76,14 @@ static void apply_gates(const sweep *job, tl_block block, size_t unit, const cha
                         const char *from_hidden, size_t hidden_row) {
     const tl_rnn_sequence *sequence = job->sequence;
     const size_t size = job->size, hidden = job->pass->k[1], time = time_of(job, job->done);
-    tl_cell_step cell = {.units = tl_min_size(job->pass->nr, hidden - unit),
-                         .gate_stride = job->pass->nr,
-                         .kept_stride = hidden};
+    tl_cell_step cell = {.units = tl_min_size(job->pass->nr, hidden - unit), .kept_stride = hidden};
     for (size_t i = 0, row = block.row; i < block.rows; i++, row++) {
         const size_t state = (row * sequence->state_row + unit) * size;
-        cell.from_input = from_input + i * job->pass->columns * size;
+        cell.from_input = from_input + i * job->pass->row * size;
         cell.from_hidden = from_hidden + i * hidden_row * size;
         cell.hidden = sequence->hidden[job->done % 2] + state;
         cell.next_hidden = sequence->hidden[1 - job->done % 2] + state;
-        cell.cell = sequence->cell + state;
+        cell.cell = sequence->cell != NULL ? sequence->cell + state : NULL;
         cell.output = output_of(job, row, unit);
         if (job->kept != NULL) {
             const size_t position = time * sequence->batch + row;
@@ -114,11 +113,11 @@ static void step_panels(const sweep *job, tl_block block, const void *hidden, ui
     }
 
     const char *from_input =
-        job->from_input + (block.row * pass->columns + block.column) * job->size;
+        job->from_input + ((block.row - job->first_row) * pass->row + block.column) * job->size;
     tl_gemm_args args = gate_sums(job, 1, hidden, block.rows, block.column, width, gates);
     if (sequence->layer->settings.cell == TL_CELL_LSTM) {
         args.epilogue.residual = from_input;
-        args.epilogue.residual_row_stride = (int64_t)pass->columns;
+        args.epilogue.residual_row_stride = (int64_t)pass->row;
     }
     multiply(job, &args, thread);
 
@@ -174,7 +173,7 @@ static void sweep_by_units(tl_context *ctx, sweep *job) {
         size_t first = job->backwards ? sequence->steps - job->done - count : job->done;
         tl_gemm_args args =
             gate_sums(job, 0, job->x + first * sequence->batch * pass->k[0] * job->size,
-                      count * sequence->batch, 0, pass->columns, sequence->from_input);
+                      count * sequence->batch, 0, pass->columns, sequence->from_input.base);
         if (alone) {
             args.a = kernel_input(job, &args, 0);
             multiply(job, &args, 0);
@@ -182,9 +181,9 @@ static void sweep_by_units(tl_context *ctx, sweep *job) {
             tl_any_gemm_run(ctx, gemm, &args, sequence->gemm_scratch);
         }
         for (size_t i = 0; i < count; i++, job->done++) {
-            job->from_input = sequence->from_input + (job->backwards ? count - 1 - i : i) *
-                                                         sequence->batch * pass->columns *
-                                                         job->size;
+            job->from_input = sequence->from_input.base + (job->backwards ? count - 1 - i : i) *
+                                                              sequence->batch * pass->row *
+                                                              job->size;
             tl_parallel(ctx, job->blocks.down * job->blocks.across, job->blocks.cycles, step_blocks,
                         job);
         }
@@ -194,7 +193,7 @@ static void sweep_by_units(tl_context *ctx, sweep *job) {
 /* Takes the block's sequences through the next chunk of steps. */
 static void sweep_chunk(sweep *job, tl_block block, uint32_t thread) {
     const tl_rnn_sequence *sequence = job->sequence;
-    const size_t columns = job->pass->columns, row_bytes = columns * job->size;
+    const size_t columns = job->pass->columns, row_bytes = job->pass->row * job->size;
     const size_t count = tl_min_size(sequence->chunk_steps, sequence->steps - job->done);
     const void *rows[TL_MC];
     for (size_t i = 0; i < count * block.rows; i++) {
@@ -202,14 +201,14 @@ static void sweep_chunk(sweep *job, tl_block block, uint32_t thread) {
         rows[i] = job->x + (time * sequence->batch + block.row + i % block.rows) * job->pass->k[0] *
                                job->size;
     }
-    char *projections = sequence->from_input + block.row * sequence->chunk_steps * row_bytes;
+    char *projections = tl_scratch_of(sequence->from_input, thread);
     tl_gemm_args args = gate_sums(job, 0, job->x, count * block.rows, 0, columns, projections);
     args.indirection = rows;
     args.taps = 1;
     args.a = kernel_input(job, &args, thread);
     multiply(job, &args, thread);
     for (size_t i = 0; i < count; i++, job->done++) {
-        job->from_input = projections + i * block.rows * row_bytes - block.row * row_bytes;
+        job->from_input = projections + i * block.rows * row_bytes;
         step_block(job, block, thread);
     }
 }
@@ -220,6 +219,7 @@ static void sweep_sequences(const void *argument, size_t begin, size_t end, uint
     for (size_t index = begin; index < end; index++) {
         size_t first = index * batch / batch_parts;
         tl_block block = {first, (index + 1) * batch / batch_parts - first, 0, job.pass->columns};
+        job.first_row = first;
         for (job.done = 0; job.done < job.sequence->steps;) {
             sweep_chunk(&job, block, thread);
         }

@@ -14,10 +14,11 @@ typedef struct tl_rnn_sequence {
 
     size_t batch_parts; /* 1, or the parts that threads each take through all the steps */
     size_t chunk_steps;
-    char *from_input; /* the input projection of one chunk of steps */
-    size_t state_row; /* the hidden size, rounded up to `nr` */
-    char *hidden[2];  /* double-buffered: each step reads one and writes the other */
-    char *cell;
+    /* The input projection of one chunk of steps: of each thread's part, or of the whole batch. */
+    tl_thread_scratch from_input;
+    size_t state_row;        /* the hidden size, rounded up to `nr` */
+    char *hidden[2];         /* double-buffered: each step reads one and writes the other */
+    char *cell;              /* NULL for a GRU */
     tl_thread_scratch gates; /* the hidden state's projection for a few blocks of units */
     tl_thread_scratch gemm_scratch;
 } tl_rnn_sequence;

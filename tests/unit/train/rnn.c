@@ -164,7 +164,7 @@ TEST(rnn_gradient, a_frozen_layer_passes_those_of_its_weights) {
                      3,
                      5,
                      7,
-                     19,
+                     35,
                      TL_RNN_BIDIRECTIONAL | TL_RNN_BATCH_FIRST,
                      true,
                      false,
