@@ -174,8 +174,12 @@ static size_t tile_vectors(const k_block *block, size_t columns) {
     if (WIDE_TILES && !args->b_is_packed && left > 4 && args->m > TL_MR && args->m <= MAX_ROWS) {
         return 3; /* so that `b` is read once */
     }
-    /* One panel of a packed B stays in L1, and two do not. */
-    bool wide = args->m <= TL_GEMV_ROWS || (WIDE_TILES && !args->b_is_packed);
+    /* One panel of a packed B stays in L1, and two do not. But a tall, strided A takes a cache line
+     * for each term of a tile, and is better read half as often. */
+    enum { MIN_STRIDED_ROWS = 96 };
+    bool a_is_costly =
+        args->indirection == NULL && args->a_column_stride != 1 && args->m >= MIN_STRIDED_ROWS;
+    bool wide = args->m <= TL_GEMV_ROWS || (WIDE_TILES && (!args->b_is_packed || a_is_costly));
     return wide && loadable >= 4 ? 4 : tl_min_size(left, NR_VECTORS);
 }
 
