@@ -64,7 +64,10 @@ void tl_cursor_seek(tl_cursor *cursor, const tl_iterator *iterator, int64_t posi
 }
 
 void tl_cursor_advance(tl_cursor *cursor, const tl_iterator *iterator, int64_t count) {
-    for (size_t axis = 0; axis < iterator->rank; axis++, count = 1) {
+    /* The commonest step is from the start of one run to that of the next. */
+    const bool is_whole_run = count == iterator->shape[0];
+    count = is_whole_run ? 1 : count;
+    for (size_t axis = is_whole_run; axis < iterator->rank; axis++, count = 1) {
         if (cursor->index[axis] + count < iterator->shape[axis]) {
             move(cursor, iterator, axis, count);
             return;

@@ -28,23 +28,32 @@ typedef struct map_plan {
     bool joins_runs;
 } map_plan;
 
-/* Copies `count` elements of one operand, from the cursor on, to or from its buffer. */
-static void transfer(const map_plan *plan, size_t i, tl_cursor cursor, int64_t count, char *buffer,
-                     tl_access direction) {
+static void transfer_run(const map_plan *plan, size_t i, char *data, int64_t count, char *buffer,
+                         tl_access direction) {
     const tl_map_operand *operand = &plan->job->operands[i];
     int64_t size = (int64_t)tl_element_size(operand->dtype);
     int64_t stride = plan->iterator.strides[i][0];
-    while (count > 0) {
+    if (direction == TL_READ) {
+        tl_copy_run(plan->isa, (size_t)count, data, operand->tensor->dtype, stride, buffer,
+                    operand->dtype, size);
+    } else {
+        tl_copy_run(plan->isa, (size_t)count, buffer, operand->dtype, size, data,
+                    operand->tensor->dtype, stride);
+    }
+}
+
+/* Copies `count` elements of one operand, from `start` on, to or from its buffer. */
+static void transfer(const map_plan *plan, size_t i, const tl_cursor *start, int64_t count,
+                     char *buffer, tl_access direction) {
+    if (!plan->joins_runs) {
+        transfer_run(plan, i, start->data[i], count, buffer, direction);
+        return;
+    }
+    for (tl_cursor cursor = *start; count > 0;) {
         int64_t run = tl_min_int(tl_cursor_run(&cursor, &plan->iterator), count);
-        if (direction == TL_READ) {
-            tl_copy_run(plan->isa, (size_t)run, cursor.data[i], operand->tensor->dtype, stride,
-                        buffer, operand->dtype, size);
-        } else {
-            tl_copy_run(plan->isa, (size_t)run, buffer, operand->dtype, size, cursor.data[i],
-                        operand->tensor->dtype, stride);
-        }
+        transfer_run(plan, i, cursor.data[i], run, buffer, direction);
         tl_cursor_advance(&cursor, &plan->iterator, run);
-        buffer += run * size;
+        buffer += run * (int64_t)tl_element_size(plan->job->operands[i].dtype);
         count -= run;
     }
 }
@@ -88,13 +97,13 @@ static void map_items(const void *argument, size_t begin, size_t end, uint32_t t
         for (size_t i = 0; i < job->operand_count; i++) {
             operands[i] = plan->modes[i] == DIRECT ? cursor.data[i] : buffers[i];
             if (plan->modes[i] == BUFFERED && (job->operands[i].access & TL_READ)) {
-                transfer(plan, i, cursor, (int64_t)count, buffers[i], TL_READ);
+                transfer(plan, i, &cursor, (int64_t)count, buffers[i], TL_READ);
             }
         }
         job->kernel(count, operands, job->parameters, (int64_t)position);
         for (size_t i = 0; i < job->operand_count; i++) {
             if (plan->modes[i] == BUFFERED && (job->operands[i].access & TL_WRITE)) {
-                transfer(plan, i, cursor, (int64_t)count, buffers[i], TL_WRITE);
+                transfer(plan, i, &cursor, (int64_t)count, buffers[i], TL_WRITE);
             }
         }
         skip(&cursor, &plan->iterator, (int64_t)position, (int64_t)count);
