@@ -1,10 +1,13 @@
 //! The demo, run as a user runs it, and its model against PyTorch's stored answers.
 
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Command, Output};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use rust_example::models::{Weights, digits::Digits};
-use tenlane::{Context, assert_close};
+use tenlane::{Context, Namespaces, assert_close};
 
 fn run(arguments: &[&str]) -> Output {
     Command::new(env!("CARGO_BIN_EXE_rust-example")).args(arguments).output().unwrap()
@@ -35,6 +38,38 @@ fn a_profile_is_printed_only_when_asked_for() {
     assert_eq!(run(&arguments[..5]).stderr, b"");
     let profile = String::from_utf8(run(&arguments).stderr).unwrap();
     assert_eq!(numbers(&profile, "conv_forward")[0], 2 * 540usize.div_ceil(64), "{profile}");
+}
+
+#[test]
+fn a_worker_outlives_the_signals_that_a_whole_job_gets_and_removes_its_segments() {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_rust-example"));
+    command.args(["demo", "--workers", "1", "--passes", "100000"]).process_group(0);
+    let (mut demo, start) = (command.spawn().unwrap(), Instant::now());
+    let wait_until = |is_so: &dyn Fn() -> bool| {
+        while !is_so() && start.elapsed() < Duration::from_secs(120) {
+            thread::sleep(Duration::from_millis(5));
+        }
+        is_so()
+    };
+    let kill = |arguments: String| {
+        Command::new("sh").args(["-c", &format!("kill -s {arguments}")]).status().unwrap()
+    };
+    let id = demo.id();
+    let read = |path: String| fs::read_to_string(format!("/proc/{path}")).unwrap_or_default();
+    let worker = || read(format!("{id}/task/{id}/children")).trim().to_owned();
+    let is_working = || read(format!("{}/maps", worker())).contains("/dev/shm/");
+
+    // Another program's sweep could hide a leak, so the worker is first signalled alone.
+    let survives = wait_until(&is_working)
+        && ["HUP", "QUIT", "TERM"].iter().all(|signal| {
+            kill(format!("{signal} {}", worker()));
+            thread::sleep(Duration::from_millis(100));
+            is_working()
+        });
+    kill(format!("TERM -- -{id}"));
+    assert_eq!((survives, demo.wait().unwrap().signal()), (true, Some(libc::SIGTERM)));
+    let segments = || Context::new().unwrap().list_shared(Namespaces::All).unwrap();
+    assert!(wait_until(&|| segments().iter().all(|segment| segment.creator != id)));
 }
 
 #[test]

@@ -1,9 +1,11 @@
 //! Worker processes that divide a job by taking numbers from a shared counter.
 
 use std::num::NonZero;
+use std::sync::Arc;
 use std::thread::available_parallelism;
 
 use anyhow::{Context as _, Result};
+use signal_hook::consts::SIGTERM;
 use tenlane::worker::{Worker, WorkerBuilder};
 use tenlane::{Context, DType, SharedTensor};
 
@@ -49,6 +51,9 @@ pub fn take_job<T>(
     args: &[u8],
     work: fn(&Context, &[u8]) -> Result<T>,
 ) -> Result<T> {
+    // `timeout` and service managers send this to every process. A worker that outlives its parent
+    // removes their segments, and then exits.
+    signal_hook::flag::register(SIGTERM, Arc::default())?;
     let (&profile, job) = args.split_first().context("the worker has no job")?;
     super::profiled(ctx, profile != 0, &format!("worker {}", std::process::id()), || work(ctx, job))
 }

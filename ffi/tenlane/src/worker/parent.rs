@@ -126,7 +126,8 @@ impl WorkerBuilder<'_> {
 /// A running [worker process](crate::worker).
 ///
 /// Dropping it kills the process, and removes the segments that only it held. The process ignores
-/// Ctrl-C. If its parent dies, it exits and removes the segments that either left behind.
+/// Ctrl-C and a terminal's other signals. If its parent dies, it exits and removes the segments that
+/// either left behind.
 ///
 /// A forked child's copy leaves the process alone: it counts as finished, and `join` and `kill` give
 /// [`Forked`](ErrorKind::Forked).
