@@ -16,7 +16,11 @@ use tenlane::{Context, Runtime, Tensor};
 use super::progress::Progress;
 use super::supervise::Supervisor;
 
-/// The synthetic graph's goal, which is out of reach without the memory or without the neighbours.
+const EDGES: u32 = 157_475;
+const EPOCHS: NonZero<u16> = NonZero::new(2).unwrap();
+const BATCH: NonZero<u16> = NonZero::new(600).unwrap();
+/// The goal of a run with those defaults on the synthetic graph. It is out of reach without the memory
+/// or without the neighbours, and also of a run that learns from too few edges or steps.
 const PLANTED_GOAL: f64 = 0.87;
 
 #[derive(clap::Args)]
@@ -25,14 +29,14 @@ pub struct Arguments {
     /// synthetic graph]
     file: Option<PathBuf>,
     /// Edges of the synthetic graph
-    #[arg(long, default_value_t = 157_475, conflicts_with = "file")]
+    #[arg(long, default_value_t = EDGES, conflicts_with = "file")]
     #[arg(value_parser = value_parser!(u32).range(Graph::MIN_EDGES as i64..=10_000_000))]
     edges: u32,
     /// Passes over the training edges
-    #[arg(long, default_value = "2")]
+    #[arg(long, default_value_t = EPOCHS)]
     epochs: NonZero<u16>,
     /// Edges in a step, which the trainers divide
-    #[arg(long, default_value = "600")]
+    #[arg(long, default_value_t = BATCH)]
     batch: NonZero<u16>,
     /// Trainer processes
     #[arg(long, default_value_t = 2, value_parser = value_parser!(u8).range(1..))]
@@ -125,7 +129,9 @@ fn fit(
 
     // Chance gives 0.5, and the more luck the fewer the edges are.
     let above_chance = 0.5 + (1.5 / (test.len() as f64).sqrt()).max(0.05);
-    let goal = if arguments.file.is_some() { above_chance } else { above_chance.max(PLANTED_GOAL) };
+    let sizes = (arguments.edges, arguments.epochs, arguments.batch);
+    let is_default = arguments.file.is_none() && sizes == (EDGES, EPOCHS, BATCH);
+    let goal = if is_default { PLANTED_GOAL } else { above_chance };
     ensure!(precision >= goal, "it did not learn: the average precision is under {goal:.2}");
     Ok(())
 }

@@ -35,6 +35,8 @@ pub struct Graph {
     keys: View<'static>,
     /// The node at the other end, for each key.
     partners: View<'static>,
+    /// The position of each node's first key.
+    starts: View<'static>,
 }
 
 /// Some of the latest edges of each of `n` nodes. Each value's shape starts with `[n, count]`.
@@ -42,8 +44,28 @@ pub struct Recent<'a> {
     /// False where the node has too few edges. The other values mean nothing there.
     pub exists: Value<'a>,
     pub partners: Value<'a>,
-    pub features: Value<'a>,
+    pub edges: Value<'a>,
     pub ages: Value<'a>,
+    /// The features of all the graph's edges.
+    table: Value<'a>,
+}
+
+impl<'a> Recent<'a> {
+    pub fn features(&self) -> Result<Value<'a>> {
+        self.table.embedding(&self.edges)
+    }
+
+    /// Those of some of the nodes.
+    pub fn slice(&self, nodes: Range<usize>) -> Result<Self> {
+        let slice = |x: &Value<'a>| x.slice(0, nodes.clone());
+        Ok(Self {
+            exists: slice(&self.exists)?,
+            partners: slice(&self.partners)?,
+            edges: slice(&self.edges)?,
+            ages: slice(&self.ages)?,
+            table: self.table.clone(),
+        })
+    }
 }
 
 /// The edges for training, validation and test: the first 70%, the next 15% and the last 15%.
@@ -88,10 +110,12 @@ impl Graph {
         let keys = ((Value::stack(&[&users, &items], 0)? * count)? + &numbers)?;
         let (keys, order) = keys.flatten(0)?.sort(0, false)?;
         let partners = Value::concatenate(&[&items, &users], 0)?.index_select(0, &order)?;
+        let nodes = ctx.arange(DType::I64, 0, items.max_all()?.item::<i64>()? + 1, 1)?;
+        let starts = keys.searchsorted((ctx.value(nodes) * count)?, false)?;
 
         let mut bundle = Bundle::from_tensors(ctx, &[("features", &features)])?;
-        let names = ["users", "items", "times", "keys", "partners"];
-        for (name, x) in names.into_iter().zip([users, items, times, keys, partners]) {
+        let names = ["users", "items", "times", "keys", "partners", "starts"];
+        for (name, x) in names.into_iter().zip([users, items, times, keys, partners, starts]) {
             bundle.add(ctx, name, &x)?;
         }
         Ok(Self::from_bundle(ctx, bundle)?)
@@ -109,6 +133,7 @@ impl Graph {
             features: bundle.get("features")?,
             keys: bundle.get("keys")?,
             partners: bundle.get("partners")?,
+            starts: bundle.get("starts")?,
             bundle,
         })
     }
@@ -150,7 +175,7 @@ impl Graph {
         let ctx = nodes.context();
         let (keys, times) = (ctx.value(&self.keys), ctx.value(&self.times));
         let (first_key, now) = ((nodes.unsqueeze(1)? * self.edge_count())?, now.unsqueeze(1)?);
-        let start = keys.searchsorted(&first_key, false)?;
+        let start = ctx.value(&self.starts).index_select(0, nodes)?.unsqueeze(1)?;
         let end = keys.searchsorted((&first_key + times.searchsorted(&now, false))?, false)?;
         let places = (end + &ctx.arange(DType::I64, -(count as i64), 0, 1)?)?;
         let exists = places.greater_equal(&start)?;
@@ -162,8 +187,9 @@ impl Graph {
         Ok(Recent {
             exists,
             partners: take(&ctx.value(&self.partners), &places)?,
-            features: ctx.value(&self.features).embedding(&edges)?,
             ages: (now - take(&times, &edges))?.cast(DType::F32)?,
+            edges,
+            table: ctx.value(&self.features),
         })
     }
 }

@@ -51,10 +51,11 @@ impl Model {
     /// What each edge tells its node, in parts: the partner's memory, the features, and the age.
     fn messages<'a>(&self, partners: Value<'a>, edges: &Recent<'a>) -> Result<[Value<'a>; 3]> {
         let ages = (edges.ages.unsqueeze(2)? * &self.frequencies)?.cos()?;
-        Ok([partners, edges.features.clone(), ages])
+        Ok([partners, edges.features()?, ages])
     }
 
-    /// The `[n, MEMORY]` memory of some nodes, once it has taken in each one's `last` edge.
+    /// The `[n, MEMORY]` memory of some nodes, once it has taken in each one's `last` edge, where
+    /// that exists.
     pub(super) fn update<'a>(
         &self,
         memory: &Value<'a>,

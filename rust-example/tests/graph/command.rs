@@ -36,6 +36,12 @@ fn it_learns_the_synthetic_graph_better_than_memory_or_neighbours_alone_could() 
 }
 
 #[test]
+fn a_short_run_that_learns_succeeds() {
+    let (succeeds, text, errors) = run(&mut graph("--edges 30000 --epochs 1"));
+    assert!(succeeds && (0.6..0.87).contains(&precision(&text)), "{text}{errors}");
+}
+
+#[test]
 fn a_seed_decides_the_output_whatever_the_threads() {
     let text =
         |more: &str| run(&mut graph(&format!("--edges 600 --batch 100 --epochs 1 {more}"))).1;
@@ -109,6 +115,7 @@ fn killing_any_process_ends_the_run_and_leaves_nothing() {
         (9, 3..4, Some("train")),
         (15, 0..4, None),
         (2, 0..1, None),
+        (1, 0..4, None),
     ] {
         let mut command = graph("--edges 300 --batch 50 --epochs 60000");
         let mut parent = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();

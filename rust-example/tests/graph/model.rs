@@ -55,6 +55,27 @@ fn a_score_depends_on_no_later_edge_nor_on_features_at_its_time() -> Result<()> 
 }
 
 #[test]
+fn edges_that_are_tied_across_batches_see_the_same_memory() -> Result<()> {
+    // Two batches that come after the training have the same links, all at one time. Those take in
+    // every node, so that the first batch writes the whole memory.
+    let (first, second) = (5 * BATCH..6 * BATCH, 6 * BATCH..7 * BATCH);
+    let logits = logits(2, |_, edges| {
+        let time = edges.times[first.start];
+        edges.times[first.start..second.end].fill(time);
+        for nodes in [&mut edges.users, &mut edges.items] {
+            let count = nodes.iter().max().unwrap() + 1;
+            nodes[first.clone()].iter_mut().zip(0..).for_each(|(node, i)| *node = i % count);
+            nodes.copy_within(first.clone(), second.start);
+        }
+        Ok(())
+    })?;
+    for ([a, _], [b, _]) in logits[first].iter().zip(&logits[second]) {
+        assert!((a - b).abs() < 1e-6, "{a} and {b}");
+    }
+    Ok(())
+}
+
+#[test]
 fn three_trainers_learn_what_one_does() -> Result<()> {
     let (one, three) = (logits(1, |_, _| Ok(()))?, logits(3, |_, _| Ok(()))?);
     assert_eq!((one.len(), three.len()), (EDGES, EDGES));

@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import torch
 import twin
 
 TOLERANCE = 0.02
@@ -25,6 +26,17 @@ def twins_precision(exported: Path, batch: int, without: str) -> float:
     return precision
 
 
+def takes_an_edge_once(exported: Path, batch: int) -> bool:
+    """A batch that is given twice is tied with itself, so the twin's memory must not move on."""
+    trainer = twin.Trainer(exported)
+    negatives, count = trainer.graph.negatives[0], min(batch, trainer.graph.count // 2)
+    with torch.no_grad():
+        trainer.step(range(count, 2 * count), negatives)
+        first = trainer.memory.clone()
+        trainer.step(range(count, 2 * count), negatives)
+    return torch.equal(first, trainer.memory)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("--batch", type=int, default=twin.BATCH)
@@ -37,6 +49,8 @@ def main() -> int:
         apart = abs(twins_precision(exported, batch, "") - float(output.split()[-1]))
         if not apart <= TOLERANCE:
             faults.append(f"the average precisions differ by more than {TOLERANCE}")
+        if not takes_an_edge_once(exported, batch):
+            faults.append("the twin's memory takes in an edge twice")
         for without in ("memory", "neighbours") if "synthetic" in output else ():
             if not twins_precision(exported, batch, without) < PLANTED_GOAL:
                 faults.append(f"the synthetic graph can be learnt without the {without}")

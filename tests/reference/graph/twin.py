@@ -1,7 +1,7 @@
 """The `graph` example in PyTorch: the same model and batches, on what `graph --export` writes.
 
-It needs no daemon. One process can take each whole batch, or several can divide it, with the memory
-and their gradients in shared tensors.
+It needs no daemon. One process can take each whole batch, or several can divide its nodes and then its
+edges, with the memory and their gradients in shared tensors.
 """
 
 import multiprocessing
@@ -17,12 +17,14 @@ from torch import Tensor, nn
 
 MEMORY, NEIGHBOURS, HEADS, FREQUENCIES = 100, 10, 2, 100
 BATCH, LEARNING_RATE = 600, 3e-3
+# The edges that are scored at once, so that their messages stay in the cache.
+PIECE = 100
 
 
 @dataclass
 class Recent:
     exists: Tensor
-    partners: Tensor
+    edges: Tensor
     features: Tensor
     ages: Tensor
 
@@ -43,17 +45,20 @@ class Graph:
         validation, test = self.count * 70 // 100, self.count * 85 // 100
         return [range(validation), range(validation, test), range(test, self.count)]
 
-    def recent(self, nodes: Tensor, now: Tensor, count: int) -> Recent:
-        """The last edges of each node that are strictly earlier than `now`."""
+    def latest(self, nodes: Tensor, now: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """For the last edges of each node that are strictly earlier than `now`: whether they exist,
+        and their places among the keys."""
         ends = torch.searchsorted(
             self.keys, nodes * self.count + torch.searchsorted(self.times, now)
         )
-        places = ends[:, None] + torch.arange(-count, 0)
+        places = ends[..., None] + torch.arange(-count, 0)
         exists = places >= self.starts[nodes, None]
-        places *= exists
+        return exists, places.mul_(exists)
+
+    def describe(self, exists: Tensor, places: Tensor, now: Tensor) -> Recent:
         edges = self.edges.take(places)
         ages = (now[:, None] - self.times.take(edges)).float()
-        return Recent(exists, self.partners.take(places), F.embedding(edges, self.features), ages)
+        return Recent(exists, edges, F.embedding(edges, self.features), ages)
 
 
 class Model(nn.Module):
@@ -90,17 +95,11 @@ class Model(nn.Module):
         heard = [(weights @ part).flatten(1) for part in parts]
         return self.merge(torch.cat([*heard, memory], 1)).relu_()
 
-    def forward(
-        self, memory: Tensor, last: Recent, nodes: Tensor, places: Tensor, neighbours: Recent
-    ) -> tuple[Tensor, Tensor]:
-        """The logits of the real and the random items, and the roots' new memory. `places` are
-        those in `nodes` of the roots, and then of their neighbours."""
-        roots = len(neighbours.exists)
-        updated = self.update(F.embedding(nodes, memory), F.embedding(last.partners, memory), last)
-        own = updated.index_select(0, places[:roots])
-        partners = updated.index_select(0, places[roots:]).view(roots, NEIGHBOURS, MEMORY)
+    def forward(self, own: Tensor, partners: Tensor, neighbours: Recent) -> Tensor:
+        """The logits of the real and the random items, from the memory of the roots and of their
+        neighbours."""
         users, items = self.embed(own, partners, neighbours).view(3, -1, MEMORY).split([1, 2])
-        return self.score((self.item(items) + self.user(users)).relu_()).squeeze(2), own.detach()
+        return self.score((self.item(items) + self.user(users)).relu_()).squeeze(2)
 
 
 class Trainer:
@@ -112,47 +111,89 @@ class Trainer:
         self.model.load_state_dict({name.removesuffix("_l0"): x for name, x in weights.items()})
         self.optimizer = torch.optim.Adam(self.model.parameters(), LEARNING_RATE, fused=True)
         self.memory = torch.zeros(len(self.graph.starts), MEMORY).share_memory_()
+        # For each node, the first edge that was too late for the last write of its memory.
+        self.first_unseen = torch.zeros_like(self.graph.starts)
+        self.updated = torch.zeros_like(self.memory).share_memory_()
+        self.of_updated = torch.zeros(size, *self.memory.shape).share_memory_()
         self.rank, self.size = 0, size
         self.barrier = multiprocessing.get_context("fork").Barrier(size)
         count = 1 + sum(parameter.numel() for parameter in self.model.parameters())
         self.exchange = torch.zeros(size, count).share_memory_()
 
-    def average(self, loss: Tensor) -> Tensor:
-        """Averages the ranks' gradients in place, and returns their mean loss."""
-        parts = [loss.detach(), *(parameter.grad for parameter in self.model.parameters())]
+    def part_of(self, count: int) -> slice:
+        return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
+
+    def sum_gradients(self, loss: Tensor) -> Tensor:
+        """Sums the ranks' gradients in place, and returns the sum of their losses."""
+        parts = [loss, *(parameter.grad for parameter in self.model.parameters())]
         torch.cat([part.flatten() for part in parts], out=self.exchange[self.rank])
         self.barrier.wait()
-        means = self.exchange.mean(0).split([part.numel() for part in parts])
-        for parameter, mean in zip(self.model.parameters(), means[1:], strict=True):
-            parameter.grad = mean.view_as(parameter)
-        return means[0][0]
+        sums = self.exchange.sum(0).split([part.numel() for part in parts])
+        for parameter, total in zip(self.model.parameters(), sums[1:], strict=True):
+            parameter.grad = total.view_as(parameter)
+        return sums[0][0]
+
+    def update(self, nodes: Tensor, now: Tensor) -> Tensor:
+        """The memory of these nodes, once it has taken in each one's last edge, if it lacks that."""
+        exists, places = self.graph.latest(nodes, now, 1)
+        last, partners = self.graph.describe(exists, places, now), self.graph.partners.take(places)
+        last.exists &= last.edges >= self.first_unseen[nodes, None]
+        rows = F.embedding(nodes, self.memory), F.embedding(partners, self.memory)
+        return self.model.update(*rows, last)
+
+    def score(
+        self, updated: Tensor, places: Tensor, neighbours: Recent, of_updated: Tensor, count: int
+    ) -> tuple[Tensor, Tensor]:
+        """What some edges add to the loss of a batch of `count`, and their logits. `places` are the
+        rows of `updated` for each root and its neighbours. `of_updated` gets its gradient added."""
+        learns, indices = torch.is_grad_enabled(), (places[:, 0], places[:, 1:])
+        rows = [F.embedding(index, updated).requires_grad_(learns) for index in indices]
+        logits = self.model(*rows, neighbours)
+        labels = torch.tensor([[1.0], [0.0]]).expand_as(logits)
+        loss = F.binary_cross_entropy_with_logits(logits, labels, reduction="sum") / (2 * count)
+        if learns:
+            loss.backward()
+            for index, row in zip(indices, rows, strict=True):
+                of_updated.index_add_(0, index.flatten(), row.grad.reshape(-1, MEMORY))
+        return loss.detach(), logits.detach()
 
     def step(self, edges: range, negatives: Tensor) -> tuple[Tensor, Tensor]:
         """The loss and the logits of this rank's part. It learns if gradients are enabled."""
-        graph, (first, end) = (
-            self.graph,
-            (len(edges) * (self.rank + i) // self.size for i in (0, 1)),
-        )
-        part = slice(edges.start + first, edges.start + end)
-        roots = torch.cat([graph.users[part], graph.items[part], negatives[part]])
-        neighbours = graph.recent(roots, graph.times[part].repeat(3), NEIGHBOURS)
-        nodes, places = torch.cat([roots, neighbours.partners.flatten()]).unique(
-            return_inverse=True
-        )
-        last = graph.recent(nodes, graph.times[edges.start, None], 1)
-        logits, own = self.model(self.memory, last, nodes, places, neighbours)
-        labels = torch.tensor([[1.0], [0.0]]).expand_as(logits)
-        loss = F.binary_cross_entropy_with_logits(logits, labels)
-        if torch.is_grad_enabled():
-            self.optimizer.zero_grad()
-            loss.backward()
-            if self.size > 1:
-                loss = self.average(loss)  # After this, every rank has read the memory.
-            self.optimizer.step()
-        self.memory.index_copy_(0, roots[: logits.numel()], own[: logits.numel()])
+        graph, batch = self.graph, slice(edges.start, edges.stop)
+        roots = torch.stack([graph.users[batch], graph.items[batch], negatives[batch]])
+        exists, at = graph.latest(roots, graph.times[batch], NEIGHBOURS)
+        wanted = torch.cat([roots[..., None], graph.partners.take(at)], 2)
+        nodes, places = wanted.unique(return_inverse=True)
+        now, mine = graph.times[edges.start, None], self.part_of(len(nodes))
+        share = self.update(nodes[mine], now)
+        updated, of_updated = share.detach(), self.of_updated[:, : len(nodes)]
         if self.size > 1:
-            self.barrier.wait()
-        return loss.detach(), logits.detach()
+            self.updated[mine] = updated
+            self.barrier.wait()  # After this, every rank has read the memory.
+            updated = self.updated
+
+        part = self.part_of(len(edges))
+        written = F.embedding(places[:2, part, 0].flatten(), updated)
+        self.memory.index_copy_(0, roots[:2, part].flatten(), written)
+        self.first_unseen[roots[:2]] = torch.searchsorted(graph.times, now)
+        self.optimizer.zero_grad()
+        of_mine, results = of_updated[self.rank].zero_(), []
+        for first in range(part.start, part.stop, PIECE):
+            piece = slice(first, min(first + PIECE, part.stop))
+            rows, *latest = (x[:, piece].flatten(0, 1) for x in (places, exists, at))
+            neighbours = graph.describe(*latest, graph.times[batch][piece].repeat(3))
+            results.append(self.score(updated, rows, neighbours, of_mine, len(edges)))
+        losses, logits = zip(*results, strict=True)
+        loss = torch.stack(losses).sum()
+        if torch.is_grad_enabled():
+            if self.size > 1:
+                self.barrier.wait()
+            if share.requires_grad:
+                share.backward(of_updated[:, mine].sum(0) if self.size > 1 else of_mine)
+            if self.size > 1:
+                loss = self.sum_gradients(loss)
+            self.optimizer.step()
+        return loss, torch.cat(logits, 1)
 
 
 def batches(edges: range, size: int = BATCH) -> Iterator[range]:
@@ -165,6 +206,7 @@ def run(trainer: Trainer, size: int, on_epoch: Callable[[float], None]) -> float
     for_evaluation, *for_epochs = trainer.graph.negatives
     for negatives in for_epochs:
         trainer.memory.zero_()
+        trainer.first_unseen.zero_()
         total = sum(len(e) * trainer.step(e, negatives)[0].item() for e in batches(training, size))
         on_epoch(total / len(training))
     with torch.inference_mode():
