@@ -53,7 +53,7 @@ tl_status tl_temp_reshape(tl_context *ctx, tl_step *step, const tl_tensor **x, c
     return TL_OK;
 }
 
-tl_status tl_out_as(tl_context *ctx, tl_step *step, const tl_tensor *y, tl_dtype dtype) {
+tl_status tl_out_cast(tl_context *ctx, tl_step *step, const tl_tensor *y, tl_dtype dtype) {
     return y->dtype == dtype ? tl_out_view(ctx, step, 0, y)
                              : tl_cast(ctx, y, dtype, tl_out(step, 0));
 }

@@ -38,7 +38,7 @@ tl_status tl_temp_reshape(tl_context *ctx, tl_step *step, const tl_tensor **x, c
                           size_t rank);
 
 /* Sets the first output to `y` in `dtype`. */
-tl_status tl_out_as(tl_context *ctx, tl_step *step, const tl_tensor *y, tl_dtype dtype);
+tl_status tl_out_cast(tl_context *ctx, tl_step *step, const tl_tensor *y, tl_dtype dtype);
 
 /* The first output of an elementwise operator that keeps its inputs' dtype. It is one of them if
  * that may be overwritten, and the others broadcast to it. */

@@ -19,7 +19,7 @@ static tl_status multinomial(tl_context *ctx, tl_step *step) {
     tl_tensor **logits = tl_temp(step), **classes = tl_temp(step);
     TL_TRY(tl_tensor_broadcast(ctx, &rows, (int64_t[]){-1, samples, -1}, 3, logits));
     TL_TRY(tl_random_categorical(ctx, *logits, 1, NULL, classes));
-    return tl_out_as(ctx, step, *classes, tl_attr_dtype(step, "dtype", TL_I32));
+    return tl_out_cast(ctx, step, *classes, tl_attr_dtype(step, "dtype", TL_I32));
 }
 
 static tl_status draw(tl_context *ctx, tl_step *step) {
