@@ -59,24 +59,32 @@ bool tl_is_gguf(const tl_source *source) {
     return STARTS_WITH(source, "GGUF") && (source->head_bytes <= 4 || !is_text(source));
 }
 
+bool tl_is_lfs_pointer(const tl_source *source) {
+    return is_text(source) && head_contains(source, "git-lfs") &&
+           head_contains(source, "oid sha256:");
+}
+
 static bool is_zeros(const tl_source *source) {
     return source->head[0] == 0 && !memcmp(source->head, source->head + 1, source->head_bytes);
 }
 
-#define CONVERT "convert it with torch.load and safetensors.torch.save_file"
+/* The advice for a checkpoint of PyTorch depends on what was wanted. */
+#define CONVERT(kind)                                          \
+    (wants_model ? kind "; export its model with torch.onnx.export" \
+                 : kind "; convert it with torch.load and safetensors.torch.save_file")
 
-static const char *kind_of_zip(const tl_source *source) {
+static const char *kind_of_zip(const tl_source *source, bool wants_model) {
     if (head_contains(source, ".npy")) {
         return "a NumPy .npz archive; unzip it to get its .npy files";
     }
     if (head_contains(source, ".pkl") || head_contains(source, "/data/") ||
         head_contains(source, "/version")) {
-        return "a PyTorch pickle checkpoint; " CONVERT;
+        return CONVERT("a PyTorch pickle checkpoint");
     }
     return "a zip archive; unzip it first";
 }
 
-static const char *kind_of(const tl_source *source) {
+static const char *kind_of(const tl_source *source, bool wants_model) {
     const char *head = source->head;
     if (source->head_bytes == 0) {
         return "empty, as after a download that failed";
@@ -91,14 +99,15 @@ static const char *kind_of(const tl_source *source) {
         return "a safetensors file; load it as a bundle";
     }
     if (STARTS_WITH(source, "PK\3\4")) {
-        return kind_of_zip(source);
+        return kind_of_zip(source, wants_model);
     }
     /* The PROTO opcode of pickle, and a protocol version. */
     if (head[0] == '\x80' && head[1] >= 2 && head[1] <= 5 && source->head_bytes > 8) {
-        return "a Python pickle, such as an old PyTorch checkpoint; " CONVERT;
+        return CONVERT("a Python pickle, such as an old PyTorch checkpoint");
     }
     if (STARTS_WITH(source, "\x89HDF")) {
-        return "an HDF5 file, such as a Keras model; get the model's safetensors file";
+        return wants_model ? "an HDF5 file, such as a Keras model; export it to ONNX"
+ : "an HDF5 file, such as a Keras model; get the model's safetensors file";
     }
     if (STARTS_WITH(source, "\x1f\x8b\x08")) {
         return "compressed with gzip; unpack it first";
@@ -108,10 +117,13 @@ static const char *kind_of(const tl_source *source) {
     }
     /* Protobuf: field 1, a small ir_version, and then field 2, producer_name. */
     if (head[0] == 0x08 && head[1] > 0 && head[1] < 32 && head[2] == 0x12) {
-        return "an ONNX model, it seems; get the model's safetensors file";
+        return "an ONNX model, it seems; load it as a model, or get its safetensors file";
     }
-    if (is_text(source) && head_contains(source, "git-lfs") &&
-        head_contains(source, "oid sha256:")) {
+    /* FlatBuffers: an offset, and then the file's identifier. */
+    if (memcmp(head + 4, "ORTM", 4) == 0) {
+        return "in ONNX Runtime's own .ort format; get the .onnx file that it was made from";
+    }
+    if (tl_is_lfs_pointer(source)) {
         return "a Git LFS pointer that stands for one; fetch the real file with `git lfs pull`";
     }
     if (is_text(source) && *first_nonspace(source) == '<') {
@@ -127,8 +139,8 @@ static const char *kind_of(const tl_source *source) {
     return NULL;
 }
 
-tl_status tl_refuse_file(tl_context *ctx, const tl_source *source, const char *wanted) {
-    const char *kind = kind_of(source);
+static tl_status refuse(tl_context *ctx, const tl_source *source, const char *wanted,
+                        const char *kind) {
     if (kind != NULL) {
         return tl_fail_source(ctx, source, "is not %s: it is %s", wanted, kind);
     }
@@ -142,4 +154,12 @@ tl_status tl_refuse_file(tl_context *ctx, const tl_source *source, const char *w
     const unsigned char *head = (const unsigned char *)source->head;
     return tl_fail_source(ctx, source, "is not %s: it starts with the bytes %02x %02x %02x %02x",
                           wanted, head[0], head[1], head[2], head[3]);
+}
+
+tl_status tl_refuse_file(tl_context *ctx, const tl_source *source, const char *wanted) {
+    return refuse(ctx, source, wanted, kind_of(source, false));
+}
+
+tl_status tl_refuse_model(tl_context *ctx, const tl_source *source) {
+    return refuse(ctx, source, "an ONNX model", kind_of(source, true));
 }

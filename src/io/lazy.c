@@ -44,35 +44,53 @@ static tl_status check_unchanged(tl_context *ctx, const tl_source *source) {
                    : TL_OK;
 }
 
-static tl_status read_tensor(tl_context *ctx, const tl_tensor *description, uint64_t offset,
-                             tl_tensor **out) {
-    const kept_file *kept = description->storage->foreign.user;
-    tl_source source = {.path = kept->path, .file = kept->file};
-    tl_tensor *x;
-    TL_TRY(tl_source_tensor(ctx, &source, description, offset, false, &x));
+void tl_freeze_source_tensor(tl_tensor *x) {
     if (tl_bytes(x) >= UNCACHED_BYTES) {
         tl_bypass_cache(x->storage);
     }
+    tl_freeze(x);
+}
+
+tl_status tl_read_unchanged(tl_context *ctx, tl_source *source, const tl_tensor *description,
+                            uint64_t offset, tl_tensor **out) {
+    tl_tensor *x;
+    TL_TRY(tl_source_tensor(ctx, source, description, offset, false, &x));
+    tl_freeze_source_tensor(x);
     /* After the read, so that a write during it is seen too. */
-    tl_status status = check_unchanged(ctx, &source);
+    tl_status status = check_unchanged(ctx, source);
     if (status != TL_OK) {
         tl_tensor_destroy(x);
         return status;
     }
-    tl_freeze(x);
     *out = x;
+    return TL_OK;
+}
+
+static tl_status read_tensor(tl_context *ctx, const tl_tensor *description, uint64_t offset,
+                             tl_tensor **out) {
+    const kept_file *kept = description->storage->foreign.user;
+    tl_source source = {.path = kept->path, .file = kept->file};
+    return tl_read_unchanged(ctx, &source, description, offset, out);
+}
+
+tl_status tl_describe_lazy(tl_context *ctx, tl_source *source, const tl_tensor *description,
+                           uint64_t offset, tl_tensor *without_data, tl_lazy_tensor *where) {
+    TL_TRY(tl_source_needs(ctx, source, offset + tl_bytes(description)));
+    if (source->keeper == NULL) {
+        TL_TRY(keep_open(ctx, source));
+    }
+    *without_data = *description;
+    without_data->storage = source->keeper->storage;
+    *where = (tl_lazy_tensor){read_tensor, offset};
     return TL_OK;
 }
 
 tl_status tl_add_lazy_tensor(tl_context *ctx, tl_source *source, const tl_tensor *description,
                              tl_block_format format, uint64_t offset, tl_bundle *bundle,
                              const char *name) {
-    TL_TRY(tl_source_needs(ctx, source, offset + tl_bytes(description)));
-    if (source->keeper == NULL) {
-        TL_TRY(keep_open(ctx, source));
-    }
-    tl_tensor without_data = *description;
-    without_data.storage = source->keeper->storage;
+    tl_tensor without_data;
+    tl_lazy_tensor where;
+    TL_TRY(tl_describe_lazy(ctx, source, description, offset, &without_data, &where));
     TL_TRY(tl_bundle_insert(ctx, bundle, name, &without_data, format));
-    return tl_bundle_make_lazy(ctx, bundle, name, (tl_lazy_tensor){read_tensor, offset});
+    return tl_bundle_make_lazy(ctx, bundle, name, where);
 }

@@ -144,6 +144,10 @@ WRAP(char *, getcwd, char *path, size_t capacity) {
     return fails_now("getcwd") ? NULL : __real_getcwd(path, capacity);
 }
 
+WRAP(char *, realpath, const char *path, char *resolved) {
+    return fails_now("stat") ? NULL : __real_realpath(path, resolved);
+}
+
 WRAP(int, pthread_create, pthread_t *thread, const pthread_attr_t *how, void *(*run)(void *),
      void *argument) {
     int error =
