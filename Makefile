@@ -1,4 +1,4 @@
-# `make` builds the two libraries and the tenlane-shm command, and `make install` installs them.
+# `make` builds the two libraries and the two commands, and `make install` installs them.
 # Neither needs more than include/, src/ and the licences. README.md lists the other targets, which
 # come from the targets.mk files of tests/, ffi/ and rust-example/.
 
@@ -55,11 +55,13 @@ ifneq ($(BLIS_FLAGS)$(filter require,$(TENLANE_BLIS)),)
 OBJECTS += $(BUILD)/obj/blis_kernels.o
 endif
 
+COMMANDS := $(BUILD)/tenlane-shm $(BUILD)/tenlane-model
+
 .PHONY: all libraries install clean FORCE
 all:
 	@$(MAKE) -j$(JOBS) libraries
 
-libraries: $(BUILD)/libtenlane.a $(BUILD)/libtenlane.so $(BUILD)/$(SONAME) $(BUILD)/tenlane-shm \
+libraries: $(BUILD)/libtenlane.a $(BUILD)/libtenlane.so $(BUILD)/$(SONAME) $(COMMANDS) \
            $(if $(BLIS_FLAGS),$(BUILD)/LICENSE.BLIS)
 
 # Paths go through the environment, where the shell does not read them as code.
@@ -89,8 +91,11 @@ $(BUILD)/libtenlane.so: $(BUILD)/libtenlane.a $(BUILD)/exports.map
 $(BUILD)/$(SONAME): $(BUILD)/libtenlane.so
 	@ln -sf libtenlane.so $@
 
-$(BUILD)/tenlane-shm: $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard src/tool/*.c)) $(BUILD)/libtenlane.a
-	@$(LINK) -Wl,--gc-sections -o $@ $^ $(LIBS)
+TOOL_OBJECTS = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard src/tool/$(1)*.c))
+$(BUILD)/tenlane-shm: $(call TOOL_OBJECTS)
+$(BUILD)/tenlane-model: $(call TOOL_OBJECTS,model/) $(filter-out %/main.o,$(call TOOL_OBJECTS))
+$(COMMANDS): $(BUILD)/libtenlane.a
+	@$(LINK) -Wl,--gc-sections -o $@ $(filter %.o,$^) $(filter %.a,$^) $(LIBS)
 
 $(OBJECTS): src/scripts/flags.txt
 

@@ -15,7 +15,7 @@ $(BUILD)/tests/criterion: $(SUITES:%.c=$(BUILD)/obj/%.o) $(SUPPORT) $(BUILD)/lib
 $(SUITES:%.c=$(BUILD)/%): $(BUILD)/%: $(BUILD)/obj/%.o $(SUPPORT) $(BUILD)/libtenlane.a
 	@$(LINK_TEST)
 
-$(BUILD)/tests/criterion $(BUILD)/tests/unit/tool/command: | $(BUILD)/tenlane-shm
+$(BUILD)/tests/criterion $(filter $(BUILD)/tests/unit/tool/%,$(SUITES:%.c=$(BUILD)/%)): | $(COMMANDS)
 
 # The parts of `make test`. Other targets.mk files add to them.
 TEST_TARGETS := check-archive test-c

@@ -14,7 +14,7 @@ prefix=${DESTDIR:-}$PREFIX lib=${DESTDIR:-}$LIBDIR
 
 install -D -m 644 -t "$prefix/include" include/tenlane.h
 install -D -m 644 -t "$prefix/include/tenlane" include/tenlane/*.h
-install -D -m 755 -t "$prefix/bin" "$build/tenlane-shm"
+install -D -m 755 -t "$prefix/bin" "$build/tenlane-shm" "$build/tenlane-model"
 install -D -m 644 -t "$prefix/share/doc/tenlane" LICENSE docs/LICENSE.BLIS
 install -D -m 644 -t "$lib" "$build/libtenlane.a"
 install -m 755 "$build/libtenlane.so" "$lib/libtenlane.so.$version"

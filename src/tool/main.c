@@ -1,13 +1,13 @@
 /* tenlane-shm: lists, inspects, removes, loads and saves shared segments from the command line. */
 #include "os/directory.h"
 #include "tenlane.h"
+#include "tool/command_line.h"
 #include "tool/print.h"
 
-#include <getopt.h>
 #include <limits.h>
 #include <string.h>
 
-enum { FAILED = 1, USAGE_ERROR = 2 };
+const char program_name[] = "tenlane-shm";
 
 static const char usage[] =
     "Usage: tenlane-shm [OPTION]... COMMAND [ARGUMENT]...\n"
@@ -39,19 +39,8 @@ typedef struct invocation {
     int word_count;
 } invocation;
 
-static int usage_error(const char *problem, const char *word) {
-    fprintf(stderr, "tenlane-shm: %s", problem);
-    print_escaped(stderr, word);
-    fputs("\nTry tenlane-shm --help.\n", stderr);
-    return USAGE_ERROR;
-}
-
-/* The library's messages are already escaped. */
 static int report(const invocation *call, tl_status status) {
-    if (status != TL_OK) {
-        fprintf(stderr, "tenlane-shm: %s\n", tl_context_error(call->ctx));
-    }
-    return status == TL_OK ? 0 : FAILED;
+    return status == TL_OK ? 0 : failure(tl_context_error(call->ctx));
 }
 
 static int report_with_remedy(const invocation *call, tl_status status) {
@@ -170,9 +159,7 @@ static int save(const invocation *call) {
     if (status == TL_OK && tl_listing_get(listing, 0)->state == TL_SEGMENT_STALE) {
         /* Trying to open it would remove it. */
         tl_listing_destroy(listing);
-        fputs("tenlane-shm: the segment is stale, and cannot be opened: its last holder died\n",
-              stderr);
-        return FAILED;
+        return failure("the segment is stale, and cannot be opened: its last holder died");
     }
     if (status == TL_OK) {
         status = save_segment(call->ctx, tl_listing_get(listing, 0), call->words[2], &options);
@@ -214,14 +201,13 @@ static int run(invocation *call, const command *chosen) {
         tl_context_create(runtime, NULL, &error, &call->ctx) == TL_OK) {
         outcome = chosen->run(call);
     } else {
-        fprintf(stderr, "tenlane-shm: %s\n", error.message);
+        failure(error.message);
     }
     tl_context_destroy(call->ctx);
     tl_runtime_destroy(runtime);
     return outcome;
 }
 
-/* The leading colon keeps getopt_long from printing an unknown option unescaped. */
 static int parse(invocation *call, int count, char **arguments) {
     static const struct option options[] = {{"directory", required_argument, NULL, 'd'},
                                             {"namespace", required_argument, NULL, 'n'},
@@ -231,23 +217,10 @@ static int parse(invocation *call, int count, char **arguments) {
                                             {"help", no_argument, NULL, 'h'},
                                             {"version", no_argument, NULL, 'v'},
                                             {0}};
-    int letter, found = -1;
-    // NOLINTNEXTLINE(concurrency-mt-unsafe): there is one thread
-    while ((letter = getopt_long(count, arguments, ":h", options, &found)) != -1) {
-        if (letter == ':') {
-            return usage_error("a value must follow ", arguments[optind - 1]);
-        }
+    for (int letter; (letter = next_option(count, arguments, options)) != -1;) {
         if (letter == '?') {
-            bool is_long = optopt == 0 || strncmp(arguments[optind - 1], "--", 2) == 0;
-            return usage_error("unknown option ",
-                               is_long ? arguments[optind - 1] : (char[]){'-', (char)optopt, 0});
+            return USAGE_ERROR;
         }
-        /* A later option could make an abbreviation ambiguous, so none is taken. */
-        const char *word = arguments[optind - (optarg == arguments[optind - 1] ? 2 : 1)];
-        if (found >= 0 && strcspn(word + 2, "=") != strlen(options[found].name)) {
-            return usage_error("unknown option ", word);
-        }
-        found = -1;
         call->runtime.shared_directory = letter == 'd' ? optarg : call->runtime.shared_directory;
         call->runtime.shared_namespace = letter == 'n' ? optarg : call->runtime.shared_namespace;
         call->json |= letter == 'j';
@@ -284,10 +257,5 @@ static int dispatch(invocation *call) {
 int main(int count, char **arguments) {
     invocation call = {.runtime.size = sizeof call.runtime};
     int outcome = parse(&call, count, arguments);
-    outcome = outcome != 0 ? outcome : dispatch(&call);
-    if (fflush(stdout) != 0 || ferror(stdout)) {
-        perror("tenlane-shm: cannot write the output");
-        return FAILED;
-    }
-    return outcome;
+    return finish_output(outcome != 0 ? outcome : dispatch(&call));
 }

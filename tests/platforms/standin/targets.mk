@@ -11,7 +11,7 @@ $(BUILD)/obj/standin/%.o: %.c
 # Every suite in one program, for a C library that Criterion is not built for.
 $(BUILD)/tests/platforms/standin/suites: $(patsubst %.c,$(BUILD)/obj/standin/%.o,tests/platforms/standin/runner.c \
                                  tests/unit/problems/plain/scenarios.c $(SUITES) $(wildcard tests/support/*.c)) \
-                               $(BUILD)/libtenlane.a | $(BUILD)/tenlane-shm $(BUILD)/tests/unit/problems/scenario
+                               $(BUILD)/libtenlane.a | $(COMMANDS) $(BUILD)/tests/unit/problems/scenario
 	@$(LINK_STANDIN)
 
 # The two long checks of other builds: see docs/internals/builds.md. ONLY is a pattern for the tests' titles.

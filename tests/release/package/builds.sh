@@ -19,6 +19,7 @@ miniature() {
     echo "typedef int nothing;" > src/kernels/empty.isa.c
     cp "$here/miniature/client.c" src/core
     echo 'int tl_client(void); int main(void) { return tl_client(); }' > src/tool/main.c
+    cp src/tool/main.c src/tool/model
     sed -i 's/members = .*/members = ["tenlane-sys"]/' ffi/Cargo.toml
     printf '[package]\nname = "user"\nedition = "2021"\n[dependencies]\n%s\n' \
         'tenlane-sys.path = "../ffi/tenlane-sys"' > user/Cargo.toml
@@ -108,7 +109,7 @@ test_musl() {
     flags=$(make -s -C "$root" print-BASE_FLAGS print-FINAL_FLAGS)
     (
         cd "$root"
-        musl-gcc $flags "${strict[@]}" -fsyntax-only $(make -s print-SOURCES) src/tool/*.c
+        musl-gcc $flags "${strict[@]}" -fsyntax-only $(make -s print-SOURCES) src/tool/*.c src/tool/*/*.c
         musl-gcc $flags -Werror -Itests -Itests/platforms/standin -fsyntax-only $(make -s print-SUITES) \
             tests/support/*.c
     )

@@ -40,6 +40,7 @@ test_install() {
     diff -r "$root/include" "$prefix/include"
     cmp "$root/docs/LICENSE.BLIS" "$prefix/share/doc/tenlane/LICENSE.BLIS"
     "$prefix/bin/tenlane-shm" --help > /dev/null
+    "$prefix/bin/tenlane-model" --help > /dev/null
     same "the list of exports" "$(public_functions)" \
         "$(nm -D --defined-only --format=just-symbols "$prefix/lib/libtenlane.so" | sort)"
     same "the version" "$(grep -oP '^version = "\K[^"]*' "$root/ffi/Cargo.toml")" \

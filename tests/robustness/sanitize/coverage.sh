@@ -14,7 +14,8 @@ llvm() {
 
 llvm_cov() {
     llvm cov "$1" -instr-profile="$counts" "$build/tests/sanitized" \
-        -object="$build/tests/sanitized-faults" -object="$build/tenlane-shm" "${@:2}"
+        -object="$build/tests/sanitized-faults" -object="$build/tenlane-shm" \
+        -object="$build/tenlane-model" "${@:2}"
 }
 
 llvm profdata merge -o "$counts" "$build"/counts/*.profraw

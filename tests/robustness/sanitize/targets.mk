@@ -39,7 +39,7 @@ EMPTY_SOURCES := $(if $(filter aarch64,$(MACHINE_ARCH)),,src/os/linux/arm_featur
 
 coverage: sanitize-address-short
 	@tests/robustness/sanitize/coverage.sh $(ASAN) $(LEAST_COVERAGE) \
-	    $(filter-out $(EMPTY_SOURCES),$(SOURCES)) $(wildcard src/tool/*.c)
+	    $(filter-out $(EMPTY_SOURCES),$(SOURCES)) $(wildcard src/tool/*.c src/tool/*/*.c)
 
 ifdef SANITIZER
 override CC := $(or $(shell tests/robustness/sanitize/compiler.sh),$(error There is no compiler to sanitize with))
@@ -51,7 +51,7 @@ SANITIZED_OBJECTS = $(patsubst %.c,$(BUILD)/obj/standin/%.o,tests/platforms/stan
                       $(wildcard tests/support/*.c))
 $(BUILD)/tests/sanitized: $(call SANITIZED_OBJECTS,tests/robustness/sanitize/planted.c \
                             tests/unit/problems/plain/scenarios.c $(SUITES)) \
-                          | $(BUILD)/tenlane-shm $(BUILD)/tests/unit/problems/scenario
+                          | $(COMMANDS) $(BUILD)/tests/unit/problems/scenario
 $(BUILD)/obj/tests/robustness/sanitize/fork.o: COMPILE += -fno-sanitize=all
 $(BUILD)/tests/sanitized: $(BUILD)/obj/tests/robustness/sanitize/fork.o
 $(BUILD)/tests/sanitized: private TEST_LDFLAGS += -Wl,--wrap=fork,--wrap=free,--wrap=pthread_create
