@@ -32,7 +32,7 @@
     each(runtime) each(context) each(tensor) each(bundle) each(linear) each(conv) each(rnn)    \
     each(mutex) each(guard) each(semaphore) each(barrier) each(queue) each(slot) each(loader)  \
     each(worker) each(board) each(listing) each(bundle_builder) each(cancellation) each(tape)  \
-    each(writable_bundle) each(group)
+    each(writable_bundle) each(group) each(model) each(sequence)
 #define KIND_NAME(name) KIND_##name,
 #define KIND_CHOICE(name) , tl_##name *: KIND_##name
 #define KIND_OF(handle) _Generic((handle) HANDLES(KIND_CHOICE))

@@ -21,6 +21,9 @@ fuzz() {
     safetensors | index) runs=8000 options+=("-dict=$here/json.dict" -max_len=4096) ;;
     gguf) runs=8000 options+=("-dict=$here/gguf.dict" -max_len=10000) ;;
     npy) runs=8000 options+=("-dict=$here/npy.dict" -max_len=2048) ;;
+    onnx) runs=2000 options+=(-max_len=20000) ;;
+    graph) runs=3000 options+=(-max_len=400) ;;
+    program) runs=1500 options+=(-max_len=160) ;;
     cgroup) runs=4000 options+=(-max_len=12000) ;;
     dlpack) runs=8000 options+=(-max_len=160) ;;
     *) runs=2000 options+=(-max_len=1024) ;;

@@ -1,8 +1,11 @@
 /* seeds TARGET FOLDER: writes a target's first inputs. The library saves the formats it can. */
 #include "robustness/fuzz/fuzz.h"
 #include "support/gguf.h"
+#include "support/onnx_samples.h"
+#include "support/onnx_text.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -114,6 +117,23 @@ static void npy_seeds(tl_context *ctx) {
     PUT("{'descr': '|u1', 'fortran_order': False, 'shape': (1, 1, 1, 1, 1, 1, 1, 1, 2)}");
 }
 
+static void onnx_seeds(tl_context *ctx) {
+    (void)ctx;
+    static const char *const more[] = {
+        "Concat<axis=0>(f32[2]@\"w\" 4 8, f32[1100]@\"./w\", Constant<value=f32[1100]{1}>())",
+        "Identity(u8[1]@\"l\")",
+        "Identity(u8[1]@\"../outside\")",
+        "encoding packed; a = f64[2]~1; b = i8[2, 2]{1, 2} at [0, 1, 1, 0]; c = u16[1]{1}; output a, b",
+        "ir 3; opset 7; input s optional(seq(i32[?])), w f32[1]; w = [1.0]; output s, w",
+        "a.B<s=[\"x\"], f=[1.0]>(Constant<value_ints=[1]>(), Constant<value=str[0]{}>())"};
+    for (size_t i = 0; i < onnx_sample_count + COUNT_OF(more); i++) {
+        message file =
+            onnx_from_text(i < COUNT_OF(more) ? more[i] : onnx_samples[i - COUNT_OF(more)], NULL);
+        put(file.data, file.size);
+        free(file.data);
+    }
+}
+
 /* For the targets that read choices. Half have no rare ones. The first byte picks a kernel table
  * and the second a call, and all pairs occur. */
 static void choice_seeds(tl_context *ctx) {
@@ -153,6 +173,7 @@ int main(int count, char **arguments) {
      : strcmp(target, "index") == 0     ? index_seeds
      : strcmp(target, "gguf") == 0      ? gguf_seeds
      : strcmp(target, "npy") == 0       ? npy_seeds
+     : strcmp(target, "onnx") == 0      ? onnx_seeds
      : strcmp(target, "cgroup") == 0    ? cgroup_seeds
                                         : choice_seeds)(ctx);
     close_context(ctx);

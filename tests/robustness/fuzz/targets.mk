@@ -1,17 +1,20 @@
 # libFuzzer on the library, as docs/internals/checks.md describes. `make fuzz` gives each target, or each that
 # ONLY names, SECONDS_EACH of CPU time. `make fuzz-short` runs each a fixed number of times.
 SECONDS_EACH ?= 600
-FUZZ_TARGETS := $(or $(ONLY),safetensors index gguf npy cgroup dlpack segment api)
+ALL_FUZZ_TARGETS := safetensors index gguf npy cgroup dlpack segment api onnx graph program
+FUZZ_TARGETS := $(or $(ONLY),$(ALL_FUZZ_TARGETS))
 FUZZ_OBJECTS = $(patsubst %,$(BUILD)/obj/tests/robustness/fuzz/%.o,$(1))
 FUZZ_SCRIPT := $(patsubst tests/robustness/fuzz/%.c,%,$(wildcard tests/robustness/fuzz/script/*.c))
-FUZZERS := $(patsubst %,$(BUILD)/tests/robustness/fuzz/%,safetensors index gguf npy cgroup dlpack segment api)
+FUZZERS := $(patsubst %,$(BUILD)/tests/robustness/fuzz/%,$(ALL_FUZZ_TARGETS))
 
 # The targets' own arithmetic is not under test, and checking it would double their build.
 $(BUILD)/obj/tests/robustness/fuzz/%.o: COMPILE += -fno-sanitize=undefined
 
 $(BUILD)/tests/robustness/fuzz/safetensors $(BUILD)/tests/robustness/fuzz/index \
     $(BUILD)/tests/robustness/fuzz/gguf: $(call FUZZ_OBJECTS,checkpoint)
-$(BUILD)/tests/robustness/fuzz/seeds: $(BUILD)/obj/tests/support/gguf.o
+ONNX_WRITER := $(patsubst %,$(BUILD)/obj/tests/support/%.o,protobuf onnx_text onnx_samples)
+$(BUILD)/tests/robustness/fuzz/seeds: $(BUILD)/obj/tests/support/gguf.o $(ONNX_WRITER)
+$(patsubst %,$(BUILD)/tests/robustness/fuzz/%,onnx graph program): $(call FUZZ_OBJECTS,choices models) $(ONNX_WRITER)
 $(BUILD)/tests/robustness/fuzz/dlpack: $(call FUZZ_OBJECTS,choices)
 $(BUILD)/tests/robustness/fuzz/segment $(BUILD)/tests/robustness/fuzz/api: $(call FUZZ_OBJECTS,choices $(FUZZ_SCRIPT))
 $(BUILD)/tests/robustness/fuzz/segment $(BUILD)/tests/robustness/fuzz/api: \
