@@ -50,7 +50,7 @@ SHM_TEST(faults, sharing_models) {
         tl_bundle_destroy(packed);
         CALL(tl_model_share, "model", model, NULL, NEW(tl_model));
         CALL(tl_model_open, "model", NULL, OUT(model));
-        CALL(tl_profile_start);
+        TRY(tl_profile_start, faulty_ctx);
         CALL(tl_model_run, model, T(TL_F32, 1, 2), Y);
     }
     EACH(tl_sequence_create, (const tl_tensor *[]){X(2), X(3)}, 2, NEW(tl_sequence));

@@ -1,4 +1,5 @@
 /* The tenlane-shm command, run as a user would. */
+#include "support/command.h"
 #include "support/gguf.h"
 #include "support/scratch_shm.h"
 
@@ -6,8 +7,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
-
-static char output[8192];
 
 #define TOOL(...) run_tool((const char *[]){__VA_ARGS__, NULL})
 #define IN_TEST "--namespace", "test"
@@ -17,16 +16,8 @@ static int run_tool(const char *const *words) {
     for (size_t index = 0; words[index] != NULL; index++) {
         arguments[3 + index] = words[index];
     }
-    int file = open("output", O_RDWR | O_CREAT | O_TRUNC, 0600);
-    int status = finish_child(spawn_child(arguments, file));
-    ssize_t length = pread(file, output, sizeof output - 1, 0);
-    cr_assert_geq(length, 0);
-    output[length] = '\0';
-    close(file);
-    return status;
+    return run_command(arguments);
 }
-
-#define assert_output(text) cr_assert(strstr(output, text) != NULL, "the output is:\n%s", output)
 
 static void create_and_park(void *unused) {
     (void)unused;
