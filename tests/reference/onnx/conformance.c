@@ -17,7 +17,7 @@
 enum { REQUIRED_PASSES = 1350, MOST_VALUES = 64, SECONDS_EACH = 120 };
 
 /* A test's exit status. */
-enum { PASSED = 0, WRONG = 1, REFUSED = 10 };
+enum { PASSED = 0, WRONG = 1, REFUSED = 10, RANDOM = 11 };
 
 static const char *test_name, *variant_name = "";
 static bool prints_refusals;
@@ -36,6 +36,12 @@ __attribute__((format(printf, 2, 3))) static _Noreturn void finish(int outcome, 
     }
     fflush(stdout);
     _exit(outcome);
+}
+
+/* These tests expect one draw of NumPy's, which the specification does not determine. Each element
+ * must then be 0 or 1, and they do not count as passed. */
+static bool is_random(void) {
+    return strncmp(test_name, "test_bernoulli", strlen("test_bernoulli")) == 0;
 }
 
 static void check(tl_status status) {
@@ -173,7 +179,7 @@ static void compare(const char *name, const tl_tensor *got, const tl_tensor *exp
     const int64_t *whole_x = elements_as(got, TL_I64), *whole_y = elements_as(expected, TL_I64);
     double relative = dtype == TL_BF16 ? fmax(rtol, 0x1p-6) : rtol;
     for (int64_t i = 0; i < tl_tensor_count(got); i++) {
-        bool is_close = dtype > TL_BF16  ? whole_x[i] == whole_y[i]
+        bool is_close = is_random() ? x[i] == 0 || x[i] == 1 : dtype > TL_BF16  ? whole_x[i] == whole_y[i]
                         : isfinite(y[i]) ? fabs(x[i] - y[i]) <= atol_ + relative * fabs(y[i])
                                          : x[i] == y[i] || (isnan(x[i]) && isnan(y[i]));
         if (!is_close) {
@@ -281,7 +287,7 @@ static _Noreturn void run_test(void) {
         check(tl_model_load_bytes(ctx, file.data, file.size, &options, &other));
         run(other, plain, set);
     }
-    _exit(PASSED);
+    _exit(is_random() ? RANDOM : PASSED);
 }
 
 static int outcome_of(const char *name) {
@@ -316,7 +322,7 @@ int main(int count, char **arguments) {
         fputs("Set SUITE to the folder of ONNX's node tests, such as test_abs/.\n", stderr);
         return 2;
     }
-    int found = scandir(".", &tests, is_test, alphasort), passed = 0, refused = 0, wrong = 0;
+    int found = scandir(".", &tests, is_test, alphasort), passed = 0, refused = 0, wrong = 0, draws = 0;
     prints_refusals = count > 2;
     for (int i = 0; i < found; i++) {
         bool is_chosen = count == 2;
@@ -325,15 +331,15 @@ int main(int count, char **arguments) {
         }
         if (is_chosen) {
             int outcome = outcome_of(tests[i]->d_name);
-            ++*(outcome == PASSED ? &passed : outcome == REFUSED ? &refused : &wrong);
+            ++*(outcome == PASSED ? &passed : outcome == REFUSED ? &refused : outcome == RANDOM ? &draws : &wrong);
         }
     }
-    printf("%d passed, %d refused, %d wrong\n", passed, refused, wrong);
+    printf("%d passed, %d refused, %d wrong, and %d random with the right form\n", passed, refused, wrong, draws);
     if (count == 2 && passed < REQUIRED_PASSES) {
         printf("At least %d must pass. ONLY=test_ lists the refusals.\n", REQUIRED_PASSES);
         return 1;
     }
-    return wrong != 0 || passed + refused == 0;
+    return wrong != 0 || passed + refused + draws == 0;
 }
 
 // NOLINTEND(concurrency-mt-unsafe)
