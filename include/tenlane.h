@@ -19,8 +19,11 @@
 #include "tenlane/create.h"
 #include "tenlane/dlpack.h"
 #include "tenlane/dropout.h"
+#include "tenlane/einsum.h"
 #include "tenlane/elementwise.h"
+#include "tenlane/fft.h"
 #include "tenlane/files.h"
+#include "tenlane/grid_sample.h"
 #include "tenlane/group.h"
 #include "tenlane/housekeeping.h"
 #include "tenlane/index.h"
@@ -50,6 +53,7 @@
 #include "tenlane/tensor.h"
 #include "tenlane/update.h"
 #include "tenlane/view.h"
+#include "tenlane/volume.h"
 #include "tenlane/writable.h"
 
 #endif

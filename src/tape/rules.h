@@ -44,6 +44,7 @@ typedef enum {
     /* Products and recurrent layers */
     TL_RULE_MATMUL,
     TL_RULE_GEMM,
+    TL_RULE_EINSUM,
     TL_RULE_LINEAR_APPLY,
     TL_RULE_LINEAR_FORWARD,
     TL_RULE_RNN_APPLY,
@@ -56,6 +57,15 @@ typedef enum {
     TL_RULE_AVERAGE_POOL,
     TL_RULE_ADAPTIVE_AVERAGE_POOL,
     TL_RULE_RESIZE,
+    TL_RULE_GRID_SAMPLE,
+    TL_RULE_CONVOLVE_3D,
+    TL_RULE_MAX_POOL_3D,
+    TL_RULE_AVERAGE_POOL_3D,
+
+    /* Fourier transforms */
+    TL_RULE_FFT,
+    TL_RULE_STFT,
+    TL_RULE_ISTFT,
 
     /* Softmax, norms and attention */
     TL_RULE_SOFTMAX,

@@ -20,11 +20,15 @@ extern const tl_rule tl_unary_rule, tl_binary_rule, tl_where_rule, tl_clamp_rule
 
 /* Products and recurrent layers */
 extern const tl_rule tl_matmul_rule, tl_gemm_rule, tl_linear_apply_rule, tl_linear_forward_rule;
-extern const tl_rule tl_rnn_apply_rule, tl_rnn_forward_rule;
+extern const tl_rule tl_einsum_rule, tl_rnn_apply_rule, tl_rnn_forward_rule;
 
 /* Convolution and images */
 extern const tl_rule tl_convolve_rule, tl_conv_forward_rule, tl_max_pool_rule, tl_average_pool_rule,
-    tl_adaptive_average_pool_rule, tl_resize_rule;
+    tl_adaptive_average_pool_rule, tl_resize_rule, tl_grid_sample_rule;
+extern const tl_rule tl_convolve_3d_rule, tl_max_pool_3d_rule, tl_average_pool_3d_rule;
+
+/* Fourier transforms */
+extern const tl_rule tl_fft_rule, tl_stft_rule, tl_istft_rule;
 
 /* Softmax, norms and attention */
 extern const tl_rule tl_softmax_rule, tl_log_softmax_rule, tl_l2_normalize_rule, tl_layer_norm_rule,
@@ -77,6 +81,7 @@ static const tl_rule *const RULES[TL_RULE_COUNT] = {
     /* Products and recurrent layers */
     [TL_RULE_MATMUL] = &tl_matmul_rule,
     [TL_RULE_GEMM] = &tl_gemm_rule,
+    [TL_RULE_EINSUM] = &tl_einsum_rule,
     [TL_RULE_LINEAR_APPLY] = &tl_linear_apply_rule,
     [TL_RULE_LINEAR_FORWARD] = &tl_linear_forward_rule,
     [TL_RULE_RNN_APPLY] = &tl_rnn_apply_rule,
@@ -89,6 +94,15 @@ static const tl_rule *const RULES[TL_RULE_COUNT] = {
     [TL_RULE_AVERAGE_POOL] = &tl_average_pool_rule,
     [TL_RULE_ADAPTIVE_AVERAGE_POOL] = &tl_adaptive_average_pool_rule,
     [TL_RULE_RESIZE] = &tl_resize_rule,
+    [TL_RULE_GRID_SAMPLE] = &tl_grid_sample_rule,
+    [TL_RULE_CONVOLVE_3D] = &tl_convolve_3d_rule,
+    [TL_RULE_MAX_POOL_3D] = &tl_max_pool_3d_rule,
+    [TL_RULE_AVERAGE_POOL_3D] = &tl_average_pool_3d_rule,
+
+    /* Fourier transforms */
+    [TL_RULE_FFT] = &tl_fft_rule,
+    [TL_RULE_STFT] = &tl_stft_rule,
+    [TL_RULE_ISTFT] = &tl_istft_rule,
 
     /* Softmax, norms and attention */
     [TL_RULE_SOFTMAX] = &tl_softmax_rule,

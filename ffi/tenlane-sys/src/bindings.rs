@@ -267,6 +267,8 @@ pub const TL_CONV_TRANSPOSED: u32 = 1;
 pub const TL_CONV_NO_WINOGRAD: u32 = 2;
 /// Convolution flag: a `negative_slope` of zero means zero, not the default.
 pub const TL_CONV_SLOPED: u32 = 4;
+/// The most operands that `tl_einsum` takes.
+pub const TL_MAX_EINSUM_OPERANDS: u32 = 32;
 /// `-x`. Integers too, wrapping.
 pub const TL_UNARY_NEGATE: u32 = 1;
 /// The absolute value. Integers too, wrapping.
@@ -355,6 +357,56 @@ pub const TL_BINARY_AND: u32 = 16;
 pub const TL_BINARY_OR: u32 = 17;
 /// `torch.logical_xor`: whether exactly one is nonzero. Takes every dtype and gives bool.
 pub const TL_BINARY_XOR: u32 = 18;
+/// With a constant value.
+pub const TL_PAD_CONSTANT: u32 = 1;
+/// By reflection about the edge element: `[1, 2, 3]` continues `2, 1`. The padding must be shorter
+/// than the axis.
+pub const TL_PAD_REFLECT: u32 = 2;
+/// By repeating the edge element: `[1, 2, 3]` continues `3, 3`. The axis must not be empty.
+pub const TL_PAD_REPLICATE: u32 = 3;
+/// `torch.fft.fftn`: complex to complex.
+pub const TL_FFT_FORWARD: u32 = 1;
+/// `torch.fft.ifftn`: complex to complex.
+pub const TL_FFT_INVERSE: u32 = 2;
+/// `torch.fft.rfftn`: real to complex. The last listed axis keeps `length / 2 + 1` bins.
+pub const TL_FFT_REAL_FORWARD: u32 = 3;
+/// `torch.fft.irfftn`: such bins to real. The default length of the last listed axis is
+/// `2 * (bins - 1)`.
+pub const TL_FFT_REAL_INVERSE: u32 = 4;
+/// The inverse transform is divided by `n`. This is the default.
+pub const TL_FFT_NORM_BACKWARD: u32 = 0;
+/// Both are divided by the square root of `n`.
+pub const TL_FFT_NORM_ORTHO: u32 = 1;
+/// The forward transform is divided by `n`.
+pub const TL_FFT_NORM_FORWARD: u32 = 2;
+/// STFT flag: `center=False`. Frame `t` starts at sample `t * hop_length`, with no padding.
+pub const TL_STFT_NO_CENTER: u32 = 1;
+/// STFT flag: `normalized=True`, which scales as `TL_FFT_NORM_ORTHO` does.
+pub const TL_STFT_NORMALIZED: u32 = 2;
+/// STFT flag: `onesided=False`. There are `fft_length` bins, and not `fft_length / 2 + 1`.
+pub const TL_STFT_TWO_SIDED: u32 = 4;
+/// STFT flag: the signal is complex. It implies `TL_STFT_TWO_SIDED`.
+pub const TL_STFT_COMPLEX: u32 = 8;
+/// `torch.hann_window`.
+pub const TL_WINDOW_HANN: u32 = 1;
+/// `torch.hamming_window`.
+pub const TL_WINDOW_HAMMING: u32 = 2;
+/// `torch.blackman_window`.
+pub const TL_WINDOW_BLACKMAN: u32 = 3;
+/// PyTorch's `bilinear`, which is trilinear in a volume. This is the default.
+pub const TL_GRID_BILINEAR: u32 = 0;
+/// PyTorch's `nearest`. A tie goes to the even position.
+pub const TL_GRID_NEAREST: u32 = 1;
+/// PyTorch's `bicubic`: cubic convolution with `a = -0.75`, along each axis.
+pub const TL_GRID_BICUBIC: u32 = 2;
+/// Zeros. This is the default.
+pub const TL_GRID_PADDING_ZEROS: u32 = 0;
+/// The nearest pixel of the border.
+pub const TL_GRID_PADDING_BORDER: u32 = 1;
+/// The input, reflected about the coordinates -1 and 1 as often as it takes.
+pub const TL_GRID_PADDING_REFLECTION: u32 = 2;
+/// Grid sampling flag: -1 and 1 are the centres of the corner pixels, and not their outer edges.
+pub const TL_GRID_ALIGN_CORNERS: u32 = 1;
 /// `torch.sum`. Integers and bool give i64 and wrap on overflow. Empty input gives 0.
 pub const TL_REDUCE_SUM: u32 = 1;
 /// `torch.prod`. Integers and bool give i64 and wrap on overflow. Empty input gives 1.
@@ -429,13 +481,23 @@ pub const TL_REDUCTION_NONE: u32 = 2;
 pub const TL_REDUCTION_BATCH_MEAN: u32 = 3;
 /// Cross-entropy flag: an `ignore_index` of zero means class 0, and not the default.
 pub const TL_CROSS_ENTROPY_IGNORE_ZERO: u32 = 1;
-/// With a constant value.
-pub const TL_PAD_CONSTANT: u32 = 1;
-/// By reflection about the edge element: `[1, 2, 3]` continues `2, 1`. The padding must be shorter
-/// than the axis.
-pub const TL_PAD_REFLECT: u32 = 2;
-/// By repeating the edge element: `[1, 2, 3]` continues `3, 3`. The axis must not be empty.
-pub const TL_PAD_REPLICATE: u32 = 3;
+/// The maximum number of nodes in a model, with its subgraphs, once its functions are expanded.
+pub const TL_MAX_MODEL_NODES: u32 = 1000000;
+/// The maximum depth to which subgraphs and function calls nest.
+pub const TL_MAX_MODEL_DEPTH: u32 = 32;
+/// Model flag: run the graph as it is written, with no optimisation pass.
+pub const TL_MODEL_NO_PASSES: u32 = 1;
+/// Model flag: an input that has a default value (an initializer of its name) becomes a constant,
+/// which can be folded and packed, and is no longer an input.
+pub const TL_MODEL_FREEZE_DEFAULTS: u32 = 2;
+/// Port flag: the value is a sequence of tensors, each of the port's dtype and shape.
+pub const TL_PORT_SEQUENCE: u32 = 1;
+/// Port flag: the value may be absent.
+pub const TL_PORT_OPTIONAL: u32 = 2;
+/// Port flag: the input has a default value, so a run may leave it out.
+pub const TL_PORT_HAS_DEFAULT: u32 = 4;
+/// Port flag: the model does not declare a shape, and `rank` is 0.
+pub const TL_PORT_ANY_RANK: u32 = 8;
 /// Pooling flag: keep a final window that extends past the padded input, as `ceil_mode`.
 pub const TL_POOLING_CEIL: u32 = 1;
 /// Pooling flag: leave the padding out of an average's divisor, as `count_include_pad=False`.
@@ -1661,6 +1723,84 @@ pub type tl_unary_op = u32;
 /** An operation of `tl_binary`. It takes the floating and integer dtypes, and bool where its comment
  says so. Integer arithmetic wraps.*/
 pub type tl_binary_op = u32;
+/// How padding is filled.
+pub type tl_pad_mode = u32;
+/// The direction of a Fourier transform, and which of its sides are complex.
+pub type tl_fft_op = u32;
+/// How a Fourier transform of `n` elements is scaled: PyTorch's `norm`.
+pub type tl_fft_norm = u32;
+/// Options for `tl_stft` and `tl_istft`, which can share them. Zero is each field's default.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_stft_options {
+    /// `sizeof(tl_stft_options)`.
+    pub size: usize,
+    /// The samples from one frame to the next. The default is `fft_length / 4`.
+    pub hop_length: i64,
+    /// How `tl_stft` pads the signal to centre its frames. The default is `TL_PAD_REFLECT`.
+    pub pad_mode: tl_pad_mode,
+    /// A combination of the `TL_STFT_` flags.
+    pub flags: u32,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of tl_stft_options"][::core::mem::size_of::<tl_stft_options>() - 24usize];
+    [
+        "Alignment of tl_stft_options",
+    ][::core::mem::align_of::<tl_stft_options>() - 8usize];
+    [
+        "Offset of field: tl_stft_options::size",
+    ][::core::mem::offset_of!(tl_stft_options, size) - 0usize];
+    [
+        "Offset of field: tl_stft_options::hop_length",
+    ][::core::mem::offset_of!(tl_stft_options, hop_length) - 8usize];
+    [
+        "Offset of field: tl_stft_options::pad_mode",
+    ][::core::mem::offset_of!(tl_stft_options, pad_mode) - 16usize];
+    [
+        "Offset of field: tl_stft_options::flags",
+    ][::core::mem::offset_of!(tl_stft_options, flags) - 20usize];
+};
+/// A window function.
+pub type tl_window_function = u32;
+/// How grid sampling interpolates.
+pub type tl_grid_mode = u32;
+/// What grid sampling reads outside its input.
+pub type tl_grid_padding = u32;
+/// Options for `tl_grid_sample`. Zero is each field's default.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_grid_sample_options {
+    /// `sizeof(tl_grid_sample_options)`.
+    pub size: usize,
+    /// The interpolation method.
+    pub mode: tl_grid_mode,
+    /// What lies outside the input.
+    pub padding: tl_grid_padding,
+    /// 0 or `TL_GRID_ALIGN_CORNERS`.
+    pub flags: u64,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    [
+        "Size of tl_grid_sample_options",
+    ][::core::mem::size_of::<tl_grid_sample_options>() - 24usize];
+    [
+        "Alignment of tl_grid_sample_options",
+    ][::core::mem::align_of::<tl_grid_sample_options>() - 8usize];
+    [
+        "Offset of field: tl_grid_sample_options::size",
+    ][::core::mem::offset_of!(tl_grid_sample_options, size) - 0usize];
+    [
+        "Offset of field: tl_grid_sample_options::mode",
+    ][::core::mem::offset_of!(tl_grid_sample_options, mode) - 8usize];
+    [
+        "Offset of field: tl_grid_sample_options::padding",
+    ][::core::mem::offset_of!(tl_grid_sample_options, padding) - 12usize];
+    [
+        "Offset of field: tl_grid_sample_options::flags",
+    ][::core::mem::offset_of!(tl_grid_sample_options, flags) - 16usize];
+};
 /// A reduction. The result has the input's dtype unless the comment on the code says otherwise.
 pub type tl_reduce_op = u32;
 #[repr(C)]
@@ -1861,8 +2001,222 @@ const _: () = {
         "Offset of field: tl_cross_entropy_options::flags",
     ][::core::mem::offset_of!(tl_cross_entropy_options, flags) - 24usize];
 };
-/// How padding is filled.
-pub type tl_pad_mode = u32;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+/// A graph of operators with its weights, optimised and packed for the runtime's instruction set. It
+/// is immutable: any number of threads may run it at once, each on its own context, and a forked
+/// child may go on using it.
+pub struct tl_model {
+    _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+/// An immutable list of tensors of one dtype, which a model may take or give.
+pub struct tl_sequence {
+    _unused: [u8; 0],
+}
+/// Options for loading a model. Zero is each field's default.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_model_options {
+    /// `sizeof(tl_model_options)`.
+    pub size: usize,
+    /// A combination of the `TL_MODEL_` flags.
+    pub flags: u64,
+    /// The names of optimisation passes to leave out, with commas between them.
+    pub skip_passes: *const ::core::ffi::c_char,
+    /** The folder that holds external data. The default is the file's own, and a model that is
+ loaded from bytes then has none.*/
+    pub data_folder: *const ::core::ffi::c_char,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of tl_model_options"][::core::mem::size_of::<tl_model_options>() - 32usize];
+    [
+        "Alignment of tl_model_options",
+    ][::core::mem::align_of::<tl_model_options>() - 8usize];
+    [
+        "Offset of field: tl_model_options::size",
+    ][::core::mem::offset_of!(tl_model_options, size) - 0usize];
+    [
+        "Offset of field: tl_model_options::flags",
+    ][::core::mem::offset_of!(tl_model_options, flags) - 8usize];
+    [
+        "Offset of field: tl_model_options::skip_passes",
+    ][::core::mem::offset_of!(tl_model_options, skip_passes) - 16usize];
+    [
+        "Offset of field: tl_model_options::data_folder",
+    ][::core::mem::offset_of!(tl_model_options, data_folder) - 24usize];
+};
+/// An input or an output, as the model declares it.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_model_port {
+    /// Its name, in UTF-8.
+    pub name: *const ::core::ffi::c_char,
+    /// Its dtype, or 0 if the model declares none.
+    pub dtype: tl_dtype,
+    /// A combination of the `TL_PORT_` flags.
+    pub flags: u32,
+    /// The number of axes.
+    pub rank: usize,
+    /// The size of each axis, or -1 where it may change from run to run.
+    pub shape: [i64; 8usize],
+    /// The name of each such axis, or NULL. Axes of inputs that share a name must agree.
+    pub dimensions: [*const ::core::ffi::c_char; 8usize],
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of tl_model_port"][::core::mem::size_of::<tl_model_port>() - 152usize];
+    ["Alignment of tl_model_port"][::core::mem::align_of::<tl_model_port>() - 8usize];
+    [
+        "Offset of field: tl_model_port::name",
+    ][::core::mem::offset_of!(tl_model_port, name) - 0usize];
+    [
+        "Offset of field: tl_model_port::dtype",
+    ][::core::mem::offset_of!(tl_model_port, dtype) - 8usize];
+    [
+        "Offset of field: tl_model_port::flags",
+    ][::core::mem::offset_of!(tl_model_port, flags) - 12usize];
+    [
+        "Offset of field: tl_model_port::rank",
+    ][::core::mem::offset_of!(tl_model_port, rank) - 16usize];
+    [
+        "Offset of field: tl_model_port::shape",
+    ][::core::mem::offset_of!(tl_model_port, shape) - 24usize];
+    [
+        "Offset of field: tl_model_port::dimensions",
+    ][::core::mem::offset_of!(tl_model_port, dimensions) - 88usize];
+};
+/// How often a model uses one operator.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_model_operator {
+    /// Its name, after its domain unless that is the standard one: `com.microsoft.Gelu`.
+    pub name: *const ::core::ffi::c_char,
+    /// Its nodes in the file, with subgraphs, once functions are expanded.
+    pub loaded: u64,
+    /// Its nodes after the optimisation passes, which make those of the domain `tenlane`.
+    pub optimized: u64,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of tl_model_operator"][::core::mem::size_of::<tl_model_operator>() - 24usize];
+    [
+        "Alignment of tl_model_operator",
+    ][::core::mem::align_of::<tl_model_operator>() - 8usize];
+    [
+        "Offset of field: tl_model_operator::name",
+    ][::core::mem::offset_of!(tl_model_operator, name) - 0usize];
+    [
+        "Offset of field: tl_model_operator::loaded",
+    ][::core::mem::offset_of!(tl_model_operator, loaded) - 8usize];
+    [
+        "Offset of field: tl_model_operator::optimized",
+    ][::core::mem::offset_of!(tl_model_operator, optimized) - 16usize];
+};
+/// A value for one input of a run. With neither a tensor nor a sequence, it is absent.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_model_input {
+    /// The input's name. NULL means the input whose index is this one's in the array.
+    pub name: *const ::core::ffi::c_char,
+    /// The tensor, with any strides. It is never written, and must not be tracked.
+    pub tensor: *const tl_tensor,
+    /// The sequence, for an input that is one.
+    pub sequence: *const tl_sequence,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of tl_model_input"][::core::mem::size_of::<tl_model_input>() - 24usize];
+    ["Alignment of tl_model_input"][::core::mem::align_of::<tl_model_input>() - 8usize];
+    [
+        "Offset of field: tl_model_input::name",
+    ][::core::mem::offset_of!(tl_model_input, name) - 0usize];
+    [
+        "Offset of field: tl_model_input::tensor",
+    ][::core::mem::offset_of!(tl_model_input, tensor) - 8usize];
+    [
+        "Offset of field: tl_model_input::sequence",
+    ][::core::mem::offset_of!(tl_model_input, sequence) - 16usize];
+};
+/// One output that a run should give. An absent optional leaves both handles NULL.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_model_output {
+    /// The output's name. NULL means the output whose index is this one's in the array.
+    pub name: *const ::core::ffi::c_char,
+    /** As a `result` parameter. If it is NULL, it receives a new contiguous tensor that shares
+ memory with no other. Otherwise it is written, and may overlap the inputs.*/
+    pub tensor: *mut tl_tensor,
+    /// Receives a new sequence, for an output that is one, and otherwise NULL.
+    pub sequence: *mut tl_sequence,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of tl_model_output"][::core::mem::size_of::<tl_model_output>() - 24usize];
+    [
+        "Alignment of tl_model_output",
+    ][::core::mem::align_of::<tl_model_output>() - 8usize];
+    [
+        "Offset of field: tl_model_output::name",
+    ][::core::mem::offset_of!(tl_model_output, name) - 0usize];
+    [
+        "Offset of field: tl_model_output::tensor",
+    ][::core::mem::offset_of!(tl_model_output, tensor) - 8usize];
+    [
+        "Offset of field: tl_model_output::sequence",
+    ][::core::mem::offset_of!(tl_model_output, sequence) - 16usize];
+};
+/// The totals for one node of a model in a context's profile.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_node_profile_entry {
+    /// `sizeof(tl_node_profile_entry)`, set by the caller.
+    pub size: usize,
+    /// The node's name, or else that of its first output. Valid until the profile is discarded.
+    pub node: *const ::core::ffi::c_char,
+    /// Its operator, as in `tl_model_operator`. Valid as long.
+    pub operator_name: *const ::core::ffi::c_char,
+    /// The number of times that it ran.
+    pub calls: u64,
+    /// Their total wall-clock time, without that of the nodes in its subgraphs.
+    pub nanoseconds: u64,
+    /// As in `tl_profile_entry`.
+    pub flops: f64,
+    /// As in `tl_profile_entry`: the last one that it ran, or NULL.
+    pub kernel: *const ::core::ffi::c_char,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    [
+        "Size of tl_node_profile_entry",
+    ][::core::mem::size_of::<tl_node_profile_entry>() - 56usize];
+    [
+        "Alignment of tl_node_profile_entry",
+    ][::core::mem::align_of::<tl_node_profile_entry>() - 8usize];
+    [
+        "Offset of field: tl_node_profile_entry::size",
+    ][::core::mem::offset_of!(tl_node_profile_entry, size) - 0usize];
+    [
+        "Offset of field: tl_node_profile_entry::node",
+    ][::core::mem::offset_of!(tl_node_profile_entry, node) - 8usize];
+    [
+        "Offset of field: tl_node_profile_entry::operator_name",
+    ][::core::mem::offset_of!(tl_node_profile_entry, operator_name) - 16usize];
+    [
+        "Offset of field: tl_node_profile_entry::calls",
+    ][::core::mem::offset_of!(tl_node_profile_entry, calls) - 24usize];
+    [
+        "Offset of field: tl_node_profile_entry::nanoseconds",
+    ][::core::mem::offset_of!(tl_node_profile_entry, nanoseconds) - 32usize];
+    [
+        "Offset of field: tl_node_profile_entry::flops",
+    ][::core::mem::offset_of!(tl_node_profile_entry, flops) - 40usize];
+    [
+        "Offset of field: tl_node_profile_entry::kernel",
+    ][::core::mem::offset_of!(tl_node_profile_entry, kernel) - 48usize];
+};
 /** Options for `tl_max_pool` and `tl_average_pool`. Zero is each field's default. Each pair is
  height, then width. 1-D pooling uses the first, and the second must then be zero, equal to the
  first or, for a stride or dilation, 1.*/
@@ -2542,6 +2896,99 @@ pub struct tl_semaphore {
 pub struct tl_barrier {
     _unused: [u8; 0],
 }
+/// Options for `tl_convolve_3d`. Zero is each field's default. Triples are depth, height, width.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_conv_3d_options {
+    /// `sizeof(tl_conv_3d_options)`.
+    pub size: usize,
+    /// The default is 1.
+    pub stride: [i64; 3usize],
+    /// The default is 1.
+    pub dilation: [i64; 3usize],
+    /// Zero padding at the start of each axis. A transposed convolution crops by as much.
+    pub padding_before: [i64; 3usize],
+    /// The same at the end of each axis. PyTorch's `padding` sets both fields.
+    pub padding_after: [i64; 3usize],
+    /// Added to a transposed convolution's result at the end of each axis.
+    pub output_padding: [i64; 3usize],
+    /// Splits the channels into this many independent convolutions. The default is 1.
+    pub groups: i64,
+    /// A combination of `TL_CONV_TRANSPOSED` and `TL_CONV_NO_WINOGRAD`.
+    pub flags: u64,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    [
+        "Size of tl_conv_3d_options",
+    ][::core::mem::size_of::<tl_conv_3d_options>() - 144usize];
+    [
+        "Alignment of tl_conv_3d_options",
+    ][::core::mem::align_of::<tl_conv_3d_options>() - 8usize];
+    [
+        "Offset of field: tl_conv_3d_options::size",
+    ][::core::mem::offset_of!(tl_conv_3d_options, size) - 0usize];
+    [
+        "Offset of field: tl_conv_3d_options::stride",
+    ][::core::mem::offset_of!(tl_conv_3d_options, stride) - 8usize];
+    [
+        "Offset of field: tl_conv_3d_options::dilation",
+    ][::core::mem::offset_of!(tl_conv_3d_options, dilation) - 32usize];
+    [
+        "Offset of field: tl_conv_3d_options::padding_before",
+    ][::core::mem::offset_of!(tl_conv_3d_options, padding_before) - 56usize];
+    [
+        "Offset of field: tl_conv_3d_options::padding_after",
+    ][::core::mem::offset_of!(tl_conv_3d_options, padding_after) - 80usize];
+    [
+        "Offset of field: tl_conv_3d_options::output_padding",
+    ][::core::mem::offset_of!(tl_conv_3d_options, output_padding) - 104usize];
+    [
+        "Offset of field: tl_conv_3d_options::groups",
+    ][::core::mem::offset_of!(tl_conv_3d_options, groups) - 128usize];
+    [
+        "Offset of field: tl_conv_3d_options::flags",
+    ][::core::mem::offset_of!(tl_conv_3d_options, flags) - 136usize];
+};
+/// Options for 3-D pooling. Zero is each field's default. Triples are depth, height, width.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct tl_pooling_3d_options {
+    /// `sizeof(tl_pooling_3d_options)`.
+    pub size: usize,
+    /// The default is the window's size.
+    pub stride: [i64; 3usize],
+    /// Added on both sides. At most half the window.
+    pub padding: [i64; 3usize],
+    /// For max pooling only. The default is 1.
+    pub dilation: [i64; 3usize],
+    /// A combination of the `TL_POOLING_` flags.
+    pub flags: u64,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    [
+        "Size of tl_pooling_3d_options",
+    ][::core::mem::size_of::<tl_pooling_3d_options>() - 88usize];
+    [
+        "Alignment of tl_pooling_3d_options",
+    ][::core::mem::align_of::<tl_pooling_3d_options>() - 8usize];
+    [
+        "Offset of field: tl_pooling_3d_options::size",
+    ][::core::mem::offset_of!(tl_pooling_3d_options, size) - 0usize];
+    [
+        "Offset of field: tl_pooling_3d_options::stride",
+    ][::core::mem::offset_of!(tl_pooling_3d_options, stride) - 8usize];
+    [
+        "Offset of field: tl_pooling_3d_options::padding",
+    ][::core::mem::offset_of!(tl_pooling_3d_options, padding) - 32usize];
+    [
+        "Offset of field: tl_pooling_3d_options::dilation",
+    ][::core::mem::offset_of!(tl_pooling_3d_options, dilation) - 56usize];
+    [
+        "Offset of field: tl_pooling_3d_options::flags",
+    ][::core::mem::offset_of!(tl_pooling_3d_options, flags) - 80usize];
+};
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 /// Named tensors in one segment, which every holder may write in place, as it may a shared tensor.
@@ -3763,6 +4210,21 @@ unsafe extern "C" {
         probability: f64,
         result: *mut *mut tl_tensor,
     ) -> tl_status;
+    /** `torch.einsum`, on `count` operands of one dtype other than bool. Integers wrap.
+
+ `equation`, such as `bij,bjk->bik`, has a letter for each axis, or `...` for any number of axes.
+ A letter that an operand repeats takes its diagonal, one that the result lacks is summed over,
+ and a size of 1 broadcasts. Without `->`, the result has the axes of `...` and then the letters
+ that occur once, in ASCII order. Spaces are ignored.
+
+ Operands are contracted in pairs by GEMM, the cheapest pair first. The result is never a view.*/
+    pub fn tl_einsum(
+        ctx: *mut tl_context,
+        equation: *const ::core::ffi::c_char,
+        operands: *const *const tl_tensor,
+        count: usize,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
     /// Applies `op` to each element. A new result keeps the layout of `x`.
     pub fn tl_unary(
         ctx: *mut tl_context,
@@ -3806,6 +4268,130 @@ unsafe extern "C" {
         ctx: *mut tl_context,
         x: *const tl_tensor,
         slope: f64,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `torch.cat`: joins `count` tensors, at least one, along `axis`. They share a dtype, a rank of 1
+ or more and the size of every other axis. A new result is channels-last (NHWC) if they all are.*/
+    pub fn tl_concatenate(
+        ctx: *mut tl_context,
+        tensors: *const *const tl_tensor,
+        count: usize,
+        axis: i32,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /// `torch.stack`: joins `count` tensors of one dtype and shape along a new axis `axis`.
+    pub fn tl_stack(
+        ctx: *mut tl_context,
+        tensors: *const *const tl_tensor,
+        count: usize,
+        axis: i32,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `torch.split`: cuts `x` along `axis` into `count` views, with no copy. `sizes` holds their sizes,
+ which add up to that of the axis. NULL asks for equal parts, and `count` must then divide it.
+ `out` has room for `count` handles, and all are NULL on failure.*/
+    pub fn tl_split(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        sizes: *const i64,
+        count: usize,
+        axis: i32,
+        out: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /// `torch.flip`: a copy of `x` with `axes` reversed. A new result keeps the layout of `x`.
+    pub fn tl_flip(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        axes: *const i32,
+        axis_count: usize,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `F.pad`. `padding` holds pairs of amounts, before and after, from the last axis backwards: for an
+ image, `[left, right, top, bottom]`. A negative amount crops. Every mode works on every axis.
+
+ `value` is for `TL_PAD_CONSTANT`, by the rules of `tl_fill`, and must be 0 in the other modes. A
+ new result keeps the layout of `x`.*/
+    pub fn tl_pad(
+        ctx: *mut tl_context,
+        mode: tl_pad_mode,
+        x: *const tl_tensor,
+        padding: *const i64,
+        padding_count: usize,
+        value: f64,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `torch.tril`: a copy of `x`, of shape `[..., M, N]`, with zeros wherever
+ `column - row > diagonal`. On a tensor of ones, diagonal 0 gives the causal mask.*/
+    pub fn tl_lower_triangle(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        diagonal: i64,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /// `torch.triu`: as `tl_lower_triangle`, with zeros wherever `column - row < diagonal`.
+    pub fn tl_upper_triangle(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        diagonal: i64,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** The discrete Fourier transform of floats along `axes`, of which there is at least one. It takes
+ O(n log n) time for any length. The axis of a complex tensor's parts is not counted, so -1 is the
+ one before it. `lengths` is NULL, or has the signal's length along each of `axes`, to which `x`
+ is cropped or padded with zeros.*/
+    pub fn tl_fft(
+        ctx: *mut tl_context,
+        op: tl_fft_op,
+        x: *const tl_tensor,
+        axes: *const i32,
+        axis_count: usize,
+        lengths: *const i64,
+        norm: tl_fft_norm,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `torch.stft`: the short-time Fourier transform of floats, from `[..., samples]` to
+ `[..., bins, frames, 2]`. `window` is a vector of the dtype of `x`, or NULL for ones. One shorter
+ than `fft_length` is centred between zeros. `options` may be NULL. In a new result, as in
+ PyTorch's, the bins of a frame are adjacent in memory.*/
+    pub fn tl_stft(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        fft_length: i64,
+        window: *const tl_tensor,
+        options: *const tl_stft_options,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `torch.istft`: the inverse of `tl_stft`, by overlap-add. The result is cropped or padded with
+ zeros to `length` samples, unless that is 0. Fails with `TL_ERR_ARGUMENT` if the windows give
+ some sample no weight.*/
+    pub fn tl_istft(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        fft_length: i64,
+        window: *const tl_tensor,
+        length: i64,
+        options: *const tl_stft_options,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** Creates a window of `length` floats. A `periodic` one, which suits `tl_stft` and is PyTorch's
+ default, is the symmetric one of `length + 1` without its last element.*/
+    pub fn tl_tensor_window(
+        ctx: *mut tl_context,
+        function: tl_window_function,
+        dtype: tl_dtype,
+        length: i64,
+        periodic: bool,
+        out: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `F.grid_sample`, on floats: samples `x`, `[N, C, H, W]`, at the points of `grid`, `[N, h, w, 2]`,
+ and gives `[N, C, h, w]`. It also takes one or three spatial axes, with as many coordinates. A
+ point lists the width's coordinate first. -1 to 1 spans the input, and NaN counts as -1.
+ `options` may be NULL. A new result is channels-last if `x` is.*/
+    pub fn tl_grid_sample(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        grid: *const tl_tensor,
+        options: *const tl_grid_sample_options,
         result: *mut *mut tl_tensor,
     ) -> tl_status;
     /** Reduces `x` over `axes`, which may come in any order and must not repeat. The result drops them,
@@ -4236,71 +4822,119 @@ unsafe extern "C" {
         c: *const tl_tensor,
         result: *mut *mut tl_tensor,
     ) -> tl_status;
-    /** `torch.cat`: joins `count` tensors, at least one, along `axis`. They share a dtype, a rank of 1
- or more and the size of every other axis. A new result is channels-last (NHWC) if they all are.*/
-    pub fn tl_concatenate(
+    /** Loads an ONNX file. A model that cannot be run is refused with `TL_ERR_UNSUPPORTED`, and one
+ message that lists every missing operator and dtype.*/
+    pub fn tl_model_load(
         ctx: *mut tl_context,
-        tensors: *const *const tl_tensor,
-        count: usize,
-        axis: i32,
-        result: *mut *mut tl_tensor,
+        path: *const ::core::ffi::c_char,
+        options: *const tl_model_options,
+        out: *mut *mut tl_model,
     ) -> tl_status;
-    /// `torch.stack`: joins `count` tensors of one dtype and shape along a new axis `axis`.
-    pub fn tl_stack(
+    /// As `tl_model_load`, from the bytes of a file, which are not needed after the call.
+    pub fn tl_model_load_bytes(
         ctx: *mut tl_context,
-        tensors: *const *const tl_tensor,
-        count: usize,
-        axis: i32,
-        result: *mut *mut tl_tensor,
+        data: *const ::core::ffi::c_void,
+        bytes: usize,
+        options: *const tl_model_options,
+        out: *mut *mut tl_model,
     ) -> tl_status;
-    /** `torch.split`: cuts `x` along `axis` into `count` views, with no copy. `sizes` holds their sizes,
- which add up to that of the axis. NULL asks for equal parts, and `count` must then divide it.
- `out` has room for `count` handles, and all are NULL on failure.*/
-    pub fn tl_split(
-        ctx: *mut tl_context,
-        x: *const tl_tensor,
-        sizes: *const i64,
-        count: usize,
-        axis: i32,
-        out: *mut *mut tl_tensor,
-    ) -> tl_status;
-    /// `torch.flip`: a copy of `x` with `axes` reversed. A new result keeps the layout of `x`.
-    pub fn tl_flip(
-        ctx: *mut tl_context,
-        x: *const tl_tensor,
-        axes: *const i32,
-        axis_count: usize,
-        result: *mut *mut tl_tensor,
-    ) -> tl_status;
-    /** `F.pad`. `padding` holds pairs of amounts, before and after, from the last axis backwards: for an
- image, `[left, right, top, bottom]`. A negative amount crops. Every mode works on every axis.
+    /// Destroys the model, which no thread may be running. NULL is allowed.
+    pub fn tl_model_destroy(model: *mut tl_model);
+    /// The number of inputs.
+    pub fn tl_model_input_count(model: *const tl_model) -> usize;
+    /// Input `index`, or NULL past the end. Valid until the model is destroyed.
+    pub fn tl_model_input_at(
+        model: *const tl_model,
+        index: usize,
+    ) -> *const tl_model_port;
+    /// The number of outputs.
+    pub fn tl_model_output_count(model: *const tl_model) -> usize;
+    /// Output `index`, or NULL past the end. Valid until the model is destroyed.
+    pub fn tl_model_output_at(
+        model: *const tl_model,
+        index: usize,
+    ) -> *const tl_model_port;
+    /// Metadata key `index`, or NULL past the end. Valid until the model is destroyed.
+    pub fn tl_model_metadata_key(
+        model: *const tl_model,
+        index: usize,
+    ) -> *const ::core::ffi::c_char;
+    /// The metadata under `key` as UTF-8 text, or NULL. Valid until the model is destroyed.
+    pub fn tl_model_metadata(
+        model: *const tl_model,
+        key: *const ::core::ffi::c_char,
+    ) -> *const ::core::ffi::c_char;
+    /// Operator `index` in order of first use, or NULL past the end. Valid as long as the model.
+    pub fn tl_model_operator_at(
+        model: *const tl_model,
+        index: usize,
+    ) -> *const tl_model_operator;
+    /** Runs the model. Each input must be given once, unless it is optional or has a default, and must
+ have the declared dtype and shape. Any of the outputs may be asked for, in any order. After a
+ failure, whose message names the input or the node, no output has been made or written.
 
- `value` is for `TL_PAD_CONSTANT`, by the rules of `tl_fill`, and must be 0 in the other modes. A
- new result keeps the layout of `x`.*/
-    pub fn tl_pad(
+ If the context watches a cancellation, that ends the run with `TL_ERR_CANCELLED` at the next
+ iteration of a loop.*/
+    pub fn tl_model_run(
         ctx: *mut tl_context,
-        mode: tl_pad_mode,
-        x: *const tl_tensor,
-        padding: *const i64,
-        padding_count: usize,
-        value: f64,
-        result: *mut *mut tl_tensor,
+        model: *const tl_model,
+        inputs: *const tl_model_input,
+        input_count: usize,
+        outputs: *mut tl_model_output,
+        output_count: usize,
     ) -> tl_status;
-    /** `torch.tril`: a copy of `x`, of shape `[..., M, N]`, with zeros wherever
- `column - row > diagonal`. On a tensor of ones, diagonal 0 gives the causal mask.*/
-    pub fn tl_lower_triangle(
+    /** Copies the model, packed, into one new segment, and returns it as `tl_model_open` would. The
+ segment cannot be persistent.*/
+    pub fn tl_model_share(
         ctx: *mut tl_context,
-        x: *const tl_tensor,
-        diagonal: i64,
-        result: *mut *mut tl_tensor,
+        name: *const ::core::ffi::c_char,
+        model: *const tl_model,
+        options: *const tl_shared_options,
+        out: *mut *mut tl_model,
     ) -> tl_status;
-    /// `torch.triu`: as `tl_lower_triangle`, with zeros wherever `column - row < diagonal`.
-    pub fn tl_upper_triangle(
+    /** Opens a shared model with no copy of its weights. The model counts as one holder. Fails with
+ `TL_ERR_VERSION` if it was packed by another release, or for another instruction set.*/
+    pub fn tl_model_open(
         ctx: *mut tl_context,
-        x: *const tl_tensor,
-        diagonal: i64,
-        result: *mut *mut tl_tensor,
+        name: *const ::core::ffi::c_char,
+        options: *const tl_shared_options,
+        out: *mut *mut tl_model,
     ) -> tl_status;
+    /// The model as a bundle, with no copy of its weights. It can be shared, but not saved.
+    pub fn tl_model_packed(
+        ctx: *mut tl_context,
+        model: *const tl_model,
+        out: *mut *mut tl_bundle,
+    ) -> tl_status;
+    /// The model of a bundle from `tl_model_packed`, with no copy. Fails as `tl_model_open` does.
+    pub fn tl_model_from_packed(
+        ctx: *mut tl_context,
+        packed: *const tl_bundle,
+        out: *mut *mut tl_model,
+    ) -> tl_status;
+    /** As `tl_profile_get`, with an entry for each node that has run since `tl_profile_start`, of any
+ model.*/
+    pub fn tl_profile_get_by_node(
+        ctx: *const tl_context,
+        index: usize,
+        entry: *mut tl_node_profile_entry,
+    ) -> bool;
+    /// Creates a sequence of handles on `count` tensors of one dtype, with no copy of the elements.
+    pub fn tl_sequence_create(
+        ctx: *mut tl_context,
+        tensors: *const *const tl_tensor,
+        count: usize,
+        out: *mut *mut tl_sequence,
+    ) -> tl_status;
+    /// Destroys the sequence. NULL is allowed.
+    pub fn tl_sequence_destroy(sequence: *mut tl_sequence);
+    /// The number of tensors.
+    pub fn tl_sequence_count(sequence: *const tl_sequence) -> usize;
+    /// Tensor `index`, or NULL past the end. The handle is borrowed: do not destroy it.
+    pub fn tl_sequence_at(
+        sequence: *const tl_sequence,
+        index: usize,
+    ) -> *const tl_tensor;
     /** `torch.softmax` of floats along `axis`, with no overflow in `exp`. A row that holds NaN or `inf`,
  or nothing but `-inf`, gives NaN throughout. A new result keeps the layout of `x`.*/
     pub fn tl_softmax(
@@ -5217,6 +5851,35 @@ unsafe extern "C" {
         rank: usize,
         out: *mut *mut tl_tensor,
     ) -> tl_status;
+    /** `F.conv3d` or `F.conv_transpose3d`, on f32 or f64. `weight` is
+ `[outputs, inputs / groups, depth, height, width]`, or starts with `[inputs, outputs / groups]`
+ if transposed. `bias` is `[outputs]`. It and `options` may be NULL. A new result is channels-last
+ (NDHWC) if `x` is, which is the faster layout.*/
+    pub fn tl_convolve_3d(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        weight: *const tl_tensor,
+        bias: *const tl_tensor,
+        options: *const tl_conv_3d_options,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /** `F.max_pool3d`, on floating dtypes. `window` is the kernel's three sizes. Padding is ignored, and
+ NaN propagates. `options` may be NULL. A new result is channels-last (NDHWC) if `x` is.*/
+    pub fn tl_max_pool_3d(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        window: *const i64,
+        options: *const tl_pooling_3d_options,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
+    /// `F.avg_pool3d`, with the arguments of `tl_max_pool_3d`.
+    pub fn tl_average_pool_3d(
+        ctx: *mut tl_context,
+        x: *const tl_tensor,
+        window: *const i64,
+        options: *const tl_pooling_3d_options,
+        result: *mut *mut tl_tensor,
+    ) -> tl_status;
     /** Creates a writable bundle with a tensor for each of `count` fields. The name appears only once
  they are complete, and lasts as that of `tl_shared_create` does.
 
@@ -5292,8 +5955,12 @@ default_sets_size! {
     tl_loader_options
     tl_loader_position
     tl_conv_options
+    tl_stft_options
+    tl_grid_sample_options
     tl_linear_options
     tl_cross_entropy_options
+    tl_model_options
+    tl_node_profile_entry
     tl_pooling_options
     tl_profile_entry
     tl_queue_counts
@@ -5305,4 +5972,6 @@ default_sets_size! {
     tl_sgd_options
     tl_adam_options
     tl_rmsprop_options
+    tl_conv_3d_options
+    tl_pooling_3d_options
 }

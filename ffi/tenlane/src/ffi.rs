@@ -304,8 +304,8 @@ pub fn not_zero<T: From<i8> + PartialEq>(value: T) -> T {
     if value == 0.into() { (-1).into() } else { value }
 }
 
-pub fn neither_zero(pair: [i64; 2]) -> [i64; 2] {
-    pair.map(not_zero)
+pub fn neither_zero<const N: usize>(sizes: [i64; N]) -> [i64; N] {
+    sizes.map(not_zero)
 }
 
 /// A count for a 64-bit parameter. It saturates, so C still rejects one that is too large.

@@ -15,6 +15,8 @@ limits! {
     MAX_CPUS = TL_MAX_CPUS,
     /// The maximum number of stacked layers in an LSTM or GRU.
     MAX_RNN_LAYERS = TL_MAX_RNN_LAYERS,
+    /// The maximum number of operands of an einsum.
+    MAX_EINSUM_OPERANDS = TL_MAX_EINSUM_OPERANDS,
     /// The maximum size of a file's header, or of the index file of a sharded checkpoint.
     MAX_HEADER_BYTES = TL_MAX_HEADER_BYTES,
     /// The maximum nesting depth of a file's JSON.

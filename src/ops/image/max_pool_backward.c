@@ -2,7 +2,7 @@
  * indices. Windows overlap, so a thread takes whole images, or some channels of one. */
 #include "core/parallel.h"
 #include "kernels/train/windows.h"
-#include "ops/image/pooling.h"
+#include "ops/image/pooling_backward.h"
 #include "tape/rule.h"
 #include "tensor/copy.h"
 #include "tensor/view.h"
@@ -90,6 +90,11 @@ static tl_status route(tl_context *ctx, const tl_pooling *pooling, const tl_tens
         tl_copy_elements(ctx, &job.sums, &destination);
     }
     return TL_OK;
+}
+
+tl_status tl_op_max_pool_backward(tl_context *ctx, const tl_pooling *pooling, const tl_tensor *x,
+                                  const tl_tensor *gradient, tl_tensor **result) {
+    return TL_NESTED(ctx, "max_pool_backward", route(ctx, pooling, x, gradient, result));
 }
 
 static tl_status max_pool_backward(tl_context *ctx, tl_node *node) {

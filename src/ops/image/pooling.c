@@ -65,7 +65,7 @@ static tl_status copy_to_destination(tl_context *ctx, const pooling_job *job) {
     return TL_OK;
 }
 
-static tl_status read_window(tl_context *ctx, const int64_t *sizes, size_t rank,
+tl_status tl_read_pooling_window(tl_context *ctx, const int64_t *sizes, size_t rank,
                              const tl_pooling_options *options, tl_window *window) {
     TL_TRY(tl_read_pair(ctx, "window", sizes, rank, 1, NULL, window->size));
     TL_TRY(
@@ -78,15 +78,6 @@ static tl_status read_window(tl_context *ctx, const int64_t *sizes, size_t rank,
                TL_ERR_ARGUMENT, "padding %s is more than half of the window %s",
                tl_shape_text(options->padding, rank).text, tl_shape_text(sizes, rank).text);
     return TL_OK;
-}
-
-/* In ceil mode, a final window that would start in the trailing padding is dropped. */
-static int64_t output_size(const tl_window *window, size_t axis, int64_t length, bool ceil) {
-    int64_t stride = window->stride[axis];
-    int64_t extent =
-        length + 2 * window->before[axis] - tl_window_reach(window, axis) + (ceil ? stride - 1 : 0);
-    int64_t size = extent < 0 ? 0 : extent / stride + 1;
-    return size - (ceil && (size - 1) * stride >= length + window->before[axis]);
 }
 
 /* Pools a span of f16 or bf16 into a small f32 buffer, a part at a time, and rounds that. `divisor`
@@ -163,33 +154,52 @@ static void average_pool_span(const void *argument, const tl_span *span,
                 : (double)(span->rows * span->columns));
 }
 
+static tl_status run_pooling(tl_context *ctx, bool is_average, const tl_pooling *pooling,
+                             const tl_tensor *x, const int64_t sizes[2], tl_tensor **result) {
+    pooling_job job;
+    job.window = pooling->window;
+    job.counts_padding = pooling->counts_padding;
+    TL_TRY(prepare(ctx, x, pooling->rank, sizes, result, &job));
+    tl_for_each_span(
+        ctx, &job.x, &job.y, &job.window,
+        &(tl_span_walk){is_average ? average_pool_span : max_pool_span, &job, .terms = 1});
+    return copy_to_destination(ctx, &job);
+}
+
 static tl_status pool(tl_context *ctx, bool is_average, const tl_tensor *x, const int64_t *window,
                       size_t rank, const tl_pooling_options *options, tl_pooling *record,
                       tl_tensor **result) {
     tl_pooling_options settings;
-    pooling_job job;
     TL_TRY(TL_READ_OPTIONS(ctx, options, &settings, flags));
     TL_TRY(tl_check_flags(ctx, settings.flags, TL_POOLING_CEIL | TL_POOLING_EXCLUDE_PADDING));
     TL_TRY(check_input(ctx, x, window, rank));
-    TL_TRY(read_window(ctx, window, rank, &settings, &job.window));
-    TL_REQUIRE(ctx, !is_average || job.window.dilation[0] * job.window.dilation[1] == 1,
+    TL_TRY(tl_read_pooling_window(ctx, window, rank, &settings, &record->window));
+    TL_REQUIRE(ctx, !is_average || record->window.dilation[0] * record->window.dilation[1] == 1,
                TL_ERR_ARGUMENT, "an average has no dilation");
-    job.counts_padding = !(settings.flags & TL_POOLING_EXCLUDE_PADDING);
-    *record = (tl_pooling){job.window, rank, job.counts_padding};
+    record->rank = rank;
+    record->counts_padding = !(settings.flags & TL_POOLING_EXCLUDE_PADDING);
     tl_tensor image = tl_as_image(x, rank);
     int64_t sizes[2];
     for (size_t axis = 0; axis < 2; axis++) {
-        sizes[axis] = output_size(&job.window, axis, image.shape[TL_H + axis],
+        sizes[axis] = tl_pooled_size(&record->window, axis, image.shape[TL_H + axis],
                                   settings.flags & TL_POOLING_CEIL);
         TL_REQUIRE(ctx, sizes[axis] > 0, TL_ERR_SHAPE,
                    "x has shape %s, too small for the window %s", tl_shape_of(x).text,
                    tl_shape_text(window, rank).text);
     }
-    TL_TRY(prepare(ctx, x, rank, sizes, result, &job));
-    tl_for_each_span(
-        ctx, &job.x, &job.y, &job.window,
-        &(tl_span_walk){is_average ? average_pool_span : max_pool_span, &job, .terms = 1});
-    return copy_to_destination(ctx, &job);
+    return run_pooling(ctx, is_average, record, x, sizes, result);
+}
+
+static tl_status pool_into(tl_context *ctx, bool is_average, const tl_pooling *pooling,
+                           const tl_tensor *x, tl_tensor *y) {
+    const tl_tensor image = tl_as_image(y, pooling->rank);
+    TL_TRY(tl_check_any_input(ctx, "x", x));
+    return run_pooling(ctx, is_average, pooling, x, image.shape + TL_H, &y);
+}
+
+tl_status tl_op_pool(tl_context *ctx, bool is_average, const tl_pooling *pooling, const tl_tensor *x,
+                     tl_tensor *y) {
+    return TL_NESTED(ctx, "pool", pool_into(ctx, is_average, pooling, x, y));
 }
 
 static void adaptive_pool_pixels(const void *argument, size_t begin, size_t end, uint32_t thread) {

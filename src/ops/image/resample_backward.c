@@ -1,7 +1,7 @@
 /* The backward rules of resizing and of average pooling. Along each axis, an output of those is a
  * weighted sum of consecutive inputs, and the windows only move forwards. So an input's gradient is
  * a weighted sum of consecutive outputs' gradients: a resampling with the filter transposed. */
-#include "ops/image/pooling.h"
+#include "ops/image/pooling_backward.h"
 #include "ops/image/resample.h"
 #include "ops/image/sampling.h"
 #include "tape/rule.h"
@@ -107,13 +107,14 @@ static tl_status transpose(tl_context *ctx, const filter *f, const tl_taps **out
 }
 
 /* `rank` counts the spatial axes. */
-static tl_status spread(tl_context *ctx, tl_node *node, size_t rank, filter_fn *describe) {
-    const tl_tensor *x = tl_input(node, 0), *given = tl_gradient(node, 0);
+static tl_status spread_gradient(tl_context *ctx, const void *attributes, size_t rank,
+                                 filter_fn *describe, const tl_tensor *x, const tl_tensor *given,
+                                 tl_tensor **destination) {
     TL_TRY(tl_check_any_input(ctx, "gradient", given));
     const tl_tensor image = tl_as_image(x, rank), gradient = tl_as_image(given, rank);
     tl_tensor *result;
     TL_TRY(tl_image_result(ctx, x, rank, image.shape + TL_C, (tl_result_spec){0},
-                           tl_input_gradient(node, 0), &result));
+                           destination, &result));
     const tl_tensor y = tl_as_image(result, rank);
     if (tl_count(given) == 0) {
         tl_fill_elements(ctx, 0, result);
@@ -122,12 +123,23 @@ static tl_status spread(tl_context *ctx, tl_node *node, size_t rank, filter_fn *
     const tl_taps *taps[2];
     for (size_t axis = 0; axis < 2; axis++) {
         filter f = {x->dtype, axis, y.shape[TL_H + axis], .to = gradient.shape[TL_H + axis]};
-        TL_TRY(describe(ctx, tl_attributes(node), &f));
+        TL_TRY(describe(ctx, attributes, &f));
         TL_TRY(transpose(ctx, &f, &taps[axis]));
     }
     const bool is_nhwc = tl_has_layout(&y, TL_LAYOUT_CHANNELS_LAST);
     return tl_resample(ctx, &gradient, is_nhwc ? TL_LAYOUT_CHANNELS_LAST : TL_LAYOUT_ROW_MAJOR,
                        taps[0], taps[1], &y);
+}
+
+static tl_status spread(tl_context *ctx, tl_node *node, size_t rank, filter_fn *describe) {
+    return spread_gradient(ctx, tl_attributes(node), rank, describe, tl_input(node, 0),
+                           tl_gradient(node, 0), tl_input_gradient(node, 0));
+}
+
+tl_status tl_op_average_pool_backward(tl_context *ctx, const tl_pooling *pooling, const tl_tensor *x,
+                                      const tl_tensor *gradient, tl_tensor **result) {
+    return TL_NESTED(ctx, "average_pool_backward",
+                     spread_gradient(ctx, pooling, pooling->rank, average_filter, x, gradient, result));
 }
 
 static size_t pooling_rank(const tl_node *node) {

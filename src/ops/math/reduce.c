@@ -208,6 +208,12 @@ tl_status tl_reduce(tl_context *ctx, tl_reduce_op op, const tl_tensor *x, const 
     return call_reduce(ctx, &request, result);
 }
 
+tl_status tl_op_sum(tl_context *ctx, const tl_tensor *x, const int32_t *axes, size_t axis_count,
+                    tl_tensor **result) {
+    reduce_request request = {x, axes, axis_count, .resolved.op = TL_REDUCE_SUM};
+    return TL_NESTED(ctx, "sum", reduce(ctx, &request, result));
+}
+
 tl_status tl_reduce_all(tl_context *ctx, tl_reduce_op op, const tl_tensor *x, tl_tensor **result) {
     reduce_request request = {x, .all_axes = true, .resolved.op = op};
     return call_reduce(ctx, &request, result);

@@ -1,4 +1,4 @@
-/* What a reduction records for its backward rule. */
+/* What a reduction records for its backward rule, and the sum that other operations use. */
 #ifndef TL_OPS_MATH_REDUCE_H
 #define TL_OPS_MATH_REDUCE_H
 
@@ -13,5 +13,9 @@ typedef struct tl_reduction {
     tl_axes axes;
     double correction; /* of a variance or a standard deviation */
 } tl_reduction;
+
+/* tl_reduce with TL_REDUCE_SUM, which drops the axes. See TL_NESTED in core/call.h. */
+tl_status tl_op_sum(tl_context *ctx, const tl_tensor *x, const int32_t *axes, size_t axis_count,
+                    tl_tensor **result);
 
 #endif

@@ -36,6 +36,10 @@
     X(tl_suppression_operators) \
     X(tl_region_operators) \
     /* signal/ */ \
+    X(tl_fourier_operators) \
+    X(tl_filter_operators) \
+    X(tl_grid_operators) \
+    X(tl_einsum_operators) \
     /* quantized/ */ \
     /* fused/ */ \
     X(tl_linear_operators) \

@@ -35,7 +35,7 @@ WITH_SPECIAL_VALUES = {
         "softmax",
         "log_softmax",
     ),
-    *("matmul", "max_pool1d", "max_pool2d", "resize_nearest", "resize_nearest_exact"),
+    *("matmul", "max_pool1d", "max_pool2d", "max_pool3d", "resize_nearest", "resize_nearest_exact"),
 }
 
 

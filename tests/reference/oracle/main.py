@@ -43,7 +43,7 @@ WITHOUT_CASES = {
     "tl_custom_options.release tl_custom_options.user tl_tensor_detach": "the same",
     "tl_sgd_step_all tl_adam_step_all tl_rmsprop_step_all": "the single steps' bits: see the same",
     "tl_tape_sparse_gradients": "tl_coalesce of what tl_tape_gradients adds up: see the same",
-    "TL_MAX_RANK TL_MAX_RNN_LAYERS": "limits",
+    "TL_MAX_RANK TL_MAX_RNN_LAYERS TL_MAX_EINSUM_OPERANDS": "limits",
     "TL_BORROW_READ_ONLY tl_borrow_options.strides tl_borrow_options.flags": "every case has them",
     "tl_borrow_options.release tl_borrow_options.user": "ownership: see tests/unit/tensor",
 }

@@ -64,7 +64,10 @@ mod attention;
 mod close;
 mod copy;
 mod create;
+mod einsum;
 mod elementwise;
+mod fft;
+mod grid_sample;
 mod index;
 #[cfg(feature = "train")]
 mod loss;
@@ -84,6 +87,7 @@ mod sort;
 #[cfg(feature = "train")]
 mod sparse;
 mod update;
+mod volume;
 
 #[cfg(feature = "train")]
 pub use {loss::*, rmsprop::*};
@@ -91,9 +95,9 @@ pub use {loss::*, rmsprop::*};
 // Every module is listed, so that an operation's options need no line here.
 #[allow(unused_imports)]
 pub use {
-    attention::*, close::*, copy::*, create::*, elementwise::*, index::*, matmul::*, movement::*,
+    attention::*, close::*, copy::*, create::*, einsum::*, elementwise::*, fft::*, grid_sample::*, index::*, matmul::*, movement::*,
     normalize::*, operand::*, pooling::*, quantized::*, random::*, reduce::*, resize::*, select::*,
-    sort::*, update::*,
+    sort::*, update::*, volume::*,
 };
 
 /// A `result` that already exists. It holds no borrow, so that it can also be an input: use it

@@ -15,7 +15,7 @@ pub enum PadMode {
 }
 
 impl PadMode {
-    fn code(self) -> sys::tl_pad_mode {
+    pub(crate) fn code(self) -> sys::tl_pad_mode {
         match self {
             Self::Constant(_) => sys::TL_PAD_CONSTANT,
             Self::Reflect => sys::TL_PAD_REFLECT,
@@ -23,7 +23,7 @@ impl PadMode {
         }
     }
 
-    fn value(self) -> f64 {
+    pub(crate) fn value(self) -> f64 {
         if let Self::Constant(value) = self { value } else { 0.0 }
     }
 }

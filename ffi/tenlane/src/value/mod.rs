@@ -7,6 +7,7 @@ mod operations;
 mod operators;
 mod scope;
 mod select;
+mod signal;
 #[cfg(feature = "train")]
 mod training;
 mod views;

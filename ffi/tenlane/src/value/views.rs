@@ -63,24 +63,28 @@ impl<'a> Value<'a> {
     /// [`Context::concatenate`], of values or of references to them.
     #[doc(alias("cat", "concat"))]
     pub fn concatenate(parts: &[impl Borrow<Self>], axis: i32) -> Result<Self> {
-        Self::join("concatenate", Context::concatenate, parts, axis)
+        Self::join("concatenate", parts, |ctx, tensors| ctx.concatenate(tensors, axis))
     }
 
     /// [`Context::stack`], of values or of references to them.
     pub fn stack(parts: &[impl Borrow<Self>], axis: i32) -> Result<Self> {
-        Self::join("stack", Context::stack, parts, axis)
+        Self::join("stack", parts, |ctx, tensors| ctx.stack(tensors, axis))
+    }
+
+    /// [`Context::einsum`], of values or of references to them.
+    pub fn einsum(equation: &str, operands: &[impl Borrow<Self>]) -> Result<Self> {
+        Self::join("einsum", operands, |ctx, tensors| ctx.einsum(equation, tensors))
     }
 
     fn join(
         name: &str,
-        operation: fn(&Context, &[&TensorRef], i32) -> Result<Tensor>,
         parts: &[impl Borrow<Self>],
-        axis: i32,
+        operation: impl FnOnce(&Context, &[&TensorRef]) -> Result<Tensor>,
     ) -> Result<Self> {
         let none = || Error::new(ErrorKind::Argument, format!("{name}: there are no values"));
         let sources = Vec::from_iter(parts.iter().map(|part| part.borrow() as &dyn Source));
         let scope = parts.first().ok_or_else(none)?.borrow().scope_with(&sources)?;
         let tensors = Vec::from_iter(parts.iter().map(|part| &**part.borrow()));
-        Ok(scope.value(operation(scope.ctx, &tensors, axis)?))
+        Ok(scope.value(operation(scope.ctx, &tensors)?))
     }
 }

@@ -18,6 +18,7 @@ mod runtime;
 mod scatter;
 mod select;
 mod shared;
+mod signal;
 mod soundness;
 mod tensors;
 #[cfg(feature = "train")]

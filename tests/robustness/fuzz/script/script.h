@@ -21,7 +21,7 @@ typedef struct family {
 
 extern const family tensor_family, arithmetic_family, movement_family, layer_family,
     attention_family, bundle_family, shared_family, setting_family, tape_family, loss_family,
-    damage_family, select_family;
+    damage_family, select_family, signal_family;
 
 /* The first byte picks the kernel table. With `compare`, it may also ask for a second run with two
  * threads, which must give the same statuses and bits. */
