@@ -18,10 +18,6 @@ void tl_model_destroy(tl_model *model) {
     tl_object_release(model);
 }
 
-void tl_model_destroy_untyped(void *model) {
-    tl_model_destroy(model);
-}
-
 size_t tl_model_input_count(const tl_model *model) {
     return model != NULL ? model->main.input_count : 0;
 }

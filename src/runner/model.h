@@ -14,7 +14,7 @@ typedef struct tl_input_rule {
 
 struct tl_model {
     tl_arena arena;
-    const tl_tensor *program; /* encoded, as in program/format.h */
+    const tl_tensor *program; /* encoded, as in program/decode.h */
     uint64_t hash;            /* of the program, by which a profile knows the model */
 
     tl_body main;
@@ -28,8 +28,5 @@ struct tl_model {
     tl_model_operator *operators;
     size_t operator_count;
 };
-
-/* tl_model_destroy as a tl_destroy_fn. */
-void tl_model_destroy_untyped(void *model);
 
 #endif

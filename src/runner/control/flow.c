@@ -14,9 +14,14 @@ static tl_status check_body(tl_context *ctx, const tl_body *body, size_t inputs,
     return TL_OK;
 }
 
-static tl_status iterate(tl_context *ctx, tl_step *step, const tl_body *body) {
+static tl_status check_cancellation(tl_context *ctx) {
     TL_REQUIRE(ctx, !tl_cancellation_is_cancelled(ctx->cancellation), TL_ERR_CANCELLED,
                "the run was cancelled");
+    return TL_OK;
+}
+
+static tl_status iterate(tl_context *ctx, tl_step *step, const tl_body *body) {
+    TL_TRY(check_cancellation(ctx));
     return tl_run_body(ctx, step, body);
 }
 
@@ -340,6 +345,7 @@ static tl_status scan(tl_context *ctx, tl_step *step) {
         TL_REQUIRE(ctx, used >= 0 && used <= length, TL_ERR_ARGUMENT,
                    "a sequence's length is %" PRId64 ", expected 0 to %" PRId64, used, length);
         whole.indices[0] = row;
+        TL_TRY(check_cancellation(ctx));
         TL_TRY(scan_row(ctx, step, &whole, used));
     }
     for (size_t i = 0; batch == 0 && i < plan->states; i++) {

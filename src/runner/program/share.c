@@ -1,6 +1,7 @@
 /* A model as a bundle, of its program and its constants, and so in shared memory. */
 #include "runner/inner_context.h"
 #include "runner/program/decode.h"
+#include "shm/named/shared.h"
 #include "tensor/bundle.h"
 
 #include <stdio.h>
@@ -25,16 +26,15 @@ tl_status tl_model_packed(tl_context *ctx, const tl_model *model, tl_bundle **ou
     return TL_CALL_OUT(ctx, "model_packed", out, pack(ctx, model, out));
 }
 
-/* What a model is opened from: a bundle, or a name under which `model` may first be shared. */
+/* What a model is opened from: a bundle or a name. */
 typedef struct source {
     const tl_bundle *bundle;
     const char *name;
-    const tl_model *model;
     const tl_shared_options *options;
     tl_model **out;
 } source;
 
-/* Replaces a tensor that might change, such as a board's, by a copy. */
+/* A handle on a tensor of the bundle, or a copy if it might change, as a board's does. */
 static tl_status freeze(tl_context *ctx, const tl_bundle *bundle, size_t index, tl_tensor **out) {
     const tl_tensor *x = NULL;
     TL_TRY(tl_bundle_read(ctx, bundle, tl_bundle_name(bundle, index), &x));
@@ -73,27 +73,38 @@ static tl_status from_bundle(tl_context *ctx, void *user) {
     return unpack(ctx, from->bundle, from->out);
 }
 
-static tl_status unpack_and_destroy(tl_context *ctx, tl_bundle *bundle, tl_model **out) {
-    const tl_status status = unpack(ctx, bundle, out);
-    tl_bundle_destroy(bundle);
-    return status;
-}
-
 static tl_status from_name(tl_context *ctx, void *user) {
     const source *from = user;
     tl_bundle *shared = NULL;
     TL_TRY(tl_bundle_open(ctx, from->name, from->options, &shared));
-    return unpack_and_destroy(ctx, shared, from->out);
+    const tl_status status = unpack(ctx, shared, from->out);
+    tl_bundle_destroy(shared);
+    return status;
 }
 
-static tl_status from_model(tl_context *ctx, void *user) {
-    const source *from = user;
+static tl_status use_shared(tl_context *ctx, const tl_bundle *shared, void *user) {
+    tl_model **model = user;
+    tl_model_destroy(*model);
+    *model = NULL;
+    return tl_with_inner_context(ctx, from_bundle, &(source){.bundle = shared, .out = model});
+}
+
+/* The shared model is opened before the name appears, since a replacement cannot be undone. */
+static tl_status share(tl_context *ctx, const char *name, const tl_model *model,
+                       const tl_shared_options *options, tl_model **out) {
     tl_bundle *packed = NULL, *shared = NULL;
-    TL_TRY(tl_model_packed(ctx, from->model, &packed));
-    const tl_status status = tl_bundle_share(ctx, from->name, packed, from->options, &shared);
+    tl_model *opened = NULL;
+    TL_TRY(pack(ctx, model, &packed));
+    const tl_status status =
+        tl_share_bundle(ctx, name, packed, options, use_shared, (void *)&opened, &shared);
+    if (status != TL_OK) {
+        tl_model_destroy(opened);
+        return status;
+    }
     tl_bundle_destroy(packed);
-    TL_TRY(status);
-    return unpack_and_destroy(ctx, shared, from->out);
+    tl_bundle_destroy(shared);
+    *out = opened;
+    return TL_OK;
 }
 
 tl_status tl_model_from_packed(tl_context *ctx, const tl_bundle *packed, tl_model **out) {
@@ -110,6 +121,5 @@ tl_status tl_model_open(tl_context *ctx, const char *name, const tl_shared_optio
 
 tl_status tl_model_share(tl_context *ctx, const char *name, const tl_model *model,
                          const tl_shared_options *options, tl_model **out) {
-    source from = {.name = name, .model = model, .options = options, .out = out};
-    return TL_CALL_OUT(ctx, "model_share", out, tl_with_inner_context(ctx, from_model, &from));
+    return TL_CALL_OUT(ctx, "model_share", out, share(ctx, name, model, options, out));
 }

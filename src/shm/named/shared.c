@@ -22,6 +22,8 @@ typedef struct sharing {
     const void *source; /* the tensor or bundle to copy, or NULL */
     tl_tensor **tensor;
     tl_bundle **bundle;
+    tl_use_bundle_fn *use;
+    void *user;
 } sharing;
 
 static tl_status fill_tensor(tl_context *ctx, tl_segment *segment, const void *user) {
@@ -112,23 +114,31 @@ static tl_status fill_bundle(tl_context *ctx, tl_segment *segment, const void *u
     const sharing *job = user;
     TL_TRY(tl_check_storable_in(ctx, segment, job->source));
     TL_TRY(tl_copy_to_buffer(ctx, job->source, segment, 0));
-    return tl_segment_as_bundle(ctx, segment, job->bundle);
+    TL_TRY(tl_segment_as_bundle(ctx, segment, job->bundle));
+    return job->use != NULL ? job->use(ctx, *job->bundle, job->user) : TL_OK;
 }
 
-static tl_status share_bundle(tl_context *ctx, const char *name, const tl_bundle *bundle,
-                              const tl_shared_options *options, tl_bundle **out) {
+tl_status tl_share_bundle(tl_context *ctx, const char *name, const tl_bundle *bundle,
+                          const tl_shared_options *options, tl_use_bundle_fn *use, void *user,
+                          tl_bundle **out) {
     tl_contents contents = {.kind = TL_SEGMENT_BUNDLE};
     tl_segment *segment;
     TL_TRY(tl_contents_of_bundle(ctx, bundle, &contents));
     tl_bundle *made = NULL;
-    sharing job = {.source = bundle, .bundle = &made};
+    sharing job = {.source = bundle, .bundle = &made, .use = use, .user = user};
     TL_TRY(tl_segment_create(ctx, name, &contents, fill_bundle, &job, options, &segment));
-    return tl_return_bundle(ctx, segment, made, out);
+    if (use == NULL || segment->created) {
+        return tl_return_bundle(ctx, segment, made, out);
+    }
+    TL_TRY(tl_return_bundle(ctx, segment, NULL, out));
+    TL_TRY(use(ctx, *out, user));
+    tl_bundle_destroy(made);
+    return TL_OK;
 }
 
 tl_status tl_bundle_share(tl_context *ctx, const char *name, const tl_bundle *bundle,
                           const tl_shared_options *options, tl_bundle **out) {
-    return TL_CALL_OUT(ctx, "bundle_share", out, share_bundle(ctx, name, bundle, options, out));
+    return TL_CALL_OUT(ctx, "bundle_share", out, tl_share_bundle(ctx, name, bundle, options, NULL, NULL, out));
 }
 
 static tl_status open_bundle(tl_context *ctx, const char *name, const tl_shared_options *options,
