@@ -65,7 +65,7 @@ TEST(resolve, constant_nodes_take_each_kind_of_value) {
 }
 
 TEST(functions, attributes_come_from_the_call_or_a_default_or_are_left_out) {
-    const char *text = "function local.F<p, q=0.5>(a) { LeakyRelu<alpha=@q>(LeakyRelu<alpha=@p>(a)) }"
+    static const char text[] = "function local.F<p, q=0.5>(a) { LeakyRelu<alpha=@q>(LeakyRelu<alpha=@p>(a)) }"
                        "function local.G<r>(a) { local.F<p=@r>(a) } %s(x)";
     tl_tensor *x = TENSOR("[-400.0]");
     assert_gives("[-25.0]", formatted(text, "local.F<p=0.25, q=0.25>"), x);
@@ -76,7 +76,7 @@ TEST(functions, attributes_come_from_the_call_or_a_default_or_are_left_out) {
 }
 
 TEST(functions, inputs_and_outputs_may_be_left_out_or_passed_through) {
-    const char *text = "function local.F(a, low) { b = Clip(a, low); output b, a, b } %s";
+    static const char text[] = "function local.F(a, low) { b = Clip(a, low); output b, a, b } %s";
     tl_tensor *x = TENSOR("[-4.0]");
     tl_tensor **ys = RUN_ALL(formatted(text, "p, q, r = local.F(x, 1.0)"), x);
     assert_values(ys[0], SHAPE(1), VALUES(1));

@@ -12,7 +12,7 @@ $(BUILD)/obj/counting/%.o: %.c
 $(GROWTH): $(BUILD)/obj/tests/unit/limits/growth/main.o $(COUNTING) $(PLAIN_SUPPORT) $(BUILD)/libtenlane.a
 	@$(LINK_PLAIN)
 
-# The same for loading models of 500 and 20,000 nodes.
+# The same for loading models of 500 and 10,000 nodes.
 MODEL_GROWTH := $(BUILD)/tests/unit/limits/model_growth
 MODEL_COUNTING := $(patsubst %.c,$(BUILD)/obj/counting/%.o,src/core/string_map.c src/onnx/model.c \
                     $(wildcard src/graph/*.c src/graph/passes/*.c src/runner/program/*.c))

@@ -9,7 +9,7 @@
 #define NO TENSOR("bool[]{0}")
 
 TEST(control, if_takes_one_branch_which_reads_outer_values) {
-    const char *text = "input c bool, x f32; y = Neg(x);"
+    static const char text[] = "input c bool, x f32; y = Neg(x);"
                        "z = If<then_branch={Abs(y)}, else_branch={output y}>(c); Add(z, y)";
     assert_gives("[0.0, 4]", text, YES, TENSOR("[1.0, -2]"));
     assert_gives("[-2.0, 4]", text, NO, TENSOR("[1.0, -2]"));
@@ -20,7 +20,7 @@ TEST(control, if_takes_one_branch_which_reads_outer_values) {
 }
 
 TEST(control, a_failure_names_the_innermost_node) {
-    const char *text = "input c bool, x f32;"
+    static const char text[] = "input c bool, x f32;"
                        "If<then_branch={inner = Add(x, [1.0, 2])}, else_branch={output x}>(c)";
     assert_run_fails(TL_ERR_SHAPE, "model_run: node \"inner\" (Add): shapes do not broadcast", text,
                      YES, TENSOR("f32[3]{1}"));
@@ -30,7 +30,7 @@ TEST(control, a_failure_names_the_innermost_node) {
                  "output d, w, i i64[], v f32[2]}>"
 
 TEST(control, loop_ends_at_its_trip_count_or_condition) {
-    const char *text = "input n i64, c bool, x f32; y, numbers, all = " DOUBLING "(n, c, x)";
+    static const char text[] = "input n i64, c bool, x f32; y, numbers, all = " DOUBLING "(n, c, x)";
     tl_tensor *x = TENSOR("[1.0, 3]");
     tl_tensor **ys = RUN_ALL(text, TENSOR("3"), YES, x);
     assert_values(ys[0], SHAPE(2), VALUES(8, 24));
@@ -60,7 +60,7 @@ TEST(control, loop_never_overwrites_what_it_captures_or_swaps) {
 }
 
 TEST(control, loop_may_grow_what_it_carries_but_not_what_it_stacks) {
-    const char *text = "input x f32; y, all = Loop<body={input i, c, v; w = Concat<axis=0>(v, x);"
+    static const char text[] = "input x f32; y, all = Loop<body={input i, c, v; w = Concat<axis=0>(v, x);"
                        "output c, w, v}>(2, , x); output %s";
     assert_gives("[5.0, 5, 5]", formatted(text, "y"), TENSOR("[5.0]"));
     assert_run_fails(TL_ERR_SHAPE, "f32 [1] in one iteration, and f32 [2] in another",
@@ -93,7 +93,7 @@ TEST(control, cancellation_ends_an_endless_loop) {
 
 TEST(control, scan_follows_its_axes_and_directions) {
     tl_tensor *start = TENSOR("[0.0, 10]"), *x = TENSOR("f32[2, 3]{1, 2, 3, 4, 5, 6}");
-    const char *text = "input a f32, x f32; s, y = Scan<" SUMS ", scan_input_axes=[-1]%s>(a, x)";
+    static const char text[] = "input a f32, x f32; s, y = Scan<" SUMS ", scan_input_axes=[-1]%s>(a, x)";
     tl_tensor **ys = RUN_ALL(formatted(text, ""), start, x);
     assert_values(ys[0], SHAPE(2), VALUES(6, 25));
     assert_values(ys[1], SHAPE(3, 2), VALUES(1, 14, 3, 19, 6, 25));
@@ -112,7 +112,7 @@ TEST(control, scan_follows_its_axes_and_directions) {
 
 TEST(control, scan_of_opset_8_has_a_batch_and_lengths) {
     tl_tensor *start = TENSOR("[0.0, 10]"), *x = TENSOR("f32[2, 3]{1, 2, 3, 4, 5, 6}");
-    const char *text = "opset 8; input a f32, x f32; s, y = Scan<" SUMS "%s>(%s, a, x)";
+    static const char text[] = "opset 8; input a f32, x f32; s, y = Scan<" SUMS "%s>(%s, a, x)";
     tl_tensor **ys = RUN_ALL(formatted(text, "", ""), start, x);
     assert_values(ys[0], SHAPE(2), VALUES(6, 25));
     assert_values(ys[1], SHAPE(2, 3), VALUES(1, 3, 6, 14, 19, 25));
@@ -218,7 +218,7 @@ TEST(control, sequences_go_in_and_out_of_a_model) {
 }
 
 TEST(control, an_optional_may_be_absent) {
-    const char *text = "input o optional(f32); If<then_branch={OptionalGetElement(o)},"
+    static const char text[] = "input o optional(f32); If<then_branch={OptionalGetElement(o)},"
                        "else_branch={Identity([9.0])}>(OptionalHasElement(o))";
     assert_gives("[1.0]", text, TENSOR("[1.0]"));
     assert_gives("[9.0]", text);

@@ -71,7 +71,7 @@ TEST(model, a_wrong_input_is_named_with_what_was_expected) {
 }
 
 TEST(model, an_initializer_that_is_an_input_is_its_default) {
-    const char *text = "input x f32, w f32[1]; w = [10.0]; Add(x, Neg(w))";
+    static const char text[] = "input x f32, w f32[1]; w = [10.0]; Add(x, Neg(w))";
     tl_tensor *x = TENSOR("[1.0]");
     const tl_model *model = MODEL(text);
     cr_assert_eq(tl_model_input_at(model, 1)->flags, TL_PORT_HAS_DEFAULT);
@@ -249,7 +249,7 @@ TEST(model, is_profiled_by_node) {
         assert_ok(try_run(ctx, with.model, &with));
     }
     const uint64_t elapsed = (uint64_t)(now_ns() - started);
-    RUN("input x f32, c bool; other = If<then_branch={taken = Neg(x)}, else_branch={Abs(x)}>(c)", with.x,
+    RUN_ALL("input x f32, c bool; other = If<then_branch={taken = Neg(x)}, else_branch={Abs(x)}>(c)", with.x,
         TENSOR("bool[]{1}"));
     drop_kept(); /* the profile outlasts the models */
 

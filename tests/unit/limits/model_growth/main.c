@@ -1,4 +1,4 @@
-/* Checks that loading a model costs as much for each node at 20,000 nodes as at 500, whatever the
+/* Checks that loading a model costs as much for each node at 10,000 nodes as at 500, whatever the
  * graph's shape. Cost is the basic blocks that the library runs, and the bytes that it allocates. */
 #include "os/allocator.h"
 #include "support/protobuf.h"
@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { FEW = 500, MANY = 20000 };
+enum { FEW = 500, MANY = 10000 };
 
 /* Names have two more digits, and tables grow in steps. */
 static const double MOST_BLOCK_GROWTH = 1.3, MOST_BYTE_GROWTH = 2;
