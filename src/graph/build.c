@@ -129,14 +129,25 @@ tl_status tl_define_constant(tl_context *ctx, const tl_node_spec *spec, tl_graph
     const int64_t count = (int64_t)from->count;
     tl_tensor view;
     switch (from->type) {
-    case TL_ATTR_TENSOR: return tl_set_constant(ctx, value, from->tensor, NULL);
-    case TL_ATTR_INT: view = tl_over(&from->integer, TL_I64, NULL, 0); break;
-    case TL_ATTR_FLOAT: view = tl_over(&from->real, TL_F32, NULL, 0); break;
-    case TL_ATTR_INTS: view = tl_over(from->ints, TL_I64, &count, 1); break;
-    case TL_ATTR_FLOATS: view = tl_over(from->floats, TL_F32, &count, 1); break;
-    case TL_ATTR_UNSUPPORTED: return set_unsupported(ctx, value, from->text);
+    case TL_ATTR_TENSOR:
+        return tl_set_constant(ctx, value, from->tensor, NULL);
+    case TL_ATTR_INT:
+        view = tl_over(&from->integer, TL_I64, NULL, 0);
+        break;
+    case TL_ATTR_FLOAT:
+        view = tl_over(&from->real, TL_F32, NULL, 0);
+        break;
+    case TL_ATTR_INTS:
+        view = tl_over(from->ints, TL_I64, &count, 1);
+        break;
+    case TL_ATTR_FLOATS:
+        view = tl_over(from->floats, TL_F32, &count, 1);
+        break;
+    case TL_ATTR_UNSUPPORTED:
+        return set_unsupported(ctx, value, from->text);
     case TL_ATTR_TEXT:
-    case TL_ATTR_TEXTS: return set_unsupported(ctx, value, "dtype string");
+    case TL_ATTR_TEXTS:
+        return set_unsupported(ctx, value, "dtype string");
     default:
         return tl_fail(ctx, TL_ERR_FORMAT, "Constant %s has no value", tl_quote(value->name).text);
     }
@@ -185,7 +196,8 @@ tl_status tl_module_add_function(tl_context *ctx, tl_module *module, const tl_no
     TL_TRY(tl_fill_node(ctx, &function->signature, spec));
     function_key key;
     TL_REQUIRE(ctx, key_of(&function->signature, &key), TL_ERR_LIMIT,
-               "the name of function %s is past the limit of 1000 bytes", tl_quote(spec->type).text);
+               "the name of function %s is past the limit of 1000 bytes",
+               tl_quote(spec->type).text);
     TL_REQUIRE(ctx, tl_string_map_find(&module->functions, key.text) == NULL, TL_ERR_FORMAT,
                "function %s is defined twice", tl_quote(spec->type).text);
     *body = function->body;

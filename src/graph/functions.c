@@ -46,7 +46,8 @@ typedef struct expansion {
     const tl_function *function;
 } expansion;
 
-/* Constants are not copied, and neither are the caller's values that a subgraph of the call reads. */
+/* Constants are not copied, and neither are the caller's values that a subgraph of the call reads.
+ */
 static tl_graph_value *image_of(tl_graph_value *value) {
     const bool is_copied = value != NULL && value->graph->is_being_copied &&
                            (value->producer != NULL || value->is_input);

@@ -43,7 +43,7 @@ struct tl_graph_value {
     const tl_model_port *port; /* of an input of the model, whose shape each run checks */
     void *note;                /* for the pass that is running */
 
-    const char *unsupported; /* why the model is refused if anything reads this value */
+    const char *unsupported;  /* why the model is refused if anything reads this value */
     tl_graph_value *fallback; /* of an input of the model: the constant that is its default */
     bool is_input, is_defined;
     uint32_t slot;
@@ -101,8 +101,8 @@ struct tl_module {
 typedef struct tl_node_spec {
     const char *type;
     const char *domain; /* NULL or "" is the standard one; internal operators are in "tenlane" */
-    const char *name, *overload; /* may be NULL */
-    int32_t opset;               /* of that domain; a pass may give 0 for the newest */
+    const char *name, *overload;   /* may be NULL */
+    int32_t opset;                 /* of that domain; a pass may give 0 for the newest */
     tl_graph_value *const *inputs; /* NULL for one that is left out */
     size_t input_count;
     size_t output_count;

@@ -79,13 +79,24 @@ static void put_body(encoder *e, const tl_graph *graph);
 static void put_attribute(encoder *e, const tl_attribute *attribute) {
     const tl_attribute_type type = attribute->type;
     put_text(e, attribute->name);
-    put_number(e, type == TL_ATTR_UNSUPPORTED || type == TL_ATTR_REFERENCE ? TL_ATTR_IGNORED : type);
+    put_number(e,
+               type == TL_ATTR_UNSUPPORTED || type == TL_ATTR_REFERENCE ? TL_ATTR_IGNORED : type);
     switch (type) {
-    case TL_ATTR_INT: put_bytes(e, &attribute->integer, sizeof(int64_t)); break;
-    case TL_ATTR_FLOAT: put_bytes(e, &attribute->real, sizeof(float)); break;
-    case TL_ATTR_TEXT: put_text(e, attribute->text); break;
-    case TL_ATTR_INTS: put_items(e, attribute->ints, attribute->count, sizeof(int64_t)); break;
-    case TL_ATTR_FLOATS: put_items(e, attribute->floats, attribute->count, sizeof(float)); break;
+    case TL_ATTR_INT:
+        put_bytes(e, &attribute->integer, sizeof(int64_t));
+        break;
+    case TL_ATTR_FLOAT:
+        put_bytes(e, &attribute->real, sizeof(float));
+        break;
+    case TL_ATTR_TEXT:
+        put_text(e, attribute->text);
+        break;
+    case TL_ATTR_INTS:
+        put_items(e, attribute->ints, attribute->count, sizeof(int64_t));
+        break;
+    case TL_ATTR_FLOATS:
+        put_items(e, attribute->floats, attribute->count, sizeof(float));
+        break;
     case TL_ATTR_TEXTS:
         put_number(e, attribute->count);
         for (size_t i = 0; i < attribute->count; i++) {
@@ -98,8 +109,11 @@ static void put_attribute(encoder *e, const tl_attribute *attribute) {
         }
         put_number(e, e->next_attribute++);
         break;
-    case TL_ATTR_GRAPH: put_body(e, attribute->graph); break;
-    default: break;
+    case TL_ATTR_GRAPH:
+        put_body(e, attribute->graph);
+        break;
+    default:
+        break;
     }
 }
 

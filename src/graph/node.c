@@ -91,18 +91,25 @@ static tl_status keep_attribute(tl_context *ctx, tl_graph_node *node, tl_attribu
     switch (attribute->type) {
     case TL_ATTR_TEXT:
     case TL_ATTR_REFERENCE:
-    case TL_ATTR_UNSUPPORTED: return tl_arena_keep_text(ctx, arena, &attribute->text);
-    case TL_ATTR_TENSOR: return tl_arena_keep_tensor(ctx, arena, &attribute->tensor);
-    case TL_ATTR_GRAPH: attribute->graph->owner = node; return TL_OK;
-    case TL_ATTR_INTS: return keep_list(ctx, arena, attribute, sizeof(int64_t));
-    case TL_ATTR_FLOATS: return keep_list(ctx, arena, attribute, sizeof(float));
+    case TL_ATTR_UNSUPPORTED:
+        return tl_arena_keep_text(ctx, arena, &attribute->text);
+    case TL_ATTR_TENSOR:
+        return tl_arena_keep_tensor(ctx, arena, &attribute->tensor);
+    case TL_ATTR_GRAPH:
+        attribute->graph->owner = node;
+        return TL_OK;
+    case TL_ATTR_INTS:
+        return keep_list(ctx, arena, attribute, sizeof(int64_t));
+    case TL_ATTR_FLOATS:
+        return keep_list(ctx, arena, attribute, sizeof(float));
     case TL_ATTR_TEXTS:
         TL_TRY(keep_list(ctx, arena, attribute, sizeof(char *)));
         for (size_t i = 0; i < attribute->count; i++) {
             TL_TRY(tl_arena_keep_text(ctx, arena, (const char **)&attribute->texts[i]));
         }
         return TL_OK;
-    default: return TL_OK;
+    default:
+        return TL_OK;
     }
 }
 

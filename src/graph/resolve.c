@@ -185,7 +185,8 @@ static tl_status report_refusals(tl_context *ctx, const tl_string_map *refusals)
 }
 
 /* Adds `change` to the count of values that each reader of `node` waits for. A reader in a subgraph
- * stands for the node that has the subgraph. One that was passed over, and is now ready, is pushed. */
+ * stands for the node that has the subgraph. One that was passed over, and is now ready, is pushed.
+ */
 static void tell_readers(const tl_graph_node *node, size_t change, tl_graph_node **ready) {
     for (size_t i = 0; i < node->output_count; i++) {
         for (const tl_graph_use *use = node->outputs[i]->uses; use != NULL; use = use->next) {

@@ -40,11 +40,14 @@ typedef struct tl_attribute {
 } tl_attribute;
 
 /* Initialisers. */
-#define TL_INT_ATTR(key, value) {.name = (key), .type = TL_ATTR_INT, .integer = (value)}
-#define TL_FLOAT_ATTR(key, value) {.name = (key), .type = TL_ATTR_FLOAT, .real = (value)}
-#define TL_TEXT_ATTR(key, value) {.name = (key), .type = TL_ATTR_TEXT, .text = (value)}
+#define TL_INT_ATTR(key, value) \
+    { .name = (key), .type = TL_ATTR_INT, .integer = (value) }
+#define TL_FLOAT_ATTR(key, value) \
+    { .name = (key), .type = TL_ATTR_FLOAT, .real = (value) }
+#define TL_TEXT_ATTR(key, value) \
+    { .name = (key), .type = TL_ATTR_TEXT, .text = (value) }
 #define TL_INTS_ATTR(key, items, length) \
-    {.name = (key), .type = TL_ATTR_INTS, .ints = (items), .count = (length)}
+    { .name = (key), .type = TL_ATTR_INTS, .ints = (items), .count = (length) }
 
 /* `items` is NULL only if the list was not given, which an empty one was. */
 typedef struct tl_ints {

@@ -4,7 +4,9 @@
 #include <stdio.h>
 
 const char *tl_domain_name(tl_domain domain) {
-    return domain == TL_DOMAIN_ONNX ? "" : domain == TL_DOMAIN_TENLANE ? "tenlane" : "com.microsoft";
+    return domain == TL_DOMAIN_ONNX      ? ""
+           : domain == TL_DOMAIN_TENLANE ? "tenlane"
+                                         : "com.microsoft";
 }
 
 tl_text tl_operator_title(const char *domain, const char *type) {

@@ -69,7 +69,7 @@ typedef struct tl_operator {
 
 /* After `least` comes the most inputs, and then any other fields by name. */
 #define TL_OPERATOR(type, function, least, ...) \
-    {.name = (type), .run = (function), .least_inputs = (least), .most_inputs = __VA_ARGS__}
+    { .name = (type), .run = (function), .least_inputs = (least), .most_inputs = __VA_ARGS__ }
 
 /* The standard domain's is empty. */
 const char *tl_domain_name(tl_domain domain);

@@ -117,8 +117,8 @@ static tl_status concatenate(tl_context *ctx, tl_step *step) {
     TL_REQUIRE(ctx, sequence->count != 0, TL_ERR_SHAPE, "the sequence is empty");
     const bool stacks = tl_attr_int(step, "new_axis", 0) != 0;
     size_t axis = 0;
-    TL_TRY(tl_axis_index(ctx, tl_attr_int(step, "axis", 0), sequence->items[0]->rank + stacks,
-                         &axis));
+    TL_TRY(
+        tl_axis_index(ctx, tl_attr_int(step, "axis", 0), sequence->items[0]->rank + stacks, &axis));
     return (stacks ? tl_stack : tl_concatenate)(ctx, (const tl_tensor *const *)sequence->items,
                                                 sequence->count, (int32_t)axis, tl_out(step, 0));
 }

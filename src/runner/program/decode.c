@@ -97,9 +97,12 @@ static tl_status read_attribute(decoder *d, tl_attribute *attribute) {
         word = number(d);
         memcpy(&attribute->real, &word, sizeof word);
         return TL_OK;
-    case TL_ATTR_TEXT: return read_text(d, &attribute->text);
-    case TL_ATTR_INTS: return read_items(d, sizeof(int64_t), &attribute->count, &attribute->text);
-    case TL_ATTR_FLOATS: return read_items(d, sizeof(float), &attribute->count, &attribute->text);
+    case TL_ATTR_TEXT:
+        return read_text(d, &attribute->text);
+    case TL_ATTR_INTS:
+        return read_items(d, sizeof(int64_t), &attribute->count, &attribute->text);
+    case TL_ATTR_FLOATS:
+        return read_items(d, sizeof(float), &attribute->count, &attribute->text);
     case TL_ATTR_TEXTS: {
         const char **texts = NULL;
         TL_TRY(read_list(d, NUMBER_BYTES, sizeof *texts, &word, &texts));
@@ -120,7 +123,9 @@ static tl_status read_attribute(decoder *d, tl_attribute *attribute) {
         attribute->body = body;
         return read_body(d, body);
     }
-    default: EXPECT(d, attribute->type == TL_ATTR_IGNORED); return TL_OK;
+    default:
+        EXPECT(d, attribute->type == TL_ATTR_IGNORED);
+        return TL_OK;
     }
 }
 
@@ -278,7 +283,8 @@ static tl_status read_rule(decoder *d, const tl_model_port *port, tl_input_rule 
 static tl_status index_ports(decoder *d) {
     tl_model *model = d->model;
     const tl_body *main = &model->main;
-    model->rules = tl_arena_allocate(d->ctx, &model->arena, main->input_count, sizeof *model->rules);
+    model->rules =
+        tl_arena_allocate(d->ctx, &model->arena, main->input_count, sizeof *model->rules);
     TL_TRY(tl_allocated(model->rules));
     for (size_t i = 0; i < main->input_count; i++) {
         TL_TRY(read_rule(d, &main->input_ports[i], &model->rules[i]));

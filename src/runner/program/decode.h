@@ -22,7 +22,8 @@
 #define TL_PROGRAM_KIND "model"
 
 /* Works outside any call. `tensors` is the program, a u8 vector, and then the constants. All are
- * row-major and never change, and the model takes handles of its own. Nothing in them is trusted. */
+ * row-major and never change, and the model takes handles of its own. Nothing in them is trusted.
+ */
 tl_status tl_decode_model(tl_context *ctx, const tl_tensor *const *tensors, size_t count,
                           tl_model **out);
 

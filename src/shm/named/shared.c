@@ -138,7 +138,8 @@ tl_status tl_share_bundle(tl_context *ctx, const char *name, const tl_bundle *bu
 
 tl_status tl_bundle_share(tl_context *ctx, const char *name, const tl_bundle *bundle,
                           const tl_shared_options *options, tl_bundle **out) {
-    return TL_CALL_OUT(ctx, "bundle_share", out, tl_share_bundle(ctx, name, bundle, options, NULL, NULL, out));
+    return TL_CALL_OUT(ctx, "bundle_share", out,
+                       tl_share_bundle(ctx, name, bundle, options, NULL, NULL, out));
 }
 
 static tl_status open_bundle(tl_context *ctx, const char *name, const tl_shared_options *options,

@@ -65,8 +65,9 @@ TEST(resolve, constant_nodes_take_each_kind_of_value) {
 }
 
 TEST(functions, attributes_come_from_the_call_or_a_default_or_are_left_out) {
-    static const char text[] = "function local.F<p, q=0.5>(a) { LeakyRelu<alpha=@q>(LeakyRelu<alpha=@p>(a)) }"
-                       "function local.G<r>(a) { local.F<p=@r>(a) } %s(x)";
+    static const char text[] =
+        "function local.F<p, q=0.5>(a) { LeakyRelu<alpha=@q>(LeakyRelu<alpha=@p>(a)) }"
+        "function local.G<r>(a) { local.F<p=@r>(a) } %s(x)";
     tl_tensor *x = TENSOR("[-400.0]");
     assert_gives("[-25.0]", formatted(text, "local.F<p=0.25, q=0.25>"), x);
     assert_gives("[-50.0]", formatted(text, "local.G<r=0.25>"), x);

@@ -10,7 +10,7 @@
 
 TEST(control, if_takes_one_branch_which_reads_outer_values) {
     static const char text[] = "input c bool, x f32; y = Neg(x);"
-                       "z = If<then_branch={Abs(y)}, else_branch={output y}>(c); Add(z, y)";
+                               "z = If<then_branch={Abs(y)}, else_branch={output y}>(c); Add(z, y)";
     assert_gives("[0.0, 4]", text, YES, TENSOR("[1.0, -2]"));
     assert_gives("[-2.0, 4]", text, NO, TENSOR("[1.0, -2]"));
     assert_run_fails(TL_ERR_SHAPE, "(If): the condition has shape [2]", text, TENSOR("bool[2]{1}"),
@@ -20,17 +20,20 @@ TEST(control, if_takes_one_branch_which_reads_outer_values) {
 }
 
 TEST(control, a_failure_names_the_innermost_node) {
-    static const char text[] = "input c bool, x f32;"
-                       "If<then_branch={inner = Add(x, [1.0, 2])}, else_branch={output x}>(c)";
+    static const char text[] =
+        "input c bool, x f32;"
+        "If<then_branch={inner = Add(x, [1.0, 2])}, else_branch={output x}>(c)";
     assert_run_fails(TL_ERR_SHAPE, "model_run: node \"inner\" (Add): shapes do not broadcast", text,
                      YES, TENSOR("f32[3]{1}"));
 }
 
-#define DOUBLING "Loop<body={input i i64[], c bool[], v; w = Add(v, v); d = Less(i, 4);" \
-                 "output d, w, i i64[], v f32[2]}>"
+#define DOUBLING                                                            \
+    "Loop<body={input i i64[], c bool[], v; w = Add(v, v); d = Less(i, 4);" \
+    "output d, w, i i64[], v f32[2]}>"
 
 TEST(control, loop_ends_at_its_trip_count_or_condition) {
-    static const char text[] = "input n i64, c bool, x f32; y, numbers, all = " DOUBLING "(n, c, x)";
+    static const char text[] =
+        "input n i64, c bool, x f32; y, numbers, all = " DOUBLING "(n, c, x)";
     tl_tensor *x = TENSOR("[1.0, 3]");
     tl_tensor **ys = RUN_ALL(text, TENSOR("3"), YES, x);
     assert_values(ys[0], SHAPE(2), VALUES(8, 24));
@@ -60,8 +63,9 @@ TEST(control, loop_never_overwrites_what_it_captures_or_swaps) {
 }
 
 TEST(control, loop_may_grow_what_it_carries_but_not_what_it_stacks) {
-    static const char text[] = "input x f32; y, all = Loop<body={input i, c, v; w = Concat<axis=0>(v, x);"
-                       "output c, w, v}>(2, , x); output %s";
+    static const char text[] =
+        "input x f32; y, all = Loop<body={input i, c, v; w = Concat<axis=0>(v, x);"
+        "output c, w, v}>(2, , x); output %s";
     assert_gives("[5.0, 5, 5]", formatted(text, "y"), TENSOR("[5.0]"));
     assert_run_fails(TL_ERR_SHAPE, "f32 [1] in one iteration, and f32 [2] in another",
                      formatted(text, "all"), TENSOR("[5.0]"));
@@ -93,7 +97,8 @@ TEST(control, cancellation_ends_an_endless_loop) {
 
 TEST(control, scan_follows_its_axes_and_directions) {
     tl_tensor *start = TENSOR("[0.0, 10]"), *x = TENSOR("f32[2, 3]{1, 2, 3, 4, 5, 6}");
-    static const char text[] = "input a f32, x f32; s, y = Scan<" SUMS ", scan_input_axes=[-1]%s>(a, x)";
+    static const char text[] =
+        "input a f32, x f32; s, y = Scan<" SUMS ", scan_input_axes=[-1]%s>(a, x)";
     tl_tensor **ys = RUN_ALL(formatted(text, ""), start, x);
     assert_values(ys[0], SHAPE(2), VALUES(6, 25));
     assert_values(ys[1], SHAPE(3, 2), VALUES(1, 14, 3, 19, 6, 25));
@@ -105,9 +110,10 @@ TEST(control, scan_follows_its_axes_and_directions) {
                   VALUES(0, 10));
     assert_load_fails(TL_ERR_FORMAT, "scan_output_axes has 2 items, expected 1",
                       formatted(text, ", scan_output_axes=[0, 0]"));
-    assert_run_fails(TL_ERR_SHAPE, "lengths 2 and 3",
-                     "input a f32, b f32; Scan<body={input p, q; Add(p, q)}, num_scan_inputs=2>(a, b)",
-                     start, TENSOR("f32[3]{1}"));
+    assert_run_fails(
+        TL_ERR_SHAPE, "lengths 2 and 3",
+        "input a f32, b f32; Scan<body={input p, q; Add(p, q)}, num_scan_inputs=2>(a, b)", start,
+        TENSOR("f32[3]{1}"));
 }
 
 TEST(control, scan_of_opset_8_has_a_batch_and_lengths) {
@@ -158,7 +164,8 @@ TEST(control, sequences_are_edited_by_position) {
     assert_gives("[1.0, 2, 3, 9]", joined("SequenceInsert(s, [9.0])"), x);
     assert_gives("[1.0, 9, 2, 3]", joined("SequenceInsert(s, [9.0], -1)"), x);
     assert_gives("[1.0]", joined("SequenceErase(s)"), x);
-    assert_gives("[2.0, 3, 1]", joined("SequenceInsert(SequenceErase(s, 0), SequenceAt(s, -2))"), x);
+    assert_gives("[2.0, 3, 1]", joined("SequenceInsert(SequenceErase(s, 0), SequenceAt(s, -2))"),
+                 x);
     assert_gives("i64[]{1}", "SequenceLength(SequenceInsert(SequenceEmpty(), x))", x);
     assert_run_fails(TL_ERR_INDEX, "position 3 is out of range for a sequence of 2",
                      joined("SequenceInsert(s, x, 3)"), x);
@@ -174,7 +181,8 @@ TEST(control, sequences_are_edited_by_position) {
 TEST(control, a_tensor_splits_to_a_sequence) {
     tl_tensor *x = TENSOR("f32[2, 3]{1, 2, 3, 4, 5, 6}");
     assert_gives("f32[2, 1]{3, 6}", "SequenceAt(SplitToSequence<axis=1>(x, 2), 1)", x);
-    assert_gives("f32[2, 2]{2, 3, 5, 6}", "SequenceAt(SplitToSequence<axis=-1>(x, [1, 0, 2]), 2)", x);
+    assert_gives("f32[2, 2]{2, 3, 5, 6}", "SequenceAt(SplitToSequence<axis=-1>(x, [1, 0, 2]), 2)",
+                 x);
     assert_gives("f32[3, 2]{1, 4, 2, 5, 3, 6}",
                  "ConcatFromSequence<axis=-1, new_axis=1>(SplitToSequence<keepdims=0>(x))", x);
     assert_run_fails(TL_ERR_SHAPE, "do not add up to 2", "SplitToSequence(x, [2, 1])", x);
@@ -187,9 +195,9 @@ TEST(control, sequences_pass_through_maps_and_loops) {
                  joined("SequenceMap<body={input a, b, c; Add(Mul(a, b), c)}>(s, s, x)"), x);
     assert_run_fails(TL_ERR_SHAPE, "input 1 has 1 tensors, expected 2",
                      joined("SequenceMap<body={input a, b; Add(a, b)}>(s, SequenceErase(s))"), x);
-    assert_gives("[1.0, 2, 3, 1, 1, 1]",
-                 joined("Loop<body={input i, c, v; w = SequenceInsert(v, x); output c, w}>(3, , s)"),
-                 x);
+    assert_gives(
+        "[1.0, 2, 3, 1, 1, 1]",
+        joined("Loop<body={input i, c, v; w = SequenceInsert(v, x); output c, w}>(3, , s)"), x);
 }
 
 TEST(control, sequences_go_in_and_out_of_a_model) {
@@ -219,7 +227,7 @@ TEST(control, sequences_go_in_and_out_of_a_model) {
 
 TEST(control, an_optional_may_be_absent) {
     static const char text[] = "input o optional(f32); If<then_branch={OptionalGetElement(o)},"
-                       "else_branch={Identity([9.0])}>(OptionalHasElement(o))";
+                               "else_branch={Identity([9.0])}>(OptionalHasElement(o))";
     assert_gives("[1.0]", text, TENSOR("[1.0]"));
     assert_gives("[9.0]", text);
     assert_gives("bool[]{0}", "OptionalHasElement(Optional())");

@@ -7,8 +7,9 @@
 #define RUN_WITH(model, inputs, outputs) \
     tl_model_run(ctx, model, inputs, COUNT_OF(inputs), outputs, COUNT_OF(outputs))
 
-#define SUM_AND_DIFFERENCE \
-    "input a f32[n, 2], b f32[n, ?]; sum = Add(a, b); less = Sub(a, b); output sum f32[n, 2], less"
+#define SUM_AND_DIFFERENCE                                                                      \
+    "input a f32[n, 2], b f32[n, ?]; sum = Add(a, b); less = Sub(a, b); output sum f32[n, 2], " \
+    "less"
 
 TEST(model, describes_itself) {
     const tl_model *model = MODEL("metadata \"author\" \"me\";" SUM_AND_DIFFERENCE);
@@ -110,7 +111,8 @@ TEST(model, a_value_is_overwritten_only_by_its_last_reader) {
 }
 
 TEST(model, given_outputs_may_be_the_inputs) {
-    const tl_model *model = MODEL("input a f32, b f32; p = Identity(b); q = Identity(a); output p, q");
+    const tl_model *model =
+        MODEL("input a f32, b f32; p = Identity(b); q = Identity(a); output p, q");
     tl_tensor *a = TENSOR("[1.0, 2]"), *b = scrambled(TENSOR("[3.0, 4]"), 1);
     const tl_model_input inputs[] = {{.tensor = a}, {.tensor = b}};
     tl_model_output outputs[] = {{.tensor = a}, {.tensor = b}};
@@ -249,8 +251,9 @@ TEST(model, is_profiled_by_node) {
         assert_ok(try_run(ctx, with.model, &with));
     }
     const uint64_t elapsed = (uint64_t)(now_ns() - started);
-    RUN_ALL("input x f32, c bool; other = If<then_branch={taken = Neg(x)}, else_branch={Abs(x)}>(c)", with.x,
-        TENSOR("bool[]{1}"));
+    RUN_ALL(
+        "input x f32, c bool; other = If<then_branch={taken = Neg(x)}, else_branch={Abs(x)}>(c)",
+        with.x, TENSOR("bool[]{1}"));
     drop_kept(); /* the profile outlasts the models */
 
     uint64_t total = 0, previous = UINT64_MAX, others = 0;
@@ -322,8 +325,9 @@ static tl_status open_with(const tl_bundle *packed, const tl_tensor *program, tl
 }
 
 TEST(model, a_damaged_program_is_refused_or_runs_safely) {
-    const tl_model *original = MODEL("input x f32[n], c bool; y = Add(x, [1.0]);"
-                                     "If<then_branch={Elu<alpha=0.5>(y)}, else_branch={output y}>(c)");
+    const tl_model *original =
+        MODEL("input x f32[n], c bool; y = Add(x, [1.0]);"
+              "If<then_branch={Elu<alpha=0.5>(y)}, else_branch={output y}>(c)");
     tl_bundle *packed;
     tl_model *model;
     assert_ok(tl_model_packed(ctx, original, &packed));

@@ -1,5 +1,6 @@
 /* Checks that loading a model costs as much for each node at 10,000 nodes as at 500, whatever the
- * graph's shape. Cost is the basic blocks that the library runs, and the bytes that it allocates. */
+ * graph's shape. Cost is the basic blocks that the library runs, and the bytes that it allocates.
+ */
 #include "os/allocator.h"
 #include "support/protobuf.h"
 #include "support/sharing.h"
