@@ -36,7 +36,7 @@ TEST(onnx_conv, refuses_bad_windows) {
 }
 
 TEST(onnx_conv, causal_carries_its_state) {
-    const char *text = "opset 27; y, state = CausalConvWithState(x, f32[1,1,3]{100, 10, 1}, , p)";
+    static const char text[] = "opset 27; y, state = CausalConvWithState(x, f32[1,1,3]{100, 10, 1}, , p)";
     tl_tensor **out = RUN_ALL(text, ROW, TENSOR("f32[1,1,2]{8, 9}"));
     assert_values(out[0], SHAPE(1, 1, 4), VALUES(891, 912, 123, 234));
     assert_values(out[1], SHAPE(1, 1, 2), VALUES(3, 4));
@@ -59,7 +59,7 @@ TEST(onnx_conv, deformed_taps_are_interpolated) {
 }
 
 TEST(onnx_pool, maxima_and_where_they_are) {
-    const char *text = "y, i = MaxPool<kernel_shape=[2,2], strides=[2,2], pads=[1,0,0,1], "
+    static const char text[] = "y, i = MaxPool<kernel_shape=[2,2], strides=[2,2], pads=[1,0,0,1], "
                        "storage_order=%d>(x); output i, y";
     assert_gives_everywhere(TENSOR("i64[1,1,2,2]{1, 2, 7, 8}"), 0, 0, formatted(text, 0), SQUARE);
     assert_gives("i64[1,1,2,2]{3, 6, 5, 8}", formatted(text, 1), SQUARE);
@@ -70,7 +70,7 @@ TEST(onnx_pool, maxima_and_where_they_are) {
 }
 
 TEST(onnx_pool, averages_count_the_padding_when_asked) {
-    const char *text = "AveragePool<kernel_shape=[2], dilations=[2], strides=[2], pads=[2,0], "
+    static const char text[] = "AveragePool<kernel_shape=[2], dilations=[2], strides=[2], pads=[2,0], "
                        "ceil_mode=1, count_include_pad=%d>(x)";
     assert_gives("f32[1,1,3]{1, 2, 3}", formatted(text, 0), ROW);
     assert_gives("f32[1,1,3]{0.5, 2, 3}", formatted(text, 1), ROW);
@@ -88,7 +88,7 @@ TEST(onnx_pool, norms_and_whole_channels) {
 }
 
 TEST(onnx_pool, unpooling_checks_its_indices) {
-    const char *text = "MaxUnpool<kernel_shape=[2], strides=[2]>(x, i, [1, 1, 5])";
+    static const char text[] = "MaxUnpool<kernel_shape=[2], strides=[2]>(x, i, [1, 1, 5])";
     const tl_tensor *x = TENSOR("f32[1,1,2]{5, 6}");
     assert_gives("f32[1,1,5]{0, 5, 6, 0, 0}", text, x, TENSOR("i64[1,1,2]{1, 2}"));
     assert_run_fails(TL_ERR_INDEX, "MaxUnpool", text, x, TENSOR("i64[1,1,2]{1, 4}"));

@@ -70,7 +70,7 @@ TEST(onnx_norm, after_a_sum) {
 
 TEST(onnx_loss, weighs_and_ignores_targets) {
     const tl_tensor *x = TENSOR("f32[3,2]{-1, -2, -inf, nan, -5, -6}");
-    const char *text = "NegativeLogLikelihoodLoss<ignore_index=-7, reduction=\"%s\">(x, t, [1.0, 3])";
+    static const char text[] = "NegativeLogLikelihoodLoss<ignore_index=-7, reduction=\"%s\">(x, t, [1.0, 3])";
     assert_near("[6.0, 0, 5]", formatted(text, "none"), x, TENSOR("[1, -7, 0]"));
     assert_near("2.75", formatted(text, "mean"), x, TENSOR("[1, -7, 0]"));
     assert_run_fails(TL_ERR_INDEX, "2", formatted(text, "sum"), x, TENSOR("[1, 2, 0]"));
@@ -100,7 +100,7 @@ static tl_tensor *lstm_outputs(double peephole, double clip, bool couples) {
 }
 
 TEST(onnx_rnn, lstm_follows_its_equations) {
-    const char *text = "LSTM<hidden_size=1%s>(x, " WEIGHTS_4 ", , , f32[1,1,1]{0.5}, f32[1,1,1]{2}%s)";
+    static const char text[] = "LSTM<hidden_size=1%s>(x, " WEIGHTS_4 ", , , f32[1,1,1]{0.5}, f32[1,1,1]{2}%s)";
     assert_gives_close(lstm_outputs(0, INFINITY, false), 1e-5, 1e-6, formatted(text, "", ""), STEPS);
     assert_gives_close(lstm_outputs(0.5, 2, false), 1e-5, 1e-6,
                        formatted(text, ", clip=2.0", ", f32[1,3]{0.5}"), STEPS);
@@ -122,7 +122,7 @@ TEST(onnx_rnn, gru_resets_before_or_after) {
 }
 
 TEST(onnx_rnn, directions_lengths_and_layout) {
-    const char *text = "y, h = RNN<direction=\"bidirectional\", layout=1, activations=[\"Relu\", \"Relu\"]>"
+    static const char text[] = "y, h = RNN<direction=\"bidirectional\", layout=1, activations=[\"Relu\", \"Relu\"]>"
                        "(x, f32[2,1,1]{1}, f32[2,1,1]{10}, , n)";
     const tl_tensor *x = TENSOR("f32[2,3,1]{1, 2, 3, 4, 5, nan}");
     tl_tensor **out = RUN_ALL(text, x, TENSOR("i32[2]{3, 2}"));
@@ -130,7 +130,7 @@ TEST(onnx_rnn, directions_lengths_and_layout) {
     assert_values(out[1], SHAPE(2, 2, 1), VALUES(123, 321, 45, 54));
     assert_run_fails(TL_ERR_ARGUMENT, "sequence_lens", text, x, TENSOR("i32[2]{3, 4}"));
     /* A clip that never acts takes the general path, which the packed layer must match. */
-    const char *lstm = "y, h, c = LSTM<direction=\"bidirectional\", layout=1%s>"
+    static const char lstm[] = "y, h, c = LSTM<direction=\"bidirectional\", layout=1%s>"
                        "(x, f32[2,12,2]~1, f32[2,12,3]~2, f32[2,24]~3, i32[2]{2, 4}); "
                        "Concat<axis=1>(Flatten(y), Flatten(h), Flatten(c))";
     assert_agree(formatted(lstm, ", clip=1000.0"), formatted(lstm, ""), TENSOR("f32[2,4,2]~4"));
@@ -141,7 +141,7 @@ TEST(onnx_rnn, has_every_activation) {
                            "HardSigmoid", "Elu", "Softsign", "softplus"};
     const double expected[][2] = {{-0.25, 1.75}, {-0.5, 3}, {0, 3}, {0.5 * tanh(-0.25), 0.5 * tanh(0.75)},
                                   {0, 1}, {0.5 * expm1(-1), 3}, {-0.5, 0.75}, {log1p(exp(-1)), log1p(exp(3))}};
-    const char *text = "RNN<activations=[\"%s\"], activation_alpha=[0.5], activation_beta=[0.25]>"
+    static const char text[] = "RNN<activations=[\"%s\"], activation_alpha=[0.5], activation_beta=[0.25]>"
                        "(x, f32[1,1,1]{1}, f32[1,1,1]{0})";
     const tl_tensor *x = TENSOR("f32[2,1,1]{-1, 3}");
     for (size_t i = 0; i < COUNT_OF(names); i++) {
@@ -157,7 +157,7 @@ TEST(onnx_rnn, has_every_activation) {
 #define NEW_VALUES TENSOR("f32[1,1,2,1]{5, 11}")
 
 TEST(onnx_attention, masks_and_the_past) {
-    const char *text = "opset 24; y, k, v = Attention<is_causal=1, softcap=%s>(" ZEROS ", " ZEROS
+    static const char text[] = "opset 24; y, k, v = Attention<is_causal=1, softcap=%s>(" ZEROS ", " ZEROS
                        ", x, %s, " ZEROS ", " PAST_VALUES ")";
     for (size_t capped = 0; capped < 2; capped++) {
         const char *cap = capped ? "9.0" : "0.0";
@@ -173,10 +173,10 @@ TEST(onnx_attention, masks_and_the_past) {
 
 TEST(onnx_attention, gives_its_scores_at_each_stage) {
     const char *stages[] = {"s", "c", "m", "p"};
-    const char *spelled =
+    static const char spelled[] =
         "s = Mul(MatMul(q, Transpose<perm=[0,1,3,2]>(k)), 0.5); c = Mul(Tanh(Div(s, 0.25)), 0.25); "
         "m = Add(c, f32[3,5]~3); p = Softmax(m); Concat<axis=3>(MatMul(p, k), %s)";
-    const char *text = "y, , , s = Attention<softcap=0.25, qk_matmul_output_mode=%zu>(q, k, k, f32[3,5]~3); "
+    static const char text[] = "y, , , s = Attention<softcap=0.25, qk_matmul_output_mode=%zu>(q, k, k, f32[3,5]~3); "
                        "Concat<axis=3>(y, s)";
     for (size_t i = 0; i < COUNT_OF(stages); i++) {
         assert_agree(formatted(spelled, stages[i]), formatted(text, i), TENSOR("f32[2,2,3,4]~1"),
@@ -201,7 +201,7 @@ TEST(onnx_attention, rotates_pairs) {
 
 TEST(onnx_attention, microsoft_pads_and_packs) {
     const tl_tensor *x = TENSOR("f32[1,3,1]{1, 2, 6}");
-    const char *text = MS "Attention<num_heads=1%s>(x, f32[1,3]{0, 0, 1}, [0.0, 0, 1], %s)";
+    static const char text[] = MS "Attention<num_heads=1%s>(x, f32[1,3]{0, 0, 1}, [0.0, 0, 1], %s)";
     assert_near("f32[1,3,1]{2.5}", formatted(text, "", "i32[1]{2}"), x);
     assert_near("f32[1,3,1]{5}", formatted(text, "", "i32[2]{3, 1}"), x);
     assert_near("f32[1,3,1]{2, 2, 4.5}", formatted(text, ", unidirectional=1", "i32[1,3]{1, 0, 1}"), x);
@@ -218,7 +218,7 @@ TEST(onnx_attention, microsoft_pads_and_packs) {
 }
 
 TEST(onnx_attention, grouped_queries_have_their_own_lengths) {
-    const char *text = "y, k, v = " MS "GroupQueryAttention<num_heads=2, kv_num_heads=1%s>"
+    static const char text[] = "y, k, v = " MS "GroupQueryAttention<num_heads=2, kv_num_heads=1%s>"
                        "(x, , , f32[2,1,2,1]{0}, f32[2,1,2,1]{1, 2, 4, nan}, n, i32[]{3})";
     const tl_tensor *x = TENSOR("f32[2,1,4]{0,0,0,6, 0,0,0,8}"), *last = TENSOR("i32[2]{2, 1}");
     assert_near("f32[2,1,2]{3, 3, 6, 6}", formatted(text, ""), x, last);
@@ -235,7 +235,7 @@ TEST(onnx_attention, grouped_queries_have_their_own_lengths) {
 }
 
 TEST(onnx_attention, linear_updates_its_state) {
-    const char *text = "opset 27; y, s = LinearAttention<q_num_heads=2, kv_num_heads=1, scale=1.0, "
+    static const char text[] = "opset 27; y, s = LinearAttention<q_num_heads=2, kv_num_heads=1, scale=1.0, "
                        "update_rule=\"%s\">(f32[1,2,2]{1, 2, 1, 2}, f32[1,2,1]{1}, x, f32[1,1,1,1]{8}%s)";
     const tl_tensor *x = TENSOR("f32[1,2,1]{2, 6}");
     assert_near("f32[1,2,2]{10, 20, 16, 32}", formatted(text, "linear", ""), x);
