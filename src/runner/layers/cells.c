@@ -2,6 +2,9 @@
  * at every step, and each step then works in place on its own share. */
 #include "runner/layers/cells.h"
 
+#include "kernels/runner/functions.h"
+#include "tensor/map.h"
+
 #include <math.h>
 
 typedef enum {
@@ -26,12 +29,20 @@ typedef struct activation {
 
 static const struct {
     char name[16];
-    float alpha, beta;
+    float alpha, beta; /* their defaults */
+    uint32_t code;     /* a tl_unary_op or a tl_function */
 } functions[FUNCTIONS] = {
-    {"sigmoid", 0, 0},  {"tanh", 0, 0},          {"relu", 0, 0},
-    {"softplus", 0, 0}, {"softsign", 0, 0},      {"leakyrelu", 0.01F, 0},
-    {"thresholdedrelu", 1, 0}, {"elu", 1, 0},    {"affine", 1, 0},
-    {"scaledtanh", 1, 1},      {"hardsigmoid", 0.2F, 0.5F},
+    [SIGMOID] = {"sigmoid", 0, 0, TL_UNARY_SIGMOID},
+    [TANH] = {"tanh", 0, 0, TL_UNARY_TANH},
+    [RELU] = {"relu", 0, 0, TL_UNARY_RELU},
+    [SOFTPLUS] = {"softplus", 0, 0, TL_FUNCTION_SOFTPLUS},
+    [SOFTSIGN] = {"softsign", 0, 0, TL_FUNCTION_SOFTSIGN},
+    [LEAKY_RELU] = {"leakyrelu", 0.01F, 0, 0},
+    [THRESHOLDED_RELU] = {"thresholdedrelu", 1, 0, TL_FUNCTION_THRESHOLDED_RELU},
+    [ELU] = {"elu", 1, 1, TL_FUNCTION_ELU},
+    [AFFINE] = {"affine", 1, 0, 0},
+    [SCALED_TANH] = {"scaledtanh", 1, 1, 0},
+    [HARD_SIGMOID] = {"hardsigmoid", 0.2F, 0.5F, TL_FUNCTION_HARD_SIGMOID},
 };
 
 enum { MAX_ACTIVATIONS = 6 };
@@ -96,46 +107,39 @@ typedef struct sweep {
     int64_t size;
     tl_tensor r, r_bias;        /* transposed, and [gates * hidden] */
     const tl_tensor *peepholes; /* [3 * hidden], or NULL */
-    tl_tensor hidden, cell, next_hidden, next_cell, spare, flags;
+    tl_tensor hidden, cell, next_hidden, next_cell, spare;
+    tl_tensor is_live;    /* bool, [batch, 1] */
     tl_tensor recurrence; /* [batch, gates * hidden] */
 } sweep;
 
-/* `y` where it is above the threshold, and `otherwise` elsewhere. */
-static tl_status keep_above(sweep *s, tl_tensor *y, double threshold, const tl_tensor *otherwise) {
-    TL_TRY(tl_binary(s->ctx, TL_BINARY_GREATER, y, TL_REAL(*y, threshold), TL_INTO(s->flags)));
-    return tl_where(s->ctx, &s->flags, y, otherwise, &y);
-}
-
-static tl_status scale_and_shift(tl_context *ctx, tl_tensor *y, double scale, double shift) {
-    TL_TRY(tl_update(ctx, TL_BINARY_MULTIPLY, y, TL_REAL(*y, scale)));
-    return tl_update(ctx, TL_BINARY_ADD, y, TL_REAL(*y, shift));
+static tl_status map_function(tl_context *ctx, tl_function kind, double p, double q, tl_tensor *y) {
+    const double parameters[TL_FUNCTION_PARAMETERS] = {p, q, 1};
+    const tl_function_kernels *kernels = tl_function_kernels_for(ctx->isa, y->dtype);
+    tl_map(ctx, &(tl_map_job){.kernel = kernels->by_function[kind].floats,
+                              .parameters = parameters,
+                              .element_cycles = 2,
+                              .operand_count = 2,
+                              .operands = {{y, y->dtype, TL_WRITE}, {y, y->dtype, TL_READ}}});
+    return TL_OK;
 }
 
 static tl_status activate(sweep *s, size_t index, tl_tensor *y) {
-    static const tl_unary_op unary[] = {TL_UNARY_SIGMOID, TL_UNARY_TANH, TL_UNARY_RELU,
-                                        TL_UNARY_SOFTPLUS};
     tl_context *ctx = s->ctx;
     const activation f = s->activations[index];
     switch (f.kind) {
-    case SOFTSIGN:
-        TL_TRY(tl_unary(ctx, TL_UNARY_ABS, y, TL_INTO(s->spare)));
-        TL_TRY(tl_update(ctx, TL_BINARY_ADD, &s->spare, TL_REAL(*y, 1)));
-        return tl_update(ctx, TL_BINARY_DIVIDE, y, &s->spare);
+    case SIGMOID:
+    case TANH:
+    case RELU: return tl_unary(ctx, functions[f.kind].code, y, &y);
     case LEAKY_RELU: return tl_leaky_relu(ctx, y, f.alpha, &y);
-    case THRESHOLDED_RELU: return keep_above(s, y, f.alpha, TL_REAL(*y, 0));
-    case ELU:
-        TL_TRY(tl_unary(ctx, TL_UNARY_EXP, y, TL_INTO(s->spare)));
-        TL_TRY(scale_and_shift(ctx, &s->spare, f.alpha, -f.alpha));
-        return keep_above(s, y, 0, &s->spare);
-    case AFFINE: return scale_and_shift(ctx, y, f.alpha, f.beta);
+    case AFFINE:
+        TL_TRY(tl_update(ctx, TL_BINARY_MULTIPLY, y, TL_REAL(*y, f.alpha)));
+        return tl_update(ctx, TL_BINARY_ADD, y, TL_REAL(*y, f.beta));
     case SCALED_TANH:
         TL_TRY(tl_update(ctx, TL_BINARY_MULTIPLY, y, TL_REAL(*y, f.beta)));
         TL_TRY(tl_unary(ctx, TL_UNARY_TANH, y, &y));
         return tl_update(ctx, TL_BINARY_MULTIPLY, y, TL_REAL(*y, f.alpha));
-    case HARD_SIGMOID:
-        TL_TRY(scale_and_shift(ctx, y, f.alpha, f.beta));
-        return tl_clamp(ctx, y, TL_REAL(*y, 0), TL_REAL(*y, 1), &y);
-    default: return tl_unary(ctx, unary[f.kind], y, &y);
+    default:
+        return TL_CALL(ctx, "activation", map_function(ctx, functions[f.kind].code, f.alpha, f.beta, y));
     }
 }
 
@@ -226,7 +230,7 @@ static tl_status step_plain(sweep *s, const tl_tensor *all) {
 static tl_status run_sweep(sweep *s, tl_rnn_cell cell, bool is_reversed, const tl_tensor *gates,
                            const tl_tensor *lengths, const tl_tensor *y) {
     tl_context *ctx = s->ctx;
-    tl_tensor is_live = tl_sliced(&s->flags, 1, 0, 1, 1);
+    tl_tensor is_live = s->is_live;
     for (int64_t done = 0; done < gates->shape[0]; done++) {
         const int64_t t = is_reversed ? gates->shape[0] - 1 - done : done;
         const tl_tensor all = tl_selected(gates, 0, t), now = tl_over(&t, TL_I64, NULL, 0);
@@ -272,13 +276,13 @@ static tl_status start_state(tl_context *ctx, const char *name, const tl_tensor 
 
 static tl_status allocate_buffers(tl_context *ctx, tl_step *step, tl_dtype dtype, int64_t batch,
                                   int64_t rows, sweep *s) {
-    tl_tensor *buffers[] = {&s->next_hidden, &s->next_cell, &s->spare, &s->flags, &s->recurrence};
+    tl_tensor *buffers[] = {&s->next_hidden, &s->next_cell, &s->spare, &s->recurrence};
     for (size_t i = 0; i < sizeof buffers / sizeof *buffers; i++) {
-        TL_TRY(tl_temp_view(ctx, step, buffers[i] == &s->flags ? TL_BOOL : dtype,
+        TL_TRY(tl_temp_view(ctx, step, dtype,
                             TL_SHAPE(batch, buffers[i] == &s->recurrence ? rows : s->size),
                             TL_LAYOUT_ROW_MAJOR, buffers[i]));
     }
-    return TL_OK;
+    return tl_temp_view(ctx, step, TL_BOOL, TL_SHAPE(batch, 1), TL_LAYOUT_ROW_MAJOR, &s->is_live);
 }
 
 tl_status tl_step_cells(tl_context *ctx, tl_step *step, tl_rnn_cell cell,

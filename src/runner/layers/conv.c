@@ -2,7 +2,7 @@
 #include "runner/layers/compose.h"
 #include "runner/layers/sliding.h"
 
-enum { MAX_CONV_AXES = 2 };
+enum { MAX_CONV_AXES = 3 };
 
 static tl_status read_window(tl_context *ctx, tl_step *step, tl_ints kernel, tl_sliding *window) {
     TL_TRY(tl_step_sliding(ctx, step, kernel, tl_code(step), window));
@@ -41,7 +41,18 @@ static tl_status extend_input(tl_step *step, tl_sliding *window, tl_tensor *x) {
 static tl_status convolve(tl_context *ctx, const tl_sliding *window, const tl_tensor *x,
                           const tl_tensor *weight, const tl_tensor *bias, tl_tensor **result) {
     const tl_conv_options flat = tl_sliding_options(window);
-    return tl_convolve(ctx, x, weight, bias, &flat, result);
+    if (window->rank < MAX_CONV_AXES) {
+        return tl_convolve(ctx, x, weight, bias, &flat, result);
+    }
+    tl_conv_3d_options options = {sizeof options, .groups = flat.groups, .flags = flat.flags};
+    for (size_t i = 0; i < MAX_CONV_AXES; i++) {
+        options.stride[i] = window->axes[i].stride;
+        options.dilation[i] = window->axes[i].dilation;
+        options.padding_before[i] = window->axes[i].before;
+        options.padding_after[i] = window->axes[i].after;
+        options.output_padding[i] = window->axes[i].output_padding;
+    }
+    return tl_convolve_3d(ctx, x, weight, bias, &options, result);
 }
 
 /* Inputs 0 to 2, in the dtype that they are computed in. */

@@ -27,7 +27,7 @@ static const int64_t F32_LENGTH = (int64_t)1 << 22, MAX_LENGTH = (int64_t)1 << 5
 typedef struct mapping {
     int64_t from, to;
     double scale;
-    double length;     /* `to` before it was rounded down */
+    double length;     /* `to`, before it was rounded down if it came from a scale */
     double start, end; /* of the crop, from 0 to 1 */
     bool is_wide;      /* its coordinates are computed in f64 */
 } mapping;
@@ -60,7 +60,7 @@ static double coordinate(const resizing *job, const mapping *axis, int64_t outpu
     const double i = (double)output, centre = rounded(axis, (i + 0.5) / axis->scale);
     switch (job->transform) {
     case HALF_PIXEL_SYMMETRIC: {
-        const double kept = rounded(axis, (double)axis->to / axis->length);
+        const double kept = rounded(axis, (double)axis->to / (axis->scale * (double)axis->from));
         const double offset = rounded(axis, (double)axis->from / 2 * (1 - kept));
         return rounded(axis, rounded(axis, offset + centre) - 0.5);
     }

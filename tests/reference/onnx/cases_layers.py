@@ -93,7 +93,9 @@ def col2im(d: Draw) -> Case:
     sizes, attributes = window(d, True, is_same=False)
     blocks, kernel = math.prod(positions(sizes, attributes)), attributes.pop("kernel_shape")
     x = d.tensor([d.randint(1, 2), d.randint(1, 3) * math.prod(kernel), blocks])
-    return node(d, "Col2Im", [x, np.array(sizes), np.array(kernel)], **attributes)
+    case = node(d, "Col2Im", [x, np.array(sizes), np.array(kernel)], **attributes)
+    # ONNX Runtime is wrong for several channels unless the image has two axes.
+    return case if len(sizes) == 2 else case.by_reference()
 
 
 @family("DeformConv")
@@ -119,7 +121,8 @@ def pool(d: Draw, operator: str, dtype: Any, outputs: int = 1, **others: Any) ->
     sizes, attributes = window(d, d.has(operator, "dilations"))
     if d.has(operator, "ceil_mode") and "auto_pad" not in attributes:
         attributes["ceil_mode"] = d.maybe(1, 0.5)
-    x = d.tensor([d.randint(1, 2), d.choice([1, 3, 17]), *sizes], dtype)
+    # ONNX Runtime has no index for a maximum that is the lowest of its dtype.
+    x = d.tensor([d.randint(1, 2), d.choice([1, 3, 17]), *sizes], dtype, 1 if dtype == U8 else None)
     return node(d, operator, [x], outputs, **attributes, **others)
 
 
@@ -179,7 +182,8 @@ def resize(d: Draw) -> Case:
     x = d.tensor([*each(d, 2, 1, 3), *each(d, 2, 2, 12)], d.choice([F32, U8]) if mode == "nearest" else F32)
     transformation = d.choice(TRANSFORMATIONS + ["half_pixel_symmetric"] * (d.opset >= 19))
     empty = np.zeros([0], F32) if d.opset < 13 else None
-    scales, sizes = empty, np.array([*x.shape[:2], *each(d, 2, 2, 20)])
+    scales: Array = empty
+    sizes: Array = constant(np.array([*x.shape[:2], *each(d, 2, 2, 20)]))
     # With scales, ONNX Runtime aligns corners otherwise than ONNX's tests.
     if transformation != "align_corners" and d.chance():
         scales, sizes = np.array([1, 1, *d.choices([0.5, 0.7, 1.6, 2, 3], k=2)], F32), None
@@ -381,14 +385,15 @@ def regions(d: Draw, count: int) -> Array:
 @family("RoiAlign")
 def roi_align(d: Draw) -> Case:
     x, count = d.tensor([2, d.randint(1, 5), *each(d, 2, 1, 9)]), d.randint(1, 5)
+    mode = d.choice(["avg", "max"])
     shift = d.maybe(d.choice(["half_pixel", "output_half_pixel"])) if d.opset >= 16 else None
     attributes = {key: d.maybe(d.randint(1, 4)) for key in ("output_height", "output_width")}
     case = node(
         d,
         "RoiAlign",
         [x, regions(d, count), d.tensor([count], I64, 0, 1)],
-        mode=d.choice(["avg", "max"]),
-        sampling_ratio=d.randint(0, 3),
+        mode=mode,
+        sampling_ratio=d.randint(0, 3) if mode == "avg" else 1,  # ONNX Runtime warns of others
         spatial_scale=d.maybe(0.5),
         coordinate_transformation_mode=shift,
         **attributes,

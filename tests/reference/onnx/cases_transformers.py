@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from cases import BOOL, F32, I32, I64, Array, Case, Draw, family, node
+from cases import BOOL, F32, I32, I64, Array, Case, Draw, constant, family, node
 
 
 def microsoft(d: Draw, operator: str, operands: list[Any], outputs: int = 1, **others: Any) -> Case:
@@ -154,7 +154,7 @@ def group_query_attention(d: Draw) -> Case:
         d.maybe(d.tensor([d.choice([1, batch]), d.choice([1, heads]), tokens, past + tokens]), 0.3),
         d.maybe(d.tensor([heads]), 0.2),
     ]
-    stage = d.maybe(d.randint(1, 2), 0.2) if tokens == 1 else None
+    stage = d.maybe(d.randint(1, 2), 0.2) if tokens == 1 and min(starts) == past else None
     return microsoft(
         d,
         "GroupQueryAttention",
@@ -191,11 +191,9 @@ def embed_layer_norm(d: Draw) -> Case:
     operands = [
         d.tensor(shape, I32, 0, 9),
         d.tensor(shape, I32, 0, 1) if has_segments else None,
-        d.tensor([10, 8]),
-        d.tensor([6, 8]),
-        d.tensor([2, 8]) if has_segments else None,
-        d.tensor([8]),
-        d.tensor([8]),
+        *(constant(d.tensor([rows, 8])) for rows in (10, 6)),
+        constant(d.tensor([2, 8])) if has_segments else None,
+        *(constant(d.tensor([8])) for _ in range(2)),
         d.maybe(d.tensor(shape, I32, 0, 1)),
         d.maybe(d.tensor([d.choice([1, shape[0]]), shape[1]], I32, 0, 5)),
     ]
