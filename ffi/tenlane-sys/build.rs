@@ -179,7 +179,9 @@ fn is_for_training(path: &Path) -> bool {
 
 /// Whether only ONNX models need this file of `src/`.
 fn is_for_onnx(path: &Path) -> bool {
-    ["runner", "graph", "onnx", "kernels/runner"].iter().any(|folder| path.starts_with(folder))
+    ["runner", "graph", "onnx", "kernels/runner", "kernels/int8", "ops/int8"]
+        .iter()
+        .any(|folder| path.starts_with(folder))
 }
 
 fn files_below(path: &Path) -> Vec<PathBuf> {
