@@ -19,7 +19,10 @@ static const pass passes[] = {
     {"fuse_activations", tl_fuse_activations, false},
     {"fuse_norms", tl_fuse_norms, true},
     {"fuse_attention", tl_fuse_attention, true},
-    /* The passes for quantised models go here, while DequantizeLinear is still unfolded. */
+    /* These three need DequantizeLinear, which fold_weights is the first to fold. */
+    {"fuse_dynamic_quantization", tl_fuse_dynamic_quantization, false},
+    {"fuse_qdq", tl_fuse_qdq, true},
+    {"pack_int8", tl_pack_int8, false},
     {"fold_weights", tl_fold_weights, false},
     {"fuse_linear", tl_fuse_linear, false},
     {"merge_projections", tl_merge_projections, false},

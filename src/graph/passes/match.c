@@ -148,11 +148,17 @@ static bool read_bound(const tl_graph_node *node, const char *name, size_t index
     return given == NULL || tl_is_scalar_for(given, tl_node_input(node, 0), bound);
 }
 
+bool tl_clip_bounds(const tl_graph_node *node, double *low, double *high) {
+    *low = -INFINITY;
+    *high = INFINITY;
+    return tl_node_is(node, "Clip") && read_bound(node, "min", 1, low) &&
+           read_bound(node, "max", 2, high) && *low <= *high;
+}
+
 tl_activation tl_activation_of(const tl_graph_node *node, float *slope) {
-    if (tl_node_is(node, "Clip")) {
-        double low = -INFINITY, high = INFINITY;
-        const bool is_known = read_bound(node, "min", 1, &low) && read_bound(node, "max", 2, &high);
-        return is_known && low == 0 && high == 6 ? TL_ACTIVATION_RELU6 : TL_ACTIVATION_NONE;
+    double low, high;
+    if (tl_clip_bounds(node, &low, &high)) {
+        return low == 0 && high == 6 ? TL_ACTIVATION_RELU6 : TL_ACTIVATION_NONE;
     }
     if (tl_node_is(node, "LeakyRelu")) {
         *slope = tl_node_float(node, "alpha", 0.01F);

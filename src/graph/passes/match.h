@@ -51,6 +51,9 @@ typedef struct tl_slice_bounds {
 
 bool tl_is_plain_slice(const tl_graph_node *node, tl_slice_bounds *bounds);
 
+/* Whether `node` is a Clip whose bounds are constant and in order. */
+bool tl_clip_bounds(const tl_graph_node *node, double *low, double *high);
+
 /* The activation that `node` applies to its first input, if a layer can fuse it. `*slope` is set
  * for a leaky ReLU. */
 tl_activation tl_activation_of(const tl_graph_node *node, float *slope);

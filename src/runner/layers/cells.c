@@ -102,6 +102,8 @@ tl_status tl_check_cell(tl_context *ctx, const tl_step *step, tl_rnn_cell cell, 
 typedef struct sweep {
     tl_context *ctx;
     const activation *activations;
+    const tl_projection *projection;
+    size_t direction;
     double clip;
     bool is_variant; /* input_forget, or linear_before_reset */
     int64_t size;
@@ -168,7 +170,9 @@ static tl_status add_recurrence(sweep *s, const tl_tensor *gates, int64_t first,
     const tl_tensor bias = gates_of(s, &s->r_bias, first, count);
     tl_tensor share = gates_of(s, &s->recurrence, first, count);
     tl_tensor sums = gates_of(s, gates, first, count);
-    TL_TRY(tl_gemm(s->ctx, 1, state, &r, 1, &bias, TL_INTO(share)));
+    TL_TRY(s->projection != NULL
+               ? s->projection->run(s->ctx, s->projection->user, 1, s->direction, state, &bias, TL_INTO(share))
+               : tl_gemm(s->ctx, 1, state, &r, 1, &bias, TL_INTO(share)));
     return reset != NULL ? add_product(s, &sums, &share, reset)
                          : tl_update(s->ctx, TL_BINARY_ADD, &sums, &share);
 }
@@ -286,14 +290,14 @@ static tl_status allocate_buffers(tl_context *ctx, tl_step *step, tl_dtype dtype
 }
 
 tl_status tl_step_cells(tl_context *ctx, tl_step *step, tl_rnn_cell cell,
-                        const tl_tensor *const weights[4], const tl_sequences *in,
+                        const tl_tensor *const weights[4], const tl_projection *projection, const tl_sequences *in,
                         tl_tensor **const results[3]) {
     const tl_tensor *x = in->x, *peepholes = weights[3];
     const int64_t directions = weights[1]->shape[0], rows = weights[1]->shape[1];
     const int64_t size = weights[1]->shape[2], states[] = {directions, x->shape[1], size};
     const char *variant = cell == TL_CELL_LSTM ? "input_forget" : "linear_before_reset";
     activation activations[MAX_ACTIVATIONS];
-    sweep s = {ctx, .clip = tl_attr_float(step, "clip", INFINITY),
+    sweep s = {ctx, .projection = projection, .clip = tl_attr_float(step, "clip", INFINITY),
                .is_variant = tl_attr_int(step, variant, 0) != 0, .size = size};
     tl_tensor lengths, gates, peephole;
     TL_REQUIRE(ctx, size > 0, TL_ERR_SHAPE, "R is empty");
@@ -312,7 +316,12 @@ tl_status tl_step_cells(tl_context *ctx, tl_step *step, tl_rnn_cell cell,
         const tl_tensor w = tl_selected(weights[0], 0, d), bias = tl_selected(&biases, 0, d);
         const tl_tensor w_bias = tl_sliced(&bias, 0, 0, rows, 1);
         const tl_tensor y = tl_sliced(*results[0], 2, d * size, size, 1);
-        TL_LET(step, gates, tl_linear_apply, x, &w, &w_bias, NULL);
+        s.direction = (size_t)d;
+        if (projection != NULL) {
+            TL_LET(step, gates, projection->run, projection->user, 0, s.direction, x, &w_bias);
+        } else {
+            TL_LET(step, gates, tl_linear_apply, x, &w, &w_bias, NULL);
+        }
         s.activations = activations + (size_t)d * tl_activations_of(cell);
         s.r = tl_selected(weights[1], 0, d);
         s.r = tl_transposed(&s.r, 0, 1);

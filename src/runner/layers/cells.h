@@ -25,9 +25,17 @@ typedef struct tl_sequences {
 /* Checks the step's activations and its clip. */
 tl_status tl_check_cell(tl_context *ctx, const tl_step *step, tl_rnn_cell cell, size_t directions);
 
-/* Gives the results of tl_rnn_forward. `weights` is W, R and B, whose shapes are checked, and P. */
+/* Stands in for the products of an LSTM: `x * matrix + bias`, where matrix 0 is W and 1 is R. */
+typedef struct tl_projection {
+    tl_status (*run)(tl_context *ctx, const void *user, size_t matrix, size_t direction,
+                     const tl_tensor *x, const tl_tensor *bias, tl_tensor **result);
+    const void *user;
+} tl_projection;
+
+/* Gives the results of tl_rnn_forward. `weights` is W, R and B, whose shapes are checked, and P.
+ * Unless `projection` is NULL, the elements of W and R are not read. */
 tl_status tl_step_cells(tl_context *ctx, tl_step *step, tl_rnn_cell cell,
-                        const tl_tensor *const weights[4], const tl_sequences *in,
+                        const tl_tensor *const weights[4], const tl_projection *projection, const tl_sequences *in,
                         tl_tensor **const results[3]);
 
 #endif

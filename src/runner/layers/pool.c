@@ -1,7 +1,9 @@
 /* The pools, MaxUnpool, and LRN, which pools over channels. ONNX's windows have any number of axes,
  * uneven padding and dilated averages, so they use the pooling kernels directly. */
+#include "runner/layers/pool.h"
+
 #include "core/parallel.h"
-#include "ops/image/window.h"
+#include "ops/int8/pointwise.h"
 #include "runner/layers/compose.h"
 #include "runner/layers/sliding.h"
 
@@ -168,7 +170,27 @@ static tl_status locate_maxima(tl_context *ctx, const locating_job *job) {
     return TL_OK;
 }
 
+/* Bytes stay bytes, for a window of one or two axes. */
+static tl_status max_pool_bytes(tl_context *ctx, tl_step *step) {
+    const tl_tensor *x = tl_in(step, 0);
+    tl_sliding sliding;
+    int64_t sizes[2];
+    TL_TRY(tl_step_sliding(ctx, step, (tl_ints){0}, false, &sliding));
+    TL_TRY(tl_fit_sliding(ctx, &sliding, x->shape, x->rank));
+    const tl_window window = tl_last_axes(&sliding, sizes);
+    const tl_tensor images = tl_as_image(x, sliding.rank);
+    tl_tensor **y = tl_temp(step);
+    TL_TRY(TL_CALL(ctx, "max_pool", tl_int8_max_pool(ctx, &images, &window, sizes, y)));
+    const tl_tensor view = sliding.rank == 1 ? tl_selected(*y, TL_H, 0) : **y;
+    return tl_out_view(ctx, step, 0, &view);
+}
+
 static tl_status max_pool(tl_context *ctx, tl_step *step) {
+    const tl_tensor *given = tl_in(step, 0);
+    if ((given->dtype == TL_I8 || given->dtype == TL_U8) && given->rank <= 4 &&
+        !tl_wants_out(step, 1)) {
+        return max_pool_bytes(ctx, step);
+    }
     tl_sliding window;
     tl_tensor x, *indices;
     TL_TRY(read_input(ctx, step, TL_FLOATS | TL_ONLY(TL_I8) | TL_ONLY(TL_U8), &window, &x));
@@ -183,12 +205,20 @@ static tl_status max_pool(tl_context *ctx, tl_step *step) {
     return tl_out_as(ctx, step, 0, &y, tl_in(step, 0)->dtype);
 }
 
-static tl_status average_pool(tl_context *ctx, tl_step *step) {
+tl_status tl_pool_averages(tl_context *ctx, tl_step *step, tl_tensor *x) {
     tl_sliding window;
+    TL_TRY(tl_step_sliding(ctx, step, (tl_ints){0}, false, &window));
+    TL_TRY(tl_fit_sliding(ctx, &window, x->shape, x->rank));
+    return pool(ctx, step, tl_attr_int(step, "count_include_pad", 0) ? PADDED_AVERAGE : AVERAGE,
+                &window, x);
+}
+
+static tl_status average_pool(tl_context *ctx, tl_step *step) {
+    const tl_dtype dtype = tl_in(step, 0)->dtype;
     tl_tensor x;
-    TL_TRY(read_input(ctx, step, TL_FLOATS, &window, &x));
-    TL_TRY(pool(ctx, step, tl_attr_int(step, "count_include_pad", 0) ? PADDED_AVERAGE : AVERAGE,
-                &window, &x));
+    TL_TRY(tl_check_dtype(ctx, "X", dtype, TL_FLOATS));
+    TL_TRY(tl_in_as(ctx, step, 0, tl_compute_dtype(dtype), TL_LAYOUT_CHANNELS_LAST, &x));
+    TL_TRY(tl_pool_averages(ctx, step, &x));
     return tl_out_as(ctx, step, 0, &x, tl_in(step, 0)->dtype);
 }
 

@@ -165,37 +165,41 @@ static tl_status apply(tl_context *ctx, tl_rnn_cell cell, const tl_tensor *const
     return status;
 }
 
-static tl_status recurrent(tl_context *ctx, tl_step *step) {
-    const tl_rnn_cell cell = (tl_rnn_cell)tl_code(step);
+tl_status tl_run_onnx_cells(tl_context *ctx, tl_step *step, tl_rnn_cell cell, const tl_tensor *w,
+                            const tl_tensor *r, const tl_projection *projection) {
     const tl_instruction *node = step->node;
     const tl_dtype work = tl_in(step, TL_RNN_X)->dtype == TL_F64 ? TL_F64 : TL_F32;
-    const tl_tensor *weights[] = {tl_in(step, TL_RNN_W), tl_in(step, TL_RNN_R),
-                                  tl_in(step, TL_RNN_B), tl_in(step, TL_RNN_PEEPHOLES)};
+    const tl_tensor *weights[] = {w, r, tl_in(step, TL_RNN_B), tl_in(step, TL_RNN_PEEPHOLES)};
     tl_sequences in;
     tl_tensor **results[3];
     TL_TRY(check_weights(ctx, cell, node->attributes, node->attribute_count, weights));
-    for (size_t i = 0; i < 4; i++) {
+    for (size_t i = projection != NULL ? 2 : 0; i < 4; i++) {
         TL_TRY(tl_temp_as(ctx, step, &weights[i], work, TL_LAYOUT_ANY));
     }
     TL_TRY(read_sequences(ctx, step, work, &in));
     TL_TRY(new_results(step, cell, results));
-    TL_TRY(weights[3] == NULL && tl_is_usual_rnn(cell, node->attributes, node->attribute_count)
+    TL_TRY(projection == NULL && weights[3] == NULL && tl_is_usual_rnn(cell, node->attributes, node->attribute_count)
                ? apply(ctx, cell, weights, &in, results)
-               : tl_step_cells(ctx, step, cell, weights, &in, results));
+               : tl_step_cells(ctx, step, cell, weights, projection, &in, results));
     return give_results(ctx, step, results);
 }
 
-static tl_status check(tl_context *ctx, tl_step *step) {
+static tl_status recurrent(tl_context *ctx, tl_step *step) {
+    return tl_run_onnx_cells(ctx, step, (tl_rnn_cell)tl_code(step), tl_in(step, TL_RNN_W),
+                             tl_in(step, TL_RNN_R), NULL);
+}
+
+tl_status tl_check_onnx_rnn(tl_context *ctx, tl_step *step) {
     return tl_check_cell(ctx, step, (tl_rnn_cell)tl_code(step),
                          directions_of(step->node->attributes, step->node->attribute_count));
 }
 
 const tl_operator tl_recurrent_operators[] = {
     TL_OPERATOR("RNN", recurrent, 3, 6, .outputs = 2, .code = TL_CELL_PLAIN,
-                .attributes = TL_RNN_ATTRIBUTES, .check = check),
+                .attributes = TL_RNN_ATTRIBUTES, .check = tl_check_onnx_rnn),
     TL_OPERATOR("LSTM", recurrent, 3, 8, .outputs = 3, .code = TL_CELL_LSTM,
-                .attributes = TL_LSTM_ATTRIBUTES, .check = check),
+                .attributes = TL_LSTM_ATTRIBUTES, .check = tl_check_onnx_rnn),
     TL_OPERATOR("GRU", recurrent, 3, 6, .outputs = 2, .code = TL_CELL_GRU,
-                .attributes = TL_GRU_ATTRIBUTES, .check = check),
+                .attributes = TL_GRU_ATTRIBUTES, .check = tl_check_onnx_rnn),
     {0},
 };

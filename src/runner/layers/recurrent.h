@@ -2,8 +2,7 @@
 #ifndef TL_RUNNER_LAYERS_RECURRENT_H
 #define TL_RUNNER_LAYERS_RECURRENT_H
 
-#include "runner/step.h"
-#include "tenlane/rnn.h"
+#include "runner/layers/cells.h"
 
 #define TL_RNN_ATTRIBUTES                                                   \
     "activation_alpha:F activation_beta:F activations:S clip:f hidden_size:i " \
@@ -35,5 +34,11 @@ tl_status tl_pack_onnx_rnn(tl_context *ctx, tl_rnn_cell cell, const tl_attribute
 /* Runs a step on that layer. The step has the node's outputs, its attributes `direction` and
  * `layout`, and its inputs in their places, of which W, R and B are not read. */
 tl_status tl_run_onnx_rnn(tl_context *ctx, tl_step *step, tl_rnn_cell cell, const tl_rnn *layer);
+
+/* The check and the run of RNN, LSTM and GRU, with these weights in place of the step's. The
+ * operator's `code` is its cell. */
+tl_status tl_check_onnx_rnn(tl_context *ctx, tl_step *step);
+tl_status tl_run_onnx_cells(tl_context *ctx, tl_step *step, tl_rnn_cell cell, const tl_tensor *w,
+                            const tl_tensor *r, const tl_projection *projection);
 
 #endif

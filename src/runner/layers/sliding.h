@@ -3,6 +3,7 @@
 #ifndef TL_RUNNER_LAYERS_SLIDING_H
 #define TL_RUNNER_LAYERS_SLIDING_H
 
+#include "ops/image/window.h"
 #include "runner/step.h"
 #include "tenlane/conv.h"
 
@@ -56,6 +57,19 @@ tl_status tl_fit_sliding(tl_context *ctx, tl_sliding *window, const int64_t *sha
 
 /* For a window of one or two axes that is fixed or fitted. */
 tl_conv_options tl_sliding_options(const tl_sliding *window);
+
+/* The last two axes of a fitted window, and their outputs. With one axis, the height is 1. */
+static inline tl_window tl_last_axes(const tl_sliding *window, int64_t outputs[2]) {
+    const tl_slide rows = window->rank > 1 ? window->axes[window->rank - 2]
+                                           : (tl_slide){1, 1, 1, .output = 1};
+    const tl_slide columns = window->axes[window->rank - 1];
+    outputs[0] = rows.output;
+    outputs[1] = columns.output;
+    return (tl_window){{rows.size, columns.size},
+                       {rows.stride, columns.stride},
+                       {rows.dilation, columns.dilation},
+                       {rows.before, columns.before}};
+}
 
 /* `[batch, channels]`, and then each axis's `output`. */
 void tl_sliding_shape(const tl_sliding *window, int64_t batch, int64_t channels,

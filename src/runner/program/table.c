@@ -41,6 +41,11 @@
     X(tl_grid_operators) \
     X(tl_einsum_operators) \
     /* quantized/ */ \
+    X(tl_quantize_operators) \
+    X(tl_quantized_product_operators) \
+    X(tl_qlinear_operators) \
+    X(tl_nbits_operators) \
+    X(tl_quantized_lstm_operators) \
     /* fused/ */ \
     X(tl_linear_operators) \
     X(tl_packed_conv_operators) \
