@@ -8,10 +8,11 @@
 #define PI 3.14159265358979323846
 
 static const real ATAN_REST[] = {
-    -1 / 3., 1 / 5.,   -1 / 7., 1 / 9.,   -1 / 11., 1 / 13.,  -1 / 15., 1 / 17.,  -1 / 19., 1 / 21.,
+    -1 / 3.,  1 / 5.,  -1 / 7.,  1 / 9.,  -1 / 11., 1 / 13., -1 / 15., 1 / 17., -1 / 19., 1 / 21.,
     -1 / 23., 1 / 25., -1 / 27., 1 / 29., -1 / 31., 1 / 33., -1 / 35., 1 / 37., -1 / 39.};
-static const real SINH_REST[] = {1 / 6.,        1 / 120.,        1 / 5040.,          1 / 362880.,
-                                 1 / 39916800., 1 / 6227020800., 1 / 1307674368000., 1 / 355687428096000.};
+static const real SINH_REST[] = {
+    1 / 6.,        1 / 120.,        1 / 5040.,          1 / 362880.,
+    1 / 39916800., 1 / 6227020800., 1 / 1307674368000., 1 / 355687428096000.};
 enum { ATAN_TERMS = TL_WIDTH == 64 ? 19 : 8, SINH_TERMS = TL_WIDTH == 64 ? 8 : 5 };
 
 /* Past this, 1 is lost in a sum with x, and x * x is still finite. */
@@ -122,12 +123,12 @@ TL_INLINE vint v_shifted(vuint shifted, vuint distance) {
     return (vint)shifted & (distance < TL_WIDTH);
 }
 
-#define FLOATS(name, inputs, expression)                                                     \
-    MAP_KERNEL(name##_floats) {                                                              \
-        const double *given = parameters;                                                    \
-        __attribute__((unused)) const real p = (real)given[0], q = (real)given[1],           \
-                                           r = (real)given[2];                               \
-        MAP_VECTORS(vreal, inputs, expression);                                              \
+#define FLOATS(name, inputs, expression)                                           \
+    MAP_KERNEL(name##_floats) {                                                    \
+        const double *given = parameters;                                          \
+        __attribute__((unused)) const real p = (real)given[0], q = (real)given[1], \
+                                           r = (real)given[2];                     \
+        MAP_VECTORS(vreal, inputs, expression);                                    \
     }
 #define INTEGERS(name, inputs, expression) VECTOR_KERNEL(name##_integers, vuint, inputs, expression)
 
@@ -151,7 +152,7 @@ FLOATS(shrink, 1, v_select(a < -p, a + q, v_select(a > p, a - q, v_zero())))
 FLOATS(prelu, 2, v_select(a < 0, (a * b), a))
 FLOATS(fmod, 2, v_fmod(a, b))
 
-INTEGERS(prelu, 2, v_select_int((vint)a < 0, (vint)(a * b), (vint)a))
+INTEGERS(prelu, 2, v_select_int((vint)a < 0, (vint)(a *b), (vint)a))
 INTEGERS(not, 1, ~a)
 INTEGERS(and, 2, (a & b))
 INTEGERS(or, 2, a | b)

@@ -23,7 +23,8 @@ double tl_reduce_by_half_pi(double x, bool *odd) {
     uint64_t bits;
     memcpy(&bits, &x, sizeof bits);
     const uint64_t implicit = (uint64_t)1 << 52, mantissa = (bits & (implicit - 1)) | implicit;
-    /* x is mantissa * 2^exponent, so the bits before `first` add only even numbers to x * 2 / pi. */
+    /* x is mantissa * 2^exponent, so the bits before `first` add only even numbers to x * 2 / pi.
+     */
     const int exponent = (int)(bits >> 52) - 1075;
     const unsigned first = (unsigned)(63 + exponent);
     const uint128 turns = (mantissa * word_at(first) << 64) + mantissa * word_at(first + 64) +

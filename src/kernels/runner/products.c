@@ -4,16 +4,16 @@
 #include <math.h>
 #include <string.h>
 
-#define RUNNING_PRODUCT(name, type)                          \
-    void name(const tl_rows *rows, const void *parameters) { \
-        (void)parameters;                                    \
-        for (size_t row = 0; row < rows->count; row++) {     \
-            type product = 1;                                \
-            for (size_t i = 0; i < rows->length; i++) {      \
+#define RUNNING_PRODUCT(name, type)                                 \
+    void name(const tl_rows *rows, const void *parameters) {        \
+        (void)parameters;                                           \
+        for (size_t row = 0; row < rows->count; row++) {            \
+            type product = 1;                                       \
+            for (size_t i = 0; i < rows->length; i++) {             \
                 product *= ((const type *)tl_row(rows, 0, row))[i]; \
-                ((type *)tl_row(rows, 1, row))[i] = product; \
-            }                                                \
-        }                                                    \
+                ((type *)tl_row(rows, 1, row))[i] = product;        \
+            }                                                       \
+        }                                                           \
     }
 
 RUNNING_PRODUCT(tl_running_product, double)

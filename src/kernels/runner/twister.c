@@ -11,7 +11,8 @@ typedef struct twister {
 static uint32_t next_word(twister *state) {
     const size_t at = state->at;
     state->at = (at + 1) % WORDS;
-    const uint32_t joined = (state->words[at] & 0x80000000) | (state->words[state->at] & 0x7fffffff);
+    const uint32_t joined =
+        (state->words[at] & 0x80000000) | (state->words[state->at] & 0x7fffffff);
     uint32_t y = state->words[(at + MIDDLE) % WORDS] ^ joined >> 1 ^ (joined & 1) * 0x9908b0df;
     state->words[at] = y;
     y ^= y >> 11;

@@ -82,12 +82,12 @@ static void merge_indices(size_t count, void *const *operands, const void *param
 tl_status tl_merge_indices(tl_context *ctx, const tl_tensor *indices, int64_t size,
                            const tl_tensor *positions) {
     _Atomic int64_t lowest = INT64_MAX, highest = INT64_MIN;
-    tl_map(ctx, &(tl_map_job){.kernel = merge_indices,
-                              .parameters = &(merging){size, &lowest, &highest},
-                              .element_cycles = 1.5,
-                              .operand_count = 2,
-                              .operands = {{positions, TL_I64, TL_READ_WRITE},
-                                           {indices, TL_I64, TL_READ}}});
+    tl_map(ctx, &(tl_map_job){
+                    .kernel = merge_indices,
+                    .parameters = &(merging){size, &lowest, &highest},
+                    .element_cycles = 1.5,
+                    .operand_count = 2,
+                    .operands = {{positions, TL_I64, TL_READ_WRITE}, {indices, TL_I64, TL_READ}}});
     TL_REQUIRE(ctx, lowest > highest, TL_ERR_INDEX,
                "index %" PRId64 " is out of range for an axis of size %" PRId64,
                (int64_t)(lowest < 0 ? lowest : highest), size);

@@ -16,7 +16,8 @@ static tl_status constant_of_shape(tl_context *ctx, tl_step *step) {
     tl_ints shape;
     tl_tensor shaped, *one = NULL;
     TL_TRY(tl_in_ints(ctx, step, 0, &shape));
-    TL_TRY(tl_describe(ctx, value != NULL ? value->dtype : TL_F32, shape.items, shape.count, &shaped));
+    TL_TRY(
+        tl_describe(ctx, value != NULL ? value->dtype : TL_F32, shape.items, shape.count, &shaped));
     TL_TRY(tl_temp_new(ctx, step, shaped.dtype, NULL, 0, &one));
     memcpy(one->data, value != NULL ? (const void *)value->data : &(float){0}, tl_bytes(one));
     const tl_tensor view = tl_broadcast_to(one, shaped.shape, shaped.rank);
@@ -35,7 +36,8 @@ static tl_status range(tl_context *ctx, tl_step *step) {
     }
     if (tl_is_float(dtype)) {
         const bool is_empty = floats[2] > 0 ? floats[1] < floats[0] : floats[1] > floats[0];
-        return tl_tensor_arange(ctx, dtype, floats[0], floats[!is_empty], floats[2], tl_out(step, 0));
+        return tl_tensor_arange(ctx, dtype, floats[0], floats[!is_empty], floats[2],
+                                tl_out(step, 0));
     }
     const bool is_empty = ints[2] > 0 ? ints[1] < ints[0] : ints[1] > ints[0];
     return tl_tensor_arange_int(ctx, dtype, ints[0], ints[!is_empty], ints[2], tl_out(step, 0));
@@ -57,7 +59,8 @@ static tl_status eye_like(tl_context *ctx, tl_step *step) {
 }
 
 const tl_operator tl_creation_operators[] = {
-    TL_OPERATOR("ConstantOfShape", constant_of_shape, 1, 1, .attributes = "value:t", .check = check_value),
+    TL_OPERATOR("ConstantOfShape", constant_of_shape, 1, 1, .attributes = "value:t",
+                .check = check_value),
     TL_OPERATOR("Range", range, 3, 3, .attributes = "stash_type:i"),
     TL_OPERATOR("EyeLike", eye_like, 1, 1, .attributes = "dtype:d k:i"),
     {0},

@@ -22,7 +22,7 @@ static tl_status error_function(tl_context *ctx, tl_step *step) {
         return unary(ctx, step);
     }
     tl_tensor **y = tl_temp(step);
-    TL_TRY(tl_cast(ctx, x, TL_F64, y));
+    TL_TRY(tl_cast(ctx, x, TL_F32, y));
     TL_TRY(tl_unary(ctx, TL_UNARY_ERF, *y, y));
     return tl_out_cast(ctx, step, *y, x->dtype);
 }
@@ -47,7 +47,10 @@ static tl_status is_infinite(tl_context *ctx, tl_step *step) {
         TL_TRY(tl_unary(ctx, TL_UNARY_ABS, x, magnitude));
         x = *magnitude;
     }
-    TL_TRY(tl_temp_scalar(ctx, step, x->dtype, positive ? INFINITY : negative ? -INFINITY : NAN,
+    TL_TRY(tl_temp_scalar(ctx, step, x->dtype,
+                          positive   ? INFINITY
+                          : negative ? -INFINITY
+                                     : NAN,
                           &sought));
     return tl_binary(ctx, TL_BINARY_EQUAL, x, sought, tl_out(step, 0));
 }
@@ -112,8 +115,8 @@ static tl_dtype power_dtype(tl_dtype base, tl_dtype exponent, double only) {
     if (!tl_is_float(base) && !tl_is_float(exponent)) {
         return TL_I64;
     }
-    const bool fits_f32 =
-        exponent == TL_F32 || tl_is_narrow(exponent) || (fabs(only) < 0x1p24 && (float)only == only);
+    const bool fits_f32 = exponent == TL_F32 || tl_is_narrow(exponent) ||
+                          (fabs(only) < 0x1p24 && (float)only == only);
     return tl_compute_dtype(base) == TL_F32 && fits_f32 ? TL_F32 : TL_F64;
 }
 

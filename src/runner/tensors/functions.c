@@ -25,13 +25,14 @@ static tl_status map_inputs(tl_context *ctx, tl_step *step, const function_call 
     if (!tl_is_float(work) && call->function == TL_FUNCTION_SHRINK) {
         work = TL_F64;
     }
-    const tl_kernel_pair pair = tl_function_kernels_for(ctx->isa, work)->by_function[call->function];
-    tl_map(ctx,
-           &(tl_map_job){.kernel = tl_is_float(work) ? pair.floats : pair.integers,
-                         .parameters = call->parameters,
-                         .element_cycles = call->function <= TL_FUNCTION_ELU ? 2 : 0.4,
-                         .operand_count = b != NULL ? 3 : 2,
-                         .operands = {{y, work, TL_WRITE}, {a, work, TL_READ}, {b, work, TL_READ}}});
+    const tl_kernel_pair pair =
+        tl_function_kernels_for(ctx->isa, work)->by_function[call->function];
+    tl_map(ctx, &(tl_map_job){
+                    .kernel = tl_is_float(work) ? pair.floats : pair.integers,
+                    .parameters = call->parameters,
+                    .element_cycles = call->function <= TL_FUNCTION_ELU ? 2 : 0.4,
+                    .operand_count = b != NULL ? 3 : 2,
+                    .operands = {{y, work, TL_WRITE}, {a, work, TL_READ}, {b, work, TL_READ}}});
     return TL_OK;
 }
 
@@ -67,7 +68,8 @@ static tl_status selu(tl_context *ctx, tl_step *step) {
 }
 
 static tl_status hard_sigmoid(tl_context *ctx, tl_step *step) {
-    const double alpha = tl_attr_float(step, "alpha", 0.2F), beta = tl_attr_float(step, "beta", 0.5F);
+    const double alpha = tl_attr_float(step, "alpha", 0.2F),
+                 beta = tl_attr_float(step, "beta", 0.5F);
     return apply(ctx, step, (function_call){TL_FUNCTION_HARD_SIGMOID, TL_FLOATS, {alpha, beta}});
 }
 

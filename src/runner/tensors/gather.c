@@ -4,7 +4,8 @@
 #include "runner/tensors/positions.h"
 #include "tenlane/index.h"
 
-/* Replaces `axis` of `x` by the axes of `positions`, whose first `batch` are those of `x` instead. */
+/* Replaces `axis` of `x` by the axes of `positions`, whose first `batch` are those of `x` instead.
+ */
 static tl_status take_slices(tl_context *ctx, tl_step *step, const tl_tensor *x, size_t axis,
                              tl_tensor positions, size_t batch) {
     TL_TRY(tl_check_any_input(ctx, "data", x));
@@ -40,8 +41,8 @@ static tl_status take_one(tl_context *ctx, tl_step *step, size_t axis) {
     TL_REQUIRE(ctx, index >= -size && index < size, TL_ERR_INDEX,
                "index %" PRId64 " is out of range for an axis of size %" PRId64, index, size);
     index += index < 0 ? size : 0;
-    const tl_tensor view = tl_in(step, 1)->rank == 0 ? tl_selected(x, axis, index)
-                                                     : tl_sliced(x, axis, index, 1, 1);
+    const tl_tensor view =
+        tl_in(step, 1)->rank == 0 ? tl_selected(x, axis, index) : tl_sliced(x, axis, index, 1, 1);
     return tl_out_view(ctx, step, 0, &view);
 }
 

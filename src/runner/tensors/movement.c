@@ -97,7 +97,8 @@ static tl_status move_blocks(tl_context *ctx, tl_step *step) {
     const bool channel_first = tl_attr_choice(step, "mode") != 0;
     const int64_t column = channel_first ? strides[1] : strides[1] * channels;
     const int64_t split[TL_MAX_RANK] = {strides[0], channel_first ? strides[1] * area : strides[1],
-                                        strides[2], column * block, strides[3], column};
+                                        strides[2], column * block,
+                                        strides[3], column};
     in_depth.rank = in_space.rank;
     memcpy(in_depth.shape, in_space.shape, sizeof in_depth.shape);
     memcpy(in_depth.strides, split, sizeof split);
@@ -106,7 +107,8 @@ static tl_status move_blocks(tl_context *ctx, tl_step *step) {
 }
 
 static tl_status check_sequence_axes(tl_context *ctx, tl_step *step) {
-    const int64_t batch = tl_attr_int(step, "batch_axis", 1), time = tl_attr_int(step, "time_axis", 0);
+    const int64_t batch = tl_attr_int(step, "batch_axis", 1),
+                  time = tl_attr_int(step, "time_axis", 0);
     TL_REQUIRE(ctx, (batch == 0 && time == 1) || (batch == 1 && time == 0), TL_ERR_FORMAT,
                "one of batch_axis and time_axis must be 0, and the other 1");
     return TL_OK;
@@ -121,7 +123,8 @@ static tl_status reverse_sequence(tl_context *ctx, tl_step *step) {
     TL_TRY(tl_check_rank(ctx, "input", x, 2, TL_MAX_RANK));
     TL_TRY(tl_in_ints(ctx, step, 1, &lengths));
     TL_TRY(tl_check_length(ctx, "sequence_lens", lengths, (size_t)x->shape[batch]));
-    TL_TRY(tl_result(ctx, tl_out(step, 0), &(tl_result_spec){x->dtype, x->shape, x->rank, .like = x}, &y));
+    TL_TRY(tl_result(ctx, tl_out(step, 0),
+                     &(tl_result_spec){x->dtype, x->shape, x->rank, .like = x}, &y));
     tl_copy_elements(ctx, x, y);
     for (size_t i = 0; i < lengths.count; i++) {
         const int64_t length = lengths.items[i];

@@ -44,11 +44,13 @@ static tl_status check_tokens(tl_context *ctx, tl_step *step) {
 
 static tl_status open_pool(tl_context *ctx, tl_step *step, void *state) {
     pool *known = state;
-    const tl_ints tokens = tl_attr_ints(step, "pool_int64s"), starts = tl_attr_ints(step, "ngram_counts");
+    const tl_ints tokens = tl_attr_ints(step, "pool_int64s"),
+                  starts = tl_attr_ints(step, "ngram_counts");
     const tl_ints columns = tl_attr_ints(step, "ngram_indexes");
     const int64_t shortest = tl_attr_int(step, "min_gram_length", 0);
     const int64_t longest = tl_attr_int(step, "max_gram_length", 0);
-    TL_REQUIRE(ctx, shortest >= 1 && longest >= shortest && tl_attr_int(step, "max_skip_count", 0) >= 0,
+    TL_REQUIRE(ctx,
+               shortest >= 1 && longest >= shortest && tl_attr_int(step, "max_skip_count", 0) >= 0,
                TL_ERR_FORMAT, "the lengths or the skips of the n-grams are out of range");
     known->shortest = (size_t)shortest;
     known->longest = tl_min_size((size_t)longest, starts.count);
@@ -58,7 +60,8 @@ static tl_status open_pool(tl_context *ctx, tl_step *step, void *state) {
         known->columns = tl_max_int(known->columns, columns.items[i] + 1);
     }
     const tl_attribute *weights = tl_attr(step, "weights");
-    TL_REQUIRE(ctx, weights == NULL || weights->count == 0 || weights->count >= (size_t)known->columns,
+    TL_REQUIRE(ctx,
+               weights == NULL || weights->count == 0 || weights->count >= (size_t)known->columns,
                TL_ERR_FORMAT, "weights has fewer elements than the result has columns");
     known->sorted = tl_allocate(ctx, columns.count * (sizeof(void *) + sizeof(ngram)));
     TL_TRY(tl_allocated(known->sorted));
@@ -71,7 +74,8 @@ static tl_status open_pool(tl_context *ctx, tl_step *step, void *state) {
                        (end - start) / length <= columns.count - known->count,
                    TL_ERR_FORMAT, "ngram_counts does not fit the pool and ngram_indexes");
         for (size_t at = start; at < end; at += length, known->count++) {
-            entries[known->count] = (ngram){tokens.items + at, length, 1, columns.items[known->count]};
+            entries[known->count] =
+                (ngram){tokens.items + at, length, 1, columns.items[known->count]};
             known->sorted[known->count] = &entries[known->count];
         }
     }
@@ -120,7 +124,8 @@ static tl_status vectorize(tl_context *ctx, tl_step *step) {
         count_ngrams(known, (const int64_t *)x->data + row * length, (size_t)length,
                      (size_t)tl_attr_int(step, "max_skip_count", 0), counts);
         for (int64_t i = 0; mode != TF && i < known->columns; i++) {
-            counts[i] = (mode == IDF && counts[i] > 0 ? 1 : counts[i]) * (weighs ? weights->floats[i] : 1);
+            counts[i] =
+                (mode == IDF && counts[i] > 0 ? 1 : counts[i]) * (weighs ? weights->floats[i] : 1);
         }
     }
     return TL_OK;
@@ -131,6 +136,7 @@ const tl_operator tl_ngram_operators[] = {
                 .attributes = "mode:s!=TF|IDF|TFIDF min_gram_length:i! max_gram_length:i! "
                               "max_skip_count:i! ngram_counts:I! ngram_indexes:I! pool_int64s:I "
                               "pool_strings:S weights:F",
-                .check = check_tokens, .open = open_pool, .close = close_pool, .state_size = sizeof(pool)),
+                .check = check_tokens, .open = open_pool, .close = close_pool,
+                .state_size = sizeof(pool)),
     {0},
 };

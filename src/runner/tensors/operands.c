@@ -5,8 +5,8 @@
 #include "tenlane/view.h"
 #include "tensor/copy.h"
 
-tl_status tl_list_axes(tl_context *ctx, tl_ints given, size_t rank, size_t default_count,
-                       tl_axis_list *axes) {
+tl_status tl_read_axis_list(tl_context *ctx, tl_ints given, size_t rank, size_t default_count,
+                            tl_axis_list *axes) {
     *axes = (tl_axis_list){.count = given.items != NULL ? given.count : default_count};
     for (size_t i = 0; i < axes->count; i++) {
         size_t axis = 0;

@@ -1,4 +1,5 @@
-/* What the operators of this folder share: reading lists of axes, and making operands and outputs. */
+/* What the operators of this folder share: reading lists of axes, and making operands and outputs.
+ */
 #ifndef TL_RUNNER_TENSORS_OPERANDS_H
 #define TL_RUNNER_TENSORS_OPERANDS_H
 
@@ -13,8 +14,8 @@ typedef struct tl_axis_list {
 
 /* Resolves distinct axes of a tensor of this rank. If none were given, they are the first
  * `default_count`. */
-tl_status tl_list_axes(tl_context *ctx, tl_ints given, size_t rank, size_t default_count,
-                       tl_axis_list *axes);
+tl_status tl_read_axis_list(tl_context *ctx, tl_ints given, size_t rank, size_t default_count,
+                            tl_axis_list *axes);
 
 /* The attribute `axis`, as an axis of the first input. */
 static inline tl_status tl_attr_axis(tl_context *ctx, const tl_step *step, int64_t fallback,

@@ -27,7 +27,8 @@ static tl_status hardmax(tl_context *ctx, tl_step *step) {
         return tl_out_forward(ctx, step, 0, 0);
     }
     if (flattens) {
-        TL_TRY(tl_temp_reshape(ctx, step, &rows, (int64_t[]){tl_shape_count(x->shape, axis), -1}, 2));
+        TL_TRY(
+            tl_temp_reshape(ctx, step, &rows, (int64_t[]){tl_shape_count(x->shape, axis), -1}, 2));
         axis = 1;
     }
     tl_tensor **largest = tl_temp(step), **y = tl_temp(step);
@@ -51,10 +52,13 @@ static tl_status top_k(tl_context *ctx, tl_step *step) {
 #define ARG_ATTRIBUTES "axis:i keepdims:i select_last_index:i"
 
 const tl_operator tl_order_operators[] = {
-    TL_OPERATOR("ArgMax", arg_extreme, 1, 1, .code = TL_REDUCE_ARGMAX, .attributes = ARG_ATTRIBUTES),
-    TL_OPERATOR("ArgMin", arg_extreme, 1, 1, .code = TL_REDUCE_ARGMIN, .attributes = ARG_ATTRIBUTES),
+    TL_OPERATOR("ArgMax", arg_extreme, 1, 1, .code = TL_REDUCE_ARGMAX,
+                .attributes = ARG_ATTRIBUTES),
+    TL_OPERATOR("ArgMin", arg_extreme, 1, 1, .code = TL_REDUCE_ARGMIN,
+                .attributes = ARG_ATTRIBUTES),
     TL_OPERATOR("Hardmax", hardmax, 1, 1, .attributes = "axis:i"),
     TL_OPERATOR("TopK", top_k, 1, 1, .outputs = 2, .until = 9, .attributes = "axis:i k:i!"),
-    TL_OPERATOR("TopK", top_k, 2, 2, .outputs = 2, .since = 10, .attributes = "axis:i largest:i sorted:i"),
+    TL_OPERATOR("TopK", top_k, 2, 2, .outputs = 2, .since = 10,
+                .attributes = "axis:i largest:i sorted:i"),
     {0},
 };

@@ -61,17 +61,19 @@ static tl_status pad_by(tl_context *ctx, tl_step *step, const padding *how) {
         TL_REQUIRE(ctx,
                    !__builtin_add_overflow(before, after, &shape[axis]) &&
                        !__builtin_add_overflow(shape[axis], size, &shape[axis]) && shape[axis] >= 0,
-                   TL_ERR_SHAPE, "axis %zu of %s cannot be padded by %" PRId64 " and %" PRId64, axis,
-                   tl_shape_of(x).text, before, after);
+                   TL_ERR_SHAPE, "axis %zu of %s cannot be padded by %" PRId64 " and %" PRId64,
+                   axis, tl_shape_of(x).text, before, after);
         const int64_t start = -tl_clamp_int(before, -size, 0);
-        kept = tl_sliced(&kept, axis, start, size - start + tl_clamp_int(after, start - size, 0), 1);
+        kept =
+            tl_sliced(&kept, axis, start, size - start + tl_clamp_int(after, start - size, 0), 1);
         offsets[axis] = tl_clamp_int(before, 0, shape[axis]);
         changes |= before != 0 || after != 0;
     }
     if (!changes) {
         return tl_out_view(ctx, step, 0, x);
     }
-    TL_TRY(tl_result(ctx, tl_out(step, 0), &(tl_result_spec){x->dtype, shape, x->rank, .like = x}, &y));
+    TL_TRY(tl_result(ctx, tl_out(step, 0), &(tl_result_spec){x->dtype, shape, x->rank, .like = x},
+                     &y));
     if (tl_count(&kept) == 0) {
         TL_REQUIRE(ctx, how->mode == CONSTANT || tl_count(y) == 0, TL_ERR_SHAPE,
                    "no element of %s is left to pad with", tl_shape_of(x).text);
@@ -98,7 +100,7 @@ static tl_status pad(tl_context *ctx, tl_step *step) {
     tl_axis_list axes;
     TL_TRY(tl_attr_or_in_ints(ctx, step, "pads", 1, &amounts));
     TL_TRY(tl_in_ints(ctx, step, 3, &given));
-    TL_TRY(tl_list_axes(ctx, given, rank, rank, &axes));
+    TL_TRY(tl_read_axis_list(ctx, given, rank, rank, &axes));
     TL_TRY(tl_check_length(ctx, "pads", amounts, 2 * axes.count));
     if (how.mode == CONSTANT && tl_has_in(step, 2)) {
         TL_TRY(tl_in_scalar(ctx, step, 2, "constant_value", &how.value));
@@ -117,7 +119,7 @@ static tl_status center_crop_pad(tl_context *ctx, tl_step *step) {
     tl_ints sizes;
     tl_axis_list axes;
     TL_TRY(tl_in_ints(ctx, step, 1, &sizes));
-    TL_TRY(tl_list_axes(ctx, tl_attr_ints(step, "axes"), x->rank, x->rank, &axes));
+    TL_TRY(tl_read_axis_list(ctx, tl_attr_ints(step, "axes"), x->rank, x->rank, &axes));
     TL_TRY(tl_check_length(ctx, "shape", sizes, axes.count));
     for (size_t i = 0; i < axes.count; i++) {
         const int64_t size = sizes.items[i];
@@ -134,6 +136,7 @@ const tl_operator tl_padding_operators[] = {
                 .attributes = "pads:I! value:f mode:s=constant|reflect|edge"),
     TL_OPERATOR("Pad", pad, 2, 4, .since = 11, .flags = TL_ONE_CALL,
                 .attributes = "mode:s=constant|reflect|edge|wrap"),
-    TL_OPERATOR("CenterCropPad", center_crop_pad, 2, 2, .flags = TL_ONE_CALL, .attributes = "axes:I"),
+    TL_OPERATOR("CenterCropPad", center_crop_pad, 2, 2, .flags = TL_ONE_CALL,
+                .attributes = "axes:I"),
     {0},
 };

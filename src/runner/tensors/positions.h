@@ -4,8 +4,8 @@
 
 #include "runner/step.h"
 
-/* Sets `*positions` to a view of an intermediate, in the shape of `indices`, which are along an axis
- * of this size. */
+/* Sets `*positions` to a view of an intermediate, in the shape of `indices`, which are along an
+ * axis of this size. */
 tl_status tl_positions_along(tl_context *ctx, tl_step *step, const tl_tensor *indices, int64_t size,
                              tl_tensor *positions);
 

@@ -34,9 +34,10 @@ static tl_status draw(tl_context *ctx, tl_step *step) {
     if (tl_code(step) == BERNOULLI) {
         return tl_random_bernoulli_each(ctx, x, y);
     }
-    return tl_code(step) == NORMAL
-               ? tl_random_normal(ctx, tl_attr_float(step, "mean", 0), tl_attr_float(step, "scale", 1), y)
-               : tl_random_uniform(ctx, tl_attr_float(step, "low", 0), tl_attr_float(step, "high", 1), y);
+    return tl_code(step) == NORMAL ? tl_random_normal(ctx, tl_attr_float(step, "mean", 0),
+                                                      tl_attr_float(step, "scale", 1), y)
+                                   : tl_random_uniform(ctx, tl_attr_float(step, "low", 0),
+                                                       tl_attr_float(step, "high", 1), y);
 }
 
 static tl_status sample(tl_context *ctx, tl_step *step) {
@@ -61,7 +62,8 @@ static tl_status drop(tl_context *ctx, tl_step *step, double ratio) {
     tl_tensor *mask = NULL, **y = tl_out(step, 0);
     TL_TRY(tl_out_new(ctx, step, 1, TL_BOOL, x->shape, x->rank, &mask));
     if (seed != NULL) {
-        tl_twister_mask((uint32_t)seed->integer, ratio, (size_t)tl_count(mask), (uint8_t *)mask->data);
+        tl_twister_mask((uint32_t)seed->integer, ratio, (size_t)tl_count(mask),
+                        (uint8_t *)mask->data);
     } else {
         TL_TRY(tl_random_bernoulli(ctx, 1 - ratio, mask));
     }
@@ -87,7 +89,7 @@ static tl_status dropout(tl_context *ctx, tl_step *step) {
     return tl_out_forward(ctx, step, 0, 0);
 }
 
-#define RANDOM(name, inputs, kind, others)                                   \
+#define RANDOM(name, inputs, kind, others)                                        \
     TL_OPERATOR(name, sample, inputs, inputs, .flags = TL_RANDOM, .code = (kind), \
                 .attributes = "dtype:d seed:f" others)
 
@@ -99,6 +101,7 @@ const tl_operator tl_random_operators[] = {
     RANDOM("Bernoulli", 1, BERNOULLI, ""),
     RANDOM("Multinomial", 1, MULTINOMIAL, " sample_size:i"),
     TL_OPERATOR("Dropout", dropout, 1, 1, .outputs = 2, .until = 11, .attributes = "ratio:f"),
-    TL_OPERATOR("Dropout", dropout, 1, 3, .outputs = 2, .since = 12, .flags = TL_RANDOM, .attributes = "seed:i"),
+    TL_OPERATOR("Dropout", dropout, 1, 3, .outputs = 2, .since = 12, .flags = TL_RANDOM,
+                .attributes = "seed:i"),
     {0},
 };

@@ -71,7 +71,7 @@ static tl_status reduce(tl_context *ctx, tl_step *step) {
     TL_TRY(tl_attr_or_in_ints(ctx, step, "axes", 1, &given));
     given.items = given.count != 0 ? given.items : NULL;
     const bool none_is_none = tl_attr_int(step, "noop_with_empty_axes", 0) != 0;
-    TL_TRY(tl_list_axes(ctx, given, rank, none_is_none ? 0 : rank, &axes));
+    TL_TRY(tl_read_axis_list(ctx, given, rank, none_is_none ? 0 : rank, &axes));
     return reduce_over(ctx, step, &axes);
 }
 
@@ -114,10 +114,10 @@ static tl_status cumulate(tl_context *ctx, tl_step *step) {
 }
 
 /* The axes are an attribute before opset `moved`, and then an input. */
-#define REDUCTION(name, op, moved)                                                               \
-    TL_OPERATOR(name, reduce, 1, 1, .until = (moved)-1, .code = (op),                            \
-                .attributes = "axes:I keepdims:i"),                                              \
-        TL_OPERATOR(name, reduce, 1, 2, .since = (moved), .code = (op),                          \
+#define REDUCTION(name, op, moved)                                      \
+    TL_OPERATOR(name, reduce, 1, 1, .until = (moved)-1, .code = (op),   \
+                .attributes = "axes:I keepdims:i"),                     \
+        TL_OPERATOR(name, reduce, 1, 2, .since = (moved), .code = (op), \
                     .attributes = "keepdims:i noop_with_empty_axes:i")
 
 const tl_operator tl_reduction_operators[] = {
@@ -131,7 +131,9 @@ const tl_operator tl_reduction_operators[] = {
     REDUCTION("ReduceLogSumExp", TL_REDUCE_LOG_SUM_EXP, 18),
     REDUCTION("ReduceSumSquare", SUM_SQUARE, 18),
     REDUCTION("ReduceLogSum", LOG_SUM, 18),
-    TL_OPERATOR("CumSum", cumulate, 2, 2, .code = TL_REDUCE_SUM, .attributes = "exclusive:i reverse:i"),
-    TL_OPERATOR("CumProd", cumulate, 2, 2, .code = TL_REDUCE_PRODUCT, .attributes = "exclusive:i reverse:i"),
+    TL_OPERATOR("CumSum", cumulate, 2, 2, .code = TL_REDUCE_SUM,
+                .attributes = "exclusive:i reverse:i"),
+    TL_OPERATOR("CumProd", cumulate, 2, 2, .code = TL_REDUCE_PRODUCT,
+                .attributes = "exclusive:i reverse:i"),
     {0},
 };

@@ -93,7 +93,8 @@ static tl_status tensor_scatter(tl_context *ctx, tl_step *step) {
         TL_REQUIRE(ctx, is_circular || (given >= 0 && given <= size - length), TL_ERR_INDEX,
                    "%" PRId64 " positions from %" PRId64 " do not fit a cache of %" PRId64, length,
                    given, size);
-        const tl_tensor from = tl_selected(update, 0, (int64_t)i), to = tl_selected(y, 0, (int64_t)i);
+        const tl_tensor from = tl_selected(update, 0, (int64_t)i),
+                        to = tl_selected(y, 0, (int64_t)i);
         const int64_t fitting = tl_min_int(length, size - start);
         TL_TRY(copy_span(ctx, &from, 0, fitting, axis - 1, &to, start));
         TL_TRY(copy_span(ctx, &from, fitting, length - fitting, axis - 1, &to, 0));
@@ -105,6 +106,7 @@ const tl_operator tl_scatter_operators[] = {
     TL_OPERATOR("Scatter", scatter_elements, 3, 3, .attributes = "axis:i"),
     TL_OPERATOR("ScatterElements", scatter_elements, 3, 3, .attributes = "axis:i " REDUCTION),
     TL_OPERATOR("ScatterND", scatter_nd, 3, 3, .attributes = REDUCTION),
-    TL_OPERATOR("TensorScatter", tensor_scatter, 2, 3, .attributes = "axis:i mode:s=linear|circular"),
+    TL_OPERATOR("TensorScatter", tensor_scatter, 2, 3,
+                .attributes = "axis:i mode:s=linear|circular"),
     {0},
 };

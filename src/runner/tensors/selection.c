@@ -5,7 +5,8 @@
 #include "tensor/copy.h"
 
 /* Sets `*axis` to the attribute, or if there is none, flattens `*x`. */
-static tl_status axis_or_flatten(tl_context *ctx, tl_step *step, const tl_tensor **x, size_t *axis) {
+static tl_status axis_or_flatten(tl_context *ctx, tl_step *step, const tl_tensor **x,
+                                 size_t *axis) {
     return tl_attr(step, "axis") != NULL
                ? tl_attr_axis(ctx, step, 0, axis)
                : tl_temp_reshape(ctx, step, x, (int64_t[]){tl_count(*x)}, 1);
@@ -52,16 +53,16 @@ static tl_status one_hot(tl_context *ctx, tl_step *step) {
         int64_t index = ((const volatile int64_t *)indices->data)[i];
         index += index < 0 && tl_opset(step) >= 11 ? depth : 0;
         if (index >= 0 && index < depth) {
-            memcpy(y->data + (size_t)((i / inner * depth + index) * inner + i % inner) * size, on.data,
-                   size);
+            memcpy(y->data + (size_t)((i / inner * depth + index) * inner + i % inner) * size,
+                   on.data, size);
         }
     }
     return TL_OK;
 }
 
 /* Numbers the groups by their first members, where `groups` had them in ascending order. */
-static tl_status number_by_appearance(tl_context *ctx, tl_step *step, int64_t *groups, int64_t count,
-                                      int64_t distinct) {
+static tl_status number_by_appearance(tl_context *ctx, tl_step *step, int64_t *groups,
+                                      int64_t count, int64_t distinct) {
     int64_t *numbers = tl_temp_bytes(ctx, step, (size_t)distinct * sizeof *numbers), seen = 0;
     TL_TRY(tl_allocated(numbers));
     memset(numbers, 0, (size_t)distinct * sizeof *numbers);

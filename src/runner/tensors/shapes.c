@@ -74,7 +74,7 @@ static tl_status squeeze(tl_context *ctx, tl_step *step) {
     tl_ints given;
     tl_axis_list axes;
     TL_TRY(tl_attr_or_in_ints(ctx, step, "axes", 1, &given));
-    TL_TRY(tl_list_axes(ctx, given, x->rank, 0, &axes));
+    TL_TRY(tl_read_axis_list(ctx, given, x->rank, 0, &axes));
     tl_tensor view = *x;
     view.rank = 0;
     for (size_t axis = 0; axis < x->rank; axis++) {
@@ -97,7 +97,7 @@ static tl_status unsqueeze(tl_context *ctx, tl_step *step) {
     TL_TRY(tl_attr_or_in_ints(ctx, step, "axes", 1, &given));
     const size_t rank = view.rank + given.count;
     TL_TRY(tl_check_shape_argument(ctx, view.shape, rank));
-    TL_TRY(tl_list_axes(ctx, given, rank, 0, &axes));
+    TL_TRY(tl_read_axis_list(ctx, given, rank, 0, &axes));
     for (size_t axis = 0; axis < rank; axis++) {
         if (tl_has_axis(axes.set, axis)) {
             view = tl_unsqueezed(&view, axis);
@@ -111,7 +111,7 @@ static tl_status transpose(tl_context *ctx, tl_step *step) {
     const tl_ints given = tl_attr_ints(step, "perm");
     tl_axis_list axes;
     TL_TRY(given.items != NULL ? tl_check_length(ctx, "perm", given, x->rank) : TL_OK);
-    TL_TRY(tl_list_axes(ctx, given, x->rank, 0, &axes));
+    TL_TRY(tl_read_axis_list(ctx, given, x->rank, 0, &axes));
     tl_tensor view = *x;
     for (size_t axis = 0; axis < x->rank; axis++) {
         const size_t from = given.items != NULL ? axes.items[axis] : x->rank - 1 - axis;
@@ -154,7 +154,7 @@ static tl_status slice(tl_context *ctx, tl_step *step) {
     TL_TRY(tl_attr_or_in_ints(ctx, step, "ends", 2, &ends));
     TL_TRY(tl_attr_or_in_ints(ctx, step, "axes", 3, &given));
     TL_TRY(tl_in_ints(ctx, step, 4, &steps));
-    TL_TRY(tl_list_axes(ctx, given, view.rank, starts.count, &axes));
+    TL_TRY(tl_read_axis_list(ctx, given, view.rank, starts.count, &axes));
     TL_TRY(tl_check_length(ctx, "starts", starts, axes.count));
     TL_TRY(tl_check_length(ctx, "ends", ends, axes.count));
     TL_TRY(steps.count != 0 ? tl_check_length(ctx, "steps", steps, axes.count) : TL_OK);
