@@ -1,6 +1,6 @@
 /* DFT and STFT. A signal's last axis has size 1 if it is real, and 2 if it is complex. */
-#include "ops/signal/dft.h"
 #include "runner/layers/compose.h"
+#include "tensor/copy.h"
 
 static tl_status check_parts(tl_context *ctx, const tl_tensor *x) {
     const int64_t parts = x->shape[x->rank - 1];
@@ -10,42 +10,52 @@ static tl_status check_parts(tl_context *ctx, const tl_tensor *x) {
     return TL_OK;
 }
 
-static tl_status read_dft(tl_context *ctx, const tl_step *step, const tl_tensor *x, tl_dft *dft) {
-    int64_t axis = tl_opset(step) < 20 ? tl_attr_int(step, "axis", 1) : -2;
-    *dft = (tl_dft){.inverse = tl_attr_int(step, "inverse", 0) != 0, .edge_scale = 1};
-    TL_TRY(tl_in_int(ctx, step, 2, &axis));
-    TL_TRY(tl_axis_index(ctx, axis, x->rank, &dft->axis));
-    TL_REQUIRE(ctx, dft->axis != x->rank - 1, TL_ERR_SHAPE,
-               "axis %" PRId64 " is that of the real and imaginary parts", axis);
-    const bool one_sided = tl_attr_int(step, "onesided", 0) != 0;
-    dft->real_output = one_sided && dft->inverse;
-    dft->real_input = x->shape[x->rank - 1] == 1;
-    TL_REQUIRE(ctx, !one_sided || dft->real_input != dft->inverse, TL_ERR_SHAPE,
-               "the signal has shape %s, but a one-sided transform takes a %s one",
-               tl_shape_of(x).text, dft->inverse ? "complex" : "real");
-    dft->one_sided = one_sided;
-    dft->length = dft->real_output ? 2 * (x->shape[dft->axis] - 1) : x->shape[dft->axis];
-    TL_TRY(tl_in_int(ctx, step, 1, &dft->length));
-    TL_REQUIRE(ctx, dft->length > 0, TL_ERR_SHAPE, "the length is %" PRId64 ", expected 1 or more",
-               dft->length);
-    dft->outputs = one_sided && !dft->inverse ? dft->length / 2 + 1 : dft->length;
-    dft->scale = dft->inverse ? 1 / (double)dft->length : 1;
-    return TL_OK;
+/* A real signal's other bins are the conjugates of the first half, in reverse. Its inverse
+ * transform is the conjugate of its forward one. */
+static tl_status transform_real(tl_context *ctx, const tl_tensor *x, size_t axis, int64_t length,
+                                bool inverse, const tl_tensor *y) {
+    const int64_t bins = length / 2 + 1, others = y->shape[axis] - bins;
+    tl_tensor half = tl_sliced(y, axis, 0, bins, 1), rest = tl_sliced(y, axis, bins, others, 1);
+    TL_TRY(tl_fft(ctx, TL_FFT_REAL_FORWARD, x, &(int32_t){(int32_t)axis}, 1, &length,
+                  inverse ? TL_FFT_NORM_FORWARD : TL_FFT_NORM_BACKWARD, TL_INTO(half)));
+    const tl_tensor mirrored = tl_sliced(y, axis, others, others, -1);
+    tl_copy_elements(ctx, &mirrored, &rest);
+    tl_tensor imaginary = tl_selected(inverse ? &mirrored : &rest, y->rank - 1, 1);
+    return tl_unary(ctx, TL_UNARY_NEGATE, &imaginary, TL_INTO(imaginary));
 }
 
 static tl_status dft(tl_context *ctx, tl_step *step) {
+    const bool inverse = tl_attr_int(step, "inverse", 0) != 0;
+    const bool one_sided = tl_attr_int(step, "onesided", 0) != 0;
     tl_tensor x = *tl_in(step, 0), shaped = x, *y;
-    tl_dft transform;
     TL_TRY(tl_check_floats(ctx, "the signal", &x, 2, TL_MAX_RANK));
     TL_TRY(check_parts(ctx, &x));
-    TL_TRY(read_dft(ctx, step, &x, &transform));
-    shaped.shape[transform.axis] = transform.outputs;
-    shaped.shape[x.rank - 1] = transform.real_output ? 1 : 2;
+    const bool from_real = x.shape[x.rank - 1] == 1, to_real = one_sided && inverse;
+    TL_REQUIRE(ctx, !one_sided || from_real != inverse, TL_ERR_SHAPE,
+               "the signal has shape %s, but a one-sided transform takes a %s one",
+               tl_shape_of(&x).text, inverse ? "complex" : "real");
+    int64_t given_axis = tl_opset(step) < 20 ? tl_attr_int(step, "axis", 1) : -2;
+    size_t axis;
+    TL_TRY(tl_in_int(ctx, step, 2, &given_axis));
+    TL_TRY(tl_axis_index(ctx, given_axis, x.rank, &axis));
+    TL_REQUIRE(ctx, axis != x.rank - 1, TL_ERR_SHAPE,
+               "axis %" PRId64 " is that of the real and imaginary parts", given_axis);
+    int64_t length = to_real ? 2 * (x.shape[axis] - 1) : x.shape[axis];
+    TL_TRY(tl_in_int(ctx, step, 1, &length));
+    TL_REQUIRE(ctx, length > 0, TL_ERR_SHAPE, "the length is %" PRId64 ", expected 1 or more", length);
+
+    shaped.shape[axis] = one_sided && !inverse ? length / 2 + 1 : length;
+    shaped.shape[x.rank - 1] = to_real ? 1 : 2;
     TL_TRY(tl_out_new(ctx, step, 0, x.dtype, shaped.shape, x.rank, &y));
+    if (from_real) {
+        x.rank--;
+        return transform_real(ctx, &x, axis, length, inverse, y);
+    }
     shaped = *y;
-    shaped.rank -= transform.real_output;
-    x.rank -= transform.real_input;
-    return tl_run_dft(ctx, &transform, &x, &shaped);
+    shaped.rank -= to_real;
+    const tl_fft_op op = to_real ? TL_FFT_REAL_INVERSE : inverse ? TL_FFT_INVERSE : TL_FFT_FORWARD;
+    return tl_fft(ctx, op, &x, &(int32_t){(int32_t)axis}, 1, &length, TL_FFT_NORM_BACKWARD,
+                  TL_INTO(shaped));
 }
 
 /* PyTorch exports a real signal without its last axis. */
@@ -72,9 +82,9 @@ static tl_status stft(tl_context *ctx, tl_step *step) {
 }
 
 const tl_operator tl_fourier_operators[] = {
-    TL_OPERATOR("DFT", dft, 1, 2, .since = 17, .until = 19, .flags = TL_ONE_CALL,
+    TL_OPERATOR("DFT", dft, 1, 2, .since = 17, .until = 19,
                 .attributes = "axis:i inverse:i onesided:i"),
-    TL_OPERATOR("DFT", dft, 1, 3, .since = 20, .flags = TL_ONE_CALL,
+    TL_OPERATOR("DFT", dft, 1, 3, .since = 20,
                 .attributes = "inverse:i onesided:i"),
     TL_OPERATOR("STFT", stft, 2, 4, .since = 17, .attributes = "onesided:i"),
     {0},
