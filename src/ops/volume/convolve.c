@@ -78,7 +78,7 @@ static tl_status convolve(tl_context *ctx, const tl_tensor *x, const tl_tensor *
     const bool is_new = result != NULL && *result == NULL;
     const tl_tensor volume = tl_as_volume(x);
     tl_tensor y, *buffer;
-    TL_TRY(tl_volume_result(ctx, x, shape, result, &y));
+    TL_TRY(tl_volume_result(ctx, x, shape, tl_image_layout(&volume), result, &y));
     if (is_new) {
         return tl_convolve_volumes(ctx, conv, &volume, weight, bias, &y);
     }

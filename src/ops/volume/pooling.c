@@ -54,7 +54,7 @@ static tl_status pool(tl_context *ctx, bool is_average, const tl_tensor *x, cons
     const tl_layout layout = pooling->layout = tl_image_layout(&volume);
     tl_tensor shaped = volume, y, *slices, *pooled = &y;
     TL_TRY(read_settings(ctx, is_average, x, window, options, pooling, shaped.shape));
-    TL_TRY(tl_volume_result(ctx, x, shaped.shape, result, &y));
+    TL_TRY(tl_volume_result(ctx, x, shaped.shape, layout, result, &y));
     if (tl_count(&y) == 0) {
         return TL_OK;
     }

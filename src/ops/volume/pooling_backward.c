@@ -12,7 +12,7 @@ static tl_status unpool(tl_context *ctx, tl_node *node, bool is_average) {
     const tl_tensor given = tl_as_volume(tl_gradient(node, 0)), *gradient = &given;
     tl_tensor y, *slices;
     TL_TRY(tl_check_any_input(ctx, "gradient", gradient));
-    TL_TRY(tl_volume_result(ctx, tl_input(node, 0), x->shape, tl_input_gradient(node, 0), &y));
+    TL_TRY(tl_volume_result(ctx, tl_input(node, 0), x->shape, layout, tl_input_gradient(node, 0), &y));
     if (tl_count(&y) == 0) {
         return TL_OK;
     }

@@ -154,6 +154,20 @@ TEST(pool_3d, matches_its_definition_and_differences) {
     }
 }
 
+/* The view counts as row-major, and the tape's copy of it as channels-last. */
+TEST(pool_3d, has_the_gradient_of_a_broadcast_channels_last_view) {
+    const tl_tensor *stored = random_tensor(TL_F64, SHAPE(1, 3, 1, 4, 2), 1);
+    const tl_tensor *x = RESULT(tl_tensor_broadcast, RESULT(tl_tensor_permute, stored, AXES(0, 4, 1, 2, 3)),
+                                SHAPE(1, 2, 3, 2, 4));
+    const tl_tensor *dense = RESULT(tl_contiguous, x);
+    const tl_tensor *seed = random_tensor(TL_F64, SHAPE(1, 2, 1, 1, 2), 2);
+    const tl_pooling_3d_options *options = OPTIONS(tl_pooling_3d_options, .dilation = {1});
+    tl_tensor *gradient, *expected;
+    gradients_of(pool, options, &x, 1, seed, &gradient);
+    gradients_of(pool, options, &dense, 1, seed, &expected);
+    assert_same_bits(gradient, expected);
+}
+
 TEST(pool_3d, rounds_an_average_once_and_names_what_is_wrong) {
     const tl_tensor *x = tensor_of(TL_BF16, SHAPE(1, 2, 1, 2), VALUES(256, 1, -256, 0));
     assert_values(RESULT(tl_average_pool_3d, x, (int64_t[]){2, 1, 2}, NULL), SHAPE(1, 1, 1, 1),
