@@ -163,8 +163,7 @@ TL_INLINE void visit_pixels(const tl_grid_points *points, bool spreads) {
             for (size_t tap = 0; tap < count; tap++) {
                 const vreal pixel = v_load_up_to(pixels[tap] + c, channels - c);
                 if (spreads) {
-                    v_store_up_to(pixels[tap] + c, pixel + weights[tap] * value,
-                                  channels - c);
+                    v_store_up_to(pixels[tap] + c, pixel + weights[tap] * value, channels - c);
                 } else {
                     value += weights[tap] * pixel;
                 }

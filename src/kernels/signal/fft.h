@@ -30,7 +30,8 @@ typedef struct tl_fft_kernels {
     /* A real signal of `2 * half` samples is transformed as `half` complex ones. This turns their
      * spectrum, with bin 0 repeated at its end, into the real signal's `half + 1` bins, or does the
      * reverse. `roots` are the first `half / 2 + 1` of order `2 * half`. */
-    void (*untangle)(tl_fft_tile tile, size_t half, size_t signals, const void *roots, bool inverse);
+    void (*untangle)(tl_fft_tile tile, size_t half, size_t signals, const void *roots,
+                     bool inverse);
     void (*scale)(void *numbers, size_t count, double factor);
 } tl_fft_kernels;
 

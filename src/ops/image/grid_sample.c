@@ -26,7 +26,8 @@ static void run_items(const void *argument, size_t begin, size_t end, uint32_t t
         points.count = tl_min_size(job->item_points, points.count - first);
         points.grid = (const char *)points.grid + (earlier + first) * points.rank * job->size;
         points.x = (char *)points.x + image * job->image_elements * job->size;
-        points.y = (char *)points.y + (earlier * points.channels + first * job->y_point) * job->size;
+        points.y =
+            (char *)points.y + (earlier * points.channels + first * job->y_point) * job->size;
         job->kernel(&points);
     }
 }

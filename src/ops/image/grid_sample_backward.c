@@ -56,8 +56,9 @@ static tl_status grid_sample_backward(tl_context *ctx, tl_node *node) {
     if (tl_wants(node, X)) {
         TL_TRY(TL_CALL(ctx, "grid_sample_input_backward", input_gradient(ctx, node)));
     }
-    return tl_wants(node, GRID) ? TL_CALL(ctx, "grid_sample_grid_backward", grid_gradient(ctx, node))
-                                : TL_OK;
+    return tl_wants(node, GRID)
+               ? TL_CALL(ctx, "grid_sample_grid_backward", grid_gradient(ctx, node))
+               : TL_OK;
 }
 
 static tl_node_set grid_sample_saves(const tl_node *node) {

@@ -66,7 +66,7 @@ static tl_status copy_to_destination(tl_context *ctx, const pooling_job *job) {
 }
 
 tl_status tl_read_pooling_window(tl_context *ctx, const int64_t *sizes, size_t rank,
-                             const tl_pooling_options *options, tl_window *window) {
+                                 const tl_pooling_options *options, tl_window *window) {
     TL_TRY(tl_read_pair(ctx, "window", sizes, rank, 1, NULL, window->size));
     TL_TRY(
         tl_read_option_pair(ctx, "stride", options->stride, rank, 1, window->size, window->stride));
@@ -182,7 +182,7 @@ static tl_status pool(tl_context *ctx, bool is_average, const tl_tensor *x, cons
     int64_t sizes[2];
     for (size_t axis = 0; axis < 2; axis++) {
         sizes[axis] = tl_pooled_size(&record->window, axis, image.shape[TL_H + axis],
-                                  settings.flags & TL_POOLING_CEIL);
+                                     settings.flags & TL_POOLING_CEIL);
         TL_REQUIRE(ctx, sizes[axis] > 0, TL_ERR_SHAPE,
                    "x has shape %s, too small for the window %s", tl_shape_of(x).text,
                    tl_shape_text(window, rank).text);
@@ -197,8 +197,8 @@ static tl_status pool_into(tl_context *ctx, bool is_average, const tl_pooling *p
     return run_pooling(ctx, is_average, pooling, x, image.shape + TL_H, &y);
 }
 
-tl_status tl_op_pool(tl_context *ctx, bool is_average, const tl_pooling *pooling, const tl_tensor *x,
-                     tl_tensor *y) {
+tl_status tl_op_pool(tl_context *ctx, bool is_average, const tl_pooling *pooling,
+                     const tl_tensor *x, tl_tensor *y) {
     return TL_NESTED(ctx, "pool", pool_into(ctx, is_average, pooling, x, y));
 }
 

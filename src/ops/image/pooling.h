@@ -16,11 +16,12 @@ tl_status tl_read_pooling_window(tl_context *ctx, const int64_t *sizes, size_t r
                                  const tl_pooling_options *options, tl_window *window);
 
 /* Pools `x` into `y`, whose shape says how far the windows go. See TL_NESTED in core/call.h. */
-tl_status tl_op_pool(tl_context *ctx, bool is_average, const tl_pooling *pooling, const tl_tensor *x,
-                     tl_tensor *y);
+tl_status tl_op_pool(tl_context *ctx, bool is_average, const tl_pooling *pooling,
+                     const tl_tensor *x, tl_tensor *y);
 
 /* In ceil mode, a final window that would start in the trailing padding is dropped. */
-static inline int64_t tl_pooled_size(const tl_window *window, size_t axis, int64_t length, bool ceil) {
+static inline int64_t tl_pooled_size(const tl_window *window, size_t axis, int64_t length,
+                                     bool ceil) {
     int64_t stride = window->stride[axis];
     int64_t extent =
         length + 2 * window->before[axis] - tl_window_reach(window, axis) + (ceil ? stride - 1 : 0);

@@ -113,8 +113,8 @@ static tl_status spread_gradient(tl_context *ctx, const void *attributes, size_t
     TL_TRY(tl_check_any_input(ctx, "gradient", given));
     const tl_tensor image = tl_as_image(x, rank), gradient = tl_as_image(given, rank);
     tl_tensor *result;
-    TL_TRY(tl_image_result(ctx, x, rank, image.shape + TL_C, (tl_result_spec){0},
-                           destination, &result));
+    TL_TRY(tl_image_result(ctx, x, rank, image.shape + TL_C, (tl_result_spec){0}, destination,
+                           &result));
     const tl_tensor y = tl_as_image(result, rank);
     if (tl_count(given) == 0) {
         tl_fill_elements(ctx, 0, result);
@@ -136,10 +136,12 @@ static tl_status spread(tl_context *ctx, tl_node *node, size_t rank, filter_fn *
                            tl_gradient(node, 0), tl_input_gradient(node, 0));
 }
 
-tl_status tl_op_average_pool_backward(tl_context *ctx, const tl_pooling *pooling, const tl_tensor *x,
-                                      const tl_tensor *gradient, tl_tensor **result) {
-    return TL_NESTED(ctx, "average_pool_backward",
-                     spread_gradient(ctx, pooling, pooling->rank, average_filter, x, gradient, result));
+tl_status tl_op_average_pool_backward(tl_context *ctx, const tl_pooling *pooling,
+                                      const tl_tensor *x, const tl_tensor *gradient,
+                                      tl_tensor **result) {
+    return TL_NESTED(
+        ctx, "average_pool_backward",
+        spread_gradient(ctx, pooling, pooling->rank, average_filter, x, gradient, result));
 }
 
 static size_t pooling_rank(const tl_node *node) {

@@ -34,10 +34,9 @@ void tl_apply_dft_shape(const tl_dft *dft, tl_tensor *description);
 /* The transform that takes the gradient of the output to that of the input. */
 static inline tl_dft tl_adjoint_dft(const tl_dft *dft) {
     const double share = !dft->one_sided ? 1 : dft->inverse ? 2 : 0.5;
-    return (tl_dft){dft->axis,        dft->outputs,       dft->length,
-                    dft->inputs,      !dft->inverse,      dft->real_output,
-                    dft->real_input,  dft->one_sided,     dft->scale * share,
-                    dft->edge_scale / share};
+    return (tl_dft){dft->axis,          dft->outputs,           dft->length,     dft->inputs,
+                    !dft->inverse,      dft->real_output,       dft->real_input, dft->one_sided,
+                    dft->scale * share, dft->edge_scale / share};
 }
 
 #endif

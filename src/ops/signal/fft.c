@@ -21,8 +21,8 @@ static tl_status read_step(tl_context *ctx, tl_fft_op op, const tl_tensor *x, si
     TL_REQUIRE(ctx, length != NULL || step->length > 0, TL_ERR_SHAPE,
                "x has shape %s, which leaves no samples along axis %zu", tl_shape_of(x).text, axis);
     step->length = length != NULL ? *length : step->length;
-    TL_REQUIRE(ctx, step->length > 0, TL_ERR_ARGUMENT, "a length is %" PRId64 ", expected 1 or more",
-               step->length);
+    TL_REQUIRE(ctx, step->length > 0, TL_ERR_ARGUMENT,
+               "a length is %" PRId64 ", expected 1 or more", step->length);
     step->outputs = step->real_input ? step->length / 2 + 1 : step->length;
     const double n = (double)step->length;
     const tl_fft_norm divides = step->inverse ? TL_FFT_NORM_BACKWARD : TL_FFT_NORM_FORWARD;

@@ -52,7 +52,8 @@ static tl_status transform(tl_context *ctx, const tl_framing *framing, tl_tensor
     const tl_dft *dft = &framing->dft;
     const tl_tensor bins = tl_transposed(spectrum, dft->axis - 1, dft->axis);
     frames.rank -= !framing->is_complex;
-    return dft->inverse ? tl_run_dft(ctx, dft, &bins, &frames) : tl_run_dft(ctx, dft, &frames, &bins);
+    return dft->inverse ? tl_run_dft(ctx, dft, &bins, &frames)
+                        : tl_run_dft(ctx, dft, &frames, &bins);
 }
 
 tl_status tl_analyse(tl_context *ctx, const tl_framing *framing, const tl_tensor *window,
@@ -171,8 +172,8 @@ static tl_status pad(tl_context *ctx, const tl_framing *framing, const tl_tensor
 static tl_status stft(tl_context *ctx, const tl_tensor *x, int64_t length, const tl_tensor *window,
                       const tl_stft_options *options, tl_framing *framing, tl_tensor **result) {
     TL_TRY(read_framing(ctx, x, length, window, options, framing));
-    TL_TRY(tl_check_rank(ctx, "x", x, 1 + framing->is_complex,
-                         TL_MAX_RANK - 2 + framing->is_complex));
+    TL_TRY(
+        tl_check_rank(ctx, "x", x, 1 + framing->is_complex, TL_MAX_RANK - 2 + framing->is_complex));
     TL_REQUIRE(ctx, !framing->is_complex || x->shape[x->rank - 1] == 2, TL_ERR_SHAPE,
                "x has shape %s, and a complex tensor's last axis has size 2", tl_shape_of(x).text);
     const tl_tensor signal = tl_as_signal(framing, x);

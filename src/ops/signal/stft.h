@@ -8,7 +8,7 @@
 
 /* A call's settings, which the tape records. */
 typedef struct tl_framing {
-    tl_dft dft;   /* of `[..., frames, length, parts]`, without `parts` on a real side */
+    tl_dft dft; /* of `[..., frames, length, parts]`, without `parts` on a real side */
     int64_t hop, frames;
     int64_t margin;  /* the padding before the signal's first sample */
     int64_t samples; /* with the padding */

@@ -24,11 +24,8 @@ static void sum_cosines(size_t count, void *const *operands, const void *paramet
 
 void tl_fill_cosine_window(tl_context *ctx, const double weights[TL_COSINE_TERMS], int64_t period,
                            const tl_tensor *y) {
-    tl_map(ctx, &(tl_map_job){sum_cosines,
-                              &(cosine_sum){weights, (size_t)tl_max_int(period, 1)},
-                              .element_cycles = 60,
-                              .order = TL_ORDER_LOGICAL,
-                              .operand_count = 1,
+    tl_map(ctx, &(tl_map_job){sum_cosines, &(cosine_sum){weights, (size_t)tl_max_int(period, 1)},
+                              .element_cycles = 60, .order = TL_ORDER_LOGICAL, .operand_count = 1,
                               .operands = {{y, TL_F64, TL_WRITE}}});
 }
 

@@ -18,7 +18,8 @@ static tl_status input_gradient(tl_context *ctx, tl_node *node, const tl_tensor 
     const tl_tensor *x = tl_input(node, X), volume = tl_as_volume(x);
     tl_tensor y;
     TL_TRY(tl_check_any_input(ctx, "gradient", gradient));
-    TL_TRY(tl_volume_result(ctx, x, volume.shape, tl_image_layout(&volume), tl_input_gradient(node, X), &y));
+    TL_TRY(tl_volume_result(ctx, x, volume.shape, tl_image_layout(&volume),
+                            tl_input_gradient(node, X), &y));
     return tl_convolve_volumes(ctx, &opposite, gradient, tl_input(node, WEIGHT), NULL, &y);
 }
 

@@ -16,8 +16,8 @@ static tl_status read_axes(tl_context *ctx, const int64_t *sizes,
         options.padding[i] = given->padding[first + i];
         options.dilation[i] = given->dilation[first + i];
     }
-    *pooling = (tl_pooling){.rank = rank,
-                            .counts_padding = !(given->flags & TL_POOLING_EXCLUDE_PADDING)};
+    *pooling =
+        (tl_pooling){.rank = rank, .counts_padding = !(given->flags & TL_POOLING_EXCLUDE_PADDING)};
     return tl_read_pooling_window(ctx, sizes + first, rank, &options, &pooling->window);
 }
 

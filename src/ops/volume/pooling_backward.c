@@ -12,7 +12,8 @@ static tl_status unpool(tl_context *ctx, tl_node *node, bool is_average) {
     const tl_tensor given = tl_as_volume(tl_gradient(node, 0)), *gradient = &given;
     tl_tensor y, *slices;
     TL_TRY(tl_check_any_input(ctx, "gradient", gradient));
-    TL_TRY(tl_volume_result(ctx, tl_input(node, 0), x->shape, layout, tl_input_gradient(node, 0), &y));
+    TL_TRY(
+        tl_volume_result(ctx, tl_input(node, 0), x->shape, layout, tl_input_gradient(node, 0), &y));
     if (tl_count(&y) == 0) {
         return TL_OK;
     }
@@ -21,10 +22,12 @@ static tl_status unpool(tl_context *ctx, tl_node *node, bool is_average) {
         TL_TRY(tl_convert_if_needed(ctx, &x, x->dtype, layout));
     }
     TL_TRY(tl_pooled_slices(ctx, x, gradient, &slices));
-    tl_pooling_backward_fn *stage = is_average ? tl_op_average_pool_backward : tl_op_max_pool_backward;
+    tl_pooling_backward_fn *stage =
+        is_average ? tl_op_average_pool_backward : tl_op_max_pool_backward;
 
     tl_tensor input = tl_depth_signals_of(is_average ? slices : tl_kept(node, 0), layout);
-    tl_tensor from = tl_depth_signals_of(gradient, layout), to = tl_depth_signals_of(slices, layout);
+    tl_tensor from = tl_depth_signals_of(gradient, layout),
+              to = tl_depth_signals_of(slices, layout);
     TL_TRY(stage(ctx, &pooling->depth, &input, &from, &(tl_tensor *){&to}));
     input = tl_slices_of(is_average ? &y : x, layout);
     from = tl_slices_of(slices, layout);

@@ -13,8 +13,10 @@ static tl_status window(tl_context *ctx, tl_step *step) {
     int64_t length = 0;
     tl_tensor *y;
     TL_TRY(tl_in_int(ctx, step, 0, &length));
-    TL_TRY(tl_out_new(ctx, step, 0, tl_attr_dtype(step, "output_datatype", TL_F32), &length, 1, &y));
-    tl_fill_cosine_window(ctx, weights[tl_code(step)], length - !tl_attr_int(step, "periodic", 1), y);
+    TL_TRY(
+        tl_out_new(ctx, step, 0, tl_attr_dtype(step, "output_datatype", TL_F32), &length, 1, &y));
+    tl_fill_cosine_window(ctx, weights[tl_code(step)], length - !tl_attr_int(step, "periodic", 1),
+                          y);
     return TL_OK;
 }
 

@@ -42,7 +42,8 @@ static tl_status dft(tl_context *ctx, tl_step *step) {
                "axis %" PRId64 " is that of the real and imaginary parts", given_axis);
     int64_t length = to_real ? 2 * (x.shape[axis] - 1) : x.shape[axis];
     TL_TRY(tl_in_int(ctx, step, 1, &length));
-    TL_REQUIRE(ctx, length > 0, TL_ERR_SHAPE, "the length is %" PRId64 ", expected 1 or more", length);
+    TL_REQUIRE(ctx, length > 0, TL_ERR_SHAPE, "the length is %" PRId64 ", expected 1 or more",
+               length);
 
     shaped.shape[axis] = one_sided && !inverse ? length / 2 + 1 : length;
     shaped.shape[x.rank - 1] = to_real ? 1 : 2;
@@ -67,9 +68,9 @@ static tl_status stft(tl_context *ctx, tl_step *step) {
     const bool is_complex = x.rank == 3 && x.shape[2] == 2;
     const bool one_sided = tl_attr_int(step, "onesided", 1) != 0;
     x.rank = 2 + is_complex;
-    tl_stft_options options = {sizeof options,
-                               .flags = TL_STFT_NO_CENTER | (is_complex ? TL_STFT_COMPLEX : 0) |
-                                        (one_sided ? 0 : TL_STFT_TWO_SIDED)};
+    tl_stft_options options = {sizeof options, .flags = TL_STFT_NO_CENTER |
+                                                        (is_complex ? TL_STFT_COMPLEX : 0) |
+                                                        (one_sided ? 0 : TL_STFT_TWO_SIDED)};
     int64_t length = window != NULL ? tl_count(window) : x.shape[1];
     TL_TRY(tl_in_int(ctx, step, 1, &options.hop_length));
     TL_TRY(tl_in_int(ctx, step, 3, &length));
@@ -84,8 +85,7 @@ static tl_status stft(tl_context *ctx, tl_step *step) {
 const tl_operator tl_fourier_operators[] = {
     TL_OPERATOR("DFT", dft, 1, 2, .since = 17, .until = 19,
                 .attributes = "axis:i inverse:i onesided:i"),
-    TL_OPERATOR("DFT", dft, 1, 3, .since = 20,
-                .attributes = "inverse:i onesided:i"),
+    TL_OPERATOR("DFT", dft, 1, 3, .since = 20, .attributes = "inverse:i onesided:i"),
     TL_OPERATOR("STFT", stft, 2, 4, .since = 17, .attributes = "onesided:i"),
     {0},
 };

@@ -143,7 +143,8 @@ def has_layout(layout: str, y: Placed, models: list[Placed]) -> bool:
         return y.is_row_major() or not all_row_major
     return {
         "row-major": y.is_row_major(),
-        "frames": layout == "frames" and y.is_dense([*(y.axes()[i] for i in (0, 2, 1)), *y.axes()[3:]]),
+        "frames": layout == "frames"
+        and y.is_dense([*(y.axes()[i] for i in (0, 2, 1)), *y.axes()[3:]]),
         "channels-last": y.is_channels_last(),
         "dense": y.is_row_major() or not all_row_major,
     }[layout]

@@ -101,4 +101,6 @@ def grid_sample(c: Case, rank: int) -> Any:
     # A coordinate is rounded at its own size, and moves the value by the slope times that.
     largest = magnitude(x).detach().amax([*range(2, x.dim())], keepdim=True)
     reach = 0 if is_exact else (magnitude(grid).amax(-1)[:, None] + 1) * sum(sides)
-    return near(y, x.dtype, (0 if mode == "nearest" else 8 + 2 * reach) * largest * torch.ones_like(y))
+    return near(
+        y, x.dtype, (0 if mode == "nearest" else 8 + 2 * reach) * largest * torch.ones_like(y)
+    )

@@ -232,7 +232,7 @@ static tl_status rope_tables(tl_context *c, const operands *in, tl_tensor **y) {
          tl_rotary_at(c, LONG, ROPE_TABLE, ROPE_TABLE, zeros(TL_I16, SHAPE(2 * in->rows)),         \
                       TL_ROTARY_INTERLEAVED, y))                                                   \
     CASE(rotary_tables, HALVES, rope_tables(c, in, y))                                             \
-    CASE(fft, HALVES, tl_fft(c, TL_FFT_REAL_FORWARD, in->x, AXES(1), NULL, 0, y)) \
+    CASE(fft, HALVES, tl_fft(c, TL_FFT_REAL_FORWARD, in->x, AXES(1), NULL, 0, y))                  \
     CASE(concatenate, NARROW, tl_concatenate(c, PAIR, 1, y))                                       \
     CASE(stack, NARROW, tl_stack(c, PAIR, 0, y))                                                   \
     CASE(flip, NARROW, tl_flip(c, in->x, AXES(0), y))                                              \

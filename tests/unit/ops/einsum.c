@@ -12,12 +12,18 @@ typedef struct contraction {
 } contraction;
 
 static const contraction CASES[] = {
-    {"ab,bc->ac", {5, 19, 7}, 2, {NULL}},          {"ab,bc->ca", {5, 19, 7}, 2, {NULL}},
-    {"abcd,aecd->acbe", {2, 5, 3, 9, 4}, 2, {NULL}}, {"abc,dcb->ad", {3, 4, 5, 2}, 2, {NULL}},
-    {"abc,bcd->dac", {5, 6, 2, 7}, 2, {NULL}},     {"aab->ba", {3, 4}, 1, {NULL}},
-    {"aba->", {3, 4}, 1, {NULL}},                  {"ab,ab->a", {6, 33}, 2, {NULL}},
-    {"a,bc,->ba", {3, 4, 2}, 3, {NULL}},           {"ab,bc,cd,d->a", {3, 4, 5, 6}, 4, {NULL}},
-    {"ab,cbd,ad->ac", {4, 9, 3, 1}, 3, {NULL}},    {"ab,bc->ac", {2, 0, 3}, 2, {NULL}},
+    {"ab,bc->ac", {5, 19, 7}, 2, {NULL}},
+    {"ab,bc->ca", {5, 19, 7}, 2, {NULL}},
+    {"abcd,aecd->acbe", {2, 5, 3, 9, 4}, 2, {NULL}},
+    {"abc,dcb->ad", {3, 4, 5, 2}, 2, {NULL}},
+    {"abc,bcd->dac", {5, 6, 2, 7}, 2, {NULL}},
+    {"aab->ba", {3, 4}, 1, {NULL}},
+    {"aba->", {3, 4}, 1, {NULL}},
+    {"ab,ab->a", {6, 33}, 2, {NULL}},
+    {"a,bc,->ba", {3, 4, 2}, 3, {NULL}},
+    {"ab,bc,cd,d->a", {3, 4, 5, 6}, 4, {NULL}},
+    {"ab,cbd,ad->ac", {4, 9, 3, 1}, 3, {NULL}},
+    {"ab,bc->ac", {2, 0, 3}, 2, {NULL}},
     {"abcdefgh,abcdefgh->abcdefg", {2, 2, 2, 2, 2, 2, 2, 2}, 2, {NULL}}};
 
 static size_t shape_of(const contraction *c, const char *term, int64_t *shape) {
@@ -69,7 +75,8 @@ static tl_tensor *by_definition(const contraction *c) {
         const int64_t index = index_in(c, &term, at);
         set_element(y, index, element(y, index) + product);
     }
-    return RESULT(tl_cast, RESULT(tl_cast, y, tl_tensor_dtype(c->operands[0]) == TL_I16 ? TL_I64 : TL_F64),
+    return RESULT(tl_cast,
+                  RESULT(tl_cast, y, tl_tensor_dtype(c->operands[0]) == TL_I16 ? TL_I64 : TL_F64),
                   tl_tensor_dtype(c->operands[0]));
 }
 
@@ -105,7 +112,8 @@ TEST(einsum, has_gradients_that_match_differences) {
 TEST(einsum, broadcasts_ellipses_and_sorts_an_implicit_result) {
     tl_tensor *a = tensor_of(TL_F16, SHAPE(2, 1, 2), VALUES(1, 2, 3, 4));
     tl_tensor *b = tensor_of(TL_F16, SHAPE(2, 2), VALUES(1, 0, 10, 1));
-    assert_values(RESULT(tl_einsum, "...i, i...", OPERANDS(a, b)), SHAPE(2, 2), VALUES(21, 2, 43, 4));
+    assert_values(RESULT(tl_einsum, "...i, i...", OPERANDS(a, b)), SHAPE(2, 2),
+                  VALUES(21, 2, 43, 4));
     assert_values(RESULT(tl_einsum, "aB", OPERANDS(b)), SHAPE(2, 2), VALUES(1, 10, 0, 1));
     assert_values(RESULT(tl_einsum, "i... -> i", OPERANDS(a)), SHAPE(2), VALUES(3, 7));
     assert_values(RESULT(tl_einsum, "ijk,jk->j", OPERANDS(a, b)), SHAPE(2), VALUES(4, 46));
@@ -148,7 +156,8 @@ TEST(einsum, takes_operands_up_to_its_limit) {
         twos[i] = tensor_of(TL_F32, SCALAR, VALUES(2));
     }
     memset(equation, ',', TL_MAX_EINSUM_OPERANDS - 1);
-    assert_values(RESULT(tl_einsum, equation, twos, TL_MAX_EINSUM_OPERANDS), SCALAR, VALUES(0x1p32));
+    assert_values(RESULT(tl_einsum, equation, twos, TL_MAX_EINSUM_OPERANDS), SCALAR,
+                  VALUES(0x1p32));
     equation[TL_MAX_EINSUM_OPERANDS - 1] = ',';
     assert_status(tl_einsum(ctx, equation, twos, COUNT_OF(twos), slot()), TL_ERR_LIMIT, "32");
 }

@@ -60,10 +60,13 @@ TEST(fft, matches_its_definition_for_each_kind_of_length) {
     static const int64_t lengths[] = {1, 2, 7, 30, 37, 62, 64, 74, 135};
     uint64_t seed = 1;
     for (size_t i = 0; i < 4 * COUNT_OF(lengths); i++) {
-        transform t = {TL_FFT_FORWARD + i % 4, 1, {-1}, {lengths[i / 4]}, .norm = TL_FFT_NORM_ORTHO};
-        const int64_t shape[] = {i % 3 == 0 ? 19 : 1, t.lengths[0] + (int64_t)pick(&seed, 3) - 1, 2};
+        transform t = {
+            TL_FFT_FORWARD + i % 4, 1, {-1}, {lengths[i / 4]}, .norm = TL_FFT_NORM_ORTHO};
+        const int64_t shape[] = {i % 3 == 0 ? 19 : 1, t.lengths[0] + (int64_t)pick(&seed, 3) - 1,
+                                 2};
         const bool is_wide = pick(&seed, 2);
-        t.x = random_tensor(is_wide ? TL_F64 : TL_F32, shape, t.op == TL_FFT_REAL_FORWARD ? 2 : 3, i);
+        t.x =
+            random_tensor(is_wide ? TL_F64 : TL_F32, shape, t.op == TL_FFT_REAL_FORWARD ? 2 : 3, i);
         t.x = pick(&seed, 2) ? scrambled(t.x, i) : t.x;
         assert_everywhere(compute_fft, &t, dft_of(&t), 0, is_wide ? 1e-14 : 1e-6);
         drop_kept();
@@ -86,7 +89,8 @@ TEST(fft, is_quick_and_accurate_for_a_long_prime_length) {
     const tl_tensor *y = RESULT(tl_fft, TL_FFT_REAL_FORWARD, x, AXES(0), NULL, 0);
     for (int64_t k = 0; k <= n / 2; k += 97) {
         const double angle = -TURN * (double)(k * 12345 % n) / (double)n;
-        cr_assert_lt(hypot(element(y, 2 * k) - cos(angle), element(y, 2 * k + 1) - sin(angle)), 1e-14);
+        cr_assert_lt(hypot(element(y, 2 * k) - cos(angle), element(y, 2 * k + 1) - sin(angle)),
+                     1e-14);
     }
 }
 
@@ -95,9 +99,9 @@ TEST(fft, takes_several_axes_and_halves_the_last_listed) {
     const tl_tensor *y = RESULT(tl_fft, TL_FFT_REAL_FORWARD, x, AXES(1, 0), NULL, 0);
     assert_values(y, SHAPE(3, 2, 2), VALUES(7, 0, -5, 0, 3, -4, -1, 4, -1, 0, 3, 0));
     assert_close(RESULT(tl_fft, TL_FFT_REAL_INVERSE, y, AXES(1, 0), NULL, 0), x, 0, 0);
-    assert_values(RESULT(tl_fft, TL_FFT_REAL_FORWARD, x, AXES(0, 1), (int64_t[]){2, 1},
-                         TL_FFT_NORM_FORWARD),
-                  SHAPE(2, 1, 2), VALUES(0.5, 0, 0.5, 0));
+    assert_values(
+        RESULT(tl_fft, TL_FFT_REAL_FORWARD, x, AXES(0, 1), (int64_t[]){2, 1}, TL_FFT_NORM_FORWARD),
+        SHAPE(2, 1, 2), VALUES(0.5, 0, 0.5, 0));
 }
 
 TEST(fft, has_gradients_that_match_differences) {
@@ -113,7 +117,8 @@ TEST(fft, names_what_is_wrong) {
     const tl_tensor *x = zeros(TL_F32, SHAPE(1, 2));
     assert_status(tl_fft(ctx, 0, x, AXES(0), NULL, 0, slot()), TL_ERR_ARGUMENT, "no transform 0");
     assert_status(tl_fft(ctx, TL_FFT_FORWARD, x, AXES(1), NULL, 0, slot()), TL_ERR_SHAPE, "axis");
-    assert_status(tl_fft(ctx, TL_FFT_FORWARD, x, NULL, 0, NULL, 0, slot()), TL_ERR_ARGUMENT, "no axes");
+    assert_status(tl_fft(ctx, TL_FFT_FORWARD, x, NULL, 0, NULL, 0, slot()), TL_ERR_ARGUMENT,
+                  "no axes");
     assert_status(tl_fft(ctx, TL_FFT_REAL_INVERSE, x, AXES(0), NULL, 0, slot()), TL_ERR_SHAPE,
                   "no samples");
     assert_status(tl_fft(ctx, TL_FFT_INVERSE, zeros(TL_F32, SHAPE(2, 3)), AXES(0), NULL, 0, slot()),
@@ -129,7 +134,8 @@ TEST(fft, windows_are_sums_of_cosines) {
     const tl_tensor *window = RESULT(tl_tensor_window, TL_WINDOW_BLACKMAN, TL_F64, 101, false);
     for (int64_t j = 0; j <= 100; j++) {
         const double angle = TURN * (double)j / 100;
-        cr_assert_float_eq(element(window, j), 0.42 - 0.5 * cos(angle) + 0.08 * cos(2 * angle), 1e-15);
+        cr_assert_float_eq(element(window, j), 0.42 - 0.5 * cos(angle) + 0.08 * cos(2 * angle),
+                           1e-15);
     }
 }
 
@@ -146,8 +152,9 @@ static tl_status run_stft(tl_context *context, const tl_tensor *const *inputs, c
     tl_status status =
         tl_tensor_window(context, TL_WINDOW_HAMMING, tl_tensor_dtype(inputs[0]), 5, true, &window);
     if (status == TL_OK) {
-        status = f->inverse ? tl_istft(context, inputs[0], 6, window, f->length, &f->options, result)
-                            : tl_stft(context, inputs[0], 6, window, &f->options, result);
+        status = f->inverse
+                     ? tl_istft(context, inputs[0], 6, window, f->length, &f->options, result)
+                     : tl_stft(context, inputs[0], 6, window, &f->options, result);
     }
     tl_tensor_destroy(window);
     return status;
@@ -188,7 +195,9 @@ TEST(stft, inverse_pads_with_zeros_and_refuses_gaps_between_windows) {
     const tl_stft_options *options =
         OPTIONS(tl_stft_options, .hop_length = 1, .flags = TL_STFT_NO_CENTER);
     assert_values(RESULT(tl_istft, x, 2, NULL, 3, options), SHAPE(3), VALUES(1, 2, 0));
-    assert_status(tl_istft(ctx, x, 2, tensor_of(TL_F32, SHAPE(2), VALUES(1, 0)), 0, options, slot()),
-                  TL_ERR_ARGUMENT, "sample 1 no weight");
-    assert_status(tl_istft(ctx, x, 4, NULL, 0, options, slot()), TL_ERR_SHAPE, "[..., 3, frames, 2]");
+    assert_status(
+        tl_istft(ctx, x, 2, tensor_of(TL_F32, SHAPE(2), VALUES(1, 0)), 0, options, slot()),
+        TL_ERR_ARGUMENT, "sample 1 no weight");
+    assert_status(tl_istft(ctx, x, 4, NULL, 0, options, slot()), TL_ERR_SHAPE,
+                  "[..., 3, frames, 2]");
 }

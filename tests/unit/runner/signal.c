@@ -5,7 +5,8 @@ TEST(signal_operators, dft_has_four_forms_and_two_default_axes) {
     const tl_tensor *x = TENSOR("f32[1, 4, 1]{1, 2, 3, 4}");
     assert_gives("f32[1, 4, 2]{10, 0, -2, 2, -2, 0, -2, -2}", "DFT(x)", x);
     assert_gives("f32[1, 2, 2]{3, 0, -1, 0}", "DFT<onesided=1>(x, 2)", x);
-    assert_gives("f32[1, 4, 2]{2.5, 0, -0.5, -0.5, -0.5, 0, -0.5, 0.5}", "DFT<inverse=1>(x, , 1)", x);
+    assert_gives("f32[1, 4, 2]{2.5, 0, -0.5, -0.5, -0.5, 0, -0.5, 0.5}", "DFT<inverse=1>(x, , 1)",
+                 x);
     assert_gives("f32[1, 4, 1]{1, 2, 3, 4}", "DFT<inverse=1, onesided=1>(DFT<onesided=1>(x))", x);
     const tl_tensor *pair = TENSOR("f16[1, 2, 1, 2]{1, 2, 3, 5}");
     assert_gives("f16[1, 2, 1, 2]{4, 7, -2, -3}", "opset 17; DFT(x)", pair);
@@ -32,8 +33,9 @@ TEST(signal_operators, windows_are_periodic_by_default) {
 
 /* The corners are at 0, 615, 1769 and 3936 Hz, which are the bins 0, 0, 1 and 4. */
 TEST(signal_operators, mel_filters_are_triangles_between_whole_bins) {
-    assert_gives_close(TENSOR("f32[9, 2]{1, 0, 0, 1, 0, 0.6666667, 0, 0.3333333, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}"),
-                       0, 1e-7, "MelWeightMatrix(n, 16, 16000, 0.0, 8000.0)", TENSOR("2"));
+    assert_gives_close(
+        TENSOR("f32[9, 2]{1, 0, 0, 1, 0, 0.6666667, 0, 0.3333333, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}"),
+        0, 1e-7, "MelWeightMatrix(n, 16, 16000, 0.0, 8000.0)", TENSOR("2"));
     assert_run_fails(TL_ERR_ARGUMENT, "half the sample rate",
                      "MelWeightMatrix(n, 16, 16000, 0.0, 16000.0)", TENSOR("2"));
 }
@@ -50,13 +52,15 @@ TEST(signal_operators, grid_sample_takes_any_dtype_and_the_names_of_its_opset) {
 TEST(signal_operators, affine_grid_maps_the_centres_or_the_corners) {
     const tl_tensor *theta = TENSOR("f32[1, 2, 3]{2, 0, 1, 0, 4, 0}");
     assert_gives("f32[1, 2, 2, 2]{0, -2, 2, -2, 0, 2, 2, 2}", "AffineGrid(t, [1, 3, 2, 2])", theta);
-    assert_gives("f32[1, 1, 2, 2]{-1, 0, 3, 0}", "AffineGrid<align_corners=1>(t, [1, 3, 1, 2])", theta);
+    assert_gives("f32[1, 1, 2, 2]{-1, 0, 3, 0}", "AffineGrid<align_corners=1>(t, [1, 3, 1, 2])",
+                 theta);
     assert_gives("f16[1, 2, 1, 1, 3]{-0.5, 1, 0, 0.5, 1, 0}", "AffineGrid(t, [1, 1, 2, 1, 1])",
                  TENSOR("f16[1, 3, 4]{0, 0, 1, 0, 0, 0, 0, 1, 1, 1, 0, 0}"));
     assert_run_fails(TL_ERR_SHAPE, "theta", "AffineGrid(t, [2, 3, 2, 2])", theta);
 }
 
 TEST(signal_operators, einsum_checks_its_equation_at_load) {
-    assert_gives("i64[2]{13, 18}", "Einsum<equation=\"ii,ij->j\">(x, x)", TENSOR("i64[2, 2]{1, 2, 3, 4}"));
+    assert_gives("i64[2]{13, 18}", "Einsum<equation=\"ii,ij->j\">(x, x)",
+                 TENSOR("i64[2, 2]{1, 2, 3, 4}"));
     assert_load_fails(TL_ERR_ARGUMENT, "takes 2 operands", "Einsum<equation=\"i,i\">(x)");
 }

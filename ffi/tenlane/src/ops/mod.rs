@@ -95,9 +95,9 @@ pub use {loss::*, rmsprop::*};
 // Every module is listed, so that an operation's options need no line here.
 #[allow(unused_imports)]
 pub use {
-    attention::*, close::*, copy::*, create::*, einsum::*, elementwise::*, fft::*, grid_sample::*, index::*, matmul::*, movement::*,
-    normalize::*, operand::*, pooling::*, quantized::*, random::*, reduce::*, resize::*, select::*,
-    sort::*, update::*, volume::*,
+    attention::*, close::*, copy::*, create::*, einsum::*, elementwise::*, fft::*, grid_sample::*,
+    index::*, matmul::*, movement::*, normalize::*, operand::*, pooling::*, quantized::*,
+    random::*, reduce::*, resize::*, select::*, sort::*, update::*, volume::*,
 };
 
 /// A `result` that already exists. It holds no borrow, so that it can also be an input: use it

@@ -107,11 +107,12 @@ static void convolve_3d(void) {
                      1 + choose(3), 1 + choose(3), 1 + choose(3)));
     tl_tensor *bias = optional(FORM(dtype, groups * outputs));
     allow_other_rounding();
-    step(tl_convolve_3d(ctx, x, weight, bias,
-                        SIZED(tl_conv_3d_options, .stride = TRIPLE(4), .dilation = TRIPLE(3),
-                              .padding_before = TRIPLE(3), .padding_after = TRIPLE(3),
-                              .output_padding = TRIPLE(1), .groups = mostly(groups), .flags = flags),
-                        result()));
+    step(
+        tl_convolve_3d(ctx, x, weight, bias,
+                       SIZED(tl_conv_3d_options, .stride = TRIPLE(4), .dilation = TRIPLE(3),
+                             .padding_before = TRIPLE(3), .padding_after = TRIPLE(3),
+                             .output_padding = TRIPLE(1), .groups = mostly(groups), .flags = flags),
+                       result()));
 }
 
 static void pool_3d(void) {
