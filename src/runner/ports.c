@@ -129,7 +129,7 @@ static tl_status check_input(tl_context *ctx, const tl_model_port *port, const t
     TL_REQUIRE(ctx, is_sequence ? value->tensor == NULL : value->sequence == NULL, TL_ERR_ARGUMENT,
                "input %s is a %s, expected a %s", tl_quote(port->name).text,
                is_sequence ? "tensor" : "sequence", is_sequence ? "sequence" : "tensor");
-    for (size_t i = 0; i < tl_sequence_count(value->sequence); i++) {
+    for (size_t i = 0; value->sequence != NULL && i < value->sequence->count; i++) {
         TL_TRY(check_tensor(ctx, port, value->sequence->items[i]));
     }
     if (value->tensor == NULL) {
