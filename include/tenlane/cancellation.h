@@ -14,7 +14,8 @@ extern "C" {
  * While it is cancelled, each call that is given a nonzero timeout fails with `TL_ERR_CANCELLED`,
  * even if it would not have had to wait. As after a timeout, the call has taken nothing and left
  * nothing behind. Calls with a zero timeout or none run as usual, except that creating, opening or
- * unlinking a name ends too if another process holds it up for more than about 10 ms.
+ * unlinking a name ends too if another process holds it up for more than about 10 ms, and
+ * `tl_model_run` ends at the next iteration of a loop.
  *
  * It belongs to one process. A forked child has a copy of its own, in the state that it had at the
  * fork, which the child's inherited contexts watch.

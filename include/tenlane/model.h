@@ -30,6 +30,11 @@ typedef struct tl_sequence tl_sequence;
  * which can be folded and packed, and is no longer an input.
  */
 #define TL_MODEL_FREEZE_DEFAULTS 2
+/**
+ * Model flag: axes of inputs that share a name need not agree. It is for a file whose exporter gave
+ * one name to sizes that differ.
+ */
+#define TL_MODEL_LOOSE_DIMENSIONS 4
 
 /** Options for loading a model. Zero is each field's default. */
 typedef struct tl_model_options {

@@ -17,19 +17,9 @@
 #include "core/memory.h"
 
 #include "core/demand.h"
+#include "os/poison.h"
 
 #include <string.h>
-
-/* gcc signals AddressSanitizer with a macro, and clang with __has_feature. */
-#ifndef __has_feature
-#define __has_feature(feature) 0 /* NOLINT(bugprone-reserved-identifier) */
-#endif
-#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
-#include <sanitizer/asan_interface.h>
-#else
-#define ASAN_POISON_MEMORY_REGION(address, size) ((void)0)
-#define ASAN_UNPOISON_MEMORY_REGION(address, size) ((void)0)
-#endif
 
 /* Eight classes for each doubling from 2^9 to 2^40 bytes: rounding up wastes an eighth at most. */
 enum { CLASS_BITS = 3, FIRST_POWER = 9, LAST_POWER = 40 };

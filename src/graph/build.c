@@ -176,15 +176,18 @@ tl_status tl_graph_add_node(tl_context *ctx, tl_graph *graph, const tl_node_spec
     return TL_OK;
 }
 
+enum { MAX_FUNCTION_NAME = 1000 };
+
 typedef struct function_key {
-    char text[1024];
+    char text[MAX_FUNCTION_NAME + sizeof "1000,1000,"];
 } function_key;
 
-/* Whether the key fits. The lengths keep it unambiguous. */
+/* Whether the name is within the limit. The lengths keep the key unambiguous. */
 static bool key_of(const tl_graph_node *node, function_key *key) {
-    const int length = snprintf(key->text, sizeof key->text, "%zu,%zu,%s%s%s", strlen(node->domain),
-                                strlen(node->type), node->domain, node->type, node->overload);
-    return length >= 0 && (size_t)length < sizeof key->text;
+    const size_t domain = strlen(node->domain), type = strlen(node->type);
+    return domain + type + strlen(node->overload) <= MAX_FUNCTION_NAME &&
+           snprintf(key->text, sizeof key->text, "%zu,%zu,%s%s%s", domain, type, node->domain,
+                    node->type, node->overload) > 0;
 }
 
 tl_status tl_module_add_function(tl_context *ctx, tl_module *module, const tl_node_spec *spec,
@@ -196,8 +199,8 @@ tl_status tl_module_add_function(tl_context *ctx, tl_module *module, const tl_no
     TL_TRY(tl_fill_node(ctx, &function->signature, spec));
     function_key key;
     TL_REQUIRE(ctx, key_of(&function->signature, &key), TL_ERR_LIMIT,
-               "the name of function %s is past the limit of 1000 bytes",
-               tl_quote(spec->type).text);
+               "the name of function %s is past the limit of %d bytes", tl_quote(spec->type).text,
+               MAX_FUNCTION_NAME);
     TL_REQUIRE(ctx, tl_string_map_find(&module->functions, key.text) == NULL, TL_ERR_FORMAT,
                "function %s is defined twice", tl_quote(spec->type).text);
     *body = function->body;

@@ -81,6 +81,11 @@ static tl_status copy_attributes(expansion *e, const tl_graph_node *from, size_t
     return TL_OK;
 }
 
+/* Counts work or memory that the arena does not show. */
+static void charge(expansion *e, size_t bytes) {
+    e->most_bytes -= tl_min_size(e->most_bytes, bytes);
+}
+
 static tl_status copy_node(expansion *e, const tl_graph_node *from, tl_graph_node *before,
                            size_t depth) {
     tl_graph_value **inputs =
@@ -99,6 +104,7 @@ static tl_status copy_node(expansion *e, const tl_graph_node *from, tl_graph_nod
                          .output_count = from->output_count};
     TL_TRY(copy_attributes(e, from, depth, &spec));
     if (tl_is_constant_spec(&spec) && from->output_count == 1) {
+        charge(e, spec.attribute_count != 0 ? spec.attributes->count * sizeof(int64_t) : 0);
         from->outputs[0]->image->producer = NULL;
         return tl_define_constant(e->ctx, &spec, from->outputs[0]->image);
     }
@@ -195,7 +201,7 @@ static tl_status expand_call(expansion *e, size_t depth) {
     for (size_t i = 0; i < body->input_count; i++) {
         body->inputs[i]->image = tl_node_input(call, i);
     }
-    e->most_bytes -= tl_min_size(e->most_bytes, body->input_count * sizeof(void *)); /* as work */
+    charge(e, body->input_count * sizeof(void *));
     for (size_t i = 0; i < call->output_count; i++) {
         tl_graph_value *result = body->sink.inputs[i].value;
         if (result->producer != NULL && result->image == NULL) {

@@ -1,6 +1,8 @@
 /* The arena: a list of chunks that grow with it. */
 #include "runner/arena.h"
 
+#include "os/poison.h"
+
 #include <string.h>
 
 enum { SMALLEST_CHUNK = 8 << 10, LARGEST_CHUNK = 1 << 20 };
@@ -15,8 +17,8 @@ typedef struct tl_arena_tensor {
 } tl_arena_tensor;
 
 void *tl_arena_allocate(tl_context *ctx, tl_arena *arena, size_t count, size_t size) {
-    size_t bytes = tl_size_product(count, size);
-    bytes = tl_size_sum(bytes, -bytes % sizeof(int64_t));
+    const size_t used = tl_size_product(count, size);
+    const size_t bytes = tl_size_sum(used, -used % sizeof(int64_t) + TL_RED_ZONE);
     if (bytes >= arena->left) {
         size_t usual = tl_min_size(arena->total / 2 + SMALLEST_CHUNK, LARGEST_CHUNK);
         size_t room = tl_max_size(bytes, usual);
@@ -30,10 +32,13 @@ void *tl_arena_allocate(tl_context *ctx, tl_arena *arena, size_t count, size_t s
         arena->next = (char *)(chunk + 1);
         arena->left = room;
         arena->total += room;
+        ASAN_POISON_MEMORY_REGION(arena->next, room);
     }
+    char *start = arena->next;
     arena->next += bytes;
     arena->left -= bytes;
-    return memset(arena->next - bytes, 0, bytes);
+    ASAN_UNPOISON_MEMORY_REGION(start, used);
+    return memset(start, 0, used);
 }
 
 char *tl_arena_bytes(tl_context *ctx, tl_arena *arena, const void *bytes, size_t length) {

@@ -21,18 +21,19 @@ tl_status tl_blame_node(tl_context *ctx, tl_status status, const char *name, con
 tl_status tl_with_inner_context(tl_context *ctx, tl_work_fn *work, void *user) {
     tl_context *inner = tl_allocate(ctx, sizeof *inner);
     TL_TRY(tl_allocated(inner));
-    *inner = (tl_context){.runtime = ctx->runtime,
-                          .heap = ctx->heap,
-                          .isa = ctx->isa,
-                          .threads = ctx->threads,
-                          .grain = ctx->grain,
-                          .pool = ctx->pool,
-                          .generator = ctx->generator,
-                          .profile = ctx->profile,
-                          .cancellation = ctx->cancellation,
-                          .frame = &inner->outermost,
-                          .outermost.operation = ctx->outermost.operation,
-                          .cpus = ctx->cpus};
+    memset(inner, 0, sizeof *inner);
+    inner->runtime = ctx->runtime;
+    inner->heap = ctx->heap;
+    inner->isa = ctx->isa;
+    inner->threads = ctx->threads;
+    inner->grain = ctx->grain;
+    inner->pool = ctx->pool;
+    inner->cpus = ctx->cpus;
+    inner->generator = ctx->generator;
+    inner->profile = ctx->profile;
+    inner->cancellation = ctx->cancellation;
+    inner->frame = &inner->outermost;
+    inner->outermost.operation = ctx->outermost.operation;
     /* The work may replace an inherited pool, and a fork meanwhile must not copy a stale one. */
     ctx->pool = NULL;
     const tl_status status = work(inner, user);

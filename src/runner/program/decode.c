@@ -266,12 +266,13 @@ static bool is_anonymous(const char *name) {
            strcmp(name, "None") == 0 || strcmp(name, "-1") == 0;
 }
 
-static tl_status read_rule(decoder *d, const tl_model_port *port, tl_input_rule *rule) {
+static tl_status read_rule(decoder *d, const tl_model_port *port, bool checks_names,
+                           tl_input_rule *rule) {
     rule->fallback = number(d);
     EXPECT(d, rule->fallback <= d->model->constant_count);
     for (size_t axis = 0; axis < port->rank; axis++) {
         const char *name = port->dimensions[axis];
-        if (!is_anonymous(name)) {
+        if (checks_names && !is_anonymous(name)) {
             TL_TRY(add_once(d, &d->dimensions, name, NULL));
             const tl_string_map_entry *entry = tl_string_map_find(&d->dimensions, name);
             rule->dimensions[axis] = (uint32_t)(entry - d->dimensions.entries) + 1;
@@ -286,8 +287,9 @@ static tl_status index_ports(decoder *d) {
     model->rules =
         tl_arena_allocate(d->ctx, &model->arena, main->input_count, sizeof *model->rules);
     TL_TRY(tl_allocated(model->rules));
+    const bool checks_names = number(d) != 0;
     for (size_t i = 0; i < main->input_count; i++) {
-        TL_TRY(read_rule(d, &main->input_ports[i], &model->rules[i]));
+        TL_TRY(read_rule(d, &main->input_ports[i], checks_names, &model->rules[i]));
     }
     model->dimension_count = (uint32_t)d->dimensions.count;
     for (size_t i = 0; i < main->output_count; i++) {

@@ -5,7 +5,8 @@
  * those bytes. `[x]` is a number of items and those items.
  *
  *     program    TL_LAYER_MAGIC, TL_PROGRAM_KIND, release, instruction set, values, nodes,
- *                [key, value], [operator, loaded, optimized], body, the default of each input
+ *                [key, value], [operator, loaded, optimized], body,
+ *                whether named dimensions must agree, the default of each input
  *     body       [port] of inputs, [node], [port, value] of outputs
  *     port       name, dtype, flags, [i64 size, name]
  *     node       name, domain, type, opset, [value], outputs, [attribute], a zero byte per output

@@ -55,6 +55,15 @@ TEST(resolve, one_refusal_lists_all_that_is_missing) {
     assert_load_fails(TL_ERR_UNSUPPORTED, "Missing38 and 21 more", text);
 }
 
+TEST(resolve, attributes_have_a_limit) {
+    const char *list = "__0=0";
+    for (int i = 1; i < 256; i++) {
+        list = formatted("%s, __%d=0", list, i);
+    }
+    assert_gives("[-1]", formatted("Neg<%s>(x)", list), TENSOR("[1]"));
+    assert_load_fails(TL_ERR_LIMIT, "limit of 256", formatted("Neg<%s, __more=0>(x)", list));
+}
+
 TEST(resolve, constant_nodes_take_each_kind_of_value) {
     assert_gives("i64[]{3}", "Constant<value_int=3>()");
     assert_gives("f32[]{0.5}", "Constant<value_float=0.5>()");

@@ -63,6 +63,10 @@ TEST(model, a_wrong_input_is_named_with_what_was_expected) {
                      a, TENSOR("f32[2]{1}"));
     assert_run_fails(TL_ERR_SHAPE, "shape [1, 2], expected [n, ?], where n is 3 as in input \"a\"",
                      SUM_AND_DIFFERENCE, a, TENSOR("f32[1, 2]{1}"));
+    const tl_model *loose =
+        onnx_model(ONNX_CASE(SUM_AND_DIFFERENCE),
+                   OPTIONS(tl_model_options, .flags = TL_MODEL_LOOSE_DIMENSIONS));
+    assert_same_bits(RUN_MODEL(loose, a, TENSOR("f32[1, 2]{1}"))[0], TENSOR("f32[3, 2]{2}"));
 
     tl_tape *tape;
     assert_ok(tl_tape_create(ctx, &tape));
