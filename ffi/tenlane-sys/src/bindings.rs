@@ -481,7 +481,7 @@ pub const TL_REDUCTION_NONE: u32 = 2;
 pub const TL_REDUCTION_BATCH_MEAN: u32 = 3;
 /// Cross-entropy flag: an `ignore_index` of zero means class 0, and not the default.
 pub const TL_CROSS_ENTROPY_IGNORE_ZERO: u32 = 1;
-/// The maximum number of nodes in a model, with its subgraphs, once its functions are expanded.
+/// The maximum number of nodes in a model, with its subgraphs, functions and their expansions.
 pub const TL_MAX_MODEL_NODES: u32 = 1000000;
 /// The maximum depth to which subgraphs and function calls nest.
 pub const TL_MAX_MODEL_DEPTH: u32 = 32;
@@ -490,7 +490,10 @@ pub const TL_MODEL_NO_PASSES: u32 = 1;
 /// Model flag: an input that has a default value (an initializer of its name) becomes a constant,
 /// which can be folded and packed, and is no longer an input.
 pub const TL_MODEL_FREEZE_DEFAULTS: u32 = 2;
-/// Port flag: the value is a sequence of tensors, each of the port's dtype and shape.
+/// Model flag: axes of inputs that share a name need not agree. It is for a file whose exporter gave
+/// one name to sizes that differ.
+pub const TL_MODEL_LOOSE_DIMENSIONS: u32 = 4;
+/// Port flag: the value is a sequence of tensors, of the port's dtype and any shapes.
 pub const TL_PORT_SEQUENCE: u32 = 1;
 /// Port flag: the value may be absent.
 pub const TL_PORT_OPTIONAL: u32 = 2;
@@ -1159,7 +1162,8 @@ pub struct tl_bundle_builder {
 /// While it is cancelled, each call that is given a nonzero timeout fails with `TL_ERR_CANCELLED`,
 /// even if it would not have had to wait. As after a timeout, the call has taken nothing and left
 /// nothing behind. Calls with a zero timeout or none run as usual, except that creating, opening or
-/// unlinking a name ends too if another process holds it up for more than about 10 ms.
+/// unlinking a name ends too if another process holds it up for more than about 10 ms, and
+/// `tl_model_run` ends at the next iteration of a loop.
 ///
 /// It belongs to one process. A forked child has a copy of its own, in the state that it had at the
 /// fork, which the child's inherited contexts watch.

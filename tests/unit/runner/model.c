@@ -272,7 +272,7 @@ TEST(model, is_profiled_by_node) {
         cr_assert((entry.flops != 0) == (entry.kernel != NULL));
         cr_assert(strcmp(entry.node, "w") != 0 || entry.calls == 6);
         cr_assert(strcmp(entry.node, "y") != 0 || strcmp(entry.operator_name, "Loop") == 0);
-        cr_assert_str_neq(entry.operator_name, "Abs");
+        cr_assert(strcmp(entry.operator_name, "Abs") != 0);
     }
     cr_assert(others == 2 && total > 0 && total <= elapsed);
     cr_assert_eq(flops, 2 * 4 * (2.0 * 64 * 256 * 256));
