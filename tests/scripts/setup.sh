@@ -60,7 +60,6 @@ if [ "${1:-}" = --package ]; then
     need libc6-dev-arm64-cross "the C library for AArch64" \
         eval "echo '#include <stdio.h>' | aarch64-linux-gnu-gcc -E -"
     need pkg-config "pkg-config" command -v pkg-config
-    need ccache "ccache" command -v ccache
     need bindgen "the bindgen command" command -v "${BINDGEN:-bindgen}"
     need cbindgen "cbindgen" command -v "${CBINDGEN:-cbindgen}"
     need mpich "MPICH" command -v mpiexec.mpich

@@ -62,12 +62,14 @@ runs_with() {
 
 test_flags() {
     miniature
-    local way kernels plain flags
+    local way kernels plain flags code
     for CC in gcc clang; do
         export CC
         for way in by_make by_cargo; do
             CFLAGS=-O3 $way
             kernels=$(code_of kernel[._]) plain=$(code_of plain)
+            [ $way = by_cargo ] || code=$(code_of 'kernel[._]|plain' | sort)
+            [ $way = by_make ] || same "$CC: Cargo's code" "$code" "$(code_of 'kernel[._]|plain' | sort)"
             for flags in "-Ofast $fast_math -flto=auto" '-O2 -ftrapping-math' -O0; do
                 [[ $CC == gcc || $flags == -Ofast* ]] || continue
                 CFLAGS=$flags LDFLAGS=$flags $way

@@ -1,17 +1,23 @@
 #!/bin/sh
-# The C compiler for the outside crates. It refuses to compile Tenlane without optimisation, and
-# keeps its objects, so that the copies of tenlane-sys in different folders share one compilation.
-level=-O0 source=
+# The C compiler for Cargo, in CI and for the outside crates. It refuses to compile Tenlane without
+# optimisation. Otherwise it copies the object that make has left in TENLANE_OBJECTS, which the part
+# `flags` shows to be the same machine code.
+level=-O0 source= target= width= output= previous=
 for argument; do
     case $argument in
     -O*) level=$argument ;;
-    */c/src/*.c) source=$argument ;;
+    -DTL_TARGET=*) target=_${argument#*=} ;;
+    -DTL_WIDTH=*) width=_${argument#*=} ;;
+    */c/src/*.c) source=${argument##*/c/} ;;
     esac
+    [ "$previous" != -o ] || output=$argument
+    previous=$argument
 done
 if [ -n "$source" ] && [ "$level" != -O2 ] && [ "$level" != -O3 ]; then
     echo "$source would be compiled with $level" >&2
     exit 1
 fi
-# Paths become relative to the crate's folder as Cargo spells it, which may be through a link.
-cd "${CARGO_MANIFEST_DIR:-.}" || exit
-CCACHE_BASEDIR=$PWD exec ccache cc "$@"
+case $source in
+'' | */blis.c) exec cc "$@" ;; # each crate has its own choice of BLIS
+*) exec cp "$TENLANE_OBJECTS/${source%.c}$target$width.o" "$output" ;;
+esac

@@ -16,11 +16,12 @@ conda_prefix() {
     echo "$prefix"
 }
 
-# Has every outside crate use one target folder and one compiler cache, and find BLIS by itself.
+# Has every outside crate use one target folder and make's objects, and find BLIS by itself.
 share_builds() {
+    make -s -C "$root" BUILD="$BUILD" > /dev/null
     unset TENLANE_BLIS BLIS_DIR
     export CARGO_TARGET_DIR=$kept/target CARGO_INCREMENTAL=0 CARGO_PROFILE_DEV_DEBUG=false \
-        CC=$here/cc.sh CCACHE_DIR=$kept/ccache
+        CC=$here/cc.sh TENLANE_OBJECTS=$kept/../obj
 }
 
 # new_crate NAME: makes the current folder a copy of that crate, which does not yet have Tenlane.
@@ -130,6 +131,8 @@ test_archives() {
         echo "$name.path = '$crates/$name'" >> Cargo.toml
     done
     cmp "$root/docs/LICENSE.BLIS" "$crates/tenlane-sys/LICENSE.BLIS"
+    diff -r "$root/include" "$crates/tenlane-sys/c/include"
+    diff -r "$root/src" "$crates/tenlane-sys/c/src"
     same "the list of links" "" "$(find "$crates/tenlane" "$crates/tenlane-sys" -type l)"
     printf '[dependencies]\ntenlane = { version = "*", features = ["half", "ndarray"] }\n' >> Cargo.toml
 
