@@ -11,7 +11,6 @@ typedef struct pass {
 } pass;
 
 static const pass passes[] = {
-    {"remove_dead", tl_remove_dead, false},
     {"infer_types", tl_infer_types, false},
     {"simplify", tl_simplify, true},
     {"fold_constants", tl_fold_constants, true},

@@ -14,7 +14,6 @@ typedef struct tl_sweep {
 
 typedef tl_status tl_pass_fn(tl_context *ctx, tl_graph_node *node, tl_sweep *sweep);
 
-tl_pass_fn tl_remove_dead;
 tl_pass_fn tl_infer_types;
 tl_pass_fn tl_simplify;
 tl_pass_fn tl_fold_constants;
