@@ -280,6 +280,9 @@ TEST(fuse_linear, takes_the_epilogue) {
     assert_becomes(LINEAR, "Clip(Gemm(x, f32[8, 4]~2, f32[3, 1]~3), 0.0, 6.0)", matrix);
     assert_becomes(LINEAR " Reshape", "Tanh(Reshape(Gemm(x, f32[8, 4]~2), [2, 6]))", matrix);
     assert_becomes(LINEAR, "com.microsoft.BiasGelu(MatMul(x, f32[8, 4]~2), f32[4]~3)", ROWS);
+    assert_becomes(LINEAR " tenlane.ProjectedAttention",
+                   "com.microsoft.Attention<num_heads=2>(x, f32[8, 12]~2, f32[12]~3, i32[2]{3, 2})",
+                   ROWS);
     assert_becomes(LINEAR, "Add(MatMul(x, Transpose(f32[200, 8]~2)), f32[200]~3)", ROWS);
     assert_becomes(LINEAR, "Sigmoid(Add(MatMul(x, f16[8, 4]~2), f16[4]~3))", TENSOR("f16[8]~1"));
     assert_becomes(LINEAR, "Sigmoid(Add(MatMul(x, f64[8, 4]~2), f64[4]~3))", TENSOR("f64[0, 8]{}"));
