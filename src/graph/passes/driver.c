@@ -32,7 +32,7 @@ static const pass passes[] = {
 
 enum { PASS_COUNT = sizeof passes / sizeof passes[0] };
 
-/* In one sweep, folding makes at most a fixed amount and a multiple of the file's constants. */
+/* In all, folding makes at most a fixed amount and a multiple of the file's constants. */
 enum { FOLD_BYTES = 32 << 20, FOLD_GROWTH = 8 };
 
 typedef struct schedule {
@@ -72,20 +72,25 @@ static tl_status visit(tl_context *ctx, tl_graph_node *node, void *user) {
 }
 
 static tl_status run_sweep(tl_context *ctx, tl_module *module, schedule *plan) {
-    size_t bytes = 0;
     for (tl_graph_value *value = module->values; value != NULL; value = value->next_in_module) {
         value->note = NULL;
-        bytes = tl_size_sum(bytes, value->constant != NULL ? tl_bytes(value->constant) : 0);
     }
-    plan->sweep = (tl_sweep){
-        module, .fold_budget = tl_size_sum(FOLD_BYTES, tl_size_product(bytes, FOLD_GROWTH))};
     const tl_status status = tl_graph_visit(ctx, module->main, visit, plan);
     tl_string_map_free(&plan->sweep.seen, NULL);
+    plan->sweep.seen = (tl_string_map){0};
     return status;
 }
 
+static size_t fold_budget_of(const tl_module *module) {
+    size_t bytes = 0;
+    for (tl_graph_value *value = module->values; value != NULL; value = value->next_in_module) {
+        bytes = tl_size_sum(bytes, value->constant != NULL ? tl_bytes(value->constant) : 0);
+    }
+    return tl_size_sum(FOLD_BYTES, tl_size_product(bytes, FOLD_GROWTH));
+}
+
 tl_status tl_run_passes(tl_context *ctx, tl_module *module) {
-    schedule plan = {0};
+    schedule plan = {.sweep = {module, .fold_budget = fold_budget_of(module)}};
     TL_TRY(read_skipped(ctx, module->options.skip_passes, plan.is_skipped));
     for (; plan.first < PASS_COUNT; plan.first = plan.end) {
         plan.end = plan.first + 1;

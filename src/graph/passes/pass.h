@@ -5,7 +5,7 @@
 
 #include "graph/edit.h"
 
-/* What lasts for one sweep over the nodes. So does the `note` of each value, which starts NULL. */
+/* Each sweep over the nodes starts with `seen` empty, and with NULL as each value's `note`. */
 typedef struct tl_sweep {
     tl_module *module;
     tl_string_map seen; /* for one pass of the sweep to use */

@@ -94,7 +94,7 @@ TEST(simplify, keeps_what_changes_a_shape_or_a_value) {
 }
 
 TEST(simplify, sees_a_transpose_in_two_reshapes) {
-    const char *text = "s = Shape(x); e = Slice(s, [-1], [99]); l = Slice(s, [-2], [-1]);"
+    static const char text[] = "s = Shape(x); e = Slice(s, [-1], [99]); l = Slice(s, [-2], [-1]);"
                        "flat = Transpose<perm=[0, 2, 1]>(Reshape(x, Concat<axis=0>([-1], l, e)));"
                        "Reshape(flat, Concat<axis=0>(Slice(s, [-99], [-2]), %s))";
     assert_becomes("Transpose", formatted(text, "e, l"), IMAGE);
@@ -106,7 +106,7 @@ TEST(fold_constants, computes_at_load) {
     assert_becomes("Add", "Add(x, Sqrt(Cast<to=1>(Range(0, Gather(Shape(f32[8]~1), 0), 1))))", ROWS);
     assert_becomes("Add Mul", "a, b = Split<num_outputs=2>(f32[16]~1); Mul(Add(x, a), b)", ROWS);
     assert_becomes("Neg", "If<then_branch={Abs(x)}, else_branch={Neg(x)}>(Less(2, 1))", ROWS);
-    assert_becomes("If Add Neg", "If<then_branch={Add(x, Neg(2.0))}, else_branch={Neg(x)}>(c)",
+    assert_becomes("If Add Neg", "input c, x; If<then_branch={Add(x, Neg(2.0))}, else_branch={Neg(x)}>(c)",
                    TENSOR("bool[]{1}"), ROWS);
 }
 
@@ -117,7 +117,7 @@ TEST(fold_constants, leaves_what_is_random_or_large_or_fails) {
     check_nodes(MODEL("Add(f32[4000, 1]~1, f32[4000]~2)"), "Add", __LINE__);
     check_nodes(MODEL("Range(0, 1000000000000, 1)"), "Range", __LINE__);
     assert_run_fails(TL_ERR_INDEX, "Gather", "Add(x, Gather([1.0], 5))", ROWS);
-    assert_becomes("If Gather Neg", "If<then_branch={Gather([1.0], 5)}, else_branch={Neg(x)}>(c)",
+    assert_becomes("If Gather Neg", "input c, x; If<then_branch={Gather([1.0], 5)}, else_branch={Neg(x)}>(c)",
                    TENSOR("bool[]{0}"), ROWS);
 }
 
@@ -134,7 +134,7 @@ TEST(merge_duplicates, merges_only_equal_nodes) {
     assert_becomes("Mul Sin Sub", "Sub(Sin(Mul(x, 2.0)), Sin(Mul(x, 2.0)))", ROWS);
     assert_becomes("Mul Mul Sub", "Sub(Mul(x, 2.0), Mul(x, 3.0))", ROWS);
     assert_becomes("Elu Elu Sub", "Sub(Elu<alpha=2.0>(x), Elu<alpha=3.0>(x))", ROWS);
-    assert_becomes("If Neg Neg", "If<then_branch={Neg(x)}, else_branch={Neg(x)}>(c)",
+    assert_becomes("If Neg Neg", "input c, x; If<then_branch={Neg(x)}, else_branch={Neg(x)}>(c)",
                    TENSOR("bool[]{0}"), ROWS);
     assert_becomes("TopK", "v, _i = TopK(x, [2]); _v, i = TopK(x, [2]); output v, i", ROWS);
 }
@@ -185,7 +185,7 @@ TEST(fuse_norms, recognises_norms_over_any_axes) {
     assert_becomes(layer, norm("[-1]", "[-1]", "Mul(n, f32[8]~2)"), TENSOR("f32[0, 8]{}"));
     assert_becomes(layer, norm("[2, 3]", "[2, 3]", "Mul(n, f32[4, 1, 1]~2)"),
                    RESULT(tl_channels_last, IMAGE));
-    const char *sum = "v = Add(0.001, ReduceMean(Mul(x, x), [-1])); %s";
+    static const char sum[] = "v = Add(0.001, ReduceMean(Mul(x, x), [-1])); %s";
     assert_becomes(rms, formatted(sum, "Mul(f32[8]~2, Mul(x, Reciprocal(Sqrt(v))))"), ROWS);
     assert_becomes(rms, formatted(sum, "Add(Mul(Div(1.0, Sqrt(v)), x), f32[8]~2)"), ROWS);
     assert_becomes(rms, formatted(sum, "Mul(x, Pow(v, -0.5))"), ROWS);
@@ -232,7 +232,7 @@ TEST(fuse_attention, is_right_for_any_shape_and_mask) {
     for (size_t i = 0; i < COUNT_OF(masks); i++) {
         assert_becomes(ATTENTION, masked, HEADS, TENSOR(masks[i]));
         assert_becomes(ATTENTION,
-                       "p = Softmax(Add(MatMul(q, k), mask)); input q, k, v, mask;"
+                       "input q, k, v, mask; p = Softmax(Add(MatMul(q, k), mask));"
                        "MatMul(Where(IsNaN(p), 0.0, p), v)",
                        HEADS, TENSOR(masks[i]));
     }
@@ -247,7 +247,7 @@ TEST(fuse_attention, is_right_for_any_shape_and_mask) {
                        TENSOR(formatted("f32%s~2", shapes[i][1])),
                        TENSOR(formatted("f32%s~3", shapes[i][2])));
     }
-    const char *regrouped =
+    static const char regrouped[] =
         "MatMul(Softmax(Reshape(Add(Reshape(MatMul(q, k), %s), f32[2, 1, 1, 1]~4), [6, 4, 5])), v)";
     const char *splits[] = {"[2, 3, 4, 5]", "[2, 3, 5, 4]", "[2, -1, 0, 2]"};
     for (size_t i = 0; i < COUNT_OF(splits); i++) {
@@ -310,7 +310,7 @@ TEST(fuse_linear, leaves_what_it_cannot_take) {
 }
 
 TEST(merge_projections, merges_two_or_three_plain_layers) {
-    const char *text = "q = Mul(Add(MatMul(x, f32[8, 4]~2), f32[4]~3), 0.5);"
+    static const char text[] = "q = Mul(Add(MatMul(x, f32[8, 4]~2), f32[4]~3), 0.5);"
                        "k = MatMul(x, Transpose(f32[200, 8]~4)); v = MatMul(x, f32[8, 1]~5); %s";
     assert_becomes(LINEAR " Split", formatted(text, "output q, k, v"), ROWS);
     assert_becomes(LINEAR " Split " LINEAR, formatted(text, "r = Relu(k); output q, r, v"), ROWS);
@@ -359,7 +359,7 @@ TEST(pack_conv, takes_padding_and_the_epilogue) {
                    "x, f32[4, 3, 5]~2, f32[6]~3), f32[6, 1]~4))",
                    SIGNAL);
     for (int length = 1; length < 5; length++) {
-        const char *text = "Conv<auto_pad=\"SAME_%s\", strides=[3, 2]>(x, f32[3, 2, 4, 1]~2)";
+        static const char text[] = "Conv<auto_pad=\"SAME_%s\", strides=[3, 2]>(x, f32[3, 2, 4, 1]~2)";
         const tl_tensor *x = TENSOR(formatted("f32[1, 2, %d, %d]~1", length, length + 1));
         assert_becomes(CONV, formatted(text, "UPPER"), x);
         assert_becomes(CONV, formatted(text, "LOWER"), x);
@@ -371,7 +371,7 @@ TEST(pack_conv, takes_padding_and_the_epilogue) {
 }
 
 TEST(pack_conv, leaves_what_it_cannot_take) {
-    const char *padded = "Conv(Pad%s, f32[3, 4, 3]~2)";
+    static const char padded[] = "Conv(Pad%s, f32[3, 4, 3]~2)";
     assert_becomes("Pad " CONV, formatted(padded, "<mode=\"edge\">(x, [0, 0, 1, 0, 0, 1])"), SIGNAL);
     assert_becomes("Pad " CONV, formatted(padded, "(x, [0, 0, 1, 0, 0, 1], 2.0)"), SIGNAL);
     assert_becomes("Pad " CONV, formatted(padded, "(x, [1, 0, 1, 0, 0, 1])"), SIGNAL);
@@ -387,7 +387,7 @@ TEST(pack_rnn, packs_the_usual_cells) {
                    "y, h, c = LSTM<hidden_size=2, direction=\"bidirectional\">(x, f32[2, 8, 8]~2,"
                    "f32[2, 8, 2]~3, f32[2, 16]~4, i32[3]{2, 1, 2}, f32[2, 3, 2]~5, f32[2, 3, 2]~6)",
                    ROWS);
-    const char *gru = "y, h = GRU<hidden_size=2, linear_before_reset=%d>(x, f32[1, 6, 8]~2,"
+    static const char gru[] = "y, h = GRU<hidden_size=2, linear_before_reset=%d>(x, f32[1, 6, 8]~2,"
                       "f32[1, 6, 2]~3, f32[1, 12]~4)";
     assert_becomes("tenlane.GRU", formatted(gru, 1), ROWS);
     assert_becomes("GRU", formatted(gru, 0), ROWS);
