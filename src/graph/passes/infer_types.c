@@ -9,7 +9,7 @@
 /* The result has the dtype and the rank of the first input. */
 #define LIKE_FIRST                                                                               \
     "Relu LeakyRelu Sigmoid Tanh Erf Gelu Swish HardSigmoid HardSwish Softplus Elu Clip Sqrt "   \
-    "Reciprocal Exp Log Sin Cos Neg Abs Floor Ceil Round Softmax LogSoftmax Dropout Slice Split " \
+    "Atan Reciprocal Exp Log Sin Cos Neg Abs Floor Ceil Round Softmax LogSoftmax Dropout Slice Split " \
     "Concat Pad Tile Transpose CumSum Trilu Resize ScatterND ScatterElements GatherElements "    \
     "Conv ConvTranspose MaxPool AveragePool GlobalAveragePool GlobalMaxPool LayerNormalization " \
     "BatchNormalization InstanceNormalization GroupNormalization"
@@ -29,7 +29,7 @@ static tl_dtype infer_dtype(const tl_graph_node *node) {
         return first != 0 ? first : second;
     }
     if (tl_node_is_any(node, LIKE_FIRST " " REDUCTIONS " Pow Reshape Flatten Squeeze Unsqueeze "
-                                        "Expand Gather GatherND Range")) {
+                                        "Expand Gather GatherND Range STFT RNN LSTM GRU")) {
         return first;
     }
     if (tl_node_is(node, "ConstantOfShape")) {

@@ -21,6 +21,7 @@ tl_pass_fn tl_merge_duplicates;
 tl_pass_fn tl_fuse_activations;
 tl_pass_fn tl_fuse_norms;
 tl_pass_fn tl_fuse_attention;
+tl_pass_fn tl_mend_atan2;
 tl_pass_fn tl_fuse_dynamic_quantization;
 tl_pass_fn tl_fuse_qdq;
 tl_pass_fn tl_pack_int8;

@@ -266,6 +266,15 @@ TEST(fuse_attention, declines_near_misses) {
                    TENSOR("bool[5]{0, 1, 0, 0, 1}"));
 }
 
+TEST(mend_atan2, gives_zero_at_the_origin) {
+    static const char text[] = "a = Atan(Div(y, x)); Where(Less(x, 0.0), Where(Greater(y, 0.0),"
+                               "Add(a, %s), Sub(a, 3.1415927)), a)";
+    const tl_tensor *y = TENSOR("[0.0, 1, 1, -1, 0, nan]"), *x = TENSOR("[0.0, 0, -1, -1, nan, 0]");
+    assert_gives_close(TENSOR("f32[6]{0, 1.5707963, 2.3561945, -2.3561945, nan, nan}"), 1e-6, 0,
+                       formatted(text, "3.1415927"), y, x);
+    assert_becomes("Atan Div Where Where Less Greater Add Sub", formatted(text, "3.0"), y, x);
+}
+
 #define NORM_4 "f32[4]~4, f32[4]~5, f32[4]~6, f32[4]{1, 2, 0.5, 3}"
 
 TEST(fuse_linear, takes_the_epilogue) {
