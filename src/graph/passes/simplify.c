@@ -24,8 +24,8 @@ static bool is_neutral(const tl_graph_value *value, const tl_graph_value *x, dou
                                         number));
 }
 
-static bool is_identity_order(tl_ints order) {
-    bool is_identity = order.count != 0;
+static bool is_identity_order(tl_ints order, const tl_graph_value *x) {
+    bool is_identity = order.count != 0 && (x->rank < 0 || (size_t)x->rank == order.count);
     for (size_t i = 0; i < order.count; i++) {
         is_identity &= order.items[i] == (int64_t)i;
     }
@@ -34,7 +34,8 @@ static bool is_identity_order(tl_ints order) {
 
 static bool pads_nothing(const tl_graph_node *node) {
     tl_ints pads;
-    bool is_zero = tl_node_list(node, "pads", 1, &pads) && pads.count != 0;
+    bool is_zero = tl_node_list(node, "pads", 1, &pads) && tl_node_input(node, 3) == NULL &&
+                   (int64_t)pads.count == 2 * (int64_t)tl_node_input(node, 0)->rank;
     for (size_t i = 0; is_zero && i < pads.count; i++) {
         is_zero = pads.items[i] == 0;
     }
@@ -56,7 +57,7 @@ static tl_graph_value *passed_through(const tl_graph_node *node) {
         (tl_node_is(node, "Dropout") &&
          (tl_node_input(node, 2) == NULL || tl_equals(tl_node_input(node, 2), 0))) ||
         (tl_node_is(node, "Cast") && x->dtype == tl_dtype_of_onnx(tl_node_int(node, "to", 0))) ||
-        (tl_node_is(node, "Transpose") && is_identity_order(tl_node_ints(node, "perm"))) ||
+        (tl_node_is(node, "Transpose") && is_identity_order(tl_node_ints(node, "perm"), x)) ||
         (tl_node_is(node, "Pad") && pads_nothing(node)) ||
         (tl_node_is_any(node, "Reshape Expand") && is_shape_of(y, x)) ||
         (tl_is_plain_slice(node, &bounds) && bounds.start == 0 && bounds.end == INT64_MAX &&

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 import timm
 import torch
@@ -116,6 +117,9 @@ def piper(folder: Path) -> None:
 
 
 def kokoro(folder: Path) -> None:
+    """The model takes the phase of spectral bins that hold only rounding noise, so ONNX Runtime's
+    own waveform changes by half with its optimisation level. `kokoro-no-phase` has the bins' real
+    parts in its place, and can be compared sample by sample."""
     trials = [
         {
             "input_ids": np.pad(tokens(150, 1, length), [(0, 0), (1, 1)]),
@@ -126,6 +130,16 @@ def kokoro(folder: Path) -> None:
     ]
     source = hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
     publish(source, folder / "kokoro.onnx", trials)
+    path = folder / "kokoro-no-phase.onnx"
+    if not path.exists():
+        model = onnx.load(source)
+        nodes = model.graph.node
+        angle = next(node for node in nodes if node.op_type == "Atan")
+        ratio = next(node for node in nodes if node.output == angle.input)
+        phase = next(node for node in nodes if node.input[2:] == angle.output[:])
+        phase.CopyFrom(onnx.helper.make_node("Identity", ratio.input[1:], phase.output))
+        onnx.save(model, path)
+    store_answers(path, trials)
 
 
 def silero(folder: Path) -> None:
