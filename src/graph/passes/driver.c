@@ -28,7 +28,8 @@ static const pass passes[] = {
     {"fuse_linear", tl_fuse_linear, false},
     {"merge_projections", tl_merge_projections, false},
     {"pack_linear", tl_pack_linear, false},
-    {"pack_conv", tl_pack_conv, false},
+    {"winograd", tl_allow_winograd, false},
+    {"pack_conv", tl_pack_conv, true},
     {"pack_rnn", tl_pack_rnn, false},
 };
 

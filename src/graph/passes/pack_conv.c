@@ -1,6 +1,7 @@
 /* Turning a 1-D or 2-D Conv or ConvTranspose with constant weights, the zero padding before it and
  * its epilogue into one tenlane.Conv, whose result is channels-last. */
 #include "graph/passes/epilogue.h"
+#include "runner/fused/winograd_1d.h"
 #include "runner/layers/sliding.h"
 
 #include <float.h>
@@ -10,7 +11,7 @@
 typedef struct packing {
     tl_conv_options options;
     const tl_graph_value *bias;
-    tl_graph_value *packed;
+    tl_graph_value *packed, *transformed;
 } packing;
 
 /* If `x` is zero padding along the window's axes, adds that to the window, and steps back. */
@@ -37,8 +38,21 @@ static tl_graph_value *take_padding(tl_graph_value *x, tl_sliding *window) {
     return fits ? tl_node_input(pad, 0) : x;
 }
 
+static tl_status keep_layer(tl_context *ctx, tl_module *module, const tl_conv *layer,
+                            const tl_tensor *filters, const tl_tensor *scale, packing *note) {
+    tl_tensor *bytes;
+    TL_TRY(tl_conv_packed(ctx, layer, &bytes));
+    TL_TRY(tl_adopt_constant(ctx, module, bytes, &note->packed));
+    if (tl_winograd_1d_bytes(layer) == 0) {
+        return TL_OK;
+    }
+    TL_TRY(tl_winograd_1d_pack(ctx, layer, filters, scale, &bytes));
+    return tl_adopt_constant(ctx, module, bytes, &note->transformed);
+}
+
 static tl_status pack(tl_context *ctx, tl_module *module, tl_graph_value *weight,
-                      const tl_layer_tail *tail, tl_conv_options options, tl_graph_value **packed) {
+                      const tl_layer_tail *tail, packing *note) {
+    tl_conv_options options = note->options;
     const tl_tensor *filters, *given = NULL;
     TL_TRY(tl_graph_read(ctx, weight, &filters));
     TL_TRY(tail->bias != NULL ? tl_graph_read(ctx, tail->bias, &given) : TL_OK);
@@ -59,12 +73,10 @@ static tl_status pack(tl_context *ctx, tl_module *module, tl_graph_value *weight
         given = NULL;
     }
     tl_conv *layer;
-    tl_tensor *bytes;
     TL_TRY(tl_conv_create(ctx, filters, given != NULL ? &bias : NULL, &options, &layer));
-    const tl_status status = tl_conv_packed(ctx, layer, &bytes);
+    const tl_status status = keep_layer(ctx, module, layer, filters, options.norm_weight, note);
     tl_conv_destroy(layer);
-    TL_TRY(status);
-    return tl_adopt_constant(ctx, module, bytes, packed);
+    return status;
 }
 
 /* Whether a layer takes this weight, and the window of `node`, which it then reads. */
@@ -78,11 +90,13 @@ static bool read_window(tl_context *ctx, const tl_graph_node *node, const tl_ten
 }
 
 /* The options that packing depends on. The operator pads for itself. */
-static tl_conv_options packing_options(tl_sliding window) {
+static tl_conv_options packing_options(tl_sliding window, const tl_sweep *sweep) {
     for (size_t axis = 0; axis < window.rank; axis++) {
         window.axes[axis].before = window.axes[axis].after = 0;
     }
-    return tl_sliding_options(&window);
+    tl_conv_options options = tl_sliding_options(&window);
+    options.flags |= sweep->allows_winograd ? 0 : TL_CONV_NO_WINOGRAD;
+    return options;
 }
 
 static bool is_same_packing(const tl_conv_options *a, const tl_conv_options *b) {
@@ -93,7 +107,7 @@ static bool is_same_packing(const tl_conv_options *a, const tl_conv_options *b) 
 }
 
 static tl_status rewrite(tl_context *ctx, const tl_graph_node *node, tl_sliding *window,
-                         const tl_layer_tail *tail, tl_graph_value *packed) {
+                         const tl_layer_tail *tail, const packing *note) {
     tl_graph_value *x = take_padding(tl_node_input(node, 0), window);
     int64_t pads[4];
     for (size_t axis = 0; axis < window->rank; axis++) {
@@ -103,11 +117,19 @@ static tl_status rewrite(tl_context *ctx, const tl_graph_node *node, tl_sliding 
     const char *same = !window->is_same ? "NOTSET" : window->is_upper ? "SAME_UPPER" : "SAME_LOWER";
     return tl_graph_rewrite(
         ctx, tail->last,
-        &(tl_node_spec){"Conv", "tenlane", node->name, TL_OPERANDS(x, packed, tail->residual),
+        &(tl_node_spec){"Conv", "tenlane", node->name, TL_OPERANDS(x, note->packed, tail->residual, note->transformed),
                         TL_WITH(TL_INTS_ATTR("pads", pads, 2 * window->rank),
                                 TL_TEXT_ATTR("auto_pad", window->is_fixed ? "NOTSET" : same),
                                 TL_INT_ATTR("activation", tail->activation),
                                 TL_FLOAT_ATTR("slope", tail->slope))});
+}
+
+/* It is a pass so that it can be left out, which saves memory and a little rounding error. */
+tl_status tl_allow_winograd(tl_context *ctx, tl_graph_node *node, tl_sweep *sweep) {
+    (void)ctx;
+    (void)node;
+    sweep->allows_winograd = true;
+    return TL_OK;
 }
 
 tl_status tl_pack_conv(tl_context *ctx, tl_graph_node *node, tl_sweep *sweep) {
@@ -126,7 +148,7 @@ tl_status tl_pack_conv(tl_context *ctx, tl_graph_node *node, tl_sweep *sweep) {
                           .is_shared = note != NULL || weight->use_count > 1,
                           .last = node,
                           .bias = bias};
-    const tl_conv_options options = packing_options(window);
+    const tl_conv_options options = packing_options(window, sweep);
     if ((bias != NULL && (bias->constant == NULL || bias->dtype != weight->dtype ||
                           !tl_has_shape(bias->constant, &tail.channels, 1))) ||
         (note != NULL && (note->bias != bias || !is_same_packing(&note->options, &options)))) {
@@ -137,11 +159,11 @@ tl_status tl_pack_conv(tl_context *ctx, tl_graph_node *node, tl_sweep *sweep) {
     if (note == NULL) {
         note = tl_arena_allocate(ctx, &sweep->module->arena, 1, sizeof *note);
         TL_TRY(tl_allocated(note));
-        *note = (packing){options, bias, NULL};
+        *note = (packing){options, .bias = bias};
         weight->note = note;
-        TL_TRY(pack(ctx, sweep->module, weight, &tail, options, &note->packed));
+        TL_TRY(pack(ctx, sweep->module, weight, &tail, note));
     }
-    TL_TRY(rewrite(ctx, node, &window, &tail, note->packed));
+    TL_TRY(rewrite(ctx, node, &window, &tail, note));
     if (tail.scale != NULL) {
         tl_graph_prune(tail.scale);
     }

@@ -10,6 +10,7 @@ typedef struct tl_sweep {
     tl_module *module;
     tl_string_map seen; /* for one pass of the sweep to use */
     size_t fold_budget; /* the bytes that folding may still make */
+    bool allows_winograd;
 } tl_sweep;
 
 typedef tl_status tl_pass_fn(tl_context *ctx, tl_graph_node *node, tl_sweep *sweep);
@@ -29,6 +30,7 @@ tl_pass_fn tl_fold_weights;
 tl_pass_fn tl_fuse_linear;
 tl_pass_fn tl_merge_projections;
 tl_pass_fn tl_pack_linear;
+tl_pass_fn tl_allow_winograd;
 tl_pass_fn tl_pack_conv;
 tl_pass_fn tl_pack_rnn;
 

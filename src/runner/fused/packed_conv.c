@@ -1,11 +1,11 @@
 /* The operator tenlane.Conv: `activation(convolution(x) + residual)` on a packed layer. The padding
  * and the activation are the node's, since packing does not depend on them. The result is
  * channels-last whatever the input is, so a network changes its layout once. */
-#include "ops/conv/plan.h"
 #include "runner/fused/epilogue.h"
+#include "runner/fused/winograd_1d.h"
 #include "runner/layers/compose.h"
 
-enum { X, PACKED, RESIDUAL };
+enum { X, PACKED, RESIDUAL, TRANSFORMED };
 enum { NOTSET, SAME_UPPER, SAME_LOWER };
 
 typedef struct conv_state {
@@ -29,6 +29,14 @@ static tl_status open_conv(tl_context *ctx, tl_step *step, void *memory) {
     settings->activation = state->activation.kind;
     settings->slope = state->activation.slope;
     state->auto_pad = tl_attr_choice(step, "auto_pad");
+    const tl_tensor *transformed = tl_in(step, TRANSFORMED);
+    TL_REQUIRE(ctx,
+               !tl_has_in(step, TRANSFORMED) ||
+                   (transformed != NULL && transformed->dtype == TL_U8 &&
+                    tl_has_layout(transformed, TL_LAYOUT_ROW_MAJOR) &&
+                    (uintptr_t)transformed->data % sizeof(float) == 0 && tl_bytes(transformed) != 0 &&
+                    tl_bytes(transformed) == tl_winograd_1d_bytes(state->layer)),
+               TL_ERR_FORMAT, "the transformed weights do not fit the layer");
     return tl_conv_check_settings(ctx, settings);
 }
 
@@ -63,6 +71,13 @@ static tl_status pad_empty(tl_step *step, tl_conv_settings *settings,
     return TL_OK;
 }
 
+static tl_status convolve(tl_context *ctx, tl_step *step, const tl_conv *layer, const tl_tensor *x,
+                          const tl_tensor *residual, tl_tensor y) {
+    return tl_has_in(step, TRANSFORMED) && tl_winograd_1d_suits(layer, y.shape[2])
+               ? tl_winograd_1d(ctx, step, layer, tl_in(step, TRANSFORMED), x, residual, &y)
+               : tl_conv_forward(ctx, layer, x, residual, TL_INTO(y));
+}
+
 static tl_status conv(tl_context *ctx, tl_step *step) {
     const conv_state *state = tl_state(step);
     const tl_tensor *given = tl_in(step, X), *residual = tl_in(step, RESIDUAL);
@@ -86,11 +101,11 @@ static tl_status conv(tl_context *ctx, tl_step *step) {
     const bool fuses = residual == NULL || (given->dtype == TL_F32 && residual->dtype == TL_F32 &&
                                             tl_fits_within(residual, shape, rank));
     if (fuses) {
-        TL_TRY(tl_conv_forward(ctx, &layer, &x, residual, TL_INTO(y)));
+        TL_TRY(convolve(ctx, step, &layer, &x, residual, y));
         return tl_out_as(ctx, step, 0, &y, given->dtype);
     }
     settings->activation = TL_ACTIVATION_NONE;
-    TL_TRY(tl_conv_forward(ctx, &layer, &x, NULL, TL_INTO(y)));
+    TL_TRY(convolve(ctx, step, &layer, &x, NULL, y));
     if (given->dtype != TL_F32) {
         TL_LET(step, y, tl_cast, &y, given->dtype);
     }
@@ -98,7 +113,7 @@ static tl_status conv(tl_context *ctx, tl_step *step) {
 }
 
 const tl_operator tl_packed_conv_operators[] = {
-    TL_OPERATOR("Conv", conv, 2, 3, .domain = TL_DOMAIN_TENLANE,
+    TL_OPERATOR("Conv", conv, 2, 4, .domain = TL_DOMAIN_TENLANE,
                 .attributes =
                     "pads:I! auto_pad:s=NOTSET|SAME_UPPER|SAME_LOWER " TL_EPILOGUE_ATTRIBUTES,
                 .open = open_conv, .close = close_conv, .state_size = sizeof(conv_state)),

@@ -1,6 +1,7 @@
 /* That each pass fires, and declines where it must. The reference is the same file with no passes. */
 #include "support/onnx.h"
 
+#include <math.h>
 #include <string.h>
 
 static size_t count_word(const char *text, const char *word) {
@@ -389,6 +390,56 @@ TEST(pack_conv, leaves_what_it_cannot_take) {
     assert_becomes("Conv", "Conv(x, f32[3, 4, 3]~2, b)", SIGNAL, TENSOR("f32[3]~3"));
     assert_becomes("Conv", "Conv(x, f64[3, 4, 3]~2)", TENSOR("f64[2, 4, 9]~1"));
     assert_run_fails(TL_ERR_SHAPE, "", "Conv(x, f32[3, 2, 1, 1]~2)", SIGNAL);
+}
+
+static bool runs_winograd(const tl_model *model, const tl_tensor *x) {
+    tl_node_profile_entry entry = {.size = sizeof entry};
+    assert_ok(tl_profile_start(ctx));
+    RUN_MODEL(model, x);
+    cr_assert(tl_profile_get_by_node(ctx, 0, &entry));
+    const bool found = strstr(entry.kernel, "Winograd") != NULL;
+    assert_ok(tl_profile_stop(ctx));
+    return found;
+}
+
+TEST(winograd, convolves_long_signals_as_the_direct_method_does) {
+    const tl_model_options *plain = OPTIONS(tl_model_options, .flags = TL_MODEL_NO_PASSES);
+    uint64_t state = 1;
+    for (int taps = 3; taps <= 12; taps++) {
+        const int dilation = 1 + (int)pick(&state, 3), outputs = taps % 3 == 0 ? 133 : 24 + taps;
+        const int length = (24 + taps) * dilation + (int)pick(&state, taps % 2 ? 250 : 9);
+        const char *text = formatted(
+            "%s(Add(Mul(Conv<dilations=[%d], pads=[%d, %d]>(x, f32[%d, 27, %d]~2, f32[%d]~3),"
+            "f32[%d, 1]~4), r))",
+            taps % 2 ? "Relu" : "LeakyRelu", dilation, taps - 1, (taps - 1) * (dilation - 1), outputs,
+            taps, outputs, outputs);
+        const tl_tensor *x = TENSOR(formatted("f32[2, 27, %d]~1", length));
+        const tl_tensor *r = TENSOR(formatted("f32[%d, 1, %d]~5", 1 + taps % 2, length));
+        const tl_tensor *wanted = RUN_MODEL(onnx_model(ONNX_CASE(text, x, r), plain), x, r)[0];
+        assert_gives_everywhere(wanted, 1e-5, 5e-5, text, x, r);
+    }
+    const onnx_case *test = ONNX_CASE("Conv(x, f32[32, 32, 7]~2)");
+    const tl_tensor *x = TENSOR("f32[1, 32, 100]~1");
+    cr_expect(runs_winograd(onnx_model(test, NULL), x));
+    cr_expect(!runs_winograd(onnx_model(test, NULL), TENSOR("f32[1, 32, 20]~1")));
+    cr_expect(!runs_winograd(
+        onnx_model(test, OPTIONS(tl_model_options, .skip_passes = "winograd")), x));
+}
+
+TEST(winograd, keeps_an_outlier_from_the_outputs_beside_it) {
+    const double outliers[] = {1e9, 3e38, INFINITY, NAN};
+    for (size_t i = 0; i < 3 * COUNT_OF(outliers); i++) {
+        const int taps = 3 + 2 * (int)(i % 3);
+        const char *text = formatted("Add(Conv<dilations=[2], pads=[%d, %d]>(x, f32[32, 32, %d]~2), r)",
+                                     taps - 1, taps - 1, taps);
+        tl_tensor *x = TENSOR("f32[2, 32, 99]~1"), *r = TENSOR("f32[2, 32, 99]~3");
+        for (int64_t place = 0; place < 99; place += 49) {
+            set_element(x, 40 * 99 + place, outliers[i / 3]);
+        }
+        const onnx_case *test = ONNX_CASE(text, x, r);
+        const tl_model *direct = onnx_model(test, OPTIONS(tl_model_options, .skip_passes = "winograd"));
+        assert_close(RUN(text, x, r), RUN_MODEL(direct, x, r)[0], 1e-3, 5e-5);
+    }
 }
 
 TEST(pack_rnn, packs_the_usual_cells) {
