@@ -19,7 +19,6 @@ static const pass passes[] = {
     {"fuse_norms", tl_fuse_norms, true},
     {"fuse_attention", tl_fuse_attention, true},
     {"mend_atan2", tl_mend_atan2, true},
-    /* The passes for quantised models go here, while DequantizeLinear is still unfolded. */
     /* These three need DequantizeLinear, which fold_weights is the first to fold. */
     {"fuse_dynamic_quantization", tl_fuse_dynamic_quantization, false},
     {"fuse_qdq", tl_fuse_qdq, true},

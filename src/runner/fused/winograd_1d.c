@@ -72,7 +72,7 @@ static tl_status pack(tl_context *ctx, const tl_conv *layer, const tl_tensor *we
     tl_tensor *matrix, *packed;
     TL_TRY(tl_convert_if_needed(ctx, &weight, TL_F32, TL_LAYOUT_ROW_MAJOR));
     TL_TRY(tl_temporary(ctx, TL_F32, TL_SHAPE(weight->shape[0], (int64_t)sizes.matrix.k), &matrix));
-    TL_TRY(tl_result(ctx, out, &(tl_result_spec){TL_U8, TL_SHAPE((int64_t)bytes)}, &packed));
+    TL_TRY(tl_result(ctx, out, &(tl_result_spec){TL_U8, &(int64_t){(int64_t)bytes}, .rank = 1}, &packed));
     memset(packed->data, 0, bytes);
     for (size_t point = 0; point < sizes.points; point++) {
         double row[TL_MAX_POINTS_1D];

@@ -352,7 +352,7 @@ TEST(pack, holds_a_shared_weight_once) {
     assert_becomes(CONV " " CONV, "w = f32[4, 4, 3]~2; Conv(Add(Conv(x, w), f32[4, 1]~3), w)", SIGNAL);
     cr_expect_lt(copies_held(layers, "f32[256, 256]~2"), 1.3);
     cr_expect_lt(copies_held(formatted("input i i64; %s", tied), "f32[256, 256]~2"), 1.3);
-    cr_expect_lt(copies_held(convs, "f32[128, 128, 4]~2"), 1.3);
+    cr_expect_lt(copies_held(convs, "f32[128, 128, 2]~2"), 1.3);
 }
 
 TEST(pack_conv, takes_padding_and_the_epilogue) {

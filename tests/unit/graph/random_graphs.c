@@ -159,7 +159,7 @@ static const char *filler(writer *to, const char *x) {
     case 1:
         return formatted("Add(Sin(%s), Sin(%s))", x, chance(to, 70) ? x : any_value(to));
     case 2:
-        return formatted("Add(%s, Mul(f32[6]~1, 0.01))", x);
+        return formatted("Add(%s, DequantizeLinear(i8[6]~1, 0.01))", x);
     default:
         return formatted("Squeeze(LSTM<hidden_size=6>(%s, f32[1, 24, 6]~1, f32[1, 24, 6]~2), [1])", x);
     }
@@ -251,7 +251,7 @@ TEST(random_graphs, give_the_same_values_with_each_pass_on_and_off) {
     }
     /* The graphs exercise each float pass that changes the operators. */
     const char *changing = "infer_types simplify fold_constants merge_duplicates fuse_activations "
-                           "fuse_norms fuse_attention fuse_linear merge_projections "
+                           "fuse_norms fuse_attention fold_weights fuse_linear merge_projections "
                            "pack_conv pack_rnn";
     for (size_t i = 0; tl_pass_name(i) != NULL; i++) {
         cr_expect(effects[i + 1] >= 5 || strstr(changing, tl_pass_name(i)) == NULL,
