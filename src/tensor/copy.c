@@ -121,6 +121,30 @@ typedef struct copy_job {
     tl_iterator tiles;
 } copy_job;
 
+/* Copies the whole runs at the cursor as one block, if they are short and several. It takes no more
+ * than `left` elements, and returns how many it took. */
+static size_t copy_short_runs(const copy_job *job, tl_cursor *cursor, size_t left) {
+    const tl_iterator *iterator = &job->iterator;
+    const size_t length = (size_t)iterator->shape[0];
+    if (iterator->rank == 1 || cursor->index[0] != 0 || length > SHORT_RUN_BYTES / sizeof(float)) {
+        return 0;
+    }
+    const int64_t rows = tl_min_int(iterator->shape[1] - cursor->index[1],
+                                    (int64_t)(tl_min_size(left, TILE_AREA) / length));
+    if (rows < 2) {
+        return 0;
+    }
+    const int64_t *from = iterator->strides[SRC], *to = iterator->strides[DST];
+    tl_copy_block(job->isa, (size_t)rows, length,
+                  (tl_copy_side){{cursor->data[SRC], from[1], from[0]}, job->from},
+                  (tl_copy_side){{cursor->data[DST], to[1], to[0]}, job->to});
+    cursor->index[1] += rows - 1;
+    cursor->data[SRC] += (rows - 1) * from[1];
+    cursor->data[DST] += (rows - 1) * to[1];
+    tl_cursor_advance(cursor, iterator, (int64_t)length);
+    return (size_t)rows * length;
+}
+
 static void copy_runs(const void *argument, size_t begin, size_t end, uint32_t thread) {
     (void)thread;
     const copy_job *job = argument;
@@ -129,6 +153,11 @@ static void copy_runs(const void *argument, size_t begin, size_t end, uint32_t t
     tl_cursor cursor;
     tl_cursor_seek(&cursor, iterator, (int64_t)(begin * ITEM_LENGTH));
     while (left > 0) {
+        const size_t copied = copy_short_runs(job, &cursor, left);
+        if (copied != 0) {
+            left -= copied;
+            continue;
+        }
         size_t run = tl_min_size(left, (size_t)tl_cursor_run(&cursor, iterator));
         tl_copy_run(job->isa, run, cursor.data[SRC], job->from, iterator->strides[SRC][0],
                     cursor.data[DST], job->to, iterator->strides[DST][0]);
@@ -170,11 +199,12 @@ static bool plan_transpose(copy_job *job) {
     const tl_iterator *whole = &job->iterator;
     int64_t size = (int64_t)tl_element_size(job->to);
     if (job->from != job->to || size < 4 || whole->strides[DST][0] != size ||
-        whole->strides[SRC][0] == size || whole->strides[SRC][0] == 0) {
+        whole->strides[SRC][0] == size || whole->strides[SRC][0] == 0 ||
+        whole->shape[0] < MIN_TRANSPOSE_SIDE) {
         return false;
     }
     for (size_t axis = 1; axis < whole->rank; axis++) {
-        if (whole->strides[SRC][axis] == size) {
+        if (whole->strides[SRC][axis] == size && whole->shape[axis] >= MIN_TRANSPOSE_SIDE) {
             job->source_axis = axis;
             job->tile_rows = tl_min_int(whole->shape[0], TILE_SIDE);
             job->tile_columns = TILE_AREA / job->tile_rows / TILE_MULTIPLE * TILE_MULTIPLE;
