@@ -235,7 +235,7 @@ static tl_status run_sweep(sweep *s, tl_rnn_cell cell, bool is_reversed, const t
                            const tl_tensor *lengths, const tl_tensor *y) {
     tl_context *ctx = s->ctx;
     tl_tensor is_live = s->is_live;
-    for (int64_t done = 0; done < gates->shape[0]; done++) {
+    for (int64_t done = 0; done < gates->shape[0] && gates->shape[1] > 0; done++) {
         const int64_t t = is_reversed ? gates->shape[0] - 1 - done : done;
         const tl_tensor all = tl_selected(gates, 0, t), now = tl_over(&t, TL_I64, NULL, 0);
         tl_tensor output = tl_selected(y, 0, t);

@@ -32,10 +32,19 @@ struct sampling {
     int64_t offset_groups;
 };
 
+/* The blocks of a fixed length are what lets -O2 vectorise it. */
 static void add_pixel(const tl_tensor *x, int64_t offset, double weight, int64_t count,
-                      double *sums) {
-    for (int64_t i = 0; i < count; i++) {
-        sums[i] += weight * tl_real_at(x, offset + i);
+                      double *restrict sums) {
+    enum { BLOCK = 8 };
+    int64_t done = 0;
+    for (; x->dtype == TL_F32 && done + BLOCK <= count; done += BLOCK) {
+        const float *block = (const float *)x->data + offset + done;
+        for (int64_t i = 0; i < BLOCK; i++) {
+            sums[done + i] += weight * block[i];
+        }
+    }
+    for (; done < count; done++) {
+        sums[done] += weight * tl_real_at(x, offset + done);
     }
 }
 

@@ -1,5 +1,7 @@
 /* Resize and Upsample. Each axis maps output positions to input coordinates. Nearest resizing is
  * then a gather, and the other modes are separable filters. */
+#include "core/parallel.h"
+#include "kernels/select/select.h"
 #include "ops/basic/index.h"
 #include "ops/image/resample.h"
 #include "runner/layers/compose.h"
@@ -101,7 +103,37 @@ typedef struct pass {
     size_t axis;
     bool has_rows;
     const tl_tensor *x, *y;
+    tl_isa isa;
 } pass;
+
+/* Whether nearest resizing writes each element of row-major `x` a fixed number of times. */
+static bool repeats_elements(const resizing *job, const tl_tensor *x, size_t axis) {
+    const mapping *map = &job->axes[axis];
+    bool repeats = job->mode == NEAREST && axis + 1 == x->rank && map->to % map->from == 0 &&
+                   tl_has_layout(x, TL_LAYOUT_ROW_MAJOR);
+    const int64_t times = map->to / map->from;
+    /* The coordinates are monotonic, so the ends of each run decide. */
+    for (int64_t i = 0; repeats && i < map->from; i++) {
+        repeats = nearest_pixel(job, map, i * times) == i &&
+                  nearest_pixel(job, map, (i + 1) * times - 1) == i;
+    }
+    return repeats;
+}
+
+static void repeat_range(const void *argument, size_t begin, size_t end, uint32_t thread) {
+    (void)thread;
+    const pass *how = argument;
+    const size_t times = (size_t)(how->y->shape[how->axis] / how->x->shape[how->axis]);
+    const size_t start = begin * tl_element_size(how->x->dtype);
+    tl_element_kernels_for(how->isa, how->x->dtype)
+        ->repeat(end - begin, how->x->data + start, times, how->y->data + start * times);
+}
+
+static tl_status repeat_elements(tl_context *ctx, const pass *how) {
+    const double count = (double)tl_count(how->x);
+    tl_parallel(ctx, (size_t)tl_count(how->x), (double)tl_count(how->y) / count / 2, repeat_range, how);
+    return TL_OK;
+}
 
 static tl_status take_nearest(tl_context *ctx, const pass *how) {
     const size_t axis = how->axis, first = axis - how->has_rows;
@@ -215,13 +247,15 @@ static tl_status resize_axes(tl_context *ctx, tl_step *step, const resizing *job
             continue;
         }
         tl_tensor y = *x;
-        const pass how = {job, axis, axis > 2 && is_resized(&job->axes[axis - 1]), x, &y};
+        const bool repeats = layout == TL_LAYOUT_ROW_MAJOR && repeats_elements(job, x, axis);
+        const bool has_rows = !repeats && axis > 2 && is_resized(&job->axes[axis - 1]);
+        const pass how = {job, axis, has_rows, x, &y, ctx->isa};
         y.shape[axis] = job->axes[axis].to;
-        axis -= how.has_rows;
+        axis -= has_rows;
         y.shape[axis] = job->axes[axis].to;
         TL_TRY(tl_temp_view(ctx, step, y.dtype, y.shape, y.rank, layout, &y));
         TL_TRY(TL_CALL(ctx, "resize",
-                       job->mode == NEAREST ? take_nearest(ctx, &how) : interpolate(ctx, &how)));
+                       (repeats ? repeat_elements : job->mode == NEAREST ? take_nearest : interpolate)(ctx, &how)));
         *x = y;
     }
     return TL_OK;

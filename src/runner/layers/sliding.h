@@ -7,8 +7,9 @@
 #include "runner/step.h"
 #include "tenlane/conv.h"
 
+/* Some exporters write an empty auto_pad for NOTSET. */
 #define TL_WINDOW_ATTRIBUTES \
-    "auto_pad:s=NOTSET|SAME_UPPER|SAME_LOWER|VALID kernel_shape:I pads:I strides:I dilations:I"
+    "auto_pad:s=NOTSET||SAME_UPPER|SAME_LOWER|VALID kernel_shape:I pads:I strides:I dilations:I"
 #define TL_CONV_ATTRIBUTES TL_WINDOW_ATTRIBUTES " group:i"
 #define TL_CONV_TRANSPOSE_ATTRIBUTES TL_CONV_ATTRIBUTES " output_padding:I output_shape:I"
 

@@ -1,6 +1,6 @@
 /* NonMaxSuppression: for each image and class, the best boxes that overlap no better one. */
-#include "core/heap_sort.h"
 #include "core/parallel.h"
+#include "kernels/select/key.h"
 #include "runner/layers/compose.h"
 
 #include <math.h>
@@ -47,26 +47,47 @@ static bool overlaps(const box *a, const box *b, float limit) {
     return area_of(&shared) / (area_of(a) + area_of(b) - area_of(&shared)) > limit;
 }
 
-/* Of two scores in one list, the higher, or else the earlier. */
-static bool is_better(const void *a, const void *b) {
-    const float *first = a, *second = b;
-    return *first != *second ? *first > *second : first < second;
+typedef struct candidate {
+    int64_t key; /* of its score */
+    int64_t index;
+} candidate;
+
+/* The higher score, or else the earlier box. */
+static bool is_better(candidate a, candidate b) {
+    return a.key != b.key ? a.key > b.key : a.index < b.index;
 }
 
-static void choose(const suppression *job, size_t list, void **candidates) {
+static void sift_down(candidate *heap, size_t count, size_t root) {
+    const candidate moving = heap[root];
+    for (size_t child; (child = 2 * root + 1) < count; root = child) {
+        child += child + 1 < count && is_better(heap[child + 1], heap[child]);
+        if (!is_better(heap[child], moving)) {
+            break;
+        }
+        heap[root] = heap[child];
+    }
+    heap[root] = moving;
+}
+
+/* A heap orders only as many candidates as are looked at. */
+static void choose(const suppression *job, size_t list, candidate *heap) {
     const float *scores = job->scores + list * job->count;
     const float *boxes = job->boxes + list / job->classes * job->count * 4;
-    box *kept = (box *)(candidates + job->count);
+    box *kept = (box *)(heap + job->count);
     int64_t *chosen = job->chosen + list * (job->most + 1);
     size_t count = 0, length = 0;
     for (size_t i = 0; i < job->count; i++) {
         if (job->has_threshold ? scores[i] > job->threshold : !isnan(scores[i])) {
-            candidates[count++] = (void *)&scores[i];
+            heap[count++] = (candidate){tl_key_at((const char *)&scores[i], TL_F32), (int64_t)i};
         }
     }
-    tl_heap_sort(candidates, count, is_better);
-    for (size_t i = 0; i < count && length < job->most; i++) {
-        const int64_t index = (const float *)candidates[i] - scores;
+    for (size_t root = count / 2; root-- > 0;) {
+        sift_down(heap, count, root);
+    }
+    while (count > 0 && length < job->most) {
+        const int64_t index = heap[0].index;
+        heap[0] = heap[--count];
+        sift_down(heap, count, 0);
         kept[length] = box_of(boxes + 4 * index, job->is_centred);
         size_t other = 0;
         while (other < length && !overlaps(&kept[length], &kept[other], job->overlap)) {
@@ -90,7 +111,7 @@ static tl_status suppress(tl_context *ctx, tl_step *step, suppression *job) {
     const double box_cycles = 10;
     job->chosen = tl_scratch(ctx, job->lists * (job->most + 1) * sizeof(int64_t));
     TL_TRY(tl_allocated(job->chosen));
-    TL_TRY(tl_scratch_per_thread(ctx, job->count * sizeof(void *) + job->most * sizeof(box),
+    TL_TRY(tl_scratch_per_thread(ctx, job->count * sizeof(candidate) + job->most * sizeof(box),
                                  &job->scratch));
     tl_parallel(ctx, job->lists, box_cycles * (double)job->count, choose_lists, job);
     int64_t total = 0;

@@ -178,7 +178,7 @@ ROUNDINGS = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 @family("Resize", since=11)
 def resize(d: Draw) -> Case:
     """Images, as ONNX Runtime resizes them."""
-    mode = d.choice(["nearest", "linear", "cubic"])
+    mode = d.choice(["nearest", "nearest", "linear", "cubic"])
     x = d.tensor([*each(d, 2, 1, 3), *each(d, 2, 2, 12)], d.choice([F32, U8]) if mode == "nearest" else F32)
     transformation = d.choice(TRANSFORMATIONS + ["half_pixel_symmetric"] * (d.opset >= 19))
     empty = np.zeros([0], F32) if d.opset < 13 else None
@@ -384,7 +384,7 @@ def regions(d: Draw, count: int) -> Array:
 
 @family("RoiAlign")
 def roi_align(d: Draw) -> Case:
-    x, count = d.tensor([2, d.randint(1, 5), *each(d, 2, 1, 9)]), d.randint(1, 5)
+    x, count = d.tensor([2, d.randint(1, 20), *each(d, 2, 1, 9)]), d.randint(1, 5)
     mode = d.choice(["avg", "max"])
     shift = d.maybe(d.choice(["half_pixel", "output_half_pixel"])) if d.opset >= 16 else None
     attributes = {key: d.maybe(d.randint(1, 4)) for key in ("output_height", "output_width")}
@@ -403,6 +403,6 @@ def roi_align(d: Draw) -> Case:
 
 @family("MaxRoiPool", until=21)
 def max_roi_pool(d: Draw) -> Case:
-    x, count = d.tensor([2, d.randint(1, 5), *each(d, 2, 1, 9)]), d.randint(1, 5)
+    x, count = d.tensor([2, d.randint(1, 20), *each(d, 2, 1, 9)]), d.randint(1, 5)
     rois = np.concatenate([d.tensor([count, 1], I32, 0, 1).astype(F32), regions(d, count)], 1)
     return node(d, "MaxRoiPool", [x, rois], pooled_shape=each(d, 2, 1, 4), spatial_scale=d.maybe(0.5))

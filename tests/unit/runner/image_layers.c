@@ -1,4 +1,5 @@
-/* ONNX's convolutions, pools, resizing and detection operators, on examples worked out by hand. */
+/* ONNX's convolutions, pools, resizing and detection operators, on examples worked out by hand,
+ * and every layer in each floating dtype. */
 #include "support/onnx.h"
 
 #define assert_near(expected, ...) assert_gives_close(TENSOR(expected), 1e-5, 1e-6, __VA_ARGS__)
@@ -11,10 +12,11 @@ TEST(onnx_conv, pads_as_the_attributes_say) {
     const tl_tensor *w = TENSOR("f32[1,1,2]{1, 10}");
     assert_gives("f32[1,1,4]{21, 32, 43, 4}", "Conv<auto_pad=\"SAME_UPPER\">(x, w)", ROW, w);
     assert_gives("f32[1,1,2]{10, 43}", "Conv<auto_pad=\"SAME_LOWER\", strides=[3]>(x, w)",
-                 TENSOR("f32[1,1,4]{1, 2, 3, 4}"), w);
+                 ROW, w);
     assert_gives("f16[1,1,2]{20.5, 42.5}", "Conv<pads=[1,0], strides=[2], dilations=[2]>(x, w, b)",
                  TENSOR("f16[1,1,4]{1, 2, 3, 4}"), TENSOR("f16[1,1,2]{1, 10}"),
                  TENSOR("f16[1]{0.5}"));
+    assert_gives("f32[1,1,3]{21, 32, 43}", "Conv<auto_pad=\"\">(x, w)", ROW, w);
     assert_gives("f32[1,1,1,1,1]{36}", "Conv(x, f32[1,1,2,2,2]{1})", CUBE);
 }
 
@@ -111,6 +113,8 @@ TEST(onnx_resize, nearest_rounds_in_each_mode) {
     }
     assert_gives_everywhere(TENSOR("f32[1,1,2,2]{1, 3, 7, 9}"), 0, 0,
                             resize("axes=[3,2]", ", , [2, 2]"), SQUARE);
+    assert_gives_everywhere(TENSOR("f32[1,1,2,6]{1,1,2,2,3,3, 7,7,8,8,9,9}"), 0, 0,
+                            "Resize(x, , , [1, 1, 2, 6])", SQUARE);
     assert_gives("f32[1,1,2]{2, 4}", resize(MAPPING("tf_half_pixel_for_nn"), ", , [1,1,2]"), ROW);
     assert_gives("f32[1,1,6]{1, 1, 2, 3, 3, 4}", "opset 7; Upsample<scales=[1.0, 1.0, 1.5]>(x)", ROW);
     assert_gives("f32[1,1,3]{1, 3, 4}", "opset 10; Resize(x, [1.0, 1, 0.75])", ROW);
@@ -166,10 +170,65 @@ TEST(onnx_detection, pools_regions) {
     assert_gives_everywhere(TENSOR("f32[1,1,3,1]{2, 5, 8}"), 1e-6, 0, align, SQUARE, whole, image);
     assert_near("f32[1,1,1,1]{2.25}", "opset 10; RoiAlign<mode=\"max\", sampling_ratio=1>(x, r, i)",
                 SQUARE, whole, image);
+    assert_near("f32[1,9,3,1]{7}", align, TENSOR("f32[1,9,3,3]{7}"), whole, image);
     assert_near("f32[1,1,3,1]{0}", align, SQUARE, TENSOR("f32[1,4]{9, 9, 12, 12}"), image);
     assert_run_fails(TL_ERR_INDEX, "image 1 of 1", align, SQUARE, whole, TENSOR("[1]"));
     assert_run_fails(TL_ERR_LIMIT, "samples", align, SQUARE, TENSOR("f32[1,4]{0,0,1e9,1}"), image);
     assert_run_fails(TL_ERR_ARGUMENT, "finite", align, SQUARE, TENSOR("f32[1,4]{nan}"), image);
     assert_gives("f32[2,1,1,2]{5, 6, 0, 0}", "MaxRoiPool<pooled_shape=[1,2], spatial_scale=0.5>(x, r)",
                  SQUARE, TENSOR("f32[2,5]{0, 0,0,4,2, 0, 8,8,9,9}"));
+}
+
+/* A random weight in the dtype of the input. */
+#define LIKE(shape) "CastLike(f32[" shape "]~5, x)"
+#define POSITIVE(shape) "Exp(" LIKE(shape) ")"
+#define TOKENS "Reshape(x, [0, 4, 24])"
+
+/* Each takes `[N, 4, 6, 4]`, and gives a result that starts with N. */
+static const char *const layers[] = {
+    "Conv<pads=[1,0,0,2], group=2>(x, " LIKE("6,2,3,2") ", " LIKE("6") ")",
+    "ConvTranspose<strides=[2,3]>(x, " LIKE("4,2,2,2") ")",
+    "Conv(Unsqueeze(x, [1]), " LIKE("2,1,2,2,2") ")",
+    "DeformConv(x, " LIKE("3,4,1,1") ", Slice(x, [0], [2], [1]))",
+    "CausalConvWithState<activation=\"silu\">(" TOKENS ", " LIKE("4,1,3") ")",
+    "Col2Im(" TOKENS ", [7, 5], [2, 2])",
+    "MaxPool<kernel_shape=[3,2], auto_pad=\"SAME_UPPER\">(x)",
+    "AveragePool<kernel_shape=[3,2], pads=[1,0,0,1]>(x)",
+    "LpPool<kernel_shape=[2,2], p=3>(x)",
+    "GlobalLpPool(x)",
+    "LRN<size=3, alpha=1.0>(x)",
+    "Resize<axes=[2,3]>(x, , [2.0, 3])",
+    "Resize<mode=\"cubic\", axes=[1,3]>(x, , [1.5, 2])",
+    "BatchNormalization(x, " LIKE("4") ", f32[4]~2, f32[4]~3, " POSITIVE("4") ")",
+    "GroupNormalization<num_groups=2>(x, " LIKE("4") ", " LIKE("4") ")",
+    "y, m, r = LayerNormalization<axis=2>(x, " LIKE("6,1") ")",
+    "LpNormalization<axis=2>(x)",
+    "MeanVarianceNormalization<axes=[1,2]>(x)",
+    "opset 11; LogSoftmax(x)",
+    "NegativeLogLikelihoodLoss<reduction=\"none\">(x, ArgMax<axis=1, keepdims=0>(Exp(Sub(x, x))))",
+    "LSTM<layout=1>(" TOKENS ", " LIKE("1,8,24") ", " LIKE("1,8,2") ")",
+    "GRU<layout=1>(" TOKENS ", " LIKE("1,6,24") ", " LIKE("1,6,2") ")",
+    "Attention<is_causal=1>(x, x, x, " LIKE("6,12") ", x, x)",
+    "Attention<softcap=2.0>(x, x, x)",
+    "RotaryEmbedding(x, " LIKE("1,6,2") ", " LIKE("1,6,2") ")",
+    "t = " TOKENS "; com.microsoft.MultiHeadAttention<num_heads=3>(t, t, t, , i32[1,4]{1,0,1,1})",
+    "com.microsoft.SkipLayerNormalization(x, " LIKE("6,4") ", " LIKE("4") ")",
+    "com.microsoft.QuickGelu(x)",
+};
+
+TEST(onnx_layers, take_every_float_and_an_empty_batch) {
+    const tl_dtype dtypes[] = {TL_F64, TL_F16, TL_BF16};
+    const double tolerances[] = {1e-5, 5e-3, 4e-2};
+    for (size_t i = 0; i < COUNT_OF(layers); i++) {
+        const char *text = strstr(layers[i], "opset") ? layers[i] : formatted("opset 27; %s", layers[i]);
+        const tl_tensor *x = TENSOR("f32[2,4,6,4]~1");
+        const tl_tensor *expected = RESULT(tl_cast, RUN(text, x), TL_F64);
+        for (size_t j = 0; j < COUNT_OF(dtypes); j++) {
+            const tl_tensor *y = RUN(text, RESULT(tl_cast, x, dtypes[j]));
+            cr_assert_eq(tl_tensor_dtype(y), dtypes[j], "%s", text);
+            assert_close(RESULT(tl_cast, y, TL_F64), expected, tolerances[j], tolerances[j]);
+        }
+        cr_assert_eq(tl_tensor_shape(RUN(text, TENSOR("f32[0,4,6,4]{}")))[0], 0, "%s", text);
+        drop_kept();
+    }
 }
