@@ -33,7 +33,8 @@ tl_status tl_prepend_past(tl_context *ctx, tl_step *step, const tl_tensor *keys,
     TL_REQUIRE(ctx, (keys == NULL) == (values == NULL), TL_ERR_ARGUMENT,
                "past_key and past_value go together");
     if (keys != NULL) {
-        TL_LET(step, job->key, tl_concatenate, (const tl_tensor *[]){keys, &job->key}, 2, TL_TOKENS);
+        TL_LET(step, job->key, tl_concatenate, (const tl_tensor *[]){keys, &job->key}, 2,
+               TL_TOKENS);
         TL_LET(step, job->value, tl_concatenate, (const tl_tensor *[]){values, &job->value}, 2,
                TL_TOKENS);
         job->position = keys->shape[TL_TOKENS];
@@ -83,9 +84,10 @@ tl_status tl_mask_positions(tl_context *ctx, tl_step *step, int64_t count, tl_bi
 /* Only the cached form takes a position. It writes the new keys over themselves. */
 static tl_status flash(tl_context *ctx, const tl_attending *job, tl_tensor **result) {
     const tl_tensor *mask = job->mask.dtype != 0 ? &job->mask : NULL;
-    const tl_attention_options options = {
-        sizeof options, job->scale, TL_ATTENTION_SCALED | (job->is_causal ? TL_ATTENTION_CAUSAL : 0),
-        .sliding_window = job->window};
+    const tl_attention_options options = {sizeof options, job->scale,
+                                          TL_ATTENTION_SCALED |
+                                              (job->is_causal ? TL_ATTENTION_CAUSAL : 0),
+                                          .sliding_window = job->window};
     if (!job->is_causal || job->position == 0) {
         return tl_attention(ctx, &job->query, &job->key, &job->value, mask, &options, result);
     }
@@ -180,8 +182,10 @@ tl_status tl_attend(tl_context *ctx, tl_step *step, tl_attending *job) {
     TL_TRY(tl_check_shape(ctx, "the value", &job->value,
                           TL_SHAPE(key[0], key[1], key[2], job->value.shape[3])));
     TL_REQUIRE(ctx, key[1] > 0 && query[1] % key[1] == 0, TL_ERR_SHAPE,
-               "%" PRId64 " query heads do not split among %" PRId64 " key heads", query[1], key[1]);
-    const bool is_flash = job->softcap <= 0 && job->sinks == NULL && job->stage == TL_SCORES_UNWANTED;
+               "%" PRId64 " query heads do not split among %" PRId64 " key heads", query[1],
+               key[1]);
+    const bool is_flash =
+        job->softcap <= 0 && job->sinks == NULL && job->stage == TL_SCORES_UNWANTED;
     const tl_dtype dtype = is_flash && job->value.dtype == job->query.dtype
                                ? job->query.dtype
                                : tl_compute_dtype(job->query.dtype);

@@ -79,11 +79,13 @@ static tl_status read_activations(tl_context *ctx, const tl_step *step, tl_rnn_c
         function kind = cell != TL_CELL_PLAIN && i % each == 0 ? SIGMOID : TANH;
         if (names != NULL) {
             kind = function_named(names->texts[i]);
-            TL_REQUIRE(ctx, kind != FUNCTIONS, TL_ERR_UNSUPPORTED, "activation %s", names->texts[i]);
+            TL_REQUIRE(ctx, kind != FUNCTIONS, TL_ERR_UNSUPPORTED, "activation %s",
+                       names->texts[i]);
         }
         list[i] = (activation){kind, functions[kind].alpha, functions[kind].beta};
         if (kind >= LEAKY_RELU) {
-            list[i].alpha = next_parameter(tl_attr(step, "activation_alpha"), &alphas, list[i].alpha);
+            list[i].alpha =
+                next_parameter(tl_attr(step, "activation_alpha"), &alphas, list[i].alpha);
         }
         if (kind >= AFFINE) {
             list[i].beta = next_parameter(tl_attr(step, "activation_beta"), &betas, list[i].beta);
@@ -131,8 +133,10 @@ static tl_status activate(sweep *s, size_t index, tl_tensor *y) {
     switch (f.kind) {
     case SIGMOID:
     case TANH:
-    case RELU: return tl_unary(ctx, functions[f.kind].code, y, &y);
-    case LEAKY_RELU: return tl_leaky_relu(ctx, y, f.alpha, &y);
+    case RELU:
+        return tl_unary(ctx, functions[f.kind].code, y, &y);
+    case LEAKY_RELU:
+        return tl_leaky_relu(ctx, y, f.alpha, &y);
     case AFFINE:
         TL_TRY(tl_update(ctx, TL_BINARY_MULTIPLY, y, TL_REAL(*y, f.alpha)));
         return tl_update(ctx, TL_BINARY_ADD, y, TL_REAL(*y, f.beta));
@@ -141,7 +145,8 @@ static tl_status activate(sweep *s, size_t index, tl_tensor *y) {
         TL_TRY(tl_unary(ctx, TL_UNARY_TANH, y, &y));
         return tl_update(ctx, TL_BINARY_MULTIPLY, y, TL_REAL(*y, f.alpha));
     default:
-        return TL_CALL(ctx, "activation", map_function(ctx, functions[f.kind].code, f.alpha, f.beta, y));
+        return TL_CALL(ctx, "activation",
+                       map_function(ctx, functions[f.kind].code, f.alpha, f.beta, y));
     }
 }
 
@@ -239,8 +244,9 @@ static tl_status run_sweep(sweep *s, tl_rnn_cell cell, bool is_reversed, const t
         const int64_t t = is_reversed ? gates->shape[0] - 1 - done : done;
         const tl_tensor all = tl_selected(gates, 0, t), now = tl_over(&t, TL_I64, NULL, 0);
         tl_tensor output = tl_selected(y, 0, t);
-        TL_TRY((cell == TL_CELL_LSTM ? step_lstm : cell == TL_CELL_GRU ? step_gru : step_plain)(
-            s, &all));
+        TL_TRY((cell == TL_CELL_LSTM  ? step_lstm
+                : cell == TL_CELL_GRU ? step_gru
+                                      : step_plain)(s, &all));
         TL_TRY(tl_binary(ctx, TL_BINARY_LESS, &now, lengths, TL_INTO(is_live)));
         TL_TRY(tl_where(ctx, &is_live, &s->next_hidden, TL_REAL(all, 0), TL_INTO(output)));
         TL_TRY(tl_where(ctx, &is_live, &s->next_hidden, &s->hidden, TL_INTO(s->hidden)));
@@ -307,7 +313,8 @@ tl_status tl_step_cells(tl_context *ctx, tl_step *step, tl_rnn_cell cell,
     TL_TRY(tl_tensor_new(ctx, x->dtype, TL_SHAPE(x->shape[0], x->shape[1], directions * size),
                          results[0]));
     TL_TRY(start_state(ctx, "initial_h", in->hidden, x->dtype, states, results[1]));
-    TL_TRY(results[2] ? start_state(ctx, "initial_c", in->cell, x->dtype, states, results[2]) : TL_OK);
+    TL_TRY(results[2] ? start_state(ctx, "initial_c", in->cell, x->dtype, states, results[2])
+                      : TL_OK);
     TL_TRY(allocate_buffers(ctx, step, x->dtype, x->shape[1], rows, &s));
     const tl_tensor *zero = TL_REAL(*x, 0);
     const tl_tensor biases =
@@ -332,7 +339,8 @@ tl_status tl_step_cells(tl_context *ctx, tl_step *step, tl_rnn_cell cell,
             peephole = tl_selected(peepholes, 0, d);
             s.peepholes = &peephole;
         }
-        const bool is_reversed = d == 1 || strcmp(tl_attr_text(step, "direction", ""), "reverse") == 0;
+        const bool is_reversed =
+            d == 1 || strcmp(tl_attr_text(step, "direction", ""), "reverse") == 0;
         TL_TRY(run_sweep(&s, cell, is_reversed, &gates, &lengths, &y));
     }
     return TL_OK;

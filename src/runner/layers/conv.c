@@ -120,7 +120,8 @@ static tl_status add_blocks(tl_context *ctx, const tl_sliding *window, const int
         tl_tensor part = *padded, blocks = tl_selected(columns, 2, tap++);
         for (size_t i = 0; i < window->rank; i++) {
             const tl_slide *axis = &window->axes[i];
-            part = tl_sliced(&part, 2 + i, position[i] * axis->dilation, axis->output, axis->stride);
+            part =
+                tl_sliced(&part, 2 + i, position[i] * axis->dilation, axis->output, axis->stride);
         }
         tl_reshaped(&blocks, part.shape, part.rank, &blocks);
         TL_TRY(tl_update(ctx, TL_BINARY_ADD, &part, &blocks));

@@ -86,7 +86,8 @@ static tl_status read_starts(tl_context *ctx, tl_step *step, const tl_tensor *qu
     return TL_OK;
 }
 
-static tl_status rotate(tl_context *ctx, tl_step *step, const tl_tensor *starts, tl_attending *job) {
+static tl_status rotate(tl_context *ctx, tl_step *step, const tl_tensor *starts,
+                        tl_attending *job) {
     const bool is_interleaved = tl_attr_int(step, "rotary_interleaved", 0) != 0;
     const tl_tensor *cosines = tl_in(step, COSINES), *sines = tl_in(step, SINES);
     tl_tensor positions;
@@ -96,7 +97,8 @@ static tl_status rotate(tl_context *ctx, tl_step *step, const tl_tensor *starts,
         TL_LET(step, positions, tl_tensor_arange_int, TL_I64, 0, job->query.shape[TL_TOKENS], 1);
         TL_LET(step, positions, tl_binary, TL_BINARY_ADD, starts, &positions);
     }
-    TL_LET(step, job->query, tl_rotate_heads, &job->query, cosines, sines, &positions, is_interleaved);
+    TL_LET(step, job->query, tl_rotate_heads, &job->query, cosines, sines, &positions,
+           is_interleaved);
     TL_LET(step, job->key, tl_rotate_heads, &job->key, cosines, sines, &positions, is_interleaved);
     return TL_OK;
 }
@@ -115,7 +117,8 @@ static tl_status extend_cache(tl_context *ctx, tl_step *step, size_t input, int6
                               const int64_t *starts, tl_tensor *fresh) {
     const tl_tensor *past = tl_in(step, input);
     const int64_t held = past != NULL ? tl_in(step, PAST_KEY)->shape[TL_TOKENS] : 0;
-    const int64_t *shape = fresh->shape, tokens = shape[TL_TOKENS], length = tl_max_int(total, held);
+    const int64_t *shape = fresh->shape, tokens = shape[TL_TOKENS],
+                  length = tl_max_int(total, held);
     tl_tensor cache;
     if (past != NULL) {
         TL_TRY(tl_check_shape(ctx, "the past", past, TL_SHAPE(shape[0], shape[1], held, shape[3])));
@@ -143,8 +146,8 @@ static tl_status extend_cache(tl_context *ctx, tl_step *step, size_t input, int6
 }
 
 /* Attends for `count` sequences from `first`, and writes their part of the results of `whole`. */
-static tl_status attend_run(tl_context *ctx, tl_step *step, const tl_attending *whole, int64_t first,
-                            int64_t count, int64_t start) {
+static tl_status attend_run(tl_context *ctx, tl_step *step, const tl_attending *whole,
+                            int64_t first, int64_t count, int64_t start) {
     const int64_t keys = start + whole->query.shape[TL_TOKENS];
     tl_attending job = *whole;
     job.position = start;
@@ -177,11 +180,13 @@ static tl_status prepare(tl_context *ctx, tl_step *step, int64_t total, const tl
         TL_TRY(tl_check_shape(ctx, "head_sink", job->sinks, &query[TL_HEADS], 1));
     }
     if (tl_wants_out(step, 3)) {
-        job->stage = tl_attr_int(step, "qk_output", 0) == 1 ? TL_SCORES_MASKED : TL_SCORES_NORMALIZED;
+        job->stage =
+            tl_attr_int(step, "qk_output", 0) == 1 ? TL_SCORES_MASKED : TL_SCORES_NORMALIZED;
         TL_LET(step, job->scores, tl_tensor_full, job->query.dtype, scores, 4, 0);
     }
-    TL_TRY(tl_temp_view(ctx, step, job->query.dtype, TL_SHAPE(query[0], query[2], query[1], query[3]),
-                        TL_LAYOUT_ROW_MAJOR, &job->y));
+    TL_TRY(tl_temp_view(ctx, step, job->query.dtype,
+                        TL_SHAPE(query[0], query[2], query[1], query[3]), TL_LAYOUT_ROW_MAJOR,
+                        &job->y));
     job->y = tl_transposed(&job->y, TL_HEADS, TL_TOKENS);
     return TL_OK;
 }

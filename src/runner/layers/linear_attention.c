@@ -156,7 +156,8 @@ static tl_status linear_attention(tl_context *ctx, tl_step *step) {
 }
 
 const tl_operator tl_linear_attention_operators[] = {
-    TL_OPERATOR("LinearAttention", linear_attention, 3, 6, .outputs = 2, .since = 27, .check = check,
+    TL_OPERATOR("LinearAttention", linear_attention, 3, 6, .outputs = 2, .since = 27,
+                .check = check,
                 .attributes = "q_num_heads:i! kv_num_heads:i! scale:f chunk_size:i "
                               "update_rule:s=gated_delta|linear|gated|delta"),
     {0},

@@ -5,8 +5,8 @@
 enum { MEAN, NONE, SUM };
 
 /* Gives the targets with class 0 in place of each ignored one, and which those are. */
-static tl_status read_targets(tl_context *ctx, tl_step *step, const tl_tensor *x, tl_tensor *targets,
-                              tl_tensor *is_ignored) {
+static tl_status read_targets(tl_context *ctx, tl_step *step, const tl_tensor *x,
+                              tl_tensor *targets, tl_tensor *is_ignored) {
     const int64_t ignored = tl_attr_int(step, "ignore_index", 0), first = 0;
     const tl_tensor ignored_class = tl_over(&ignored, TL_I64, NULL, 0);
     const tl_tensor first_class = tl_over(&first, TL_I64, NULL, 0);
@@ -71,7 +71,8 @@ static tl_status loss(tl_context *ctx, tl_step *step) {
 #define LOSS_ATTRIBUTES "ignore_index:i reduction:s=mean|none|sum"
 
 const tl_operator tl_loss_operators[] = {
-    TL_OPERATOR("NegativeLogLikelihoodLoss", loss, 2, 3, .since = 12, .attributes = LOSS_ATTRIBUTES),
+    TL_OPERATOR("NegativeLogLikelihoodLoss", loss, 2, 3, .since = 12,
+                .attributes = LOSS_ATTRIBUTES),
     TL_OPERATOR("SoftmaxCrossEntropyLoss", loss, 2, 3, .outputs = 2, .since = 12, .code = true,
                 .attributes = LOSS_ATTRIBUTES),
     {0},

@@ -16,7 +16,8 @@ static tl_status read_padding(tl_context *ctx, tl_step *step, const tl_tensor *p
         TL_TRY(tl_mask_positions(ctx, step, keys, TL_BINARY_LESS, &bounds, &is_kept));
         if (padding->shape[0] != batch) {
             bounds = tl_sliced(padding, 0, batch, batch, 1);
-            TL_TRY(tl_mask_positions(ctx, step, keys, TL_BINARY_GREATER_EQUAL, &bounds, &is_started));
+            TL_TRY(
+                tl_mask_positions(ctx, step, keys, TL_BINARY_GREATER_EQUAL, &bounds, &is_started));
             TL_TRY(tl_update(ctx, TL_BINARY_AND, &is_kept, &is_started));
         }
     } else {
@@ -63,7 +64,8 @@ tl_status tl_attend_projected(tl_context *ctx, tl_step *step, const tl_tensor *q
                    "the weights' %" PRId64 " outputs do not split into query, key and value",
                    qkv->shape[2]);
         const tl_tensor part = tl_sliced(qkv, 2, qkv->shape[2] - left, size, 1);
-        TL_TRY(tl_split_heads(ctx, "a projection", &part, tl_attr_int(step, "num_heads", 0), parts[i]));
+        TL_TRY(tl_split_heads(ctx, "a projection", &part, tl_attr_int(step, "num_heads", 0),
+                              parts[i]));
         left -= size;
     }
     if (past != NULL) {
@@ -160,7 +162,8 @@ const tl_operator tl_multi_head_operators[] = {
     TL_OPERATOR("ProjectedAttention", projected_attention, 1, 4, .outputs = 2,
                 .domain = TL_DOMAIN_TENLANE, .attributes = TL_PROJECTED_ATTRIBUTES,
                 .check = tl_check_projected),
-    TL_OPERATOR("MultiHeadAttention", multi_head, 1, 10, .outputs = 4, .domain = TL_DOMAIN_MICROSOFT,
+    TL_OPERATOR("MultiHeadAttention", multi_head, 1, 10, .outputs = 4,
+                .domain = TL_DOMAIN_MICROSOFT,
                 .attributes = "num_heads:i! scale:f mask_filter_value:f unidirectional:i",
                 .check = check_multi_head),
     {0},

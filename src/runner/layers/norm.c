@@ -15,8 +15,9 @@ static tl_status softmax(tl_context *ctx, tl_step *step) {
     if (!flattens || axis + 1 == x->rank) {
         return apply(ctx, x, (int32_t)axis, tl_out_over(step, 0, 0));
     }
-    TL_LET(step, rows, tl_tensor_reshape, x,
-           TL_SHAPE(tl_shape_count(x->shape, axis), tl_shape_count(x->shape + axis, x->rank - axis)));
+    TL_LET(
+        step, rows, tl_tensor_reshape, x,
+        TL_SHAPE(tl_shape_count(x->shape, axis), tl_shape_count(x->shape + axis, x->rank - axis)));
     TL_LET(step, rows, apply, &rows, 1);
     return tl_tensor_reshape(ctx, &rows, x->shape, x->rank, tl_out(step, 0));
 }
@@ -30,8 +31,8 @@ static tl_status read_operands(tl_context *ctx, tl_step *step, const tl_tensor *
         in[i] = tl_in(step, i);
         if (in[i] != NULL) {
             TL_TRY(tl_check_dtype(ctx, i == 0 ? "X" : "a parameter", in[i]->dtype, TL_FLOATS));
-            dtype = in[i]->dtype == dtype || dtype == TL_F64 ? dtype
-                                                             : tl_compute_dtype(in[i]->dtype);
+            dtype =
+                in[i]->dtype == dtype || dtype == TL_F64 ? dtype : tl_compute_dtype(in[i]->dtype);
         }
     }
     for (size_t i = 0; i < MAX_OPERANDS; i++) {
@@ -91,7 +92,8 @@ static tl_status layer_norm(tl_context *ctx, tl_step *step) {
     tl_tensor y;
     TL_TRY(read_operands(ctx, step, in));
     TL_TRY(tl_axis_index(ctx, tl_attr_int(step, "axis", -1), in[0]->rank, &axis));
-    TL_TRY(give_statistics(ctx, step, in[0], axis, epsilon, is_rms, is_rms ? 2 : 1, is_rms ? 1 : 2));
+    TL_TRY(
+        give_statistics(ctx, step, in[0], axis, epsilon, is_rms, is_rms ? 2 : 1, is_rms ? 1 : 2));
     const tl_dtype dtype = tl_in(step, is_rms ? 1 : 0)->dtype;
     if (in[0] == tl_in(step, 0) && in[0]->dtype == dtype) {
         return normalize(ctx, is_rms, in[0], in[1], in[2], axis, epsilon, tl_out_over(step, 0, 0));
@@ -175,8 +177,9 @@ static tl_status use_batch_statistics(tl_context *ctx, tl_step *step,
     const int32_t axes[] = {0, 2, 3, 4, 5, 6, 7};
     for (size_t i = MEAN; i <= VARIANCE; i++) {
         tl_tensor **batch = tl_temp(step), running, share;
-        TL_TRY(i == MEAN ? tl_reduce(ctx, TL_REDUCE_MEAN, in[X], axes, in[X]->rank - 1, false, batch)
-                         : tl_variance(ctx, in[X], axes, in[X]->rank - 1, false, 0, batch));
+        TL_TRY(i == MEAN
+                   ? tl_reduce(ctx, TL_REDUCE_MEAN, in[X], axes, in[X]->rank - 1, false, batch)
+                   : tl_variance(ctx, in[X], axes, in[X]->rank - 1, false, 0, batch));
         TL_LET(step, running, tl_cast, in[i], work);
         TL_LET(step, share, tl_cast, *batch, work);
         TL_TRY(tl_update(ctx, TL_BINARY_MULTIPLY, &running, TL_REAL(running, momentum)));

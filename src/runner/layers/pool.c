@@ -55,7 +55,8 @@ static tl_status run_pass(tl_context *ctx, const pooling_pass *pass) {
 static tl_tensor as_images(const tl_tensor *x, size_t axis, bool has_rows) {
     const int64_t channels = x->strides[axis], height = has_rows ? x->shape[axis - 1] : 1;
     const int64_t batch = tl_count(x) / (channels * height * x->shape[axis]);
-    tl_tensor images = tl_over(x->data, x->dtype, TL_SHAPE(batch, channels, height, x->shape[axis]));
+    tl_tensor images =
+        tl_over(x->data, x->dtype, TL_SHAPE(batch, channels, height, x->shape[axis]));
     tl_set_layout(&images, TL_LAYOUT_CHANNELS_LAST);
     return images;
 }

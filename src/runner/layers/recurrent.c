@@ -18,7 +18,8 @@ bool tl_is_usual_rnn(tl_rnn_cell cell, const tl_attribute *attributes, size_t co
     const tl_attribute *names = tl_find_attribute(attributes, count, "activations");
     const tl_attribute *variant =
         tl_find_attribute(attributes, count, is_lstm ? "input_forget" : "linear_before_reset");
-    bool is_usual = cell != TL_CELL_PLAIN && (variant != NULL && variant->integer != 0) != is_lstm &&
+    bool is_usual = cell != TL_CELL_PLAIN &&
+                    (variant != NULL && variant->integer != 0) != is_lstm &&
                     tl_find_attribute(attributes, count, "clip") == NULL &&
                     !has_text(tl_find_attribute(attributes, count, "direction"), "reverse");
     for (size_t i = 0; names != NULL && i < names->count; i++) {
@@ -81,7 +82,8 @@ tl_status tl_pack_onnx_rnn(tl_context *ctx, tl_rnn_cell cell, const tl_attribute
                            const tl_rnn_options *options, tl_rnn **out) {
     const tl_tensor *const weights[] = {w, r, b};
     const size_t directions = directions_of(attributes, count);
-    tl_rnn_options settings = options != NULL ? *options : (tl_rnn_options){.size = sizeof settings};
+    tl_rnn_options settings =
+        options != NULL ? *options : (tl_rnn_options){.size = sizeof settings};
     settings.flags |= directions == 2 ? TL_RNN_BIDIRECTIONAL : 0;
     tl_tensor *made[MAX_WEIGHTS] = {0};
     TL_TRY(check_weights(ctx, cell, attributes, count, weights));
@@ -157,9 +159,9 @@ static tl_status apply(tl_context *ctx, tl_rnn_cell cell, const tl_tensor *const
     tl_tensor *made[MAX_WEIGHTS] = {0};
     tl_status status = reorder_gates(ctx, cell, weights, made);
     if (status == TL_OK) {
-        status = tl_rnn_apply(ctx, in->x, (const tl_tensor *const *)made, 4 * directions,
-                              in->lengths, in->hidden, in->cell, cell, &options, results[0],
-                              results[1], results[2]);
+        status =
+            tl_rnn_apply(ctx, in->x, (const tl_tensor *const *)made, 4 * directions, in->lengths,
+                         in->hidden, in->cell, cell, &options, results[0], results[1], results[2]);
     }
     destroy_weights(made);
     return status;

@@ -4,7 +4,7 @@
 
 #include "runner/layers/cells.h"
 
-#define TL_RNN_ATTRIBUTES                                                   \
+#define TL_RNN_ATTRIBUTES                                                      \
     "activation_alpha:F activation_beta:F activations:S clip:f hidden_size:i " \
     "direction:s=forward|reverse|bidirectional layout:i"
 #define TL_LSTM_ATTRIBUTES TL_RNN_ATTRIBUTES " input_forget:i"

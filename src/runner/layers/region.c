@@ -167,7 +167,8 @@ static void pool_pixel(const sampling *job, int64_t index, double *largest) {
     covered_pixels(bin_of(job, index, 1), x->shape[3], columns);
     for (int64_t row = rows[0]; row < rows[1]; row++) {
         for (int64_t column = columns[0]; column < columns[1]; column++) {
-            raise_to_pixel(x, image_offset(job, index) + row * x->strides[2] + column * x->strides[3],
+            raise_to_pixel(x,
+                           image_offset(job, index) + row * x->strides[2] + column * x->strides[3],
                            1, row == rows[0] && column == columns[0], largest);
         }
     }
@@ -182,7 +183,8 @@ static tl_status read_regions(tl_context *ctx, tl_step *step, const tl_tensor *c
     const int64_t count = corners->shape[0];
     tl_tensor places, indices;
     TL_TRY(tl_check_shape(ctx, "batch_indices", images, &count, 1));
-    TL_REQUIRE(ctx, size[0] > 0 && size[1] > 0, TL_ERR_ARGUMENT, "the output size must be positive");
+    TL_REQUIRE(ctx, size[0] > 0 && size[1] > 0, TL_ERR_ARGUMENT,
+               "the output size must be positive");
     TL_TRY(tl_temp_view(ctx, step, TL_F64, corners->shape, 2, TL_LAYOUT_ROW_MAJOR, &places));
     TL_TRY(tl_copy(ctx, corners, &places));
     TL_LET(step, indices, tl_cast, images, TL_I64);
@@ -297,8 +299,8 @@ static void deform_pixel(const sampling *job, int64_t index, double *sums) {
             tap /= axis->size;
         }
         add_sample(&job->x, image * job->x.strides[0] + group * channels, place,
-                   job->mask.dtype != 0 ? element_of(&job->mask, image, row, position) : 1, channels,
-                   sums + group * channels);
+                   job->mask.dtype != 0 ? element_of(&job->mask, image, row, position) : 1,
+                   channels, sums + group * channels);
     }
 }
 
@@ -315,8 +317,8 @@ static tl_status read_field(tl_context *ctx, tl_step *step, size_t index, const 
 }
 
 /* Multiplies the im2col matrix by the weight, `[M, C / groups, taps]`, a group at a time. */
-static tl_status multiply_columns(tl_step *step, int64_t groups, tl_tensor columns, tl_tensor weight,
-                                  tl_tensor *y) {
+static tl_status multiply_columns(tl_step *step, int64_t groups, tl_tensor columns,
+                                  tl_tensor weight, tl_tensor *y) {
     const int64_t batch = columns.shape[0], positions = columns.shape[1], taps = columns.shape[2];
     const int64_t inputs = weight.shape[1], outputs = weight.shape[0] / groups;
     tl_reshaped(&columns, TL_SHAPE(batch, positions, taps, groups, inputs), &columns);
@@ -351,8 +353,10 @@ static tl_status deform_conv(tl_context *ctx, tl_step *step) {
                TL_ERR_SHAPE, "X %s and W %s do not fit group and offset_group",
                tl_shape_of(&job.x).text, tl_shape_of(&weight).text);
     const int64_t rows = job.offset_groups * taps;
-    TL_TRY(read_field(ctx, step, OFFSETS, "offset", &job, rows * (int64_t)window.rank, &job.offsets));
-    TL_TRY(tl_has_in(step, MASK) ? read_field(ctx, step, MASK, "mask", &job, rows, &job.mask) : TL_OK);
+    TL_TRY(
+        read_field(ctx, step, OFFSETS, "offset", &job, rows * (int64_t)window.rank, &job.offsets));
+    TL_TRY(tl_has_in(step, MASK) ? read_field(ctx, step, MASK, "mask", &job, rows, &job.mask)
+                                 : TL_OK);
     TL_TRY(tl_temp_view(ctx, step, job.x.dtype,
                         TL_SHAPE(job.x.shape[0], job.offsets.shape[2], taps, channels),
                         TL_LAYOUT_ROW_MAJOR, &job.y));

@@ -70,9 +70,12 @@ static double coordinate(const resizing *job, const mapping *axis, int64_t outpu
         return axis->to > 1
                    ? rounded(axis, rounded(axis, i * (double)(axis->from - 1)) / (axis->length - 1))
                    : 0;
-    case ASYMMETRIC: return rounded(axis, i / axis->scale);
-    case TF_HALF_PIXEL: return centre;
-    case CROP: return crop_coordinate(axis, i);
+    case ASYMMETRIC:
+        return rounded(axis, i / axis->scale);
+    case TF_HALF_PIXEL:
+        return centre;
+    case CROP:
+        return crop_coordinate(axis, i);
     default:
         return job->transform == PYTORCH_HALF_PIXEL && axis->to == 1 ? 0
                                                                      : rounded(axis, centre - 0.5);
@@ -131,7 +134,8 @@ static void repeat_range(const void *argument, size_t begin, size_t end, uint32_
 
 static tl_status repeat_elements(tl_context *ctx, const pass *how) {
     const double count = (double)tl_count(how->x);
-    tl_parallel(ctx, (size_t)tl_count(how->x), (double)tl_count(how->y) / count / 2, repeat_range, how);
+    tl_parallel(ctx, (size_t)tl_count(how->x), (double)tl_count(how->y) / count / 2, repeat_range,
+                how);
     return TL_OK;
 }
 
@@ -164,7 +168,9 @@ static double weight_at(const resizing *job, double distance) {
     if (job->mode == LINEAR) {
         return x < 1 ? 1 - x : 0;
     }
-    return x <= 1 ? ((a + 2) * x - (a + 3)) * x * x + 1 : x < 2 ? a * (((x - 5) * x + 8) * x - 4) : 0;
+    return x <= 1  ? ((a + 2) * x - (a + 3)) * x * x + 1
+           : x < 2 ? a * (((x - 5) * x + 8) * x - 4)
+                   : 0;
 }
 
 /* The taps within `radius` of `x`. Those past an edge are dropped, or join the edge's pixel. `sums`
@@ -195,7 +201,8 @@ static tl_taps taps_around(const resizing *job, const mapping *axis, double x, d
 
 static tl_status filter_taps(tl_context *ctx, const resizing *job, const mapping *axis,
                              tl_dtype dtype, tl_taps **out) {
-    const double radius = (job->mode == CUBIC ? 2 : 1) / (job->antialias ? fmin(axis->scale, 1) : 1);
+    const double radius =
+        (job->mode == CUBIC ? 2 : 1) / (job->antialias ? fmin(axis->scale, 1) : 1);
     const size_t most = (size_t)fmin(2 * radius + 2, (double)axis->from);
     const size_t bytes = most * tl_element_size(dtype);
     double *sums = tl_scratch(ctx, most * sizeof *sums);
@@ -255,7 +262,9 @@ static tl_status resize_axes(tl_context *ctx, tl_step *step, const resizing *job
         y.shape[axis] = job->axes[axis].to;
         TL_TRY(tl_temp_view(ctx, step, y.dtype, y.shape, y.rank, layout, &y));
         TL_TRY(TL_CALL(ctx, "resize",
-                       (repeats ? repeat_elements : job->mode == NEAREST ? take_nearest : interpolate)(ctx, &how)));
+                       (repeats                ? repeat_elements
+                        : job->mode == NEAREST ? take_nearest
+                                               : interpolate)(ctx, &how)));
         *x = y;
     }
     return TL_OK;
@@ -402,13 +411,14 @@ static tl_status read_mappings(tl_context *ctx, tl_step *step, resizing *job) {
     TL_REQUIRE(ctx, has_scales != has_sizes, TL_ERR_ARGUMENT,
                "it needs scales or sizes, and not both");
     if (has_sizes) {
-        TL_TRY(set_sizes(ctx, tl_attr_choice(step, "keep_aspect_ratio_policy"), listed, sizes, count));
+        TL_TRY(
+            set_sizes(ctx, tl_attr_choice(step, "keep_aspect_ratio_policy"), listed, sizes, count));
     }
     for (size_t i = 0; i < count; i++) {
         mapping *axis = listed[i];
         TL_TRY(has_scales ? set_scale(ctx, axis, scales[i]) : TL_OK);
-        axis->is_wide = tl_in(step, 0)->dtype == TL_F64 || axis->from > F32_LENGTH ||
-                        axis->to > F32_LENGTH;
+        axis->is_wide =
+            tl_in(step, 0)->dtype == TL_F64 || axis->from > F32_LENGTH || axis->to > F32_LENGTH;
         axis->scale = rounded(axis, axis->scale);
         axis->start = has_crop ? crop[i] : 0;
         axis->end = has_crop ? crop[count + i] : 1;
@@ -421,7 +431,8 @@ static tl_status resize(tl_context *ctx, tl_step *step) {
     resizing job = {
         .mode = tl_attr_choice(step, "mode"),
         .nearest = tl_attr_choice(step, "nearest_mode"),
-        .transform = is_legacy ? ASYMMETRIC : tl_attr_choice(step, "coordinate_transformation_mode"),
+        .transform =
+            is_legacy ? ASYMMETRIC : tl_attr_choice(step, "coordinate_transformation_mode"),
         .is_legacy = is_legacy,
         .antialias = tl_attr_int(step, "antialias", 0) != 0,
         .excludes_outside = tl_attr_int(step, "exclude_outside", 0) != 0,

@@ -141,9 +141,10 @@ tl_status tl_fit_sliding(tl_context *ctx, tl_sliding *window, const int64_t *sha
     for (size_t i = 0; i < window->rank; i++) {
         (window->is_transposed ? fit_transposed : fit_forward)(window, &window->axes[i],
                                                                shape[2 + i]);
-        TL_REQUIRE(ctx, shape[2 + i] > 0 && window->axes[i].output > 0, TL_ERR_SHAPE,
-                   "the input has shape %s, too small along axis %zu for the window and its padding",
-                   tl_shape_text(shape, rank).text, 2 + i);
+        TL_REQUIRE(
+            ctx, shape[2 + i] > 0 && window->axes[i].output > 0, TL_ERR_SHAPE,
+            "the input has shape %s, too small along axis %zu for the window and its padding",
+            tl_shape_text(shape, rank).text, 2 + i);
     }
     return TL_OK;
 }

@@ -23,7 +23,8 @@ enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, LENGTHS };
 
 static tl_status check_attention(tl_context *ctx, tl_step *step) {
     const int64_t mode = tl_attr_int(step, "qk_matmul_output_mode", 0);
-    TL_REQUIRE(ctx, mode >= 0 && mode <= 3, TL_ERR_ARGUMENT, "qk_matmul_output_mode must be 0 to 3");
+    TL_REQUIRE(ctx, mode >= 0 && mode <= 3, TL_ERR_ARGUMENT,
+               "qk_matmul_output_mode must be 0 to 3");
     return TL_OK;
 }
 
@@ -105,7 +106,8 @@ static tl_status rotary(tl_context *ctx, tl_step *step) {
 static tl_status check_microsoft_rotary(tl_context *ctx, tl_step *step) {
     TL_REQUIRE(ctx, !tl_attr_int(step, "is_packed_batching", 0), TL_ERR_UNSUPPORTED,
                "is_packed_batching");
-    TL_REQUIRE(ctx, tl_attr_float(step, "scale", 1) == 1, TL_ERR_UNSUPPORTED, "a scale other than 1");
+    TL_REQUIRE(ctx, tl_attr_float(step, "scale", 1) == 1, TL_ERR_UNSUPPORTED,
+               "a scale other than 1");
     return TL_OK;
 }
 
@@ -164,7 +166,8 @@ static tl_tensor factor(const tl_step *step, size_t index, const char *trans, co
     for (size_t axis = 0; axis + 2 < x.rank && tl_attr_int(step, batch, 0); axis++) {
         x = tl_transposed(&x, axis, axis + 1);
     }
-    return x.rank >= 2 && tl_attr_int(step, trans, 0) ? tl_transposed(&x, x.rank - 2, x.rank - 1) : x;
+    return x.rank >= 2 && tl_attr_int(step, trans, 0) ? tl_transposed(&x, x.rank - 2, x.rank - 1)
+                                                      : x;
 }
 
 static tl_status fused_matmul(tl_context *ctx, tl_step *step) {

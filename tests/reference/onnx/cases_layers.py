@@ -104,7 +104,10 @@ def deform_conv(d: Draw) -> Case:
     while len(sizes) != 2:  # the peers have no other rank
         sizes, attributes = window(d, True, is_same=False)
     batch, groups, offset_groups = each(d, 3, 1, 2)
-    rows, places = offset_groups * math.prod(attributes["kernel_shape"]), positions(sizes, attributes)
+    rows, places = (
+        offset_groups * math.prod(attributes["kernel_shape"]),
+        positions(sizes, attributes),
+    )
     operands = [
         d.tensor([batch, 4, *sizes]),
         d.tensor([2 * groups, 4 // groups, *attributes["kernel_shape"]]),
@@ -179,7 +182,9 @@ ROUNDINGS = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 def resize(d: Draw) -> Case:
     """Images, as ONNX Runtime resizes them."""
     mode = d.choice(["nearest", "nearest", "linear", "cubic"])
-    x = d.tensor([*each(d, 2, 1, 3), *each(d, 2, 2, 12)], d.choice([F32, U8]) if mode == "nearest" else F32)
+    x = d.tensor(
+        [*each(d, 2, 1, 3), *each(d, 2, 2, 12)], d.choice([F32, U8]) if mode == "nearest" else F32
+    )
     transformation = d.choice(TRANSFORMATIONS + ["half_pixel_symmetric"] * (d.opset >= 19))
     empty = np.zeros([0], F32) if d.opset < 13 else None
     scales: Array = empty
@@ -253,7 +258,14 @@ def batch_norm(d: Draw) -> Case:
     operands = [x, *(d.tensor(shape, x.dtype) for _ in range(3)), d.tensor(shape, x.dtype, 0.5, 2)]
     training = 1 if d.opset >= 14 and d.chance() else None
     attributes = {"epsilon": d.maybe(0.01), "momentum": d.maybe(0.75), "spatial": spatial}
-    case = node(d, "BatchNormalization", operands, 3 if training else 1, **attributes, training_mode=training)
+    case = node(
+        d,
+        "BatchNormalization",
+        operands,
+        3 if training else 1,
+        **attributes,
+        training_mode=training,
+    )
     # ONNX Runtime updates the running statistics in place.
     return (case.by_reference() if training else case).within(1e-4, 1e-5)
 
@@ -405,4 +417,6 @@ def roi_align(d: Draw) -> Case:
 def max_roi_pool(d: Draw) -> Case:
     x, count = d.tensor([2, d.randint(1, 20), *each(d, 2, 1, 9)]), d.randint(1, 5)
     rois = np.concatenate([d.tensor([count, 1], I32, 0, 1).astype(F32), regions(d, count)], 1)
-    return node(d, "MaxRoiPool", [x, rois], pooled_shape=each(d, 2, 1, 4), spatial_scale=d.maybe(0.5))
+    return node(
+        d, "MaxRoiPool", [x, rois], pooled_shape=each(d, 2, 1, 4), spatial_scale=d.maybe(0.5)
+    )

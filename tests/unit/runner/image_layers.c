@@ -11,8 +11,7 @@
 TEST(onnx_conv, pads_as_the_attributes_say) {
     const tl_tensor *w = TENSOR("f32[1,1,2]{1, 10}");
     assert_gives("f32[1,1,4]{21, 32, 43, 4}", "Conv<auto_pad=\"SAME_UPPER\">(x, w)", ROW, w);
-    assert_gives("f32[1,1,2]{10, 43}", "Conv<auto_pad=\"SAME_LOWER\", strides=[3]>(x, w)",
-                 ROW, w);
+    assert_gives("f32[1,1,2]{10, 43}", "Conv<auto_pad=\"SAME_LOWER\", strides=[3]>(x, w)", ROW, w);
     assert_gives("f16[1,1,2]{20.5, 42.5}", "Conv<pads=[1,0], strides=[2], dilations=[2]>(x, w, b)",
                  TENSOR("f16[1,1,4]{1, 2, 3, 4}"), TENSOR("f16[1,1,2]{1, 10}"),
                  TENSOR("f16[1]{0.5}"));
@@ -33,12 +32,14 @@ TEST(onnx_conv, transposed_reaches_its_output_shape) {
 TEST(onnx_conv, refuses_bad_windows) {
     assert_load_fails(TL_ERR_UNSUPPORTED, "Conv", "Conv(x, f32[1,1,1,1,1,1]{1})", ROW);
     assert_load_fails(TL_ERR_ARGUMENT, "strides", "Conv<strides=[0]>(x, f32[1,1,2]{1})", ROW);
-    assert_load_fails(TL_ERR_SHAPE, "kernel_shape", "Conv<kernel_shape=[3]>(x, f32[1,1,2]{1})", ROW);
+    assert_load_fails(TL_ERR_SHAPE, "kernel_shape", "Conv<kernel_shape=[3]>(x, f32[1,1,2]{1})",
+                      ROW);
     assert_run_fails(TL_ERR_SHAPE, "too small", "Conv(x, w)", ROW, TENSOR("f32[1,1,5]{1}"));
 }
 
 TEST(onnx_conv, causal_carries_its_state) {
-    static const char text[] = "opset 27; y, state = CausalConvWithState(x, f32[1,1,3]{100, 10, 1}, , p)";
+    static const char text[] =
+        "opset 27; y, state = CausalConvWithState(x, f32[1,1,3]{100, 10, 1}, , p)";
     tl_tensor **out = RUN_ALL(text, ROW, TENSOR("f32[1,1,2]{8, 9}"));
     assert_values(out[0], SHAPE(1, 1, 4), VALUES(891, 912, 123, 234));
     assert_values(out[1], SHAPE(1, 1, 2), VALUES(3, 4));
@@ -62,7 +63,7 @@ TEST(onnx_conv, deformed_taps_are_interpolated) {
 
 TEST(onnx_pool, maxima_and_where_they_are) {
     static const char text[] = "y, i = MaxPool<kernel_shape=[2,2], strides=[2,2], pads=[1,0,0,1], "
-                       "storage_order=%d>(x); output i, y";
+                               "storage_order=%d>(x); output i, y";
     assert_gives_everywhere(TENSOR("i64[1,1,2,2]{1, 2, 7, 8}"), 0, 0, formatted(text, 0), SQUARE);
     assert_gives("i64[1,1,2,2]{3, 6, 5, 8}", formatted(text, 1), SQUARE);
     assert_values(RUN_ALL(formatted(text, 0), SQUARE)[1], SHAPE(1, 1, 2, 2), VALUES(2, 3, 8, 9));
@@ -72,8 +73,9 @@ TEST(onnx_pool, maxima_and_where_they_are) {
 }
 
 TEST(onnx_pool, averages_count_the_padding_when_asked) {
-    static const char text[] = "AveragePool<kernel_shape=[2], dilations=[2], strides=[2], pads=[2,0], "
-                       "ceil_mode=1, count_include_pad=%d>(x)";
+    static const char text[] =
+        "AveragePool<kernel_shape=[2], dilations=[2], strides=[2], pads=[2,0], "
+        "ceil_mode=1, count_include_pad=%d>(x)";
     assert_gives("f32[1,1,3]{1, 2, 3}", formatted(text, 0), ROW);
     assert_gives("f32[1,1,3]{0.5, 2, 3}", formatted(text, 1), ROW);
     assert_gives("f32[1,1,1,1,1]{4.5}", "AveragePool<kernel_shape=[2,2,2]>(x)", CUBE);
@@ -116,7 +118,8 @@ TEST(onnx_resize, nearest_rounds_in_each_mode) {
     assert_gives_everywhere(TENSOR("f32[1,1,2,6]{1,1,2,2,3,3, 7,7,8,8,9,9}"), 0, 0,
                             "Resize(x, , , [1, 1, 2, 6])", SQUARE);
     assert_gives("f32[1,1,2]{2, 4}", resize(MAPPING("tf_half_pixel_for_nn"), ", , [1,1,2]"), ROW);
-    assert_gives("f32[1,1,6]{1, 1, 2, 3, 3, 4}", "opset 7; Upsample<scales=[1.0, 1.0, 1.5]>(x)", ROW);
+    assert_gives("f32[1,1,6]{1, 1, 2, 3, 3, 4}", "opset 7; Upsample<scales=[1.0, 1.0, 1.5]>(x)",
+                 ROW);
     assert_gives("f32[1,1,3]{1, 3, 4}", "opset 10; Resize(x, [1.0, 1, 0.75])", ROW);
 }
 
@@ -129,10 +132,9 @@ TEST(onnx_resize, filters_follow_each_mapping) {
     const char *crop = LINEAR MAPPING("tf_crop_and_resize") ", extrapolation_value=-1.0";
     assert_near("[6.0, 12, -1]", resize(crop, "[0.5, 1.5], , [3]"), pair);
     assert_near("[3.0]", resize(crop, "[0.0, 0.5], , [1]"), pair);
-    assert_gives_everywhere(TENSOR("f32[1,1,2,2]{2, 3.5, 6.5, 8}"), 1e-6, 0,
-                            resize(LINEAR "axes=[2,3], keep_aspect_ratio_policy=\"not_larger\"",
-                                   ", , [2, 7]"),
-                            SQUARE);
+    assert_gives_everywhere(
+        TENSOR("f32[1,1,2,2]{2, 3.5, 6.5, 8}"), 1e-6, 0,
+        resize(LINEAR "axes=[2,3], keep_aspect_ratio_policy=\"not_larger\"", ", , [2, 7]"), SQUARE);
     /* The weights are 1, 3, 3 and 1 eighths, of which the outer may be dropped. */
     assert_near("f32[1,1,2]{1.625, 3.375}", resize(LINEAR "antialias=1", ", , [1,1,2]"), ROW);
     assert_near("f32[1,1,2]{1.7142857, 3.2857143}",
@@ -175,8 +177,9 @@ TEST(onnx_detection, pools_regions) {
     assert_run_fails(TL_ERR_INDEX, "image 1 of 1", align, SQUARE, whole, TENSOR("[1]"));
     assert_run_fails(TL_ERR_LIMIT, "samples", align, SQUARE, TENSOR("f32[1,4]{0,0,1e9,1}"), image);
     assert_run_fails(TL_ERR_ARGUMENT, "finite", align, SQUARE, TENSOR("f32[1,4]{nan}"), image);
-    assert_gives("f32[2,1,1,2]{5, 6, 0, 0}", "MaxRoiPool<pooled_shape=[1,2], spatial_scale=0.5>(x, r)",
-                 SQUARE, TENSOR("f32[2,5]{0, 0,0,4,2, 0, 8,8,9,9}"));
+    assert_gives("f32[2,1,1,2]{5, 6, 0, 0}",
+                 "MaxRoiPool<pooled_shape=[1,2], spatial_scale=0.5>(x, r)", SQUARE,
+                 TENSOR("f32[2,5]{0, 0,0,4,2, 0, 8,8,9,9}"));
 }
 
 /* A random weight in the dtype of the input. */
@@ -220,7 +223,8 @@ TEST(onnx_layers, take_every_float_and_an_empty_batch) {
     const tl_dtype dtypes[] = {TL_F64, TL_F16, TL_BF16};
     const double tolerances[] = {1e-5, 5e-3, 4e-2};
     for (size_t i = 0; i < COUNT_OF(layers); i++) {
-        const char *text = strstr(layers[i], "opset") ? layers[i] : formatted("opset 27; %s", layers[i]);
+        const char *text =
+            strstr(layers[i], "opset") ? layers[i] : formatted("opset 27; %s", layers[i]);
         const tl_tensor *x = TENSOR("f32[2,4,6,4]~1");
         const tl_tensor *expected = RESULT(tl_cast, RUN(text, x), TL_F64);
         for (size_t j = 0; j < COUNT_OF(dtypes); j++) {
