@@ -126,8 +126,8 @@ static neighbours neighbours_of(const tl_tensor *x, size_t axis, bin part, int64
 
 /* The quotient is rounded to f32, or a region of whole bins could get one sample too many. */
 static int64_t samples_in(const sampling *job, bin part) {
-    return job->samples > 0 ? job->samples
-                            : (int64_t)ceil((float)(fmax(part.size, 0) / (double)part.count));
+    const double size = (float)(fmax(part.size, 0) / (double)part.count);
+    return job->samples > 0 ? job->samples : (int64_t)ceil(size);
 }
 
 /* As the specification has it, the maximum is over the weighted neighbours, not their sums. */
@@ -154,7 +154,8 @@ static void align_pixel(const sampling *job, int64_t index, double *sums) {
  * computed in f32, which decides where they fall. */
 static void covered_pixels(bin part, int64_t length, int64_t range[2]) {
     const float size = (float)fmax(part.size + 1, 1) / (float)part.count;
-    const double edges[] = {floor((float)part.index * size), ceil((float)(part.index + 1) * size)};
+    const double low = (float)part.index * size, high = (float)(part.index + 1) * size;
+    const double edges[] = {floor(low), ceil(high)};
     for (size_t i = 0; i < 2; i++) {
         range[i] = (int64_t)fmin(fmax(part.start + edges[i], 0), (double)length);
     }

@@ -400,7 +400,7 @@ static tl_status read_mappings(tl_context *ctx, tl_step *step, resizing *job) {
         given = &attribute;
     }
     mapping *listed[TL_MAX_RANK];
-    double scales[TL_MAX_RANK], sizes[TL_MAX_RANK], crop[2 * TL_MAX_RANK];
+    double scales[TL_MAX_RANK] = {0}, sizes[TL_MAX_RANK] = {0}, crop[2 * TL_MAX_RANK] = {0};
     bool has_scales, has_sizes, has_crop;
     size_t count;
     TL_TRY(list_axes(ctx, step, job, listed, &count));

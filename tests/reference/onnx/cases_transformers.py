@@ -211,7 +211,8 @@ def gelu(d: Draw) -> Case:
 @family("microsoft.FusedMatMul")
 def fused_matmul(d: Draw) -> Case:
     batch, (m, k, n) = d.shape(0, 2), d.shape(3, 3)
-    operands, attributes = [], {}
+    operands = []
+    attributes: dict[str, Any] = {}
     for name, sizes in [("A", [m, k]), ("B", [k, n])]:
         flips, moves = d.chance(), bool(batch) and d.chance(0.3)
         rows, columns = sizes[::-1] if flips else sizes
