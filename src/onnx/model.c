@@ -270,9 +270,10 @@ static tl_status read_model(tl_onnx_reader *reader) {
 
 tl_status tl_read_onnx(tl_context *ctx, tl_source *source, const void *data, tl_module *module) {
     tl_onnx_reader reader = {.module = module};
-    reader.tensors = (tl_tensor_reader){.in = &reader.in,
-                                        .external = {data == NULL ? source->path : NULL,
-                                                     module->options.data_folder, &module->arena}};
+    reader.tensors.in = &reader.in;
+    reader.tensors.external = (tl_external_data){.model_path = data == NULL ? source->path : NULL,
+                                                 .folder = module->options.data_folder,
+                                                 .arena = &module->arena};
     TL_TRY(tl_protobuf_open(ctx, source, data, &reader.in));
     tl_status status = read_model(&reader);
     tl_string_map_free(&reader.opsets, NULL);
