@@ -76,6 +76,12 @@ static size_t taps_along(const tl_grid_points *points, size_t axis, vreal coordi
         position = reflects ? reflected(position, low, high, &unused) : position;
         positions[k] = clips ? clamped(position, 0, last) : position;
     }
+    /* Where the taps are all one pixel, the derivative is zero, and not rounding error. */
+    const vint flat = (positions[0] == positions[1]) & (positions[1] == positions[2]) &
+                      (positions[2] == positions[3]);
+    for (size_t k = 0; derivative && k < CUBIC_TAPS; k++) {
+        weights[k] = v_select(flat, v_zero(), weights[k]);
+    }
     return CUBIC_TAPS;
 }
 

@@ -1,7 +1,7 @@
 //! Fourier transforms, grid sampling and the operations on volumes, as methods of a value.
 
-use crate::{Conv3dOptions, FftNorm, GridSampleOptions, Input, OptionalInput, Pooling3dOptions};
-use crate::{Result, StftOptions, Triple, Value};
+use crate::{Conv3dOptions, FftNorm, GridSampleOptions, Pooling3dOptions, StftOptions};
+use crate::{Triple, Value};
 
 /// # Signals and volumes
 impl Value<'_> {
