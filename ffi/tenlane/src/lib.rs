@@ -17,6 +17,7 @@
 //! | write formulas with operators and chained methods | [`Value`] |
 //! | run layers | [`Linear`], [`Conv`], [`Lstm`], [`Gru`] |
 //! | train, with the `train` feature | `Tape`, `Parameter`, `Module`, `nn`, `Checkpoint` |
+//! | run ONNX files, with the `onnx` feature | `Model` |
 //! | own, borrow and view elements | [`TensorRef`], [`Viewable`] |
 //! | load and share weights | [`Bundle`], [`Context::load_bundle`], [`Context::share_bundle`], [`BundleBuilder`] |
 //! | share memory by name | [`SharedTensor`], [`WritableBundle`], [`Atomic`], [`Mutex`], [`Queue`], [`Board`] |
@@ -46,6 +47,8 @@ mod layers;
 pub mod limits;
 mod lockless;
 mod metadata;
+#[cfg(feature = "onnx")]
+mod model;
 #[cfg(feature = "train")]
 pub mod nn;
 #[cfg(feature = "train")]
@@ -66,6 +69,8 @@ pub use error::*;
 pub use files::*;
 pub use layers::*;
 pub use metadata::*;
+#[cfg(feature = "onnx")]
+pub use model::*;
 #[cfg(feature = "train")]
 pub use nn::Module;
 pub use ops::*;
@@ -100,6 +105,10 @@ struct GettingStarted;
 #[cfg(doctest)]
 #[doc = include_str!("../datasets.md")]
 struct Datasets;
+
+#[cfg(all(doctest, feature = "onnx"))]
+#[doc = include_str!("../onnx.md")]
+struct Onnx;
 
 #[cfg(all(doctest, feature = "train"))]
 #[doc = include_str!("../optimisers.md")]

@@ -21,6 +21,11 @@ limits! {
     MAX_HEADER_BYTES = TL_MAX_HEADER_BYTES,
     /// The maximum nesting depth of a file's JSON.
     MAX_JSON_DEPTH = TL_MAX_JSON_DEPTH,
+    /// The maximum number of nodes in an ONNX model, with its subgraphs, functions and their
+    /// expansions.
+    MAX_MODEL_NODES = TL_MAX_MODEL_NODES,
+    /// The maximum depth to which its subgraphs and function calls nest.
+    MAX_MODEL_DEPTH = TL_MAX_MODEL_DEPTH,
     /// The maximum length in bytes of a shared-memory namespace.
     MAX_NAMESPACE = TL_MAX_NAMESPACE,
     /// The maximum length in bytes of a shared-memory name.

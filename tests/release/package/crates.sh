@@ -75,17 +75,24 @@ test_exporter() {
     same "the client's output" $'-1 1 -1 1\nrefused' "$(./a.out)"
 }
 
+# weigh PROGRAM WHAT MEGABYTES: compares it, stripped, with the program `without`.
+weigh() {
+    strip -o with "$CARGO_TARGET_DIR/release/$1"
+    local owed=$(($(stat -c %s with) - $(stat -c %s without)))
+    echo "A stripped program that runs $2 owes $owed bytes to Tenlane and the model's code."
+    [ $owed -lt $(($3 * 1000000)) ] || fail "that is past the budget of $3 MB"
+}
+
 test_size() {
     new_crate outside
     ln -s "$root" tenlane
     follow_page docs/rust.md
-    cargo run --quiet --release
     echo 'fn main() { println!("{:?}", std::env::args()); }' | rustc -O -o without -
-    strip -o with "$CARGO_TARGET_DIR/release/outside"
     strip without
-    local owed=$(($(stat -c %s with) - $(stat -c %s without)))
-    echo "A stripped program that runs ResNet-18 owes $owed bytes to Tenlane and the model's code."
-    [ $owed -lt 2000000 ] || fail "that is past the budget of 2 MB"
+    cargo run --quiet --release
+    weigh outside ResNet-18 2
+    cargo run --quiet --release --features tenlane/onnx --example onnx
+    weigh examples/onnx "ONNX files" 4
 }
 
 test_git() {

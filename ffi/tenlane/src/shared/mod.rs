@@ -191,7 +191,7 @@ impl<'a> SharedName<'a> {
         self
     }
 
-    fn text(&self) -> Result<CString> {
+    pub(crate) fn text(&self) -> Result<CString> {
         c_text(self.name)
     }
 }

@@ -12,6 +12,8 @@ mod group;
 mod interrupts;
 mod layers;
 mod loader;
+#[cfg(feature = "onnx")]
+mod models;
 mod operations;
 mod printing;
 mod runtime;
