@@ -25,6 +25,7 @@ pub struct Port {
 
 /// The size of one axis of a [`Port`].
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Dimension {
     /// This size.
     Fixed(usize),
