@@ -20,6 +20,7 @@ from cases import (
     family,
     node,
 )
+
 from onnx import helper
 
 EMPTY = 0.04
@@ -58,10 +59,9 @@ def unary(name: str, low: float | None, high: float | None, *attributes: str) ->
 
 
 WITH_SPECIALS = ["IsNaN", "IsInf", "Abs", "Neg", "Atan", "Asinh", "Sinh", "Cosh", "Sqrt", "Floor"]
-for each in (
-    "Abs Neg Sign Floor Ceil Round Exp Sin Cos Tan Atan Sinh Cosh Asinh Tanh Erf Sigmoid Relu Gelu "
-    "HardSwish Softplus Softsign Mish Not BitwiseNot IsNaN IsInf"
-).split():
+UNBOUNDED = """Abs Neg Sign Floor Ceil Round Exp Sin Cos Tan Atan Sinh Cosh Asinh Tanh Erf Sigmoid
+    Relu Gelu HardSwish Softplus Softsign Mish Not BitwiseNot IsNaN IsInf"""
+for each in UNBOUNDED.split():
     unary(each, -6, 6)
 for each in ("Log", "Sqrt", "Reciprocal", "Acosh"):
     unary(each, 1, 50)
@@ -84,10 +84,9 @@ def binary(name: str) -> None:
         return node(d, name, [a, b], fmod=fmod)
 
 
-for each in (
-    "Add Sub Mul Div Mod And Or Xor Equal Greater GreaterOrEqual Less LessOrEqual "
-    "BitwiseAnd BitwiseOr BitwiseXor"
-).split():
+BINARY = """Add Sub Mul Div Mod And Or Xor Equal Greater GreaterOrEqual Less LessOrEqual
+    BitwiseAnd BitwiseOr BitwiseXor"""
+for each in BINARY.split():
     binary(each)
 
 
@@ -185,7 +184,7 @@ def reduction(name: str) -> None:
         return case if x.size else case.by_reference()
 
 
-for each in "Sum Prod Mean Min Max L1 L2 LogSum LogSumExp SumSquare".split():
+for each in ("Sum", "Prod", "Mean", "Min", "Max", "L1", "L2", "LogSum", "LogSumExp", "SumSquare"):
     reduction(f"Reduce{each}")
 
 
