@@ -7,8 +7,10 @@ $(FAULTS): $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/robustness/faults/*.
            $(BUILD)/libtenlane.a
 	@$(LINK_TEST)
 
-.PHONY: faults
-faults:
+.PHONY: faults check-fault-cases
+check-fault-cases:
 	@tests/robustness/faults/check-cases.sh
+
+faults: check-fault-cases
 	@$(MAKE) -j$(JOBS) $(FAULTS)
 	$(FAULTS)
