@@ -91,7 +91,8 @@ static bool compose(const tl_graph_node *node, int64_t channels, const affine *b
             step.shift = element(tl_node_constant(node, NORM_BIAS), i) -
                          element(tl_node_constant(node, NORM_MEAN), i) * step.scale;
         }
-        after[i] = (affine){before[i].scale * step.scale, before[i].shift * step.scale + step.shift};
+        after[i] =
+            (affine){before[i].scale * step.scale, before[i].shift * step.scale + step.shift};
         is_finite &= isfinite((float)after[i].scale) && isfinite((float)after[i].shift);
     }
     return is_finite;

@@ -14,7 +14,7 @@ enum { ANY_RESULT_BYTES = 4 << 20, GROWTH = 4 };
     "Neg Abs Sign Sqrt Reciprocal Exp Log Sin Cos Tanh Erf Sigmoid Softplus Relu Clip Floor Ceil " \
     "Round Not IsNaN IsInf Softmax CumSum Trilu ScatterND ScatterElements GatherElements "         \
     "ReduceSum ReduceMean ReduceProd ReduceMin ReduceMax ReduceL2 LayerNormalization"
-#define BROADCASTING                                                                        \
+#define BROADCASTING                                                                       \
     "Add Sub Mul Div Mod Pow Min Max Where Equal Less LessOrEqual Greater GreaterOrEqual " \
     "And Or Xor"
 

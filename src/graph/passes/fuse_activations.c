@@ -120,8 +120,8 @@ static tl_graph_value *one_plus(const tl_graph_value *gate, const tl_graph_value
     return NULL;
 }
 
-static tl_status fuse(tl_context *ctx, tl_graph_node *node, const product *whole,
-                      tl_graph_value *x, const tl_graph_value *gate) {
+static tl_status fuse(tl_context *ctx, tl_graph_node *node, const product *whole, tl_graph_value *x,
+                      const tl_graph_value *gate) {
     const double root_half = 0.70710678118654752, root_two_over_pi = 0.79788456080286536;
     const tl_dtype dtype = whole->dtype;
     const tl_graph_value *argument = tl_operand_of(gate->producer, 0);

@@ -133,9 +133,9 @@ static tl_status build_mask(tl_context *ctx, tl_graph_node *node, const attentio
             if (*mask == NULL) {
                 TL_TRY(tl_scalar_constant(ctx, node->graph->module, term->dtype, 0, mask));
             }
-            const tl_node_spec fill = {"Where", TL_OPERANDS(tl_node_input(step, 0),
-                                                            at == 1 ? term : *mask,
-                                                            at == 1 ? *mask : term)};
+            const tl_node_spec fill = {"Where",
+                                       TL_OPERANDS(tl_node_input(step, 0), at == 1 ? term : *mask,
+                                                   at == 1 ? *mask : term)};
             TL_TRY(tl_insert_value(ctx, node, &fill, mask));
         } else if (*mask != NULL) {
             const tl_node_spec sum = {"Add", TL_OPERANDS(*mask, term)};

@@ -37,13 +37,12 @@ static tl_status split_projection(tl_context *ctx, tl_graph_node *node) {
         TL_OPERANDS(tl_node_input(node, 0), tl_node_input(node, 1), tl_node_input(node, 2)),
         TL_WITH(TL_INT_ATTR("output_axis", 1))};
     TL_TRY(tl_insert_value(ctx, node, &layer, &projected));
-    return tl_graph_rewrite(ctx, node,
-                            &(tl_node_spec){"ProjectedAttention", "tenlane",
-                                            TL_OPERANDS(projected, tl_node_input(node, 3),
-                                                        tl_node_input(node, 4),
-                                                        tl_node_input(node, 5)),
-                                            .attributes = node->attributes,
-                                            .attribute_count = node->attribute_count});
+    return tl_graph_rewrite(
+        ctx, node,
+        &(tl_node_spec){"ProjectedAttention", "tenlane",
+                        TL_OPERANDS(projected, tl_node_input(node, 3), tl_node_input(node, 4),
+                                    tl_node_input(node, 5)),
+                        .attributes = node->attributes, .attribute_count = node->attribute_count});
 }
 
 tl_status tl_fuse_linear(tl_context *ctx, tl_graph_node *node, tl_sweep *sweep) {
@@ -75,7 +74,8 @@ tl_status tl_fuse_linear(tl_context *ctx, tl_graph_node *node, tl_sweep *sweep) 
                           .dtype = matrix->dtype,
                           .is_shared = is_shared,
                           .last = node};
-    const bool is_bias = tl_is_per_channel(&tail, added) && tl_count(added->constant) == tail.channels;
+    const bool is_bias =
+        tl_is_per_channel(&tail, added) && tl_count(added->constant) == tail.channels;
     *(is_bias ? &tail.bias : &tail.residual) = added;
     TL_TRY(tl_take_tail(ctx, &tail));
     if (tail.scale != NULL) {
@@ -83,10 +83,9 @@ tl_status tl_fuse_linear(tl_context *ctx, tl_graph_node *node, tl_sweep *sweep) 
     }
     return tl_graph_rewrite(
         ctx, tail.last,
-        &(tl_node_spec){"Linear", "tenlane", node->name,
-                        TL_OPERANDS(x, weight, tail.bias, tail.residual),
-                        TL_WITH(TL_INT_ATTR("output_axis", (int64_t)output_axis),
-                                TL_INT_ATTR("is_matrix", is_gemm),
-                                TL_INT_ATTR("activation", tail.activation),
-                                TL_FLOAT_ATTR("slope", tail.slope))});
+        &(tl_node_spec){
+            "Linear", "tenlane", node->name, TL_OPERANDS(x, weight, tail.bias, tail.residual),
+            TL_WITH(TL_INT_ATTR("output_axis", (int64_t)output_axis),
+                    TL_INT_ATTR("is_matrix", is_gemm), TL_INT_ATTR("activation", tail.activation),
+                    TL_FLOAT_ATTR("slope", tail.slope))});
 }

@@ -9,7 +9,8 @@
 /* The result has the dtype and the rank of the first input. */
 #define LIKE_FIRST                                                                               \
     "Relu LeakyRelu Sigmoid Tanh Erf Gelu Swish HardSigmoid HardSwish Softplus Elu Clip Sqrt "   \
-    "Atan Reciprocal Exp Log Sin Cos Neg Abs Floor Ceil Round Softmax LogSoftmax Dropout Slice Split " \
+    "Atan Reciprocal Exp Log Sin Cos Neg Abs Floor Ceil Round Softmax LogSoftmax Dropout Slice " \
+    "Split "                                                                                     \
     "Concat Pad Tile Transpose CumSum Trilu Resize ScatterND ScatterElements GatherElements "    \
     "Conv ConvTranspose MaxPool AveragePool GlobalAveragePool GlobalMaxPool LayerNormalization " \
     "BatchNormalization InstanceNormalization GroupNormalization"
@@ -36,9 +37,9 @@ static tl_dtype infer_dtype(const tl_graph_node *node) {
         const tl_attribute *value = tl_node_attr(node, "value");
         return value != NULL ? value->tensor->dtype : TL_F32;
     }
-    return tl_node_is(node, "Cast")                   ? tl_dtype_of_onnx(tl_node_int(node, "to", 0))
-           : tl_node_is_any(node, "Where CastLike")   ? second
-           : tl_node_is_any(node, PREDICATES)         ? TL_BOOL
+    return tl_node_is(node, "Cast")                 ? tl_dtype_of_onnx(tl_node_int(node, "to", 0))
+           : tl_node_is_any(node, "Where CastLike") ? second
+           : tl_node_is_any(node, PREDICATES)       ? TL_BOOL
            : tl_node_is_any(node, "Shape Size NonZero ArgMax ArgMin") ? TL_I64
                                                                       : 0;
 }

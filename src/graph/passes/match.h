@@ -60,10 +60,10 @@ tl_activation tl_activation_of(const tl_graph_node *node, float *slope);
 
 /* The fields of a tl_node_spec:
  *     tl_graph_rewrite(ctx, node, &(tl_node_spec){"Mul", TL_OPERANDS(x, x)}) */
-#define TL_OPERANDS(...)                           \
+#define TL_OPERANDS(...)                         \
     .inputs = (tl_graph_value *[]){__VA_ARGS__}, \
     .input_count = sizeof((tl_graph_value *[]){__VA_ARGS__}) / sizeof(tl_graph_value *)
-#define TL_WITH(...)                               \
+#define TL_WITH(...)                             \
     .attributes = (tl_attribute[]){__VA_ARGS__}, \
     .attribute_count = sizeof((tl_attribute[]){__VA_ARGS__}) / sizeof(tl_attribute)
 

@@ -36,7 +36,8 @@ tl_status tl_mend_atan2(tl_context *ctx, tl_graph_node *node, tl_sweep *sweep) {
     TL_TRY(tl_scalar_constant(ctx, sweep->module, dtype, 1, &one));
     TL_TRY(tl_insert_value(ctx, ratio, &(tl_node_spec){"Equal", TL_OPERANDS(x, zero)}, &on_x));
     TL_TRY(tl_insert_value(ctx, ratio, &(tl_node_spec){"Equal", TL_OPERANDS(y, zero)}, &on_y));
-    TL_TRY(tl_insert_value(ctx, ratio, &(tl_node_spec){"And", TL_OPERANDS(on_x, on_y)}, &is_origin));
+    TL_TRY(
+        tl_insert_value(ctx, ratio, &(tl_node_spec){"And", TL_OPERANDS(on_x, on_y)}, &is_origin));
     TL_TRY(tl_insert_value(ctx, ratio, &(tl_node_spec){"Where", TL_OPERANDS(is_origin, one, x)},
                            &divisor));
     tl_graph_set_input(ratio, 1, divisor);

@@ -82,7 +82,9 @@ static tl_status merge(tl_context *ctx, tl_module *module, tl_graph_node *const 
         ((int64_t *)sizes->constant->data)[i] = rows_of(parts[i]).shape[0];
         start += rows_of(parts[i]).shape[0];
     }
-    const tl_node_spec layer = {"Linear", "tenlane", first->name,
+    const tl_node_spec layer = {"Linear",
+                                "tenlane",
+                                first->name,
                                 TL_OPERANDS(tl_node_input(first, TL_LINEAR_X), weight, bias),
                                 .attributes = first->attributes,
                                 .attribute_count = first->attribute_count};

@@ -117,7 +117,8 @@ static tl_status rewrite(tl_context *ctx, const tl_graph_node *node, tl_sliding 
     const char *same = !window->is_same ? "NOTSET" : window->is_upper ? "SAME_UPPER" : "SAME_LOWER";
     return tl_graph_rewrite(
         ctx, tail->last,
-        &(tl_node_spec){"Conv", "tenlane", node->name, TL_OPERANDS(x, note->packed, tail->residual, note->transformed),
+        &(tl_node_spec){"Conv", "tenlane", node->name,
+                        TL_OPERANDS(x, note->packed, tail->residual, note->transformed),
                         TL_WITH(TL_INTS_ATTR("pads", pads, 2 * window->rank),
                                 TL_TEXT_ATTR("auto_pad", window->is_fixed ? "NOTSET" : same),
                                 TL_INT_ATTR("activation", tail->activation),

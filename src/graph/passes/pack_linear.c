@@ -1,5 +1,6 @@
 /* Packing the weight of each tenlane.Linear, once for all the layers that use it. A Gather of its
- * rows, as in a model whose embedding is tied to its output layer, then reads the packed one too. */
+ * rows, as in a model whose embedding is tied to its output layer, then reads the packed one too.
+ */
 #include "graph/passes/match.h"
 #include "runner/fused/linear.h"
 #include "tenlane/linear.h"
@@ -21,13 +22,12 @@ static tl_status pack(tl_context *ctx, tl_module *module, tl_graph_value *weight
 static bool is_layer_on(const tl_graph_use *use, int64_t output_axis) {
     return tl_node_is_in(use->node, TL_DOMAIN_TENLANE, "Linear") &&
            use == &use->node->inputs[TL_LINEAR_WEIGHT] &&
-           tl_node_int(use->node, "output_axis", 0) == output_axis;
+           (tl_node_int(use->node, "output_axis", 0) != 0) == output_axis;
 }
 
 static bool is_lookup_in(const tl_graph_use *use) {
     return tl_node_is(use->node, "Gather") && use == use->node->inputs &&
-           tl_node_int(use->node, "axis", 0) == 0 &&
-           tl_node_input(use->node, 1) != use->value;
+           tl_node_int(use->node, "axis", 0) == 0 && tl_node_input(use->node, 1) != use->value;
 }
 
 tl_status tl_pack_linear(tl_context *ctx, tl_graph_node *node, tl_sweep *sweep) {
@@ -36,7 +36,7 @@ tl_status tl_pack_linear(tl_context *ctx, tl_graph_node *node, tl_sweep *sweep) 
         weight->rank != 2) {
         return TL_OK;
     }
-    const int64_t output_axis = tl_node_int(node, "output_axis", 0);
+    const int64_t output_axis = tl_node_int(node, "output_axis", 0) != 0;
     const int64_t dtype = tl_onnx_number_of(weight->dtype);
     TL_TRY(pack(ctx, sweep->module, weight, output_axis, &packed));
     for (tl_graph_use *use = weight->uses, *next; use != NULL; use = next) {

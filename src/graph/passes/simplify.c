@@ -19,9 +19,9 @@ static bool is_neutral(const tl_graph_value *value, const tl_graph_value *x, dou
     }
     const tl_attribute *element = tl_node_attr(filled, "value");
     return is_shape_of(tl_node_input(filled, 0), x) &&
-           (element == NULL ? number == 0
-                            : tl_equals(&(tl_graph_value){.constant = (tl_tensor *)element->tensor},
-                                        number));
+           (element == NULL
+                ? number == 0
+                : tl_equals(&(tl_graph_value){.constant = (tl_tensor *)element->tensor}, number));
 }
 
 static bool is_identity_order(tl_ints order, const tl_graph_value *x) {

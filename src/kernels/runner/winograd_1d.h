@@ -1,6 +1,6 @@
-/* Winograd's transforms F(4, r) for 1-D convolution on f32, with `r` of 3, 4 or 5 taps. Four outputs
- * take `r + 3` multiplications for each pair of channels, where direct convolution takes `4 * r`.
- * Strides are in elements. */
+/* Winograd's transforms F(4, r) for 1-D convolution on f32, with `r` of 3, 4 or 5 taps. Four
+ * outputs take `r + 3` multiplications for each pair of channels, where direct convolution takes `4
+ * * r`. Strides are in elements. */
 #ifndef TL_KERNELS_RUNNER_WINOGRAD_1D_H
 #define TL_KERNELS_RUNNER_WINOGRAD_1D_H
 

@@ -21,16 +21,15 @@ bool tl_fits_within(const tl_tensor *x, const int64_t *shape, size_t rank) {
 
 tl_status tl_finish_layer(tl_context *ctx, tl_step *step, tl_tensor *sums,
                           const tl_tensor *residual, tl_fused_activation activation) {
-    static const tl_unary_op operations[] = {
-        [TL_ACTIVATION_RELU] = TL_UNARY_RELU,
-        [TL_ACTIVATION_RELU6] = TL_UNARY_RELU6,
-        [TL_ACTIVATION_GELU] = TL_UNARY_GELU,
-        [TL_ACTIVATION_GELU_TANH] = TL_UNARY_GELU_TANH,
-        [TL_ACTIVATION_SILU] = TL_UNARY_SILU,
-        [TL_ACTIVATION_TANH] = TL_UNARY_TANH,
-        [TL_ACTIVATION_SIGMOID] = TL_UNARY_SIGMOID,
-        [TL_ACTIVATION_HARD_SIGMOID] = TL_UNARY_HARD_SIGMOID,
-        [TL_ACTIVATION_HARD_SWISH] = TL_UNARY_HARD_SWISH};
+    static const tl_unary_op operations[] = {[TL_ACTIVATION_RELU] = TL_UNARY_RELU,
+                                             [TL_ACTIVATION_RELU6] = TL_UNARY_RELU6,
+                                             [TL_ACTIVATION_GELU] = TL_UNARY_GELU,
+                                             [TL_ACTIVATION_GELU_TANH] = TL_UNARY_GELU_TANH,
+                                             [TL_ACTIVATION_SILU] = TL_UNARY_SILU,
+                                             [TL_ACTIVATION_TANH] = TL_UNARY_TANH,
+                                             [TL_ACTIVATION_SIGMOID] = TL_UNARY_SIGMOID,
+                                             [TL_ACTIVATION_HARD_SIGMOID] = TL_UNARY_HARD_SIGMOID,
+                                             [TL_ACTIVATION_HARD_SWISH] = TL_UNARY_HARD_SWISH};
     if (residual != NULL) {
         tl_tensor **total = tl_temp(step);
         TL_TRY(tl_binary(ctx, TL_BINARY_ADD, sums, residual, total));

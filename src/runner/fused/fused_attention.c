@@ -20,7 +20,8 @@ static tl_status reshape(tl_context *ctx, tl_step *step, size_t index, tl_tensor
     TL_TRY(tl_check_shape_argument(ctx, shape, sizes.count));
     const bool copies_zeros = tl_attr_int(step, "allowzero", 0) == 0;
     for (size_t i = 0; i < sizes.count; i++) {
-        shape[i] = sizes.items[i] == 0 && copies_zeros && i < x->rank ? x->shape[i] : sizes.items[i];
+        shape[i] =
+            sizes.items[i] == 0 && copies_zeros && i < x->rank ? x->shape[i] : sizes.items[i];
     }
     TL_LET(step, *x, tl_tensor_reshape, x, shape, sizes.count);
     return TL_OK;

@@ -1,4 +1,5 @@
-/* The operators on a linear layer's weight: Linear, and Embedding for a table that is tied to it. */
+/* The operators on a linear layer's weight: Linear, and Embedding for a table that is tied to it.
+ */
 #include "runner/fused/linear.h"
 
 #include "gemm/name.h"
@@ -71,7 +72,8 @@ static tl_status linear(tl_context *ctx, tl_step *step) {
     const linear_state *state = tl_state(step);
     const tl_tensor *x = tl_in(step, TL_LINEAR_X), *bias = tl_in(step, TL_LINEAR_BIAS);
     const tl_tensor *residual = tl_in(step, TL_LINEAR_RESIDUAL);
-    TL_TRY(tl_check_rank(ctx, "x", x, state->is_matrix ? 2 : 1, state->is_matrix ? 2 : TL_MAX_RANK));
+    TL_TRY(
+        tl_check_rank(ctx, "x", x, state->is_matrix ? 2 : 1, state->is_matrix ? 2 : TL_MAX_RANK));
     tl_tensor **sums = tl_temp(step);
     if (state->layer == NULL) {
         TL_TRY(multiply_unpacked(ctx, step, sums));
@@ -91,8 +93,9 @@ static tl_status linear(tl_context *ctx, tl_step *step) {
                        multiply(ctx, state->layer, x, bias, residual, shape, state->activation,
                                 tl_out(step, 0)));
     }
-    TL_TRY(TL_CALL(ctx, "linear_forward",
-                   multiply(ctx, state->layer, x, bias, NULL, shape, (tl_fused_activation){0}, sums)));
+    TL_TRY(
+        TL_CALL(ctx, "linear_forward",
+                multiply(ctx, state->layer, x, bias, NULL, shape, (tl_fused_activation){0}, sums)));
     return tl_finish_layer(ctx, step, *sums, residual, state->activation);
 }
 
@@ -103,7 +106,8 @@ static tl_status embedding(tl_context *ctx, tl_step *step) {
     TL_REQUIRE(ctx, state->layer != NULL, TL_ERR_FORMAT, "the table is not a packed layer");
     TL_TRY(tl_check_dtype(ctx, "indices", given->dtype, TL_INTEGERS));
     tl_tensor indices;
-    TL_TRY(tl_temp_view(ctx, step, TL_I64, given->shape, given->rank, TL_LAYOUT_ROW_MAJOR, &indices));
+    TL_TRY(
+        tl_temp_view(ctx, step, TL_I64, given->shape, given->rank, TL_LAYOUT_ROW_MAJOR, &indices));
     TL_TRY(tl_copy(ctx, given, &indices));
     const int64_t rows = (int64_t)tl_linear_shape(state->layer).n, count = tl_count(&indices);
     for (int64_t i = 0, *index = (int64_t *)indices.data; i < count; i++) {
@@ -113,7 +117,7 @@ static tl_status embedding(tl_context *ctx, tl_step *step) {
                                tl_out(step, 0));
 }
 
-#define ON_A_LAYER                                                             \
+#define ON_A_LAYER                                                           \
     .domain = TL_DOMAIN_TENLANE, .open = open_linear, .close = close_linear, \
     .state_size = sizeof(linear_state)
 

@@ -34,7 +34,8 @@ static tl_status open_conv(tl_context *ctx, tl_step *step, void *memory) {
                !tl_has_in(step, TRANSFORMED) ||
                    (transformed != NULL && transformed->dtype == TL_U8 &&
                     tl_has_layout(transformed, TL_LAYOUT_ROW_MAJOR) &&
-                    (uintptr_t)transformed->data % sizeof(float) == 0 && tl_bytes(transformed) != 0 &&
+                    (uintptr_t)transformed->data % sizeof(float) == 0 &&
+                    tl_bytes(transformed) != 0 &&
                     tl_bytes(transformed) == tl_winograd_1d_bytes(state->layer)),
                TL_ERR_FORMAT, "the transformed weights do not fit the layer");
     return tl_conv_check_settings(ctx, settings);
@@ -59,8 +60,7 @@ static tl_status pad_to_same(tl_context *ctx, const tl_tensor *x, bool is_upper,
 }
 
 /* A layer refuses an image with no pixels, so the padding of one is made real. */
-static tl_status pad_empty(tl_step *step, tl_conv_settings *settings,
-                           tl_tensor *x) {
+static tl_status pad_empty(tl_step *step, tl_conv_settings *settings, tl_tensor *x) {
     int64_t padding[4];
     for (size_t axis = 0; axis < 2; axis++) {
         padding[2 - 2 * axis] = settings->window.before[axis];

@@ -13,8 +13,9 @@ static tl_status rnn(tl_context *ctx, tl_step *step) {
     return tl_run_onnx_rnn(ctx, step, (tl_rnn_cell)tl_code(step), *(tl_rnn *const *)tl_state(step));
 }
 
-#define ON_A_LAYER \
-    .domain = TL_DOMAIN_TENLANE, .open = open_rnn, .close = close_rnn, .state_size = sizeof(tl_rnn *)
+#define ON_A_LAYER                                                     \
+    .domain = TL_DOMAIN_TENLANE, .open = open_rnn, .close = close_rnn, \
+    .state_size = sizeof(tl_rnn *)
 
 const tl_operator tl_packed_rnn_operators[] = {
     TL_OPERATOR("LSTM", rnn, 2, 7, .outputs = 3, .code = TL_CELL_LSTM,

@@ -31,9 +31,12 @@ static geometry geometry_of(const tl_conv *layer) {
     const size_t size = (size_t)layer->settings.window.size[1];
     const size_t taps = size <= 5 ? size : TL_TILE_1D;
     const size_t segments = tl_divide_up(size, taps);
-    return (geometry){taps, taps + TL_TILE_1D - 1, segments,
-                      tl_default_gemm_for(layer->base.isa, TL_F32),
-                      {(size_t)layer->settings.outputs, segments * (size_t)layer->settings.inputs, 1}};
+    return (geometry){
+        taps,
+        taps + TL_TILE_1D - 1,
+        segments,
+        tl_default_gemm_for(layer->base.isa, TL_F32),
+        {(size_t)layer->settings.outputs, segments * (size_t)layer->settings.inputs, 1}};
 }
 
 size_t tl_winograd_1d_bytes(const tl_conv *layer) {
@@ -72,7 +75,8 @@ static tl_status pack(tl_context *ctx, const tl_conv *layer, const tl_tensor *we
     tl_tensor *matrix, *packed;
     TL_TRY(tl_convert_if_needed(ctx, &weight, TL_F32, TL_LAYOUT_ROW_MAJOR));
     TL_TRY(tl_temporary(ctx, TL_F32, TL_SHAPE(weight->shape[0], (int64_t)sizes.matrix.k), &matrix));
-    TL_TRY(tl_result(ctx, out, &(tl_result_spec){TL_U8, &(int64_t){(int64_t)bytes}, .rank = 1}, &packed));
+    TL_TRY(tl_result(ctx, out, &(tl_result_spec){TL_U8, &(int64_t){(int64_t)bytes}, .rank = 1},
+                     &packed));
     memset(packed->data, 0, bytes);
     for (size_t point = 0; point < sizes.points; point++) {
         double row[TL_MAX_POINTS_1D];
@@ -113,7 +117,7 @@ typedef struct winograd_job {
     const tl_conv *layer;
     geometry sizes;
     const char *weights;
-    const tl_tensor *x, *y, *residual; /* each has contiguous channels */
+    const tl_tensor *x, *y, *residual;    /* each has contiguous channels */
     size_t phases, tiles, blocks, chunks; /* the tiles and the blocks are those of a phase */
     size_t input_stride, product_stride;  /* between points */
     const float *zeros;
@@ -207,7 +211,8 @@ static tl_status run(tl_context *ctx, winograd_job *job) {
     job->zeros = memset(zeros, 0, inputs * sizeof(float));
     const size_t elements = sizes->points * (job->input_stride + job->product_stride);
     TL_TRY(tl_scratch_per_thread(ctx, elements * sizeof(float), &job->scratch));
-    ctx->flops = 2.0 * (double)tl_count(job->y) * (double)(settings->window.size[1] * settings->inputs);
+    ctx->flops =
+        2.0 * (double)tl_count(job->y) * (double)(settings->window.size[1] * settings->inputs);
     ctx->kernel = "Winograd F(4, r)";
     tl_parallel(ctx, (size_t)job->y->shape[0] * job->chunks * job->blocks * job->phases,
                 (double)(most * sizes->points * sizes->matrix.k * width) / 12, convolve_items, job);
@@ -266,7 +271,11 @@ tl_status tl_winograd_1d(tl_context *ctx, tl_step *step, const tl_conv *layer,
                          const tl_tensor *transformed, const tl_tensor *x,
                          const tl_tensor *residual, const tl_tensor *y) {
     const tl_tensor added = residual != NULL ? tl_broadcast_to(residual, y->shape, 3) : *y;
-    winograd_job job = {layer, geometry_of(layer), transformed->data, x, y,
+    winograd_job job = {layer,
+                        geometry_of(layer),
+                        transformed->data,
+                        x,
+                        y,
                         residual != NULL ? &added : NULL,
                         .phases = (size_t)layer->settings.window.dilation[1]};
     TL_TRY(with_adjacent_channels(ctx, step, &job.x));

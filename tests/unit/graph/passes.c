@@ -1,4 +1,5 @@
-/* That each pass fires, and declines where it must. The reference is the same file with no passes. */
+/* That each pass fires, and declines where it must. The reference is the same file with no passes.
+ */
 #include "support/onnx.h"
 
 #include <math.h>
@@ -32,7 +33,8 @@ static void check_nodes(const tl_model *model, const char *expected, int line) {
 
 static void check_becomes(const char *expected, const char *skipped, const onnx_case *test,
                           int line) {
-    const tl_model *plain = onnx_model(test, OPTIONS(tl_model_options, .flags = TL_MODEL_NO_PASSES));
+    const tl_model *plain =
+        onnx_model(test, OPTIONS(tl_model_options, .flags = TL_MODEL_NO_PASSES));
     const tl_model *model = onnx_model(test, OPTIONS(tl_model_options, .skip_passes = skipped));
     check_nodes(model, expected, line);
     tl_tensor **wanted = model_outputs(plain, test->tensors, __FILE__, line);
@@ -51,7 +53,8 @@ static void check_becomes(const char *expected, const char *skipped, const onnx_
     }
 }
 
-#define assert_becomes(expected, ...) check_becomes(expected, NULL, ONNX_CASE(__VA_ARGS__), __LINE__)
+#define assert_becomes(expected, ...) \
+    check_becomes(expected, NULL, ONNX_CASE(__VA_ARGS__), __LINE__)
 
 #define ROWS TENSOR("f32[2, 3, 8]~1")
 #define IMAGE TENSOR("f32[2, 4, 5, 6]~1")
@@ -95,19 +98,22 @@ TEST(simplify, keeps_what_changes_a_shape_or_a_value) {
 }
 
 TEST(simplify, sees_a_transpose_in_two_reshapes) {
-    static const char text[] = "s = Shape(x); e = Slice(s, [-1], [99]); l = Slice(s, [-2], [-1]);"
-                       "flat = Transpose<perm=[0, 2, 1]>(Reshape(x, Concat<axis=0>([-1], l, e)));"
-                       "Reshape(flat, Concat<axis=0>(Slice(s, [-99], [-2]), %s))";
+    static const char text[] =
+        "s = Shape(x); e = Slice(s, [-1], [99]); l = Slice(s, [-2], [-1]);"
+        "flat = Transpose<perm=[0, 2, 1]>(Reshape(x, Concat<axis=0>([-1], l, e)));"
+        "Reshape(flat, Concat<axis=0>(Slice(s, [-99], [-2]), %s))";
     assert_becomes("Transpose", formatted(text, "e, l"), IMAGE);
     assert_becomes("Shape Slice Slice Slice Concat Concat Reshape Reshape Transpose",
                    formatted(text, "l, e"), IMAGE);
 }
 
 TEST(fold_constants, computes_at_load) {
-    assert_becomes("Add", "Add(x, Sqrt(Cast<to=1>(Range(0, Gather(Shape(f32[8]~1), 0), 1))))", ROWS);
+    assert_becomes("Add", "Add(x, Sqrt(Cast<to=1>(Range(0, Gather(Shape(f32[8]~1), 0), 1))))",
+                   ROWS);
     assert_becomes("Add Mul", "a, b = Split<num_outputs=2>(f32[16]~1); Mul(Add(x, a), b)", ROWS);
     assert_becomes("Neg", "If<then_branch={Abs(x)}, else_branch={Neg(x)}>(Less(2, 1))", ROWS);
-    assert_becomes("If Add Neg", "input c, x; If<then_branch={Add(x, Neg(2.0))}, else_branch={Neg(x)}>(c)",
+    assert_becomes("If Add Neg",
+                   "input c, x; If<then_branch={Add(x, Neg(2.0))}, else_branch={Neg(x)}>(c)",
                    TENSOR("bool[]{1}"), ROWS);
 }
 
@@ -118,7 +124,8 @@ TEST(fold_constants, leaves_what_is_random_or_large_or_fails) {
     check_nodes(MODEL("Add(f32[4000, 1]~1, f32[4000]~2)"), "Add", __LINE__);
     check_nodes(MODEL("Range(0, 1000000000000, 1)"), "Range", __LINE__);
     assert_run_fails(TL_ERR_INDEX, "Gather", "Add(x, Gather([1.0], 5))", ROWS);
-    assert_becomes("If Gather Neg", "input c, x; If<then_branch={Gather([1.0], 5)}, else_branch={Neg(x)}>(c)",
+    assert_becomes("If Gather Neg",
+                   "input c, x; If<then_branch={Gather([1.0], 5)}, else_branch={Neg(x)}>(c)",
                    TENSOR("bool[]{0}"), ROWS);
 }
 
@@ -160,13 +167,15 @@ TEST(fuse_activations, recognises_each_spelling) {
 
 TEST(fuse_activations, declines_near_misses) {
     assert_becomes("Mul Mul Add Erf Div", "Mul(Mul(x, Add(Erf(Div(x, 1.414)), 1.0)), 0.5)", ROWS);
-    assert_becomes("Mul Mul Add Erf Div", "Mul(Mul(x, Add(Erf(Div(x, 1.4142135)), 1.0)), 0.6)", ROWS);
+    assert_becomes("Mul Mul Add Erf Div", "Mul(Mul(x, Add(Erf(Div(x, 1.4142135)), 1.0)), 0.6)",
+                   ROWS);
     assert_becomes("Mul Mul Add Erf Div",
                    "Mul(Mul(x, Add(Erf(Div(x, 1.4142135)), f32[1, 1, 1, 1]{1})), 0.5)", ROWS);
     assert_becomes("Mul Sigmoid", "Mul(x, Sigmoid(y))", ROWS, TENSOR("f32[8]~2"));
     assert_becomes("Mul Sigmoid", "s = Sigmoid(x); y = Mul(x, s); output s, y", ROWS);
     assert_becomes("Mul HardSigmoid", "Mul(x, HardSigmoid(x))", ROWS);
-    assert_becomes("Div Mul Clip Add", "Div(Mul(x, Clip(Add(x, 3), 0, 6)), 6)", TENSOR("[-2, 1, 5]"));
+    assert_becomes("Div Mul Clip Add", "Div(Mul(x, Clip(Add(x, 3), 0, 6)), 6)",
+                   TENSOR("[-2, 1, 5]"));
 }
 
 static const char *norm(const char *mean_axes, const char *axes, const char *rest) {
@@ -194,7 +203,8 @@ TEST(fuse_norms, recognises_norms_over_any_axes) {
 
 TEST(fuse_norms, keeps_what_differs_or_has_other_readers) {
     assert_becomes("ReduceMean Sub tenlane.RMSNorm", norm("[1]", "[2]", ""), ROWS);
-    assert_becomes("tenlane.LayerNorm Mul", norm("[2]", "[2]", "y = Mul(n, 2.0); output n, y"), ROWS);
+    assert_becomes("tenlane.LayerNorm Mul", norm("[2]", "[2]", "y = Mul(n, 2.0); output n, y"),
+                   ROWS);
     assert_becomes("tenlane.LayerNorm ReduceMean Sub", norm("[2]", "[2]", "output n, d"), ROWS);
     assert_becomes("Div Sqrt Add ReduceMean Mul",
                    "Div(x, Sqrt(Add(ReduceMean<keepdims=0>(Mul(x, x), [1]), 0.001)))",
@@ -211,17 +221,20 @@ static const char *attend(const char *scores) {
 TEST(fuse_attention, recognises_scales_and_masks) {
     const tl_tensor *keep_some = TENSOR("bool[2, 1, 1, 5]{1, 1, 0, 1, 0, 0, 0, 0, 0, 0}");
     assert_becomes(ATTENTION, attend("MatMul(q, k)"), HEADS);
-    assert_becomes(ATTENTION, attend("Add(mask, Div(MatMul(Mul(q, [0.5]), Mul(3.0, k)), 2.0))"), HEADS,
-                   TENSOR("f32[2, 1, 1, 5]~4"));
+    assert_becomes(ATTENTION, attend("Add(mask, Div(MatMul(Mul(q, [0.5]), Mul(3.0, k)), 2.0))"),
+                   HEADS, TENSOR("f32[2, 1, 1, 5]~4"));
     assert_becomes(ATTENTION " Where", attend("Where(mask, MatMul(q, k), -3.4028235e38)"), HEADS,
                    keep_some);
     assert_becomes(ATTENTION " Where Add",
                    attend("Add(Where(mask, f32[]{-inf}, MatMul(q, k)), f32[4, 5]~4)"), HEADS,
                    TENSOR("bool[5]{0, 1, 0, 0, 1}"));
     assert_becomes(ATTENTION " Shape Slice Cast Sqrt Cast Div",
-                   attend("MatMul(Div(q, Sqrt(Cast<to=1>(Slice(Shape(q), [-1], [9])))), k)"), HEADS);
-    assert_becomes(ATTENTION, "opset 11; input q f32[?, ?, ?, ?], k f32[?, ?, ?, ?], v;"
-                              "MatMul(Softmax<axis=3>(MatMul(q, k)), v)", HEADS);
+                   attend("MatMul(Div(q, Sqrt(Cast<to=1>(Slice(Shape(q), [-1], [9])))), k)"),
+                   HEADS);
+    assert_becomes(ATTENTION,
+                   "opset 11; input q f32[?, ?, ?, ?], k f32[?, ?, ?, ?], v;"
+                   "MatMul(Softmax<axis=3>(MatMul(q, k)), v)",
+                   HEADS);
     assert_becomes(ATTENTION, "MatMul(Softmax(Mul(MatMul(q, k), f64[]{0.1})), v)",
                    TENSOR("f64[4, 8]~1"), TENSOR("f64[8, 5]~2"), TENSOR("f64[5, 6]~3"));
 }
@@ -320,8 +333,9 @@ TEST(fuse_linear, leaves_what_it_cannot_take) {
 }
 
 TEST(merge_projections, merges_two_or_three_plain_layers) {
-    static const char text[] = "q = Mul(Add(MatMul(x, f32[8, 4]~2), f32[4]~3), 0.5);"
-                       "k = MatMul(x, Transpose(f32[200, 8]~4)); v = MatMul(x, f32[8, 1]~5); %s";
+    static const char text[] =
+        "q = Mul(Add(MatMul(x, f32[8, 4]~2), f32[4]~3), 0.5);"
+        "k = MatMul(x, Transpose(f32[200, 8]~4)); v = MatMul(x, f32[8, 1]~5); %s";
     assert_becomes(LINEAR " Split", formatted(text, "output q, k, v"), ROWS);
     assert_becomes(LINEAR " Split " LINEAR, formatted(text, "r = Relu(k); output q, r, v"), ROWS);
     assert_becomes(LINEAR " " LINEAR " " LINEAR " " LINEAR,
@@ -349,7 +363,8 @@ TEST(pack, holds_a_shared_weight_once) {
                      TENSOR("[-301]"));
     assert_becomes(CONV " " CONV, formatted("w = f32[4, 4, 3]~2; %s", convs), SIGNAL);
     assert_becomes(CONV " Conv", "w = f32[4, 4, 3]~2; Conv<dilations=[2]>(Conv(x, w), w)", SIGNAL);
-    assert_becomes(CONV " " CONV, "w = f32[4, 4, 3]~2; Conv(Add(Conv(x, w), f32[4, 1]~3), w)", SIGNAL);
+    assert_becomes(CONV " " CONV, "w = f32[4, 4, 3]~2; Conv(Add(Conv(x, w), f32[4, 1]~3), w)",
+                   SIGNAL);
     cr_expect_lt(copies_held(layers, "f32[256, 256]~2"), 1.3);
     cr_expect_lt(copies_held(formatted("input i i64; %s", tied), "f32[256, 256]~2"), 1.3);
     cr_expect_lt(copies_held(convs, "f32[128, 128, 2]~2"), 1.3);
@@ -360,16 +375,18 @@ TEST(pack_conv, takes_padding_and_the_epilogue) {
                    "Relu(Add(x, BatchNormalization(Conv<pads=[1, 1, 1, 1]>(x, f32[4, 4, 3, 3]~2,"
                    "f32[4]~3), " NORM_4 ")))",
                    IMAGE);
-    assert_becomes(CONV,
-                   "HardSwish(Add(Mul(Conv<group=4, strides=[2, 1]>(Pad(x, [0, 0, 1, 2, 0, 0, 0, 3]),"
-                   "f32[4, 1, 3, 2]~2), f32[1, 4, 1, 1]~3), f32[4, 1, 1]~4))",
-                   IMAGE);
+    assert_becomes(
+        CONV,
+        "HardSwish(Add(Mul(Conv<group=4, strides=[2, 1]>(Pad(x, [0, 0, 1, 2, 0, 0, 0, 3]),"
+        "f32[4, 1, 3, 2]~2), f32[1, 4, 1, 1]~3), f32[4, 1, 1]~4))",
+        IMAGE);
     assert_becomes(CONV,
                    "Tanh(Mul(ConvTranspose<group=2, strides=[3], pads=[1, 2], output_padding=[1]>("
                    "x, f32[4, 3, 5]~2, f32[6]~3), f32[6, 1]~4))",
                    SIGNAL);
     for (int length = 1; length < 5; length++) {
-        static const char text[] = "Conv<auto_pad=\"SAME_%s\", strides=[3, 2]>(x, f32[3, 2, 4, 1]~2)";
+        static const char text[] =
+            "Conv<auto_pad=\"SAME_%s\", strides=[3, 2]>(x, f32[3, 2, 4, 1]~2)";
         const tl_tensor *x = TENSOR(formatted("f32[1, 2, %d, %d]~1", length, length + 1));
         assert_becomes(CONV, formatted(text, "UPPER"), x);
         assert_becomes(CONV, formatted(text, "LOWER"), x);
@@ -382,7 +399,8 @@ TEST(pack_conv, takes_padding_and_the_epilogue) {
 
 TEST(pack_conv, leaves_what_it_cannot_take) {
     static const char padded[] = "Conv(Pad%s, f32[3, 4, 3]~2)";
-    assert_becomes("Pad " CONV, formatted(padded, "<mode=\"edge\">(x, [0, 0, 1, 0, 0, 1])"), SIGNAL);
+    assert_becomes("Pad " CONV, formatted(padded, "<mode=\"edge\">(x, [0, 0, 1, 0, 0, 1])"),
+                   SIGNAL);
     assert_becomes("Pad " CONV, formatted(padded, "(x, [0, 0, 1, 0, 0, 1], 2.0)"), SIGNAL);
     assert_becomes("Pad " CONV, formatted(padded, "(x, [1, 0, 1, 0, 0, 1])"), SIGNAL);
     assert_becomes("Pad " CONV, formatted(padded, "(x, [0, 0, -1, 0, 0, 1])"), SIGNAL);
@@ -411,8 +429,8 @@ TEST(winograd, convolves_long_signals_as_the_direct_method_does) {
         const char *text = formatted(
             "%s(Add(Mul(Conv<dilations=[%d], pads=[%d, %d]>(x, f32[%d, 27, %d]~2, f32[%d]~3),"
             "f32[%d, 1]~4), r))",
-            taps % 2 ? "Relu" : "LeakyRelu", dilation, taps - 1, (taps - 1) * (dilation - 1), outputs,
-            taps, outputs, outputs);
+            taps % 2 ? "Relu" : "LeakyRelu", dilation, taps - 1, (taps - 1) * (dilation - 1),
+            outputs, taps, outputs, outputs);
         const tl_tensor *x = TENSOR(formatted("f32[2, 27, %d]~1", length));
         const tl_tensor *r = TENSOR(formatted("f32[%d, 1, %d]~5", 1 + taps % 2, length));
         const tl_tensor *wanted = RUN_MODEL(onnx_model(ONNX_CASE(text, x, r), plain), x, r)[0];
@@ -422,22 +440,24 @@ TEST(winograd, convolves_long_signals_as_the_direct_method_does) {
     const tl_tensor *x = TENSOR("f32[1, 32, 100]~1");
     cr_expect(runs_winograd(onnx_model(test, NULL), x));
     cr_expect(!runs_winograd(onnx_model(test, NULL), TENSOR("f32[1, 32, 20]~1")));
-    cr_expect(!runs_winograd(
-        onnx_model(test, OPTIONS(tl_model_options, .skip_passes = "winograd")), x));
+    cr_expect(
+        !runs_winograd(onnx_model(test, OPTIONS(tl_model_options, .skip_passes = "winograd")), x));
 }
 
 TEST(winograd, keeps_an_outlier_from_the_outputs_beside_it) {
     const double outliers[] = {1e9, 3e38, INFINITY, NAN};
     for (size_t i = 0; i < 3 * COUNT_OF(outliers); i++) {
         const int taps = 3 + 2 * (int)(i % 3);
-        const char *text = formatted("Add(Conv<dilations=[2], pads=[%d, %d]>(x, f32[32, 32, %d]~2), r)",
-                                     taps - 1, taps - 1, taps);
+        const char *text =
+            formatted("Add(Conv<dilations=[2], pads=[%d, %d]>(x, f32[32, 32, %d]~2), r)", taps - 1,
+                      taps - 1, taps);
         tl_tensor *x = TENSOR("f32[2, 32, 99]~1"), *r = TENSOR("f32[2, 32, 99]~3");
         for (int64_t place = 0; place < 99; place += 49) {
             set_element(x, 40 * 99 + place, outliers[i / 3]);
         }
         const onnx_case *test = ONNX_CASE(text, x, r);
-        const tl_model *direct = onnx_model(test, OPTIONS(tl_model_options, .skip_passes = "winograd"));
+        const tl_model *direct =
+            onnx_model(test, OPTIONS(tl_model_options, .skip_passes = "winograd"));
         assert_close(RUN(text, x, r), RUN_MODEL(direct, x, r)[0], 1e-3, 5e-5);
     }
 }
@@ -448,10 +468,11 @@ TEST(pack_rnn, packs_the_usual_cells) {
                    "f32[2, 8, 2]~3, f32[2, 16]~4, i32[3]{2, 1, 2}, f32[2, 3, 2]~5, f32[2, 3, 2]~6)",
                    ROWS);
     static const char gru[] = "y, h = GRU<hidden_size=2, linear_before_reset=%d>(x, f32[1, 6, 8]~2,"
-                      "f32[1, 6, 2]~3, f32[1, 12]~4)";
+                              "f32[1, 6, 2]~3, f32[1, 12]~4)";
     assert_becomes("tenlane.GRU", formatted(gru, 1), ROWS);
     assert_becomes("GRU", formatted(gru, 0), ROWS);
-    assert_becomes("LSTM", "LSTM<hidden_size=2>(x, f32[1, 8, 8]~2, f32[1, 8, 2]~3, , , , , f32[1, 6]~4)",
+    assert_becomes("LSTM",
+                   "LSTM<hidden_size=2>(x, f32[1, 8, 8]~2, f32[1, 8, 2]~3, , , , , f32[1, 6]~4)",
                    ROWS);
 }
 

@@ -33,7 +33,8 @@ static void write_text(writer *to, const char *text) {
     cr_assert_lt(to->length, sizeof to->text);
 }
 
-/* Names an expression, and offers it to later patterns as an operand, which gives it more readers. */
+/* Names an expression, and offers it to later patterns as an operand, which gives it more readers.
+ */
 static const char *define(writer *to, const char *expression) {
     write_text(to, formatted("v%d = %s; ", to->names, expression));
     to->pool[to->pool_count++] = to->names;
@@ -161,7 +162,8 @@ static const char *filler(writer *to, const char *x) {
     case 2:
         return formatted("Add(%s, DequantizeLinear(i8[6]~1, 0.01))", x);
     default:
-        return formatted("Squeeze(LSTM<hidden_size=6>(%s, f32[1, 24, 6]~1, f32[1, 24, 6]~2), [1])", x);
+        return formatted("Squeeze(LSTM<hidden_size=6>(%s, f32[1, 24, 6]~1, f32[1, 24, 6]~2), [1])",
+                         x);
     }
 }
 
@@ -230,10 +232,12 @@ TEST(random_graphs, give_the_same_values_with_each_pass_on_and_off) {
     for (uint64_t seed = 1; seed <= GRAPHS; seed++) {
         writer to = {.state = seed};
         const onnx_case *graph = ONNX_CASE(write_graph(&to));
-        const int64_t batch = 1 + (int64_t)pick(&to.state, 2), length = 1 + (int64_t)pick(&to.state, 5);
-        const tl_tensor *inputs[] = {random_tensor(TL_F32, SHAPE(batch, 1 + (length - 1) * (seed % 4 != 0), 6), seed),
-                                     random_tensor(TL_F32, SHAPE(seed % 2 ? 2 : 1, length, 6), ~seed),
-                                     TENSOR(seed % 3 ? "bool[]{1}" : "bool[]{0}"), NULL};
+        const int64_t batch = 1 + (int64_t)pick(&to.state, 2),
+                      length = 1 + (int64_t)pick(&to.state, 5);
+        const tl_tensor *inputs[] = {
+            random_tensor(TL_F32, SHAPE(batch, 1 + (length - 1) * (seed % 4 != 0), 6), seed),
+            random_tensor(TL_F32, SHAPE(seed % 2 ? 2 : 1, length, 6), ~seed),
+            TENSOR(seed % 3 ? "bool[]{1}" : "bool[]{0}"), NULL};
         const tl_model *model =
             onnx_model(graph, OPTIONS(tl_model_options, .flags = TL_MODEL_NO_PASSES));
         tl_tensor **wanted = model_outputs(model, inputs, __FILE__, __LINE__);
