@@ -13,10 +13,12 @@ typedef struct key {
 static void append(key *to, const void *bytes, size_t count) {
     const size_t start = to->length;
     to->length = tl_size_sum(start, tl_size_sum(tl_size_product(count, 2), 1));
+    uint8_t copy[KEY_BYTES / 2];
     if (to->length <= KEY_BYTES) {
+        memcpy(copy, count != 0 ? bytes : "", count);
         for (size_t i = 0; i < count; i++) {
-            to->text[start + 2 * i] = (char)('a' + (((const uint8_t *)bytes)[i] >> 4));
-            to->text[start + 2 * i + 1] = (char)('a' + (((const uint8_t *)bytes)[i] & 15));
+            to->text[start + 2 * i] = (char)('a' + (copy[i] >> 4));
+            to->text[start + 2 * i + 1] = (char)('a' + (copy[i] & 15));
         }
         memcpy(to->text + to->length - 1, " ", 2);
     }
@@ -25,7 +27,11 @@ static void append(key *to, const void *bytes, size_t count) {
 static void append_tensor(key *to, const tl_tensor *x) {
     append(to, &(uint8_t){(uint8_t)x->dtype}, 1);
     append(to, x->shape, x->rank * sizeof *x->shape);
-    append(to, x->data, x->data != NULL ? tl_bytes(x) : SIZE_MAX);
+    if (x->data != NULL) {
+        append(to, x->data, tl_bytes(x));
+    } else {
+        to->length = SIZE_MAX;
+    }
 }
 
 static void append_attribute(key *to, const tl_attribute *attribute) {

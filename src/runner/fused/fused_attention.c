@@ -87,7 +87,7 @@ static tl_status examine_mask(tl_step *step, const tl_tensor **mask, bool *fits)
     for (size_t axis = 0; axis < distinct.rank; axis++) {
         distinct.shape[axis] = distinct.strides[axis] == 0 ? 1 : distinct.shape[axis];
     }
-    double least, most;
+    double least = 0, most = 0;
     TL_TRY(extreme(step, TL_REDUCE_MIN, distinct, &least));
     if (least == 0) {
         TL_TRY(extreme(step, TL_REDUCE_MAX, distinct, &most));

@@ -62,8 +62,9 @@ static void weigh_taps(size_t r, size_t index, double row[TL_MAX_POINTS_1D]) {
         distances *= other != pair ? apart : 1;
     }
     double power = 1;
-    for (size_t tap = 0; tap < r; tap++, power *= point) {
+    for (size_t tap = 0; tap < r; tap++) {
         row[tap] = index == r + 2 ? tap == r - 1 : power / distances;
+        power *= point;
     }
 }
 
