@@ -86,7 +86,8 @@ static tl_graph_value *under_nan_guard(const tl_graph_value *value) {
     const tl_graph_node *guard = tl_made_once_by(value, "Where");
     tl_graph_value *weights = tl_operand_of(guard, 2);
     double zero;
-    return weights != NULL && tl_is_scalar_for(tl_operand_of(guard, 1), weights, &zero) && zero == 0 &&
+    return weights != NULL && tl_is_scalar_for(tl_operand_of(guard, 1), weights, &zero) &&
+                   zero == 0 &&
                    tl_operand_of(tl_made_once_by(tl_node_input(guard, 0), "IsNaN"), 0) == weights &&
                    weights->use_count == 2
                ? weights

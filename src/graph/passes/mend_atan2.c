@@ -24,7 +24,8 @@ tl_status tl_mend_atan2(tl_context *ctx, tl_graph_node *node, tl_sweep *sweep) {
     tl_graph_node *ratio = tl_made_once_by(tl_operand_of(tl_made_by(angle, "Atan"), 0), "Div");
     const tl_graph_node *turned = tl_made_by(tl_node_input(node, 1), "Where");
     tl_graph_value *y = tl_operand_of(ratio, 0), *x = tl_operand_of(ratio, 1);
-    if (angle == NULL || ratio == NULL || angle->use_count != 3 || !compares(tl_node_input(node, 0), "Less", x) ||
+    if (angle == NULL || ratio == NULL || angle->use_count != 3 ||
+        !compares(tl_node_input(node, 0), "Less", x) ||
         !compares(tl_operand_of(turned, 0), "Greater GreaterOrEqual", y) ||
         !is_half_turn(tl_node_input(turned, 1), "Add", angle) ||
         !is_half_turn(tl_node_input(turned, 2), "Sub", angle)) {
