@@ -57,7 +57,7 @@ typedef struct tl_int8_gemm {
     void (*depthwise)(const tl_int8_args *args);
     /* Makes terms of A from `count` bytes, after flipping them. */
     void (*pack_a)(const char *from, size_t count, uint8_t flip, char *to);
-    /* Makes `count` steps, each from a byte of `terms` rows. It may write a vector past them. */
+    /* Makes `count` steps, each from a byte of `terms` rows. It writes whole vectors. */
     void (*interleave)(const char *const *rows, size_t count, uint8_t flip, char *to);
 } tl_int8_gemm;
 

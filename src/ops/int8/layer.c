@@ -89,8 +89,11 @@ typedef struct pack_job {
     tl_int8_settings settings;
     tl_int8_plan plan;
     tl_int8_parts parts;
-    tl_int8_weights weights; /* dense, with the inputs innermost */
-    uint8_t flip;            /* that makes them i8 */
+    tl_int8_weights weights; /* dense, with the inputs innermost, unless `is_by_rows` */
+    bool is_by_rows;         /* it is a matrix whose rows interleave into steps as they are */
+    uint8_t flip;            /* that makes the values i8 */
+    const char *ones;        /* a run of A, and then a row of zero weights for a panel */
+    const size_t *zeros;     /* an offset for each run, and for each row of a tile */
 } pack_job;
 
 /* `from` is a column's runs, or NULL for ones. Its steps go `step_bytes` apart. */
@@ -113,16 +116,19 @@ static void pack_runs(const pack_job *job, const uint8_t *from, char *to, size_t
     }
 }
 
-/* A depthwise step has the taps of adjacent rows. */
-static void pack_taps(const pack_job *job, const uint8_t *from, int32_t zero_point, char *to,
+/* A depthwise step has the taps of adjacent rows. Returns their sum, less the zero point. */
+static int32_t pack_taps(const pack_job *job, const uint8_t *from, int32_t zero_point, char *to,
                       size_t step_bytes) {
     const size_t terms = job->plan.gemm->terms, width = job->plan.run_columns;
+    uint32_t sum = 0;
     for (size_t tap = 0; tap < (size_t)job->settings.size[0] * width; tap++) {
         const size_t row = tap / width, size = sizeof(int32_t) / terms;
         const int16_t value = (int16_t)((int8_t)(from[tap] ^ job->flip) - zero_point);
         memcpy(to + (row / terms * width + tap % width) * step_bytes + row % terms * size, &value,
                size);
+        sum += (uint32_t)value;
     }
+    return (int32_t)sum;
 }
 
 static const void *element_for(const tl_tensor *vector, size_t output) {
@@ -134,20 +140,34 @@ static int32_t zero_point_of(const pack_job *job, size_t output) {
     return (int8_t)((given != NULL ? *(const uint8_t *)element_for(given, output) : 0) ^ job->flip);
 }
 
-static void pack_output(const pack_job *job, size_t output) {
-    const tl_int8_plan *plan = &job->plan;
-    const tl_int8_weights *weights = &job->weights;
-    const size_t count = (size_t)tl_shape_count(weights->values->shape + 1, 3);
-    const uint8_t *from = (const uint8_t *)weights->values->data + output * count;
-    const size_t column = output % plan->columns, in_panel = column % plan->gemm->nr;
-    const size_t at = output / plan->columns * plan->padded_columns + column;
-    const int32_t zero_point = zero_point_of(job, output);
-
-    uint32_t sum = (uint32_t)count * (uint32_t)-zero_point;
-    for (size_t i = 0; i < count; i++) {
-        sum += (uint32_t)(int8_t)(from[i] ^ job->flip);
+static void pack_rows(const pack_job *job, size_t first, size_t count, char *to, size_t step_bytes) {
+    const tl_tensor *values = job->weights.values;
+    const char *blank = job->ones + job->plan.steps * sizeof(int32_t);
+    for (size_t step = 0; step < job->plan.steps; step++) {
+        const char *rows[4];
+        for (int64_t i = 0; i < 4; i++) {
+            const int64_t row = 4 * (int64_t)step + i;
+            rows[i] = row < values->shape[1] ? values->data + row * values->strides[1] + first : blank;
+        }
+        job->plan.gemm->interleave(rows, count, job->flip, to + step * step_bytes);
     }
-    job->parts.sums[at] = (int32_t)sum;
+}
+
+/* Sets the sums of a packed panel's columns, as its product with a row of ones. */
+static void sum_columns(const pack_job *job, size_t at, size_t count) {
+    const tl_int8_plan *plan = &job->plan;
+    int32_t *sums = job->parts.sums + at;
+    plan->gemm->multiply(&(tl_int8_args){1, count, job->ones, job->zeros, job->zeros,
+                                         plan->run_rows * plan->run_columns, plan->steps,
+                                         job->parts.panels + at * plan->column_bytes, TL_I32,
+                                         (char *)sums, count, {.offsets = sums}});
+}
+
+/* `at` is the place of `output` in the layer's vectors. Its sum starts without its values. */
+static void pack_vectors(const pack_job *job, size_t output, size_t at, size_t terms) {
+    const tl_int8_weights *weights = &job->weights;
+    const int32_t zero_point = zero_point_of(job, output);
+    job->parts.sums[at] = (int32_t)((uint32_t)terms * (uint32_t)-zero_point);
     job->parts.zero_points[at] = zero_point;
     job->parts.scales[at] =
         weights->scale != NULL ? *(const float *)element_for(weights->scale, output) : 1;
@@ -156,22 +176,76 @@ static void pack_output(const pack_job *job, size_t output) {
                                               : &job->parts.float_bias[at],
                element_for(weights->bias, output), sizeof(float));
     }
+}
 
-    const size_t width = tl_min_size(plan->padded_columns - (column - in_panel), plan->gemm->nr);
-    char *panel = job->parts.panels + (at - in_panel) * plan->column_bytes;
-    if (plan->is_depthwise) {
-        pack_taps(job, from, zero_point, panel + in_panel * sizeof(int32_t),
-                  width * sizeof(int32_t));
-    } else {
-        pack_runs(job, from, panel + in_panel * plan->gemm->terms, width * plan->gemm->terms);
+static void pack_panel(const pack_job *job, size_t product, size_t column) {
+    const tl_int8_plan *plan = &job->plan;
+    const tl_tensor *values = job->weights.values;
+    const size_t terms = (size_t)tl_shape_count(values->shape + 1, 3);
+    const size_t first = product * plan->columns + column, at = product * plan->padded_columns + column;
+    const size_t count = tl_min_size(plan->columns - column, plan->gemm->nr);
+    const size_t lane_bytes = plan->is_depthwise ? sizeof(int32_t) : plan->gemm->terms;
+    const size_t step_bytes = tl_round_up(count, plan->gemm->lanes) * lane_bytes;
+    char *panel = job->parts.panels + at * plan->column_bytes;
+    for (size_t i = 0; i < count; i++) {
+        pack_vectors(job, first + i, at + i, terms);
+        if (job->is_by_rows) {
+            continue;
+        }
+        const uint8_t *from = (const uint8_t *)values->data + (first + i) * terms;
+        if (plan->is_depthwise) {
+            job->parts.sums[at + i] = pack_taps(job, from, job->parts.zero_points[at + i],
+                                                panel + i * lane_bytes, step_bytes);
+        } else {
+            pack_runs(job, from, panel + i * lane_bytes, step_bytes);
+        }
+    }
+    if (job->is_by_rows) {
+        pack_rows(job, first, count, panel, step_bytes);
+    }
+    if (!plan->is_depthwise) {
+        sum_columns(job, at, count);
     }
 }
 
-static void pack_outputs(const void *job, size_t begin, size_t end, uint32_t thread) {
+static size_t panels_of(const tl_int8_plan *plan) {
+    return tl_divide_up(plan->columns, plan->gemm->nr);
+}
+
+static void pack_panels(const void *argument, size_t begin, size_t end, uint32_t thread) {
     (void)thread;
-    for (size_t output = begin; output < end; output++) {
-        pack_output(job, output);
+    const pack_job *job = argument;
+    const size_t panels = panels_of(&job->plan);
+    for (size_t panel = begin; panel < end; panel++) {
+        pack_panel(job, panel / panels, panel % panels * job->plan.gemm->nr);
     }
+}
+
+static tl_status pack(tl_context *ctx, pack_job *job) {
+    const tl_int8_plan *plan = &job->plan;
+    const tl_int8_gemm *gemm = plan->gemm;
+    const tl_tensor *values = job->weights.values;
+    job->is_by_rows = gemm->terms == 4 && values->strides[0] == 1 && job->settings.groups == 1 &&
+                      values->shape[2] * values->shape[3] == 1;
+    if (!job->is_by_rows) {
+        TL_TRY(tl_convert_if_needed(ctx, &job->weights.values, values->dtype, TL_LAYOUT_CHANNELS_LAST));
+    }
+    const size_t offsets = plan->run_rows * plan->run_columns + TL_INT8_MR;
+    size_t *zeros = tl_scratch(ctx, offsets * sizeof *zeros + plan->steps * sizeof(int32_t) + gemm->nr);
+    TL_TRY(tl_allocated(zeros));
+    job->zeros = memset(zeros, 0, offsets * sizeof *zeros);
+    int32_t *ones = (int32_t *)(zeros + offsets);
+    for (size_t step = 0; step < plan->steps; step++) {
+        ones[step] = gemm->terms == 4 ? 0x01010101 : 0x00010001;
+    }
+    memset(ones + plan->steps, job->flip, gemm->nr);
+    job->ones = (const char *)ones;
+    tl_parallel(ctx, plan->products * panels_of(plan), (double)plan->column_bytes * (double)gemm->nr,
+                pack_panels, job);
+    if (job->parts.ones != NULL) {
+        pack_runs(job, NULL, job->parts.ones, gemm->lanes * gemm->terms);
+    }
+    return TL_OK;
 }
 
 static tl_status prepare_vector(tl_context *ctx, const char *name, const tl_tensor **vector,
@@ -220,14 +294,9 @@ tl_status tl_int8_create(tl_context *ctx, const tl_int8_weights *weights, tl_int
 
     tl_layer *layer;
     TL_TRY(tl_layer_new(ctx, &kind, &job.settings, out, &layer));
-    TL_TRY(tl_convert_if_needed(ctx, &job.weights.values, values->dtype, TL_LAYOUT_CHANNELS_LAST));
     job.plan = tl_int8_plan_for(ctx, &job.settings);
     job.parts = tl_int8_parts_of((const tl_int8_layer *)layer, &job.plan);
-    tl_parallel(ctx, (size_t)outputs, 2.0 * (double)job.plan.column_bytes, pack_outputs, &job);
-    if (job.parts.ones != NULL) {
-        pack_runs(&job, NULL, job.parts.ones, job.plan.gemm->lanes * job.plan.gemm->terms);
-    }
-    return TL_OK;
+    return outputs != 0 ? pack(ctx, &job) : TL_OK;
 }
 
 tl_status tl_int8_from_packed(tl_context *ctx, const tl_tensor *packed, tl_int8_layer **out) {
