@@ -31,23 +31,33 @@ static float scale_at(const tl_tensor *scales, int64_t index) {
     return ((const float *)(const void *)scales->data)[tl_count(scales) == 1 ? 0 : index];
 }
 
-/* Whether the DequantizeLinear `bias` has integers in the units of the product's sums. */
+/* Whether the DequantizeLinear `bias` has integers in the units of the product's sums, of at most
+ * `room`. */
 static tl_status is_in_units(tl_context *ctx, const tl_graph_node *bias, float x_scale,
-                             tl_graph_value *w_scale, bool *fits) {
-    const tl_tensor *own, *weight, *zero_points = NULL;
+                             tl_graph_value *w_scale, int64_t room, bool *fits) {
+    const tl_tensor *values, *own, *weight, *zero_points = NULL;
+    TL_TRY(tl_graph_read(ctx, tl_node_input(bias, 0), &values));
     TL_TRY(tl_graph_read(ctx, tl_node_input(bias, 1), &own));
     TL_TRY(tl_graph_read(ctx, w_scale, &weight));
     if (tl_node_input(bias, 2) != NULL) {
         TL_TRY(tl_graph_read(ctx, tl_node_input(bias, 2), &zero_points));
     }
     *fits = true;
-    for (int64_t i = 0; *fits && i < tl_count(tl_node_constant(bias, 0)); i++) {
-        *fits = scale_at(own, i) == x_scale * scale_at(weight, i);
+    for (int64_t i = 0; *fits && i < tl_count(values); i++) {
+        const int64_t value = ((const int32_t *)(const void *)values->data)[i];
+        *fits = value >= -room && value <= room && scale_at(own, i) == x_scale * scale_at(weight, i);
     }
     for (size_t i = 0; *fits && zero_points != NULL && i < tl_bytes(zero_points); i++) {
         *fits = zero_points->data[i] == 0;
     }
     return TL_OK;
+}
+
+/* What a sum of these weights surely leaves of the range of i32. A float operator's sums cannot
+ * overflow, so it must not be negative. */
+static int64_t room_in_sums(const tl_tensor *weights, int64_t outputs) {
+    const int64_t terms = tl_min_int(tl_count(weights) / outputs, INT32_MAX);
+    return INT32_MAX - terms * UINT8_MAX * UINT8_MAX;
 }
 
 /* Sets the product's bias, if the node's can be one. Failing its integers, it is folded to f32. */
@@ -58,7 +68,8 @@ static tl_status take_bias(tl_context *ctx, tl_graph_node *node, tl_sweep *sweep
     if (is_dequantized_constant(source, TL_ONLY(TL_I32), 0) &&
         tl_has_shape(tl_node_constant(source, 0), &outputs, 1) &&
         tl_node_float(node, "alpha", 1) == 1) {
-        TL_TRY(is_in_units(ctx, source, x_scale, product->operands[TL_Q_W_SCALE], &is_integer));
+        const int64_t room = room_in_sums(product->operands[TL_Q_W]->constant, outputs);
+        TL_TRY(is_in_units(ctx, source, x_scale, product->operands[TL_Q_W_SCALE], room, &is_integer));
     }
     if (is_integer) {
         product->operands[TL_Q_BIAS] = tl_node_input(source, 0);
@@ -90,10 +101,8 @@ static tl_status fuse_product(tl_context *ctx, tl_graph_node *node, tl_sweep *sw
         return TL_OK;
     }
     const tl_tensor *values = tl_node_constant(w, 0);
-    /* The sums of a float operator cannot overflow, so these must not. */
-    const int64_t most_terms = INT32_MAX / (UINT8_MAX * UINT8_MAX);
     if ((is_conv ? values->rank < 3 || values->rank > 5 : values->rank != 2) ||
-        tl_count(values) == 0 || tl_count(values) / values->shape[axis] > most_terms) {
+        tl_count(values) == 0 || room_in_sums(values, values->shape[axis]) < 0) {
         return TL_OK;
     }
     tl_q_node product = tl_q_node_like(is_conv ? TL_Q_CONV : TL_Q_MATMUL, node);

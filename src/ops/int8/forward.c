@@ -199,7 +199,7 @@ static tl_status run(tl_context *ctx, const tl_int8_layer *layer, tl_int8_images
     if (tl_count(y) == 0) {
         return TL_OK;
     }
-    layer_job job = {.plan = tl_int8_plan_for(ctx, &layer->settings),
+    layer_job job = {.plan = tl_int8_plan_for(layer->base.gemm, &layer->settings),
                      .y = y,
                      .height = (size_t)sizes[0],
                      .width = (size_t)sizes[1]};
@@ -243,8 +243,6 @@ static tl_status run(tl_context *ctx, const tl_int8_layer *layer, tl_int8_images
 
 static tl_status check_operands(tl_context *ctx, const tl_int8_layer *layer, const tl_tensor *x,
                                 size_t channel_axis, const tl_int8_call *call) {
-    TL_REQUIRE(ctx, layer->base.isa == ctx->isa, TL_ERR_ARGUMENT,
-               "the layer was packed for another instruction set");
     TL_TRY(tl_check_dtype(ctx, "the input", x->dtype, TL_BYTES & TL_ONLY(call->input.dtype)));
     TL_REQUIRE(ctx, channel_axis < x->rank && x->shape[channel_axis] == layer->settings.inputs,
                TL_ERR_SHAPE, "the input is %s, but the weight takes %" PRId64 " %s",

@@ -15,15 +15,15 @@ static const tl_gemm_config *config_for(const tl_context *ctx) {
     return tl_qgemm_select(tl_cpu_of(ctx), TL_WEIGHTS_INT8, (tl_gemm_shape){0});
 }
 
-tl_int8_plan tl_int8_plan_for(const tl_context *ctx, const tl_int8_settings *settings) {
+tl_int8_plan tl_int8_plan_for(const tl_gemm_config *config, const tl_int8_settings *settings) {
     const size_t groups = (size_t)settings->groups;
     const size_t height = (size_t)settings->size[0], width = (size_t)settings->size[1];
     tl_int8_plan plan = {.is_depthwise = groups > 1 && settings->groups == settings->inputs &&
                                          settings->groups == settings->outputs};
     /* A depthwise layer subtracts its zero points when it is packed, which takes nine bits. */
     const bool is_wide = plan.is_depthwise && (settings->flags & TL_INT8_ASYMMETRIC) != 0;
-    const tl_int8_gemms *gemms = tl_int8_gemms_for(ctx->isa);
-    plan.gemm = config_for(ctx)->features != 0 && !is_wide ? &gemms->with_dot : &gemms->without_dot;
+    const tl_int8_gemms *gemms = tl_int8_gemms_for(config->isa);
+    plan.gemm = config->features != 0 && !is_wide ? &gemms->with_dot : &gemms->without_dot;
     const size_t terms = plan.gemm->terms;
     plan.products = plan.is_depthwise ? 1 : groups;
     plan.columns = (size_t)settings->outputs / plan.products;
@@ -73,10 +73,10 @@ static tl_status lay_out(tl_context *ctx, const void *given, tl_layer_layout *la
                    (settings->groups == 1 || settings->outputs > 0),
                TL_ERR_SHAPE, "%" PRId64 " outputs do not divide into %" PRId64 " groups",
                settings->outputs, settings->groups);
-    const tl_int8_plan plan = tl_int8_plan_for(ctx, settings);
+    layout->gemm = config_for(ctx);
+    const tl_int8_plan plan = tl_int8_plan_for(layout->gemm, settings);
     const size_t columns =
         plan.products * plan.padded_columns + (has_ones(settings, &plan) ? plan.gemm->lanes : 0);
-    layout->gemm = config_for(ctx);
     layout->weight_bytes =
         tl_size_product(columns, tl_size_sum(plan.column_bytes, COLUMN_VECTORS * sizeof(int32_t)));
     return TL_OK;
@@ -294,7 +294,7 @@ tl_status tl_int8_create(tl_context *ctx, const tl_int8_weights *weights, tl_int
 
     tl_layer *layer;
     TL_TRY(tl_layer_new(ctx, &kind, &job.settings, out, &layer));
-    job.plan = tl_int8_plan_for(ctx, &job.settings);
+    job.plan = tl_int8_plan_for(layer->gemm, &job.settings);
     job.parts = tl_int8_parts_of((const tl_int8_layer *)layer, &job.plan);
     return outputs != 0 ? pack(ctx, &job) : TL_OK;
 }

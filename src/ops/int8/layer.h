@@ -47,7 +47,8 @@ typedef struct tl_int8_parts {
     char *ones; /* if the layer is asymmetric and not depthwise: a column that sums a row of A */
 } tl_int8_parts;
 
-tl_int8_plan tl_int8_plan_for(const tl_context *ctx, const tl_int8_settings *settings);
+/* `config` is the layer's `gemm`. */
+tl_int8_plan tl_int8_plan_for(const tl_gemm_config *config, const tl_int8_settings *settings);
 tl_int8_parts tl_int8_parts_of(const tl_int8_layer *layer, const tl_int8_plan *plan);
 
 typedef struct tl_int8_weights {

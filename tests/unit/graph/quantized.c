@@ -66,6 +66,13 @@ TEST(qdq, matrix_products_go_from_bytes_to_bytes) {
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_becomes("tenlane.Int8MatMul", 1, 1, ONNX_CASE(cases[i], x));
     }
+    /* Neither a bias nor a long sum may overflow, as neither would in floats. */
+    assert_becomes("tenlane.Int8MatMul", 1, 1,
+                   ONNX_CASE(X "Gemm(d, DequantizeLinear(i8[1, 1]{64}, 2.0), DequantizeLinear(i32[1]{2147483647}, 1.0))",
+                             TENSOR("i8[1, 1]{125}")));
+    assert_becomes("tenlane.Int8MatMul", 0, 2,
+                   ONNX_CASE(X "MatMul(d, DequantizeLinear(u8[140000, 1]{128}, 2.0))",
+                             TENSOR("i8[1, 140000]{125}")));
     /* A weight is packed once. The node with another bias packs it on each run. */
     assert_becomes("tenlane.Int8MatMul", 2, 4,
                    ONNX_CASE(X MATRIX "Concat<axis=0>(Relu(MatMul(d, w)), Gemm(d, w), Gemm(d, w, [1.0, 2]))", x));

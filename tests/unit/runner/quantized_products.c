@@ -16,6 +16,7 @@ static void assert_exact_on(tl_runtime *table, uint32_t threads, message file, c
     assert_ok(tl_model_load_bytes(context, file.data, file.size, NULL, &model));
     assert_ok(tl_model_run(context, model, &(tl_model_input){.tensor = x}, 1, &output, 1));
     assert_close(output.tensor, expected, 0, 0);
+    assert_same_bits(RUN_MODEL(model, x)[0], output.tensor); /* on another instruction set's context */
     tl_tensor_destroy(output.tensor);
     tl_model_destroy(model);
     tl_context_destroy(context);
