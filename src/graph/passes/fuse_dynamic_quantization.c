@@ -3,7 +3,8 @@
  *
  *     Cast(MatMulInteger(x, w, ...)) * (x_scale * w_scale)
  *
- * It also takes the product out of DynamicQuantizeMatMul and QAttention, so that its weights can be packed. */
+ * It also takes the product out of DynamicQuantizeMatMul and QAttention, so that its weights can be
+ * packed. */
 #include "graph/passes/quantized.h"
 
 /* Whether `scale` is one f32 number in every run. */
@@ -41,10 +42,11 @@ static bool match(const tl_graph_value *sums, const tl_graph_value *scales, tl_q
 static tl_status split_matmul(tl_context *ctx, tl_graph_node *node) {
     tl_q_node product = tl_q_node_of(node);
     tl_graph_node *quantize;
-    TL_TRY(tl_graph_insert(ctx, node,
-                           &(tl_node_spec){"DynamicQuantizeLinear", NULL, node->name,
-                                           TL_OPERANDS(product.operands[TL_Q_X]), .output_count = 3},
-                           &quantize));
+    TL_TRY(
+        tl_graph_insert(ctx, node,
+                        &(tl_node_spec){"DynamicQuantizeLinear", NULL, node->name,
+                                        TL_OPERANDS(product.operands[TL_Q_X]), .output_count = 3},
+                        &quantize));
     quantize->outputs[0]->rank = product.operands[TL_Q_X]->rank;
     for (size_t i = TL_Q_X; i <= TL_Q_X_ZERO_POINT; i++) {
         product.operands[i] = quantize->outputs[i];
@@ -55,16 +57,17 @@ static tl_status split_matmul(tl_context *ctx, tl_graph_node *node) {
 static tl_status split_attention(tl_context *ctx, tl_graph_node *node) {
     const tl_q_node product = tl_q_node_of(node);
     tl_graph_value *qkv;
-    TL_TRY(tl_insert_value(ctx, node,
-                           &(tl_node_spec){"QuantizedMatMul", "tenlane", node->name,
-                                           .inputs = product.operands, .input_count = TL_Q_OPERANDS},
-                           &qkv));
-    return tl_graph_rewrite(ctx, node,
-                            &(tl_node_spec){"ProjectedAttention", "tenlane",
-                                            TL_OPERANDS(qkv, tl_node_input(node, TL_Q_ATTENTION_MASK),
-                                                        tl_node_input(node, TL_Q_ATTENTION_PAST)),
-                                            .attributes = node->attributes,
-                                            .attribute_count = node->attribute_count});
+    TL_TRY(
+        tl_insert_value(ctx, node,
+                        &(tl_node_spec){"QuantizedMatMul", "tenlane", node->name,
+                                        .inputs = product.operands, .input_count = TL_Q_OPERANDS},
+                        &qkv));
+    return tl_graph_rewrite(
+        ctx, node,
+        &(tl_node_spec){"ProjectedAttention", "tenlane",
+                        TL_OPERANDS(qkv, tl_node_input(node, TL_Q_ATTENTION_MASK),
+                                    tl_node_input(node, TL_Q_ATTENTION_PAST)),
+                        .attributes = node->attributes, .attribute_count = node->attribute_count});
 }
 
 tl_status tl_fuse_dynamic_quantization(tl_context *ctx, tl_graph_node *node, tl_sweep *sweep) {

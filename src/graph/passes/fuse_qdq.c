@@ -1,6 +1,7 @@
 /* A QDQ model has float operators between DequantizeLinear and QuantizeLinear. This makes them read
- * the bytes: Conv, MatMul and Gemm become quantised products, whose QuantizeLinear pack_int8.c takes
- * over. Sums, products, clips and data movement go from bytes to bytes, and keep their bits. */
+ * the bytes: Conv, MatMul and Gemm become quantised products, whose QuantizeLinear pack_int8.c
+ * takes over. Sums, products, clips and data movement go from bytes to bytes, and keep their bits.
+ */
 #include "graph/passes/quantized.h"
 
 #include <math.h>
@@ -45,7 +46,8 @@ static tl_status is_in_units(tl_context *ctx, const tl_graph_node *bias, float x
     *fits = true;
     for (int64_t i = 0; *fits && i < tl_count(values); i++) {
         const int64_t value = ((const int32_t *)(const void *)values->data)[i];
-        *fits = value >= -room && value <= room && scale_at(own, i) == x_scale * scale_at(weight, i);
+        *fits =
+            value >= -room && value <= room && scale_at(own, i) == x_scale * scale_at(weight, i);
     }
     for (size_t i = 0; *fits && zero_points != NULL && i < tl_bytes(zero_points); i++) {
         *fits = zero_points->data[i] == 0;
@@ -69,7 +71,8 @@ static tl_status take_bias(tl_context *ctx, tl_graph_node *node, tl_sweep *sweep
         tl_has_shape(tl_node_constant(source, 0), &outputs, 1) &&
         tl_node_float(node, "alpha", 1) == 1) {
         const int64_t room = room_in_sums(product->operands[TL_Q_W]->constant, outputs);
-        TL_TRY(is_in_units(ctx, source, x_scale, product->operands[TL_Q_W_SCALE], room, &is_integer));
+        TL_TRY(
+            is_in_units(ctx, source, x_scale, product->operands[TL_Q_W_SCALE], room, &is_integer));
     }
     if (is_integer) {
         product->operands[TL_Q_BIAS] = tl_node_input(source, 0);
@@ -86,7 +89,8 @@ static tl_status take_bias(tl_context *ctx, tl_graph_node *node, tl_sweep *sweep
 static bool is_matrix_transpose(const tl_graph_node *node) {
     const tl_ints order = node != NULL ? tl_node_ints(node, "perm") : (tl_ints){0};
     return tl_node_is(node, "Transpose") &&
-           (order.items == NULL || (order.count == 2 && order.items[0] == 1 && order.items[1] == 0));
+           (order.items == NULL ||
+            (order.count == 2 && order.items[0] == 1 && order.items[1] == 0));
 }
 
 static tl_status fuse_product(tl_context *ctx, tl_graph_node *node, tl_sweep *sweep) {
@@ -125,8 +129,8 @@ static bool is_same(tl_affine a, tl_affine b) {
     return a.dtype == b.dtype && a.zero_point == b.zero_point && a.scale == b.scale;
 }
 
-/* Quantising commutes with moving elements and with a maximum. Only Concat has its inputs converted:
- * the others could then convert far more than they keep. */
+/* Quantising commutes with moving elements and with a maximum. Only Concat has its inputs
+ * converted: the others could then convert far more than they keep. */
 static tl_status fuse_movement(tl_context *ctx, tl_graph_node *node, const tl_graph_node *move,
                                const tl_conversion_node *y) {
     const bool is_concat = tl_node_is(move, "Concat");

@@ -1,5 +1,6 @@
 /* Packing the constant weights of a quantised product. One with an f32 result also takes over its
- * bias, residual and activation, or a clip and a QuantizeLinear, which leave the result in bytes. */
+ * bias, residual and activation, or a clip and a QuantizeLinear, which leave the result in bytes.
+ */
 #include "graph/passes/epilogue.h"
 #include "graph/passes/quantized.h"
 
@@ -66,7 +67,8 @@ static tl_status take_ending(tl_context *ctx, tl_sweep *sweep, tl_q_node *produc
         next = tl_sole_reader(tail.last->outputs[0]);
     }
     tl_conversion_node y;
-    if (tail.activation == TL_ACTIVATION_NONE && tail.residual == NULL && tl_is_quantize(next, &y)) {
+    if (tail.activation == TL_ACTIVATION_NONE && tail.residual == NULL &&
+        tl_is_quantize(next, &y)) {
         operands[TL_Q_Y_SCALE] = y.scale;
         operands[TL_Q_Y_ZERO_POINT] = y.zero_point;
         tail.last = next;
@@ -138,7 +140,8 @@ tl_status tl_pack_int8(tl_context *ctx, tl_graph_node *node, tl_sweep *sweep) {
         weight->note = note;
         TL_TRY(pack(ctx, sweep->module, &product, &note->packed));
     }
-    const bool is_packed = note->packed != NULL && memcmp(note, &key, offsetof(packing, packed)) == 0;
+    const bool is_packed =
+        note->packed != NULL && memcmp(note, &key, offsetof(packing, packed)) == 0;
     for (size_t i = 0; is_packed && i < PACKED_COUNT; i++) {
         product.operands[packed_operands[i]] = packed_operands[i] == TL_Q_W ? note->packed : NULL;
     }

@@ -64,7 +64,8 @@ static void subtract_products(const spilled_tile *tile, const int32_t *of_rows,
 
 /* Stores the vector of columns from `at` as i32 or f32. For bytes, it leaves quotients in the tile.
  * `is_plain` promises a whole vector of f32, with no scale for each row. */
-TL_INLINE void finish_vector(const tl_int8_args *args, spilled_tile tile, size_t at, bool is_plain) {
+TL_INLINE void finish_vector(const tl_int8_args *args, spilled_tile tile, size_t at,
+                             bool is_plain) {
     const tl_int8_epilogue epilogue = args->epilogue;
     const tl_dtype dtype = is_plain ? TL_F32 : args->dtype;
     const size_t column = tile.column + at, lanes = is_plain ? LANES : tile.columns - at;
@@ -150,7 +151,8 @@ TL_INLINE void multiply_tiles(variant kind, const tl_int8_args *args, size_t row
     /* The tiles prefetch the next panel between them. */
     const bool prefetches = !kind.is_depthwise && kind.rows == MR && kind.vectors == NR_VECTORS;
     uintptr_t ahead = (uintptr_t)args->b + (column + NR) * column_bytes;
-    const size_t pace = tl_divide_up(NR_VECTORS * b_vector_bytes(kind), args->m / MR + (args->m < MR));
+    const size_t pace =
+        tl_divide_up(NR_VECTORS * b_vector_bytes(kind), args->m / MR + (args->m < MR));
     for (; row < end; row += kind.rows) {
         const char *a[MR];
         EACH(i, kind.rows) {
@@ -195,9 +197,9 @@ TL_INLINE void multiply_tiles(variant kind, const tl_int8_args *args, size_t row
 
 typedef void tiles_fn(const tl_int8_args *args, size_t row, size_t end, size_t column);
 
-#define TILES(name, has_dot, is_depthwise, rows, vectors)                                       \
-    static void name##_##vectors(const tl_int8_args *args, size_t row, size_t end,              \
-                                 size_t column) {                                               \
+#define TILES(name, has_dot, is_depthwise, rows, vectors)                                        \
+    static void name##_##vectors(const tl_int8_args *args, size_t row, size_t end,               \
+                                 size_t column) {                                                \
         multiply_tiles((variant){has_dot, is_depthwise, rows, vectors}, args, row, end, column); \
     }
 

@@ -1,4 +1,5 @@
-/* Weights of 2, 4 or 8 bits, with a scale and a zero point for each block of a row, on f32 inputs. */
+/* Weights of 2, 4 or 8 bits, with a scale and a zero point for each block of a row, on f32 inputs.
+ */
 #ifndef TL_KERNELS_INT8_NBITS_H
 #define TL_KERNELS_INT8_NBITS_H
 

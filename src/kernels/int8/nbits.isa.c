@@ -69,7 +69,8 @@ TL_INLINE void decode(const tl_nbits_rows *given, size_t bits, float *const *to,
     }
 }
 
-TL_INLINE void decode_any(const tl_nbits_rows *rows, float *const *to, const float *x, float *sums) {
+TL_INLINE void decode_any(const tl_nbits_rows *rows, float *const *to, const float *x,
+                          float *sums) {
     if (rows->bits == 4) {
         decode(rows, 4, to, x, sums);
     } else if (rows->bits == 8) {

@@ -35,9 +35,9 @@ typedef struct layer_job {
     tl_int8_epilogue epilogue;
     tl_epilogue activation;
     const tl_tensor *y;
-    size_t height, width; /* of the result */
-    size_t rows, columns; /* of a block */
-    size_t down, across;  /* the blocks of an image */
+    size_t height, width;              /* of the result */
+    size_t rows, columns;              /* of a block */
+    size_t down, across;               /* the blocks of an image */
     size_t parts_across, part_outputs; /* an item is a block and a part of the outputs */
     tl_thread_scratch scratch;
 } layer_job;
@@ -56,15 +56,16 @@ static void choose_blocks(const tl_context *ctx, layer_job *job) {
     if (plan->is_depthwise || total > plan->columns) {
         pixels = tl_min_size(pixels, tl_divide_up(total, items));
     }
-    pixels = tl_min_size(tl_max_size(pixels, plan->is_depthwise ? 2 * mr : LEAST_PIXELS),
-                         MOST_PIXELS);
+    pixels =
+        tl_min_size(tl_max_size(pixels, plan->is_depthwise ? 2 * mr : LEAST_PIXELS), MOST_PIXELS);
     job->across = tl_divide_up(job->width, pixels);
     job->columns = tl_min_size(tl_round_up(tl_divide_up(job->width, job->across), mr), job->width);
     job->across = tl_divide_up(job->width, job->columns);
     job->down = tl_divide_up(job->height, tl_max_size(pixels / job->width, 1));
     job->rows = tl_divide_up(job->height, job->down);
 
-    const size_t parts = plan->is_depthwise ? 1 : tl_divide_up(items, images * job->down * job->across);
+    const size_t parts =
+        plan->is_depthwise ? 1 : tl_divide_up(items, images * job->down * job->across);
     job->part_outputs = tl_round_up(tl_divide_up(plan->columns, parts), plan->gemm->nr);
     job->parts_across = tl_divide_up(plan->columns, job->part_outputs);
 }
@@ -186,8 +187,8 @@ static tl_status prepare_epilogue(tl_context *ctx, layer_job *job, bool has_bias
     job->epilogue.row_scales = call->row_scales;
     job->epilogue.scales = scales;
     job->epilogue.bias = has_bias ? bias : NULL;
-    job->epilogue.rounding =
-        to_bytes ? tl_rounding_to(call->output, low, high) : (tl_rounding){.low = low, .high = high};
+    job->epilogue.rounding = to_bytes ? tl_rounding_to(call->output, low, high)
+                                      : (tl_rounding){.low = low, .high = high};
     job->activation = tl_epilogue_for(ctx->isa, TL_F32, call->activation, call->slope);
     return TL_OK;
 }
@@ -217,7 +218,8 @@ static tl_status run(tl_context *ctx, const tl_int8_layer *layer, tl_int8_images
                          plan->steps * sizeof(int32_t) == plan->run_terms &&
                          job.staging.pixel_bytes == x.channels;
     choose_blocks(ctx, &job);
-    TL_TRY(tl_int8_prepare_staging(ctx, &job.staging, call->input.zero_point, job.rows, job.columns));
+    TL_TRY(
+        tl_int8_prepare_staging(ctx, &job.staging, call->input.zero_point, job.rows, job.columns));
     TL_TRY(prepare_epilogue(ctx, &job, (layer->settings.flags & TL_INT8_FLOAT_BIAS) != 0, call));
     if (call->residual != NULL) {
         TL_TRY(tl_check_broadcasts_to(ctx, "residual", call->residual, y->shape, y->rank));
@@ -258,7 +260,8 @@ tl_status tl_int8_convolve(tl_context *ctx, const tl_int8_layer *layer, const tl
     TL_TRY(check_operands(ctx, layer, x, TL_C, call));
     TL_REQUIRE(ctx,
                window->size[0] == settings->size[0] && window->size[1] == settings->size[1] &&
-                   (window->dilation[1] == 1 || window->size[1] == 1 || (settings->flags & TL_INT8_DILATED) != 0),
+                   (window->dilation[1] == 1 || window->size[1] == 1 ||
+                    (settings->flags & TL_INT8_DILATED) != 0),
                TL_ERR_SHAPE, "the window is not that of the weight");
     TL_TRY(tl_int8_channels_last(ctx, &x));
     const int64_t shape[] = {x->shape[TL_N], settings->outputs, sizes[0], sizes[1]};

@@ -15,7 +15,7 @@ typedef struct tl_int8_call {
     const float *row_scales;
     const tl_tensor *residual; /* NULL, or f32 that broadcasts to an f32 result */
     float low, high;           /* clip the result, unless it is i32 */
-    tl_activation activation; /* of an f32 result; not one that is a clamp */
+    tl_activation activation;  /* of an f32 result; not one that is a clamp */
     double slope;
     tl_affine output; /* an i32 result is the sums, and an f32 one needs only its dtype */
 } tl_int8_call;

@@ -118,7 +118,7 @@ static void pack_runs(const pack_job *job, const uint8_t *from, char *to, size_t
 
 /* A depthwise step has the taps of adjacent rows. Returns their sum, less the zero point. */
 static int32_t pack_taps(const pack_job *job, const uint8_t *from, int32_t zero_point, char *to,
-                      size_t step_bytes) {
+                         size_t step_bytes) {
     const size_t terms = job->plan.gemm->terms, width = job->plan.run_columns;
     uint32_t sum = 0;
     for (size_t tap = 0; tap < (size_t)job->settings.size[0] * width; tap++) {
@@ -140,14 +140,16 @@ static int32_t zero_point_of(const pack_job *job, size_t output) {
     return (int8_t)((given != NULL ? *(const uint8_t *)element_for(given, output) : 0) ^ job->flip);
 }
 
-static void pack_rows(const pack_job *job, size_t first, size_t count, char *to, size_t step_bytes) {
+static void pack_rows(const pack_job *job, size_t first, size_t count, char *to,
+                      size_t step_bytes) {
     const tl_tensor *values = job->weights.values;
     const char *blank = job->ones + job->plan.steps * sizeof(int32_t);
     for (size_t step = 0; step < job->plan.steps; step++) {
         const char *rows[4];
         for (int64_t i = 0; i < 4; i++) {
             const int64_t row = 4 * (int64_t)step + i;
-            rows[i] = row < values->shape[1] ? values->data + row * values->strides[1] + first : blank;
+            rows[i] =
+                row < values->shape[1] ? values->data + row * values->strides[1] + first : blank;
         }
         job->plan.gemm->interleave(rows, count, job->flip, to + step * step_bytes);
     }
@@ -157,10 +159,18 @@ static void pack_rows(const pack_job *job, size_t first, size_t count, char *to,
 static void sum_columns(const pack_job *job, size_t at, size_t count) {
     const tl_int8_plan *plan = &job->plan;
     int32_t *sums = job->parts.sums + at;
-    plan->gemm->multiply(&(tl_int8_args){1, count, job->ones, job->zeros, job->zeros,
-                                         plan->run_rows * plan->run_columns, plan->steps,
-                                         job->parts.panels + at * plan->column_bytes, TL_I32,
-                                         (char *)sums, count, {.offsets = sums}});
+    plan->gemm->multiply(&(tl_int8_args){1,
+                                         count,
+                                         job->ones,
+                                         job->zeros,
+                                         job->zeros,
+                                         plan->run_rows * plan->run_columns,
+                                         plan->steps,
+                                         job->parts.panels + at * plan->column_bytes,
+                                         TL_I32,
+                                         (char *)sums,
+                                         count,
+                                         {.offsets = sums}});
 }
 
 /* `at` is the place of `output` in the layer's vectors. Its sum starts without its values. */
@@ -182,7 +192,8 @@ static void pack_panel(const pack_job *job, size_t product, size_t column) {
     const tl_int8_plan *plan = &job->plan;
     const tl_tensor *values = job->weights.values;
     const size_t terms = (size_t)tl_shape_count(values->shape + 1, 3);
-    const size_t first = product * plan->columns + column, at = product * plan->padded_columns + column;
+    const size_t first = product * plan->columns + column,
+                 at = product * plan->padded_columns + column;
     const size_t count = tl_min_size(plan->columns - column, plan->gemm->nr);
     const size_t lane_bytes = plan->is_depthwise ? sizeof(int32_t) : plan->gemm->terms;
     const size_t step_bytes = tl_round_up(count, plan->gemm->lanes) * lane_bytes;
@@ -228,10 +239,12 @@ static tl_status pack(tl_context *ctx, pack_job *job) {
     job->is_by_rows = gemm->terms == 4 && values->strides[0] == 1 && job->settings.groups == 1 &&
                       values->shape[2] * values->shape[3] == 1;
     if (!job->is_by_rows) {
-        TL_TRY(tl_convert_if_needed(ctx, &job->weights.values, values->dtype, TL_LAYOUT_CHANNELS_LAST));
+        TL_TRY(tl_convert_if_needed(ctx, &job->weights.values, values->dtype,
+                                    TL_LAYOUT_CHANNELS_LAST));
     }
     const size_t offsets = plan->run_rows * plan->run_columns + TL_INT8_MR;
-    size_t *zeros = tl_scratch(ctx, offsets * sizeof *zeros + plan->steps * sizeof(int32_t) + gemm->nr);
+    size_t *zeros =
+        tl_scratch(ctx, offsets * sizeof *zeros + plan->steps * sizeof(int32_t) + gemm->nr);
     TL_TRY(tl_allocated(zeros));
     job->zeros = memset(zeros, 0, offsets * sizeof *zeros);
     int32_t *ones = (int32_t *)(zeros + offsets);
@@ -240,8 +253,8 @@ static tl_status pack(tl_context *ctx, pack_job *job) {
     }
     memset(ones + plan->steps, job->flip, gemm->nr);
     job->ones = (const char *)ones;
-    tl_parallel(ctx, plan->products * panels_of(plan), (double)plan->column_bytes * (double)gemm->nr,
-                pack_panels, job);
+    tl_parallel(ctx, plan->products * panels_of(plan),
+                (double)plan->column_bytes * (double)gemm->nr, pack_panels, job);
     if (job->parts.ones != NULL) {
         pack_runs(job, NULL, job->parts.ones, gemm->lanes * gemm->terms);
     }
@@ -255,7 +268,10 @@ static tl_status prepare_vector(tl_context *ctx, const char *name, const tl_tens
         return TL_OK;
     }
     TL_TRY(tl_check_input(ctx, name, given, allowed));
-    TL_REQUIRE(ctx, tl_count(given) == 1 || (tl_count(given) == outputs && given->shape[given->rank - 1] == outputs), TL_ERR_SHAPE,
+    TL_REQUIRE(ctx,
+               tl_count(given) == 1 ||
+                   (tl_count(given) == outputs && given->shape[given->rank - 1] == outputs),
+               TL_ERR_SHAPE,
                "%s is %s, expected one element or one for each of %" PRId64 " outputs", name,
                tl_shape_of(given).text, outputs);
     return tl_convert_if_needed(ctx, vector, tl_is_float(given->dtype) ? TL_F32 : given->dtype,

@@ -30,7 +30,8 @@ tl_status tl_int8_convert_each(tl_context *ctx, const tl_tensor *x, const tl_ten
 /* The u8 quantisation whose range just holds zero and the numbers of `x`, which is f32. */
 tl_status tl_int8_fit(tl_context *ctx, const tl_tensor *x, tl_affine *affine);
 
-/* Replaces `*x`, which is `[N, C, H, W]` of bytes, by a temporary copy unless it is channels-last. */
+/* Replaces `*x`, which is `[N, C, H, W]` of bytes, by a temporary copy unless it is channels-last.
+ */
 tl_status tl_int8_channels_last(tl_context *ctx, const tl_tensor **x);
 
 /* `x` is `[N, C, H, W]` of bytes, and `sizes` the result's height and width. A new result is

@@ -12,7 +12,8 @@ tl_int8_staging tl_int8_staging_for(const tl_int8_plan *plan, tl_int8_images x, 
                                     const tl_window *window, bool is_pointwise) {
     const bool shares_lines =
         !plan->is_depthwise && window->dilation[0] == 1 && window->stride[0] < window->size[0];
-    const bool skips = window->size[1] == 1 && ((size_t)window->stride[1] - 1) * x.channels > GAP_BYTES;
+    const bool skips =
+        window->size[1] == 1 && ((size_t)window->stride[1] - 1) * x.channels > GAP_BYTES;
     return (tl_int8_staging){
         .plan = plan,
         .x = x,
@@ -45,7 +46,8 @@ tl_status tl_int8_prepare_staging(tl_context *ctx, tl_int8_staging *staging, int
 
     const tl_window *window = &staging->window;
     const size_t run_count = plan->run_rows * plan->run_columns;
-    const size_t blank_bytes = staging->is_pointwise ? 0 : tl_size_product(pixels, staging->x.channels);
+    const size_t blank_bytes =
+        staging->is_pointwise ? 0 : tl_size_product(pixels, staging->x.channels);
     size_t *runs = tl_scratch(ctx, tl_size_sum(run_count * sizeof *runs, blank_bytes));
     TL_TRY(tl_allocated(runs));
     for (size_t run = 0; run < run_count; run++) {
@@ -57,7 +59,8 @@ tl_status tl_int8_prepare_staging(tl_context *ctx, tl_int8_staging *staging, int
     return TL_OK;
 }
 
-/* Stages `count` pixels from `column` of these rows. A negative column is padding, as is a NULL row.
+/* Stages `count` pixels from `column` of these rows. A negative column is padding, as is a NULL
+ * row.
  */
 static void emit(const tl_int8_staging *staging, const char *const *rows, int64_t column,
                  int64_t count, char *to) {
@@ -101,8 +104,8 @@ void tl_int8_stage(const tl_int8_staging *staging, tl_int8_block block, char *to
             const int64_t row =
                 top + (int64_t)result_row * window->stride[0] + (int64_t)tap * window->dilation[0];
             if (row >= 0 && row < x.height) {
-                rows[i] = x.data + ((int64_t)block.image * x.height + row) * x.width *
-                                       (int64_t)x.channels;
+                rows[i] = x.data +
+                          ((int64_t)block.image * x.height + row) * x.width * (int64_t)x.channels;
             }
         }
         char *start = to + line * staging->line_bytes;

@@ -25,7 +25,7 @@ typedef struct tl_int8_staging {
     tl_int8_images x;
     tl_window window;
     bool is_pointwise; /* each pixel of the result reads its own, so there is no padding */
-    uint8_t flip; /* that turns its bytes into terms of A */
+    uint8_t flip;      /* that turns its bytes into terms of A */
 
     bool shares_lines;    /* between rows of the result, whose windows overlap */
     size_t lines_per_row; /* that each further row adds */
@@ -39,7 +39,8 @@ typedef struct tl_int8_staging {
 tl_int8_staging tl_int8_staging_for(const tl_int8_plan *plan, tl_int8_images x, tl_affine input,
                                     const tl_window *window, bool is_pointwise);
 
-/* Fills in the last four fields, for blocks of at most this size. `bytes` is the scratch for one. */
+/* Fills in the last four fields, for blocks of at most this size. `bytes` is the scratch for one.
+ */
 tl_status tl_int8_prepare_staging(tl_context *ctx, tl_int8_staging *staging, int32_t zero_point,
                                   size_t rows, size_t columns);
 

@@ -1,4 +1,5 @@
-/* QuantizeLinear and DequantizeLinear, for a tensor, an axis or blocks, and DynamicQuantizeLinear. */
+/* QuantizeLinear and DequantizeLinear, for a tensor, an axis or blocks, and DynamicQuantizeLinear.
+ */
 #include "runner/layers/compose.h"
 #include "runner/quantized/affine.h"
 

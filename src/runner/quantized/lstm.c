@@ -50,7 +50,8 @@ static tl_status pack_and_run(tl_context *ctx, tl_step *step, layers *packed) {
         TL_TRY(tl_check_rank(ctx, matrix == 0 ? "W" : "R", w, 3, 3));
         shapes[matrix] = tl_transposed(w, 1, 2);
         shapes[matrix].dtype = TL_F32;
-        for (int64_t direction = 0; direction < w->shape[0] && direction < DIRECTIONS; direction++) {
+        for (int64_t direction = 0; direction < w->shape[0] && direction < DIRECTIONS;
+             direction++) {
             TL_TRY(TL_CALL(ctx, "pack",
                            pack(ctx, step, matrix, direction, &packed->of[matrix][direction])));
         }

@@ -1,8 +1,8 @@
 /* MatMulNBits and GatherBlockQuantized, whose weights have 2, 4 or 8 bits, with a scale and a zero
  * point for each block of a row. The weights stay as they are, and are dequantised to f32 in
  * registers, or a few rows at a time for GEMM. */
-#include "core/parallel.h"
 #include "kernels/int8/nbits.h"
+#include "core/parallel.h"
 #include "runner/layers/compose.h"
 #include "tensor/copy.h"
 
@@ -64,7 +64,8 @@ static void decode_rows(const void *argument, size_t begin, size_t end, uint32_t
         buffers[all + i] = (float)(1 << w->bits) / 2;
     }
     tl_nbits_rows rows = {w->bits, w->blocks, .block_size = w->block_size};
-    for (size_t first = begin * TL_NBITS_ROWS; first < end * TL_NBITS_ROWS; first += TL_NBITS_ROWS) {
+    for (size_t first = begin * TL_NBITS_ROWS; first < end * TL_NBITS_ROWS;
+         first += TL_NBITS_ROWS) {
         const size_t count = tl_min_size(job->rows - first, TL_NBITS_ROWS);
         float *to[TL_NBITS_ROWS], sums[TL_NBITS_ROWS];
         for (size_t i = 0; i < TL_NBITS_ROWS; i++) {
@@ -87,9 +88,10 @@ static void decode_rows(const void *argument, size_t begin, size_t end, uint32_t
 /* Fills `to`, which is f32: the product `[rows of x, rows]`, or the rows from `first_row`. */
 static tl_status decode(tl_context *ctx, const weights *w, const tl_tensor *x, int64_t first_row,
                         const tl_tensor *to) {
-    decode_job job = {w, (size_t)first_row, (size_t)to->shape[x != NULL ? 1 : 0], x,
-                      (float *)(void *)to->data, .isa = ctx->isa};
-    TL_TRY(tl_scratch_per_thread(ctx, 2 * w->blocks * TL_NBITS_ROWS * sizeof(float), &job.parameters));
+    decode_job job = {w, (size_t)first_row,         (size_t)to->shape[x != NULL ? 1 : 0],
+                      x, (float *)(void *)to->data, .isa = ctx->isa};
+    TL_TRY(
+        tl_scratch_per_thread(ctx, 2 * w->blocks * TL_NBITS_ROWS * sizeof(float), &job.parameters));
     const double terms = x != NULL ? (double)tl_count(x) : (double)to->shape[1];
     tl_parallel(ctx, tl_divide_up(job.rows, TL_NBITS_ROWS), 50 + 0.5 * terms, decode_rows, &job);
     return TL_OK;
@@ -99,8 +101,8 @@ static tl_status check(tl_context *ctx, tl_step *step) {
     const int64_t bits = tl_attr_int(step, "bits", 4), size = tl_attr_int(step, "block_size", 128);
     TL_REQUIRE(ctx, bits == 2 || bits == 4 || bits == 8, TL_ERR_UNSUPPORTED,
                "weights of %" PRId64 " bits", bits);
-    TL_REQUIRE(ctx, size >= 16 && size <= INT32_MAX && (size & (size - 1)) == 0,
-               TL_ERR_ARGUMENT, "block_size is %" PRId64 ", expected a power of two from 16", size);
+    TL_REQUIRE(ctx, size >= 16 && size <= INT32_MAX && (size & (size - 1)) == 0, TL_ERR_ARGUMENT,
+               "block_size is %" PRId64 ", expected a power of two from 16", size);
     TL_REQUIRE(ctx, !tl_has_in(step, 4), TL_ERR_UNSUPPORTED, "the input g_idx");
     TL_REQUIRE(ctx, tl_attr_int(step, "gather_axis", 0) == 0, TL_ERR_UNSUPPORTED,
                "a gather_axis other than 0");
@@ -150,7 +152,8 @@ static tl_status gemm(tl_context *ctx, tl_step *step, const weights *w, const tl
                       const tl_tensor *y) {
     const int64_t n = y->shape[1], length = (int64_t)(w->blocks * w->block_size);
     const int64_t cached = CHUNK_BYTES / (int64_t)sizeof(float) / length / CHUNK_UNIT;
-    const int64_t chunk = tl_min_int(tl_max_int(cached, a->shape[0] < MANY_ROWS ? 1 : 4) * CHUNK_UNIT, n);
+    const int64_t chunk =
+        tl_min_int(tl_max_int(cached, a->shape[0] < MANY_ROWS ? 1 : 4) * CHUNK_UNIT, n);
     tl_tensor b;
     TL_TRY(tl_temp_view(ctx, step, TL_F32, TL_SHAPE(chunk, length), TL_LAYOUT_ROW_MAJOR, &b));
     for (int64_t first = 0; first < n; first += chunk) {
@@ -196,7 +199,8 @@ static tl_status matmul(tl_context *ctx, tl_step *step) {
 static tl_status read_indices(tl_context *ctx, tl_step *step, const tl_tensor *given,
                               int64_t length, tl_tensor *indices) {
     TL_TRY(tl_check_dtype(ctx, "indices", given->dtype, TL_ONLY(TL_I32) | TL_ONLY(TL_I64)));
-    TL_TRY(tl_temp_view(ctx, step, TL_I64, given->shape, given->rank, TL_LAYOUT_ROW_MAJOR, indices));
+    TL_TRY(
+        tl_temp_view(ctx, step, TL_I64, given->shape, given->rank, TL_LAYOUT_ROW_MAJOR, indices));
     tl_copy_elements(ctx, given, indices);
     tl_reshaped(indices, TL_SHAPE(tl_count(given)), indices);
     int64_t *items = (int64_t *)(void *)indices->data;
@@ -222,14 +226,16 @@ static tl_status gather(tl_context *ctx, tl_step *step) {
     }
     const int64_t rows = tl_shape_count(views[0].shape, axis);
     const int64_t columns = data->shape[axis] * (8 / tl_attr_int(step, "bits", 4));
-    const int64_t size = tl_attr_int(step, "block_size", 128), rest = (size - columns % size) % size;
+    const int64_t size = tl_attr_int(step, "block_size", 128),
+                  rest = (size - columns % size) % size;
     if (rest != 0) { /* unlike MatMulNBits, it does not store the whole of a row's last block */
         TL_LET(step, views[0], tl_pad, TL_PAD_CONSTANT, &views[0],
                TL_SHAPE(0, rest * tl_attr_int(step, "bits", 4) / 8), 0);
     }
     weights w;
     TL_TRY(read_weights(ctx, step, parts, (size_t)rows, (size_t)columns, &w));
-    TL_TRY(tl_temp_view(ctx, step, TL_F32, TL_SHAPE(rows, columns + rest), TL_LAYOUT_ROW_MAJOR, &y));
+    TL_TRY(
+        tl_temp_view(ctx, step, TL_F32, TL_SHAPE(rows, columns + rest), TL_LAYOUT_ROW_MAJOR, &y));
     TL_TRY(TL_CALL(ctx, "dequantize", decode(ctx, &w, NULL, 0, &y)));
     y.shape[1] = columns;
     for (size_t i = 1; i < data->rank; i++) {

@@ -77,9 +77,10 @@ tl_status tl_q_pack(tl_context *ctx, tl_q_kind kind, const tl_tensor *const *ope
     tl_int8_weights weights = {&values, operands[TL_Q_W_ZERO_POINT], operands[TL_Q_W_SCALE],
                                operands[TL_Q_BIAS], .groups = 1};
     if (kind == TL_Q_CONV) {
-        TL_TRY(
-            describe_filters(ctx, operands[TL_Q_W], attributes, attribute_count, &weights, &values));
-        if (weights.bias != NULL && tl_reshaped(weights.bias, TL_SHAPE(tl_count(weights.bias)), &bias)) {
+        TL_TRY(describe_filters(ctx, operands[TL_Q_W], attributes, attribute_count, &weights,
+                                &values));
+        if (weights.bias != NULL &&
+            tl_reshaped(weights.bias, TL_SHAPE(tl_count(weights.bias)), &bias)) {
             weights.bias = &bias;
         }
     } else {
@@ -122,12 +123,12 @@ static tl_status read_quantization(tl_context *ctx, bool is_dynamic, product *jo
                 in[i] = NULL;
             }
         }
-        TL_TRY(tl_read_affine(ctx, whole[TL_Q_X_SCALE], whole[TL_Q_X_ZERO_POINT],
-                              in[TL_Q_X]->dtype, &job->call.input));
+        TL_TRY(tl_read_affine(ctx, whole[TL_Q_X_SCALE], whole[TL_Q_X_ZERO_POINT], in[TL_Q_X]->dtype,
+                              &job->call.input));
     }
-    return in[TL_Q_Y_SCALE] == NULL ? TL_OK
-                                    : tl_read_affine(ctx, in[TL_Q_Y_SCALE], in[TL_Q_Y_ZERO_POINT],
-                                                     0, &job->call.output);
+    return in[TL_Q_Y_SCALE] == NULL
+               ? TL_OK
+               : tl_read_affine(ctx, in[TL_Q_Y_SCALE], in[TL_Q_Y_ZERO_POINT], 0, &job->call.output);
 }
 
 static bool broadcasts_to(const tl_tensor *x, const int64_t *shape, size_t rank) {
@@ -186,7 +187,8 @@ static tl_status multiply_by_matrix(tl_context *ctx, product job, tl_tensor **re
     const tl_tensor *x = job.in[TL_Q_X];
     const void *scales = NULL, *zero_points = NULL;
     TL_TRY(pack_if_plain(ctx, TL_Q_MATMUL, &job));
-    TL_TRY(read_rows(ctx, "the input's scale", job.in[TL_Q_X_SCALE], x, TL_FLOATS, TL_F32, &scales));
+    TL_TRY(
+        read_rows(ctx, "the input's scale", job.in[TL_Q_X_SCALE], x, TL_FLOATS, TL_F32, &scales));
     TL_TRY(read_rows(ctx, "the input's zero point", job.in[TL_Q_X_ZERO_POINT], x, TL_ONLY(x->dtype),
                      TL_I32, &zero_points));
     job.call.row_scales = scales;
@@ -419,9 +421,9 @@ static void close_layer(void *state) {
 
 tl_q_kind tl_q_kind_of(const tl_operator *op) {
     return op == NULL || op->open != NULL || op->code == DYNAMIC ? TL_Q_OTHER
-           : op->run == matmul            ? TL_Q_MATMUL
-           : op->run == conv              ? TL_Q_CONV
-                                          : TL_Q_OTHER;
+           : op->run == matmul                                   ? TL_Q_MATMUL
+           : op->run == conv                                     ? TL_Q_CONV
+                                                                 : TL_Q_OTHER;
 }
 
 #define GEMM_ATTRIBUTES "alpha:f transA:i transB:i"

@@ -145,7 +145,7 @@ static tl_status where(tl_context *ctx, tl_step *step) {
 }
 
 #define MICROSOFT(...) TL_OPERATOR(__VA_ARGS__, .domain = TL_DOMAIN_MICROSOFT)
-#define CLIPPED(name, op, inputs)                                                               \
+#define CLIPPED(name, op, inputs)                                                                \
     TL_OPERATOR(name, elementwise, 2, inputs, .domain = TL_DOMAIN_TENLANE, .flags = TL_ONE_CALL, \
                 .code = (op), .attributes = TL_CLIP_ATTRIBUTES)
 

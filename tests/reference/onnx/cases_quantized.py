@@ -57,7 +57,9 @@ def dequantize(d: Draw) -> Case:
 
 @family("DynamicQuantizeLinear")
 def quantize_dynamically(d: Draw) -> Case:
-    x = d.tensor(d.shape(1, 3, 20), F32, d.choice([-3, -1, 1]), 2) * np.float32(d.choice([1, -1, 0]))
+    x = d.tensor(d.shape(1, 3, 20), F32, d.choice([-3, -1, 1]), 2) * np.float32(
+        d.choice([1, -1, 0])
+    )
     return node(d, "DynamicQuantizeLinear", [x], outputs=3)
 
 
@@ -166,7 +168,11 @@ def convolution(d: Draw) -> tuple[list[int], list[int], dict[str, Any]]:
         attributes["pads"] = d.maybe([d.randint(0, 2) for _ in range(2 * rank)])
         attributes["dilations"] = dilations = d.shape(rank, rank, d.choice([1, 3]))
     image = [(w - 1) * s + d.randint(1, 9) for w, s in zip(window, dilations, strict=True)]
-    return [d.randint(1, 2), groups * inputs, *image], [groups * outputs, inputs, *window], attributes
+    return (
+        [d.randint(1, 2), groups * inputs, *image],
+        [groups * outputs, inputs, *window],
+        attributes,
+    )
 
 
 @family("ConvInteger")

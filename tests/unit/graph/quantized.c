@@ -13,7 +13,8 @@ static uint64_t count_of(const tl_model *model, const char *name) {
 }
 
 /* The model ends with `nodes` nodes, of which `count` are this operator. */
-static void assert_becomes(const char *name, uint64_t count, uint64_t nodes, const onnx_case *test) {
+static void assert_becomes(const char *name, uint64_t count, uint64_t nodes,
+                           const onnx_case *test) {
     const tl_model *model = onnx_model(test, NULL);
     uint64_t total = 0;
     for (size_t i = 0; tl_model_operator_at(model, i) != NULL; i++) {
@@ -21,10 +22,12 @@ static void assert_becomes(const char *name, uint64_t count, uint64_t nodes, con
     }
     cr_assert_eq(count_of(model, name), count, "%s: the count of %s", test->text, name);
     cr_assert_eq(total, nodes, "%s has %d nodes", test->text, (int)total);
-    const tl_model *plain = onnx_model(test, OPTIONS(tl_model_options, .flags = TL_MODEL_NO_PASSES));
+    const tl_model *plain =
+        onnx_model(test, OPTIONS(tl_model_options, .flags = TL_MODEL_NO_PASSES));
     const tl_tensor *expected = model_outputs(plain, test->tensors, __FILE__, __LINE__)[0];
     check_gives(expected, 0, 0, test, false, test->text, 0);
-    const tl_model *unpacked = onnx_model(test, OPTIONS(tl_model_options, .skip_passes = "pack_int8"));
+    const tl_model *unpacked =
+        onnx_model(test, OPTIONS(tl_model_options, .skip_passes = "pack_int8"));
     assert_same_bits(model_outputs(unpacked, test->tensors, __FILE__, __LINE__)[0], expected);
 }
 
@@ -68,14 +71,17 @@ TEST(qdq, matrix_products_go_from_bytes_to_bytes) {
     }
     /* Neither a bias nor a long sum may overflow, as neither would in floats. */
     assert_becomes("tenlane.Int8MatMul", 1, 1,
-                   ONNX_CASE(X "Gemm(d, DequantizeLinear(i8[1, 1]{64}, 2.0), DequantizeLinear(i32[1]{2147483647}, 1.0))",
+                   ONNX_CASE(X "Gemm(d, DequantizeLinear(i8[1, 1]{64}, 2.0), "
+                               "DequantizeLinear(i32[1]{2147483647}, 1.0))",
                              TENSOR("i8[1, 1]{125}")));
     assert_becomes("tenlane.Int8MatMul", 0, 2,
                    ONNX_CASE(X "MatMul(d, DequantizeLinear(u8[140000, 1]{128}, 2.0))",
                              TENSOR("i8[1, 140000]{125}")));
     /* A weight is packed once. The node with another bias packs it on each run. */
     assert_becomes("tenlane.Int8MatMul", 2, 4,
-                   ONNX_CASE(X MATRIX "Concat<axis=0>(Relu(MatMul(d, w)), Gemm(d, w), Gemm(d, w, [1.0, 2]))", x));
+                   ONNX_CASE(X MATRIX
+                             "Concat<axis=0>(Relu(MatMul(d, w)), Gemm(d, w), Gemm(d, w, [1.0, 2]))",
+                             x));
 }
 
 TEST(qdq, operators_without_weights_stay_in_bytes) {
@@ -108,8 +114,9 @@ TEST(dynamic_quantization, products_keep_their_bits) {
                                      "Add(Mul(Mul(0.01, s), y), f32[1, 3, 1]~2)",
                              TENSOR("f32[1, 2, 9]~5")));
     assert_becomes("tenlane.Int8MatMul", 1, 3,
-                   ONNX_CASE(DYNAMIC "com.microsoft.QAttention<num_heads=2>(q, i8[4, 12]~1, f32[12]~2, "
-                                     "s, 0.01, i32[1]{2}, z)",
+                   ONNX_CASE(DYNAMIC
+                             "com.microsoft.QAttention<num_heads=2>(q, i8[4, 12]~1, f32[12]~2, "
+                             "s, 0.01, i32[1]{2}, z)",
                              TENSOR("f32[1, 3, 4]~5")));
     assert_becomes("tenlane.Int8MatMul", 1, 2,
                    ONNX_CASE("Relu(com.microsoft.DynamicQuantizeMatMul(x, i8[9, 5]~1, 0.1))",

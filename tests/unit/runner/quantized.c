@@ -7,18 +7,22 @@
 TEST(quantize, rounds_ties_to_even_before_the_zero_point_and_saturates) {
     tl_tensor *x = TENSOR("f32[9]{1, 3, 5, -1, -3, 1e30, -inf, 247, -263}");
     assert_gives("u8[9]{0, 2, 2, 0, 0, 255, 0, 124, 0}", "QuantizeLinear(x, 2.0)", x);
-    assert_gives("i8[9]{3, 5, 5, 3, 1, 127, -128, 127, -128}", "QuantizeLinear(x, 2.0, i8[]{3})", x);
+    assert_gives("i8[9]{3, 5, 5, 3, 1, 127, -128, 127, -128}", "QuantizeLinear(x, 2.0, i8[]{3})",
+                 x);
     assert_gives("i16[9]{3, 5, 5, 3, 1, 32767, -32768, 127, -129}",
                  "QuantizeLinear(x, 2.0, i16[]{3})", x);
-    assert_gives("i8[2]{-2, 127}", "QuantizeLinear<output_dtype=3>(x, 2.0)", TENSOR("i32[2]{-5, 999}"));
+    assert_gives("i8[2]{-2, 127}", "QuantizeLinear<output_dtype=3>(x, 2.0)",
+                 TENSOR("i32[2]{-5, 999}"));
     /* 2051 is a tie in f16, where it becomes 2052. */
-    assert_gives("i16[1]{2052}", "QuantizeLinear<precision=10>(x, 1.0, i16[]{0})", TENSOR("[2051.0]"));
+    assert_gives("i16[1]{2052}", "QuantizeLinear<precision=10>(x, 1.0, i16[]{0})",
+                 TENSOR("[2051.0]"));
     assert_load_fails(TL_ERR_UNSUPPORTED, "uint4", "QuantizeLinear<output_dtype=21>(x, 1.0)");
 }
 
 TEST(quantize, takes_a_scale_for_each_index_or_block_of_an_axis) {
     tl_tensor *x = TENSOR("f32[2, 3]{4, 8, 12, 16, 20, 24}");
-    assert_gives("u8[2, 3]{3, 5, 7, 6, 7, 8}", "QuantizeLinear<axis=0>(x, [2.0, 4], u8[2]{1, 2})", x);
+    assert_gives("u8[2, 3]{3, 5, 7, 6, 7, 8}", "QuantizeLinear<axis=0>(x, [2.0, 4], u8[2]{1, 2})",
+                 x);
     const char *blocks = "<block_size=2>(x, f32[2, 2]{1, 2, 4, 8}, i8[2, 2]{0, 1, 2, 3})";
     assert_gives("i8[2, 3]{4, 8, 7, 6, 7, 6}", formatted("QuantizeLinear%s", blocks), x);
     assert_gives_close(x, 0, 0, formatted("DequantizeLinear%s", blocks),
@@ -55,10 +59,10 @@ TEST(quantize, has_the_bits_of_its_definition_everywhere) {
     assert_gives_everywhere(bytes, 0, 0, "QuantizeLinear(x, 0.006, i8[]{-9})", x);
     assert_gives_everywhere(fitted, 0, 0, "y, s, z = DynamicQuantizeLinear(x); output y", x);
     const char *inputs = "a, 0.3, i8[]{-7}, b, 0.7, u8[]{99}";
-    assert_gives_everywhere(sums, 0, 0, formatted("com.microsoft.QLinearAdd(%s, 0.6, i8[]{5})", inputs),
-                            a, b);
-    assert_gives_everywhere(products, 0, 0,
-                            formatted("com.microsoft.QLinearMul(%s, 11.0, u8[]{130})", inputs), a, b);
+    assert_gives_everywhere(sums, 0, 0,
+                            formatted("com.microsoft.QLinearAdd(%s, 0.6, i8[]{5})", inputs), a, b);
+    assert_gives_everywhere(
+        products, 0, 0, formatted("com.microsoft.QLinearMul(%s, 11.0, u8[]{130})", inputs), a, b);
 }
 
 TEST(quantize, a_dynamic_range_holds_zero) {
@@ -74,26 +78,35 @@ TEST(quantize, a_dynamic_range_holds_zero) {
 TEST(qlinear, operators_are_float_ones_between_conversions) {
     tl_tensor *x = TENSOR("u8[1, 2, 2]{6, 10, 10, 18}"); /* -2, 0, 0 and 4 */
     const char *in = "x, 0.5, u8[]{10}";
-    assert_gives("u8[1, 2, 2]{12, 50, 50, 98}", formatted("com.microsoft.QLinearSigmoid(%s, 0.01)", in),
-                 x);
+    assert_gives("u8[1, 2, 2]{12, 50, 50, 98}",
+                 formatted("com.microsoft.QLinearSigmoid(%s, 0.01)", in), x);
     assert_gives("u8[1, 2, 2]{1, 3, 3, 19}",
                  formatted("com.microsoft.QLinearLeakyRelu<alpha=0.25>(%s, 0.25, u8[]{3})", in), x);
     assert_gives("u8[1, 2, 2]{12, 2, 88, 98}",
-                 formatted("com.microsoft.QLinearSoftmax<opset=13, axis=1>(%s, 0.01, u8[]{0})", in), x);
+                 formatted("com.microsoft.QLinearSoftmax<opset=13, axis=1>(%s, 0.01, u8[]{0})", in),
+                 x);
     assert_gives("u8[1, 2, 2]{0, 2, 2, 96}",
-                 formatted("com.microsoft.QLinearSoftmax<opset=11, axis=1>(%s, 0.01, u8[]{0})", in), x);
-    assert_gives("u8[1, 1, 2]{4, 7}",
-                 formatted("com.microsoft.QLinearGlobalAveragePool<channels_last=1>(%s, 1.0, u8[]{5})", in),
+                 formatted("com.microsoft.QLinearSoftmax<opset=11, axis=1>(%s, 0.01, u8[]{0})", in),
                  x);
-    assert_gives("u8[1, 2, 1]{4, 7}",
-                 formatted("com.microsoft.QLinearAveragePool<kernel_shape=[2]>(%s, 1.0, u8[]{5})", in),
-                 x);
-    assert_gives("u8[1, 2, 3]{3, 5, 11, 5, 9, 13}",
-                 formatted("com.microsoft.QLinearConcat<axis=-1>(1.0, u8[]{5}, %s, u8[1, 2, 1]{3, 4}, "
-                           "2.0, u8[]{0})", in), x);
-    assert_gives("u8[1, 2, 2]{3, 11, 5, 11}",
-                 formatted("com.microsoft.QLinearWhere(bool[2]{1, 0}, %s, u8[]{3}, 2.0, u8[]{0}, 1.0, "
-                           "u8[]{5})", in), x);
+    assert_gives(
+        "u8[1, 1, 2]{4, 7}",
+        formatted("com.microsoft.QLinearGlobalAveragePool<channels_last=1>(%s, 1.0, u8[]{5})", in),
+        x);
+    assert_gives(
+        "u8[1, 2, 1]{4, 7}",
+        formatted("com.microsoft.QLinearAveragePool<kernel_shape=[2]>(%s, 1.0, u8[]{5})", in), x);
+    assert_gives(
+        "u8[1, 2, 3]{3, 5, 11, 5, 9, 13}",
+        formatted("com.microsoft.QLinearConcat<axis=-1>(1.0, u8[]{5}, %s, u8[1, 2, 1]{3, 4}, "
+                  "2.0, u8[]{0})",
+                  in),
+        x);
+    assert_gives(
+        "u8[1, 2, 2]{3, 11, 5, 11}",
+        formatted("com.microsoft.QLinearWhere(bool[2]{1, 0}, %s, u8[]{3}, 2.0, u8[]{0}, 1.0, "
+                  "u8[]{5})",
+                  in),
+        x);
 }
 
 TEST(qlinear, max_pool_on_bytes_agrees_with_floats) {
@@ -101,24 +114,32 @@ TEST(qlinear, max_pool_on_bytes_agrees_with_floats) {
     const char *const images[] = {"i8[2, 70, 5, 4]~1", "u8[1, 3, 6, 7]~2"};
     for (size_t i = 0; i < COUNT_OF(images); i++) {
         tl_tensor *x = TENSOR(images[i]);
-        tl_tensor *expected = RESULT(tl_cast, RUN(pool, RESULT(tl_cast, x, TL_F32)), tl_tensor_dtype(x));
+        tl_tensor *expected =
+            RESULT(tl_cast, RUN(pool, RESULT(tl_cast, x, TL_F32)), tl_tensor_dtype(x));
         assert_gives_everywhere(expected, 0, 0, pool, x);
     }
 }
 
-/* The input and the first state are whole multiples of their scales, so quantising loses nothing. */
+/* The input and the first state are whole multiples of their scales, so quantising loses nothing.
+ */
 TEST(qlinear, lstm_agrees_with_its_float_form) {
     tl_tensor *x = TENSOR("f32[1, 2, 2]{-0.5, 1.4921875, 0.25, 1}");
     tl_tensor *hidden = TENSOR("f32[2, 2, 1]{0.5, 0, 0, -0.25}");
     const char *weights = "w = i8[2, 2, 4]~1; r = u8[2, 1, 4]~2; s = f32[2, 4]~3; b = f32[2, 8]~4; "
                           "t = [0.01, 0.02]; z = u8[2]{100, 150}; ";
-    tl_tensor *expected =
-        RUN(formatted("%s LSTM<direction=\"bidirectional\">(x, Transpose<perm=[0, 2, 1]>(Mul(Cast<to=1>(w), "
-                      "Unsqueeze(Mul(s, 0.0078125), [1]))), Transpose<perm=[0, 2, 1]>("
-                      "DequantizeLinear<axis=0>(r, t, z)), b, , h)", weights), x, hidden);
-    assert_gives_close(expected, 1e-5, 1e-6,
-                       formatted("%s com.microsoft.DynamicQuantizeLSTM<direction=\"bidirectional\">(x, w, "
-                                 "r, b, , h, , , Mul(s, 0.0078125), i8[2]{0}, t, z)", weights), x, hidden);
+    tl_tensor *expected = RUN(
+        formatted(
+            "%s LSTM<direction=\"bidirectional\">(x, Transpose<perm=[0, 2, 1]>(Mul(Cast<to=1>(w), "
+            "Unsqueeze(Mul(s, 0.0078125), [1]))), Transpose<perm=[0, 2, 1]>("
+            "DequantizeLinear<axis=0>(r, t, z)), b, , h)",
+            weights),
+        x, hidden);
+    assert_gives_close(
+        expected, 1e-5, 1e-6,
+        formatted("%s com.microsoft.DynamicQuantizeLSTM<direction=\"bidirectional\">(x, w, "
+                  "r, b, , h, , , Mul(s, 0.0078125), i8[2]{0}, t, z)",
+                  weights),
+        x, hidden);
 }
 
 static double bits_at(const tl_tensor *x, int64_t bit, int bits) {
@@ -148,17 +169,19 @@ TEST(nbits, weights_are_dequantized_by_block) {
                             element(centered, at) + term * (value - (1 << (bits - 1))) + (k == 0));
             }
         }
-        const char *name = formatted("com.microsoft.MatMulNBits<K=80, N=21, block_size=32, bits=%d>", bits);
+        const char *name =
+            formatted("com.microsoft.MatMulNBits<K=80, N=21, block_size=32, bits=%d>", bits);
         assert_gives_everywhere(expected, 1e-5, 1e-3, formatted("%s(a, $1, $2, $3)", name), a, b,
                                 scales, zero_points);
         assert_gives_everywhere(RESULT(tl_tensor_slice, expected, 1, 0, 2, 1), 1e-5, 1e-3,
                                 formatted("%s(a, $1, $2, $3)", name),
                                 RESULT(tl_tensor_slice, a, 1, 0, 2, 1), b, scales, zero_points);
-        assert_gives_close(centered, 1e-5, 1e-3, formatted("%s(a, $1, $2, , , f32[21]{1})", name), a, b,
-                           scales);
+        assert_gives_close(centered, 1e-5, 1e-3, formatted("%s(a, $1, $2, , , f32[21]{1})", name),
+                           a, b, scales);
         assert_gives_everywhere(
             RESULT(tl_embedding, table, TENSOR("i64[2, 1]{20, 3}")), 0, 0,
-            formatted("com.microsoft.GatherBlockQuantized<block_size=32, bits=%d>($1, i, $2, $3)", bits),
+            formatted("com.microsoft.GatherBlockQuantized<block_size=32, bits=%d>($1, i, $2, $3)",
+                      bits),
             TENSOR("i32[2, 1]{-1, 3}"), b, scales, zero_points);
     }
     const char *small = "com.microsoft.MatMulNBits<K=16, N=1, block_size=16";

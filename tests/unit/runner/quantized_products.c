@@ -16,7 +16,8 @@ static void assert_exact_on(tl_runtime *table, uint32_t threads, message file, c
     assert_ok(tl_model_load_bytes(context, file.data, file.size, NULL, &model));
     assert_ok(tl_model_run(context, model, &(tl_model_input){.tensor = x}, 1, &output, 1));
     assert_close(output.tensor, expected, 0, 0);
-    assert_same_bits(RUN_MODEL(model, x)[0], output.tensor); /* on another instruction set's context */
+    assert_same_bits(RUN_MODEL(model, x)[0],
+                     output.tensor); /* on another instruction set's context */
     tl_tensor_destroy(output.tensor);
     tl_model_destroy(model);
     tl_context_destroy(context);
@@ -71,8 +72,8 @@ typedef struct convolution {
 } convolution;
 
 /* `w` and `x` have their zero points subtracted. */
-static int64_t window_sum(const convolution *c, const double *x, const double *w, int output, int row,
-                          int column) {
+static int64_t window_sum(const convolution *c, const double *x, const double *w, int output,
+                          int row, int column) {
     int64_t sum = 0;
     for (int i = 0; i < c->inputs * c->window[0] * c->window[1]; i++) {
         const int channel = output / c->outputs * c->inputs + i / (c->window[0] * c->window[1]);
@@ -103,9 +104,10 @@ static void check_convolution(const convolution *c, bool is_symmetric, uint64_t 
         sizes[i] = (c->image[i] + c->before + c->after - reach) / c->stride + 1;
     }
     const tl_dtype x_dtype = random_dtype(state), w_dtype = random_dtype(state);
-    tl_tensor *x = random_bytes(state, x_dtype,
-                                SHAPE(batch, (int64_t)c->groups * c->inputs, c->image[0], c->image[1]));
-    tl_tensor *w = random_bytes(state, w_dtype, SHAPE(outputs, c->inputs, c->window[0], c->window[1]));
+    tl_tensor *x = random_bytes(
+        state, x_dtype, SHAPE(batch, (int64_t)c->groups * c->inputs, c->image[0], c->image[1]));
+    tl_tensor *w =
+        random_bytes(state, w_dtype, SHAPE(outputs, c->inputs, c->window[0], c->window[1]));
     tl_tensor *x_zero = random_bytes(state, x_dtype, SCALAR);
     tl_tensor *w_zero = is_symmetric ? tensor_of(w_dtype, SCALAR, VALUES(least_of(w_dtype) + 128))
                                      : random_bytes(state, w_dtype, SHAPE(outputs));
@@ -127,11 +129,11 @@ static void check_convolution(const convolution *c, bool is_symmetric, uint64_t 
     const char *attributes = formatted(
         "<group=%d, strides=[%d, %d], dilations=[%d, %d], pads=[%d, %d, %d, %d]>", c->groups,
         c->stride, c->stride, c->dilation, c->dilation, c->before, c->before, c->after, c->after);
-    assert_exact(sums,
-                 ONNX_CASE(formatted("ConvInteger%s(x, $1, $2, $3)", attributes), x, w, x_zero, w_zero));
-    assert_exact(bytes,
-                 ONNX_CASE(formatted("QLinearConv%s(x, 0.25, $1, $2, $3, $4, 70.0, $5, $6)", attributes),
-                           x, x_zero, w, scales, w_zero, y_zero, bias));
+    assert_exact(sums, ONNX_CASE(formatted("ConvInteger%s(x, $1, $2, $3)", attributes), x, w,
+                                 x_zero, w_zero));
+    assert_exact(bytes, ONNX_CASE(formatted("QLinearConv%s(x, 0.25, $1, $2, $3, $4, 70.0, $5, $6)",
+                                            attributes),
+                                  x, x_zero, w, scales, w_zero, y_zero, bias));
     drop_kept();
 }
 
@@ -176,8 +178,8 @@ TEST(quantized, products_take_a_zero_point_for_each_row_and_column) {
         b = RESULT(tl_contiguous, RESULT(tl_tensor_transpose, b, 0, 1));
         assert_exact(sums, ONNX_CASE("MatMulInteger(a, $1, $2, $3)", a, b, a_zero, b_zero));
         assert_exact(reals,
-                     ONNX_CASE("com.microsoft.MatMulIntegerToFloat(a, $1, $2, $3, $4, $5, [0.5])", a, b,
-                               a_scales, b_scales, a_zero, b_zero));
+                     ONNX_CASE("com.microsoft.MatMulIntegerToFloat(a, $1, $2, $3, $4, $5, [0.5])",
+                               a, b, a_scales, b_scales, a_zero, b_zero));
         drop_kept();
     }
 }
@@ -191,9 +193,9 @@ TEST(quantized, extreme_values_do_not_saturate) {
     assert_exact(TENSOR("i32[1, 2, 1, 1]{-585225}"),
                  ONNX_CASE("ConvInteger<group=2>(x, i8[2, 1, 3, 3]{-128}, i8[]{-128}, i8[]{127})",
                            TENSOR("i8[1, 2, 3, 3]{127}")));
-    assert_exact(TENSOR("i32[1, 1]{-8960000}"),
-                 ONNX_CASE("MatMulInteger(a, i8[70000, 1]{-128}, u8[]{254})",
-                           TENSOR("u8[1, 70000]{255}")));
+    assert_exact(
+        TENSOR("i32[1, 1]{-8960000}"),
+        ONNX_CASE("MatMulInteger(a, i8[70000, 1]{-128}, u8[]{254})", TENSOR("u8[1, 70000]{255}")));
 }
 
 TEST(quantized, products_broadcast_as_matmul_does) {
@@ -217,9 +219,10 @@ TEST(quantized, gemm_transposes_and_scales) {
 }
 
 TEST(quantized, convolutions_have_one_to_three_axes) {
-    assert_gives("i32[1, 1, 3]{21, 43, 5}",
-                 "ConvInteger<auto_pad=\"SAME_UPPER\", strides=[2]>(x, u8[1, 1, 2]{1, 10}, u8[]{1})",
-                 TENSOR("u8[1, 1, 5]{2, 3, 4, 5, 6}"));
+    assert_gives(
+        "i32[1, 1, 3]{21, 43, 5}",
+        "ConvInteger<auto_pad=\"SAME_UPPER\", strides=[2]>(x, u8[1, 1, 2]{1, 10}, u8[]{1})",
+        TENSOR("u8[1, 1, 5]{2, 3, 4, 5, 6}"));
     assert_gives("i32[1, 1, 2, 1, 2]{30, 44, 69, 86}",
                  "ConvInteger<pads=[1, 0, 0, 0, 0, 0]>(x, u8[1, 2, 2, 1, 1]{1, 10, 2, 4}, u8[]{1})",
                  TENSOR("u8[1, 2, 2, 1, 2]{2, 3, 4, 5, 6, 7, 8, 9}"));
