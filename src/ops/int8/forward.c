@@ -42,6 +42,11 @@ typedef struct layer_job {
     tl_thread_scratch scratch;
 } layer_job;
 
+/* The quotient, rounded up, and at least 1. */
+static size_t shares(size_t whole, size_t share) {
+    return tl_max_size(tl_divide_up(whole, tl_max_size(share, 1)), 1);
+}
+
 static void choose_blocks(const tl_context *ctx, layer_job *job) {
     const tl_int8_plan *plan = &job->plan;
     const tl_int8_staging *staging = &job->staging;
@@ -54,20 +59,20 @@ static void choose_blocks(const tl_context *ctx, layer_job *job) {
         (plan->is_depthwise ? DEPTHWISE_BYTES : GEMM_BYTES) / tl_max_size(pixel_bytes, 1);
     /* Threads divide the larger of the two operands. */
     if (plan->is_depthwise || total > plan->columns) {
-        pixels = tl_min_size(pixels, tl_divide_up(total, items));
+        pixels = tl_min_size(pixels, shares(total, items));
     }
     pixels =
         tl_min_size(tl_max_size(pixels, plan->is_depthwise ? 2 * mr : LEAST_PIXELS), MOST_PIXELS);
-    job->across = tl_divide_up(job->width, pixels);
-    job->columns = tl_min_size(tl_round_up(tl_divide_up(job->width, job->across), mr), job->width);
-    job->across = tl_divide_up(job->width, job->columns);
-    job->down = tl_divide_up(job->height, tl_max_size(pixels / job->width, 1));
-    job->rows = tl_divide_up(job->height, job->down);
+    job->across = shares(job->width, pixels);
+    job->columns = tl_min_size(tl_round_up(shares(job->width, job->across), mr), job->width);
+    job->across = shares(job->width, job->columns);
+    job->down = shares(job->height, tl_max_size(pixels / job->width, 1));
+    job->rows = shares(job->height, job->down);
 
     const size_t parts =
-        plan->is_depthwise ? 1 : tl_divide_up(items, images * job->down * job->across);
-    job->part_outputs = tl_round_up(tl_divide_up(plan->columns, parts), plan->gemm->nr);
-    job->parts_across = tl_divide_up(plan->columns, job->part_outputs);
+        plan->is_depthwise ? 1 : shares(items, images * job->down * job->across);
+    job->part_outputs = tl_round_up(shares(plan->columns, parts), plan->gemm->nr);
+    job->parts_across = shares(plan->columns, job->part_outputs);
 }
 
 static tl_int8_block block_at(const layer_job *job, size_t number) {
@@ -236,7 +241,7 @@ static tl_status run(tl_context *ctx, const tl_int8_layer *layer, tl_int8_images
     }
     const size_t items = (size_t)x.count * job.down * job.across * job.parts_across;
     const double terms = (double)plan->column_bytes, count = (double)tl_count(y);
-    ctx->flops += 2 * count * (double)(layer->settings.inputs / layer->settings.groups) *
+    ctx->flops += 2 * count * (double)layer->settings.inputs / (double)layer->settings.groups *
                   (double)(window->size[0] * window->size[1]);
     ctx->kernel = plan->is_depthwise ? "int8 depthwise" : "int8 GEMM";
     tl_parallel(ctx, items, count * (terms + 16) / 64 / (double)items, run_items, &job);

@@ -72,7 +72,7 @@ static tl_status convert_whole(tl_context *ctx, tl_step *step, tl_affine from, t
 
 static tl_status quantize(tl_context *ctx, tl_step *step) {
     const tl_tensor *scale = tl_in(step, SCALE), *zero_point = tl_in(step, ZERO_POINT);
-    tl_tensor x = *tl_in(step, X), scales, zero_points;
+    tl_tensor x = *tl_in(step, X), scales = *scale, zero_points;
     const tl_dtype dtype =
         dtype_attribute(step, "output_dtype", zero_point != NULL ? zero_point->dtype : TL_U8);
     TL_TRY(tl_check_dtype(ctx, "x", x.dtype, UNQUANTIZED));

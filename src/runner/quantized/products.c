@@ -105,6 +105,7 @@ static tl_status pack_if_plain(tl_context *ctx, tl_q_kind kind, product *job) {
     tl_int8_layer *layer = NULL;
     TL_TRY(TL_NESTED(ctx, "pack",
                      tl_q_pack(ctx, kind, job->in, job->attributes, job->attribute_count, &layer)));
+    TL_TRY(tl_allocated(layer));
     job->layer = layer;
     return tl_defer(ctx, destroy_layer, layer, NULL);
 }
