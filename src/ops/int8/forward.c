@@ -69,8 +69,7 @@ static void choose_blocks(const tl_context *ctx, layer_job *job) {
     job->down = shares(job->height, tl_max_size(pixels / job->width, 1));
     job->rows = shares(job->height, job->down);
 
-    const size_t parts =
-        plan->is_depthwise ? 1 : shares(items, images * job->down * job->across);
+    const size_t parts = plan->is_depthwise ? 1 : shares(items, images * job->down * job->across);
     job->part_outputs = tl_round_up(shares(plan->columns, parts), plan->gemm->nr);
     job->parts_across = shares(plan->columns, job->part_outputs);
 }
