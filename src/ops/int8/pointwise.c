@@ -4,8 +4,6 @@
 #include "core/parallel.h"
 #include "tensor/map.h"
 
-#include <math.h>
-
 tl_status tl_int8_elementwise(tl_context *ctx, tl_int8_op op, const tl_int8_operands *operands,
                               tl_tensor **result) {
     const tl_tensor *a = operands->tensors[0];
@@ -84,7 +82,9 @@ tl_status tl_int8_fit(tl_context *ctx, const tl_tensor *x, tl_affine *affine) {
     }
     const float scale = range[0] == range[1] ? 1 : (range[1] - range[0]) / UINT8_MAX;
     const float zero = -range[0] / scale;
-    *affine = (tl_affine){TL_U8, zero > 0 ? (int32_t)rintf(fminf(zero, UINT8_MAX)) : 0, scale};
+    const float clamped = zero > UINT8_MAX ? UINT8_MAX : zero;
+    const float rounder = 0x1p23F; /* a sum with it has no fraction, and ties go to even */
+    *affine = (tl_affine){TL_U8, zero > 0 ? (int32_t)(clamped + rounder - rounder) : 0, scale};
     return TL_OK;
 }
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from cases import F16, F32, I8, I16, I32, U8, Array, Case, Draw, constant, family, node
-
 from onnx import helper
 
 BYTES = [U8, I8]
