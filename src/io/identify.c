@@ -69,7 +69,7 @@ static bool is_zeros(const tl_source *source) {
 }
 
 /* The advice for a checkpoint of PyTorch depends on what was wanted. */
-#define CONVERT(kind)                                          \
+#define CONVERT(kind)                                               \
     (wants_model ? kind "; export its model with torch.onnx.export" \
                  : kind "; convert it with torch.load and safetensors.torch.save_file")
 
@@ -106,8 +106,9 @@ static const char *kind_of(const tl_source *source, bool wants_model) {
         return CONVERT("a Python pickle, such as an old PyTorch checkpoint");
     }
     if (STARTS_WITH(source, "\x89HDF")) {
-        return wants_model ? "an HDF5 file, such as a Keras model; export it to ONNX"
- : "an HDF5 file, such as a Keras model; get the model's safetensors file";
+        return wants_model
+                   ? "an HDF5 file, such as a Keras model; export it to ONNX"
+                   : "an HDF5 file, such as a Keras model; get the model's safetensors file";
     }
     if (STARTS_WITH(source, "\x1f\x8b\x08")) {
         return "compressed with gzip; unpack it first";

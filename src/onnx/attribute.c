@@ -8,7 +8,7 @@ enum { TYPE_PROTO = 14, TYPE_PROTOS, TYPE = 20, REFERENCE, SPARSE_TENSOR, SPARSE
 
 /* The field that holds the value, for each AttributeType. */
 static const uint8_t field_of_type[] = {
-    0,    FLOAT,   INT,     STRING, TENSOR,        GRAPH,          FLOATS,     INTS,
+    0,       FLOAT,   INT,    STRING,        TENSOR,         GRAPH,      FLOATS,     INTS,
     STRINGS, TENSORS, GRAPHS, SPARSE_TENSOR, SPARSE_TENSORS, TYPE_PROTO, TYPE_PROTOS};
 
 tl_status tl_onnx_list(tl_onnx_reader *reader, const tl_proto_field *field, size_t size,

@@ -105,7 +105,8 @@ static tl_status read_bytes(tl_protobuf *in, tl_proto_span span, const tl_tensor
         return tl_arena_keep_tensor(ctx, arena, &x->tensor);
     }
     tl_tensor *made;
-    TL_TRY(tl_tensor_wrap(ctx, description, &(tl_foreign_memory){.user = (void *)in->window}, &made));
+    TL_TRY(
+        tl_tensor_wrap(ctx, description, &(tl_foreign_memory){.user = (void *)in->window}, &made));
     x->lazy = (tl_lazy_tensor){copy_from_memory, span.at};
     return adopt(ctx, arena, made, x);
 }

@@ -163,7 +163,8 @@ void check_gives(const tl_tensor *expected, double rtol, double atol, const onnx
         strided.tensors[i] = scrambled(inputs.tensors[i], (uint64_t)line + i);
     }
     for (int pass = 0; pass < 2; pass++) {
-        const tl_tensor *y = model_outputs(model, (pass ? &strided : &inputs)->tensors, file, line)[0];
+        const tl_tensor *y =
+            model_outputs(model, (pass ? &strided : &inputs)->tensors, file, line)[0];
         check_output(y, expected, rtol, atol, file, line);
         for (size_t i = 0; inputs.tensors[i] != NULL; i++) {
             check_same_bits(inputs.tensors[i], strided.tensors[i], file, line);

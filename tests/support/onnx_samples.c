@@ -5,8 +5,9 @@
 
 // NOLINTBEGIN(bugprone-suspicious-missing-comma): a model takes several lines
 const char *const onnx_samples[] = {
-    X "metadata \"k\" \"v\"; encoding packed; a = Add(x, f32[4]{5, 7} at [1, 3]); encoding unpacked;"
-      "y = Mul(a, Cast<to=1>(Constant<value=f16[4]~1>())); output y f32[n, 2, 3, 4], a",
+    X
+    "metadata \"k\" \"v\"; encoding packed; a = Add(x, f32[4]{5, 7} at [1, 3]); encoding unpacked;"
+    "y = Mul(a, Cast<to=1>(Constant<value=f16[4]~1>())); output y f32[n, 2, 3, 4], a",
     X "function local.F<p, q=1>(a) { Softmax<axis=@q>(Elu<alpha=@p>(Add(a, 1.0))) }"
       "If<then_branch={local.F<p=0.5>(x)}, else_branch={output x}>(Less(Size(x), 100))",
     X "last, each = Loop<body={input i i64[], c bool[], v; w = Add(v, x); output c, w, i}>(2, , x)",

@@ -180,9 +180,10 @@ typedef struct literal {
 static uint16_t half_bits(double value) {
     int exponent = value == 0 || !isfinite(value) ? -14 : ilogb(value);
     exponent = exponent < -14 ? -14 : exponent;
-    int bits = isnan(value)           ? 0x7E00
-               : fabs(value) >= 65536 ? 0x7C00
-                                      : (exponent + 14) * 1024 + (int)ldexp(fabs(value), 10 - exponent);
+    int bits = isnan(value) ? 0x7E00
+               : fabs(value) >= 65536
+                   ? 0x7C00
+                   : (exponent + 14) * 1024 + (int)ldexp(fabs(value), 10 - exponent);
     return (uint16_t)(signbit(value) ? bits | 0x8000 : bits);
 }
 
@@ -251,7 +252,8 @@ static void take_location(parser *p, literal *x) {
 }
 
 static literal copy_of(const tl_tensor *tensor) {
-    literal x = {dtype_named(tl_dtype_name(tl_tensor_dtype(tensor))), .rank = tl_tensor_rank(tensor)};
+    literal x = {dtype_named(tl_dtype_name(tl_tensor_dtype(tensor))),
+                 .rank = tl_tensor_rank(tensor)};
     memcpy(x.shape, tl_tensor_shape(tensor), x.rank * sizeof *x.shape);
     for (int64_t i = 0; i < tl_tensor_count(tensor); i++) {
         int64_t offset = 0, rest = i;
@@ -274,7 +276,7 @@ static bool starts_tensor(parser *p) {
 
 static literal take_tensor(parser *p) {
     literal x = {0};
-    if (take(p, '$')) {
+    if (p->tensors != NULL && take(p, '$')) {
         return copy_of(p->tensors[take_number(p).whole]);
     }
     if (starts_number(p)) {
@@ -348,8 +350,10 @@ static message tensor_proto(const parser *p, literal x, const char *name) {
     }
     int64_t count = (int64_t)(x.elements.size / x.type->size), listed = (int64_t)x.indices.size / 8;
     literal values = {x.type, 1, {count}, .elements = x.elements};
-    literal indices = {dtype_named("i64"), listed == count ? 1 : 2,
-                       {count, count != 0 ? listed / count : 0}, .elements = x.indices};
+    literal indices = {dtype_named("i64"),
+                       listed == count ? 1 : 2,
+                       {count, count != 0 ? listed / count : 0},
+                       .elements = x.indices};
     message sparse = {0};
     put_message(&sparse, 1, dense_proto(p, values, name));
     put_message(&sparse, 2, dense_proto(p, indices, ""));

@@ -30,7 +30,8 @@
  *             $0                         a copy of the first of `tensors`
  *
  * The dtypes are Tenlane's, and u16, u32, u64, str, c64, f8, u4 and i4. The `tensors` that no `$`
- * names are the inputs, in order. An undeclared input has its tensor's dtype and rank, or is f32. */
+ * names are the inputs, in order. An undeclared input has its tensor's dtype and rank, or is f32.
+ */
 #ifndef TESTS_SUPPORT_ONNX_TEXT_H
 #define TESTS_SUPPORT_ONNX_TEXT_H
 

@@ -120,8 +120,8 @@ int bench_model(session *call) {
            tl_runtime_kernels(runtime));
     printf("load       %.3f ms\n", milliseconds(call->load_ns));
     printf("first run  %.3f ms\n", milliseconds(first_ns));
-    printf("median     %.3f ms of %zu runs, from %.3f to %.3f\n", milliseconds(times[runs / 2]), runs,
-           milliseconds(times[0]), milliseconds(times[runs - 1]));
+    printf("median     %.3f ms of %zu runs, from %.3f to %.3f\n", milliseconds(times[runs / 2]),
+           runs, milliseconds(times[0]), milliseconds(times[runs - 1]));
     tl_live_counts live = {.size = sizeof live};
     if (tl_runtime_live_counts(runtime, &live) == TL_OK) {
         printf("peak       %.1f MiB\n", (double)live.peak_bytes / (1 << 20));

@@ -35,16 +35,12 @@ static const char usage[] =
     "\n"
     "In both files, the items of a sequence x are the tensors x.0, x.1 and so on.\n";
 
-static const struct option options[] = {{"inputs", required_argument, NULL, 'i'},
-                                        {"outputs", required_argument, NULL, 'o'},
-                                        {"dim", required_argument, NULL, 'd'},
-                                        {"seconds", required_argument, NULL, 's'},
-                                        {"threads", required_argument, NULL, 't'},
-                                        {"skip-passes", required_argument, NULL, 'p'},
-                                        {"no-passes", no_argument, NULL, 'n'},
-                                        {"help", no_argument, NULL, 'h'},
-                                        {"version", no_argument, NULL, 'v'},
-                                        {0}};
+static const struct option options[] = {
+    {"inputs", required_argument, NULL, 'i'},  {"outputs", required_argument, NULL, 'o'},
+    {"dim", required_argument, NULL, 'd'},     {"seconds", required_argument, NULL, 's'},
+    {"threads", required_argument, NULL, 't'}, {"skip-passes", required_argument, NULL, 'p'},
+    {"no-passes", no_argument, NULL, 'n'},     {"help", no_argument, NULL, 'h'},
+    {"version", no_argument, NULL, 'v'},       {0}};
 
 static int run_and_save(session *call) {
     int outcome = read_inputs(call);
@@ -65,7 +61,8 @@ static const command commands[] = {
 static int64_t whole_number(const char *text) {
     enum { MAX_DIGITS = 18 };
     size_t digits = strspn(text, "0123456789");
-    return digits != 0 && digits <= MAX_DIGITS && text[digits] == '\0' ? strtoll(text, NULL, 10) : -1;
+    return digits != 0 && digits <= MAX_DIGITS && text[digits] == '\0' ? strtoll(text, NULL, 10)
+                                                                       : -1;
 }
 
 static int set_dimension(session *call, char *text) {
@@ -133,7 +130,8 @@ static int check_options(const session *call, const command *chosen, const bool 
     }
     if (call->outputs_path != NULL && (is_same_file(call->model_path, call->outputs_path) ||
                                        is_same_file(call->inputs_path, call->outputs_path))) {
-        return usage_error("the outputs would replace the model or its inputs: ", call->outputs_path);
+        return usage_error("the outputs would replace the model or its inputs: ",
+                           call->outputs_path);
     }
     return 0;
 }
@@ -146,7 +144,8 @@ static int run(session *call, const command *chosen) {
     if (tl_runtime_create(NULL, &error, &runtime) == TL_OK &&
         tl_context_create(runtime, &threads, &error, &call->ctx) == TL_OK) {
         uint64_t start = tl_os_now_ns();
-        outcome = report(call, tl_model_load(call->ctx, call->model_path, &call->options, &call->model));
+        outcome =
+            report(call, tl_model_load(call->ctx, call->model_path, &call->options, &call->model));
         call->load_ns = tl_os_now_ns() - start;
         outcome = outcome != 0 ? outcome : chosen->run(call);
     } else {

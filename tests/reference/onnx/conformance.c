@@ -94,7 +94,10 @@ static uint64_t take_field(message *rest, message *bytes) {
     uint64_t key = take_varint(rest), type = key & 7;
     message ahead = *rest;
     uint64_t value = type == 0 || type == 2 ? take_varint(type == 0 ? &ahead : rest) : 0;
-    *bytes = take_bytes(rest, type == 0 ? rest->size - ahead.size : type == 2 ? value : type == 1 ? 8 : 4);
+    *bytes = take_bytes(rest, type == 0   ? rest->size - ahead.size
+                              : type == 2 ? value
+                              : type == 1 ? 8
+                                          : 4);
     return key >> 3;
 }
 
@@ -179,11 +182,13 @@ static void compare(const char *name, const tl_tensor *got, const tl_tensor *exp
     const int64_t *whole_x = elements_as(got, TL_I64), *whole_y = elements_as(expected, TL_I64);
     double relative = dtype == TL_BF16 ? fmax(rtol, 0x1p-6) : rtol;
     for (int64_t i = 0; i < tl_tensor_count(got); i++) {
-        bool is_close = is_random() ? x[i] == 0 || x[i] == 1 : dtype > TL_BF16  ? whole_x[i] == whole_y[i]
-                        : isfinite(y[i]) ? fabs(x[i] - y[i]) <= atol_ + relative * fabs(y[i])
-                                         : x[i] == y[i] || (isnan(x[i]) && isnan(y[i]));
+        bool is_close = is_random()       ? x[i] == 0 || x[i] == 1
+                        : dtype > TL_BF16 ? whole_x[i] == whole_y[i]
+                        : isfinite(y[i])  ? fabs(x[i] - y[i]) <= atol_ + relative * fabs(y[i])
+                                          : x[i] == y[i] || (isnan(x[i]) && isnan(y[i]));
         if (!is_close) {
-            finish(WRONG, "element %lld of %s is %.9g, expected %.9g", (long long)i, name, x[i], y[i]);
+            finish(WRONG, "element %lld of %s is %.9g, expected %.9g", (long long)i, name, x[i],
+                   y[i]);
         }
     }
 }
@@ -199,7 +204,8 @@ static void compare_output(const tl_model_output *got, tl_model_input expected) 
         compare(expected.name, got->tensor, expected.tensor);
     }
     for (size_t i = 0; i < count; i++) {
-        compare(expected.name, tl_sequence_at(got->sequence, i), tl_sequence_at(expected.sequence, i));
+        compare(expected.name, tl_sequence_at(got->sequence, i),
+                tl_sequence_at(expected.sequence, i));
     }
 }
 
@@ -240,7 +246,8 @@ static void run(const tl_model *model, const tl_model *plain, int set) {
     if (tl_model_input_count(plain) > MOST_VALUES || output_count > MOST_VALUES) {
         finish(WRONG, "it has too many inputs or outputs for this runner");
     }
-    for (size_t i = 0; i < tl_model_input_count(plain) && count < tl_model_input_count(model); i++) {
+    for (size_t i = 0; i < tl_model_input_count(plain) && count < tl_model_input_count(model);
+         i++) {
         const tl_model_port *port = tl_model_input_at(model, count);
         message file = input_file(set, i);
         if (file.data != NULL && strcmp(port->name, tl_model_input_at(plain, i)->name) == 0) {
@@ -318,11 +325,13 @@ static int is_test(const struct dirent *entry) {
 
 int main(int count, char **arguments) {
     struct dirent **tests;
-    if (count < 2 || chdir(arguments[1]) != 0 || (access("node", X_OK) == 0 && chdir("node") != 0)) {
+    if (count < 2 || chdir(arguments[1]) != 0 ||
+        (access("node", X_OK) == 0 && chdir("node") != 0)) {
         fputs("Set SUITE to the folder of ONNX's node tests, such as test_abs/.\n", stderr);
         return 2;
     }
-    int found = scandir(".", &tests, is_test, alphasort), passed = 0, refused = 0, wrong = 0, draws = 0;
+    int found = scandir(".", &tests, is_test, alphasort), passed = 0, refused = 0, wrong = 0,
+        draws = 0;
     prints_refusals = count > 2;
     for (int i = 0; i < found; i++) {
         bool is_chosen = count == 2;
@@ -331,10 +340,14 @@ int main(int count, char **arguments) {
         }
         if (is_chosen) {
             int outcome = outcome_of(tests[i]->d_name);
-            ++*(outcome == PASSED ? &passed : outcome == REFUSED ? &refused : outcome == RANDOM ? &draws : &wrong);
+            ++*(outcome == PASSED    ? &passed
+                : outcome == REFUSED ? &refused
+                : outcome == RANDOM  ? &draws
+                                     : &wrong);
         }
     }
-    printf("%d passed, %d refused, %d wrong, and %d random with the right form\n", passed, refused, wrong, draws);
+    printf("%d passed, %d refused, %d wrong, and %d random with the right form\n", passed, refused,
+           wrong, draws);
     if (count == 2 && passed < REQUIRED_PASSES) {
         printf("At least %d must pass. ONLY=test_ lists the refusals.\n", REQUIRED_PASSES);
         return 1;

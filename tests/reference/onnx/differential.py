@@ -199,7 +199,9 @@ def run_apart(library: Path, family: Family, seeds: range) -> bool:
         os._exit(0 if passed else 1)
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if code < 0:
-        print(f"CRASHED {family.name}:{int.from_bytes(current[:])}: signal {-code}, here or in a peer")
+        print(
+            f"CRASHED {family.name}:{int.from_bytes(current[:])}: signal {-code}, here or in a peer"
+        )
     return code == 0
 
 

@@ -14,7 +14,7 @@ enum { MOST_NODES = 5, MOST_OPERATORS = 512 };
 
 static char text[1 << 16];
 static size_t length;
-static unsigned value_count, size, rank;
+static unsigned value_count, usual_size, rank;
 static const char *usual_dtype;
 
 __attribute__((format(printf, 1, 2))) static void put(const char *format, ...) {
@@ -74,6 +74,7 @@ static const char *choose_dtype(void) {
 static void put_type(void) {
     put("%s[", choose(4) != 3 ? usual_dtype : choose_dtype());
     for (unsigned axis = 0, count = choose(2) == 0 ? rank : choose(6); axis < count; axis++) {
+        const unsigned size = usual_size;
         const unsigned sizes[] = {size, size, 1, size, 2 * size, 3 * size, 4 * size, choose(5)};
         put("%s%u", axis > 0 ? "," : "", CHOOSE_FROM(sizes));
     }
@@ -207,7 +208,7 @@ static void put_model(void) {
     unsigned since = first->since > 7 ? first->since : 7;
     put("opset %u;", first->domain == TL_DOMAIN_ONNX ? until - choose(until - since + 1) : 23);
     usual_dtype = choose_dtype();
-    size = 1 + (choose(4) + 1) % 4;
+    usual_size = 1 + (choose(4) + 1) % 4;
     rank = 1 + (choose(5) + 3) % 5;
     for (value_count = 0; value_count == 0 || (value_count < 4 && choose(2) != 0); value_count++) {
         put("input v%u ", value_count);
@@ -233,8 +234,8 @@ static outcome load_and_try(tl_isa isa, uint32_t threads, uint64_t flags) {
     return got;
 }
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes) {
-    start_choices(data, bytes);
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    start_choices(data, size);
     tl_isa isa = choose(2) == 0 ? TL_ISA_BEST : TL_ISA_PORTABLE;
     put_model();
     outcome plain = load_and_try(isa, 1, TL_MODEL_NO_PASSES), optimized = load_and_try(isa, 1, 0);

@@ -15,7 +15,8 @@ static tl_cancellation *_Atomic impatience;
 
 static void cancel(int signal_number) {
     (void)signal_number;
-    tl_cancellation_cancel(impatience); // NOLINT(bugprone-signal-handler): it is async-signal-safe
+    // NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): it is async-signal-safe
+    tl_cancellation_cancel(impatience);
 }
 
 tl_context *open_model_context(tl_isa isa, uint32_t threads, uint8_t junk) {
@@ -25,7 +26,8 @@ tl_context *open_model_context(tl_isa isa, uint32_t threads, uint8_t junk) {
     REQUIRE_OK(ctx, tl_context_set_cancellation(ctx, made));
     impatience = made;
     REQUIRE(signal(SIGPROF, cancel) != SIG_ERR);
-    REQUIRE(setitimer(ITIMER_PROF, &(struct itimerval){.it_value.tv_usec = PATIENCE_US}, NULL) == 0);
+    REQUIRE(setitimer(ITIMER_PROF, &(struct itimerval){.it_value.tv_usec = PATIENCE_US}, NULL) ==
+            0);
     return ctx;
 }
 
@@ -48,7 +50,8 @@ tl_model *load_text(tl_context *ctx, const char *text, uint64_t flags) {
     message file = onnx_from_text(text, NULL);
     tl_model *model = UNSET;
     tl_model_options options = {.size = sizeof options, .flags = flags};
-    check_out(traced(ctx, tl_model_load_bytes(ctx, file.data, file.size, &options, &model)), &model);
+    check_out(traced(ctx, tl_model_load_bytes(ctx, file.data, file.size, &options, &model)),
+              &model);
     free(file.data);
     return model;
 }
@@ -132,7 +135,8 @@ outcome try_model(tl_context *ctx, const tl_model *model) {
     }
     if (all.status == TL_OK) {
         uint64_t before = digest_inputs(inputs);
-        all.status = traced(ctx, tl_model_run(ctx, model, inputs, input_count, outputs, output_count));
+        all.status =
+            traced(ctx, tl_model_run(ctx, model, inputs, input_count, outputs, output_count));
         REQUIRE(digest_inputs(inputs) == before);
     }
     for (size_t i = 0; i < MOST_PORTS; i++) {

@@ -18,9 +18,8 @@ static outcome load_and_try(const uint8_t *data, size_t size, bool from_file) {
     path folder = path_of("model");
     tl_model_options options = {.size = sizeof options, .data_folder = folder.text};
     tl_model *model = UNSET;
-    outcome got = {.status = from_file
-                                 ? tl_model_load(ctx, path_of("model/m").text, NULL, &model)
-                                 : tl_model_load_bytes(ctx, data, size, &options, &model)};
+    outcome got = {.status = from_file ? tl_model_load(ctx, path_of("model/m").text, NULL, &model)
+                                       : tl_model_load_bytes(ctx, data, size, &options, &model)};
     checked_out(ctx, got.status, &model);
     /* If the empty file outside had been opened, it would be named as too short. */
     REQUIRE(strstr(tl_context_error(ctx), "/outside\" is cut off") == NULL);

@@ -123,7 +123,7 @@ static void onnx_seeds(tl_context *ctx) {
         "Concat<axis=0>(f32[2]@\"w\" 4 8, f32[1100]@\"./w\", Constant<value=f32[1100]{1}>())",
         "Identity(u8[1]@\"l\")",
         "Identity(u8[1]@\"../outside\")",
-        "encoding packed; a = f64[2]~1; b = i8[2, 2]{1, 2} at [0, 1, 1, 0]; c = u16[1]{1}; output a, b",
+        "encoding packed; a = f64[2]~1; c = u16[1]{1}; b = i8[2, 2]{1, 2} at [0, 1, 1, 0]",
         "ir 3; opset 7; input s optional(seq(i32[?])), w f32[1]; w = [1.0]; output s, w",
         "a.B<s=[\"x\"], f=[1.0]>(Constant<value_ints=[1]>(), Constant<value=str[0]{}>())"};
     for (size_t i = 0; i < onnx_sample_count + COUNT_OF(more); i++) {

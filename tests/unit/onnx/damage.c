@@ -5,7 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
-static void check_load(const void *data, size_t bytes, tl_status status, const char *text, int line) {
+static void check_load(const void *data, size_t bytes, tl_status status, const char *text,
+                       int line) {
     tl_model *model;
     write_file("f", data, bytes);
     check_status(tl_model_load(ctx, "f", NULL, &model), status, text, "by path", __FILE__, line);
@@ -40,7 +41,8 @@ FILE_TEST(onnx_damage, says_what_another_kind_of_file_is) {
         const char *message;
     } cases[] = {
         {BYTES(""), "is not an ONNX model: it is empty"},
-        {BYTES("version https://git-lfs.github.com/spec/v1\r\noid sha256:80c4\r\nsize 4\r\n"), "LFS"},
+        {BYTES("version https://git-lfs.github.com/spec/v1\r\noid sha256:80c4\r\nsize 4\r\n"),
+         "LFS"},
         {BYTES("\xef\xbb\xbf<!DOCTYPE html><html>"), "HTML"},
         {BYTES("Entry not found"), "text that starts \"Entry not found\""},
         {BYTES("ir_version: 8\ngraph {\n}\n"), "text that starts \"ir_version: 8\""},
@@ -109,8 +111,8 @@ FILE_TEST(onnx_damage, sizes_past_the_limits_are_refused_before_any_work) {
     for (size_t i = 0; i <= TL_MAX_MODEL_NODES; i++) {
         put_raw(&nodes, "\x0a", 2);
     }
-    check_graph(field_of(1, nodes.data, nodes.size), TL_ERR_LIMIT,
-                "a list of 1000001 items", __LINE__);
+    check_graph(field_of(1, nodes.data, nodes.size), TL_ERR_LIMIT, "a list of 1000001 items",
+                __LINE__);
     check_graph(nodes, TL_ERR_LIMIT, "1000001 nodes, and TL_MAX_MODEL_NODES is 1000000", __LINE__);
     assert_load_fails(TL_ERR_LIMIT, "when dense", "w = u8[2147483648]{1} at [0]");
 

@@ -15,6 +15,7 @@ static void write_model(const char *path, const char *text) {
 
 static tl_status load(const char *path, const char *folder, tl_tensor ***outputs) {
     tl_model *model;
+    *outputs = slot();
     tl_status status =
         tl_model_load(ctx, path, OPTIONS(tl_model_options, .data_folder = folder), &model);
     if (status == TL_OK) {
@@ -88,7 +89,8 @@ FILE_TEST(onnx_external, a_folder_can_be_given_and_bytes_need_one) {
     write_file("w", numbers + 1, 4);
     write_file("data/w", numbers, 4);
     assert_load_fails(TL_ERR_ARGUMENT, "load it by its path, or set data_folder", text);
-    const tl_model *model = onnx_model(ONNX_CASE(text), OPTIONS(tl_model_options, .data_folder = "data/"));
+    const tl_model *model =
+        onnx_model(ONNX_CASE(text), OPTIONS(tl_model_options, .data_folder = "data/"));
     cr_assert_eq(element(RUN_MODEL(model)[0], 0), 10);
     write_model("model.onnx", text);
     assert_ok(load("model.onnx", "data", &outputs));
@@ -100,7 +102,8 @@ FILE_TEST(onnx_external, missing_or_wrong_data_names_its_cause) {
     tl_tensor **outputs;
     FOLDERS("m");
     write_file("m/short", numbers, 7);
-    write_file("m/lfs", BYTES("version https://git-lfs.github.com/spec/v1\noid sha256:80\nsize 8\n"));
+    write_file("m/lfs",
+               BYTES("version https://git-lfs.github.com/spec/v1\noid sha256:80\nsize 8\n"));
     cr_assert_eq(mkfifo("m/pipe", 0600), 0);
     assert_status(load_number_at("none"), TL_ERR_NOT_FOUND, "m/none\", for the model's external");
     assert_status(load_number_at("short"), TL_ERR_FORMAT, "m/short\" is cut off");

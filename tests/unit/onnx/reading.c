@@ -36,10 +36,10 @@ FILE_TEST(onnx_reading, every_dtype_in_every_encoding) {
     for (tl_dtype dtype = TL_F32; dtype <= TL_BOOL; dtype++) {
         for (size_t i = 0; i < COUNT_OF(sizes) * COUNT_OF(encodings); i++) {
             tl_tensor *w = random_tensor(dtype, SHAPE(1, sizes[i / 3]), i);
-            const char *text = formatted("encoding %s; w%.*s = $0; c = Constant<value=$0>();"
-                                         "output w%.*s, c",
-                                         encodings[i % 3], (int)dtype, "0123456789", (int)dtype,
-                                         "0123456789");
+            const char *text =
+                formatted("encoding %s; w%.*s = $0; c = Constant<value=$0>();"
+                          "output w%.*s, c",
+                          encodings[i % 3], (int)dtype, "0123456789", (int)dtype, "0123456789");
             tl_tensor **from_bytes = RUN_MODEL(MODEL(text, w));
             tl_tensor **from_file = RUN_MODEL(from_path(ONNX_BYTES(text, w)));
             for (size_t output = 0; output < 2; output++) {
