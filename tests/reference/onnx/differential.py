@@ -1,4 +1,4 @@
-"""Runs the seeded cases of each `cases_*.py`, and compares them with ONNX Runtime or onnx.reference.
+"""Compares the seeded cases of each `cases_*.py` with ONNX Runtime or onnx.reference.
 
 A case runs three times: as it is, with no passes on inputs of random strides, and on the portable
 kernels with three threads. Each family has a process of its own, so that a crash names its case.
