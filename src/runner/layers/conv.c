@@ -84,6 +84,11 @@ static tl_status conv(tl_context *ctx, tl_step *step) {
     return tl_out_as(ctx, step, 0, &y, tl_in(step, 0)->dtype);
 }
 
+static tl_status check_causal_conv(tl_context *ctx, tl_step *step) {
+    TL_REQUIRE(ctx, tl_attr_int(step, "ndim", 1) == 1, TL_ERR_UNSUPPORTED, "ndim other than 1");
+    return TL_OK;
+}
+
 /* A depthwise convolution of the state followed by the input, whose end is the next state. */
 static tl_status causal_conv(tl_context *ctx, tl_step *step) {
     operands in;
@@ -172,6 +177,9 @@ const tl_operator tl_conv_operators[] = {
                 .attributes = TL_CONV_TRANSPOSE_ATTRIBUTES, .check = check_conv),
     TL_OPERATOR("CausalConvWithState", causal_conv, 2, 4, .outputs = 2, .since = 27,
                 .attributes = "activation:s=none|silu|swish"),
+    TL_OPERATOR("CausalConvWithState", causal_conv, 2, 4, .outputs = 2,
+                .domain = TL_DOMAIN_MICROSOFT, .attributes = "activation:s=none|silu|swish ndim:i",
+                .check = check_causal_conv),
     TL_OPERATOR("Col2Im", col2im, 3, 3, .since = 18, .attributes = "dilations:I pads:I strides:I"),
     {0},
 };

@@ -86,16 +86,24 @@ static tl_status read_starts(tl_context *ctx, tl_step *step, const tl_tensor *qu
     return TL_OK;
 }
 
-static tl_status rotate(tl_context *ctx, tl_step *step, const tl_tensor *starts,
+/* The first prompt counts on from the first element of position_ids, and ignores the others. */
+static tl_status rotate(tl_context *ctx, tl_step *step, int64_t total, tl_tensor starts,
                         tl_attending *job) {
     const bool is_interleaved = tl_attr_int(step, "rotary_interleaved", 0) != 0;
     const tl_tensor *cosines = tl_in(step, COSINES), *sines = tl_in(step, SINES);
+    const int64_t tokens = job->query.shape[TL_TOKENS];
+    const bool is_given = tl_has_in(step, POSITIONS);
     tl_tensor positions;
-    if (tl_has_in(step, POSITIONS)) {
+    if (is_given) {
+        TL_TRY(tl_check_rank(ctx, "position_ids", tl_in(step, POSITIONS), 2, 2));
         TL_TRY(tl_in_as(ctx, step, POSITIONS, TL_I64, TL_LAYOUT_ANY, &positions));
-    } else {
-        TL_LET(step, positions, tl_tensor_arange_int, TL_I64, 0, job->query.shape[TL_TOKENS], 1);
-        TL_LET(step, positions, tl_binary, TL_BINARY_ADD, starts, &positions);
+        starts = positions;
+        starts.shape[0] = tl_min_int(starts.shape[0], 1);
+        starts.shape[1] = tl_min_int(starts.shape[1], 1);
+    }
+    if (!is_given || total == tokens) {
+        TL_LET(step, positions, tl_tensor_arange_int, TL_I64, 0, tokens, 1);
+        TL_LET(step, positions, tl_binary, TL_BINARY_ADD, &starts, &positions);
     }
     TL_LET(step, job->query, tl_rotate_heads, &job->query, cosines, sines, &positions,
            is_interleaved);
@@ -203,7 +211,7 @@ static tl_status group_query(tl_context *ctx, tl_step *step) {
     TL_TRY(read_starts(ctx, step, &job.query, total, &positions));
     const int64_t *starts = (const int64_t *)positions.data, batch = job.query.shape[TL_BATCH];
     job.scale = tl_attention_scale(step, &job.query);
-    TL_TRY(tl_attr_int(step, "do_rotary", 0) ? rotate(ctx, step, &positions, &job) : TL_OK);
+    TL_TRY(tl_attr_int(step, "do_rotary", 0) ? rotate(ctx, step, total, positions, &job) : TL_OK);
     TL_TRY(extend_cache(ctx, step, PAST_KEY, total, starts, &job.key));
     TL_TRY(extend_cache(ctx, step, PAST_VALUE, total, starts, &job.value));
     const tl_tensor *zero = TL_REAL(job.query, 0);

@@ -99,6 +99,9 @@ static tl_status check(tl_context *ctx, tl_step *step) {
                tl_has_in(step, DECAY) == (rule == GATED || rule == GATED_DELTA) &&
                    tl_has_in(step, BETA) == (rule == DELTA || rule == GATED_DELTA),
                TL_ERR_ARGUMENT, "exactly the gated rules take decay, and the delta rules beta");
+    const int64_t groups = tl_attr_int(step, "kv_num_heads", 0);
+    TL_REQUIRE(ctx, groups > 0 && tl_attr_int(step, "q_num_heads", 0) % groups == 0,
+               TL_ERR_UNSUPPORTED, "q_num_heads that is not a multiple of kv_num_heads");
     return TL_OK;
 }
 
@@ -134,8 +137,6 @@ static tl_status linear_attention(tl_context *ctx, tl_step *step) {
     TL_TRY(read_heads(ctx, step, QUERY, "query", heads, &job.query));
     TL_TRY(read_heads(ctx, step, KEY, "key", groups, &job.key));
     TL_TRY(read_heads(ctx, step, VALUE, "value", groups, &job.value));
-    TL_REQUIRE(ctx, heads % groups == 0, TL_ERR_ARGUMENT,
-               "q_num_heads must be a multiple of kv_num_heads");
     const int64_t batch = job.query.shape[TL_BATCH], tokens = job.query.shape[TL_TOKENS];
     const int64_t rows = job.query.shape[TL_FEATURES], columns = job.value.shape[TL_FEATURES];
     TL_TRY(tl_check_shape(ctx, "the key", &job.key, TL_SHAPE(batch, groups, tokens, rows)));
@@ -155,10 +156,14 @@ static tl_status linear_attention(tl_context *ctx, tl_step *step) {
     return tl_out_merged(ctx, step, 0, &job.y, tl_in(step, QUERY)->dtype);
 }
 
+#define ATTRIBUTES                                         \
+    "q_num_heads:i! kv_num_heads:i! scale:f chunk_size:i " \
+    "update_rule:s=gated_delta|linear|gated|delta"
+
 const tl_operator tl_linear_attention_operators[] = {
     TL_OPERATOR("LinearAttention", linear_attention, 3, 6, .outputs = 2, .since = 27,
-                .check = check,
-                .attributes = "q_num_heads:i! kv_num_heads:i! scale:f chunk_size:i "
-                              "update_rule:s=gated_delta|linear|gated|delta"),
+                .check = check, .attributes = ATTRIBUTES),
+    TL_OPERATOR("LinearAttention", linear_attention, 3, 6, .outputs = 2,
+                .domain = TL_DOMAIN_MICROSOFT, .check = check, .attributes = ATTRIBUTES),
     {0},
 };

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from cases import BOOL, F32, I32, I64, Array, Case, Draw, constant, family, node
+from onnx import helper
 
 
 def microsoft(d: Draw, operator: str, operands: list[Any], outputs: int = 1, **others: Any) -> Case:
@@ -46,6 +47,7 @@ def attention(d: Draw) -> Case:
 
 @family("LinearAttention")
 def linear_attention(d: Draw) -> Case:
+    operator = d.choice(["LinearAttention", "com.microsoft.LinearAttention"])
     batch, groups, repeats, tokens, size = d.shape(5, 5, 3)
     width, rule = d.randint(1, 20), d.choice(["linear", "gated", "delta", "gated_delta"])
     decay = d.tensor([batch, tokens, d.choice([groups, groups * size])], F32, -1, 0)
@@ -57,7 +59,7 @@ def linear_attention(d: Draw) -> Case:
         beta if "delta" in rule else None,
     ]
     heads = {"q_num_heads": groups * repeats, "kv_num_heads": groups}
-    return node(d, "LinearAttention", operands, 2, update_rule=rule, scale=d.maybe(0.4), **heads)
+    return node(d, operator, operands, 2, update_rule=rule, scale=d.maybe(0.4), **heads)
 
 
 def rotary_operands(d: Draw) -> tuple[Array, list[Array], Array, dict[str, Any]]:
@@ -137,25 +139,28 @@ def multi_head_attention(d: Draw) -> Case:
 @family("microsoft.GroupQueryAttention")
 def group_query_attention(d: Draw) -> Case:
     batch, groups, repeats = d.shape(3, 3, 3)
-    heads, size, past, tokens = groups * repeats, 16, d.choice([0, 5]), d.choice([1, 1, 4])
+    heads, size, past, tokens = groups * repeats, 32, d.choice([0, 5]), d.choice([1, 1, 4])
     batch = 1 if past and tokens > 1 else batch  # ONNX Runtime takes no other
     starts = d.tensor([batch], I32, min(past, 1), past)
     starts[0] = past
+    # A first prompt may be padded, and a cache that is shared with the next has spare rows.
+    lengths = starts + tokens if past else d.tensor([batch], I32, 1, tokens)
+    lengths[0], held = past + tokens, past + d.choice([0, 0, 6])
     operands = [d.tensor([batch, tokens, n * size], F32, -1, 1) for n in (heads, groups, groups)]
     if d.chance():
         operands = [np.concatenate(operands, 2), None, None]
-    rotates = d.chance()
+    rotates, pairs = d.chance(), d.choice([8, size // 2])
     operands += [
-        *(d.tensor([batch, groups, past, size]) for _ in range(2)),
-        starts + tokens - 1,
+        *(d.tensor([batch, groups, held, size]) for _ in range(2)),
+        (lengths - 1).reshape(d.choice([[-1], [-1, 1]])),
         np.array(past + tokens, I32),
-        *(d.tensor([12, size // 2], F32, -1, 1) if rotates else None for _ in range(2)),
-        d.maybe(d.tensor([batch, tokens], I64, 0, 11), 0.3) if rotates and past else None,
+        *(d.tensor([12, pairs], F32, -1, 1) if rotates else None for _ in range(2)),
+        d.maybe(d.tensor([batch, tokens], I64, 0, 7), 0.5) if rotates else None,
         d.maybe(d.tensor([d.choice([1, batch]), d.choice([1, heads]), tokens, past + tokens]), 0.3),
         d.maybe(d.tensor([heads]), 0.2),
     ]
     stage = d.maybe(d.randint(1, 2), 0.2) if tokens == 1 and min(starts) == past else None
-    return microsoft(
+    case = microsoft(
         d,
         "GroupQueryAttention",
         operands,
@@ -170,6 +175,12 @@ def group_query_attention(d: Draw) -> Case:
         smooth_softmax=d.maybe(1, 0.2),
         qk_output=stage,
     )
+    if not past:  # the results for padding are unspecified
+        case.values["is_real"] = (np.arange(tokens) < lengths[:, None])[..., None]
+        case.values["zero"] = np.zeros([], F32)
+        case.nodes.append(helper.make_node("Where", ["is_real", "y0", "zero"], ["real"]))
+        case.outputs[0], d.opset = "real", max(d.opset, 9)
+    return case
 
 
 @family("microsoft.SkipLayerNormalization")

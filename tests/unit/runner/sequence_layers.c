@@ -264,6 +264,15 @@ TEST(onnx_attention, grouped_queries_have_their_own_lengths) {
                  TENSOR("f32[1,3,4]~1"));
 }
 
+TEST(onnx_attention, a_first_prompt_reads_one_position) {
+    static const char text[] =
+        "y, k = " MS "GroupQueryAttention<num_heads=1, kv_num_heads=1, do_rotary=1>"
+        "(x, x, x, , , i32[1]{1}, i32[]{2}, " TABLES ", p); output k";
+    const tl_tensor *x = TENSOR("f32[1,2,2]{1, 2, 3, 4}");
+    assert_gives("f32[1,1,2,2]{-2, 1, -3, -4}", text, x, TENSOR("i64[1,1]{1}"));
+    assert_gives("f32[1,1,2,2]{-2, 1, -3, -4}", text, x, TENSOR("i64[1,2]{1, 0}"));
+}
+
 TEST(onnx_attention, linear_updates_its_state) {
     static const char text[] =
         "opset 27; y, s = LinearAttention<q_num_heads=2, kv_num_heads=1, scale=1.0, "
@@ -275,6 +284,10 @@ TEST(onnx_attention, linear_updates_its_state) {
         TENSOR("f32[1,2,2]{3, 6, 3.75, 7.5}"), 1e-6, 0,
         formatted(text, "gated_delta", ", f32[1,2,1]{-0.69314718}, f32[1,2,1]{0.5}"), x);
     assert_load_fails(TL_ERR_ARGUMENT, "decay", formatted(text, "gated", ""), x);
+    static const char other[] =
+        MS "LinearAttention<q_num_heads=1, kv_num_heads=%d, update_rule=\"linear\">(x, x, x)";
+    assert_near("f32[1,2,1]{8, 240}", formatted(other, 1), x);
+    assert_load_fails(TL_ERR_UNSUPPORTED, "multiple", formatted(other, 2), x);
 }
 
 TEST(onnx_microsoft, activations_and_products) {
