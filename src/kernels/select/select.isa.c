@@ -11,6 +11,16 @@ enum { LONG_ROW = 16 };
 /* In bytes. Such a store seldom crosses a cache line. */
 enum { SHORT_STORE = 16 };
 
+/* Writes each 32-bit element twice, as upsampling by two does. */
+static void double_words(size_t count, const uint32_t *x, uint32_t *y) {
+    const vint sources = v_lane_numbers() >> 1;
+    for (size_t i = 0; i < count; i += LANES / 2) {
+        const size_t left = tl_min_size(count - i, LANES / 2);
+        const vreal words = v_load_up_to(x + i, count - i);
+        v_store_up_to(y + 2 * i, v_pick(words, words, sources), 2 * left);
+    }
+}
+
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types */
 
 /* Contiguous elements and one value. In place it becomes masked stores, if there are any. */
@@ -34,6 +44,10 @@ enum { SHORT_STORE = 16 };
     static void repeat_##type(size_t count, const void *from, size_t repeats, void *to) { \
         typedef type vector __attribute__((vector_size(TL_VECTOR_BYTES)));                \
         typedef type short_vector __attribute__((vector_size(SHORT_STORE)));              \
+        if (repeats == 2 && sizeof(type) == sizeof(uint32_t)) {                           \
+            double_words(count, from, to);                                                \
+            return;                                                                       \
+        }                                                                                 \
         const size_t lanes = sizeof(vector) / sizeof(type);                               \
         const size_t reach = tl_round_up(repeats, lanes);                                 \
         const size_t roomy = count - tl_min_size(count, (reach - 1) / repeats);           \

@@ -175,9 +175,9 @@ static tl_status add_recurrence(sweep *s, const tl_tensor *gates, int64_t first,
     const tl_tensor bias = gates_of(s, &s->r_bias, first, count);
     tl_tensor share = gates_of(s, &s->recurrence, first, count);
     tl_tensor sums = gates_of(s, gates, first, count);
-    TL_TRY(s->projection != NULL
-               ? s->projection->run(s->ctx, s->projection->user, 1, s->direction, state, &bias, TL_INTO(share))
-               : tl_gemm(s->ctx, 1, state, &r, 1, &bias, TL_INTO(share)));
+    TL_TRY(s->projection != NULL ? s->projection->run(s->ctx, s->projection->user, 1, s->direction,
+                                                      state, &bias, TL_INTO(share))
+                                 : tl_gemm(s->ctx, 1, state, &r, 1, &bias, TL_INTO(share)));
     return reset != NULL ? add_product(s, &sums, &share, reset)
                          : tl_update(s->ctx, TL_BINARY_ADD, &sums, &share);
 }
@@ -296,8 +296,8 @@ static tl_status allocate_buffers(tl_context *ctx, tl_step *step, tl_dtype dtype
 }
 
 tl_status tl_step_cells(tl_context *ctx, tl_step *step, tl_rnn_cell cell,
-                        const tl_tensor *const weights[4], const tl_projection *projection, const tl_sequences *in,
-                        tl_tensor **const results[3]) {
+                        const tl_tensor *const weights[4], const tl_projection *projection,
+                        const tl_sequences *in, tl_tensor **const results[3]) {
     const tl_tensor *x = in->x, *peepholes = weights[3];
     const int64_t directions = weights[1]->shape[0], rows = weights[1]->shape[1];
     const int64_t size = weights[1]->shape[2], states[] = {directions, x->shape[1], size};

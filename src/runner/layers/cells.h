@@ -35,7 +35,7 @@ typedef struct tl_projection {
 /* Gives the results of tl_rnn_forward. `weights` is W, R and B, whose shapes are checked, and P.
  * Unless `projection` is NULL, the elements of W and R are not read. */
 tl_status tl_step_cells(tl_context *ctx, tl_step *step, tl_rnn_cell cell,
-                        const tl_tensor *const weights[4], const tl_projection *projection, const tl_sequences *in,
-                        tl_tensor **const results[3]);
+                        const tl_tensor *const weights[4], const tl_projection *projection,
+                        const tl_sequences *in, tl_tensor **const results[3]);
 
 #endif

@@ -2,9 +2,8 @@
 #ifndef TL_RUNNER_LAYERS_COMPOSE_H
 #define TL_RUNNER_LAYERS_COMPOSE_H
 
-#include "runner/step.h"
+#include "runner/tensors/operands.h"
 #include "tenlane.h"
-#include "tensor/axes.h"
 
 /* Sets `view` to the result of a public function, which lasts until the operator returns, or
  * returns its failure:

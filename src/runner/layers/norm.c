@@ -11,7 +11,7 @@ static tl_status softmax(tl_context *ctx, tl_step *step) {
     const bool flattens = tl_opset(step) < 13;
     size_t axis;
     tl_tensor rows;
-    TL_TRY(tl_axis_index(ctx, tl_attr_int(step, "axis", flattens ? 1 : -1), x->rank, &axis));
+    TL_TRY(tl_attr_axis(ctx, step, flattens ? 1 : -1, &axis));
     if (!flattens || axis + 1 == x->rank) {
         return apply(ctx, x, (int32_t)axis, tl_out_over(step, 0, 0));
     }
@@ -91,7 +91,7 @@ static tl_status layer_norm(tl_context *ctx, tl_step *step) {
     size_t axis;
     tl_tensor y;
     TL_TRY(read_operands(ctx, step, in));
-    TL_TRY(tl_axis_index(ctx, tl_attr_int(step, "axis", -1), in[0]->rank, &axis));
+    TL_TRY(tl_attr_axis(ctx, step, -1, &axis));
     TL_TRY(
         give_statistics(ctx, step, in[0], axis, epsilon, is_rms, is_rms ? 2 : 1, is_rms ? 1 : 2));
     const tl_dtype dtype = tl_in(step, is_rms ? 1 : 0)->dtype;
@@ -253,7 +253,7 @@ static tl_status lp_norm(tl_context *ctx, tl_step *step) {
     tl_tensor x, norms, is_zero;
     size_t axis;
     TL_TRY(read_wide(ctx, step, &x));
-    TL_TRY(tl_axis_index(ctx, tl_attr_int(step, "axis", -1), x.rank, &axis));
+    TL_TRY(tl_attr_axis(ctx, step, -1, &axis));
     TL_LET(step, norms, tl_reduce_over,
            tl_attr_int(step, "p", 2) == 1 ? TL_REDUCE_L1_NORM : TL_REDUCE_L2_NORM, &x,
            tl_only_axis(axis));
@@ -270,15 +270,12 @@ static tl_status mean_variance_norm(tl_context *ctx, tl_step *step) {
         tl_attr(step, "axes") != NULL ? tl_attr_ints(step, "axes") : (tl_ints){usual_axes, 3};
     tl_tensor x, statistic;
     TL_TRY(read_wide(ctx, step, &x));
-    tl_axes axes = list.count == 0 ? tl_axis_range(0, x.rank) : 0;
-    for (size_t i = 0, axis; i < list.count; i++) {
-        TL_TRY(tl_axis_index(ctx, list.items[i], x.rank, &axis));
-        axes |= tl_only_axis(axis);
-    }
-    TL_LET(step, statistic, tl_reduce_over, TL_REDUCE_MEAN, &x, axes);
+    tl_axis_list axes;
+    TL_TRY(tl_read_axis_list(ctx, list.count != 0 ? list : (tl_ints){0}, x.rank, x.rank, &axes));
+    TL_LET(step, statistic, tl_reduce_over, TL_REDUCE_MEAN, &x, axes.set);
     TL_LET(step, x, tl_binary, TL_BINARY_SUBTRACT, &x, &statistic);
     TL_LET(step, statistic, tl_binary, TL_BINARY_MULTIPLY, &x, &x);
-    TL_LET(step, statistic, tl_reduce_over, TL_REDUCE_MEAN, &statistic, axes);
+    TL_LET(step, statistic, tl_reduce_over, TL_REDUCE_MEAN, &statistic, axes.set);
     TL_TRY(tl_unary(ctx, TL_UNARY_SQRT, &statistic, TL_INTO(statistic)));
     TL_TRY(tl_update(ctx, TL_BINARY_ADD, &statistic, TL_REAL(x, epsilon)));
     TL_TRY(tl_update(ctx, TL_BINARY_DIVIDE, &x, &statistic));

@@ -6,10 +6,14 @@
 #include "ops/int8/pointwise.h"
 #include "runner/layers/compose.h"
 #include "runner/layers/sliding.h"
+#include "tensor/copy.h"
 
 #include <math.h>
 
 typedef enum { MAXIMUM, SUM, AVERAGE, PADDED_AVERAGE } pooling_kind;
+
+/* With fewer, most of a vector of channels would be empty. */
+enum { FEW_CHANNELS = 8 };
 
 /* One pass over the height and the width of NHWC images. */
 typedef struct pooling_pass {
@@ -25,8 +29,24 @@ static double padded_taps(const tl_slide *axis, int64_t output, int64_t length) 
     return (double)tl_min_int((extent + axis->dilation - 1) / axis->dilation, axis->size);
 }
 
-static void pool_span(const void *argument, const tl_span *span, const tl_span_place *place) {
+/* The taps within the image itself. `*first` is the position of the first, or 0 if there are none.
+ */
+static int64_t taps_inside(const tl_slide *axis, int64_t output, int64_t length, int64_t *first) {
+    int64_t start = output * axis->stride - axis->before;
+    const int64_t end = tl_min_int(start + tl_slide_reach(axis), length);
+    start = start >= 0 ? start : (start % axis->dilation + axis->dilation) % axis->dilation;
+    *first = start < end ? start : 0;
+    return start < end ? (end - start - 1) / axis->dilation + 1 : 0;
+}
+
+static void pool_span(const void *argument, const tl_span *given, const tl_span_place *place) {
     const pooling_pass *pass = argument;
+    tl_span lanes = *given, *span = &lanes;
+    /* Adjacent windows of one channel fill the lanes as channels would. */
+    if (span->channels == 1 && span->x_pixel == 1) {
+        span->channels = span->pixels;
+        span->pixels = 1;
+    }
     if (pass->kind == MAXIMUM) {
         pass->kernels->maximum(span);
     } else if (pass->kind == PADDED_AVERAGE) {
@@ -61,9 +81,98 @@ static tl_tensor as_images(const tl_tensor *x, size_t axis, bool has_rows) {
     return images;
 }
 
+/* Maxima of row-major images with a pixel in each lane, a band of output rows at a time: first down
+ * the columns into padded lines, and then along those at every position. */
+typedef struct planar_pass {
+    tl_isa isa;
+    tl_slide rows, columns;
+    tl_tensor x, y;
+    int64_t pitch, band; /* the elements of a padded line, and the lines of a band */
+    tl_thread_scratch scratch;
+} planar_pass;
+
+static void pool_bands(const void *argument, size_t begin, size_t end, uint32_t thread) {
+    const planar_pass *job = argument;
+    const tl_tensor *x = &job->x, *y = &job->y;
+    const tl_pooling_kernels *kernels = tl_pooling_kernels_for(job->isa, x->dtype);
+    const int64_t size = (int64_t)tl_element_size(x->dtype), pitch = job->pitch;
+    const int64_t height = x->shape[TL_H], width = x->shape[TL_W], outputs = y->shape[TL_W];
+    const int64_t stride = job->columns.stride;
+    char *lines = tl_scratch_of(job->scratch, thread), *all = lines + job->band * pitch * size;
+    /* The maximum of no taps is minus infinity, which the padding keeps. */
+    kernels->maximum(&(tl_span){1, (size_t)(job->band * pitch), .x = lines, .y = lines});
+    for (int64_t line = (int64_t)begin, count; line < (int64_t)end; line += count) {
+        count = tl_min_int(job->band, (int64_t)end - line);
+        for (int64_t i = 0, top; i < count; i++) {
+            const int64_t plane = (line + i) / y->shape[TL_H], row = (line + i) % y->shape[TL_H];
+            const size_t taps = (size_t)taps_inside(&job->rows, row, height, &top);
+            kernels->maximum(&(tl_span){1, (size_t)width, taps, 1,
+                                        x->data + (plane * height + top) * width * size,
+                                        .x_row = taps > 1 ? job->rows.dilation * width : 0,
+                                        .y = lines + (i * pitch + job->columns.before) * size});
+        }
+        char *result = y->data + line * outputs * size;
+        kernels->maximum(&(tl_span){
+            (size_t)count, (size_t)((outputs - 1) * stride + 1), 1, (size_t)job->columns.size,
+            lines, pitch, 0, job->columns.dilation, stride == 1 ? result : all, outputs * stride});
+        if (stride != 1) {
+            tl_copy_run(job->isa, (size_t)(count * outputs), all, x->dtype, stride * size, result,
+                        x->dtype, size);
+        }
+    }
+}
+
+static tl_status run_planar_pass(tl_context *ctx, planar_pass *job) {
+    const int64_t band_elements = 2048, outputs = job->y.shape[TL_W];
+    const tl_slide *columns = &job->columns;
+    job->pitch = tl_max_int(columns->before + job->x.shape[TL_W],
+                            outputs * columns->stride - 1 + tl_slide_reach(columns));
+    job->band = tl_max_int(band_elements / job->pitch, 1);
+    const size_t bytes = 2 * (size_t)(job->band * job->pitch) * tl_element_size(job->x.dtype);
+    TL_TRY(tl_scratch_per_thread(ctx, bytes, &job->scratch));
+    tl_parallel(ctx, (size_t)(tl_count(&job->y) / outputs),
+                (double)job->pitch * (double)(job->rows.size + columns->size + 4) / 8, pool_bands,
+                job);
+    return TL_OK;
+}
+
+/* Whether that is cheaper than transposing `x`. */
+static bool suits_planes(const tl_sliding *window, const tl_tensor *x) {
+    const tl_slide *columns = &window->axes[window->rank - 1];
+    const int64_t width = x->shape[x->rank - 1];
+    const int64_t least_width = x->shape[1] < FEW_CHANNELS ? 8 : 32;
+    return window->rank <= 2 && columns->stride <= 2 && width >= least_width &&
+           columns->before + columns->after <= width && tl_has_layout(x, TL_LAYOUT_ROW_MAJOR);
+}
+
+static tl_status pool_planes(tl_context *ctx, tl_step *step, const tl_sliding *window,
+                             tl_tensor *x) {
+    const tl_slide single = {.size = 1, .stride = 1, .dilation = 1};
+    planar_pass job = {ctx->isa, window->rank == 2 ? window->axes[0] : single,
+                       window->axes[window->rank - 1], .x = tl_as_image(x, window->rank)};
+    int64_t shape[TL_MAX_RANK];
+    tl_sliding_shape(window, x->shape[0], x->shape[1], shape);
+    TL_TRY(tl_temp_view(ctx, step, x->dtype, shape, x->rank, TL_LAYOUT_ROW_MAJOR, x));
+    job.y = tl_as_image(x, window->rank);
+    return TL_CALL(ctx, "pool", run_planar_pass(ctx, &job));
+}
+
 /* Replaces f32 or f64 `*x` by its pooling in a fitted window, two axes at a time. */
 static tl_status pool(tl_context *ctx, tl_step *step, pooling_kind kind, const tl_sliding *window,
                       tl_tensor *x) {
+    if (kind == MAXIMUM && suits_planes(window, x)) {
+        return pool_planes(ctx, step, window, x);
+    }
+    /* A few planes are pooled as so many images, with no transposition. */
+    const int64_t batch = x->shape[0], channels = x->shape[1];
+    const bool is_planar = channels > 0 && channels < FEW_CHANNELS &&
+                           window->axes[window->rank - 1].stride == 1 &&
+                           tl_has_layout(x, TL_LAYOUT_ROW_MAJOR);
+    if (is_planar) {
+        x->shape[0] *= channels;
+        x->shape[1] = 1;
+        tl_set_layout(x, TL_LAYOUT_ROW_MAJOR);
+    }
     const tl_tensor *dense = x;
     TL_TRY(tl_temp_as(ctx, step, &dense, x->dtype, TL_LAYOUT_CHANNELS_LAST));
     *x = *dense;
@@ -86,6 +195,11 @@ static tl_status pool(tl_context *ctx, tl_step *step, pooling_kind kind, const t
         TL_TRY(TL_CALL(ctx, "pool", run_pass(ctx, &pass)));
         *x = y;
     }
+    if (is_planar) {
+        x->shape[0] = batch;
+        x->shape[1] = channels;
+        tl_set_layout(x, TL_LAYOUT_ROW_MAJOR);
+    }
     return TL_OK;
 }
 
@@ -101,8 +215,7 @@ static tl_status read_input(tl_context *ctx, tl_step *step, tl_dtypes allowed, t
     TL_TRY(tl_check_dtype(ctx, "X", given->dtype, allowed));
     TL_TRY(tl_step_sliding(ctx, step, (tl_ints){0}, false, window));
     TL_TRY(tl_fit_sliding(ctx, window, given->shape, given->rank));
-    return tl_in_as(ctx, step, 0, given->dtype == TL_F64 ? TL_F64 : TL_F32, TL_LAYOUT_CHANNELS_LAST,
-                    x);
+    return tl_in_as(ctx, step, 0, given->dtype == TL_F64 ? TL_F64 : TL_F32, TL_LAYOUT_ANY, x);
 }
 
 typedef struct locating_job {
@@ -119,14 +232,10 @@ static int64_t locate(const locating_job *job, int64_t x, int64_t y, const int64
     const int64_t *lengths = job->x->shape + 2;
     int64_t starts[TL_MAX_SPATIAL], counts[TL_MAX_SPATIAL], tap[TL_MAX_SPATIAL] = {0};
     for (size_t i = 0; i < rank; i++) {
-        const tl_slide *axis = &job->window->axes[i];
-        const int64_t start = output[i] * axis->stride - axis->before;
-        const int64_t end = tl_min_int(start + tl_slide_reach(axis), lengths[i]);
-        starts[i] = start >= 0 ? start : (start % axis->dilation + axis->dilation) % axis->dilation;
-        if (starts[i] >= end) {
+        counts[i] = taps_inside(&job->window->axes[i], output[i], lengths[i], &starts[i]);
+        if (counts[i] == 0) {
             return -1;
         }
-        counts[i] = (end - starts[i] - 1) / axis->dilation + 1;
         y += output[i] * job->y->strides[2 + i];
     }
     const double largest = tl_real_at(job->y, y);
@@ -218,7 +327,7 @@ static tl_status average_pool(tl_context *ctx, tl_step *step) {
     const tl_dtype dtype = tl_in(step, 0)->dtype;
     tl_tensor x;
     TL_TRY(tl_check_dtype(ctx, "X", dtype, TL_FLOATS));
-    TL_TRY(tl_in_as(ctx, step, 0, tl_compute_dtype(dtype), TL_LAYOUT_CHANNELS_LAST, &x));
+    TL_TRY(tl_in_as(ctx, step, 0, tl_compute_dtype(dtype), TL_LAYOUT_ANY, &x));
     TL_TRY(tl_pool_averages(ctx, step, &x));
     return tl_out_as(ctx, step, 0, &x, tl_in(step, 0)->dtype);
 }

@@ -180,7 +180,8 @@ tl_status tl_run_onnx_cells(tl_context *ctx, tl_step *step, tl_rnn_cell cell, co
     }
     TL_TRY(read_sequences(ctx, step, work, &in));
     TL_TRY(new_results(step, cell, results));
-    TL_TRY(projection == NULL && weights[3] == NULL && tl_is_usual_rnn(cell, node->attributes, node->attribute_count)
+    TL_TRY(projection == NULL && weights[3] == NULL &&
+                   tl_is_usual_rnn(cell, node->attributes, node->attribute_count)
                ? apply(ctx, cell, weights, &in, results)
                : tl_step_cells(ctx, step, cell, weights, projection, &in, results));
     return give_results(ctx, step, results);

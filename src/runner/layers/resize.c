@@ -123,19 +123,47 @@ static bool repeats_elements(const resizing *job, const tl_tensor *x, size_t axi
     return repeats;
 }
 
-static void repeat_range(const void *argument, size_t begin, size_t end, uint32_t thread) {
+/* A line is a run along the last axis. */
+typedef struct repetition {
+    const pass *how;
+    const size_t *sources; /* for each of the result's rows, the input's */
+    size_t from, to;       /* the rows of a plane, which are 1 if the pass has none */
+} repetition;
+
+static void repeat_lines(const void *argument, size_t begin, size_t end, uint32_t thread) {
     (void)thread;
-    const pass *how = argument;
-    const size_t times = (size_t)(how->y->shape[how->axis] / how->x->shape[how->axis]);
-    const size_t start = begin * tl_element_size(how->x->dtype);
-    tl_element_kernels_for(how->isa, how->x->dtype)
-        ->repeat(end - begin, how->x->data + start, times, how->y->data + start * times);
+    const repetition *job = argument;
+    const tl_tensor *x = job->how->x, *y = job->how->y;
+    const tl_element_kernels *kernels = tl_element_kernels_for(job->how->isa, x->dtype);
+    const size_t width = (size_t)x->shape[x->rank - 1], bytes = width * tl_element_size(x->dtype);
+    const size_t times = (size_t)y->shape[y->rank - 1] / width;
+    for (size_t line = begin, plane = begin / job->to, row = begin % job->to; line < end; line++) {
+        char *to = y->data + line * times * bytes;
+        /* Doubling a line again is faster than copying what was just stored. */
+        if (times > 2 && line != begin && row != 0 && job->sources[row] == job->sources[row - 1]) {
+            memcpy(to, to - times * bytes, times * bytes);
+        } else {
+            kernels->repeat(width, x->data + (plane * job->from + job->sources[row]) * bytes, times,
+                            to);
+        }
+        if (++row == job->to) {
+            row = 0;
+            plane++;
+        }
+    }
 }
 
 static tl_status repeat_elements(tl_context *ctx, const pass *how) {
-    const double count = (double)tl_count(how->x);
-    tl_parallel(ctx, (size_t)tl_count(how->x), (double)tl_count(how->y) / count / 2, repeat_range,
-                how);
+    const mapping single = {.from = 1, .to = 1, .scale = 1, .length = 1};
+    const mapping *rows = how->has_rows ? &how->job->axes[how->axis - 1] : &single;
+    const int64_t width = how->y->shape[how->axis];
+    size_t *sources = tl_scratch(ctx, (size_t)rows->to * sizeof *sources);
+    TL_TRY(tl_allocated(sources));
+    for (int64_t row = 0; row < rows->to; row++) {
+        sources[row] = (size_t)nearest_pixel(how->job, rows, row);
+    }
+    tl_parallel(ctx, (size_t)(tl_count(how->y) / width), 10 + (double)width / 4, repeat_lines,
+                &(repetition){how, sources, (size_t)rows->from, (size_t)rows->to});
     return TL_OK;
 }
 
@@ -255,7 +283,7 @@ static tl_status resize_axes(tl_context *ctx, tl_step *step, const resizing *job
         }
         tl_tensor y = *x;
         const bool repeats = layout == TL_LAYOUT_ROW_MAJOR && repeats_elements(job, x, axis);
-        const bool has_rows = !repeats && axis > 2 && is_resized(&job->axes[axis - 1]);
+        const bool has_rows = axis > 2 && is_resized(&job->axes[axis - 1]);
         const pass how = {job, axis, has_rows, x, &y, ctx->isa};
         y.shape[axis] = job->axes[axis].to;
         axis -= has_rows;
@@ -374,20 +402,18 @@ static tl_status set_sizes(tl_context *ctx, aspect_policy policy, mapping *const
 static tl_status list_axes(tl_context *ctx, tl_step *step, resizing *job, mapping **listed,
                            size_t *count) {
     const tl_tensor *x = tl_in(step, 0);
-    const tl_ints axes = tl_attr_ints(step, "axes");
+    const tl_ints given = tl_attr_ints(step, "axes");
+    tl_axis_list axes;
+    TL_TRY(
+        tl_read_axis_list(ctx, given.count != 0 ? given : (tl_ints){0}, x->rank, x->rank, &axes));
     for (size_t axis = 0; axis < x->rank; axis++) {
         const int64_t size = x->shape[axis];
         job->axes[axis] = (mapping){size, size, .scale = 1, .length = (double)size, .end = 1};
-        listed[axis] = &job->axes[axis];
     }
-    *count = axes.count != 0 ? axes.count : x->rank;
-    tl_axes seen = 0;
-    for (size_t i = 0, axis; i < axes.count; i++) {
-        TL_TRY(tl_axis_index(ctx, axes.items[i], x->rank, &axis));
-        TL_REQUIRE(ctx, !tl_has_axis(seen, axis), TL_ERR_ARGUMENT, "axis %zu is repeated", axis);
-        seen |= tl_only_axis(axis);
-        listed[i] = &job->axes[axis];
+    for (size_t i = 0; i < axes.count; i++) {
+        listed[i] = &job->axes[axes.items[i]];
     }
+    *count = axes.count;
     return TL_OK;
 }
 

@@ -61,8 +61,8 @@ tl_conv_options tl_sliding_options(const tl_sliding *window);
 
 /* The last two axes of a fitted window, and their outputs. With one axis, the height is 1. */
 static inline tl_window tl_last_axes(const tl_sliding *window, int64_t outputs[2]) {
-    const tl_slide rows = window->rank > 1 ? window->axes[window->rank - 2]
-                                           : (tl_slide){1, 1, 1, .output = 1};
+    const tl_slide rows =
+        window->rank > 1 ? window->axes[window->rank - 2] : (tl_slide){1, 1, 1, .output = 1};
     const tl_slide columns = window->axes[window->rank - 1];
     outputs[0] = rows.output;
     outputs[1] = columns.output;

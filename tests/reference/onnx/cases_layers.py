@@ -32,7 +32,9 @@ def window(d: Draw, dilates: bool, is_same: bool = True) -> tuple[list[int], dic
     else:
         attributes["pads"] = d.maybe([d.randrange(k) for k in kernel * 2])
         attributes["dilations"] = d.maybe(each(d, rank, 1, 2)) if dilates else None
-    return each(d, rank, 5, 8), attributes | {"strides": strides}
+    return [*each(d, rank - 1, 5, 8), d.randint(5, d.choice([8, 40]))], attributes | {
+        "strides": strides
+    }
 
 
 @family("Conv")
@@ -75,7 +77,8 @@ def causal_conv(d: Draw) -> Case:
         d.maybe(d.tensor([batch, channels, size - 1], dtype)),
     ]
     activation = d.choice(["none", "silu", "swish"])
-    return loosely(node(d, "CausalConvWithState", operands, 2, activation=activation))
+    domain = d.choice(["", "com.microsoft."]) if dtype == F32 else ""
+    return loosely(node(d, f"{domain}CausalConvWithState", operands, 2, activation=activation))
 
 
 def positions(sizes: list[int], attributes: dict[str, Any]) -> list[int]:

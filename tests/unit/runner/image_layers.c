@@ -45,6 +45,9 @@ TEST(onnx_conv, causal_carries_its_state) {
     assert_values(out[1], SHAPE(1, 1, 2), VALUES(3, 4));
     assert_gives("f32[1,1,4]{1, 12, 23, 34}",
                  "opset 27; y, state = CausalConvWithState(x, f32[1,1,2]{10, 1})", ROW);
+    static const char other[] = "com.microsoft.CausalConvWithState<ndim=%d>(x, f32[1,1,2]{10, 1})";
+    assert_gives("f32[1,1,4]{1, 12, 23, 34}", formatted(other, 1), ROW);
+    assert_load_fails(TL_ERR_UNSUPPORTED, "ndim", formatted(other, 2), ROW);
 }
 
 TEST(onnx_conv, col2im_adds_overlapping_blocks) {
@@ -72,12 +75,37 @@ TEST(onnx_pool, maxima_and_where_they_are) {
     assert_gives("f32[1,1,1,2,1]{6, 8}", "MaxPool<kernel_shape=[2,1,2]>(x)", CUBE);
 }
 
+/* Wide row-major images take a path of their own, which their transposes do not. */
+TEST(onnx_pool, wide_rows_agree_with_their_transposes) {
+    static const char *const windows[][2] = {
+        {"kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], ceil_mode=1", NULL},
+        {"kernel_shape=[2,2], strides=[2,2]", NULL},
+        {"kernel_shape=[2,5], dilations=[3,2], pads=[6,4,0,9]",
+         "kernel_shape=[5,2], dilations=[2,3], pads=[4,6,9,0]"},
+    };
+    const tl_tensor *images[] = {TENSOR("f32[2,9,7,70]~1"), TENSOR("f64[1,1,5,17]~2")};
+    for (size_t i = 0; i < 2 * COUNT_OF(windows); i++) {
+        const char *const *window = windows[i / 2];
+        const char *turned =
+            formatted("Transpose<perm=[0,1,3,2]>(MaxPool<%s>(Transpose<perm=[0,1,3,2]>(x)))",
+                      window[window[1] != NULL]);
+        assert_gives_everywhere(RUN(turned, images[i % 2]), 0, 0,
+                                formatted("MaxPool<%s>(x)", window[0]), images[i % 2]);
+    }
+    assert_gives("f32[1,1,9]{-1, -2, nan, -6, -8, -9, -9, -9, -7}",
+                 "MaxPool<kernel_shape=[2], strides=[2], pads=[1,1]>(x)",
+                 TENSOR("f32[1,1,16]{-1,-2,-3,nan,-5,-6,-7,-8,-9,-9,-9,-9,-9,-9,-9,-7}"));
+}
+
 TEST(onnx_pool, averages_count_the_padding_when_asked) {
     static const char text[] =
         "AveragePool<kernel_shape=[2], dilations=[2], strides=[2], pads=[2,0], "
         "ceil_mode=1, count_include_pad=%d>(x)";
     assert_gives("f32[1,1,3]{1, 2, 3}", formatted(text, 0), ROW);
     assert_gives("f32[1,1,3]{0.5, 2, 3}", formatted(text, 1), ROW);
+    assert_gives("f32[2,2,3]{1.5,2,2.5, 4.5,5,5.5, 7.5,8,8.5, 1,2,3}",
+                 "AveragePool<kernel_shape=[3], pads=[1,1]>(x)",
+                 TENSOR("f32[2,2,3]{1,2,3, 4,5,6, 7,8,9, 0,2,4}"));
     assert_gives("f32[1,1,1,1,1]{4.5}", "AveragePool<kernel_shape=[2,2,2]>(x)", CUBE);
 }
 
@@ -117,6 +145,13 @@ TEST(onnx_resize, nearest_rounds_in_each_mode) {
                             resize("axes=[3,2]", ", , [2, 2]"), SQUARE);
     assert_gives_everywhere(TENSOR("f32[1,1,2,6]{1,1,2,2,3,3, 7,7,8,8,9,9}"), 0, 0,
                             "Resize(x, , , [1, 1, 2, 6])", SQUARE);
+    const tl_tensor *planes = TENSOR("f32[2,3,2,9]~1");
+    assert_gives_everywhere(RUN("Gather<axis=2>(Gather<axis=3>(x, "
+                                "[0,0,1,1,2,2,3,3,4,4,5,5,6,6,7,7,8,8]), [0,0,0,1,1,1])",
+                                planes),
+                            0, 0, "Resize(x, , [1.0, 1, 3, 2])", planes);
+    assert_gives_everywhere(TENSOR("i8[1,2,2,3]{1,1,1, 1,1,1, 2,2,2, 2,2,2}"), 0, 0,
+                            "Resize(x, , [1.0, 1, 2, 3])", TENSOR("i8[1,2,1,1]{1, 2}"));
     assert_gives("f32[1,1,2]{2, 4}", resize(MAPPING("tf_half_pixel_for_nn"), ", , [1,1,2]"), ROW);
     assert_gives("f32[1,1,6]{1, 1, 2, 3, 3, 4}", "opset 7; Upsample<scales=[1.0, 1.0, 1.5]>(x)",
                  ROW);
