@@ -5,6 +5,7 @@
 #include "graph/passes/quantized.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #define MOVEMENT \
     "Reshape Flatten Squeeze Unsqueeze Transpose Slice Gather Expand Tile DepthToSpace MaxPool"
@@ -32,22 +33,50 @@ static float scale_at(const tl_tensor *scales, int64_t index) {
     return ((const float *)(const void *)scales->data)[tl_count(scales) == 1 ? 0 : index];
 }
 
-/* Whether the DequantizeLinear `bias` has integers in the units of the product's sums, of at most
- * `room`. */
-static tl_status is_in_units(tl_context *ctx, const tl_graph_node *bias, float x_scale,
-                             tl_graph_value *w_scale, int64_t room, bool *fits) {
-    const tl_tensor *values, *own, *weight, *zero_points = NULL;
-    TL_TRY(tl_graph_read(ctx, tl_node_input(bias, 0), &values));
-    TL_TRY(tl_graph_read(ctx, tl_node_input(bias, 1), &own));
-    TL_TRY(tl_graph_read(ctx, w_scale, &weight));
-    if (tl_node_input(bias, 2) != NULL) {
-        TL_TRY(tl_graph_read(ctx, tl_node_input(bias, 2), &zero_points));
+/* A bound on the sums of any weights of this shape, whose outputs are along `axis`. */
+static int64_t greatest_sum(const tl_tensor *weights, size_t axis) {
+    return tl_min_int(tl_count(weights) / weights->shape[axis], INT32_MAX) * UINT8_MAX * UINT8_MAX;
+}
+
+static int64_t byte_at(const tl_tensor *x, int64_t index) {
+    return x->dtype == TL_I8 ? ((const int8_t *)x->data)[index] : ((const uint8_t *)x->data)[index];
+}
+
+/* Whether no sum of this output overflows with `bias`. A quantiser gives a dead channel a bias near
+ * the limit and weights near zero, so those are read where the plain bound fails. */
+static bool has_room(const tl_tensor *const *operands, size_t axis, int64_t output, int64_t bias) {
+    const tl_tensor *w = operands[TL_Q_W], *zeros = operands[TL_Q_W_ZERO_POINT];
+    int64_t room = INT32_MAX - llabs(bias);
+    if (room >= greatest_sum(w, axis)) {
+        return true;
     }
-    *fits = true;
+    const int64_t terms = tl_count(w) / w->shape[axis];
+    const int64_t zero = zeros != NULL ? byte_at(zeros, tl_count(zeros) == 1 ? 0 : output) : 0;
+    for (int64_t i = 0; i < terms && room >= 0; i++) {
+        const int64_t at = axis == 0 ? output * terms + i : i * w->shape[1] + output;
+        room -= UINT8_MAX * llabs(byte_at(w, at) - zero);
+    }
+    return room >= 0;
+}
+
+/* Whether the integers that `bias` dequantises can be added to the product's sums. */
+static tl_status is_in_units(tl_context *ctx, const tl_graph_node *bias, const tl_q_node *product,
+                             size_t axis, bool *fits) {
+    const tl_tensor *own[3] = {NULL}, *operands[TL_Q_OPERANDS] = {NULL};
+    for (size_t i = 0; i < 3; i++) {
+        tl_graph_value *part = tl_node_input(bias, i), *weight = product->operands[TL_Q_W + i];
+        TL_TRY(part != NULL ? tl_graph_read(ctx, part, &own[i]) : TL_OK);
+        TL_TRY(weight != NULL ? tl_graph_read(ctx, weight, &operands[TL_Q_W + i]) : TL_OK);
+    }
+    const tl_tensor *values = own[0], *scales = own[1], *zero_points = own[2];
+    const tl_tensor *zeros = operands[TL_Q_W_ZERO_POINT];
+    const float x_scale = scale_at(product->operands[TL_Q_X_SCALE]->constant, 0);
+    *fits = values != NULL && scales != NULL && operands[TL_Q_W] != NULL &&
+            operands[TL_Q_W_SCALE] != NULL &&
+            (zeros == NULL || zeros->dtype == operands[TL_Q_W]->dtype);
     for (int64_t i = 0; *fits && i < tl_count(values); i++) {
-        const int64_t value = ((const int32_t *)(const void *)values->data)[i];
-        *fits =
-            value >= -room && value <= room && scale_at(own, i) == x_scale * scale_at(weight, i);
+        *fits = scale_at(scales, i) == x_scale * scale_at(operands[TL_Q_W_SCALE], i) &&
+                has_room(operands, axis, i, ((const int32_t *)(const void *)values->data)[i]);
     }
     for (size_t i = 0; *fits && zero_points != NULL && i < tl_bytes(zero_points); i++) {
         *fits = zero_points->data[i] == 0;
@@ -55,24 +84,16 @@ static tl_status is_in_units(tl_context *ctx, const tl_graph_node *bias, float x
     return TL_OK;
 }
 
-/* What a sum of these weights surely leaves of the range of i32. A float operator's sums cannot
- * overflow, so it must not be negative. */
-static int64_t room_in_sums(const tl_tensor *weights, int64_t outputs) {
-    const int64_t terms = tl_min_int(tl_count(weights) / outputs, INT32_MAX);
-    return INT32_MAX - terms * UINT8_MAX * UINT8_MAX;
-}
-
 /* Sets the product's bias, if the node's can be one. Failing its integers, it is folded to f32. */
-static tl_status take_bias(tl_context *ctx, tl_graph_node *node, tl_sweep *sweep, int64_t outputs,
-                           float x_scale, tl_q_node *product) {
+static tl_status take_bias(tl_context *ctx, tl_graph_node *node, tl_sweep *sweep, size_t axis,
+                           tl_q_node *product) {
+    const int64_t outputs = product->operands[TL_Q_W]->constant->shape[axis];
     tl_graph_node *source = tl_node_input(node, 2)->producer;
     bool is_integer = false;
     if (is_dequantized_constant(source, TL_ONLY(TL_I32), 0) &&
         tl_has_shape(tl_node_constant(source, 0), &outputs, 1) &&
         tl_node_float(node, "alpha", 1) == 1) {
-        const int64_t room = room_in_sums(product->operands[TL_Q_W]->constant, outputs);
-        TL_TRY(
-            is_in_units(ctx, source, x_scale, product->operands[TL_Q_W_SCALE], room, &is_integer));
+        TL_TRY(is_in_units(ctx, source, product, axis, &is_integer));
     }
     if (is_integer) {
         product->operands[TL_Q_BIAS] = tl_node_input(source, 0);
@@ -105,8 +126,9 @@ static tl_status fuse_product(tl_context *ctx, tl_graph_node *node, tl_sweep *sw
         return TL_OK;
     }
     const tl_tensor *values = tl_node_constant(w, 0);
+    /* The sums of a float operator cannot overflow, so these must not. */
     if ((is_conv ? values->rank < 3 || values->rank > 5 : values->rank != 2) ||
-        tl_count(values) == 0 || room_in_sums(values, values->shape[axis]) < 0) {
+        tl_count(values) == 0 || greatest_sum(values, axis) > INT32_MAX) {
         return TL_OK;
     }
     tl_q_node product = tl_q_node_like(is_conv ? TL_Q_CONV : TL_Q_MATMUL, node);
@@ -117,7 +139,7 @@ static tl_status fuse_product(tl_context *ctx, tl_graph_node *node, tl_sweep *sw
         product.attributes[product.attribute_count++] = (tl_attribute)TL_INT_ATTR("transB", 1);
     }
     if (tl_node_input(node, 2) != NULL) {
-        TL_TRY(take_bias(ctx, node, sweep, values->shape[axis], x.affine.scale, &product));
+        TL_TRY(take_bias(ctx, node, sweep, axis, &product));
         if (product.operands[TL_Q_BIAS] == NULL) {
             return TL_OK;
         }

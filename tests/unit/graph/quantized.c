@@ -77,6 +77,12 @@ TEST(qdq, matrix_products_go_from_bytes_to_bytes) {
     assert_becomes("tenlane.Int8MatMul", 0, 2,
                    ONNX_CASE(X "MatMul(d, DequantizeLinear(u8[140000, 1]{128}, 2.0))",
                              TENSOR("i8[1, 140000]{125}")));
+    /* Beside a dead channel the bias stays an integer. As a float, 2^24 + 1 would lose its 1. */
+    assert_gives(
+        "f32[1, 2]{2147483520, 1}",
+        "d = DequantizeLinear(x, 1.0, u8[]{255}); w = DequantizeLinear(i8[1, 2]{0, 1}, 1.0);"
+        "Sub(Gemm(d, w, DequantizeLinear(i32[2]{2147483519, 16777217}, 1.0)), [0.0, 16777214])",
+        TENSOR("u8[1, 1]{253}"));
     /* A weight is packed once. The node with another bias packs it on each run. */
     assert_becomes("tenlane.Int8MatMul", 2, 4,
                    ONNX_CASE(X MATRIX
