@@ -9,7 +9,7 @@
 #include <string.h>
 #include <sys/time.h>
 
-enum { MOST_PORTS = 16, MEMORY_LIMIT = 3 << 20, PATIENCE_US = 200000 };
+enum { MOST_PORTS = 16, MEMORY_LIMIT = 3 << 20, PATIENCE_US = 20000 };
 
 static tl_cancellation *_Atomic impatience;
 

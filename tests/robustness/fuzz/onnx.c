@@ -1,9 +1,12 @@
 /* The target for the ONNX reader. An input is a file, beside which there is external data. */
 #include "robustness/fuzz/models.h"
 
-#include <string.h>
+#include <sys/inotify.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+/* Reports any opening of the file that is outside the model's folder. */
+static int watcher;
 
 static void write_external_data(void) {
     static const float data[2048] = {1, 2, 3};
@@ -11,6 +14,8 @@ static void write_external_data(void) {
     write_file("model/w", data, sizeof data);
     write_file("outside", "", 0);
     REQUIRE(symlink("../outside", path_of("model/l").text) == 0);
+    watcher = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+    REQUIRE(inotify_add_watch(watcher, path_of("outside").text, IN_OPEN) >= 0);
 }
 
 static outcome load_and_try(const uint8_t *data, size_t size, bool from_file) {
@@ -21,8 +26,7 @@ static outcome load_and_try(const uint8_t *data, size_t size, bool from_file) {
     outcome got = {.status = from_file ? tl_model_load(ctx, path_of("model/m").text, NULL, &model)
                                        : tl_model_load_bytes(ctx, data, size, &options, &model)};
     checked_out(ctx, got.status, &model);
-    /* If the empty file outside had been opened, it would be named as too short. */
-    REQUIRE(strstr(tl_context_error(ctx), "/outside\" is cut off") == NULL);
+    REQUIRE(read(watcher, &(struct inotify_event){0}, sizeof(struct inotify_event)) < 0);
     got = model != NULL ? try_model(ctx, model) : got;
     tl_model_destroy(model);
     close_model_context(ctx);
