@@ -58,7 +58,8 @@ typedef struct tl_stft_options {
     size_t size;
     /** The samples from one frame to the next. The default is `fft_length / 4`. */
     int64_t hop_length;
-    /** How `tl_stft` pads the signal to centre its frames. The default is `TL_PAD_REFLECT`. */
+    /** How `tl_stft` pads the signal to centre its frames. The default is `TL_PAD_REFLECT`, and
+     * the constant is 0. */
     tl_pad_mode pad_mode;
     /** A combination of the `TL_STFT_` flags. */
     uint32_t flags;
@@ -70,7 +71,7 @@ typedef struct tl_stft_options {
  * than `fft_length` is centred between zeros. `options` may be NULL. In a new result, as in
  * PyTorch's, the bins of a frame are adjacent in memory.
  */
-tl_status tl_stft(tl_context *ctx, const tl_tensor *x, int64_t fft_length, const tl_tensor *window,
+tl_status tl_stft(tl_context *ctx, const tl_tensor *x, const tl_tensor *window, int64_t fft_length,
                   const tl_stft_options *options, tl_tensor **result);
 
 /**
@@ -78,7 +79,7 @@ tl_status tl_stft(tl_context *ctx, const tl_tensor *x, int64_t fft_length, const
  * zeros to `length` samples, unless that is 0. Fails with `TL_ERR_ARGUMENT` if the windows give
  * some sample no weight.
  */
-tl_status tl_istft(tl_context *ctx, const tl_tensor *x, int64_t fft_length, const tl_tensor *window,
+tl_status tl_istft(tl_context *ctx, const tl_tensor *x, const tl_tensor *window, int64_t fft_length,
                    int64_t length, const tl_stft_options *options, tl_tensor **result);
 
 /** A window function. */
@@ -95,7 +96,7 @@ typedef uint32_t tl_window_function;
  * Creates a window of `length` floats. A `periodic` one, which suits `tl_stft` and is PyTorch's
  * default, is the symmetric one of `length + 1` without its last element.
  */
-tl_status tl_tensor_window(tl_context *ctx, tl_window_function function, tl_dtype dtype,
+tl_status tl_tensor_window(tl_context *ctx, tl_dtype dtype, tl_window_function function,
                            int64_t length, bool periodic, tl_tensor **out);
 
 #ifdef __cplusplus

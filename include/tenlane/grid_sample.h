@@ -38,7 +38,7 @@ typedef struct tl_grid_sample_options {
     /** The interpolation method. */
     tl_grid_mode mode;
     /** What lies outside the input. */
-    tl_grid_padding padding;
+    tl_grid_padding padding_mode;
     /** 0 or `TL_GRID_ALIGN_CORNERS`. */
     uint64_t flags;
 } tl_grid_sample_options;

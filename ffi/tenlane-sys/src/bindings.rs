@@ -1741,7 +1741,8 @@ pub struct tl_stft_options {
     pub size: usize,
     /// The samples from one frame to the next. The default is `fft_length / 4`.
     pub hop_length: i64,
-    /// How `tl_stft` pads the signal to centre its frames. The default is `TL_PAD_REFLECT`.
+    /** How `tl_stft` pads the signal to centre its frames. The default is `TL_PAD_REFLECT`, and
+ the constant is 0.*/
     pub pad_mode: tl_pad_mode,
     /// A combination of the `TL_STFT_` flags.
     pub flags: u32,
@@ -1780,7 +1781,7 @@ pub struct tl_grid_sample_options {
     /// The interpolation method.
     pub mode: tl_grid_mode,
     /// What lies outside the input.
-    pub padding: tl_grid_padding,
+    pub padding_mode: tl_grid_padding,
     /// 0 or `TL_GRID_ALIGN_CORNERS`.
     pub flags: u64,
 }
@@ -1799,8 +1800,8 @@ const _: () = {
         "Offset of field: tl_grid_sample_options::mode",
     ][::core::mem::offset_of!(tl_grid_sample_options, mode) - 8usize];
     [
-        "Offset of field: tl_grid_sample_options::padding",
-    ][::core::mem::offset_of!(tl_grid_sample_options, padding) - 12usize];
+        "Offset of field: tl_grid_sample_options::padding_mode",
+    ][::core::mem::offset_of!(tl_grid_sample_options, padding_mode) - 12usize];
     [
         "Offset of field: tl_grid_sample_options::flags",
     ][::core::mem::offset_of!(tl_grid_sample_options, flags) - 16usize];
@@ -4360,8 +4361,8 @@ unsafe extern "C" {
     pub fn tl_stft(
         ctx: *mut tl_context,
         x: *const tl_tensor,
-        fft_length: i64,
         window: *const tl_tensor,
+        fft_length: i64,
         options: *const tl_stft_options,
         result: *mut *mut tl_tensor,
     ) -> tl_status;
@@ -4371,8 +4372,8 @@ unsafe extern "C" {
     pub fn tl_istft(
         ctx: *mut tl_context,
         x: *const tl_tensor,
-        fft_length: i64,
         window: *const tl_tensor,
+        fft_length: i64,
         length: i64,
         options: *const tl_stft_options,
         result: *mut *mut tl_tensor,
@@ -4381,8 +4382,8 @@ unsafe extern "C" {
  default, is the symmetric one of `length + 1` without its last element.*/
     pub fn tl_tensor_window(
         ctx: *mut tl_context,
-        function: tl_window_function,
         dtype: tl_dtype,
+        function: tl_window_function,
         length: i64,
         periodic: bool,
         out: *mut *mut tl_tensor,

@@ -42,8 +42,8 @@ static size_t taps_along(const tl_grid_points *points, size_t axis, vreal coordi
                          vreal positions[CUBIC_TAPS], vreal weights[CUBIC_TAPS]) {
     const tl_grid_sample_options *options = &points->options;
     const bool derivative = points->slope == axis + 1;
-    const bool reflects = options->padding == TL_GRID_PADDING_REFLECTION;
-    const bool clips = options->padding != TL_GRID_PADDING_ZEROS;
+    const bool reflects = options->padding_mode == TL_GRID_PADDING_REFLECTION;
+    const bool clips = options->padding_mode != TL_GRID_PADDING_ZEROS;
     const real last = (real)(points->sizes[axis] - 1);
     const real low = options->flags & TL_GRID_ALIGN_CORNERS ? 0 : (real)-0.5, high = last - low;
     vreal slope = v_splat((high - low) / 2);

@@ -121,8 +121,8 @@ static tl_status grid_sample(tl_context *ctx, const tl_tensor *x, const tl_tenso
     TL_TRY(tl_check_flags(ctx, options->flags, TL_GRID_ALIGN_CORNERS));
     TL_REQUIRE(ctx, options->mode <= TL_GRID_BICUBIC, TL_ERR_ARGUMENT, "there is no mode %" PRIu32,
                options->mode);
-    TL_REQUIRE(ctx, options->padding <= TL_GRID_PADDING_REFLECTION, TL_ERR_ARGUMENT,
-               "there is no padding %" PRIu32, options->padding);
+    TL_REQUIRE(ctx, options->padding_mode <= TL_GRID_PADDING_REFLECTION, TL_ERR_ARGUMENT,
+               "there is no padding mode %" PRIu32, options->padding_mode);
     TL_TRY(tl_check_input(ctx, "x", x, TL_FLOATS));
     TL_TRY(tl_check_matching(ctx, "grid", grid, x));
     TL_TRY(check_shapes(ctx, x, grid));

@@ -28,10 +28,15 @@ static tl_status fft_adjoint(tl_context *ctx, const tl_node *node, const tl_tens
                              const tl_tensor *y) {
     const tl_dfts *dfts = tl_attributes(node);
     tl_dfts adjoint = {.count = dfts->count};
+    tl_tensor cropped = *y;
     for (size_t i = 0; i < dfts->count; i++) {
+        cropped.shape[dfts->steps[i].axis] = dfts->steps[i].inputs;
         adjoint.steps[i] = tl_adjoint_dft(&dfts->steps[dfts->count - 1 - i]);
     }
-    return tl_run_dfts(ctx, &adjoint, gradient, y);
+    if (tl_count(&cropped) != tl_count(y)) {
+        tl_fill_elements(ctx, 0, y);
+    }
+    return tl_run_dfts(ctx, &adjoint, gradient, &cropped);
 }
 
 static tl_framing adjoint_framing(const tl_node *node) {

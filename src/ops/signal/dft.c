@@ -35,6 +35,7 @@ typedef struct dft_job {
     tl_iterator signals;
     size_t tile, buffer_bytes;
     tl_thread_scratch scratch;
+    bool has_few_tiles; /* fewer than threads, so each tile has the scratch of one */
 } dft_job;
 
 /* Copies the signals at `cursor` into the buffer for X, and out of it for Y. */
@@ -103,7 +104,7 @@ static void transform_tile(const dft_job *job, const tl_cursor *cursor, tl_fft_b
 
 static void transform_tiles(const void *argument, size_t begin, size_t end, uint32_t thread) {
     const dft_job *job = argument;
-    char *scratch = tl_scratch_of(job->scratch, thread);
+    char *scratch = tl_scratch_of(job->scratch, job->has_few_tiles ? (uint32_t)begin : thread);
     size_t left = tl_min_size(end * job->tile, (size_t)job->signals.count) - begin * job->tile;
     tl_cursor cursor;
     tl_cursor_seek(&cursor, &job->signals, (int64_t)(begin * job->tile));
@@ -153,12 +154,15 @@ static tl_status run_dft(tl_context *ctx, const tl_dft *dft, const tl_tensor *x,
         job.tile /= 2;
     }
     job.buffer_bytes = tl_fft_buffer_bytes(&job.plan, job.tile);
-    TL_TRY(tl_scratch_per_thread(ctx, 2 * job.buffer_bytes, &job.scratch));
+    const size_t tiles = tl_divide_up(count, job.tile), stride = 2 * job.buffer_bytes;
+    job.has_few_tiles = tiles < ctx->threads;
+    job.scratch = (tl_thread_scratch){
+        tl_scratch(ctx, tl_size_product(stride, tl_min_size(tiles, ctx->threads))), stride};
+    TL_TRY(tl_allocated(job.scratch.base));
     const int64_t given = (int64_t)job.sides[Y].length;
     const tl_tensor rest = tl_sliced(y, dft->axis, given, y->shape[dft->axis] - given, 1);
     tl_fill_elements(ctx, 0, &rest);
-    tl_parallel(ctx, tl_divide_up(count, job.tile), (double)job.buffer_bytes / 2, transform_tiles,
-                &job);
+    tl_parallel(ctx, tiles, (double)job.buffer_bytes / 2, transform_tiles, &job);
     return TL_OK;
 }
 

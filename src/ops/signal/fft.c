@@ -23,7 +23,9 @@ static tl_status read_step(tl_context *ctx, tl_fft_op op, const tl_tensor *x, si
     step->length = length != NULL ? *length : step->length;
     TL_REQUIRE(ctx, step->length > 0, TL_ERR_ARGUMENT,
                "a length is %" PRId64 ", expected 1 or more", step->length);
-    step->outputs = step->real_input ? step->length / 2 + 1 : step->length;
+    const int64_t bins = step->length / 2 + 1;
+    step->inputs = tl_min_int(step->inputs, step->real_output ? bins : step->length);
+    step->outputs = step->real_input ? bins : step->length;
     const double n = (double)step->length;
     const tl_fft_norm divides = step->inverse ? TL_FFT_NORM_BACKWARD : TL_FFT_NORM_FORWARD;
     step->scale = norm == TL_FFT_NORM_ORTHO ? 1 / sqrt(n) : norm == divides ? 1 / n : 1;
@@ -46,7 +48,7 @@ static tl_status fft(tl_context *ctx, tl_fft_op op, const tl_tensor *x, const in
     tl_axes distinct;
     TL_TRY(tl_resolve_axes(ctx, rank, axes, axis_count, &distinct));
     TL_REQUIRE(ctx, axis_count > 0, TL_ERR_ARGUMENT, "there are no axes to transform");
-    tl_tensor shaped = *x, *y;
+    tl_tensor cropped = *x, shaped = *x, *y;
     *dfts = (tl_dfts){.count = axis_count};
     for (size_t step = 0; step < axis_count; step++) {
         const size_t i = op == TL_FFT_REAL_INVERSE ? step : axis_count - 1 - step;
@@ -54,11 +56,12 @@ static tl_status fft(tl_context *ctx, tl_fft_op op, const tl_tensor *x, const in
         TL_TRY(tl_resolve_axis(ctx, rank, axes[i], &axis));
         TL_TRY(read_step(ctx, op, x, axis, lengths != NULL ? &lengths[i] : NULL,
                          i == axis_count - 1, norm, &dfts->steps[step]));
+        cropped.shape[axis] = dfts->steps[step].inputs;
         tl_apply_dft_shape(&dfts->steps[step], &shaped);
     }
     TL_TRY(
         tl_result(ctx, result, &(tl_result_spec){x->dtype, shaped.shape, .rank = shaped.rank}, &y));
-    return tl_run_dfts(ctx, dfts, x, y);
+    return tl_run_dfts(ctx, dfts, &cropped, y);
 }
 
 tl_status tl_fft(tl_context *ctx, tl_fft_op op, const tl_tensor *x, const int32_t *axes,

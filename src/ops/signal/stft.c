@@ -123,10 +123,11 @@ static tl_status read_framing(tl_context *ctx, const tl_tensor *x, int64_t lengt
                           TL_STFT_NO_CENTER | TL_STFT_NORMALIZED | TL_STFT_TWO_SIDED |
                               TL_STFT_COMPLEX));
     TL_REQUIRE(ctx, options.pad_mode <= TL_PAD_REPLICATE, TL_ERR_ARGUMENT,
-               "there is no pad mode %" PRIu32, options.pad_mode);
+               "the pad mode must be reflect, replicate, or the constant 0");
     TL_REQUIRE(ctx, length > 0, TL_ERR_ARGUMENT, "fft_length must be 1 or more");
     const int64_t hop = options.hop_length != 0 ? options.hop_length : length / 4;
-    TL_REQUIRE(ctx, hop > 0, TL_ERR_ARGUMENT, "hop_length is %" PRId64 ", expected 1 or more", hop);
+    TL_REQUIRE(ctx, hop > 0, TL_ERR_ARGUMENT,
+               "hop_length, which is fft_length / 4 by default, must be 1 or more");
     TL_TRY(tl_check_input(ctx, "x", x, TL_FLOATS));
     if (window != NULL) {
         TL_TRY(tl_check_matching(ctx, "window", window, x));
@@ -169,7 +170,7 @@ static tl_status pad(tl_context *ctx, const tl_framing *framing, const tl_tensor
     return TL_OK;
 }
 
-static tl_status stft(tl_context *ctx, const tl_tensor *x, int64_t length, const tl_tensor *window,
+static tl_status stft(tl_context *ctx, const tl_tensor *x, const tl_tensor *window, int64_t length,
                       const tl_stft_options *options, tl_framing *framing, tl_tensor **result) {
     TL_TRY(read_framing(ctx, x, length, window, options, framing));
     TL_TRY(
@@ -213,7 +214,7 @@ static void invert(tl_framing *framing) {
     dft->edge_scale = 1;
 }
 
-static tl_status istft(tl_context *ctx, const tl_tensor *x, int64_t length, const tl_tensor *window,
+static tl_status istft(tl_context *ctx, const tl_tensor *x, const tl_tensor *window, int64_t length,
                        int64_t samples, const tl_stft_options *options, tl_framing *framing,
                        tl_tensor **result) {
     TL_TRY(read_framing(ctx, x, length, window, options, framing));
@@ -229,7 +230,7 @@ static tl_status istft(tl_context *ctx, const tl_tensor *x, int64_t length, cons
                tl_shape_of(x).text, framing->dft.inputs);
     TL_REQUIRE(ctx, framing->hop <= (window != NULL ? window->shape[0] : length), TL_ERR_ARGUMENT,
                "hop_length is %" PRId64 ", which is longer than the window", framing->hop);
-    TL_REQUIRE(ctx, samples >= 0, TL_ERR_ARGUMENT, "length is negative");
+    TL_REQUIRE(ctx, samples >= 0, TL_ERR_ARGUMENT, "length must be 1 or more");
     framing->samples = length + framing->hop * (framing->frames - 1);
 
     tl_tensor shaped = *x, *y, *padded;
@@ -253,18 +254,18 @@ static tl_status istft(tl_context *ctx, const tl_tensor *x, int64_t length, cons
     return TL_OK;
 }
 
-tl_status tl_stft(tl_context *ctx, const tl_tensor *x, int64_t fft_length, const tl_tensor *window,
+tl_status tl_stft(tl_context *ctx, const tl_tensor *x, const tl_tensor *window, int64_t fft_length,
                   const tl_stft_options *options, tl_tensor **result) {
     tl_framing framing;
-    return TL_RECORDED(ctx, "stft", stft(ctx, x, fft_length, window, options, &framing, result),
+    return TL_RECORDED(ctx, "stft", stft(ctx, x, window, fft_length, options, &framing, result),
                        TL_RULE_STFT, TL_INPUTS(x, window), TL_RESULTS(result),
                        TL_ATTRIBUTES(framing));
 }
 
-tl_status tl_istft(tl_context *ctx, const tl_tensor *x, int64_t fft_length, const tl_tensor *window,
+tl_status tl_istft(tl_context *ctx, const tl_tensor *x, const tl_tensor *window, int64_t fft_length,
                    int64_t length, const tl_stft_options *options, tl_tensor **result) {
     tl_framing framing;
     return TL_RECORDED(
-        ctx, "istft", istft(ctx, x, fft_length, window, length, options, &framing, result),
+        ctx, "istft", istft(ctx, x, window, fft_length, length, options, &framing, result),
         TL_RULE_ISTFT, TL_INPUTS(x, window), TL_RESULTS(result), TL_ATTRIBUTES(framing));
 }

@@ -29,7 +29,7 @@ void tl_fill_cosine_window(tl_context *ctx, const double weights[TL_COSINE_TERMS
                               .operands = {{y, TL_F64, TL_WRITE}}});
 }
 
-static tl_status window(tl_context *ctx, tl_window_function function, tl_dtype dtype,
+static tl_status window(tl_context *ctx, tl_dtype dtype, tl_window_function function,
                         int64_t length, bool periodic, tl_tensor **out) {
     /* As in PyTorch, a window of one element is the first row's constant. */
     static const double weights[][TL_COSINE_TERMS] = {{1},
@@ -44,7 +44,7 @@ static tl_status window(tl_context *ctx, tl_window_function function, tl_dtype d
     return TL_OK;
 }
 
-tl_status tl_tensor_window(tl_context *ctx, tl_window_function function, tl_dtype dtype,
+tl_status tl_tensor_window(tl_context *ctx, tl_dtype dtype, tl_window_function function,
                            int64_t length, bool periodic, tl_tensor **out) {
-    return TL_CALL_OUT(ctx, "window", out, window(ctx, function, dtype, length, periodic, out));
+    return TL_CALL_OUT(ctx, "window", out, window(ctx, dtype, function, length, periodic, out));
 }

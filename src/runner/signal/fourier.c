@@ -76,7 +76,7 @@ static tl_status stft(tl_context *ctx, tl_step *step) {
     TL_TRY(tl_in_int(ctx, step, 3, &length));
     TL_REQUIRE(ctx, options.hop_length > 0, TL_ERR_ARGUMENT, "frame_step must be 1 or more");
     TL_TRY(window != NULL ? tl_check_shape(ctx, "window", window, &length, 1) : TL_OK);
-    TL_LET(step, y, tl_stft, &x, length, window, &options);
+    TL_LET(step, y, tl_stft, &x, window, length, &options);
     y = tl_transposed(&y, 1, 2);
     y.shape[2] = one_sided ? length / 2 + 1 : length;
     return tl_out_view(ctx, step, 0, &y);

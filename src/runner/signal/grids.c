@@ -67,8 +67,6 @@ const tl_operator tl_grid_operators[] = {
                 .attributes = GRID_ATTRIBUTES "bilinear|nearest|bicubic"),
     TL_OPERATOR("GridSample", grid_sample, 2, 2, .since = 20,
                 .attributes = GRID_ATTRIBUTES "linear|nearest|cubic"),
-    TL_OPERATOR("GridSample", grid_sample, 2, 2, .domain = TL_DOMAIN_MICROSOFT,
-                .attributes = GRID_ATTRIBUTES "bilinear|nearest|bicubic"),
     TL_OPERATOR("AffineGrid", affine_grid, 2, 2, .since = 20, .attributes = "align_corners:i"),
     {0},
 };

@@ -1,7 +1,9 @@
 /* Written by `make oracle-record`. */
 #include "copies.inc"
 #include "distributions.inc"
+#include "einsum.inc"
 #include "elementwise.inc"
+#include "fourier.inc"
 #include "images.inc"
 #include "losses.inc"
 #include "movement.inc"
@@ -18,3 +20,4 @@
 #include "sparse.inc"
 #include "updates.inc"
 #include "views.inc"
+#include "volumes.inc"

@@ -54,10 +54,10 @@ def mel_weight_matrix(d: Draw) -> Case:
 def grid_sample(d: Draw) -> Case:
     rank = 2 if d.opset < 20 else d.choice([1, 2, 2, 3])
     mode = d.choice(["nearest", "linear", "cubic"][: 2 if rank == 3 else 3])
-    # For cubic with border, the peers first move an outside point to the border, and PyTorch does
-    # not. The specification does not say, so those points stay inside.
     padding = d.choice(["zeros", "border", "reflection"])
-    reach = 1 if (mode, padding) == ("cubic", "border") else 3
+    # For cubic with border, ONNX Runtime and PyTorch move each tap to the border, as we do. The
+    # reference moves the point, and only it takes one axis.
+    reach = 1 if (rank, mode, padding) == (1, "cubic", "border") else d.choice([1.5, 3])
     batch, sides = d.randint(1, 2), [size + 1 for size in d.shape(rank, rank)]
     x = d.tensor([batch, d.randint(1, 3), *sides])
     grid = d.tensor([batch, *d.shape(rank, rank, 3), rank], F32, -reach, reach)

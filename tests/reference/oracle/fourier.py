@@ -82,7 +82,7 @@ def stft(c: Case) -> Any:
     options["pad_mode"] = c.pick(f"TL_PAD_{mode.upper()}", *["0"] * (mode == "reflect"))
     samples = c.pick(length // 2, *[length] * 9) + c.size(500, 1) - 1
     x = c.tensor(dtype, [*c.pick([], [c.size(4, 1)]), samples, *[2] * is_complex], "finite")
-    c.call("tl_stft", x, length, window, options, Result("frames"))
+    c.call("tl_stft", x, window, length, options, Result("frames"))
     signal = as_complex(x) if is_complex else wide(x)
     y = torch.stft(
         signal, length, window=wide(window), pad_mode=mode, return_complex=True, **theirs
@@ -97,7 +97,7 @@ def istft(c: Case) -> Any:
     bins = (length // 2 + 1 if theirs["onesided"] else length) + c.unless_spoiled(0, 1)
     x = c.tensor(dtype, [*c.pick([], [c.size(4, 1)]), bins, 2 + c.size(30, 1), 2], "finite")
     samples = c.pick(0, c.size(600, 1))
-    c.call("tl_istft", x, length, window, samples, options, Result("row-major"))
+    c.call("tl_istft", x, window, length, samples, options, Result("row-major"))
     is_complex = "COMPLEX" in options["flags"]
     theirs |= {"window": wide(window), "length": samples or None, "return_complex": is_complex}
     spectrum = as_complex(x)
@@ -112,5 +112,5 @@ def istft(c: Case) -> Any:
 def window_function(c: Case, name: str) -> Any:
     dtype, length, periodic = c.dtype(FLOATS), c.unless_spoiled(c.size(3000), -1), c.chance(0.5)
     function = f"TL_WINDOW_{name.upper()}"
-    c.call("tl_tensor_window", function, DTYPE_CODES[dtype], length, periodic, Result("row-major"))
+    c.call("tl_tensor_window", DTYPE_CODES[dtype], function, length, periodic, Result("row-major"))
     return near(getattr(torch, f"{name}_window")(length, periodic, dtype=F64), dtype, 2)

@@ -92,7 +92,7 @@ def grid_sample(c: Case, rank: int) -> Any:
     grid = ((grid * 16).round() / 16 if is_exact else grid).to(x.dtype)
     options = {
         "mode": f"TL_GRID_{mode.upper()}",
-        "padding": f"TL_GRID_PADDING_{padding.upper()}",
+        "padding_mode": f"TL_GRID_PADDING_{padding.upper()}",
         "flags": c.flags(TL_GRID_ALIGN_CORNERS=aligns),
     }
     c.call("tl_grid_sample", x, grid, options, image_result(x, rank))

@@ -5,12 +5,12 @@
 
 SHM_TEST(faults, fourier_transforms) {
     EACH(tl_fft, TL_FFT_REAL_FORWARD, X(37, 6), AXES(0, 1), NULL, 0, Y);
-    EACH(tl_stft, X(2, 20), 8, X(6), NULL, Y);
-    EACH(tl_istft, X(5, 3, 2), 8, NULL, 0, NULL, Y);
-    EACH(tl_tensor_window, TL_WINDOW_HANN, TL_F32, 8, true, NEW(tl_tensor));
+    EACH(tl_stft, X(2, 20), X(6), 8, NULL, Y);
+    EACH(tl_istft, X(5, 3, 2), NULL, 8, 0, NULL, Y);
+    EACH(tl_tensor_window, TL_F32, TL_WINDOW_HANN, 8, true, NEW(tl_tensor));
     GRADIENTS(tl_fft, TL_FFT_REAL_INVERSE, X(3, 4, 2), AXES(0, 1), NULL, 0);
-    GRADIENTS(tl_stft, X(20), 8, CONSTANT(8), NULL);
-    GRADIENTS(tl_istft, X(5, 3, 2), 8, NULL, 0, NULL);
+    GRADIENTS(tl_stft, X(20), CONSTANT(8), 8, NULL);
+    GRADIENTS(tl_istft, X(5, 3, 2), NULL, 8, 0, NULL);
 }
 
 SHM_TEST(faults, einsum) {

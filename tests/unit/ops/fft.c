@@ -113,6 +113,33 @@ TEST(fft, has_gradients_that_match_differences) {
     }
 }
 
+static void limit_the_memory(uint32_t threads) {
+    fixture_close();
+    assert_ok(
+        tl_runtime_create(OPTIONS(tl_runtime_options, .memory_limit = 8 << 20), NULL, &runtime));
+    assert_ok(
+        tl_context_create(runtime, OPTIONS(tl_context_options, .threads = threads), NULL, &ctx));
+}
+
+/* A signal's buffers take 512 KB. */
+TEST(fft, takes_no_memory_for_idle_threads) {
+    limit_the_memory(32);
+    const tl_tensor *x = random_tensor(TL_F32, SHAPE(3, 1 << 16), 1);
+    const tl_tensor *y = RESULT(tl_fft, TL_FFT_REAL_FORWARD, x, AXES(1), NULL, 0);
+    assert_close(RESULT(tl_fft, TL_FFT_REAL_INVERSE, y, AXES(1), NULL, 0), x, 0, 1e-5);
+}
+
+/* Padding the rows that are then cropped away would take 32 MB. */
+TEST(fft, crops_every_axis_before_it_pads_any) {
+    limit_the_memory(1);
+    tl_tensor *x = zeros(TL_F32, SHAPE(1000, 2, 2));
+    set_element(x, 0, 3);
+    set_element(x, 4, 5);
+    const tl_tensor *y = RESULT(tl_fft, TL_FFT_FORWARD, x, AXES(0, 1), (int64_t[]){1, 4096}, 0);
+    const tl_tensor *flat = tensor_of(TL_F32, SHAPE(2), VALUES(3, 0));
+    assert_close(y, RESULT(tl_tensor_broadcast, flat, SHAPE(1, 4096, 2)), 0, 0);
+}
+
 TEST(fft, names_what_is_wrong) {
     const tl_tensor *x = zeros(TL_F32, SHAPE(1, 2));
     assert_status(tl_fft(ctx, 0, x, AXES(0), NULL, 0, slot()), TL_ERR_ARGUMENT, "no transform 0");
@@ -128,10 +155,10 @@ TEST(fft, names_what_is_wrong) {
 }
 
 TEST(fft, windows_are_sums_of_cosines) {
-    assert_values(RESULT(tl_tensor_window, TL_WINDOW_HANN, TL_F32, 4, true), SHAPE(4),
+    assert_values(RESULT(tl_tensor_window, TL_F32, TL_WINDOW_HANN, 4, true), SHAPE(4),
                   VALUES(0, 0.5, 1, 0.5));
-    assert_values(RESULT(tl_tensor_window, TL_WINDOW_HANN, TL_F16, 1, true), SHAPE(1), VALUES(1));
-    const tl_tensor *window = RESULT(tl_tensor_window, TL_WINDOW_BLACKMAN, TL_F64, 101, false);
+    assert_values(RESULT(tl_tensor_window, TL_F16, TL_WINDOW_HANN, 1, true), SHAPE(1), VALUES(1));
+    const tl_tensor *window = RESULT(tl_tensor_window, TL_F64, TL_WINDOW_BLACKMAN, 101, false);
     for (int64_t j = 0; j <= 100; j++) {
         const double angle = TURN * (double)j / 100;
         cr_assert_float_eq(element(window, j), 0.42 - 0.5 * cos(angle) + 0.08 * cos(2 * angle),
@@ -150,11 +177,11 @@ static tl_status run_stft(tl_context *context, const tl_tensor *const *inputs, c
     const framing *f = user;
     tl_tensor *window = NULL;
     tl_status status =
-        tl_tensor_window(context, TL_WINDOW_HAMMING, tl_tensor_dtype(inputs[0]), 5, true, &window);
+        tl_tensor_window(context, tl_tensor_dtype(inputs[0]), TL_WINDOW_HAMMING, 5, true, &window);
     if (status == TL_OK) {
         status = f->inverse
-                     ? tl_istft(context, inputs[0], 6, window, f->length, &f->options, result)
-                     : tl_stft(context, inputs[0], 6, window, &f->options, result);
+                     ? tl_istft(context, inputs[0], window, 6, f->length, &f->options, result)
+                     : tl_stft(context, inputs[0], window, 6, &f->options, result);
     }
     tl_tensor_destroy(window);
     return status;
@@ -164,15 +191,15 @@ TEST(stft, transforms_padded_frames) {
     const tl_tensor *x = tensor_of(TL_F32, SHAPE(3), VALUES(1, 2, 4));
     const tl_tensor *window = tensor_of(TL_F32, SHAPE(2), VALUES(1, 10));
     tl_stft_options *options = OPTIONS(tl_stft_options, .hop_length = 3);
-    assert_values(RESULT(tl_stft, x, 2, window, options), SHAPE(2, 2, 2),
+    assert_values(RESULT(tl_stft, x, window, 2, options), SHAPE(2, 2, 2),
                   VALUES(12, 0, 24, 0, -8, 0, -16, 0));
     options->pad_mode = TL_PAD_CONSTANT;
-    assert_values(RESULT(tl_stft, x, 2, window, options), SHAPE(2, 2, 2),
+    assert_values(RESULT(tl_stft, x, window, 2, options), SHAPE(2, 2, 2),
                   VALUES(10, 0, 4, 0, -10, 0, 4, 0));
     options->flags = TL_STFT_NO_CENTER;
-    assert_values(RESULT(tl_stft, x, 2, NULL, options), SHAPE(2, 1, 2), VALUES(3, 0, -1, 0));
-    assert_status(tl_stft(ctx, x, 4, NULL, options, slot()), TL_ERR_SHAPE, "too short for a frame");
-    assert_status(tl_stft(ctx, x, 6, NULL, NULL, slot()), TL_ERR_SHAPE, "too short to reflect");
+    assert_values(RESULT(tl_stft, x, NULL, 2, options), SHAPE(2, 1, 2), VALUES(3, 0, -1, 0));
+    assert_status(tl_stft(ctx, x, NULL, 4, options, slot()), TL_ERR_SHAPE, "too short for a frame");
+    assert_status(tl_stft(ctx, x, NULL, 6, NULL, slot()), TL_ERR_SHAPE, "too short to reflect");
 }
 
 TEST(stft, is_undone_by_its_inverse_and_both_have_gradients) {
@@ -194,10 +221,10 @@ TEST(stft, inverse_pads_with_zeros_and_refuses_gaps_between_windows) {
     const tl_tensor *x = tensor_of(TL_F32, SHAPE(2, 1, 2), VALUES(3, 0, -1, 0));
     const tl_stft_options *options =
         OPTIONS(tl_stft_options, .hop_length = 1, .flags = TL_STFT_NO_CENTER);
-    assert_values(RESULT(tl_istft, x, 2, NULL, 3, options), SHAPE(3), VALUES(1, 2, 0));
+    assert_values(RESULT(tl_istft, x, NULL, 2, 3, options), SHAPE(3), VALUES(1, 2, 0));
     assert_status(
-        tl_istft(ctx, x, 2, tensor_of(TL_F32, SHAPE(2), VALUES(1, 0)), 0, options, slot()),
+        tl_istft(ctx, x, tensor_of(TL_F32, SHAPE(2), VALUES(1, 0)), 2, 0, options, slot()),
         TL_ERR_ARGUMENT, "sample 1 no weight");
-    assert_status(tl_istft(ctx, x, 4, NULL, 0, options, slot()), TL_ERR_SHAPE,
+    assert_status(tl_istft(ctx, x, NULL, 4, 0, options, slot()), TL_ERR_SHAPE,
                   "[..., 3, frames, 2]");
 }

@@ -207,10 +207,10 @@ static double weight_of(const tl_grid_sample_options *o, double coordinate, int6
     double weight = 0;
     for (int64_t j = (int64_t)floor(x) - 1; j <= (int64_t)floor(x) + 2; j++) {
         const double d = fabs(x - (double)j);
-        int64_t source = o->padding == TL_GRID_PADDING_BORDER
+        int64_t source = o->padding_mode == TL_GRID_PADDING_BORDER
                              ? (int64_t)fmin(fmax((double)j, 0), (double)size - 1)
                              : j;
-        if (o->padding == TL_GRID_PADDING_REFLECTION) {
+        if (o->padding_mode == TL_GRID_PADDING_REFLECTION) {
             source = (j % period + period) % period;
             source = source < size ? source : period - 1 + aligned - source;
         }
@@ -260,9 +260,9 @@ TEST(grid_sample, stays_in_bounds_for_any_coordinate) {
     for (tl_grid_mode mode = TL_GRID_BILINEAR; mode <= TL_GRID_BICUBIC; mode++) {
         tl_grid_sample_options o = {sizeof o, mode, .flags = TL_GRID_ALIGN_CORNERS};
         assert_values(RESULT(tl_grid_sample, x, grid, &o), SHAPE(1, 1, 4), VALUES(1, 0, 0, 0));
-        o.padding = TL_GRID_PADDING_BORDER;
+        o.padding_mode = TL_GRID_PADDING_BORDER;
         assert_values(RESULT(tl_grid_sample, x, grid, &o), SHAPE(1, 1, 4), VALUES(1, 3, 1, 3));
-        o.padding = TL_GRID_PADDING_REFLECTION;
+        o.padding_mode = TL_GRID_PADDING_REFLECTION;
         assert_values(RESULT(tl_grid_sample, x, grid, &o), SHAPE(1, 1, 4), VALUES(1, 1, 1, 1));
     }
 }

@@ -49,6 +49,13 @@ TEST(signal_operators, grid_sample_takes_any_dtype_and_the_names_of_its_opset) {
                  TENSOR("i32[1, 1, 1, 2]{1, 16777217}"), grid);
 }
 
+/* Half a pixel outside, the taps are 10, 10, 10 and 20, and the last one's weight is -3 / 32. */
+TEST(signal_operators, cubic_sampling_moves_each_tap_to_the_border) {
+    assert_gives("f32[1, 1, 1, 2]{9.0625, 10}",
+                 "GridSample<mode=\"cubic\", padding_mode=\"border\", align_corners=1>(x, g)",
+                 TENSOR("f32[1, 1, 1, 2]{10, 20}"), TENSOR("f32[1, 1, 2, 2]{-2, 0, -9, 0}"));
+}
+
 TEST(signal_operators, affine_grid_maps_the_centres_or_the_corners) {
     const tl_tensor *theta = TENSOR("f32[1, 2, 3]{2, 0, 1, 0, 4, 0}");
     assert_gives("f32[1, 2, 2, 2]{0, -2, 2, -2, 0, 2, 2, 2}", "AffineGrid(t, [1, 3, 2, 2])", theta);

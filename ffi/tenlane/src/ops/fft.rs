@@ -138,12 +138,12 @@ impl Context {
         #[doc(alias = "spectrogram")]
         fn stft, stft_into(
             x: &TensorRef, window: Option<&TensorRef>, fft_length: usize, options: &StftOptions
-        ) = tl_stft(x, wide(fft_length), window, options);
+        ) = tl_stft(x, window, wide(fft_length), options);
         /// `torch.istft`: the inverse, cropped or padded with zeros to `length` samples.
         fn istft, istft_into(
             x: &TensorRef, window: Option<&TensorRef>, fft_length: usize, length: Option<usize>,
             options: &StftOptions
-        ) = tl_istft(x, wide(fft_length), window, length.map_or(0, |n| not_zero(wide(n))), options);
+        ) = tl_istft(x, window, wide(fft_length), length.map_or(0, |n| not_zero(wide(n))), options);
     }
 
     /// A window of `length` floats. A `periodic` one, which suits [`stft`](Self::stft) and is
@@ -151,11 +151,11 @@ impl Context {
     #[doc(alias("hann_window", "hamming_window", "blackman_window"))]
     pub fn window(
         &self,
-        function: WindowFunction,
         dtype: DType,
+        function: WindowFunction,
         length: usize,
         periodic: bool,
     ) -> Result<Tensor> {
-        create!(self, tl_tensor_window(function, dtype, wide(length), periodic)).map(Tensor::new)
+        create!(self, tl_tensor_window(dtype, function, wide(length), periodic)).map(Tensor::new)
     }
 }

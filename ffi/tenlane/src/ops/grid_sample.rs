@@ -32,7 +32,7 @@ options! {
         /// The default is bilinear.
         mode: GridMode,
         /// The default is zeros.
-        padding: GridPadding,
+        padding_mode: GridPadding,
     }
     flags {
         /// Whether -1 and 1 are the centres of the corner pixels, and not their outer edges.

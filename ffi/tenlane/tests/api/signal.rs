@@ -24,14 +24,14 @@ fn transforms_invert_each_other() -> Result<()> {
 fn a_spectrogram_gives_its_signal_back() -> Result<()> {
     let ctx = isolated();
     let x = ctx.value(ctx.arange(DType::F32, 0, 21, 1)?).cos()?;
-    let window = ctx.window(WindowFunction::Hann, DType::F32, 8, true)?;
+    let window = ctx.window(DType::F32, WindowFunction::Hann, 8, true)?;
     let options = StftOptions::new().hop_length(3).pad_mode(PadMode::Replicate).normalized(true);
     let spectrum = x.stft(&window, 8, &options)?;
     assert_eq!(spectrum.shape(), [5, 8, 2]);
     assert_close!(spectrum.istft(&window, 8, Some(21), &options)?, x);
     assert_eq!(x.stft(None, 8, &options.center(false).two_sided(true))?.shape(), [8, 5, 2]);
     let filled = options.pad_mode(PadMode::Constant(1.0));
-    assert_fails(x.stft(None, 8, &filled), ErrorKind::Argument, "pad mode");
+    assert_fails(x.stft(None, 8, &filled), ErrorKind::Argument, "the constant 0");
     Ok(())
 }
 
@@ -46,7 +46,7 @@ fn volumes_are_convolved_pooled_and_sampled() -> Result<()> {
     assert_eq!(x.max_pool_3d([2, 1, 2], &pooling)?.to_vec::<f32>()?, [5.0, 7.0]);
     assert_eq!(x.average_pool_3d(2, &pooling)?.to_vec::<f32>()?, [3.5]);
     let grid = floats(&ctx, &[1, 1, 1, 1, 3], &[0.0, -1.0, 9.0]);
-    let sampling = GridSampleOptions::new().padding(GridPadding::Border).align_corners(true);
+    let sampling = GridSampleOptions::new().padding_mode(GridPadding::Border).align_corners(true);
     assert_eq!(x.grid_sample(&grid, &sampling)?.to_vec::<f32>()?, [4.5]);
     Ok(())
 }

@@ -30,16 +30,16 @@ static void stft(void) {
         form f = FORM(dtype, batch, count, 2);
         f.rank -= !(flags & TL_STFT_COMPLEX);
         tl_tensor *x = operand(f);
-        step(tl_stft(ctx, x, mostly(length), window, options, result()));
+        step(tl_stft(ctx, x, window, mostly(length), options, result()));
         return;
     }
     int64_t bins = flags & (TL_STFT_COMPLEX | TL_STFT_TWO_SIDED) ? length : length / 2 + 1;
     tl_tensor *x = operand(FORM(dtype, batch, bins, 1 + count / 8, 2));
-    step(tl_istft(ctx, x, mostly(length), window, mostly(choose(100)), options, result()));
+    step(tl_istft(ctx, x, window, mostly(length), mostly(choose(100)), options, result()));
 }
 
 static void window_function(void) {
-    step(tl_tensor_window(ctx, (tl_window_function)mostly_between(1, 3), float_dtype(),
+    step(tl_tensor_window(ctx, float_dtype(), (tl_window_function)mostly_between(1, 3),
                           mostly(choose_size()), choose(2), out()));
 }
 
@@ -88,7 +88,8 @@ static void grid_sample(void) {
     tl_tensor *grid = operand(f);
     step(tl_grid_sample(ctx, x, grid,
                         SIZED(tl_grid_sample_options, .mode = (tl_grid_mode)mostly(choose(3)),
-                              .padding = (tl_grid_padding)mostly(choose(3)), .flags = flags_of(1)),
+                              .padding_mode = (tl_grid_padding)mostly(choose(3)),
+                              .flags = flags_of(1)),
                         result()));
 }
 
