@@ -41,6 +41,13 @@ tl_status tl_out_as(tl_context *ctx, tl_step *step, size_t index, const tl_tenso
                                 : tl_cast(ctx, view, dtype, tl_out(step, index));
 }
 
+tl_status tl_round_into_range(tl_context *ctx, tl_dtype dtype, tl_tensor *y) {
+    const bool is_signed = dtype != TL_U8;
+    const double limit = (double)((uint64_t)1 << (8 * tl_element_size(dtype) - is_signed));
+    TL_TRY(tl_unary(ctx, TL_UNARY_ROUND, y, &y));
+    return tl_clamp(ctx, y, TL_REAL(*y, is_signed ? -limit : 0), TL_REAL(*y, limit - 1), &y);
+}
+
 tl_status tl_reduce_over(tl_context *ctx, tl_reduce_op op, const tl_tensor *x, tl_axes axes,
                          tl_tensor **result) {
     int32_t list[TL_MAX_RANK];

@@ -55,6 +55,9 @@ tl_status tl_temp_view(tl_context *ctx, tl_step *step, tl_dtype dtype, const int
 tl_status tl_out_as(tl_context *ctx, tl_step *step, size_t index, const tl_tensor *view,
                     tl_dtype dtype);
 
+/* Rounds interpolated integers, and keeps a cubic's overshoot in the range of `dtype`. */
+tl_status tl_round_into_range(tl_context *ctx, tl_dtype dtype, tl_tensor *y);
+
 /* tl_reduce over a set of axes, which it keeps. */
 tl_status tl_reduce_over(tl_context *ctx, tl_reduce_op op, const tl_tensor *x, tl_axes axes,
                          tl_tensor **result);

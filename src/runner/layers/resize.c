@@ -314,14 +314,6 @@ static tl_status extrapolate(tl_context *ctx, const resizing *job, double value,
     return TL_OK;
 }
 
-/* Rounds interpolated integers, and keeps a cubic's overshoot in their range. */
-static tl_status saturate(tl_context *ctx, tl_dtype dtype, tl_tensor *y) {
-    const bool is_signed = dtype != TL_U8;
-    const double limit = (double)((uint64_t)1 << (8 * tl_element_size(dtype) - is_signed));
-    TL_TRY(tl_unary(ctx, TL_UNARY_ROUND, y, &y));
-    return tl_clamp(ctx, y, TL_REAL(*y, is_signed ? -limit : 0), TL_REAL(*y, limit - 1), &y);
-}
-
 static tl_status run(tl_context *ctx, tl_step *step, const resizing *job) {
     const tl_tensor *x = tl_in(step, 0);
     const tl_layout layout = tl_image_layout(x);
@@ -351,7 +343,7 @@ static tl_status run(tl_context *ctx, tl_step *step, const resizing *job) {
         TL_TRY(TL_CALL(ctx, "resize", extrapolate(ctx, job, value, &y)));
     }
     if (job->mode != NEAREST && !tl_is_float(x->dtype)) {
-        TL_TRY(saturate(ctx, x->dtype, &y));
+        TL_TRY(tl_round_into_range(ctx, x->dtype, &y));
     }
     return tl_out_as(ctx, step, 0, &y, x->dtype);
 }

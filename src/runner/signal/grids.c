@@ -15,6 +15,9 @@ static tl_status grid_sample(tl_context *ctx, tl_step *step) {
     TL_TRY(tl_in_as(ctx, step, 0, dtype, TL_LAYOUT_ANY, &x));
     TL_TRY(tl_in_as(ctx, step, 1, dtype, TL_LAYOUT_ANY, &grid));
     TL_LET(step, y, tl_grid_sample, &x, &grid, &options);
+    if (!tl_is_float(own)) {
+        TL_TRY(tl_round_into_range(ctx, own, &y));
+    }
     return tl_out_as(ctx, step, 0, &y, own);
 }
 

@@ -49,6 +49,15 @@ TEST(signal_operators, grid_sample_takes_any_dtype_and_the_names_of_its_opset) {
                  TENSOR("i32[1, 1, 1, 2]{1, 16777217}"), grid);
 }
 
+/* The cubic gives about -24, 255 and 279, and the line 1.75. */
+TEST(signal_operators, sampled_integers_are_rounded_and_saturate) {
+    assert_gives("u8[1, 1, 3]{0, 255, 255}",
+                 "GridSample<mode=\"cubic\", padding_mode=\"border\">(x, g)",
+                 TENSOR("u8[1, 1, 4]{0, 0, 255, 255}"), TENSOR("f32[1, 3, 1]{-0.5, 0.25, 0.5}"));
+    assert_gives("i32[1, 1, 1]{2}", "GridSample(x, g)", TENSOR("i32[1, 1, 2]{1, 2}"),
+                 TENSOR("f32[1, 1, 1]{0.25}"));
+}
+
 /* Half a pixel outside, the taps are 10, 10, 10 and 20, and the last one's weight is -3 / 32. */
 TEST(signal_operators, cubic_sampling_moves_each_tap_to_the_border) {
     assert_gives("f32[1, 1, 1, 2]{9.0625, 10}",
