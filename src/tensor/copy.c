@@ -199,12 +199,13 @@ static bool plan_transpose(copy_job *job) {
     const tl_iterator *whole = &job->iterator;
     int64_t size = (int64_t)tl_element_size(job->to);
     if (job->from != job->to || size < 4 || whole->strides[DST][0] != size ||
-        whole->strides[SRC][0] == size || whole->strides[SRC][0] == 0 ||
-        whole->shape[0] < MIN_TRANSPOSE_SIDE) {
+        whole->strides[SRC][0] == size || whole->strides[SRC][0] == 0) {
         return false;
     }
     for (size_t axis = 1; axis < whole->rank; axis++) {
-        if (whole->strides[SRC][axis] == size && whole->shape[axis] >= MIN_TRANSPOSE_SIDE) {
+        /* Runs are faster than thin tiles, unless another axis scatters their reads. */
+        const bool is_thin = tl_min_int(whole->shape[0], whole->shape[axis]) < MIN_TRANSPOSE_SIDE;
+        if (whole->strides[SRC][axis] == size && (axis > 1 || !is_thin)) {
             job->source_axis = axis;
             job->tile_rows = tl_min_int(whole->shape[0], TILE_SIDE);
             job->tile_columns = TILE_AREA / job->tile_rows / TILE_MULTIPLE * TILE_MULTIPLE;

@@ -60,8 +60,10 @@ TEST(copy, transposes_around_every_tile_edge) {
     for (size_t i = 0; i < 99; i++) {
         tl_tensor *x = random_tensor(i % 3 ? TL_F32 : TL_I64,
                                      SHAPE(1 + i % 2, sides[i % 10], sides[i / 10]), i);
+        const tl_tensor *reversed = RESULT(tl_tensor_transpose, x, 0, 2);
         x = RESULT(tl_tensor_transpose, x, 1, 2);
         assert_everywhere(make_contiguous, x, x, 0, 0);
+        assert_same_bits(RESULT(tl_contiguous, reversed), reversed);
         drop_kept();
     }
 }
