@@ -26,6 +26,7 @@ typedef enum {
     TL_FUNCTION_HARD_SIGMOID,     /* clamp(p * a + q, 0, 1) */
     TL_FUNCTION_THRESHOLDED_RELU, /* a > p ? a : 0 */
     TL_FUNCTION_SHRINK,           /* a < -p ? a + q : a > p ? a - q : 0 */
+    TL_FUNCTION_SIGN,             /* NaN stays NaN */
     TL_FUNCTION_BITWISE_NOT,
     /* These have two inputs. */
     TL_FUNCTION_PRELU,

@@ -149,6 +149,7 @@ FLOATS(elu, 1, (q * v_select(a > 0, a, (p * v_expm1(a / r)))))
 FLOATS(hard_sigmoid, 1, v_clamp((p * a) + q, 0, 1))
 FLOATS(thresholded_relu, 1, v_select(a > p, a, v_zero()))
 FLOATS(shrink, 1, v_select(a < -p, a + q, v_select(a > p, a - q, v_zero())))
+FLOATS(sign, 1, v_select(v_abs(a) > 0, v_copy_sign(v_splat(1), a), v_abs(a)))
 FLOATS(prelu, 2, v_select(a < 0, (a * b), a))
 FLOATS(fmod, 2, v_fmod(a, b))
 
@@ -178,6 +179,7 @@ TL_DEFINE_BY_WIDTH(tl_function_kernels) = {{
     [TL_FUNCTION_HARD_SIGMOID] = {hard_sigmoid_floats, NULL},
     [TL_FUNCTION_THRESHOLDED_RELU] = {thresholded_relu_floats, NULL},
     [TL_FUNCTION_SHRINK] = {shrink_floats, NULL},
+    [TL_FUNCTION_SIGN] = {sign_floats, NULL},
     [TL_FUNCTION_BITWISE_NOT] = {NULL, not_integers},
     [TL_FUNCTION_PRELU] = {prelu_floats, prelu_integers},
     [TL_FUNCTION_FMOD] = {fmod_floats, NULL},

@@ -203,7 +203,6 @@ const tl_operator tl_elementwise_operators[] = {
     UNARY("Relu", unary, RELU),
     UNARY("Round", unary, ROUND),
     UNARY("Sigmoid", unary, SIGMOID),
-    UNARY("Sign", unary, SIGN),
     UNARY("Sin", unary, SIN),
     UNARY("Sqrt", unary, SQRT),
     UNARY("Tanh", unary, TANH),

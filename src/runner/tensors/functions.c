@@ -51,6 +51,13 @@ static tl_status of_integers(tl_context *ctx, tl_step *step) {
     return apply(ctx, step, (function_call){(tl_function)tl_code(step), .dtypes = TL_INTEGERS});
 }
 
+/* tl_unary's sign of NaN is 0, as in PyTorch. */
+static tl_status sign(tl_context *ctx, tl_step *step) {
+    const tl_tensor *x = tl_in(step, 0);
+    return tl_is_float(x->dtype) ? of_floats(ctx, step)
+                                 : tl_unary(ctx, TL_UNARY_SIGN, x, tl_out_over(step, 0, 0));
+}
+
 static tl_status elu(tl_context *ctx, tl_step *step) {
     const double alpha = tl_attr_float(step, "alpha", 1);
     return apply(ctx, step, (function_call){TL_FUNCTION_ELU, TL_FLOATS, {alpha, 1, 1}});
@@ -120,6 +127,7 @@ const tl_operator tl_function_operators[] = {
     FLOATS("Softplus", SOFTPLUS),
     FLOATS("Softsign", SOFTSIGN),
     FLOATS("Mish", MISH),
+    TL_OPERATOR("Sign", sign, 1, 1, .code = TL_FUNCTION_SIGN),
     TL_OPERATOR("Swish", of_floats, 1, 1, .code = TL_FUNCTION_SWISH, .attributes = "alpha:f"),
     TL_OPERATOR("ThresholdedRelu", of_floats, 1, 1, .code = TL_FUNCTION_THRESHOLDED_RELU,
                 .attributes = "alpha:f"),

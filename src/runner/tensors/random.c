@@ -1,24 +1,38 @@
-/* The random operators and Dropout. A node with a seed gives the same values in every run, and
- * leaves the context's generator alone. Any other draws from that generator. */
+/* The random operators and Dropout. A node with no seed draws from the context's generator. A model
+ * is immutable, so a node with one takes only its position from there: each run and each iteration
+ * of a loop has other values, and each new context has the same series of them. */
 #include "tenlane/random.h"
 
+#include "core/context.h"
 #include "kernels/runner/twister.h"
 #include "runner/tensors/operands.h"
 #include "tenlane/copy.h"
 #include "tenlane/elementwise.h"
+#include "tenlane/normalize.h"
+#include "tenlane/reduce.h"
+#include "tenlane/select.h"
 #include "tenlane/view.h"
 
 enum { NORMAL, UNIFORM, BERNOULLI, MULTINOMIAL };
 
+/* Each sample is a binary search in its row's distribution function. */
 static tl_status multinomial(tl_context *ctx, tl_step *step) {
     const tl_tensor *x = tl_in(step, 0);
     const int64_t samples = tl_attr_int(step, "sample_size", 1);
     TL_TRY(tl_check_rank(ctx, "input", x, 2, 2));
     TL_REQUIRE(ctx, samples >= 0, TL_ERR_ARGUMENT, "sample_size is negative");
-    const tl_tensor rows = tl_unsqueezed(x, 1);
-    tl_tensor **logits = tl_temp(step), **classes = tl_temp(step);
-    TL_TRY(tl_tensor_broadcast(ctx, &rows, (int64_t[]){-1, samples, -1}, 3, logits));
-    TL_TRY(tl_random_categorical(ctx, *logits, 1, NULL, classes));
+    /* A greedy choice refuses the rows that have no distribution. */
+    TL_TRY(tl_random_categorical(ctx, x, 0, NULL, tl_temp(step)));
+    tl_tensor **shares = tl_temp(step), **bounds = tl_temp(step), **classes = tl_temp(step);
+    tl_tensor *points = NULL;
+    TL_TRY(tl_temp_as(ctx, step, &x, TL_F64, TL_LAYOUT_ANY));
+    TL_TRY(tl_softmax(ctx, x, 1, shares));
+    TL_TRY(tl_cumulative_sum(ctx, *shares, 1, bounds));
+    const tl_tensor totals = tl_sliced(*bounds, 1, x->shape[1] - 1, 1, 1);
+    TL_TRY(tl_temp_new(ctx, step, TL_F64, (int64_t[]){x->shape[0], samples}, 2, &points));
+    TL_TRY(tl_random_uniform(ctx, 0, 1, points));
+    TL_TRY(tl_binary(ctx, TL_BINARY_MULTIPLY, points, &totals, &points));
+    TL_TRY(tl_searchsorted(ctx, *bounds, points, true, classes));
     return tl_out_cast(ctx, step, *classes, tl_attr_dtype(step, "dtype", TL_I32));
 }
 
@@ -47,8 +61,10 @@ static tl_status sample(tl_context *ctx, tl_step *step) {
     }
     uint32_t bits;
     memcpy(&bits, &seed->real, sizeof bits);
+    tl_generator start;
+    TL_TRY(tl_draw(ctx, 1, &start));
     const tl_generator saved = ctx->generator;
-    TL_TRY(tl_context_seed(ctx, bits, 0));
+    TL_TRY(tl_context_seed(ctx, bits, start.counter));
     const tl_status status = draw(ctx, step);
     ctx->generator = saved;
     return status;
@@ -62,8 +78,11 @@ static tl_status drop(tl_context *ctx, tl_step *step, double ratio) {
     tl_tensor *mask = NULL, **y = tl_out(step, 0);
     TL_TRY(tl_out_new(ctx, step, 1, TL_BOOL, x->shape, x->rank, &mask));
     if (seed != NULL) {
-        tl_twister_mask((uint32_t)seed->integer, ratio, (size_t)tl_count(mask),
-                        (uint8_t *)mask->data);
+        /* Position 0 gives the reference's mask, and the factor keeps nearby seeds apart. */
+        tl_generator start;
+        TL_TRY(tl_draw(ctx, 1, &start));
+        tl_twister_mask((uint32_t)seed->integer + (uint32_t)start.counter * 0x9e3779b9, ratio,
+                        (size_t)tl_count(mask), (uint8_t *)mask->data);
     } else {
         TL_TRY(tl_random_bernoulli(ctx, 1 - ratio, mask));
     }

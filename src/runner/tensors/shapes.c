@@ -75,13 +75,15 @@ static tl_status squeeze(tl_context *ctx, tl_step *step) {
     tl_axis_list axes;
     TL_TRY(tl_attr_or_in_ints(ctx, step, "axes", 1, &given));
     TL_TRY(tl_read_axis_list(ctx, given, x->rank, 0, &axes));
+    /* An empty attribute is as none, but an empty input names no axis. */
+    const bool names_axes = given.count != 0 || tl_has_in(step, 1);
     tl_tensor view = *x;
     view.rank = 0;
     for (size_t axis = 0; axis < x->rank; axis++) {
         const bool is_named = tl_has_axis(axes.set, axis);
         TL_REQUIRE(ctx, !is_named || x->shape[axis] == 1, TL_ERR_SHAPE,
                    "axis %zu of %s does not have size 1", axis, tl_shape_of(x).text);
-        if (given.items != NULL ? !is_named : x->shape[axis] != 1) {
+        if (names_axes ? !is_named : x->shape[axis] != 1) {
             view.shape[view.rank] = x->shape[axis];
             view.strides[view.rank] = x->strides[axis];
             view.rank++;
@@ -173,7 +175,7 @@ static tl_status check_split(tl_context *ctx, tl_step *step) {
     return TL_OK;
 }
 
-/* Outputs at the end of a node may be left out, so there can be more parts than outputs. */
+/* With `num_outputs`, there can be more parts than outputs. */
 static tl_status split(tl_context *ctx, tl_step *step) {
     const tl_tensor *x = tl_in(step, 0);
     size_t axis = 0;

@@ -73,6 +73,8 @@ class Tenlane:
                 entry.name, entry.tensor = name.encode(), self.borrow(x)
                 cleanups.callback(self.tl.tl_tensor_destroy, entry.tensor)
             outputs = (STRUCTS["tl_model_output"] * self.tl.tl_model_output_count(model))()
+            # A node with a seed starts its series again, as it does in a new session of a peer.
+            self.call("tl_context_seed", 0, 0)
             self.call("tl_model_run", model, given, len(given), outputs, len(outputs))
             for output in outputs:
                 cleanups.callback(self.tl.tl_tensor_destroy, output.tensor)

@@ -55,10 +55,11 @@ def unary(name: str, low: float | None, high: float | None, *attributes: str) ->
             values = {f"detect_{key}": d.maybe(d.randrange(2)) for key in ("negative", "positive")}
         if name == "Gelu":
             values = {"approximate": d.maybe(d.choice(["none", "tanh"]))}
-        return node(d, name, [with_specials(d, x) if name in WITH_SPECIALS else x], **values)
+        case = node(d, name, [with_specials(d, x)], **values)
+        # ONNX Runtime's Erf of NaN is 1.
+        return case.by_reference() if name == "Erf" and np.isnan(x).any() else case
 
 
-WITH_SPECIALS = ["IsNaN", "IsInf", "Abs", "Neg", "Atan", "Asinh", "Sinh", "Cosh", "Sqrt", "Floor"]
 UNBOUNDED = """Abs Neg Sign Floor Ceil Round Exp Sin Cos Tan Atan Sinh Cosh Asinh Tanh Erf Sigmoid
     Relu Gelu HardSwish Softplus Softsign Mish Not BitwiseNot IsNaN IsInf"""
 for each in UNBOUNDED.split():

@@ -219,9 +219,13 @@ def space_to_depth(d: Draw) -> Case:
 @family("ReverseSequence")
 def reverse_sequence(d: Draw) -> Case:
     x, batch = data(d, "ReverseSequence", 2, empty=0), d.randrange(2)
-    # ONNX Runtime does not copy a sequence whose length is 0.
-    lengths = d.tensor([x.shape[batch]], I64, 1, x.shape[1 - batch])
-    return node(d, "ReverseSequence", [x, lengths], batch_axis=batch, time_axis=1 - batch)
+    lengths = d.tensor([x.shape[batch]], I64, 0, x.shape[1 - batch])
+    case = node(d, "ReverseSequence", [x, lengths], batch_axis=batch, time_axis=1 - batch)
+    # ONNX Runtime leaves a sequence of length 0 unwritten, and the reference lacks the operator.
+    y = np.moveaxis(x, batch, 0).copy()
+    for sequence, length in zip(y, lengths, strict=True):
+        sequence[:length] = sequence[:length][::-1].copy()
+    return case if lengths.all() else case.giving(np.moveaxis(y, 0, batch))
 
 
 @family("Gather")
@@ -257,11 +261,10 @@ def gather_nd(d: Draw) -> Case:
     return node(d, "GatherND", [x, at], batch_dims=batch or None)
 
 
-def reduction(d: Draw, x: Array) -> str | None:
-    """ONNX Runtime has no reductions of 16-bit floats or bool."""
+def reduction(d: Draw) -> str | None:
+    """The reference answers where ONNX Runtime cannot, as for 16-bit floats."""
     names = ["add", "mul", "min", "max"][: 4 if d.opset >= 18 else 2]
-    reduces = d.opset >= 16 and x.dtype != BOOL and x.dtype not in FLOATS[2:]
-    return d.choice(names) if reduces and d.chance(0.7) else None
+    return d.choice(names) if d.opset >= 16 and d.chance(0.7) else None
 
 
 @family("ScatterElements")
@@ -270,7 +273,7 @@ def scatter_elements(d: Draw) -> Case:
     x = data(d, name, 1, 3, 0)
     axis = d.axis(x.ndim)
     at = indices(d, [d.randint(1, size) for size in x.shape], x.shape[axis])
-    return node(d, name, [x, at, d.tensor(at.shape, x.dtype)], axis=axis, reduction=reduction(d, x))
+    return node(d, name, [x, at, d.tensor(at.shape, x.dtype)], axis=axis, reduction=reduction(d))
 
 
 family("Scatter", until=10)(scatter_elements)
@@ -279,7 +282,7 @@ family("Scatter", until=10)(scatter_elements)
 @family("ScatterND")
 def scatter_nd(d: Draw) -> Case:
     x = data(d, "ScatterND", empty=0)
-    depth, how = d.randint(1, x.ndim), reduction(d, x)
+    depth, how = d.randint(1, x.ndim), reduction(d)
     at = tuples(d, d.shape(0, 2), x.shape[:depth])
     if how is None:
         count = math.prod(x.shape[:depth])

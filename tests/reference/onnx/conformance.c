@@ -254,6 +254,7 @@ static void run(const tl_model *model, const tl_model *plain, int set) {
             inputs[count++] = read_value(file, port);
         }
     }
+    check(tl_context_seed(ctx, 0, 0)); /* a node with a seed starts its series again */
     check(tl_model_run(ctx, model, inputs, count, outputs, output_count));
     for (size_t i = 0; i < output_count; i++) {
         message file = read_file("test_data_set_%d/output_%zu.pb", set, i);

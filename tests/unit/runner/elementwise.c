@@ -149,6 +149,8 @@ TEST(elementwise, clips_tests_and_casts) {
     assert_gives("f32[5]{-inf, -1.5, 2, 2, nan}", "Clip(x, , [2.0])", x);
     assert_gives("[3, 3]", "Clip(Clip(x), 5, 3)", TENSOR("[0, 9]"));
     assert_run_fails(TL_ERR_SHAPE, "min", "Clip(x, [1.0, 2])", x);
+    assert_gives("f32[5]{-1, -1, 1, 1, nan}", "Sign(x)", x);
+    assert_gives("[-1, 0, 1]", "Sign(x)", TENSOR("[-7, 0, 7]"));
     assert_gives("bool[5]{1, 0, 0, 1, 0}", "IsInf(x)", x);
     assert_gives("bool[5]{1, 0, 0, 0, 0}", "IsInf<detect_positive=0>(x)", x);
     assert_gives("bool[5]{1, 1, 1, 1, 0}", "Not(IsNaN(x))", x);
@@ -223,14 +225,45 @@ TEST(random_operators, draw_from_the_generator_of_the_context) {
     assert_ok(tl_random_uniform(ctx, -3, 1, uniform));
     assert_ok(tl_context_seed(ctx, 5, 0));
     assert_same_bits(RUN("RandomNormal<shape=[2, 9], mean=1.0, scale=2.0>()"), normal);
-    /* A node with a seed repeats itself, and does not disturb the others. */
-    const tl_tensor *seeded = RUN("RandomNormalLike<seed=1.0>(x)", normal);
     assert_same_bits(RUN("RandomUniformLike<dtype=11, low=-3.0>(x)", normal), uniform);
-    assert_same_bits(RUN("RandomNormalLike<seed=1.0>(x)", normal), seeded);
-    cr_assert_neq(element(RUN("RandomNormalLike<seed=2.0>(x)", normal), 0), element(seeded, 0));
     assert_gives("bool[2]{0, 1}", "Bernoulli<dtype=9>(x)", TENSOR("[0.0, 1]"));
     assert_gives("i32[2, 3]{1, 1, 1, 0, 0, 0}", "Multinomial<sample_size=3>(x)",
                  TENSOR("f32[2, 2]{-inf, 0, 0, -inf}"));
+}
+
+TEST(random_operators, with_a_seed_give_a_series_that_only_the_seed_decides) {
+    const tl_tensor *x = TENSOR("f32[1, 64]{0.5}");
+    const char *nodes[][2] = {{"RandomNormalLike<seed=", ".0>(x)"},
+                              {"Bernoulli<seed=", ".0>(x)"},
+                              {"Multinomial<sample_size=64, seed=", ".0>(x)"},
+                              {"Dropout<seed=", ">(x, , bool[]{1})"}};
+    for (size_t i = 0; i < COUNT_OF(nodes); i++) {
+        const tl_model *model = MODEL(formatted("%s1%s", nodes[i][0], nodes[i][1]), x);
+        assert_ok(tl_context_seed(ctx, 1, 0));
+        const tl_tensor *first = RUN_MODEL(model, x)[0], *second = RUN_MODEL(model, x)[0];
+        assert_gives("bool[1, 1]{0}", "ReduceMin(Equal(a, b))", first, second);
+        assert_ok(tl_context_seed(ctx, 2, 3));
+        assert_same_bits(RUN_MODEL(model, x)[0], first);
+        assert_same_bits(RUN_MODEL(model, x)[0], second);
+        assert_ok(tl_context_seed(ctx, 1, 0));
+        const tl_tensor *other = RUN(formatted("%s2%s", nodes[i][0], nodes[i][1]), x);
+        assert_gives("bool[1, 1]{0}", "ReduceMin(Equal(a, b))", first, other);
+    }
+}
+
+TEST(random_operators, multinomial_follows_each_row_and_scans_it_once) {
+    assert_ok(tl_context_seed(ctx, 1, 0));
+    assert_gives_close(TENSOR("f32[2, 1]{1.5, 0.5}"), 0, 0.05,
+                       "ReduceMean(Cast<to=1>(Multinomial<sample_size=9999>(Log(x))), [1])",
+                       TENSOR("f32[2, 4]{1, 0, 3, 0, 5, 5, 0, 0}"));
+    /* A scan for each sample would take minutes. */
+    assert_gives_close(TENSOR("f32[1, 1]{250000}"), 0.01, 0,
+                       "ReduceMean(Cast<to=1>(Multinomial<sample_size=200000>(x)))",
+                       zeros(TL_F32, SHAPE(1, 500000)));
+    assert_gives("i32[0, 2]{}", "Multinomial<sample_size=2>(x)", TENSOR("f32[0, 3]{}"));
+    assert_run_fails(TL_ERR_ARGUMENT, "NaN", "Multinomial(x)", TENSOR("f32[1, 2]{0, nan}"));
+    assert_run_fails(TL_ERR_ARGUMENT, "infinity", "Multinomial(x)", TENSOR("f32[1, 2]{-inf}"));
+    assert_run_fails(TL_ERR_SHAPE, "class", "Multinomial(x)", TENSOR("f32[1, 0]{}"));
 }
 
 TEST(random_operators, dropout_drops_only_in_training) {
@@ -239,8 +272,8 @@ TEST(random_operators, dropout_drops_only_in_training) {
     assert_gives("bool[6]{1}", "y, mask = Dropout(x, 0.0, bool[]{1}); output mask", x);
     assert_gives_close(x, 0, 0, "Dropout(x, 0.5, bool[]{0})", x);
     /* NumPy's RandomState(0) begins 0.549, 0.715, 0.603, 0.545, 0.424, 0.646. */
-    assert_gives("[2.0, 4, 6, 8, 0, 12]", "Dropout<seed=0>(x, , bool[]{1})", x);
     assert_ok(tl_context_seed(ctx, 1, 0));
+    assert_same_bits(RUN("Dropout<seed=0>(x, , bool[]{1})", x), TENSOR("[2.0, 4, 6, 8, 0, 12]"));
     const tl_tensor *mean = RUN("ReduceMean(Dropout(x, 0.75, bool[]{1}))", TENSOR("f32[10000]{1}"));
     cr_assert_lt(fabs(element(mean, 0) - 1), 0.1);
     assert_run_fails(TL_ERR_ARGUMENT, "ratio", "Dropout(x, 1.0, bool[]{1})", x);

@@ -18,6 +18,8 @@ TEST(shapes, are_read_and_changed) {
     assert_gives("[1, 2, 1, 3]", "Shape(Unsqueeze(x, [-2, 0]))", x);
     assert_gives("[2, 3, 1]", "opset 11; Shape(Squeeze<axes=[0]>(Unsqueeze<axes=[0, 3]>(x)))", x);
     assert_gives(MATRIX, "Squeeze(Unsqueeze(x, [0, 3]))", x);
+    assert_gives(MATRIX, "opset 11; Squeeze<axes=[]>(Unsqueeze<axes=[0]>(x))", x);
+    assert_gives("[1, 2, 3]", "Shape(Squeeze(Unsqueeze(x, [0]), i64[0]{}))", x);
     assert_gives("f32[2, 3, 0]{}", "Transpose<perm=[1, 2, 0]>(x)", empty);
     assert_gives("i64[2, 2]{7, 7, 8, 8}", "Expand(Expand(x, [2]), [1])", TENSOR("i64[2, 1]{7, 8}"));
 }
