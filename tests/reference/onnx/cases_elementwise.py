@@ -20,7 +20,6 @@ from cases import (
     family,
     node,
 )
-
 from onnx import helper
 
 EMPTY = 0.04

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from cases import BF16, BOOL, DTYPES, F32, FLOATS, I32, I64, Array, Case, Draw, family, node
-
 from onnx import helper
 
 EMPTY = 0.04
