@@ -38,7 +38,7 @@ static tl_status run_stages(tl_context *ctx, void *user) {
     TL_TRY(tl_resolve_module(ctx, module));
     TL_TRY(tl_count_operators(ctx, module, false));
     tl_module_prune(module);
-    if (stages->optimize != NULL && !(module->options.flags & TL_MODEL_NO_PASSES)) {
+    if (stages->optimize != NULL) {
         TL_TRY(stages->optimize(ctx, module));
         tl_module_prune(module);
     }

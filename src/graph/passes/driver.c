@@ -24,7 +24,8 @@ static const pass passes[] = {
     {"fuse_qdq", tl_fuse_qdq, true},
     {"pack_int8", tl_pack_int8, false},
     {"fold_weights", tl_fold_weights, false},
-    {"fuse_linear", tl_fuse_linear, false},
+    {"tie_weights", tl_tie_weights, false},
+    {"fuse_linear", tl_fuse_linear, true},
     {"merge_projections", tl_merge_projections, false},
     {"pack_linear", tl_pack_linear, false},
     {"winograd", tl_allow_winograd, false},
@@ -93,6 +94,10 @@ static size_t fold_budget_of(const tl_module *module) {
 
 tl_status tl_run_passes(tl_context *ctx, tl_module *module) {
     schedule plan = {.sweep = {module, .fold_budget = fold_budget_of(module)}};
+    /* mend_atan2 is no optimisation, and a model must give the same values without those. */
+    for (size_t i = 0; i < PASS_COUNT && (module->options.flags & TL_MODEL_NO_PASSES); i++) {
+        plan.is_skipped[i] = passes[i].run != tl_mend_atan2;
+    }
     TL_TRY(read_skipped(ctx, module->options.skip_passes, plan.is_skipped));
     for (; plan.first < PASS_COUNT; plan.first = plan.end) {
         plan.end = plan.first + 1;

@@ -168,6 +168,10 @@ tl_status tl_fuse_attention(tl_context *ctx, tl_graph_node *node, tl_sweep *swee
     if (found.split != NULL && tl_node_int(found.split, "allowzero", 0) != allowzero) {
         return TL_OK;
     }
+    float absorbing = 0;
+    for (size_t i = 0; i < found.mask_count; i++) {
+        absorbing = tl_node_is(found.masks[i], "Where") ? (float)(ABSORBING / 2) : absorbing;
+    }
     tl_graph_value *scale, *mask;
     TL_TRY(build_scale(ctx, node, &found, &scale));
     TL_TRY(build_mask(ctx, node, &found, &mask));
@@ -177,5 +181,5 @@ tl_status tl_fuse_attention(tl_context *ctx, tl_graph_node *node, tl_sweep *swee
                         TL_OPERANDS(found.query, found.key, tl_node_input(node, 1), scale, mask,
                                     tl_operand_of(found.split, 1), tl_operand_of(found.join, 1)),
                         TL_WITH(TL_INT_ATTR("nan_to_zero", guarded != NULL),
-                                TL_INT_ATTR("allowzero", allowzero))});
+                                TL_INT_ATTR("allowzero", allowzero), TL_FLOAT_ATTR("absorbing", absorbing))});
 }

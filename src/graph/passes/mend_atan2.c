@@ -1,8 +1,19 @@
 /* ONNX has no atan2, so PyTorch exports `atan(y / x)` and corrects its quadrant. That gives NaN at
- * the origin, where atan2 gives 0. The phase of a spectrum's empty bin is such a point if the
- * transform is exact, and the NaN would then spread through the whole result. This pass makes the
- * divisor 1 there, and changes no other value. */
+ * the origin, where atan2 gives 0. Whether an empty bin of a spectrum is the origin or noise depends
+ * on how the transform rounds, so models that take its phase work elsewhere by luck. This pass gives
+ * such a bin the phase 0, as if its real part had rounded up. Any other atan2 stays as written. */
 #include "graph/passes/match.h"
+
+enum { MAX_MOVES = 8 };
+
+/* The Fourier transform whose elements `value` has, or NULL. */
+static const tl_graph_node *transform_of(const tl_graph_value *value) {
+    const char *moves = "Gather Slice Split Squeeze Unsqueeze Transpose Reshape Identity";
+    for (int i = 0; i < MAX_MOVES && value != NULL && tl_node_is_any(value->producer, moves); i++) {
+        value = tl_node_input(value->producer, 0);
+    }
+    return tl_made_by(value, "STFT DFT");
+}
 
 /* Whether `value` compares `x` with zero so. */
 static bool compares(const tl_graph_value *value, const char *type, const tl_graph_value *x) {
@@ -24,7 +35,8 @@ tl_status tl_mend_atan2(tl_context *ctx, tl_graph_node *node, tl_sweep *sweep) {
     tl_graph_node *ratio = tl_made_once_by(tl_operand_of(tl_made_by(angle, "Atan"), 0), "Div");
     const tl_graph_node *turned = tl_made_by(tl_node_input(node, 1), "Where");
     tl_graph_value *y = tl_operand_of(ratio, 0), *x = tl_operand_of(ratio, 1);
-    if (angle == NULL || ratio == NULL || angle->use_count != 3 ||
+    if (angle == NULL || ratio == NULL || angle->use_count != 3 || transform_of(x) == NULL ||
+        transform_of(x) != transform_of(y) ||
         !compares(tl_node_input(node, 0), "Less", x) ||
         !compares(tl_operand_of(turned, 0), "Greater GreaterOrEqual", y) ||
         !is_half_turn(tl_node_input(turned, 1), "Add", angle) ||

@@ -27,6 +27,7 @@ tl_pass_fn tl_fuse_dynamic_quantization;
 tl_pass_fn tl_fuse_qdq;
 tl_pass_fn tl_pack_int8;
 tl_pass_fn tl_fold_weights;
+tl_pass_fn tl_tie_weights;
 tl_pass_fn tl_fuse_linear;
 tl_pass_fn tl_merge_projections;
 tl_pass_fn tl_pack_linear;

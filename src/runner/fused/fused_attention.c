@@ -1,5 +1,6 @@
 /* The operator tenlane.Attention: `softmax(query * key * scale + mask) * value`, with the products
  * of MatMul, so `key` is `[..., E, S]`. The scores may be reshaped to take the mask, and back.
+ * If `absorbing` is not 0, a mask at or below it replaces the score, which may then be anything.
  * Shapes and masks that tl_attention would treat otherwise are computed step by step. */
 #include "runner/fused/epilogue.h"
 #include "runner/layers/compose.h"
@@ -27,13 +28,23 @@ static tl_status reshape(tl_context *ctx, tl_step *step, size_t index, tl_tensor
     return TL_OK;
 }
 
+static tl_status apply_mask(tl_context *ctx, tl_step *step, tl_tensor *scores) {
+    const tl_tensor *mask = tl_in(step, MASK);
+    const float absorbing = tl_attr_float(step, "absorbing", 0);
+    tl_tensor is_filled;
+    TL_LET(step, *scores, tl_binary, TL_BINARY_ADD, scores, mask);
+    if (absorbing == 0) {
+        return TL_OK;
+    }
+    TL_LET(step, is_filled, tl_binary, TL_BINARY_LESS_EQUAL, mask, TL_REAL(*mask, absorbing));
+    return tl_where(ctx, &is_filled, mask, scores, &scores);
+}
+
 static tl_status step_by_step(tl_context *ctx, tl_step *step, double scale) {
     tl_tensor scores, is_nan, zero;
     TL_LET(step, scores, tl_gemm, scale, tl_in(step, QUERY), tl_in(step, KEY), 0, NULL);
     TL_TRY(reshape(ctx, step, SPLIT_SHAPE, &scores));
-    if (tl_has_in(step, MASK)) {
-        TL_LET(step, scores, tl_binary, TL_BINARY_ADD, &scores, tl_in(step, MASK));
-    }
+    TL_TRY(tl_has_in(step, MASK) ? apply_mask(ctx, step, &scores) : TL_OK);
     TL_TRY(reshape(ctx, step, JOINED_SHAPE, &scores));
     TL_TRY(tl_softmax(ctx, &scores, -1, TL_INTO(scores)));
     if (tl_attr_int(step, "nan_to_zero", 0) != 0) {
@@ -92,7 +103,7 @@ static tl_status examine_mask(tl_step *step, const tl_tensor **mask, bool *fits)
     if (least == 0) {
         TL_TRY(extreme(step, TL_REDUCE_MAX, distinct, &most));
         *mask = most == 0 ? NULL : *mask;
-    } else if (least == -INFINITY && tl_attr_int(step, "nan_to_zero", 0) == 0) {
+    } else if (!isfinite(least) && tl_attr_int(step, "nan_to_zero", 0) == 0) {
         TL_LET(step, best, tl_reduce_over, TL_REDUCE_MAX, &distinct,
                tl_only_axis(distinct.rank - 1));
         TL_TRY(extreme(step, TL_REDUCE_MIN, best, &least));
@@ -130,6 +141,14 @@ static tl_status attention(tl_context *ctx, tl_step *step) {
     }
     const tl_tensor key = tl_transposed(&in[KEY], in[KEY].rank - 2, in[KEY].rank - 1);
     TL_LET(step, y, tl_attention, &in[QUERY], &key, &in[VALUE], mask, &options);
+    /* The graph may get rid of a score that is NaN or infinite, which has spoilt a row here. */
+    double most = 0;
+    if (tl_attr_int(step, "nan_to_zero", 0) != 0 || tl_attr_float(step, "absorbing", 0) != 0) {
+        TL_TRY(extreme(step, TL_REDUCE_MAX, y, &most));
+    }
+    if (isnan(most)) {
+        return step_by_step(ctx, step, options.scale);
+    }
     if (splits) {
         TL_LET(step, y, tl_tensor_reshape, &y, TL_SHAPE(-1, y.shape[2], y.shape[3]));
     }
@@ -138,6 +157,6 @@ static tl_status attention(tl_context *ctx, tl_step *step) {
 
 const tl_operator tl_fused_attention_operators[] = {
     TL_OPERATOR("Attention", attention, 4, 7, .domain = TL_DOMAIN_TENLANE,
-                .attributes = "nan_to_zero:i allowzero:i"),
+                .attributes = "nan_to_zero:i allowzero:i absorbing:f"),
     {0},
 };

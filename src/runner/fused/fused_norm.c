@@ -46,13 +46,14 @@ static tl_status norm(tl_context *ctx, tl_step *step) {
     const tl_tensor *x = tl_in(step, X), *weight = tl_in(step, WEIGHT), *bias = tl_in(step, BIAS);
     const tl_ints list = tl_attr_ints(step, "axes");
     tl_axes axes = 0;
+    size_t count = 0;
     double epsilon = 0;
     TL_TRY(tl_in_float(ctx, step, EPSILON, &epsilon));
     for (size_t i = 0, axis; i < list.count; i++) {
         TL_TRY(tl_axis_index(ctx, list.items[i], x->rank, &axis));
+        count += !tl_has_axis(axes, axis);
         axes |= tl_only_axis(axis);
     }
-    const size_t count = (size_t)__builtin_popcount(axes);
     tl_tensor y, scale, shift;
     if (tl_code(step) == CENTRED && x->rank > 2 && axes == tl_axis_range(2, x->rank) &&
         tl_count(x) != 0 && tl_image_layout(x) == TL_LAYOUT_CHANNELS_LAST) {

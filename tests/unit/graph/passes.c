@@ -165,6 +165,33 @@ TEST(fuse_activations, recognises_each_spelling) {
     assert_becomes("HardSwish", "Div(Mul(x, Clip(Add(x, 3.0), 0.0, 6.0)), 6.0)", ROWS);
 }
 
+TEST(passes, keep_values_that_are_not_finite) {
+    const tl_tensor *x = TENSOR("f32[7, 1]{nan, inf, -inf, 0, -2, 1e30, -1e30}");
+    assert_becomes("Gelu", "Mul(Mul(x, 0.5), Add(1.0, Erf(Mul(0.70710678, x))))", x);
+    assert_becomes("Swish", "Mul(Sigmoid(x), x)", x);
+    assert_becomes("HardSwish", "Mul(x, HardSigmoid<alpha=0.16666667>(x))", x);
+    const char *layers[][2] = {{LINEAR, "MatMul(x, f32[1, 2]{1, -1})"},
+                               {CONV " Unsqueeze", "Conv(Unsqueeze(x, [2]), f32[2, 1, 1]{1, -1})"}};
+    const char *kinds[] = {"Relu(%s)",
+                           "Clip(%s, 0.0, 6.0)",
+                           "Tanh(%s)",
+                           "Sigmoid(%s)",
+                           "Gelu(%s)",
+                           "HardSwish(%s)",
+                           "LeakyRelu<alpha=0.0>(%s)",
+                           "LeakyRelu<alpha=3.0>(%s)",
+                           "LeakyRelu<alpha=-1.0>(%s)"};
+    for (size_t i = 0; i < 2 * COUNT_OF(kinds); i++) {
+        assert_becomes(layers[i % 2][0], formatted(kinds[i / 2], layers[i % 2][1]), x);
+    }
+    const tl_tensor *rows = TENSOR("f32[4, 2]{0, 0, nan, 1, inf, 1, 1, 2}");
+    assert_becomes("tenlane.RMSNorm", "Div(x, Sqrt(Add(ReduceMean(Mul(x, x), [1]), 0.1)))", rows);
+    assert_becomes("tenlane.LayerNorm",
+                   "d = Sub(x, ReduceMean(x, [1]));"
+                   "Div(d, Sqrt(Add(ReduceMean(Mul(d, d), [1]), 0.1)))",
+                   rows);
+}
+
 TEST(fuse_activations, declines_near_misses) {
     assert_becomes("Mul Mul Add Erf Div", "Mul(Mul(x, Add(Erf(Div(x, 1.414)), 1.0)), 0.5)", ROWS);
     assert_becomes("Mul Mul Add Erf Div", "Mul(Mul(x, Add(Erf(Div(x, 1.4142135)), 1.0)), 0.6)",
@@ -270,6 +297,27 @@ TEST(fuse_attention, is_right_for_any_shape_and_mask) {
     }
 }
 
+TEST(fuse_attention, gets_rid_of_the_scores_that_the_graph_does) {
+    const char *scores[] = {"nan", "inf"}, *dtypes[] = {"f32", "f64", "f16", "bf16"};
+    for (size_t i = 0; i < 2 * COUNT_OF(dtypes); i++) {
+        const char *type = dtypes[i / 2];
+        const tl_tensor *q = TENSOR(formatted("%s[2, 1]{1, 2}", type));
+        const tl_tensor *k = TENSOR(formatted("%s[1, 3]{0, %s, 0}", type, scores[i % 2]));
+        const tl_tensor *v = TENSOR(formatted("%s[3, 1]{1, 2, 4}", type));
+        static const char filled[] = "input q, k, v, mask;"
+                                     "MatMul(Softmax(Where(mask, MatMul(q, k), %s[]{%s})), v)";
+        const char *text = formatted(filled, type, i / 2 == 2 ? "-inf" : "-3e38");
+        assert_becomes(ATTENTION " Where", text, q, k, v, TENSOR("bool[3]{1, 0, 1}"));
+        assert_becomes(ATTENTION " Where", text, q, k, v, TENSOR("bool[2, 1, 3]{1, 0, 1, 0, 0, 1}"));
+        text = formatted("p = Softmax(MatMul(q, k)); MatMul(Where(IsNaN(p), %s[]{0}, p), v)", type);
+        assert_becomes(ATTENTION, text, q, k, v);
+    }
+    assert_becomes(ATTENTION, attend("Add(MatMul(q, k), mask)"), HEADS,
+                   TENSOR("f32[4, 1]{0, -inf, nan, 1}"));
+    assert_becomes(ATTENTION, attend("Mul(MatMul(q, k), -90.0)"), HEADS);
+    assert_becomes(ATTENTION, attend("Mul(MatMul(q, k), 0.0)"), HEADS);
+}
+
 TEST(fuse_attention, declines_near_misses) {
     const char *plain = "MatMul Softmax MatMul";
     assert_becomes(plain, "MatMul(Softmax<axis=2>(MatMul(q, k)), v)", HEADS);
@@ -280,13 +328,26 @@ TEST(fuse_attention, declines_near_misses) {
                    TENSOR("bool[5]{0, 1, 0, 0, 1}"));
 }
 
-TEST(mend_atan2, gives_zero_at_the_origin) {
-    static const char text[] = "a = Atan(Div(y, x)); Where(Less(x, 0.0), Where(Greater(y, 0.0),"
-                               "Add(a, %s), Sub(a, 3.1415927)), a)";
-    const tl_tensor *y = TENSOR("[0.0, 1, 1, -1, 0, nan]"), *x = TENSOR("[0.0, 0, -1, -1, nan, 0]");
-    assert_gives_close(TENSOR("f32[6]{0, 1.5707963, 2.3561945, -2.3561945, nan, nan}"), 1e-6, 0,
-                       formatted(text, "3.1415927"), y, x);
-    assert_becomes("Atan Div Where Where Less Greater Add Sub", formatted(text, "3.0"), y, x);
+static const char *phase(const char *parts, const char *pi) {
+    return formatted("%s; a = Atan(Div(y, x)); Where(Less(x, 0.0), Where(Greater(y, 0.0),"
+                     "Add(a, %s), Sub(a, 3.1415927)), a)",
+                     parts, pi);
+}
+
+TEST(mend_atan2, gives_an_empty_bin_a_phase_with_passes_on_and_off) {
+    const char *bins = "s = Transpose<perm=[2, 0, 1]>(DFT(z));"
+                       "y = Gather(s, 1); x = Gather(s, 0)";
+    const tl_tensor *z = TENSOR("f32[4, 1, 2]{0, 0, 0, 1, -1, -1, nan, 0}");
+    assert_gives_close(TENSOR("f32[4, 1]{0, 1.5707963, -2.3561945, nan}"), 1e-6, 0,
+                       phase(bins, "3.1415927"), z);
+    assert_becomes("DFT Transpose Gather Gather Equal Equal And Where "
+                   "Atan Div Where Where Less Greater Add Sub",
+                   phase(bins, "3.1415927"), z);
+    cr_expect(isnan(element(RUN(phase(bins, "3.0"), z), 0)));
+}
+
+TEST(mend_atan2, leaves_any_other_origin_as_written) {
+    assert_gives("f32[1]{nan}", phase("input y, x", "3.1415927"), TENSOR("[0.0]"), TENSOR("[0.0]"));
 }
 
 #define NORM_4 "f32[4]~4, f32[4]~5, f32[4]~6, f32[4]{1, 2, 0.5, 3}"
@@ -370,6 +431,31 @@ TEST(pack, holds_a_shared_weight_once) {
     cr_expect_lt(copies_held(convs, "f32[128, 128, 2]~2"), 1.3);
 }
 
+TEST(tie_weights, holds_a_table_and_its_transpose_once) {
+    tl_tensor *table = TENSOR("f32[300, 200]~2"), *weight = TENSOR("f32[200, 300]{0}");
+    for (int64_t i = 0; i < tl_tensor_count(table); i++) {
+        set_element(weight, i % 200 * 300 + i / 200, element(table, i));
+    }
+    const char *text = "input i i64; w = $1; y = MatMul(Gather($0, i), w); z = MatMul(Tanh(Slice("
+                       "y, [0], [200], [-1])), w); output y, z";
+    const char *rest = "Slice Tanh " LINEAR " " LINEAR;
+    const char *indices[] = {"[0, 299, -1]", "7", "i64[0]{}"};
+    for (size_t i = 0; i < COUNT_OF(indices); i++) {
+        const onnx_case *test = ONNX_CASE(text, table, weight);
+        const tl_model *model = onnx_model(test, NULL);
+        const tl_model *plain =
+            onnx_model(test, OPTIONS(tl_model_options, .flags = TL_MODEL_NO_PASSES));
+        check_nodes(model, formatted("tenlane.Embedding %s", rest), __LINE__);
+        assert_close(RUN_MODEL(model, TENSOR(indices[i]))[1],
+                     RUN_MODEL(plain, TENSOR(indices[i]))[1], 1e-3, 1e-3);
+    }
+    const uint64_t before = live_counts(runtime).bytes;
+    MODEL(text, table, weight);
+    cr_expect_lt(live_counts(runtime).bytes - before, 1.4 * 4 * 300 * 200);
+    set_element(weight, 200 * 300 - 1, 2);
+    check_nodes(MODEL(text, table, weight), formatted("Gather %s", rest), __LINE__);
+}
+
 TEST(pack_conv, takes_padding_and_the_epilogue) {
     assert_becomes(CONV,
                    "Relu(Add(x, BatchNormalization(Conv<pads=[1, 1, 1, 1]>(x, f32[4, 4, 3, 3]~2,"
@@ -442,6 +528,15 @@ TEST(winograd, convolves_long_signals_as_the_direct_method_does) {
     cr_expect(!runs_winograd(onnx_model(test, NULL), TENSOR("f32[1, 32, 20]~1")));
     cr_expect(
         !runs_winograd(onnx_model(test, OPTIONS(tl_model_options, .skip_passes = "winograd")), x));
+}
+
+TEST(winograd, takes_halves_and_no_signals_and_wide_padding) {
+    assert_becomes(CONV, "Tanh(Conv(x, f16[24, 24, 3]~2, f16[24]~3))", TENSOR("f16[1, 24, 40]~1"));
+    assert_becomes(CONV, "Conv(x, f32[24, 24, 3]~2)", TENSOR("f32[0, 24, 40]{}"));
+    assert_becomes(CONV, "Conv(Pad(x, [0, 0, 30, 0, 0, 2]), f32[24, 24, 3]~2)",
+                   TENSOR("f32[1, 24, 5]~1"));
+    assert_becomes(CONV, "Conv<dilations=[2], pads=[30, 30]>(x, f32[24, 24, 16]~2)",
+                   TENSOR("f32[1, 24, 18]~1"));
 }
 
 TEST(winograd, keeps_an_outlier_from_the_outputs_beside_it) {
