@@ -9,7 +9,9 @@ enum { MAX_FACTORS = 4, MAX_MASKS = 2 };
 #define ABSORBING (-1e30)
 
 typedef struct attention {
-    tl_graph_value *query, *key;
+    tl_graph_value *query, *key, *value;
+    tl_graph_value *key_shape, *value_shape; /* to which their heads are repeated, or NULL */
+    int64_t allowzero;                       /* of every Reshape that is taken */
     /* Each scales by one number, which is its input `factor_inputs`. */
     const tl_graph_node *factors[MAX_FACTORS];
     size_t factor_inputs[MAX_FACTORS], factor_count;
@@ -99,6 +101,61 @@ static bool is_along_last_axis(const tl_graph_node *softmax) {
     return axis == -1 || (axis >= 0 && axis == tl_node_input(softmax, 0)->rank - 1);
 }
 
+static bool merges_repeats(const tl_graph_node *reshape, int64_t allowzero) {
+    return tl_made_by(tl_operand_of(reshape, 0), "Expand") != NULL &&
+           tl_node_int(reshape, "allowzero", 0) == allowzero;
+}
+
+/* Exporters cut the mask to the length of the repeated keys. If a Shape is one of two readers of
+ * `keys`, it reads a repeated number instead, whose reshaping copies nothing. */
+static tl_status divert_shape(tl_context *ctx, tl_graph_node *keys) {
+    const tl_graph_use *use = keys->outputs[0]->uses;
+    if (keys->outputs[0]->use_count != 2) {
+        return TL_OK;
+    }
+    tl_graph_node *reader = tl_node_is(use->node, "Shape") ? use->node : use->next->node;
+    if (!tl_node_is(reader, "Shape")) {
+        return TL_OK;
+    }
+    tl_graph_value *number, *sizes, *blank;
+    TL_TRY(tl_scalar_constant(ctx, keys->graph->module, TL_U8, 0, &number));
+    const tl_node_spec measure = {"Shape", TL_OPERANDS(tl_node_input(keys, 0))};
+    TL_TRY(tl_insert_value(ctx, keys, &measure, &sizes));
+    TL_TRY(
+        tl_insert_value(ctx, keys, &(tl_node_spec){"Expand", TL_OPERANDS(number, sizes)}, &blank));
+    const tl_node_spec reshape = {"Reshape", TL_OPERANDS(blank, tl_node_input(keys, 1)),
+                                  .attributes = keys->attributes,
+                                  .attribute_count = keys->attribute_count};
+    TL_TRY(tl_insert_value(ctx, keys, &reshape, &blank));
+    tl_graph_set_input(reader, 0, blank);
+    return TL_OK;
+}
+
+/* Steps back through the `repeat_kv` of grouped-query attention, which copies keys and values. */
+static tl_status take_repeats(tl_context *ctx, attention *found) {
+    static const int64_t swap[] = {0, 1, 3, 2};
+    const tl_graph_node *transpose = tl_made_once_by(found->key, "Transpose");
+    const tl_graph_node *values = tl_made_once_by(found->value, "Reshape");
+    tl_graph_node *keys = tl_made_by(tl_operand_of(transpose, 0), "Reshape");
+    if (found->join != NULL || keys == NULL || values == NULL) {
+        return TL_OK;
+    }
+    const tl_ints order = tl_node_ints(transpose, "perm");
+    found->allowzero = tl_node_int(values, "allowzero", 0);
+    if (order.count != 4 || memcmp(order.items, swap, sizeof swap) != 0 ||
+        !merges_repeats(keys, found->allowzero) || !merges_repeats(values, found->allowzero)) {
+        return TL_OK;
+    }
+    TL_TRY(divert_shape(ctx, keys));
+    if (tl_sole_reader(keys->outputs[0]) != NULL) {
+        found->key = tl_node_input(keys, 0);
+        found->key_shape = tl_node_input(keys, 1);
+        found->value = tl_node_input(values, 0);
+        found->value_shape = tl_node_input(values, 1);
+    }
+    return TL_OK;
+}
+
 /* The product of the factors, in f64. */
 static tl_status build_scale(tl_context *ctx, tl_graph_node *node, const attention *found,
                              tl_graph_value **scale) {
@@ -160,14 +217,16 @@ tl_status tl_fuse_attention(tl_context *ctx, tl_graph_node *node, tl_sweep *swee
     if (softmax == NULL || softmax->graph != node->graph || !is_along_last_axis(softmax)) {
         return TL_OK;
     }
-    attention found = {.join = tl_made_once_by(tl_node_input(softmax, 0), "Reshape")};
+    attention found = {.value = tl_node_input(node, 1),
+                       .join = tl_made_once_by(tl_node_input(softmax, 0), "Reshape")};
     if (!take_scores(&found, tl_node_input(found.join != NULL ? found.join : softmax, 0))) {
         return TL_OK;
     }
-    const int64_t allowzero = found.join != NULL ? tl_node_int(found.join, "allowzero", 0) : 0;
-    if (found.split != NULL && tl_node_int(found.split, "allowzero", 0) != allowzero) {
+    found.allowzero = found.join != NULL ? tl_node_int(found.join, "allowzero", 0) : 0;
+    if (found.split != NULL && tl_node_int(found.split, "allowzero", 0) != found.allowzero) {
         return TL_OK;
     }
+    TL_TRY(take_repeats(ctx, &found));
     float absorbing = 0;
     for (size_t i = 0; i < found.mask_count; i++) {
         absorbing = tl_node_is(found.masks[i], "Where") ? (float)(ABSORBING / 2) : absorbing;
@@ -178,8 +237,10 @@ tl_status tl_fuse_attention(tl_context *ctx, tl_graph_node *node, tl_sweep *swee
     return tl_graph_rewrite(
         ctx, node,
         &(tl_node_spec){"Attention", "tenlane",
-                        TL_OPERANDS(found.query, found.key, tl_node_input(node, 1), scale, mask,
-                                    tl_operand_of(found.split, 1), tl_operand_of(found.join, 1)),
+                        TL_OPERANDS(found.query, found.key, found.value, scale, mask,
+                                    tl_operand_of(found.split, 1), tl_operand_of(found.join, 1),
+                                    found.key_shape, found.value_shape),
                         TL_WITH(TL_INT_ATTR("nan_to_zero", guarded != NULL),
-                                TL_INT_ATTR("allowzero", allowzero), TL_FLOAT_ATTR("absorbing", absorbing))});
+                                TL_INT_ATTR("allowzero", found.allowzero),
+                                TL_FLOAT_ATTR("absorbing", absorbing))});
 }

@@ -1,7 +1,8 @@
 /* ONNX has no atan2, so PyTorch exports `atan(y / x)` and corrects its quadrant. That gives NaN at
- * the origin, where atan2 gives 0. Whether an empty bin of a spectrum is the origin or noise depends
- * on how the transform rounds, so models that take its phase work elsewhere by luck. This pass gives
- * such a bin the phase 0, as if its real part had rounded up. Any other atan2 stays as written. */
+ * the origin, where atan2 gives 0. Whether an empty bin of a spectrum is the origin or noise
+ * depends on how the transform rounds, so models that take its phase work elsewhere by luck. This
+ * pass gives such a bin the phase 0, as if its real part had rounded up. Any other atan2 stays as
+ * written. */
 #include "graph/passes/match.h"
 
 enum { MAX_MOVES = 8 };
@@ -36,8 +37,7 @@ tl_status tl_mend_atan2(tl_context *ctx, tl_graph_node *node, tl_sweep *sweep) {
     const tl_graph_node *turned = tl_made_by(tl_node_input(node, 1), "Where");
     tl_graph_value *y = tl_operand_of(ratio, 0), *x = tl_operand_of(ratio, 1);
     if (angle == NULL || ratio == NULL || angle->use_count != 3 || transform_of(x) == NULL ||
-        transform_of(x) != transform_of(y) ||
-        !compares(tl_node_input(node, 0), "Less", x) ||
+        transform_of(x) != transform_of(y) || !compares(tl_node_input(node, 0), "Less", x) ||
         !compares(tl_operand_of(turned, 0), "Greater GreaterOrEqual", y) ||
         !is_half_turn(tl_node_input(turned, 1), "Add", angle) ||
         !is_half_turn(tl_node_input(turned, 2), "Sub", angle)) {

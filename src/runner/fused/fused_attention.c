@@ -1,5 +1,6 @@
 /* The operator tenlane.Attention: `softmax(query * key * scale + mask) * value`, with the products
  * of MatMul, so `key` is `[..., E, S]`. The scores may be reshaped to take the mask, and back.
+ * With KEY_SHAPE and VALUE_SHAPE, those operands are first reshaped, and the keys transposed.
  * If `absorbing` is not 0, a mask at or below it replaces the score, which may then be anything.
  * Shapes and masks that tl_attention would treat otherwise are computed step by step. */
 #include "runner/fused/epilogue.h"
@@ -8,7 +9,7 @@
 
 #include <math.h>
 
-enum { QUERY, KEY, VALUE, SCALE, MASK, SPLIT_SHAPE, JOINED_SHAPE };
+enum { QUERY, KEY, VALUE, SCALE, MASK, SPLIT_SHAPE, JOINED_SHAPE, KEY_SHAPE, VALUE_SHAPE };
 
 /* The operator Reshape, by the step's input `index` if it has that. */
 static tl_status reshape(tl_context *ctx, tl_step *step, size_t index, tl_tensor *x) {
@@ -28,6 +29,53 @@ static tl_status reshape(tl_context *ctx, tl_step *step, size_t index, tl_tensor
     return TL_OK;
 }
 
+/* The queries, keys and values as the two products take them. */
+static tl_status read_operands(tl_context *ctx, tl_step *step, tl_tensor in[3]) {
+    for (size_t i = 0; i < 3; i++) {
+        in[i] = *tl_in(step, i);
+    }
+    if (tl_has_in(step, KEY_SHAPE)) {
+        TL_TRY(reshape(ctx, step, KEY_SHAPE, &in[KEY]));
+        TL_TRY(tl_check_rank(ctx, "the keys", &in[KEY], 4, 4));
+        in[KEY] = tl_transposed(&in[KEY], 2, 3);
+    }
+    return reshape(ctx, step, VALUE_SHAPE, &in[VALUE]);
+}
+
+/* Whether reshaping `x` by the input `index` only repeats each of its heads for the queries' heads,
+ * from `[B, G, R, S, E]` to `[B, G * R, S, E]`. */
+static tl_status repeats_heads(tl_context *ctx, tl_step *step, const tl_tensor *x, size_t index,
+                               bool *fits) {
+    const tl_tensor *query = tl_in(step, QUERY);
+    tl_ints sizes;
+    *fits = tl_has_in(step, index) && x->rank == 5 && query->rank == 4 && tl_count(x) != 0 &&
+            x->strides[2] == 0 && x->shape[0] == query->shape[0] &&
+            x->shape[1] * x->shape[2] == query->shape[1];
+    TL_TRY(*fits ? tl_in_ints(ctx, step, index, &sizes) : TL_OK);
+    *fits = *fits && sizes.count == 4;
+    for (size_t i = 0, inferred = 0; *fits && i < 4; i++) {
+        *fits = sizes.items[i] == (i < 2 ? query->shape[i] : x->shape[i + 1]) ||
+                (sizes.items[i] == -1 && inferred++ == 0);
+    }
+    return TL_OK;
+}
+
+/* The same as read_operands, but with each head once if `*is_grouped`. */
+static tl_status read_groups(tl_context *ctx, tl_step *step, tl_tensor in[3], bool *is_grouped) {
+    const tl_tensor *key = tl_in(step, KEY), *value = tl_in(step, VALUE);
+    TL_TRY(repeats_heads(ctx, step, key, KEY_SHAPE, is_grouped));
+    TL_TRY(*is_grouped ? repeats_heads(ctx, step, value, VALUE_SHAPE, is_grouped) : TL_OK);
+    *is_grouped = *is_grouped && key->shape[1] == value->shape[1];
+    if (!*is_grouped) {
+        return read_operands(ctx, step, in);
+    }
+    const tl_tensor keys = tl_selected(key, 2, 0);
+    in[QUERY] = *tl_in(step, QUERY);
+    in[KEY] = tl_transposed(&keys, 2, 3);
+    in[VALUE] = tl_selected(value, 2, 0);
+    return TL_OK;
+}
+
 static tl_status apply_mask(tl_context *ctx, tl_step *step, tl_tensor *scores) {
     const tl_tensor *mask = tl_in(step, MASK);
     const float absorbing = tl_attr_float(step, "absorbing", 0);
@@ -41,8 +89,9 @@ static tl_status apply_mask(tl_context *ctx, tl_step *step, tl_tensor *scores) {
 }
 
 static tl_status step_by_step(tl_context *ctx, tl_step *step, double scale) {
-    tl_tensor scores, is_nan, zero;
-    TL_LET(step, scores, tl_gemm, scale, tl_in(step, QUERY), tl_in(step, KEY), 0, NULL);
+    tl_tensor in[3], scores, is_nan, zero;
+    TL_TRY(read_operands(ctx, step, in));
+    TL_LET(step, scores, tl_gemm, scale, &in[QUERY], &in[KEY], 0, NULL);
     TL_TRY(reshape(ctx, step, SPLIT_SHAPE, &scores));
     TL_TRY(tl_has_in(step, MASK) ? apply_mask(ctx, step, &scores) : TL_OK);
     TL_TRY(reshape(ctx, step, JOINED_SHAPE, &scores));
@@ -52,7 +101,7 @@ static tl_status step_by_step(tl_context *ctx, tl_step *step, double scale) {
         TL_LET(step, zero, tl_tensor_zeros, scores.dtype, NULL, 0);
         TL_TRY(tl_where(ctx, &is_nan, &zero, &scores, TL_INTO(scores)));
     }
-    return tl_matmul(ctx, &scores, tl_in(step, VALUE), tl_out(step, 0));
+    return tl_matmul(ctx, &scores, &in[VALUE], tl_out(step, 0));
 }
 
 static bool shares_batch(const tl_tensor *x, const tl_tensor *query) {
@@ -119,14 +168,17 @@ static void shape_scores(const tl_tensor operands[3], int64_t shape[TL_MAX_RANK]
 }
 
 static tl_status attention(tl_context *ctx, tl_step *step) {
-    tl_tensor in[] = {*tl_in(step, QUERY), *tl_in(step, KEY), *tl_in(step, VALUE)}, y;
+    tl_tensor in[3], y;
+    bool is_grouped;
+    TL_TRY(read_groups(ctx, step, in, &is_grouped));
     const tl_tensor *mask = tl_in(step, MASK);
     const bool splits = tl_has_in(step, SPLIT_SHAPE) || tl_has_in(step, JOINED_SHAPE);
     tl_attention_options options = {sizeof options, .flags = TL_ATTENTION_SCALED};
     int64_t shape[TL_MAX_RANK];
     TL_TRY(tl_in_float(ctx, step, SCALE, &options.scale));
     bool fits = in[QUERY].rank >= 2 && tl_count(&in[QUERY]) != 0 && isfinite(options.scale) &&
-                shares_batch(&in[KEY], &in[QUERY]) && shares_batch(&in[VALUE], &in[QUERY]);
+                (is_grouped ||
+                 (shares_batch(&in[KEY], &in[QUERY]) && shares_batch(&in[VALUE], &in[QUERY])));
     if (fits && splits) {
         shape_scores(in, shape);
         TL_TRY(split_heads(ctx, step, in, shape, &fits));
@@ -156,7 +208,7 @@ static tl_status attention(tl_context *ctx, tl_step *step) {
 }
 
 const tl_operator tl_fused_attention_operators[] = {
-    TL_OPERATOR("Attention", attention, 4, 7, .domain = TL_DOMAIN_TENLANE,
+    TL_OPERATOR("Attention", attention, 4, 9, .domain = TL_DOMAIN_TENLANE,
                 .attributes = "nan_to_zero:i allowzero:i absorbing:f"),
     {0},
 };

@@ -172,17 +172,18 @@ TEST(passes, keep_values_that_are_not_finite) {
     assert_becomes("HardSwish", "Mul(x, HardSigmoid<alpha=0.16666667>(x))", x);
     const char *layers[][2] = {{LINEAR, "MatMul(x, f32[1, 2]{1, -1})"},
                                {CONV " Unsqueeze", "Conv(Unsqueeze(x, [2]), f32[2, 1, 1]{1, -1})"}};
-    const char *kinds[] = {"Relu(%s)",
-                           "Clip(%s, 0.0, 6.0)",
-                           "Tanh(%s)",
-                           "Sigmoid(%s)",
-                           "Gelu(%s)",
-                           "HardSwish(%s)",
-                           "LeakyRelu<alpha=0.0>(%s)",
-                           "LeakyRelu<alpha=3.0>(%s)",
-                           "LeakyRelu<alpha=-1.0>(%s)"};
+    const char *kinds[] = {"Relu(y)",
+                           "Clip(y, 0.0, 6.0)",
+                           "Tanh(y)",
+                           "Sigmoid(y)",
+                           "Gelu(y)",
+                           "HardSwish(y)",
+                           "LeakyRelu<alpha=0.0>(y)",
+                           "LeakyRelu<alpha=3.0>(y)",
+                           "LeakyRelu<alpha=-1.0>(y)"};
     for (size_t i = 0; i < 2 * COUNT_OF(kinds); i++) {
-        assert_becomes(layers[i % 2][0], formatted(kinds[i / 2], layers[i % 2][1]), x);
+        assert_becomes(layers[i % 2][0], formatted("y = %s; %s", layers[i % 2][1], kinds[i / 2]),
+                       x);
     }
     const tl_tensor *rows = TENSOR("f32[4, 2]{0, 0, nan, 1, inf, 1, 1, 2}");
     assert_becomes("tenlane.RMSNorm", "Div(x, Sqrt(Add(ReduceMean(Mul(x, x), [1]), 0.1)))", rows);
@@ -308,7 +309,8 @@ TEST(fuse_attention, gets_rid_of_the_scores_that_the_graph_does) {
                                      "MatMul(Softmax(Where(mask, MatMul(q, k), %s[]{%s})), v)";
         const char *text = formatted(filled, type, i / 2 == 2 ? "-inf" : "-3e38");
         assert_becomes(ATTENTION " Where", text, q, k, v, TENSOR("bool[3]{1, 0, 1}"));
-        assert_becomes(ATTENTION " Where", text, q, k, v, TENSOR("bool[2, 1, 3]{1, 0, 1, 0, 0, 1}"));
+        assert_becomes(ATTENTION " Where", text, q, k, v,
+                       TENSOR("bool[2, 1, 3]{1, 0, 1, 0, 0, 1}"));
         text = formatted("p = Softmax(MatMul(q, k)); MatMul(Where(IsNaN(p), %s[]{0}, p), v)", type);
         assert_becomes(ATTENTION, text, q, k, v);
     }
@@ -316,6 +318,41 @@ TEST(fuse_attention, gets_rid_of_the_scores_that_the_graph_does) {
                    TENSOR("f32[4, 1]{0, -inf, nan, 1}"));
     assert_becomes(ATTENTION, attend("Mul(MatMul(q, k), -90.0)"), HEADS);
     assert_becomes(ATTENTION, attend("Mul(MatMul(q, k), 0.0)"), HEADS);
+}
+
+/* `repeat` is the axis at which two heads are expanded to six. */
+static const char *grouped(int key_repeat, int value_repeat, const char *shape) {
+    const char *sizes[] = {"[1, 3, 1, 1, 1]", "[1, 1, 3, 1, 1]"};
+    return formatted("input q, k, v, mask; keys = Reshape(Expand(Unsqueeze(k, [%d]), %s), %s);"
+                     "values = Reshape(Expand(Unsqueeze(v, [%d]), %s), %s);"
+                     "scores = MatMul(q, Mul(Transpose<perm=[0, 1, 3, 2]>(keys), 0.5));"
+                     "y = MatMul(Softmax(Add(scores, mask)), values)",
+                     key_repeat, sizes[key_repeat - 1], shape, value_repeat,
+                     sizes[value_repeat - 1], shape);
+}
+
+TEST(fuse_attention, reads_grouped_heads_in_place) {
+    const char *nodes = ATTENTION " Unsqueeze Expand Unsqueeze Expand";
+    const tl_tensor *q = TENSOR("f32[2, 6, 3, 8]~1"), *k = TENSOR("f32[2, 2, 5, 8]~2");
+    const tl_tensor *v = TENSOR("f32[2, 2, 5, 8]~3"), *mask = TENSOR("f32[6, 1, 5]~4");
+    const char *shapes[] = {"[2, 6, 5, 8]", "[0, 6, -1, 8]", "[2, 6, -1, 8]"};
+    for (int i = 0; i < 12; i++) {
+        assert_becomes(nodes, grouped(1 + i % 2, 1 + i / 2 % 2, shapes[i / 4]), q, k, v, mask);
+    }
+    const char *text = grouped(2, 2, "[2, 6, -1, 8]");
+    assert_becomes(nodes, text, q, k, v, TENSOR("f32[3, 1]{0, -inf, 0}"));
+    assert_becomes(nodes, text, TENSOR("f32[2, 1, 3, 8]~1"), k, v, mask);
+    assert_becomes(nodes, grouped(2, 2, "[2, 6, 10, 4]"), TENSOR("f32[2, 6, 3, 4]~1"), k, v,
+                   TENSOR("0.0"));
+    assert_run_fails(TL_ERR_SHAPE, "", grouped(2, 2, "[12, 5, 8]"), q, k, v, mask);
+
+    const tl_tensor *cache = TENSOR("f32[2, 2, 20000, 8]~2"), *none = TENSOR("0.0");
+    text = formatted("%s; size = Shape<start=1>(keys); output y, size", text);
+    assert_becomes(formatted("%s Shape Expand Reshape Shape", nodes), text, q, k, v, mask);
+    const tl_model *model = MODEL(text, q, cache, cache, none);
+    const uint64_t before = live_counts(runtime).peak_bytes;
+    RUN_MODEL(model, q, cache, cache, none);
+    cr_expect_lt(live_counts(runtime).peak_bytes - before, (uint64_t)tl_tensor_count(cache));
 }
 
 TEST(fuse_attention, declines_near_misses) {
