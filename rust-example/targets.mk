@@ -2,7 +2,7 @@
 EXAMPLE := --release --locked --manifest-path rust-example/Cargo.toml
 SILERO := build/models/silero_vad
 
-.PHONY: demo example silero-vad test-example test-example-inputs test-resume models
+.PHONY: demo example silero-vad test-example test-example-inputs test-resume models onnx-models
 TEST_TARGETS += test-example
 
 demo:
@@ -30,7 +30,12 @@ silero-vad: $(SILERO)
 $(SILERO):
 	python3 -m pip install --quiet --no-deps --no-compile --target $(@D) silero-vad==6.3
 
-models: $(SILERO)
+onnx-models: $(SILERO)
+	@$(MAKE) -j$(JOBS) $(BUILD)/tenlane-model
+	"$$(tests/scripts/python.sh)" tests/reference/models/exports.py build/models
+	"$$(tests/scripts/python.sh)" tests/reference/models/agreement.py $(BUILD)/tenlane-model build/models
+
+models: $(SILERO) onnx-models
 	"$$(tests/scripts/python.sh)" tests/reference/models/originals.py build/models
 	tests/scripts/gguf.sh
 	"$$(tests/scripts/python.sh)" tests/reference/models/llama.py build/models "$$(tests/scripts/llama-cpp.sh)"

@@ -10,19 +10,21 @@ names, MODEL-script and MODEL-dynamo, one for each exporter. A file that exists 
 import shutil
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 import timm
 import torch
 import transformers
+from answers import Arrays, answers
 from huggingface_hub import hf_hub_download
+from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
 from safetensors.numpy import save_file
 
-Arrays = dict[str, np.ndarray]
 Axes = dict[str, dict[int, str]]
 
 
@@ -39,24 +41,18 @@ def padding_mask(batch: int, length: int) -> np.ndarray:
     return (np.arange(length) < length - 2 * np.arange(batch)[:, None]).astype(np.int64)
 
 
-def store_answers(path: Path, trials: list[Arrays]) -> None:
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # Without this, its 8-bit sums saturate on a CPU that lacks VNNI.
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    session = onnxruntime.InferenceSession(path, options)
-    names = [output.name for output in session.get_outputs()]
-    for index, inputs in enumerate(trials):
-        outputs = dict(zip(names, session.run(None, inputs), strict=True))
+def store_answers(path: Path, trials: list[Arrays], twin: Path | None = None) -> None:
+    """If there is a `twin`, that is the file that ONNX Runtime runs."""
+    results = answers(twin or path, trials)
+    for index, (inputs, outputs) in enumerate(zip(trials, results, strict=True)):
         save_file(inputs, path.with_suffix(f".{index}.inputs.safetensors"))
         save_file(outputs, path.with_suffix(f".{index}.expected.safetensors"))
 
 
-def publish(source: str | Path, path: Path, trials: list[Arrays]) -> None:
+def publish(source: str | Path, path: Path, trials: list[Arrays], twin: Path | None = None) -> None:
     if not path.exists():
         shutil.copyfile(source, path)
-    store_answers(path, trials)
+    store_answers(path, trials, twin)
 
 
 class Call(torch.nn.Module):
@@ -116,10 +112,32 @@ def piper(folder: Path) -> None:
     publish(hf_hub_download("rhasspy/piper-voices", voice), folder / "piper.onnx", trials)
 
 
+def replace_phase(graph: onnx.GraphProto) -> None:
+    """Puts the real part of each bin in place of its phase."""
+    angle = next(node for node in graph.node if node.op_type == "Atan")
+    ratio = next(node for node in graph.node if node.output == angle.input)
+    phase = next(node for node in graph.node if node.input[2:] == angle.output[:])
+    phase.CopyFrom(onnx.helper.make_node("Identity", ratio.input[1:], phase.output))
+
+
+def make_edges_real(graph: onnx.GraphProto) -> None:
+    """Zeroes the imaginary parts of the first and last of the STFT's 11 bins."""
+    place, stft = next((i, node) for i, node in enumerate(graph.node) if node.op_type == "STFT")
+    kept = np.ones((11, 2), np.float32)
+    kept[[0, -1], 1] = 0
+    graph.initializer.append(onnx.numpy_helper.from_array(kept, "kept parts"))
+    graph.node.insert(place + 1, onnx.helper.make_node("Mul", ["bins", "kept parts"], stft.output))
+    stft.output[0] = "bins"
+
+
 def kokoro(folder: Path) -> None:
     """The model takes the phase of spectral bins that hold only rounding noise, so ONNX Runtime's
-    own waveform changes by half with its optimisation level. `kokoro-no-phase` has the bins' real
-    parts in its place, and can be compared sample by sample."""
+    own waveform changes by half with its optimisation level. `kokoro-no-phase` can be compared
+    sample by sample.
+
+    A real signal's first and last bins are real, but ONNX Runtime leaves noise in their imaginary
+    parts, whose sign then picks a phase of π or -π. So the published file's answers are those of
+    `kokoro-real-edges`, which is the same function in exact arithmetic."""
     trials = [
         {
             "input_ids": np.pad(tokens(150, 1, length), [(0, 0), (1, 1)]),
@@ -129,17 +147,13 @@ def kokoro(folder: Path) -> None:
         for length, speed in [(6, 1.0), (15, 1.3)]
     ]
     source = hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
-    publish(source, folder / "kokoro.onnx", trials)
-    path = folder / "kokoro-no-phase.onnx"
-    if not path.exists():
-        model = onnx.load(source)
-        nodes = model.graph.node
-        angle = next(node for node in nodes if node.op_type == "Atan")
-        ratio = next(node for node in nodes if node.output == angle.input)
-        phase = next(node for node in nodes if node.input[2:] == angle.output[:])
-        phase.CopyFrom(onnx.helper.make_node("Identity", ratio.input[1:], phase.output))
-        onnx.save(model, path)
-    store_answers(path, trials)
+    for name, edit in {"no-phase": replace_phase, "real-edges": make_edges_real}.items():
+        if not (path := folder / f"kokoro-{name}.onnx").exists():
+            model = onnx.load(source)
+            edit(model.graph)
+            onnx.save(model, path)
+    store_answers(folder / "kokoro-no-phase.onnx", trials)
+    publish(source, folder / "kokoro.onnx", trials, folder / "kokoro-real-edges.onnx")
 
 
 def silero(folder: Path) -> None:
@@ -154,19 +168,40 @@ def silero(folder: Path) -> None:
     publish(folder / "silero_vad/data/silero_vad.onnx", folder / "silero.onnx", trials)
 
 
+def images(*batches: int) -> list[Arrays]:
+    return [{"images": normal(batch, 3, 224, 224)} for batch in batches]
+
+
 def classifier(model: Call, stem: Path) -> None:
-    trials = [{"images": normal(batch, 3, 224, 224)} for batch in (1, 3)]
-    export(model, stem, trials, {"images": {0: "batch"}}, ["logits"])
+    export(model, stem, images(1, 3), {"images": {0: "batch"}}, ["logits"])
+
+
+def quantize(stem: Path) -> None:
+    """Makes a classifier's three static int8 forms: the quantiser's default, unsigned activations
+    with a scale for each channel of weights, and QLinear operators."""
+    forms: dict[str, dict[str, Any]] = {
+        "int8": {},
+        "u8": {"activation_type": QuantType.QUInt8, "per_channel": True},
+        "qop": {"activation_type": QuantType.QUInt8, "quant_format": QuantFormat.QOperator},
+    }
+    for form, options in forms.items():
+        path = stem.with_name(f"{stem.name}-{form}.onnx")
+        if not path.exists():
+            reader = SimpleNamespace(get_next=partial(next, iter(images(2, 4)), None))
+            quantize_static(f"{stem}-script.onnx", path, reader, **options)
+        store_answers(path, images(1, 3))
 
 
 def resnet18(folder: Path) -> None:
     model = timm.create_model("hf_hub:timm/resnet18.a1_in1k", pretrained=True)
     classifier(Call(model, lambda model, images: model(images)), folder / "resnet18")
+    quantize(folder / "resnet18")
 
 
 def mobilenetv2(folder: Path) -> None:
     model = timm.create_model("hf_hub:timm/mobilenetv2_100.ra_in1k", pretrained=True)
     classifier(Call(model, lambda model, images: model(images)), folder / "mobilenetv2")
+    quantize(folder / "mobilenetv2")
 
 
 def vit(folder: Path) -> None:
