@@ -9,6 +9,10 @@ TOLERANCE = 5e-5
 # The same for ResNet's losses. Adam's first step follows the sign of each gradient, which rounding
 # decides for the smallest: PyTorch's two layouts differ by 3e-5.
 TOLERANCES = {"train-resnet": 5e-4}
+# These models amplify rounding.
+TOLERANCES |= {"onnx-piper": 1e-3, "onnx-whisper": 1e-3}
+# On one int8 file, errors differ by which roundings flip. Tenlane's may be so many times a peer's.
+SAME_FILE_SLACK = 1.25
 # In narrow weights: the error at which a result is plainly wrong. That of a GGUF file is against
 # the file's own values, so it comes from the activations and the KV cache alone. ONNX
 # Runtime's int8 MiniLM, with a scale for each matrix, has 0.36. An unrelated result has 1.4.
@@ -31,7 +35,8 @@ def check(server: Server, result: np.ndarray, reference: np.ndarray) -> None:
         raise SystemExit(f"{server} gives {result.size} elements, and not {reference.size}")
     if case.precision != "f32":
         server.error = relative_error(case, result, reference)
-        if not server.error <= WRONG[case.precision]:
+        may_be_wrong = case.is_onnx and server.entry.beside.endswith("saturating")
+        if not (server.error <= WRONG[case.precision] or may_be_wrong):
             raise SystemExit(f"{server} differs from f32 by {server.error:.2g}")
     elif case.kind == "random":
         sample = result[:: 1 + result.size // 10**6]
@@ -49,4 +54,5 @@ def as_accurate(own: list[Server], peer: Server) -> list[Server]:
     their weights, in f32 or in one GGUF file, that is all of them."""
     if peer.entry.case.precision not in ("int8", "bf16"):
         return own
-    return [server for server in own if server.error <= peer.error]
+    slack = SAME_FILE_SLACK if peer.entry.case.is_onnx else 1
+    return [server for server in own if server.error <= slack * peer.error]

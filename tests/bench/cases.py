@@ -43,6 +43,7 @@ class Case:
     gather           the shape, the count of indices along the axis, their axes that are broadcast,
                      the axis
     index-copy       the rows of a table, their length, the rows written; index-add is the same
+    onnx-KIND        the first input's shape, which is fixed; exported.py lists the files
 
     A list of axes is one number, whose digits count from 1.
     `precision` is that of the weights.
@@ -54,6 +55,11 @@ class Case:
 
     def __str__(self) -> str:
         return f"{self.kind}-{'x'.join(map(str, self.sizes))}-{self.precision}".removesuffix("-f32")
+
+    @property
+    def is_onnx(self) -> bool:
+        """Whether Tenlane runs the same ONNX file as its peers."""
+        return self.kind.startswith("onnx-")
 
     @property
     def settings(self) -> tuple[int, ...]:
@@ -101,7 +107,7 @@ class Case:
     def limit(self) -> tuple[str, int]:
         """The ARITHMETIC operations or else the bytes (`read`, `fill`, `copy`) of one unit."""
         weight_bytes, arithmetic = PRECISIONS[self.precision]
-        match self.kind, self.sizes:
+        match self.kind.removeprefix("onnx-"), self.sizes:
             case (("matmul" | "linear"), sizes):
                 return "fma", 2 * prod(sizes)
             case "conv", (batch, channels, height, width, outputs, kernel, stride, padding, groups):
@@ -110,9 +116,21 @@ class Case:
                 )
                 return "fma", 2 * batch * pixels * outputs * channels // groups * kernel**2
             case "resnet", (batch, *_):
-                return "fma", 2 * batch * 1_814_073_344
+                return arithmetic, 2 * batch * 1_814_073_344
             case "mobilenet", (batch, *_):
-                return "fma", 2 * batch * 300_774_272
+                return arithmetic, 2 * batch * 300_774_272
+            case "vit", (batch, *_):
+                return "fma", 2 * batch * 768 * (12 * 197 * (12 * 768 + 2 * 197) + 196 * 768 + 1000)
+            case "whisper", (batch, *_):
+                stem = 3 * (2 * 80 + 384)
+                return "fma", 2 * batch * 1500 * 384 * (stem + 4 * (12 * 384 + 2 * 1500))
+            case (
+                "piper",
+                _,
+            ):  # As the profiler counts them: the speech's length is the model's choice.
+                return "fma", 17_800_000_000
+            case "silero", _:
+                return "read", 4 * 309_633
             case "minilm", (batch, length):
                 return arithmetic, 2 * batch * length * 6 * 384 * (12 * 384 + 2 * length)
             case "lstm", (steps, batch, width):
@@ -228,6 +246,16 @@ ROWS: dict[str, tuple[Case, float | None]] = {
     "minilm-int8": (Case("minilm", (1, 128), "int8"), 1.15),
     "lstm-b32-int8": (Case("lstm", (100, 32, 256), "int8"), 1.1),
     "minilm-bf16": (Case("minilm", (1, 128), "bf16"), 1.05),
+    "onnx-resnet18": (Case("onnx-resnet", (1, 3, 224, 224)), 1.5),
+    "onnx-mobilenetv2": (Case("onnx-mobilenet", (1, 3, 224, 224)), 1.05),
+    "onnx-minilm": (Case("onnx-minilm", (1, 128)), 1.05),
+    "onnx-vit": (Case("onnx-vit", (1, 3, 224, 224)), 1.05),
+    "onnx-whisper": (Case("onnx-whisper", (1, 80, 3000)), 1.1),
+    "onnx-piper": (Case("onnx-piper", (1, 101)), 1.2),
+    "onnx-silero": (Case("onnx-silero", (1, 576)), 1.2),
+    "onnx-minilm-int8": (Case("onnx-minilm", (1, 128), "int8"), 1.1),
+    "onnx-mobilenetv2-int8": (Case("onnx-mobilenet", (1, 3, 224, 224), "int8"), 1.05),
+    "onnx-resnet18-int8": (Case("onnx-resnet", (1, 3, 224, 224), "int8"), 1.0),
     "smollm2-after-4096-q8_0": (Case("smollm2", (1, 4096, 1), "q8_0"), None),
     "smollm2-8-sequences-q8_0": (Case("smollm2", (8, 128, 1), "q8_0"), None),
 }

@@ -57,6 +57,10 @@ BESIDE = {
     "all-reduce": {"mpich": "plain"},
 }
 
+# The ONNX files that also have a model in rust-example, and the name under which that is reported.
+PORTED = ("onnx-resnet", "onnx-mobilenet", "onnx-minilm", "onnx-silero")
+PORT = "tenlane port"
+
 KINDS = [*PEERS, "smollm2"]
 
 
@@ -104,9 +108,27 @@ def int8(case: Case) -> tuple[Variants, Variants]:
     return peers, beside if cpu.INT8_SATURATES else {}
 
 
+def same_file(case: Case) -> tuple[Variants, Variants]:
+    """Each peer also tries the model with its shapes fixed, which Tenlane has no option for."""
+    shapes = ["model", "model+static"]
+    peers = dict.fromkeys(("onnxruntime", "openvino"), combined(shapes))
+    beside = {"rten": "model model+prepacked"}
+    if case.precision == "f32" and case.kind in PORTED:
+        beside[PORT] = "port"
+    if case.precision == "int8" and cpu.INT8_SATURATES:
+        # OpenVINO has no exact mode for a file whose weights have all 8 bits.
+        beside |= {f"{name} saturating": variants for name, variants in peers.items()}
+        peers = {"onnxruntime": combined(shapes, ["+exact"])}
+    elif case.precision == "int8" and cpu.HAS_BF16:
+        peers["openvino"] = combined(shapes, ["", "+bf16"])
+    return peers | {"tenlane": "model"}, beside
+
+
 def contestants(case: Case) -> tuple[Variants, Variants]:
     """Those that compete, with Tenlane last, and those that are only reported beside them. The name
     of one of those is its program and then what sets it apart."""
+    if case.is_onnx:
+        return same_file(case)
     match case.kind, case.precision:
         case "smollm2", ("f16" | "q8_0" | "q4_0"):
             return {"llama.cpp": llama_cpp(case), "tenlane": "f16 f32"}, {}

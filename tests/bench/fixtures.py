@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from pydoc_data.topics import topics
 
+import exported
 import graphs
 import networks
 import numpy as np
@@ -31,7 +32,7 @@ CHECKPOINTS = {
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
 }
 ROOT = Path(__file__).resolve().parents[2]
-MAKERS = ("fixtures", "graphs", "networks", "quantized", "training")
+MAKERS = ("exported", "fixtures", "graphs", "networks", "quantized", "training")
 
 
 def tokens(case: Case, seed: int, rows: int, length: int) -> np.ndarray:
@@ -163,6 +164,9 @@ def write_narrow(case: Case, folder: Path, inputs: Arrays) -> None:
 def write(case: Case, folder: Path, for_peers: bool) -> None:
     os.dup2(2, 1)  # The tools' progress stays out of the tables.
     torch.set_grad_enabled(False)
+    if case.is_onnx:
+        exported.write(case, folder)
+        return
     inputs, weights = inputs_and_weights(case)
     path = folder / "weights.safetensors"
     if case.kind in CHECKPOINTS and case.kind != "smollm2":

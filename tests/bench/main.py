@@ -4,6 +4,7 @@ Each NAME is one of:
   a row           {rows}
   a measurement   {measurements}
   table           every row
+  onnx            the rows that run ONNX files
   KIND-SIZES      a case as the tables name it, such as matmul-100x200x300 or
                   smollm2-1x512x1-q4_0: see cases.py
   report          no timing: prints the stored results again
@@ -85,6 +86,8 @@ def main() -> None:
     pace = Pace(max(2, options.rounds), 0.025)
     counts = [options.threads] if options.threads else [1, 2]
     names = options.names or ["table", *MEASUREMENTS]
+    if "onnx" in names:
+        names = [*(n for n in names if n != "onnx"), *(n for n in ROWS if ROWS[n][0].is_onnx)]
     cases = [parse_case(n) for n in names if n not in (*ROWS, *MEASUREMENTS, "table", "report")]
     rows = [name for name in ROWS if name in names or "table" in names]
     for name in [name for name in rows if ROWS[name][0].precision == "bf16" and not cpu.HAS_BF16]:

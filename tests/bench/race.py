@@ -15,12 +15,14 @@ import cpu
 import fixtures
 import numpy as np
 from cases import ARITHMETIC, TRAINING, Case
-from contestants import contestants
+from contestants import PORT, contestants
 from server import Entry, Server
 from training import PEAKS
 
 # The most variants of one peer that go on from the trials to the rounds.
 FINALISTS = 3
+# The new processes in which each contestant's loading is timed.
+LOADS = 3
 
 Record = dict[str, Any]
 
@@ -176,6 +178,18 @@ class Bench:
             peaks[entry.program] = min(peak, peaks.get(entry.program, peak))
         return peaks
 
+    def footprint(self, entry: Entry) -> Record:
+        """The best time to load an ONNX file in a new process, and the least peak of resident
+        memory over that and the first calls. `malloc` has its default settings."""
+        seconds, peaks = [], []
+        for _ in range(LOADS):
+            with self.started([replace(entry, variant=f"{entry.variant}+footprint")]) as (server,):
+                server.result()
+                server.time(0, 1)
+                seconds.append(server.load_seconds)
+                peaks.append(server.peak_resident_bytes())
+        return {"load_seconds": min(seconds), "peak_bytes": min(peaks)}
+
     def race(self, case: Case, threads: int, pace: Pace, with_limit: bool = True) -> Record:
         """Tenlane against each peer's fastest variant, and against the machine."""
         entries = self.entries(case, threads)
@@ -188,7 +202,7 @@ class Bench:
             repeats = max(1, 10**8 // amount) if resource in ARITHMETIC else 1
             entries.append(self.limit(resource, amount * repeats, cores))
         with self.checked(entries, pace) as servers:
-            own = [server for server in servers if server.entry.program == "tenlane"]
+            own = [server for server in servers if server.entry.name == "tenlane"]
             limits = [server for server in servers if server.entry.program == "limits"]
             beside = shortlist([server for server in servers if server.entry.beside], 1)
             peers = [s for s in servers if s not in own + limits and not s.entry.beside]
@@ -228,6 +242,11 @@ class Bench:
                 record["failure"] = f"{tenlane} is less accurate than {fastest}"
         if case.kind in TRAINING and "pytorch" in chosen:
             record["peak_bytes"] = {kind: self.peak_bytes(entries, kind) for kind in PEAKS}
+        if case.is_onnx:
+            loaders = {name: server for name, server in everyone.items() if name != PORT}
+            record["footprints"] = {name: self.footprint(s.entry) for name, s in loaders.items()}
+        if PORT in reported:
+            record["over_port"], _ = ratio(tenlane, reported[PORT])
         if with_limit:
             share, _ = ratio(limits[0], tenlane, case.units / repeats)
             rate = amount * repeats / median(limits[0].times)

@@ -10,6 +10,9 @@ from race import Record
 
 Columns = dict[str, Callable[[Record], str]]
 
+# The most that an ONNX file may take, as a multiple of the time of its hand-written port.
+PORT_AIM = 1.05
+
 NAMES = {
     "tenlane": "Tenlane",
     "onnxruntime": "ONNX Runtime",
@@ -77,6 +80,20 @@ def peaks(kind: str, record: Record) -> str:
     return f"{ours / 1e6:.3g} MB, {theirs / 1e6:.3g} MB, {YES_NO[ours <= theirs]}"
 
 
+def footprints(record: Record) -> str:
+    return ", ".join(
+        f"{title_of(name)} {duration(each['load_seconds'])} and {each['peak_bytes'] / 1e6:.0f} MB"
+        for name, each in sorted(
+            record["footprints"].items(), key=lambda pair: pair[0] != "tenlane"
+        )
+    )
+
+
+def over_port(record: Record) -> str:
+    ratio = record.get("over_port")
+    return "" if ratio is None else f"{ratio:.2f}, {YES_NO[ratio <= PORT_AIM]}"
+
+
 def share(record: Record) -> str:
     limit = record["limit"]
     return f"{limit['share']:.0%} of {rate(limit['resource'], limit['per_second'])}"
@@ -107,6 +124,11 @@ MEMORY: Columns = CASE | {
     "in use: Tenlane, PyTorch, met": partial(peaks, "in-use"),
     "held: Tenlane, PyTorch, met": partial(peaks, "held"),
 }
+LOADING: Columns = CASE | {
+    "threads": field("threads"),
+    "load time and peak memory": footprints,
+    f"time over the port's, met (aim: {PORT_AIM})": over_port,
+}
 
 
 def table(title: str, columns: Columns, records: Iterable[Record]) -> list[Record]:
@@ -130,6 +152,8 @@ def races(columns: Columns, records: Iterable[Record]) -> list[Record]:
         table("Variants, and their errors against f32", ERRORS, narrow)
     if trained := [record for record in kept if "peak_bytes" in record]:
         table("Peak memory of a step (aim: at most PyTorch's)", MEMORY, trained)
+    if loaded := [record for record in kept if "footprints" in record]:
+        table("ONNX files: loading, memory and the hand-written ports", LOADING, loaded)
     if shapes := [shape for record in kept for shape in record.get("shapes", [])]:
         table(
             "Each shape of the rows that have several", RACE | {"other peers": other_peers}, shapes

@@ -7,6 +7,18 @@
 #include <tenlane.h>
 #include <time.h>
 
+static double start_time, load_seconds;
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec + time.tv_nsec * 1e-9;
+}
+
+void note_loaded(void) {
+    load_seconds = now() - start_time;
+}
+
 void fail(const char *what, const char *why) {
     fprintf(stderr, "%s: %s\n", what, why);
     _Exit(1);
@@ -74,13 +86,11 @@ array read_tensor(const request *asked, const char *file, const char *name) {
 }
 
 static double seconds_for(long calls) {
-    struct timespec start, end;
-    clock_gettime(CLOCK_MONOTONIC, &start);
+    double start = now();
     for (long call = 0; call < calls; call++) {
         run();
     }
-    clock_gettime(CLOCK_MONOTONIC, &end);
-    return (end.tv_sec - start.tv_sec) + (end.tv_nsec - start.tv_nsec) * 1e-9;
+    return now() - start;
 }
 
 int main(int argc, char **argv) {
@@ -91,6 +101,7 @@ int main(int argc, char **argv) {
     for (int index = 6; index < argc; index++) {
         asked.settings[index - 6] = strtoll(argv[index], NULL, 10);
     }
+    start_time = now();
     prepare(&asked);
     run();
     array result = finish();
@@ -100,7 +111,7 @@ int main(int argc, char **argv) {
     }
 
     setvbuf(stdout, NULL, _IOLBF, 0);
-    puts("0");
+    printf("%.9f\n", load_seconds);
     char line[64], *rest;
     while (fgets(line, sizeof line, stdin)) {
         seconds_for(strtol(line, &rest, 10));

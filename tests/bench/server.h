@@ -27,6 +27,9 @@ array finish(void);
 _Noreturn void fail(const char *what, const char *why);
 bool same(const char *a, const char *b);
 
+/* Ends the time that is reported for loading the model. */
+void note_loaded(void);
+
 /* Whether the variant has this `+option`. */
 bool has_option(const request *asked, const char *option);
 

@@ -1,9 +1,10 @@
 """One contestant on one case: a process that times itself, and is stopped between its turns.
 
 Its arguments are THREADS KIND FOLDER VARIANT OUTPUT [SETTING...]. It prepares the case from FOLDER,
-runs it once, writes the result to OUTPUT as raw f32 and prints `0`. Then for each line `U T` on its
-input it makes U calls, makes T more, and prints the seconds that those took. In training, a call
-is a step, and the result is the losses of the first three.
+runs it once, writes the result to OUTPUT as raw f32 and prints the seconds that loading an ONNX
+file took, or `0`. Then for each line `U T` on its input it makes U calls, makes T more, and prints
+the seconds that those took. In training, a call is a step, and the result is the losses of the
+first three.
 """
 
 import ctypes
@@ -57,8 +58,9 @@ def become(entry: Entry, build: Path, output: Path) -> None:
         pytorch.serve(entry.threads, entry.case, entry.folder, entry.variant, output)
         return
     if entry.program != "tenlane":
-        os.environ.update(KEEP_MEMORY)
-        for library in ("OMP", "RAYON", "CANDLE"):
+        if not entry.variant.endswith("+footprint"):
+            os.environ.update(KEEP_MEMORY)
+        for library in ("OMP", "RAYON", "CANDLE", "RTEN"):
             os.environ[f"{library}_NUM_THREADS"] = str(entry.threads)
     command = entry.command(build, output)
     os.execv(command[0], command)
@@ -69,6 +71,7 @@ class Server:
         """Forks, so that PyTorch's servers need not each import it again."""
         self.entry, self.output = entry, output
         self.calls, self.estimate, self.error = 1, float("inf"), 0.0
+        self.load_seconds = 0.0
         self.times: list[float] = []
         (their_input, self.input), (answers, their_answers) = os.pipe(), os.pipe()
         self.pid = os.fork()
@@ -100,7 +103,7 @@ class Server:
         return float(line)
 
     def result(self) -> np.ndarray:
-        self.answer()
+        self.load_seconds = self.answer()
         result = np.fromfile(self.output, np.float32)
         self.output.unlink()
         return result
@@ -110,6 +113,10 @@ class Server:
         os.killpg(self.pid, signal.SIGCONT)
         os.write(self.input, b"%d %d\n" % (untimed, calls))
         return max(self.answer(), 1e-9) / calls
+
+    def peak_resident_bytes(self) -> int:
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return 1024 * int(status.partition("VmHWM:")[2].split()[0])
 
     def close(self) -> None:
         """Those that have named segments end by themselves, to remove them. Others are killed."""

@@ -14,7 +14,7 @@ bench: all
 BENCH_IN_C := onnxruntime openvino llama.cpp onednn blis limits
 BENCH_WANTED := $(if $(WITH),$(foreach peer,$(WITH),$(firstword $(subst :, ,$(peer)))),%)
 BENCH_SERVERS := $(filter-out $(WITHOUT),$(filter limits $(BENCH_WANTED),$(BENCH_IN_C) pipe \
-                 linux boost candle iceoryx2 mpich))
+                 linux boost candle iceoryx2 mpich rten))
 bench-servers: bench-tenlane $(BENCH_SERVERS:%=$(BENCH)/bin/%) $(BENCH)/bin/participants
 
 # Linking the archive that make has built spares compiling all the C again after a change.
@@ -32,10 +32,12 @@ $(BENCH)/archive-seen: $(BUILD)/libtenlane.a
 	@touch $@
 
 # candle chooses its vector code when it is compiled.
-$(BENCH)/bin/candle: $(wildcard tests/bench/candle/src/* tests/bench/protocol/src/*)
-	@echo "  CARGO candle"
-	@RUSTFLAGS='-C target-cpu=native' $(BENCH_CARGO) --release -p bench-candle --target-dir $(BENCH)/candle
-	@install -D $(BENCH)/candle/release/bench-candle $@
+$(BENCH)/bin/candle: $(wildcard tests/bench/candle/src/*)
+$(BENCH)/bin/rten: $(wildcard tests/bench/rten/src/*)
+$(BENCH)/bin/candle $(BENCH)/bin/rten: $(wildcard tests/bench/protocol/src/*)
+	@echo "  CARGO $(@F)"
+	@RUSTFLAGS='-C target-cpu=native' $(BENCH_CARGO) --release -p bench-$(@F) --target-dir $(BENCH)/$(@F)
+	@install -D $(BENCH)/$(@F)/release/bench-$(@F) $@
 
 $(BENCH)/bin/iceoryx2: $(wildcard tests/bench/iceoryx2/src/* tests/bench/protocol/src/*)
 	@echo "  CARGO iceoryx2"

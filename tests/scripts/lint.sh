@@ -108,7 +108,7 @@ lint_rust() {
     fi
     local left_out=()
     [ "$1" != tests/bench/Cargo.toml ] ||
-        left_out=(--exclude bench-candle --exclude bench-iceoryx2) # minutes to build
+        left_out=(--exclude bench-candle --exclude bench-iceoryx2 --exclude bench-rten) # minutes to build
     # Nothing is linked, so the crates' users need not compile the C library again.
     local no_c=()
     [ "$1" = ffi/Cargo.toml ] ||

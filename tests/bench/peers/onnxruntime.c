@@ -1,10 +1,13 @@
 /* ONNX Runtime through its C API, with every graph optimisation. The variant names the model's
- * file, and `+exact` keeps int8 sums from saturating on a CPU without VNNI. The first output is
+ * file, and `+exact` keeps int8 sums from saturating on a CPU without VNNI. `+static` fixes the
+ * sizes of named axes, so that it can fold what depends on them. The first output is
  * allocated once, and an output `present.N` is written over the input `past.N`, as in its makers'
  * own text generation. */
 #include "../server.h"
 
 #include <onnxruntime/core/session/onnxruntime_c_api.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define CHECK(call) check(api->call, #call)
@@ -24,6 +27,21 @@ static void check(OrtStatus *status, const char *call) {
     }
 }
 
+static void fix_dimensions(const request *asked, OrtSessionOptions *options) {
+    char path[4096], line[256], *name;
+    snprintf(path, sizeof path, "%s/dimensions.txt", asked->folder);
+    FILE *file = fopen(path, "r");
+    if (!file) {
+        fail(path, "cannot be read");
+    }
+    while (fgets(line, sizeof line, file)) {
+        line[strcspn(line, "\n")] = '\0';
+        int64_t size = strtoll(line, &name, 10);
+        CHECK(AddFreeDimensionOverrideByName(options, name + 1, size));
+    }
+    fclose(file);
+}
+
 static void open_session(const request *asked) {
     OrtEnv *environment;
     OrtSessionOptions *options;
@@ -34,6 +52,9 @@ static void open_session(const request *asked) {
     CHECK(SetIntraOpNumThreads(options, asked->threads));
     if (has_option(asked, "exact")) {
         CHECK(AddSessionConfigEntry(options, "session.x64quantprecision", "1"));
+    }
+    if (has_option(asked, "static")) {
+        fix_dimensions(asked, options);
     }
     const char *path = model_path(asked, "onnx");
     CHECK(CreateSession(environment, path, options, &session));
@@ -54,6 +75,7 @@ static void run_by_names(void) {
 void prepare(const request *asked) {
     api = OrtGetApiBase()->GetApi(ORT_API_VERSION);
     open_session(asked);
+    note_loaded();
     OrtAllocator *allocator;
     OrtMemoryInfo *memory;
     CHECK(GetAllocatorWithDefaultOptions(&allocator));

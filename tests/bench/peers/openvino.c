@@ -1,6 +1,7 @@
 /* OpenVINO through its C API, tuned for latency. The variant names the model's file, in OpenVINO's
  * format or else ONNX. It computes in f32, or with `+bf16` in bf16, which is its default where the
- * CPU has it. `+dynamic` lets it quantise the input of a layer with int8 weights. */
+ * CPU has it. `+dynamic` lets it quantise the input of a layer with int8 weights. `+static`
+ * compiles it for the shapes of the inputs alone. */
 #include "../server.h"
 
 #include <openvino/c/openvino.h>
@@ -15,6 +16,31 @@ static void check(ov_status_e status, const char *call) {
     if (status != OK) {
         fail(call, ov_get_last_err_msg());
     }
+}
+
+static ov_model_t *read_static(const request *asked, const ov_core_t *core, const char *path) {
+    ov_model_t *model;
+    size_t inputs, count = 0;
+    CHECK(ov_core_read_model(core, path, NULL, &model));
+    CHECK(ov_model_inputs_size(model, &inputs));
+    enum { MOST = 8 };
+    char *names[MOST];
+    ov_partial_shape_t shapes[MOST];
+    if (inputs > MOST) {
+        fail(path, "too many inputs");
+    }
+    for (size_t index = 0; index < inputs; index++) {
+        ov_output_const_port_t *port;
+        CHECK(ov_model_const_input_by_index(model, index, &port));
+        CHECK(ov_port_get_any_name(port, &names[count]));
+        array x = read_tensor(asked, "inputs", names[count]);
+        /* Reshaping would give a scalar an axis. */
+        if (x.rank > 0) {
+            CHECK(ov_partial_shape_create_static((int64_t)x.rank, x.shape, &shapes[count++]));
+        }
+    }
+    CHECK(ov_model_reshape(model, (const char **)names, shapes, count));
+    return model;
 }
 
 static ov_compiled_model_t *compile(const request *asked) {
@@ -36,13 +62,21 @@ static ov_compiled_model_t *compile(const request *asked) {
     }
     const char *extension = access(model_path(asked, "xml"), F_OK) == 0 ? "xml" : "onnx";
     ov_compiled_model_t *model;
-    CHECK(ov_core_compile_model_from_file(core, model_path(asked, extension), "CPU", 0, &model));
+    const char *path = model_path(asked, extension);
+    if (has_option(asked, "static")) {
+        ov_model_t *source = read_static(asked, core, path);
+        CHECK(ov_core_compile_model(core, source, "CPU", 0, &model));
+        ov_model_free(source);
+    } else {
+        CHECK(ov_core_compile_model_from_file(core, path, "CPU", 0, &model));
+    }
     return model;
 }
 
 void prepare(const request *asked) {
     ov_compiled_model_t *model = compile(asked);
     CHECK(ov_compiled_model_create_infer_request(model, &inference));
+    note_loaded();
     size_t inputs;
     CHECK(ov_compiled_model_inputs_size(model, &inputs));
     for (size_t index = 0; index < inputs; index++) {

@@ -1,6 +1,7 @@
 //! What the contestants that are written in Rust share. `server.py` describes the protocol.
 
 use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::Instant;
 use std::{env, fs, hint, io};
 
@@ -15,6 +16,8 @@ pub struct Request {
     pub folder: PathBuf,
     /// In a temporary folder.
     pub output: PathBuf,
+    start: Instant,
+    load_seconds: OnceLock<f64>,
 }
 
 impl Request {
@@ -30,7 +33,14 @@ impl Request {
             settings: settings.iter().map(|text| text.parse()).collect::<Result<_, _>>()?,
             folder: folder.into(),
             output: output.into(),
+            start: Instant::now(),
+            load_seconds: OnceLock::new(),
         })
+    }
+
+    /// Ends the time that is reported for loading the model.
+    pub fn note_loaded(&self) {
+        self.load_seconds.get_or_init(|| self.start.elapsed().as_secs_f64());
     }
 
     /// The path of the case's `inputs` or `weights`.
@@ -63,7 +73,7 @@ impl Request {
         let bytes: Vec<_> = elements(run()?)?.into_iter().map(f32::to_ne_bytes).collect();
         fs::write(&self.output, bytes.as_flattened())?;
         drop(bytes);
-        println!("0");
+        println!("{:.9}", self.load_seconds.get().unwrap_or(&0.0));
 
         let mut seconds_for = |calls: &str| -> Result<f64> {
             let (calls, start) = (calls.parse::<u64>()?, Instant::now());

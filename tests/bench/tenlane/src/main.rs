@@ -4,6 +4,7 @@
 mod decoders;
 mod graph;
 mod many;
+mod onnx;
 mod processes;
 mod training;
 mod work;
@@ -28,6 +29,9 @@ fn main() -> Result<()> {
     let ctx = &Runtime::isolated()?.context().threads(request.threads).seed(1).build()?;
     if request.kind.starts_with("train-") {
         return training::serve(ctx, &request);
+    }
+    if request.variant.starts_with("model") {
+        return onnx::serve(ctx, &request);
     }
     let inputs = ctx.load_bundle(request.file("inputs"))?;
     let weights = ctx.load_bundle(request.file("weights"))?;

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use bench_protocol::Request;
 use rust_example::models::{
-    Format, Weights, minilm::MiniLm, mobilenet::MobileNetV2, resnet::ResNet,
+    Format, Weights, minilm::MiniLm, mobilenet::MobileNetV2, resnet::ResNet, silero::Silero,
 };
 use tenlane::{
     Activation, AttentionOptions, Bundle, Context, Conv, ConvOptions, Linear, LinearOptions, Lstm,
@@ -38,7 +38,8 @@ pub fn prepare(
         Ok(Linear::with_options(ctx, &weight, Some(&bias), &options.activation(activation))?)
     };
     let axes = |setting| Vec::from_iter(request.axes(setting).into_iter().map(|axis| axis as i32));
-    Ok(match request.kind.as_str() {
+    // An ONNX file's port is the case of the same name.
+    Ok(match request.kind.trim_start_matches("onnx-") {
         "resnet" => {
             let (model, x) =
                 (ResNet::new(&mut Weights::new(ctx, weights)?)?, ctx.channels_last(&x)?);
@@ -53,6 +54,10 @@ pub fn prepare(
             let model =
                 MiniLm::new(&mut Weights::new(ctx, weights)?.format(format_of(request)), 12)?;
             Box::new(move |ctx| model.forward(ctx, &x, None))
+        }
+        "silero" => {
+            let (model, x) = (Silero::new(&mut Weights::new(ctx, weights)?)?, ctx.to_vec(&x)?);
+            Box::new(move |ctx| ctx.tensor(&[1], &model.probabilities(ctx, &x)?))
         }
         "lstm" => {
             let is_int8 = format_of(request) == Format::Int8;
