@@ -49,6 +49,13 @@ impl Source {
         Ok(file.filter(is_gguf))
     }
 
+    /// The model's path, if it is an ONNX file.
+    pub fn onnx(&self) -> Option<&Path> {
+        let Self::Local(path) = self else { return None };
+        let is_named = path.extension().is_some_and(|end| end.eq_ignore_ascii_case("onnx"));
+        (is_named && !path.is_dir()).then_some(path)
+    }
+
     /// What to give to `load_bundle`.
     pub fn weights(&self) -> Result<PathBuf> {
         if let Self::Local(path) = self {
@@ -86,8 +93,15 @@ impl Source {
             Self::Local(path) => path.with_file_name(name),
             Self::Hub(repository) => return repository.find(name),
         };
-        // A dangling link is a file that cannot be read, and no reason to take the defaults.
-        Ok((path.try_exists()? || path.is_symlink()).then_some(path))
+        if let Some(path) = existing(path)? {
+            return Ok(Some(path));
+        }
+        // Hugging Face keeps ONNX files in the folder `onnx`, below the model's other files.
+        let file = self.onnx().map(std::path::absolute).transpose()?;
+        match file.as_deref().and_then(Path::parent) {
+            Some(folder) if folder.ends_with("onnx") => existing(folder.with_file_name(name)),
+            _ => Ok(None),
+        }
     }
 
     fn lacks(&self, name: &str) -> String {
@@ -96,6 +110,11 @@ impl Source {
             Self::Hub(repository) => repository.lacks(name),
         }
     }
+}
+
+/// A dangling link is a file that cannot be read, and no reason to take the defaults.
+fn existing(path: PathBuf) -> Result<Option<PathBuf>> {
+    Ok((path.try_exists()? || path.is_symlink()).then_some(path))
 }
 
 pub(crate) fn is_gguf(checkpoint: &Bundle) -> bool {
@@ -107,6 +126,7 @@ fn is_repository(name: &str) -> bool {
         part.starts_with(|c: char| c.is_ascii_alphanumeric())
             && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
     };
-    let is_file = [".safetensors", ".gguf", ".json", ".txt"].iter().any(|end| name.ends_with(end));
+    let is_file =
+        [".safetensors", ".gguf", ".onnx", ".json", ".txt"].iter().any(|end| name.ends_with(end));
     !is_file && name.split_once('/').is_some_and(|(owner, model)| is_part(owner) && is_part(model))
 }

@@ -20,8 +20,12 @@ pub mod input;
 pub mod labelled;
 #[cfg(feature = "classify")]
 pub mod labels;
+#[cfg(any(feature = "classify", feature = "text"))]
+pub mod onnx;
 #[cfg(feature = "classify")]
 pub mod photo;
+#[cfg(feature = "classify")]
+pub mod processor;
 #[cfg(feature = "text")]
 pub mod text;
 #[cfg(feature = "classify")]

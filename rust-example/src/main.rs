@@ -16,9 +16,9 @@ use commands::{printable, train, vad};
 enum Command {
     /// Read handwritten digits, in worker processes that share one copy of the weights
     Demo(demo::Arguments),
-    /// Say what is in JPEG or PNG photos, with ResNet-18
+    /// Say what is in JPEG or PNG photos, with ResNet-18 or an ONNX file
     Classify(classify::Arguments),
-    /// Rank the lines of a text file by how near their meaning is to a query, with MiniLM
+    /// Rank the lines of a text file by how near their meaning is to a query, with MiniLM or an ONNX file
     Embed(embed::Arguments),
     /// Continue a text or answer a message, with GPT-2 or the Llama family
     Generate(generate::Arguments),

@@ -39,10 +39,15 @@ pub(crate) enum Filter {
 }
 
 impl Preprocessing {
+    /// The height and width of the tensors that it gives.
+    pub fn side(&self) -> usize {
+        self.side as usize
+    }
+
     /// Gives a channels-last `[1, 3, side, side]` tensor.
     pub fn load(&self, ctx: &Context, path: &Path) -> Result<Tensor> {
         let pixels = self.resize_and_crop(&decode(path)?);
-        let side = self.side as usize;
+        let side = self.side();
         let pixels = ctx.borrow(&[1, side, side, 3], pixels.as_raw())?;
         let x = ctx.divide(&ctx.cast(&pixels, DType::F32)?, 255.0)?;
         let x = ctx.subtract(&x, &ctx.borrow(&[3], &self.mean)?)?;

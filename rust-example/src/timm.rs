@@ -8,8 +8,10 @@ use crate::config::{Count, Others};
 use crate::hub::Source;
 use crate::labels::Named;
 use crate::photo::{Crop, Filter, Preprocessing};
+use crate::processor;
 
 const FILE: &str = "config.json";
+const USUAL_SIDE: u32 = 224;
 
 /// The arguments of timm's `ResNet` that are for training, or that follow from the weights' shapes.
 const HARMLESS_ARGUMENTS: &[&str] = &[
@@ -24,7 +26,7 @@ const HARMLESS_ARGUMENTS: &[&str] = &[
     "zero_init_last",
 ];
 
-/// What `classify` needs to know of a plain ResNet.
+/// What `classify` needs to know of a model.
 pub struct Config {
     /// How it wants its photos.
     pub preprocessing: Preprocessing,
@@ -58,11 +60,27 @@ impl Config {
     pub fn load(source: &Source) -> Result<Self> {
         let model: Model = source.config(FILE)?;
         model.check()?;
+        Self::read(source, model, USUAL_SIDE)
+    }
+
+    /// For an ONNX file of any architecture, which may fix the `side` of its images. The
+    /// preprocessing of transformers comes before timm's.
+    pub fn load_for_onnx(source: &Source, side: Option<usize>) -> Result<Self> {
+        match processor::load(source)? {
+            Some(preprocessing) => Ok(Self { preprocessing, classes: source.config(FILE)? }),
+            None => {
+                let side = side.map_or(Ok(USUAL_SIDE), u32::try_from)?;
+                Self::read(source, source.config(FILE)?, side)
+            }
+        }
+    }
+
+    fn read(source: &Source, model: Model, side: u32) -> Result<Self> {
         // Early versions of timm wrote these keys at the top level.
         let input = model.pretrained_cfg.map_or_else(|| source.config(FILE), Ok)?;
         let crop_fraction = if model.architecture.is_some() { 0.875 } else { 0.95 };
         Ok(Self {
-            preprocessing: input.preprocessing(crop_fraction)?,
+            preprocessing: input.preprocessing(side, crop_fraction)?,
             classes: source.config(FILE)?,
         })
     }
@@ -97,9 +115,11 @@ impl Model {
 }
 
 impl Input {
-    fn preprocessing(self, default_crop_fraction: f64) -> Result<Preprocessing> {
+    fn preprocessing(self, default_side: u32, default_crop_fraction: f64) -> Result<Preprocessing> {
         self.others.require(FILE, &json!({"label_offset": 0}))?;
-        let size = self.input_size.map_or([3, 224, 224], |size| size.map(|count| count.0));
+        let size = self
+            .input_size
+            .map_or([3, default_side, default_side], |size| size.map(|count| count.0));
         let side = size[1];
         ensure!(
             size == [3, side, side] && (1..=4096).contains(&side),

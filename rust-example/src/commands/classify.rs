@@ -1,4 +1,4 @@
-//! `classify`: worker processes label photos with one shared, prepared copy of a ResNet.
+//! `classify`: worker processes label photos with one shared, prepared copy of a model.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -11,9 +11,13 @@ use indicatif::{ProgressBar, ProgressStyle};
 use rust_example::hub::Source;
 use rust_example::labels;
 use rust_example::models::{Weights, resnet::ResNet};
+use rust_example::onnx::{self, ImageClassifier};
 use rust_example::photo::Preprocessing;
 use rust_example::timm::Config;
-use tenlane::{BundleBuilder, Context, DType, ErrorKind, Runtime, SharedTensor};
+use tenlane::{
+    Bundle, BundleBuilder, Context, DType, ErrorKind, Model, Runtime, SharedTensor, Tensor,
+    TensorRef,
+};
 
 use super::printable;
 use super::team::{self, Counter};
@@ -27,7 +31,8 @@ pub struct Arguments {
     /// JPEG or PNG files
     #[arg(required = true, value_name = "PHOTO")]
     photos: Vec<PathBuf>,
-    /// A ResNet: a Hugging Face name, a directory or a safetensors file
+    /// A ResNet: a Hugging Face name, a directory or a safetensors file. Or any classifier, as an
+    /// ONNX file
     #[arg(long, default_value = "timm/resnet18.a1_in1k")]
     model: PathBuf,
     /// The classes' names: a file with one on each line, a JSON file or a Hugging Face name
@@ -56,8 +61,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let runtime = Runtime::isolated()?;
     let ctx = runtime.context().build()?;
     let source = Source::new(&arguments.model)?;
-    let config = Config::load(&source)?;
-    let (mut builder, classes) = pack_model(&ctx, &source, &config)?;
+    let Packed { mut builder, config, classes } = match source.onnx() {
+        Some(path) => pack_onnx(&ctx, &source, path)?,
+        None => pack_resnet(&ctx, &source)?,
+    };
+    builder.set_metadata(&ctx, "preprocessing", &serde_json::to_string(&config.preprocessing)?)?;
     let labels = load_labels(arguments.labels.as_deref(), &config, classes)?;
 
     let count = arguments.photos.len();
@@ -93,9 +101,30 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-/// Gives the model in shared memory, still without a name, and the number of classes.
-fn pack_model(ctx: &Context, source: &Source, config: &Config) -> Result<(BundleBuilder, usize)> {
-    let preprocessing = serde_json::to_string(&config.preprocessing)?;
+/// A model in shared memory, still without a name.
+struct Packed {
+    builder: BundleBuilder,
+    config: Config,
+    classes: usize,
+}
+
+fn pack_onnx(ctx: &Context, source: &Source, path: &Path) -> Result<Packed> {
+    let model = onnx::load(ctx, path)?;
+    let classifier = ImageClassifier::new(model.clone())?;
+    let config = Config::load_for_onnx(source, classifier.side())?;
+    // A trial run counts the classes, and finds a misfit once instead of for each photo.
+    let side = config.preprocessing.side();
+    let trial = classifier.probabilities(ctx, &ctx.zeros(DType::F32, &[1, 3, side, side])?)?;
+    let mut builder = BundleBuilder::new(ctx)?;
+    for (name, tensor) in model.packed(ctx)?.iter() {
+        builder.add(ctx, name, tensor)?;
+    }
+    builder.set_metadata(ctx, "origin", "onnx")?;
+    Ok(Packed { builder, config, classes: trial.shape()[0] })
+}
+
+fn pack_resnet(ctx: &Context, source: &Source) -> Result<Packed> {
+    let config = Config::load(source)?;
     let checkpoint = source.checkpoint(ctx)?;
     let share = |winograd: bool| {
         let mut builder = BundleBuilder::new(ctx)?;
@@ -105,7 +134,6 @@ fn pack_model(ctx: &Context, source: &Source, config: &Config) -> Result<(Bundle
             let message = format!("it has {name:?}, which a plain ResNet does not");
             return Err(tenlane::Error::new(ErrorKind::Format, message));
         }
-        builder.set_metadata(ctx, "preprocessing", &preprocessing)?;
         Ok(builder)
     };
     let shared = match share(true) {
@@ -114,8 +142,20 @@ fn pack_model(ctx: &Context, source: &Source, config: &Config) -> Result<(Bundle
         Err(error) if error.kind() == ErrorKind::NoSpace => share(false),
         outcome => outcome,
     };
-    let shared = shared.context("cannot set the model up as a ResNet of timm or torchvision")?;
-    Ok((shared, checkpoint.get("fc.weight")?.shape()[0]))
+    let builder = shared.context("cannot set the model up as a ResNet of timm or torchvision")?;
+    Ok(Packed { builder, config, classes: checkpoint.get("fc.weight")?.shape()[0] })
+}
+
+/// Gives the probability of each class, for one image.
+type Classifier<'a> = Box<dyn Fn(&TensorRef) -> Result<Tensor> + 'a>;
+
+fn unpack<'a>(ctx: &'a Context, shared: &Bundle) -> Result<Classifier<'a>> {
+    if shared.metadata("origin") == Some("onnx") {
+        let model = ImageClassifier::new(Model::from_packed(ctx, shared)?)?;
+        return Ok(Box::new(move |image| model.probabilities(ctx, image)));
+    }
+    let model = ResNet::new(&mut Weights::new(ctx, shared)?)?;
+    Ok(Box::new(move |image| Ok(ctx.softmax(&ctx.select(model.forward(ctx, image)?, 0, 0)?, 0)?)))
 }
 
 fn load_labels(given: Option<&Path>, config: &Config, classes: usize) -> Result<Vec<String>> {
@@ -167,7 +207,7 @@ pub fn work(ctx: &Context, args: &[u8]) -> Result<Vec<u8>> {
 fn label_photos(ctx: &Context, paths: &[u8]) -> Result<Vec<u8>> {
     let paths: Vec<_> = paths.split(|&byte| byte == 0).map(OsStr::from_bytes).collect();
     let shared = ctx.open_bundle("model")?;
-    let model = ResNet::new(&mut Weights::new(ctx, &shared)?)?;
+    let classify = unpack(ctx, &shared)?;
     let preprocessing: Preprocessing =
         serde_json::from_str(shared.metadata("preprocessing").unwrap_or_default())?;
     let next = Counter::open(ctx, "next photo")?;
@@ -179,10 +219,9 @@ fn label_photos(ctx: &Context, paths: &[u8]) -> Result<Vec<u8>> {
     report_ready(ctx)?;
 
     let label = |index: usize| -> Result<()> {
-        let logits = model.forward(ctx, &preprocessing.load(ctx, Path::new(paths[index]))?)?;
+        let all = classify(&preprocessing.load(ctx, Path::new(paths[index]))?)?;
         let top = answers.classes.shape()[1];
-        let (probabilities, classes) =
-            ctx.top_k(&ctx.softmax(&ctx.select(logits, 0, 0)?, 0)?, top, 0, true)?;
+        let (probabilities, classes) = ctx.top_k(&all, top, 0, true)?;
         ctx.copy(&classes, &mut ctx.select(&answers.classes, 0, index)?)?;
         Ok(ctx.copy(&probabilities, &mut ctx.select(&answers.probabilities, 0, index)?)?)
     };

@@ -21,7 +21,8 @@ pub struct Arguments {
     /// Lines to print
     #[arg(long, default_value_t = 10)]
     top: usize,
-    /// A BERT model of sentence-transformers: a Hugging Face name or a directory
+    /// A BERT model of sentence-transformers: a Hugging Face name or a directory. Or any encoder, as
+    /// an ONNX file with its tokenizer.json
     #[arg(long, default_value = "sentence-transformers/all-MiniLM-L6-v2")]
     model: PathBuf,
     #[command(flatten)]

@@ -6,6 +6,7 @@ mod finetune;
 mod formats;
 mod gguf;
 mod llama;
+mod onnx;
 mod photos;
 mod prompts;
 mod settings;
