@@ -43,7 +43,7 @@ PEERS = {
     "train-encoder": EAGER | {"pytorch": "eager lean"},
     "index-copy": {"pytorch": "eager put"},
     "index-add": {"pytorch": "eager scatter"},
-    "graph-step": {"pytorch": "single pair"},
+    "graph-step": {"pytorch": "single pair single-whole pair-whole"},
     "shared-copy": {"pytorch": "eager"},
     "loader": {"pytorch": "eager"},
     "queue": {"pipe": "plain", "pytorch": "Queue SimpleQueue"},

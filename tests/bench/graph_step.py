@@ -1,6 +1,7 @@
 """A step of the `graph` example's PyTorch twin.
 
 In the variant `single` one process takes each whole batch. In `pair` two divide it, on a core each.
+With `-whole`, a process scores all its edges at once.
 """
 
 import ctypes
@@ -25,7 +26,9 @@ def stepper(case: Case, variant: str, folder: Path) -> Callable[[], Tensor]:
     sys.path.append(str(Path(__file__).parents[1] / "reference/graph"))
     import twin
 
-    (_, batch, batches), size = case.settings, 2 if variant == "pair" else 1
+    (_, batch, batches), size = case.settings, 2 if variant.startswith("pair") else 1
+    if variant.endswith("-whole"):
+        twin.PIECE = batch
     if size > 1:
         torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as temporary:
