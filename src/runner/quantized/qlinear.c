@@ -33,7 +33,10 @@ static tl_status elementwise(tl_context *ctx, tl_step *step) {
         operands.tensors[i] = tl_in(step, i * TRIPLE);
         TL_TRY(read_input(ctx, step, i * TRIPLE, &operands.inputs[i]));
     }
-    TL_TRY(read_result(ctx, step, count * TRIPLE, operands.inputs[0].dtype, &operands.output));
+    /* An internal operator ends with a QuantizeLinear, whose usual dtype is u8. */
+    const tl_dtype usual =
+        step->node->op->domain == TL_DOMAIN_TENLANE ? TL_U8 : operands.inputs[0].dtype;
+    TL_TRY(read_result(ctx, step, count * TRIPLE, usual, &operands.output));
     return tl_int8_elementwise(ctx, (tl_int8_op)tl_code(step), &operands, tl_out(step, 0));
 }
 

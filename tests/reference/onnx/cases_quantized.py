@@ -338,6 +338,57 @@ def qdq_elementwise(d: Draw) -> Case:
     return graph.case.within(0, graph.case.nodes[-2].op_type == "Sigmoid")
 
 
+def exact_affine(d: Draw, dtype: Any) -> list[Array]:
+    """A scale that is a power of two, and a zero point or none."""
+    scale = np.float32(2.0 ** d.randint(-3, 0))
+    return [scale] if dtype == U8 and d.chance() else [scale, values(d, [], dtype)]
+
+
+def exact_layer(graph: Chain, x: str, other: str, channels: int, rank: int) -> str:
+    """A layer that keeps the shape, and whose f32 arithmetic is exact."""
+    d = graph.d
+    kind = d.choice(["Conv", "Conv", "Add", "Mul", "MaxPool", "Concat", "Gather", "Identity"])
+    window, pads = [3] * rank, [1] * 2 * rank
+    if kind == "Conv":
+        groups, dtype, each = d.choice([1, channels]), d.choice(BYTES), d.choice([[], [channels]])
+        scale = np.asarray(2.0 ** d.tensor(each, I32, -9, -7), F32)
+        w = values(d, [channels, channels // groups, *window], dtype)
+        zeros = [zero_points(d, each, dtype)] if d.chance() else []
+        weights = graph.add("DequantizeLinear", w, scale, *zeros, axis=0)
+        bias = graph.add(
+            "DequantizeLinear", d.tensor([channels], I32), scale / np.float32(2), axis=0
+        )
+        y = graph.add(kind, x, weights, *[bias] * d.randint(0, 1), group=groups, pads=pads)
+        return graph.add("Add", other, y) if d.chance(0.3) else y
+    if kind == "Concat":
+        return graph.add("Slice", graph.add(kind, x, other, axis=1), [1], [channels + 1], [1])
+    if kind == "Gather":
+        return graph.add(kind, x, d.sample(range(channels), channels), axis=1)
+    if kind == "MaxPool":
+        return graph.add(kind, x, kernel_shape=window, pads=pads, ceil_mode=d.randint(0, 1))
+    return graph.add(kind, x) if kind == "Identity" else graph.add(kind, x, other)
+
+
+# Many quotients are ties, and any value may have other readers.
+@family("QDQ chains", since=13)
+def qdq_chains(d: Draw) -> Case:
+    rank, channels, dtype = d.randint(1, 3), d.randint(1, 5), d.choice(BYTES)
+    graph = Chain(d, x=values(d, [2, channels, *d.shape(rank, rank, 4)], dtype))
+    given = exact_affine(d, dtype)
+    reals, outputs = [graph.add("DequantizeLinear", "x", *given)], []
+    for _ in range(d.randint(1, 4)):
+        y = exact_layer(graph, reals[-1], d.choice(reals), channels, rank)
+        outputs += [y] * d.chance(0.15)
+        y = graph.add("Relu", y) if d.chance(0.3) else y
+        y = graph.add("Clip", y, np.float32(-2.3), np.float32(6)) if d.chance(0.3) else y
+        given = given if d.chance(0.4) else exact_affine(d, d.choice(BYTES))
+        y = graph.add("QuantizeLinear", y, *given)
+        outputs += [y] * d.chance(0.3)
+        reals.append(graph.add("DequantizeLinear", y, *given))
+    graph.case.outputs = list(dict.fromkeys([*outputs, reals[-1]]))
+    return graph.case.within(0, 0)
+
+
 @family("Dynamic layers", since=11)
 def dynamic_layers(d: Draw) -> Case:
     is_conv, dtype = d.chance(0.3), d.choice(BYTES)

@@ -102,6 +102,14 @@ TEST(qdq, operators_without_weights_stay_in_bytes) {
     assert_becomes("tenlane.Int8Clip", 1, 2,
                    ONNX_CASE(X SAME("Concat<axis=1>(d, DequantizeLinear(x, 0.7))"), x));
     assert_becomes("QuantizeLinear", 1, 3, ONNX_CASE(X Q("Transpose(d)"), x));
+    /* With no zero point the result is u8, although the input is i8. */
+    assert_becomes("tenlane.Int8Clip", 1, 1, ONNX_CASE(X "QuantizeLinear(Relu(d), 0.25)", x));
+    assert_becomes("tenlane.Int8Add", 1, 1, ONNX_CASE(X "QuantizeLinear(Add(d, d), 0.25)", x));
+    assert_becomes("tenlane.Int8Clip", 1, 2,
+                   ONNX_CASE(X
+                             "QuantizeLinear(Concat<axis=1>(d, DequantizeLinear(u8[1, 1, 5, 4]~3, "
+                             "0.25)), 0.25)",
+                             x));
 }
 
 #define DYNAMIC "q, s, z = DynamicQuantizeLinear(x); "
