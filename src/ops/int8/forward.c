@@ -63,7 +63,9 @@ static void choose_blocks(const tl_context *ctx, layer_job *job) {
     }
     pixels =
         tl_min_size(tl_max_size(pixels, plan->is_depthwise ? 2 * mr : LEAST_PIXELS), MOST_PIXELS);
-    job->across = shares(job->width, pixels);
+    /* Neighbouring blocks both stage the overlap of their windows, which dilation makes wide. */
+    const size_t overlap = (size_t)tl_window_reach(&staging->window, 1) / staging->stride;
+    job->across = shares(job->width, tl_max_size(pixels, tl_min_size(overlap, MOST_PIXELS)));
     job->columns = tl_min_size(tl_round_up(shares(job->width, job->across), mr), job->width);
     job->across = shares(job->width, job->columns);
     job->down = shares(job->height, tl_max_size(pixels / job->width, 1));
