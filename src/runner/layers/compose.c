@@ -32,15 +32,6 @@ tl_status tl_temp_view(tl_context *ctx, tl_step *step, tl_dtype dtype, const int
     return TL_OK;
 }
 
-tl_status tl_out_as(tl_context *ctx, tl_step *step, size_t index, const tl_tensor *view,
-                    tl_dtype dtype) {
-    if (!tl_wants_out(step, index)) {
-        return TL_OK;
-    }
-    return view->dtype == dtype ? tl_out_view(ctx, step, index, view)
-                                : tl_cast(ctx, view, dtype, tl_out(step, index));
-}
-
 tl_status tl_round_into_range(tl_context *ctx, tl_dtype dtype, tl_tensor *y) {
     const bool is_signed = dtype != TL_U8;
     const double limit = (double)((uint64_t)1 << (8 * tl_element_size(dtype) - is_signed));

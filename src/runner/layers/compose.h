@@ -51,10 +51,6 @@ tl_status tl_in_as(tl_context *ctx, tl_step *step, size_t index, tl_dtype dtype,
 tl_status tl_temp_view(tl_context *ctx, tl_step *step, tl_dtype dtype, const int64_t *shape,
                        size_t rank, tl_layout layout, tl_tensor *view);
 
-/* Sets an output, if it is wanted, to `view` in this dtype. */
-tl_status tl_out_as(tl_context *ctx, tl_step *step, size_t index, const tl_tensor *view,
-                    tl_dtype dtype);
-
 /* Rounds interpolated integers, and keeps a cubic's overshoot in the range of `dtype`. */
 tl_status tl_round_into_range(tl_context *ctx, tl_dtype dtype, tl_tensor *y);
 

@@ -24,7 +24,7 @@ static tl_status error_function(tl_context *ctx, tl_step *step) {
     tl_tensor **y = tl_temp(step);
     TL_TRY(tl_cast(ctx, x, TL_F32, y));
     TL_TRY(tl_unary(ctx, TL_UNARY_ERF, *y, y));
-    return tl_out_cast(ctx, step, *y, x->dtype);
+    return tl_out_as(ctx, step, 0, *y, x->dtype);
 }
 
 static tl_status gelu(tl_context *ctx, tl_step *step) {
@@ -95,7 +95,7 @@ static tl_status variadic(tl_context *ctx, tl_step *step) {
     }
     tl_tensor **total = tl_temp(step);
     TL_TRY(combine_inputs(ctx, step, total));
-    return tl_out_cast(ctx, step, *total, tl_in(step, 0)->dtype);
+    return tl_out_as(ctx, step, 0, *total, tl_in(step, 0)->dtype);
 }
 
 static tl_status mean(tl_context *ctx, tl_step *step) {
@@ -104,7 +104,7 @@ static tl_status mean(tl_context *ctx, tl_step *step) {
     TL_TRY(combine_inputs(ctx, step, total));
     TL_TRY(tl_temp_scalar(ctx, step, (*total)->dtype, (double)tl_in_count(step), &count));
     TL_TRY(tl_binary(ctx, TL_BINARY_DIVIDE, *total, count, total));
-    return tl_out_cast(ctx, step, *total, tl_in(step, 0)->dtype);
+    return tl_out_as(ctx, step, 0, *total, tl_in(step, 0)->dtype);
 }
 
 /* A dtype that holds both of Pow's operands. `only` is the exponent if there is just one. */
@@ -140,7 +140,7 @@ static tl_status power(tl_context *ctx, tl_step *step) {
         TL_TRY(tl_temp_as(ctx, step, &exponent, work, TL_LAYOUT_ANY));
         TL_TRY(tl_binary(ctx, TL_BINARY_POWER, x, exponent, y));
     }
-    return tl_out_cast(ctx, step, *y, dtype);
+    return tl_out_as(ctx, step, 0, *y, dtype);
 }
 
 static tl_status where(tl_context *ctx, tl_step *step) {

@@ -34,7 +34,7 @@ static tl_status integer_gemm(tl_context *ctx, tl_step *step, double alpha, cons
         TL_TRY(tl_binary(ctx, TL_BINARY_ADD, y, c, sum));
         y = *sum;
     }
-    return tl_out_cast(ctx, step, y, a->dtype);
+    return tl_out_as(ctx, step, 0, y, a->dtype);
 }
 
 static tl_status gemm(tl_context *ctx, tl_step *step) {

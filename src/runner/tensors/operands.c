@@ -53,9 +53,13 @@ tl_status tl_temp_reshape(tl_context *ctx, tl_step *step, const tl_tensor **x, c
     return TL_OK;
 }
 
-tl_status tl_out_cast(tl_context *ctx, tl_step *step, const tl_tensor *y, tl_dtype dtype) {
-    return y->dtype == dtype ? tl_out_view(ctx, step, 0, y)
-                             : tl_cast(ctx, y, dtype, tl_out(step, 0));
+tl_status tl_out_as(tl_context *ctx, tl_step *step, size_t index, const tl_tensor *view,
+                    tl_dtype dtype) {
+    if (!tl_wants_out(step, index)) {
+        return TL_OK;
+    }
+    return view->dtype == dtype ? tl_out_view(ctx, step, index, view)
+                                : tl_cast(ctx, view, dtype, tl_out(step, index));
 }
 
 static bool broadcasts_to(const tl_tensor *x, const tl_tensor *y) {

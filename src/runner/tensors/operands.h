@@ -38,8 +38,9 @@ tl_status tl_temp_scalar(tl_context *ctx, tl_step *step, tl_dtype dtype, double 
 tl_status tl_temp_reshape(tl_context *ctx, tl_step *step, const tl_tensor **x, const int64_t *shape,
                           size_t rank);
 
-/* Sets the first output to `y` in `dtype`. */
-tl_status tl_out_cast(tl_context *ctx, tl_step *step, const tl_tensor *y, tl_dtype dtype);
+/* Sets an output, if it is wanted, to `view` in this dtype. */
+tl_status tl_out_as(tl_context *ctx, tl_step *step, size_t index, const tl_tensor *view,
+                    tl_dtype dtype);
 
 /* The first output of an elementwise operator that keeps its inputs' dtype. It is one of them if
  * that may be overwritten, and the others broadcast to it. */

@@ -33,7 +33,7 @@ static tl_status multinomial(tl_context *ctx, tl_step *step) {
     TL_TRY(tl_random_uniform(ctx, 0, 1, points));
     TL_TRY(tl_binary(ctx, TL_BINARY_MULTIPLY, points, &totals, &points));
     TL_TRY(tl_searchsorted(ctx, *bounds, points, true, classes));
-    return tl_out_cast(ctx, step, *classes, tl_attr_dtype(step, "dtype", TL_I32));
+    return tl_out_as(ctx, step, 0, *classes, tl_attr_dtype(step, "dtype", TL_I32));
 }
 
 static tl_status draw(tl_context *ctx, tl_step *step) {

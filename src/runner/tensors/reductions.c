@@ -60,8 +60,10 @@ static tl_status reduce_over(tl_context *ctx, tl_step *step, const tl_axis_list 
         const tl_tensor divisor = tl_over(&length, TL_I64, NULL, 0);
         TL_TRY(tl_binary(ctx, TL_BINARY_DIVIDE, *y, &divisor, y));
     }
-    TL_TRY(tl_out_cast(ctx, step, *y, dtype));
-    return lacks_extreme ? fill_with_bound(ctx, *tl_out(step, 0), op == TL_REDUCE_MIN) : TL_OK;
+    TL_TRY(tl_out_as(ctx, step, 0, *y, dtype));
+    return lacks_extreme && tl_wants_out(step, 0)
+               ? fill_with_bound(ctx, *tl_out(step, 0), op == TL_REDUCE_MIN)
+               : TL_OK;
 }
 
 static tl_status reduce(tl_context *ctx, tl_step *step) {
@@ -110,7 +112,7 @@ static tl_status cumulate(tl_context *ctx, tl_step *step) {
     }
     TL_TRY(sums ? tl_cumulative_sum(ctx, &x, (int32_t)axis, &destination)
                 : TL_CALL(ctx, "cumulative_product", cumulative_product(ctx, &x, axis, &to)));
-    return tl_out_cast(ctx, step, y, x.dtype);
+    return tl_out_as(ctx, step, 0, y, x.dtype);
 }
 
 /* The axes are an attribute before opset `moved`, and then an input. */
