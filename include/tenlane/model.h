@@ -23,18 +23,16 @@ typedef struct tl_sequence tl_sequence;
 /** The maximum depth to which subgraphs and function calls nest. */
 #define TL_MAX_MODEL_DEPTH 32
 
-/** Model flag: run the graph as it is written, with no optimisation pass. */
+/** Model flag: leave out every pass but `mend_atan2`, which is no optimisation. */
 #define TL_MODEL_NO_PASSES 1
 /**
- * Model flag: an input that has a default value (an initializer of its name) becomes a constant,
- * which can be folded and packed, and is no longer an input.
+ * Model flag: each input that has a default value (an initializer of its name) becomes a constant,
+ * which can be folded and packed. With neither this flag nor the next, that happens if the defaults
+ * are the model's weights: over 1 MiB, and more than its other constants.
  */
 #define TL_MODEL_FREEZE_DEFAULTS 2
-/**
- * Model flag: axes of inputs that share a name need not agree. It is for a file whose exporter gave
- * one name to sizes that differ.
- */
-#define TL_MODEL_LOOSE_DIMENSIONS 4
+/** Model flag: such inputs stay inputs, even if they are the weights. */
+#define TL_MODEL_KEEP_DEFAULTS 4
 
 /** Options for loading a model. Zero is each field's default. */
 typedef struct tl_model_options {
@@ -86,7 +84,7 @@ typedef struct tl_model_port {
     size_t rank;
     /** The size of each axis, or -1 where it may change from run to run. */
     int64_t shape[TL_MAX_RANK];
-    /** The name of each such axis, or NULL. Axes of inputs that share a name must agree. */
+    /** The name of each such axis, or NULL. Axes that share a name need not agree. */
     const char *dimensions[TL_MAX_RANK];
 } tl_model_port;
 

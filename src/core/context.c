@@ -169,6 +169,7 @@ void tl_context_destroy(tl_context *ctx) {
     tl_pool_stop(ctx);
     tl_profile_discard(ctx);
     tl_cancellation_release(ctx->cancellation);
+    tl_release(ctx->long_error);
     tl_count_destroyed(ctx, TL_LIVE_CONTEXTS);
     tl_release(ctx);
     tl_heap_close(heap);
@@ -179,7 +180,10 @@ tl_runtime *tl_context_runtime(const tl_context *ctx) {
 }
 
 const char *tl_context_error(const tl_context *ctx) {
-    return ctx != NULL ? ctx->error.message : "";
+    const char *message = ctx != NULL ? ctx->error.message : "";
+    const bool is_cut = message[0] != '\0' && ctx->long_error != NULL &&
+                        strncmp(ctx->long_error, message, strlen(message)) == 0;
+    return is_cut ? ctx->long_error : message;
 }
 
 int32_t tl_context_os_error(const tl_context *ctx) {

@@ -155,7 +155,8 @@ struct tl_context {
     tl_cleanup inline_cleanups[TL_INLINE_CLEANUPS];
 
     tl_error error;
-    tl_cpu_set cpus; /* empty when the workers are not bound */
+    tl_cpu_set cpus;  /* empty when the workers are not bound */
+    char *long_error; /* the last message that did not fit: it counts while `error` is its start */
 };
 
 #endif

@@ -40,8 +40,7 @@ struct tl_graph_value {
      * model's inputs, and passes may work out more. */
     tl_dtype dtype;
     int32_t rank;
-    const tl_model_port *port; /* of an input of the model, whose shape each run checks */
-    void *note;                /* for the pass that is running */
+    void *note; /* for the pass that is running */
 
     const char *unsupported;  /* why the model is refused if anything reads this value */
     tl_graph_value *fallback; /* of an input of the model: the constant that is its default */
@@ -95,6 +94,7 @@ struct tl_module {
     tl_graph_value *values;
     size_t node_count; /* ever made, for the limit */
     bool is_resolved;
+    bool froze_weights; /* that were inputs, though no flag asked for that */
 };
 
 /* What to make a node of. Everything is copied, except subgraphs, which the node adopts. */

@@ -50,9 +50,11 @@ static tl_status load(tl_context *ctx, const tl_load_stages *stages,
                       const tl_model_options *options, tl_model **out) {
     loading job = {.stages = stages, .out = out};
     TL_TRY(TL_READ_OPTIONS(ctx, options, &job.module.options, data_folder));
-    TL_TRY(
-        tl_check_flags(ctx, job.module.options.flags,
-                       TL_MODEL_NO_PASSES | TL_MODEL_FREEZE_DEFAULTS | TL_MODEL_LOOSE_DIMENSIONS));
+    const uint64_t flags = job.module.options.flags;
+    const uint64_t both = TL_MODEL_FREEZE_DEFAULTS | TL_MODEL_KEEP_DEFAULTS;
+    TL_TRY(tl_check_flags(ctx, flags, TL_MODEL_NO_PASSES | both));
+    TL_REQUIRE(ctx, (flags & both) != both, TL_ERR_ARGUMENT,
+               "defaults cannot be both frozen and kept");
     const tl_status status = tl_with_inner_context(ctx, run_stages, &job);
     free_module(&job.module);
     tl_heap_empty_cache(ctx->heap); /* it is full of the weights as they were before packing */

@@ -8,8 +8,8 @@ typedef struct tl_load_stages {
     /* Fills in the module (build.h), inside a call. Constants must keep their own memory alive. */
     tl_status (*read)(tl_context *ctx, tl_module *module, const void *source);
     const void *source;
-    /* Runs the passes (edit.h), outside any call. It is skipped under TL_MODEL_NO_PASSES, and may
-     * be NULL. `skip_passes` is for it to read. */
+    /* Runs the passes (edit.h), outside any call. It may be NULL. TL_MODEL_NO_PASSES and
+     * `skip_passes` are for it to read. */
     tl_status (*optimize)(tl_context *ctx, tl_module *module);
 } tl_load_stages;
 

@@ -181,7 +181,7 @@ static void put_program(encoder *e, const tl_module *module, tl_isa isa, size_t 
         put_number(e, usage->optimized);
     }
     put_body(e, module->main);
-    put_number(e, (module->options.flags & TL_MODEL_LOOSE_DIMENSIONS) == 0);
+    put_number(e, module->froze_weights);
     for (size_t i = 0; i < module->main->input_count; i++) {
         put_value(e, module->main->inputs[i]->fallback);
     }

@@ -48,12 +48,25 @@ static tl_status make_default(tl_context *ctx, tl_graph_value *input) {
     return TL_OK;
 }
 
+/* Some exporters list every weight as an input, and a weight that a run may replace cannot be
+ * packed. A default that is meant to be replaced, such as a state, is small beside the weights. */
+static bool are_defaults_weights(const tl_module *module) {
+    enum { LEAST_BYTES = 1 << 20 };
+    size_t defaults = 0, others = 0;
+    for (const tl_graph_value *value = module->values; value != NULL;
+         value = value->next_in_module) {
+        size_t *sum = value->is_input && value->graph == module->main ? &defaults : &others;
+        *sum = tl_size_sum(*sum, value->constant != NULL ? tl_bytes(value->constant) : 0);
+    }
+    return defaults > LEAST_BYTES && defaults > others;
+}
+
 /* An input that has an initializer becomes either a constant, or an input with a default. */
 static tl_status settle_inputs(tl_context *ctx, tl_graph *graph) {
     const tl_module *module = graph->module;
     const bool is_main = graph == module->main;
-    const bool freezes =
-        module->ir_version < 4 || (is_main && (module->options.flags & TL_MODEL_FREEZE_DEFAULTS));
+    const bool is_asked = module->options.flags & TL_MODEL_FREEZE_DEFAULTS;
+    const bool freezes = module->ir_version < 4 || (is_main && (is_asked || module->froze_weights));
     size_t kept = 0;
     for (size_t i = 0; i < graph->input_count; i++) {
         tl_graph_value *input = graph->inputs[i];
@@ -69,7 +82,6 @@ static tl_status settle_inputs(tl_context *ctx, tl_graph *graph) {
             port->flags |= TL_PORT_HAS_DEFAULT;
         }
         if (is_main && !(port->flags & (TL_PORT_SEQUENCE | TL_PORT_OPTIONAL))) {
-            input->port = port;
             input->dtype = port->dtype;
             input->rank = port->flags & TL_PORT_ANY_RANK ? -1 : (int32_t)port->rank;
         }
@@ -162,26 +174,36 @@ static tl_status bind_node(tl_context *ctx, tl_graph_node *node, void *unused) {
     return status == TL_OK ? TL_OK : tl_blame_node(ctx, status, tl_node_label(node), node->type);
 }
 
+/* Returns the message's length, and writes it if there is `room`. */
+static size_t list_refusals(const tl_context *ctx, const tl_string_map *refusals, char *message,
+                            size_t room) {
+    size_t used = (size_t)snprintf(
+        message, room, "%s: the model needs what is not supported:", ctx->outermost.operation);
+    for (size_t i = 0; i < refusals->count; i++) {
+        tl_text item;
+        tl_escape(refusals->entries[i].name, item.text, sizeof item.text);
+        used += (size_t)snprintf(room != 0 ? message + used : NULL, room != 0 ? room - used : 0,
+                                 "%s %s", i != 0 ? "," : "", item.text);
+    }
+    return used;
+}
+
 static tl_status report_refusals(tl_context *ctx, const tl_string_map *refusals) {
     if (refusals->count == 0) {
         return TL_OK;
     }
-    enum { FRAME_BYTES = 72 }; /* for the words around the list */
-    char list[sizeof ctx->error.message - FRAME_BYTES] = "";
-    size_t used = 0, listed = 0;
-    for (; listed < refusals->count; listed++) {
-        tl_text item;
-        tl_escape(refusals->entries[listed].name, item.text, sizeof item.text);
-        if (used + strlen(item.text) + sizeof ", " > sizeof list) {
-            break;
-        }
-        used += (size_t)snprintf(list + used, sizeof list - used, "%s%s", listed != 0 ? ", " : "",
-                                 item.text);
+    const size_t bytes = list_refusals(ctx, refusals, NULL, 0) + 1;
+    char *message = tl_allocate(ctx, bytes);
+    TL_TRY(tl_allocated(message));
+    list_refusals(ctx, refusals, message, bytes);
+    tl_report(ctx, TL_ERR_UNSUPPORTED, 0, "%s",
+              message + strlen(ctx->outermost.operation) + strlen(": "));
+    if (bytes > sizeof ctx->error.message) {
+        ctx->long_error = message;
+    } else {
+        tl_release(message);
     }
-    TL_REQUIRE(ctx, listed == refusals->count, TL_ERR_UNSUPPORTED,
-               "the model needs what is not supported: %s and %zu more", list,
-               refusals->count - listed);
-    return tl_fail(ctx, TL_ERR_UNSUPPORTED, "the model needs what is not supported: %s", list);
+    return TL_ERR_UNSUPPORTED;
 }
 
 /* Adds `change` to the count of values that each reader of `node` waits for. A reader in a subgraph
@@ -241,6 +263,9 @@ static tl_status sort_subgraphs(tl_context *ctx, tl_graph_node *node, void *unus
 }
 
 tl_status tl_resolve_module(tl_context *ctx, tl_module *module) {
+    const bool is_told =
+        module->options.flags & (TL_MODEL_FREEZE_DEFAULTS | TL_MODEL_KEEP_DEFAULTS);
+    module->froze_weights = !is_told && module->ir_version >= 4 && are_defaults_weights(module);
     for (tl_graph *graph = module->graphs; graph != NULL; graph = graph->next_in_module) {
         TL_TRY(resolve_names(ctx, graph));
         TL_TRY(settle_inputs(ctx, graph));

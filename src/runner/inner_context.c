@@ -46,6 +46,8 @@ tl_status tl_with_inner_context(tl_context *ctx, tl_work_fn *work, void *user) {
         tl_report(ctx, status, 0, "%s", tl_error_cause(inner));
         ctx->error.os_error = inner->error.os_error;
     }
+    tl_release(ctx->long_error);
+    ctx->long_error = inner->long_error;
     tl_release(inner);
     return status;
 }

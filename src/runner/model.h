@@ -6,22 +6,17 @@
 #include "runner/arena.h"
 #include "runner/body.h"
 
-/* What a run needs to know of an input, besides its port. */
-typedef struct tl_input_rule {
-    uint32_t fallback;                /* the slot of its default, or 0 */
-    uint32_t dimensions[TL_MAX_RANK]; /* the number of each axis's name, from 1, or 0 */
-} tl_input_rule;
-
 struct tl_model {
     tl_arena arena;
     const tl_tensor *program; /* encoded, as in program/decode.h */
     uint64_t hash;            /* of the program, by which a profile knows the model */
 
     tl_body main;
-    tl_input_rule *rules;
+    uint32_t *defaults;     /* the slot of each input's default, or 0 */
     tl_instruction **nodes; /* of all bodies, by number */
     tl_value *constants;    /* what a run's slots start with: slot 0, then each constant */
-    uint32_t node_count, constant_count, slot_count, dimension_count;
+    uint32_t node_count, constant_count, slot_count;
+    bool froze_weights; /* that the file lists as inputs */
 
     tl_string_map inputs, outputs; /* each name's port */
     tl_string_map metadata;

@@ -12,6 +12,7 @@ typedef struct port_list {
     const tl_model_port *ports;
     size_t count;
     const tl_string_map *names;
+    const char *advice; /* for a name that it lacks */
     bool *is_given;
 } port_list;
 
@@ -39,8 +40,8 @@ __attribute__((cold)) static tl_status refuse_name(tl_context *ctx, const port_l
         }
         append(&known, i != 0 ? ", " : "", quoted.text);
     }
-    return tl_fail(ctx, TL_ERR_NOT_FOUND, "the model has no %s named %s: it has %s", list->kind,
-                   tl_quote(name).text, list->count != 0 ? known.text : "none");
+    return tl_fail(ctx, TL_ERR_NOT_FOUND, "the model has no %s named %s: it has %s%s", list->kind,
+                   tl_quote(name).text, list->count != 0 ? known.text : "none", list->advice);
 }
 
 static tl_status find_port(tl_context *ctx, const port_list *list, const char *name,
@@ -78,30 +79,24 @@ static tl_text declared_shape(const tl_model_port *port) {
     return text;
 }
 
-/* The size that a named dimension has in this run, and the input that gave it first. */
-typedef struct dimension {
-    int64_t size;
-    const tl_model_port *source;
-} dimension;
-
-static tl_status check_shape(tl_context *ctx, const tl_model_port *port, const tl_input_rule *rule,
-                             const tl_tensor *x, dimension *dimensions) {
+/* As in ONNX Runtime, axes that share a name may differ, because exporters reuse names. A scalar
+ * may have axes of size 1 there too, and it loses them here. */
+static tl_status fit_shape(tl_context *ctx, const tl_model_port *port, tl_value *value) {
+    const tl_tensor *x = value->tensor;
+    if (port->rank == 0 && x->rank != 0 && tl_count(x) == 1) {
+        tl_tensor scalar = *x;
+        while (scalar.rank != 0) {
+            scalar = tl_selected(&scalar, 0, 0);
+        }
+        *value = (tl_value){0};
+        return tl_tensor_handle(ctx, &scalar, &value->tensor);
+    }
     bool fits = x->rank == port->rank;
     for (size_t axis = 0; fits && axis < x->rank; axis++) {
         fits = port->shape[axis] < 0 || port->shape[axis] == x->shape[axis];
     }
     TL_REQUIRE(ctx, fits, TL_ERR_SHAPE, "input %s has shape %s, expected %s",
                tl_quote(port->name).text, tl_shape_of(x).text, declared_shape(port).text);
-    for (size_t axis = 0; axis < x->rank; axis++) {
-        dimension *named = &dimensions[rule->dimensions[axis]];
-        if (named->source == NULL || rule->dimensions[axis] == 0) {
-            *named = (dimension){x->shape[axis], port};
-        }
-        TL_REQUIRE(ctx, named->size == x->shape[axis], TL_ERR_SHAPE,
-                   "input %s has shape %s, expected %s, where %s is %" PRId64 " as in input %s",
-                   tl_quote(port->name).text, tl_shape_of(x).text, declared_shape(port).text,
-                   port->dimensions[axis], named->size, tl_quote(named->source->name).text);
-    }
     return TL_OK;
 }
 
@@ -115,8 +110,7 @@ static tl_status check_tensor(tl_context *ctx, const tl_model_port *port, const 
     return tl_check_lease(ctx, "an input", x);
 }
 
-static tl_status check_input(tl_context *ctx, const tl_model_port *port, const tl_input_rule *rule,
-                             const tl_value *value, dimension *dimensions) {
+static tl_status check_input(tl_context *ctx, const tl_model_port *port, tl_value *value) {
     if (value->tensor == NULL && value->sequence == NULL) {
         TL_REQUIRE(ctx, port->flags & TL_PORT_OPTIONAL, TL_ERR_ARGUMENT,
                    "input %s is missing: expected %s%s of shape %s", tl_quote(port->name).text,
@@ -136,14 +130,15 @@ static tl_status check_input(tl_context *ctx, const tl_model_port *port, const t
         return TL_OK;
     }
     TL_TRY(check_tensor(ctx, port, value->tensor));
-    return port->flags & TL_PORT_ANY_RANK ? TL_OK
-                                          : check_shape(ctx, port, rule, value->tensor, dimensions);
+    return port->flags & TL_PORT_ANY_RANK ? TL_OK : fit_shape(ctx, port, value);
 }
 
 tl_status tl_bind_inputs(tl_context *ctx, const tl_model *model, const tl_model_input *inputs,
                          size_t count, tl_value *slots) {
     const tl_body *main = &model->main;
-    port_list list = {"input", main->input_ports, main->input_count, &model->inputs, NULL};
+    const char *advice =
+        model->froze_weights ? ". To replace a weight, load it with TL_MODEL_KEEP_DEFAULTS" : "";
+    port_list list = {"input", main->input_ports, main->input_count, &model->inputs, advice, NULL};
     TL_TRY(open_list(ctx, &list, inputs, count));
     tl_value *values = slots + main->first_input;
     for (size_t i = 0; i < count; i++) {
@@ -152,15 +147,11 @@ tl_status tl_bind_inputs(tl_context *ctx, const tl_model *model, const tl_model_
         values[index] =
             (tl_value){(tl_tensor *)inputs[i].tensor, (tl_sequence *)inputs[i].sequence, true};
     }
-    const size_t bytes = (model->dimension_count + (size_t)1) * sizeof(dimension);
-    dimension *dimensions = tl_scratch(ctx, bytes);
-    TL_TRY(tl_allocated(dimensions));
-    memset(dimensions, 0, bytes);
     for (size_t i = 0; i < list.count; i++) {
         if (values[i].tensor == NULL && values[i].sequence == NULL) {
-            values[i] = slots[model->rules[i].fallback];
+            values[i] = slots[model->defaults[i]];
         }
-        TL_TRY(check_input(ctx, &list.ports[i], &model->rules[i], &values[i], dimensions));
+        TL_TRY(check_input(ctx, &list.ports[i], &values[i]));
     }
     return TL_OK;
 }
@@ -189,7 +180,7 @@ static tl_status check_distinct(tl_context *ctx, const tl_model_output *outputs,
 tl_status tl_find_outputs(tl_context *ctx, const tl_model *model, const tl_model_output *outputs,
                           size_t count, const uint32_t **indices) {
     const tl_body *main = &model->main;
-    port_list list = {"output", main->output_ports, main->output_count, &model->outputs, NULL};
+    port_list list = {"output", main->output_ports, main->output_count, &model->outputs, "", NULL};
     TL_TRY(open_list(ctx, &list, outputs, count));
     uint32_t *found = tl_scratch(ctx, (list.count + 1) * sizeof *found);
     TL_TRY(tl_allocated(found));

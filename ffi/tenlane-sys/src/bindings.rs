@@ -485,14 +485,14 @@ pub const TL_CROSS_ENTROPY_IGNORE_ZERO: u32 = 1;
 pub const TL_MAX_MODEL_NODES: u32 = 1000000;
 /// The maximum depth to which subgraphs and function calls nest.
 pub const TL_MAX_MODEL_DEPTH: u32 = 32;
-/// Model flag: run the graph as it is written, with no optimisation pass.
+/// Model flag: leave out every pass but `mend_atan2`, which is no optimisation.
 pub const TL_MODEL_NO_PASSES: u32 = 1;
-/// Model flag: an input that has a default value (an initializer of its name) becomes a constant,
-/// which can be folded and packed, and is no longer an input.
+/// Model flag: each input that has a default value (an initializer of its name) becomes a constant,
+/// which can be folded and packed. With neither this flag nor the next, that happens if the defaults
+/// are the model's weights: over 1 MiB, and more than its other constants.
 pub const TL_MODEL_FREEZE_DEFAULTS: u32 = 2;
-/// Model flag: axes of inputs that share a name need not agree. It is for a file whose exporter gave
-/// one name to sizes that differ.
-pub const TL_MODEL_LOOSE_DIMENSIONS: u32 = 4;
+/// Model flag: such inputs stay inputs, even if they are the weights.
+pub const TL_MODEL_KEEP_DEFAULTS: u32 = 4;
 /// Port flag: the value is a sequence of tensors, of the port's dtype and any shapes.
 pub const TL_PORT_SEQUENCE: u32 = 1;
 /// Port flag: the value may be absent.
@@ -2067,7 +2067,7 @@ pub struct tl_model_port {
     pub rank: usize,
     /// The size of each axis, or -1 where it may change from run to run.
     pub shape: [i64; 8usize],
-    /// The name of each such axis, or NULL. Axes of inputs that share a name must agree.
+    /// The name of each such axis, or NULL. Axes that share a name need not agree.
     pub dimensions: [*const ::core::ffi::c_char; 8usize],
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]

@@ -14,7 +14,6 @@ typedef struct decoder {
     uint32_t value_count, node_count; /* as the program states them */
     uint32_t next_value;
     tl_lifetimes lifetimes;
-    tl_string_map dimensions;
 } decoder;
 
 #define EXPECT(d, condition) \
@@ -260,38 +259,17 @@ static tl_status read_description(decoder *d) {
     return TL_OK;
 }
 
-/* Exporters write these for a dimension that has no name. */
-static bool is_anonymous(const char *name) {
-    return name == NULL || strcmp(name, "?") == 0 || strcmp(name, "*") == 0 ||
-           strcmp(name, "None") == 0 || strcmp(name, "-1") == 0;
-}
-
-static tl_status read_rule(decoder *d, const tl_model_port *port, bool checks_names,
-                           tl_input_rule *rule) {
-    rule->fallback = number(d);
-    EXPECT(d, rule->fallback <= d->model->constant_count);
-    for (size_t axis = 0; axis < port->rank; axis++) {
-        const char *name = port->dimensions[axis];
-        if (checks_names && !is_anonymous(name)) {
-            TL_TRY(add_once(d, &d->dimensions, name, NULL));
-            const tl_string_map_entry *entry = tl_string_map_find(&d->dimensions, name);
-            rule->dimensions[axis] = (uint32_t)(entry - d->dimensions.entries) + 1;
-        }
-    }
-    return add_once(d, &d->model->inputs, port->name, port);
-}
-
 static tl_status index_ports(decoder *d) {
     tl_model *model = d->model;
     const tl_body *main = &model->main;
-    model->rules =
-        tl_arena_allocate(d->ctx, &model->arena, main->input_count, sizeof *model->rules);
-    TL_TRY(tl_allocated(model->rules));
-    const bool checks_names = number(d) != 0;
+    model->defaults = tl_arena_allocate(d->ctx, &model->arena, main->input_count, sizeof(uint32_t));
+    TL_TRY(tl_allocated(model->defaults));
+    model->froze_weights = number(d) != 0;
     for (size_t i = 0; i < main->input_count; i++) {
-        TL_TRY(read_rule(d, &main->input_ports[i], checks_names, &model->rules[i]));
+        model->defaults[i] = number(d);
+        EXPECT(d, model->defaults[i] <= model->constant_count);
+        TL_TRY(add_once(d, &model->inputs, main->input_ports[i].name, &main->input_ports[i]));
     }
-    model->dimension_count = (uint32_t)d->dimensions.count;
     for (size_t i = 0; i < main->output_count; i++) {
         TL_TRY(add_once(d, &model->outputs, main->output_ports[i].name, &main->output_ports[i]));
     }
@@ -381,7 +359,6 @@ tl_status tl_decode_model(tl_context *ctx, const tl_tensor *const *tensors, size
     TL_TRY(tl_allocated(d.model));
     const tl_status status = decode(&d, tensors, count);
     tl_release(d.lifetimes.values);
-    tl_string_map_free(&d.dimensions, NULL);
     if (status != TL_OK) {
         tl_model_destroy(d.model);
         return status;

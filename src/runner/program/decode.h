@@ -6,7 +6,7 @@
  *
  *     program    TL_LAYER_MAGIC, TL_PROGRAM_KIND, release, instruction set, values, nodes,
  *                [key, value], [operator, loaded, optimized], body,
- *                whether named dimensions must agree, the default of each input
+ *                whether weights that were inputs are frozen, the default of each input
  *     body       [port] of inputs, [node], [port, value] of outputs
  *     port       name, dtype, flags, [i64 size, name]
  *     node       name, domain, type, opset, [value], outputs, [attribute], a zero byte per output

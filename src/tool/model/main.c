@@ -28,7 +28,7 @@ static const char usage[] =
     "  --seconds SECONDS    bench: how long to time it (default: 2)\n"
     "  --threads COUNT      the number of threads (default: one for each CPU)\n"
     "  --skip-passes NAMES  optimisation passes to leave out, with commas between them\n"
-    "  --no-passes          leave out all of them\n"
+    "  --no-passes          leave out all of them but mend_atan2\n"
     "  --help               print this\n"
     "  --version            print the version\n"
     "  --                   take the rest as arguments, even if they start with -\n"
@@ -141,6 +141,8 @@ static int run(session *call, const command *chosen) {
     tl_runtime *runtime;
     tl_context_options threads = {.size = sizeof threads, .threads = call->threads};
     int outcome;
+    /* Its inputs may replace any default, and one run gains nothing from packing. */
+    call->options.flags |= chosen->run == run_and_save ? TL_MODEL_KEEP_DEFAULTS : 0;
     if (tl_runtime_create(NULL, &error, &runtime) == TL_OK &&
         tl_context_create(runtime, &threads, &error, &call->ctx) == TL_OK) {
         uint64_t start = tl_os_now_ns();

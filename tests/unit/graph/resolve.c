@@ -1,6 +1,9 @@
 /* Resolving a graph: names, order, functions, and the one refusal. */
 #include "support/onnx.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 TEST(resolve, nodes_may_come_in_any_order) {
     assert_gives("[-2.0]",
                  "input x f32, c bool; z = If<then_branch={Add(a, b)}, else_branch={output a}>(c);"
@@ -47,12 +50,26 @@ TEST(resolve, one_refusal_lists_all_that_is_missing) {
     assert_load_fails(TL_ERR_UNSUPPORTED, "Neg of opset 28", "opset 28; Neg(x)");
     assert_load_fails(TL_ERR_UNSUPPORTED, "PRelu of opset 6", "opset 6; PRelu(x, x)");
     assert_gives("[-1.0]", "opset 6; unread = u16[1]{1}; Neg<__note=1>(x)", TENSOR("[1.0]"));
+}
 
-    const char *text = "x";
-    for (int i = 0; i < 60; i++) {
-        text = formatted("Missing%02d(%s)", i, text);
+TEST(resolve, a_refusal_is_never_cut) {
+    const char *text = "x", *list = "";
+    for (int i = 0; i < 200; i++) {
+        text = formatted("Missing%03d(%s)", i, text);
+        list = formatted("%s%s Missing%03d", list, i != 0 ? "," : "", i);
+        if (i > 35 && (i < 45 || i == 199)) { /* the usual limit of a message is among these */
+            assert_load_fails(TL_ERR_UNSUPPORTED, "Missing000", text);
+            cr_assert_str_eq(
+                tl_context_error(ctx),
+                formatted("model_load: the model needs what is not supported:%s", list));
+        }
     }
-    assert_load_fails(TL_ERR_UNSUPPORTED, "Missing38 and 21 more", text);
+    cr_assert_eq(tl_context_set_threads(ctx, 0), TL_ERR_ARGUMENT);
+    cr_assert_null(strstr(tl_context_error(ctx), "Missing"));
+    assert_ok(tl_context_set_threads(ctx, 1));
+    cr_assert_str_empty(tl_context_error(ctx));
+    assert_load_fails(TL_ERR_UNSUPPORTED, "Missing000", "Missing000(x)");
+    cr_assert_null(strstr(tl_context_error(ctx), "Missing001"));
 }
 
 TEST(resolve, attributes_have_a_limit) {
@@ -123,4 +140,40 @@ TEST(functions, recursion_and_vast_expansions_are_refused) {
     assert_gives("[1.0]", formatted("%s local.F5(x)", text), TENSOR("[1.0]"));
     assert_load_fails(TL_ERR_LIMIT, "TL_MAX_MODEL_NODES", formatted("%s local.F30(x)", text));
     cr_assert_lt(live_counts(runtime).peak_bytes, 4 << 20);
+}
+
+/* Each call counts the 8,192 items of the list as 64 KiB, though strings are never made a tensor.
+ */
+TEST(functions, few_nodes_that_expand_to_vast_lists_are_refused) {
+    const char *list = "\"a\"";
+    for (int i = 0; i < 13; i++) {
+        list = formatted("%s, %s", list, list);
+    }
+    const char *text =
+        formatted("function local.F0<v=[%s]>() { Neg(Constant<value_strings=@v>()) }", list);
+    for (int i = 1; i <= 14; i++) {
+        text = formatted("%s function local.F%d() { Add(local.F%d(), local.F%d()) }", text, i,
+                         i - 1, i - 1);
+    }
+    assert_load_fails(TL_ERR_UNSUPPORTED, "dtype string", formatted("%s local.F13()", text));
+    assert_load_fails(TL_ERR_LIMIT, "limit of 1073741824 bytes", formatted("%s local.F14()", text));
+}
+
+static tl_status load_with_function_name(int bytes) {
+    const message plain = ONNX_BYTES("Neg(x)");
+    message file = {0}, function = {0};
+    put_raw(&file, plain.data, plain.size);
+    put_text(&function, 1, formatted("%0*d", bytes, 0));
+    put_text(&function, 10, "local");
+    put_message(&file, 25, function);
+    tl_model *model;
+    const tl_status status = tl_model_load_bytes(ctx, file.data, file.size, NULL, &model);
+    tl_model_destroy(model);
+    free(file.data);
+    return status;
+}
+
+TEST(functions, a_name_with_its_domain_has_a_limit) {
+    assert_ok(load_with_function_name(995));
+    assert_status(load_with_function_name(996), TL_ERR_LIMIT, "limit of 1000 bytes");
 }

@@ -61,18 +61,55 @@ TEST(model, a_wrong_input_is_named_with_what_was_expected) {
                      SUM_AND_DIFFERENCE, TENSOR("f32[3, 1]{1}"), a);
     assert_run_fails(TL_ERR_SHAPE, "input \"b\" has shape [2], expected [n, ?]", SUM_AND_DIFFERENCE,
                      a, TENSOR("f32[2]{1}"));
-    assert_run_fails(TL_ERR_SHAPE, "shape [1, 2], expected [n, ?], where n is 3 as in input \"a\"",
-                     SUM_AND_DIFFERENCE, a, TENSOR("f32[1, 2]{1}"));
-    const tl_model *loose =
-        onnx_model(ONNX_CASE(SUM_AND_DIFFERENCE),
-                   OPTIONS(tl_model_options, .flags = TL_MODEL_LOOSE_DIMENSIONS));
-    assert_same_bits(RUN_MODEL(loose, a, TENSOR("f32[1, 2]{1}"))[0], TENSOR("f32[3, 2]{2}"));
 
     tl_tape *tape;
     assert_ok(tl_tape_create(ctx, &tape));
     assert_run_fails(TL_ERR_UNSUPPORTED, "input \"b\" is tracked", SUM_AND_DIFFERENCE, a,
                      RESULT(tl_tape_watch, tape, a));
     tl_tape_destroy(tape);
+}
+
+TEST(model, takes_the_shapes_that_onnx_runtime_takes) {
+    assert_gives("f32[3, 2]{2}", "input a f32[n, 2], b f32[n, 2]; Add(a, b)",
+                 TENSOR("f32[3, 2]{1}"), TENSOR("f32[1, 2]{1}"));
+    assert_gives("-7", "input rate i64[]; Neg(rate)", TENSOR("[7]"));
+    assert_gives("7", "input rate i64[]; output rate", TENSOR("i64[1, 1]{7}"));
+    assert_run_fails(TL_ERR_SHAPE, "has shape [2], expected []", "input rate i64[]; Neg(rate)",
+                     TENSOR("[7, 7]"));
+    assert_run_fails(TL_ERR_DTYPE, "is i64", "input a i64[], b f32[]; Neg(a)", TENSOR("[7]"),
+                     TENSOR("[7]"));
+}
+
+static bool runs_operator(const tl_model *model, const char *name) {
+    const tl_model_operator *used;
+    for (size_t i = 0; (used = tl_model_operator_at(model, i)) != NULL; i++) {
+        if (strcmp(used->name, name) == 0) {
+            return used->optimized != 0;
+        }
+    }
+    return false;
+}
+
+TEST(model, weights_that_are_listed_as_inputs_are_packed) {
+    static const char text[] = "input x f32[1, 600], w f32; w = f32[600, 600]{1}; MatMul(x, w)";
+    tl_tensor *x = TENSOR("f32[1, 600]{1}"), *w = TENSOR("f32[600, 1]{2}");
+    const tl_model *model = MODEL(text);
+    cr_assert(tl_model_input_count(model) == 1 && !runs_operator(model, "MatMul"));
+    assert_same_bits(RUN_MODEL(model, x)[0], TENSOR("f32[1, 600]{600}"));
+    const tl_model_input inputs[] = {{.tensor = x}, {.name = "w", .tensor = w}};
+    tl_model_output outputs[] = {{0}};
+    assert_status(RUN_WITH(model, inputs, outputs), TL_ERR_NOT_FOUND, "TL_MODEL_KEEP_DEFAULTS");
+
+    model = onnx_model(ONNX_CASE(text), OPTIONS(tl_model_options, .flags = TL_MODEL_KEEP_DEFAULTS));
+    cr_assert(runs_operator(model, "MatMul"));
+    assert_values(RUN_MODEL(model, x, w)[0], SHAPE(1, 1), VALUES(1200));
+    model = MODEL("input state f32; state = f32[600, 600]{0}; MatMul(state, f32[600, 601]{1})");
+    cr_assert_eq(tl_model_input_count(model), 1);
+
+    const uint64_t both = TL_MODEL_FREEZE_DEFAULTS | TL_MODEL_KEEP_DEFAULTS;
+    tl_model *none;
+    assert_status(tl_model_load_bytes(ctx, "", 0, OPTIONS(tl_model_options, .flags = both), &none),
+                  TL_ERR_ARGUMENT, "both frozen and kept");
 }
 
 TEST(model, an_initializer_that_is_an_input_is_its_default) {

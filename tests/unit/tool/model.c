@@ -42,6 +42,12 @@ FILE_TEST(model_tool, show_lists_ports_operators_and_metadata) {
                              "  k: v\n");
 }
 
+FILE_TEST(model_tool, run_may_replace_a_weight_that_is_an_input) {
+    write_model("input w f32; w = f32[600, 600]{1}; Neg(w)");
+    INPUTS("w", "[1.0]");
+    cr_assert_eq(TOOL("run", "m.onnx", "--inputs", "in", "--outputs", "out"), 0);
+}
+
 FILE_TEST(model_tool, a_models_text_cannot_drive_the_terminal) {
     message file = ONNX_BYTES("input xQ f32[nQ]; metadata \"kQ\" \"Q[2J\"; yQ = Neg(xQ)");
     for (char *at; (at = memchr(file.data, 'Q', file.size)) != NULL;) {

@@ -82,13 +82,13 @@ impl ModelOptions {
     setters! {
         flags {}
         flags {
-            /// Runs the graph as it is written, with no optimisation pass.
+            /// Leaves out every pass but `mend_atan2`, which is no optimisation.
             no_passes = TL_MODEL_NO_PASSES,
             /// Makes a constant, which can be folded and packed, of each input that has a default.
+            /// Otherwise that happens only if those defaults are the model's weights.
             freeze_defaults = TL_MODEL_FREEZE_DEFAULTS,
-            /// Lets axes of inputs differ though they share a name, for a file whose exporter gave
-            /// one name to several sizes.
-            loose_dimensions = TL_MODEL_LOOSE_DIMENSIONS,
+            /// Keeps each input that has a default, even if those are the weights.
+            keep_defaults = TL_MODEL_KEEP_DEFAULTS,
         }
     }
 

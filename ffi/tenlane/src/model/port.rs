@@ -29,7 +29,7 @@ pub struct Port {
 pub enum Dimension {
     /// This size.
     Fixed(usize),
-    /// Any size, on which all axes of inputs that have this name must agree.
+    /// Any size, with a name. Axes that share one need not agree.
     Named(String),
     /// Any size.
     Any,

@@ -124,10 +124,7 @@ fn failures_name_their_cause() -> Result<()> {
     assert_fails(model.run(&ctx, &[("z", &x)]), ErrorKind::NotFound, "no input named \"z\"");
     assert_fails(model.run(&ctx, &[("x\0", &x)]), ErrorKind::Argument, "NUL");
     let inputs = [("x", &*x), ("shift", &*shift)];
-    assert_fails(model.run(&ctx, &inputs), ErrorKind::Shape, "where batch is 2");
-    let loose =
-        Model::from_bytes_with(&ctx, &layer(), &ModelOptions::new().loose_dimensions(true))?;
-    assert_fails(loose.run(&ctx, &inputs)?.get("z"), ErrorKind::NotFound, "[\"y\", \"product\"]");
+    assert_fails(model.run(&ctx, &inputs)?.get("z"), ErrorKind::NotFound, "[\"y\", \"product\"]");
     Ok(())
 }
 
@@ -156,8 +153,10 @@ fn options_reach_the_loader() -> Result<()> {
     let model = Model::from_bytes_with(&ctx, &bytes, &options)?;
     assert_eq!(model.inputs()[0].to_string(), "w: f32 [1], with a default");
     assert_eq!(model.run(&ctx, &[])?[0].as_slice::<f32>()?, [-4.0]);
-    let frozen = Model::from_bytes_with(&ctx, &bytes, &options.freeze_defaults(true))?;
-    assert!(frozen.inputs().is_empty());
+    let options = options.freeze_defaults(true);
+    assert!(Model::from_bytes_with(&ctx, &bytes, &options)?.inputs().is_empty());
+    let both = Model::from_bytes_with(&ctx, &bytes, &options.keep_defaults(true));
+    assert_fails(both, ErrorKind::Argument, "both frozen and kept");
     Ok(())
 }
 
