@@ -28,7 +28,7 @@ static void check_nodes(const tl_model *model, const char *expected, int line) {
         same &= count_word(expected, op->name) == op->optimized;
         nodes += op->optimized;
     }
-    cr_expect(same && nodes == words, "line %d: expected %s, found%s", line, expected, found);
+    cr_assert(same && nodes == words, "line %d: expected %s, found%s", line, expected, found);
 }
 
 static void check_becomes(const char *expected, const char *skipped, const onnx_case *test,
@@ -352,7 +352,7 @@ TEST(fuse_attention, reads_grouped_heads_in_place) {
     const tl_model *model = MODEL(text, q, cache, cache, none);
     const uint64_t before = live_counts(runtime).peak_bytes;
     RUN_MODEL(model, q, cache, cache, none);
-    cr_expect_lt(live_counts(runtime).peak_bytes - before, (uint64_t)tl_tensor_count(cache));
+    cr_assert_lt(live_counts(runtime).peak_bytes - before, (uint64_t)tl_tensor_count(cache));
 }
 
 TEST(fuse_attention, declines_near_misses) {
@@ -380,7 +380,7 @@ TEST(mend_atan2, gives_an_empty_bin_a_phase_with_passes_on_and_off) {
     assert_becomes("DFT Transpose Gather Gather Equal Equal And Where "
                    "Atan Div Where Where Less Greater Add Sub",
                    phase(bins, "3.1415927"), z);
-    cr_expect(isnan(element(RUN(phase(bins, "3.0"), z), 0)));
+    cr_assert(isnan(element(RUN(phase(bins, "3.0"), z), 0)));
 }
 
 TEST(mend_atan2, leaves_any_other_origin_as_written) {
@@ -463,9 +463,9 @@ TEST(pack, holds_a_shared_weight_once) {
     assert_becomes(CONV " Conv", "w = f32[4, 4, 3]~2; Conv<dilations=[2]>(Conv(x, w), w)", SIGNAL);
     assert_becomes(CONV " " CONV, "w = f32[4, 4, 3]~2; Conv(Add(Conv(x, w), f32[4, 1]~3), w)",
                    SIGNAL);
-    cr_expect_lt(copies_held(layers, "f32[256, 256]~2"), 1.3);
-    cr_expect_lt(copies_held(formatted("input i i64; %s", tied), "f32[256, 256]~2"), 1.3);
-    cr_expect_lt(copies_held(convs, "f32[128, 128, 2]~2"), 1.3);
+    cr_assert_lt(copies_held(layers, "f32[256, 256]~2"), 1.3);
+    cr_assert_lt(copies_held(formatted("input i i64; %s", tied), "f32[256, 256]~2"), 1.3);
+    cr_assert_lt(copies_held(convs, "f32[128, 128, 2]~2"), 1.3);
 }
 
 TEST(tie_weights, holds_a_table_and_its_transpose_once) {
@@ -488,7 +488,7 @@ TEST(tie_weights, holds_a_table_and_its_transpose_once) {
     }
     const uint64_t before = live_counts(runtime).bytes;
     MODEL(text, table, weight);
-    cr_expect_lt(live_counts(runtime).bytes - before, 1.4 * 4 * 300 * 200);
+    cr_assert_lt(live_counts(runtime).bytes - before, 1.4 * 4 * 300 * 200);
     set_element(weight, 200 * 300 - 1, 2);
     check_nodes(MODEL(text, table, weight), formatted("Gather %s", rest), __LINE__);
 }
@@ -561,9 +561,9 @@ TEST(winograd, convolves_long_signals_as_the_direct_method_does) {
     }
     const onnx_case *test = ONNX_CASE("Conv(x, f32[32, 32, 7]~2)");
     const tl_tensor *x = TENSOR("f32[1, 32, 100]~1");
-    cr_expect(runs_winograd(onnx_model(test, NULL), x));
-    cr_expect(!runs_winograd(onnx_model(test, NULL), TENSOR("f32[1, 32, 20]~1")));
-    cr_expect(
+    cr_assert(runs_winograd(onnx_model(test, NULL), x));
+    cr_assert(!runs_winograd(onnx_model(test, NULL), TENSOR("f32[1, 32, 20]~1")));
+    cr_assert(
         !runs_winograd(onnx_model(test, OPTIONS(tl_model_options, .skip_passes = "winograd")), x));
 }
 

@@ -258,7 +258,7 @@ TEST(random_graphs, give_the_same_values_with_each_pass_on_and_off) {
                            "fuse_norms fuse_attention fold_weights fuse_linear merge_projections "
                            "pack_conv pack_rnn";
     for (size_t i = 0; tl_pass_name(i) != NULL; i++) {
-        cr_expect(effects[i + 1] >= 5 || strstr(changing, tl_pass_name(i)) == NULL,
+        cr_assert(effects[i + 1] >= 5 || strstr(changing, tl_pass_name(i)) == NULL,
                   "%s changed %zu graphs", tl_pass_name(i), effects[i + 1]);
     }
 }
