@@ -5,8 +5,9 @@ tl_tensor tl_sliced(const tl_tensor *x, size_t axis, int64_t start, int64_t coun
     tl_tensor view = *x;
     view.shape[axis] = count;
     /* An empty view keeps the old address, so that it stays inside the storage. A slice of one
-     * element keeps the old stride, which could otherwise overflow. */
-    if (tl_count(&view) != 0) {
+     * element keeps the old stride, which could otherwise overflow. A tensor that only describes a
+     * layout has no address to move. */
+    if (x->data != NULL && tl_count(&view) != 0) {
         view.data += start * x->strides[axis] * (int64_t)tl_element_size(x->dtype);
     }
     if (count > 1) {

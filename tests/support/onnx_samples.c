@@ -30,11 +30,12 @@ const char *const onnx_samples[] = {
       "o = DequantizeLinear(QuantizeLinear(c, 0.05, u8[]{100}), 0.05, u8[]{100});"
       "a, s, z = DynamicQuantizeLinear(o);"
       "Mul(Cast<to=1>(MatMulInteger(a, i8[4, 3]~2, z, i8[]{0})), Mul(s, 0.1))",
-    X "q = QuantizeLinear(x, 0.01, i8[]{3}); d = DequantizeLinear(q, 0.01, i8[]{3});"
-      "c = Conv<group=2, pads=[1, 1, 1, 1]>(d, DequantizeLinear(u8[2, 1, 3, 3]~1, 0.01, u8[]{99}));"
-      "e = DequantizeLinear(QuantizeLinear(c, 0.05), 0.05); s = QuantizeLinear(Relu(Add(d, e)), 0.1);"
-      "p = MaxPool<kernel_shape=[2, 1]>(s); m = MatMulInteger(p, Transpose<perm=[0, 1, 3, 2]>(q));"
-      "com.microsoft.MatMulNBits<K=3, N=5, block_size=16>(Cast<to=1>(m), u8[5, 1, 8]~2, f32[5]~3)",
+    X
+    "q = QuantizeLinear(x, 0.01, i8[]{3}); d = DequantizeLinear(q, 0.01, i8[]{3});"
+    "c = Conv<group=2, pads=[1, 1, 1, 1]>(d, DequantizeLinear(u8[2, 1, 3, 3]~1, 0.01, u8[]{99}));"
+    "e = DequantizeLinear(QuantizeLinear(c, 0.05), 0.05); s = QuantizeLinear(Relu(Add(d, e)), 0.1);"
+    "p = MaxPool<kernel_shape=[2, 1]>(s); m = MatMulInteger(p, Transpose<perm=[0, 1, 3, 2]>(q));"
+    "com.microsoft.MatMulNBits<K=3, N=5, block_size=16>(Cast<to=1>(m), u8[5, 1, 8]~2, f32[5]~3)",
     X "u = Resize<mode=\"linear\">(x, , [1.0, 1, 2, 1]);"
       "e = Einsum<equation=\"nchw,wk->nhk\">(u, f32[4, 2]~1); DFT(e)",
 };
