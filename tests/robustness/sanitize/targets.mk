@@ -2,12 +2,11 @@
 # A recipe that starts with `+$(ASAN_MAKE)` makes targets in $(ASAN), where AddressSanitizer and
 # UndefinedBehaviorSanitizer are on, with line coverage and the instrumentation that guides libFuzzer.
 ASAN := $(BUILD)/asan
-ASAN_MAKE = $(MAKE) -j$(JOBS) BUILD=$(ASAN) SANITIZER=address TENLANE_BLIS=require PLAIN=$(BUILD)
+ASAN_MAKE = $(MAKE) -j$(JOBS) BUILD=$(ASAN) SANITIZER=address TENLANE_BLIS=require
 TSAN := $(BUILD)/tsan
 TSAN_MAKE = $(MAKE) -j$(JOBS) BUILD=$(TSAN) SANITIZER=thread TENLANE_BLIS=require PLAIN=$(BUILD)
 
-# ThreadSanitizer sees no access wider than 16 bytes, so these kernels come from the plain build. With
-# PLAIN_SIMD=1 they do for AddressSanitizer too, and `make` must have run first.
+# ThreadSanitizer sees no access wider than 16 bytes, so these kernels come from the plain build.
 WIDE_KERNELS := $(foreach target,avx2 avx512,$(filter %_$(target)_32.o %_$(target)_64.o,$(OBJECTS)))
 
 LEAST_COVERAGE := 90
@@ -74,9 +73,6 @@ endif
 
 ifeq ($(SANITIZER),thread)
 override CFLAGS += -fsanitize=thread
-endif
-
-ifneq ($(filter thread,$(SANITIZER))$(and $(SANITIZER),$(PLAIN_SIMD)),)
 $(WIDE_KERNELS): $(BUILD)/%: $(PLAIN)/%
 	@mkdir -p $(@D) && cp $< $@
 endif
