@@ -120,11 +120,11 @@ lint_rust() {
 # Completes a crate of tests/release/package as crates.sh does, but from hard links, which --fix writes to.
 lint_outside_crate() {
     local crate=build/lint-crates/$1
-    rm -rf "$crate/src" "$crate/tests"
+    rm -rf "$crate"/{examples,src,tests}
     mkdir -p "$crate"
     cp -rl "tests/release/package/$1/"*/ "$crate"
     [ "$1" != outside ] || cp -rl rust-example/src/models "$crate/src"
-    printf '[dependencies]\ntenlane.path = "../../../ffi/tenlane"\n' |
+    printf '[dependencies]\ntenlane = { path = "../../../ffi/tenlane", features = ["onnx"] }\n' |
         cat "tests/release/package/$1/Cargo.toml" - > "$crate/Cargo.toml"
     lint_rust "$crate/Cargo.toml"
 }

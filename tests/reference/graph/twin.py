@@ -1,7 +1,7 @@
 """The `graph` example in PyTorch: the same model and batches, on what `graph --export` writes.
 
-It needs no daemon. One process can take each whole batch, or several can divide its nodes and then its
-edges, with the memory and their gradients in shared tensors.
+It needs no daemon. One process can take each whole batch, or several can divide its nodes and then
+its edges, with the memory and their gradients in shared tensors.
 """
 
 import multiprocessing
@@ -134,7 +134,7 @@ class Trainer:
         return sums[0][0]
 
     def update(self, nodes: Tensor, now: Tensor) -> Tensor:
-        """The memory of these nodes, once it has taken in each one's last edge, if it lacks that."""
+        """The memory of these nodes, with each one's last edge taken in, if that is new."""
         exists, places = self.graph.latest(nodes, now, 1)
         last, partners = self.graph.describe(exists, places, now), self.graph.partners.take(places)
         last.exists &= last.edges >= self.first_unseen[nodes, None]
@@ -180,8 +180,8 @@ class Trainer:
         of_mine, results = of_updated[self.rank].zero_(), []
         for first in range(part.start, part.stop, PIECE):
             piece = slice(first, min(first + PIECE, part.stop))
-            rows, *latest = (x[:, piece].flatten(0, 1) for x in (places, exists, at))
-            neighbours = graph.describe(*latest, graph.times[batch][piece].repeat(3))
+            rows, found, keys = (x[:, piece].flatten(0, 1) for x in (places, exists, at))
+            neighbours = graph.describe(found, keys, graph.times[batch][piece].repeat(3))
             results.append(self.score(updated, rows, neighbours, of_mine, len(edges)))
         losses, logits = zip(*results, strict=True)
         loss = torch.stack(losses).sum()
