@@ -15,6 +15,7 @@ trap 'rm -rf "$reports"' EXIT
 options="log_path='$reports/report':halt_on_error=1:allocator_may_return_null=1"
 unset LLVM_PROFILE_FILE
 export ASAN_OPTIONS=$options:detect_leaks=1 LSAN_OPTIONS=
+[ "${3:-}" != short ] || ASAN_OPTIONS+=:malloc_context_size=5:quarantine_size_mb=32
 export UBSAN_OPTIONS=$options:print_stacktrace=1
 # By default, it ends a child of a threaded process that starts a thread.
 export TSAN_OPTIONS=$options:die_after_fork=0:atexit_sleep_ms=0
