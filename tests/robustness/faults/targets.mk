@@ -7,10 +7,8 @@ $(FAULTS): $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/robustness/faults/*.
            $(BUILD)/libtenlane.a
 	@$(LINK_TEST)
 
-.PHONY: faults check-fault-cases
-check-fault-cases:
+.PHONY: faults
+faults:
 	@tests/robustness/faults/check-cases.sh
-
-faults: check-fault-cases
 	@$(MAKE) -j$(JOBS) $(FAULTS)
 	$(FAULTS)
