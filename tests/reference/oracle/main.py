@@ -37,6 +37,7 @@ WITHOUT_CASES = {
     "shared.h atomic.h sync.h slot.h queue.h loader.h board.h housekeeping.h": SHARING,
     "writable.h": SHARING,
     "group.h": "several processes, and sums in rank order: see tests/unit/shm",
+    "model.h": "compared with ONNX Runtime: see tests/reference/onnx",
     "tl_rnn_options.reserved": "it must be zero",
     "TL_BACKWARD_RETAIN tl_backward_options.flags": "no arithmetic: see tests/unit/train",
     "tl_custom_options.saved tl_custom_options.saved_count": "the same",
